@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Lints and type-checks the HTML page, then tests it in Chromium. Arguments go to node's test runner.
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+. "$(dirname "$0")/lib.sh"
+cd "$ROOT"
+
+have node || die "node is not on PATH; install Node.js 20 or later"
+have npm || die "npm is not on PATH"
+have chromium || need_packages chromium
+
+tests=tests/viewer
+installed_lock=$tests/node_modules/.installed-lock.json
+if ! cmp -s "$tests/package-lock.json" "$installed_lock"; then
+    (cd "$tests" && npm ci --no-audit --no-fund)
+    cp "$tests/package-lock.json" "$installed_lock"
+fi
+
+PATH=$ROOT/$tests/node_modules/.bin:$PATH
+eslint --max-warnings 0 --config "$tests/eslint.config.js" src/report/html "$tests"
+tsc --noEmit -p "$tests/tsconfig.page.json"
+tsc --noEmit -p "$tests/tsconfig.json"
+node --test --test-concurrency=1 --test-reporter=spec "$@" "$tests"/*.test.mjs

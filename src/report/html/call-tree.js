@@ -1,0 +1,225 @@
+// The flame graph's boxes: stacks merged by function, from the root or from the leaf.
+//
+// A box owns a run of `stacks`, and splits that run among its children the first time they are
+// asked for. Only what is looked at is ever built; a whole reversed tree could need a box for
+// every frame of every stack.
+
+const ROOT_BOX = 0;
+
+/** @param {number} capacity */
+function newBoxColumns(capacity) {
+  return {
+    method: new Int32Array(capacity),
+    kind: new Int32Array(capacity),
+    parent: new Int32Array(capacity),
+    /** The root box is row 0, so a stack of n frames ends in row n. */
+    row: new Int32Array(capacity),
+    firstChild: new Int32Array(capacity),
+    childEnd: new Int32Array(capacity),
+    firstStack: new Int32Array(capacity),
+    stackEnd: new Int32Array(capacity),
+    before: new Float64Array(capacity),
+    after: new Float64Array(capacity),
+    left: new Float64Array(capacity),
+    breadth: new Float64Array(capacity),
+  };
+}
+
+class CallTree {
+  /**
+   * @param {SampleSelection} selection
+   * @param {boolean} reversed
+   */
+  constructor(selection, reversed) {
+    const { before, after } = selection.stackWeights;
+    this.selection = selection;
+    this.reversed = reversed;
+    this.stackBreadth = before.map((weight, stack) => selection.breadth(weight, after[stack]));
+    this.stackLength = sampledStacks.leaf.map((leaf) => profile.nodes.depth[leaf] + 1);
+    this.stacks = sampledStacks.leaf.map((_, stack) => stack).filter((stack) => this.stackBreadth[stack] > 0);
+    this.boxes = newBoxColumns(1024);
+    this.boxCount = 0;
+
+    // Scratch space for expand().
+    this.frameOfStack = new Int32Array(sampledStacks.count);
+    this.nextInGroup = new Int32Array(sampledStacks.count);
+    this.groupHead = new Int32Array(profile.functions.name.length).fill(NONE);
+    this.groupBreadth = new Float64Array(profile.functions.name.length);
+    this.kindBreadth = new Float64Array(profile.kinds.length);
+
+    this.addBox(NONE, NONE);
+    this.boxes.stackEnd[ROOT_BOX] = this.stacks.length;
+    this.boxes.before[ROOT_BOX] = selection.weight.before;
+    this.boxes.after[ROOT_BOX] = selection.weight.after;
+    this.boxes.breadth[ROOT_BOX] = selection.breadth(selection.weight.before, selection.weight.after);
+  }
+
+  /**
+   * May replace the columns of `boxes`, so callers must not hold on to a column.
+   * @param {number} parent
+   * @param {number} method
+   */
+  addBox(parent, method) {
+    const { boxes } = this;
+    const box = this.boxCount++;
+    if (box === boxes.row.length) {
+      const larger = newBoxColumns(box * 2);
+      for (const column of /** @type {(keyof typeof boxes)[]} */ (Object.keys(boxes))) larger[column].set(boxes[column]);
+      Object.assign(boxes, larger);
+    }
+    boxes.method[box] = method;
+    boxes.parent[box] = parent;
+    boxes.row[box] = parent === NONE ? 0 : boxes.row[parent] + 1;
+    boxes.firstChild[box] = NONE;
+    return box;
+  }
+
+  /**
+   * @param {number} stack
+   * @param {number} row From 1 to the stack's length.
+   */
+  frameAt(stack, row) {
+    const depth = this.reversed ? this.stackLength[stack] - row : row - 1;
+    return profile.nodes.frame[ancestorAt(sampledStacks.leaf[stack], depth)];
+  }
+
+  /** @param {number} box */
+  stacksOf(box) {
+    return this.stacks.subarray(this.boxes.firstStack[box], this.boxes.stackEnd[box]);
+  }
+
+  /**
+   * Chains a box's stacks by their next function, and packs those that end here at the run's start.
+   * @param {number} box
+   */
+  groupStacks(box) {
+    const { stacks, groupHead, groupBreadth } = this;
+    const row = this.boxes.row[box];
+    const end = this.boxes.stackEnd[box];
+    const methods = [];
+    let freePlace = this.boxes.firstStack[box];
+    for (let place = freePlace; place < end; place++) {
+      const stack = stacks[place];
+      if (this.stackLength[stack] === row) {
+        stacks[freePlace++] = stack;
+        continue;
+      }
+      const frame = this.frameAt(stack, row + 1);
+      const method = profile.frames.function[frame];
+      if (groupHead[method] === NONE) {
+        methods.push(method);
+        groupBreadth[method] = 0;
+      }
+      this.frameOfStack[stack] = frame;
+      this.nextInGroup[stack] = groupHead[method];
+      groupHead[method] = stack;
+      groupBreadth[method] += this.stackBreadth[stack];
+    }
+    methods.sort((a, b) => groupBreadth[b] - groupBreadth[a] || a - b);
+    return { methods, freePlace };
+  }
+
+  /**
+   * Makes sure that a box's children exist. They are consecutive, widest first.
+   * @param {number} box
+   */
+  expand(box) {
+    const { boxes, kindBreadth } = this;
+    if (boxes.firstChild[box] !== NONE) return;
+    const { before, after } = this.selection.stackWeights;
+    const { methods, freePlace } = this.groupStacks(box);
+    let place = freePlace;
+    let left = boxes.left[box];
+    boxes.firstChild[box] = this.boxCount;
+    for (const method of methods) {
+      const child = this.addBox(box, method);
+      boxes.firstStack[child] = place;
+      kindBreadth.fill(0);
+      for (let stack = this.groupHead[method]; stack !== NONE; stack = this.nextInGroup[stack]) {
+        this.stacks[place++] = stack;
+        boxes.before[child] += before[stack];
+        boxes.after[child] += after[stack];
+        kindBreadth[profile.frames.kind[this.frameOfStack[stack]]] += this.stackBreadth[stack];
+      }
+      this.groupHead[method] = NONE;
+      boxes.stackEnd[child] = place;
+      boxes.kind[child] = indexOfLargest(kindBreadth);
+      boxes.left[child] = left;
+      boxes.breadth[child] = this.groupBreadth[method];
+      left += this.groupBreadth[method];
+    }
+    boxes.childEnd[box] = this.boxCount;
+  }
+
+  /**
+   * @param {number} box
+   * @param {(child: number) => boolean} accept
+   */
+  findChild(box, accept) {
+    this.expand(box);
+    for (let child = this.boxes.firstChild[box]; child < this.boxes.childEnd[box]; child++) {
+      if (accept(child)) return child;
+    }
+    return NONE;
+  }
+
+  /**
+   * The functions from the root to a box, which name it in the tree of another selection too.
+   * @param {number} box
+   */
+  pathTo(box) {
+    const path = [];
+    for (; box > ROOT_BOX; box = this.boxes.parent[box]) path.push(this.boxes.method[box]);
+    return path.reverse();
+  }
+
+  /**
+   * The deepest box on a path.
+   * @param {number[]} path
+   */
+  follow(path) {
+    let box = ROOT_BOX;
+    for (const method of path) {
+      const next = this.findChild(box, (child) => this.boxes.method[child] === method);
+      if (next === NONE) break;
+      box = next;
+    }
+    return box;
+  }
+
+  /**
+   * @param {number} stack
+   * @param {number} row
+   */
+  boxOf(stack, row) {
+    return this.follow(Array.from({ length: row }, (_, index) => profile.frames.function[this.frameAt(stack, index + 1)]));
+  }
+
+  /**
+   * What is too costly to keep for every box: its self weight, and its shares by kind.
+   * @param {number} box
+   */
+  details(box) {
+    const { before, after } = this.selection.stackWeights;
+    const row = this.boxes.row[box];
+    const self = { before: 0, after: 0 };
+    const kindShares = new Float64Array(profile.kinds.length);
+    if (box === ROOT_BOX) return { self, kindShares };
+    for (const stack of this.stacksOf(box)) {
+      kindShares[profile.frames.kind[this.frameAt(stack, row)]] += this.stackBreadth[stack] / this.boxes.breadth[box];
+      if (row === (this.reversed ? 1 : this.stackLength[stack])) {
+        self.before += before[stack];
+        self.after += after[stack];
+      }
+    }
+    return { self, kindShares };
+  }
+
+  /**
+   * How many rows the stacks through a box need.
+   * @param {number} box
+   */
+  rowCount(box) {
+    return this.stacksOf(box).reduce((longest, stack) => Math.max(longest, this.stackLength[stack]), 0) + 1;
+  }
+}

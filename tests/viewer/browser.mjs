@@ -1,0 +1,91 @@
+// Opens pages in the system's Chromium, and reads them as a user would.
+import { existsSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { delimiter, join } from "node:path";
+import { pathToFileURL } from "node:url";
+import { chromium } from "playwright-core";
+import { buildPage } from "./profiles.mjs";
+
+/** @typedef {import("playwright-core").Page} Page */
+
+export function launchBrowser() {
+  const executablePath = (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, "chromium")).find(existsSync);
+  if (!executablePath) throw new Error("chromium is not on PATH");
+  const args = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"];
+  return chromium.launch({ executablePath, args });
+}
+
+/**
+ * `problems` collects page errors and attempts to load anything.
+ * @param {import("playwright-core").Browser} browser
+ * @param {string} path
+ * @param {import("playwright-core").BrowserContextOptions} options
+ * @param {() => void} [initScript]
+ */
+export async function openFile(browser, path, options = {}, initScript) {
+  const url = pathToFileURL(path).href;
+  const page = await browser.newPage({ viewport: { width: 1280, height: 720 }, offline: true, ...options });
+  /** @type {string[]} */
+  const problems = [];
+  page.on("pageerror", (error) => problems.push(`page error: ${error.stack ?? error.message}`));
+  // A load that the page's policy blocks shows up here.
+  page.on("console", (message) => message.type() === "error" && problems.push(`console error: ${message.text()}`));
+  page.on("request", (request) => request.url() !== url && problems.push(`request: ${request.url()}`));
+  if (initScript) await page.addInitScript(initScript);
+  await page.goto(url);
+  return { page, problems };
+}
+
+/**
+ * Writes a profile's page to a temporary file for the length of a call.
+ * @template T
+ * @param {object} data
+ * @param {(path: string) => Promise<T>} use
+ */
+export async function withPageFile(data, use) {
+  const folder = mkdtempSync(join(tmpdir(), "jitprof-viewer-"));
+  try {
+    const path = join(folder, "profile.html");
+    writeFileSync(path, buildPage(data));
+    return await use(path);
+  } finally {
+    rmSync(folder, { recursive: true });
+  }
+}
+
+/**
+ * Waits until pending events have run and their result is drawn.
+ * @param {Page} page
+ */
+export function settle(page) {
+  return page.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));
+}
+
+/** @param {Page} page */
+export async function shownSampleCount(page) {
+  const text = (await page.textContent("#sample-count")) ?? "";
+  if (!/^[\d,]+$/.test(text)) throw new Error("the page shows no sample count");
+  return Number(text.replaceAll(",", ""));
+}
+
+/**
+ * Scrolls through the open method table and collects its names.
+ * @param {Page} page
+ * @param {number} limit
+ */
+export function shownMethodNames(page, limit) {
+  return page.locator("#methods").evaluate(async (table, limit) => {
+    const wanted = Math.min(limit, Number(table.ariaRowCount) - 1);
+    /** @type {string[]} */
+    const names = [];
+    for (;;) {
+      const known = names.length;
+      const cells = [...table.querySelectorAll(".method-name")];
+      for (const cell of cells) names[Number(cell.parentElement?.ariaRowIndex) - 2] = cell.textContent ?? "";
+      if (names.length >= wanted) return names.slice(0, wanted);
+      if (names.length === known) throw new Error("the method table does not scroll");
+      cells.at(-1)?.scrollIntoView();
+      await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+    }
+  }, limit);
+}

@@ -1,0 +1,33 @@
+// Opens a page written by jitprof and prints what it shows as one line of JSON.
+import { parseArgs } from "node:util";
+import { launchBrowser, openFile, settle, shownMethodNames, shownSampleCount } from "./browser.mjs";
+
+const MOST_METHODS = 200;
+
+const { values, positionals } = parseArgs({ allowPositionals: true, options: { screenshot: { type: "string" }, dark: { type: "boolean" } } });
+if (positionals.length !== 1) {
+  console.error("usage: node inspect.mjs PAGE.html [--screenshot OUT.png] [--dark]");
+  process.exit(2);
+}
+
+const browser = await launchBrowser();
+try {
+  const { page, problems } = await openFile(browser, positionals[0], { colorScheme: values.dark ? "dark" : "light" });
+  const failOnProblems = () => {
+    if (problems.length > 0) throw new Error(problems.join("\n"));
+  };
+  await settle(page);
+  failOnProblems();
+  if (values.screenshot) await page.screenshot({ path: values.screenshot });
+  const samples = await shownSampleCount(page);
+  await page.click("#show-methods");
+  const methods = await shownMethodNames(page, MOST_METHODS);
+  const injected = await page.evaluate(() => "injected" in window);
+  failOnProblems();
+  console.log(JSON.stringify({ samples, methods, injected }));
+} catch (error) {
+  console.error(error instanceof Error ? error.message : error);
+  process.exitCode = 1;
+} finally {
+  await browser.close();
+}

@@ -1,0 +1,132 @@
+// The tests' handle on a page. It sees what a user sees: text, canvas labels and pixels.
+import assert from "node:assert/strict";
+import { after, before } from "node:test";
+import { launchBrowser, openFile, settle, withPageFile } from "./browser.mjs";
+
+/** @typedef {{text: string, x: number, y: number}} Label */
+
+/** @type {import("playwright-core").Browser} */
+let browser;
+before(async () => void (browser = await launchBrowser()));
+after(() => browser.close());
+
+/** Runs in the page, and keeps on each canvas the labels drawn since it was last cleared. */
+function recordLabels() {
+  const { fillText, scale } = CanvasRenderingContext2D.prototype;
+  /** @type {(this: CanvasRenderingContext2D, x: number, y: number) => void} */
+  CanvasRenderingContext2D.prototype.scale = function (x, y) {
+    Reflect.set(this.canvas, "labels", []);
+    scale.call(this, x, y);
+  };
+  /** @type {(this: CanvasRenderingContext2D, text: string, x: number, y: number) => void} */
+  CanvasRenderingContext2D.prototype.fillText = function (text, x, y) {
+    Reflect.get(this.canvas, "labels").push({ text, x, y });
+    fillText.call(this, text, x, y);
+  };
+}
+
+export class Viewer {
+  /** @param {import("playwright-core").Page} page */
+  constructor(page) {
+    this.page = page;
+    this.canvas = page.locator("#flame-canvas");
+  }
+
+  /** @param {...string} keys */
+  async press(...keys) {
+    for (const key of keys) await this.page.keyboard.press(key);
+  }
+
+  /** @param {string} id */
+  async text(id) {
+    return (await this.page.textContent(`#${id}`)) ?? "";
+  }
+
+  /** @param {string} pattern */
+  async search(pattern) {
+    await this.page.fill("#search", pattern);
+    return this.text("search-result");
+  }
+
+  /** @returns {Promise<Label[]>} From top to bottom, then left to right. */
+  async labels() {
+    await settle(this.page);
+    /** @type {Label[]} */
+    const labels = await this.canvas.evaluate((canvas) => Reflect.get(canvas, "labels"));
+    return labels.sort((a, b) => a.y - b.y || a.x - b.x);
+  }
+
+  /** The graph's labels, with "; " between rows. */
+  async graph() {
+    const labels = await this.labels();
+    return labels.map(({ text, y }, index) => (index === 0 ? "" : y === labels[index - 1].y ? " " : "; ") + text).join("");
+  }
+
+  /** @param {string} text */
+  async label(text) {
+    const found = (await this.labels()).find((label) => label.text === text);
+    assert.ok(found, `no box is labelled ${text}`);
+    return found;
+  }
+
+  /** @param {string} text */
+  async hover(text) {
+    const { x, y } = await this.label(text);
+    await this.page.hover("#flame", { position: { x, y } });
+    return this.rows("#tooltip tr");
+  }
+
+  /** @param {string} text */
+  async click(text) {
+    const { x, y } = await this.label(text);
+    await this.page.click("#flame", { position: { x, y } });
+  }
+
+  /** @param {string} text */
+  async colorOf(text) {
+    return this.canvas.evaluate((canvas, { x, y }) => {
+      const context = /** @type {HTMLCanvasElement} */ (canvas).getContext("2d");
+      return [...(context?.getImageData((x - 2) * devicePixelRatio, y * devicePixelRatio, 1, 1).data ?? [])];
+    }, await this.label(text));
+  }
+
+  /** @param {string} selector */
+  rows(selector) {
+    return this.page.locator(selector).evaluateAll((rows) => rows.map((row) => [...row.children].map((cell) => cell.textContent).join("|")));
+  }
+
+  methods() {
+    return this.rows("#method-rows > *");
+  }
+
+  /**
+   * @param {number} from A fraction of the timeline's width.
+   * @param {number} to
+   */
+  async dragTimeline(from, to) {
+    const bounds = await this.page.locator("#timeline").boundingBox();
+    assert.ok(bounds);
+    await this.page.mouse.move(bounds.x + bounds.width * from, bounds.y + 10);
+    await this.page.mouse.down();
+    await this.page.mouse.move(bounds.x + bounds.width * to, bounds.y + 10);
+    await this.page.mouse.up();
+  }
+}
+
+/**
+ * Runs checks on a profile's page, and fails on any page error or request.
+ * @param {object} data
+ * @param {(viewer: Viewer) => Promise<void>} check
+ * @param {import("playwright-core").BrowserContextOptions} [options]
+ */
+export function view(data, check, options) {
+  return withPageFile(data, async (path) => {
+    const { page, problems } = await openFile(browser, path, options, recordLabels);
+    try {
+      await check(new Viewer(page));
+    } finally {
+      await page.close();
+      assert.deepEqual(problems, []);
+    }
+  });
+}
