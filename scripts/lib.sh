@@ -1,0 +1,117 @@
+# shellcheck shell=bash
+# Shared by the other scripts: where things are, and how to install what is missing.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# JDKs, other perf versions and peers live outside the checkout, so that clones share them.
+TOOLS=${JITPROF_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/jitprof-tools}
+TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
+export ROOT TOOLS TARGET JITPROF_TOOLS=$TOOLS
+
+say() { printf '%s\n' "$*" >&2; }
+die() { say "error: $*"; exit 1; }
+have() { command -v "$1" >/dev/null 2>&1; }
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# need_packages PACKAGE...: installs the Debian packages that are missing.
+need_packages() {
+    have dpkg-query || die "this script installs with apt; install the equivalents of: $*"
+    local missing=() package
+    for package in "$@"; do
+        [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    say "installing ${missing[*]}"
+    as_root apt-get -qq update || say "apt-get update failed; trying the lists at hand"
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# need_conda NAME SPEC...: makes the conda-forge environment $TOOLS/NAME.
+need_conda() {
+    local prefix=$TOOLS/$1
+    shift
+    [ ! -e "$prefix/.complete" ] || return 0
+    have micromamba || die "micromamba is needed to install $*; put it on PATH"
+    say "installing $*"
+    rm -rf "$prefix"
+    mkdir -p "$TOOLS"
+    micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "$@" >/dev/null
+    touch "$prefix/.complete"
+}
+
+# private_apt STATE SUITE ARCH ARGS...: apt-get on lists of its own, leaving the system's alone.
+private_apt() {
+    local state=$1 suite=$2 arch=$3 mirror
+    shift 3
+    if [ ! -e "$state/sources.list" ]; then
+        mkdir -p "$state/lists/partial" "$state/cache/archives/partial"
+        : >"$state/status"
+        # shellcheck disable=SC2016 # apt expands this placeholder
+        mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE)' | awk '$2 == "bookworm" && !seen++ { print $1 }')
+        [ -n "$mirror" ] || die "no Debian 12 (bookworm) source is configured for apt"
+        echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >"$state/sources.list"
+    fi
+    apt-get -qq -o Dir::Etc::SourceList="$state/sources.list" -o Dir::Etc::SourceParts=- \
+        -o Dir::State::Lists="$state/lists" -o Dir::State::Status="$state/status" -o Dir::Cache="$state/cache" \
+        -o APT::Architecture="$arch" -o APT::Architectures="$arch" -o APT::Sandbox::User=root "$@"
+}
+
+# need_unpacked NAME SUITE ARCH PACKAGE...: unpacks Debian packages into $TOOLS/NAME without installing them.
+need_unpacked() {
+    local prefix=$TOOLS/$1 suite=$2 arch=$3 deb
+    shift 3
+    [ ! -e "$prefix/.complete" ] || return 0
+    say "unpacking $* ($suite, $arch)"
+    rm -rf "$prefix"
+    mkdir -p "$prefix/.apt/debs"
+    private_apt "$prefix/.apt" "$suite" "$arch" update
+    (cd "$prefix/.apt/debs" && private_apt "$prefix/.apt" "$suite" "$arch" download "$@")
+    for deb in "$prefix"/.apt/debs/*.deb; do dpkg-deb -x "$deb" "$prefix"; done
+    rm -rf "$prefix/.apt"
+    touch "$prefix/.complete"
+}
+
+# need_jdk N: makes $TOOLS/jdkN the home of a JDK of that release, using an installed one if there is one.
+need_jdk() {
+    local link=$TOOLS/jdk$1 home
+    [ ! -x "$link/bin/javac" ] || return 0
+    mkdir -p "$TOOLS"
+    for home in /usr/lib/jvm/*; do
+        if [ -x "$home/bin/javac" ] && grep -qsE "^JAVA_VERSION=\"(1\.)?$1[.\"]" "$home/release"; then
+            ln -sfn "$home" "$link"
+            return
+        fi
+    done
+    need_conda "conda-jdk$1" "openjdk=$1"
+    home=$TOOLS/conda-jdk$1
+    [ ! -d "$home/lib/jvm" ] || home=$home/lib/jvm
+    ln -sfn "$home" "$link"
+}
+
+# What building and profiling need.
+need_basics() {
+    have cargo || die "cargo is not on PATH; install Rust with rustup"
+    local packages=()
+    have cc || packages+=(gcc libc6-dev)
+    have perf || packages+=(linux-perf)
+    have javac || [ -x "${JAVA_HOME:-}/bin/javac" ] || packages+=(default-jdk-headless)
+    [ -n "${LIBCLANG_PATH:-}" ] || compgen -G '/usr/lib*/llvm*/lib/libclang.so*' >/dev/null ||
+        compgen -G '/usr/lib*/libclang.so*' >/dev/null || packages+=(libclang-dev)
+    [ ${#packages[@]} = 0 ] || need_packages "${packages[@]}"
+}
+
+# perf's own JVMTI agent, the baseline. It is GPL, so it is built here and never enters the checkout.
+need_perf_agent() {
+    [ ! -e "$TOOLS/libperf-jvmti.so" ] || return 0
+    need_jdk 17
+    need_unpacked linux-source bookworm amd64 linux-source-6.1
+    local source=$TOOLS/linux-source
+    tar -C "$source" --strip-components=1 -xf "$source/usr/src/linux-source-6.1.tar.xz" --wildcards \
+        '*/tools/perf/jvmti' '*/tools/perf/util/jitdump.h' '*/tools/include' '*/tools/lib/string.c' '*/tools/lib/ctype.c'
+    cc -O2 -fPIC -shared -w -D_GNU_SOURCE -DHAVE_GETTID -DHAVE_JVMTI_CMLR -I"$source/tools/include" \
+        -I"$TOOLS/jdk17/include" -I"$TOOLS/jdk17/include/linux" -o "$TOOLS/libperf-jvmti.so" \
+        "$source"/tools/perf/jvmti/*.c "$source"/tools/lib/{string,ctype}.c
+    rm -rf "$source"
+}

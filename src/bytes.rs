@@ -1,0 +1,73 @@
+//! Bounds-checked reading of binary data.
+
+/// Reads from the front of a slice. Every read gives `None` when the data runs out.
+#[derive(Clone, Copy, Debug)]
+pub struct Cursor<'a> {
+    rest: &'a [u8],
+    big_endian: bool,
+}
+
+impl<'a> Cursor<'a> {
+    /// A little-endian cursor.
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self::with_order(bytes, false)
+    }
+
+    pub fn with_order(bytes: &'a [u8], big_endian: bool) -> Self {
+        Self { rest: bytes, big_endian }
+    }
+
+    pub fn rest(&self) -> &'a [u8] {
+        self.rest
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rest.is_empty()
+    }
+
+    pub fn take(&mut self, count: u64) -> Option<&'a [u8]> {
+        self.rest.split_off(..usize::try_from(count).ok()?)
+    }
+
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (first, rest) = self.rest.split_first_chunk()?;
+        self.rest = rest;
+        let mut bytes = *first;
+        if self.big_endian {
+            bytes.reverse();
+        }
+        Some(bytes)
+    }
+
+    pub fn u16(&mut self) -> Option<u16> {
+        self.array().map(u16::from_le_bytes)
+    }
+
+    pub fn u32(&mut self) -> Option<u32> {
+        self.array().map(u32::from_le_bytes)
+    }
+
+    pub fn u64(&mut self) -> Option<u64> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    /// The bytes up to a NUL, which is skipped.
+    pub fn c_string(&mut self) -> Option<&'a [u8]> {
+        let text = std::ffi::CStr::from_bytes_until_nul(self.rest).ok()?.to_bytes();
+        self.rest = &self.rest[text.len() + 1..];
+        Some(text)
+    }
+
+    /// An unsigned LEB128 number.
+    pub fn varint(&mut self) -> Option<u64> {
+        let mut value = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = *self.rest.split_off_first()?;
+            value |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some(value);
+            }
+        }
+        None
+    }
+}

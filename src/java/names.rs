@@ -1,0 +1,146 @@
+//! How a Java method is spelled.
+
+use super::descriptor;
+use crate::text::single_line;
+
+/// Follows the method's name in the name of a trampoline.
+pub const NATIVE_MARK: &str = " [native]";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Style {
+    /// `java.util.HashMap.get(java.lang.Object)`
+    #[default]
+    Java,
+    /// `HashMap.get`
+    Short,
+    /// `Ljava/util/HashMap;get(Ljava/lang/Object;)Ljava/lang/Object;`
+    Jvm,
+}
+
+impl Style {
+    pub const BY_NAME: [(&str, Self); 3] = [("java", Self::Java), ("short", Self::Short), ("jvm", Self::Jvm)];
+}
+
+/// `class` is in the JVM's internal form, with slashes. The result fits on one line.
+///
+/// perf's Java demangler leaves the first two styles alone: it wants a `;` before the `(`, and no name holds one.
+pub fn method_name(style: Style, class: &str, method: &str, descriptor: &str) -> String {
+    let mut name = String::with_capacity(class.len() + method.len() + descriptor.len() + 16);
+    let push_dotted = |name: &mut String, class: &str| {
+        for part in class.split('/') {
+            name.extend([part, "."]);
+        }
+        name.pop();
+    };
+    match style {
+        Style::Jvm => name.extend(["L", class, ";", method, descriptor]),
+        Style::Short => name.extend([class.rsplit('/').next().unwrap_or(class), ".", method]),
+        Style::Java => {
+            push_dotted(&mut name, class);
+            name.extend([".", method, "("]);
+            for (position, parameter) in descriptor::parameters(descriptor).unwrap_or_default().iter().enumerate() {
+                name.push_str(if position == 0 { "" } else { ", " });
+                push_dotted(&mut name, parameter.element);
+                name.extend(std::iter::repeat_n("[]", parameter.dimensions));
+            }
+            name.push(')');
+        }
+    }
+    match single_line(&name) {
+        std::borrow::Cow::Owned(replaced) => replaced,
+        std::borrow::Cow::Borrowed(_) => name,
+    }
+}
+
+/// Respells a name from another tool's file, as far as its text allows. Anything but a Java method stays as it is.
+pub fn restyle(name: &str, style: Style) -> String {
+    let respelled = name.split_once('(').and_then(|(qualified, _)| {
+        match qualified.strip_prefix('L').and_then(|rest| rest.split_once(';')) {
+            Some((class, method)) if style != Style::Jvm => {
+                Some(method_name(style, stable_class_name(class), method, &name[qualified.len()..]))
+            }
+            None if style == Style::Short && !qualified.contains([' ', ':']) => qualified
+                .rmatch_indices('.')
+                .nth(1)
+                .map_or(qualified.contains('.').then_some(qualified), |(dot, _)| Some(&qualified[dot + 1..]))
+                .map(String::from),
+            _ => None,
+        }
+    });
+    respelled.map_or_else(
+        || name.to_owned(),
+        |respelled| respelled + if name.ends_with(NATIVE_MARK) { NATIVE_MARK } else { "" },
+    )
+}
+
+/// The internal name for a JVMTI class signature, without the parts that change from run to run: the address or
+/// hash that ends a hidden class's name, and a lambda's serial number.
+pub fn stable_class_name(signature: &str) -> &str {
+    let name = signature.strip_prefix('L').and_then(|name| name.strip_suffix(';')).unwrap_or(signature);
+    let is_number = |text: &str, radix| !text.is_empty() && text.chars().all(|c| c.is_digit(radix));
+    let name = match name.rsplit_once(['/', '.']) {
+        Some((base, suffix)) if suffix.strip_prefix("0x").is_some_and(|hex| hex.len() >= 8 && is_number(hex, 16)) => {
+            base
+        }
+        // JDK 8 appends a hash. A short number is more likely an obfuscated class in a package.
+        Some((base, suffix)) if is_number(suffix, 10) && (suffix.len() > 4 || base.contains("Lambda")) => base,
+        _ => name,
+    };
+    match name.rsplit_once('$') {
+        Some((base, serial)) if base.ends_with("$$Lambda") && is_number(serial, 10) => base,
+        _ => name,
+    }
+}
+
+/// The source file below its package's folder, or an empty string if the class names none.
+pub fn source_path(class: &str, file: &str) -> String {
+    if file.is_empty() {
+        return String::new();
+    }
+    let package = &class[..class.rfind('/').map_or(0, |slash| slash + 1)];
+    // perf cuts a file name at its first colon.
+    single_line(&[package, file].concat()).replace(':', "_")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn styles() {
+        let name = |style| method_name(style, "a/b/List$1", "<init>", "([[ILjava/lang/String;)V");
+        assert_eq!(name(Style::Java), "a.b.List$1.<init>(int[][], java.lang.String)");
+        assert_eq!(name(Style::Short), "List$1.<init>");
+        assert_eq!(name(Style::Jvm), "La/b/List$1;<init>([[ILjava/lang/String;)V");
+        assert_eq!(method_name(Style::Java, "A", "x\ny\0\x1b", "()V"), "A.x y  ()");
+    }
+
+    #[test]
+    fn hidden_classes_lose_what_varies() {
+        for (signature, name) in [
+            ("Lp/A$$Lambda$1/471910020;", "p/A$$Lambda"),
+            ("Lp/A$$Lambda$14/0x0000000800066840;", "p/A$$Lambda"),
+            ("Lp/A$$Lambda$14.0x00007f0800c01000;", "p/A$$Lambda"),
+            ("Lp/A$$Lambda.0x000000002c040210;", "p/A$$Lambda"),
+            ("Ljava/lang/invoke/LambdaForm$MH/1234;", "java/lang/invoke/LambdaForm$MH"),
+            ("Lp/A$1;", "p/A$1"),
+            ("La/12;", "a/12"),
+        ] {
+            assert_eq!(stable_class_name(signature), name);
+        }
+    }
+
+    #[test]
+    fn other_tools_names() {
+        assert_eq!(restyle("La/B;c(I)V", Style::Java), "a.B.c(int)");
+        assert_eq!(restyle("a.B.c(a.D) [native]", Style::Short), "B.c [native]");
+        assert_eq!(restyle("StubRoutines (1)", Style::Short), "StubRoutines (1)");
+    }
+
+    #[test]
+    fn source_paths() {
+        assert_eq!(source_path("a/b/C$D", "C.java"), "a/b/C.java");
+        assert_eq!(source_path("C", "c:\n.kt"), "c_ .kt");
+        assert_eq!(source_path("a/C", ""), "");
+    }
+}

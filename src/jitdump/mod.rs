@@ -1,0 +1,76 @@
+//! perf's jitdump format: a log of generated code, with its bytes, source lines and unwind tables.
+//!
+//! Record with `perf record -k mono`, then run `perf inject -j` or `jitprof inject`.
+//!
+//! ```
+//! use jitprof::jitdump::{Function, Payload, Reader, Writer};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! let mut writer = Writer::create(folder.path())?;
+//! writer.load(&Function::new("answer", 0x1000, &[0xb8, 42, 0, 0, 0, 0xc3]))?;
+//!
+//! let bytes = std::fs::read(writer.path())?;
+//! for record in Reader::new(&bytes)? {
+//!     if let Payload::Load(load) = record?.payload {
+//!         assert_eq!(load.name, b"answer");
+//!     }
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod marker;
+mod read;
+mod write;
+
+pub use read::{DebugInfo, Error, Header, Lines, Load, Move, Payload, Reader, Record};
+pub use write::{Function, Writer};
+
+const MAGIC: u32 = 0x4A69_5444;
+const HEADER_SIZE: u32 = 40;
+const RECORD_PREFIX_SIZE: u32 = 16;
+
+const LOAD: u32 = 0;
+const MOVE: u32 = 1;
+const DEBUG_INFO: u32 = 2;
+const CLOSE: u32 = 3;
+const UNWINDING_INFO: u32 = 4;
+
+/// The source position of the code from `address` up to the next entry's address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Line<'a> {
+    /// An absolute run-time address.
+    pub address: u64,
+    /// Counts from 1; 0 means unknown.
+    pub line: u32,
+    /// The source file's path.
+    pub file: &'a [u8],
+}
+
+/// Unwind tables for one function.
+///
+/// perf places `eh_frame` at the code's address plus its size rounded up to 8, and `eh_frame_hdr` right after it.
+/// Compute relative fields for those positions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unwinding<'a> {
+    /// The contents of `.eh_frame`.
+    pub eh_frame: &'a [u8],
+    /// The contents of `.eh_frame_hdr`.
+    pub eh_frame_hdr: &'a [u8],
+    /// Whether those positions are free of other code, so that perf may map the tables there. Its libunwind
+    /// back end can read them only if so.
+    pub mapped: bool,
+}
+
+/// The time on the clock that jitdump records use, `CLOCK_MONOTONIC`, in nanoseconds.
+pub fn now() -> u64 {
+    let time = nix::time::ClockId::CLOCK_MONOTONIC.now();
+    time.map_or(0, |time| std::time::Duration::from(time).as_nanos() as u64)
+}
+
+/// The pid in a file name of the form `jit-PID.dump`, the only one that perf recognises.
+pub(crate) fn pid_in_file_name(path: &std::path::Path) -> Option<u32> {
+    path.file_name()?.to_str()?.strip_prefix("jit-")?.strip_suffix(".dump")?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests;

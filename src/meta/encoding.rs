@@ -1,0 +1,115 @@
+//! How records and their fields become bytes.
+
+use crate::bytes::Cursor;
+
+pub trait Field<'a>: Sized {
+    fn write(&self, out: &mut Vec<u8>);
+    fn read(cursor: &mut Cursor<'a>) -> Option<Self>;
+}
+
+impl Field<'_> for u64 {
+    fn write(&self, out: &mut Vec<u8>) {
+        let mut rest = *self;
+        while rest >= 0x80 {
+            out.push(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        out.push(rest as u8);
+    }
+
+    fn read(cursor: &mut Cursor) -> Option<Self> {
+        cursor.varint()
+    }
+}
+
+macro_rules! narrower_than_u64 {
+    ($($type:ty: $convert:expr),*) => {$(
+        impl Field<'_> for $type {
+            fn write(&self, out: &mut Vec<u8>) {
+                u64::from(*self).write(out);
+            }
+
+            fn read(cursor: &mut Cursor) -> Option<Self> {
+                cursor.varint().and_then($convert)
+            }
+        }
+    )*};
+}
+narrower_than_u64!(u32: |n| n.try_into().ok(), u8: |n| n.try_into().ok(), bool: |n| Some(n != 0));
+
+/// Zigzag-encoded, so that small negative numbers are short.
+impl Field<'_> for i32 {
+    fn write(&self, out: &mut Vec<u8>) {
+        (((self << 1) ^ (self >> 31)) as u32).write(out);
+    }
+
+    fn read(cursor: &mut Cursor) -> Option<Self> {
+        u32::read(cursor).map(|n| (n >> 1) as i32 ^ -((n & 1) as i32))
+    }
+}
+
+impl<'a> Field<'a> for &'a [u8] {
+    fn write(&self, out: &mut Vec<u8>) {
+        (self.len() as u64).write(out);
+        out.extend_from_slice(self);
+    }
+
+    fn read(cursor: &mut Cursor<'a>) -> Option<Self> {
+        let length = cursor.varint()?;
+        cursor.take(length)
+    }
+}
+
+impl<'a> Field<'a> for &'a str {
+    fn write(&self, out: &mut Vec<u8>) {
+        self.as_bytes().write(out);
+    }
+
+    fn read(cursor: &mut Cursor<'a>) -> Option<Self> {
+        str::from_utf8(Field::read(cursor)?).ok()
+    }
+}
+
+/// Writes a record: its kind, its payload's length, and the payload.
+pub fn write_record(out: &mut Vec<u8>, kind: u64, write_payload: impl FnOnce(&mut Vec<u8>)) {
+    kind.write(out);
+    let start = out.len();
+    write_payload(out);
+    let end = out.len();
+    ((end - start) as u64).write(out);
+    let length_size = out.len() - end;
+    out[start..].rotate_right(length_size);
+}
+
+/// Declares each record once, so that its writer and its reader cannot disagree.
+macro_rules! records {
+    ($($(#[$doc:meta])* $kind:literal => $name:ident $(<$life:lifetime>)? {
+        $($(#[$field_doc:meta])* $field:ident: $type:ty),* $(,)?
+    })*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+            pub struct $name $(<$life>)? { $($(#[$field_doc])* pub $field: $type),* }
+
+            impl $(<$life>)? $name $(<$life>)? {
+                pub fn write(&self, out: &mut Vec<u8>) {
+                    encoding::write_record(out, $kind, |out| { $(self.$field.write(out);)* });
+                }
+            }
+        )*
+
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Record<'a> { $($name($name $(<$life>)?)),* }
+
+        impl<'a> Record<'a> {
+            /// `None` for an unknown kind, and `Some(None)` for a malformed record.
+            fn read(kind: u64, mut cursor: Cursor<'a>) -> Option<Option<Self>> {
+                match kind {
+                    $($kind => Some((|| Some(Self::$name($name { $($field: Field::read(&mut cursor)?),* })))()),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+pub(super) use records;

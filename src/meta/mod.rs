@@ -1,0 +1,148 @@
+//! `jit-PID.meta`: what a jitdump cannot say. `docs/meta-format.md` specifies it.
+
+mod encoding;
+mod lists;
+
+use encoding::{Field, records};
+pub use lists::{Frame, LineTable, Scopes, ScopesBuilder};
+
+use crate::bytes::Cursor;
+
+const MAGIC: &[u8; 8] = b"JITPMETA";
+const VERSION: u32 = 1;
+
+records! {
+    /// Gives a method the id by which later records refer to it.
+    1 => Method<'a> { id: u32, class: &'a str, name: &'a str, descriptor: &'a str, file: &'a str }
+    /// A load of the dump is a compiled method, or the JVM's wrapper around a native one.
+    2 => Compiled<'a> { index: u64, reported: u64, method: u32, tier: u8, osr: bool, native: bool, scopes: Scopes<'a> }
+    /// A load of the dump is our trampoline for a native method.
+    3 => Trampoline { index: u64, method: u32 }
+    /// A load's code no longer runs from this time on.
+    4 => Unload { index: u64, time: u64 }
+    /// The agent stopped recording while the JVM ran on.
+    5 => Stop { time: u64 }
+    /// The stack frame that a load's code builds. Offsets count from the load's address, and 0 means none.
+    6 => FrameLayout {
+        index: u64,
+        /// In bytes, with the return address and the saved frame pointer.
+        size: u32,
+        /// The frame is whole from this offset on.
+        complete: u32,
+        /// The offset of the call stubs and handlers that follow the method's body.
+        stubs: u32,
+        /// A deoptimised frame returns to one of these offsets.
+        deopt_handler: u32,
+        deopt_method_handle_handler: u32,
+        /// Such a frame keeps its real return address this many bytes above its stack pointer.
+        original_pc: u32,
+    }
+    /// What an unwinder must know of the JVM. Slots count in words from a frame pointer.
+    7 => Vm {
+        interpreter_start: u64,
+        interpreter_end: u64,
+        sender_sp_slot: i32,
+        method_slot: i32,
+        bytecode_slot: i32,
+        /// Where Java code returns to when native code called it.
+        call_stub_return: u64,
+        /// That stub's frame points at a call wrapper, which holds the Java frame before it at these offsets.
+        call_wrapper_slot: i32,
+        wrapper_sp: u32,
+        wrapper_pc: u32,
+        wrapper_fp: u32,
+    }
+    /// The interpreter's frames for a method hold `address`, from `time` until another method takes that address.
+    8 => Interpreted<'a> { method: u32, time: u64, address: u64, bytecodes: u64, size: u32, lines: LineTable<'a> }
+}
+
+pub fn header() -> Vec<u8> {
+    [&MAGIC[..], &VERSION.to_le_bytes()].concat()
+}
+
+/// Iterates over the records it knows. A cut-off tail ends it quietly.
+pub struct Reader<'a> {
+    size: usize,
+    cursor: Cursor<'a>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(bytes: &'a [u8]) -> Result<Self, String> {
+        let mut cursor = Cursor::new(bytes);
+        match (cursor.take(MAGIC.len() as u64), cursor.u32()) {
+            (Some(magic), Some(VERSION)) if magic == MAGIC => Ok(Self { size: bytes.len(), cursor }),
+            (Some(magic), Some(version)) if magic == MAGIC => {
+                Err(format!("meta format version {version} at offset 8 needs a newer jitprof"))
+            }
+            _ => Err("not a meta file: no magic number at offset 0".to_owned()),
+        }
+    }
+}
+
+impl<'a> Iterator for Reader<'a> {
+    type Item = Result<Record<'a>, String>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let offset = self.size - self.cursor.rest().len();
+            let mut cursor = self.cursor;
+            let (kind, payload) = (cursor.varint()?, <&[u8]>::read(&mut cursor)?);
+            self.cursor = cursor;
+            if let Some(record) = Record::read(kind, Cursor::new(payload)) {
+                return Some(record.ok_or_else(|| format!("malformed record at offset {offset}")));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    #[test]
+    fn skips_unknown_kinds_extra_fields_and_a_cut_off_tail() {
+        let mut bytes = header();
+        bytes.extend([99, 2, 0xff, 0xff]);
+        bytes.extend([4, 3, 7, 8, 42]);
+        bytes.extend([4, 1, 7]);
+        bytes.extend([4, 9, 1]);
+        let records: Vec<_> = Reader::new(&bytes).unwrap().collect();
+        assert_eq!(
+            records,
+            [Ok(Record::Unload(Unload { index: 7, time: 8 })), Err("malformed record at offset 21".into())]
+        );
+    }
+
+    #[test]
+    fn refuses_other_files_and_later_versions() {
+        assert!(Reader::new(b"DTiJ").err().unwrap().contains("not a meta file"));
+        assert!(Reader::new(b"JITPMETA\x02\0\0\0").err().unwrap().contains("version 2"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(200))]
+
+        #[test]
+        fn scopes_read_back(stacks in prop::collection::vec((1..300u32, prop::collection::vec((0..3u32, 0..3u32), 1..5)), 0..40)) {
+            let mut builder = ScopesBuilder::default();
+            let mut expected = Vec::new();
+            for (length, frames) in stacks {
+                let frames: Vec<_> = frames.into_iter().map(|(method, line)| Frame { method, line }).collect();
+                expected.extend(std::iter::repeat_n(frames.clone(), length as usize));
+                builder.push(expected.len() as u32, &frames);
+            }
+            let mut bytes = header();
+            let scopes = builder.finish();
+            Compiled { index: 1 << 40, reported: u64::MAX, method: 3, tier: 4, osr: true, native: false, scopes }.write(&mut bytes);
+
+            let Some(Ok(Record::Compiled(code))) = Reader::new(&bytes).unwrap().next() else { panic!("no record") };
+            prop_assert_eq!((code.index, code.reported, code.tier, code.osr), (1 << 40, u64::MAX, 4, true));
+            let mut found = Vec::new();
+            code.scopes.for_each(|end, frames| found.resize(end as usize, frames.to_vec()));
+            prop_assert_eq!(found, expected);
+        }
+    }
+}
