@@ -1,0 +1,37 @@
+import java.util.function.LongUnaryOperator;
+
+/**
+ * Makes args[0] classes one after another, runs each for args[1] microseconds, and has them unloaded every args[2].
+ * With args[3], prints the time at which each class begins: until the next line, no other can be running.
+ */
+public class Churn {
+    static volatile long sink;
+
+    public static void main(String[] args) throws Exception {
+        int classes = Integer.parseInt(args[0]);
+        long nanos = Long.parseLong(args[1]) * 1000;
+        int perCollection = Integer.parseInt(args[2]);
+        byte[] template = ClassFiles.read("Gen0000000");
+        StringBuilder log = new StringBuilder();
+        long checksum = 0;
+        for (int n = 1; n <= classes; n++) {
+            String name = "Gen" + Integer.toString(10_000_000 + n % 10_000_000).substring(1);
+            if (args.length > 3) {
+                log.append(System.nanoTime()).append(' ').append(name).append('\n');
+            }
+            checksum += run(ClassFiles.instantiate(ClassFiles.replace(template, "Gen0000000", name)), nanos) * n;
+            if (n % perCollection == 0) {
+                System.gc();
+            }
+        }
+        System.out.print(log);
+        System.out.println("checksum " + checksum);
+    }
+
+    static long run(LongUnaryOperator code, long nanos) {
+        for (long end = System.nanoTime() + nanos; System.nanoTime() < end; ) {
+            sink = code.applyAsLong(2000);
+        }
+        return code.applyAsLong(10);
+    }
+}

@@ -1,0 +1,99 @@
+//! Generated code as events describe it.
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::ptr;
+
+use super::{MethodId, sys};
+
+/// Code in the JVM's code cache. HotSpot never unmaps that memory, so it is safe to read even after the code is freed.
+#[derive(Clone, Copy, Debug)]
+pub struct CodeRegion {
+    start: u64,
+    end: u64,
+}
+
+impl CodeRegion {
+    /// # Safety
+    /// The arguments must come from a JVMTI event. Gives `None` for empty code.
+    pub(super) unsafe fn new(address: *const c_void, size: i32) -> Option<Self> {
+        let start = address.expose_provenance() as u64;
+        (start != 0 && size > 0).then(|| Self { start, end: start + size as u64 })
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.start..self.end
+    }
+
+    /// Copies the bytes of `part` that lie in this region. It is a snapshot: the JVM patches code as it runs.
+    pub fn copy(&self, part: &Range<u64>) -> Vec<u8> {
+        let start = part.start.max(self.start);
+        let size = part.end.min(self.end).saturating_sub(start) as usize;
+        let mut bytes = Vec::<u8>::with_capacity(size);
+        // SAFETY: the source is mapped and `bytes` has room. No reference to the JVM's memory is formed, and any
+        // mix of old and new bytes is a valid result.
+        unsafe {
+            bytes.as_mut_ptr().copy_from_nonoverlapping(ptr::with_exposed_provenance(start as usize), size);
+            bytes.set_len(size);
+        }
+        bytes
+    }
+}
+
+pub struct MethodLoad<'event> {
+    pub method: MethodId,
+    pub code: CodeRegion,
+    scopes: &'event [sys::PCStackInfo],
+}
+
+/// The frames that a range of compiled code stands for, innermost first.
+#[derive(Clone, Copy)]
+pub struct InlineScope<'event> {
+    /// Where the range *ends*. For a call, this is the return address.
+    pub end: u64,
+    pub methods: &'event [MethodId],
+    /// Negative on entry to a method.
+    pub bcis: &'event [i32],
+}
+
+impl<'event> MethodLoad<'event> {
+    /// # Safety
+    /// `compile_info` must be that of a CompiledMethodLoad event which lasts for `'event`.
+    pub(super) unsafe fn new(method: MethodId, code: CodeRegion, compile_info: *const c_void) -> Self {
+        let mut scopes: &[sys::PCStackInfo] = &[];
+        let mut next = compile_info.cast::<sys::jvmtiCompiledMethodLoadRecordHeader>();
+        // SAFETY: each record starts with a header, whose kind tells the record's type.
+        unsafe {
+            while let Some(header) = next.as_ref() {
+                if header.kind == sys::JVMTI_CMLR_INLINE_INFO {
+                    let record = &*next.cast::<sys::jvmtiCompiledMethodLoadInlineRecord>();
+                    scopes = slice(record.pcinfo, record.numpcs);
+                }
+                next = header.next;
+            }
+        }
+        Self { method, code, scopes }
+    }
+
+    /// In ascending order of address.
+    pub fn scopes(&self) -> impl Iterator<Item = InlineScope<'event>> {
+        // SAFETY: both arrays hold `numstackframes` items and last for the event. `MethodId` is laid out as `jmethodID`.
+        self.scopes.iter().map(|info| unsafe {
+            InlineScope {
+                end: info.pc.addr() as u64,
+                methods: slice(info.methods.cast(), info.numstackframes),
+                bcis: slice(info.bcis, info.numstackframes),
+            }
+        })
+    }
+}
+
+/// # Safety
+/// `items` must be null, or point to `count` items that last for `'a`.
+pub(super) unsafe fn slice<'a, T>(items: *const T, count: i32) -> &'a [T] {
+    if items.is_null() || count <= 0 {
+        return &[];
+    }
+    // SAFETY: guaranteed by the caller.
+    unsafe { std::slice::from_raw_parts(items, count as usize) }
+}

@@ -1,0 +1,184 @@
+//! Asking the JVM about methods and classes.
+
+use std::ffi::{CStr, c_char};
+use std::marker::PhantomData;
+use std::ptr;
+
+use jni::sys::{JNI_VERSION_1_6, JNIEnv, jclass, jmethodID};
+
+use super::{Error, Jvmti, call, sys};
+use crate::java::names::{Style, method_name, source_path, stable_class_name};
+
+/// A `jmethodID` that the JVM gave us. It stays safe to pass after its class is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct MethodId(usize);
+
+impl MethodId {
+    pub(super) fn new(id: jmethodID) -> Self {
+        Self(id.expose_provenance())
+    }
+
+    fn raw(self) -> jmethodID {
+        ptr::with_exposed_provenance_mut(self.0)
+    }
+
+    pub fn address(self) -> usize {
+        self.0
+    }
+}
+
+/// A class, kept alive by a local reference for the length of a callback or closure.
+#[derive(Clone, Copy)]
+pub struct Class<'frame>(pub(super) jclass, pub(super) PhantomData<&'frame ()>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct MethodInfo {
+    /// With slashes, and the same from run to run.
+    pub class: String,
+    pub name: String,
+    pub descriptor: String,
+    /// Below its package's folder. Empty if unknown.
+    pub file: String,
+}
+
+impl MethodInfo {
+    pub fn display_name(&self, style: Style) -> String {
+        method_name(style, &self.class, &self.name, &self.descriptor)
+    }
+}
+
+impl Jvmti {
+    pub fn describe(self, method: MethodId) -> Result<MethodInfo, Error> {
+        self.with_declaring_class(method, |class| self.describe_in(self.describe_class(class)?, method))?
+    }
+
+    /// The parts of a method's description that its class decides.
+    pub fn describe_class(self, class: Class) -> Result<MethodInfo, Error> {
+        let (mut signature, mut file) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: `class` is a live reference, and each string is either null or was just allocated by JVMTI.
+        let (signature, file) = unsafe {
+            call!(self, GetClassSignature, class.0, &mut signature, ptr::null_mut())?;
+            // Fails for a class without debug info, which is normal.
+            let _ = call!(self, GetSourceFileName, class.0, &mut file);
+            (self.take_string(signature), self.take_string(file))
+        };
+        let class = stable_class_name(&signature);
+        Ok(MethodInfo { class: class.to_owned(), file: source_path(class, &file), ..MethodInfo::default() })
+    }
+
+    /// Completes what `describe_class` began.
+    pub fn describe_in(self, class: MethodInfo, method: MethodId) -> Result<MethodInfo, Error> {
+        let (mut name, mut descriptor) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: JVMTI validates the id, and on success has allocated both strings.
+        unsafe {
+            call!(self, GetMethodName, method.raw(), &mut name, &mut descriptor, ptr::null_mut())?;
+            Ok(MethodInfo { name: self.take_string(name), descriptor: self.take_string(descriptor), ..class })
+        }
+    }
+
+    /// Fills `table` with pairs of bytecode index and line, in ascending order. Leaves it empty if there are none.
+    pub fn line_table(self, method: MethodId, table: &mut Vec<(u32, u32)>) {
+        table.clear();
+        let (mut count, mut entries) = (0, ptr::null_mut());
+        // SAFETY: JVMTI validates the id, and on success has allocated `count` entries.
+        unsafe {
+            if call!(self, GetLineNumberTable, method.raw(), &mut count, &mut entries).is_ok() {
+                self.consume(entries, count, |entries| {
+                    table.extend(entries.iter().map(|entry| (entry.start_location as u32, entry.line_number as u32)));
+                });
+            }
+        }
+        table.sort_by_key(|&(bci, _)| bci);
+    }
+
+    /// Empty for a class that is not prepared yet.
+    pub fn methods_of(self, class: Class) -> Vec<MethodId> {
+        let (mut count, mut methods) = (0, ptr::null_mut());
+        // SAFETY: `class` is a live reference, and on success JVMTI has allocated `count` ids.
+        unsafe {
+            match call!(self, GetClassMethods, class.0, &mut count, &mut methods) {
+                Ok(()) => self.consume(methods, count, |ids| ids.iter().copied().map(MethodId::new).collect()),
+                Err(_) => Vec::new(),
+            }
+        }
+    }
+
+    pub fn with_declaring_class<T>(self, method: MethodId, visit: impl FnOnce(Class) -> T) -> Result<T, Error> {
+        let mut class = ptr::null_mut();
+        // SAFETY: JVMTI validates the id, and on success has made a local reference that only we hold.
+        unsafe { call!(self, GetMethodDeclaringClass, method.raw(), &mut class)? };
+        let result = visit(Class(class, PhantomData));
+        // One callback can look at thousands of classes.
+        if let Some(jni) = self.jni() {
+            // SAFETY: this is the thread's own environment, and the call is allowed with an exception pending.
+            unsafe { ((**jni).v1_1.DeleteLocalRef)(jni, class) };
+        }
+        Ok(result)
+    }
+
+    pub fn for_each_class(self, mut visit: impl FnMut(Class)) -> Result<(), Error> {
+        let (mut count, mut classes) = (0, ptr::null_mut());
+        let refused = Error { function: "GetLoadedClasses", code: sys::JVMTI_ERROR_OUT_OF_MEMORY };
+        let jni = self.jni().ok_or(refused)?;
+        // SAFETY: this is the thread's own environment. On success JVMTI has allocated `count` local references,
+        // which last until the frame is popped. Deleting them one by one would make -Xcheck:jni count them and warn.
+        unsafe {
+            if ((**jni).v1_2.PushLocalFrame)(jni, 16) != 0 {
+                return Err(refused);
+            }
+            let listed = call!(self, GetLoadedClasses, &mut count, &mut classes).map(|()| {
+                self.consume(classes, count, |classes| {
+                    classes.iter().for_each(|&class| visit(Class(class, PhantomData)))
+                });
+            });
+            ((**jni).v1_2.PopLocalFrame)(jni, ptr::null_mut());
+            listed
+        }
+    }
+
+    fn jni(self) -> Option<*mut JNIEnv> {
+        self.vm.interface(JNI_VERSION_1_6).map(<*mut _>::cast)
+    }
+
+    /// # Safety
+    /// `items` must be null, or `count` items allocated by JVMTI that nothing else uses.
+    unsafe fn consume<T, R>(self, items: *mut T, count: i32, read: impl FnOnce(&[T]) -> R) -> R {
+        // SAFETY: guaranteed by the caller.
+        unsafe {
+            let result = read(super::code::slice(items, count));
+            let _ = call!(self, Deallocate, items.cast());
+            result
+        }
+    }
+
+    /// # Safety
+    /// `text` must be null, or a string allocated by JVMTI that nothing else uses.
+    unsafe fn take_string(self, text: *mut c_char) -> String {
+        // SAFETY: guaranteed by the caller.
+        unsafe {
+            let string = decode(text);
+            let _ = call!(self, Deallocate, text.cast());
+            string
+        }
+    }
+}
+
+/// Decodes the JVM's modified UTF-8.
+///
+/// # Safety
+/// `text` must be null or end in a NUL.
+pub(super) unsafe fn decode(text: *const c_char) -> String {
+    if text.is_null() {
+        return String::new();
+    }
+    // SAFETY: guaranteed by the caller.
+    simd_cesu8::mutf8::decode_lossy(unsafe { CStr::from_ptr(text) }.to_bytes()).into_owned()
+}
+
+#[cfg(test)]
+impl MethodId {
+    pub fn for_test(id: usize) -> Self {
+        Self(id)
+    }
+}

@@ -1,0 +1,50 @@
+//! The agent's answer to `jitprof attach` and `detach`: lines of a word, a space and a text.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::text::single_line;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reply {
+    /// Whether this call started or stopped a recording, rather than finding that done already.
+    pub changed: bool,
+    /// As the JVM sees it.
+    pub dump: Option<PathBuf>,
+    pub frame_pointers: bool,
+    pub interpreted: bool,
+    pub warnings: Vec<String>,
+    pub error: Option<String>,
+}
+
+impl Reply {
+    /// Unknown words are skipped, since the agent in a JVM may be of another release.
+    pub fn parse(text: &str) -> Self {
+        let mut reply = Self::default();
+        for (word, text) in text.lines().filter_map(|line| line.split_once(' ')) {
+            match word {
+                "changed" => reply.changed = text == "true",
+                "dump" => reply.dump = Some(text.into()),
+                "framepointers" => reply.frame_pointers = text == "true",
+                "interpreted" => reply.interpreted = text == "true",
+                "warning" => reply.warnings.push(single_line(text).into_owned()),
+                "error" => reply.error = Some(single_line(text).into_owned()),
+                _ => {}
+            }
+        }
+        reply
+    }
+}
+
+impl fmt::Display for Reply {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(
+            f,
+            "changed {}\nframepointers {}\ninterpreted {}",
+            self.changed, self.frame_pointers, self.interpreted
+        )?;
+        self.dump.iter().try_for_each(|path| writeln!(f, "dump {}", path.display()))?;
+        self.warnings.iter().try_for_each(|text| writeln!(f, "warning {}", single_line(text)))?;
+        self.error.iter().try_for_each(|text| writeln!(f, "error {}", single_line(text)))
+    }
+}

@@ -1,0 +1,76 @@
+//! The stub for the System V x86-64 convention. It uses only r10, r11 and rax, which carry no argument.
+
+use super::Arch;
+use super::unwind_table::{
+    ADVANCE, CFA_OFFSET, DEFINE_CFA, FrameRules, REMEMBER_STATE, RESTORE, RESTORE_STATE, SAVED_AT,
+};
+
+const RBP: u8 = 6;
+const RSP: u8 = 7;
+const RETURN_ADDRESS: u8 = 16;
+
+pub const ARCH: Arch = Arch {
+    integer_registers: 6,
+    float_registers: 8,
+    assemble,
+    frame_rules: FrameRules {
+        return_address_register: RETURN_ADDRESS,
+        on_entry: &[DEFINE_CFA, RSP, 8, SAVED_AT | RETURN_ADDRESS, 1],
+        steps: &[
+            &[ADVANCE | 27, CFA_OFFSET, 16, SAVED_AT | RBP, 2], // 27: after push rbp
+            &[ADVANCE | 3, DEFINE_CFA, RBP, 16],                // 30: in the outer frame
+            &[ADVANCE | 5, CFA_OFFSET, 32],                     // 35: in the inner frame
+            &[ADVANCE | 10, REMEMBER_STATE, DEFINE_CFA, RSP, 8, RESTORE | RBP], // 45: at ret
+            &[ADVANCE | 1, RESTORE_STATE],                      // 46: copy
+            &[ADVANCE | 12, DEFINE_CFA, RSP, 8, RESTORE | RBP], // 58: jump
+        ],
+    },
+};
+
+#[rustfmt::skip]
+fn assemble(slot: u64) -> Vec<u8> {
+    [
+        &[0x49, 0xbb][..], &slot.to_le_bytes(), //  0        mov r11, slot
+        &[0x4d, 0x8b, 0x53, 0x08],              // 10        mov r10, [r11 + 8]
+        &[0x4d, 0x85, 0xd2],                    // 14        test r10, r10
+        &[0x78, 58 - 19],                       // 17        js jump
+        &[0x48, 0x8d, 0x05, 40 - 26, 0, 0, 0],  // 19        lea rax, [back]
+        &[0x55],                                // 26        push rbp
+        &[0x48, 0x89, 0xe5],                    // 27        mov rbp, rsp
+        &[0x50],                                // 30        push rax
+        &[0x55],                                // 31        push rbp
+        &[0x48, 0x89, 0xe5],                    // 32        mov rbp, rsp
+        &[0x75, 46 - 37],                       // 35        jnz copy
+        &[0x41, 0xff, 0x13],                    // 37 call:  call [r11]
+        &[0x48, 0x8d, 0x65, 0x10],              // 40 back:  lea rsp, [rbp + 16]
+        &[0x5d],                                // 44        pop rbp
+        &[0xc3],                                // 45        ret
+        &[0x42, 0xff, 0x74, 0xd5, 0x18],        // 46 copy:  push [rbp + r10 * 8 + 24]
+        &[0x49, 0xff, 0xca],                    // 51        dec r10
+        &[0x75, (46 - 56i8) as u8],             // 54        jnz copy
+        &[0xeb, (37 - 58i8) as u8],             // 56        jmp call
+        &[0x41, 0xff, 0x23],                    // 58 jump:  jmp [r11]
+    ]
+    .concat()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_disassembler_agrees() {
+        let (code, decoder) = (super::assemble(0x1122_3344_5566), yaxpeax_x86::amd64::InstDecoder::default());
+        let (mut offset, mut listing) = (0, Vec::new());
+        while offset < code.len() {
+            let instruction = decoder.decode_slice(&code[offset..]).unwrap();
+            listing.push(instruction.to_string());
+            offset += yaxpeax_arch::LengthedInstruction::len(&instruction).to_const() as usize;
+        }
+        assert_eq!(
+            listing.join("; "),
+            "mov r11, 0x112233445566; mov r10, qword [r11 + 0x8]; test r10, r10; js $+0x27; lea rax, qword [rip + 0xe]; \
+             push rbp; mov rbp, rsp; push rax; push rbp; mov rbp, rsp; jnz $+0x9; call qword [r11]; \
+             lea rsp, qword [rbp + 0x10]; pop rbp; ret; push qword [rbp + r10 * 8 + 0x18]; dec r10; jnz $-0xa; \
+             jmp $-0x15; jmp qword [r11]"
+        );
+    }
+}

@@ -1,0 +1,26 @@
+//! End-to-end tests, on real JVMs and real perf. `scripts/test.sh` installs those and runs this.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod agent;
+mod agent_faults;
+mod library;
+mod signatures;
+mod trampolines;
+
+/// Makes a test for each JDK out of a function that takes the release.
+#[macro_export]
+macro_rules! on_every_jdk {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            $crate::on_every_jdk!(@tests $test: jdk8 8, jdk11 11, jdk17 17, jdk21 21, jdk25 25);
+        }
+    )*};
+    (@tests $test:ident: $($name:ident $release:literal),*) => {$(
+        #[test]
+        fn $name() {
+            super::$test($release);
+        }
+    )*};
+}
