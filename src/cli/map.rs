@@ -1,0 +1,46 @@
+//! `jitprof map`
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use rangemap::RangeMap;
+
+use super::input::open_dump;
+use super::{warn_all, wrong_call};
+use crate::files::Output;
+use crate::perfmap::push_line;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A jit-PID.dump of any runtime
+    file: PathBuf,
+    /// The map to write, such as /tmp/perf-PID.map [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        let (dump, path) = (open_dump(&self.file)?, self.output.unwrap_or("-".into()));
+        if path.canonicalize().is_ok_and(|output| self.file.canonicalize().is_ok_and(|input| input == output)) {
+            return wrong_call(format!(
+                "{} is the input, which is never changed. Give -o another name",
+                path.display()
+            ));
+        }
+        // perf does not repair overlaps, so each address goes to its last occupant here.
+        let mut placements: Vec<_> = dump.placements.iter().filter(|placement| !placement.range.is_empty()).collect();
+        placements.sort_by_key(|placement| placement.from);
+        let occupants: RangeMap<_, _> =
+            placements.into_iter().map(|placement| (placement.range.clone(), placement.code)).collect();
+        let mut lines = String::new();
+        for (range, &code) in occupants.iter() {
+            push_line(&mut lines, range.start, range.end - range.start, &dump.codes[code as usize].name());
+        }
+        warn_all(&dump.faults);
+        Output::named(&path, 0o600)?
+            .fill(|out| out.write_all(lines.as_bytes()))
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+}

@@ -1,0 +1,248 @@
+//! A jitdump and its meta file, indexed.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use crate::java::names::{NATIVE_MARK, Style, method_name};
+use crate::jitdump::{self, Header, Lines, Payload, Unwinding};
+use crate::machine::Machine;
+use crate::meta::{self, Record};
+use crate::text::code_name;
+
+/// Far deeper than any compiler inlines. It bounds what a damaged file can cost.
+const DEEPEST_INLINING: usize = 256;
+
+#[derive(Debug)]
+pub struct Code<'a> {
+    name: &'a [u8],
+    pub index: u64,
+    /// Where it was loaded. Lines and unwind tables refer to this, even after a move.
+    pub address: u64,
+    pub bytes: &'a [u8],
+    pub lines: Option<Lines<'a>>,
+    pub unwinding: Option<Unwinding<'a>>,
+    pub compiled: Option<meta::Compiled<'a>>,
+    /// The native method for which this is our trampoline.
+    pub trampoline_for: Option<u32>,
+    pub frame: Option<meta::FrameLayout>,
+    /// Its latest placement.
+    placement: usize,
+}
+
+impl<'a> Code<'a> {
+    pub fn name(&self) -> Cow<'a, str> {
+        match String::from_utf8_lossy(self.name) {
+            Cow::Borrowed(name) => code_name(name, self.address),
+            Cow::Owned(name) => code_name(&name, self.address).into_owned().into(),
+        }
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name == name.as_bytes()
+    }
+
+    /// Calls `visit` with the end offset and the frames, outermost first, of each range that is known.
+    pub fn for_each_scope(&self, mut visit: impl FnMut(u32, &[meta::Frame])) {
+        let size = self.bytes.len() as u32;
+        let is_sound = |end, frames: &[_]| end <= size && (1..=DEEPEST_INLINING).contains(&frames.len());
+        self.compiled
+            .unwrap_or_default()
+            .scopes
+            .for_each(|end, frames| _ = is_sound(end, frames).then(|| visit(end, frames)));
+    }
+}
+
+/// Code at an address for a time.
+#[derive(Clone, Debug)]
+pub struct Placement {
+    pub code: u32,
+    pub range: Range<u64>,
+    pub from: u64,
+    pub until: u64,
+}
+
+#[derive(Debug)]
+pub struct Dump<'a> {
+    pub header: Header,
+    pub codes: Vec<Code<'a>>,
+    pub placements: Vec<Placement>,
+    /// Our agent wrote it, so its loads are dated back already.
+    pub has_meta: bool,
+    /// When the agent stopped following the JVM.
+    pub stopped: Option<u64>,
+    pub vm: Option<meta::Vm>,
+    /// By `Method*`, then by time.
+    pub interpreted: Vec<meta::Interpreted<'a>>,
+    /// What was wrong with records that had to be passed over.
+    pub faults: Vec<String>,
+    /// How the dump spells methods.
+    pub style: Style,
+    methods: FxHashMap<u32, meta::Method<'a>>,
+}
+
+impl<'a> Dump<'a> {
+    pub fn parse(bytes: &'a [u8], meta: Option<&'a [u8]>) -> Result<Self, jitdump::Error> {
+        let reader = jitdump::Reader::new(bytes)?;
+        let mut dump = Self {
+            header: *reader.header(),
+            codes: Vec::new(),
+            placements: Vec::new(),
+            has_meta: false,
+            stopped: None,
+            vm: None,
+            interpreted: Vec::new(),
+            faults: Vec::new(),
+            style: Style::default(),
+            methods: FxHashMap::default(),
+        };
+        let by_index = dump.add_records(reader);
+        match meta.map(meta::Reader::new) {
+            Some(Ok(reader)) => dump.add_meta(reader, &by_index),
+            Some(Err(fault)) => dump.faults.push(format!("in its meta file: {fault}")),
+            None => {}
+        }
+        Ok(dump)
+    }
+
+    /// Returns the position of each code index.
+    fn add_records(&mut self, reader: jitdump::Reader<'a>) -> FxHashMap<u64, usize> {
+        let (mut by_index, mut lines, mut unwinding) = (FxHashMap::default(), None, None);
+        for record in reader {
+            let (payload, from) = match record {
+                Ok(record) => (record.payload, record.timestamp),
+                Err(fault) => {
+                    self.faults.push(fault.to_string());
+                    (lines, unwinding) = (None, None);
+                    continue;
+                }
+            };
+            let (position, address) = match payload {
+                Payload::DebugInfo(info) => {
+                    lines = Some(info.lines);
+                    continue;
+                }
+                Payload::Unwinding(tables) => {
+                    unwinding = Some(tables);
+                    continue;
+                }
+                Payload::Load(jitdump::Load { address, index, name, code: bytes, .. }) => {
+                    by_index.insert(index, self.codes.len());
+                    let (lines, unwinding) = (lines.take(), unwinding.take());
+                    self.codes.push(Code {
+                        name,
+                        index,
+                        address,
+                        bytes,
+                        lines,
+                        unwinding,
+                        compiled: None,
+                        trampoline_for: None,
+                        frame: None,
+                        placement: 0,
+                    });
+                    (self.codes.len() - 1, address)
+                }
+                Payload::Move(moved) => {
+                    let Some(&position) = by_index.get(&moved.index) else { continue };
+                    self.placements[self.codes[position].placement].until = from;
+                    (position, moved.new_address)
+                }
+                Payload::Close | Payload::Unknown { .. } => continue,
+            };
+            let code = &mut self.codes[position];
+            code.placement = self.placements.len();
+            let range = address..address.saturating_add(code.bytes.len() as u64);
+            self.placements.push(Placement { code: position as u32, range, from, until: u64::MAX });
+        }
+        by_index
+    }
+
+    fn add_meta(&mut self, reader: meta::Reader<'a>, by_index: &FxHashMap<u64, usize>) {
+        self.has_meta = true;
+        for record in reader {
+            // The meta file is written first, so it may tell of code that the dump lacks.
+            let code = |index| by_index.get(&index).copied();
+            match record {
+                Ok(Record::Method(method)) => _ = self.methods.insert(method.id, method),
+                Ok(Record::Compiled(compiled)) => {
+                    _ = code(compiled.index).map(|at| self.codes[at].compiled = Some(compiled))
+                }
+                Ok(Record::Trampoline(stub)) => {
+                    _ = code(stub.index).map(|at| self.codes[at].trampoline_for = Some(stub.method))
+                }
+                Ok(Record::FrameLayout(frame)) => _ = code(frame.index).map(|at| self.codes[at].frame = Some(frame)),
+                Ok(Record::Unload(unload)) => {
+                    _ = code(unload.index).map(|at| self.placements[self.codes[at].placement].until = unload.time)
+                }
+                Ok(Record::Stop(stop)) => self.stopped = Some(stop.time),
+                Ok(Record::Vm(vm)) => self.vm = Some(vm),
+                Ok(Record::Interpreted(method)) => self.interpreted.push(method),
+                Err(fault) => self.faults.push(format!("in its meta file: {fault}")),
+            }
+        }
+        self.interpreted.sort_by_key(|method| (method.address, method.time));
+        if let Some(stopped) = self.stopped {
+            // Any method may have been replaced since, unseen. Stubs stay.
+            for code in self.codes.iter().filter(|code| code.compiled.is_some()) {
+                let until = &mut self.placements[code.placement].until;
+                *until = stopped.min(*until);
+            }
+        }
+        if let Some((code, compiled)) = self.codes.iter().find_map(|code| Some((code, code.compiled?))) {
+            let mut styles = Style::BY_NAME.into_iter().map(|(_, style)| style);
+            self.style =
+                styles.find(|&style| code.is_named(&self.method_name(compiled.method, style))).unwrap_or_default();
+        }
+    }
+
+    pub fn convert_times(&mut self, convert: impl Fn(u64) -> u64) {
+        for placement in &mut self.placements {
+            placement.from = convert(placement.from);
+            placement.until = if placement.until == u64::MAX { u64::MAX } else { convert(placement.until) };
+        }
+    }
+
+    /// For a recording on another clock: keeps only what holds at all times.
+    pub fn forget_times(&mut self) {
+        self.placements.iter_mut().for_each(|placement| (placement.from, placement.until) = (0, u64::MAX));
+        let by_address = self.interpreted.chunk_by(|a, b| a.address == b.address);
+        let unique = by_address.filter(|same| same.len() == 1);
+        self.interpreted = unique.map(|same| meta::Interpreted { time: 0, ..same[0] }).collect();
+        self.stopped = None;
+    }
+
+    pub fn machine(&self) -> Option<Machine> {
+        Machine::from_elf(self.header.elf_machine)
+    }
+
+    pub fn method_name(&self, id: u32, style: Style) -> String {
+        let method = self.methods.get(&id);
+        method.map_or("[unknown method]".to_owned(), |method| {
+            method_name(style, method.class, method.name, method.descriptor)
+        })
+    }
+
+    /// Empty if unknown.
+    pub fn method_file(&self, id: u32) -> &'a str {
+        self.methods.get(&id).map_or("", |method| method.file)
+    }
+
+    /// The code's name in another style, where the meta file allows that.
+    pub fn styled_name(&self, code: &Code, style: Style) -> String {
+        match (code.compiled, code.trampoline_for) {
+            (Some(compiled), _) => self.method_name(compiled.method, style),
+            (_, Some(method)) => self.method_name(method, style) + NATIVE_MARK,
+            _ => code.name().into_owned(),
+        }
+    }
+
+    /// The method that a `Method*` stood for at `time`.
+    pub fn interpreted_at(&self, address: u64, time: u64) -> Option<&meta::Interpreted<'a>> {
+        let after = self.interpreted.partition_point(|method| (method.address, method.time) <= (address, time));
+        self.interpreted[..after]
+            .last()
+            .filter(|method| method.address == address && self.stopped.is_none_or(|stopped| time < stopped))
+    }
+}

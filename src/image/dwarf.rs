@@ -1,0 +1,219 @@
+//! Line tables and inlined-subroutine entries.
+
+use std::ops::Range;
+
+use gimli::constants::*;
+use gimli::write::{
+    self, Address, AttributeValue, Dwarf, EndianVec, FileId, LineProgram, LineString, RangeList, Sections, Unit,
+    UnitEntryId,
+};
+use gimli::{Encoding, Format, LineEncoding, LittleEndian};
+use rustc_hash::FxHashMap;
+
+use super::{Function, Image};
+use crate::bytes::Cursor;
+use crate::codemap::{Code, Dump};
+use crate::machine::Machine;
+use crate::text::single_line;
+
+/// Version 4 is the newest that every addr2line in use can read.
+const ENCODING: Encoding = Encoding { format: Format::Dwarf32, version: 4, address_size: 8 };
+/// Readers parse a whole unit to answer for one address, so units are kept small.
+const FUNCTIONS_PER_UNIT: usize = 32;
+
+pub fn sections(image: &Image) -> write::Result<Vec<(&'static str, Vec<u8>)>> {
+    let (mut sections, mut spans) = (Sections::new(EndianVec::new(LittleEndian)), Vec::new());
+    let mut strings = write::StringTable::default();
+    for functions in image.functions.chunks(FUNCTIONS_PER_UNIT) {
+        let (last_start, last) = &functions[functions.len() - 1];
+        let span = functions[0].0..last_start + last.size();
+        let mut builder = UnitBuilder::new(&span, image.machine, &mut strings);
+        functions.iter().for_each(|(address, function)| builder.add(*address, function));
+        // One unit at a time, since entries take far more memory than their bytes.
+        let mut dwarf = Dwarf::new();
+        dwarf.units.add(builder.unit);
+        dwarf.units.write(&mut sections, &mut dwarf.line_strings, &mut strings)?;
+        spans.push(span);
+    }
+    strings.write(&mut sections.debug_str)?;
+
+    let mut all = vec![(".debug_aranges", address_ranges(sections.debug_info.slice(), &spans))];
+    sections.for_each_mut(|id, data| {
+        all.push((id.name(), data.take()));
+        write::Result::Ok(())
+    })?;
+    all.retain(|(_, data)| !data.is_empty());
+    Ok(all)
+}
+
+/// gimli has no writer for this section, which libdw needs to find a unit.
+fn address_ranges(debug_info: &[u8], spans: &[Range<u64>]) -> Vec<u8> {
+    let (mut units, mut out) = (Cursor::new(debug_info), Vec::new());
+    for span in spans {
+        let offset = (debug_info.len() - units.rest().len()) as u32;
+        units.u32().and_then(|length| units.take(length.into()));
+        out.extend([&44u32.to_le_bytes()[..], &[2, 0], &offset.to_le_bytes(), &[8, 0, 0, 0, 0, 0]].concat());
+        out.extend([span.start, span.end - span.start, 0, 0].map(u64::to_le_bytes).as_flattened());
+    }
+    out
+}
+
+/// A method inlined at one line of its caller.
+struct Inlined {
+    entry: UnitEntryId,
+    ranges: Vec<Range<u64>>,
+}
+
+struct UnitBuilder<'a, 's> {
+    unit: Unit,
+    start: u64,
+    machine: Machine,
+    strings: &'s mut write::StringTable,
+    files: FxHashMap<&'a [u8], FileId>,
+    /// The entry that names each inlined method, by its dump's address and its id.
+    origins: FxHashMap<(usize, u32), UnitEntryId>,
+}
+
+impl<'a, 's> UnitBuilder<'a, 's> {
+    fn new(span: &Range<u64>, machine: Machine, strings: &'s mut write::StringTable) -> Self {
+        let name = || LineString::String(b"jit".to_vec());
+        let mut unit = Unit::new(
+            ENCODING,
+            LineProgram::new(ENCODING, LineEncoding::default(), LineString::String(Vec::new()), None, name(), None),
+        );
+        let root = unit.get_mut(unit.root());
+        root.set(DW_AT_name, AttributeValue::String(b"jit".to_vec()));
+        root.set(DW_AT_low_pc, AttributeValue::Address(Address::Constant(span.start)));
+        root.set(DW_AT_high_pc, AttributeValue::Udata(span.end - span.start));
+        Self { unit, start: span.start, machine, strings, files: FxHashMap::default(), origins: FxHashMap::default() }
+    }
+
+    fn file(&mut self, path: &'a [u8]) -> FileId {
+        *self.files.entry(path).or_insert_with(|| {
+            // perf cuts addr2line's answer at its first colon.
+            let name =
+                single_line(&String::from_utf8_lossy(if path.is_empty() { b"?" } else { path })).replace(':', "_");
+            let program = &mut self.unit.line_program;
+            program.add_file(LineString::String(name.into_bytes()), program.default_directory(), None)
+        })
+    }
+
+    fn subprogram(&mut self, name: &str) -> UnitEntryId {
+        let entry = self.unit.add(self.unit.root(), DW_TAG_subprogram);
+        self.unit.get_mut(entry).set(DW_AT_name, AttributeValue::StringRef(self.strings.add(name)));
+        entry
+    }
+
+    fn add(&mut self, address: u64, function: &Function<'a>) {
+        let entry = self.subprogram(&function.name);
+        self.set_range(entry, &(address..address + function.size()));
+        self.add_lines(address, function);
+        if let Some((dump, code)) = function.code {
+            self.add_inlined(entry, address, dump, code);
+        }
+    }
+
+    fn set_range(&mut self, entry: UnitEntryId, range: &Range<u64>) {
+        let entry = self.unit.get_mut(entry);
+        entry.set(DW_AT_low_pc, AttributeValue::Address(Address::Constant(range.start)));
+        entry.set(DW_AT_high_pc, AttributeValue::Udata(range.end - range.start));
+    }
+
+    fn add_lines(&mut self, address: u64, function: &Function<'a>) {
+        let of_code = function.code.into_iter().flat_map(|(_, code)| {
+            let lines = code.lines.clone().into_iter().flatten();
+            lines
+                .map(|line| (line.address.wrapping_sub(code.address), line.file, line.line))
+                .filter(|&(offset, ..)| offset < code.bytes.len() as u64)
+        });
+        let of_stand_ins = (function.stand_ins.iter().enumerate())
+            .map(|(position, &(file, line))| (function.stand_in_offset(position), file.as_bytes(), line));
+        let mut last = None;
+        for (offset, file, line) in of_code.chain(of_stand_ins) {
+            match last {
+                None => self.unit.line_program.begin_sequence(Some(Address::Constant(address))),
+                Some(last) if offset < last => continue,
+                Some(_) => {}
+            }
+            last = Some(offset);
+            let file = self.file(file);
+            let row = self.unit.line_program.row();
+            (row.address_offset, row.file, row.line) = (offset, file, line.into());
+            self.unit.line_program.generate_row();
+        }
+        if last.is_some() {
+            self.unit.line_program.end_sequence(function.size());
+        }
+    }
+
+    fn add_inlined(&mut self, function: UnitEntryId, address: u64, dump: &'a Dump<'a>, code: &Code) {
+        let (mut all, mut by_site) = (Vec::<Inlined>::new(), FxHashMap::default());
+        // The current range's inlined frames: each one's call line and method, and its position in `all`.
+        let (mut path, mut start) = (Vec::<((u32, u32), usize)>::new(), 0);
+        code.for_each_scope(|end, frames| {
+            let end = self.machine.stretch_over_return(code.bytes, end);
+            if end <= start {
+                return;
+            }
+            let sites = || frames.windows(2).map(|pair| (pair[0].line, pair[1].method));
+            path.truncate(sites().zip(&path).take_while(|(site, (known, _))| site == known).count());
+            for (site, caller) in sites().zip(frames).skip(path.len()) {
+                let parent = path.last().map_or(function, |&(_, position)| all[position].entry);
+                let position = *by_site.entry((parent, site)).or_insert_with(|| {
+                    all.push(Inlined {
+                        entry: self.inlined_entry(parent, dump, dump.method_file(caller.method), site),
+                        ranges: Vec::new(),
+                    });
+                    all.len() - 1
+                });
+                path.push((site, position));
+            }
+            let range = address + u64::from(start)..address + u64::from(end);
+            for &(_, position) in &path {
+                match all[position].ranges.last_mut() {
+                    Some(last) if last.end == range.start => last.end = range.end,
+                    _ => all[position].ranges.push(range.clone()),
+                }
+            }
+            start = end;
+        });
+        for Inlined { entry, ranges } in all {
+            if let [range] = &ranges[..] {
+                self.set_range(entry, range);
+            } else {
+                let pair = |range: &Range<u64>| write::Range::OffsetPair {
+                    begin: range.start - self.start,
+                    end: range.end - self.start,
+                };
+                let list = self.unit.ranges.add(RangeList(ranges.iter().map(pair).collect()));
+                self.unit.get_mut(entry).set(DW_AT_ranges, AttributeValue::RangeListRef(list));
+            }
+        }
+    }
+
+    fn inlined_entry(
+        &mut self,
+        parent: UnitEntryId,
+        dump: &Dump,
+        call_file: &'a str,
+        (call_line, method): (u32, u32),
+    ) -> UnitEntryId {
+        let key = (std::ptr::from_ref(dump).addr(), method);
+        let origin = self.origins.get(&key).copied().unwrap_or_else(|| {
+            let origin = self.subprogram(&dump.method_name(method, dump.style));
+            self.unit.get_mut(origin).set(DW_AT_inline, AttributeValue::Inline(DW_INL_inlined));
+            *self.origins.entry(key).or_insert(origin)
+        });
+        // A file is worth naming only in a unit that has a line table.
+        let file = (call_line != 0).then(|| self.file(call_file.as_bytes()));
+        let id = self.unit.add(parent, DW_TAG_inlined_subroutine);
+        let entry = self.unit.get_mut(id);
+        entry.reserve(5);
+        entry.set(DW_AT_abstract_origin, AttributeValue::UnitRef(origin));
+        if file.is_some() {
+            entry.set(DW_AT_call_file, AttributeValue::FileIndex(file));
+            entry.set(DW_AT_call_line, AttributeValue::Udata(call_line.into()));
+        }
+        id
+    }
+}

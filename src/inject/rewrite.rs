@@ -1,0 +1,171 @@
+//! The last pass: copying the records, with ours among them.
+
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Context, Result};
+use rangemap::RangeMap;
+use rustc_hash::FxHashMap;
+
+use super::Job;
+use super::images::ProcessImage;
+use crate::codemap::{Gap, Place, marked_dump};
+use crate::files::{self, Output};
+use crate::perfdata::{Events, Features, FileId, Mapping, Record, Sample, Sideband, Writer};
+use crate::stacks::{Site, Step, Walker};
+
+/// The deepest chain that `perf report` and `perf script` show unless told otherwise.
+const PERF_MAX_STACK: usize = 127;
+
+struct Rewriter<'a> {
+    job: &'a Job<'a>,
+    images: &'a [ProcessImage<'a>],
+    events: Events,
+    writer: Writer<'a>,
+    /// Our mappings that are still to be written, the earliest last.
+    pending: Vec<(u64, Mapping<'a>)>,
+    /// For each pid, when each address is first mapped by us.
+    first_mapped: FxHashMap<u32, RangeMap<u64, u64>>,
+    scratch: Vec<u8>,
+    steps: Vec<Step>,
+    chain: Vec<u64>,
+    deepest: usize,
+}
+
+pub fn rewrite(
+    job: &Job,
+    walker: &mut Walker,
+    images: &[ProcessImage],
+    output: &Output,
+    warnings: &mut Vec<String>,
+) -> Result<()> {
+    let recording = job.recording;
+    let (mut events, mut features) = (recording.events.clone(), recording.features.clone());
+    events.all_mut().iter_mut().filter(|_| job.unwinds).for_each(|event| event.drop_stack_copies());
+    images.iter().for_each(|image| features.add_build_id(image.path_bytes(), image.image.build_id()));
+    let writer = match output {
+        _ if recording.is_pipe => Writer::pipe(output.file(), &events, &Features::default()),
+        Output::Stream(file) => Writer::pipe(file, &events, &features),
+        Output::Staged(..) => Writer::file(output.file(), &events),
+    };
+
+    let mut pending: Vec<_> =
+        images.iter().flat_map(|image| image.mappings(job.map, job.unwinds || job.settings.inline)).collect();
+    pending.sort_by_key(|&(time, _)| time);
+    pending.reverse();
+    let mut first_mapped = FxHashMap::<_, RangeMap<_, _>>::default();
+    pending.iter().for_each(|(time, mapping)| {
+        first_mapped.entry(mapping.pid).or_default().insert(mapping.start..mapping.end(), *time)
+    });
+
+    let (writer, scratch, steps, chain) = (writer.context(CANNOT_WRITE)?, Vec::new(), Vec::new(), Vec::new());
+    let mut rewriter =
+        Rewriter { job, images, events, writer, pending, first_mapped, scratch, steps, chain, deepest: 0 };
+    recording.for_each(|record| rewriter.record(&record, walker))?;
+    if rewriter.deepest > PERF_MAX_STACK {
+        warnings.push(format!(
+            "perf shows only {PERF_MAX_STACK} frames of a stack; pass it --max-stack {} to see them all",
+            rewriter.deepest
+        ));
+    }
+    rewriter.writer.finish(features).context(CANNOT_WRITE)
+}
+
+const CANNOT_WRITE: &str = "cannot write the output";
+
+impl Rewriter<'_> {
+    fn record(&mut self, record: &Record, walker: &mut Walker) -> Result<()> {
+        let (recording, time) = (self.job.recording, self.job.recording.events.time_of(record));
+        let sample = recording.sample(record)?;
+        // Just before the first record that is no earlier, a mapping leaves perf's rounds as sortable as they were.
+        if let Some(now) = time.or(sample.as_ref().map(|_| u64::MAX)) {
+            while let Some((time, mapping)) = self.pending.pop_if(|&mut (time, _)| time <= now) {
+                self.write_mapping(&mapping, time)?;
+            }
+        }
+        if let Some(sample) = sample {
+            return self.sample(record, &sample, walker);
+        }
+        if let Some(Sideband::Map(mapping)) = Sideband::parse(record) {
+            if marked_dump(&mapping).is_some_and(|path| self.was_used(mapping.pid, &path))
+                || self.would_hide_code(&mapping, time.unwrap_or(0))
+            {
+                return Ok(());
+            }
+            if self.point_at_kept_copy(record, &mapping).is_some() {
+                return self.writer.bytes(&self.scratch).context(CANNOT_WRITE);
+            }
+        }
+        self.writer.copy(record).context(CANNOT_WRITE)
+    }
+
+    /// A marker whose dump was not found stays, for another try.
+    fn was_used(&self, pid: u32, marker: &std::path::Path) -> bool {
+        let map = self.job.map;
+        map.dumps.iter().any(|found| {
+            map.survey.processes[found.process as usize].pid == pid && found.path.file_name() == marker.file_name()
+        })
+    }
+
+    /// The kernel reports the whole region again whenever a code cache grows.
+    fn would_hide_code(&self, mapping: &Mapping, time: u64) -> bool {
+        let ours =
+            self.first_mapped.get(&mapping.pid).filter(|_| mapping.is_anonymous() && mapping.start < mapping.end());
+        ours.is_some_and(|ours| ours.overlapping(mapping.start..mapping.end()).any(|(_, &first)| first <= time))
+    }
+
+    /// A container's libraries are known to perf by paths that lead nowhere once it is gone.
+    fn point_at_kept_copy(&mut self, record: &Record, mapping: &Mapping) -> Option<()> {
+        let copy =
+            files::kept_file(self.job.settings.sources.kept.as_ref()?, mapping.pid, &files::path_from(mapping.path));
+        let copy = copy.canonicalize().ok().filter(|copy| copy.is_file())?;
+        record.with_path(&self.events, copy.as_os_str().as_bytes(), &mut self.scratch)
+    }
+
+    fn write_mapping(&mut self, mapping: &Mapping, time: u64) -> Result<()> {
+        mapping.build(&self.events, time, &mut self.scratch).context("the image's path is too long")?;
+        self.writer.bytes(&self.scratch).context(CANNOT_WRITE)
+    }
+
+    fn sample(&mut self, record: &Record, sample: &Sample, walker: &mut Walker) -> Result<()> {
+        let process = self.job.process_of(sample);
+        let mut steps = std::mem::take(&mut self.steps);
+        walker.walk(sample, process, &mut steps);
+        for step in &steps {
+            // perf knows nothing of unloading, and would go on showing the last name at this address.
+            if matches!(step.site, Site::At(Place::Anonymous(Gap::Unloaded | Gap::AfterStop | Gap::Ambiguous))) {
+                let hole = Mapping {
+                    pid: sample.pid,
+                    start: step.address,
+                    size: 1,
+                    file_offset: 0,
+                    path: b"//anon",
+                    id: FileId::Unknown,
+                };
+                self.write_mapping(&hole, sample.time)?;
+            }
+        }
+        let written = if self.job.rewrites_chain_of(sample) {
+            self.chain.clear();
+            for step in &steps {
+                let owner = self.job.owner_of(step.site, process);
+                let image = owner
+                    .and_then(|owner| self.images.binary_search_by_key(&owner, |image| image.process).ok())
+                    .map(|at| &self.images[at]);
+                match image.map(|image| (image, image.plan.stand_ins_for(step.site))) {
+                    Some((image, stand_ins @ [_, ..])) => {
+                        self.chain.extend(stand_ins.iter().map(|&stand_in| image.stand_in_address(stand_in)))
+                    }
+                    _ => self.chain.push(step.address),
+                }
+            }
+            self.deepest = self.deepest.max(self.chain.len() + sample.kernel_chain.len());
+            let has_copy = self.job.recording.events.all()[sample.event].stack_copy_size().is_some();
+            sample.rewrite(&self.chain, !has_copy, &mut self.scratch);
+            self.writer.bytes(&self.scratch)
+        } else {
+            self.writer.copy(record)
+        };
+        self.steps = steps;
+        written.context(CANNOT_WRITE)
+    }
+}

@@ -1,0 +1,63 @@
+//! A recording that takes its name only when it is complete.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+use crate::files::kept_folder;
+
+pub struct DataFile {
+    destination: PathBuf,
+    staging: TempDir,
+}
+
+impl DataFile {
+    pub fn new(destination: &Path) -> Result<Self> {
+        let cannot = || format!("cannot write {}; name a file in a writable folder with --data", destination.display());
+        let absolute = std::path::absolute(destination).with_context(cannot)?;
+        ensure!(
+            absolute.metadata().map_or(true, |existing| existing.is_file() || absolute.join("data").is_file()),
+            cannot()
+        );
+        let staging = tempfile::Builder::new().prefix(".jitprof-").tempdir_in(absolute.parent().with_context(cannot)?);
+        Ok(Self {
+            staging: staging.map_err(|error| std::io::Error::from(error.kind())).with_context(cannot)?,
+            destination: absolute,
+        })
+    }
+
+    /// A private folder that lasts until `commit`.
+    pub fn scratch(&self) -> &Path {
+        self.staging.path()
+    }
+
+    pub fn staged(&self) -> PathBuf {
+        self.scratch().join("perf.data")
+    }
+
+    /// Like perf, this keeps the recording that was there with `.old` added to its name.
+    pub fn commit(self) -> Result<()> {
+        let mut old = self.destination.clone().into_os_string();
+        old.push(".old");
+        let moved = if self.destination.exists() { move_recording(&self.destination, old.as_ref()) } else { Ok(()) };
+        moved
+            .and_then(|()| move_recording(&self.staged(), &self.destination))
+            .with_context(|| format!("cannot write {}", self.destination.display()))
+    }
+}
+
+fn move_recording(from: &Path, to: &Path) -> std::io::Result<()> {
+    // `perf record --threads` makes a folder, which a rename can neither replace nor put over a file.
+    if to.join("data").is_file() {
+        fs::remove_dir_all(to)?;
+    } else if from.is_dir() && to.is_file() {
+        fs::remove_file(to)?;
+    }
+    fs::rename(from, to)?;
+    if kept_folder(to).exists() {
+        fs::remove_dir_all(kept_folder(to))?;
+    }
+    if kept_folder(from).exists() { fs::rename(kept_folder(from), kept_folder(to)) } else { Ok(()) }
+}

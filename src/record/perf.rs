@@ -1,0 +1,205 @@
+//! Running `perf record`.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read, Seek, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::stat::Mode;
+use nix::unistd::{Pid, geteuid, mkfifo};
+
+use super::{Settings, Stacks};
+
+/// Prime, so that sampling does not lock on to periodic work. Copies of the stack cost far more than chains.
+const FP_FREQUENCY: u32 = 997;
+const FULL_FREQUENCY: u32 = 199;
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+
+fn perf() -> Command {
+    Command::new(std::env::var_os("PERF").filter(|path| !path.is_empty()).unwrap_or("perf".into()))
+}
+
+pub fn version() -> Result<String> {
+    let output = perf().arg("--version").stdin(Stdio::null()).output();
+    let version = output
+        .ok()
+        .filter(|output| output.status.success())
+        .map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned());
+    version.context(
+        "perf was not found. Install it (Debian: apt install linux-perf; Ubuntu: apt install linux-tools-$(uname -r); \
+         Fedora: dnf install perf), or set PERF to its path",
+    )
+}
+
+/// Samples a real event for a moment. Says whether kernel frames can be recorded too.
+pub fn check_permission() -> Result<bool> {
+    let probe = |event| {
+        perf()
+            .args(["record", "-B", "-N", "--no-bpf-event", "-e", event, "-o", "/dev/null", "--", "true"])
+            .stdin(Stdio::null())
+            .output()
+    };
+    if probe("cpu-clock:k")?.status.success() {
+        return Ok(true);
+    }
+    let output = probe("cpu-clock:u")?;
+    if output.status.success() { Ok(false) } else { Err(explain(&String::from_utf8_lossy(&output.stderr))) }
+}
+
+fn explain(log: &str) -> anyhow::Error {
+    if ["perf_event_paranoid", "No permission", "Operation not permitted"].iter().any(|sign| log.contains(sign))
+        && !log.contains("mmap")
+    {
+        let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+        return anyhow!(
+            "perf is not allowed to sample (kernel.perf_event_paranoid is {}). Run as root, or have root run \
+             sysctl kernel.perf_event_paranoid=2; a container also needs CAP_PERFMON",
+            level.trim()
+        );
+    }
+    let lines = log
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .take_while(|line| !line.starts_with("Usage:"))
+        .take(8);
+    anyhow!("perf failed:{}", lines.map(|line| format!("\n  {line}")).collect::<String>())
+}
+
+fn has_hardware_counters() -> bool {
+    let sources = fs::read_dir("/sys/bus/event_source/devices").into_iter().flatten().flatten();
+    sources.into_iter().any(|source| {
+        ["cpu-cycles", "cpu_cycles"].iter().any(|event| source.path().join("events").join(event).exists())
+    })
+}
+
+/// A `perf record` that is following a process. Dropping it ends perf.
+pub struct Perf {
+    child: Child,
+    control: File,
+    acknowledgements: File,
+    log: File,
+}
+
+impl Perf {
+    /// Returns once perf is ready. `scratch` is a private folder. If `paused`, it takes no samples until `resume`.
+    pub fn start(
+        settings: &Settings,
+        stacks: Stacks,
+        pid: u32,
+        (data, scratch): (&Path, &Path),
+        paused: bool,
+    ) -> Result<Self> {
+        let mut flags: Vec<String> = ["record", "-k", "mono", "-B", "-N", "--no-bpf-event"].map(String::from).into();
+        // Left alone, perf takes cycles, and drops kernel frames by itself where it must.
+        let fallback = (settings.events.is_empty() && !has_hardware_counters()).then_some("cpu-clock");
+        flags
+            .extend(settings.events.iter().map(String::as_str).chain(fallback).map(|event| format!("--event={event}")));
+        let (call_graph, frequency) = match stacks {
+            Stacks::Fp => ("fp".to_owned(), FP_FREQUENCY),
+            Stacks::Full => (format!("dwarf,{}", settings.stack_size), FULL_FREQUENCY),
+        };
+        flags.push(format!("--call-graph={call_graph}"));
+        if !settings.perf_arguments.iter().any(|argument| argument.starts_with("-c") || argument.starts_with("--count"))
+        {
+            flags.push(format!("--freq={}", settings.frequency.unwrap_or(frequency)));
+        }
+        flags.extend(paused.then(|| "--delay=-1".to_owned()));
+
+        // Each of these is worth having, but some builds of perf, kernels and memory limits refuse it.
+        let mut extras = if stacks == Stacks::Full { vec!["--compression-level=1"] } else { Vec::new() };
+        extras.push("--buildid-mmap");
+        extras.extend(match stacks {
+            _ if !geteuid().is_root() => None,
+            Stacks::Fp => Some("--mmap-pages=2M"),
+            Stacks::Full => Some("--mmap-pages=8M"),
+        });
+        loop {
+            let mut command = perf();
+            command
+                .args(&flags)
+                .args(&extras)
+                .arg(format!("--pid={pid}"))
+                .arg("-o")
+                .arg(data)
+                .args(&settings.perf_arguments);
+            match Self::spawn(command, scratch, if paused { "ping" } else { "enable" }) {
+                Err(_) if extras.pop().is_some() => {}
+                result => return result,
+            }
+        }
+    }
+
+    fn spawn(mut command: Command, scratch: &Path, greeting: &str) -> Result<Self> {
+        let fifo = |name| {
+            let path = scratch.join(name);
+            let _ = fs::remove_file(&path);
+            mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR)?;
+            File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(path)
+        };
+        let (control, acknowledgements, log) = (fifo("control")?, fifo("ack")?, tempfile::tempfile_in(scratch)?);
+        // perf splits this at a comma, which the folder's name may hold.
+        let ours = |file: &File| format!("/proc/{}/fd/{}", std::process::id(), std::os::fd::AsRawFd::as_raw_fd(file));
+        let through_proc = format!("{},{}", ours(&control), ours(&acknowledgements));
+        let direct = scratch
+            .to_str()
+            .filter(|folder| !folder.contains(','))
+            .map(|folder| format!("{folder}/control,{folder}/ack"));
+        command.arg(format!("--control=fifo:{}", direct.unwrap_or(through_proc)));
+        // In a group of its own, perf does not see Ctrl-C, and stops when we say.
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).process_group(0);
+        let mut perf = Self { child: command.spawn().context("cannot run perf")?, control, acknowledgements, log };
+        perf.tell(greeting)?;
+        Ok(perf)
+    }
+
+    pub fn resume(&mut self) -> Result<()> {
+        self.tell("enable")
+    }
+
+    fn tell(&mut self, command: &str) -> Result<()> {
+        self.control.write_all(format!("{command}\n").as_bytes())?;
+        let start = Instant::now();
+        while self.acknowledgements.read(&mut [0; 16]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+            if self.has_ended() {
+                return Err(self.failure());
+            }
+            if start.elapsed() > START_TIMEOUT {
+                bail!("perf does not respond. jitprof record needs perf 5.12 or later");
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+
+    fn failure(&mut self) -> anyhow::Error {
+        let mut log = String::new();
+        let _ = self.log.rewind().and_then(|()| self.log.read_to_string(&mut log));
+        explain(&log)
+    }
+
+    /// Has perf finish its file.
+    pub fn stop(&mut self) -> Result<()> {
+        if !self.has_ended() {
+            kill(Pid::from_raw(self.child.id() as i32), Signal::SIGINT)?;
+        }
+        // perf ends by raising the signal again.
+        if self.child.wait()?.code().is_some_and(|code| code != 0) { Err(self.failure()) } else { Ok(()) }
+    }
+}
+
+impl Drop for Perf {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

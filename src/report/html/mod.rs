@@ -1,0 +1,111 @@
+//! One offline page. The files beside this one are its markup, style and scripts; this adds the data.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+
+use super::palette::label_and_colour;
+use crate::stacks::{Bin, Kind, NO_NODE, Profile};
+
+pub const TIME_SLICES: u64 = 240;
+
+macro_rules! scripts {
+    ($($name:literal),* $(,)?) => { [$(($name, include_str!($name))),*] };
+}
+
+/// In the order of `scripts.txt`, by which the page's own tests assemble it.
+const SCRIPTS: &[(&str, &str)] = &scripts![
+    "profile.js",
+    "format.js",
+    "selection.js",
+    "call-tree.js",
+    "search.js",
+    "colors.js",
+    "state.js",
+    "dom.js",
+    "tooltip.js",
+    "flame-paint.js",
+    "flame.js",
+    "timeline.js",
+    "columns.js",
+    "methods.js",
+    "lines.js",
+    "toolbar.js",
+    "main.js",
+];
+
+pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
+    let mut rest = include_str!("page.html");
+    let mut until = |placeholder| {
+        let before;
+        (before, rest) = rest.split_once(placeholder).unwrap_or((rest, ""));
+        before
+    };
+    write!(out, "{}{}{}", until("/*STYLE*/"), include_str!("page.css"), until("/*DATA*/"))?;
+    write_data(profile, out)?;
+    writeln!(out, "{}\"use strict\";", until("/*SCRIPT*/"))?;
+    SCRIPTS.iter().try_for_each(|(_, script)| writeln!(out, "{script}"))?;
+    out.write_all(rest.as_bytes())
+}
+
+fn write_data(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
+    let kinds = Kind::ALL
+        .map(label_and_colour)
+        .map(|(label, colour)| json!({ "label": label, "color": format!("#{colour:06x}") }));
+    let has_times = profile.duration > 0 && !profile.is_comparison;
+    let texts = json!({
+        "title": profile.title,
+        "event": profile.event,
+        "unit": profile.unit(),
+        "durationMs": if has_times { profile.duration as f64 / 1e6 } else { 0.0 },
+        "buckets": if has_times { TIME_SLICES } else { 0 },
+        "notes": profile.notes,
+        "kinds": kinds,
+        "functions": {
+            "name": profile.functions.iter().map(|function| &function.name).collect::<Vec<_>>(),
+            "file": profile.functions.iter().map(|function| &function.file).collect::<Vec<_>>(),
+        },
+        "threads": profile.threads.iter().map(|thread| &thread.name).collect::<Vec<_>>(),
+    });
+    // No name can then end the script element. The object stays open for the numbers, which are too many to hold twice.
+    let texts = texts.to_string().replace('<', "\\u003c");
+    out.write_all(texts.strip_suffix('}').unwrap_or(&texts).as_bytes())?;
+
+    let (frames, nodes) = (&profile.frames, profile.stacks.nodes());
+    column(out, r#","frames":{"function":"#, frames.iter().map(|frame| frame.function.into()))?;
+    column(out, r#","line":"#, frames.iter().map(|frame| frame.line.into()))?;
+    column(out, r#","kind":"#, frames.iter().map(|frame| frame.kind as u64))?;
+    column(
+        out,
+        r#"},"stacks":{"up":"#,
+        (0..)
+            .zip(nodes)
+            .map(|(position, node)| if node.parent == NO_NODE { 0 } else { position - u64::from(node.parent) }),
+    )?;
+    column(out, r#","frame":"#, nodes.iter().map(|node| node.item.into()))?;
+    let of_bins: [(&str, bool, &dyn Fn(&Bin) -> u64); 6] = [
+        (r#"},"samples":{"thread":"#, true, &|bin| bin.thread.into()),
+        (r#","stack":"#, true, &|bin| bin.node.into()),
+        (r#","bucket":"#, true, &|bin| if has_times { bin.time } else { 0 }),
+        (r#","count":"#, true, &|bin| bin.count),
+        (r#","weight":"#, profile.is_weighted, &|bin| bin.weight),
+        (r#","side":"#, profile.is_comparison, &|bin| bin.side as u64),
+    ];
+    for (key, _, value) in of_bins.into_iter().filter(|&(_, is_wanted, _)| is_wanted) {
+        column(out, key, profile.bins.iter().map(value))?;
+    }
+    out.write_all(b"}}")
+}
+
+fn column(out: &mut impl Write, key: &str, values: impl Iterator<Item = u64>) -> io::Result<()> {
+    out.write_all(key.as_bytes())?;
+    Ok(serde::Serializer::collect_seq(&mut serde_json::Serializer::new(out), values)?)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_page_and_its_tests_use_the_same_scripts() {
+        assert!(include_str!("scripts.txt").lines().eq(super::SCRIPTS.iter().map(|&(name, _)| name)));
+    }
+}

@@ -1,0 +1,22 @@
+//! From samples to named stacks: the one model that every report is made from.
+
+mod builder;
+mod collapsed;
+mod collect;
+mod modules;
+mod naming;
+mod profile;
+mod scopes;
+mod symbols;
+mod tree;
+mod unwind;
+mod walk;
+
+pub use builder::{Builder, Detail, Filter, Labels, Timing};
+pub use collapsed::read_collapsed;
+pub use collect::{PASSES, Selection, collect};
+pub use modules::Modules;
+pub use profile::{Bin, Kind, Profile};
+pub use scopes::ScopeIndex;
+pub use tree::{Children, NO_NODE};
+pub use walk::{Cut, Site, Step, Walker};
