@@ -14,6 +14,7 @@ public class Churn {
         byte[] template = ClassFiles.read("Gen0000000");
         StringBuilder log = new StringBuilder();
         long checksum = 0;
+        System.out.println("ready");
         for (int n = 1; n <= classes; n++) {
             String name = "Gen" + Integer.toString(10_000_000 + n % 10_000_000).substring(1);
             if (args.length > 3) {

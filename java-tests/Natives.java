@@ -28,7 +28,7 @@ public class Natives {
     /** Gives 2 if the JVM calls the JavaCritical_ variant, else 1. */
     static native int critical(byte[] bytes);
 
-    public static void main(String[] args) throws Exception {
+    public static void main(String[] args) throws Throwable {
         System.load(args[0]);
         register(0);
         long amount = args.length > 2 ? Long.parseLong(args[2]) : 0;

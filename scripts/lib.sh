@@ -90,6 +90,11 @@ need_jdk() {
     ln -sfn "$home" "$link"
 }
 
+need_jdks() {
+    local release
+    for release in 8 11 17 21 25; do need_jdk "$release"; done
+}
+
 # What building and profiling need.
 need_basics() {
     have cargo || die "cargo is not on PATH; install Rust with rustup"
@@ -114,4 +119,47 @@ need_perf_agent() {
         -I"$TOOLS/jdk17/include" -I"$TOOLS/jdk17/include/linux" -o "$TOOLS/libperf-jvmti.so" \
         "$source"/tools/perf/jvmti/*.c "$source"/tools/lib/{string,ctype}.c
     rm -rf "$source"
+}
+
+# Runs cargo's test programs as root, while building as the caller.
+root_cargo() {
+    if [ "$(id -u)" = 0 ]; then
+        cargo "$@"
+    else
+        cargo --config "target.'cfg(unix)'.runner=['sudo', '--preserve-env', 'env', 'PATH=$PATH']" "$@"
+    fi
+}
+
+# A Rust toolchain, C compilers and glibc 2.17 for both architectures.
+need_cross() {
+    need_conda cross rust=1.94 rust-std-aarch64-unknown-linux-gnu \
+        gcc_impl_linux-64 sysroot_linux-64=2.17 gcc_impl_linux-aarch64 sysroot_linux-aarch64=2.17
+}
+
+# cross_cargo ARCH ARGS...: cargo for x86_64 or aarch64, linking against glibc 2.17, into $TARGET/cross.
+cross_cargo() {
+    local triple=$1-unknown-linux-gnu tools=$TOOLS/cross/bin/$1-conda-linux-gnu command=$2
+    shift 2
+    need_cross
+    local name=${triple//-/_}
+    env RUSTC="$TOOLS/cross/bin/rustc" "CARGO_TARGET_${name^^}_LINKER=$tools-gcc" "CC_$name=$tools-gcc" "AR_$name=$tools-ar" \
+        "$TOOLS/cross/bin/cargo" "$command" --quiet --locked --release --manifest-path "$ROOT/Cargo.toml" \
+        --target "$triple" --target-dir "$TARGET/cross" "$@"
+}
+
+# Debian's arm64 JVM, for qemu-aarch64.
+need_arm_jvm() {
+    need_packages qemu-user
+    need_unpacked arm64 bookworm arm64 openjdk-17-jre-headless libc6 libgcc-s1 libstdc++6 zlib1g
+    local link target
+    # The package's links to /etc would lead to the host's.
+    while IFS= read -r link; do
+        target=$(readlink "$link")
+        [[ $target == "$TOOLS"/* ]] || ln -sfn "$TOOLS/arm64$target" "$link"
+    done < <(find "$TOOLS/arm64" -type l -lname '/*')
+}
+
+build_arm_agent() {
+    cross_cargo aarch64 build --lib --no-default-features --features agent
+    export JITPROF_ARM_AGENT=$TARGET/cross/aarch64-unknown-linux-gnu/release/libjitprof.so
 }

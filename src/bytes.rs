@@ -21,10 +21,6 @@ impl<'a> Cursor<'a> {
         self.rest
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.rest.is_empty()
-    }
-
     pub fn take(&mut self, count: u64) -> Option<&'a [u8]> {
         self.rest.split_off(..usize::try_from(count).ok()?)
     }

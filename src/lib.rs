@@ -57,3 +57,10 @@ mod testing;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as __main;
+
+#[cfg(feature = "_fuzzing")]
+mod fuzzing;
+/// Not part of the API.
+#[cfg(feature = "_fuzzing")]
+#[doc(hidden)]
+pub use fuzzing::target as __fuzz_target;

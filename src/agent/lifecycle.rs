@@ -174,9 +174,8 @@ impl Agent {
     pub fn catch_up(&self, session: &Session, warnings: &mut Vec<String>) -> Result<(), jvmti::Error> {
         events::replay_stubs(self, session)?;
         events::replay_methods(self)?;
-        if let Some(vm) = self.hotspot.unwindable().ok().and_then(|interpreter| interpreter.describe()) {
-            session.record(|recorder, _| vm.write(&mut recorder.output.meta));
-        }
+        let vm = self.hotspot.unwindable().ok().and_then(|interpreter| interpreter.describe());
+        session.record(|recorder, _| recorder.describe_vm(vm));
         self.start_method_table(session, warnings)
     }
 

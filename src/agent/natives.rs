@@ -22,7 +22,7 @@ struct Bindings {
     /// By name rather than id, so that a class that is loaded again and again reuses its stubs. A stub never changes
     /// its target, because another agent may hold it as the original function.
     named: FxHashMap<(MethodInfo, u64), Stub>,
-    /// Bound before the JVM could tell names. These stubs only jump until they learn their signature.
+    /// Bound while the JVM starts, when it can rarely tell names. These stubs only jump until they learn their signature.
     early: Vec<(MethodId, u64, Stub)>,
     exhausted: bool,
 }
@@ -37,16 +37,13 @@ impl Natives {
         method: MethodId,
         target: u64,
     ) -> Option<u64> {
-        let info = match jvm.describe(method) {
-            Ok(info) => info,
-            Err(error) if error.is_wrong_phase() => {
-                let mut bindings = self.0.lock();
-                let stub = bindings.new_stub(target)?;
-                bindings.early.push((method, target, stub));
-                return Some(stub.address);
-            }
-            Err(_) => return None,
-        };
+        if !jvm.is_live() {
+            let mut bindings = self.0.lock();
+            let stub = bindings.new_stub(target)?;
+            bindings.early.push((method, target, stub));
+            return Some(stub.address);
+        }
+        let info = jvm.describe(method).ok()?;
         let parameters = descriptor::parameters(&info.descriptor).filter(|_| is_wanted(session, &info))?;
         if critical_natives && parameters.iter().all(|parameter| parameter.is_primitive) && has_critical_twin(target) {
             return None;

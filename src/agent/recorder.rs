@@ -43,9 +43,21 @@ pub struct CompiledMethod<'a> {
 pub struct Recorder {
     pub output: Output,
     pub occupancy: Occupancy,
+    /// Frame layouts are of no use without the VM's record, so until then they wait here and cost no write.
+    early_layouts: Option<Vec<u8>>,
 }
 
 impl Recorder {
+    pub fn new(output: Output, start_time: u64) -> Self {
+        Self { output, occupancy: Occupancy::new(start_time), early_layouts: Some(Vec::new()) }
+    }
+
+    /// `None` for a JVM whose stacks cannot be unwound.
+    pub fn describe_vm(&mut self, vm: Option<meta::Vm>) {
+        self.output.meta.extend(self.early_layouts.take().unwrap_or_default());
+        vm.inspect(|vm| vm.write(&mut self.output.meta));
+    }
+
     pub fn add_definitions(&mut self, definitions: &Definitions) {
         self.output.meta.extend_from_slice(&definitions.bytes);
     }
@@ -96,7 +108,7 @@ impl Recorder {
         log::write(Level::Debug, format_args!("load {index} at {range:x?}: {}", function.name));
         self.occupancy.occupy(range, index, kind, since);
         if let Some(Blob { frame, .. }) = blob.filter(|blob| blob.frame.size > 0) {
-            meta::FrameLayout { index, ..frame }.write(&mut self.output.meta);
+            meta::FrameLayout { index, ..frame }.write(self.early_layouts.as_mut().unwrap_or(&mut self.output.meta));
         }
         index
     }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::hotspot::Hotspot;
 use super::jvmti::{CodeRegion, Jvmti, MethodId, MethodLoad};
 use super::log;
-use super::occupancy::{EndTimes, Kind, Occupancy};
+use super::occupancy::{EndTimes, Kind};
 use super::options::Options;
 use super::output::Output;
 use super::recorder::{Definitions, Recorder};
@@ -48,7 +48,7 @@ impl Session {
             dump_path: output.dump_path().map(PathBuf::from),
             start_time,
             translator: Mutex::default(),
-            recorder: Mutex::new(Some(Recorder { output, occupancy: Occupancy::new(start_time) })),
+            recorder: Mutex::new(Some(Recorder::new(output, start_time))),
             failure: OnceLock::new(),
             next_method_id: AtomicU32::new(0),
             last_collection: AtomicU64::new(0),
@@ -126,7 +126,7 @@ impl Session {
     }
 
     pub fn replayed_blobs(&self, hotspot: &Hotspot, mut blobs: Vec<(String, CodeRegion)>) {
-        blobs.retain(|(name, _)| !SCRATCH_BUFFERS.iter().any(|scratch| name.contains(scratch)));
+        blobs.retain(|(name, _)| name != "adapters" && !SCRATCH_BUFFERS.iter().any(|scratch| name.contains(scratch)));
         // Stubs before the containers that hold them.
         blobs.sort_by_key(|(_, code)| code.range().end - code.range().start);
         self.record(|recorder, times| {

@@ -74,7 +74,7 @@ impl Translator {
             code,
             lines: self.rows.iter().map(line).collect(),
             scopes: self.scopes.finish(),
-            is_native_wrapper: load.scopes().next().is_none(),
+            is_native_wrapper: load.scopes().next().is_none() && jvm.is_native(load.method),
         }
     }
 

@@ -49,10 +49,6 @@ impl<T> Timeline<T> {
         Self { entries, cells, shifts }
     }
 
-    pub fn entries(&self) -> &[Entry<T>] {
-        &self.entries
-    }
-
     /// For each cell that holds `address`: the positions of its entries up to `time`, and of those after.
     fn cells_at(&self, address: u64, time: u64) -> impl Iterator<Item = (&[u32], &[u32])> {
         let cells = self.shifts.iter().filter_map(move |&shift| self.cells.get(&(shift, address >> shift)));

@@ -100,7 +100,11 @@ impl<'a, 's> UnitBuilder<'a, 's> {
 
     fn subprogram(&mut self, name: &str) -> UnitEntryId {
         let entry = self.unit.add(self.unit.root(), DW_TAG_subprogram);
-        self.unit.get_mut(entry).set(DW_AT_name, AttributeValue::StringRef(self.strings.add(name)));
+        let name = self.strings.add(name);
+        // Without a linkage name, GNU addr2line calls the innermost inlined method by the enclosing symbol's name.
+        for attribute in [DW_AT_name, DW_AT_linkage_name] {
+            self.unit.get_mut(entry).set(attribute, AttributeValue::StringRef(name));
+        }
         entry
     }
 

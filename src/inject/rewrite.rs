@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result};
-use rangemap::RangeMap;
+use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
 use super::Job;
@@ -23,8 +23,8 @@ struct Rewriter<'a> {
     writer: Writer<'a>,
     /// Our mappings that are still to be written, the earliest last.
     pending: Vec<(u64, Mapping<'a>)>,
-    /// For each pid, when each address is first mapped by us.
-    first_mapped: FxHashMap<u32, RangeMap<u64, u64>>,
+    /// For each pid, the addresses that we map.
+    mapped: FxHashMap<u32, RangeSet<u64>>,
     scratch: Vec<u8>,
     steps: Vec<Step>,
     chain: Vec<u64>,
@@ -52,14 +52,11 @@ pub fn rewrite(
         images.iter().flat_map(|image| image.mappings(job.map, job.unwinds || job.settings.inline)).collect();
     pending.sort_by_key(|&(time, _)| time);
     pending.reverse();
-    let mut first_mapped = FxHashMap::<_, RangeMap<_, _>>::default();
-    pending.iter().for_each(|(time, mapping)| {
-        first_mapped.entry(mapping.pid).or_default().insert(mapping.start..mapping.end(), *time)
-    });
+    let mut mapped = FxHashMap::<_, RangeSet<_>>::default();
+    pending.iter().for_each(|(_, mapping)| mapped.entry(mapping.pid).or_default().insert(mapping.start..mapping.end()));
 
     let (writer, scratch, steps, chain) = (writer.context(CANNOT_WRITE)?, Vec::new(), Vec::new(), Vec::new());
-    let mut rewriter =
-        Rewriter { job, images, events, writer, pending, first_mapped, scratch, steps, chain, deepest: 0 };
+    let mut rewriter = Rewriter { job, images, events, writer, pending, mapped, scratch, steps, chain, deepest: 0 };
     recording.for_each(|record| rewriter.record(&record, walker))?;
     if rewriter.deepest > PERF_MAX_STACK {
         warnings.push(format!(
@@ -87,7 +84,7 @@ impl Rewriter<'_> {
         }
         if let Some(Sideband::Map(mapping)) = Sideband::parse(record) {
             if marked_dump(&mapping).is_some_and(|path| self.was_used(mapping.pid, &path))
-                || self.would_hide_code(&mapping, time.unwrap_or(0))
+                || self.would_hide_code(&mapping)
             {
                 return Ok(());
             }
@@ -107,10 +104,9 @@ impl Rewriter<'_> {
     }
 
     /// The kernel reports the whole region again whenever a code cache grows.
-    fn would_hide_code(&self, mapping: &Mapping, time: u64) -> bool {
-        let ours =
-            self.first_mapped.get(&mapping.pid).filter(|_| mapping.is_anonymous() && mapping.start < mapping.end());
-        ours.is_some_and(|ours| ours.overlapping(mapping.start..mapping.end()).any(|(_, &first)| first <= time))
+    fn would_hide_code(&self, mapping: &Mapping) -> bool {
+        let ours = self.mapped.get(&mapping.pid).filter(|_| mapping.is_anonymous() && mapping.start < mapping.end());
+        ours.is_some_and(|ours| ours.overlaps(&(mapping.start..mapping.end())))
     }
 
     /// A container's libraries are known to perf by paths that lead nowhere once it is gone.

@@ -64,7 +64,7 @@ struct Payload<'a> {
 
 impl<'a> Record<'a> {
     /// The record at the front of `bytes`. `Ok(None)` if it is not all there.
-    fn frame(bytes: &'a [u8]) -> Result<Option<Self>, &'static str> {
+    pub fn frame(bytes: &'a [u8]) -> Result<Option<Self>, &'static str> {
         let mut header = crate::bytes::Cursor::new(bytes);
         let (Some(kind), Some(misc), Some(size)) = (header.u32(), header.u16(), header.u16()) else { return Ok(None) };
         if usize::from(size) < RECORD_HEADER_SIZE {

@@ -18,6 +18,8 @@ use super::{Settings, Stacks};
 /// Prime, so that sampling does not lock on to periodic work. Copies of the stack cost far more than chains.
 const FP_FREQUENCY: u32 = 997;
 const FULL_FREQUENCY: u32 = 199;
+/// perf's own fallback still asks for kernel call chains, which newer kernels refuse.
+const USER_ONLY: [&str; 2] = ["--all-user", "--user-callchains"];
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 fn perf() -> Command {
@@ -51,16 +53,28 @@ pub fn check_permission() -> Result<bool> {
     if output.status.success() { Ok(false) } else { Err(explain(&String::from_utf8_lossy(&output.stderr))) }
 }
 
+#[derive(Debug)]
+struct NotAllowed;
+
+impl std::fmt::Display for NotAllowed {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+        write!(
+            f,
+            "perf is not allowed to sample (kernel.perf_event_paranoid is {}). Run as root, or have root run \
+             sysctl kernel.perf_event_paranoid=2; a container also needs CAP_PERFMON",
+            level.trim()
+        )
+    }
+}
+
+impl std::error::Error for NotAllowed {}
+
 fn explain(log: &str) -> anyhow::Error {
     if ["perf_event_paranoid", "No permission", "Operation not permitted"].iter().any(|sign| log.contains(sign))
         && !log.contains("mmap")
     {
-        let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
-        return anyhow!(
-            "perf is not allowed to sample (kernel.perf_event_paranoid is {}). Run as root, or have root run \
-             sysctl kernel.perf_event_paranoid=2; a container also needs CAP_PERFMON",
-            level.trim()
-        );
+        return NotAllowed.into();
     }
     let lines = log
         .lines()
@@ -96,7 +110,7 @@ impl Perf {
         paused: bool,
     ) -> Result<Self> {
         let mut flags: Vec<String> = ["record", "-k", "mono", "-B", "-N", "--no-bpf-event"].map(String::from).into();
-        // Left alone, perf takes cycles, and drops kernel frames by itself where it must.
+        // Left alone, perf takes cycles.
         let fallback = (settings.events.is_empty() && !has_hardware_counters()).then_some("cpu-clock");
         flags
             .extend(settings.events.iter().map(String::as_str).chain(fallback).map(|event| format!("--event={event}")));
@@ -129,6 +143,10 @@ impl Perf {
                 .arg(data)
                 .args(&settings.perf_arguments);
             match Self::spawn(command, scratch, if paused { "ping" } else { "enable" }) {
+                Err(error) if error.is::<NotAllowed>() && !flags.iter().any(|flag| flag == USER_ONLY[0]) => {
+                    flags.extend(USER_ONLY.map(String::from))
+                }
+                Err(error) if error.is::<NotAllowed>() => return Err(error),
                 Err(_) if extras.pop().is_some() => {}
                 result => return result,
             }

@@ -3,9 +3,16 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod aarch64;
 mod agent;
 mod agent_faults;
+mod attach;
+mod full_stacks;
+mod images;
+mod inject;
 mod library;
+mod record;
+mod report;
 mod signatures;
 mod trampolines;
 

@@ -19,9 +19,10 @@ pub const JITPROF: &str = env!("CARGO_BIN_EXE_jitprof");
 /// A command line from parts. A string literal is split at spaces; any other part is taken as it is.
 #[macro_export]
 macro_rules! args {
-    ($($part:expr),* $(,)?) => {{
+    () => { Vec::<String>::new() };
+    ($($part:expr),+ $(,)?) => {{
         let mut words = Vec::<String>::new();
-        $($crate::support::Words::add_to(&$part, &mut words);)*
+        $($crate::support::Words::add_to(&$part, &mut words);)+
         words
     }};
 }
@@ -222,4 +223,19 @@ pub fn share<T>(items: impl IntoIterator<Item = T>, passes: impl FnMut(T) -> boo
     let results: Vec<bool> = items.into_iter().map(passes).collect();
     assert!(results.len() >= 30, "only {} items", results.len());
     results.iter().filter(|&&passed| passed).count() as f64 / results.len() as f64
+}
+
+/// A number from `/proc/PID/status`.
+pub fn status_number(pid: u32, field: &str) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?.split_whitespace().next()?.parse().ok()
+}
+
+/// Stacks, root first, and their counts.
+pub fn collapsed(text: &str) -> Vec<(Vec<String>, u64)> {
+    let parse = |line: &str| {
+        line.rsplit_once(' ')
+            .map(|(stack, count)| (stack.split(';').map(String::from).collect(), count.parse().unwrap()))
+    };
+    text.lines().map(|line| parse(line).unwrap()).collect()
 }

@@ -78,14 +78,15 @@ unsafe extern "C" fn method_load(
     method: jmethodID,
     size: jint,
     address: *const c_void,
-    _: jint,
-    _: *const jvmtiAddrLocationMap,
+    map_length: jint,
+    map: *const jvmtiAddrLocationMap,
     compile_info: *const c_void,
 ) {
     deliver(|listener| {
         // SAFETY: these are the event's own arguments, and the load does not outlive this call.
         let load = unsafe {
-            CodeRegion::new(address, size).map(|code| MethodLoad::new(MethodId::new(method), code, compile_info))
+            let map = super::code::slice(map, map_length);
+            CodeRegion::new(address, size).map(|code| MethodLoad::new(MethodId::new(method), code, map, compile_info))
         };
         load.inspect(|load| listener.method_load(load));
     });

@@ -44,6 +44,8 @@ pub struct MethodLoad<'event> {
     pub method: MethodId,
     pub code: CodeRegion,
     scopes: &'event [sys::PCStackInfo],
+    /// Each range's end and the method's own bytecode index. A replay on JDK 8 gives only these.
+    locations: Vec<(u64, i32)>,
 }
 
 /// The frames that a range of compiled code stands for, innermost first.
@@ -59,7 +61,12 @@ pub struct InlineScope<'event> {
 impl<'event> MethodLoad<'event> {
     /// # Safety
     /// `compile_info` must be that of a CompiledMethodLoad event which lasts for `'event`.
-    pub(super) unsafe fn new(method: MethodId, code: CodeRegion, compile_info: *const c_void) -> Self {
+    pub(super) unsafe fn new(
+        method: MethodId,
+        code: CodeRegion,
+        map: &[sys::jvmtiAddrLocationMap],
+        compile_info: *const c_void,
+    ) -> Self {
         let mut scopes: &[sys::PCStackInfo] = &[];
         let mut next = compile_info.cast::<sys::jvmtiCompiledMethodLoadRecordHeader>();
         // SAFETY: each record starts with a header, whose kind tells the record's type.
@@ -72,11 +79,20 @@ impl<'event> MethodLoad<'event> {
                 next = header.next;
             }
         }
-        Self { method, code, scopes }
+        let locations = map.iter().take_while(|_| scopes.is_empty());
+        let locations = locations.map(|entry| (entry.start_address.addr() as u64, entry.location as i32)).collect();
+        Self { method, code, scopes, locations }
     }
 
     /// In ascending order of address.
-    pub fn scopes(&self) -> impl Iterator<Item = InlineScope<'event>> {
+    pub fn scopes(&self) -> impl Iterator<Item = InlineScope<'_>> {
+        let methods = std::slice::from_ref(&self.method);
+        let outermost_only =
+            self.locations.iter().map(|(end, bci)| InlineScope { end: *end, methods, bcis: std::slice::from_ref(bci) });
+        outermost_only.chain(self.inline_scopes())
+    }
+
+    fn inline_scopes(&self) -> impl Iterator<Item = InlineScope<'_>> {
         // SAFETY: both arrays hold `numstackframes` items and last for the event. `MethodId` is laid out as `jmethodID`.
         self.scopes.iter().map(|info| unsafe {
             InlineScope {

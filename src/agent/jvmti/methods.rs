@@ -92,6 +92,12 @@ impl Jvmti {
         table.sort_by_key(|&(bci, _)| bci);
     }
 
+    pub fn is_native(self, method: MethodId) -> bool {
+        let mut is_native = false;
+        // SAFETY: JVMTI validates the id, and writes 0 or 1.
+        unsafe { call!(self, IsMethodNative, method.raw(), &mut is_native) }.is_ok() && is_native
+    }
+
     /// Empty for a class that is not prepared yet.
     pub fn methods_of(self, class: Class) -> Vec<MethodId> {
         let (mut count, mut methods) = (0, ptr::null_mut());
@@ -173,7 +179,9 @@ pub(super) unsafe fn decode(text: *const c_char) -> String {
         return String::new();
     }
     // SAFETY: guaranteed by the caller.
-    simd_cesu8::mutf8::decode_lossy(unsafe { CStr::from_ptr(text) }.to_bytes()).into_owned()
+    let bytes = unsafe { CStr::from_ptr(text) }.to_bytes();
+    // The decoder starts by probing the processor, which is slow in a virtual machine and rarely needed.
+    str::from_utf8(bytes).map_or_else(|_| simd_cesu8::mutf8::decode_lossy(bytes).into_owned(), str::to_owned)
 }
 
 #[cfg(test)]

@@ -38,11 +38,6 @@ impl Error {
     fn check(function: &'static str, code: sys::jvmtiError) -> Result<(), Self> {
         if code == sys::JVMTI_ERROR_NONE { Ok(()) } else { Err(Self { function, code }) }
     }
-
-    /// The JVM has not started yet, or has ended.
-    pub fn is_wrong_phase(&self) -> bool {
-        self.code == sys::JVMTI_ERROR_WRONG_PHASE
-    }
 }
 
 impl fmt::Display for Error {
@@ -109,6 +104,13 @@ impl Jvmti {
         let _ = unsafe { call!(self, GetVersionNumber, &mut version) };
         // JVMTI's major version has followed the JDK's since 9.
         ((version as u32 >> 16) & 0xfff).max(8)
+    }
+
+    /// Whether the JVM has finished starting, and has not ended.
+    pub fn is_live(self) -> bool {
+        let mut phase = 0;
+        // SAFETY: the argument is a valid place for the result.
+        unsafe { call!(self, GetPhase, &mut phase) }.is_ok() && phase == sys::JVMTI_PHASE_LIVE
     }
 
     /// Enables an event, and takes the capabilities that go with it.

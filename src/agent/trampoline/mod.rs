@@ -12,6 +12,7 @@ mod unwind_table;
 mod x86_64;
 
 use std::io;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 #[cfg(target_arch = "aarch64")]
@@ -75,9 +76,10 @@ impl Stub {
 
     /// Describes the stub for a dump that began at `dump_start`.
     pub fn with_function(&self, name: &str, dump_start: u64, record: impl FnOnce(&Function)) {
-        let (eh_frame, eh_frame_hdr) = unwind_table::build(&ARCH.frame_rules, self.code.len());
+        static TABLES: OnceLock<(Vec<u8>, Vec<u8>)> = OnceLock::new();
+        let (eh_frame, eh_frame_hdr) = TABLES.get_or_init(|| unwind_table::build(&ARCH.frame_rules, self.code.len()));
         let mut function = Function::new(name, self.address, self.code);
-        function.unwinding = Some(Unwinding { eh_frame: &eh_frame, eh_frame_hdr: &eh_frame_hdr, mapped: true });
+        function.unwinding = Some(Unwinding { eh_frame, eh_frame_hdr, mapped: true });
         function.timestamp = Some(self.created.max(dump_start));
         record(&function);
     }

@@ -9,6 +9,8 @@ use crate::stacks::walk::{Cut, Site, Step};
 /// The most words that a method's arguments, or what the interpreter pushes before a frame is linked, can take.
 const NEARBY_WORDS: u64 = 600;
 
+const MOST_PUSHED_WORDS: u64 = 6;
+
 /// What may be at a return address.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Caller {
@@ -94,7 +96,7 @@ impl<'a, 'r> JavaStack<'a, 'r> {
         frame: Frame,
         (id, offset): (CodeId, usize),
         layout: &FrameLayout,
-        steps: &mut [Step],
+        steps: &mut Vec<Step>,
     ) -> Result<Frame, Cut> {
         let (code, whole, is_first) = (self.map.code(id), Shape::Saved(layout.size.into()), steps.len() == 1);
         if !frame.is_interrupted && is_deopt_handler(layout, offset) {
@@ -119,7 +121,13 @@ impl<'a, 'r> JavaStack<'a, 'r> {
             }
             Some(shape) => [shape; 2],
         };
-        self.first_credible(frame, &shapes, is_first, &[Caller::Linked, Caller::Compiled])
+        let caller = self.first_credible(frame, &shapes, is_first, &[Caller::Linked, Caller::Compiled])?;
+        // A method's own call stubs are no frame of that method.
+        let is_in_stubs = frame.is_interrupted && layout.stubs != 0 && offset >= layout.stubs as usize;
+        if is_in_stubs && matches!(self.find(caller.position()), Place::Code { id: own, .. } if own == id) {
+            steps.pop();
+        }
+        Ok(caller)
     }
 
     fn stub(
@@ -154,6 +162,10 @@ impl<'a, 'r> JavaStack<'a, 'r> {
             }
             _ => [(self.rules.stub_shape)(code.bytes, offset); 2],
         };
+        // A stub without a frame may have pushed a few registers.
+        let may_have_pushed = shapes[0] == Shape::Bare(0) && self.rules.link.is_none();
+        let pushed = (1..=MOST_PUSHED_WORDS).filter(|_| may_have_pushed).map(|words| Shape::Bare(8 * words));
+        let shapes: Vec<_> = shapes.into_iter().chain(pushed).collect();
         self.first_credible(frame, &shapes, is_first, &[Caller::Linked, Caller::Compiled, Caller::Stub, Caller::Native])
     }
 
@@ -242,10 +254,16 @@ impl<'a, 'r> JavaStack<'a, 'r> {
                 Some(Caller::Compiled) => {
                     let is_near = |&sp: &u64| sp % 16 == 0 && sp.wrapping_sub(frame.sp) < 8 * NEARBY_WORDS;
                     let at_call = slot.map_or(frame.sp, |slot| slot + 8);
-                    let mut callers = registers(self.rules.sender_sp)
-                        .chain([at_call])
-                        .filter(is_near)
-                        .map(|sp| Frame::caller(pc, sp, frame.fp));
+                    // The interpreter's math entries call a stub without building a frame, and the stub keeps this register.
+                    let sender_sps = self
+                        .rules
+                        .sender_sp
+                        .iter()
+                        .take(if is_first { usize::MAX } else { 1 })
+                        .filter_map(|&number| sample.register(number))
+                        .filter(|&sp| sp >= at_call);
+                    let mut callers =
+                        sender_sps.chain([at_call]).filter(is_near).map(|sp| Frame::caller(pc, sp, frame.fp));
                     return match callers.find(|&caller| self.leads_on(caller)) {
                         None if slot.is_none() => continue,
                         caller => caller.map(Some).ok_or(Cut::Broken),

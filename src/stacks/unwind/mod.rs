@@ -143,7 +143,7 @@ impl<'a> Unwinder<'a> {
                 }
             };
             match caller {
-                Ok(Some(caller)) if caller.sp > frame.sp || (caller.sp == frame.sp && steps.len() == 1) => {
+                Ok(Some(caller)) if caller.sp > frame.sp || (caller.sp == frame.sp && steps.len() <= 1) => {
                     frame = caller
                 }
                 Ok(None) => return true,

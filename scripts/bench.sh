@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Measures jitprof beside its peers: scripts/bench.sh [SECTION...]. RUNS sets the repeats (3).
+# Run nothing else meanwhile. docs/performance.md describes the sections.
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+. "$(dirname "$0")/lib.sh"
+
+need_basics
+need_packages unzip
+need_jdks
+need_perf_agent
+[ -x "$TOOLS/samply/bin/samply" ] || cargo install --quiet --locked --root "$TOOLS/samply" samply@0.13.1
+
+workload=$TOOLS/javac-workload
+if [ ! -s "$workload/files" ]; then
+    mkdir -p "$workload"
+    unzip -q -o "$TOOLS/jdk25/lib/src.zip" 'java.xml/*' -d "$workload"
+    find "$workload/java.xml" -name '*.java' ! -name module-info.java >"$workload/files"
+fi
+
+cd "$ROOT"
+cargo bench --quiet --locked --bench compare -- "$@"

@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Fuzzes our parsers and the unwinder with cargo fuzz: scripts/fuzz.sh [SECONDS [TARGET...]].
+# All targets run at once, for SECONDS (600) each. Findings go to target/fuzz/findings; make each one a test.
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+. "$(dirname "$0")/lib.sh"
+cd "$ROOT"
+
+seconds=${1:-600}
+[ $# -gt 1 ] || set -- "$seconds" jitdump meta perfdata perfmap collapsed options signatures unwinder
+shift
+work=$TARGET/fuzz
+export JITPROF_FUZZ_SEEDS=$work/seeds
+
+need_basics
+need_packages g++
+need_jdk 17
+[ -x "$TOOLS/cargo-fuzz/bin/cargo-fuzz" ] || cargo install --quiet --locked --root "$TOOLS/cargo-fuzz" cargo-fuzz
+cargo build --quiet --locked --release
+"$TOOLS/cargo-fuzz/bin/cargo-fuzz" build --fuzz-dir tests/fuzz --target-dir "$work" --sanitizer none --codegen-units 16 parsers
+
+make_seeds() {
+    local jitprof=$TARGET/release/jitprof java=("$TOOLS/jdk17/bin/java" -cp .) offset size
+    mkdir -p "$JITPROF_FUZZ_SEEDS" "$work"/corpus/{jitdump,meta,perfdata,perfmap,collapsed,options,signatures,unwinder}
+    cd "$JITPROF_FUZZ_SEEDS"
+    "$TOOLS/jdk17/bin/javac" -g -d . "$ROOT/java-tests/Example.java"
+    "$jitprof" record --stacks full --stack-size 2K -F 50 --agent-options "dir=$PWD/full" --data full.data -o full.collapsed -- "${java[@]}" Example
+    perf record -q -e cpu-clock -g -o ../corpus/perfdata/file true
+    perf record -q -e cpu-clock -e page-faults -z -o - true >../corpus/perfdata/pipe
+    # Single records with their lines make a small dump, and single samples seed the unwinder.
+    head -c 40 full/*.dump >small.dump
+    "$jitprof" dump full/*.dump | grep -B1 -E 'Example\.|currentTimeMillis' | sed -n 's/.* offset=\([0-9]*\).*/\1/p' | awk 'NR <= 8' |
+        while read -r offset; do
+            size=$(od -An -tu4 -j $((offset + 4)) -N4 full/*.dump)
+            dd if="$(echo full/*.dump)" iflag=skip_bytes,count_bytes skip="$offset" count=$((size)) status=none >>small.dump
+        done
+    perf record -q -k mono -e cpu-clock -F 50 --call-graph dwarf,2048 -o full.data -- \
+        "${java[0]}" "-agentpath:$TARGET/release/libjitprof.so=interpreted,log=quiet,dir=$PWD/unwinder" "${java[@]:1}" Example
+    perf script -D -i full.data | sed -n 's/.* \(0x[0-9a-f]*\) \[\(0x[0-9a-f]*\)\]: PERF_RECORD_SAMPLE.*/\1 \2/p' |
+        while read -r offset size; do
+            dd if=full.data iflag=skip_bytes,count_bytes skip=$((offset)) count=$((size)) status=none of="../corpus/unwinder/$offset"
+        done
+    cp small.dump ../corpus/jitdump
+    { head -c 12 full/*.meta && tail -c 6000 full/*.meta; } >../corpus/meta/tail
+    head -c 6000 full/*.meta >../corpus/meta/head
+    "$jitprof" map small.dump >../corpus/perfmap/seed
+    head -3 full.collapsed >../corpus/collapsed/seed
+    echo 'dir=a\,b,perfmap,names=jvm,limit=1.5G,trampolines=a.*' >../corpus/options/seed
+    # shellcheck disable=SC2016 # a Java name
+    printf '%s' '([ILp/A$$Lambda$1/0x0000000800066840;D)V' >../corpus/signatures/seed
+}
+[ -e "$work/corpus/signatures/seed" ] || (rm -rf "$JITPROF_FUZZ_SEEDS" && make_seeds)
+
+mkdir -p "$work/findings"
+declare -A fuzzers
+for name in "$@"; do
+    JITPROF_FUZZ=$name "$work"/*-linux-gnu/release/parsers "$work/corpus/$name" -max_total_time="$seconds" -max_len=16384 \
+        -rss_limit_mb=2048 -timeout=60 -artifact_prefix="$work/findings/$name-" >"$work/$name.log" 2>&1 &
+    fuzzers[$name]=$!
+done
+status=0
+for name in "$@"; do
+    wait "${fuzzers[$name]}" || status=1
+    say "$name: $(tail -1 "$work/$name.log")"
+done
+exit "$status"
