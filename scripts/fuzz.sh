@@ -54,7 +54,7 @@ make_seeds() {
 mkdir -p "$work/findings"
 declare -A fuzzers
 for name in "$@"; do
-    JITPROF_FUZZ=$name "$work"/*-linux-gnu/release/parsers "$work/corpus/$name" -max_total_time="$seconds" -max_len=16384 \
+    JITPROF_FUZZ=$name "$work/$(uname -m)-unknown-linux-gnu/release/parsers" "$work/corpus/$name" -max_total_time="$seconds" -max_len=16384 \
         -rss_limit_mb=2048 -timeout=60 -artifact_prefix="$work/findings/$name-" >"$work/$name.log" 2>&1 &
     fuzzers[$name]=$!
 done

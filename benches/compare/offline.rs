@@ -63,7 +63,8 @@ pub fn inject_and_report() {
         "s",
         seconds(&sandbox, args![by_line, "--dsos", image.file_name().unwrap().to_str().unwrap()]),
     );
-    figure("perf report --sort srcline, on everything", "s", seconds(&sandbox, by_line));
+    let at_most = args!["sh -c", r#"timeout 100 "$@" || [ $? = 124 ]"#.to_owned(), "-"];
+    figure("  on everything, giving up at 100 s", "s", seconds(&sandbox, args![at_most, by_line]));
 }
 
 /// Time and memory as methods, and then samples, grow tenfold.

@@ -17,7 +17,7 @@ const POLL_INTERVAL: Duration = Duration::from_micros(50);
 #[derive(Default)]
 pub struct Backlog {
     /// The delivering thread, and its folder in `/proc`.
-    deliverer: Mutex<Option<(ThreadId, Option<PathBuf>)>>,
+    deliverer: Mutex<Option<(ThreadId, PathBuf)>>,
     delivered: AtomicU64,
 }
 
@@ -27,7 +27,10 @@ impl Backlog {
         self.delivered.fetch_add(1, Ordering::Relaxed);
         let (mut deliverer, id) = (self.deliverer.lock(), thread::current().id());
         if deliverer.as_ref().is_none_or(|&(known, _)| known != id) {
-            *deliverer = Some((id, fs::read_link("/proc/thread-self").ok().map(|task| Path::new("/proc").join(task))));
+            // The link is right even if /proc is another namespace's, but Linux has it only since 3.17.
+            let task = fs::read_link("/proc/thread-self")
+                .unwrap_or_else(|_| format!("self/task/{}", nix::unistd::gettid()).into());
+            *deliverer = Some((id, Path::new("/proc").join(task)));
         }
     }
 
@@ -35,7 +38,7 @@ impl Backlog {
     ///
     /// The thread also sleeps while the world is stopped, so `pass_safepoint` must wait for that to end.
     pub fn drain(&self, pass_safepoint: impl Fn()) -> bool {
-        let Some((_, Some(task))) = self.deliverer.lock().clone() else { return false };
+        let Some((_, task)) = self.deliverer.lock().clone() else { return false };
         let deadline = Instant::now() + PATIENCE;
         let mut asleep_at = None;
         while Instant::now() < deadline {

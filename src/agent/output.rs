@@ -90,18 +90,18 @@ impl Output {
             result.map_err(|error| folder::cannot_write(dump.writer.path(), &error))?;
         }
         self.meta.clear();
-        if let Some(lines) = self.map_lines.as_mut().filter(|lines| !lines.is_empty()) {
-            if let Err(error) = perfmap::append(&std::mem::take(lines)) {
-                let message = format!(
-                    "cannot write {}: {error}. Free some space there, or drop the option perfmap",
-                    perfmap::path().display()
-                );
-                if self.dump.is_none() {
-                    return Err(message);
-                }
-                log::warn(message);
-                self.map_lines = None;
+        if let Some(lines) = self.map_lines.as_mut().filter(|lines| !lines.is_empty())
+            && let Err(error) = perfmap::append(&std::mem::take(lines))
+        {
+            let message = format!(
+                "cannot write {}: {error}. Free some space there, or drop the option perfmap",
+                perfmap::path().display()
+            );
+            if self.dump.is_none() {
+                return Err(message);
             }
+            log::warn(message);
+            self.map_lines = None;
         }
         if now >= self.next_deletion_check {
             self.next_deletion_check = now + DELETION_CHECK_INTERVAL;

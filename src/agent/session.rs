@@ -21,7 +21,9 @@ use crate::jitdump::now;
 
 /// Buffers in which code is assembled but never runs. They are freed without an event, so a record for one would
 /// keep its successors from being dated back.
-const SCRATCH_BUFFERS: [&str; 3] = ["temporary CodeBuffer", "Compile::", "Temp Buffer"];
+fn is_scratch(name: &str) -> bool {
+    name == "adapters" || ["temporary CodeBuffer", "Compile::", "Temp Buffer"].iter().any(|part| name.contains(part))
+}
 
 pub struct Session {
     pub options: Options,
@@ -126,7 +128,7 @@ impl Session {
     }
 
     pub fn replayed_blobs(&self, hotspot: &Hotspot, mut blobs: Vec<(String, CodeRegion)>) {
-        blobs.retain(|(name, _)| name != "adapters" && !SCRATCH_BUFFERS.iter().any(|scratch| name.contains(scratch)));
+        blobs.retain(|(name, _)| !is_scratch(name));
         // Stubs before the containers that hold them.
         blobs.sort_by_key(|(_, code)| code.range().end - code.range().start);
         self.record(|recorder, times| {

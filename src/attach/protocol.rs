@@ -48,7 +48,7 @@ impl Target {
             .and_then(|()| socket.write_all(format!("1\0{name}\0{}\0", arguments.join("\0")).as_bytes()))
             .and_then(|()| socket.take(LONGEST_ANSWER).read_to_end(&mut answer));
         exchanged.with_context(|| {
-            format!("JVM {} did not answer. Check that it is not frozen or in a long pause", self.pid)
+            format!("JVM {} did not answer; it may be frozen or in a long pause. Once it runs again, jitprof detach undoes any late effect", self.pid)
         })?;
         let answer = String::from_utf8_lossy(&answer);
         let (status, text) = answer.split_once('\n').unwrap_or((&answer, ""));

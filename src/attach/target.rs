@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Gid, Pid, PidfdFlags, Signal, Uid};
@@ -16,7 +16,7 @@ pub struct Target {
     pub pid: u32,
     /// The pid by which it knows itself.
     pub inner_pid: u32,
-    pub root: Root,
+    pub(super) root: Root,
     /// It sees other files than we do.
     pub is_foreign: bool,
     uid: u32,
@@ -149,12 +149,25 @@ impl Target {
         counters[name + COUNTER.len()..].iter().copied().find(|&byte| byte != 0)
     }
 
+    fn has_thread(&self, name: &str) -> bool {
+        let mut threads = fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten().flatten();
+        threads.any(|thread| fs::read(thread.path().join("comm")).is_ok_and(|found| found.starts_with(name.as_bytes())))
+    }
+
+    /// Opens a file that the JVM chose, with no more rights than it has.
+    pub fn open_file(&self, path: &Path) -> io::Result<fs::File> {
+        self.as_its_user(|| self.root.open(path))
+    }
+
     /// Sends SIGQUIT if the JVM handles it, and says whether it did. Without a handler, the signal would kill it.
     pub(super) fn signal_if_ready(&self) -> io::Result<bool> {
         let mask = |name| u64::from_str_radix(status_field(self.pid, name)?.first()?, 16).ok();
         let handles = mask("SigCgt").is_some_and(|caught| caught & SIGQUIT_BIT != 0);
         // It may have called exec since we looked.
-        if !(handles && read_proc(self.pid, "maps").is_ok_and(|maps| is_jvm(&maps)) && self.is_alive()) {
+        let maps = read_proc(self.pid, "maps").unwrap_or_default();
+        // In a program that embeds a JVM, the handler may be the program's own. JDK 8 may not name its threads.
+        let is_the_jvms = maps.contains("/libjli.so") || self.has_thread("Signal Dispatch");
+        if !(handles && is_jvm(&maps) && is_the_jvms && self.is_alive()) {
             return Ok(false);
         }
         match (&self.handle, Pid::from_raw(self.pid as i32)) {

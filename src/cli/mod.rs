@@ -68,6 +68,12 @@ enum Command {
     /// Write the man pages, for packaging
     #[command(hide = true)]
     Manual { folder: PathBuf },
+    /// Run a perf that ends with its parent, for record
+    #[command(hide = true)]
+    TiedPerf {
+        #[arg(last = true)]
+        arguments: Vec<OsString>,
+    },
     /// Wait until perf is ready, then run the command, for record
     #[command(hide = true)]
     Gate {
@@ -136,6 +142,7 @@ fn run(command: Command, carried_agent: &'static [u8]) -> Result<ExitCode> {
             io::stdout().write_all(&script)?;
         }
         Command::Manual { folder } => clap_mangen::generate_to(Arguments::command(), folder)?,
+        Command::TiedPerf { arguments } => crate::record::tied_to_parent(&arguments)?,
         Command::Gate { fifo, command } => crate::record::gate(&fifo, &command)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -43,9 +43,11 @@ pub fn merge(image: &Image, at: u64) -> Option<(Vec<u8>, Vec<u8>)> {
     Some((merged, header))
 }
 
-/// The table without its terminator, and each function entry's offset in it and in the code. `None` for a table
-/// that is damaged or uses pointers that we cannot move.
-fn entries_of<'a>(tables: &Unwinding<'a>, code_size: u64) -> Option<(&'a [u8], Vec<(usize, u64)>)> {
+/// A function entry's offset in its table, and that of its start in the code.
+type Entry = (usize, u64);
+
+/// The table without its terminator, and its entries. `None` if it is damaged or has pointers that we cannot move.
+fn entries_of<'a>(tables: &Unwinding<'a>, code_size: u64) -> Option<(&'a [u8], Vec<Entry>)> {
     let (section, bases) = (
         EhFrame::new(tables.eh_frame, LittleEndian),
         BaseAddresses::default().set_eh_frame(code_size.next_multiple_of(8)),

@@ -18,7 +18,7 @@ impl DataFile {
         let cannot = || format!("cannot write {}; name a file in a writable folder with --data", destination.display());
         let absolute = std::path::absolute(destination).with_context(cannot)?;
         ensure!(
-            absolute.metadata().map_or(true, |existing| existing.is_file() || absolute.join("data").is_file()),
+            absolute.metadata().map_or(true, |existing| existing.is_file() || is_recording_folder(&absolute)),
             cannot()
         );
         let staging = tempfile::Builder::new().prefix(".jitprof-").tempdir_in(absolute.parent().with_context(cannot)?);
@@ -48,9 +48,13 @@ impl DataFile {
     }
 }
 
+fn is_recording_folder(path: &Path) -> bool {
+    crate::perfdata::Recording::open_folder(path).is_ok()
+}
+
 fn move_recording(from: &Path, to: &Path) -> std::io::Result<()> {
     // `perf record --threads` makes a folder, which a rename can neither replace nor put over a file.
-    if to.join("data").is_file() {
+    if is_recording_folder(to) {
         fs::remove_dir_all(to)?;
     } else if from.is_dir() && to.is_file() {
         fs::remove_file(to)?;

@@ -20,7 +20,7 @@ pub struct Keeper {
 impl Keeper {
     pub fn hold_dump(&mut self, target: &Target, dump: &Path) -> io::Result<()> {
         for path in [dump.to_owned(), dump.with_extension("meta")] {
-            let file = target.root.open(&path)?;
+            let file = target.open_file(&path)?;
             self.files.insert(path, file);
         }
         Ok(())
@@ -32,7 +32,7 @@ impl Keeper {
             if path.ends_with("libjitprof.so (deleted)") {
                 self.removed_agent = Some(path);
             } else if target.is_foreign && !self.files.contains_key(&path) {
-                self.files.extend(target.root.open(&path).ok().map(|file| (path, file)));
+                self.files.extend(target.open_file(&path).ok().map(|file| (path, file)));
             }
         }
     }

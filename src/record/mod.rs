@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub use agent_file::AgentFile;
 pub use command::{gate, record_command};
-pub use perf::{check_permission, version as perf_version};
+pub use perf::{check_permission, tied_to_parent, version as perf_version};
 pub use running::record_running;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

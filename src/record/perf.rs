@@ -26,6 +26,12 @@ fn perf() -> Command {
     Command::new(std::env::var_os("PERF").filter(|path| !path.is_empty()).unwrap_or("perf".into()))
 }
 
+/// The child's side: becomes a perf that stops if we are killed, rather than sample for ever.
+pub fn tied_to_parent(arguments: &[std::ffi::OsString]) -> Result<()> {
+    nix::sys::prctl::set_pdeathsig(Signal::SIGINT)?;
+    Err(perf().args(arguments).exec()).context("cannot run perf")
+}
+
 pub fn version() -> Result<String> {
     let output = perf().arg("--version").stdin(Stdio::null()).output();
     let version = output
@@ -134,8 +140,9 @@ impl Perf {
             Stacks::Full => Some("--mmap-pages=8M"),
         });
         loop {
-            let mut command = perf();
+            let mut command = Command::new("/proc/self/exe");
             command
+                .args(["tied-perf", "--"])
                 .args(&flags)
                 .args(&extras)
                 .arg(format!("--pid={pid}"))

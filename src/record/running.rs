@@ -30,7 +30,10 @@ pub fn record_running(target: &Target, settings: &Settings, agent: &AgentFile, s
     };
 
     let workspace = Workspace::create(target)?;
-    let reply = target.attach(&workspace, &library, &settings.agent_options_for(stacks), DumpPlace::Workspace)?;
+    // An agent that starts after we have given up stops when it finds its dump deleted.
+    let reply = target
+        .attach(&workspace, &library, &settings.agent_options_for(stacks), DumpPlace::Workspace)
+        .inspect_err(|_| workspace.discard_dump())?;
     reply.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
     let mut keeper = Keeper::default();
     let mut sample = || {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::methods::{Method, methods};
+use super::methods::{MEASURES, Method, methods};
 use super::percent;
 use crate::stacks::Profile;
 
@@ -10,9 +10,7 @@ pub fn write(profile: &Profile, rows: usize, out: &mut impl Write) -> io::Result
     let whole = profile.total_weights();
     writeln!(out, "{} {} before, {} after. Shares are of each side's own total.", whole[0], profile.unit(), whole[1])?;
     let mut methods = methods(profile);
-    let orders: [(&str, fn(&Method) -> [u64; 2]); 2] =
-        [("self", |method| method.own), ("total", |method| method.total)];
-    for (order, weights) in orders {
+    for (order, weights) in MEASURES {
         let shares = |method: &Method| [0, 1].map(|side| percent(weights(method)[side], whole[side]));
         let change = |method: &Method| shares(method)[1] - shares(method)[0];
         methods.sort_by(|a, b| change(b).abs().total_cmp(&change(a).abs()));

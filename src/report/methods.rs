@@ -13,6 +13,11 @@ pub struct Method<'a> {
     pub total: [u64; 2],
 }
 
+/// Picks one of a method's weights.
+pub type Measure = fn(&Method) -> [u64; 2];
+
+pub const MEASURES: [(&str, Measure); 2] = [("self", |method| method.own), ("total", |method| method.total)];
+
 /// In order of name.
 pub fn methods(profile: &Profile) -> Vec<Method<'_>> {
     let mut methods: Vec<_> =

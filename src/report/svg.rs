@@ -99,7 +99,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     }
 
     for Box { node, depth, x, width } in boxes {
-        let (name, y) = (&profile.functions[tree.nodes()[node].item as usize].name, height - ROW * (depth + 2));
+        let (name, y) = (&profile.functions[tree.nodes()[node].item as usize].name, HEADER + ROW * depth);
         let [before, after] = shares(node);
         let (amount, colour) = match profile.is_comparison {
             true => (format!("{before:.2}% before, {after:.2}% after"), change_colour(change(node) / largest_change)),

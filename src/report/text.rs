@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use super::methods::{Method, methods};
+use super::methods::{MEASURES, Method, methods};
 use super::percent;
 use crate::stacks::{Kind, Profile};
 
@@ -65,9 +65,8 @@ pub fn write(profile: &Profile, rows: usize, out: &mut impl Write) -> io::Result
         writeln!(out, "{:>7.2}% {weight:>12}  {activity}", percent(weight, whole))?;
     }
     let mut methods = methods(profile);
-    let orders: [(&str, fn(&Method) -> u64); 2] =
-        [("self", |method| method.own[0]), ("total", |method| method.total[0])];
-    for (order, weight) in orders {
+    for (order, weights) in MEASURES {
+        let weight = |method: &Method| weights(method)[0];
         methods.sort_by_key(|method| Reverse(weight(method)));
         writeln!(out, "\nTop methods by {order} time\n{:>8} {:>8} {unit:>12}  method", "self", "total")?;
         for method in methods.iter().take_while(|method| weight(method) > 0).take(rows) {

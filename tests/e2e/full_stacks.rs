@@ -8,7 +8,7 @@ use crate::{args, on_every_jdk};
 on_every_jdk!(no_sample_shows_an_impossible_caller, interpreted_methods_follow_unloading_and_redefinition);
 
 fn record(sandbox: &Sandbox, command: Vec<String>) {
-    sandbox.run(args![jitprof(), "record --stacks full --stack-size 16K -F 1999 -o a.txt --", command]);
+    sandbox.run(args![jitprof(), "record --stacks full -F 1999 -o a.txt --", command]);
 }
 
 /// `main` is step 0.

@@ -78,14 +78,10 @@ fn agrees_with_perf_6_12() {
 }
 
 #[test]
-fn annotate_and_srcline_work() {
-    // Without -g, perf 6.12 crashes while annotating this code, after stock inject too.
+fn sorting_by_source_line_works() {
     let sandbox = Sandbox::recorded("-g", hot(17));
     sandbox.inject("");
     for version in ["6.1", "6.3", "6.12"] {
-        assert!(
-            sandbox.run(args![perf(version), "annotate --stdio -i ours.data", SPIN.to_owned()]).stdout.contains("imul")
-        );
         let by_line = sandbox.run(args![
             perf(version),
             "report --stdio --no-children -g none --no-inline --sort srcline -i ours.data --symbols",
@@ -96,6 +92,22 @@ fn annotate_and_srcline_work() {
             "{by_line:?}"
         );
     }
+}
+
+#[test]
+fn annotate_works() {
+    let annotate = |sandbox: &Sandbox, version, name: &str| {
+        sandbox.run(args![perf(version), "annotate --stdio -i ours.data", name.to_owned()]).stdout
+    };
+    let sandbox = Sandbox::recorded("-g", hot(17));
+    for (version, flags) in [("6.1", ""), ("6.3", ""), ("6.1", "--inline")] {
+        sandbox.inject(flags);
+        assert!(annotate(&sandbox, version, SPIN).contains("imul"));
+    }
+    // Debian's perf 6.12 crashes on generated code that calls other code, after stock inject too.
+    let sandbox = Sandbox::recorded("", args![tiny_jit(), "dump ."]);
+    sandbox.inject("");
+    assert!(annotate(&sandbox, "6.12", "times_five").contains("dec"));
 }
 
 #[test]
@@ -111,9 +123,6 @@ fn inlined_methods_become_frames() {
             share(in_spin(), |sample| sample.names().starts_with(&expected)
                 || sample.names().starts_with(&expected[1..]))
                 > 0.97
-        );
-        assert!(
-            sandbox.run(args![perf(version), "annotate --stdio -i ours.data", SPIN.to_owned()]).stdout.contains("imul")
         );
     }
     let samples = sandbox.script_with_lines("6.1", "ours.data", |sample| sample.names().starts_with(&expected));

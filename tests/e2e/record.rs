@@ -81,6 +81,20 @@ fn an_interrupt_still_gives_a_profile() {
 }
 
 #[test]
+fn perf_does_not_outlive_us() {
+    let sandbox = Sandbox::new();
+    let jvm = sandbox.start(args![java(17), agent(""), HOT, "60000"]);
+    let log = std::fs::File::create(sandbox.path("log")).unwrap();
+    let record = crate::support::Running(
+        sandbox.command(&args![jitprof(), "record -p", jvm.pid()]).stderr(log).spawn().unwrap(),
+    );
+    wait_until(|| sandbox.read("log").contains("recording JVM"));
+    let perf = crate::support::child_of(record.pid());
+    drop(record);
+    wait_until(|| crate::support::status_number(perf, "VmRSS").is_none());
+}
+
+#[test]
 fn an_ordinary_user_gets_a_profile_or_the_remedy() {
     let sandbox = Sandbox::new();
     sandbox.run(args!["cp -r", jitprof(), classes(), "."]);

@@ -5,8 +5,9 @@ use super::vmstructs::{IntField, Missing, VmStructs};
 use crate::agent::jvmti::{Class, MethodId};
 use crate::meta;
 
-/// HotSpot exports no constant for these two slots. They hold from JDK 8 to 25, and an unwinder checks each value
-/// it reads from them against the method table.
+/// HotSpot exports only the first of these slots, and only on some builds. They hold from JDK 8 to 25, and an unwinder checks each value
+/// it reads from them.
+const SENDER_SP_SLOT: i32 = -1;
 const METHOD_SLOT: i32 = -3;
 const fn bytecode_slot(release: u32) -> i32 {
     match release {
@@ -31,10 +32,7 @@ impl Interpreter {
     pub(super) fn probe(structs: &VmStructs, release: u32) -> Result<Self, Missing> {
         let anchor = structs.offset("JavaCallWrapper::_anchor")?;
         let in_wrapper = |field| structs.offset(field).map(|offset| (anchor + offset) as u32);
-        let sender_sp_slot = match structs.constant("frame::interpreter_frame_sender_sp_offset") {
-            Err(_) if release == 8 => -1,
-            exported => exported?,
-        };
+        let sender_sp_slot = structs.constant("frame::interpreter_frame_sender_sp_offset").unwrap_or(SENDER_SP_SLOT);
         Ok(Self {
             queue: structs.address("AbstractInterpreter::_code")?,
             buffer: structs.offset("StubQueue::_stub_buffer")?,

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::json;
 
 use super::palette::label_and_colour;
-use crate::stacks::{Bin, Kind, NO_NODE, Profile};
+use crate::stacks::{Kind, NO_NODE, Profile};
 
 pub const TIME_SLICES: u64 = 240;
 
@@ -83,16 +83,16 @@ fn write_data(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
             .map(|(position, node)| if node.parent == NO_NODE { 0 } else { position - u64::from(node.parent) }),
     )?;
     column(out, r#","frame":"#, nodes.iter().map(|node| node.item.into()))?;
-    let of_bins: [(&str, bool, &dyn Fn(&Bin) -> u64); 6] = [
-        (r#"},"samples":{"thread":"#, true, &|bin| bin.thread.into()),
-        (r#","stack":"#, true, &|bin| bin.node.into()),
-        (r#","bucket":"#, true, &|bin| if has_times { bin.time } else { 0 }),
-        (r#","count":"#, true, &|bin| bin.count),
-        (r#","weight":"#, profile.is_weighted, &|bin| bin.weight),
-        (r#","side":"#, profile.is_comparison, &|bin| bin.side as u64),
-    ];
-    for (key, _, value) in of_bins.into_iter().filter(|&(_, is_wanted, _)| is_wanted) {
-        column(out, key, profile.bins.iter().map(value))?;
+    let bins = || profile.bins.iter();
+    column(out, r#"},"samples":{"thread":"#, bins().map(|bin| bin.thread.into()))?;
+    column(out, r#","stack":"#, bins().map(|bin| bin.node.into()))?;
+    column(out, r#","bucket":"#, bins().map(|bin| if has_times { bin.time } else { 0 }))?;
+    column(out, r#","count":"#, bins().map(|bin| bin.count))?;
+    if profile.is_weighted {
+        column(out, r#","weight":"#, bins().map(|bin| bin.weight))?;
+    }
+    if profile.is_comparison {
+        column(out, r#","side":"#, bins().map(|bin| bin.side as u64))?;
     }
     out.write_all(b"}}")
 }

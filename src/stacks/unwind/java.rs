@@ -186,7 +186,9 @@ impl<'a, 'r> JavaStack<'a, 'r> {
         let name = |steps: &mut Vec<Step>, method: &Interpreted, bytecode: u64| {
             let line =
                 if holds(method, bytecode) { method.lines.line_at((bytecode - method.bytecodes) as u32) } else { 0 };
-            steps.last_mut().map(|step| step.site = Site::Interpreted { dump: id.dump, method: method.method, line });
+            if let Some(step) = steps.last_mut() {
+                step.site = Site::Interpreted { dump: id.dump, method: method.method, line };
+            }
         };
         let register = |number| sample.register(number).filter(|_| is_first).unwrap_or(0);
         let method = self
@@ -202,12 +204,12 @@ impl<'a, 'r> JavaStack<'a, 'r> {
             if let Some(caller) = self.in_transit(frame)?.filter(|caller| {
                 self.caller_at(caller.pc) == Some(Caller::Compiled) || caller.pc == vm.call_stub_return
             }) {
-                entering.inspect(|method| _ = name(steps, method, method.bytecodes));
+                entering.inspect(|method| name(steps, method, method.bytecodes));
                 return Ok(caller);
             }
             if frame.fp.wrapping_add_signed(8 * i64::from(vm.bytecode_slot)) < frame.sp {
                 // Linked, but its slots are not filled yet.
-                entering.inspect(|method| _ = name(steps, method, method.bytecodes));
+                entering.inspect(|method| name(steps, method, method.bytecodes));
                 let sp = self.snapshot.slot(frame.fp, vm.sender_sp_slot).unwrap_or(register(self.rules.sender_sp[0]));
                 return self.linked_caller(frame, sp);
             }
