@@ -51,20 +51,14 @@ pub fn inject_and_report() {
     row("report to HTML", "s", to_html, ("samply import", samply));
     figure("report's peak heap", "MB", peak_heap(&sandbox, commands[3].clone()));
 
-    // Without the filter, most of the time goes to addr2line searching libjvm.so, whoever injected.
-    let by_line = args!["perf report --stdio --no-children -g none --no-inline --sort srcline -i ours.data"];
-    let image = sandbox
-        .find(".so")
-        .into_iter()
-        .find(|path| path.file_stem().unwrap().to_str().unwrap().rsplit('-').next().unwrap().len() == 16)
-        .unwrap();
-    figure(
-        "perf report --sort srcline, on the image",
-        "s",
-        seconds(&sandbox, args![by_line, "--dsos", image.file_name().unwrap().to_str().unwrap()]),
-    );
-    let at_most = args!["sh -c", r#"timeout 100 "$@" || [ $? = 124 ]"#.to_owned(), "-"];
-    figure("  on everything, giving up at 100 s", "s", seconds(&sandbox, args![at_most, by_line]));
+    // GNU addr2line takes minutes over libjvm.so, whoever injected. This one answers only for the images.
+    let only_images =
+        "#!/bin/sh\ncase $2 in *jitted-*) ;; *) set -- -e /bin/true -i -f ;; esac\nexec /usr/bin/addr2line \"$@\"\n";
+    sandbox.run(args!["chmod +x", sandbox.write("bin/addr2line", only_images)]);
+    let path = format!("PATH={}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap());
+    let by_line =
+        args!["env", path, "perf report --stdio --no-children -g none --no-inline --sort srcline -i ours.data"];
+    figure("perf report --sort srcline, for Java code", "s", seconds(&sandbox, by_line));
 }
 
 /// Time and memory as methods, and then samples, grow tenfold.

@@ -53,13 +53,13 @@ impl Translator {
             start = end;
         }
 
-        let root = self.cache.resolve(jvm, load.method, options.lines);
-        let meta_id = self.cache.meta_id(root, |info| definitions.define(info));
+        let root = self.cache.resolve(jvm, load.method, options.lines, definitions);
+        let meta_id = self.cache.meta_id(root);
         if self.rows.iter().all(|&(.., line)| line == 0) {
             self.rows.clear();
         }
         let line = |&(offset, method, line): &(u32, Handle, u32)| {
-            let file = &self.cache[method].info.file;
+            let file = &self.cache.info(method).file;
             Line {
                 address: range.start + u64::from(offset),
                 line,
@@ -69,7 +69,7 @@ impl Translator {
         CompiledMethod {
             id: load.method,
             meta_id,
-            name: self.cache[root].info.display_name(options.names),
+            name: self.cache.info(root).display_name(options.names),
             address: range.start,
             code,
             lines: self.rows.iter().map(line).collect(),
@@ -92,10 +92,10 @@ impl Translator {
         self.sources.truncate(shared);
         self.frames.truncate(shared);
         for (id, bci) in outermost_first().skip(shared) {
-            let handle = self.cache.resolve(jvm, id, options.lines);
-            let line = if bci == NOWHERE { 0 } else { self.cache[handle].line_at(bci) };
+            let handle = self.cache.resolve(jvm, id, options.lines, definitions);
+            let line = if bci == NOWHERE { 0 } else { self.cache.line_at(handle, bci) };
             self.sources.push((id, bci, handle));
-            self.frames.push(Frame { method: self.cache.meta_id(handle, |info| definitions.define(info)), line });
+            self.frames.push(Frame { method: self.cache.meta_id(handle), line });
         }
         let innermost = self.frames.len() - 1;
         (self.sources[innermost].2, self.frames[innermost].line)
