@@ -6,7 +6,8 @@ set -euo pipefail
 . "$(dirname "$0")/lib.sh"
 
 need_basics
-need_packages unzip
+need_packages libtraceevent1 llvm unzip
+need_unpacked perf6.12 bookworm-backports amd64 linux-perf
 need_jdks
 need_perf_agent
 [ -x "$TOOLS/samply/bin/samply" ] || cargo install --quiet --locked --root "$TOOLS/samply" samply@0.13.1

@@ -59,6 +59,11 @@ pub fn inject_and_report() {
     let by_line =
         args!["env", path, "perf report --stdio --no-children -g none --no-inline --sort srcline -i ours.data"];
     figure("perf report --sort srcline, for Java code", "s", seconds(&sandbox, by_line));
+    let with_llvm = args![
+        crate::support::perf::perf("6.12"),
+        "report --stdio --no-children -g none --no-inline --sort srcline -i ours.data --addr2line llvm-addr2line"
+    ];
+    figure("  for all code, perf 6.12 and llvm-addr2line", "s", seconds(&sandbox, with_llvm));
 }
 
 /// Time and memory as methods, and then samples, grow tenfold.
