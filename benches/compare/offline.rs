@@ -134,5 +134,8 @@ pub fn stack_modes() {
     let commands = [args!["perf script --no-inline"], args![jitprof(), "report -o profile.html"]];
     let [[script], [report]] = medians(runs(), |contender| [seconds(&sandbox, commands[contender].clone())]);
     row("  report to HTML", "s", report, ("perf script --no-inline", script));
+    // By default it also asks addr2line about every native frame.
+    let plain = seconds(&sandbox, args!["sh -c", "timeout 10 perf script || [ $? = 124 ]".to_owned()]);
+    row("  report to HTML", "s", report, ("perf script, cut at 10 s", plain));
     figure("  report's peak heap", "MB", peak_heap(&sandbox, commands[1].clone()));
 }
