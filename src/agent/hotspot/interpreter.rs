@@ -42,7 +42,8 @@ impl Interpreter {
                 sender_sp_slot,
                 method_slot: METHOD_SLOT,
                 bytecode_slot: bytecode_slot(release),
-                call_wrapper_slot: structs.constant("frame::entry_frame_call_wrapper_offset")?,
+                // AArch64 builds do not export it. An unwinder then cannot skip native frames that have no tables.
+                call_wrapper_slot: structs.constant("frame::entry_frame_call_wrapper_offset").unwrap_or(0),
                 wrapper_sp: in_wrapper("JavaFrameAnchor::_last_Java_sp")?,
                 wrapper_pc: in_wrapper("JavaFrameAnchor::_last_Java_pc")?,
                 wrapper_fp: in_wrapper("JavaFrameAnchor::_last_Java_fp")?,

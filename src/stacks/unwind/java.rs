@@ -278,7 +278,8 @@ impl<'a, 'r> JavaStack<'a, 'r> {
     }
 
     fn anchor_of(&mut self, call_stub: Frame, vm: &Vm) -> Option<Frame> {
-        let wrapper = self.snapshot.slot(call_stub.fp, vm.call_wrapper_slot).ok()?;
+        let wrapper =
+            self.snapshot.slot(call_stub.fp, vm.call_wrapper_slot).ok().filter(|_| vm.call_wrapper_slot != 0)?;
         let field = |offset: u32| self.snapshot.read(wrapper.wrapping_add(offset.into())).ok();
         let (sp, fp) = (field(vm.wrapper_sp)?, field(vm.wrapper_fp)?);
         let pc = field(vm.wrapper_pc).filter(|&pc| pc != 0).or_else(|| self.snapshot.slot(sp, -1).ok())?;
