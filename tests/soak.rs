@@ -172,7 +172,7 @@ fn a_disk_that_fills() {
 /// The JVM itself keeps a little for each method that an agent was told of, so an empty agent is the baseline.
 #[test]
 fn memory_follows_live_code() {
-    let (sandbox, classes) = (Sandbox::new(), scaled(10_000, 334_000));
+    let (sandbox, classes) = (Sandbox::new(), scaled(30_000, 1_000_000));
     let flags = "-Xms32m -Xmx32m -XX:+AlwaysPreTouch -XX:+UseSerialGC -XX:ReservedCodeCacheSize=8m -XX:TieredStopAtLevel=1 \
                  -Xcomp -XX:CompileCommand=quiet -XX:CompileCommand=compileonly,Gen0*::*";
     let [empty, ours] =
@@ -190,5 +190,5 @@ fn memory_follows_live_code() {
     ]);
     let loads: u32 = records.stdout.trim().parse().unwrap();
     println!("after {loads} loads: {ours} KB, against {empty} KB with an empty agent");
-    assert!(loads >= 3 * classes && ours < empty + 12_000);
+    assert!(loads >= classes && ours < empty + 12_000);
 }

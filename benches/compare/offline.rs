@@ -69,10 +69,10 @@ pub fn inject_and_report() {
 /// Time and memory as methods, and then samples, grow tenfold.
 pub fn scale() {
     let flags = "-Xcomp -XX:TieredStopAtLevel=1 -XX:CompileCommand=quiet -XX:CompileCommand=compileonly,Gen0*::*";
-    let churn = |classes: u32| (args![java(25), agent(""), flags, "Churn", classes, "500 1000"], 999);
+    let churn = |classes: u32| (args![java(25), agent(""), flags, "Churn", classes, "150 1000"], 999);
     let workloads = [
-        ("10,000 methods", churn(3334)),
-        ("100,000 methods", churn(33_334)),
+        ("10,000 methods", churn(10_000)),
+        ("100,000 methods", churn(100_000)),
         ("javac", (javac(args![agent("")]), 999)),
         ("javac at ten times the rate", (javac(args![agent("")]), 9990)),
     ];
