@@ -25,7 +25,7 @@ mod carried_agent {
     use std::path::Path;
     use std::process::Command;
 
-    const SOURCES: [&str; 13] = [
+    const SOURCES: [&str; 14] = [
         "agent",
         "append.rs",
         "bytes.rs",
@@ -36,6 +36,7 @@ mod carried_agent {
         "machine.rs",
         "meta",
         "perfmap",
+        "procfs.rs",
         "text.rs",
         "units.rs",
         "../Cargo.toml",

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Fuzzes our parsers and the unwinder with cargo fuzz: scripts/fuzz.sh [SECONDS [TARGET...]].
-# All targets run at once, for SECONDS (600) each. Findings go to target/fuzz/findings; make each one a test.
+# Each target has a core for SECONDS (600). Findings go to target/fuzz/findings; make each one a test.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -51,16 +51,16 @@ make_seeds() {
 }
 [ -e "$work/corpus/signatures/seed" ] || (rm -rf "$JITPROF_FUZZ_SEEDS" && make_seeds)
 
+fuzz() {
+    local status=0
+    JITPROF_FUZZ=$1 "$work/$(uname -m)-unknown-linux-gnu/release/parsers" "$work/corpus/$1" -max_total_time="$seconds" -max_len=16384 \
+        -rss_limit_mb=2048 -timeout=20 -artifact_prefix="$work/findings/$1-" >"$work/$1.log" 2>&1 || status=1
+    say "$1: $(grep -aE '^#[0-9]+\s+DONE|Test unit written' "$work/$1.log" || tail -1 "$work/$1.log")"
+    return "$status"
+}
+
 mkdir -p "$work/findings"
-declare -A fuzzers
-for name in "$@"; do
-    JITPROF_FUZZ=$name "$work/$(uname -m)-unknown-linux-gnu/release/parsers" "$work/corpus/$name" -max_total_time="$seconds" -max_len=16384 \
-        -rss_limit_mb=2048 -timeout=60 -artifact_prefix="$work/findings/$name-" >"$work/$name.log" 2>&1 &
-    fuzzers[$name]=$!
-done
-status=0
-for name in "$@"; do
-    wait "${fuzzers[$name]}" || status=1
-    say "$name: $(tail -1 "$work/$name.log")"
-done
-exit "$status"
+export -f fuzz say
+export work seconds
+# shellcheck disable=SC2016 # the inner shell expands it
+printf '%s\n' "$@" | xargs -n 1 -P "$(nproc)" bash -c 'fuzz "$1"' - || die "see $work/findings, and the logs beside it"

@@ -19,6 +19,7 @@ pub mod perfmap;
 mod append;
 mod bytes;
 mod machine;
+mod procfs;
 mod text;
 
 #[cfg(feature = "_agent-code")]

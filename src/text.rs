@@ -1,4 +1,4 @@
-//! Making untrusted names safe to write.
+//! Making untrusted names and raw bytes safe to write.
 
 use std::borrow::Cow;
 
@@ -12,4 +12,8 @@ pub fn single_line(text: &str) -> Cow<'_, str> {
 /// The name that perf gets for code: on one line, and made from the address if there is none.
 pub fn code_name(name: &str, address: u64) -> Cow<'_, str> {
     if name.is_empty() { format!("jit_{address:x}").into() } else { single_line(name) }
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -4,12 +4,13 @@
 //! together did. So we first give the thread that delivers them a moment to finish.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+
+use crate::procfs;
 
 const PATIENCE: Duration = Duration::from_millis(100);
 const POLL_INTERVAL: Duration = Duration::from_micros(50);
@@ -17,7 +18,7 @@ const POLL_INTERVAL: Duration = Duration::from_micros(50);
 #[derive(Default)]
 pub struct Backlog {
     /// The delivering thread, and its folder in `/proc`.
-    deliverer: Mutex<Option<(ThreadId, PathBuf)>>,
+    deliverer: Mutex<Option<(ThreadId, String)>>,
     delivered: AtomicU64,
 }
 
@@ -29,8 +30,8 @@ impl Backlog {
         if deliverer.as_ref().is_none_or(|&(known, _)| known != id) {
             // The link is right even if /proc is another namespace's, but Linux has it only since 3.17.
             let task = fs::read_link("/proc/thread-self")
-                .unwrap_or_else(|_| format!("self/task/{}", nix::unistd::gettid()).into());
-            *deliverer = Some((id, Path::new("/proc").join(task)));
+                .map_or_else(|_| format!("self/task/{}", nix::unistd::gettid()), |task| task.display().to_string());
+            *deliverer = Some((id, task));
         }
     }
 
@@ -42,8 +43,7 @@ impl Backlog {
         let deadline = Instant::now() + PATIENCE;
         let mut asleep_at = None;
         while Instant::now() < deadline {
-            let Ok(stat) = fs::read_to_string(task.join("stat")) else { return false };
-            let is_asleep = stat.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with('S'));
+            let Some(is_asleep) = procfs::state(&task).map(|state| state == 'S') else { return false };
             let now_asleep_at = is_asleep.then(|| self.delivered.load(Ordering::Relaxed));
             if is_asleep && now_asleep_at == asleep_at {
                 return true;

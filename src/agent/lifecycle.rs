@@ -13,9 +13,8 @@ use super::jvmti::{self, Event, Jvmti, Vm};
 use super::log::{self, Level};
 use super::natives::Natives;
 use super::options::{Options, Trampolines};
-use super::reply::Reply;
+use super::reply::{Failure, Reply, Status};
 use super::session::Session;
-use super::{Failure, Status};
 use crate::perfmap;
 
 /// From this release on, only collections unload code.

@@ -1,9 +1,20 @@
-//! The agent's answer to `jitprof attach` and `detach`: lines of a word, a space and a text.
+//! The agent's answer to `jitprof attach` and `detach`: a status, and lines of a word, a space and a text.
 
 use std::fmt;
 use std::path::PathBuf;
 
 use crate::text::single_line;
+
+/// An entry point's result. `jcmd` prints the number, and `docs/attach.md` explains it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    Ok = 0,
+    BadOption = 1,
+    CannotWrite = 2,
+    Unsupported = 3,
+}
+
+pub type Failure = (Status, String);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reply {

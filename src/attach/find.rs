@@ -2,7 +2,8 @@
 
 use anyhow::{Result, bail};
 
-use super::target::{is_jvm, read_proc};
+use super::target::is_jvm;
+use crate::procfs;
 use crate::text::single_line;
 
 /// The launcher's options that take the next argument as their value.
@@ -50,8 +51,8 @@ pub fn find_jvm(wanted: &str) -> Result<u32> {
     }
     let mut jvms = Vec::new();
     for pid in std::fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok()) {
-        if read_proc(pid, "maps").is_ok_and(|maps| is_jvm(&maps)) {
-            jvms.extend(read_proc(pid, "cmdline").ok().and_then(|line| Some((pid, main_of(&line)?.to_owned()))));
+        if procfs::read(pid, "maps").is_ok_and(|maps| is_jvm(&maps)) {
+            jvms.extend(procfs::read(pid, "cmdline").ok().and_then(|line| Some((pid, main_of(&line)?.to_owned()))));
         }
     }
     let list = |jvms: &[(u32, String)]| {

@@ -13,13 +13,12 @@ pub use target::{Target, may_be_jvm};
 pub use workspace::Workspace;
 
 use crate::agent::options::escape;
-use crate::agent::reply::Reply;
+use crate::agent::reply::{Reply, Status};
 use crate::text::single_line;
 
 /// The first update of JDK 8 that does not free compiled methods while their events are queued.
 const FIRST_SAFE_JDK_8_UPDATE: u32 = 382;
-/// The agent's result when it cannot create its files.
-const CANNOT_WRITE: i32 = 2;
+const CANNOT_WRITE: i32 = Status::CannotWrite as i32;
 
 /// Where the dump goes, unless the options say.
 #[derive(Clone, Copy, PartialEq, Eq)]

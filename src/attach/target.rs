@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Gid, Pid, PidfdFlags, Signal, Uid};
 
-use crate::files::{self, Root};
+use crate::files::Root;
+use crate::procfs::{self, status_field};
 
 const SIGQUIT_BIT: u64 = 1 << (libc::SIGQUIT - 1);
 
@@ -21,13 +22,9 @@ pub struct Target {
     pub is_foreign: bool,
     uid: u32,
     gid: u32,
-    start_time: String,
+    start_time: u64,
     /// Keeps a signal from reaching a later process with the same pid. Linux has these since 5.3.
     handle: Option<OwnedFd>,
-}
-
-pub(super) fn read_proc(pid: u32, name: &str) -> io::Result<String> {
-    fs::read(format!("/proc/{pid}/{name}")).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
 pub(super) fn is_jvm(maps: &str) -> bool {
@@ -36,24 +33,8 @@ pub(super) fn is_jvm(maps: &str) -> bool {
 
 /// Whether a process with this pid exists and is, or for all we may see could be, a JVM.
 pub fn may_be_jvm(pid: u32) -> bool {
-    read_proc(pid, "maps")
+    procfs::read(pid, "maps")
         .map_or_else(|error| error.kind() == ErrorKind::PermissionDenied && pid != 1, |maps| is_jvm(&maps))
-}
-
-fn status_field(pid: u32, name: &str) -> Option<Vec<String>> {
-    let status = read_proc(pid, "status").ok()?;
-    Some(
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?
-            .split_whitespace()
-            .map(String::from)
-            .collect(),
-    )
-}
-
-fn start_time(pid: u32) -> Option<String> {
-    Some(read_proc(pid, "stat").ok()?.rsplit_once(')')?.1.split_whitespace().nth(19)?.to_owned())
 }
 
 impl Target {
@@ -62,7 +43,7 @@ impl Target {
         let gone = || format!("there is no process {pid}");
         let handle = Pid::from_raw(pid.try_into().unwrap_or(0))
             .and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
-        let start_time = start_time(pid).with_context(gone)?;
+        let start_time = procfs::start_time(pid).with_context(gone)?;
         let number = |name, position: usize| status_field(pid, name)?.get(position)?.parse::<u32>().ok();
         let (leader, uid, gid) = (
             number("Tgid", 0).with_context(gone)?,
@@ -72,7 +53,7 @@ impl Target {
         ensure!(leader == pid, "{pid} is a thread; its process is {leader}");
 
         let ours = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        let (maps, root) = match read_proc(pid, "maps").and_then(|maps| Ok((maps, Root::of(pid)?))) {
+        let (maps, root) = match procfs::read(pid, "maps").and_then(|maps| Ok((maps, Root::of(pid)?))) {
             Ok(opened) if ours.0 == 0 || ours == (uid, gid) => opened,
             Err(error) if error.kind() == ErrorKind::NotFound => bail!(gone()),
             _ => bail!("no permission to attach to process {pid}. Run as root, or as its user and group ({uid}:{gid})"),
@@ -86,23 +67,20 @@ impl Target {
             !maps.contains("/ld-musl-") || cfg!(target_env = "musl"),
             "process {pid} uses the musl C library, on which this agent cannot load. Use a glibc-based image, or a jitprof built on musl"
         );
-        let (inner_pid, is_foreign) = (files::innermost_pid(pid).unwrap_or(pid), Root::of_foreign(pid).is_some());
+        let (inner_pid, is_foreign) = (procfs::innermost_pid(pid).unwrap_or(pid), Root::of_foreign(pid).is_some());
         Ok(Self { pid, inner_pid, root, is_foreign, uid, gid, start_time, handle })
     }
 
-    fn state(&self) -> Option<String> {
-        status_field(self.pid, "State")?
-            .into_iter()
-            .next()
-            .filter(|_| start_time(self.pid).as_ref() == Some(&self.start_time))
+    fn state(&self) -> Option<char> {
+        procfs::state(self.pid).filter(|_| procfs::start_time(self.pid) == Some(self.start_time))
     }
 
     pub fn is_alive(&self) -> bool {
-        self.state().is_some_and(|state| !["Z", "X"].contains(&&*state))
+        self.state().is_some_and(|state| !matches!(state, 'Z' | 'X'))
     }
 
     pub(super) fn is_stopped(&self) -> bool {
-        self.state().is_some_and(|state| state.eq_ignore_ascii_case("T"))
+        matches!(self.state(), Some('T' | 't'))
     }
 
     pub(super) fn has_agent(&self) -> bool {
@@ -113,13 +91,13 @@ impl Target {
 
     /// As it sees them. The name of a deleted file ends in ` (deleted)`.
     pub fn executable_files(&self) -> Vec<PathBuf> {
-        let maps = read_proc(self.pid, "maps").unwrap_or_default();
+        let maps = procfs::read(self.pid, "maps").unwrap_or_default();
         let executable = maps.lines().filter(|line| line.split(' ').nth(1).is_some_and(|modes| modes.contains('x')));
         executable.filter_map(|line| Some(line[line.find(" /")? + 1..].into())).collect()
     }
 
     pub(super) fn has_home(&self) -> bool {
-        let environment = read_proc(self.pid, "environ").unwrap_or_default();
+        let environment = procfs::read(self.pid, "environ").unwrap_or_default();
         environment
             .split('\0')
             .filter_map(|entry| entry.split_once('='))
@@ -129,7 +107,7 @@ impl Target {
     /// Such a JVM would answer our signal with a thread dump on its standard output.
     pub(super) fn refuses_attach(&self) -> bool {
         // The launcher's environment variables come before its arguments, and the last flag wins.
-        let words = ["environ", "cmdline"].map(|name| read_proc(self.pid, name).unwrap_or_default()).concat();
+        let words = ["environ", "cmdline"].map(|name| procfs::read(self.pid, name).unwrap_or_default()).concat();
         let by_flag = words.rfind("DisableAttachMechanism").is_some_and(|at| words[..at].ends_with('+'));
         by_flag || self.published_capabilities().is_some_and(|capabilities| capabilities == b'0')
     }
@@ -137,7 +115,7 @@ impl Target {
     /// The first character of the performance counter that says whether attach works, wherever the flag came from.
     fn published_capabilities(&self) -> Option<u8> {
         const COUNTER: &[u8] = b"sun.rt.jvmCapabilities\0";
-        let maps = read_proc(self.pid, "maps").ok()?;
+        let maps = procfs::read(self.pid, "maps").ok()?;
         let line = maps.lines().find(|line| line.contains("/hsperfdata_"))?;
         let mut counters = Vec::new();
         io::Read::read_to_end(
@@ -164,7 +142,7 @@ impl Target {
         let mask = |name| u64::from_str_radix(status_field(self.pid, name)?.first()?, 16).ok();
         let handles = mask("SigCgt").is_some_and(|caught| caught & SIGQUIT_BIT != 0);
         // It may have called exec since we looked.
-        let maps = read_proc(self.pid, "maps").unwrap_or_default();
+        let maps = procfs::read(self.pid, "maps").unwrap_or_default();
         // In a program that embeds a JVM, the handler may be the program's own. JDK 8 may not name its threads.
         let is_the_jvms = maps.contains("/libjli.so") || self.has_thread("Signal Dispatch");
         if !(handles && is_jvm(&maps) && is_the_jvms && self.is_alive()) {

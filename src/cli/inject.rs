@@ -40,12 +40,7 @@ impl Arguments {
             Input::Other(file) => Recording::open(file)
                 .with_context(|| format!("{}; -i takes the output of perf record", input::cannot_read(&self.input)))?,
         };
-        if recording.is_stored_at(&self.output) {
-            return wrong_call(format!(
-                "{} is the input, which is never changed. Give -o another name",
-                self.output.display()
-            ));
-        }
+        input::protect(&[&self.input], &self.output)?;
         let output = Output::named(&self.output, 0o600)?;
         if output.file().is_terminal() {
             return wrong_call("a recording is not for a terminal. Give -o a file, or pipe it on");

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::wrong_call;
 use crate::codemap::{Dump, Sources};
 use crate::files;
 use crate::perfdata::Recording;
@@ -44,6 +45,19 @@ impl Input {
         let is_recording = file.read_exact_at(&mut magic, 0).is_ok() && [b"PERFILE2", b"2ELIFREP"].contains(&&magic);
         Ok(if is_recording { Self::Recording(Recording::open(file)?.into()) } else { Self::Other(file) })
     }
+}
+
+/// Refuses an output that is, under any name, one of the inputs or a part of one.
+pub fn protect(inputs: &[&Path], output: &Path) -> Result<()> {
+    let identity = |path: &Path| path.metadata().map(|metadata| (metadata.dev(), metadata.ino())).ok();
+    let is_output = |file: &Path| file == output || identity(file).is_some_and(|file| Some(file) == identity(output));
+    let holds_output = |folder: &Path| {
+        is_output(&folder.join("data")) || Recording::parts_in(folder).iter().flatten().any(|part| is_output(part))
+    };
+    if output != Path::new("-") && inputs.iter().any(|input| is_output(input) || holds_output(input)) {
+        return wrong_call(format!("{} is the input, which is never changed. Give -o another name", output.display()));
+    }
+    Ok(())
 }
 
 /// A recording is read more than once, so a stream is first saved to an unnamed file.

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use rangemap::RangeMap;
 
-use super::input::open_dump;
-use super::{warn_all, wrong_call};
+use super::input::{open_dump, protect};
+use super::warn_all;
 use crate::files::Output;
 use crate::perfmap::push_line;
 
@@ -23,12 +23,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         let (dump, path) = (open_dump(&self.file)?, self.output.unwrap_or("-".into()));
-        if path.canonicalize().is_ok_and(|output| self.file.canonicalize().is_ok_and(|input| input == output)) {
-            return wrong_call(format!(
-                "{} is the input, which is never changed. Give -o another name",
-                path.display()
-            ));
-        }
+        protect(&[&self.file, &self.file.with_extension("meta")], &path)?;
         // perf does not repair overlaps, so each address goes to its last occupant here.
         let mut placements: Vec<_> = dump.placements.iter().filter(|placement| !placement.range.is_empty()).collect();
         placements.sort_by_key(|placement| placement.from);

@@ -2,6 +2,7 @@
 
 mod attach;
 mod clean;
+mod diff;
 mod doctor;
 mod dump;
 mod elf;
@@ -10,6 +11,7 @@ mod input;
 mod map;
 mod record;
 mod report;
+mod reporting;
 
 use std::ffi::OsString;
 use std::fmt;
@@ -44,7 +46,7 @@ enum Command {
     /// Turn a recording into a flame graph, a table or another tool's format
     Report(report::Arguments),
     /// Show what got slower or faster between two profiles
-    Diff(report::DiffArguments),
+    Diff(diff::Arguments),
     /// Name generated code in a recording, for stock perf (stands in for perf inject -j)
     Inject(inject::Arguments),
     /// Start the agent in a running JVM

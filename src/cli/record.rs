@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::attach::{check_options, open_target};
-use super::report::{Choice, Report, View};
+use super::reporting::{Choice, Report, View};
 use super::say;
 use crate::record::{AgentFile, Settings, Stacks, record_command, record_running};
 use crate::units::{parse_duration, parse_size};

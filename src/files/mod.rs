@@ -32,15 +32,3 @@ pub fn path_from(bytes: &[u8]) -> PathBuf {
 pub fn shown(path: &Path) -> String {
     crate::text::single_line(&path.to_string_lossy()).into_owned()
 }
-
-/// The pid by which a live process knows itself.
-pub fn innermost_pid(pid: u32) -> Option<u32> {
-    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
-    String::from_utf8_lossy(&status)
-        .lines()
-        .find_map(|line| line.strip_prefix("NStgid:"))?
-        .split_whitespace()
-        .last()?
-        .parse()
-        .ok()
-}

@@ -12,6 +12,7 @@ use crate::files::Output;
 use crate::image::Image;
 use crate::machine::Machine;
 use crate::perfdata::{FileId, Mapping};
+use crate::text::hex;
 
 /// The whole image is mapped here once more, for its stand-ins. No real process has such an address.
 const STAND_IN_BASE: u64 = 0x4a00_0000_0000_0000;
@@ -34,7 +35,7 @@ impl<'a> ProcessImage<'a> {
         };
         let folder = dump.and_then(|found| Some(found.path.canonicalize().ok()?.parent()?.to_owned())).filter(is_ours);
         // The id in the name keeps a second inject from replacing the first one's image.
-        let id: String = image.build_id()[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+        let id = hex(&image.build_id()[..8]);
         let path = folder
             .unwrap_or(beside_output.to_owned())
             .join(format!("jitted-{}-{id}.so", map.survey.processes[process as usize].pid));

@@ -1,8 +1,9 @@
 //! Opening a recording: a file, a saved pipe, or the folder of `perf record --threads`.
 
 use std::fs::{self, File};
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -34,14 +35,7 @@ impl Recording {
     pub fn open_folder(folder: &Path) -> Result<Self> {
         let main = File::open(folder.join("data")).context("it is a folder without perf's file named data")?;
         let mut recording = Self::open(main)?;
-        let mut parts = Vec::new();
-        for entry in fs::read_dir(folder)? {
-            let path = entry?.path();
-            let number = path.file_name().and_then(|name| name.to_str()?.strip_prefix("data.")?.parse::<u32>().ok());
-            parts.extend(number.map(|number| (number, path)));
-        }
-        parts.sort();
-        for (_, path) in parts {
+        for path in Self::parts_in(folder)? {
             let file = File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
             recording.stretches.push(Stretch {
                 range: 0..file.metadata()?.len(),
@@ -50,6 +44,18 @@ impl Recording {
             });
         }
         Ok(recording)
+    }
+
+    /// The files of such a folder besides `data`, in order.
+    pub fn parts_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+        let mut parts = Vec::new();
+        for entry in fs::read_dir(folder)? {
+            let path = entry?.path();
+            let number = path.file_name().and_then(|name| name.to_str()?.strip_prefix("data.")?.parse::<u32>().ok());
+            parts.extend(number.map(|number| (number, path)));
+        }
+        parts.sort();
+        Ok(parts.into_iter().map(|(_, path)| path).collect())
     }
 
     /// `file` must be seekable.
@@ -84,14 +90,6 @@ impl Recording {
     /// The bytes of all records, as stored.
     pub fn size(&self) -> u64 {
         self.stretches.iter().map(|stretch| stretch.range.end - stretch.range.start).sum()
-    }
-
-    /// Whether `path` is one of this recording's files, under any name.
-    pub fn is_stored_at(&self, path: &Path) -> bool {
-        let identity =
-            |metadata: std::io::Result<fs::Metadata>| metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()));
-        identity(path.metadata())
-            .is_some_and(|other| self.stretches.iter().any(|stretch| identity(stretch.file.metadata()) == Some(other)))
     }
 
     /// Visits the records in file order, which is only roughly time order.

@@ -1,6 +1,6 @@
 //! Opening the map safely in a folder that every user can write to.
 
-use std::fs::{self, OpenOptions};
+use std::fs::OpenOptions;
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
@@ -11,6 +11,7 @@ use nix::unistd::{SysconfVar, geteuid, sysconf};
 use parking_lot::Mutex;
 
 use crate::append::AppendFile;
+use crate::procfs;
 
 /// The open map and the pid it is for, which differs from ours after a fork.
 static MAP: Mutex<Option<(u32, AppendFile)>> = Mutex::new(None);
@@ -41,9 +42,7 @@ fn open(path: &Path) -> io::Result<AppendFile> {
 }
 
 fn process_start() -> Option<SystemTime> {
-    let stat = fs::read_to_string("/proc/self/stat").ok()?;
-    // Field 22, counted from after the command name, which may hold spaces.
-    let ticks: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
+    let ticks = procfs::start_time("self")?;
     let started = Duration::from_secs(ticks).checked_div(sysconf(SysconfVar::CLK_TCK).ok()?? as u32)?;
     let uptime = Duration::from(ClockId::CLOCK_BOOTTIME.now().ok()?);
     SystemTime::now().checked_sub(uptime.checked_sub(started)?)
@@ -51,6 +50,8 @@ fn process_start() -> Option<SystemTime> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     fn append_to(path: &Path) -> io::Result<String> {

@@ -12,6 +12,7 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
 
 use crate::files::Output;
+use crate::text::hex;
 
 const NAME: &str = "libjitprof.so";
 
@@ -72,8 +73,7 @@ fn shared_copy(library: &[u8]) -> Result<PathBuf> {
 }
 
 fn unpack(library: &[u8], base: &Path) -> io::Result<PathBuf> {
-    let hash: String = Md5::digest(library)[..8].iter().map(|byte| format!("{byte:02x}")).collect();
-    let folder = base.join(hash);
+    let folder = base.join(hex(&Md5::digest(library)[..8]));
     for level in [base, &folder] {
         DirBuilder::new().recursive(true).mode(0o755).create(level)?;
         let metadata = level.symlink_metadata()?;

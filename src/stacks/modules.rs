@@ -11,6 +11,7 @@ use object::Object;
 use crate::codemap::{Module, ModuleId, Survey};
 use crate::files::{self, Root};
 use crate::perfdata::Recording;
+use crate::text::hex;
 
 pub struct ModuleFile {
     /// Leads to exactly this file for as long as it is held.
@@ -75,7 +76,7 @@ impl Modules {
             files::map(&file).ok().filter(|bytes| is_same(module, &file, bytes, false)).and_then(|_| held(file))
         };
         let in_perf_cache = || {
-            let id: String = module.build_id.as_ref()?.iter().map(|byte| format!("{byte:02x}")).collect();
+            let id = hex(module.build_id.as_ref()?);
             let (first, rest) = id.split_at_checked(2)?;
             Some(Path::new(&std::env::var_os("HOME")?).join(format!(".debug/.build-id/{first}/{rest}/elf")))
         };
@@ -101,7 +102,7 @@ fn is_same(module: &Module, file: &File, bytes: &[u8], is_copy: bool) -> bool {
 
 /// A kernel gives every process the same vDSO.
 fn own_vdso() -> Option<File> {
-    let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
+    let maps = crate::procfs::read("self", "maps").ok()?;
     let (start, end) = maps.lines().find(|line| line.ends_with("[vdso]"))?.split(' ').next()?.split_once('-')?;
     let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
     let mut bytes = vec![0; (end - start) as usize];

@@ -9,7 +9,7 @@ use blazesym::symbolize::{CodeInfo, Input, Symbolizer};
 use rangemap::RangeMap;
 
 use crate::files::Root;
-use crate::perfmap;
+use crate::{perfmap, procfs};
 
 pub struct Symbol {
     pub name: String,
@@ -71,7 +71,7 @@ pub fn in_kernel(addresses: &[u64], recorded_start: Option<u64>) -> Option<Vec<O
 
 /// Later lines win. Empty if the process has no map.
 pub fn perf_map(pid: u32) -> RangeMap<u64, String> {
-    let in_container = || Root::of_foreign(pid)?.open(&perfmap::path_for(crate::files::innermost_pid(pid)?)).ok();
+    let in_container = || Root::of_foreign(pid)?.open(&perfmap::path_for(procfs::innermost_pid(pid)?)).ok();
     let mut text = Vec::new();
     let _ = in_container()
         .or_else(|| Root::ours().ok()?.open(&perfmap::path_for(pid)).ok())

@@ -1,63 +1,13 @@
 //! From a sample to its user-space frames, by its call chain or from its copy of the stack.
 
 use super::modules::Modules;
+use super::step::{Cut, Site, Step};
 use super::unwind::Unwinder;
-use crate::codemap::{CodeId, CodeMap, Place, ProcessId, Resolver};
+use crate::codemap::{CodeMap, Place, ProcessId, Resolver};
 use crate::perfdata::{Recording, Sample};
 
 /// `kernel.perf_event_max_stack`, unless the system has raised it.
 const DEFAULT_MAX_STACK: usize = 127;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Site {
-    At(Place),
-    /// A frame of the interpreter, and what it was running.
-    Interpreted {
-        dump: u32,
-        method: u32,
-        line: u32,
-    },
-    /// Frames are missing here.
-    Cut(Cut),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Cut {
-    /// The stack is deeper than what perf recorded of it.
-    TooDeep,
-    /// A frame did not lead to a credible caller.
-    Broken,
-}
-
-impl Cut {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::TooDeep => "[truncated]",
-            Self::Broken => "[unknown caller]",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Step {
-    /// As a call chain holds it: for a caller, the return address.
-    pub address: u64,
-    /// For a caller, this is the last byte of its call.
-    pub site: Site,
-}
-
-impl Step {
-    pub fn cut(cut: Cut) -> Self {
-        Self { address: 0, site: Site::Cut(cut) }
-    }
-
-    pub fn code(&self) -> Option<CodeId> {
-        match self.site {
-            Site::At(Place::Code { id, .. }) => Some(id),
-            _ => None,
-        }
-    }
-}
 
 pub struct Walker<'a> {
     pub resolver: Resolver<'a>,

@@ -3,10 +3,26 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use jni::sys::{JavaVM, jint};
+use jni::sys::{JNI_OK, JavaVM, jint};
 
 use super::{Vm, other_copies};
-use crate::agent::{Arrival, Status, arrive};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Arrival {
+    StartUp,
+    Attach,
+}
+
+/// This library. The layer above says what it does, by implementing [`Entry`].
+pub struct Library;
+
+pub trait Entry {
+    /// The result of an attach that panicked.
+    const PANICKED: jint;
+
+    /// Gives the entry point's result. At start-up, anything but 0 stops the JVM.
+    fn arrive(vm: Vm, arrival: Arrival, options: &[u8]) -> jint;
+}
 
 /// # Safety
 /// Only the JVM may call this, as the JVMTI specification describes.
@@ -39,10 +55,9 @@ unsafe fn enter(
             Some(entry_point) => entry_point(vm, options, reserved),
             None => {
                 let options = if options.is_null() { c"" } else { CStr::from_ptr(options) };
-                arrive(Vm(vm), arrival, options.to_bytes()) as jint
+                Library::arrive(Vm(vm), arrival, options.to_bytes())
             }
         }
     }));
-    // At start-up, any failure would stop the application.
-    outcome.unwrap_or(if arrival == Arrival::Attach { Status::Unsupported } else { Status::Ok } as jint)
+    outcome.unwrap_or(if arrival == Arrival::Attach { Library::PANICKED } else { JNI_OK })
 }

@@ -14,6 +14,7 @@ use std::{fmt, ptr};
 
 pub use callbacks::Listener;
 pub use code::{CodeRegion, InlineScope, MethodLoad};
+pub use entry::{Arrival, Entry, Library};
 use jni::sys::{JNI_OK, JavaVM};
 pub use methods::{Class, MethodId, MethodInfo};
 

@@ -12,7 +12,7 @@ use java::JavaStack;
 use native::NativeUnwinder;
 
 use super::modules::Modules;
-use super::walk::{Cut, Site, Step};
+use super::step::{Cut, Site, Step};
 use crate::codemap::{CodeMap, Place, ProcessId, Resolver};
 use crate::machine::Machine;
 use crate::perfdata::Sample;

@@ -12,7 +12,7 @@ use super::{Frame, Snapshot};
 use crate::codemap::{CodeId, CodeMap, ModuleId, Place};
 use crate::machine::Machine;
 use crate::stacks::modules::Modules;
-use crate::stacks::walk::Cut;
+use crate::stacks::step::Cut;
 
 type Bytes = &'static [u8];
 type Module = framehop::Module<Bytes>;

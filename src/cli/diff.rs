@@ -1,0 +1,34 @@
+//! `jitprof diff`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::reporting::{Choice, Report, View};
+use super::wrong_call;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A recording or collapsed stacks
+    before: PathBuf,
+    /// A recording or collapsed stacks
+    after: PathBuf,
+    /// .html or .svg for a red and blue flame graph, .txt or .collapsed [default: a table on standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    choice: Choice,
+    #[command(flatten)]
+    view: View,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        let inputs = [&*self.before, &*self.after];
+        let report = Report::prepare(self.view, self.output, &inputs)?;
+        if report.format.is_binary() {
+            return wrong_call("a comparison can be written as .html, .svg, .txt or .collapsed");
+        }
+        report.write(&inputs, &self.choice, &format!("{} → {}", self.before.display(), self.after.display()))
+    }
+}
