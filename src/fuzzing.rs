@@ -81,10 +81,10 @@ fn options(text: &str) {
 }
 
 fn signature(text: &str) {
-    let class = names::stable_class_name(text);
+    let (class, mut path) = (names::stable_class_name(text), String::new());
+    names::set_source_path(&mut path, class, text);
     for (_, style) in Style::BY_NAME {
-        let name = names::restyle(&names::method_name(style, class, text, text), Style::Short)
-            + &names::source_path(class, text);
+        let name = names::restyle(&names::method_name(style, class, text, text), Style::Short) + &path;
         assert!(!name.contains(char::is_control));
     }
 }

@@ -26,7 +26,8 @@ impl Backlog {
     /// To be called for each event that came through the queue, on the thread that delivers it.
     pub fn note_delivery(&self) {
         self.delivered.fetch_add(1, Ordering::Relaxed);
-        let (mut deliverer, id) = (self.deliverer.lock(), thread::current().id());
+        thread_local!(static ID: ThreadId = thread::current().id());
+        let (mut deliverer, id) = (self.deliverer.lock(), ID.with(|id| *id));
         if deliverer.as_ref().is_none_or(|&(known, _)| known != id) {
             // The link is right even if /proc is another namespace's, but Linux has it only since 3.17.
             let task = fs::read_link("/proc/thread-self")

@@ -1,33 +1,11 @@
 //! What the agent does on each event.
 
-use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering;
 
-use super::jvmti::{self, Class, CodeRegion, Event, Listener, MethodId, MethodLoad};
+use super::jvmti::{Class, CodeRegion, Listener, MethodId, MethodLoad};
 use super::lifecycle::Agent;
-use super::log;
-use super::session::Session;
+use super::{log, replay};
 use crate::jitdump::now;
-
-// A replay delivers its events on the thread that asked for it.
-thread_local! {
-    static REPLAYED_STUBS: RefCell<Option<Vec<(String, CodeRegion)>>> = const { RefCell::new(None) };
-    static IS_REPLAYING_METHODS: Cell<bool> = const { Cell::new(false) };
-}
-
-pub fn replay_stubs(agent: &Agent, session: &Session) -> Result<(), jvmti::Error> {
-    REPLAYED_STUBS.set(Some(Vec::new()));
-    let result = agent.jvm.replay(Event::Stub);
-    session.replayed_blobs(&agent.hotspot, REPLAYED_STUBS.take().unwrap_or_default());
-    result
-}
-
-pub fn replay_methods(agent: &Agent) -> Result<(), jvmti::Error> {
-    IS_REPLAYING_METHODS.set(true);
-    let result = agent.jvm.replay(Event::MethodLoad);
-    IS_REPLAYING_METHODS.set(false);
-    result
-}
 
 impl Listener for Agent {
     fn vm_init(&self) {
@@ -48,9 +26,11 @@ impl Listener for Agent {
 
     fn method_load(&self, load: &MethodLoad) {
         let Some(session) = self.session() else { return };
-        if session.method_load(self.jvm, &self.hotspot, load) && !IS_REPLAYING_METHODS.get() {
-            self.backlog.note_delivery();
-        }
+        replay::TRANSLATOR.with_borrow_mut(|replaying| match replaying {
+            Some(translator) => session.replayed_method(self.jvm, &self.hotspot, load, translator),
+            None if session.method_load(self.jvm, &self.hotspot, load) => self.backlog.note_delivery(),
+            None => {}
+        });
         self.method_table(&session).inspect(|table| table.catch_up());
     }
 
@@ -58,10 +38,10 @@ impl Listener for Agent {
         self.session().inspect(|session| session.method_unload(method, address));
     }
 
-    fn stub(&self, name: String, code: CodeRegion) {
-        REPLAYED_STUBS.with_borrow_mut(|replayed| match replayed {
-            Some(stubs) => stubs.push((name, code)),
-            None => _ = self.session().inspect(|session| session.stub(&self.hotspot, &name, code)),
+    fn stub(&self, name: &str, code: CodeRegion) {
+        replay::STUBS.with_borrow_mut(|replayed| match replayed {
+            Some(stubs) => stubs.push((name.to_owned(), code)),
+            None => _ = self.session().inspect(|session| session.stub(&self.hotspot, name, code)),
         });
     }
 

@@ -6,7 +6,7 @@
 use parking_lot::Mutex;
 
 use super::hotspot::MethodLayout;
-use super::jvmti::{Class, Jvmti, MethodId};
+use super::jvmti::{Class, Jvmti, MethodId, MethodInfo};
 use super::session::Session;
 use crate::jitdump::now;
 use crate::meta::{self, LineTable};
@@ -34,20 +34,26 @@ pub struct MethodTable<'a> {
 impl MethodTable<'_> {
     /// Records the methods of `class`, as valid from `time`.
     pub fn add_class(&self, class: Class, time: u64) {
-        let methods = self.jvm.methods_of(class);
-        let Some(Ok(class_info)) = (!methods.is_empty()).then(|| self.jvm.describe_class(class)) else { return };
-        let (mut definitions, mut lines, mut packed) = (self.session.definitions(), Vec::new(), Vec::new());
+        let (methods, mut info) = (self.jvm.methods_of(class), MethodInfo::default());
+        if methods.is_empty() || self.jvm.describe_class(class, &mut info).is_err() {
+            return;
+        }
+        let (mut records, mut lines, mut packed) = (Vec::new(), Vec::new(), Vec::new());
         for id in methods {
             // Abstract methods have no frames, but native ones do, and they cannot be told apart here.
             let Some((address, bytecodes, size)) = self.layout.locate(class, id) else { continue };
-            let Ok(info) = self.jvm.describe_in(class_info.clone(), id) else { continue };
-            if self.session.options.lines {
-                self.jvm.line_table(id, &mut lines);
+            if self.jvm.describe_member(id, &mut info).is_err() {
+                continue;
             }
-            let (method, lines) = (definitions.define(&info), LineTable::pack(&lines, &mut packed));
-            meta::Interpreted { method, time, address, bytecodes, size, lines }.write(&mut definitions.bytes);
+            lines.clear();
+            if self.session.options.lines {
+                self.jvm.append_line_table(id, &mut lines);
+            }
+            let (method, lines) =
+                (self.session.method_ids.define(&info, &mut records), LineTable::pack(&lines, &mut packed));
+            meta::Interpreted { method, time, address, bytecodes, size, lines }.write(&mut records);
         }
-        self.session.record(|recorder, _| recorder.add_definitions(&definitions));
+        self.session.record(|recorder, _| recorder.output.meta.extend_from_slice(&records));
     }
 
     pub fn expect_redefinition(&self, class: Class) {

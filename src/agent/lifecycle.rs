@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering;
 use parking_lot::{Mutex, RwLock};
 
 use super::backlog::Backlog;
-use super::events;
 use super::hotspot::Hotspot;
 use super::interpreted::{MethodTable, Redefinitions};
 use super::jvmti::{self, Event, Jvmti, Vm};
 use super::log::{self, Level};
 use super::natives::Natives;
 use super::options::{Options, Trampolines};
+use super::replay;
 use super::reply::{Failure, Reply, Status};
 use super::session::Session;
 use crate::perfmap;
@@ -171,8 +171,8 @@ impl Agent {
 
     /// Records what exists already, once the JVM is up.
     pub fn catch_up(&self, session: &Session, warnings: &mut Vec<String>) -> Result<(), jvmti::Error> {
-        events::replay_stubs(self, session)?;
-        events::replay_methods(self)?;
+        replay::stubs(self.jvm, &self.hotspot, session)?;
+        replay::methods(self.jvm)?;
         let vm = self.hotspot.unwindable().ok().and_then(|interpreter| interpreter.describe());
         session.record(|recorder, _| recorder.describe_vm(vm));
         self.start_method_table(session, warnings)
@@ -201,9 +201,9 @@ impl Agent {
         }
         if !self.backlog.drain(|| self.jvm.pass_safepoint()) {
             log::write(Level::Debug, "events may still be queued, so all methods are replayed");
-            let _ = events::replay_methods(self);
+            let _ = replay::methods(self.jvm);
         }
-        let _ = events::replay_stubs(self, session);
+        let _ = replay::stubs(self.jvm, &self.hotspot, session);
         self.method_table(session).inspect(|table| table.catch_up());
     }
 

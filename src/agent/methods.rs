@@ -1,95 +1,137 @@
 //! Names and line tables of the methods seen in compiled code, asked of the JVM once instead of at every pc.
 //!
 //! Events are far apart, so whatever an earlier one touched has left the processor's cache. A load therefore touches
-//! one table entry for each of its methods, and keeps all else in a few small buffers.
+//! one table entry and one stretch of text for each of its methods, and keeps all else in a few small buffers.
 
 use std::hash::BuildHasher;
-use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::jvmti::{Jvmti, MethodId, MethodInfo};
-use super::recorder::Definitions;
+use crate::meta;
 
 /// The cache starts afresh when it holds this many methods more than the live code can explain.
 const SLACK: usize = 8192;
 const METHODS_PER_LIVE_LOAD: usize = 4;
+/// Or this much text, which keeps offsets within 32 bits.
+const MOST_TEXT: usize = 1 << 30;
+
+/// Hands out the ids by which a meta file knows methods.
+#[derive(Default)]
+pub struct MethodIds(AtomicU32);
+
+impl MethodIds {
+    /// Adds the record that gives a method a new id.
+    pub fn define(&self, info: &MethodInfo, records: &mut Vec<u8>) -> u32 {
+        let id = self.0.fetch_add(1, Ordering::Relaxed);
+        let MethodInfo { class, name, descriptor, file } = info;
+        meta::Method { id, class, name, descriptor, file }.write(records);
+        id
+    }
+}
 
 /// A method's position among those of the current load.
 pub type Handle = u32;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Known {
     /// Of the line table that it had when it was described.
     lines_hash: u64,
-    info: u32,
+    /// The bounds of its class, name, descriptor and file in the cache's text.
+    text: [u32; 5],
     meta_id: u32,
     /// The last load that held it, and its handle there.
     load: u32,
     handle: Handle,
 }
 
+struct Current {
+    text: [u32; 5],
+    meta_id: u32,
+    lines: (u32, u32),
+}
+
 #[derive(Default)]
 pub struct MethodCache {
     known: FxHashMap<MethodId, Known>,
-    infos: Vec<MethodInfo>,
+    text: String,
+    described: usize,
     load: u32,
-    /// The current load's methods, each with its part of `lines`.
-    current: Vec<(Known, Range<usize>)>,
+    /// The current load's methods, their line tables, and the meta records for those that are new or have changed.
+    current: Vec<Current>,
     lines: Vec<(u32, u32)>,
-    scratch: Vec<(u32, u32)>,
+    definitions: Vec<u8>,
+    scratch: MethodInfo,
 }
 
 impl MethodCache {
     pub fn begin_load(&mut self, live_loads: usize) {
-        if self.infos.len() > SLACK + METHODS_PER_LIVE_LOAD * live_loads || self.load == u32::MAX {
+        if self.described > SLACK + METHODS_PER_LIVE_LOAD * live_loads
+            || self.text.len() > MOST_TEXT
+            || self.load == u32::MAX
+        {
             *self = Self::default();
         }
         self.load += 1;
         self.current.clear();
         self.lines.clear();
+        self.definitions.clear();
     }
 
-    /// A method that is new, or has changed, is added to `definitions`.
-    pub fn resolve(&mut self, jvm: Jvmti, id: MethodId, with_lines: bool, definitions: &mut Definitions) -> Handle {
-        let known = self.known.get(&id).copied();
-        if let Some(known) = known.filter(|known| known.load == self.load) {
+    pub fn resolve(&mut self, jvm: Jvmti, id: MethodId, with_lines: bool, ids: &MethodIds) -> Handle {
+        let known = self.known.entry(id).or_default();
+        if known.load == self.load {
             return known.handle;
         }
         // An id survives its class's redefinition, and no cheap event tells of one. So ask again, once a load.
+        let first_line = self.lines.len();
         if with_lines {
-            jvm.line_table(id, &mut self.scratch);
+            jvm.append_line_table(id, &mut self.lines);
         }
-        let (lines_hash, load, handle) =
-            (FxBuildHasher.hash_one(&self.scratch), self.load, self.current.len() as Handle);
-        let known = match known.filter(|known| known.lines_hash == lines_hash) {
-            Some(known) => Known { load, handle, ..known },
-            None => {
-                let unknown =
-                    |_| MethodInfo { class: "unknown".into(), name: "method".into(), ..MethodInfo::default() };
-                let info = jvm.describe(id).unwrap_or_else(unknown);
-                let meta_id = definitions.define(&info);
-                self.infos.push(info);
-                Known { lines_hash, info: self.infos.len() as u32 - 1, meta_id, load, handle }
+        let lines_hash = FxBuildHasher.hash_one(&self.lines[first_line..]);
+        if known.load == 0 || known.lines_hash != lines_hash {
+            let info = &mut self.scratch;
+            if jvm.describe_into(id, info).is_err() {
+                *info = MethodInfo { class: "unknown".into(), name: "method".into(), ..MethodInfo::default() };
             }
-        };
-        self.known.insert(id, known);
-        self.current.push((known, self.lines.len()..self.lines.len() + self.scratch.len()));
-        self.lines.extend_from_slice(&self.scratch);
-        handle
+            known.text = ["", &info.class, &info.name, &info.descriptor, &info.file].map(|part| {
+                self.text.push_str(part);
+                self.text.len() as u32
+            });
+            (known.lines_hash, known.meta_id) = (lines_hash, ids.define(info, &mut self.definitions));
+            self.described += 1;
+        }
+        (known.load, known.handle) = (self.load, self.current.len() as Handle);
+        let lines = (first_line as u32, self.lines.len() as u32);
+        self.current.push(Current { text: known.text, meta_id: known.meta_id, lines });
+        known.handle
     }
 
-    pub fn info(&self, handle: Handle) -> &MethodInfo {
-        &self.infos[self.current[handle as usize].0.info as usize]
+    pub fn definitions(&self) -> &[u8] {
+        &self.definitions
+    }
+
+    /// The method's class, name and descriptor.
+    pub fn signature(&self, handle: Handle) -> [&str; 3] {
+        let bounds = self.current[handle as usize].text;
+        [0, 1, 2].map(|part| &self.text[bounds[part] as usize..bounds[part + 1] as usize])
+    }
+
+    /// Empty if unknown.
+    pub fn file(&self, handle: Handle) -> &[u8] {
+        let [.., start, end] = self.current[handle as usize].text;
+        &self.text.as_bytes()[start as usize..end as usize]
     }
 
     pub fn meta_id(&self, handle: Handle) -> u32 {
-        self.current[handle as usize].0.meta_id
+        self.current[handle as usize].meta_id
     }
 
     /// 0 if unknown. A negative index stands for the method's entry.
     pub fn line_at(&self, handle: Handle, bci: i32) -> u32 {
-        let lines = &self.lines[self.current[handle as usize].1.clone()];
+        let (start, end) = self.current[handle as usize].lines;
+        let lines = &self.lines[start as usize..end as usize];
         let after = lines.partition_point(|&(start, _)| start <= bci.max(0) as u32);
         lines.get(after.saturating_sub(1)).map_or(0, |&(_, line)| line)
     }

@@ -15,6 +15,7 @@ mod occupancy;
 pub mod options;
 mod output;
 mod recorder;
+mod replay;
 pub mod reply;
 mod session;
 mod trampoline;

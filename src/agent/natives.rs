@@ -108,10 +108,8 @@ fn is_wanted(session: &Session, info: &MethodInfo) -> bool {
 
 fn record<'a>(session: &Session, stubs: impl IntoIterator<Item = (&'a MethodInfo, Stub)>) {
     session.record(|recorder, _| {
-        let mut definitions = session.definitions();
-        let stubs: Vec<_> = stubs.into_iter().map(|(info, stub)| (info, definitions.define(info), stub)).collect();
-        recorder.add_definitions(&definitions);
-        for (info, method, stub) in stubs {
+        for (info, stub) in stubs {
+            let method = session.method_ids.define(info, &mut recorder.output.meta);
             let name = info.display_name(session.options.names) + NATIVE_MARK;
             stub.with_function(&name, session.start_time, |function| recorder.trampoline(function, method));
         }

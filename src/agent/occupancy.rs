@@ -68,19 +68,20 @@ impl Occupancy {
     }
 
     /// Ends whatever lies in the way of new code, telling `ended` each code index and time. Returns the time from
-    /// which the new code can have run.
+    /// which the new code can have run, or `None` if that very method is there already.
     pub fn make_room(
         &mut self,
         range: &Range<u64>,
         kind: Kind,
         times: EndTimes,
         mut ended: impl FnMut(u64, u64),
-    ) -> u64 {
+    ) -> Option<u64> {
         let (mut since, mut in_the_way) = (self.start_time, Vec::new());
         for (old_range, slot) in self.slots.overlapping(range) {
             since = since.max(slot.since);
             let is_inside = old_range.start <= range.start && range.end <= old_range.end;
             match slot.occupant {
+                Some((_, old @ Kind::Method(_))) if old == kind && old_range == range => return None,
                 Some((_, Kind::Replayed)) if is_inside && kind == Kind::Stub => {}
                 Some(_) => in_the_way.push(old_range.start),
                 None => {}
@@ -90,7 +91,7 @@ impl Occupancy {
             ended(index, time);
             since = since.max(time);
         }
-        since
+        Some(since)
     }
 
     pub fn occupy(&mut self, range: Range<u64>, index: u64, kind: Kind, since: u64) {
@@ -130,7 +131,7 @@ mod tests {
     /// Returns the load's date and what it ended.
     fn load(map: &mut Occupancy, range: Range<u64>, index: u64, kind: Kind, now: u64) -> (u64, Vec<(u64, u64)>) {
         let mut ended = Vec::new();
-        let since = map.make_room(&range, kind, at(now), |index, time| ended.push((index, time)));
+        let since = map.make_room(&range, kind, at(now), |index, time| ended.push((index, time))).unwrap();
         map.occupy(range, index, kind, since);
         (since, ended)
     }
@@ -153,6 +154,7 @@ mod tests {
         load(&mut map, 0..100, 0, method(1), 50);
         assert_eq!(load(&mut map, 0..80, 1, method(2), 75), (70, vec![(0, 70)]));
         assert_eq!(map.unload(MethodId::for_test(1), 0, at(90)), None);
+        assert_eq!(map.make_room(&(0..80), method(2), at(95), |_, _| panic!("its own event ends nothing")), None);
         assert_eq!(map.exactly(&(0..80)), Some(method(2)));
     }
 

@@ -64,11 +64,15 @@ impl Output {
     }
 
     /// Returns the code index.
-    pub fn stage(&mut self, function: &jitdump::Function) -> u64 {
-        if let Some(lines) = &mut self.map_lines {
-            perfmap::push_line(lines, function.address, function.code.len() as u64, function.name);
+    pub fn stage<'a>(
+        &mut self,
+        function: &jitdump::Function,
+        lines: impl IntoIterator<Item = jitdump::Line<'a>>,
+    ) -> u64 {
+        if let Some(map_lines) = &mut self.map_lines {
+            perfmap::push_line(map_lines, function.address, function.code.len() as u64, function.name);
         }
-        let index = self.dump.as_mut().map_or(self.next_index, |dump| dump.writer.stage(function));
+        let index = self.dump.as_mut().map_or(self.next_index, |dump| dump.writer.stage_with_lines(function, lines));
         self.next_index = index + 1;
         index
     }

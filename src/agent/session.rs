@@ -1,21 +1,22 @@
 //! One recording: from start-up or an attach until the JVM exits, a detach, or a failure.
 //!
 //! The recorder's lock is never held across a call into the JVM, where a thread can be suspended or wait for a
-//! collection. The translator's lock is, but only method loads take it.
+//! collection. The translator's lock is, but only the JVM's queued method loads take it.
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
 use super::hotspot::Hotspot;
 use super::jvmti::{CodeRegion, Jvmti, MethodId, MethodLoad};
 use super::log;
+use super::methods::MethodIds;
 use super::occupancy::{EndTimes, Kind};
 use super::options::Options;
 use super::output::Output;
-use super::recorder::{Definitions, Recorder};
+use super::recorder::Recorder;
 use super::translate::Translator;
 use crate::jitdump::now;
 
@@ -35,7 +36,7 @@ pub struct Session {
     /// `None` once recording has stopped.
     recorder: Mutex<Option<Recorder>>,
     failure: OnceLock<String>,
-    next_method_id: AtomicU32,
+    pub method_ids: MethodIds,
     /// When the last collection ended, or 0 where that says nothing about code.
     pub last_collection: AtomicU64,
 }
@@ -52,13 +53,9 @@ impl Session {
             translator: Mutex::default(),
             recorder: Mutex::new(Some(Recorder::new(output, start_time))),
             failure: OnceLock::new(),
-            next_method_id: AtomicU32::new(0),
+            method_ids: MethodIds::default(),
             last_collection: AtomicU64::new(0),
         })
-    }
-
-    pub fn definitions(&self) -> Definitions<'_> {
-        Definitions::new(&self.next_method_id)
     }
 
     /// Lets `stage` add records, and writes them. A failure gives one warning and stops the recording.
@@ -102,20 +99,27 @@ impl Session {
 
     /// Says whether the method was new to us.
     pub fn method_load(&self, jvm: Jvmti, hotspot: &Hotspot, load: &MethodLoad) -> bool {
-        let range = load.code.range();
-        let mut translator = self.translator.lock();
-        let live_loads = match self.recorder.lock().as_ref().map(|recorder| &recorder.occupancy) {
-            Some(occupancy) if occupancy.exactly(&range) != Some(Kind::Method(load.method)) => occupancy.live_methods(),
-            _ => return false,
+        self.record_method(jvm, hotspot, load, &mut self.translator.lock())
+    }
+
+    pub fn replayed_method(&self, jvm: Jvmti, hotspot: &Hotspot, load: &MethodLoad, translator: &mut Translator) {
+        // A replay at exit repeats nearly everything, so it pays to look before translating.
+        let is_known =
+            |recorder: &Recorder| recorder.occupancy.exactly(&load.code.range()) == Some(Kind::Method(load.method));
+        if !self.recorder.lock().as_ref().is_none_or(is_known) {
+            self.record_method(jvm, hotspot, load, translator);
+        }
+    }
+
+    fn record_method(&self, jvm: Jvmti, hotspot: &Hotspot, load: &MethodLoad, translator: &mut Translator) -> bool {
+        let Some(live_loads) = self.recorder.lock().as_ref().map(|recorder| recorder.occupancy.live_methods()) else {
+            return false;
         };
-        let (code, mut definitions) = (load.code.copy(&range), self.definitions());
-        let method = translator.translate(jvm, &self.options, (load, &code), live_loads, &mut definitions);
-        let blob = hotspot.code_cache.as_ref().ok().and_then(|cache| cache.method(&range));
-        self.record(|recorder, times| {
-            recorder.add_definitions(&definitions);
-            recorder.method(&method, blob, times);
-        });
-        true
+        let method = translator.translate(jvm, &self.options, load, live_loads, &self.method_ids);
+        let blob = hotspot.code_cache.as_ref().ok().and_then(|cache| cache.method(&load.code.range()));
+        let mut is_new = false;
+        self.record(|recorder, times| is_new = recorder.method(&method, blob, times));
+        is_new
     }
 
     pub fn method_unload(&self, method: MethodId, address: u64) {

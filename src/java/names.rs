@@ -1,5 +1,7 @@
 //! How a Java method is spelled.
 
+use std::borrow::Cow;
+
 use super::descriptor;
 use crate::text::single_line;
 
@@ -26,30 +28,34 @@ impl Style {
 /// perf's Java demangler leaves the first two styles alone: it wants a `;` before the `(`, and no name holds one.
 pub fn method_name(style: Style, class: &str, method: &str, descriptor: &str) -> String {
     let mut name = String::with_capacity(class.len() + method.len() + descriptor.len() + 16);
-    let push_dotted = |name: &mut String, class: &str| {
-        for part in class.split('/') {
-            name.extend([part, "."]);
-        }
-        name.pop();
-    };
+    set_method_name(&mut name, style, class, method, descriptor);
+    name
+}
+
+/// The same, reusing the memory of `name`.
+pub fn set_method_name(name: &mut String, style: Style, class: &str, method: &str, descriptor: &str) {
+    name.clear();
     match style {
         Style::Jvm => name.extend(["L", class, ";", method, descriptor]),
         Style::Short => name.extend([class.rsplit('/').next().unwrap_or(class), ".", method]),
         Style::Java => {
-            push_dotted(&mut name, class);
+            push_dotted(name, class);
             name.extend([".", method, "("]);
             for (position, parameter) in descriptor::parameters(descriptor).unwrap_or_default().iter().enumerate() {
                 name.push_str(if position == 0 { "" } else { ", " });
-                push_dotted(&mut name, parameter.element);
+                push_dotted(name, parameter.element);
                 name.extend(std::iter::repeat_n("[]", parameter.dimensions));
             }
             name.push(')');
         }
     }
-    match single_line(&name) {
-        std::borrow::Cow::Owned(replaced) => replaced,
-        std::borrow::Cow::Borrowed(_) => name,
+    if let Cow::Owned(replaced) = single_line(name) {
+        *name = replaced;
     }
+}
+
+fn push_dotted(name: &mut String, class: &str) {
+    name.extend(class.chars().map(|character| if character == '/' { '.' } else { character }));
 }
 
 /// Respells a name from another tool's file, as far as its text allows. Anything but a Java method stays as it is.
@@ -92,14 +98,16 @@ pub fn stable_class_name(signature: &str) -> &str {
     }
 }
 
-/// The source file below its package's folder, or an empty string if the class names none.
-pub fn source_path(class: &str, file: &str) -> String {
-    if file.is_empty() {
-        return String::new();
+/// Makes `path` the source file below its package's folder, or empty if the class names none.
+pub fn set_source_path(path: &mut String, class: &str, file: &str) {
+    path.clear();
+    if !file.is_empty() {
+        path.extend([&class[..class.bytes().rposition(|byte| byte == b'/').map_or(0, |slash| slash + 1)], file]);
     }
-    let package = &class[..class.rfind('/').map_or(0, |slash| slash + 1)];
-    // perf cuts a file name at its first colon.
-    single_line(&[package, file].concat()).replace(':', "_")
+    if !path.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~') & (byte != b':')) {
+        // perf cuts a file name at its first colon.
+        *path = single_line(path).replace(':', "_");
+    }
 }
 
 #[cfg(test)]
@@ -139,6 +147,11 @@ mod tests {
 
     #[test]
     fn source_paths() {
+        let source_path = |class, file| {
+            let mut path = "stale".to_owned();
+            set_source_path(&mut path, class, file);
+            path
+        };
         assert_eq!(source_path("a/b/C$D", "C.java"), "a/b/C.java");
         assert_eq!(source_path("C", "c:\n.kt"), "c_ .kt");
         assert_eq!(source_path("a/C", ""), "");

@@ -1,6 +1,8 @@
 //! Writing a jitdump.
 
+use std::ffi::CStr;
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::marker::Marker;
@@ -108,22 +110,20 @@ impl Writer {
 
     /// Prepares a function's records for the next `flush`.
     pub(crate) fn stage(&mut self, function: &Function) -> u64 {
+        let before_nul = |text| CStr::from_bytes_until_nul(text).map_or(text, CStr::to_bytes);
+        self.stage_with_lines(function, function.lines.iter().map(|line| Line { file: before_nul(line.file), ..*line }))
+    }
+
+    /// The same, with `lines` in place of the function's own. Their file names must hold no NUL.
+    pub(crate) fn stage_with_lines<'a>(
+        &mut self,
+        function: &Function,
+        lines: impl IntoIterator<Item = Line<'a>>,
+    ) -> u64 {
         let timestamp = function.timestamp.unwrap_or_else(now);
         let size = function.code.len() as u64;
         // perf attaches lines and tables to the next load in the file, whatever its address.
-        if let Some(last) = function.lines.last() {
-            // The last entry only ends the table, so one is needed at the end of the code.
-            let end = function.address.saturating_add(size);
-            let closing = (last.address < end).then_some(Line { address: end, ..*last });
-            self.put_record(DEBUG_INFO, timestamp, |writer| {
-                writer.put_u64s([function.address, function.lines.len() as u64 + u64::from(closing.is_some())]);
-                for line in function.lines.iter().chain(&closing) {
-                    writer.put_u64s([line.address]);
-                    writer.put_u32s([line.line, 0]);
-                    writer.put_c_string(line.file);
-                }
-            });
-        }
+        self.put_lines(function.address..function.address.saturating_add(size), timestamp, lines.into_iter());
         if let Some(tables) = function.unwinding {
             let total = (tables.eh_frame.len() + tables.eh_frame_hdr.len()) as u64;
             self.put_record(UNWINDING_INFO, timestamp, |writer| {
@@ -159,6 +159,28 @@ impl Writer {
         self.file.is_deleted()
     }
 
+    fn put_lines<'a>(&mut self, code: Range<u64>, timestamp: u64, lines: impl Iterator<Item = Line<'a>>) {
+        let mut lines = lines.fuse();
+        let Some(mut line) = lines.next() else { return };
+        self.put_record(DEBUG_INFO, timestamp, |writer| {
+            writer.put_u64s([code.start, 0]);
+            let (count_end, mut count) = (writer.staged.len(), 0u64);
+            loop {
+                writer.put_u64s([line.address]);
+                writer.put_u32s([line.line, 0]);
+                writer.put_c_string(line.file);
+                count += 1;
+                line = match lines.next() {
+                    Some(next) => next,
+                    // The last entry only ends the table, so one is needed at the end of the code.
+                    None if line.address < code.end => Line { address: code.end, ..line },
+                    None => break,
+                };
+            }
+            writer.staged[count_end - 8..count_end].copy_from_slice(&count.to_ne_bytes());
+        });
+    }
+
     fn put_record(&mut self, kind: u32, timestamp: u64, put_payload: impl FnOnce(&mut Self)) {
         let start = self.staged.len();
         self.put_u32s([kind, 0]);
@@ -177,8 +199,7 @@ impl Writer {
     }
 
     fn put_c_string(&mut self, text: &[u8]) {
-        let before_nul = std::ffi::CStr::from_bytes_until_nul(text).map_or(text, |prefix| prefix.to_bytes());
-        self.staged.extend_from_slice(before_nul);
+        self.staged.extend_from_slice(text);
         self.staged.push(0);
     }
 }

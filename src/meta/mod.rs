@@ -116,6 +116,68 @@ mod tests {
         );
     }
 
+    /// Stored files must go on opening, so these bytes never change.
+    #[test]
+    fn version_1_reads_as_it_was_released() {
+        let stored: [&[u8]; 9] = [
+            b"JITPMETA\x01\0\0\0",
+            b"\x01\x14\x07\x03a/B\x01c\x03()V\x08a/B.java",
+            b"\x02\x12\x03\xac\x02\x07\x04\x01\x00\x0a\x10\x00\x01\x07\x05\x08\x01\x01\x09\x06",
+            b"\x03\x02\x04\x07",
+            b"\x04\x02\x03\x64",
+            b"\x05\x01\x65",
+            b"\x06\x07\x03\x30\x0c\x40\x50\x58\x08",
+            b"\x07\x0a\x01\x02\x01\x05\x0f\x03\x0b\x20\x28\x30",
+            b"\x08\x0a\x07\x01\x02\x03\x09\x04\x00\x14\x04\x01",
+        ];
+        let stored = stored.concat();
+        let records: Vec<_> = Reader::new(&stored).unwrap().map(Result::unwrap).collect();
+
+        let (mut scopes, mut packed) = (ScopesBuilder::default(), Vec::new());
+        let frames = [Frame { method: 7, line: 5 }, Frame { method: 9, line: 6 }];
+        scopes.push(16, &frames[..1]);
+        scopes.push(24, &frames);
+        let (scopes, lines) = (scopes.finish(), LineTable::pack(&[(0, 10), (4, 9)], &mut packed));
+        let expected = [
+            Record::Method(Method { id: 7, class: "a/B", name: "c", descriptor: "()V", file: "a/B.java" }),
+            Record::Compiled(Compiled {
+                index: 3,
+                reported: 300,
+                method: 7,
+                tier: 4,
+                osr: true,
+                native: false,
+                scopes,
+            }),
+            Record::Trampoline(Trampoline { index: 4, method: 7 }),
+            Record::Unload(Unload { index: 3, time: 100 }),
+            Record::Stop(Stop { time: 101 }),
+            Record::FrameLayout(FrameLayout {
+                index: 3,
+                size: 48,
+                complete: 12,
+                stubs: 64,
+                deopt_handler: 80,
+                deopt_method_handle_handler: 88,
+                original_pc: 8,
+            }),
+            Record::Vm(Vm {
+                interpreter_start: 1,
+                interpreter_end: 2,
+                sender_sp_slot: -1,
+                method_slot: -3,
+                bytecode_slot: -8,
+                call_stub_return: 3,
+                call_wrapper_slot: -6,
+                wrapper_sp: 32,
+                wrapper_pc: 40,
+                wrapper_fp: 48,
+            }),
+            Record::Interpreted(Interpreted { method: 7, time: 1, address: 2, bytecodes: 3, size: 9, lines }),
+        ];
+        assert_eq!(records, expected);
+    }
+
     #[test]
     fn refuses_other_files_and_later_versions() {
         assert!(Reader::new(b"DTiJ").err().unwrap().contains("not a meta file"));

@@ -5,8 +5,8 @@ use super::vmstructs::{IntField, Missing, VmStructs};
 use crate::agent::jvmti::{Class, MethodId};
 use crate::meta;
 
-/// HotSpot exports only the first of these slots, and only on some builds. They hold from JDK 8 to 25, and an unwinder checks each value
-/// it reads from them.
+/// HotSpot exports only the first of these slots, and only on some builds. They hold from JDK 8 to 25, and an
+/// unwinder checks each value it reads from them.
 const SENDER_SP_SLOT: i32 = -1;
 const METHOD_SLOT: i32 = -3;
 const fn bytecode_slot(release: u32) -> i32 {

@@ -19,7 +19,7 @@ pub trait Listener: Sync {
     fn method_load(&self, load: &MethodLoad);
     /// `method` may be dead, and serves only for comparison.
     fn method_unload(&self, method: MethodId, address: u64);
-    fn stub(&self, name: String, code: CodeRegion);
+    fn stub(&self, name: &str, code: CodeRegion);
     /// Runs while the world is stopped, so it must not wait for a lock or call the JVM.
     fn gc_finish(&self);
     /// Gives the address to bind the method to instead of `target`, if any.
@@ -98,9 +98,9 @@ extern "C" fn method_unload(_: *mut jvmtiEnv, method: jmethodID, address: *const
 
 unsafe extern "C" fn stub(_: *mut jvmtiEnv, name: *const c_char, address: *const c_void, size: jint) {
     deliver(|listener| {
-        // SAFETY: these are the event's own arguments.
+        // SAFETY: these are the event's own arguments, and the name does not outlive this call.
         if let (name, Some(code)) = unsafe { (decode(name), CodeRegion::new(address, size)) } {
-            listener.stub(name, code);
+            listener.stub(&name, code);
         }
     });
 }

@@ -25,18 +25,18 @@ impl CodeRegion {
         self.start..self.end
     }
 
-    /// Copies the bytes of `part` that lie in this region. It is a snapshot: the JVM patches code as it runs.
-    pub fn copy(&self, part: &Range<u64>) -> Vec<u8> {
+    /// Fills `bytes` with those of `part` that lie in this region. It is a snapshot: the JVM patches code as it runs.
+    pub fn copy(&self, part: &Range<u64>, bytes: &mut Vec<u8>) {
         let start = part.start.max(self.start);
         let size = part.end.min(self.end).saturating_sub(start) as usize;
-        let mut bytes = Vec::<u8>::with_capacity(size);
+        bytes.clear();
+        bytes.reserve(size);
         // SAFETY: the source is mapped and `bytes` has room. No reference to the JVM's memory is formed, and any
         // mix of old and new bytes is a valid result.
         unsafe {
             bytes.as_mut_ptr().copy_from_nonoverlapping(ptr::with_exposed_provenance(start as usize), size);
             bytes.set_len(size);
         }
-        bytes
     }
 }
 

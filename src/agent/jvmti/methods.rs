@@ -1,5 +1,6 @@
 //! Asking the JVM about methods and classes.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, c_char};
 use std::marker::PhantomData;
 use std::ptr;
@@ -7,7 +8,7 @@ use std::ptr;
 use jni::sys::{JNI_VERSION_1_6, JNIEnv, jclass, jmethodID};
 
 use super::{Error, Jvmti, call, sys};
-use crate::java::names::{Style, method_name, source_path, stable_class_name};
+use crate::java::names::{Style, method_name, set_source_path, stable_class_name};
 
 /// A `jmethodID` that the JVM gave us. It stays safe to pass after its class is gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,36 +51,46 @@ impl MethodInfo {
 
 impl Jvmti {
     pub fn describe(self, method: MethodId) -> Result<MethodInfo, Error> {
-        self.with_declaring_class(method, |class| self.describe_in(self.describe_class(class)?, method))?
+        let mut info = MethodInfo::default();
+        self.describe_into(method, &mut info).map(|()| info)
     }
 
-    /// The parts of a method's description that its class decides.
-    pub fn describe_class(self, class: Class) -> Result<MethodInfo, Error> {
+    /// The same, reusing the memory of `info`.
+    pub fn describe_into(self, method: MethodId, info: &mut MethodInfo) -> Result<(), Error> {
+        self.with_declaring_class(method, |class| {
+            self.describe_class(class, info).and_then(|()| self.describe_member(method, info))
+        })?
+    }
+
+    /// Sets the parts of a method's description that its class decides.
+    pub fn describe_class(self, class: Class, info: &mut MethodInfo) -> Result<(), Error> {
         let (mut signature, mut file) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: `class` is a live reference, and each string is either null or was just allocated by JVMTI.
-        let (signature, file) = unsafe {
+        unsafe {
             call!(self, GetClassSignature, class.0, &mut signature, ptr::null_mut())?;
+            self.consume_string(signature, |signature| stable_class_name(signature).clone_into(&mut info.class));
             // Fails for a class without debug info, which is normal.
             let _ = call!(self, GetSourceFileName, class.0, &mut file);
-            (self.take_string(signature), self.take_string(file))
-        };
-        let class = stable_class_name(&signature);
-        Ok(MethodInfo { class: class.to_owned(), file: source_path(class, &file), ..MethodInfo::default() })
+            self.consume_string(file, |file| set_source_path(&mut info.file, &info.class, file));
+        }
+        Ok(())
     }
 
-    /// Completes what `describe_class` began.
-    pub fn describe_in(self, class: MethodInfo, method: MethodId) -> Result<MethodInfo, Error> {
+    /// Sets the other parts.
+    pub fn describe_member(self, method: MethodId, info: &mut MethodInfo) -> Result<(), Error> {
         let (mut name, mut descriptor) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: JVMTI validates the id, and on success has allocated both strings.
         unsafe {
             call!(self, GetMethodName, method.raw(), &mut name, &mut descriptor, ptr::null_mut())?;
-            Ok(MethodInfo { name: self.take_string(name), descriptor: self.take_string(descriptor), ..class })
+            self.consume_string(name, |name| name.clone_into(&mut info.name));
+            self.consume_string(descriptor, |descriptor| descriptor.clone_into(&mut info.descriptor));
         }
+        Ok(())
     }
 
-    /// Fills `table` with pairs of bytecode index and line, in ascending order. Leaves it empty if there are none.
-    pub fn line_table(self, method: MethodId, table: &mut Vec<(u32, u32)>) {
-        table.clear();
+    /// Adds the method's pairs of bytecode index and line to `table`, in ascending order, if it has any.
+    pub fn append_line_table(self, method: MethodId, table: &mut Vec<(u32, u32)>) {
+        let start = table.len();
         let (mut count, mut entries) = (0, ptr::null_mut());
         // SAFETY: JVMTI validates the id, and on success has allocated `count` entries.
         unsafe {
@@ -89,7 +100,7 @@ impl Jvmti {
                 });
             }
         }
-        table.sort_by_key(|&(bci, _)| bci);
+        table[start..].sort_by_key(|&(bci, _)| bci);
     }
 
     pub fn is_native(self, method: MethodId) -> bool {
@@ -160,12 +171,11 @@ impl Jvmti {
 
     /// # Safety
     /// `text` must be null, or a string allocated by JVMTI that nothing else uses.
-    unsafe fn take_string(self, text: *mut c_char) -> String {
+    unsafe fn consume_string(self, text: *mut c_char, read: impl FnOnce(&str)) {
         // SAFETY: guaranteed by the caller.
         unsafe {
-            let string = decode(text);
+            read(&decode(text));
             let _ = call!(self, Deallocate, text.cast());
-            string
         }
     }
 }
@@ -173,15 +183,15 @@ impl Jvmti {
 /// Decodes the JVM's modified UTF-8.
 ///
 /// # Safety
-/// `text` must be null or end in a NUL.
-pub(super) unsafe fn decode(text: *const c_char) -> String {
+/// `text` must be null, or end in a NUL and last for `'a`.
+pub(super) unsafe fn decode<'a>(text: *const c_char) -> Cow<'a, str> {
     if text.is_null() {
-        return String::new();
+        return "".into();
     }
     // SAFETY: guaranteed by the caller.
     let bytes = unsafe { CStr::from_ptr(text) }.to_bytes();
     // The decoder starts by probing the processor, which is slow in a virtual machine and rarely needed.
-    str::from_utf8(bytes).map_or_else(|_| simd_cesu8::mutf8::decode_lossy(bytes).into_owned(), str::to_owned)
+    str::from_utf8(bytes).map_or_else(|_| simd_cesu8::mutf8::decode_lossy(bytes), Cow::Borrowed)
 }
 
 #[cfg(test)]
