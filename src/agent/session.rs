@@ -132,7 +132,13 @@ impl Session {
     }
 
     pub fn replayed_blobs(&self, hotspot: &Hotspot, mut blobs: Vec<(String, CodeRegion)>) {
-        blobs.retain(|(name, _)| !is_scratch(name));
+        if let Some(recorder) = &*self.recorder.lock() {
+            // Most of them have had an event of their own.
+            let is_known = |code: &CodeRegion| {
+                matches!(recorder.occupancy.exactly(&code.range()), Some(Kind::Stub | Kind::Replayed))
+            };
+            blobs.retain(|(name, code)| !is_known(code) && !is_scratch(name));
+        }
         // Stubs before the containers that hold them.
         blobs.sort_by_key(|(_, code)| code.range().end - code.range().start);
         self.record(|recorder, times| {

@@ -201,17 +201,19 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn find(&mut self, process: ProcessId, address: u64, time: u64) -> Place {
-        if let Some((place, valid)) = self.known.get(&(process, address))
-            && valid.contains(&time)
-        {
-            return *place;
+        self.find_with_span(process, address, time).0
+    }
+
+    /// As [`CodeMap::find`].
+    pub fn find_with_span(&mut self, process: ProcessId, address: u64, time: u64) -> (Place, Range<u64>) {
+        if let Some(known) = self.known.get(&(process, address)).filter(|(_, valid)| valid.contains(&time)) {
+            return known.clone();
         }
         let found = self.map.find(process, address, time);
-        let place = found.0;
         // Stray words are endless, and quick to look up.
-        if place != Place::Unmapped {
-            self.known.insert((process, address), found);
+        if found.0 != Place::Unmapped {
+            self.known.insert((process, address), found.clone());
         }
-        place
+        found
     }
 }

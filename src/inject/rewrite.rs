@@ -6,12 +6,12 @@ use anyhow::{Context, Result};
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
-use super::Job;
 use super::images::ProcessImage;
-use crate::codemap::{Gap, Place, marked_dump};
+use super::job::{Job, is_stale};
+use crate::codemap::marked_dump;
 use crate::files::{self, Output};
 use crate::perfdata::{Events, Features, FileId, Mapping, Record, Sample, Sideband, Writer};
-use crate::stacks::{Site, Step, Walker};
+use crate::stacks::{Step, Walker};
 
 /// The deepest chain that `perf report` and `perf script` show unless told otherwise.
 const PERF_MAX_STACK: usize = 127;
@@ -19,6 +19,7 @@ const PERF_MAX_STACK: usize = 127;
 struct Rewriter<'a> {
     job: &'a Job<'a>,
     images: &'a [ProcessImage<'a>],
+    has_stale_sites: bool,
     events: Events,
     writer: Writer<'a>,
     /// Our mappings that are still to be written, the earliest last.
@@ -35,6 +36,7 @@ pub fn rewrite(
     job: &Job,
     walker: &mut Walker,
     images: &[ProcessImage],
+    has_stale_sites: bool,
     output: &Output,
     warnings: &mut Vec<String>,
 ) -> Result<()> {
@@ -56,7 +58,8 @@ pub fn rewrite(
     pending.iter().for_each(|(_, mapping)| mapped.entry(mapping.pid).or_default().insert(mapping.start..mapping.end()));
 
     let (writer, scratch, steps, chain) = (writer.context(CANNOT_WRITE)?, Vec::new(), Vec::new(), Vec::new());
-    let mut rewriter = Rewriter { job, images, events, writer, pending, mapped, scratch, steps, chain, deepest: 0 };
+    let mut rewriter =
+        Rewriter { job, images, has_stale_sites, events, writer, pending, mapped, scratch, steps, chain, deepest: 0 };
     recording.for_each(|record| rewriter.record(&record, walker))?;
     if rewriter.deepest > PERF_MAX_STACK {
         warnings.push(format!(
@@ -123,22 +126,16 @@ impl Rewriter<'_> {
     }
 
     fn sample(&mut self, record: &Record, sample: &Sample, walker: &mut Walker) -> Result<()> {
+        if !self.has_stale_sites && !self.job.rewrites_chain_of(sample) {
+            return self.writer.copy(record).context(CANNOT_WRITE);
+        }
         let process = self.job.process_of(sample);
         let mut steps = std::mem::take(&mut self.steps);
         walker.walk(sample, process, &mut steps);
-        for step in &steps {
-            // perf knows nothing of unloading, and would go on showing the last name at this address.
-            if matches!(step.site, Site::At(Place::Anonymous(Gap::Unloaded | Gap::AfterStop | Gap::Ambiguous))) {
-                let hole = Mapping {
-                    pid: sample.pid,
-                    start: step.address,
-                    size: 1,
-                    file_offset: 0,
-                    path: b"//anon",
-                    id: FileId::Unknown,
-                };
-                self.write_mapping(&hole, sample.time)?;
-            }
+        for &Step { address: start, .. } in steps.iter().filter(|step| is_stale(step.site)) {
+            let hole =
+                Mapping { pid: sample.pid, start, size: 1, file_offset: 0, path: b"//anon", id: FileId::Unknown };
+            self.write_mapping(&hole, sample.time)?;
         }
         let written = if self.job.rewrites_chain_of(sample) {
             self.chain.clear();

@@ -23,7 +23,7 @@ const BRANCH_COUNTERS: u64 = 1 << 19;
 pub struct Chain<'a>(&'a [[u8; 8]]);
 
 impl Chain<'_> {
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = u64> + DoubleEndedIterator {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = u64> + DoubleEndedIterator + Clone {
         self.0.iter().copied().map(u64::from_le_bytes)
     }
 
@@ -35,9 +35,19 @@ impl Chain<'_> {
         self.0.is_empty()
     }
 
-    fn part(self, context: u64) -> Self {
-        let rest = self.iter().position(|entry| entry == context).map_or(&[][..], |marker| &self.0[marker + 1..]);
-        Self(&rest[..Self(rest).iter().position(|entry| entry >= FIRST_CONTEXT).unwrap_or(rest.len())])
+    /// Its first stretch of the kernel's addresses, and its first of the user's.
+    fn parts(self) -> [Self; 2] {
+        let (mut parts, mut rest) = ([None; 2], self.0);
+        while let Some((&context, after)) = rest.split_first() {
+            let length = Self(after).iter().position(|entry| entry >= FIRST_CONTEXT).unwrap_or(after.len());
+            if let Some(part) =
+                [KERNEL_CONTEXT, USER_CONTEXT].iter().position(|&known| known == u64::from_le_bytes(context))
+            {
+                parts[part].get_or_insert(Self(&after[..length]));
+            }
+            rest = &after[length..];
+        }
+        parts.map(Option::unwrap_or_default)
     }
 }
 
@@ -81,7 +91,7 @@ impl<'a> Sample<'a> {
         }
         let chain_start = position(&body);
         let entries = if event.has(field::CALLCHAIN) { body.u64()? } else { 0 };
-        let chain = Chain(body.take(entries.checked_mul(8)?)?.as_chunks().0);
+        let [kernel_chain, user_chain] = Chain(body.take(entries.checked_mul(8)?)?.as_chunks().0).parts();
         let chain_span = chain_start..position(&body);
         if event.has(field::RAW) {
             let size = body.u32()?;
@@ -106,8 +116,8 @@ impl<'a> Sample<'a> {
             time,
             period,
             ip,
-            kernel_chain: chain.part(KERNEL_CONTEXT),
-            user_chain: chain.part(USER_CONTEXT),
+            kernel_chain,
+            user_chain,
             stack,
             register_mask,
             registers,

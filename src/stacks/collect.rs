@@ -1,28 +1,24 @@
 //! From a recording to a profile.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 
 use super::builder::Builder;
-use super::modules::Modules;
+use super::kernel::KernelSymbols;
+use super::modules::{Modules, is_from_this_kernel};
 use super::naming::Namer;
 use super::profile::Kind;
-use super::step::{Cut, Site};
-use super::symbols;
+use super::tally::Tally;
 use super::walk::Walker;
-use crate::codemap::{CodeMap, Gap, Sources};
+use crate::codemap::{CodeMap, Sources};
 use crate::files::shown;
-use crate::java::names::{NATIVE_MARK, Style};
+use crate::java::names::Style;
 use crate::perfdata::{Event, Recording};
 
 /// How many times the input is read.
 pub const PASSES: u64 = 2;
-
-/// The largest copy that the kernel makes.
-const LARGEST_STACK_COPY: u32 = 65_528;
 
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
@@ -34,20 +30,14 @@ pub struct Selection {
     pub to: Option<Duration>,
     pub style: Style,
     pub inline: bool,
+    pub names_kernel: bool,
     /// The recording was made to profile a JVM.
     pub expects_java: bool,
 }
 
-#[derive(Default)]
-struct Tally {
-    samples: u64,
-    too_deep: u64,
-    broken: u64,
-    unnamed: BTreeMap<Gap, u64>,
-}
-
 pub fn collect(recording: &Recording, selection: &Selection, builder: &mut Builder) -> Result<()> {
     let mut notes = Vec::new();
+    let kernel = (selection.names_kernel && is_from_this_kernel(recording)).then(KernelSymbols::fetch).flatten();
     let map = CodeMap::build(recording, &selection.sources, &mut notes)?;
     let survey = &map.survey;
     if selection.expects_java && survey.markers.is_empty() {
@@ -70,9 +60,8 @@ pub fn collect(recording: &Recording, selection: &Selection, builder: &mut Build
     let modules = Modules::new(recording, survey, selection.sources.kept.clone());
     let (mut walker, mut namer) =
         (Walker::new(recording, &map, Some(&modules)), Namer::new(&map, &modules, selection.style, selection.inline));
-    let kernel_names = (modules.is_this_kernel && !survey.kernel_addresses.is_empty())
-        .then(|| symbols::in_kernel(&survey.kernel_addresses, survey.kernel_start))
-        .flatten();
+    let kernel_names = (kernel.zip(survey.kernel_start).filter(|_| !survey.kernel_addresses.is_empty()))
+        .and_then(|(kernel, start)| kernel.names(&survey.kernel_addresses, start));
     if kernel_names.is_none() && !survey.kernel_addresses.is_empty() {
         notes.push(
             "kernel frames have no names. They need /proc/kallsyms to be readable, on the boot that was recorded"
@@ -113,17 +102,7 @@ pub fn collect(recording: &Recording, selection: &Selection, builder: &mut Build
         }));
         walker.walk(&sample, process, &mut steps);
         walker.mark_cuts(&sample, &mut steps);
-        let mut gap = None;
-        for step in &steps {
-            gap = gap.or(namer.push_frames(builder, sample.pid, step, &mut frames));
-            // A trampoline's two frames are one call.
-            if let [.., inner, outer] = frames[..]
-                && inner == outer
-                && builder.profile.function_of(outer).name.ends_with(NATIVE_MARK)
-            {
-                frames.pop();
-            }
-        }
+        let unnamed = namer.push_frames(builder, &sample, &steps, &mut frames);
         if frames.is_empty() {
             frames.push(builder.frame("[unknown]", "", 0, Kind::Other));
         }
@@ -134,10 +113,7 @@ pub fn collect(recording: &Recording, selection: &Selection, builder: &mut Build
             1,
             if event.needs_weights() { sample.period } else { 1 },
         ) {
-            tally.samples += 1;
-            tally.too_deep += u64::from(steps.last().is_some_and(|step| step.site == Site::Cut(Cut::TooDeep)));
-            tally.broken += u64::from(steps.last().is_some_and(|step| step.site == Site::Cut(Cut::Broken)));
-            gap.inspect(|&gap| *tally.unnamed.entry(gap).or_default() += 1);
+            tally.count(&steps, unnamed);
         }
         Ok(())
     })?;
@@ -182,35 +158,5 @@ fn choose_event(events: &[Event], counts: &[u64], wanted: Option<&str>, notes: &
     match events.iter().position(|event| event.name == wanted).or_else(|| events.iter().position(with_modifiers)) {
         Some(index) => Ok(index),
         None => bail!("it has no event '{wanted}'. Choose from: {names}"),
-    }
-}
-
-impl Tally {
-    fn explain(&self, event: &Event, notes: &mut Vec<String>) {
-        let share = |count: u64| {
-            format!("{count} of {} stacks ({:.1}%)", self.samples, 100.0 * count as f64 / self.samples as f64)
-        };
-        // A few are normal, such as samples taken while a frame is being built.
-        let is_notable = |count: u64| count * 100 > self.samples;
-        if self.too_deep > 0 {
-            let remedy = match event.stack_copy_size() {
-                Some(size) if size < LARGEST_STACK_COPY => format!("are larger than the {size} bytes that were copied. Raise that with --stack-size, up to 64K"),
-                Some(_) => "are larger than the 64K that perf can copy".to_owned(),
-                None => "are deeper than the kernel records. Use --stacks full, or raise the sysctl kernel.perf_event_max_stack".to_owned(),
-            };
-            notes.push(format!("{} are cut short: they {remedy}", share(self.too_deep)));
-        }
-        if is_notable(self.broken) {
-            let remedy = if event.stack_copy_size().is_some() {
-                ""
-            } else {
-                ". Without frame pointers in the JVM, use --stacks full"
-            };
-            notes.push(format!("{} are cut short at a frame whose caller is unknown{remedy}", share(self.broken)));
-        }
-        for (gap, &count) in self.unnamed.iter().filter(|&(_, &count)| is_notable(count)) {
-            let remedy = if *gap == Gap::NoDump { ". Load the agent, as jitprof record does" } else { "" };
-            notes.push(format!("{} have unnamed code {}{remedy}", share(count), gap.reason()));
-        }
     }
 }

@@ -3,12 +3,14 @@
 mod builder;
 mod collapsed;
 mod collect;
+mod kernel;
 mod modules;
 mod naming;
 mod profile;
 mod scopes;
 mod step;
 mod symbols;
+mod tally;
 mod tree;
 mod unwind;
 mod walk;

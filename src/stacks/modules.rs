@@ -24,19 +24,19 @@ pub struct ModuleFile {
 pub struct Modules {
     modules: Vec<(Module, u32, OnceCell<Option<ModuleFile>>)>,
     kept: Option<PathBuf>,
-    /// The recording was made on the kernel that we run on.
-    pub is_this_kernel: bool,
+    is_this_kernel: bool,
+}
+
+/// Whether the recording was made on the kernel that we run on.
+pub fn is_from_this_kernel(recording: &Recording) -> bool {
+    let is_ours = |release| nix::sys::utsname::uname().is_ok_and(|ours| ours.release() == release);
+    recording.features.kernel_release().is_none_or(is_ours)
 }
 
 impl Modules {
     pub fn new(recording: &Recording, survey: &Survey, kept: Option<PathBuf>) -> Self {
-        let ours = nix::sys::utsname::uname().ok();
-        let is_this_kernel = recording
-            .features
-            .kernel_release()
-            .is_none_or(|release| ours.is_some_and(|ours| ours.release() == release));
         let modules = survey.modules.iter().map(|(module, pid)| (module.clone(), *pid, OnceCell::new())).collect();
-        Self { modules, kept, is_this_kernel }
+        Self { modules, kept, is_this_kernel: is_from_this_kernel(recording) }
     }
 
     /// As the process saw it.

@@ -10,10 +10,11 @@ use super::modules::Modules;
 use super::profile::Kind;
 use super::scopes::ScopeIndex;
 use super::step::{Site, Step};
-use super::symbols::{self, Symbols};
+use super::symbols::{self, Symbol, Symbols};
 use crate::codemap::{CodeId, CodeMap, Gap, ModuleId, Place};
 use crate::image::{CodeKind, kinds_in};
-use crate::java::names::{Style, restyle};
+use crate::java::names::{NATIVE_MARK, Style, restyle};
+use crate::perfdata::Sample;
 
 /// Stock `perf inject` makes thousands of images, and each open one holds a descriptor.
 const MOST_OPEN_IMAGES: usize = 256;
@@ -29,6 +30,8 @@ pub struct Namer<'a> {
     known: FxHashMap<Site, Range<u32>>,
     frames: Vec<u32>,
     methods: FxHashMap<(u32, u32, u32, Kind), u32>,
+    /// The frame for each native function, where its name is all that is wanted.
+    functions: FxHashMap<ModuleId, RangeMap<u64, u32>>,
     image_kinds: FxHashMap<ModuleId, Vec<(u64, CodeKind)>>,
     perf_maps: FxHashMap<u32, RangeMap<u64, String>>,
 }
@@ -46,37 +49,84 @@ impl<'a> Namer<'a> {
             known,
             frames,
             methods,
+            functions: FxHashMap::default(),
             image_kinds,
             perf_maps,
         }
     }
 
-    /// Adds the step's frames to `out`, leaf first. Returns why it has no name, if it is generated code without one.
-    pub fn push_frames(&mut self, builder: &mut Builder, pid: u32, step: &Step, out: &mut Vec<u32>) -> Option<Gap> {
-        if let Site::At(Place::Anonymous(gap)) = step.site {
-            let perf_map = self.perf_maps.entry(pid).or_insert_with(|| symbols::perf_map(pid));
-            // A map has no times, so it cannot know better than a dump that has them.
-            let name = perf_map.get(&step.address).filter(|_| matches!(gap, Gap::NoDump | Gap::NotInDump));
-            out.push(match name {
-                Some(name) => builder.frame(&restyle(name, self.style), "", 0, CodeKind::by_name(name).into()),
-                None => builder.frame("[unknown code]", "", 0, Kind::Other),
-            });
-            return name.is_none().then_some(gap);
+    /// Adds the frames for a sample's steps to `out`, leaf first. Returns why generated code among them has no name.
+    pub fn push_frames(
+        &mut self,
+        builder: &mut Builder,
+        sample: &Sample,
+        steps: &[Step],
+        out: &mut Vec<u32>,
+    ) -> Option<Gap> {
+        let mut unnamed = None;
+        for (depth, step) in steps.iter().enumerate() {
+            match step.site {
+                Site::At(Place::Anonymous(gap)) => {
+                    let frame = self.in_perf_map(builder, sample.pid, step.address, gap);
+                    unnamed = unnamed.or(frame.is_none().then_some(gap));
+                    out.push(frame.unwrap_or_else(|| builder.frame("[unknown code]", "", 0, Kind::Other)));
+                }
+                // Leaves are many, and remembering them would make memory grow with the samples.
+                site if depth == 0 && self.is_quick_to_name(site) => {
+                    let start = self.frames.len();
+                    self.name(builder, site);
+                    out.extend(self.frames.drain(start..));
+                }
+                site => {
+                    let range = self.frames_of(builder, site);
+                    out.extend(self.frames[range.start as usize..range.end as usize].iter().copied());
+                }
+            }
+            // A trampoline's two frames are one call.
+            if let [.., inner, outer] = out[..]
+                && inner == outer
+                && builder.profile.function_of(outer).name.ends_with(NATIVE_MARK)
+            {
+                out.pop();
+            }
         }
-        let range = self.known.get(&step.site).cloned().unwrap_or_else(|| {
+        unnamed
+    }
+
+    fn in_perf_map(&mut self, builder: &mut Builder, pid: u32, address: u64, gap: Gap) -> Option<u32> {
+        let perf_map = self.perf_maps.entry(pid).or_insert_with(|| symbols::perf_map(pid));
+        // A map has no times, so it cannot know better than a dump that has them.
+        let name = perf_map.get(&address).filter(|_| matches!(gap, Gap::NoDump | Gap::NotInDump))?;
+        Some(builder.frame(&restyle(name, self.style), "", 0, CodeKind::by_name(name).into()))
+    }
+
+    fn is_quick_to_name(&self, site: Site) -> bool {
+        match site {
+            Site::At(Place::File { module, offset }) => self.known_function(module, offset).is_some(),
+            Site::At(Place::Code { id, .. }) => self.map.code(id).compiled.is_some(),
+            _ => false,
+        }
+    }
+
+    fn known_function(&self, module: ModuleId, offset: u64) -> Option<u32> {
+        self.functions.get(&module)?.get(&offset).copied()
+    }
+
+    fn frames_of(&mut self, builder: &mut Builder, site: Site) -> Range<u32> {
+        self.known.get(&site).cloned().unwrap_or_else(|| {
             let start = self.frames.len() as u32;
-            self.name(builder, step.site);
-            self.known.entry(step.site).or_insert(start..self.frames.len() as u32).clone()
-        });
-        out.extend_from_slice(&self.frames[range.start as usize..range.end as usize]);
-        None
+            self.name(builder, site);
+            self.known.entry(site).or_insert(start..self.frames.len() as u32).clone()
+        })
     }
 
     fn name(&mut self, builder: &mut Builder, site: Site) {
         match site {
             Site::At(Place::Code { id, offset }) => self.name_code(builder, id, offset),
             Site::At(Place::File { module, offset }) => self.name_file(builder, module, offset),
-            Site::At(_) => self.frames.push(builder.frame("[unknown]", "", 0, Kind::Other)),
+            // Its name goes by its address, which the site does not tell.
+            Site::At(Place::Anonymous(_)) => {}
+            Site::At(Place::Unmapped) => self.frames.push(builder.frame("[unknown]", "", 0, Kind::Other)),
             Site::Interpreted { dump, method, line } => {
                 self.name_method(builder, dump, method, line, Kind::Interpreted)
             }
@@ -111,6 +161,9 @@ impl<'a> Namer<'a> {
     }
 
     fn name_file(&mut self, builder: &mut Builder, module: ModuleId, offset: u64) {
+        if let Some(frame) = self.known_function(module, offset) {
+            return self.frames.push(frame);
+        }
         let file_name = self.modules.path(module).file_name().unwrap_or_default().to_string_lossy();
         let (is_image, file) = (file_name.starts_with("jitted-"), self.modules.file(module));
         let mut kind = if file_name.starts_with("libjvm.so") { Kind::Jvm } else { Kind::Native };
@@ -120,16 +173,15 @@ impl<'a> Namer<'a> {
                 self.symbols.forget_sources();
             }
         }
-        let mut found = file
-            .map(|file| self.symbols.in_file(&file.path, offset, is_image || builder.labels_lines()))
-            .unwrap_or_default();
-        let Some(outermost) = found.first() else {
+        let wants_sources = is_image || builder.labels_lines();
+        let found = file.and_then(|file| self.symbols.in_file(&file.path, offset, wants_sources));
+        let Some((extent, mut found)) = found else {
             let name = format!("[{}]", file_name.trim_matches(['[', ']']));
             return self.frames.push(builder.frame(&name, "", 0, kind));
         };
         if let Some(kinds) = self.image_kinds.get(&module) {
             let noted = kinds[..kinds.partition_point(|&(address, _)| address <= offset)].last();
-            kind = noted.map_or_else(|| CodeKind::by_name(&outermost.name), |&(_, kind)| kind).into();
+            kind = noted.map_or_else(|| CodeKind::by_name(&found[0].name), |&(_, kind)| kind).into();
         }
         found.truncate(if self.inline { usize::MAX } else { 1 });
         for (depth, symbol) in found.iter().enumerate().rev() {
@@ -144,6 +196,9 @@ impl<'a> Namer<'a> {
                 symbol.line,
                 if is_image && depth > 0 { Kind::Inlined } else { kind },
             ));
+        }
+        if let ([Symbol { line: 0, .. }], Some(&frame), false) = (&found[..], self.frames.last(), wants_sources) {
+            self.functions.entry(module).or_default().insert(extent, frame);
         }
     }
 }

@@ -1,10 +1,10 @@
-//! Names from ELF files, from the kernel, and from perf maps.
+//! Names from ELF files and from perf maps.
 
 use std::io::Read;
+use std::ops::Range;
 use std::path::Path;
 
-use blazesym::MaybeDefault;
-use blazesym::symbolize::source::{Elf, Kernel, Source};
+use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Symbolizer};
 use rangemap::RangeMap;
 
@@ -31,8 +31,9 @@ impl Symbols {
         }
     }
 
-    /// The function at a file offset, and with `sources` its line and what is inlined there. Outermost first.
-    pub fn in_file(&self, path: &Path, offset: u64, sources: bool) -> Vec<Symbol> {
+    /// The function at a file offset, and with `sources` its line and what is inlined there. Outermost first,
+    /// after the function's own offsets.
+    pub fn in_file(&self, path: &Path, offset: u64, sources: bool) -> Option<(Range<u64>, Vec<Symbol>)> {
         let symbolizer = if sources { &self.with_sources } else { &self.names };
         let find = |debug_syms| {
             let found = symbolizer
@@ -41,32 +42,22 @@ impl Symbols {
             found.ok()?.into_sym().filter(|symbol| symbol.size.is_some_and(|size| symbol.offset < size))
         };
         // Debug info is slow to open, so for a name alone it is the last resort.
-        let Some(outermost) = find(sources).or_else(|| find(!sources)) else { return Vec::new() };
+        let outermost = find(sources).or_else(|| find(!sources))?;
+        let extent = offset.saturating_sub(outermost.offset as u64)
+            ..offset.saturating_add((outermost.size? - outermost.offset) as u64);
         let symbol = |name: &str, source: Option<&CodeInfo>| Symbol {
             name: name.to_owned(),
             file: source.map(|source| source.to_path().to_string_lossy().into_owned()).unwrap_or_default(),
             line: source.and_then(|source| source.line).unwrap_or(0),
         };
         let inlined = outermost.inlined.iter().map(|inlined| symbol(&inlined.name, inlined.code_info.as_ref()));
-        [symbol(&outermost.name, outermost.code_info.as_deref())].into_iter().chain(inlined).collect()
+        Some((extent, [symbol(&outermost.name, outermost.code_info.as_deref())].into_iter().chain(inlined).collect()))
     }
 
     /// Frees what was loaded for files so far.
     pub fn forget_sources(&mut self) {
         self.with_sources = Self::new().with_sources;
     }
-}
-
-/// Names for kernel addresses, if the running kernel lies where the recorded one did.
-pub fn in_kernel(addresses: &[u64], recorded_start: Option<u64>) -> Option<Vec<Option<String>>> {
-    let symbolizer = Symbolizer::builder().enable_code_info(false).build();
-    let source = Source::Kernel(Kernel { vmlinux: MaybeDefault::None, debug_syms: false, ..Kernel::default() });
-    // A reboot moves the kernel.
-    let start = symbolizer.symbolize_single(&source, Input::AbsAddr(recorded_start?)).ok()?.into_sym()?;
-    let before = symbolizer.symbolize_single(&source, Input::AbsAddr(start.addr.wrapping_sub(1))).ok()?.into_sym();
-    (start.offset == 0 && before.is_none_or(|before| before.offset > 1 << 20)).then_some(())?;
-    let found = symbolizer.symbolize(&source, Input::AbsAddr(addresses)).ok()?;
-    Some(found.into_iter().map(|found| found.into_sym().map(|symbol| symbol.name.into_owned())).collect())
 }
 
 /// Later lines win. Empty if the process has no map.

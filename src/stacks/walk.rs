@@ -1,5 +1,7 @@
 //! From a sample to its user-space frames, by its call chain or from its copy of the stack.
 
+use std::ops::Range;
+
 use super::modules::Modules;
 use super::step::{Cut, Site, Step};
 use super::unwind::Unwinder;
@@ -9,32 +11,57 @@ use crate::perfdata::{Recording, Sample};
 /// `kernel.perf_event_max_stack`, unless the system has raised it.
 const DEFAULT_MAX_STACK: usize = 127;
 
+/// Threads share these, which bounds the memory. Frames are compared, so sharing costs only time.
+const REMEMBERED_CHAINS: usize = 64;
+
+#[derive(Clone)]
+struct Caller {
+    process: ProcessId,
+    step: Step,
+    /// From its sample's time until other code may be there.
+    valid: Range<u64>,
+}
+
 pub struct Walker<'a> {
     pub resolver: Resolver<'a>,
     recording: &'a Recording,
     unwinder: Option<Unwinder<'a>>,
+    /// Threads' last chains, outermost first. The next mostly differs only near the leaf.
+    last_chains: Vec<Vec<Caller>>,
 }
 
 impl<'a> Walker<'a> {
     /// Without `modules`, copies of the stack are not unwound.
     pub fn new(recording: &'a Recording, map: &'a CodeMap, modules: Option<&'a Modules>) -> Self {
         let unwinder = modules.zip(map.machine).map(|(modules, machine)| Unwinder::new(map, modules, machine));
-        Self { resolver: Resolver::new(map), recording, unwinder }
+        Self { resolver: Resolver::new(map), recording, unwinder, last_chains: vec![Vec::new(); REMEMBERED_CHAINS] }
     }
 
-    /// Fills `steps`, leaf first.
-    pub fn walk(&mut self, sample: &Sample, process: ProcessId, steps: &mut Vec<Step>) {
+    /// Fills `steps`, leaf first. Returns how many at the outer end were also those of an earlier sample.
+    pub fn walk(&mut self, sample: &Sample, process: ProcessId, steps: &mut Vec<Step>) -> usize {
         steps.clear();
         if let Some(unwinder) = &mut self.unwinder
             && unwinder.unwind(&mut self.resolver, sample, process, steps)
         {
-            return;
+            return 0;
         }
-        let lone_ip = (sample.user_chain.is_empty() && sample.is_in_user_space()).then_some(sample.ip);
-        for (depth, address) in sample.user_chain.iter().chain(lone_ip).enumerate() {
-            let place = self.resolver.find(process, address.wrapping_sub(u64::from(depth > 0)), sample.time);
-            steps.push(Step { address, site: Site::At(place) });
-        }
+        let (mut addresses, time) = (sample.user_chain.iter(), sample.time);
+        let Some(leaf) = addresses.next().or(sample.is_in_user_space().then_some(sample.ip)) else { return 0 };
+        // Leaves are too many to be worth remembering, and would make memory grow with the samples.
+        steps.push(Step { address: leaf, site: Site::At(self.resolver.map.find(process, leaf, time).0) });
+
+        let chain = &mut self.last_chains[sample.tid as usize % REMEMBERED_CHAINS];
+        let is_same = |&(address, old): &(u64, &Caller)| {
+            (process, address) == (old.process, old.step.address) && old.valid.contains(&time)
+        };
+        let repeated = addresses.clone().rev().zip(&*chain).take_while(is_same).count();
+        chain.truncate(repeated);
+        chain.extend(addresses.rev().skip(repeated).map(|address| {
+            let (place, valid) = self.resolver.find_with_span(process, address.wrapping_sub(1), time);
+            Caller { process, step: Step { address, site: Site::At(place) }, valid: time..valid.end }
+        }));
+        steps.extend(chain.iter().rev().map(|caller| caller.step));
+        repeated
     }
 
     /// Ends a walked call chain where it stops being credible, and marks what is missing.

@@ -101,6 +101,7 @@ fn read(path: &Path, choice: &Choice, (style, inline): (Style, bool), builder: &
                 to: *to,
                 style,
                 inline,
+                names_kernel: true,
                 expects_java: *expects_java,
             };
             input::with_progress(&recording, stacks::PASSES, || stacks::collect(&recording, &selection, builder))
