@@ -15,6 +15,7 @@ use super::options::{Options, Trampolines};
 use super::replay;
 use super::reply::{Failure, Reply, Status};
 use super::session::Session;
+use crate::java::versions::risk_of_jdk_8;
 use crate::perfmap;
 
 /// From this release on, only collections unload code.
@@ -68,6 +69,9 @@ impl Agent {
     pub fn arm(&'static self, options: Options) -> Result<(), Failure> {
         log::set_level(options.log);
         let earlier = self.armed.lock().replace(options.clone());
+        if earlier.is_none() && self.jvm.release() == 8 {
+            risk_of_jdk_8(&self.jvm.vm_version()).inspect(|risk| log::warn(risk));
+        }
         if earlier.is_some_and(|earlier| earlier.framepointers) != options.framepointers {
             let flags = self.hotspot.flags.as_ref().map_err(Clone::clone);
             if let Err(missing) = flags.and_then(|flags| flags.default_frame_pointers_to(options.framepointers)) {

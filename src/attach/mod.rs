@@ -14,10 +14,9 @@ pub use workspace::Workspace;
 
 use crate::agent::options::escape;
 use crate::agent::reply::{Reply, Status};
+use crate::java::versions::risk_of_jdk_8;
 use crate::text::single_line;
 
-/// The first update of JDK 8 that does not free compiled methods while their events are queued.
-const FIRST_SAFE_JDK_8_UPDATE: u32 = 382;
 const CANNOT_WRITE: i32 = Status::CannotWrite as i32;
 
 /// Where the dump goes, unless the options say.
@@ -31,7 +30,10 @@ pub enum DumpPlace {
 impl Target {
     /// What the user should know before the agent is loaded.
     pub fn risk(&self) -> Result<Option<String>> {
-        Ok(risk_of(&self.command("properties", ["", "", ""])?.1))
+        let (_, properties) = self.command("properties", ["", "", ""])?;
+        let property = |name| properties.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+        let is_jdk_8 = property("java.vm.specification.version") == Some("1.8");
+        Ok(property("java.vm.version").filter(|_| is_jdk_8).and_then(risk_of_jdk_8))
     }
 
     pub fn has_frame_pointers(&self) -> Result<bool> {
@@ -74,14 +76,6 @@ impl Target {
     }
 }
 
-fn risk_of(properties: &str) -> Option<String> {
-    let version = properties.lines().find_map(|line| line.strip_prefix("java.version=1.8.0"))?;
-    let update: u32 = version.trim_start_matches('_').split('-').next()?.parse().unwrap_or(0);
-    (update < FIRST_SAFE_JDK_8_UPDATE).then(|| {
-        format!("JDK 8u{update} can crash under any agent that follows compiled code (JDK-8305165). Upgrade to 8u{FIRST_SAFE_JDK_8_UPDATE} or later")
-    })
-}
-
 fn explain_refusal(text: &str, library: Option<&Path>) -> anyhow::Error {
     let said = single_line(text.trim());
     if text.contains("EnableDynamicAgentLoading") {
@@ -94,16 +88,5 @@ fn explain_refusal(text: &str, library: Option<&Path>) -> anyhow::Error {
             library.map_or("the agent".into(), Path::to_string_lossy),
             if said.is_empty() { "" } else { ": " },
         )
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_old_updates_of_jdk_8_are_a_risk() {
-        let risks = ["1.8.0_372", "1.8.0", "1.8.0_382-internal", "17.0.1"]
-            .map(|version| super::risk_of(&format!("a=b\njava.version={version}\n")));
-        assert_eq!(risks.each_ref().map(Option::is_some), [true, true, false, false]);
-        assert!(risks[0].as_ref().unwrap().contains("8u372"));
     }
 }

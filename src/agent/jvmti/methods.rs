@@ -171,7 +171,7 @@ impl Jvmti {
 
     /// # Safety
     /// `text` must be null, or a string allocated by JVMTI that nothing else uses.
-    unsafe fn consume_string(self, text: *mut c_char, read: impl FnOnce(&str)) {
+    pub(super) unsafe fn consume_string(self, text: *mut c_char, read: impl FnOnce(&str)) {
         // SAFETY: guaranteed by the caller.
         unsafe {
             read(&decode(text));

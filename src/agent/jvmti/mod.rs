@@ -107,6 +107,17 @@ impl Jvmti {
         ((version as u32 >> 16) & 0xfff).max(8)
     }
 
+    /// Empty if the JVM does not tell.
+    pub fn vm_version(self) -> String {
+        let (mut text, mut version) = (ptr::null_mut(), String::new());
+        // SAFETY: the name ends in a NUL, and `text` stays null unless JVMTI has allocated a string.
+        unsafe {
+            let _ = call!(self, GetSystemProperty, c"java.vm.version".as_ptr(), &mut text);
+            self.consume_string(text, |text| version.push_str(text));
+        }
+        version
+    }
+
     /// Whether the JVM has finished starting, and has not ended.
     pub fn is_live(self) -> bool {
         let mut phase = 0;
