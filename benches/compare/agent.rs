@@ -8,10 +8,10 @@ use crate::support::{JDKS, Running, Sandbox, agent, child_of, share, signal};
 
 pub fn cost() {
     let libraries = Sandbox::new();
-    let [meter, empty] =
-        ["meter_agent", "empty_agent"].map(|name| format!("-agentpath:{}", libraries.native(name).display()));
-    let agents = [empty, perf_agent(), agent("")];
-    let [[empty, _], [theirs, their_bytes], [ours, our_bytes]] = medians(runs(), |contender| {
+    let [meter, empty, writing] = ["meter_agent", "empty_agent", "writing_agent"]
+        .map(|name| format!("-agentpath:{}", libraries.native(name).display()));
+    let agents = [empty, writing, perf_agent(), agent("")];
+    let [[empty, _], [writing, _], [theirs, their_bytes], [ours, our_bytes]] = medians(runs(), |contender| {
         let sandbox = Sandbox::new();
         let output = sandbox.run(args![PERF_RECORD, javac(args![meter, agents[contender], meter])]);
         let nanoseconds: f64 =
@@ -20,15 +20,20 @@ pub fn cost() {
     });
     figure("CPU of the empty agent", "ms", empty);
     row("agent CPU above that, on all threads", "ms", ours - empty, ("perf's agent", theirs - empty));
+    row("  of an agent that only writes the code", "ms", writing - empty, ("perf's agent", theirs - empty));
     row("bytes written", "MB", our_bytes, ("perf's agent", their_bytes));
 }
 
 pub fn start_up() {
-    let (sandbox, flags) = (Sandbox::new(), [args![], args![perf_agent()], args![agent("")]]);
+    let sandbox = Sandbox::new();
+    let writing = format!("-agentpath:{}", sandbox.native("writing_agent").display());
+    let flags = [args![], args![perf_agent()], args![writing], args![agent("trampolines=off")], args![agent("")]];
     for jdk in JDKS {
-        let [[bare], [theirs], [ours]] =
+        let [[bare], [theirs], [writing], [unwrapped], [ours]] =
             medians(25 * runs(), |contender| [1e3 * seconds(&sandbox, args![java(jdk), flags[contender], "Empty"])]);
         row(&format!("start-up on JDK {jdk}"), "ms", ours, ("no agent", bare));
+        row("  with trampolines=off", "ms", unwrapped, ("no agent", bare));
+        row("  with an agent that only writes the code", "ms", writing, ("no agent", bare));
         row("  with perf's agent", "ms", theirs, ("no agent", bare));
     }
 }

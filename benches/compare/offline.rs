@@ -79,11 +79,19 @@ pub fn scale() {
     for (name, (command, frequency)) in workloads {
         let sandbox = Sandbox::new();
         sandbox.run(args![PERF_RECORD.replace("999", &frequency.to_string()).as_str(), command]);
-        let [stock, ours] = compare_inject(&sandbox, 1);
+        // Stock inject takes most of a minute over the largest.
+        let [stock, ours] = compare_inject(&sandbox, if name.ends_with("methods") { 1 } else { runs() });
         let report = args![jitprof(), "report -o profile.html"];
         println!("{name}: {}", sandbox.run(args![jitprof(), "report"]).stdout.lines().next().unwrap());
         row("  inject", "s", ours[0], ("perf inject -j", stock[0]));
         figure("  inject's peak heap", "MB", peak_heap(&sandbox, args![jitprof(), INJECT]));
+        figure("  report to HTML", "s", seconds(&sandbox, report.clone()));
+        figure("  report's peak heap", "MB", peak_heap(&sandbox, report));
+    }
+    for frequency in [199, 1990] {
+        let (sandbox, report) = (Sandbox::new(), args![jitprof(), "report -o profile.html"]);
+        sandbox.run(args![jitprof(), "record -o top.txt --stacks full -F", frequency, "--", javac(args![])]);
+        println!("javac with full stacks: {}", sandbox.read("top.txt").lines().next().unwrap());
         figure("  report to HTML", "s", seconds(&sandbox, report.clone()));
         figure("  report's peak heap", "MB", peak_heap(&sandbox, report));
     }
