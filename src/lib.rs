@@ -44,6 +44,8 @@ mod image;
 #[cfg(feature = "cli")]
 mod inject;
 #[cfg(feature = "cli")]
+mod parallel;
+#[cfg(feature = "cli")]
 mod perfdata;
 #[cfg(feature = "cli")]
 mod record;

@@ -23,7 +23,8 @@ pub struct Timeline<T> {
     /// In time order.
     entries: Vec<Entry<T>>,
     cells: FxHashMap<(u32, u64), Vec<u32>>,
-    shifts: Vec<u32>,
+    /// Each grid's cell size as a shift, and the addresses that its entries span.
+    grids: Vec<(u32, Range<u64>)>,
 }
 
 impl<T> Default for Timeline<T> {
@@ -36,22 +37,24 @@ impl<T> Timeline<T> {
     pub fn new(mut entries: Vec<Entry<T>>) -> Self {
         entries.retain(|entry| !entry.range.is_empty());
         entries.sort_by_key(|entry| entry.from);
-        let (mut cells, mut shifts) = (FxHashMap::<_, Vec<u32>>::default(), Vec::new());
+        let (mut cells, mut grids) = (FxHashMap::<_, Vec<u32>>::default(), Vec::<(u32, Range<u64>)>::new());
         for (position, Entry { range, .. }) in entries.iter().enumerate() {
             let shift = ((range.end - range.start).ilog2() + 1).next_multiple_of(3).clamp(9, 63);
             for cell in range.start >> shift..=(range.end - 1) >> shift {
                 cells.entry((shift, cell)).or_default().push(position as u32);
             }
-            if !shifts.contains(&shift) {
-                shifts.push(shift);
+            match grids.iter_mut().find(|(known, _)| *known == shift) {
+                Some((_, span)) => *span = span.start.min(range.start)..span.end.max(range.end),
+                None => grids.push((shift, range.clone())),
             }
         }
-        Self { entries, cells, shifts }
+        Self { entries, cells, grids }
     }
 
     /// For each cell that holds `address`: the positions of its entries up to `time`, and of those after.
     fn cells_at(&self, address: u64, time: u64) -> impl Iterator<Item = (&[u32], &[u32])> {
-        let cells = self.shifts.iter().filter_map(move |&shift| self.cells.get(&(shift, address >> shift)));
+        let grids = self.grids.iter().filter(move |(_, span)| span.contains(&address));
+        let cells = grids.filter_map(move |&(shift, _)| self.cells.get(&(shift, address >> shift)));
         cells.map(move |cell| {
             cell.split_at(cell.partition_point(|&position| self.entries[position as usize].from <= time))
         })

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::codemap::{CodeMap, Gap, Place, ProcessId, Sources};
 use crate::perfdata::{Recording, Sample};
-use crate::stacks::Site;
+use crate::stacks::{Modules, Site, Walker};
 
 pub struct Settings {
     pub sources: Sources,
@@ -24,6 +24,14 @@ pub struct Job<'a> {
 }
 
 impl Job<'_> {
+    pub fn modules(&self) -> Modules {
+        Modules::new(self.recording, &self.map.survey, self.settings.sources.kept.clone())
+    }
+
+    pub fn walker<'a>(&'a self, modules: &'a Modules) -> Walker<'a> {
+        Walker::new(self.recording, self.map, self.unwinds.then_some(modules))
+    }
+
     pub fn process_of(&self, sample: &Sample) -> ProcessId {
         self.map.survey.process_at(sample.pid, sample.time).unwrap_or(0)
     }

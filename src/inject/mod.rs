@@ -17,11 +17,11 @@ use usage::Usage;
 
 use crate::codemap::CodeMap;
 use crate::files::Output;
+use crate::parallel::join;
 use crate::perfdata::Recording;
-use crate::stacks::{Modules, Walker};
 
 /// How many times the input is read.
-pub const PASSES: u64 = 3;
+pub const PASSES: u64 = 4;
 
 pub fn inject(
     recording: &Recording,
@@ -33,8 +33,8 @@ pub fn inject(
     let has_copies = recording.events.all().iter().any(|event| event.stack_copy_size().is_some());
     let unwinds = has_copies && map.dumps.iter().any(|found| found.dump.vm.is_some());
     let job = Job { recording, map: &map, settings, unwinds };
-    let modules = Modules::new(recording, &map.survey, settings.sources.kept.clone());
-    let mut walker = Walker::new(recording, &map, unwinds.then_some(&modules));
+    let modules = job.modules();
+    let mut walker = job.walker(&modules);
 
     let Usage { plans, summary, has_stale_sites } = usage::find(&job, &mut walker)?;
     let mut images = Vec::new();
@@ -43,11 +43,11 @@ pub fn inject(
             map.machine.context("it comes from a processor other than x86-64 or AArch64; use perf inject -j")?;
         images.push(ProcessImage::new(&map, machine, process, plan, &settings.image_folder));
     }
-    std::thread::scope(|scope| {
-        let writing = scope.spawn(|| images.iter().filter(|_| settings.write_images).try_for_each(ProcessImage::write));
-        let rewritten = rewrite::rewrite(&job, &mut walker, &images, has_stale_sites, &output, warnings);
-        writing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(rewritten)
-    })?;
+    let (rewritten, written) = join(
+        || rewrite::rewrite(&job, &mut walker, &images, has_stale_sites, &output, warnings),
+        || images.iter().filter(|_| settings.write_images).try_for_each(ProcessImage::write),
+    );
+    written.and(rewritten)?;
     output.commit().context("cannot put the output in place")?;
     Ok(summary)
 }

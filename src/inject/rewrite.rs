@@ -10,7 +10,7 @@ use super::images::ProcessImage;
 use super::job::{Job, is_stale};
 use crate::codemap::marked_dump;
 use crate::files::{self, Output};
-use crate::perfdata::{Events, Features, FileId, Mapping, Record, Sample, Sideband, Writer};
+use crate::perfdata::{Events, Features, FileId, Mapping, Record, Sample, Sideband, Writer, kind};
 use crate::stacks::{Step, Walker};
 
 /// The deepest chain that `perf report` and `perf script` show unless told otherwise.
@@ -19,7 +19,8 @@ const PERF_MAX_STACK: usize = 127;
 struct Rewriter<'a> {
     job: &'a Job<'a>,
     images: &'a [ProcessImage<'a>],
-    has_stale_sites: bool,
+    /// Otherwise they are all copied as they are.
+    looks_at_samples: bool,
     events: Events,
     writer: Writer<'a>,
     /// Our mappings that are still to be written, the earliest last.
@@ -58,8 +59,9 @@ pub fn rewrite(
     pending.iter().for_each(|(_, mapping)| mapped.entry(mapping.pid).or_default().insert(mapping.start..mapping.end()));
 
     let (writer, scratch, steps, chain) = (writer.context(CANNOT_WRITE)?, Vec::new(), Vec::new(), Vec::new());
+    let looks_at_samples = has_stale_sites || job.unwinds || job.settings.inline;
     let mut rewriter =
-        Rewriter { job, images, has_stale_sites, events, writer, pending, mapped, scratch, steps, chain, deepest: 0 };
+        Rewriter { job, images, looks_at_samples, events, writer, pending, mapped, scratch, steps, chain, deepest: 0 };
     recording.for_each(|record| rewriter.record(&record, walker))?;
     if rewriter.deepest > PERF_MAX_STACK {
         warnings.push(format!(
@@ -75,14 +77,15 @@ const CANNOT_WRITE: &str = "cannot write the output";
 impl Rewriter<'_> {
     fn record(&mut self, record: &Record, walker: &mut Walker) -> Result<()> {
         let (recording, time) = (self.job.recording, self.job.recording.events.time_of(record));
-        let sample = recording.sample(record)?;
         // Just before the first record that is no earlier, a mapping leaves perf's rounds as sortable as they were.
-        if let Some(now) = time.or(sample.as_ref().map(|_| u64::MAX)) {
+        if let Some(now) = time.or((record.kind == kind::SAMPLE).then_some(u64::MAX)) {
             while let Some((time, mapping)) = self.pending.pop_if(|&mut (time, _)| time <= now) {
                 self.write_mapping(&mapping, time)?;
             }
         }
-        if let Some(sample) = sample {
+        if self.looks_at_samples
+            && let Some(sample) = recording.sample(record)?
+        {
             return self.sample(record, &sample, walker);
         }
         if let Some(Sideband::Map(mapping)) = Sideband::parse(record) {
@@ -126,9 +129,6 @@ impl Rewriter<'_> {
     }
 
     fn sample(&mut self, record: &Record, sample: &Sample, walker: &mut Walker) -> Result<()> {
-        if !self.has_stale_sites && !self.job.rewrites_chain_of(sample) {
-            return self.writer.copy(record).context(CANNOT_WRITE);
-        }
         let process = self.job.process_of(sample);
         let mut steps = std::mem::take(&mut self.steps);
         walker.walk(sample, process, &mut steps);

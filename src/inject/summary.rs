@@ -22,6 +22,12 @@ impl Summary {
             _ => self.elsewhere += 1,
         }
     }
+
+    pub fn add(&mut self, other: Self) {
+        self.named += other.named;
+        self.elsewhere += other.elsewhere;
+        other.unnamed.into_iter().for_each(|(gap, count)| *self.unnamed.entry(gap).or_default() += count);
+    }
 }
 
 impl fmt::Display for Summary {

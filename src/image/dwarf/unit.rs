@@ -1,62 +1,31 @@
-//! Line tables and inlined-subroutine entries.
+//! One compilation unit: a line table, and entries for functions and what is inlined in them.
 
 use std::ops::Range;
 
 use gimli::constants::*;
 use gimli::write::{
-    self, Address, AttributeValue, Dwarf, EndianVec, FileId, LineProgram, LineString, RangeList, Sections, Unit,
-    UnitEntryId,
+    self, Address, AttributeValue, FileId, LineProgram, LineString, RangeList, StringId, StringTable, Unit, UnitEntryId,
 };
-use gimli::{Encoding, Format, LineEncoding, LittleEndian};
+use gimli::{Encoding, Format, LineEncoding};
 use rustc_hash::FxHashMap;
 
-use super::{Function, Image};
-use crate::bytes::Cursor;
 use crate::codemap::{Code, Dump};
+use crate::image::Function;
 use crate::machine::Machine;
 use crate::text::single_line;
 
 /// Version 4 is the newest that every addr2line in use can read.
 const ENCODING: Encoding = Encoding { format: Format::Dwarf32, version: 4, address_size: 8 };
-/// Readers parse a whole unit to answer for one address, so units are kept small.
-const FUNCTIONS_PER_UNIT: usize = 32;
 
-pub fn sections(image: &Image) -> write::Result<Vec<(&'static str, Vec<u8>)>> {
-    let (mut sections, mut spans) = (Sections::new(EndianVec::new(LittleEndian)), Vec::new());
-    let mut strings = write::StringTable::default();
-    for functions in image.functions.chunks(FUNCTIONS_PER_UNIT) {
-        let (last_start, last) = &functions[functions.len() - 1];
-        let span = functions[0].0..last_start + last.size();
-        let mut builder = UnitBuilder::new(&span, image.machine, &mut strings);
-        functions.iter().for_each(|(address, function)| builder.add(*address, function));
-        // One unit at a time, since entries take far more memory than their bytes.
-        let mut dwarf = Dwarf::new();
-        dwarf.units.add(builder.unit);
-        dwarf.units.write(&mut sections, &mut dwarf.line_strings, &mut strings)?;
-        spans.push(span);
-    }
-    strings.write(&mut sections.debug_str)?;
-
-    let mut all = vec![(".debug_aranges", address_ranges(sections.debug_info.slice(), &spans))];
-    sections.for_each_mut(|id, data| {
-        all.push((id.name(), data.take()));
-        write::Result::Ok(())
-    })?;
-    all.retain(|(_, data)| !data.is_empty());
-    Ok(all)
+/// The names in one part's units.
+#[derive(Default)]
+pub struct Names {
+    pub strings: StringTable,
+    of_methods: FxHashMap<MethodKey, StringId>,
 }
 
-/// gimli has no writer for this section, which libdw needs to find a unit.
-fn address_ranges(debug_info: &[u8], spans: &[Range<u64>]) -> Vec<u8> {
-    let (mut units, mut out) = (Cursor::new(debug_info), Vec::new());
-    for span in spans {
-        let offset = (debug_info.len() - units.rest().len()) as u32;
-        units.u32().and_then(|length| units.take(length.into()));
-        out.extend([&44u32.to_le_bytes()[..], &[2, 0], &offset.to_le_bytes(), &[8, 0, 0, 0, 0, 0]].concat());
-        out.extend([span.start, span.end - span.start, 0, 0].map(u64::to_le_bytes).as_flattened());
-    }
-    out
-}
+/// A method, by its dump's address and its id.
+type MethodKey = (usize, u32);
 
 /// A method inlined at one line of its caller.
 struct Inlined {
@@ -64,18 +33,18 @@ struct Inlined {
     ranges: Vec<Range<u64>>,
 }
 
-struct UnitBuilder<'a, 's> {
-    unit: Unit,
+pub struct UnitBuilder<'a, 's> {
+    pub unit: Unit,
     start: u64,
     machine: Machine,
-    strings: &'s mut write::StringTable,
+    names: &'s mut Names,
     files: FxHashMap<&'a [u8], FileId>,
-    /// The entry that names each inlined method, by its dump's address and its id.
-    origins: FxHashMap<(usize, u32), UnitEntryId>,
+    /// The entry that names each inlined method.
+    origins: FxHashMap<MethodKey, UnitEntryId>,
 }
 
 impl<'a, 's> UnitBuilder<'a, 's> {
-    fn new(span: &Range<u64>, machine: Machine, strings: &'s mut write::StringTable) -> Self {
+    pub fn new(span: &Range<u64>, machine: Machine, names: &'s mut Names) -> Self {
         let name = || LineString::String(b"jit".to_vec());
         let mut unit = Unit::new(
             ENCODING,
@@ -85,7 +54,7 @@ impl<'a, 's> UnitBuilder<'a, 's> {
         root.set(DW_AT_name, AttributeValue::String(b"jit".to_vec()));
         root.set(DW_AT_low_pc, AttributeValue::Address(Address::Constant(span.start)));
         root.set(DW_AT_high_pc, AttributeValue::Udata(span.end - span.start));
-        Self { unit, start: span.start, machine, strings, files: FxHashMap::default(), origins: FxHashMap::default() }
+        Self { unit, start: span.start, machine, names, files: FxHashMap::default(), origins: FxHashMap::default() }
     }
 
     fn file(&mut self, path: &'a [u8]) -> FileId {
@@ -98,9 +67,8 @@ impl<'a, 's> UnitBuilder<'a, 's> {
         })
     }
 
-    fn subprogram(&mut self, name: &str) -> UnitEntryId {
+    fn subprogram(&mut self, name: StringId) -> UnitEntryId {
         let entry = self.unit.add(self.unit.root(), DW_TAG_subprogram);
-        let name = self.strings.add(name);
         // Without a linkage name, GNU addr2line calls the innermost inlined method by the enclosing symbol's name.
         for attribute in [DW_AT_name, DW_AT_linkage_name] {
             self.unit.get_mut(entry).set(attribute, AttributeValue::StringRef(name));
@@ -108,8 +76,9 @@ impl<'a, 's> UnitBuilder<'a, 's> {
         entry
     }
 
-    fn add(&mut self, address: u64, function: &Function<'a>) {
-        let entry = self.subprogram(&function.name);
+    pub fn add(&mut self, address: u64, function: &Function<'a>) {
+        let name = self.names.strings.add(&*function.name);
+        let entry = self.subprogram(name);
         self.set_range(entry, &(address..address + function.size()));
         self.add_lines(address, function);
         if let Some((dump, code)) = function.code {
@@ -204,7 +173,9 @@ impl<'a, 's> UnitBuilder<'a, 's> {
     ) -> UnitEntryId {
         let key = (std::ptr::from_ref(dump).addr(), method);
         let origin = self.origins.get(&key).copied().unwrap_or_else(|| {
-            let origin = self.subprogram(&dump.method_name(method, dump.style));
+            let Names { strings, of_methods } = self.names;
+            let name = *of_methods.entry(key).or_insert_with(|| strings.add(dump.method_name(method, dump.style)));
+            let origin = self.subprogram(name);
             self.unit.get_mut(origin).set(DW_AT_inline, AttributeValue::Inline(DW_INL_inlined));
             *self.origins.entry(key).or_insert(origin)
         });
