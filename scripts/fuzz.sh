@@ -19,22 +19,36 @@ need_jdk 17
 cargo build --quiet --locked --release
 "$TOOLS/cargo-fuzz/bin/cargo-fuzz" build --fuzz-dir tests/fuzz --target-dir "$work" --sanitizer none --codegen-units 16 parsers
 
+# Prints a dump's header and a few of its methods, with their lines.
+shorten() {
+    local offset
+    head -c 40 "$1"
+    "$TARGET/release/jitprof" dump "$1" | grep -B1 -E 'Example\.|currentTimeMillis' | sed -n 's/.* offset=\([0-9]*\).*/\1/p' | awk 'NR <= 8' |
+        while read -r offset; do
+            dd if="$1" iflag=skip_bytes,count_bytes skip="$offset" count=$(($(od -An -tu4 -j $((offset + 4)) -N4 "$1"))) status=none
+        done
+}
+
 make_seeds() {
     local jitprof=$TARGET/release/jitprof java=("$TOOLS/jdk17/bin/java" -cp .) offset size
     mkdir -p "$JITPROF_FUZZ_SEEDS" "$work"/corpus/{jitdump,meta,perfdata,perfmap,collapsed,options,signatures,unwinder}
     cd "$JITPROF_FUZZ_SEEDS"
     "$TOOLS/jdk17/bin/javac" -g -d . "$ROOT/java-tests/Example.java"
     "$jitprof" record --stacks full --stack-size 2K -F 50 --agent-options "dir=$PWD/full" --data full.data -o full.collapsed -- "${java[@]}" Example
-    perf record -q -e cpu-clock -g -o ../corpus/perfdata/file true
-    perf record -q -e cpu-clock -e page-faults -z -o - true >../corpus/perfdata/pipe
-    # Single records with their lines make a small dump, and single samples seed the unwinder.
-    head -c 40 full/*.dump >small.dump
-    "$jitprof" dump full/*.dump | grep -B1 -E 'Example\.|currentTimeMillis' | sed -n 's/.* offset=\([0-9]*\).*/\1/p' | awk 'NR <= 8' |
-        while read -r offset; do
-            size=$(od -An -tu4 -j $((offset + 4)) -N4 full/*.dump)
-            dd if="$(echo full/*.dump)" iflag=skip_bytes,count_bytes skip="$offset" count=$((size)) status=none >>small.dump
-        done
-    perf record -q -k mono -e cpu-clock -F 50 --call-graph dwarf,2048 -o full.data -- \
+    # These name only files that are gone, since reading real libraries would take all of the fuzzer's time.
+    cp /sbin/ldconfig gone
+    perf record -q --no-bpf-event -e cpu-clock -e page-faults -N -g -o ../corpus/perfdata/file ./gone -p >/dev/null
+    perf record -q --no-bpf-event -e cpu-clock -e page-faults -z -o - ./gone -N -X >../corpus/perfdata/pipe
+    rm gone
+    perf record -q --no-bpf-event -B -k mono -e cpu-clock -F 20 -g -o jvm.data -- \
+        "${java[0]}" "-agentpath:$TARGET/release/libjitprof.so=log=quiet,dir=$PWD/jvm" "${java[@]:1}" Example
+    LC_ALL=C sed 's/\.so/.no/g' jvm.data >../corpus/perfdata/jvm
+    shorten jvm/*.dump >small.dump
+    cp small.dump jvm/*.dump
+    rm jvm/*.meta
+    shorten full/*.dump >small.dump
+    # Single samples seed the unwinder.
+    perf record -q -N -k mono -e cpu-clock -F 50 --call-graph dwarf,2048 -o full.data -- \
         "${java[0]}" "-agentpath:$TARGET/release/libjitprof.so=interpreted,log=quiet,dir=$PWD/unwinder" "${java[@]:1}" Example
     perf script -D -i full.data | sed -n 's/.* \(0x[0-9a-f]*\) \[\(0x[0-9a-f]*\)\]: PERF_RECORD_SAMPLE.*/\1 \2/p' |
         while read -r offset size; do
@@ -53,7 +67,7 @@ make_seeds() {
 
 fuzz() {
     local status=0
-    JITPROF_FUZZ=$1 "$work/$(uname -m)-unknown-linux-gnu/release/parsers" "$work/corpus/$1" -max_total_time="$seconds" -max_len=16384 \
+    JITPROF_FUZZ=$1 "$work/$(uname -m)-unknown-linux-gnu/release/parsers" "$work/corpus/$1" -max_total_time="$seconds" -max_len=32768 \
         -rss_limit_mb=2048 -timeout=20 -artifact_prefix="$work/findings/$1-" >"$work/$1.log" 2>&1 || status=1
     say "$1: $(grep -aE '^#[0-9]+\s+DONE|Test unit written' "$work/$1.log" || tail -1 "$work/$1.log")"
     return "$status"

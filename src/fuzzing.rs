@@ -69,7 +69,7 @@ fn report(read: impl FnOnce(&mut Builder) -> anyhow::Result<()>) {
     let mut builder =
         Builder::new(Filter::default(), Labels { threads: true, lines: false, kinds: true }, Format::Html.detail());
     if read(&mut builder).is_ok() {
-        for format in [Format::Text, Format::Svg, Format::Collapsed] {
+        for (_, format) in Format::EXTENSIONS {
             format.write(&builder.profile, 5, &mut io::sink()).expect("a sink takes anything");
         }
     }
