@@ -25,25 +25,8 @@ mod carried_agent {
     use std::path::Path;
     use std::process::Command;
 
-    const SOURCES: [&str; 14] = [
-        "agent",
-        "append.rs",
-        "bytes.rs",
-        "exec",
-        "java",
-        "jitdump",
-        "lib.rs",
-        "machine.rs",
-        "meta",
-        "perfmap",
-        "procfs.rs",
-        "text.rs",
-        "units.rs",
-        "../Cargo.toml",
-    ];
-
     pub fn build(bindings: &Path) -> Result<(), String> {
-        SOURCES.iter().for_each(|source| println!("cargo::rerun-if-changed=src/{source}"));
+        println!("cargo::rerun-if-changed=src\ncargo::rerun-if-changed=Cargo.toml");
         let variable = |name| env::var(name).map_err(|error| format!("{name}: {error}"));
         let (target, folder) = (variable("TARGET")?, Path::new(&variable("OUT_DIR")?).join("agent"));
 

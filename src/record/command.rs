@@ -19,8 +19,8 @@ use nix::unistd::{Pid, mkfifo};
 
 use super::data_file::DataFile;
 use super::interrupts::{Ending, Interrupts};
-use super::perf::{self, Perf};
-use super::{AgentFile, Say, Settings, Stacks};
+use super::perf::Perf;
+use super::{AgentFile, Say, Settings, Stacks, probe};
 
 /// How long a command gets to shut down, on record, after an interrupt.
 const GRACE: Duration = Duration::from_secs(3);
@@ -33,7 +33,7 @@ pub struct Launched {
 }
 
 pub fn record_command(command: &[OsString], settings: &Settings, agent: &AgentFile, say: Say) -> Result<Launched> {
-    perf::version()?;
+    probe::version()?;
     check_program(command[0].as_ref())?;
     let stacks = settings.stacks.unwrap_or(Stacks::Fp);
     let data = DataFile::new(&settings.data)?;

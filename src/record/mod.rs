@@ -6,6 +6,7 @@ mod data_file;
 mod interrupts;
 mod keep;
 mod perf;
+mod probe;
 mod running;
 
 use std::path::PathBuf;
@@ -13,7 +14,8 @@ use std::time::Duration;
 
 pub use agent_file::AgentFile;
 pub use command::{gate, record_command};
-pub use perf::{check_permission, tied_to_parent, version as perf_version};
+pub use perf::tied_to_parent;
+pub use probe::{check_permission, version as perf_version};
 pub use running::record_running;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -8,11 +8,12 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::Mode;
 use nix::unistd::{Pid, geteuid, mkfifo};
 
+use super::probe::{NotAllowed, explain, has_hardware_counters, perf};
 use super::{Settings, Stacks};
 
 /// Prime, so that sampling does not lock on to periodic work. Copies of the stack cost far more than chains.
@@ -22,80 +23,10 @@ const FULL_FREQUENCY: u32 = 199;
 const USER_ONLY: [&str; 2] = ["--all-user", "--user-callchains"];
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 
-fn perf() -> Command {
-    Command::new(std::env::var_os("PERF").filter(|path| !path.is_empty()).unwrap_or("perf".into()))
-}
-
 /// The child's side: becomes a perf that stops if we are killed, rather than sample for ever.
 pub fn tied_to_parent(arguments: &[std::ffi::OsString]) -> Result<()> {
     nix::sys::prctl::set_pdeathsig(Signal::SIGINT)?;
     Err(perf().args(arguments).exec()).context("cannot run perf")
-}
-
-pub fn version() -> Result<String> {
-    let output = perf().arg("--version").stdin(Stdio::null()).output();
-    let version = output
-        .ok()
-        .filter(|output| output.status.success())
-        .map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned());
-    version.context(
-        "perf was not found. Install it (Debian: apt install linux-perf; Ubuntu: apt install linux-tools-$(uname -r); \
-         Fedora: dnf install perf), or set PERF to its path",
-    )
-}
-
-/// Samples a real event for a moment. Says whether kernel frames can be recorded too.
-pub fn check_permission() -> Result<bool> {
-    let probe = |event| {
-        perf()
-            .args(["record", "-B", "-N", "--no-bpf-event", "-e", event, "-o", "/dev/null", "--", "true"])
-            .stdin(Stdio::null())
-            .output()
-    };
-    if probe("cpu-clock:k")?.status.success() {
-        return Ok(true);
-    }
-    let output = probe("cpu-clock:u")?;
-    if output.status.success() { Ok(false) } else { Err(explain(&String::from_utf8_lossy(&output.stderr))) }
-}
-
-#[derive(Debug)]
-struct NotAllowed;
-
-impl std::fmt::Display for NotAllowed {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
-        write!(
-            f,
-            "perf is not allowed to sample (kernel.perf_event_paranoid is {}). Run as root, or have root run \
-             sysctl kernel.perf_event_paranoid=2; a container also needs CAP_PERFMON",
-            level.trim()
-        )
-    }
-}
-
-impl std::error::Error for NotAllowed {}
-
-fn explain(log: &str) -> anyhow::Error {
-    if ["perf_event_paranoid", "No permission", "Operation not permitted"].iter().any(|sign| log.contains(sign))
-        && !log.contains("mmap")
-    {
-        return NotAllowed.into();
-    }
-    let lines = log
-        .lines()
-        .map(str::trim)
-        .filter(|line| !line.is_empty())
-        .take_while(|line| !line.starts_with("Usage:"))
-        .take(8);
-    anyhow!("perf failed:{}", lines.map(|line| format!("\n  {line}")).collect::<String>())
-}
-
-fn has_hardware_counters() -> bool {
-    let sources = fs::read_dir("/sys/bus/event_source/devices").into_iter().flatten().flatten();
-    sources.into_iter().any(|source| {
-        ["cpu-cycles", "cpu_cycles"].iter().any(|event| source.path().join("events").join(event).exists())
-    })
 }
 
 /// A `perf record` that is following a process. Dropping it ends perf.

@@ -7,15 +7,15 @@ use anyhow::{Context, Result, bail};
 use super::data_file::DataFile;
 use super::interrupts::{Ending, Interrupts};
 use super::keep::Keeper;
-use super::perf::{self, Perf};
-use super::{AgentFile, Say, Settings, Stacks};
+use super::perf::Perf;
+use super::{AgentFile, Say, Settings, Stacks, probe};
 use crate::attach::{DumpPlace, Target, Workspace};
 use crate::files::{kept_folder, shown};
 
 pub fn record_running(target: &Target, settings: &Settings, agent: &AgentFile, say: Say) -> Result<()> {
     // Find out what would fail before the JVM is touched any further.
-    perf::version()?;
-    perf::check_permission()?;
+    probe::version()?;
+    probe::check_permission()?;
     let (data, library, mut interrupts) = (DataFile::new(&settings.data)?, agent.bytes()?, Interrupts::catch()?);
     if interrupts.wait(Some(settings.delay), || !target.is_alive()) != Ending::TimeUp {
         bail!("the recording was cancelled, or the JVM exited, before it began");
