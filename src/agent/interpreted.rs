@@ -5,8 +5,8 @@
 
 use parking_lot::Mutex;
 
-use super::hotspot::MethodLayout;
-use super::jvmti::{Class, Jvmti, MethodId, MethodInfo};
+use super::hotspot::{Jdk8Classes, MethodLayout};
+use super::jvmti::{Class, Jvmti, MethodId, MethodInfo, from_modified_utf8};
 use super::session::Session;
 use crate::jitdump::now;
 use crate::meta::{self, LineTable};
@@ -27,6 +27,7 @@ pub struct Redefinitions(Mutex<Vec<Redefinition>>);
 pub struct MethodTable<'a> {
     pub jvm: Jvmti,
     pub layout: &'a MethodLayout,
+    pub jdk8_classes: Option<&'a Jdk8Classes>,
     pub session: &'a Session,
     pub redefinitions: &'a Redefinitions,
 }
@@ -34,24 +35,38 @@ pub struct MethodTable<'a> {
 impl MethodTable<'_> {
     /// Records the methods of `class`, as valid from `time`.
     pub fn add_class(&self, class: Class, time: u64) {
-        let (methods, mut info) = (self.jvm.methods_of(class), MethodInfo::default());
-        if methods.is_empty() || self.jvm.describe_class(class, &mut info).is_err() {
+        let (mut info, mut lines, wants_lines) = (MethodInfo::default(), Vec::new(), self.session.options.lines);
+        if self.jvm.describe_class(class, &mut info).is_err() {
             return;
         }
-        let (mut records, mut lines, mut packed) = (Vec::new(), Vec::new(), Vec::new());
-        for id in methods {
-            // Abstract methods have no frames, but native ones do, and they cannot be told apart here.
-            let Some((address, bytecodes, size)) = self.layout.locate(class, id) else { continue };
-            if self.jvm.describe_member(id, &mut info).is_err() {
-                continue;
-            }
+        let (mut records, mut packed) = (Vec::new(), Vec::new());
+        // Abstract methods have no frames, but native ones do, and they cannot be told apart here.
+        let mut add = |info: &MethodInfo, (address, bytecodes, size), lines: &mut Vec<(u32, u32)>| {
+            let method = self.session.method_ids.define(info, &mut records);
+            meta::Interpreted { method, time, address, bytecodes, size, lines: LineTable::pack(lines, &mut packed) }
+                .write(&mut records);
             lines.clear();
-            if self.session.options.lines {
-                self.jvm.append_line_table(id, &mut lines);
+        };
+        if let Some(classes) = self.jdk8_classes {
+            classes.for_each_method(self.jvm, class, |method| {
+                info.name.replace_range(.., &from_modified_utf8(&method.name));
+                info.descriptor.replace_range(.., &from_modified_utf8(&method.descriptor));
+                if wants_lines {
+                    method.append_lines(&mut lines);
+                    lines.sort_by_key(|&(bci, _)| bci);
+                }
+                add(&info, (method.address, method.bytecodes, method.size), &mut lines);
+            });
+        } else {
+            for id in self.jvm.methods_of(class) {
+                if let (Some(place), Ok(())) = (self.layout.locate(class, id), self.jvm.describe_member(id, &mut info))
+                {
+                    if wants_lines {
+                        self.jvm.append_line_table(id, &mut lines);
+                    }
+                    add(&info, place, &mut lines);
+                }
             }
-            let (method, lines) =
-                (self.session.method_ids.define(&info, &mut records), LineTable::pack(&lines, &mut packed));
-            meta::Interpreted { method, time, address, bytecodes, size, lines }.write(&mut records);
         }
         self.session.record(|recorder, _| recorder.output.meta.extend_from_slice(&records));
     }

@@ -184,6 +184,8 @@ impl Agent {
 
     fn start_method_table(&self, session: &Session, warnings: &mut Vec<String>) -> Result<(), jvmti::Error> {
         if let Some(table) = self.method_table(session) {
+            let source = if table.jdk8_classes.is_some() { "the JVM's metadata" } else { "JVMTI" };
+            log::write(Level::Debug, format_args!("the method table comes from {source}"));
             // Enabled at start-up, the class-file hook would make the JVM refuse an AOT cache.
             self.jvm.enable(Event::ClassFile)?;
             self.jvm.enable(Event::ClassPrepare)?;
@@ -231,6 +233,12 @@ impl Agent {
             .as_ref()
             .ok()
             .filter(|_| session.interpreted.load(Ordering::Relaxed) && session.options.jitdump)?;
-        Some(MethodTable { jvm: self.jvm, layout, session, redefinitions: &self.redefinitions })
+        Some(MethodTable {
+            jvm: self.jvm,
+            layout,
+            jdk8_classes: self.hotspot.jdk8_classes.as_ref(),
+            session,
+            redefinitions: &self.redefinitions,
+        })
     }
 }

@@ -1,8 +1,9 @@
 //! `--stacks full`, against programs whose call chains are known.
 
 use crate::report::{count, total};
+use crate::support::meta::interpreted_methods;
 use crate::support::programs::{java, line_of};
-use crate::support::{Sandbox, jitprof};
+use crate::support::{Sandbox, agent, jitprof};
 use crate::{args, on_every_jdk};
 
 on_every_jdk!(no_sample_shows_an_impossible_caller, interpreted_methods_follow_unloading_and_redefinition);
@@ -112,6 +113,21 @@ fn interpreted_methods_follow_unloading_and_redefinition(jdk: u32) {
         first > moved && moved > 20 && count(&stacks, |stack| stack.contains("Interpreter")) * 50 < total(&stacks),
         "{stacks:#?}"
     );
+}
+
+#[test]
+fn jdk_8s_metadata_gives_the_table_that_jvmti_does() {
+    let [direct, asked] = [("", "the JVM's metadata"), ("-Xcheck:jni", "JVMTI")].map(|(flag, source)| {
+        let sandbox = Sandbox::new();
+        let output = sandbox.run(args![java(8), flag, agent("interpreted,log=debug"), "Names"]);
+        assert!(output.stderr.contains(&format!("the method table comes from {source}")));
+        let mut methods = interpreted_methods(&sandbox.only_dump().with_extension("meta"));
+        // These names stand for different code from run to run.
+        methods.retain(|[class, ..], _| !class.contains("LambdaForm$"));
+        methods
+    });
+    assert!(asked.len() > 5000 && asked.keys().any(|[_, name, ..]| name.contains('\u{1f600}')));
+    assert_eq!(asked.iter().find(|&(method, found)| direct.get(method) != Some(found)), None);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 #![allow(dead_code)]
 
 pub mod dumps;
+pub mod meta;
 pub mod perf;
 pub mod programs;
 

@@ -43,16 +43,25 @@ impl Flags {
         }
     }
 
+    /// Whether a switch is on. One that this JVM lacks is off.
+    fn is_on(&self, switch: &str) -> bool {
+        // SAFETY: every flag's value has a first byte, and any byte is a valid `u8`.
+        self.find(switch).is_some_and(|(value, _)| unsafe { read::<u8>(value) } != 0)
+    }
+
     /// Whether calls may go to `JavaCritical_` functions.
     pub fn critical_natives(&self) -> bool {
-        // SAFETY: this flag is a C++ `bool`.
-        self.find("CriticalJNINatives").is_some_and(|(value, _)| unsafe { read::<u8>(value) } != 0)
+        self.is_on("CriticalJNINatives")
     }
 
     /// Whether compiled code keeps frame pointers.
     pub fn frame_pointers(&self) -> bool {
-        // SAFETY: this flag is a C++ `bool`.
-        self.find("PreserveFramePointer").is_some_and(|(value, _)| unsafe { read::<u8>(value) } != 0)
+        self.is_on("PreserveFramePointer")
+    }
+
+    /// Whether JNI verifies the field ids that it is given, as under `-Xcheck:jni`.
+    pub fn checks_field_ids(&self) -> bool {
+        self.is_on("CheckJNICalls") || self.is_on("VerifyJNIFields")
     }
 
     /// Sets `PreserveFramePointer`, unless the user has set it. Only for start-up, before any code is generated:

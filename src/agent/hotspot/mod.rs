@@ -9,12 +9,14 @@ mod code_cache;
 mod critical_natives;
 mod flags;
 mod interpreter;
+mod jdk8_classes;
 mod vmstructs;
 
 pub use code_cache::{Blob, CodeCache};
 pub use critical_natives::has_critical_twin;
 pub use flags::Flags;
 pub use interpreter::{Interpreter, MethodLayout};
+pub use jdk8_classes::Jdk8Classes;
 pub use vmstructs::Missing;
 use vmstructs::VmStructs;
 
@@ -23,13 +25,20 @@ pub struct Hotspot {
     pub code_cache: Result<CodeCache, Missing>,
     pub interpreter: Result<Interpreter, Missing>,
     pub methods: Result<MethodLayout, Missing>,
+    pub jdk8_classes: Option<Jdk8Classes>,
 }
 
 impl Hotspot {
     pub fn probe(release: u32) -> Self {
         let structs = VmStructs::of_this_process();
+        let flags = Flags::probe(&structs);
         Self {
-            flags: Flags::probe(&structs),
+            jdk8_classes: flags
+                .as_ref()
+                .ok()
+                .filter(|_| release == 8)
+                .and_then(|flags| Jdk8Classes::probe(&structs, flags).ok()),
+            flags,
             code_cache: CodeCache::probe(&structs),
             interpreter: Interpreter::probe(&structs, release),
             methods: MethodLayout::probe(&structs, release),

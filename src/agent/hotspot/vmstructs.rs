@@ -111,8 +111,9 @@ impl VmStructs {
                 c"gHotSpotVMIntConstantEntryArrayStride",
                 c"gHotSpotVMIntConstantEntryNameOffset",
             )?;
-            let of_frames = constants.filter(|(_, name)| name.starts_with(b"frame::"));
-            structs.constants.extend(of_frames.map(|(entry, name)| (name, read::<i32>(entry + value))));
+            let wanted =
+                constants.filter(|(_, name)| name.starts_with(b"frame::") || name.starts_with(b"ConstMethod::"));
+            structs.constants.extend(wanted.map(|(entry, name)| (name, read::<i32>(entry + value))));
             Some(structs)
         }
     }
@@ -144,7 +145,7 @@ impl VmStructs {
         self.sizes.get(class.as_bytes()).copied().ok_or_else(|| Missing(class.to_owned()))
     }
 
-    /// One of the `frame::` constants.
+    /// A constant of `frame` or `ConstMethod`.
     pub fn constant(&self, name: &'static str) -> Result<i32, Missing> {
         self.constants.get(name.as_bytes()).copied().ok_or_else(|| Missing(name.to_owned()))
     }

@@ -121,6 +121,25 @@ impl Jvmti {
         }
     }
 
+    /// False for arrays and primitives too.
+    pub fn is_prepared(self, class: Class) -> bool {
+        let mut status = 0;
+        // SAFETY: `class` is a live reference.
+        unsafe { call!(self, GetClassStatus, class.0, &mut status) }.is_ok()
+            && status as u32 & sys::JVMTI_CLASS_STATUS_PREPARED != 0
+    }
+
+    /// Reads a field that the JVM adds to every `java.lang.Class`, in a way that is safe while the collector moves it.
+    ///
+    /// # Safety
+    /// `offset` must be that of such a field of 64 bits, on a JDK 8 that does not verify field ids.
+    pub unsafe fn hidden_long_field(self, class: Class, offset: u32) -> Option<i64> {
+        const INSTANCE_FIELD: usize = 0b10;
+        let (jni, id) = (self.jni()?, ptr::without_provenance_mut((offset as usize) << 2 | INSTANCE_FIELD));
+        // SAFETY: this is the thread's own environment, and such a JVM takes the id for just an offset.
+        Some(unsafe { ((**jni).v1_1.GetLongField)(jni, class.0, id) })
+    }
+
     pub fn with_declaring_class<T>(self, method: MethodId, visit: impl FnOnce(Class) -> T) -> Result<T, Error> {
         let mut class = ptr::null_mut();
         // SAFETY: JVMTI validates the id, and on success has made a local reference that only we hold.
@@ -180,8 +199,6 @@ impl Jvmti {
     }
 }
 
-/// Decodes the JVM's modified UTF-8.
-///
 /// # Safety
 /// `text` must be null, or end in a NUL and last for `'a`.
 pub(super) unsafe fn decode<'a>(text: *const c_char) -> Cow<'a, str> {
@@ -189,7 +206,10 @@ pub(super) unsafe fn decode<'a>(text: *const c_char) -> Cow<'a, str> {
         return "".into();
     }
     // SAFETY: guaranteed by the caller.
-    let bytes = unsafe { CStr::from_ptr(text) }.to_bytes();
+    from_modified_utf8(unsafe { CStr::from_ptr(text) }.to_bytes())
+}
+
+pub fn from_modified_utf8(bytes: &[u8]) -> Cow<'_, str> {
     // The decoder starts by probing the processor, which is slow in a virtual machine and rarely needed.
     str::from_utf8(bytes).map_or_else(|_| simd_cesu8::mutf8::decode_lossy(bytes), Cow::Borrowed)
 }

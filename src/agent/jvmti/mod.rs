@@ -16,7 +16,7 @@ pub use callbacks::Listener;
 pub use code::{CodeRegion, InlineScope, MethodLoad};
 pub use entry::{Arrival, Entry, Library};
 use jni::sys::{JNI_OK, JavaVM};
-pub use methods::{Class, MethodId, MethodInfo};
+pub use methods::{Class, MethodId, MethodInfo, from_modified_utf8};
 
 /// Calls a function of the environment's table. The caller's `unsafe` block vouches for the arguments.
 macro_rules! call {
