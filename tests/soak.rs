@@ -4,7 +4,7 @@
 mod support;
 
 use std::hash::{BuildHasher, RandomState};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use support::programs::{collectors, java};
 use support::{JDKS, Running, Sandbox, agent, jitprof, status_number, wait_until};
@@ -178,10 +178,13 @@ fn memory_follows_live_code() {
     let [empty, ours] =
         [format!("-agentpath:{}", sandbox.native("empty_agent").display()), agent("log=quiet")].map(|agent| {
             let (mut jvm, mut peak) = (sandbox.start(args![java(25), agent, flags, "Churn", classes, "0 500"]), 0);
+            let deadline = Instant::now() + Duration::from_secs(scaled(300, 1800).into());
             while jvm.is_alive() {
+                assert!(Instant::now() < deadline, "it hangs");
                 peak = peak.max(status_number(jvm.pid(), "RssAnon").unwrap_or(0));
                 std::thread::sleep(Duration::from_millis(20));
             }
+            assert!(jvm.0.wait().unwrap().success());
             peak
         });
     let records = sandbox.run(args![
