@@ -23,7 +23,7 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    /// To be called for each event that came through the queue, on the thread that delivers it.
+    /// To be called for each new method that came through the queue, on the thread that delivers it.
     pub fn note_delivery(&self) {
         self.delivered.fetch_add(1, Ordering::Relaxed);
         thread_local!(static ID: ThreadId = thread::current().id());

@@ -26,10 +26,14 @@ impl Listener for Agent {
 
     fn method_load(&self, load: &MethodLoad) {
         let Some(session) = self.session() else { return };
-        replay::TRANSLATOR.with_borrow_mut(|replaying| match replaying {
-            Some(translator) => session.replayed_method(self.jvm, &self.hotspot, load, translator),
-            None if session.method_load(self.jvm, &self.hotspot, load) => self.backlog.note_delivery(),
-            None => {}
+        replay::METHODS.with_borrow_mut(|replay| match replay {
+            Some(replay) => replay.session.replayed_method(self.jvm, &self.hotspot, load, &mut replay.translator),
+            None => {
+                // On JDK 8 another agent's replay reaches us too, on its thread. It brings only what we have.
+                if session.method_load(self.jvm, &self.hotspot, load) {
+                    self.backlog.note_delivery();
+                }
+            }
         });
         self.method_table(&session).inspect(|table| table.catch_up());
     }

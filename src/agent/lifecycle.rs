@@ -174,9 +174,9 @@ impl Agent {
     }
 
     /// Records what exists already, once the JVM is up.
-    pub fn catch_up(&self, session: &Session, warnings: &mut Vec<String>) -> Result<(), jvmti::Error> {
+    pub fn catch_up(&self, session: &Arc<Session>, warnings: &mut Vec<String>) -> Result<(), jvmti::Error> {
         replay::stubs(self.jvm, &self.hotspot, session)?;
-        replay::methods(self.jvm)?;
+        replay::methods(self.jvm, session)?;
         let vm = self.hotspot.unwindable().ok().and_then(|interpreter| interpreter.describe());
         session.record(|recorder, _| recorder.describe_vm(vm));
         self.start_method_table(session, warnings)
@@ -200,14 +200,14 @@ impl Agent {
     }
 
     /// Records what no event has reported, or will any more.
-    pub fn finish(&self, session: &Session) {
+    pub fn finish(&self, session: &Arc<Session>) {
         session.check_not_deleted();
         if !session.is_recording() {
             return;
         }
         if !self.backlog.drain(|| self.jvm.pass_safepoint()) {
             log::write(Level::Debug, "events may still be queued, so all methods are replayed");
-            let _ = replay::methods(self.jvm);
+            let _ = replay::methods(self.jvm, session);
         }
         let _ = replay::stubs(self.jvm, &self.hotspot, session);
         self.method_table(session).inspect(|table| table.catch_up());

@@ -1,17 +1,24 @@
 //! Having the JVM report the code that exists. It delivers those events on the thread that asks.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use super::hotspot::Hotspot;
 use super::jvmti::{self, CodeRegion, Event, Jvmti};
 use super::session::Session;
 use super::translate::Translator;
 
+pub struct MethodReplay {
+    /// Another may have taken its place before the replay ends, and the translator's ids hold only for this one.
+    pub session: Arc<Session>,
+    /// A debugger may suspend the replaying thread, so it shares none.
+    pub translator: Translator,
+}
+
 thread_local! {
     /// While this thread replays stubs: those reported so far.
     pub static STUBS: RefCell<Option<Vec<(String, CodeRegion)>>> = const { RefCell::new(None) };
-    /// While this thread replays methods. A debugger may suspend it there, so it shares no translator.
-    pub static TRANSLATOR: RefCell<Option<Box<Translator>>> = const { RefCell::new(None) };
+    pub static METHODS: RefCell<Option<Box<MethodReplay>>> = const { RefCell::new(None) };
 }
 
 pub fn stubs(jvm: Jvmti, hotspot: &Hotspot, session: &Session) -> Result<(), jvmti::Error> {
@@ -21,9 +28,9 @@ pub fn stubs(jvm: Jvmti, hotspot: &Hotspot, session: &Session) -> Result<(), jvm
     result
 }
 
-pub fn methods(jvm: Jvmti) -> Result<(), jvmti::Error> {
-    TRANSLATOR.set(Some(Box::default()));
+pub fn methods(jvm: Jvmti, session: &Arc<Session>) -> Result<(), jvmti::Error> {
+    METHODS.set(Some(Box::new(MethodReplay { session: Arc::clone(session), translator: Translator::default() })));
     let result = jvm.replay(Event::MethodLoad);
-    TRANSLATOR.set(None);
+    METHODS.set(None);
     result
 }

@@ -217,16 +217,19 @@ impl<'a> Dump<'a> {
         Machine::from_elf(self.header.elf_machine)
     }
 
+    pub fn method(&self, id: u32) -> Option<&meta::Method<'a>> {
+        self.methods.get(&id)
+    }
+
     pub fn method_name(&self, id: u32, style: Style) -> String {
-        let method = self.methods.get(&id);
-        method.map_or("[unknown method]".to_owned(), |method| {
+        self.method(id).map_or("[unknown method]".to_owned(), |method| {
             method_name(style, method.class, method.name, method.descriptor)
         })
     }
 
     /// Empty if unknown.
     pub fn method_file(&self, id: u32) -> &'a str {
-        self.methods.get(&id).map_or("", |method| method.file)
+        self.method(id).map_or("", |method| method.file)
     }
 
     /// The code's name in another style, where the meta file allows that.

@@ -18,18 +18,15 @@ pub struct Settings {
 pub struct Job<'a> {
     pub recording: &'a Recording,
     pub map: &'a CodeMap,
+    pub modules: Modules,
     pub settings: &'a Settings,
     /// Copies of the stack become call chains. Only our agent's dumps allow that.
     pub unwinds: bool,
 }
 
 impl Job<'_> {
-    pub fn modules(&self) -> Modules {
-        Modules::new(self.recording, &self.map.survey, self.settings.sources.kept.clone())
-    }
-
-    pub fn walker<'a>(&'a self, modules: &'a Modules) -> Walker<'a> {
-        Walker::new(self.recording, self.map, self.unwinds.then_some(modules))
+    pub fn walker(&self) -> Walker<'_> {
+        Walker::new(self.recording, self.map, self.unwinds.then_some(&self.modules))
     }
 
     pub fn process_of(&self, sample: &Sample) -> ProcessId {

@@ -19,6 +19,7 @@ use crate::codemap::CodeMap;
 use crate::files::Output;
 use crate::parallel::join;
 use crate::perfdata::Recording;
+use crate::stacks::Modules;
 
 /// How many times the input is read.
 pub const PASSES: u64 = 4;
@@ -32,9 +33,9 @@ pub fn inject(
     let map = CodeMap::build(recording, &settings.sources, warnings)?;
     let has_copies = recording.events.all().iter().any(|event| event.stack_copy_size().is_some());
     let unwinds = has_copies && map.dumps.iter().any(|found| found.dump.vm.is_some());
-    let job = Job { recording, map: &map, settings, unwinds };
-    let modules = job.modules();
-    let mut walker = job.walker(&modules);
+    let modules = Modules::new(recording, &map.survey, settings.sources.kept.clone());
+    let job = Job { recording, map: &map, modules, settings, unwinds };
+    let mut walker = job.walker();
 
     let Usage { plans, summary, has_stale_sites } = usage::find(&job, &mut walker)?;
     let mut images = Vec::new();

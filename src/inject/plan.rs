@@ -6,18 +6,20 @@ use rustc_hash::FxHashMap;
 
 use crate::codemap::{CodeId, CodeMap, Place};
 use crate::image::{CodeKind, Function};
+use crate::meta::Method;
 use crate::stacks::{Cut, ScopeIndex, Site};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Subject {
+enum Subject<'a> {
     /// A dump's code, wherever it was placed.
     Code {
         dump: u32,
         code: u32,
     },
+    /// By its spelling, since a meta file may give it several ids.
     Method {
         dump: u32,
-        method: u32,
+        method: Option<Method<'a>>,
         kind: CodeKind,
     },
     Cut(Cut),
@@ -31,7 +33,7 @@ pub struct Plan<'a> {
     pub functions: Vec<Function<'a>>,
     /// Each placement that a sample touched: its function, and the earliest such sample's time.
     pub used: FxHashMap<CodeId, (u32, u64)>,
-    subjects: FxHashMap<Subject, u32>,
+    subjects: FxHashMap<Subject<'a>, u32>,
     positions: FxHashMap<(u32, u32), u32>,
     /// For each site, the part of `stand_ins` that replaces it in a call chain. Empty if it stays as it is.
     replacements: FxHashMap<Site, Range<usize>>,
@@ -39,7 +41,7 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    fn function(&mut self, subject: Subject, make: impl FnOnce() -> Function<'a>) -> u32 {
+    fn function(&mut self, subject: Subject<'a>, make: impl FnOnce() -> Function<'a>) -> u32 {
         *self.subjects.entry(subject).or_insert_with(|| {
             self.functions.push(make());
             self.functions.len() as u32 - 1
@@ -71,7 +73,8 @@ impl<'a> Plan<'a> {
         let dump = &map.dumps[number as usize].dump;
         let make =
             || Function { name: dump.method_name(method, dump.style).into(), kind, code: None, stand_ins: Vec::new() };
-        let function = self.function(Subject::Method { dump: number, method, kind }, make);
+        let spelling = dump.method(method).map(|&known| Method { id: 0, ..known });
+        let function = self.function(Subject::Method { dump: number, method: spelling, kind }, make);
         self.add_stand_in(function, dump.method_file(method), line);
     }
 

@@ -29,7 +29,7 @@ enum Need {
 }
 
 pub fn find<'a>(job: &Job<'a>, walker: &mut Walker) -> Result<Usage<'a>> {
-    let (even, odd) = join(|| Half::walk(job, walker, 0), || Half::walk(job, &mut job.walker(&job.modules()), 1));
+    let (even, odd) = join(|| Half::walk(job, walker, 0), || Half::walk(job, &mut job.walker(), 1));
     let (mut all, odd) = (even?, odd?);
     all.summary.add(odd.summary);
     all.needs.extend(odd.needs);

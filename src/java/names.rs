@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::descriptor;
-use crate::text::single_line;
+use crate::text::{single_line, source_file};
 
 /// Follows the method's name in the name of a trampoline.
 pub const NATIVE_MARK: &str = " [native]";
@@ -104,9 +104,8 @@ pub fn set_source_path(path: &mut String, class: &str, file: &str) {
     if !file.is_empty() {
         path.extend([&class[..class.bytes().rposition(|byte| byte == b'/').map_or(0, |slash| slash + 1)], file]);
     }
-    if !path.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~') & (byte != b':')) {
-        // perf cuts a file name at its first colon.
-        *path = single_line(path).replace(':', "_");
+    if let Cow::Owned(replaced) = source_file(path) {
+        *path = replaced;
     }
 }
 

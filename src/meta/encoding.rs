@@ -88,7 +88,7 @@ macro_rules! records {
     })*) => {
         $(
             $(#[$doc])*
-            #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+            #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
             pub struct $name $(<$life>)? { $($(#[$field_doc])* pub $field: $type),* }
 
             impl $(<$life>)? $name $(<$life>)? {

@@ -11,7 +11,7 @@ pub struct Frame {
 }
 
 /// For each range of a method's code, the frames that it stands for, outermost first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Scopes<'a>(&'a [u8]);
 
 impl Scopes<'_> {
@@ -94,7 +94,7 @@ impl ScopesBuilder {
 }
 
 /// Pairs of a bytecode index and the line that starts there, in ascending order of index.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct LineTable<'a>(&'a [u8]);
 
 impl<'a> LineTable<'a> {

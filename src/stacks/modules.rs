@@ -1,10 +1,10 @@
 //! Finding the very files that a recorded process had mapped. Another build at the same path would give wrong names.
 
-use std::cell::OnceCell;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use object::Object;
 
@@ -22,7 +22,7 @@ pub struct ModuleFile {
 }
 
 pub struct Modules {
-    modules: Vec<(Module, u32, OnceCell<Option<ModuleFile>>)>,
+    modules: Vec<(Module, u32, OnceLock<Option<ModuleFile>>)>,
     kept: Option<PathBuf>,
     is_this_kernel: bool,
 }
@@ -35,7 +35,7 @@ pub fn is_from_this_kernel(recording: &Recording) -> bool {
 
 impl Modules {
     pub fn new(recording: &Recording, survey: &Survey, kept: Option<PathBuf>) -> Self {
-        let modules = survey.modules.iter().map(|(module, pid)| (module.clone(), *pid, OnceCell::new())).collect();
+        let modules = survey.modules.iter().map(|(module, pid)| (module.clone(), *pid, OnceLock::new())).collect();
         Self { modules, kept, is_this_kernel: is_from_this_kernel(recording) }
     }
 

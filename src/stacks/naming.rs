@@ -30,7 +30,7 @@ pub struct Namer<'a> {
     known: FxHashMap<Site, Range<u32>>,
     frames: Vec<u32>,
     methods: FxHashMap<(u32, u32, u32, Kind), u32>,
-    /// The frame for each native function, where its name is all that is wanted.
+    /// The frame for the known offsets of each native function, where its name is all that is wanted.
     functions: FxHashMap<ModuleId, RangeMap<u64, u32>>,
     image_kinds: FxHashMap<ModuleId, Vec<(u64, CodeKind)>>,
     perf_maps: FxHashMap<u32, RangeMap<u64, String>>,

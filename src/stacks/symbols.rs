@@ -32,7 +32,7 @@ impl Symbols {
     }
 
     /// The function at a file offset, and with `sources` its line and what is inlined there. Outermost first,
-    /// after the function's own offsets.
+    /// after the offsets that are now known to be that function's. Another symbol may start inside it further on.
     pub fn in_file(&self, path: &Path, offset: u64, sources: bool) -> Option<(Range<u64>, Vec<Symbol>)> {
         let symbolizer = if sources { &self.with_sources } else { &self.names };
         let find = |debug_syms| {
@@ -43,8 +43,7 @@ impl Symbols {
         };
         // Debug info is slow to open, so for a name alone it is the last resort.
         let outermost = find(sources).or_else(|| find(!sources))?;
-        let extent = offset.saturating_sub(outermost.offset as u64)
-            ..offset.saturating_add((outermost.size? - outermost.offset) as u64);
+        let extent = offset.saturating_sub(outermost.offset as u64)..offset.saturating_add(1);
         let symbol = |name: &str, source: Option<&CodeInfo>| Symbol {
             name: name.to_owned(),
             file: source.map(|source| source.to_path().to_string_lossy().into_owned()).unwrap_or_default(),

@@ -13,7 +13,7 @@ pub enum Arrival {
     Attach,
 }
 
-/// This library. The layer above says what it does, by implementing [`Entry`].
+/// This library. `agent/arrival.rs` says what it does, by implementing [`Entry`].
 pub struct Library;
 
 pub trait Entry {

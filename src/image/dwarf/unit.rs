@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::codemap::{Code, Dump};
 use crate::image::Function;
 use crate::machine::Machine;
-use crate::text::single_line;
+use crate::text::source_file;
 
 /// Version 4 is the newest that every addr2line in use can read.
 const ENCODING: Encoding = Encoding { format: Format::Dwarf32, version: 4, address_size: 8 };
@@ -59,9 +59,7 @@ impl<'a, 's> UnitBuilder<'a, 's> {
 
     fn file(&mut self, path: &'a [u8]) -> FileId {
         *self.files.entry(path).or_insert_with(|| {
-            // perf cuts addr2line's answer at its first colon.
-            let name =
-                single_line(&String::from_utf8_lossy(if path.is_empty() { b"?" } else { path })).replace(':', "_");
+            let name = source_file(&String::from_utf8_lossy(if path.is_empty() { b"?" } else { path })).into_owned();
             let program = &mut self.unit.line_program;
             program.add_file(LineString::String(name.into_bytes()), program.default_directory(), None)
         })
