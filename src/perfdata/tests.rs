@@ -114,6 +114,21 @@ fn damage_gives_an_error_with_an_offset() {
 }
 
 #[test]
+fn what_is_beyond_the_limits_is_refused_unread() {
+    let good = file_with(&events(field::IP, 0), &record(68, b""), Features::default());
+    let refusal = |at: usize, value: u64| {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(1 << 40).unwrap();
+        let bytes = [&good[..at], &value.to_le_bytes(), &good[at + 8..]].concat();
+        std::os::unix::fs::FileExt::write_all_at(&file, &bytes, 0).unwrap();
+        Recording::open(file).err().unwrap().to_string()
+    };
+    assert!(refusal(0, u64::from_be_bytes(*MAGIC)).contains("big-endian"));
+    assert!(refusal(16, 4097).contains("the size of an event, 4097"));
+    assert!(refusal(32, 1 << 39).contains("larger than 268435456 bytes"));
+}
+
+#[test]
 fn counter_values_become_perf_times() {
     let bytes = record(kind::TIME_CONV, &words(&[1, 3, 1000]));
     let Some(Sideband::Clock(clock)) = Sideband::parse(&Record::frame(&bytes).unwrap().unwrap()) else {

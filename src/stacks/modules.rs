@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use object::Object;
 
@@ -63,7 +63,8 @@ impl Modules {
             Some(ModuleFile { path: Root::path_of(&file), bytes: files::map(&file).ok()?, _handle: Some(file) })
         };
         if module.path == Path::new("[vdso]") {
-            return own_vdso().filter(|_| self.is_this_kernel).and_then(held);
+            static VDSO: LazyLock<Option<File>> = LazyLock::new(own_vdso);
+            return held(VDSO.as_ref().filter(|_| self.is_this_kernel)?.try_clone().ok()?);
         }
         let open_local = |path: &Path| Root::ours().ok()?.open(path).ok();
         let local = |path: PathBuf, is_copy| {
