@@ -1,6 +1,6 @@
 //! Opening what `-i` names, and showing progress through it.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, IsTerminal, Read, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -49,7 +49,7 @@ impl Input {
 
 /// Refuses an output that is, under any name, one of the inputs or a part of one.
 pub fn protect(inputs: &[&Path], output: &Path) -> Result<()> {
-    let identity = |path: &Path| path.metadata().map(|metadata| (metadata.dev(), metadata.ino())).ok();
+    let identity = |path: &Path| path.metadata().ok().filter(Metadata::is_file).map(|file| (file.dev(), file.ino()));
     let is_output = |file: &Path| file == output || identity(file).is_some_and(|file| Some(file) == identity(output));
     let holds_output = |folder: &Path| {
         is_output(&folder.join("data")) || Recording::parts_in(folder).iter().flatten().any(|part| is_output(part))

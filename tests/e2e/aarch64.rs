@@ -53,3 +53,17 @@ fn its_dump_gives_arm_images_on_any_host() {
         sandbox.run(args!["readelf --debug-dump=frames", sandbox.find(&format!("-{stub}.so")).remove(0)]).stdout;
     assert!(frames.contains("DW_CFA_def_cfa: r29 (x29) ofs 16"), "{frames}");
 }
+
+#[test]
+fn inject_takes_the_processor_from_the_recording() {
+    let sandbox = Sandbox::recorded("", crate::inject::hot(17));
+    let mut recording = std::fs::read(sandbox.path("perf.data")).unwrap();
+    let feature = recording.windows(12).rposition(|bytes| bytes == b"\x40\0\0\0x86_64\0\0").unwrap() + 4;
+    let mut inject_as = |processor: &[u8; 7]| {
+        recording[feature..feature + 7].copy_from_slice(processor);
+        sandbox.try_run(args![jitprof(), "inject -o out.data -i", sandbox.write("other.data", &recording)])
+    };
+    inject_as(b"riscv64").says(1, &["other.data", "other than x86-64 or AArch64", "perf inject -j"]);
+    inject_as(b"aarch64").success();
+    assert!(sandbox.run(args!["readelf -h", sandbox.find(".so").remove(0)]).stdout.contains("AArch64"));
+}

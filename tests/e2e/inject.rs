@@ -305,6 +305,12 @@ fn bad_input_is_refused_and_nothing_is_lost() {
     inject("perf.data", "./perf.data").says(2, &["is the input"]);
     assert!(fs::read(sandbox.path("perf.data")).unwrap() == original);
 
+    sandbox.write("threads/data", &original);
+    sandbox.write("threads/data.0", "");
+    inject("threads", "threads/data.0").says(2, &["is the input"]);
+    sandbox.try_run(args![jitprof(), "report -i threads --format text -o threads/data"]).says(2, &["is the input"]);
+    sandbox.try_run(args![jitprof(), "report -i threads/data.0"]).says(1, &["data.0", "it is empty"]);
+
     sandbox.write("out", "earlier");
     sandbox.write("cut", &original[..original.len() / 2]);
     sandbox.write("text", "hello, this is no recording");

@@ -106,6 +106,9 @@ fn read(path: &Path, choice: &Choice, (style, inline): (Style, bool), builder: &
             };
             input::with_progress(&recording, stacks::PASSES, || stacks::collect(&recording, &selection, builder))
         }
+        Input::Other(file) if file.metadata()?.len() == 0 => {
+            bail!("it is empty. Expected a perf recording, or collapsed stacks")
+        }
         Input::Other(_) if !pid.is_empty() || from.is_some() || to.is_some() => {
             wrong_call("collapsed stacks have no processes or times; drop --pid, --from and --to")
         }
