@@ -23,7 +23,7 @@ cargo build --quiet --locked --release
 shorten() {
     local offset
     head -c 40 "$1"
-    "$TARGET/release/jitprof" dump "$1" | grep -B1 -E 'Example\.|currentTimeMillis' | sed -n 's/.* offset=\([0-9]*\).*/\1/p' | awk 'NR <= 8' |
+    "$TARGET/release/jitprof" dump "$1" | grep -B1 'Example\.' | sed -n 's/.* offset=\([0-9]*\).*/\1/p' | awk 'NR <= 8' |
         while read -r offset; do
             dd if="$1" iflag=skip_bytes,count_bytes skip="$offset" count=$(($(od -An -tu4 -j $((offset + 4)) -N4 "$1"))) status=none
         done
@@ -34,19 +34,19 @@ make_seeds() {
     mkdir -p "$JITPROF_FUZZ_SEEDS" "$work"/corpus/{jitdump,meta,perfdata,perfmap,collapsed,options,signatures,unwinder}
     cd "$JITPROF_FUZZ_SEEDS"
     "$TOOLS/jdk17/bin/javac" -g -d . "$ROOT/java-tests/Example.java"
-    "$jitprof" record --stacks full --stack-size 2K -F 50 --agent-options "dir=$PWD/full" --data full.data -o full.collapsed -- "${java[@]}" Example
+    "$jitprof" record --stacks full --stack-size 2K -F 50 --agent-options "trampolines=off,dir=$PWD/full" --data full.data -o full.collapsed -- "${java[@]}" Example
     # These name only files that are gone, since reading real libraries would take all of the fuzzer's time.
     cp /sbin/ldconfig gone
     perf record -q --no-bpf-event -e cpu-clock -e page-faults -N -g -o ../corpus/perfdata/file ./gone -p >/dev/null
     perf record -q --no-bpf-event -e cpu-clock -e page-faults -z -o - ./gone -N -X >../corpus/perfdata/pipe
     rm gone
     perf record -q --no-bpf-event -B -k mono -e cpu-clock -F 20 -g -o jvm.data -- \
-        "${java[0]}" "-agentpath:$TARGET/release/libjitprof.so=log=quiet,dir=$PWD/jvm" "${java[@]:1}" Example
+        "${java[0]}" "-agentpath:$TARGET/release/libjitprof.so=log=quiet,trampolines=off,dir=$PWD/jvm" "${java[@]:1}" \
+        -Xbatch -XX:CompileCommand=quiet '-XX:CompileCommand=compileonly,Example::*' Example
     LC_ALL=C sed 's/\.so/.no/g' jvm.data >../corpus/perfdata/jvm
     shorten jvm/*.dump >small.dump
     cp small.dump jvm/*.dump
-    rm jvm/*.meta
-    shorten full/*.dump >small.dump
+    cp jvm/*.meta ../corpus/meta/compiled
     # Single samples seed the unwinder.
     perf record -q -N -k mono -e cpu-clock -F 50 --call-graph dwarf,2048 -o full.data -- \
         "${java[0]}" "-agentpath:$TARGET/release/libjitprof.so=interpreted,log=quiet,dir=$PWD/unwinder" "${java[@]:1}" Example
@@ -55,8 +55,7 @@ make_seeds() {
             dd if=full.data iflag=skip_bytes,count_bytes skip=$((offset)) count=$((size)) status=none of="../corpus/unwinder/$offset"
         done
     cp small.dump ../corpus/jitdump
-    { head -c 12 full/*.meta && tail -c 6000 full/*.meta; } >../corpus/meta/tail
-    head -c 6000 full/*.meta >../corpus/meta/head
+    head -c 30000 full/*.meta >../corpus/meta/interpreted
     "$jitprof" map small.dump >../corpus/perfmap/seed
     head -3 full.collapsed >../corpus/collapsed/seed
     echo 'dir=a\,b,perfmap,names=jvm,limit=1.5G,trampolines=a.*' >../corpus/options/seed
