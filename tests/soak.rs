@@ -174,19 +174,26 @@ fn a_disk_that_fills() {
 fn memory_follows_live_code() {
     let (sandbox, classes) = (Sandbox::new(), scaled(30_000, 1_000_000));
     let flags = "-Xms32m -Xmx32m -XX:+AlwaysPreTouch -XX:+UseSerialGC -XX:ReservedCodeCacheSize=8m -XX:TieredStopAtLevel=1 \
-                 -Xcomp -XX:CompileCommand=quiet -XX:CompileCommand=compileonly,Gen0*::*";
-    let [empty, ours] =
-        [format!("-agentpath:{}", sandbox.native("empty_agent").display()), agent("log=quiet")].map(|agent| {
-            let (mut jvm, mut peak) = (sandbox.start(args![java(25), agent, flags, "Churn", classes, "0 500"]), 0);
-            let deadline = Instant::now() + Duration::from_secs(scaled(300, 1800).into());
-            while jvm.is_alive() {
-                assert!(Instant::now() < deadline, "it hangs");
-                peak = peak.max(status_number(jvm.pid(), "RssAnon").unwrap_or(0));
-                std::thread::sleep(Duration::from_millis(20));
-            }
-            assert!(jvm.0.wait().unwrap().success());
-            peak
-        });
+                 -Xcomp -XX:CompileCommand=quiet -XX:CompileCommand=compileonly,Gen0*::* -XX:CompileCommand=compileonly,java.lang.String*::*";
+    let peak_with = |agent: String| {
+        let (mut jvm, mut peak) = (sandbox.start(args![java(25), agent, flags, "Churn", classes, "0 500"]), 0);
+        let deadline = Instant::now() + Duration::from_secs(scaled(300, 1800).into());
+        while jvm.is_alive() {
+            assert!(Instant::now() < deadline, "{agent} hangs");
+            peak = peak.max(status_number(jvm.pid(), "RssAnon").unwrap_or(0));
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        let (status, stdout) = (jvm.0.wait().unwrap(), std::io::read_to_string(jvm.0.stdout.take().unwrap()).unwrap());
+        assert!(status.success(), "{agent}: {status}: {stdout}{}", sandbox.read("stderr.log"));
+        (peak, stdout)
+    };
+    let ((empty, expected), (ours, output)) = std::thread::scope(|scope| {
+        let empty = scope.spawn(|| peak_with(format!("-agentpath:{}", sandbox.native("empty_agent").display())));
+        let ours = peak_with(agent("log=quiet"));
+        (empty.join().unwrap(), ours)
+    });
+    assert_eq!(output.lines().last(), expected.lines().last());
+    sandbox.run(args![jitprof(), "dump --check", sandbox.only_dump()]);
     let records = sandbox.run(args![
         "sh -c",
         format!("{} dump {} | grep -c '^load'", jitprof().display(), sandbox.only_dump().display())
