@@ -179,6 +179,17 @@ impl Sandbox {
     }
 }
 
+/// A failed test shows what its JVMs left, before the folder goes.
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        let logs = self.0.path().read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        for log in logs.filter(|path| std::thread::panicking() && path.extension() == Some("log".as_ref())) {
+            let text = fs::read(&log).unwrap_or_default();
+            eprintln!("{}:\n{}", log.display(), String::from_utf8_lossy(&text[..text.len().min(8000)]));
+        }
+    }
+}
+
 /// A process that is killed when this is dropped.
 pub struct Running(pub Child);
 
@@ -194,8 +205,15 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
+        let earlier = self.0.try_wait();
         let _ = self.0.kill();
         let _ = self.0.wait();
+        if let Some(stdout) = self.0.stdout.take().filter(|_| std::thread::panicking()) {
+            // A JVM that crashes says where on its standard output. A child of its own may keep that open.
+            let rest = Command::new("timeout").args(["1", "cat"]).stdin(stdout).output();
+            let rest = rest.map(|rest| Output::of(rest).stdout).unwrap_or_default();
+            eprintln!("process {}, with status {earlier:?}, ended its output with:\n{rest}", self.pid());
+        }
     }
 }
 
