@@ -2,7 +2,8 @@ import java.util.function.LongUnaryOperator;
 
 /**
  * Makes args[0] classes one after another, runs each for args[1] microseconds, and has them unloaded every args[2].
- * With args[3], prints the time at which each class begins: until the next line, no other can be running.
+ * With args[3], prints the time at which each class begins: until the next line, no other can be running. It prints
+ * them all at the end, or each at once if args[3] is "live".
  */
 public class Churn {
     static volatile long sink;
@@ -19,6 +20,10 @@ public class Churn {
             String name = "Gen" + Integer.toString(10_000_000 + n % 10_000_000).substring(1);
             if (args.length > 3) {
                 log.append(System.nanoTime()).append(' ').append(name).append('\n');
+                if (args[3].equals("live")) {
+                    System.out.print(log);
+                    log.setLength(0);
+                }
             }
             checksum += run(ClassFiles.instantiate(ClassFiles.replace(template, "Gen0000000", name)), nanos) * n;
             if (n % perCollection == 0) {

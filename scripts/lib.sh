@@ -93,6 +93,8 @@ need_jdk() {
 need_jdks() {
     local release
     for release in 8 11 17 21 25; do need_jdk "$release"; done
+    # It has every bug that the agent must go around.
+    need_conda old-jdk8 openjdk=8.0.121
 }
 
 # What building and profiling need.

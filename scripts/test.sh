@@ -25,9 +25,11 @@ lint() {
     cargo clippy --quiet --locked --all-targets --test soak -- -D warnings
     cargo clippy --quiet --locked --lib --no-default-features -- -D warnings
     cargo clippy --quiet --locked --manifest-path tests/fuzz/Cargo.toml --target-dir "$TARGET" -- -D warnings
-    shellcheck -x .ci/run scripts/*.sh
-    find java-tests tests/e2e -name '*.java' -print0 | xargs -0 "$TOOLS/jdk17/bin/javac" -Xlint:all,-path -Werror -d "$scratch" \
-        -cp /usr/share/java/zstd-jni.jar:/usr/share/java/lz4-java.jar
+    shellcheck -x .ci/run scripts/*.sh scripts/compat/*.sh
+    find java-tests tests/e2e -name '*.java' -not -path '*/jdk25/*' -print0 |
+        xargs -0 "$TOOLS/jdk17/bin/javac" -Xlint:all,-path -Werror -d "$scratch" \
+            -cp /usr/share/java/zstd-jni.jar:/usr/share/java/lz4-java.jar
+    "$TOOLS/jdk25/bin/javac" -Xlint:all -Werror -d "$scratch" java-tests/jdk25/*.java
     cc -fsyntax-only -Wall -Wextra -Wno-unused-parameter -Werror "${jni[@]}" java-tests/native/*.c
     cppcheck --quiet --error-exitcode=1 --enable=warning,portability -DJNIEXPORT= java-tests/native
     rm -r "$scratch"

@@ -67,3 +67,8 @@ impl<'a> Cursor<'a> {
         None
     }
 }
+
+/// Undoes the encoding that keeps a number's sign in its lowest bit, so that small negative numbers are short.
+pub fn from_zigzag(number: u32) -> i32 {
+    (number >> 1) as i32 ^ -((number & 1) as i32)
+}

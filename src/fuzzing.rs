@@ -81,7 +81,7 @@ fn options(text: &str) {
 }
 
 fn signature(text: &str) {
-    let (class, mut path) = (names::stable_class_name(text), String::new());
+    let (class, mut path) = (&*names::stable_class_name(text), String::new());
     names::set_source_path(&mut path, class, text);
     for (_, style) in Style::BY_NAME {
         let name = names::restyle(&names::method_name(style, class, text, text), Style::Short) + &path;
@@ -97,7 +97,7 @@ fn unwinder(data: &[u8]) {
             (recording, [Machine::X86_64, Machine::Aarch64].map(|machine| {
                 let map = Box::leak(Box::new(CodeMap::build(recording, &Sources::default(), &mut Vec::new()).expect("bad seed")));
                 map.machine = Some(machine);
-                (&*map, &*Box::leak(Box::new(Modules::new(recording, &map.survey, None))))
+                (&*map, &*Box::leak(Box::new(Modules::new(&map.survey, None, true))))
             }))
         };
     }

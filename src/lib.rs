@@ -25,6 +25,8 @@ mod text;
 #[cfg(feature = "_agent-code")]
 mod agent;
 #[cfg(feature = "_agent-code")]
+mod cpu_time;
+#[cfg(feature = "_agent-code")]
 mod java;
 #[cfg(feature = "_agent-code")]
 mod meta;

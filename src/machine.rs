@@ -34,6 +34,16 @@ impl Machine {
         }
     }
 
+    /// The same for any call that a C compiler emits.
+    pub fn ends_in_native_call(self, code: &[u8]) -> bool {
+        // On x86-64, a call through memory is ff with a 2 in the middle field of the next byte, and up to five more.
+        let is_call_through_memory = |length: usize| {
+            let call = code.len().checked_sub(length).map(|start| &code[start..]);
+            matches!(call, Some([0xff, mode, ..]) if mode >> 3 & 7 == 2)
+        };
+        self.ends_in_call(code) || (self == Self::X86_64 && [2, 3, 4, 6, 7].into_iter().any(is_call_through_memory))
+    }
+
     /// Where a source range that ends at `offset` should end in a line table. perf looks a caller up at its return
     /// address and other tools at the byte before, so a call's range is stretched over both.
     pub fn stretch_over_return(self, code: &[u8], offset: u32) -> u32 {

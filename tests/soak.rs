@@ -4,9 +4,10 @@
 mod support;
 
 use std::hash::{BuildHasher, RandomState};
+use std::io::{BufRead, BufReader};
 use std::time::{Duration, Instant};
 
-use support::programs::{collectors, java};
+use support::programs::{OLD_JDK_8, collectors, java, jdk_tool};
 use support::{JDKS, Running, Sandbox, agent, jitprof, status_number, wait_until};
 
 const SMALL_CODE_CACHE: &str = "-XX:ReservedCodeCacheSize=3m";
@@ -35,7 +36,7 @@ impl Jvm {
 
 /// Runs `strain` on each JDK and collector, or in the short form on one collector of each JDK, picked by `seed`.
 fn on_each_jvm(seed: usize, strain: impl Fn(&Sandbox, &Jvm)) {
-    for (position, release) in JDKS.into_iter().enumerate() {
+    for (position, release) in JDKS.into_iter().chain([OLD_JDK_8]).enumerate() {
         let all = collectors(release);
         for collector in all
             .iter()
@@ -167,6 +168,93 @@ fn a_disk_that_fills() {
             "{kilobytes}k: {output:?}"
         );
     });
+}
+
+/// Each JVM is fresh, since some races exist only at the first attach.
+#[test]
+fn recording_a_running_jvm_under_class_churn_and_redefinition() {
+    on_each_jvm(3, |sandbox, jvm| {
+        // This turns the program's collections into concurrent ones, under which a class can die as we look at it.
+        let flags = args![SMALL_CODE_CACHE, "-Xmx256m -XX:+ExplicitGCInvokesConcurrent -XX:-PrintWarnings"];
+        let program = args![flags, sandbox.redefining("Turbulent")];
+        for _ in 0..scaled(1, 5) {
+            let mut running = sandbox.start(args![jvm.command, program]);
+            for _ in 0..2 {
+                sandbox.run(args![jitprof(), "record -d 300ms -F 999 -o a.collapsed -p", running.pid()]);
+                assert!(
+                    running.is_alive() && sandbox.read("a.collapsed").contains("renamed_method"),
+                    "{:?}",
+                    jvm.command
+                );
+            }
+        }
+    });
+}
+
+/// A program whose interface calls all turn megamorphic once the file `args[0]` exists. The JVM makes a stub for each.
+fn megamorphic_program() -> String {
+    let for_each = |text: &str| String::from_iter((0..1500).map(|number| text.replace('#', &number.to_string())));
+    let class = |name| format!("static class {name} implements Face {{ {} }}", for_each("public void m#() {}"));
+    format!(
+        "public class Megamorphic {{
+            interface Face {{ {} }} {} {} {}
+            static void callAll(Face face) {{ {} }}
+            public static void main(String[] args) throws Exception {{
+                Face first = new First(), second = new Second();
+                for (int i = 0; i < 400; i++) callAll(first);
+                System.out.println(\"ready\");
+                while (!new java.io.File(args[0]).exists()) {{}}
+                callAll(second);
+                System.out.println(\"done\");
+                Thread.sleep(60_000);
+            }}
+        }}",
+        for_each("void m#();"),
+        class("First"),
+        class("Second"),
+        for_each("static void call#(Face face) { face.m#(); }"),
+        for_each("call#(face);"),
+    )
+}
+
+/// JDK-8212155 kills a JVM that is making such a stub as the event for stubs is turned on.
+#[test]
+fn attaching_while_calls_turn_megamorphic() {
+    let sandbox = Sandbox::new();
+    sandbox.run(args![jdk_tool(8, "javac"), sandbox.write("Megamorphic.java", megamorphic_program())]);
+    for release in [8, 11] {
+        for _ in 0..scaled(8, 200) {
+            let flags = "-Xbatch -XX:TieredStopAtLevel=1 -XX:-Inline -XX:-UsePerfData";
+            let mut jvm = sandbox.start(args![jdk_tool(release, "java"), flags, "Megamorphic dumps"]);
+            sandbox.run(args![jitprof(), "attach", jvm.pid(), "dir=dumps"]);
+            let mut line = String::new();
+            BufReader::new(jvm.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+            assert_eq!(line, "done\n");
+            drop(jvm);
+            std::fs::remove_dir_all(sandbox.path("dumps")).unwrap();
+        }
+    }
+}
+
+/// On one busy core, the compiler thread is often in the middle of a stub when the agent has the stubs replayed.
+#[test]
+fn starting_with_a_starved_compiler_thread() {
+    const AT_ONCE: u32 = 4;
+    let cores = std::fs::read_to_string("/proc/self/status").unwrap();
+    let core = cores.split("Cpus_allowed_list:").nth(1).unwrap().trim().split(['-', ',', '\n']).next().unwrap();
+    for release in [21, 25] {
+        std::thread::scope(|scope| {
+            for _ in 0..AT_ONCE {
+                scope.spawn(|| {
+                    for _ in 0..scaled(60, 2000) / AT_ONCE {
+                        let output =
+                            Sandbox::new().run(args!["taskset -c", core, java(release), agent("log=quiet"), "Empty"]);
+                        assert_eq!(output.stderr, "");
+                    }
+                });
+            }
+        });
+    }
 }
 
 /// The JVM itself keeps a little for each method that an agent was told of, so an empty agent is the baseline.

@@ -3,6 +3,7 @@
 use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::sync::OnceLock;
 
 use super::jvmti::{Arrival, Entry, Library, Vm};
@@ -11,8 +12,8 @@ use super::log::{self, Level};
 use super::options::{self, Options};
 use super::reply::{Failure, Reply, Status};
 
-/// One agent serves however many times the library is loaded.
-static AGENT: OnceLock<Agent> = OnceLock::new();
+/// One agent serves however many times the library is loaded. On a JVM that cannot have one, this says why.
+static AGENT: OnceLock<Result<Agent, String>> = OnceLock::new();
 
 impl Entry for Library {
     const PANICKED: i32 = Status::Unsupported as i32;
@@ -26,35 +27,55 @@ fn arrive(vm: Vm, arrival: Arrival, text: &[u8]) -> Status {
     // Our own warning replaces the default message and backtrace.
     std::panic::set_hook(Box::new(|panic| log::write(Level::Debug, panic)));
 
-    let (mut options, mut reply) = (Options::default(), Reply::default());
-    let result = read_options(&mut options, arrival, text).and_then(|()| {
-        // The JVM loads agents one at a time.
-        let agent = match AGENT.get() {
-            Some(agent) => agent,
-            None => Agent::new(vm)
-                .map(|agent| AGENT.get_or_init(|| agent))
-                .map_err(|error| (Status::Unsupported, error.to_string()))?,
-        };
-        match arrival {
-            Arrival::StartUp => agent.arm(options.clone()),
-            Arrival::Attach if options.detach => {
-                agent.detach(&mut reply);
-                Ok(())
+    // The JVM loads agents one at a time.
+    let was_refused_before = matches!(AGENT.get(), Some(Err(_)));
+    let mut options = Options::default();
+    let mut reply = Reply::default();
+    let result = read_options(&mut options, arrival, text).and_then(|()| serve(vm, arrival, &options, &mut reply));
+    let status = match (result, arrival) {
+        (Ok(()), _) => Status::Ok,
+        // Of all failures at start-up, only a mistake in the options stops the JVM.
+        (Err((status, message)), Arrival::StartUp) if status != Status::BadOption => {
+            if !was_refused_before {
+                reply.warnings.push(message);
             }
-            Arrival::Attach => agent.attach(options.clone(), &mut reply),
+            Status::Ok
         }
-    });
-    let status = result.as_ref().map_or_else(|&(status, _)| status, |()| Status::Ok);
-    reply.error = result.err().map(|(_, message)| message);
+        (Err((status, message)), _) => {
+            reply.error = Some(message);
+            status
+        }
+    };
+    deliver(&reply, options.reply.as_deref());
+    log::flush();
+    status
+}
 
+fn serve(vm: Vm, arrival: Arrival, options: &Options, reply: &mut Reply) -> Result<(), Failure> {
+    let agent = match AGENT.get_or_init(|| Agent::new(vm)) {
+        Ok(agent) => agent,
+        Err(reason) => return Err((Status::Unsupported, format!("nothing is recorded: {reason}"))),
+    };
+    match (arrival, &options.release) {
+        (Arrival::StartUp, _) => agent.arm(options.clone())?,
+        (Arrival::Attach, _) if options.detach => agent.detach(reply),
+        (Arrival::Attach, Some(lease)) => agent.release(lease, reply),
+        (Arrival::Attach, None) => agent.attach(options.clone(), reply)?,
+    }
+    Ok(())
+}
+
+/// Writes the reply to its file. Without one, the warnings and the error go to stderr.
+fn deliver(reply: &Reply, path: Option<&Path>) {
     let mut reply_file = OpenOptions::new();
     reply_file.append(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
-    if options.reply.is_none_or(|path| reply_file.open(path).and_then(|mut file| write!(file, "{reply}")).is_err()) {
-        reply.warnings.iter().for_each(log::warn);
-        reply.error.inspect(|message| log::write(Level::Quiet, format_args!("error: {message}")));
+    if path.is_some_and(|path| reply_file.open(path).and_then(|mut file| write!(file, "{reply}")).is_ok()) {
+        return;
     }
-    // Of all failures at start-up, only a mistake in the options stops the JVM.
-    if arrival == Arrival::StartUp && status != Status::BadOption { Status::Ok } else { status }
+    reply.warnings.iter().for_each(log::warn);
+    if let Some(message) = &reply.error {
+        log::write(Level::Quiet, format_args!("error: {message}"));
+    }
 }
 
 fn read_options(options: &mut Options, arrival: Arrival, text: &[u8]) -> Result<(), Failure> {
@@ -64,7 +85,10 @@ fn read_options(options: &mut Options, arrival: Arrival, text: &[u8]) -> Result<
         Err(_) => Err("the options are not valid UTF-8".to_owned()),
     };
     // JAVA_TOOL_OPTIONS comes before the command line, so a second load refines the first.
-    let earlier = AGENT.get().and_then(Agent::armed_options).filter(|_| arrival == Arrival::StartUp);
+    let earlier = match (arrival, AGENT.get()) {
+        (Arrival::StartUp, Some(Ok(agent))) => agent.armed_options(),
+        _ => None,
+    };
     let from_environment = std::env::var_os(options::ENVIRONMENT_VARIABLE).unwrap_or_default();
     let environment_result = match earlier {
         Some(earlier) => {

@@ -6,7 +6,7 @@
 use parking_lot::Mutex;
 
 use super::hotspot::{Jdk8Classes, MethodLayout};
-use super::jvmti::{Class, Jvmti, MethodId, MethodInfo, from_modified_utf8};
+use super::jvmti::{Class, Jvmti, MethodId, MethodInfo, WeakClass, from_modified_utf8};
 use super::session::Session;
 use crate::jitdump::now;
 use crate::meta::{self, LineTable};
@@ -17,12 +17,27 @@ const REDEFINITION_PATIENCE: u64 = 60_000_000_000;
 /// No event tells when a redefinition is done. It shows when one of the class's methods has a new `Method*`.
 struct Redefinition {
     announced: u64,
+    class: WeakClass,
+    /// One of its methods. It is only compared and never passed to the JVM, since the class may be unloaded by then.
     witness: MethodId,
     old_address: Option<u64>,
 }
 
 #[derive(Default)]
 pub struct Redefinitions(Mutex<Vec<Redefinition>>);
+
+impl Redefinitions {
+    pub fn clear(&self, jvm: Jvmti) {
+        for pending in self.take_if(|_| true) {
+            jvm.forget(pending.class);
+        }
+    }
+
+    /// The lock is not held when this returns, so the caller may call the JVM.
+    fn take_if(&self, mut is_wanted: impl FnMut(&Redefinition) -> bool) -> Vec<Redefinition> {
+        self.0.lock().extract_if(.., |pending| is_wanted(pending)).collect()
+    }
+}
 
 pub struct MethodTable<'a> {
     pub jvm: Jvmti,
@@ -39,12 +54,13 @@ impl MethodTable<'_> {
         if self.jvm.describe_class(class, &mut info).is_err() {
             return;
         }
-        let (mut records, mut packed) = (Vec::new(), Vec::new());
+        let (mut records, mut addresses, mut packed) = (Vec::new(), Vec::new(), Vec::new());
         // Abstract methods have no frames, but native ones do, and they cannot be told apart here.
         let mut add = |info: &MethodInfo, (address, bytecodes, size), lines: &mut Vec<(u32, u32)>| {
             let method = self.session.method_ids.define(info, &mut records);
             meta::Interpreted { method, time, address, bytecodes, size, lines: LineTable::pack(lines, &mut packed) }
                 .write(&mut records);
+            addresses.push(address);
             lines.clear();
         };
         if let Some(classes) = self.jdk8_classes {
@@ -53,7 +69,6 @@ impl MethodTable<'_> {
                 info.descriptor.replace_range(.., &from_modified_utf8(&method.descriptor));
                 if wants_lines {
                     method.append_lines(&mut lines);
-                    lines.sort_by_key(|&(bci, _)| bci);
                 }
                 add(&info, (method.address, method.bytecodes, method.size), &mut lines);
             });
@@ -68,30 +83,29 @@ impl MethodTable<'_> {
                 }
             }
         }
-        self.session.record(|recorder, _| recorder.output.meta.extend_from_slice(&records));
+        self.session.record(|recorder, _| recorder.class(&records, &addresses, time));
     }
 
     pub fn expect_redefinition(&self, class: Class) {
-        if let Some(&witness) = self.jvm.methods_of(class).first() {
-            let mut pending = self.redefinitions.0.lock();
-            pending.retain(|failed| failed.witness != witness);
-            pending.push(Redefinition { announced: now(), witness, old_address: self.layout.address(witness) });
+        let Some(&witness) = self.jvm.methods_of(class).first() else { return };
+        for failed in self.redefinitions.take_if(|pending| pending.witness == witness) {
+            self.jvm.forget(failed.class);
+        }
+        if let Some(class) = self.jvm.remember(class) {
+            let old_address = self.layout.address(witness);
+            self.redefinitions.0.lock().push(Redefinition { announced: now(), class, witness, old_address });
         }
     }
 
-    /// Records the classes whose redefinition is done.
-    pub fn catch_up(&self) {
-        let mut pending = self.redefinitions.0.lock();
-        if pending.is_empty() {
-            return;
-        }
-        let done: Vec<_> =
-            pending.extract_if(.., |class| self.layout.address(class.witness) != class.old_address).collect();
-        let now = now();
-        pending.retain(|class| now - class.announced < REDEFINITION_PATIENCE);
-        drop(pending);
-        for Redefinition { announced, witness, .. } in done {
-            let _ = self.jvm.with_declaring_class(witness, |class| self.add_class(class, announced));
+    pub fn record_finished_redefinitions(&self) {
+        let has_changed = |pending: &Redefinition| self.layout.address(pending.witness) != pending.old_address;
+        let given_up_before = now().saturating_sub(REDEFINITION_PATIENCE);
+        for pending in self.redefinitions.take_if(|pending| has_changed(pending) || pending.announced < given_up_before)
+        {
+            if has_changed(&pending) {
+                self.jvm.with_remembered(&pending.class, |class| self.add_class(class, pending.announced));
+            }
+            self.jvm.forget(pending.class);
         }
     }
 }

@@ -3,7 +3,7 @@
 //! Events are far apart, so whatever an earlier one touched has left the processor's cache. A load therefore touches
 //! one table entry and one stretch of text for each of its methods, and keeps all else in a few small buffers.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -31,6 +31,27 @@ impl MethodIds {
     }
 }
 
+/// What can say who a method is: the JVM, or what a walk has read from its metadata.
+pub trait MethodSource {
+    type Id: Copy + Eq + Hash;
+
+    /// Adds the method's pairs of bytecode index and line to `table`, in ascending order, if it has any.
+    fn append_lines(&self, method: Self::Id, table: &mut Vec<(u32, u32)>);
+    fn fill_in(&self, method: Self::Id, info: &mut MethodInfo) -> Option<()>;
+}
+
+impl MethodSource for Jvmti {
+    type Id = MethodId;
+
+    fn append_lines(&self, method: MethodId, table: &mut Vec<(u32, u32)>) {
+        self.append_line_table(method, table);
+    }
+
+    fn fill_in(&self, method: MethodId, info: &mut MethodInfo) -> Option<()> {
+        self.describe_into(method, info).ok()
+    }
+}
+
 /// A method's position among those of the current load.
 pub type Handle = u32;
 
@@ -52,9 +73,8 @@ struct Current {
     lines: (u32, u32),
 }
 
-#[derive(Default)]
-pub struct MethodCache {
-    known: FxHashMap<MethodId, Known>,
+pub struct MethodCache<Id> {
+    known: FxHashMap<Id, Known>,
     text: String,
     described: usize,
     load: u32,
@@ -65,7 +85,22 @@ pub struct MethodCache {
     scratch: MethodInfo,
 }
 
-impl MethodCache {
+impl<Id> Default for MethodCache<Id> {
+    fn default() -> Self {
+        Self {
+            known: FxHashMap::default(),
+            text: String::new(),
+            described: 0,
+            load: 0,
+            current: Vec::new(),
+            lines: Vec::new(),
+            definitions: Vec::new(),
+            scratch: MethodInfo::default(),
+        }
+    }
+}
+
+impl<Id: Copy + Eq + Hash> MethodCache<Id> {
     pub fn begin_load(&mut self, live_loads: usize) {
         if self.described > SLACK + METHODS_PER_LIVE_LOAD * live_loads
             || self.text.len() > MOST_TEXT
@@ -79,7 +114,13 @@ impl MethodCache {
         self.definitions.clear();
     }
 
-    pub fn resolve(&mut self, jvm: Jvmti, id: MethodId, with_lines: bool, ids: &MethodIds) -> Handle {
+    pub fn resolve(
+        &mut self,
+        source: &impl MethodSource<Id = Id>,
+        id: Id,
+        with_lines: bool,
+        ids: &MethodIds,
+    ) -> Handle {
         let known = self.known.entry(id).or_default();
         if known.load == self.load {
             return known.handle;
@@ -87,12 +128,12 @@ impl MethodCache {
         // An id survives its class's redefinition, and no cheap event tells of one. So ask again, once a load.
         let first_line = self.lines.len();
         if with_lines {
-            jvm.append_line_table(id, &mut self.lines);
+            source.append_lines(id, &mut self.lines);
         }
         let lines_hash = FxBuildHasher.hash_one(&self.lines[first_line..]);
         if known.load == 0 || known.lines_hash != lines_hash {
             let info = &mut self.scratch;
-            if jvm.describe_into(id, info).is_err() {
+            if source.fill_in(id, info).is_none() {
                 *info = MethodInfo { class: "unknown".into(), name: "method".into(), ..MethodInfo::default() };
             }
             known.text = ["", &info.class, &info.name, &info.descriptor, &info.file].map(|part| {
@@ -118,10 +159,8 @@ impl MethodCache {
         [0, 1, 2].map(|part| &self.text[bounds[part] as usize..bounds[part + 1] as usize])
     }
 
-    /// Empty if unknown.
-    pub fn file(&self, handle: Handle) -> &[u8] {
-        let [.., start, end] = self.current[handle as usize].text;
-        &self.text.as_bytes()[start as usize..end as usize]
+    pub fn source_files(&self) -> SourceFiles<'_> {
+        SourceFiles { current: &self.current, text: &self.text }
     }
 
     pub fn meta_id(&self, handle: Handle) -> u32 {
@@ -134,5 +173,20 @@ impl MethodCache {
         let lines = &self.lines[start as usize..end as usize];
         let after = lines.partition_point(|&(start, _)| start <= bci.max(0) as u32);
         lines.get(after.saturating_sub(1)).map_or(0, |&(_, line)| line)
+    }
+}
+
+/// The source files of the current load's methods.
+#[derive(Clone, Copy)]
+pub struct SourceFiles<'a> {
+    current: &'a [Current],
+    text: &'a str,
+}
+
+impl<'a> SourceFiles<'a> {
+    /// Empty if unknown.
+    pub fn of(&self, handle: Handle) -> &'a [u8] {
+        let [.., start, end] = self.current[handle as usize].text;
+        &self.text.as_bytes()[start as usize..end as usize]
     }
 }

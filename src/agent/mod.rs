@@ -4,6 +4,7 @@ mod arrival;
 mod backlog;
 mod events;
 pub mod folder;
+mod holders;
 mod hotspot;
 mod interpreted;
 mod jvmti;
@@ -11,12 +12,17 @@ mod lifecycle;
 mod log;
 mod methods;
 mod natives;
-mod occupancy;
 pub mod options;
-mod output;
-mod recorder;
 mod replay;
 pub mod reply;
 mod session;
+mod sink;
+mod sources;
+mod thread;
+mod timer;
 mod trampoline;
 mod translate;
+mod walk;
+
+/// Why recording stops after a panic, on whichever thread.
+const PANIC_MESSAGE: &str = "an internal error occurred. Please report it, with the output of log=debug";

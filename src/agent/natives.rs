@@ -22,7 +22,8 @@ struct Bindings {
     /// By name rather than id, so that a class that is loaded again and again reuses its stubs. A stub never changes
     /// its target, because another agent may hold it as the original function.
     named: FxHashMap<(MethodInfo, u64), Stub>,
-    /// Bound while the JVM starts, when it can rarely tell names. These stubs only jump until they learn their signature.
+    /// Bound before the JVM can tell names. These stubs only jump until they learn their signature. Their ids are safe
+    /// to keep, since only the boot loader exists that early, and its classes are never unloaded.
     early: Vec<(MethodId, u64, Stub)>,
     exhausted: bool,
 }
@@ -37,7 +38,7 @@ impl Natives {
         method: MethodId,
         target: u64,
     ) -> Option<u64> {
-        if !jvm.is_live() {
+        if jvm.is_primordial() {
             let mut bindings = self.0.lock();
             let stub = bindings.new_stub(target)?;
             bindings.early.push((method, target, stub));
@@ -107,11 +108,13 @@ fn is_wanted(session: &Session, info: &MethodInfo) -> bool {
 }
 
 fn record<'a>(session: &Session, stubs: impl IntoIterator<Item = (&'a MethodInfo, Stub)>) {
-    session.record(|recorder, _| {
-        for (info, stub) in stubs {
-            let method = session.method_ids.define(info, &mut recorder.output.meta);
-            let name = info.display_name(session.options.names) + NATIVE_MARK;
-            stub.with_function(&name, session.start_time, |function| recorder.trampoline(function, method));
-        }
-    });
+    let mut definition = Vec::new();
+    for (info, stub) in stubs {
+        definition.clear();
+        let method = session.method_ids.define(info, &mut definition);
+        let name = info.display_name(session.options.names) + NATIVE_MARK;
+        stub.with_function(&name, session.start_time, |function| {
+            session.record(|recorder, _| recorder.trampoline(function, method, &definition));
+        });
+    }
 }

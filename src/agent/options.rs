@@ -75,6 +75,10 @@ pub struct Options {
     pub detach: bool,
     /// From `jitprof attach`: an existing file for the answer, which the attach protocol has no room for.
     pub reply: Option<PathBuf>,
+    /// From `jitprof record -p`: record only for as long as the reply's file is locked.
+    pub lease: bool,
+    /// From the same as it ends: the path that its reply had then.
+    pub release: Option<PathBuf>,
 }
 
 impl Default for Options {
@@ -94,11 +98,18 @@ impl Default for Options {
             help: false,
             detach: false,
             reply: None,
+            lease: false,
+            release: None,
         }
     }
 }
 
 impl Options {
+    /// Whether anything that we write says which method and line a range of compiled code stands for.
+    pub fn wants_scopes(&self) -> bool {
+        self.jitdump && (self.lines || self.inlines)
+    }
+
     /// Applies the items of `text` in order, up to the first bad one.
     pub fn apply(&mut self, text: &str) -> Result<(), String> {
         for item in split_items(text) {
@@ -148,6 +159,8 @@ impl Options {
             "help" => self.help = switch()?,
             "detach" => self.detach = switch()?,
             "reply" => self.reply = Some(text("FILE")?.into()),
+            "lease" => self.lease = switch()?,
+            "release" => self.release = Some(text("FILE")?.into()),
             _ => {
                 let (name, nearest) = (name.escape_debug(), nearest(name, NAMES.into_iter()));
                 return Err(format!(

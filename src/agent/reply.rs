@@ -22,6 +22,8 @@ pub struct Reply {
     pub changed: bool,
     /// As the JVM sees it.
     pub dump: Option<PathBuf>,
+    /// The agent removes the dump when the session ends.
+    pub temporary: bool,
     pub frame_pointers: bool,
     pub interpreted: bool,
     pub warnings: Vec<String>,
@@ -36,6 +38,7 @@ impl Reply {
             match word {
                 "changed" => reply.changed = text == "true",
                 "dump" => reply.dump = Some(text.into()),
+                "temporary" => reply.temporary = text == "true",
                 "framepointers" => reply.frame_pointers = text == "true",
                 "interpreted" => reply.interpreted = text == "true",
                 "warning" => reply.warnings.push(single_line(text).into_owned()),
@@ -49,11 +52,10 @@ impl Reply {
 
 impl fmt::Display for Reply {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(
-            f,
-            "changed {}\nframepointers {}\ninterpreted {}",
-            self.changed, self.frame_pointers, self.interpreted
-        )?;
+        writeln!(f, "changed {}", self.changed)?;
+        writeln!(f, "temporary {}", self.temporary)?;
+        writeln!(f, "framepointers {}", self.frame_pointers)?;
+        writeln!(f, "interpreted {}", self.interpreted)?;
         self.dump.iter().try_for_each(|path| writeln!(f, "dump {}", path.display()))?;
         self.warnings.iter().try_for_each(|text| writeln!(f, "warning {}", single_line(text)))?;
         self.error.iter().try_for_each(|text| writeln!(f, "error {}", single_line(text)))

@@ -1,8 +1,12 @@
 //! From the JVM's inline records to line entries for the dump and scopes for the meta file.
 
-use super::jvmti::{InlineScope, Jvmti, MethodId, MethodLoad};
-use super::methods::{Handle, MethodCache, MethodIds};
-use super::options::Options;
+use std::hash::Hash;
+use std::ops::Range;
+
+use super::hotspot::Hotspot;
+use super::jvmti::InlineScope;
+use super::methods::{Handle, MethodCache, MethodSource, SourceFiles};
+use super::session::Session;
 use crate::java::names::set_method_name;
 use crate::jitdump::Line;
 use crate::machine::Machine;
@@ -14,8 +18,16 @@ const NOWHERE: i32 = i32::MIN;
 /// Where a line entry starts, its method and its line.
 type Row = (u32, Handle, u32);
 
+/// A compiled method as an event or a walk describes it.
+pub struct Load<Id, Scopes> {
+    pub method: Id,
+    pub code: Range<u64>,
+    pub is_native_wrapper: bool,
+    /// Yields `InlineScope`s in ascending order of address.
+    pub scopes: Scopes,
+}
+
 pub struct CompiledMethod<'a> {
-    pub id: MethodId,
     pub meta_id: u32,
     pub name: &'a str,
     pub address: u64,
@@ -25,89 +37,126 @@ pub struct CompiledMethod<'a> {
     /// Meta records for the methods that it is the first to mention.
     pub definitions: &'a [u8],
     rows: &'a [Row],
-    methods: &'a MethodCache,
+    files: SourceFiles<'a>,
 }
 
 impl CompiledMethod<'_> {
     pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
         self.rows.iter().map(|&(offset, method, line)| {
-            let file = self.methods.file(method);
+            let file = self.files.of(method);
             Line { address: self.address + u64::from(offset), line, file: if file.is_empty() { b"?" } else { file } }
         })
     }
 }
 
 /// It keeps its buffers from load to load.
-#[derive(Default)]
-pub struct Translator {
-    cache: MethodCache,
+pub struct Translator<Id> {
+    cache: MethodCache<Id>,
     scopes: ScopesBuilder,
     /// The current range's frames, outermost first: as the JVM gave them, and as the meta file wants them.
-    sources: Vec<(MethodId, i32, Handle)>,
+    sources: Vec<(Id, i32, Handle)>,
     frames: Vec<Frame>,
     rows: Vec<Row>,
     code: Vec<u8>,
     name: String,
 }
 
-impl Translator {
-    pub fn translate<'a>(
+impl<Id> Default for Translator<Id> {
+    fn default() -> Self {
+        Self {
+            cache: MethodCache::default(),
+            scopes: ScopesBuilder::default(),
+            sources: Vec::new(),
+            frames: Vec::new(),
+            rows: Vec::new(),
+            code: Vec::new(),
+            name: String::new(),
+        }
+    }
+}
+
+impl<Id: Copy + Eq + Hash> Translator<Id> {
+    /// To be called when a translation was not recorded, since later ones would rely on the methods that it defined.
+    pub fn forget_methods(&mut self) {
+        self.cache = MethodCache::default();
+    }
+
+    /// `None` if the load's range is not code.
+    pub fn translate<'a, 'event>(
         &'a mut self,
-        jvm: Jvmti,
-        options: &Options,
-        load: &MethodLoad,
+        source: &impl MethodSource<Id = Id>,
+        session: &Session,
+        hotspot: &Hotspot,
+        load: Load<Id, impl Iterator<Item = InlineScope<'event, Id>>>,
         live_loads: usize,
-        ids: &MethodIds,
-    ) -> CompiledMethod<'a> {
+    ) -> Option<CompiledMethod<'a>>
+    where
+        Id: 'event,
+    {
+        hotspot.copy_code(&load.code, &mut self.code)?;
         self.cache.begin_load(live_loads);
         self.scopes.clear();
         self.sources.clear();
         self.frames.clear();
         self.rows.clear();
 
-        let range = load.code.range();
-        load.code.copy(&range, &mut self.code);
-        // The stubs and handlers after the last scope belong to the method itself.
-        let tail = InlineScope { end: range.end, methods: &[load.method], bcis: &[NOWHERE] };
-        let wanted = options.jitdump && (options.lines || options.inlines);
-        let mut start = 0;
-        for scope in load.scopes().take_while(|_| wanted).chain([tail]) {
-            let end = scope.end.saturating_sub(range.start).min(self.code.len() as u64) as u32;
-            if end <= start || scope.methods.is_empty() {
-                continue;
+        if session.options.wants_scopes() {
+            for scope in load.scopes {
+                self.add_scope(source, session, load.code.start, scope);
             }
-            let innermost = self.enter(jvm, options, scope, ids);
-            self.scopes.push(end, if options.inlines { &self.frames } else { &self.frames[..1] });
-            // Looking for a call is the dear part, and most ranges go on with the line before them.
-            if self.rows.last().is_none_or(|&(_, method, line)| (method, line) != innermost) {
-                self.add_row(Machine::HOST.stretch_over_return(&self.code, start), innermost);
-            }
-            start = end;
         }
+        // The stubs and handlers after the last scope belong to the method itself.
+        let tail = InlineScope { end: load.code.end, methods: &[load.method], bcis: &[NOWHERE] };
+        self.add_scope(source, session, load.code.start, tail);
 
-        let root = self.cache.resolve(jvm, load.method, options.lines, ids);
+        let options = &session.options;
+        let root = self.cache.resolve(source, load.method, options.lines, &session.method_ids);
         let meta_id = self.cache.meta_id(root);
         if self.rows.iter().all(|&(.., line)| line == 0) {
             self.rows.clear();
         }
         let [class, name, descriptor] = self.cache.signature(root);
         set_method_name(&mut self.name, options.names, class, name, descriptor);
-        CompiledMethod {
-            id: load.method,
+        Some(CompiledMethod {
             meta_id,
             name: &self.name,
-            address: range.start,
+            address: load.code.start,
             code: &self.code,
             definitions: self.cache.definitions(),
             rows: &self.rows,
-            methods: &self.cache,
+            files: self.cache.source_files(),
             scopes: self.scopes.finish(),
-            is_native_wrapper: load.scopes().next().is_none() && jvm.is_native(load.method),
+            is_native_wrapper: load.is_native_wrapper,
+        })
+    }
+
+    fn add_scope(
+        &mut self,
+        source: &impl MethodSource<Id = Id>,
+        session: &Session,
+        address: u64,
+        scope: InlineScope<Id>,
+    ) {
+        let start = self.scopes.end();
+        let end = scope.end.saturating_sub(address).min(self.code.len() as u64) as u32;
+        if end <= start || scope.methods.is_empty() || scope.bcis.is_empty() {
+            return;
+        }
+        let innermost = self.enter(source, session, scope);
+        self.scopes.push(end, if session.options.inlines { &self.frames } else { &self.frames[..1] });
+        // Most ranges go on with the line before them, and then we need not look whether they follow a call.
+        if self.rows.last().is_none_or(|&(_, method, line)| (method, line) != innermost) {
+            self.add_row(Machine::HOST.stretch_over_return(&self.code, start), innermost);
         }
     }
 
     /// Makes `scope` the current range, and returns its innermost method and line.
-    fn enter(&mut self, jvm: Jvmti, options: &Options, scope: InlineScope, ids: &MethodIds) -> (Handle, u32) {
+    fn enter(
+        &mut self,
+        methods: &impl MethodSource<Id = Id>,
+        session: &Session,
+        scope: InlineScope<Id>,
+    ) -> (Handle, u32) {
         let depth = scope.methods.len().min(scope.bcis.len());
         let source = |level: usize| (scope.methods[depth - 1 - level], scope.bcis[depth - 1 - level]);
         // Neighbouring ranges share most of their frames.
@@ -119,7 +168,7 @@ impl Translator {
         for (id, bci) in (shared..depth).map(source) {
             let handle = match previous.take() {
                 Some((known, handle)) if known == id => handle,
-                _ => self.cache.resolve(jvm, id, options.lines, ids),
+                _ => self.cache.resolve(methods, id, session.options.lines, &session.method_ids),
             };
             let line = if bci == NOWHERE { 0 } else { self.cache.line_at(handle, bci) };
             self.sources.push((id, bci, handle));

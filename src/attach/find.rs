@@ -51,7 +51,7 @@ pub fn find_jvm(wanted: &str) -> Result<u32> {
     }
     let mut jvms = Vec::new();
     for pid in std::fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok()) {
-        if procfs::read(pid, "maps").is_ok_and(|maps| is_jvm(&maps)) {
+        if procfs::mappings(pid).is_ok_and(|mappings| is_jvm(&mappings)) {
             jvms.extend(procfs::read(pid, "cmdline").ok().and_then(|line| Some((pid, main_of(&line)?.to_owned()))));
         }
     }

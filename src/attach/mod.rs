@@ -1,7 +1,11 @@
 //! Starting and stopping the agent in a running JVM, which may be in a container or belong to another user.
 
 mod find;
+mod lease;
 mod protocol;
+mod remote_flag;
+mod setting;
+mod socket;
 mod target;
 mod workspace;
 
@@ -9,57 +13,71 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 pub use find::find_jvm;
-pub use target::{Target, may_be_jvm};
+pub use lease::Lease;
+use lease::Lock;
+pub use target::{Target, is_jvm, may_be_jvm};
 pub use workspace::Workspace;
 
 use crate::agent::options::escape;
 use crate::agent::reply::{Reply, Status};
-use crate::java::versions::risk_of_jdk_8;
+use crate::java::known_bugs::JvmVersion;
 use crate::text::single_line;
 
-const CANNOT_WRITE: i32 = Status::CannotWrite as i32;
+/// What came of calling the agent.
+struct Answer {
+    code: i32,
+    reply: Reply,
+    /// On the file that held the reply.
+    lock: Lock,
+}
 
-/// Where the dump goes, unless the options say.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum DumpPlace {
-    /// Where the JVM would put it at start-up, or failing that in the workspace.
-    Usual,
-    Workspace,
+impl Answer {
+    fn refuses_option(&self, name: &str) -> bool {
+        let error = self.reply.error.as_deref().unwrap_or_default();
+        self.code == Status::BadOption as i32 && error.starts_with(&format!("unknown option '{name}'"))
+    }
+
+    fn into_started(self) -> Result<(Reply, Lock)> {
+        match self.reply.error {
+            None if self.code == Status::Ok as i32 => Ok((self.reply, self.lock)),
+            error => bail!("the agent could not start: {}", error.unwrap_or(format!("it returned {}", self.code))),
+        }
+    }
 }
 
 impl Target {
     /// What the user should know before the agent is loaded.
     pub fn risk(&self) -> Result<Option<String>> {
         let (_, properties) = self.command("properties", ["", "", ""])?;
-        let property = |name| properties.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
-        let is_jdk_8 = property("java.vm.specification.version") == Some("1.8");
-        Ok(property("java.vm.version").filter(|_| is_jdk_8).and_then(risk_of_jdk_8))
+        let version = properties.lines().find_map(|line| line.strip_prefix("java.vm.version="));
+        Ok(version.and_then(JvmVersion::parse).and_then(JvmVersion::risk))
     }
 
     pub fn has_frame_pointers(&self) -> Result<bool> {
         Ok(self.command("printflag", ["PreserveFramePointer", "", ""])?.1.contains("-XX:+"))
     }
 
-    /// Starts the agent, or finds it running.
-    pub fn attach(&self, workspace: &Workspace, library: &[u8], options: &str, place: DumpPlace) -> Result<Reply> {
-        let in_workspace = format!("dir={},{options}", escape(&workspace.path_inside().to_string_lossy()));
-        let first_choice = if place == DumpPlace::Usual && self.has_home() { options } else { &in_workspace };
-        let (code, reply) = match self.load(workspace, Some(library), first_choice)? {
-            (CANNOT_WRITE, _) if first_choice != in_workspace => self.load(workspace, Some(library), &in_workspace)?,
-            outcome => outcome,
-        };
-        match reply.error {
-            None if code == 0 => Ok(reply),
-            error => bail!("the agent could not start: {}", error.unwrap_or(format!("it returned {code}"))),
+    /// Starts the agent, or finds it running. Either way it then records until a detach.
+    ///
+    /// Unless the options say, the dump goes where the JVM would put it at start-up, or failing that in the workspace.
+    pub fn attach(&self, workspace: &Workspace, library: &[u8], options: &str) -> Result<Reply> {
+        if self.has_home() {
+            let answer = self.load(workspace, Some(library), options)?;
+            if answer.code != Status::CannotWrite as i32 {
+                return Ok(answer.into_started()?.0);
+            }
         }
+        let in_workspace = format!("{},{options}", workspace.dir_option());
+        Ok(self.load(workspace, Some(library), &in_workspace)?.into_started()?.0)
     }
 
     pub fn detach(&self, workspace: &Workspace) -> Result<Reply> {
-        if self.has_agent() { Ok(self.load(workspace, None, "detach")?.1) } else { Ok(Reply::default()) }
+        if self.has_agent() { Ok(self.load(workspace, None, "detach")?.reply) } else { Ok(Reply::default()) }
     }
 
-    fn load(&self, workspace: &Workspace, library: Option<&[u8]>, options: &str) -> Result<(i32, Reply)> {
+    fn load(&self, workspace: &Workspace, library: Option<&[u8]>, options: &str) -> Result<Answer> {
         let reply_file = workspace.place("reply", b"")?;
+        let lock = reply_file.lock().with_context(|| format!("cannot lock {}", reply_file.path_inside.display()))?;
         // A second copy could never be unloaded. The loader knows the first by its bare name.
         let placed =
             library.filter(|_| !self.has_agent()).map(|bytes| workspace.place("libjitprof.so", bytes)).transpose()?;
@@ -72,7 +90,8 @@ impl Target {
         // Status 0 does not mean that the agent ran: only a number on the next line does.
         let code = text.trim().trim_start_matches("return code:").trim().parse().ok().filter(|_| status == 0);
         let code = code.ok_or_else(|| explain_refusal(&text, placed.as_ref().map(|placed| &*placed.path_inside)))?;
-        Ok((code, Reply::parse(&reply_file.read().context("cannot read the agent's answer")?)))
+        let reply = Reply::parse(&reply_file.read().context("cannot read the agent's answer")?);
+        Ok(Answer { code, reply, lock })
     }
 }
 

@@ -3,15 +3,21 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::unistd::{UnlinkatFlags, unlinkat};
+use regex::bytes::Regex;
 use rustix::process::{Gid, Pid, PidfdFlags, Signal, Uid};
 
-use crate::files::Root;
-use crate::procfs::{self, status_field};
+use crate::files::{self, Root};
+use crate::java::known_bugs::JvmVersion;
+use crate::procfs::{self, Mapping, status_field};
 
 const SIGQUIT_BIT: u64 = 1 << (libc::SIGQUIT - 1);
+/// A JVM that has started has the launcher's thread, and at least these of its own: the main thread, the VM thread,
+/// the Reference Handler, the Finalizer and the Signal Dispatcher.
+const FEWEST_THREADS: usize = 5;
 
 pub struct Target {
     pub pid: u32,
@@ -20,20 +26,25 @@ pub struct Target {
     pub(super) root: Root,
     /// It sees other files than we do.
     pub is_foreign: bool,
-    uid: u32,
+    pub(super) uid: u32,
     gid: u32,
     start_time: u64,
     /// Keeps a signal from reaching a later process with the same pid. Linux has these since 5.3.
     handle: Option<OwnedFd>,
 }
 
-pub(super) fn is_jvm(maps: &str) -> bool {
-    maps.lines().any(|line| line.trim_end_matches(" (deleted)").ends_with("/libjvm.so"))
+pub fn is_jvm(mappings: &[Mapping]) -> bool {
+    has_file(mappings, "libjvm.so")
+}
+
+/// Whether one of the mapped files has a name that starts so.
+fn has_file(mappings: &[Mapping], name: &str) -> bool {
+    mappings.iter().any(|mapping| mapping.file_name().starts_with(name))
 }
 
 /// Whether a process with this pid exists and is, or for all we may see could be, a JVM.
 pub fn may_be_jvm(pid: u32) -> bool {
-    procfs::read(pid, "maps")
+    procfs::mappings(pid)
         .map_or_else(|error| error.kind() == ErrorKind::PermissionDenied && pid != 1, |maps| is_jvm(&maps))
 }
 
@@ -53,7 +64,7 @@ impl Target {
         ensure!(leader == pid, "{pid} is a thread; its process is {leader}");
 
         let ours = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        let (maps, root) = match procfs::read(pid, "maps").and_then(|maps| Ok((maps, Root::of(pid)?))) {
+        let (maps, root) = match procfs::mappings(pid).and_then(|maps| Ok((maps, Root::of(pid)?))) {
             Ok(opened) if ours.0 == 0 || ours == (uid, gid) => opened,
             Err(error) if error.kind() == ErrorKind::NotFound => bail!(gone()),
             _ => bail!("no permission to attach to process {pid}. Run as root, or as its user and group ({uid}:{gid})"),
@@ -62,9 +73,9 @@ impl Target {
             is_jvm(&maps),
             "process {pid} is not a HotSpot JVM, or has not loaded libjvm.so yet. Check the pid, or give the main class instead"
         );
-        ensure!(!maps.contains("/libj9vm"), "process {pid} is an OpenJ9 JVM; jitprof needs HotSpot");
+        ensure!(!has_file(&maps, "libj9vm"), "process {pid} is an OpenJ9 JVM; jitprof needs HotSpot");
         ensure!(
-            !maps.contains("/ld-musl-") || cfg!(target_env = "musl"),
+            !has_file(&maps, "ld-musl-") || cfg!(target_env = "musl"),
             "process {pid} uses the musl C library, on which this agent cannot load. Use a glibc-based image, or a jitprof built on musl"
         );
         let (inner_pid, is_foreign) = (procfs::innermost_pid(pid).unwrap_or(pid), Root::of_foreign(pid).is_some());
@@ -83,17 +94,34 @@ impl Target {
         matches!(self.state(), Some('T' | 't'))
     }
 
-    pub(super) fn has_agent(&self) -> bool {
-        self.executable_files()
-            .iter()
-            .any(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"libjitprof.so")))
+    pub(super) fn mappings(&self) -> Vec<Mapping> {
+        procfs::mappings(self.pid).unwrap_or_default()
     }
 
-    /// As it sees them. The name of a deleted file ends in ` (deleted)`.
-    pub fn executable_files(&self) -> Vec<PathBuf> {
-        let maps = procfs::read(self.pid, "maps").unwrap_or_default();
-        let executable = maps.lines().filter(|line| line.split(' ').nth(1).is_some_and(|modes| modes.contains('x')));
-        executable.filter_map(|line| Some(line[line.find(" /")? + 1..].into())).collect()
+    pub(super) fn has_loaded(&self, library: &str) -> bool {
+        has_file(&self.mappings(), library)
+    }
+
+    pub(super) fn has_agent(&self) -> bool {
+        self.has_loaded("libjitprof.so")
+    }
+
+    /// Where its `libjvm.so` starts in memory, and the bytes of that file.
+    pub(super) fn jvm_library(&self) -> Option<(u64, &'static [u8])> {
+        let mappings = self.mappings();
+        let first = mappings.iter().find(|mapping| mapping.file_name() == "libjvm.so")?;
+        let file = if first.is_deleted {
+            files::open_mapped_elf(self.pid, &mappings, first)?
+        } else {
+            self.open_file(first.path.as_ref()?).ok()?
+        };
+        Some((first.range.start, files::map(&file).ok()?))
+    }
+
+    /// From the text with which `libjvm.so` describes itself, for when the JVM cannot be asked.
+    pub(super) fn library_version(&self) -> Option<JvmVersion> {
+        let description = Regex::new(r" VM \(([0-9][^)\x00]*)\) for linux-").ok()?.captures(self.jvm_library()?.1)?;
+        JvmVersion::parse(str::from_utf8(&description[1]).ok()?)
     }
 
     pub(super) fn has_home(&self) -> bool {
@@ -104,56 +132,52 @@ impl Target {
             .any(|(name, value)| ["HOME", "JITDUMPDIR"].contains(&name) && !value.is_empty())
     }
 
-    /// Such a JVM would answer our signal with a thread dump on its standard output.
-    pub(super) fn refuses_attach(&self) -> bool {
-        // The launcher's environment variables come before its arguments, and the last flag wins.
-        let words = ["environ", "cmdline"].map(|name| procfs::read(self.pid, name).unwrap_or_default()).concat();
-        let by_flag = words.rfind("DisableAttachMechanism").is_some_and(|at| words[..at].ends_with('+'));
-        by_flag || self.published_capabilities().is_some_and(|capabilities| capabilities == b'0')
-    }
-
-    /// The first character of the performance counter that says whether attach works, wherever the flag came from.
-    fn published_capabilities(&self) -> Option<u8> {
-        const COUNTER: &[u8] = b"sun.rt.jvmCapabilities\0";
-        let maps = procfs::read(self.pid, "maps").ok()?;
-        let line = maps.lines().find(|line| line.contains("/hsperfdata_"))?;
-        let mut counters = Vec::new();
-        io::Read::read_to_end(
-            &mut io::Read::take(self.root.open(line[line.find(" /")? + 1..].as_ref()).ok()?, 1 << 21),
-            &mut counters,
-        )
-        .ok()?;
-        let name = counters.windows(COUNTER.len()).position(|window| window == COUNTER)?;
-        counters[name + COUNTER.len()..].iter().copied().find(|&byte| byte != 0)
-    }
-
-    fn has_thread(&self, name: &str) -> bool {
-        let mut threads = fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten().flatten();
-        threads.any(|thread| fs::read(thread.path().join("comm")).is_ok_and(|found| found.starts_with(name.as_bytes())))
-    }
-
     /// Opens a file that the JVM chose, with no more rights than it has.
     pub fn open_file(&self, path: &Path) -> io::Result<fs::File> {
         self.as_its_user(|| self.root.open(path))
     }
 
-    /// Sends SIGQUIT if the JVM handles it, and says whether it did. Without a handler, the signal would kill it.
-    pub(super) fn signal_if_ready(&self) -> io::Result<bool> {
-        let mask = |name| u64::from_str_radix(status_field(self.pid, name)?.first()?, 16).ok();
-        let handles = mask("SigCgt").is_some_and(|caught| caught & SIGQUIT_BIT != 0);
+    /// Removes a dump, its meta file and their folder if that is then empty, with no more rights than the JVM has.
+    pub(super) fn remove_dump(&self, dump: &Path) {
+        let remove = |path: &Path, flags| {
+            let (folder, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
+            self.as_its_user(|| Ok(unlinkat(self.root.locate(folder)?, name, flags)?))
+        };
+        let _ = remove(dump, UnlinkatFlags::NoRemoveDir);
+        let _ = remove(&dump.with_extension("meta"), UnlinkatFlags::NoRemoveDir);
+        if let Some(folder) = dump.parent() {
+            let _ = remove(folder, UnlinkatFlags::RemoveDir);
+        }
+    }
+
+    /// Whether the JVM would act on SIGQUIT now. Early in its start, the signal would kill it or be dropped.
+    pub(super) fn is_ready_for_signal(&self) -> bool {
+        let caught = status_field(self.pid, "SigCgt").and_then(|mask| u64::from_str_radix(mask.first()?, 16).ok());
         // It may have called exec since we looked.
-        let maps = procfs::read(self.pid, "maps").unwrap_or_default();
-        // In a program that embeds a JVM, the handler may be the program's own. JDK 8 may not name its threads.
-        let is_the_jvms = maps.contains("/libjli.so") || self.has_thread("Signal Dispatch");
-        if !(handles && is_jvm(&maps) && is_the_jvms && self.is_alive()) {
-            return Ok(false);
+        if caught.is_none_or(|caught| caught & SIGQUIT_BIT == 0) || !is_jvm(&self.mappings()) {
+            return false;
         }
+        // In a program that embeds a JVM, the handler may be the program's own.
+        let mut names = Vec::new();
+        for name in procfs::threads(self.pid).filter_map(procfs::thread_name) {
+            if name.starts_with("Signal Dispatch") {
+                return true;
+            }
+            names.push(name);
+        }
+        // Early updates of JDK 8 name none of their threads, and install the handler only once it works.
+        let names_no_threads = names.len() >= FEWEST_THREADS && !names.iter().any(|name| name == "VM Thread");
+        names_no_threads
+            && self.library_version().is_some_and(|version| version.release == 8)
+            && self.has_loaded("libjli.so")
+    }
+
+    pub(super) fn send_quit(&self) -> io::Result<()> {
         match (&self.handle, Pid::from_raw(self.pid as i32)) {
-            (Some(handle), _) => rustix::process::pidfd_send_signal(handle, Signal::QUIT)?,
-            (None, Some(pid)) => rustix::process::kill_process(pid, Signal::QUIT)?,
-            (None, None) => return Ok(false),
+            (Some(handle), _) => Ok(rustix::process::pidfd_send_signal(handle, Signal::QUIT)?),
+            (None, Some(pid)) if self.is_alive() => Ok(rustix::process::kill_process(pid, Signal::QUIT)?),
+            (None, _) => Err(ErrorKind::NotFound.into()),
         }
-        Ok(true)
     }
 
     /// Runs `action` with the JVM's user and group, on a thread that ends with it. The JVM accepts only such a peer,

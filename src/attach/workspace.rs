@@ -15,6 +15,8 @@ use nix::sys::statvfs::{FsFlags, fstatvfs};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::Target;
+use super::lease::Lock;
+use crate::agent::options::escape;
 
 const LONGEST_REPLY: u64 = 1 << 16;
 
@@ -65,6 +67,11 @@ impl<'a> Workspace<'a> {
         &self.path_inside
     }
 
+    /// The agent's option that puts the dump here.
+    pub(super) fn dir_option(&self) -> String {
+        format!("dir={}", escape(&self.path_inside.to_string_lossy()))
+    }
+
     pub(super) fn place(&self, name: &'static str, contents: &[u8]) -> Result<Placed<'_>> {
         let path_inside = self.path_inside.join(name);
         let cannot =
@@ -78,10 +85,8 @@ impl<'a> Workspace<'a> {
     }
 
     /// Removes the dump that the agent wrote here, if any.
-    pub fn discard_dump(&self) {
-        ["dump", "meta"]
-            .iter()
-            .for_each(|extension| self.remove(&format!("jit-{}.{extension}", self.target.inner_pid)));
+    pub(super) fn discard_dump(&self) {
+        self.target.remove_dump(&self.path_inside.join(format!("jit-{}.dump", self.target.inner_pid)));
     }
 
     fn remove(&self, name: &str) {
@@ -96,6 +101,12 @@ impl Drop for Workspace<'_> {
 }
 
 impl Placed<'_> {
+    /// The lock outlasts the file's name.
+    pub(super) fn lock(&self) -> io::Result<Lock> {
+        self.file.lock()?;
+        Ok(Lock { path_inside: self.path_inside.clone(), _file: self.file.try_clone()? })
+    }
+
     pub fn read(&self) -> io::Result<String> {
         let (mut file, mut bytes) = (&self.file, Vec::new());
         file.rewind()?;

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::{say, warn_all, wrong_call};
 use crate::agent::options::Options;
-use crate::attach::{DumpPlace, Target, Workspace, find_jvm};
+use crate::attach::{Target, Workspace, find_jvm};
 use crate::files::shown;
 use crate::record::AgentFile;
 
@@ -57,12 +57,15 @@ impl Arguments {
         let options = self.options.join(",");
         check_options(&options)?;
         let target = open_target(&self.jvm)?;
-        let reply = target.attach(&Workspace::create(&target)?, &agent.bytes()?, &options, DumpPlace::Usual)?;
+        let reply = target.attach(&Workspace::create(&target)?, &agent.bytes()?, &options)?;
         warn_all(&reply.warnings);
         let prefix = if target.is_foreign { format!("/proc/{}/root", target.pid) } else { String::new() };
         let place = reply.dump.map_or("its perf map".to_owned(), |dump| prefix + &shown(&dump));
         if !reply.changed {
-            say(&format!("JVM {} is already recording to {place}, and keeps its options", target.pid));
+            say(&format!(
+                "JVM {} is already recording to {place}, and keeps its options. It records until jitprof detach",
+                target.pid
+            ));
             return Ok(());
         }
         say(&format!("JVM {} is recording to {place}", target.pid));
@@ -80,6 +83,7 @@ impl DetachArguments {
     pub fn run(self) -> Result<()> {
         let target = Target::open(find_jvm(&self.jvm)?)?;
         let reply = target.detach(&Workspace::create(&target)?)?;
+        warn_all(&reply.warnings);
         say(&format!(
             "JVM {} {}",
             target.pid,

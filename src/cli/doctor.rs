@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use crate::agent::folder;
+use crate::java::known_bugs::JvmVersion;
 use crate::jitdump;
 use crate::record::{self, AgentFile};
 
@@ -37,7 +38,9 @@ fn permissions() -> Result<String> {
 fn jvm(agent: &AgentFile) -> Result<String> {
     let in_java_home = std::env::var_os("JAVA_HOME").map(|home| PathBuf::from(home).join("bin/java"));
     let flag = format!("-agentpath:{}=jitdump=off,log=quiet", agent.path()?.display());
-    let start = |java: &PathBuf| Command::new(java).args([&flag, "-version"]).stdin(Stdio::null()).output().ok();
+    let start = |java: &PathBuf| {
+        Command::new(java).args([&flag, "-XshowSettings:properties", "-version"]).stdin(Stdio::null()).output().ok()
+    };
     let output = [PathBuf::from("java")].iter().chain(&in_java_home).find_map(start);
     let output = output.context(
         "java was not found. Install a JDK (Debian, Ubuntu: apt install default-jdk-headless), or set JAVA_HOME",
@@ -51,7 +54,15 @@ fn jvm(agent: &AgentFile) -> Result<String> {
         "java cannot load the agent: {}. It needs a 64-bit HotSpot JVM on glibc",
         said.trim().replace('\n', " ")
     );
-    Ok(format!("{} loads the agent", said.lines().find(|line| line.contains(" version ")).unwrap_or("java")))
+    let name = said.lines().find(|line| line.contains(" version \"")).unwrap_or("java");
+    let version =
+        said.lines().find_map(|line| line.trim().strip_prefix("java.vm.version = ")).and_then(JvmVersion::parse);
+    // The agent has warned above of any bug that it cannot avoid.
+    let bugs: Vec<_> = version.into_iter().flat_map(JvmVersion::bugs).map(ToString::to_string).collect();
+    if bugs.is_empty() {
+        return Ok(format!("{name} loads the agent"));
+    }
+    Ok(format!("{name} loads the agent, and jitprof avoids its known bugs {}", bugs.join(", ")))
 }
 
 fn dump_folder() -> Result<String> {

@@ -111,6 +111,7 @@ fn warn_all(warnings: &[String]) {
 
 /// `carried_agent` is the library that the executable embeds.
 pub fn main(carried_agent: &'static [u8]) -> ExitCode {
+    crate::files::report_truncation();
     let error = match run(Arguments::parse().command, carried_agent) {
         Ok(code) => return code,
         Err(error) => error,

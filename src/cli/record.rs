@@ -9,8 +9,8 @@ use anyhow::Result;
 
 use super::attach::{check_options, open_target};
 use super::reporting::{Choice, Report, View};
-use super::say;
-use crate::record::{AgentFile, Settings, Stacks, record_command, record_running};
+use super::{say, wrong_call};
+use crate::record::{AgentFile, Settings, Stacks, record_command, record_running, refusal_of};
 use crate::units::{parse_duration, parse_size};
 
 #[derive(clap::Args)]
@@ -77,6 +77,9 @@ impl Arguments {
             agent_options: self.agent_options.join(","),
         };
         check_options(&settings.agent_options)?;
+        if let Some(refusal) = settings.perf_arguments.iter().find_map(|argument| refusal_of(argument)) {
+            return wrong_call(refusal);
+        }
         let inputs = [&*settings.data];
         let report = Report::prepare(self.view, Some(self.output), &inputs)?;
 

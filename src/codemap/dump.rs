@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::java::names::{NATIVE_MARK, Style, method_name};
+use crate::java::names::{NATIVE_MARK, Style, method_name, without_serial_number};
+use crate::java::stub_kind::StubKind;
 use crate::jitdump::{self, Header, Lines, Payload, Unwinding};
 use crate::machine::Machine;
 use crate::meta::{self, Record};
@@ -13,6 +14,8 @@ use crate::text::code_name;
 
 /// Far deeper than any compiler inlines. It bounds what a damaged file can cost.
 const DEEPEST_INLINING: usize = 256;
+/// In the table of interpreted methods: the agent dropped the record of whatever method is at this address.
+const DROPPED_METHOD: u32 = u32::MAX;
 
 #[derive(Debug)]
 pub struct Code<'a> {
@@ -24,9 +27,13 @@ pub struct Code<'a> {
     pub lines: Option<Lines<'a>>,
     pub unwinding: Option<Unwinding<'a>>,
     pub compiled: Option<meta::Compiled<'a>>,
-    /// The native method for which this is our trampoline.
-    pub trampoline_for: Option<u32>,
+    /// Present if this is our trampoline for a native method.
+    pub trampoline: Option<meta::Trampoline>,
+    /// It only stands for code whose record the agent dropped.
+    pub is_dropped: bool,
     pub frame: Option<meta::FrameLayout>,
+    /// `Other` for all code that is not a stub of a JVM with our agent.
+    pub stub_kind: StubKind,
     /// Its latest placement.
     placement: usize,
 }
@@ -70,8 +77,10 @@ pub struct Dump<'a> {
     pub placements: Vec<Placement>,
     /// Our agent wrote it, so its loads are dated back already.
     pub has_meta: bool,
-    /// When the agent stopped following the JVM.
+    /// When the agent stopped following the JVM, or could no longer write.
     pub stopped: Option<u64>,
+    /// How many records the agent dropped because its disk was too slow.
+    pub dropped_records: u64,
     pub vm: Option<meta::Vm>,
     /// By `Method*`, then by time.
     pub interpreted: Vec<meta::Interpreted<'a>>,
@@ -91,6 +100,7 @@ impl<'a> Dump<'a> {
             placements: Vec::new(),
             has_meta: false,
             stopped: None,
+            dropped_records: 0,
             vm: None,
             interpreted: Vec::new(),
             faults: Vec::new(),
@@ -138,8 +148,10 @@ impl<'a> Dump<'a> {
                         lines,
                         unwinding,
                         compiled: None,
-                        trampoline_for: None,
+                        trampoline: None,
+                        is_dropped: false,
                         frame: None,
+                        stub_kind: StubKind::Other,
                         placement: 0,
                     });
                     (self.codes.len() - 1, address)
@@ -161,26 +173,20 @@ impl<'a> Dump<'a> {
 
     fn add_meta(&mut self, reader: meta::Reader<'a>, by_index: &FxHashMap<u64, usize>) {
         self.has_meta = true;
+        let mut expires = u64::MAX;
         for record in reader {
-            // The meta file is written first, so it may tell of code that the dump lacks.
-            let code = |index| by_index.get(&index).copied();
             match record {
-                Ok(Record::Method(method)) => _ = self.methods.insert(method.id, method),
-                Ok(Record::Compiled(compiled)) => {
-                    _ = code(compiled.index).map(|at| self.codes[at].compiled = Some(compiled))
-                }
-                Ok(Record::Trampoline(stub)) => {
-                    _ = code(stub.index).map(|at| self.codes[at].trampoline_for = Some(stub.method))
-                }
-                Ok(Record::FrameLayout(frame)) => _ = code(frame.index).map(|at| self.codes[at].frame = Some(frame)),
-                Ok(Record::Unload(unload)) => {
-                    _ = code(unload.index).map(|at| self.placements[self.codes[at].placement].until = unload.time)
-                }
-                Ok(Record::Stop(stop)) => self.stopped = Some(stop.time),
-                Ok(Record::Vm(vm)) => self.vm = Some(vm),
-                Ok(Record::Interpreted(method)) => self.interpreted.push(method),
+                Ok(Record::Watermark(watermark)) => expires = watermark.expires,
+                Ok(record) => _ = self.add_meta_record(record, by_index),
                 Err(fault) => self.faults.push(format!("in its meta file: {fault}")),
             }
+        }
+        // A file that lacks the watermark which it promised was cut off, by a kill or by a disk that is full or stalled.
+        if expires < self.stopped.unwrap_or(u64::MAX) {
+            self.stopped = Some(expires);
+        }
+        for code in self.codes.iter_mut().filter(|code| code.compiled.is_none() && code.trampoline.is_none()) {
+            code.stub_kind = StubKind::of(&code.name());
         }
         self.interpreted.sort_by_key(|method| (method.address, method.time));
         if let Some(stopped) = self.stopped {
@@ -195,6 +201,36 @@ impl<'a> Dump<'a> {
             self.style =
                 styles.find(|&style| code.is_named(&self.method_name(compiled.method, style))).unwrap_or_default();
         }
+    }
+
+    /// `None` if the record is about code that the dump lacks.
+    fn add_meta_record(&mut self, record: Record<'a>, by_index: &FxHashMap<u64, usize>) -> Option<()> {
+        // The meta file is written first, so it may tell of code that the dump lacks.
+        let position = |index| by_index.get(&index).copied();
+        match record {
+            Record::Method(method) => _ = self.methods.insert(method.id, method),
+            Record::Compiled(compiled) => self.codes[position(compiled.index)?].compiled = Some(compiled),
+            Record::Trampoline(stub) => self.codes[position(stub.index)?].trampoline = Some(stub),
+            Record::FrameLayout(frame) => self.codes[position(frame.index)?].frame = Some(frame),
+            Record::DroppedCode(dropped) => self.codes[position(dropped.index)?].is_dropped = true,
+            Record::Unload(unload) => {
+                self.placements[self.codes[position(unload.index)?].placement].until = unload.time
+            }
+            Record::Stop(stop) => self.stopped = Some(stop.time),
+            Record::Vm(vm) => self.vm = Some(vm),
+            Record::Interpreted(method) => self.interpreted.push(method),
+            Record::DroppedMethod(meta::DroppedMethod { time, address }) => {
+                self.interpreted.push(meta::Interpreted {
+                    method: DROPPED_METHOD,
+                    time,
+                    address,
+                    ..Default::default()
+                });
+            }
+            Record::Loss(loss) => self.dropped_records = self.dropped_records.saturating_add(loss.records),
+            Record::Watermark(_) => {}
+        }
+        Some(())
     }
 
     pub fn convert_times(&mut self, convert: impl Fn(u64) -> u64) {
@@ -223,7 +259,8 @@ impl<'a> Dump<'a> {
 
     pub fn method_name(&self, id: u32, style: Style) -> String {
         self.method(id).map_or("[unknown method]".to_owned(), |method| {
-            method_name(style, method.class, method.name, method.descriptor)
+            // Earlier releases recorded the serial numbers of some generated classes.
+            method_name(style, &without_serial_number(method.class), method.name, method.descriptor)
         })
     }
 
@@ -234,9 +271,9 @@ impl<'a> Dump<'a> {
 
     /// The code's name in another style, where the meta file allows that.
     pub fn styled_name(&self, code: &Code, style: Style) -> String {
-        match (code.compiled, code.trampoline_for) {
+        match (code.compiled, code.trampoline) {
             (Some(compiled), _) => self.method_name(compiled.method, style),
-            (_, Some(method)) => self.method_name(method, style) + NATIVE_MARK,
+            (_, Some(trampoline)) => self.method_name(trampoline.method, style) + NATIVE_MARK,
             _ => code.name().into_owned(),
         }
     }
@@ -244,8 +281,8 @@ impl<'a> Dump<'a> {
     /// The method that a `Method*` stood for at `time`.
     pub fn interpreted_at(&self, address: u64, time: u64) -> Option<&meta::Interpreted<'a>> {
         let after = self.interpreted.partition_point(|method| (method.address, method.time) <= (address, time));
-        self.interpreted[..after]
-            .last()
-            .filter(|method| method.address == address && self.stopped.is_none_or(|stopped| time < stopped))
+        let method = self.interpreted[..after].last()?;
+        let is_known = method.method != DROPPED_METHOD && self.stopped.is_none_or(|stopped| time < stopped);
+        (method.address == address && is_known).then_some(method)
     }
 }

@@ -106,6 +106,14 @@ pub fn find_all(
         warnings.push(format!("cannot use {path}: {error:#}. Generated code of process {pid} has no names; if the dump has moved, pass --dump PATH"));
     }
     for Found { dump, path, .. } in &found {
+        if dump.dropped_records > 0 {
+            warnings.push(format!(
+                "the agent dropped {} records of {}, because its disk was too slow, so some code has no name. \
+                 Choose a faster disk with the agent's option dir=PATH",
+                dump.dropped_records,
+                shown(path)
+            ));
+        }
         warnings.extend(
             dump.faults
                 .first()

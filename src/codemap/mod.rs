@@ -39,6 +39,8 @@ pub enum Gap {
     /// What the dump has there was gone by then.
     Unloaded,
     AfterStop,
+    /// The agent dropped its record.
+    Dropped,
     /// The address had several occupants, and no common clock tells them apart.
     Ambiguous,
 }
@@ -51,6 +53,7 @@ impl Gap {
             Self::NotInDump => "in code that the dump lacks",
             Self::Unloaded => "where the dump's code had been unloaded",
             Self::AfterStop => "after the agent had stopped",
+            Self::Dropped => "whose record the agent had dropped",
             Self::Ambiguous => "at reused addresses, for lack of -k mono",
         }
     }
@@ -81,6 +84,13 @@ impl CodeMap {
                     .to_owned(),
             );
         }
+        if let Some(event) = recording.events.all().iter().find(|event| event.has_stale_registers()) {
+            warnings.push(format!(
+                "{} is a precise event, whose registers are older than its copies of the stack, so callers near the \
+                 top of a stack can be missing or wrong. Record with -e cycles or -e cpu-clock, without a p",
+                event.name
+            ));
+        }
         let has_times = recording.events.all().iter().all(|event| event.has_times());
         let is_monotonic = has_times && recording.events.all().iter().all(|event| event.is_monotonic());
         let mut dumps = locate::find_all(&survey, sources, is_monotonic, warnings)?;
@@ -100,11 +110,7 @@ impl CodeMap {
             }
             let (entries, has_undated) = entries.entry(*process).or_default();
             *has_undated |= !is_dated;
-            entries.extend((0..).zip(&dump.placements).map(|(placement, placed)| Entry {
-                range: placed.range.clone(),
-                from: placed.from,
-                value: Some(CodeId { dump: number, placement }),
-            }));
+            entries.extend(entries_of(dump, number));
         }
         if entries.values().any(|&(_, has_undated)| has_undated) {
             warnings.push("the recording's clock is not the dump's, so code at reused addresses has no names. Add -k mono to perf record".to_owned());
@@ -119,6 +125,11 @@ impl CodeMap {
             None => dumps.first().map_or(Some(Machine::HOST), |found| found.dump.machine()),
         };
         Ok(Self { survey, dumps, machine, code })
+    }
+
+    /// Whether our agent has described a JVM in that process.
+    pub fn has_jvm(&self, process: ProcessId) -> bool {
+        self.dumps.iter().any(|found| found.process == process && found.dump.vm.is_some())
     }
 
     pub fn dump(&self, id: CodeId) -> &Dump<'static> {
@@ -152,6 +163,9 @@ impl CodeMap {
         let mut gap = if code.is_some() { Gap::NotInDump } else { Gap::NoDump };
         if let Some(entry) = loaded {
             let Some(id) = entry.value else { return (Place::Anonymous(Gap::Ambiguous), valid) };
+            if self.code(id).is_dropped {
+                return (Place::Anonymous(Gap::Dropped), valid);
+            }
             let until = self.placement(id).until;
             if time < until {
                 return (at(id, entry), valid.start..valid.end.min(until));
@@ -177,6 +191,36 @@ impl CodeMap {
         }
         (if mapped.is_some() || loaded.is_some() { Place::Anonymous(gap) } else { Place::Unmapped }, valid)
     }
+}
+
+#[cfg(test)]
+impl CodeMap {
+    /// One x86-64 process with this dump, and with these files or anonymous memory mapped from their start.
+    pub fn for_test(
+        dump: Dump<'static>,
+        mappings: impl IntoIterator<Item = (Range<u64>, Option<std::path::PathBuf>)>,
+    ) -> Self {
+        let mut survey = Survey::default();
+        let mut entries = Vec::new();
+        for (range, path) in mappings {
+            let value = path.is_some().then_some((survey.modules.len() as ModuleId, 0));
+            survey.modules.extend(path.map(|path| (Module { path, inode: None, build_id: None }, 0)));
+            entries.push(Entry { range, from: 0, value });
+        }
+        survey.processes.push(survey::Process { mappings: Timeline::new(entries), ..Default::default() });
+        let code = [(0, Timeline::new(entries_of(&dump, 0).collect()))].into_iter().collect();
+        let dumps = vec![Found { dump, process: 0, path: Default::default(), is_local: true }];
+        Self { survey, dumps, machine: Some(Machine::X86_64), code }
+    }
+}
+
+/// `number` is the dump's position in the code map.
+fn entries_of(dump: &Dump, number: u32) -> impl Iterator<Item = Entry<Option<CodeId>>> {
+    (0..).zip(&dump.placements).map(move |(placement, placed)| Entry {
+        range: placed.range.clone(),
+        from: placed.from,
+        value: Some(CodeId { dump: number, placement }),
+    })
 }
 
 fn with_overlaps_marked(mut entries: Vec<Entry<Option<CodeId>>>) -> Vec<Entry<Option<CodeId>>> {

@@ -85,7 +85,7 @@ enum Change {
 
 /// The dump that a mapping announces. A deleted one is still worth a warning.
 pub fn marked_dump(mapping: &Mapping) -> Option<PathBuf> {
-    let path = path_from(mapping.path.strip_suffix(b" (deleted)").unwrap_or(mapping.path));
+    let path = path_from(mapping.path.strip_suffix(crate::procfs::DELETED_SUFFIX.as_bytes()).unwrap_or(mapping.path));
     pid_in_file_name(&path).map(|_| path)
 }
 

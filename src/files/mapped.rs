@@ -29,7 +29,8 @@ pub fn map(file: &File) -> io::Result<&'static [u8]> {
         return file.read_exact_at(&mut bytes, 0).map(|()| &*bytes.leak());
     }
     // SAFETY: dumps only grow and libraries are replaced rather than rewritten, so these bytes do not change. Every
-    // reader checks its bounds as it goes, so that a file which does change gives wrong results but no stray access.
+    // reader checks its bounds as it goes, so a file that is rewritten all the same gives wrong results but no stray
+    // access. Reading one that has been cut short raises SIGBUS, which `truncation.rs` turns into a message.
     let mapping = unsafe { memmap2::Mmap::map(file)? };
     Ok(mapped.entry(identity).or_insert(Box::leak(Box::new(mapping))))
 }

@@ -9,6 +9,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
+/// How the name of an output starts until it is complete.
+pub(super) const STAGING_PREFIX: &str = ".jitprof-";
+
 pub enum Output {
     /// Renamed into place by `commit`, which replaces a symlink rather than following it.
     Staged(NamedTempFile, PathBuf),
@@ -32,8 +35,10 @@ impl Output {
     pub fn staged(path: &Path, mode: u32) -> io::Result<Self> {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         // tempfile's errors would name the temporary file.
-        let file =
-            tempfile::Builder::new().prefix(".jitprof-").permissions(Permissions::from_mode(mode)).tempfile_in(folder);
+        let file = tempfile::Builder::new()
+            .prefix(STAGING_PREFIX)
+            .permissions(Permissions::from_mode(mode))
+            .tempfile_in(folder);
         Ok(Self::Staged(file.map_err(|error| error.kind())?, path.to_owned()))
     }
 

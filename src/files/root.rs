@@ -57,7 +57,15 @@ impl Root {
 
     /// Opens a regular file for reading.
     pub fn open(&self, path: &Path) -> io::Result<File> {
-        let handle = self.locate(path)?;
+        Self::open_regular(self.locate(path)?)
+    }
+
+    /// The same for one of the links in `/proc` that lead to a file itself, whatever its path.
+    pub(super) fn open_through_link(link: &Path) -> io::Result<File> {
+        Self::open_regular(open(link, LOCATE, Mode::empty())?)
+    }
+
+    fn open_regular(handle: OwnedFd) -> io::Result<File> {
         if fstat(&handle)?.st_mode & libc::S_IFMT != libc::S_IFREG {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
         }

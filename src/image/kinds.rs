@@ -40,7 +40,7 @@ impl CodeKind {
             Some(1..=3) => Self::C1,
             Some(4) => Self::C2,
             Some(_) => Self::Compiled,
-            None if code.trampoline_for.is_some() => Self::Trampoline,
+            None if code.trampoline.is_some() => Self::Trampoline,
             None if dump.has_meta && !code.is_named("Interpreter") => Self::Stub,
             None => Self::by_name(&code.name()),
         }

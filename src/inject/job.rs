@@ -51,5 +51,5 @@ impl Job<'_> {
 
 /// perf knows nothing of unloading, and would go on showing the last name that it had for such a site.
 pub fn is_stale(site: Site) -> bool {
-    matches!(site, Site::At(Place::Anonymous(Gap::Unloaded | Gap::AfterStop | Gap::Ambiguous)))
+    matches!(site, Site::At(Place::Anonymous(Gap::Unloaded | Gap::AfterStop | Gap::Dropped | Gap::Ambiguous)))
 }

@@ -19,7 +19,7 @@ use crate::codemap::CodeMap;
 use crate::files::Output;
 use crate::parallel::join;
 use crate::perfdata::Recording;
-use crate::stacks::Modules;
+use crate::stacks::{Modules, is_from_this_kernel};
 
 /// How many times the input is read.
 pub const PASSES: u64 = 4;
@@ -33,7 +33,7 @@ pub fn inject(
     let map = CodeMap::build(recording, &settings.sources, warnings)?;
     let has_copies = recording.events.all().iter().any(|event| event.stack_copy_size().is_some());
     let unwinds = has_copies && map.dumps.iter().any(|found| found.dump.vm.is_some());
-    let modules = Modules::new(recording, &map.survey, settings.sources.kept.clone());
+    let modules = Modules::new(&map.survey, settings.sources.kept.clone(), is_from_this_kernel(recording));
     let job = Job { recording, map: &map, modules, settings, unwinds };
     let mut walker = job.walker();
 

@@ -115,11 +115,10 @@ impl Rewriter<'_> {
         ours.is_some_and(|ours| ours.overlaps(&(mapping.start..mapping.end())))
     }
 
-    /// A container's libraries are known to perf by paths that lead nowhere once it is gone.
+    /// Deleted libraries, and those of a container that is gone, are known to perf by paths that lead nowhere.
     fn point_at_kept_copy(&mut self, record: &Record, mapping: &Mapping) -> Option<()> {
-        let copy =
-            files::kept_file(self.job.settings.sources.kept.as_ref()?, mapping.pid, &files::path_from(mapping.path));
-        let copy = copy.canonicalize().ok().filter(|copy| copy.is_file())?;
+        let kept = self.job.settings.sources.kept.as_ref()?;
+        let copy = files::find_kept_file(kept, mapping.pid, &files::path_from(mapping.path))?.canonicalize().ok()?;
         record.with_path(&self.events, copy.as_os_str().as_bytes(), &mut self.scratch)
     }
 

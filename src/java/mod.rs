@@ -1,5 +1,6 @@
-//! Java's names, descriptors and versions, for the agent and the offline tools alike.
+//! Java's names, descriptors and known bugs, for the agent and the offline tools alike.
 
 pub mod descriptor;
+pub mod known_bugs;
 pub mod names;
-pub mod versions;
+pub mod stub_kind;

@@ -63,7 +63,7 @@ pub fn restyle(name: &str, style: Style) -> String {
     let respelled = name.split_once('(').and_then(|(qualified, _)| {
         match qualified.strip_prefix('L').and_then(|rest| rest.split_once(';')) {
             Some((class, method)) if style != Style::Jvm => {
-                Some(method_name(style, stable_class_name(class), method, &name[qualified.len()..]))
+                Some(method_name(style, &stable_class_name(class), method, &name[qualified.len()..]))
             }
             None if style == Style::Short && !qualified.contains([' ', ':']) => qualified
                 .rmatch_indices('.')
@@ -80,8 +80,8 @@ pub fn restyle(name: &str, style: Style) -> String {
 }
 
 /// The internal name for a JVMTI class signature, without the parts that change from run to run: the address or
-/// hash that ends a hidden class's name, and a lambda's serial number.
-pub fn stable_class_name(signature: &str) -> &str {
+/// hash that ends a hidden class's name, and the serial number of a class that the JDK generates.
+pub fn stable_class_name(signature: &str) -> Cow<'_, str> {
     let name = signature.strip_prefix('L').and_then(|name| name.strip_suffix(';')).unwrap_or(signature);
     let is_number = |text: &str, radix| !text.is_empty() && text.chars().all(|c| c.is_digit(radix));
     let name = match name.rsplit_once(['/', '.']) {
@@ -92,9 +92,30 @@ pub fn stable_class_name(signature: &str) -> &str {
         Some((base, suffix)) if is_number(suffix, 10) && (suffix.len() > 4 || base.contains("Lambda")) => base,
         _ => name,
     };
-    match name.rsplit_once('$') {
-        Some((base, serial)) if base.ends_with("$$Lambda") && is_number(serial, 10) => base,
-        _ => name,
+    without_serial_number(name)
+}
+
+/// The JDK numbers its lambdas, reflection accessors and proxies in the order in which a run happens to need them.
+pub fn without_serial_number(class: &str) -> Cow<'_, str> {
+    let is_digit = |character: char| character.is_ascii_digit();
+    let base = class.trim_end_matches(is_digit);
+    if base.len() == class.len() {
+        return class.into();
+    }
+    let (package, simple_name) = base.rsplit_once('/').unwrap_or(("", base));
+    let is_in_reflection = ["sun/reflect", "jdk/internal/reflect"].contains(&package);
+    if base.ends_with("$$Lambda$") {
+        base.trim_end_matches('$').into()
+    } else if is_in_reflection && simple_name.starts_with("Generated") && simple_name.ends_with("Accessor") {
+        base.into()
+    } else if simple_name == "$Proxy" {
+        // Each class loader's proxies go in a module of their own, and those are numbered too.
+        match package.trim_end_matches(is_digit) {
+            module @ ("jdk/proxy" | "com/sun/proxy/jdk/proxy") => format!("{module}/{simple_name}").into(),
+            _ => base.into(),
+        }
+    } else {
+        class.into()
     }
 }
 
@@ -123,13 +144,22 @@ mod tests {
     }
 
     #[test]
-    fn hidden_classes_lose_what_varies() {
+    fn generated_classes_lose_what_varies() {
         for (signature, name) in [
             ("Lp/A$$Lambda$1/471910020;", "p/A$$Lambda"),
             ("Lp/A$$Lambda$14/0x0000000800066840;", "p/A$$Lambda"),
             ("Lp/A$$Lambda$14.0x00007f0800c01000;", "p/A$$Lambda"),
             ("Lp/A$$Lambda.0x000000002c040210;", "p/A$$Lambda"),
             ("Ljava/lang/invoke/LambdaForm$MH/1234;", "java/lang/invoke/LambdaForm$MH"),
+            ("Lsun/reflect/GeneratedMethodAccessor12;", "sun/reflect/GeneratedMethodAccessor"),
+            (
+                "Ljdk/internal/reflect/GeneratedConstructorAccessor1;",
+                "jdk/internal/reflect/GeneratedConstructorAccessor",
+            ),
+            ("Lcom/sun/proxy/$Proxy3;", "com/sun/proxy/$Proxy"),
+            ("Ljdk/proxy2/$Proxy14;", "jdk/proxy/$Proxy"),
+            ("Lv2/$Proxy14;", "v2/$Proxy"),
+            ("Lp/GeneratedMethodAccessor1;", "p/GeneratedMethodAccessor1"),
             ("Lp/A$1;", "p/A$1"),
             ("La/12;", "a/12"),
         ] {

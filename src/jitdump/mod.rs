@@ -18,15 +18,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod encode;
 mod marker;
 mod read;
 mod write;
 
+pub(crate) use encode::Encoder;
 pub use read::{DebugInfo, Error, Header, Lines, Load, Move, Payload, Reader, Record};
 pub use write::{Function, Writer};
 
 const MAGIC: u32 = 0x4A69_5444;
-const HEADER_SIZE: u32 = 40;
+pub(crate) const HEADER_SIZE: u32 = 40;
 const RECORD_PREFIX_SIZE: u32 = 16;
 
 const LOAD: u32 = 0;

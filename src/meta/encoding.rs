@@ -1,6 +1,6 @@
 //! How records and their fields become bytes.
 
-use crate::bytes::Cursor;
+use crate::bytes::{Cursor, from_zigzag};
 
 pub trait Field<'a>: Sized {
     fn write(&self, out: &mut Vec<u8>);
@@ -44,7 +44,7 @@ impl Field<'_> for i32 {
     }
 
     fn read(cursor: &mut Cursor) -> Option<Self> {
-        u32::read(cursor).map(|n| (n >> 1) as i32 ^ -((n & 1) as i32))
+        u32::read(cursor).map(from_zigzag)
     }
 }
 
@@ -81,19 +81,34 @@ pub fn write_record(out: &mut Vec<u8>, kind: u64, write_payload: impl FnOnce(&mu
     out[start..].rotate_right(length_size);
 }
 
+/// Reads a field that was added to its record after the record's release. Older files end before it.
+pub fn read_optional<'a, T: Field<'a> + Default>(cursor: &mut Cursor<'a>) -> Option<T> {
+    if cursor.rest().is_empty() { Some(T::default()) } else { T::read(cursor) }
+}
+
 /// Declares each record once, so that its writer and its reader cannot disagree.
+///
+/// A field that is added to a released record goes in its `optional` block, and its default must mean "not known".
 macro_rules! records {
     ($($(#[$doc:meta])* $kind:literal => $name:ident $(<$life:lifetime>)? {
         $($(#[$field_doc:meta])* $field:ident: $type:ty),* $(,)?
-    })*) => {
+    } $(optional {
+        $($(#[$optional_doc:meta])* $optional:ident: $optional_type:ty),* $(,)?
+    })?)*) => {
         $(
             $(#[$doc])*
             #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-            pub struct $name $(<$life>)? { $($(#[$field_doc])* pub $field: $type),* }
+            pub struct $name $(<$life>)? {
+                $($(#[$field_doc])* pub $field: $type,)*
+                $($($(#[$optional_doc])* pub $optional: $optional_type,)*)?
+            }
 
             impl $(<$life>)? $name $(<$life>)? {
                 pub fn write(&self, out: &mut Vec<u8>) {
-                    encoding::write_record(out, $kind, |out| { $(self.$field.write(out);)* });
+                    encoding::write_record(out, $kind, |out| {
+                        $(self.$field.write(out);)*
+                        $($(self.$optional.write(out);)*)?
+                    });
                 }
             }
         )*
@@ -105,7 +120,10 @@ macro_rules! records {
             /// `None` for an unknown kind, and `Some(None)` for a malformed record.
             fn read(kind: u64, mut cursor: Cursor<'a>) -> Option<Option<Self>> {
                 match kind {
-                    $($kind => Some((|| Some(Self::$name($name { $($field: Field::read(&mut cursor)?),* })))()),)*
+                    $($kind => Some((|| Some(Self::$name($name {
+                        $($field: Field::read(&mut cursor)?,)*
+                        $($($optional: encoding::read_optional(&mut cursor)?,)*)?
+                    })))()),)*
                     _ => None,
                 }
             }

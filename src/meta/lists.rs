@@ -59,6 +59,11 @@ impl ScopesBuilder {
         (self.shared, self.start, self.end) = (0, 0, 0);
     }
 
+    /// Where the last range ends.
+    pub fn end(&self) -> u32 {
+        self.end
+    }
+
     /// Gives `frames` to the code from the last range's end up to `end`.
     pub fn push(&mut self, end: u32, frames: &[Frame]) {
         let shared = self.frames.iter().zip(frames).take_while(|(old, new)| old == new).count();

@@ -17,7 +17,10 @@ records! {
     /// A load of the dump is a compiled method, or the JVM's wrapper around a native one.
     2 => Compiled<'a> { index: u64, reported: u64, method: u32, tier: u8, osr: bool, native: bool, scopes: Scopes<'a> }
     /// A load of the dump is our trampoline for a native method.
-    3 => Trampoline { index: u64, method: u32 }
+    3 => Trampoline { index: u64, method: u32 } optional {
+        /// It erases its frame's mark when it returns, so a mark on a stack proves that the call is in progress.
+        erases_mark: bool,
+    }
     /// A load's code no longer runs from this time on.
     4 => Unload { index: u64, time: u64 }
     /// The agent stopped recording while the JVM ran on.
@@ -54,6 +57,20 @@ records! {
     }
     /// The interpreter's frames for a method hold `address`, from `time` until another method takes that address.
     8 => Interpreted<'a> { method: u32, time: u64, address: u64, bytecodes: u64, size: u32, lines: LineTable<'a> }
+    /// How far the files are complete.
+    9 => Watermark {
+        /// All code that ran before this time is on record, once the dump has `dump_size` bytes.
+        time: u64,
+        dump_size: u64,
+        /// The agent writes its next watermark before this time. Without one, the file says nothing of later times.
+        expires: u64,
+    }
+    /// The queue to the writer thread was full between these times, and this many records were dropped.
+    10 => Loss { from: u64, until: u64, records: u64 }
+    /// A load of the dump only stands for code whose record was dropped. It ends the names of earlier code there.
+    11 => DroppedCode { index: u64 }
+    /// From `time` on, the `Method*` at `address` belongs to a method whose record was dropped.
+    12 => DroppedMethod { time: u64, address: u64 }
 }
 
 pub fn header() -> Vec<u8> {
@@ -149,7 +166,7 @@ mod tests {
                 native: false,
                 scopes,
             }),
-            Record::Trampoline(Trampoline { index: 4, method: 7 }),
+            Record::Trampoline(Trampoline { index: 4, method: 7, erases_mark: false }),
             Record::Unload(Unload { index: 3, time: 100 }),
             Record::Stop(Stop { time: 101 }),
             Record::FrameLayout(FrameLayout {
@@ -176,6 +193,35 @@ mod tests {
             Record::Interpreted(Interpreted { method: 7, time: 1, address: 2, bytecodes: 3, size: 9, lines }),
         ];
         assert_eq!(records, expected);
+    }
+
+    /// These bytes never change either.
+    #[test]
+    fn later_kinds_and_optional_fields_read_as_they_were_released() {
+        let stored: [&[u8]; 6] = [
+            b"JITPMETA\x01\0\0\0",
+            b"\x03\x03\x04\x07\x01",
+            b"\x09\x03\x01\x02\x03",
+            b"\x0a\x03\x04\x05\x06",
+            b"\x0b\x01\x07",
+            b"\x0c\x02\x08\x09",
+        ];
+        let stored = stored.concat();
+        let records: Vec<_> = Reader::new(&stored).unwrap().map(Result::unwrap).collect();
+        let expected = [
+            Record::Trampoline(Trampoline { index: 4, method: 7, erases_mark: true }),
+            Record::Watermark(Watermark { time: 1, dump_size: 2, expires: 3 }),
+            Record::Loss(Loss { from: 4, until: 5, records: 6 }),
+            Record::DroppedCode(DroppedCode { index: 7 }),
+            Record::DroppedMethod(DroppedMethod { time: 8, address: 9 }),
+        ];
+        assert_eq!(records, expected);
+    }
+
+    #[test]
+    fn an_optional_field_that_is_cut_off_is_malformed() {
+        let bytes = [&header()[..], b"\x03\x03\x04\x07\x80"].concat();
+        assert!(Reader::new(&bytes).unwrap().next().unwrap().is_err());
     }
 
     #[test]

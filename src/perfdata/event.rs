@@ -36,6 +36,7 @@ pub(super) const SMALLEST_ATTR: usize = 64;
 
 // Bits of its flags.
 const FREQUENCY: u64 = 1 << 10;
+const PRECISE_IP: u64 = 0b11 << 15;
 const SAMPLE_ID_ALL: u64 = 1 << 18;
 const EXCLUDE_CALLCHAIN_USER: u64 = 1 << 22;
 const USE_CLOCK_ID: u64 = 1 << 25;
@@ -106,6 +107,12 @@ impl Event {
     pub fn stack_copy_size(&self) -> Option<u32> {
         (self.has(field::STACK_USER) && self.has(field::REGS_USER) && self.has_call_chains())
             .then(|| self.word(USER_STACK_SIZE) as u32)
+    }
+
+    /// Whether its copies of the stack are taken later than its registers. A precise event has the processor note the
+    /// registers by itself, and interrupt the program only some instructions afterwards.
+    pub fn has_stale_registers(&self) -> bool {
+        self.stack_copy_size().is_some() && self.word(FLAGS) & PRECISE_IP != 0 && self.identity().0 != SOFTWARE
     }
 
     /// The most frames that the kernel puts in a chain, or 0 for the system's default.

@@ -11,7 +11,7 @@ mod write;
 pub use event::{Event, Events};
 pub use features::Features;
 pub use read::Recording;
-pub use sample::Sample;
+pub use sample::{Registers, Sample};
 pub use sideband::{FileId, Mapping, Sideband, TimeConversion};
 pub use write::Writer;
 

@@ -51,6 +51,29 @@ impl Chain<'_> {
     }
 }
 
+/// The user-space registers that a sample holds.
+#[derive(Clone, Copy)]
+pub struct Registers<'a> {
+    mask: u64,
+    /// A word for each bit of the mask.
+    values: &'a [u8],
+}
+
+impl<'a> Registers<'a> {
+    pub fn new(mask: u64, values: &'a [u8]) -> Self {
+        Self { mask, values }
+    }
+
+    /// By perf's number for it.
+    pub fn get(&self, number: u32) -> Option<u64> {
+        if self.mask >> number & 1 == 0 {
+            return None;
+        }
+        let position = (self.mask & ((1 << number) - 1)).count_ones();
+        Cursor::new(self.values.get(8 * position as usize..)?).u64()
+    }
+}
+
 pub struct Sample<'a> {
     /// Its index among the recording's events.
     pub event: usize,
@@ -63,8 +86,9 @@ pub struct Sample<'a> {
     pub user_chain: Chain<'a>,
     /// A copy of the user stack, from the stack pointer up.
     pub stack: &'a [u8],
-    register_mask: u64,
-    registers: &'a [u8],
+    /// The kernel copied as much of the stack as the record has room for.
+    pub is_stack_copy_full: bool,
+    pub registers: Registers<'a>,
     record: Record<'a>,
     /// Where in the record the chain is, and where the registers and the stack are.
     chain_span: Range<usize>,
@@ -119,8 +143,8 @@ impl<'a> Sample<'a> {
             kernel_chain,
             user_chain,
             stack,
-            register_mask,
-            registers,
+            is_stack_copy_full: stack.len() as u64 == reserved,
+            registers: Registers::new(register_mask, registers),
             record: *record,
             chain_span,
             copy_span: copy_start..position(&body),
@@ -140,13 +164,6 @@ impl<'a> Sample<'a> {
             .chain(lone_ip)
             .enumerate()
             .map(|(depth, address)| address.wrapping_sub(u64::from(depth > 0)))
-    }
-
-    /// A user register, by perf's number for it.
-    pub fn register(&self, number: u32) -> Option<u64> {
-        let position =
-            (self.register_mask >> number & 1 != 0).then(|| (self.register_mask & ((1 << number) - 1)).count_ones())?;
-        Cursor::new(self.registers.get(8 * position as usize..)?).u64()
     }
 
     /// Makes this sample anew in `out`, with as much of `user_chain` as fits, and with or without its stack copy.

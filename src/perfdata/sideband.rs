@@ -142,6 +142,8 @@ impl<'a> Sideband<'a> {
 
 fn file_id(misc: u16, bytes: &[u8]) -> Option<FileId<'_>> {
     Some(match Cursor::new(&bytes[8..]).u64()? {
+        // perf could not read the file for its id, as when that has been deleted.
+        _ if misc & MISC_BUILD_ID != 0 && bytes[0] == 0 => FileId::Unknown,
         _ if misc & MISC_BUILD_ID != 0 => FileId::BuildId(bytes[4..24].get(..bytes[0].into())?),
         0 => FileId::Unknown,
         inode => FileId::Inode(inode),

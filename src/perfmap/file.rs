@@ -4,10 +4,8 @@ use std::fs::OpenOptions;
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
-use std::time::{Duration, SystemTime};
 
-use nix::time::ClockId;
-use nix::unistd::{SysconfVar, geteuid, sysconf};
+use nix::unistd::geteuid;
 use parking_lot::Mutex;
 
 use crate::append::AppendFile;
@@ -27,7 +25,8 @@ pub fn append(lines: &str) -> io::Result<()> {
     file.append(lines.as_bytes())
 }
 
-fn open(path: &Path) -> io::Result<AppendFile> {
+/// Opens the map at `path` for append, and empties it if an earlier process with our pid left it.
+pub fn open(path: &Path) -> io::Result<AppendFile> {
     // O_NONBLOCK keeps a planted FIFO from hanging us.
     let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
     let file = OpenOptions::new().append(true).create(true).mode(0o600).custom_flags(flags).open(path)?;
@@ -35,22 +34,18 @@ fn open(path: &Path) -> io::Result<AppendFile> {
     if !metadata.is_file() || metadata.nlink() != 1 || metadata.uid() != geteuid().as_raw() {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it is a link or belongs to another user"));
     }
-    if metadata.len() > 0 && process_start().is_some_and(|start| metadata.modified().is_ok_and(|time| time < start)) {
+    if metadata.len() > 0
+        && procfs::started_at("self").is_some_and(|start| metadata.modified().is_ok_and(|time| time < start))
+    {
         file.set_len(0)?;
     }
     Ok(AppendFile::new(file))
 }
 
-fn process_start() -> Option<SystemTime> {
-    let ticks = procfs::start_time("self")?;
-    let started = Duration::from_secs(ticks).checked_div(sysconf(SysconfVar::CLK_TCK).ok()?? as u32)?;
-    let uptime = Duration::from(ClockId::CLOCK_BOOTTIME.now().ok()?);
-    SystemTime::now().checked_sub(uptime.checked_sub(started)?)
-}
-
 #[cfg(test)]
 mod tests {
     use std::fs;
+    use std::time::{Duration, SystemTime};
 
     use super::*;
 

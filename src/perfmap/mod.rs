@@ -47,7 +47,7 @@ pub fn add(address: u64, size: u64, name: &str) -> io::Result<()> {
     append(&line)
 }
 
-pub(crate) use file::append;
+pub(crate) use file::{append, open};
 
 /// Entries for code whose address is not known yet.
 #[derive(Clone, Debug, Default)]

@@ -19,6 +19,7 @@ use nix::unistd::{Pid, mkfifo};
 
 use super::data_file::DataFile;
 use super::interrupts::{Ending, Interrupts};
+use super::keep::Keeper;
 use super::perf::Perf;
 use super::{AgentFile, Say, Settings, Stacks, probe};
 
@@ -57,14 +58,19 @@ pub fn record_command(command: &[OsString], settings: &Settings, agent: &AgentFi
     let mut perf = perf.inspect_err(|_| _ = launched.child.kill().and_then(|()| launched.child.wait()))?;
     gate.write_all(b"go")?;
 
+    let mut keeper = Keeper::default();
+    let pid = launched.child.id();
     if !is_delayed || (launched.wait(Some(settings.delay), || false) == Ending::TimeUp && perf.resume().is_ok()) {
-        launched.wait(settings.duration, || perf.has_ended());
+        launched.wait(settings.duration, || {
+            keeper.now_and_then(|keeper| keeper.hold_libraries_below(pid));
+            perf.has_ended()
+        });
     }
     if launched.interrupted_by.is_some() {
         launched.wait(Some(GRACE), || false);
     }
     perf.stop().unwrap_or_else(|error| say(&format!("warning: the recording may be incomplete: {error}")));
-    data.commit()?;
+    data.commit(keeper, &[])?;
     Ok(launched)
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
+use super::keep::Keeper;
 use crate::files::kept_folder;
 
 pub struct DataFile {
@@ -37,14 +38,21 @@ impl DataFile {
         self.scratch().join("perf.data")
     }
 
+    /// Puts the recording in place, with the files that `keeper` holds. `agent` is as for `Keeper::save`.
+    ///
     /// Like perf, this keeps the recording that was there with `.old` added to its name.
-    pub fn commit(self) -> Result<()> {
+    pub fn commit(self, keeper: Keeper, agent: &[u8]) -> Result<()> {
+        // The recording is worth having even if its files cannot be kept.
+        let saved = keeper.save(&kept_folder(&self.staged()), agent);
         let mut old = self.destination.clone().into_os_string();
         old.push(".old");
         let moved = if self.destination.exists() { move_recording(&self.destination, old.as_ref()) } else { Ok(()) };
         moved
             .and_then(|()| move_recording(&self.staged(), &self.destination))
-            .with_context(|| format!("cannot write {}", self.destination.display()))
+            .with_context(|| format!("cannot write {}", self.destination.display()))?;
+        saved.with_context(|| {
+            format!("cannot keep the JVM's files in {}; free some space", kept_folder(&self.destination).display())
+        })
     }
 }
 

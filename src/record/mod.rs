@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub use agent_file::AgentFile;
 pub use command::{gate, record_command};
-pub use perf::tied_to_parent;
+pub use perf::{refusal_of, tied_to_parent};
 pub use probe::{check_permission, version as perf_version};
 pub use running::record_running;
 

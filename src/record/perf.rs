@@ -29,6 +29,35 @@ pub fn tied_to_parent(arguments: &[std::ffi::OsString]) -> Result<()> {
     Err(perf().args(arguments).exec()).context("cannot run perf")
 }
 
+/// The event to ask for when the user names none. `None` leaves it to perf, which takes its most precise cycles.
+fn default_event(stacks: Stacks, has_hardware_counters: bool) -> Option<&'static str> {
+    match stacks {
+        _ if !has_hardware_counters => Some("cpu-clock"),
+        // A precise event reports the registers of an earlier instant than its copy of the stack.
+        Stacks::Full => Some("cycles"),
+        Stacks::Fp => None,
+    }
+}
+
+/// Why `record` cannot take this argument for perf, if so.
+pub fn refusal_of(argument: &str) -> Option<String> {
+    /// Options with which perf writes other files than the one that we name, and how far each may be abbreviated.
+    const OTHER_FILES: [(&str, &str); 4] = [
+        ("--switch-output-event", "--switch-o"),
+        ("--switch-max-files", "--switch-m"),
+        ("--timestamp-filename", "--timestamp-f"),
+        ("--output", "--ou"),
+    ];
+    let name = argument.split_once('=').map_or(argument, |(name, _)| name);
+    let is_refused = OTHER_FILES.iter().any(|(whole, shortest)| whole.starts_with(name) && name.starts_with(shortest));
+    (is_refused || argument.starts_with("-o")).then(|| {
+        format!(
+            "--perf-arg {argument} would have perf write other files than the one that jitprof reads. Name that one \
+             with --data. For a recording in parts, run jitprof attach once and jitprof record -p for each part"
+        )
+    })
+}
+
 /// A `perf record` that is following a process. Dropping it ends perf.
 pub struct Perf {
     child: Child,
@@ -47,10 +76,8 @@ impl Perf {
         paused: bool,
     ) -> Result<Self> {
         let mut flags: Vec<String> = ["record", "-k", "mono", "-B", "-N", "--no-bpf-event"].map(String::from).into();
-        // Left alone, perf takes cycles.
-        let fallback = (settings.events.is_empty() && !has_hardware_counters()).then_some("cpu-clock");
-        flags
-            .extend(settings.events.iter().map(String::as_str).chain(fallback).map(|event| format!("--event={event}")));
+        let default = if settings.events.is_empty() { default_event(stacks, has_hardware_counters()) } else { None };
+        flags.extend(settings.events.iter().map(String::as_str).chain(default).map(|event| format!("--event={event}")));
         let (call_graph, frequency) = match stacks {
             Stacks::Fp => ("fp".to_owned(), FP_FREQUENCY),
             Stacks::Full => (format!("dwarf,{}", settings.stack_size), FULL_FREQUENCY),
@@ -157,5 +184,27 @@ impl Drop for Perf {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stack_copies_never_go_with_perfs_precise_default() {
+        assert_eq!(default_event(Stacks::Full, true), Some("cycles"));
+        assert_eq!(default_event(Stacks::Full, false), Some("cpu-clock"));
+        assert_eq!(default_event(Stacks::Fp, true), None);
+    }
+
+    #[test]
+    fn only_options_that_move_the_output_are_refused() {
+        for refused in ["--switch-output", "--switch-output=1s", "--switch-out", "--timestamp-filename", "-ofile"] {
+            assert!(refusal_of(refused).is_some(), "{refused}");
+        }
+        for allowed in ["--switch-events", "--timestamp", "--overwrite", "--off-cpu", "-m64", "-"] {
+            assert_eq!(refusal_of(allowed), None);
+        }
     }
 }

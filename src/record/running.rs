@@ -1,7 +1,5 @@
 //! Recording a JVM that is running, and leaving it as it was.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, bail};
 
 use super::data_file::DataFile;
@@ -9,8 +7,8 @@ use super::interrupts::{Ending, Interrupts};
 use super::keep::Keeper;
 use super::perf::Perf;
 use super::{AgentFile, Say, Settings, Stacks, probe};
-use crate::attach::{DumpPlace, Target, Workspace};
-use crate::files::{kept_folder, shown};
+use crate::attach::{Lease, Target};
+use crate::files::shown;
 
 pub fn record_running(target: &Target, settings: &Settings, agent: &AgentFile, say: Say) -> Result<()> {
     // Find out what would fail before the JVM is touched any further.
@@ -29,16 +27,14 @@ pub fn record_running(target: &Target, settings: &Settings, agent: &AgentFile, s
         }
     };
 
-    let workspace = Workspace::create(target)?;
-    // An agent that starts after we have given up stops when it finds its dump deleted.
-    let reply = target
-        .attach(&workspace, &library, &settings.agent_options_for(stacks), DumpPlace::Workspace)
-        .inspect_err(|_| workspace.discard_dump())?;
-    reply.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
+    let lease = Lease::take(target, &library, &settings.agent_options_for(stacks))?;
+    let warn = |warning: &String| say(&format!("warning: {warning}"));
+    lease.reply.warnings.iter().for_each(warn);
     let mut keeper = Keeper::default();
     let mut sample = || {
-        if let Some(dump) =
-            reply.dump.as_deref().filter(|dump: &&Path| target.is_foreign || dump.starts_with(workspace.path_inside()))
+        // A lasting dump on the host is read where it lies.
+        if let Some(dump) = &lease.reply.dump
+            && (target.is_foreign || lease.is_dump_temporary())
         {
             keeper
                 .hold_dump(target, dump)
@@ -48,25 +44,22 @@ pub fn record_running(target: &Target, settings: &Settings, agent: &AgentFile, s
         let mut perf = Perf::start(settings, stacks, target.pid, (&data.staged(), data.scratch()), false)?;
         let until = settings.duration.map_or("until Ctrl-C".to_owned(), |duration| format!("for {duration:?}"));
         say(&format!("recording JVM {} {until}", target.pid));
-        interrupts.wait(settings.duration, || perf.has_ended() || !target.is_alive());
+        interrupts.wait(settings.duration, || {
+            keeper.now_and_then(|keeper| keeper.hold_libraries(target));
+            perf.has_ended() || !target.is_alive()
+        });
         keeper.hold_libraries(target);
         perf.stop().unwrap_or_else(|error| say(&format!("warning: the recording may be incomplete: {error}")));
         anyhow::Ok(())
     };
     let sampled = sample();
 
-    if reply.changed {
-        if let Some(error) =
-            target.is_alive().then(|| target.detach(&workspace).err()).flatten().filter(|_| target.is_alive())
-        {
-            say(&format!("warning: the agent is still running: {error:#}. Stop it with jitprof detach {}", target.pid));
+    match lease.release() {
+        Ok(warnings) => warnings.iter().for_each(warn),
+        Err(error) => {
+            warn(&format!("the last samples may have no names, and the agent may still be running: {error:#}"))
         }
-        workspace.discard_dump();
     }
     sampled?;
-    let saved = keeper.save(&kept_folder(&data.staged()), target.pid, &library);
-    data.commit()?;
-    saved.with_context(|| {
-        format!("cannot keep the JVM's files in {}; free some space", kept_folder(&settings.data).display())
-    })
+    data.commit(keeper, &library)
 }

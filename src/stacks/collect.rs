@@ -57,7 +57,7 @@ pub fn collect(recording: &Recording, selection: &Selection, builder: &mut Build
     (profile.event, profile.is_weighted) = (event.name.clone(), event.needs_weights());
     (profile.duration, profile.interval) = (times.end.saturating_sub(times.start), event.interval().unwrap_or(0));
 
-    let modules = Modules::new(recording, survey, selection.sources.kept.clone());
+    let modules = Modules::new(survey, selection.sources.kept.clone(), is_from_this_kernel(recording));
     let (mut walker, mut namer) =
         (Walker::new(recording, &map, Some(&modules)), Namer::new(&map, &modules, selection.style, selection.inline));
     let kernel_names = (kernel.zip(survey.kernel_start).filter(|_| !survey.kernel_addresses.is_empty()))
@@ -102,7 +102,7 @@ pub fn collect(recording: &Recording, selection: &Selection, builder: &mut Build
         }));
         walker.walk(&sample, process, &mut steps);
         walker.mark_cuts(&sample, &mut steps);
-        let unnamed = namer.push_frames(builder, &sample, &steps, &mut frames);
+        let unnamed = namer.push_frames(builder, &sample, process, &steps, &mut frames);
         if frames.is_empty() {
             frames.push(builder.frame("[unknown]", "", 0, Kind::Other));
         }
@@ -113,7 +113,8 @@ pub fn collect(recording: &Recording, selection: &Selection, builder: &mut Build
             1,
             if event.needs_weights() { sample.period } else { 1 },
         ) {
-            tally.count(&steps, unnamed);
+            let is_java = |&frame: &u32| builder.profile.frames[frame as usize].kind.is_java();
+            tally.count(thread, &steps, unnamed, || frames.iter().any(is_java));
         }
         Ok(())
     })?;

@@ -18,7 +18,7 @@ mod walk;
 pub use builder::{Builder, Detail, Filter, Labels, Timing};
 pub use collapsed::read_collapsed;
 pub use collect::{PASSES, Selection, collect};
-pub use modules::Modules;
+pub use modules::{Modules, is_from_this_kernel};
 pub use profile::{Bin, Kind, Profile};
 pub use scopes::ScopeIndex;
 pub use step::{Cut, Site, Step};

@@ -11,6 +11,7 @@ use object::Object;
 use crate::codemap::{Module, ModuleId, Survey};
 use crate::files::{self, Root};
 use crate::perfdata::Recording;
+use crate::procfs::{self, Mapping};
 use crate::text::hex;
 
 pub struct ModuleFile {
@@ -34,14 +35,14 @@ pub fn is_from_this_kernel(recording: &Recording) -> bool {
 }
 
 impl Modules {
-    pub fn new(recording: &Recording, survey: &Survey, kept: Option<PathBuf>) -> Self {
+    pub fn new(survey: &Survey, kept: Option<PathBuf>, is_this_kernel: bool) -> Self {
         let modules = survey.modules.iter().map(|(module, pid)| (module.clone(), *pid, OnceLock::new())).collect();
-        Self { modules, kept, is_this_kernel: is_from_this_kernel(recording) }
+        Self { modules, kept, is_this_kernel }
     }
 
     /// As the process saw it.
     pub fn path(&self, id: ModuleId) -> &Path {
-        &self.modules[id as usize].0.path
+        files::without_deleted_suffix(&self.modules[id as usize].0.path)
     }
 
     pub fn file(&self, id: ModuleId) -> Option<&ModuleFile> {
@@ -76,14 +77,24 @@ impl Modules {
             let file = Root::of_foreign(pid)?.open(&module.path).ok()?;
             files::map(&file).ok().filter(|bytes| is_same(module, &file, bytes, false)).and_then(|_| held(file))
         };
+        let in_live_process = || {
+            let mappings = procfs::mappings(pid).ok()?;
+            let is_module = |mapping: &&Mapping| {
+                mapping.path.as_deref() == Some(files::without_deleted_suffix(&module.path))
+                    && module.inode.is_none_or(|inode| inode as u32 == mapping.inode as u32)
+            };
+            let file = files::open_mapped_elf(pid, &mappings, mappings.iter().find(is_module)?)?;
+            files::map(&file).ok().filter(|bytes| is_same(module, &file, bytes, true)).and_then(|_| held(file))
+        };
         let in_perf_cache = || {
             let id = hex(module.build_id.as_ref()?);
             let (first, rest) = id.split_at_checked(2)?;
             Some(Path::new(&std::env::var_os("HOME")?).join(format!(".debug/.build-id/{first}/{rest}/elf")))
         };
-        (self.kept.as_ref().and_then(|kept| local(files::kept_file(kept, pid, &module.path), true)))
+        (self.kept.as_ref().and_then(|kept| local(files::find_kept_file(kept, pid, &module.path)?, true)))
             .or_else(|| local(module.path.clone(), false))
             .or_else(in_container)
+            .or_else(in_live_process)
             .or_else(|| local(in_perf_cache()?, true))
     }
 }
@@ -103,7 +114,7 @@ fn is_same(module: &Module, file: &File, bytes: &[u8], is_copy: bool) -> bool {
 
 /// A kernel gives every process the same vDSO.
 fn own_vdso() -> Option<File> {
-    let maps = crate::procfs::read("self", "maps").ok()?;
+    let maps = procfs::read("self", "maps").ok()?;
     let (start, end) = maps.lines().find(|line| line.ends_with("[vdso]"))?.split(' ').next()?.split_once('-')?;
     let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
     let mut bytes = vec![0; (end - start) as usize];

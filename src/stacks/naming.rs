@@ -1,6 +1,7 @@
 //! From a place in code to the frames that stand for it.
 
 use std::ops::Range;
+use std::path::Path;
 
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
@@ -9,11 +10,12 @@ use super::builder::Builder;
 use super::modules::Modules;
 use super::profile::Kind;
 use super::scopes::ScopeIndex;
-use super::step::{Site, Step};
+use super::step::{Cut, Site, Step};
 use super::symbols::{self, Symbol, Symbols};
-use crate::codemap::{CodeId, CodeMap, Gap, ModuleId, Place};
+use crate::codemap::{CodeId, CodeMap, Gap, ModuleId, Place, ProcessId, Resolver};
 use crate::image::{CodeKind, kinds_in};
 use crate::java::names::{NATIVE_MARK, Style, restyle};
+use crate::java::stub_kind::StubKind;
 use crate::perfdata::Sample;
 
 /// Stock `perf inject` makes thousands of images, and each open one holds a descriptor.
@@ -21,6 +23,7 @@ const MOST_OPEN_IMAGES: usize = 256;
 
 pub struct Namer<'a> {
     map: &'a CodeMap,
+    resolver: Resolver<'a>,
     modules: &'a Modules,
     style: Style,
     inline: bool,
@@ -32,15 +35,23 @@ pub struct Namer<'a> {
     methods: FxHashMap<(u32, u32, u32, Kind), u32>,
     /// The frame for the known offsets of each native function, where its name is all that is wanted.
     functions: FxHashMap<ModuleId, RangeMap<u64, u32>>,
+    /// For each module.
+    is_image: Vec<bool>,
     image_kinds: FxHashMap<ModuleId, Vec<(u64, CodeKind)>>,
+    barriers_in_images: FxHashMap<Place, bool>,
     perf_maps: FxHashMap<u32, RangeMap<u64, String>>,
 }
 
 impl<'a> Namer<'a> {
     pub fn new(map: &'a CodeMap, modules: &'a Modules, style: Style, inline: bool) -> Self {
         let (scopes, known, frames, methods, image_kinds, perf_maps) = Default::default();
+        let is_image =
+            |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"jitted-"));
         Self {
             map,
+            resolver: Resolver::new(map),
+            is_image: map.survey.modules.iter().map(|(module, _)| is_image(&module.path)).collect(),
+            barriers_in_images: FxHashMap::default(),
             modules,
             style,
             inline,
@@ -60,12 +71,18 @@ impl<'a> Namer<'a> {
         &mut self,
         builder: &mut Builder,
         sample: &Sample,
+        process: ProcessId,
         steps: &[Step],
         out: &mut Vec<u32>,
     ) -> Option<Gap> {
         let mut unnamed = None;
         for (depth, step) in steps.iter().enumerate() {
+            let is_call_from_stub = depth > 0 && self.may_be_stub(step.site);
             match step.site {
+                // A call chain from a resumed virtual thread passes from its thawed frames straight to its carrier's.
+                _ if is_call_from_stub && self.is_return_barrier(process, step.address, sample.time) => {
+                    out.push(builder.frame(Cut::Broken.name(), "", 0, Kind::Other));
+                }
                 Site::At(Place::Anonymous(gap)) => {
                     let frame = self.in_perf_map(builder, sample.pid, step.address, gap);
                     unnamed = unnamed.or(frame.is_none().then_some(gap));
@@ -91,6 +108,48 @@ impl<'a> Namer<'a> {
             }
         }
         unnamed
+    }
+
+    /// Whether it is anything but a method, the interpreter or a library. This only spares us a look-up for most frames.
+    fn may_be_stub(&self, site: Site) -> bool {
+        match site {
+            Site::At(Place::Code { id, .. }) => {
+                let code = self.map.code(id);
+                code.compiled.is_none() && !code.is_named("Interpreter")
+            }
+            Site::At(Place::File { module, offset }) => {
+                self.is_image(module) && self.kind_in_image(module, offset).is_none_or(|kind| kind == CodeKind::Stub)
+            }
+            Site::At(Place::Anonymous(_)) => true,
+            Site::At(Place::Unmapped) | Site::Interpreted { .. } | Site::Cut(_) => false,
+        }
+    }
+
+    fn is_return_barrier(&mut self, process: ProcessId, address: u64, time: u64) -> bool {
+        match self.resolver.find(process, address, time) {
+            Place::Code { id, offset } => offset == 0 && self.map.code(id).stub_kind == StubKind::ReturnBarrier,
+            place @ Place::File { module, offset } if self.is_image(module) => {
+                *self.barriers_in_images.entry(place).or_insert_with(|| {
+                    let found =
+                        self.modules.file(module).and_then(|file| self.symbols.in_file(&file.path, offset, true));
+                    found.is_some_and(|(extent, symbols)| {
+                        extent.start == offset && StubKind::of(&symbols[0].name) == StubKind::ReturnBarrier
+                    })
+                })
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether `inject` or `perf inject` wrote it.
+    fn is_image(&self, module: ModuleId) -> bool {
+        self.is_image[module as usize]
+    }
+
+    /// `None` unless we wrote the image, and have named a frame in it already.
+    fn kind_in_image(&self, module: ModuleId, offset: u64) -> Option<CodeKind> {
+        let kinds = self.image_kinds.get(&module)?;
+        kinds[..kinds.partition_point(|&(address, _)| address <= offset)].last().map(|&(_, kind)| kind)
     }
 
     fn in_perf_map(&mut self, builder: &mut Builder, pid: u32, address: u64, gap: Gap) -> Option<u32> {
@@ -165,7 +224,7 @@ impl<'a> Namer<'a> {
             return self.frames.push(frame);
         }
         let file_name = self.modules.path(module).file_name().unwrap_or_default().to_string_lossy();
-        let (is_image, file) = (file_name.starts_with("jitted-"), self.modules.file(module));
+        let (is_image, file) = (self.is_image(module), self.modules.file(module));
         let mut kind = if file_name.starts_with("libjvm.so") { Kind::Jvm } else { Kind::Native };
         if let Some(file) = file.filter(|_| is_image && !self.image_kinds.contains_key(&module)) {
             self.image_kinds.insert(module, kinds_in(file.bytes));
@@ -179,9 +238,8 @@ impl<'a> Namer<'a> {
             let name = format!("[{}]", file_name.trim_matches(['[', ']']));
             return self.frames.push(builder.frame(&name, "", 0, kind));
         };
-        if let Some(kinds) = self.image_kinds.get(&module) {
-            let noted = kinds[..kinds.partition_point(|&(address, _)| address <= offset)].last();
-            kind = noted.map_or_else(|| CodeKind::by_name(&found[0].name), |&(_, kind)| kind).into();
+        if is_image {
+            kind = self.kind_in_image(module, offset).unwrap_or_else(|| CodeKind::by_name(&found[0].name)).into();
         }
         found.truncate(if self.inline { usize::MAX } else { 1 });
         for (depth, symbol) in found.iter().enumerate().rev() {

@@ -31,6 +31,10 @@ impl Kind {
         Self::Other,
     ];
 
+    pub fn is_java(self) -> bool {
+        matches!(self, Self::C2 | Self::C1 | Self::Compiled | Self::Inlined | Self::Interpreted)
+    }
+
     /// The suffixes that flame graph tools know.
     pub fn suffix(self) -> &'static str {
         match self {

@@ -19,6 +19,8 @@ pub enum Site {
 pub enum Cut {
     /// The stack is deeper than what perf recorded of it.
     TooDeep,
+    /// The copy of the stack ends early, at a page that the thread has not touched or that is swapped out.
+    Unreadable,
     /// A frame did not lead to a credible caller.
     Broken,
 }
@@ -26,7 +28,7 @@ pub enum Cut {
 impl Cut {
     pub fn name(self) -> &'static str {
         match self {
-            Self::TooDeep => "[truncated]",
+            Self::TooDeep | Self::Unreadable => "[truncated]",
             Self::Broken => "[unknown caller]",
         }
     }

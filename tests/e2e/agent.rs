@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 
 use crate::support::dumps::{assert_disjoint, loads};
-use crate::support::perf::{Sample, churn_errors, jit_leaves};
+use crate::support::perf::{ChurnNames, Sample, jit_leaves};
 use crate::support::programs::{HOT, collectors, java, jdk_tool, line_of, source};
 use crate::support::{Sandbox, agent, agent_library, child_of, share, signal};
 use crate::{args, on_every_jdk};
@@ -116,8 +116,8 @@ fn names_survive_class_unloading(jdk: u32) {
     let output = sandbox
         .record("6.1", "", args![java(jdk), agent(""), "-XX:ReservedCodeCacheSize=3m -Xmx32m Churn 300 3000 20 log"])
         .success();
-    let (total, wrong) = churn_errors(&output.stdout, &sandbox.stock_inject("6.1"));
-    assert!(total > 300 && wrong * 200 <= total, "{wrong} of {total}");
+    let names = ChurnNames::of(&output.stdout, &sandbox.stock_inject("6.1"));
+    assert!(names.total > 300 && names.wrong == 0 && names.unnamed * 200 <= names.total, "{names:?}");
     let mut generated: Vec<_> =
         loads(&sandbox.only_dump()).into_iter().filter(|load| load.name.starts_with("Gen0")).collect();
     generated.sort_by_key(|load| load.address);
@@ -242,4 +242,17 @@ fn a_second_copy_records_once_and_a_child_gets_its_own_dump() {
 fn the_library_exports_only_the_entry_points() {
     let output = Sandbox::new().run(args!["nm -D --defined-only --format=just-symbols", agent_library()]);
     assert_eq!(output.stdout, "Agent_OnAttach\nAgent_OnLoad\n");
+}
+
+/// With `-Xbatch`, the same methods are compiled in every run.
+#[test]
+fn the_code_cache_grows_only_for_lines_and_inlining() {
+    let sandbox = Sandbox::new();
+    let javac = args!["com.sun.tools.javac.Main -d .", source("Empty.java")];
+    let [bare, without, with] = [args![], args![agent("lines=off,inlines=off")], args![agent("")]].map(|flags| {
+        let output =
+            sandbox.run(args![java(21), flags, "-Xbatch -XX:+PrintCodeCache -XX:-SegmentedCodeCache", javac]).stdout;
+        output.split(" used=").nth(1).unwrap().split("Kb").next().unwrap().parse::<f64>().unwrap()
+    });
+    assert!(without < bare * 1.03 && with > bare * 1.05, "{bare} KB, then {without} KB and {with} KB");
 }

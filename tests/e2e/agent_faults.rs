@@ -1,11 +1,11 @@
 //! The agent when things go wrong around it.
 
 use crate::support::dumps::loads;
-use crate::support::programs::{HOT, java};
-use crate::support::{Output, Sandbox, agent};
+use crate::support::programs::{HOT, java, source};
+use crate::support::{Output, Sandbox, agent, agent_library, tool};
 use crate::{args, on_every_jdk};
 
-on_every_jdk!(exiting_in_mid_compile);
+on_every_jdk!(exiting_in_mid_compile, ranges_that_are_not_code_are_refused);
 
 /// Runs `Exit` after a line of shell, with mounts of its own. It must get one warning, and be otherwise undisturbed.
 #[track_caller]
@@ -133,4 +133,25 @@ fn exiting_in_mid_compile(jdk: u32) {
         assert_eq!((output.code, &*output.stdout, &*output.stderr), (Some(7), "4999950000\n", ""));
         assert!(loads(&sandbox.only_dump()).len() > 100);
     }
+}
+
+fn ranges_that_are_not_code_are_refused(jdk: u32) {
+    let sandbox = Sandbox::new();
+    let liar = format!("-agentpath:{}", sandbox.native("lying_agent").display());
+    let output = sandbox.run(args![java(jdk), liar, agent("log=quiet"), HOT, "1"]);
+    assert_eq!((&*output.stdout, &*output.stderr), ("ready\ndone\n", ""));
+    let names: Vec<_> = loads(&sandbox.only_dump()).into_iter().map(|load| load.name).collect();
+    assert!(
+        names.contains(&"truth".to_owned()) && names.iter().all(|name| name != "lie" && name != "unknown.method()")
+    );
+}
+
+#[test]
+fn a_jvm_that_is_not_hotspot_gets_one_warning_and_runs_on() {
+    let sandbox = Sandbox::new();
+    let includes = args!["-I", tool("jdk17/include"), "-I", tool("jdk17/include/linux")];
+    sandbox.run(args!["cc -o other_jvm", includes, source("native/other_jvm.c"), "-ldl"]);
+    let output = sandbox.run(args!["./other_jvm", agent_library()]);
+    assert!(matches!(output.warnings()[..], [warning] if warning.contains("not HotSpot")), "{output:?}");
+    assert_eq!((&*output.stdout, sandbox.find(".dump")), ("0\n0\n3\n", vec![]));
 }

@@ -8,17 +8,17 @@ use crate::{args, on_every_jdk};
 
 on_every_jdk!(no_sample_shows_an_impossible_caller, interpreted_methods_follow_unloading_and_redefinition);
 
-fn record(sandbox: &Sandbox, command: Vec<String>) {
+pub fn record(sandbox: &Sandbox, command: Vec<String>) {
     sandbox.run(args![jitprof(), "record --stacks full -F 1999 -o a.txt --", command]);
 }
 
 /// `main` is step 0.
 fn step_of(frame: &str) -> Option<u32> {
-    let method = frame.strip_prefix("Chains")?.split_once('.')?.1;
+    let method = frame.strip_prefix("Chains").or(frame.strip_prefix("Barriers"))?.split_once('.')?.1;
     if method.starts_with("main(") { Some(0) } else { method.strip_prefix("step")?[..1].parse().ok() }
 }
 
-fn is_possible<S: AsRef<str>>(root_first: &[S]) -> bool {
+pub fn is_possible<S: AsRef<str>>(root_first: &[S]) -> bool {
     // A marker admits that frames are missing.
     let parts = root_first.split(|frame| ["[unknown caller]", "[truncated]", "Interpreter"].contains(&frame.as_ref()));
     parts.enumerate().all(|(position, part)| {

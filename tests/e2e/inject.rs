@@ -5,7 +5,7 @@ use std::fs;
 use crate::agent::SPIN;
 use crate::args;
 use crate::library::{NODE_PROGRAM, assert_finds, tiny_jit};
-use crate::support::perf::{RECORD, Sample, churn_errors, jit_leaves, perf};
+use crate::support::perf::{ChurnNames, RECORD, Sample, jit_leaves, perf};
 use crate::support::programs::{HOT, java, line_of};
 use crate::support::{Output, Sandbox, agent, child_of, jitprof, share, signal, tool};
 
@@ -222,8 +222,8 @@ fn reused_addresses_with_and_without_the_clock() {
     let sandbox = Sandbox::new();
     let log = sandbox.record("6.1", "", churn.clone()).success().stdout;
     sandbox.inject("");
-    let (total, wrong) = churn_errors(&log, &sandbox.script("6.1", "ours.data"));
-    assert!(total > 200 && wrong * 200 <= total, "{wrong} of {total}");
+    let names = ChurnNames::of(&log, &sandbox.script("6.1", "ours.data"));
+    assert!(names.total > 200 && names.wrong == 0 && names.unnamed * 200 <= names.total, "{names:?}");
 
     sandbox.run(args!["perf", RECORD.replace("-k mono", "").as_str(), "-o perf.data --", churn]);
     sandbox.inject("").says(0, &["Add -k mono", "at reused addresses"]);

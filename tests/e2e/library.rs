@@ -45,7 +45,8 @@ fn the_example_is_named_through_a_jitdump() {
 fn read_ourselves(path: &Path) -> Vec<Load> {
     let (bytes, mut found, mut lines) = (std::fs::read(path).unwrap(), Vec::new(), Vec::new());
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    for record in Reader::new(&bytes).unwrap() {
+    let mut reader = Reader::new(&bytes).unwrap();
+    while let Some(record) = reader.next() {
         match record.unwrap().payload {
             Payload::DebugInfo(info) => {
                 lines = info.lines.map(|line| (line.address, text(line.file), line.line)).collect()
@@ -56,6 +57,7 @@ fn read_ourselves(path: &Path) -> Vec<Load> {
                     address: load.address,
                     code: load.code.to_vec(),
                     lines: std::mem::take(&mut lines),
+                    file_end: (bytes.len() - reader.unread().len()) as u64,
                 });
             }
             _ => {}

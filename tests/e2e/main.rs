@@ -8,13 +8,18 @@ mod agent;
 mod agent_faults;
 mod attach;
 mod full_stacks;
+mod gaps;
 mod images;
 mod inject;
+mod leases;
 mod library;
+mod old_jvms;
 mod record;
 mod report;
+mod signal;
 mod signatures;
 mod trampolines;
+mod writer;
 
 /// Makes a test for each JDK out of a function that takes the release.
 #[macro_export]

@@ -117,6 +117,7 @@ fn mistakes_say_what_to_do() {
     record("-o a.pdf -- touch ran").says(2, &["a.pdf", "--format"]);
     record("-d soon -- touch ran").says(2, &["30s"]);
     record("--agent-options linez -- touch ran").says(2, &["'lines'"]);
+    record("--perf-arg=--switch-output=1s -- touch ran").says(2, &["--switch-output", "record -p for each part"]);
     record("-e no-such-event -- touch ran").says(1, &["no-such-event"]);
     record("--data no/folder/x -- touch ran").says(1, &["no/folder/x", "--data"]);
     record("-- no-such-program").says(1, &["no-such-program"]);

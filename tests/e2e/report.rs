@@ -189,3 +189,13 @@ fn diff_normalises_and_reads_untidy_files() {
     sandbox.record("6.1", "-g", hot(17)).success();
     assert!(sandbox.run(args![jitprof(), "diff before perf.data"]).stdout.contains("demo.Mixer.mix(long)"));
 }
+
+#[test]
+fn a_dump_that_is_cut_short_while_it_is_read_gives_a_message() {
+    let sandbox = Sandbox::recorded("-g", args![java(17), agent(""), HOT, "50"]);
+    let preload = format!("LD_PRELOAD={}", sandbox.native("cut_dump").display());
+    let before = sandbox.find("");
+    let dump = sandbox.only_dump().display().to_string();
+    sandbox.try_run(args!["env", preload, jitprof(), "report -o a.html"]).says(1, &[&dump, "was cut short"]);
+    assert_eq!(sandbox.find(""), before);
+}

@@ -12,6 +12,8 @@ pub struct Load {
     pub code: Vec<u8>,
     /// Address, file and line.
     pub lines: Vec<(u64, String, u32)>,
+    /// Where its record ends in the dump.
+    pub file_end: u64,
 }
 
 impl Load {
@@ -26,6 +28,7 @@ pub fn loads(path: &Path) -> Vec<Load> {
     let (mut loads, mut lines) = (Vec::new(), Vec::new());
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     while let Some(record) = reader.next_record().unwrap() {
+        let file_end = record.start_offset + u64::from(record.record_size);
         match record.parse().unwrap() {
             JitDumpRecord::CodeDebugInfo(info) => {
                 lines = info
@@ -39,6 +42,7 @@ pub fn loads(path: &Path) -> Vec<Load> {
                 address: load.code_addr,
                 code: load.code_bytes.as_slice().into_owned(),
                 lines: std::mem::take(&mut lines),
+                file_end,
             }),
             _ => {}
         }

@@ -250,6 +250,15 @@ pub fn status_number(pid: u32, field: &str) -> Option<u64> {
     status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?.split_whitespace().next()?.parse().ok()
 }
 
+/// The threads of the agent's in a JVM: each one's name, and its folder in `/proc`.
+pub fn agent_threads(pid: u32) -> std::collections::BTreeMap<String, String> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().map(|thread| thread.path());
+    let named = threads.filter_map(|thread| {
+        Some((fs::read_to_string(thread.join("comm")).ok()?.trim().to_owned(), thread.display().to_string()))
+    });
+    named.filter(|(name, _)| name.starts_with("jitprof")).collect()
+}
+
 /// Stacks, root first, and their counts.
 pub fn collapsed(text: &str) -> Vec<(Vec<String>, u64)> {
     let parse = |line: &str| {

@@ -134,18 +134,43 @@ fn parse_header(line: &str) -> Option<(Sample, &str)> {
     Some((Sample { pid: pid.parse().ok()?, tid: tid.parse().ok()?, nanoseconds, frames }, rest))
 }
 
-/// Of the JIT samples of a `Churn` run that printed `log`, how many there are, and how many have no name or the name
-/// of a class that was not running.
-pub fn churn_errors(log: &str, samples: &[Sample]) -> (usize, usize) {
-    let starts: Vec<(u64, &str)> = log
-        .lines()
+/// When each class of a `Churn` run began, and its name, from the `log` that the run printed.
+pub fn churn_starts(log: &str) -> Vec<(u64, &str)> {
+    log.lines()
         .filter_map(|line| line.split_once(' ').and_then(|(time, name)| Some((time.parse().ok()?, name))))
-        .collect();
-    let jit: Vec<_> = samples.iter().filter(|sample| sample.frames.first().is_some_and(Frame::is_jit)).collect();
-    let is_wrong = |sample: &Sample| {
-        let running = starts[starts.partition_point(|&(time, _)| time <= sample.nanoseconds).saturating_sub(1)].1;
-        let leaf = &sample.frames[0];
-        !leaf.is_named() || leaf.name.find("Gen0").is_some_and(|at| !leaf.name[at..].starts_with(running))
-    };
-    (jit.len(), jit.iter().filter(|sample| is_wrong(sample)).count())
+        .collect()
+}
+
+/// How the samples in generated code of a `Churn` run are named.
+#[derive(Debug, Default)]
+pub struct ChurnNames {
+    pub total: usize,
+    pub unnamed: usize,
+    /// These have the name of the class that was running.
+    pub right: usize,
+    /// These have the name of a class that was not running.
+    pub wrong: usize,
+}
+
+impl ChurnNames {
+    pub fn of(log: &str, samples: &[Sample]) -> Self {
+        let starts = churn_starts(log);
+        let mut names = Self::default();
+        for sample in samples {
+            let Some(leaf) = sample.frames.first().filter(|leaf| leaf.is_jit()) else { continue };
+            // The first lines of a log may be missing.
+            let Some((_, running)) = starts[..starts.partition_point(|&(time, _)| time <= sample.nanoseconds)].last()
+            else {
+                continue;
+            };
+            names.total += 1;
+            names.unnamed += usize::from(!leaf.is_named() || leaf.name == "[unknown code]");
+            match leaf.name.find("Gen0") {
+                Some(at) if leaf.name[at..].starts_with(running) => names.right += 1,
+                Some(_) => names.wrong += 1,
+                None => {}
+            }
+        }
+        names
+    }
 }

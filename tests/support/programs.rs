@@ -11,12 +11,15 @@ use crate::args;
 pub const HOT: &str = "-XX:CompileCommand=quiet -XX:CompileCommand=dontinline,demo.Hot::outer \
                        -XX:CompileCommand=dontinline,demo.Hot::spin -Xbatch demo.Hot";
 
+/// In place of a release: JDK 8u121, which has every bug in the table and names none of its threads.
+pub const OLD_JDK_8: u32 = 0;
+
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let (folder, sandbox) = (Path::new(env!("CARGO_TARGET_TMPDIR")).join("java-tests"), Sandbox::new());
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir_all(&folder).unwrap();
-    let sources =
-        sandbox.run(args!["find", source(""), "-name *.java"]).stdout.lines().map(String::from).collect::<Vec<_>>();
+    let found = sandbox.run(args!["find", source(""), "-name *.java -not -path */jdk25/*"]);
+    let sources: Vec<_> = found.stdout.lines().map(String::from).collect();
     sandbox.run(args![jdk_tool(8, "javac"), "-g -d", folder, sources]);
     folder
 });
@@ -36,7 +39,8 @@ pub fn line_of(file: &str, comment: &str) -> u32 {
 }
 
 pub fn jdk_tool(jdk: u32, name: &str) -> PathBuf {
-    tool(&format!("jdk{jdk}/bin/{name}"))
+    let home = if jdk == OLD_JDK_8 { "old-jdk8".to_owned() } else { format!("jdk{jdk}") };
+    tool(&format!("{home}/bin/{name}"))
 }
 
 /// `java`, with our programs on its class path.
@@ -80,8 +84,13 @@ impl Sandbox {
         let moved = self
             .write("moved/Gen0000000.java", "\n".repeat(100) + &fs::read_to_string(source("Gen0000000.java")).unwrap());
         self.run(args![jdk_tool(8, "javac"), "-g", moved]);
-        let manifest = self.write("manifest", "Premain-Class: Redefine\nCan-Redefine-Classes: true\n");
+        args![self.redefining("Redefine"), moved.with_extension("class")]
+    }
+
+    /// The flag and main class that run a program as a Java agent too, which may redefine classes.
+    pub fn redefining(&self, main_class: &str) -> Vec<String> {
+        let manifest = self.write("manifest", format!("Premain-Class: {main_class}\nCan-Redefine-Classes: true\n"));
         self.run(args![jdk_tool(8, "jar"), "cfm redefine.jar", manifest]);
-        args!["-javaagent:redefine.jar Redefine", moved.with_extension("class")]
+        args!["-javaagent:redefine.jar", main_class]
     }
 }

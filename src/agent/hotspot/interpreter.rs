@@ -1,5 +1,7 @@
 //! The interpreter's frames, and the `Method*` that each one holds.
 
+use std::sync::atomic::{Ordering, fence};
+
 use super::read;
 use super::vmstructs::{IntField, Missing, VmStructs};
 use crate::agent::jvmti::{Class, MethodId};
@@ -24,7 +26,8 @@ pub struct Interpreter {
     queue: usize,
     buffer: usize,
     limit: IntField,
-    call_stub_return: usize,
+    /// The address of the static variable that holds it.
+    pub(super) call_stub_return: usize,
     constants: meta::Vm,
 }
 
@@ -101,6 +104,8 @@ impl MethodLayout {
         // anything, so the pointer is followed only if the method was still current after we read it.
         unsafe {
             let constant_part = read::<usize>(method as usize + self.constant_part);
+            // Without the fence, AArch64 could read the id before the pointer.
+            fence(Ordering::Acquire);
             (self.address(id)? == method).then(|| {
                 let size = self.code_size.read(constant_part) as u16;
                 (method, (constant_part + self.constant_part_size) as u64, size.into())

@@ -5,6 +5,7 @@ use std::fmt;
 
 use rustc_hash::FxHashMap;
 
+use super::memory::Memory;
 use super::{read, read_string};
 
 /// The name of something that this JVM does not export.
@@ -25,6 +26,22 @@ pub struct IntField {
 }
 
 impl IntField {
+    /// Its value in `object`, as a signed number.
+    pub(super) fn value_in(self, memory: &impl Memory, object: usize) -> Option<i64> {
+        let address = object.checked_add(self.offset)?;
+        Some(match self.width {
+            1 => i8::from_ne_bytes(memory.array(address)?).into(),
+            2 => i16::from_ne_bytes(memory.array(address)?).into(),
+            4 => i32::from_ne_bytes(memory.array(address)?).into(),
+            _ => i64::from_ne_bytes(memory.array(address)?),
+        })
+    }
+
+    /// The same for a field of HotSpot's type `u2`.
+    pub(super) fn u16_in(self, memory: &impl Memory, object: usize) -> Option<u16> {
+        self.value_in(memory, object).map(|value| value as u16)
+    }
+
     /// Reads it as a signed number.
     ///
     /// # Safety
@@ -50,7 +67,6 @@ struct Field {
     address: usize,
 }
 
-/// Empty if the JVM exports no tables.
 #[derive(Default)]
 pub struct VmStructs {
     fields: FxHashMap<(&'static [u8], &'static [u8]), Field>,
@@ -59,11 +75,12 @@ pub struct VmStructs {
 }
 
 impl VmStructs {
-    pub fn of_this_process() -> Self {
+    /// `None` if the JVM exports no tables, and so is not HotSpot.
+    pub fn of_this_process() -> Option<Self> {
         // SAFETY: with RTLD_NOLOAD nothing is loaded and no constructor runs.
         let library = unsafe { libc::dlopen(c"libjvm.so".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
         // SAFETY: the handle is libjvm's. If null it stands for the global scope, where a static JVM is found.
-        unsafe { Self::parse(library) }.unwrap_or_default()
+        unsafe { Self::parse(library) }
     }
 
     /// # Safety
@@ -135,7 +152,9 @@ impl VmStructs {
 
     pub fn int(&self, name: &'static str) -> Result<IntField, Missing> {
         let field = self.field(name)?;
-        match self.sizes.get(field.type_name) {
+        let type_name = field.type_name.strip_prefix(b"volatile ").unwrap_or(field.type_name);
+        // The table of types lacks `signed char`, which is as wide as `char`.
+        match self.sizes.get(type_name.strip_prefix(b"signed ").unwrap_or(type_name)) {
             Some(&width @ (1 | 2 | 4 | 8)) => Ok(IntField { offset: field.offset, width }),
             _ => Err(Missing(format!("the width of {name}"))),
         }

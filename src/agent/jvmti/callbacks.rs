@@ -2,25 +2,28 @@
 
 use std::ffi::{c_char, c_uchar, c_void};
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::sync::OnceLock;
 
 use jni::sys::{JNIEnv, jclass, jint, jmethodID, jobject};
 
+use super::code::claimed_range;
 use super::methods::decode;
 use super::sys::{jthread, jvmtiAddrLocationMap, jvmtiEnv, jvmtiEventCallbacks};
-use super::{Class, CodeRegion, Jvmti, MethodId, MethodLoad};
+use super::{Class, Jvmti, MethodId, MethodLoad};
 
 /// Events arrive on many threads at once.
 pub trait Listener: Sync {
-    fn vm_init(&self);
+    fn vm_init(&'static self);
     fn vm_death(&self);
     fn method_load(&self, load: &MethodLoad);
     /// `method` may be dead, and serves only for comparison.
     fn method_unload(&self, method: MethodId, address: u64);
-    fn stub(&self, name: &str, code: CodeRegion);
-    /// Runs while the world is stopped, so it must not wait for a lock or call the JVM.
+    fn stub(&self, name: &str, code: Range<u64>);
+    /// These two run while the world is stopped, so they must not wait for a lock or call the JVM.
+    fn gc_start(&self);
     fn gc_finish(&self);
     /// Gives the address to bind the method to instead of `target`, if any.
     fn native_bind(&self, method: MethodId, target: u64) -> Option<u64>;
@@ -47,6 +50,7 @@ pub(super) fn table() -> jvmtiEventCallbacks {
         CompiledMethodLoad: Some(method_load),
         CompiledMethodUnload: Some(method_unload),
         DynamicCodeGenerated: Some(stub),
+        GarbageCollectionStart: Some(gc_start),
         GarbageCollectionFinish: Some(gc_finish),
         NativeMethodBind: Some(native_bind),
         ClassPrepare: Some(class_prepare),
@@ -57,7 +61,7 @@ pub(super) fn table() -> jvmtiEventCallbacks {
 }
 
 /// Keeps a panic from unwinding into the JVM.
-fn deliver(event: impl FnOnce(&dyn Listener)) {
+fn deliver(event: impl FnOnce(&'static dyn Listener)) {
     if let Some(&listener) = LISTENER.get()
         && catch_unwind(AssertUnwindSafe(|| event(listener))).is_err()
     {
@@ -83,12 +87,13 @@ unsafe extern "C" fn method_load(
     compile_info: *const c_void,
 ) {
     deliver(|listener| {
-        // SAFETY: these are the event's own arguments, and the load does not outlive this call.
+        // SAFETY: these are the event's own arguments, and the load does not outlive this call. The agent listens
+        // only to HotSpot: OpenJ9 passes a struct of its own as `compile_info`.
         let load = unsafe {
             let map = super::code::slice(map, map_length);
-            CodeRegion::new(address, size).map(|code| MethodLoad::new(MethodId::new(method), code, map, compile_info))
+            MethodLoad::new(MethodId::new(method), claimed_range(address, size), map, compile_info)
         };
-        load.inspect(|load| listener.method_load(load));
+        listener.method_load(&load);
     });
 }
 
@@ -98,11 +103,14 @@ extern "C" fn method_unload(_: *mut jvmtiEnv, method: jmethodID, address: *const
 
 unsafe extern "C" fn stub(_: *mut jvmtiEnv, name: *const c_char, address: *const c_void, size: jint) {
     deliver(|listener| {
-        // SAFETY: these are the event's own arguments, and the name does not outlive this call.
-        if let (name, Some(code)) = unsafe { (decode(name), CodeRegion::new(address, size)) } {
-            listener.stub(&name, code);
-        }
+        // SAFETY: this is the event's own argument, and the name does not outlive this call.
+        let name = unsafe { decode(name) };
+        listener.stub(&name, claimed_range(address, size));
     });
+}
+
+extern "C" fn gc_start(_: *mut jvmtiEnv) {
+    deliver(|listener| listener.gc_start());
 }
 
 extern "C" fn gc_finish(_: *mut jvmtiEnv) {

@@ -2,47 +2,18 @@
 
 use std::ffi::c_void;
 use std::ops::Range;
-use std::ptr;
 
 use super::{MethodId, sys};
 
-/// Code in the JVM's code cache. HotSpot never unmaps that memory, so it is safe to read even after the code is freed.
-#[derive(Clone, Copy, Debug)]
-pub struct CodeRegion {
-    start: u64,
-    end: u64,
-}
-
-impl CodeRegion {
-    /// # Safety
-    /// The arguments must come from a JVMTI event. Gives `None` for empty code.
-    pub(super) unsafe fn new(address: *const c_void, size: i32) -> Option<Self> {
-        let start = address.expose_provenance() as u64;
-        (start != 0 && size > 0).then(|| Self { start, end: start + size as u64 })
-    }
-
-    pub fn range(&self) -> Range<u64> {
-        self.start..self.end
-    }
-
-    /// Fills `bytes` with those of `part` that lie in this region. It is a snapshot: the JVM patches code as it runs.
-    pub fn copy(&self, part: &Range<u64>, bytes: &mut Vec<u8>) {
-        let start = part.start.max(self.start);
-        let size = part.end.min(self.end).saturating_sub(start) as usize;
-        bytes.clear();
-        bytes.reserve(size);
-        // SAFETY: the source is mapped and `bytes` has room. No reference to the JVM's memory is formed, and any
-        // mix of old and new bytes is a valid result.
-        unsafe {
-            bytes.as_mut_ptr().copy_from_nonoverlapping(ptr::with_exposed_provenance(start as usize), size);
-            bytes.set_len(size);
-        }
-    }
+/// The addresses that an event names. Nothing may be read there before `Hotspot::copy_code` has checked them.
+pub(super) fn claimed_range(address: *const c_void, size: i32) -> Range<u64> {
+    let start = address.expose_provenance() as u64;
+    start..start.saturating_add(size.max(0) as u64)
 }
 
 pub struct MethodLoad<'event> {
     pub method: MethodId,
-    pub code: CodeRegion,
+    pub code: Range<u64>,
     scopes: &'event [sys::PCStackInfo],
     /// Each range's end and the method's own bytecode index. A replay on JDK 8 gives only these.
     locations: Vec<(u64, i32)>,
@@ -50,20 +21,20 @@ pub struct MethodLoad<'event> {
 
 /// The frames that a range of compiled code stands for, innermost first.
 #[derive(Clone, Copy)]
-pub struct InlineScope<'event> {
+pub struct InlineScope<'event, Method = MethodId> {
     /// Where the range *ends*. For a call, this is the return address.
     pub end: u64,
-    pub methods: &'event [MethodId],
+    pub methods: &'event [Method],
     /// Negative on entry to a method.
     pub bcis: &'event [i32],
 }
 
 impl<'event> MethodLoad<'event> {
     /// # Safety
-    /// `compile_info` must be that of a CompiledMethodLoad event which lasts for `'event`.
+    /// `compile_info` must be that of a CompiledMethodLoad event of HotSpot, which lasts for `'event`.
     pub(super) unsafe fn new(
         method: MethodId,
-        code: CodeRegion,
+        code: Range<u64>,
         map: &[sys::jvmtiAddrLocationMap],
         compile_info: *const c_void,
     ) -> Self {

@@ -10,7 +10,11 @@ use jni::sys::{JNI_VERSION_1_6, JNIEnv, jclass, jmethodID};
 use super::{Error, Jvmti, call, sys};
 use crate::java::names::{Style, method_name, set_source_path, stable_class_name};
 
-/// A `jmethodID` that the JVM gave us. It stays safe to pass after its class is gone.
+/// A `jmethodID` that the JVM gave us.
+///
+/// Pass it to the JVM only while something keeps its class alive: the event that named it, or a `Class` that we hold.
+/// An id does not do that itself. Under a concurrent collector, the JVM can answer for a class that it is about to
+/// unload, and then reads freed memory (JDK-8339725). An id that is kept longer serves only for comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct MethodId(usize);
@@ -44,6 +48,12 @@ pub struct MethodInfo {
 }
 
 impl MethodInfo {
+    /// `name` is a class's internal name or its signature. `source_file` is empty if the class names none.
+    pub fn set_class(&mut self, name: &str, source_file: &str) {
+        self.class.replace_range(.., &stable_class_name(name));
+        set_source_path(&mut self.file, &self.class, source_file);
+    }
+
     pub fn display_name(&self, style: Style) -> String {
         method_name(style, &self.class, &self.name, &self.descriptor)
     }
@@ -68,10 +78,11 @@ impl Jvmti {
         // SAFETY: `class` is a live reference, and each string is either null or was just allocated by JVMTI.
         unsafe {
             call!(self, GetClassSignature, class.0, &mut signature, ptr::null_mut())?;
-            self.consume_string(signature, |signature| stable_class_name(signature).clone_into(&mut info.class));
             // Fails for a class without debug info, which is normal.
             let _ = call!(self, GetSourceFileName, class.0, &mut file);
-            self.consume_string(file, |file| set_source_path(&mut info.file, &info.class, file));
+            self.consume_string(signature, |signature| {
+                self.consume_string(file, |file| info.set_class(signature, file))
+            });
         }
         Ok(())
     }
@@ -79,7 +90,7 @@ impl Jvmti {
     /// Sets the other parts.
     pub fn describe_member(self, method: MethodId, info: &mut MethodInfo) -> Result<(), Error> {
         let (mut name, mut descriptor) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: JVMTI validates the id, and on success has allocated both strings.
+        // SAFETY: the method's class is alive, and on success JVMTI has allocated both strings.
         unsafe {
             call!(self, GetMethodName, method.raw(), &mut name, &mut descriptor, ptr::null_mut())?;
             self.consume_string(name, |name| name.clone_into(&mut info.name));
@@ -92,7 +103,7 @@ impl Jvmti {
     pub fn append_line_table(self, method: MethodId, table: &mut Vec<(u32, u32)>) {
         let start = table.len();
         let (mut count, mut entries) = (0, ptr::null_mut());
-        // SAFETY: JVMTI validates the id, and on success has allocated `count` entries.
+        // SAFETY: the method's class is alive, and on success JVMTI has allocated `count` entries.
         unsafe {
             if call!(self, GetLineNumberTable, method.raw(), &mut count, &mut entries).is_ok() {
                 self.consume(entries, count, |entries| {
@@ -105,7 +116,7 @@ impl Jvmti {
 
     pub fn is_native(self, method: MethodId) -> bool {
         let mut is_native = false;
-        // SAFETY: JVMTI validates the id, and writes 0 or 1.
+        // SAFETY: the method's class is alive, and JVMTI writes 0 or 1.
         unsafe { call!(self, IsMethodNative, method.raw(), &mut is_native) }.is_ok() && is_native
     }
 
@@ -130,6 +141,7 @@ impl Jvmti {
     }
 
     /// Reads a field that the JVM adds to every `java.lang.Class`, in a way that is safe while the collector moves it.
+    /// JNI has no id for such a field, so this forges one: in JDK 8 an id is just the field's offset and a tag.
     ///
     /// # Safety
     /// `offset` must be that of such a field of 64 bits, on a JDK 8 that does not verify field ids.
@@ -140,9 +152,9 @@ impl Jvmti {
         Some(unsafe { ((**jni).v1_1.GetLongField)(jni, class.0, id) })
     }
 
-    pub fn with_declaring_class<T>(self, method: MethodId, visit: impl FnOnce(Class) -> T) -> Result<T, Error> {
+    fn with_declaring_class<T>(self, method: MethodId, visit: impl FnOnce(Class) -> T) -> Result<T, Error> {
         let mut class = ptr::null_mut();
-        // SAFETY: JVMTI validates the id, and on success has made a local reference that only we hold.
+        // SAFETY: the method's class is alive, and on success JVMTI has made a local reference that only we hold.
         unsafe { call!(self, GetMethodDeclaringClass, method.raw(), &mut class)? };
         let result = visit(Class(class, PhantomData));
         // One callback can look at thousands of classes.
@@ -173,7 +185,7 @@ impl Jvmti {
         }
     }
 
-    fn jni(self) -> Option<*mut JNIEnv> {
+    pub(super) fn jni(self) -> Option<*mut JNIEnv> {
         self.vm.interface(JNI_VERSION_1_6).map(<*mut _>::cast)
     }
 

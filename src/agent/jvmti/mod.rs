@@ -8,15 +8,19 @@ mod entry;
 mod methods;
 mod other_copies;
 mod sys;
+mod weak_class;
 
 use std::ffi::c_void;
 use std::{fmt, ptr};
 
 pub use callbacks::Listener;
-pub use code::{CodeRegion, InlineScope, MethodLoad};
+pub use code::{InlineScope, MethodLoad};
 pub use entry::{Arrival, Entry, Library};
 use jni::sys::{JNI_OK, JavaVM};
 pub use methods::{Class, MethodId, MethodInfo, from_modified_utf8};
+pub use weak_class::WeakClass;
+
+use crate::java::known_bugs::JvmVersion;
 
 /// Calls a function of the environment's table. The caller's `unsafe` block vouches for the arguments.
 macro_rules! call {
@@ -55,6 +59,7 @@ pub enum Event {
     MethodLoad = sys::JVMTI_EVENT_COMPILED_METHOD_LOAD,
     MethodUnload = sys::JVMTI_EVENT_COMPILED_METHOD_UNLOAD,
     Stub = sys::JVMTI_EVENT_DYNAMIC_CODE_GENERATED,
+    GcStart = sys::JVMTI_EVENT_GARBAGE_COLLECTION_START,
     GcFinish = sys::JVMTI_EVENT_GARBAGE_COLLECTION_FINISH,
     NativeBind = sys::JVMTI_EVENT_NATIVE_METHOD_BIND,
     ClassPrepare = sys::JVMTI_EVENT_CLASS_PREPARE,
@@ -98,17 +103,22 @@ impl Jvmti {
         Ok(jvmti)
     }
 
-    /// The JDK's feature release, such as 8 or 25.
-    pub fn release(self) -> u32 {
-        let mut version = 0;
+    pub fn version(self) -> JvmVersion {
+        let mut number = 0;
         // SAFETY: the argument is a valid place for the result.
-        let _ = unsafe { call!(self, GetVersionNumber, &mut version) };
-        // JVMTI's major version has followed the JDK's since 9.
-        ((version as u32 >> 16) & 0xfff).max(8)
+        let _ = unsafe { call!(self, GetVersionNumber, &mut number) };
+        // JVMTI's major version has followed the JDK's since 9, apart from lagging by one in JDK 10 and 12.
+        let major = ((number as u32 >> 16) & 0xfff).max(8);
+        match JvmVersion::parse(&self.vm_version()) {
+            Some(version) if version.release == major => version,
+            Some(version) if matches!((major, version.release), (9, 10) | (11, 12)) => version,
+            // A vendor's own numbering tells nothing of backports, so we rely on none.
+            _ => JvmVersion::new(major, 0),
+        }
     }
 
     /// Empty if the JVM does not tell.
-    pub fn vm_version(self) -> String {
+    fn vm_version(self) -> String {
         let (mut text, mut version) = (ptr::null_mut(), String::new());
         // SAFETY: the name ends in a NUL, and `text` stays null unless JVMTI has allocated a string.
         unsafe {
@@ -120,24 +130,37 @@ impl Jvmti {
 
     /// Whether the JVM has finished starting, and has not ended.
     pub fn is_live(self) -> bool {
+        self.is_in_phase(sys::JVMTI_PHASE_LIVE)
+    }
+
+    /// Whether the JVM is so early in its start that it tells no names, and has no class loader but its own.
+    pub fn is_primordial(self) -> bool {
+        self.is_in_phase(sys::JVMTI_PHASE_PRIMORDIAL)
+    }
+
+    fn is_in_phase(self, wanted: sys::jvmtiPhase) -> bool {
         let mut phase = 0;
         // SAFETY: the argument is a valid place for the result.
-        unsafe { call!(self, GetPhase, &mut phase) }.is_ok() && phase == sys::JVMTI_PHASE_LIVE
+        unsafe { call!(self, GetPhase, &mut phase) }.is_ok() && phase == wanted
+    }
+
+    /// Takes the capabilities for asking a method's source file and lines.
+    pub fn add_source_capabilities(self) -> Result<(), Error> {
+        let mut wanted = no_capabilities();
+        wanted.set_can_get_line_numbers(1);
+        wanted.set_can_get_source_file_name(1);
+        // SAFETY: `wanted` outlives the call.
+        unsafe { call!(self, AddCapabilities, &wanted) }
     }
 
     /// Enables an event, and takes the capabilities that go with it.
     ///
     /// Early VMStart is left out on purpose: it makes the JVM refuse an AOT cache.
     pub fn enable(self, event: Event) -> Result<(), Error> {
-        // SAFETY: the struct is only flag bits, and zero means none.
-        let mut wanted: sys::jvmtiCapabilities = unsafe { std::mem::zeroed() };
+        let mut wanted = no_capabilities();
         match event {
-            Event::MethodLoad | Event::MethodUnload => {
-                wanted.set_can_generate_compiled_method_load_events(1);
-                wanted.set_can_get_line_numbers(1);
-                wanted.set_can_get_source_file_name(1);
-            }
-            Event::GcFinish => wanted.set_can_generate_garbage_collection_events(1),
+            Event::MethodLoad | Event::MethodUnload => wanted.set_can_generate_compiled_method_load_events(1),
+            Event::GcStart | Event::GcFinish => wanted.set_can_generate_garbage_collection_events(1),
             Event::NativeBind => wanted.set_can_generate_native_method_bind_events(1),
             // Without it, the hook is told of RedefineClasses but not of RetransformClasses.
             Event::ClassFile => wanted.set_can_retransform_classes(1),
@@ -168,4 +191,9 @@ impl Jvmti {
         // SAFETY: no pointers are passed.
         unsafe { call!(self, GenerateEvents, event as u32) }
     }
+}
+
+fn no_capabilities() -> sys::jvmtiCapabilities {
+    // SAFETY: the struct is only flag bits, and zero means none.
+    unsafe { std::mem::zeroed() }
 }

@@ -3,6 +3,10 @@
 //! A frame-pointer walk finds a function through the return address in the frame *below* it. A native function that
 //! keeps no frame pointer makes no such frame, so each stub builds a second frame whose return address is its own.
 //!
+//! That second frame also marks the last Java frame on the stack, where a copy of the stack can show it. A stub erases
+//! the mark as it returns, and the return address of its own call too, which could pass for one. So an unwinder that
+//! is lost in a library without unwind tables can resume at any mark that it finds.
+//!
 //! Pages are filled once with stubs that read their target from a data slot, so binding writes no code.
 
 #[cfg(any(test, target_arch = "aarch64"))]

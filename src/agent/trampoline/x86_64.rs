@@ -20,9 +20,9 @@ pub const ARCH: Arch = Arch {
             &[ADVANCE | 27, CFA_OFFSET, 16, SAVED_AT | RBP, 2], // 27: after push rbp
             &[ADVANCE | 3, DEFINE_CFA, RBP, 16],                // 30: in the outer frame
             &[ADVANCE | 5, CFA_OFFSET, 32],                     // 35: in the inner frame
-            &[ADVANCE | 10, REMEMBER_STATE, DEFINE_CFA, RSP, 8, RESTORE | RBP], // 45: at ret
-            &[ADVANCE | 1, RESTORE_STATE],                      // 46: copy
-            &[ADVANCE | 12, DEFINE_CFA, RSP, 8, RESTORE | RBP], // 58: jump
+            &[ADVANCE | 10, REMEMBER_STATE, DEFINE_CFA, RSP, 8, RESTORE | RBP], // 45: after pop rbp
+            &[ADVANCE | 11, RESTORE_STATE],                     // 56: copy
+            &[ADVANCE | 12, DEFINE_CFA, RSP, 8, RESTORE | RBP], // 68: jump
         ],
     },
 };
@@ -33,23 +33,25 @@ fn assemble(slot: u64) -> Vec<u8> {
         &[0x49, 0xbb][..], &slot.to_le_bytes(), //  0        mov r11, slot
         &[0x4d, 0x8b, 0x53, 0x08],              // 10        mov r10, [r11 + 8]
         &[0x4d, 0x85, 0xd2],                    // 14        test r10, r10
-        &[0x78, 58 - 19],                       // 17        js jump
+        &[0x78, 68 - 19],                       // 17        js jump
         &[0x48, 0x8d, 0x05, 40 - 26, 0, 0, 0],  // 19        lea rax, [back]
         &[0x55],                                // 26        push rbp
         &[0x48, 0x89, 0xe5],                    // 27        mov rbp, rsp
         &[0x50],                                // 30        push rax
         &[0x55],                                // 31        push rbp
         &[0x48, 0x89, 0xe5],                    // 32        mov rbp, rsp
-        &[0x75, 46 - 37],                       // 35        jnz copy
+        &[0x75, 56 - 37],                       // 35        jnz copy
         &[0x41, 0xff, 0x13],                    // 37 call:  call [r11]
         &[0x48, 0x8d, 0x65, 0x10],              // 40 back:  lea rsp, [rbp + 16]
         &[0x5d],                                // 44        pop rbp
-        &[0xc3],                                // 45        ret
-        &[0x42, 0xff, 0x74, 0xd5, 0x18],        // 46 copy:  push [rbp + r10 * 8 + 24]
-        &[0x49, 0xff, 0xca],                    // 51        dec r10
-        &[0x75, (46 - 56i8) as u8],             // 54        jnz copy
-        &[0xeb, (37 - 58i8) as u8],             // 56        jmp call
-        &[0x41, 0xff, 0x23],                    // 58 jump:  jmp [r11]
+        &[0x48, 0x89, 0x64, 0x24, -16i8 as u8], // 45        mov [rsp - 16], rsp
+        &[0x48, 0x89, 0x64, 0x24, -32i8 as u8], // 50        mov [rsp - 32], rsp
+        &[0xc3],                                // 55        ret
+        &[0x42, 0xff, 0x74, 0xd5, 0x18],        // 56 copy:  push [rbp + r10 * 8 + 24]
+        &[0x49, 0xff, 0xca],                    // 61        dec r10
+        &[0x75, (56 - 66i8) as u8],             // 64        jnz copy
+        &[0xeb, (37 - 68i8) as u8],             // 66        jmp call
+        &[0x41, 0xff, 0x23],                    // 68 jump:  jmp [r11]
     ]
     .concat()
 }
@@ -67,10 +69,10 @@ mod tests {
         }
         assert_eq!(
             listing.join("; "),
-            "mov r11, 0x112233445566; mov r10, qword [r11 + 0x8]; test r10, r10; js $+0x27; lea rax, qword [rip + 0xe]; \
-             push rbp; mov rbp, rsp; push rax; push rbp; mov rbp, rsp; jnz $+0x9; call qword [r11]; \
-             lea rsp, qword [rbp + 0x10]; pop rbp; ret; push qword [rbp + r10 * 8 + 0x18]; dec r10; jnz $-0xa; \
-             jmp $-0x15; jmp qword [r11]"
+            "mov r11, 0x112233445566; mov r10, qword [r11 + 0x8]; test r10, r10; js $+0x31; lea rax, qword [rip + 0xe]; \
+             push rbp; mov rbp, rsp; push rax; push rbp; mov rbp, rsp; jnz $+0x13; call qword [r11]; \
+             lea rsp, qword [rbp + 0x10]; pop rbp; mov qword [rsp - 0x10], rsp; mov qword [rsp - 0x20], rsp; ret; \
+             push qword [rbp + r10 * 8 + 0x18]; dec r10; jnz $-0xa; jmp $-0x1f; jmp qword [r11]"
         );
     }
 }

@@ -1,6 +1,6 @@
 //! HotSpot's frames on AArch64. Instructions have one width, so code can be read backwards from where it stopped.
 
-use super::{Rules, Shape};
+use super::{Rules, Shape, StackEffect, borrowed_by};
 use crate::meta::FrameLayout;
 
 const LR: u32 = 30;
@@ -17,6 +17,7 @@ pub const RULES: Rules = Rules {
     held_return: &[LR],
     method_shape,
     stub_shape,
+    borrowed_stack,
 };
 
 /// Between tearing down its frame and returning, a method polls for a safepoint.
@@ -113,5 +114,42 @@ fn stub_shape(code: &[u8], offset: usize) -> Shape {
         Some(PopPair) => Shape::Bare(0),
         _ if instructions(before).take(LONGEST_ENTRY).any(|done| done == Link) => Shape::Linked,
         _ => Shape::Bare(0),
+    }
+}
+
+fn borrowed_stack(code: &[u8], offset: usize) -> u64 {
+    let (before, next) = code.split_at(offset.min(code.len()));
+    // This is the middle of an epilogue, and what follows releases the frame itself.
+    if instructions(before).next_back() == Some(Instruction::LoadPair) {
+        return 0;
+    }
+    borrowed_by(next.as_chunks().0.iter().map(|&word| effect_of(u32::from_le_bytes(word))))
+}
+
+fn effect_of(word: u32) -> StackEffect {
+    let field = |low: u32, bits: u32| i64::from(word >> low & ((1 << bits) - 1));
+    let signed = |low: u32, bits: u32| i64::from((word << (32 - low - bits)) as i32 >> (32 - bits));
+    // b.cond, cbz and cbnz, tbz and tbnz
+    let is_branch = word & 0xff00_0010 == 0x5400_0000 || word & 0x7c00_0000 == 0x3400_0000;
+    match decode(word) {
+        Instruction::LoadPair | Instruction::PopPair => StackEffect::EndsFrame,
+        Instruction::Reserve(bytes) => StackEffect::Releases(-(bytes as i64)),
+        // add sp, sp, #n
+        _ if word & 0xff80_03ff == 0x9100_03ff => StackEffect::Releases(field(10, 12) << (12 * field(22, 1))),
+        Instruction::Leave | Instruction::Release | Instruction::ReserveLarge => StackEffect::Unknown,
+        _ if is_branch => StackEffect::Unknown,
+        // ldp and stp that move sp. The offset counts in registers, whose size differs for the vector ones.
+        _ if word & 0x3a80_03e0 == 0x2880_03e0 => {
+            let size_shift = if field(26, 1) == 1 { field(30, 2) } else { field(31, 1) };
+            StackEffect::Releases(signed(15, 7) * (4 << size_shift))
+        }
+        // ldr and str that move sp
+        _ if word & 0x3b20_07e0 == 0x3800_07e0 => StackEffect::Releases(signed(12, 9)),
+        // ld1 and st1 that move sp past the one to four registers that they transfer
+        _ if word & 0xbfbf_03e0 == 0x0c9f_03e0 => {
+            let count = [0b0111, 0b1010, 0b0110, 0b0010].iter().position(|&opcode| opcode == field(12, 4));
+            count.map_or(StackEffect::Unknown, |count| StackEffect::Releases((count as i64 + 1) * (8 << field(30, 1))))
+        }
+        _ => StackEffect::Releases(0),
     }
 }

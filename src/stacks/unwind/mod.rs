@@ -15,10 +15,14 @@ use super::modules::Modules;
 use super::step::{Cut, Site, Step};
 use crate::codemap::{CodeMap, Place, ProcessId, Resolver};
 use crate::machine::Machine;
-use crate::perfdata::Sample;
+use crate::perfdata::{Registers, Sample};
 
 /// More than fit in the largest copy.
 const MOST_FRAMES: usize = 4096;
+/// No frame is this large, so a word that far beyond the copy was never a stack address.
+const IMPOSSIBLE_FRAME_SIZE: u64 = 1 << 20;
+/// A slow path that saves every register takes fewer instructions than this.
+const LONGEST_SLOW_PATH: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Frame {
@@ -44,19 +48,25 @@ impl Frame {
 /// What a sample holds of a thread.
 #[derive(Clone, Copy)]
 struct Snapshot<'a> {
-    sample: &'a Sample<'a>,
     process: ProcessId,
+    time: u64,
+    registers: Registers<'a>,
     /// The address of the copy's first byte.
     base: u64,
+    stack: &'a [u8],
+    /// The kernel copied all that it was asked to. Otherwise it stopped at the stack's end, or at a page not in memory.
+    is_copy_full: bool,
 }
 
 impl Snapshot<'_> {
     fn read(&self, address: u64) -> Result<u64, Cut> {
         let offset = address.checked_sub(self.base).filter(|offset| offset % 8 == 0).ok_or(Cut::Broken)?;
-        let word = self.sample.stack.get(offset as usize..).and_then(|rest| rest.first_chunk());
-        // No frame is this large, so a word that far off was never a stack address.
-        let is_near = offset < self.sample.stack.len() as u64 + (1 << 20);
-        word.map(|&word| u64::from_le_bytes(word)).ok_or(if is_near { Cut::TooDeep } else { Cut::Broken })
+        match self.stack.get(offset as usize..).and_then(|rest| rest.first_chunk()) {
+            Some(&word) => Ok(u64::from_le_bytes(word)),
+            None if offset >= self.stack.len() as u64 + IMPOSSIBLE_FRAME_SIZE => Err(Cut::Broken),
+            None if self.is_copy_full => Err(Cut::TooDeep),
+            None => Err(Cut::Unreadable),
+        }
     }
 
     fn slot(&self, fp: u64, slot: i32) -> Result<u64, Cut> {
@@ -92,17 +102,57 @@ struct Rules {
     method_shape: fn(&[u8], usize, &crate::meta::FrameLayout, u64) -> Shape,
     /// The same for a stub that declares no frame.
     stub_shape: fn(&[u8], usize) -> Shape,
+    /// By how many bytes compiled code at an offset has lowered the stack pointer below its frame.
+    borrowed_stack: fn(&[u8], usize) -> u64,
+}
+
+/// What an instruction of a compiled method does to the stack pointer.
+#[derive(Clone, Copy)]
+enum StackEffect {
+    /// It raises it by this many bytes, which may be 0 or fewer.
+    Releases(i64),
+    /// It restores the caller's frame pointer, so the instruction before it has released the frame itself.
+    EndsFrame,
+    /// It jumps, or sets the stack pointer in another way.
+    Unknown,
+}
+
+/// How much stack is borrowed, going by what the next instructions give back before they jump.
+///
+/// The slow path of a collector's barrier saves registers below the method's frame, calls the JVM, and restores them.
+fn borrowed_by(effects: impl Iterator<Item = StackEffect>) -> u64 {
+    let mut released = 0;
+    let mut most = 0;
+    let mut most_before_last = 0;
+    for effect in effects.take(LONGEST_SLOW_PATH) {
+        match effect {
+            StackEffect::Releases(bytes) => {
+                released += bytes;
+                most_before_last = most;
+                most = released.max(most);
+            }
+            StackEffect::EndsFrame => return most_before_last as u64,
+            StackEffect::Unknown => break,
+        }
+    }
+    most as u64
 }
 
 pub struct Unwinder<'a> {
     map: &'a CodeMap,
+    modules: &'a Modules,
     machine: Machine,
+    rules: &'static Rules,
     native: NativeUnwinder<'a>,
 }
 
 impl<'a> Unwinder<'a> {
     pub fn new(map: &'a CodeMap, modules: &'a Modules, machine: Machine) -> Self {
-        Self { map, machine, native: NativeUnwinder::new(map, modules, machine) }
+        let rules = match machine {
+            Machine::X86_64 => &x86_64::RULES,
+            Machine::Aarch64 => &aarch64::RULES,
+        };
+        Self { map, modules, machine, rules, native: NativeUnwinder::new(map, modules, machine) }
     }
 
     /// Adds the frames to `steps`, leaf first. Says whether the sample had a copy to unwind.
@@ -113,49 +163,87 @@ impl<'a> Unwinder<'a> {
         process: ProcessId,
         steps: &mut Vec<Step>,
     ) -> bool {
-        let rules = match self.machine {
-            Machine::X86_64 => &x86_64::RULES,
-            Machine::Aarch64 => &aarch64::RULES,
+        let Some(base) = sample.registers.get(self.rules.sp) else { return false };
+        let snapshot = Snapshot {
+            process,
+            time: sample.time,
+            registers: sample.registers,
+            base,
+            stack: sample.stack,
+            is_copy_full: sample.is_stack_copy_full,
         };
-        let (Some(pc), Some(sp), Some(fp)) =
-            (sample.register(rules.pc), sample.register(rules.sp), sample.register(rules.fp))
+        sample.user_chain.is_empty() && self.unwind_snapshot(resolver, snapshot, steps)
+    }
+
+    fn unwind_snapshot(&mut self, resolver: &mut Resolver, snapshot: Snapshot, steps: &mut Vec<Step>) -> bool {
+        let (Some(pc), Some(fp)) = (snapshot.registers.get(self.rules.pc), snapshot.registers.get(self.rules.fp))
         else {
             return false;
         };
-        if !sample.user_chain.is_empty() {
-            return false;
-        }
-        let snapshot = Snapshot { sample, process, base: sp };
-        let mut java = JavaStack::new(self.map, resolver, self.machine, rules, snapshot);
-        let mut frame = Frame { pc, sp, fp, is_interrupted: true };
+        let mut java = JavaStack::new(self.map, self.modules, resolver, self.machine, self.rules, snapshot);
+        let mut frame = Frame { pc, sp: snapshot.base, fp, is_interrupted: true };
         while steps.len() < MOST_FRAMES {
+            let is_leaf = steps.is_empty();
             let place = java.find(frame.position());
-            let caller = match place {
-                Place::Code { id, offset }
-                    if self.map.dump(id).vm.is_some() && self.map.code(id).unwinding.is_none() =>
-                {
-                    java.step(frame, id, offset, steps).map(Some)
-                }
-                _ => {
-                    steps.push(Step { address: frame.pc, site: Site::At(place) });
-                    let link = rules.link.filter(|_| steps.len() == 1).and_then(|link| sample.register(link));
-                    java.check_native(self.native.step(snapshot, frame, link.unwrap_or(0), place), steps)
-                }
+            let java_caller = java.step(frame, place, steps);
+            let is_native = java_caller.is_none();
+            let caller = match java_caller {
+                Some(caller) => caller.map(Some),
+                None => self.step_native(&mut java, frame, place, steps),
             };
-            match caller {
-                Ok(Some(caller)) if caller.sp > frame.sp || (caller.sp == frame.sp && steps.len() <= 1) => {
-                    frame = caller
+            let cut = match caller {
+                // Only a leaf can have taken no stack at all.
+                Ok(Some(caller)) if caller.sp > frame.sp || (caller.sp == frame.sp && is_leaf) => {
+                    frame = caller;
+                    continue;
                 }
                 Ok(None) => return true,
-                failed => {
-                    steps.push(Step::cut(failed.err().unwrap_or(Cut::Broken)));
-                    return true;
-                }
+                Ok(Some(_)) => Cut::Broken,
+                Err(cut) => cut,
+            };
+            if cut == Cut::Broken
+                && let Some(resumed) = java.resume(frame, is_native, steps)
+            {
+                frame = resumed;
+            } else {
+                mark_gap(cut, steps);
+                return true;
             }
         }
-        steps.push(Step::cut(Cut::TooDeep));
+        mark_gap(Cut::TooDeep, steps);
         true
     }
+
+    /// Adds a frame that is not the JVM's generated code to `steps`. Returns its caller, or `None` at the thread's first.
+    fn step_native(
+        &mut self,
+        java: &mut JavaStack,
+        frame: Frame,
+        place: Place,
+        steps: &mut Vec<Step>,
+    ) -> Result<Option<Frame>, Cut> {
+        let snapshot = java.snapshot;
+        let is_leaf = steps.is_empty();
+        steps.push(Step { address: frame.pc, site: Site::At(place) });
+        // Other runtimes keep frame pointers in their generated code, and give no tables for it.
+        if self.native.has_table(place, is_leaf) || !self.map.has_jvm(snapshot.process) {
+            let link = self.rules.link.filter(|_| is_leaf).and_then(|link| snapshot.registers.get(link));
+            return java.check_native(self.native.step(snapshot, frame, link.unwrap_or(0), place));
+        }
+        if matches!(place, Place::File { module, .. } if self.modules.file(module).is_some())
+            && let Some(caller) = java.caller_of_bare_leaf(frame)
+            && java.follows_call(caller.pc)
+        {
+            return Ok(Some(caller));
+        }
+        java.without_tables(frame, steps).map(Some)
+    }
+}
+
+/// Adds a marker for missing frames. Two in a row would be one gap.
+fn mark_gap(cut: Cut, steps: &mut Vec<Step>) {
+    steps.pop_if(|step| matches!(step.site, Site::Cut(_)));
+    steps.push(Step::cut(cut));
 }
 
 #[cfg(test)]

@@ -1,16 +1,23 @@
 //! HotSpot's frames on x86-64.
 
-use super::{Rules, Shape};
+use yaxpeax_arch::LengthedInstruction;
+use yaxpeax_x86::amd64::{InstDecoder, Instruction, Opcode, Operand, RegSpec};
+
+use super::{Rules, Shape, StackEffect, borrowed_by};
 use crate::meta::FrameLayout;
 
-const RAX: u32 = 0;
-const RBX: u32 = 1;
-const R13: u32 = 21;
+// perf's numbers for the registers.
+pub const RAX: u32 = 0;
+pub const RBX: u32 = 1;
+pub const RBP: u32 = 6;
+pub const RSP: u32 = 7;
+pub const RIP: u32 = 8;
+pub const R13: u32 = 21;
 
 pub const RULES: Rules = Rules {
-    pc: 8,
-    sp: 7,
-    fp: 6,
+    pc: RIP,
+    sp: RSP,
+    fp: RBP,
     link: None,
     bytecode: R13,
     method: RBX,
@@ -19,6 +26,7 @@ pub const RULES: Rules = Rules {
     held_return: &[RAX, R13],
     method_shape,
     stub_shape,
+    borrowed_stack,
 };
 
 const PUSH_RBP: u8 = 0x55;
@@ -63,5 +71,38 @@ fn stub_shape(code: &[u8], offset: usize) -> Shape {
         Some(entry) if offset == entry + 1 => Shape::Saved(16),
         Some(entry) if offset > entry && code.get(offset) != Some(&RET) => Shape::Linked,
         _ => Shape::Bare(0),
+    }
+}
+
+fn borrowed_stack(code: &[u8], offset: usize) -> u64 {
+    let decoder = InstDecoder::default();
+    let mut rest = code.get(offset..).unwrap_or_default();
+    borrowed_by(std::iter::from_fn(|| {
+        let instruction = decoder.decode_slice(rest).ok()?;
+        rest = &rest[instruction.len().to_const() as usize..];
+        Some(effect_of(&instruction))
+    }))
+}
+
+fn effect_of(instruction: &Instruction) -> StackEffect {
+    let writes =
+        |register| instruction.operand_count() > 0 && instruction.operand(0) == Operand::Register { reg: register };
+    let immediate = || match instruction.operand(1) {
+        Operand::ImmediateI8 { imm } => Some(i64::from(imm)),
+        Operand::ImmediateI32 { imm } => Some(i64::from(imm)),
+        Operand::ImmediateI64 { imm } => Some(imm),
+        _ => None,
+    };
+    match instruction.opcode() {
+        Opcode::POP if writes(RegSpec::rbp()) => StackEffect::EndsFrame,
+        Opcode::POP | Opcode::POPF => StackEffect::Releases(8),
+        Opcode::PUSH | Opcode::PUSHF => StackEffect::Releases(-8),
+        Opcode::ADD if writes(RegSpec::rsp()) => immediate().map_or(StackEffect::Unknown, StackEffect::Releases),
+        Opcode::SUB if writes(RegSpec::rsp()) => {
+            immediate().map_or(StackEffect::Unknown, |bytes| StackEffect::Releases(-bytes))
+        }
+        Opcode::JMP | Opcode::RETURN | Opcode::LEAVE | Opcode::HLT | Opcode::INT | Opcode::UD2 => StackEffect::Unknown,
+        opcode if opcode.is_jcc() || writes(RegSpec::rsp()) => StackEffect::Unknown,
+        _ => StackEffect::Releases(0),
     }
 }

@@ -18,12 +18,9 @@ impl JavaStack<'_, '_> {
         vm: &Vm,
         steps: &mut Vec<Step>,
     ) -> Result<Frame, Cut> {
-        let (dump, sample) = (self.map.dump(id), self.snapshot.sample);
+        let (dump, snapshot) = (self.map.dump(id), self.snapshot);
         let is_first = steps.is_empty();
-        let follows_java = steps.last().is_some_and(|step| {
-            step.code().is_none_or(|id| self.map.code(id).compiled.is_some())
-                && !matches!(step.site, Site::At(Place::File { .. }))
-        });
+        let follows_java = self.has_called_java(steps);
         steps.push(Step { address: frame.pc, site: Site::At(Place::Code { id, offset }) });
         let name = |steps: &mut Vec<Step>, method: &Interpreted, bytecode: u64| {
             let line =
@@ -32,29 +29,34 @@ impl JavaStack<'_, '_> {
                 step.site = Site::Interpreted { dump: id.dump, method: method.method, line };
             }
         };
-        let register = |number| sample.register(number).filter(|_| is_first).unwrap_or(0);
+        let register = |number| snapshot.registers.get(number).filter(|_| is_first).unwrap_or(0);
         let method = self
             .snapshot
             .slot(frame.fp, vm.method_slot)
             .ok()
-            .and_then(|address| dump.interpreted_at(address, sample.time));
+            .and_then(|address| dump.interpreted_at(address, snapshot.time));
 
         let is_running = method.is_some_and(|method| holds(method, register(self.rules.bytecode)));
+        let entering = dump.interpreted_at(register(self.rules.method), snapshot.time);
         if !is_running && !follows_java {
             // On entry and exit, the frame pointer is still, or again, the caller's.
-            let entering = dump.interpreted_at(register(self.rules.method), sample.time);
-            if let Some(caller) = self.in_transit(frame)?.filter(|caller| {
-                self.caller_at(caller.pc) == Some(Caller::Compiled) || caller.pc == vm.call_stub_return
-            }) {
-                entering.inspect(|method| name(steps, method, method.bytecodes));
+            if let Some(caller) = self.in_transit(frame)?
+                && (matches!(self.caller_at(caller.pc), Some(Caller::Compiled | Caller::Upcall))
+                    || caller.pc == vm.call_stub_return)
+            {
+                if let Some(method) = entering {
+                    name(steps, method, method.bytecodes);
+                }
                 return Ok(caller);
             }
-            if frame.fp.wrapping_add_signed(8 * i64::from(vm.bytecode_slot)) < frame.sp {
-                // Linked, but its slots are not filled yet.
-                entering.inspect(|method| name(steps, method, method.bytecodes));
-                let sp = self.snapshot.slot(frame.fp, vm.sender_sp_slot).unwrap_or(register(self.rules.sender_sp[0]));
-                return self.linked_caller(frame, sp);
+        }
+        let is_being_filled = frame.fp.wrapping_add_signed(8 * i64::from(vm.bytecode_slot)) < frame.sp;
+        if is_being_filled && !follows_java {
+            if let Some(method) = method.or(entering) {
+                name(steps, method, method.bytecodes);
             }
+            let sp = self.snapshot.slot(frame.fp, vm.sender_sp_slot).unwrap_or(register(self.rules.sender_sp[0]));
+            return self.linked_caller(frame, sp);
         }
         if frame.fp < frame.sp {
             return Err(Cut::Broken);
@@ -71,28 +73,23 @@ impl JavaStack<'_, '_> {
 
     fn linked_caller(&mut self, frame: Frame, sp: u64) -> Result<Frame, Cut> {
         let caller = Frame { sp, ..self.apply(frame, Shape::Linked, false)? };
-        match self.caller_at(caller.pc) {
-            Some(Caller::Linked | Caller::Compiled) if sp > frame.fp => Ok(caller),
-            Some(Caller::Stub) if sp > frame.fp && self.is_return_barrier(caller.pc) => Ok(caller),
-            _ => Err(Cut::Broken),
-        }
+        if sp > frame.fp && self.can_have_called_java(caller.pc) { Ok(caller) } else { Err(Cut::Broken) }
     }
 
     /// The caller of code that has no frame yet and is shuffling arguments: its return address is in a register, or
     /// somewhere above the stack pointer. `None` if the nearest frame is the one at the frame pointer.
     pub(super) fn in_transit(&mut self, frame: Frame) -> Result<Option<Frame>, Cut> {
-        let sample = self.snapshot.sample;
+        let snapshot = self.snapshot;
         let is_first = frame.is_interrupted && frame.sp == self.snapshot.base;
         let registers = |numbers: &'static [u32]| {
-            numbers.iter().filter(move |_| is_first).filter_map(|&number| sample.register(number))
+            numbers.iter().filter(move |_| is_first).filter_map(|&number| snapshot.registers.get(number))
         };
         let words = if frame.fp >= frame.sp { ((frame.fp - frame.sp) / 8).min(NEARBY_WORDS) } else { NEARBY_WORDS };
-        let snapshot = self.snapshot;
         let on_stack =
             (0..words).map(|word| frame.sp + 8 * word).map_while(|slot| Some((snapshot.read(slot).ok()?, Some(slot))));
         for (pc, slot) in registers(self.rules.held_return).map(|pc| (pc, None)).chain(on_stack) {
             match self.caller_at(pc) {
-                Some(Caller::Linked) if slot.is_some() || self.rules.link.is_none() => {
+                Some(Caller::Linked | Caller::Upcall) if slot.is_some() || self.rules.link.is_none() => {
                     return Ok(Some(Frame::caller(pc, frame.sp + 8, frame.fp)));
                 }
                 Some(Caller::Compiled) => {
@@ -104,7 +101,7 @@ impl JavaStack<'_, '_> {
                         .sender_sp
                         .iter()
                         .take(if is_first { usize::MAX } else { 1 })
-                        .filter_map(|&number| sample.register(number))
+                        .filter_map(|&number| snapshot.registers.get(number))
                         .filter(|&sp| sp >= at_call);
                     let mut callers =
                         sender_sps.chain([at_call]).filter(is_near).map(|sp| Frame::caller(pc, sp, frame.fp));

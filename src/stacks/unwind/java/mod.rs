@@ -2,68 +2,78 @@
 
 mod callers;
 mod compiled;
+mod foreign;
 mod interpreted;
 
-use callers::Caller;
+use callers::{Caller, Certainty, JAVA_CALLERS};
+use foreign::Guess;
 
-use super::{Frame, Rules, Shape, Snapshot};
+use super::{Frame, Rules, Shape, Snapshot, mark_gap};
 use crate::codemap::{CodeId, CodeMap, Place, Resolver};
 use crate::machine::Machine;
 use crate::meta::Vm;
+use crate::stacks::modules::Modules;
 use crate::stacks::step::{Cut, Site, Step};
 
 pub struct JavaStack<'a, 'r> {
     map: &'a CodeMap,
+    modules: &'a Modules,
     resolver: &'a mut Resolver<'r>,
     machine: Machine,
     rules: &'static Rules,
-    snapshot: Snapshot<'a>,
+    pub(super) snapshot: Snapshot<'a>,
     /// The Java frame below the native code that we are in, as the JVM noted it.
     anchor: Option<Frame>,
+    guess: Option<Guess>,
+    /// The stack pointer at which the walk last resumed. It only ever resumes further out, so it ends.
+    last_resumed_at: u64,
 }
 
 impl<'a, 'r> JavaStack<'a, 'r> {
     pub fn new(
         map: &'a CodeMap,
+        modules: &'a Modules,
         resolver: &'a mut Resolver<'r>,
         machine: Machine,
         rules: &'static Rules,
         snapshot: Snapshot<'a>,
     ) -> Self {
-        Self { map, resolver, machine, rules, snapshot, anchor: None }
+        Self { map, modules, resolver, machine, rules, snapshot, anchor: None, guess: None, last_resumed_at: 0 }
     }
 
     pub fn find(&mut self, address: u64) -> Place {
-        self.resolver.find(self.snapshot.process, address, self.snapshot.sample.time)
+        self.resolver.find(self.snapshot.process, address, self.snapshot.time)
     }
 
-    /// Checks what the native unwinder found. If it lost its way between two Java frames, this resumes at the second.
-    pub fn check_native(
-        &mut self,
-        found: Result<Option<Frame>, Cut>,
-        steps: &mut Vec<Step>,
-    ) -> Result<Option<Frame>, Cut> {
-        let found = match found {
-            Ok(Some(frame))
-                if self.caller_at(frame.pc).is_none()
-                    && !matches!(self.find(frame.position()), Place::Anonymous(_)) =>
-            {
-                Err(Cut::Broken)
-            }
-            other => other,
-        };
-        match (found, self.anchor) {
-            (Ok(None) | Err(Cut::Broken), Some(anchor)) => {
-                self.anchor = None;
-                steps.push(Step::cut(Cut::Broken));
-                Ok(Some(anchor))
-            }
-            _ => found,
+    /// If `place` is the JVM's generated code, adds the frame to `steps` and returns its caller.
+    pub fn step(&mut self, frame: Frame, place: Place, steps: &mut Vec<Step>) -> Option<Result<Frame, Cut>> {
+        // The barrier is the start of a stub, so the byte before it, which `place` is about, may be anything.
+        if !frame.is_interrupted && !self.is_method_or_library(place) && self.is_return_barrier(frame.pc) {
+            return Some(self.beyond_return_barrier(frame, steps));
+        }
+        let Place::Code { id, offset } = place else { return None };
+        if self.map.dump(id).vm.is_none() || self.map.code(id).unwinding.is_some() {
+            return None;
+        }
+        Some(self.step_generated(frame, id, offset, steps))
+    }
+
+    fn is_method_or_library(&self, place: Place) -> bool {
+        match place {
+            Place::Code { id, .. } => self.map.code(id).compiled.is_some(),
+            Place::File { .. } => true,
+            Place::Anonymous(_) | Place::Unmapped => false,
         }
     }
 
-    /// Adds the frame to `steps`, and returns its caller.
-    pub fn step(&mut self, frame: Frame, id: CodeId, offset: u32, steps: &mut Vec<Step>) -> Result<Frame, Cut> {
+    /// A resumed virtual thread has its outer frames on the heap. The outermost one on the stack has the frame pointer
+    /// of `Continuation.enterSpecial`, through which the carrier thread runs it.
+    fn beyond_return_barrier(&mut self, frame: Frame, steps: &mut Vec<Step>) -> Result<Frame, Cut> {
+        mark_gap(Cut::Broken, steps);
+        self.first_credible(frame, &[Shape::Linked], Certainty::Guess, JAVA_CALLERS)
+    }
+
+    fn step_generated(&mut self, frame: Frame, id: CodeId, offset: u32, steps: &mut Vec<Step>) -> Result<Frame, Cut> {
         let (vm, code) = (self.map.dump(id).vm.unwrap_or_default(), self.map.code(id));
         let is_first = steps.is_empty();
         self.anchor = None;
@@ -75,7 +85,9 @@ impl<'a, 'r> JavaStack<'a, 'r> {
         match code.frame {
             _ if frame.pc == vm.call_stub_return => {
                 self.anchor = self.anchor_of(frame, &vm);
-                self.first_credible(frame, &[Shape::Linked], is_first, &[Caller::Native])
+                // The walk has come through all the Java frames of one call, so it was on the right track.
+                self.guess = None;
+                self.first_credible(frame, &[Shape::Linked], Certainty::of(frame, is_first), &[Caller::Native])
             }
             Some(layout) if code.compiled.is_some() => self.compiled(frame, (id, offset), &layout, steps),
             layout => self.stub(frame, code, offset, layout, is_first),

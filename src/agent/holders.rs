@@ -1,0 +1,72 @@
+//! Who wants a session to go on. It ends when nobody does.
+
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+
+pub enum Holder {
+    /// The JVM's command line or `jitprof attach`, which hold the session until a detach.
+    UntilDetach,
+    /// A `jitprof record -p`, which holds it for as long as it keeps this file locked. The kernel unlocks the file
+    /// however that process ends, and the lock shows in every namespace.
+    Lease { path: PathBuf, file: File },
+}
+
+impl Holder {
+    pub fn lease_on(path: &Path) -> io::Result<Self> {
+        let file = OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+        Ok(Self::Lease { path: path.to_owned(), file })
+    }
+
+    fn still_holds(&self) -> bool {
+        match self {
+            Self::UntilDetach => true,
+            Self::Lease { file, .. } => matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)),
+        }
+    }
+}
+
+/// Once it is empty it stays so, since the session is then ending.
+pub struct Holders(Mutex<Vec<Holder>>);
+
+impl Holders {
+    pub fn new(first: Holder) -> Self {
+        Self(Mutex::new(vec![first]))
+    }
+
+    /// Gives the holder back if it comes too late.
+    pub fn add(&self, holder: Holder) -> Result<(), Holder> {
+        let mut holders = self.0.lock();
+        if holders.is_empty() {
+            return Err(holder);
+        }
+        let is_until_detach = |holder: &Holder| matches!(holder, Holder::UntilDetach);
+        if !(is_until_detach(&holder) && holders.iter().any(is_until_detach)) {
+            holders.push(holder);
+        }
+        Ok(())
+    }
+
+    /// Ends the lease whose file had this path.
+    pub fn release(&self, lease: &Path) {
+        self.0.lock().retain(|holder| !matches!(holder, Holder::Lease { path, .. } if path == lease));
+    }
+
+    /// Forgets the leases that have ended, and says whether anyone is left.
+    pub fn any_remain(&self) -> bool {
+        let mut holders = self.0.lock();
+        holders.retain(Holder::still_holds);
+        !holders.is_empty()
+    }
+
+    pub fn has_lease(&self) -> bool {
+        self.0.lock().iter().any(|holder| matches!(holder, Holder::Lease { .. }))
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+}

@@ -1,0 +1,185 @@
+//! The JVM's own bugs that jitprof could set off, by release and operation.
+//!
+//! The agent, `attach` and `doctor` all ask this table, and a test holds `docs/reliability.md` to it.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+/// In these releases the agent can read compiled methods from the code heap itself, without JVMTI.
+pub const RELEASES_WITH_READABLE_METHODS: RangeInclusive<u32> = 8..=11;
+
+/// Something that jitprof would have a JVM do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    /// Turning on the DynamicCodeGenerated event while Java code runs.
+    StartStubEvents,
+    /// Having the CompiledMethodLoad event on at all.
+    FollowMethods,
+    /// GenerateEvents for CompiledMethodLoad.
+    ReplayMethods,
+    /// Sending the attach signal to a JVM whose attach socket was deleted.
+    ReopenAttachSocket,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Bug {
+    /// In the JDK Bug System.
+    pub number: u32,
+    pub operation: Operation,
+    /// The first feature release that never had it.
+    fixed_in: u32,
+    /// For older releases, the first update on which we rely. Where a backport's update is not certain, this is a
+    /// later one or none, since avoiding the operation is always safe.
+    backports: &'static [JvmVersion],
+}
+
+pub const BUGS: [Bug; 5] = [
+    // A thread that began to make a vtable stub while the event was off fails a guarantee once it is on.
+    Bug { number: 8_212_155, operation: Operation::StartStubEvents, fixed_in: 17, backports: &[] },
+    // Only JDK 8 sweeps a compiled method while its event waits in the queue.
+    Bug { number: 8_305_165, operation: Operation::FollowMethods, fixed_in: 9, backports: &[JvmVersion::new(8, 382)] },
+    // A compiled method can be unloaded while its event waits in the queue.
+    Bug {
+        number: 8_173_361,
+        operation: Operation::FollowMethods,
+        fixed_in: 14,
+        backports: &[JvmVersion::new(8, 352), JvmVersion::new(11, 15)],
+    },
+    // The replay races with the sweeper and with class unloading.
+    Bug { number: 8_212_160, operation: Operation::ReplayMethods, fixed_in: 15, backports: &[] },
+    // The JVM does not notice that its socket is gone, and answers the signal with a thread dump.
+    Bug {
+        number: 8_225_690,
+        operation: Operation::ReopenAttachSocket,
+        fixed_in: 14,
+        backports: &[JvmVersion::new(8, 332), JvmVersion::new(11, 15)],
+    },
+];
+
+impl Bug {
+    pub fn affects(&self, version: JvmVersion) -> bool {
+        let has_backport =
+            self.backports.iter().any(|fixed| fixed.release == version.release && fixed.update <= version.update);
+        version.release < self.fixed_in && !has_backport
+    }
+
+    /// Whether jitprof has a way around the operation on this JVM.
+    pub fn can_be_avoided(&self, version: JvmVersion) -> bool {
+        match self.operation {
+            Operation::StartStubEvents | Operation::ReopenAttachSocket => true,
+            Operation::FollowMethods | Operation::ReplayMethods => {
+                RELEASES_WITH_READABLE_METHODS.contains(&version.release)
+            }
+        }
+    }
+
+    /// What to tell the user when the operation goes ahead all the same.
+    pub fn warning(&self, version: JvmVersion) -> String {
+        format!("{version} can crash under any agent that follows compiled code ({self}). Upgrade to JDK 17 or later")
+    }
+}
+
+impl fmt::Display for Bug {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "JDK-{}", self.number)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct JvmVersion {
+    /// The feature release, such as 8 or 25.
+    pub release: u32,
+    /// The 472 of 8u472, or the 30 of 11.0.30.
+    pub update: u32,
+}
+
+impl JvmVersion {
+    pub const fn new(release: u32, update: u32) -> Self {
+        Self { release, update }
+    }
+
+    /// From the property `java.vm.version`, such as `11.0.30+7`.
+    pub fn parse(vm_version: &str) -> Option<Self> {
+        let end = vm_version.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(vm_version.len());
+        let (numbers, suffix) = vm_version.split_at(end);
+        let numbers: Vec<u32> = numbers.split('.').map_while(|number| number.parse().ok()).collect();
+        match numbers[..] {
+            // JDK 8 gives HotSpot's own version, as in 25.472-b08. JDK 25 has one number or three.
+            [25, update] if suffix.starts_with("-b") => Some(Self::new(8, update)),
+            [release, _, update, ..] => Some(Self::new(release, update)),
+            [release, ..] => Some(Self::new(release, 0)),
+            [] => None,
+        }
+    }
+
+    pub fn bugs(self) -> impl Iterator<Item = &'static Bug> {
+        BUGS.iter().filter(move |bug| bug.affects(self))
+    }
+
+    /// The bug that makes `operation` unsafe on this JVM, if any.
+    pub fn bug_in(self, operation: Operation) -> Option<&'static Bug> {
+        self.bugs().find(|bug| bug.operation == operation)
+    }
+
+    /// What the user should know before the agent is loaded into this JVM.
+    pub fn risk(self) -> Option<String> {
+        self.bugs().find(|bug| !bug.can_be_avoided(self)).map(|bug| bug.warning(self))
+    }
+}
+
+impl fmt::Display for JvmVersion {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.release {
+            8 => write!(f, "JDK 8u{}", self.update),
+            release => write!(f, "JDK {release}.0.{}", self.update),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_are_told_apart() {
+        for (text, expected) in [
+            ("25.472-b08", Some("JDK 8u472")),
+            ("25.0-b70", Some("JDK 8u0")),
+            ("25.0.3+9-LTS", Some("JDK 25.0.3")),
+            ("25+36", Some("JDK 25.0.0")),
+            ("11.0.9.1-internal+0", Some("JDK 11.0.9")),
+            ("openj9-0.36", None),
+        ] {
+            assert_eq!(JvmVersion::parse(text).map(|version| version.to_string()).as_deref(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn bugs_follow_the_release_and_the_update() {
+        let numbers = |release, update| Vec::from_iter(JvmVersion::new(release, update).bugs().map(|bug| bug.number));
+        assert_eq!(numbers(8, 372), [8_212_155, 8_305_165, 8_212_160]);
+        assert_eq!(numbers(8, 382), [8_212_155, 8_212_160]);
+        assert_eq!(numbers(11, 8), [8_212_155, 8_173_361, 8_212_160, 8_225_690]);
+        assert_eq!(numbers(17, 0), [0; 0]);
+    }
+
+    #[test]
+    fn only_a_bug_with_no_way_around_it_is_a_risk() {
+        let risks = [8, 11, 13, 15, 17].map(|release| JvmVersion::new(release, 2).risk());
+        assert_eq!(risks.each_ref().map(Option::is_some), [false, false, true, false, false]);
+        assert!(risks[2].as_ref().unwrap().contains("JDK 13.0.2"));
+    }
+
+    #[test]
+    fn the_manual_has_the_same_table() {
+        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reliability.md")).unwrap();
+        let rows: Vec<_> = manual.lines().filter(|line| line.starts_with("| JDK-")).collect();
+        assert_eq!(rows.len(), BUGS.len());
+        for (row, bug) in rows.iter().zip(&BUGS) {
+            let mut safe_from: Vec<_> = bug.backports.iter().map(JvmVersion::to_string).collect();
+            safe_from.push(format!("JDK {}", bug.fixed_in));
+            let start = format!("| {bug} | {} |", safe_from.join(", "));
+            assert!(row.starts_with(&start), "{row} should start with {start}");
+        }
+    }
+}
