@@ -1,0 +1,82 @@
+#!/usr/bin/env bash
+# Checks that what was written against the last release still works, and that what it stored still opens.
+# It builds that release from git. It makes a container, so it runs as root. docs/reliability.md has the promises.
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+. "$(dirname "$0")/lib.sh"
+# shellcheck source=scripts/compat/interface.sh
+. "$ROOT/scripts/compat/interface.sh"
+# shellcheck source=scripts/compat/stored.sh
+. "$ROOT/scripts/compat/stored.sh"
+
+RELEASE=66bceb0
+OLD_SOURCE=$TOOLS/release-$RELEASE
+OLD=$OLD_SOURCE/bin/jitprof
+NEW=$TARGET/release/jitprof
+JDK=$TOOLS/jdk21
+
+build_release() {
+    [ ! -x "$OLD" ] || return 0
+    git -C "$ROOT" cat-file -e "$RELEASE^{commit}" || die "this clone lacks $RELEASE; run git fetch --unshallow"
+    say "building $RELEASE"
+    mkdir -p "$OLD_SOURCE"
+    git -C "$ROOT" archive "$RELEASE" | tar -x -C "$OLD_SOURCE"
+    cargo install --quiet --locked --path "$OLD_SOURCE" --root "$OLD_SOURCE" --target-dir "$OLD_SOURCE/target"
+    rm -r "$OLD_SOURCE/target"
+}
+
+# run COMMAND...: runs it, and shows its messages only if it fails.
+run() {
+    "$@" 2>"$WORK/stderr" || die "$* failed: $(cat "$WORK/stderr")"
+}
+
+# start_jvm COMMAND...: starts a program that prints "ready", and waits for that. Its pid is then in JVM.
+start_jvm() {
+    "$@" >"$WORK/jvm.out" 2>&1 &
+    JVM=$!
+    until grep -qs '^ready' "$WORK/jvm.out"; do
+        kill -0 "$JVM" || die "$* ended: $(cat "$WORK/jvm.out")"
+        sleep 0.05
+    done
+}
+
+stop_jvm() {
+    kill -KILL "$JVM"
+    wait "$JVM" 2>/dev/null || true
+    rm -f "$WORK/jvm.out" "/tmp/.java_pid$JVM"
+    JVM=
+}
+
+clean_up() {
+    local status=$?
+    [ -z "${JVM:-}" ] || stop_jvm
+    if [ "$status" = 0 ]; then rm -r "$WORK"; else say "the files are in $WORK"; fi
+}
+
+if [ "${1:-}" != --built ]; then
+    need_basics
+    need_packages git procps util-linux
+    need_jdk 21
+    build_release
+    (cd "$ROOT" && cargo build --quiet --locked --release)
+    check_rust_api
+    as_root env JITPROF_TOOLS="$TOOLS" CARGO_TARGET_DIR="$TARGET" "$0" --built
+    say "compatible with $RELEASE"
+    exit
+fi
+
+WORK=$(mktemp -d /var/tmp/jitprof-compat.XXXXXXXX)
+trap clean_up EXIT
+cd "$WORK"
+unset JITPROF_AGENT JITPROF_OPTIONS JAVA_TOOL_OPTIONS
+export JITDUMPDIR=$WORK XDG_DATA_HOME=$WORK CLASSPATH=$WORK/classes
+run "$JDK/bin/javac" -g -d classes "$OLD_SOURCE"/java-tests/demo/*.java
+# Each command unpacks its agent to the same lasting path.
+cp "$("$OLD" agent-path)" old-agent.so
+cp "$("$NEW" agent-path)" new-agent.so
+
+check_flags
+check_agent_options
+check_variables
+check_mixed_releases
+check_stored_files
