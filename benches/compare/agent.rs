@@ -1,8 +1,12 @@
 //! What the agent costs, and how right its names are.
 
+use std::time::Duration;
+
 use crate::args;
 use crate::measure::{PERF_RECORD, figure, javac, medians, megabytes, perf_agent, row, runs, seconds};
-use crate::support::perf::{churn_errors, jit_leaves};
+use crate::support::dumps::loads;
+use crate::support::meta::event_times;
+use crate::support::perf::{ChurnNames, jit_leaves};
 use crate::support::programs::{HOT, java};
 use crate::support::{JDKS, Running, Sandbox, agent, child_of, share, signal};
 
@@ -22,6 +26,30 @@ pub fn cost() {
     row("agent CPU above that, on all threads", "ms", ours - empty, ("perf's agent", theirs - empty));
     row("  of an agent that only writes the code", "ms", writing - empty, ("perf's agent", theirs - empty));
     row("bytes written", "MB", our_bytes, ("perf's agent", their_bytes));
+}
+
+/// How long a method's record takes from its event to the dump, as a reader that polls the file sees it.
+pub fn latency() {
+    let sandbox = Sandbox::new();
+    let mut jvm = sandbox.start(args![java(25), agent(""), "Churn 2000 4000 100"]);
+    let dump = sandbox.only_dump();
+    let polling_since = jitprof::jitdump::now();
+    let mut sizes_and_times = Vec::new();
+    while jvm.is_alive() {
+        sizes_and_times.push((dump.metadata().unwrap().len(), jitprof::jitdump::now()));
+        std::thread::sleep(Duration::from_micros(200));
+    }
+
+    let loads = loads(&dump);
+    let mut delays = Vec::new();
+    for (index, event) in event_times(&dump).into_iter().filter(|&(_, event)| event > polling_since) {
+        let first_seen = sizes_and_times.partition_point(|&(size, _)| size < loads[index].file_end);
+        delays.extend(sizes_and_times.get(first_seen).map(|&(_, seen)| (seen - event) as f64 / 1e6));
+    }
+    delays.sort_by(f64::total_cmp);
+    figure(&format!("from event to readable, median of {}", delays.len()), "ms", delays[delays.len() / 2]);
+    figure("  99th percentile", "ms", delays[delays.len() * 99 / 100]);
+    figure("  longest", "ms", delays[delays.len() - 1]);
 }
 
 pub fn start_up() {
@@ -50,15 +78,15 @@ pub fn accuracy() {
                 "",
                 args![java(jdk), agents[contender], "-XX:ReservedCodeCacheSize=3m -Xmx32m Churn 1000 4000 20 log"],
             );
-            let (total, wrong) = churn_errors(&output.success().stdout, &sandbox.stock_inject("6.1"));
-            [100.0 * wrong as f64 / total as f64]
+            let names = ChurnNames::of(&output.success().stdout, &sandbox.stock_inject("6.1"));
+            [100.0 * (names.unnamed + names.wrong) as f64 / names.total as f64]
         });
         row(&format!("unnamed or misnamed under churn, JDK {jdk}"), "%", ours, ("perf's agent", theirs));
     }
     let [[theirs], [ours]] = medians(runs(), |contender| {
         let sandbox = Sandbox::new();
         let mut perf = sandbox.start(args![PERF_RECORD, java(25), agents[contender], HOT, "60000"]);
-        std::thread::sleep(std::time::Duration::from_secs(2));
+        std::thread::sleep(Duration::from_secs(2));
         signal(child_of(perf.pid()), "KILL");
         perf.0.wait().unwrap();
         [100.0 * share(jit_leaves(&sandbox.stock_inject("6.1")), |leaf| leaf.is_named())]
@@ -81,29 +109,28 @@ pub fn native_calls() {
     }
 }
 
+fn number_after(label: &str, output: &str) -> [f64; 1] {
+    let rest = output.split(label).nth(1).unwrap();
+    let number = rest.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap();
+    [number.parse().unwrap()]
+}
+
 /// What does not show as the agent's own time.
 pub fn unseen_costs() {
     let (sandbox, flags) = (Sandbox::new(), [args![], args![agent("framepointers=off")], args![agent("")]]);
-    let [bare, without, with] = medians(runs(), |contender| {
-        let output = sandbox
-            .run(args![java(25), flags[contender], "-XX:+PrintCodeCache -XX:-SegmentedCodeCache -Xbatch Steady"])
-            .stdout;
-        let number_after = |text: &str| {
-            output
-                .split(text)
-                .nth(1)
-                .unwrap()
-                .split(|c: char| !c.is_ascii_digit() && c != '.')
-                .next()
-                .unwrap()
-                .parse()
-                .unwrap()
-        };
-        [number_after("best "), number_after(" used=")]
+    let [[bare], [without], [with]] = medians(runs(), |contender| {
+        number_after("best ", &sandbox.run(args![java(25), flags[contender], "-Xbatch Steady"]).stdout)
     });
-    row("steady state, a round of Steady", "ms", with[0], ("no agent", bare[0]));
-    row("  with framepointers=off", "ms", without[0], ("no agent", bare[0]));
-    row("code cache in use after it", "KB", with[1], ("no agent", bare[1]));
+    row("steady state, a round of Steady", "ms", with, ("no agent", bare));
+    row("  with framepointers=off", "ms", without, ("no agent", bare));
+
+    let agents = [args![], args![agent("lines=off,inlines=off")], args![agent("")]];
+    let [[bare], [without], [with]] = medians(runs(), |contender| {
+        let flags = args![agents[contender], "-XX:+PrintCodeCache -XX:-SegmentedCodeCache"];
+        number_after(" max_used=", &sandbox.run(javac(flags)).stdout)
+    });
+    row("most code cache in use by javac", "KB", with, ("no agent", bare));
+    row("  with lines=off,inlines=off", "KB", without, ("no agent", bare));
     for jdk in [21, 25] {
         let [[bare], [ours]] = medians(runs(), |contender| {
             printed_number(&sandbox, args![java(jdk), flags[2 * contender], "VirtualThreads switch"])

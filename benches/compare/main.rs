@@ -8,8 +8,9 @@ mod attach;
 mod measure;
 mod offline;
 
-const SECTIONS: [(&str, fn()); 9] = [
+const SECTIONS: [(&str, fn()); 10] = [
     ("agent", agent::cost),
+    ("latency", agent::latency),
     ("startup", agent::start_up),
     ("accuracy", agent::accuracy),
     ("jni", agent::native_calls),

@@ -2,12 +2,14 @@
  * Measures the CPU time that another agent costs, on all threads, and prints "meter NANOSECONDS" at exit.
  *
  * Load it both before and after that agent. The JVM calls agents in order, so the two instances bracket each of its
- * callbacks on application threads. The Service Thread, which delivers the queued events, is counted whole.
+ * callbacks on application threads. The Service Thread, which delivers the queued events, is counted whole,
+ * and so are jitprof's own threads, until the JVM's death ends them.
  */
 #include <glob.h>
 #include <jvmti.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -23,10 +25,6 @@ static void bracket(const jvmtiEnv *jvmti) {
 
 static void on_init(jvmtiEnv *jvmti, JNIEnv *env, jthread thread) {
     live = 1;
-    bracket(jvmti);
-}
-
-static void on_death(jvmtiEnv *jvmti, JNIEnv *env) {
     bracket(jvmti);
 }
 
@@ -52,24 +50,38 @@ static void read_line(const char *task, const char *file, char *line, int size) 
     }
 }
 
-JNIEXPORT void Agent_OnUnload(JavaVM *vm) {
+/* The CPU time of the threads whose names start with `prefix`. */
+static long long time_of_threads(const char *prefix) {
     glob_t tasks;
-    if (!first || glob("/proc/self/task/*", 0, NULL, &tasks)) {
-        return;
+    long long sum = 0;
+    if (glob("/proc/self/task/*", 0, NULL, &tasks)) {
+        return 0;
     }
-    first = NULL;
     for (size_t i = 0; i < tasks.gl_pathc; i++) {
         char line[128];
-        long long nanoseconds = 0;
         read_line(tasks.gl_pathv[i], "comm", line, sizeof line);
-        if (strcmp(line, "Service Thread\n") == 0) {
+        if (strncmp(line, prefix, strlen(prefix)) == 0) {
             read_line(tasks.gl_pathv[i], "schedstat", line, sizeof line);
-            if (sscanf(line, "%lld", &nanoseconds) == 1) {
-                fprintf(stderr, "meter %lld\n", total + nanoseconds);
-            }
+            sum += atoll(line);
         }
     }
     globfree(&tasks);
+    return sum;
+}
+
+static void on_death(jvmtiEnv *jvmti, JNIEnv *env) {
+    if (jvmti == first) {
+        total += time_of_threads("jitprof-");
+    }
+    bracket(jvmti);
+}
+
+JNIEXPORT void Agent_OnUnload(JavaVM *vm) {
+    long long service_thread = time_of_threads("Service Thread");
+    if (first && service_thread > 0) {
+        fprintf(stderr, "meter %lld\n", total + service_thread);
+    }
+    first = NULL;
 }
 
 JNIEXPORT jint Agent_OnLoad(JavaVM *vm, char *options, void *reserved) {
