@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::java::names::{NATIVE_MARK, Style, method_name, without_serial_number};
+use crate::java::names::{NATIVE_MARK, Style, looks_like_method, method_name, without_serial_number};
 use crate::java::stub_kind::StubKind;
 use crate::jitdump::{self, Header, Lines, Payload, Unwinding};
 use crate::machine::Machine;
@@ -31,6 +31,8 @@ pub struct Code<'a> {
     pub trampoline: Option<meta::Trampoline>,
     /// It only stands for code whose record the agent dropped.
     pub is_dropped: bool,
+    /// The meta file reaches as far as this load. So if it says nothing of it, this is a stub without a frame.
+    pub is_described: bool,
     pub frame: Option<meta::FrameLayout>,
     /// `Other` for all code that is not a stub of a JVM with our agent.
     pub stub_kind: StubKind,
@@ -77,6 +79,8 @@ pub struct Dump<'a> {
     pub placements: Vec<Placement>,
     /// Our agent wrote it, so its loads are dated back already.
     pub has_meta: bool,
+    /// It holds a JVM's code, whichever agent wrote it.
+    pub is_hotspot: bool,
     /// When the agent stopped following the JVM, or could no longer write.
     pub stopped: Option<u64>,
     /// How many records the agent dropped because its disk was too slow.
@@ -99,6 +103,7 @@ impl<'a> Dump<'a> {
             codes: Vec::new(),
             placements: Vec::new(),
             has_meta: false,
+            is_hotspot: false,
             stopped: None,
             dropped_records: 0,
             vm: None,
@@ -108,8 +113,9 @@ impl<'a> Dump<'a> {
             methods: FxHashMap::default(),
         };
         let by_index = dump.add_records(reader);
+        dump.is_hotspot = dump.codes.iter().any(|code| code.is_named("Interpreter"));
         match meta.map(meta::Reader::new) {
-            Some(Ok(reader)) => dump.add_meta(reader, &by_index),
+            Some(Ok(reader)) => dump.add_meta(reader, &by_index, bytes.len() as u64),
             Some(Err(fault)) => dump.faults.push(format!("in its meta file: {fault}")),
             None => {}
         }
@@ -150,6 +156,7 @@ impl<'a> Dump<'a> {
                         compiled: None,
                         trampoline: None,
                         is_dropped: false,
+                        is_described: false,
                         frame: None,
                         stub_kind: StubKind::Other,
                         placement: 0,
@@ -171,16 +178,26 @@ impl<'a> Dump<'a> {
         by_index
     }
 
-    fn add_meta(&mut self, reader: meta::Reader<'a>, by_index: &FxHashMap<u64, usize>) {
+    fn add_meta(&mut self, reader: meta::Reader<'a>, by_index: &FxHashMap<u64, usize>, dump_size: u64) {
         self.has_meta = true;
-        let mut expires = u64::MAX;
+        let mut last_watermark = None;
         for record in reader {
             match record {
-                Ok(Record::Watermark(watermark)) => expires = watermark.expires,
+                Ok(Record::Watermark(watermark)) => last_watermark = Some(watermark),
                 Ok(record) => _ = self.add_meta_record(record, by_index),
                 Err(fault) => self.faults.push(format!("in its meta file: {fault}")),
             }
         }
+        let expires = last_watermark.map_or(u64::MAX, |watermark| watermark.expires);
+        // While the agent runs, its meta file may be ahead of its dump.
+        let has_ended = expires == u64::MAX || self.stopped.is_some();
+        if let Some(meta::Watermark { dump_size: written, .. }) = last_watermark
+            && has_ended
+            && dump_size < written
+        {
+            self.faults.push(format!("it is cut short at offset {dump_size}, of {written} bytes that the agent wrote"));
+        }
+        self.mark_described();
         // A file that lacks the watermark which it promised was cut off, by a kill or by a disk that is full or stalled.
         if expires < self.stopped.unwrap_or(u64::MAX) {
             self.stopped = Some(expires);
@@ -200,6 +217,21 @@ impl<'a> Dump<'a> {
             let mut styles = Style::BY_NAME.into_iter().map(|(_, style)| style);
             self.style =
                 styles.find(|&style| code.is_named(&self.method_name(compiled.method, style))).unwrap_or_default();
+        }
+    }
+
+    /// The agent writes the meta file first, so a method that it does not tell of shows that it was cut short later.
+    fn mark_described(&mut self) {
+        let has_record = |code: &Code| code.compiled.is_some() || code.trampoline.is_some() || code.is_dropped;
+        let mut described = self.codes.iter().rposition(has_record).map_or(0, |last| last + 1);
+        if self.codes[described..].iter().any(|code| looks_like_method(&code.name())) {
+            let missing = self.codes.len() - described;
+            self.faults.push(format!("its meta file is cut short, and says nothing of the last {missing} loads"));
+        } else {
+            described = self.codes.len();
+        }
+        for code in &mut self.codes[..described] {
+            code.is_described = true;
         }
     }
 

@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 pub use survey::{Module, ModuleId, ProcessId, Survey, Thread, marked_dump};
 use timeline::{Entry, Timeline};
 
+use crate::files::shown;
 use crate::machine::Machine;
 use crate::perfdata::Recording;
 
@@ -49,7 +50,7 @@ impl Gap {
     /// Follows a count of samples.
     pub fn reason(self) -> &'static str {
         match self {
-            Self::NoDump => "in a process without a dump",
+            Self::NoDump => "in a process without a usable dump",
             Self::NotInDump => "in code that the dump lacks",
             Self::Unloaded => "where the dump's code had been unloaded",
             Self::AfterStop => "after the agent had stopped",
@@ -94,6 +95,15 @@ impl CodeMap {
         let has_times = recording.events.all().iter().all(|event| event.has_times());
         let is_monotonic = has_times && recording.events.all().iter().all(|event| event.is_monotonic());
         let mut dumps = locate::find_all(&survey, sources, is_monotonic, warnings)?;
+
+        let has_copies = recording.events.all().iter().any(|event| event.stack_copy_size().is_some());
+        for found in dumps.iter().filter(|found| has_copies && found.dump.is_hotspot && !found.dump.has_meta) {
+            warnings.push(format!(
+                "{} has no meta file beside it, so stacks lack inlined and interpreted methods, and have gaps unless \
+                 the JVM kept frame pointers. Record with jitprof's agent, and keep its two files together",
+                shown(&found.path)
+            ));
+        }
 
         let mut entries = FxHashMap::<ProcessId, (Vec<_>, bool)>::default();
         for (number, Found { dump, process, .. }) in (0..).zip(&mut dumps) {

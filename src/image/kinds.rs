@@ -4,7 +4,7 @@ use object::{Object, ObjectSection};
 
 use super::Image;
 use crate::bytes::Cursor;
-use crate::codemap::{Code, Dump};
+use crate::codemap::Code;
 
 pub const SECTION: &str = ".jitprof.kinds";
 
@@ -35,13 +35,13 @@ impl CodeKind {
         Self::Marker,
     ];
 
-    pub fn of(dump: &Dump, code: &Code) -> Self {
+    pub fn of(code: &Code) -> Self {
         match code.compiled.map(|compiled| compiled.tier) {
             Some(1..=3) => Self::C1,
             Some(4) => Self::C2,
             Some(_) => Self::Compiled,
             None if code.trampoline.is_some() => Self::Trampoline,
-            None if dump.has_meta && !code.is_named("Interpreter") => Self::Stub,
+            None if code.is_described && !code.is_named("Interpreter") => Self::Stub,
             None => Self::by_name(&code.name()),
         }
     }

@@ -32,7 +32,7 @@ pub struct Function<'a> {
 
 impl<'a> Function<'a> {
     pub fn of_code(dump: &'a Dump<'a>, code: &'a Code<'a>) -> Self {
-        Self { name: code.name(), kind: CodeKind::of(dump, code), code: Some((dump, code)), stand_ins: Vec::new() }
+        Self { name: code.name(), kind: CodeKind::of(code), code: Some((dump, code)), stand_ins: Vec::new() }
     }
 
     fn bytes(&self) -> &'a [u8] {

@@ -79,6 +79,12 @@ pub fn restyle(name: &str, style: Style) -> String {
     )
 }
 
+/// Whether a name is spelled as a method is, in any style. No stub of the JVM's is.
+pub fn looks_like_method(name: &str) -> bool {
+    let qualified = name.split_once('(').map_or(name, |(qualified, _)| qualified);
+    !qualified.contains(' ') && qualified.contains(['.', ';'])
+}
+
 /// The internal name for a JVMTI class signature, without the parts that change from run to run: the address or
 /// hash that ends a hidden class's name, and the serial number of a class that the JDK generates.
 pub fn stable_class_name(signature: &str) -> Cow<'_, str> {
@@ -172,6 +178,16 @@ mod tests {
         assert_eq!(restyle("La/B;c(I)V", Style::Java), "a.B.c(int)");
         assert_eq!(restyle("a.B.c(a.D) [native]", Style::Short), "B.c [native]");
         assert_eq!(restyle("StubRoutines (1)", Style::Short), "StubRoutines (1)");
+    }
+
+    #[test]
+    fn methods_are_told_from_stubs() {
+        for (_, style) in Style::BY_NAME {
+            assert!(looks_like_method(&method_name(style, "a/B", "c", "(II)V")));
+        }
+        for stub in ["Interpreter", "I2C/C2I adapters(0xba)", "StubRoutines (1)", "upcall_stub_(Ljava/lang/Object;)I"] {
+            assert!(!looks_like_method(stub), "{stub}");
+        }
     }
 
     #[test]

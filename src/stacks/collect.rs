@@ -102,7 +102,7 @@ pub fn collect(recording: &Recording, selection: &Selection, builder: &mut Build
         }));
         walker.walk(&sample, process, &mut steps);
         walker.mark_cuts(&sample, &mut steps);
-        let unnamed = namer.push_frames(builder, &sample, process, &steps, &mut frames);
+        let flaws = namer.push_frames(builder, &sample, process, &steps, &mut frames);
         if frames.is_empty() {
             frames.push(builder.frame("[unknown]", "", 0, Kind::Other));
         }
@@ -114,7 +114,7 @@ pub fn collect(recording: &Recording, selection: &Selection, builder: &mut Build
             if event.needs_weights() { sample.period } else { 1 },
         ) {
             let is_java = |&frame: &u32| builder.profile.frames[frame as usize].kind.is_java();
-            tally.count(thread, &steps, unnamed, || frames.iter().any(is_java));
+            tally.count(thread, &steps, flaws, || frames.iter().any(is_java));
         }
         Ok(())
     })?;
@@ -130,7 +130,8 @@ pub fn collect(recording: &Recording, selection: &Selection, builder: &mut Build
     if let Some(first) = missing.first() {
         let others = if missing.len() > 1 { format!(" and {} more files", missing.len() - 1) } else { String::new() };
         notes.push(format!(
-            "no symbols for {}{others}: missing, or changed since the recording. Run the report where it was made",
+            "no symbols for {}{others}: missing, or changed since the recording. Run the report where it was made, \
+             with the folder FILE.jitprof beside the recording if it had one",
             shown(first)
         ));
     }

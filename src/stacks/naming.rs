@@ -12,6 +12,7 @@ use super::profile::Kind;
 use super::scopes::ScopeIndex;
 use super::step::{Cut, Site, Step};
 use super::symbols::{self, Symbol, Symbols};
+use super::tally::Flaws;
 use crate::codemap::{CodeId, CodeMap, Gap, ModuleId, Place, ProcessId, Resolver};
 use crate::image::{CodeKind, kinds_in};
 use crate::java::names::{NATIVE_MARK, Style, restyle};
@@ -66,7 +67,7 @@ impl<'a> Namer<'a> {
         }
     }
 
-    /// Adds the frames for a sample's steps to `out`, leaf first. Returns why generated code among them has no name.
+    /// Adds the frames for a sample's steps to `out`, leaf first.
     pub fn push_frames(
         &mut self,
         builder: &mut Builder,
@@ -74,14 +75,16 @@ impl<'a> Namer<'a> {
         process: ProcessId,
         steps: &[Step],
         out: &mut Vec<u32>,
-    ) -> Option<Gap> {
+    ) -> Flaws {
         let mut unnamed = None;
+        let mut has_inner_gap = steps.iter().rev().skip(1).any(|step| matches!(step.site, Site::Cut(_)));
         for (depth, step) in steps.iter().enumerate() {
             let is_call_from_stub = depth > 0 && self.may_be_stub(step.site);
             match step.site {
                 // A call chain from a resumed virtual thread passes from its thawed frames straight to its carrier's.
                 _ if is_call_from_stub && self.is_return_barrier(process, step.address, sample.time) => {
                     out.push(builder.frame(Cut::Broken.name(), "", 0, Kind::Other));
+                    has_inner_gap = true;
                 }
                 Site::At(Place::Anonymous(gap)) => {
                     let frame = self.in_perf_map(builder, sample.pid, step.address, gap);
@@ -107,7 +110,7 @@ impl<'a> Namer<'a> {
                 out.pop();
             }
         }
-        unnamed
+        Flaws { unnamed, has_inner_gap }
     }
 
     /// Whether it is anything but a method, the interpreter or a library. This only spares us a look-up for most frames.
@@ -204,7 +207,7 @@ impl<'a> Namer<'a> {
 
     fn name_code(&mut self, builder: &mut Builder, id: CodeId, offset: u32) {
         let (dump, code) = (self.map.dump(id), self.map.code(id));
-        let kind = CodeKind::of(dump, code).into();
+        let kind = CodeKind::of(code).into();
         let scopes: Vec<_> = self.scopes.frames_at(self.map, id, offset).collect();
         if let Some((outermost, inlined)) = scopes.split_last() {
             for frame in inlined.iter().take(if self.inline { usize::MAX } else { 0 }) {

@@ -11,12 +11,22 @@ use crate::perfdata::Event;
 /// The largest copy that the kernel makes.
 const LARGEST_STACK_COPY: u32 = 65_528;
 
+/// What is wrong with a stack, apart from how it ends.
+#[derive(Clone, Copy)]
+pub struct Flaws {
+    /// Why generated code in it has no name.
+    pub unnamed: Option<Gap>,
+    /// Frames are missing between two that are known.
+    pub has_inner_gap: bool,
+}
+
 #[derive(Default)]
 struct Counts {
     samples: u64,
     too_deep: u64,
     unreadable: u64,
     broken: u64,
+    inner_gaps: u64,
     unnamed: BTreeMap<Gap, u64>,
 }
 
@@ -39,11 +49,12 @@ impl ThreadTally {
 pub struct Tally(FxHashMap<u32, ThreadTally>);
 
 impl Tally {
-    /// `unnamed` is why generated code among the steps has no name.
-    pub fn count(&mut self, thread: u32, steps: &[Step], unnamed: Option<Gap>, has_java_frame: impl FnOnce() -> bool) {
+    pub fn count(&mut self, thread: u32, steps: &[Step], flaws: Flaws, has_java_frame: impl FnOnce() -> bool) {
+        let Flaws { unnamed, has_inner_gap } = flaws;
         let ThreadTally { counts, has_shown_java } = self.0.entry(thread).or_default();
         *has_shown_java = *has_shown_java || unnamed.is_some() || has_java_frame();
         counts.samples += 1;
+        counts.inner_gaps += u64::from(has_inner_gap);
         match steps.last().map(|step| step.site) {
             Some(Site::Cut(Cut::TooDeep)) => counts.too_deep += 1,
             Some(Site::Cut(Cut::Unreadable)) => counts.unreadable += 1,
@@ -73,6 +84,7 @@ impl Counts {
         self.too_deep += other.too_deep;
         self.unreadable += other.unreadable;
         self.broken += other.broken;
+        self.inner_gaps += other.inner_gaps;
         for (&gap, count) in &other.unnamed {
             *self.unnamed.entry(gap).or_default() += count;
         }
@@ -113,9 +125,16 @@ impl Counts {
             };
             notes.push(format!("{} are cut short at a frame whose caller is unknown{remedy}", share(self.broken)));
         }
+        if is_notable(self.inner_gaps) {
+            notes.push(format!(
+                "{} have a gap, marked [unknown caller], such as a resumed virtual thread or code without unwind \
+                 tables leaves",
+                share(self.inner_gaps)
+            ));
+        }
         for (gap, &count) in self.unnamed.iter().filter(|&(_, &count)| is_notable(count)) {
-            let remedy = if *gap == Gap::NoDump { ". Load the agent, as jitprof record does" } else { "" };
-            notes.push(format!("{} have unnamed code {}{remedy}", share(count), gap.reason()));
+            let remedy = if *gap == Gap::NoDump { ". Names need the dump of an agent that ran meanwhile" } else { "" };
+            notes.push(format!("{} have frames without a name, {}{remedy}", share(count), gap.reason()));
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Stacks that are hard to follow. Each must be whole, or have its gap marked.
 
+use crate::agent::SPIN;
 use crate::args;
 use crate::full_stacks::{is_possible, record};
 use crate::report::{Stacks, count, total};
-use crate::support::programs::{java, jdk_tool, source};
+use crate::support::programs::{HOT, java, jdk_tool, source};
 use crate::support::{Sandbox, agent, jitprof};
 
 const WORK: &str = "Gen0000000.renamed_method__";
@@ -22,7 +23,8 @@ fn a_resumed_virtual_thread_has_its_gap_marked() {
     for jdk in [21, 25] {
         for mode in ["full", "fp"] {
             let sandbox = Sandbox::new();
-            sandbox.run(args![jitprof(), "record -F 999 -o a.txt --stacks", mode, "--", java(jdk), "Resumed 500"]);
+            let record = args![jitprof(), "record -F 999 -o a.txt --stacks", mode, "--", java(jdk), "Resumed 500"];
+            sandbox.run(record).says(0, &["have a gap"]);
             sandbox.inject("");
             for input in ["perf.data", "ours.data"] {
                 let stacks = sandbox.stacks(&format!("-i {input} -I renamed_method"));
@@ -171,7 +173,7 @@ fn a_copy_that_ends_at_an_untouched_page_is_not_called_too_large() {
 fn the_share_of_cut_stacks_is_of_the_threads_that_run_java() {
     let sandbox = Sandbox::new();
     let busy = "timeout 1 sh -c 'while :; do :; done' &";
-    let jvm = args![java(17), crate::support::programs::HOT, "300"].join(" ");
+    let jvm = args![java(17), HOT, "300"].join(" ");
     let output = sandbox.run(args![
         jitprof(),
         "record -o a.txt -e cpu-clock/max-stack=6/ -- sh -c",
@@ -201,4 +203,37 @@ fn a_precise_event_with_stack_copies_gets_a_warning() {
     bytes[attr + PRECISE_IP_BYTE] |= 1;
     sandbox.write("perf.data", bytes);
     sandbox.run(args![jitprof(), "report"]).says(0, &["is a precise event", "-e cycles"]);
+}
+
+#[test]
+fn without_its_meta_records_no_frame_is_skipped_unmarked() {
+    for frame_pointers in ["off", "on"] {
+        let sandbox = Sandbox::new();
+        let jvm = args![java(17), agent(&format!("interpreted,framepointers={frame_pointers}")), HOT, "500"];
+        sandbox.record("6.1", "--call-graph dwarf", jvm).success();
+        let meta = sandbox.only_dump().with_extension("meta");
+        let whole = std::fs::read(&meta).unwrap();
+        let first_of_ours = whole.windows(8).position(|bytes| bytes == b"demo/Hot").unwrap();
+
+        std::fs::write(&meta, &whole[..first_of_ours]).unwrap();
+        for warning in ["its meta file is cut short", "has no meta file"] {
+            sandbox.run(args![jitprof(), "report"]).says(0, &[warning]);
+            let stacks = sandbox.stacks("-I demo.Hot.spin");
+            let has_its_caller = |stack: &str| stack.contains(&format!("demo.Hot.outer(int);{SPIN}"));
+            if frame_pointers == "on" {
+                assert_share(&stacks, 95, has_its_caller);
+            } else {
+                assert_share(&stacks, 100, |stack| stack.contains(&format!("[unknown caller];{SPIN}")));
+            }
+            let _ = std::fs::remove_file(&meta);
+        }
+    }
+}
+
+#[test]
+fn a_dump_that_was_cut_short_is_named() {
+    let sandbox = Sandbox::recorded("-g", args![java(17), agent(""), HOT, "200"]);
+    let dump = std::fs::File::options().write(true).open(sandbox.only_dump()).unwrap();
+    dump.set_len(dump.metadata().unwrap().len() / 2).unwrap();
+    sandbox.run(args![jitprof(), "report"]).says(0, &[".dump is damaged", "cut short at offset", "without a name"]);
 }

@@ -248,7 +248,7 @@ fn a_moved_missing_or_damaged_dump() {
     fs::rename(sandbox.path(".debug"), sandbox.path("moved")).unwrap();
     sandbox
         .inject("")
-        .says(0, &[dump.to_str().unwrap(), "--dump", "0 samples in generated code named", "without a dump"]);
+        .says(0, &[dump.to_str().unwrap(), "--dump", "0 samples in generated code named", "without a usable dump"]);
     let moved = sandbox.only_dump();
     for place in ["moved", moved.to_str().unwrap()] {
         assert_eq!(sandbox.inject(&format!("--dump {place}")).warnings(), [""; 0]);

@@ -17,6 +17,7 @@ pub const RULES: Rules = Rules {
     held_return: &[LR],
     method_shape,
     stub_shape,
+    sets_frame_pointer,
     borrowed_stack,
 };
 
@@ -65,6 +66,11 @@ fn decode(word: u32) -> Instruction {
 
 fn instructions(code: &[u8]) -> impl DoubleEndedIterator<Item = Instruction> {
     code.as_chunks().0.iter().map(|&word| decode(u32::from_le_bytes(word)))
+}
+
+fn sets_frame_pointer(code: &[u8]) -> bool {
+    // add x29, sp, #n
+    code.as_chunks().0.iter().take(LONGEST_ENTRY).any(|&word| u32::from_le_bytes(word) & 0xffc0_03ff == 0x9100_03fd)
 }
 
 fn method_shape(code: &[u8], offset: usize, layout: &FrameLayout, _sp: u64) -> Shape {

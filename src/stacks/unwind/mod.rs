@@ -102,6 +102,8 @@ struct Rules {
     method_shape: fn(&[u8], usize, &crate::meta::FrameLayout, u64) -> Shape,
     /// The same for a stub that declares no frame.
     stub_shape: fn(&[u8], usize) -> Shape,
+    /// Whether the prologue of this code points the frame pointer at its frame.
+    sets_frame_pointer: fn(&[u8]) -> bool,
     /// By how many bytes compiled code at an offset has lowered the stack pointer below its frame.
     borrowed_stack: fn(&[u8], usize) -> u64,
 }
@@ -225,8 +227,7 @@ impl<'a> Unwinder<'a> {
         let snapshot = java.snapshot;
         let is_leaf = steps.is_empty();
         steps.push(Step { address: frame.pc, site: Site::At(place) });
-        // Other runtimes keep frame pointers in their generated code, and give no tables for it.
-        if self.native.has_table(place, is_leaf) || !self.map.has_jvm(snapshot.process) {
+        if self.native.has_table(place, is_leaf) || self.keeps_frame_pointer(place, snapshot.process) {
             let link = self.rules.link.filter(|_| is_leaf).and_then(|link| snapshot.registers.get(link));
             return java.check_native(self.native.step(snapshot, frame, link.unwrap_or(0), place));
         }
@@ -237,6 +238,18 @@ impl<'a> Unwinder<'a> {
             return Ok(Some(caller));
         }
         java.without_tables(frame, steps).map(Some)
+    }
+
+    /// Whether we may follow the frame pointer out of code that neither a table nor a meta file describes.
+    fn keeps_frame_pointer(&self, place: Place, process: ProcessId) -> bool {
+        match place {
+            Place::Code { id, .. } if self.map.dump(id).is_hotspot => {
+                let code = self.map.code(id);
+                code.is_named("Interpreter") || (self.rules.sets_frame_pointer)(code.bytes)
+            }
+            // Other runtimes keep frame pointers in their generated code, and give no tables for it.
+            _ => !self.map.has_jvm(process),
+        }
     }
 }
 

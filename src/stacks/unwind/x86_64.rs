@@ -26,6 +26,7 @@ pub const RULES: Rules = Rules {
     held_return: &[RAX, R13],
     method_shape,
     stub_shape,
+    sets_frame_pointer,
     borrowed_stack,
 };
 
@@ -35,6 +36,12 @@ const RET: u8 = 0xc3;
 
 fn links_frame(code: &[u8]) -> bool {
     matches!(code, [0x48, 0x8b, 0xec, ..] | [0x48, 0x89, 0xe5, ..])
+}
+
+fn sets_frame_pointer(code: &[u8]) -> bool {
+    /// A method's prologue follows the check of its inline cache.
+    const LONGEST_ENTRY: usize = 128;
+    code.windows(3).take(LONGEST_ENTRY).any(links_frame)
 }
 
 fn method_shape(code: &[u8], offset: usize, layout: &FrameLayout, sp: u64) -> Shape {

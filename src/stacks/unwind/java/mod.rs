@@ -52,7 +52,8 @@ impl<'a, 'r> JavaStack<'a, 'r> {
             return Some(self.beyond_return_barrier(frame, steps));
         }
         let Place::Code { id, offset } = place else { return None };
-        if self.map.dump(id).vm.is_none() || self.map.code(id).unwinding.is_some() {
+        let code = self.map.code(id);
+        if self.map.dump(id).vm.is_none() || !code.is_described || code.unwinding.is_some() {
             return None;
         }
         Some(self.step_generated(frame, id, offset, steps))
