@@ -50,9 +50,10 @@ impl Holders {
         Ok(())
     }
 
-    /// Ends the lease whose file had this path.
-    pub fn release(&self, lease: &Path) {
-        self.0.lock().retain(|holder| !matches!(holder, Holder::Lease { path, .. } if path == lease));
+    /// Ends the lease whose file had this path. Says whether it still held the session.
+    pub fn release(&self, lease: &Path) -> bool {
+        let is_that_lease = |holder: &mut Holder| matches!(holder, Holder::Lease { path, .. } if path == lease);
+        self.0.lock().extract_if(.., is_that_lease).count() > 0
     }
 
     /// Forgets the leases that have ended, and says whether anyone is left.

@@ -25,6 +25,8 @@ use crate::java::known_bugs::JvmVersion;
 
 const NEEDS_HOTSPOT: &str = "jitprof needs a HotSpot JVM of JDK 8 or later";
 const STALLED_DISK: &str = "the dump's disk does not respond. Choose another with the option dir=PATH";
+const STOPPED_EARLY: &str = "the agent stopped during this recording, so later samples have no names. Either someone \
+                             ran jitprof detach, or the JVM's stderr says why";
 /// How long an attach waits for its files to be made.
 const OPENING_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -186,16 +188,23 @@ impl Agent {
     /// Ends the session, whoever holds it.
     pub fn detach(&self, reply: &mut Reply) {
         let _switching = self.switching.lock();
+        if self.current_session().is_some_and(|session| session.holders.has_lease()) {
+            reply.warnings.push("a jitprof record -p is running, and its later samples will have no names".to_owned());
+        }
         self.catch_up_and_end_if(reply, |_| true);
     }
 
     /// Ends a lease: brings the files up to date for its holder, and ends the session if nobody else holds it.
     pub fn release(&self, lease: &Path, reply: &mut Reply) {
         let _switching = self.switching.lock();
+        let mut has_held_throughout = false;
         self.catch_up_and_end_if(reply, |session| {
-            session.holders.release(lease);
+            has_held_throughout = session.holders.release(lease);
             !session.holders.any_remain()
         });
+        if !has_held_throughout {
+            reply.warnings.push(STOPPED_EARLY.to_owned());
+        }
     }
 
     fn catch_up_and_end_if(&self, reply: &mut Reply, should_end: impl FnOnce(&Session) -> bool) {
@@ -213,6 +222,10 @@ impl Agent {
     /// Finishes the files as the JVM exits.
     pub fn exit(&self) {
         if let Some(session) = self.current_session() {
+            // An attach that is listing the code may be waiting for the disk, and an exit must not wait behind it.
+            if session.is_attaching.load(Ordering::Relaxed) {
+                session.stop(Ending::Stop);
+            }
             self.record_remaining(&session);
             session.stop(Ending::Exit);
             if !session.queue.flush() {

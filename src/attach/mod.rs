@@ -23,6 +23,10 @@ use crate::agent::reply::{Reply, Status};
 use crate::java::known_bugs::JvmVersion;
 use crate::text::single_line;
 
+/// What the user should know when the agent starts in a JVM that has run without it.
+pub const LATE_ATTACH_NOTICE: &str =
+    "code compiled before now has only coarse lines and inlining, and natives bound before now have no trampolines";
+
 /// What came of calling the agent.
 struct Answer {
     code: i32,

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::{say, warn_all, wrong_call};
 use crate::agent::options::Options;
-use crate::attach::{Target, Workspace, find_jvm};
+use crate::attach::{LATE_ATTACH_NOTICE, Target, Workspace, find_jvm};
 use crate::files::shown;
 use crate::record::AgentFile;
 
@@ -62,16 +62,14 @@ impl Arguments {
         let prefix = if target.is_foreign { format!("/proc/{}/root", target.pid) } else { String::new() };
         let place = reply.dump.map_or("its perf map".to_owned(), |dump| prefix + &shown(&dump));
         if !reply.changed {
-            say(&format!(
-                "JVM {} is already recording to {place}, and keeps its options. It records until jitprof detach",
-                target.pid
-            ));
+            say(&format!("JVM {} is already recording to {place}, and goes on until jitprof detach", target.pid));
+            if !options.is_empty() {
+                say(&format!("it keeps its options, so of '{options}' nothing but interpreted can take effect"));
+            }
             return Ok(());
         }
         say(&format!("JVM {} is recording to {place}", target.pid));
-        say(
-            "code compiled before now has only coarse lines and inlining, and natives bound before now have no trampolines",
-        );
+        say(LATE_ATTACH_NOTICE);
         if !reply.frame_pointers {
             say("this JVM has no frame pointers, so perf record -g gets cut stacks; jitprof record -p gets whole ones");
         }

@@ -50,12 +50,15 @@ pub fn refusal_of(argument: &str) -> Option<String> {
     ];
     let name = argument.split_once('=').map_or(argument, |(name, _)| name);
     let is_refused = OTHER_FILES.iter().any(|(whole, shortest)| whole.starts_with(name) && name.starts_with(shortest));
-    (is_refused || argument.starts_with("-o")).then(|| {
-        format!(
-            "--perf-arg {argument} would have perf write other files than the one that jitprof reads. Name that one \
-             with --data. For a recording in parts, run jitprof attach once and jitprof record -p for each part"
-        )
-    })
+    if !is_refused && !argument.starts_with("-o") {
+        return None;
+    }
+    let remedy = if argument.starts_with("--switch") {
+        "For a recording in parts, run jitprof attach once and jitprof record -p for each part"
+    } else {
+        "Name that one with --data"
+    };
+    Some(format!("--perf-arg {argument} would have perf write other files than the one that jitprof reads. {remedy}"))
 }
 
 /// A `perf record` that is following a process. Dropping it ends perf.

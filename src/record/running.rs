@@ -7,7 +7,7 @@ use super::interrupts::{Ending, Interrupts};
 use super::keep::Keeper;
 use super::perf::Perf;
 use super::{AgentFile, Say, Settings, Stacks, probe};
-use crate::attach::{Lease, Target};
+use crate::attach::{LATE_ATTACH_NOTICE, Lease, Target};
 use crate::files::shown;
 
 pub fn record_running(target: &Target, settings: &Settings, agent: &AgentFile, say: Say) -> Result<()> {
@@ -30,6 +30,9 @@ pub fn record_running(target: &Target, settings: &Settings, agent: &AgentFile, s
     let lease = Lease::take(target, &library, &settings.agent_options_for(stacks))?;
     let warn = |warning: &String| say(&format!("warning: {warning}"));
     lease.reply.warnings.iter().for_each(warn);
+    if lease.reply.changed {
+        say(LATE_ATTACH_NOTICE);
+    }
     let mut keeper = Keeper::default();
     let mut sample = || {
         // A lasting dump on the host is read where it lies.

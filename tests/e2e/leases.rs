@@ -100,13 +100,26 @@ fn an_attach_during_a_recording_lasts_until_the_detach() {
     let sandbox = Sandbox::new();
     let (jvm, own_files) = start(&sandbox, 17);
     let record = start_record(&sandbox, &jvm, "record");
-    sandbox.run(args![jitprof(), "attach", jvm.pid()]).says(0, &["until jitprof detach"]);
+    assert!(sandbox.read("record.log").contains("only coarse lines"));
+    sandbox.run(args![jitprof(), "attach", jvm.pid(), "perfmap"]).says(0, &["until jitprof detach", "'perfmap'"]);
     end_record(&sandbox, record, "record");
     let dump = dump_of(&jvm);
     sandbox.run(args![jitprof(), "detach", jvm.pid()]).says(0, &["has stopped"]);
     assert_eq!(open_files(&jvm), own_files);
     sandbox.run(args![jitprof(), "dump --check", dump]);
     fs::remove_dir_all(dump.parent().unwrap()).unwrap();
+}
+
+#[test]
+fn both_sides_hear_of_a_detach_during_a_recording() {
+    let sandbox = Sandbox::new();
+    let (jvm, _) = start(&sandbox, 17);
+    let mut record = start_record(&sandbox, &jvm, "record");
+    sandbox.run(args![jitprof(), "detach", jvm.pid()]).says(0, &["record -p is running", "has stopped"]);
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    signal(record.pid(), "TERM");
+    record.0.wait().unwrap();
+    assert!(sandbox.read("record.log").contains("the agent stopped during this recording"));
 }
 
 #[test]
