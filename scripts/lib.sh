@@ -95,6 +95,8 @@ need_jdks() {
     for release in 8 11 17 21 25; do need_jdk "$release"; done
     # It has every bug that the agent must go around.
     need_conda old-jdk8 openjdk=8.0.121
+    # Its replay of compiled methods can crash.
+    need_conda old-jdk17 openjdk=17.0.3
 }
 
 # What building and profiling need.

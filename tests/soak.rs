@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{BufRead, BufReader};
 use std::time::{Duration, Instant};
 
-use support::programs::{OLD_JDK_8, collectors, java, jdk_tool};
+use support::programs::{OLD_JDK_8, OLD_JDK_17, collectors, java, jdk_tool};
 use support::{JDKS, Running, Sandbox, agent, jitprof, status_number, wait_until};
 
 const SMALL_CODE_CACHE: &str = "-XX:ReservedCodeCacheSize=3m";
@@ -28,7 +28,7 @@ impl Jvm {
         args![
             self.command,
             "-Xmx256m -XX:-PrintWarnings",
-            if self.release > 8 { "-Xlog:disable" } else { "" },
+            if [8, OLD_JDK_8].contains(&self.release) { "" } else { "-Xlog:disable" },
             agent(&format!("log=quiet,interpreted,{options}"))
         ]
     }
@@ -36,7 +36,7 @@ impl Jvm {
 
 /// Runs `strain` on each JDK and collector, or in the short form on one collector of each JDK, picked by `seed`.
 fn on_each_jvm(seed: usize, strain: impl Fn(&Sandbox, &Jvm)) {
-    for (position, release) in JDKS.into_iter().chain([OLD_JDK_8]).enumerate() {
+    for (position, release) in JDKS.into_iter().chain([OLD_JDK_8, OLD_JDK_17]).enumerate() {
         let all = collectors(release);
         for collector in all
             .iter()

@@ -18,7 +18,8 @@ const REDEFINITION_PATIENCE: u64 = 60_000_000_000;
 struct Redefinition {
     announced: u64,
     class: WeakClass,
-    /// One of its methods. It is only compared and never passed to the JVM, since the class may be unloaded by then.
+    /// One of its methods. It is never passed to the JVM, since the class may be unloaded by then. We read only the
+    /// word that it points to, which the JVM never frees.
     witness: MethodId,
     old_address: Option<u64>,
 }

@@ -3,10 +3,9 @@
 //! The agent, `attach` and `doctor` all ask this table, and a test holds `docs/reliability.md` to it.
 
 use std::fmt;
-use std::ops::RangeInclusive;
 
 /// In these releases the agent can read compiled methods from the code heap itself, without JVMTI.
-pub const RELEASES_WITH_READABLE_METHODS: RangeInclusive<u32> = 8..=11;
+pub const RELEASES_WITH_READABLE_METHODS: [u32; 5] = [8, 9, 10, 11, 17];
 
 /// Something that jitprof would have a JVM do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +32,7 @@ pub struct Bug {
     backports: &'static [JvmVersion],
 }
 
-pub const BUGS: [Bug; 5] = [
+pub const BUGS: [Bug; 6] = [
     // A thread that began to make a vtable stub while the event was off fails a guarantee once it is on.
     Bug { number: 8_212_155, operation: Operation::StartStubEvents, fixed_in: 17, backports: &[] },
     // Only JDK 8 sweeps a compiled method while its event waits in the queue.
@@ -47,6 +46,8 @@ pub const BUGS: [Bug; 5] = [
     },
     // The replay races with the sweeper and with class unloading.
     Bug { number: 8_212_160, operation: Operation::ReplayMethods, fixed_in: 15, backports: &[] },
+    // The sweeper can still take a method that the replay has picked. JDK 17.0.3 lacks the fix, and 17.0.8 has it.
+    Bug { number: 8_245_877, operation: Operation::ReplayMethods, fixed_in: 18, backports: &[JvmVersion::new(17, 8)] },
     // The JVM does not notice that its socket is gone, and answers the signal with a thread dump.
     Bug {
         number: 8_225_690,
@@ -157,16 +158,17 @@ mod tests {
     #[test]
     fn bugs_follow_the_release_and_the_update() {
         let numbers = |release, update| Vec::from_iter(JvmVersion::new(release, update).bugs().map(|bug| bug.number));
-        assert_eq!(numbers(8, 372), [8_212_155, 8_305_165, 8_212_160]);
-        assert_eq!(numbers(8, 382), [8_212_155, 8_212_160]);
-        assert_eq!(numbers(11, 8), [8_212_155, 8_173_361, 8_212_160, 8_225_690]);
-        assert_eq!(numbers(17, 0), [0; 0]);
+        assert_eq!(numbers(8, 372), [8_212_155, 8_305_165, 8_212_160, 8_245_877]);
+        assert_eq!(numbers(8, 382), [8_212_155, 8_212_160, 8_245_877]);
+        assert_eq!(numbers(11, 8), [8_212_155, 8_173_361, 8_212_160, 8_245_877, 8_225_690]);
+        assert_eq!(numbers(17, 7), [8_245_877]);
+        assert_eq!(numbers(17, 8), [0; 0]);
     }
 
     #[test]
     fn only_a_bug_with_no_way_around_it_is_a_risk() {
         let risks = [8, 11, 13, 15, 17].map(|release| JvmVersion::new(release, 2).risk());
-        assert_eq!(risks.each_ref().map(Option::is_some), [false, false, true, false, false]);
+        assert_eq!(risks.each_ref().map(Option::is_some), [false, false, true, true, false]);
         assert!(risks[2].as_ref().unwrap().contains("JDK 13.0.2"));
     }
 

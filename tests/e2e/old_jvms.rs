@@ -7,13 +7,13 @@ use crate::args;
 use crate::report::count;
 use crate::support::dumps::loads;
 use crate::support::perf::{ChurnNames, RECORD};
-use crate::support::programs::{HOT, OLD_JDK_8, java, jdk_tool, source};
+use crate::support::programs::{HOT, OLD_JDK_8, OLD_JDK_17, java, jdk_tool, source};
 use crate::support::{Sandbox, agent, jitprof};
 
 /// JVMTI is the oracle: the same JVM is recorded by its events from the start, and then by a walk.
 #[test]
 fn a_walk_finds_what_events_do() {
-    for jdk in [8, 11] {
+    for jdk in [8, 11, OLD_JDK_17] {
         let sandbox = Sandbox::new();
         let jvm = sandbox.start(args![java(jdk), agent("dir=events"), "Warm pauses", "-d . -g", source("Warm.java")]);
         sandbox.run(args![jitprof(), "detach", jvm.pid()]);
@@ -46,14 +46,16 @@ fn a_walk_finds_what_events_do() {
             let stub = events.iter().find(|(found, _)| *found == name).unwrap();
             assert!(walk.contains(stub), "JDK {jdk}: no {name}");
         }
-        assert!(["vtable chunks", "I2C/C2I adapters"].iter().all(|name| walk.iter().any(|(found, _)| found == name)));
+        let has_found = |name| walk.iter().any(|&(found, _)| found == name);
+        // JDK 17 reports its stubs itself, and names each one for virtual calls.
+        assert!(has_found("I2C/C2I adapters") && (has_found("vtable chunks") || jdk == OLD_JDK_17));
     }
 }
 
 /// No event tells of the end of a method that a walk has found.
 #[test]
 fn code_that_a_walk_has_found_is_not_named_once_it_is_gone() {
-    for jdk in [OLD_JDK_8, 8, 11] {
+    for jdk in [OLD_JDK_8, 8, 11, OLD_JDK_17] {
         let sandbox = Sandbox::new();
         let mut jvm = sandbox.start(args![java(jdk), "-XX:ReservedCodeCacheSize=3m -Xmx32m Churn 100000 30000 5 live"]);
         std::thread::sleep(std::time::Duration::from_millis(500));

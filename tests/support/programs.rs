@@ -13,6 +13,8 @@ pub const HOT: &str = "-XX:CompileCommand=quiet -XX:CompileCommand=dontinline,de
 
 /// In place of a release: JDK 8u121, which has every bug in the table and names none of its threads.
 pub const OLD_JDK_8: u32 = 0;
+/// In place of a release: JDK 17.0.3, whose replay of compiled methods can crash.
+pub const OLD_JDK_17: u32 = 1;
 
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let (folder, sandbox) = (Path::new(env!("CARGO_TARGET_TMPDIR")).join("java-tests"), Sandbox::new());
@@ -39,7 +41,11 @@ pub fn line_of(file: &str, comment: &str) -> u32 {
 }
 
 pub fn jdk_tool(jdk: u32, name: &str) -> PathBuf {
-    let home = if jdk == OLD_JDK_8 { "old-jdk8".to_owned() } else { format!("jdk{jdk}") };
+    let home = match jdk {
+        OLD_JDK_8 => "old-jdk8".to_owned(),
+        OLD_JDK_17 => "old-jdk17".to_owned(),
+        _ => format!("jdk{jdk}"),
+    };
     tool(&format!("{home}/bin/{name}"))
 }
 

@@ -257,8 +257,9 @@ impl Memory for Heap {
         if address < self.memory.start || address.checked_add(bytes.len())? > self.memory.end {
             return None;
         }
-        // SAFETY: the source is committed, and HotSpot never gives that memory back. No reference to it is formed,
-        // and any mix of old and new bytes is a valid result.
+        // SAFETY: the source is committed, and HotSpot never gives that memory back. The JVM may write there meanwhile,
+        // which Rust's model does not cover. But no reference to the source is formed, each byte is read once into
+        // our own buffer, and callers treat that as untrusted input.
         unsafe { bytes.as_mut_ptr().copy_from_nonoverlapping(ptr::with_exposed_provenance(address), bytes.len()) };
         Some(())
     }

@@ -26,7 +26,8 @@ pub struct Jdk8Classes {
 ///
 /// A redefinition gives the class a new array of methods, and the old methods may then be freed. A live class's
 /// metadata stays mapped even so, but may hold anything. So each read counts only if the class still has its array
-/// afterwards, and a freed pointer is never followed. Symbols are not metadata, but a redefinition keeps the names of
+/// afterwards. Only two redefinitions with a collection between them, all within one read, could bring the same
+/// address back unnoticed. Symbols are not metadata, but a redefinition keeps the names of
 /// the methods that remain, and those of others go only in a collection after the one that frees the method.
 struct ClassMemory {
     /// The address of the class's field `_methods`.

@@ -1,4 +1,4 @@
-//! A method's names and lines, read from the metadata of JDK 8 to 11 with no `jmethodID` involved.
+//! A method's names and lines, read from the metadata of JDK 8 to 17 with no `jmethodID` involved.
 
 use super::memory::Memory;
 use super::vmstructs::{IntField, Missing, VmStructs};
@@ -37,6 +37,14 @@ pub struct RawClass {
     pub source_file: Vec<u8>,
 }
 
+/// Which object holds the index of the name of a class's source file.
+#[derive(Clone, Copy)]
+enum SourceFileField {
+    InClass(IntField),
+    /// From JDK 15 on.
+    InConstantPool(IntField),
+}
+
 /// Where HotSpot keeps what we read. A `Method` points to its `ConstMethod`, which its bytecodes and then its line
 /// table follow. Names are indexes into a `ConstantPool`, whose entries follow its header and point to `Symbol`s.
 #[derive(Clone)]
@@ -54,7 +62,7 @@ pub struct MetadataLayout {
     pool_holder: usize,
     class_name: usize,
     class_constants: usize,
-    source_file_name_index: IntField,
+    source_file_name_index: SourceFileField,
     symbol_length: IntField,
     symbol_body: usize,
 }
@@ -75,7 +83,10 @@ impl MetadataLayout {
             pool_holder: structs.offset("ConstantPool::_pool_holder")?,
             class_name: structs.offset("Klass::_name")?,
             class_constants: structs.offset("InstanceKlass::_constants")?,
-            source_file_name_index: structs.int("InstanceKlass::_source_file_name_index")?,
+            source_file_name_index: match structs.int("InstanceKlass::_source_file_name_index") {
+                Ok(field) => SourceFileField::InClass(field),
+                Err(_) => SourceFileField::InConstantPool(structs.int("ConstantPool::_source_file_name_index")?),
+            },
             symbol_length: structs.int("Symbol::_length")?,
             symbol_body: structs.offset("Symbol::_body")?,
         })
@@ -115,9 +126,12 @@ impl MetadataLayout {
     pub(super) fn read_class(&self, memory: &impl Memory, address: usize, class: &mut RawClass) -> Option<()> {
         self.read_symbol(memory, memory.pointer(address, self.class_name)?, &mut class.name)?;
         class.source_file.clear();
-        let file_index = self.source_file_name_index.u16_in(memory, address)?;
+        let pool = memory.pointer(address, self.class_constants)?;
+        let file_index = match self.source_file_name_index {
+            SourceFileField::InClass(field) => field.u16_in(memory, address)?,
+            SourceFileField::InConstantPool(field) => field.u16_in(memory, pool)?,
+        };
         if file_index != 0 {
-            let pool = memory.pointer(address, self.class_constants)?;
             self.read_pool_entry(memory, pool, file_index, &mut class.source_file)?;
         }
         Some(())

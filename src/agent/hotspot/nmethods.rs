@@ -1,10 +1,11 @@
-//! Reading a compiled method of JDK 8 to 11 from the code cache, as CompiledMethodLoad would describe it.
+//! Reading a compiled method of JDK 8 to 17 from the code cache, as CompiledMethodLoad would describe it.
 //!
 //! HotSpot calls a compiled method an nmethod. While one is alive, so is the metadata of every method in it: the JVM
 //! clears the nmethod's `_method` before it frees any of that. So whatever was read for an nmethod is right if the
 //! nmethod is still alive afterwards.
 
 use std::ops::Range;
+use std::sync::atomic::{Ordering, fence};
 
 use super::blobs::FoundBlob;
 use super::code_cache::{CodeCache, Place};
@@ -90,6 +91,8 @@ impl NmethodLayout {
     }
 
     pub fn is_alive(&self, cache: &CodeCache, nmethod: Nmethod) -> bool {
+        // The answer vouches for earlier reads, which AArch64 could otherwise make after this one.
+        fence(Ordering::Acquire);
         self.nmethod_at(cache, nmethod.header) == Some(nmethod)
     }
 

@@ -138,10 +138,20 @@ impl Occupancy {
         }
     }
 
-    /// Ends what a walk had found in `range`. Whatever an event has put there since stays.
-    pub fn retire(&mut self, range: &Range<u64>, times: Times, mut ended: impl FnMut(u64, u64)) {
-        let was_found =
-            |slot: &Slot| matches!(slot.kind(), Some(Kind::Listed | Kind::Method(Compilation { method: None, .. })));
+    /// Ends the method with that `compile_id`, or else the stubs, that a walk had found in `range`. Whatever an event
+    /// or a later walk has put there since stays.
+    pub fn retire(
+        &mut self,
+        range: &Range<u64>,
+        compile_id: Option<u32>,
+        times: Times,
+        mut ended: impl FnMut(u64, u64),
+    ) {
+        let kind = match compile_id {
+            Some(compile_id) => Kind::Method(Compilation { method: None, compile_id }),
+            None => Kind::Listed,
+        };
+        let was_found = |slot: &Slot| slot.kind() == Some(kind);
         let found = self.slots.overlapping(range).filter(|(_, slot)| was_found(slot));
         let addresses: Vec<_> = found.map(|(range, _)| range.start).collect();
         for address in addresses {
@@ -237,8 +247,14 @@ mod tests {
         load(&mut map, 0..100, 0, found(1), 50);
         assert_eq!(map.make_room(&(0..100), method(1), at(60), |_, _| panic!("its own event ends nothing")), None);
         assert_eq!(load(&mut map, 0..100, 1, method(2), 200), (200, vec![(0, 180)]));
-        map.retire(&(0..100), at(300), |_, _| panic!("a walk does not end what an event brought"));
+        map.retire(&(0..100), Some(1), at(300), |_, _| panic!("a walk does not end what an event brought"));
         assert_eq!(map.exactly(&(0..100)), Some(method(2)));
+
+        load(&mut map, 50..150, 2, found(3), 400);
+        map.retire(&(0..100), Some(2), at(500), |_, _| panic!("a successor outlives the method that it overlaps"));
+        let mut ended = Vec::new();
+        map.retire(&(50..150), Some(3), at(600), |index, time| ended.push((index, time)));
+        assert_eq!(ended, [(2, 580)]);
     }
 
     #[test]

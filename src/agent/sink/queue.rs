@@ -3,7 +3,7 @@
 //! Its lock is held only to copy or swap buffers, never across I/O.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -12,8 +12,8 @@ pub const CAPACITY: usize = 32 << 20;
 /// After a write, the writer lets records gather for this long. That bounds its system calls, and spares a busy JVM
 /// the cost of waking it for each event.
 const GATHERING_TIME: Duration = Duration::from_millis(5);
-/// Whoever waits for the writer gives up once it has made no progress for this long.
-const STALL_PATIENCE: Duration = Duration::from_secs(5);
+/// Whoever waits for the writer gives up after this long.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The records of one event, for each file.
 #[derive(Clone, Copy)]
@@ -181,8 +181,9 @@ impl Queue {
     }
 
     fn wait_for_writer(&self, mut state: MutexGuard<State>, is_done: impl Fn(&State) -> bool) -> bool {
+        let deadline = Instant::now() + PATIENCE;
         while !state.is_finished && !is_done(&state) {
-            if self.progress.wait_for(&mut state, STALL_PATIENCE).timed_out() {
+            if self.progress.wait_until(&mut state, deadline).timed_out() {
                 return false;
             }
         }

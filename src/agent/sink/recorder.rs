@@ -164,9 +164,9 @@ impl Recorder {
         self.occupancy.unload(method, address, times, |index, time| note_unload(&mut self.output, index, time));
     }
 
-    /// Ends the code that a walk had found in `range`, and that no event will end.
-    pub fn retire(&mut self, range: &Range<u64>, times: Times) {
-        self.occupancy.retire(range, times, |index, time| note_unload(&mut self.output, index, time));
+    /// Ends the code that a walk had found in `range`, and that no event will end. A stub has no `compile_id`.
+    pub fn retire(&mut self, range: &Range<u64>, compile_id: Option<u32>, times: Times) {
+        self.occupancy.retire(range, compile_id, times, |index, time| note_unload(&mut self.output, index, time));
     }
 
     /// A stub that has come as an event of its own.

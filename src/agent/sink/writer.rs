@@ -10,7 +10,7 @@ use crate::agent::options::Options;
 use crate::agent::{PANIC_MESSAGE, thread};
 use crate::perfmap;
 
-/// A large batch goes out in pieces of about this size, so that whoever waits can tell a slow disk from a stalled one.
+/// A large batch goes out in pieces of about this size, so that the queue has room again as soon as possible.
 const PIECE_SIZE: usize = 1 << 20;
 
 /// Who tells the user what went wrong in making the files.

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::agent::hotspot::{CodeCache, FoundBlob, Hotspot, Nmethod, NmethodLayout, ProcessMemory};
+use crate::agent::hotspot::{BlobLayout, CodeCache, FoundBlob, Hotspot, Nmethod, NmethodLayout, ProcessMemory};
 use crate::agent::jvmti::{InlineScope, MethodInfo, from_modified_utf8};
 use crate::agent::methods::MethodSource;
 use crate::agent::session::{Pace, Session};
@@ -31,6 +31,7 @@ pub struct MethodReader<'a> {
     session: &'a Session,
     hotspot: &'a Hotspot,
     cache: &'a CodeCache,
+    blobs: &'a BlobLayout,
     layout: &'a NmethodLayout,
     memory: &'a ProcessMemory,
     not_before: u64,
@@ -46,6 +47,7 @@ impl<'a> MethodReader<'a> {
             session,
             hotspot,
             cache: hotspot.code_cache.as_ref().ok()?,
+            blobs: hotspot.blobs.as_ref()?,
             layout: hotspot.nmethods.as_ref()?,
             memory,
             not_before,
@@ -59,6 +61,10 @@ impl<'a> MethodReader<'a> {
     /// `None` if the method is dead, unfinished, or on record already.
     pub fn record(&mut self, blob: &FoundBlob, is_native_wrapper: bool) -> Option<Nmethod> {
         let nmethod = self.layout.nmethod_at(self.cache, blob.header)?;
+        // The blob was listed a while ago, and another method may have taken its header since.
+        if self.blobs.blob_at(self.cache, blob.header)? != *blob {
+            return None;
+        }
         let compilation = Compilation { method: None, compile_id: nmethod.compile_id };
         let live_loads = self.session.live_loads_unless_known(&blob.code, compilation)?;
         if !self.layout.is_installed(self.cache, self.memory, nmethod) {

@@ -25,7 +25,7 @@ const SHORTEST_PAUSE: u64 = 100_000_000;
 const LONGEST_PAUSE: u64 = 1_000_000_000;
 
 /// What a walk looks for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Wanted {
     pub stubs: bool,
     pub methods: bool,
@@ -52,6 +52,8 @@ pub struct Walker {
     /// By the address of the name. There are only a few hundred, since they are literals.
     kinds: FxHashMap<usize, BlobKind>,
     has_named_stubs: bool,
+    /// What a walk was asked for and could not look for.
+    owed: Wanted,
     /// When the last walk began, or 0.
     last_start: u64,
     /// `None` while there is nothing to look for or to watch.
@@ -75,6 +77,8 @@ impl Walker {
         self.retire_missing(session, hotspot, cache, layout);
         session.note_seen(start);
 
+        let owed = std::mem::take(&mut self.owed);
+        let wanted = Wanted { stubs: wanted.stubs || owed.stubs, methods: wanted.methods || owed.methods };
         let looks_for_code = wanted.stubs || wanted.methods;
         // Without a spare descriptor for the pipe, the next walk tries again.
         if looks_for_code && let Ok(memory) = ProcessMemory::open() {
@@ -91,9 +95,11 @@ impl Walker {
             self.last_start = start;
         } else {
             self.schedule(session, timer);
-            if !looks_for_code {
-                self.last_start = start;
+            if looks_for_code {
+                self.owed = wanted;
+                return;
             }
+            self.last_start = start;
         }
         let sources = session.sources;
         if self.found.is_empty() && sources.stubs == Source::Jvmti && sources.new_methods == Source::Jvmti {
@@ -123,7 +129,8 @@ impl Walker {
                 session.record(|recorder, times| {
                     // While a dead method still holds its memory, no other code can have run there.
                     let last_seen = if is_in_place { times.now } else { times.last_seen };
-                    recorder.retire(&found.blob.code, Times { last_seen, ..times });
+                    let compile_id = found.nmethod.map(|nmethod| nmethod.compile_id);
+                    recorder.retire(&found.blob.code, compile_id, Times { last_seen, ..times });
                 });
             }
             is_alive
