@@ -1,8 +1,10 @@
-//! Generates the JVMTI bindings from a JDK's headers, and builds the copy of the agent that the command carries.
+//! Generates the JVMTI bindings from a JDK's headers, and builds the copy of the agent that the
+//! command carries.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    // The JVM unloads an agent whose attach failed, but callbacks and trampolines must outlive that.
+    // The JVM unloads an agent whose attach failed, but callbacks and trampolines must outlive
+    // that.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     // By this name a later attach reaches the loaded library, even after its file is gone.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libjitprof.so");
@@ -28,7 +30,10 @@ mod carried_agent {
     pub fn build(bindings: &Path) -> Result<(), String> {
         println!("cargo::rerun-if-changed=src\ncargo::rerun-if-changed=Cargo.toml");
         let variable = |name| env::var(name).map_err(|error| format!("{name}: {error}"));
-        let (target, folder) = (variable("TARGET")?, Path::new(&variable("OUT_DIR")?).join("agent"));
+        let (target, folder) = (
+            variable("TARGET")?,
+            Path::new(&variable("OUT_DIR")?).join("agent"),
+        );
 
         let mut cargo = Command::new(variable("CARGO")?);
         cargo
@@ -45,15 +50,22 @@ mod carried_agent {
             ])
             .arg(&folder);
         cargo.env("JITPROF_BINDINGS", bindings);
-        for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("CARGO_FEATURE_")) {
+        for (name, _) in
+            env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("CARGO_FEATURE_"))
+        {
             cargo.env_remove(name);
         }
-        // Under clippy or a fuzzer, the outer build's wrapper and instrumentation are not for the agent.
+        // Under clippy or a fuzzer, the outer build's wrapper and instrumentation are not for the
+        // agent.
         cargo.env_remove("RUSTC_WORKSPACE_WRAPPER");
         if env::var_os("CARGO_CFG_FUZZING").is_some() {
-            cargo.env_remove("CARGO_ENCODED_RUSTFLAGS").env_remove("RUSTFLAGS");
+            cargo
+                .env_remove("CARGO_ENCODED_RUSTFLAGS")
+                .env_remove("RUSTFLAGS");
         }
-        let output = cargo.output().map_err(|error| format!("cannot run cargo: {error}"))?;
+        let output = cargo
+            .output()
+            .map_err(|error| format!("cannot run cargo: {error}"))?;
         if !output.status.success() {
             eprintln!("{}", String::from_utf8_lossy(&output.stderr));
             return Err("the agent did not build; cargo build --lib --no-default-features --features agent shows why"
@@ -77,7 +89,8 @@ mod bindings {
         let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
         // jni.h wants only `va_list` from the C library. Stand-ins spare a cross build its sysroot.
         fs::write(out.join("stdio.h"), "").map_err(|error| error.to_string())?;
-        fs::write(out.join("stdarg.h"), "typedef __builtin_va_list va_list;").map_err(|error| error.to_string())?;
+        fs::write(out.join("stdarg.h"), "typedef __builtin_va_list va_list;")
+            .map_err(|error| error.to_string())?;
 
         let builder = bindgen::builder()
             .header_contents("wrapper.h", "#include <jvmti.h>\n#include <jvmticmlr.h>")
@@ -99,7 +112,12 @@ mod bindings {
                 "libclang was not found. Install it (Debian, Ubuntu: apt install libclang-dev; \
                  Fedora: dnf install clang-devel), or set LIBCLANG_PATH to its folder"
             })?
-            .map_err(|error| format!("cannot read the JVMTI headers in {}: {error}", include.display()))?
+            .map_err(|error| {
+                format!(
+                    "cannot read the JVMTI headers in {}: {error}",
+                    include.display()
+                )
+            })?
             .write_to_file(&bindings)
             .map_err(|error| error.to_string())?;
         Ok(bindings)

@@ -20,12 +20,20 @@ const ROUNDS: u64 = 200_000_000;
 fn compile(step: u8) -> Vec<u8> {
     if cfg!(target_arch = "aarch64") {
         // mov x1, 0; again: add x1, x1, step; subs x0, x0, 1; b.ne again; mov x0, x1; ret
-        let words =
-            [0xd280_0001, 0x9100_0021 | u32::from(step) << 10, 0xf100_0400, 0x54ff_ffc1, 0xaa01_03e0, 0xd65f_03c0];
+        let words = [
+            0xd280_0001,
+            0x9100_0021 | u32::from(step) << 10,
+            0xf100_0400,
+            0x54ff_ffc1,
+            0xaa01_03e0,
+            0xd65f_03c0,
+        ];
         words.into_iter().flat_map(u32::to_le_bytes).collect()
     } else {
         // xor eax, eax; again: add rax, step; dec rdi; jnz again; ret
-        vec![0x31, 0xc0, 0x48, 0x83, 0xc0, step, 0x48, 0xff, 0xcf, 0x75, 0xf7, 0xc3]
+        vec![
+            0x31, 0xc0, 0x48, 0x83, 0xc0, step, 0x48, 0xff, 0xcf, 0x75, 0xf7, 0xc3,
+        ]
     }
 }
 
@@ -39,12 +47,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match &arguments[..] {
         [route] if route == "map" => {
-            // A perf map cannot tell code apart by time, so this runtime keeps its addresses to the end.
+            // A perf map cannot tell code apart by time, so this runtime keeps its addresses to the
+            // end.
             let runtime = Runtime::new().with_perf_map();
             automatic(&runtime).and_then(|()| by_hand(None))
         }
         [route, folder] if route == "dump" => by_hand(Some(Writer::create(folder)?)),
-        [route, folder] if route == "auto-dump" => automatic(&Runtime::new().with_jitdump(Writer::create(folder)?)),
+        [route, folder] if route == "auto-dump" => {
+            automatic(&Runtime::new().with_jitdump(Writer::create(folder)?))
+        }
         _ => Err("usage: tiny_jit map | dump FOLDER | auto-dump FOLDER".into()),
     }
 }
@@ -73,7 +84,9 @@ fn by_hand(mut dump: Option<Writer>) -> Result<(), Box<dyn Error>> {
     }
     for (name, range) in functions {
         let code = module.get(range).ok_or("outside the module")?;
-        dump.as_mut().map(|dump| dump.load(&Function::new(name, code.address(), code.bytes()))).transpose()?;
+        dump.as_mut()
+            .map(|dump| dump.load(&Function::new(name, code.address(), code.bytes())))
+            .transpose()?;
         println!("{}", run(code));
     }
 

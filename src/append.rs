@@ -16,13 +16,22 @@ pub struct AppendFile {
 impl AppendFile {
     /// Creates a file that only its owner can read. Fails if the path exists, even as a symlink.
     pub fn create(path: &Path) -> io::Result<Self> {
-        OpenOptions::new().read(true).append(true).create_new(true).mode(0o600).open(path).map(Self::new)
+        OpenOptions::new()
+            .read(true)
+            .append(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(path)
+            .map(Self::new)
     }
 
     /// Takes a file opened for append.
     pub fn new(file: File) -> Self {
         let size_limit = getrlimit(Resource::RLIMIT_FSIZE).ok().map(|(soft, _)| soft);
-        Self { file, size_limit: size_limit.filter(|&limit| limit != RLIM_INFINITY) }
+        Self {
+            file,
+            size_limit: size_limit.filter(|&limit| limit != RLIM_INFINITY),
+        }
     }
 
     pub fn file(&self) -> &File {
@@ -30,7 +39,9 @@ impl AppendFile {
     }
 
     pub fn is_deleted(&self) -> bool {
-        self.file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
+        self.file
+            .metadata()
+            .is_ok_and(|metadata| metadata.nlink() == 0)
     }
 
     /// Appends all of `bytes`, normally in one write, or none of them.

@@ -14,7 +14,10 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn with_order(bytes: &'a [u8], big_endian: bool) -> Self {
-        Self { rest: bytes, big_endian }
+        Self {
+            rest: bytes,
+            big_endian,
+        }
     }
 
     pub fn rest(&self) -> &'a [u8] {
@@ -49,7 +52,9 @@ impl<'a> Cursor<'a> {
 
     /// The bytes up to a NUL, which is skipped.
     pub fn c_string(&mut self) -> Option<&'a [u8]> {
-        let text = std::ffi::CStr::from_bytes_until_nul(self.rest).ok()?.to_bytes();
+        let text = std::ffi::CStr::from_bytes_until_nul(self.rest)
+            .ok()?
+            .to_bytes();
         self.rest = &self.rest[text.len() + 1..];
         Some(text)
     }
@@ -68,7 +73,8 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// Undoes the encoding that keeps a number's sign in its lowest bit, so that small negative numbers are short.
+/// Undoes the encoding that keeps a number's sign in its lowest bit, so that small negative numbers
+/// are short.
 pub fn from_zigzag(number: u32) -> i32 {
     (number >> 1) as i32 ^ -((number & 1) as i32)
 }

@@ -1,4 +1,5 @@
-//! Measuring what a piece of work costs. Unlike the time that passes, this does not grow on a busy machine.
+//! Measuring what a piece of work costs. Unlike the time that passes, this does not grow on a busy
+//! machine.
 
 use std::time::Duration;
 
@@ -19,5 +20,7 @@ impl CpuTimer {
 }
 
 fn used_by_this_thread() -> Duration {
-    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
+    ClockId::CLOCK_THREAD_CPUTIME_ID
+        .now()
+        .map_or(Duration::ZERO, Duration::from)
 }

@@ -1,10 +1,11 @@
 //! Makes Linux `perf` understand generated code.
 //!
-//! The package holds a JVMTI agent and a command for profiling Java. The modules documented here are the parts
-//! that suit any JIT:
+//! The package holds a JVMTI agent and a command for profiling Java. The modules documented here
+//! are the parts that suit any JIT:
 //!
 //! - [`jitdump`] writes and reads the files that `perf inject -j` takes.
-//! - [`perfmap`] writes `/tmp/perf-PID.map`, which needs no inject step but knows nothing of time or lines.
+//! - [`perfmap`] writes `/tmp/perf-PID.map`, which needs no inject step but knows nothing of time
+//!   or lines.
 //! - [`exec`] makes machine code callable, and can tell perf about it by either route.
 //!
 //! With `default-features = false` the crate is only these three, and builds without a JDK.

@@ -6,6 +6,11 @@ use std::{panic, thread};
 pub fn join<A, B: Send>(first: impl FnOnce() -> A, second: impl FnOnce() -> B + Send) -> (A, B) {
     thread::scope(|scope| {
         let second = scope.spawn(second);
-        (first(), second.join().unwrap_or_else(|panic| panic::resume_unwind(panic)))
+        (
+            first(),
+            second
+                .join()
+                .unwrap_or_else(|panic| panic::resume_unwind(panic)),
+        )
     })
 }

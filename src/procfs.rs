@@ -1,4 +1,5 @@
-//! What `/proc` says of a process. `process` is the path of its folder there: a pid, `self`, or a thread's.
+//! What `/proc` says of a process. `process` is the path of its folder there: a pid, `self`, or a
+//! thread's.
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -11,7 +12,8 @@ use nix::unistd::{SysconfVar, sysconf};
 
 /// Names and arguments in these files may hold any bytes.
 pub fn read(process: impl Display, file: &str) -> io::Result<String> {
-    fs::read(format!("/proc/{process}/{file}")).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    fs::read(format!("/proc/{process}/{file}"))
+        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// A letter, such as `S` for asleep.
@@ -34,14 +36,24 @@ pub fn started_at(process: impl Display) -> Option<SystemTime> {
 
 /// The folders of a process's threads, in the order in which the threads were made.
 pub fn threads(process: impl Display) -> impl Iterator<Item = String> {
-    let entries = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+    let entries = fs::read_dir(format!("/proc/{process}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
     entries.map(move |entry| format!("{process}/task/{}", entry.file_name().display()))
 }
 
 /// The processes that its threads have started.
 pub fn children(pid: u32) -> Vec<u32> {
     let lists = threads(pid).filter_map(|thread| read(thread, "children").ok());
-    lists.flat_map(|list| Vec::from_iter(list.split_whitespace().filter_map(|child| child.parse().ok()))).collect()
+    lists
+        .flat_map(|list| {
+            Vec::from_iter(
+                list.split_whitespace()
+                    .filter_map(|child| child.parse().ok()),
+            )
+        })
+        .collect()
 }
 
 /// A thread's name, which the kernel cuts to 15 bytes.
@@ -57,7 +69,9 @@ fn stat_field(stat: &str, number: usize) -> Option<&str> {
 /// The words of a line of its `status`.
 pub fn status_field(pid: u32, name: &str) -> Option<Vec<String>> {
     let status = read(pid, "status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
     Some(line.split_whitespace().map(String::from).collect())
 }
 
@@ -99,20 +113,28 @@ impl Mapping {
             is_executable: modes.contains('x'),
             file_offset,
             inode,
-            path: name.starts_with('/').then(|| name.strip_suffix(DELETED_SUFFIX).unwrap_or(name).into()),
+            path: name
+                .starts_with('/')
+                .then(|| name.strip_suffix(DELETED_SUFFIX).unwrap_or(name).into()),
             is_deleted: name.ends_with(DELETED_SUFFIX),
         })
     }
 
     /// Empty for memory that no file holds.
     pub fn file_name(&self) -> &str {
-        self.path.as_ref().and_then(|path| path.file_name()?.to_str()).unwrap_or_default()
+        self.path
+            .as_ref()
+            .and_then(|path| path.file_name()?.to_str())
+            .unwrap_or_default()
     }
 }
 
 /// In ascending order of address.
 pub fn mappings(process: impl Display) -> io::Result<Vec<Mapping>> {
-    Ok(read(process, "maps")?.lines().filter_map(Mapping::parse).collect())
+    Ok(read(process, "maps")?
+        .lines()
+        .filter_map(Mapping::parse)
+        .collect())
 }
 
 #[cfg(test)]
@@ -121,10 +143,24 @@ mod tests {
 
     #[test]
     fn mappings_with_and_without_a_file() {
-        let library = Mapping::parse("10-2f r-xp 00001000 fe:00 77      /tmp/a b.so (deleted)").unwrap();
-        assert_eq!((library.range.clone(), library.file_offset, library.inode), (0x10..0x2f, 0x1000, 77));
-        assert_eq!((library.file_name(), library.is_deleted, library.is_executable), ("a b.so", true, true));
-        for line in ["10-20 rw-p 00000000 00:00 0 ", "10-20 rw-p 00000000 00:00 0      [heap]"] {
+        let library =
+            Mapping::parse("10-2f r-xp 00001000 fe:00 77      /tmp/a b.so (deleted)").unwrap();
+        assert_eq!(
+            (library.range.clone(), library.file_offset, library.inode),
+            (0x10..0x2f, 0x1000, 77)
+        );
+        assert_eq!(
+            (
+                library.file_name(),
+                library.is_deleted,
+                library.is_executable
+            ),
+            ("a b.so", true, true)
+        );
+        for line in [
+            "10-20 rw-p 00000000 00:00 0 ",
+            "10-20 rw-p 00000000 00:00 0      [heap]",
+        ] {
             let anonymous = Mapping::parse(line).unwrap();
             assert_eq!((anonymous.path, anonymous.is_writable), (None, true));
         }
@@ -132,6 +168,9 @@ mod tests {
 
     #[test]
     fn a_name_cannot_pose_as_fields() {
-        assert_eq!([3, 4].map(|number| super::stat_field("7 (a) Z (b) S 1 2", number)), [Some("S"), Some("1")]);
+        assert_eq!(
+            [3, 4].map(|number| super::stat_field("7 (a) Z (b) S 1 2", number)),
+            [Some("S"), Some("1")]
+        );
     }
 }

@@ -5,14 +5,22 @@ use std::time::Duration;
 /// Splits `1.5 GB` into its number and its lower-case unit.
 fn split(text: &str) -> Option<(f64, String)> {
     let text = text.trim();
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (number, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    );
     Some((number.parse().ok()?, unit.trim().to_ascii_lowercase()))
 }
 
-/// Bytes, from `4096`, `64k`, `10MB` or `1.5GiB`. Units are powers of 1024, as in the JVM's own flags.
+/// Bytes, from `4096`, `64k`, `10MB` or `1.5GiB`. Units are powers of 1024, as in the JVM's own
+/// flags.
 pub fn parse_size(text: &str) -> Result<u64, String> {
     let size = split(text).and_then(|(number, unit)| {
-        let power = match unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(&unit) {
+        let power = match unit
+            .strip_suffix("ib")
+            .or(unit.strip_suffix('b'))
+            .unwrap_or(&unit)
+        {
             "" => 0,
             "k" => 1,
             "m" => 2,
@@ -39,7 +47,9 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
             _ => return None,
         };
         // Nanoseconds must fit 64 bits wherever the duration goes.
-        Some(number * seconds).filter(|&total| total < 1e9).map(Duration::from_secs_f64)
+        Some(number * seconds)
+            .filter(|&total| total < 1e9)
+            .map(Duration::from_secs_f64)
     });
     duration.ok_or_else(|| "expected a duration such as 30, 30s, 500ms, 2m or 7d".to_owned())
 }
@@ -50,7 +60,13 @@ mod tests {
 
     #[test]
     fn sizes() {
-        for (text, bytes) in [("4096", 4096), ("64k", 65_536), (" 1.5 GiB", 3 << 29), ("10MB", 10 << 20), ("7b", 7)] {
+        for (text, bytes) in [
+            ("4096", 4096),
+            ("64k", 65_536),
+            (" 1.5 GiB", 3 << 29),
+            ("10MB", 10 << 20),
+            ("7b", 7),
+        ] {
             assert_eq!(parse_size(text), Ok(bytes), "{text}");
         }
         for text in ["", "G", "-1", "1X", "1,5G", "1e3"] {
@@ -60,8 +76,18 @@ mod tests {
 
     #[test]
     fn durations() {
-        for (text, millis) in [("30", 30_000), ("30s", 30_000), ("2m", 120_000), ("500MS", 500), ("1.5 h", 5_400_000)] {
-            assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        for (text, millis) in [
+            ("30", 30_000),
+            ("30s", 30_000),
+            ("2m", 120_000),
+            ("500MS", 500),
+            ("1.5 h", 5_400_000),
+        ] {
+            assert_eq!(
+                parse_duration(text),
+                Ok(Duration::from_millis(millis)),
+                "{text}"
+            );
         }
         for text in ["", "s", "-1s", "3 fortnights", "99999999999999d"] {
             assert!(parse_duration(text).is_err(), "{text}");

@@ -28,13 +28,18 @@ impl Jvm {
         args![
             self.command,
             "-Xmx256m -XX:-PrintWarnings",
-            if [8, OLD_JDK_8].contains(&self.release) { "" } else { "-Xlog:disable" },
+            if [8, OLD_JDK_8].contains(&self.release) {
+                ""
+            } else {
+                "-Xlog:disable"
+            },
             agent(&format!("log=quiet,interpreted,{options}"))
         ]
     }
 }
 
-/// Runs `strain` on each JDK and collector, or in the short form on one collector of each JDK, picked by `seed`.
+/// Runs `strain` on each JDK and collector, or in the short form on one collector of each JDK,
+/// picked by `seed`.
 fn on_each_jvm(seed: usize, strain: impl Fn(&Sandbox, &Jvm)) {
     for (position, release) in JDKS.into_iter().chain([OLD_JDK_8, OLD_JDK_17]).enumerate() {
         let all = collectors(release);
@@ -45,9 +50,18 @@ fn on_each_jvm(seed: usize, strain: impl Fn(&Sandbox, &Jvm)) {
             .map(|(_, flags)| flags)
         {
             let sandbox = Sandbox::new();
-            strain(&sandbox, &Jvm { release, command: args![java(release), *collector] });
+            strain(
+                &sandbox,
+                &Jvm {
+                    release,
+                    command: args![java(release), *collector],
+                },
+            );
             assert!(
-                sandbox.find(".log").iter().all(|log| !log.to_str().unwrap().contains("hs_err")),
+                sandbox
+                    .find(".log")
+                    .iter()
+                    .all(|log| !log.to_str().unwrap().contains("hs_err")),
                 "JDK {release} {collector:?} crashed"
             );
             for dump in sandbox.find(".dump") {
@@ -63,7 +77,10 @@ fn same_output(sandbox: &Sandbox, jvm: &Jvm, program: Vec<String>, reference: Ve
     let output = sandbox.run(args![jvm.with_agent(""), program]);
     assert_eq!(
         (output.warnings(), &output.stdout),
-        (vec![], &sandbox.run(args![java(jvm.release), reference]).stdout),
+        (
+            vec![],
+            &sandbox.run(args![java(jvm.release), reference]).stdout
+        ),
         "{:?}",
         jvm.command
     );
@@ -101,7 +118,10 @@ fn deoptimisation_storms() {
         same_output(
             sandbox,
             jvm,
-            args!["-XX:PerMethodRecompilationCutoff=-1 -XX:CompileThreshold=200 -XX:-TieredCompilation", storm],
+            args![
+                "-XX:PerMethodRecompilationCutoff=-1 -XX:CompileThreshold=200 -XX:-TieredCompilation",
+                storm
+            ],
             storm,
         );
     });
@@ -111,7 +131,13 @@ fn deoptimisation_storms() {
 fn many_threads_binding_natives() {
     on_each_jvm(3, |sandbox, jvm| {
         let times = scaled(500, 5000);
-        let output = sandbox.run(args![jvm.with_agent(""), "Natives", sandbox.native("natives"), "rebind", times]);
+        let output = sandbox.run(args![
+            jvm.with_agent(""),
+            "Natives",
+            sandbox.native("natives"),
+            "rebind",
+            times
+        ]);
         assert_eq!(output.stdout, format!("{} right\n", 8 * times));
     });
 }
@@ -145,10 +171,18 @@ fn sigkill_at_random_moments() {
     on_each_jvm(1, |sandbox, jvm| {
         for killed in 0..scaled(2, 5) as usize {
             let _jvm = Running(
-                sandbox.command(&args![jvm.with_agent(""), "-XX:-UsePerfData Exit exit 60000"]).spawn().unwrap(),
+                sandbox
+                    .command(&args![
+                        jvm.with_agent(""),
+                        "-XX:-UsePerfData Exit exit 60000"
+                    ])
+                    .spawn()
+                    .unwrap(),
             );
             wait_until(|| sandbox.find(".meta").len() > killed);
-            std::thread::sleep(Duration::from_micros(RandomState::new().hash_one(0) % 300_000));
+            std::thread::sleep(Duration::from_micros(
+                RandomState::new().hash_one(0) % 300_000,
+            ));
         }
     });
 }
@@ -160,8 +194,13 @@ fn a_disk_that_fills() {
         let script = format!(
             r#"mkdir small; mount -t tmpfs -o size={kilobytes}k none small; "$@"; status=$?; cp -r small kept; exit $status"#
         );
-        let output =
-            sandbox.try_run(args!["unshare --mount sh -c", script, "-", jvm.with_agent("dir=small"), "Exit exit 300"]);
+        let output = sandbox.try_run(args![
+            "unshare --mount sh -c",
+            script,
+            "-",
+            jvm.with_agent("dir=small"),
+            "Exit exit 300"
+        ]);
         assert_eq!(
             (output.code, &*output.stdout, output.warnings().len()),
             (Some(7), "4999950000\n", 1),
@@ -174,13 +213,21 @@ fn a_disk_that_fills() {
 #[test]
 fn recording_a_running_jvm_under_class_churn_and_redefinition() {
     on_each_jvm(3, |sandbox, jvm| {
-        // This turns the program's collections into concurrent ones, under which a class can die as we look at it.
-        let flags = args![SMALL_CODE_CACHE, "-Xmx256m -XX:+ExplicitGCInvokesConcurrent -XX:-PrintWarnings"];
+        // This turns the program's collections into concurrent ones, under which a class can die as
+        // we look at it.
+        let flags = args![
+            SMALL_CODE_CACHE,
+            "-Xmx256m -XX:+ExplicitGCInvokesConcurrent -XX:-PrintWarnings"
+        ];
         let program = args![flags, sandbox.redefining("Turbulent")];
         for _ in 0..scaled(1, 5) {
             let mut running = sandbox.start(args![jvm.command, program]);
             for _ in 0..2 {
-                sandbox.run(args![jitprof(), "record -d 300ms -F 999 -o a.collapsed -p", running.pid()]);
+                sandbox.run(args![
+                    jitprof(),
+                    "record -d 300ms -F 999 -o a.collapsed -p",
+                    running.pid()
+                ]);
                 assert!(
                     running.is_alive() && sandbox.read("a.collapsed").contains("renamed_method"),
                     "{:?}",
@@ -191,10 +238,18 @@ fn recording_a_running_jvm_under_class_churn_and_redefinition() {
     });
 }
 
-/// A program whose interface calls all turn megamorphic once the file `args[0]` exists. The JVM makes a stub for each.
+/// A program whose interface calls all turn megamorphic once the file `args[0]` exists. The JVM
+/// makes a stub for each.
 fn megamorphic_program() -> String {
-    let for_each = |text: &str| String::from_iter((0..1500).map(|number| text.replace('#', &number.to_string())));
-    let class = |name| format!("static class {name} implements Face {{ {} }}", for_each("public void m#() {}"));
+    let for_each = |text: &str| {
+        String::from_iter((0..1500).map(|number| text.replace('#', &number.to_string())))
+    };
+    let class = |name| {
+        format!(
+            "static class {name} implements Face {{ {} }}",
+            for_each("public void m#() {}")
+        )
+    };
     format!(
         "public class Megamorphic {{
             interface Face {{ {} }} {} {} {}
@@ -221,14 +276,20 @@ fn megamorphic_program() -> String {
 #[test]
 fn attaching_while_calls_turn_megamorphic() {
     let sandbox = Sandbox::new();
-    sandbox.run(args![jdk_tool(8, "javac"), sandbox.write("Megamorphic.java", megamorphic_program())]);
+    sandbox.run(args![
+        jdk_tool(8, "javac"),
+        sandbox.write("Megamorphic.java", megamorphic_program())
+    ]);
     for release in [8, 11] {
         for _ in 0..scaled(8, 200) {
             let flags = "-Xbatch -XX:TieredStopAtLevel=1 -XX:-Inline -XX:-UsePerfData";
-            let mut jvm = sandbox.start(args![jdk_tool(release, "java"), flags, "Megamorphic dumps"]);
+            let mut jvm =
+                sandbox.start(args![jdk_tool(release, "java"), flags, "Megamorphic dumps"]);
             sandbox.run(args![jitprof(), "attach", jvm.pid(), "dir=dumps"]);
             let mut line = String::new();
-            BufReader::new(jvm.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+            BufReader::new(jvm.0.stdout.as_mut().unwrap())
+                .read_line(&mut line)
+                .unwrap();
             assert_eq!(line, "done\n");
             drop(jvm);
             std::fs::remove_dir_all(sandbox.path("dumps")).unwrap();
@@ -236,19 +297,32 @@ fn attaching_while_calls_turn_megamorphic() {
     }
 }
 
-/// On one busy core, the compiler thread is often in the middle of a stub when the agent has the stubs replayed.
+/// On one busy core, the compiler thread is often in the middle of a stub when the agent has the
+/// stubs replayed.
 #[test]
 fn starting_with_a_starved_compiler_thread() {
     const AT_ONCE: u32 = 4;
     let cores = std::fs::read_to_string("/proc/self/status").unwrap();
-    let core = cores.split("Cpus_allowed_list:").nth(1).unwrap().trim().split(['-', ',', '\n']).next().unwrap();
+    let core = cores
+        .split("Cpus_allowed_list:")
+        .nth(1)
+        .unwrap()
+        .trim()
+        .split(['-', ',', '\n'])
+        .next()
+        .unwrap();
     for release in [21, 25] {
         std::thread::scope(|scope| {
             for _ in 0..AT_ONCE {
                 scope.spawn(|| {
                     for _ in 0..scaled(60, 2000) / AT_ONCE {
-                        let output =
-                            Sandbox::new().run(args!["taskset -c", core, java(release), agent("log=quiet"), "Empty"]);
+                        let output = Sandbox::new().run(args![
+                            "taskset -c",
+                            core,
+                            java(release),
+                            agent("log=quiet"),
+                            "Empty"
+                        ]);
                         assert_eq!(output.stderr, "");
                     }
                 });
@@ -257,26 +331,42 @@ fn starting_with_a_starved_compiler_thread() {
     }
 }
 
-/// The JVM itself keeps a little for each method that an agent was told of, so an empty agent is the baseline.
+/// The JVM itself keeps a little for each method that an agent was told of, so an empty agent is
+/// the baseline.
 #[test]
 fn memory_follows_live_code() {
     let (sandbox, classes) = (Sandbox::new(), scaled(30_000, 1_000_000));
     let flags = "-Xms32m -Xmx32m -XX:+AlwaysPreTouch -XX:+UseSerialGC -XX:ReservedCodeCacheSize=8m -XX:TieredStopAtLevel=1 \
                  -Xcomp -XX:CompileCommand=quiet -XX:CompileCommand=compileonly,Gen0*::* -XX:CompileCommand=compileonly,java.lang.String*::*";
     let peak_with = |agent: String| {
-        let (mut jvm, mut peak) = (sandbox.start(args![java(25), agent, flags, "Churn", classes, "0 500"]), 0);
+        let (mut jvm, mut peak) = (
+            sandbox.start(args![java(25), agent, flags, "Churn", classes, "0 500"]),
+            0,
+        );
         let deadline = Instant::now() + Duration::from_secs(scaled(300, 1800).into());
         while jvm.is_alive() {
             assert!(Instant::now() < deadline, "{agent} hangs");
             peak = peak.max(status_number(jvm.pid(), "RssAnon").unwrap_or(0));
             std::thread::sleep(Duration::from_millis(20));
         }
-        let (status, stdout) = (jvm.0.wait().unwrap(), std::io::read_to_string(jvm.0.stdout.take().unwrap()).unwrap());
-        assert!(status.success(), "{agent}: {status}: {stdout}{}", sandbox.read("stderr.log"));
+        let (status, stdout) = (
+            jvm.0.wait().unwrap(),
+            std::io::read_to_string(jvm.0.stdout.take().unwrap()).unwrap(),
+        );
+        assert!(
+            status.success(),
+            "{agent}: {status}: {stdout}{}",
+            sandbox.read("stderr.log")
+        );
         (peak, stdout)
     };
     let ((empty, expected), (ours, output)) = std::thread::scope(|scope| {
-        let empty = scope.spawn(|| peak_with(format!("-agentpath:{}", sandbox.native("empty_agent").display())));
+        let empty = scope.spawn(|| {
+            peak_with(format!(
+                "-agentpath:{}",
+                sandbox.native("empty_agent").display()
+            ))
+        });
         let ours = peak_with(agent("log=quiet"));
         (empty.join().unwrap(), ours)
     });
@@ -284,7 +374,11 @@ fn memory_follows_live_code() {
     sandbox.run(args![jitprof(), "dump --check", sandbox.only_dump()]);
     let records = sandbox.run(args![
         "sh -c",
-        format!("{} dump {} | grep -c '^load'", jitprof().display(), sandbox.only_dump().display())
+        format!(
+            "{} dump {} | grep -c '^load'",
+            jitprof().display(),
+            sandbox.only_dump().display()
+        )
     ]);
     let loads: u32 = records.stdout.trim().parse().unwrap();
     println!("after {loads} loads: {ours} KB, against {empty} KB with an empty agent");

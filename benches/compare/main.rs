@@ -1,4 +1,5 @@
-//! Measures jitprof beside its peers, in one run. `scripts/bench.sh [SECTION...]` installs them and runs this.
+//! Measures jitprof beside its peers, in one run. `scripts/bench.sh [SECTION...]` installs them and
+//! runs this.
 
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -22,11 +23,18 @@ const SECTIONS: [(&str, fn()); 10] = [
 ];
 
 fn main() {
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with("--")).collect();
+    let wanted: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with("--"))
+        .collect();
     let names = SECTIONS.map(|(name, _)| name);
-    assert!(wanted.iter().all(|name| names.contains(&name.as_str())), "the sections are {names:?}");
-    for (name, run) in
-        SECTIONS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
+    assert!(
+        wanted.iter().all(|name| names.contains(&name.as_str())),
+        "the sections are {names:?}"
+    );
+    for (name, run) in SECTIONS
+        .into_iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
     {
         println!("\n== {name}");
         run();

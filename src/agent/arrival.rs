@@ -12,7 +12,8 @@ use super::log::{self, Level};
 use super::options::{self, Options};
 use super::reply::{Failure, Reply, Status};
 
-/// One agent serves however many times the library is loaded. On a JVM that cannot have one, this says why.
+/// One agent serves however many times the library is loaded. On a JVM that cannot have one, this
+/// says why.
 static AGENT: OnceLock<Result<Agent, String>> = OnceLock::new();
 
 impl Entry for Library {
@@ -31,7 +32,8 @@ fn arrive(vm: Vm, arrival: Arrival, text: &[u8]) -> Status {
     let was_refused_before = matches!(AGENT.get(), Some(Err(_)));
     let mut options = Options::default();
     let mut reply = Reply::default();
-    let result = read_options(&mut options, arrival, text).and_then(|()| serve(vm, arrival, &options, &mut reply));
+    let result = read_options(&mut options, arrival, text)
+        .and_then(|()| serve(vm, arrival, &options, &mut reply));
     let status = match (result, arrival) {
         (Ok(()), _) => Status::Ok,
         // Of all failures at start-up, only a mistake in the options stops the JVM.
@@ -54,7 +56,12 @@ fn arrive(vm: Vm, arrival: Arrival, text: &[u8]) -> Status {
 fn serve(vm: Vm, arrival: Arrival, options: &Options, reply: &mut Reply) -> Result<(), Failure> {
     let agent = match AGENT.get_or_init(|| Agent::new(vm)) {
         Ok(agent) => agent,
-        Err(reason) => return Err((Status::Unsupported, format!("nothing is recorded: {reason}"))),
+        Err(reason) => {
+            return Err((
+                Status::Unsupported,
+                format!("nothing is recorded: {reason}"),
+            ));
+        }
     };
     match (arrival, &options.release) {
         (Arrival::StartUp, _) => agent.arm(options.clone())?,
@@ -68,8 +75,15 @@ fn serve(vm: Vm, arrival: Arrival, options: &Options, reply: &mut Reply) -> Resu
 /// Writes the reply to its file. Without one, the warnings and the error go to stderr.
 fn deliver(reply: &Reply, path: Option<&Path>) {
     let mut reply_file = OpenOptions::new();
-    reply_file.append(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
-    if path.is_some_and(|path| reply_file.open(path).and_then(|mut file| write!(file, "{reply}")).is_ok()) {
+    reply_file
+        .append(true)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    if path.is_some_and(|path| {
+        reply_file
+            .open(path)
+            .and_then(|mut file| write!(file, "{reply}"))
+            .is_ok()
+    }) {
         return;
     }
     reply.warnings.iter().for_each(log::warn);
@@ -92,13 +106,17 @@ fn read_options(options: &mut Options, arrival: Arrival, text: &[u8]) -> Result<
     let from_environment = std::env::var_os(options::ENVIRONMENT_VARIABLE).unwrap_or_default();
     let environment_result = match earlier {
         Some(earlier) => {
-            *options = Options { help: false, ..earlier };
+            *options = Options {
+                help: false,
+                ..earlier
+            };
             Ok(())
         }
         None => apply(options, from_environment.as_encoded_bytes()),
     };
     apply(options, text).map_err(bad)?;
-    environment_result.map_err(|message| bad(format!("in {}: {message}", options::ENVIRONMENT_VARIABLE)))?;
+    environment_result
+        .map_err(|message| bad(format!("in {}: {message}", options::ENVIRONMENT_VARIABLE)))?;
     if options.help {
         log::write(Level::Quiet, options::HELP);
     }

@@ -1,7 +1,8 @@
 //! Telling when the JVM has delivered all its queued events.
 //!
-//! The JVM's Service Thread delivers events about code some time after the code has begun to run, and they carry no
-//! time. Nothing exports its queue, but the thread sleeps only when that is empty, or while the world is stopped.
+//! The JVM's Service Thread delivers events about code some time after the code has begun to run,
+//! and they carry no time. Nothing exports its queue, but the thread sleeps only when that is
+//! empty, or while the world is stopped.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,7 +12,8 @@ use std::time::{Duration, Instant};
 use crate::procfs;
 
 const PATIENCE: Duration = Duration::from_millis(100);
-/// The JVM may start its Service Thread just after VMInit. If it has none, we must not list its threads for ever.
+/// The JVM may start its Service Thread just after VMInit. If it has none, we must not list its
+/// threads for ever.
 const MOST_SEARCHES: u64 = 50;
 const POLL_INTERVAL: Duration = Duration::from_micros(50);
 
@@ -35,7 +37,8 @@ impl Drop for Delivery<'_> {
 }
 
 impl Backlog {
-    /// To be held during the callback for a queued event, in which the thread may sleep on a lock of ours.
+    /// To be held during the callback for a queued event, in which the thread may sleep on a lock
+    /// of ours.
     pub fn delivering(&self) -> Delivery<'_> {
         self.begun.fetch_add(1, Ordering::Release);
         Delivery(self)
@@ -46,10 +49,11 @@ impl Backlog {
         self.deliveries_if_asleep().is_some()
     }
 
-    /// Waits briefly for the queue to empty, and says whether it did. `pass_safepoint` must wait for the world to go on.
+    /// Waits briefly for the queue to empty, and says whether it did. `pass_safepoint` must wait
+    /// for the world to go on.
     ///
-    /// The JVM drops its queue at exit. A replay would recover the methods in it, but costs as much as all their events
-    /// together did.
+    /// The JVM drops its queue at exit. A replay would recover the methods in it, but costs as much
+    /// as all their events together did.
     pub fn drain(&self, pass_safepoint: impl Fn()) -> bool {
         let deadline = Instant::now() + PATIENCE;
         let mut earlier = None;
@@ -74,8 +78,11 @@ impl Backlog {
 
     /// The JVM starts the thread before any Java code can start one of the same name.
     fn service_thread(&self) -> Option<&String> {
-        let is_service_thread = |thread: &String| procfs::thread_name(thread).as_deref() == Some("Service Thread");
-        if self.service_thread.get().is_none() && self.searches.fetch_add(1, Ordering::Relaxed) < MOST_SEARCHES {
+        let is_service_thread =
+            |thread: &String| procfs::thread_name(thread).as_deref() == Some("Service Thread");
+        if self.service_thread.get().is_none()
+            && self.searches.fetch_add(1, Ordering::Relaxed) < MOST_SEARCHES
+        {
             let found = procfs::threads("self").find(is_service_thread)?;
             return Some(self.service_thread.get_or_init(|| found));
         }

@@ -11,7 +11,9 @@ use crate::jitdump::now;
 
 impl Listener for Agent {
     fn vm_init(&'static self) {
-        let Some(session) = self.session_for_event() else { return };
+        let Some(session) = self.session_for_event() else {
+            return;
+        };
         self.natives.name_early(self.jvm, &session);
         let mut warnings = Vec::new();
         if let Err(error) = self.record_existing(&session, &mut warnings) {
@@ -34,7 +36,9 @@ impl Listener for Agent {
             return;
         }
         let _delivery = self.backlog.delivering();
-        let Some(session) = self.session_for_event() else { return };
+        let Some(session) = self.session_for_event() else {
+            return;
+        };
         session.method_load(self.jvm, &self.hotspot, load);
         if let Some(table) = self.method_table(&session) {
             table.record_finished_redefinitions();
@@ -51,7 +55,10 @@ impl Listener for Agent {
     fn stub(&self, name: &str, code: Range<u64>) {
         replay::STUBS.with_borrow_mut(|replayed| {
             if let Some(stubs) = replayed {
-                return stubs.push(ListedBlob { name: name.to_owned(), code });
+                return stubs.push(ListedBlob {
+                    name: name.to_owned(),
+                    code,
+                });
             }
             let _delivery = self.backlog.delivering();
             if let Some(session) = self.session_for_event() {
@@ -74,11 +81,14 @@ impl Listener for Agent {
 
     fn native_bind(&self, method: MethodId, target: u64) -> Option<u64> {
         let session = self.session_for_event()?;
-        self.natives.bind(self.jvm, &session, self.critical_natives, method, target)
+        self.natives
+            .bind(self.jvm, &session, self.critical_natives, method, target)
     }
 
     fn class_prepare(&self, class: Class) {
-        let Some(session) = self.session_for_event() else { return };
+        let Some(session) = self.session_for_event() else {
+            return;
+        };
         if let Some(table) = self.method_table(&session) {
             table.record_finished_redefinitions();
             table.add_class(class, now());
@@ -86,7 +96,9 @@ impl Listener for Agent {
     }
 
     fn class_redefine(&self, class: Class) {
-        let Some(session) = self.session_for_event() else { return };
+        let Some(session) = self.session_for_event() else {
+            return;
+        };
         if let Some(table) = self.method_table(&session) {
             table.record_finished_redefinitions();
             table.expect_redefinition(class);

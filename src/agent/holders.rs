@@ -10,21 +10,29 @@ use parking_lot::Mutex;
 pub enum Holder {
     /// The JVM's command line or `jitprof attach`, which hold the session until a detach.
     UntilDetach,
-    /// A `jitprof record -p`, which holds it for as long as it keeps this file locked. The kernel unlocks the file
-    /// however that process ends, and the lock shows in every namespace.
+    /// A `jitprof record -p`, which holds it for as long as it keeps this file locked. The kernel
+    /// unlocks the file however that process ends, and the lock shows in every namespace.
     Lease { path: PathBuf, file: File },
 }
 
 impl Holder {
     pub fn lease_on(path: &Path) -> io::Result<Self> {
-        let file = OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
-        Ok(Self::Lease { path: path.to_owned(), file })
+        let file = OpenOptions::new()
+            .read(true)
+            .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+            .open(path)?;
+        Ok(Self::Lease {
+            path: path.to_owned(),
+            file,
+        })
     }
 
     fn still_holds(&self) -> bool {
         match self {
             Self::UntilDetach => true,
-            Self::Lease { file, .. } => matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)),
+            Self::Lease { file, .. } => {
+                matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))
+            }
         }
     }
 }
@@ -52,7 +60,8 @@ impl Holders {
 
     /// Ends the lease whose file had this path. Says whether it still held the session.
     pub fn release(&self, lease: &Path) -> bool {
-        let is_that_lease = |holder: &mut Holder| matches!(holder, Holder::Lease { path, .. } if path == lease);
+        let is_that_lease =
+            |holder: &mut Holder| matches!(holder, Holder::Lease { path, .. } if path == lease);
         self.0.lock().extract_if(.., is_that_lease).count() > 0
     }
 
@@ -64,7 +73,10 @@ impl Holders {
     }
 
     pub fn has_lease(&self) -> bool {
-        self.0.lock().iter().any(|holder| matches!(holder, Holder::Lease { .. }))
+        self.0
+            .lock()
+            .iter()
+            .any(|holder| matches!(holder, Holder::Lease { .. }))
     }
 
     pub fn clear(&self) {

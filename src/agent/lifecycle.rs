@@ -24,7 +24,8 @@ use super::{replay, timer};
 use crate::java::known_bugs::JvmVersion;
 
 const NEEDS_HOTSPOT: &str = "jitprof needs a HotSpot JVM of JDK 8 or later";
-const STALLED_DISK: &str = "the dump's disk does not respond. Choose another with the option dir=PATH";
+const STALLED_DISK: &str =
+    "the dump's disk does not respond. Choose another with the option dir=PATH";
 const STOPPED_EARLY: &str = "the agent stopped during this recording, so later samples have no names. Either someone \
                              ran jitprof detach, or the JVM's stderr says why";
 /// How long an attach waits for its files to be made.
@@ -58,7 +59,8 @@ pub struct Agent {
     pub backlog: Backlog,
     redefinitions: Redefinitions,
     armed: Mutex<Option<Armed>>,
-    /// Locked for writing only to swap the pointer, so that even a collection's callback may read it.
+    /// Locked for writing only to swap the pointer, so that even a collection's callback may read
+    /// it.
     session: RwLock<Option<Arc<Session>>>,
     /// Held while events are turned on or off in a running JVM. A callback only ever tries it.
     switching: Mutex<()>,
@@ -68,14 +70,18 @@ impl Agent {
     /// Fails, having asked nothing of the JVM, if it is not HotSpot.
     pub fn new(vm: Vm) -> Result<Self, String> {
         // Other JVMs take the same calls, but pass other data with their events.
-        let structs = VmStructs::of_this_process().ok_or(format!("this JVM is not HotSpot. {NEEDS_HOTSPOT}"))?;
+        let structs = VmStructs::of_this_process()
+            .ok_or(format!("this JVM is not HotSpot. {NEEDS_HOTSPOT}"))?;
         let jvm = Jvmti::new(vm).map_err(|error| format!("{error}. {NEEDS_HOTSPOT}"))?;
         let version = jvm.version();
         let hotspot = Hotspot::probe(&structs, version.release);
         Ok(Self {
             jvm,
             version,
-            critical_natives: hotspot.flags.as_ref().is_ok_and(|flags| flags.critical_natives()),
+            critical_natives: hotspot
+                .flags
+                .as_ref()
+                .is_ok_and(|flags| flags.critical_natives()),
             hotspot,
             natives: Natives::default(),
             backlog: Backlog::default(),
@@ -87,7 +93,10 @@ impl Agent {
     }
 
     pub fn armed_options(&self) -> Option<Options> {
-        self.armed.lock().as_ref().map(|armed| armed.options.clone())
+        self.armed
+            .lock()
+            .as_ref()
+            .map(|armed| armed.options.clone())
     }
 
     /// Prepares to record from the JVM's start.
@@ -95,13 +104,18 @@ impl Agent {
         log::set_level(options.log);
         let mut risks = Vec::new();
         let sources = Sources::choose(self.version, Arrival::StartUp, &self.hotspot, &mut risks);
-        let earlier = self.armed.lock().replace(Armed { options: options.clone(), sources });
+        let earlier = self.armed.lock().replace(Armed {
+            options: options.clone(),
+            sources,
+        });
         if earlier.is_none() {
             risks.iter().for_each(log::warn);
         }
         if earlier.is_some_and(|earlier| earlier.options.framepointers) != options.framepointers {
             let flags = self.hotspot.flags.as_ref().map_err(Clone::clone);
-            if let Err(missing) = flags.and_then(|flags| flags.default_frame_pointers_to(options.framepointers)) {
+            if let Err(missing) =
+                flags.and_then(|flags| flags.default_frame_pointers_to(options.framepointers))
+            {
                 log::warn(format_args!(
                     "cannot turn on frame pointers: {missing}. Pass -XX:+PreserveFramePointer to get whole stacks"
                 ));
@@ -118,11 +132,18 @@ impl Agent {
     pub fn attach(&'static self, options: Options, reply: &mut Reply) -> Result<(), Failure> {
         let _switching = self.switching.lock();
         let holder = match &options.reply {
-            Some(path) if options.lease => Holder::lease_on(path)
-                .map_err(|error| (Status::BadOption, format!("cannot open the lease {}: {error}", path.display())))?,
+            Some(path) if options.lease => Holder::lease_on(path).map_err(|error| {
+                (
+                    Status::BadOption,
+                    format!("cannot open the lease {}: {error}", path.display()),
+                )
+            })?,
             _ => Holder::UntilDetach,
         };
-        let joined = match self.current_session().filter(|session| session.is_recording()) {
+        let joined = match self
+            .current_session()
+            .filter(|session| session.is_recording())
+        {
             Some(running) => running.holders.add(holder).map(|()| running),
             None => Err(holder),
         };
@@ -134,10 +155,17 @@ impl Agent {
             Err(holder) => self.start_attached(options, holder, reply)?,
         };
         session.is_attaching.store(false, Ordering::Relaxed);
-        reply.dump = session.queue.wait_until_opened(Duration::ZERO).and_then(|opened| opened.dump_path);
+        reply.dump = session
+            .queue
+            .wait_until_opened(Duration::ZERO)
+            .and_then(|opened| opened.dump_path);
         reply.temporary = session.queue.is_temporary();
         reply.interpreted = self.method_table(&session).is_some();
-        reply.frame_pointers = self.hotspot.flags.as_ref().is_ok_and(|flags| flags.frame_pointers());
+        reply.frame_pointers = self
+            .hotspot
+            .flags
+            .as_ref()
+            .is_ok_and(|flags| flags.frame_pointers());
         Ok(())
     }
 
@@ -162,20 +190,37 @@ impl Agent {
         // A session that has stopped by itself may have left its events on.
         self.end();
         log::set_level(options.log);
-        let sources = Sources::choose(self.version, Arrival::Attach, &self.hotspot, &mut reply.warnings);
-        let session = Arc::new(Session::start(options, sources, holder, Announcer::Caller, &self.hotspot));
+        let sources = Sources::choose(
+            self.version,
+            Arrival::Attach,
+            &self.hotspot,
+            &mut reply.warnings,
+        );
+        let session = Arc::new(Session::start(
+            options,
+            sources,
+            holder,
+            Announcer::Caller,
+            &self.hotspot,
+        ));
         let Some(opened) = session.queue.wait_until_opened(OPENING_PATIENCE) else {
             session.stop(Ending::Stop);
-            return Err((Status::CannotWrite, session.queue.failure().unwrap_or(STALLED_DISK.to_owned())));
+            return Err((
+                Status::CannotWrite,
+                session.queue.failure().unwrap_or(STALLED_DISK.to_owned()),
+            ));
         };
         reply.warnings.extend(opened.warnings);
         session.is_attaching.store(true, Ordering::Relaxed);
         *self.session.write() = Some(Arc::clone(&session));
         self.jvm.listen(self);
-        // Events first and the listing second: code that is in both is recorded once, and none is in neither.
-        self.enable_code_events(&session.options, sources).map_err(|error| self.give_up(error))?;
+        // Events first and the listing second: code that is in both is recorded once, and none is
+        // in neither.
+        self.enable_code_events(&session.options, sources)
+            .map_err(|error| self.give_up(error))?;
         self.natives.record_all(&session);
-        self.record_existing(&session, &mut reply.warnings).map_err(|error| self.give_up(error))?;
+        self.record_existing(&session, &mut reply.warnings)
+            .map_err(|error| self.give_up(error))?;
         self.flush(&session, reply);
         if let Some(message) = session.queue.failure() {
             self.end();
@@ -188,13 +233,20 @@ impl Agent {
     /// Ends the session, whoever holds it.
     pub fn detach(&self, reply: &mut Reply) {
         let _switching = self.switching.lock();
-        if self.current_session().is_some_and(|session| session.holders.has_lease()) {
-            reply.warnings.push("a jitprof record -p is running, and its later samples will have no names".to_owned());
+        if self
+            .current_session()
+            .is_some_and(|session| session.holders.has_lease())
+        {
+            reply.warnings.push(
+                "a jitprof record -p is running, and its later samples will have no names"
+                    .to_owned(),
+            );
         }
         self.catch_up_and_end_if(reply, |_| true);
     }
 
-    /// Ends a lease: brings the files up to date for its holder, and ends the session if nobody else holds it.
+    /// Ends a lease: brings the files up to date for its holder, and ends the session if nobody
+    /// else holds it.
     pub fn release(&self, lease: &Path, reply: &mut Reply) {
         let _switching = self.switching.lock();
         let mut has_held_throughout = false;
@@ -208,7 +260,9 @@ impl Agent {
     }
 
     fn catch_up_and_end_if(&self, reply: &mut Reply, should_end: impl FnOnce(&Session) -> bool) {
-        let Some(session) = self.current_session() else { return };
+        let Some(session) = self.current_session() else {
+            return;
+        };
         self.record_remaining(&session);
         let was_recording = session.is_recording();
         if !was_recording || should_end(&session) {
@@ -216,20 +270,26 @@ impl Agent {
             reply.changed = was_recording;
         }
         self.flush(&session, reply);
-        reply.dump = session.queue.wait_until_opened(Duration::ZERO).and_then(|opened| opened.dump_path);
+        reply.dump = session
+            .queue
+            .wait_until_opened(Duration::ZERO)
+            .and_then(|opened| opened.dump_path);
     }
 
     /// Finishes the files as the JVM exits.
     pub fn exit(&self) {
         if let Some(session) = self.current_session() {
-            // An attach that is listing the code may be waiting for the disk, and an exit must not wait behind it.
+            // An attach that is listing the code may be waiting for the disk, and an exit must not
+            // wait behind it.
             if session.is_attaching.load(Ordering::Relaxed) {
                 session.stop(Ending::Stop);
             }
             self.record_remaining(&session);
             session.stop(Ending::Exit);
             if !session.queue.flush() {
-                log::warn(format_args!("the last records were not written: {STALLED_DISK}"));
+                log::warn(format_args!(
+                    "the last records were not written: {STALLED_DISK}"
+                ));
             }
         }
         log::flush();
@@ -237,7 +297,9 @@ impl Agent {
 
     fn flush(&self, session: &Session, reply: &mut Reply) {
         if !session.queue.flush() {
-            reply.warnings.push(format!("the last records are not written yet: {STALLED_DISK}"));
+            reply.warnings.push(format!(
+                "the last records are not written yet: {STALLED_DISK}"
+            ));
         }
     }
 
@@ -252,11 +314,13 @@ impl Agent {
         if session.is_recording() {
             return Some(session);
         }
-        // The agent's own threads cannot call the JVM, so a session that stopped on one of them has left its events
-        // on. The first event after that turns them off.
+        // The agent's own threads cannot call the JVM, so a session that stopped on one of them has
+        // left its events on. The first event after that turns them off.
         if self.jvm.is_live()
             && let Some(_switching) = self.switching.try_lock()
-            && self.current_session().is_some_and(|current| Arc::ptr_eq(&current, &session))
+            && self
+                .current_session()
+                .is_some_and(|current| Arc::ptr_eq(&current, &session))
         {
             self.end();
         }
@@ -266,7 +330,13 @@ impl Agent {
     fn start_armed(&self) -> Option<Arc<Session>> {
         let mut armed = self.armed.lock();
         if let Some(Armed { options, sources }) = armed.take() {
-            let session = Session::start(options, sources, Holder::UntilDetach, Announcer::Writer, &self.hotspot);
+            let session = Session::start(
+                options,
+                sources,
+                Holder::UntilDetach,
+                Announcer::Writer,
+                &self.hotspot,
+            );
             *self.session.write() = Some(Arc::new(session));
         }
         self.current_session()
@@ -287,7 +357,9 @@ impl Agent {
             events.push(Event::NativeBind);
         }
         self.jvm.add_source_capabilities()?;
-        events.into_iter().try_for_each(|event| self.jvm.enable(event))
+        events
+            .into_iter()
+            .try_for_each(|event| self.jvm.enable(event))
     }
 
     /// Records what exists already, once the JVM is up, and starts the timer thread.
@@ -297,7 +369,11 @@ impl Agent {
         warnings: &mut Vec<String>,
     ) -> Result<(), jvmti::Error> {
         self.list_code(session, true)?;
-        let vm = self.hotspot.unwindable().ok().and_then(|interpreter| interpreter.describe());
+        let vm = self
+            .hotspot
+            .unwindable()
+            .ok()
+            .and_then(|interpreter| interpreter.describe());
         session.record(|recorder, _| recorder.describe_vm(vm));
         self.start_method_table(session, warnings)?;
         timer::start(session, &self.hotspot, &self.backlog);
@@ -312,36 +388,59 @@ impl Agent {
         let has_events = session.sources.new_methods == Source::Jvmti;
         let is_drained = has_events && self.backlog.drain(|| self.jvm.pass_safepoint());
         if has_events && !is_drained {
-            log::write(Level::Debug, "events may still be queued, so all methods are listed again");
+            log::write(
+                Level::Debug,
+                "events may still be queued, so all methods are listed again",
+            );
         }
         let _ = self.list_code(session, !is_drained);
         if let Some(table) = self.method_table(session) {
             table.record_finished_redefinitions();
         }
         session.repair_loss();
-        session.record(|recorder, times| recorder.watermark(times.now, times.now + timer::WATERMARK_LIFETIME));
+        session.record(|recorder, times| {
+            recorder.watermark(times.now, times.now + timer::WATERMARK_LIFETIME)
+        });
     }
 
     /// Records the stubs that are not on record, and the methods too if `with_methods`.
     fn list_code(&self, session: &Arc<Session>, with_methods: bool) -> Result<(), jvmti::Error> {
-        let Sources { stubs, existing_methods, .. } = session.sources;
+        let Sources {
+            stubs,
+            existing_methods,
+            ..
+        } = session.sources;
         if stubs == Source::Jvmti {
             replay::stubs(self.jvm, &self.hotspot, session)?;
         }
         if with_methods && existing_methods == Source::Jvmti {
             replay::methods(self.jvm, session)?;
         }
-        let wanted = Wanted { stubs: stubs == Source::Walk, methods: with_methods && existing_methods == Source::Walk };
+        let wanted = Wanted {
+            stubs: stubs == Source::Walk,
+            methods: with_methods && existing_methods == Source::Walk,
+        };
         if wanted.stubs || wanted.methods {
             session.walk(&self.hotspot, wanted);
         }
         Ok(())
     }
 
-    fn start_method_table(&self, session: &Session, warnings: &mut Vec<String>) -> Result<(), jvmti::Error> {
+    fn start_method_table(
+        &self,
+        session: &Session,
+        warnings: &mut Vec<String>,
+    ) -> Result<(), jvmti::Error> {
         if let Some(table) = self.method_table(session) {
-            let source = if table.jdk8_classes.is_some() { "the JVM's metadata" } else { "JVMTI" };
-            log::write(Level::Debug, format_args!("the method table comes from {source}"));
+            let source = if table.jdk8_classes.is_some() {
+                "the JVM's metadata"
+            } else {
+                "JVMTI"
+            };
+            log::write(
+                Level::Debug,
+                format_args!("the method table comes from {source}"),
+            );
             // Enabled at start-up, the class-file hook would make the JVM refuse an AOT cache.
             self.jvm.enable(Event::ClassFile)?;
             self.jvm.enable(Event::ClassPrepare)?;
@@ -354,14 +453,18 @@ impl Agent {
         if let Err(missing) = self.hotspot.unwindable().and(self.hotspot.methods.as_ref())
             && session.interpreted.load(Ordering::Relaxed)
         {
-            warnings.push(format!("interpreted frames will have no names: {missing}. Drop the option interpreted"));
+            warnings.push(format!(
+                "interpreted frames will have no names: {missing}. Drop the option interpreted"
+            ));
         }
         Ok(())
     }
 
     /// Turns the events off and stops the session. Its threads then end by themselves.
     fn end(&self) {
-        SESSION_EVENTS.into_iter().for_each(|event| self.jvm.disable(event));
+        SESSION_EVENTS
+            .into_iter()
+            .for_each(|event| self.jvm.disable(event));
         self.armed.lock().take();
         let ended = self.session.write().take();
         if let Some(session) = ended {
@@ -372,7 +475,10 @@ impl Agent {
 
     pub fn give_up(&self, error: jvmti::Error) -> Failure {
         self.end();
-        (Status::Unsupported, format!("nothing is recorded: {error}. {NEEDS_HOTSPOT}"))
+        (
+            Status::Unsupported,
+            format!("nothing is recorded: {error}. {NEEDS_HOTSPOT}"),
+        )
     }
 
     pub fn method_table<'a>(&'a self, session: &'a Session) -> Option<MethodTable<'a>> {

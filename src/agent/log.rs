@@ -1,7 +1,7 @@
 //! The agent's messages, which go to stderr only.
 //!
-//! Stderr may be a full pipe or a file on a stalled disk, so a thread of our own writes them. It runs only while there
-//! is something to write.
+//! Stderr may be a full pipe or a file on a stalled disk, so a thread of our own writes them. It
+//! runs only while there is something to write.
 
 use std::fmt::Display;
 use std::io::Write;
@@ -31,7 +31,11 @@ struct Backlog {
 }
 
 static LEVEL: AtomicU8 = AtomicU8::new(Level::Info as u8);
-static BACKLOG: Mutex<Backlog> = Mutex::new(Backlog { lines: Vec::new(), dropped: 0, has_thread: false });
+static BACKLOG: Mutex<Backlog> = Mutex::new(Backlog {
+    lines: Vec::new(),
+    dropped: 0,
+    has_thread: false,
+});
 static ALL_WRITTEN: Condvar = Condvar::new();
 
 pub fn set_level(level: Level) {
@@ -82,7 +86,9 @@ fn write_backlog() {
         let dropped = std::mem::take(&mut backlog.dropped);
         drop(backlog);
         if dropped > 0 {
-            lines.push(format!("jitprof: {dropped} debug lines were dropped, because stderr was too slow\n"));
+            lines.push(format!(
+                "jitprof: {dropped} debug lines were dropped, because stderr was too slow\n"
+            ));
         }
         for line in lines {
             // One write keeps the line whole, and a closed stderr must not become a panic.

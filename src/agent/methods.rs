@@ -1,7 +1,9 @@
-//! Names and line tables of the methods seen in compiled code, asked of the JVM once instead of at every pc.
+//! Names and line tables of the methods seen in compiled code, asked of the JVM once instead of at
+//! every pc.
 //!
-//! Events are far apart, so whatever an earlier one touched has left the processor's cache. A load therefore touches
-//! one table entry and one stretch of text for each of its methods, and keeps all else in a few small buffers.
+//! Events are far apart, so whatever an earlier one touched has left the processor's cache. A load
+//! therefore touches one table entry and one stretch of text for each of its methods, and keeps all
+//! else in a few small buffers.
 
 use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -25,8 +27,20 @@ impl MethodIds {
     /// Adds the record that gives a method a new id.
     pub fn define(&self, info: &MethodInfo, records: &mut Vec<u8>) -> u32 {
         let id = self.0.fetch_add(1, Ordering::Relaxed);
-        let MethodInfo { class, name, descriptor, file } = info;
-        meta::Method { id, class, name, descriptor, file }.write(records);
+        let MethodInfo {
+            class,
+            name,
+            descriptor,
+            file,
+        } = info;
+        meta::Method {
+            id,
+            class,
+            name,
+            descriptor,
+            file,
+        }
+        .write(records);
         id
     }
 }
@@ -35,7 +49,8 @@ impl MethodIds {
 pub trait MethodSource {
     type Id: Copy + Eq + Hash;
 
-    /// Adds the method's pairs of bytecode index and line to `table`, in ascending order, if it has any.
+    /// Adds the method's pairs of bytecode index and line to `table`, in ascending order, if it has
+    /// any.
     fn append_lines(&self, method: Self::Id, table: &mut Vec<(u32, u32)>);
     fn fill_in(&self, method: Self::Id, info: &mut MethodInfo) -> Option<()>;
 }
@@ -78,7 +93,8 @@ pub struct MethodCache<Id> {
     text: String,
     described: usize,
     load: u32,
-    /// The current load's methods, their line tables, and the meta records for those that are new or have changed.
+    /// The current load's methods, their line tables, and the meta records for those that are new
+    /// or have changed.
     current: Vec<Current>,
     lines: Vec<(u32, u32)>,
     definitions: Vec<u8>,
@@ -125,7 +141,8 @@ impl<Id: Copy + Eq + Hash> MethodCache<Id> {
         if known.load == self.load {
             return known.handle;
         }
-        // An id survives its class's redefinition, and no cheap event tells of one. So ask again, once a load.
+        // An id survives its class's redefinition, and no cheap event tells of one. So ask again,
+        // once a load.
         let first_line = self.lines.len();
         if with_lines {
             source.append_lines(id, &mut self.lines);
@@ -134,18 +151,27 @@ impl<Id: Copy + Eq + Hash> MethodCache<Id> {
         if known.load == 0 || known.lines_hash != lines_hash {
             let info = &mut self.scratch;
             if source.fill_in(id, info).is_none() {
-                *info = MethodInfo { class: "unknown".into(), name: "method".into(), ..MethodInfo::default() };
+                *info = MethodInfo {
+                    class: "unknown".into(),
+                    name: "method".into(),
+                    ..MethodInfo::default()
+                };
             }
             known.text = ["", &info.class, &info.name, &info.descriptor, &info.file].map(|part| {
                 self.text.push_str(part);
                 self.text.len() as u32
             });
-            (known.lines_hash, known.meta_id) = (lines_hash, ids.define(info, &mut self.definitions));
+            (known.lines_hash, known.meta_id) =
+                (lines_hash, ids.define(info, &mut self.definitions));
             self.described += 1;
         }
         (known.load, known.handle) = (self.load, self.current.len() as Handle);
         let lines = (first_line as u32, self.lines.len() as u32);
-        self.current.push(Current { text: known.text, meta_id: known.meta_id, lines });
+        self.current.push(Current {
+            text: known.text,
+            meta_id: known.meta_id,
+            lines,
+        });
         known.handle
     }
 
@@ -160,7 +186,10 @@ impl<Id: Copy + Eq + Hash> MethodCache<Id> {
     }
 
     pub fn source_files(&self) -> SourceFiles<'_> {
-        SourceFiles { current: &self.current, text: &self.text }
+        SourceFiles {
+            current: &self.current,
+            text: &self.text,
+        }
     }
 
     pub fn meta_id(&self, handle: Handle) -> u32 {
@@ -172,7 +201,9 @@ impl<Id: Copy + Eq + Hash> MethodCache<Id> {
         let (start, end) = self.current[handle as usize].lines;
         let lines = &self.lines[start as usize..end as usize];
         let after = lines.partition_point(|&(start, _)| start <= bci.max(0) as u32);
-        lines.get(after.saturating_sub(1)).map_or(0, |&(_, line)| line)
+        lines
+            .get(after.saturating_sub(1))
+            .map_or(0, |&(_, line)| line)
     }
 }
 

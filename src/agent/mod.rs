@@ -25,4 +25,5 @@ mod translate;
 mod walk;
 
 /// Why recording stops after a panic, on whichever thread.
-const PANIC_MESSAGE: &str = "an internal error occurred. Please report it, with the output of log=debug";
+const PANIC_MESSAGE: &str =
+    "an internal error occurred. Please report it, with the output of log=debug";

@@ -12,18 +12,20 @@ use super::trampoline::{Pool, Stub};
 use crate::java::descriptor;
 use crate::java::names::{NATIVE_MARK, Style};
 
-/// Stubs last as long as the process: a thread may be in one at any time, and a method stays bound after a detach.
+/// Stubs last as long as the process: a thread may be in one at any time, and a method stays bound
+/// after a detach.
 #[derive(Default)]
 pub struct Natives(Mutex<Bindings>);
 
 #[derive(Default)]
 struct Bindings {
     pool: Pool,
-    /// By name rather than id, so that a class that is loaded again and again reuses its stubs. A stub never changes
-    /// its target, because another agent may hold it as the original function.
+    /// By name rather than id, so that a class that is loaded again and again reuses its stubs. A
+    /// stub never changes its target, because another agent may hold it as the original function.
     named: FxHashMap<(MethodInfo, u64), Stub>,
-    /// Bound before the JVM can tell names. These stubs only jump until they learn their signature. Their ids are safe
-    /// to keep, since only the boot loader exists that early, and its classes are never unloaded.
+    /// Bound before the JVM can tell names. These stubs only jump until they learn their signature.
+    /// Their ids are safe to keep, since only the boot loader exists that early, and its classes
+    /// are never unloaded.
     early: Vec<(MethodId, u64, Stub)>,
     exhausted: bool,
 }
@@ -45,8 +47,12 @@ impl Natives {
             return Some(stub.address);
         }
         let info = jvm.describe(method).ok()?;
-        let parameters = descriptor::parameters(&info.descriptor).filter(|_| is_wanted(session, &info))?;
-        if critical_natives && parameters.iter().all(|parameter| parameter.is_primitive) && has_critical_twin(target) {
+        let parameters =
+            descriptor::parameters(&info.descriptor).filter(|_| is_wanted(session, &info))?;
+        if critical_natives
+            && parameters.iter().all(|parameter| parameter.is_primitive)
+            && has_critical_twin(target)
+        {
             return None;
         }
         let key = (info.clone(), target);
@@ -67,8 +73,12 @@ impl Natives {
         let named: Vec<_> = (early.into_iter())
             .filter_map(|(method, target, stub)| Some(((jvm.describe(method).ok()?, target), stub)))
             .collect();
-        for ((info, _), stub) in named.iter().filter(|((info, _), _)| is_wanted(session, info)) {
-            descriptor::parameters(&info.descriptor).inspect(|parameters| stub.call_with(parameters));
+        for ((info, _), stub) in named
+            .iter()
+            .filter(|((info, _), _)| is_wanted(session, info))
+        {
+            descriptor::parameters(&info.descriptor)
+                .inspect(|parameters| stub.call_with(parameters));
         }
         record(session, named.iter().map(|((info, _), stub)| (info, *stub)));
         self.0.lock().named.extend(named);
@@ -76,7 +86,14 @@ impl Natives {
 
     /// Gives a new session the stubs that earlier ones made.
     pub fn record_all(&self, session: &Session) {
-        record(session, self.0.lock().named.iter().map(|((info, _), stub)| (info, *stub)));
+        record(
+            session,
+            self.0
+                .lock()
+                .named
+                .iter()
+                .map(|((info, _), stub)| (info, *stub)),
+        );
     }
 }
 
@@ -102,7 +119,9 @@ fn is_wanted(session: &Session, info: &MethodInfo) -> bool {
         Trampolines::Matching(glob) => {
             let full = info.display_name(Style::Java);
             let qualified = full.rsplit_once('(').map_or(&*full, |(name, _)| name);
-            [&*full, qualified, &info.display_name(Style::Short)].iter().any(|name| glob.matches(name))
+            [&*full, qualified, &info.display_name(Style::Short)]
+                .iter()
+                .any(|name| glob.matches(name))
         }
     }
 }

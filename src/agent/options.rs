@@ -73,7 +73,8 @@ pub struct Options {
     pub help: bool,
     /// From `jitprof detach`.
     pub detach: bool,
-    /// From `jitprof attach`: an existing file for the answer, which the attach protocol has no room for.
+    /// From `jitprof attach`: an existing file for the answer, which the attach protocol has no
+    /// room for.
     pub reply: Option<PathBuf>,
     /// From `jitprof record -p`: record only for as long as the reply's file is locked.
     pub lease: bool,
@@ -105,7 +106,8 @@ impl Default for Options {
 }
 
 impl Options {
-    /// Whether anything that we write says which method and line a range of compiled code stands for.
+    /// Whether anything that we write says which method and line a range of compiled code stands
+    /// for.
     pub fn wants_scopes(&self) -> bool {
         self.jitdump && (self.lines || self.inlines)
     }
@@ -113,7 +115,9 @@ impl Options {
     /// Applies the items of `text` in order, up to the first bad one.
     pub fn apply(&mut self, text: &str) -> Result<(), String> {
         for item in split_items(text) {
-            let (name, value) = item.split_once('=').map_or((&*item, None), |(name, value)| (name, Some(value.trim())));
+            let (name, value) = item
+                .split_once('=')
+                .map_or((&*item, None), |(name, value)| (name, Some(value.trim())));
             let name = name.trim().to_ascii_lowercase();
             if !name.is_empty() || value.is_some() {
                 self.set(&name, value)?;
@@ -125,7 +129,9 @@ impl Options {
     fn set(&mut self, name: &str, value: Option<&str>) -> Result<(), String> {
         let switch = || choose(name, value.unwrap_or("on"), &SWITCH);
         let text = |example| {
-            value.filter(|v| !v.is_empty()).ok_or(format!("option '{name}' needs a value, as in {name}={example}"))
+            value.filter(|v| !v.is_empty()).ok_or(format!(
+                "option '{name}' needs a value, as in {name}={example}"
+            ))
         };
         match name {
             "dir" => self.dir = Some(text("/var/tmp/jit")?.into()),
@@ -143,17 +149,24 @@ impl Options {
                     (Err(_), Some(glob)) if glob.contains(['.', '*', '?']) => {
                         Trampolines::Matching(WildMatch::new(glob))
                     }
-                    (Err(message), _) => return Err(format!("{message}, or a pattern such as com.example.*")),
+                    (Err(message), _) => {
+                        return Err(format!("{message}, or a pattern such as com.example.*"));
+                    }
                 }
             }
             "interpreted" => self.interpreted = switch()?,
             "limit" => {
                 let size = text("500M")?;
-                self.limit = parse_size(size)
-                    .map_err(|expected| format!("bad value '{size}' for option 'limit': {expected}"))?;
+                self.limit = parse_size(size).map_err(|expected| {
+                    format!("bad value '{size}' for option 'limit': {expected}")
+                })?;
             }
             "log" => {
-                let levels = [("quiet", Level::Quiet), ("info", Level::Info), ("debug", Level::Debug)];
+                let levels = [
+                    ("quiet", Level::Quiet),
+                    ("info", Level::Info),
+                    ("debug", Level::Debug),
+                ];
                 self.log = choose(name, text("quiet")?, &levels)?;
             }
             "help" => self.help = switch()?,
@@ -183,7 +196,11 @@ fn split_items(text: &str) -> Vec<String> {
     while let Some(character) = characters.next() {
         match character {
             ',' => items.push(std::mem::take(&mut item)),
-            '\\' => item.push(characters.next_if(|&next| next == ',' || next == '\\').unwrap_or('\\')),
+            '\\' => item.push(
+                characters
+                    .next_if(|&next| next == ',' || next == '\\')
+                    .unwrap_or('\\'),
+            ),
             _ => item.push(character),
         }
     }
@@ -192,19 +209,25 @@ fn split_items(text: &str) -> Vec<String> {
 }
 
 fn choose<T: Copy>(option: &str, value: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value)).map(|&(_, choice)| choice).ok_or_else(|| {
-        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
-        let nearest = nearest(&value.to_ascii_lowercase(), names.iter().copied());
-        format!(
-            "bad value '{}' for option '{option}'; did you mean '{nearest}'? It takes {}",
-            value.escape_debug(),
-            names.join(", ")
-        )
-    })
+    choices
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(value))
+        .map(|&(_, choice)| choice)
+        .ok_or_else(|| {
+            let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+            let nearest = nearest(&value.to_ascii_lowercase(), names.iter().copied());
+            format!(
+                "bad value '{}' for option '{option}'; did you mean '{nearest}'? It takes {}",
+                value.escape_debug(),
+                names.join(", ")
+            )
+        })
 }
 
 fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> &'a str {
-    names.min_by_key(|name| (!name.starts_with(typed), strsim::osa_distance(typed, name))).unwrap_or_default()
+    names
+        .min_by_key(|name| (!name.starts_with(typed), strsim::osa_distance(typed, name)))
+        .unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -221,11 +244,20 @@ mod tests {
 
     #[test]
     fn spelling_is_lenient_and_the_last_item_wins() {
-        let options = parse(" PerfMap , lines = NO,,names=Short, dir=/Tmp/a b ,limit=1m,inlines=0,inlines,").unwrap();
+        let options =
+            parse(" PerfMap , lines = NO,,names=Short, dir=/Tmp/a b ,limit=1m,inlines=0,inlines,")
+                .unwrap();
         let dir = Some("/Tmp/a b".into());
         assert_eq!(
             options,
-            Options { perfmap: true, lines: false, names: Style::Short, dir, limit: 1 << 20, ..Options::default() }
+            Options {
+                perfmap: true,
+                lines: false,
+                names: Style::Short,
+                dir,
+                limit: 1 << 20,
+                ..Options::default()
+            }
         );
     }
 
@@ -247,7 +279,10 @@ mod tests {
     #[test]
     fn the_help_lists_every_option() {
         assert_eq!(
-            HELP.lines().skip(1).map(|line| line.trim().split(['=', ' ']).next().unwrap()).collect::<Vec<_>>(),
+            HELP.lines()
+                .skip(1)
+                .map(|line| line.trim().split(['=', ' ']).next().unwrap())
+                .collect::<Vec<_>>(),
             NAMES
         );
     }

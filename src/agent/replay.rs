@@ -9,7 +9,8 @@ use super::session::{ListedBlob, Pace, Session};
 use super::translate::Translator;
 
 pub struct MethodReplay {
-    /// Another may have taken its place before the replay ends, and the translator's ids hold only for this one.
+    /// Another may have taken its place before the replay ends, and the translator's ids hold only
+    /// for this one.
     session: Arc<Session>,
     /// A debugger may suspend the replaying thread, so it shares none.
     translator: Translator<MethodId>,
@@ -19,7 +20,8 @@ pub struct MethodReplay {
 impl MethodReplay {
     pub fn record(&mut self, jvm: Jvmti, hotspot: &Hotspot, load: &MethodLoad) {
         self.pace.wait_for_room(&self.session);
-        self.session.record_method(jvm, hotspot, load, &mut self.translator);
+        self.session
+            .record_method(jvm, hotspot, load, &mut self.translator);
     }
 }
 
@@ -37,7 +39,11 @@ pub fn stubs(jvm: Jvmti, hotspot: &Hotspot, session: &Session) -> Result<(), jvm
 }
 
 pub fn methods(jvm: Jvmti, session: &Arc<Session>) -> Result<(), jvmti::Error> {
-    let replay = MethodReplay { session: Arc::clone(session), translator: Translator::default(), pace: session.pace() };
+    let replay = MethodReplay {
+        session: Arc::clone(session),
+        translator: Translator::default(),
+        pace: session.pace(),
+    };
     METHODS.set(Some(Box::new(replay)));
     let result = jvm.replay(Event::MethodLoad);
     METHODS.set(None);

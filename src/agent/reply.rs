@@ -1,4 +1,5 @@
-//! The agent's answer to `jitprof attach` and `detach`: a status, and lines of a word, a space and a text.
+//! The agent's answer to `jitprof attach` and `detach`: a status, and lines of a word, a space and
+//! a text.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -56,8 +57,14 @@ impl fmt::Display for Reply {
         writeln!(f, "temporary {}", self.temporary)?;
         writeln!(f, "framepointers {}", self.frame_pointers)?;
         writeln!(f, "interpreted {}", self.interpreted)?;
-        self.dump.iter().try_for_each(|path| writeln!(f, "dump {}", path.display()))?;
-        self.warnings.iter().try_for_each(|text| writeln!(f, "warning {}", single_line(text)))?;
-        self.error.iter().try_for_each(|text| writeln!(f, "error {}", single_line(text)))
+        self.dump
+            .iter()
+            .try_for_each(|path| writeln!(f, "dump {}", path.display()))?;
+        self.warnings
+            .iter()
+            .try_for_each(|text| writeln!(f, "warning {}", single_line(text)))?;
+        self.error
+            .iter()
+            .try_for_each(|text| writeln!(f, "error {}", single_line(text)))
     }
 }

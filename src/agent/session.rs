@@ -1,7 +1,9 @@
-//! One recording: from start-up or an attach until the JVM exits, a detach, the end of the last lease, or a failure.
+//! One recording: from start-up or an attach until the JVM exits, a detach, the end of the last
+//! lease, or a failure.
 //!
-//! The recorder's lock is never held across I/O, or across a call into the JVM, where a thread can be suspended or wait
-//! for a collection. The translator's lock is held across such calls, but only by threads that deliver method events.
+//! The recorder's lock is never held across I/O, or across a call into the JVM, where a thread can
+//! be suspended or wait for a collection. The translator's lock is held across such calls, but only
+//! by threads that deliver method events.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,8 +23,8 @@ use super::translate::{Load, Translator};
 use super::walk::{Walker, Wanted};
 use crate::jitdump::{Function, now};
 
-/// How long a session waits for its files to be made. Only stock perf needs them first: it takes code for unnamed if
-/// the code cache has grown between the session's start and the dump's marker.
+/// How long a session waits for its files to be made. Only stock perf needs them first: it takes
+/// code for unnamed if the code cache has grown between the session's start and the dump's marker.
 const OPENING_PATIENCE: Duration = Duration::from_millis(500);
 
 /// A stub, or a container of stubs, as a replay or a walk lists it.
@@ -32,10 +34,15 @@ pub struct ListedBlob {
 }
 
 impl ListedBlob {
-    /// Whether it is a buffer in which code is assembled but never runs. Those are freed without an event, so a record
-    /// for one would keep its successors from being dated back.
+    /// Whether it is a buffer in which code is assembled but never runs. Those are freed without an
+    /// event, so a record for one would keep its successors from being dated back.
     pub fn is_scratch(&self) -> bool {
-        let parts = ["temporary CodeBuffer", "Compile::", "Temp Buffer", "static buffer"];
+        let parts = [
+            "temporary CodeBuffer",
+            "Compile::",
+            "Temp Buffer",
+            "static buffer",
+        ];
         self.name == "adapters" || parts.iter().any(|part| self.name.contains(part))
     }
 }
@@ -60,7 +67,8 @@ pub struct Session {
     pub holders: Holders,
     /// Whether the table of interpreted methods is recorded. A later attach can turn that on.
     pub interpreted: AtomicBool,
-    /// Whether the JVM's attach thread is listing what exists. It serves no application, so it may wait for the disk.
+    /// Whether the JVM's attach thread is listing what exists. It serves no application, so it may
+    /// wait for the disk.
     pub is_attaching: AtomicBool,
     pub method_ids: MethodIds,
     translator: Mutex<Translator<MethodId>>,
@@ -78,7 +86,13 @@ pub struct Session {
 
 impl Session {
     /// If the files cannot be made, the session is not recording and its queue says why.
-    pub fn start(options: Options, sources: Sources, holder: Holder, announcer: Announcer, hotspot: &Hotspot) -> Self {
+    pub fn start(
+        options: Options,
+        sources: Sources,
+        holder: Holder,
+        announcer: Announcer,
+        hotspot: &Hotspot,
+    ) -> Self {
         let queue = Arc::new(Queue::default());
         // A lease whose dump lies beside its reply has no use for the dump once it has ended.
         let reply_folder = options.reply.as_deref().and_then(|reply| reply.parent());
@@ -88,8 +102,14 @@ impl Session {
 
         let start_time = now();
         Self {
-            recorder: Mutex::new(Some(Recorder::new(Arc::clone(&queue), &options, start_time))),
-            debug_non_safepoints: Mutex::new(override_debug_non_safepoints(&options, sources, hotspot)),
+            recorder: Mutex::new(Some(Recorder::new(
+                Arc::clone(&queue),
+                &options,
+                start_time,
+            ))),
+            debug_non_safepoints: Mutex::new(override_debug_non_safepoints(
+                &options, sources, hotspot,
+            )),
             interpreted: AtomicBool::new(options.interpreted),
             options,
             sources,
@@ -128,7 +148,11 @@ impl Session {
             let is_unloaded_then = self.sources.only_collections_unload && last_collection != 0;
             let times = Times {
                 now,
-                unloaded: if is_unloaded_then { last_collection } else { now },
+                unloaded: if is_unloaded_then {
+                    last_collection
+                } else {
+                    now
+                },
                 last_seen: self.last_seen.load(Ordering::Relaxed),
                 not_before: 0,
             };
@@ -143,7 +167,9 @@ impl Session {
     /// Gives `action` the time too. If it fails, no other thread records anything after it.
     fn with_recorder(&self, action: impl FnOnce(&mut Recorder, u64) -> Result<(), String>) {
         let mut guard = self.recorder.lock();
-        let Some(recorder) = guard.as_mut() else { return };
+        let Some(recorder) = guard.as_mut() else {
+            return;
+        };
         let now = now();
         if let Err(message) = action(recorder, now)
             && let Some(recorder) = guard.take()
@@ -157,7 +183,9 @@ impl Session {
     }
 
     pub fn pace(&self) -> Pace {
-        Pace { waits: self.is_attaching.load(Ordering::Relaxed) }
+        Pace {
+            waits: self.is_attaching.load(Ordering::Relaxed),
+        }
     }
 
     pub fn collection_begins(&self) {
@@ -177,11 +205,20 @@ impl Session {
         self.is_collecting.load(Ordering::Relaxed)
     }
 
-    /// How many compiled methods are alive. `None` if this one is on record, or if nothing is recorded any more.
-    pub fn live_loads_unless_known(&self, code: &Range<u64>, compilation: Compilation) -> Option<usize> {
+    /// How many compiled methods are alive. `None` if this one is on record, or if nothing is
+    /// recorded any more.
+    pub fn live_loads_unless_known(
+        &self,
+        code: &Range<u64>,
+        compilation: Compilation,
+    ) -> Option<usize> {
         let guard = self.recorder.lock();
         let recorder = guard.as_ref()?;
-        if recorder.knows_method(code, compilation) { None } else { Some(recorder.live_methods()) }
+        if recorder.knows_method(code, compilation) {
+            None
+        } else {
+            Some(recorder.live_methods())
+        }
     }
 
     pub fn method_load(&self, jvm: Jvmti, hotspot: &Hotspot, load: &MethodLoad) {
@@ -197,17 +234,25 @@ impl Session {
     ) {
         let code = hotspot.whole_method(&load.code);
         let blob = hotspot.method_blob(&code);
-        let compilation = Compilation { method: Some(load.method), compile_id: blob.map_or(0, |blob| blob.compile_id) };
-        // On JDK 8 another agent's replay reaches us too, with nothing to keep the classes of its ids alive. It brings
-        // only what we have, so this check keeps us from asking the JVM about those ids.
-        let Some(live_loads) = self.live_loads_unless_known(&code, compilation) else { return };
+        let compilation = Compilation {
+            method: Some(load.method),
+            compile_id: blob.map_or(0, |blob| blob.compile_id),
+        };
+        // On JDK 8 another agent's replay reaches us too, with nothing to keep the classes of its
+        // ids alive. It brings only what we have, so this check keeps us from asking the JVM about
+        // those ids.
+        let Some(live_loads) = self.live_loads_unless_known(&code, compilation) else {
+            return;
+        };
         let load = Load {
             method: load.method,
             code,
             is_native_wrapper: load.scopes().next().is_none() && jvm.is_native(load.method),
             scopes: load.scopes(),
         };
-        let Some(compiled) = translator.translate(&jvm, self, hotspot, load, live_loads) else { return };
+        let Some(compiled) = translator.translate(&jvm, self, hotspot, load, live_loads) else {
+            return;
+        };
         let mut is_dropped = false;
         self.record(|recorder, times| {
             recorder.method(&compiled, compilation, blob, times);
@@ -245,7 +290,16 @@ impl Session {
             if hotspot.copy_code(code, &mut bytes).is_some() {
                 let function = Function::new(without_address(name), code.start, &bytes);
                 let blob = hotspot.stub_blob(code);
-                self.record(|recorder, times| recorder.listed_blob(function, blob, Times { not_before, ..times }));
+                self.record(|recorder, times| {
+                    recorder.listed_blob(
+                        function,
+                        blob,
+                        Times {
+                            not_before,
+                            ..times
+                        },
+                    )
+                });
             }
         }
     }
@@ -260,8 +314,16 @@ impl Session {
     /// Looks for the code that no event will report.
     pub fn walk_if_due(&self, hotspot: &Hotspot) {
         if self.time_until_walk() == Some(Duration::ZERO) {
-            let Sources { stubs, new_methods, .. } = self.sources;
-            self.walk(hotspot, Wanted { stubs: stubs == Source::Walk, methods: new_methods == Source::Walk });
+            let Sources {
+                stubs, new_methods, ..
+            } = self.sources;
+            self.walk(
+                hotspot,
+                Wanted {
+                    stubs: stubs == Source::Walk,
+                    methods: new_methods == Source::Walk,
+                },
+            );
         }
     }
 
@@ -279,14 +341,23 @@ impl Session {
     }
 }
 
-/// The JVM records lines and inlining between safepoints exactly while an agent has method events on. That takes room
-/// in the code cache, so we turn it off where we would not use it. Where walks replace the events, we turn it on.
-fn override_debug_non_safepoints(options: &Options, sources: Sources, hotspot: &Hotspot) -> Option<FlagOverride> {
+/// The JVM records lines and inlining between safepoints exactly while an agent has method events
+/// on. That takes room in the code cache, so we turn it off where we would not use it. Where walks
+/// replace the events, we turn it on.
+fn override_debug_non_safepoints(
+    options: &Options,
+    sources: Sources,
+    hotspot: &Hotspot,
+) -> Option<FlagOverride> {
     let is_on_anyway = sources.new_methods == Source::Jvmti;
     if options.wants_scopes() == is_on_anyway {
         return None;
     }
-    hotspot.flags.as_ref().ok()?.override_debug_non_safepoints(options.wants_scopes())
+    hotspot
+        .flags
+        .as_ref()
+        .ok()?
+        .override_debug_non_safepoints(options.wants_scopes())
 }
 
 /// The JVM ends an adapter's name with its address, which differs from run to run.

@@ -1,4 +1,5 @@
-//! Where a session learns of code: from JVMTI where that is safe, and otherwise by walking the code heap.
+//! Where a session learns of code: from JVMTI where that is safe, and otherwise by walking the code
+//! heap.
 
 use super::hotspot::Hotspot;
 use super::jvmti::Arrival;
@@ -19,13 +20,19 @@ pub struct Sources {
     pub new_methods: Source,
     /// For methods whose events came before the session, or will not come before its end.
     pub existing_methods: Source,
-    /// If so, the end of the last collection tells when a method was unloaded, which its event does not.
+    /// If so, the end of the last collection tells when a method was unloaded, which its event does
+    /// not.
     pub only_collections_unload: bool,
 }
 
 impl Sources {
     /// Adds to `warnings` if this JVM has a bug that we cannot go around.
-    pub fn choose(version: JvmVersion, arrival: Arrival, hotspot: &Hotspot, warnings: &mut Vec<String>) -> Self {
+    pub fn choose(
+        version: JvmVersion,
+        arrival: Arrival,
+        hotspot: &Hotspot,
+        warnings: &mut Vec<String>,
+    ) -> Self {
         let mut risk = None;
         let mut source_for = |operation, can_walk| match version.bug_in(operation) {
             None => Source::Jvmti,
@@ -48,6 +55,11 @@ impl Sources {
         };
         warnings.extend(risk.map(|bug| bug.warning(version)));
         let only_collections_unload = version.release >= FIRST_RELEASE_WITHOUT_SWEEPER;
-        Self { stubs, new_methods, existing_methods, only_collections_unload }
+        Self {
+            stubs,
+            new_methods,
+            existing_methods,
+            only_collections_unload,
+        }
     }
 }

@@ -44,7 +44,11 @@ impl CompiledMethod<'_> {
     pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
         self.rows.iter().map(|&(offset, method, line)| {
             let file = self.files.of(method);
-            Line { address: self.address + u64::from(offset), line, file: if file.is_empty() { b"?" } else { file } }
+            Line {
+                address: self.address + u64::from(offset),
+                line,
+                file: if file.is_empty() { b"?" } else { file },
+            }
         })
     }
 }
@@ -53,7 +57,8 @@ impl CompiledMethod<'_> {
 pub struct Translator<Id> {
     cache: MethodCache<Id>,
     scopes: ScopesBuilder,
-    /// The current range's frames, outermost first: as the JVM gave them, and as the meta file wants them.
+    /// The current range's frames, outermost first: as the JVM gave them, and as the meta file
+    /// wants them.
     sources: Vec<(Id, i32, Handle)>,
     frames: Vec<Frame>,
     rows: Vec<Row>,
@@ -76,7 +81,8 @@ impl<Id> Default for Translator<Id> {
 }
 
 impl<Id: Copy + Eq + Hash> Translator<Id> {
-    /// To be called when a translation was not recorded, since later ones would rely on the methods that it defined.
+    /// To be called when a translation was not recorded, since later ones would rely on the methods
+    /// that it defined.
     pub fn forget_methods(&mut self) {
         self.cache = MethodCache::default();
     }
@@ -106,11 +112,17 @@ impl<Id: Copy + Eq + Hash> Translator<Id> {
             }
         }
         // The stubs and handlers after the last scope belong to the method itself.
-        let tail = InlineScope { end: load.code.end, methods: &[load.method], bcis: &[NOWHERE] };
+        let tail = InlineScope {
+            end: load.code.end,
+            methods: &[load.method],
+            bcis: &[NOWHERE],
+        };
         self.add_scope(source, session, load.code.start, tail);
 
         let options = &session.options;
-        let root = self.cache.resolve(source, load.method, options.lines, &session.method_ids);
+        let root = self
+            .cache
+            .resolve(source, load.method, options.lines, &session.method_ids);
         let meta_id = self.cache.meta_id(root);
         if self.rows.iter().all(|&(.., line)| line == 0) {
             self.rows.clear();
@@ -138,15 +150,33 @@ impl<Id: Copy + Eq + Hash> Translator<Id> {
         scope: InlineScope<Id>,
     ) {
         let start = self.scopes.end();
-        let end = scope.end.saturating_sub(address).min(self.code.len() as u64) as u32;
+        let end = scope
+            .end
+            .saturating_sub(address)
+            .min(self.code.len() as u64) as u32;
         if end <= start || scope.methods.is_empty() || scope.bcis.is_empty() {
             return;
         }
         let innermost = self.enter(source, session, scope);
-        self.scopes.push(end, if session.options.inlines { &self.frames } else { &self.frames[..1] });
-        // Most ranges go on with the line before them, and then we need not look whether they follow a call.
-        if self.rows.last().is_none_or(|&(_, method, line)| (method, line) != innermost) {
-            self.add_row(Machine::HOST.stretch_over_return(&self.code, start), innermost);
+        self.scopes.push(
+            end,
+            if session.options.inlines {
+                &self.frames
+            } else {
+                &self.frames[..1]
+            },
+        );
+        // Most ranges go on with the line before them, and then we need not look whether they
+        // follow a call.
+        if self
+            .rows
+            .last()
+            .is_none_or(|&(_, method, line)| (method, line) != innermost)
+        {
+            self.add_row(
+                Machine::HOST.stretch_over_return(&self.code, start),
+                innermost,
+            );
         }
     }
 
@@ -158,31 +188,59 @@ impl<Id: Copy + Eq + Hash> Translator<Id> {
         scope: InlineScope<Id>,
     ) -> (Handle, u32) {
         let depth = scope.methods.len().min(scope.bcis.len());
-        let source = |level: usize| (scope.methods[depth - 1 - level], scope.bcis[depth - 1 - level]);
+        let source = |level: usize| {
+            (
+                scope.methods[depth - 1 - level],
+                scope.bcis[depth - 1 - level],
+            )
+        };
         // Neighbouring ranges share most of their frames.
-        let shared = (0..depth).zip(&self.sources).take_while(|&(level, old)| source(level) == (old.0, old.1)).count();
+        let shared = (0..depth)
+            .zip(&self.sources)
+            .take_while(|&(level, old)| source(level) == (old.0, old.1))
+            .count();
         // Most often, only the place in the innermost method has changed.
-        let mut previous = self.sources.get(shared).map(|&(id, _, handle)| (id, handle));
+        let mut previous = self
+            .sources
+            .get(shared)
+            .map(|&(id, _, handle)| (id, handle));
         self.sources.truncate(shared);
         self.frames.truncate(shared);
         for (id, bci) in (shared..depth).map(source) {
             let handle = match previous.take() {
                 Some((known, handle)) if known == id => handle,
-                _ => self.cache.resolve(methods, id, session.options.lines, &session.method_ids),
+                _ => self
+                    .cache
+                    .resolve(methods, id, session.options.lines, &session.method_ids),
             };
-            let line = if bci == NOWHERE { 0 } else { self.cache.line_at(handle, bci) };
+            let line = if bci == NOWHERE {
+                0
+            } else {
+                self.cache.line_at(handle, bci)
+            };
             self.sources.push((id, bci, handle));
-            self.frames.push(Frame { method: self.cache.meta_id(handle), line });
+            self.frames.push(Frame {
+                method: self.cache.meta_id(handle),
+                line,
+            });
         }
         let innermost = self.frames.len() - 1;
         (self.sources[innermost].2, self.frames[innermost].line)
     }
 
     fn add_row(&mut self, start: u32, (method, line): (Handle, u32)) {
-        if self.rows.last().is_some_and(|&(last_start, ..)| last_start >= start) {
+        if self
+            .rows
+            .last()
+            .is_some_and(|&(last_start, ..)| last_start >= start)
+        {
             self.rows.pop();
         }
-        if self.rows.last().is_none_or(|&(_, last_method, last_line)| (last_method, last_line) != (method, line)) {
+        if self
+            .rows
+            .last()
+            .is_none_or(|&(_, last_method, last_line)| (last_method, last_line) != (method, line))
+        {
             self.rows.push((start, method, line));
         }
     }

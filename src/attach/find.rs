@@ -31,7 +31,9 @@ fn main_of(command_line: &str) -> Option<&str> {
     while let Some(word) = words.next().filter(|_| program == "java") {
         match word {
             _ if WITH_VALUE.contains(&word) => _ = words.next(),
-            _ if word.starts_with("--module=") => return word.split_once('=').map(|(_, module)| module),
+            _ if word.starts_with("--module=") => {
+                return word.split_once('=').map(|(_, module)| module);
+            }
             _ if word.starts_with(['-', '@']) => {}
             _ => return Some(word),
         }
@@ -50,22 +52,40 @@ pub fn find_jvm(wanted: &str) -> Result<u32> {
         return Ok(pid);
     }
     let mut jvms = Vec::new();
-    for pid in std::fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok()) {
+    for pid in std::fs::read_dir("/proc")?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok())
+    {
         if procfs::mappings(pid).is_ok_and(|mappings| is_jvm(&mappings)) {
-            jvms.extend(procfs::read(pid, "cmdline").ok().and_then(|line| Some((pid, main_of(&line)?.to_owned()))));
+            jvms.extend(
+                procfs::read(pid, "cmdline")
+                    .ok()
+                    .and_then(|line| Some((pid, main_of(&line)?.to_owned()))),
+            );
         }
     }
     let list = |jvms: &[(u32, String)]| {
-        jvms.iter().map(|(pid, main)| format!("\n  {pid} {}", single_line(main))).collect::<String>()
+        jvms.iter()
+            .map(|(pid, main)| format!("\n  {pid} {}", single_line(main)))
+            .collect::<String>()
     };
-    let (matching, others): (Vec<_>, Vec<_>) = jvms.into_iter().partition(|(_, main)| is_called(main, wanted));
+    let (matching, others): (Vec<_>, Vec<_>) = jvms
+        .into_iter()
+        .partition(|(_, main)| is_called(main, wanted));
     match &matching[..] {
         [(pid, _)] => Ok(*pid),
         [] if others.is_empty() => {
-            bail!("no JVM is named '{wanted}', and this user can see none at all. Run as root to see other users' JVMs")
+            bail!(
+                "no JVM is named '{wanted}', and this user can see none at all. Run as root to see other users' JVMs"
+            )
         }
-        [] => bail!("no JVM is named '{wanted}'. Give a pid, or one of these:{}", list(&others)),
-        _ => bail!("several JVMs are named '{wanted}'. Give one of these pids:{}", list(&matching)),
+        [] => bail!(
+            "no JVM is named '{wanted}'. Give a pid, or one of these:{}",
+            list(&others)
+        ),
+        _ => bail!(
+            "several JVMs are named '{wanted}'. Give one of these pids:{}",
+            list(&matching)
+        ),
     }
 }
 
@@ -84,7 +104,11 @@ mod tests {
             ("java -p mods -m app/a.Main", "Main", true),
             ("/bin/javac Main.java", "javac", true),
         ] {
-            assert_eq!(is_called(main_of(&line.replace(' ', "\0")).unwrap(), wanted), expected, "{line}");
+            assert_eq!(
+                is_called(main_of(&line.replace(' ', "\0")).unwrap(), wanted),
+                expected,
+                "{line}"
+            );
         }
     }
 }

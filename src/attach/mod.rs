@@ -1,4 +1,5 @@
-//! Starting and stopping the agent in a running JVM, which may be in a container or belong to another user.
+//! Starting and stopping the agent in a running JVM, which may be in a container or belong to
+//! another user.
 
 mod find;
 mod lease;
@@ -24,8 +25,7 @@ use crate::java::known_bugs::JvmVersion;
 use crate::text::single_line;
 
 /// What the user should know when the agent starts in a JVM that has run without it.
-pub const LATE_ATTACH_NOTICE: &str =
-    "code compiled before now has only coarse lines and inlining, and natives bound before now have no trampolines";
+pub const LATE_ATTACH_NOTICE: &str = "code compiled before now has only coarse lines and inlining, and natives bound before now have no trampolines";
 
 /// What came of calling the agent.
 struct Answer {
@@ -38,13 +38,17 @@ struct Answer {
 impl Answer {
     fn refuses_option(&self, name: &str) -> bool {
         let error = self.reply.error.as_deref().unwrap_or_default();
-        self.code == Status::BadOption as i32 && error.starts_with(&format!("unknown option '{name}'"))
+        self.code == Status::BadOption as i32
+            && error.starts_with(&format!("unknown option '{name}'"))
     }
 
     fn into_started(self) -> Result<(Reply, Lock)> {
         match self.reply.error {
             None if self.code == Status::Ok as i32 => Ok((self.reply, self.lock)),
-            error => bail!("the agent could not start: {}", error.unwrap_or(format!("it returned {}", self.code))),
+            error => bail!(
+                "the agent could not start: {}",
+                error.unwrap_or(format!("it returned {}", self.code))
+            ),
         }
     }
 }
@@ -53,17 +57,25 @@ impl Target {
     /// What the user should know before the agent is loaded.
     pub fn risk(&self) -> Result<Option<String>> {
         let (_, properties) = self.command("properties", ["", "", ""])?;
-        let version = properties.lines().find_map(|line| line.strip_prefix("java.vm.version="));
-        Ok(version.and_then(JvmVersion::parse).and_then(JvmVersion::risk))
+        let version = properties
+            .lines()
+            .find_map(|line| line.strip_prefix("java.vm.version="));
+        Ok(version
+            .and_then(JvmVersion::parse)
+            .and_then(JvmVersion::risk))
     }
 
     pub fn has_frame_pointers(&self) -> Result<bool> {
-        Ok(self.command("printflag", ["PreserveFramePointer", "", ""])?.1.contains("-XX:+"))
+        Ok(self
+            .command("printflag", ["PreserveFramePointer", "", ""])?
+            .1
+            .contains("-XX:+"))
     }
 
     /// Starts the agent, or finds it running. Either way it then records until a detach.
     ///
-    /// Unless the options say, the dump goes where the JVM would put it at start-up, or failing that in the workspace.
+    /// Unless the options say, the dump goes where the JVM would put it at start-up, or failing
+    /// that in the workspace.
     pub fn attach(&self, workspace: &Workspace, library: &[u8], options: &str) -> Result<Reply> {
         if self.has_home() {
             let answer = self.load(workspace, Some(library), options)?;
@@ -72,29 +84,61 @@ impl Target {
             }
         }
         let in_workspace = format!("{},{options}", workspace.dir_option());
-        Ok(self.load(workspace, Some(library), &in_workspace)?.into_started()?.0)
+        Ok(self
+            .load(workspace, Some(library), &in_workspace)?
+            .into_started()?
+            .0)
     }
 
     pub fn detach(&self, workspace: &Workspace) -> Result<Reply> {
-        if self.has_agent() { Ok(self.load(workspace, None, "detach")?.reply) } else { Ok(Reply::default()) }
+        if self.has_agent() {
+            Ok(self.load(workspace, None, "detach")?.reply)
+        } else {
+            Ok(Reply::default())
+        }
     }
 
     fn load(&self, workspace: &Workspace, library: Option<&[u8]>, options: &str) -> Result<Answer> {
         let reply_file = workspace.place("reply", b"")?;
-        let lock = reply_file.lock().with_context(|| format!("cannot lock {}", reply_file.path_inside.display()))?;
+        let lock = reply_file
+            .lock()
+            .with_context(|| format!("cannot lock {}", reply_file.path_inside.display()))?;
         // A second copy could never be unloaded. The loader knows the first by its bare name.
-        let placed =
-            library.filter(|_| !self.has_agent()).map(|bytes| workspace.place("libjitprof.so", bytes)).transpose()?;
-        let path = placed.as_ref().map(|placed| placed.path_inside.to_string_lossy());
-        let options = format!("reply={},log=quiet,{options}", escape(&reply_file.path_inside.to_string_lossy()));
+        let placed = library
+            .filter(|_| !self.has_agent())
+            .map(|bytes| workspace.place("libjitprof.so", bytes))
+            .transpose()?;
+        let path = placed
+            .as_ref()
+            .map(|placed| placed.path_inside.to_string_lossy());
+        let options = format!(
+            "reply={},log=quiet,{options}",
+            escape(&reply_file.path_inside.to_string_lossy())
+        );
         let (status, text) = self.command(
             "load",
-            [path.as_deref().unwrap_or("jitprof"), if path.is_some() { "true" } else { "false" }, &options],
+            [
+                path.as_deref().unwrap_or("jitprof"),
+                if path.is_some() { "true" } else { "false" },
+                &options,
+            ],
         )?;
         // Status 0 does not mean that the agent ran: only a number on the next line does.
-        let code = text.trim().trim_start_matches("return code:").trim().parse().ok().filter(|_| status == 0);
-        let code = code.ok_or_else(|| explain_refusal(&text, placed.as_ref().map(|placed| &*placed.path_inside)))?;
-        let reply = Reply::parse(&reply_file.read().context("cannot read the agent's answer")?);
+        let code = text
+            .trim()
+            .trim_start_matches("return code:")
+            .trim()
+            .parse()
+            .ok()
+            .filter(|_| status == 0);
+        let code = code.ok_or_else(|| {
+            explain_refusal(&text, placed.as_ref().map(|placed| &*placed.path_inside))
+        })?;
+        let reply = Reply::parse(
+            &reply_file
+                .read()
+                .context("cannot read the agent's answer")?,
+        );
         Ok(Answer { code, reply, lock })
     }
 }

@@ -22,7 +22,9 @@ impl Target {
         let mut socket = self.connect()?;
         let mut answer = Vec::new();
         let exchanged = (socket.set_read_timeout(Some(ANSWER_TIMEOUT)))
-            .and_then(|()| socket.write_all(format!("1\0{name}\0{}\0", arguments.join("\0")).as_bytes()))
+            .and_then(|()| {
+                socket.write_all(format!("1\0{name}\0{}\0", arguments.join("\0")).as_bytes())
+            })
             .and_then(|()| socket.take(LONGEST_ANSWER).read_to_end(&mut answer));
         exchanged.with_context(|| {
             format!("JVM {} did not answer; it may be frozen or in a long pause. Once it runs again, jitprof detach undoes any late effect", self.pid)
@@ -30,10 +32,12 @@ impl Target {
         let answer = String::from_utf8_lossy(&answer);
         let (status, text) = answer.split_once('\n').unwrap_or((&answer, ""));
         Ok((
-            status
-                .parse()
-                .ok()
-                .with_context(|| format!("JVM {} hung up without an answer; it may be exiting", self.pid))?,
+            status.parse().ok().with_context(|| {
+                format!(
+                    "JVM {} hung up without an answer; it may be exiting",
+                    self.pid
+                )
+            })?,
             text.to_owned(),
         ))
     }

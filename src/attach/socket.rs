@@ -1,8 +1,8 @@
 //! Reaching a JVM's attach socket, and having the JVM open it.
 //!
-//! A JVM opens the socket when it gets SIGQUIT and finds a trigger file. The same signal kills a process that does not
-//! handle it, and a JVM that does not take it for an attach prints a thread dump on its standard output. So we send at
-//! most one, and only once we know what it will do.
+//! A JVM opens the socket when it gets SIGQUIT and finds a trigger file. The same signal kills a
+//! process that does not handle it, and a JVM that does not take it for an attach prints a thread
+//! dump on its standard output. So we send at most one, and only once we know what it will do.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -30,8 +30,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The place of the file that tells the JVM that SIGQUIT means attach.
 ///
-/// While the file exists and the socket does not, a signal is on its way, and a second one would print a thread dump.
-/// So whoever creates the file sends the signal, and the file stays until the socket is there, even if we give up.
+/// While the file exists and the socket does not, a signal is on its way, and a second one would
+/// print a thread dump. So whoever creates the file sends the signal, and the file stays until the
+/// socket is there, even if we give up.
 struct Trigger {
     folder: OwnedFd,
     name: String,
@@ -47,8 +48,14 @@ impl Target {
     pub(super) fn connect(&self) -> Result<UnixStream> {
         let pid = self.pid;
         let needs_tmp = || format!("JVM {pid} needs a writable /tmp for its attach socket");
-        let folder = self.root.locate(Path::new("/tmp")).with_context(needs_tmp)?;
-        let trigger = Trigger { folder, name: format!(".attach_pid{}", self.inner_pid) };
+        let folder = self
+            .root
+            .locate(Path::new("/tmp"))
+            .with_context(needs_tmp)?;
+        let trigger = Trigger {
+            folder,
+            name: format!(".attach_pid{}", self.inner_pid),
+        };
 
         let start = Instant::now();
         let mut is_signal_on_its_way = false;
@@ -62,8 +69,11 @@ impl Target {
                 }
                 if !is_signal_on_its_way && self.is_ready_for_signal() {
                     self.check_signal_means_attach(&trigger)?;
-                    // Another client may have finished with its own trigger since we looked for the socket.
-                    if self.create_trigger(&trigger).with_context(needs_tmp)? && self.try_connect()?.is_none() {
+                    // Another client may have finished with its own trigger since we looked for the
+                    // socket.
+                    if self.create_trigger(&trigger).with_context(needs_tmp)?
+                        && self.try_connect()?.is_none()
+                    {
                         self.send_quit()
                             .inspect_err(|_| trigger.remove())
                             .with_context(|| format!("cannot signal JVM {pid}"))?;
@@ -116,17 +126,23 @@ impl Target {
         // The JVM looks in its working folder first, and then no further.
         let hiding = format!("/proc/{pid}/cwd/{}", trigger.name);
         let is_in_tmp = Root::path_of(&trigger.folder).metadata().is_ok_and(|tmp| {
-            fs::metadata(format!("/proc/{pid}/cwd")).is_ok_and(|cwd| (cwd.dev(), cwd.ino()) == (tmp.dev(), tmp.ino()))
+            fs::metadata(format!("/proc/{pid}/cwd"))
+                .is_ok_and(|cwd| (cwd.dev(), cwd.ino()) == (tmp.dev(), tmp.ino()))
         });
         if !is_in_tmp && fs::symlink_metadata(&hiding).is_ok_and(|file| file.uid() != self.uid) {
             bail!(
                 "{hiding} belongs to another user, so JVM {pid} would not take our signal for an attach. Remove that file"
             );
         }
-        // A JVM that is opening the socket just now has it under a temporary name for a moment, but a trigger too.
-        if self.has_attach_socket_open() && !self.has_live_trigger(trigger) && self.try_connect()?.is_none() {
-            let can_reopen =
-                self.library_version().is_some_and(|version| version.bug_in(Operation::ReopenAttachSocket).is_none());
+        // A JVM that is opening the socket just now has it under a temporary name for a moment, but
+        // a trigger too.
+        if self.has_attach_socket_open()
+            && !self.has_live_trigger(trigger)
+            && self.try_connect()?.is_none()
+        {
+            let can_reopen = self
+                .library_version()
+                .is_some_and(|version| version.bug_in(Operation::ReopenAttachSocket).is_none());
             ensure!(
                 can_reopen,
                 "/tmp/.java_pid{} of JVM {pid} was deleted, and this JVM cannot make another. Restart it, and keep \
@@ -148,9 +164,14 @@ impl Target {
             .filter_map(|line| line.split_whitespace().nth(INODE_COLUMN));
         // Containers that share a network namespace see each other's sockets there.
         let links: Vec<_> = inodes.map(|inode| format!("socket:[{inode}]")).collect();
-        let mut descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid)).into_iter().flatten().flatten();
-        let is_one_of_them = |target: std::path::PathBuf| links.iter().any(|link| target.as_os_str() == &**link);
-        !links.is_empty() && descriptors.any(|descriptor| descriptor.path().read_link().is_ok_and(is_one_of_them))
+        let mut descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let is_one_of_them =
+            |target: std::path::PathBuf| links.iter().any(|link| target.as_os_str() == &**link);
+        !links.is_empty()
+            && descriptors.any(|descriptor| descriptor.path().read_link().is_ok_and(is_one_of_them))
     }
 
     fn try_connect(&self) -> Result<Option<UnixStream>> {
@@ -161,11 +182,20 @@ impl Target {
             .locate(Path::new(&path))
             .and_then(|socket| self.as_its_user(|| UnixStream::connect(Root::path_of(&socket))));
         // A dead JVM with the same pid may have left its socket.
-        let absent = [ErrorKind::NotFound, ErrorKind::ConnectionRefused, ErrorKind::PermissionDenied];
+        let absent = [
+            ErrorKind::NotFound,
+            ErrorKind::ConnectionRefused,
+            ErrorKind::PermissionDenied,
+        ];
         match connected {
-            Ok(socket) if getsockopt(&socket, PeerCredentials)?.pid() as u32 == self.pid => Ok(Some(socket)),
+            Ok(socket) if getsockopt(&socket, PeerCredentials)?.pid() as u32 == self.pid => {
+                Ok(Some(socket))
+            }
             Ok(_) => {
-                bail!("{}: its {path} belongs to another process. Give each container a /tmp of its own", cannot())
+                bail!(
+                    "{}: its {path} belongs to another process. Give each container a /tmp of its own",
+                    cannot()
+                )
             }
             Err(error) if absent.contains(&error.kind()) => Ok(None),
             Err(error) => Err(error).with_context(cannot),
@@ -176,10 +206,12 @@ impl Target {
     fn create_trigger(&self, trigger: &Trigger) -> io::Result<bool> {
         let create = || {
             let flags = OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-            self.as_its_user(|| match openat(&trigger.folder, &*trigger.name, flags, Mode::S_IRUSR) {
-                Ok(_) => Ok(true),
-                Err(Errno::EEXIST) => Ok(false),
-                Err(error) => Err(error.into()),
+            self.as_its_user(|| {
+                match openat(&trigger.folder, &*trigger.name, flags, Mode::S_IRUSR) {
+                    Ok(_) => Ok(true),
+                    Err(Errno::EEXIST) => Ok(false),
+                    Err(error) => Err(error.into()),
+                }
             })
         };
         if create()? {
@@ -192,14 +224,21 @@ impl Target {
         create()
     }
 
-    /// Whatever else is there might be a link, have an owner that the JVM does not accept, or be left from an earlier
-    /// process with this pid.
+    /// Whatever else is there might be a link, have an owner that the JVM does not accept, or be
+    /// left from an earlier process with this pid.
     fn has_live_trigger(&self, trigger: &Trigger) -> bool {
         let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-        let Ok(handle) = openat(&trigger.folder, &*trigger.name, flags, Mode::empty()) else { return false };
-        let Ok(file) = File::from(handle).metadata() else { return false };
-        let is_of_this_run =
-            file.modified().ok().zip(procfs::started_at(self.pid)).is_some_and(|(made, started)| made >= started);
+        let Ok(handle) = openat(&trigger.folder, &*trigger.name, flags, Mode::empty()) else {
+            return false;
+        };
+        let Ok(file) = File::from(handle).metadata() else {
+            return false;
+        };
+        let is_of_this_run = file
+            .modified()
+            .ok()
+            .zip(procfs::started_at(self.pid))
+            .is_some_and(|(made, started)| made >= started);
         file.is_file() && file.uid() == self.uid && is_of_this_run
     }
 }

@@ -15,8 +15,8 @@ use crate::java::known_bugs::JvmVersion;
 use crate::procfs::{self, Mapping, status_field};
 
 const SIGQUIT_BIT: u64 = 1 << (libc::SIGQUIT - 1);
-/// A JVM that has started has the launcher's thread, and at least these of its own: the main thread, the VM thread,
-/// the Reference Handler, the Finalizer and the Signal Dispatcher.
+/// A JVM that has started has the launcher's thread, and at least these of its own: the main
+/// thread, the VM thread, the Reference Handler, the Finalizer and the Signal Dispatcher.
 const FEWEST_THREADS: usize = 5;
 
 pub struct Target {
@@ -39,23 +39,29 @@ pub fn is_jvm(mappings: &[Mapping]) -> bool {
 
 /// Whether one of the mapped files has a name that starts so.
 fn has_file(mappings: &[Mapping], name: &str) -> bool {
-    mappings.iter().any(|mapping| mapping.file_name().starts_with(name))
+    mappings
+        .iter()
+        .any(|mapping| mapping.file_name().starts_with(name))
 }
 
 /// Whether a process with this pid exists and is, or for all we may see could be, a JVM.
 pub fn may_be_jvm(pid: u32) -> bool {
-    procfs::mappings(pid)
-        .map_or_else(|error| error.kind() == ErrorKind::PermissionDenied && pid != 1, |maps| is_jvm(&maps))
+    procfs::mappings(pid).map_or_else(
+        |error| error.kind() == ErrorKind::PermissionDenied && pid != 1,
+        |maps| is_jvm(&maps),
+    )
 }
 
 impl Target {
-    /// Fails, having done nothing to the process, unless it is a HotSpot JVM that could load the agent.
+    /// Fails, having done nothing to the process, unless it is a HotSpot JVM that could load the
+    /// agent.
     pub fn open(pid: u32) -> Result<Self> {
         let gone = || format!("there is no process {pid}");
         let handle = Pid::from_raw(pid.try_into().unwrap_or(0))
             .and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
         let start_time = procfs::start_time(pid).with_context(gone)?;
-        let number = |name, position: usize| status_field(pid, name)?.get(position)?.parse::<u32>().ok();
+        let number =
+            |name, position: usize| status_field(pid, name)?.get(position)?.parse::<u32>().ok();
         let (leader, uid, gid) = (
             number("Tgid", 0).with_context(gone)?,
             number("Uid", 1).with_context(gone)?,
@@ -63,23 +69,43 @@ impl Target {
         );
         ensure!(leader == pid, "{pid} is a thread; its process is {leader}");
 
-        let ours = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let ours = (
+            rustix::process::geteuid().as_raw(),
+            rustix::process::getegid().as_raw(),
+        );
         let (maps, root) = match procfs::mappings(pid).and_then(|maps| Ok((maps, Root::of(pid)?))) {
             Ok(opened) if ours.0 == 0 || ours == (uid, gid) => opened,
             Err(error) if error.kind() == ErrorKind::NotFound => bail!(gone()),
-            _ => bail!("no permission to attach to process {pid}. Run as root, or as its user and group ({uid}:{gid})"),
+            _ => bail!(
+                "no permission to attach to process {pid}. Run as root, or as its user and group ({uid}:{gid})"
+            ),
         };
         ensure!(
             is_jvm(&maps),
             "process {pid} is not a HotSpot JVM, or has not loaded libjvm.so yet. Check the pid, or give the main class instead"
         );
-        ensure!(!has_file(&maps, "libj9vm"), "process {pid} is an OpenJ9 JVM; jitprof needs HotSpot");
+        ensure!(
+            !has_file(&maps, "libj9vm"),
+            "process {pid} is an OpenJ9 JVM; jitprof needs HotSpot"
+        );
         ensure!(
             !has_file(&maps, "ld-musl-") || cfg!(target_env = "musl"),
             "process {pid} uses the musl C library, on which this agent cannot load. Use a glibc-based image, or a jitprof built on musl"
         );
-        let (inner_pid, is_foreign) = (procfs::innermost_pid(pid).unwrap_or(pid), Root::of_foreign(pid).is_some());
-        Ok(Self { pid, inner_pid, root, is_foreign, uid, gid, start_time, handle })
+        let (inner_pid, is_foreign) = (
+            procfs::innermost_pid(pid).unwrap_or(pid),
+            Root::of_foreign(pid).is_some(),
+        );
+        Ok(Self {
+            pid,
+            inner_pid,
+            root,
+            is_foreign,
+            uid,
+            gid,
+            start_time,
+            handle,
+        })
     }
 
     fn state(&self) -> Option<char> {
@@ -87,7 +113,8 @@ impl Target {
     }
 
     pub fn is_alive(&self) -> bool {
-        self.state().is_some_and(|state| !matches!(state, 'Z' | 'X'))
+        self.state()
+            .is_some_and(|state| !matches!(state, 'Z' | 'X'))
     }
 
     pub(super) fn is_stopped(&self) -> bool {
@@ -109,7 +136,9 @@ impl Target {
     /// Where its `libjvm.so` starts in memory, and the bytes of that file.
     pub(super) fn jvm_library(&self) -> Option<(u64, &'static [u8])> {
         let mappings = self.mappings();
-        let first = mappings.iter().find(|mapping| mapping.file_name() == "libjvm.so")?;
+        let first = mappings
+            .iter()
+            .find(|mapping| mapping.file_name() == "libjvm.so")?;
         let file = if first.is_deleted {
             files::open_mapped_elf(self.pid, &mappings, first)?
         } else {
@@ -120,7 +149,9 @@ impl Target {
 
     /// From the text with which `libjvm.so` describes itself, for when the JVM cannot be asked.
     pub(super) fn library_version(&self) -> Option<JvmVersion> {
-        let description = Regex::new(r" VM \(([0-9][^)\x00]*)\) for linux-").ok()?.captures(self.jvm_library()?.1)?;
+        let description = Regex::new(r" VM \(([0-9][^)\x00]*)\) for linux-")
+            .ok()?
+            .captures(self.jvm_library()?.1)?;
         JvmVersion::parse(str::from_utf8(&description[1]).ok()?)
     }
 
@@ -137,10 +168,14 @@ impl Target {
         self.as_its_user(|| self.root.open(path))
     }
 
-    /// Removes a dump, its meta file and their folder if that is then empty, with no more rights than the JVM has.
+    /// Removes a dump, its meta file and their folder if that is then empty, with no more rights
+    /// than the JVM has.
     pub(super) fn remove_dump(&self, dump: &Path) {
         let remove = |path: &Path, flags| {
-            let (folder, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
+            let (folder, name) = path
+                .parent()
+                .zip(path.file_name())
+                .ok_or(ErrorKind::InvalidInput)?;
             self.as_its_user(|| Ok(unlinkat(self.root.locate(folder)?, name, flags)?))
         };
         let _ = remove(dump, UnlinkatFlags::NoRemoveDir);
@@ -150,9 +185,11 @@ impl Target {
         }
     }
 
-    /// Whether the JVM would act on SIGQUIT now. Early in its start, the signal would kill it or be dropped.
+    /// Whether the JVM would act on SIGQUIT now. Early in its start, the signal would kill it or be
+    /// dropped.
     pub(super) fn is_ready_for_signal(&self) -> bool {
-        let caught = status_field(self.pid, "SigCgt").and_then(|mask| u64::from_str_radix(mask.first()?, 16).ok());
+        let caught = status_field(self.pid, "SigCgt")
+            .and_then(|mask| u64::from_str_radix(mask.first()?, 16).ok());
         // It may have called exec since we looked.
         if caught.is_none_or(|caught| caught & SIGQUIT_BIT == 0) || !is_jvm(&self.mappings()) {
             return false;
@@ -165,24 +202,33 @@ impl Target {
             }
             names.push(name);
         }
-        // Early updates of JDK 8 name none of their threads, and install the handler only once it works.
-        let names_no_threads = names.len() >= FEWEST_THREADS && !names.iter().any(|name| name == "VM Thread");
+        // Early updates of JDK 8 name none of their threads, and install the handler only once it
+        // works.
+        let names_no_threads =
+            names.len() >= FEWEST_THREADS && !names.iter().any(|name| name == "VM Thread");
         names_no_threads
-            && self.library_version().is_some_and(|version| version.release == 8)
+            && self
+                .library_version()
+                .is_some_and(|version| version.release == 8)
             && self.has_loaded("libjli.so")
     }
 
     pub(super) fn send_quit(&self) -> io::Result<()> {
         match (&self.handle, Pid::from_raw(self.pid as i32)) {
             (Some(handle), _) => Ok(rustix::process::pidfd_send_signal(handle, Signal::QUIT)?),
-            (None, Some(pid)) if self.is_alive() => Ok(rustix::process::kill_process(pid, Signal::QUIT)?),
+            (None, Some(pid)) if self.is_alive() => {
+                Ok(rustix::process::kill_process(pid, Signal::QUIT)?)
+            }
             (None, _) => Err(ErrorKind::NotFound.into()),
         }
     }
 
-    /// Runs `action` with the JVM's user and group, on a thread that ends with it. The JVM accepts only such a peer,
-    /// and in its folders we can then do no more than it could.
-    pub(super) fn as_its_user<T: Send>(&self, action: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    /// Runs `action` with the JVM's user and group, on a thread that ends with it. The JVM accepts
+    /// only such a peer, and in its folders we can then do no more than it could.
+    pub(super) fn as_its_user<T: Send>(
+        &self,
+        action: impl FnOnce() -> io::Result<T> + Send,
+    ) -> io::Result<T> {
         let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
         if (rustix::process::geteuid(), rustix::process::getegid()) == (uid, gid) {
             return action();

@@ -40,7 +40,10 @@ pub struct Placed<'a> {
 impl<'a> Workspace<'a> {
     pub fn create(target: &'a Target) -> Result<Self> {
         let working_folder = std::fs::read_link(format!("/proc/{}/cwd", target.pid)).ok();
-        let mut candidates = ["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from).into_iter().chain(working_folder);
+        let mut candidates = ["/tmp", "/var/tmp", "/dev/shm"]
+            .map(PathBuf::from)
+            .into_iter()
+            .chain(working_folder);
         candidates.find_map(|parent| Self::create_in(target, &parent).ok()).with_context(|| {
             format!(
                 "JVM {} has no folder that is both writable and not noexec. Give it one at /tmp, /var/tmp or /dev/shm",
@@ -57,9 +60,20 @@ impl<'a> Workspace<'a> {
         let name = format!("jitprof-{:016x}", RandomState::new().hash_one(0));
         let folder = target.as_its_user(|| {
             mkdirat(&parent, &*name, Mode::S_IRWXU)?;
-            Ok(openat(&parent, &*name, OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty())?)
+            Ok(openat(
+                &parent,
+                &*name,
+                OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC,
+                Mode::empty(),
+            )?)
         })?;
-        Ok(Self { target, parent, folder, path_inside: parent_path.join(&name), name })
+        Ok(Self {
+            target,
+            parent,
+            folder,
+            path_inside: parent_path.join(&name),
+            name,
+        })
     }
 
     /// As the target sees it.
@@ -74,29 +88,53 @@ impl<'a> Workspace<'a> {
 
     pub(super) fn place(&self, name: &'static str, contents: &[u8]) -> Result<Placed<'_>> {
         let path_inside = self.path_inside.join(name);
-        let cannot =
-            || format!("cannot write {} for JVM {}; free some space there", path_inside.display(), self.target.pid);
+        let cannot = || {
+            format!(
+                "cannot write {} for JVM {}; free some space there",
+                path_inside.display(),
+                self.target.pid
+            )
+        };
         let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-        let file =
-            self.target.as_its_user(|| Ok(openat(&self.folder, name, flags, Mode::S_IRWXU)?)).with_context(cannot)?;
-        let mut placed = Placed { workspace: self, name, file: file.into(), path_inside: path_inside.clone() };
+        let file = self
+            .target
+            .as_its_user(|| Ok(openat(&self.folder, name, flags, Mode::S_IRWXU)?))
+            .with_context(cannot)?;
+        let mut placed = Placed {
+            workspace: self,
+            name,
+            file: file.into(),
+            path_inside: path_inside.clone(),
+        };
         placed.file.write_all(contents).with_context(cannot)?;
         Ok(placed)
     }
 
     /// Removes the dump that the agent wrote here, if any.
     pub(super) fn discard_dump(&self) {
-        self.target.remove_dump(&self.path_inside.join(format!("jit-{}.dump", self.target.inner_pid)));
+        self.target.remove_dump(
+            &self
+                .path_inside
+                .join(format!("jit-{}.dump", self.target.inner_pid)),
+        );
     }
 
     fn remove(&self, name: &str) {
-        let _ = self.target.as_its_user(|| Ok(unlinkat(&self.folder, name, UnlinkatFlags::NoRemoveDir)?));
+        let _ = self
+            .target
+            .as_its_user(|| Ok(unlinkat(&self.folder, name, UnlinkatFlags::NoRemoveDir)?));
     }
 }
 
 impl Drop for Workspace<'_> {
     fn drop(&mut self) {
-        let _ = self.target.as_its_user(|| Ok(unlinkat(&self.parent, &*self.name, UnlinkatFlags::RemoveDir)?));
+        let _ = self.target.as_its_user(|| {
+            Ok(unlinkat(
+                &self.parent,
+                &*self.name,
+                UnlinkatFlags::RemoveDir,
+            )?)
+        });
     }
 }
 
@@ -104,7 +142,10 @@ impl Placed<'_> {
     /// The lock outlasts the file's name.
     pub(super) fn lock(&self) -> io::Result<Lock> {
         self.file.lock()?;
-        Ok(Lock { path_inside: self.path_inside.clone(), _file: self.file.try_clone()? })
+        Ok(Lock {
+            path_inside: self.path_inside.clone(),
+            _file: self.file.try_clone()?,
+        })
     }
 
     pub fn read(&self) -> io::Result<String> {

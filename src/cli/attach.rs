@@ -59,19 +59,32 @@ impl Arguments {
         let target = open_target(&self.jvm)?;
         let reply = target.attach(&Workspace::create(&target)?, &agent.bytes()?, &options)?;
         warn_all(&reply.warnings);
-        let prefix = if target.is_foreign { format!("/proc/{}/root", target.pid) } else { String::new() };
-        let place = reply.dump.map_or("its perf map".to_owned(), |dump| prefix + &shown(&dump));
+        let prefix = if target.is_foreign {
+            format!("/proc/{}/root", target.pid)
+        } else {
+            String::new()
+        };
+        let place = reply
+            .dump
+            .map_or("its perf map".to_owned(), |dump| prefix + &shown(&dump));
         if !reply.changed {
-            say(&format!("JVM {} is already recording to {place}, and goes on until jitprof detach", target.pid));
+            say(&format!(
+                "JVM {} is already recording to {place}, and goes on until jitprof detach",
+                target.pid
+            ));
             if !options.is_empty() {
-                say(&format!("it keeps its options, so of '{options}' nothing but interpreted can take effect"));
+                say(&format!(
+                    "it keeps its options, so of '{options}' nothing but interpreted can take effect"
+                ));
             }
             return Ok(());
         }
         say(&format!("JVM {} is recording to {place}", target.pid));
         say(LATE_ATTACH_NOTICE);
         if !reply.frame_pointers {
-            say("this JVM has no frame pointers, so perf record -g gets cut stacks; jitprof record -p gets whole ones");
+            say(
+                "this JVM has no frame pointers, so perf record -g gets cut stacks; jitprof record -p gets whole ones",
+            );
         }
         Ok(())
     }
@@ -85,7 +98,11 @@ impl DetachArguments {
         say(&format!(
             "JVM {} {}",
             target.pid,
-            if reply.changed { "has stopped recording" } else { "was not recording" }
+            if reply.changed {
+                "has stopped recording"
+            } else {
+                "was not recording"
+            }
         ));
         Ok(())
     }

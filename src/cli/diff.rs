@@ -13,7 +13,8 @@ pub struct Arguments {
     before: PathBuf,
     /// A recording or collapsed stacks
     after: PathBuf,
-    /// .html or .svg for a red and blue flame graph, .txt or .collapsed [default: a table on standard output]
+    /// .html or .svg for a red and blue flame graph, .txt or .collapsed [default: a table on
+    /// standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -29,6 +30,10 @@ impl Arguments {
         if report.format.is_binary() {
             return wrong_call("a comparison can be written as .html, .svg, .txt or .collapsed");
         }
-        report.write(&inputs, &self.choice, &format!("{} → {}", self.before.display(), self.after.display()))
+        report.write(
+            &inputs,
+            &self.choice,
+            &format!("{} → {}", self.before.display(), self.after.display()),
+        )
     }
 }

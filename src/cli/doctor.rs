@@ -15,14 +15,20 @@ pub fn run(agent: Result<AgentFile>) -> Result<()> {
     let perf = record::perf_version();
     let mut checks = Vec::from_iter(perf.is_ok().then(|| ("permissions", permissions())));
     checks.insert(0, ("perf", perf));
-    checks.extend([("JVM", agent.and_then(|agent| jvm(&agent))), ("dump folder", dump_folder())]);
+    checks.extend([
+        ("JVM", agent.and_then(|agent| jvm(&agent))),
+        ("dump folder", dump_folder()),
+    ]);
     for (subject, outcome) in &checks {
         match outcome {
             Ok(finding) => writeln!(io::stdout(), "ok     {subject}: {finding}")?,
             Err(fault) => writeln!(io::stdout(), "FAULT  {subject}: {fault:#}")?,
         }
     }
-    let faults = checks.iter().filter(|(_, outcome)| outcome.is_err()).count();
+    let faults = checks
+        .iter()
+        .filter(|(_, outcome)| outcome.is_err())
+        .count();
     ensure!(faults == 0, "{faults} of {} checks failed", checks.len());
     Ok(())
 }
@@ -36,12 +42,23 @@ fn permissions() -> Result<String> {
 
 /// Starts a real JVM with the agent.
 fn jvm(agent: &AgentFile) -> Result<String> {
-    let in_java_home = std::env::var_os("JAVA_HOME").map(|home| PathBuf::from(home).join("bin/java"));
-    let flag = format!("-agentpath:{}=jitdump=off,log=quiet", agent.path()?.display());
+    let in_java_home =
+        std::env::var_os("JAVA_HOME").map(|home| PathBuf::from(home).join("bin/java"));
+    let flag = format!(
+        "-agentpath:{}=jitdump=off,log=quiet",
+        agent.path()?.display()
+    );
     let start = |java: &PathBuf| {
-        Command::new(java).args([&flag, "-XshowSettings:properties", "-version"]).stdin(Stdio::null()).output().ok()
+        Command::new(java)
+            .args([&flag, "-XshowSettings:properties", "-version"])
+            .stdin(Stdio::null())
+            .output()
+            .ok()
     };
-    let output = [PathBuf::from("java")].iter().chain(&in_java_home).find_map(start);
+    let output = [PathBuf::from("java")]
+        .iter()
+        .chain(&in_java_home)
+        .find_map(start);
     let output = output.context(
         "java was not found. Install a JDK (Debian, Ubuntu: apt install default-jdk-headless), or set JAVA_HOME",
     )?;
@@ -54,20 +71,33 @@ fn jvm(agent: &AgentFile) -> Result<String> {
         "java cannot load the agent: {}. It needs a 64-bit HotSpot JVM on glibc",
         said.trim().replace('\n', " ")
     );
-    let name = said.lines().find(|line| line.contains(" version \"")).unwrap_or("java");
-    let version =
-        said.lines().find_map(|line| line.trim().strip_prefix("java.vm.version = ")).and_then(JvmVersion::parse);
+    let name = said
+        .lines()
+        .find(|line| line.contains(" version \""))
+        .unwrap_or("java");
+    let version = said
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("java.vm.version = "))
+        .and_then(JvmVersion::parse);
     // The agent has warned above of any bug that it cannot avoid.
-    let bugs: Vec<_> = version.into_iter().flat_map(JvmVersion::bugs).map(ToString::to_string).collect();
+    let bugs: Vec<_> = version
+        .into_iter()
+        .flat_map(JvmVersion::bugs)
+        .map(ToString::to_string)
+        .collect();
     if bugs.is_empty() {
         return Ok(format!("{name} loads the agent"));
     }
-    Ok(format!("{name} loads the agent, and jitprof avoids its known bugs {}", bugs.join(", ")))
+    Ok(format!(
+        "{name} loads the agent, and jitprof avoids its known bugs {}",
+        bugs.join(", ")
+    ))
 }
 
 fn dump_folder() -> Result<String> {
-    let parent = folder::default_parent()
-        .context("HOME is not set, so dumps would go below the working directory. Set JITDUMPDIR")?;
+    let parent = folder::default_parent().context(
+        "HOME is not set, so dumps would go below the working directory. Set JITDUMPDIR",
+    )?;
     let probe = folder::create_private(&parent)
         .and_then(|()| tempfile::tempdir_in(&parent).map_err(|error| error.kind().into()));
     let probe = probe.map_err(|error| anyhow!(folder::cannot_write(&parent, &error)))?;
@@ -77,8 +107,8 @@ fn dump_folder() -> Result<String> {
             parent.display()
         )
     })?;
-    let free =
-        nix::sys::statvfs::statvfs(&parent).map(|disk| (disk.blocks_available() * disk.fragment_size()) >> 20)?;
+    let free = nix::sys::statvfs::statvfs(&parent)
+        .map(|disk| (disk.blocks_available() * disk.fragment_size()) >> 20)?;
     ensure!(
         free >= 100,
         "{} has only {free} MB free. Run jitprof clean, or set JITDUMPDIR to a larger disk",

@@ -31,20 +31,33 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         let dump = open_dump(&self.file)?;
-        let reader = Reader::new(files::map(&File::open(&self.file).with_context(|| cannot_read(&self.file))?)?)?;
+        let reader = Reader::new(files::map(
+            &File::open(&self.file).with_context(|| cannot_read(&self.file))?,
+        )?)?;
         if self.check {
             return self.check(reader, dump.faults);
         }
-        let compiled: FxHashMap<_, _> =
-            dump.codes.iter().filter_map(|code| code.compiled).map(|compiled| (compiled.index, compiled)).collect();
+        let compiled: FxHashMap<_, _> = dump
+            .codes
+            .iter()
+            .filter_map(|code| code.compiled)
+            .map(|compiled| (compiled.index, compiled))
+            .collect();
         let header = reader.header();
         let first = json!({
             "type": "header", "version": header.version, "elf_machine": header.elf_machine, "pid": header.pid,
             "timestamp": header.timestamp, "arch_timestamps": header.arch_timestamps, "big_endian": header.big_endian,
         });
         let mut out = BufWriter::new(io::stdout().lock());
-        for fields in [first].into_iter().chain(reader.flatten().map(|record| describe(&record, &compiled))) {
-            if self.json { writeln!(out, "{fields}")? } else { write_plain(&fields, &mut out)? }
+        for fields in [first]
+            .into_iter()
+            .chain(reader.flatten().map(|record| describe(&record, &compiled)))
+        {
+            if self.json {
+                writeln!(out, "{fields}")?
+            } else {
+                write_plain(&fields, &mut out)?
+            }
         }
         out.flush()?;
         warn_all(&dump.faults);
@@ -53,10 +66,14 @@ impl Arguments {
 
     fn check(&self, mut reader: Reader, mut faults: Vec<String>) -> Result<()> {
         let (mut indexes, mut pending_lines, mut records) = (FxHashSet::default(), None, 0);
-        for Record { offset, payload, .. } in reader.by_ref().flatten() {
+        for Record {
+            offset, payload, ..
+        } in reader.by_ref().flatten()
+        {
             records += 1;
-            let mut require =
-                |holds: bool, fault: &str| faults.extend((!holds).then(|| format!("{fault} at offset {offset}")));
+            let mut require = |holds: bool, fault: &str| {
+                faults.extend((!holds).then(|| format!("{fault} at offset {offset}")))
+            };
             match payload {
                 Payload::DebugInfo(info) => {
                     require(info.lines.is_complete(), "fewer line entries than declared");
@@ -68,21 +85,36 @@ impl Arguments {
                 Payload::Load(load) => {
                     require(indexes.insert(load.index), "a code index is used again");
                     require(
-                        pending_lines.take().is_none_or(|address| address == load.address),
+                        pending_lines
+                            .take()
+                            .is_none_or(|address| address == load.address),
                         "the line entries before this load are for other code",
                     );
                 }
-                Payload::Move(moved) => require(indexes.contains(&moved.index), "a move of code that was never loaded"),
+                Payload::Move(moved) => require(
+                    indexes.contains(&moved.index),
+                    "a move of code that was never loaded",
+                ),
                 _ => {}
             }
         }
         let (file, tail) = (self.file.display(), reader.unread().len());
         if !faults.is_empty() {
-            faults.iter().take(MOST_FAULTS_SHOWN).for_each(|fault| say(&format!("{file}: {fault}")));
-            bail!("{file} has {} faults; the records around them are still usable", faults.len());
+            faults
+                .iter()
+                .take(MOST_FAULTS_SHOWN)
+                .for_each(|fault| say(&format!("{file}: {fault}")));
+            bail!(
+                "{file} has {} faults; the records around them are still usable",
+                faults.len()
+            );
         }
         // A writer that is running or was killed leaves this, and every reader copes.
-        warn_all((tail > 0).then(|| format!("{file} ends in {tail} bytes of an unfinished record")).as_slice());
+        warn_all(
+            (tail > 0)
+                .then(|| format!("{file} ends in {tail} bytes of an unfinished record"))
+                .as_slice(),
+        );
         say(&format!("{file}: {records} records, no faults"));
         Ok(())
     }
@@ -111,7 +143,9 @@ fn describe(record: &Record, compiled: &FxHashMap<u64, meta::Compiled>) -> Value
             json!({ "type": "unwinding", "eh_frame_size": tables.eh_frame.len(), "eh_frame_hdr_size": tables.eh_frame_hdr.len(), "mapped": tables.mapped })
         }
         Payload::Close => json!({ "type": "close" }),
-        Payload::Unknown { kind, data } => json!({ "type": "unknown", "id": kind, "size": data.len() }),
+        Payload::Unknown { kind, data } => {
+            json!({ "type": "unknown", "id": kind, "size": data.len() })
+        }
     };
     (fields["offset"], fields["timestamp"]) = (record.offset.into(), record.timestamp.into());
     if let Payload::Load(load) = &record.payload
@@ -125,8 +159,11 @@ fn describe(record: &Record, compiled: &FxHashMap<u64, meta::Compiled>) -> Value
 /// The type, `key=value` for each field with lists counted, and the name.
 fn write_plain(fields: &Value, out: &mut impl Write) -> io::Result<()> {
     write!(out, "{:<10}", fields["type"].as_str().unwrap_or_default())?;
-    for (key, value) in
-        fields.as_object().into_iter().flatten().filter(|(key, _)| !["type", "name"].contains(&key.as_str()))
+    for (key, value) in fields
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| !["type", "name"].contains(&key.as_str()))
     {
         match value {
             Value::Array(items) => write!(out, " {key}={}", items.len())?,
@@ -134,6 +171,8 @@ fn write_plain(fields: &Value, out: &mut impl Write) -> io::Result<()> {
             _ => write!(out, " {key}={value}")?,
         }
     }
-    fields["name"].as_str().map_or(Ok(()), |name| write!(out, " {}", single_line(name)))?;
+    fields["name"]
+        .as_str()
+        .map_or(Ok(()), |name| write!(out, " {}", single_line(name)))?;
     writeln!(out)
 }

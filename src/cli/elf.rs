@@ -22,18 +22,38 @@ impl Arguments {
     pub fn run(self) -> Result<()> {
         let dump = open_dump(&self.file)?;
         let machine = dump.machine().with_context(|| {
-            format!("{} holds code for a processor other than x86-64 or AArch64", self.file.display())
+            format!(
+                "{} holds code for a processor other than x86-64 or AArch64",
+                self.file.display()
+            )
         })?;
-        let cannot = || format!("cannot write to {}; name a writable folder with -o", self.output.display());
+        let cannot = || {
+            format!(
+                "cannot write to {}; name a writable folder with -o",
+                self.output.display()
+            )
+        };
         std::fs::create_dir_all(&self.output).with_context(cannot)?;
-        let codes: Vec<_> = dump.codes.iter().filter(|code| !code.bytes.is_empty()).collect();
+        let codes: Vec<_> = dump
+            .codes
+            .iter()
+            .filter(|code| !code.bytes.is_empty())
+            .collect();
         for code in &codes {
             let image = Image::new(machine, vec![Function::of_code(&dump, code)]);
-            let path = self.output.join(format!("jitted-{}-{}.so", dump.header.pid, code.index));
-            Output::staged(&path, 0o600).and_then(|output| output.fill(|out| image.write(out))).with_context(cannot)?;
+            let path = self
+                .output
+                .join(format!("jitted-{}-{}.so", dump.header.pid, code.index));
+            Output::staged(&path, 0o600)
+                .and_then(|output| output.fill(|out| image.write(out)))
+                .with_context(cannot)?;
         }
         warn_all(&dump.faults);
-        say(&format!("wrote {} files to {}", codes.len(), self.output.display()));
+        say(&format!(
+            "wrote {} files to {}",
+            codes.len(),
+            self.output.display()
+        ));
         Ok(())
     }
 }

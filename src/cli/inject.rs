@@ -35,17 +35,26 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<()> {
-        let recording = match Input::open(&self.input).with_context(|| input::cannot_read(&self.input))? {
-            Input::Recording(recording) => *recording,
-            Input::Other(file) => Recording::open(file)
-                .with_context(|| format!("{}; -i takes the output of perf record", input::cannot_read(&self.input)))?,
-        };
+        let recording =
+            match Input::open(&self.input).with_context(|| input::cannot_read(&self.input))? {
+                Input::Recording(recording) => *recording,
+                Input::Other(file) => Recording::open(file).with_context(|| {
+                    format!(
+                        "{}; -i takes the output of perf record",
+                        input::cannot_read(&self.input)
+                    )
+                })?,
+            };
         input::protect(&[&self.input], &self.output)?;
         let output = Output::named(&self.output, 0o600)?;
         if output.file().is_terminal() {
             return wrong_call("a recording is not for a terminal. Give -o a file, or pipe it on");
         }
-        let folder = self.output.parent().filter(|_| matches!(output, Output::Staged(..))).unwrap_or(Path::new(""));
+        let folder = self
+            .output
+            .parent()
+            .filter(|_| matches!(output, Output::Staged(..)))
+            .unwrap_or(Path::new(""));
         let settings = Settings {
             sources: input::sources(&self.input, &self.dump),
             inline: self.inline,
@@ -53,10 +62,18 @@ impl Arguments {
             image_folder: Path::new(".").join(folder).canonicalize()?,
         };
         let mut warnings = Vec::new();
-        let summary = input::with_progress(&recording, PASSES, || inject(&recording, output, &settings, &mut warnings));
+        let summary = input::with_progress(&recording, PASSES, || {
+            inject(&recording, output, &settings, &mut warnings)
+        });
         warn_all(&warnings);
         say(&summary
-            .with_context(|| format!("cannot inject {} into {}", self.input.display(), self.output.display()))?
+            .with_context(|| {
+                format!(
+                    "cannot inject {} into {}",
+                    self.input.display(),
+                    self.output.display()
+                )
+            })?
             .to_string());
         Ok(())
     }

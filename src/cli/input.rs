@@ -27,7 +27,14 @@ pub enum Input {
 }
 
 pub fn cannot_read(path: &Path) -> String {
-    format!("cannot read {}", if path == Path::new("-") { "standard input".into() } else { path.to_string_lossy() })
+    format!(
+        "cannot read {}",
+        if path == Path::new("-") {
+            "standard input".into()
+        } else {
+            path.to_string_lossy()
+        }
+    )
 }
 
 impl Input {
@@ -37,38 +44,72 @@ impl Input {
         }
         let file = match path == Path::new("-") {
             true => spool(io::stdin())?,
-            false => File::open(path)
-                .map_err(|error| anyhow!("{error}. Name a recording with -i, or make one with jitprof record"))?,
+            false => File::open(path).map_err(|error| {
+                anyhow!("{error}. Name a recording with -i, or make one with jitprof record")
+            })?,
         };
-        let file = if file.metadata()?.is_file() { file } else { spool(file)? };
+        let file = if file.metadata()?.is_file() {
+            file
+        } else {
+            spool(file)?
+        };
         let mut magic = [0; 8];
-        let is_recording = file.read_exact_at(&mut magic, 0).is_ok() && [b"PERFILE2", b"2ELIFREP"].contains(&&magic);
-        Ok(if is_recording { Self::Recording(Recording::open(file)?.into()) } else { Self::Other(file) })
+        let is_recording = file.read_exact_at(&mut magic, 0).is_ok()
+            && [b"PERFILE2", b"2ELIFREP"].contains(&&magic);
+        Ok(if is_recording {
+            Self::Recording(Recording::open(file)?.into())
+        } else {
+            Self::Other(file)
+        })
     }
 }
 
 /// Refuses an output that is, under any name, one of the inputs or a part of one.
 pub fn protect(inputs: &[&Path], output: &Path) -> Result<()> {
-    let identity = |path: &Path| path.metadata().ok().filter(Metadata::is_file).map(|file| (file.dev(), file.ino()));
-    let is_output = |file: &Path| file == output || identity(file).is_some_and(|file| Some(file) == identity(output));
-    let holds_output = |folder: &Path| {
-        is_output(&folder.join("data")) || Recording::parts_in(folder).iter().flatten().any(|part| is_output(part))
+    let identity = |path: &Path| {
+        path.metadata()
+            .ok()
+            .filter(Metadata::is_file)
+            .map(|file| (file.dev(), file.ino()))
     };
-    if output != Path::new("-") && inputs.iter().any(|input| is_output(input) || holds_output(input)) {
-        return wrong_call(format!("{} is the input, which is never changed. Give -o another name", output.display()));
+    let is_output = |file: &Path| {
+        file == output || identity(file).is_some_and(|file| Some(file) == identity(output))
+    };
+    let holds_output = |folder: &Path| {
+        is_output(&folder.join("data"))
+            || Recording::parts_in(folder)
+                .iter()
+                .flatten()
+                .any(|part| is_output(part))
+    };
+    if output != Path::new("-")
+        && inputs
+            .iter()
+            .any(|input| is_output(input) || holds_output(input))
+    {
+        return wrong_call(format!(
+            "{} is the input, which is never changed. Give -o another name",
+            output.display()
+        ));
     }
     Ok(())
 }
 
 /// A recording is read more than once, so a stream is first saved to an unnamed file.
 fn spool(mut stream: impl Read) -> Result<File> {
-    let saved = tempfile::tempfile()
-        .and_then(|mut file| io::copy(&mut stream, &mut file).and_then(|_| file.rewind()).map(|()| file));
+    let saved = tempfile::tempfile().and_then(|mut file| {
+        io::copy(&mut stream, &mut file)
+            .and_then(|_| file.rewind())
+            .map(|()| file)
+    });
     saved.context("cannot save the stream; set TMPDIR to a folder with room for it")
 }
 
 pub fn sources(recording: &Path, dumps: &[PathBuf]) -> Sources {
-    Sources { dumps: dumps.to_vec(), kept: Some(files::kept_folder(recording)).filter(|folder| folder.is_dir()) }
+    Sources {
+        dumps: dumps.to_vec(),
+        kept: Some(files::kept_folder(recording)).filter(|folder| folder.is_dir()),
+    }
 }
 
 pub fn open_dump(path: &Path) -> Result<Dump<'static>> {
@@ -76,7 +117,8 @@ pub fn open_dump(path: &Path) -> Result<Dump<'static>> {
         .with_context(|| format!("{}; expected a jit-PID.dump", cannot_read(path)))
 }
 
-/// Runs `work`, which reads the recording `passes` times, with a progress bar if that takes a while.
+/// Runs `work`, which reads the recording `passes` times, with a progress bar if that takes a
+/// while.
 pub fn with_progress<T>(recording: &Recording, passes: u64, work: impl FnOnce() -> T) -> T {
     if !io::stderr().is_terminal() {
         return work();

@@ -25,13 +25,24 @@ impl Arguments {
         let (dump, path) = (open_dump(&self.file)?, self.output.unwrap_or("-".into()));
         protect(&[&self.file, &self.file.with_extension("meta")], &path)?;
         // perf does not repair overlaps, so each address goes to its last occupant here.
-        let mut placements: Vec<_> = dump.placements.iter().filter(|placement| !placement.range.is_empty()).collect();
+        let mut placements: Vec<_> = dump
+            .placements
+            .iter()
+            .filter(|placement| !placement.range.is_empty())
+            .collect();
         placements.sort_by_key(|placement| placement.from);
-        let occupants: RangeMap<_, _> =
-            placements.into_iter().map(|placement| (placement.range.clone(), placement.code)).collect();
+        let occupants: RangeMap<_, _> = placements
+            .into_iter()
+            .map(|placement| (placement.range.clone(), placement.code))
+            .collect();
         let mut lines = String::new();
         for (range, &code) in occupants.iter() {
-            push_line(&mut lines, range.start, range.end - range.start, &dump.codes[code as usize].name());
+            push_line(
+                &mut lines,
+                range.start,
+                range.end - range.start,
+                &dump.codes[code as usize].name(),
+            );
         }
         warn_all(&dump.faults);
         Output::named(&path, 0o600)?

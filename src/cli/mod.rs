@@ -1,4 +1,5 @@
-//! The `jitprof` command: a file for each subcommand, holding its flags and turning them into plain settings.
+//! The `jitprof` command: a file for each subcommand, holding its flags and turning them into plain
+//! settings.
 
 mod attach;
 mod clean;
@@ -106,7 +107,9 @@ fn say(message: &str) {
 }
 
 fn warn_all(warnings: &[String]) {
-    warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
+    warnings
+        .iter()
+        .for_each(|warning| say(&format!("warning: {warning}")));
 }
 
 /// `carried_agent` is the library that the executable embeds.
@@ -117,7 +120,11 @@ pub fn main(carried_agent: &'static [u8]) -> ExitCode {
         Err(error) => error,
     };
     // The reader, such as `head`, has all that it wants.
-    if error.root_cause().downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
+    if error
+        .root_cause()
+        .downcast_ref::<io::Error>()
+        .is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+    {
         return ExitCode::SUCCESS;
     }
     say(&format!("error: {error:#}"));

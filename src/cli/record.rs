@@ -77,7 +77,11 @@ impl Arguments {
             agent_options: self.agent_options.join(","),
         };
         check_options(&settings.agent_options)?;
-        if let Some(refusal) = settings.perf_arguments.iter().find_map(|argument| refusal_of(argument)) {
+        if let Some(refusal) = settings
+            .perf_arguments
+            .iter()
+            .find_map(|argument| refusal_of(argument))
+        {
             return wrong_call(refusal);
         }
         let inputs = [&*settings.data];
@@ -92,7 +96,12 @@ impl Arguments {
         let launched = record_command(&self.command, &settings, agent, &say)?;
         let title = self.command.join(" ".as_ref());
         let reported = report.write(&inputs, &Choice::expecting_java(), &title.to_string_lossy());
-        reported.as_ref().err().inspect(|error| say(&format!("error: {error:#}")));
-        Ok(ExitCode::from(launched.finish(&say).max(u8::from(reported.is_err()))))
+        reported
+            .as_ref()
+            .err()
+            .inspect(|error| say(&format!("error: {error:#}")));
+        Ok(ExitCode::from(
+            launched.finish(&say).max(u8::from(reported.is_err())),
+        ))
     }
 }

@@ -23,6 +23,10 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         let inputs = [&*self.input];
-        Report::prepare(self.view, self.output, &inputs)?.write(&inputs, &self.choice, &self.input.to_string_lossy())
+        Report::prepare(self.view, self.output, &inputs)?.write(
+            &inputs,
+            &self.choice,
+            &self.input.to_string_lossy(),
+        )
     }
 }

@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::java::names::{NATIVE_MARK, Style, looks_like_method, method_name, without_serial_number};
+use crate::java::names::{
+    NATIVE_MARK, Style, looks_like_method, method_name, without_serial_number,
+};
 use crate::java::stub_kind::StubKind;
 use crate::jitdump::{self, Header, Lines, Payload, Unwinding};
 use crate::machine::Machine;
@@ -14,7 +16,8 @@ use crate::text::code_name;
 
 /// Far deeper than any compiler inlines. It bounds what a damaged file can cost.
 const DEEPEST_INLINING: usize = 256;
-/// In the table of interpreted methods: the agent dropped the record of whatever method is at this address.
+/// In the table of interpreted methods: the agent dropped the record of whatever method is at this
+/// address.
 const DROPPED_METHOD: u32 = u32::MAX;
 
 #[derive(Debug)]
@@ -31,7 +34,8 @@ pub struct Code<'a> {
     pub trampoline: Option<meta::Trampoline>,
     /// It only stands for code whose record the agent dropped.
     pub is_dropped: bool,
-    /// The meta file reaches as far as this load. So if it says nothing of it, this is a stub without a frame.
+    /// The meta file reaches as far as this load. So if it says nothing of it, this is a stub
+    /// without a frame.
     pub is_described: bool,
     pub frame: Option<meta::FrameLayout>,
     /// `Other` for all code that is not a stub of a JVM with our agent.
@@ -52,10 +56,12 @@ impl<'a> Code<'a> {
         self.name == name.as_bytes()
     }
 
-    /// Calls `visit` with the end offset and the frames, outermost first, of each range that is known.
+    /// Calls `visit` with the end offset and the frames, outermost first, of each range that is
+    /// known.
     pub fn for_each_scope(&self, mut visit: impl FnMut(u32, &[meta::Frame])) {
         let size = self.bytes.len() as u32;
-        let is_sound = |end, frames: &[_]| end <= size && (1..=DEEPEST_INLINING).contains(&frames.len());
+        let is_sound =
+            |end, frames: &[_]| end <= size && (1..=DEEPEST_INLINING).contains(&frames.len());
         self.compiled
             .unwrap_or_default()
             .scopes
@@ -143,7 +149,13 @@ impl<'a> Dump<'a> {
                     unwinding = Some(tables);
                     continue;
                 }
-                Payload::Load(jitdump::Load { address, index, name, code: bytes, .. }) => {
+                Payload::Load(jitdump::Load {
+                    address,
+                    index,
+                    name,
+                    code: bytes,
+                    ..
+                }) => {
                     by_index.insert(index, self.codes.len());
                     let (lines, unwinding) = (lines.take(), unwinding.take());
                     self.codes.push(Code {
@@ -164,7 +176,9 @@ impl<'a> Dump<'a> {
                     (self.codes.len() - 1, address)
                 }
                 Payload::Move(moved) => {
-                    let Some(&position) = by_index.get(&moved.index) else { continue };
+                    let Some(&position) = by_index.get(&moved.index) else {
+                        continue;
+                    };
                     self.placements[self.codes[position].placement].until = from;
                     (position, moved.new_address)
                 }
@@ -173,12 +187,22 @@ impl<'a> Dump<'a> {
             let code = &mut self.codes[position];
             code.placement = self.placements.len();
             let range = address..address.saturating_add(code.bytes.len() as u64);
-            self.placements.push(Placement { code: position as u32, range, from, until: u64::MAX });
+            self.placements.push(Placement {
+                code: position as u32,
+                range,
+                from,
+                until: u64::MAX,
+            });
         }
         by_index
     }
 
-    fn add_meta(&mut self, reader: meta::Reader<'a>, by_index: &FxHashMap<u64, usize>, dump_size: u64) {
+    fn add_meta(
+        &mut self,
+        reader: meta::Reader<'a>,
+        by_index: &FxHashMap<u64, usize>,
+        dump_size: u64,
+    ) {
         self.has_meta = true;
         let mut last_watermark = None;
         for record in reader {
@@ -191,21 +215,31 @@ impl<'a> Dump<'a> {
         let expires = last_watermark.map_or(u64::MAX, |watermark| watermark.expires);
         // While the agent runs, its meta file may be ahead of its dump.
         let has_ended = expires == u64::MAX || self.stopped.is_some();
-        if let Some(meta::Watermark { dump_size: written, .. }) = last_watermark
+        if let Some(meta::Watermark {
+            dump_size: written, ..
+        }) = last_watermark
             && has_ended
             && dump_size < written
         {
-            self.faults.push(format!("it is cut short at offset {dump_size}, of {written} bytes that the agent wrote"));
+            self.faults.push(format!(
+                "it is cut short at offset {dump_size}, of {written} bytes that the agent wrote"
+            ));
         }
         self.mark_described();
-        // A file that lacks the watermark which it promised was cut off, by a kill or by a disk that is full or stalled.
+        // A file that lacks the watermark which it promised was cut off, by a kill or by a disk
+        // that is full or stalled.
         if expires < self.stopped.unwrap_or(u64::MAX) {
             self.stopped = Some(expires);
         }
-        for code in self.codes.iter_mut().filter(|code| code.compiled.is_none() && code.trampoline.is_none()) {
+        for code in self
+            .codes
+            .iter_mut()
+            .filter(|code| code.compiled.is_none() && code.trampoline.is_none())
+        {
             code.stub_kind = StubKind::of(&code.name());
         }
-        self.interpreted.sort_by_key(|method| (method.address, method.time));
+        self.interpreted
+            .sort_by_key(|method| (method.address, method.time));
         if let Some(stopped) = self.stopped {
             // Any method may have been replaced since, unseen. Stubs stay.
             for code in self.codes.iter().filter(|code| code.compiled.is_some()) {
@@ -213,20 +247,36 @@ impl<'a> Dump<'a> {
                 *until = stopped.min(*until);
             }
         }
-        if let Some((code, compiled)) = self.codes.iter().find_map(|code| Some((code, code.compiled?))) {
+        if let Some((code, compiled)) = self
+            .codes
+            .iter()
+            .find_map(|code| Some((code, code.compiled?)))
+        {
             let mut styles = Style::BY_NAME.into_iter().map(|(_, style)| style);
-            self.style =
-                styles.find(|&style| code.is_named(&self.method_name(compiled.method, style))).unwrap_or_default();
+            self.style = styles
+                .find(|&style| code.is_named(&self.method_name(compiled.method, style)))
+                .unwrap_or_default();
         }
     }
 
-    /// The agent writes the meta file first, so a method that it does not tell of shows that it was cut short later.
+    /// The agent writes the meta file first, so a method that it does not tell of shows that it was
+    /// cut short later.
     fn mark_described(&mut self) {
-        let has_record = |code: &Code| code.compiled.is_some() || code.trampoline.is_some() || code.is_dropped;
-        let mut described = self.codes.iter().rposition(has_record).map_or(0, |last| last + 1);
-        if self.codes[described..].iter().any(|code| looks_like_method(&code.name())) {
+        let has_record =
+            |code: &Code| code.compiled.is_some() || code.trampoline.is_some() || code.is_dropped;
+        let mut described = self
+            .codes
+            .iter()
+            .rposition(has_record)
+            .map_or(0, |last| last + 1);
+        if self.codes[described..]
+            .iter()
+            .any(|code| looks_like_method(&code.name()))
+        {
             let missing = self.codes.len() - described;
-            self.faults.push(format!("its meta file is cut short, and says nothing of the last {missing} loads"));
+            self.faults.push(format!(
+                "its meta file is cut short, and says nothing of the last {missing} loads"
+            ));
         } else {
             described = self.codes.len();
         }
@@ -236,12 +286,18 @@ impl<'a> Dump<'a> {
     }
 
     /// `None` if the record is about code that the dump lacks.
-    fn add_meta_record(&mut self, record: Record<'a>, by_index: &FxHashMap<u64, usize>) -> Option<()> {
+    fn add_meta_record(
+        &mut self,
+        record: Record<'a>,
+        by_index: &FxHashMap<u64, usize>,
+    ) -> Option<()> {
         // The meta file is written first, so it may tell of code that the dump lacks.
         let position = |index| by_index.get(&index).copied();
         match record {
             Record::Method(method) => _ = self.methods.insert(method.id, method),
-            Record::Compiled(compiled) => self.codes[position(compiled.index)?].compiled = Some(compiled),
+            Record::Compiled(compiled) => {
+                self.codes[position(compiled.index)?].compiled = Some(compiled)
+            }
             Record::Trampoline(stub) => self.codes[position(stub.index)?].trampoline = Some(stub),
             Record::FrameLayout(frame) => self.codes[position(frame.index)?].frame = Some(frame),
             Record::DroppedCode(dropped) => self.codes[position(dropped.index)?].is_dropped = true,
@@ -259,7 +315,9 @@ impl<'a> Dump<'a> {
                     ..Default::default()
                 });
             }
-            Record::Loss(loss) => self.dropped_records = self.dropped_records.saturating_add(loss.records),
+            Record::Loss(loss) => {
+                self.dropped_records = self.dropped_records.saturating_add(loss.records)
+            }
             Record::Watermark(_) => {}
         }
         Some(())
@@ -268,16 +326,24 @@ impl<'a> Dump<'a> {
     pub fn convert_times(&mut self, convert: impl Fn(u64) -> u64) {
         for placement in &mut self.placements {
             placement.from = convert(placement.from);
-            placement.until = if placement.until == u64::MAX { u64::MAX } else { convert(placement.until) };
+            placement.until = if placement.until == u64::MAX {
+                u64::MAX
+            } else {
+                convert(placement.until)
+            };
         }
     }
 
     /// For a recording on another clock: keeps only what holds at all times.
     pub fn forget_times(&mut self) {
-        self.placements.iter_mut().for_each(|placement| (placement.from, placement.until) = (0, u64::MAX));
+        self.placements
+            .iter_mut()
+            .for_each(|placement| (placement.from, placement.until) = (0, u64::MAX));
         let by_address = self.interpreted.chunk_by(|a, b| a.address == b.address);
         let unique = by_address.filter(|same| same.len() == 1);
-        self.interpreted = unique.map(|same| meta::Interpreted { time: 0, ..same[0] }).collect();
+        self.interpreted = unique
+            .map(|same| meta::Interpreted { time: 0, ..same[0] })
+            .collect();
         self.stopped = None;
     }
 
@@ -290,10 +356,16 @@ impl<'a> Dump<'a> {
     }
 
     pub fn method_name(&self, id: u32, style: Style) -> String {
-        self.method(id).map_or("[unknown method]".to_owned(), |method| {
-            // Earlier releases recorded the serial numbers of some generated classes.
-            method_name(style, &without_serial_number(method.class), method.name, method.descriptor)
-        })
+        self.method(id)
+            .map_or("[unknown method]".to_owned(), |method| {
+                // Earlier releases recorded the serial numbers of some generated classes.
+                method_name(
+                    style,
+                    &without_serial_number(method.class),
+                    method.name,
+                    method.descriptor,
+                )
+            })
     }
 
     /// Empty if unknown.
@@ -312,9 +384,12 @@ impl<'a> Dump<'a> {
 
     /// The method that a `Method*` stood for at `time`.
     pub fn interpreted_at(&self, address: u64, time: u64) -> Option<&meta::Interpreted<'a>> {
-        let after = self.interpreted.partition_point(|method| (method.address, method.time) <= (address, time));
+        let after = self
+            .interpreted
+            .partition_point(|method| (method.address, method.time) <= (address, time));
         let method = self.interpreted[..after].last()?;
-        let is_known = method.method != DROPPED_METHOD && self.stopped.is_none_or(|stopped| time < stopped);
+        let is_known =
+            method.method != DROPPED_METHOD && self.stopped.is_none_or(|stopped| time < stopped);
         (method.address == address && is_known).then_some(method)
     }
 }

@@ -10,7 +10,8 @@ use super::survey::{Marker, ProcessId, Survey};
 use crate::files::{self, Root, shown};
 use crate::jitdump::pid_in_file_name;
 
-/// A dump is created just before it is announced. A file further off than this, in nanoseconds, is of another run.
+/// A dump is created just before it is announced. A file further off than this, in nanoseconds, is
+/// of another run.
 const ANNOUNCEMENT_TOLERANCE: u64 = 60_000_000_000;
 const DEEPEST_FOLDER: usize = 16;
 
@@ -32,10 +33,15 @@ pub struct Found {
 }
 
 /// Reads a dump, and the meta file beside it if there is one.
-pub fn load(open: impl Fn(&Path) -> io::Result<std::fs::File>, path: &Path) -> Result<Dump<'static>> {
+pub fn load(
+    open: impl Fn(&Path) -> io::Result<std::fs::File>,
+    path: &Path,
+) -> Result<Dump<'static>> {
     // The dump first: the meta file is then at least as far along.
     let bytes = files::map(&open(path)?)?;
-    let meta = open(&path.with_extension("meta")).and_then(|file| files::map(&file)).ok();
+    let meta = open(&path.with_extension("meta"))
+        .and_then(|file| files::map(&file))
+        .ok();
     Ok(Dump::parse(bytes, meta)?)
 }
 
@@ -67,9 +73,18 @@ pub fn find_all(
     let mut offered = Vec::new();
     for path in &sources.dumps {
         let mut inside = Vec::new();
-        if path.metadata().with_context(|| format!("cannot read --dump {}", path.display()))?.is_dir() {
-            list_dumps(path, 0, &mut inside).with_context(|| format!("cannot read --dump {}", path.display()))?;
-            ensure!(!inside.is_empty(), "--dump {} holds no jit-PID.dump; name the folder that does", path.display());
+        if path
+            .metadata()
+            .with_context(|| format!("cannot read --dump {}", path.display()))?
+            .is_dir()
+        {
+            list_dumps(path, 0, &mut inside)
+                .with_context(|| format!("cannot read --dump {}", path.display()))?;
+            ensure!(
+                !inside.is_empty(),
+                "--dump {} holds no jit-PID.dump; name the folder that does",
+                path.display()
+            );
         } else {
             offered.push((path.clone(), true));
         }
@@ -77,13 +92,22 @@ pub fn find_all(
         offered.extend(inside.into_iter().map(|path| (path, false)));
     }
     let mut kept = Vec::new();
-    sources.kept.as_ref().map(|folder| list_dumps(folder, 0, &mut kept));
+    sources
+        .kept
+        .as_ref()
+        .map(|folder| list_dumps(folder, 0, &mut kept));
     offered.extend(kept.into_iter().map(|path| (path, true)));
 
-    let finder = Finder { survey, is_monotonic };
+    let finder = Finder {
+        survey,
+        is_monotonic,
+    };
     let (mut found, mut seen, mut missing) = (Vec::new(), Vec::<&Marker>::new(), Vec::new());
     for marker in &survey.markers {
-        if !seen.iter().any(|other| (other.process, &other.path) == (marker.process, &marker.path)) {
+        if !seen
+            .iter()
+            .any(|other| (other.process, &other.path) == (marker.process, &marker.path))
+        {
             seen.push(marker);
             match finder.find(marker, &mut offered) {
                 Ok(dump) => found.push(dump),
@@ -97,12 +121,17 @@ pub fn find_all(
                 missing.retain(|(marker, _)| marker.process != dump.process);
                 found.push(dump);
             }
-            Err(error) if is_named => warnings.push(format!("cannot use {}: {error:#}", shown(&path))),
+            Err(error) if is_named => {
+                warnings.push(format!("cannot use {}: {error:#}", shown(&path)))
+            }
             Err(_) => {}
         }
     }
     for (marker, error) in missing {
-        let (path, pid) = (shown(&marker.path), survey.processes[marker.process as usize].pid);
+        let (path, pid) = (
+            shown(&marker.path),
+            survey.processes[marker.process as usize].pid,
+        );
         warnings.push(format!("cannot use {path}: {error:#}. Generated code of process {pid} has no names; if the dump has moved, pass --dump PATH"));
     }
     for Found { dump, path, .. } in &found {
@@ -114,11 +143,12 @@ pub fn find_all(
                 shown(path)
             ));
         }
-        warnings.extend(
-            dump.faults
-                .first()
-                .map(|fault| format!("{} is damaged, so some names may be missing: {fault}", shown(path))),
-        );
+        warnings.extend(dump.faults.first().map(|fault| {
+            format!(
+                "{} is damaged, so some names may be missing: {fault}",
+                shown(path)
+            )
+        }));
     }
     Ok(found)
 }
@@ -131,22 +161,42 @@ struct Finder<'a> {
 impl Finder<'_> {
     /// How long before or after `time` the dump was created, if the clocks compare.
     fn distance(&self, dump: &Dump, time: u64) -> u64 {
-        // Some writers, V8 among them, put the wall-clock time in the header; it lies beyond all their records.
-        let is_on_our_clock = dump.placements.last().is_none_or(|last| dump.header.timestamp <= last.from);
-        let compares = self.is_monotonic && time != 0 && !dump.header.arch_timestamps && is_on_our_clock;
-        if compares { dump.header.timestamp.abs_diff(time) } else { 0 }
+        // Some writers, V8 among them, put the wall-clock time in the header; it lies beyond all
+        // their records.
+        let is_on_our_clock = dump
+            .placements
+            .last()
+            .is_none_or(|last| dump.header.timestamp <= last.from);
+        let compares =
+            self.is_monotonic && time != 0 && !dump.header.arch_timestamps && is_on_our_clock;
+        if compares {
+            dump.header.timestamp.abs_diff(time)
+        } else {
+            0
+        }
     }
 
     fn find(&self, marker: &Marker, offered: &mut Vec<(PathBuf, bool)>) -> Result<Found> {
-        let found =
-            |dump, path: &Path, is_local| Found { dump, process: marker.process, path: path.to_owned(), is_local };
-        let folder_name = |path: &Path| path.parent().and_then(Path::file_name).map(ToOwned::to_owned);
+        let found = |dump, path: &Path, is_local| Found {
+            dump,
+            process: marker.process,
+            path: path.to_owned(),
+            is_local,
+        };
+        let folder_name = |path: &Path| {
+            path.parent()
+                .and_then(Path::file_name)
+                .map(ToOwned::to_owned)
+        };
         // Every container's JVM may be pid 1, so the name alone does not decide.
         let best = (offered.iter().enumerate())
             .filter(|(_, (path, _))| path.file_name() == marker.path.file_name())
             .filter_map(|(position, (path, is_named))| {
                 let dump = load_local(path).ok()?;
-                let rank = (folder_name(path) != folder_name(&marker.path), self.distance(&dump, marker.time));
+                let rank = (
+                    folder_name(path) != folder_name(&marker.path),
+                    self.distance(&dump, marker.time),
+                );
                 (*is_named || rank.1 <= ANNOUNCEMENT_TOLERANCE).then_some((rank, position, dump))
             })
             .min_by_key(|&(rank, ..)| rank);
@@ -155,25 +205,47 @@ impl Finder<'_> {
         }
 
         let is_this_run = |dump: Dump<'static>| {
-            ensure!(self.distance(&dump, marker.time) <= ANNOUNCEMENT_TOLERANCE, "it is from another run");
+            ensure!(
+                self.distance(&dump, marker.time) <= ANNOUNCEMENT_TOLERANCE,
+                "it is from another run"
+            );
             Ok(dump)
         };
         let pid = self.survey.processes[marker.process as usize].pid;
-        match Root::of_foreign(pid).map(|root| load(|path| root.open(path), &marker.path).and_then(is_this_run)) {
+        match Root::of_foreign(pid)
+            .map(|root| load(|path| root.open(path), &marker.path).and_then(is_this_run))
+        {
             Some(Ok(dump)) => Ok(found(dump, &marker.path, false)),
-            _ => load_local(&marker.path).and_then(is_this_run).map(|dump| found(dump, &marker.path, true)),
+            _ => load_local(&marker.path)
+                .and_then(is_this_run)
+                .map(|dump| found(dump, &marker.path, true)),
         }
     }
 
     /// Finds the process of a dump that no marker announces, by where its code lies.
     fn adopt(&self, dump: Dump<'static>, path: &Path, is_named: bool) -> Result<Found> {
-        let address = dump.placements.first().context("it holds no code")?.range.start;
+        let address = dump
+            .placements
+            .first()
+            .context("it holds no code")?
+            .range
+            .start;
         let hosts: Vec<_> = (0..).zip(&self.survey.processes).filter(|(_, process)| matches!(process.mappings.find(address, u64::MAX).0, Some(entry) if entry.value.is_none())).collect();
-        let process = match (hosts.iter().rfind(|(_, process)| process.pid == dump.header.pid), &hosts[..]) {
+        let process = match (
+            hosts
+                .iter()
+                .rfind(|(_, process)| process.pid == dump.header.pid),
+            &hosts[..],
+        ) {
             (Some(&(id, _)), _) => id,
             (None, &[(id, _)]) if is_named => id,
             _ => anyhow::bail!("no process of the recording has its code"),
         };
-        Ok(Found { dump, process, path: path.to_owned(), is_local: true })
+        Ok(Found {
+            dump,
+            process,
+            path: path.to_owned(),
+            is_local: true,
+        })
     }
 }

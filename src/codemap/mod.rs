@@ -20,7 +20,8 @@ use crate::files::shown;
 use crate::machine::Machine;
 use crate::perfdata::Recording;
 
-/// Other writers report code after it has begun to run. This is how late, in nanoseconds, we believe they can be.
+/// Other writers report code after it has begun to run. This is how late, in nanoseconds, we
+/// believe they can be.
 const LATEST_REPORT: u64 = 5_000_000_000;
 /// Bounds the walk up a chain of forks.
 const MOST_ANCESTORS: usize = 64;
@@ -77,7 +78,11 @@ pub struct CodeMap {
 }
 
 impl CodeMap {
-    pub fn build(recording: &Recording, sources: &Sources, warnings: &mut Vec<String>) -> Result<Self> {
+    pub fn build(
+        recording: &Recording,
+        sources: &Sources,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
         let survey = Survey::of(recording)?;
         if recording.was_killed {
             warnings.push(
@@ -85,7 +90,12 @@ impl CodeMap {
                     .to_owned(),
             );
         }
-        if let Some(event) = recording.events.all().iter().find(|event| event.has_stale_registers()) {
+        if let Some(event) = recording
+            .events
+            .all()
+            .iter()
+            .find(|event| event.has_stale_registers())
+        {
             warnings.push(format!(
                 "{} is a precise event, whose registers are older than its copies of the stack, so callers near the \
                  top of a stack can be missing or wrong. Record with -e cycles or -e cpu-clock, without a p",
@@ -93,11 +103,23 @@ impl CodeMap {
             ));
         }
         let has_times = recording.events.all().iter().all(|event| event.has_times());
-        let is_monotonic = has_times && recording.events.all().iter().all(|event| event.is_monotonic());
+        let is_monotonic = has_times
+            && recording
+                .events
+                .all()
+                .iter()
+                .all(|event| event.is_monotonic());
         let mut dumps = locate::find_all(&survey, sources, is_monotonic, warnings)?;
 
-        let has_copies = recording.events.all().iter().any(|event| event.stack_copy_size().is_some());
-        for found in dumps.iter().filter(|found| has_copies && found.dump.is_hotspot && !found.dump.has_meta) {
+        let has_copies = recording
+            .events
+            .all()
+            .iter()
+            .any(|event| event.stack_copy_size().is_some());
+        for found in dumps
+            .iter()
+            .filter(|found| has_copies && found.dump.is_hotspot && !found.dump.has_meta)
+        {
             warnings.push(format!(
                 "{} has no meta file beside it, so stacks lack inlined and interpreted methods, and have gaps unless \
                  the JVM kept frame pointers. Record with jitprof's agent, and keep its two files together",
@@ -127,19 +149,35 @@ impl CodeMap {
         }
         let code = (entries.into_iter())
             .map(|(process, (entries, has_undated))| {
-                (process, Timeline::new(if has_undated { with_overlaps_marked(entries) } else { entries }))
+                (
+                    process,
+                    Timeline::new(if has_undated {
+                        with_overlaps_marked(entries)
+                    } else {
+                        entries
+                    }),
+                )
             })
             .collect();
         let machine = match recording.features.architecture() {
             Some(name) => Machine::from_name(name),
-            None => dumps.first().map_or(Some(Machine::HOST), |found| found.dump.machine()),
+            None => dumps
+                .first()
+                .map_or(Some(Machine::HOST), |found| found.dump.machine()),
         };
-        Ok(Self { survey, dumps, machine, code })
+        Ok(Self {
+            survey,
+            dumps,
+            machine,
+            code,
+        })
     }
 
     /// Whether our agent has described a JVM in that process.
     pub fn has_jvm(&self, process: ProcessId) -> bool {
-        self.dumps.iter().any(|found| found.process == process && found.dump.vm.is_some())
+        self.dumps
+            .iter()
+            .any(|found| found.process == process && found.dump.vm.is_some())
     }
 
     pub fn dump(&self, id: CodeId) -> &Dump<'static> {
@@ -159,7 +197,9 @@ impl CodeMap {
         let (mut place, valid) = self.find_own(process, address, time);
         let mut child = &self.survey.processes[process as usize];
         for _ in 0..MOST_ANCESTORS {
-            let (Place::Unmapped, Some(parent)) = (place, child.parent) else { break };
+            let (Place::Unmapped, Some(parent)) = (place, child.parent) else {
+                break;
+            };
             place = self.find_own(parent, address, child.start).0;
             child = &self.survey.processes[parent as usize];
         }
@@ -167,12 +207,21 @@ impl CodeMap {
     }
 
     fn find_own(&self, process: ProcessId, address: u64, time: u64) -> (Place, Range<u64>) {
-        let at = |id, entry: &Entry<_>| Place::Code { id, offset: (address - entry.range.start) as u32 };
+        let at = |id, entry: &Entry<_>| Place::Code {
+            id,
+            offset: (address - entry.range.start) as u32,
+        };
         let code = self.code.get(&process);
         let (loaded, mut valid) = code.map_or((None, 0..u64::MAX), |code| code.find(address, time));
-        let mut gap = if code.is_some() { Gap::NotInDump } else { Gap::NoDump };
+        let mut gap = if code.is_some() {
+            Gap::NotInDump
+        } else {
+            Gap::NoDump
+        };
         if let Some(entry) = loaded {
-            let Some(id) = entry.value else { return (Place::Anonymous(Gap::Ambiguous), valid) };
+            let Some(id) = entry.value else {
+                return (Place::Anonymous(Gap::Ambiguous), valid);
+            };
             if self.code(id).is_dropped {
                 return (Place::Anonymous(Gap::Dropped), valid);
             }
@@ -180,17 +229,39 @@ impl CodeMap {
             if time < until {
                 return (at(id, entry), valid.start..valid.end.min(until));
             }
-            gap = if self.dump(id).stopped == Some(until) { Gap::AfterStop } else { Gap::Unloaded };
+            gap = if self.dump(id).stopped == Some(until) {
+                Gap::AfterStop
+            } else {
+                Gap::Unloaded
+            };
             valid.start = valid.start.max(until);
         }
 
-        let (mapped, mapped_valid) = self.survey.processes[process as usize].mappings.find(address, time);
+        let (mapped, mapped_valid) = self.survey.processes[process as usize]
+            .mappings
+            .find(address, time);
         valid = valid.start.max(mapped_valid.start)..valid.end.min(mapped_valid.end);
-        if let Some(Entry { range, value: Some((module, offset)), .. }) = mapped {
-            return (Place::File { module: *module, offset: offset.wrapping_add(address - range.start) }, valid);
+        if let Some(Entry {
+            range,
+            value: Some((module, offset)),
+            ..
+        }) = mapped
+        {
+            return (
+                Place::File {
+                    module: *module,
+                    offset: offset.wrapping_add(address - range.start),
+                },
+                valid,
+            );
         }
-        if let Some(first @ &Entry { value: Some(id), .. }) =
-            code.filter(|_| loaded.is_none()).and_then(|code| code.next(address, time))
+        if let Some(
+            first @ &Entry {
+                value: Some(id), ..
+            },
+        ) = code
+            .filter(|_| loaded.is_none())
+            .and_then(|code| code.next(address, time))
             && !self.dump(id).has_meta
         {
             let earliest = first.from.saturating_sub(LATEST_REPORT);
@@ -199,13 +270,21 @@ impl CodeMap {
             }
             valid.end = valid.end.min(earliest);
         }
-        (if mapped.is_some() || loaded.is_some() { Place::Anonymous(gap) } else { Place::Unmapped }, valid)
+        (
+            if mapped.is_some() || loaded.is_some() {
+                Place::Anonymous(gap)
+            } else {
+                Place::Unmapped
+            },
+            valid,
+        )
     }
 }
 
 #[cfg(test)]
 impl CodeMap {
-    /// One x86-64 process with this dump, and with these files or anonymous memory mapped from their start.
+    /// One x86-64 process with this dump, and with these files or anonymous memory mapped from
+    /// their start.
     pub fn for_test(
         dump: Dump<'static>,
         mappings: impl IntoIterator<Item = (Range<u64>, Option<std::path::PathBuf>)>,
@@ -213,24 +292,59 @@ impl CodeMap {
         let mut survey = Survey::default();
         let mut entries = Vec::new();
         for (range, path) in mappings {
-            let value = path.is_some().then_some((survey.modules.len() as ModuleId, 0));
-            survey.modules.extend(path.map(|path| (Module { path, inode: None, build_id: None }, 0)));
-            entries.push(Entry { range, from: 0, value });
+            let value = path
+                .is_some()
+                .then_some((survey.modules.len() as ModuleId, 0));
+            survey.modules.extend(path.map(|path| {
+                (
+                    Module {
+                        path,
+                        inode: None,
+                        build_id: None,
+                    },
+                    0,
+                )
+            }));
+            entries.push(Entry {
+                range,
+                from: 0,
+                value,
+            });
         }
-        survey.processes.push(survey::Process { mappings: Timeline::new(entries), ..Default::default() });
-        let code = [(0, Timeline::new(entries_of(&dump, 0).collect()))].into_iter().collect();
-        let dumps = vec![Found { dump, process: 0, path: Default::default(), is_local: true }];
-        Self { survey, dumps, machine: Some(Machine::X86_64), code }
+        survey.processes.push(survey::Process {
+            mappings: Timeline::new(entries),
+            ..Default::default()
+        });
+        let code = [(0, Timeline::new(entries_of(&dump, 0).collect()))]
+            .into_iter()
+            .collect();
+        let dumps = vec![Found {
+            dump,
+            process: 0,
+            path: Default::default(),
+            is_local: true,
+        }];
+        Self {
+            survey,
+            dumps,
+            machine: Some(Machine::X86_64),
+            code,
+        }
     }
 }
 
 /// `number` is the dump's position in the code map.
 fn entries_of(dump: &Dump, number: u32) -> impl Iterator<Item = Entry<Option<CodeId>>> {
-    (0..).zip(&dump.placements).map(move |(placement, placed)| Entry {
-        range: placed.range.clone(),
-        from: placed.from,
-        value: Some(CodeId { dump: number, placement }),
-    })
+    (0..)
+        .zip(&dump.placements)
+        .map(move |(placement, placed)| Entry {
+            range: placed.range.clone(),
+            from: placed.from,
+            value: Some(CodeId {
+                dump: number,
+                placement,
+            }),
+        })
 }
 
 fn with_overlaps_marked(mut entries: Vec<Entry<Option<CodeId>>>) -> Vec<Entry<Option<CodeId>>> {
@@ -238,7 +352,11 @@ fn with_overlaps_marked(mut entries: Vec<Entry<Option<CodeId>>>) -> Vec<Entry<Op
     let (mut overlaps, mut covered_until) = (Vec::new(), 0);
     for entry in &mut entries {
         entry.from = 0;
-        overlaps.push(Entry { range: entry.range.start..entry.range.end.min(covered_until), from: 0, value: None });
+        overlaps.push(Entry {
+            range: entry.range.start..entry.range.end.min(covered_until),
+            from: 0,
+            value: None,
+        });
         covered_until = covered_until.max(entry.range.end);
     }
     entries.extend(overlaps);

@@ -14,7 +14,10 @@ pub struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub fn new(map: &'a CodeMap) -> Self {
-        Self { map, known: FxHashMap::default() }
+        Self {
+            map,
+            known: FxHashMap::default(),
+        }
     }
 
     pub fn find(&mut self, process: ProcessId, address: u64, time: u64) -> Place {
@@ -22,8 +25,17 @@ impl<'a> Resolver<'a> {
     }
 
     /// As [`CodeMap::find`].
-    pub fn find_with_span(&mut self, process: ProcessId, address: u64, time: u64) -> (Place, Range<u64>) {
-        if let Some(known) = self.known.get(&(process, address)).filter(|(_, valid)| valid.contains(&time)) {
+    pub fn find_with_span(
+        &mut self,
+        process: ProcessId,
+        address: u64,
+        time: u64,
+    ) -> (Place, Range<u64>) {
+        if let Some(known) = self
+            .known
+            .get(&(process, address))
+            .filter(|(_, valid)| valid.contains(&time))
+        {
             return known.clone();
         }
         let found = self.map.find(process, address, time);

@@ -1,7 +1,7 @@
 //! A first pass over a recording, for everything but the samples' contents.
 //!
-//! perf writes records only roughly in time order. With all of this known beforehand, samples can be handled in file
-//! order and never need sorting.
+//! perf writes records only roughly in time order. With all of this known beforehand, samples can
+//! be handled in file order and never need sorting.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -77,28 +77,60 @@ pub struct Survey {
 }
 
 enum Change {
-    Map { pid: u32, range: Range<u64>, file: Option<(ModuleId, u64)> },
-    Marker { pid: u32, path: PathBuf },
-    Name { pid: u32, tid: u32, name: String, is_exec: bool },
-    Fork { pid: u32, tid: u32, parent_pid: u32, parent_tid: u32 },
+    Map {
+        pid: u32,
+        range: Range<u64>,
+        file: Option<(ModuleId, u64)>,
+    },
+    Marker {
+        pid: u32,
+        path: PathBuf,
+    },
+    Name {
+        pid: u32,
+        tid: u32,
+        name: String,
+        is_exec: bool,
+    },
+    Fork {
+        pid: u32,
+        tid: u32,
+        parent_pid: u32,
+        parent_tid: u32,
+    },
 }
 
 /// The dump that a mapping announces. A deleted one is still worth a warning.
 pub fn marked_dump(mapping: &Mapping) -> Option<PathBuf> {
-    let path = path_from(mapping.path.strip_suffix(crate::procfs::DELETED_SUFFIX.as_bytes()).unwrap_or(mapping.path));
+    let path = path_from(
+        mapping
+            .path
+            .strip_suffix(crate::procfs::DELETED_SUFFIX.as_bytes())
+            .unwrap_or(mapping.path),
+    );
     pid_in_file_name(&path).map(|_| path)
 }
 
 fn at_time(history: Option<&Vec<(u64, u32)>>, time: u64) -> Option<u32> {
     let history = history?;
-    history.get(history.partition_point(|&(start, _)| start <= time).saturating_sub(1)).map(|&(_, id)| id)
+    history
+        .get(
+            history
+                .partition_point(|&(start, _)| start <= time)
+                .saturating_sub(1),
+        )
+        .map(|&(_, id)| id)
 }
 
 impl Survey {
     pub fn of(recording: &Recording) -> Result<Self> {
-        let mut survey = Self { sample_counts: vec![0; recording.events.all().len()], ..Self::default() };
+        let mut survey = Self {
+            sample_counts: vec![0; recording.events.all().len()],
+            ..Self::default()
+        };
         let listed_ids: FxHashMap<_, _> = recording.features.build_ids().collect();
-        let (mut changes, mut module_ids, mut sampled_threads) = (Vec::new(), FxHashMap::default(), BTreeSet::new());
+        let (mut changes, mut module_ids, mut sampled_threads) =
+            (Vec::new(), FxHashMap::default(), BTreeSet::new());
         let mut kernel_addresses = FxHashSet::default();
         let (mut first, mut last, mut lost, mut lost_samples) = (u64::MAX, 0, 0u64, 0u64);
         recording.for_each(|record| {
@@ -111,13 +143,18 @@ impl Survey {
             }
             let change = match Sideband::parse(&record) {
                 Some(Sideband::Map(mapping)) => match marked_dump(&mapping) {
-                    Some(path) => Change::Marker { pid: mapping.pid, path },
+                    Some(path) => Change::Marker {
+                        pid: mapping.pid,
+                        path,
+                    },
                     None => {
                         let module = (!mapping.is_anonymous()).then(|| {
-                            *module_ids.entry(Module::of(&mapping, &listed_ids)).or_insert_with_key(|module| {
-                                survey.modules.push((module.clone(), mapping.pid));
-                                survey.modules.len() as ModuleId - 1
-                            })
+                            *module_ids
+                                .entry(Module::of(&mapping, &listed_ids))
+                                .or_insert_with_key(|module| {
+                                    survey.modules.push((module.clone(), mapping.pid));
+                                    survey.modules.len() as ModuleId - 1
+                                })
                         });
                         Change::Map {
                             pid: mapping.pid,
@@ -126,18 +163,38 @@ impl Survey {
                         }
                     }
                 },
-                Some(Sideband::Name { pid, tid, name, is_exec }) => {
-                    Change::Name { pid, tid, name: single_line(&String::from_utf8_lossy(name)).into_owned(), is_exec }
-                }
-                Some(Sideband::Fork { pid, tid, parent_pid, parent_tid }) => {
-                    Change::Fork { pid, tid, parent_pid, parent_tid }
-                }
+                Some(Sideband::Name {
+                    pid,
+                    tid,
+                    name,
+                    is_exec,
+                }) => Change::Name {
+                    pid,
+                    tid,
+                    name: single_line(&String::from_utf8_lossy(name)).into_owned(),
+                    is_exec,
+                },
+                Some(Sideband::Fork {
+                    pid,
+                    tid,
+                    parent_pid,
+                    parent_tid,
+                }) => Change::Fork {
+                    pid,
+                    tid,
+                    parent_pid,
+                    parent_tid,
+                },
                 other => {
                     match other {
                         Some(Sideband::Lost(count)) => lost = lost.saturating_add(count),
-                        Some(Sideband::LostSamples(count)) => lost_samples = lost_samples.saturating_add(count),
+                        Some(Sideband::LostSamples(count)) => {
+                            lost_samples = lost_samples.saturating_add(count)
+                        }
                         Some(Sideband::Clock(clock)) => survey.clock = Some(clock),
-                        Some(Sideband::KernelMap(map)) if map.path.starts_with(b"[kernel.kallsyms]") => {
+                        Some(Sideband::KernelMap(map))
+                            if map.path.starts_with(b"[kernel.kallsyms]") =>
+                        {
                             survey.kernel_start = Some(map.file_offset)
                         }
                         _ => {}
@@ -168,26 +225,49 @@ impl Survey {
                 Change::Map { pid, range, file } => mappings
                     .entry(self.current_process(pid))
                     .or_default()
-                    .push(Entry { range, from: time, value: file }),
+                    .push(Entry {
+                        range,
+                        from: time,
+                        value: file,
+                    }),
                 Change::Marker { pid, path } => {
                     let process = self.current_process(pid);
-                    self.markers.push(Marker { process, path, time });
+                    self.markers.push(Marker {
+                        process,
+                        path,
+                        time,
+                    });
                 }
-                Change::Name { pid, tid, name, is_exec } => {
-                    let process = if is_exec { self.add_process(pid, time, None) } else { self.current_process(pid) };
+                Change::Name {
+                    pid,
+                    tid,
+                    name,
+                    is_exec,
+                } => {
+                    let process = if is_exec {
+                        self.add_process(pid, time, None)
+                    } else {
+                        self.current_process(pid)
+                    };
                     if pid == tid {
                         self.processes[process as usize].name.clone_from(&name);
                     }
                     let thread = self.current_thread(pid, tid);
                     self.threads[thread as usize].name = name;
                 }
-                Change::Fork { pid, tid, parent_pid, parent_tid } => {
+                Change::Fork {
+                    pid,
+                    tid,
+                    parent_pid,
+                    parent_tid,
+                } => {
                     let name = self
                         .thread_at(parent_tid, time)
                         .map(|parent| self.threads[parent as usize].name.clone())
                         .unwrap_or_default();
                     if pid != parent_pid {
-                        // perf makes up a fork, without a time, for each process that was there before it.
+                        // perf makes up a fork, without a time, for each process that was there
+                        // before it.
                         let parent = self.process_at(parent_pid, time).filter(|_| time != 0);
                         let process = self.add_process(pid, time, parent);
                         self.processes[process as usize].name.clone_from(&name);
@@ -203,24 +283,45 @@ impl Survey {
 
     fn add_process(&mut self, pid: u32, start: u64, parent: Option<ProcessId>) -> ProcessId {
         let id = self.processes.len() as ProcessId;
-        self.processes.push(Process { pid, start, parent, ..Process::default() });
-        self.processes_by_pid.entry(pid).or_default().push((start, id));
+        self.processes.push(Process {
+            pid,
+            start,
+            parent,
+            ..Process::default()
+        });
+        self.processes_by_pid
+            .entry(pid)
+            .or_default()
+            .push((start, id));
         id
     }
 
     fn add_thread(&mut self, thread: Thread, start: u64) -> ThreadId {
         let id = self.threads.len() as ThreadId;
-        self.threads_by_tid.entry(thread.tid).or_default().push((start, id));
+        self.threads_by_tid
+            .entry(thread.tid)
+            .or_default()
+            .push((start, id));
         self.threads.push(thread);
         id
     }
 
     fn current_process(&mut self, pid: u32) -> ProcessId {
-        self.process_at(pid, u64::MAX).unwrap_or_else(|| self.add_process(pid, 0, None))
+        self.process_at(pid, u64::MAX)
+            .unwrap_or_else(|| self.add_process(pid, 0, None))
     }
 
     fn current_thread(&mut self, pid: u32, tid: u32) -> ThreadId {
-        self.thread_at(tid, u64::MAX).unwrap_or_else(|| self.add_thread(Thread { pid, tid, name: String::new() }, 0))
+        self.thread_at(tid, u64::MAX).unwrap_or_else(|| {
+            self.add_thread(
+                Thread {
+                    pid,
+                    tid,
+                    name: String::new(),
+                },
+                0,
+            )
+        })
     }
 
     pub fn process_at(&self, pid: u32, time: u64) -> Option<ProcessId> {
@@ -240,6 +341,10 @@ impl Module {
             FileId::Inode(inode) => (Some(inode), listed),
             FileId::Unknown => (None, listed),
         };
-        Self { path: path_from(mapping.path), inode, build_id: build_id.map(<[u8]>::to_vec) }
+        Self {
+            path: path_from(mapping.path),
+            inode,
+            build_id: build_id.map(<[u8]>::to_vec),
+        }
     }
 }

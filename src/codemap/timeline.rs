@@ -16,8 +16,8 @@ pub struct Entry<T> {
 
 /// Each entry hides what it overlaps, from its time on. Among entries of one time, the last wins.
 ///
-/// Entries are filed in grids of different cell sizes, so that each is in at most two cells, among others of its
-/// size. Memory is linear however they overlap.
+/// Entries are filed in grids of different cell sizes, so that each is in at most two cells, among
+/// others of its size. Memory is linear however they overlap.
 #[derive(Debug)]
 pub struct Timeline<T> {
     /// In time order.
@@ -37,37 +37,67 @@ impl<T> Timeline<T> {
     pub fn new(mut entries: Vec<Entry<T>>) -> Self {
         entries.retain(|entry| !entry.range.is_empty());
         entries.sort_by_key(|entry| entry.from);
-        let (mut cells, mut grids) = (FxHashMap::<_, Vec<u32>>::default(), Vec::<(u32, Range<u64>)>::new());
+        let (mut cells, mut grids) = (
+            FxHashMap::<_, Vec<u32>>::default(),
+            Vec::<(u32, Range<u64>)>::new(),
+        );
         for (position, Entry { range, .. }) in entries.iter().enumerate() {
-            let shift = ((range.end - range.start).ilog2() + 1).next_multiple_of(3).clamp(9, 63);
+            let shift = ((range.end - range.start).ilog2() + 1)
+                .next_multiple_of(3)
+                .clamp(9, 63);
             for cell in range.start >> shift..=(range.end - 1) >> shift {
-                cells.entry((shift, cell)).or_default().push(position as u32);
+                cells
+                    .entry((shift, cell))
+                    .or_default()
+                    .push(position as u32);
             }
             match grids.iter_mut().find(|(known, _)| *known == shift) {
                 Some((_, span)) => *span = span.start.min(range.start)..span.end.max(range.end),
                 None => grids.push((shift, range.clone())),
             }
         }
-        Self { entries, cells, grids }
+        Self {
+            entries,
+            cells,
+            grids,
+        }
     }
 
-    /// For each cell that holds `address`: the positions of its entries up to `time`, and of those after.
+    /// For each cell that holds `address`: the positions of its entries up to `time`, and of those
+    /// after.
     fn cells_at(&self, address: u64, time: u64) -> impl Iterator<Item = (&[u32], &[u32])> {
-        let grids = self.grids.iter().filter(move |(_, span)| span.contains(&address));
+        let grids = self
+            .grids
+            .iter()
+            .filter(move |(_, span)| span.contains(&address));
         let cells = grids.filter_map(move |&(shift, _)| self.cells.get(&(shift, address >> shift)));
         cells.map(move |cell| {
-            cell.split_at(cell.partition_point(|&position| self.entries[position as usize].from <= time))
+            cell.split_at(
+                cell.partition_point(|&position| self.entries[position as usize].from <= time),
+            )
         })
     }
 
-    /// The entry at `address` at `time`, and a span of time around that for which the answer is the same.
+    /// The entry at `address` at `time`, and a span of time around that for which the answer is the
+    /// same.
     pub fn find(&self, address: u64, time: u64) -> (Option<&Entry<T>>, Range<u64>) {
         let covers = |position: &&u32| self.entries[**position as usize].range.contains(&address);
         let (mut latest, mut until) = (None, u64::MAX);
         for (earlier, later) in self.cells_at(address, time) {
-            latest = earlier.iter().rev().take_while(|&position| Some(position) > latest).find(covers).or(latest);
-            let next = later.iter().take(LOOKAHEAD).find(covers).or(later.get(LOOKAHEAD));
-            until = next.map_or(until, |&position| until.min(self.entries[position as usize].from));
+            latest = earlier
+                .iter()
+                .rev()
+                .take_while(|&position| Some(position) > latest)
+                .find(covers)
+                .or(latest);
+            let next = later
+                .iter()
+                .take(LOOKAHEAD)
+                .find(covers)
+                .or(later.get(LOOKAHEAD));
+            until = next.map_or(until, |&position| {
+                until.min(self.entries[position as usize].from)
+            });
         }
         let entry = latest.map(|&position| &self.entries[position as usize]);
         (entry, entry.map_or(0, |entry| entry.from)..until)

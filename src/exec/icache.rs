@@ -4,7 +4,8 @@
 #[cfg(not(target_arch = "aarch64"))]
 pub fn publish(_code: &[u8]) {}
 
-/// Cleans the data cache, invalidates the instruction cache, and flushes the pipeline of every running thread.
+/// Cleans the data cache, invalidates the instruction cache, and flushes the pipeline of every
+/// running thread.
 #[cfg(target_arch = "aarch64")]
 pub fn publish(code: &[u8]) {
     unsafe extern "C" {
@@ -17,8 +18,8 @@ pub fn publish(code: &[u8]) {
     // SAFETY: the range is mapped and readable, and membarrier takes no pointers.
     unsafe {
         __clear_cache(range.start, range.end);
-        // Kernels before 4.16 refuse these. The pages were never executable before, so no core holds older
-        // instructions from them and the failure is harmless.
+        // Kernels before 4.16 refuse these. The pages were never executable before, so no core
+        // holds older instructions from them and the failure is harmless.
         libc::syscall(libc::SYS_membarrier, MEMBARRIER_REGISTER_SYNC_CORE, 0, 0);
         libc::syscall(libc::SYS_membarrier, MEMBARRIER_SYNC_CORE, 0, 0);
     }

@@ -13,9 +13,9 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 //!
-//! A page is written once, while it is not executable, and never again. So no page is writable and executable at
-//! once, and adding code never disturbs code that is running. The price is that each addition takes whole pages:
-//! add many small functions together, with [`Runtime::add_module`].
+//! A page is written once, while it is not executable, and never again. So no page is writable and
+//! executable at once, and adding code never disturbs code that is running. The price is that each
+//! addition takes whole pages: add many small functions together, with [`Runtime::add_module`].
 
 #![allow(unsafe_code)]
 
@@ -60,22 +60,38 @@ impl Runtime {
     /// Makes one function executable. With an empty name, perf gets one made from the address.
     ///
     /// # Errors
-    /// If `code` is empty, the system refuses executable memory, or a profiling file cannot be written.
+    /// If `code` is empty, the system refuses executable memory, or a profiling file cannot be
+    /// written.
     pub fn add(&self, name: &str, code: &[u8]) -> io::Result<Code<'_>> {
         self.add_module(code, &[(name, 0..code.len())])
     }
 
-    /// Makes `code` executable as one block, and names the given ranges of it, in one write to each profiling file.
+    /// Makes `code` executable as one block, and names the given ranges of it, in one write to each
+    /// profiling file.
     ///
     /// # Errors
     /// As for [`add`](Self::add), or if a range lies outside `code`.
-    pub fn add_module(&self, code: &[u8], functions: &[(&str, Range<usize>)]) -> io::Result<Code<'_>> {
-        if code.is_empty() || functions.iter().any(|(_, range)| code.get(range.clone()).is_none()) {
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, "the code is empty or a range lies outside it"));
+    pub fn add_module(
+        &self,
+        code: &[u8],
+        functions: &[(&str, Range<usize>)],
+    ) -> io::Result<Code<'_>> {
+        if code.is_empty()
+            || functions
+                .iter()
+                .any(|(_, range)| code.get(range.clone()).is_none())
+        {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                "the code is empty or a range lies outside it",
+            ));
         }
         let start = self.pages.lock().install(code)?;
-        // SAFETY: `install` put these bytes there, and they stay mapped and unchanged until `self` is dropped.
-        let placed = Code { bytes: unsafe { std::slice::from_raw_parts(start, code.len()) } };
+        // SAFETY: `install` put these bytes there, and they stay mapped and unchanged until `self`
+        // is dropped.
+        let placed = Code {
+            bytes: unsafe { std::slice::from_raw_parts(start, code.len()) },
+        };
 
         if self.perf_map {
             let mut batch = perfmap::Batch::new();
@@ -87,7 +103,11 @@ impl Runtime {
         if let Some(dump) = &self.dump {
             let mut dump = dump.lock();
             for (name, range) in functions {
-                dump.stage(&jitdump::Function::new(name, placed.address() + range.start as u64, &code[range.clone()]));
+                dump.stage(&jitdump::Function::new(
+                    name,
+                    placed.address() + range.start as u64,
+                    &code[range.clone()],
+                ));
             }
             dump.flush()?;
         }
@@ -120,10 +140,15 @@ impl<'runtime> Code<'runtime> {
     /// The code as a function pointer, such as `extern "C" fn(u64) -> u64`.
     ///
     /// # Safety
-    /// `F` must be a function pointer type whose signature and calling convention the code follows, and the pointer
-    /// must not be called once the runtime is dropped.
+    /// `F` must be a function pointer type whose signature and calling convention the code follows,
+    /// and the pointer must not be called once the runtime is dropped.
     pub unsafe fn as_fn<F: Copy>(&self) -> F {
-        const { assert!(size_of::<F>() == size_of::<*const u8>(), "F must be a function pointer") };
+        const {
+            assert!(
+                size_of::<F>() == size_of::<*const u8>(),
+                "F must be a function pointer"
+            )
+        };
         // SAFETY: the sizes match, and the caller vouches for the type.
         unsafe { std::mem::transmute_copy(&self.bytes.as_ptr()) }
     }

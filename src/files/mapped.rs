@@ -18,7 +18,10 @@ static MAPPED: Mutex<BTreeMap<[u64; 3], &'static [u8]>> = Mutex::new(BTreeMap::n
 /// The file's bytes, for the rest of the process.
 pub fn map(file: &File) -> io::Result<&'static [u8]> {
     let metadata = file.metadata()?;
-    let (identity, mut mapped) = ([metadata.dev(), metadata.ino(), metadata.len()], MAPPED.lock());
+    let (identity, mut mapped) = (
+        [metadata.dev(), metadata.ino(), metadata.len()],
+        MAPPED.lock(),
+    );
     if let Some(bytes) = mapped.get(&identity) {
         return Ok(bytes);
     }
@@ -28,11 +31,14 @@ pub fn map(file: &File) -> io::Result<&'static [u8]> {
         bytes.resize(metadata.len() as usize, 0);
         return file.read_exact_at(&mut bytes, 0).map(|()| &*bytes.leak());
     }
-    // SAFETY: dumps only grow and libraries are replaced rather than rewritten, so these bytes do not change. Every
-    // reader checks its bounds as it goes, so a file that is rewritten all the same gives wrong results but no stray
-    // access. Reading one that has been cut short raises SIGBUS, which `truncation.rs` turns into a message.
+    // SAFETY: dumps only grow and libraries are replaced rather than rewritten, so these bytes do
+    // not change. Every reader checks its bounds as it goes, so a file that is rewritten all the
+    // same gives wrong results but no stray access. Reading one that has been cut short raises
+    // SIGBUS, which `truncation.rs` turns into a message.
     let mapping = unsafe { memmap2::Mmap::map(file)? };
-    Ok(mapped.entry(identity).or_insert(Box::leak(Box::new(mapping))))
+    Ok(mapped
+        .entry(identity)
+        .or_insert(Box::leak(Box::new(mapping))))
 }
 
 #[cfg(test)]

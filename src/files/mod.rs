@@ -1,4 +1,5 @@
-//! Files for the offline tools: mapped inputs, outputs that appear whole, and paths under another process's root.
+//! Files for the offline tools: mapped inputs, outputs that appear whole, and paths under another
+//! process's root.
 
 mod live;
 mod loaded_elf;
@@ -24,13 +25,18 @@ pub fn kept_folder(recording: &Path) -> PathBuf {
 
 /// Where a kept folder has the copy of a process's file.
 pub fn kept_file(kept_folder: &Path, pid: u32, path: &Path) -> PathBuf {
-    let inside = path.components().filter(|component| matches!(component, std::path::Component::Normal(_)));
-    kept_folder.join(pid.to_string()).join(inside.collect::<PathBuf>())
+    let inside = path
+        .components()
+        .filter(|component| matches!(component, std::path::Component::Normal(_)));
+    kept_folder
+        .join(pid.to_string())
+        .join(inside.collect::<PathBuf>())
 }
 
 /// The copy of a file that a recording names, if the kept folder has one.
 ///
-/// A recording names a file as deleted if it was when the recording began. Its copy may be under either name.
+/// A recording names a file as deleted if it was when the recording began. Its copy may be under
+/// either name.
 pub fn find_kept_file(kept_folder: &Path, pid: u32, path: &Path) -> Option<PathBuf> {
     [path, without_deleted_suffix(path)]
         .into_iter()
@@ -39,7 +45,9 @@ pub fn find_kept_file(kept_folder: &Path, pid: u32, path: &Path) -> Option<PathB
 }
 
 pub fn without_deleted_suffix(path: &Path) -> &Path {
-    path.to_str().and_then(|text| text.strip_suffix(crate::procfs::DELETED_SUFFIX)).map_or(path, Path::new)
+    path.to_str()
+        .and_then(|text| text.strip_suffix(crate::procfs::DELETED_SUFFIX))
+        .map_or(path, Path::new)
 }
 
 /// A path from a recording.

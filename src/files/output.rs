@@ -23,23 +23,38 @@ impl Output {
     /// For a path that the user named, where `-` is standard output.
     pub fn named(path: &Path, mode: u32) -> Result<Self> {
         if path == Path::new("-") || path == Path::new("/dev/stdout") {
-            return Ok(Self::Stream(io::stdout().as_fd().try_clone_to_owned()?.into()));
+            return Ok(Self::Stream(
+                io::stdout().as_fd().try_clone_to_owned()?.into(),
+            ));
         }
         let output = match path.metadata() {
-            Ok(existing) if !existing.is_file() => File::options().write(true).open(path).map(Self::Stream),
+            Ok(existing) if !existing.is_file() => {
+                File::options().write(true).open(path).map(Self::Stream)
+            }
             _ => Self::staged(path, mode),
         };
-        output.with_context(|| format!("cannot write {}; name a file in a writable folder with -o", path.display()))
+        output.with_context(|| {
+            format!(
+                "cannot write {}; name a file in a writable folder with -o",
+                path.display()
+            )
+        })
     }
 
     pub fn staged(path: &Path, mode: u32) -> io::Result<Self> {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let folder = path
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .unwrap_or(Path::new("."));
         // tempfile's errors would name the temporary file.
         let file = tempfile::Builder::new()
             .prefix(STAGING_PREFIX)
             .permissions(Permissions::from_mode(mode))
             .tempfile_in(folder);
-        Ok(Self::Staged(file.map_err(|error| error.kind())?, path.to_owned()))
+        Ok(Self::Staged(
+            file.map_err(|error| error.kind())?,
+            path.to_owned(),
+        ))
     }
 
     pub fn file(&self) -> &File {
@@ -57,7 +72,10 @@ impl Output {
     }
 
     /// Lets `write` produce the contents, and commits them.
-    pub fn fill(self, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> io::Result<()> {
+    pub fn fill(
+        self,
+        write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
+    ) -> io::Result<()> {
         let mut out = BufWriter::with_capacity(1 << 18, self.file());
         write(&mut out).and_then(|()| out.flush())?;
         drop(out);

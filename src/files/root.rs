@@ -1,4 +1,5 @@
-//! Paths as another process sees them. That process is not trusted, so no symlink of its leads outside its root.
+//! Paths as another process sees them. That process is not trusted, so no symlink of its leads
+//! outside its root.
 
 use std::fs::File;
 use std::io;
@@ -21,14 +22,18 @@ impl Root {
     }
 
     pub fn of(pid: u32) -> io::Result<Self> {
-        Ok(Self(open(format!("/proc/{pid}/root").as_str(), LOCATE, Mode::empty())?))
+        Ok(Self(open(
+            format!("/proc/{pid}/root").as_str(),
+            LOCATE,
+            Mode::empty(),
+        )?))
     }
 
     /// The root of a live process that sees other files than we do.
     pub fn of_foreign(pid: u32) -> Option<Self> {
         let view = |process: &str| {
-            let [namespace, root] =
-                ["ns/mnt", "root"].map(|link| Path::new("/proc").join(process).join(link).metadata().ok());
+            let [namespace, root] = ["ns/mnt", "root"]
+                .map(|link| Path::new("/proc").join(process).join(link).metadata().ok());
             Some((namespace?.ino(), root.map(|root| (root.dev(), root.ino()))?))
         };
         (view(&pid.to_string())? != view("self")?).then(|| Self::of(pid).ok())?
@@ -37,7 +42,11 @@ impl Root {
     /// A handle that names the file without opening it, so that a device or a FIFO has no effect.
     pub fn locate(&self, path: &Path) -> io::Result<OwnedFd> {
         let confined = ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS;
-        match openat2(&self.0, path, OpenHow::new().flags(LOCATE).resolve(confined)) {
+        match openat2(
+            &self.0,
+            path,
+            OpenHow::new().flags(LOCATE).resolve(confined),
+        ) {
             // Before Linux 5.6, under a seccomp filter, or during a rename.
             Err(Errno::ENOSYS | Errno::EPERM | Errno::EAGAIN) => self.locate_without_links(path),
             result => Ok(result?),
@@ -45,14 +54,19 @@ impl Root {
     }
 
     fn locate_without_links(&self, path: &Path) -> io::Result<OwnedFd> {
-        path.components().try_fold(self.0.try_clone()?, |folder, component| match component {
-            Component::Normal(name) => {
-                let next = openat(&folder, name, LOCATE | OFlag::O_NOFOLLOW, Mode::empty())?;
-                if fstat(&next)?.st_mode & libc::S_IFMT == libc::S_IFLNK { Err(Errno::ELOOP.into()) } else { Ok(next) }
-            }
-            Component::ParentDir => Err(Errno::EXDEV.into()),
-            _ => Ok(folder),
-        })
+        path.components()
+            .try_fold(self.0.try_clone()?, |folder, component| match component {
+                Component::Normal(name) => {
+                    let next = openat(&folder, name, LOCATE | OFlag::O_NOFOLLOW, Mode::empty())?;
+                    if fstat(&next)?.st_mode & libc::S_IFMT == libc::S_IFLNK {
+                        Err(Errno::ELOOP.into())
+                    } else {
+                        Ok(next)
+                    }
+                }
+                Component::ParentDir => Err(Errno::EXDEV.into()),
+                _ => Ok(folder),
+            })
     }
 
     /// Opens a regular file for reading.
@@ -67,7 +81,10 @@ impl Root {
 
     fn open_regular(handle: OwnedFd) -> io::Result<File> {
         if fstat(&handle)?.st_mode & libc::S_IFMT != libc::S_IFREG {
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                "not a regular file",
+            ));
         }
         File::open(Self::path_of(&handle))
     }
@@ -95,7 +112,10 @@ mod tests {
         symlink(outer.path(), inner.join("absolute")).unwrap();
 
         let root = Root(open(&inner, LOCATE, Mode::empty()).unwrap());
-        assert_eq!(io::read_to_string(root.open(Path::new("/up/file")).unwrap()).unwrap(), "inside");
+        assert_eq!(
+            io::read_to_string(root.open(Path::new("/up/file")).unwrap()).unwrap(),
+            "inside"
+        );
         assert!(root.open(Path::new("/absolute/file")).is_err());
         assert!(root.locate_without_links(Path::new("/file")).is_ok());
         assert!(

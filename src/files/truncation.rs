@@ -1,7 +1,7 @@
 //! Ending with a message when a mapped file is cut short while we read it.
 //!
-//! A read beyond the new end raises SIGBUS, and nothing can then give the reader its bytes. This covers the mappings
-//! that libraries make for us too.
+//! A read beyond the new end raises SIGBUS, and nothing can then give the reader its bytes. This
+//! covers the mappings that libraries make for us too.
 
 #![allow(unsafe_code)]
 
@@ -16,9 +16,14 @@ use crate::procfs;
 
 /// From now on, such a read ends the process with status 1.
 pub fn report_truncation() {
-    let action = SigAction::new(SigHandler::SigAction(on_bus_error), SaFlags::empty(), SigSet::empty());
-    // SAFETY: the handler allocates only after a fault in a mapped input. That is raised by the read itself, on the
-    // thread that made it, and no input is read while the allocator's lock or any other that the handler needs is held.
+    let action = SigAction::new(
+        SigHandler::SigAction(on_bus_error),
+        SaFlags::empty(),
+        SigSet::empty(),
+    );
+    // SAFETY: the handler allocates only after a fault in a mapped input. That is raised by the
+    // read itself, on the thread that made it, and no input is read while the allocator's lock or
+    // any other that the handler needs is held.
     let _ = unsafe { sigaction(Signal::SIGBUS, &action) };
 }
 
@@ -37,8 +42,12 @@ extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void)
     // SAFETY: the description of a fault has an address.
     let address = unsafe { info.si_addr() }.addr() as u64;
     let mappings = procfs::mappings("self").unwrap_or_default();
-    let faulted = mappings.into_iter().find(|mapping| mapping.range.contains(&address));
-    let Some(path) = faulted.and_then(|mapping| mapping.path) else { return die_of_the_signal() };
+    let faulted = mappings
+        .into_iter()
+        .find(|mapping| mapping.range.contains(&address));
+    let Some(path) = faulted.and_then(|mapping| mapping.path) else {
+        return die_of_the_signal();
+    };
 
     remove_unfinished_outputs();
     let message = format!(
@@ -51,7 +60,8 @@ extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void)
     unsafe { libc::_exit(1) }
 }
 
-/// For a signal that no file explains. It is delivered again, with its default action, once the handler returns.
+/// For a signal that no file explains. It is delivered again, with its default action, once the
+/// handler returns.
 fn die_of_the_signal() {
     // SAFETY: the default action runs no code of ours.
     let _ = unsafe { signal(Signal::SIGBUS, SigHandler::SigDfl) };
@@ -60,9 +70,16 @@ fn die_of_the_signal() {
 
 /// No destructor will run, so we find the outputs among our open files.
 fn remove_unfinished_outputs() {
-    for descriptor in std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten() {
+    for descriptor in std::fs::read_dir("/proc/self/fd")
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
         if let Ok(path) = descriptor.path().read_link()
-            && path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(STAGING_PREFIX.as_bytes()))
+            && path.file_name().is_some_and(|name| {
+                name.as_encoded_bytes()
+                    .starts_with(STAGING_PREFIX.as_bytes())
+            })
         {
             let _ = std::fs::remove_file(path);
         }

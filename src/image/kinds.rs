@@ -1,4 +1,5 @@
-//! A section of ours that says what kind of code each function is, so that a report needs only the image.
+//! A section of ours that says what kind of code each function is, so that a report needs only the
+//! image.
 
 use object::{Object, ObjectSection};
 
@@ -68,10 +69,18 @@ pub(super) fn section(image: &Image) -> Vec<u8> {
 
 /// Empty for an image that we did not write.
 pub fn kinds_in(elf: &[u8]) -> Vec<(u64, CodeKind)> {
-    let data = object::File::parse(elf).ok().and_then(|file| file.section_by_name(SECTION)?.data().ok());
+    let data = object::File::parse(elf)
+        .ok()
+        .and_then(|file| file.section_by_name(SECTION)?.data().ok());
     let mut cursor = Cursor::new(data.unwrap_or_default());
     std::iter::from_fn(|| {
-        Some((cursor.u64()?, CodeKind::ALL.get(cursor.u64()? as usize).copied().unwrap_or(CodeKind::Compiled)))
+        Some((
+            cursor.u64()?,
+            CodeKind::ALL
+                .get(cursor.u64()? as usize)
+                .copied()
+                .unwrap_or(CodeKind::Compiled),
+        ))
     })
     .collect()
 }

@@ -26,13 +26,19 @@ pub struct Function<'a> {
     pub kind: CodeKind,
     /// Absent for a method that appears only inlined or interpreted.
     pub code: Option<(&'a Dump<'a>, &'a Code<'a>)>,
-    /// Source positions that get a few bytes each after the code, so that a call chain can name them.
+    /// Source positions that get a few bytes each after the code, so that a call chain can name
+    /// them.
     pub stand_ins: Vec<(&'a str, u32)>,
 }
 
 impl<'a> Function<'a> {
     pub fn of_code(dump: &'a Dump<'a>, code: &'a Code<'a>) -> Self {
-        Self { name: code.name(), kind: CodeKind::of(code), code: Some((dump, code)), stand_ins: Vec::new() }
+        Self {
+            name: code.name(),
+            kind: CodeKind::of(code),
+            code: Some((dump, code)),
+            stand_ins: Vec::new(),
+        }
     }
 
     fn bytes(&self) -> &'a [u8] {
@@ -40,11 +46,16 @@ impl<'a> Function<'a> {
     }
 
     fn stand_in_offset(&self, position: usize) -> u64 {
-        (self.bytes().len() as u64).next_multiple_of(STAND_IN_SIZE) + STAND_IN_SIZE * position as u64
+        (self.bytes().len() as u64).next_multiple_of(STAND_IN_SIZE)
+            + STAND_IN_SIZE * position as u64
     }
 
     fn size(&self) -> u64 {
-        if self.stand_ins.is_empty() { self.bytes().len() as u64 } else { self.stand_in_offset(self.stand_ins.len()) }
+        if self.stand_ins.is_empty() {
+            self.bytes().len() as u64
+        } else {
+            self.stand_in_offset(self.stand_ins.len())
+        }
     }
 }
 
@@ -67,7 +78,10 @@ impl<'a> Image<'a> {
         for function in functions {
             add(function.name.as_bytes());
             add(function.bytes());
-            add(&function.code.map_or(0, |(_, code)| code.address).to_le_bytes());
+            add(&function
+                .code
+                .map_or(0, |(_, code)| code.address)
+                .to_le_bytes());
             for (file, line) in &function.stand_ins {
                 add(file.as_bytes());
                 add(&line.to_le_bytes());
@@ -79,7 +93,12 @@ impl<'a> Image<'a> {
         }
         let mut build_id = [0; 20];
         build_id[..16].copy_from_slice(&hash.finalize());
-        Self { machine, functions: placed, text_end: next, build_id }
+        Self {
+            machine,
+            functions: placed,
+            text_end: next,
+            build_id,
+        }
     }
 
     /// An MD5 of the load addresses, code and names, padded to perf's size.

@@ -14,7 +14,8 @@ use crate::machine::Machine;
 use crate::perfdata::{FileId, Mapping};
 use crate::text::hex;
 
-/// The whole image is mapped here once more, for its stand-ins. No real process has such an address.
+/// The whole image is mapped here once more, for its stand-ins. No real process has such an
+/// address.
 const STAND_IN_BASE: u64 = 0x4a00_0000_0000_0000;
 
 pub struct ProcessImage<'a> {
@@ -25,26 +26,47 @@ pub struct ProcessImage<'a> {
 }
 
 impl<'a> ProcessImage<'a> {
-    pub fn new(map: &CodeMap, machine: Machine, process: ProcessId, mut plan: Plan<'a>, beside_output: &Path) -> Self {
+    pub fn new(
+        map: &CodeMap,
+        machine: Machine,
+        process: ProcessId,
+        mut plan: Plan<'a>,
+        beside_output: &Path,
+    ) -> Self {
         let image = Image::new(machine, std::mem::take(&mut plan.functions));
-        let dump = map.dumps.iter().find(|found| found.process == process && found.is_local);
+        let dump = map
+            .dumps
+            .iter()
+            .find(|found| found.process == process && found.is_local);
         // Someone else's folder could change under us, and they could swap the image.
         let is_ours = |folder: &PathBuf| {
-            folder.metadata().is_ok_and(|metadata| metadata.uid() == geteuid().as_raw() && metadata.mode() & 0o200 != 0)
-                && access(folder, AccessFlags::W_OK).is_ok()
+            folder.metadata().is_ok_and(|metadata| {
+                metadata.uid() == geteuid().as_raw() && metadata.mode() & 0o200 != 0
+            }) && access(folder, AccessFlags::W_OK).is_ok()
         };
-        let folder = dump.and_then(|found| Some(found.path.canonicalize().ok()?.parent()?.to_owned())).filter(is_ours);
+        let folder = dump
+            .and_then(|found| Some(found.path.canonicalize().ok()?.parent()?.to_owned()))
+            .filter(is_ours);
         // The id in the name keeps a second inject from replacing the first one's image.
         let id = hex(&image.build_id()[..8]);
-        let path = folder
-            .unwrap_or(beside_output.to_owned())
-            .join(format!("jitted-{}-{id}.so", map.survey.processes[process as usize].pid));
-        // perf takes any path that starts /tmp/perf- for a text map, and unwinds /tmp/jitted- in a way of its own.
+        let path = folder.unwrap_or(beside_output.to_owned()).join(format!(
+            "jitted-{}-{id}.so",
+            map.survey.processes[process as usize].pid
+        ));
+        // perf takes any path that starts /tmp/perf- for a text map, and unwinds /tmp/jitted- in a
+        // way of its own.
         let path = match path.to_str().and_then(|text| text.strip_prefix("/tmp/")) {
-            Some(rest) if rest.starts_with("perf-") || rest.starts_with("jitted-") => format!("/tmp/./{rest}").into(),
+            Some(rest) if rest.starts_with("perf-") || rest.starts_with("jitted-") => {
+                format!("/tmp/./{rest}").into()
+            }
             _ => path,
         };
-        Self { process, plan, image, path }
+        Self {
+            process,
+            plan,
+            image,
+            path,
+        }
     }
 
     pub fn path_bytes(&self) -> &[u8] {
@@ -52,7 +74,10 @@ impl<'a> ProcessImage<'a> {
     }
 
     pub fn stand_in_address(&self, (function, position): StandIn) -> u64 {
-        STAND_IN_BASE + self.image.stand_in_address(function as usize, position as usize)
+        STAND_IN_BASE
+            + self
+                .image
+                .stand_in_address(function as usize, position as usize)
     }
 
     /// Each with its time. Where times are equal, the later one hides the earlier.
@@ -75,18 +100,28 @@ impl<'a> ProcessImage<'a> {
             let range = &placement.range;
             (
                 placement.from.max(earliest).min(first_use),
-                mapping(range.start, range.end - range.start, self.image.address_of(function as usize)),
+                mapping(
+                    range.start,
+                    range.end - range.start,
+                    self.image.address_of(function as usize),
+                ),
             )
         });
         let mut all: Vec<_> = of_code.collect();
-        all.extend(with_stand_ins.then(|| (earliest, mapping(STAND_IN_BASE, self.image.text_end(), 0))));
+        all.extend(
+            with_stand_ins.then(|| (earliest, mapping(STAND_IN_BASE, self.image.text_end(), 0))),
+        );
         all
     }
 
     pub fn write(&self) -> Result<()> {
-        let written = Output::staged(&self.path, 0o600).and_then(|output| output.fill(|out| self.image.write(out)));
+        let written = Output::staged(&self.path, 0o600)
+            .and_then(|output| output.fill(|out| self.image.write(out)));
         written.with_context(|| {
-            format!("cannot write {}; free some space there, or make the folder writable", self.path.display())
+            format!(
+                "cannot write {}; free some space there, or make the folder writable",
+                self.path.display()
+            )
         })
     }
 }

@@ -26,11 +26,18 @@ pub struct Job<'a> {
 
 impl Job<'_> {
     pub fn walker(&self) -> Walker<'_> {
-        Walker::new(self.recording, self.map, self.unwinds.then_some(&self.modules))
+        Walker::new(
+            self.recording,
+            self.map,
+            self.unwinds.then_some(&self.modules),
+        )
     }
 
     pub fn process_of(&self, sample: &Sample) -> ProcessId {
-        self.map.survey.process_at(sample.pid, sample.time).unwrap_or(0)
+        self.map
+            .survey
+            .process_at(sample.pid, sample.time)
+            .unwrap_or(0)
     }
 
     /// The process whose image serves a site. A forked child runs in its parent's code.
@@ -45,11 +52,21 @@ impl Job<'_> {
 
     pub fn rewrites_chain_of(&self, sample: &Sample) -> bool {
         let event = &self.recording.events.all()[sample.event];
-        if event.stack_copy_size().is_some() { self.unwinds } else { self.settings.inline && event.has_call_chains() }
+        if event.stack_copy_size().is_some() {
+            self.unwinds
+        } else {
+            self.settings.inline && event.has_call_chains()
+        }
     }
 }
 
-/// perf knows nothing of unloading, and would go on showing the last name that it had for such a site.
+/// perf knows nothing of unloading, and would go on showing the last name that it had for such a
+/// site.
 pub fn is_stale(site: Site) -> bool {
-    matches!(site, Site::At(Place::Anonymous(Gap::Unloaded | Gap::AfterStop | Gap::Dropped | Gap::Ambiguous)))
+    matches!(
+        site,
+        Site::At(Place::Anonymous(
+            Gap::Unloaded | Gap::AfterStop | Gap::Dropped | Gap::Ambiguous
+        ))
+    )
 }

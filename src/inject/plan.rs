@@ -1,4 +1,5 @@
-//! What a process's image must hold: the code that was sampled, and stand-ins for frames that have no address.
+//! What a process's image must hold: the code that was sampled, and stand-ins for frames that have
+//! no address.
 
 use std::ops::Range;
 
@@ -35,7 +36,8 @@ pub struct Plan<'a> {
     pub used: FxHashMap<CodeId, (u32, u64)>,
     subjects: FxHashMap<Subject<'a>, u32>,
     positions: FxHashMap<(u32, u32), u32>,
-    /// For each site, the part of `stand_ins` that replaces it in a call chain. Empty if it stays as it is.
+    /// For each site, the part of `stand_ins` that replaces it in a call chain. Empty if it stays
+    /// as it is.
     replacements: FxHashMap<Site, Range<usize>>,
     stand_ins: Vec<StandIn>,
 }
@@ -54,7 +56,10 @@ impl<'a> Plan<'a> {
             *first = time.min(*first);
             return *function;
         }
-        let subject = Subject::Code { dump: id.dump, code: map.placement(id).code };
+        let subject = Subject::Code {
+            dump: id.dump,
+            code: map.placement(id).code,
+        };
         let function = self.function(subject, || Function::of_code(map.dump(id), map.code(id)));
         self.used.insert(id, (function, time));
         function
@@ -69,17 +74,40 @@ impl<'a> Plan<'a> {
         self.stand_ins.push((function, position));
     }
 
-    fn add_method(&mut self, map: &'a CodeMap, (number, method, line): (u32, u32, u32), kind: CodeKind) {
+    fn add_method(
+        &mut self,
+        map: &'a CodeMap,
+        (number, method, line): (u32, u32, u32),
+        kind: CodeKind,
+    ) {
         let dump = &map.dumps[number as usize].dump;
-        let make =
-            || Function { name: dump.method_name(method, dump.style).into(), kind, code: None, stand_ins: Vec::new() };
+        let make = || Function {
+            name: dump.method_name(method, dump.style).into(),
+            kind,
+            code: None,
+            stand_ins: Vec::new(),
+        };
         let spelling = dump.method(method).map(|&known| Method { id: 0, ..known });
-        let function = self.function(Subject::Method { dump: number, method: spelling, kind }, make);
+        let function = self.function(
+            Subject::Method {
+                dump: number,
+                method: spelling,
+                kind,
+            },
+            make,
+        );
         self.add_stand_in(function, dump.method_file(method), line);
     }
 
-    /// Makes the stand-ins for a site. With `scopes`, code that holds inlined methods gets one for each frame.
-    pub fn prepare(&mut self, map: &'a CodeMap, site: Site, time: u64, scopes: Option<&mut ScopeIndex>) {
+    /// Makes the stand-ins for a site. With `scopes`, code that holds inlined methods gets one for
+    /// each frame.
+    pub fn prepare(
+        &mut self,
+        map: &'a CodeMap,
+        site: Site,
+        time: u64,
+        scopes: Option<&mut ScopeIndex>,
+    ) {
         if self.replacements.contains_key(&site) {
             return;
         }
@@ -89,22 +117,32 @@ impl<'a> Plan<'a> {
                 self.add_method(map, (dump, method, line), CodeKind::Interpreted)
             }
             (Site::Cut(cut), _) => {
-                let make =
-                    || Function { name: cut.name().into(), kind: CodeKind::Marker, code: None, stand_ins: Vec::new() };
+                let make = || Function {
+                    name: cut.name().into(),
+                    kind: CodeKind::Marker,
+                    code: None,
+                    stand_ins: Vec::new(),
+                };
                 let function = self.function(Subject::Cut(cut), make);
                 self.add_stand_in(function, "", 0);
             }
             (Site::At(Place::Code { id, offset }), Some(scopes)) => {
-                if let [inlined @ .., outermost] = &scopes.frames_at(map, id, offset).collect::<Vec<_>>()[..]
+                if let [inlined @ .., outermost] =
+                    &scopes.frames_at(map, id, offset).collect::<Vec<_>>()[..]
                     && !inlined.is_empty()
                 {
-                    inlined
-                        .iter()
-                        .for_each(|frame| self.add_method(map, (id.dump, frame.method, frame.line), CodeKind::Inlined));
-                    // The real address would give the innermost line, and a newer perf would expand it once more.
-                    // This stand-in lies inside the real symbol, so perf still counts one function.
+                    inlined.iter().for_each(|frame| {
+                        self.add_method(map, (id.dump, frame.method, frame.line), CodeKind::Inlined)
+                    });
+                    // The real address would give the innermost line, and a newer perf would expand
+                    // it once more. This stand-in lies inside the real symbol, so perf still counts
+                    // one function.
                     let function = self.use_code(map, id, time);
-                    self.add_stand_in(function, map.dump(id).method_file(outermost.method), outermost.line);
+                    self.add_stand_in(
+                        function,
+                        map.dump(id).method_file(outermost.method),
+                        outermost.line,
+                    );
                 }
             }
             (Site::At(_), _) => return,
@@ -114,6 +152,8 @@ impl<'a> Plan<'a> {
 
     /// Leaf first.
     pub fn stand_ins_for(&self, site: Site) -> &[StandIn] {
-        self.replacements.get(&site).map_or(&[], |range| &self.stand_ins[range.clone()])
+        self.replacements
+            .get(&site)
+            .map_or(&[], |range| &self.stand_ins[range.clone()])
     }
 }

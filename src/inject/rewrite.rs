@@ -43,25 +43,54 @@ pub fn rewrite(
 ) -> Result<()> {
     let recording = job.recording;
     let (mut events, mut features) = (recording.events.clone(), recording.features.clone());
-    events.all_mut().iter_mut().filter(|_| job.unwinds).for_each(|event| event.drop_stack_copies());
-    images.iter().for_each(|image| features.add_build_id(image.path_bytes(), image.image.build_id()));
+    events
+        .all_mut()
+        .iter_mut()
+        .filter(|_| job.unwinds)
+        .for_each(|event| event.drop_stack_copies());
+    images
+        .iter()
+        .for_each(|image| features.add_build_id(image.path_bytes(), image.image.build_id()));
     let writer = match output {
         _ if recording.is_pipe => Writer::pipe(output.file(), &events, &Features::default()),
         Output::Stream(file) => Writer::pipe(file, &events, &features),
         Output::Staged(..) => Writer::file(output.file(), &events),
     };
 
-    let mut pending: Vec<_> =
-        images.iter().flat_map(|image| image.mappings(job.map, job.unwinds || job.settings.inline)).collect();
+    let mut pending: Vec<_> = images
+        .iter()
+        .flat_map(|image| image.mappings(job.map, job.unwinds || job.settings.inline))
+        .collect();
     pending.sort_by_key(|&(time, _)| time);
     pending.reverse();
     let mut mapped = FxHashMap::<_, RangeSet<_>>::default();
-    pending.iter().for_each(|(_, mapping)| mapped.entry(mapping.pid).or_default().insert(mapping.start..mapping.end()));
+    pending.iter().for_each(|(_, mapping)| {
+        mapped
+            .entry(mapping.pid)
+            .or_default()
+            .insert(mapping.start..mapping.end())
+    });
 
-    let (writer, scratch, steps, chain) = (writer.context(CANNOT_WRITE)?, Vec::new(), Vec::new(), Vec::new());
+    let (writer, scratch, steps, chain) = (
+        writer.context(CANNOT_WRITE)?,
+        Vec::new(),
+        Vec::new(),
+        Vec::new(),
+    );
     let looks_at_samples = has_stale_sites || job.unwinds || job.settings.inline;
-    let mut rewriter =
-        Rewriter { job, images, looks_at_samples, events, writer, pending, mapped, scratch, steps, chain, deepest: 0 };
+    let mut rewriter = Rewriter {
+        job,
+        images,
+        looks_at_samples,
+        events,
+        writer,
+        pending,
+        mapped,
+        scratch,
+        steps,
+        chain,
+        deepest: 0,
+    };
     recording.for_each(|record| rewriter.record(&record, walker))?;
     if rewriter.deepest > PERF_MAX_STACK {
         warnings.push(format!(
@@ -76,8 +105,12 @@ const CANNOT_WRITE: &str = "cannot write the output";
 
 impl Rewriter<'_> {
     fn record(&mut self, record: &Record, walker: &mut Walker) -> Result<()> {
-        let (recording, time) = (self.job.recording, self.job.recording.events.time_of(record));
-        // Just before the first record that is no earlier, a mapping leaves perf's rounds as sortable as they were.
+        let (recording, time) = (
+            self.job.recording,
+            self.job.recording.events.time_of(record),
+        );
+        // Just before the first record that is no earlier, a mapping leaves perf's rounds as
+        // sortable as they were.
         if let Some(now) = time.or((record.kind == kind::SAMPLE).then_some(u64::MAX)) {
             while let Some((time, mapping)) = self.pending.pop_if(|&mut (time, _)| time <= now) {
                 self.write_mapping(&mapping, time)?;
@@ -105,25 +138,34 @@ impl Rewriter<'_> {
     fn was_used(&self, pid: u32, marker: &std::path::Path) -> bool {
         let map = self.job.map;
         map.dumps.iter().any(|found| {
-            map.survey.processes[found.process as usize].pid == pid && found.path.file_name() == marker.file_name()
+            map.survey.processes[found.process as usize].pid == pid
+                && found.path.file_name() == marker.file_name()
         })
     }
 
     /// The kernel reports the whole region again whenever a code cache grows.
     fn would_hide_code(&self, mapping: &Mapping) -> bool {
-        let ours = self.mapped.get(&mapping.pid).filter(|_| mapping.is_anonymous() && mapping.start < mapping.end());
+        let ours = self
+            .mapped
+            .get(&mapping.pid)
+            .filter(|_| mapping.is_anonymous() && mapping.start < mapping.end());
         ours.is_some_and(|ours| ours.overlaps(&(mapping.start..mapping.end())))
     }
 
-    /// Deleted libraries, and those of a container that is gone, are known to perf by paths that lead nowhere.
+    /// Deleted libraries, and those of a container that is gone, are known to perf by paths that
+    /// lead nowhere.
     fn point_at_kept_copy(&mut self, record: &Record, mapping: &Mapping) -> Option<()> {
         let kept = self.job.settings.sources.kept.as_ref()?;
-        let copy = files::find_kept_file(kept, mapping.pid, &files::path_from(mapping.path))?.canonicalize().ok()?;
+        let copy = files::find_kept_file(kept, mapping.pid, &files::path_from(mapping.path))?
+            .canonicalize()
+            .ok()?;
         record.with_path(&self.events, copy.as_os_str().as_bytes(), &mut self.scratch)
     }
 
     fn write_mapping(&mut self, mapping: &Mapping, time: u64) -> Result<()> {
-        mapping.build(&self.events, time, &mut self.scratch).context("the image's path is too long")?;
+        mapping
+            .build(&self.events, time, &mut self.scratch)
+            .context("the image's path is too long")?;
         self.writer.bytes(&self.scratch).context(CANNOT_WRITE)
     }
 
@@ -132,8 +174,14 @@ impl Rewriter<'_> {
         let mut steps = std::mem::take(&mut self.steps);
         walker.walk(sample, process, &mut steps);
         for &Step { address: start, .. } in steps.iter().filter(|step| is_stale(step.site)) {
-            let hole =
-                Mapping { pid: sample.pid, start, size: 1, file_offset: 0, path: b"//anon", id: FileId::Unknown };
+            let hole = Mapping {
+                pid: sample.pid,
+                start,
+                size: 1,
+                file_offset: 0,
+                path: b"//anon",
+                id: FileId::Unknown,
+            };
             self.write_mapping(&hole, sample.time)?;
         }
         let written = if self.job.rewrites_chain_of(sample) {
@@ -141,17 +189,27 @@ impl Rewriter<'_> {
             for step in &steps {
                 let owner = self.job.owner_of(step.site, process);
                 let image = owner
-                    .and_then(|owner| self.images.binary_search_by_key(&owner, |image| image.process).ok())
+                    .and_then(|owner| {
+                        self.images
+                            .binary_search_by_key(&owner, |image| image.process)
+                            .ok()
+                    })
                     .map(|at| &self.images[at]);
                 match image.map(|image| (image, image.plan.stand_ins_for(step.site))) {
-                    Some((image, stand_ins @ [_, ..])) => {
-                        self.chain.extend(stand_ins.iter().map(|&stand_in| image.stand_in_address(stand_in)))
-                    }
+                    Some((image, stand_ins @ [_, ..])) => self.chain.extend(
+                        stand_ins
+                            .iter()
+                            .map(|&stand_in| image.stand_in_address(stand_in)),
+                    ),
                     _ => self.chain.push(step.address),
                 }
             }
-            self.deepest = self.deepest.max(self.chain.len() + sample.kernel_chain.len());
-            let has_copy = self.job.recording.events.all()[sample.event].stack_copy_size().is_some();
+            self.deepest = self
+                .deepest
+                .max(self.chain.len() + sample.kernel_chain.len());
+            let has_copy = self.job.recording.events.all()[sample.event]
+                .stack_copy_size()
+                .is_some();
             sample.rewrite(&self.chain, !has_copy, &mut self.scratch);
             self.writer.bytes(&self.scratch)
         } else {

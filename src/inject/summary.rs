@@ -26,15 +26,26 @@ impl Summary {
     pub fn add(&mut self, other: Self) {
         self.named += other.named;
         self.elsewhere += other.elsewhere;
-        other.unnamed.into_iter().for_each(|(gap, count)| *self.unnamed.entry(gap).or_default() += count);
+        other
+            .unnamed
+            .into_iter()
+            .for_each(|(gap, count)| *self.unnamed.entry(gap).or_default() += count);
     }
 }
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let unnamed: u64 = self.unnamed.values().sum();
-        write!(f, "{} samples in generated code named, {unnamed} not", self.named)?;
-        let reasons: Vec<_> = self.unnamed.iter().map(|(gap, count)| format!("{count} {}", gap.reason())).collect();
+        write!(
+            f,
+            "{} samples in generated code named, {unnamed} not",
+            self.named
+        )?;
+        let reasons: Vec<_> = self
+            .unnamed
+            .iter()
+            .map(|(gap, count)| format!("{count} {}", gap.reason()))
+            .collect();
         if !reasons.is_empty() {
             write!(f, " ({})", reasons.join(", "))?;
         }

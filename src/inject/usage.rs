@@ -29,7 +29,10 @@ enum Need {
 }
 
 pub fn find<'a>(job: &Job<'a>, walker: &mut Walker) -> Result<Usage<'a>> {
-    let (even, odd) = join(|| Half::walk(job, walker, 0), || Half::walk(job, &mut job.walker(), 1));
+    let (even, odd) = join(
+        || Half::walk(job, walker, 0),
+        || Half::walk(job, &mut job.walker(), 1),
+    );
     let (mut all, odd) = (even?, odd?);
     all.summary.add(odd.summary);
     all.needs.extend(odd.needs);
@@ -39,14 +42,24 @@ pub fn find<'a>(job: &Job<'a>, walker: &mut Walker) -> Result<Usage<'a>> {
     for (_, time, need) in all.needs {
         match need {
             Need::Code(id) => {
-                _ = plans.entry(job.map.dumps[id.dump as usize].process).or_default().use_code(job.map, id, time)
+                _ = plans
+                    .entry(job.map.dumps[id.dump as usize].process)
+                    .or_default()
+                    .use_code(job.map, id, time)
             }
-            Need::StandIns(owner, site) => {
-                plans.entry(owner).or_default().prepare(job.map, site, time, job.settings.inline.then_some(&mut scopes))
-            }
+            Need::StandIns(owner, site) => plans.entry(owner).or_default().prepare(
+                job.map,
+                site,
+                time,
+                job.settings.inline.then_some(&mut scopes),
+            ),
         }
     }
-    Ok(Usage { plans, summary: all.summary, has_stale_sites: all.has_stale_sites || odd.has_stale_sites })
+    Ok(Usage {
+        plans,
+        summary: all.summary,
+        has_stale_sites: all.has_stale_sites || odd.has_stale_sites,
+    })
 }
 
 #[derive(Default)]
@@ -63,8 +76,19 @@ struct Half {
 
 impl Half {
     fn walk(job: &Job, walker: &mut Walker, parity: u64) -> Result<Self> {
-        let first_uses = job.map.dumps.iter().map(|found| vec![None; found.dump.placements.len()]).collect();
-        let (mut half, mut steps) = (Self { first_uses, ..Self::default() }, Vec::new());
+        let first_uses = job
+            .map
+            .dumps
+            .iter()
+            .map(|found| vec![None; found.dump.placements.len()])
+            .collect();
+        let (mut half, mut steps) = (
+            Self {
+                first_uses,
+                ..Self::default()
+            },
+            Vec::new(),
+        );
         job.recording.for_each(|record| {
             if half.samples / TURN % 2 == parity
                 && let Some(sample) = job.recording.sample(&record)?
@@ -84,7 +108,10 @@ impl Half {
 
         // perf looks up the sample's own address too, and other addresses that the sample holds.
         let leaf = sample.is_in_user_space().then(|| match steps.first() {
-            Some(&Step { address, site: Site::At(place) }) if address == sample.ip => place,
+            Some(&Step {
+                address,
+                site: Site::At(place),
+            }) if address == sample.ip => place,
             _ => job.map.find(process, sample.ip, time).0,
         });
         self.summary.count(leaf);
@@ -100,18 +127,37 @@ impl Half {
             }
         }
         // perf will unwind this copy itself, and may arrive in any code that it points to.
-        for &word in if job.unwinds { &[] } else { sample.stack.as_chunks().0 } {
-            self.use_code(walker.resolver.find(process, u64::from_le_bytes(word), time), time);
+        for &word in if job.unwinds {
+            &[]
+        } else {
+            sample.stack.as_chunks().0
+        } {
+            self.use_code(
+                walker
+                    .resolver
+                    .find(process, u64::from_le_bytes(word), time),
+                time,
+            );
         }
-        for &Step { site, .. } in if job.rewrites_chain_of(sample) { &steps[..] } else { &[] } {
-            if let Some(owner) = job.owner_of(site, process).filter(|&owner| self.sites.insert((owner, site))) {
-                self.needs.push((self.samples, time, Need::StandIns(owner, site)));
+        for &Step { site, .. } in if job.rewrites_chain_of(sample) {
+            &steps[..]
+        } else {
+            &[]
+        } {
+            if let Some(owner) = job
+                .owner_of(site, process)
+                .filter(|&owner| self.sites.insert((owner, site)))
+            {
+                self.needs
+                    .push((self.samples, time, Need::StandIns(owner, site)));
             }
         }
     }
 
     fn use_code(&mut self, place: Place, time: u64) {
-        let Place::Code { id, .. } = place else { return };
+        let Place::Code { id, .. } = place else {
+            return;
+        };
         let first = &mut self.first_uses[id.dump as usize][id.placement as usize];
         if first.is_none_or(|first| time < first) {
             *first = Some(time);

@@ -35,7 +35,11 @@ pub fn parameters(descriptor: &str) -> Option<Vec<Parameter<'_>>> {
             "D" => ("double", after),
             _ => return None,
         };
-        parameters.push(Parameter { element, is_primitive: code != "L", dimensions });
+        parameters.push(Parameter {
+            element,
+            is_primitive: code != "L",
+            dimensions,
+        });
         rest = after;
     }
     Some(parameters)
@@ -47,7 +51,11 @@ mod tests {
 
     #[test]
     fn only_scalar_floats_are_floats() {
-        let floats: Vec<_> = parameters("(FD[FLfloat;La)b;I)D").unwrap().iter().map(Parameter::is_float).collect();
+        let floats: Vec<_> = parameters("(FD[FLfloat;La)b;I)D")
+            .unwrap()
+            .iter()
+            .map(Parameter::is_float)
+            .collect();
         assert_eq!(floats, [true, true, false, false, false, false]);
     }
 

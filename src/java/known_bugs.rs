@@ -1,6 +1,7 @@
 //! The JVM's own bugs that jitprof could set off, by release and operation.
 //!
-//! The agent, `attach` and `doctor` all ask this table, and a test holds `docs/reliability.md` to it.
+//! The agent, `attach` and `doctor` all ask this table, and a test holds `docs/reliability.md` to
+//! it.
 
 use std::fmt;
 
@@ -27,16 +28,27 @@ pub struct Bug {
     pub operation: Operation,
     /// The first feature release that never had it.
     fixed_in: u32,
-    /// For older releases, the first update on which we rely. Where a backport's update is not certain, this is a
-    /// later one or none, since avoiding the operation is always safe.
+    /// For older releases, the first update on which we rely. Where a backport's update is not
+    /// certain, this is a later one or none, since avoiding the operation is always safe.
     backports: &'static [JvmVersion],
 }
 
 pub const BUGS: [Bug; 6] = [
-    // A thread that began to make a vtable stub while the event was off fails a guarantee once it is on.
-    Bug { number: 8_212_155, operation: Operation::StartStubEvents, fixed_in: 17, backports: &[] },
+    // A thread that began to make a vtable stub while the event was off fails a guarantee once it
+    // is on.
+    Bug {
+        number: 8_212_155,
+        operation: Operation::StartStubEvents,
+        fixed_in: 17,
+        backports: &[],
+    },
     // Only JDK 8 sweeps a compiled method while its event waits in the queue.
-    Bug { number: 8_305_165, operation: Operation::FollowMethods, fixed_in: 9, backports: &[JvmVersion::new(8, 382)] },
+    Bug {
+        number: 8_305_165,
+        operation: Operation::FollowMethods,
+        fixed_in: 9,
+        backports: &[JvmVersion::new(8, 382)],
+    },
     // A compiled method can be unloaded while its event waits in the queue.
     Bug {
         number: 8_173_361,
@@ -45,9 +57,20 @@ pub const BUGS: [Bug; 6] = [
         backports: &[JvmVersion::new(8, 352), JvmVersion::new(11, 15)],
     },
     // The replay races with the sweeper and with class unloading.
-    Bug { number: 8_212_160, operation: Operation::ReplayMethods, fixed_in: 15, backports: &[] },
-    // The sweeper can still take a method that the replay has picked. JDK 17.0.3 lacks the fix, and 17.0.8 has it.
-    Bug { number: 8_245_877, operation: Operation::ReplayMethods, fixed_in: 18, backports: &[JvmVersion::new(17, 8)] },
+    Bug {
+        number: 8_212_160,
+        operation: Operation::ReplayMethods,
+        fixed_in: 15,
+        backports: &[],
+    },
+    // The sweeper can still take a method that the replay has picked. JDK 17.0.3 lacks the fix, and
+    // 17.0.8 has it.
+    Bug {
+        number: 8_245_877,
+        operation: Operation::ReplayMethods,
+        fixed_in: 18,
+        backports: &[JvmVersion::new(17, 8)],
+    },
     // The JVM does not notice that its socket is gone, and answers the signal with a thread dump.
     Bug {
         number: 8_225_690,
@@ -59,8 +82,10 @@ pub const BUGS: [Bug; 6] = [
 
 impl Bug {
     pub fn affects(&self, version: JvmVersion) -> bool {
-        let has_backport =
-            self.backports.iter().any(|fixed| fixed.release == version.release && fixed.update <= version.update);
+        let has_backport = self
+            .backports
+            .iter()
+            .any(|fixed| fixed.release == version.release && fixed.update <= version.update);
         version.release < self.fixed_in && !has_backport
     }
 
@@ -76,7 +101,9 @@ impl Bug {
 
     /// What to tell the user when the operation goes ahead all the same.
     pub fn warning(&self, version: JvmVersion) -> String {
-        format!("{version} can crash under any agent that follows compiled code ({self}). Upgrade to JDK 17 or later")
+        format!(
+            "{version} can crash under any agent that follows compiled code ({self}). Upgrade to JDK 17 or later"
+        )
     }
 }
 
@@ -101,9 +128,14 @@ impl JvmVersion {
 
     /// From the property `java.vm.version`, such as `11.0.30+7`.
     pub fn parse(vm_version: &str) -> Option<Self> {
-        let end = vm_version.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(vm_version.len());
+        let end = vm_version
+            .find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(vm_version.len());
         let (numbers, suffix) = vm_version.split_at(end);
-        let numbers: Vec<u32> = numbers.split('.').map_while(|number| number.parse().ok()).collect();
+        let numbers: Vec<u32> = numbers
+            .split('.')
+            .map_while(|number| number.parse().ok())
+            .collect();
         match numbers[..] {
             // JDK 8 gives HotSpot's own version, as in 25.472-b08. JDK 25 has one number or three.
             [25, update] if suffix.starts_with("-b") => Some(Self::new(8, update)),
@@ -124,7 +156,9 @@ impl JvmVersion {
 
     /// What the user should know before the agent is loaded into this JVM.
     pub fn risk(self) -> Option<String> {
-        self.bugs().find(|bug| !bug.can_be_avoided(self)).map(|bug| bug.warning(self))
+        self.bugs()
+            .find(|bug| !bug.can_be_avoided(self))
+            .map(|bug| bug.warning(self))
     }
 }
 
@@ -151,16 +185,34 @@ mod tests {
             ("11.0.9.1-internal+0", Some("JDK 11.0.9")),
             ("openj9-0.36", None),
         ] {
-            assert_eq!(JvmVersion::parse(text).map(|version| version.to_string()).as_deref(), expected, "{text}");
+            assert_eq!(
+                JvmVersion::parse(text)
+                    .map(|version| version.to_string())
+                    .as_deref(),
+                expected,
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn bugs_follow_the_release_and_the_update() {
-        let numbers = |release, update| Vec::from_iter(JvmVersion::new(release, update).bugs().map(|bug| bug.number));
-        assert_eq!(numbers(8, 372), [8_212_155, 8_305_165, 8_212_160, 8_245_877]);
+        let numbers = |release, update| {
+            Vec::from_iter(
+                JvmVersion::new(release, update)
+                    .bugs()
+                    .map(|bug| bug.number),
+            )
+        };
+        assert_eq!(
+            numbers(8, 372),
+            [8_212_155, 8_305_165, 8_212_160, 8_245_877]
+        );
         assert_eq!(numbers(8, 382), [8_212_155, 8_212_160, 8_245_877]);
-        assert_eq!(numbers(11, 8), [8_212_155, 8_173_361, 8_212_160, 8_245_877, 8_225_690]);
+        assert_eq!(
+            numbers(11, 8),
+            [8_212_155, 8_173_361, 8_212_160, 8_245_877, 8_225_690]
+        );
         assert_eq!(numbers(17, 7), [8_245_877]);
         assert_eq!(numbers(17, 8), [0; 0]);
     }
@@ -168,14 +220,22 @@ mod tests {
     #[test]
     fn only_a_bug_with_no_way_around_it_is_a_risk() {
         let risks = [8, 11, 13, 15, 17].map(|release| JvmVersion::new(release, 2).risk());
-        assert_eq!(risks.each_ref().map(Option::is_some), [false, false, true, true, false]);
+        assert_eq!(
+            risks.each_ref().map(Option::is_some),
+            [false, false, true, true, false]
+        );
         assert!(risks[2].as_ref().unwrap().contains("JDK 13.0.2"));
     }
 
     #[test]
     fn the_manual_has_the_same_table() {
-        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reliability.md")).unwrap();
-        let rows: Vec<_> = manual.lines().filter(|line| line.starts_with("| JDK-")).collect();
+        let manual =
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reliability.md"))
+                .unwrap();
+        let rows: Vec<_> = manual
+            .lines()
+            .filter(|line| line.starts_with("| JDK-"))
+            .collect();
         assert_eq!(rows.len(), BUGS.len());
         for (row, bug) in rows.iter().zip(&BUGS) {
             let mut safe_from: Vec<_> = bug.backports.iter().map(JvmVersion::to_string).collect();

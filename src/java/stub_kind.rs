@@ -1,10 +1,12 @@
-//! The stubs of the JVM that an unwinder must treat in a way of their own. Only their names tell them apart.
+//! The stubs of the JVM that an unwinder must treat in a way of their own. Only their names tell
+//! them apart.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StubKind {
     /// Moves arguments between the interpreter's and the compilers' conventions, without a frame.
     Adapter,
-    /// A virtual thread that has been resumed returns here, to fetch more of its frames from the heap.
+    /// A virtual thread that has been resumed returns here, to fetch more of its frames from the
+    /// heap.
     ReturnBarrier,
     /// Stops a compiled method at a poll.
     Safepoint,
@@ -17,14 +19,18 @@ pub enum StubKind {
 
 impl StubKind {
     pub fn of(name: &str) -> Self {
-        let is_upcall_helper = name.starts_with("upcall_stub_exception") || name.starts_with("upcall_stub_load");
+        let is_upcall_helper =
+            name.starts_with("upcall_stub_exception") || name.starts_with("upcall_stub_load");
         if name.contains("adapters") {
             Self::Adapter
         } else if name.contains("return barrier") || name.contains("returnBarrier") {
             Self::ReturnBarrier
         } else if name.contains("SafepointBlob") {
             Self::Safepoint
-        } else if name.starts_with("C2 Runtime ") || name.ends_with("(C2 runtime)") || name.starts_with('_') {
+        } else if name.starts_with("C2 Runtime ")
+            || name.ends_with("(C2 runtime)")
+            || name.starts_with('_')
+        {
             // Other stubs start with an underscore too, but declare no frame.
             Self::C2Runtime
         } else if (name.starts_with("upcall_stub") && !is_upcall_helper) || name == "UpcallStub" {

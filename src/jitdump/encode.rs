@@ -3,7 +3,9 @@
 use std::ffi::CStr;
 use std::ops::Range;
 
-use super::{CLOSE, DEBUG_INFO, Function, HEADER_SIZE, LOAD, Line, MAGIC, MOVE, UNWINDING_INFO, now};
+use super::{
+    CLOSE, DEBUG_INFO, Function, HEADER_SIZE, LOAD, Line, MAGIC, MOVE, UNWINDING_INFO, now,
+};
 use crate::machine::Machine;
 use crate::text::code_name;
 
@@ -17,7 +19,11 @@ pub struct Encoder {
 
 impl Encoder {
     pub fn new() -> Self {
-        Self { pid: std::process::id(), next_index: 0, bytes: Vec::new() }
+        Self {
+            pid: std::process::id(),
+            next_index: 0,
+            bytes: Vec::new(),
+        }
     }
 
     /// What has been encoded since the last `clear`.
@@ -49,19 +55,37 @@ impl Encoder {
     /// Adds a function's records, and returns its code index.
     pub fn load(&mut self, function: &Function) -> u64 {
         let before_nul = |text| CStr::from_bytes_until_nul(text).map_or(text, CStr::to_bytes);
-        self.load_with_lines(function, function.lines.iter().map(|line| Line { file: before_nul(line.file), ..*line }))
+        self.load_with_lines(
+            function,
+            function.lines.iter().map(|line| Line {
+                file: before_nul(line.file),
+                ..*line
+            }),
+        )
     }
 
     /// The same, with `lines` in place of the function's own. Their file names must hold no NUL.
-    pub fn load_with_lines<'a>(&mut self, function: &Function, lines: impl IntoIterator<Item = Line<'a>>) -> u64 {
+    pub fn load_with_lines<'a>(
+        &mut self,
+        function: &Function,
+        lines: impl IntoIterator<Item = Line<'a>>,
+    ) -> u64 {
         let timestamp = function.timestamp.unwrap_or_else(now);
         let size = function.code.len() as u64;
         // perf attaches lines and tables to the next load in the file, whatever its address.
-        self.put_lines(function.address..function.address.saturating_add(size), timestamp, lines.into_iter());
+        self.put_lines(
+            function.address..function.address.saturating_add(size),
+            timestamp,
+            lines.into_iter(),
+        );
         if let Some(tables) = function.unwinding {
             let total = (tables.eh_frame.len() + tables.eh_frame_hdr.len()) as u64;
             self.put_record(UNWINDING_INFO, timestamp, |encoder| {
-                encoder.put_u64s([total, tables.eh_frame_hdr.len() as u64, if tables.mapped { total } else { 0 }]);
+                encoder.put_u64s([
+                    total,
+                    tables.eh_frame_hdr.len() as u64,
+                    if tables.mapped { total } else { 0 },
+                ]);
                 // perf expects this order, although its specification gives the reverse.
                 encoder.bytes.extend_from_slice(tables.eh_frame);
                 encoder.bytes.extend_from_slice(tables.eh_frame_hdr);
@@ -69,7 +93,8 @@ impl Encoder {
         }
         let index = self.next_index;
         self.next_index += 1;
-        // No padding: perf takes the code from the record's end, and other readers from after the name.
+        // No padding: perf takes the code from the record's end, and other readers from after the
+        // name.
         self.put_record(LOAD, timestamp, |encoder| {
             encoder.put_u32s([encoder.pid, thread_id()]);
             encoder.put_u64s([function.address, function.address, size, index]);
@@ -79,7 +104,12 @@ impl Encoder {
         index
     }
 
-    fn put_lines<'a>(&mut self, code: Range<u64>, timestamp: u64, lines: impl Iterator<Item = Line<'a>>) {
+    fn put_lines<'a>(
+        &mut self,
+        code: Range<u64>,
+        timestamp: u64,
+        lines: impl Iterator<Item = Line<'a>>,
+    ) {
         let mut lines = lines.fuse();
         let Some(mut line) = lines.next() else { return };
         self.put_record(DEBUG_INFO, timestamp, |encoder| {
@@ -93,7 +123,10 @@ impl Encoder {
                 line = match lines.next() {
                     Some(next) => next,
                     // The last entry only ends the table, so one is needed at the end of the code.
-                    None if line.address < code.end => Line { address: code.end, ..line },
+                    None if line.address < code.end => Line {
+                        address: code.end,
+                        ..line
+                    },
                     None => break,
                 };
             }
@@ -111,11 +144,13 @@ impl Encoder {
     }
 
     fn put_u32s<const N: usize>(&mut self, values: [u32; N]) {
-        self.bytes.extend_from_slice(values.map(u32::to_ne_bytes).as_flattened());
+        self.bytes
+            .extend_from_slice(values.map(u32::to_ne_bytes).as_flattened());
     }
 
     fn put_u64s<const N: usize>(&mut self, values: [u64; N]) {
-        self.bytes.extend_from_slice(values.map(u64::to_ne_bytes).as_flattened());
+        self.bytes
+            .extend_from_slice(values.map(u64::to_ne_bytes).as_flattened());
     }
 
     fn put_c_string(&mut self, text: &[u8]) {

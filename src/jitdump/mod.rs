@@ -50,16 +50,16 @@ pub struct Line<'a> {
 
 /// Unwind tables for one function.
 ///
-/// perf places `eh_frame` at the code's address plus its size rounded up to 8, and `eh_frame_hdr` right after it.
-/// Compute relative fields for those positions.
+/// perf places `eh_frame` at the code's address plus its size rounded up to 8, and `eh_frame_hdr`
+/// right after it. Compute relative fields for those positions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unwinding<'a> {
     /// The contents of `.eh_frame`.
     pub eh_frame: &'a [u8],
     /// The contents of `.eh_frame_hdr`.
     pub eh_frame_hdr: &'a [u8],
-    /// Whether those positions are free of other code, so that perf may map the tables there. Its libunwind
-    /// back end can read them only if so.
+    /// Whether those positions are free of other code, so that perf may map the tables there. Its
+    /// libunwind back end can read them only if so.
     pub mapped: bool,
 }
 
@@ -71,7 +71,12 @@ pub fn now() -> u64 {
 
 /// The pid in a file name of the form `jit-PID.dump`, the only one that perf recognises.
 pub(crate) fn pid_in_file_name(path: &std::path::Path) -> Option<u32> {
-    path.file_name()?.to_str()?.strip_prefix("jit-")?.strip_suffix(".dump")?.parse().ok()
+    path.file_name()?
+        .to_str()?
+        .strip_prefix("jit-")?
+        .strip_suffix(".dump")?
+        .parse()
+        .ok()
 }
 
 #[cfg(test)]

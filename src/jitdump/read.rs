@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use super::{CLOSE, DEBUG_INFO, HEADER_SIZE, LOAD, Line, MAGIC, MOVE, RECORD_PREFIX_SIZE, UNWINDING_INFO, Unwinding};
+use super::{
+    CLOSE, DEBUG_INFO, HEADER_SIZE, LOAD, Line, MAGIC, MOVE, RECORD_PREFIX_SIZE, UNWINDING_INFO,
+    Unwinding,
+};
 use crate::bytes::Cursor;
 
 /// The header of 2015 lacks the flags.
@@ -131,7 +134,8 @@ pub struct DebugInfo<'a> {
     pub lines: Lines<'a>,
 }
 
-/// Decodes line entries as they are asked for. It ends early if the record holds fewer than it declares.
+/// Decodes line entries as they are asked for. It ends early if the record holds fewer than it
+/// declares.
 #[derive(Clone, Debug)]
 pub struct Lines<'a> {
     cursor: Cursor<'a>,
@@ -153,16 +157,27 @@ impl<'a> Iterator for Lines<'a> {
         let remaining = self.remaining.checked_sub(1)?;
         let mut cursor = self.cursor;
         let (address, line, _discriminator) = (cursor.u64()?, cursor.u32()?, cursor.u32()?);
-        let file = Some(cursor.c_string()?).filter(|&file| file != SAME_FILE).unwrap_or(self.previous_file);
-        *self = Self { cursor, remaining, previous_file: file };
-        Some(Line { address, line: (line as i32).max(0) as u32, file })
+        let file = Some(cursor.c_string()?)
+            .filter(|&file| file != SAME_FILE)
+            .unwrap_or(self.previous_file);
+        *self = Self {
+            cursor,
+            remaining,
+            previous_file: file,
+        };
+        Some(Line {
+            address,
+            line: (line as i32).max(0) as u32,
+            file,
+        })
     }
 }
 
 /// Iterates over the records of a dump without copying them.
 ///
-/// A last record that is cut off is no error, since the dump may still be growing: iteration ends before it, and
-/// [`unread`](Self::unread) tells. A malformed record gives an error, and iteration goes on if its size is credible.
+/// A last record that is cut off is no error, since the dump may still be growing: iteration ends
+/// before it, and [`unread`](Self::unread) tells. A malformed record gives an error, and iteration
+/// goes on if its size is credible.
 #[derive(Clone, Debug)]
 pub struct Reader<'a> {
     bytes: &'a [u8],
@@ -184,8 +199,22 @@ impl<'a> Reader<'a> {
         let mut read = || {
             let (version, size, elf_machine) = (cursor.u32()?, cursor.u32()?, cursor.u32()?);
             let (_padding, pid, timestamp) = (cursor.u32()?, cursor.u32()?, cursor.u64()?);
-            let flags = if size >= HEADER_SIZE { cursor.u64()? } else { 0 };
-            Some((Header { version, elf_machine, pid, timestamp, arch_timestamps: flags & 1 != 0, big_endian }, size))
+            let flags = if size >= HEADER_SIZE {
+                cursor.u64()?
+            } else {
+                0
+            };
+            Some((
+                Header {
+                    version,
+                    elf_machine,
+                    pid,
+                    timestamp,
+                    arch_timestamps: flags & 1 != 0,
+                    big_endian,
+                },
+                size,
+            ))
         };
         let (header, size) = read().ok_or(error(bytes.len() as u64, "the header is cut off"))?;
         if header.version > 2 {
@@ -194,7 +223,12 @@ impl<'a> Reader<'a> {
         if size < OLD_HEADER_SIZE || size as usize > bytes.len() {
             return Err(error(8, "impossible header size"));
         }
-        Ok(Self { bytes, header, position: size as usize, lost_framing: false })
+        Ok(Self {
+            bytes,
+            header,
+            position: size as usize,
+            lost_framing: false,
+        })
     }
 
     /// The dump's header.
@@ -222,12 +256,22 @@ impl<'a> Iterator for Reader<'a> {
             self.lost_framing = true;
             // A crash, or a writer that reserves space, leaves zeros.
             let is_blank = self.unread().iter().all(|&byte| byte == 0);
-            return (!is_blank).then_some(Err(Error { offset, problem: "record is smaller than its prefix" }));
+            return (!is_blank).then_some(Err(Error {
+                offset,
+                problem: "record is smaller than its prefix",
+            }));
         };
         let data = Cursor::with_order(cursor.take(payload_size.into())?, self.header.big_endian);
         self.position += size as usize;
-        let record = parse(kind, data).map(|payload| Record { offset, timestamp, payload });
-        Some(record.ok_or(Error { offset, problem: "record's contents do not fit its size" }))
+        let record = parse(kind, data).map(|payload| Record {
+            offset,
+            timestamp,
+            payload,
+        });
+        Some(record.ok_or(Error {
+            offset,
+            problem: "record's contents do not fit its size",
+        }))
     }
 }
 
@@ -235,27 +279,64 @@ fn parse(kind: u32, mut cursor: Cursor) -> Option<Payload> {
     Some(match kind {
         LOAD => {
             let (pid, tid, _vma) = (cursor.u32()?, cursor.u32()?, cursor.u64()?);
-            let (address, size, index, name) = (cursor.u64()?, cursor.u64()?, cursor.u64()?, cursor.c_string()?);
+            let (address, size, index, name) = (
+                cursor.u64()?,
+                cursor.u64()?,
+                cursor.u64()?,
+                cursor.c_string()?,
+            );
             // Like perf, take any padding to lie before the code.
             cursor.take((cursor.rest().len() as u64).checked_sub(size)?)?;
             address.checked_add(size)?;
-            Payload::Load(Load { pid, tid, address, index, name, code: cursor.rest() })
+            Payload::Load(Load {
+                pid,
+                tid,
+                address,
+                index,
+                name,
+                code: cursor.rest(),
+            })
         }
         MOVE => {
             let (pid, tid, _vma) = (cursor.u32()?, cursor.u32()?, cursor.u64()?);
-            let (old_address, new_address, size, index) = (cursor.u64()?, cursor.u64()?, cursor.u64()?, cursor.u64()?);
-            Payload::Move(Move { pid, tid, old_address, new_address, size, index })
+            let (old_address, new_address, size, index) =
+                (cursor.u64()?, cursor.u64()?, cursor.u64()?, cursor.u64()?);
+            Payload::Move(Move {
+                pid,
+                tid,
+                old_address,
+                new_address,
+                size,
+                index,
+            })
         }
         DEBUG_INFO => {
             let (address, remaining) = (cursor.u64()?, cursor.u64()?);
-            Payload::DebugInfo(DebugInfo { address, lines: Lines { cursor, remaining, previous_file: b"" } })
+            Payload::DebugInfo(DebugInfo {
+                address,
+                lines: Lines {
+                    cursor,
+                    remaining,
+                    previous_file: b"",
+                },
+            })
         }
         UNWINDING_INFO => {
             let (total, header_size, mapped_size) = (cursor.u64()?, cursor.u64()?, cursor.u64()?);
-            let (eh_frame, eh_frame_hdr) = (cursor.take(total.checked_sub(header_size)?)?, cursor.take(header_size)?);
-            Payload::Unwinding(Unwinding { eh_frame, eh_frame_hdr, mapped: mapped_size != 0 })
+            let (eh_frame, eh_frame_hdr) = (
+                cursor.take(total.checked_sub(header_size)?)?,
+                cursor.take(header_size)?,
+            );
+            Payload::Unwinding(Unwinding {
+                eh_frame,
+                eh_frame_hdr,
+                mapped: mapped_size != 0,
+            })
         }
         CLOSE => Payload::Close,
-        _ => Payload::Unknown { kind, data: cursor.rest() },
+        _ => Payload::Unknown {
+            kind,
+            data: cursor.rest(),
+        },
     })
 }

@@ -11,19 +11,32 @@ struct Builder {
 
 impl Builder {
     fn header(big_endian: bool, size: u32) -> Self {
-        let mut builder = Self { bytes: Vec::new(), big_endian }.u32s(&[MAGIC, 1, size, 62, 0, 77]).u64s(&[5]);
+        let mut builder = Self {
+            bytes: Vec::new(),
+            big_endian,
+        }
+        .u32s(&[MAGIC, 1, size, 62, 0, 77])
+        .u64s(&[5]);
         builder.bytes.resize(size as usize, 0);
         builder
     }
 
     fn u32s(mut self, values: &[u32]) -> Self {
-        let convert = if self.big_endian { u32::to_be_bytes } else { u32::to_le_bytes };
+        let convert = if self.big_endian {
+            u32::to_be_bytes
+        } else {
+            u32::to_le_bytes
+        };
         self.bytes.extend(values.iter().copied().flat_map(convert));
         self
     }
 
     fn u64s(mut self, values: &[u64]) -> Self {
-        let convert = if self.big_endian { u64::to_be_bytes } else { u64::to_le_bytes };
+        let convert = if self.big_endian {
+            u64::to_be_bytes
+        } else {
+            u64::to_le_bytes
+        };
         self.bytes.extend(values.iter().copied().flat_map(convert));
         self
     }
@@ -43,30 +56,63 @@ impl Builder {
 }
 
 fn payloads(bytes: &[u8]) -> Vec<Payload<'_>> {
-    Reader::new(bytes).unwrap().map(|record| record.unwrap().payload).collect()
+    Reader::new(bytes)
+        .unwrap()
+        .map(|record| record.unwrap().payload)
+        .collect()
 }
 
 #[test]
 fn reads_both_byte_orders_and_every_header_size() {
-    for (big_endian, size) in [(false, 32), (true, 32), (false, 40), (true, 40), (false, 48)] {
+    for (big_endian, size) in [
+        (false, 32),
+        (true, 32),
+        (false, 40),
+        (true, 40),
+        (false, 48),
+    ] {
         let bytes = Builder::header(big_endian, size).load(2).bytes;
         assert_eq!(Reader::new(&bytes).unwrap().header().pid, 77);
-        let expected = Load { pid: 77, tid: 78, address: 0x1000, index: 3, name: b"abc", code: b"\x90\xc3" };
+        let expected = Load {
+            pid: 77,
+            tid: 78,
+            address: 0x1000,
+            index: 3,
+            name: b"abc",
+            code: b"\x90\xc3",
+        };
         assert!(matches!(payloads(&bytes)[..], [Payload::Load(load)] if load == expected));
     }
 }
 
 #[test]
 fn passes_over_unknown_records() {
-    let bytes = Builder::header(false, 40).u32s(&[99, 18]).u64s(&[1]).raw(b"hi").load(2).bytes;
-    assert!(matches!(payloads(&bytes)[..], [Payload::Unknown { kind: 99, data: b"hi" }, Payload::Load(_)]));
+    let bytes = Builder::header(false, 40)
+        .u32s(&[99, 18])
+        .u64s(&[1])
+        .raw(b"hi")
+        .load(2)
+        .bytes;
+    assert!(matches!(
+        payloads(&bytes)[..],
+        [
+            Payload::Unknown {
+                kind: 99,
+                data: b"hi"
+            },
+            Payload::Load(_)
+        ]
+    ));
 }
 
 #[test]
 fn stops_quietly_at_a_cut_off_or_blank_tail() {
     let bytes = Builder::header(false, 40).load(2).load(2).bytes;
     let blank = Builder::header(false, 40).load(2).raw(&[0; 64]).bytes;
-    for dump in (103..bytes.len()).map(|end| &bytes[..end]).chain([&blank[..]]) {
+    for dump in (103..bytes.len())
+        .map(|end| &bytes[..end])
+        .chain([&blank[..]])
+    {
         let mut reader = Reader::new(dump).unwrap();
         assert_eq!(reader.by_ref().map(Result::unwrap).count(), 1);
         assert_eq!(reader.unread().len(), dump.len() - 102);
@@ -76,18 +122,41 @@ fn stops_quietly_at_a_cut_off_or_blank_tail() {
 #[test]
 fn errors_give_the_offset() {
     assert_eq!(Reader::new(b"PERFILE2").unwrap_err().offset(), 0);
-    let bytes = Builder::header(false, 40).load(u64::MAX).load(2).u32s(&[LOAD, 3]).u64s(&[1]).load(2).bytes;
-    let results: Vec<_> = Reader::new(&bytes).unwrap().map(|r| r.map(|r| r.offset).map_err(|e| e.offset())).collect();
+    let bytes = Builder::header(false, 40)
+        .load(u64::MAX)
+        .load(2)
+        .u32s(&[LOAD, 3])
+        .u64s(&[1])
+        .load(2)
+        .bytes;
+    let results: Vec<_> = Reader::new(&bytes)
+        .unwrap()
+        .map(|r| r.map(|r| r.offset).map_err(|e| e.offset()))
+        .collect();
     assert_eq!(results, [Err(40), Ok(102), Err(164)]);
 }
 
 #[test]
 fn line_entries_may_repeat_the_file_and_overstate_their_count() {
-    let record = Builder::header(false, 40).u32s(&[DEBUG_INFO, 70]).u64s(&[1, 0x1000, u64::MAX]);
-    let bytes = record.u64s(&[0x1000]).u32s(&[7, 0]).raw(b"a.c\0").u64s(&[0x1001]).u32s(&[8, 0]).raw(b"\xff\0").bytes;
-    let [Payload::DebugInfo(info)] = &payloads(&bytes)[..] else { panic!("expected one debug record") };
+    let record = Builder::header(false, 40)
+        .u32s(&[DEBUG_INFO, 70])
+        .u64s(&[1, 0x1000, u64::MAX]);
+    let bytes = record
+        .u64s(&[0x1000])
+        .u32s(&[7, 0])
+        .raw(b"a.c\0")
+        .u64s(&[0x1001])
+        .u32s(&[8, 0])
+        .raw(b"\xff\0")
+        .bytes;
+    let [Payload::DebugInfo(info)] = &payloads(&bytes)[..] else {
+        panic!("expected one debug record")
+    };
     assert_eq!(
-        info.lines.clone().map(|line| (line.line, line.file)).collect::<Vec<_>>(),
+        info.lines
+            .clone()
+            .map(|line| (line.line, line.file))
+            .collect::<Vec<_>>(),
         [(7, &b"a.c"[..]), (8, b"a.c")]
     );
     assert!(!info.lines.is_complete());
@@ -100,7 +169,9 @@ fn the_marker_lasts_as_long_as_the_writer() {
     let path = writer.path().to_str().unwrap().to_owned();
     let markers = || {
         let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-        maps.lines().filter(|line| line.ends_with(&path) && line.contains("r-xp")).count()
+        maps.lines()
+            .filter(|line| line.ends_with(&path) && line.contains("r-xp"))
+            .count()
     };
     assert_eq!(markers(), 1);
     drop(writer);

@@ -22,21 +22,29 @@ pub struct Function<'a> {
     pub lines: &'a [Line<'a>],
     /// Unwind tables, for `perf record --call-graph dwarf`.
     pub unwinding: Option<Unwinding<'a>>,
-    /// From when samples at these addresses belong to this code, as by [`now`]. The default is the time of writing.
+    /// From when samples at these addresses belong to this code, as by [`now`]. The default is the
+    /// time of writing.
     pub timestamp: Option<u64>,
 }
 
 impl<'a> Function<'a> {
     /// A function without lines or unwind tables.
     pub fn new(name: &'a str, address: u64, code: &'a [u8]) -> Self {
-        Self { name, address, code, lines: &[], unwinding: None, timestamp: None }
+        Self {
+            name,
+            address,
+            code,
+            lines: &[],
+            unwinding: None,
+            timestamp: None,
+        }
     }
 }
 
 /// Writes `jit-PID.dump`, and keeps the mapping by which perf finds it.
 ///
-/// Nothing is buffered between calls: when one returns, other processes can read its records. A call that fails
-/// leaves no partial record.
+/// Nothing is buffered between calls: when one returns, other processes can read its records. A
+/// call that fails leaves no partial record.
 #[derive(Debug)]
 pub struct Writer {
     path: PathBuf,
@@ -52,17 +60,26 @@ impl Writer {
     /// If the file exists or cannot be written, or if `folder` is on a `noexec` mount.
     pub fn create(folder: impl AsRef<Path>) -> io::Result<Self> {
         let mut writer = Self::create_unmarked(folder.as_ref())?;
-        writer.mark().inspect_err(|_| drop(std::fs::remove_file(&writer.path)))?;
+        writer
+            .mark()
+            .inspect_err(|_| drop(std::fs::remove_file(&writer.path)))?;
         Ok(writer)
     }
 
     pub(crate) fn create_unmarked(folder: &Path) -> io::Result<Self> {
         let path = folder.join(format!("jit-{}.dump", std::process::id()));
         let file = AppendFile::create(&path)?;
-        let mut writer = Self { path, file, marker: None, encoder: Encoder::new() };
+        let mut writer = Self {
+            path,
+            file,
+            marker: None,
+            encoder: Encoder::new(),
+        };
         writer.encoder.header();
         // A dump without a header would abort `perf inject`.
-        writer.flush().inspect_err(|_| drop(std::fs::remove_file(&writer.path)))?;
+        writer
+            .flush()
+            .inspect_err(|_| drop(std::fs::remove_file(&writer.path)))?;
         Ok(writer)
     }
 
@@ -79,14 +96,23 @@ impl Writer {
     /// Records a function, and returns its code index.
     pub fn load(&mut self, function: &Function) -> io::Result<u64> {
         if !function.lines.is_sorted_by_key(|line| line.address) {
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, "lines must ascend by address"));
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                "lines must ascend by address",
+            ));
         }
         let index = self.stage(function);
         self.flush().map(|()| index)
     }
 
     /// Records that the function with code index `index` now runs at another address.
-    pub fn moved(&mut self, index: u64, old_address: u64, new_address: u64, size: u64) -> io::Result<()> {
+    pub fn moved(
+        &mut self,
+        index: u64,
+        old_address: u64,
+        new_address: u64,
+        size: u64,
+    ) -> io::Result<()> {
         self.encoder.moved(index, old_address, new_address, size);
         self.flush()
     }

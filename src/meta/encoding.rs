@@ -81,14 +81,20 @@ pub fn write_record(out: &mut Vec<u8>, kind: u64, write_payload: impl FnOnce(&mu
     out[start..].rotate_right(length_size);
 }
 
-/// Reads a field that was added to its record after the record's release. Older files end before it.
+/// Reads a field that was added to its record after the record's release. Older files end before
+/// it.
 pub fn read_optional<'a, T: Field<'a> + Default>(cursor: &mut Cursor<'a>) -> Option<T> {
-    if cursor.rest().is_empty() { Some(T::default()) } else { T::read(cursor) }
+    if cursor.rest().is_empty() {
+        Some(T::default())
+    } else {
+        T::read(cursor)
+    }
 }
 
 /// Declares each record once, so that its writer and its reader cannot disagree.
 ///
-/// A field that is added to a released record goes in its `optional` block, and its default must mean "not known".
+/// A field that is added to a released record goes in its `optional` block, and its default must
+/// mean "not known".
 macro_rules! records {
     ($($(#[$doc:meta])* $kind:literal => $name:ident $(<$life:lifetime>)? {
         $($(#[$field_doc:meta])* $field:ident: $type:ty),* $(,)?

@@ -15,14 +15,18 @@ pub struct Frame {
 pub struct Scopes<'a>(&'a [u8]);
 
 impl Scopes<'_> {
-    /// Calls `visit` with each range's end offset and frames. A range starts where the one before it ends.
+    /// Calls `visit` with each range's end offset and frames. A range starts where the one before
+    /// it ends.
     pub fn for_each(&self, mut visit: impl FnMut(u32, &[Frame])) {
         let (mut cursor, mut frames, mut end) = (Cursor::new(self.0), Vec::new(), 0u32);
         let mut next = || {
             end = end.checked_add(u32::read(&mut cursor)?)?;
             frames.truncate(u32::read(&mut cursor)? as usize);
             for _ in 0..u32::read(&mut cursor)? {
-                frames.push(Frame { method: u32::read(&mut cursor)?, line: u32::read(&mut cursor)? });
+                frames.push(Frame {
+                    method: u32::read(&mut cursor)?,
+                    line: u32::read(&mut cursor)?,
+                });
             }
             visit(end, &frames);
             Some(())
@@ -66,7 +70,12 @@ impl ScopesBuilder {
 
     /// Gives `frames` to the code from the last range's end up to `end`.
     pub fn push(&mut self, end: u32, frames: &[Frame]) {
-        let shared = self.frames.iter().zip(frames).take_while(|(old, new)| old == new).count();
+        let shared = self
+            .frames
+            .iter()
+            .zip(frames)
+            .take_while(|(old, new)| old == new)
+            .count();
         if shared < frames.len().max(self.frames.len()) {
             self.close_range();
             self.frames.truncate(shared);
@@ -87,7 +96,11 @@ impl ScopesBuilder {
             return;
         }
         let added = &self.frames[self.shared..];
-        for number in [self.end - self.start, self.shared as u32, added.len() as u32] {
+        for number in [
+            self.end - self.start,
+            self.shared as u32,
+            added.len() as u32,
+        ] {
             number.write(&mut self.bytes);
         }
         for frame in added {

@@ -18,14 +18,16 @@ records! {
     2 => Compiled<'a> { index: u64, reported: u64, method: u32, tier: u8, osr: bool, native: bool, scopes: Scopes<'a> }
     /// A load of the dump is our trampoline for a native method.
     3 => Trampoline { index: u64, method: u32 } optional {
-        /// It erases its frame's mark when it returns, so a mark on a stack proves that the call is in progress.
+        /// It erases its frame's mark when it returns, so a mark on a stack proves that the call is
+        /// in progress.
         erases_mark: bool,
     }
     /// A load's code no longer runs from this time on.
     4 => Unload { index: u64, time: u64 }
     /// The agent stopped recording while the JVM ran on.
     5 => Stop { time: u64 }
-    /// The stack frame that a load's code builds. Offsets count from the load's address, and 0 means none.
+    /// The stack frame that a load's code builds. Offsets count from the load's address, and 0
+    /// means none.
     6 => FrameLayout {
         index: u64,
         /// In bytes, with the return address and the saved frame pointer.
@@ -49,25 +51,30 @@ records! {
         bytecode_slot: i32,
         /// Where Java code returns to when native code called it.
         call_stub_return: u64,
-        /// That stub's frame points at a call wrapper, which holds the Java frame before it at these offsets.
+        /// That stub's frame points at a call wrapper, which holds the Java frame before it at
+        /// these offsets.
         call_wrapper_slot: i32,
         wrapper_sp: u32,
         wrapper_pc: u32,
         wrapper_fp: u32,
     }
-    /// The interpreter's frames for a method hold `address`, from `time` until another method takes that address.
+    /// The interpreter's frames for a method hold `address`, from `time` until another method takes
+    /// that address.
     8 => Interpreted<'a> { method: u32, time: u64, address: u64, bytecodes: u64, size: u32, lines: LineTable<'a> }
     /// How far the files are complete.
     9 => Watermark {
         /// All code that ran before this time is on record, once the dump has `dump_size` bytes.
         time: u64,
         dump_size: u64,
-        /// The agent writes its next watermark before this time. Without one, the file says nothing of later times.
+        /// The agent writes its next watermark before this time. Without one, the file says nothing
+        /// of later times.
         expires: u64,
     }
-    /// The queue to the writer thread was full between these times, and this many records were dropped.
+    /// The queue to the writer thread was full between these times, and this many records were
+    /// dropped.
     10 => Loss { from: u64, until: u64, records: u64 }
-    /// A load of the dump only stands for code whose record was dropped. It ends the names of earlier code there.
+    /// A load of the dump only stands for code whose record was dropped. It ends the names of
+    /// earlier code there.
     11 => DroppedCode { index: u64 }
     /// From `time` on, the `Method*` at `address` belongs to a method whose record was dropped.
     12 => DroppedMethod { time: u64, address: u64 }
@@ -87,10 +94,13 @@ impl<'a> Reader<'a> {
     pub fn new(bytes: &'a [u8]) -> Result<Self, String> {
         let mut cursor = Cursor::new(bytes);
         match (cursor.take(MAGIC.len() as u64), cursor.u32()) {
-            (Some(magic), Some(VERSION)) if magic == MAGIC => Ok(Self { size: bytes.len(), cursor }),
-            (Some(magic), Some(version)) if magic == MAGIC => {
-                Err(format!("meta format version {version} at offset 8 needs a newer jitprof"))
-            }
+            (Some(magic), Some(VERSION)) if magic == MAGIC => Ok(Self {
+                size: bytes.len(),
+                cursor,
+            }),
+            (Some(magic), Some(version)) if magic == MAGIC => Err(format!(
+                "meta format version {version} at offset 8 needs a newer jitprof"
+            )),
             _ => Err("not a meta file: no magic number at offset 0".to_owned()),
         }
     }
@@ -129,7 +139,10 @@ mod tests {
         let records: Vec<_> = Reader::new(&bytes).unwrap().collect();
         assert_eq!(
             records,
-            [Ok(Record::Unload(Unload { index: 7, time: 8 })), Err("malformed record at offset 21".into())]
+            [
+                Ok(Record::Unload(Unload { index: 7, time: 8 })),
+                Err("malformed record at offset 21".into())
+            ]
         );
     }
 
@@ -154,9 +167,18 @@ mod tests {
         let frames = [Frame { method: 7, line: 5 }, Frame { method: 9, line: 6 }];
         scopes.push(16, &frames[..1]);
         scopes.push(24, &frames);
-        let (scopes, lines) = (scopes.finish(), LineTable::pack(&[(0, 10), (4, 9)], &mut packed));
+        let (scopes, lines) = (
+            scopes.finish(),
+            LineTable::pack(&[(0, 10), (4, 9)], &mut packed),
+        );
         let expected = [
-            Record::Method(Method { id: 7, class: "a/B", name: "c", descriptor: "()V", file: "a/B.java" }),
+            Record::Method(Method {
+                id: 7,
+                class: "a/B",
+                name: "c",
+                descriptor: "()V",
+                file: "a/B.java",
+            }),
             Record::Compiled(Compiled {
                 index: 3,
                 reported: 300,
@@ -166,8 +188,15 @@ mod tests {
                 native: false,
                 scopes,
             }),
-            Record::Trampoline(Trampoline { index: 4, method: 7, erases_mark: false }),
-            Record::Unload(Unload { index: 3, time: 100 }),
+            Record::Trampoline(Trampoline {
+                index: 4,
+                method: 7,
+                erases_mark: false,
+            }),
+            Record::Unload(Unload {
+                index: 3,
+                time: 100,
+            }),
             Record::Stop(Stop { time: 101 }),
             Record::FrameLayout(FrameLayout {
                 index: 3,
@@ -190,7 +219,14 @@ mod tests {
                 wrapper_pc: 40,
                 wrapper_fp: 48,
             }),
-            Record::Interpreted(Interpreted { method: 7, time: 1, address: 2, bytecodes: 3, size: 9, lines }),
+            Record::Interpreted(Interpreted {
+                method: 7,
+                time: 1,
+                address: 2,
+                bytecodes: 3,
+                size: 9,
+                lines,
+            }),
         ];
         assert_eq!(records, expected);
     }
@@ -209,11 +245,26 @@ mod tests {
         let stored = stored.concat();
         let records: Vec<_> = Reader::new(&stored).unwrap().map(Result::unwrap).collect();
         let expected = [
-            Record::Trampoline(Trampoline { index: 4, method: 7, erases_mark: true }),
-            Record::Watermark(Watermark { time: 1, dump_size: 2, expires: 3 }),
-            Record::Loss(Loss { from: 4, until: 5, records: 6 }),
+            Record::Trampoline(Trampoline {
+                index: 4,
+                method: 7,
+                erases_mark: true,
+            }),
+            Record::Watermark(Watermark {
+                time: 1,
+                dump_size: 2,
+                expires: 3,
+            }),
+            Record::Loss(Loss {
+                from: 4,
+                until: 5,
+                records: 6,
+            }),
             Record::DroppedCode(DroppedCode { index: 7 }),
-            Record::DroppedMethod(DroppedMethod { time: 8, address: 9 }),
+            Record::DroppedMethod(DroppedMethod {
+                time: 8,
+                address: 9,
+            }),
         ];
         assert_eq!(records, expected);
     }
@@ -226,8 +277,18 @@ mod tests {
 
     #[test]
     fn refuses_other_files_and_later_versions() {
-        assert!(Reader::new(b"DTiJ").err().unwrap().contains("not a meta file"));
-        assert!(Reader::new(b"JITPMETA\x02\0\0\0").err().unwrap().contains("version 2"));
+        assert!(
+            Reader::new(b"DTiJ")
+                .err()
+                .unwrap()
+                .contains("not a meta file")
+        );
+        assert!(
+            Reader::new(b"JITPMETA\x02\0\0\0")
+                .err()
+                .unwrap()
+                .contains("version 2")
+        );
     }
 
     proptest! {

@@ -25,7 +25,14 @@ pub(super) mod field {
 }
 
 /// The fields that end every record but a sample, in the order in which they are stored.
-const TRAILER: [u64; 6] = [field::TID, field::TIME, field::ID, field::STREAM_ID, field::CPU, field::IDENTIFIER];
+const TRAILER: [u64; 6] = [
+    field::TID,
+    field::TIME,
+    field::ID,
+    field::STREAM_ID,
+    field::CPU,
+    field::IDENTIFIER,
+];
 
 // Offsets in `perf_event_attr`.
 const SAMPLE_TYPE: usize = 24;
@@ -54,8 +61,19 @@ pub struct Event {
 
 impl Event {
     pub(super) fn new(attr: &[u8], ids: &[u8]) -> Self {
-        let ids = ids.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
-        let mut event = Self { attr: attr.to_vec(), ids, sample_type: 0, name: String::new() };
+        let ids = ids
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(u64::from_le_bytes)
+            .collect();
+        let mut event = Self {
+            attr: attr.to_vec(),
+            ids,
+            sample_type: 0,
+            name: String::new(),
+        };
         event.sample_type = event.word(SAMPLE_TYPE);
         // For a recording that has lost its feature sections.
         event.name = match event.identity() {
@@ -69,7 +87,10 @@ impl Event {
 
     /// Fields that an older perf did not know read as 0.
     pub(super) fn word(&self, offset: usize) -> u64 {
-        self.attr.get(offset..).and_then(|rest| Cursor::new(rest).u64()).unwrap_or(0)
+        self.attr
+            .get(offset..)
+            .and_then(|rest| Cursor::new(rest).u64())
+            .unwrap_or(0)
     }
 
     fn set_word(&mut self, offset: usize, value: u64) {
@@ -92,7 +113,8 @@ impl Event {
 
     /// Whether it was recorded with `-k mono`.
     pub fn is_monotonic(&self) -> bool {
-        self.word(FLAGS) & USE_CLOCK_ID != 0 && (self.word(88) >> 32) as i32 == libc::CLOCK_MONOTONIC
+        self.word(FLAGS) & USE_CLOCK_ID != 0
+            && (self.word(88) >> 32) as i32 == libc::CLOCK_MONOTONIC
     }
 
     pub fn has_times(&self) -> bool {
@@ -109,10 +131,13 @@ impl Event {
             .then(|| self.word(USER_STACK_SIZE) as u32)
     }
 
-    /// Whether its copies of the stack are taken later than its registers. A precise event has the processor note the
-    /// registers by itself, and interrupt the program only some instructions afterwards.
+    /// Whether its copies of the stack are taken later than its registers. A precise event has the
+    /// processor note the registers by itself, and interrupt the program only some instructions
+    /// afterwards.
     pub fn has_stale_registers(&self) -> bool {
-        self.stack_copy_size().is_some() && self.word(FLAGS) & PRECISE_IP != 0 && self.identity().0 != SOFTWARE
+        self.stack_copy_size().is_some()
+            && self.word(FLAGS) & PRECISE_IP != 0
+            && self.identity().0 != SOFTWARE
     }
 
     /// The most frames that the kernel puts in a chain, or 0 for the system's default.
@@ -120,7 +145,8 @@ impl Event {
         (self.word(104) >> 32) as u16 as usize
     }
 
-    /// Whether samples stand for different amounts: the kernel tunes a counter's period to reach a frequency.
+    /// Whether samples stand for different amounts: the kernel tunes a counter's period to reach a
+    /// frequency.
     pub fn needs_weights(&self) -> bool {
         self.word(FLAGS) & FREQUENCY != 0 && self.has(field::PERIOD) && !self.is_clock()
     }
@@ -132,7 +158,9 @@ impl Event {
     /// The intended nanoseconds between samples, where that is known.
     pub fn interval(&self) -> Option<u64> {
         match self.word(16) {
-            frequency if self.word(FLAGS) & FREQUENCY != 0 => 1_000_000_000u64.checked_div(frequency),
+            frequency if self.word(FLAGS) & FREQUENCY != 0 => {
+                1_000_000_000u64.checked_div(frequency)
+            }
             period => self.is_clock().then_some(period),
         }
     }
@@ -149,24 +177,43 @@ impl Event {
     }
 
     fn trailer_fields(&self) -> impl DoubleEndedIterator<Item = u64> {
-        TRAILER.into_iter().filter(|&field| self.has(field) && self.word(FLAGS) & SAMPLE_ID_ALL != 0)
+        TRAILER
+            .into_iter()
+            .filter(|&field| self.has(field) && self.word(FLAGS) & SAMPLE_ID_ALL != 0)
     }
 
     fn trailer_field(&self, record: &Record, wanted: u64) -> Option<u64> {
-        let from_end = self.trailer_fields().rev().position(|field| field == wanted)?;
+        let from_end = self
+            .trailer_fields()
+            .rev()
+            .position(|field| field == wanted)?;
         Cursor::new(&record.bytes[record.bytes.len().checked_sub(8 * (from_end + 1))?..]).u64()
     }
 
     fn sample_field(&self, record: &Record, wanted: u64) -> Option<u64> {
-        let leading = [field::IDENTIFIER, field::IP, field::TID, field::TIME, field::ADDR, field::ID];
-        let position = leading.into_iter().filter(|&field| self.has(field)).position(|field| field == wanted)?;
+        let leading = [
+            field::IDENTIFIER,
+            field::IP,
+            field::TID,
+            field::TIME,
+            field::ADDR,
+            field::ID,
+        ];
+        let position = leading
+            .into_iter()
+            .filter(|&field| self.has(field))
+            .position(|field| field == wanted)?;
         let mut body = record.body();
         body.take(8 * position as u64)?;
         body.u64()
     }
 
     fn field(&self, record: &Record, wanted: u64) -> Option<u64> {
-        if record.kind == kind::SAMPLE { self.sample_field(record, wanted) } else { self.trailer_field(record, wanted) }
+        if record.kind == kind::SAMPLE {
+            self.sample_field(record, wanted)
+        } else {
+            self.trailer_field(record, wanted)
+        }
     }
 
     pub(super) fn trailer_size(&self) -> usize {
@@ -180,7 +227,9 @@ impl Event {
             field::TIME => time,
             _ => 0,
         };
-        self.trailer_fields().flat_map(|field| value(field).to_le_bytes()).collect()
+        self.trailer_fields()
+            .flat_map(|field| value(field).to_le_bytes())
+            .collect()
     }
 }
 
@@ -193,8 +242,11 @@ pub struct Events {
 
 impl Events {
     pub(super) fn new(list: Vec<Event>) -> Option<Self> {
-        let by_id =
-            list.iter().enumerate().flat_map(|(index, event)| event.ids.iter().map(move |&id| (id, index))).collect();
+        let by_id = list
+            .iter()
+            .enumerate()
+            .flat_map(|(index, event)| event.ids.iter().map(move |&id| (id, index)))
+            .collect();
         (!list.is_empty()).then_some(Self { list, by_id })
     }
 
@@ -208,15 +260,24 @@ impl Events {
 
     /// perf sees to it that all events keep their id in the same place.
     pub(super) fn index_of(&self, record: &Record) -> usize {
-        let [first, _, ..] = &self.list[..] else { return 0 };
-        let id = first.field(record, if first.has(field::IDENTIFIER) { field::IDENTIFIER } else { field::ID });
+        let [first, _, ..] = &self.list[..] else {
+            return 0;
+        };
+        let id = first.field(
+            record,
+            if first.has(field::IDENTIFIER) {
+                field::IDENTIFIER
+            } else {
+                field::ID
+            },
+        );
         id.and_then(|id| self.by_id.get(&id).copied()).unwrap_or(0)
     }
 
     /// `None` for a record that has no place in time.
     pub fn time_of(&self, record: &Record) -> Option<u64> {
-        let time =
-            (record.kind < kind::HEADER_ATTR).then(|| self.list[self.index_of(record)].field(record, field::TIME))?;
+        let time = (record.kind < kind::HEADER_ATTR)
+            .then(|| self.list[self.index_of(record)].field(record, field::TIME))?;
         time.filter(|&time| time != 0 && time != u64::MAX)
     }
 }

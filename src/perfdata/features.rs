@@ -64,17 +64,41 @@ impl Features {
         self.build_id_records().filter_map(|record| {
             let mut body = record.body();
             let (_pid, id, path) = (body.u32()?, body.take(24)?, body.c_string()?);
-            Some((path, id.get(..if record.misc & MISC_BUILD_ID_SIZE != 0 { id[20].into() } else { 20 })?))
+            Some((
+                path,
+                id.get(
+                    ..if record.misc & MISC_BUILD_ID_SIZE != 0 {
+                        id[20].into()
+                    } else {
+                        20
+                    },
+                )?,
+            ))
         })
     }
 
-    /// Lists a file in the build-id table, if the recording has one. `perf archive` goes by that table.
+    /// Lists a file in the build-id table, if the recording has one. `perf archive` goes by that
+    /// table.
     pub fn add_build_id(&mut self, path: &[u8], id: &[u8; 20]) {
         let size = 36 + (path.len() + 1).next_multiple_of(64);
         if let (Some(table), Ok(short_size)) = (self.0.get_mut(&BUILD_ID), u16::try_from(size)) {
             let end = table.len() + size;
-            let (misc, host) = ((CPU_MODE_USER | MISC_BUILD_ID_SIZE).to_le_bytes(), (-1i32).to_le_bytes());
-            table.extend([&[0; 4][..], &misc, &short_size.to_le_bytes(), &host, id, &[20, 0, 0, 0], path].concat());
+            let (misc, host) = (
+                (CPU_MODE_USER | MISC_BUILD_ID_SIZE).to_le_bytes(),
+                (-1i32).to_le_bytes(),
+            );
+            table.extend(
+                [
+                    &[0; 4][..],
+                    &misc,
+                    &short_size.to_le_bytes(),
+                    &host,
+                    id,
+                    &[20, 0, 0, 0],
+                    path,
+                ]
+                .concat(),
+            );
             table.resize(end, 0);
         }
     }

@@ -1,4 +1,5 @@
-//! perf's own file format, read and written as a stream. Records and features that we do not know pass through.
+//! perf's own file format, read and written as a stream. Records and features that we do not know
+//! pass through.
 
 mod event;
 mod features;
@@ -66,11 +67,19 @@ impl<'a> Record<'a> {
     /// The record at the front of `bytes`. `Ok(None)` if it is not all there.
     pub fn frame(bytes: &'a [u8]) -> Result<Option<Self>, &'static str> {
         let mut header = crate::bytes::Cursor::new(bytes);
-        let (Some(kind), Some(misc), Some(size)) = (header.u32(), header.u16(), header.u16()) else { return Ok(None) };
+        let (Some(kind), Some(misc), Some(size)) = (header.u32(), header.u16(), header.u16())
+        else {
+            return Ok(None);
+        };
         if usize::from(size) < RECORD_HEADER_SIZE {
             return Err("a record is smaller than its header");
         }
-        Ok(bytes.get(..size.into()).map(|bytes| Self { kind, misc, bytes, payload: None }))
+        Ok(bytes.get(..size.into()).map(|bytes| Self {
+            kind,
+            misc,
+            bytes,
+            payload: None,
+        }))
     }
 
     fn body(&self) -> crate::bytes::Cursor<'a> {
@@ -88,7 +97,8 @@ impl<'a> Record<'a> {
 
 /// Makes a record in `out`, padded to 8 bytes. `None` if it would be too large for its size field.
 fn build_record(out: &mut Vec<u8>, kind: u32, misc: u16, parts: &[&[u8]]) -> Option<()> {
-    let size = (RECORD_HEADER_SIZE + parts.iter().map(|part| part.len()).sum::<usize>()).next_multiple_of(8);
+    let size = (RECORD_HEADER_SIZE + parts.iter().map(|part| part.len()).sum::<usize>())
+        .next_multiple_of(8);
     out.clear();
     out.extend(kind.to_le_bytes());
     out.extend(misc.to_le_bytes());

@@ -11,10 +11,14 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::event::SMALLEST_ATTR;
 use super::frames::Stretch;
-use super::{Event, Events, FILE_HEADER_SIZE, Features, MAGIC, PIPE_HEADER_SIZE, Record, Sample, features, kind};
+use super::{
+    Event, Events, FILE_HEADER_SIZE, Features, MAGIC, PIPE_HEADER_SIZE, Record, Sample, features,
+    kind,
+};
 use crate::bytes::Cursor;
 
-/// The most bytes that a recording's events, ids and features may take together, since they are held in memory.
+/// The most bytes that a recording's events, ids and features may take together, since they are
+/// held in memory.
 const HEADER_BUDGET: u64 = 256 << 20;
 const LARGEST_ATTR: u64 = 4096;
 
@@ -33,10 +37,12 @@ pub struct Recording {
 impl Recording {
     /// Opens a folder in which each recording thread wrote a file.
     pub fn open_folder(folder: &Path) -> Result<Self> {
-        let main = File::open(folder.join("data")).context("it is a folder without perf's file named data")?;
+        let main = File::open(folder.join("data"))
+            .context("it is a folder without perf's file named data")?;
         let mut recording = Self::open(main)?;
         for path in Self::parts_in(folder)? {
-            let file = File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
+            let file =
+                File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
             recording.stretches.push(Stretch {
                 range: 0..file.metadata()?.len(),
                 file,
@@ -51,7 +57,9 @@ impl Recording {
         let mut parts = Vec::new();
         for entry in fs::read_dir(folder)? {
             let path = entry?.path();
-            let number = path.file_name().and_then(|name| name.to_str()?.strip_prefix("data.")?.parse::<u32>().ok());
+            let number = path
+                .file_name()
+                .and_then(|name| name.to_str()?.strip_prefix("data.")?.parse::<u32>().ok());
             parts.extend(number.map(|number| (number, path)));
         }
         parts.sort();
@@ -66,15 +74,27 @@ impl Recording {
         let mut header = Cursor::new(&header);
         match header.take(8) {
             Some(magic) if magic == MAGIC => {}
-            Some(b"2ELIFREP") => bail!("it comes from a big-endian machine, which is not supported"),
+            Some(b"2ELIFREP") => {
+                bail!("it comes from a big-endian machine, which is not supported")
+            }
             _ if size == 0 => bail!("it is empty"),
             _ => bail!("it is not a perf recording: no PERFILE2 at offset 0"),
         }
         let is_pipe = header.u64() == Some(PIPE_HEADER_SIZE);
-        let mut stretch = Stretch { file, range: PIPE_HEADER_SIZE..size, is_open_ended: true };
-        let (mut events, features) =
-            if is_pipe { read_pipe_header(&stretch)? } else { read_file_header(&mut stretch, header)? };
-        for (event, name) in events.iter_mut().zip(features.event_names().unwrap_or_default()) {
+        let mut stretch = Stretch {
+            file,
+            range: PIPE_HEADER_SIZE..size,
+            is_open_ended: true,
+        };
+        let (mut events, features) = if is_pipe {
+            read_pipe_header(&stretch)?
+        } else {
+            read_file_header(&mut stretch, header)?
+        };
+        for (event, name) in events
+            .iter_mut()
+            .zip(features.event_names().unwrap_or_default())
+        {
             event.name = crate::text::single_line(name).into_owned();
         }
         Ok(Self {
@@ -89,19 +109,26 @@ impl Recording {
 
     /// The bytes of all records, as stored.
     pub fn size(&self) -> u64 {
-        self.stretches.iter().map(|stretch| stretch.range.end - stretch.range.start).sum()
+        self.stretches
+            .iter()
+            .map(|stretch| stretch.range.end - stretch.range.start)
+            .sum()
     }
 
     /// Visits the records in file order, which is only roughly time order.
     pub fn for_each(&self, mut visit: impl FnMut(Record) -> Result<()>) -> Result<()> {
         let progress = |count| _ = self.bytes_read.fetch_add(count, Ordering::Relaxed);
-        self.stretches.iter().try_for_each(|stretch| stretch.for_each(progress, &mut visit))
+        self.stretches
+            .iter()
+            .try_for_each(|stretch| stretch.for_each(progress, &mut visit))
     }
 
     /// `None` for a record of another kind.
     pub fn sample<'a>(&self, record: &Record<'a>) -> Result<Option<Sample<'a>>> {
         let sample = (record.kind == kind::SAMPLE).then(|| Sample::parse(&self.events, record));
-        sample.map(|sample| sample.context("a sample is too short for its fields")).transpose()
+        sample
+            .map(|sample| sample.context("a sample is too short for its fields"))
+            .transpose()
     }
 }
 
@@ -111,17 +138,32 @@ fn read_pipe_header(stretch: &Stretch) -> Result<(Vec<Event>, Features)> {
         let mut body = record.body();
         match record.kind {
             kind::HEADER_ATTR => {
-                let size =
-                    Cursor::new(body.rest()).u64().map(|word| word >> 32).filter(|&size| size >= SMALLEST_ATTR as u64);
-                let attr = size.and_then(|size| body.take(size)).context("an event has an impossible size")?;
+                let size = Cursor::new(body.rest())
+                    .u64()
+                    .map(|word| word >> 32)
+                    .filter(|&size| size >= SMALLEST_ATTR as u64);
+                let attr = size
+                    .and_then(|size| body.take(size))
+                    .context("an event has an impossible size")?;
                 events.push(Event::new(attr, body.rest()));
             }
-            kind::HEADER_FEATURE => _ = body.u64().map(|feature| features.0.insert(feature, body.rest().to_vec())),
-            kind::HEADER_BUILD_ID => features.0.entry(features::BUILD_ID).or_default().extend(record.bytes),
+            kind::HEADER_FEATURE => {
+                _ = body
+                    .u64()
+                    .map(|feature| features.0.insert(feature, body.rest().to_vec()))
+            }
+            kind::HEADER_BUILD_ID => features
+                .0
+                .entry(features::BUILD_ID)
+                .or_default()
+                .extend(record.bytes),
             _ => return Ok(()),
         }
         held += record.bytes.len() as u64;
-        ensure!(held <= HEADER_BUDGET, "its events and features take more than {HEADER_BUDGET} bytes");
+        ensure!(
+            held <= HEADER_BUDGET,
+            "its events and features take more than {HEADER_BUDGET} bytes"
+        );
         Ok(())
     };
     stretch.for_each_stored(|_| (), visit)?;
@@ -132,9 +174,20 @@ fn read_file_header(stretch: &mut Stretch, mut header: Cursor) -> Result<(Vec<Ev
     let file_size = stretch.range.end;
     let mut fields = [0; 11];
     for field in &mut fields {
-        *field = header.u64().with_context(|| format!("its header is cut off at offset {file_size}"))?;
+        *field = header
+            .u64()
+            .with_context(|| format!("its header is cut off at offset {file_size}"))?;
     }
-    let [entry_size, attrs_offset, attrs_size, data_offset, data_size, _, _, feature_bits @ ..] = fields;
+    let [
+        entry_size,
+        attrs_offset,
+        attrs_size,
+        data_offset,
+        data_size,
+        _,
+        _,
+        feature_bits @ ..,
+    ] = fields;
 
     let mut budget = HEADER_BUDGET;
     let mut read = |what: &str, offset: u64, size: u64| {
@@ -143,9 +196,9 @@ fn read_file_header(stretch: &mut Stretch, mut header: Cursor) -> Result<(Vec<Ev
             fits,
             "it is cut short: {what} should take {size} bytes at offset {offset}, but the file has {file_size}"
         );
-        budget = budget
-            .checked_sub(size)
-            .with_context(|| format!("{what} at offset {offset} makes the header larger than {HEADER_BUDGET} bytes"))?;
+        budget = budget.checked_sub(size).with_context(|| {
+            format!("{what} at offset {offset} makes the header larger than {HEADER_BUDGET} bytes")
+        })?;
         let mut bytes = vec![0; size as usize];
         stretch.file.read_exact_at(&mut bytes, offset)?;
         Ok(bytes)
@@ -160,7 +213,9 @@ fn read_file_header(stretch: &mut Stretch, mut header: Cursor) -> Result<(Vec<Ev
         "the size of an event, {entry_size}, is impossible at offset 16"
     );
     let mut events = Vec::new();
-    for entry in read("the list of events", attrs_offset, attrs_size)?.chunks_exact(entry_size as usize) {
+    for entry in
+        read("the list of events", attrs_offset, attrs_size)?.chunks_exact(entry_size as usize)
+    {
         let (attr, ids) = entry.split_at(entry.len() - 16);
         let (offset, size) = section(ids);
         events.push(Event::new(attr, &read("an event's ids", offset, size)?));
@@ -171,10 +226,17 @@ fn read_file_header(stretch: &mut Stretch, mut header: Cursor) -> Result<(Vec<Ev
     })?;
     let mut features = Features::default();
     let was_killed = data_size == 0;
-    let present = (0..256).filter(|&bit| !was_killed && feature_bits[bit / 64] >> (bit % 64) & 1 != 0);
+    let present =
+        (0..256).filter(|&bit| !was_killed && feature_bits[bit / 64] >> (bit % 64) & 1 != 0);
     for (position, bit) in present.enumerate() {
-        let (offset, size) = section(&read("the table of features", data_end + 16 * position as u64, 16)?);
-        features.0.insert(bit as u64, read("a feature", offset, size)?);
+        let (offset, size) = section(&read(
+            "the table of features",
+            data_end + 16 * position as u64,
+            16,
+        )?);
+        features
+            .0
+            .insert(bit as u64, read("a feature", offset, size)?);
     }
     stretch.range = data_offset..if was_killed { file_size } else { data_end };
     stretch.is_open_ended = was_killed;

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use super::event::field;
-use super::{CPU_MODE_KERNEL, CPU_MODE_MASK, CPU_MODE_USER, Events, RECORD_HEADER_SIZE, Record, build_record};
+use super::{
+    CPU_MODE_KERNEL, CPU_MODE_MASK, CPU_MODE_USER, Events, RECORD_HEADER_SIZE, Record, build_record,
+};
 use crate::bytes::Cursor;
 
 /// Entries of a call chain from this value up say whose addresses follow.
@@ -39,9 +41,13 @@ impl Chain<'_> {
     fn parts(self) -> [Self; 2] {
         let (mut parts, mut rest) = ([None; 2], self.0);
         while let Some((&context, after)) = rest.split_first() {
-            let length = Self(after).iter().position(|entry| entry >= FIRST_CONTEXT).unwrap_or(after.len());
-            if let Some(part) =
-                [KERNEL_CONTEXT, USER_CONTEXT].iter().position(|&known| known == u64::from_le_bytes(context))
+            let length = Self(after)
+                .iter()
+                .position(|entry| entry >= FIRST_CONTEXT)
+                .unwrap_or(after.len());
+            if let Some(part) = [KERNEL_CONTEXT, USER_CONTEXT]
+                .iter()
+                .position(|&known| known == u64::from_le_bytes(context))
             {
                 parts[part].get_or_insert(Self(&after[..length]));
             }
@@ -101,21 +107,48 @@ impl<'a> Sample<'a> {
         let index = events.index_of(record);
         let event = &events.all()[index];
         let mut body = record.body();
-        let mut word = |field| if event.has(field) { body.u64() } else { Some(0) };
-        let (_, ip, thread, time) = (word(field::IDENTIFIER)?, word(field::IP)?, word(field::TID)?, word(field::TIME)?);
-        let _ = (word(field::ADDR)?, word(field::ID)?, word(field::STREAM_ID)?, word(field::CPU)?);
+        let mut word = |field| {
+            if event.has(field) {
+                body.u64()
+            } else {
+                Some(0)
+            }
+        };
+        let (_, ip, thread, time) = (
+            word(field::IDENTIFIER)?,
+            word(field::IP)?,
+            word(field::TID)?,
+            word(field::TIME)?,
+        );
+        let _ = (
+            word(field::ADDR)?,
+            word(field::ID)?,
+            word(field::STREAM_ID)?,
+            word(field::CPU)?,
+        );
         let period = word(field::PERIOD)?;
         let position = |body: &Cursor| record.bytes.len() - body.rest().len();
 
         if event.has(field::READ) {
             let format = event.word(32);
-            let values = if format & READ_GROUP != 0 { body.u64()? } else { 1 };
+            let values = if format & READ_GROUP != 0 {
+                body.u64()?
+            } else {
+                1
+            };
             body.take(8 * u64::from((format & READ_TIMES).count_ones()))?;
-            body.take(values.checked_mul(8 + 8 * u64::from((format & READ_PER_VALUE).count_ones()))?)?;
+            body.take(
+                values.checked_mul(8 + 8 * u64::from((format & READ_PER_VALUE).count_ones()))?,
+            )?;
         }
         let chain_start = position(&body);
-        let entries = if event.has(field::CALLCHAIN) { body.u64()? } else { 0 };
-        let [kernel_chain, user_chain] = Chain(body.take(entries.checked_mul(8)?)?.as_chunks().0).parts();
+        let entries = if event.has(field::CALLCHAIN) {
+            body.u64()?
+        } else {
+            0
+        };
+        let [kernel_chain, user_chain] =
+            Chain(body.take(entries.checked_mul(8)?)?.as_chunks().0).parts();
         let chain_span = chain_start..position(&body);
         if event.has(field::RAW) {
             let size = body.u32()?;
@@ -123,15 +156,35 @@ impl<'a> Sample<'a> {
         }
         if event.has(field::BRANCH_STACK) {
             let (format, branches) = (event.word(72), body.u64()?);
-            body.take(if format & BRANCH_HARDWARE_INDEX != 0 { 8 } else { 0 })?;
-            body.take(branches.checked_mul(if format & BRANCH_COUNTERS != 0 { 32 } else { 24 })?)?;
+            body.take(if format & BRANCH_HARDWARE_INDEX != 0 {
+                8
+            } else {
+                0
+            })?;
+            body.take(branches.checked_mul(if format & BRANCH_COUNTERS != 0 {
+                32
+            } else {
+                24
+            })?)?;
         }
         let copy_start = position(&body);
-        let register_mask = if event.has(field::REGS_USER) && body.u64()? != 0 { event.user_registers() } else { 0 };
+        let register_mask = if event.has(field::REGS_USER) && body.u64()? != 0 {
+            event.user_registers()
+        } else {
+            0
+        };
         let registers = body.take(8 * u64::from(register_mask.count_ones()))?;
-        let reserved = if event.has(field::STACK_USER) { body.u64()? } else { 0 };
+        let reserved = if event.has(field::STACK_USER) {
+            body.u64()?
+        } else {
+            0
+        };
         let stack = body.take(reserved)?;
-        let stack = if reserved == 0 { stack } else { stack.get(..usize::try_from(body.u64()?).ok()?)? };
+        let stack = if reserved == 0 {
+            stack
+        } else {
+            stack.get(..usize::try_from(body.u64()?).ok()?)?
+        };
 
         Some(Self {
             event: index,
@@ -157,8 +210,9 @@ impl<'a> Sample<'a> {
 
     /// An address inside each kernel frame, leaf first.
     pub fn kernel_positions(&self) -> impl Iterator<Item = u64> {
-        let lone_ip =
-            (self.kernel_chain.is_empty() && self.record.misc & CPU_MODE_MASK == CPU_MODE_KERNEL).then_some(self.ip);
+        let lone_ip = (self.kernel_chain.is_empty()
+            && self.record.misc & CPU_MODE_MASK == CPU_MODE_KERNEL)
+            .then_some(self.ip);
         self.kernel_chain
             .iter()
             .chain(lone_ip)
@@ -166,27 +220,48 @@ impl<'a> Sample<'a> {
             .map(|(depth, address)| address.wrapping_sub(u64::from(depth > 0)))
     }
 
-    /// Makes this sample anew in `out`, with as much of `user_chain` as fits, and with or without its stack copy.
+    /// Makes this sample anew in `out`, with as much of `user_chain` as fits, and with or without
+    /// its stack copy.
     pub fn rewrite(&self, user_chain: &[u64], keep_copy: bool, out: &mut Vec<u8>) {
         let bytes = self.record.bytes;
         let before = &bytes[RECORD_HEADER_SIZE..self.chain_span.start];
         let between = &bytes[self.chain_span.end..self.copy_span.start];
-        let after = &bytes[if keep_copy { self.copy_span.start } else { self.copy_span.end }..];
+        let after = &bytes[if keep_copy {
+            self.copy_span.start
+        } else {
+            self.copy_span.end
+        }..];
 
         let mut chain = Vec::with_capacity(3 + self.kernel_chain.len() + user_chain.len());
         chain.push(0);
         chain.extend(
-            (!self.kernel_chain.is_empty()).then_some(KERNEL_CONTEXT).into_iter().chain(self.kernel_chain.iter()),
+            (!self.kernel_chain.is_empty())
+                .then_some(KERNEL_CONTEXT)
+                .into_iter()
+                .chain(self.kernel_chain.iter()),
         );
-        chain.extend((!user_chain.is_empty()).then_some(USER_CONTEXT).iter().chain(user_chain));
+        chain.extend(
+            (!user_chain.is_empty())
+                .then_some(USER_CONTEXT)
+                .iter()
+                .chain(user_chain),
+        );
         chain.truncate(
-            (usize::from(u16::MAX) - 15).saturating_sub(before.len() + between.len() + after.len()).max(8) / 8,
+            (usize::from(u16::MAX) - 15)
+                .saturating_sub(before.len() + between.len() + after.len())
+                .max(8)
+                / 8,
         );
         chain[0] = chain.len() as u64 - 1;
 
         let chain: Vec<_> = chain.into_iter().map(u64::to_le_bytes).collect();
-        if build_record(out, self.record.kind, self.record.misc, &[before, chain.as_flattened(), between, after])
-            .is_none()
+        if build_record(
+            out,
+            self.record.kind,
+            self.record.misc,
+            &[before, chain.as_flattened(), between, after],
+        )
+        .is_none()
         {
             bytes.clone_into(out);
         }

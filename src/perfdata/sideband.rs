@@ -34,8 +34,16 @@ impl Mapping<'_> {
 
     /// Whether no file on disk holds its contents.
     pub fn is_anonymous(&self) -> bool {
-        let prefixes: [&[u8]; 8] =
-            [b"//anon", b"[anon", b"/memfd:", b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"[heap", b"[stack"];
+        let prefixes: [&[u8]; 8] = [
+            b"//anon",
+            b"[anon",
+            b"/memfd:",
+            b"/dev/zero",
+            b"/anon_hugepage",
+            b"/SYSV",
+            b"[heap",
+            b"[stack",
+        ];
         prefixes.iter().any(|prefix| self.path.starts_with(prefix))
     }
 
@@ -43,14 +51,30 @@ impl Mapping<'_> {
     pub fn build(&self, events: &Events, time: u64, out: &mut Vec<u8>) -> Option<()> {
         let pids = u64::from(self.pid) << 32 | u64::from(self.pid);
         let modes = (libc::MAP_PRIVATE as u64) << 32 | (libc::PROT_READ | libc::PROT_EXEC) as u64;
-        // perf tells files apart by device and inode too, so all mappings of one file must agree on them.
-        let fields = [pids, self.start, self.size, self.file_offset, 0, 0, 0, modes].map(u64::to_le_bytes);
+        // perf tells files apart by device and inode too, so all mappings of one file must agree on
+        // them.
+        let fields = [
+            pids,
+            self.start,
+            self.size,
+            self.file_offset,
+            0,
+            0,
+            0,
+            modes,
+        ]
+        .map(u64::to_le_bytes);
         let trailer = events.all()[0].trailer(self.pid, time);
         build_record(
             out,
             kind::MMAP2,
             CPU_MODE_USER,
-            &[fields.as_flattened(), self.path, path_padding(self.path), &trailer],
+            &[
+                fields.as_flattened(),
+                self.path,
+                path_padding(self.path),
+                &trailer,
+            ],
         )
     }
 }
@@ -71,8 +95,12 @@ pub struct TimeConversion {
 
 impl TimeConversion {
     pub fn convert(&self, cycles: u64) -> u64 {
-        let cycles = self.wrap.map_or(cycles, |(start, mask)| start.wrapping_add(cycles.wrapping_sub(start) & mask));
-        self.zero.wrapping_add(((u128::from(cycles) * u128::from(self.multiplier)) >> self.shift.min(127)) as u64)
+        let cycles = self.wrap.map_or(cycles, |(start, mask)| {
+            start.wrapping_add(cycles.wrapping_sub(start) & mask)
+        });
+        self.zero.wrapping_add(
+            ((u128::from(cycles) * u128::from(self.multiplier)) >> self.shift.min(127)) as u64,
+        )
     }
 }
 
@@ -106,14 +134,30 @@ impl<'a> Sideband<'a> {
         let mut body = record.body();
         Some(match record.kind {
             kind::MMAP | kind::MMAP2 if record.misc & MISC_NOT_EXECUTABLE == 0 => {
-                let (pid, _tid, start, size, file_offset) =
-                    (body.u32()?, body.u32()?, body.u64()?, body.u64()?, body.u64()?);
+                let (pid, _tid, start, size, file_offset) = (
+                    body.u32()?,
+                    body.u32()?,
+                    body.u64()?,
+                    body.u64()?,
+                    body.u64()?,
+                );
                 let id = match record.kind {
                     kind::MMAP => FileId::Unknown,
                     _ => file_id(record.misc, body.take(32)?)?,
                 };
-                let mapping = Mapping { pid, start, size, file_offset, id, path: body.c_string()? };
-                if record.misc & CPU_MODE_MASK == CPU_MODE_USER { Self::Map(mapping) } else { Self::KernelMap(mapping) }
+                let mapping = Mapping {
+                    pid,
+                    start,
+                    size,
+                    file_offset,
+                    id,
+                    path: body.c_string()?,
+                };
+                if record.misc & CPU_MODE_MASK == CPU_MODE_USER {
+                    Self::Map(mapping)
+                } else {
+                    Self::KernelMap(mapping)
+                }
             }
             kind::COMM => Self::Name {
                 pid: body.u32()?,
@@ -121,9 +165,12 @@ impl<'a> Sideband<'a> {
                 name: body.c_string()?,
                 is_exec: record.misc & MISC_EXEC != 0,
             },
-            kind::FORK => {
-                Self::Fork { pid: body.u32()?, parent_pid: body.u32()?, tid: body.u32()?, parent_tid: body.u32()? }
-            }
+            kind::FORK => Self::Fork {
+                pid: body.u32()?,
+                parent_pid: body.u32()?,
+                tid: body.u32()?,
+                parent_tid: body.u32()?,
+            },
             kind::LOST => Self::Lost(body.u64().and(body.u64())?),
             kind::LOST_SAMPLES => Self::LostSamples(body.u64()?),
             kind::TIME_CONV => {
@@ -133,7 +180,12 @@ impl<'a> Sideband<'a> {
                     (Some(start), Some(mask), Some([_, 1])) => Some((start, mask)),
                     _ => None,
                 };
-                Self::Clock((multiplier != 0).then_some(TimeConversion { shift, multiplier, zero, wrap })?)
+                Self::Clock((multiplier != 0).then_some(TimeConversion {
+                    shift,
+                    multiplier,
+                    zero,
+                    wrap,
+                })?)
             }
             _ => return None,
         })
@@ -153,9 +205,19 @@ fn file_id(misc: u16, bytes: &[u8]) -> Option<FileId<'_>> {
 impl Record<'_> {
     /// Makes this MMAP2 record anew in `out`, naming another file.
     pub fn with_path(&self, events: &Events, path: &[u8], out: &mut Vec<u8>) -> Option<()> {
-        let fields = self.body().take(MMAP2_NAME_OFFSET as u64).filter(|_| self.kind == kind::MMAP2)?;
-        let trailer =
-            &self.bytes[self.bytes.len().checked_sub(events.all()[events.index_of(self)].trailer_size())?..];
-        build_record(out, self.kind, self.misc, &[fields, path, path_padding(path), trailer])
+        let fields = self
+            .body()
+            .take(MMAP2_NAME_OFFSET as u64)
+            .filter(|_| self.kind == kind::MMAP2)?;
+        let trailer = &self.bytes[self
+            .bytes
+            .len()
+            .checked_sub(events.all()[events.index_of(self)].trailer_size())?..];
+        build_record(
+            out,
+            self.kind,
+            self.misc,
+            &[fields, path, path_padding(path), trailer],
+        )
     }
 }

@@ -6,7 +6,10 @@ use super::event::field;
 use super::*;
 
 fn words(values: &[u64]) -> Vec<u8> {
-    values.iter().flat_map(|value| value.to_le_bytes()).collect()
+    values
+        .iter()
+        .flat_map(|value| value.to_le_bytes())
+        .collect()
 }
 
 fn record(kind: u32, body: &[u8]) -> Vec<u8> {
@@ -27,7 +30,9 @@ fn file_with(events: &Events, data: &[u8], features: Features) -> Vec<u8> {
     writer.bytes(data).unwrap();
     writer.finish(features).unwrap();
     let mut bytes = Vec::new();
-    file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+    file.rewind()
+        .and_then(|()| file.read_to_end(&mut bytes))
+        .unwrap();
     bytes
 }
 
@@ -39,28 +44,61 @@ fn open(bytes: &[u8]) -> anyhow::Result<Recording> {
 
 fn records(recording: &Recording) -> anyhow::Result<Vec<Vec<u8>>> {
     let mut all = Vec::new();
-    recording.for_each(|record| recording.sample(&record).map(|_| all.push(record.bytes.to_vec())))?;
+    recording.for_each(|record| {
+        recording
+            .sample(&record)
+            .map(|_| all.push(record.bytes.to_vec()))
+    })?;
     Ok(all)
 }
 
 #[test]
 fn both_compressed_forms_may_split_a_record() {
-    let inner: Vec<_> = (0..20_000).map(|n| record(kind::SAMPLE, &words(&[n, n * n]))).collect();
+    let inner: Vec<_> = (0..20_000)
+        .map(|n| record(kind::SAMPLE, &words(&[n, n * n])))
+        .collect();
     let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
-    encoder.write_all(&inner.concat()).and_then(|()| encoder.flush()).unwrap();
+    encoder
+        .write_all(&inner.concat())
+        .and_then(|()| encoder.flush())
+        .unwrap();
     let mut data = Vec::new();
     for (n, chunk) in encoder.get_ref().chunks(1001).enumerate() {
         match n % 2 {
-            0 => data.extend([&words(&[u64::from(kind::COMPRESSED) | (chunk.len() as u64 + 8) << 48]), chunk].concat()),
-            _ => data.extend(record(kind::COMPRESSED2, &[&words(&[chunk.len() as u64]), chunk].concat())),
+            0 => data.extend(
+                [
+                    &words(&[u64::from(kind::COMPRESSED) | (chunk.len() as u64 + 8) << 48]),
+                    chunk,
+                ]
+                .concat(),
+            ),
+            _ => data.extend(record(
+                kind::COMPRESSED2,
+                &[&words(&[chunk.len() as u64]), chunk].concat(),
+            )),
         }
     }
-    assert!(records(&open(&file_with(&events(field::IP, 0), &data, Features::default())).unwrap()).unwrap() == inner);
+    assert!(
+        records(
+            &open(&file_with(
+                &events(field::IP, 0),
+                &data,
+                Features::default()
+            ))
+            .unwrap()
+        )
+        .unwrap()
+            == inner
+    );
 }
 
 #[test]
 fn payloads_and_unknown_things_pass_through_and_the_index_follows() {
-    let trace = [record(kind::AUXTRACE, &words(&[600_000, 0, 0, 0, 0])), vec![9; 600_000]].concat();
+    let trace = [
+        record(kind::AUXTRACE, &words(&[600_000, 0, 0, 0, 0])),
+        vec![9; 600_000],
+    ]
+    .concat();
     let data = [trace.clone(), record(200, b"unknown!"), trace].concat();
     let features = Features([(features::AUXTRACE, Vec::new()), (255, b"opaque".to_vec())].into());
     let input = open(&file_with(&events(field::IP, 0), &data, features)).unwrap();
@@ -77,15 +115,25 @@ fn payloads_and_unknown_things_pass_through_and_the_index_follows() {
     std::os::unix::fs::FileExt::read_exact_at(&file, &mut copied, start).unwrap();
     assert!(copied == data);
     assert_eq!(output.features.0[&255], b"opaque");
-    assert_eq!(output.features.0[&features::AUXTRACE], words(&[2, start, 48, start + 600_064, 48]));
+    assert_eq!(
+        output.features.0[&features::AUXTRACE],
+        words(&[2, start, 48, start + 600_064, 48])
+    );
 }
 
 #[test]
 fn a_chain_is_found_behind_group_counts_and_can_be_replaced() {
-    let events = events(field::IP | field::READ | field::CALLCHAIN | field::RAW, 0b1101);
+    let events = events(
+        field::IP | field::READ | field::CALLCHAIN | field::RAW,
+        0b1101,
+    );
     let (kernel, user) = (-128i64 as u64, -512i64 as u64);
-    let sample_with =
-        |chain: &[u64]| record(kind::SAMPLE, &words(&[&[5, 2, 99, 1, 1, 2, 2], chain, &[4 | 77 << 32]].concat()));
+    let sample_with = |chain: &[u64]| {
+        record(
+            kind::SAMPLE,
+            &words(&[&[5, 2, 99, 1, 1, 2, 2], chain, &[4 | 77 << 32]].concat()),
+        )
+    };
     let bytes = sample_with(&[5, kernel, 10, user, 20, 21]);
     let sample = Sample::parse(&events, &Record::frame(&bytes).unwrap().unwrap()).unwrap();
     assert!(sample.kernel_chain.iter().eq([10]) && sample.user_chain.iter().eq([20, 21]));
@@ -94,21 +142,37 @@ fn a_chain_is_found_behind_group_counts_and_can_be_replaced() {
     sample.rewrite(&[30], true, &mut out);
     assert_eq!(out, sample_with(&[4, kernel, 10, user, 30]));
     sample.rewrite(&[30; 10_000], true, &mut out);
-    assert!(Sample::parse(&events, &Record::frame(&out).unwrap().unwrap()).unwrap().user_chain.len() > 8000);
+    assert!(
+        Sample::parse(&events, &Record::frame(&out).unwrap().unwrap())
+            .unwrap()
+            .user_chain
+            .len()
+            > 8000
+    );
 }
 
 #[test]
 fn damage_gives_an_error_with_an_offset() {
     let events = events(field::IP | field::CALLCHAIN, 0);
-    let good = file_with(&events, &record(kind::SAMPLE, &words(&[1, 0])), Features([(3, vec![1; 9])].into()));
+    let good = file_with(
+        &events,
+        &record(kind::SAMPLE, &words(&[1, 0])),
+        Features([(3, vec![1; 9])].into()),
+    );
     let mut damaged: Vec<_> = (1..good.len()).map(|end| good[..end].to_vec()).collect();
     damaged.extend([16, 32, 48].map(|at| [&good[..at], &[0xff; 8], &good[at + 8..]].concat()));
     damaged.extend(
-        [vec![0; 8], record(kind::SAMPLE, &words(&[1, 1 << 60])), record(kind::AUXTRACE, &words(&[1 << 60]))]
-            .map(|data| file_with(&events, &data, Features::default())),
+        [
+            vec![0; 8],
+            record(kind::SAMPLE, &words(&[1, 1 << 60])),
+            record(kind::AUXTRACE, &words(&[1 << 60])),
+        ]
+        .map(|data| file_with(&events, &data, Features::default())),
     );
     for bytes in damaged {
-        let error = open(&bytes).and_then(|recording| records(&recording)).unwrap_err();
+        let error = open(&bytes)
+            .and_then(|recording| records(&recording))
+            .unwrap_err();
         assert!(format!("{error:#}").contains("offset"), "{error:#}");
     }
 }
@@ -131,7 +195,8 @@ fn what_is_beyond_the_limits_is_refused_unread() {
 #[test]
 fn counter_values_become_perf_times() {
     let bytes = record(kind::TIME_CONV, &words(&[1, 3, 1000]));
-    let Some(Sideband::Clock(clock)) = Sideband::parse(&Record::frame(&bytes).unwrap().unwrap()) else {
+    let Some(Sideband::Clock(clock)) = Sideband::parse(&Record::frame(&bytes).unwrap().unwrap())
+    else {
         panic!("no clock")
     };
     assert_eq!(clock.convert(101), 1151);

@@ -5,7 +5,10 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::FileExt;
 
 use super::features::{AUXTRACE, BUILD_ID, COMPRESSED, DIR_FORMAT, TRACING_DATA};
-use super::{Events, FILE_HEADER_SIZE, Features, MAGIC, PIPE_HEADER_SIZE, Payload, Record, build_record, kind};
+use super::{
+    Events, FILE_HEADER_SIZE, Features, MAGIC, PIPE_HEADER_SIZE, Payload, Record, build_record,
+    kind,
+};
 
 pub struct Writer<'a> {
     out: BufWriter<&'a File>,
@@ -38,7 +41,11 @@ impl<'a> Writer<'a> {
             writer.bytes(&event.attr)?;
             writer.words(&ids)?;
         }
-        writer.attrs = [events.all()[0].attr.len() as u64 + 16, start, writer.position - start];
+        writer.attrs = [
+            events.all()[0].attr.len() as u64 + 16,
+            start,
+            writer.position - start,
+        ];
         writer.data_offset = writer.position;
         Ok(writer)
     }
@@ -51,25 +58,45 @@ impl<'a> Writer<'a> {
         for event in events.all() {
             let ids: Vec<_> = event.ids.iter().flat_map(|id| id.to_le_bytes()).collect();
             if !writer.new_record(kind::HEADER_ATTR, 0, &[&event.attr, &ids])? {
-                return Err(io::Error::other("an event has too many ids for a pipe; write to a file instead"));
+                return Err(io::Error::other(
+                    "an event has too many ids for a pipe; write to a file instead",
+                ));
             }
         }
-        for (&feature, data) in features.0.iter().filter(|&(&feature, _)| !is_about_storage(feature)) {
+        for (&feature, data) in features
+            .0
+            .iter()
+            .filter(|&(&feature, _)| !is_about_storage(feature))
+        {
             match feature {
                 TRACING_DATA => {
                     let size = data.len().next_multiple_of(8);
-                    writer.new_record(kind::HEADER_TRACING_DATA, 0, &[&(size as u32).to_le_bytes()])?;
+                    writer.new_record(
+                        kind::HEADER_TRACING_DATA,
+                        0,
+                        &[&(size as u32).to_le_bytes()],
+                    )?;
                     writer.bytes(data)?;
                     writer.bytes(&[0; 8][..size - data.len()])?;
                 }
                 BUILD_ID => {
                     for record in features.build_id_records() {
-                        writer.new_record(kind::HEADER_BUILD_ID, record.misc, &[record.body().rest()])?;
+                        writer.new_record(
+                            kind::HEADER_BUILD_ID,
+                            record.misc,
+                            &[record.body().rest()],
+                        )?;
                     }
                 }
                 AUXTRACE => {}
                 // A feature too large for a record has no form in a pipe.
-                _ => _ = writer.new_record(kind::HEADER_FEATURE, 0, &[&feature.to_le_bytes(), data])?,
+                _ => {
+                    _ = writer.new_record(
+                        kind::HEADER_FEATURE,
+                        0,
+                        &[&feature.to_le_bytes(), data],
+                    )?
+                }
             }
         }
         Ok(writer)
@@ -77,7 +104,14 @@ impl<'a> Writer<'a> {
 
     fn new(out: &'a File, is_pipe: bool) -> Self {
         let out = BufWriter::with_capacity(1 << 18, out);
-        Self { out, position: 0, is_pipe, attrs: [0; 3], data_offset: 0, auxtrace_index: Vec::new() }
+        Self {
+            out,
+            position: 0,
+            is_pipe,
+            attrs: [0; 3],
+            data_offset: 0,
+            auxtrace_index: Vec::new(),
+        }
     }
 
     /// Passes on a record of the input, with its payload.
@@ -85,8 +119,12 @@ impl<'a> Writer<'a> {
         match record.kind {
             // The events were written at the start.
             kind::HEADER_ATTR => return Ok(()),
-            kind::HEADER_FEATURE if record.body().u64().is_some_and(is_about_storage) => return Ok(()),
-            kind::AUXTRACE => self.auxtrace_index.extend([self.position, record.bytes.len() as u64]),
+            kind::HEADER_FEATURE if record.body().u64().is_some_and(is_about_storage) => {
+                return Ok(());
+            }
+            kind::AUXTRACE => self
+                .auxtrace_index
+                .extend([self.position, record.bytes.len() as u64]),
             _ => {}
         }
         self.bytes(record.bytes)?;
@@ -107,13 +145,16 @@ impl<'a> Writer<'a> {
     }
 
     fn words(&mut self, words: &[u64]) -> io::Result<()> {
-        words.iter().try_for_each(|word| self.bytes(&word.to_le_bytes()))
+        words
+            .iter()
+            .try_for_each(|word| self.bytes(&word.to_le_bytes()))
     }
 
     /// Says whether the record was small enough to write.
     fn new_record(&mut self, kind: u32, misc: u16, parts: &[&[u8]]) -> io::Result<bool> {
         let mut record = Vec::new();
-        build_record(&mut record, kind, misc, parts).map_or(Ok(false), |()| self.bytes(&record).map(|()| true))
+        build_record(&mut record, kind, misc, parts)
+            .map_or(Ok(false), |()| self.bytes(&record).map(|()| true))
     }
 
     pub fn finish(mut self, mut features: Features) -> io::Result<()> {
@@ -123,7 +164,11 @@ impl<'a> Writer<'a> {
         features.0.retain(|&feature, _| !is_about_storage(feature));
         if let Some(index) = features.0.get_mut(&AUXTRACE) {
             let count = self.auxtrace_index.len() as u64 / 2;
-            *index = [count].iter().chain(&self.auxtrace_index).flat_map(|word| word.to_le_bytes()).collect();
+            *index = [count]
+                .iter()
+                .chain(&self.auxtrace_index)
+                .flat_map(|word| word.to_le_bytes())
+                .collect();
         }
         let data_size = self.position - self.data_offset;
         let (mut offset, mut bits) = (self.position + 16 * features.0.len() as u64, [0u64; 4]);
@@ -141,6 +186,13 @@ impl<'a> Writer<'a> {
             &[self.data_offset, data_size, 0, 0],
             &bits,
         ];
-        self.out.get_ref().write_all_at(&fields.concat().into_iter().flat_map(u64::to_le_bytes).collect::<Vec<_>>(), 0)
+        self.out.get_ref().write_all_at(
+            &fields
+                .concat()
+                .into_iter()
+                .flat_map(u64::to_le_bytes)
+                .collect::<Vec<_>>(),
+            0,
+        )
     }
 }

@@ -29,13 +29,22 @@ pub fn append(lines: &str) -> io::Result<()> {
 pub fn open(path: &Path) -> io::Result<AppendFile> {
     // O_NONBLOCK keeps a planted FIFO from hanging us.
     let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-    let file = OpenOptions::new().append(true).create(true).mode(0o600).custom_flags(flags).open(path)?;
+    let file = OpenOptions::new()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .custom_flags(flags)
+        .open(path)?;
     let metadata = file.metadata()?;
     if !metadata.is_file() || metadata.nlink() != 1 || metadata.uid() != geteuid().as_raw() {
-        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it is a link or belongs to another user"));
+        return Err(io::Error::new(
+            io::ErrorKind::PermissionDenied,
+            "it is a link or belongs to another user",
+        ));
     }
     if metadata.len() > 0
-        && procfs::started_at("self").is_some_and(|start| metadata.modified().is_ok_and(|time| time < start))
+        && procfs::started_at("self")
+            .is_some_and(|start| metadata.modified().is_ok_and(|time| time < start))
     {
         file.set_len(0)?;
     }
@@ -60,14 +69,17 @@ mod tests {
         fs::write(&file, "old\n").unwrap();
         file.as_file().set_modified(SystemTime::now()).unwrap();
         assert_eq!(append_to(file.path()).unwrap(), "old\nnew\n");
-        file.as_file().set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
+        file.as_file()
+            .set_modified(SystemTime::now() - Duration::from_secs(3600))
+            .unwrap();
         assert_eq!(append_to(file.path()).unwrap(), "new\n");
     }
 
     #[test]
     fn refuses_links_and_fifos() {
         let folder = tempfile::tempdir().unwrap();
-        let [victim, symlink, hard_link, fifo] = ["victim", "symlink", "hard", "fifo"].map(|n| folder.path().join(n));
+        let [victim, symlink, hard_link, fifo] =
+            ["victim", "symlink", "hard", "fifo"].map(|n| folder.path().join(n));
         fs::write(&victim, "precious").unwrap();
         std::os::unix::fs::symlink(&victim, &symlink).unwrap();
         assert!(append_to(&symlink).is_err());

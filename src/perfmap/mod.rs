@@ -1,7 +1,9 @@
-//! `/tmp/perf-PID.map`: a text file of names for generated code, which `perf report` reads by itself.
+//! `/tmp/perf-PID.map`: a text file of names for generated code, which `perf report` reads by
+//! itself.
 //!
-//! The file has no notion of time, so it suits code whose addresses are not reused. perf consults it only for
-//! anonymous memory. For source lines, disassembly or reused addresses, use [`jitdump`](crate::jitdump).
+//! The file has no notion of time, so it suits code whose addresses are not reused. perf consults
+//! it only for anonymous memory. For source lines, disassembly or reused addresses, use
+//! [`jitdump`](crate::jitdump).
 //!
 //! ```no_run
 //! use jitprof::perfmap::{self, Batch};
@@ -33,11 +35,11 @@ pub(crate) fn path_for(pid: u32) -> PathBuf {
     format!("/tmp/perf-{pid}.map").into()
 }
 
-/// Names `size` bytes of code at `address`. An empty name is replaced by one made from the address, and control
-/// characters by spaces.
+/// Names `size` bytes of code at `address`. An empty name is replaced by one made from the address,
+/// and control characters by spaces.
 ///
-/// The first call opens the file, for append, so that other JITs in the process can share it. A file left by an
-/// earlier process with the same pid is emptied first.
+/// The first call opens the file, for append, so that other JITs in the process can share it. A
+/// file left by an earlier process with the same pid is emptied first.
 ///
 /// # Errors
 /// If the file cannot be written, is a link, or belongs to another user.
@@ -66,7 +68,8 @@ impl Batch {
         self.entries.push((offset, size, name.to_owned()));
     }
 
-    /// Writes the entries, as [`add`] would but in one write, and empties the batch. On failure it keeps them.
+    /// Writes the entries, as [`add`] would but in one write, and empties the batch. On failure it
+    /// keeps them.
     pub fn flush(&mut self, base: u64) -> io::Result<()> {
         let mut lines = String::new();
         for (offset, size, name) in &self.entries {
@@ -89,8 +92,16 @@ pub(crate) fn push_line(out: &mut String, address: u64, size: u64, name: &str) {
 /// The address, size and name on each well-formed line.
 pub(crate) fn parse(text: &[u8]) -> impl Iterator<Item = (u64, u64, &[u8])> {
     fn hex(cursor: &mut Cursor) -> Option<u64> {
-        let field = cursor.take(cursor.rest().iter().position(u8::is_ascii_whitespace)? as u64 + 1)?;
-        u64::from_str_radix(str::from_utf8(field).ok()?.trim_end().trim_start_matches("0x"), 16).ok()
+        let field =
+            cursor.take(cursor.rest().iter().position(u8::is_ascii_whitespace)? as u64 + 1)?;
+        u64::from_str_radix(
+            str::from_utf8(field)
+                .ok()?
+                .trim_end()
+                .trim_start_matches("0x"),
+            16,
+        )
+        .ok()
     }
     text.split(|&byte| byte == b'\n').filter_map(|line| {
         let mut cursor = Cursor::new(line.trim_ascii());

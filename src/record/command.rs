@@ -1,7 +1,7 @@
 //! Recording a command.
 //!
-//! The command is our child, not perf's, so that it keeps its exit status and outlives the recording. It waits at a
-//! gate until perf is following it.
+//! The command is our child, not perf's, so that it keeps its exit status and outlives the
+//! recording. It waits at a gate until perf is following it.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -33,12 +33,20 @@ pub struct Launched {
     interrupted_by: Option<i32>,
 }
 
-pub fn record_command(command: &[OsString], settings: &Settings, agent: &AgentFile, say: Say) -> Result<Launched> {
+pub fn record_command(
+    command: &[OsString],
+    settings: &Settings,
+    agent: &AgentFile,
+    say: Say,
+) -> Result<Launched> {
     probe::version()?;
     check_program(command[0].as_ref())?;
     let stacks = settings.stacks.unwrap_or(Stacks::Fp);
     let data = DataFile::new(&settings.data)?;
-    let tool_options = tool_options(&agent.path_for_any_user()?, &settings.agent_options_for(stacks))?;
+    let tool_options = tool_options(
+        &agent.path_for_any_user()?,
+        &settings.agent_options_for(stacks),
+    )?;
 
     let gate_path = data.scratch().join("gate");
     mkfifo(&gate_path, Mode::S_IRUSR | Mode::S_IWUSR)?;
@@ -51,16 +59,30 @@ pub fn record_command(command: &[OsString], settings: &Settings, agent: &AgentFi
         .env("JAVA_TOOL_OPTIONS", tool_options)
         .spawn()?;
     // Only now, so that the command inherits the signal dispositions that we were given.
-    let mut launched = Launched { child, interrupts: Interrupts::catch()?, interrupted_by: None };
+    let mut launched = Launched {
+        child,
+        interrupts: Interrupts::catch()?,
+        interrupted_by: None,
+    };
 
     let is_delayed = !settings.delay.is_zero();
-    let perf = Perf::start(settings, stacks, launched.child.id(), (&data.staged(), data.scratch()), is_delayed);
-    let mut perf = perf.inspect_err(|_| _ = launched.child.kill().and_then(|()| launched.child.wait()))?;
+    let perf = Perf::start(
+        settings,
+        stacks,
+        launched.child.id(),
+        (&data.staged(), data.scratch()),
+        is_delayed,
+    );
+    let mut perf =
+        perf.inspect_err(|_| _ = launched.child.kill().and_then(|()| launched.child.wait()))?;
     gate.write_all(b"go")?;
 
     let mut keeper = Keeper::default();
     let pid = launched.child.id();
-    if !is_delayed || (launched.wait(Some(settings.delay), || false) == Ending::TimeUp && perf.resume().is_ok()) {
+    if !is_delayed
+        || (launched.wait(Some(settings.delay), || false) == Ending::TimeUp
+            && perf.resume().is_ok())
+    {
         launched.wait(settings.duration, || {
             keeper.now_and_then(|keeper| keeper.hold_libraries_below(pid));
             perf.has_ended()
@@ -69,7 +91,11 @@ pub fn record_command(command: &[OsString], settings: &Settings, agent: &AgentFi
     if launched.interrupted_by.is_some() {
         launched.wait(Some(GRACE), || false);
     }
-    perf.stop().unwrap_or_else(|error| say(&format!("warning: the recording may be incomplete: {error}")));
+    perf.stop().unwrap_or_else(|error| {
+        say(&format!(
+            "warning: the recording may be incomplete: {error}"
+        ))
+    });
     data.commit(keeper, &[])?;
     Ok(launched)
 }
@@ -77,8 +103,14 @@ pub fn record_command(command: &[OsString], settings: &Settings, agent: &AgentFi
 impl Launched {
     /// Passes on a signal that the command has not had already.
     fn wait(&mut self, limit: Option<Duration>, mut is_done: impl FnMut() -> bool) -> Ending {
-        let ending = self.interrupts.wait(limit, || !matches!(self.child.try_wait(), Ok(None)) || is_done());
-        if let Ending::Interrupted { signal, is_from_terminal } = ending {
+        let ending = self.interrupts.wait(limit, || {
+            !matches!(self.child.try_wait(), Ok(None)) || is_done()
+        });
+        if let Ending::Interrupted {
+            signal,
+            is_from_terminal,
+        } = ending
+        {
             self.interrupted_by = Some(signal as i32);
             if !is_from_terminal && matches!(self.child.try_wait(), Ok(None)) {
                 let _ = kill(Pid::from_raw(self.child.id() as i32), signal);
@@ -97,34 +129,51 @@ impl Launched {
         }
         let status = self.child.try_wait().ok().flatten();
         if status.is_none() {
-            say(&format!("the command is still running, as process {}", self.child.id()));
+            say(&format!(
+                "the command is still running, as process {}",
+                self.child.id()
+            ));
         }
-        let signal = status.and_then(|status| status.signal()).or(self.interrupted_by);
-        status.and_then(|status| status.code()).unwrap_or(128 + signal.unwrap_or(0)) as u8
+        let signal = status
+            .and_then(|status| status.signal())
+            .or(self.interrupted_by);
+        status
+            .and_then(|status| status.code())
+            .unwrap_or(128 + signal.unwrap_or(0)) as u8
     }
 }
 
 /// The child's side: waits for the word to go, then becomes the command.
 pub fn gate(fifo: &Path, command: &[OsString]) -> Result<()> {
-    File::open(fifo)?.read_exact(&mut [0]).context("the recording did not start")?;
+    File::open(fifo)?
+        .read_exact(&mut [0])
+        .context("the recording did not start")?;
     Err(Command::new(&command[0]).args(&command[1..]).exec())
         .with_context(|| format!("cannot run {}", command[0].display()))
 }
 
 fn check_program(program: &Path) -> Result<()> {
     let is_executable = |path: &Path| {
-        path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
+        path.metadata()
+            .is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
     };
     let is_found = match std::env::var_os("PATH") {
         _ if program.as_os_str().as_encoded_bytes().contains(&b'/') => is_executable(program),
-        Some(path) => std::env::split_paths(&path).any(|folder| is_executable(&folder.join(program))),
+        Some(path) => {
+            std::env::split_paths(&path).any(|folder| is_executable(&folder.join(program)))
+        }
         None => true,
     };
-    ensure!(is_found, "cannot run {}: there is no such program. Check the command after --", program.display());
+    ensure!(
+        is_found,
+        "cannot run {}: there is no such program. Check the command after --",
+        program.display()
+    );
     Ok(())
 }
 
-/// Every JVM reads this variable, however it is started. Ours comes first, so that the user's own flags win.
+/// Every JVM reads this variable, however it is started. Ours comes first, so that the user's own
+/// flags win.
 fn tool_options(agent: &Path, options: &str) -> Result<OsString> {
     let Some(path) = agent.to_str().filter(|path| !path.contains('=')) else {
         bail!(
@@ -133,7 +182,8 @@ fn tool_options(agent: &Path, options: &str) -> Result<OsString> {
         );
     };
     let mut flags = OsString::from(quoted(&format!("-agentpath:{path}={options}")));
-    if let Some(theirs) = std::env::var_os("JAVA_TOOL_OPTIONS").filter(|theirs| !theirs.is_empty()) {
+    if let Some(theirs) = std::env::var_os("JAVA_TOOL_OPTIONS").filter(|theirs| !theirs.is_empty())
+    {
         flags.extend([" ".into(), theirs]);
     }
     Ok(flags)
@@ -141,6 +191,11 @@ fn tool_options(agent: &Path, options: &str) -> Result<OsString> {
 
 /// The JVM joins quoted and bare parts of a word, and knows no escapes.
 fn quoted(flag: &str) -> String {
-    let is_plain = !flag.contains(|character: char| character.is_whitespace() || matches!(character, '"' | '\''));
-    if is_plain { flag.to_owned() } else { format!("\"{}\"", flag.replace('"', r#""'"'""#)) }
+    let is_plain = !flag
+        .contains(|character: char| character.is_whitespace() || matches!(character, '"' | '\''));
+    if is_plain {
+        flag.to_owned()
+    } else {
+        format!("\"{}\"", flag.replace('"', r#""'"'""#))
+    }
 }

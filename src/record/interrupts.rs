@@ -34,7 +34,10 @@ impl Interrupts {
             // Ctrl-\ asks a JVM for a thread dump, and is no reason to stop.
             if let Some(info) = self.0.pending().find(|info| info.si_signo != libc::SIGQUIT) {
                 let signal = Signal::try_from(info.si_signo).unwrap_or(Signal::SIGINT);
-                return Ending::Interrupted { signal, is_from_terminal: info.si_code == libc::SI_KERNEL };
+                return Ending::Interrupted {
+                    signal,
+                    is_from_terminal: info.si_code == libc::SI_KERNEL,
+                };
             }
             if is_done() {
                 return Ending::Done;

@@ -1,5 +1,5 @@
-//! Keeping a process's files with its recording, for when they are gone: a container's files, a temporary dump, and
-//! libraries that the JVM deletes after loading them or as it exits.
+//! Keeping a process's files with its recording, for when they are gone: a container's files, a
+//! temporary dump, and libraries that the JVM deletes after loading them or as it exits.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -16,7 +16,8 @@ use crate::files::{self, Output, Root, kept_file};
 use crate::jitdump::pid_in_file_name;
 use crate::procfs::{self, Mapping};
 
-/// Between looks at the processes we pause for this many times the CPU time of the last one, and at least this long.
+/// Between looks at the processes we pause for this many times the CPU time of the last one, and at
+/// least this long.
 const PAUSE_FACTOR: u32 = 200;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 
@@ -31,9 +32,11 @@ struct ProcessPath {
 enum Held {
     /// No report could find it at its path.
     Unreachable(File),
-    /// It is copied only if it has been deleted by the end. Processes that map the same file share this.
+    /// It is copied only if it has been deleted by the end. Processes that map the same file share
+    /// this.
     InPlace(Rc<File>),
-    /// The copy of the agent that we placed for the JVM and have removed, where we may not read it back.
+    /// The copy of the agent that we placed for the JVM and have removed, where we may not read it
+    /// back.
     Agent,
     /// It could not be opened, and we do not try again.
     Missing,
@@ -52,7 +55,13 @@ impl Keeper {
     pub fn hold_dump(&mut self, target: &Target, dump: &Path) -> io::Result<()> {
         for path in [dump.to_owned(), dump.with_extension("meta")] {
             let file = target.open_file(&path)?;
-            self.files.insert(ProcessPath { pid: target.pid, path }, Held::Unreachable(file));
+            self.files.insert(
+                ProcessPath {
+                    pid: target.pid,
+                    path,
+                },
+                Held::Unreachable(file),
+            );
         }
         Ok(())
     }
@@ -89,7 +98,12 @@ impl Keeper {
     fn hold_mapped(&mut self, pid: u32, mappings: &[Mapping], container: Option<&Target>) {
         for mapping in mappings.iter().filter(|mapping| mapping.is_executable) {
             let Some(path) = &mapping.path else { continue };
-            let Entry::Vacant(entry) = self.files.entry(ProcessPath { pid, path: path.clone() }) else { continue };
+            let Entry::Vacant(entry) = self.files.entry(ProcessPath {
+                pid,
+                path: path.clone(),
+            }) else {
+                continue;
+            };
             let held = if mapping.is_deleted {
                 let is_agent = mapping.file_name() == "libjitprof.so";
                 files::open_mapped_elf(pid, mappings, mapping)
@@ -116,7 +130,10 @@ impl Keeper {
         for (ProcessPath { pid, path }, held) in &self.files {
             let create = || {
                 let copy = kept_file(folder, *pid, path);
-                DirBuilder::new().recursive(true).mode(0o700).create(copy.parent().unwrap_or(folder))?;
+                DirBuilder::new()
+                    .recursive(true)
+                    .mode(0o700)
+                    .create(copy.parent().unwrap_or(folder))?;
                 Output::staged(&copy, 0o600)
             };
             match held {
@@ -130,7 +147,11 @@ impl Keeper {
     }
 }
 
-fn open_once(open: &mut BTreeMap<(PathBuf, u64), Rc<File>>, path: &Path, inode: u64) -> Option<Rc<File>> {
+fn open_once(
+    open: &mut BTreeMap<(PathBuf, u64), Rc<File>>,
+    path: &Path,
+    inode: u64,
+) -> Option<Rc<File>> {
     let file = match open.entry((path.to_owned(), inode)) {
         Entry::Occupied(entry) => entry.into_mut(),
         Entry::Vacant(entry) => entry.insert(Rc::new(Root::ours().ok()?.open(path).ok()?)),

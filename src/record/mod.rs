@@ -22,7 +22,8 @@ pub use running::record_running;
 pub enum Stacks {
     /// Follow frame pointers: cheap, but interpreted methods read "Interpreter"
     Fp,
-    /// Copy the stack and unwind it afterwards: names interpreted methods, and needs no frame pointers
+    /// Copy the stack and unwind it afterwards: names interpreted methods, and needs no frame
+    /// pointers
     Full,
 }
 
@@ -47,7 +48,10 @@ impl Settings {
             Stacks::Fp => "log=quiet",
             Stacks::Full => "log=quiet,interpreted,framepointers=off",
         };
-        [ours, &self.agent_options].join(",").trim_end_matches(',').to_owned()
+        [ours, &self.agent_options]
+            .join(",")
+            .trim_end_matches(',')
+            .to_owned()
     }
 }
 

@@ -6,7 +6,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow};
 
 pub fn perf() -> Command {
-    Command::new(std::env::var_os("PERF").filter(|path| !path.is_empty()).unwrap_or("perf".into()))
+    Command::new(
+        std::env::var_os("PERF")
+            .filter(|path| !path.is_empty())
+            .unwrap_or("perf".into()),
+    )
 }
 
 pub fn version() -> Result<String> {
@@ -25,7 +29,18 @@ pub fn version() -> Result<String> {
 pub fn check_permission() -> Result<bool> {
     let probe = |event| {
         perf()
-            .args(["record", "-B", "-N", "--no-bpf-event", "-e", event, "-o", "/dev/null", "--", "true"])
+            .args([
+                "record",
+                "-B",
+                "-N",
+                "--no-bpf-event",
+                "-e",
+                event,
+                "-o",
+                "/dev/null",
+                "--",
+                "true",
+            ])
             .stdin(Stdio::null())
             .output()
     };
@@ -33,7 +48,11 @@ pub fn check_permission() -> Result<bool> {
         return Ok(true);
     }
     let output = probe("cpu-clock:u")?;
-    if output.status.success() { Ok(false) } else { Err(explain(&String::from_utf8_lossy(&output.stderr))) }
+    if output.status.success() {
+        Ok(false)
+    } else {
+        Err(explain(&String::from_utf8_lossy(&output.stderr)))
+    }
 }
 
 #[derive(Debug)]
@@ -54,7 +73,13 @@ impl std::fmt::Display for NotAllowed {
 impl std::error::Error for NotAllowed {}
 
 pub fn explain(log: &str) -> anyhow::Error {
-    if ["perf_event_paranoid", "No permission", "Operation not permitted"].iter().any(|sign| log.contains(sign))
+    if [
+        "perf_event_paranoid",
+        "No permission",
+        "Operation not permitted",
+    ]
+    .iter()
+    .any(|sign| log.contains(sign))
         && !log.contains("mmap")
     {
         return NotAllowed.into();
@@ -65,12 +90,20 @@ pub fn explain(log: &str) -> anyhow::Error {
         .filter(|line| !line.is_empty())
         .take_while(|line| !line.starts_with("Usage:"))
         .take(8);
-    anyhow!("perf failed:{}", lines.map(|line| format!("\n  {line}")).collect::<String>())
+    anyhow!(
+        "perf failed:{}",
+        lines.map(|line| format!("\n  {line}")).collect::<String>()
+    )
 }
 
 pub fn has_hardware_counters() -> bool {
-    let sources = fs::read_dir("/sys/bus/event_source/devices").into_iter().flatten().flatten();
+    let sources = fs::read_dir("/sys/bus/event_source/devices")
+        .into_iter()
+        .flatten()
+        .flatten();
     sources.into_iter().any(|source| {
-        ["cpu-cycles", "cpu_cycles"].iter().any(|event| source.path().join("events").join(event).exists())
+        ["cpu-cycles", "cpu_cycles"]
+            .iter()
+            .any(|event| source.path().join("events").join(event).exists())
     })
 }

@@ -10,11 +10,20 @@ use super::{AgentFile, Say, Settings, Stacks, probe};
 use crate::attach::{LATE_ATTACH_NOTICE, Lease, Target};
 use crate::files::shown;
 
-pub fn record_running(target: &Target, settings: &Settings, agent: &AgentFile, say: Say) -> Result<()> {
+pub fn record_running(
+    target: &Target,
+    settings: &Settings,
+    agent: &AgentFile,
+    say: Say,
+) -> Result<()> {
     // Find out what would fail before the JVM is touched any further.
     probe::version()?;
     probe::check_permission()?;
-    let (data, library, mut interrupts) = (DataFile::new(&settings.data)?, agent.bytes()?, Interrupts::catch()?);
+    let (data, library, mut interrupts) = (
+        DataFile::new(&settings.data)?,
+        agent.bytes()?,
+        Interrupts::catch()?,
+    );
     if interrupts.wait(Some(settings.delay), || !target.is_alive()) != Ending::TimeUp {
         bail!("the recording was cancelled, or the JVM exited, before it began");
     }
@@ -44,24 +53,38 @@ pub fn record_running(target: &Target, settings: &Settings, agent: &AgentFile, s
                 .with_context(|| format!("cannot read {} of JVM {}", shown(dump), target.pid))?;
         }
         keeper.hold_libraries(target);
-        let mut perf = Perf::start(settings, stacks, target.pid, (&data.staged(), data.scratch()), false)?;
-        let until = settings.duration.map_or("until Ctrl-C".to_owned(), |duration| format!("for {duration:?}"));
+        let mut perf = Perf::start(
+            settings,
+            stacks,
+            target.pid,
+            (&data.staged(), data.scratch()),
+            false,
+        )?;
+        let until = settings
+            .duration
+            .map_or("until Ctrl-C".to_owned(), |duration| {
+                format!("for {duration:?}")
+            });
         say(&format!("recording JVM {} {until}", target.pid));
         interrupts.wait(settings.duration, || {
             keeper.now_and_then(|keeper| keeper.hold_libraries(target));
             perf.has_ended() || !target.is_alive()
         });
         keeper.hold_libraries(target);
-        perf.stop().unwrap_or_else(|error| say(&format!("warning: the recording may be incomplete: {error}")));
+        perf.stop().unwrap_or_else(|error| {
+            say(&format!(
+                "warning: the recording may be incomplete: {error}"
+            ))
+        });
         anyhow::Ok(())
     };
     let sampled = sample();
 
     match lease.release() {
         Ok(warnings) => warnings.iter().for_each(warn),
-        Err(error) => {
-            warn(&format!("the last samples may have no names, and the agent may still be running: {error:#}"))
-        }
+        Err(error) => warn(&format!(
+            "the last samples may have no names, and the agent may still be running: {error:#}"
+        )),
     }
     sampled?;
     data.commit(keeper, &library)

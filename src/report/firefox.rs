@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use fxprof_processed_profile as fxprof;
 use fxprof_processed_profile::{
-    CategoryColor, CpuDelta, Frame, FrameFlags, FrameInfo, ReferenceTimestamp, SamplingInterval, Timestamp,
+    CategoryColor, CpuDelta, Frame, FrameFlags, FrameInfo, ReferenceTimestamp, SamplingInterval,
+    Timestamp,
 };
 use rustc_hash::FxHashMap;
 
@@ -25,23 +26,36 @@ fn colour(kind: Kind) -> CategoryColor {
 }
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let interval = SamplingInterval::from_nanos(if profile.interval == 0 { 1_000_000 } else { profile.interval });
-    let mut document =
-        fxprof::Profile::new(&profile.title, ReferenceTimestamp::from_millis_since_unix_epoch(0.0), interval);
-    let categories = Kind::ALL.map(|kind| document.add_category(label_and_colour(kind).0, colour(kind)));
-    let names: Vec<_> = profile.functions.iter().map(|function| document.intern_string(&function.name)).collect();
+    let interval = SamplingInterval::from_nanos(if profile.interval == 0 {
+        1_000_000
+    } else {
+        profile.interval
+    });
+    let mut document = fxprof::Profile::new(
+        &profile.title,
+        ReferenceTimestamp::from_millis_since_unix_epoch(0.0),
+        interval,
+    );
+    let categories =
+        Kind::ALL.map(|kind| document.add_category(label_and_colour(kind).0, colour(kind)));
+    let names: Vec<_> = profile
+        .functions
+        .iter()
+        .map(|function| document.intern_string(&function.name))
+        .collect();
     let start = Timestamp::from_nanos_since_reference(0);
 
     let mut bins: Vec<&Bin> = profile.bins.iter().collect();
     bins.sort_by_key(|bin| (bin.thread, bin.time));
     // A weight has 32 bits there, so events are scaled to make the average sample 100.
-    let events_per_unit = (profile.total_weights()[0] as f64 / profile.samples() as f64 / 100.0).max(1.0);
+    let events_per_unit =
+        (profile.total_weights()[0] as f64 / profile.samples() as f64 / 100.0).max(1.0);
     let mut processes = FxHashMap::default();
     for of_thread in bins.chunk_by(|a, b| a.thread == b.thread) {
         let known = &profile.threads[of_thread[0].thread as usize];
-        let process = *processes
-            .entry(known.pid)
-            .or_insert_with(|| document.add_process(&format!("pid {}", known.pid), known.pid, start));
+        let process = *processes.entry(known.pid).or_insert_with(|| {
+            document.add_process(&format!("pid {}", known.pid), known.pid, start)
+        });
         let thread = document.add_thread(process, known.tid, start, known.pid == known.tid);
         document.set_thread_name(thread, &known.name);
 
@@ -51,7 +65,9 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             let ancestry = std::iter::successors(Some(bin.node), |&node| {
                 Some(nodes[node as usize].parent).filter(|&parent| parent != crate::stacks::NO_NODE)
             });
-            let new: Vec<_> = ancestry.take_while(|node| !stacks.contains_key(node)).collect();
+            let new: Vec<_> = ancestry
+                .take_while(|node| !stacks.contains_key(node))
+                .collect();
             for &position in new.iter().rev() {
                 let (node, flags) = (nodes[position as usize], FrameFlags::empty());
                 let frame = profile.frames[node.item as usize];
@@ -61,10 +77,16 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
                     flags,
                 };
                 let frame = document.intern_frame(thread, info);
-                stacks.insert(position, document.intern_stack(thread, stacks.get(&node.parent).copied(), frame));
+                stacks.insert(
+                    position,
+                    document.intern_stack(thread, stacks.get(&node.parent).copied(), frame),
+                );
             }
-            let weight =
-                if profile.is_weighted { (bin.weight as f64 / events_per_unit).ceil() } else { bin.count as f64 };
+            let weight = if profile.is_weighted {
+                (bin.weight as f64 / events_per_unit).ceil()
+            } else {
+                bin.count as f64
+            };
             let cpu = CpuDelta::from_nanos(profile.interval.saturating_mul(bin.count));
             document.add_sample(
                 thread,

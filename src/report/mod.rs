@@ -45,8 +45,13 @@ impl Format {
 
     pub fn of_path(path: &Path) -> Option<Self> {
         let name = path.to_string_lossy().to_ascii_lowercase();
-        let known = Self::EXTENSIONS.into_iter().chain([(".htm", Self::Html), (".folded", Self::Collapsed)]);
-        known.filter(|(extension, _)| name.ends_with(extension)).map(|(_, format)| format).next()
+        let known = Self::EXTENSIONS
+            .into_iter()
+            .chain([(".htm", Self::Html), (".folded", Self::Collapsed)]);
+        known
+            .filter(|(extension, _)| name.ends_with(extension))
+            .map(|(_, format)| format)
+            .next()
     }
 
     pub fn is_binary(self) -> bool {
@@ -55,10 +60,22 @@ impl Format {
 
     pub fn detail(self) -> Detail {
         match self {
-            Self::Text | Self::Svg | Self::Collapsed => Detail { lines: false, timing: Timing::None },
-            Self::Html => Detail { lines: true, timing: Timing::Slices(html::TIME_SLICES) },
-            Self::Pprof => Detail { lines: true, timing: Timing::None },
-            Self::Firefox => Detail { lines: false, timing: Timing::Exact },
+            Self::Text | Self::Svg | Self::Collapsed => Detail {
+                lines: false,
+                timing: Timing::None,
+            },
+            Self::Html => Detail {
+                lines: true,
+                timing: Timing::Slices(html::TIME_SLICES),
+            },
+            Self::Pprof => Detail {
+                lines: true,
+                timing: Timing::None,
+            },
+            Self::Firefox => Detail {
+                lines: false,
+                timing: Timing::Exact,
+            },
         }
     }
 
@@ -76,11 +93,20 @@ impl Format {
     }
 }
 
-fn gzipped(out: &mut impl Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    let mut buffered =
-        io::BufWriter::with_capacity(1 << 16, flate2::write::GzEncoder::new(out, flate2::Compression::fast()));
+fn gzipped(
+    out: &mut impl Write,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut buffered = io::BufWriter::with_capacity(
+        1 << 16,
+        flate2::write::GzEncoder::new(out, flate2::Compression::fast()),
+    );
     write(&mut buffered)?;
-    buffered.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
+    buffered
+        .into_inner()
+        .map_err(io::IntoInnerError::into_error)?
+        .finish()
+        .map(drop)
 }
 
 fn percent(part: u64, whole: u64) -> f64 {

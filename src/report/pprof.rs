@@ -80,22 +80,45 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut strings = vec![String::new()];
     let mut string = |text: &str| {
         strings.extend((!text.is_empty()).then(|| text.to_owned()));
-        if text.is_empty() { 0 } else { strings.len() as u64 - 1 }
+        if text.is_empty() {
+            0
+        } else {
+            strings.len() as u64 - 1
+        }
     };
-    let mut sample_types = vec![ValueType { name: string("samples"), unit: string("count") }];
-    sample_types.extend(profile.is_weighted.then(|| ValueType { name: string(&profile.event), unit: string("count") }));
-    let (key, threads) =
-        (string("thread"), profile.threads.iter().map(|thread| string(&thread.name)).collect::<Vec<_>>());
+    let mut sample_types = vec![ValueType {
+        name: string("samples"),
+        unit: string("count"),
+    }];
+    sample_types.extend(profile.is_weighted.then(|| ValueType {
+        name: string(&profile.event),
+        unit: string("count"),
+    }));
+    let (key, threads) = (
+        string("thread"),
+        profile
+            .threads
+            .iter()
+            .map(|thread| string(&thread.name))
+            .collect::<Vec<_>>(),
+    );
     let functions = (1..)
         .zip(&profile.functions)
-        .map(|(id, function)| Function { id, name: string(&function.name), file: string(&function.file) })
+        .map(|(id, function)| Function {
+            id,
+            name: string(&function.name),
+            file: string(&function.file),
+        })
         .collect();
     let comments = profile.notes.iter().map(|note| string(note)).collect();
     let locations = (1..)
         .zip(&profile.frames)
         .map(|(id, frame)| Location {
             id,
-            lines: vec![Line { function: u64::from(frame.function) + 1, line: frame.line.into() }],
+            lines: vec![Line {
+                function: u64::from(frame.function) + 1,
+                line: frame.line.into(),
+            }],
         })
         .collect();
     let head = Document {
@@ -112,11 +135,27 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     // Messages written one after another merge into one, so the samples need not be held.
     for bin in &profile.bins {
         let sample = Sample {
-            locations: profile.stacks.ancestry(bin.node).map(|frame| u64::from(frame) + 1).collect(),
-            values: [bin.count].into_iter().chain(profile.is_weighted.then_some(bin.weight)).collect(),
-            labels: vec![Label { key, text: threads[bin.thread as usize] }],
+            locations: profile
+                .stacks
+                .ancestry(bin.node)
+                .map(|frame| u64::from(frame) + 1)
+                .collect(),
+            values: [bin.count]
+                .into_iter()
+                .chain(profile.is_weighted.then_some(bin.weight))
+                .collect(),
+            labels: vec![Label {
+                key,
+                text: threads[bin.thread as usize],
+            }],
         };
-        out.write_all(&Document { samples: vec![sample], ..Document::default() }.encode_to_vec())?;
+        out.write_all(
+            &Document {
+                samples: vec![sample],
+                ..Document::default()
+            }
+            .encode_to_vec(),
+        )?;
     }
     Ok(())
 }

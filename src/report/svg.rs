@@ -33,9 +33,17 @@ fn escape(text: &str) -> String {
 /// Drops the parameters and then the package before cutting a name short.
 fn fit(name: &str, room: usize) -> String {
     let bare = name.split_once('(').map_or(name, |(bare, _)| bare);
-    let short = bare.rmatch_indices('.').nth(1).map_or(bare, |(dot, _)| &bare[dot + 1..]);
-    let fitting = [name, bare, short].into_iter().find(|name| !name.is_empty() && name.chars().count() <= room);
-    fitting.map_or_else(|| short.chars().take(room - 1).chain(['…']).collect(), String::from)
+    let short = bare
+        .rmatch_indices('.')
+        .nth(1)
+        .map_or(bare, |(dot, _)| &bare[dot + 1..]);
+    let fitting = [name, bare, short]
+        .into_iter()
+        .find(|name| !name.is_empty() && name.chars().count() <= room);
+    fitting.map_or_else(
+        || short.chars().take(room - 1).chain(['…']).collect(),
+        String::from,
+    )
 }
 
 /// Red for more and blue for less, stronger towards ±1.
@@ -57,18 +65,28 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let sides = if profile.is_comparison { 2.0 } else { 1.0 };
 
     let (mut boxes, mut next_x) = (Vec::new(), vec![MARGIN]);
-    let Ok(()) = Children::of(&tree, |function| &profile.functions[function as usize].name).walk(|node, depth| {
-        let (node, x) = (node as usize, next_x[depth]);
-        let width = (WIDTH - 2.0 * MARGIN) * shares(node).iter().sum::<f64>() / sides / 100.0;
-        next_x.truncate(depth);
-        next_x.extend([x + width, x]);
-        boxes.extend((width >= NARROWEST_BOX).then_some(Box { node, depth, x, width }));
-        Ok::<_, Infallible>(width >= NARROWEST_BOX)
-    });
+    let Ok(()) = Children::of(&tree, |function| &profile.functions[function as usize].name).walk(
+        |node, depth| {
+            let (node, x) = (node as usize, next_x[depth]);
+            let width = (WIDTH - 2.0 * MARGIN) * shares(node).iter().sum::<f64>() / sides / 100.0;
+            next_x.truncate(depth);
+            next_x.extend([x + width, x]);
+            boxes.extend((width >= NARROWEST_BOX).then_some(Box {
+                node,
+                depth,
+                x,
+                width,
+            }));
+            Ok::<_, Infallible>(width >= NARROWEST_BOX)
+        },
+    );
 
     let kinds = heaviest_kinds(profile, &places, tree.nodes().len());
     let change = |node| shares(node)[1] - shares(node)[0];
-    let largest_change = boxes.iter().map(|drawn| change(drawn.node).abs()).fold(f64::MIN_POSITIVE, f64::max);
+    let largest_change = boxes
+        .iter()
+        .map(|drawn| change(drawn.node).abs())
+        .fold(f64::MIN_POSITIVE, f64::max);
     let height = HEADER + ROW * boxes.iter().map(|drawn| drawn.depth + 1).max().unwrap_or(0) + ROW;
     writeln!(
         out,
@@ -82,7 +100,10 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         profile.samples()
     )?;
     let legend: Vec<_> = match profile.is_comparison {
-        true => vec![("grew", change_colour(1.0)), ("shrank", change_colour(-1.0))],
+        true => vec![
+            ("grew", change_colour(1.0)),
+            ("shrank", change_colour(-1.0)),
+        ],
         false => Kind::ALL
             .into_iter()
             .filter(|&kind| boxes.iter().any(|drawn| kinds[drawn.node] == kind))
@@ -98,13 +119,29 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         )?;
     }
 
-    for Box { node, depth, x, width } in boxes {
-        let (name, y) = (&profile.functions[tree.nodes()[node].item as usize].name, HEADER + ROW * depth);
+    for Box {
+        node,
+        depth,
+        x,
+        width,
+    } in boxes
+    {
+        let (name, y) = (
+            &profile.functions[tree.nodes()[node].item as usize].name,
+            HEADER + ROW * depth,
+        );
         let [before, after] = shares(node);
         let (amount, colour) = match profile.is_comparison {
-            true => (format!("{before:.2}% before, {after:.2}% after"), change_colour(change(node) / largest_change)),
+            true => (
+                format!("{before:.2}% before, {after:.2}% after"),
+                change_colour(change(node) / largest_change),
+            ),
             false => (
-                format!("{} {}, {before:.2}%", weights[node][0], escape(profile.unit())),
+                format!(
+                    "{} {}, {before:.2}%",
+                    weights[node][0],
+                    escape(profile.unit())
+                ),
                 label_and_colour(kinds[node]).1,
             ),
         };
@@ -131,7 +168,10 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
 /// For each merged node, the kind of the heaviest frame that went into it.
 fn heaviest_kinds(profile: &Profile, places: &[u32], count: usize) -> Vec<Kind> {
     let mut weights = vec![0; places.len()];
-    profile.bins.iter().for_each(|bin| weights[bin.node as usize] += bin.weight);
+    profile
+        .bins
+        .iter()
+        .for_each(|bin| weights[bin.node as usize] += bin.weight);
     profile.stacks.accumulate(&mut weights, |a, b| a + b);
     let mut heaviest = vec![(0, Kind::Other); count];
     for ((node, &place), weight) in profile.stacks.nodes().iter().zip(places).zip(weights) {

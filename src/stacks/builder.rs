@@ -55,7 +55,8 @@ pub struct Builder {
     frames: FxHashMap<Frame, u32>,
     /// For each frame, how the filter takes it.
     verdicts: Vec<u8>,
-    /// For each thread: whether the filter wants it, and the frame for its label, once it has a sample.
+    /// For each thread: whether the filter wants it, and the frame for its label, once it has a
+    /// sample.
     threads: Vec<(bool, Option<u32>)>,
     bins: FxHashMap<(u32, u32, u64, usize), u32>,
     total: u64,
@@ -97,27 +98,48 @@ impl Builder {
             label += kind.suffix();
         }
         let function = self.functions.get(&*label).copied().unwrap_or_else(|| {
-            self.profile.functions.push(Function { name: label.to_string(), file: String::new() });
-            *self.functions.entry(label.into_owned()).or_insert(self.profile.functions.len() as u32 - 1)
+            self.profile.functions.push(Function {
+                name: label.to_string(),
+                file: String::new(),
+            });
+            *self
+                .functions
+                .entry(label.into_owned())
+                .or_insert(self.profile.functions.len() as u32 - 1)
         });
         let known_file = &mut self.profile.functions[function as usize].file;
         if known_file.is_empty() {
             known_file.push_str(&single_line(file));
         }
-        let frame = Frame { function, line: if self.detail.lines { line } else { 0 }, kind };
+        let frame = Frame {
+            function,
+            line: if self.detail.lines { line } else { 0 },
+            kind,
+        };
         *self.frames.entry(frame).or_insert_with(|| {
             let verdict = |patterns: &[Regex], verdict| {
-                if patterns.iter().any(|pattern| pattern.is_match(&name)) { verdict } else { 0 }
+                if patterns.iter().any(|pattern| pattern.is_match(&name)) {
+                    verdict
+                } else {
+                    0
+                }
             };
-            self.verdicts.push(verdict(&self.filter.include, INCLUDED) | verdict(&self.filter.exclude, EXCLUDED));
+            self.verdicts.push(
+                verdict(&self.filter.include, INCLUDED) | verdict(&self.filter.exclude, EXCLUDED),
+            );
             self.profile.frames.push(frame);
             self.profile.frames.len() as u32 - 1
         })
     }
 
     pub fn thread(&mut self, thread: Thread) -> u32 {
-        let matches = |pattern: &Regex| pattern.is_match(&thread.name) || pattern.as_str() == thread.tid.to_string();
-        self.threads.push((self.filter.threads.is_empty() || self.filter.threads.iter().any(matches), None));
+        let matches = |pattern: &Regex| {
+            pattern.is_match(&thread.name) || pattern.as_str() == thread.tid.to_string()
+        };
+        self.threads.push((
+            self.filter.threads.is_empty() || self.filter.threads.iter().any(matches),
+            None,
+        ));
         self.profile.threads.push(thread);
         self.profile.threads.len() as u32 - 1
     }
@@ -127,16 +149,34 @@ impl Builder {
     }
 
     /// `frames` are leaf first, and not empty. Says whether the filter let the samples in.
-    pub fn add(&mut self, thread: u32, frames: &[u32], nanoseconds: u64, count: u64, weight: u64) -> bool {
-        let verdict = frames.iter().fold(0, |verdict, &frame| verdict | self.verdicts[frame as usize]);
-        if !self.wants_thread(thread) || verdict != if self.filter.include.is_empty() { 0 } else { INCLUDED } {
+    pub fn add(
+        &mut self,
+        thread: u32,
+        frames: &[u32],
+        nanoseconds: u64,
+        count: u64,
+        weight: u64,
+    ) -> bool {
+        let verdict = frames
+            .iter()
+            .fold(0, |verdict, &frame| verdict | self.verdicts[frame as usize]);
+        if !self.wants_thread(thread)
+            || verdict
+                != if self.filter.include.is_empty() {
+                    0
+                } else {
+                    INCLUDED
+                }
+        {
             return false;
         }
         let label = self.labels.threads.then(|| self.thread_label(thread));
         let node = label
             .iter()
             .chain(frames.iter().rev())
-            .fold(NO_NODE, |parent, &frame| self.profile.stacks.child(parent, frame));
+            .fold(NO_NODE, |parent, &frame| {
+                self.profile.stacks.child(parent, frame)
+            });
         let time = match self.detail.timing {
             Timing::None => 0,
             Timing::Slices(slices) => (u128::from(nanoseconds) * u128::from(slices)
@@ -145,10 +185,20 @@ impl Builder {
             Timing::Exact => nanoseconds,
         };
         let (side, bins) = (self.side, &mut self.profile.bins);
-        let bin = *self.bins.entry((thread, node, time, side)).or_insert_with(|| {
-            bins.push(Bin { thread, node, time, side, count: 0, weight: 0 });
-            bins.len() as u32 - 1
-        });
+        let bin = *self
+            .bins
+            .entry((thread, node, time, side))
+            .or_insert_with(|| {
+                bins.push(Bin {
+                    thread,
+                    node,
+                    time,
+                    side,
+                    count: 0,
+                    weight: 0,
+                });
+                bins.len() as u32 - 1
+            });
         let [count, weight] = [count, weight].map(|amount| amount.min(GREATEST_TOTAL - self.total));
         self.total += count.max(weight);
         bins[bin as usize].count += count;

@@ -9,10 +9,17 @@ use super::profile::Kind;
 use crate::codemap::Thread;
 
 pub fn read_collapsed(bytes: &[u8], builder: &mut Builder) -> Result<()> {
-    let thread = builder.thread(Thread { name: "all threads".to_owned(), ..Thread::default() });
+    let thread = builder.thread(Thread {
+        name: "all threads".to_owned(),
+        ..Thread::default()
+    });
     let (mut previous, mut frames) = (Vec::<&str>::new(), Vec::new());
     let (text, mut leaf_first) = (decode(bytes), Vec::new());
-    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r')).map(str::trim);
+    let lines = text
+        .trim_start_matches('\u{feff}')
+        .lines()
+        .flat_map(|line| line.split('\r'))
+        .map(str::trim);
     for (number, line) in (1u64..).zip(lines).filter(|(_, line)| !line.is_empty()) {
         let parsed = line
             .rsplit_once([' ', '\t'])
@@ -24,11 +31,22 @@ pub fn read_collapsed(bytes: &[u8], builder: &mut Builder) -> Result<()> {
             format!("line {number} does not end in a whole number. Expected a perf recording, or collapsed stacks such as 'main;work 12'")
         })?;
         // Neighbouring lines share most of their frames.
-        let shared = stack.split(';').zip(&previous).take_while(|(name, old)| name == *old).count();
+        let shared = stack
+            .split(';')
+            .zip(&previous)
+            .take_while(|(name, old)| name == *old)
+            .count();
         previous.truncate(shared);
         frames.truncate(shared);
         for name in stack.split(';').skip(shared) {
-            let suffixed = [Kind::Compiled, Kind::C1, Kind::Inlined, Kind::Interpreted, Kind::Kernel].into_iter();
+            let suffixed = [
+                Kind::Compiled,
+                Kind::C1,
+                Kind::Inlined,
+                Kind::Interpreted,
+                Kind::Kernel,
+            ]
+            .into_iter();
             let (bare, kind) = suffixed
                 .filter_map(|kind| Some((name.strip_suffix(kind.suffix())?, kind)))
                 .next()
@@ -52,5 +70,14 @@ fn decode(bytes: &[u8]) -> Cow<'_, str> {
         [0xfe, 0xff, ..] => u16::from_be_bytes,
         _ => return String::from_utf8_lossy(bytes),
     };
-    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).into()
+    String::from_utf16_lossy(
+        &bytes
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(unit)
+            .collect::<Vec<_>>(),
+    )
+    .into()
 }

@@ -37,7 +37,9 @@ pub struct Selection {
 
 pub fn collect(recording: &Recording, selection: &Selection, builder: &mut Builder) -> Result<()> {
     let mut notes = Vec::new();
-    let kernel = (selection.names_kernel && is_from_this_kernel(recording)).then(KernelSymbols::fetch).flatten();
+    let kernel = (selection.names_kernel && is_from_this_kernel(recording))
+        .then(KernelSymbols::fetch)
+        .flatten();
     let map = CodeMap::build(recording, &selection.sources, &mut notes)?;
     let survey = &map.survey;
     if selection.expects_java && survey.markers.is_empty() {
@@ -47,21 +49,42 @@ pub fn collect(recording: &Recording, selection: &Selection, builder: &mut Build
                 .to_owned(),
         );
     }
-    let chosen = choose_event(recording.events.all(), &survey.sample_counts, selection.event.as_deref(), &mut notes)?;
+    let chosen = choose_event(
+        recording.events.all(),
+        &survey.sample_counts,
+        selection.event.as_deref(),
+        &mut notes,
+    )?;
     let event = &recording.events.all()[chosen];
     let after_start = |offset: Duration| {
-        survey.sample_times.start.saturating_add(offset.as_nanos() as u64).min(survey.sample_times.end)
+        survey
+            .sample_times
+            .start
+            .saturating_add(offset.as_nanos() as u64)
+            .min(survey.sample_times.end)
     };
-    let times = after_start(selection.from)..selection.to.map_or(survey.sample_times.end, after_start);
+    let times =
+        after_start(selection.from)..selection.to.map_or(survey.sample_times.end, after_start);
     let profile = &mut builder.profile;
     (profile.event, profile.is_weighted) = (event.name.clone(), event.needs_weights());
-    (profile.duration, profile.interval) = (times.end.saturating_sub(times.start), event.interval().unwrap_or(0));
+    (profile.duration, profile.interval) = (
+        times.end.saturating_sub(times.start),
+        event.interval().unwrap_or(0),
+    );
 
-    let modules = Modules::new(survey, selection.sources.kept.clone(), is_from_this_kernel(recording));
-    let (mut walker, mut namer) =
-        (Walker::new(recording, &map, Some(&modules)), Namer::new(&map, &modules, selection.style, selection.inline));
-    let kernel_names = (kernel.zip(survey.kernel_start).filter(|_| !survey.kernel_addresses.is_empty()))
-        .and_then(|(kernel, start)| kernel.names(&survey.kernel_addresses, start));
+    let modules = Modules::new(
+        survey,
+        selection.sources.kept.clone(),
+        is_from_this_kernel(recording),
+    );
+    let (mut walker, mut namer) = (
+        Walker::new(recording, &map, Some(&modules)),
+        Namer::new(&map, &modules, selection.style, selection.inline),
+    );
+    let kernel_names = (kernel
+        .zip(survey.kernel_start)
+        .filter(|_| !survey.kernel_addresses.is_empty()))
+    .and_then(|(kernel, start)| kernel.names(&survey.kernel_addresses, start));
     if kernel_names.is_none() && !survey.kernel_addresses.is_empty() {
         notes.push(
             "kernel frames have no names. They need /proc/kallsyms to be readable, on the boot that was recorded"
@@ -71,20 +94,25 @@ pub fn collect(recording: &Recording, selection: &Selection, builder: &mut Build
     let (mut threads, mut kernel_frames) = (FxHashMap::default(), FxHashMap::default());
     let (mut steps, mut frames, mut tally) = (Vec::new(), Vec::new(), Tally::default());
     recording.for_each(|record| {
-        let is_selected =
-            |pid, time| times.contains(&time) && (selection.pids.is_empty() || selection.pids.contains(&pid));
-        let Some(sample) =
-            recording.sample(&record)?.filter(|sample| sample.event == chosen && is_selected(sample.pid, sample.time))
+        let is_selected = |pid, time| {
+            times.contains(&time) && (selection.pids.is_empty() || selection.pids.contains(&pid))
+        };
+        let Some(sample) = recording
+            .sample(&record)?
+            .filter(|sample| sample.event == chosen && is_selected(sample.pid, sample.time))
         else {
             return Ok(());
         };
         // A sample that the survey did not see was written since.
-        let (Some(process), Some(thread)) =
-            (survey.process_at(sample.pid, sample.time), survey.thread_at(sample.tid, sample.time))
-        else {
+        let (Some(process), Some(thread)) = (
+            survey.process_at(sample.pid, sample.time),
+            survey.thread_at(sample.tid, sample.time),
+        ) else {
             return Ok(());
         };
-        let thread = *threads.entry(thread).or_insert_with(|| builder.thread(survey.threads[thread as usize].clone()));
+        let thread = *threads
+            .entry(thread)
+            .or_insert_with(|| builder.thread(survey.threads[thread as usize].clone()));
         if !builder.wants_thread(thread) {
             return Ok(());
         }
@@ -111,7 +139,11 @@ pub fn collect(recording: &Recording, selection: &Selection, builder: &mut Build
             &frames,
             sample.time - times.start,
             1,
-            if event.needs_weights() { sample.period } else { 1 },
+            if event.needs_weights() {
+                sample.period
+            } else {
+                1
+            },
         ) {
             let is_java = |&frame: &u32| builder.profile.frames[frame as usize].kind.is_java();
             tally.count(thread, &steps, flaws, || frames.iter().any(is_java));
@@ -128,7 +160,11 @@ pub fn collect(recording: &Recording, selection: &Selection, builder: &mut Build
     tally.explain(event, &mut notes);
     let missing: Vec<_> = modules.missing().collect();
     if let Some(first) = missing.first() {
-        let others = if missing.len() > 1 { format!(" and {} more files", missing.len() - 1) } else { String::new() };
+        let others = if missing.len() > 1 {
+            format!(" and {} more files", missing.len() - 1)
+        } else {
+            String::new()
+        };
         notes.push(format!(
             "no symbols for {}{others}: missing, or changed since the recording. Run the report where it was made, \
              with the folder FILE.jitprof beside the recording if it had one",
@@ -139,11 +175,24 @@ pub fn collect(recording: &Recording, selection: &Selection, builder: &mut Build
     Ok(())
 }
 
-fn choose_event(events: &[Event], counts: &[u64], wanted: Option<&str>, notes: &mut Vec<String>) -> Result<usize> {
-    let sampled: Vec<_> = (0..events.len()).filter(|&index| counts[index] > 0).collect();
-    let names = sampled.iter().map(|&index| &*events[index].name).collect::<Vec<_>>().join(", ");
+fn choose_event(
+    events: &[Event],
+    counts: &[u64],
+    wanted: Option<&str>,
+    notes: &mut Vec<String>,
+) -> Result<usize> {
+    let sampled: Vec<_> = (0..events.len())
+        .filter(|&index| counts[index] > 0)
+        .collect();
+    let names = sampled
+        .iter()
+        .map(|&index| &*events[index].name)
+        .collect::<Vec<_>>()
+        .join(", ");
     let Some(&first) = sampled.first() else {
-        bail!("it holds no samples. Record for longer or with a higher -F, while the program is busy");
+        bail!(
+            "it holds no samples. Record for longer or with a higher -F, while the program is busy"
+        );
     };
     let Some(wanted) = wanted else {
         if sampled.len() > 1 {
@@ -155,9 +204,17 @@ fn choose_event(events: &[Event], counts: &[u64], wanted: Option<&str>, notes: &
         return Ok(first);
     };
     // `cycles` also means `cycles:u` or `cycles/period=1000/`.
-    let with_modifiers =
-        |event: &Event| event.name.strip_prefix(wanted).is_some_and(|rest| rest.starts_with([':', '/']));
-    match events.iter().position(|event| event.name == wanted).or_else(|| events.iter().position(with_modifiers)) {
+    let with_modifiers = |event: &Event| {
+        event
+            .name
+            .strip_prefix(wanted)
+            .is_some_and(|rest| rest.starts_with([':', '/']))
+    };
+    match events
+        .iter()
+        .position(|event| event.name == wanted)
+        .or_else(|| events.iter().position(with_modifiers))
+    {
         Some(index) => Ok(index),
         None => bail!("it has no event '{wanted}'. Choose from: {names}"),
     }

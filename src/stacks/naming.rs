@@ -34,7 +34,8 @@ pub struct Namer<'a> {
     known: FxHashMap<Site, Range<u32>>,
     frames: Vec<u32>,
     methods: FxHashMap<(u32, u32, u32, Kind), u32>,
-    /// The frame for the known offsets of each native function, where its name is all that is wanted.
+    /// The frame for the known offsets of each native function, where its name is all that is
+    /// wanted.
     functions: FxHashMap<ModuleId, RangeMap<u64, u32>>,
     /// For each module.
     is_image: Vec<bool>,
@@ -46,12 +47,19 @@ pub struct Namer<'a> {
 impl<'a> Namer<'a> {
     pub fn new(map: &'a CodeMap, modules: &'a Modules, style: Style, inline: bool) -> Self {
         let (scopes, known, frames, methods, image_kinds, perf_maps) = Default::default();
-        let is_image =
-            |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"jitted-"));
+        let is_image = |path: &Path| {
+            path.file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"jitted-"))
+        };
         Self {
             map,
             resolver: Resolver::new(map),
-            is_image: map.survey.modules.iter().map(|(module, _)| is_image(&module.path)).collect(),
+            is_image: map
+                .survey
+                .modules
+                .iter()
+                .map(|(module, _)| is_image(&module.path))
+                .collect(),
             barriers_in_images: FxHashMap::default(),
             modules,
             style,
@@ -77,19 +85,29 @@ impl<'a> Namer<'a> {
         out: &mut Vec<u32>,
     ) -> Flaws {
         let mut unnamed = None;
-        let mut has_inner_gap = steps.iter().rev().skip(1).any(|step| matches!(step.site, Site::Cut(_)));
+        let mut has_inner_gap = steps
+            .iter()
+            .rev()
+            .skip(1)
+            .any(|step| matches!(step.site, Site::Cut(_)));
         for (depth, step) in steps.iter().enumerate() {
             let is_call_from_stub = depth > 0 && self.may_be_stub(step.site);
             match step.site {
-                // A call chain from a resumed virtual thread passes from its thawed frames straight to its carrier's.
-                _ if is_call_from_stub && self.is_return_barrier(process, step.address, sample.time) => {
+                // A call chain from a resumed virtual thread passes from its thawed frames straight
+                // to its carrier's.
+                _ if is_call_from_stub
+                    && self.is_return_barrier(process, step.address, sample.time) =>
+                {
                     out.push(builder.frame(Cut::Broken.name(), "", 0, Kind::Other));
                     has_inner_gap = true;
                 }
                 Site::At(Place::Anonymous(gap)) => {
                     let frame = self.in_perf_map(builder, sample.pid, step.address, gap);
                     unnamed = unnamed.or(frame.is_none().then_some(gap));
-                    out.push(frame.unwrap_or_else(|| builder.frame("[unknown code]", "", 0, Kind::Other)));
+                    out.push(
+                        frame
+                            .unwrap_or_else(|| builder.frame("[unknown code]", "", 0, Kind::Other)),
+                    );
                 }
                 // Leaves are many, and remembering them would make memory grow with the samples.
                 site if depth == 0 && self.is_quick_to_name(site) => {
@@ -99,21 +117,33 @@ impl<'a> Namer<'a> {
                 }
                 site => {
                     let range = self.frames_of(builder, site);
-                    out.extend(self.frames[range.start as usize..range.end as usize].iter().copied());
+                    out.extend(
+                        self.frames[range.start as usize..range.end as usize]
+                            .iter()
+                            .copied(),
+                    );
                 }
             }
             // A trampoline's two frames are one call.
             if let [.., inner, outer] = out[..]
                 && inner == outer
-                && builder.profile.function_of(outer).name.ends_with(NATIVE_MARK)
+                && builder
+                    .profile
+                    .function_of(outer)
+                    .name
+                    .ends_with(NATIVE_MARK)
             {
                 out.pop();
             }
         }
-        Flaws { unnamed, has_inner_gap }
+        Flaws {
+            unnamed,
+            has_inner_gap,
+        }
     }
 
-    /// Whether it is anything but a method, the interpreter or a library. This only spares us a look-up for most frames.
+    /// Whether it is anything but a method, the interpreter or a library. This only spares us a
+    /// look-up for most frames.
     fn may_be_stub(&self, site: Site) -> bool {
         match site {
             Site::At(Place::Code { id, .. }) => {
@@ -121,7 +151,10 @@ impl<'a> Namer<'a> {
                 code.compiled.is_none() && !code.is_named("Interpreter")
             }
             Site::At(Place::File { module, offset }) => {
-                self.is_image(module) && self.kind_in_image(module, offset).is_none_or(|kind| kind == CodeKind::Stub)
+                self.is_image(module)
+                    && self
+                        .kind_in_image(module, offset)
+                        .is_none_or(|kind| kind == CodeKind::Stub)
             }
             Site::At(Place::Anonymous(_)) => true,
             Site::At(Place::Unmapped) | Site::Interpreted { .. } | Site::Cut(_) => false,
@@ -130,13 +163,18 @@ impl<'a> Namer<'a> {
 
     fn is_return_barrier(&mut self, process: ProcessId, address: u64, time: u64) -> bool {
         match self.resolver.find(process, address, time) {
-            Place::Code { id, offset } => offset == 0 && self.map.code(id).stub_kind == StubKind::ReturnBarrier,
+            Place::Code { id, offset } => {
+                offset == 0 && self.map.code(id).stub_kind == StubKind::ReturnBarrier
+            }
             place @ Place::File { module, offset } if self.is_image(module) => {
                 *self.barriers_in_images.entry(place).or_insert_with(|| {
-                    let found =
-                        self.modules.file(module).and_then(|file| self.symbols.in_file(&file.path, offset, true));
+                    let found = self
+                        .modules
+                        .file(module)
+                        .and_then(|file| self.symbols.in_file(&file.path, offset, true));
                     found.is_some_and(|(extent, symbols)| {
-                        extent.start == offset && StubKind::of(&symbols[0].name) == StubKind::ReturnBarrier
+                        extent.start == offset
+                            && StubKind::of(&symbols[0].name) == StubKind::ReturnBarrier
                     })
                 })
             }
@@ -152,19 +190,39 @@ impl<'a> Namer<'a> {
     /// `None` unless we wrote the image, and have named a frame in it already.
     fn kind_in_image(&self, module: ModuleId, offset: u64) -> Option<CodeKind> {
         let kinds = self.image_kinds.get(&module)?;
-        kinds[..kinds.partition_point(|&(address, _)| address <= offset)].last().map(|&(_, kind)| kind)
+        kinds[..kinds.partition_point(|&(address, _)| address <= offset)]
+            .last()
+            .map(|&(_, kind)| kind)
     }
 
-    fn in_perf_map(&mut self, builder: &mut Builder, pid: u32, address: u64, gap: Gap) -> Option<u32> {
-        let perf_map = self.perf_maps.entry(pid).or_insert_with(|| symbols::perf_map(pid));
+    fn in_perf_map(
+        &mut self,
+        builder: &mut Builder,
+        pid: u32,
+        address: u64,
+        gap: Gap,
+    ) -> Option<u32> {
+        let perf_map = self
+            .perf_maps
+            .entry(pid)
+            .or_insert_with(|| symbols::perf_map(pid));
         // A map has no times, so it cannot know better than a dump that has them.
-        let name = perf_map.get(&address).filter(|_| matches!(gap, Gap::NoDump | Gap::NotInDump))?;
-        Some(builder.frame(&restyle(name, self.style), "", 0, CodeKind::by_name(name).into()))
+        let name = perf_map
+            .get(&address)
+            .filter(|_| matches!(gap, Gap::NoDump | Gap::NotInDump))?;
+        Some(builder.frame(
+            &restyle(name, self.style),
+            "",
+            0,
+            CodeKind::by_name(name).into(),
+        ))
     }
 
     fn is_quick_to_name(&self, site: Site) -> bool {
         match site {
-            Site::At(Place::File { module, offset }) => self.known_function(module, offset).is_some(),
+            Site::At(Place::File { module, offset }) => {
+                self.known_function(module, offset).is_some()
+            }
             Site::At(Place::Code { id, .. }) => self.map.code(id).compiled.is_some(),
             _ => false,
         }
@@ -178,7 +236,10 @@ impl<'a> Namer<'a> {
         self.known.get(&site).cloned().unwrap_or_else(|| {
             let start = self.frames.len() as u32;
             self.name(builder, site);
-            self.known.entry(site).or_insert(start..self.frames.len() as u32).clone()
+            self.known
+                .entry(site)
+                .or_insert(start..self.frames.len() as u32)
+                .clone()
         })
     }
 
@@ -188,20 +249,40 @@ impl<'a> Namer<'a> {
             Site::At(Place::File { module, offset }) => self.name_file(builder, module, offset),
             // Its name goes by its address, which the site does not tell.
             Site::At(Place::Anonymous(_)) => {}
-            Site::At(Place::Unmapped) => self.frames.push(builder.frame("[unknown]", "", 0, Kind::Other)),
+            Site::At(Place::Unmapped) => {
+                self.frames
+                    .push(builder.frame("[unknown]", "", 0, Kind::Other))
+            }
             Site::Interpreted { dump, method, line } => {
                 self.name_method(builder, dump, method, line, Kind::Interpreted)
             }
-            Site::Cut(cut) => self.frames.push(builder.frame(cut.name(), "", 0, Kind::Other)),
+            Site::Cut(cut) => self
+                .frames
+                .push(builder.frame(cut.name(), "", 0, Kind::Other)),
         }
     }
 
-    fn name_method(&mut self, builder: &mut Builder, dump: u32, method: u32, line: u32, kind: Kind) {
+    fn name_method(
+        &mut self,
+        builder: &mut Builder,
+        dump: u32,
+        method: u32,
+        line: u32,
+        kind: Kind,
+    ) {
         let line = if builder.keeps_lines() { line } else { 0 };
-        let frame = *self.methods.entry((dump, method, line, kind)).or_insert_with(|| {
-            let dump = &self.map.dumps[dump as usize].dump;
-            builder.frame(&dump.method_name(method, self.style), dump.method_file(method), line, kind)
-        });
+        let frame = *self
+            .methods
+            .entry((dump, method, line, kind))
+            .or_insert_with(|| {
+                let dump = &self.map.dumps[dump as usize].dump;
+                builder.frame(
+                    &dump.method_name(method, self.style),
+                    dump.method_file(method),
+                    line,
+                    kind,
+                )
+            });
         self.frames.push(frame);
     }
 
@@ -210,25 +291,45 @@ impl<'a> Namer<'a> {
         let kind = CodeKind::of(code).into();
         let scopes: Vec<_> = self.scopes.frames_at(self.map, id, offset).collect();
         if let Some((outermost, inlined)) = scopes.split_last() {
-            for frame in inlined.iter().take(if self.inline { usize::MAX } else { 0 }) {
+            for frame in inlined
+                .iter()
+                .take(if self.inline { usize::MAX } else { 0 })
+            {
                 self.name_method(builder, id.dump, frame.method, frame.line, Kind::Inlined);
             }
             return self.name_method(builder, id.dump, outermost.method, outermost.line, kind);
         }
-        let lines = code.lines.clone().filter(|_| builder.keeps_lines()).into_iter().flatten();
-        let source = lines.take_while(|line| line.address <= code.address + u64::from(offset)).last();
+        let lines = code
+            .lines
+            .clone()
+            .filter(|_| builder.keeps_lines())
+            .into_iter()
+            .flatten();
+        let source = lines
+            .take_while(|line| line.address <= code.address + u64::from(offset))
+            .last();
         let (file, line) = source.map_or((&b""[..], 0), |source| (source.file, source.line));
         let name = restyle(&dump.styled_name(code, self.style), self.style);
-        self.frames.push(builder.frame(&name, &String::from_utf8_lossy(file), line, kind));
+        self.frames
+            .push(builder.frame(&name, &String::from_utf8_lossy(file), line, kind));
     }
 
     fn name_file(&mut self, builder: &mut Builder, module: ModuleId, offset: u64) {
         if let Some(frame) = self.known_function(module, offset) {
             return self.frames.push(frame);
         }
-        let file_name = self.modules.path(module).file_name().unwrap_or_default().to_string_lossy();
+        let file_name = self
+            .modules
+            .path(module)
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
         let (is_image, file) = (self.is_image(module), self.modules.file(module));
-        let mut kind = if file_name.starts_with("libjvm.so") { Kind::Jvm } else { Kind::Native };
+        let mut kind = if file_name.starts_with("libjvm.so") {
+            Kind::Jvm
+        } else {
+            Kind::Native
+        };
         if let Some(file) = file.filter(|_| is_image && !self.image_kinds.contains_key(&module)) {
             self.image_kinds.insert(module, kinds_in(file.bytes));
             if self.image_kinds.len().is_multiple_of(MOST_OPEN_IMAGES) {
@@ -242,7 +343,10 @@ impl<'a> Namer<'a> {
             return self.frames.push(builder.frame(&name, "", 0, kind));
         };
         if is_image {
-            kind = self.kind_in_image(module, offset).unwrap_or_else(|| CodeKind::by_name(&found[0].name)).into();
+            kind = self
+                .kind_in_image(module, offset)
+                .unwrap_or_else(|| CodeKind::by_name(&found[0].name))
+                .into();
         }
         found.truncate(if self.inline { usize::MAX } else { 1 });
         for (depth, symbol) in found.iter().enumerate().rev() {
@@ -255,11 +359,20 @@ impl<'a> Namer<'a> {
                 &name,
                 &symbol.file,
                 symbol.line,
-                if is_image && depth > 0 { Kind::Inlined } else { kind },
+                if is_image && depth > 0 {
+                    Kind::Inlined
+                } else {
+                    kind
+                },
             ));
         }
-        if let ([Symbol { line: 0, .. }], Some(&frame), false) = (&found[..], self.frames.last(), wants_sources) {
-            self.functions.entry(module).or_default().insert(extent, frame);
+        if let ([Symbol { line: 0, .. }], Some(&frame), false) =
+            (&found[..], self.frames.last(), wants_sources)
+        {
+            self.functions
+                .entry(module)
+                .or_default()
+                .insert(extent, frame);
         }
     }
 }

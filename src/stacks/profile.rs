@@ -32,7 +32,10 @@ impl Kind {
     ];
 
     pub fn is_java(self) -> bool {
-        matches!(self, Self::C2 | Self::C1 | Self::Compiled | Self::Inlined | Self::Interpreted)
+        matches!(
+            self,
+            Self::C2 | Self::C1 | Self::Compiled | Self::Inlined | Self::Interpreted
+        )
     }
 
     /// The suffixes that flame graph tools know.
@@ -114,7 +117,11 @@ pub struct Profile {
 
 impl Profile {
     pub fn unit(&self) -> &str {
-        if self.is_weighted { &self.event } else { "samples" }
+        if self.is_weighted {
+            &self.event
+        } else {
+            "samples"
+        }
     }
 
     pub fn samples(&self) -> u64 {
@@ -128,15 +135,22 @@ impl Profile {
     /// For each side.
     pub fn total_weights(&self) -> [u64; 2] {
         let mut totals = [0; 2];
-        self.bins.iter().for_each(|bin| totals[bin.side] += bin.weight);
+        self.bins
+            .iter()
+            .for_each(|bin| totals[bin.side] += bin.weight);
         totals
     }
 
-    /// The stacks with functions for items, each node's own weight on each side, and where each frame node went.
+    /// The stacks with functions for items, each node's own weight on each side, and where each
+    /// frame node went.
     pub fn by_function(&self) -> (Tree, Vec<[u64; 2]>, Vec<u32>) {
-        let (tree, places) = self.stacks.merged(|frame| self.frames[frame as usize].function);
+        let (tree, places) = self
+            .stacks
+            .merged(|frame| self.frames[frame as usize].function);
         let mut weights = vec![[0; 2]; tree.nodes().len()];
-        self.bins.iter().for_each(|bin| weights[places[bin.node as usize] as usize][bin.side] += bin.weight);
+        self.bins
+            .iter()
+            .for_each(|bin| weights[places[bin.node as usize] as usize][bin.side] += bin.weight);
         (tree, weights, places)
     }
 }

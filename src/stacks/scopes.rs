@@ -22,7 +22,12 @@ pub struct ScopeIndex(FxHashMap<CodeId, Table>);
 
 impl ScopeIndex {
     /// Innermost first. Empty if the meta file does not tell.
-    pub fn frames_at(&mut self, map: &CodeMap, id: CodeId, offset: u32) -> impl Iterator<Item = Frame> {
+    pub fn frames_at(
+        &mut self,
+        map: &CodeMap,
+        id: CodeId,
+        offset: u32,
+    ) -> impl Iterator<Item = Frame> {
         let table = &*self.0.entry(id).or_insert_with(|| {
             let (mut table, mut path) = (Table::default(), Vec::<u32>::new());
             map.code(id).for_each_scope(|end, frames| {
@@ -33,16 +38,25 @@ impl ScopeIndex {
                     .count();
                 path.truncate(shared);
                 for &frame in &frames[shared..] {
-                    table.nodes.push((frame, path.last().copied().unwrap_or(NO_PARENT)));
+                    table
+                        .nodes
+                        .push((frame, path.last().copied().unwrap_or(NO_PARENT)));
                     path.push(table.nodes.len() as u32 - 1);
                 }
-                table.ranges.push((end, path.last().copied().unwrap_or(NO_PARENT)));
+                table
+                    .ranges
+                    .push((end, path.last().copied().unwrap_or(NO_PARENT)));
             });
             table
         });
-        let innermost = table.ranges.get(table.ranges.partition_point(|&(end, _)| end <= offset));
+        let innermost = table
+            .ranges
+            .get(table.ranges.partition_point(|&(end, _)| end <= offset));
         let node = |position: u32| table.nodes.get(position as usize);
-        std::iter::successors(innermost.and_then(|&(_, position)| node(position)), move |&&(_, parent)| node(parent))
-            .map(|&(frame, _)| frame)
+        std::iter::successors(
+            innermost.and_then(|&(_, position)| node(position)),
+            move |&&(_, parent)| node(parent),
+        )
+        .map(|&(frame, _)| frame)
     }
 }

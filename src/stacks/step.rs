@@ -19,7 +19,8 @@ pub enum Site {
 pub enum Cut {
     /// The stack is deeper than what perf recorded of it.
     TooDeep,
-    /// The copy of the stack ends early, at a page that the thread has not touched or that is swapped out.
+    /// The copy of the stack ends early, at a page that the thread has not touched or that is
+    /// swapped out.
     Unreadable,
     /// A frame did not lead to a credible caller.
     Broken,
@@ -44,7 +45,10 @@ pub struct Step {
 
 impl Step {
     pub fn cut(cut: Cut) -> Self {
-        Self { address: 0, site: Site::Cut(cut) }
+        Self {
+            address: 0,
+            site: Site::Cut(cut),
+        }
     }
 
     pub fn code(&self) -> Option<CodeId> {

@@ -39,7 +39,13 @@ struct ThreadTally {
 impl ThreadTally {
     /// A thread whose stacks are all cut may have Java frames beyond the cuts.
     fn may_run_java(&self) -> bool {
-        let Counts { samples, too_deep, unreadable, broken, .. } = self.counts;
+        let Counts {
+            samples,
+            too_deep,
+            unreadable,
+            broken,
+            ..
+        } = self.counts;
         self.has_shown_java || too_deep + unreadable + broken == samples
     }
 }
@@ -49,9 +55,21 @@ impl ThreadTally {
 pub struct Tally(FxHashMap<u32, ThreadTally>);
 
 impl Tally {
-    pub fn count(&mut self, thread: u32, steps: &[Step], flaws: Flaws, has_java_frame: impl FnOnce() -> bool) {
-        let Flaws { unnamed, has_inner_gap } = flaws;
-        let ThreadTally { counts, has_shown_java } = self.0.entry(thread).or_default();
+    pub fn count(
+        &mut self,
+        thread: u32,
+        steps: &[Step],
+        flaws: Flaws,
+        has_java_frame: impl FnOnce() -> bool,
+    ) {
+        let Flaws {
+            unnamed,
+            has_inner_gap,
+        } = flaws;
+        let ThreadTally {
+            counts,
+            has_shown_java,
+        } = self.0.entry(thread).or_default();
         *has_shown_java = *has_shown_java || unnamed.is_some() || has_java_frame();
         counts.samples += 1;
         counts.inner_gaps += u64::from(has_inner_gap);
@@ -66,15 +84,27 @@ impl Tally {
         }
     }
 
-    /// The compilers' and collectors' threads can have most of the samples, and would hide how much of the application
-    /// is cut. So if any thread runs Java code, only those that do count.
+    /// The compilers' and collectors' threads can have most of the samples, and would hide how much
+    /// of the application is cut. So if any thread runs Java code, only those that do count.
     pub fn explain(&self, event: &Event, notes: &mut Vec<String>) {
         let has_java = self.0.values().any(|thread| thread.has_shown_java);
         let mut total = Counts::default();
-        for thread in self.0.values().filter(|thread| !has_java || thread.may_run_java()) {
+        for thread in self
+            .0
+            .values()
+            .filter(|thread| !has_java || thread.may_run_java())
+        {
             total.add(&thread.counts);
         }
-        total.explain(if has_java { " of threads that run Java code" } else { "" }, event, notes);
+        total.explain(
+            if has_java {
+                " of threads that run Java code"
+            } else {
+                ""
+            },
+            event,
+            notes,
+        );
     }
 }
 
@@ -92,7 +122,11 @@ impl Counts {
 
     fn explain(&self, whose: &str, event: &Event, notes: &mut Vec<String>) {
         let share = |count: u64| {
-            format!("{count} of {} stacks{whose} ({:.1}%)", self.samples, 100.0 * count as f64 / self.samples as f64)
+            format!(
+                "{count} of {} stacks{whose} ({:.1}%)",
+                self.samples,
+                100.0 * count as f64 / self.samples as f64
+            )
         };
         // A few are normal, such as samples taken while a frame is being built.
         let is_notable = |count: u64| count * 100 > self.samples;
@@ -104,11 +138,16 @@ impl Counts {
                     )
                 }
                 Some(_) => "are larger than the 64K that perf can copy".to_owned(),
-                None => "are deeper than the kernel records. Use --stacks full, or raise the sysctl \
+                None => {
+                    "are deeper than the kernel records. Use --stacks full, or raise the sysctl \
                          kernel.perf_event_max_stack"
-                    .to_owned(),
+                        .to_owned()
+                }
             };
-            notes.push(format!("{} are cut short: they {remedy}", share(self.too_deep)));
+            notes.push(format!(
+                "{} are cut short: they {remedy}",
+                share(self.too_deep)
+            ));
         }
         if is_notable(self.unreadable) {
             notes.push(format!(
@@ -123,7 +162,10 @@ impl Counts {
             } else {
                 ". Without frame pointers in the JVM, use --stacks full"
             };
-            notes.push(format!("{} are cut short at a frame whose caller is unknown{remedy}", share(self.broken)));
+            notes.push(format!(
+                "{} are cut short at a frame whose caller is unknown{remedy}",
+                share(self.broken)
+            ));
         }
         if is_notable(self.inner_gaps) {
             notes.push(format!(
@@ -133,8 +175,16 @@ impl Counts {
             ));
         }
         for (gap, &count) in self.unnamed.iter().filter(|&(_, &count)| is_notable(count)) {
-            let remedy = if *gap == Gap::NoDump { ". Names need the dump of an agent that ran meanwhile" } else { "" };
-            notes.push(format!("{} have frames without a name, {}{remedy}", share(count), gap.reason()));
+            let remedy = if *gap == Gap::NoDump {
+                ". Names need the dump of an agent that ran meanwhile"
+            } else {
+                ""
+            };
+            notes.push(format!(
+                "{} have frames without a name, {}{remedy}",
+                share(count),
+                gap.reason()
+            ));
         }
     }
 }

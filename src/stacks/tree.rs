@@ -45,22 +45,33 @@ impl Tree {
 
     /// The items from `node` up to its root.
     pub fn ancestry(&self, node: u32) -> impl Iterator<Item = u32> {
-        std::iter::successors(self.nodes.get(node as usize), |node| self.nodes.get(node.parent as usize))
-            .map(|node| node.item)
+        std::iter::successors(self.nodes.get(node as usize), |node| {
+            self.nodes.get(node.parent as usize)
+        })
+        .map(|node| node.item)
     }
 
     /// The tree in which items are replaced by `merge`, and each of this tree's nodes in it.
     pub fn merged(&self, merge: impl Fn(u32) -> u32) -> (Self, Vec<u32>) {
         let (mut tree, mut places) = (Self::default(), Vec::with_capacity(self.nodes.len()));
         for node in &self.nodes {
-            places.push(tree.child(places.get(node.parent as usize).copied().unwrap_or(NO_NODE), merge(node.item)));
+            places.push(tree.child(
+                places.get(node.parent as usize).copied().unwrap_or(NO_NODE),
+                merge(node.item),
+            ));
         }
         (tree, places)
     }
 
     /// Turns each node's own amount into that of its whole subtree.
     pub fn accumulate<T: Copy>(&self, amounts: &mut [T], add: impl Fn(T, T) -> T) {
-        for (position, node) in self.nodes.iter().enumerate().rev().filter(|(_, node)| node.parent != NO_NODE) {
+        for (position, node) in self
+            .nodes
+            .iter()
+            .enumerate()
+            .rev()
+            .filter(|(_, node)| node.parent != NO_NODE)
+        {
             amounts[node.parent as usize] = add(amounts[node.parent as usize], amounts[position]);
         }
     }
@@ -93,9 +104,12 @@ impl Children {
         Self { starts, nodes }
     }
 
-    /// Visits nodes depth first with their depth. `visit` says whether to go on into a node's children.
+    /// Visits nodes depth first with their depth. `visit` says whether to go on into a node's
+    /// children.
     pub fn walk<E>(&self, mut visit: impl FnMut(u32, usize) -> Result<bool, E>) -> Result<(), E> {
-        let of = |group: usize| self.nodes[self.starts[group] as usize..self.starts[group + 1] as usize].iter();
+        let of = |group: usize| {
+            self.nodes[self.starts[group] as usize..self.starts[group + 1] as usize].iter()
+        };
         let mut path = vec![of(self.nodes.len())];
         while let Some(siblings) = path.last_mut() {
             match siblings.next() {

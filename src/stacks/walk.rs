@@ -33,11 +33,19 @@ pub struct Walker<'a> {
 impl<'a> Walker<'a> {
     /// Without `modules`, copies of the stack are not unwound.
     pub fn new(recording: &'a Recording, map: &'a CodeMap, modules: Option<&'a Modules>) -> Self {
-        let unwinder = modules.zip(map.machine).map(|(modules, machine)| Unwinder::new(map, modules, machine));
-        Self { resolver: Resolver::new(map), recording, unwinder, last_chains: vec![Vec::new(); REMEMBERED_CHAINS] }
+        let unwinder = modules
+            .zip(map.machine)
+            .map(|(modules, machine)| Unwinder::new(map, modules, machine));
+        Self {
+            resolver: Resolver::new(map),
+            recording,
+            unwinder,
+            last_chains: vec![Vec::new(); REMEMBERED_CHAINS],
+        }
     }
 
-    /// Fills `steps`, leaf first. Returns how many at the outer end were also those of an earlier sample.
+    /// Fills `steps`, leaf first. Returns how many at the outer end were also those of an earlier
+    /// sample.
     pub fn walk(&mut self, sample: &Sample, process: ProcessId, steps: &mut Vec<Step>) -> usize {
         steps.clear();
         if let Some(unwinder) = &mut self.unwinder
@@ -46,19 +54,41 @@ impl<'a> Walker<'a> {
             return 0;
         }
         let (mut addresses, time) = (sample.user_chain.iter(), sample.time);
-        let Some(leaf) = addresses.next().or(sample.is_in_user_space().then_some(sample.ip)) else { return 0 };
+        let Some(leaf) = addresses
+            .next()
+            .or(sample.is_in_user_space().then_some(sample.ip))
+        else {
+            return 0;
+        };
         // Leaves are too many to be worth remembering, and would make memory grow with the samples.
-        steps.push(Step { address: leaf, site: Site::At(self.resolver.map.find(process, leaf, time).0) });
+        steps.push(Step {
+            address: leaf,
+            site: Site::At(self.resolver.map.find(process, leaf, time).0),
+        });
 
         let chain = &mut self.last_chains[sample.tid as usize % REMEMBERED_CHAINS];
         let is_same = |&(address, old): &(u64, &Caller)| {
             (process, address) == (old.process, old.step.address) && old.valid.contains(&time)
         };
-        let repeated = addresses.clone().rev().zip(&*chain).take_while(is_same).count();
+        let repeated = addresses
+            .clone()
+            .rev()
+            .zip(&*chain)
+            .take_while(is_same)
+            .count();
         chain.truncate(repeated);
         chain.extend(addresses.rev().skip(repeated).map(|address| {
-            let (place, valid) = self.resolver.find_with_span(process, address.wrapping_sub(1), time);
-            Caller { process, step: Step { address, site: Site::At(place) }, valid: time..valid.end }
+            let (place, valid) =
+                self.resolver
+                    .find_with_span(process, address.wrapping_sub(1), time);
+            Caller {
+                process,
+                step: Step {
+                    address,
+                    site: Site::At(place),
+                },
+                valid: time..valid.end,
+            }
         }));
         steps.extend(chain.iter().rev().map(|caller| caller.step));
         repeated
@@ -66,11 +96,22 @@ impl<'a> Walker<'a> {
 
     /// Ends a walked call chain where it stops being credible, and marks what is missing.
     pub fn mark_cuts(&self, sample: &Sample, steps: &mut Vec<Step>) {
-        if sample.user_chain.is_empty() || matches!(steps.last(), Some(Step { site: Site::Cut(_), .. })) {
+        if sample.user_chain.is_empty()
+            || matches!(
+                steps.last(),
+                Some(Step {
+                    site: Site::Cut(_),
+                    ..
+                })
+            )
+        {
             return;
         }
         // Code that uses the frame pointer for data sends the kernel's walk astray.
-        let credible = 1 + steps[1..].iter().take_while(|step| step.site != Site::At(Place::Unmapped)).count();
+        let credible = 1 + steps[1..]
+            .iter()
+            .take_while(|step| step.site != Site::At(Place::Unmapped))
+            .count();
         let limit = Some(self.recording.events.all()[sample.event].max_stack())
             .filter(|&limit| limit > 0)
             .unwrap_or(DEFAULT_MAX_STACK);

@@ -10,9 +10,18 @@ use crate::support::{Running, Sandbox, agent_threads, jitprof, signal, wait_unti
 
 /// The files of the agent's that a JVM has open.
 fn open_files(jvm: &Running) -> Vec<String> {
-    let descriptors = fs::read_dir(format!("/proc/{}/fd", jvm.pid())).unwrap().flatten();
-    let paths = descriptors.filter_map(|descriptor| Some(descriptor.path().read_link().ok()?.display().to_string()));
-    paths.filter(|path| ["/jit-", "/perf-", "/reply", "pipe:"].iter().any(|part| path.contains(part))).collect()
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", jvm.pid()))
+        .unwrap()
+        .flatten();
+    let paths = descriptors
+        .filter_map(|descriptor| Some(descriptor.path().read_link().ok()?.display().to_string()));
+    paths
+        .filter(|path| {
+            ["/jit-", "/perf-", "/reply", "pipe:"]
+                .iter()
+                .any(|part| path.contains(part))
+        })
+        .collect()
 }
 
 /// A JVM, and the files that it has open without the agent.
@@ -23,16 +32,30 @@ fn start(sandbox: &Sandbox, jdk: u32) -> (Running, Vec<String>) {
 }
 
 fn dump_of(jvm: &Running) -> std::path::PathBuf {
-    open_files(jvm).into_iter().find(|path| path.ends_with(".dump")).expect("no dump is open").into()
+    open_files(jvm)
+        .into_iter()
+        .find(|path| path.ends_with(".dump"))
+        .expect("no dump is open")
+        .into()
 }
 
 /// Starts a `record -p` into `NAME.data`, and waits until it samples.
 fn start_record(sandbox: &Sandbox, jvm: &Running, name: &str) -> Running {
     let log = format!("{name}.log");
-    let record =
-        args![jitprof(), "record -F 499 -o /dev/null --format text --data", format!("{name}.data"), "-p", jvm.pid()];
-    let record =
-        Running(sandbox.command(&record).stderr(fs::File::create(sandbox.path(&log)).unwrap()).spawn().unwrap());
+    let record = args![
+        jitprof(),
+        "record -F 499 -o /dev/null --format text --data",
+        format!("{name}.data"),
+        "-p",
+        jvm.pid()
+    ];
+    let record = Running(
+        sandbox
+            .command(&record)
+            .stderr(fs::File::create(sandbox.path(&log)).unwrap())
+            .spawn()
+            .unwrap(),
+    );
     wait_until(|| sandbox.read(&log).contains("recording JVM"));
     record
 }
@@ -44,8 +67,13 @@ fn end_record(sandbox: &Sandbox, mut record: Running, name: &str) {
     assert!(record.0.wait().unwrap().success());
     assert!(!sandbox.read(&format!("{name}.log")).contains("warning"));
     let stacks = sandbox.stacks(&format!("-i {name}.data"));
-    let named = count(&stacks, |stack| stack.contains("demo.Hot.main(") && stack.contains(SPIN));
-    assert!(named > 50 && named * 100 >= total(&stacks) * 90, "{stacks:#?}");
+    let named = count(&stacks, |stack| {
+        stack.contains("demo.Hot.main(") && stack.contains(SPIN)
+    });
+    assert!(
+        named > 50 && named * 100 >= total(&stacks) * 90,
+        "{stacks:#?}"
+    );
 }
 
 #[test]
@@ -91,7 +119,11 @@ fn a_killed_jvm_leaves_no_dump_of_a_recording_that_has_ended() {
     end_record(&sandbox, first, "first");
     drop(jvm);
     assert!(second.0.wait().unwrap().success());
-    assert!(count(&sandbox.stacks("-i second.data"), |stack| stack.contains(SPIN)) > 50);
+    assert!(
+        count(&sandbox.stacks("-i second.data"), |stack| stack
+            .contains(SPIN))
+            > 50
+    );
     assert!(!dump.parent().unwrap().exists());
 }
 
@@ -101,10 +133,14 @@ fn an_attach_during_a_recording_lasts_until_the_detach() {
     let (jvm, own_files) = start(&sandbox, 17);
     let record = start_record(&sandbox, &jvm, "record");
     assert!(sandbox.read("record.log").contains("only coarse lines"));
-    sandbox.run(args![jitprof(), "attach", jvm.pid(), "perfmap"]).says(0, &["until jitprof detach", "'perfmap'"]);
+    sandbox
+        .run(args![jitprof(), "attach", jvm.pid(), "perfmap"])
+        .says(0, &["until jitprof detach", "'perfmap'"]);
     end_record(&sandbox, record, "record");
     let dump = dump_of(&jvm);
-    sandbox.run(args![jitprof(), "detach", jvm.pid()]).says(0, &["has stopped"]);
+    sandbox
+        .run(args![jitprof(), "detach", jvm.pid()])
+        .says(0, &["has stopped"]);
     assert_eq!(open_files(&jvm), own_files);
     sandbox.run(args![jitprof(), "dump --check", dump]);
     fs::remove_dir_all(dump.parent().unwrap()).unwrap();
@@ -115,11 +151,17 @@ fn both_sides_hear_of_a_detach_during_a_recording() {
     let sandbox = Sandbox::new();
     let (jvm, _) = start(&sandbox, 17);
     let mut record = start_record(&sandbox, &jvm, "record");
-    sandbox.run(args![jitprof(), "detach", jvm.pid()]).says(0, &["record -p is running", "has stopped"]);
+    sandbox
+        .run(args![jitprof(), "detach", jvm.pid()])
+        .says(0, &["record -p is running", "has stopped"]);
     std::thread::sleep(std::time::Duration::from_millis(200));
     signal(record.pid(), "TERM");
     record.0.wait().unwrap();
-    assert!(sandbox.read("record.log").contains("the agent stopped during this recording"));
+    assert!(
+        sandbox
+            .read("record.log")
+            .contains("the agent stopped during this recording")
+    );
 }
 
 #[test]

@@ -23,23 +23,50 @@ pub fn tiny_jit() -> PathBuf {
 pub fn assert_finds(samples: &[Sample], names: &[&str]) {
     assert!(jit_leaves(samples).all(|leaf| leaf.is_named()));
     for name in names {
-        assert!(jit_leaves(samples).filter(|leaf| leaf.name.starts_with(name)).count() > 10, "{name}");
+        assert!(
+            jit_leaves(samples)
+                .filter(|leaf| leaf.name.starts_with(name))
+                .count()
+                > 10,
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn the_example_is_named_through_a_perf_map() {
     let sandbox = Sandbox::new();
-    assert_eq!(sandbox.record("6.1", "", args![tiny_jit(), "map"]).success().stdout, "2\n3\n5\n7\n11\n");
+    assert_eq!(
+        sandbox
+            .record("6.1", "", args![tiny_jit(), "map"])
+            .success()
+            .stdout,
+        "2\n3\n5\n7\n11\n"
+    );
     let samples = sandbox.script("6.1", "perf.data");
     std::fs::remove_file(format!("/tmp/perf-{}.map", samples[0].pid)).unwrap();
-    assert_finds(&samples, &["times_two", "jit_", "times_five", "times_seven", "times_eleven"]);
+    assert_finds(
+        &samples,
+        &[
+            "times_two",
+            "jit_",
+            "times_five",
+            "times_seven",
+            "times_eleven",
+        ],
+    );
 }
 
 #[test]
 fn the_example_is_named_through_a_jitdump() {
-    assert_finds(&Sandbox::new().profile(args![tiny_jit(), "dump ."]), &["times_five", "times_seven", "times_eleven"]);
-    assert_finds(&Sandbox::new().profile(args![tiny_jit(), "auto-dump ."]), &["times_two", "jit_"]);
+    assert_finds(
+        &Sandbox::new().profile(args![tiny_jit(), "dump ."]),
+        &["times_five", "times_seven", "times_eleven"],
+    );
+    assert_finds(
+        &Sandbox::new().profile(args![tiny_jit(), "auto-dump ."]),
+        &["times_two", "jit_"],
+    );
 }
 
 fn read_ourselves(path: &Path) -> Vec<Load> {
@@ -49,7 +76,10 @@ fn read_ourselves(path: &Path) -> Vec<Load> {
     while let Some(record) = reader.next() {
         match record.unwrap().payload {
             Payload::DebugInfo(info) => {
-                lines = info.lines.map(|line| (line.address, text(line.file), line.line)).collect()
+                lines = info
+                    .lines
+                    .map(|line| (line.address, text(line.file), line.line))
+                    .collect()
             }
             Payload::Load(load) => {
                 found.push(Load {
@@ -70,23 +100,49 @@ fn read_ourselves(path: &Path) -> Vec<Load> {
 fn both_readers_agree_on_three_writers() {
     for (command, name) in [
         (args![java(17), agent(""), HOT, "1"], "spin"),
-        (args![java(17), format!("-agentpath:{}", tool("libperf-jvmti.so").display()), HOT, "1"], "spin"),
-        (args!["node --perf-prof --perf-prof-unwinding-info -e", NODE_PROGRAM.to_owned()], "hotInNode"),
+        (
+            args![
+                java(17),
+                format!("-agentpath:{}", tool("libperf-jvmti.so").display()),
+                HOT,
+                "1"
+            ],
+            "spin",
+        ),
+        (
+            args![
+                "node --perf-prof --perf-prof-unwinding-info -e",
+                NODE_PROGRAM.to_owned()
+            ],
+            "hotInNode",
+        ),
     ] {
         let sandbox = Sandbox::new();
         sandbox.run(command);
-        let (ours, theirs) = (read_ourselves(&sandbox.only_dump()), loads(&sandbox.only_dump()));
-        assert!(ours.iter().any(|load| load.name.contains(name) && !load.lines.is_empty()));
+        let (ours, theirs) = (
+            read_ourselves(&sandbox.only_dump()),
+            loads(&sandbox.only_dump()),
+        );
+        assert!(
+            ours.iter()
+                .any(|load| load.name.contains(name) && !load.lines.is_empty())
+        );
         assert!(ours == theirs);
     }
 }
 
 fn permissions_at(address: u64) -> Option<String> {
-    std::fs::read_to_string("/proc/self/maps").unwrap().lines().find_map(|line| {
-        let (range, rest) = line.split_once(' ')?;
-        let [start, end] = <[&str; 2]>::from(range.split_once('-')?).map(|hex| u64::from_str_radix(hex, 16).unwrap());
-        (start..end).contains(&address).then(|| rest[..4].to_owned())
-    })
+    std::fs::read_to_string("/proc/self/maps")
+        .unwrap()
+        .lines()
+        .find_map(|line| {
+            let (range, rest) = line.split_once(' ')?;
+            let [start, end] = <[&str; 2]>::from(range.split_once('-')?)
+                .map(|hex| u64::from_str_radix(hex, 16).unwrap());
+            (start..end)
+                .contains(&address)
+                .then(|| rest[..4].to_owned())
+        })
 }
 
 #[test]
@@ -103,12 +159,16 @@ fn code_keeps_running_while_the_runtime_grows() {
                 assert_eq!(call(first), 7);
             }
         });
-        let all: Vec<_> = (0..1000).map(|n| runtime.add("", &returning(n)).unwrap()).collect();
+        let all: Vec<_> = (0..1000)
+            .map(|n| runtime.add("", &returning(n)).unwrap())
+            .collect();
         done.store(true, Ordering::Relaxed);
         assert!(all.iter().copied().map(call).eq(0..1000));
         all[999].address()
     });
-    assert!(runtime.add("", &[]).is_err() && runtime.add_module(&[0xc3], &[("outside", 0..2)]).is_err());
+    assert!(
+        runtime.add("", &[]).is_err() && runtime.add_module(&[0xc3], &[("outside", 0..2)]).is_err()
+    );
     assert_eq!(permissions_at(last).as_deref(), Some("r-xp"));
     drop(runtime);
     assert_ne!(permissions_at(last).as_deref(), Some("r-xp"));

@@ -12,13 +12,17 @@ use crate::{args, on_every_jdk};
 on_every_jdk!(one_command_gives_a_profile);
 
 fn spinning(sandbox: &Sandbox, file: &str) -> u64 {
-    count(&collapsed(&sandbox.read(file)), |stack| stack.contains("demo.Hot.outer(int)") && stack.contains(SPIN))
+    count(&collapsed(&sandbox.read(file)), |stack| {
+        stack.contains("demo.Hot.outer(int)") && stack.contains(SPIN)
+    })
 }
 
 /// The executable alone, as `cargo install` leaves it, in a home whose name is awkward.
 fn one_command_gives_a_profile(jdk: u32) {
     let sandbox = Sandbox::new();
-    let installed = sandbox.write("my home, \"sweet\"/bin/marker", "").with_file_name("jitprof");
+    let installed = sandbox
+        .write("my home, \"sweet\"/bin/marker", "")
+        .with_file_name("jitprof");
     sandbox.run(args!["cp", jitprof(), installed]);
     sandbox.run(args!["chmod 755 ."]);
     let home = format!("HOME={}", installed.ancestors().nth(2).unwrap().display());
@@ -36,9 +40,17 @@ fn one_command_gives_a_profile(jdk: u32) {
         script
     ];
     let output = sandbox
-        .try_run(args!["sh -c", r#"echo input | "$@""#.to_owned(), "-", record])
+        .try_run(args![
+            "sh -c",
+            r#"echo input | "$@""#.to_owned(),
+            "-",
+            record
+        ])
         .says(3, &["theirs = kept", "sweet", "wrote a.collapsed"]);
-    assert_eq!((&*output.stdout, output.warnings()), ("input\nready\ndone\n", vec![]));
+    assert_eq!(
+        (&*output.stdout, output.warnings()),
+        ("input\nready\ndone\n", vec![])
+    );
     assert!(spinning(&sandbox, "a.collapsed") > 50 && sandbox.path("a, b.data").exists());
 }
 
@@ -53,7 +65,10 @@ fn delay_and_duration_leave_the_command_running() {
         HOT,
         "2500"
     ]);
-    assert_eq!((&*output.stdout, &*sandbox.read("perf.data.old")), ("ready\ndone\n", "earlier"));
+    assert_eq!(
+        (&*output.stdout, &*sandbox.read("perf.data.old")),
+        ("ready\ndone\n", "earlier")
+    );
     let stacks = sandbox.stacks("");
     assert!(
         (50..450).contains(&total(&stacks)) && count(&stacks, |stack| stack.contains(SPIN)) > 40,
@@ -68,13 +83,28 @@ fn delay_and_duration_leave_the_command_running() {
 fn an_interrupt_still_gives_a_profile() {
     for to_group in [true, false] {
         let sandbox = Sandbox::new();
-        let record = args!["env --default-signal=INT", jitprof(), "record -o a.collapsed --", java(17), HOT, "60000"];
+        let record = args![
+            "env --default-signal=INT",
+            jitprof(),
+            "record -o a.collapsed --",
+            java(17),
+            HOT,
+            "60000"
+        ];
         let log = std::fs::File::create(sandbox.path("log")).unwrap();
-        let mut child =
-            sandbox.command(&record).process_group(0).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        let mut child = sandbox
+            .command(&record)
+            .process_group(0)
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .spawn()
+            .unwrap();
         wait_until(|| sandbox.read("log").contains("ready"));
         std::thread::sleep(std::time::Duration::from_millis(400));
-        sandbox.run(args!["kill -INT --", format!("{}{}", if to_group { "-" } else { "" }, child.id())]);
+        sandbox.run(args![
+            "kill -INT --",
+            format!("{}{}", if to_group { "-" } else { "" }, child.id())
+        ]);
         assert_eq!(child.wait().unwrap().code(), Some(130));
         assert!(spinning(&sandbox, "a.collapsed") > 50);
     }
@@ -86,7 +116,11 @@ fn perf_does_not_outlive_us() {
     let jvm = sandbox.start(args![java(17), agent(""), HOT, "60000"]);
     let log = std::fs::File::create(sandbox.path("log")).unwrap();
     let record = crate::support::Running(
-        sandbox.command(&args![jitprof(), "record -p", jvm.pid()]).stderr(log).spawn().unwrap(),
+        sandbox
+            .command(&args![jitprof(), "record -p", jvm.pid()])
+            .stderr(log)
+            .spawn()
+            .unwrap(),
     );
     wait_until(|| sandbox.read("log").contains("recording JVM"));
     let perf = crate::support::child_of(record.pid());
@@ -100,8 +134,19 @@ fn an_ordinary_user_gets_a_profile_or_the_remedy() {
     sandbox.run(args!["cp -r", jitprof(), classes(), "."]);
     std::fs::set_permissions(sandbox.path(""), PermissionsExt::from_mode(0o777)).unwrap();
     let as_user = "setpriv --reuid 1234 --regid 1234 --clear-groups";
-    let is_allowed = sandbox.try_run(args![as_user, "perf record -e cpu-clock:u -o /dev/null true"]).code == Some(0);
-    let output = sandbox.try_run(args![as_user, "./jitprof record -o a.collapsed -- java -cp java-tests", HOT, "250"]);
+    let is_allowed = sandbox
+        .try_run(args![
+            as_user,
+            "perf record -e cpu-clock:u -o /dev/null true"
+        ])
+        .code
+        == Some(0);
+    let output = sandbox.try_run(args![
+        as_user,
+        "./jitprof record -o a.collapsed -- java -cp java-tests",
+        HOT,
+        "250"
+    ]);
     if is_allowed {
         output.success();
         assert!(spinning(&sandbox, "a.collapsed") > 50);
@@ -117,7 +162,8 @@ fn mistakes_say_what_to_do() {
     record("-o a.pdf -- touch ran").says(2, &["a.pdf", "--format"]);
     record("-d soon -- touch ran").says(2, &["30s"]);
     record("--agent-options linez -- touch ran").says(2, &["'lines'"]);
-    record("--perf-arg=--switch-output=1s -- touch ran").says(2, &["--switch-output", "record -p for each part"]);
+    record("--perf-arg=--switch-output=1s -- touch ran")
+        .says(2, &["--switch-output", "record -p for each part"]);
     record("-e no-such-event -- touch ran").says(1, &["no-such-event"]);
     record("--data no/folder/x -- touch ran").says(1, &["no/folder/x", "--data"]);
     record("-- no-such-program").says(1, &["no-such-program"]);
@@ -133,7 +179,13 @@ fn mistakes_say_what_to_do() {
 fn deep_stacks_are_reported_as_cut() {
     let sandbox = Sandbox::new();
     sandbox
-        .run(args![jitprof(), "record -o a.collapsed -e cpu-clock/max-stack=4/ --", java(17), HOT, "200"])
+        .run(args![
+            jitprof(),
+            "record -o a.collapsed -e cpu-clock/max-stack=4/ --",
+            java(17),
+            HOT,
+            "200"
+        ])
         .says(0, &["are cut short"]);
 }
 
@@ -141,17 +193,33 @@ fn deep_stacks_are_reported_as_cut() {
 fn doctor_names_each_fault() {
     let sandbox = Sandbox::new();
     assert_eq!(
-        sandbox.run(args![jitprof(), "doctor"]).stdout.lines().filter(|line| line.starts_with("ok ")).count(),
+        sandbox
+            .run(args![jitprof(), "doctor"])
+            .stdout
+            .lines()
+            .filter(|line| line.starts_with("ok "))
+            .count(),
         4
     );
     let output = sandbox
-        .try_run(args!["env -u JAVA_HOME PATH=/absent JITDUMPDIR=/dev/null", jitprof(), "doctor"])
+        .try_run(args![
+            "env -u JAVA_HOME PATH=/absent JITDUMPDIR=/dev/null",
+            jitprof(),
+            "doctor"
+        ])
         .says(1, &["3 of 3"]);
     assert!(
-        ["apt install linux-perf", "Install a JDK", "JITDUMPDIR"].iter().all(|remedy| output.stdout.contains(remedy)),
+        ["apt install linux-perf", "Install a JDK", "JITDUMPDIR"]
+            .iter()
+            .all(|remedy| output.stdout.contains(remedy)),
         "{output:?}"
     );
-    assert!(sandbox.run(args![jitprof(), "completions bash"]).stdout.contains("agent-path"));
+    assert!(
+        sandbox
+            .run(args![jitprof(), "completions bash"])
+            .stdout
+            .contains("agent-path")
+    );
 }
 
 #[test]
@@ -159,16 +227,28 @@ fn clean_removes_only_our_finished_dumps() {
     let sandbox = Sandbox::recorded("", args![java(17), agent(""), HOT, "50"]);
     sandbox.inject("");
     let finished = sandbox.only_dump();
-    let _in_container =
-        sandbox.start(args!["unshare --pid --kill-child --mount-proc", java(17), agent(""), "-Xint", HOT, "60000"]);
+    let _in_container = sandbox.start(args![
+        "unshare --pid --kill-child --mount-proc",
+        java(17),
+        agent(""),
+        "-Xint",
+        HOT,
+        "60000"
+    ]);
     let stopped = sandbox.start(args![java(17), agent("limit=100k"), HOT, "60000"]);
     signal(stopped.pid(), "STOP");
-    sandbox.write(".debug/jit/java-jit-20200101.theirs/jit-99.dump", "another agent's");
+    sandbox.write(
+        ".debug/jit/java-jit-20200101.theirs/jit-99.dump",
+        "another agent's",
+    );
     let before = sandbox.find("");
 
     assert_eq!(sandbox.run(args![jitprof(), "clean"]).stdout, "");
     assert_eq!(
-        sandbox.run(args![jitprof(), "clean --older-than 0 --dry-run"]).stdout.trim(),
+        sandbox
+            .run(args![jitprof(), "clean --older-than 0 --dry-run"])
+            .stdout
+            .trim(),
         finished.to_str().unwrap()
     );
     assert_eq!(sandbox.find("").len(), before.len());

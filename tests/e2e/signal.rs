@@ -25,8 +25,9 @@ fn output_of(mut jvm: Running) -> String {
 /// Attaches with the right to read the JVM's memory, and without it.
 fn attach_both_ways(sandbox: &Sandbox, jvm: &Running) -> [Output; 2] {
     let refusing = format!("LD_PRELOAD={}", sandbox.native("refuse_memory").display());
-    [args![refusing], args![]]
-        .map(|environment| sandbox.try_run(args!["env", environment, jitprof(), "attach", jvm.pid()]))
+    [args![refusing], args![]].map(|environment| {
+        sandbox.try_run(args!["env", environment, jitprof(), "attach", jvm.pid()])
+    })
 }
 
 #[test]
@@ -100,7 +101,9 @@ fn a_jvm_in_a_long_pause_gets_one_signal_however_often_we_try() {
     // A trigger that an earlier attempt has left says that its signal has not been acted on yet.
     let trigger = format!("/tmp/.attach_pid{}", jvm.pid());
     fs::write(&trigger, "").unwrap();
-    sandbox.try_run(args![jitprof(), "attach", jvm.pid()]).says(1, &["timed out", &trigger]);
+    sandbox
+        .try_run(args![jitprof(), "attach", jvm.pid()])
+        .says(1, &["timed out", &trigger]);
     crate::support::signal(jvm.pid(), "QUIT");
     sandbox.run(args![jitprof(), "attach", jvm.pid()]);
     assert!(!fs::exists(trigger).unwrap());
@@ -110,13 +113,18 @@ fn a_jvm_in_a_long_pause_gets_one_signal_however_often_we_try() {
 #[test]
 fn a_deleted_socket_is_asked_for_again_only_of_a_jvm_that_can_make_one() {
     let sandbox = Sandbox::new();
-    for (jdk, code, message) in
-        [(OLD_JDK_8, 1, "cannot make another"), (8, 0, "already"), (11, 0, "already"), (25, 0, "already")]
-    {
+    for (jdk, code, message) in [
+        (OLD_JDK_8, 1, "cannot make another"),
+        (8, 0, "already"),
+        (11, 0, "already"),
+        (25, 0, "already"),
+    ] {
         let jvm = sandbox.start(args![java(jdk), quiet_program()]);
         sandbox.run(args![jitprof(), "attach", jvm.pid()]);
         fs::remove_file(format!("/tmp/.java_pid{}", jvm.pid())).unwrap();
-        sandbox.try_run(args![jitprof(), "attach", jvm.pid()]).says(code, &[message]);
+        sandbox
+            .try_run(args![jitprof(), "attach", jvm.pid()])
+            .says(code, &[message]);
         assert_eq!(output_of(jvm), "");
     }
 }
@@ -127,7 +135,9 @@ fn a_trigger_of_another_user_in_the_working_folder_is_noticed() {
     let jvm = sandbox.start(args![java(17), quiet_program()]);
     let planted = sandbox.write(&format!(".attach_pid{}", jvm.pid()), "");
     sandbox.run(args!["chown 1234", planted]);
-    sandbox.try_run(args![jitprof(), "attach", jvm.pid()]).says(1, &["belongs to another user", "Remove that file"]);
+    sandbox
+        .try_run(args![jitprof(), "attach", jvm.pid()])
+        .says(1, &["belongs to another user", "Remove that file"]);
     assert_eq!(output_of(jvm), "");
 }
 
@@ -136,8 +146,17 @@ fn a_jvm_that_is_starting_is_waited_for() {
     let sandbox = Sandbox::new();
     for jdk in [OLD_JDK_8, 8, 11, 25] {
         let mut command = sandbox.command(&args![java(jdk), quiet_program()]);
-        let jvm = Running(command.stdout(std::process::Stdio::piped()).spawn().unwrap());
-        wait_until(|| fs::read_to_string(format!("/proc/{}/maps", jvm.pid())).unwrap().contains("libjvm.so"));
+        let jvm = Running(
+            command
+                .stdout(std::process::Stdio::piped())
+                .spawn()
+                .unwrap(),
+        );
+        wait_until(|| {
+            fs::read_to_string(format!("/proc/{}/maps", jvm.pid()))
+                .unwrap()
+                .contains("libjvm.so")
+        });
         sandbox.run(args![jitprof(), "attach", jvm.pid()]);
         assert_eq!(output_of(jvm).trim_start_matches("ready\n"), "");
     }

@@ -12,7 +12,9 @@ use crate::support::dumps::loads;
 use crate::support::programs::jdk_tool;
 use crate::support::{JDKS, Sandbox, agent};
 
-const TYPES: [&str; 10] = ["boolean", "byte", "char", "short", "int", "long", "float", "double", "String", "int[]"];
+const TYPES: [&str; 10] = [
+    "boolean", "byte", "char", "short", "int", "long", "float", "double", "String", "int[]",
+];
 const RANDOM_METHODS: usize = 60;
 
 #[derive(Clone, Debug)]
@@ -24,20 +26,37 @@ struct Signature {
 
 fn signatures() -> Vec<Signature> {
     let parameter = || (prop::sample::select(&TYPES[..]), any::<i64>());
-    let parameters = prop_oneof![prop::collection::vec(parameter(), 0..24), prop::collection::vec(parameter(), 0..255)];
+    let parameters = prop_oneof![
+        prop::collection::vec(parameter(), 0..24),
+        prop::collection::vec(parameter(), 0..255)
+    ];
     let strategy = prop::collection::vec((any::<bool>(), parameters), RANDOM_METHODS);
-    let mut all = strategy.new_tree(&mut TestRunner::deterministic()).unwrap().current();
+    let mut all = strategy
+        .new_tree(&mut TestRunner::deterministic())
+        .unwrap()
+        .current();
     // The limits: 255 slots of one type.
-    all.extend(["int", "float", "double", "String"].map(|kind| (true, (0..255).map(|n| (kind, n * 77_777)).collect())));
+    all.extend(
+        ["int", "float", "double", "String"]
+            .map(|kind| (true, (0..255).map(|n| (kind, n * 77_777)).collect())),
+    );
     let results = TYPES[..9].iter().chain(&["void"]).cycle();
     (all.into_iter().zip(results))
         .map(|((is_static, mut parameters), &result)| {
             let mut slots = usize::from(!is_static);
             parameters.retain(|&(kind, _)| {
-                slots += if matches!(kind, "long" | "double") { 2 } else { 1 };
+                slots += if matches!(kind, "long" | "double") {
+                    2
+                } else {
+                    1
+                };
                 slots <= 255
             });
-            Signature { is_static, result, parameters }
+            Signature {
+                is_static,
+                result,
+                parameters,
+            }
         })
         .collect()
 }
@@ -64,10 +83,18 @@ fn c_type(kind: &str) -> String {
 fn c_source(signatures: &[Signature]) -> String {
     let mut c = "#include <jni.h>\nstatic unsigned long last;\nJNIEXPORT jlong Java_Sigs_last(JNIEnv *e, jclass c) { return last; }\n".to_owned();
     for (n, signature) in signatures.iter().enumerate() {
-        let parameters: String =
-            signature.parameters.iter().enumerate().map(|(i, (kind, _))| format!(", {} a{i}", c_type(kind))).collect();
-        writeln!(c, "JNIEXPORT {} Java_Sigs_m{n}(JNIEnv *e, jobject self{parameters}) {{", c_type(signature.result))
-            .unwrap();
+        let parameters: String = signature
+            .parameters
+            .iter()
+            .enumerate()
+            .map(|(i, (kind, _))| format!(", {} a{i}", c_type(kind)))
+            .collect();
+        writeln!(
+            c,
+            "JNIEXPORT {} Java_Sigs_m{n}(JNIEnv *e, jobject self{parameters}) {{",
+            c_type(signature.result)
+        )
+        .unwrap();
         c += "unsigned long h = (unsigned long) __builtin_frame_address(0) % 16 + (*e)->IsInstanceOf(e, self, (*e)->FindClass(e, \"Sigs\"));\n";
         for (i, (kind, _)) in signature.parameters.iter().enumerate() {
             let value = match *kind {
@@ -91,11 +118,36 @@ fn c_source(signatures: &[Signature]) -> String {
 
 fn java_source(signatures: &[Signature]) -> String {
     let mut java = "public class Sigs { static native long last();\n".to_owned();
-    for (n, Signature { is_static, result, parameters }) in signatures.iter().enumerate() {
-        let declared: Vec<_> = parameters.iter().enumerate().map(|(i, (kind, _))| format!("{kind} a{i}")).collect();
-        writeln!(java, "{} native {result} m{n}({});", if *is_static { "static" } else { "" }, declared.join(", "))
-            .unwrap();
-        let call = format!("m{n}({})", parameters.iter().copied().map(java_value).collect::<Vec<_>>().join(", "));
+    for (
+        n,
+        Signature {
+            is_static,
+            result,
+            parameters,
+        },
+    ) in signatures.iter().enumerate()
+    {
+        let declared: Vec<_> = parameters
+            .iter()
+            .enumerate()
+            .map(|(i, (kind, _))| format!("{kind} a{i}"))
+            .collect();
+        writeln!(
+            java,
+            "{} native {result} m{n}({});",
+            if *is_static { "static" } else { "" },
+            declared.join(", ")
+        )
+        .unwrap();
+        let call = format!(
+            "m{n}({})",
+            parameters
+                .iter()
+                .copied()
+                .map(java_value)
+                .collect::<Vec<_>>()
+                .join(", ")
+        );
         let body = match *result {
             "void" => format!("{call}; return \"\" + last();"),
             "char" => format!("return (int) {call} + \" \" + last();"),
@@ -104,31 +156,41 @@ fn java_source(signatures: &[Signature]) -> String {
         writeln!(java, "String call{n}() {{ {body} }}").unwrap();
     }
     // The first round binds each method, and the second finds it bound.
-    java +=
-        "public static void main(String[] args) { System.load(args[0]); for (int round = 0; round < 2; round++) {\n";
-    (0..signatures.len()).for_each(|n| writeln!(java, "System.out.println(new Sigs().call{n}());").unwrap());
+    java += "public static void main(String[] args) { System.load(args[0]); for (int round = 0; round < 2; round++) {\n";
+    (0..signatures.len())
+        .for_each(|n| writeln!(java, "System.out.println(new Sigs().call{n}());").unwrap());
     java + "}}}"
 }
 
 /// Builds the generated program, and compares its runs on each of `jvms`.
 pub fn check(sandbox: &Sandbox, compiler: &str, jvms: &[Vec<String>], agent: &str) {
     let signatures = signatures();
-    let library: PathBuf = sandbox.build_library(compiler, sandbox.write("sigs.c", c_source(&signatures)));
-    sandbox.run(args![jdk_tool(8, "javac"), sandbox.write("Sigs.java", java_source(&signatures))]);
+    let library: PathBuf =
+        sandbox.build_library(compiler, sandbox.write("sigs.c", c_source(&signatures)));
+    sandbox.run(args![
+        jdk_tool(8, "javac"),
+        sandbox.write("Sigs.java", java_source(&signatures))
+    ]);
     for jvm in jvms {
         let run = |flags: Vec<String>| sandbox.run(args![*jvm, flags, "Sigs", library]).stdout;
         let expected = run(args!["-Xint"]);
         assert_eq!(expected.lines().count(), 2 * signatures.len());
-        for mode in
-            ["-Xint", "-Xcomp -XX:CompileCommand=quiet -XX:CompileCommand=compileonly,Sigs::* -XX:TieredStopAtLevel=1"]
-        {
-            assert_eq!(run(args![mode, agent.to_owned()]), expected, "{jvm:?} {mode}");
+        for mode in [
+            "-Xint",
+            "-Xcomp -XX:CompileCommand=quiet -XX:CompileCommand=compileonly,Sigs::* -XX:TieredStopAtLevel=1",
+        ] {
+            assert_eq!(
+                run(args![mode, agent.to_owned()]),
+                expected,
+                "{jvm:?} {mode}"
+            );
             let names: Vec<_> = loads(&sandbox.only_dump())
                 .into_iter()
                 .map(|load| load.name)
                 .filter(|name| name.starts_with("Sigs.m"))
                 .collect();
-            let (stubs, wrappers): (Vec<_>, Vec<_>) = names.iter().partition(|name| name.ends_with("[native]"));
+            let (stubs, wrappers): (Vec<_>, Vec<_>) =
+                names.iter().partition(|name| name.ends_with("[native]"));
             assert_eq!(stubs.len(), signatures.len());
             assert_eq!(
                 wrappers.len() >= signatures.len() / 2,
@@ -143,5 +205,10 @@ pub fn check(sandbox: &Sandbox, compiler: &str, jvms: &[Vec<String>], agent: &st
 
 #[test]
 fn every_signature_passes_through() {
-    check(&Sandbox::new(), "cc -O1", &JDKS.map(|jdk| args![jdk_tool(jdk, "java")]), &agent(""));
+    check(
+        &Sandbox::new(),
+        "cc -O1",
+        &JDKS.map(|jdk| args![jdk_tool(jdk, "java")]),
+        &agent(""),
+    );
 }

@@ -34,7 +34,13 @@ pub fn loads(path: &Path) -> Vec<Load> {
                 lines = info
                     .entries
                     .iter()
-                    .map(|entry| (entry.code_addr, text(&entry.file_path.as_slice()), entry.line))
+                    .map(|entry| {
+                        (
+                            entry.code_addr,
+                            text(&entry.file_path.as_slice()),
+                            entry.line,
+                        )
+                    })
                     .collect();
             }
             JitDumpRecord::CodeLoad(load) => loads.push(Load {
@@ -47,7 +53,12 @@ pub fn loads(path: &Path) -> Vec<Load> {
             _ => {}
         }
     }
-    assert_eq!(reader.next_record_offset(), path.metadata().unwrap().len(), "{} has a partial record", path.display());
+    assert_eq!(
+        reader.next_record_offset(),
+        path.metadata().unwrap().len(),
+        "{} has a partial record",
+        path.display()
+    );
     loads
 }
 
@@ -57,6 +68,11 @@ pub fn assert_disjoint(loads: &[Load]) {
     let mut sorted: Vec<_> = loads.iter().collect();
     sorted.sort_by_key(|load| load.address);
     for pair in sorted.windows(2) {
-        assert!(pair[0].end() <= pair[1].address, "{} overlaps {}", pair[0].name, pair[1].name);
+        assert!(
+            pair[0].end() <= pair[1].address,
+            "{} overlaps {}",
+            pair[0].name,
+            pair[1].name
+        );
     }
 }

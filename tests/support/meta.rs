@@ -5,7 +5,12 @@ use std::path::Path;
 
 fn number(bytes: &mut &[u8]) -> u64 {
     let length = bytes.iter().position(|&byte| byte < 0x80).unwrap() + 1;
-    bytes.split_off(..length).unwrap().iter().rev().fold(0, |sum, byte| sum << 7 | u64::from(byte & 0x7f))
+    bytes
+        .split_off(..length)
+        .unwrap()
+        .iter()
+        .rev()
+        .fold(0, |sum, byte| sum << 7 | u64::from(byte & 0x7f))
 }
 
 fn list<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
@@ -21,7 +26,9 @@ fn for_each_record(path: &Path, mut visit: impl FnMut(u64, &mut &[u8])) {
     while rest.iter().filter(|&&byte| byte < 0x80).nth(1).is_some() {
         let kind = number(&mut rest);
         let length = number(&mut rest) as usize;
-        let Some(mut fields) = rest.split_off(..length) else { return };
+        let Some(mut fields) = rest.split_off(..length) else {
+            return;
+        };
         visit(kind, &mut fields);
     }
 }
@@ -31,7 +38,10 @@ pub fn interpreted_methods(path: &Path) -> BTreeMap<[String; 4], (u64, Vec<u8>)>
     let (mut names, mut methods) = (HashMap::new(), BTreeMap::new());
     for_each_record(path, |kind, fields| match kind {
         1 => {
-            names.insert(number(fields), [(); 4].map(|()| String::from_utf8(list(fields).to_vec()).unwrap()));
+            names.insert(
+                number(fields),
+                [(); 4].map(|()| String::from_utf8(list(fields).to_vec()).unwrap()),
+            );
         }
         8 => {
             let [id, _time, _address, _bytecodes, size] = [(); 5].map(|()| number(fields));
@@ -53,13 +63,17 @@ pub fn watermarks(dump: &Path) -> Vec<Watermark> {
     let mut found = Vec::new();
     for_each_record(dump, |kind, fields| {
         if kind == 9 {
-            found.push(Watermark { time: number(fields), dump_size: number(fields) });
+            found.push(Watermark {
+                time: number(fields),
+                dump_size: number(fields),
+            });
         }
     });
     found
 }
 
-/// The code index of each compiled method and the time of its event, in the meta file beside `dump`.
+/// The code index of each compiled method and the time of its event, in the meta file beside
+/// `dump`.
 pub fn event_times(dump: &Path) -> Vec<(usize, u64)> {
     let mut times = Vec::new();
     for_each_record(dump, |kind, fields| {

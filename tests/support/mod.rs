@@ -17,7 +17,8 @@ pub const JDKS: [u32; 5] = [8, 11, 17, 21, 25];
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const JITPROF: &str = env!("CARGO_BIN_EXE_jitprof");
 
-/// A command line from parts. A string literal is split at spaces; any other part is taken as it is.
+/// A command line from parts. A string literal is split at spaces; any other part is taken as it
+/// is.
 #[macro_export]
 macro_rules! args {
     () => { Vec::<String>::new() };
@@ -63,9 +64,14 @@ one_word!(String, u32);
 
 /// A file that `scripts/test.sh` or `scripts/bench.sh` installs.
 pub fn tool(path: &str) -> PathBuf {
-    let tools = std::env::var_os("JITPROF_TOOLS").expect("JITPROF_TOOLS is not set: run this through scripts/");
+    let tools = std::env::var_os("JITPROF_TOOLS")
+        .expect("JITPROF_TOOLS is not set: run this through scripts/");
     let path = Path::new(&tools).join(path);
-    assert!(path.exists(), "{} is missing: run this through scripts/", path.display());
+    assert!(
+        path.exists(),
+        "{} is missing: run this through scripts/",
+        path.display()
+    );
     path
 }
 
@@ -75,7 +81,9 @@ pub fn jitprof() -> PathBuf {
 
 /// Cargo puts the library beside the test's executable.
 pub fn agent_library() -> PathBuf {
-    std::env::current_exe().unwrap().with_file_name("libjitprof.so")
+    std::env::current_exe()
+        .unwrap()
+        .with_file_name("libjitprof.so")
 }
 
 pub fn agent(options: &str) -> String {
@@ -91,8 +99,13 @@ pub struct Output {
 
 impl Output {
     pub fn of(output: std::process::Output) -> Self {
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Self { code: output.status.code(), stdout, stderr }
+        let [stdout, stderr] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self {
+            code: output.status.code(),
+            stdout,
+            stderr,
+        }
     }
 
     #[track_caller]
@@ -102,13 +115,19 @@ impl Output {
     }
 
     pub fn warnings(&self) -> Vec<&str> {
-        self.stderr.lines().filter(|line| line.starts_with("jitprof: warning")).collect()
+        self.stderr
+            .lines()
+            .filter(|line| line.starts_with("jitprof: warning"))
+            .collect()
     }
 
     /// Asserts the exit code, and that stderr holds all of `parts`.
     #[track_caller]
     pub fn says(self, code: i32, parts: &[&str]) -> Self {
-        assert!(self.code == Some(code) && parts.iter().all(|part| self.stderr.contains(part)), "{parts:?}: {self:#?}");
+        assert!(
+            self.code == Some(code) && parts.iter().all(|part| self.stderr.contains(part)),
+            "{parts:?}: {self:#?}"
+        );
         self
     }
 }
@@ -118,7 +137,12 @@ pub struct Sandbox(tempfile::TempDir);
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self(tempfile::Builder::new().prefix("jitprof-test-").tempdir().unwrap())
+        Self(
+            tempfile::Builder::new()
+                .prefix("jitprof-test-")
+                .tempdir()
+                .unwrap(),
+        )
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -137,8 +161,18 @@ impl Sandbox {
 
     pub fn command(&self, words: &[String]) -> Command {
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).current_dir(self.0.path()).env("HOME", self.0.path()).stdin(Stdio::null());
-        for variable in ["JITDUMPDIR", "JITPROF_OPTIONS", "JAVA_TOOL_OPTIONS", "XDG_CACHE_HOME", "XDG_DATA_HOME"] {
+        command
+            .args(&words[1..])
+            .current_dir(self.0.path())
+            .env("HOME", self.0.path())
+            .stdin(Stdio::null());
+        for variable in [
+            "JITDUMPDIR",
+            "JITPROF_OPTIONS",
+            "JAVA_TOOL_OPTIONS",
+            "XDG_CACHE_HOME",
+            "XDG_DATA_HOME",
+        ] {
             command.env_remove(variable);
         }
         command
@@ -146,7 +180,11 @@ impl Sandbox {
 
     /// A hang becomes a failure.
     pub fn try_run(&self, words: Vec<String>) -> Output {
-        Output::of(self.command(&args!["timeout -s KILL 300", words]).output().unwrap())
+        Output::of(
+            self.command(&args!["timeout -s KILL 300", words])
+                .output()
+                .unwrap(),
+        )
     }
 
     #[track_caller]
@@ -156,8 +194,17 @@ impl Sandbox {
 
     /// Starts a command, and waits until it prints the line `ready`.
     pub fn start(&self, words: Vec<String>) -> Running {
-        let log = fs::File::options().create(true).append(true).open(self.path("stderr.log")).unwrap();
-        let mut child = self.command(&words).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+        let log = fs::File::options()
+            .create(true)
+            .append(true)
+            .open(self.path("stderr.log"))
+            .unwrap();
+        let mut child = self
+            .command(&words)
+            .stdout(Stdio::piped())
+            .stderr(log)
+            .spawn()
+            .unwrap();
         let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
         let is_ready = lines.any(|line| line.unwrap() == "ready");
         let running = Running(child);
@@ -167,7 +214,12 @@ impl Sandbox {
 
     /// All files below the sandbox whose name ends in `suffix`.
     pub fn find(&self, suffix: &str) -> Vec<PathBuf> {
-        let found = self.run(args!["find", self.path(""), "-type f -name", format!("*{suffix}")]);
+        let found = self.run(args![
+            "find",
+            self.path(""),
+            "-type f -name",
+            format!("*{suffix}")
+        ]);
         found.stdout.lines().map(PathBuf::from).collect()
     }
 
@@ -182,10 +234,23 @@ impl Sandbox {
 /// A failed test shows what its JVMs left, before the folder goes.
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        let logs = self.0.path().read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        for log in logs.filter(|path| std::thread::panicking() && path.extension() == Some("log".as_ref())) {
+        let logs = self
+            .0
+            .path()
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        for log in
+            logs.filter(|path| std::thread::panicking() && path.extension() == Some("log".as_ref()))
+        {
             let text = fs::read(&log).unwrap_or_default();
-            eprintln!("{}:\n{}", log.display(), String::from_utf8_lossy(&text[..text.len().min(8000)]));
+            eprintln!(
+                "{}:\n{}",
+                log.display(),
+                String::from_utf8_lossy(&text[..text.len().min(8000)])
+            );
         }
     }
 }
@@ -209,10 +274,17 @@ impl Drop for Running {
         let _ = self.0.kill();
         let _ = self.0.wait();
         if let Some(stdout) = self.0.stdout.take().filter(|_| std::thread::panicking()) {
-            // A JVM that crashes says where on its standard output. A child of its own may keep that open.
-            let rest = Command::new("timeout").args(["1", "cat"]).stdin(stdout).output();
+            // A JVM that crashes says where on its standard output. A child of its own may keep
+            // that open.
+            let rest = Command::new("timeout")
+                .args(["1", "cat"])
+                .stdin(stdout)
+                .output();
             let rest = rest.map(|rest| Output::of(rest).stdout).unwrap_or_default();
-            eprintln!("process {}, with status {earlier:?}, ended its output with:\n{rest}", self.pid());
+            eprintln!(
+                "process {}, with status {earlier:?}, ended its output with:\n{rest}",
+                self.pid()
+            );
         }
     }
 }
@@ -220,11 +292,22 @@ impl Drop for Running {
 /// The first child of a process that we started.
 pub fn child_of(pid: u32) -> u32 {
     let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
-    children.split_whitespace().next().expect("no child").parse().unwrap()
+    children
+        .split_whitespace()
+        .next()
+        .expect("no child")
+        .parse()
+        .unwrap()
 }
 
 pub fn signal(pid: u32, name: &str) {
-    assert!(Command::new("kill").args([format!("-{name}"), pid.to_string()]).status().unwrap().success());
+    assert!(
+        Command::new("kill")
+            .args([format!("-{name}"), pid.to_string()])
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 #[track_caller]
@@ -247,23 +330,44 @@ pub fn share<T>(items: impl IntoIterator<Item = T>, passes: impl FnMut(T) -> boo
 /// A number from `/proc/PID/status`.
 pub fn status_number(pid: u32, field: &str) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?.split_whitespace().next()?.parse().ok()
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?
+        .split_whitespace()
+        .next()?
+        .parse()
+        .ok()
 }
 
 /// The threads of the agent's in a JVM: each one's name, and its folder in `/proc`.
 pub fn agent_threads(pid: u32) -> std::collections::BTreeMap<String, String> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().map(|thread| thread.path());
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))
+        .unwrap()
+        .flatten()
+        .map(|thread| thread.path());
     let named = threads.filter_map(|thread| {
-        Some((fs::read_to_string(thread.join("comm")).ok()?.trim().to_owned(), thread.display().to_string()))
+        Some((
+            fs::read_to_string(thread.join("comm"))
+                .ok()?
+                .trim()
+                .to_owned(),
+            thread.display().to_string(),
+        ))
     });
-    named.filter(|(name, _)| name.starts_with("jitprof")).collect()
+    named
+        .filter(|(name, _)| name.starts_with("jitprof"))
+        .collect()
 }
 
 /// Stacks, root first, and their counts.
 pub fn collapsed(text: &str) -> Vec<(Vec<String>, u64)> {
     let parse = |line: &str| {
-        line.rsplit_once(' ')
-            .map(|(stack, count)| (stack.split(';').map(String::from).collect(), count.parse().unwrap()))
+        line.rsplit_once(' ').map(|(stack, count)| {
+            (
+                stack.split(';').map(String::from).collect(),
+                count.parse().unwrap(),
+            )
+        })
     };
     text.lines().map(|line| parse(line).unwrap()).collect()
 }

@@ -27,7 +27,9 @@ pub struct Frame {
 impl Frame {
     /// Whether it lies in generated code, named or not.
     pub fn is_jit(&self) -> bool {
-        ["/jitted-", "/tmp/perf-", "//anon", "[unknown]"].iter().any(|part| self.module.contains(part))
+        ["/jitted-", "/tmp/perf-", "//anon", "[unknown]"]
+            .iter()
+            .any(|part| self.module.contains(part))
     }
 
     pub fn is_named(&self) -> bool {
@@ -56,21 +58,38 @@ impl Sample {
 
 /// The leaf frames that lie in generated code.
 pub fn jit_leaves(samples: &[Sample]) -> impl Iterator<Item = &Frame> {
-    samples.iter().filter_map(|sample| sample.frames.first()).filter(|frame| frame.is_jit())
+    samples
+        .iter()
+        .filter_map(|sample| sample.frames.first())
+        .filter(|frame| frame.is_jit())
 }
 
 impl Sandbox {
     /// Records `command` into `perf.data`.
     pub fn record(&self, version: &str, flags: &str, command: Vec<String>) -> Output {
-        self.try_run(args![perf(version), RECORD, flags, "-o perf.data --", command])
+        self.try_run(args![
+            perf(version),
+            RECORD,
+            flags,
+            "-o perf.data --",
+            command
+        ])
     }
 
     pub fn script(&self, version: &str, input: &str) -> Vec<Sample> {
-        self.script_with(version, args!["-F pid,tid,time,ip,sym,dso --no-inline -i", input])
+        self.script_with(
+            version,
+            args!["-F pid,tid,time,ip,sym,dso --no-inline -i", input],
+        )
     }
 
     /// A few samples that `pick` accepts, with source lines. Looking those up is too slow for all.
-    pub fn script_with_lines(&self, version: &str, input: &str, pick: impl Fn(&Sample) -> bool) -> Vec<Sample> {
+    pub fn script_with_lines(
+        &self,
+        version: &str,
+        input: &str,
+        pick: impl Fn(&Sample) -> bool,
+    ) -> Vec<Sample> {
         let samples = self.script(version, input);
         let times = samples
             .iter()
@@ -80,11 +99,19 @@ impl Sandbox {
             .map(|sample| sample.nanoseconds)
             .collect::<Vec<_>>();
         let seconds = |time: u64| format!("{}.{:09}", time / 1_000_000_000, time % 1_000_000_000);
-        let ranges: Vec<_> =
-            times.iter().rev().map(|&time| format!("{},{}", seconds(time), seconds(time + 1))).collect();
+        let ranges: Vec<_> = times
+            .iter()
+            .rev()
+            .map(|&time| format!("{},{}", seconds(time), seconds(time + 1)))
+            .collect();
         self.script_with(
             version,
-            args!["-F pid,tid,time,ip,sym,dso,srcline --no-inline --max-stack 5 -i", input, "--time", ranges.join(" ")],
+            args![
+                "-F pid,tid,time,ip,sym,dso,srcline --no-inline --max-stack 5 -i",
+                input,
+                "--time",
+                ranges.join(" ")
+            ],
         )
     }
 
@@ -100,13 +127,27 @@ impl Sandbox {
                 }
                 None if line.starts_with('\t') => line,
                 None => {
-                    samples.last_mut().unwrap().frames.last_mut().unwrap().source = line.trim().to_owned();
+                    samples
+                        .last_mut()
+                        .unwrap()
+                        .frames
+                        .last_mut()
+                        .unwrap()
+                        .source = line.trim().to_owned();
                     continue;
                 }
             };
-            if let Some((name, module)) = frame.trim().split_once(' ').and_then(|(_, rest)| rest.rsplit_once(" (")) {
+            if let Some((name, module)) = frame
+                .trim()
+                .split_once(' ')
+                .and_then(|(_, rest)| rest.rsplit_once(" ("))
+            {
                 let (name, module) = (name.to_owned(), module.trim_end_matches(')').to_owned());
-                samples.last_mut().unwrap().frames.push(Frame { name, module, source: String::new() });
+                samples.last_mut().unwrap().frames.push(Frame {
+                    name,
+                    module,
+                    source: String::new(),
+                });
             }
         }
         samples
@@ -118,7 +159,8 @@ impl Sandbox {
         self.script(version, "stock.data")
     }
 
-    /// Records a command that must succeed, with call graphs, and names the samples with stock perf alone.
+    /// Records a command that must succeed, with call graphs, and names the samples with stock perf
+    /// alone.
     #[track_caller]
     pub fn profile(&self, command: Vec<String>) -> Vec<Sample> {
         self.record("6.1", "-g", command).success();
@@ -131,13 +173,24 @@ fn parse_header(line: &str) -> Option<(Sample, &str)> {
     let ((pid, rest_of_header), frames) = (header.trim().split_once('/')?, Vec::new());
     let (tid, time) = rest_of_header.split_once(' ')?;
     let nanoseconds = time.trim().replace('.', "").parse().ok()?;
-    Some((Sample { pid: pid.parse().ok()?, tid: tid.parse().ok()?, nanoseconds, frames }, rest))
+    Some((
+        Sample {
+            pid: pid.parse().ok()?,
+            tid: tid.parse().ok()?,
+            nanoseconds,
+            frames,
+        },
+        rest,
+    ))
 }
 
 /// When each class of a `Churn` run began, and its name, from the `log` that the run printed.
 pub fn churn_starts(log: &str) -> Vec<(u64, &str)> {
     log.lines()
-        .filter_map(|line| line.split_once(' ').and_then(|(time, name)| Some((time.parse().ok()?, name))))
+        .filter_map(|line| {
+            line.split_once(' ')
+                .and_then(|(time, name)| Some((time.parse().ok()?, name)))
+        })
         .collect()
 }
 
@@ -157,9 +210,12 @@ impl ChurnNames {
         let starts = churn_starts(log);
         let mut names = Self::default();
         for sample in samples {
-            let Some(leaf) = sample.frames.first().filter(|leaf| leaf.is_jit()) else { continue };
+            let Some(leaf) = sample.frames.first().filter(|leaf| leaf.is_jit()) else {
+                continue;
+            };
             // The first lines of a log may be missing.
-            let Some((_, running)) = starts[..starts.partition_point(|&(time, _)| time <= sample.nanoseconds)].last()
+            let Some((_, running)) =
+                starts[..starts.partition_point(|&(time, _)| time <= sample.nanoseconds)].last()
             else {
                 continue;
             };

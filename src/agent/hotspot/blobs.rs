@@ -1,7 +1,9 @@
-//! Listing the blobs of the code cache without JVMTI, for JVMs on which asking for them is not safe.
+//! Listing the blobs of the code cache without JVMTI, for JVMs on which asking for them is not
+//! safe.
 //!
-//! A blob is one allocation in the code cache: a compiled method, one stub, or a buffer of many. The JVM changes the
-//! cache while we read it, so a blob counts only if its header agrees with itself and with its block.
+//! A blob is one allocation in the code cache: a compiled method, one stub, or a buffer of many.
+//! The JVM changes the cache while we read it, so a blob counts only if its header agrees with
+//! itself and with its block.
 
 use std::ops::Range;
 
@@ -35,13 +37,23 @@ impl BlobLayout {
 
     /// The blob whose header is at `header`, if one is there now.
     pub fn blob_at(&self, cache: &CodeCache, header: usize) -> Option<FoundBlob> {
-        let block = cache.block_at(header).filter(|block| block.start == header)?;
-        let size = usize::try_from(self.size.value_in(cache, header)?).ok().filter(|&size| size <= block.len())?;
+        let block = cache
+            .block_at(header)
+            .filter(|block| block.start == header)?;
+        let size = usize::try_from(self.size.value_in(cache, header)?)
+            .ok()
+            .filter(|&size| size <= block.len())?;
         let code = cache.code_start(header)?..self.code_end.read(cache, header)?;
-        let lies_inside = (header as u64) < code.start && code.start < code.end && code.end <= (header + size) as u64;
+        let lies_inside = (header as u64) < code.start
+            && code.start < code.end
+            && code.end <= (header + size) as u64;
         if !lies_inside {
             return None;
         }
-        Some(FoundBlob { header, name: cache.pointer(header, self.name)?, code })
+        Some(FoundBlob {
+            header,
+            name: cache.pointer(header, self.name)?,
+            code,
+        })
     }
 }

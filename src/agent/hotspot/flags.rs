@@ -30,11 +30,13 @@ impl Flag {
     }
 
     fn set_origin(self, origin: u32) {
-        // SAFETY: the attributes are an aligned field of a writable static table. After start-up the JVM itself writes
-        // them only for flags that can be managed from outside, and we change none of those.
+        // SAFETY: the attributes are an aligned field of a writable static table. After start-up
+        // the JVM itself writes them only for flags that can be managed from outside, and we change
+        // none of those.
         unsafe {
             let attributes = read::<u32>(self.attributes) & !ORIGIN_MASK | origin;
-            std::ptr::with_exposed_provenance_mut::<u32>(self.attributes).write_volatile(attributes);
+            std::ptr::with_exposed_provenance_mut::<u32>(self.attributes)
+                .write_volatile(attributes);
         }
     }
 }
@@ -73,23 +75,34 @@ impl Flags {
                 })
             };
         }
-        if structs.size_of("Flag").is_ok() { probe_class!("Flag") } else { probe_class!("JVMFlag") }
+        if structs.size_of("Flag").is_ok() {
+            probe_class!("Flag")
+        } else {
+            probe_class!("JVMFlag")
+        }
     }
 
     fn find(&self, name: &str) -> Option<Flag> {
-        // SAFETY: the table is a static array of `count` entries with the layout that the JVM itself describes.
+        // SAFETY: the table is a static array of `count` entries with the layout that the JVM
+        // itself describes.
         unsafe {
-            let mut entries = (0..read::<usize>(self.count)).map(|n| read::<usize>(self.table) + n * self.stride);
-            let entry = entries.find(|entry| read_string(entry + self.name) == Some(name.as_bytes()))?;
+            let mut entries =
+                (0..read::<usize>(self.count)).map(|n| read::<usize>(self.table) + n * self.stride);
+            let entry =
+                entries.find(|entry| read_string(entry + self.name) == Some(name.as_bytes()))?;
             let value = Some(read::<usize>(entry + self.value)).filter(|&value| value != 0)?;
-            Some(Flag { value, attributes: entry + self.attributes })
+            Some(Flag {
+                value,
+                attributes: entry + self.attributes,
+            })
         }
     }
 
     /// Whether a switch is on. One that this JVM lacks is off.
     fn is_on(&self, switch: &str) -> bool {
         // SAFETY: every flag's value has a first byte, and any byte is a valid `u8`.
-        self.find(switch).is_some_and(|flag| unsafe { read::<u8>(flag.value) } != 0)
+        self.find(switch)
+            .is_some_and(|flag| unsafe { read::<u8>(flag.value) } != 0)
     }
 
     /// Whether calls may go to `JavaCritical_` functions.
@@ -107,10 +120,12 @@ impl Flags {
         self.is_on("CheckJNICalls") || self.is_on("VerifyJNIFields")
     }
 
-    /// Sets `PreserveFramePointer`, unless the user has set it. Only for start-up, before any code is generated:
-    /// compiled code and the JVM's stack walker must agree on it.
+    /// Sets `PreserveFramePointer`, unless the user has set it. Only for start-up, before any code
+    /// is generated: compiled code and the JVM's stack walker must agree on it.
     pub fn default_frame_pointers_to(&self, on: bool) -> Result<(), Missing> {
-        let flag = self.find("PreserveFramePointer").ok_or(Missing("PreserveFramePointer".to_owned()))?;
+        let flag = self
+            .find("PreserveFramePointer")
+            .ok_or(Missing("PreserveFramePointer".to_owned()))?;
         if flag.is_default() {
             // SAFETY: this flag is a `bool`, and the JVM has no other thread yet.
             unsafe { flag.set_switch(on) };
@@ -118,13 +133,17 @@ impl Flags {
         Ok(())
     }
 
-    /// Decides whether the compilers record lines and inlining between safepoints too, unless the user has.
+    /// Decides whether the compilers record lines and inlining between safepoints too, unless the
+    /// user has.
     ///
-    /// While the flag has its default origin, the JVM ignores its value, and records them for any agent that follows
-    /// compiled methods.
+    /// While the flag has its default origin, the JVM ignores its value, and records them for any
+    /// agent that follows compiled methods.
     pub fn override_debug_non_safepoints(&self, on: bool) -> Option<FlagOverride> {
-        let flag = self.find("DebugNonSafepoints").filter(|flag| flag.is_default())?;
-        // SAFETY: this flag is a `bool`. A compiler reads it once, as a compilation begins, so it may change at any time.
+        let flag = self
+            .find("DebugNonSafepoints")
+            .filter(|flag| flag.is_default())?;
+        // SAFETY: this flag is a `bool`. A compiler reads it once, as a compilation begins, so it
+        // may change at any time.
         unsafe { flag.set_switch(on) };
         flag.set_origin(ERGONOMIC);
         Some(FlagOverride(flag))

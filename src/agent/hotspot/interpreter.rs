@@ -7,8 +7,8 @@ use super::vmstructs::{IntField, Missing, VmStructs};
 use crate::agent::jvmti::{Class, MethodId};
 use crate::meta;
 
-/// HotSpot exports only the first of these slots, and only on some builds. They hold from JDK 8 to 25, and an
-/// unwinder checks each value it reads from them.
+/// HotSpot exports only the first of these slots, and only on some builds. They hold from JDK 8 to
+/// 25, and an unwinder checks each value it reads from them.
 const SENDER_SP_SLOT: i32 = -1;
 const METHOD_SLOT: i32 = -3;
 const fn bytecode_slot(release: u32) -> i32 {
@@ -35,7 +35,9 @@ impl Interpreter {
     pub(super) fn probe(structs: &VmStructs, release: u32) -> Result<Self, Missing> {
         let anchor = structs.offset("JavaCallWrapper::_anchor")?;
         let in_wrapper = |field| structs.offset(field).map(|offset| (anchor + offset) as u32);
-        let sender_sp_slot = structs.constant("frame::interpreter_frame_sender_sp_offset").unwrap_or(SENDER_SP_SLOT);
+        let sender_sp_slot = structs
+            .constant("frame::interpreter_frame_sender_sp_offset")
+            .unwrap_or(SENDER_SP_SLOT);
         Ok(Self {
             queue: structs.address("AbstractInterpreter::_code")?,
             buffer: structs.offset("StubQueue::_stub_buffer")?,
@@ -45,8 +47,11 @@ impl Interpreter {
                 sender_sp_slot,
                 method_slot: METHOD_SLOT,
                 bytecode_slot: bytecode_slot(release),
-                // AArch64 builds do not export it. An unwinder then cannot skip native frames that have no tables.
-                call_wrapper_slot: structs.constant("frame::entry_frame_call_wrapper_offset").unwrap_or(0),
+                // AArch64 builds do not export it. An unwinder then cannot skip native frames that
+                // have no tables.
+                call_wrapper_slot: structs
+                    .constant("frame::entry_frame_call_wrapper_offset")
+                    .unwrap_or(0),
                 wrapper_sp: in_wrapper("JavaFrameAnchor::_last_Java_sp")?,
                 wrapper_pc: in_wrapper("JavaFrameAnchor::_last_Java_pc")?,
                 wrapper_fp: in_wrapper("JavaFrameAnchor::_last_Java_fp")?,
@@ -100,15 +105,20 @@ impl MethodLayout {
     /// The `Method*` of a method of `_class`, and the address and size of its bytecodes.
     pub fn locate(&self, _class: Class, id: MethodId) -> Option<(u64, u64, u32)> {
         let method = self.address(id)?;
-        // SAFETY: a live class's metadata stays mapped, even what a redefinition frees. Freed memory may hold
-        // anything, so the pointer is followed only if the method was still current after we read it.
+        // SAFETY: a live class's metadata stays mapped, even what a redefinition frees. Freed
+        // memory may hold anything, so the pointer is followed only if the method was still current
+        // after we read it.
         unsafe {
             let constant_part = read::<usize>(method as usize + self.constant_part);
             // Without the fence, AArch64 could read the id before the pointer.
             fence(Ordering::Acquire);
             (self.address(id)? == method).then(|| {
                 let size = self.code_size.read(constant_part) as u16;
-                (method, (constant_part + self.constant_part_size) as u64, size.into())
+                (
+                    method,
+                    (constant_part + self.constant_part_size) as u64,
+                    size.into(),
+                )
             })
         }
     }

@@ -7,7 +7,8 @@ const WORD: usize = size_of::<usize>();
 /// A `ConstMethod` of this many bytes or more was not read from a real one.
 const IMPOSSIBLE_SIZE: usize = 1 << 22;
 
-// A line table is a series of steps in bytecode index and line. Most take one byte, with the line's in its low bits.
+// A line table is a series of steps in bytecode index and line. Most take one byte, with the line's
+// in its low bits.
 const END_OF_LINES: u8 = 0;
 const LONG_STEP_FOLLOWS: u8 = 0xff;
 const LINE_BITS: u8 = 3;
@@ -45,8 +46,9 @@ enum SourceFileField {
     InConstantPool(IntField),
 }
 
-/// Where HotSpot keeps what we read. A `Method` points to its `ConstMethod`, which its bytecodes and then its line
-/// table follow. Names are indexes into a `ConstantPool`, whose entries follow its header and point to `Symbol`s.
+/// Where HotSpot keeps what we read. A `Method` points to its `ConstMethod`, which its bytecodes
+/// and then its line table follow. Names are indexes into a `ConstantPool`, whose entries follow
+/// its header and point to `Symbol`s.
 #[derive(Clone)]
 pub struct MetadataLayout {
     const_method: usize,
@@ -75,7 +77,9 @@ impl MetadataLayout {
             const_method_words: structs.int("ConstMethod::_constMethod_size")?,
             code_size: structs.int("ConstMethod::_code_size")?,
             flags: structs.int("ConstMethod::_flags")?,
-            has_linenumber_table: structs.constant("ConstMethod::_has_linenumber_table")?.into(),
+            has_linenumber_table: structs
+                .constant("ConstMethod::_has_linenumber_table")?
+                .into(),
             constants: structs.offset("ConstMethod::_constants")?,
             name_index: structs.int("ConstMethod::_name_index")?,
             signature_index: structs.int("ConstMethod::_signature_index")?,
@@ -85,7 +89,9 @@ impl MetadataLayout {
             class_constants: structs.offset("InstanceKlass::_constants")?,
             source_file_name_index: match structs.int("InstanceKlass::_source_file_name_index") {
                 Ok(field) => SourceFileField::InClass(field),
-                Err(_) => SourceFileField::InConstantPool(structs.int("ConstantPool::_source_file_name_index")?),
+                Err(_) => SourceFileField::InConstantPool(
+                    structs.int("ConstantPool::_source_file_name_index")?,
+                ),
             },
             symbol_length: structs.int("Symbol::_length")?,
             symbol_body: structs.offset("Symbol::_body")?,
@@ -93,10 +99,20 @@ impl MetadataLayout {
     }
 
     /// Fills `method` from the `Method` at `address`.
-    pub(super) fn read_method(&self, memory: &impl Memory, address: usize, method: &mut RawMethod) -> Option<()> {
+    pub(super) fn read_method(
+        &self,
+        memory: &impl Memory,
+        address: usize,
+        method: &mut RawMethod,
+    ) -> Option<()> {
         let const_method = memory.pointer(address, self.const_method)?;
         let pool = memory.pointer(const_method, self.constants)?;
-        self.read_pool_entry(memory, pool, self.name_index.u16_in(memory, const_method)?, &mut method.name)?;
+        self.read_pool_entry(
+            memory,
+            pool,
+            self.name_index.u16_in(memory, const_method)?,
+            &mut method.name,
+        )?;
         let signature_index = self.signature_index.u16_in(memory, const_method)?;
         self.read_pool_entry(memory, pool, signature_index, &mut method.descriptor)?;
 
@@ -105,9 +121,15 @@ impl MetadataLayout {
         let code_size = self.code_size.u16_in(memory, const_method)?;
         method.packed_lines.clear();
         if self.flags.value_in(memory, const_method)? & self.has_linenumber_table != 0 {
-            let words = usize::try_from(self.const_method_words.value_in(memory, const_method)?).ok()?;
-            let size = words.checked_mul(WORD).filter(|&size| size < IMPOSSIBLE_SIZE)?;
-            memory.copy_range(bytecodes + usize::from(code_size)..const_method + size, &mut method.packed_lines)?;
+            let words =
+                usize::try_from(self.const_method_words.value_in(memory, const_method)?).ok()?;
+            let size = words
+                .checked_mul(WORD)
+                .filter(|&size| size < IMPOSSIBLE_SIZE)?;
+            memory.copy_range(
+                bytecodes + usize::from(code_size)..const_method + size,
+                &mut method.packed_lines,
+            )?;
         }
         method.address = address as u64;
         method.bytecodes = bytecodes as u64;
@@ -123,8 +145,17 @@ impl MetadataLayout {
     }
 
     /// Fills `class` from the `InstanceKlass` at `address`.
-    pub(super) fn read_class(&self, memory: &impl Memory, address: usize, class: &mut RawClass) -> Option<()> {
-        self.read_symbol(memory, memory.pointer(address, self.class_name)?, &mut class.name)?;
+    pub(super) fn read_class(
+        &self,
+        memory: &impl Memory,
+        address: usize,
+        class: &mut RawClass,
+    ) -> Option<()> {
+        self.read_symbol(
+            memory,
+            memory.pointer(address, self.class_name)?,
+            &mut class.name,
+        )?;
         class.source_file.clear();
         let pool = memory.pointer(address, self.class_constants)?;
         let file_index = match self.source_file_name_index {
@@ -137,7 +168,13 @@ impl MetadataLayout {
         Some(())
     }
 
-    fn read_pool_entry(&self, memory: &impl Memory, pool: usize, index: u16, text: &mut Vec<u8>) -> Option<()> {
+    fn read_pool_entry(
+        &self,
+        memory: &impl Memory,
+        pool: usize,
+        index: u16,
+        text: &mut Vec<u8>,
+    ) -> Option<()> {
         let symbol = memory.pointer(pool, self.pool_header_size + WORD * usize::from(index))?;
         self.read_symbol(memory, symbol, text)
     }
@@ -169,7 +206,10 @@ fn next_line_step(bytes: &mut &[u8]) -> Option<(i32, i32)> {
     match *bytes.split_off_first()? {
         END_OF_LINES => None,
         LONG_STEP_FOLLOWS => Some((next_signed(bytes)?, next_signed(bytes)?)),
-        both => Some(((both >> LINE_BITS).into(), (both & ((1 << LINE_BITS) - 1)).into())),
+        both => Some((
+            (both >> LINE_BITS).into(),
+            (both & ((1 << LINE_BITS) - 1)).into(),
+        )),
     }
 }
 

@@ -1,8 +1,9 @@
 //! What JVMTI does not tell, read from HotSpot's own structures.
 //!
-//! Fields are found by name in the VMStructs tables that `libjvm.so` exports for debuggers. If one is missing, the
-//! feature that needs it is off. Two things are in no table, and whatever is read through them is checked: three slots
-//! of an interpreter frame (`interpreter.rs`), and the list of stubs (`stub_list.rs`).
+//! Fields are found by name in the VMStructs tables that `libjvm.so` exports for debuggers. If one
+//! is missing, the feature that needs it is off. Two things are in no table, and whatever is read
+//! through them is checked: three slots of an interpreter frame (`interpreter.rs`), and the list of
+//! stubs (`stub_list.rs`).
 
 #![allow(unsafe_code)]
 
@@ -56,8 +57,13 @@ impl Hotspot {
             Ok(flags) if release == 8 => Jdk8Classes::probe(structs, flags).ok(),
             _ => None,
         };
-        let blobs = if code_cache.is_ok() { BlobLayout::probe(structs).ok() } else { None };
-        let has_readable_methods = blobs.is_some() && RELEASES_WITH_READABLE_METHODS.contains(&release);
+        let blobs = if code_cache.is_ok() {
+            BlobLayout::probe(structs).ok()
+        } else {
+            None
+        };
+        let has_readable_methods =
+            blobs.is_some() && RELEASES_WITH_READABLE_METHODS.contains(&release);
         Self {
             flags,
             code_cache,
@@ -65,7 +71,11 @@ impl Hotspot {
             methods: MethodLayout::probe(structs, release),
             jdk8_classes,
             blobs,
-            nmethods: if has_readable_methods { NmethodLayout::probe(structs).ok() } else { None },
+            nmethods: if has_readable_methods {
+                NmethodLayout::probe(structs).ok()
+            } else {
+                None
+            },
         }
     }
 
@@ -74,10 +84,12 @@ impl Hotspot {
         self.code_cache.as_ref().and(self.interpreter.as_ref())
     }
 
-    /// Fills `bytes` with a snapshot of `code`. `None` if that range is not one piece of generated code.
+    /// Fills `bytes` with a snapshot of `code`. `None` if that range is not one piece of generated
+    /// code.
     ///
-    /// An event's range cannot be trusted. From JDK 21 on, a compiler thread generates stubs while the JVM starts, and
-    /// a replay reports the unfinished one with a size of up to 2 GB. A stub may also be freed before its event comes.
+    /// An event's range cannot be trusted. From JDK 21 on, a compiler thread generates stubs while
+    /// the JVM starts, and a replay reports the unfinished one with a size of up to 2 GB. A stub
+    /// may also be freed before its event comes.
     pub fn copy_code(&self, code: &Range<u64>, bytes: &mut Vec<u8>) -> Option<()> {
         let range = code.start as usize..code.end as usize;
         match &self.code_cache {
@@ -90,15 +102,22 @@ impl Hotspot {
         }
     }
 
-    /// All the code of the compiled method whose event names `claimed`, as a walk would find it. The events of JDK 8
-    /// to 11 leave out the call stubs and handlers that follow the method's body.
+    /// All the code of the compiled method whose event names `claimed`, as a walk would find it.
+    /// The events of JDK 8 to 11 leave out the call stubs and handlers that follow the method's
+    /// body.
     pub fn whole_method(&self, claimed: &Range<u64>) -> Range<u64> {
-        let (Ok(cache), Some(layout), Some(_)) = (&self.code_cache, &self.blobs, &self.nmethods) else {
+        let (Ok(cache), Some(layout), Some(_)) = (&self.code_cache, &self.blobs, &self.nmethods)
+        else {
             return claimed.clone();
         };
-        let blob = cache.block_at(claimed.start as usize).and_then(|block| layout.blob_at(cache, block.start));
-        let extends_claim = |code: &Range<u64>| code.start == claimed.start && code.contains(&(claimed.end - 1));
-        blob.map(|blob| blob.code).filter(|code| !claimed.is_empty() && extends_claim(code)).unwrap_or(claimed.clone())
+        let blob = cache
+            .block_at(claimed.start as usize)
+            .and_then(|block| layout.blob_at(cache, block.start));
+        let extends_claim =
+            |code: &Range<u64>| code.start == claimed.start && code.contains(&(claimed.end - 1));
+        blob.map(|blob| blob.code)
+            .filter(|code| !claimed.is_empty() && extends_claim(code))
+            .unwrap_or(claimed.clone())
     }
 
     /// What the header of the compiled method at `code` says.
@@ -111,19 +130,34 @@ impl Hotspot {
         self.code_cache.as_ref().ok()?.stub(code)
     }
 
-    /// The stubs that a blob's header does not tell of: those that share one, if their list is found, and the interpreter.
+    /// The stubs that a blob's header does not tell of: those that share one, if their list is
+    /// found, and the interpreter.
     pub fn named_stubs(&self, memory: &ProcessMemory) -> Vec<NamedStub> {
-        let (Ok(cache), Ok(interpreter)) = (&self.code_cache, &self.interpreter) else { return Vec::new() };
-        let Some(vm) = interpreter.describe() else { return Vec::new() };
-        let mut stubs = stub_list::find(cache, memory, interpreter.call_stub_return, vm.call_stub_return);
-        // JDK 11 shortens the interpreter's block without telling its blob, which a walk therefore does not believe.
-        stubs.push(NamedStub { name: "Interpreter".to_owned(), code: vm.interpreter_start..vm.interpreter_end });
+        let (Ok(cache), Ok(interpreter)) = (&self.code_cache, &self.interpreter) else {
+            return Vec::new();
+        };
+        let Some(vm) = interpreter.describe() else {
+            return Vec::new();
+        };
+        let mut stubs = stub_list::find(
+            cache,
+            memory,
+            interpreter.call_stub_return,
+            vm.call_stub_return,
+        );
+        // JDK 11 shortens the interpreter's block without telling its blob, which a walk therefore
+        // does not believe.
+        stubs.push(NamedStub {
+            name: "Interpreter".to_owned(),
+            code: vm.interpreter_start..vm.interpreter_end,
+        });
         stubs
     }
 }
 
 /// # Safety
-/// `address` must be mapped, aligned for `T`, and hold a valid `T` whatever the JVM writes there meanwhile.
+/// `address` must be mapped, aligned for `T`, and hold a valid `T` whatever the JVM writes there
+/// meanwhile.
 unsafe fn read<T: Copy>(address: usize) -> T {
     // SAFETY: guaranteed by the caller.
     unsafe { std::ptr::with_exposed_provenance::<T>(address).read_volatile() }
@@ -152,7 +186,9 @@ mod tests {
     fn without_its_fields_every_feature_is_off_and_says_why() {
         let hotspot = Hotspot::probe(&VmStructs::default(), 11);
         assert!(hotspot.flags.err().unwrap().to_string().contains("Flag"));
-        assert!(hotspot.code_cache.is_err() && hotspot.interpreter.is_err() && hotspot.methods.is_err());
+        assert!(
+            hotspot.code_cache.is_err() && hotspot.interpreter.is_err() && hotspot.methods.is_err()
+        );
         assert!(hotspot.blobs.is_none() && hotspot.nmethods.is_none());
     }
 
@@ -164,7 +200,10 @@ mod tests {
         let mut bytes = Vec::new();
         assert_eq!(hotspot.copy_code(&(start..start + 3), &mut bytes), Some(()));
         assert_eq!(bytes, code);
-        assert_eq!(hotspot.copy_code(&(start..start + (1 << 30)), &mut bytes), None);
+        assert_eq!(
+            hotspot.copy_code(&(start..start + (1 << 30)), &mut bytes),
+            None
+        );
         assert_eq!(hotspot.copy_code(&(8..16), &mut bytes), None);
     }
 }

@@ -78,21 +78,32 @@ impl VmStructs {
     /// `None` if the JVM exports no tables, and so is not HotSpot.
     pub fn of_this_process() -> Option<Self> {
         // SAFETY: with RTLD_NOLOAD nothing is loaded and no constructor runs.
-        let library = unsafe { libc::dlopen(c"libjvm.so".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
-        // SAFETY: the handle is libjvm's. If null it stands for the global scope, where a static JVM is found.
+        let library =
+            unsafe { libc::dlopen(c"libjvm.so".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+        // SAFETY: the handle is libjvm's. If null it stands for the global scope, where a static
+        // JVM is found.
         unsafe { Self::parse(library) }
     }
 
     /// # Safety
     /// `library` must be a handle for `dlsym` whose `gHotSpotVM*` symbols, if any, are HotSpot's.
     unsafe fn parse(library: *mut c_void) -> Option<Self> {
-        // SAFETY: each of these symbols is a 64-bit variable. Each table is a constant array with the stated stride
-        // and offsets, ended by an entry with a null name, and its strings are literals.
+        // SAFETY: each of these symbols is a 64-bit variable. Each table is a constant array with
+        // the stated stride and offsets, ended by an entry with a null name, and its strings are
+        // literals.
         unsafe {
-            let variable = |name: &CStr| libc::dlsym(library, name.as_ptr()).cast::<usize>().as_ref().copied();
+            let variable = |name: &CStr| {
+                libc::dlsym(library, name.as_ptr())
+                    .cast::<usize>()
+                    .as_ref()
+                    .copied()
+            };
             let entries = |table: &CStr, stride: &CStr, name: &CStr| {
-                let (start, stride, name) =
-                    (variable(table).filter(|&start| start != 0)?, variable(stride)?, variable(name)?);
+                let (start, stride, name) = (
+                    variable(table).filter(|&start| start != 0)?,
+                    variable(stride)?,
+                    variable(name)?,
+                );
                 Some(
                     (0..)
                         .map(move |n| start + n * stride)
@@ -112,15 +123,26 @@ impl VmStructs {
                 c"gHotSpotVMStructEntryTypeNameOffset",
             )? {
                 let type_name = read_string(entry + type_name).unwrap_or_default();
-                let field = Field { type_name, offset: read(entry + offset), address: read(entry + address) };
-                structs.fields.insert((class, read_string(entry + name)?), field);
+                let field = Field {
+                    type_name,
+                    offset: read(entry + offset),
+                    address: read(entry + address),
+                };
+                structs
+                    .fields
+                    .insert((class, read_string(entry + name)?), field);
             }
 
             let size = variable(c"gHotSpotVMTypeEntrySizeOffset")?;
-            let types =
-                entries(c"gHotSpotVMTypes", c"gHotSpotVMTypeEntryArrayStride", c"gHotSpotVMTypeEntryTypeNameOffset")?;
+            let types = entries(
+                c"gHotSpotVMTypes",
+                c"gHotSpotVMTypeEntryArrayStride",
+                c"gHotSpotVMTypeEntryTypeNameOffset",
+            )?;
             structs.sizes.reserve(1024);
-            structs.sizes.extend(types.map(|(entry, name)| (name, read::<usize>(entry + size))));
+            structs
+                .sizes
+                .extend(types.map(|(entry, name)| (name, read::<usize>(entry + size))));
 
             let value = variable(c"gHotSpotVMIntConstantEntryValueOffset")?;
             let constants = entries(
@@ -128,17 +150,23 @@ impl VmStructs {
                 c"gHotSpotVMIntConstantEntryArrayStride",
                 c"gHotSpotVMIntConstantEntryNameOffset",
             )?;
-            let wanted =
-                constants.filter(|(_, name)| name.starts_with(b"frame::") || name.starts_with(b"ConstMethod::"));
-            structs.constants.extend(wanted.map(|(entry, name)| (name, read::<i32>(entry + value))));
+            let wanted = constants.filter(|(_, name)| {
+                name.starts_with(b"frame::") || name.starts_with(b"ConstMethod::")
+            });
+            structs
+                .constants
+                .extend(wanted.map(|(entry, name)| (name, read::<i32>(entry + value))));
             Some(structs)
         }
     }
 
     /// `name` is spelled `Class::field`.
     fn field(&self, name: &'static str) -> Result<&Field, Missing> {
-        let key = name.rsplit_once("::").map(|(class, field)| (class.as_bytes(), field.as_bytes()));
-        key.and_then(|key| self.fields.get(&key)).ok_or_else(|| Missing(name.to_owned()))
+        let key = name
+            .rsplit_once("::")
+            .map(|(class, field)| (class.as_bytes(), field.as_bytes()));
+        key.and_then(|key| self.fields.get(&key))
+            .ok_or_else(|| Missing(name.to_owned()))
     }
 
     pub fn offset(&self, name: &'static str) -> Result<usize, Missing> {
@@ -147,25 +175,42 @@ impl VmStructs {
 
     /// The address of a static field.
     pub fn address(&self, name: &'static str) -> Result<usize, Missing> {
-        Some(self.field(name)?.address).filter(|&address| address != 0).ok_or_else(|| Missing(name.to_owned()))
+        Some(self.field(name)?.address)
+            .filter(|&address| address != 0)
+            .ok_or_else(|| Missing(name.to_owned()))
     }
 
     pub fn int(&self, name: &'static str) -> Result<IntField, Missing> {
         let field = self.field(name)?;
-        let type_name = field.type_name.strip_prefix(b"volatile ").unwrap_or(field.type_name);
+        let type_name = field
+            .type_name
+            .strip_prefix(b"volatile ")
+            .unwrap_or(field.type_name);
         // The table of types lacks `signed char`, which is as wide as `char`.
-        match self.sizes.get(type_name.strip_prefix(b"signed ").unwrap_or(type_name)) {
-            Some(&width @ (1 | 2 | 4 | 8)) => Ok(IntField { offset: field.offset, width }),
+        match self
+            .sizes
+            .get(type_name.strip_prefix(b"signed ").unwrap_or(type_name))
+        {
+            Some(&width @ (1 | 2 | 4 | 8)) => Ok(IntField {
+                offset: field.offset,
+                width,
+            }),
             _ => Err(Missing(format!("the width of {name}"))),
         }
     }
 
     pub fn size_of(&self, class: &'static str) -> Result<usize, Missing> {
-        self.sizes.get(class.as_bytes()).copied().ok_or_else(|| Missing(class.to_owned()))
+        self.sizes
+            .get(class.as_bytes())
+            .copied()
+            .ok_or_else(|| Missing(class.to_owned()))
     }
 
     /// A constant of `frame` or `ConstMethod`.
     pub fn constant(&self, name: &'static str) -> Result<i32, Missing> {
-        self.constants.get(name.as_bytes()).copied().ok_or_else(|| Missing(name.to_owned()))
+        self.constants
+            .get(name.as_bytes())
+            .copied()
+            .ok_or_else(|| Missing(name.to_owned()))
     }
 }

@@ -87,11 +87,16 @@ unsafe extern "C" fn method_load(
     compile_info: *const c_void,
 ) {
     deliver(|listener| {
-        // SAFETY: these are the event's own arguments, and the load does not outlive this call. The agent listens
-        // only to HotSpot: OpenJ9 passes a struct of its own as `compile_info`.
+        // SAFETY: these are the event's own arguments, and the load does not outlive this call. The
+        // agent listens only to HotSpot: OpenJ9 passes a struct of its own as `compile_info`.
         let load = unsafe {
             let map = super::code::slice(map, map_length);
-            MethodLoad::new(MethodId::new(method), claimed_range(address, size), map, compile_info)
+            MethodLoad::new(
+                MethodId::new(method),
+                claimed_range(address, size),
+                map,
+                compile_info,
+            )
         };
         listener.method_load(&load);
     });
@@ -101,7 +106,12 @@ extern "C" fn method_unload(_: *mut jvmtiEnv, method: jmethodID, address: *const
     deliver(|listener| listener.method_unload(MethodId::new(method), address.addr() as u64));
 }
 
-unsafe extern "C" fn stub(_: *mut jvmtiEnv, name: *const c_char, address: *const c_void, size: jint) {
+unsafe extern "C" fn stub(
+    _: *mut jvmtiEnv,
+    name: *const c_char,
+    address: *const c_void,
+    size: jint,
+) {
     deliver(|listener| {
         // SAFETY: this is the event's own argument, and the name does not outlive this call.
         let name = unsafe { decode(name) };
@@ -129,7 +139,9 @@ unsafe extern "C" fn native_bind(
         return;
     }
     deliver(|listener| {
-        if let Some(address) = listener.native_bind(MethodId::new(method), target.expose_provenance() as u64) {
+        if let Some(address) =
+            listener.native_bind(MethodId::new(method), target.expose_provenance() as u64)
+        {
             // SAFETY: the JVM passes this place for the address to bind to.
             unsafe { *replacement = ptr::with_exposed_provenance_mut(address as usize) };
         }

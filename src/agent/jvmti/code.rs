@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use super::{MethodId, sys};
 
-/// The addresses that an event names. Nothing may be read there before `Hotspot::copy_code` has checked them.
+/// The addresses that an event names. Nothing may be read there before `Hotspot::copy_code` has
+/// checked them.
 pub(super) fn claimed_range(address: *const c_void, size: i32) -> Range<u64> {
     let start = address.expose_provenance() as u64;
     start..start.saturating_add(size.max(0) as u64)
@@ -31,7 +32,8 @@ pub struct InlineScope<'event, Method = MethodId> {
 
 impl<'event> MethodLoad<'event> {
     /// # Safety
-    /// `compile_info` must be that of a CompiledMethodLoad event of HotSpot, which lasts for `'event`.
+    /// `compile_info` must be that of a CompiledMethodLoad event of HotSpot, which lasts for
+    /// `'event`.
     pub(super) unsafe fn new(
         method: MethodId,
         code: Range<u64>,
@@ -51,20 +53,31 @@ impl<'event> MethodLoad<'event> {
             }
         }
         let locations = map.iter().take_while(|_| scopes.is_empty());
-        let locations = locations.map(|entry| (entry.start_address.addr() as u64, entry.location as i32)).collect();
-        Self { method, code, scopes, locations }
+        let locations = locations
+            .map(|entry| (entry.start_address.addr() as u64, entry.location as i32))
+            .collect();
+        Self {
+            method,
+            code,
+            scopes,
+            locations,
+        }
     }
 
     /// In ascending order of address.
     pub fn scopes(&self) -> impl Iterator<Item = InlineScope<'_>> {
         let methods = std::slice::from_ref(&self.method);
-        let outermost_only =
-            self.locations.iter().map(|(end, bci)| InlineScope { end: *end, methods, bcis: std::slice::from_ref(bci) });
+        let outermost_only = self.locations.iter().map(|(end, bci)| InlineScope {
+            end: *end,
+            methods,
+            bcis: std::slice::from_ref(bci),
+        });
         outermost_only.chain(self.inline_scopes())
     }
 
     fn inline_scopes(&self) -> impl Iterator<Item = InlineScope<'_>> {
-        // SAFETY: both arrays hold `numstackframes` items and last for the event. `MethodId` is laid out as `jmethodID`.
+        // SAFETY: both arrays hold `numstackframes` items and last for the event. `MethodId` is
+        // laid out as `jmethodID`.
         self.scopes.iter().map(|info| unsafe {
             InlineScope {
                 end: info.pc.addr() as u64,

@@ -27,7 +27,11 @@ pub trait Entry {
 /// # Safety
 /// Only the JVM may call this, as the JVMTI specification describes.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn Agent_OnLoad(vm: *mut JavaVM, options: *const c_char, reserved: *mut c_void) -> jint {
+unsafe extern "C" fn Agent_OnLoad(
+    vm: *mut JavaVM,
+    options: *const c_char,
+    reserved: *mut c_void,
+) -> jint {
     // SAFETY: the JVM's own arguments.
     unsafe { enter(c"Agent_OnLoad", Arrival::StartUp, vm, options, reserved) }
 }
@@ -35,7 +39,11 @@ unsafe extern "C" fn Agent_OnLoad(vm: *mut JavaVM, options: *const c_char, reser
 /// # Safety
 /// Only the JVM may call this, as the JVMTI specification describes.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn Agent_OnAttach(vm: *mut JavaVM, options: *const c_char, reserved: *mut c_void) -> jint {
+unsafe extern "C" fn Agent_OnAttach(
+    vm: *mut JavaVM,
+    options: *const c_char,
+    reserved: *mut c_void,
+) -> jint {
     // SAFETY: the JVM's own arguments.
     unsafe { enter(c"Agent_OnAttach", Arrival::Attach, vm, options, reserved) }
 }
@@ -49,15 +57,24 @@ unsafe fn enter(
     options: *const c_char,
     reserved: *mut c_void,
 ) -> jint {
-    // SAFETY: an entry point of another copy takes the same arguments, and `options` is null or ends in a NUL.
+    // SAFETY: an entry point of another copy takes the same arguments, and `options` is null or
+    // ends in a NUL.
     let outcome = catch_unwind(AssertUnwindSafe(|| unsafe {
         match other_copies::entry_point_of_first(symbol) {
             Some(entry_point) => entry_point(vm, options, reserved),
             None => {
-                let options = if options.is_null() { c"" } else { CStr::from_ptr(options) };
+                let options = if options.is_null() {
+                    c""
+                } else {
+                    CStr::from_ptr(options)
+                };
                 Library::arrive(Vm(vm), arrival, options.to_bytes())
             }
         }
     }));
-    outcome.unwrap_or(if arrival == Arrival::Attach { Library::PANICKED } else { JNI_OK })
+    outcome.unwrap_or(if arrival == Arrival::Attach {
+        Library::PANICKED
+    } else {
+        JNI_OK
+    })
 }

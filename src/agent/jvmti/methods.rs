@@ -12,9 +12,10 @@ use crate::java::names::{Style, method_name, set_source_path, stable_class_name}
 
 /// A `jmethodID` that the JVM gave us.
 ///
-/// Pass it to the JVM only while something keeps its class alive: the event that named it, or a `Class` that we hold.
-/// An id does not do that itself. Under a concurrent collector, the JVM can answer for a class that it is about to
-/// unload, and then reads freed memory (JDK-8339725). An id that is kept longer serves only for comparison.
+/// Pass it to the JVM only while something keeps its class alive: the event that named it, or a
+/// `Class` that we hold. An id does not do that itself. Under a concurrent collector, the JVM can
+/// answer for a class that it is about to unload, and then reads freed memory (JDK-8339725). An id
+/// that is kept longer serves only for comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct MethodId(usize);
@@ -48,7 +49,8 @@ pub struct MethodInfo {
 }
 
 impl MethodInfo {
-    /// `name` is a class's internal name or its signature. `source_file` is empty if the class names none.
+    /// `name` is a class's internal name or its signature. `source_file` is empty if the class
+    /// names none.
     pub fn set_class(&mut self, name: &str, source_file: &str) {
         self.class.replace_range(.., &stable_class_name(name));
         set_source_path(&mut self.file, &self.class, source_file);
@@ -68,16 +70,24 @@ impl Jvmti {
     /// The same, reusing the memory of `info`.
     pub fn describe_into(self, method: MethodId, info: &mut MethodInfo) -> Result<(), Error> {
         self.with_declaring_class(method, |class| {
-            self.describe_class(class, info).and_then(|()| self.describe_member(method, info))
+            self.describe_class(class, info)
+                .and_then(|()| self.describe_member(method, info))
         })?
     }
 
     /// Sets the parts of a method's description that its class decides.
     pub fn describe_class(self, class: Class, info: &mut MethodInfo) -> Result<(), Error> {
         let (mut signature, mut file) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: `class` is a live reference, and each string is either null or was just allocated by JVMTI.
+        // SAFETY: `class` is a live reference, and each string is either null or was just allocated
+        // by JVMTI.
         unsafe {
-            call!(self, GetClassSignature, class.0, &mut signature, ptr::null_mut())?;
+            call!(
+                self,
+                GetClassSignature,
+                class.0,
+                &mut signature,
+                ptr::null_mut()
+            )?;
             // Fails for a class without debug info, which is normal.
             let _ = call!(self, GetSourceFileName, class.0, &mut file);
             self.consume_string(signature, |signature| {
@@ -92,22 +102,44 @@ impl Jvmti {
         let (mut name, mut descriptor) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the method's class is alive, and on success JVMTI has allocated both strings.
         unsafe {
-            call!(self, GetMethodName, method.raw(), &mut name, &mut descriptor, ptr::null_mut())?;
+            call!(
+                self,
+                GetMethodName,
+                method.raw(),
+                &mut name,
+                &mut descriptor,
+                ptr::null_mut()
+            )?;
             self.consume_string(name, |name| name.clone_into(&mut info.name));
-            self.consume_string(descriptor, |descriptor| descriptor.clone_into(&mut info.descriptor));
+            self.consume_string(descriptor, |descriptor| {
+                descriptor.clone_into(&mut info.descriptor)
+            });
         }
         Ok(())
     }
 
-    /// Adds the method's pairs of bytecode index and line to `table`, in ascending order, if it has any.
+    /// Adds the method's pairs of bytecode index and line to `table`, in ascending order, if it has
+    /// any.
     pub fn append_line_table(self, method: MethodId, table: &mut Vec<(u32, u32)>) {
         let start = table.len();
         let (mut count, mut entries) = (0, ptr::null_mut());
         // SAFETY: the method's class is alive, and on success JVMTI has allocated `count` entries.
         unsafe {
-            if call!(self, GetLineNumberTable, method.raw(), &mut count, &mut entries).is_ok() {
+            if call!(
+                self,
+                GetLineNumberTable,
+                method.raw(),
+                &mut count,
+                &mut entries
+            )
+            .is_ok()
+            {
                 self.consume(entries, count, |entries| {
-                    table.extend(entries.iter().map(|entry| (entry.start_location as u32, entry.line_number as u32)));
+                    table.extend(
+                        entries
+                            .iter()
+                            .map(|entry| (entry.start_location as u32, entry.line_number as u32)),
+                    );
                 });
             }
         }
@@ -126,7 +158,9 @@ impl Jvmti {
         // SAFETY: `class` is a live reference, and on success JVMTI has allocated `count` ids.
         unsafe {
             match call!(self, GetClassMethods, class.0, &mut count, &mut methods) {
-                Ok(()) => self.consume(methods, count, |ids| ids.iter().copied().map(MethodId::new).collect()),
+                Ok(()) => self.consume(methods, count, |ids| {
+                    ids.iter().copied().map(MethodId::new).collect()
+                }),
                 Err(_) => Vec::new(),
             }
         }
@@ -140,26 +174,37 @@ impl Jvmti {
             && status as u32 & sys::JVMTI_CLASS_STATUS_PREPARED != 0
     }
 
-    /// Reads a field that the JVM adds to every `java.lang.Class`, in a way that is safe while the collector moves it.
-    /// JNI has no id for such a field, so this forges one: in JDK 8 an id is just the field's offset and a tag.
+    /// Reads a field that the JVM adds to every `java.lang.Class`, in a way that is safe while the
+    /// collector moves it. JNI has no id for such a field, so this forges one: in JDK 8 an id is
+    /// just the field's offset and a tag.
     ///
     /// # Safety
     /// `offset` must be that of such a field of 64 bits, on a JDK 8 that does not verify field ids.
     pub unsafe fn hidden_long_field(self, class: Class, offset: u32) -> Option<i64> {
         const INSTANCE_FIELD: usize = 0b10;
-        let (jni, id) = (self.jni()?, ptr::without_provenance_mut((offset as usize) << 2 | INSTANCE_FIELD));
-        // SAFETY: this is the thread's own environment, and such a JVM takes the id for just an offset.
+        let (jni, id) = (
+            self.jni()?,
+            ptr::without_provenance_mut((offset as usize) << 2 | INSTANCE_FIELD),
+        );
+        // SAFETY: this is the thread's own environment, and such a JVM takes the id for just an
+        // offset.
         Some(unsafe { ((**jni).v1_1.GetLongField)(jni, class.0, id) })
     }
 
-    fn with_declaring_class<T>(self, method: MethodId, visit: impl FnOnce(Class) -> T) -> Result<T, Error> {
+    fn with_declaring_class<T>(
+        self,
+        method: MethodId,
+        visit: impl FnOnce(Class) -> T,
+    ) -> Result<T, Error> {
         let mut class = ptr::null_mut();
-        // SAFETY: the method's class is alive, and on success JVMTI has made a local reference that only we hold.
+        // SAFETY: the method's class is alive, and on success JVMTI has made a local reference that
+        // only we hold.
         unsafe { call!(self, GetMethodDeclaringClass, method.raw(), &mut class)? };
         let result = visit(Class(class, PhantomData));
         // One callback can look at thousands of classes.
         if let Some(jni) = self.jni() {
-            // SAFETY: this is the thread's own environment, and the call is allowed with an exception pending.
+            // SAFETY: this is the thread's own environment, and the call is allowed with an
+            // exception pending.
             unsafe { ((**jni).v1_1.DeleteLocalRef)(jni, class) };
         }
         Ok(result)
@@ -167,17 +212,23 @@ impl Jvmti {
 
     pub fn for_each_class(self, mut visit: impl FnMut(Class)) -> Result<(), Error> {
         let (mut count, mut classes) = (0, ptr::null_mut());
-        let refused = Error { function: "GetLoadedClasses", code: sys::JVMTI_ERROR_OUT_OF_MEMORY };
+        let refused = Error {
+            function: "GetLoadedClasses",
+            code: sys::JVMTI_ERROR_OUT_OF_MEMORY,
+        };
         let jni = self.jni().ok_or(refused)?;
-        // SAFETY: this is the thread's own environment. On success JVMTI has allocated `count` local references,
-        // which last until the frame is popped. Deleting them one by one would make -Xcheck:jni count them and warn.
+        // SAFETY: this is the thread's own environment. On success JVMTI has allocated `count`
+        // local references, which last until the frame is popped. Deleting them one by one would
+        // make -Xcheck:jni count them and warn.
         unsafe {
             if ((**jni).v1_2.PushLocalFrame)(jni, 16) != 0 {
                 return Err(refused);
             }
             let listed = call!(self, GetLoadedClasses, &mut count, &mut classes).map(|()| {
                 self.consume(classes, count, |classes| {
-                    classes.iter().for_each(|&class| visit(Class(class, PhantomData)))
+                    classes
+                        .iter()
+                        .for_each(|&class| visit(Class(class, PhantomData)))
                 });
             });
             ((**jni).v1_2.PopLocalFrame)(jni, ptr::null_mut());
@@ -222,7 +273,8 @@ pub(super) unsafe fn decode<'a>(text: *const c_char) -> Cow<'a, str> {
 }
 
 pub fn from_modified_utf8(bytes: &[u8]) -> Cow<'_, str> {
-    // The decoder starts by probing the processor, which is slow in a virtual machine and rarely needed.
+    // The decoder starts by probing the processor, which is slow in a virtual machine and rarely
+    // needed.
     str::from_utf8(bytes).map_or_else(|_| simd_cesu8::mutf8::decode_lossy(bytes), Cow::Borrowed)
 }
 

@@ -22,7 +22,8 @@ pub use weak_class::WeakClass;
 
 use crate::java::known_bugs::JvmVersion;
 
-/// Calls a function of the environment's table. The caller's `unsafe` block vouches for the arguments.
+/// Calls a function of the environment's table. The caller's `unsafe` block vouches for the
+/// arguments.
 macro_rules! call {
     ($jvmti:expr, $function:ident $(, $argument:expr)*) => {
         match (**$jvmti.env).$function {
@@ -41,13 +42,21 @@ pub struct Error {
 
 impl Error {
     fn check(function: &'static str, code: sys::jvmtiError) -> Result<(), Self> {
-        if code == sys::JVMTI_ERROR_NONE { Ok(()) } else { Err(Self { function, code }) }
+        if code == sys::JVMTI_ERROR_NONE {
+            Ok(())
+        } else {
+            Err(Self { function, code })
+        }
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "JVMTI's {} failed with error {}", self.function, self.code)
+        write!(
+            f,
+            "JVMTI's {} failed with error {}",
+            self.function, self.code
+        )
     }
 }
 
@@ -73,7 +82,8 @@ pub struct Vm(*mut JavaVM);
 impl Vm {
     fn interface(self, version: i32) -> Option<*mut c_void> {
         let mut interface = ptr::null_mut();
-        // SAFETY: the pointer came from the JVM and lasts as long as the process. Any thread may call GetEnv.
+        // SAFETY: the pointer came from the JVM and lasts as long as the process. Any thread may
+        // call GetEnv.
         let status = unsafe { ((**self.0).v1_2.GetEnv)(self.0, &mut interface, version) };
         (status == JNI_OK).then_some(interface)
     }
@@ -95,8 +105,14 @@ impl Jvmti {
     /// Creates an environment, with no event enabled yet.
     pub fn new(vm: Vm) -> Result<Self, Error> {
         let env = vm.interface(sys::JVMTI_VERSION_1_2 as i32);
-        let env = env.ok_or(Error { function: "GetEnv", code: sys::JVMTI_ERROR_NOT_AVAILABLE })?;
-        let jvmti = Self { env: env.cast(), vm };
+        let env = env.ok_or(Error {
+            function: "GetEnv",
+            code: sys::JVMTI_ERROR_NOT_AVAILABLE,
+        })?;
+        let jvmti = Self {
+            env: env.cast(),
+            vm,
+        };
         let table = callbacks::table();
         // SAFETY: the JVM copies at most this many bytes of the table.
         unsafe { call!(jvmti, SetEventCallbacks, &table, size_of_val(&table) as i32)? };
@@ -107,7 +123,8 @@ impl Jvmti {
         let mut number = 0;
         // SAFETY: the argument is a valid place for the result.
         let _ = unsafe { call!(self, GetVersionNumber, &mut number) };
-        // JVMTI's major version has followed the JDK's since 9, apart from lagging by one in JDK 10 and 12.
+        // JVMTI's major version has followed the JDK's since 9, apart from lagging by one in JDK 10
+        // and 12.
         let major = ((number as u32 >> 16) & 0xfff).max(8);
         match JvmVersion::parse(&self.vm_version()) {
             Some(version) if version.release == major => version,
@@ -120,9 +137,15 @@ impl Jvmti {
     /// Empty if the JVM does not tell.
     fn vm_version(self) -> String {
         let (mut text, mut version) = (ptr::null_mut(), String::new());
-        // SAFETY: the name ends in a NUL, and `text` stays null unless JVMTI has allocated a string.
+        // SAFETY: the name ends in a NUL, and `text` stays null unless JVMTI has allocated a
+        // string.
         unsafe {
-            let _ = call!(self, GetSystemProperty, c"java.vm.version".as_ptr(), &mut text);
+            let _ = call!(
+                self,
+                GetSystemProperty,
+                c"java.vm.version".as_ptr(),
+                &mut text
+            );
             self.consume_string(text, |text| version.push_str(text));
         }
         version
@@ -133,7 +156,8 @@ impl Jvmti {
         self.is_in_phase(sys::JVMTI_PHASE_LIVE)
     }
 
-    /// Whether the JVM is so early in its start that it tells no names, and has no class loader but its own.
+    /// Whether the JVM is so early in its start that it tells no names, and has no class loader but
+    /// its own.
     pub fn is_primordial(self) -> bool {
         self.is_in_phase(sys::JVMTI_PHASE_PRIMORDIAL)
     }
@@ -159,8 +183,12 @@ impl Jvmti {
     pub fn enable(self, event: Event) -> Result<(), Error> {
         let mut wanted = no_capabilities();
         match event {
-            Event::MethodLoad | Event::MethodUnload => wanted.set_can_generate_compiled_method_load_events(1),
-            Event::GcStart | Event::GcFinish => wanted.set_can_generate_garbage_collection_events(1),
+            Event::MethodLoad | Event::MethodUnload => {
+                wanted.set_can_generate_compiled_method_load_events(1)
+            }
+            Event::GcStart | Event::GcFinish => {
+                wanted.set_can_generate_garbage_collection_events(1)
+            }
             Event::NativeBind => wanted.set_can_generate_native_method_bind_events(1),
             // Without it, the hook is told of RedefineClasses but not of RetransformClasses.
             Event::ClassFile => wanted.set_can_retransform_classes(1),
@@ -169,20 +197,34 @@ impl Jvmti {
         // SAFETY: `wanted` outlives the call, and a null thread means all threads.
         unsafe {
             call!(self, AddCapabilities, &wanted)?;
-            call!(self, SetEventNotificationMode, sys::JVMTI_ENABLE, event as u32, ptr::null_mut())
+            call!(
+                self,
+                SetEventNotificationMode,
+                sys::JVMTI_ENABLE,
+                event as u32,
+                ptr::null_mut()
+            )
         }
     }
 
     pub fn disable(self, event: Event) {
         // SAFETY: a null thread means all threads.
-        let _ = unsafe { call!(self, SetEventNotificationMode, sys::JVMTI_DISABLE, event as u32, ptr::null_mut()) };
+        let _ = unsafe {
+            call!(
+                self,
+                SetEventNotificationMode,
+                sys::JVMTI_DISABLE,
+                event as u32,
+                ptr::null_mut()
+            )
+        };
     }
 
     /// Returns only when the world is not stopped.
     pub fn pass_safepoint(self) {
         let mut hash = 0;
-        // SAFETY: the argument is a valid place for the result. The JVM enters its VM state, which waits for any
-        // safepoint, before it refuses the null object.
+        // SAFETY: the argument is a valid place for the result. The JVM enters its VM state, which
+        // waits for any safepoint, before it refuses the null object.
         let _ = unsafe { call!(self, GetObjectHashCode, ptr::null_mut(), &mut hash) };
     }
 

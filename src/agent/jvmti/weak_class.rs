@@ -17,13 +17,19 @@ impl Jvmti {
         let jni = self.jni()?;
         // SAFETY: this is the thread's own environment, and `class` is a live reference.
         let weak = unsafe { ((**jni).v1_2.NewWeakGlobalRef)(jni, class.0) };
-        if weak.is_null() { None } else { Some(WeakClass(weak)) }
+        if weak.is_null() {
+            None
+        } else {
+            Some(WeakClass(weak))
+        }
     }
 
-    /// Calls `visit` with the class, unless it has been unloaded. The collector learns that the class is in use again.
+    /// Calls `visit` with the class, unless it has been unloaded. The collector learns that the
+    /// class is in use again.
     pub fn with_remembered(self, weak: &WeakClass, visit: impl FnOnce(Class)) {
         let Some(jni) = self.jni() else { return };
-        // SAFETY: this is the thread's own environment, and the reference is valid until `forget` consumes it.
+        // SAFETY: this is the thread's own environment, and the reference is valid until `forget`
+        // consumes it.
         let class = unsafe { ((**jni).v1_2.NewLocalRef)(jni, weak.0) };
         if !class.is_null() {
             visit(Class(class, PhantomData));
@@ -34,7 +40,8 @@ impl Jvmti {
 
     pub fn forget(self, weak: WeakClass) {
         if let Some(jni) = self.jni() {
-            // SAFETY: this is the thread's own environment, and taking `weak` by value ends all use of it.
+            // SAFETY: this is the thread's own environment, and taking `weak` by value ends all use
+            // of it.
             unsafe { ((**jni).v1_2.DeleteWeakGlobalRef)(jni, weak.0) };
         }
     }

@@ -1,4 +1,5 @@
-//! The files that a session writes, and what to tell the user when that fails. Only the writer thread comes here.
+//! The files that a session writes, and what to tell the user when that fails. Only the writer
+//! thread comes here.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -28,14 +29,20 @@ pub struct Files {
 impl Files {
     /// Fails only if no file at all can be made. Adds to `warnings` whatever else went wrong.
     pub fn create(options: &Options, warnings: &mut Vec<String>) -> Result<Self, String> {
-        let mut files = Self { dump: None, perf_map: None, last_deletion_check: Instant::now() };
+        let mut files = Self {
+            dump: None,
+            perf_map: None,
+            last_deletion_check: Instant::now(),
+        };
         if options.perfmap {
             let path = perfmap::path();
             match perfmap::open(&path) {
                 Ok(file) => files.perf_map = Some(file),
                 Err(error) => {
-                    let message =
-                        format!("cannot use {}: {error}. Remove that file, or drop the option perfmap", path.display());
+                    let message = format!(
+                        "cannot use {}: {error}. Remove that file, or drop the option perfmap",
+                        path.display()
+                    );
                     if !options.jitdump {
                         return Err(message);
                     }
@@ -57,20 +64,31 @@ impl Files {
         self.dump.as_ref().map(|dump| dump.writer.path().to_owned())
     }
 
-    /// Appends the part of `batch` from `written` up to `end`. Each file that takes its part moves `written` on.
-    pub fn append(&mut self, batch: &Batch, written: &mut EntryEnd, end: &EntryEnd) -> Result<(), String> {
+    /// Appends the part of `batch` from `written` up to `end`. Each file that takes its part moves
+    /// `written` on.
+    pub fn append(
+        &mut self,
+        batch: &Batch,
+        written: &mut EntryEnd,
+        end: &EntryEnd,
+    ) -> Result<(), String> {
         if let Some(dump) = &mut self.dump {
             // Meta first: whoever can read a load can then read all about it.
             append_part(&mut dump.meta, &batch.meta, &mut written.meta, end.meta)
-                .and_then(|()| append_part(dump.writer.file(), &batch.dump, &mut written.dump, end.dump))
+                .and_then(|()| {
+                    append_part(dump.writer.file(), &batch.dump, &mut written.dump, end.dump)
+                })
                 .map_err(|error| folder::cannot_write(dump.writer.path(), &error))?;
         }
         if let Some(file) = &mut self.perf_map
-            && let Err(error) = append_part(file, &batch.perf_map, &mut written.perf_map, end.perf_map)
+            && let Err(error) =
+                append_part(file, &batch.perf_map, &mut written.perf_map, end.perf_map)
         {
             let path = perfmap::path();
-            let message =
-                format!("cannot write {}: {error}. Free some space there, or drop the option perfmap", path.display());
+            let message = format!(
+                "cannot write {}: {error}. Free some space there, or drop the option perfmap",
+                path.display()
+            );
             if self.dump.is_none() {
                 return Err(message);
             }
@@ -102,12 +120,16 @@ impl Files {
     }
 
     pub fn check_not_deleted(&mut self) -> Result<(), String> {
-        let Some(dump) = &mut self.dump else { return Ok(()) };
+        let Some(dump) = &mut self.dump else {
+            return Ok(());
+        };
         if !dump.writer.file().is_deleted() {
             return Ok(());
         }
         let path = dump.writer.path().display();
-        Err(format!("{path} was deleted. Keep it until perf inject has run; jitprof attach starts a new one"))
+        Err(format!(
+            "{path} was deleted. Keep it until perf inject has run; jitprof attach starts a new one"
+        ))
     }
 
     /// Removes the dump and its meta file, and their folder if nothing else is in it.
@@ -122,7 +144,12 @@ impl Files {
 }
 
 /// Appends `bytes[*written..end]`, unless an earlier attempt has got that far.
-fn append_part(file: &mut AppendFile, bytes: &[u8], written: &mut usize, end: usize) -> io::Result<()> {
+fn append_part(
+    file: &mut AppendFile,
+    bytes: &[u8],
+    written: &mut usize,
+    end: usize,
+) -> io::Result<()> {
     if *written < end {
         file.append(&bytes[*written..end])?;
         *written = end;
@@ -135,11 +162,13 @@ impl Dump {
         let parent = chosen.map(Path::to_owned).or_else(folder::default_parent);
         let is_homeless = parent.is_none();
         let parent = std::path::absolute(parent.unwrap_or(".debug/jit".into())).unwrap_or_default();
-        let created = folder::create_private(&parent).and_then(|()| match chosen.map(|_| Self::create_in(&parent)) {
-            // An earlier process with our pid, or an earlier attach, keeps its dump.
-            Some(Err(error)) if error.kind() != ErrorKind::AlreadyExists => Err(error),
-            Some(Ok(dump)) => Ok(dump),
-            _ => Self::create_in(&folder::create_unique(&parent)?),
+        let created = folder::create_private(&parent).and_then(|()| {
+            match chosen.map(|_| Self::create_in(&parent)) {
+                // An earlier process with our pid, or an earlier attach, keeps its dump.
+                Some(Err(error)) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+                Some(Ok(dump)) => Ok(dump),
+                _ => Self::create_in(&folder::create_unique(&parent)?),
+            }
         });
         let mut dump = created.map_err(|error| folder::cannot_write(&parent, &error))?;
         let path = dump.writer.path().to_owned();
@@ -161,7 +190,8 @@ impl Dump {
     fn create_in(folder: &Path) -> io::Result<Self> {
         let writer = jitdump::Writer::create_unmarked(folder)?;
         let meta_path: PathBuf = writer.path().with_extension("meta");
-        let meta = AppendFile::create(&meta_path).and_then(|mut file| file.append(&meta::header()).map(|()| file));
+        let meta = AppendFile::create(&meta_path)
+            .and_then(|mut file| file.append(&meta::header()).map(|()| file));
         let meta = meta.inspect_err(|_| drop(std::fs::remove_file(writer.path())))?;
         // Tells `jitprof clean`, in any namespace, that the files are in use.
         let _ = meta.file().try_lock_shared();

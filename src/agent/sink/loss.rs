@@ -1,8 +1,9 @@
 //! What was dropped while the queue was full.
 //!
-//! A dropped record must not leave its addresses to their earlier occupant, or samples would get that one's name. So we
-//! remember the addresses, and mark them in the files once there is room. Each is remembered once, so this takes
-//! memory in proportion to the code cache and the metaspace, however long the disk is stalled.
+//! A dropped record must not leave its addresses to their earlier occupant, or samples would get
+//! that one's name. So we remember the addresses, and mark them in the files once there is room.
+//! Each is remembered once, so this takes memory in proportion to the code cache and the metaspace,
+//! however long the disk is stalled.
 
 use std::ops::Range;
 
@@ -21,14 +22,20 @@ const LARGEST_PLACEHOLDER: u64 = 1 << 20;
 pub struct Loss {
     pub from: u64,
     pub records: u64,
-    /// For each address of code, and for each `Method*`: the earliest time from which a dropped record held it.
+    /// For each address of code, and for each `Method*`: the earliest time from which a dropped
+    /// record held it.
     code: RangeMap<u64, u64>,
     methods: FxHashMap<u64, u64>,
 }
 
 impl Loss {
     pub fn new(from: u64) -> Self {
-        Self { from, records: 0, code: RangeMap::new(), methods: FxHashMap::default() }
+        Self {
+            from,
+            records: 0,
+            code: RangeMap::new(),
+            methods: FxHashMap::default(),
+        }
     }
 
     pub fn drop_code(&mut self, range: &Range<u64>, since: u64) {
@@ -44,7 +51,8 @@ impl Loss {
         self.methods.entry(address).or_insert(since);
     }
 
-    /// Stages the next piece of what makes the files true again. Returns false if that was the last.
+    /// Stages the next piece of what makes the files true again. Returns false if that was the
+    /// last.
     pub fn stage_repair(&mut self, output: &mut Output, now: u64) -> bool {
         if let Some((range, &since)) = self.code.first_range_value() {
             let piece = range.start..range.end.min(range.start + LARGEST_PLACEHOLDER);
@@ -59,7 +67,12 @@ impl Loss {
         for (address, time) in self.methods.drain() {
             meta::DroppedMethod { time, address }.write(&mut output.meta);
         }
-        meta::Loss { from: self.from, until: now, records: self.records }.write(&mut output.meta);
+        meta::Loss {
+            from: self.from,
+            until: now,
+            records: self.records,
+        }
+        .write(&mut output.meta);
         false
     }
 }

@@ -22,7 +22,11 @@ pub struct Compilation {
 
 impl Compilation {
     pub fn is_same(self, other: Self) -> bool {
-        self.compile_id == other.compile_id && self.method.zip(other.method).is_none_or(|(ours, theirs)| ours == theirs)
+        self.compile_id == other.compile_id
+            && self
+                .method
+                .zip(other.method)
+                .is_none_or(|(ours, theirs)| ours == theirs)
     }
 }
 
@@ -71,7 +75,11 @@ pub struct Occupancy {
 /// The methods that end code call `ended` with each code index and its end time.
 impl Occupancy {
     pub fn new(start_time: u64) -> Self {
-        Self { slots: RangeMap::new(), start_time, live_methods: 0 }
+        Self {
+            slots: RangeMap::new(),
+            start_time,
+            live_methods: 0,
+        }
     }
 
     pub fn live_methods(&self) -> usize {
@@ -84,11 +92,16 @@ impl Occupancy {
         if found == range { slot.kind() } else { None }
     }
 
-    /// The parts of a listed blob that no known stub covers, so that a container never hides its stubs.
+    /// The parts of a listed blob that no known stub covers, so that a container never hides its
+    /// stubs.
     pub fn uncovered(&self, blob: &Range<u64>) -> Vec<Range<u64>> {
         let is_stub = |slot: &Slot| matches!(slot.kind(), Some(Kind::Stub | Kind::Listed));
         let (mut parts, mut next) = (Vec::new(), blob.start);
-        for (stub, _) in self.slots.overlapping(blob).filter(|(_, slot)| is_stub(slot)) {
+        for (stub, _) in self
+            .slots
+            .overlapping(blob)
+            .filter(|(_, slot)| is_stub(slot))
+        {
             parts.push(next..stub.start.max(next));
             next = stub.end;
         }
@@ -97,8 +110,8 @@ impl Occupancy {
         parts
     }
 
-    /// Ends whatever lies in the way of new code. Returns the time from which the new code can have run, or `None` if
-    /// that very method is there already.
+    /// Ends whatever lies in the way of new code. Returns the time from which the new code can have
+    /// run, or `None` if that very method is there already.
     pub fn make_room(
         &mut self,
         range: &Range<u64>,
@@ -112,7 +125,11 @@ impl Occupancy {
             since = since.max(slot.since);
             let is_inside = old_range.start <= range.start && range.end <= old_range.end;
             match (slot.kind(), kind) {
-                (Some(Kind::Method(old)), Kind::Method(new)) if old.is_same(new) && old_range == range => return None,
+                (Some(Kind::Method(old)), Kind::Method(new))
+                    if old.is_same(new) && old_range == range =>
+                {
+                    return None;
+                }
                 (Some(Kind::Listed), Kind::Stub) if is_inside => {}
                 (Some(_), _) => in_the_way.push(old_range.start),
                 (None, _) => {}
@@ -126,20 +143,36 @@ impl Occupancy {
 
     pub fn occupy(&mut self, range: Range<u64>, index: Option<u64>, kind: Kind, since: u64) {
         self.live_methods += usize::from(matches!(kind, Kind::Method(_)));
-        let occupant = Occupant { index, address: range.start, kind };
-        self.slots.insert(range, Slot { since, occupant: Some(occupant) });
+        let occupant = Occupant {
+            index,
+            address: range.start,
+            kind,
+        };
+        self.slots.insert(
+            range,
+            Slot {
+                since,
+                occupant: Some(occupant),
+            },
+        );
     }
 
     /// Does nothing if other code is at `address`: a replay or a walk can overtake an unload event.
-    pub fn unload(&mut self, method: MethodId, address: u64, times: Times, ended: impl FnMut(u64, u64)) {
+    pub fn unload(
+        &mut self,
+        method: MethodId,
+        address: u64,
+        times: Times,
+        ended: impl FnMut(u64, u64),
+    ) {
         let kind = self.slots.get(&address).and_then(Slot::kind);
         if matches!(kind, Some(Kind::Method(compilation)) if compilation.method == Some(method)) {
             self.vacate(address, times, ended);
         }
     }
 
-    /// Ends the method with that `compile_id`, or else the stubs, that a walk had found in `range`. Whatever an event
-    /// or a later walk has put there since stays.
+    /// Ends the method with that `compile_id`, or else the stubs, that a walk had found in `range`.
+    /// Whatever an event or a later walk has put there since stays.
     pub fn retire(
         &mut self,
         range: &Range<u64>,
@@ -148,11 +181,17 @@ impl Occupancy {
         mut ended: impl FnMut(u64, u64),
     ) {
         let kind = match compile_id {
-            Some(compile_id) => Kind::Method(Compilation { method: None, compile_id }),
+            Some(compile_id) => Kind::Method(Compilation {
+                method: None,
+                compile_id,
+            }),
             None => Kind::Listed,
         };
         let was_found = |slot: &Slot| slot.kind() == Some(kind);
-        let found = self.slots.overlapping(range).filter(|(_, slot)| was_found(slot));
+        let found = self
+            .slots
+            .overlapping(range)
+            .filter(|(_, slot)| was_found(slot));
         let addresses: Vec<_> = found.map(|(range, _)| range.start).collect();
         for address in addresses {
             self.vacate(address, times, &mut ended);
@@ -161,11 +200,20 @@ impl Occupancy {
 
     /// Returns the time from which other code can have run there.
     fn vacate(&mut self, address: u64, times: Times, mut ended: impl FnMut(u64, u64)) -> u64 {
-        let Some((range, &Slot { since, occupant: Some(occupant) })) = self.slots.get_key_value(&address) else {
+        let Some((
+            range,
+            &Slot {
+                since,
+                occupant: Some(occupant),
+            },
+        )) = self.slots.get_key_value(&address)
+        else {
             return 0;
         };
         let (end, free) = match occupant.kind {
-            Kind::Method(Compilation { method: Some(_), .. }) => (times.unloaded, times.unloaded),
+            Kind::Method(Compilation {
+                method: Some(_), ..
+            }) => (times.unloaded, times.unloaded),
             // It ended at some time in between, so samples of that time get neither name.
             Kind::Method(Compilation { method: None, .. }) => (times.last_seen, times.now),
             Kind::Stub | Kind::Listed => (times.now, times.now),
@@ -175,7 +223,13 @@ impl Occupancy {
         }
         let free = free.max(since + 1);
         self.live_methods -= usize::from(matches!(occupant.kind, Kind::Method(_)));
-        self.slots.insert(range.clone(), Slot { since: free, occupant: None });
+        self.slots.insert(
+            range.clone(),
+            Slot {
+                since: free,
+                occupant: None,
+            },
+        );
         free
     }
 }
@@ -194,28 +248,51 @@ mod tests {
     type Ended = Vec<(u64, u64)>;
 
     fn at(now: u64) -> Times {
-        Times { now, unloaded: now - 5, last_seen: now - 20, not_before: 0 }
+        Times {
+            now,
+            unloaded: now - 5,
+            last_seen: now - 20,
+            not_before: 0,
+        }
     }
 
     fn method(id: u32) -> Kind {
-        Kind::Method(Compilation { method: Some(MethodId::for_test(id as usize)), compile_id: id })
+        Kind::Method(Compilation {
+            method: Some(MethodId::for_test(id as usize)),
+            compile_id: id,
+        })
     }
 
     fn found(id: u32) -> Kind {
-        Kind::Method(Compilation { method: None, compile_id: id })
+        Kind::Method(Compilation {
+            method: None,
+            compile_id: id,
+        })
     }
 
     /// Returns the load's date and what it ended.
-    fn load(map: &mut Occupancy, range: Range<u64>, index: u64, kind: Kind, now: u64) -> (u64, Ended) {
+    fn load(
+        map: &mut Occupancy,
+        range: Range<u64>,
+        index: u64,
+        kind: Kind,
+        now: u64,
+    ) -> (u64, Ended) {
         let mut ended = Vec::new();
-        let since = map.make_room(&range, kind, at(now), |index, time| ended.push((index, time))).unwrap();
+        let since = map
+            .make_room(&range, kind, at(now), |index, time| {
+                ended.push((index, time))
+            })
+            .unwrap();
         map.occupy(range, Some(index), kind, since);
         (since, ended)
     }
 
     fn unload(map: &mut Occupancy, id: usize, address: u64, now: u64) -> Ended {
         let mut ended = Vec::new();
-        map.unload(MethodId::for_test(id), address, at(now), |index, time| ended.push((index, time)));
+        map.unload(MethodId::for_test(id), address, at(now), |index, time| {
+            ended.push((index, time))
+        });
         ended
     }
 
@@ -237,7 +314,12 @@ mod tests {
         load(&mut map, 0..100, 0, method(1), 50);
         assert_eq!(load(&mut map, 0..80, 1, method(2), 75), (70, vec![(0, 70)]));
         assert_eq!(unload(&mut map, 1, 0, 90), []);
-        assert_eq!(map.make_room(&(0..80), method(2), at(95), |_, _| panic!("its own event ends nothing")), None);
+        assert_eq!(
+            map.make_room(&(0..80), method(2), at(95), |_, _| panic!(
+                "its own event ends nothing"
+            )),
+            None
+        );
         assert_eq!(map.exactly(&(0..80)), Some(method(2)));
     }
 
@@ -245,15 +327,29 @@ mod tests {
     fn a_found_method_is_the_same_as_its_event_and_ends_when_it_was_last_seen() {
         let mut map = Occupancy::new(10);
         load(&mut map, 0..100, 0, found(1), 50);
-        assert_eq!(map.make_room(&(0..100), method(1), at(60), |_, _| panic!("its own event ends nothing")), None);
-        assert_eq!(load(&mut map, 0..100, 1, method(2), 200), (200, vec![(0, 180)]));
-        map.retire(&(0..100), Some(1), at(300), |_, _| panic!("a walk does not end what an event brought"));
+        assert_eq!(
+            map.make_room(&(0..100), method(1), at(60), |_, _| panic!(
+                "its own event ends nothing"
+            )),
+            None
+        );
+        assert_eq!(
+            load(&mut map, 0..100, 1, method(2), 200),
+            (200, vec![(0, 180)])
+        );
+        map.retire(&(0..100), Some(1), at(300), |_, _| {
+            panic!("a walk does not end what an event brought")
+        });
         assert_eq!(map.exactly(&(0..100)), Some(method(2)));
 
         load(&mut map, 50..150, 2, found(3), 400);
-        map.retire(&(0..100), Some(2), at(500), |_, _| panic!("a successor outlives the method that it overlaps"));
+        map.retire(&(0..100), Some(2), at(500), |_, _| {
+            panic!("a successor outlives the method that it overlaps")
+        });
         let mut ended = Vec::new();
-        map.retire(&(50..150), Some(3), at(600), |index, time| ended.push((index, time)));
+        map.retire(&(50..150), Some(3), at(600), |index, time| {
+            ended.push((index, time))
+        });
         assert_eq!(ended, [(2, 580)]);
     }
 
@@ -281,6 +377,9 @@ mod tests {
     fn a_freed_stub_keeps_its_samples() {
         let mut map = Occupancy::new(10);
         load(&mut map, 0..100, 0, Kind::Stub, 20);
-        assert_eq!(load(&mut map, 0..50, 1, Kind::Stub, 90), (90, vec![(0, 90)]));
+        assert_eq!(
+            load(&mut map, 0..50, 1, Kind::Stub, 90),
+            (90, vec![(0, 90)])
+        );
     }
 }

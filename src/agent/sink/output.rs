@@ -50,7 +50,12 @@ impl Output {
         lines: impl IntoIterator<Item = jitdump::Line<'a>>,
     ) -> u64 {
         if self.has_perf_map {
-            perfmap::push_line(&mut self.perf_map, function.address, function.code.len() as u64, function.name);
+            perfmap::push_line(
+                &mut self.perf_map,
+                function.address,
+                function.code.len() as u64,
+                function.name,
+            );
         }
         self.dump.load_with_lines(function, lines)
     }
@@ -82,9 +87,19 @@ impl Output {
     fn staged(&self, time: u64) -> Entry<'_> {
         let perf_map = self.perf_map.as_bytes();
         if self.has_dump {
-            Entry { time, meta: &self.meta, dump: self.dump.bytes(), perf_map }
+            Entry {
+                time,
+                meta: &self.meta,
+                dump: self.dump.bytes(),
+                perf_map,
+            }
         } else {
-            Entry { time, meta: &[], dump: &[], perf_map }
+            Entry {
+                time,
+                meta: &[],
+                dump: &[],
+                perf_map,
+            }
         }
     }
 

@@ -9,8 +9,8 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 /// The most bytes that wait for the disk, give or take one event's.
 pub const CAPACITY: usize = 32 << 20;
-/// After a write, the writer lets records gather for this long. That bounds its system calls, and spares a busy JVM
-/// the cost of waking it for each event.
+/// After a write, the writer lets records gather for this long. That bounds its system calls, and
+/// spares a busy JVM the cost of waking it for each event.
 const GATHERING_TIME: Duration = Duration::from_millis(5);
 /// Whoever waits for the writer gives up after this long.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -155,7 +155,11 @@ impl Queue {
     /// `None` if the files could not be made, or have not been made in that time.
     pub fn wait_until_opened(&self, patience: Duration) -> Option<Opened> {
         let mut state = self.state.lock();
-        self.progress.wait_while_for(&mut state, |state| state.opened.is_none() && !state.is_finished, patience);
+        self.progress.wait_while_for(
+            &mut state,
+            |state| state.opened.is_none() && !state.is_finished,
+            patience,
+        );
         state.opened.clone()
     }
 
@@ -164,7 +168,8 @@ impl Queue {
         self.wait_for_writer(self.state.lock(), |state| state.unwritten() < CAPACITY / 2)
     }
 
-    /// Says whether all that was pushed before is written now, and the files are closed if the queue is.
+    /// Says whether all that was pushed before is written now, and the files are closed if the
+    /// queue is.
     pub fn flush(&self) -> bool {
         let mut state = self.state.lock();
         let goal = state.pushed;
@@ -176,11 +181,16 @@ impl Queue {
     /// Sleeps for `time` unless the queue is closed meanwhile. Says whether it is still open.
     pub fn stays_open_for(&self, time: Duration) -> bool {
         let mut state = self.state.lock();
-        self.closing.wait_while_for(&mut state, |state| !state.is_closed, time);
+        self.closing
+            .wait_while_for(&mut state, |state| !state.is_closed, time);
         !state.is_closed
     }
 
-    fn wait_for_writer(&self, mut state: MutexGuard<State>, is_done: impl Fn(&State) -> bool) -> bool {
+    fn wait_for_writer(
+        &self,
+        mut state: MutexGuard<State>,
+        is_done: impl Fn(&State) -> bool,
+    ) -> bool {
         let deadline = Instant::now() + PATIENCE;
         while !state.is_finished && !is_done(&state) {
             if self.progress.wait_until(&mut state, deadline).timed_out() {
@@ -198,11 +208,16 @@ impl Queue {
         self.progress.notify_all();
     }
 
-    /// Waits for entries, and swaps them into `batch`. Returns false once the queue is closed and empty.
+    /// Waits for entries, and swaps them into `batch`. Returns false once the queue is closed and
+    /// empty.
     pub(super) fn take(&self, batch: &mut Batch) -> bool {
         batch.clear();
         let mut state = self.state.lock();
-        self.work.wait_while_for(&mut state, |state| !state.is_urgent && !state.is_closed, GATHERING_TIME);
+        self.work.wait_while_for(
+            &mut state,
+            |state| !state.is_urgent && !state.is_closed,
+            GATHERING_TIME,
+        );
         while state.waiting.ends.is_empty() && !state.is_closed {
             state.is_writer_idle = true;
             self.work.wait(&mut state);

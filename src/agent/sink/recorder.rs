@@ -29,8 +29,9 @@ pub enum Ending<'a> {
 pub struct Recorder {
     output: Output,
     occupancy: Occupancy,
-    /// From when the queue is found full until the files have been repaired, new code and classes are dropped.
-    /// Unloads are not: they stay staged, and there can be no more of them than there were loads on record.
+    /// From when the queue is found full until the files have been repaired, new code and classes
+    /// are dropped. Unloads are not: they stay staged, and there can be no more of them than there
+    /// were loads on record.
     loss: Option<Loss>,
     has_reported_loss: bool,
     /// Frame layouts are of no use without the VM's record, so until then they wait here.
@@ -48,13 +49,18 @@ impl Recorder {
         }
     }
 
-    /// Lets `stage` add the records of one event, and queues them. Fails if the output has reached its limit.
+    /// Lets `stage` add the records of one event, and queues them. Fails if the output has reached
+    /// its limit.
     pub fn transact(&mut self, now: u64, stage: impl FnOnce(&mut Self)) -> Result<(), String> {
         if self.loss.is_none() && self.output.queue.is_full() {
             self.loss = Some(Loss::new(now));
         }
         stage(self);
-        if self.is_dropping() { Ok(()) } else { self.output.commit(now) }
+        if self.is_dropping() {
+            Ok(())
+        } else {
+            self.output.commit(now)
+        }
     }
 
     pub fn is_dropping(&self) -> bool {
@@ -70,7 +76,9 @@ impl Recorder {
     }
 
     fn repair_piece(&mut self, now: u64) -> Result<(), String> {
-        let Some(loss) = &mut self.loss else { return Ok(()) };
+        let Some(loss) = &mut self.loss else {
+            return Ok(());
+        };
         let has_more = loss.stage_repair(&mut self.output, now);
         self.output.commit(now)?;
         if !has_more {
@@ -90,7 +98,10 @@ impl Recorder {
     /// Queues the last records, and closes the queue.
     pub fn close(mut self, now: u64, mut ending: Ending) {
         // Nothing is queued after this, so the repair need not wait for room.
-        while self.is_dropping() && !matches!(ending, Ending::Failure(_)) && self.repair_piece(now).is_ok() {}
+        while self.is_dropping()
+            && !matches!(ending, Ending::Failure(_))
+            && self.repair_piece(now).is_ok()
+        {}
         if self.is_dropping() && matches!(ending, Ending::Exit) {
             ending = Ending::Stop;
         }
@@ -109,10 +120,16 @@ impl Recorder {
         }
     }
 
-    /// Says that all code which ran before `time` is on record, and that another such record follows by `expires`.
+    /// Says that all code which ran before `time` is on record, and that another such record
+    /// follows by `expires`.
     pub fn watermark(&mut self, time: u64, expires: u64) {
         if !self.is_dropping() {
-            meta::Watermark { time, dump_size: self.output.dump_size(), expires }.write(&mut self.output.meta);
+            meta::Watermark {
+                time,
+                dump_size: self.output.dump_size(),
+                expires,
+            }
+            .write(&mut self.output.meta);
         }
     }
 
@@ -130,22 +147,40 @@ impl Recorder {
     }
 
     pub fn knows_stub(&self, code: &Range<u64>) -> bool {
-        matches!(self.occupancy.exactly(code), Some(Kind::Stub | Kind::Listed))
+        matches!(
+            self.occupancy.exactly(code),
+            Some(Kind::Stub | Kind::Listed)
+        )
     }
 
     /// `None` for a JVM whose stacks cannot be unwound.
     pub fn describe_vm(&mut self, vm: Option<meta::Vm>) {
-        self.output.meta.extend(self.early_layouts.take().unwrap_or_default());
+        self.output
+            .meta
+            .extend(self.early_layouts.take().unwrap_or_default());
         if let Some(vm) = vm {
             vm.write(&mut self.output.meta);
         }
     }
 
-    /// Does nothing if the method is on record: a replay or a walk can see one before its own event arrives.
-    pub fn method(&mut self, method: &CompiledMethod, compilation: Compilation, blob: Option<Blob>, times: Times) {
+    /// Does nothing if the method is on record: a replay or a walk can see one before its own event
+    /// arrives.
+    pub fn method(
+        &mut self,
+        method: &CompiledMethod,
+        compilation: Compilation,
+        blob: Option<Blob>,
+        times: Times,
+    ) {
         self.definitions(method.definitions);
         let function = Function::new(method.name, method.address, method.code);
-        if let Some(index) = self.place(function, method.lines(), Kind::Method(compilation), blob, times) {
+        if let Some(index) = self.place(
+            function,
+            method.lines(),
+            Kind::Method(compilation),
+            blob,
+            times,
+        ) {
             let Blob { tier, osr, .. } = blob.unwrap_or_default();
             let compiled = meta::Compiled {
                 index,
@@ -161,12 +196,19 @@ impl Recorder {
     }
 
     pub fn unload(&mut self, method: MethodId, address: u64, times: Times) {
-        self.occupancy.unload(method, address, times, |index, time| note_unload(&mut self.output, index, time));
+        self.occupancy
+            .unload(method, address, times, |index, time| {
+                note_unload(&mut self.output, index, time)
+            });
     }
 
-    /// Ends the code that a walk had found in `range`, and that no event will end. A stub has no `compile_id`.
+    /// Ends the code that a walk had found in `range`, and that no event will end. A stub has no
+    /// `compile_id`.
     pub fn retire(&mut self, range: &Range<u64>, compile_id: Option<u32>, times: Times) {
-        self.occupancy.retire(range, compile_id, times, |index, time| note_unload(&mut self.output, index, time));
+        self.occupancy
+            .retire(range, compile_id, times, |index, time| {
+                note_unload(&mut self.output, index, time)
+            });
     }
 
     /// A stub that has come as an event of its own.
@@ -177,13 +219,21 @@ impl Recorder {
         }
     }
 
-    /// A stub or a container of stubs, from a replay or a walk. Only the parts that no known stub covers are recorded.
+    /// A stub or a container of stubs, from a replay or a walk. Only the parts that no known stub
+    /// covers are recorded.
     pub fn listed_blob(&mut self, function: Function, blob: Option<Blob>, times: Times) {
         let whole = range_of(&function);
         for part in self.occupancy.uncovered(&whole) {
-            let code = &function.code[(part.start - whole.start) as usize..(part.end - whole.start) as usize];
+            let code = &function.code
+                [(part.start - whole.start) as usize..(part.end - whole.start) as usize];
             let blob = if part == whole { blob } else { None };
-            self.place(Function::new(function.name, part.start, code), [], Kind::Listed, blob, times);
+            self.place(
+                Function::new(function.name, part.start, code),
+                [],
+                Kind::Listed,
+                blob,
+                times,
+            );
         }
     }
 
@@ -194,13 +244,21 @@ impl Recorder {
         }
         self.definitions(definition);
         let index = self.output.stage(function, []);
-        meta::Trampoline { index, method, erases_mark: true }.write(&mut self.output.meta);
+        meta::Trampoline {
+            index,
+            method,
+            erases_mark: true,
+        }
+        .write(&mut self.output.meta);
     }
 
-    /// `records` name the methods of a class, which have had the `Method*`s at `addresses` since that time.
+    /// `records` name the methods of a class, which have had the `Method*`s at `addresses` since
+    /// that time.
     pub fn class(&mut self, records: &[u8], addresses: &[u64], since: u64) {
         match &mut self.loss {
-            Some(loss) => addresses.iter().for_each(|&address| loss.drop_method(address, since)),
+            Some(loss) => addresses
+                .iter()
+                .for_each(|&address| loss.drop_method(address, since)),
             None => self.output.meta.extend_from_slice(records),
         }
     }
@@ -222,7 +280,11 @@ impl Recorder {
     ) -> Option<u64> {
         let range = range_of(&function);
         let output = &mut self.output;
-        let since = self.occupancy.make_room(&range, kind, times, |index, time| note_unload(output, index, time))?;
+        let since = self
+            .occupancy
+            .make_room(&range, kind, times, |index, time| {
+                note_unload(output, index, time)
+            })?;
         if let Some(loss) = &mut self.loss {
             loss.drop_code(&range, since);
             self.occupancy.occupy(range, None, kind, since);
@@ -230,10 +292,14 @@ impl Recorder {
         }
         function.timestamp = Some(since);
         let index = self.output.stage(&function, lines);
-        log::write(Level::Debug, format_args!("load {index} at {range:x?}: {}", function.name));
+        log::write(
+            Level::Debug,
+            format_args!("load {index} at {range:x?}: {}", function.name),
+        );
         self.occupancy.occupy(range, Some(index), kind, since);
         if let Some(Blob { frame, .. }) = blob.filter(|blob| blob.frame.size > 0) {
-            meta::FrameLayout { index, ..frame }.write(self.early_layouts.as_mut().unwrap_or(&mut self.output.meta));
+            meta::FrameLayout { index, ..frame }
+                .write(self.early_layouts.as_mut().unwrap_or(&mut self.output.meta));
         }
         Some(index)
     }
@@ -241,7 +307,8 @@ impl Recorder {
 
 fn note_unload(output: &mut Output, index: u64, time: u64) {
     meta::Unload { index, time }.write(&mut output.meta);
-    // Other code may soon run there. If the JVM were killed before this is written, that code would get the old name.
+    // Other code may soon run there. If the JVM were killed before this is written, that code would
+    // get the old name.
     output.is_urgent = true;
 }
 

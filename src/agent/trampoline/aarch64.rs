@@ -1,4 +1,5 @@
-//! The stub for the AArch64 convention on Linux. It uses only x9 to x11, x16 and x17, which carry no argument.
+//! The stub for the AArch64 convention on Linux. It uses only x9 to x11, x16 and x17, which carry
+//! no argument.
 
 use super::Arch;
 use super::unwind_table::{
@@ -17,12 +18,28 @@ pub const ARCH: Arch = Arch {
         return_address_register: LR,
         on_entry: &[DEFINE_CFA, SP, 0],
         steps: &[
-            &[ADVANCE | 16, CFA_OFFSET, 16, SAVED_AT | FP, 2, SAVED_AT | LR, 1], // 16: after the first stp
-            &[ADVANCE | 4, DEFINE_CFA, FP, 16],                                  // 20: in the outer frame
-            &[ADVANCE | 12, CFA_OFFSET, 32],                                     // 32: in the inner frame
-            &[ADVANCE | 16, REMEMBER_STATE, DEFINE_CFA, SP, 0, RESTORE | FP, RESTORE | LR], // 48: after ldp
-            &[ADVANCE | 12, RESTORE_STATE],                                      // 60: copy
-            &[ADVANCE | 24, DEFINE_CFA, SP, 0, RESTORE | FP, RESTORE | LR],      // 84: jump
+            &[
+                ADVANCE | 16,
+                CFA_OFFSET,
+                16,
+                SAVED_AT | FP,
+                2,
+                SAVED_AT | LR,
+                1,
+            ], // 16: after the first stp
+            &[ADVANCE | 4, DEFINE_CFA, FP, 16], // 20: in the outer frame
+            &[ADVANCE | 12, CFA_OFFSET, 32],    // 32: in the inner frame
+            &[
+                ADVANCE | 16,
+                REMEMBER_STATE,
+                DEFINE_CFA,
+                SP,
+                0,
+                RESTORE | FP,
+                RESTORE | LR,
+            ], // 48: after ldp
+            &[ADVANCE | 12, RESTORE_STATE],     // 60: copy
+            &[ADVANCE | 24, DEFINE_CFA, SP, 0, RESTORE | FP, RESTORE | LR], // 84: jump
         ],
     },
 };
@@ -53,7 +70,11 @@ fn assemble(slot: u64) -> Vec<u8> {
         0x17ff_fff5, // 80        b call
         0xd61f_0200, // 84 jump:  br x16
     ];
-    [instructions.map(u32::to_le_bytes).as_flattened(), &slot.to_le_bytes()].concat()
+    [
+        instructions.map(u32::to_le_bytes).as_flattened(),
+        &slot.to_le_bytes(),
+    ]
+    .concat()
 }
 
 #[cfg(test)]
@@ -62,9 +83,19 @@ mod tests {
 
     #[test]
     fn a_disassembler_agrees() {
-        let (code, decoder) = (super::assemble(0), yaxpeax_arm::armv8::a64::InstDecoder::default());
-        let listing: Vec<_> =
-            code[..88].chunks(4).map(|word| decoder.decode(&mut U8Reader::new(word)).unwrap().to_string()).collect();
+        let (code, decoder) = (
+            super::assemble(0),
+            yaxpeax_arm::armv8::a64::InstDecoder::default(),
+        );
+        let listing: Vec<_> = code[..88]
+            .chunks(4)
+            .map(|word| {
+                decoder
+                    .decode(&mut U8Reader::new(word))
+                    .unwrap()
+                    .to_string()
+            })
+            .collect();
         assert_eq!(
             listing.join("; "),
             "ldr x16, $+0x58; ldp x16, x17, [x16]; tbnz x17, #0x3f, $+0x4c; stp x29, x30, [sp, #-0x10]!; mov x29, sp; \

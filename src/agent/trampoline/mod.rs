@@ -1,13 +1,17 @@
-//! Stubs that stand between the JVM and a native function, so that stacks show a frame with the Java method's name.
+//! Stubs that stand between the JVM and a native function, so that stacks show a frame with the
+//! Java method's name.
 //!
-//! A frame-pointer walk finds a function through the return address in the frame *below* it. A native function that
-//! keeps no frame pointer makes no such frame, so each stub builds a second frame whose return address is its own.
+//! A frame-pointer walk finds a function through the return address in the frame *below* it. A
+//! native function that keeps no frame pointer makes no such frame, so each stub builds a second
+//! frame whose return address is its own.
 //!
-//! That second frame also marks the last Java frame on the stack, where a copy of the stack can show it. A stub erases
-//! the mark as it returns, and the return address of its own call too, which could pass for one. So an unwinder that
-//! is lost in a library without unwind tables can resume at any mark that it finds.
+//! That second frame also marks the last Java frame on the stack, where a copy of the stack can
+//! show it. A stub erases the mark as it returns, and the return address of its own call too, which
+//! could pass for one. So an unwinder that is lost in a library without unwind tables can resume at
+//! any mark that it finds.
 //!
-//! Pages are filled once with stubs that read their target from a data slot, so binding writes no code.
+//! Pages are filled once with stubs that read their target from a data slot, so binding writes no
+//! code.
 
 #[cfg(any(test, target_arch = "aarch64"))]
 mod aarch64;
@@ -48,11 +52,15 @@ struct Arch {
 impl Arch {
     /// How many words of arguments go on the stack, rounded up to keep it aligned.
     fn stack_words(&self, parameters: &[Parameter]) -> usize {
-        let floats = parameters.iter().filter(|parameter| parameter.is_float()).count();
+        let floats = parameters
+            .iter()
+            .filter(|parameter| parameter.is_float())
+            .count();
         // The JNI environment and the receiver or class come first.
         let integers = 2 + parameters.len() - floats;
-        (integers.saturating_sub(self.integer_registers) + floats.saturating_sub(self.float_registers))
-            .next_multiple_of(2)
+        (integers.saturating_sub(self.integer_registers)
+            + floats.saturating_sub(self.float_registers))
+        .next_multiple_of(2)
     }
 }
 
@@ -75,15 +83,22 @@ pub struct Stub {
 impl Stub {
     /// Makes the stub call its target, from a frame of its own, with these parameters.
     pub fn call_with(&self, parameters: &[Parameter]) {
-        self.slot.stack_words.store(ARCH.stack_words(parameters) as i64, Ordering::Release);
+        self.slot
+            .stack_words
+            .store(ARCH.stack_words(parameters) as i64, Ordering::Release);
     }
 
     /// Describes the stub for a dump that began at `dump_start`.
     pub fn with_function(&self, name: &str, dump_start: u64, record: impl FnOnce(&Function)) {
         static TABLES: OnceLock<(Vec<u8>, Vec<u8>)> = OnceLock::new();
-        let (eh_frame, eh_frame_hdr) = TABLES.get_or_init(|| unwind_table::build(&ARCH.frame_rules, self.code.len()));
+        let (eh_frame, eh_frame_hdr) =
+            TABLES.get_or_init(|| unwind_table::build(&ARCH.frame_rules, self.code.len()));
         let mut function = Function::new(name, self.address, self.code);
-        function.unwinding = Some(Unwinding { eh_frame, eh_frame_hdr, mapped: true });
+        function.unwinding = Some(Unwinding {
+            eh_frame,
+            eh_frame_hdr,
+            mapped: true,
+        });
         function.timestamp = Some(self.created.max(dump_start));
         record(&function);
     }
@@ -120,14 +135,28 @@ impl Pool {
             size = code.len();
             place[..size].copy_from_slice(&code);
         }
-        let runtime = *self.runtime.get_or_insert_with(|| Box::leak(Box::default()));
-        let block = (runtime.add_module(&block, &[]))
-            .map_err(|error| io::Error::new(error.kind(), format!("the system refuses executable memory: {error}")))?;
+        let runtime = *self
+            .runtime
+            .get_or_insert_with(|| Box::leak(Box::default()));
+        let block = (runtime.add_module(&block, &[])).map_err(|error| {
+            io::Error::new(
+                error.kind(),
+                format!("the system refuses executable memory: {error}"),
+            )
+        })?;
         let created = jitdump::now();
         for (position, slot) in slots.iter().enumerate().rev() {
             let offset = position * STRIDE;
-            let (address, code) = (block.address() + offset as u64, &block.bytes()[offset..offset + size]);
-            self.unused.push(Stub { address, code, slot, created });
+            let (address, code) = (
+                block.address() + offset as u64,
+                &block.bytes()[offset..offset + size],
+            );
+            self.unused.push(Stub {
+                address,
+                code,
+                slot,
+                created,
+            });
         }
         self.made += STUBS_PER_BLOCK;
         Ok(())
@@ -141,11 +170,17 @@ mod tests {
 
     #[test]
     fn counts_the_words_on_the_stack() {
-        for (descriptor, on_x86, on_arm) in
-            [("(IIII)V", 0, 0), ("(IIII[D)V", 2, 0), ("(DDDDFFFF)V", 0, 0), ("(DDDDFFFFFJJJJJJJ)V", 4, 2)]
-        {
+        for (descriptor, on_x86, on_arm) in [
+            ("(IIII)V", 0, 0),
+            ("(IIII[D)V", 2, 0),
+            ("(DDDDFFFF)V", 0, 0),
+            ("(DDDDFFFFFJJJJJJJ)V", 4, 2),
+        ] {
             let parameters = parameters(descriptor).unwrap();
-            assert_eq!([&x86_64::ARCH, &aarch64::ARCH].map(|arch| arch.stack_words(&parameters)), [on_x86, on_arm]);
+            assert_eq!(
+                [&x86_64::ARCH, &aarch64::ARCH].map(|arch| arch.stack_words(&parameters)),
+                [on_x86, on_arm]
+            );
         }
     }
 

@@ -13,7 +13,8 @@ const PLAIN_U32: u8 = 0x03;
 const HEADER_RELATIVE_I32: u8 = 0x3b;
 const MINUS_EIGHT: u8 = 0x78;
 
-/// DWARF call-frame instructions. Code advances count in bytes, and saved registers in words below the CFA.
+/// DWARF call-frame instructions. Code advances count in bytes, and saved registers in words below
+/// the CFA.
 pub struct FrameRules {
     pub return_address_register: u8,
     pub on_entry: &'static [u8],
@@ -23,19 +24,48 @@ pub struct FrameRules {
 pub fn build(rules: &FrameRules, code_size: usize) -> (Vec<u8>, Vec<u8>) {
     // Positions count from the table's start, which follows the code.
     let code = -(code_size.next_multiple_of(8) as i32);
-    let words = |values: &[i32]| values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>();
+    let words = |values: &[i32]| {
+        values
+            .iter()
+            .flat_map(|value| value.to_le_bytes())
+            .collect::<Vec<_>>()
+    };
 
     let mut table = Vec::with_capacity(96);
-    let common = [1, b'z', b'R', 0, 1, MINUS_EIGHT, rules.return_address_register, 1, PC_RELATIVE_I32];
+    let common = [
+        1,
+        b'z',
+        b'R',
+        0,
+        1,
+        MINUS_EIGHT,
+        rules.return_address_register,
+        1,
+        PC_RELATIVE_I32,
+    ];
     push_entry(&mut table, &[&words(&[0]), &common, rules.on_entry]);
     let entry = table.len() as i32;
-    push_entry(&mut table, &[&words(&[entry + 4, code - (entry + 8), code_size as i32]), &[0], &rules.steps.concat()]);
+    push_entry(
+        &mut table,
+        &[
+            &words(&[entry + 4, code - (entry + 8), code_size as i32]),
+            &[0],
+            &rules.steps.concat(),
+        ],
+    );
     // An empty entry ends the table.
     table.extend([0; 4]);
 
     let start = table.len() as i32;
     let encodings = [1, PC_RELATIVE_I32, PLAIN_U32, HEADER_RELATIVE_I32];
-    (table, [&encodings[..], &words(&[-(start + 4), 1, code - start, entry - start])].concat())
+    (
+        table,
+        [
+            &encodings[..],
+            &words(&[-(start + 4), 1, code - start, entry - start]),
+        ]
+        .concat(),
+    )
 }
 
 fn push_entry(table: &mut Vec<u8>, parts: &[&[u8]]) {

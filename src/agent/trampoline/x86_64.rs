@@ -1,4 +1,5 @@
-//! The stub for the System V x86-64 convention. It uses only r10, r11 and rax, which carry no argument.
+//! The stub for the System V x86-64 convention. It uses only r10, r11 and rax, which carry no
+//! argument.
 
 use super::Arch;
 use super::unwind_table::{
@@ -20,7 +21,14 @@ pub const ARCH: Arch = Arch {
             &[ADVANCE | 27, CFA_OFFSET, 16, SAVED_AT | RBP, 2], // 27: after push rbp
             &[ADVANCE | 3, DEFINE_CFA, RBP, 16],                // 30: in the outer frame
             &[ADVANCE | 5, CFA_OFFSET, 32],                     // 35: in the inner frame
-            &[ADVANCE | 10, REMEMBER_STATE, DEFINE_CFA, RSP, 8, RESTORE | RBP], // 45: after pop rbp
+            &[
+                ADVANCE | 10,
+                REMEMBER_STATE,
+                DEFINE_CFA,
+                RSP,
+                8,
+                RESTORE | RBP,
+            ], // 45: after pop rbp
             &[ADVANCE | 11, RESTORE_STATE],                     // 56: copy
             &[ADVANCE | 12, DEFINE_CFA, RSP, 8, RESTORE | RBP], // 68: jump
         ],
@@ -60,7 +68,10 @@ fn assemble(slot: u64) -> Vec<u8> {
 mod tests {
     #[test]
     fn a_disassembler_agrees() {
-        let (code, decoder) = (super::assemble(0x1122_3344_5566), yaxpeax_x86::amd64::InstDecoder::default());
+        let (code, decoder) = (
+            super::assemble(0x1122_3344_5566),
+            yaxpeax_x86::amd64::InstDecoder::default(),
+        );
         let (mut offset, mut listing) = (0, Vec::new());
         while offset < code.len() {
             let instruction = decoder.decode_slice(&code[offset..]).unwrap();

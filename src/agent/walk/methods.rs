@@ -1,8 +1,11 @@
-//! Recording the compiled methods that one walk finds, with the same names, lines and scopes as their events would give.
+//! Recording the compiled methods that one walk finds, with the same names, lines and scopes as
+//! their events would give.
 
 use rustc_hash::FxHashMap;
 
-use crate::agent::hotspot::{BlobLayout, CodeCache, FoundBlob, Hotspot, Nmethod, NmethodLayout, ProcessMemory};
+use crate::agent::hotspot::{
+    BlobLayout, CodeCache, FoundBlob, Hotspot, Nmethod, NmethodLayout, ProcessMemory,
+};
 use crate::agent::jvmti::{InlineScope, MethodInfo, from_modified_utf8};
 use crate::agent::methods::MethodSource;
 use crate::agent::session::{Pace, Session};
@@ -21,7 +24,8 @@ struct ReadMethod {
 #[derive(Default)]
 struct ReadMethods(Vec<ReadMethod>);
 
-/// What was read from a `Method*`. That address can pass to another method, but not while `witness` is alive.
+/// What was read from a `Method*`. That address can pass to another method, but not while `witness`
+/// is alive.
 struct Known {
     id: ReadId,
     witness: Nmethod,
@@ -42,7 +46,12 @@ pub struct MethodReader<'a> {
 }
 
 impl<'a> MethodReader<'a> {
-    pub fn new(session: &'a Session, hotspot: &'a Hotspot, memory: &'a ProcessMemory, not_before: u64) -> Option<Self> {
+    pub fn new(
+        session: &'a Session,
+        hotspot: &'a Hotspot,
+        memory: &'a ProcessMemory,
+        not_before: u64,
+    ) -> Option<Self> {
         Some(Self {
             session,
             hotspot,
@@ -65,15 +74,23 @@ impl<'a> MethodReader<'a> {
         if self.blobs.blob_at(self.cache, blob.header)? != *blob {
             return None;
         }
-        let compilation = Compilation { method: None, compile_id: nmethod.compile_id };
-        let live_loads = self.session.live_loads_unless_known(&blob.code, compilation)?;
+        let compilation = Compilation {
+            method: None,
+            compile_id: nmethod.compile_id,
+        };
+        let live_loads = self
+            .session
+            .live_loads_unless_known(&blob.code, compilation)?;
         if !self.layout.is_installed(self.cache, self.memory, nmethod) {
             return None;
         }
         let method = self.read_method(nmethod.method, nmethod)?;
         let scopes = self.layout.read_scopes(self.cache, blob)?;
-        let inlined: Vec<_> =
-            scopes.methods.iter().map(|&address| self.read_method(address, nmethod)).collect::<Option<_>>()?;
+        let inlined: Vec<_> = scopes
+            .methods
+            .iter()
+            .map(|&address| self.read_method(address, nmethod))
+            .collect::<Option<_>>()?;
         let load = Load {
             method,
             code: blob.code.clone(),
@@ -84,18 +101,29 @@ impl<'a> MethodReader<'a> {
                 bcis: &scopes.bcis[frames.clone()],
             }),
         };
-        let compiled = self.translator.translate(&self.read, self.session, self.hotspot, load, live_loads)?;
+        let compiled =
+            self.translator
+                .translate(&self.read, self.session, self.hotspot, load, live_loads)?;
         let header = self.hotspot.method_blob(&blob.code);
 
         self.pace.wait_for_room(self.session);
         let mut is_recorded = false;
         let mut is_alive = false;
         self.session.record(|recorder, times| {
-            // This proves that all we have read is this method's. Under the recorder's lock, it also proves that no
-            // event for a successor has been recorded, which we would wrongly end.
+            // This proves that all we have read is this method's. Under the recorder's lock, it
+            // also proves that no event for a successor has been recorded, which we would wrongly
+            // end.
             is_alive = self.layout.is_alive(self.cache, nmethod);
             if is_alive {
-                recorder.method(&compiled, compilation, header, Times { not_before: self.not_before, ..times });
+                recorder.method(
+                    &compiled,
+                    compilation,
+                    header,
+                    Times {
+                        not_before: self.not_before,
+                        ..times
+                    },
+                );
                 is_recorded = !recorder.is_dropping();
             }
         });
@@ -119,13 +147,22 @@ impl<'a> MethodReader<'a> {
             descriptor: from_modified_utf8(&method.descriptor).into_owned(),
             ..MethodInfo::default()
         };
-        info.set_class(&from_modified_utf8(&class.name), &from_modified_utf8(&class.source_file));
+        info.set_class(
+            &from_modified_utf8(&class.name),
+            &from_modified_utf8(&class.source_file),
+        );
         let mut lines = Vec::new();
         method.append_lines(&mut lines);
 
         let id = ReadId(self.read.0.len());
         self.read.0.push(ReadMethod { info, lines });
-        self.known.insert(address, Known { id, witness: holder });
+        self.known.insert(
+            address,
+            Known {
+                id,
+                witness: holder,
+            },
+        );
         Some(id)
     }
 }

@@ -36,7 +36,10 @@ pub struct Choice {
 impl Choice {
     /// All samples, with a warning if no JVM is among them.
     pub fn expecting_java() -> Self {
-        Self { expects_java: true, ..Self::default() }
+        Self {
+            expects_java: true,
+            ..Self::default()
+        }
     }
 }
 
@@ -80,20 +83,33 @@ pub struct View {
 
 fn style_parser() -> impl TypedValueParser<Value = Style> {
     let style_of = |name: String| {
-        Style::BY_NAME.into_iter().find(|&(known, _)| known == name).map(|(_, style)| style).unwrap_or_default()
+        Style::BY_NAME
+            .into_iter()
+            .find(|&(known, _)| known == name)
+            .map(|(_, style)| style)
+            .unwrap_or_default()
     };
     PossibleValuesParser::new(Style::BY_NAME.map(|(name, _)| name)).map(style_of)
 }
 
 /// Also takes `*HashMap*` and `Outer$Inner`, which can mean nothing else.
 fn parse_pattern(text: &str) -> Result<Regex, regex::Error> {
-    let text = if text.starts_with('*') { regex::escape(text).replace(r"\*", ".*") } else { text.to_owned() };
+    let text = if text.starts_with('*') {
+        regex::escape(text).replace(r"\*", ".*")
+    } else {
+        text.to_owned()
+    };
     let mut pattern = String::new();
     for (position, character) in text.char_indices() {
         let is_inside_name = character == '$'
             && !pattern.ends_with('\\')
             && text[position + 1..].starts_with(|next: char| next.is_alphanumeric() || next == '$');
-        pattern.extend(is_inside_name.then_some('\\').into_iter().chain([character]));
+        pattern.extend(
+            is_inside_name
+                .then_some('\\')
+                .into_iter()
+                .chain([character]),
+        );
     }
     Regex::new(&pattern)
 }

@@ -27,9 +27,14 @@ pub struct Report {
 impl Report {
     pub fn prepare(view: View, path: Option<PathBuf>, inputs: &[&Path]) -> Result<Self> {
         let path = path.unwrap_or("-".into());
-        let Some(format) = view.format.or(Format::of_path(&path)).or((path == Path::new("-")).then_some(Format::Text))
+        let Some(format) = view
+            .format
+            .or(Format::of_path(&path))
+            .or((path == Path::new("-")).then_some(Format::Text))
         else {
-            let extensions = Format::EXTENSIONS.map(|(extension, _)| extension).join(", ");
+            let extensions = Format::EXTENSIONS
+                .map(|(extension, _)| extension)
+                .join(", ");
             return wrong_call(format!(
                 "cannot tell the format of {}. End it in one of {extensions}, or pass --format",
                 path.display()
@@ -40,20 +45,34 @@ impl Report {
         if format.is_binary() && output.file().is_terminal() {
             return wrong_call("this format is not for a terminal. Give -o a file");
         }
-        Ok(Self { view, format, path, output })
+        Ok(Self {
+            view,
+            format,
+            path,
+            output,
+        })
     }
 
     /// With two inputs, compares them.
     pub fn write(self, inputs: &[&Path], choice: &Choice, default_title: &str) -> Result<()> {
         let view = self.view;
-        let filter = Filter { include: view.include, exclude: view.exclude, threads: view.thread };
+        let filter = Filter {
+            include: view.include,
+            exclude: view.exclude,
+            threads: view.thread,
+        };
         let mut builder = Builder::new(
             filter,
-            Labels { threads: view.threads, lines: view.lines, kinds: view.kinds },
+            Labels {
+                threads: view.threads,
+                lines: view.lines,
+                kinds: view.kinds,
+            },
             self.format.detail(),
         );
         builder.profile.is_comparison = inputs.len() > 1;
-        builder.profile.title = single_line(view.title.as_deref().unwrap_or(default_title)).into_owned();
+        builder.profile.title =
+            single_line(view.title.as_deref().unwrap_or(default_title)).into_owned();
         for (side, path) in inputs.iter().enumerate() {
             builder.side = side;
             let earlier_event = builder.profile.event.clone();
@@ -82,14 +101,30 @@ impl Report {
             .fill(|out| self.format.write(&profile, view.top, out))
             .with_context(|| format!("cannot write {}", self.path.display()))?;
         if is_file {
-            say(&format!("wrote {} ({} samples)", self.path.display(), profile.samples()));
+            say(&format!(
+                "wrote {} ({} samples)",
+                self.path.display(),
+                profile.samples()
+            ));
         }
         Ok(())
     }
 }
 
-fn read(path: &Path, choice: &Choice, (style, inline): (Style, bool), builder: &mut Builder) -> Result<()> {
-    let Choice { event, pid, from, to, dump, expects_java } = choice;
+fn read(
+    path: &Path,
+    choice: &Choice,
+    (style, inline): (Style, bool),
+    builder: &mut Builder,
+) -> Result<()> {
+    let Choice {
+        event,
+        pid,
+        from,
+        to,
+        dump,
+        expects_java,
+    } = choice;
     match Input::open(path)? {
         Input::Recording(recording) => {
             let (sources, from) = (input::sources(path, dump), from.unwrap_or_default());
@@ -104,7 +139,9 @@ fn read(path: &Path, choice: &Choice, (style, inline): (Style, bool), builder: &
                 names_kernel: true,
                 expects_java: *expects_java,
             };
-            input::with_progress(&recording, stacks::PASSES, || stacks::collect(&recording, &selection, builder))
+            input::with_progress(&recording, stacks::PASSES, || {
+                stacks::collect(&recording, &selection, builder)
+            })
         }
         Input::Other(file) if file.metadata()?.len() == 0 => {
             bail!("it is empty. Expected a perf recording, or collapsed stacks")

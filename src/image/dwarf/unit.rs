@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use gimli::constants::*;
 use gimli::write::{
-    self, Address, AttributeValue, FileId, LineProgram, LineString, RangeList, StringId, StringTable, Unit, UnitEntryId,
+    self, Address, AttributeValue, FileId, LineProgram, LineString, RangeList, StringId,
+    StringTable, Unit, UnitEntryId,
 };
 use gimli::{Encoding, Format, LineEncoding};
 use rustc_hash::FxHashMap;
@@ -15,7 +16,11 @@ use crate::machine::Machine;
 use crate::text::source_file;
 
 /// Version 4 is the newest that every addr2line in use can read.
-const ENCODING: Encoding = Encoding { format: Format::Dwarf32, version: 4, address_size: 8 };
+const ENCODING: Encoding = Encoding {
+    format: Format::Dwarf32,
+    version: 4,
+    address_size: 8,
+};
 
 /// The names in one part's units.
 #[derive(Default)]
@@ -48,28 +53,57 @@ impl<'a, 's> UnitBuilder<'a, 's> {
         let name = || LineString::String(b"jit".to_vec());
         let mut unit = Unit::new(
             ENCODING,
-            LineProgram::new(ENCODING, LineEncoding::default(), LineString::String(Vec::new()), None, name(), None),
+            LineProgram::new(
+                ENCODING,
+                LineEncoding::default(),
+                LineString::String(Vec::new()),
+                None,
+                name(),
+                None,
+            ),
         );
         let root = unit.get_mut(unit.root());
         root.set(DW_AT_name, AttributeValue::String(b"jit".to_vec()));
-        root.set(DW_AT_low_pc, AttributeValue::Address(Address::Constant(span.start)));
+        root.set(
+            DW_AT_low_pc,
+            AttributeValue::Address(Address::Constant(span.start)),
+        );
         root.set(DW_AT_high_pc, AttributeValue::Udata(span.end - span.start));
-        Self { unit, start: span.start, machine, names, files: FxHashMap::default(), origins: FxHashMap::default() }
+        Self {
+            unit,
+            start: span.start,
+            machine,
+            names,
+            files: FxHashMap::default(),
+            origins: FxHashMap::default(),
+        }
     }
 
     fn file(&mut self, path: &'a [u8]) -> FileId {
         *self.files.entry(path).or_insert_with(|| {
-            let name = source_file(&String::from_utf8_lossy(if path.is_empty() { b"?" } else { path })).into_owned();
+            let name = source_file(&String::from_utf8_lossy(if path.is_empty() {
+                b"?"
+            } else {
+                path
+            }))
+            .into_owned();
             let program = &mut self.unit.line_program;
-            program.add_file(LineString::String(name.into_bytes()), program.default_directory(), None)
+            program.add_file(
+                LineString::String(name.into_bytes()),
+                program.default_directory(),
+                None,
+            )
         })
     }
 
     fn subprogram(&mut self, name: StringId) -> UnitEntryId {
         let entry = self.unit.add(self.unit.root(), DW_TAG_subprogram);
-        // Without a linkage name, GNU addr2line calls the innermost inlined method by the enclosing symbol's name.
+        // Without a linkage name, GNU addr2line calls the innermost inlined method by the enclosing
+        // symbol's name.
         for attribute in [DW_AT_name, DW_AT_linkage_name] {
-            self.unit.get_mut(entry).set(attribute, AttributeValue::StringRef(name));
+            self.unit
+                .get_mut(entry)
+                .set(attribute, AttributeValue::StringRef(name));
         }
         entry
     }
@@ -86,23 +120,40 @@ impl<'a, 's> UnitBuilder<'a, 's> {
 
     fn set_range(&mut self, entry: UnitEntryId, range: &Range<u64>) {
         let entry = self.unit.get_mut(entry);
-        entry.set(DW_AT_low_pc, AttributeValue::Address(Address::Constant(range.start)));
-        entry.set(DW_AT_high_pc, AttributeValue::Udata(range.end - range.start));
+        entry.set(
+            DW_AT_low_pc,
+            AttributeValue::Address(Address::Constant(range.start)),
+        );
+        entry.set(
+            DW_AT_high_pc,
+            AttributeValue::Udata(range.end - range.start),
+        );
     }
 
     fn add_lines(&mut self, address: u64, function: &Function<'a>) {
         let of_code = function.code.into_iter().flat_map(|(_, code)| {
             let lines = code.lines.clone().into_iter().flatten();
             lines
-                .map(|line| (line.address.wrapping_sub(code.address), line.file, line.line))
+                .map(|line| {
+                    (
+                        line.address.wrapping_sub(code.address),
+                        line.file,
+                        line.line,
+                    )
+                })
                 .filter(|&(offset, ..)| offset < code.bytes.len() as u64)
         });
-        let of_stand_ins = (function.stand_ins.iter().enumerate())
-            .map(|(position, &(file, line))| (function.stand_in_offset(position), file.as_bytes(), line));
+        let of_stand_ins =
+            (function.stand_ins.iter().enumerate()).map(|(position, &(file, line))| {
+                (function.stand_in_offset(position), file.as_bytes(), line)
+            });
         let mut last = None;
         for (offset, file, line) in of_code.chain(of_stand_ins) {
             match last {
-                None => self.unit.line_program.begin_sequence(Some(Address::Constant(address))),
+                None => self
+                    .unit
+                    .line_program
+                    .begin_sequence(Some(Address::Constant(address))),
                 Some(last) if offset < last => continue,
                 Some(_) => {}
             }
@@ -117,9 +168,16 @@ impl<'a, 's> UnitBuilder<'a, 's> {
         }
     }
 
-    fn add_inlined(&mut self, function: UnitEntryId, address: u64, dump: &'a Dump<'a>, code: &Code) {
+    fn add_inlined(
+        &mut self,
+        function: UnitEntryId,
+        address: u64,
+        dump: &'a Dump<'a>,
+        code: &Code,
+    ) {
         let (mut all, mut by_site) = (Vec::<Inlined>::new(), FxHashMap::default());
-        // The current range's inlined frames: each one's call line and method, and its position in `all`.
+        // The current range's inlined frames: each one's call line and method, and its position in
+        // `all`.
         let (mut path, mut start) = (Vec::<((u32, u32), usize)>::new(), 0);
         code.for_each_scope(|end, frames| {
             let end = self.machine.stretch_over_return(code.bytes, end);
@@ -127,12 +185,24 @@ impl<'a, 's> UnitBuilder<'a, 's> {
                 return;
             }
             let sites = || frames.windows(2).map(|pair| (pair[0].line, pair[1].method));
-            path.truncate(sites().zip(&path).take_while(|(site, (known, _))| site == known).count());
+            path.truncate(
+                sites()
+                    .zip(&path)
+                    .take_while(|(site, (known, _))| site == known)
+                    .count(),
+            );
             for (site, caller) in sites().zip(frames).skip(path.len()) {
-                let parent = path.last().map_or(function, |&(_, position)| all[position].entry);
+                let parent = path
+                    .last()
+                    .map_or(function, |&(_, position)| all[position].entry);
                 let position = *by_site.entry((parent, site)).or_insert_with(|| {
                     all.push(Inlined {
-                        entry: self.inlined_entry(parent, dump, dump.method_file(caller.method), site),
+                        entry: self.inlined_entry(
+                            parent,
+                            dump,
+                            dump.method_file(caller.method),
+                            site,
+                        ),
                         ranges: Vec::new(),
                     });
                     all.len() - 1
@@ -156,8 +226,13 @@ impl<'a, 's> UnitBuilder<'a, 's> {
                     begin: range.start - self.start,
                     end: range.end - self.start,
                 };
-                let list = self.unit.ranges.add(RangeList(ranges.iter().map(pair).collect()));
-                self.unit.get_mut(entry).set(DW_AT_ranges, AttributeValue::RangeListRef(list));
+                let list = self
+                    .unit
+                    .ranges
+                    .add(RangeList(ranges.iter().map(pair).collect()));
+                self.unit
+                    .get_mut(entry)
+                    .set(DW_AT_ranges, AttributeValue::RangeListRef(list));
             }
         }
     }
@@ -171,10 +246,17 @@ impl<'a, 's> UnitBuilder<'a, 's> {
     ) -> UnitEntryId {
         let key = (std::ptr::from_ref(dump).addr(), method);
         let origin = self.origins.get(&key).copied().unwrap_or_else(|| {
-            let Names { strings, of_methods } = self.names;
-            let name = *of_methods.entry(key).or_insert_with(|| strings.add(dump.method_name(method, dump.style)));
+            let Names {
+                strings,
+                of_methods,
+            } = self.names;
+            let name = *of_methods
+                .entry(key)
+                .or_insert_with(|| strings.add(dump.method_name(method, dump.style)));
             let origin = self.subprogram(name);
-            self.unit.get_mut(origin).set(DW_AT_inline, AttributeValue::Inline(DW_INL_inlined));
+            self.unit
+                .get_mut(origin)
+                .set(DW_AT_inline, AttributeValue::Inline(DW_INL_inlined));
             *self.origins.entry(key).or_insert(origin)
         });
         // A file is worth naming only in a unit that has a line table.

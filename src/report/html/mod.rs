@@ -1,4 +1,5 @@
-//! One offline page. The files beside this one are its markup, style and scripts; this adds the data.
+//! One offline page. The files beside this one are its markup, style and scripts; this adds the
+//! data.
 
 use std::io::{self, Write};
 
@@ -41,10 +42,18 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         (before, rest) = rest.split_once(placeholder).unwrap_or((rest, ""));
         before
     };
-    write!(out, "{}{}{}", until("/*STYLE*/"), include_str!("page.css"), until("/*DATA*/"))?;
+    write!(
+        out,
+        "{}{}{}",
+        until("/*STYLE*/"),
+        include_str!("page.css"),
+        until("/*DATA*/")
+    )?;
     write_data(profile, out)?;
     writeln!(out, "{}\"use strict\";", until("/*SCRIPT*/"))?;
-    SCRIPTS.iter().try_for_each(|(_, script)| writeln!(out, "{script}"))?;
+    SCRIPTS
+        .iter()
+        .try_for_each(|(_, script)| writeln!(out, "{script}"))?;
     out.write_all(rest.as_bytes())
 }
 
@@ -67,26 +76,55 @@ fn write_data(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         },
         "threads": profile.threads.iter().map(|thread| &thread.name).collect::<Vec<_>>(),
     });
-    // No name can then end the script element. The object stays open for the numbers, which are too many to hold twice.
+    // No name can then end the script element. The object stays open for the numbers, which are too
+    // many to hold twice.
     let texts = texts.to_string().replace('<', "\\u003c");
     out.write_all(texts.strip_suffix('}').unwrap_or(&texts).as_bytes())?;
 
     let (frames, nodes) = (&profile.frames, profile.stacks.nodes());
-    column(out, r#","frames":{"function":"#, frames.iter().map(|frame| frame.function.into()))?;
-    column(out, r#","line":"#, frames.iter().map(|frame| frame.line.into()))?;
-    column(out, r#","kind":"#, frames.iter().map(|frame| frame.kind as u64))?;
+    column(
+        out,
+        r#","frames":{"function":"#,
+        frames.iter().map(|frame| frame.function.into()),
+    )?;
+    column(
+        out,
+        r#","line":"#,
+        frames.iter().map(|frame| frame.line.into()),
+    )?;
+    column(
+        out,
+        r#","kind":"#,
+        frames.iter().map(|frame| frame.kind as u64),
+    )?;
     column(
         out,
         r#"},"stacks":{"up":"#,
-        (0..)
-            .zip(nodes)
-            .map(|(position, node)| if node.parent == NO_NODE { 0 } else { position - u64::from(node.parent) }),
+        (0..).zip(nodes).map(|(position, node)| {
+            if node.parent == NO_NODE {
+                0
+            } else {
+                position - u64::from(node.parent)
+            }
+        }),
     )?;
-    column(out, r#","frame":"#, nodes.iter().map(|node| node.item.into()))?;
+    column(
+        out,
+        r#","frame":"#,
+        nodes.iter().map(|node| node.item.into()),
+    )?;
     let bins = || profile.bins.iter();
-    column(out, r#"},"samples":{"thread":"#, bins().map(|bin| bin.thread.into()))?;
+    column(
+        out,
+        r#"},"samples":{"thread":"#,
+        bins().map(|bin| bin.thread.into()),
+    )?;
     column(out, r#","stack":"#, bins().map(|bin| bin.node.into()))?;
-    column(out, r#","bucket":"#, bins().map(|bin| if has_times { bin.time } else { 0 }))?;
+    column(
+        out,
+        r#","bucket":"#,
+        bins().map(|bin| if has_times { bin.time } else { 0 }),
+    )?;
     column(out, r#","count":"#, bins().map(|bin| bin.count))?;
     if profile.is_weighted {
         column(out, r#","weight":"#, bins().map(|bin| bin.weight))?;
@@ -99,13 +137,20 @@ fn write_data(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
 
 fn column(out: &mut impl Write, key: &str, values: impl Iterator<Item = u64>) -> io::Result<()> {
     out.write_all(key.as_bytes())?;
-    Ok(serde::Serializer::collect_seq(&mut serde_json::Serializer::new(out), values)?)
+    Ok(serde::Serializer::collect_seq(
+        &mut serde_json::Serializer::new(out),
+        values,
+    )?)
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn the_page_and_its_tests_use_the_same_scripts() {
-        assert!(include_str!("scripts.txt").lines().eq(super::SCRIPTS.iter().map(|&(name, _)| name)));
+        assert!(
+            include_str!("scripts.txt")
+                .lines()
+                .eq(super::SCRIPTS.iter().map(|&(name, _)| name))
+        );
     }
 }

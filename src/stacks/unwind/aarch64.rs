@@ -1,4 +1,5 @@
-//! HotSpot's frames on AArch64. Instructions have one width, so code can be read backwards from where it stopped.
+//! HotSpot's frames on AArch64. Instructions have one width, so code can be read backwards from
+//! where it stopped.
 
 use super::{Rules, Shape, StackEffect, borrowed_by};
 use crate::meta::FrameLayout;
@@ -65,12 +66,19 @@ fn decode(word: u32) -> Instruction {
 }
 
 fn instructions(code: &[u8]) -> impl DoubleEndedIterator<Item = Instruction> {
-    code.as_chunks().0.iter().map(|&word| decode(u32::from_le_bytes(word)))
+    code.as_chunks()
+        .0
+        .iter()
+        .map(|&word| decode(u32::from_le_bytes(word)))
 }
 
 fn sets_frame_pointer(code: &[u8]) -> bool {
     // add x29, sp, #n
-    code.as_chunks().0.iter().take(LONGEST_ENTRY).any(|&word| u32::from_le_bytes(word) & 0xffc0_03ff == 0x9100_03fd)
+    code.as_chunks()
+        .0
+        .iter()
+        .take(LONGEST_ENTRY)
+        .any(|&word| u32::from_le_bytes(word) & 0xffc0_03ff == 0x9100_03fd)
 }
 
 fn method_shape(code: &[u8], offset: usize, layout: &FrameLayout, _sp: u64) -> Shape {
@@ -118,7 +126,12 @@ fn stub_shape(code: &[u8], offset: usize) -> Shape {
     match instructions(before).next_back() {
         Some(PushPair(pushed)) => Shape::Saved(pushed),
         Some(PopPair) => Shape::Bare(0),
-        _ if instructions(before).take(LONGEST_ENTRY).any(|done| done == Link) => Shape::Linked,
+        _ if instructions(before)
+            .take(LONGEST_ENTRY)
+            .any(|done| done == Link) =>
+        {
+            Shape::Linked
+        }
         _ => Shape::Bare(0),
     }
 }
@@ -129,7 +142,12 @@ fn borrowed_stack(code: &[u8], offset: usize) -> u64 {
     if instructions(before).next_back() == Some(Instruction::LoadPair) {
         return 0;
     }
-    borrowed_by(next.as_chunks().0.iter().map(|&word| effect_of(u32::from_le_bytes(word))))
+    borrowed_by(
+        next.as_chunks()
+            .0
+            .iter()
+            .map(|&word| effect_of(u32::from_le_bytes(word))),
+    )
 }
 
 fn effect_of(word: u32) -> StackEffect {
@@ -141,20 +159,33 @@ fn effect_of(word: u32) -> StackEffect {
         Instruction::LoadPair | Instruction::PopPair => StackEffect::EndsFrame,
         Instruction::Reserve(bytes) => StackEffect::Releases(-(bytes as i64)),
         // add sp, sp, #n
-        _ if word & 0xff80_03ff == 0x9100_03ff => StackEffect::Releases(field(10, 12) << (12 * field(22, 1))),
-        Instruction::Leave | Instruction::Release | Instruction::ReserveLarge => StackEffect::Unknown,
+        _ if word & 0xff80_03ff == 0x9100_03ff => {
+            StackEffect::Releases(field(10, 12) << (12 * field(22, 1)))
+        }
+        Instruction::Leave | Instruction::Release | Instruction::ReserveLarge => {
+            StackEffect::Unknown
+        }
         _ if is_branch => StackEffect::Unknown,
-        // ldp and stp that move sp. The offset counts in registers, whose size differs for the vector ones.
+        // ldp and stp that move sp. The offset counts in registers, whose size differs for the
+        // vector ones.
         _ if word & 0x3a80_03e0 == 0x2880_03e0 => {
-            let size_shift = if field(26, 1) == 1 { field(30, 2) } else { field(31, 1) };
+            let size_shift = if field(26, 1) == 1 {
+                field(30, 2)
+            } else {
+                field(31, 1)
+            };
             StackEffect::Releases(signed(15, 7) * (4 << size_shift))
         }
         // ldr and str that move sp
         _ if word & 0x3b20_07e0 == 0x3800_07e0 => StackEffect::Releases(signed(12, 9)),
         // ld1 and st1 that move sp past the one to four registers that they transfer
         _ if word & 0xbfbf_03e0 == 0x0c9f_03e0 => {
-            let count = [0b0111, 0b1010, 0b0110, 0b0010].iter().position(|&opcode| opcode == field(12, 4));
-            count.map_or(StackEffect::Unknown, |count| StackEffect::Releases((count as i64 + 1) * (8 << field(30, 1))))
+            let count = [0b0111, 0b1010, 0b0110, 0b0010]
+                .iter()
+                .position(|&opcode| opcode == field(12, 4));
+            count.map_or(StackEffect::Unknown, |count| {
+                StackEffect::Releases((count as i64 + 1) * (8 << field(30, 1)))
+            })
         }
         _ => StackEffect::Releases(0),
     }

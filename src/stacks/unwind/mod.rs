@@ -1,7 +1,8 @@
 //! Whole stacks from perf's copies of them, with no need for frame pointers in compiled code.
 //!
-//! It reads nothing but the copy, the dump and the mapped files. Every caller must pass a check; where none does, or
-//! the copy runs out, the stack ends in a marker. `docs/full-stacks.md` describes the rules.
+//! It reads nothing but the copy, the dump and the mapped files. Every caller must pass a check;
+//! where none does, or the copy runs out, the stack ends in a marker. `docs/full-stacks.md`
+//! describes the rules.
 
 mod aarch64;
 mod java;
@@ -36,7 +37,12 @@ struct Frame {
 
 impl Frame {
     fn caller(pc: u64, sp: u64, fp: u64) -> Self {
-        Self { pc, sp, fp, is_interrupted: false }
+        Self {
+            pc,
+            sp,
+            fp,
+            is_interrupted: false,
+        }
     }
 
     /// An address inside the instruction that the frame is at.
@@ -54,14 +60,22 @@ struct Snapshot<'a> {
     /// The address of the copy's first byte.
     base: u64,
     stack: &'a [u8],
-    /// The kernel copied all that it was asked to. Otherwise it stopped at the stack's end, or at a page not in memory.
+    /// The kernel copied all that it was asked to. Otherwise it stopped at the stack's end, or at a
+    /// page not in memory.
     is_copy_full: bool,
 }
 
 impl Snapshot<'_> {
     fn read(&self, address: u64) -> Result<u64, Cut> {
-        let offset = address.checked_sub(self.base).filter(|offset| offset % 8 == 0).ok_or(Cut::Broken)?;
-        match self.stack.get(offset as usize..).and_then(|rest| rest.first_chunk()) {
+        let offset = address
+            .checked_sub(self.base)
+            .filter(|offset| offset % 8 == 0)
+            .ok_or(Cut::Broken)?;
+        match self
+            .stack
+            .get(offset as usize..)
+            .and_then(|rest| rest.first_chunk())
+        {
             Some(&word) => Ok(u64::from_le_bytes(word)),
             None if offset >= self.stack.len() as u64 + IMPOSSIBLE_FRAME_SIZE => Err(Cut::Broken),
             None if self.is_copy_full => Err(Cut::TooDeep),
@@ -79,7 +93,8 @@ impl Snapshot<'_> {
 enum Shape {
     /// The return address is where the call left it, and the frame takes this many bytes.
     Bare(u64),
-    /// The return address and the frame pointer are the top two words of a frame of this many bytes.
+    /// The return address and the frame pointer are the top two words of a frame of this many
+    /// bytes.
     Saved(u64),
     /// The frame pointer points at those two words.
     Linked,
@@ -92,13 +107,15 @@ struct Rules {
     fp: u32,
     /// Holds the return address after a call, if that is not on the stack.
     link: Option<u32>,
-    /// In the interpreter: the bytecode pointer, and on entry the method and the caller's stack pointer.
+    /// In the interpreter: the bytecode pointer, and on entry the method and the caller's stack
+    /// pointer.
     bytecode: u32,
     method: u32,
     sender_sp: &'static [u32],
     /// Where adapters and the interpreter's entries and exits hold the return address for a moment.
     held_return: &'static [u32],
-    /// For a compiled method that was interrupted at an offset, given its frame's size and the stack pointer.
+    /// For a compiled method that was interrupted at an offset, given its frame's size and the
+    /// stack pointer.
     method_shape: fn(&[u8], usize, &crate::meta::FrameLayout, u64) -> Shape,
     /// The same for a stub that declares no frame.
     stub_shape: fn(&[u8], usize) -> Shape,
@@ -113,7 +130,8 @@ struct Rules {
 enum StackEffect {
     /// It raises it by this many bytes, which may be 0 or fewer.
     Releases(i64),
-    /// It restores the caller's frame pointer, so the instruction before it has released the frame itself.
+    /// It restores the caller's frame pointer, so the instruction before it has released the frame
+    /// itself.
     EndsFrame,
     /// It jumps, or sets the stack pointer in another way.
     Unknown,
@@ -121,7 +139,8 @@ enum StackEffect {
 
 /// How much stack is borrowed, going by what the next instructions give back before they jump.
 ///
-/// The slow path of a collector's barrier saves registers below the method's frame, calls the JVM, and restores them.
+/// The slow path of a collector's barrier saves registers below the method's frame, calls the JVM,
+/// and restores them.
 fn borrowed_by(effects: impl Iterator<Item = StackEffect>) -> u64 {
     let mut released = 0;
     let mut most = 0;
@@ -154,7 +173,13 @@ impl<'a> Unwinder<'a> {
             Machine::X86_64 => &x86_64::RULES,
             Machine::Aarch64 => &aarch64::RULES,
         };
-        Self { map, modules, machine, rules, native: NativeUnwinder::new(map, modules, machine) }
+        Self {
+            map,
+            modules,
+            machine,
+            rules,
+            native: NativeUnwinder::new(map, modules, machine),
+        }
     }
 
     /// Adds the frames to `steps`, leaf first. Says whether the sample had a copy to unwind.
@@ -165,7 +190,9 @@ impl<'a> Unwinder<'a> {
         process: ProcessId,
         steps: &mut Vec<Step>,
     ) -> bool {
-        let Some(base) = sample.registers.get(self.rules.sp) else { return false };
+        let Some(base) = sample.registers.get(self.rules.sp) else {
+            return false;
+        };
         let snapshot = Snapshot {
             process,
             time: sample.time,
@@ -177,13 +204,32 @@ impl<'a> Unwinder<'a> {
         sample.user_chain.is_empty() && self.unwind_snapshot(resolver, snapshot, steps)
     }
 
-    fn unwind_snapshot(&mut self, resolver: &mut Resolver, snapshot: Snapshot, steps: &mut Vec<Step>) -> bool {
-        let (Some(pc), Some(fp)) = (snapshot.registers.get(self.rules.pc), snapshot.registers.get(self.rules.fp))
-        else {
+    fn unwind_snapshot(
+        &mut self,
+        resolver: &mut Resolver,
+        snapshot: Snapshot,
+        steps: &mut Vec<Step>,
+    ) -> bool {
+        let (Some(pc), Some(fp)) = (
+            snapshot.registers.get(self.rules.pc),
+            snapshot.registers.get(self.rules.fp),
+        ) else {
             return false;
         };
-        let mut java = JavaStack::new(self.map, self.modules, resolver, self.machine, self.rules, snapshot);
-        let mut frame = Frame { pc, sp: snapshot.base, fp, is_interrupted: true };
+        let mut java = JavaStack::new(
+            self.map,
+            self.modules,
+            resolver,
+            self.machine,
+            self.rules,
+            snapshot,
+        );
+        let mut frame = Frame {
+            pc,
+            sp: snapshot.base,
+            fp,
+            is_interrupted: true,
+        };
         while steps.len() < MOST_FRAMES {
             let is_leaf = steps.is_empty();
             let place = java.find(frame.position());
@@ -216,7 +262,8 @@ impl<'a> Unwinder<'a> {
         true
     }
 
-    /// Adds a frame that is not the JVM's generated code to `steps`. Returns its caller, or `None` at the thread's first.
+    /// Adds a frame that is not the JVM's generated code to `steps`. Returns its caller, or `None`
+    /// at the thread's first.
     fn step_native(
         &mut self,
         java: &mut JavaStack,
@@ -226,9 +273,18 @@ impl<'a> Unwinder<'a> {
     ) -> Result<Option<Frame>, Cut> {
         let snapshot = java.snapshot;
         let is_leaf = steps.is_empty();
-        steps.push(Step { address: frame.pc, site: Site::At(place) });
-        if self.native.has_table(place, is_leaf) || self.keeps_frame_pointer(place, snapshot.process) {
-            let link = self.rules.link.filter(|_| is_leaf).and_then(|link| snapshot.registers.get(link));
+        steps.push(Step {
+            address: frame.pc,
+            site: Site::At(place),
+        });
+        if self.native.has_table(place, is_leaf)
+            || self.keeps_frame_pointer(place, snapshot.process)
+        {
+            let link = self
+                .rules
+                .link
+                .filter(|_| is_leaf)
+                .and_then(|link| snapshot.registers.get(link));
             return java.check_native(self.native.step(snapshot, frame, link.unwrap_or(0), place));
         }
         if matches!(place, Place::File { module, .. } if self.modules.file(module).is_some())
@@ -240,14 +296,16 @@ impl<'a> Unwinder<'a> {
         java.without_tables(frame, steps).map(Some)
     }
 
-    /// Whether we may follow the frame pointer out of code that neither a table nor a meta file describes.
+    /// Whether we may follow the frame pointer out of code that neither a table nor a meta file
+    /// describes.
     fn keeps_frame_pointer(&self, place: Place, process: ProcessId) -> bool {
         match place {
             Place::Code { id, .. } if self.map.dump(id).is_hotspot => {
                 let code = self.map.code(id);
                 code.is_named("Interpreter") || (self.rules.sets_frame_pointer)(code.bytes)
             }
-            // Other runtimes keep frame pointers in their generated code, and give no tables for it.
+            // Other runtimes keep frame pointers in their generated code, and give no tables for
+            // it.
             _ => !self.map.has_jvm(process),
         }
     }

@@ -45,7 +45,8 @@ fn sets_frame_pointer(code: &[u8]) -> bool {
 }
 
 fn method_shape(code: &[u8], offset: usize, layout: &FrameLayout, sp: u64) -> Shape {
-    // Compiled frames are aligned to 16 bytes, so with only the return address on it the stack is not.
+    // Compiled frames are aligned to 16 bytes, so with only the return address on it the stack is
+    // not.
     if sp % 16 == 8 {
         return Shape::Bare(0);
     }
@@ -54,10 +55,13 @@ fn method_shape(code: &[u8], offset: usize, layout: &FrameLayout, sp: u64) -> Sh
     let only_rbp_is_pushed = match *next {
         [POP_RBP, ..] => true,
         [0x48, 0x83, 0xec, size, ..] => u32::from(size) == below_saved && is_after_push(before),
-        [0x48, 0x81, 0xec, a, b, c, d, ..] => u32::from_le_bytes([a, b, c, d]) == below_saved && is_after_push(before),
+        [0x48, 0x81, 0xec, a, b, c, d, ..] => {
+            u32::from_le_bytes([a, b, c, d]) == below_saved && is_after_push(before)
+        }
         _ => links_frame(next) && before.ends_with(&[PUSH_RBP]),
     };
-    let rbp_is_unsaved = matches!(next, [0x48, 0x89, 0x6c | 0xac, 0x24, ..]) && offset < layout.complete as usize;
+    let rbp_is_unsaved =
+        matches!(next, [0x48, 0x89, 0x6c | 0xac, 0x24, ..]) && offset < layout.complete as usize;
     match u64::from(layout.size) {
         _ if only_rbp_is_pushed => Shape::Saved(16),
         // C2 may reserve the whole frame first, and store rbp next.
@@ -68,12 +72,17 @@ fn method_shape(code: &[u8], offset: usize, layout: &FrameLayout, sp: u64) -> Sh
 
 fn is_after_push(before: &[u8]) -> bool {
     before.ends_with(&[PUSH_RBP])
-        || before.last_chunk::<4>().is_some_and(|last| last[0] == PUSH_RBP && links_frame(&last[1..]))
+        || before
+            .last_chunk::<4>()
+            .is_some_and(|last| last[0] == PUSH_RBP && links_frame(&last[1..]))
 }
 
 /// A stub either starts by linking a frame and keeps it until it returns, or has none.
 fn stub_shape(code: &[u8], offset: usize) -> Shape {
-    let entry = code.windows(4).take(64).position(|bytes| bytes[0] == PUSH_RBP && links_frame(&bytes[1..]));
+    let entry = code
+        .windows(4)
+        .take(64)
+        .position(|bytes| bytes[0] == PUSH_RBP && links_frame(&bytes[1..]));
     match entry {
         Some(entry) if offset == entry + 1 => Shape::Saved(16),
         Some(entry) if offset > entry && code.get(offset) != Some(&RET) => Shape::Linked,
@@ -92,8 +101,10 @@ fn borrowed_stack(code: &[u8], offset: usize) -> u64 {
 }
 
 fn effect_of(instruction: &Instruction) -> StackEffect {
-    let writes =
-        |register| instruction.operand_count() > 0 && instruction.operand(0) == Operand::Register { reg: register };
+    let writes = |register| {
+        instruction.operand_count() > 0
+            && instruction.operand(0) == Operand::Register { reg: register }
+    };
     let immediate = || match instruction.operand(1) {
         Operand::ImmediateI8 { imm } => Some(i64::from(imm)),
         Operand::ImmediateI32 { imm } => Some(i64::from(imm)),
@@ -104,11 +115,15 @@ fn effect_of(instruction: &Instruction) -> StackEffect {
         Opcode::POP if writes(RegSpec::rbp()) => StackEffect::EndsFrame,
         Opcode::POP | Opcode::POPF => StackEffect::Releases(8),
         Opcode::PUSH | Opcode::PUSHF => StackEffect::Releases(-8),
-        Opcode::ADD if writes(RegSpec::rsp()) => immediate().map_or(StackEffect::Unknown, StackEffect::Releases),
+        Opcode::ADD if writes(RegSpec::rsp()) => {
+            immediate().map_or(StackEffect::Unknown, StackEffect::Releases)
+        }
         Opcode::SUB if writes(RegSpec::rsp()) => {
             immediate().map_or(StackEffect::Unknown, |bytes| StackEffect::Releases(-bytes))
         }
-        Opcode::JMP | Opcode::RETURN | Opcode::LEAVE | Opcode::HLT | Opcode::INT | Opcode::UD2 => StackEffect::Unknown,
+        Opcode::JMP | Opcode::RETURN | Opcode::LEAVE | Opcode::HLT | Opcode::INT | Opcode::UD2 => {
+            StackEffect::Unknown
+        }
         opcode if opcode.is_jcc() || writes(RegSpec::rsp()) => StackEffect::Unknown,
         _ => StackEffect::Releases(0),
     }

@@ -10,7 +10,8 @@ use crate::stacks::unwind::{Frame, Shape};
 /// What may be at a return address.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Caller {
-    /// The interpreter, or the stub through which native code calls Java. These go by the frame pointer alone.
+    /// The interpreter, or the stub through which native code calls Java. These go by the frame
+    /// pointer alone.
     Linked,
     Compiled,
     /// The stub through which native code calls Java when it uses java.lang.foreign.
@@ -21,7 +22,13 @@ pub enum Caller {
 
 /// What can have called a Java method.
 pub const JAVA_CALLERS: &[Caller] = &[Caller::Linked, Caller::Compiled, Caller::Upcall];
-pub const ANY_CALLER: &[Caller] = &[Caller::Linked, Caller::Compiled, Caller::Upcall, Caller::Stub, Caller::Native];
+pub const ANY_CALLER: &[Caller] = &[
+    Caller::Linked,
+    Caller::Compiled,
+    Caller::Upcall,
+    Caller::Stub,
+    Caller::Native,
+];
 
 /// How sure we are of the first shape that we try for a frame. Later ones are always guesses.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,10 +50,20 @@ impl Certainty {
 }
 
 impl JavaStack<'_, '_> {
-    pub(super) fn apply(&self, frame: Frame, shape: Shape, has_registers: bool) -> Result<Frame, Cut> {
+    pub(super) fn apply(
+        &self,
+        frame: Frame,
+        shape: Shape,
+        has_registers: bool,
+    ) -> Result<Frame, Cut> {
         let top = match (shape, self.rules.link) {
             (Shape::Bare(size), Some(link)) => {
-                let pc = self.snapshot.registers.get(link).filter(|_| has_registers).ok_or(Cut::Broken)?;
+                let pc = self
+                    .snapshot
+                    .registers
+                    .get(link)
+                    .filter(|_| has_registers)
+                    .ok_or(Cut::Broken)?;
                 return Ok(Frame::caller(pc, frame.sp.wrapping_add(size), frame.fp));
             }
             (Shape::Bare(size), None) => {
@@ -57,10 +74,15 @@ impl JavaStack<'_, '_> {
             (Shape::Linked, _) if frame.fp < frame.sp => return Err(Cut::Broken),
             (Shape::Linked, _) => frame.fp.wrapping_add(16),
         };
-        Ok(Frame::caller(self.snapshot.slot(top, -1)?, top, self.snapshot.slot(top, -2)?))
+        Ok(Frame::caller(
+            self.snapshot.slot(top, -1)?,
+            top,
+            self.snapshot.slot(top, -2)?,
+        ))
     }
 
-    /// The caller by the first of `shapes` that gives an `allowed` one. Guesses must also hold one frame further up.
+    /// The caller by the first of `shapes` that gives an `allowed` one. Guesses must also hold one
+    /// frame further up.
     pub(super) fn first_credible(
         &mut self,
         frame: Frame,
@@ -73,7 +95,9 @@ impl JavaStack<'_, '_> {
             match self.apply(frame, shape, certainty == Certainty::Leaf) {
                 Ok(caller) => {
                     let is_guess = certainty != Certainty::Known || attempt > 0;
-                    let is_allowed = self.caller_at(caller.pc).is_some_and(|kind| allowed.contains(&kind))
+                    let is_allowed = self
+                        .caller_at(caller.pc)
+                        .is_some_and(|kind| allowed.contains(&kind))
                         || self.is_return_barrier(caller.pc);
                     if is_allowed && (!is_guess || self.leads_on(caller)) {
                         return Ok(caller);
@@ -88,9 +112,14 @@ impl JavaStack<'_, '_> {
 
     /// Whether a compiled frame has a return address where its size says. Other frames pass.
     pub(super) fn leads_on(&mut self, frame: Frame) -> bool {
-        let Place::Code { id, .. } = self.find(frame.position()) else { return true };
+        let Place::Code { id, .. } = self.find(frame.position()) else {
+            return true;
+        };
         let code = self.map.code(id);
-        let Some(layout) = code.frame.filter(|_| code.compiled.is_some_and(|compiled| !compiled.native)) else {
+        let Some(layout) = code
+            .frame
+            .filter(|_| code.compiled.is_some_and(|compiled| !compiled.native))
+        else {
             return true;
         };
         let offset = frame.pc.wrapping_sub(self.map.placement(id).range.start) as usize;
@@ -102,13 +131,20 @@ impl JavaStack<'_, '_> {
     }
 
     pub(super) fn borrowed_stack(&self, code: &Code, offset: usize, layout: &FrameLayout) -> u64 {
-        // The handlers and stubs after a method's body are not run in the frame as they lie in the code.
+        // The handlers and stubs after a method's body are not run in the frame as they lie in the
+        // code.
         let is_in_body = layout.stubs == 0 || offset < layout.stubs as usize;
-        if is_in_body { (self.rules.borrowed_stack)(code.bytes, offset) } else { 0 }
+        if is_in_body {
+            (self.rules.borrowed_stack)(code.bytes, offset)
+        } else {
+            0
+        }
     }
 
     pub(super) fn can_have_called_java(&mut self, pc: u64) -> bool {
-        self.caller_at(pc).is_some_and(|kind| JAVA_CALLERS.contains(&kind)) || self.is_return_barrier(pc)
+        self.caller_at(pc)
+            .is_some_and(|kind| JAVA_CALLERS.contains(&kind))
+            || self.is_return_barrier(pc)
     }
 
     /// `None` if no call returns to `pc`.
@@ -123,8 +159,11 @@ impl JavaStack<'_, '_> {
             Some(Caller::Linked)
         } else if code.compiled.is_some() {
             let follows_call = self.machine.ends_in_call(&code.bytes[..offset]);
-            (follows_call || code.frame.is_some_and(|layout| is_deopt_handler(&layout, offset)))
-                .then_some(Caller::Compiled)
+            (follows_call
+                || code
+                    .frame
+                    .is_some_and(|layout| is_deopt_handler(&layout, offset)))
+            .then_some(Caller::Compiled)
         } else if code.stub_kind == StubKind::Upcall {
             Some(Caller::Upcall)
         } else {
@@ -138,5 +177,6 @@ impl JavaStack<'_, '_> {
 }
 
 pub fn is_deopt_handler(layout: &FrameLayout, offset: usize) -> bool {
-    offset != 0 && [layout.deopt_handler, layout.deopt_method_handle_handler].contains(&(offset as u32))
+    offset != 0
+        && [layout.deopt_handler, layout.deopt_method_handle_handler].contains(&(offset as u32))
 }

@@ -1,7 +1,8 @@
-//! For tests: an x86-64 thread whose stack is built call by call, with the dump and the library that go with it.
+//! For tests: an x86-64 thread whose stack is built call by call, with the dump and the library
+//! that go with it.
 //!
-//! Each `enter_` method does to the stack what a call and that kind of code's prologue would. `stack` then takes a
-//! sample, unwinds it, and names the frames.
+//! Each `enter_` method does to the stack what a call and that kind of code's prologue would.
+//! `stack` then takes a sample, unwinds it, and names the frames.
 
 use std::collections::BTreeMap;
 
@@ -26,7 +27,8 @@ const JVM_LIBRARY: u64 = 0x2000_0000;
 const GONE_LIBRARY: u64 = 0x3000_0000;
 const METASPACE: u64 = 0x4000_0000;
 const REGION_SIZE: u64 = 0x10_0000;
-/// The JVM library's functions: one that keeps a frame pointer and has a table, and an assembly routine without one.
+/// The JVM library's functions: one that keeps a frame pointer and has a table, and an assembly
+/// routine without one.
 const JVM_FUNCTION: u64 = JVM_LIBRARY + 0x200;
 const JVM_ROUTINE: u64 = JVM_LIBRARY + 0x220;
 const FUNCTION_SIZE: usize = 16;
@@ -81,7 +83,8 @@ impl Thread {
         };
         thread.dump.header();
         thread.load("Interpreter", &[NOP; INTERPRETER_SIZE as usize], None);
-        thread.call_stub_return = thread.define_stub("call_stub", &linked_call(), 0) + linked_call_return();
+        thread.call_stub_return =
+            thread.define_stub("call_stub", &linked_call(), 0) + linked_call_return();
         let vm = meta::Vm {
             interpreter_start: CODE_CACHE,
             interpreter_end: CODE_CACHE + INTERPRETER_SIZE,
@@ -155,7 +158,14 @@ impl Thread {
 
     fn define_name(&mut self, name: &str) -> u32 {
         self.next_method += 1;
-        meta::Method { id: self.next_method, class: "", name, descriptor: "", file: "" }.write(&mut self.meta);
+        meta::Method {
+            id: self.next_method,
+            class: "",
+            name,
+            descriptor: "",
+            file: "",
+        }
+        .write(&mut self.meta);
         self.next_method
     }
 
@@ -163,16 +173,33 @@ impl Thread {
     pub fn define_stub(&mut self, name: &str, code: &[u8], frame_size: u32) -> u64 {
         let (address, index) = self.load(name, code, None);
         if frame_size > 0 {
-            meta::FrameLayout { index, size: frame_size, ..Default::default() }.write(&mut self.meta);
+            meta::FrameLayout {
+                index,
+                size: frame_size,
+                ..Default::default()
+            }
+            .write(&mut self.meta);
         }
         address
     }
 
     /// Returns its address.
-    pub fn define_compiled(&mut self, name: &str, code: &[u8], layout: meta::FrameLayout, native: bool) -> u64 {
+    pub fn define_compiled(
+        &mut self,
+        name: &str,
+        code: &[u8],
+        layout: meta::FrameLayout,
+        native: bool,
+    ) -> u64 {
         let (address, index) = self.load(name, code, None);
         let method = self.define_name(name);
-        meta::Compiled { index, method, native, ..Default::default() }.write(&mut self.meta);
+        meta::Compiled {
+            index,
+            method,
+            native,
+            ..Default::default()
+        }
+        .write(&mut self.meta);
         meta::FrameLayout { index, ..layout }.write(&mut self.meta);
         address
     }
@@ -182,8 +209,14 @@ impl Thread {
         let method = self.define_name(name);
         let address = METASPACE + 0x100 * u64::from(method);
         let bytecodes = address + 0x80;
-        meta::Interpreted { method, address, bytecodes, size: BYTECODE_SIZE, ..Default::default() }
-            .write(&mut self.meta);
+        meta::Interpreted {
+            method,
+            address,
+            bytecodes,
+            size: BYTECODE_SIZE,
+            ..Default::default()
+        }
+        .write(&mut self.meta);
         (address, bytecodes)
     }
 
@@ -194,7 +227,10 @@ impl Thread {
 
     /// The same, with the code that follows that call.
     pub fn enter_compiled_before(&mut self, name: &str, rest: &[u8]) -> &mut Self {
-        let layout = meta::FrameLayout { size: 48, ..Default::default() };
+        let layout = meta::FrameLayout {
+            size: 48,
+            ..Default::default()
+        };
         let address = self.define_compiled(name, &[&CALL, rest].concat(), layout, false);
         self.call(address + CALL.len() as u64).push_frame(48)
     }
@@ -206,29 +242,45 @@ impl Thread {
 
     /// The JVM's wrapper for a native method.
     pub fn enter_wrapper(&mut self, name: &str) -> &mut Self {
-        let layout = meta::FrameLayout { size: 48, ..Default::default() };
+        let layout = meta::FrameLayout {
+            size: 48,
+            ..Default::default()
+        };
         let address = self.define_compiled(name, &linked_call(), layout, true);
-        self.call(address + linked_call_return()).link_frame().reserve(32).note_last_java_frame()
+        self.call(address + linked_call_return())
+            .link_frame()
+            .reserve(32)
+            .note_last_java_frame()
     }
 
-    /// Goes as far as linking the frame, as the interpreter's entry does. Returns the caller's stack pointer.
+    /// Goes as far as linking the frame, as the interpreter's entry does. Returns the caller's
+    /// stack pointer.
     pub fn begin_interpreted(&mut self) -> u64 {
         let sender_sp = self.sp;
         // The locals lie between the arguments and the return address.
-        self.reserve(32).call(CODE_CACHE + INTERPRETER_SIZE / 2).link_frame();
+        self.reserve(32)
+            .call(CODE_CACHE + INTERPRETER_SIZE / 2)
+            .link_frame();
         sender_sp
     }
 
     pub fn enter_interpreted(&mut self, name: &str) -> &mut Self {
         let (method, bytecodes) = self.define_interpreted(name);
         let sender_sp = self.begin_interpreted();
-        self.push(sender_sp).push(0).push(method).reserve(32).push(bytecodes).reserve(16)
+        self.push(sender_sp)
+            .push(0)
+            .push(method)
+            .reserve(32)
+            .push(bytecodes)
+            .reserve(16)
     }
 
     /// A stub that links a frame, and is at the end of a call.
     pub fn enter_linked_stub(&mut self, name: &str) -> &mut Self {
         let address = self.define_stub(name, &linked_call(), 0);
-        self.call(address + linked_call_return()).link_frame().reserve(32)
+        self.call(address + linked_call_return())
+            .link_frame()
+            .reserve(32)
     }
 
     /// Native code calls Java. The wrapper, in the caller's frame, holds the last Java frame.
@@ -236,25 +288,47 @@ impl Thread {
         let JavaFrame { pc, sp, fp } = self.last_java_frame;
         let wrapper = self.push(0).push(fp).push(pc).push(sp).sp;
         self.call(self.call_stub_return).link_frame().reserve(64);
-        self.write(self.fp.wrapping_add_signed(8 * i64::from(CALL_WRAPPER_SLOT)), wrapper)
+        self.write(
+            self.fp
+                .wrapping_add_signed(8 * i64::from(CALL_WRAPPER_SLOT)),
+            wrapper,
+        )
     }
 
     fn note_last_java_frame(&mut self) -> &mut Self {
-        self.last_java_frame = JavaFrame { pc: self.pc, sp: self.sp, fp: self.fp };
+        self.last_java_frame = JavaFrame {
+            pc: self.pc,
+            sp: self.sp,
+            fp: self.fp,
+        };
         self
     }
 
     /// Our trampoline, of this release or of one that left its marks behind.
     pub fn enter_trampoline(&mut self, name: &str, erases_mark: bool) -> &mut Self {
         let eh_frame = frame_pointer_table(32);
-        let unwinding = Unwinding { eh_frame: &eh_frame, eh_frame_hdr: &[], mapped: true };
+        let unwinding = Unwinding {
+            eh_frame: &eh_frame,
+            eh_frame_hdr: &[],
+            mapped: true,
+        };
         let (address, index) = self.load(name, &[NOP; FUNCTION_SIZE], Some(unwinding));
-        meta::Trampoline { index, method: 0, erases_mark }.write(&mut self.meta);
-        self.call(address + 8).link_frame().push(address + 8).link_frame()
+        meta::Trampoline {
+            index,
+            method: 0,
+            erases_mark,
+        }
+        .write(&mut self.meta);
+        self.call(address + 8)
+            .link_frame()
+            .push(address + 8)
+            .link_frame()
     }
 
     pub fn enter_jvm(&mut self) -> &mut Self {
-        self.call(JVM_FUNCTION + CALL.len() as u64).link_frame().reserve(16)
+        self.call(JVM_FUNCTION + CALL.len() as u64)
+            .link_frame()
+            .reserve(16)
     }
 
     /// An assembly routine of the JVM's, which has no table and no frame.
@@ -278,34 +352,71 @@ impl Thread {
         self.set_register(RSP, self.sp);
         self.set_register(RBP, self.fp);
         let (size, is_copy_full) = self.copy.unwrap_or((STACK_TOP - self.sp, false));
-        let word_at = |address| self.memory.get(&address).copied().unwrap_or(0).to_le_bytes();
-        let stack: Vec<u8> = (self.sp..self.sp + size).step_by(8).flat_map(word_at).collect();
+        let word_at = |address| {
+            self.memory
+                .get(&address)
+                .copied()
+                .unwrap_or(0)
+                .to_le_bytes()
+        };
+        let stack: Vec<u8> = (self.sp..self.sp + size)
+            .step_by(8)
+            .flat_map(word_at)
+            .collect();
         let registers = self.registers.map(u64::to_le_bytes);
         let registers = Registers::new((1 << registers.len()) - 1, registers.as_flattened());
-        let snapshot = Snapshot { process: 0, time: 1, registers, base: self.sp, stack: &stack, is_copy_full };
+        let snapshot = Snapshot {
+            process: 0,
+            time: 1,
+            registers,
+            base: self.sp,
+            stack: &stack,
+            is_copy_full,
+        };
 
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("libjvm"), jvm_library()).unwrap();
-        let dump = Dump::parse(self.dump.bytes().to_vec().leak(), Some(self.meta.clone().leak())).unwrap();
+        let dump = Dump::parse(
+            self.dump.bytes().to_vec().leak(),
+            Some(self.meta.clone().leak()),
+        )
+        .unwrap();
         let mappings = [
             (CODE_CACHE, None),
             (JVM_LIBRARY, Some(folder.path().join("libjvm"))),
             (GONE_LIBRARY, Some(folder.path().join("libgone"))),
         ];
-        let map = CodeMap::for_test(dump, mappings.map(|(start, path)| (start..start + REGION_SIZE, path)));
+        let map = CodeMap::for_test(
+            dump,
+            mappings.map(|(start, path)| (start..start + REGION_SIZE, path)),
+        );
         let modules = Modules::new(&map.survey, None, false);
         let mut steps = Vec::new();
-        Unwinder::new(&map, &modules, Machine::X86_64).unwind_snapshot(&mut Resolver::new(&map), snapshot, &mut steps);
+        Unwinder::new(&map, &modules, Machine::X86_64).unwind_snapshot(
+            &mut Resolver::new(&map),
+            snapshot,
+            &mut steps,
+        );
 
         let name_of = |site| match site {
             Site::At(Place::Code { id, .. }) => map.code(id).name().into_owned(),
-            Site::At(Place::File { module, .. }) => modules.path(module).file_name().unwrap().display().to_string(),
+            Site::At(Place::File { module, .. }) => modules
+                .path(module)
+                .file_name()
+                .unwrap()
+                .display()
+                .to_string(),
             Site::At(Place::Anonymous(_) | Place::Unmapped) => "[unknown code]".to_owned(),
-            Site::Interpreted { method, .. } => map.dumps[0].dump.method(method).unwrap().name.to_owned(),
+            Site::Interpreted { method, .. } => {
+                map.dumps[0].dump.method(method).unwrap().name.to_owned()
+            }
             Site::Cut(cut) => format!("[{cut:?}]"),
         };
         let names: Vec<_> = steps.iter().rev().map(|step| name_of(step.site)).collect();
-        names.strip_prefix(&["libjvm", "call_stub"].map(String::from)).unwrap_or(&names).join(" > ")
+        names
+            .strip_prefix(&["libjvm", "call_stub"].map(String::from))
+            .unwrap_or(&names)
+            .join(" > ")
     }
 }
 
@@ -318,13 +429,23 @@ fn linked_call_return() -> u64 {
     (LINK_FRAME.len() + CALL.len()) as u64
 }
 
-/// The `.eh_frame` for a function whose caller's stack pointer is `frame_size` bytes above the frame pointer.
+/// The `.eh_frame` for a function whose caller's stack pointer is `frame_size` bytes above the
+/// frame pointer.
 fn frame_pointer_table(frame_size: u8) -> Vec<u8> {
-    let words = |values: &[i32]| Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes()));
-    // Version 1 with pc-relative pointers. Then DW_CFA_def_cfa on rbp, and DW_CFA_offset for the return address and rbp.
-    let common = [1, b'z', b'R', 0, 1, 0x78, 16, 1, 0x1b, 0x0c, 6, frame_size, 0x90, 1, 0x86, 2];
+    let words =
+        |values: &[i32]| Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes()));
+    // Version 1 with pc-relative pointers. Then DW_CFA_def_cfa on rbp, and DW_CFA_offset for the
+    // return address and rbp.
+    let common = [
+        1, b'z', b'R', 0, 1, 0x78, 16, 1, 0x1b, 0x0c, 6, frame_size, 0x90, 1, 0x86, 2,
+    ];
     let size = FUNCTION_SIZE as i32;
-    [words(&[20, 0]), common.to_vec(), words(&[16, 28, -size - 32, size, 0, 0])].concat()
+    [
+        words(&[20, 0]),
+        common.to_vec(),
+        words(&[16, 28, -size - 32, size, 0, 0]),
+    ]
+    .concat()
 }
 
 /// An ELF file with the two functions at `JVM_FUNCTION` and `JVM_ROUTINE`.
@@ -333,16 +454,28 @@ fn jvm_library() -> Vec<u8> {
     code[..CALL.len()].copy_from_slice(&CALL);
     let eh_frame = frame_pointer_table(16);
     let mut function = Function::new("function", 0x100, &code);
-    function.unwinding = Some(Unwinding { eh_frame: &eh_frame, eh_frame_hdr: &[], mapped: true });
+    function.unwinding = Some(Unwinding {
+        eh_frame: &eh_frame,
+        eh_frame_hdr: &[],
+        mapped: true,
+    });
     let mut encoder = Encoder::new();
     encoder.header();
     encoder.load(&function);
     encoder.load(&Function::new("routine", 0x200, &code));
 
     let dump = Dump::parse(encoder.bytes(), None).unwrap();
-    let image =
-        Image::new(Machine::X86_64, dump.codes.iter().map(|code| image::Function::of_code(&dump, code)).collect());
-    assert_eq!([0, 1].map(|function| JVM_LIBRARY + image.address_of(function)), [JVM_FUNCTION, JVM_ROUTINE]);
+    let image = Image::new(
+        Machine::X86_64,
+        dump.codes
+            .iter()
+            .map(|code| image::Function::of_code(&dump, code))
+            .collect(),
+    );
+    assert_eq!(
+        [0, 1].map(|function| JVM_LIBRARY + image.address_of(function)),
+        [JVM_FUNCTION, JVM_ROUTINE]
+    );
     let mut bytes = Vec::new();
     image.write(&mut bytes).unwrap();
     bytes

@@ -4,8 +4,12 @@ use crate::meta::FrameLayout;
 use crate::stacks::unwind::Shape::{self, Bare, Linked, Saved};
 use crate::stacks::unwind::{aarch64, x86_64};
 
-/// Each row is an instruction, and what `answer_at` must say of the code and the offset just before it runs.
-fn check<T: PartialEq + Copy + std::fmt::Debug>(rows: &[(&[u8], T)], mut answer_at: impl FnMut(&[u8], usize) -> T) {
+/// Each row is an instruction, and what `answer_at` must say of the code and the offset just before
+/// it runs.
+fn check<T: PartialEq + Copy + std::fmt::Debug>(
+    rows: &[(&[u8], T)],
+    mut answer_at: impl FnMut(&[u8], usize) -> T,
+) {
     let code: Vec<u8> = rows.iter().flat_map(|(bytes, _)| *bytes).copied().collect();
     let mut offset = 0;
     for &(bytes, expected) in rows {
@@ -16,7 +20,11 @@ fn check<T: PartialEq + Copy + std::fmt::Debug>(rows: &[(&[u8], T)], mut answer_
 
 /// The stack pointer comes from running the instructions, and owes nothing to the expected shapes.
 fn x86_method(size: u32, complete: u32, rows: &[(&[u8], Shape)]) {
-    let layout = FrameLayout { size, complete, ..FrameLayout::default() };
+    let layout = FrameLayout {
+        size,
+        complete,
+        ..FrameLayout::default()
+    };
     let mut sp = 0x1000 - 8;
     check(rows, |code, offset| {
         let shape = (x86_64::RULES.method_shape)(code, offset, &layout, sp);
@@ -31,14 +39,30 @@ fn x86_method(size: u32, complete: u32, rows: &[(&[u8], Shape)]) {
     });
 }
 
-fn arm<T: PartialEq + Copy + std::fmt::Debug>(rows: &[(u32, T)], answer_at: impl FnMut(&[u8], usize) -> T) {
+fn arm<T: PartialEq + Copy + std::fmt::Debug>(
+    rows: &[(u32, T)],
+    answer_at: impl FnMut(&[u8], usize) -> T,
+) {
     let words: Vec<_> = rows.iter().map(|(word, _)| word.to_le_bytes()).collect();
-    check(&words.iter().zip(rows).map(|(word, row)| (&word[..], row.1)).collect::<Vec<_>>(), answer_at);
+    check(
+        &words
+            .iter()
+            .zip(rows)
+            .map(|(word, row)| (&word[..], row.1))
+            .collect::<Vec<_>>(),
+        answer_at,
+    );
 }
 
 fn arm_method(size: u32, complete: u32, rows: &[(u32, Shape)]) {
-    let layout = FrameLayout { size, complete, ..FrameLayout::default() };
-    arm(rows, |code, offset| (aarch64::RULES.method_shape)(code, offset, &layout, 0));
+    let layout = FrameLayout {
+        size,
+        complete,
+        ..FrameLayout::default()
+    };
+    arm(rows, |code, offset| {
+        (aarch64::RULES.method_shape)(code, offset, &layout, 0)
+    });
 }
 
 #[test]
@@ -138,8 +162,12 @@ fn aarch64_slow_paths() {
         (0xd65f_03c0, "ret", 0),
     ];
     for (word, text, _) in rows {
-        let decoded = yaxpeax_arm::armv8::a64::InstDecoder::default().decode(&mut U8Reader::new(&word.to_le_bytes()));
+        let decoded = yaxpeax_arm::armv8::a64::InstDecoder::default()
+            .decode(&mut U8Reader::new(&word.to_le_bytes()));
         assert_eq!(decoded.unwrap().to_string(), text);
     }
-    arm(&rows.map(|(word, _, borrowed)| (word, borrowed)), aarch64::RULES.borrowed_stack);
+    arm(
+        &rows.map(|(word, _, borrowed)| (word, borrowed)),
+        aarch64::RULES.borrowed_stack,
+    );
 }

@@ -1,4 +1,5 @@
-//! Stacks of Java frames and stubs. Each test builds one as the JVM would, and so knows the true answer.
+//! Stacks of Java frames and stubs. Each test builds one as the JVM would, and so knows the true
+//! answer.
 
 use super::builder::{CALL, METHOD_SLOT, Thread};
 use crate::meta::FrameLayout;
@@ -8,7 +9,10 @@ use crate::stacks::unwind::x86_64::{R13, RAX, RBX};
 const LEAVE_SLOW_PATH: [u8; 6] = [0x48, 0x83, 0xc4, 32, 0xeb, 0xf0];
 
 fn layout(size: u32) -> FrameLayout {
-    FrameLayout { size, ..FrameLayout::default() }
+    FrameLayout {
+        size,
+        ..FrameLayout::default()
+    }
 }
 
 /// A thread in the compiled method `outer`, which the interpreted `main` has called.
@@ -21,7 +25,11 @@ fn in_outer() -> Thread {
 #[test]
 fn interpreted_and_compiled_frames_in_any_order() {
     let mut thread = in_outer();
-    thread.enter_compiled("a").enter_interpreted("b").enter_interpreted("c").enter_compiled("d");
+    thread
+        .enter_compiled("a")
+        .enter_interpreted("b")
+        .enter_interpreted("c")
+        .enter_compiled("d");
     assert_eq!(thread.stack(), "main > outer > a > b > c > d");
 }
 
@@ -36,15 +44,26 @@ fn a_compiled_method_that_has_only_its_return_address() {
 fn a_word_that_follows_no_call_is_no_return_address() {
     let mut thread = in_outer();
     thread.pc += 1;
-    assert_eq!(thread.enter_compiled("a").enter_compiled("b").enter_compiled("c").stack(), "[Broken] > a > b > c");
+    assert_eq!(
+        thread
+            .enter_compiled("a")
+            .enter_compiled("b")
+            .enter_compiled("c")
+            .stack(),
+        "[Broken] > a > b > c"
+    );
 }
 
 #[test]
 fn a_guess_about_the_top_frame_must_hold_one_frame_further_up() {
     let mut thread = in_outer();
-    let stale = thread.define_compiled("stale", &[&CALL[..], &[0x90]].concat(), layout(32), false) + 5;
+    let stale =
+        thread.define_compiled("stale", &[&CALL[..], &[0x90]].concat(), layout(32), false) + 5;
     let stub = thread.define_stub("pushes", &[0x90; 8], 0);
-    assert_eq!(thread.call(stub).push(stale).stack(), "main > outer > pushes");
+    assert_eq!(
+        thread.call(stub).push(stale).stack(),
+        "main > outer > pushes"
+    );
 }
 
 #[test]
@@ -55,7 +74,11 @@ fn a_deoptimised_frame_is_at_the_pc_that_it_keeps() {
         let address = thread.define_compiled(
             "old",
             &code,
-            FrameLayout { deopt_handler: 12, original_pc: 8, ..layout(48) },
+            FrameLayout {
+                deopt_handler: 12,
+                original_pc: 8,
+                ..layout(48)
+            },
             false,
         );
         thread.call(address + 12).push_frame(48);
@@ -70,21 +93,47 @@ fn a_deoptimised_frame_is_at_the_pc_that_it_keeps() {
 fn a_methods_own_call_stub_is_no_frame_of_it() {
     let mut thread = in_outer();
     let code = [&CALL[..], &[0x90; 11]].concat();
-    let address = thread.define_compiled("a", &code, FrameLayout { stubs: 8, ..layout(48) }, false);
-    assert_eq!(thread.call(address + 5).push_frame(48).call(address + 10).stack(), "main > outer > a");
+    let address = thread.define_compiled(
+        "a",
+        &code,
+        FrameLayout {
+            stubs: 8,
+            ..layout(48)
+        },
+        false,
+    );
+    assert_eq!(
+        thread
+            .call(address + 5)
+            .push_frame(48)
+            .call(address + 10)
+            .stack(),
+        "main > outer > a"
+    );
 }
 
 #[test]
 fn a_wrapper_goes_by_its_frame_pointer() {
-    assert_eq!(in_outer().enter_wrapper("wrapper").reserve(64).enter_jvm().stack(), "main > outer > wrapper > libjvm");
+    assert_eq!(
+        in_outer()
+            .enter_wrapper("wrapper")
+            .reserve(64)
+            .enter_jvm()
+            .stack(),
+        "main > outer > wrapper > libjvm"
+    );
 }
 
 #[test]
 fn a_barrier_slow_path_has_lowered_the_stack_pointer() {
     let mut thread = in_outer();
-    // Where the frame's own size would look for the return address, an earlier call has left a credible one.
-    let stale = thread.define_compiled("stale", &[&CALL[..], &[0x90]].concat(), layout(80), false) + 5;
-    thread.enter_compiled_before("loads", &LEAVE_SLOW_PATH).reserve(32);
+    // Where the frame's own size would look for the return address, an earlier call has left a
+    // credible one.
+    let stale =
+        thread.define_compiled("stale", &[&CALL[..], &[0x90]].concat(), layout(80), false) + 5;
+    thread
+        .enter_compiled_before("loads", &LEAVE_SLOW_PATH)
+        .reserve(32);
     thread.write(thread.sp + 40, stale);
     assert_eq!(thread.stack(), "main > outer > loads");
     assert_eq!(thread.enter_jvm().stack(), "main > outer > loads > libjvm");
@@ -93,9 +142,13 @@ fn a_barrier_slow_path_has_lowered_the_stack_pointer() {
 #[test]
 fn after_a_call_out_of_java_the_frames_size_must_hold_one_frame_further_up() {
     let mut thread = in_outer();
-    let stale = thread.define_compiled("stale", &[&CALL[..], &[0x90]].concat(), layout(64), false) + 5;
+    let stale =
+        thread.define_compiled("stale", &[&CALL[..], &[0x90]].concat(), layout(64), false) + 5;
     thread.enter_compiled("moved").reserve(32);
-    assert_eq!(thread.write(thread.sp + 40, stale).enter_jvm().stack(), "[Broken] > moved > libjvm");
+    assert_eq!(
+        thread.write(thread.sp + 40, stale).enter_jvm().stack(),
+        "[Broken] > moved > libjvm"
+    );
 }
 
 #[test]
@@ -105,7 +158,10 @@ fn the_interpreter_before_it_has_a_frame() {
     let (return_address, sp, fp) = (thread.pc, thread.sp, thread.fp);
     thread.begin_interpreted();
     (thread.sp, thread.fp) = (sp - 16, fp);
-    thread.set_register(RAX, return_address).set_register(R13, sp).set_register(RBX, method);
+    thread
+        .set_register(RAX, return_address)
+        .set_register(R13, sp)
+        .set_register(RBX, method);
     assert_eq!(thread.stack(), "main > outer > callee");
 }
 
@@ -114,12 +170,17 @@ fn the_interpreter_while_it_fills_in_its_frame() {
     let mut thread = in_outer();
     let (method, bytecodes) = thread.define_interpreted("callee");
     let sender_sp = thread.begin_interpreted();
-    thread.set_register(R13, sender_sp).set_register(RBX, method);
+    thread
+        .set_register(R13, sender_sp)
+        .set_register(RBX, method);
     assert_eq!(thread.stack(), "main > outer > callee");
 
     thread.push(sender_sp).push(0).set_register(R13, bytecodes);
     assert_eq!(thread.stack(), "main > outer > callee");
-    assert_eq!(thread.push(method).set_register(RBX, 0).stack(), "main > outer > callee");
+    assert_eq!(
+        thread.push(method).set_register(RBX, 0).stack(),
+        "main > outer > callee"
+    );
 }
 
 #[test]
@@ -127,8 +188,14 @@ fn a_method_whose_bytecodes_are_not_running_is_not_named() {
     let mut thread = in_outer();
     let (other, _) = thread.define_interpreted("other");
     thread.enter_interpreted("replaced");
-    thread.write(thread.fp.wrapping_add_signed(8 * i64::from(METHOD_SLOT)), other);
-    assert_eq!(thread.enter_compiled("leaf").stack(), "main > outer > Interpreter > leaf");
+    thread.write(
+        thread.fp.wrapping_add_signed(8 * i64::from(METHOD_SLOT)),
+        other,
+    );
+    assert_eq!(
+        thread.enter_compiled("leaf").stack(),
+        "main > outer > Interpreter > leaf"
+    );
 }
 
 #[test]
@@ -153,10 +220,17 @@ fn a_safepoint_returns_to_a_poll_and_not_to_a_call() {
 
 #[test]
 fn c2s_stubs_have_the_frames_of_methods_under_each_of_their_names() {
-    for name in ["_new_instance_Java", "new_instance_blob (C2 runtime)", "C2 Runtime new_instance"] {
+    for name in [
+        "_new_instance_Java",
+        "new_instance_blob (C2 runtime)",
+        "C2 Runtime new_instance",
+    ] {
         let mut thread = in_outer();
         let stub = thread.define_stub(name, &[0x90; 8], 96);
-        assert_eq!(thread.call(stub + 4).push_frame(96).stack(), format!("main > outer > {name}"));
+        assert_eq!(
+            thread.call(stub + 4).push_frame(96).stack(),
+            format!("main > outer > {name}")
+        );
     }
 }
 
@@ -164,14 +238,20 @@ fn c2s_stubs_have_the_frames_of_methods_under_each_of_their_names() {
 fn an_upcall_stub_may_call_java_and_other_stubs_may_not() {
     let called_by = |stub| {
         let mut thread = in_outer();
-        thread.enter_wrapper("sort").enter_jvm().enter_linked_stub(stub);
+        thread
+            .enter_wrapper("sort")
+            .enter_jvm()
+            .enter_linked_stub(stub);
         let (mut compiled, mut interpreted) = (String::new(), String::new());
         thread.leave_behind(|thread| compiled = thread.enter_compiled("compare").stack());
         thread.leave_behind(|thread| interpreted = thread.enter_interpreted("compare").stack());
         assert_eq!(compiled, interpreted);
         compiled
     };
-    assert_eq!(called_by("upcall_stub"), "main > outer > sort > libjvm > upcall_stub > compare");
+    assert_eq!(
+        called_by("upcall_stub"),
+        "main > outer > sort > libjvm > upcall_stub > compare"
+    );
     assert_eq!(called_by("method_entry_barrier"), "[Broken] > compare");
 }
 
@@ -179,10 +259,21 @@ fn an_upcall_stub_may_call_java_and_other_stubs_may_not() {
 fn a_resumed_virtual_thread_has_a_gap_above_its_carrier() {
     for is_compiled in [true, false] {
         let mut thread = in_outer();
-        thread.enter_wrapper("enterSpecial").define_stub("cont_thaw", &[0x55, 0x48, 0x8b, 0xec, 0x90], 0);
+        thread.enter_wrapper("enterSpecial").define_stub(
+            "cont_thaw",
+            &[0x55, 0x48, 0x8b, 0xec, 0x90],
+            0,
+        );
         thread.pc = thread.define_stub("cont_returnBarrier", &[0x90; 8], 0);
-        let thread = if is_compiled { thread.enter_compiled("thawed") } else { thread.enter_interpreted("thawed") };
-        assert_eq!(thread.enter_compiled("leaf").stack(), "main > outer > [Broken] > thawed > leaf");
+        let thread = if is_compiled {
+            thread.enter_compiled("thawed")
+        } else {
+            thread.enter_interpreted("thawed")
+        };
+        assert_eq!(
+            thread.enter_compiled("leaf").stack(),
+            "main > outer > [Broken] > thawed > leaf"
+        );
     }
 }
 
