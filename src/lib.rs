@@ -17,22 +17,17 @@ pub mod exec;
 pub mod jitdump;
 pub mod perfmap;
 
-mod append;
-mod bytes;
-mod machine;
-mod procfs;
-mod text;
+mod base;
+mod sys;
 
 #[cfg(feature = "_agent-code")]
 mod agent;
 #[cfg(feature = "_agent-code")]
-mod cpu_time;
+mod control;
+#[cfg(feature = "_agent-code")]
+mod formats;
 #[cfg(feature = "_agent-code")]
 mod java;
-#[cfg(feature = "_agent-code")]
-mod meta;
-#[cfg(feature = "_agent-code")]
-mod units;
 
 #[cfg(feature = "cli")]
 mod attach;
@@ -41,32 +36,25 @@ mod cli;
 #[cfg(feature = "cli")]
 mod codemap;
 #[cfg(feature = "cli")]
-mod files;
-#[cfg(feature = "cli")]
 mod image;
 #[cfg(feature = "cli")]
 mod inject;
-#[cfg(feature = "cli")]
-mod parallel;
-#[cfg(feature = "cli")]
-mod perfdata;
 #[cfg(feature = "cli")]
 mod record;
 #[cfg(feature = "cli")]
 mod report;
 #[cfg(feature = "cli")]
 mod stacks;
-#[cfg(test)]
-mod testing;
+
+#[cfg(any(test, feature = "_fuzzing"))]
+mod dev;
 
 /// The `jitprof` command. Not part of the API.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as __main;
 
-#[cfg(feature = "_fuzzing")]
-mod fuzzing;
 /// Not part of the API.
 #[cfg(feature = "_fuzzing")]
 #[doc(hidden)]
-pub use fuzzing::target as __fuzz_target;
+pub use dev::fuzzing::target as __fuzz_target;

@@ -9,8 +9,8 @@ use std::sync::OnceLock;
 use super::jvmti::{Arrival, Entry, Library, Vm};
 use super::lifecycle::Agent;
 use super::log::{self, Level};
-use super::options::{self, Options};
-use super::reply::{Failure, Reply, Status};
+use crate::control::options::{self, Options};
+use crate::control::reply::{Failure, Reply, Status};
 
 /// One agent serves however many times the library is loaded. On a JVM that cannot have one, this
 /// says why.

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::procfs;
+use crate::sys::procfs;
 
 const PATIENCE: Duration = Duration::from_millis(100);
 /// The JVM may start its Service Thread just after VMInit. If it has none, we must not list its

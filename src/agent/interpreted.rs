@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use super::hotspot::{Jdk8Classes, MethodLayout};
 use super::jvmti::{Class, Jvmti, MethodId, MethodInfo, WeakClass, from_modified_utf8};
 use super::session::Session;
+use crate::formats::meta::{self, LineTable};
 use crate::jitdump::now;
-use crate::meta::{self, LineTable};
 
 /// A redefinition that has not happened after this many nanoseconds has failed.
 const REDEFINITION_PATIENCE: u64 = 60_000_000_000;

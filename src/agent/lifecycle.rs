@@ -14,13 +14,13 @@ use super::interpreted::{MethodTable, Redefinitions};
 use super::jvmti::{self, Arrival, Event, Jvmti, Vm};
 use super::log::{self, Level};
 use super::natives::Natives;
-use super::options::{Options, Trampolines};
-use super::reply::{Failure, Reply, Status};
 use super::session::Session;
 use super::sink::{Announcer, Ending};
 use super::sources::{Source, Sources};
 use super::walk::Wanted;
 use super::{replay, timer};
+use crate::control::options::{Options, Trampolines};
+use crate::control::reply::{Failure, Reply, Status};
 use crate::java::known_bugs::JvmVersion;
 
 const NEEDS_HOTSPOT: &str = "jitprof needs a HotSpot JVM of JDK 8 or later";

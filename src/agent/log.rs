@@ -11,18 +11,11 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use super::thread;
+pub use crate::control::options::Level;
 
 /// Debug lines are dropped while this many lines wait. Other messages are few, and are all kept.
 const MOST_WAITING_LINES: usize = 10_000;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Level {
-    /// Warnings only.
-    Quiet,
-    Info,
-    Debug,
-}
 
 struct Backlog {
     lines: Vec<String>,

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::jvmti::{Jvmti, MethodId, MethodInfo};
-use crate::meta;
+use crate::formats::meta;
 
 /// The cache starts afresh when it holds this many methods more than the live code can explain.
 const SLACK: usize = 8192;

@@ -3,7 +3,6 @@
 mod arrival;
 mod backlog;
 mod events;
-pub mod folder;
 mod holders;
 mod hotspot;
 mod interpreted;
@@ -12,9 +11,7 @@ mod lifecycle;
 mod log;
 mod methods;
 mod natives;
-pub mod options;
 mod replay;
-pub mod reply;
 mod session;
 mod sink;
 mod sources;

@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 use super::hotspot::has_critical_twin;
 use super::jvmti::{Jvmti, MethodId, MethodInfo};
 use super::log;
-use super::options::Trampolines;
 use super::session::Session;
 use super::trampoline::{Pool, Stub};
+use crate::control::options::Trampolines;
 use crate::java::descriptor;
 use crate::java::names::{NATIVE_MARK, Style};
 

@@ -16,11 +16,11 @@ use super::holders::{Holder, Holders};
 use super::hotspot::{FlagOverride, Hotspot};
 use super::jvmti::{Jvmti, MethodId, MethodLoad};
 use super::methods::MethodIds;
-use super::options::Options;
 use super::sink::{Announcer, Compilation, Ending, Queue, Recorder, Times, start_writer};
 use super::sources::{Source, Sources};
 use super::translate::{Load, Translator};
 use super::walk::{Walker, Wanted};
+use crate::control::options::Options;
 use crate::jitdump::{Function, now};
 
 /// How long a session waits for its files to be made. Only stock perf needs them first: it takes

@@ -7,10 +7,10 @@ use super::hotspot::Hotspot;
 use super::jvmti::InlineScope;
 use super::methods::{Handle, MethodCache, MethodSource, SourceFiles};
 use super::session::Session;
+use crate::base::machine::Machine;
+use crate::formats::meta::{Frame, Scopes, ScopesBuilder};
 use crate::java::names::set_method_name;
 use crate::jitdump::Line;
-use crate::machine::Machine;
-use crate::meta::{Frame, Scopes, ScopesBuilder};
 
 /// The bytecode index that stands for no line at all.
 const NOWHERE: i32 = i32::MIN;

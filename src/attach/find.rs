@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 
 use super::target::is_jvm;
-use crate::procfs;
-use crate::text::single_line;
+use crate::base::text::single_line;
+use crate::sys::procfs;
 
 /// The launcher's options that take the next argument as their value.
 const WITH_VALUE: [&str; 14] = [

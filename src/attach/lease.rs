@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Target, Workspace};
-use crate::agent::options::escape;
-use crate::agent::reply::Reply;
+use crate::control::options::escape;
+use crate::control::reply::Reply;
 
 /// The agent records while a lease on it exists. If we are killed, the kernel ends ours, and the
 /// agent notices.

@@ -1,6 +1,7 @@
 //! Starting and stopping the agent in a running JVM, which may be in a container or belong to
 //! another user.
 
+mod agent_file;
 mod find;
 mod lease;
 mod protocol;
@@ -12,6 +13,7 @@ mod workspace;
 
 use std::path::Path;
 
+pub use agent_file::AgentFile;
 use anyhow::{Context, Result, anyhow, bail};
 pub use find::find_jvm;
 pub use lease::Lease;
@@ -19,10 +21,10 @@ use lease::Lock;
 pub use target::{Target, is_jvm, may_be_jvm};
 pub use workspace::Workspace;
 
-use crate::agent::options::escape;
-use crate::agent::reply::{Reply, Status};
+use crate::base::text::single_line;
+use crate::control::options::escape;
+use crate::control::reply::{Reply, Status};
 use crate::java::known_bugs::JvmVersion;
-use crate::text::single_line;
 
 /// What the user should know when the agent starts in a JVM that has run without it.
 pub const LATE_ATTACH_NOTICE: &str = "code compiled before now has only coarse lines and inlining, and natives bound before now have no trampolines";

@@ -11,8 +11,8 @@ use regex::bytes::Regex;
 
 use super::Target;
 use super::remote_flag::read_switch;
-use crate::files::{self, shown};
-use crate::procfs;
+use crate::sys::files::{self, shown};
+use crate::sys::procfs;
 
 const FLAG: &str = "DisableAttachMechanism";
 const VARIABLES: [&str; 3] = ["JAVA_TOOL_OPTIONS=", "JDK_JAVA_OPTIONS=", "_JAVA_OPTIONS="];

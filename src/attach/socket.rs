@@ -21,9 +21,9 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::Target;
 use super::setting::AttachSetting;
-use crate::files::Root;
 use crate::java::known_bugs::Operation;
-use crate::procfs;
+use crate::sys::files::Root;
+use crate::sys::procfs;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);

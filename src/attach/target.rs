@@ -10,9 +10,9 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 use regex::bytes::Regex;
 use rustix::process::{Gid, Pid, PidfdFlags, Signal, Uid};
 
-use crate::files::{self, Root};
 use crate::java::known_bugs::JvmVersion;
-use crate::procfs::{self, Mapping, status_field};
+use crate::sys::files::{self, Root};
+use crate::sys::procfs::{self, Mapping, status_field};
 
 const SIGQUIT_BIT: u64 = 1 << (libc::SIGQUIT - 1);
 /// A JVM that has started has the launcher's thread, and at least these of its own: the main

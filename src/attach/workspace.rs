@@ -16,7 +16,7 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::Target;
 use super::lease::Lock;
-use crate::agent::options::escape;
+use crate::control::options::escape;
 
 const LONGEST_REPLY: u64 = 1 << 16;
 

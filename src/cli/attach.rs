@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{say, warn_all, wrong_call};
-use crate::agent::options::Options;
+use crate::attach::AgentFile;
 use crate::attach::{LATE_ATTACH_NOTICE, Target, Workspace, find_jvm};
-use crate::files::shown;
-use crate::record::AgentFile;
+use crate::control::options::Options;
+use crate::sys::files::shown;
 
 const TIME_TO_THINK: Duration = Duration::from_secs(5);
 
@@ -33,7 +33,7 @@ pub struct DetachArguments {
 pub fn check_options(text: &str) -> Result<()> {
     let mut options = Options::default();
     match options.apply(text) {
-        Ok(()) if options.help => wrong_call(crate::agent::options::HELP),
+        Ok(()) if options.help => wrong_call(crate::control::options::HELP),
         Ok(()) => Ok(()),
         Err(message) => wrong_call(message),
     }

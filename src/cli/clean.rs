@@ -8,11 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::say;
-use crate::agent::folder;
 use crate::attach::may_be_jvm;
-use crate::files::shown;
-use crate::meta;
-use crate::units::parse_duration;
+use crate::base::units::parse_duration;
+use crate::control::dump_folder;
+use crate::formats::meta;
+use crate::sys::files::shown;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -80,11 +80,11 @@ impl Arguments {
         }
         let parent = self
             .folder
-            .or_else(folder::default_parent)
+            .or_else(dump_folder::default_parent)
             .context("HOME is not set; name the folder that holds the dumps")?;
         let dump_folders: Vec<_> = entries(&parent, true)
             .into_iter()
-            .filter(|path| name_of(path).starts_with(folder::PREFIX))
+            .filter(|path| name_of(path).starts_with(dump_folder::PREFIX))
             .collect();
         let (mut dumps, mut bytes) = (0, 0);
         for folder in dump_folders.iter().chain([&parent]) {

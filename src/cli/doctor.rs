@@ -6,10 +6,11 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::agent::folder;
+use crate::attach::AgentFile;
+use crate::control::dump_folder;
 use crate::java::known_bugs::JvmVersion;
 use crate::jitdump;
-use crate::record::{self, AgentFile};
+use crate::record;
 
 pub fn run(agent: Result<AgentFile>) -> Result<()> {
     let perf = record::perf_version();
@@ -95,12 +96,12 @@ fn jvm(agent: &AgentFile) -> Result<String> {
 }
 
 fn dump_folder() -> Result<String> {
-    let parent = folder::default_parent().context(
+    let parent = dump_folder::default_parent().context(
         "HOME is not set, so dumps would go below the working directory. Set JITDUMPDIR",
     )?;
-    let probe = folder::create_private(&parent)
+    let probe = dump_folder::create_private(&parent)
         .and_then(|()| tempfile::tempdir_in(&parent).map_err(|error| error.kind().into()));
-    let probe = probe.map_err(|error| anyhow!(folder::cannot_write(&parent, &error)))?;
+    let probe = probe.map_err(|error| anyhow!(dump_folder::cannot_write(&parent, &error)))?;
     jitdump::Writer::create(&probe).with_context(|| {
         format!(
             "perf could not find a dump in {}. Set JITDUMPDIR to a folder that is not on a noexec mount",

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 
 use super::input::{cannot_read, open_dump};
 use super::{say, warn_all};
+use crate::base::text::single_line;
+use crate::formats::meta;
 use crate::jitdump::{Payload, Reader, Record};
-use crate::text::single_line;
-use crate::{files, meta};
+use crate::sys::files;
 
 const MOST_FAULTS_SHOWN: usize = 20;
 

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 
 use super::input::open_dump;
 use super::{say, warn_all};
-use crate::files::Output;
 use crate::image::{Function, Image};
+use crate::sys::files::Output;
 
 #[derive(clap::Args)]
 pub struct Arguments {

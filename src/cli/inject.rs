@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 
 use super::input::{self, Input};
 use super::{say, warn_all, wrong_call};
-use crate::files::Output;
+use crate::formats::perfdata::Recording;
 use crate::inject::{PASSES, Settings, inject};
-use crate::perfdata::Recording;
+use crate::sys::files::Output;
 
 #[derive(clap::Args)]
 pub struct Arguments {

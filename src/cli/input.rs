@@ -13,8 +13,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::wrong_call;
 use crate::codemap::{Dump, Sources};
-use crate::files;
-use crate::perfdata::Recording;
+use crate::formats::perfdata::Recording;
+use crate::sys::files;
 
 /// Work shorter than this needs no progress bar.
 const QUIET_TIME: Duration = Duration::from_secs(1);

@@ -8,8 +8,8 @@ use rangemap::RangeMap;
 
 use super::input::{open_dump, protect};
 use super::warn_all;
-use crate::files::Output;
 use crate::perfmap::push_line;
+use crate::sys::files::Output;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -23,7 +23,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::record::AgentFile;
+use crate::attach::AgentFile;
 
 /// Makes Linux perf understand Java
 #[derive(Parser)]
@@ -114,7 +114,7 @@ fn warn_all(warnings: &[String]) {
 
 /// `carried_agent` is the library that the executable embeds.
 pub fn main(carried_agent: &'static [u8]) -> ExitCode {
-    crate::files::report_truncation();
+    crate::sys::files::report_truncation();
     let error = match run(Arguments::parse().command, carried_agent) {
         Ok(code) => return code,
         Err(error) => error,

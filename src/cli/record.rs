@@ -10,8 +10,9 @@ use anyhow::Result;
 use super::attach::{check_options, open_target};
 use super::reporting::{Choice, Report, View};
 use super::{say, wrong_call};
-use crate::record::{AgentFile, Settings, Stacks, record_command, record_running, refusal_of};
-use crate::units::{parse_duration, parse_size};
+use crate::attach::AgentFile;
+use crate::base::units::{parse_duration, parse_size};
+use crate::record::{Settings, Stacks, record_command, record_running, refusal_of};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -5,14 +5,14 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use crate::base::machine::Machine;
+use crate::base::text::code_name;
+use crate::formats::meta::{self, Record};
 use crate::java::names::{
     NATIVE_MARK, Style, looks_like_method, method_name, without_serial_number,
 };
 use crate::java::stub_kind::StubKind;
 use crate::jitdump::{self, Header, Lines, Payload, Unwinding};
-use crate::machine::Machine;
-use crate::meta::{self, Record};
-use crate::text::code_name;
 
 /// Far deeper than any compiler inlines. It bounds what a damaged file can cost.
 const DEEPEST_INLINING: usize = 256;

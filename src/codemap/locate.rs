@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::dump::Dump;
 use super::survey::{Marker, ProcessId, Survey};
-use crate::files::{self, Root, shown};
-use crate::jitdump::pid_in_file_name;
+use crate::jitdump::file_name::{meta_path, pid_of_dump};
+use crate::sys::files::{self, Root, shown};
 
 /// A dump is created just before it is announced. A file further off than this, in nanoseconds, is
 /// of another run.
@@ -39,7 +39,7 @@ pub fn load(
 ) -> Result<Dump<'static>> {
     // The dump first: the meta file is then at least as far along.
     let bytes = files::map(&open(path)?)?;
-    let meta = open(&path.with_extension("meta"))
+    let meta = open(&meta_path(path))
         .and_then(|file| files::map(&file))
         .ok();
     Ok(Dump::parse(bytes, meta)?)
@@ -56,7 +56,7 @@ fn list_dumps(path: &Path, depth: usize, found: &mut Vec<PathBuf>) -> io::Result
         if entry.file_type()?.is_dir() && depth < DEEPEST_FOLDER {
             // A folder that we may not read holds nothing that we could use.
             let _ = list_dumps(&entry.path(), depth + 1, found);
-        } else if pid_in_file_name(&entry.path()).is_some() {
+        } else if pid_of_dump(&entry.path()).is_some() {
             found.push(entry.path());
         }
     }

@@ -16,9 +16,9 @@ use rustc_hash::FxHashMap;
 pub use survey::{Module, ModuleId, ProcessId, Survey, Thread, marked_dump};
 use timeline::{Entry, Timeline};
 
-use crate::files::shown;
-use crate::machine::Machine;
-use crate::perfdata::Recording;
+use crate::base::machine::Machine;
+use crate::formats::perfdata::Recording;
+use crate::sys::files::shown;
 
 /// Other writers report code after it has begun to run. This is how late, in nanoseconds, we
 /// believe they can be.

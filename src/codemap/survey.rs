@@ -11,10 +11,10 @@ use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::timeline::{Entry, Timeline};
-use crate::files::path_from;
-use crate::jitdump::pid_in_file_name;
-use crate::perfdata::{FileId, Mapping, Recording, Sideband, TimeConversion};
-use crate::text::single_line;
+use crate::base::text::single_line;
+use crate::formats::perfdata::{FileId, Mapping, Recording, Sideband, TimeConversion};
+use crate::jitdump::file_name::pid_of_dump;
+use crate::sys::files::path_from;
 
 pub type ProcessId = u32;
 pub type ThreadId = u32;
@@ -105,10 +105,10 @@ pub fn marked_dump(mapping: &Mapping) -> Option<PathBuf> {
     let path = path_from(
         mapping
             .path
-            .strip_suffix(crate::procfs::DELETED_SUFFIX.as_bytes())
+            .strip_suffix(crate::sys::procfs::DELETED_SUFFIX.as_bytes())
             .unwrap_or(mapping.path),
     );
-    pid_in_file_name(&path).map(|_| path)
+    pid_of_dump(&path).map(|_| path)
 }
 
 fn at_time(history: Option<&Vec<(u64, u32)>>, time: u64) -> Option<u32> {

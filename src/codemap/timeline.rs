@@ -118,7 +118,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::dev::testing::seeded;
 
     proptest! {
         #![proptest_config(seeded(200))]

@@ -27,7 +27,8 @@ use std::ops::Range;
 
 use parking_lot::Mutex;
 
-use crate::{jitdump, perfmap};
+use crate::jitdump;
+use crate::perfmap;
 
 /// Owns executable memory. It grows as needed, and dropping it unmaps all its code.
 #[derive(Debug, Default)]

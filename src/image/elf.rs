@@ -8,7 +8,7 @@ use object::write::elf::{FileHeader, ProgramHeader, SectionHeader, Sym, Writer};
 use object::{Endianness, elf};
 
 use super::{Image, TEXT_START, dwarf, kinds, unwind};
-use crate::machine::Machine;
+use crate::base::machine::Machine;
 
 const NOTE_START: u64 = 0x180;
 // Positions among the sections.

@@ -4,7 +4,7 @@
 use object::{Object, ObjectSection};
 
 use super::Image;
-use crate::bytes::Cursor;
+use crate::base::bytes::Cursor;
 use crate::codemap::Code;
 
 pub const SECTION: &str = ".jitprof.kinds";

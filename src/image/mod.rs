@@ -13,8 +13,8 @@ use std::io::{self, Write};
 pub use kinds::{CodeKind, kinds_in};
 use md5::{Digest, Md5};
 
+use crate::base::machine::Machine;
 use crate::codemap::{Code, Dump};
-use crate::machine::Machine;
 
 /// Room for the ELF headers and the build-id.
 const TEXT_START: u64 = 0x200;

@@ -7,12 +7,12 @@ use anyhow::{Context, Result};
 use nix::unistd::{AccessFlags, access, geteuid};
 
 use super::plan::{Plan, StandIn};
+use crate::base::machine::Machine;
+use crate::base::text::hex;
 use crate::codemap::{CodeMap, ProcessId};
-use crate::files::Output;
+use crate::formats::perfdata::{FileId, Mapping};
 use crate::image::Image;
-use crate::machine::Machine;
-use crate::perfdata::{FileId, Mapping};
-use crate::text::hex;
+use crate::sys::files::Output;
 
 /// The whole image is mapped here once more, for its stand-ins. No real process has such an
 /// address.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::codemap::{CodeMap, Gap, Place, ProcessId, Sources};
-use crate::perfdata::{Recording, Sample};
+use crate::formats::perfdata::{Recording, Sample};
 use crate::stacks::{Modules, Site, Walker};
 
 pub struct Settings {

@@ -16,10 +16,10 @@ pub use summary::Summary;
 use usage::Usage;
 
 use crate::codemap::CodeMap;
-use crate::files::Output;
-use crate::parallel::join;
-use crate::perfdata::Recording;
+use crate::formats::perfdata::Recording;
 use crate::stacks::{Modules, is_from_this_kernel};
+use crate::sys::files::Output;
+use crate::sys::parallel::join;
 
 /// How many times the input is read.
 pub const PASSES: u64 = 4;

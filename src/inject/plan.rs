@@ -6,8 +6,8 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use crate::codemap::{CodeId, CodeMap, Place};
+use crate::formats::meta::Method;
 use crate::image::{CodeKind, Function};
-use crate::meta::Method;
 use crate::stacks::{Cut, ScopeIndex, Site};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

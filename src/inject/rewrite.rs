@@ -9,9 +9,11 @@ use rustc_hash::FxHashMap;
 use super::images::ProcessImage;
 use super::job::{Job, is_stale};
 use crate::codemap::marked_dump;
-use crate::files::{self, Output};
-use crate::perfdata::{Events, Features, FileId, Mapping, Record, Sample, Sideband, Writer, kind};
+use crate::formats::perfdata::{
+    Events, Features, FileId, Mapping, Record, Sample, Sideband, Writer, kind,
+};
 use crate::stacks::{Step, Walker};
+use crate::sys::files::{self, Output};
 
 /// The deepest chain that `perf report` and `perf script` show unless told otherwise.
 const PERF_MAX_STACK: usize = 127;

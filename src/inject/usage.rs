@@ -9,9 +9,9 @@ use super::job::{Job, is_stale};
 use super::plan::Plan;
 use super::summary::Summary;
 use crate::codemap::{CodeId, Place, ProcessId};
-use crate::parallel::join;
-use crate::perfdata::{Sample, kind};
+use crate::formats::perfdata::{Sample, kind};
 use crate::stacks::{ScopeIndex, Site, Step, Walker};
+use crate::sys::parallel::join;
 
 /// How many samples in a row go to one thread. Neighbouring samples share most of their frames.
 const TURN: u64 = 512;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::descriptor;
-use crate::text::{single_line, source_file};
+use crate::base::text::{single_line, source_file};
 
 /// Follows the method's name in the name of a trampoline.
 pub const NATIVE_MARK: &str = " [native]";

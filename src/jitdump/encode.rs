@@ -6,8 +6,8 @@ use std::ops::Range;
 use super::{
     CLOSE, DEBUG_INFO, Function, HEADER_SIZE, LOAD, Line, MAGIC, MOVE, UNWINDING_INFO, now,
 };
-use crate::machine::Machine;
-use crate::text::code_name;
+use crate::base::machine::Machine;
+use crate::base::text::code_name;
 
 /// Collects the records of one dump of this process, and numbers its loads.
 #[derive(Debug)]

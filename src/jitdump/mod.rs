@@ -19,6 +19,7 @@
 //! ```
 
 mod encode;
+pub(crate) mod file_name;
 mod marker;
 mod read;
 mod write;
@@ -65,18 +66,7 @@ pub struct Unwinding<'a> {
 
 /// The time on the clock that jitdump records use, `CLOCK_MONOTONIC`, in nanoseconds.
 pub fn now() -> u64 {
-    let time = nix::time::ClockId::CLOCK_MONOTONIC.now();
-    time.map_or(0, |time| std::time::Duration::from(time).as_nanos() as u64)
-}
-
-/// The pid in a file name of the form `jit-PID.dump`, the only one that perf recognises.
-pub(crate) fn pid_in_file_name(path: &std::path::Path) -> Option<u32> {
-    path.file_name()?
-        .to_str()?
-        .strip_prefix("jit-")?
-        .strip_suffix(".dump")?
-        .parse()
-        .ok()
+    crate::sys::clock::now().0
 }
 
 #[cfg(test)]

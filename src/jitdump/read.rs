@@ -6,7 +6,7 @@ use super::{
     CLOSE, DEBUG_INFO, HEADER_SIZE, LOAD, Line, MAGIC, MOVE, RECORD_PREFIX_SIZE, UNWINDING_INFO,
     Unwinding,
 };
-use crate::bytes::Cursor;
+use crate::base::bytes::Cursor;
 
 /// The header of 2015 lacks the flags.
 const OLD_HEADER_SIZE: u32 = 32;

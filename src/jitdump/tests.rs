@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::testing::seeded;
+use crate::dev::testing::seeded;
 
 /// Builds dumps byte by byte, in either order.
 struct Builder {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::encode::Encoder;
 use super::marker::Marker;
 use super::{Line, Unwinding};
-use crate::append::AppendFile;
+use crate::sys::append::AppendFile;
 
 /// A piece of generated code to record.
 #[derive(Clone, Copy, Debug)]
@@ -67,7 +67,7 @@ impl Writer {
     }
 
     pub(crate) fn create_unmarked(folder: &Path) -> io::Result<Self> {
-        let path = folder.join(format!("jit-{}.dump", std::process::id()));
+        let path = folder.join(super::file_name::dump_name(std::process::id()));
         let file = AppendFile::create(&path)?;
         let mut writer = Self {
             path,

@@ -8,8 +8,8 @@ use std::path::Path;
 use nix::unistd::geteuid;
 use parking_lot::Mutex;
 
-use crate::append::AppendFile;
-use crate::procfs;
+use crate::sys::append::AppendFile;
+use crate::sys::procfs;
 
 /// The open map and the pid it is for, which differs from ours after a fork.
 static MAP: Mutex<Option<(u32, AppendFile)>> = Mutex::new(None);

@@ -23,8 +23,8 @@ use std::fmt::Write;
 use std::io;
 use std::path::PathBuf;
 
-use crate::bytes::Cursor;
-use crate::text::code_name;
+use crate::base::bytes::Cursor;
+use crate::base::text::code_name;
 
 /// This process's map.
 pub fn path() -> PathBuf {

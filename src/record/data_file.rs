@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use super::keep::Keeper;
-use crate::files::kept_folder;
+use crate::sys::files::kept_folder;
 
 pub struct DataFile {
     destination: PathBuf,
@@ -77,7 +77,7 @@ impl DataFile {
 }
 
 fn is_recording_folder(path: &Path) -> bool {
-    crate::perfdata::Recording::open_folder(path).is_ok()
+    crate::formats::perfdata::Recording::open_folder(path).is_ok()
 }
 
 fn move_recording(from: &Path, to: &Path) -> std::io::Result<()> {

@@ -11,10 +11,10 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use crate::attach::{Target, is_jvm};
-use crate::cpu_time::CpuTimer;
-use crate::files::{self, Output, Root, kept_file};
-use crate::jitdump::pid_in_file_name;
-use crate::procfs::{self, Mapping};
+use crate::jitdump::file_name::pid_of_dump;
+use crate::sys::clock::CpuTimer;
+use crate::sys::files::{self, Output, Root, kept_file};
+use crate::sys::procfs::{self, Mapping};
 
 /// Between looks at the processes we pause for this many times the CPU time of the last one, and at
 /// least this long.
@@ -111,7 +111,7 @@ impl Keeper {
                     .or(is_agent.then_some(Held::Agent))
             } else if let Some(container) = container {
                 container.open_file(path).ok().map(Held::Unreachable)
-            } else if pid_in_file_name(path).is_some() {
+            } else if pid_of_dump(path).is_some() {
                 Some(Held::Missing)
             } else {
                 open_once(&mut self.in_place, path, mapping.inode).map(Held::InPlace)

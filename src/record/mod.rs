@@ -1,6 +1,5 @@
 //! A whole session with real perf: of a command that we start, or of a JVM that is running.
 
-mod agent_file;
 mod command;
 mod data_file;
 mod interrupts;
@@ -12,7 +11,7 @@ mod running;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use agent_file::AgentFile;
+use crate::attach::AgentFile;
 pub use command::{gate, record_command};
 pub use perf::{refusal_of, tied_to_parent};
 pub use probe::{check_permission, version as perf_version};

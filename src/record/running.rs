@@ -8,7 +8,7 @@ use super::keep::Keeper;
 use super::perf::Perf;
 use super::{AgentFile, Say, Settings, Stacks, probe};
 use crate::attach::{LATE_ATTACH_NOTICE, Lease, Target};
-use crate::files::shown;
+use crate::sys::files::shown;
 
 pub fn record_running(
     target: &Target,

@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 
 use super::profile::{Bin, Frame, Function, Kind, Profile};
 use super::tree::NO_NODE;
+use crate::base::text::single_line;
 use crate::codemap::Thread;
-use crate::text::single_line;
 
 /// Keeps sums of weights far from overflowing, whatever a file claims.
 const GREATEST_TOTAL: u64 = 1 << 62;

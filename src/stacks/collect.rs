@@ -13,9 +13,9 @@ use super::profile::Kind;
 use super::tally::Tally;
 use super::walk::Walker;
 use crate::codemap::{CodeMap, Sources};
-use crate::files::shown;
+use crate::formats::perfdata::{Event, Recording};
 use crate::java::names::Style;
-use crate::perfdata::{Event, Recording};
+use crate::sys::files::shown;
 
 /// How many times the input is read.
 pub const PASSES: u64 = 2;

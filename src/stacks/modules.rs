@@ -9,11 +9,11 @@ use std::sync::{LazyLock, OnceLock};
 
 use object::Object;
 
+use crate::base::text::hex;
 use crate::codemap::{Module, ModuleId, Survey};
-use crate::files::{self, Root};
-use crate::perfdata::Recording;
-use crate::procfs::{self, Mapping};
-use crate::text::hex;
+use crate::formats::perfdata::Recording;
+use crate::sys::files::{self, Root};
+use crate::sys::procfs::{self, Mapping};
 
 pub struct ModuleFile {
     /// Leads to exactly this file for as long as it is held.

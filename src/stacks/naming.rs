@@ -14,10 +14,10 @@ use super::step::{Cut, Site, Step};
 use super::symbols::{self, Symbol, Symbols};
 use super::tally::Flaws;
 use crate::codemap::{CodeId, CodeMap, Gap, ModuleId, Place, ProcessId, Resolver};
+use crate::formats::perfdata::Sample;
 use crate::image::{CodeKind, kinds_in};
 use crate::java::names::{NATIVE_MARK, Style, restyle};
 use crate::java::stub_kind::StubKind;
-use crate::perfdata::Sample;
 
 /// Stock `perf inject` makes thousands of images, and each open one holds a descriptor.
 const MOST_OPEN_IMAGES: usize = 256;

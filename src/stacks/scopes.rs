@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::codemap::{CodeId, CodeMap};
-use crate::meta::Frame;
+use crate::formats::meta::Frame;
 
 const NO_PARENT: u32 = u32::MAX;
 

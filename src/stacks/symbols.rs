@@ -8,8 +8,9 @@ use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Symbolizer};
 use rangemap::RangeMap;
 
-use crate::files::Root;
-use crate::{perfmap, procfs};
+use crate::perfmap;
+use crate::sys::files::Root;
+use crate::sys::procfs;
 
 pub struct Symbol {
     pub name: String,

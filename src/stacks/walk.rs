@@ -6,7 +6,7 @@ use super::modules::Modules;
 use super::step::{Cut, Site, Step};
 use super::unwind::Unwinder;
 use crate::codemap::{CodeMap, Place, ProcessId, Resolver};
-use crate::perfdata::{Recording, Sample};
+use crate::formats::perfdata::{Recording, Sample};
 
 /// `kernel.perf_event_max_stack`, unless the system has raised it.
 const DEFAULT_MAX_STACK: usize = 127;

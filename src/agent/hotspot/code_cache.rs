@@ -9,7 +9,7 @@ use std::ptr;
 use super::memory::Memory;
 use super::read;
 use super::vmstructs::{IntField, Missing, VmStructs};
-use crate::meta::FrameLayout;
+use crate::formats::meta::FrameLayout;
 
 /// In the segment map: this segment is the first of its block, or belongs to no block. Any other
 /// value is a distance back towards the first.

@@ -5,7 +5,7 @@ use std::sync::atomic::{Ordering, fence};
 use super::read;
 use super::vmstructs::{IntField, Missing, VmStructs};
 use crate::agent::jvmti::{Class, MethodId};
-use crate::meta;
+use crate::formats::meta;
 
 /// HotSpot exports only the first of these slots, and only on some builds. They hold from JDK 8 to
 /// 25, and an unwinder checks each value it reads from them.

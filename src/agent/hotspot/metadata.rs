@@ -214,7 +214,7 @@ fn next_line_step(bytes: &mut &[u8]) -> Option<(i32, i32)> {
 }
 
 fn next_signed(bytes: &mut &[u8]) -> Option<i32> {
-    next_unsigned(bytes).map(crate::bytes::from_zigzag)
+    next_unsigned(bytes).map(crate::base::bytes::from_zigzag)
 }
 
 /// Takes one compressed number off the front of `bytes`.

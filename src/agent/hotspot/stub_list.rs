@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use super::code_cache::CodeCache;
 use super::memory::{Memory, ProcessMemory};
-use crate::procfs;
+use crate::sys::procfs;
 
 const WORD: usize = size_of::<usize>();
 /// In words, a `StubCodeDesc` has the next entry, a group and a name. JDK 8 then has a serial

@@ -6,10 +6,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::queue::{Batch, EntryEnd};
-use crate::agent::options::Options;
-use crate::agent::{folder, log};
-use crate::append::AppendFile;
-use crate::{jitdump, meta, perfmap};
+use crate::agent::log;
+use crate::control::dump_folder;
+use crate::control::options::Options;
+use crate::formats::meta;
+use crate::jitdump;
+use crate::perfmap;
+use crate::sys::append::AppendFile;
 
 /// How often to look whether the dump is still there.
 const DELETION_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -78,7 +81,7 @@ impl Files {
                 .and_then(|()| {
                     append_part(dump.writer.file(), &batch.dump, &mut written.dump, end.dump)
                 })
-                .map_err(|error| folder::cannot_write(dump.writer.path(), &error))?;
+                .map_err(|error| dump_folder::cannot_write(dump.writer.path(), &error))?;
         }
         if let Some(file) = &mut self.perf_map
             && let Err(error) =
@@ -159,18 +162,20 @@ fn append_part(
 
 impl Dump {
     fn create(chosen: Option<&Path>, warnings: &mut Vec<String>) -> Result<Self, String> {
-        let parent = chosen.map(Path::to_owned).or_else(folder::default_parent);
+        let parent = chosen
+            .map(Path::to_owned)
+            .or_else(dump_folder::default_parent);
         let is_homeless = parent.is_none();
         let parent = std::path::absolute(parent.unwrap_or(".debug/jit".into())).unwrap_or_default();
-        let created = folder::create_private(&parent).and_then(|()| {
+        let created = dump_folder::create_private(&parent).and_then(|()| {
             match chosen.map(|_| Self::create_in(&parent)) {
                 // An earlier process with our pid, or an earlier attach, keeps its dump.
                 Some(Err(error)) if error.kind() != ErrorKind::AlreadyExists => Err(error),
                 Some(Ok(dump)) => Ok(dump),
-                _ => Self::create_in(&folder::create_unique(&parent)?),
+                _ => Self::create_in(&dump_folder::create_unique(&parent)?),
             }
         });
-        let mut dump = created.map_err(|error| folder::cannot_write(&parent, &error))?;
+        let mut dump = created.map_err(|error| dump_folder::cannot_write(&parent, &error))?;
         let path = dump.writer.path().to_owned();
         if let Err(error) = dump.writer.mark() {
             warnings.push(format!(

@@ -11,8 +11,8 @@ use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
 use super::output::Output;
+use crate::formats::meta;
 use crate::jitdump::Function;
-use crate::meta;
 
 /// What stock perf shows for code whose record was dropped.
 const PLACEHOLDER_NAME: &str = "[unknown code]";

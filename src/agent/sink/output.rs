@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::queue::{Entry, Queue};
-use crate::agent::options::Options;
-use crate::{jitdump, perfmap};
+use crate::control::options::Options;
+use crate::jitdump;
+use crate::perfmap;
 
 pub struct Output {
     pub queue: Arc<Queue>,

@@ -11,10 +11,10 @@ use super::writer::stop_recording;
 use crate::agent::hotspot::Blob;
 use crate::agent::jvmti::MethodId;
 use crate::agent::log::{self, Level};
-use crate::agent::options::Options;
 use crate::agent::translate::CompiledMethod;
+use crate::control::options::Options;
+use crate::formats::meta;
 use crate::jitdump::{Function, Line};
-use crate::meta;
 
 /// Why a recording ends.
 #[derive(Clone, Copy)]

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::files::Files;
 use super::queue::{Batch, EntryEnd, Opened, Queue};
 use crate::agent::log::{self, Level};
-use crate::agent::options::Options;
 use crate::agent::{PANIC_MESSAGE, thread};
+use crate::control::options::Options;
 use crate::perfmap;
 
 /// A large batch goes out in pieces of about this size, so that the queue has room again as soon as

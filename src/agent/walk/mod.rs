@@ -14,8 +14,8 @@ use super::hotspot::{BlobLayout, CodeCache, FoundBlob, Hotspot, Nmethod, Process
 use super::session::{ListedBlob, Session};
 use super::sink::Times;
 use super::sources::Source;
-use crate::cpu_time::CpuTimer;
 use crate::jitdump::now;
+use crate::sys::clock::CpuTimer;
 
 /// Between walks we pause for this many times the CPU time of the last one, so they take about 2%
 /// of a core at most.

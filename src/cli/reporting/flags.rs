@@ -6,9 +6,9 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use regex::Regex;
 
+use crate::base::units::parse_duration;
 use crate::java::names::Style;
 use crate::report::Format;
-use crate::units::parse_duration;
 
 /// Which samples of an existing recording to take.
 #[derive(clap::Args, Default)]

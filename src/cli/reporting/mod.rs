@@ -10,11 +10,11 @@ pub use flags::{Choice, View};
 
 use super::input::{self, Input};
 use super::{say, warn_all, wrong_call};
-use crate::files::{self, Output};
+use crate::base::text::single_line;
 use crate::java::names::Style;
 use crate::report::Format;
 use crate::stacks::{self, Builder, Filter, Labels, Selection};
-use crate::text::single_line;
+use crate::sys::files::{self, Output};
 
 /// A report whose destination has been checked, so that a mistake shows before any long work.
 pub struct Report {

@@ -11,9 +11,9 @@ use gimli::{LittleEndian, SectionId};
 use unit::{Names, UnitBuilder};
 
 use super::{Function, Image};
-use crate::bytes::Cursor;
-use crate::machine::Machine;
-use crate::parallel::join;
+use crate::base::bytes::Cursor;
+use crate::base::machine::Machine;
+use crate::sys::parallel::join;
 
 /// Readers parse a whole unit to answer for one address, so units are kept small.
 const FUNCTIONS_PER_UNIT: usize = 32;

@@ -10,10 +10,10 @@ use gimli::write::{
 use gimli::{Encoding, Format, LineEncoding};
 use rustc_hash::FxHashMap;
 
+use crate::base::machine::Machine;
+use crate::base::text::source_file;
 use crate::codemap::{Code, Dump};
 use crate::image::Function;
-use crate::machine::Machine;
-use crate::text::source_file;
 
 /// Version 4 is the newest that every addr2line in use can read.
 const ENCODING: Encoding = Encoding {

@@ -2,7 +2,7 @@
 //! where it stopped.
 
 use super::{Rules, Shape, StackEffect, borrowed_by};
-use crate::meta::FrameLayout;
+use crate::formats::meta::FrameLayout;
 
 const LR: u32 = 30;
 

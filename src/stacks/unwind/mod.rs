@@ -14,9 +14,9 @@ use native::NativeUnwinder;
 
 use super::modules::Modules;
 use super::step::{Cut, Site, Step};
+use crate::base::machine::Machine;
 use crate::codemap::{CodeMap, Place, ProcessId, Resolver};
-use crate::machine::Machine;
-use crate::perfdata::{Registers, Sample};
+use crate::formats::perfdata::{Registers, Sample};
 
 /// More than fit in the largest copy.
 const MOST_FRAMES: usize = 4096;
@@ -116,7 +116,7 @@ struct Rules {
     held_return: &'static [u32],
     /// For a compiled method that was interrupted at an offset, given its frame's size and the
     /// stack pointer.
-    method_shape: fn(&[u8], usize, &crate::meta::FrameLayout, u64) -> Shape,
+    method_shape: fn(&[u8], usize, &crate::formats::meta::FrameLayout, u64) -> Shape,
     /// The same for a stub that declares no frame.
     stub_shape: fn(&[u8], usize) -> Shape,
     /// Whether the prologue of this code points the frame pointer at its frame.

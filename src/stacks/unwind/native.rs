@@ -10,8 +10,8 @@ use object::{Object, ObjectSection, ObjectSegment};
 use rustc_hash::FxHashMap;
 
 use super::{Frame, Snapshot};
+use crate::base::machine::Machine;
 use crate::codemap::{CodeId, CodeMap, ModuleId, Place};
-use crate::machine::Machine;
 use crate::stacks::modules::Modules;
 use crate::stacks::step::Cut;
 

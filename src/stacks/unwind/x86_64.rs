@@ -4,7 +4,7 @@ use yaxpeax_arch::LengthedInstruction;
 use yaxpeax_x86::amd64::{InstDecoder, Instruction, Opcode, Operand, RegSpec};
 
 use super::{Rules, Shape, StackEffect, borrowed_by};
-use crate::meta::FrameLayout;
+use crate::formats::meta::FrameLayout;
 
 // perf's numbers for the registers.
 pub const RAX: u32 = 0;

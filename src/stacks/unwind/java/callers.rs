@@ -2,8 +2,8 @@
 
 use super::JavaStack;
 use crate::codemap::{Code, Place};
+use crate::formats::meta::FrameLayout;
 use crate::java::stub_kind::StubKind;
-use crate::meta::FrameLayout;
 use crate::stacks::step::Cut;
 use crate::stacks::unwind::{Frame, Shape};
 

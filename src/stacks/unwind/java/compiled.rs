@@ -3,8 +3,8 @@
 use super::JavaStack;
 use super::callers::{ANY_CALLER, Certainty, JAVA_CALLERS, is_deopt_handler};
 use crate::codemap::{Code, CodeId, Place};
+use crate::formats::meta::FrameLayout;
 use crate::java::stub_kind::StubKind;
-use crate::meta::FrameLayout;
 use crate::stacks::step::{Cut, Site, Step};
 use crate::stacks::unwind::{Frame, Shape};
 

@@ -3,7 +3,7 @@
 use super::JavaStack;
 use super::callers::Caller;
 use crate::codemap::{CodeId, Place};
-use crate::meta::{Interpreted, Vm};
+use crate::formats::meta::{Interpreted, Vm};
 use crate::stacks::step::{Cut, Site, Step};
 use crate::stacks::unwind::{Frame, Shape};
 

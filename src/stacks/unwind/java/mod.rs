@@ -9,9 +9,9 @@ use callers::{Caller, Certainty, JAVA_CALLERS};
 use foreign::Guess;
 
 use super::{Frame, Rules, Shape, Snapshot, mark_gap};
+use crate::base::machine::Machine;
 use crate::codemap::{CodeId, CodeMap, Place, Resolver};
-use crate::machine::Machine;
-use crate::meta::Vm;
+use crate::formats::meta::Vm;
 use crate::stacks::modules::Modules;
 use crate::stacks::step::{Cut, Site, Step};
 

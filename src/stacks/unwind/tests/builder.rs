@@ -6,12 +6,12 @@
 
 use std::collections::BTreeMap;
 
+use crate::base::machine::Machine;
 use crate::codemap::{CodeMap, Dump, Place, Resolver};
+use crate::formats::meta;
+use crate::formats::perfdata::Registers;
 use crate::image::{self, Image};
 use crate::jitdump::{Encoder, Function, Unwinding};
-use crate::machine::Machine;
-use crate::meta;
-use crate::perfdata::Registers;
 use crate::stacks::unwind::x86_64::{RBP, RIP, RSP};
 use crate::stacks::unwind::{Snapshot, Unwinder};
 use crate::stacks::{Modules, Site};

@@ -1,6 +1,6 @@
 //! The frame's shape at every instruction of the prologues and epilogues that HotSpot emits.
 
-use crate::meta::FrameLayout;
+use crate::formats::meta::FrameLayout;
 use crate::stacks::unwind::Shape::{self, Bare, Linked, Saved};
 use crate::stacks::unwind::{aarch64, x86_64};
 

@@ -2,7 +2,7 @@
 //! answer.
 
 use super::builder::{CALL, METHOD_SLOT, Thread};
-use crate::meta::FrameLayout;
+use crate::formats::meta::FrameLayout;
 use crate::stacks::unwind::x86_64::{R13, RAX, RBX};
 
 /// `add rsp, 32`, and a jump back to the main path.

@@ -6,7 +6,7 @@ use super::event::field;
 use super::{
     CPU_MODE_KERNEL, CPU_MODE_MASK, CPU_MODE_USER, Events, RECORD_HEADER_SIZE, Record, build_record,
 };
-use crate::bytes::Cursor;
+use crate::base::bytes::Cursor;
 
 /// Entries of a call chain from this value up say whose addresses follow.
 const FIRST_CONTEXT: u64 = -4095i64 as u64;

@@ -46,7 +46,7 @@ pub fn find_kept_file(kept_folder: &Path, pid: u32, path: &Path) -> Option<PathB
 
 pub fn without_deleted_suffix(path: &Path) -> &Path {
     path.to_str()
-        .and_then(|text| text.strip_suffix(crate::procfs::DELETED_SUFFIX))
+        .and_then(|text| text.strip_suffix(crate::sys::procfs::DELETED_SUFFIX))
         .map_or(path, Path::new)
 }
 
@@ -57,5 +57,5 @@ pub fn path_from(bytes: &[u8]) -> PathBuf {
 
 /// A path that someone else chose, fit for a message.
 pub fn shown(path: &Path) -> String {
-    crate::text::single_line(&path.to_string_lossy()).into_owned()
+    crate::base::text::single_line(&path.to_string_lossy()).into_owned()
 }

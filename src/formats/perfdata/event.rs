@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{Record, kind};
-use crate::bytes::Cursor;
+use crate::base::bytes::Cursor;
 
 /// Bits of `sample_type`.
 pub(super) mod field {

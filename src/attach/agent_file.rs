@@ -11,8 +11,8 @@ use md5::{Digest, Md5};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
 
-use crate::files::Output;
-use crate::text::hex;
+use crate::base::text::hex;
+use crate::sys::files::Output;
 
 const NAME: &str = "libjitprof.so";
 

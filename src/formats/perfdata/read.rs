@@ -15,7 +15,7 @@ use super::{
     Event, Events, FILE_HEADER_SIZE, Features, MAGIC, PIPE_HEADER_SIZE, Record, Sample, features,
     kind,
 };
-use crate::bytes::Cursor;
+use crate::base::bytes::Cursor;
 
 /// The most bytes that a recording's events, ids and features may take together, since they are
 /// held in memory.
@@ -95,7 +95,7 @@ impl Recording {
             .iter_mut()
             .zip(features.event_names().unwrap_or_default())
         {
-            event.name = crate::text::single_line(name).into_owned();
+            event.name = crate::base::text::single_line(name).into_owned();
         }
         Ok(Self {
             events: Events::new(events).context("it describes no event at offset 16")?,

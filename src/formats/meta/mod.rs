@@ -6,7 +6,7 @@ mod lists;
 use encoding::{Field, records};
 pub use lists::{Frame, LineTable, Scopes, ScopesBuilder};
 
-use crate::bytes::Cursor;
+use crate::base::bytes::Cursor;
 
 const MAGIC: &[u8; 8] = b"JITPMETA";
 const VERSION: u32 = 1;
@@ -127,7 +127,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::dev::testing::seeded;
 
     #[test]
     fn skips_unknown_kinds_extra_fields_and_a_cut_off_tail() {

@@ -1,7 +1,7 @@
 //! The records that describe processes and their memory.
 
 use super::{CPU_MODE_MASK, CPU_MODE_USER, Events, Record, build_record, kind};
-use crate::bytes::Cursor;
+use crate::base::bytes::Cursor;
 
 const MISC_NOT_EXECUTABLE: u16 = 1 << 13;
 const MISC_EXEC: u16 = 1 << 13;

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::{Root, loaded_elf};
-use crate::procfs::Mapping;
+use crate::sys::procfs::Mapping;
 
 /// The ELF file behind `mapping`, which is one of `all` the mappings of process `pid`.
 ///

@@ -66,7 +66,7 @@ struct Payload<'a> {
 impl<'a> Record<'a> {
     /// The record at the front of `bytes`. `Ok(None)` if it is not all there.
     pub fn frame(bytes: &'a [u8]) -> Result<Option<Self>, &'static str> {
-        let mut header = crate::bytes::Cursor::new(bytes);
+        let mut header = crate::base::bytes::Cursor::new(bytes);
         let (Some(kind), Some(misc), Some(size)) = (header.u32(), header.u16(), header.u16())
         else {
             return Ok(None);
@@ -82,8 +82,8 @@ impl<'a> Record<'a> {
         }))
     }
 
-    fn body(&self) -> crate::bytes::Cursor<'a> {
-        crate::bytes::Cursor::new(&self.bytes[RECORD_HEADER_SIZE..])
+    fn body(&self) -> crate::base::bytes::Cursor<'a> {
+        crate::base::bytes::Cursor::new(&self.bytes[RECORD_HEADER_SIZE..])
     }
 
     fn payload_size(&self) -> Option<u64> {

@@ -4,9 +4,8 @@ use std::path::PathBuf;
 
 use wildmatch::WildMatch;
 
-use super::log::Level;
+use crate::base::units::parse_size;
 use crate::java::names::Style;
-use crate::units::parse_size;
 
 pub const ENVIRONMENT_VARIABLE: &str = "JITPROF_OPTIONS";
 
@@ -49,6 +48,14 @@ const SWITCH: [(&str, bool); 8] = [
     ("1", true),
     ("0", false),
 ];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    /// Warnings only.
+    Quiet,
+    Info,
+    Debug,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Trampolines {
@@ -235,7 +242,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::dev::testing::seeded;
 
     fn parse(text: &str) -> Result<Options, String> {
         let mut options = Options::default();

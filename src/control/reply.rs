@@ -4,7 +4,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::text::single_line;
+use crate::base::text::single_line;
 
 /// An entry point's result. `jcmd` prints the number, and `docs/attach.md` explains it.
 #[derive(Clone, Copy, PartialEq, Eq)]

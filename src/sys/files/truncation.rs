@@ -12,7 +12,7 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, si
 
 use super::output::STAGING_PREFIX;
 use super::shown;
-use crate::procfs;
+use crate::sys::procfs;
 
 /// From now on, such a read ends the process with status 1.
 pub fn report_truncation() {

@@ -1,6 +1,6 @@
 //! How records and their fields become bytes.
 
-use crate::bytes::{Cursor, from_zigzag};
+use crate::base::bytes::{Cursor, from_zigzag};
 
 pub trait Field<'a>: Sized {
     fn write(&self, out: &mut Vec<u8>);

@@ -1,7 +1,7 @@
 //! The packed lists inside records: inline scopes and line tables.
 
 use super::encoding::Field;
-use crate::bytes::Cursor;
+use crate::base::bytes::Cursor;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {

@@ -6,14 +6,14 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use crate::base::machine::Machine;
 use crate::codemap::{CodeMap, Dump, Sources};
-use crate::files::Output;
+use crate::formats::perfdata::Recording;
 use crate::image::{Function, Image};
 use crate::java::names::{self, Style};
-use crate::machine::Machine;
-use crate::perfdata::Recording;
 use crate::report::Format;
 use crate::stacks::{self, Builder, Filter, Labels, Modules, Selection, Walker};
+use crate::sys::files::Output;
 
 /// The entry point for the parser of that name.
 pub fn target(name: &str) -> Option<fn(&[u8])> {
@@ -110,10 +110,10 @@ fn report(read: impl FnOnce(&mut Builder) -> anyhow::Result<()>) {
 }
 
 fn options(text: &str) {
-    let _ = crate::agent::options::Options::default().apply(text);
+    let _ = crate::control::options::Options::default().apply(text);
     let _ = (
-        crate::units::parse_duration(text),
-        crate::agent::reply::Reply::parse(text),
+        crate::base::units::parse_duration(text),
+        crate::control::reply::Reply::parse(text),
     );
 }
 
@@ -141,7 +141,7 @@ fn unwinder(data: &[u8]) {
         };
     }
     REAL.with(|&(recording, maps)| {
-        let Some(sample) = crate::perfdata::Record::frame(data)
+        let Some(sample) = crate::formats::perfdata::Record::frame(data)
             .ok()
             .flatten()
             .and_then(|record| recording.sample(&record).ok()?)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{CPU_MODE_USER, Record};
-use crate::bytes::Cursor;
+use crate::base::bytes::Cursor;
 
 pub(super) const TRACING_DATA: u64 = 1;
 pub(super) const BUILD_ID: u64 = 2;

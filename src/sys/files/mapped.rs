@@ -62,6 +62,12 @@ mod tests {
         for number in 0..70_000 {
             assert_eq!(map(&holding(number)).unwrap(), number.to_le_bytes());
         }
-        assert!(crate::procfs::read("self", "maps").unwrap().lines().count() < 20_000);
+        assert!(
+            crate::sys::procfs::read("self", "maps")
+                .unwrap()
+                .lines()
+                .count()
+                < 20_000
+        );
     }
 }

@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 
 use libc::{PF_W, PF_X, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD, PT_NOTE};
 
-use crate::bytes::Cursor;
+use crate::base::bytes::Cursor;
 
 pub const MAGIC: &[u8; 4] = b"\x7fELF";
 /// A greater size is taken for a damaged header.
@@ -336,7 +336,7 @@ mod tests {
 
     #[test]
     fn the_c_library_rebuilt_from_our_memory_has_its_symbols_tables_and_id() {
-        let mappings = crate::procfs::mappings("self").unwrap();
+        let mappings = crate::sys::procfs::mappings("self").unwrap();
         let libc = mappings
             .iter()
             .find(|mapping| mapping.file_name().starts_with("libc.so"))

@@ -1,0 +1,20 @@
+//! Small types and functions that every layer uses. Nothing here touches the system.
+
+#[cfg(feature = "_agent-code")]
+mod address;
+pub mod bytes;
+pub mod machine;
+pub mod text;
+mod time;
+#[cfg(feature = "_agent-code")]
+pub mod units;
+#[cfg(feature = "_agent-code")]
+mod warnings;
+
+#[cfg(feature = "_agent-code")]
+#[allow(unused_imports)]
+pub use address::Address;
+pub use time::Time;
+#[cfg(feature = "_agent-code")]
+#[allow(unused_imports)]
+pub use warnings::Warnings;

@@ -1,0 +1,5 @@
+//! The file formats that are not part of the public API. They know bytes, and no policy.
+
+pub mod meta;
+#[cfg(feature = "cli")]
+pub mod perfdata;

@@ -1,0 +1,34 @@
+//! The time, and what a piece of work has cost.
+
+use std::time::Duration;
+
+use nix::time::ClockId;
+
+use crate::base::Time;
+
+/// The time on `CLOCK_MONOTONIC`, which is the clock of dumps and of `perf record -k mono`.
+pub fn now() -> Time {
+    Time::ORIGIN + read(ClockId::CLOCK_MONOTONIC)
+}
+
+/// Counts the CPU time of the thread that started it. Unlike the time that passes, that does not
+/// grow on a busy machine.
+#[cfg(feature = "_agent-code")]
+#[derive(Clone, Copy)]
+pub struct CpuTimer(Duration);
+
+#[cfg(feature = "_agent-code")]
+impl CpuTimer {
+    pub fn start() -> Self {
+        Self(read(ClockId::CLOCK_THREAD_CPUTIME_ID))
+    }
+
+    pub fn used(self) -> Duration {
+        read(ClockId::CLOCK_THREAD_CPUTIME_ID).saturating_sub(self.0)
+    }
+}
+
+/// Every Linux has both of our clocks, so reading one cannot fail.
+fn read(clock: ClockId) -> Duration {
+    clock.now().map_or(Duration::ZERO, Duration::from)
+}
