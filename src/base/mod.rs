@@ -3,6 +3,7 @@
 #[cfg(feature = "_agent-code")]
 mod address;
 pub mod bytes;
+mod ids;
 pub mod machine;
 pub mod text;
 mod time;
@@ -14,6 +15,7 @@ mod warnings;
 #[cfg(feature = "_agent-code")]
 #[allow(unused_imports)]
 pub use address::Address;
+pub use ids::{Pid, Tid};
 pub use time::Time;
 #[cfg(feature = "_agent-code")]
 #[allow(unused_imports)]

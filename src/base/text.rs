@@ -2,29 +2,24 @@
 
 use std::borrow::Cow;
 
+const LINE_SEPARATOR: char = '\u{2028}';
+const PARAGRAPH_SEPARATOR: char = '\u{2029}';
+
 /// Replaces line breaks, NUL and the other control characters (terminal escapes among them) with
 /// spaces.
 pub fn single_line(text: &str) -> Cow<'_, str> {
-    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
-    if !is_plain_ascii(text) && text.contains(is_unsafe) {
-        text.replace(is_unsafe, " ").into()
-    } else {
-        text.into()
+    if is_plain_ascii(text) || !text.contains(is_unprintable) {
+        return text.into();
     }
+    text.replace(is_unprintable, " ").into()
 }
 
-/// The same for a source file's path, in which perf would stop at a colon.
+/// Puts a source file's path on a single line, and replaces its colons, at which perf would stop.
 pub fn source_file(path: &str) -> Cow<'_, str> {
     if is_plain_ascii(path) && !path.contains(':') {
-        path.into()
-    } else {
-        single_line(path).replace(':', "_").into()
+        return path.into();
     }
-}
-
-fn is_plain_ascii(text: &str) -> bool {
-    text.bytes()
-        .fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'))
+    single_line(path).replace(':', "_").into()
 }
 
 /// The name that perf gets for code: on one line, and made from the address if there is none.
@@ -36,6 +31,24 @@ pub fn code_name(name: &str, address: u64) -> Cow<'_, str> {
     }
 }
 
+/// Two lower-case digits for each byte.
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Splits `text` after the digits and dots with which it starts.
+pub fn split_after_number(text: &str) -> (&str, &str) {
+    let rest = text.trim_start_matches(|next: char| next.is_ascii_digit() || next == '.');
+    text.split_at(text.len() - rest.len())
+}
+
+fn is_unprintable(character: char) -> bool {
+    character.is_control() || matches!(character, LINE_SEPARATOR | PARAGRAPH_SEPARATOR)
+}
+
+/// A quick test that nearly every name passes. Unlike `all`, the fold never stops early, which lets
+/// the compiler check many bytes at once.
+fn is_plain_ascii(text: &str) -> bool {
+    text.bytes()
+        .fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'))
 }

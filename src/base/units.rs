@@ -2,25 +2,50 @@
 
 use std::time::Duration;
 
-/// Splits `1.5 GB` into its number and its lower-case unit.
-fn split(text: &str) -> Option<(f64, String)> {
-    let text = text.trim();
-    let (number, unit) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit() && c != '.')
-            .unwrap_or(text.len()),
-    );
-    Some((number.parse().ok()?, unit.trim().to_ascii_lowercase()))
-}
+use super::text::split_after_number;
+
+const MINUTE: f64 = 60.0;
+const HOUR: f64 = 60.0 * MINUTE;
+const DAY: f64 = 24.0 * HOUR;
+const WEEK: f64 = 7.0 * DAY;
+/// Durations must be shorter than this, so that their nanoseconds fit 64 bits wherever they go.
+const TOO_MANY_SECONDS: f64 = 1e9;
 
 /// Bytes, from `4096`, `64k`, `10MB` or `1.5GiB`. Units are powers of 1024, as in the JVM's own
 /// flags.
 pub fn parse_size(text: &str) -> Result<u64, String> {
-    let size = split(text).and_then(|(number, unit)| {
-        let power = match unit
-            .strip_suffix("ib")
-            .or(unit.strip_suffix('b'))
-            .unwrap_or(&unit)
-        {
+    Quantity::parse(text)
+        .and_then(Quantity::into_bytes)
+        .ok_or_else(|| "expected a size such as 4096, 64K, 500M or 4G".to_owned())
+}
+
+/// A duration, from `30` (seconds), `500ms`, `30s`, `2m`, `1.5h` or `7d`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    Quantity::parse(text)
+        .and_then(Quantity::into_duration)
+        .ok_or_else(|| "expected a duration such as 30, 30s, 500ms, 2m or 7d".to_owned())
+}
+
+/// The two parts of a text such as `1.5 GB`.
+struct Quantity {
+    number: f64,
+    /// This is in lower case, and may be empty.
+    unit: String,
+}
+
+impl Quantity {
+    fn parse(text: &str) -> Option<Self> {
+        let (number, unit) = split_after_number(text.trim());
+        Some(Self {
+            number: number.parse().ok()?,
+            unit: unit.trim().to_ascii_lowercase(),
+        })
+    }
+
+    fn into_bytes(self) -> Option<u64> {
+        let unit = self.unit.as_str();
+        let prefix = unit.strip_suffix("ib").or(unit.strip_suffix('b'));
+        let power = match prefix.unwrap_or(unit) {
             "" => 0,
             "k" => 1,
             "m" => 2,
@@ -28,30 +53,26 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
             "t" => 4,
             _ => return None,
         };
-        Some((number * 1024f64.powi(power)) as u64)
-    });
-    size.ok_or_else(|| "expected a size such as 4096, 64K, 500M or 4G".to_owned())
-}
+        Some((self.number * 1024f64.powi(power)) as u64)
+    }
 
-/// From `30` (seconds), `500ms`, `30s`, `2m`, `1.5h` or `7d`.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let duration = split(text).and_then(|(number, unit)| {
-        let seconds = match unit.as_str() {
+    fn into_duration(self) -> Option<Duration> {
+        let seconds_per_unit = match self.unit.as_str() {
             "us" | "µs" => 1e-6,
             "ms" => 1e-3,
             "" | "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
-            "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
-            "h" | "hour" | "hours" => 3600.0,
-            "d" | "day" | "days" => 86_400.0,
-            "w" | "week" | "weeks" => 604_800.0,
+            "m" | "min" | "mins" | "minute" | "minutes" => MINUTE,
+            "h" | "hour" | "hours" => HOUR,
+            "d" | "day" | "days" => DAY,
+            "w" | "week" | "weeks" => WEEK,
             _ => return None,
         };
-        // Nanoseconds must fit 64 bits wherever the duration goes.
-        Some(number * seconds)
-            .filter(|&total| total < 1e9)
-            .map(Duration::from_secs_f64)
-    });
-    duration.ok_or_else(|| "expected a duration such as 30, 30s, 500ms, 2m or 7d".to_owned())
+        let seconds = self.number * seconds_per_unit;
+        if seconds >= TOO_MANY_SECONDS {
+            return None;
+        }
+        Some(Duration::from_secs_f64(seconds))
+    }
 }
 
 #[cfg(test)]

@@ -19,3 +19,9 @@ impl Warnings {
         self.0.iter().map(String::as_str)
     }
 }
+
+impl From<Vec<String>> for Warnings {
+    fn from(messages: Vec<String>) -> Self {
+        Self(messages)
+    }
+}

@@ -1,10 +1,14 @@
-//! Method descriptors, such as `(I[Ljava/lang/String;)V`.
+//! Method descriptors, such as `(I[Ljava/lang/String;)V`. Section 4.3 of the JVM specification has
+//! their grammar.
 
+/// The type of one of a method's parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Parameter<'a> {
-    /// A primitive's keyword, or a class name with slashes.
+    /// A primitive's keyword, or a class name with slashes. For an array, it names the elements.
     pub element: &'a str,
+    /// Whether `element` is a primitive. A class may have the same name as one.
     pub is_primitive: bool,
+    /// This is zero unless the parameter is an array.
     pub dimensions: usize,
 }
 
@@ -15,34 +19,47 @@ impl Parameter<'_> {
     }
 }
 
-/// `None` if the descriptor is malformed.
+/// The parameters in order, or `None` if the descriptor is malformed.
 pub fn parameters(descriptor: &str) -> Option<Vec<Parameter<'_>>> {
     let mut rest = descriptor.strip_prefix('(')?;
     let mut parameters = Vec::new();
     while !rest.starts_with(')') {
-        let base = rest.trim_start_matches('[');
-        let dimensions = rest.len() - base.len();
-        let (code, after) = base.split_at_checked(1)?;
-        let (element, after) = match code {
-            "L" => after.split_once(';')?,
-            "Z" => ("boolean", after),
-            "B" => ("byte", after),
-            "C" => ("char", after),
-            "S" => ("short", after),
-            "I" => ("int", after),
-            "J" => ("long", after),
-            "F" => ("float", after),
-            "D" => ("double", after),
-            _ => return None,
-        };
-        parameters.push(Parameter {
-            element,
-            is_primitive: code != "L",
-            dimensions,
-        });
-        rest = after;
+        parameters.push(take_parameter(&mut rest)?);
     }
     Some(parameters)
+}
+
+/// Takes one parameter from the front of `rest`.
+fn take_parameter<'a>(rest: &mut &'a str) -> Option<Parameter<'a>> {
+    let element_type = rest.trim_start_matches('[');
+    let dimensions = rest.len() - element_type.len();
+    let (letter, after_letter) = element_type.split_at_checked(1)?;
+    let is_primitive = letter != "L";
+    let (element, after_element) = if is_primitive {
+        (primitive_keyword(letter)?, after_letter)
+    } else {
+        after_letter.split_once(';')?
+    };
+    *rest = after_element;
+    Some(Parameter {
+        element,
+        is_primitive,
+        dimensions,
+    })
+}
+
+fn primitive_keyword(letter: &str) -> Option<&'static str> {
+    match letter {
+        "Z" => Some("boolean"),
+        "B" => Some("byte"),
+        "C" => Some("char"),
+        "S" => Some("short"),
+        "I" => Some("int"),
+        "J" => Some("long"),
+        "F" => Some("float"),
+        "D" => Some("double"),
+        _ => None,
+    }
 }
 
 #[cfg(test)]

@@ -5,8 +5,13 @@
 
 use std::fmt;
 
+use crate::base::text::split_after_number;
+
 /// In these releases the agent can read compiled methods from the code heap itself, without JVMTI.
 pub const RELEASES_WITH_READABLE_METHODS: [u32; 5] = [8, 9, 10, 11, 17];
+
+/// JDK 8 gives the version of its HotSpot as its own, and that starts with this number.
+const HOTSPOT_OF_JDK_8: u32 = 25;
 
 /// Something that jitprof would have a JVM do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,8 +28,9 @@ pub enum Operation {
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Bug {
-    /// In the JDK Bug System.
+    /// Its number in the JDK Bug System.
     pub number: u32,
+    /// What sets it off.
     pub operation: Operation,
     /// The first feature release that never had it.
     fixed_in: u32,
@@ -102,14 +108,15 @@ impl Bug {
     /// What to tell the user when the operation goes ahead all the same.
     pub fn warning(&self, version: JvmVersion) -> String {
         format!(
-            "{version} can crash under any agent that follows compiled code ({self}). Upgrade to JDK 17 or later"
+            "{version} can crash under any agent that follows compiled code ({self}). \
+             Upgrade to JDK 17 or later"
         )
     }
 }
 
 impl fmt::Display for Bug {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "JDK-{}", self.number)
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "JDK-{}", self.number)
     }
 }
 
@@ -126,25 +133,24 @@ impl JvmVersion {
         Self { release, update }
     }
 
-    /// From the property `java.vm.version`, such as `11.0.30+7`.
+    /// Reads the value of the property `java.vm.version`, such as `11.0.30+7`.
     pub fn parse(vm_version: &str) -> Option<Self> {
-        let end = vm_version
-            .find(|c: char| !c.is_ascii_digit() && c != '.')
-            .unwrap_or(vm_version.len());
-        let (numbers, suffix) = vm_version.split_at(end);
+        let (numbers, suffix) = split_after_number(vm_version);
         let numbers: Vec<u32> = numbers
             .split('.')
             .map_while(|number| number.parse().ok())
             .collect();
         match numbers[..] {
-            // JDK 8 gives HotSpot's own version, as in 25.472-b08. JDK 25 has one number or three.
-            [25, update] if suffix.starts_with("-b") => Some(Self::new(8, update)),
+            // 8u472 is 25.472-b08. JDK 25 cannot be taken for that, since it has one number or
+            // three.
+            [HOTSPOT_OF_JDK_8, update] if suffix.starts_with("-b") => Some(Self::new(8, update)),
             [release, _, update, ..] => Some(Self::new(release, update)),
             [release, ..] => Some(Self::new(release, 0)),
             [] => None,
         }
     }
 
+    /// The bugs that this JVM has.
     pub fn bugs(self) -> impl Iterator<Item = &'static Bug> {
         BUGS.iter().filter(move |bug| bug.affects(self))
     }
@@ -163,10 +169,10 @@ impl JvmVersion {
 }
 
 impl fmt::Display for JvmVersion {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self.release {
-            8 => write!(f, "JDK 8u{}", self.update),
-            release => write!(f, "JDK {release}.0.{}", self.update),
+            8 => write!(formatter, "JDK 8u{}", self.update),
+            release => write!(formatter, "JDK {release}.0.{}", self.update),
         }
     }
 }
@@ -185,24 +191,16 @@ mod tests {
             ("11.0.9.1-internal+0", Some("JDK 11.0.9")),
             ("openj9-0.36", None),
         ] {
-            assert_eq!(
-                JvmVersion::parse(text)
-                    .map(|version| version.to_string())
-                    .as_deref(),
-                expected,
-                "{text}"
-            );
+            let shown = JvmVersion::parse(text).map(|version| version.to_string());
+            assert_eq!(shown.as_deref(), expected, "{text}");
         }
     }
 
     #[test]
     fn bugs_follow_the_release_and_the_update() {
-        let numbers = |release, update| {
-            Vec::from_iter(
-                JvmVersion::new(release, update)
-                    .bugs()
-                    .map(|bug| bug.number),
-            )
+        let numbers = |release, update| -> Vec<u32> {
+            let bugs = JvmVersion::new(release, update).bugs();
+            bugs.map(|bug| bug.number).collect()
         };
         assert_eq!(
             numbers(8, 372),
@@ -214,24 +212,23 @@ mod tests {
             [8_212_155, 8_173_361, 8_212_160, 8_245_877, 8_225_690]
         );
         assert_eq!(numbers(17, 7), [8_245_877]);
-        assert_eq!(numbers(17, 8), [0; 0]);
+        assert!(numbers(17, 8).is_empty());
     }
 
     #[test]
     fn only_a_bug_with_no_way_around_it_is_a_risk() {
-        let risks = [8, 11, 13, 15, 17].map(|release| JvmVersion::new(release, 2).risk());
-        assert_eq!(
-            risks.each_ref().map(Option::is_some),
-            [false, false, true, true, false]
-        );
-        assert!(risks[2].as_ref().unwrap().contains("JDK 13.0.2"));
+        let risk = |release| JvmVersion::new(release, 2).risk();
+        for release in [8, 11, 17] {
+            assert_eq!(risk(release), None);
+        }
+        assert!(risk(13).unwrap().contains("JDK 13.0.2"));
+        assert!(risk(15).is_some());
     }
 
     #[test]
     fn the_manual_has_the_same_table() {
-        let manual =
-            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reliability.md"))
-                .unwrap();
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reliability.md");
+        let manual = std::fs::read_to_string(path).unwrap();
         let rows: Vec<_> = manual
             .lines()
             .filter(|line| line.starts_with("| JDK-"))

@@ -5,8 +5,12 @@ use std::borrow::Cow;
 use super::descriptor;
 use crate::base::text::{single_line, source_file};
 
-/// Follows the method's name in the name of a trampoline.
+/// This follows the method's name in the name of a trampoline.
 pub const NATIVE_MARK: &str = " [native]";
+
+/// The Java style spells `I` as `int`, so a name can be longer than its parts. This much room for
+/// that spares most names a second allocation.
+const SPARE_NAME_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Style {
@@ -20,6 +24,7 @@ pub enum Style {
 }
 
 impl Style {
+    /// Each style, with the word by which options and flags choose it.
     pub const BY_NAME: [(&str, Self); 3] = [
         ("java", Self::Java),
         ("short", Self::Short),
@@ -27,17 +32,18 @@ impl Style {
     ];
 }
 
-/// `class` is in the JVM's internal form, with slashes. The result fits on one line.
+/// Spells a method on one line. `class` is in the JVM's internal form, with slashes.
 ///
 /// perf's Java demangler leaves the first two styles alone: it wants a `;` before the `(`, and no
 /// name holds one.
 pub fn method_name(style: Style, class: &str, method: &str, descriptor: &str) -> String {
-    let mut name = String::with_capacity(class.len() + method.len() + descriptor.len() + 16);
+    let length_of_parts = class.len() + method.len() + descriptor.len();
+    let mut name = String::with_capacity(length_of_parts + SPARE_NAME_BYTES);
     set_method_name(&mut name, style, class, method, descriptor);
     name
 }
 
-/// The same, reusing the memory of `name`.
+/// Spells a method as [`method_name`] does, but reuses the memory of `name`.
 pub fn set_method_name(
     name: &mut String,
     style: Style,
@@ -48,20 +54,14 @@ pub fn set_method_name(
     name.clear();
     match style {
         Style::Jvm => name.extend(["L", class, ";", method, descriptor]),
-        Style::Short => name.extend([class.rsplit('/').next().unwrap_or(class), ".", method]),
+        Style::Short => {
+            let simple_name = &class[package_folder(class).len()..];
+            name.extend([simple_name, ".", method]);
+        }
         Style::Java => {
             push_dotted(name, class);
-            name.extend([".", method, "("]);
-            for (position, parameter) in descriptor::parameters(descriptor)
-                .unwrap_or_default()
-                .iter()
-                .enumerate()
-            {
-                name.push_str(if position == 0 { "" } else { ", " });
-                push_dotted(name, parameter.element);
-                name.extend(std::iter::repeat_n("[]", parameter.dimensions));
-            }
-            name.push(')');
+            name.extend([".", method]);
+            push_parameter_list(name, descriptor);
         }
     }
     if let Cow::Owned(replaced) = single_line(name) {
@@ -69,114 +69,33 @@ pub fn set_method_name(
     }
 }
 
-fn push_dotted(name: &mut String, class: &str) {
-    name.extend(
-        class
-            .chars()
-            .map(|character| if character == '/' { '.' } else { character }),
-    );
-}
-
-/// Respells a name from another tool's file, as far as its text allows. Anything but a Java method
-/// stays as it is.
-pub fn restyle(name: &str, style: Style) -> String {
-    let respelled = name.split_once('(').and_then(|(qualified, _)| {
-        match qualified
-            .strip_prefix('L')
-            .and_then(|rest| rest.split_once(';'))
-        {
-            Some((class, method)) if style != Style::Jvm => Some(method_name(
-                style,
-                &stable_class_name(class),
-                method,
-                &name[qualified.len()..],
-            )),
-            None if style == Style::Short && !qualified.contains([' ', ':']) => qualified
-                .rmatch_indices('.')
-                .nth(1)
-                .map_or(qualified.contains('.').then_some(qualified), |(dot, _)| {
-                    Some(&qualified[dot + 1..])
-                })
-                .map(String::from),
-            _ => None,
+/// Adds a list such as `(int[], java.lang.String)`. A malformed descriptor gives an empty list.
+fn push_parameter_list(name: &mut String, descriptor: &str) {
+    let parameters = descriptor::parameters(descriptor).unwrap_or_default();
+    name.push('(');
+    for (position, parameter) in parameters.iter().enumerate() {
+        if position > 0 {
+            name.push_str(", ");
         }
-    });
-    respelled.map_or_else(
-        || name.to_owned(),
-        |respelled| {
-            respelled
-                + if name.ends_with(NATIVE_MARK) {
-                    NATIVE_MARK
-                } else {
-                    ""
-                }
-        },
-    )
-}
-
-/// Whether a name is spelled as a method is, in any style. No stub of the JVM's is.
-pub fn looks_like_method(name: &str) -> bool {
-    let qualified = name
-        .split_once('(')
-        .map_or(name, |(qualified, _)| qualified);
-    !qualified.contains(' ') && qualified.contains(['.', ';'])
-}
-
-/// The internal name for a JVMTI class signature, without the parts that change from run to run:
-/// the address or hash that ends a hidden class's name, and the serial number of a class that the
-/// JDK generates.
-pub fn stable_class_name(signature: &str) -> Cow<'_, str> {
-    let name = signature
-        .strip_prefix('L')
-        .and_then(|name| name.strip_suffix(';'))
-        .unwrap_or(signature);
-    let is_number = |text: &str, radix| !text.is_empty() && text.chars().all(|c| c.is_digit(radix));
-    let name = match name.rsplit_once(['/', '.']) {
-        Some((base, suffix))
-            if suffix
-                .strip_prefix("0x")
-                .is_some_and(|hex| hex.len() >= 8 && is_number(hex, 16)) =>
-        {
-            base
+        push_dotted(name, parameter.element);
+        for _ in 0..parameter.dimensions {
+            name.push_str("[]");
         }
-        // JDK 8 appends a hash. A short number is more likely an obfuscated class in a package.
-        Some((base, suffix))
-            if is_number(suffix, 10) && (suffix.len() > 4 || base.contains("Lambda")) =>
-        {
-            base
-        }
-        _ => name,
-    };
-    without_serial_number(name)
-}
-
-/// The JDK numbers its lambdas, reflection accessors and proxies in the order in which a run
-/// happens to need them.
-pub fn without_serial_number(class: &str) -> Cow<'_, str> {
-    let is_digit = |character: char| character.is_ascii_digit();
-    let base = class.trim_end_matches(is_digit);
-    if base.len() == class.len() {
-        return class.into();
     }
-    let (package, simple_name) = base.rsplit_once('/').unwrap_or(("", base));
-    let is_in_reflection = ["sun/reflect", "jdk/internal/reflect"].contains(&package);
-    if base.ends_with("$$Lambda$") {
-        base.trim_end_matches('$').into()
-    } else if is_in_reflection
-        && simple_name.starts_with("Generated")
-        && simple_name.ends_with("Accessor")
-    {
-        base.into()
-    } else if simple_name == "$Proxy" {
-        // Each class loader's proxies go in a module of their own, and those are numbered too.
-        match package.trim_end_matches(is_digit) {
-            module @ ("jdk/proxy" | "com/sun/proxy/jdk/proxy") => {
-                format!("{module}/{simple_name}").into()
-            }
-            _ => base.into(),
-        }
-    } else {
-        class.into()
+    name.push(')');
+}
+
+/// Adds a class name, with dots in place of its slashes.
+fn push_dotted(name: &mut String, class: &str) {
+    let slash_to_dot = |character| if character == '/' { '.' } else { character };
+    name.extend(class.chars().map(slash_to_dot));
+}
+
+/// The `java/util/` of `java/util/HashMap`. It is empty for a class that is in no package.
+fn package_folder(class: &str) -> &str {
+    match class.bytes().rposition(|byte| byte == b'/') {
+        Some(slash) => &class[..=slash],
+        None => "",
     }
 }
 
@@ -184,17 +103,128 @@ pub fn without_serial_number(class: &str) -> Cow<'_, str> {
 pub fn set_source_path(path: &mut String, class: &str, file: &str) {
     path.clear();
     if !file.is_empty() {
-        path.extend([
-            &class[..class
-                .bytes()
-                .rposition(|byte| byte == b'/')
-                .map_or(0, |slash| slash + 1)],
-            file,
-        ]);
+        path.extend([package_folder(class), file]);
     }
     if let Cow::Owned(replaced) = source_file(path) {
         *path = replaced;
     }
+}
+
+/// Whether a name is spelled as a method is, in any style. No stub of the JVM's is.
+pub fn looks_like_method(name: &str) -> bool {
+    let class_and_method = name.split_once('(').map_or(name, |(before, _)| before);
+    !class_and_method.contains(' ') && class_and_method.contains(['.', ';'])
+}
+
+/// Respells a name from another tool's file, as far as its text allows. Anything but a Java method
+/// stays as it is.
+pub fn restyle(name: &str, style: Style) -> String {
+    let Some(mut respelled) = respell_method(name, style) else {
+        return name.to_owned();
+    };
+    if name.ends_with(NATIVE_MARK) {
+        respelled.push_str(NATIVE_MARK);
+    }
+    respelled
+}
+
+/// Gives `None` if the name is no method's, is in `style` already, or lacks what `style` shows.
+fn respell_method(name: &str, style: Style) -> Option<String> {
+    let (class_and_method, descriptor) = name.split_at(name.find('(')?);
+
+    // The JVM's style holds everything, so it can become either of the others.
+    if let Some(after_letter) = class_and_method.strip_prefix('L')
+        && let Some((class, method)) = after_letter.split_once(';')
+    {
+        if style == Style::Jvm {
+            return None;
+        }
+        let class = stable_class_name(class);
+        return Some(method_name(style, &class, method, descriptor));
+    }
+
+    // The Java style lacks the return type, so it can only be shortened.
+    let is_in_java_style = class_and_method.contains('.') && !class_and_method.contains([' ', ':']);
+    if is_in_java_style && style == Style::Short {
+        return Some(without_package(class_and_method).to_owned());
+    }
+    None
+}
+
+/// The `HashMap.get` of `java.util.HashMap.get`.
+fn without_package(class_and_method: &str) -> &str {
+    match class_and_method.rmatch_indices('.').nth(1) {
+        Some((dot_before_class, _)) => &class_and_method[dot_before_class + 1..],
+        None => class_and_method,
+    }
+}
+
+/// The internal name for a JVMTI class signature, without the parts that change from run to run:
+/// the address or hash that ends a hidden class's name, and the serial number of a class that the
+/// JDK generates.
+pub fn stable_class_name(signature: &str) -> Cow<'_, str> {
+    let class = signature
+        .strip_prefix('L')
+        .and_then(|rest| rest.strip_suffix(';'))
+        .unwrap_or(signature);
+    without_serial_number(without_hidden_class_suffix(class))
+}
+
+/// The JVM tells hidden classes of one name apart by adding an address, or in JDK 8 a hash.
+fn without_hidden_class_suffix(class: &str) -> &str {
+    const FEWEST_ADDRESS_DIGITS: usize = 8;
+    const FEWEST_HASH_DIGITS: usize = 5;
+
+    let Some((base, suffix)) = class.rsplit_once(['/', '.']) else {
+        return class;
+    };
+    let is_address = suffix
+        .strip_prefix("0x")
+        .is_some_and(|digits| digits.len() >= FEWEST_ADDRESS_DIGITS && is_number(digits, 16));
+    // A short number is more likely the name of an obfuscated class in a package.
+    let is_hash =
+        is_number(suffix, 10) && (suffix.len() >= FEWEST_HASH_DIGITS || base.contains("Lambda"));
+    if is_address || is_hash { base } else { class }
+}
+
+fn is_number(text: &str, radix: u32) -> bool {
+    !text.is_empty() && text.chars().all(|character| character.is_digit(radix))
+}
+
+/// Removes the number from the name of a lambda, a reflection accessor or a proxy. The JDK numbers
+/// those in the order in which a run happens to need them.
+pub fn without_serial_number(class: &str) -> Cow<'_, str> {
+    let base = without_final_digits(class);
+    if base.len() == class.len() {
+        return class.into();
+    }
+    if base.ends_with("$$Lambda$") {
+        return base.trim_end_matches('$').into();
+    }
+    let (package, simple_name) = base.rsplit_once('/').unwrap_or(("", base));
+    if is_reflection_accessor(package, simple_name) {
+        return base.into();
+    }
+    if simple_name != "$Proxy" {
+        return class.into();
+    }
+    // Each class loader's proxies go in a module of their own, and those are numbered too.
+    let module = without_final_digits(package);
+    if matches!(module, "jdk/proxy" | "com/sun/proxy/jdk/proxy") {
+        format!("{module}/{simple_name}").into()
+    } else {
+        base.into()
+    }
+}
+
+fn without_final_digits(text: &str) -> &str {
+    text.trim_end_matches(|character: char| character.is_ascii_digit())
+}
+
+fn is_reflection_accessor(package: &str, simple_name: &str) -> bool {
+    matches!(package, "sun/reflect" | "jdk/internal/reflect")
+        && simple_name.starts_with("Generated")
+        && simple_name.ends_with("Accessor")
 }
 
 #[cfg(test)]
