@@ -11,16 +11,20 @@ pub fn publish(code: &[u8]) {
     unsafe extern "C" {
         fn __clear_cache(start: *const u8, end: *const u8);
     }
-    const MEMBARRIER_SYNC_CORE: libc::c_int = 1 << 5;
-    const MEMBARRIER_REGISTER_SYNC_CORE: libc::c_int = 1 << 6;
 
     let range = code.as_ptr_range();
-    // SAFETY: the range is mapped and readable, and membarrier takes no pointers.
-    unsafe {
-        __clear_cache(range.start, range.end);
-        // Kernels before 4.16 refuse these. The pages were never executable before, so no core
-        // holds older instructions from them and the failure is harmless.
-        libc::syscall(libc::SYS_membarrier, MEMBARRIER_REGISTER_SYNC_CORE, 0, 0);
-        libc::syscall(libc::SYS_membarrier, MEMBARRIER_SYNC_CORE, 0, 0);
-    }
+    // SAFETY: the range is that of a slice, so it is mapped and readable.
+    unsafe { __clear_cache(range.start, range.end) };
+    membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_SYNC_CORE);
+    membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE);
+}
+
+/// Kernels before 4.16 refuse our commands. The pages were never executable before, so no core
+/// holds older instructions from them and the failure is harmless.
+#[cfg(target_arch = "aarch64")]
+fn membarrier(command: libc::c_int) {
+    let flags = 0;
+    let cpu_id = 0;
+    // SAFETY: this call takes no pointers.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, flags, cpu_id) };
 }

@@ -34,7 +34,7 @@ use crate::perfmap;
 #[derive(Debug, Default)]
 pub struct Runtime {
     pages: Mutex<pages::Pages>,
-    perf_map: bool,
+    writes_perf_map: bool,
     dump: Option<Mutex<jitdump::Writer>>,
 }
 
@@ -47,7 +47,7 @@ impl Runtime {
     /// Names each addition in this process's [`perfmap`].
     #[must_use]
     pub fn with_perf_map(mut self) -> Self {
-        self.perf_map = true;
+        self.writes_perf_map = true;
         self
     }
 
@@ -77,42 +77,31 @@ impl Runtime {
         code: &[u8],
         functions: &[(&str, Range<usize>)],
     ) -> io::Result<Code<'_>> {
-        if code.is_empty()
-            || functions
-                .iter()
-                .any(|(_, range)| code.get(range.clone()).is_none())
-        {
+        let are_all_inside = functions
+            .iter()
+            .all(|(_, range)| code.get(range.clone()).is_some());
+        if code.is_empty() || !are_all_inside {
             return Err(io::Error::new(
                 io::ErrorKind::InvalidInput,
                 "the code is empty or a range lies outside it",
             ));
         }
-        let start = self.pages.lock().install(code)?;
-        // SAFETY: `install` put these bytes there, and they stay mapped and unchanged until `self`
-        // is dropped.
-        let placed = Code {
-            bytes: unsafe { std::slice::from_raw_parts(start, code.len()) },
-        };
-
-        if self.perf_map {
-            let mut batch = perfmap::Batch::new();
-            for (name, range) in functions {
-                batch.add(range.start as u64, range.len() as u64, name);
-            }
-            batch.flush(placed.address())?;
+        let module = self.install(code)?;
+        if self.writes_perf_map {
+            module.name_in_perf_map(functions)?;
         }
         if let Some(dump) = &self.dump {
-            let mut dump = dump.lock();
-            for (name, range) in functions {
-                dump.stage(&jitdump::Function::new(
-                    name,
-                    placed.address() + range.start as u64,
-                    &code[range.clone()],
-                ));
-            }
-            dump.flush()?;
+            module.record_in_dump(functions, &mut dump.lock())?;
         }
-        Ok(placed)
+        Ok(module)
+    }
+
+    fn install(&self, code: &[u8]) -> io::Result<Code<'_>> {
+        let start = self.pages.lock().install(code)?;
+        // SAFETY: `Pages::install` put these bytes there, and they stay mapped and unchanged until
+        // `self` is dropped.
+        let bytes = unsafe { std::slice::from_raw_parts(start, code.len()) };
+        Ok(Code { bytes })
     }
 }
 
@@ -148,9 +137,30 @@ impl<'runtime> Code<'runtime> {
             assert!(
                 size_of::<F>() == size_of::<*const u8>(),
                 "F must be a function pointer"
-            )
-        };
+            );
+        }
         // SAFETY: the sizes match, and the caller vouches for the type.
         unsafe { std::mem::transmute_copy(&self.bytes.as_ptr()) }
+    }
+
+    fn name_in_perf_map(&self, functions: &[(&str, Range<usize>)]) -> io::Result<()> {
+        let mut batch = perfmap::Batch::new();
+        for (name, range) in functions {
+            batch.add(range.start as u64, range.len() as u64, name);
+        }
+        batch.flush(self.address())
+    }
+
+    fn record_in_dump(
+        &self,
+        functions: &[(&str, Range<usize>)],
+        dump: &mut jitdump::Writer,
+    ) -> io::Result<()> {
+        for (name, range) in functions {
+            let address = self.address() + range.start as u64;
+            let code = &self.bytes[range.clone()];
+            dump.stage(&jitdump::Function::new(name, address, code));
+        }
+        dump.flush()
     }
 }

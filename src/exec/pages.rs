@@ -8,68 +8,75 @@ use std::ptr::NonNull;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
 use nix::unistd::{SysconfVar, sysconf};
 
-/// Neighbouring pages merge into one mapping, so that many additions do not exhaust the process's
-/// map count.
+/// Address space is reserved this much at a time. Neighbouring pages merge into one mapping, so
+/// many additions do not exhaust the process's map count.
 const REGION_SIZE: usize = 1 << 20;
+/// We assume this if the system does not state its page size.
+const USUAL_PAGE_SIZE: usize = 4096;
 
 #[derive(Debug, Default)]
 pub struct Pages {
-    regions: Vec<Region>,
+    regions: Vec<PageRegion>,
 }
 
+/// Reserved address space, whose pages are handed out from its start.
 #[derive(Debug)]
-struct Region {
+struct PageRegion {
     start: NonNull<c_void>,
     size: usize,
     used: usize,
 }
 
 // SAFETY: a region is the only owner of its mapping, which is not tied to a thread.
-unsafe impl Send for Region {}
+unsafe impl Send for PageRegion {}
 
 impl Pages {
     /// Copies `code` to fresh pages and makes them executable.
     pub fn install(&mut self, code: &[u8]) -> io::Result<*const u8> {
-        let page_size = sysconf(SysconfVar::PAGE_SIZE)?.map_or(4096, |size| size as usize);
-        let size = code.len().next_multiple_of(page_size);
-        if self
-            .regions
-            .last()
-            .is_none_or(|region| region.size - region.used < size)
-        {
-            self.regions.push(Region::reserve(size.max(REGION_SIZE))?);
-        }
-        let last = self.regions.len() - 1;
-        let region = &mut self.regions[last];
+        let size = code.len().next_multiple_of(page_size()?);
+        let region = self.region_with_room_for(size)?;
+        // SAFETY: no more of a region is ever used than it has.
+        let pages = unsafe { region.start.byte_add(region.used) };
+        let destination = pages.cast::<u8>().as_ptr();
 
-        // SAFETY: the `size` bytes from `used` lie inside the region and have never been handed
-        // out, so nothing reads or runs them while their protection changes. `code` fits, and
-        // cannot overlap them.
-        let start = unsafe {
-            let start = region.start.byte_add(region.used);
-            mprotect(start, size, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE)?;
-            start
-                .cast::<u8>()
-                .as_ptr()
-                .copy_from_nonoverlapping(code.as_ptr(), code.len());
-            mprotect(start, size, ProtFlags::PROT_READ | ProtFlags::PROT_EXEC)?;
-            super::icache::publish(std::slice::from_raw_parts(
-                start.cast().as_ptr(),
-                code.len(),
-            ));
-            start
-        };
+        // SAFETY: these `size` bytes lie inside the region and have never been handed out, so
+        // nothing reads or runs them while their protection changes.
+        unsafe { mprotect(pages, size, ProtFlags::PROT_READ | ProtFlags::PROT_WRITE) }?;
+        // SAFETY: the pages are writable now. `code` fits in them, and cannot overlap them.
+        unsafe { destination.copy_from_nonoverlapping(code.as_ptr(), code.len()) };
+        // SAFETY: these are the same pages, and they have still not been handed out.
+        unsafe { mprotect(pages, size, ProtFlags::PROT_READ | ProtFlags::PROT_EXEC) }?;
+        // SAFETY: the pages are readable, hold the copy, and are never written again.
+        let installed = unsafe { std::slice::from_raw_parts(destination, code.len()) };
+        super::icache::publish(installed);
+
         region.used += size;
-        Ok(start.cast().as_ptr())
+        Ok(installed.as_ptr())
+    }
+
+    /// The newest region, or a new one if that has fewer than `size` bytes left.
+    fn region_with_room_for(&mut self, size: usize) -> io::Result<&mut PageRegion> {
+        let has_room = |region: &PageRegion| region.size - region.used >= size;
+        if !self.regions.last().is_some_and(has_room) {
+            let region = PageRegion::reserve(size.max(REGION_SIZE))?;
+            self.regions.push(region);
+        }
+        let newest = self.regions.len() - 1;
+        Ok(&mut self.regions[newest])
     }
 }
 
-impl Region {
+fn page_size() -> io::Result<usize> {
+    let stated = sysconf(SysconfVar::PAGE_SIZE)?;
+    Ok(stated.map_or(USUAL_PAGE_SIZE, |size| size as usize))
+}
+
+impl PageRegion {
     fn reserve(size: usize) -> io::Result<Self> {
         let length = NonZeroUsize::new(size).ok_or(io::ErrorKind::InvalidInput)?;
-        // SAFETY: the kernel picks a free address.
+        // SAFETY: the kernel picks a free address, so no memory that is in use is replaced.
         let start =
-            unsafe { mmap_anonymous(None, length, ProtFlags::PROT_NONE, MapFlags::MAP_PRIVATE)? };
+            unsafe { mmap_anonymous(None, length, ProtFlags::PROT_NONE, MapFlags::MAP_PRIVATE) }?;
         Ok(Self {
             start,
             size,
@@ -78,7 +85,7 @@ impl Region {
     }
 }
 
-impl Drop for Region {
+impl Drop for PageRegion {
     fn drop(&mut self) {
         // SAFETY: this is the mapping made in `reserve`, and every `Code` in it borrowed the
         // runtime being dropped.

@@ -1,27 +1,35 @@
 //! Turning records into bytes, with no file involved.
+//!
+//! The variables that stand for fields have the names that perf's jitdump specification gives them.
 
 use std::ffi::CStr;
 use std::ops::Range;
 
 use super::{
-    CLOSE, DEBUG_INFO, Function, HEADER_SIZE, LOAD, Line, MAGIC, MOVE, UNWINDING_INFO, now,
+    CLOSE, DEBUG_INFO, Function, HEADER_SIZE, LOAD, Line, MAGIC, MOVE, UNWINDING_INFO, Unwinding,
+    now,
 };
 use crate::base::machine::Machine;
 use crate::base::text::code_name;
+use crate::base::{Pid, Tid, Time};
+use crate::sys::clock;
+
+/// The specification calls itself version 2, but perf refuses anything above 1.
+const VERSION: u32 = 1;
 
 /// Collects the records of one dump of this process, and numbers its loads.
 #[derive(Debug)]
 pub struct Encoder {
-    pid: u32,
-    next_index: u64,
+    pid: Pid,
+    next_code_index: u64,
     bytes: Vec<u8>,
 }
 
 impl Encoder {
     pub fn new() -> Self {
         Self {
-            pid: std::process::id(),
-            next_index: 0,
+            pid: Pid(std::process::id()),
+            next_code_index: 0,
             bytes: Vec::new(),
         }
     }
@@ -31,135 +39,177 @@ impl Encoder {
         &self.bytes
     }
 
+    /// Forgets the bytes. Later loads go on counting from where the earlier ones stopped.
     pub fn clear(&mut self) {
         self.bytes.clear();
     }
 
+    /// Adds the header with which a dump starts.
     pub fn header(&mut self) {
-        // The specification calls itself version 2, but perf refuses anything above 1.
-        self.put_u32s([MAGIC, 1, HEADER_SIZE, Machine::HOST as u32, 0, self.pid]);
-        self.put_u64s([now(), 0]);
+        let elf_mach = Machine::HOST as u32;
+        let pad1 = 0;
+        let flags = 0;
+        self.put_u32s([MAGIC, VERSION, HEADER_SIZE, elf_mach, pad1, self.pid.0]);
+        self.put_u64s([now(), flags]);
     }
 
+    /// Adds a record that the code with this code index now runs at another address.
     pub fn moved(&mut self, index: u64, old_address: u64, new_address: u64, size: u64) {
-        self.put_record(MOVE, now(), |encoder| {
-            encoder.put_u32s([encoder.pid, thread_id()]);
-            encoder.put_u64s([new_address, old_address, new_address, size, index]);
+        self.put_record(MOVE, clock::now(), |encoder| {
+            let vma = new_address;
+            encoder.put_pid_and_tid();
+            encoder.put_u64s([vma, old_address, new_address, size, index]);
         });
     }
 
+    /// Adds the record that ends a dump.
     pub fn close(&mut self) {
-        self.put_record(CLOSE, now(), |_| {});
+        self.put_record(CLOSE, clock::now(), |_| {});
     }
 
     /// Adds a function's records, and returns its code index.
     pub fn load(&mut self, function: &Function) -> u64 {
-        let before_nul = |text| CStr::from_bytes_until_nul(text).map_or(text, CStr::to_bytes);
-        self.load_with_lines(
-            function,
-            function.lines.iter().map(|line| Line {
-                file: before_nul(line.file),
-                ..*line
-            }),
-        )
+        let lines = function.lines.iter().map(|line| Line {
+            file: before_nul(line.file),
+            ..*line
+        });
+        self.load_with_lines(function, lines)
     }
 
-    /// The same, with `lines` in place of the function's own. Their file names must hold no NUL.
+    /// Does as [`load`](Self::load), but with `lines` in place of the function's own. Their file
+    /// names must hold no NUL.
     pub fn load_with_lines<'a>(
         &mut self,
         function: &Function,
         lines: impl IntoIterator<Item = Line<'a>>,
     ) -> u64 {
-        let timestamp = function.timestamp.unwrap_or_else(now);
-        let size = function.code.len() as u64;
-        // perf attaches lines and tables to the next load in the file, whatever its address.
-        self.put_lines(
-            function.address..function.address.saturating_add(size),
-            timestamp,
-            lines.into_iter(),
-        );
+        let time = function.timestamp.map_or_else(clock::now, Time);
+        let end = function.address.saturating_add(function.code.len() as u64);
+        // perf attaches lines and tables to the next load in the file, whatever its address, so
+        // they come first.
+        self.put_debug_info(function.address..end, lines.into_iter(), time);
         if let Some(tables) = function.unwinding {
-            let total = (tables.eh_frame.len() + tables.eh_frame_hdr.len()) as u64;
-            self.put_record(UNWINDING_INFO, timestamp, |encoder| {
-                encoder.put_u64s([
-                    total,
-                    tables.eh_frame_hdr.len() as u64,
-                    if tables.mapped { total } else { 0 },
-                ]);
-                // perf expects this order, although its specification gives the reverse.
-                encoder.bytes.extend_from_slice(tables.eh_frame);
-                encoder.bytes.extend_from_slice(tables.eh_frame_hdr);
-            });
+            self.put_unwinding_info(tables, time);
         }
-        let index = self.next_index;
-        self.next_index += 1;
-        // No padding: perf takes the code from the record's end, and other readers from after the
-        // name.
-        self.put_record(LOAD, timestamp, |encoder| {
-            encoder.put_u32s([encoder.pid, thread_id()]);
-            encoder.put_u64s([function.address, function.address, size, index]);
-            encoder.put_c_string(code_name(function.name, function.address).as_bytes());
-            encoder.bytes.extend_from_slice(function.code);
-        });
-        index
+        self.put_load(function, time)
     }
 
-    fn put_lines<'a>(
+    /// Adds nothing if there are no lines.
+    fn put_debug_info<'a>(
         &mut self,
         code: Range<u64>,
-        timestamp: u64,
-        lines: impl Iterator<Item = Line<'a>>,
+        mut lines: impl Iterator<Item = Line<'a>>,
+        time: Time,
     ) {
-        let mut lines = lines.fuse();
-        let Some(mut line) = lines.next() else { return };
-        self.put_record(DEBUG_INFO, timestamp, |encoder| {
-            encoder.put_u64s([code.start, 0]);
-            let (count_end, mut count) = (encoder.bytes.len(), 0u64);
-            loop {
-                encoder.put_u64s([line.address]);
-                encoder.put_u32s([line.line, 0]);
-                encoder.put_c_string(line.file);
-                count += 1;
-                line = match lines.next() {
-                    Some(next) => next,
-                    // The last entry only ends the table, so one is needed at the end of the code.
-                    None if line.address < code.end => Line {
-                        address: code.end,
-                        ..line
-                    },
-                    None => break,
-                };
+        let Some(first) = lines.next() else { return };
+        self.put_record(DEBUG_INFO, time, |encoder| {
+            encoder.put_u64s([code.start]);
+            let nr_entry_position = encoder.leave_room_for::<u64>();
+
+            encoder.put_debug_entry(first);
+            let mut nr_entry = 1u64;
+            let mut last = first;
+            for line in lines {
+                encoder.put_debug_entry(line);
+                nr_entry += 1;
+                last = line;
             }
-            encoder.bytes[count_end - 8..count_end].copy_from_slice(&count.to_ne_bytes());
+            // The last entry only ends the table, so one is needed at the end of the code.
+            if last.address < code.end {
+                last.address = code.end;
+                encoder.put_debug_entry(last);
+                nr_entry += 1;
+            }
+            encoder.fill_in(nr_entry_position, nr_entry.to_ne_bytes());
         });
     }
 
-    fn put_record(&mut self, kind: u32, timestamp: u64, put_payload: impl FnOnce(&mut Self)) {
+    #[inline]
+    fn put_debug_entry(&mut self, line: Line) {
+        let discrim = 0;
+        self.put_u64s([line.address]);
+        self.put_u32s([line.line, discrim]);
+        self.put_c_string(line.file);
+    }
+
+    fn put_unwinding_info(&mut self, tables: Unwinding, time: Time) {
+        let eh_frame_hdr_size = tables.eh_frame_hdr.len() as u64;
+        let unwind_data_size = tables.eh_frame.len() as u64 + eh_frame_hdr_size;
+        let mapped_size = if tables.mapped { unwind_data_size } else { 0 };
+        self.put_record(UNWINDING_INFO, time, |encoder| {
+            encoder.put_u64s([unwind_data_size, eh_frame_hdr_size, mapped_size]);
+            // perf expects this order, although its specification gives the reverse.
+            encoder.bytes.extend_from_slice(tables.eh_frame);
+            encoder.bytes.extend_from_slice(tables.eh_frame_hdr);
+        });
+    }
+
+    /// Returns the code index that the load was given.
+    fn put_load(&mut self, function: &Function, time: Time) -> u64 {
+        let code_index = self.next_code_index;
+        self.next_code_index += 1;
+        self.put_record(LOAD, time, |encoder| {
+            let vma = function.address;
+            let code_size = function.code.len() as u64;
+            encoder.put_pid_and_tid();
+            encoder.put_u64s([vma, function.address, code_size, code_index]);
+            encoder.put_c_string(code_name(function.name, function.address).as_bytes());
+            // The record must have no padding. perf takes the code from the record's end, and other
+            // readers take it from after the name.
+            encoder.bytes.extend_from_slice(function.code);
+        });
+        code_index
+    }
+
+    /// Adds the prefix that every record has, and then whatever `put_payload` adds.
+    fn put_record(&mut self, id: u32, time: Time, put_payload: impl FnOnce(&mut Self)) {
         let start = self.bytes.len();
-        self.put_u32s([kind, 0]);
-        self.put_u64s([timestamp]);
+        self.put_u32s([id]);
+        let total_size_position = self.leave_room_for::<u32>();
+        self.put_u64s([time.0]);
         put_payload(self);
-        let size = (self.bytes.len() - start) as u32;
-        self.bytes[start + 4..start + 8].copy_from_slice(&size.to_ne_bytes());
+        let total_size = (self.bytes.len() - start) as u32;
+        self.fill_in(total_size_position, total_size.to_ne_bytes());
+    }
+
+    fn put_pid_and_tid(&mut self) {
+        self.put_u32s([self.pid.0, this_thread().0]);
     }
 
     fn put_u32s<const N: usize>(&mut self, values: [u32; N]) {
-        self.bytes
-            .extend_from_slice(values.map(u32::to_ne_bytes).as_flattened());
+        let bytes = values.map(u32::to_ne_bytes);
+        self.bytes.extend_from_slice(bytes.as_flattened());
     }
 
     fn put_u64s<const N: usize>(&mut self, values: [u64; N]) {
-        self.bytes
-            .extend_from_slice(values.map(u64::to_ne_bytes).as_flattened());
+        let bytes = values.map(u64::to_ne_bytes);
+        self.bytes.extend_from_slice(bytes.as_flattened());
     }
 
     fn put_c_string(&mut self, text: &[u8]) {
         self.bytes.extend_from_slice(text);
         self.bytes.push(0);
     }
+
+    /// Adds a field whose value is not known yet, and returns its position for `fill_in`.
+    fn leave_room_for<T>(&mut self) -> usize {
+        let position = self.bytes.len();
+        self.bytes.resize(position + size_of::<T>(), 0);
+        position
+    }
+
+    fn fill_in<const N: usize>(&mut self, position: usize, value: [u8; N]) {
+        self.bytes[position..position + N].copy_from_slice(&value);
+    }
 }
 
-fn thread_id() -> u32 {
-    thread_local!(static ID: u32 = nix::unistd::gettid().as_raw() as u32);
+/// All of `text` if it holds no NUL.
+fn before_nul(text: &[u8]) -> &[u8] {
+    CStr::from_bytes_until_nul(text).map_or(text, CStr::to_bytes)
+}
+
+/// Each thread asks the kernel only once, which saves a system call for every load.
+fn this_thread() -> Tid {
+    thread_local!(static ID: Tid = Tid(nix::unistd::gettid().as_raw() as u32));
     ID.with(|id| *id)
 }

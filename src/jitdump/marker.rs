@@ -5,44 +5,48 @@
 use std::fs::File;
 use std::io;
 use std::num::NonZeroUsize;
+use std::ptr::{self, NonNull};
 
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+
+/// The kernel rounds this up to one page.
+const LENGTH: NonZeroUsize = NonZeroUsize::MIN;
 
 /// One executable page of the dump. perf records only executable mappings, and `perf record -p`
 /// sees this one only while it lasts. Map a dump once: perf injects the whole file again for every
 /// mapping.
 #[derive(Debug)]
-pub struct Marker {
+pub struct MarkerPage {
+    /// A pointer would tie the writer to one thread, so this is a number.
     address: usize,
 }
 
-impl Marker {
+impl MarkerPage {
     pub fn map(file: &File) -> io::Result<Self> {
         let protection = ProtFlags::PROT_READ | ProtFlags::PROT_EXEC;
+        let offset = 0;
         // SAFETY: the kernel picks a free address, and the page is never accessed.
         let page = unsafe {
             mmap(
                 None,
-                NonZeroUsize::MIN,
+                LENGTH,
                 protection,
                 MapFlags::MAP_PRIVATE,
                 file,
-                0,
-            )?
-        };
+                offset,
+            )
+        }?;
         Ok(Self {
             address: page.as_ptr().expose_provenance(),
         })
     }
 }
 
-impl Drop for Marker {
+impl Drop for MarkerPage {
     fn drop(&mut self) {
-        if let Some(page) =
-            std::ptr::NonNull::new(std::ptr::with_exposed_provenance_mut(self.address))
-        {
+        if let Some(page) = NonNull::new(ptr::with_exposed_provenance_mut(self.address)) {
             // SAFETY: this is the page mapped in `map`, and nothing refers to it.
-            let _ = unsafe { munmap(page, 1) };
+            let _ = unsafe { munmap(page, LENGTH.get()) };
         }
     }
 }

@@ -28,10 +28,13 @@ pub(crate) use encode::Encoder;
 pub use read::{DebugInfo, Error, Header, Lines, Load, Move, Payload, Reader, Record};
 pub use write::{Function, Writer};
 
+/// "JiTD" as a number, so that its bytes in a file show the writer's byte order.
 const MAGIC: u32 = 0x4A69_5444;
 pub(crate) const HEADER_SIZE: u32 = 40;
+/// Every record starts with its `id`, its `total_size` and its `timestamp`.
 const RECORD_PREFIX_SIZE: u32 = 16;
 
+// The values of a record's `id`. In the specification, these names start with `JIT_CODE_`.
 const LOAD: u32 = 0;
 const MOVE: u32 = 1;
 const DEBUG_INFO: u32 = 2;
@@ -43,7 +46,7 @@ const UNWINDING_INFO: u32 = 4;
 pub struct Line<'a> {
     /// An absolute run-time address.
     pub address: u64,
-    /// Counts from 1; 0 means unknown.
+    /// The line's number. Lines count from 1, and 0 means unknown.
     pub line: u32,
     /// The source file's path.
     pub file: &'a [u8],

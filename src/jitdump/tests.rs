@@ -1,43 +1,69 @@
+//! Tests of the reader on dumps that are made byte by byte, and of the writer through the reader.
+
 use proptest::prelude::*;
 
 use super::*;
+use crate::base::machine::Machine;
 use crate::dev::testing::seeded;
 
-/// Builds dumps byte by byte, in either order.
-struct Builder {
-    bytes: Vec<u8>,
-    big_endian: bool,
+const PID: u32 = 77;
+const TID: u32 = 78;
+const TIMESTAMP: u64 = 9;
+const ADDRESS: u64 = 0x1000;
+const CODE_INDEX: u64 = 3;
+const CODE: &[u8] = b"\x90\xc3";
+/// The size of the record that `RawDump::load` adds.
+const LOAD_SIZE: u32 = 62;
+
+#[derive(Clone, Copy)]
+enum TestByteOrder {
+    Little,
+    Big,
 }
 
-impl Builder {
-    fn header(big_endian: bool, size: u32) -> Self {
-        let mut builder = Self {
+/// A dump that is built byte by byte, so that it can be one that our writer would never make.
+struct RawDump {
+    bytes: Vec<u8>,
+    order: TestByteOrder,
+}
+
+impl RawDump {
+    fn new() -> Self {
+        Self::with_header(TestByteOrder::Little, HEADER_SIZE)
+    }
+
+    fn with_header(order: TestByteOrder, total_size: u32) -> Self {
+        let version = 1;
+        let elf_mach = Machine::X86_64 as u32;
+        let pad1 = 0;
+        let empty = Self {
             bytes: Vec::new(),
-            big_endian,
-        }
-        .u32s(&[MAGIC, 1, size, 62, 0, 77])
-        .u64s(&[5]);
-        builder.bytes.resize(size as usize, 0);
-        builder
+            order,
+        };
+        let mut dump = empty
+            .u32s(&[MAGIC, version, total_size, elf_mach, pad1, PID])
+            .u64s(&[TIMESTAMP]);
+        dump.bytes.resize(total_size as usize, 0);
+        dump
     }
 
     fn u32s(mut self, values: &[u32]) -> Self {
-        let convert = if self.big_endian {
-            u32::to_be_bytes
-        } else {
-            u32::to_le_bytes
-        };
-        self.bytes.extend(values.iter().copied().flat_map(convert));
+        for value in values {
+            self.bytes.extend(match self.order {
+                TestByteOrder::Little => value.to_le_bytes(),
+                TestByteOrder::Big => value.to_be_bytes(),
+            });
+        }
         self
     }
 
     fn u64s(mut self, values: &[u64]) -> Self {
-        let convert = if self.big_endian {
-            u64::to_be_bytes
-        } else {
-            u64::to_le_bytes
-        };
-        self.bytes.extend(values.iter().copied().flat_map(convert));
+        for value in values {
+            self.bytes.extend(match self.order {
+                TestByteOrder::Little => value.to_le_bytes(),
+                TestByteOrder::Big => value.to_be_bytes(),
+            });
+        }
         self
     }
 
@@ -46,12 +72,30 @@ impl Builder {
         self
     }
 
-    fn load(self, declared_code_size: u64) -> Self {
-        self.u32s(&[LOAD, 62])
-            .u64s(&[9])
-            .u32s(&[77, 78])
-            .u64s(&[0, 0x1000, declared_code_size, 3])
-            .raw(b"abc\0\x90\xc3")
+    fn record_prefix(self, id: u32, total_size: u32) -> Self {
+        self.u32s(&[id, total_size]).u64s(&[TIMESTAMP])
+    }
+
+    /// Adds a sound load of `CODE`, named `abc`.
+    fn load(self) -> Self {
+        self.load_with_code_size(CODE.len() as u64)
+    }
+
+    fn load_with_code_size(self, code_size: u64) -> Self {
+        let vma = 0;
+        self.record_prefix(LOAD, LOAD_SIZE)
+            .u32s(&[PID, TID])
+            .u64s(&[vma, ADDRESS, code_size, CODE_INDEX])
+            .raw(b"abc\0")
+            .raw(CODE)
+    }
+
+    fn debug_entry(self, line: Line) -> Self {
+        let discrim = 0;
+        self.u64s(&[line.address])
+            .u32s(&[line.line, discrim])
+            .raw(line.file)
+            .raw(b"\0")
     }
 }
 
@@ -64,101 +108,104 @@ fn payloads(bytes: &[u8]) -> Vec<Payload<'_>> {
 
 #[test]
 fn reads_both_byte_orders_and_every_header_size() {
-    for (big_endian, size) in [
-        (false, 32),
-        (true, 32),
-        (false, 40),
-        (true, 40),
-        (false, 48),
-    ] {
-        let bytes = Builder::header(big_endian, size).load(2).bytes;
-        assert_eq!(Reader::new(&bytes).unwrap().header().pid, 77);
-        let expected = Load {
-            pid: 77,
-            tid: 78,
-            address: 0x1000,
-            index: 3,
-            name: b"abc",
-            code: b"\x90\xc3",
-        };
-        assert!(matches!(payloads(&bytes)[..], [Payload::Load(load)] if load == expected));
+    let expected = Load {
+        pid: PID,
+        tid: TID,
+        address: ADDRESS,
+        index: CODE_INDEX,
+        name: b"abc",
+        code: CODE,
+    };
+    for order in [TestByteOrder::Little, TestByteOrder::Big] {
+        for header_size in [32, 40, 48] {
+            let bytes = RawDump::with_header(order, header_size).load().bytes;
+            assert_eq!(Reader::new(&bytes).unwrap().header().pid, PID);
+            assert!(matches!(payloads(&bytes)[..], [Payload::Load(load)] if load == expected));
+        }
     }
 }
 
 #[test]
 fn passes_over_unknown_records() {
-    let bytes = Builder::header(false, 40)
-        .u32s(&[99, 18])
-        .u64s(&[1])
+    let dump = RawDump::new()
+        .record_prefix(99, RECORD_PREFIX_SIZE + 2)
         .raw(b"hi")
-        .load(2)
-        .bytes;
-    assert!(matches!(
-        payloads(&bytes)[..],
-        [
-            Payload::Unknown {
-                kind: 99,
-                data: b"hi"
-            },
-            Payload::Load(_)
-        ]
-    ));
+        .load();
+    let [Payload::Unknown { kind, data }, Payload::Load(_)] = payloads(&dump.bytes)[..] else {
+        panic!("expected an unknown record and a load");
+    };
+    assert_eq!(kind, 99);
+    assert_eq!(data, b"hi");
 }
 
 #[test]
 fn stops_quietly_at_a_cut_off_or_blank_tail() {
-    let bytes = Builder::header(false, 40).load(2).load(2).bytes;
-    let blank = Builder::header(false, 40).load(2).raw(&[0; 64]).bytes;
-    for dump in (103..bytes.len())
-        .map(|end| &bytes[..end])
-        .chain([&blank[..]])
-    {
+    let end_of_first_load = (HEADER_SIZE + LOAD_SIZE) as usize;
+    let assert_stops_after_first_load = |dump: &[u8]| {
         let mut reader = Reader::new(dump).unwrap();
         assert_eq!(reader.by_ref().map(Result::unwrap).count(), 1);
-        assert_eq!(reader.unread().len(), dump.len() - 102);
+        assert_eq!(reader.unread().len(), dump.len() - end_of_first_load);
+    };
+
+    let two_loads = RawDump::new().load().load().bytes;
+    for end in end_of_first_load + 1..two_loads.len() {
+        assert_stops_after_first_load(&two_loads[..end]);
     }
+    assert_stops_after_first_load(&RawDump::new().load().raw(&[0; 64]).bytes);
 }
 
 #[test]
 fn errors_give_the_offset() {
     assert_eq!(Reader::new(b"PERFILE2").unwrap_err().offset(), 0);
-    let bytes = Builder::header(false, 40)
-        .load(u64::MAX)
-        .load(2)
-        .u32s(&[LOAD, 3])
-        .u64s(&[1])
-        .load(2)
-        .bytes;
-    let results: Vec<_> = Reader::new(&bytes)
+
+    let less_than_a_prefix = 3;
+    let dump = RawDump::new()
+        .load_with_code_size(u64::MAX)
+        .load()
+        .record_prefix(LOAD, less_than_a_prefix)
+        .load();
+    let offsets: Vec<_> = Reader::new(&dump.bytes)
         .unwrap()
-        .map(|r| r.map(|r| r.offset).map_err(|e| e.offset()))
+        .map(|result| match result {
+            Ok(record) => Ok(record.offset),
+            Err(error) => Err(error.offset()),
+        })
         .collect();
-    assert_eq!(results, [Err(40), Ok(102), Err(164)]);
+    let after_loads = |count: u32| u64::from(HEADER_SIZE + count * LOAD_SIZE);
+    assert_eq!(
+        offsets,
+        [Err(after_loads(0)), Ok(after_loads(1)), Err(after_loads(2))]
+    );
 }
 
 #[test]
 fn line_entries_may_repeat_the_file_and_overstate_their_count() {
-    let record = Builder::header(false, 40)
-        .u32s(&[DEBUG_INFO, 70])
-        .u64s(&[1, 0x1000, u64::MAX]);
-    let bytes = record
-        .u64s(&[0x1000])
-        .u32s(&[7, 0])
-        .raw(b"a.c\0")
-        .u64s(&[0x1001])
-        .u32s(&[8, 0])
-        .raw(b"\xff\0")
-        .bytes;
-    let [Payload::DebugInfo(info)] = &payloads(&bytes)[..] else {
-        panic!("expected one debug record")
+    let first = Line {
+        address: ADDRESS,
+        line: 7,
+        file: b"a.c",
     };
-    assert_eq!(
-        info.lines
-            .clone()
-            .map(|line| (line.line, line.file))
-            .collect::<Vec<_>>(),
-        [(7, &b"a.c"[..]), (8, b"a.c")]
-    );
+    let second = Line {
+        address: ADDRESS + 1,
+        line: 8,
+        ..first
+    };
+    let total_size = 70;
+    let nr_entry = u64::MAX;
+    let same_file = b"\xff";
+    let dump = RawDump::new()
+        .record_prefix(DEBUG_INFO, total_size)
+        .u64s(&[ADDRESS, nr_entry])
+        .debug_entry(first)
+        .debug_entry(Line {
+            file: same_file,
+            ..second
+        });
+
+    let [Payload::DebugInfo(info)] = &payloads(&dump.bytes)[..] else {
+        panic!("expected one debug record");
+    };
+    assert_eq!(info.lines.clone().collect::<Vec<_>>(), [first, second]);
     assert!(!info.lines.is_complete());
 }
 
@@ -178,6 +225,20 @@ fn the_marker_lasts_as_long_as_the_writer() {
     assert_eq!(markers(), 0);
 }
 
+/// The bytes of a dump in which `function` is loaded and then moved.
+fn write_load_and_move(function: &Function, new_address: u64) -> Vec<u8> {
+    let folder = tempfile::tempdir().unwrap();
+    let mut writer = Writer::create(folder.path()).unwrap();
+    let path = writer.path().to_owned();
+    let index = writer.load(function).unwrap();
+    let size = function.code.len() as u64;
+    writer
+        .moved(index, function.address, new_address, size)
+        .unwrap();
+    writer.close().unwrap();
+    std::fs::read(path).unwrap()
+}
+
 proptest! {
     #![proptest_config(seeded(64))]
 
@@ -189,25 +250,33 @@ proptest! {
         eh_frame in prop::collection::vec(any::<u8>(), 0..60),
         line in 1..100_000u32,
     ) {
-        let folder = tempfile::tempdir().unwrap();
-        let mut writer = Writer::create(folder.path()).unwrap();
-        let path = writer.path().to_owned();
         let lines = [Line { address, line, file: b"a.c" }];
         let tables = Unwinding { eh_frame: &eh_frame, eh_frame_hdr: b"header", mapped: true };
-        let function = Function { lines: &lines, unwinding: Some(tables), ..Function::new(&name, address, &code) };
-        let index = writer.load(&function).unwrap();
-        writer.moved(index, address, 64, code.len() as u64).unwrap();
-        writer.close().unwrap();
+        let function = Function {
+            lines: &lines,
+            unwinding: Some(tables),
+            ..Function::new(&name, address, &code)
+        };
+        let new_address = 64;
+        let bytes = write_load_and_move(&function, new_address);
 
-        let bytes = std::fs::read(path).unwrap();
-        use Payload as P;
-        let [P::DebugInfo(info), P::Unwinding(unwinding), P::Load(load), P::Move(moved), P::Close] = &payloads(&bytes)[..] else {
+        let [
+            Payload::DebugInfo(info),
+            Payload::Unwinding(unwinding),
+            Payload::Load(load),
+            Payload::Move(moved),
+            Payload::Close,
+        ] = &payloads(&bytes)[..] else {
             panic!("unexpected records");
         };
         let closing = Line { address: address + code.len() as u64, ..lines[0] };
         prop_assert_eq!(info.lines.clone().collect::<Vec<_>>(), [lines[0], closing]);
         prop_assert_eq!(*unwinding, tables);
-        prop_assert_eq!((load.name, load.address, load.code), (name.as_bytes(), address, &code[..]));
-        prop_assert_eq!((moved.index, moved.old_address, moved.new_address), (load.index, address, 64));
+        prop_assert_eq!(load.name, name.as_bytes());
+        prop_assert_eq!(load.address, address);
+        prop_assert_eq!(load.code, &code[..]);
+        prop_assert_eq!(moved.index, load.index);
+        prop_assert_eq!(moved.old_address, address);
+        prop_assert_eq!(moved.new_address, new_address);
     }
 }

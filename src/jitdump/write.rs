@@ -1,11 +1,13 @@
 //! Writing a jitdump.
 
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io, process};
 
 use super::encode::Encoder;
-use super::marker::Marker;
+use super::file_name::dump_name;
+use super::marker::MarkerPage;
 use super::{Line, Unwinding};
+use crate::base::Pid;
 use crate::sys::append::AppendFile;
 
 /// A piece of generated code to record.
@@ -22,8 +24,8 @@ pub struct Function<'a> {
     pub lines: &'a [Line<'a>],
     /// Unwind tables, for `perf record --call-graph dwarf`.
     pub unwinding: Option<Unwinding<'a>>,
-    /// From when samples at these addresses belong to this code, as by [`now`]. The default is the
-    /// time of writing.
+    /// The time from which samples at these addresses belong to this code, on the clock of
+    /// [`now`](super::now). The default is the time of writing.
     pub timestamp: Option<u64>,
 }
 
@@ -49,7 +51,7 @@ impl<'a> Function<'a> {
 pub struct Writer {
     path: PathBuf,
     file: AppendFile,
-    marker: Option<Marker>,
+    marker: Option<MarkerPage>,
     encoder: Encoder,
 }
 
@@ -60,14 +62,16 @@ impl Writer {
     /// If the file exists or cannot be written, or if `folder` is on a `noexec` mount.
     pub fn create(folder: impl AsRef<Path>) -> io::Result<Self> {
         let mut writer = Self::create_unmarked(folder.as_ref())?;
-        writer
-            .mark()
-            .inspect_err(|_| drop(std::fs::remove_file(&writer.path)))?;
+        if let Err(error) = writer.mark() {
+            let _ = fs::remove_file(&writer.path);
+            return Err(error);
+        }
         Ok(writer)
     }
 
+    /// Creates a dump of which perf learns nothing until [`mark`](Self::mark) is called.
     pub(crate) fn create_unmarked(folder: &Path) -> io::Result<Self> {
-        let path = folder.join(super::file_name::dump_name(std::process::id()));
+        let path = folder.join(dump_name(Pid(process::id())));
         let file = AppendFile::create(&path)?;
         let mut writer = Self {
             path,
@@ -76,15 +80,17 @@ impl Writer {
             encoder: Encoder::new(),
         };
         writer.encoder.header();
-        // A dump without a header would abort `perf inject`.
-        writer
-            .flush()
-            .inspect_err(|_| drop(std::fs::remove_file(&writer.path)))?;
+        if let Err(error) = writer.flush() {
+            // A dump without a header would abort `perf inject`.
+            let _ = fs::remove_file(&writer.path);
+            return Err(error);
+        }
         Ok(writer)
     }
 
+    /// Makes the mapping by which perf finds the dump.
     pub(crate) fn mark(&mut self) -> io::Result<()> {
-        self.marker = Some(Marker::map(self.file.file())?);
+        self.marker = Some(MarkerPage::map(self.file.file())?);
         Ok(())
     }
 
@@ -102,7 +108,8 @@ impl Writer {
             ));
         }
         let index = self.stage(function);
-        self.flush().map(|()| index)
+        self.flush()?;
+        Ok(index)
     }
 
     /// Records that the function with code index `index` now runs at another address.
@@ -128,6 +135,7 @@ impl Writer {
         self.encoder.load(function)
     }
 
+    /// Writes the staged records. If that fails, they are dropped.
     pub(crate) fn flush(&mut self) -> io::Result<()> {
         let result = self.file.append(self.encoder.bytes());
         self.encoder.clear();

@@ -1,28 +1,37 @@
 //! Opening the map safely in a folder that every user can write to.
 
-use std::fs::OpenOptions;
-use std::io;
+use std::fs::{Metadata, OpenOptions};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::{io, process};
 
 use nix::unistd::geteuid;
 use parking_lot::Mutex;
 
+use crate::base::Pid;
 use crate::sys::append::AppendFile;
 use crate::sys::procfs;
 
-/// The open map and the pid it is for, which differs from ours after a fork.
-static MAP: Mutex<Option<(u32, AppendFile)>> = Mutex::new(None);
+static MAP: Mutex<Option<OpenPerfMap>> = Mutex::new(None);
 
-/// Appends whole lines in one write.
+struct OpenPerfMap {
+    /// The process that the file is for. After a fork, that is no longer this one.
+    pid: Pid,
+    file: AppendFile,
+}
+
+/// Appends whole lines to this process's map, in one write.
 pub fn append(lines: &str) -> io::Result<()> {
-    let pid = std::process::id();
+    let pid = Pid(process::id());
     let mut map = MAP.lock();
-    let (_, file) = match &mut *map {
-        Some(open) if open.0 == pid => open,
-        other => other.insert((pid, open(&super::path_for(pid))?)),
-    };
-    file.append(lines.as_bytes())
+    if let Some(map) = &mut *map
+        && map.pid == pid
+    {
+        return map.file.append(lines.as_bytes());
+    }
+    let file = open(&super::path())?;
+    let map = map.insert(OpenPerfMap { pid, file });
+    map.file.append(lines.as_bytes())
 }
 
 /// Opens the map at `path` for append, and empties it if an earlier process with our pid left it.
@@ -36,19 +45,28 @@ pub fn open(path: &Path) -> io::Result<AppendFile> {
         .custom_flags(flags)
         .open(path)?;
     let metadata = file.metadata()?;
-    if !metadata.is_file() || metadata.nlink() != 1 || metadata.uid() != geteuid().as_raw() {
+    if !is_plain_file_of_ours(&metadata) {
         return Err(io::Error::new(
             io::ErrorKind::PermissionDenied,
             "it is a link or belongs to another user",
         ));
     }
-    if metadata.len() > 0
-        && procfs::started_at("self")
-            .is_some_and(|start| metadata.modified().is_ok_and(|time| time < start))
-    {
+    if metadata.len() > 0 && is_older_than_this_process(&metadata) {
         file.set_len(0)?;
     }
     Ok(AppendFile::new(file))
+}
+
+/// A file with a second name may be one of ours to which another user has made a hard link.
+fn is_plain_file_of_ours(metadata: &Metadata) -> bool {
+    metadata.is_file() && metadata.nlink() == 1 && metadata.uid() == geteuid().as_raw()
+}
+
+fn is_older_than_this_process(metadata: &Metadata) -> bool {
+    let Some(started) = procfs::started_at("self") else {
+        return false;
+    };
+    metadata.modified().is_ok_and(|modified| modified < started)
 }
 
 #[cfg(test)]
@@ -69,24 +87,30 @@ mod tests {
         fs::write(&file, "old\n").unwrap();
         file.as_file().set_modified(SystemTime::now()).unwrap();
         assert_eq!(append_to(file.path()).unwrap(), "old\nnew\n");
-        file.as_file()
-            .set_modified(SystemTime::now() - Duration::from_secs(3600))
-            .unwrap();
+
+        let an_hour_ago = SystemTime::now() - Duration::from_secs(3600);
+        file.as_file().set_modified(an_hour_ago).unwrap();
         assert_eq!(append_to(file.path()).unwrap(), "new\n");
     }
 
     #[test]
     fn refuses_links_and_fifos() {
         let folder = tempfile::tempdir().unwrap();
-        let [victim, symlink, hard_link, fifo] =
-            ["victim", "symlink", "hard", "fifo"].map(|n| folder.path().join(n));
+        let victim = folder.path().join("victim");
         fs::write(&victim, "precious").unwrap();
+
+        let symlink = folder.path().join("symlink");
         std::os::unix::fs::symlink(&victim, &symlink).unwrap();
         assert!(append_to(&symlink).is_err());
+
+        let hard_link = folder.path().join("hard");
         fs::hard_link(&victim, &hard_link).unwrap();
         assert!(append_to(&hard_link).is_err());
+
+        let fifo = folder.path().join("fifo");
         nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
         assert!(append_to(&fifo).is_err());
+
         assert_eq!(fs::read_to_string(victim).unwrap(), "precious");
     }
 }

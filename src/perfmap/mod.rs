@@ -23,6 +23,8 @@ use std::fmt::Write;
 use std::io;
 use std::path::PathBuf;
 
+pub(crate) use file::{append, open};
+
 use crate::base::bytes::Cursor;
 use crate::base::text::code_name;
 
@@ -31,6 +33,7 @@ pub fn path() -> PathBuf {
     path_for(std::process::id())
 }
 
+/// The map of the process that knows itself by `pid`.
 pub(crate) fn path_for(pid: u32) -> PathBuf {
     format!("/tmp/perf-{pid}.map").into()
 }
@@ -49,12 +52,17 @@ pub fn add(address: u64, size: u64, name: &str) -> io::Result<()> {
     append(&line)
 }
 
-pub(crate) use file::{append, open};
-
 /// Entries for code whose address is not known yet.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    entries: Vec<(u64, u64, String)>,
+    entries: Vec<BatchEntry>,
+}
+
+#[derive(Clone, Debug)]
+struct BatchEntry {
+    offset: u64,
+    size: u64,
+    name: String,
 }
 
 impl Batch {
@@ -65,17 +73,24 @@ impl Batch {
 
     /// Names `size` bytes at `offset` from the base address to come.
     pub fn add(&mut self, offset: u64, size: u64, name: &str) {
-        self.entries.push((offset, size, name.to_owned()));
+        self.entries.push(BatchEntry {
+            offset,
+            size,
+            name: name.to_owned(),
+        });
     }
 
     /// Writes the entries, as [`add`] would but in one write, and empties the batch. On failure it
     /// keeps them.
     pub fn flush(&mut self, base: u64) -> io::Result<()> {
         let mut lines = String::new();
-        for (offset, size, name) in &self.entries {
-            push_line(&mut lines, base.wrapping_add(*offset), *size, name);
+        for entry in &self.entries {
+            let address = base.wrapping_add(entry.offset);
+            push_line(&mut lines, address, entry.size, &entry.name);
         }
-        append(&lines).inspect(|()| self.clear())
+        append(&lines)?;
+        self.clear();
+        Ok(())
     }
 
     /// Forgets the entries without writing them.
@@ -84,29 +99,30 @@ impl Batch {
     }
 }
 
+/// Adds one line of a map to `out`.
 pub(crate) fn push_line(out: &mut String, address: u64, size: u64, name: &str) {
-    // perf drops names shorter than three characters.
-    let _ = writeln!(out, "{address:x} {size:x} {:<3}", code_name(name, address));
+    let name = code_name(name, address);
+    // perf drops names shorter than three characters, so those are padded with spaces.
+    let _ = writeln!(out, "{address:x} {size:x} {name:<3}");
 }
 
 /// The address, size and name on each well-formed line.
 pub(crate) fn parse(text: &[u8]) -> impl Iterator<Item = (u64, u64, &[u8])> {
-    fn hex(cursor: &mut Cursor) -> Option<u64> {
-        let field =
-            cursor.take(cursor.rest().iter().position(u8::is_ascii_whitespace)? as u64 + 1)?;
-        u64::from_str_radix(
-            str::from_utf8(field)
-                .ok()?
-                .trim_end()
-                .trim_start_matches("0x"),
-            16,
-        )
-        .ok()
-    }
     text.split(|&byte| byte == b'\n').filter_map(|line| {
         let mut cursor = Cursor::new(line.trim_ascii());
-        Some((hex(&mut cursor)?, hex(&mut cursor)?, cursor.rest()))
+        let address = take_hex_field(&mut cursor)?;
+        let size = take_hex_field(&mut cursor)?;
+        let name = cursor.rest();
+        Some((address, size, name))
     })
+}
+
+/// Takes a hexadecimal number and the space after it. Some writers start their numbers with `0x`.
+fn take_hex_field(cursor: &mut Cursor) -> Option<u64> {
+    let space = cursor.rest().iter().position(u8::is_ascii_whitespace)?;
+    let field = str::from_utf8(cursor.take(space as u64 + 1)?).ok()?;
+    let digits = field.trim_end().trim_start_matches("0x");
+    u64::from_str_radix(digits, 16).ok()
 }
 
 #[cfg(test)]
