@@ -10,27 +10,27 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 #[derive(Debug)]
 pub struct AppendFile {
     file: File,
+    /// What `ulimit -f` allowed when the file was opened, in bytes.
     size_limit: Option<u64>,
 }
 
 impl AppendFile {
     /// Creates a file that only its owner can read. Fails if the path exists, even as a symlink.
     pub fn create(path: &Path) -> io::Result<Self> {
-        OpenOptions::new()
+        let file = OpenOptions::new()
             .read(true)
             .append(true)
             .create_new(true)
             .mode(0o600)
-            .open(path)
-            .map(Self::new)
+            .open(path)?;
+        Ok(Self::new(file))
     }
 
     /// Takes a file opened for append.
     pub fn new(file: File) -> Self {
-        let size_limit = getrlimit(Resource::RLIMIT_FSIZE).ok().map(|(soft, _)| soft);
         Self {
             file,
-            size_limit: size_limit.filter(|&limit| limit != RLIM_INFINITY),
+            size_limit: file_size_limit(),
         }
     }
 
@@ -38,6 +38,7 @@ impl AppendFile {
         &self.file
     }
 
+    /// Whether the file has lost its last name, so that nobody can open it any more.
     pub fn is_deleted(&self) -> bool {
         self.file
             .metadata()
@@ -46,31 +47,56 @@ impl AppendFile {
 
     /// Appends all of `bytes`, normally in one write, or none of them.
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        // Writing past the limit raises SIGXFSZ, which would kill a host that does not handle it.
-        if let Some(limit) = self.size_limit
-            && self.file.metadata()?.len() + bytes.len() as u64 > limit
-        {
-            return Err(io::Error::from_raw_os_error(libc::EFBIG));
-        }
+        self.check_room_for(bytes)?;
         let mut written = 0;
         while written < bytes.len() {
-            match self.file.write(&bytes[written..]) {
-                Ok(0) => return Err(self.take_back(written, io::ErrorKind::WriteZero.into())),
+            match self.write_some(&bytes[written..]) {
                 Ok(count) => written += count,
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(self.take_back(written, error)),
+                Err(error) => {
+                    self.take_back(written);
+                    return Err(error);
+                }
             }
         }
         Ok(())
     }
 
-    /// Removes a partial record, unless another writer has appended since.
-    fn take_back(&mut self, written: usize, cause: io::Error) -> io::Error {
-        if let (Ok(position), Ok(metadata)) = (self.file.stream_position(), self.file.metadata())
+    /// Writing past the limit raises SIGXFSZ, which would kill a host that does not handle it.
+    fn check_room_for(&self, bytes: &[u8]) -> io::Result<()> {
+        if let Some(limit) = self.size_limit
+            && self.file.metadata()?.len() + bytes.len() as u64 > limit
+        {
+            return Err(io::Error::from_raw_os_error(libc::EFBIG));
+        }
+        Ok(())
+    }
+
+    /// Writes at least one byte, and says how many.
+    fn write_some(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match self.file.write(bytes) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => return result,
+            }
+        }
+    }
+
+    /// Removes the bytes of a partial record, unless another writer has appended since.
+    fn take_back(&mut self, written: usize) {
+        if let Ok(position) = self.file.stream_position()
+            && let Ok(metadata) = self.file.metadata()
             && position == metadata.len()
         {
             let _ = self.file.set_len(position.saturating_sub(written as u64));
         }
-        cause
     }
+}
+
+fn file_size_limit() -> Option<u64> {
+    let (soft_limit, _) = getrlimit(Resource::RLIMIT_FSIZE).ok()?;
+    if soft_limit == RLIM_INFINITY {
+        return None;
+    }
+    Some(soft_limit)
 }

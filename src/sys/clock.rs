@@ -15,16 +15,21 @@ pub fn now() -> Time {
 /// grow on a busy machine.
 #[cfg(feature = "_agent-code")]
 #[derive(Clone, Copy)]
-pub struct CpuTimer(Duration);
+pub struct CpuTimer {
+    used_at_start: Duration,
+}
 
 #[cfg(feature = "_agent-code")]
 impl CpuTimer {
     pub fn start() -> Self {
-        Self(read(ClockId::CLOCK_THREAD_CPUTIME_ID))
+        Self {
+            used_at_start: read(ClockId::CLOCK_THREAD_CPUTIME_ID),
+        }
     }
 
+    /// The CPU time since the start. Only the thread that started the timer can ask for it.
     pub fn used(self) -> Duration {
-        read(ClockId::CLOCK_THREAD_CPUTIME_ID).saturating_sub(self.0)
+        read(ClockId::CLOCK_THREAD_CPUTIME_ID).saturating_sub(self.used_at_start)
     }
 }
 

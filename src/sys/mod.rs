@@ -4,6 +4,11 @@ pub mod append;
 pub mod clock;
 #[cfg(feature = "cli")]
 pub mod files;
+pub mod folder;
 #[cfg(feature = "cli")]
 pub mod parallel;
+#[cfg(feature = "cli")]
+pub mod process;
 pub mod procfs;
+#[cfg(feature = "cli")]
+mod syscalls;

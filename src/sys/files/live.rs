@@ -3,35 +3,56 @@
 //! JNI libraries are often unpacked from a jar, loaded, and deleted at once.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use super::{Root, loaded_elf};
-use crate::sys::procfs::Mapping;
+use super::Root;
+use super::loaded_elf::{self, ELFMAG};
+use crate::base::{Address, Pid};
+use crate::sys::procfs::{self, Mapping};
 
 /// The ELF file behind `mapping`, which is one of `all` the mappings of process `pid`.
 ///
 /// With the right to, which root has, this opens the very file. Otherwise it rebuilds as much of it
 /// as the process has in memory, which is its code, its unwind tables and its exported symbols.
-pub fn open_mapped_elf(pid: u32, all: &[Mapping], mapping: &Mapping) -> Option<File> {
-    let link = format!(
-        "/proc/{pid}/map_files/{:x}-{:x}",
-        mapping.range.start, mapping.range.end
-    );
-    if let Ok(file) = Root::open_through_link(link.as_ref()) {
-        let mut magic = [0; 4];
-        file.read_exact_at(&mut magic, 0).ok()?;
-        return (magic == *loaded_elf::MAGIC).then_some(file);
+pub fn open_mapped_elf(pid: Pid, all: &[Mapping], mapping: &Mapping) -> Option<File> {
+    let Ok(file) = open_mapped_file(pid, mapping) else {
+        return rebuild_from_memory(pid, start_of_file(all, mapping)?);
+    };
+    if !is_elf(&file) {
+        return None;
     }
-    let is_its_start = |other: &&Mapping| {
+    Some(file)
+}
+
+fn open_mapped_file(pid: Pid, mapping: &Mapping) -> io::Result<File> {
+    let range = &mapping.range;
+    let link = format!("map_files/{:x}-{:x}", range.start, range.end);
+    Root::open_through_link(&procfs::path(pid, &link))
+}
+
+fn is_elf(file: &File) -> bool {
+    let mut magic = [0; ELFMAG.len()];
+    file.read_exact_at(&mut magic, 0).is_ok() && magic == ELFMAG
+}
+
+/// The address of the first byte of the file behind `mapping`. A file may be loaded more than once,
+/// so this is the nearest such address at or below the mapping.
+fn start_of_file(all: &[Mapping], mapping: &Mapping) -> Option<Address> {
+    let first = all.iter().rfind(|other| {
         other.inode == mapping.inode
             && other.file_offset == 0
             && other.range.start <= mapping.range.start
-    };
-    let start = all.iter().rfind(is_its_start)?.range.start;
-    let bytes = loaded_elf::rebuild(&File::open(format!("/proc/{pid}/mem")).ok()?, start)?;
+    })?;
+    Some(Address(first.range.start))
+}
+
+/// The result is a file that exists only in our memory.
+fn rebuild_from_memory(pid: Pid, start: Address) -> Option<File> {
+    let memory = File::open(procfs::path(pid, "mem")).ok()?;
+    let bytes = loaded_elf::rebuild(&memory, start)?;
     let mut file = File::from(memfd_create(c"jitprof-library", MFdFlags::MFD_CLOEXEC).ok()?);
     file.write_all(&bytes).ok()?;
     Some(file)

@@ -10,51 +10,45 @@ use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
 /// How the name of an output starts until it is complete.
-pub(super) const STAGING_PREFIX: &str = ".jitprof-";
+pub const STAGING_PREFIX: &str = ".jitprof-";
+const BUFFER_SIZE: usize = 256 << 10;
 
 pub enum Output {
-    /// Renamed into place by `commit`, which replaces a symlink rather than following it.
+    /// A temporary file, and the path to which `commit` renames it. That replaces a symlink rather
+    /// than following it.
     Staged(NamedTempFile, PathBuf),
     /// Standard output, a FIFO or a device.
     Stream(File),
 }
 
 impl Output {
-    /// For a path that the user named, where `-` is standard output.
+    /// Opens a path that the user named, where `-` is standard output. A new file gets the
+    /// permissions `mode`, less the umask.
     pub fn named(path: &Path, mode: u32) -> Result<Self> {
         if path == Path::new("-") || path == Path::new("/dev/stdout") {
-            return Ok(Self::Stream(
-                io::stdout().as_fd().try_clone_to_owned()?.into(),
-            ));
+            let descriptor = io::stdout().as_fd().try_clone_to_owned()?;
+            return Ok(Self::Stream(descriptor.into()));
         }
-        let output = match path.metadata() {
-            Ok(existing) if !existing.is_file() => {
-                File::options().write(true).open(path).map(Self::Stream)
-            }
-            _ => Self::staged(path, mode),
+        let is_stream = path.metadata().is_ok_and(|existing| !existing.is_file());
+        let output = if is_stream {
+            File::options().write(true).open(path).map(Self::Stream)
+        } else {
+            Self::staged(path, mode)
         };
         output.with_context(|| {
-            format!(
-                "cannot write {}; name a file in a writable folder with -o",
-                path.display()
-            )
+            let path = path.display();
+            format!("cannot write {path}; name a file in a writable folder with -o")
         })
     }
 
+    /// Starts a file that takes the name `path` once it is committed.
     pub fn staged(path: &Path, mode: u32) -> io::Result<Self> {
-        let folder = path
-            .parent()
-            .filter(|folder| !folder.as_os_str().is_empty())
-            .unwrap_or(Path::new("."));
-        // tempfile's errors would name the temporary file.
         let file = tempfile::Builder::new()
             .prefix(STAGING_PREFIX)
             .permissions(Permissions::from_mode(mode))
-            .tempfile_in(folder);
-        Ok(Self::Staged(
-            file.map_err(|error| error.kind())?,
-            path.to_owned(),
-        ))
+            .tempfile_in(folder_of(path))
+            .map_err(without_path)?;
+        Ok(Self::Staged(file, path.to_owned()))
     }
 
     pub fn file(&self) -> &File {
@@ -64,11 +58,12 @@ impl Output {
         }
     }
 
+    /// Gives a staged file its name. One that is dropped without this is removed.
     pub fn commit(self) -> io::Result<()> {
-        match self {
-            Self::Staged(file, path) => file.persist(path).map(drop).map_err(|error| error.error),
-            Self::Stream(_) => Ok(()),
+        if let Self::Staged(file, path) = self {
+            file.persist(path)?;
         }
+        Ok(())
     }
 
     /// Lets `write` produce the contents, and commits them.
@@ -76,9 +71,23 @@ impl Output {
         self,
         write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
     ) -> io::Result<()> {
-        let mut out = BufWriter::with_capacity(1 << 18, self.file());
-        write(&mut out).and_then(|()| out.flush())?;
+        let mut out = BufWriter::with_capacity(BUFFER_SIZE, self.file());
+        write(&mut out)?;
+        out.flush()?;
         drop(out);
         self.commit()
     }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    match path.parent() {
+        Some(folder) if !folder.as_os_str().is_empty() => folder,
+        _ => Path::new("."),
+    }
+}
+
+/// Keeps only the kind of an error from `tempfile`. Its text would name the temporary file, which
+/// means nothing to the user.
+pub fn without_path(error: io::Error) -> io::Error {
+    error.kind().into()
 }

@@ -1,0 +1,89 @@
+//! What `/proc` says of a process.
+//!
+//! A parameter called `process` is the path of a folder there: a pid, `self`, or one of those that
+//! [`threads`] gives.
+
+mod maps;
+mod stat;
+mod status;
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::{fs, io};
+
+pub use maps::{DELETED_SUFFIX, Mapping, mappings};
+pub use stat::{StartTicks, start_ticks, started_at, state};
+pub use status::{catches_signal, effective_group, effective_user, innermost_pid, thread_group};
+
+use super::folder::readable_entries;
+use crate::base::Pid;
+
+/// The path of one of a process's files.
+pub fn path(process: impl Display, file: &str) -> PathBuf {
+    format!("/proc/{process}/{file}").into()
+}
+
+/// The text of one of a process's files. Names and arguments in it may hold any bytes, so those
+/// that are not UTF-8 are replaced.
+pub fn read(process: impl Display, file: &str) -> io::Result<String> {
+    let bytes = fs::read(path(process, file))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Every process that we can see.
+pub fn all_pids() -> io::Result<Vec<Pid>> {
+    let pid_of = |entry: io::Result<fs::DirEntry>| entry.ok()?.file_name().to_str()?.parse().ok();
+    Ok(fs::read_dir("/proc")?.filter_map(pid_of).collect())
+}
+
+/// The folders of a process's threads, in the order in which the threads were made.
+pub fn threads(process: impl Display) -> impl Iterator<Item = String> {
+    let entries = readable_entries(&path(&process, "task"));
+    entries.map(move |entry| format!("{process}/task/{}", entry.file_name().display()))
+}
+
+/// A thread's name, which the kernel cuts to 15 bytes.
+pub fn thread_name(thread: impl Display) -> Option<String> {
+    let line = read(thread, "comm").ok()?;
+    Some(line.trim_end_matches('\n').to_owned())
+}
+
+/// The processes that any of a process's threads has started.
+pub fn children(pid: Pid) -> Vec<Pid> {
+    let mut children = Vec::new();
+    for thread in threads(pid) {
+        let list = read(thread, "children").unwrap_or_default();
+        let words = list.split_whitespace();
+        children.extend(words.filter_map(|word| word.parse::<Pid>().ok()));
+    }
+    children
+}
+
+/// A process's working folder, as the process sees it.
+pub fn working_folder(pid: Pid) -> io::Result<PathBuf> {
+    path(pid, "cwd").read_link()
+}
+
+/// What each of a process's descriptors stands for: a path, or a text such as `socket:[INODE]`.
+pub fn open_files(process: impl Display) -> impl Iterator<Item = PathBuf> {
+    let descriptors = readable_entries(&path(process, "fd"));
+    descriptors.filter_map(|descriptor| descriptor.path().read_link().ok())
+}
+
+/// Whether a process holds a Unix socket that was bound to a path that ends in `path_end`. The
+/// socket may have been renamed or deleted since.
+pub fn has_unix_socket(pid: Pid, path_end: &str) -> bool {
+    // The columns are Num, RefCount, Protocol, Flags, Type, St, Inode and Path.
+    const INODE_COLUMN: usize = 6;
+
+    let table = read(pid, "net/unix").unwrap_or_default();
+    let sockets: Vec<PathBuf> = table
+        .lines()
+        .filter(|line| line.ends_with(path_end))
+        .filter_map(|line| line.split_whitespace().nth(INODE_COLUMN))
+        .map(|inode| format!("socket:[{inode}]").into())
+        .collect();
+    // The table is that of a whole network namespace, which several containers may share. So a
+    // socket in it counts only if this process has it open.
+    !sockets.is_empty() && open_files(pid).any(|file| sockets.contains(&file))
+}

@@ -1,0 +1,52 @@
+//! `/proc/PID/status`: lines of a name, a colon and some words.
+
+use nix::sys::signal::Signal;
+use nix::unistd::{Gid, Uid};
+
+use crate::base::Pid;
+
+/// The process that a thread belongs to. `/proc` has a folder for each thread id too, so a number
+/// that was given as a pid may turn out to be one of those.
+pub fn thread_group(pid: Pid) -> Option<Pid> {
+    words_of(pid, "Tgid")?.first()?.parse().ok()
+}
+
+/// The pid by which a live process knows itself.
+pub fn innermost_pid(pid: Pid) -> Option<Pid> {
+    words_of(pid, "NStgid")?.last()?.parse().ok()
+}
+
+pub fn effective_user(pid: Pid) -> Option<Uid> {
+    effective_id(pid, "Uid").map(Uid::from_raw)
+}
+
+pub fn effective_group(pid: Pid) -> Option<Gid> {
+    effective_id(pid, "Gid").map(Gid::from_raw)
+}
+
+/// Whether a process has a handler for this signal.
+pub fn catches_signal(pid: Pid, signal: Signal) -> bool {
+    // Signals count from 1, and bits from 0.
+    let bit = 1 << (signal as i32 - 1);
+    caught_signals(pid).is_some_and(|mask| mask & bit != 0)
+}
+
+fn caught_signals(pid: Pid) -> Option<u64> {
+    u64::from_str_radix(words_of(pid, "SigCgt")?.first()?, 16).ok()
+}
+
+fn effective_id(pid: Pid, name: &str) -> Option<u32> {
+    let [_real, effective, ..] = &words_of(pid, name)?[..] else {
+        return None;
+    };
+    effective.parse().ok()
+}
+
+/// The words of the line with this name.
+fn words_of(pid: Pid, name: &str) -> Option<Vec<String>> {
+    let status = super::read(pid, "status").ok()?;
+    let words = status
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    Some(words.split_whitespace().map(String::from).collect())
+}
