@@ -1,13 +1,18 @@
-//! From a pid or a main class to a process.
+//! Recognising JVMs, and finding the one that the user means by a pid or a main class.
+
+use std::io::ErrorKind;
 
 use anyhow::{Result, bail};
 
-use super::target::is_jvm;
+use super::jvm_library::JVM_FILE_NAME;
+use crate::base::Pid;
 use crate::base::text::single_line;
-use crate::sys::procfs;
+use crate::sys::procfs::{self, Mapping};
+
+const INIT: Pid = Pid(1);
 
 /// The launcher's options that take the next argument as their value.
-const WITH_VALUE: [&str; 14] = [
+const OPTIONS_WITH_VALUE: [&str; 14] = [
     "-cp",
     "-classpath",
     "--class-path",
@@ -24,91 +29,137 @@ const WITH_VALUE: [&str; 14] = [
     "--source",
 ];
 
-/// The main class, jar, module or source file. For a tool such as `javac`, its own name.
+/// Whether these are the mappings of a JVM.
+pub fn is_jvm(mappings: &[Mapping]) -> bool {
+    has_mapped(mappings, JVM_FILE_NAME)
+}
+
+/// Whether one of the mapped files has a name that starts with `name`.
+pub(super) fn has_mapped(mappings: &[Mapping], name: &str) -> bool {
+    mappings
+        .iter()
+        .any(|mapping| mapping.file_name().starts_with(name))
+}
+
+/// Whether a process with this pid exists and is, or for all we may see could be, a JVM.
+pub fn may_be_jvm(pid: Pid) -> bool {
+    match procfs::mappings(pid) {
+        Ok(mappings) => is_jvm(&mappings),
+        // A JVM in a container often has pid 1, which on the host is always in use, by init.
+        Err(error) => error.kind() == ErrorKind::PermissionDenied && pid != INIT,
+    }
+}
+
+/// The pid that `wanted` spells, or else that of the only JVM with that name.
+pub fn find_jvm(wanted: &str) -> Result<Pid> {
+    if let Ok(pid) = wanted.parse() {
+        return Ok(pid);
+    }
+    let jvms: Vec<_> = procfs::all_pids()?
+        .into_iter()
+        .filter_map(NamedJvm::of)
+        .collect();
+    if jvms.is_empty() {
+        bail!(
+            "no JVM is named '{wanted}', and this user can see none at all. \
+             Run as root to see other users' JVMs"
+        );
+    }
+    let matching: Vec<_> = jvms
+        .iter()
+        .filter(|jvm| is_called(&jvm.main, wanted))
+        .collect();
+    match matching[..] {
+        [only] => Ok(only.pid),
+        [] => bail!(
+            "no JVM is named '{wanted}'. Give a pid, or one of these:{}",
+            listed(&jvms)
+        ),
+        _ => bail!(
+            "several JVMs are named '{wanted}'. Give one of these pids:{}",
+            listed(matching)
+        ),
+    }
+}
+
+struct NamedJvm {
+    pid: Pid,
+    /// What it runs, as [`main_of`] gives it.
+    main: String,
+}
+
+impl NamedJvm {
+    /// Gives `None` for a process that is not a JVM, or that we may not look at.
+    fn of(pid: Pid) -> Option<Self> {
+        if !is_jvm(&procfs::mappings(pid).ok()?) {
+            return None;
+        }
+        let command_line = procfs::read(pid, "cmdline").ok()?;
+        let main = main_of(&command_line)?.to_owned();
+        Some(Self { pid, main })
+    }
+}
+
+/// An indented line for each JVM, to follow a message.
+fn listed<'a>(jvms: impl IntoIterator<Item = &'a NamedJvm>) -> String {
+    jvms.into_iter()
+        .map(|jvm| format!("\n  {} {}", jvm.pid, single_line(&jvm.main)))
+        .collect()
+}
+
+/// The main class, jar, module or source file. For a tool such as `javac`, it is the tool's name.
 fn main_of(command_line: &str) -> Option<&str> {
     let mut words = command_line.split('\0');
-    let program = words.next()?.rsplit('/').next()?;
-    while let Some(word) = words.next().filter(|_| program == "java") {
-        match word {
-            _ if WITH_VALUE.contains(&word) => _ = words.next(),
-            _ if word.starts_with("--module=") => {
-                return word.split_once('=').map(|(_, module)| module);
-            }
-            _ if word.starts_with(['-', '@']) => {}
-            _ => return Some(word),
+    let program = after_last('/', words.next()?);
+    if program != "java" {
+        return Some(program);
+    }
+    while let Some(word) = words.next() {
+        if let Some(module) = word.strip_prefix("--module=") {
+            return Some(module);
+        }
+        let is_option_or_argument_file = word.starts_with(['-', '@']);
+        if !is_option_or_argument_file {
+            return Some(word);
+        }
+        if OPTIONS_WITH_VALUE.contains(&word) {
+            let _value = words.next();
         }
     }
     Some(program)
 }
 
+/// The user may leave out a folder or a module, and then also an extension or a package.
 fn is_called(main: &str, wanted: &str) -> bool {
-    let name = main.rsplit('/').next().unwrap_or(main);
+    let name = after_last('/', main);
     let stem = name.strip_suffix(".jar").or(name.strip_suffix(".java"));
-    [Some(main), Some(name), stem.or(name.rsplit('.').next())].contains(&Some(wanted))
+    let shortest = stem.unwrap_or(after_last('.', name));
+    [main, name, shortest].contains(&wanted)
 }
 
-pub fn find_jvm(wanted: &str) -> Result<u32> {
-    if let Ok(pid) = wanted.parse() {
-        return Ok(pid);
-    }
-    let mut jvms = Vec::new();
-    for pid in std::fs::read_dir("/proc")?
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok())
-    {
-        if procfs::mappings(pid).is_ok_and(|mappings| is_jvm(&mappings)) {
-            jvms.extend(
-                procfs::read(pid, "cmdline")
-                    .ok()
-                    .and_then(|line| Some((pid, main_of(&line)?.to_owned()))),
-            );
-        }
-    }
-    let list = |jvms: &[(u32, String)]| {
-        jvms.iter()
-            .map(|(pid, main)| format!("\n  {pid} {}", single_line(main)))
-            .collect::<String>()
-    };
-    let (matching, others): (Vec<_>, Vec<_>) = jvms
-        .into_iter()
-        .partition(|(_, main)| is_called(main, wanted));
-    match &matching[..] {
-        [(pid, _)] => Ok(*pid),
-        [] if others.is_empty() => {
-            bail!(
-                "no JVM is named '{wanted}', and this user can see none at all. Run as root to see other users' JVMs"
-            )
-        }
-        [] => bail!(
-            "no JVM is named '{wanted}'. Give a pid, or one of these:{}",
-            list(&others)
-        ),
-        _ => bail!(
-            "several JVMs are named '{wanted}'. Give one of these pids:{}",
-            list(&matching)
-        ),
-    }
+/// All of `text` if it holds no `separator`.
+fn after_last(separator: char, text: &str) -> &str {
+    text.rsplit_once(separator).map_or(text, |(_, last)| last)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn finds(wanted: &str, command: &str) -> bool {
+        let command_line = command.replace(' ', "\0");
+        is_called(main_of(&command_line).unwrap(), wanted)
+    }
+
     #[test]
     fn names() {
-        for (line, wanted, expected) in [
-            ("/bin/java -cp Other -Xmx1g a.b.Main Arg", "Main", true),
-            ("/bin/java -cp Other -Xmx1g a.b.Main Arg", "a.b.Main", true),
-            ("/bin/java -cp Other -Xmx1g a.b.Main Arg", "Other", false),
-            ("java -jar /opt/app-1.0.jar", "app-1.0", true),
-            ("java -jar /opt/app.jar", "jar", false),
-            ("java -p mods -m app/a.Main", "Main", true),
-            ("/bin/javac Main.java", "javac", true),
-        ] {
-            assert_eq!(
-                is_called(main_of(&line.replace(' ', "\0")).unwrap(), wanted),
-                expected,
-                "{line}"
-            );
-        }
+        let with_class_path = "/bin/java -cp Other -Xmx1g a.b.Main Arg";
+        assert!(finds("Main", with_class_path));
+        assert!(finds("a.b.Main", with_class_path));
+        assert!(!finds("Other", with_class_path));
+        assert!(finds("app-1.0", "java -jar /opt/app-1.0.jar"));
+        assert!(!finds("jar", "java -jar /opt/app.jar"));
+        assert!(finds("Main", "java -p mods -m app/a.Main"));
+        assert!(finds("javac", "/bin/javac Main.java"));
     }
 }

@@ -1,44 +1,109 @@
 //! HotSpot's attach protocol, version 1.
+//!
+//! A connection carries one request: the version, an operation and exactly three arguments, each
+//! ended by a NUL. The JVM answers with a line that holds a status, then some text, and hangs up.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use super::Target;
 
-/// Loading the agent lists all compiled code.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+const PROTOCOL_VERSION: u32 = 1;
+/// This is long because the agent lists all compiled code before its load returns.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
+/// In bytes, with the NUL.
 const LONGEST_ARGUMENT: usize = 1024;
-const LONGEST_ANSWER: u64 = 1 << 20;
+const LONGEST_RESPONSE: u64 = 1 << 20;
+
+pub struct AttachRequest {
+    operation: &'static str,
+    arguments: [String; 3],
+}
+
+impl AttachRequest {
+    /// Asks for the system properties, as lines of `name=value`.
+    pub fn properties() -> Self {
+        Self::new("properties", ["", "", ""])
+    }
+
+    /// Asks for one `-XX` flag, spelled as on a command line.
+    pub fn print_flag(name: &str) -> Self {
+        Self::new("printflag", [name, "", ""])
+    }
+
+    /// Has the JVM load the agent at `path`, and call it.
+    pub fn load_file(path: &str, options: &str) -> Self {
+        let is_absolute_path = "true";
+        Self::new("load", [path, is_absolute_path, options])
+    }
+
+    /// Has the JVM find the agent `libNAME.so` by itself, and call it.
+    pub fn load_by_name(name: &str, options: &str) -> Self {
+        let is_absolute_path = "false";
+        Self::new("load", [name, is_absolute_path, options])
+    }
+
+    fn new(operation: &'static str, arguments: [&str; 3]) -> Self {
+        Self {
+            operation,
+            arguments: arguments.map(String::from),
+        }
+    }
+
+    fn encode(&self) -> Result<String> {
+        let mut encoded = format!("{PROTOCOL_VERSION}\0{}\0", self.operation);
+        for argument in &self.arguments {
+            ensure!(
+                argument.len() < LONGEST_ARGUMENT,
+                "the agent's options are longer than the {LONGEST_ARGUMENT} bytes that a JVM \
+                 accepts"
+            );
+            encoded.extend([argument, "\0"]);
+        }
+        Ok(encoded)
+    }
+}
+
+pub struct AttachResponse {
+    /// This is 0 if the JVM has carried out the operation.
+    pub status: i32,
+    pub text: String,
+}
+
+impl AttachResponse {
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let whole = String::from_utf8_lossy(bytes);
+        let (status, text) = whole.split_once('\n').unwrap_or((&whole, ""));
+        Some(Self {
+            status: status.parse().ok()?,
+            text: text.to_owned(),
+        })
+    }
+}
 
 impl Target {
-    /// The JVM's status, and its text.
-    pub(super) fn command(&self, name: &str, arguments: [&str; 3]) -> Result<(i32, String)> {
-        ensure!(
-            arguments.iter().all(|text| text.len() < LONGEST_ARGUMENT),
-            "the agent's options are longer than the {LONGEST_ARGUMENT} bytes that a JVM accepts"
-        );
-        let mut socket = self.connect()?;
-        let mut answer = Vec::new();
-        let exchanged = (socket.set_read_timeout(Some(ANSWER_TIMEOUT)))
-            .and_then(|()| {
-                socket.write_all(format!("1\0{name}\0{}\0", arguments.join("\0")).as_bytes())
-            })
-            .and_then(|()| socket.take(LONGEST_ANSWER).read_to_end(&mut answer));
-        exchanged.with_context(|| {
-            format!("JVM {} did not answer; it may be frozen or in a long pause. Once it runs again, jitprof detach undoes any late effect", self.pid)
+    pub(super) fn request(&self, request: AttachRequest) -> Result<AttachResponse> {
+        let pid = self.pid;
+        let encoded = request.encode()?;
+        let socket = self.connect()?;
+        let response = exchange(socket, encoded.as_bytes()).with_context(|| {
+            format!(
+                "JVM {pid} did not answer; it may be frozen or in a long pause. \
+                 Once it runs again, jitprof detach undoes any late effect"
+            )
         })?;
-        let answer = String::from_utf8_lossy(&answer);
-        let (status, text) = answer.split_once('\n').unwrap_or((&answer, ""));
-        Ok((
-            status.parse().ok().with_context(|| {
-                format!(
-                    "JVM {} hung up without an answer; it may be exiting",
-                    self.pid
-                )
-            })?,
-            text.to_owned(),
-        ))
+        AttachResponse::parse(&response)
+            .with_context(|| format!("JVM {pid} hung up without an answer; it may be exiting"))
     }
+}
+
+fn exchange(mut socket: UnixStream, request: &[u8]) -> io::Result<Vec<u8>> {
+    socket.set_read_timeout(Some(RESPONSE_TIMEOUT))?;
+    socket.write_all(request)?;
+    let mut response = Vec::new();
+    socket.take(LONGEST_RESPONSE).read_to_end(&mut response)?;
+    Ok(response)
 }

@@ -3,9 +3,10 @@
 //! The JVM's memory and its performance counters tell the flag's value wherever it came from. Where
 //! we may read neither, we look in every place from which the `java` launcher takes flags.
 
-use std::io::Read;
+use std::io::{self, Read};
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use regex::bytes::Regex;
 
@@ -15,12 +16,15 @@ use crate::sys::files::{self, shown};
 use crate::sys::procfs;
 
 const FLAG: &str = "DisableAttachMechanism";
-const VARIABLES: [&str; 3] = ["JAVA_TOOL_OPTIONS=", "JDK_JAVA_OPTIONS=", "_JAVA_OPTIONS="];
+/// The first character of this performance counter says whether attach works.
+const COUNTER: &[u8] = b"sun.rt.jvmCapabilities\0";
+/// The environment variables that hold flags.
+const VARIABLES: [&str; 3] = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"];
 /// Each of these is followed by the path of a file with more flags.
 const FILE_PREFIXES: [&str; 3] = ["@", "-XX:VMOptionsFile=", "-XX:Flags="];
 /// Files can name further files, but the JVM follows no chain that is longer than a few.
 const MOST_FILES: usize = 64;
-const LARGEST_TEXT: u64 = 16 << 20;
+const LARGEST_FILE: u64 = 16 << 20;
 /// A process's start is known only to the kernel's tick, and a script may write a file of flags
 /// just before it.
 const START_TIME_ERROR: Duration = Duration::from_millis(20);
@@ -29,114 +33,106 @@ const START_TIME_ERROR: Duration = Duration::from_millis(20);
 pub enum AttachSetting {
     Enabled,
     Disabled,
-    /// With the reason.
-    Unknown(String),
-}
-
-impl AttachSetting {
-    fn of_flag(is_on: bool) -> Self {
-        if is_on { Self::Disabled } else { Self::Enabled }
-    }
+    Unknown { reason: String },
 }
 
 impl Target {
     pub(super) fn attach_setting(&self) -> AttachSetting {
-        let known = self.flag_in_counters().or_else(|| read_switch(self, FLAG));
-        match known.map_or_else(|| self.flag_in_sources(), Ok) {
-            Ok(is_on) => AttachSetting::of_flag(is_on),
-            Err(reason) => AttachSetting::Unknown(reason),
-        }
+        self.setting_in_counters()
+            .or_else(|| self.setting_in_memory())
+            .unwrap_or_else(|| self.setting_in_flags())
     }
 
-    /// The first character of one performance counter says whether attach works.
-    fn flag_in_counters(&self) -> Option<bool> {
-        const COUNTER: &[u8] = b"sun.rt.jvmCapabilities\0";
-        let is_counters = |path: &PathBuf| path.to_string_lossy().contains("/hsperfdata_");
-        let path = self
-            .mappings()
-            .into_iter()
-            .filter_map(|mapping| mapping.path)
-            .find(is_counters)?;
+    fn setting_in_counters(&self) -> Option<AttachSetting> {
+        let path = self.find_mapped_file(|path| path.to_string_lossy().contains("/hsperfdata_"))?;
         let counters = self.read_file(&path).ok()?;
-        let name = counters
+        let name_position = counters
             .windows(COUNTER.len())
             .position(|window| window == COUNTER)?;
-        match counters[name + COUNTER.len()..]
-            .iter()
-            .find(|&&byte| byte != 0)?
-        {
-            b'0' => Some(true),
-            b'1' => Some(false),
+        // The value follows the name, after some NULs for alignment.
+        let after_name = &counters[name_position + COUNTER.len()..];
+        match after_name.iter().find(|&&byte| byte != 0)? {
+            b'0' => Some(AttachSetting::Disabled),
+            b'1' => Some(AttachSetting::Enabled),
             _ => None,
         }
     }
 
-    fn flag_in_sources(&self) -> Result<bool, String> {
-        if !self.has_loaded("libjli.so") {
-            return Err(
-                "it was not started by the java launcher, and its memory cannot be read".to_owned(),
-            );
-        }
-        let texts = self.flag_texts()?;
-        let is_set = |sign: char| {
-            texts
-                .iter()
-                .any(|text| text.contains(&format!("{sign}{FLAG}")))
-        };
-        match (is_set('+') || self.is_flag_linked_in(), is_set('-')) {
-            (true, true) => Err(format!("{FLAG} is set both ways")),
-            (is_on, _) => Ok(is_on),
+    fn setting_in_memory(&self) -> Option<AttachSetting> {
+        if read_switch(self, FLAG)? {
+            Some(AttachSetting::Disabled)
+        } else {
+            Some(AttachSetting::Enabled)
         }
     }
 
-    /// Its command line, the environment variables that hold flags, and the files that any of those
-    /// name.
-    fn flag_texts(&self) -> Result<Vec<String>, String> {
+    fn setting_in_flags(&self) -> AttachSetting {
+        let flags = match self.launcher_flags() {
+            Ok(flags) => flags,
+            Err(reason) => return AttachSetting::Unknown { reason },
+        };
+        let mentions = |text: String| flags.iter().any(|flag| flag.contains(&text));
+        let is_turned_on = mentions(format!("+{FLAG}")) || self.is_flag_linked_in();
+        let is_turned_off = mentions(format!("-{FLAG}"));
+        if is_turned_on && is_turned_off {
+            let reason = format!("{FLAG} is set both ways");
+            AttachSetting::Unknown { reason }
+        } else if is_turned_on {
+            AttachSetting::Disabled
+        } else {
+            AttachSetting::Enabled
+        }
+    }
+
+    /// Every word that the launcher may have taken for a flag, or why we cannot know them all.
+    fn launcher_flags(&self) -> Result<Vec<String>, String> {
+        if !self.has_java_launcher() {
+            let reason = "it was not started by the java launcher, and its memory cannot be read";
+            return Err(reason.to_owned());
+        }
+        let mut words = self.words_of_command_line_and_variables()?;
+
+        // The words of each file join the list, since they may name further files.
+        let mut files_read = 0;
+        let mut position = 0;
+        while let Some(word) = words.get(position) {
+            position += 1;
+            let Some(path) = flag_file_named_by(word) else {
+                continue;
+            };
+            if files_read == MOST_FILES {
+                return Err(format!("its flags come from more than {MOST_FILES} files"));
+            }
+            files_read += 1;
+            let text = self.read_flag_file(path)?;
+            words.extend(split_words(&text));
+        }
+        Ok(words)
+    }
+
+    fn words_of_command_line_and_variables(&self) -> Result<Vec<String>, String> {
         let read = |name| {
             procfs::read(self.pid, name).map_err(|error| format!("cannot read its {name}: {error}"))
         };
         let mut words: Vec<String> = read("cmdline")?.split('\0').map(String::from).collect();
         for entry in read("environ")?.split('\0') {
-            words.extend(
-                VARIABLES
-                    .iter()
-                    .filter_map(|name| entry.strip_prefix(name))
-                    .flat_map(split_words),
-            );
-        }
-        let mut files_read = 0;
-        let mut position = 0;
-        while let Some(word) = words.get(position) {
-            if let Some(path) = FILE_PREFIXES
-                .iter()
-                .find_map(|prefix| word.strip_prefix(prefix))
+            if let Some((name, value)) = entry.split_once('=')
+                && VARIABLES.contains(&name)
             {
-                files_read += 1;
-                if files_read > MOST_FILES {
-                    return Err(format!("its flags come from more than {MOST_FILES} files"));
-                }
-                let text = self.read_flag_file(Path::new(path))?;
-                words.extend(split_words(&text));
+                words.extend(split_words(value));
             }
-            position += 1;
         }
         Ok(words)
     }
 
     fn read_flag_file(&self, path: &Path) -> Result<String, String> {
-        let working_folder =
-            std::fs::read_link(format!("/proc/{}/cwd", self.pid)).unwrap_or_default();
+        let working_folder = procfs::working_folder(self.pid).unwrap_or_default();
         let path = working_folder.join(path);
-        let changed = self
-            .open_file(&path)
-            .and_then(|file| file.metadata()?.modified());
-        if changed.is_ok_and(|changed| {
-            procfs::started_at(self.pid).is_none_or(|started| changed > started + START_TIME_ERROR)
-        }) {
-            return Err(format!(
-                "{} has changed since it took flags from there",
-                shown(&path)
-            ));
+        if let Ok(modified) = self.modification_time(&path)
+            && self.may_have_started_before(modified)
+        {
+            let path = shown(&path);
+            return Err(format!("{path} has changed since it took flags from there"));
         }
         let bytes = self
             .read_file(&path)
@@ -144,25 +140,47 @@ impl Target {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// `jlink --add-options` stores flags as text in the JDK's file of modules.
-    fn is_flag_linked_in(&self) -> bool {
-        let modules = self
-            .mappings()
-            .into_iter()
-            .filter_map(|mapping| mapping.path)
-            .find(|path| path.ends_with("lib/modules"));
-        let bytes = modules.and_then(|path| files::map(&self.open_file(&path).ok()?).ok());
-        Regex::new(&format!(r"-XX:\+{FLAG}"))
-            .is_ok_and(|flag| flag.is_match(bytes.unwrap_or_default()))
+    fn modification_time(&self, path: &Path) -> io::Result<SystemTime> {
+        self.open_file(path)?.metadata()?.modified()
     }
 
-    fn read_file(&self, path: &Path) -> std::io::Result<Vec<u8>> {
+    fn may_have_started_before(&self, time: SystemTime) -> bool {
+        procfs::started_at(self.pid).is_none_or(|started| started + START_TIME_ERROR < time)
+    }
+
+    /// `jlink --add-options` stores flags as text in the JDK's file of modules.
+    fn is_flag_linked_in(&self) -> bool {
+        let Some(modules) = self.bytes_of_modules() else {
+            return false;
+        };
+        Regex::new(&format!(r"-XX:\+{FLAG}")).is_ok_and(|flag| flag.is_match(&modules))
+    }
+
+    fn bytes_of_modules(&self) -> Option<impl Deref<Target = [u8]>> {
+        let path = self.find_mapped_file(|path| path.ends_with("lib/modules"))?;
+        files::map(&self.open_file(&path).ok()?).ok()
+    }
+
+    fn find_mapped_file(&self, is_wanted: impl Fn(&Path) -> bool) -> Option<PathBuf> {
+        self.mappings()
+            .into_iter()
+            .filter_map(|mapping| mapping.path)
+            .find(|path| is_wanted(path))
+    }
+
+    fn read_file(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let file = self.open_file(path)?;
         let mut bytes = Vec::new();
-        self.open_file(path)?
-            .take(LARGEST_TEXT)
-            .read_to_end(&mut bytes)?;
+        file.take(LARGEST_FILE).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
+}
+
+fn flag_file_named_by(word: &str) -> Option<&Path> {
+    FILE_PREFIXES
+        .iter()
+        .find_map(|prefix| word.strip_prefix(prefix))
+        .map(Path::new)
 }
 
 /// A quoted path with spaces falls apart here. Its file is then not found, and the setting counts

@@ -8,17 +8,20 @@ use std::io::{self, Read, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::sys::statvfs::{FsFlags, fstatvfs};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::Target;
-use super::lease::Lock;
-use crate::control::options::escape;
+use super::load::path_option;
+use crate::jitdump::file_name::dump_name;
+use crate::sys::procfs;
 
-const LONGEST_REPLY: u64 = 1 << 16;
+/// We try these in order, and then the target's working folder.
+const USUAL_PARENTS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+const LONGEST_REPLY: u64 = 64 << 10;
 
 /// Dropping it removes the folder, unless a dump is left in it.
 pub struct Workspace<'a> {
@@ -29,43 +32,36 @@ pub struct Workspace<'a> {
     path_inside: PathBuf,
 }
 
-/// Dropping it removes the file.
-pub struct Placed<'a> {
-    workspace: &'a Workspace<'a>,
-    name: &'static str,
-    file: File,
-    pub path_inside: PathBuf,
-}
-
 impl<'a> Workspace<'a> {
     pub fn create(target: &'a Target) -> Result<Self> {
-        let working_folder = std::fs::read_link(format!("/proc/{}/cwd", target.pid)).ok();
-        let mut candidates = ["/tmp", "/var/tmp", "/dev/shm"]
-            .map(PathBuf::from)
-            .into_iter()
-            .chain(working_folder);
-        candidates.find_map(|parent| Self::create_in(target, &parent).ok()).with_context(|| {
-            format!(
-                "JVM {} has no folder that is both writable and not noexec. Give it one at /tmp, /var/tmp or /dev/shm",
-                target.pid
-            )
-        })
+        let mut parents = USUAL_PARENTS.map(PathBuf::from).to_vec();
+        if let Ok(working_folder) = procfs::working_folder(target.pid) {
+            parents.push(working_folder);
+        }
+        for parent in &parents {
+            if let Ok(workspace) = Self::create_in(target, parent) {
+                return Ok(workspace);
+            }
+        }
+        bail!(
+            "JVM {} has no folder that is both writable and not noexec. \
+             Give it one at /tmp, /var/tmp or /dev/shm",
+            target.pid
+        )
     }
 
     fn create_in(target: &'a Target, parent_path: &Path) -> io::Result<Self> {
         let parent = target.root.locate(parent_path)?;
+        // There the JVM could neither load the agent, nor map the dump as perf needs it.
         if fstatvfs(&parent)?.flags().contains(FsFlags::ST_NOEXEC) {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
-        let name = format!("jitprof-{:016x}", RandomState::new().hash_one(0));
+        let random_number = RandomState::new().hash_one(0);
+        let name = format!("jitprof-{random_number:016x}");
         let folder = target.as_its_user(|| {
-            mkdirat(&parent, &*name, Mode::S_IRWXU)?;
-            Ok(openat(
-                &parent,
-                &*name,
-                OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC,
-                Mode::empty(),
-            )?)
+            mkdirat(&parent, name.as_str(), Mode::S_IRWXU)?;
+            let flags = OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+            Ok(openat(&parent, name.as_str(), flags, Mode::empty())?)
         })?;
         Ok(Self {
             target,
@@ -76,88 +72,96 @@ impl<'a> Workspace<'a> {
         })
     }
 
-    /// As the target sees it.
+    /// The folder's path as the target sees it.
     pub fn path_inside(&self) -> &Path {
         &self.path_inside
     }
 
     /// The agent's option that puts the dump here.
     pub(super) fn dir_option(&self) -> String {
-        format!("dir={}", escape(&self.path_inside.to_string_lossy()))
+        path_option("dir", &self.path_inside)
     }
 
-    pub(super) fn place(&self, name: &'static str, contents: &[u8]) -> Result<Placed<'_>> {
-        let path_inside = self.path_inside.join(name);
-        let cannot = || {
+    /// Writes a new file, which belongs to the target's user.
+    pub(super) fn place(&self, name: &'static str, contents: &[u8]) -> Result<PlacedFile<'_>> {
+        self.create_file(name, contents).with_context(|| {
             format!(
                 "cannot write {} for JVM {}; free some space there",
-                path_inside.display(),
+                self.path_inside.join(name).display(),
                 self.target.pid
             )
-        };
+        })
+    }
+
+    fn create_file(&self, name: &'static str, contents: &[u8]) -> io::Result<PlacedFile<'_>> {
         let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-        let file = self
-            .target
-            .as_its_user(|| Ok(openat(&self.folder, name, flags, Mode::S_IRWXU)?))
-            .with_context(cannot)?;
-        let mut placed = Placed {
+        let create = || Ok(openat(&self.folder, name, flags, Mode::S_IRWXU)?);
+        let mut placed = PlacedFile {
             workspace: self,
             name,
-            file: file.into(),
-            path_inside: path_inside.clone(),
+            file: self.target.as_its_user(create)?.into(),
+            path_inside: self.path_inside.join(name),
         };
-        placed.file.write_all(contents).with_context(cannot)?;
+        placed.file.write_all(contents)?;
         Ok(placed)
     }
 
     /// Removes the dump that the agent wrote here, if any.
     pub(super) fn discard_dump(&self) {
-        self.target.remove_dump(
-            &self
-                .path_inside
-                .join(format!("jit-{}.dump", self.target.inner_pid)),
-        );
+        let dump = self.path_inside.join(dump_name(self.target.inner_pid));
+        self.target.remove_dump(&dump);
     }
 
-    fn remove(&self, name: &str) {
-        let _ = self
-            .target
-            .as_its_user(|| Ok(unlinkat(&self.folder, name, UnlinkatFlags::NoRemoveDir)?));
+    fn unlink(&self, folder: &OwnedFd, name: &str, flags: UnlinkatFlags) {
+        let unlink = || Ok(unlinkat(folder, name, flags)?);
+        let _ = self.target.as_its_user(unlink);
     }
 }
 
 impl Drop for Workspace<'_> {
     fn drop(&mut self) {
-        let _ = self.target.as_its_user(|| {
-            Ok(unlinkat(
-                &self.parent,
-                &*self.name,
-                UnlinkatFlags::RemoveDir,
-            )?)
-        });
+        self.unlink(&self.parent, &self.name, UnlinkatFlags::RemoveDir);
     }
 }
 
-impl Placed<'_> {
-    /// The lock outlasts the file's name.
-    pub(super) fn lock(&self) -> io::Result<Lock> {
+/// A file in a workspace. Dropping it removes the file.
+pub(super) struct PlacedFile<'a> {
+    workspace: &'a Workspace<'a>,
+    name: &'static str,
+    file: File,
+    /// The file's path as the target sees it.
+    pub path_inside: PathBuf,
+}
+
+/// A placed file that stays locked until this is dropped, even after the file has been removed.
+pub(super) struct LockedFile {
+    /// The path that the file had, by which the agent knows it.
+    pub path_inside: PathBuf,
+    _file: File,
+}
+
+impl PlacedFile<'_> {
+    pub fn lock(&self) -> io::Result<LockedFile> {
         self.file.lock()?;
-        Ok(Lock {
+        Ok(LockedFile {
             path_inside: self.path_inside.clone(),
             _file: self.file.try_clone()?,
         })
     }
 
+    /// The text that the agent has written to the file.
     pub fn read(&self) -> io::Result<String> {
-        let (mut file, mut bytes) = (&self.file, Vec::new());
+        let mut file = &self.file;
         file.rewind()?;
+        let mut bytes = Vec::new();
         file.take(LONGEST_REPLY).read_to_end(&mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 }
 
-impl Drop for Placed<'_> {
+impl Drop for PlacedFile<'_> {
     fn drop(&mut self) {
-        self.workspace.remove(self.name);
+        let workspace = self.workspace;
+        workspace.unlink(&workspace.folder, self.name, UnlinkatFlags::NoRemoveDir);
     }
 }
