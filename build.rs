@@ -10,71 +10,87 @@ fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libjitprof.so");
 
     #[cfg(feature = "agent")]
-    {
-        let result = bindings::generate();
-        #[cfg(feature = "cli")]
-        let result = result.and_then(|bindings| carried_agent::build(&bindings));
-        if let Err(message) = result {
-            println!("cargo::error={message}");
-        }
+    if let Err(message) = prepare_agent() {
+        println!("cargo::error={message}");
     }
+}
+
+#[cfg(feature = "agent")]
+fn prepare_agent() -> Result<(), String> {
+    let out_folder = std::env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?;
+    let out_folder = std::path::Path::new(&out_folder);
+
+    let bindings = bindings::generate(out_folder)?;
+    println!("cargo::rustc-env=JITPROF_BINDINGS={}", bindings.display());
+
+    #[cfg(feature = "cli")]
+    {
+        let library = carried_agent::build(out_folder, &bindings)?
+            .display()
+            .to_string();
+        println!("cargo::rustc-env=JITPROF_CARRIED_AGENT={library}");
+    }
+    Ok(())
 }
 
 /// `cargo install` copies no libraries, so the command embeds one, built from this same package.
 #[cfg(feature = "cli")]
 mod carried_agent {
     use std::env;
-    use std::path::Path;
+    use std::path::{Path, PathBuf};
     use std::process::Command;
 
-    pub fn build(bindings: &Path) -> Result<(), String> {
-        println!("cargo::rerun-if-changed=src\ncargo::rerun-if-changed=Cargo.toml");
-        let variable = |name| env::var(name).map_err(|error| format!("{name}: {error}"));
-        let (target, folder) = (
-            variable("TARGET")?,
-            Path::new(&variable("OUT_DIR")?).join("agent"),
-        );
+    /// Runs cargo once more, for the agent alone, and returns the path of the library.
+    pub fn build(out_folder: &Path, bindings: &Path) -> Result<PathBuf, String> {
+        println!("cargo::rerun-if-changed=src");
+        println!("cargo::rerun-if-changed=Cargo.toml");
+        let target = variable("TARGET")?;
+        let target_folder = out_folder.join("agent");
 
         let mut cargo = Command::new(variable("CARGO")?);
         cargo
-            .args([
-                "build",
-                "--lib",
-                "--release",
-                "--no-default-features",
-                "--features",
-                "_agent-code",
-                "--target",
-                &target,
-                "--target-dir",
-            ])
-            .arg(&folder);
-        cargo.env("JITPROF_BINDINGS", bindings);
-        for (name, _) in
-            env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("CARGO_FEATURE_"))
-        {
-            cargo.env_remove(name);
+            .args(["build", "--lib", "--release"])
+            .args(["--no-default-features", "--features", "_agent-code"])
+            .args(["--target", &target])
+            .arg("--target-dir")
+            .arg(&target_folder)
+            .env("JITPROF_BINDINGS", bindings);
+        hide_outer_build(&mut cargo);
+        run(cargo)?;
+        Ok(target_folder.join(target).join("release/libjitprof.so"))
+    }
+
+    fn variable(name: &str) -> Result<String, String> {
+        env::var(name).map_err(|error| format!("{name}: {error}"))
+    }
+
+    /// Removes the variables that describe this build, which the inner one would inherit.
+    fn hide_outer_build(cargo: &mut Command) {
+        for (name, _) in env::vars_os() {
+            if name.to_string_lossy().starts_with("CARGO_FEATURE_") {
+                cargo.env_remove(name);
+            }
         }
         // Under clippy or a fuzzer, the outer build's wrapper and instrumentation are not for the
         // agent.
         cargo.env_remove("RUSTC_WORKSPACE_WRAPPER");
         if env::var_os("CARGO_CFG_FUZZING").is_some() {
-            cargo
-                .env_remove("CARGO_ENCODED_RUSTFLAGS")
-                .env_remove("RUSTFLAGS");
+            cargo.env_remove("CARGO_ENCODED_RUSTFLAGS");
+            cargo.env_remove("RUSTFLAGS");
         }
+    }
+
+    fn run(mut cargo: Command) -> Result<(), String> {
+        const FAILED: &str = "the agent did not build; \
+            cargo build --lib --no-default-features --features agent shows why";
+
         let output = cargo
             .output()
             .map_err(|error| format!("cannot run cargo: {error}"))?;
         if !output.status.success() {
             eprintln!("{}", String::from_utf8_lossy(&output.stderr));
-            return Err("the agent did not build; cargo build --lib --no-default-features --features agent shows why"
-                .to_owned());
+            return Err(FAILED.to_owned());
         }
-        println!(
-            "cargo::rustc-env=JITPROF_CARRIED_AGENT={}",
-            folder.join(target).join("release/libjitprof.so").display()
-        );
         Ok(())
     }
 }
@@ -82,60 +98,84 @@ mod carried_agent {
 #[cfg(feature = "agent")]
 mod bindings {
     use std::path::{Path, PathBuf};
-    use std::{env, fs, panic};
+    use std::{env, fs, io, panic};
 
-    pub fn generate() -> Result<PathBuf, String> {
-        let include = jdk_include_folder()?;
-        let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
-        // jni.h wants only `va_list` from the C library. Stand-ins spare a cross build its sysroot.
-        fs::write(out.join("stdio.h"), "").map_err(|error| error.to_string())?;
-        fs::write(out.join("stdarg.h"), "typedef __builtin_va_list va_list;")
-            .map_err(|error| error.to_string())?;
+    const NO_JDK: &str = "no JDK was found through JAVA_HOME or PATH. Install one \
+        (Debian, Ubuntu: apt install default-jdk-headless; \
+        Fedora: dnf install java-latest-openjdk-devel), or set JAVA_HOME to it";
+    const NO_LIBCLANG: &str = "libclang was not found. Install it \
+        (Debian, Ubuntu: apt install libclang-dev; \
+        Fedora: dnf install clang-devel), or set LIBCLANG_PATH to its folder";
 
-        let builder = bindgen::builder()
-            .header_contents("wrapper.h", "#include <jvmti.h>\n#include <jvmticmlr.h>")
-            .clang_args([&out, &include, &include.join("linux")].map(|folder| format!("-I{}", folder.display())))
-            .allowlist_recursively(false)
-            .allowlist_type("_?(jvmti.*|PCStackInfo|jrawMonitorID)|jthread(Group)?|jlocation|jniNativeInterface")
-            .allowlist_var("JVMTI_.*")
-            .prepend_enum_name(false)
-            .layout_tests(false);
+    /// Writes the bindings to a file in `out_folder`, and returns its path.
+    pub fn generate(out_folder: &Path) -> Result<PathBuf, String> {
+        let include = jdk_include_folder().ok_or(NO_JDK)?;
+        write_stand_in_headers(out_folder).map_err(|error| error.to_string())?;
+        let builder = builder(&[out_folder, &include, &include.join("linux")]);
 
-        let bindings = out.join("jvmti.rs");
-        println!("cargo::rustc-env=JITPROF_BINDINGS={}", bindings.display());
         // bindgen panics when it cannot load libclang.
-        panic::set_hook(Box::new(|_| {}));
-        let generated = panic::catch_unwind(panic::AssertUnwindSafe(|| builder.generate()));
-        drop(panic::take_hook());
-        generated
-            .map_err(|_| {
-                "libclang was not found. Install it (Debian, Ubuntu: apt install libclang-dev; \
-                 Fedora: dnf install clang-devel), or set LIBCLANG_PATH to its folder"
-            })?
-            .map_err(|error| {
-                format!(
-                    "cannot read the JVMTI headers in {}: {error}",
-                    include.display()
-                )
-            })?
-            .write_to_file(&bindings)
+        let generated = catch_panic_quietly(|| builder.generate()).ok_or(NO_LIBCLANG)?;
+        let bindings = generated.map_err(|error| {
+            let folder = include.display();
+            format!("cannot read the JVMTI headers in {folder}: {error}")
+        })?;
+
+        let path = out_folder.join("jvmti.rs");
+        bindings
+            .write_to_file(&path)
             .map_err(|error| error.to_string())?;
-        Ok(bindings)
+        Ok(path)
     }
 
-    fn jdk_include_folder() -> Result<PathBuf, String> {
+    /// jni.h wants only `va_list` from the C library. Stand-ins spare a cross build its sysroot.
+    fn write_stand_in_headers(folder: &Path) -> io::Result<()> {
+        let stdarg = "typedef __builtin_va_list va_list;";
+        fs::write(folder.join("stdio.h"), "")?;
+        fs::write(folder.join("stdarg.h"), stdarg)
+    }
+
+    /// Only JVMTI's own types are generated, since the `jni` crate has those of JNI.
+    fn builder(include_folders: &[&Path]) -> bindgen::Builder {
+        let include_flags = include_folders
+            .iter()
+            .map(|folder| format!("-I{}", folder.display()));
+        bindgen::builder()
+            .header_contents("wrapper.h", "#include <jvmti.h>\n#include <jvmticmlr.h>")
+            .clang_args(include_flags)
+            .allowlist_recursively(false)
+            .allowlist_type("_?(jvmti.*|PCStackInfo|jrawMonitorID)")
+            .allowlist_type("jthread(Group)?|jlocation|jniNativeInterface")
+            .allowlist_var("JVMTI_.*")
+            .prepend_enum_name(false)
+            .layout_tests(false)
+    }
+
+    /// Gives `None`, and prints nothing, if `work` panics.
+    fn catch_panic_quietly<T>(work: impl FnOnce() -> T) -> Option<T> {
+        let usual_hook = panic::take_hook();
+        panic::set_hook(Box::new(|_| {}));
+        let result = panic::catch_unwind(panic::AssertUnwindSafe(work));
+        panic::set_hook(usual_hook);
+        result.ok()
+    }
+
+    /// Looks in `JAVA_HOME`, and then in the JDK of each `javac` on the `PATH`.
+    fn jdk_include_folder() -> Option<PathBuf> {
         println!("cargo::rerun-if-env-changed=JAVA_HOME");
+        let java_home = env::var_os("JAVA_HOME").map(PathBuf::from);
         let path = env::var_os("PATH").unwrap_or_default();
-        let of_javac = env::split_paths(&path)
-            .filter_map(|folder| folder.join("javac").canonicalize().ok())
-            .filter_map(|javac| javac.ancestors().nth(2).map(Path::to_owned));
-        (env::var_os("JAVA_HOME").map(PathBuf::from).into_iter().chain(of_javac))
+        let homes_on_path = env::split_paths(&path).filter_map(|folder| home_of_javac_in(&folder));
+        java_home
+            .into_iter()
+            .chain(homes_on_path)
             .map(|home| home.join("include"))
             .find(|include| include.join("jvmticmlr.h").is_file())
-            .ok_or_else(|| {
-                "no JDK was found through JAVA_HOME or PATH. Install one (Debian, Ubuntu: apt install \
-                 default-jdk-headless; Fedora: dnf install java-latest-openjdk-devel), or set JAVA_HOME to it"
-                    .to_owned()
-            })
+    }
+
+    /// The `javac` on the `PATH` is often a link to the one in its JDK's `bin`.
+    fn home_of_javac_in(folder: &Path) -> Option<PathBuf> {
+        let javac = folder.join("javac").canonicalize().ok()?;
+        let bin = javac.parent()?;
+        Some(bin.parent()?.to_owned())
     }
 }
