@@ -32,9 +32,13 @@ mod java;
 #[cfg(feature = "cli")]
 mod attach;
 #[cfg(feature = "cli")]
+mod clean;
+#[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "cli")]
 mod codemap;
+#[cfg(feature = "cli")]
+mod doctor;
 #[cfg(feature = "cli")]
 mod image;
 #[cfg(feature = "cli")]

@@ -1,20 +1,22 @@
 //! `jitprof attach` and `jitprof detach`
 
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{say, warn_all, wrong_call};
-use crate::attach::AgentFile;
-use crate::attach::{LATE_ATTACH_NOTICE, Target, Workspace, find_jvm};
-use crate::control::options::Options;
+use super::{say, warn, warn_all, wrong_call};
+use crate::attach::{AgentFile, LATE_ATTACH_NOTICE, Target, Workspace, find_jvm};
+use crate::control::options::{HELP, Options};
+use crate::control::reply::Reply;
 use crate::sys::files::shown;
 
+/// How long a user at a terminal gets to cancel an attach that could harm the JVM.
 const TIME_TO_THINK: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct AttachArguments {
     /// The JVM, by pid or main class
     #[arg(value_name = "PID|NAME")]
     jvm: String,
@@ -29,62 +31,17 @@ pub struct DetachArguments {
     jvm: String,
 }
 
-/// Catches a mistake before any JVM sees it.
-pub fn check_options(text: &str) -> Result<()> {
-    let mut options = Options::default();
-    match options.apply(text) {
-        Ok(()) if options.help => wrong_call(crate::control::options::HELP),
-        Ok(()) => Ok(()),
-        Err(message) => wrong_call(message),
-    }
-}
-
-/// Finds a JVM that is to get the agent, and warns first if that could harm it.
-pub fn open_target(wanted: &str) -> Result<Target> {
-    let target = Target::open(find_jvm(wanted)?)?;
-    if let Some(risk) = target.risk()? {
-        warn_all(&[risk]);
-        if std::io::stderr().is_terminal() {
-            say(&format!("attaching in {TIME_TO_THINK:?}; Ctrl-C cancels"));
-            std::thread::sleep(TIME_TO_THINK);
-        }
-    }
-    Ok(target)
-}
-
-impl Arguments {
+impl AttachArguments {
     pub fn run(self, agent: &AgentFile) -> Result<()> {
         let options = self.options.join(",");
-        check_options(&options)?;
+        check_agent_options(&options)?;
         let target = open_target(&self.jvm)?;
         let reply = target.attach(&Workspace::create(&target)?, &agent.bytes()?, &options)?;
-        warn_all(&reply.warnings);
-        let prefix = if target.is_foreign {
-            format!("/proc/{}/root", target.pid)
+        warn_all(&reply.warnings.clone().into());
+        if reply.changed {
+            say_started(&target, &reply);
         } else {
-            String::new()
-        };
-        let place = reply
-            .dump
-            .map_or("its perf map".to_owned(), |dump| prefix + &shown(&dump));
-        if !reply.changed {
-            say(&format!(
-                "JVM {} is already recording to {place}, and goes on until jitprof detach",
-                target.pid
-            ));
-            if !options.is_empty() {
-                say(&format!(
-                    "it keeps its options, so of '{options}' nothing but interpreted can take effect"
-                ));
-            }
-            return Ok(());
-        }
-        say(&format!("JVM {} is recording to {place}", target.pid));
-        say(LATE_ATTACH_NOTICE);
-        if !reply.frame_pointers {
-            say(
-                "this JVM has no frame pointers, so perf record -g gets cut stacks; jitprof record -p gets whole ones",
-            );
+            say_already_recording(&target, &reply, &options);
         }
         Ok(())
     }
@@ -94,16 +51,74 @@ impl DetachArguments {
     pub fn run(self) -> Result<()> {
         let target = Target::open(find_jvm(&self.jvm)?)?;
         let reply = target.detach(&Workspace::create(&target)?)?;
-        warn_all(&reply.warnings);
-        say(&format!(
-            "JVM {} {}",
-            target.pid,
-            if reply.changed {
-                "has stopped recording"
-            } else {
-                "was not recording"
-            }
-        ));
+        warn_all(&reply.warnings.into());
+        if reply.changed {
+            say(&format!("JVM {} has stopped recording", target.pid));
+        } else {
+            say(&format!("JVM {} was not recording", target.pid));
+        }
         Ok(())
+    }
+}
+
+/// Catches a mistake before any JVM sees it.
+pub fn check_agent_options(text: &str) -> Result<()> {
+    let mut options = Options::default();
+    if let Err(message) = options.apply(text) {
+        return wrong_call(message);
+    }
+    if options.help {
+        return wrong_call(HELP);
+    }
+    Ok(())
+}
+
+/// Finds a JVM that is to get the agent, and warns first if that could harm it.
+pub fn open_target(wanted: &str) -> Result<Target> {
+    let target = Target::open(find_jvm(wanted)?)?;
+    if let Some(risk) = target.risk()? {
+        warn(&risk);
+        if io::stderr().is_terminal() {
+            say(&format!("attaching in {TIME_TO_THINK:?}; Ctrl-C cancels"));
+            thread::sleep(TIME_TO_THINK);
+        }
+    }
+    Ok(target)
+}
+
+fn say_started(target: &Target, reply: &Reply) {
+    let destination = destination(target, reply);
+    say(&format!("JVM {} is recording to {destination}", target.pid));
+    say(LATE_ATTACH_NOTICE);
+    if !reply.frame_pointers {
+        say(
+            "this JVM has no frame pointers, so perf record -g gets cut stacks; \
+             jitprof record -p gets whole ones",
+        );
+    }
+}
+
+fn say_already_recording(target: &Target, reply: &Reply, options: &str) {
+    say(&format!(
+        "JVM {} is already recording to {}, and goes on until jitprof detach",
+        target.pid,
+        destination(target, reply)
+    ));
+    if !options.is_empty() {
+        say(&format!(
+            "it keeps its options, so of '{options}' nothing but interpreted can take effect"
+        ));
+    }
+}
+
+/// Where the agent writes. A dump in a container is given by a path that works outside it.
+fn destination(target: &Target, reply: &Reply) -> String {
+    let Some(dump) = &reply.dump else {
+        return "its perf map".to_owned();
+    };
+    if target.is_foreign {
+        format!("/proc/{}/root{}", target.pid, shown(dump))
+    } else {
+        shown(dump)
     }
 }

@@ -8,7 +8,7 @@ use super::reporting::{Choice, Report, View};
 use super::wrong_call;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct DiffArguments {
     /// A recording or collapsed stacks
     before: PathBuf,
     /// A recording or collapsed stacks
@@ -23,7 +23,7 @@ pub struct Arguments {
     view: View,
 }
 
-impl Arguments {
+impl DiffArguments {
     pub fn run(self) -> Result<()> {
         let inputs = [&*self.before, &*self.after];
         let report = Report::prepare(self.view, self.output, &inputs)?;

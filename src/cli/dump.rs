@@ -18,7 +18,7 @@ use crate::sys::files;
 const MOST_FAULTS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct DumpArguments {
     /// A jit-PID.dump of any runtime
     file: PathBuf,
     /// Print one JSON object for each line
@@ -29,7 +29,7 @@ pub struct Arguments {
     check: bool,
 }
 
-impl Arguments {
+impl DumpArguments {
     pub fn run(self) -> Result<()> {
         let dump = open_dump(&self.file)?;
         let reader = Reader::new(files::map(
@@ -61,7 +61,7 @@ impl Arguments {
             }
         }
         out.flush()?;
-        warn_all(&dump.faults);
+        warn_all(&dump.faults.clone().into());
         Ok(())
     }
 
@@ -111,11 +111,11 @@ impl Arguments {
             );
         }
         // A writer that is running or was killed leaves this, and every reader copes.
-        warn_all(
-            (tail > 0)
-                .then(|| format!("{file} ends in {tail} bytes of an unfinished record"))
-                .as_slice(),
-        );
+        if tail > 0 {
+            super::warn(&format!(
+                "{file} ends in {tail} bytes of an unfinished record"
+            ));
+        }
         say(&format!("{file}: {records} records, no faults"));
         Ok(())
     }

@@ -10,7 +10,7 @@ use crate::image::{Function, Image};
 use crate::sys::files::Output;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct ElfArguments {
     /// A jit-PID.dump of any runtime
     file: PathBuf,
     /// The folder for the files, jitted-PID-INDEX.so
@@ -18,7 +18,7 @@ pub struct Arguments {
     output: PathBuf,
 }
 
-impl Arguments {
+impl ElfArguments {
     pub fn run(self) -> Result<()> {
         let dump = open_dump(&self.file)?;
         let machine = dump.machine().with_context(|| {
@@ -48,7 +48,7 @@ impl Arguments {
                 .and_then(|output| output.fill(|out| image.write(out)))
                 .with_context(cannot)?;
         }
-        warn_all(&dump.faults);
+        warn_all(&dump.faults.clone().into());
         say(&format!(
             "wrote {} files to {}",
             codes.len(),

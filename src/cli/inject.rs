@@ -12,7 +12,7 @@ use crate::inject::{PASSES, Settings, inject};
 use crate::sys::files::Output;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct InjectArguments {
     /// The recording: a file, a folder from perf record --threads, or - for standard input
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     input: PathBuf,
@@ -33,7 +33,7 @@ pub struct Arguments {
     dump: Vec<PathBuf>,
 }
 
-impl Arguments {
+impl InjectArguments {
     pub fn run(self) -> Result<()> {
         let recording =
             match Input::open(&self.input).with_context(|| input::cannot_read(&self.input))? {
@@ -65,7 +65,7 @@ impl Arguments {
         let summary = input::with_progress(&recording, PASSES, || {
             inject(&recording, output, &settings, &mut warnings)
         });
-        warn_all(&warnings);
+        warn_all(&warnings.into());
         say(&summary
             .with_context(|| {
                 format!(

@@ -12,7 +12,7 @@ use crate::perfmap::push_line;
 use crate::sys::files::Output;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct MapArguments {
     /// A jit-PID.dump of any runtime
     file: PathBuf,
     /// The map to write, such as /tmp/perf-PID.map [default: standard output]
@@ -20,7 +20,7 @@ pub struct Arguments {
     output: Option<PathBuf>,
 }
 
-impl Arguments {
+impl MapArguments {
     pub fn run(self) -> Result<()> {
         let (dump, path) = (open_dump(&self.file)?, self.output.unwrap_or("-".into()));
         protect(&[&self.file, &self.file.with_extension("meta")], &path)?;
@@ -44,7 +44,7 @@ impl Arguments {
                 &dump.codes[code as usize].name(),
             );
         }
-        warn_all(&dump.faults);
+        warn_all(&dump.faults.clone().into());
         Output::named(&path, 0o600)?
             .fill(|out| out.write_all(lines.as_bytes()))
             .with_context(|| format!("cannot write {}", path.display()))

@@ -24,11 +24,18 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::attach::AgentFile;
+use crate::base::Warnings;
+use crate::record::{exec_perf_tied_to_parent, exec_when_gate_opens};
+use crate::sys::files::report_truncation;
+
+const FAILURE_STATUS: u8 = 1;
+/// clap exits with the same status for the mistakes that it finds itself.
+const WRONG_CALL_STATUS: u8 = 2;
 
 /// Makes Linux perf understand Java
 #[derive(Parser)]
 #[command(name = "jitprof", version, after_help = EXAMPLES)]
-struct Arguments {
+struct CommandLine {
     #[command(subcommand)]
     command: Command,
 }
@@ -43,27 +50,27 @@ const EXAMPLES: &str = "Examples:
 #[derive(Subcommand)]
 enum Command {
     /// Profile a command or a running JVM with perf, and write a report
-    Record(Box<record::Arguments>),
+    Record(Box<record::RecordArguments>),
     /// Turn a recording into a flame graph, a table or another tool's format
-    Report(report::Arguments),
+    Report(report::ReportArguments),
     /// Show what got slower or faster between two profiles
-    Diff(diff::Arguments),
+    Diff(diff::DiffArguments),
     /// Name generated code in a recording, for stock perf (stands in for perf inject -j)
-    Inject(inject::Arguments),
+    Inject(inject::InjectArguments),
     /// Start the agent in a running JVM
-    Attach(attach::Arguments),
+    Attach(attach::AttachArguments),
     /// Stop the agent in a running JVM
     Detach(attach::DetachArguments),
     /// List or validate a jitdump
-    Dump(dump::Arguments),
+    Dump(dump::DumpArguments),
     /// Make a perf map of a jitdump
-    Map(map::Arguments),
+    Map(map::MapArguments),
     /// Write one ELF file for each function of a jitdump
-    Elf(elf::Arguments),
+    Elf(elf::ElfArguments),
     /// Check that this machine can profile Java, and say how to mend what cannot
     Doctor,
     /// Remove old dumps
-    Clean(clean::Arguments),
+    Clean(clean::CleanArguments),
     /// Print a lasting path to the agent, for java -agentpath
     AgentPath,
     /// Print a shell's completion script
@@ -86,13 +93,71 @@ enum Command {
     },
 }
 
+/// `carried_agent` is the library that the executable embeds.
+pub fn main(carried_agent: &'static [u8]) -> ExitCode {
+    report_truncation();
+    match run(CommandLine::parse().command, carried_agent) {
+        Ok(status) => status,
+        Err(error) => report_error(&error),
+    }
+}
+
+fn run(command: Command, carried_agent: &'static [u8]) -> Result<ExitCode> {
+    let find_agent = || AgentFile::find(carried_agent);
+    match command {
+        Command::Record(arguments) => return arguments.run(&find_agent()?),
+        Command::Report(arguments) => arguments.run()?,
+        Command::Diff(arguments) => arguments.run()?,
+        Command::Inject(arguments) => arguments.run()?,
+        Command::Attach(arguments) => arguments.run(&find_agent()?)?,
+        Command::Detach(arguments) => arguments.run()?,
+        Command::Dump(arguments) => arguments.run()?,
+        Command::Map(arguments) => arguments.run()?,
+        Command::Elf(arguments) => arguments.run()?,
+        Command::Doctor => doctor::run(find_agent())?,
+        Command::Clean(arguments) => arguments.run()?,
+        Command::AgentPath => writeln!(io::stdout(), "{}", find_agent()?.path()?.display())?,
+        Command::Completions { shell } => print_completions(shell)?,
+        Command::Manual { folder } => clap_mangen::generate_to(CommandLine::command(), folder)?,
+        Command::TiedPerf { arguments } => exec_perf_tied_to_parent(&arguments)?,
+        Command::Gate { fifo, command } => exec_when_gate_opens(&fifo, &command)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_completions(shell: clap_complete::Shell) -> io::Result<()> {
+    // The generator panics if a write fails, so it writes to memory.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut CommandLine::command(), "jitprof", &mut script);
+    io::stdout().write_all(&script)
+}
+
+/// Tells the user of an error that has ended the command, and picks the exit status.
+fn report_error(error: &anyhow::Error) -> ExitCode {
+    // The reader of our output, such as `head`, has all that it wants.
+    if is_broken_pipe(error) {
+        return ExitCode::SUCCESS;
+    }
+    say_error(error);
+    if error.is::<WrongCall>() {
+        ExitCode::from(WRONG_CALL_STATUS)
+    } else {
+        ExitCode::from(FAILURE_STATUS)
+    }
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    let cause = error.root_cause().downcast_ref::<io::Error>();
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
 /// A mistake in the call, as opposed to a failure.
 #[derive(Debug)]
 struct WrongCall(String);
 
 impl fmt::Display for WrongCall {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
     }
 }
 
@@ -102,58 +167,23 @@ fn wrong_call<T>(message: impl Into<String>) -> Result<T> {
     Err(WrongCall(message.into()).into())
 }
 
+/// Prints a line on standard error. It takes one write, so that the output of a command that we
+/// have started cannot split it.
 fn say(message: &str) {
-    let _ = io::stderr().write_all(format!("jitprof: {message}\n").as_bytes());
+    let line = format!("jitprof: {message}\n");
+    let _ = io::stderr().write_all(line.as_bytes());
 }
 
-fn warn_all(warnings: &[String]) {
-    warnings
-        .iter()
-        .for_each(|warning| say(&format!("warning: {warning}")));
-}
-
-/// `carried_agent` is the library that the executable embeds.
-pub fn main(carried_agent: &'static [u8]) -> ExitCode {
-    crate::sys::files::report_truncation();
-    let error = match run(Arguments::parse().command, carried_agent) {
-        Ok(code) => return code,
-        Err(error) => error,
-    };
-    // The reader, such as `head`, has all that it wants.
-    if error
-        .root_cause()
-        .downcast_ref::<io::Error>()
-        .is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
-    {
-        return ExitCode::SUCCESS;
-    }
+fn say_error(error: &anyhow::Error) {
     say(&format!("error: {error:#}"));
-    ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 })
 }
 
-fn run(command: Command, carried_agent: &'static [u8]) -> Result<ExitCode> {
-    let agent = || AgentFile::find(carried_agent);
-    match command {
-        Command::Record(arguments) => return arguments.run(&agent()?),
-        Command::Report(arguments) => arguments.run()?,
-        Command::Diff(arguments) => arguments.run()?,
-        Command::Inject(arguments) => arguments.run()?,
-        Command::Attach(arguments) => arguments.run(&agent()?)?,
-        Command::Detach(arguments) => arguments.run()?,
-        Command::Dump(arguments) => arguments.run()?,
-        Command::Map(arguments) => arguments.run()?,
-        Command::Elf(arguments) => arguments.run()?,
-        Command::Doctor => doctor::run(agent())?,
-        Command::Clean(arguments) => arguments.run()?,
-        Command::AgentPath => writeln!(io::stdout(), "{}", agent()?.path()?.display())?,
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "jitprof", &mut script);
-            io::stdout().write_all(&script)?;
-        }
-        Command::Manual { folder } => clap_mangen::generate_to(Arguments::command(), folder)?,
-        Command::TiedPerf { arguments } => crate::record::tied_to_parent(&arguments)?,
-        Command::Gate { fifo, command } => crate::record::gate(&fifo, &command)?,
+fn warn(warning: &str) {
+    say(&format!("warning: {warning}"));
+}
+
+fn warn_all(warnings: &Warnings) {
+    for warning in warnings.iter() {
+        warn(warning);
     }
-    Ok(ExitCode::SUCCESS)
 }

@@ -1,21 +1,29 @@
 //! `jitprof record`
 
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::attach::{check_options, open_target};
+use super::attach::{check_agent_options, open_target};
 use super::reporting::{Choice, Report, View};
-use super::{say, wrong_call};
+use super::{FAILURE_STATUS, say, say_error, wrong_call};
 use crate::attach::AgentFile;
 use crate::base::units::{parse_duration, parse_size};
-use crate::record::{Settings, Stacks, record_command, record_running, refusal_of};
+use crate::formats::perfdata::LARGEST_STACK_COPY;
+use crate::record::{
+    RecordSettings, StackMode, record_command, record_running, refusal_of_perf_argument,
+};
+
+const ACCEPTED_STACK_SIZES: RangeInclusive<u64> = 256..=64 << 10;
+/// The kernel copies a stack in whole words of this many bytes.
+const WORD_SIZE: u32 = 8;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct RecordArguments {
     /// The report; its extension picks the format
     #[arg(short, long, value_name = "FILE", default_value = "profile.html")]
     output: PathBuf,
@@ -36,7 +44,7 @@ pub struct Arguments {
     delay: Option<Duration>,
     /// How stacks are taken [default: fp, or full for a running JVM without frame pointers]
     #[arg(long)]
-    stacks: Option<Stacks>,
+    stacks: Option<StacksFlag>,
     /// How much of the stack --stacks full copies for each sample, up to 64K
     #[arg(long, value_name = "SIZE", default_value = "32K", value_parser = parse_stack_size)]
     stack_size: u32,
@@ -56,53 +64,98 @@ pub struct Arguments {
     view: View,
 }
 
-fn parse_stack_size(text: &str) -> Result<u32, String> {
-    match parse_size(text)? {
-        // A sample's size must fit 16 bits.
-        size @ 256..=65_536 => Ok(size.min(65_528) as u32 / 8 * 8),
-        _ => Err("expected a size from 256 to 64K".to_owned()),
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum StacksFlag {
+    /// Follow frame pointers: cheap, but interpreted methods read "Interpreter"
+    Fp,
+    /// Copy the stack and unwind it afterwards: names interpreted methods, and needs no frame
+    /// pointers
+    Full,
+}
+
+impl From<StacksFlag> for StackMode {
+    fn from(flag: StacksFlag) -> Self {
+        match flag {
+            StacksFlag::Fp => Self::FramePointers,
+            StacksFlag::Full => Self::Full,
+        }
     }
 }
 
-impl Arguments {
+/// Rounds the size down to one that the kernel takes.
+fn parse_stack_size(text: &str) -> Result<u32, String> {
+    let size = parse_size(text)?;
+    if !ACCEPTED_STACK_SIZES.contains(&size) {
+        return Err("expected a size from 256 to 64K".to_owned());
+    }
+    let size = LARGEST_STACK_COPY.min(size as u32);
+    Ok(size - size % WORD_SIZE)
+}
+
+impl RecordArguments {
     pub fn run(self, agent: &AgentFile) -> Result<ExitCode> {
-        let settings = Settings {
+        let settings = RecordSettings {
             data: self.data,
             frequency: self.frequency,
             events: self.event,
             delay: self.delay.unwrap_or_default(),
             duration: self.duration,
-            stacks: self.stacks,
+            stacks: self.stacks.map(StackMode::from),
             stack_size: self.stack_size,
             perf_arguments: self.perf_arg,
             agent_options: self.agent_options.join(","),
         };
-        check_options(&settings.agent_options)?;
-        if let Some(refusal) = settings
-            .perf_arguments
-            .iter()
-            .find_map(|argument| refusal_of(argument))
-        {
+        check_agent_options(&settings.agent_options)?;
+        check_perf_arguments(&settings.perf_arguments)?;
+        let report = Report::prepare(self.view, Some(self.output), &[&settings.data])?;
+
+        match self.pid {
+            Some(wanted) => profile_running_jvm(&wanted, &settings, agent, report),
+            None => profile_command(&self.command, &settings, agent, report),
+        }
+    }
+}
+
+fn check_perf_arguments(arguments: &[String]) -> Result<()> {
+    for argument in arguments {
+        if let Some(refusal) = refusal_of_perf_argument(argument) {
             return wrong_call(refusal);
         }
-        let inputs = [&*settings.data];
-        let report = Report::prepare(self.view, Some(self.output), &inputs)?;
-
-        if let Some(wanted) = self.pid {
-            let target = open_target(&wanted)?;
-            record_running(&target, &settings, agent, &say)?;
-            report.write(&inputs, &Choice::default(), &format!("JVM {wanted}"))?;
-            return Ok(ExitCode::SUCCESS);
-        }
-        let launched = record_command(&self.command, &settings, agent, &say)?;
-        let title = self.command.join(" ".as_ref());
-        let reported = report.write(&inputs, &Choice::expecting_java(), &title.to_string_lossy());
-        reported
-            .as_ref()
-            .err()
-            .inspect(|error| say(&format!("error: {error:#}")));
-        Ok(ExitCode::from(
-            launched.finish(&say).max(u8::from(reported.is_err())),
-        ))
     }
+    Ok(())
+}
+
+fn profile_running_jvm(
+    wanted: &str,
+    settings: &RecordSettings,
+    agent: &AgentFile,
+    report: Report,
+) -> Result<ExitCode> {
+    let target = open_target(wanted)?;
+    record_running(&target, settings, agent, &say)?;
+    let title = format!("JVM {wanted}");
+    report.write(&[&settings.data], &Choice::default(), &title)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Gives the command's own exit status, unless the command succeeded and the report did not.
+fn profile_command(
+    command: &[OsString],
+    settings: &RecordSettings,
+    agent: &AgentFile,
+    report: Report,
+) -> Result<ExitCode> {
+    let launched = record_command(command, settings, agent, &say)?;
+    let command_line = command.join(" ".as_ref());
+    let title = command_line.to_string_lossy();
+    let reported = report.write(&[&settings.data], &Choice::expecting_java(), &title);
+    // The command may run on for a long time, so the user hears of a failure now.
+    if let Err(error) = &reported {
+        say_error(error);
+    }
+    let status = launched.finish(&say);
+    if status == 0 && reported.is_err() {
+        return Ok(ExitCode::from(FAILURE_STATUS));
+    }
+    Ok(ExitCode::from(status))
 }

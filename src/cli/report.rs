@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::reporting::{Choice, Report, View};
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct ReportArguments {
     /// A recording, raw or injected, or collapsed stacks; - for standard input
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     input: PathBuf,
@@ -20,7 +20,7 @@ pub struct Arguments {
     view: View,
 }
 
-impl Arguments {
+impl ReportArguments {
     pub fn run(self) -> Result<()> {
         let inputs = [&*self.input];
         Report::prepare(self.view, self.output, &inputs)?.write(

@@ -212,7 +212,7 @@ impl Finder<'_> {
             Ok(dump)
         };
         let pid = self.survey.processes[marker.process as usize].pid;
-        match Root::of_foreign(pid)
+        match Root::of_foreign(crate::base::Pid(pid))
             .map(|root| load(|path| root.open(path), &marker.path).and_then(is_this_run))
         {
             Some(Ok(dump)) => Ok(found(dump, &marker.path, false)),

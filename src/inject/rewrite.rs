@@ -158,9 +158,13 @@ impl Rewriter<'_> {
     /// lead nowhere.
     fn point_at_kept_copy(&mut self, record: &Record, mapping: &Mapping) -> Option<()> {
         let kept = self.job.settings.sources.kept.as_ref()?;
-        let copy = files::find_kept_file(kept, mapping.pid, &files::path_from(mapping.path))?
-            .canonicalize()
-            .ok()?;
+        let copy = files::find_kept_file(
+            kept,
+            crate::base::Pid(mapping.pid),
+            &files::path_from(mapping.path),
+        )?
+        .canonicalize()
+        .ok()?;
         record.with_path(&self.events, copy.as_os_str().as_bytes(), &mut self.scratch)
     }
 

@@ -4,198 +4,173 @@
 //! recording. It waits at a gate until perf is following it.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{Read, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::Path;
-use std::process::{Child, Command};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Child;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use nix::sys::signal::kill;
-use nix::sys::stat::Mode;
-use nix::unistd::{Pid, mkfifo};
+use anyhow::Result;
+use nix::sys::signal::Signal;
 
 use super::data_file::DataFile;
-use super::interrupts::{Ending, Interrupts};
+use super::gate::{Gate, check_program};
+use super::interrupts::{Interrupts, WaitEnd};
 use super::keep::Keeper;
-use super::perf::Perf;
-use super::{AgentFile, Say, Settings, Stacks, probe};
+use super::perf::{Perf, PerfTask};
+use super::tool_options::{self, with_agent};
+use super::{RecordSettings, Say, StackMode, perf_version};
+use crate::attach::AgentFile;
+use crate::base::Pid;
+use crate::sys::process::{is_running, send_signal};
 
-/// How long a command gets to shut down, on record, after an interrupt.
+/// How long a command gets to shut down after an interrupt. perf goes on recording meanwhile.
 const GRACE: Duration = Duration::from_secs(3);
+/// A shell adds the signal's number to this, for the status of a command that a signal has ended.
+const SIGNAL_STATUS_BASE: i32 = 128;
 
-/// A command whose recording is complete. It may still be running.
-pub struct Launched {
-    child: Child,
-    interrupts: Interrupts,
-    interrupted_by: Option<i32>,
-}
-
+/// Starts `command`, and returns once its recording is complete. It may still be running then.
 pub fn record_command(
     command: &[OsString],
-    settings: &Settings,
+    settings: &RecordSettings,
     agent: &AgentFile,
     say: Say,
-) -> Result<Launched> {
-    probe::version()?;
+) -> Result<LaunchedCommand> {
+    // Find out what would fail before anything is started.
+    perf_version()?;
     check_program(command[0].as_ref())?;
-    let stacks = settings.stacks.unwrap_or(Stacks::Fp);
     let data = DataFile::new(&settings.data)?;
-    let tool_options = tool_options(
-        &agent.path_for_any_user()?,
-        &settings.agent_options_for(stacks),
-    )?;
+    let stacks = settings.stacks.unwrap_or(StackMode::FramePointers);
+    let agent_options = settings.agent_options_for(stacks);
+    let jvm_flags = with_agent(&agent.path_for_any_user()?, &agent_options)?;
 
-    let gate_path = data.scratch().join("gate");
-    mkfifo(&gate_path, Mode::S_IRUSR | Mode::S_IWUSR)?;
-    let mut gate = File::options().read(true).write(true).open(&gate_path)?;
-    let child = Command::new("/proc/self/exe")
-        .arg("gate")
-        .arg(&gate_path)
-        .arg("--")
-        .args(command)
-        .env("JAVA_TOOL_OPTIONS", tool_options)
+    let mut gate = Gate::create(data.scratch())?;
+    let child = gate
+        .waiting_command(command)
+        .env(tool_options::VARIABLE, jvm_flags)
         .spawn()?;
-    // Only now, so that the command inherits the signal dispositions that we were given.
-    let mut launched = Launched {
-        child,
-        interrupts: Interrupts::catch()?,
-        interrupted_by: None,
-    };
-
-    let is_delayed = !settings.delay.is_zero();
-    let perf = Perf::start(
+    let mut launched = LaunchedCommand::new(child)?;
+    let mut perf = launched.start_perf(&PerfTask {
         settings,
         stacks,
-        launched.child.id(),
-        (&data.staged(), data.scratch()),
-        is_delayed,
-    );
-    let mut perf =
-        perf.inspect_err(|_| _ = launched.child.kill().and_then(|()| launched.child.wait()))?;
-    gate.write_all(b"go")?;
+        pid: launched.pid(),
+        data: &data,
+        starts_paused: !settings.delay.is_zero(),
+    })?;
+    gate.open()?;
 
     let mut keeper = Keeper::default();
-    let pid = launched.child.id();
-    if !is_delayed
-        || (launched.wait(Some(settings.delay), || false) == Ending::TimeUp
-            && perf.resume().is_ok())
-    {
-        launched.wait(settings.duration, || {
-            keeper.now_and_then(|keeper| keeper.hold_libraries_below(pid));
-            perf.has_ended()
-        });
-    }
-    if launched.interrupted_by.is_some() {
-        launched.wait(Some(GRACE), || false);
-    }
-    perf.stop().unwrap_or_else(|error| {
-        say(&format!(
-            "warning: the recording may be incomplete: {error}"
-        ))
-    });
-    data.commit(keeper, &[])?;
+    launched.wait_while_recording(settings, &mut perf, &mut keeper);
+    perf.stop_or_warn(say);
+    let placed_agent = None;
+    data.commit(keeper, placed_agent)?;
     Ok(launched)
 }
 
-impl Launched {
-    /// Passes on a signal that the command has not had already.
-    fn wait(&mut self, limit: Option<Duration>, mut is_done: impl FnMut() -> bool) -> Ending {
-        let ending = self.interrupts.wait(limit, || {
-            !matches!(self.child.try_wait(), Ok(None)) || is_done()
-        });
-        if let Ending::Interrupted {
-            signal,
-            is_from_terminal,
-        } = ending
-        {
-            self.interrupted_by = Some(signal as i32);
-            if !is_from_terminal && matches!(self.child.try_wait(), Ok(None)) {
-                let _ = kill(Pid::from_raw(self.child.id() as i32), signal);
+/// A command that we have started.
+pub struct LaunchedCommand {
+    child: Child,
+    interrupts: Interrupts,
+    /// The last signal by which the user has asked us to stop.
+    interrupted_by: Option<Signal>,
+}
+
+impl LaunchedCommand {
+    /// We catch signals only once the child exists, so that it inherits the dispositions that we
+    /// were given.
+    fn new(child: Child) -> Result<Self> {
+        Ok(Self {
+            child,
+            interrupts: Interrupts::catch()?,
+            interrupted_by: None,
+        })
+    }
+
+    fn pid(&self) -> Pid {
+        Pid(self.child.id())
+    }
+
+    /// If perf does not start, this ends the child, which is still waiting at the gate.
+    fn start_perf(&mut self, task: &PerfTask) -> Result<Perf> {
+        let perf = Perf::start(task);
+        if perf.is_err() && self.child.kill().is_ok() {
+            let _ = self.child.wait();
+        }
+        perf
+    }
+
+    /// Returns when perf should stop.
+    fn wait_while_recording(
+        &mut self,
+        settings: &RecordSettings,
+        perf: &mut Perf,
+        keeper: &mut Keeper,
+    ) {
+        let pid = self.pid();
+        if self.wait_out_delay(settings.delay, perf) {
+            self.wait_until(settings.duration, || {
+                keeper.now_and_then(|keeper| keeper.hold_libraries_below(pid));
+                perf.has_ended()
+            });
+        }
+        if self.interrupted_by.is_some() {
+            self.wait(Some(GRACE));
+        }
+    }
+
+    /// Resumes perf after the delay, and says whether it is sampling now.
+    fn wait_out_delay(&mut self, delay: Duration, perf: &mut Perf) -> bool {
+        if delay.is_zero() {
+            return true;
+        }
+        if self.wait(Some(delay)) != WaitEnd::TimeUp {
+            return false;
+        }
+        perf.resume().is_ok()
+    }
+
+    /// Waits until the command ends, the time is up, or the user interrupts.
+    fn wait(&mut self, limit: Option<Duration>) -> WaitEnd {
+        self.wait_until(limit, || false)
+    }
+
+    /// Waits as [`wait`](Self::wait) does, but no longer than until `is_done`.
+    fn wait_until(
+        &mut self,
+        limit: Option<Duration>,
+        mut is_done: impl FnMut() -> bool,
+    ) -> WaitEnd {
+        let is_over = || !is_running(&mut self.child) || is_done();
+        let end = self.interrupts.wait(limit, is_over);
+        if let WaitEnd::Interrupted(interrupt) = end {
+            self.interrupted_by = Some(interrupt.signal);
+            // We pass on a signal that the command has not had already.
+            if !interrupt.is_from_terminal && is_running(&mut self.child) {
+                let _ = send_signal(self.pid(), interrupt.signal);
             }
         }
-        ending
+        end
     }
 
     /// Waits for the command, and gives its exit status as a shell would.
     pub fn finish(mut self, say: Say) -> u8 {
-        if self.interrupted_by.is_none() && matches!(self.child.try_wait(), Ok(None)) {
+        if self.interrupted_by.is_none() && is_running(&mut self.child) {
             say("the recording has ended and the command runs on; Ctrl-C stops it");
-            if self.wait(None, || false) != Ending::Done {
-                self.wait(Some(GRACE), || false);
+            if self.wait(None) != WaitEnd::Done {
+                self.wait(Some(GRACE));
             }
         }
-        let status = self.child.try_wait().ok().flatten();
-        if status.is_none() {
-            say(&format!(
-                "the command is still running, as process {}",
-                self.child.id()
-            ));
+        let interrupt = self.interrupted_by.map_or(0, |signal| signal as i32);
+        let Ok(Some(status)) = self.child.try_wait() else {
+            let pid = self.pid();
+            say(&format!("the command is still running, as process {pid}"));
+            return status_for_signal(interrupt);
+        };
+        match status.code() {
+            Some(code) => code as u8,
+            None => status_for_signal(status.signal().unwrap_or(interrupt)),
         }
-        let signal = status
-            .and_then(|status| status.signal())
-            .or(self.interrupted_by);
-        status
-            .and_then(|status| status.code())
-            .unwrap_or(128 + signal.unwrap_or(0)) as u8
     }
 }
 
-/// The child's side: waits for the word to go, then becomes the command.
-pub fn gate(fifo: &Path, command: &[OsString]) -> Result<()> {
-    File::open(fifo)?
-        .read_exact(&mut [0])
-        .context("the recording did not start")?;
-    Err(Command::new(&command[0]).args(&command[1..]).exec())
-        .with_context(|| format!("cannot run {}", command[0].display()))
-}
-
-fn check_program(program: &Path) -> Result<()> {
-    let is_executable = |path: &Path| {
-        path.metadata()
-            .is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
-    };
-    let is_found = match std::env::var_os("PATH") {
-        _ if program.as_os_str().as_encoded_bytes().contains(&b'/') => is_executable(program),
-        Some(path) => {
-            std::env::split_paths(&path).any(|folder| is_executable(&folder.join(program)))
-        }
-        None => true,
-    };
-    ensure!(
-        is_found,
-        "cannot run {}: there is no such program. Check the command after --",
-        program.display()
-    );
-    Ok(())
-}
-
-/// Every JVM reads this variable, however it is started. Ours comes first, so that the user's own
-/// flags win.
-fn tool_options(agent: &Path, options: &str) -> Result<OsString> {
-    let Some(path) = agent.to_str().filter(|path| !path.contains('=')) else {
-        bail!(
-            "a JVM cannot load an agent from {}. Copy it to a plainer path, and set JITPROF_AGENT to that",
-            agent.display()
-        );
-    };
-    let mut flags = OsString::from(quoted(&format!("-agentpath:{path}={options}")));
-    if let Some(theirs) = std::env::var_os("JAVA_TOOL_OPTIONS").filter(|theirs| !theirs.is_empty())
-    {
-        flags.extend([" ".into(), theirs]);
-    }
-    Ok(flags)
-}
-
-/// The JVM joins quoted and bare parts of a word, and knows no escapes.
-fn quoted(flag: &str) -> String {
-    let is_plain = !flag
-        .contains(|character: char| character.is_whitespace() || matches!(character, '"' | '\''));
-    if is_plain {
-        flag.to_owned()
-    } else {
-        format!("\"{}\"", flag.replace('"', r#""'"'""#))
-    }
+fn status_for_signal(signal: i32) -> u8 {
+    (SIGNAL_STATUS_BASE + signal) as u8
 }

@@ -1,43 +1,39 @@
 //! A recording that takes its name only when it is complete.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use super::keep::Keeper;
-use crate::sys::files::kept_folder;
+use crate::formats::perfdata::Recording;
+use crate::sys::files::{STAGING_PREFIX, kept_folder, with_suffix, without_path};
 
 pub struct DataFile {
     destination: PathBuf,
+    /// This lies beside the destination, so that a rename can move the recording there.
     staging: TempDir,
 }
 
 impl DataFile {
+    /// Fails now if the recording could not be put at `destination` later.
     pub fn new(destination: &Path) -> Result<Self> {
-        let cannot = || {
-            format!(
-                "cannot write {}; name a file in a writable folder with --data",
-                destination.display()
-            )
+        let cannot_write = || {
+            let path = destination.display();
+            format!("cannot write {path}; name a file in a writable folder with --data")
         };
-        let absolute = std::path::absolute(destination).with_context(cannot)?;
-        ensure!(
-            absolute
-                .metadata()
-                .map_or(true, |existing| existing.is_file()
-                    || is_recording_folder(&absolute)),
-            cannot()
-        );
+        let absolute = path::absolute(destination).with_context(cannot_write)?;
+        ensure!(may_be_replaced(&absolute), cannot_write());
+        let folder = absolute.parent().with_context(cannot_write)?;
         let staging = tempfile::Builder::new()
-            .prefix(".jitprof-")
-            .tempdir_in(absolute.parent().with_context(cannot)?);
+            .prefix(STAGING_PREFIX)
+            .tempdir_in(folder)
+            .map_err(without_path)
+            .with_context(cannot_write)?;
         Ok(Self {
-            staging: staging
-                .map_err(|error| std::io::Error::from(error.kind()))
-                .with_context(cannot)?,
             destination: absolute,
+            staging,
         })
     }
 
@@ -46,26 +42,17 @@ impl DataFile {
         self.staging.path()
     }
 
+    /// Where perf writes the recording.
     pub fn staged(&self) -> PathBuf {
         self.scratch().join("perf.data")
     }
 
-    /// Puts the recording in place, with the files that `keeper` holds. `agent` is as for
-    /// `Keeper::save`.
-    ///
-    /// Like perf, this keeps the recording that was there with `.old` added to its name.
-    pub fn commit(self, keeper: Keeper, agent: &[u8]) -> Result<()> {
-        // The recording is worth having even if its files cannot be kept.
-        let saved = keeper.save(&kept_folder(&self.staged()), agent);
-        let mut old = self.destination.clone().into_os_string();
-        old.push(".old");
-        let moved = if self.destination.exists() {
-            move_recording(&self.destination, old.as_ref())
-        } else {
-            Ok(())
-        };
-        moved
-            .and_then(|()| move_recording(&self.staged(), &self.destination))
+    /// Puts the recording in place, with the files that `keeper` holds. `placed_agent` is as for
+    /// [`Keeper::save`].
+    pub fn commit(self, keeper: Keeper, placed_agent: Option<&[u8]>) -> Result<()> {
+        // The recording is worth having even if its files cannot be kept, so that failure waits.
+        let saved = keeper.save(&kept_folder(&self.staged()), placed_agent);
+        self.move_into_place()
             .with_context(|| format!("cannot write {}", self.destination.display()))?;
         saved.with_context(|| {
             format!(
@@ -74,27 +61,46 @@ impl DataFile {
             )
         })
     }
+
+    /// Like perf, this keeps the recording that was there with `.old` added to its name.
+    fn move_into_place(&self) -> io::Result<()> {
+        if self.destination.exists() {
+            move_recording(&self.destination, &with_suffix(&self.destination, ".old"))?;
+        }
+        move_recording(&self.staged(), &self.destination)
+    }
 }
 
+/// We never replace a device, or a folder that is not a recording.
+fn may_be_replaced(path: &Path) -> bool {
+    let Ok(existing) = path.metadata() else {
+        return true;
+    };
+    existing.is_file() || is_recording_folder(path)
+}
+
+/// `perf record --threads` makes a folder in place of a file.
 fn is_recording_folder(path: &Path) -> bool {
-    crate::formats::perfdata::Recording::open_folder(path).is_ok()
+    Recording::open_folder(path).is_ok()
 }
 
-fn move_recording(from: &Path, to: &Path) -> std::io::Result<()> {
-    // `perf record --threads` makes a folder, which a rename can neither replace nor put over a
-    // file.
+/// Moves a recording together with its kept folder.
+fn move_recording(from: &Path, to: &Path) -> io::Result<()> {
+    // A rename can neither replace a folder with contents, nor put a folder over a file.
     if is_recording_folder(to) {
         fs::remove_dir_all(to)?;
     } else if from.is_dir() && to.is_file() {
         fs::remove_file(to)?;
     }
     fs::rename(from, to)?;
-    if kept_folder(to).exists() {
-        fs::remove_dir_all(kept_folder(to))?;
+
+    let kept_from = kept_folder(from);
+    let kept_to = kept_folder(to);
+    if kept_to.exists() {
+        fs::remove_dir_all(&kept_to)?;
     }
-    if kept_folder(from).exists() {
-        fs::rename(kept_folder(from), kept_folder(to))
-    } else {
-        Ok(())
+    if kept_from.exists() {
+        fs::rename(kept_from, kept_to)?;
     }
+    Ok(())
 }

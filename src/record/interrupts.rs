@@ -1,51 +1,67 @@
 //! Waiting, in a way that Ctrl-C ends.
 
-use std::io;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use nix::sys::signal::Signal;
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
+const CAUGHT_SIGNALS: [libc::c_int; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
+/// Why a wait has ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
+pub enum WaitEnd {
+    /// What we were waiting for has happened.
     Done,
     TimeUp,
-    /// One from the terminal has reached our children as well.
-    Interrupted {
-        signal: Signal,
-        is_from_terminal: bool,
-    },
+    Interrupted(Interrupt),
 }
 
-/// From its creation on, these signals no longer end the process.
+/// A signal that asks us to stop.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Interrupt {
+    pub signal: Signal,
+    /// A signal from the terminal has reached our children as well.
+    pub is_from_terminal: bool,
+}
+
+/// The signals that have arrived, of those that we catch.
 pub struct Interrupts(SignalsInfo<WithRawSiginfo>);
 
 impl Interrupts {
+    /// From now on, the signals that ask a process to stop no longer end this one.
     pub fn catch() -> io::Result<Self> {
-        SignalsInfo::new([libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT]).map(Self)
+        SignalsInfo::new(CAUGHT_SIGNALS).map(Self)
     }
 
-    pub fn wait(&mut self, limit: Option<Duration>, mut is_done: impl FnMut() -> bool) -> Ending {
+    /// Calls `is_done` again and again until it says yes, `limit` has passed, or a signal arrives.
+    pub fn wait(&mut self, limit: Option<Duration>, mut is_done: impl FnMut() -> bool) -> WaitEnd {
         let start = Instant::now();
         loop {
-            // Ctrl-\ asks a JVM for a thread dump, and is no reason to stop.
-            if let Some(info) = self.0.pending().find(|info| info.si_signo != libc::SIGQUIT) {
-                let signal = Signal::try_from(info.si_signo).unwrap_or(Signal::SIGINT);
-                return Ending::Interrupted {
-                    signal,
-                    is_from_terminal: info.si_code == libc::SI_KERNEL,
-                };
+            if let Some(interrupt) = self.take_pending() {
+                return WaitEnd::Interrupted(interrupt);
             }
             if is_done() {
-                return Ending::Done;
+                return WaitEnd::Done;
             }
             if limit.is_some_and(|limit| start.elapsed() >= limit) {
-                return Ending::TimeUp;
+                return WaitEnd::TimeUp;
             }
-            std::thread::sleep(POLL_INTERVAL);
+            thread::sleep(POLL_INTERVAL);
         }
+    }
+
+    fn take_pending(&mut self) -> Option<Interrupt> {
+        // Ctrl-\ asks a JVM for a thread dump, and is no reason to stop.
+        let info = self
+            .0
+            .pending()
+            .find(|info| info.si_signo != libc::SIGQUIT)?;
+        Some(Interrupt {
+            signal: Signal::try_from(info.si_signo).unwrap_or(Signal::SIGINT),
+            is_from_terminal: info.si_code == libc::SI_KERNEL,
+        })
     }
 }

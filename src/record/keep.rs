@@ -1,8 +1,10 @@
 //! Keeping a process's files with its recording, for when they are gone: a container's files, a
 //! temporary dump, and libraries that the JVM deletes after loading them or as it exits.
+//!
+//! An open file outlives its process, its mounts and its name. So we only hold files open while
+//! perf records, and copy them at the end.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -10,58 +12,60 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use crate::attach::{Target, is_jvm};
-use crate::jitdump::file_name::pid_of_dump;
+use crate::attach::{AGENT_FILE_NAME, Target, is_jvm};
+use crate::base::Pid;
+use crate::jitdump::file_name::{meta_path, pid_of_dump};
 use crate::sys::clock::CpuTimer;
 use crate::sys::files::{self, Output, Root, kept_file};
 use crate::sys::procfs::{self, Mapping};
 
-/// Between looks at the processes we pause for this many times the CPU time of the last one, and at
-/// least this long.
+/// Between looks at the processes we pause for this many times the CPU time of the last one.
 const PAUSE_FACTOR: u32 = 200;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// A file as a process sees it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct ProcessPath {
-    pid: u32,
+    pid: Pid,
     path: PathBuf,
 }
 
-/// An open file outlives its process, its mounts and its name.
-enum Held {
-    /// No report could find it at its path.
+/// A file that we can see ourselves. The inode tells it from a later file at the same path.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct HostFile {
+    path: PathBuf,
+    inode: u64,
+}
+
+enum HeldFile {
+    /// No report could find it at its path, so it is always copied.
     Unreachable(File),
     /// It is copied only if it has been deleted by the end. Processes that map the same file share
-    /// this.
+    /// one descriptor.
     InPlace(Rc<File>),
     /// The copy of the agent that we placed for the JVM and have removed, where we may not read it
     /// back.
-    Agent,
-    /// It could not be opened, and we do not try again.
-    Missing,
+    PlacedAgent,
+    /// It cannot be opened or needs no copy, and we do not look at it again.
+    Skipped,
 }
 
 #[derive(Default)]
 pub struct Keeper {
-    /// A dump sorts before its meta file, whose copy is therefore at least as far along.
-    files: BTreeMap<ProcessPath, Held>,
-    /// By path and inode.
-    in_place: BTreeMap<(PathBuf, u64), Rc<File>>,
+    /// Files are copied in this order. A dump sorts before its meta file, whose copy is therefore
+    /// at least as far along.
+    files: BTreeMap<ProcessPath, HeldFile>,
+    open_on_host: BTreeMap<HostFile, Rc<File>>,
     next_look: Option<Instant>,
 }
 
 impl Keeper {
+    /// Holds a dump and its meta file. `dump` is the path that the JVM sees.
     pub fn hold_dump(&mut self, target: &Target, dump: &Path) -> io::Result<()> {
-        for path in [dump.to_owned(), dump.with_extension("meta")] {
-            let file = target.open_file(&path)?;
-            self.files.insert(
-                ProcessPath {
-                    pid: target.pid,
-                    path,
-                },
-                Held::Unreachable(file),
-            );
+        let pid = target.pid;
+        for path in [dump.to_owned(), meta_path(dump)] {
+            let held = HeldFile::Unreachable(target.open_file(&path)?);
+            self.files.insert(ProcessPath { pid, path }, held);
         }
         Ok(())
     }
@@ -69,98 +73,129 @@ impl Keeper {
     /// Calls `look`, unless it was called too recently.
     pub fn now_and_then(&mut self, look: impl FnOnce(&mut Self)) {
         let start = Instant::now();
-        if self.next_look.is_none_or(|next| start >= next) {
-            let timer = CpuTimer::start();
-            look(self);
-            self.next_look = Some(start + SHORTEST_PAUSE.max(PAUSE_FACTOR * timer.used()));
+        if self.next_look.is_some_and(|next_look| start < next_look) {
+            return;
         }
+        let timer = CpuTimer::start();
+        look(self);
+        let pause = SHORTEST_PAUSE.max(PAUSE_FACTOR * timer.used());
+        self.next_look = Some(start + pause);
     }
 
     /// Holds the libraries that a JVM has loaded so far.
     pub fn hold_libraries(&mut self, target: &Target) {
-        let mappings = procfs::mappings(target.pid).unwrap_or_default();
-        self.hold_mapped(target.pid, &mappings, target.is_foreign.then_some(target));
+        let container = target.is_foreign.then_some(target);
+        self.hold_mapped_code(target.pid, &target.mappings(), container);
     }
 
-    /// The same for every JVM among a process of ours and its descendants.
-    pub fn hold_libraries_below(&mut self, pid: u32) {
-        let mut processes = vec![pid];
-        while let Some(pid) = processes.pop() {
-            processes.extend(procfs::children(pid));
+    /// Holds the libraries of every JVM among a child of ours and its descendants.
+    pub fn hold_libraries_below(&mut self, child: Pid) {
+        let mut unvisited = vec![child];
+        while let Some(pid) = unvisited.pop() {
+            unvisited.extend(procfs::children(pid));
             let mappings = procfs::mappings(pid).unwrap_or_default();
             if is_jvm(&mappings) {
-                self.hold_mapped(pid, &mappings, None);
+                self.hold_mapped_code(pid, &mappings, None);
             }
         }
     }
 
-    /// `container` is the process, if only it can see its files.
-    fn hold_mapped(&mut self, pid: u32, mappings: &[Mapping], container: Option<&Target>) {
+    /// `container` is the process itself, if only it can see its files.
+    fn hold_mapped_code(&mut self, pid: Pid, mappings: &[Mapping], container: Option<&Target>) {
         for mapping in mappings.iter().filter(|mapping| mapping.is_executable) {
-            let Some(path) = &mapping.path else { continue };
-            let Entry::Vacant(entry) = self.files.entry(ProcessPath {
-                pid,
-                path: path.clone(),
-            }) else {
+            let Some(path) = mapping.path.clone() else {
                 continue;
             };
+            let file = ProcessPath { pid, path };
+            if self.files.contains_key(&file) {
+                continue;
+            }
             let held = if mapping.is_deleted {
-                let is_agent = mapping.file_name() == "libjitprof.so";
-                files::open_mapped_elf(pid, mappings, mapping)
-                    .map(Held::Unreachable)
-                    .or(is_agent.then_some(Held::Agent))
+                Some(open_deleted(pid, mappings, mapping))
             } else if let Some(container) = container {
-                container.open_file(path).ok().map(Held::Unreachable)
-            } else if pid_of_dump(path).is_some() {
-                Some(Held::Missing)
+                container
+                    .open_file(&file.path)
+                    .ok()
+                    .map(HeldFile::Unreachable)
             } else {
-                open_once(&mut self.in_place, path, mapping.inode).map(Held::InPlace)
+                self.open_in_place(&file.path, mapping.inode)
             };
-            match held {
-                Some(held) => _ = entry.insert(held),
-                None if mapping.is_deleted => _ = entry.insert(Held::Missing),
-                // It may have been deleted just now, which the next look will show.
-                None => {}
+            // A file that could not be opened may have been deleted just now, which the next look
+            // will show.
+            if let Some(held) = held {
+                self.files.insert(file, held);
             }
         }
     }
 
-    /// `agent` is the library that we placed for a running JVM.
-    pub fn save(self, folder: &Path, agent: &[u8]) -> io::Result<()> {
+    fn open_in_place(&mut self, path: &Path, inode: u64) -> Option<HeldFile> {
+        // A JVM maps its dump as if it were code. A dump on the host is read where it lies.
+        if pid_of_dump(path).is_some() {
+            return Some(HeldFile::Skipped);
+        }
+        let identity = HostFile {
+            path: path.to_owned(),
+            inode,
+        };
+        if let Some(file) = self.open_on_host.get(&identity) {
+            return Some(HeldFile::InPlace(Rc::clone(file)));
+        }
+        let file = Rc::new(Root::ours().ok()?.open(path).ok()?);
+        self.open_on_host.insert(identity, Rc::clone(&file));
+        Some(HeldFile::InPlace(file))
+    }
+
+    /// Copies to the kept folder `folder` whatever a report could not find otherwise.
+    /// `placed_agent` is the library that we placed for a running JVM, if we did.
+    pub fn save(self, folder: &Path, placed_agent: Option<&[u8]>) -> io::Result<()> {
         for (ProcessPath { pid, path }, held) in &self.files {
-            let create = || {
-                let copy = kept_file(folder, *pid, path);
-                DirBuilder::new()
-                    .recursive(true)
-                    .mode(0o700)
-                    .create(copy.parent().unwrap_or(folder))?;
-                Output::staged(&copy, 0o600)
-            };
+            let copy = kept_file(folder, *pid, path);
             match held {
-                Held::Unreachable(file) => copy_file(file, create()?)?,
-                Held::InPlace(file) if file.metadata()?.nlink() == 0 => copy_file(file, create()?)?,
-                Held::Agent if !agent.is_empty() => create()?.fill(|out| out.write_all(agent))?,
-                Held::InPlace(_) | Held::Agent | Held::Missing => {}
+                HeldFile::Unreachable(file) => copy_file(file, &copy)?,
+                HeldFile::InPlace(file) => {
+                    let is_deleted = file.metadata()?.nlink() == 0;
+                    if is_deleted {
+                        copy_file(file, &copy)?;
+                    }
+                }
+                HeldFile::PlacedAgent => {
+                    if let Some(library) = placed_agent {
+                        create_private(&copy)?.fill(|out| out.write_all(library))?;
+                    }
+                }
+                HeldFile::Skipped => {}
             }
         }
         Ok(())
     }
 }
 
-fn open_once(
-    open: &mut BTreeMap<(PathBuf, u64), Rc<File>>,
-    path: &Path,
-    inode: u64,
-) -> Option<Rc<File>> {
-    let file = match open.entry((path.to_owned(), inode)) {
-        Entry::Occupied(entry) => entry.into_mut(),
-        Entry::Vacant(entry) => entry.insert(Rc::new(Root::ours().ok()?.open(path).ok()?)),
-    };
-    Some(Rc::clone(file))
+/// Gets at a file that is mapped but has no name any more.
+fn open_deleted(pid: Pid, all: &[Mapping], mapping: &Mapping) -> HeldFile {
+    if let Some(file) = files::open_mapped_elf(pid, all, mapping) {
+        HeldFile::Unreachable(file)
+    } else if mapping.file_name() == AGENT_FILE_NAME {
+        HeldFile::PlacedAgent
+    } else {
+        HeldFile::Skipped
+    }
 }
 
 /// Copies as much as the file has now, since a dump may be growing.
-fn copy_file(mut file: &File, copy: Output) -> io::Result<()> {
+fn copy_file(mut file: &File, copy: &Path) -> io::Result<()> {
+    let output = create_private(copy)?;
     file.rewind()?;
-    copy.fill(|out| io::copy(&mut file.take(file.metadata()?.len()), out).map(drop))
+    let mut contents = file.take(file.metadata()?.len());
+    output.fill(|out| io::copy(&mut contents, out).map(drop))
+}
+
+/// Starts a file, and makes the folders above it, so that only we can read them.
+fn create_private(path: &Path) -> io::Result<Output> {
+    if let Some(folder) = path.parent() {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)?;
+    }
+    Output::staged(path, 0o600)
 }

@@ -1,254 +1,159 @@
 //! Running `perf record`.
+//!
+//! We talk to perf through two FIFOs. It reads commands from one, and acknowledges each on the
+//! other. The first acknowledgement tells us that it is ready.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{ErrorKind, Read, Seek, Write};
+use std::io::{self, ErrorKind, Read, Seek, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
-use nix::unistd::{Pid, geteuid, mkfifo};
+use nix::unistd::mkfifo;
 
-use super::probe::{NotAllowed, explain, has_hardware_counters, perf};
-use super::{Settings, Stacks};
+use super::data_file::DataFile;
+use super::perf_flags::PerfFlags;
+use super::probe::{SamplingNotAllowed, explain_failure, perf_command};
+use super::{RecordSettings, Say, StackMode, own_subcommand, warn};
+use crate::base::Pid;
+use crate::sys::process::{is_running, send_signal};
 
-/// Prime, so that sampling does not lock on to periodic work. Copies of the stack cost far more
-/// than chains.
-const FP_FREQUENCY: u32 = 997;
-const FULL_FREQUENCY: u32 = 199;
-/// perf's own fallback still asks for kernel call chains, which newer kernels refuse.
-const USER_ONLY: [&str; 2] = ["--all-user", "--user-callchains"];
-const START_TIMEOUT: Duration = Duration::from_secs(30);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
-/// The child's side: becomes a perf that stops if we are killed, rather than sample for ever.
-pub fn tied_to_parent(arguments: &[std::ffi::OsString]) -> Result<()> {
-    nix::sys::prctl::set_pdeathsig(Signal::SIGINT)?;
-    Err(perf().args(arguments).exec()).context("cannot run perf")
+// The names of the two FIFOs in the scratch folder.
+const COMMANDS_FIFO: &str = "control";
+const ACKNOWLEDGEMENTS_FIFO: &str = "ack";
+
+/// The command that has perf take samples.
+const ENABLE: &str = "enable";
+/// The command that perf only acknowledges.
+const PING: &str = "ping";
+
+/// The child's side: becomes a perf that stops if we are killed, rather than sample for ever. It
+/// returns only to fail.
+pub fn exec_perf_tied_to_parent(arguments: &[OsString]) -> Result<()> {
+    set_pdeathsig(Signal::SIGINT)?;
+    let error = perf_command().args(arguments).exec();
+    Err(error).context("cannot run perf")
 }
 
-/// The event to ask for when the user names none. `None` leaves it to perf, which takes its most
-/// precise cycles.
-fn default_event(stacks: Stacks, has_hardware_counters: bool) -> Option<&'static str> {
-    match stacks {
-        _ if !has_hardware_counters => Some("cpu-clock"),
-        // A precise event reports the registers of an earlier instant than its copy of the stack.
-        Stacks::Full => Some("cycles"),
-        Stacks::Fp => None,
-    }
-}
-
-/// Why `record` cannot take this argument for perf, if so.
-pub fn refusal_of(argument: &str) -> Option<String> {
-    /// Options with which perf writes other files than the one that we name, and how far each may
-    /// be abbreviated.
-    const OTHER_FILES: [(&str, &str); 4] = [
-        ("--switch-output-event", "--switch-o"),
-        ("--switch-max-files", "--switch-m"),
-        ("--timestamp-filename", "--timestamp-f"),
-        ("--output", "--ou"),
-    ];
-    let name = argument.split_once('=').map_or(argument, |(name, _)| name);
-    let is_refused = OTHER_FILES
-        .iter()
-        .any(|(whole, shortest)| whole.starts_with(name) && name.starts_with(shortest));
-    if !is_refused && !argument.starts_with("-o") {
-        return None;
-    }
-    let remedy = if argument.starts_with("--switch") {
-        "For a recording in parts, run jitprof attach once and jitprof record -p for each part"
-    } else {
-        "Name that one with --data"
-    };
-    Some(format!(
-        "--perf-arg {argument} would have perf write other files than the one that jitprof reads. {remedy}"
-    ))
+/// What perf is to record, and where.
+pub struct PerfTask<'a> {
+    pub settings: &'a RecordSettings,
+    pub stacks: StackMode,
+    pub pid: Pid,
+    pub data: &'a DataFile,
+    /// If so, perf takes no samples until [`Perf::resume`].
+    pub starts_paused: bool,
 }
 
 /// A `perf record` that is following a process. Dropping it ends perf.
 pub struct Perf {
     child: Child,
-    control: File,
-    acknowledgements: File,
+    fifos: ControlFifos,
+    /// All that perf prints goes here, and is shown only if it fails.
     log: File,
 }
 
 impl Perf {
-    /// Returns once perf is ready. `scratch` is a private folder. If `paused`, it takes no samples
-    /// until `resume`.
-    pub fn start(
-        settings: &Settings,
-        stacks: Stacks,
-        pid: u32,
-        (data, scratch): (&Path, &Path),
-        paused: bool,
-    ) -> Result<Self> {
-        let mut flags: Vec<String> = ["record", "-k", "mono", "-B", "-N", "--no-bpf-event"]
-            .map(String::from)
-            .into();
-        let default = if settings.events.is_empty() {
-            default_event(stacks, has_hardware_counters())
-        } else {
-            None
-        };
-        flags.extend(
-            settings
-                .events
-                .iter()
-                .map(String::as_str)
-                .chain(default)
-                .map(|event| format!("--event={event}")),
-        );
-        let (call_graph, frequency) = match stacks {
-            Stacks::Fp => ("fp".to_owned(), FP_FREQUENCY),
-            Stacks::Full => (format!("dwarf,{}", settings.stack_size), FULL_FREQUENCY),
-        };
-        flags.push(format!("--call-graph={call_graph}"));
-        if !settings
-            .perf_arguments
-            .iter()
-            .any(|argument| argument.starts_with("-c") || argument.starts_with("--count"))
-        {
-            flags.push(format!(
-                "--freq={}",
-                settings.frequency.unwrap_or(frequency)
-            ));
-        }
-        flags.extend(paused.then(|| "--delay=-1".to_owned()));
-
-        // Each of these is worth having, but some builds of perf, kernels and memory limits refuse
-        // it.
-        let mut extras = if stacks == Stacks::Full {
-            vec!["--compression-level=1"]
-        } else {
-            Vec::new()
-        };
-        extras.push("--buildid-mmap");
-        extras.extend(match stacks {
-            _ if !geteuid().is_root() => None,
-            Stacks::Fp => Some("--mmap-pages=2M"),
-            Stacks::Full => Some("--mmap-pages=8M"),
-        });
+    /// Returns once perf is ready. For as long as perf refuses, this asks it for less.
+    pub fn start(task: &PerfTask) -> Result<Self> {
+        let mut flags = PerfFlags::new(task);
         loop {
-            let mut command = Command::new("/proc/self/exe");
-            command
-                .args(["tied-perf", "--"])
-                .args(&flags)
-                .args(&extras)
-                .arg(format!("--pid={pid}"))
-                .arg("-o")
-                .arg(data)
-                .args(&settings.perf_arguments);
-            match Self::spawn(command, scratch, if paused { "ping" } else { "enable" }) {
-                Err(error)
-                    if error.is::<NotAllowed>()
-                        && !flags.iter().any(|flag| flag == USER_ONLY[0]) =>
-                {
-                    flags.extend(USER_ONLY.map(String::from))
-                }
-                Err(error) if error.is::<NotAllowed>() => return Err(error),
-                Err(_) if extras.pop().is_some() => {}
-                result => return result,
+            let error = match Self::try_start(task, &flags) {
+                Ok(perf) => return Ok(perf),
+                Err(error) => error,
+            };
+            let asks_for_less = if error.is::<SamplingNotAllowed>() {
+                flags.give_up_kernel()
+            } else {
+                flags.give_up_an_extra()
+            };
+            if !asks_for_less {
+                return Err(error);
             }
         }
     }
 
-    fn spawn(mut command: Command, scratch: &Path, greeting: &str) -> Result<Self> {
-        let fifo = |name| {
-            let path = scratch.join(name);
-            let _ = fs::remove_file(&path);
-            mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR)?;
-            File::options()
-                .read(true)
-                .write(true)
-                .custom_flags(libc::O_NONBLOCK)
-                .open(path)
-        };
-        let (control, acknowledgements, log) = (
-            fifo("control")?,
-            fifo("ack")?,
-            tempfile::tempfile_in(scratch)?,
-        );
-        // perf splits this at a comma, which the folder's name may hold.
-        let ours = |file: &File| {
-            format!(
-                "/proc/{}/fd/{}",
-                std::process::id(),
-                std::os::fd::AsRawFd::as_raw_fd(file)
-            )
-        };
-        let through_proc = format!("{},{}", ours(&control), ours(&acknowledgements));
-        let direct = scratch
-            .to_str()
-            .filter(|folder| !folder.contains(','))
-            .map(|folder| format!("{folder}/control,{folder}/ack"));
-        command.arg(format!("--control=fifo:{}", direct.unwrap_or(through_proc)));
-        // In a group of its own, perf does not see Ctrl-C, and stops when we say.
-        command
+    fn try_start(task: &PerfTask, flags: &PerfFlags) -> Result<Self> {
+        let scratch = task.data.scratch();
+        let fifos = ControlFifos::create(scratch)?;
+        let log = tempfile::tempfile_in(scratch)?;
+        let child = own_subcommand("tied-perf")
+            .arg("--")
+            .args(flags.to_arguments())
+            .arg(fifos.flag_for_perf(scratch))
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log.try_clone()?)
-            .process_group(0);
-        let mut perf = Self {
-            child: command.spawn().context("cannot run perf")?,
-            control,
-            acknowledgements,
-            log,
-        };
-        perf.tell(greeting)?;
+            // In a group of its own, perf does not see Ctrl-C, and stops when we say.
+            .process_group(0)
+            .spawn()
+            .context("cannot run perf")?;
+        let mut perf = Self { child, fifos, log };
+        perf.tell(if task.starts_paused { PING } else { ENABLE })?;
         Ok(perf)
     }
 
     pub fn resume(&mut self) -> Result<()> {
-        self.tell("enable")
+        self.tell(ENABLE)
     }
 
+    /// Sends a command, and waits until perf has acknowledged it.
     fn tell(&mut self, command: &str) -> Result<()> {
-        self.control.write_all(format!("{command}\n").as_bytes())?;
+        self.fifos.send(command)?;
         let start = Instant::now();
-        while self
-            .acknowledgements
-            .read(&mut [0; 16])
-            .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-        {
+        while !self.fifos.take_acknowledgement() {
             if self.has_ended() {
                 return Err(self.failure());
             }
-            if start.elapsed() > START_TIMEOUT {
+            if start.elapsed() > RESPONSE_TIMEOUT {
                 bail!("perf does not respond. jitprof record needs perf 5.12 or later");
             }
-            std::thread::sleep(Duration::from_millis(1));
+            thread::sleep(POLL_INTERVAL);
         }
         Ok(())
     }
 
     pub fn has_ended(&mut self) -> bool {
-        !matches!(self.child.try_wait(), Ok(None))
+        !is_running(&mut self.child)
     }
 
-    fn failure(&mut self) -> anyhow::Error {
-        let mut log = String::new();
-        let _ = self
-            .log
-            .rewind()
-            .and_then(|()| self.log.read_to_string(&mut log));
-        explain(&log)
+    /// Has perf finish its file. What it has recorded is worth a report even if that fails.
+    pub fn stop_or_warn(mut self, say: Say) {
+        if let Err(error) = self.stop() {
+            warn(say, &format!("the recording may be incomplete: {error}"));
+        }
     }
 
-    /// Has perf finish its file.
-    pub fn stop(&mut self) -> Result<()> {
+    fn stop(&mut self) -> Result<()> {
         if !self.has_ended() {
-            kill(Pid::from_raw(self.child.id() as i32), Signal::SIGINT)?;
+            send_signal(Pid(self.child.id()), Signal::SIGINT)?;
         }
-        // perf ends by raising the signal again.
-        if self.child.wait()?.code().is_some_and(|code| code != 0) {
-            Err(self.failure())
-        } else {
-            Ok(())
+        // perf ends by raising the signal again, so having no exit code is no failure.
+        match self.child.wait()?.code() {
+            None | Some(0) => Ok(()),
+            Some(_) => Err(self.failure()),
         }
+    }
+
+    /// The error for a perf that has failed, made from what it printed.
+    fn failure(&mut self) -> anyhow::Error {
+        let mut printed = String::new();
+        if self.log.rewind().is_ok() {
+            let _ = self.log.read_to_string(&mut printed);
+        }
+        explain_failure(&printed)
     }
 }
 
@@ -259,37 +164,56 @@ impl Drop for Perf {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+struct ControlFifos {
+    commands: File,
+    acknowledgements: File,
+}
 
-    #[test]
-    fn stack_copies_never_go_with_perfs_precise_default() {
-        assert_eq!(default_event(Stacks::Full, true), Some("cycles"));
-        assert_eq!(default_event(Stacks::Full, false), Some("cpu-clock"));
-        assert_eq!(default_event(Stacks::Fp, true), None);
+impl ControlFifos {
+    fn create(folder: &Path) -> io::Result<Self> {
+        Ok(Self {
+            commands: create_fifo(&folder.join(COMMANDS_FIFO))?,
+            acknowledgements: create_fifo(&folder.join(ACKNOWLEDGEMENTS_FIFO))?,
+        })
     }
 
-    #[test]
-    fn only_options_that_move_the_output_are_refused() {
-        for refused in [
-            "--switch-output",
-            "--switch-output=1s",
-            "--switch-out",
-            "--timestamp-filename",
-            "-ofile",
-        ] {
-            assert!(refusal_of(refused).is_some(), "{refused}");
+    /// The flag that tells perf of the FIFOs, which were created in `folder`.
+    fn flag_for_perf(&self, folder: &Path) -> String {
+        if let Some(folder) = folder.to_str()
+            && !folder.contains(',')
+        {
+            return format!(
+                "--control=fifo:{folder}/{COMMANDS_FIFO},{folder}/{ACKNOWLEDGEMENTS_FIFO}"
+            );
         }
-        for allowed in [
-            "--switch-events",
-            "--timestamp",
-            "--overwrite",
-            "--off-cpu",
-            "-m64",
-            "-",
-        ] {
-            assert_eq!(refusal_of(allowed), None);
-        }
+        // perf splits the flag at a comma, so for such a folder it goes through our descriptors.
+        let descriptors = format!("/proc/{}/fd", std::process::id());
+        let commands = self.commands.as_raw_fd();
+        let acknowledgements = self.acknowledgements.as_raw_fd();
+        format!("--control=fifo:{descriptors}/{commands},{descriptors}/{acknowledgements}")
     }
+
+    fn send(&mut self, command: &str) -> io::Result<()> {
+        self.commands.write_all(format!("{command}\n").as_bytes())
+    }
+
+    /// Says whether perf has answered since the last call. It does not wait.
+    fn take_acknowledgement(&mut self) -> bool {
+        // The answer is always the word "ack", so its text does not matter.
+        let mut answer = [0; 16];
+        let result = self.acknowledgements.read(&mut answer);
+        !result.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    }
+}
+
+/// Replaces any FIFO that an earlier try has left. Ours is open both ways, so that neither we nor
+/// perf block in opening it.
+fn create_fifo(path: &Path) -> io::Result<File> {
+    let _ = fs::remove_file(path);
+    mkfifo(path, Mode::S_IRUSR | Mode::S_IWUSR)?;
+    File::options()
+        .read(true)
+        .write(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)
 }

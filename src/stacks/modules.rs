@@ -97,7 +97,9 @@ impl Modules {
             })
         };
         let in_container = || {
-            let file = Root::of_foreign(pid)?.open(&module.path).ok()?;
+            let file = Root::of_foreign(crate::base::Pid(pid))?
+                .open(&module.path)
+                .ok()?;
             files::map(&file)
                 .ok()
                 .filter(|bytes| is_same(module, &file, bytes, false))
@@ -111,7 +113,11 @@ impl Modules {
                         .inode
                         .is_none_or(|inode| inode as u32 == mapping.inode as u32)
             };
-            let file = files::open_mapped_elf(pid, &mappings, mappings.iter().find(is_module)?)?;
+            let file = files::open_mapped_elf(
+                crate::base::Pid(pid),
+                &mappings,
+                mappings.iter().find(is_module)?,
+            )?;
             files::map(&file)
                 .ok()
                 .filter(|bytes| is_same(module, &file, bytes, true))
@@ -125,10 +131,12 @@ impl Modules {
                     .join(format!(".debug/.build-id/{first}/{rest}/elf")),
             )
         };
-        (self
-            .kept
-            .as_ref()
-            .and_then(|kept| local(files::find_kept_file(kept, pid, &module.path)?, true)))
+        (self.kept.as_ref().and_then(|kept| {
+            local(
+                files::find_kept_file(kept, crate::base::Pid(pid), &module.path)?,
+                true,
+            )
+        }))
         .or_else(|| local(module.path.clone(), false))
         .or_else(in_container)
         .or_else(in_live_process)

@@ -95,8 +95,10 @@ impl Symbols {
 /// Later lines win. Empty if the process has no map.
 pub fn perf_map(pid: u32) -> RangeMap<u64, String> {
     let in_container = || {
-        Root::of_foreign(pid)?
-            .open(&perfmap::path_for(procfs::innermost_pid(pid)?))
+        Root::of_foreign(crate::base::Pid(pid))?
+            .open(&perfmap::path_for(
+                procfs::innermost_pid(crate::base::Pid(pid))?.0,
+            ))
             .ok()
     };
     let mut text = Vec::new();

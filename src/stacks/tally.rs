@@ -6,10 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::step::{Cut, Site, Step};
 use crate::codemap::Gap;
-use crate::formats::perfdata::Event;
-
-/// The largest copy that the kernel makes.
-const LARGEST_STACK_COPY: u32 = 65_528;
+use crate::formats::perfdata::{Event, LARGEST_STACK_COPY};
 
 /// What is wrong with a stack, apart from how it ends.
 #[derive(Clone, Copy)]

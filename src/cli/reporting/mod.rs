@@ -77,7 +77,7 @@ impl Report {
             builder.side = side;
             let earlier_event = builder.profile.event.clone();
             let read = read(path, choice, (view.names, !view.no_inline), &mut builder);
-            warn_all(&builder.profile.notes[..]);
+            warn_all(&builder.profile.notes.clone().into());
             read.with_context(|| input::cannot_read(path))?;
             let base = |event: &str| event.split([':', '/']).next().map(String::from);
             if !earlier_event.is_empty() && base(&earlier_event) != base(&builder.profile.event) {

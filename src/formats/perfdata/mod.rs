@@ -16,6 +16,9 @@ pub use sample::{Registers, Sample};
 pub use sideband::{FileId, Mapping, Sideband, TimeConversion};
 pub use write::Writer;
 
+/// The largest copy of a stack that the kernel makes, in bytes. A sample's size must fit 16 bits.
+pub const LARGEST_STACK_COPY: u32 = 65_528;
+
 const MAGIC: &[u8; 8] = b"PERFILE2";
 const FILE_HEADER_SIZE: u64 = 104;
 const PIPE_HEADER_SIZE: u64 = 16;

@@ -1,0 +1,90 @@
+//! Holding a command back until perf is following it.
+//!
+//! perf can follow only a process that exists. So the child starts as `jitprof gate`, which waits
+//! for a byte from a FIFO and then becomes the command.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::stat::Mode;
+use nix::unistd::mkfifo;
+
+use super::own_subcommand;
+
+const ANY_EXECUTE_BIT: u32 = libc::S_IXUSR | libc::S_IXGRP | libc::S_IXOTH;
+
+/// Our side of the FIFO. It must outlive the child's wait, or what we wrote would be lost.
+pub struct Gate {
+    path: PathBuf,
+    fifo: File,
+}
+
+impl Gate {
+    pub fn create(folder: &Path) -> Result<Self> {
+        let path = folder.join("gate");
+        mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR)?;
+        // Opening a FIFO only for writing would block until it has a reader.
+        let fifo = File::options().read(true).write(true).open(&path)?;
+        Ok(Self { path, fifo })
+    }
+
+    /// A command that waits at this gate, and then becomes `command`.
+    pub fn waiting_command(&self, command: &[OsString]) -> Command {
+        let mut waiting = own_subcommand("gate");
+        waiting.arg(&self.path).arg("--").args(command);
+        waiting
+    }
+
+    /// Lets the command start.
+    pub fn open(&mut self) -> io::Result<()> {
+        self.fifo.write_all(b"go")
+    }
+}
+
+/// The child's side: waits until the gate opens, then becomes the command. It returns only to fail.
+pub fn exec_when_gate_opens(fifo: &Path, command: &[OsString]) -> Result<()> {
+    File::open(fifo)?
+        .read_exact(&mut [0])
+        .context("the recording did not start")?;
+    let program = &command[0];
+    let error = Command::new(program).args(&command[1..]).exec();
+    Err(error).context(format!("cannot run {}", program.display()))
+}
+
+/// Catches a mistyped command before perf starts. The gate's exec would find out only afterwards.
+pub fn check_program(program: &Path) -> Result<()> {
+    ensure!(
+        may_exist(program),
+        "cannot run {}: there is no such program. Check the command after --",
+        program.display()
+    );
+    Ok(())
+}
+
+/// Looks for a program as `execvp` does. A program that only other users may run counts as found,
+/// so that the exec can give the true reason.
+fn may_exist(program: &Path) -> bool {
+    let is_path = program.as_os_str().as_encoded_bytes().contains(&b'/');
+    if is_path {
+        return is_executable(program);
+    }
+    // Without the variable, the C library has a list of folders of its own.
+    let Some(folders) = env::var_os("PATH") else {
+        return true;
+    };
+    env::split_paths(&folders).any(|folder| is_executable(&folder.join(program)))
+}
+
+fn is_executable(path: &Path) -> bool {
+    let Ok(metadata) = path.metadata() else {
+        return false;
+    };
+    metadata.is_file() && metadata.permissions().mode() & ANY_EXECUTE_BIT != 0
+}

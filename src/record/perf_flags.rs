@@ -1,0 +1,228 @@
+//! The arguments of `perf record`.
+
+use std::ffi::OsString;
+
+use nix::unistd::geteuid;
+
+use super::perf::PerfTask;
+use super::probe::{NO_EXTRA_WORK, has_hardware_counters};
+use super::{RecordSettings, StackMode};
+
+// The default rates are prime, so that sampling does not lock on to periodic work. Copies of the
+// stack cost far more than chains of frame pointers.
+const FRAME_POINTER_FREQUENCY: u32 = 997;
+const FULL_STACK_FREQUENCY: u32 = 199;
+
+/// Has perf time its samples by the clock that dumps use.
+const MONOTONIC_CLOCK: [&str; 2] = ["-k", "mono"];
+/// Has perf take no samples until it is told to.
+const START_PAUSED: &str = "--delay=-1";
+/// Where perf may not sample the kernel, it falls back to user space by itself. But it still asks
+/// for kernel call chains then, which newer kernels refuse.
+const USER_SPACE_ONLY: [&str; 2] = ["--all-user", "--user-callchains"];
+
+/// What we ask of perf. When perf refuses, we can ask for less.
+pub struct PerfFlags<'a> {
+    task: &'a PerfTask<'a>,
+    required: Vec<String>,
+    is_user_space_only: bool,
+    /// Each of these is worth having, but some builds of perf, kernels and memory limits refuse it.
+    /// The last is the first to go.
+    extras: Vec<&'static str>,
+}
+
+impl<'a> PerfFlags<'a> {
+    pub fn new(task: &'a PerfTask) -> Self {
+        Self {
+            task,
+            required: required_flags(task),
+            is_user_space_only: false,
+            extras: extra_flags(task.stacks),
+        }
+    }
+
+    /// Stops asking for the kernel's frames. Says whether that changed anything.
+    pub fn give_up_kernel(&mut self) -> bool {
+        let was_asking = !self.is_user_space_only;
+        self.is_user_space_only = true;
+        was_asking
+    }
+
+    /// Stops asking for one of the extras. Says whether one was left.
+    pub fn give_up_an_extra(&mut self) -> bool {
+        self.extras.pop().is_some()
+    }
+
+    /// Everything that follows `perf`. The user's own arguments come last, and so win.
+    pub fn to_arguments(&self) -> Vec<OsString> {
+        let task = self.task;
+        let mut arguments = vec![OsString::from("record")];
+        arguments.extend(MONOTONIC_CLOCK.map(OsString::from));
+        arguments.extend(NO_EXTRA_WORK.map(OsString::from));
+        arguments.extend(self.required.iter().map(OsString::from));
+        if self.is_user_space_only {
+            arguments.extend(USER_SPACE_ONLY.map(OsString::from));
+        }
+        arguments.extend(self.extras.iter().map(OsString::from));
+        arguments.push(format!("--pid={}", task.pid).into());
+        arguments.extend(["-o".into(), task.data.staged().into()]);
+        arguments.extend(task.settings.perf_arguments.iter().map(OsString::from));
+        arguments
+    }
+}
+
+/// The flags that say what to sample, how, and how often.
+fn required_flags(task: &PerfTask) -> Vec<String> {
+    let settings = task.settings;
+    let mut flags = Vec::new();
+    for event in &settings.events {
+        flags.push(format!("--event={event}"));
+    }
+    if settings.events.is_empty()
+        && let Some(event) = default_event(task.stacks, has_hardware_counters())
+    {
+        flags.push(format!("--event={event}"));
+    }
+    flags.push(match task.stacks {
+        StackMode::FramePointers => "--call-graph=fp".to_owned(),
+        StackMode::Full => format!("--call-graph=dwarf,{}", settings.stack_size),
+    });
+    if !asks_for_period(settings) {
+        let frequency = settings.frequency.unwrap_or(match task.stacks {
+            StackMode::FramePointers => FRAME_POINTER_FREQUENCY,
+            StackMode::Full => FULL_STACK_FREQUENCY,
+        });
+        flags.push(format!("--freq={frequency}"));
+    }
+    if task.starts_paused {
+        flags.push(START_PAUSED.to_owned());
+    }
+    flags
+}
+
+/// The event to ask for when the user names none. `None` leaves it to perf, which takes its most
+/// precise cycles.
+fn default_event(stacks: StackMode, has_hardware_counters: bool) -> Option<&'static str> {
+    if !has_hardware_counters {
+        return Some("cpu-clock");
+    }
+    match stacks {
+        // A precise event reports the registers of an earlier instant than its copy of the stack.
+        StackMode::Full => Some("cycles"),
+        StackMode::FramePointers => None,
+    }
+}
+
+/// Whether the user wants a sample every so many events, which rules out a frequency.
+fn asks_for_period(settings: &RecordSettings) -> bool {
+    let is_period =
+        |argument: &String| argument.starts_with("-c") || argument.starts_with("--count");
+    settings.perf_arguments.iter().any(is_period)
+}
+
+fn extra_flags(stacks: StackMode) -> Vec<&'static str> {
+    let mut flags = Vec::new();
+    if stacks == StackMode::Full {
+        flags.push("--compression-level=1");
+    }
+    flags.push("--buildid-mmap");
+    // Larger buffers lose fewer samples, but other users may lock only a little memory.
+    if geteuid().is_root() {
+        flags.push(match stacks {
+            StackMode::FramePointers => "--mmap-pages=2M",
+            StackMode::Full => "--mmap-pages=8M",
+        });
+    }
+    flags
+}
+
+/// One of perf's long options, which it also accepts in abbreviated forms.
+struct LongOption {
+    whole: &'static str,
+    shortest: &'static str,
+}
+
+impl LongOption {
+    fn is_meant_by(&self, name: &str) -> bool {
+        self.whole.starts_with(name) && name.starts_with(self.shortest)
+    }
+}
+
+/// With these options, perf writes other files than the one that we name.
+const OPTIONS_FOR_OTHER_FILES: [LongOption; 4] = [
+    LongOption {
+        whole: "--switch-output-event",
+        shortest: "--switch-o",
+    },
+    LongOption {
+        whole: "--switch-max-files",
+        shortest: "--switch-m",
+    },
+    LongOption {
+        whole: "--timestamp-filename",
+        shortest: "--timestamp-f",
+    },
+    LongOption {
+        whole: "--output",
+        shortest: "--ou",
+    },
+];
+
+/// Why `record` cannot pass this argument on to perf, or `None` if it can.
+pub fn refusal_of_perf_argument(argument: &str) -> Option<String> {
+    if !writes_other_files(argument) {
+        return None;
+    }
+    let remedy = if argument.starts_with("--switch") {
+        "For a recording in parts, run jitprof attach once and jitprof record -p for each part"
+    } else {
+        "Name that one with --data"
+    };
+    Some(format!(
+        "--perf-arg {argument} would have perf write other files than the one that jitprof reads. \
+         {remedy}"
+    ))
+}
+
+fn writes_other_files(argument: &str) -> bool {
+    let name = argument.split_once('=').map_or(argument, |(name, _)| name);
+    let is_meant = |option: &LongOption| option.is_meant_by(name);
+    argument.starts_with("-o") || OPTIONS_FOR_OTHER_FILES.iter().any(is_meant)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stack_copies_never_go_with_perfs_precise_default() {
+        let with_counters = |stacks| default_event(stacks, true);
+        let without_counters = |stacks| default_event(stacks, false);
+        assert_eq!(with_counters(StackMode::Full), Some("cycles"));
+        assert_eq!(without_counters(StackMode::Full), Some("cpu-clock"));
+        assert_eq!(with_counters(StackMode::FramePointers), None);
+    }
+
+    #[test]
+    fn only_options_that_move_the_output_are_refused() {
+        for refused in [
+            "--switch-output",
+            "--switch-output=1s",
+            "--switch-out",
+            "--timestamp-filename",
+            "-ofile",
+        ] {
+            assert!(refusal_of_perf_argument(refused).is_some(), "{refused}");
+        }
+        for allowed in [
+            "--switch-events",
+            "--timestamp",
+            "--overwrite",
+            "--off-cpu",
+            "-m64",
+            "-",
+        ] {
+            assert_eq!(refusal_of_perf_argument(allowed), None);
+        }
+    }
+}
