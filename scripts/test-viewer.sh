@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Lints and type-checks the HTML page, then tests it in Chromium. Arguments go to node's test runner.
+# Checks the format of the HTML page's sources, lints and type-checks them, and then tests the page
+# in Chromium. Arguments go to node's test runner.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -17,6 +18,7 @@ if ! cmp -s "$tests/package-lock.json" "$installed_lock"; then
 fi
 
 PATH=$ROOT/$tests/node_modules/.bin:$PATH
+prettier --check --print-width 100 src/report/html/*.{js,css} "$tests"/*.{js,mjs}
 eslint --max-warnings 0 --config "$tests/eslint.config.js" src/report/html "$tests"
 tsc --noEmit -p "$tests/tsconfig.page.json"
 tsc --noEmit -p "$tests/tsconfig.json"

@@ -1,14 +1,22 @@
 // Times the page on the 100,000-stack profile, from each input to the frame that shows its result.
 import { statSync } from "node:fs";
-import { launchBrowser, openFile, settle, withPageFile } from "./browser.mjs";
+import { launchBrowser, openFile, settle } from "./browser.mjs";
+import { withPageFile } from "./pages.mjs";
 import { largeProfile } from "./profiles.mjs";
 
 const RUNS = 5;
 
 /** @type {Map<string, number[]>} */
 const times = new Map();
-/** @type {(name: string, milliseconds: number) => void} */
-const record = (name, milliseconds) => void times.set(name, [...(times.get(name) ?? []), milliseconds]);
+
+/**
+ * @param {string} step
+ * @param {number} milliseconds
+ */
+function record(step, milliseconds) {
+  const earlier = times.get(step) ?? [];
+  times.set(step, [...earlier, milliseconds]);
+}
 
 /** @param {import("playwright-core").Page} page */
 async function timeSteps(page) {
@@ -47,7 +55,8 @@ const browser = await launchBrowser();
 try {
   await withPageFile(data, async (path) => {
     const megabytes = (statSync(path).size / 1e6).toFixed(1);
-    console.log(`${data.samples.stack.length} stacks, ${data.stacks.up.length} nodes, ${megabytes} MB; median of ${RUNS} fresh pages`);
+    const size = `${data.samples.stack.length} stacks, ${data.stacks.up.length} nodes`;
+    console.log(`${size}, ${megabytes} MB; median of ${RUNS} fresh pages`);
     for (let run = 0; run < RUNS; run++) {
       const { page, problems } = await openFile(browser, path);
       await timeSteps(page);
@@ -59,5 +68,6 @@ try {
   await browser.close();
 }
 for (const [name, runs] of times) {
-  console.log(`${name.padEnd(14)}${runs.sort((a, b) => a - b)[RUNS >> 1].toFixed(0).padStart(6)} ms`);
+  const median = runs.sort((a, b) => a - b)[Math.floor(RUNS / 2)];
+  console.log(`${name.padEnd(14)}${median.toFixed(0).padStart(6)} ms`);
 }

@@ -1,22 +1,29 @@
 // Opens pages in the system's Chromium, and reads them as a user would.
-import { existsSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { chromium } from "playwright-core";
-import { buildPage } from "./profiles.mjs";
 
 /** @typedef {import("playwright-core").Page} Page */
 
 export function launchBrowser() {
-  const executablePath = (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, "chromium")).find(existsSync);
+  const folders = (process.env.PATH ?? "").split(delimiter);
+  const executablePath = folders.map((folder) => join(folder, "chromium")).find(existsSync);
   if (!executablePath) throw new Error("chromium is not on PATH");
-  const args = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"];
+  const args = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+  ];
   return chromium.launch({ executablePath, args });
 }
 
 /**
- * `problems` collects page errors and attempts to load anything.
+ * Opens a file in a new page. The `problems` that this returns go on collecting the page's errors,
+ * and its attempts to load anything.
  * @param {import("playwright-core").Browser} browser
  * @param {string} path
  * @param {import("playwright-core").BrowserContextOptions} options
@@ -24,33 +31,24 @@ export function launchBrowser() {
  */
 export async function openFile(browser, path, options = {}, initScript) {
   const url = pathToFileURL(path).href;
-  const page = await browser.newPage({ viewport: { width: 1280, height: 720 }, offline: true, ...options });
+  const page = await browser.newPage({
+    viewport: { width: 1280, height: 720 },
+    offline: true,
+    ...options,
+  });
   /** @type {string[]} */
   const problems = [];
   page.on("pageerror", (error) => problems.push(`page error: ${error.stack ?? error.message}`));
   // A load that the page's policy blocks shows up here.
-  page.on("console", (message) => message.type() === "error" && problems.push(`console error: ${message.text()}`));
-  page.on("request", (request) => request.url() !== url && problems.push(`request: ${request.url()}`));
+  page.on("console", (message) => {
+    if (message.type() === "error") problems.push(`console error: ${message.text()}`);
+  });
+  page.on("request", (request) => {
+    if (request.url() !== url) problems.push(`request: ${request.url()}`);
+  });
   if (initScript) await page.addInitScript(initScript);
   await page.goto(url);
   return { page, problems };
-}
-
-/**
- * Writes a profile's page to a temporary file for the length of a call.
- * @template T
- * @param {object} data
- * @param {(path: string) => Promise<T>} use
- */
-export async function withPageFile(data, use) {
-  const folder = mkdtempSync(join(tmpdir(), "jitprof-viewer-"));
-  try {
-    const path = join(folder, "profile.html");
-    writeFileSync(path, buildPage(data));
-    return await use(path);
-  } finally {
-    rmSync(folder, { recursive: true });
-  }
 }
 
 /**
@@ -81,7 +79,11 @@ export function shownMethodNames(page, limit) {
     for (;;) {
       const known = names.length;
       const cells = [...table.querySelectorAll(".method-name")];
-      for (const cell of cells) names[Number(cell.parentElement?.ariaRowIndex) - 2] = cell.textContent ?? "";
+      for (const cell of cells) {
+        // ARIA counts rows from 1, and the header is the first.
+        const index = Number(cell.parentElement?.ariaRowIndex) - 2;
+        names[index] = cell.textContent ?? "";
+      }
       if (names.length >= wanted) return names.slice(0, wanted);
       if (names.length === known) throw new Error("the method table does not scroll");
       cells.at(-1)?.scrollIntoView();

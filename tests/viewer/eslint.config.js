@@ -2,22 +2,43 @@
 import js from "@eslint/js";
 import globals from "globals";
 
+const WAYS_TO_WRITE_MARKUP = ["innerHTML", "outerHTML", "insertAdjacentHTML", "write"];
+
 export default [
   js.configs.recommended,
-  { rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error", "no-eval": "error" } },
+  {
+    rules: {
+      eqeqeq: "error",
+      // Prettier does not wrap comments or strings.
+      "max-len": ["error", 100],
+      "no-eval": "error",
+      "no-nested-ternary": "error",
+      "no-return-assign": ["error", "always"],
+      "no-undef": "error",
+      "no-unused-expressions": "error",
+      "no-unused-vars": "error",
+      "no-var": "error",
+      "one-var": ["error", "never"],
+      "prefer-const": "error",
+    },
+  },
   {
     files: ["src/report/html/*.js"],
-    languageOptions: { sourceType: "script", globals: globals.browser },
+    languageOptions: { sourceType: "module", globals: globals.browser },
     rules: {
-      // The scripts share one scope, which tsc sees and ESLint does not.
-      "no-undef": "off",
-      "no-unused-vars": ["error", { vars: "local" }],
       "max-lines": ["error", 300],
+      "no-restricted-imports": [
+        "error",
+        { patterns: [{ regex: "^(?!page/)", message: "The import map has only page/NAME.js." }] },
+      ],
       "no-restricted-properties": [
         "error",
-        ...["innerHTML", "outerHTML", "insertAdjacentHTML", "write"].map((property) => ({ property, message: "Names are untrusted." })),
+        ...WAYS_TO_WRITE_MARKUP.map((property) => ({ property, message: "Names are untrusted." })),
       ],
     },
   },
-  { files: ["tests/viewer/*"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
+  {
+    files: ["tests/viewer/*"],
+    languageOptions: { globals: { ...globals.node, ...globals.browser } },
+  },
 ];

@@ -4,7 +4,10 @@ import { launchBrowser, openFile, settle, shownMethodNames, shownSampleCount } f
 
 const MOST_METHODS = 200;
 
-const { values, positionals } = parseArgs({ allowPositionals: true, options: { screenshot: { type: "string" }, dark: { type: "boolean" } } });
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: { screenshot: { type: "string" }, dark: { type: "boolean" } },
+});
 if (positionals.length !== 1) {
   console.error("usage: node inspect.mjs PAGE.html [--screenshot OUT.png] [--dark]");
   process.exit(2);
@@ -12,7 +15,9 @@ if (positionals.length !== 1) {
 
 const browser = await launchBrowser();
 try {
-  const { page, problems } = await openFile(browser, positionals[0], { colorScheme: values.dark ? "dark" : "light" });
+  const { page, problems } = await openFile(browser, positionals[0], {
+    colorScheme: values.dark ? "dark" : "light",
+  });
   const failOnProblems = () => {
     if (problems.length > 0) throw new Error(problems.join("\n"));
   };

@@ -1,10 +1,12 @@
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
-import { appendFileSync } from "node:fs";
+import { appendFileSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { describe, test } from "node:test";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
-import { shownMethodNames, shownSampleCount, withPageFile } from "./browser.mjs";
+import { shownMethodNames, shownSampleCount } from "./browser.mjs";
+import { withPageFile } from "./pages.mjs";
 import { largeProfile, profileOf, randomSource } from "./profiles.mjs";
 import { view } from "./viewer.mjs";
 
@@ -21,6 +23,12 @@ const samples = [
 const example = profileOf(samples);
 const WHOLE_GRAPH = "all; main gc; parse render; parse read read; parse";
 
+/** @param {string} path */
+function inspect(path) {
+  const script = fileURLToPath(new URL("inspect.mjs", import.meta.url));
+  return promisify(execFile)(process.execPath, [script, path]);
+}
+
 describe("flame graph", () => {
   test("merges frames by function, zooms on a click and resets", () =>
     view(example, async (viewer) => {
@@ -35,7 +43,12 @@ describe("flame graph", () => {
 
   test("colours by dominant kind, with shares on hover and a legend of the kinds in use", () =>
     view(example, async (viewer) => {
-      assert.deepEqual(await viewer.hover("parse"), ["Total|60.00%|60 samples", "Self|30.00%|30 samples", "C2|83.33%", "interpreted|16.67%"]);
+      assert.deepEqual(await viewer.hover("parse"), [
+        "Total|60.00%|60 samples",
+        "Self|30.00%|30 samples",
+        "C2|83.33%",
+        "interpreted|16.67%",
+      ]);
       const [red, green] = await viewer.colorOf("parse");
       assert.ok(green > red + 60);
       assert.deepEqual(await viewer.rows("#legend"), ["C2|interpreted|JVM|kernel"]);
@@ -48,7 +61,10 @@ describe("flame graph", () => {
   test("reverses into callers, and flips", () =>
     view(example, async (viewer) => {
       await viewer.page.click("#reverse");
-      assert.equal(await viewer.graph(), "all; parse read gc; main parse render parse; parse main main; main");
+      assert.equal(
+        await viewer.graph(),
+        "all; parse read gc; main parse render parse; parse main main; main",
+      );
       await viewer.press("r", "f");
       assert.equal(await viewer.graph(), WHOLE_GRAPH.split("; ").reverse().join("; "));
       await viewer.click("render");
@@ -77,28 +93,40 @@ describe("flame graph", () => {
 
   test("drops arguments, then the package, before truncating", () => {
     const java = "java.util.concurrent.ConcurrentHashMap.get(java.lang.Object, java.lang.Object)";
-    const cpp = "some::very::long::names::Table<std::pair<int, long> >::find(std::pair<int, long> const&) const";
-    const stacks = [56, 28, 15, 5].map((count, index) => ({ stack: [`${index}`, java, cpp], count }));
+    const cpp =
+      "some::very::long::names::Table<std::pair<int, long> >" +
+      "::find(std::pair<int, long> const&) const";
+    const stacks = [56, 28, 15, 5].map((count, index) => ({
+      stack: [`${index}`, java, cpp],
+      count,
+    }));
     return view(profileOf(stacks), async (viewer) => {
       const labels = (await viewer.labels()).map(({ text }) => text);
-      assert.deepEqual(labels.slice(5, 8), [java, "java.util.concurrent.ConcurrentHashMap.get", "ConcurrentHashMap.get"]);
+      assert.deepEqual(labels.slice(5, 8), [
+        java,
+        "java.util.concurrent.ConcurrentHashMap.get",
+        "ConcurrentHashMap.get",
+      ]);
       assert.match(labels[8], /^Con\w*…$/);
       assert.deepEqual([labels[9], labels[11]], [cpp, "Table::find"]);
     });
   });
 
   test("draws only the rows in view of a very deep stack", () =>
-    view(profileOf([{ stack: Array.from({ length: 20000 }, (_, depth) => `f${depth}`), count: 1 }]), async (viewer) => {
-      assert.ok((await viewer.labels()).length < 50);
-      await viewer.search("f19999");
-      await viewer.press("Enter");
-      assert.match(await viewer.graph(), /f19998; f19999$/);
-      assert.ok((await viewer.labels()).length < 50);
-      await viewer.press("Escape", "f");
-      assert.match(await viewer.graph(), /^f19999; f19998/);
-      await viewer.press("f", "r");
-      assert.match(await viewer.graph(), /^all; f19999; f19998/);
-    }));
+    view(
+      profileOf([{ stack: Array.from({ length: 20000 }, (_, depth) => `f${depth}`), count: 1 }]),
+      async (viewer) => {
+        assert.ok((await viewer.labels()).length < 50);
+        await viewer.search("f19999");
+        await viewer.press("Enter");
+        assert.match(await viewer.graph(), /f19998; f19999$/);
+        assert.ok((await viewer.labels()).length < 50);
+        await viewer.press("Escape", "f");
+        assert.match(await viewer.graph(), /^f19999; f19998/);
+        await viewer.press("f", "r");
+        assert.match(await viewer.graph(), /^all; f19999; f19998/);
+      },
+    ));
 });
 
 describe("search", () => {
@@ -202,7 +230,11 @@ describe("method table", () => {
       await viewer.press("2");
       await viewer.page.click(".method-name >> text=parse");
       assert.equal(await viewer.text("lines-detail"), "Parser.java");
-      assert.deepEqual(await viewer.rows("#lines-rows tr"), ["10|50.00%|50|50.00%|50", "11|0.00%|0|20.00%|20", "12|0.00%|0|10.00%|10"]);
+      assert.deepEqual(await viewer.rows("#lines-rows tr"), [
+        "10|50.00%|50|50.00%|50",
+        "11|0.00%|0|20.00%|20",
+        "12|0.00%|0|10.00%|10",
+      ]);
       await viewer.press("1", "l");
       await viewer.click("gc");
       assert.deepEqual(await viewer.rows("#lines-rows tr"), ["unknown|15.00%|15|15.00%|15"]);
@@ -211,27 +243,44 @@ describe("method table", () => {
   test("agrees with a plain count on random recursive stacks", () => {
     const random = randomSource(7);
     const names = [..."abcdefghijkl"];
-    const frame = () => ({ name: names[Math.floor(random() ** 2 * names.length)], line: Math.floor(random() * 3) });
-    const stacks = Array.from({ length: 500 }, () => ({ stack: Array.from({ length: 1 + random() * 30 }, frame), count: 1 }));
+    const frame = () => ({
+      name: names[Math.floor(random() ** 2 * names.length)],
+      line: Math.floor(random() * 3),
+    });
+    const stacks = Array.from({ length: 500 }, () => ({
+      stack: Array.from({ length: 1 + random() * 30 }, frame),
+      count: 1,
+    }));
     /** @param {(stack: {name: string}[]) => boolean} accept */
     const cells = (accept) => {
       const count = stacks.filter(({ stack }) => accept(stack)).length;
-      return `${(count / 5).toFixed(2)}%|${count}`;
+      return `${((100 * count) / stacks.length).toFixed(2)}%|${count}`;
     };
     return view(profileOf(stacks), async (viewer) => {
       await viewer.press("r", "ArrowDown", "ArrowDown", "ArrowDown");
-      const [share, count] = cells((stack) => stack.at(-1)?.name === "a" && stack.at(-2)?.name === "a").split("|");
+      const [share, count] = cells(
+        (stack) => stack.at(-1)?.name === "a" && stack.at(-2)?.name === "a",
+      ).split("|");
       assert.equal(await viewer.text("selected"), `${share} (${count} samples) a`);
       await viewer.press("2");
-      const expected = names.map((name) => `${cells((stack) => stack.at(-1)?.name === name)}|${cells((stack) => stack.some((entry) => entry.name === name))}|${name}`);
+      const expected = names.map((name) => {
+        const self = cells((stack) => stack.at(-1)?.name === name);
+        const total = cells((stack) => stack.some((entry) => entry.name === name));
+        return `${self}|${total}|${name}`;
+      });
       assert.deepEqual((await viewer.methods()).sort(), expected.sort());
     });
   });
 });
 
 test("a diff normalises each side and keeps one-sided frames", () => {
-  const sides = [{ same: 20, slower: 20, faster: 30, gone: 30 }, { same: 200, slower: 400, faster: 150, added: 250 }];
-  const stacks = sides.flatMap((counts, side) => Object.entries(counts).map(([name, count]) => ({ stack: ["main", name], count, side })));
+  const sides = [
+    { same: 20, slower: 20, faster: 30, gone: 30 },
+    { same: 200, slower: 400, faster: 150, added: 250 },
+  ];
+  const stacks = sides.flatMap((counts, side) =>
+    Object.entries(counts).map(([name, count]) => ({ stack: ["main", name], count, side })),
+  );
   return view(profileOf(stacks), async (viewer) => {
     assert.equal(await viewer.graph(), "all; main; slower faster same gone added");
     const redness = [];
@@ -239,9 +288,15 @@ test("a diff normalises each side and keeps one-sided frames", () => {
       const [red, , blue] = await viewer.colorOf(name);
       redness.push(red - blue);
     }
-    assert.deepEqual(redness, [...new Set(redness)].sort((a, b) => a - b));
+    assert.deepEqual(
+      redness,
+      [...new Set(redness)].sort((a, b) => a - b),
+    );
     assert.ok(redness[1] < -40 && Math.abs(redness[2]) < 10 && redness[3] > 40);
-    assert.deepEqual((await viewer.hover("slower")).slice(0, 2), ["|Before|After|Change", "Total|20.00%|40.00%|+20.00%"]);
+    assert.deepEqual((await viewer.hover("slower")).slice(0, 2), [
+      "|Before|After|Change",
+      "Total|20.00%|40.00%|+20.00%",
+    ]);
     assert.equal(await viewer.search("gone"), "Matched 30.00% → 0.00% (−30.00%)");
     await viewer.press("Escape", "2");
     assert.deepEqual((await viewer.methods()).slice(0, 2), [
@@ -255,7 +310,12 @@ describe("page", () => {
   test("follows the system's theme until toggled", () =>
     view(example, async ({ page }) => {
       /** @param {boolean} dark */
-      const becomes = (dark) => page.waitForFunction((dark) => (getComputedStyle(document.body).backgroundColor !== "rgb(255, 255, 255)") === dark, dark);
+      const becomes = (dark) =>
+        page.waitForFunction(
+          (dark) =>
+            (getComputedStyle(document.body).backgroundColor !== "rgb(255, 255, 255)") === dark,
+          dark,
+        );
       await becomes(false);
       await page.emulateMedia({ colorScheme: "dark" });
       await becomes(true);
@@ -269,81 +329,154 @@ describe("page", () => {
       async (viewer) => {
         const wide = await viewer.label("gc");
         await viewer.page.setViewportSize({ width: 700, height: 500 });
-        await viewer.page.waitForFunction(() => (document.getElementById("flame-canvas")?.clientWidth ?? 0) < 700);
+        await viewer.page.waitForFunction(
+          () => (document.getElementById("flame-canvas")?.clientWidth ?? 0) < 700,
+        );
         assert.ok((await viewer.label("gc")).x < wide.x * 0.6);
-        assert.equal(await viewer.canvas.evaluate((canvas) => Number(canvas.getAttribute("width")) / canvas.clientWidth), 2);
+        assert.equal(
+          await viewer.canvas.evaluate(
+            (canvas) => Number(canvas.getAttribute("width")) / canvas.clientWidth,
+          ),
+          2,
+        );
       },
       { deviceScaleFactor: 2 },
     ));
 
   test("uses weights, shows notes and hides the timeline without time data", () => {
-    const stacks = [{ stack: ["light"], count: 9, weight: 1000 }, { stack: ["heavy"], count: 1, weight: 3000 }];
-    return view(profileOf(stacks, { unit: "cycles", buckets: 0, notes: ["3 samples were lost"] }), async (viewer) => {
-      assert.equal(await shownSampleCount(viewer.page), 10);
-      assert.equal((await viewer.hover("heavy"))[0], "Total|75.00%|3,000 cycles");
-      assert.ok(await viewer.page.isHidden("#timeline"));
-      await viewer.page.click("#note-count");
-      assert.equal(await viewer.page.innerText("#note-list"), "3 samples were lost");
-    });
+    const stacks = [
+      { stack: ["light"], count: 9, weight: 1000 },
+      { stack: ["heavy"], count: 1, weight: 3000 },
+    ];
+    return view(
+      profileOf(stacks, { unit: "cycles", buckets: 0, notes: ["3 samples were lost"] }),
+      async (viewer) => {
+        assert.equal(await shownSampleCount(viewer.page), 10);
+        assert.equal((await viewer.hover("heavy"))[0], "Total|75.00%|3,000 cycles");
+        assert.ok(await viewer.page.isHidden("#timeline"));
+        await viewer.page.click("#note-count");
+        assert.equal(await viewer.page.innerText("#note-list"), "3 samples were lost");
+      },
+    );
   });
+
+  test("may load no script or image from outside the file", () =>
+    withPageFile(example, async (path) => {
+      // These files lie beside the page, so only its policy keeps them out.
+      writeFileSync(join(dirname(path), "outside.js"), "window.injected = 1;");
+      appendFileSync(path, '<script src="outside.js"></script><img src="outside.png">');
+      const refusals = /outside\.js.*Content Security Policy[^]*outside\.png.*Content Security/;
+      await assert.rejects(inspect(path), refusals);
+    }));
 
   test("says so when the profile is empty", () =>
     view(profileOf([], { durationMs: 0 }), async (viewer) => {
-      await viewer.press("ArrowDown", "r", "0", "l", "2", "ArrowDown", "Enter", "/", "x", "Enter", "n");
+      await viewer.press(
+        "ArrowDown",
+        "r",
+        "0",
+        "l",
+        "2",
+        "ArrowDown",
+        "Enter",
+        "/",
+        "x",
+        "Enter",
+        "n",
+      );
       assert.equal(await viewer.page.innerText("#empty"), "This profile has no samples.");
     }));
 
   test("treats hostile names as text", () => {
-    const markup = "</script><script>window.injected=1</script><img src=x onerror='window.injected=1'>";
-    const names = [markup, "<!--<script>", "\"'`${x}\\", "two\nlines\u2028\u001b[31m", "__proto__", "/*SCRIPT*/$&", "", "(((<<<", "x".repeat(5000)];
-    const stacks = names.map((name, index) => ({ stack: [{ name, file: markup }], count: 20 - index, thread: name }));
+    const markup =
+      "</script><script>window.injected=1</script><img src=x onerror='window.injected=1'>";
+    const names = [
+      markup,
+      "<!--<script>",
+      "\"'`${x}\\",
+      "two\nlines\u2028\u001b[31m",
+      "__proto__",
+      "/*SCRIPT*/$&",
+      "",
+      "(((<<<",
+      "x".repeat(5000),
+    ];
+    const stacks = names.map((name, index) => ({
+      stack: [{ name, file: markup }],
+      count: 20 - index,
+      thread: name,
+    }));
+    const total = stacks.reduce((sum, { count }) => sum + count, 0);
     const kinds = [{ label: markup, color: "#5cc85c" }];
-    return view(profileOf(stacks, { title: markup, event: markup, unit: markup, notes: names, kinds }), async (viewer) => {
-      await viewer.press("ArrowDown", "ArrowDown");
-      assert.equal(await viewer.page.textContent("#tooltip b"), markup);
-      assert.equal(await viewer.text("title"), markup);
-      await viewer.press("2");
-      assert.deepEqual(await shownMethodNames(viewer.page, 20), names);
-      for (const [index, name] of names.entries()) {
-        await viewer.press("Home", ...Array(index).fill("ArrowDown"), "Enter");
-        assert.ok((await viewer.text("selected")).startsWith(`${(((20 - index) / 144) * 100).toFixed(2)}%`), name);
-        await viewer.press("Escape", "2");
-      }
-      assert.equal(await viewer.page.evaluate(() => "injected" in window || document.images.length > 0), false);
-    });
+    return view(
+      profileOf(stacks, { title: markup, event: markup, unit: markup, notes: names, kinds }),
+      async (viewer) => {
+        await viewer.press("ArrowDown", "ArrowDown");
+        assert.equal(await viewer.page.textContent("#tooltip b"), markup);
+        assert.equal(await viewer.text("title"), markup);
+        await viewer.press("2");
+        assert.deepEqual(await shownMethodNames(viewer.page, 20), names);
+        for (const [index, name] of names.entries()) {
+          await viewer.press("Home", ...Array(index).fill("ArrowDown"), "Enter");
+          const percent = (stacks[index].count / total) * 100;
+          assert.ok((await viewer.text("selected")).startsWith(`${percent.toFixed(2)}%`), name);
+          await viewer.press("Escape", "2");
+        }
+        assert.equal(
+          await viewer.page.evaluate(() => "injected" in window || document.images.length > 0),
+          false,
+        );
+      },
+    );
   });
 
   test("handles 100,000 stacks", () => {
     const data = largeProfile();
     /** @param {(sample: number) => boolean} accept */
-    const countOf = (accept) => data.samples.count.reduce((sum, count, sample) => (accept(sample) ? sum + count : sum), 0);
+    const countOf = (accept) =>
+      data.samples.count.reduce((sum, count, sample) => (accept(sample) ? sum + count : sum), 0);
     /** @param {number} sample */
-    const leafMethod = (sample) => data.frames.function[data.stacks.frame[data.samples.stack[sample]]];
+    const leafMethod = (sample) =>
+      data.frames.function[data.stacks.frame[data.samples.stack[sample]]];
     return view(data, async (viewer) => {
-      assert.equal(await shownSampleCount(viewer.page), countOf(() => true));
+      assert.equal(
+        await shownSampleCount(viewer.page),
+        countOf(() => true),
+      );
       assert.match(await viewer.search("handle"), /^Matched 100.00%/);
       await viewer.search("handle19999");
       await viewer.press("Enter");
       assert.match(await viewer.text("selected"), /handle19999/);
       await viewer.press("Escape", "r", "ArrowDown", "ArrowDown");
       const hottest = countOf((sample) => leafMethod(sample) === 0).toLocaleString("en-US");
-      assert.ok((await viewer.text("selected")).endsWith(`(${hottest} samples) ${data.functions.name[0]}`));
+      assert.ok(
+        (await viewer.text("selected")).endsWith(`(${hottest} samples) ${data.functions.name[0]}`),
+      );
       await viewer.press("2", "End");
       const rows = await viewer.methods();
       assert.ok(rows.length < 60);
       assert.ok(rows.at(-1)?.endsWith(await viewer.text("lines-method")));
       await viewer.dragTimeline(0.001, 0.499);
-      assert.equal(await shownSampleCount(viewer.page), countOf((sample) => data.samples.bucket[sample] < 150));
+      assert.equal(
+        await shownSampleCount(viewer.page),
+        countOf((sample) => data.samples.bucket[sample] < 150),
+      );
     });
   });
 });
 
 test("inspect.mjs reports a page, and fails on a page error", () => {
   const names = Array.from({ length: 250 }, (_, index) => `method${index}`);
-  return withPageFile(profileOf(names.map((name, index) => ({ stack: [name], count: 250 - index }))), async (path) => {
-    const inspect = () => promisify(execFile)(process.execPath, [fileURLToPath(new URL("inspect.mjs", import.meta.url)), path]);
-    assert.deepEqual(JSON.parse((await inspect()).stdout), { samples: 31375, methods: names.slice(0, 200), injected: false });
-    appendFileSync(path, "<script>throw new Error('broken')</script>");
-    await assert.rejects(inspect(), /page error: .*broken/);
-  });
+  return withPageFile(
+    profileOf(names.map((name, index) => ({ stack: [name], count: 250 - index }))),
+    async (path) => {
+      assert.deepEqual(JSON.parse((await inspect(path)).stdout), {
+        samples: 31375,
+        methods: names.slice(0, 200),
+        injected: false,
+      });
+      appendFileSync(path, "<script>throw new Error('broken')</script>");
+      await assert.rejects(inspect(path), /page error: .*broken/);
+    },
+  );
 });

@@ -1,7 +1,8 @@
-// Generated profiles, and pages built from them the way jitprof builds its own.
-import { readFileSync } from "node:fs";
+// Generated profiles, in the form that src/report/html/profile.js describes.
 
-export const KINDS = Object.entries({
+const NO_NODE = -1;
+
+const KINDS = Object.entries({
   C2: "#5cc85c",
   C1: "#a8d8b8",
   compiled: "#7fcf8f",
@@ -13,26 +14,24 @@ export const KINDS = Object.entries({
   other: "#b4b4b4",
 }).map(([label, color]) => ({ label, color }));
 
-/** @param {string} name */
-export function readSource(name) {
-  return readFileSync(new URL(`../../src/report/html/${name}`, import.meta.url), "utf8");
-}
-
-export const scriptNames = readSource("scripts.txt").trim().split("\n");
-
-/** @param {object} data */
-export function buildPage(data) {
-  /** @type {Record<string, string>} */
-  const parts = {
-    STYLE: readSource("page.css"),
-    DATA: JSON.stringify(data).replaceAll("<", "\\u003c"),
-    SCRIPT: ['"use strict";', ...scriptNames.map(readSource)].join("\n"),
-  };
-  return readSource("page.html").replace(/\/\*(STYLE|DATA|SCRIPT)\*\//g, (_, part) => parts[part]);
-}
-
 /** @typedef {string | {name: string, line?: number, kind?: string, file?: string}} Frame */
-/** @typedef {{stack: Frame[], count: number, thread?: string, bucket?: number, weight?: number, side?: number}} Sample Root first. */
+
+/**
+ * @typedef {object} Sample
+ * @property {Frame[]} stack From the root to the leaf.
+ * @property {number} count
+ * @property {string} [thread]
+ * @property {number} [bucket]
+ * @property {number} [weight]
+ * @property {number} [side]
+ */
+
+/** @typedef {ReturnType<typeof emptyProfile>} Profile */
+
+/** @param {string} label */
+function kindIndex(label) {
+  return KINDS.findIndex((kind) => kind.label === label);
+}
 
 function emptyProfile() {
   /** @returns {number[]} */
@@ -56,8 +55,41 @@ function emptyProfile() {
 }
 
 /**
+ * Like the two functions after it, this returns the index of the row that it adds.
+ * @param {Profile} data
+ * @param {{name: string, file: string}} row
+ */
+function addFunction({ functions }, { name, file }) {
+  functions.name.push(name);
+  functions.file.push(file);
+  return functions.name.length - 1;
+}
+
+/**
+ * @param {Profile} data
+ * @param {{method: number, line: number, kind: string}} row
+ */
+function addFrame({ frames }, { method, line, kind }) {
+  frames.function.push(method);
+  frames.line.push(line);
+  frames.kind.push(kindIndex(kind));
+  return frames.function.length - 1;
+}
+
+/**
+ * @param {Profile} data
+ * @param {{parent: number, frame: number}} row
+ */
+function addNode({ stacks }, { parent, frame }) {
+  const node = stacks.up.length;
+  stacks.up.push(parent === NO_NODE ? 0 : node - parent);
+  stacks.frame.push(frame);
+  return node;
+}
+
+/**
  * @param {Sample[]} samples
- * @param {Partial<ReturnType<typeof emptyProfile>>} overrides
+ * @param {Partial<Profile>} overrides
  */
 export function profileOf(samples, overrides = {}) {
   const data = emptyProfile();
@@ -65,88 +97,111 @@ export function profileOf(samples, overrides = {}) {
   const known = new Map();
   /**
    * @param {string} key
-   * @param {() => number} append Returns the table's new length.
+   * @param {() => number} add Adds the row if the key is new, and returns its index.
    */
-  const intern = (key, append) => {
-    const index = known.get(key) ?? append() - 1;
+  const intern = (key, add) => {
+    const index = known.get(key) ?? add();
     known.set(key, index);
     return index;
   };
   for (const { stack, count, thread = "main", bucket = 0 } of samples) {
-    let node = -1;
+    let node = NO_NODE;
     for (const entry of stack) {
-      const { name, line = 0, kind = "C2", file = "" } = typeof entry === "string" ? { name: entry } : entry;
-      const method = intern(`function ${name}`, () => {
-        data.functions.file.push(file);
-        return data.functions.name.push(name);
-      });
-      const frame = intern(`frame ${method} ${line} ${kind}`, () => {
-        data.frames.line.push(line);
-        data.frames.kind.push(KINDS.findIndex(({ label }) => label === kind));
-        return data.frames.function.push(method);
-      });
-      node = intern(`node ${node} ${frame}`, () => {
-        data.stacks.up.push(node < 0 ? 0 : data.stacks.up.length - node);
-        return data.stacks.frame.push(frame);
-      });
+      const fields = typeof entry === "string" ? { name: entry } : entry;
+      const { name, line = 0, kind = "C2", file = "" } = fields;
+      const method = intern(`function ${name}`, () => addFunction(data, { name, file }));
+      const frame = intern(`frame ${method} ${line} ${kind}`, () =>
+        addFrame(data, { method, line, kind }),
+      );
+      node = intern(`node ${node} ${frame}`, () => addNode(data, { parent: node, frame }));
     }
-    data.samples.thread.push(intern(`thread ${thread}`, () => data.threads.push(thread)));
+    if (!data.threads.includes(thread)) data.threads.push(thread);
+    data.samples.thread.push(data.threads.indexOf(thread));
     data.samples.stack.push(node);
     data.samples.bucket.push(bucket);
     data.samples.count.push(count);
   }
   /** @param {"weight" | "side"} column */
-  const optional = (column) => (samples[0]?.[column] === undefined ? undefined : samples.map((sample) => sample[column]));
-  return { ...data, samples: { ...data.samples, weight: optional("weight"), side: optional("side") }, ...overrides };
+  const optional = (column) => {
+    if (samples[0]?.[column] === undefined) return undefined;
+    return samples.map((sample) => sample[column]);
+  };
+  return {
+    ...data,
+    samples: { ...data.samples, weight: optional("weight"), side: optional("side") },
+    ...overrides,
+  };
 }
 
 /**
- * Repeatable numbers from 0 up to 1.
+ * Makes a source of repeatable numbers from 0 up to 1, by a linear congruential generator.
  * @param {number} seed
  */
 export function randomSource(seed) {
-  return () => (seed = (Math.imul(seed, 1664525) + 1013904223) >>> 0) / 2 ** 32;
+  let state = seed;
+  return () => {
+    state = (Math.imul(state, 1664525) + 1013904223) >>> 0;
+    return state / 2 ** 32;
+  };
+}
+
+const LARGE_STACK_COUNT = 100_000;
+const LARGE_METHOD_COUNT = 20_000;
+const FRAMES_PER_METHOD = 3;
+
+/** @param {Profile} data */
+function addManyMethods(data) {
+  const kinds = "C2 C2 C2 inlined inlined C1 interpreted native JVM kernel".split(" ");
+  for (let method = 0; method < LARGE_METHOD_COUNT; method++) {
+    const simpleName = `Service${Math.floor(method / 8)}`;
+    const className = `com.example.module${method % 40}.${simpleName}`;
+    addFunction(data, {
+      name: `${className}.handle${method}(java.lang.String, int)`,
+      file: `${simpleName}.java`,
+    });
+    for (let variant = 0; variant < FRAMES_PER_METHOD; variant++) {
+      const kind = kinds[(method + Math.floor(variant / 2)) % kinds.length];
+      addFrame(data, { method, line: 10 + variant, kind });
+    }
+  }
 }
 
 /** 100,000 distinct stacks in about two million nodes; a few are over 1,000 frames deep. */
 export function largeProfile() {
-  const stackCount = 100000;
-  const methodCount = 20000;
-  const framesPerMethod = 3;
+  const data = { ...emptyProfile(), title: "Large", durationMs: 60000, buckets: 300 };
+  data.threads = Array.from({ length: 16 }, (_, thread) => `worker-${thread}`);
+  addManyMethods(data);
+
   const random = randomSource(1);
   /** @param {number} limit */
   const below = (limit) => Math.floor(random() * limit);
-  const data = { ...emptyProfile(), title: "Large", durationMs: 60000, buckets: 300 };
-  for (let method = 0; method < methodCount; method++) {
-    data.functions.name.push(`com.example.module${method % 40}.Service${method >> 3}.handle${method}(java.lang.String, int)`);
-    data.functions.file.push(`Service${method >> 3}.java`);
-    for (let variant = 0; variant < framesPerMethod; variant++) {
-      data.frames.function.push(method);
-      data.frames.line.push(10 + variant);
-      data.frames.kind.push([0, 0, 0, 3, 3, 1, 4, 5, 6, 7][(method + (variant >> 1)) % 10]);
-    }
-  }
-  data.threads = Array.from({ length: 16 }, (_, thread) => `worker-${thread}`);
-  /** @type {(parent: number, frame: number) => number} */
-  const addNode = (parent, frame) => {
-    data.stacks.up.push(parent < 0 ? 0 : data.stacks.up.length - parent);
-    return data.stacks.frame.push(frame) - 1;
-  };
   /** @type {Map<number, number>} */
   const sharedNodes = new Map();
-  for (let stack = 0; stack < stackCount; stack++) {
-    // A trunk shared with other stacks, then a tail of its own.
-    let node = -1;
+
+  /** The start of a stack is shared with others. It seldom branches, and then in up to four. */
+  const addTrunk = () => {
+    const length = 10 + below(20);
+    let node = NO_NODE;
     let method = 0;
-    for (let depth = 0, length = 10 + below(20); depth < length; depth++) {
+    for (let depth = 0; depth < length; depth++) {
       const branch = depth < 3 ? 0 : Math.floor(random() ** 12 * 4);
-      method = (method * 31 + branch + 1) % methodCount;
+      method = (method * 31 + branch + 1) % LARGE_METHOD_COUNT;
       const key = node * 4 + branch;
-      node = sharedNodes.get(key) ?? addNode(node, method * framesPerMethod);
+      node =
+        sharedNodes.get(key) ?? addNode(data, { parent: node, frame: method * FRAMES_PER_METHOD });
       sharedNodes.set(key, node);
     }
-    for (let left = stack % 10000 === 0 ? 1200 : 10 + below(15); left > 0; left--) {
-      node = addNode(node, Math.floor(random() ** 4 * methodCount) * framesPerMethod + below(framesPerMethod));
+    return node;
+  };
+
+  for (let stack = 0; stack < LARGE_STACK_COUNT; stack++) {
+    let node = addTrunk();
+    // The rest of a stack is its own. The power makes the first methods much hotter than the last.
+    const tailLength = stack % 10_000 === 0 ? 1200 : 10 + below(15);
+    for (let depth = 0; depth < tailLength; depth++) {
+      const method = Math.floor(random() ** 4 * LARGE_METHOD_COUNT);
+      const frame = method * FRAMES_PER_METHOD + below(FRAMES_PER_METHOD);
+      node = addNode(data, { parent: node, frame });
     }
     data.samples.thread.push(below(data.threads.length));
     data.samples.stack.push(node);

@@ -1,26 +1,43 @@
-// What the Rust side relies on when it assembles a page.
+// What the Rust side relies on when it assembles a page, and how the modules fit together.
 import assert from "node:assert/strict";
-import { readdirSync } from "node:fs";
 import { test } from "node:test";
-import { readSource, scriptNames } from "./profiles.mjs";
+import { readSource, scriptNames } from "./pages.mjs";
 
 test("the template has each placeholder once, in order", () => {
-  assert.deepEqual(readSource("page.html").match(/\/\*[A-Z]+\*\//g), ["/*STYLE*/", "/*DATA*/", "/*SCRIPT*/"]);
+  const placeholders = readSource("page.html").match(/\/\*[A-Z]+\*\//g);
+  assert.deepEqual(placeholders, ["/*STYLE*/", "/*DATA*/", "/*IMPORTS*/"]);
 });
 
 test("the template forbids network loads", () => {
-  const policy = /Content-Security-Policy" content="([^"]*)"/.exec(readSource("page.html"))?.[1] ?? "";
+  const policy =
+    /Content-Security-Policy"\s+content="([^"]*)"/.exec(readSource("page.html"))?.[1] ?? "";
   assert.match(policy, /^default-src 'none';/);
-  assert.doesNotMatch(policy, /\*|:|'self'/);
-});
-
-test("scripts.txt lists every script", () => {
-  const present = readdirSync(new URL("../../src/report/html", import.meta.url)).filter((name) => name.endsWith(".js"));
-  assert.deepEqual([...scriptNames].sort(), present.sort());
-});
-
-test("no source can end its element early or pass for a placeholder", () => {
-  for (const name of [...scriptNames, "page.css"]) {
-    assert.doesNotMatch(readSource(name), /<\/script|<\/style|<!--|\/\*(STYLE|DATA|SCRIPT)\*\//i, name);
+  for (const directive of policy.split(";")) {
+    const [name, ...sources] = directive.trim().split(/\s+/);
+    // None of these can name anything outside the file.
+    for (const source of sources) assert.match(source, /^('none'|'unsafe-inline'|data:)$/, name);
   }
+});
+
+test("the style cannot end its element early", () => {
+  assert.doesNotMatch(readSource("page.css"), /<\/style/i);
+});
+
+// In a cycle, whether a module sees another's constants would depend on the order of the imports.
+test("main.js reaches every module, and no imports form a cycle", () => {
+  const reached = new Set();
+  /**
+   * @param {string} name
+   * @param {string[]} importers
+   */
+  function visit(name, importers) {
+    const path = [...importers, name];
+    assert.ok(!importers.includes(name), path.join(" imports "));
+    if (reached.has(name)) return;
+    reached.add(name);
+    for (const [, imported] of readSource(name).matchAll(/ from "page\/(.+)";$/gm))
+      visit(imported, path);
+  }
+  visit("main.js", []);
+  assert.deepEqual(reached, new Set(scriptNames));
 });

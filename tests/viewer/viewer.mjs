@@ -1,13 +1,16 @@
 // The tests' handle on a page. It sees what a user sees: text, canvas labels and pixels.
 import assert from "node:assert/strict";
 import { after, before } from "node:test";
-import { launchBrowser, openFile, settle, withPageFile } from "./browser.mjs";
+import { launchBrowser, openFile, settle } from "./browser.mjs";
+import { withPageFile } from "./pages.mjs";
 
 /** @typedef {{text: string, x: number, y: number}} Label */
 
 /** @type {import("playwright-core").Browser} */
 let browser;
-before(async () => void (browser = await launchBrowser()));
+before(async () => {
+  browser = await launchBrowser();
+});
 after(() => browser.close());
 
 /** Runs in the page, and keeps on each canvas the labels drawn since it was last cleared. */
@@ -58,8 +61,10 @@ export class Viewer {
 
   /** The graph's labels, with "; " between rows. */
   async graph() {
-    const labels = await this.labels();
-    return labels.map(({ text, y }, index) => (index === 0 ? "" : y === labels[index - 1].y ? " " : "; ") + text).join("");
+    /** @type {Map<number, string[]>} */
+    const rows = new Map();
+    for (const { text, y } of await this.labels()) rows.set(y, [...(rows.get(y) ?? []), text]);
+    return [...rows.values()].map((row) => row.join(" ")).join("; ");
   }
 
   /** @param {string} text */
@@ -82,17 +87,29 @@ export class Viewer {
     await this.page.click("#flame", { position: { x, y } });
   }
 
-  /** @param {string} text */
+  /**
+   * The red, green, blue and alpha of a box, taken just to the left of its label.
+   * @param {string} text
+   */
   async colorOf(text) {
+    const label = await this.label(text);
     return this.canvas.evaluate((canvas, { x, y }) => {
       const context = /** @type {HTMLCanvasElement} */ (canvas).getContext("2d");
-      return [...(context?.getImageData((x - 2) * devicePixelRatio, y * devicePixelRatio, 1, 1).data ?? [])];
-    }, await this.label(text));
+      const pixel = context?.getImageData((x - 2) * devicePixelRatio, y * devicePixelRatio, 1, 1);
+      return [...(pixel?.data ?? [])];
+    }, label);
   }
 
-  /** @param {string} selector */
+  /**
+   * The text of each row, with "|" between its cells.
+   * @param {string} selector
+   */
   rows(selector) {
-    return this.page.locator(selector).evaluateAll((rows) => rows.map((row) => [...row.children].map((cell) => cell.textContent).join("|")));
+    return this.page
+      .locator(selector)
+      .evaluateAll((rows) =>
+        rows.map((row) => [...row.children].map((cell) => cell.textContent).join("|")),
+      );
   }
 
   methods() {

@@ -4,7 +4,13 @@
 // asked for. Only what is looked at is ever built; a whole reversed tree could need a box for
 // every frame of every stack.
 
-const ROOT_BOX = 0;
+import { indexOfLargest, NONE } from "page/helpers.js";
+import { ancestorAt, profile, sampledStacks } from "page/profile.js";
+
+/** @import { SampleSelection, Weight } from "page/selection.js" */
+
+export const ROOT_BOX = 0;
+const INITIAL_CAPACITY = 1024;
 
 /** @param {number} capacity */
 function newBoxColumns(capacity) {
@@ -14,33 +20,38 @@ function newBoxColumns(capacity) {
     parent: new Int32Array(capacity),
     /** The root box is row 0, so a stack of n frames ends in row n. */
     row: new Int32Array(capacity),
+    /** This is NONE until the box has been expanded. */
     firstChild: new Int32Array(capacity),
     childEnd: new Int32Array(capacity),
+    /** The box's run of `stacks` is from this place up to `stackEnd`. */
     firstStack: new Int32Array(capacity),
     stackEnd: new Int32Array(capacity),
     before: new Float64Array(capacity),
     after: new Float64Array(capacity),
+    /** The box's position, in the units of `SampleSelection.breadth`. */
     left: new Float64Array(capacity),
     breadth: new Float64Array(capacity),
   };
 }
 
-class CallTree {
+export class CallTree {
   /**
    * @param {SampleSelection} selection
-   * @param {boolean} reversed
+   * @param {{reversed: boolean}} direction A reversed tree starts from the leaves.
    */
-  constructor(selection, reversed) {
+  constructor(selection, { reversed }) {
     const { before, after } = selection.stackWeights;
     this.selection = selection;
     this.reversed = reversed;
     this.stackBreadth = before.map((weight, stack) => selection.breadth(weight, after[stack]));
     this.stackLength = sampledStacks.leaf.map((leaf) => profile.nodes.depth[leaf] + 1);
-    this.stacks = sampledStacks.leaf.map((_, stack) => stack).filter((stack) => this.stackBreadth[stack] > 0);
-    this.boxes = newBoxColumns(1024);
+    const allStacks = sampledStacks.leaf.map((_, stack) => stack);
+    this.stacks = allStacks.filter((stack) => this.stackBreadth[stack] > 0);
+    this.boxes = newBoxColumns(INITIAL_CAPACITY);
     this.boxCount = 0;
 
-    // Scratch space for expand().
+    // In these, groupStacks() leaves its groups for expand(). A group is a linked list of the
+    // stacks that go on to the same method.
     this.frameOfStack = new Int32Array(sampledStacks.count);
     this.nextInGroup = new Int32Array(sampledStacks.count);
     this.groupHead = new Int32Array(profile.functions.name.length).fill(NONE);
@@ -51,7 +62,10 @@ class CallTree {
     this.boxes.stackEnd[ROOT_BOX] = this.stacks.length;
     this.boxes.before[ROOT_BOX] = selection.weight.before;
     this.boxes.after[ROOT_BOX] = selection.weight.after;
-    this.boxes.breadth[ROOT_BOX] = selection.breadth(selection.weight.before, selection.weight.after);
+    this.boxes.breadth[ROOT_BOX] = selection.breadth(
+      selection.weight.before,
+      selection.weight.after,
+    );
   }
 
   /**
@@ -62,16 +76,41 @@ class CallTree {
   addBox(parent, method) {
     const { boxes } = this;
     const box = this.boxCount++;
-    if (box === boxes.row.length) {
-      const larger = newBoxColumns(box * 2);
-      for (const column of /** @type {(keyof typeof boxes)[]} */ (Object.keys(boxes))) larger[column].set(boxes[column]);
-      Object.assign(boxes, larger);
-    }
+    if (box === boxes.row.length) this.growColumns();
     boxes.method[box] = method;
     boxes.parent[box] = parent;
     boxes.row[box] = parent === NONE ? 0 : boxes.row[parent] + 1;
     boxes.firstChild[box] = NONE;
     return box;
+  }
+
+  growColumns() {
+    const { boxes } = this;
+    const larger = newBoxColumns(boxes.row.length * 2);
+    const columns = /** @type {(keyof typeof boxes)[]} */ (Object.keys(boxes));
+    for (const column of columns) larger[column].set(boxes[column]);
+    Object.assign(boxes, larger);
+  }
+
+  /** @param {number} box */
+  nameOf(box) {
+    return box === ROOT_BOX ? "all" : profile.functions.name[this.boxes.method[box]];
+  }
+
+  /**
+   * @param {number} box
+   * @returns {Weight}
+   */
+  weightOf(box) {
+    return { before: this.boxes.before[box], after: this.boxes.after[box] };
+  }
+
+  /**
+   * @param {number} stack
+   * @param {number} depth Counted from 0 at the stack's root.
+   */
+  rowOfDepth(stack, depth) {
+    return this.reversed ? this.stackLength[stack] - depth : depth + 1;
   }
 
   /**
@@ -89,7 +128,8 @@ class CallTree {
   }
 
   /**
-   * Chains a box's stacks by their next function, and packs those that end here at the run's start.
+   * Groups a box's stacks by their next method. Those that end at the box are moved to the start of
+   * its run. Returns the methods, widest first, and the place from which the run is now free.
    * @param {number} box
    */
   groupStacks(box) {
@@ -169,12 +209,14 @@ class CallTree {
    */
   pathTo(box) {
     const path = [];
-    for (; box > ROOT_BOX; box = this.boxes.parent[box]) path.push(this.boxes.method[box]);
+    for (let step = box; step > ROOT_BOX; step = this.boxes.parent[step]) {
+      path.push(this.boxes.method[step]);
+    }
     return path.reverse();
   }
 
   /**
-   * The deepest box on a path.
+   * Follows a path as far as this tree has it, and returns the last box.
    * @param {number[]} path
    */
   follow(path) {
@@ -192,7 +234,8 @@ class CallTree {
    * @param {number} row
    */
   boxOf(stack, row) {
-    return this.follow(Array.from({ length: row }, (_, index) => profile.frames.function[this.frameAt(stack, index + 1)]));
+    const frames = Array.from({ length: row }, (_, index) => this.frameAt(stack, index + 1));
+    return this.follow(frames.map((frame) => profile.frames.function[frame]));
   }
 
   /**
@@ -206,8 +249,10 @@ class CallTree {
     const kindShares = new Float64Array(profile.kinds.length);
     if (box === ROOT_BOX) return { self, kindShares };
     for (const stack of this.stacksOf(box)) {
-      kindShares[profile.frames.kind[this.frameAt(stack, row)]] += this.stackBreadth[stack] / this.boxes.breadth[box];
-      if (row === (this.reversed ? 1 : this.stackLength[stack])) {
+      const kind = profile.frames.kind[this.frameAt(stack, row)];
+      kindShares[kind] += this.stackBreadth[stack] / this.boxes.breadth[box];
+      const leafRow = this.rowOfDepth(stack, this.stackLength[stack] - 1);
+      if (row === leafRow) {
         self.before += before[stack];
         self.after += after[stack];
       }
@@ -220,6 +265,9 @@ class CallTree {
    * @param {number} box
    */
   rowCount(box) {
-    return this.stacksOf(box).reduce((longest, stack) => Math.max(longest, this.stackLength[stack]), 0) + 1;
+    let longest = 0;
+    for (const stack of this.stacksOf(box)) longest = Math.max(longest, this.stackLength[stack]);
+    // The root box has a row too.
+    return longest + 1;
   }
 }

@@ -1,58 +1,81 @@
 // The colours of boxes, and the theme's colours for canvases.
 
-const UNCHANGED_RGB = [222, 222, 226];
-const GREW_RGB = [244, 92, 80];
-const SHRANK_RGB = [84, 144, 248];
-const BOX_TEXT_COLOR = "#12151a";
+import { profile } from "page/profile.js";
+
+/** @typedef {number[]} Rgb Red, green and blue, from 0 to 255. */
+
+const BLACK = [0, 0, 0];
+const WHITE = [255, 255, 255];
+const UNCHANGED = [222, 222, 226];
+const GREW = [244, 92, 80];
+const SHRANK = [84, 144, 248];
+
+/** How far each shade of a colour lies towards black, if negative, or else towards white. */
 const SHADES = [-0.08, -0.04, 0, 0.07, 0.14, 0.21];
+/** An exponent below 1 makes small changes easier to see. */
+const CHANGE_EXPONENT = 0.75;
+const FNV_PRIME = 16777619;
+
+/** Boxes are light in both themes, so their labels are always dark. */
+export const BOX_TEXT_COLOR = "#12151a";
 
 /**
- * @param {number[]} from
- * @param {number[]} to
- * @param {number} amount
+ * @param {Rgb} from
+ * @param {Rgb} to
+ * @param {number} amount From 0 to 1.
  */
 function mixColors(from, to, amount) {
-  return `rgb(${from.map((channel, index) => Math.round(channel + (to[index] - channel) * amount)).join()})`;
+  const channels = from.map((channel, index) => channel + (to[index] - channel) * amount);
+  return `rgb(${channels.map(Math.round).join()})`;
 }
 
-const kindShades = profile.kinds.map(({ color }) => {
+/** @param {string} color Such as "#5cc85c". */
+function shadesOf(color) {
   const base = [1, 3, 5].map((start) => parseInt(color.slice(start, start + 2), 16));
-  return SHADES.map((shade) => mixColors(base, shade < 0 ? [0, 0, 0] : [255, 255, 255], Math.abs(shade)));
-});
+  return SHADES.map((shade) => mixColors(base, shade < 0 ? BLACK : WHITE, Math.abs(shade)));
+}
+
+const shadesOfKind = profile.kinds.map((kind) => shadesOf(kind.color));
 
 /**
  * The shade depends on the name alone, so a method looks the same in every profile.
  * @param {number} kind
  * @param {number} method
  */
-function kindColor(kind, method) {
+export function kindColor(kind, method) {
   const name = profile.functions.name[method];
   let hash = 0;
-  for (let index = 0; index < name.length; index++) hash = Math.imul(hash ^ name.charCodeAt(index), 16777619);
-  return kindShades[kind][(hash >>> 8) % SHADES.length];
+  for (let index = 0; index < name.length; index++) {
+    hash = Math.imul(hash ^ name.charCodeAt(index), FNV_PRIME);
+  }
+  // The lowest bits of this hash are the least mixed.
+  return shadesOfKind[kind][(hash >>> 8) % SHADES.length];
 }
 
 /**
- * The intensity is the relative change, so that a box's amount of colour follows the absolute one.
+ * The intensity follows the relative change. A box's width follows its size, so the amount of
+ * colour on the screen then follows the absolute change.
  * @param {number} before A share.
  * @param {number} after A share.
  */
-function changeColor(before, after) {
-  const change = (after - before) / (Math.max(before, after) || 1);
-  return mixColors(UNCHANGED_RGB, change > 0 ? GREW_RGB : SHRANK_RGB, Math.abs(change) ** 0.75);
+export function changeColor(before, after) {
+  const larger = Math.max(before, after);
+  const change = larger > 0 ? (after - before) / larger : 0;
+  return mixColors(UNCHANGED, change > 0 ? GREW : SHRANK, Math.abs(change) ** CHANGE_EXPONENT);
 }
 
-function themeColors() {
+export const NEUTRAL_COLOR = changeColor(0, 0);
+
+/** Reads the present theme's colours from page.css. */
+export function themeColors() {
   const style = getComputedStyle(document.documentElement);
-  /** @param {string} name */
-  const read = (name) => style.getPropertyValue(`--${name}`);
   return {
-    text: read("text"),
-    muted: read("muted"),
-    border: read("border"),
-    accent: read("accent"),
-    accentWash: read("accent-wash"),
-    bar: read("bar"),
-    match: read("match"),
+    text: style.getPropertyValue("--text"),
+    muted: style.getPropertyValue("--muted"),
+    border: style.getPropertyValue("--border"),
+    accent: style.getPropertyValue("--accent"),
+    accentWash: style.getPropertyValue("--accent-wash"),
+    bar: style.getPropertyValue("--bar"),
+    match: style.getPropertyValue("--match"),
   };
 }

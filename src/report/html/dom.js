@@ -1,9 +1,10 @@
-// Helpers for elements and canvases. Names in a profile are untrusted, so they only become text nodes.
+// Helpers for elements and canvases. The names in a profile are untrusted, so they only ever become
+// text nodes.
 
 const CANVAS_FONT = "12px system-ui, sans-serif";
 
 /** @param {string} id */
-function byId(id) {
+export function byId(id) {
   const found = document.getElementById(id);
   if (!found) throw new Error(`the page has no #${id}`);
   return found;
@@ -14,7 +15,7 @@ function byId(id) {
  * @param {string} className
  * @param {...(string | Node)} children
  */
-function element(tag, className, ...children) {
+export function element(tag, className, ...children) {
   const made = document.createElement(tag);
   if (className) made.className = className;
   made.append(...children);
@@ -22,17 +23,22 @@ function element(tag, className, ...children) {
 }
 
 /**
- * A long name that wraps between its parts.
+ * Makes an element in which a long name can wrap between its parts.
  * @param {string} name
  */
-function wrappable(name) {
+export function wrappable(name) {
   const made = element("span", "");
-  for (const part of name.split(/(?=\.|::|\()/)) made.append(part, element("wbr", ""));
+  for (const part of name.split(/(?=\.|::|\()/)) {
+    made.append(part, element("wbr", ""));
+  }
   return made;
 }
 
-/** @param {string} color */
-function swatch(color) {
+/**
+ * Makes a small square of a colour.
+ * @param {string} color
+ */
+export function swatch(color) {
   const made = element("span", "swatch");
   made.style.background = color;
   return made;
@@ -43,7 +49,7 @@ function swatch(color) {
  * @param {string} id
  * @param {string} text
  */
-function setText(id, text) {
+export function setText(id, text) {
   const target = byId(id);
   if (target.textContent !== text) target.textContent = text;
 }
@@ -54,7 +60,7 @@ function setText(id, text) {
  * @param {number} width
  * @param {number} height
  */
-function prepareCanvas(canvas, width, height) {
+export function prepareCanvas(canvas, width, height) {
   canvas.width = Math.round(width * devicePixelRatio);
   canvas.height = Math.round(height * devicePixelRatio);
   const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
@@ -65,31 +71,6 @@ function prepareCanvas(canvas, width, height) {
 }
 
 /** @param {number} position In CSS pixels. */
-function snapToPixel(position) {
+export function snapToPixel(position) {
   return Math.round(position * devicePixelRatio) / devicePixelRatio;
-}
-
-/**
- * @param {number} value
- * @param {number} lowest
- * @param {number} highest
- */
-function clamp(value, lowest, highest) {
-  return Math.max(lowest, Math.min(highest, value));
-}
-
-/**
- * Remembers the last result for as long as the arguments stay the same.
- * @template {unknown[]} Inputs
- * @template Result
- * @param {(...inputs: Inputs) => Result} compute
- * @returns {(...inputs: Inputs) => Result}
- */
-function rememberLast(compute) {
-  /** @type {{inputs: Inputs, result: Result} | undefined} */
-  let last;
-  return (...inputs) => {
-    if (!last || last.inputs.some((input, index) => input !== inputs[index])) last = { inputs, result: compute(...inputs) };
-    return last.result;
-  };
 }

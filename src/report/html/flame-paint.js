@@ -1,73 +1,96 @@
 // Draws the rows of the flame graph that are in view.
 
-const FLAME_ROW_HEIGHT = 18;
-const NARROWEST_BOX = 1;
+import { ROOT_BOX } from "page/call-tree.js";
+import { BOX_TEXT_COLOR, changeColor, kindColor, NEUTRAL_COLOR, themeColors } from "page/colors.js";
+import { prepareCanvas } from "page/dom.js";
+import { flameCanvas } from "page/elements.js";
+import { FlameGeometry, ROW_HEIGHT } from "page/flame-geometry.js";
+import { NONE } from "page/helpers.js";
+import { abbreviations } from "page/names.js";
+import { profile } from "page/profile.js";
+import { state } from "page/state.js";
+
+/** The space between two boxes. */
+const GAP = 1;
+const BOX_HEIGHT = ROW_HEIGHT - GAP;
+/** A box of at most this width cannot spare a gap beside it. */
+const WIDEST_BOX_WITHOUT_GAP = 3;
 const NARROWEST_LABELLED_BOX = 26;
 const LABEL_PADDING = 4;
-const flameCanvas = /** @type {HTMLCanvasElement} */ (byId("flame-canvas"));
-const flameScroller = byId("flame");
-
-/** Converts between boxes and canvas positions for the present zoom, size and scroll. */
-function flameGeometry() {
-  const { tree, zoomBox, flipped } = state;
-  const { boxes } = tree;
-  const { clientWidth: width, clientHeight: height } = flameScroller;
-  // A flipped scroller counts from the bottom, in negative numbers.
-  const scrolled = Math.abs(flameScroller.scrollTop);
-  const origin = boxes.left[zoomBox];
-  const scale = width / boxes.breadth[zoomBox];
-  /** @param {number} position */
-  const xOf = (position) => snapToPixel(clamp((position - origin) * scale, 0, width));
-  return {
-    width,
-    height,
-    firstRow: Math.floor(scrolled / FLAME_ROW_HEIGHT),
-    lastRow: Math.floor((scrolled + height) / FLAME_ROW_HEIGHT),
-    /** @param {number} box */
-    isWideEnough: (box) => boxes.breadth[box] * scale >= NARROWEST_BOX,
-    /** @param {number} box */
-    leftOf: (box) => xOf(boxes.left[box]),
-    /** @param {number} box */
-    rightOf: (box) => xOf(boxes.left[box] + boxes.breadth[box]),
-    /** @param {number} box */
-    topOf(box) {
-      const offset = boxes.row[box] * FLAME_ROW_HEIGHT - scrolled;
-      return snapToPixel(flipped ? height - offset - FLAME_ROW_HEIGHT : offset);
-    },
-    /** @param {number} x */
-    positionAt: (x) => origin + x / scale,
-    /** @param {number} y */
-    rowAt: (y) => Math.floor(((flipped ? height - y : y) + scrolled) / FLAME_ROW_HEIGHT),
-  };
-}
+const UNDERLINE_HEIGHT = 3;
+const OUTLINE_WIDTH = 2;
+const FADED_OPACITY = 0.35;
+/** A label that is too long loses this share of its length at a time, so that few tries do. */
+const LABEL_CUT = 1 / 32;
 
 /** @type {Map<string, {text: string, width: number}[]>} */
 const measuredLabels = new Map();
 
 /**
+ * The ways to write a name and their widths, longest first.
  * @param {CanvasRenderingContext2D} context
  * @param {string} name
- * @param {number} room
  */
-function fitLabel(context, name, room) {
+function labelsFor(context, name) {
   let labels = measuredLabels.get(name);
   if (!labels) {
     labels = abbreviations(name).map((text) => ({ text, width: context.measureText(text).width }));
     measuredLabels.set(name, labels);
   }
+  return labels;
+}
+
+/**
+ * The longest way to write a name that fits the room, or else the start of the shortest.
+ * @param {CanvasRenderingContext2D} context
+ * @param {string} name
+ * @param {number} room
+ */
+function fitLabel(context, name, room) {
+  const labels = labelsFor(context, name);
   const fitting = labels.find(({ width }) => width <= room);
   if (fitting) return fitting.text;
-  const { text, width } = labels[labels.length - 1];
-  for (let length = Math.floor((text.length * room) / width); length > 1; length -= Math.ceil(length / 32)) {
-    const cut = `${text.slice(0, length)}…`;
+
+  const shortest = labels[labels.length - 1];
+  let length = Math.floor((shortest.text.length * room) / shortest.width);
+  while (length > 1) {
+    const cut = `${shortest.text.slice(0, length)}…`;
     if (context.measureText(cut).width <= room) return cut;
+    length -= Math.ceil(length * LABEL_CUT);
   }
   return "";
 }
 
-class FlamePainter {
+/** @param {number} box */
+function colorOf(box) {
+  const { boxes, selection } = state.tree;
+  if (profile.isDiff) {
+    const before = selection.shareBefore(boxes.before[box]);
+    const after = selection.shareAfter(boxes.after[box]);
+    return changeColor(before, after);
+  }
+  return box === ROOT_BOX ? NEUTRAL_COLOR : kindColor(boxes.kind[box], boxes.method[box]);
+}
+
+/**
+ * Whether the search matches any of a run of siblings, or anything beyond them.
+ * @param {number} first
+ * @param {number} last
+ */
+function holdsMatch(first, last) {
+  const { tree, search } = state;
+  if (!search) return false;
+  const row = tree.boxes.row[first];
+  const stacks = tree.stacks.subarray(tree.boxes.firstStack[first], tree.boxes.stackEnd[last]);
+  return stacks.some(
+    (stack) => search.matchesStack(stack) && search.lastMatchRow(tree, stack) >= row,
+  );
+}
+
+/** A painter clears the canvas when it is made, and serves for one picture. */
+export class FlamePainter {
   constructor() {
-    this.geometry = flameGeometry();
+    this.geometry = new FlameGeometry();
     this.theme = themeColors();
     this.context = prepareCanvas(flameCanvas, this.geometry.width, this.geometry.height);
     flameCanvas.style.width = `${this.geometry.width}px`;
@@ -75,28 +98,37 @@ class FlamePainter {
   }
 
   paint() {
-    const { tree, zoomBox } = state;
+    if (state.tree.selection.isEmpty) return;
+    this.paintAncestors(state.zoomBox);
+    this.paintSubtree(state.zoomBox);
+    if (state.selectedBox !== NONE) this.outline(state.selectedBox);
+  }
+
+  /** @param {number} box */
+  paintAncestors(box) {
+    const { parent } = state.tree.boxes;
+    for (let ancestor = parent[box]; ancestor !== NONE; ancestor = parent[ancestor]) {
+      this.paintBox(ancestor);
+    }
+  }
+
+  /** @param {number} top */
+  paintSubtree(top) {
+    const { tree } = state;
     const { boxes } = tree;
-    if (tree.selection.isEmpty) return;
-    for (let box = boxes.parent[zoomBox]; box !== NONE; box = boxes.parent[box]) this.paintBox(box);
-    const pending = [zoomBox];
+    const pending = [top];
     for (let box = pending.pop(); box !== undefined; box = pending.pop()) {
       this.paintBox(box);
       if (boxes.row[box] >= this.geometry.lastRow) continue;
       tree.expand(box);
       const end = boxes.childEnd[box];
       let child = boxes.firstChild[box];
-      while (child < end && this.geometry.isWideEnough(child)) pending.push(child++);
+      while (child < end && this.geometry.isWideEnough(child)) {
+        pending.push(child);
+        child++;
+      }
       if (child < end) this.paintSlivers(child, end - 1);
     }
-    if (state.selectedBox !== NONE) this.outline(state.selectedBox);
-  }
-
-  /** @param {number} box */
-  colorOf(box) {
-    const { boxes, selection } = state.tree;
-    if (profile.isDiff) return changeColor(selection.shareBefore(boxes.before[box]), selection.shareAfter(boxes.after[box]));
-    return box === ROOT_BOX ? changeColor(0, 0) : kindColor(boxes.kind[box], boxes.method[box]);
   }
 
   /** @param {number} box */
@@ -108,52 +140,58 @@ class FlamePainter {
     const x = geometry.leftOf(box);
     const y = geometry.topOf(box);
     const span = geometry.rightOf(box) - x;
-    const width = span > 3 ? span - 1 : span;
-    const matches = box !== ROOT_BOX && search?.matchesMethod[tree.boxes.method[box]] === 1;
-    const faded = search ? !matches : row < tree.boxes.row[zoomBox];
-    context.globalAlpha = faded ? 0.35 : 1;
+    const width = span > WIDEST_BOX_WITHOUT_GAP ? span - GAP : span;
+    const isMatch = box !== ROOT_BOX && search?.matchesMethod[tree.boxes.method[box]] === 1;
+    const isFaded = search ? !isMatch : row < tree.boxes.row[zoomBox];
+
+    context.globalAlpha = isFaded ? FADED_OPACITY : 1;
     // In a diff the colour is the finding, so there a match is underlined instead.
-    context.fillStyle = matches && !profile.isDiff ? theme.match : this.colorOf(box);
-    context.fillRect(x, y, width, FLAME_ROW_HEIGHT - 1);
+    context.fillStyle = isMatch && !profile.isDiff ? theme.match : colorOf(box);
+    context.fillRect(x, y, width, BOX_HEIGHT);
     context.globalAlpha = 1;
-    if (matches && profile.isDiff) {
-      context.fillStyle = theme.match;
-      context.fillRect(x, y + FLAME_ROW_HEIGHT - 4, width, 3);
-    }
+    if (isMatch && profile.isDiff) this.underline(x, y, width);
+
     if (width < NARROWEST_LABELLED_BOX) return;
-    context.fillStyle = faded ? theme.text : BOX_TEXT_COLOR;
-    context.fillText(fitLabel(context, boxName(tree, box), width - 2 * LABEL_PADDING), x + LABEL_PADDING, y + FLAME_ROW_HEIGHT / 2);
+    const label = fitLabel(context, tree.nameOf(box), width - 2 * LABEL_PADDING);
+    context.fillStyle = isFaded ? theme.text : BOX_TEXT_COLOR;
+    context.fillText(label, x + LABEL_PADDING, y + ROW_HEIGHT / 2);
   }
 
   /**
-   * One strip for siblings too narrow to draw, which would otherwise pass for their parent's self time.
+   * Draws one strip for the siblings that are too narrow to draw. An empty space would pass for
+   * their parent's self time.
    * @param {number} first
    * @param {number} last
    */
   paintSlivers(first, last) {
-    const { context, geometry, theme } = this;
-    const { tree, search } = state;
-    const row = tree.boxes.row[first];
-    if (row < geometry.firstRow) return;
+    const { context, geometry } = this;
+    if (state.tree.boxes.row[first] < geometry.firstRow) return;
     const x = geometry.leftOf(first);
-    const hidesMatch =
-      search !== null &&
-      tree.stacks
-        .subarray(tree.boxes.firstStack[first], tree.boxes.stackEnd[last])
-        .some((stack) => search.matchesStack(stack) && search.lastMatchRow(tree, stack) >= row);
-    context.fillStyle = theme.border;
-    context.fillRect(x, geometry.topOf(first), geometry.rightOf(last) - x, FLAME_ROW_HEIGHT - 1);
-    if (!hidesMatch) return;
-    context.fillStyle = theme.match;
-    context.fillRect(x, geometry.topOf(first) + FLAME_ROW_HEIGHT - 4, Math.max(1, geometry.rightOf(last) - x), 3);
+    const y = geometry.topOf(first);
+    const width = geometry.rightOf(last) - x;
+    context.fillStyle = this.theme.border;
+    context.fillRect(x, y, width, BOX_HEIGHT);
+    if (holdsMatch(first, last)) this.underline(x, y, Math.max(1, width));
+  }
+
+  /**
+   * Marks a match along the lower edge of a box.
+   * @param {number} x
+   * @param {number} y The box's top.
+   * @param {number} width
+   */
+  underline(x, y, width) {
+    this.context.fillStyle = this.theme.match;
+    this.context.fillRect(x, y + BOX_HEIGHT - UNDERLINE_HEIGHT, width, UNDERLINE_HEIGHT);
   }
 
   /** @param {number} box */
   outline(box) {
     const { context, geometry } = this;
     const x = geometry.leftOf(box);
+    const width = Math.max(1, geometry.rightOf(box) - x - OUTLINE_WIDTH);
     context.strokeStyle = this.theme.text;
-    context.lineWidth = 2;
-    context.strokeRect(x + 1, geometry.topOf(box), Math.max(1, geometry.rightOf(box) - x - 2), FLAME_ROW_HEIGHT - 1);
+    context.lineWidth = OUTLINE_WIDTH;
+    context.strokeRect(x + OUTLINE_WIDTH / 2, geometry.topOf(box), width, BOX_HEIGHT);
   }
 }

@@ -1,83 +1,64 @@
-// Numbers and names as text.
+// Numbers as text.
+
+import { profile } from "page/profile.js";
+
+/** Larger weights, such as cycle counts, would overflow a column if they were written out. */
+const SMALLEST_COMPACT_WEIGHT = 1e7;
+/** A smaller share would round to 0.00%. */
+const SMALLEST_SHOWN_SHARE = 0.00005;
 
 const integerFormat = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
-const compactFormat = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 4 });
+const compactFormat = new Intl.NumberFormat("en-US", {
+  notation: "compact",
+  maximumSignificantDigits: 4,
+});
 
 /** @param {number} value */
-function formatInteger(value) {
+export function formatInteger(value) {
   return integerFormat.format(value);
 }
 
-/** @param {number} weight Cycle counts would overflow a column if written out. */
-function formatWeight(weight) {
-  return weight < 1e7 ? formatInteger(weight) : compactFormat.format(weight);
+/** @param {number} weight */
+export function formatWeight(weight) {
+  return weight < SMALLEST_COMPACT_WEIGHT ? formatInteger(weight) : compactFormat.format(weight);
 }
 
 /**
  * @param {number} count
- * @param {string} noun
+ * @param {string} noun In the singular.
  */
-function formatCount(count, noun) {
+export function formatCount(count, noun) {
   return `${formatInteger(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
 /** @param {number} share From 0 to 1. */
-function formatShare(share) {
-  return share > 0 && share < 0.00005 ? "<0.01%" : `${(share * 100).toFixed(2)}%`;
+export function formatShare(share) {
+  if (share > 0 && share < SMALLEST_SHOWN_SHARE) return "<0.01%";
+  return `${(share * 100).toFixed(2)}%`;
 }
 
 /** @param {number} change A difference of two shares. */
-function formatChange(change) {
+export function formatChange(change) {
   const points = Math.abs(change * 100).toFixed(2);
-  return points === "0.00" ? "0.00%" : `${change > 0 ? "+" : "−"}${points}%`;
-}
-
-/** @param {number} milliseconds */
-function formatTime(milliseconds) {
-  if (profile.durationMs < 1000) return `${Number(milliseconds.toFixed(2))} ms`;
-  return `${Number((milliseconds / 1000).toFixed(profile.durationMs < 10000 ? 3 : 2))} s`;
-}
-
-/** @param {string} name */
-function withoutArguments(name) {
-  const close = name.lastIndexOf(")");
-  // Parentheses in the middle, as in "(anonymous namespace)::f", are no argument list.
-  if (close < 0 || /::|\.\D/.test(name.slice(close).replace(/\[.*/, ""))) return name;
-  let nesting = 0;
-  for (let index = close; index > 0; index--) {
-    if (name[index] === ")") nesting++;
-    else if (name[index] === "(" && --nesting === 0) return name.slice(0, index);
-  }
-  return name;
-}
-
-/** @param {string} name */
-function withoutTemplates(name) {
-  let nesting = 0;
-  let kept = "";
-  for (const character of name) {
-    if (character === "<") nesting++;
-    else if (character === ">" && nesting > 0) nesting--;
-    else if (nesting === 0) kept += character;
-  }
-  // Unbalanced brackets belong to an operator.
-  return nesting === 0 ? kept : name;
-}
-
-/** @param {string} name Without arguments. */
-function withoutPackage(name) {
-  if (name.includes("::")) return withoutTemplates(name).split("::").slice(-2).join("::");
-  // Cutting at the class leaves "libc.so.6" and "copy.isra.0" whole.
-  const parts = name.split(".");
-  const classIndex = parts.findIndex((part) => /^[A-Z]|\$/.test(part));
-  return classIndex > 0 && classIndex < parts.length - 1 ? parts.slice(classIndex).join(".") : name;
+  if (points === "0.00") return "0.00%";
+  const sign = change > 0 ? "+" : "−";
+  return `${sign}${points}%`;
 }
 
 /**
- * Ever shorter ways to write a name.
- * @param {string} name
+ * The unit and the precision follow the profile's length, so that all of its times look alike.
+ * @param {number} milliseconds
  */
-function abbreviations(name) {
-  const bare = withoutArguments(name);
-  return [...new Set([name, bare, withoutPackage(bare)])];
+export function formatTime(milliseconds) {
+  if (profile.durationMs < 1000) return `${rounded(milliseconds, 2)} ms`;
+  const decimals = profile.durationMs < 10_000 ? 3 : 2;
+  return `${rounded(milliseconds / 1000, decimals)} s`;
+}
+
+/**
+ * @param {number} value
+ * @param {number} decimals
+ */
+function rounded(value, decimals) {
+  return Number(value.toFixed(decimals));
 }

@@ -1,6 +1,35 @@
 // The hot lines of the selected method.
 
+import { costCells, costColumns, keysInUse } from "page/columns.js";
+import { byId, element, setText, wrappable } from "page/dom.js";
+import { formatCount } from "page/format.js";
+import { NONE, rememberLast } from "page/helpers.js";
+import { profile } from "page/profile.js";
+import { state } from "page/state.js";
+
+/** @import { SampleSelection, SideWeights } from "page/selection.js" */
+
 const MOST_HOT_LINES = 500;
+const UNKNOWN_LINE = 0;
+
+/**
+ * Gives each distinct line of a method a key, which is its index in `lines`.
+ * @param {number} method
+ */
+function keyLines(method) {
+  const { frames } = profile;
+  /** @type {Map<number, number>} */
+  const keyOfLine = new Map();
+  const keyOfFrame = new Int32Array(frames.line.length).fill(NONE);
+  for (let frame = 0; frame < keyOfFrame.length; frame++) {
+    if (frames.function[frame] !== method) continue;
+    const line = frames.line[frame];
+    const key = keyOfLine.get(line) ?? keyOfLine.size;
+    keyOfLine.set(line, key);
+    keyOfFrame[frame] = key;
+  }
+  return { keyOfFrame, lines: [...keyOfLine.keys()] };
+}
 
 /**
  * A method's lines, hottest first, as keys of `lines` and `costs`.
@@ -8,23 +37,37 @@ const MOST_HOT_LINES = 500;
  * @param {number} method
  */
 function hotLines(selection, method) {
-  /** @type {Map<number, number>} */
-  const keyOfLine = new Map();
-  const keyOfFrame = profile.frames.line.map((line, frame) => {
-    if (profile.frames.function[frame] !== method) return NONE;
-    const key = keyOfLine.get(line) ?? keyOfLine.size;
-    keyOfLine.set(line, key);
-    return key;
-  });
-  const lines = [...keyOfLine.keys()];
+  const { keyOfFrame, lines } = keyLines(method);
   const costs = selection.costsBy(keyOfFrame, lines.length);
-  /** @type {(weights: SideWeights, a: number, b: number) => number} */
-  const heavierFirst = ({ before, after }, a, b) => selection.breadth(before[b], after[b]) - selection.breadth(before[a], after[a]);
-  const keys = keysInUse(costs).sort((a, b) => heavierFirst(costs.self, a, b) || heavierFirst(costs.total, a, b) || lines[a] - lines[b]);
+  /** @type {(weights: SideWeights, key: number) => number} */
+  const breadth = ({ before, after }, key) => selection.breadth(before[key], after[key]);
+  const keys = keysInUse(costs).sort(
+    (a, b) =>
+      breadth(costs.self, b) - breadth(costs.self, a) ||
+      breadth(costs.total, b) - breadth(costs.total, a) ||
+      lines[a] - lines[b],
+  );
   return { keys, lines, costs };
 }
 
-const renderLines = rememberLast((/** @type {SampleSelection} */ selection, /** @type {number} */ method) => {
+/**
+ * @param {number} method
+ * @param {number} lineCount
+ */
+function describeLines(method, lineCount) {
+  const file = profile.functions.file[method];
+  const parts = file ? [file] : [];
+  if (lineCount === 0) parts.push("No samples in this selection.");
+  if (lineCount > MOST_HOT_LINES)
+    parts.push(`The hottest ${MOST_HOT_LINES} of ${formatCount(lineCount, "line")}.`);
+  return parts.join(" · ");
+}
+
+/**
+ * @param {SampleSelection} selection
+ * @param {number} method
+ */
+function fillLines(selection, method) {
   if (method === NONE) {
     setText("lines-method", "");
     setText("lines-detail", "Select a method to see its lines.");
@@ -32,26 +75,24 @@ const renderLines = rememberLast((/** @type {SampleSelection} */ selection, /** 
     return;
   }
   const { keys, lines, costs } = hotLines(selection, method);
-  const details = [
-    profile.functions.file[method],
-    keys.length === 0 ? "No samples in this selection." : "",
-    keys.length > MOST_HOT_LINES ? `The hottest ${MOST_HOT_LINES} of ${formatCount(keys.length, "line")}.` : "",
-  ];
-  const rows = Array.from(keys.subarray(0, MOST_HOT_LINES), (key) =>
-    element(
-      "tr",
-      "",
-      element("td", "", lines[key] === 0 ? "unknown" : String(lines[key])),
-      ...costColumns.map((column) => costCell("td", column, column.value(selection, costs, key))),
-    ),
-  );
+  const rows = Array.from(keys.subarray(0, MOST_HOT_LINES), (key) => {
+    const line = lines[key] === UNKNOWN_LINE ? "unknown" : String(lines[key]);
+    return element("tr", "", element("td", "", line), ...costCells("td", selection, costs, key));
+  });
   byId("lines-method").replaceChildren(wrappable(profile.functions.name[method]));
-  setText("lines-detail", details.filter(Boolean).join(" · "));
+  setText("lines-detail", describeLines(method, keys.length));
   byId("lines-table").hidden = keys.length === 0;
   byId("lines-rows").replaceChildren(...rows);
-});
+}
 
-function connectLines() {
+const fillLinesIfChanged = rememberLast(fillLines);
+
+export function renderLines() {
+  fillLinesIfChanged(state.tree.selection, state.selectedMethod);
+}
+
+export function connectLines() {
   byId("lines").classList.toggle("diff", profile.isDiff);
-  byId("lines-header").append(...["Line", ...costColumns.map(({ label }) => label)].map((label) => element("th", "", label)));
+  const labels = ["Line", ...costColumns.map((column) => column.label)];
+  byId("lines-header").append(...labels.map((label) => element("th", "", label)));
 }

@@ -1,45 +1,36 @@
 // The method table. Only the rows in view exist as elements.
 
-/** As in page.css. */
-const METHOD_ROW_HEIGHT = 24;
-const METHOD_OVERSCAN_ROWS = 8;
-const methodTable = byId("methods");
+import { findInFlame, selectMethod } from "page/actions.js";
+import { costCells, costColumns } from "page/columns.js";
+import { byId, element, swatch } from "page/dom.js";
+import { methodTable } from "page/elements.js";
+import { clamp, NONE, rememberLast } from "page/helpers.js";
+import { listedMethods, methodSort, sortMethodsBy } from "page/method-order.js";
+import { withoutArguments, withoutPackage } from "page/names.js";
+import { profile } from "page/profile.js";
+import { state } from "page/state.js";
+
+/** @import { KeyActions } from "page/actions.js" */
+
+/** This must be the height that page.css gives a row. */
+const ROW_HEIGHT = 24;
+/** This many rows exist beyond each edge of the view, so that scrolling shows no blanks. */
+const SPARE_ROWS = 8;
+/** ARIA counts rows from 1, and the header is the first. */
+const FIRST_ARIA_ROW = 2;
+
 const methodRows = byId("method-rows");
 
-/** @typedef {{column: Column | null, descending: boolean}} MethodSort No column means by name. */
-
-/** @type {MethodSort} */
-let methodSort = { column: costColumns.find(({ type }) => type === "change") ?? costColumns[0], descending: true };
-
-const sortedMethods = rememberLast((/** @type {SampleSelection} */ selection, /** @type {MethodSort} */ { column, descending }) => {
-  const names = profile.functions.name;
-  const costs = selection.methodCosts();
-  const { before, after } = costs.total;
-  const direction = descending ? -1 : 1;
-  /** @type {(a: number, b: number) => number} */
-  const byName = (a, b) => Number(names[a] > names[b]) - Number(names[a] < names[b]);
-  if (!column) return keysInUse(costs).sort((a, b) => direction * byName(a, b));
-  // Changes sort by size, since a large gain matters as much as a large loss.
-  const values = after.map((_, method) => Math.abs(column.value(selection, costs, method)));
-  const breadths = after.map((weight, method) => selection.breadth(before[method], weight));
-  return keysInUse(costs).sort((a, b) => direction * (values[a] - values[b]) || breadths[b] - breadths[a] || byName(a, b));
-});
-
-const filterMethods = rememberLast((/** @type {Int32Array} */ methods, /** @type {Search | null} */ search) =>
-  search ? methods.filter((method) => search.matchesMethod[method]) : methods,
-);
-
-function listedMethods() {
-  return filterMethods(sortedMethods(state.tree.selection, methodSort), state.search);
-}
-
-const methodHeaders = [...costColumns, null].map((column) => {
+const headers = [...costColumns, null].map((column) => {
   const header = element("div", "", element("button", "", column?.label ?? "Method"));
   header.role = "columnheader";
   return { column, header };
 });
 
-/** @param {string} name */
+/**
+ * Splits a name into its package, which is muted, and the rest.
+ * @param {string} name
+ */
 function nameParts(name) {
   const bare = withoutArguments(name);
   const short = withoutPackage(bare);
@@ -47,71 +38,111 @@ function nameParts(name) {
   return [element("span", "muted", name.slice(0, start)), element("span", "", name.slice(start))];
 }
 
+/** @param {number} method */
+function nameCell(method) {
+  const name = profile.functions.name[method];
+  const kind = profile.kinds[state.tree.selection.methodKinds()[method]];
+  const cell = element("div", "method-name", ...nameParts(name));
+  if (!profile.isDiff) cell.prepend(swatch(kind.color));
+  cell.title = `${name}\n${kind.label}`;
+  return cell;
+}
+
+/** @param {number} method */
+function rowId(method) {
+  return `method-${method}`;
+}
+
 /**
  * @param {number} method
- * @param {number} index
+ * @param {number} index The row's place in the table.
  */
 function methodRow(method, index) {
   const { selection } = state.tree;
-  const name = profile.functions.name[method];
-  const kind = profile.kinds[selection.methodKinds()[method]];
-  const nameCell = element("div", "method-name", profile.isDiff ? "" : swatch(kind.color), ...nameParts(name));
-  nameCell.title = `${name}\n${kind.label}`;
-  const cells = [...costColumns.map((column) => costCell("div", column, column.value(selection, selection.methodCosts(), method))), nameCell];
+  const cells = [...costCells("div", selection, selection.methodCosts(), method), nameCell(method)];
   for (const cell of cells) cell.role = "gridcell";
   const row = element("div", "", ...cells);
-  row.id = `method-${method}`;
+  row.id = rowId(method);
   row.role = "row";
-  row.ariaRowIndex = String(index + 2);
-  row.style.top = `${index * METHOD_ROW_HEIGHT}px`;
+  row.ariaRowIndex = String(FIRST_ARIA_ROW + index);
+  row.style.top = `${index * ROW_HEIGHT}px`;
   return row;
 }
 
-// Keeping the rows when only the selection changes lets a double click land on one element.
-const fillMethodRows = rememberLast((/** @type {Int32Array} */ methods, /** @type {number} */ first, /** @type {number} */ end) => {
-  methodRows.replaceChildren(...Array.from(methods.subarray(first, end), (method, offset) => methodRow(method, first + offset)));
-});
-
-const resetMethodScroll = rememberLast((/** @type {Int32Array} */ methods) => {
-  methodRows.style.height = `${methods.length * METHOD_ROW_HEIGHT}px`;
-  methodTable.ariaRowCount = String(methods.length + 1);
-  methodTable.scrollTop = 0;
-});
-
-function renderMethods() {
-  const methods = listedMethods();
-  resetMethodScroll(methods);
-  const { scrollTop, clientHeight } = methodTable;
-  const first = Math.max(0, Math.floor(scrollTop / METHOD_ROW_HEIGHT) - METHOD_OVERSCAN_ROWS);
-  fillMethodRows(methods, first, Math.ceil((scrollTop + clientHeight) / METHOD_ROW_HEIGHT) + METHOD_OVERSCAN_ROWS);
-  const selectedId = `method-${state.selectedMethod}`;
-  for (const row of methodRows.children) row.ariaSelected = String(row.id === selectedId);
-  methodTable.setAttribute("aria-activedescendant", document.getElementById(selectedId) ? selectedId : "");
-  const order = methodSort.descending ? "descending" : "ascending";
-  for (const { column, header } of methodHeaders) header.ariaSort = column === methodSort.column ? order : null;
+/**
+ * @param {Int32Array} methods
+ * @param {number} first
+ * @param {number} end
+ */
+function fillRows(methods, first, end) {
+  const inView = methods.subarray(first, end);
+  const rows = Array.from(inView, (method, offset) => methodRow(method, first + offset));
+  methodRows.replaceChildren(...rows);
 }
 
-/** @returns {Record<string, () => void>} */
-function methodKeys() {
+/** @param {Int32Array} methods */
+function resetScroll(methods) {
+  methodRows.style.height = `${methods.length * ROW_HEIGHT}px`;
+  methodTable.ariaRowCount = String(methods.length + 1);
+  methodTable.scrollTop = 0;
+}
+
+// Keeping the rows when only the selection changes lets a double click land on one element.
+const fillRowsIfChanged = rememberLast(fillRows);
+const resetScrollIfChanged = rememberLast(resetScroll);
+
+function markSelectedRow() {
+  const selectedId = rowId(state.selectedMethod);
+  for (const row of methodRows.children) row.ariaSelected = String(row.id === selectedId);
+  const isInView = document.getElementById(selectedId) !== null;
+  methodTable.setAttribute("aria-activedescendant", isInView ? selectedId : "");
+}
+
+function markSortedColumn() {
+  const order = methodSort.descending ? "descending" : "ascending";
+  for (const { column, header } of headers) {
+    header.ariaSort = column === methodSort.column ? order : null;
+  }
+}
+
+export function renderMethods() {
+  const methods = listedMethods();
+  resetScrollIfChanged(methods);
+  const { scrollTop, clientHeight } = methodTable;
+  const first = Math.max(0, Math.floor(scrollTop / ROW_HEIGHT) - SPARE_ROWS);
+  const end = Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT) + SPARE_ROWS;
+  fillRowsIfChanged(methods, first, end);
+  markSelectedRow();
+  markSortedColumn();
+}
+
+/** @param {number} index */
+function scrollIntoView(index) {
+  const withRowAtTop = index * ROW_HEIGHT;
+  // The sticky header takes one row of the view.
+  const withRowAtBottom = withRowAtTop + 2 * ROW_HEIGHT - methodTable.clientHeight;
+  methodTable.scrollTop = clamp(methodTable.scrollTop, withRowAtBottom, withRowAtTop);
+}
+
+/** @returns {KeyActions} */
+export function methodKeys() {
   const methods = listedMethods();
   if (methods.length === 0) return {};
   const current = methods.indexOf(state.selectedMethod);
-  const page = Math.floor(methodTable.clientHeight / METHOD_ROW_HEIGHT) - 1;
+  const page = Math.floor(methodTable.clientHeight / ROW_HEIGHT) - 1;
   /** @param {number} distance */
-  const moveBy = (distance) => () => {
+  const moveBy = (distance) => {
     const index = clamp(current + distance, 0, methods.length - 1);
-    const top = index * METHOD_ROW_HEIGHT;
-    // The sticky header takes one row of the view.
-    methodTable.scrollTop = clamp(methodTable.scrollTop, top + 2 * METHOD_ROW_HEIGHT - methodTable.clientHeight, top);
-    update({ selectedMethod: methods[index], selectedBox: NONE });
+    scrollIntoView(index);
+    selectMethod(methods[index]);
   };
   return {
-    ArrowUp: moveBy(-1),
-    ArrowDown: moveBy(1),
-    PageUp: moveBy(-page),
-    PageDown: moveBy(page),
-    Home: moveBy(-methods.length),
-    End: moveBy(methods.length),
+    ArrowUp: () => moveBy(-1),
+    ArrowDown: () => moveBy(1),
+    PageUp: () => moveBy(-page),
+    PageDown: () => moveBy(page),
+    Home: () => moveBy(-methods.length),
+    End: () => moveBy(methods.length),
     Enter: () => findInFlame(methods[Math.max(0, current)]),
   };
 }
@@ -119,19 +150,19 @@ function methodKeys() {
 /** @param {MouseEvent} event */
 function methodUnderPointer(event) {
   const row = /** @type {Element} */ (event.target).closest("[role=row]");
-  return row ? listedMethods()[Number(row.ariaRowIndex) - 2] : NONE;
+  return row ? listedMethods()[Number(row.ariaRowIndex) - FIRST_ARIA_ROW] : NONE;
 }
 
-function connectMethods() {
-  for (const { column, header } of methodHeaders) {
+export function connectMethods() {
+  for (const { column, header } of headers) {
     byId("method-header").append(header);
     header.addEventListener("click", () => {
-      methodSort = { column, descending: column === methodSort.column ? !methodSort.descending : column !== null };
+      sortMethodsBy(column);
       renderMethods();
     });
   }
   methodTable.addEventListener("scroll", renderMethods);
-  methodRows.addEventListener("click", (event) => update({ selectedMethod: methodUnderPointer(event), selectedBox: NONE }));
+  methodRows.addEventListener("click", (event) => selectMethod(methodUnderPointer(event)));
   methodRows.addEventListener("dblclick", () => {
     if (state.selectedMethod !== NONE) findInFlame(state.selectedMethod);
   });

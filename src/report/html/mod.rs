@@ -1,156 +1,137 @@
-//! One offline page. The files beside this one are its markup, style and scripts; this adds the
-//! data.
+//! One offline page. The files beside this one are its markup, its style and its JavaScript
+//! modules, and `data.rs` writes the profile that it shows.
+
+mod data;
 
 use std::io::{self, Write};
 
-use serde_json::json;
+pub use self::data::TIME_SLICES;
+use crate::stacks::Profile;
 
-use super::palette::label_and_colour;
-use crate::stacks::{Kind, NO_NODE, Profile};
-
-pub const TIME_SLICES: u64 = 240;
-
-macro_rules! scripts {
-    ($($name:literal),* $(,)?) => { [$(($name, include_str!($name))),*] };
+/// The source of one JavaScript module.
+struct PageScript {
+    file_name: &'static str,
+    source: &'static str,
 }
 
-/// In the order of `scripts.txt`, by which the page's own tests assemble it.
-const SCRIPTS: &[(&str, &str)] = &scripts![
-    "profile.js",
-    "format.js",
-    "selection.js",
+macro_rules! embed {
+    ($($file_name:literal),* $(,)?) => {
+        [$(PageScript { file_name: $file_name, source: include_str!($file_name) }),*]
+    };
+}
+
+/// The order does not matter, since the browser follows the imports from `main.js`.
+const SCRIPTS: &[PageScript] = &embed![
+    "actions.js",
     "call-tree.js",
-    "search.js",
     "colors.js",
-    "state.js",
+    "columns.js",
     "dom.js",
-    "tooltip.js",
+    "elements.js",
+    "flame-geometry.js",
+    "flame-input.js",
     "flame-paint.js",
     "flame.js",
-    "timeline.js",
-    "columns.js",
-    "methods.js",
+    "format.js",
+    "helpers.js",
+    "keys.js",
     "lines.js",
-    "toolbar.js",
     "main.js",
+    "method-order.js",
+    "methods.js",
+    "names.js",
+    "profile.js",
+    "search.js",
+    "selection.js",
+    "state.js",
+    "threads.js",
+    "timeline-paint.js",
+    "timeline.js",
+    "toolbar.js",
+    "tooltip.js",
 ];
 
 pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
-    let mut rest = include_str!("page.html");
-    let mut until = |placeholder| {
-        let before;
-        (before, rest) = rest.split_once(placeholder).unwrap_or((rest, ""));
-        before
-    };
-    write!(
-        out,
-        "{}{}{}",
-        until("/*STYLE*/"),
-        include_str!("page.css"),
-        until("/*DATA*/")
-    )?;
-    write_data(profile, out)?;
-    writeln!(out, "{}\"use strict\";", until("/*SCRIPT*/"))?;
-    SCRIPTS
-        .iter()
-        .try_for_each(|(_, script)| writeln!(out, "{script}"))?;
+    let template = include_str!("page.html");
+    let rest = copy_until(template, "/*STYLE*/", out)?;
+    out.write_all(include_bytes!("page.css"))?;
+    let rest = copy_until(rest, "/*DATA*/", out)?;
+    data::write_data(profile, out)?;
+    let rest = copy_until(rest, "/*IMPORTS*/", out)?;
+    write_import_map(out)?;
     out.write_all(rest.as_bytes())
 }
 
-fn write_data(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
-    let kinds = Kind::ALL
-        .map(label_and_colour)
-        .map(|(label, colour)| json!({ "label": label, "color": format!("#{colour:06x}") }));
-    let has_times = profile.duration > 0 && !profile.is_comparison;
-    let texts = json!({
-        "title": profile.title,
-        "event": profile.event,
-        "unit": profile.unit(),
-        "durationMs": if has_times { profile.duration as f64 / 1e6 } else { 0.0 },
-        "buckets": if has_times { TIME_SLICES } else { 0 },
-        "notes": profile.notes,
-        "kinds": kinds,
-        "functions": {
-            "name": profile.functions.iter().map(|function| &function.name).collect::<Vec<_>>(),
-            "file": profile.functions.iter().map(|function| &function.file).collect::<Vec<_>>(),
-        },
-        "threads": profile.threads.iter().map(|thread| &thread.name).collect::<Vec<_>>(),
-    });
-    // No name can then end the script element. The object stays open for the numbers, which are too
-    // many to hold twice.
-    let texts = texts.to_string().replace('<', "\\u003c");
-    out.write_all(texts.strip_suffix('}').unwrap_or(&texts).as_bytes())?;
-
-    let (frames, nodes) = (&profile.frames, profile.stacks.nodes());
-    column(
-        out,
-        r#","frames":{"function":"#,
-        frames.iter().map(|frame| frame.function.into()),
-    )?;
-    column(
-        out,
-        r#","line":"#,
-        frames.iter().map(|frame| frame.line.into()),
-    )?;
-    column(
-        out,
-        r#","kind":"#,
-        frames.iter().map(|frame| frame.kind as u64),
-    )?;
-    column(
-        out,
-        r#"},"stacks":{"up":"#,
-        (0..).zip(nodes).map(|(position, node)| {
-            if node.parent == NO_NODE {
-                0
-            } else {
-                position - u64::from(node.parent)
-            }
-        }),
-    )?;
-    column(
-        out,
-        r#","frame":"#,
-        nodes.iter().map(|node| node.item.into()),
-    )?;
-    let bins = || profile.bins.iter();
-    column(
-        out,
-        r#"},"samples":{"thread":"#,
-        bins().map(|bin| bin.thread.into()),
-    )?;
-    column(out, r#","stack":"#, bins().map(|bin| bin.node.into()))?;
-    column(
-        out,
-        r#","bucket":"#,
-        bins().map(|bin| if has_times { bin.time } else { 0 }),
-    )?;
-    column(out, r#","count":"#, bins().map(|bin| bin.count))?;
-    if profile.is_weighted {
-        column(out, r#","weight":"#, bins().map(|bin| bin.weight))?;
-    }
-    if profile.is_comparison {
-        column(out, r#","side":"#, bins().map(|bin| bin.side as u64))?;
-    }
-    out.write_all(b"}}")
+/// Writes the part of `template` before `placeholder`, and returns the part after it.
+fn copy_until<'a>(
+    template: &'a str,
+    placeholder: &str,
+    out: &mut impl Write,
+) -> io::Result<&'a str> {
+    let (before, after) = template
+        .split_once(placeholder)
+        .expect("page.html has each placeholder, in order");
+    out.write_all(before.as_bytes())?;
+    Ok(after)
 }
 
-fn column(out: &mut impl Write, key: &str, values: impl Iterator<Item = u64>) -> io::Result<()> {
-    out.write_all(key.as_bytes())?;
-    Ok(serde::Serializer::collect_seq(
-        &mut serde_json::Serializer::new(out),
-        values,
-    )?)
+/// Writes the import map that lets modules import each other within one file. It maps each name,
+/// such as `page/dom.js`, to a `data:` URL that holds the module's source.
+fn write_import_map(out: &mut impl Write) -> io::Result<()> {
+    let mut imports = serde_json::Map::new();
+    for script in SCRIPTS {
+        let name = format!("page/{}", script.file_name);
+        // Without this comment, a stack trace would name the module by its whole URL.
+        let source = format!("{}//# sourceURL={name}", script.source);
+        imports.insert(name, data_url(&source).into());
+    }
+    serde_json::to_writer_pretty(out, &serde_json::json!({ "imports": imports }))?;
+    Ok(())
+}
+
+/// Escapes no more than it must, which keeps the page small and its source legible.
+fn data_url(javascript: &str) -> String {
+    // The first three mean something in a URL, and `<` could end the script element.
+    const RESERVED: &[u8] = b"%#?<";
+
+    let mut url = String::from("data:text/javascript,");
+    for byte in javascript.bytes() {
+        if byte.is_ascii() && !byte.is_ascii_control() && !RESERVED.contains(&byte) {
+            url.push(char::from(byte));
+        } else {
+            url += &format!("%{byte:02X}");
+        }
+    }
+    url
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
+    use super::{SCRIPTS, data_url};
+
+    /// The page's own tests take every script in the folder, so they would not miss one here.
     #[test]
-    fn the_page_and_its_tests_use_the_same_scripts() {
-        assert!(
-            include_str!("scripts.txt")
-                .lines()
-                .eq(super::SCRIPTS.iter().map(|&(name, _)| name))
+    fn every_script_is_embedded() {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/report/html");
+        let present: BTreeSet<_> = std::fs::read_dir(folder)
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .filter(|name| name.ends_with(".js"))
+            .collect();
+        let embedded: BTreeSet<_> = SCRIPTS
+            .iter()
+            .map(|script| script.file_name.to_owned())
+            .collect();
+        assert_eq!(embedded, present);
+    }
+
+    #[test]
+    fn a_source_can_end_neither_its_url_nor_its_element() {
+        assert_eq!(
+            data_url("a ? \"</script>#…\" : 5 % 2\n"),
+            "data:text/javascript,a %3F \"%3C/script>%23%E2%80%A6\" : 5 %25 2%0A"
         );
     }
 }

@@ -1,8 +1,54 @@
 // Which functions and stacks a search matches, and where they are in the graph.
 
-/** @typedef {{stack: number, row: number, breadth: number}} Match Names a box that may not be built yet. */
+import { ROOT_BOX } from "page/call-tree.js";
+import { NONE } from "page/helpers.js";
+import { profile, sampledStacks } from "page/profile.js";
 
-class Search {
+/** @import { CallTree } from "page/call-tree.js" */
+/** @import { SampleSelection } from "page/selection.js" */
+
+/**
+ * A match names its box by a stack and a row, since the box may not have been built yet.
+ * @typedef {{stack: number, row: number, breadth: number}} Match
+ */
+
+/**
+ * The text of a search that finds just this name.
+ * @param {string} name
+ */
+export function exactPattern(name) {
+  const escaped = name
+    .replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")
+    // A text field drops line breaks.
+    .replaceAll("\n", "\\n")
+    .replaceAll("\r", "\\r");
+  return `^${escaped}$`;
+}
+
+/**
+ * For each node, the depths of the first and of the last match on the way to it from the root.
+ * @param {Uint8Array} matchesMethod
+ */
+function matchDepths(matchesMethod) {
+  const { count, parent, depth, frame } = profile.nodes;
+  const methodOfFrame = profile.frames.function;
+  const outermost = new Int32Array(count);
+  const innermost = new Int32Array(count);
+  for (let node = 0; node < count; node++) {
+    const above = parent[node];
+    const own = matchesMethod[methodOfFrame[frame[node]]] ? depth[node] : NONE;
+    if (above === NONE) {
+      outermost[node] = own;
+      innermost[node] = own;
+    } else {
+      outermost[node] = outermost[above] === NONE ? own : outermost[above];
+      innermost[node] = own === NONE ? innermost[above] : own;
+    }
+  }
+  return { outermost, innermost };
+}
+
+export class Search {
   /**
    * @param {string} text
    * @throws {SyntaxError} If the text is no regular expression.
@@ -10,21 +56,13 @@ class Search {
   constructor(text) {
     const pattern = new RegExp(text, "i");
     // The literal test lets a pasted name, parentheses and all, find itself.
-    const matchesMethod = Uint8Array.from(profile.functions.name, (name) => Number(name.includes(text) || pattern.test(name)));
-    const { count, parent, depth, frame } = profile.nodes;
-    const methodOfFrame = profile.frames.function;
-    const outermost = new Int32Array(count);
-    const innermost = new Int32Array(count);
-    for (let node = 0; node < count; node++) {
-      const above = parent[node];
-      const own = matchesMethod[methodOfFrame[frame[node]]] ? depth[node] : NONE;
-      outermost[node] = above === NONE || outermost[above] === NONE ? own : outermost[above];
-      innermost[node] = above === NONE || own !== NONE ? own : innermost[above];
-    }
-    this.matchesMethod = matchesMethod;
-    /** Per sampled stack, the depth of the match nearest the root, or NONE. */
+    this.matchesMethod = Uint8Array.from(profile.functions.name, (name) =>
+      Number(name.includes(text) || pattern.test(name)),
+    );
+    const { outermost, innermost } = matchDepths(this.matchesMethod);
+    /** For each stack, the depth of the match that is nearest to the root, or NONE. */
     this.outermost = sampledStacks.leaf.map((leaf) => outermost[leaf]);
-    /** Likewise nearest the leaf. */
+    /** For each stack, the depth of the match that is nearest to the leaf, or NONE. */
     this.innermost = sampledStacks.leaf.map((leaf) => innermost[leaf]);
   }
 
@@ -52,7 +90,7 @@ class Search {
    * @param {number} stack One with a match.
    */
   firstMatchRow(tree, stack) {
-    return tree.reversed ? tree.stackLength[stack] - this.innermost[stack] : this.outermost[stack] + 1;
+    return tree.rowOfDepth(stack, tree.reversed ? this.innermost[stack] : this.outermost[stack]);
   }
 
   /**
@@ -60,7 +98,7 @@ class Search {
    * @param {number} stack One with a match.
    */
   lastMatchRow(tree, stack) {
-    return tree.reversed ? tree.stackLength[stack] - this.outermost[stack] : this.innermost[stack] + 1;
+    return tree.rowOfDepth(stack, tree.reversed ? this.outermost[stack] : this.innermost[stack]);
   }
 
   /**
@@ -75,13 +113,17 @@ class Search {
     for (let box = pending.pop(); box !== undefined; box = pending.pop()) {
       const stacks = tree.stacksOf(box);
       if (!stacks.some((stack) => this.matchesStack(stack))) continue;
+      const isMatch = box !== ROOT_BOX && this.matchesMethod[boxes.method[box]];
       // A lone stack cannot branch, so the boxes down to its match need not be built.
-      if (stacks.length === 1 || (box !== ROOT_BOX && this.matchesMethod[boxes.method[box]])) {
-        matches.push({ stack: stacks[0], row: this.firstMatchRow(tree, stacks[0]), breadth: boxes.breadth[box] });
+      if (isMatch || stacks.length === 1) {
+        const row = this.firstMatchRow(tree, stacks[0]);
+        matches.push({ stack: stacks[0], row, breadth: boxes.breadth[box] });
         continue;
       }
       tree.expand(box);
-      for (let child = boxes.childEnd[box] - 1; child >= boxes.firstChild[box]; child--) pending.push(child);
+      for (let child = boxes.childEnd[box] - 1; child >= boxes.firstChild[box]; child--) {
+        pending.push(child);
+      }
     }
     return matches.sort((a, b) => b.breadth - a.breadth);
   }

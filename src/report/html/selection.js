@@ -1,30 +1,32 @@
 // The samples that pass the thread and time filters, and sums over them.
 
-/** @typedef {{first: number, last: number}} BucketRange Both ends included. */
-/** @typedef {{before: Float64Array, after: Float64Array}} SideWeights */
+import { indexOfLargest, lazy, NONE } from "page/helpers.js";
+import { depthFirstOrder, profile, sampledStacks } from "page/profile.js";
+
+/** @typedef {{first: number, last: number}} BucketRange Both ends are included. */
+/** @typedef {{before: number, after: number}} Weight One weight on each side of a diff. */
+/** @typedef {{before: Float64Array, after: Float64Array}} SideWeights A column of such weights. */
 /** @typedef {{self: SideWeights, total: SideWeights}} Costs */
+
+const SIDES = /** @type {const} */ (["before", "after"]);
 
 /**
  * @param {number} length
  * @returns {SideWeights}
  */
-function newSideWeights(length) {
+export function newSideWeights(length) {
   return { before: new Float64Array(length), after: new Float64Array(length) };
 }
 
-/** The distinct sampled stacks: each one's leaf node, and each sample's stack. */
-const sampledStacks = (() => {
-  const stackOfLeaf = new Int32Array(profile.nodes.count).fill(NONE);
-  /** @type {number[]} */
-  const leaves = [];
-  const ofSample = profile.samples.stack.map((leaf) => {
-    if (stackOfLeaf[leaf] === NONE) stackOfLeaf[leaf] = leaves.push(leaf) - 1;
-    return stackOfLeaf[leaf];
-  });
-  return { count: leaves.length, leaf: new Int32Array(leaves), ofSample };
-})();
+/**
+ * @param {BucketRange} range
+ * @param {number} bucket
+ */
+export function isInRange(range, bucket) {
+  return bucket >= range.first && bucket <= range.last;
+}
 
-class SampleSelection {
+export class SampleSelection {
   /**
    * @param {Set<number> | null} threads
    * @param {BucketRange | null} range
@@ -36,30 +38,34 @@ class SampleSelection {
     this.weight = { before: 0, after: 0 };
     for (let sample = 0; sample < thread.length; sample++) {
       if (threads && !threads.has(thread[sample])) continue;
-      if (range && (bucket[sample] < range.first || bucket[sample] > range.last)) continue;
+      if (range && !isInRange(range, bucket[sample])) continue;
       const side = isAfter[sample] ? "after" : "before";
       this.stackWeights[side][sampledStacks.ofSample[sample]] += weight[sample];
       this.count[side] += count[sample];
       this.weight[side] += weight[sample];
     }
     this.isEmpty = this.weight.before + this.weight.after === 0;
+
     this.nodeCosts = lazy(() => this.sumNodes());
-    this.methodCosts = lazy(() => this.costsBy(profile.frames.function, profile.functions.name.length));
+    this.methodCosts = lazy(() =>
+      this.costsBy(profile.frames.function, profile.functions.name.length),
+    );
     this.methodKinds = lazy(() => this.dominantKinds());
   }
 
   /** @param {number} weight */
   shareBefore(weight) {
-    return weight && weight / this.weight.before;
+    return weight === 0 ? 0 : weight / this.weight.before;
   }
 
   /** @param {number} weight */
   shareAfter(weight) {
-    return weight && weight / this.weight.after;
+    return weight === 0 ? 0 : weight / this.weight.after;
   }
 
   /**
-   * The room something gets. Counting both sides keeps what only one of them has visible.
+   * How much room a weight gets in the graph. Both sides count, so that what only one of them has
+   * stays visible.
    * @param {number} before
    * @param {number} after
    */
@@ -71,11 +77,14 @@ class SampleSelection {
   sumNodes() {
     const { count, parent } = profile.nodes;
     const costs = { self: newSideWeights(count), total: newSideWeights(count) };
-    for (const side of /** @type {const} */ (["before", "after"])) {
+    for (const side of SIDES) {
       if (this.weight[side] === 0) continue;
       const self = costs.self[side];
       const total = costs.total[side];
-      this.stackWeights[side].forEach((weight, stack) => (self[sampledStacks.leaf[stack]] = weight));
+      const stackWeights = this.stackWeights[side];
+      for (let stack = 0; stack < sampledStacks.count; stack++) {
+        self[sampledStacks.leaf[stack]] = stackWeights[stack];
+      }
       total.set(self);
       for (let node = count - 1; node >= 0; node--) {
         if (parent[node] !== NONE) total[parent[node]] += total[node];
@@ -85,7 +94,8 @@ class SampleSelection {
   }
 
   /**
-   * Costs per key. A stack counts once towards a key's total, however often the key recurs in it.
+   * Sums the costs by a key, such as the method or the line. A stack counts once towards a key's
+   * total, however often the key recurs in it.
    * @param {Int32Array} keyOfFrame NONE leaves a frame out.
    * @param {number} keyCount
    * @returns {Costs}
@@ -96,6 +106,8 @@ class SampleSelection {
     const ofNode = this.nodeCosts();
     const self = newSideWeights(keyCount);
     const total = newSideWeights(keyCount);
+    // For each key, this is the end of the last subtree that was added to its total. A node before
+    // that place is a recursive call, which that subtree has counted already.
     const countedUntil = new Int32Array(keyCount);
     for (let place = 0; place < order.length; place++) {
       const node = order[place];
@@ -115,22 +127,15 @@ class SampleSelection {
   dominantKinds() {
     const { frames, nodes, kinds, functions } = profile;
     const { before, after } = this.nodeCosts().total;
+    // This table has a row for each function, and a column for each kind.
     const weights = new Float64Array(functions.name.length * kinds.length);
     for (let node = 0; node < nodes.count; node++) {
       const frame = nodes.frame[node];
-      weights[frames.function[frame] * kinds.length + frames.kind[frame]] += before[node] + after[node];
+      const cell = frames.function[frame] * kinds.length + frames.kind[frame];
+      weights[cell] += before[node] + after[node];
     }
     return Int32Array.from(functions.name, (_, method) =>
       indexOfLargest(weights.subarray(method * kinds.length, (method + 1) * kinds.length)),
     );
   }
-}
-
-/** @param {Float64Array} values */
-function indexOfLargest(values) {
-  let largest = 0;
-  for (let index = 1; index < values.length; index++) {
-    if (values[index] > values[largest]) largest = index;
-  }
-  return largest;
 }

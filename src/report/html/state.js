@@ -1,121 +1,67 @@
-// What the user has chosen, and the actions that change it. Each action ends in render().
+// What the user has chosen. The views only read it, and actions.js has the ways to change it.
 
-const systemDarkTheme = matchMedia("(prefers-color-scheme: dark)");
+import { CallTree, ROOT_BOX } from "page/call-tree.js";
+import { NONE } from "page/helpers.js";
+import { SampleSelection } from "page/selection.js";
 
-const state = {
-  view: /** @type {"flame" | "methods"} */ ("flame"),
-  /** Null follows the system. */
-  dark: /** @type {boolean | null} */ (null),
+/** @import { Match, Search } from "page/search.js" */
+/** @import { BucketRange } from "page/selection.js" */
+
+/**
+ * @typedef {object} State
+ * @property {"flame" | "methods"} view
+ * @property {boolean | null} dark Null follows the system.
+ * @property {boolean} flipped Whether the root is at the bottom.
+ * @property {boolean} linesBesideFlame
+ * @property {Set<number> | null} threads Null lets every thread pass.
+ * @property {BucketRange | null} range Null lets every time pass.
+ * @property {CallTree} tree The samples that pass those two filters.
+ * @property {number} zoomBox
+ * @property {number[]} zoomPath The zoom as it was last chosen. It comes back when a filter that
+ *   hid it is lifted.
+ * @property {number} selectedBox
+ * @property {number} selectedMethod
+ * @property {Search | null} search
+ * @property {string} searchError
+ * @property {Match[] | null} matches They are listed on the first step to a match.
+ * @property {number} matchIndex
+ */
+
+/** @type {State} */
+export const state = {
+  view: "flame",
+  dark: null,
   flipped: false,
   linesBesideFlame: false,
-  threads: /** @type {Set<number> | null} */ (null),
-  range: /** @type {BucketRange | null} */ (null),
-  tree: new CallTree(new SampleSelection(null, null), false),
+  threads: null,
+  range: null,
+  tree: new CallTree(new SampleSelection(null, null), { reversed: false }),
   zoomBox: ROOT_BOX,
-  /** The zoom as last chosen, which comes back when a filter that hid it is lifted. */
-  zoomPath: /** @type {number[]} */ ([]),
+  zoomPath: [],
   selectedBox: NONE,
   selectedMethod: NONE,
-  search: /** @type {Search | null} */ (null),
+  search: null,
   searchError: "",
-  /** Listed on the first step to a match. */
-  matches: /** @type {Match[] | null} */ (null),
+  matches: null,
   matchIndex: NONE,
 };
 
-function isDark() {
-  return state.dark ?? systemDarkTheme.matches;
+/** @type {(() => void)[]} */
+const listeners = [];
+
+/** @param {() => void} listener It is called after each update. */
+export function onUpdate(listener) {
+  listeners.push(listener);
 }
 
-/** @param {Partial<typeof state>} changes */
-function update(changes) {
+/** @param {Partial<State>} changes */
+export function update(changes) {
   Object.assign(state, changes);
-  render();
+  for (const listener of listeners) listener();
 }
 
-/** @param {Partial<Pick<typeof state, "threads" | "range">>} filters */
-function setFilters(filters) {
-  const { threads, range } = { ...state, ...filters };
-  const tree = new CallTree(new SampleSelection(threads, range), state.tree.reversed);
-  const selectedPath = state.tree.pathTo(state.selectedBox);
-  const nearest = tree.follow(selectedPath);
-  const selectedBox = nearest !== ROOT_BOX && tree.boxes.row[nearest] === selectedPath.length ? nearest : NONE;
-  update({ threads, range, tree, zoomBox: tree.follow(state.zoomPath), selectedBox, matches: null, matchIndex: NONE });
-}
+export const systemDarkTheme = matchMedia("(prefers-color-scheme: dark)");
 
-function toggleReversed() {
-  const tree = new CallTree(state.tree.selection, !state.tree.reversed);
-  update({ view: "flame", tree, zoomBox: ROOT_BOX, zoomPath: [], selectedBox: NONE, matches: null, matchIndex: NONE });
-  scrollToRow(0);
-}
-
-function toggleFlipped() {
-  update({ flipped: !state.flipped });
-  scrollToRow(state.tree.boxes.row[state.zoomBox]);
-}
-
-/** @param {number} box */
-function selectBox(box) {
-  update({ selectedBox: box, selectedMethod: state.tree.boxes.method[box] });
-  scrollToRow(state.tree.boxes.row[box]);
-}
-
-/**
- * @param {number} box
- * @param {number} selected
- */
-function zoomTo(box, selected = box) {
-  state.zoomBox = box;
-  state.zoomPath = state.tree.pathTo(box);
-  selectBox(selected);
-}
-
-/** @param {string} text */
-function setSearch(text) {
-  let search = null;
-  let searchError = "";
-  try {
-    if (text !== "") search = new Search(text);
-  } catch (error) {
-    if (!(error instanceof SyntaxError)) throw error;
-    // Browsers repeat the pattern before the reason.
-    searchError = `Invalid regex: ${error.message.split(": ").at(-1)}`;
-  }
-  if (searchInput.value !== text) searchInput.value = text;
-  update({ search, searchError, matches: null, matchIndex: NONE });
-}
-
-/** @param {1 | -1} step */
-function stepToMatch(step) {
-  if (!state.search) return;
-  state.matches ??= state.search.listMatches(state.tree);
-  const count = state.matches.length;
-  if (count === 0) return;
-  const from = state.matchIndex === NONE && step < 0 ? 0 : state.matchIndex;
-  state.matchIndex = (from + step + count) % count;
-  state.view = "flame";
-  const { stack, row } = state.matches[state.matchIndex];
-  zoomTo(state.tree.boxOf(stack, row));
-}
-
-/** @param {number} method */
-function findInFlame(method) {
-  const escaped = profile.functions.name[method]
-    .replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")
-    // A text field drops line breaks.
-    .replaceAll("\n", "\\n")
-    .replaceAll("\r", "\\r");
-  setSearch(`^${escaped}$`);
-  stepToMatch(1);
-  focusView();
-}
-
-/** Undoes one way in which the page is narrowed down. */
-function clearOneFilter() {
-  // With nothing to show, only the range or the thread can be to blame.
-  const hasSamples = !state.tree.selection.isEmpty;
-  if (hasSamples && (state.search || state.searchError)) setSearch("");
-  else if (hasSamples && state.view === "flame" && state.zoomPath.length > 0) zoomTo(ROOT_BOX);
-  else if (state.range) setFilters({ range: null });
-  else if (state.threads) setFilters({ threads: null });
+export function isDark() {
+  return state.dark ?? systemDarkTheme.matches;
 }

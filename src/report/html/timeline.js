@@ -1,156 +1,135 @@
-// Weight over time, and the choice of a time range.
+// The timeline, on which the user chooses a time range.
 
-const timelineCanvas = /** @type {HTMLCanvasElement} */ (byId("timeline"));
-const TIMELINE_AXIS_HEIGHT = 16;
-const TIMELINE_TICK_SPACING = 90;
+import { focusView, setFilters } from "page/actions.js";
+import { byId, setText } from "page/dom.js";
+import { timelineCanvas } from "page/elements.js";
+import { formatTime } from "page/format.js";
+import { clamp } from "page/helpers.js";
+import { profile } from "page/profile.js";
+import { state } from "page/state.js";
+import { TimelinePainter } from "page/timeline-paint.js";
+
+/** @import { KeyActions } from "page/actions.js" */
+/** @import { BucketRange } from "page/selection.js" */
+
 /** Page Up and Page Down cross the timeline in this many steps. */
-const TIMELINE_PAGES = 10;
-
-/** The range being dragged out; the filter follows on release. */
-let timelineDrag = /** @type {{anchor: number, range: BucketRange, moved: boolean} | null} */ (null);
-
-const timelineSeries = rememberLast((/** @type {Set<number> | null} */ threads, /** @type {Search | null} */ search) => {
-  const { thread, bucket, weight, isAfter } = profile.samples;
-  const all = newSideWeights(profile.buckets);
-  const matched = newSideWeights(profile.buckets);
-  for (let sample = 0; sample < thread.length; sample++) {
-    if (threads && !threads.has(thread[sample])) continue;
-    const side = isAfter[sample] ? "after" : "before";
-    all[side][bucket[sample]] += weight[sample];
-    if (search?.matchesStack(sampledStacks.ofSample[sample])) matched[side][bucket[sample]] += weight[sample];
-  }
-  return { all, matched };
-});
+const PAGES = 10;
+const MAIN_BUTTON = 0;
+const lastBucket = profile.buckets - 1;
 
 /**
- * @param {CanvasRenderingContext2D} context
- * @param {number} width
- * @param {number} top
+ * The range that is being dragged out from the bucket `anchor`. The filter follows on release.
+ * @type {{anchor: number, range: BucketRange, moved: boolean} | null}
  */
-function paintTimeAxis(context, width, top) {
-  if (profile.durationMs <= 0 || width === 0) return;
-  const least = (profile.durationMs * TIMELINE_TICK_SPACING) / width;
-  const magnitude = 10 ** Math.floor(Math.log10(least));
-  const step = magnitude * ([1, 2, 5].find((factor) => factor * magnitude >= least) ?? 10);
-  for (let time = 0; time < profile.durationMs; time += step) {
-    const x = snapToPixel((time / profile.durationMs) * width);
-    const label = formatTime(time);
-    context.fillRect(x, top, 1, 5);
-    if (x + 4 + context.measureText(label).width <= width) context.fillText(label, x + 4, top + TIMELINE_AXIS_HEIGHT / 2 + 1);
-  }
-}
+let drag = null;
 
 /** @param {BucketRange | null} range */
 function describeRange(range) {
-  const hint = `${profile.isDiff ? "Before above, after below. " : ""}Drag to select a time range.`;
-  if (!range) return hint;
+  if (!range) {
+    const lanes = profile.isDiff ? "Before above, after below. " : "";
+    return `${lanes}Drag to select a time range.`;
+  }
   const bucketMs = profile.durationMs / profile.buckets;
   return `${formatTime(range.first * bucketMs)} – ${formatTime((range.last + 1) * bucketMs)}`;
 }
 
-function renderTimeline() {
+export function renderTimeline() {
   byId("timeline-panel").hidden = profile.buckets === 0;
   if (profile.buckets === 0) return;
-  const { clientWidth: width, clientHeight: height } = timelineCanvas;
-  const context = prepareCanvas(timelineCanvas, width, height);
-  const theme = themeColors();
-  const range = timelineDrag?.range ?? state.range;
-  const { all, matched } = timelineSeries(state.threads, state.search);
-  const plotHeight = height - TIMELINE_AXIS_HEIGHT;
-  /** @param {number} bucket */
-  const xOf = (bucket) => snapToPixel((bucket / profile.buckets) * width);
-
-  if (range) {
-    context.fillStyle = theme.accentWash;
-    context.fillRect(xOf(range.first), 0, xOf(range.last + 1) - xOf(range.first), plotHeight);
-  }
-  /** @type {(keyof SideWeights)[]} */
-  const sides = profile.isDiff ? ["before", "after"] : ["after"];
-  const laneHeight = plotHeight / sides.length;
-  sides.forEach((side, lane) => {
-    const scale = (laneHeight - 2) / (all[side][indexOfLargest(all[side])] || 1);
-    for (const { weights, color } of [{ weights: all[side], color: theme.bar }, { weights: matched[side], color: theme.match }]) {
-      context.fillStyle = color;
-      weights.forEach((weight, bucket) => {
-        if (weight === 0) return;
-        const barHeight = Math.max(1, weight * scale);
-        context.globalAlpha = range && (bucket < range.first || bucket > range.last) ? 0.4 : 1;
-        context.fillRect(xOf(bucket), (lane + 1) * laneHeight - barHeight, Math.max(1, xOf(bucket + 1) - xOf(bucket)), barHeight);
-      });
-    }
-  });
-  context.globalAlpha = 1;
-  if (range) {
-    context.fillStyle = theme.accent;
-    for (const x of [xOf(range.first), xOf(range.last + 1) - 1]) context.fillRect(x, 0, 1, plotHeight);
-  }
-  context.fillStyle = theme.muted;
-  paintTimeAxis(context, width, plotHeight);
+  const range = drag?.range ?? state.range;
+  new TimelinePainter(range).paint();
   setText("range", describeRange(range));
   byId("clear-range").hidden = !state.range;
+}
+
+/**
+ * Without a range, this makes one that starts at the first bucket.
+ * @param {number} distance In buckets.
+ */
+function moveRangeEnd(distance) {
+  const { first, last } = state.range ?? { first: 0, last: -1 };
+  setFilters({ range: { first, last: clamp(last + distance, first, lastBucket) } });
+}
+
+/** @param {number} distance In buckets. */
+function moveRange(distance) {
+  if (!state.range) {
+    moveRangeEnd(distance);
+    return;
+  }
+  const { first, last } = state.range;
+  const shift = clamp(distance, -first, lastBucket - last);
+  setFilters({ range: { first: first + shift, last: last + shift } });
+}
+
+/**
+ * @param {boolean} resize Whether to move the range's end alone.
+ * @returns {KeyActions}
+ */
+export function timelineKeys(resize) {
+  const moveBy = resize ? moveRangeEnd : moveRange;
+  const page = Math.ceil(profile.buckets / PAGES);
+  return {
+    ArrowLeft: () => moveBy(-1),
+    ArrowRight: () => moveBy(1),
+    PageUp: () => moveBy(-page),
+    PageDown: () => moveBy(page),
+    Home: () => moveBy(-profile.buckets),
+    End: () => moveBy(profile.buckets),
+    Enter: focusView,
+    Escape() {
+      if (state.range) {
+        setFilters({ range: null });
+      } else {
+        focusView();
+      }
+    },
+  };
 }
 
 /** @param {PointerEvent} event */
 function bucketUnderPointer(event) {
   const { left, width } = timelineCanvas.getBoundingClientRect();
-  return clamp(Math.floor(((event.clientX - left) / width) * profile.buckets), 0, profile.buckets - 1);
+  const fraction = (event.clientX - left) / width;
+  return clamp(Math.floor(fraction * profile.buckets), 0, lastBucket);
 }
 
-/**
- * @param {boolean} resize Whether to move the range's end alone.
- * @returns {Record<string, () => void>}
- */
-function timelineKeys(resize) {
-  const lastBucket = profile.buckets - 1;
-  const page = Math.ceil(profile.buckets / TIMELINE_PAGES);
-  /** @param {number} distance */
-  const moveBy = (distance) => () => {
-    const { first, last } = state.range ?? { first: 0, last: -1 };
-    if (resize || !state.range) {
-      setFilters({ range: { first, last: clamp(last + distance, first, lastBucket) } });
-      return;
-    }
-    const shift = clamp(distance, -first, lastBucket - last);
-    setFilters({ range: { first: first + shift, last: last + shift } });
-  };
-  return {
-    ArrowLeft: moveBy(-1),
-    ArrowRight: moveBy(1),
-    PageUp: moveBy(-page),
-    PageDown: moveBy(page),
-    Home: moveBy(-profile.buckets),
-    End: moveBy(profile.buckets),
-    Enter: focusView,
-    Escape: () => (state.range ? setFilters({ range: null }) : focusView()),
-  };
+/** @param {PointerEvent} event */
+function startDrag(event) {
+  if (event.button !== MAIN_BUTTON) return;
+  const anchor = bucketUnderPointer(event);
+  drag = { anchor, range: { first: anchor, last: anchor }, moved: false };
+  timelineCanvas.setPointerCapture(event.pointerId);
+  renderTimeline();
 }
 
-function connectTimeline() {
-  timelineCanvas.addEventListener("pointerdown", (event) => {
-    if (event.button !== 0) return;
-    const anchor = bucketUnderPointer(event);
-    timelineDrag = { anchor, range: { first: anchor, last: anchor }, moved: false };
-    timelineCanvas.setPointerCapture(event.pointerId);
-    renderTimeline();
-  });
-  timelineCanvas.addEventListener("pointermove", (event) => {
-    if (!timelineDrag) return;
-    const { anchor } = timelineDrag;
-    const bucket = bucketUnderPointer(event);
-    timelineDrag.moved ||= bucket !== anchor;
-    timelineDrag.range = { first: Math.min(anchor, bucket), last: Math.max(anchor, bucket) };
-    renderTimeline();
-  });
-  timelineCanvas.addEventListener("pointerup", () => {
-    if (!timelineDrag) return;
-    const { range, moved } = timelineDrag;
-    timelineDrag = null;
-    setFilters({ range: state.range && !moved ? null : range });
-  });
-  timelineCanvas.addEventListener("pointercancel", () => {
-    timelineDrag = null;
-    renderTimeline();
-  });
+/** @param {PointerEvent} event */
+function continueDrag(event) {
+  if (!drag) return;
+  const bucket = bucketUnderPointer(event);
+  if (bucket !== drag.anchor) drag.moved = true;
+  drag.range = { first: Math.min(drag.anchor, bucket), last: Math.max(drag.anchor, bucket) };
+  renderTimeline();
+}
+
+function finishDrag() {
+  if (!drag) return;
+  const { range, moved } = drag;
+  drag = null;
+  // A mere click clears the range if there is one, and otherwise selects its bucket.
+  setFilters({ range: state.range && !moved ? null : range });
+}
+
+function cancelDrag() {
+  drag = null;
+  renderTimeline();
+}
+
+export function connectTimeline() {
+  timelineCanvas.addEventListener("pointerdown", startDrag);
+  timelineCanvas.addEventListener("pointermove", continueDrag);
+  timelineCanvas.addEventListener("pointerup", finishDrag);
+  timelineCanvas.addEventListener("pointercancel", cancelDrag);
   byId("clear-range").addEventListener("click", () => {
     setFilters({ range: null });
     focusView();

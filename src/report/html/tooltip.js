@@ -1,104 +1,142 @@
 // A box in words: the tooltip under the pointer and the line in the footer.
 
+import { ROOT_BOX } from "page/call-tree.js";
+import { byId, element, swatch, wrappable } from "page/dom.js";
+import { flameCanvas } from "page/elements.js";
+import { formatChange, formatShare, formatWeight } from "page/format.js";
+import { clamp, NONE, rememberLast } from "page/helpers.js";
+import { profile } from "page/profile.js";
+import { state } from "page/state.js";
+
+/** @import { CallTree } from "page/call-tree.js" */
+/** @import { SampleSelection, Weight } from "page/selection.js" */
+
+const DISTANCE_FROM_POINTER = 14;
+const DISTANCE_FROM_EDGE = 4;
+const LONGEST_NAME = 600;
+
 const tooltip = byId("tooltip");
-const TOOLTIP_OFFSET = 14;
-const TOOLTIP_NAME_LIMIT = 600;
 
 /**
- * @param {CallTree} tree
- * @param {number} box
- */
-function boxName(tree, box) {
-  return box === ROOT_BOX ? "all" : profile.functions.name[tree.boxes.method[box]];
-}
-
-/**
+ * In a diff, the two shares and their change. Otherwise, the share and the weight itself.
  * @param {SampleSelection} selection
- * @param {{before: number, after: number}} weight
+ * @param {Weight} weight
  */
 function weightCells(selection, weight) {
   const before = selection.shareBefore(weight.before);
   const after = selection.shareAfter(weight.after);
-  return profile.isDiff
-    ? [formatShare(before), formatShare(after), formatChange(after - before)]
-    : [formatShare(after), `${formatWeight(weight.after)} ${profile.unit}`];
+  if (profile.isDiff)
+    return [formatShare(before), formatShare(after), formatChange(after - before)];
+  return [formatShare(after), `${formatWeight(weight.after)} ${profile.unit}`];
 }
 
 /**
  * @param {SampleSelection} selection
- * @param {{before: number, after: number}} weight
+ * @param {Weight} weight
  */
-function describeWeight(selection, weight) {
-  const cells = weightCells(selection, weight);
-  return profile.isDiff ? `${cells[0]} → ${cells[1]} (${cells[2]})` : `${cells[0]} (${cells[1]})`;
+export function describeWeight(selection, weight) {
+  if (profile.isDiff) {
+    const [before, after, change] = weightCells(selection, weight);
+    return `${before} → ${after} (${change})`;
+  }
+  const [share, amount] = weightCells(selection, weight);
+  return `${share} (${amount})`;
+}
+
+export function describeSelected() {
+  const { tree, selectedBox, selectedMethod } = state;
+  if (state.view === "methods")
+    return selectedMethod === NONE ? "" : profile.functions.name[selectedMethod];
+  if (selectedBox === NONE) return "";
+  const weight = describeWeight(tree.selection, tree.weightOf(selectedBox));
+  return `${weight} ${tree.nameOf(selectedBox)}`;
+}
+
+/** @param {(string | Node)[]} cells */
+function tableRow(cells) {
+  return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
+}
+
+/**
+ * @param {CallTree} tree
+ * @param {number} box
+ * @param {Weight} self
+ */
+function weightTable(tree, box, self) {
+  const table = element("table", "");
+  if (profile.isDiff) table.append(tableRow(["", "Before", "After", "Change"]));
+  table.append(tableRow(["Total", ...weightCells(tree.selection, tree.weightOf(box))]));
+  // Among callers, self weight is always zero.
+  if (!tree.reversed && box !== ROOT_BOX) {
+    table.append(tableRow(["Self", ...weightCells(tree.selection, self)]));
+  }
+  return table;
+}
+
+/** @param {Float64Array} kindShares */
+function kindTable(kindShares) {
+  const kinds = profile.kinds
+    .map((kind, index) => ({ ...kind, share: kindShares[index] }))
+    .filter(({ share }) => share > 0)
+    .sort((a, b) => b.share - a.share);
+  const table = element("table", "");
+  for (const { label, color, share } of kinds) {
+    const name = element("span", "", label);
+    if (!profile.isDiff) name.prepend(swatch(color));
+    table.append(tableRow([name, formatShare(share)]));
+  }
+  return table;
 }
 
 /**
  * @param {CallTree} tree
  * @param {number} box
  */
-function boxWeight({ boxes }, box) {
-  return { before: boxes.before[box], after: boxes.after[box] };
-}
-
-/** @param {(string | Node)[][]} rows */
-function tooltipTable(rows) {
-  return element("table", "", ...rows.map((cells) => element("tr", "", ...cells.map((cell) => element("td", "", cell)))));
-}
-
-const fillTooltip = rememberLast((/** @type {CallTree} */ tree, /** @type {number} */ box) => {
+function fillTooltip(tree, box) {
   const { self, kindShares } = tree.details(box);
-  const name = boxName(tree, box);
-  const weightRows = [["Total", ...weightCells(tree.selection, boxWeight(tree, box))]];
-  // Among callers, self weight is always zero.
-  if (!tree.reversed && box !== ROOT_BOX) weightRows.push(["Self", ...weightCells(tree.selection, self)]);
-  if (profile.isDiff) weightRows.unshift(["", "Before", "After", "Change"]);
-  const kindRows = profile.kinds
-    .map((kind, index) => ({ ...kind, share: kindShares[index] }))
-    .filter(({ share }) => share > 0)
-    .sort((a, b) => b.share - a.share)
-    .map(({ label, color, share }) => [element("span", "", profile.isDiff ? "" : swatch(color), label), formatShare(share)]);
+  const name = tree.nameOf(box);
+  const shownName = name.length > LONGEST_NAME ? `${name.slice(0, LONGEST_NAME)}…` : name;
+  const file = box === ROOT_BOX ? "" : profile.functions.file[tree.boxes.method[box]];
   tooltip.replaceChildren(
-    element("b", "", wrappable(name.length > TOOLTIP_NAME_LIMIT ? `${name.slice(0, TOOLTIP_NAME_LIMIT)}…` : name)),
-    element("p", "muted", box === ROOT_BOX ? "" : profile.functions.file[tree.boxes.method[box]]),
-    tooltipTable(weightRows),
-    tooltipTable(kindRows),
+    element("b", "", wrappable(shownName)),
+    element("p", "muted", file),
+    weightTable(tree, box, self),
+    kindTable(kindShares),
   );
-});
+}
+
+const fillTooltipIfChanged = rememberLast(fillTooltip);
 
 /**
  * @param {number} box
- * @param {number} x In the window.
- * @param {number} y In the window.
+ * @param {number} x The pointer's place in the window.
+ * @param {number} y
  */
-function showTooltip(box, x, y) {
-  fillTooltip(state.tree, box);
+export function showTooltip(box, x, y) {
+  fillTooltipIfChanged(state.tree, box);
   tooltip.hidden = false;
   const { offsetWidth, offsetHeight } = tooltip;
-  const fitsBelow = y + TOOLTIP_OFFSET + offsetHeight < innerHeight;
-  tooltip.style.left = `${clamp(x + TOOLTIP_OFFSET, 0, innerWidth - offsetWidth - 4)}px`;
-  tooltip.style.top = `${Math.max(0, fitsBelow ? y + TOOLTIP_OFFSET : y - TOOLTIP_OFFSET - offsetHeight)}px`;
+  const rightmost = innerWidth - offsetWidth - DISTANCE_FROM_EDGE;
+  const below = y + DISTANCE_FROM_POINTER;
+  const above = y - DISTANCE_FROM_POINTER - offsetHeight;
+  const fitsBelow = below + offsetHeight < innerHeight;
+  tooltip.style.left = `${clamp(x + DISTANCE_FROM_POINTER, 0, rightmost)}px`;
+  tooltip.style.top = `${Math.max(0, fitsBelow ? below : above)}px`;
 }
 
 /**
- * For the keyboard: in the graph's emptiest corner, where it does not hide the next frame.
+ * Shows the tooltip for a user of the keyboard. It goes in the graph's emptiest corner, where it
+ * does not hide the next frame.
  * @param {number} box
  */
-function showDockedTooltip(box) {
-  fillTooltip(state.tree, box);
+export function showDockedTooltip(box) {
+  fillTooltipIfChanged(state.tree, box);
   tooltip.hidden = false;
   const { right, top, bottom } = flameCanvas.getBoundingClientRect();
   tooltip.style.left = `${Math.max(0, right - tooltip.offsetWidth)}px`;
   tooltip.style.top = `${state.flipped ? top : bottom - tooltip.offsetHeight}px`;
 }
 
-function hideTooltip() {
+export function hideTooltip() {
   tooltip.hidden = true;
-}
-
-function describeSelected() {
-  const { tree, selectedBox, selectedMethod } = state;
-  if (state.view === "methods") return selectedMethod === NONE ? "" : profile.functions.name[selectedMethod];
-  if (selectedBox === NONE) return "";
-  return `${describeWeight(tree.selection, boxWeight(tree, selectedBox))} ${boxName(tree, selectedBox)}`;
 }

@@ -1,0 +1,124 @@
+// What the keys do, and the buttons that do the same.
+
+import {
+  clearOneFilter,
+  copySelectedName,
+  focusSearch,
+  focusView,
+  setSearch,
+  stepToMatch,
+  toggleFlipped,
+  toggleReversed,
+  zoomTo,
+} from "page/actions.js";
+import { ROOT_BOX } from "page/call-tree.js";
+import { byId } from "page/dom.js";
+import { searchInput, threadSelect, timelineCanvas } from "page/elements.js";
+import { flameKeys } from "page/flame-input.js";
+import { methodKeys } from "page/methods.js";
+import { isDark, state, update } from "page/state.js";
+import { timelineKeys } from "page/timeline.js";
+
+/** @import { KeyActions } from "page/actions.js" */
+
+/**
+ * @typedef {object} Command
+ * @property {string} key
+ * @property {string} [button] The id of a button that runs it too.
+ * @property {() => void} run
+ * @property {boolean} [movesFocus] Any other command hands the focus back to the view.
+ */
+
+const helpDialog = /** @type {HTMLDialogElement} */ (byId("help"));
+
+/** @type {Command[]} */
+const COMMANDS = [
+  { key: "1", button: "show-flame", run: () => update({ view: "flame" }) },
+  { key: "2", button: "show-methods", run: () => update({ view: "methods" }) },
+  { key: "r", button: "reverse", run: toggleReversed },
+  { key: "f", button: "flip", run: toggleFlipped },
+  {
+    key: "l",
+    button: "show-lines",
+    run: () => update({ linesBesideFlame: !state.linesBesideFlame }),
+  },
+  { key: "0", button: "reset-zoom", run: () => zoomTo(ROOT_BOX) },
+  { key: "n", button: "next-match", run: () => stepToMatch(1) },
+  { key: "N", button: "previous-match", run: () => stepToMatch(-1) },
+  { key: "d", button: "theme", run: () => update({ dark: !isDark() }) },
+  { key: "c", run: copySelectedName },
+  { key: "Escape", run: clearOneFilter },
+  { key: "?", button: "show-help", run: () => helpDialog.showModal(), movesFocus: true },
+  { key: "/", run: focusSearch, movesFocus: true },
+  { key: "t", run: () => threadSelect.focus(), movesFocus: true },
+  { key: "s", run: () => timelineCanvas.focus(), movesFocus: true },
+];
+
+/** @param {Command} command */
+function runCommand({ run, movesFocus }) {
+  run();
+  if (!movesFocus) focusView();
+}
+
+/** @returns {KeyActions} */
+function commandKeys() {
+  return Object.fromEntries(COMMANDS.map((command) => [command.key, () => runCommand(command)]));
+}
+
+/**
+ * @param {boolean} backwards
+ * @returns {KeyActions}
+ */
+function searchKeys(backwards) {
+  return {
+    Enter() {
+      if (state.searchError) return;
+      if (state.view === "flame") {
+        stepToMatch(backwards ? -1 : 1);
+      } else {
+        focusView();
+      }
+    },
+    ArrowDown: focusView,
+    Escape() {
+      setSearch("");
+      focusView();
+    },
+  };
+}
+
+/**
+ * What the keys do, given where the focus is.
+ * @param {KeyboardEvent} event
+ * @returns {Partial<KeyActions>}
+ */
+function activeKeys({ target, shiftKey }) {
+  if (target === searchInput) return searchKeys(shiftKey);
+  // The thread list keeps the letters, which pick from it.
+  if (target === threadSelect) return { Escape: focusView };
+  if (target === timelineCanvas) return { ...commandKeys(), ...timelineKeys(shiftKey) };
+  // The hot lines keep the arrows, which scroll them.
+  if (target === byId("lines")) return commandKeys();
+
+  const viewKeys = state.view === "flame" ? flameKeys() : methodKeys();
+  const isPressedByEnter = target instanceof Element && target.matches("button, summary");
+  if (isPressedByEnter) delete viewKeys.Enter;
+  return { ...commandKeys(), ...viewKeys };
+}
+
+/** @param {KeyboardEvent} event */
+function onKeyDown(event) {
+  const isForTheBrowser = event.isComposing || event.ctrlKey || event.metaKey || event.altKey;
+  if (helpDialog.open || isForTheBrowser) return;
+  const action = activeKeys(event)[event.key];
+  if (!action) return;
+  event.preventDefault();
+  action();
+}
+
+export function connectKeys() {
+  for (const command of COMMANDS) {
+    if (command.button) byId(command.button).addEventListener("click", () => runCommand(command));
+  }
+  document.addEventListener("keydown", onKeyDown);
+}

@@ -1,0 +1,51 @@
+// Builds pages from the sources the way src/report/html/mod.rs does, so the tests need no Rust.
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+
+const SOURCES = new URL("../../src/report/html/", import.meta.url);
+
+export const scriptNames = readdirSync(SOURCES).filter((name) => name.endsWith(".js"));
+
+/** @param {string} name */
+export function readSource(name) {
+  return readFileSync(new URL(name, SOURCES), "utf8");
+}
+
+function importMap() {
+  /** @type {Record<string, string>} */
+  const imports = {};
+  for (const name of scriptNames) {
+    const source = `${readSource(name)}//# sourceURL=page/${name}`;
+    imports[`page/${name}`] = `data:text/javascript,${encodeURIComponent(source)}`;
+  }
+  return JSON.stringify({ imports });
+}
+
+/** @param {object} data */
+function buildPage(data) {
+  /** @type {Record<string, string>} */
+  const parts = {
+    STYLE: readSource("page.css"),
+    DATA: JSON.stringify(data).replaceAll("<", "\\u003c"),
+    IMPORTS: importMap(),
+  };
+  return readSource("page.html").replace(/\/\*([A-Z]+)\*\//g, (_, part) => parts[part]);
+}
+
+/**
+ * Writes a profile's page to a temporary file for the length of a call.
+ * @template T
+ * @param {object} data
+ * @param {(path: string) => Promise<T>} use
+ */
+export async function withPageFile(data, use) {
+  const folder = mkdtempSync(join(tmpdir(), "jitprof-viewer-"));
+  try {
+    const path = join(folder, "profile.html");
+    writeFileSync(path, buildPage(data));
+    return await use(path);
+  } finally {
+    rmSync(folder, { recursive: true });
+  }
+}
