@@ -15,9 +15,11 @@ public class Libraries {
         for (int i = 0; i < 3000; i++) {
             byte[] text = String.valueOf(i * 7919L).repeat(20 + i % 50).getBytes();
             byte[] packed = Zstd.compress(text);
-            zstd += Arrays.hashCode(packed) + Arrays.hashCode(Zstd.decompress(packed, text.length));
+            zstd += Arrays.hashCode(packed);
+            zstd += Arrays.hashCode(Zstd.decompress(packed, text.length));
             packed = factory.fastCompressor().compress(text);
-            lz4 += Arrays.hashCode(packed) + Arrays.hashCode(factory.fastDecompressor().decompress(packed, text.length));
+            lz4 += Arrays.hashCode(packed);
+            lz4 += Arrays.hashCode(factory.fastDecompressor().decompress(packed, text.length));
         }
         System.out.println("zstd " + zstd + "\nlz4 " + lz4);
 
@@ -30,9 +32,11 @@ public class Libraries {
                 insert.setString(3, "row " + i);
                 insert.execute();
             }
-            ResultSet sums = database.createStatement().executeQuery("select sum(n), sum(x), max(s) from t");
+            String query = "select sum(n), sum(x), max(s) from t";
+            ResultSet sums = database.createStatement().executeQuery(query);
             sums.next();
-            System.out.println("sqlite " + sums.getLong(1) + " " + sums.getDouble(2) + " " + sums.getString(3));
+            String numbers = sums.getLong(1) + " " + sums.getDouble(2);
+            System.out.println("sqlite " + numbers + " " + sums.getString(3));
         }
     }
 }

@@ -1,13 +1,15 @@
 //! The agent on a real arm64 JVM, under emulation. perf cannot sample there, so these check the
 //! files.
 
-use crate::agent::SPIN;
 use crate::args;
-use crate::support::dumps::{assert_disjoint, loads};
-use crate::support::programs::{HOT, classes, line_of, source};
-use crate::support::{Sandbox, jitprof, tool};
+use crate::signatures::check_signatures;
+use crate::support::dumps::assert_disjoint;
+use crate::support::jdks::Jdk;
+use crate::support::programs::{HOT, SPIN, classes, hot_with_agent, line_of, source};
+use crate::support::sandbox::Sandbox;
+use crate::support::{jitprof, tool};
 
-fn java() -> Vec<String> {
+fn arm_java() -> Vec<String> {
     args![
         "qemu-aarch64 -L",
         tool("arm64"),
@@ -15,14 +17,12 @@ fn java() -> Vec<String> {
     ]
 }
 
-fn agent() -> String {
-    format!(
-        "-agentpath:{}=interpreted",
-        std::env::var("JITPROF_ARM_AGENT").expect("run this through scripts/test.sh")
-    )
+fn arm_agent() -> String {
+    let library = std::env::var("JITPROF_ARM_AGENT").expect("run this through scripts/test.sh");
+    format!("-agentpath:{library}=interpreted")
 }
 
-fn compiler() -> String {
+fn arm_compiler() -> String {
     format!(
         "{} -O1",
         tool("cross/bin/aarch64-conda-linux-gnu-gcc").display()
@@ -31,69 +31,58 @@ fn compiler() -> String {
 
 #[test]
 fn every_signature_passes_through() {
-    crate::signatures::check(&Sandbox::new(), &compiler(), &[java()], &agent());
+    check_signatures(
+        &Sandbox::new(),
+        &arm_compiler(),
+        &[arm_java()],
+        &arm_agent(),
+    );
 }
 
 #[test]
 fn natives_behave_as_without_us() {
     let sandbox = Sandbox::new();
-    let program = args![
-        "-cp",
-        classes(),
-        "Natives",
-        sandbox.build_library(&compiler(), source("native/natives.c")),
-        "behave"
-    ];
-    assert_eq!(
-        sandbox.run(args![java(), agent(), program]).stdout,
-        sandbox.run(args![java(), program]).stdout
-    );
+    let library = sandbox.build_library(&arm_compiler(), source("native/natives.c"));
+    let program = args!["-cp", classes(), "Natives", library, "behave"];
+    let with_agent = sandbox.run(args![arm_java(), arm_agent(), program]);
+    let without = sandbox.run(args![arm_java(), program]);
+    assert_eq!(with_agent.stdout, without.stdout);
 }
 
 #[test]
 fn its_dump_gives_arm_images_on_any_host() {
     let sandbox = Sandbox::new();
-    assert_eq!(
-        sandbox
-            .run(args![java(), agent(), "-cp", classes(), HOT, "1"])
-            .warnings(),
-        [""; 0]
-    );
-    let loads = loads(&sandbox.only_dump());
+    sandbox
+        .run(args![arm_java(), arm_agent(), "-cp", classes(), HOT, "1"])
+        .assert_no_warnings();
+    let loads = sandbox.loads();
     assert_disjoint(&loads);
-    let (index, spin) = loads
-        .iter()
-        .enumerate()
-        .rfind(|(_, load)| load.name == SPIN)
-        .unwrap();
+    let spin = loads.iter().rposition(|load| load.name == SPIN).unwrap();
+    let file = "demo/Mixer.java";
+    let line = line_of(file, "mix works");
     assert!(
-        spin.lines
+        loads[spin]
+            .lines
             .iter()
-            .any(|(_, file, line)| file == "demo/Mixer.java"
-                && *line == line_of("demo/Mixer.java", "mix works"))
+            .any(|entry| entry.file == file && entry.line == line)
     );
 
-    sandbox.run(args![jitprof(), "dump --check", sandbox.only_dump()]);
+    sandbox.check_dump(&sandbox.only_dump());
     sandbox.run(args![jitprof(), "elf", sandbox.only_dump(), "-o out"]);
-    let listing = sandbox
-        .run(args![
-            "llvm-objdump -d",
-            sandbox.find(&format!("-{index}.so")).remove(0)
-        ])
-        .stdout;
+    let image_of = |index: usize| sandbox.find(&format!("-{index}.so")).remove(0);
+    let listing = sandbox.run(args!["llvm-objdump -d", image_of(spin)]).stdout;
+    assert!(listing.contains("aarch64"), "{listing}");
     assert!(
-        listing.contains("aarch64") && listing.contains("\tmul\t") | listing.contains("\tmadd\t"),
+        listing.contains("\tmul\t") || listing.contains("\tmadd\t"),
         "{listing}"
     );
-    let stub = loads
+
+    let trampoline = loads
         .iter()
         .position(|load| load.name.ends_with("[native]"))
         .unwrap();
     let frames = sandbox
-        .run(args![
-            "readelf --debug-dump=frames",
-            sandbox.find(&format!("-{stub}.so")).remove(0)
-        ])
+        .run(args!["readelf --debug-dump=frames", image_of(trampoline)])
         .stdout;
     assert!(
         frames.contains("DW_CFA_def_cfa: r29 (x29) ofs 16"),
@@ -103,22 +92,23 @@ fn its_dump_gives_arm_images_on_any_host() {
 
 #[test]
 fn inject_takes_the_processor_from_the_recording() {
-    let sandbox = Sandbox::recorded("", crate::inject::hot(17));
-    let mut recording = std::fs::read(sandbox.path("perf.data")).unwrap();
+    /// perf's `HEADER_ARCH` feature is a 32-bit length, 64, and a name that is padded to that.
+    const ARCH_FEATURE: &[u8] = b"\x40\0\0\0x86_64\0\0";
+
+    let sandbox = Sandbox::recorded("", hot_with_agent(Jdk::V17));
+    let mut recording = sandbox.read_bytes("perf.data");
     let feature = recording
-        .windows(12)
-        .rposition(|bytes| bytes == b"\x40\0\0\0x86_64\0\0")
-        .unwrap()
-        + 4;
-    let mut inject_as = |processor: &[u8; 7]| {
-        recording[feature..feature + 7].copy_from_slice(processor);
-        sandbox.try_run(args![
-            jitprof(),
-            "inject -o out.data -i",
-            sandbox.write("other.data", &recording)
-        ])
+        .windows(ARCH_FEATURE.len())
+        .rposition(|bytes| bytes == ARCH_FEATURE)
+        .unwrap();
+    let name = feature + size_of::<u32>();
+    let mut inject_as = |processor: &str| {
+        recording[name..name + processor.len()].copy_from_slice(processor.as_bytes());
+        let input = sandbox.write("other.data", &recording);
+        sandbox.try_run(args![jitprof(), "inject -o out.data -i", input])
     };
-    inject_as(b"riscv64").says(
+
+    inject_as("riscv64").says(
         1,
         &[
             "other.data",
@@ -126,11 +116,7 @@ fn inject_takes_the_processor_from_the_recording() {
             "perf inject -j",
         ],
     );
-    inject_as(b"aarch64").success();
-    assert!(
-        sandbox
-            .run(args!["readelf -h", sandbox.find(".so").remove(0)])
-            .stdout
-            .contains("AArch64")
-    );
+    inject_as("aarch64").success();
+    let header = sandbox.run(args!["readelf -h", sandbox.find(".so")[0]]);
+    assert!(header.stdout.contains("AArch64"));
 }

@@ -1,12 +1,18 @@
 //! The agent with stock perf.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 
-use crate::support::dumps::{assert_disjoint, loads};
-use crate::support::perf::{ChurnNames, Sample, jit_leaves};
-use crate::support::programs::{HOT, collectors, java, jdk_tool, line_of, source};
-use crate::support::{Sandbox, agent, agent_library, child_of, share, signal};
+use crate::support::churn::{Churn, ChurnLog, ChurnNames, GENERATED, SMALL_CODE_CACHE, SMALL_HEAP};
+use crate::support::dumps::{assert_disjoint, has_load};
+use crate::support::jdks::{Jdk, java};
+use crate::support::perf::{Perf, RECORD, Sample, named_share};
+use crate::support::process::{child_of, perf_map_path, signal};
+use crate::support::programs::{
+    HOT, REDEFINED_LINE_SHIFT, SPIN, UNTIL_KILLED, classes, line_of, source,
+};
+use crate::support::sandbox::Sandbox;
+use crate::support::{agent, hex, share, sleep_ms};
 use crate::{args, on_every_jdk};
 
 on_every_jdk!(
@@ -17,71 +23,57 @@ on_every_jdk!(
     redefined_classes_get_new_lines,
 );
 
-pub const SPIN: &str = "demo.Hot.spin(int)";
-
 fn in_spin(sample: &Sample) -> bool {
     sample.names().starts_with(&[SPIN])
 }
 
 #[track_caller]
 fn assert_whole_stacks(samples: &[Sample]) {
-    assert!(share(jit_leaves(samples), |leaf| leaf.is_named()) == 1.0);
+    assert_eq!(named_share(samples), 1.0);
+    let spinning = samples.iter().filter(|sample| in_spin(sample));
     let is_whole =
         |sample: &Sample| sample.names()[1] == "demo.Hot.outer(int)" && sample.has("start_thread");
-    assert!(share(samples.iter().filter(|sample| in_spin(sample)), is_whole) > 0.97);
+    assert!(share(spinning, is_whole) > 0.97);
 }
 
-fn check_hot(jdk: u32, version: &str) {
+fn check_hot(jdk: Jdk, perf: Perf) {
     let sandbox = Sandbox::new();
-    let output = sandbox
-        .record(version, "-g", args![java(jdk), agent(""), HOT, "400"])
-        .success();
+    let output = sandbox.record_with(perf, "-g", args![java(jdk), agent(""), HOT, "400"]);
     assert_eq!(output.stdout, "ready\ndone\n");
     assert_eq!(
         output.stderr,
         format!("jitprof: recording to {}\n", sandbox.only_dump().display())
     );
-    assert_whole_stacks(&sandbox.stock_inject(version));
+    assert_whole_stacks(&sandbox.stock_inject_with(perf));
 
-    let samples = sandbox.script_with_lines(version, "stock.data", in_spin);
-    let at = |comment| format!("Mixer.java:{}", line_of("demo/Mixer.java", comment));
-    assert!(
-        share(&samples, |sample| sample.frames[0]
-            .source
-            .ends_with(&at("mix works")))
-            > 0.3,
-        "{samples:#?}"
-    );
-    assert!(
-        share(&samples, |sample| sample.frames[1]
-            .source
-            .ends_with(&at("relay calls spin")))
-            > 0.9,
-        "{samples:#?}"
-    );
+    let samples = sandbox.script_with_lines(perf, "stock.data", in_spin);
+    let share_at = |depth: usize, comment| {
+        let place = format!("Mixer.java:{}", line_of("demo/Mixer.java", comment));
+        share(&samples, |sample| {
+            sample.frames[depth].source.ends_with(&place)
+        })
+    };
+    // The rest of the time goes to the loop in `spin` itself.
+    assert!(share_at(0, "mix works") > 0.3, "{samples:#?}");
+    assert!(share_at(1, "relay calls spin") > 0.9, "{samples:#?}");
 }
 
-fn names_lines_and_whole_stacks(jdk: u32) {
-    check_hot(jdk, "6.1");
+fn names_lines_and_whole_stacks(jdk: Jdk) {
+    check_hot(jdk, Perf::V6_1);
 }
 
 #[test]
 fn names_lines_and_whole_stacks_on_a_newer_perf() {
-    check_hot(21, "6.12");
+    check_hot(Jdk::V21, Perf::V6_12);
 }
 
 #[test]
 fn whole_stacks_with_each_collector() {
-    let collectors = collectors(25);
+    let collectors = Jdk::V25.collectors();
     assert_eq!(collectors.len(), 5);
     for collector in collectors {
-        assert_whole_stacks(&Sandbox::new().profile(args![
-            java(25),
-            collector,
-            agent(""),
-            HOT,
-            "200"
-        ]));
+        let jvm = args![java(Jdk::V25), collector, agent(""), HOT, "200"];
+        assert_whole_stacks(&Sandbox::new().profile(jvm));
     }
 }
 
@@ -89,77 +81,56 @@ fn whole_stacks_with_each_collector() {
 fn whole_stacks_with_an_aot_cache() {
     let sandbox = Sandbox::new();
     sandbox.run(args![
-        jdk_tool(25, "jar"),
+        Jdk::V25.tool("jar"),
         "cf hot.jar -C",
-        crate::support::programs::classes(),
+        classes(),
         "demo"
     ]);
     sandbox.run(args![
-        jdk_tool(25, "java"),
+        Jdk::V25.tool("java"),
         "-cp hot.jar -XX:AOTCacheOutput=hot.aot",
         HOT,
         "10"
     ]);
     // With AOTMode=on, the JVM stops if it cannot use the cache.
     let cached = args![
-        jdk_tool(25, "java"),
+        Jdk::V25.tool("java"),
         "-cp hot.jar -XX:AOTMode=on -XX:AOTCache=hot.aot"
     ];
     assert_whole_stacks(&sandbox.profile(args![cached, agent("interpreted"), HOT, "300"]));
 }
 
-#[test]
-fn the_users_choice_of_frame_pointers_stands() {
-    for (flags, options, expected) in [
-        ("", "", true),
-        ("-XX:-PreserveFramePointer", "", false),
-        ("", "framepointers=off", false),
-        ("-XX:+PreserveFramePointer", "framepointers=off", true),
-    ] {
-        let output = Sandbox::new().run(args![
-            java(17),
-            flags,
-            agent(options),
-            "-XX:+PrintFlagsFinal Empty"
-        ]);
-        let line = output
-            .stdout
-            .lines()
-            .find(|line| line.contains(" PreserveFramePointer "))
-            .unwrap();
-        assert_eq!(line.contains("= true"), expected, "{flags} {options}");
+/// The line of each compiled method in a compilation log, by the address of its entry.
+fn logged_methods(log: &str) -> BTreeMap<u64, &str> {
+    let mut methods = BTreeMap::new();
+    for line in log.lines().filter(|line| line.starts_with("<nmethod ")) {
+        let (_, rest) = line.split_once("entry='0x").unwrap();
+        let (entry, _) = rest.split_once('\'').unwrap();
+        methods.insert(hex(entry), line);
     }
+    methods
 }
 
 /// The JVM's own log is the oracle. Under -Xcomp, it compiles from before VMInit until just before
 /// exit.
-fn every_compiled_method_is_recorded_once(jdk: u32) {
+fn every_compiled_method_is_recorded_once(jdk: Jdk) {
     let sandbox = Sandbox::new();
-    let flags = "-Xcomp -XX:TieredStopAtLevel=1 -XX:-MethodFlushing -XX:+UnlockDiagnosticVMOptions -XX:+LogCompilation -XX:LogFile=jit.log";
-    sandbox.run(args![java(jdk), agent(""), flags, "demo.Hot 1"]);
-    let loads = loads(&sandbox.only_dump());
+    let compile_and_keep_all = "-Xcomp -XX:TieredStopAtLevel=1 -XX:-MethodFlushing";
+    let logging = "-XX:+UnlockDiagnosticVMOptions -XX:+LogCompilation -XX:LogFile=jit.log";
+    sandbox.run(args![
+        java(jdk),
+        agent(""),
+        compile_and_keep_all,
+        logging,
+        "demo.Hot 1"
+    ]);
+    let loads = sandbox.loads();
     assert_disjoint(&loads);
 
     let log = sandbox.read("jit.log");
-    let entries: BTreeMap<u64, &str> = (log.lines().filter(|line| line.starts_with("<nmethod ")))
-        .map(|line| {
-            (
-                u64::from_str_radix(
-                    line.split("entry='0x")
-                        .nth(1)
-                        .unwrap()
-                        .split('\'')
-                        .next()
-                        .unwrap(),
-                    16,
-                )
-                .unwrap(),
-                line,
-            )
-        })
-        .collect();
-    assert!(entries.len() > 100);
-    for (entry, line) in entries {
+    let methods = logged_methods(&log);
+    assert!(methods.len() > 100);
+    for (entry, line) in methods {
         assert!(
             loads.iter().any(|load| load.address == entry),
             "no record for {line}"
@@ -178,43 +149,36 @@ fn every_compiled_method_is_recorded_once(jdk: u32) {
     }
 }
 
-fn names_survive_class_unloading(jdk: u32) {
+fn names_survive_class_unloading(jdk: Jdk) {
     let sandbox = Sandbox::new();
-    let output = sandbox
-        .record(
-            "6.1",
-            "",
-            args![
-                java(jdk),
-                agent(""),
-                "-XX:ReservedCodeCacheSize=3m -Xmx32m Churn 300 3000 20 log"
-            ],
-        )
-        .success();
-    let names = ChurnNames::of(&output.stdout, &sandbox.stock_inject("6.1"));
-    assert!(
-        names.total > 300 && names.wrong == 0 && names.unnamed * 200 <= names.total,
-        "{names:?}"
-    );
-    let mut generated: Vec<_> = loads(&sandbox.only_dump())
-        .into_iter()
-        .filter(|load| load.name.starts_with("Gen0"))
-        .collect();
+    let churn = Churn {
+        classes: 300,
+        microseconds_each: 3000,
+        unload_every: 20,
+        log: ChurnLog::AtEnd,
+    };
+    let jvm = args![java(jdk), agent(""), SMALL_CODE_CACHE, SMALL_HEAP, churn];
+    let log = sandbox.record("", jvm).stdout;
+    let names = ChurnNames::of(&log, &sandbox.stock_inject());
+    assert!(names.total > 300, "{names:?}");
+    assert_eq!(names.wrong, 0, "{names:?}");
+    assert!(names.unnamed <= names.total / 200, "{names:?}");
+
+    let mut generated = sandbox.loads();
+    generated.retain(|load| load.name.starts_with(GENERATED));
     generated.sort_by_key(|load| load.address);
-    assert!(
-        generated
-            .windows(2)
-            .any(|pair| pair[0].end() > pair[1].address),
-        "no address was reused"
-    );
+    let has_overlap = generated
+        .windows(2)
+        .any(|pair| pair[0].end() > pair[1].address);
+    assert!(has_overlap, "no address was reused");
 }
 
-fn awkward_and_hidden_names(jdk: u32) {
+fn awkward_and_hidden_names(jdk: Jdk) {
     let sandbox = Sandbox::new();
     let samples = sandbox.profile(args![java(jdk), agent("perfmap"), "-XX:-Inline Names"]);
-    let map_path = format!("/tmp/perf-{}.map", samples.last().unwrap().pid);
-    let map = std::fs::read_to_string(&map_path).unwrap();
-    std::fs::remove_file(map_path).unwrap();
+    let map_path = perf_map_path(samples.last().unwrap().pid);
+    let map = fs::read_to_string(&map_path).unwrap();
+    fs::remove_file(map_path).unwrap();
     for name in [
         "Gen0000000.é😀 a b \"L(long)",
         "<.script>'.renamed_method__(long)",
@@ -232,28 +196,28 @@ fn awkward_and_hidden_names(jdk: u32) {
     }
 }
 
-fn redefined_classes_get_new_lines(jdk: u32) {
+fn redefined_classes_get_new_lines(jdk: Jdk) {
     let sandbox = Sandbox::new();
     sandbox.run(args![
         java(jdk),
         agent(""),
         "-Xbatch",
-        sandbox.redefine(),
+        sandbox.redefine_program(),
         "2 100"
     ]);
     let line = line_of("Gen0000000.java", "the template works");
-    let mut seen: Vec<_> = (loads(&sandbox.only_dump())
-        .into_iter()
-        .filter(|load| load.name.contains("renamed_method__")))
-    .filter_map(|load| {
-        load.lines
-            .iter()
-            .map(|&(.., found)| found)
-            .find(|found| found % 100 == line)
-    })
-    .collect();
-    seen.dedup();
-    assert_eq!(seen, [line, line + 100, line]);
+    let mut versions = Vec::new();
+    for load in sandbox.loads() {
+        if !load.name.contains("renamed_method__") {
+            continue;
+        }
+        let mut lines = load.lines.iter().map(|entry| entry.line);
+        if let Some(found) = lines.find(|found| found % REDEFINED_LINE_SHIFT == line) {
+            versions.push(found);
+        }
+    }
+    versions.dedup();
+    assert_eq!(versions, [line, line + REDEFINED_LINE_SHIFT, line]);
 }
 
 #[test]
@@ -261,179 +225,47 @@ fn nothing_is_lost_to_sigkill_or_to_injecting_early() {
     let sandbox = Sandbox::new();
     let mut perf = sandbox.start(args![
         "perf",
-        crate::support::perf::RECORD,
+        RECORD,
         "-g -o perf.data --",
-        java(17),
+        java(Jdk::V17),
         agent(""),
         HOT,
-        "60000"
+        UNTIL_KILLED
     ]);
     let jvm = child_of(perf.pid());
-    std::thread::sleep(std::time::Duration::from_millis(400));
-    assert!(
-        loads(&sandbox.only_dump())
-            .iter()
-            .any(|load| load.name == SPIN)
-    );
+    sleep_ms(400);
+    assert!(has_load(&sandbox.loads(), SPIN));
     signal(jvm, "KILL");
-    perf.0.wait().unwrap();
-    assert_whole_stacks(&sandbox.stock_inject("6.1"));
+    perf.wait();
+    assert_whole_stacks(&sandbox.stock_inject());
 }
 
 #[test]
 fn the_perf_map_alone_names_samples() {
     let sandbox = Sandbox::new();
-    sandbox
-        .record(
-            "6.1",
-            "-g",
-            args![java(17), agent("jitdump=off,perfmap"), HOT, "300"],
-        )
-        .success();
-    let samples = sandbox.script("6.1", "perf.data");
-    std::fs::remove_file(format!("/tmp/perf-{}.map", samples.last().unwrap().pid)).unwrap();
+    sandbox.record(
+        "-g",
+        args![java(Jdk::V17), agent("jitdump=off,perfmap"), HOT, "300"],
+    );
+    let samples = sandbox.script("perf.data");
+    fs::remove_file(perf_map_path(samples.last().unwrap().pid)).unwrap();
     assert_whole_stacks(&samples);
     assert!(sandbox.find(".dump").is_empty());
-}
-
-#[test]
-fn options_come_from_the_environment_and_the_command_line_wins() {
-    let sandbox = Sandbox::new();
-    let environment = args![
-        "env JITDUMPDIR=base",
-        "JITPROF_OPTIONS= Names = jvm, LINES=no, log=quiet".to_owned()
-    ];
-    let output = sandbox.run(args![environment, java(17), agent("names=short"), HOT, "1"]);
-    assert_eq!(output.stderr, "");
-    let dump = sandbox.only_dump();
-    assert!(dump.starts_with(sandbox.path("base/.debug/jit")));
-    let loads = loads(&dump);
-    assert!(
-        loads.iter().any(|load| load.name == "Hot.spin")
-            && loads.iter().all(|load| load.lines.is_empty())
-    );
-    for (path, mode) in [
-        (&*dump, 0o600),
-        (&dump.with_extension("meta"), 0o600),
-        (dump.parent().unwrap(), 0o700),
-    ] {
-        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, mode);
-    }
-}
-
-#[test]
-fn jvm_style_names_and_a_chosen_folder() {
-    let sandbox = Sandbox::new();
-    let output = sandbox.run(args![
-        java(17),
-        agent(r"names=jvm,dir=a\, b,help,log=debug"),
-        HOT,
-        "1"
-    ]);
-    assert!(
-        output.stderr.contains("framepointers=on|off")
-            && output.stderr.contains("Ldemo/Hot;spin(I)J")
-    );
-    assert_eq!(sandbox.only_dump().parent().unwrap(), sandbox.path("a, b"));
-    assert!(
-        loads(&sandbox.only_dump())
-            .iter()
-            .any(|load| load.name == "Ldemo/Hot;spin(I)J")
-    );
 }
 
 #[test]
 fn classes_without_debug_info_are_normal() {
     let sandbox = Sandbox::new();
     sandbox.run(args![
-        jdk_tool(17, "javac"),
+        Jdk::V17.tool("javac"),
         "-g:none -d .",
         source("demo/Hot.java"),
         source("demo/Mixer.java")
     ]);
-    let output = sandbox.run(args![jdk_tool(17, "java"), agent("log=quiet"), HOT, "1"]);
+    let output = sandbox.run(args![Jdk::V17.tool("java"), agent("log=quiet"), HOT, "1"]);
     assert_eq!(output.stderr, "");
-    let spins: Vec<_> = loads(&sandbox.only_dump())
-        .into_iter()
-        .filter(|load| load.name == SPIN)
-        .collect();
-    assert!(!spins.is_empty() && spins.iter().all(|load| load.lines.is_empty()));
-}
-
-#[test]
-fn a_second_copy_records_once_and_a_child_gets_its_own_dump() {
-    let sandbox = Sandbox::new();
-    std::fs::copy(agent_library(), sandbox.path("copy.so")).unwrap();
-    let inherited = format!(
-        "JAVA_TOOL_OPTIONS=-agentpath:{}=names=jvm",
-        sandbox.path("copy.so").display()
-    );
-    sandbox.run(args![
-        "env",
-        inherited,
-        java(17),
-        agent("names=short"),
-        "Parent",
-        java(8),
-        agent(""),
-        agent(""),
-        HOT,
-        "1"
-    ]);
-    let mut dumps: Vec<_> = sandbox
-        .find(".dump")
-        .iter()
-        .map(|dump| loads(dump))
-        .collect();
-    dumps.iter().for_each(|loads| assert_disjoint(loads));
-    dumps.sort_by_key(|loads| loads.iter().any(|load| load.name == "Ldemo/Hot;spin(I)J"));
-    let [parent, child] = &dumps[..] else {
-        panic!("{} dumps", dumps.len())
-    };
-    assert!(parent.iter().any(|load| load.name == "String.hashCode"));
-    assert!(child.iter().any(|load| load.name == "Ldemo/Hot;spin(I)J"));
-}
-
-#[test]
-fn the_library_exports_only_the_entry_points() {
-    let output = Sandbox::new().run(args![
-        "nm -D --defined-only --format=just-symbols",
-        agent_library()
-    ]);
-    assert_eq!(output.stdout, "Agent_OnAttach\nAgent_OnLoad\n");
-}
-
-/// With `-Xbatch`, the same methods are compiled in every run.
-#[test]
-fn the_code_cache_grows_only_for_lines_and_inlining() {
-    let sandbox = Sandbox::new();
-    let javac = args!["com.sun.tools.javac.Main -d .", source("Empty.java")];
-    let [bare, without, with] = [
-        args![],
-        args![agent("lines=off,inlines=off")],
-        args![agent("")],
-    ]
-    .map(|flags| {
-        let output = sandbox
-            .run(args![
-                java(21),
-                flags,
-                "-Xbatch -XX:+PrintCodeCache -XX:-SegmentedCodeCache",
-                javac
-            ])
-            .stdout;
-        output
-            .split(" used=")
-            .nth(1)
-            .unwrap()
-            .split("Kb")
-            .next()
-            .unwrap()
-            .parse::<f64>()
-            .unwrap()
-    });
-    assert!(
-        without < bare * 1.03 && with > bare * 1.05,
-        "{bare} KB, then {without} KB and {with} KB"
-    );
+    let mut spins = sandbox.loads();
+    spins.retain(|load| load.name == SPIN);
+    assert!(!spins.is_empty());
+    assert!(spins.iter().all(|load| load.lines.is_empty()));
 }

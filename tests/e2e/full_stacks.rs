@@ -1,9 +1,15 @@
 //! `--stacks full`, against programs whose call chains are known.
 
-use crate::report::{count, total};
-use crate::support::meta::interpreted_methods;
-use crate::support::programs::{java, line_of};
-use crate::support::{Sandbox, agent, jitprof};
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::support::churn::{Churn, ChurnLog, SMALL_HEAP};
+use crate::support::jdks::{Jdk, java};
+use crate::support::meta::{MethodBody, MethodName, interpreted_methods};
+use crate::support::perf::{Perf, samples_with};
+use crate::support::programs::{REDEFINED_LINE_SHIFT, line_of};
+use crate::support::sandbox::Sandbox;
+use crate::support::stacks::Stacks;
+use crate::support::{agent, jitprof};
 use crate::{args, on_every_jdk};
 
 on_every_jdk!(
@@ -11,44 +17,56 @@ on_every_jdk!(
     interpreted_methods_follow_unloading_and_redefinition
 );
 
-pub fn record(sandbox: &Sandbox, command: Vec<String>) {
-    sandbox.run(args![
-        jitprof(),
-        "record --stacks full -F 1999 -o a.txt --",
-        command
-    ]);
-}
-
-/// `main` is step 0.
+/// The N of a method `stepN` of `Chains` or `Barriers`, where `main` counts as step 0.
 fn step_of(frame: &str) -> Option<u32> {
-    let method = frame
+    let in_program = frame
         .strip_prefix("Chains")
-        .or(frame.strip_prefix("Barriers"))?
-        .split_once('.')?
-        .1;
+        .or(frame.strip_prefix("Barriers"))?;
+    let (_nested_class, method) = in_program.split_once('.')?;
     if method.starts_with("main(") {
-        Some(0)
-    } else {
-        method.strip_prefix("step")?[..1].parse().ok()
+        return Some(0);
     }
+    method.strip_prefix("step")?[..1].parse().ok()
 }
 
-pub fn is_possible<S: AsRef<str>>(root_first: &[S]) -> bool {
-    // A marker admits that frames are missing.
-    let parts = root_first.split(|frame| {
-        ["[unknown caller]", "[truncated]", "Interpreter"].contains(&frame.as_ref())
+/// Whether each step of a stack is called by the step before it, and the first is `main`. Steps may
+/// be missing only where a frame admits that.
+pub fn is_possible(root_first: &[impl AsRef<str>]) -> bool {
+    const ADMISSIONS: [&str; 3] = ["[unknown caller]", "[truncated]", "Interpreter"];
+
+    let mut expected_step = Some(0);
+    for frame in root_first.iter().map(AsRef::as_ref) {
+        if ADMISSIONS.contains(&frame) {
+            expected_step = None;
+        } else if let Some(step) = step_of(frame) {
+            if expected_step.is_some_and(|expected| step != expected) {
+                return false;
+            }
+            expected_step = Some(step + 1);
+        }
+    }
+    true
+}
+
+/// Asserts that nearly all samples within a step reach down to the start of the thread.
+fn assert_steps_are_whole(stacks: &Stacks, mode: &str) {
+    let in_steps = stacks.count_with(".step");
+    let whole = stacks.count(|stack| {
+        stack.contains(".step")
+            && stack.contains("JavaMain")
+            && stack.contains("Chains.main(")
+            && !stack.contains("[unknown caller]")
     });
-    parts.enumerate().all(|(position, part)| {
-        let steps: Vec<_> = part
-            .iter()
-            .filter_map(|frame| step_of(frame.as_ref()))
-            .collect();
-        steps.windows(2).all(|pair| pair[1] == pair[0] + 1)
-            && (position > 0 || steps.first().is_none_or(|&first| first == 0))
-    })
+    let broken = stacks.iter().filter(|stack| stack.root().starts_with('['));
+    let commonest = broken.max_by_key(|stack| stack.count);
+    assert!(in_steps > 200, "{mode}: only {in_steps} samples");
+    assert!(
+        whole * 100 >= in_steps * 96,
+        "{mode}: {whole} of {in_steps}: {commonest:?}"
+    );
 }
 
-fn no_sample_shows_an_impossible_caller(jdk: u32) {
+fn no_sample_shows_an_impossible_caller(jdk: Jdk) {
     let sandbox = Sandbox::new();
     let library = sandbox.native("natives");
     for mode in [
@@ -58,40 +76,19 @@ fn no_sample_shows_an_impossible_caller(jdk: u32) {
         "-XX:-Inline",
         "-XX:CompileCommand=exclude,Chains::step4",
     ] {
-        record(&sandbox, args![java(jdk), mode, "Chains", library, "600"]);
+        sandbox.record_full_stacks(args![java(jdk), mode, "Chains", library, "600"]);
         let stacks = sandbox.stacks("");
-        assert_eq!(
-            stacks.iter().find(|(stack, _)| !is_possible(stack)),
-            None,
-            "{mode}"
-        );
-
-        let in_steps = count(&stacks, |stack| stack.contains(".step"));
-        let whole = count(&stacks, |stack| {
-            stack.contains(".step")
-                && stack.contains("JavaMain")
-                && stack.contains("Chains.main(")
-                && !stack.contains("[unknown caller]")
-        });
-        assert!(
-            in_steps > 200 && whole * 100 >= in_steps * 96,
-            "{mode}: {whole} of {in_steps}: {:?}",
-            stacks
-                .iter()
-                .filter(|(stack, _)| stack[0].starts_with('['))
-                .max_by_key(|(_, count)| count)
-        );
-        for between in [
+        let impossible = stacks.iter().find(|stack| !is_possible(&stack.frames));
+        assert_eq!(impossible, None, "{mode}");
+        assert_steps_are_whole(&stacks, mode);
+        for hard_call in [
             "Chains$Reflective.step3",
             "Chains$Handled.step3",
             "[native];Java_Natives_callBack",
         ] {
-            assert!(
-                count(&stacks, |stack| stack.contains(between)
-                    && stack.contains("Chains.main("))
-                    > 0,
-                "{mode}: {between}"
-            );
+            let crossing =
+                stacks.count(|stack| stack.contains(hard_call) && stack.contains("Chains.main("));
+            assert!(crossing > 0, "{mode}: {hard_call}");
         }
     }
 }
@@ -99,37 +96,32 @@ fn no_sample_shows_an_impossible_caller(jdk: u32) {
 #[test]
 fn stock_perf_shows_whole_stacks_after_inject() {
     let sandbox = Sandbox::new();
-    record(
-        &sandbox,
-        args![java(21), "-Xint Chains", sandbox.native("natives"), "400"],
-    );
+    sandbox.record_full_stacks(args![
+        java(Jdk::V21),
+        "-Xint Chains",
+        sandbox.native("natives"),
+        "400"
+    ]);
     let call = format!(
         "Chains.step1(long):{};Chains.step2(int)",
         line_of("Chains.java", "step1 calls step2")
     );
     let stacks = sandbox.stacks("--lines -I step2");
-    assert!(count(&stacks, |stack| stack.contains(&call)) * 100 >= total(&stacks) * 98);
+    assert!(stacks.count_with(&call) * 100 >= stacks.total() * 98);
 
     sandbox.inject("");
-    assert!(
-        !sandbox
-            .run(args!["perf evlist -v -i ours.data"])
-            .stdout
-            .contains("STACK_USER")
-    );
-    for version in ["6.1", "6.12"] {
-        let samples = sandbox.script(version, "ours.data");
-        assert!(
-            samples
-                .iter()
-                .all(|sample| is_possible(&sample.names().into_iter().rev().collect::<Vec<_>>()))
-        );
+    let events = sandbox.run(args!["perf evlist -v -i ours.data"]).stdout;
+    assert!(!events.contains("STACK_USER"));
+    for perf in [Perf::V6_1, Perf::V6_12] {
+        let samples = sandbox.script_with(perf, "ours.data");
+        for sample in &samples {
+            let mut root_first = sample.names();
+            root_first.reverse();
+            assert!(is_possible(&root_first), "{root_first:#?}");
+        }
         assert_eq!(
-            samples
-                .iter()
-                .filter(|sample| sample.has("Chains.step2(int)"))
-                .count() as u64,
-            total(&stacks)
+            samples_with(&samples, "Chains.step2(int)") as u64,
+            stacks.total()
         );
     }
 }
@@ -140,97 +132,99 @@ fn a_copy_that_runs_out_ends_in_a_marker() {
     let output = sandbox.run(args![
         jitprof(),
         "record --stacks full --stack-size 512 -F 999 --",
-        java(17),
+        java(Jdk::V17),
         "-Xint Chains",
         sandbox.native("natives"),
         "300"
     ]);
     output.says(0, &["cut short", "--stack-size"]);
-    assert!(
-        sandbox
-            .stacks("-I step6")
-            .iter()
-            .all(|(stack, _)| stack[0] == "[truncated]" && is_possible(stack))
-    );
+    for stack in sandbox.stacks("-I step6").iter() {
+        assert_eq!(stack.root(), "[truncated]");
+        assert!(is_possible(&stack.frames), "{stack:#?}");
+    }
 }
 
-fn interpreted_methods_follow_unloading_and_redefinition(jdk: u32) {
+fn interpreted_methods_follow_unloading_and_redefinition(jdk: Jdk) {
     let sandbox = Sandbox::new();
-    record(&sandbox, args![java(jdk), "-Xint -Xmx32m Churn 60 8000 2"]);
+    let churn = Churn {
+        classes: 60,
+        microseconds_each: 8000,
+        unload_every: 2,
+        log: ChurnLog::Never,
+    };
+    sandbox.record_full_stacks(args![java(jdk), "-Xint", SMALL_HEAP, churn]);
     let stacks = sandbox.stacks("-I renamed_method");
-    let classes: std::collections::BTreeSet<_> = stacks
-        .iter()
-        .flat_map(|(stack, _)| {
-            stack
-                .iter()
-                .filter_map(|frame| frame.strip_prefix("Gen")?.get(..7))
-        })
+    // A generated class is named `Gen` and seven digits.
+    let numbers: BTreeSet<_> = stacks
+        .frames()
+        .filter_map(|frame| frame.strip_prefix("Gen")?.get(..7))
         .collect();
-    assert!(classes.len() > 40, "{classes:?}");
+    assert!(numbers.len() > 40, "{numbers:?}");
 
-    record(
-        &sandbox,
-        args![java(jdk), "-Xint", sandbox.redefine(), "2 150"],
-    );
-    let (stacks, line) = (
-        sandbox.stacks("--lines -I Churn.run"),
-        line_of("Gen0000000.java", "the template works"),
-    );
-    let [first, moved] = [line, line + 100].map(|line| {
-        count(&stacks, |stack| {
-            stack.ends_with(&format!("renamed_method__(long):{line}"))
-        })
-    });
+    // With two swaps, the first version runs twice and the moved one once.
+    sandbox.record_full_stacks(args![
+        java(jdk),
+        "-Xint",
+        sandbox.redefine_program(),
+        "2 150"
+    ]);
+    let stacks = sandbox.stacks("--lines -I Churn.run");
+    let count_at = |line| stacks.count_ending_in(&format!("renamed_method__(long):{line}"));
+    let line = line_of("Gen0000000.java", "the template works");
+    let first = count_at(line);
+    let moved = count_at(line + REDEFINED_LINE_SHIFT);
+    assert!(first > moved, "{stacks:#?}");
+    assert!(moved > 20, "{stacks:#?}");
     assert!(
-        first > moved
-            && moved > 20
-            && count(&stacks, |stack| stack.contains("Interpreter")) * 50 < total(&stacks),
+        stacks.count_with("Interpreter") * 100 < stacks.total() * 2,
         "{stacks:#?}"
     );
 }
 
+fn method_table_on_jdk_8(flags: &str, expected_source: &str) -> BTreeMap<MethodName, MethodBody> {
+    let sandbox = Sandbox::new();
+    sandbox
+        .run(args![
+            java(Jdk::V8),
+            flags,
+            agent("interpreted,log=debug"),
+            "Names"
+        ])
+        .says(
+            0,
+            &[&format!("the method table comes from {expected_source}")],
+        );
+    let mut methods = interpreted_methods(&sandbox.only_dump());
+    // These names stand for different code from run to run.
+    methods.retain(|method, _| !method.class.contains("LambdaForm$"));
+    methods
+}
+
 #[test]
 fn jdk_8s_metadata_gives_the_table_that_jvmti_does() {
-    let [direct, asked] =
-        [("", "the JVM's metadata"), ("-Xcheck:jni", "JVMTI")].map(|(flag, source)| {
-            let sandbox = Sandbox::new();
-            let output = sandbox.run(args![
-                java(8),
-                flag,
-                agent("interpreted,log=debug"),
-                "Names"
-            ]);
-            assert!(
-                output
-                    .stderr
-                    .contains(&format!("the method table comes from {source}"))
-            );
-            let mut methods = interpreted_methods(&sandbox.only_dump().with_extension("meta"));
-            // These names stand for different code from run to run.
-            methods.retain(|[class, ..], _| !class.contains("LambdaForm$"));
-            methods
-        });
-    assert!(asked.len() > 5000 && asked.keys().any(|[_, name, ..]| name.contains('\u{1f600}')));
-    assert_eq!(
-        asked
-            .iter()
-            .find(|&(method, found)| direct.get(method) != Some(found)),
-        None
+    let from_metadata = method_table_on_jdk_8("", "the JVM's metadata");
+    let from_jvmti = method_table_on_jdk_8("-Xcheck:jni", "JVMTI");
+    assert!(from_jvmti.len() > 5000);
+    assert!(
+        from_jvmti
+            .keys()
+            .any(|method| method.name.contains('\u{1f600}'))
     );
+    for (method, body) in &from_jvmti {
+        assert_eq!(from_metadata.get(method), Some(body), "{method:?}");
+    }
 }
 
 #[test]
 fn virtual_threads_stand_on_their_carriers() {
     let sandbox = Sandbox::new();
-    record(&sandbox, args![java(25), "VirtualThreads 100000"]);
+    sandbox.record_full_stacks(args![java(Jdk::V25), "VirtualThreads 100000"]);
     let stacks = sandbox.stacks("-I renamed_method");
-    assert!(total(&stacks) > 50);
-    for (stack, _) in &stacks {
+    assert!(stacks.total() > 50);
+    for stack in stacks.iter() {
+        let has_carrier = stack.has_frame_with("ForkJoinWorkerThread.run");
         assert!(
-            stack
-                .iter()
-                .any(|frame| frame.contains("ForkJoinWorkerThread.run"))
-                || stack[0] == "[unknown caller]",
+            has_carrier || stack.root() == "[unknown caller]",
             "{stack:#?}"
         );
     }

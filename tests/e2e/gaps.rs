@@ -1,33 +1,22 @@
 //! Stacks that are hard to follow. Each must be whole, or have its gap marked.
 
-use crate::agent::SPIN;
+use std::collections::BTreeSet;
+use std::fs;
+
 use crate::args;
-use crate::full_stacks::{is_possible, record};
-use crate::report::{Stacks, count, total};
-use crate::support::programs::{HOT, java, jdk_tool, source};
-use crate::support::{Sandbox, agent, jitprof};
-
-const WORK: &str = "Gen0000000.renamed_method__";
-
-/// Asserts that there are enough samples, and that at least that many in a hundred pass.
-#[track_caller]
-fn assert_share(stacks: &Stacks, percent: u64, passes: impl Fn(&str) -> bool) {
-    let failing = stacks
-        .iter()
-        .filter(|(stack, _)| !passes(&stack.join(";")))
-        .max_by_key(|(_, count)| count);
-    let (passing, total) = (count(stacks, &passes), total(stacks));
-    assert!(
-        total >= 50 && passing * 100 >= total * percent,
-        "{passing} of {total}: {failing:#?}"
-    );
-}
+use crate::deleted_libraries::unpacked;
+use crate::full_stacks::is_possible;
+use crate::support::jdks::{Jdk, java};
+use crate::support::programs::{HOT, SPIN, source};
+use crate::support::sandbox::Sandbox;
+use crate::support::stacks::Stacks;
+use crate::support::{agent, jitprof, number_after};
 
 #[test]
 fn a_resumed_virtual_thread_has_its_gap_marked() {
-    let is_true =
+    let is_whole_or_marked =
         |stack: &str| stack.contains("Resumed.outermost") || stack.contains(";[unknown caller];");
-    for jdk in [21, 25] {
+    for jdk in [Jdk::V21, Jdk::V25] {
         for mode in ["full", "fp"] {
             let sandbox = Sandbox::new();
             let record = args![
@@ -42,14 +31,10 @@ fn a_resumed_virtual_thread_has_its_gap_marked() {
             sandbox.inject("");
             for input in ["perf.data", "ours.data"] {
                 let stacks = sandbox.stacks(&format!("-i {input} -I renamed_method"));
-                assert_share(&stacks, 97, |stack| {
-                    is_true(stack) && stack.contains("call_stub")
+                stacks.assert_percent(97, |stack| {
+                    is_whole_or_marked(stack) && stack.contains("call_stub")
                 });
-                assert_eq!(
-                    count(&stacks, |stack| stack.contains("thaw")),
-                    0,
-                    "{stacks:#?}"
-                );
+                assert_eq!(stacks.count_with("thaw"), 0, "{stacks:#?}");
             }
         }
     }
@@ -59,198 +44,95 @@ fn a_resumed_virtual_thread_has_its_gap_marked() {
 fn an_upcall_stands_on_the_native_code_that_made_it() {
     let sandbox = Sandbox::new();
     sandbox.run(args![
-        jdk_tool(25, "javac"),
+        Jdk::V25.tool("javac"),
         "-d .",
         source("jdk25/Upcall.java")
     ]);
     for mode in ["-Xint", "-Xmixed"] {
-        record(
-            &sandbox,
-            args![
-                jdk_tool(25, "java"),
-                "--enable-native-access=ALL-UNNAMED",
-                mode,
-                "Upcall 600"
-            ],
-        );
-        assert_share(&sandbox.stacks("-I Upcall.order"), 97, |stack| {
-            let mut rest = stack;
-            [
-                "Upcall.main",
-                "Upcall.search",
-                "bsearch",
-                "upcall_stub",
-                "Upcall.order",
-            ]
-            .iter()
-            .all(|frame| rest.find(frame).map(|at| rest = &rest[at..]).is_some())
-        });
+        sandbox.record_full_stacks(args![
+            Jdk::V25.tool("java"),
+            "--enable-native-access=ALL-UNNAMED",
+            mode,
+            "Upcall 600"
+        ]);
+        let chain = [
+            "Upcall.main",
+            "Upcall.search",
+            "bsearch",
+            "upcall_stub",
+            "Upcall.order",
+        ];
+        let stacks = sandbox.stacks("-I Upcall.order");
+        stacks.assert_percent(97, |stack| has_in_order(stack, &chain));
     }
+}
+
+fn has_in_order(text: &str, parts: &[&str]) -> bool {
+    let mut rest = text;
+    for part in parts {
+        let Some(offset) = rest.find(part) else {
+            return false;
+        };
+        rest = &rest[offset..];
+    }
+    true
 }
 
 #[test]
 fn a_sample_at_the_interpreters_entry_is_whole() {
-    for jdk in [8, 17, 25] {
+    for jdk in [Jdk::V8, Jdk::V17, Jdk::V25] {
         let sandbox = Sandbox::new();
-        record(&sandbox, args![java(jdk), "-Xint demo.Hot 500"]);
+        sandbox.record_full_stacks(args![java(jdk), "-Xint demo.Hot 500"]);
         let stacks = sandbox
             .stacks("-I Interpreter|demo.Hot.spin|demo.Mixer.mix -X create_vm|LauncherHelper");
-        assert_share(&stacks, 99, |stack| !stack.contains("[unknown caller]"));
+        stacks.assert_percent(99, |stack| !stack.contains("[unknown caller]"));
     }
+}
+
+/// Records `Barriers`, and asserts that the stacks of its innermost step are whole.
+fn whole_stacks_in_barriers(jdk: Jdk, collector: &str) -> Stacks {
+    let sandbox = Sandbox::new();
+    let flags = "-Xmx256m -XX:-TieredCompilation -XX:CompileCommand=quiet \
+                 -XX:CompileCommand=dontinline,*::step* -XX:CompileCommand=dontinline,*::litter";
+    sandbox.record_full_stacks(args![java(jdk), collector, flags, "Barriers 1000"]);
+    let stacks = sandbox.stacks("-I Barriers.step2");
+    stacks.assert_percent(99, |stack| {
+        stack.contains("Barriers.main")
+            && stack.contains(".step1(Barriers$Node[], int);Barriers.step2")
+    });
+    assert!(stacks.iter().all(|stack| is_possible(&stack.frames)));
+    stacks
 }
 
 #[test]
 fn a_barriers_slow_path_has_its_callers() {
-    let inlining = "-XX:CompileCommand=quiet -XX:CompileCommand=dontinline,*::step* -XX:CompileCommand=dontinline,*::litter";
-    for (jdk, collector) in [
-        (17, "-XX:+UseZGC"),
-        (21, "-XX:+UseZGC"),
-        (25, "-XX:+UseZGC"),
-        (25, "-XX:+ExplicitGCInvokesConcurrent"),
-    ] {
-        let sandbox = Sandbox::new();
-        record(
-            &sandbox,
-            args![
-                java(jdk),
-                collector,
-                "-Xmx256m -XX:-TieredCompilation",
-                inlining,
-                "Barriers 1000"
-            ],
-        );
-        let stacks = sandbox.stacks("-I Barriers.step2");
-        let is_whole = |stack: &str| {
-            stack.contains("Barriers.main")
-                && stack.contains(".step1(Barriers$Node[], int);Barriers.step2")
-        };
-        assert_share(&stacks, 99, is_whole);
-        assert!(stacks.iter().all(|(stack, _)| is_possible(stack)));
-        assert!(
-            collector != "-XX:+UseZGC"
-                || count(&stacks, |stack| stack.contains("BarrierSetRuntime")) > 10,
-            "{stacks:#?}"
-        );
+    for jdk in [Jdk::V17, Jdk::V21, Jdk::V25] {
+        let stacks = whole_stacks_in_barriers(jdk, "-XX:+UseZGC");
+        assert!(stacks.count_with("BarrierSetRuntime") > 10, "{stacks:#?}");
     }
+    whole_stacks_in_barriers(Jdk::V25, "-XX:+ExplicitGCInvokesConcurrent");
+}
+
+/// The frames of proxies and reflective accessors in a run of `Generated`. The JVM numbers such
+/// classes, so making others first changes their own names.
+fn generated_frames(jdk: Jdk, others_made_first: u32) -> BTreeSet<String> {
+    let sandbox = Sandbox::new();
+    sandbox.record_full_stacks(args![java(jdk), "Generated", others_made_first]);
+    sandbox
+        .stacks("-I Gen0000000.renamed_method__")
+        .frames()
+        .filter(|frame| frame.contains("$Proxy") || frame.contains("GeneratedMethodAccessor"))
+        .map(String::from)
+        .collect()
 }
 
 #[test]
 fn generated_classes_have_the_same_names_in_every_run() {
-    for jdk in [8, 17] {
-        let [first, second] = [0, 3].map(|others: u32| {
-            let sandbox = Sandbox::new();
-            record(&sandbox, args![java(jdk), "Generated", others]);
-            let frames = sandbox
-                .stacks(&format!("-I {WORK}"))
-                .into_iter()
-                .flat_map(|(stack, _)| stack);
-            let is_generated = |frame: &String| {
-                frame.contains("$Proxy") || frame.contains("GeneratedMethodAccessor")
-            };
-            frames
-                .filter(is_generated)
-                .collect::<std::collections::BTreeSet<_>>()
-        });
-        assert!(first.len() == 2 && first == second, "{first:?} {second:?}");
-    }
-}
-
-const IN_LIBRARY: &str = "-I crunch|unpacked\\.so";
-const CALLERS: &str = "Unpacked.work(boolean);Unpacked.burn(int);";
-
-fn unpacked(sandbox: &Sandbox, when: &str, milliseconds: u32, method: &str) -> Vec<String> {
-    let library = sandbox.build_library("cc -O2 -fomit-frame-pointer", source("native/unpacked.c"));
-    args!["Unpacked", library, when, milliseconds, method]
-}
-
-fn has_symbols_and_callers(stack: &str) -> bool {
-    stack.contains(CALLERS)
-        && stack.contains("Java_Unpacked_burn;crunch")
-        && !stack.contains("[unknown")
-}
-
-#[test]
-fn a_deleted_library_is_kept_with_the_recording_of_a_command() {
-    for when in ["at-once", "at-exit"] {
-        let sandbox = Sandbox::new();
-        let jvm = args![java(21), unpacked(&sandbox, when, 600, "burn")].join(" ");
-        record(&sandbox, args!["sh -c", format!("{jvm}; true")]);
-        assert_share(&sandbox.stacks(IN_LIBRARY), 99, has_symbols_and_callers);
-        sandbox.inject("");
-        assert!(
-            sandbox
-                .script("6.1", "ours.data")
-                .iter()
-                .filter(|sample| sample.has("crunch"))
-                .count()
-                > 50
-        );
-    }
-}
-
-#[test]
-fn a_deleted_library_is_read_from_a_running_jvm() {
-    let sandbox = Sandbox::new();
-    let jvm = sandbox.start(args![
-        java(17),
-        unpacked(&sandbox, "at-once", 60_000, "burn")
-    ]);
-    sandbox.run(args![jitprof(), "attach", jvm.pid(), "interpreted"]);
-    sandbox
-        .record(
-            "6.1",
-            &format!("--call-graph dwarf -p {}", jvm.pid()),
-            args!["sleep 0.3"],
-        )
-        .success();
-    assert_share(&sandbox.stacks(IN_LIBRARY), 99, has_symbols_and_callers);
-
-    sandbox.run(args![jitprof(), "record -d 300ms -F 999 -p", jvm.pid()]);
-    drop(jvm);
-    assert_share(&sandbox.stacks(IN_LIBRARY), 99, has_symbols_and_callers);
-}
-
-#[test]
-fn without_the_right_to_open_it_a_deleted_library_is_rebuilt_from_memory() {
-    let sandbox = Sandbox::new();
-    let program = unpacked(&sandbox, "at-once", 600, "burn");
-    // Root without these capabilities is refused `/proc/PID/map_files` as any user is, and may
-    // still sample.
-    let unprivileged = "setpriv --bounding-set -sys_admin,-checkpoint_restore";
-    sandbox.run(args![
-        unprivileged,
-        jitprof(),
-        "record --stacks full -F 999 -o a.txt --",
-        java(17),
-        program
-    ]);
-    assert_share(&sandbox.stacks(IN_LIBRARY), 99, has_symbols_and_callers);
-    let kept = sandbox.find("unpacked.so");
-    assert!(
-        !sandbox
-            .run(args!["readelf -S", kept[0]])
-            .stdout
-            .contains(".symtab"),
-        "this is the file itself"
-    );
-}
-
-#[test]
-fn a_library_that_is_gone_for_good_stands_on_its_java_callers_beyond_a_gap() {
-    for mode in ["-Xint", "-Xbatch"] {
-        let sandbox = Sandbox::new();
-        let jvm = args![
-            java(17),
-            agent("interpreted,framepointers=off"),
-            mode,
-            unpacked(&sandbox, "at-once", 400, "burn")
-        ];
-        sandbox.record("6.1", "--call-graph dwarf", jvm).success();
-        let expected =
-            format!("{CALLERS}Unpacked.burn(int) [native];[unknown caller];[unpacked.so]");
-        assert_share(&sandbox.stacks(IN_LIBRARY), 99, |stack| {
-            stack.contains(&expected) && stack.contains("Unpacked.main")
-        });
+    for jdk in [Jdk::V8, Jdk::V17] {
+        let first = generated_frames(jdk, 0);
+        let second = generated_frames(jdk, 3);
+        assert_eq!(first.len(), 2, "{first:?}");
+        assert_eq!(first, second);
     }
 }
 
@@ -261,25 +143,21 @@ fn a_copy_that_ends_at_an_untouched_page_is_not_called_too_large() {
     let output = sandbox.run(args![
         jitprof(),
         "record --stacks full --stack-size 64K -F 999 -o a.txt --",
-        java(17),
+        java(Jdk::V17),
         program
     ]);
-    assert!(
-        !output
-            .says(0, &["untouched"])
-            .stderr
-            .contains("larger than")
-    );
-    assert_share(&sandbox.stacks("-I Java_Unpacked_sparse"), 100, |stack| {
-        stack.starts_with("[truncated];")
-    });
+    assert!(!output.stderr.contains("larger than"));
+    output.says(0, &["untouched"]);
+    sandbox
+        .stacks("-I Java_Unpacked_sparse")
+        .assert_percent(100, |stack| stack.starts_with("[truncated];"));
 }
 
 #[test]
 fn the_share_of_cut_stacks_is_of_the_threads_that_run_java() {
     let sandbox = Sandbox::new();
     let busy = "timeout 1 sh -c 'while :; do :; done' &";
-    let jvm = args![java(17), HOT, "300"].join(" ");
+    let jvm = args![java(Jdk::V17), HOT, "300"].join(" ");
     let output = sandbox.run(args![
         jitprof(),
         "record -o a.txt -e cpu-clock/max-stack=6/ -- sh -c",
@@ -290,46 +168,39 @@ fn the_share_of_cut_stacks_is_of_the_threads_that_run_java() {
         .into_iter()
         .find(|warning| warning.contains("are cut short"))
         .unwrap();
-    let counted: u64 = warning
-        .split(" of ")
-        .nth(1)
-        .unwrap()
-        .split(' ')
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap();
+    let counted = number_after(" of ", warning) as u64;
     let all = sandbox.stacks("-t");
-    let in_shell = count(&all, |stack| stack.starts_with("[sh "));
+    let in_shell = all.count(|stack| stack.starts_with("[sh "));
+    assert!(in_shell > 100, "{warning}, {in_shell} in the shell");
     assert!(
-        in_shell > 100 && counted + in_shell <= total(&all),
+        counted + in_shell <= all.total(),
         "{warning}, {in_shell} in the shell"
     );
-    assert!(counted >= count(&all, |stack| stack.contains("demo.Hot")));
+    assert!(counted >= all.count_with("demo.Hot"));
 }
 
 #[test]
 fn a_precise_event_with_stack_copies_gets_a_warning() {
-    // These are offsets in the file's header and in `perf_event_attr`.
+    /// The offset of `attrs.offset` in `perf_file_header`.
     const ATTRS_OFFSET: usize = 24;
-    const TYPE: usize = 0;
+    /// The offset of `type` in `perf_event_attr`.
+    const TYPE_OFFSET: usize = 0;
+    const PERF_TYPE_HARDWARE: u8 = 0;
+    /// The byte of `perf_event_attr` whose lowest bit is the upper bit of `precise_ip`.
     const PRECISE_IP_BYTE: usize = 42;
 
     let sandbox = Sandbox::recorded(
         "--call-graph dwarf,1024",
-        args![java(17), agent(""), "Empty"],
+        args![java(Jdk::V17), agent(""), "Empty"],
     );
-    assert!(
-        !sandbox
-            .run(args![jitprof(), "report"])
-            .stderr
-            .contains("precise")
-    );
+    let report = sandbox.run(args![jitprof(), "report"]);
+    assert!(!report.stderr.contains("precise"));
+
     // Few test machines have hardware counters, so the recording is relabelled as one of precise
     // cycles.
-    let mut bytes = std::fs::read(sandbox.path("perf.data")).unwrap();
+    let mut bytes = sandbox.read_bytes("perf.data");
     let attr = u64::from_le_bytes(bytes[ATTRS_OFFSET..][..8].try_into().unwrap()) as usize;
-    bytes[attr + TYPE] = 0;
+    bytes[attr + TYPE_OFFSET] = PERF_TYPE_HARDWARE;
     bytes[attr + PRECISE_IP_BYTE] |= 1;
     sandbox.write("perf.data", bytes);
     sandbox
@@ -342,41 +213,42 @@ fn without_its_meta_records_no_frame_is_skipped_unmarked() {
     for frame_pointers in ["off", "on"] {
         let sandbox = Sandbox::new();
         let jvm = args![
-            java(17),
+            java(Jdk::V17),
             agent(&format!("interpreted,framepointers={frame_pointers}")),
             HOT,
             "500"
         ];
-        sandbox.record("6.1", "--call-graph dwarf", jvm).success();
+        sandbox.record("--call-graph dwarf", jvm);
         let meta = sandbox.only_dump().with_extension("meta");
-        let whole = std::fs::read(&meta).unwrap();
-        let first_of_ours = whole
-            .windows(8)
-            .position(|bytes| bytes == b"demo/Hot")
+        let whole = fs::read(&meta).unwrap();
+        let class = b"demo/Hot";
+        let first_mention = whole
+            .windows(class.len())
+            .position(|bytes| bytes == class)
             .unwrap();
 
-        std::fs::write(&meta, &whole[..first_of_ours]).unwrap();
-        for warning in ["its meta file is cut short", "has no meta file"] {
+        let check_report = |warning| {
             sandbox.run(args![jitprof(), "report"]).says(0, &[warning]);
             let stacks = sandbox.stacks("-I demo.Hot.spin");
-            let has_its_caller =
-                |stack: &str| stack.contains(&format!("demo.Hot.outer(int);{SPIN}"));
             if frame_pointers == "on" {
-                assert_share(&stacks, 95, has_its_caller);
+                let with_its_caller = format!("demo.Hot.outer(int);{SPIN}");
+                stacks.assert_percent(95, |stack| stack.contains(&with_its_caller));
             } else {
-                assert_share(&stacks, 100, |stack| {
-                    stack.contains(&format!("[unknown caller];{SPIN}"))
-                });
+                let with_a_marker = format!("[unknown caller];{SPIN}");
+                stacks.assert_percent(100, |stack| stack.contains(&with_a_marker));
             }
-            let _ = std::fs::remove_file(&meta);
-        }
+        };
+        fs::write(&meta, &whole[..first_mention]).unwrap();
+        check_report("its meta file is cut short");
+        fs::remove_file(&meta).unwrap();
+        check_report("has no meta file");
     }
 }
 
 #[test]
 fn a_dump_that_was_cut_short_is_named() {
-    let sandbox = Sandbox::recorded("-g", args![java(17), agent(""), HOT, "200"]);
-    let dump = std::fs::File::options()
+    let sandbox = Sandbox::recorded("-g", args![java(Jdk::V17), agent(""), HOT, "200"]);
+    let dump = fs::File::options()
         .write(true)
         .open(sandbox.only_dump())
         .unwrap();

@@ -1,18 +1,16 @@
-//! Our ELF files and the commands that read a dump, checked by other people's tools.
+//! Our ELF files, checked by other people's tools.
 
-use std::collections::BTreeSet;
+use std::fs;
 use std::path::Path;
 
 use addr2line::gimli;
 use object::{Object, ObjectSection, ObjectSymbol};
-use serde_json::Value;
 
 use crate::args;
-use crate::inject::hot;
-use crate::library::NODE_PROGRAM;
-use crate::support::dumps::loads;
-use crate::support::programs::java;
-use crate::support::{Sandbox, agent, jitprof};
+use crate::support::jdks::{Jdk, java};
+use crate::support::programs::{SPIN, hot_in_node, hot_with_agent};
+use crate::support::sandbox::Sandbox;
+use crate::support::{agent, jitprof};
 
 fn assert_well_formed(sandbox: &Sandbox, image: &Path) {
     let readelf = sandbox.run(args!["readelf -a -w -W", image.to_owned()]);
@@ -20,100 +18,98 @@ fn assert_well_formed(sandbox: &Sandbox, image: &Path) {
     let verdict = sandbox
         .run(args!["llvm-dwarfdump --verify", image.to_owned()])
         .stdout;
-    assert!(
-        verdict.contains("No errors") && !verdict.contains("warning"),
-        "{verdict}"
-    );
+    assert!(verdict.contains("No errors"), "{verdict}");
+    assert!(!verdict.contains("warning"), "{verdict}");
 
-    let bytes = std::fs::read(image).unwrap();
-    let text = object::File::parse(&*bytes)
-        .unwrap()
-        .section_by_name(".text")
-        .map(|text| (text.address(), text.file_range().unwrap().0))
-        .unwrap();
-    assert_eq!(text.0, text.1);
+    let bytes = fs::read(image).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    let text = file.section_by_name(".text").unwrap();
+    let (file_offset, _size) = text.file_range().unwrap();
+    assert_eq!(text.address(), file_offset);
+}
+
+type Symbolizer<'a> = addr2line::Context<gimli::EndianSlice<'a, gimli::LittleEndian>>;
+
+fn symbolizer_of<'a>(file: &object::File<'a>) -> Symbolizer<'a> {
+    let load_section = |id: gimli::SectionId| {
+        let data = match file.section_by_name(id.name()) {
+            Some(section) => section.data()?,
+            None => &[],
+        };
+        object::Result::Ok(gimli::EndianSlice::new(data, gimli::LittleEndian))
+    };
+    Symbolizer::from_dwarf(gimli::Dwarf::load(load_section).unwrap()).unwrap()
+}
+
+/// The frames at an address, each as the two lines that `addr2line -f -s` prints. Returns `None` if
+/// any of them has no line of a Java file.
+fn frames_with_lines(symbolizer: &Symbolizer, address: u64) -> Option<Vec<String>> {
+    let mut frames = symbolizer.find_frames(address).skip_all_loads().unwrap();
+    let mut printed = Vec::new();
+    while let Some(frame) = frames.next().unwrap() {
+        let function = frame.function.unwrap();
+        let location = frame.location?;
+        let file = location.file?.rsplit('/').next()?;
+        let line = location.line?;
+        if !file.ends_with(".java") {
+            return None;
+        }
+        printed.push(format!("{}\n{file}:{line}\n", function.raw_name().unwrap()));
+    }
+    Some(printed)
 }
 
 #[test]
 fn three_symbolizers_agree_on_inlined_frames() {
-    let sandbox = Sandbox::recorded("-g", args![java(21), agent(""), "Example"]);
+    /// A prime, so that the addresses do not fall in step with any alignment.
+    const STRIDE: usize = 211;
+
+    let sandbox = Sandbox::recorded("-g", args![java(Jdk::V21), agent(""), "Example"]);
     sandbox.inject("--inline");
     let image = sandbox.find(".so").remove(0);
     assert_well_formed(&sandbox, &image);
 
-    let bytes = std::fs::read(&image).unwrap();
+    let bytes = fs::read(&image).unwrap();
     let file = object::File::parse(&*bytes).unwrap();
-    let section = |id: gimli::SectionId| {
-        Ok::<_, ()>(gimli::EndianSlice::new(
-            file.section_by_name(id.name())
-                .map_or(&[], |s| s.data().unwrap()),
-            gimli::LittleEndian,
-        ))
-    };
-    let context = addr2line::Context::from_dwarf(gimli::Dwarf::load(section).unwrap()).unwrap();
-    let (mut addresses, mut expected, mut deepest) = (Vec::new(), Vec::new(), 0);
-    for address in file
-        .symbols()
-        .flat_map(|symbol| (symbol.address()..symbol.address() + symbol.size()).step_by(211))
-    {
-        let (mut frames, mut lines) = (
-            context.find_frames(address).skip_all_loads().unwrap(),
-            Vec::new(),
-        );
-        while let Some(frame) = frames.next().unwrap() {
-            lines.push(frame.function.unwrap().raw_name().unwrap().into_owned());
-            lines.extend(
-                frame
-                    .location
-                    .and_then(|at| Some(format!("{}:{}", at.file?.rsplit('/').next()?, at.line?))),
-            );
-        }
-        // The tools differ in how they spell an unknown line.
-        if lines
-            .iter()
-            .skip(1)
-            .step_by(2)
-            .all(|line| line.contains(".java:"))
-            && lines.len() % 2 == 0
-        {
-            deepest = deepest.max(lines.len() / 2);
+    let symbolizer = symbolizer_of(&file);
+    let mut addresses = Vec::new();
+    let mut expected = Vec::new();
+    let mut deepest = 0;
+    for symbol in file.symbols() {
+        for address in (symbol.address()..symbol.address() + symbol.size()).step_by(STRIDE) {
+            // The tools differ in how they spell an unknown line, so such addresses are left out.
+            let Some(frames) = frames_with_lines(&symbolizer, address) else {
+                continue;
+            };
+            deepest = deepest.max(frames.len());
             addresses.push(format!("{address:#x}"));
-            expected.extend(lines);
+            expected.extend(frames);
         }
     }
-    assert!(addresses.len() > 200 && deepest >= 4);
+    assert!(addresses.len() > 200);
+    assert!(deepest >= 4);
+
     for tool in [
         "addr2line -i -f -s -e",
         "llvm-symbolizer --output-style=GNU --basenames --no-demangle -e",
     ] {
-        assert_eq!(
-            sandbox
-                .run(args![tool, image, addresses])
-                .stdout
-                .lines()
-                .collect::<Vec<_>>(),
-            expected,
-            "{tool}"
-        );
+        let output = sandbox.run(args![tool, image, addresses]);
+        assert_eq!(output.stdout, expected.concat(), "{tool}");
     }
 }
 
 #[test]
 fn unwind_tables_are_carried_over() {
     let sandbox = Sandbox::new();
-    sandbox
-        .record(
-            "6.1",
-            "-g",
-            args![
-                java(17),
-                agent(""),
-                "Natives",
-                sandbox.native("natives"),
-                "spin 100"
-            ],
-        )
-        .success();
+    sandbox.record(
+        "-g",
+        args![
+            java(Jdk::V17),
+            agent(""),
+            sandbox.natives_program(),
+            "spin 100"
+        ],
+    );
     sandbox.inject("");
     let image = sandbox
         .find(".so")
@@ -125,25 +121,17 @@ fn unwind_tables_are_carried_over() {
         .run(args!["readelf --debug-dump=frames", image])
         .stdout;
     let symbols = sandbox.run(args!["nm", image]).stdout;
-    let stubs: Vec<_> = symbols
+    let trampolines: Vec<_> = symbols
         .lines()
         .filter(|line| line.ends_with("[native]"))
         .collect();
-    assert!(
-        stubs.len() >= 3
-            && stubs
-                .iter()
-                .all(|line| frames.contains(&format!("pc={}..", &line[..16]))),
-        "{frames}"
-    );
+    assert!(trampolines.len() >= 3, "{symbols}");
+    for line in trampolines {
+        let (address, _) = line.split_once(' ').unwrap();
+        assert!(frames.contains(&format!("pc={address}..")), "{frames}");
+    }
 
-    let sandbox = Sandbox::recorded(
-        "-g",
-        args![
-            "node --perf-prof --perf-prof-unwinding-info -e",
-            NODE_PROGRAM.to_owned()
-        ],
-    );
+    let sandbox = Sandbox::recorded("-g", hot_in_node());
     sandbox.inject("");
     assert_well_formed(&sandbox, &sandbox.find(".so")[0]);
 }
@@ -151,114 +139,16 @@ fn unwind_tables_are_carried_over() {
 #[test]
 fn elf_writes_a_file_for_each_function() {
     let sandbox = Sandbox::new();
-    sandbox.run(hot(17));
+    sandbox.run(hot_with_agent(Jdk::V17));
     sandbox.run(args![jitprof(), "elf", sandbox.only_dump(), "-o out"]);
-    let (loads, images) = (loads(&sandbox.only_dump()), sandbox.find(".so"));
-    assert_eq!(images.len(), loads.len());
-    let (index, load) = loads
-        .iter()
-        .enumerate()
-        .rfind(|(_, load)| load.name == "demo.Hot.spin(int)")
-        .unwrap();
-    let image = images
-        .iter()
-        .find(|path| path.to_str().unwrap().ends_with(&format!("-{index}.so")))
-        .unwrap();
-    assert_well_formed(&sandbox, image);
-    let bytes = std::fs::read(image).unwrap();
-    assert!(
-        object::File::parse(&*bytes)
-            .unwrap()
-            .section_by_name(".text")
-            .unwrap()
-            .data()
-            .unwrap()
-            .starts_with(&load.code)
-    );
-}
+    let loads = sandbox.loads();
+    assert_eq!(sandbox.find(".so").len(), loads.len());
 
-#[test]
-fn dump_lists_and_checks() {
-    let sandbox = Sandbox::new();
-    sandbox.run(args![java(25), agent(""), "-Xbatch Churn 3 100000 1"]);
-    let dump = sandbox.only_dump();
-    let listed: Vec<Value> = sandbox
-        .run(args![jitprof(), "dump --json", dump])
-        .stdout
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect();
-    let ours: Vec<_> = listed
-        .iter()
-        .filter(|record| record["type"] == "load")
-        .collect();
-    assert!(
-        ours.iter()
-            .map(|load| load["name"].as_str().unwrap())
-            .eq(loads(&dump).iter().map(|load| &*load.name))
-    );
-    let tiers: BTreeSet<_> = ours
-        .iter()
-        .filter_map(|load| load["tier"].as_u64())
-        .collect();
-    assert!(
-        tiers.is_superset(&[0, 3, 4].into()) && ours.iter().any(|load| load["osr"] == true),
-        "{tiers:?}"
-    );
-    assert_eq!(
-        sandbox
-            .run(args![jitprof(), "dump", dump])
-            .stdout
-            .lines()
-            .count(),
-        listed.len()
-    );
-
-    sandbox.run(args![jitprof(), "dump --check", dump]);
-    let bytes = std::fs::read(&dump).unwrap();
-    sandbox
-        .try_run(args![
-            jitprof(),
-            "dump --check",
-            sandbox.write("twice", [&bytes[..], &bytes[40..]].concat())
-        ])
-        .says(1, &["twice", "used again at offset"]);
-    sandbox
-        .try_run(args![
-            jitprof(),
-            "dump --check",
-            sandbox.write("cut", &bytes[..bytes.len() - 9])
-        ])
-        .says(0, &["unfinished record"]);
-}
-
-#[test]
-fn map_gives_each_address_to_its_last_occupant() {
-    let sandbox = Sandbox::new();
-    sandbox.run(args![
-        java(25),
-        agent(""),
-        "-XX:ReservedCodeCacheSize=3m Churn 60 2000 10"
-    ]);
-    let (loads, mut end) = (loads(&sandbox.only_dump()), 0);
-    let map = sandbox
-        .run(args![jitprof(), "map", sandbox.only_dump()])
-        .stdout;
-    assert!(map.lines().count() > 500);
-    for line in map.lines() {
-        let [start, size, name] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else {
-            panic!("{line}")
-        };
-        let [start, size] = [start, size].map(|hex| u64::from_str_radix(hex, 16).unwrap());
-        assert!(start >= end);
-        end = start + size;
-        assert_eq!(
-            loads
-                .iter()
-                .rfind(|load| (load.address..load.end()).contains(&start))
-                .unwrap()
-                .name,
-            name
-        );
-    }
+    let spin = loads.iter().rposition(|load| load.name == SPIN).unwrap();
+    let image = sandbox.find(&format!("-{spin}.so")).remove(0);
+    assert_well_formed(&sandbox, &image);
+    let bytes = fs::read(image).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    let text = file.section_by_name(".text").unwrap();
+    assert!(text.data().unwrap().starts_with(&loads[spin].code));
 }

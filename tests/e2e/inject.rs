@@ -1,332 +1,262 @@
 //! `jitprof inject`, read back by stock perf.
 
-use std::fs;
-
-use crate::agent::SPIN;
 use crate::args;
-use crate::library::{NODE_PROGRAM, assert_finds, tiny_jit};
-use crate::support::perf::{ChurnNames, RECORD, Sample, jit_leaves, perf};
-use crate::support::programs::{HOT, java, line_of};
-use crate::support::{Output, Sandbox, agent, child_of, jitprof, share, signal, tool};
+use crate::library::assert_finds;
+use crate::support::churn::{Churn, ChurnLog, ChurnNames, SMALL_CODE_CACHE, SMALL_HEAP};
+use crate::support::jdks::{Jdk, java};
+use crate::support::perf::{Perf, RECORD, Sample, jit_leaves, named_share, samples_with};
+use crate::support::process::child_of;
+use crate::support::programs::{
+    HOT, SPIN, UNTIL_KILLED, hot_in_node, hot_with_agent, line_of, tiny_jit,
+};
+use crate::support::sandbox::Sandbox;
+use crate::support::words::one_word;
+use crate::support::{agent, jitprof, perf_agent, share};
 
-pub fn hot(jdk: u32) -> Vec<String> {
-    args![java(jdk), agent("log=quiet"), HOT, "250"]
-}
-
-impl Sandbox {
-    /// Injects `perf.data` into `ours.data`.
-    #[track_caller]
-    pub fn inject(&self, flags: &str) -> Output {
-        self.run(args![
-            jitprof(),
-            "inject -j -i perf.data -o ours.data",
-            flags
-        ])
-    }
-
-    pub fn recorded(flags: &str, command: Vec<String>) -> Self {
-        let sandbox = Self::new();
-        sandbox.record("6.1", flags, command).success();
-        sandbox
-    }
-
-    fn shell(&self, script: String) -> Output {
-        self.run(args!["bash -o pipefail -c", script])
-    }
-}
-
+/// Asserts that the samples of a run of `demo.Hot` have their names.
 #[track_caller]
-fn assert_named(samples: &[Sample]) {
-    assert!(share(jit_leaves(samples), |leaf| leaf.is_named()) >= 0.99);
+pub fn assert_named(samples: &[Sample]) {
+    assert!(named_share(samples) >= 0.99);
     assert!(jit_leaves(samples).filter(|leaf| leaf.name == SPIN).count() > 30);
 }
 
-fn agrees_with_stock(version: &str) {
-    for command in [
-        hot(21),
-        args![
-            java(17),
-            format!("-agentpath:{}", tool("libperf-jvmti.so").display()),
-            "-XX:+PreserveFramePointer",
-            HOT,
-            "250"
-        ],
-        args![
-            "node --perf-prof --perf-prof-unwinding-info -e",
-            NODE_PROGRAM.to_owned()
-        ],
-    ] {
+fn agrees_with_stock(perf: Perf) {
+    let with_perfs_agent = args![
+        java(Jdk::V17),
+        perf_agent(),
+        "-XX:+PreserveFramePointer",
+        HOT,
+        "250"
+    ];
+    for command in [hot_with_agent(Jdk::V21), with_perfs_agent, hot_in_node()] {
         let sandbox = Sandbox::new();
-        sandbox.record(version, "-g", command).success();
+        sandbox.record_with(perf, "-g", command);
         let summary = sandbox.inject("");
-        assert_eq!(
-            (sandbox.find(".so").len(), summary.stderr.lines().count()),
-            (1, 1),
-            "{summary:?}"
-        );
-        let (ours, stock) = (
-            sandbox.script(version, "ours.data"),
-            sandbox.stock_inject(version),
-        );
+        assert_eq!(summary.stderr.lines().count(), 1, "{summary:?}");
+        assert_eq!(sandbox.find(".so").len(), 1, "{summary:?}");
+
+        let ours = sandbox.script_with(perf, "ours.data");
+        let stock = sandbox.stock_inject_with(perf);
         assert_eq!(ours.len(), stock.len());
         assert!(jit_leaves(&stock).filter(|leaf| leaf.is_named()).count() > 100);
-        for (ours, stock) in ours
-            .iter()
-            .zip(&stock)
-            .flat_map(|(ours, stock)| ours.frames.iter().zip(&stock.frames))
-        {
-            assert!(
-                !stock.is_named() || ours.name == stock.name,
-                "{ours:?} {stock:?}"
-            );
+        for (our_sample, stock_sample) in ours.iter().zip(&stock) {
+            for (our_frame, stock_frame) in our_sample.frames.iter().zip(&stock_sample.frames) {
+                if stock_frame.is_named() {
+                    assert_eq!(
+                        our_frame.name, stock_frame.name,
+                        "{our_frame:?} {stock_frame:?}"
+                    );
+                }
+            }
         }
     }
 }
 
 #[test]
 fn agrees_with_perf_6_1() {
-    agrees_with_stock("6.1");
+    agrees_with_stock(Perf::V6_1);
 }
 
 #[test]
 fn agrees_with_perf_6_3() {
-    agrees_with_stock("6.3");
+    agrees_with_stock(Perf::V6_3);
 }
 
 #[test]
 fn agrees_with_perf_6_12() {
-    agrees_with_stock("6.12");
+    agrees_with_stock(Perf::V6_12);
+}
+
+/// How perf prints the line of a class of `demo` that ends in `comment`.
+fn place_of(class: &str, comment: &str) -> String {
+    let line = line_of(&format!("demo/{class}.java"), comment);
+    format!("{class}.java:{line}")
 }
 
 #[test]
 fn sorting_by_source_line_works() {
-    let sandbox = Sandbox::recorded("-g", hot(17));
+    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::V17));
     sandbox.inject("");
-    for version in ["6.1", "6.3", "6.12"] {
-        let by_line = sandbox.run(args![
-            perf(version),
-            "report --stdio --no-children -g none --no-inline --sort srcline -i ours.data --symbols",
-            SPIN.to_owned()
-        ]);
-        assert!(
-            by_line.stdout.contains(&format!(
-                "Mixer.java:{}",
-                line_of("demo/Mixer.java", "mix works")
-            )),
-            "{by_line:?}"
-        );
+    let report = "report --stdio --no-children -g none --no-inline --sort srcline -i ours.data";
+    let hot_line = place_of("Mixer", "mix works");
+    for perf in [Perf::V6_1, Perf::V6_3, Perf::V6_12] {
+        let by_line = sandbox.run(args![perf.program(), report, "--symbols", one_word(SPIN)]);
+        assert!(by_line.stdout.contains(&hot_line), "{by_line:?}");
     }
+}
+
+fn annotate(sandbox: &Sandbox, perf: Perf, name: &str) -> String {
+    let command = args![
+        perf.program(),
+        "annotate --stdio -i ours.data",
+        one_word(name)
+    ];
+    sandbox.run(command).stdout
 }
 
 #[test]
 fn annotate_works() {
-    let annotate = |sandbox: &Sandbox, version, name: &str| {
-        sandbox
-            .run(args![
-                perf(version),
-                "annotate --stdio -i ours.data",
-                name.to_owned()
-            ])
-            .stdout
-    };
-    let sandbox = Sandbox::recorded("-g", hot(17));
-    for (version, flags) in [("6.1", ""), ("6.3", ""), ("6.1", "--inline")] {
-        sandbox.inject(flags);
-        assert!(annotate(&sandbox, version, SPIN).contains("imul"));
+    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::V17));
+    for perf in [Perf::V6_1, Perf::V6_3] {
+        sandbox.inject("");
+        assert!(annotate(&sandbox, perf, SPIN).contains("imul"));
     }
+    sandbox.inject("--inline");
+    assert!(annotate(&sandbox, Perf::V6_1, SPIN).contains("imul"));
+
     // Debian's perf 6.12 crashes on generated code that calls other code, after stock inject too.
     let sandbox = Sandbox::recorded("", args![tiny_jit(), "dump ."]);
     sandbox.inject("");
-    assert!(annotate(&sandbox, "6.12", "times_five").contains("dec"));
+    assert!(annotate(&sandbox, Perf::V6_12, "times_five").contains("dec"));
 }
 
 #[test]
 fn inlined_methods_become_frames() {
-    let sandbox = Sandbox::recorded("-g", hot(25));
+    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::V25));
     sandbox.inject("--inline");
-    let expected = [
+    let chain = [
         "demo.Mixer.mix(long)",
         SPIN,
         "demo.Mixer.relay(int)",
         "demo.Hot.outer(int)",
     ];
-    for version in ["6.1", "6.12"] {
-        let samples = sandbox.script(version, "ours.data");
-        let in_spin = || {
-            samples
-                .iter()
-                .filter(|sample| sample.has(SPIN) && sample.frames[0].is_jit())
-        };
-        assert!(share(in_spin(), |sample| sample.names().starts_with(&expected)) > 0.3);
-        assert!(
-            share(in_spin(), |sample| sample.names().starts_with(&expected)
-                || sample.names().starts_with(&expected[1..]))
-                > 0.97
-        );
+    let in_mix = |sample: &Sample| sample.names().starts_with(&chain);
+    let in_spin_itself = |sample: &Sample| sample.names().starts_with(&chain[1..]);
+    for perf in [Perf::V6_1, Perf::V6_12] {
+        let mut spinning = sandbox.script_with(perf, "ours.data");
+        spinning.retain(|sample| sample.has(SPIN) && sample.frames[0].is_jit());
+        assert!(share(&spinning, in_mix) > 0.3);
+        assert!(share(&spinning, |sample| in_mix(sample) || in_spin_itself(sample)) > 0.97);
     }
-    let samples = sandbox.script_with_lines("6.1", "ours.data", |sample| {
-        sample.names().starts_with(&expected)
-    });
-    let lines = [
-        ("Mixer", "mix works"),
-        ("Hot", "spin calls mix"),
-        ("Mixer", "relay calls spin"),
-        ("Hot", "outer calls relay"),
+
+    let samples = sandbox.script_with_lines(Perf::V6_1, "ours.data", in_mix);
+    let places = [
+        place_of("Mixer", "mix works"),
+        place_of("Hot", "spin calls mix"),
+        place_of("Mixer", "relay calls spin"),
+        place_of("Hot", "outer calls relay"),
     ];
-    for (frame, (class, comment)) in samples[0].frames.iter().zip(lines) {
-        assert!(
-            frame.source.ends_with(&format!(
-                "{class}.java:{}",
-                line_of(&format!("demo/{class}.java"), comment)
-            )),
-            "{frame:?}"
-        );
+    for (frame, place) in samples[0].frames.iter().zip(places) {
+        assert!(frame.source.ends_with(&place), "{frame:?}");
     }
+}
+
+fn check_form_of_recording(perf: Perf, flags: &str) {
+    let sandbox = Sandbox::new();
+    sandbox.record_with(perf, flags, hot_with_agent(Jdk::V17));
+    sandbox.inject("--inline").assert_no_warnings();
+    let samples = sandbox.script_with(perf, "ours.data");
+    assert!(samples_with(&samples, SPIN) > 100, "{flags}");
+    assert!(named_share(&samples) >= 0.99, "{flags}");
 }
 
 #[test]
 fn every_form_of_recording() {
-    for (version, flags) in [
-        ("6.1", "-g -z"),
-        ("6.12", "-z"),
-        ("6.1", "--threads -g"),
-        ("6.1", "--threads -z"),
-        ("6.1", "--buildid-mmap -d"),
-        ("6.1", "-e task-clock/call-graph=fp/ --sample-cpu"),
-    ] {
-        let sandbox = Sandbox::new();
-        sandbox.record(version, flags, hot(17)).success();
-        assert_eq!(sandbox.inject("--inline").warnings(), [""; 0]);
-        assert!(
-            sandbox
-                .script(version, "ours.data")
-                .iter()
-                .filter(|sample| sample.has(SPIN))
-                .count()
-                > 100,
-            "{flags}"
-        );
-        assert!(
-            share(jit_leaves(&sandbox.script(version, "ours.data")), |leaf| {
-                leaf.is_named()
-            }) >= 0.99,
-            "{flags}"
-        );
-    }
+    check_form_of_recording(Perf::V6_1, "-g -z");
+    check_form_of_recording(Perf::V6_12, "-z");
+    check_form_of_recording(Perf::V6_1, "--threads -g");
+    check_form_of_recording(Perf::V6_1, "--threads -z");
+    check_form_of_recording(Perf::V6_1, "--buildid-mmap -d");
+    check_form_of_recording(Perf::V6_1, "-e task-clock/call-graph=fp/ --sample-cpu");
 }
 
 #[test]
 fn pipes_in_and_out() {
-    let (sandbox, jitprof) = (
-        Sandbox::recorded("-g", hot(17)),
-        jitprof().display().to_string(),
-    );
-    sandbox.shell(format!(
-        "{jitprof} inject -i perf.data -o - | cat > ours.data"
-    ));
-    assert_named(&sandbox.script("6.1", "ours.data"));
+    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::V17));
+    let check_pipeline = |pipeline: String| {
+        let script = format!("{pipeline} | cat > ours.data");
+        sandbox.run(args!["bash -o pipefail -c", script]);
+        assert_named(&sandbox.script("ours.data"));
+    };
+    let jitprof = jitprof().display().to_string();
+    check_pipeline(format!("{jitprof} inject -i perf.data -o -"));
+
+    let jvm = hot_with_agent(Jdk::V17).join(" ");
     for flags in ["-g", "-z"] {
-        sandbox.shell(format!(
-            "perf {RECORD} {flags} -o - -- sh -c '{} >&2' | {jitprof} inject -i - -o - | cat > ours.data",
-            hot(17).join(" ")
-        ));
-        assert_named(&sandbox.script("6.1", "ours.data"));
+        // The JVM's output must stay out of the pipe.
+        let record = format!("perf {RECORD} {flags} -o - -- sh -c '{jvm} >&2'");
+        check_pipeline(format!("{record} | {jitprof} inject -i - -o -"));
     }
 }
 
 #[test]
 fn two_jvms_get_an_image_each() {
-    let sandbox = Sandbox::recorded(
-        "-g",
-        args![
-            "sh -c",
-            format!("{} & {}; wait", hot(8).join(" "), hot(25).join(" "))
-        ],
-    );
+    let first = hot_with_agent(Jdk::V8).join(" ");
+    let second = hot_with_agent(Jdk::V25).join(" ");
+    let sandbox = Sandbox::recorded("-g", args!["sh -c", format!("{first} & {second}; wait")]);
     sandbox.inject("");
-    assert_named(&sandbox.script("6.1", "ours.data"));
+    assert_named(&sandbox.script("ours.data"));
     assert_eq!(sandbox.find(".so").len(), 2);
 }
 
 #[test]
 fn a_jvm_in_a_pid_namespace_exited_or_running() {
-    let sandbox = Sandbox::recorded("-g", args!["unshare --pid --fork --mount-proc", hot(17)]);
+    let sandbox = Sandbox::recorded(
+        "-g",
+        args![
+            "unshare --pid --fork --mount-proc",
+            hot_with_agent(Jdk::V17)
+        ],
+    );
     sandbox.inject("");
-    assert_named(&sandbox.script("6.1", "ours.data"));
+    assert_named(&sandbox.script("ours.data"));
 
     // This one's dump is on a mount that only it can see.
     let sandbox = Sandbox::new();
-    let script = r#"mkdir private; mount -t tmpfs none private; exec "$@""#.to_owned();
+    let script = one_word(r#"mkdir private; mount -t tmpfs none private; exec "$@""#);
     let container = sandbox.start(args![
         "unshare --pid --kill-child --mount-proc sh -c",
         script,
         "-",
-        java(17),
+        java(Jdk::V17),
         agent("dir=private"),
         HOT,
-        "60000"
+        UNTIL_KILLED
     ]);
-    sandbox
-        .record(
-            "6.1",
-            &format!("-g -p {}", child_of(container.pid())),
-            args!["sleep 0.4"],
-        )
-        .success();
+    sandbox.record(
+        &format!("-g -p {}", child_of(container.pid())),
+        args!["sleep 0.4"],
+    );
     sandbox.inject("");
-    assert_named(&sandbox.script("6.1", "ours.data"));
-}
-
-#[test]
-fn a_recording_whose_perf_was_killed() {
-    let sandbox = Sandbox::new();
-    let jvm = sandbox.start(args![java(17), agent(""), HOT, "60000"]);
-    let mut perf = sandbox
-        .command(&args!["perf", RECORD, "-g -m 4 -o perf.data -p", jvm.pid()])
-        .spawn()
-        .unwrap();
-    crate::support::wait_until(|| {
-        sandbox
-            .path("perf.data")
-            .metadata()
-            .is_ok_and(|file| file.len() > 100_000)
-    });
-    signal(perf.id(), "KILL");
-    perf.wait().unwrap();
-    sandbox.inject("").says(0, &["perf did not finish"]);
-    assert_named(&sandbox.script("6.1", "ours.data"));
+    assert_named(&sandbox.script("ours.data"));
 }
 
 #[test]
 fn reused_addresses_with_and_without_the_clock() {
-    let churn = args![
-        java(25),
+    let churn = Churn {
+        classes: 200,
+        microseconds_each: 3000,
+        unload_every: 20,
+        log: ChurnLog::AtEnd,
+    };
+    let jvm = args![
+        java(Jdk::V25),
         agent(""),
-        "-XX:ReservedCodeCacheSize=3m -Xmx32m Churn 200 3000 20 log"
+        SMALL_CODE_CACHE,
+        SMALL_HEAP,
+        churn
     ];
     let sandbox = Sandbox::new();
-    let log = sandbox.record("6.1", "", churn.clone()).success().stdout;
+    let log = sandbox.record("", jvm.clone()).stdout;
     sandbox.inject("");
-    let names = ChurnNames::of(&log, &sandbox.script("6.1", "ours.data"));
-    assert!(
-        names.total > 200 && names.wrong == 0 && names.unnamed * 200 <= names.total,
-        "{names:?}"
-    );
+    let names = ChurnNames::of(&log, &sandbox.script("ours.data"));
+    assert!(names.total > 200, "{names:?}");
+    assert_eq!(names.wrong, 0, "{names:?}");
+    assert!(names.unnamed <= names.total / 200, "{names:?}");
 
+    let without_clock = RECORD.replace("-k mono", "");
     sandbox.run(args![
         "perf",
-        RECORD.replace("-k mono", "").as_str(),
+        without_clock.as_str(),
         "-o perf.data --",
-        churn
+        jvm
     ]);
     sandbox
         .inject("")
         .says(0, &["Add -k mono", "at reused addresses"]);
-    let samples = sandbox.script("6.1", "ours.data");
-    assert!(
-        jit_leaves(&samples).any(|leaf| leaf.name == "Interpreter")
-            && jit_leaves(&samples).any(|leaf| !leaf.is_named())
-    );
+    let samples = sandbox.script("ours.data");
+    assert!(jit_leaves(&samples).any(|leaf| leaf.name == "Interpreter"));
+    assert!(jit_leaves(&samples).any(|leaf| !leaf.is_named()));
 }
 
 #[test]
@@ -334,136 +264,7 @@ fn moved_code_keeps_its_name() {
     let sandbox = Sandbox::recorded("", args![tiny_jit(), "dump ."]);
     sandbox.inject("");
     assert_finds(
-        &sandbox.script("6.1", "ours.data"),
+        &sandbox.script("ours.data"),
         &["times_five", "times_seven", "times_eleven"],
     );
-}
-
-#[test]
-fn a_moved_missing_or_damaged_dump() {
-    let sandbox = Sandbox::recorded("", hot(17));
-    let dump = sandbox.only_dump();
-    fs::rename(sandbox.path(".debug"), sandbox.path("moved")).unwrap();
-    sandbox.inject("").says(
-        0,
-        &[
-            dump.to_str().unwrap(),
-            "--dump",
-            "0 samples in generated code named",
-            "without a usable dump",
-        ],
-    );
-    let moved = sandbox.only_dump();
-    for place in ["moved", moved.to_str().unwrap()] {
-        assert_eq!(
-            sandbox.inject(&format!("--dump {place}")).warnings(),
-            [""; 0]
-        );
-        assert_named(&sandbox.script("6.1", "ours.data"));
-    }
-    fs::write(
-        &moved,
-        [
-            fs::read(&moved).unwrap(),
-            vec![1; 16],
-            vec![0, 0, 0, 0, 3],
-            vec![0; 20],
-        ]
-        .concat(),
-    )
-    .unwrap();
-    sandbox.inject("--dump moved");
-    assert_named(&sandbox.script("6.1", "ours.data"));
-    fs::write(&moved, "nonsense").unwrap();
-    sandbox
-        .inject(&format!("--dump {}", moved.display()))
-        .says(0, &[moved.to_str().unwrap(), "not a jitdump"]);
-}
-
-#[test]
-fn a_dump_without_a_marker_is_found_by_its_addresses() {
-    let script =
-        r#"mkdir small; mount -t tmpfs -o noexec none small; "$@"; cp -r small kept"#.to_owned();
-    let sandbox = Sandbox::recorded(
-        "",
-        args![
-            "unshare --mount sh -c",
-            script,
-            "-",
-            java(17),
-            agent("dir=small"),
-            HOT,
-            "250"
-        ],
-    );
-    sandbox.inject("--dump kept");
-    assert_named(&sandbox.script("6.1", "ours.data"));
-}
-
-#[test]
-fn images_are_repeatable_and_safely_placed() {
-    let sandbox = Sandbox::recorded("-g", hot(17));
-    sandbox.inject("-E");
-    assert!(sandbox.find(".so").is_empty());
-    let without_images = fs::read(sandbox.path("ours.data")).unwrap();
-    sandbox.inject("");
-    let image = sandbox.find(".so").remove(0);
-    let first = fs::read(&image).unwrap();
-    assert!(fs::read(sandbox.path("ours.data")).unwrap() == without_images);
-
-    fs::remove_file(&image).unwrap();
-    std::os::unix::fs::symlink(sandbox.write("victim", "precious"), &image).unwrap();
-    sandbox.inject("");
-    assert!(sandbox.read("victim") == "precious" && fs::read(&image).unwrap() == first);
-    sandbox.run(args![
-        jitprof(),
-        "inject --inline -i perf.data -o second.data"
-    ]);
-    assert_named(&sandbox.script("6.1", "ours.data"));
-
-    let read_only = format!(
-        "mount --bind -o ro .debug .debug; mkdir out; {} inject -i perf.data -o out/third.data",
-        jitprof().display()
-    );
-    sandbox.run(args!["unshare --mount sh -c", read_only]);
-    assert!(
-        sandbox
-            .path("out")
-            .join(image.file_name().unwrap())
-            .exists()
-    );
-    assert_named(&sandbox.script("6.1", "out/third.data"));
-}
-
-#[test]
-fn bad_input_is_refused_and_nothing_is_lost() {
-    let sandbox = Sandbox::recorded("", args!["sleep 0.01"]);
-    let original = fs::read(sandbox.path("perf.data")).unwrap();
-    let inject = |input: &str, output: &str| {
-        sandbox.try_run(args![jitprof(), "inject -i", input, "-o", output])
-    };
-    inject("perf.data", "./perf.data").says(2, &["is the input"]);
-    assert!(fs::read(sandbox.path("perf.data")).unwrap() == original);
-
-    sandbox.write("threads/data", &original);
-    sandbox.write("threads/data.0", "");
-    inject("threads", "threads/data.0").says(2, &["is the input"]);
-    sandbox
-        .try_run(args![
-            jitprof(),
-            "report -i threads --format text -o threads/data"
-        ])
-        .says(2, &["is the input"]);
-    sandbox
-        .try_run(args![jitprof(), "report -i threads/data.0"])
-        .says(1, &["data.0", "it is empty"]);
-
-    sandbox.write("out", "earlier");
-    sandbox.write("cut", &original[..original.len() / 2]);
-    sandbox.write("text", "hello, this is no recording");
-    inject("cut", "out").says(1, &["cut", "cut short", "offset"]);
-    inject("text", "out").says(1, &["text", "not a perf recording", "offset 0"]);
-    inject("absent", "out").says(1, &["absent", "No such file"]);
-    inject("perf.data", "no/such/folder").says(1, &["no/such/folder", "-o"]);
-    assert_eq!(sandbox.read("out"), "earlier");
 }

@@ -1,91 +1,102 @@
 //! Several users of one agent, and users that are killed.
 
 use std::fs;
+use std::path::PathBuf;
 
-use crate::agent::SPIN;
 use crate::args;
-use crate::report::{count, total};
-use crate::support::programs::{HOT, java};
-use crate::support::{Running, Sandbox, agent_threads, jitprof, signal, wait_until};
+use crate::support::jdks::{Jdk, java};
+use crate::support::process::{Running, agent_threads, perf_map_path, signal};
+use crate::support::programs::{HOT, SPIN, UNTIL_KILLED};
+use crate::support::sandbox::Sandbox;
+use crate::support::stacks::Stacks;
+use crate::support::{jitprof, sleep_ms, wait_until};
 
-/// The files of the agent's that a JVM has open.
+/// The open files of a JVM that could be the agent's.
 fn open_files(jvm: &Running) -> Vec<String> {
-    let descriptors = fs::read_dir(format!("/proc/{}/fd", jvm.pid()))
-        .unwrap()
-        .flatten();
-    let paths = descriptors
-        .filter_map(|descriptor| Some(descriptor.path().read_link().ok()?.display().to_string()));
-    paths
-        .filter(|path| {
-            ["/jit-", "/perf-", "/reply", "pipe:"]
-                .iter()
-                .any(|part| path.contains(part))
-        })
+    const PARTS_OF_NAMES: [&str; 4] = ["/jit-", "/perf-", "/reply", "pipe:"];
+
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", jvm.pid())).unwrap();
+    descriptors
+        .flatten()
+        .filter_map(|descriptor| descriptor.path().read_link().ok())
+        .map(|path| path.display().to_string())
+        .filter(|path| PARTS_OF_NAMES.iter().any(|part| path.contains(part)))
         .collect()
 }
 
-/// A JVM, and the files that it has open without the agent.
-fn start(sandbox: &Sandbox, jdk: u32) -> (Running, Vec<String>) {
-    let jvm = sandbox.start(args![java(jdk), HOT, "120000"]);
-    let files = open_files(&jvm);
-    (jvm, files)
+fn start_jvm(sandbox: &Sandbox, jdk: Jdk) -> Running {
+    sandbox.start(args![java(jdk), HOT, 2 * UNTIL_KILLED])
 }
 
-fn dump_of(jvm: &Running) -> std::path::PathBuf {
-    open_files(jvm)
+fn dump_of(jvm: &Running) -> PathBuf {
+    let dump = open_files(jvm)
         .into_iter()
-        .find(|path| path.ends_with(".dump"))
-        .expect("no dump is open")
-        .into()
+        .find(|path| path.ends_with(".dump"));
+    dump.expect("no dump is open").into()
 }
 
-/// Starts a `record -p` into `NAME.data`, and waits until it samples.
-fn start_record(sandbox: &Sandbox, jvm: &Running, name: &str) -> Running {
-    let log = format!("{name}.log");
-    let record = args![
-        jitprof(),
-        "record -F 499 -o /dev/null --format text --data",
-        format!("{name}.data"),
-        "-p",
-        jvm.pid()
-    ];
-    let record = Running(
-        sandbox
-            .command(&record)
-            .stderr(fs::File::create(sandbox.path(&log)).unwrap())
-            .spawn()
-            .unwrap(),
-    );
-    wait_until(|| sandbox.read(&log).contains("recording JVM"));
-    record
+/// A `record -p`, which writes its samples to `NAME.data` and its messages to `NAME.log`. Dropping
+/// this kills it.
+struct Recorder<'a> {
+    sandbox: &'a Sandbox,
+    name: &'a str,
+    process: Running,
 }
 
-#[track_caller]
-fn end_record(sandbox: &Sandbox, mut record: Running, name: &str) {
-    std::thread::sleep(std::time::Duration::from_millis(400));
-    signal(record.pid(), "TERM");
-    assert!(record.0.wait().unwrap().success());
-    assert!(!sandbox.read(&format!("{name}.log")).contains("warning"));
-    let stacks = sandbox.stacks(&format!("-i {name}.data"));
-    let named = count(&stacks, |stack| {
-        stack.contains("demo.Hot.main(") && stack.contains(SPIN)
-    });
-    assert!(
-        named > 50 && named * 100 >= total(&stacks) * 90,
-        "{stacks:#?}"
-    );
+impl<'a> Recorder<'a> {
+    /// Returns once it is sampling.
+    fn start(sandbox: &'a Sandbox, jvm: &Running, name: &'a str) -> Self {
+        let record = args![
+            jitprof(),
+            "record -F 499 -o /dev/null --format text --data",
+            format!("{name}.data"),
+            "-p",
+            jvm.pid()
+        ];
+        let log = fs::File::create(sandbox.path(&format!("{name}.log"))).unwrap();
+        let process = Running::spawn(sandbox.command(&record).stderr(log));
+        let recorder = Self {
+            sandbox,
+            name,
+            process,
+        };
+        wait_until(|| recorder.log().contains("recording JVM"));
+        recorder
+    }
+
+    fn log(&self) -> String {
+        self.sandbox.read(&format!("{}.log", self.name))
+    }
+
+    fn stacks(&self) -> Stacks {
+        self.sandbox.stacks(&format!("-i {}.data", self.name))
+    }
+
+    /// Lets it sample for a while longer, ends it, and asserts that its samples have their names.
+    #[track_caller]
+    fn finish(mut self) {
+        sleep_ms(400);
+        signal(self.process.pid(), "TERM");
+        assert!(self.process.wait().success());
+        assert!(!self.log().contains("warning"));
+        let stacks = self.stacks();
+        let named = stacks.count(|stack| stack.contains("demo.Hot.main(") && stack.contains(SPIN));
+        assert!(named > 50, "{stacks:#?}");
+        assert!(named * 100 >= stacks.total() * 90, "{stacks:#?}");
+    }
 }
 
 #[test]
 fn overlapping_recordings_both_get_their_names() {
-    for jdk in [8, 21] {
+    for jdk in [Jdk::V8, Jdk::V21] {
         let sandbox = Sandbox::new();
-        let (jvm, own_files) = start(&sandbox, jdk);
-        let first = start_record(&sandbox, &jvm, "first");
-        let second = start_record(&sandbox, &jvm, "second");
+        let jvm = start_jvm(&sandbox, jdk);
+        let own_files = open_files(&jvm);
+        let first = Recorder::start(&sandbox, &jvm, "first");
+        let second = Recorder::start(&sandbox, &jvm, "second");
         let dump = dump_of(&jvm);
-        end_record(&sandbox, first, "first");
-        end_record(&sandbox, second, "second");
+        first.finish();
+        second.finish();
         assert_eq!(open_files(&jvm), own_files);
         assert!(!dump.parent().unwrap().exists());
     }
@@ -94,72 +105,68 @@ fn overlapping_recordings_both_get_their_names() {
 #[test]
 fn the_agent_stops_and_tidies_up_when_its_last_recording_is_killed() {
     let sandbox = Sandbox::new();
-    let (jvm, own_files) = start(&sandbox, 11);
-    let killed = start_record(&sandbox, &jvm, "killed");
-    let survivor = start_record(&sandbox, &jvm, "survivor");
+    let jvm = start_jvm(&sandbox, Jdk::V11);
+    let own_files = open_files(&jvm);
+    let killed = Recorder::start(&sandbox, &jvm, "killed");
+    let survivor = Recorder::start(&sandbox, &jvm, "survivor");
     drop(killed);
-    end_record(&sandbox, survivor, "survivor");
+    survivor.finish();
 
-    let killed = start_record(&sandbox, &jvm, "killed");
+    let killed = Recorder::start(&sandbox, &jvm, "killed");
     let dump = dump_of(&jvm);
     drop(killed);
     wait_until(|| agent_threads(jvm.pid()).is_empty());
     assert_eq!(open_files(&jvm), own_files);
     assert!(!dump.parent().unwrap().exists());
-    end_record(&sandbox, start_record(&sandbox, &jvm, "next"), "next");
+    Recorder::start(&sandbox, &jvm, "next").finish();
 }
 
 #[test]
 fn a_killed_jvm_leaves_no_dump_of_a_recording_that_has_ended() {
     let sandbox = Sandbox::new();
-    let (jvm, _) = start(&sandbox, 17);
-    let first = start_record(&sandbox, &jvm, "first");
-    let mut second = start_record(&sandbox, &jvm, "second");
+    let jvm = start_jvm(&sandbox, Jdk::V17);
+    let first = Recorder::start(&sandbox, &jvm, "first");
+    let mut second = Recorder::start(&sandbox, &jvm, "second");
     let dump = dump_of(&jvm);
-    end_record(&sandbox, first, "first");
+    first.finish();
     drop(jvm);
-    assert!(second.0.wait().unwrap().success());
-    assert!(
-        count(&sandbox.stacks("-i second.data"), |stack| stack
-            .contains(SPIN))
-            > 50
-    );
+    assert!(second.process.wait().success());
+    assert!(second.stacks().count_with(SPIN) > 50);
     assert!(!dump.parent().unwrap().exists());
 }
 
 #[test]
 fn an_attach_during_a_recording_lasts_until_the_detach() {
     let sandbox = Sandbox::new();
-    let (jvm, own_files) = start(&sandbox, 17);
-    let record = start_record(&sandbox, &jvm, "record");
-    assert!(sandbox.read("record.log").contains("only coarse lines"));
+    let jvm = start_jvm(&sandbox, Jdk::V17);
+    let own_files = open_files(&jvm);
+    let record = Recorder::start(&sandbox, &jvm, "record");
+    assert!(record.log().contains("only coarse lines"));
     sandbox
-        .run(args![jitprof(), "attach", jvm.pid(), "perfmap"])
+        .attach(jvm.pid(), "perfmap")
         .says(0, &["until jitprof detach", "'perfmap'"]);
-    end_record(&sandbox, record, "record");
+    record.finish();
     let dump = dump_of(&jvm);
-    sandbox
-        .run(args![jitprof(), "detach", jvm.pid()])
-        .says(0, &["has stopped"]);
+    sandbox.detach(jvm.pid()).says(0, &["has stopped"]);
     assert_eq!(open_files(&jvm), own_files);
-    sandbox.run(args![jitprof(), "dump --check", dump]);
+    sandbox.check_dump(&dump);
     fs::remove_dir_all(dump.parent().unwrap()).unwrap();
 }
 
 #[test]
 fn both_sides_hear_of_a_detach_during_a_recording() {
     let sandbox = Sandbox::new();
-    let (jvm, _) = start(&sandbox, 17);
-    let mut record = start_record(&sandbox, &jvm, "record");
+    let jvm = start_jvm(&sandbox, Jdk::V17);
+    let mut record = Recorder::start(&sandbox, &jvm, "record");
     sandbox
-        .run(args![jitprof(), "detach", jvm.pid()])
+        .detach(jvm.pid())
         .says(0, &["record -p is running", "has stopped"]);
-    std::thread::sleep(std::time::Duration::from_millis(200));
-    signal(record.pid(), "TERM");
-    record.0.wait().unwrap();
+    sleep_ms(200);
+    signal(record.process.pid(), "TERM");
+    record.process.wait();
     assert!(
-        sandbox
-            .read("record.log")
+        record
+            .log()
             .contains("the agent stopped during this recording")
     );
 }
@@ -167,11 +174,12 @@ fn both_sides_hear_of_a_detach_during_a_recording() {
 #[test]
 fn a_detach_closes_the_perf_map_too() {
     let sandbox = Sandbox::new();
-    let (jvm, own_files) = start(&sandbox, 8);
-    let map = format!("/tmp/perf-{}.map", jvm.pid());
+    let jvm = start_jvm(&sandbox, Jdk::V8);
+    let own_files = open_files(&jvm);
+    let map = perf_map_path(jvm.pid());
     for _ in 0..2 {
-        sandbox.run(args![jitprof(), "attach", jvm.pid(), "perfmap"]);
-        sandbox.run(args![jitprof(), "detach", jvm.pid()]);
+        sandbox.attach(jvm.pid(), "perfmap");
+        sandbox.detach(jvm.pid());
         assert_eq!(open_files(&jvm), own_files);
         assert!(fs::read_to_string(&map).unwrap().contains(SPIN));
         fs::remove_file(&map).unwrap();

@@ -1,50 +1,39 @@
 //! The public Rust API, against perf and against other writers' dumps.
 
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use jitprof::exec::Runtime;
+use jitprof::exec::{Code, Runtime};
 use jitprof::jitdump::{Payload, Reader};
 
 use crate::args;
-use crate::support::dumps::{Load, loads};
+use crate::support::dumps::{LineEntry, Load, lossy_text};
+use crate::support::jdks::{Jdk, java};
 use crate::support::perf::{Sample, jit_leaves};
-use crate::support::programs::{HOT, java};
-use crate::support::{Sandbox, agent, jitprof, tool};
+use crate::support::process::{mappings, perf_map_path};
+use crate::support::programs::{HOT, hot_in_node, tiny_jit};
+use crate::support::sandbox::Sandbox;
+use crate::support::{agent, hex, perf_agent};
 
-pub const NODE_PROGRAM: &str = "function hotInNode(n) { let s = 0; for (let i = 0; i < n; i++) s = (s * 31 + i) | 0; return s; } \
-                                for (const end = Date.now() + 400; Date.now() < end; ) hotInNode(100000);";
-
-pub fn tiny_jit() -> PathBuf {
-    jitprof().with_file_name("examples/tiny_jit")
-}
-
+/// Asserts that all samples in generated code are named, and that each of `prefixes` starts the
+/// names of several.
 #[track_caller]
-pub fn assert_finds(samples: &[Sample], names: &[&str]) {
+pub fn assert_finds(samples: &[Sample], prefixes: &[&str]) {
     assert!(jit_leaves(samples).all(|leaf| leaf.is_named()));
-    for name in names {
-        assert!(
-            jit_leaves(samples)
-                .filter(|leaf| leaf.name.starts_with(name))
-                .count()
-                > 10,
-            "{name}"
-        );
+    for prefix in prefixes {
+        let matching = jit_leaves(samples).filter(|leaf| leaf.name.starts_with(prefix));
+        assert!(matching.count() > 10, "{prefix}");
     }
 }
 
 #[test]
 fn the_example_is_named_through_a_perf_map() {
     let sandbox = Sandbox::new();
-    assert_eq!(
-        sandbox
-            .record("6.1", "", args![tiny_jit(), "map"])
-            .success()
-            .stdout,
-        "2\n3\n5\n7\n11\n"
-    );
-    let samples = sandbox.script("6.1", "perf.data");
-    std::fs::remove_file(format!("/tmp/perf-{}.map", samples[0].pid)).unwrap();
+    let output = sandbox.record("", args![tiny_jit(), "map"]);
+    assert_eq!(output.stdout, "2\n3\n5\n7\n11\n");
+    let samples = sandbox.script("perf.data");
+    fs::remove_file(perf_map_path(samples[0].pid)).unwrap();
     assert_finds(
         &samples,
         &[
@@ -69,105 +58,99 @@ fn the_example_is_named_through_a_jitdump() {
     );
 }
 
-fn read_ourselves(path: &Path) -> Vec<Load> {
-    let (bytes, mut found, mut lines) = (std::fs::read(path).unwrap(), Vec::new(), Vec::new());
-    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+fn loads_by_our_reader(path: &Path) -> Vec<Load> {
+    let bytes = fs::read(path).unwrap();
     let mut reader = Reader::new(&bytes).unwrap();
+    let mut loads = Vec::new();
+    let mut lines = Vec::new();
     while let Some(record) = reader.next() {
         match record.unwrap().payload {
             Payload::DebugInfo(info) => {
-                lines = info
-                    .lines
-                    .map(|line| (line.address, text(line.file), line.line))
-                    .collect()
-            }
-            Payload::Load(load) => {
-                found.push(Load {
-                    name: text(load.name),
-                    address: load.address,
-                    code: load.code.to_vec(),
-                    lines: std::mem::take(&mut lines),
-                    file_end: (bytes.len() - reader.unread().len()) as u64,
+                let entries = info.lines.map(|line| LineEntry {
+                    address: line.address,
+                    file: lossy_text(line.file),
+                    line: line.line,
                 });
+                lines = entries.collect();
             }
+            Payload::Load(load) => loads.push(Load {
+                name: lossy_text(load.name),
+                address: load.address,
+                code: load.code.to_vec(),
+                lines: std::mem::take(&mut lines),
+                file_end: (bytes.len() - reader.unread().len()) as u64,
+            }),
             _ => {}
         }
     }
-    found
+    loads
+}
+
+fn assert_readers_agree(writer: Vec<String>, function_with_lines: &str) {
+    let sandbox = Sandbox::new();
+    sandbox.run(writer);
+    let ours = loads_by_our_reader(&sandbox.only_dump());
+    assert!(
+        ours.iter()
+            .any(|load| load.name.contains(function_with_lines) && !load.lines.is_empty())
+    );
+    // `assert_eq!` would print megabytes of code.
+    assert!(ours == sandbox.loads());
 }
 
 #[test]
 fn both_readers_agree_on_three_writers() {
-    for (command, name) in [
-        (args![java(17), agent(""), HOT, "1"], "spin"),
-        (
-            args![
-                java(17),
-                format!("-agentpath:{}", tool("libperf-jvmti.so").display()),
-                HOT,
-                "1"
-            ],
-            "spin",
-        ),
-        (
-            args![
-                "node --perf-prof --perf-prof-unwinding-info -e",
-                NODE_PROGRAM.to_owned()
-            ],
-            "hotInNode",
-        ),
-    ] {
-        let sandbox = Sandbox::new();
-        sandbox.run(command);
-        let (ours, theirs) = (
-            read_ourselves(&sandbox.only_dump()),
-            loads(&sandbox.only_dump()),
-        );
-        assert!(
-            ours.iter()
-                .any(|load| load.name.contains(name) && !load.lines.is_empty())
-        );
-        assert!(ours == theirs);
-    }
+    assert_readers_agree(args![java(Jdk::V17), agent(""), HOT, "1"], "spin");
+    assert_readers_agree(args![java(Jdk::V17), perf_agent(), HOT, "1"], "spin");
+    assert_readers_agree(hot_in_node(), "hotInNode");
 }
 
+/// The permissions, such as `r-xp`, of the mapping of this process that holds `address`.
 fn permissions_at(address: u64) -> Option<String> {
-    std::fs::read_to_string("/proc/self/maps")
-        .unwrap()
-        .lines()
-        .find_map(|line| {
-            let (range, rest) = line.split_once(' ')?;
-            let [start, end] = <[&str; 2]>::from(range.split_once('-')?)
-                .map(|hex| u64::from_str_radix(hex, 16).unwrap());
-            (start..end)
-                .contains(&address)
-                .then(|| rest[..4].to_owned())
-        })
+    for line in mappings(std::process::id()).lines() {
+        let mut fields = line.split(' ');
+        let (start, end) = fields.next()?.split_once('-')?;
+        if (hex(start)..hex(end)).contains(&address) {
+            return fields.next().map(String::from);
+        }
+    }
+    None
 }
+
+const X86_MOV_EAX: u8 = 0xb8;
+const X86_RET: u8 = 0xc3;
 
 #[test]
 #[allow(unsafe_code)]
 fn code_keeps_running_while_the_runtime_grows() {
-    let returning = |value: u32| [&[0xb8][..], &value.to_le_bytes(), &[0xc3]].concat();
+    let runtime = Runtime::new();
+    let add_returning = |value: u32| {
+        let code = [&[X86_MOV_EAX][..], &value.to_le_bytes(), &[X86_RET]].concat();
+        runtime.add("", &code).unwrap()
+    };
     // SAFETY: the code is `mov eax, value; ret`, and is called while its runtime lives.
-    let call = |code: jitprof::exec::Code| unsafe { code.as_fn::<extern "C" fn() -> u32>()() };
-    let (runtime, done) = (Runtime::new(), AtomicBool::new(false));
-    let first = runtime.add("", &returning(7)).unwrap();
+    let call = |code: Code| unsafe { code.as_fn::<extern "C" fn() -> u32>()() };
+
+    let first = add_returning(7);
+    let is_done = AtomicBool::new(false);
     let last = std::thread::scope(|scope| {
         scope.spawn(|| {
-            while !done.load(Ordering::Relaxed) {
+            while !is_done.load(Ordering::Relaxed) {
                 assert_eq!(call(first), 7);
             }
         });
-        let all: Vec<_> = (0..1000)
-            .map(|n| runtime.add("", &returning(n)).unwrap())
-            .collect();
-        done.store(true, Ordering::Relaxed);
-        assert!(all.iter().copied().map(call).eq(0..1000));
-        all[999].address()
+        let values = 0..1000;
+        let added: Vec<_> = values.clone().map(add_returning).collect();
+        is_done.store(true, Ordering::Relaxed);
+        assert!(added.iter().copied().map(call).eq(values));
+        added.last().unwrap().address()
     });
+
+    assert!(runtime.add("", &[]).is_err());
     assert!(
-        runtime.add("", &[]).is_err() && runtime.add_module(&[0xc3], &[("outside", 0..2)]).is_err()
+        runtime
+            .add_module(&[X86_RET], &[("outside", 0..2)])
+            .is_err()
     );
     assert_eq!(permissions_at(last).as_deref(), Some("r-xp"));
     drop(runtime);

@@ -6,11 +6,17 @@ mod support;
 mod aarch64;
 mod agent;
 mod agent_faults;
+mod agent_options;
 mod attach;
+mod containers;
+mod deleted_libraries;
+mod dump_commands;
 mod full_stacks;
 mod gaps;
+mod housekeeping;
 mod images;
 mod inject;
+mod inject_faults;
 mod leases;
 mod library;
 mod old_jvms;
@@ -21,18 +27,20 @@ mod signatures;
 mod trampolines;
 mod writer;
 
-/// Makes a test for each JDK out of a function that takes the release.
+/// Makes a test for each JDK out of a function that takes the JDK.
 #[macro_export]
 macro_rules! on_every_jdk {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
-            $crate::on_every_jdk!(@tests $test: jdk8 8, jdk11 11, jdk17 17, jdk21 21, jdk25 25);
+            $crate::on_every_jdk!(
+                @tests $test: jdk8 V8, jdk11 V11, jdk17 V17, jdk21 V21, jdk25 V25
+            );
         }
     )*};
-    (@tests $test:ident: $($name:ident $release:literal),*) => {$(
+    (@tests $test:ident: $($name:ident $jdk:ident),*) => {$(
         #[test]
         fn $name() {
-            super::$test($release);
+            super::$test($crate::support::jdks::Jdk::$jdk);
         }
     )*};
 }

@@ -1,95 +1,102 @@
 //! JVMs with known bugs, on which the agent finds code by walking the code heap.
 
-use std::collections::BTreeSet;
-
-use crate::agent::SPIN;
 use crate::args;
-use crate::report::count;
-use crate::support::dumps::loads;
-use crate::support::perf::{ChurnNames, RECORD};
-use crate::support::programs::{HOT, OLD_JDK_8, OLD_JDK_17, java, jdk_tool, source};
-use crate::support::{Sandbox, agent, jitprof};
+use crate::support::churn::{Churn, ChurnLog, ChurnNames, SMALL_CODE_CACHE, SMALL_HEAP};
+use crate::support::dumps::{Load, has_load, loads};
+use crate::support::jdks::{Jdk, java};
+use crate::support::perf::RECORD;
+use crate::support::programs::{HOT, SPIN, source};
+use crate::support::sandbox::Sandbox;
+use crate::support::{agent, jitprof, path_starting_with, sleep_ms};
 
 /// JVMTI is the oracle: the same JVM is recorded by its events from the start, and then by a walk.
 #[test]
 fn a_walk_finds_what_events_do() {
-    for jdk in [8, 11, OLD_JDK_17] {
+    for jdk in [Jdk::V8, Jdk::V11, Jdk::Old17] {
         let sandbox = Sandbox::new();
-        let jvm = sandbox.start(args![
-            java(jdk),
-            agent("dir=events"),
-            "Warm pauses",
-            "-d . -g",
-            source("Warm.java")
-        ]);
-        sandbox.run(args![jitprof(), "detach", jvm.pid()]);
-        sandbox.run(args![jitprof(), "attach", jvm.pid(), "dir=walk"]);
-        sandbox.run(args![jitprof(), "detach", jvm.pid()]);
-        let [events, walk] = ["events", "walk"]
-            .map(|folder| loads(&sandbox.path(&format!("{folder}/jit-{}.dump", jvm.pid()))));
+        let warm_javac = args!["Warm pauses -d . -g", source("Warm.java")];
+        let jvm = sandbox.start(args![java(jdk), agent("dir=events"), warm_javac]);
+        sandbox.detach(jvm.pid());
+        sandbox.attach(jvm.pid(), "dir=walk");
+        sandbox.detach(jvm.pid());
 
-        let mut compared = 0;
-        for found in walk
+        let loads_in = |folder| loads(&sandbox.path(&format!("{folder}/jit-{}.dump", jvm.pid())));
+        let events = loads_in("events");
+        let walk = loads_in("walk");
+        assert_same_methods(&events, &walk);
+        assert_same_stubs(jdk, &events, &walk);
+    }
+}
+
+fn assert_same_methods(events: &[Load], walk: &[Load]) {
+    let is_method = |load: &&Load| load.name.ends_with(')') && load.name.contains('.');
+    let mut compared = 0;
+    for found in walk.iter().filter(is_method) {
+        let in_its_place = events
             .iter()
-            .filter(|load| load.name.ends_with(')') && load.name.contains('.'))
+            .rfind(|load| load.address == found.address && load.end() == found.end());
+        // Other code may have had the address earlier, and this method may have been compiled after
+        // the first detach.
+        if let Some(reported) = in_its_place
+            && reported.name == found.name
         {
-            // Other code may have had the address earlier, and this may have been compiled after
-            // the first detach.
-            if let Some(reported) = events
-                .iter()
-                .rfind(|load| (load.address, load.end()) == (found.address, found.end()))
-                && reported.name == found.name
-            {
-                // An entry starts one byte later after what looks like a call, and the JVM patches
-                // calls meanwhile.
-                let mut pairs = found.lines.iter().zip(&reported.lines);
-                let difference = pairs.find(|(ours, theirs)| {
-                    ours.0.abs_diff(theirs.0) > 1 || (&ours.1, ours.2) != (&theirs.1, theirs.2)
-                });
-                assert_eq!(
-                    (difference, found.lines.len()),
-                    (None, reported.lines.len()),
-                    "{}",
-                    found.name
-                );
-                compared += 1;
-            }
+            assert_same_lines(reported, found);
+            compared += 1;
         }
-        let methods = walk.iter().filter(|load| !load.lines.is_empty()).count();
-        assert!(
-            compared > 500 && compared * 10 > methods * 8,
-            "{compared} of {methods}"
-        );
+    }
+    let methods = walk.iter().filter(|load| !load.lines.is_empty()).count();
+    assert!(compared > 500, "{compared} of {methods}");
+    assert!(compared * 100 > methods * 80, "{compared} of {methods}");
+}
 
-        let [events, walk] = [&events, &walk]
-            .map(|loads| BTreeSet::from_iter(loads.iter().map(|load| (&*load.name, load.address))));
-        for name in [
-            "Interpreter",
-            "call_stub",
-            "jbyte_disjoint_arraycopy",
-            "SafepointBlob",
-            "_new_instance_Java",
-        ] {
-            let stub = events.iter().find(|(found, _)| *found == name).unwrap();
-            assert!(walk.contains(stub), "JDK {jdk}: no {name}");
-        }
-        let has_found = |name| walk.iter().any(|&(found, _)| found == name);
-        // JDK 17 reports its stubs itself, and names each one for virtual calls.
-        assert!(has_found("I2C/C2I adapters") && (has_found("vtable chunks") || jdk == OLD_JDK_17));
+fn assert_same_lines(reported: &Load, found: &Load) {
+    assert_eq!(found.lines.len(), reported.lines.len(), "{}", found.name);
+    for (ours, theirs) in found.lines.iter().zip(&reported.lines) {
+        // An entry starts one byte later after what looks like a call, and the JVM patches calls
+        // meanwhile.
+        let is_same = ours.address.abs_diff(theirs.address) <= 1
+            && ours.file == theirs.file
+            && ours.line == theirs.line;
+        assert!(is_same, "{}: {ours:?} {theirs:?}", found.name);
+    }
+}
+
+fn assert_same_stubs(jdk: Jdk, events: &[Load], walk: &[Load]) {
+    for name in [
+        "Interpreter",
+        "call_stub",
+        "jbyte_disjoint_arraycopy",
+        "SafepointBlob",
+        "_new_instance_Java",
+    ] {
+        let reported = events.iter().filter(|load| load.name == name);
+        let address = reported.map(|load| load.address).min().unwrap();
+        let is_found = walk
+            .iter()
+            .any(|load| load.name == name && load.address == address);
+        assert!(is_found, "{jdk:?}: no {name}");
+    }
+    assert!(has_load(walk, "I2C/C2I adapters"));
+    // JDK 17 reports its stubs itself, and names each one for virtual calls.
+    if jdk != Jdk::Old17 {
+        assert!(has_load(walk, "vtable chunks"));
     }
 }
 
 /// No event tells of the end of a method that a walk has found.
 #[test]
 fn code_that_a_walk_has_found_is_not_named_once_it_is_gone() {
-    for jdk in [OLD_JDK_8, 8, 11, OLD_JDK_17] {
+    for jdk in [Jdk::Old8, Jdk::V8, Jdk::V11, Jdk::Old17] {
         let sandbox = Sandbox::new();
-        let mut jvm = sandbox.start(args![
-            java(jdk),
-            "-XX:ReservedCodeCacheSize=3m -Xmx32m Churn 100000 30000 5 live"
-        ]);
-        std::thread::sleep(std::time::Duration::from_millis(500));
-        sandbox.run(args![jitprof(), "attach", jvm.pid()]);
+        let churn = Churn {
+            classes: 100_000,
+            microseconds_each: 30_000,
+            unload_every: 5,
+            log: ChurnLog::Live,
+        };
+        let mut jvm = sandbox.start(args![java(jdk), SMALL_CODE_CACHE, SMALL_HEAP, churn]);
+        sleep_ms(500);
+        sandbox.attach(jvm.pid(), "");
         sandbox.run(args![
             "perf",
             RECORD,
@@ -97,15 +104,14 @@ fn code_that_a_walk_has_found_is_not_named_once_it_is_gone() {
             jvm.pid(),
             "sleep 2"
         ]);
-        sandbox.run(args![jitprof(), "detach", jvm.pid()]);
-        jvm.0.kill().unwrap();
-        let log = std::io::read_to_string(jvm.0.stdout.take().unwrap()).unwrap();
+        sandbox.detach(jvm.pid());
+        jvm.kill();
+        let log = jvm.rest_of_output();
         sandbox.inject("");
-        let names = ChurnNames::of(&log, &sandbox.script("6.1", "ours.data"));
-        assert!(
-            names.right > 300 && names.wrong == 0 && names.unnamed * 10 < names.total,
-            "JDK {jdk}: {names:?}"
-        );
+        let names = ChurnNames::of(&log, &sandbox.script("ours.data"));
+        assert!(names.right > 300, "{jdk:?}: {names:?}");
+        assert_eq!(names.wrong, 0, "{jdk:?}: {names:?}");
+        assert!(names.unnamed * 10 < names.total, "{jdk:?}: {names:?}");
     }
 }
 
@@ -115,27 +121,21 @@ fn a_jdk_8_on_which_method_events_can_crash_is_recorded_without_them() {
     let output = sandbox.run(args![
         jitprof(),
         "record --stacks full -F 999 -o a.txt --",
-        java(OLD_JDK_8),
+        java(Jdk::Old8),
         HOT,
         "400"
     ]);
     assert!(!output.stderr.contains("can crash"), "{}", output.stderr);
     // The inlined frame shows that the compilers record scopes between safepoints, as they do for
     // the event.
-    let chain = format!(
-        "demo.Hot.main(java.lang.String[]);demo.Hot.outer(int);demo.Mixer.relay(int);{SPIN};demo.Mixer.mix"
-    );
-    assert!(count(&sandbox.stacks(""), |stack| stack.contains(&chain)) > 50);
+    let callers = "demo.Hot.main(java.lang.String[]);demo.Hot.outer(int);demo.Mixer.relay(int)";
+    let chain = format!("{callers};{SPIN};demo.Mixer.mix");
+    assert!(sandbox.stacks("").count_with(&chain) > 50);
 }
 
 #[test]
 fn doctor_names_the_bugs_that_are_avoided() {
-    let folder = jdk_tool(OLD_JDK_8, "java").with_file_name("");
-    let path = format!(
-        "PATH={}:{}",
-        folder.display(),
-        std::env::var("PATH").unwrap()
-    );
+    let path = path_starting_with(&Jdk::Old8.home().join("bin"));
     let report = Sandbox::new()
         .run(args!["env", path, jitprof(), "doctor"])
         .stdout;

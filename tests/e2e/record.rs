@@ -1,57 +1,56 @@
-//! `jitprof record -- COMMAND`, `doctor` and `clean`.
+//! `jitprof record -- COMMAND`.
 
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 
-use crate::agent::SPIN;
-use crate::report::{count, total};
-use crate::support::programs::{HOT, classes, java};
-use crate::support::{Sandbox, agent, collapsed, jitprof, signal, wait_until};
+use crate::support::jdks::{Jdk, java};
+use crate::support::process::{Running, child_of, status_field};
+use crate::support::programs::{HOT, SPIN, UNTIL_KILLED, classes};
+use crate::support::sandbox::Sandbox;
+use crate::support::stacks::Stacks;
+use crate::support::words::one_word;
+use crate::support::{agent, jitprof, sleep_ms, wait_until};
 use crate::{args, on_every_jdk};
 
 on_every_jdk!(one_command_gives_a_profile);
 
+/// How many samples of a collapsed profile are in the hot method of `demo.Hot`, with its caller.
 fn spinning(sandbox: &Sandbox, file: &str) -> u64 {
-    count(&collapsed(&sandbox.read(file)), |stack| {
-        stack.contains("demo.Hot.outer(int)") && stack.contains(SPIN)
-    })
+    let stacks = Stacks::parse(&sandbox.read(file));
+    stacks.count(|stack| stack.contains("demo.Hot.outer(int)") && stack.contains(SPIN))
 }
 
 /// The executable alone, as `cargo install` leaves it, in a home whose name is awkward.
-fn one_command_gives_a_profile(jdk: u32) {
+fn one_command_gives_a_profile(jdk: Jdk) {
     let sandbox = Sandbox::new();
-    let installed = sandbox
-        .write("my home, \"sweet\"/bin/marker", "")
-        .with_file_name("jitprof");
+    let home = sandbox.path("my home, \"sweet\"");
+    let installed = home.join("bin/jitprof");
+    fs::create_dir_all(home.join("bin")).unwrap();
     sandbox.run(args!["cp", jitprof(), installed]);
     sandbox.run(args!["chmod 755 ."]);
-    let home = format!("HOME={}", installed.ancestors().nth(2).unwrap().display());
-    let script = format!(
-        "read line; echo $line; {}; exit 3",
-        args![java(jdk), "-XshowSettings:properties", HOT, "250"].join(" ")
-    );
-    let record = args![
+
+    // The command must get its input, its JVM options and its exit status through jitprof.
+    let jvm = args![java(jdk), "-XshowSettings:properties", HOT, "250"].join(" ");
+    let command = args!["sh -c", format!("read line; echo $line; {jvm}; exit 3")];
+    let environment = args![
         "env JAVA_TOOL_OPTIONS=-Dtheirs=kept",
-        home,
+        format!("HOME={}", home.display())
+    ];
+    let record = args![
         installed,
         "record -o a.collapsed --data",
-        "a, b.data".to_owned(),
-        "-- sh -c",
-        script
+        one_word("a, b.data")
     ];
+    let with_input = args!["sh -c", one_word(r#"echo input | "$@""#), "-"];
     let output = sandbox
-        .try_run(args![
-            "sh -c",
-            r#"echo input | "$@""#.to_owned(),
-            "-",
-            record
-        ])
+        .try_run(args![with_input, environment, record, "--", command])
         .says(3, &["theirs = kept", "sweet", "wrote a.collapsed"]);
-    assert_eq!(
-        (&*output.stdout, output.warnings()),
-        ("input\nready\ndone\n", vec![])
-    );
-    assert!(spinning(&sandbox, "a.collapsed") > 50 && sandbox.path("a, b.data").exists());
+
+    assert_eq!(output.stdout, "input\nready\ndone\n");
+    output.assert_no_warnings();
+    assert!(spinning(&sandbox, "a.collapsed") > 50);
+    assert!(sandbox.path("a, b.data").exists());
 }
 
 #[test]
@@ -61,51 +60,49 @@ fn delay_and_duration_leave_the_command_running() {
     let output = sandbox.run(args![
         jitprof(),
         "record -F 500 -D 800ms -d 0.5 --agent-options names=short --perf-arg --sample-cpu --",
-        java(17),
+        java(Jdk::V17),
         HOT,
         "2500"
     ]);
-    assert_eq!(
-        (&*output.stdout, &*sandbox.read("perf.data.old")),
-        ("ready\ndone\n", "earlier")
-    );
+    assert_eq!(output.stdout, "ready\ndone\n");
+    assert_eq!(sandbox.read("perf.data.old"), "earlier");
+
+    // Half a second at 500 Hz gives 250 samples of a busy thread.
     let stacks = sandbox.stacks("");
-    assert!(
-        (50..450).contains(&total(&stacks)) && count(&stacks, |stack| stack.contains(SPIN)) > 40,
-        "{}",
-        total(&stacks)
-    );
-    assert_eq!(count(&stacks, |stack| stack.contains("create_vm")), 0);
+    let total = stacks.total();
+    assert!((50..450).contains(&total), "{total}");
+    assert!(stacks.count_with(SPIN) > 40, "{total}");
+    assert_eq!(stacks.count_with("create_vm"), 0);
     assert!(sandbox.read("profile.html").contains(SPIN));
 }
 
 #[test]
 fn an_interrupt_still_gives_a_profile() {
-    for to_group in [true, false] {
+    /// A shell gives 128 plus the signal's number.
+    const INTERRUPTED: i32 = 130;
+
+    // A minus sign sends the signal to the whole process group, as Ctrl-C does.
+    for sign in ["-", ""] {
         let sandbox = Sandbox::new();
-        let record = args![
+        let jvm = args![java(Jdk::V17), HOT, UNTIL_KILLED];
+        let words = args![
             "env --default-signal=INT",
             jitprof(),
             "record -o a.collapsed --",
-            java(17),
-            HOT,
-            "60000"
+            jvm
         ];
-        let log = std::fs::File::create(sandbox.path("log")).unwrap();
-        let mut child = sandbox
-            .command(&record)
+        let log = fs::File::create(sandbox.path("log")).unwrap();
+        let mut command = sandbox.command(&words);
+        command
             .process_group(0)
             .stdout(log.try_clone().unwrap())
-            .stderr(log)
-            .spawn()
-            .unwrap();
+            .stderr(log);
+        let mut record = Running::spawn(&mut command);
         wait_until(|| sandbox.read("log").contains("ready"));
-        std::thread::sleep(std::time::Duration::from_millis(400));
-        sandbox.run(args![
-            "kill -INT --",
-            format!("{}{}", if to_group { "-" } else { "" }, child.id())
-        ]);
-        assert_eq!(child.wait().unwrap().code(), Some(130));
+        sleep_ms(400);
+
+        sandbox.run(args!["kill -INT --", format!("{sign}{}", record.pid())]);
+        assert_eq!(record.wait().code(), Some(INTERRUPTED));
         assert!(spinning(&sandbox, "a.collapsed") > 50);
     }
 }
@@ -113,34 +110,25 @@ fn an_interrupt_still_gives_a_profile() {
 #[test]
 fn perf_does_not_outlive_us() {
     let sandbox = Sandbox::new();
-    let jvm = sandbox.start(args![java(17), agent(""), HOT, "60000"]);
-    let log = std::fs::File::create(sandbox.path("log")).unwrap();
-    let record = crate::support::Running(
-        sandbox
-            .command(&args![jitprof(), "record -p", jvm.pid()])
-            .stderr(log)
-            .spawn()
-            .unwrap(),
-    );
+    let jvm = sandbox.start(args![java(Jdk::V17), agent(""), HOT, UNTIL_KILLED]);
+    let log = fs::File::create(sandbox.path("log")).unwrap();
+    let words = args![jitprof(), "record -p", jvm.pid()];
+    let record = Running::spawn(sandbox.command(&words).stderr(log));
     wait_until(|| sandbox.read("log").contains("recording JVM"));
-    let perf = crate::support::child_of(record.pid());
+    let perf = child_of(record.pid());
     drop(record);
-    wait_until(|| crate::support::status_number(perf, "VmRSS").is_none());
+    // A process has no memory once it has ended, even if nobody has waited for it.
+    wait_until(|| status_field(perf, "VmRSS").is_none());
 }
 
 #[test]
 fn an_ordinary_user_gets_a_profile_or_the_remedy() {
     let sandbox = Sandbox::new();
     sandbox.run(args!["cp -r", jitprof(), classes(), "."]);
-    std::fs::set_permissions(sandbox.path(""), PermissionsExt::from_mode(0o777)).unwrap();
+    fs::set_permissions(sandbox.path(""), PermissionsExt::from_mode(0o777)).unwrap();
     let as_user = "setpriv --reuid 1234 --regid 1234 --clear-groups";
-    let is_allowed = sandbox
-        .try_run(args![
-            as_user,
-            "perf record -e cpu-clock:u -o /dev/null true"
-        ])
-        .code
-        == Some(0);
+    let probe = args![as_user, "perf record -e cpu-clock:u -o /dev/null true"];
+    let is_allowed = sandbox.try_run(probe).code == Some(0);
     let output = sandbox.try_run(args![
         as_user,
         "./jitprof record -o a.collapsed -- java -cp java-tests",
@@ -182,76 +170,9 @@ fn deep_stacks_are_reported_as_cut() {
         .run(args![
             jitprof(),
             "record -o a.collapsed -e cpu-clock/max-stack=4/ --",
-            java(17),
+            java(Jdk::V17),
             HOT,
             "200"
         ])
         .says(0, &["are cut short"]);
-}
-
-#[test]
-fn doctor_names_each_fault() {
-    let sandbox = Sandbox::new();
-    assert_eq!(
-        sandbox
-            .run(args![jitprof(), "doctor"])
-            .stdout
-            .lines()
-            .filter(|line| line.starts_with("ok "))
-            .count(),
-        4
-    );
-    let output = sandbox
-        .try_run(args![
-            "env -u JAVA_HOME PATH=/absent JITDUMPDIR=/dev/null",
-            jitprof(),
-            "doctor"
-        ])
-        .says(1, &["3 of 3"]);
-    assert!(
-        ["apt install linux-perf", "Install a JDK", "JITDUMPDIR"]
-            .iter()
-            .all(|remedy| output.stdout.contains(remedy)),
-        "{output:?}"
-    );
-    assert!(
-        sandbox
-            .run(args![jitprof(), "completions bash"])
-            .stdout
-            .contains("agent-path")
-    );
-}
-
-#[test]
-fn clean_removes_only_our_finished_dumps() {
-    let sandbox = Sandbox::recorded("", args![java(17), agent(""), HOT, "50"]);
-    sandbox.inject("");
-    let finished = sandbox.only_dump();
-    let _in_container = sandbox.start(args![
-        "unshare --pid --kill-child --mount-proc",
-        java(17),
-        agent(""),
-        "-Xint",
-        HOT,
-        "60000"
-    ]);
-    let stopped = sandbox.start(args![java(17), agent("limit=100k"), HOT, "60000"]);
-    signal(stopped.pid(), "STOP");
-    sandbox.write(
-        ".debug/jit/java-jit-20200101.theirs/jit-99.dump",
-        "another agent's",
-    );
-    let before = sandbox.find("");
-
-    assert_eq!(sandbox.run(args![jitprof(), "clean"]).stdout, "");
-    assert_eq!(
-        sandbox
-            .run(args![jitprof(), "clean --older-than 0 --dry-run"])
-            .stdout
-            .trim(),
-        finished.to_str().unwrap()
-    );
-    assert_eq!(sandbox.find("").len(), before.len());
-    sandbox.run(args![jitprof(), "clean --older-than 0"]);
-    assert!(!finished.parent().unwrap().exists() && sandbox.find("").len() == before.len() - 3);
 }

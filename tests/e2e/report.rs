@@ -1,201 +1,170 @@
 //! `jitprof report` and `diff`.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::agent::SPIN;
 use crate::args;
-use crate::inject::hot;
-use crate::support::programs::{HOT, java, line_of};
-use crate::support::{ROOT, Sandbox, agent, collapsed, jitprof, tool};
+use crate::support::jdks::{Jdk, java};
+use crate::support::process::perf_map_path;
+use crate::support::programs::{HOT, SPIN, hot_with_agent, line_of, source};
+use crate::support::sandbox::Sandbox;
+use crate::support::words::one_word;
+use crate::support::{ROOT, agent, jitprof, tool};
 
-pub type Stacks = Vec<(Vec<String>, u64)>;
-
-impl Sandbox {
-    #[track_caller]
-    pub fn stacks(&self, flags: &str) -> Stacks {
-        collapsed(
-            &self
-                .run(args![jitprof(), "report --format collapsed", flags])
-                .stdout,
-        )
-    }
-
-    fn report(&self, output: &str) -> PathBuf {
-        self.run(args![jitprof(), "report -t -o", output]);
-        self.path(output)
-    }
-
-    /// What the page shows in Chromium.
-    fn inspect(&self, page: PathBuf) -> Value {
-        serde_json::from_str(
-            &self
-                .run(args![
-                    "node",
-                    PathBuf::from(ROOT).join("tests/viewer/inspect.mjs"),
-                    page
-                ])
-                .stdout,
-        )
-        .unwrap()
-    }
-}
-
-pub fn count(stacks: &Stacks, accepts: impl Fn(&str) -> bool) -> u64 {
-    stacks
-        .iter()
-        .filter(|(stack, _)| accepts(&stack.join(";")))
-        .map(|(_, count)| count)
-        .sum()
-}
-
-pub fn total(stacks: &Stacks) -> u64 {
-    count(stacks, |_| true)
-}
-
+/// The stack in which `demo.Hot` spends most of its time.
 const CHAIN: &str =
     "demo.Hot.outer(int);demo.Mixer.relay(int);demo.Hot.spin(int);demo.Mixer.mix(long)";
+/// A method of `Names` whose name would break careless markup.
+const AWKWARD_NAME: &str = "<.script>'.renamed_method__(long)";
+
+/// Reports by thread into a file whose name chooses the format, and returns its path.
+fn report_to(sandbox: &Sandbox, output: &str) -> PathBuf {
+    sandbox.run(args![jitprof(), "report -t -o", output]);
+    sandbox.path(output)
+}
+
+/// What a page shows in Chromium.
+fn inspect(sandbox: &Sandbox, page: PathBuf) -> Value {
+    let script = Path::new(ROOT).join("tests/viewer/inspect.mjs");
+    let output = sandbox.run(args!["node", script, page]);
+    serde_json::from_str(&output.stdout).unwrap()
+}
 
 #[test]
 fn every_format_counts_what_perf_counts_and_keeps_names_plain() {
-    let sandbox = Sandbox::recorded("-g", args![java(17), agent(""), "-XX:-Inline Names"]);
-    let samples = sandbox
-        .run(args!["perf script -F tid -G"])
-        .stdout
-        .lines()
-        .count() as u64;
-    let name = "<.script>'.renamed_method__(long)";
+    let sandbox = Sandbox::recorded("-g", args![java(Jdk::V17), agent(""), "-XX:-Inline Names"]);
+    let line_for_each_sample = sandbox.run(args!["perf script -F tid -G"]).stdout;
+    let samples = line_for_each_sample.lines().count() as u64;
+    check_collapsed(&sandbox, samples);
+    check_text(&sandbox, samples);
+    check_svg(&sandbox, samples);
+    check_html(&sandbox, samples);
+    check_pprof(&sandbox, samples);
+    check_firefox(&sandbox, samples);
+}
 
+fn check_collapsed(sandbox: &Sandbox, samples: u64) {
     let stacks = sandbox.stacks("-t");
-    assert!(total(&stacks) == samples && count(&stacks, |stack| stack.ends_with(name)) > 50);
+    assert_eq!(stacks.total(), samples);
+    assert!(stacks.count_ending_in(AWKWARD_NAME) > 50);
+}
+
+fn check_text(sandbox: &Sandbox, samples: u64) {
     let text = sandbox.run(args![jitprof(), "report -t"]).stdout;
-    assert!(text.starts_with(&format!("{samples} samples of cpu-clock")) && text.contains(name));
+    assert!(text.starts_with(&format!("{samples} samples of cpu-clock")));
+    assert!(text.contains(AWKWARD_NAME));
     assert!(!text.contains(|character: char| character.is_control() && character != '\n'));
+}
 
-    let svg = sandbox.report("a.svg");
+fn check_svg(sandbox: &Sandbox, samples: u64) {
+    let svg = report_to(sandbox, "a.svg");
+    let all_titles = one_word("//*[local-name()='title']/text()");
     let titles = sandbox
-        .run(args![
-            "xmllint --xpath",
-            "//*[local-name()='title']/text()".to_owned(),
-            svg
-        ])
+        .run(args!["xmllint --xpath", all_titles, svg])
         .stdout;
+    assert!(titles.contains("renamed_method__"));
     assert!(
-        titles.contains("renamed_method__")
-            && sandbox
-                .read("a.svg")
-                .contains(&format!("({samples} samples)"))
+        sandbox
+            .read("a.svg")
+            .contains(&format!("({samples} samples)"))
     );
+}
 
-    let page = sandbox.inspect(sandbox.report("a.html"));
-    assert!(
-        page["samples"] == samples && page["methods"].as_array().unwrap().contains(&name.into()),
-        "{page}"
-    );
+fn check_html(sandbox: &Sandbox, samples: u64) {
+    let page = inspect(sandbox, report_to(sandbox, "a.html"));
+    assert_eq!(page["samples"], samples, "{page}");
+    let methods = page["methods"].as_array().unwrap();
+    assert!(methods.contains(&AWKWARD_NAME.into()), "{page}");
+}
 
+fn check_pprof(sandbox: &Sandbox, samples: u64) {
+    let profile = report_to(sandbox, "a.pb.gz");
     let top = sandbox
-        .run(args![
-            tool("go/bin/go"),
-            "tool pprof -top -lines",
-            sandbox.report("a.pb.gz")
-        ])
+        .run(args![tool("go/bin/go"), "tool pprof -top -lines", profile])
         .stdout;
-    assert!(
-        top.contains(&format!("Total samples = {samples}")) && top.contains("Gen0000000.java:"),
-        "{top}"
-    );
+    assert!(top.contains(&format!("Total samples = {samples}")), "{top}");
+    assert!(top.contains("Gen0000000.java:"), "{top}");
+}
 
-    let firefox: Value = serde_json::from_str(
-        &sandbox
-            .run(args!["gzip -dc", sandbox.report("a.json.gz")])
-            .stdout,
-    )
-    .unwrap();
-    let weights = firefox["threads"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .flat_map(|thread| thread["samples"]["weight"].as_array().unwrap());
-    assert_eq!(
-        weights.map(|weight| weight.as_u64().unwrap()).sum::<u64>(),
-        samples
-    );
+fn check_firefox(sandbox: &Sandbox, samples: u64) {
+    let json = sandbox
+        .run(args!["gzip -dc", report_to(sandbox, "a.json.gz")])
+        .stdout;
+    let profile: Value = serde_json::from_str(&json).unwrap();
+    let mut total = 0;
+    for thread in profile["threads"].as_array().unwrap() {
+        for weight in thread["samples"]["weight"].as_array().unwrap() {
+            total += weight.as_u64().unwrap();
+        }
+    }
+    assert_eq!(total, samples);
 }
 
 #[test]
 fn self_time_agrees_with_perf_on_raw_and_injected_recordings() {
-    let sandbox = Sandbox::recorded("-g", hot(21));
-    let samples = sandbox.stock_inject("6.1");
+    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::V21));
+    let samples = sandbox.stock_inject();
     let raw = sandbox.stacks("--no-inline");
+    let injected_by_perf = sandbox.stacks("-i stock.data");
     for name in [SPIN, "Interpreter"] {
         let in_perf = samples
             .iter()
             .filter(|sample| sample.names().first() == Some(&name))
             .count() as u64;
-        assert_eq!(
-            count(&raw, |stack| stack.ends_with(&format!(";{name}"))),
-            in_perf
-        );
-        assert_eq!(
-            count(&sandbox.stacks("-i stock.data"), |stack| stack
-                .ends_with(&format!(";{name}"))),
-            in_perf
-        );
+        let as_leaf = format!(";{name}");
+        assert_eq!(raw.count_ending_in(&as_leaf), in_perf);
+        assert_eq!(injected_by_perf.count_ending_in(&as_leaf), in_perf);
     }
-    let whole = sandbox.stacks("--kinds");
-    assert!(
-        count(&whole, |stack| stack.contains("JavaCalls::call_helper")
-            && stack.ends_with("spin(int)_[j];demo.Mixer.mix(long)_[i]"))
-            > 50
-    );
-    assert!(count(&whole, |stack| stack.contains("do_syscall_64_[k]")) > 0);
+
+    let with_kinds = sandbox.stacks("--kinds");
+    let whole = with_kinds.count(|stack| {
+        stack.contains("JavaCalls::call_helper")
+            && stack.ends_with("spin(int)_[j];demo.Mixer.mix(long)_[i]")
+    });
+    assert!(whole > 50);
+    assert!(with_kinds.count_with("do_syscall_64_[k]") > 0);
+
     for flags in ["", "--inline"] {
         sandbox.inject(flags);
         assert_eq!(
-            count(&sandbox.stacks("-i ours.data"), |stack| stack
-                .ends_with(CHAIN)),
-            count(&sandbox.stacks(""), |stack| stack.ends_with(CHAIN))
+            sandbox.stacks("-i ours.data").count_ending_in(CHAIN),
+            sandbox.stacks("").count_ending_in(CHAIN)
         );
     }
 }
 
 #[test]
 fn filters_and_labels() {
-    let sandbox = Sandbox::recorded("-g", hot(17));
+    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::V17));
     let all = sandbox.stacks("");
-    let spinning = count(&all, |stack| stack.contains(SPIN));
-    assert_eq!(total(&sandbox.stacks("-I Hot.spin")), spinning);
+    let spinning = all.count_with(SPIN);
+    assert_eq!(sandbox.stacks("-I Hot.spin").total(), spinning);
     assert_eq!(
-        total(&sandbox.stacks("-X *Hot.spin*")),
-        total(&all) - spinning
+        sandbox.stacks("-X *Hot.spin*").total(),
+        all.total() - spinning
     );
     assert_eq!(
-        total(&sandbox.stacks("--to 150ms")) + total(&sandbox.stacks("--from 0.15")),
-        total(&all)
+        sandbox.stacks("--to 150ms").total() + sandbox.stacks("--from 0.15").total(),
+        all.total()
     );
-    assert!(
-        sandbox
-            .stacks("-t --thread Compiler")
-            .iter()
-            .all(|(stack, _)| stack[0].contains(" CompilerThre tid="))
-    );
-    assert!(
-        count(&sandbox.stacks("--names short"), |stack| stack
-            .ends_with("Hot.spin;Mixer.mix"))
-            > 50
-    );
-    assert!(
-        count(&sandbox.stacks("--names jvm"), |stack| stack
-            .ends_with("Ldemo/Mixer|mix(J)J"))
-            > 50
-    );
+    for stack in sandbox.stacks("-t --thread Compiler").iter() {
+        // The kernel cuts a thread's name at 15 bytes.
+        assert!(stack.root().contains(" CompilerThre tid="), "{stack:?}");
+    }
+
+    let short_names = sandbox.stacks("--names short");
+    assert!(short_names.count_ending_in("Hot.spin;Mixer.mix") > 50);
+    let jvm_names = sandbox.stacks("--names jvm");
+    assert!(jvm_names.count_ending_in("Ldemo/Mixer|mix(J)J") > 50);
     let call = format!(
         "demo.Hot.outer(int):{};demo.Mixer.relay(int):{};",
         line_of("demo/Hot.java", "outer calls relay"),
         line_of("demo/Mixer.java", "relay calls spin")
     );
-    assert!(count(&sandbox.stacks("--lines"), |stack| stack.contains(&call)) * 10 > spinning * 9);
+    assert!(sandbox.stacks("--lines").count_with(&call) * 100 > spinning * 90);
+
     sandbox
         .try_run(args![jitprof(), "report --pid 1"])
         .says(1, &["no samples", "filters"]);
@@ -209,7 +178,7 @@ fn filters_and_labels() {
 
 #[test]
 fn events_are_kept_apart_and_counters_are_weighted() {
-    let sandbox = Sandbox::recorded("-g -e page-faults", hot(17));
+    let sandbox = Sandbox::recorded("-g -e page-faults", hot_with_agent(Jdk::V17));
     sandbox
         .run(args![jitprof(), "report"])
         .says(0, &["showing only cpu-clock", "--event"]);
@@ -217,83 +186,57 @@ fn events_are_kept_apart_and_counters_are_weighted() {
         .try_run(args![jitprof(), "report -e cycles"])
         .says(1, &["cpu-clock, page-faults"]);
     let listing = sandbox.run(args!["perf script -G -F period,event"]).stdout;
-    let periods = |event| {
+    let periods_of = |event| -> Vec<u64> {
         listing
             .lines()
-            .filter(move |line| line.contains(event))
-            .map(|line| {
-                line.split_whitespace()
-                    .next()
-                    .unwrap()
-                    .parse::<u64>()
-                    .unwrap()
-            })
+            .filter(|line| line.contains(event))
+            .map(|line| line.split_whitespace().next().unwrap().parse().unwrap())
+            .collect()
     };
-    assert_eq!(
-        total(&sandbox.stacks("")),
-        periods("cpu-clock").count() as u64
-    );
-    assert_eq!(
-        total(&sandbox.stacks("--event page-faults")),
-        periods("page-faults").sum::<u64>()
-    );
+    let ticks = periods_of("cpu-clock").len() as u64;
+    assert_eq!(sandbox.stacks("").total(), ticks);
+    let faults: u64 = periods_of("page-faults").iter().sum();
+    assert_eq!(sandbox.stacks("--event page-faults").total(), faults);
 }
 
 #[test]
 fn a_process_with_only_a_perf_map() {
     let sandbox = Sandbox::recorded(
         "-g",
-        args![java(17), agent("jitdump=off,perfmap"), HOT, "250"],
+        args![java(Jdk::V17), agent("jitdump=off,perfmap"), HOT, "250"],
     );
     let stacks = sandbox.stacks("");
-    std::fs::remove_file(format!(
-        "/tmp/perf-{}.map",
-        sandbox.script("6.1", "perf.data")[0].pid
-    ))
-    .unwrap();
-    assert!(
-        count(&stacks, |stack| stack
-            .ends_with("demo.Hot.outer(int);demo.Hot.spin(int)"))
-            > 100
-    );
+    let pid = sandbox.script("perf.data")[0].pid;
+    fs::remove_file(perf_map_path(pid)).unwrap();
+    assert!(stacks.count_ending_in("demo.Hot.outer(int);demo.Hot.spin(int)") > 100);
 }
 
 #[test]
 fn a_replaced_library_gives_no_names_rather_than_wrong_ones() {
     let sandbox = Sandbox::new();
-    sandbox
-        .record(
-            "6.1",
-            "-g --buildid-mmap",
-            args![
-                java(17),
-                agent(""),
-                "Natives",
-                sandbox.native("natives"),
-                "spin 200"
-            ],
-        )
-        .success();
-    assert!(
-        count(&sandbox.stacks(""), |stack| stack.ends_with(
-            "Natives.spin(int);Natives.spin(int) [native];Java_Natives_spin"
-        )) > 20
-    );
-    sandbox.build_library(
-        "cc -O0",
-        crate::support::programs::source("native/natives.c"),
-    );
+    let jvm = args![
+        java(Jdk::V17),
+        agent(""),
+        sandbox.natives_program(),
+        "spin 200"
+    ];
+    sandbox.record("-g --buildid-mmap", jvm);
+    let into_library = "Natives.spin(int);Natives.spin(int) [native];Java_Natives_spin";
+    assert!(sandbox.stacks("").count_ending_in(into_library) > 20);
+
+    sandbox.build_library("cc -O0", source("native/natives.c"));
     sandbox
         .run(args![jitprof(), "report"])
         .says(0, &["no symbols for", "natives.so"]);
-    assert_eq!(
-        count(&sandbox.stacks(""), |stack| stack.contains("Java_Natives")),
-        0
-    );
+    assert_eq!(sandbox.stacks("").count_with("Java_Natives"), 0);
 }
 
 #[test]
 fn diff_normalises_and_reads_untidy_files() {
+    const HEADING_LINES: usize = 4;
+    const FULL_BLUE: &str = "#4b4bf5";
+    const ANY_RED: &str = "#f5";
+
     let sandbox = Sandbox::new();
     sandbox.write("before", "main;slow one 10\nmain;gone 10\nmain;same 20\n");
     sandbox.write(
@@ -303,7 +246,7 @@ fn diff_normalises_and_reads_untidy_files() {
     let table = sandbox.run(args![jitprof(), "diff before after"]).stdout;
     let rows: Vec<_> = table
         .lines()
-        .skip(4)
+        .skip(HEADING_LINES)
         .take(3)
         .map(|row| row.split_whitespace().collect::<Vec<_>>().join(" "))
         .collect();
@@ -317,40 +260,34 @@ fn diff_normalises_and_reads_untidy_files() {
     );
     sandbox.run(args![jitprof(), "diff before after -o diff.svg"]);
     let svg = sandbox.read("diff.svg");
-    assert!(
+    let has_box = |name, colour| {
         svg.lines()
-            .any(|line| line.contains("gone") && line.contains("#4b4bf5"))
-            && svg
-                .lines()
-                .any(|line| line.contains("slow one") && line.contains("#f5"))
-    );
+            .any(|line| line.contains(name) && line.contains(colour))
+    };
+    assert!(has_box("gone", FULL_BLUE));
+    assert!(has_box("slow one", ANY_RED));
+
     sandbox.run(args![jitprof(), "diff before after -o diff.html"]);
-    assert_eq!(
-        sandbox.inspect(sandbox.path("diff.html"))["methods"][0],
-        "gone"
-    );
+    let page = inspect(&sandbox, sandbox.path("diff.html"));
+    assert_eq!(page["methods"][0], "gone");
 
     sandbox.write("broken", "a;b 1\na;b one\n");
     sandbox
         .try_run(args![jitprof(), "diff before broken"])
         .says(1, &["broken", "line 2"]);
-    sandbox.record("6.1", "-g", hot(17)).success();
-    assert!(
-        sandbox
-            .run(args![jitprof(), "diff before perf.data"])
-            .stdout
-            .contains("demo.Mixer.mix(long)")
-    );
+    sandbox.record("-g", hot_with_agent(Jdk::V17));
+    let with_recording = sandbox.run(args![jitprof(), "diff before perf.data"]);
+    assert!(with_recording.stdout.contains("demo.Mixer.mix(long)"));
 }
 
 #[test]
 fn a_dump_that_is_cut_short_while_it_is_read_gives_a_message() {
-    let sandbox = Sandbox::recorded("-g", args![java(17), agent(""), HOT, "50"]);
-    let preload = format!("LD_PRELOAD={}", sandbox.native("cut_dump").display());
-    let before = sandbox.find("");
+    let sandbox = Sandbox::recorded("-g", args![java(Jdk::V17), agent(""), HOT, "50"]);
+    let preloading = sandbox.preloading("cut_dump");
+    let before = sandbox.all_files();
     let dump = sandbox.only_dump().display().to_string();
     sandbox
-        .try_run(args!["env", preload, jitprof(), "report -o a.html"])
+        .try_run(args![preloading, jitprof(), "report -o a.html"])
         .says(1, &[&dump, "was cut short"]);
-    assert_eq!(sandbox.find(""), before);
+    assert_eq!(sandbox.all_files(), before);
 }

@@ -1,11 +1,12 @@
 //! Native methods under the agent.
 
-use std::path::PathBuf;
+use std::path::Path;
 
-use crate::support::dumps::loads;
-use crate::support::perf::Sample;
-use crate::support::programs::{java, jdk_tool, source};
-use crate::support::{Sandbox, agent, share};
+use crate::support::jdks::{Jdk, java};
+use crate::support::perf::{Perf, Sample};
+use crate::support::programs::{REBINDING_THREADS, source};
+use crate::support::sandbox::Sandbox;
+use crate::support::{ROOT, agent, share};
 use crate::{args, on_every_jdk};
 
 on_every_jdk!(
@@ -20,111 +21,94 @@ const METHODS: [&str; 3] = [
     "Natives.registered(int) [native]",
 ];
 
+/// Asserts that the samples in the library have a trampoline with a Java name as their caller.
 #[track_caller]
 fn assert_named(samples: &[Sample], reaches_caller: impl Fn(&Sample) -> bool) {
-    let in_library: Vec<_> = samples
-        .iter()
-        .filter(|sample| {
-            sample
-                .frames
-                .first()
-                .is_some_and(|leaf| leaf.module.ends_with("natives.so"))
-        })
-        .collect();
-    assert!(
-        share(&in_library, |sample| METHODS
-            .contains(sample.names().get(1).unwrap_or(&""))
-            && reaches_caller(sample))
-            >= 0.99,
-        "{:#?}",
-        in_library.last()
-    );
-    assert!(
-        METHODS
-            .iter()
-            .all(|method| in_library.iter().any(|sample| sample.has(method)))
-    );
+    let is_in_library = |sample: &&Sample| {
+        let leaf = sample.frames.first();
+        leaf.is_some_and(|leaf| leaf.module.ends_with("natives.so"))
+    };
+    let is_named = |sample: &Sample| {
+        let caller = sample.frames.get(1);
+        caller.is_some_and(|caller| METHODS.contains(&caller.name.as_str()))
+    };
+    let in_library: Vec<_> = samples.iter().filter(is_in_library).collect();
+    let right = share(&in_library, |sample| {
+        is_named(sample) && reaches_caller(sample)
+    });
+    assert!(right >= 0.99, "{:#?}", in_library.last());
+    for method in METHODS {
+        assert!(
+            in_library.iter().any(|sample| sample.has(method)),
+            "{method}"
+        );
+    }
 }
 
 fn trampoline_names(sandbox: &Sandbox) -> Vec<String> {
-    loads(&sandbox.only_dump())
+    sandbox
+        .loads()
         .into_iter()
         .filter_map(|load| Some(load.name.strip_suffix(" [native]")?.to_owned()))
         .collect()
 }
 
-fn samples_carry_the_java_name(jdk: u32) {
-    for (compiler, mode) in [
-        ("cc -O2 -s", "-Xint"),
-        ("cc -O2 -s", "-Xbatch"),
-        ("cc -O0 -s", "-Xbatch"),
-    ] {
+fn samples_carry_the_java_name(jdk: Jdk) {
+    let check = |compiler: &str, mode: &str| {
         let sandbox = Sandbox::new();
         let library = sandbox.build_library(compiler, source("native/natives.c"));
-        assert_named(
-            &sandbox.profile(args![
-                java(jdk),
-                mode,
-                agent(""),
-                "Natives",
-                library,
-                "spin 250"
-            ]),
-            |sample| sample.has("start_thread"),
+        let jvm = args![java(jdk), mode, agent(""), "Natives", library, "spin 250"];
+        assert_named(&sandbox.profile(jvm), |sample| sample.has("start_thread"));
+        let names = trampoline_names(&sandbox);
+        assert!(
+            names
+                .iter()
+                .any(|name| name == "java.lang.Object.hashCode()")
         );
-        assert!(trampoline_names(&sandbox).contains(&"java.lang.Object.hashCode()".to_owned()));
-    }
+    };
+    check("cc -O2 -s", "-Xint");
+    check("cc -O2 -s", "-Xbatch");
+    check("cc -O0 -s", "-Xbatch");
 }
 
 #[test]
 fn dwarf_unwinding_gets_through() {
-    for version in ["6.1", "6.12"] {
+    for perf in [Perf::V6_1, Perf::V6_12] {
         let sandbox = Sandbox::new();
-        sandbox
-            .record(
-                version,
-                "--call-graph dwarf,2048",
-                args![
-                    java(17),
-                    "-Xint",
-                    agent(""),
-                    "Natives",
-                    sandbox.native("natives"),
-                    "spin 200"
-                ],
-            )
-            .success();
-        assert_named(&sandbox.stock_inject(version), |sample| {
+        sandbox.record_with(
+            perf,
+            "--call-graph dwarf,2048",
+            args![
+                java(Jdk::V17),
+                "-Xint",
+                agent(""),
+                sandbox.natives_program(),
+                "spin 200"
+            ],
+        );
+        assert_named(&sandbox.stock_inject_with(perf), |sample| {
             sample.names().get(2) == Some(&"Interpreter")
         });
     }
 }
 
-fn natives_behave_as_without_us(jdk: u32) {
+fn natives_behave_as_without_us(jdk: Jdk) {
     let sandbox = Sandbox::new();
-    let (library, other) = (
-        sandbox.native("natives"),
-        format!("-agentpath:{}", sandbox.native("rebinding_agent").display()),
-    );
+    let program = args![sandbox.natives_program(), "behave"];
+    let other = sandbox.native_agent("rebinding_agent");
     let run = |flags: Vec<String>| {
         sandbox
-            .run(args![
-                java(jdk),
-                "-Xbatch",
-                flags,
-                "Natives",
-                library,
-                "behave"
-            ])
+            .run(args![java(jdk), "-Xbatch", flags, program])
             .stdout
     };
 
     let expected = run(args![other]);
     assert!(
-        expected.contains("from C at Natives.fail(Native Method)") && expected.contains("kept"),
+        expected.contains("from C at Natives.fail(Native Method)"),
         "{expected}"
     );
-    assert_eq!(expected.contains("variant 2"), jdk <= 11);
+    assert!(expected.contains("kept"), "{expected}");
+    assert_eq!(expected.contains("variant 2"), jdk.release() <= 11);
     assert_eq!(run(args![other, agent("")]), expected);
     assert_eq!(run(args![agent(""), other]), expected);
     assert_eq!(
@@ -133,90 +117,74 @@ fn natives_behave_as_without_us(jdk: u32) {
     );
 }
 
-fn binding_again_reuses_the_stub(jdk: u32) {
+fn binding_again_reuses_the_stub(jdk: Jdk) {
     let sandbox = Sandbox::new();
     let output = sandbox.run(args![
         java(jdk),
         agent(""),
-        "Natives",
-        sandbox.native("natives"),
+        sandbox.natives_program(),
         "rebind 300"
     ]);
-    assert_eq!(output.stdout, "2400 right\n");
     assert_eq!(
-        trampoline_names(&sandbox)
-            .iter()
-            .filter(|name| *name == "Natives.registered(int)")
-            .count(),
-        2
+        output.stdout,
+        format!("{} right\n", REBINDING_THREADS * 300)
     );
+    // The method is bound to two functions in turn, and each needs one stub.
+    let mut names = trampoline_names(&sandbox);
+    names.retain(|name| name == "Natives.registered(int)");
+    assert_eq!(names.len(), 2);
 }
 
 #[test]
 fn the_option_selects_methods() {
-    for (option, expected) in [("trampolines=Natives.spin*", 2), ("trampolines=off", 0)] {
+    let trampolines_with = |option| {
         let sandbox = Sandbox::new();
         sandbox.run(args![
-            java(17),
+            java(Jdk::V17),
             agent(option),
-            "Natives",
-            sandbox.native("natives"),
+            sandbox.natives_program(),
             "spin 1"
         ]);
-        assert_eq!(
-            trampoline_names(&sandbox)
-                .iter()
-                .filter(|name| name.starts_with("Natives."))
-                .count(),
-            expected
-        );
-    }
+        let names = trampoline_names(&sandbox);
+        names
+            .iter()
+            .filter(|name| name.starts_with("Natives."))
+            .count()
+    };
+    assert_eq!(trampolines_with("trampolines=Natives.spin*"), 2);
+    assert_eq!(trampolines_with("trampolines=off"), 0);
 }
 
 #[test]
 fn refused_executable_memory_gives_one_warning() {
     let sandbox = Sandbox::new();
-    let preload = format!("LD_PRELOAD={}", sandbox.native("refuse_exec").display());
+    let preloading = sandbox.preloading("refuse_exec");
     let output = sandbox.run(args![
-        "env",
-        preload,
-        java(17),
+        preloading,
+        java(Jdk::V17),
         agent(""),
-        "Natives",
-        sandbox.native("natives"),
+        sandbox.natives_program(),
         "rebind 1"
     ]);
-    assert!(
-        matches!(output.warnings()[..], [warning] if warning.contains("executable memory")),
-        "{output:?}"
-    );
-    assert_eq!(
-        (&*output.stdout, trampoline_names(&sandbox).len()),
-        ("8 right\n", 0)
-    );
+    output.assert_one_warning("executable memory");
+    assert_eq!(output.stdout, format!("{REBINDING_THREADS} right\n"));
+    assert!(trampoline_names(&sandbox).is_empty());
 }
 
 #[test]
 fn real_jni_libraries_give_the_same_output() {
     let sandbox = Sandbox::new();
-    let class_path = ".:/usr/share/java/zstd-jni.jar:/usr/share/java/lz4-java.jar:/usr/share/java/xerial-sqlite-jdbc.jar";
+    let class_path = ".:/usr/share/java/zstd-jni.jar:/usr/share/java/lz4-java.jar\
+                      :/usr/share/java/xerial-sqlite-jdbc.jar";
+    let source = Path::new(ROOT).join("tests/e2e/Libraries.java");
     sandbox.run(args![
-        jdk_tool(17, "javac"),
+        Jdk::V17.tool("javac"),
         "-d . -cp",
         class_path,
-        PathBuf::from(crate::support::ROOT).join("tests/e2e/Libraries.java")
+        source
     ]);
-    let run = |flags| {
-        sandbox
-            .run(args![
-                jdk_tool(17, "java"),
-                "-cp",
-                class_path,
-                flags,
-                "Libraries"
-            ])
-            .stdout
-    };
+    let java = args![Jdk::V17.tool("java"), "-cp", class_path];
+    let run = |flags| sandbox.run(args![java, flags, "Libraries"]).stdout;
     let expected = run(args!["-Xbatch"]);
     assert_eq!(expected.lines().count(), 3);
     assert_eq!(run(args!["-Xbatch", agent("")]), expected);

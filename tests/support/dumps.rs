@@ -5,13 +5,14 @@ use std::path::Path;
 
 use linux_perf_data::jitdump::{JitDumpReader, JitDumpRecord};
 
+use super::sandbox::Sandbox;
+
 #[derive(Debug, PartialEq)]
 pub struct Load {
     pub name: String,
     pub address: u64,
     pub code: Vec<u8>,
-    /// Address, file and line.
-    pub lines: Vec<(u64, String, u32)>,
+    pub lines: Vec<LineEntry>,
     /// Where its record ends in the dump.
     pub file_end: u64,
 }
@@ -22,29 +23,36 @@ impl Load {
     }
 }
 
-/// Also asserts that the file ends with a whole record.
+#[derive(Debug, PartialEq)]
+pub struct LineEntry {
+    pub address: u64,
+    pub file: String,
+    pub line: u32,
+}
+
+pub fn lossy_text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// Reads the loads of a dump, and asserts that it ends with a whole record.
 pub fn loads(path: &Path) -> Vec<Load> {
     let mut reader = JitDumpReader::new(File::open(path).unwrap()).unwrap();
-    let (mut loads, mut lines) = (Vec::new(), Vec::new());
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let mut loads = Vec::new();
+    // The lines of a load come in the record before it.
+    let mut lines = Vec::new();
     while let Some(record) = reader.next_record().unwrap() {
         let file_end = record.start_offset + u64::from(record.record_size);
         match record.parse().unwrap() {
             JitDumpRecord::CodeDebugInfo(info) => {
-                lines = info
-                    .entries
-                    .iter()
-                    .map(|entry| {
-                        (
-                            entry.code_addr,
-                            text(&entry.file_path.as_slice()),
-                            entry.line,
-                        )
-                    })
-                    .collect();
+                let entries = info.entries.iter().map(|entry| LineEntry {
+                    address: entry.code_addr,
+                    file: lossy_text(&entry.file_path.as_slice()),
+                    line: entry.line,
+                });
+                lines = entries.collect();
             }
             JitDumpRecord::CodeLoad(load) => loads.push(Load {
-                name: text(&load.function_name.as_slice()),
+                name: lossy_text(&load.function_name.as_slice()),
                 address: load.code_addr,
                 code: load.code_bytes.as_slice().into_owned(),
                 lines: std::mem::take(&mut lines),
@@ -55,11 +63,27 @@ pub fn loads(path: &Path) -> Vec<Load> {
     }
     assert_eq!(
         reader.next_record_offset(),
-        path.metadata().unwrap().len(),
+        file_size(path),
         "{} has a partial record",
         path.display()
     );
     loads
+}
+
+pub fn file_size(path: &Path) -> u64 {
+    path.metadata().unwrap().len()
+}
+
+impl Sandbox {
+    /// The loads of the sandbox's only dump.
+    #[track_caller]
+    pub fn loads(&self) -> Vec<Load> {
+        loads(&self.only_dump())
+    }
+}
+
+pub fn has_load(loads: &[Load], name: &str) -> bool {
+    loads.iter().any(|load| load.name == name)
 }
 
 /// Asserts that no two loads overlap. That holds while no code is unloaded.

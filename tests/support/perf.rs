@@ -2,17 +2,33 @@
 
 use std::path::PathBuf;
 
-use super::{Output, Sandbox, tool};
+use super::output::Output;
+use super::sandbox::Sandbox;
+use super::{share, tool};
 use crate::args;
 
 /// `--no-bpf-event` saves a second at exit, and `-B -N` skip the build-id cache.
 pub const RECORD: &str = "record -q -k mono -e cpu-clock -F 1999 --no-bpf-event -B -N";
 
-pub fn perf(version: &str) -> PathBuf {
-    match version {
-        "6.1" => "perf".into(),
-        "6.3" => tool("perf6.3/bin/perf"),
-        _ => tool(&format!("perf{version}/usr/bin/perf")),
+const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Perf {
+    V6_1,
+    V6_3,
+    V6_12,
+}
+
+impl Perf {
+    /// The system's own, which the tests use unless they name another.
+    const DEFAULT: Self = Self::V6_1;
+
+    pub fn program(self) -> PathBuf {
+        match self {
+            Self::V6_1 => "perf".into(),
+            Self::V6_3 => tool("perf6.3/bin/perf"),
+            Self::V6_12 => tool("perf6.12/usr/bin/perf"),
+        }
     }
 }
 
@@ -20,7 +36,7 @@ pub fn perf(version: &str) -> PathBuf {
 pub struct Frame {
     pub name: String,
     pub module: String,
-    /// `file:line`, if asked for.
+    /// This is `file:line` if lines were asked for, and otherwise empty.
     pub source: String,
 }
 
@@ -42,7 +58,7 @@ pub struct Sample {
     pub pid: u32,
     pub tid: u32,
     pub nanoseconds: u64,
-    /// Leaf first.
+    /// The leaf comes first.
     pub frames: Vec<Frame>,
 }
 
@@ -54,21 +70,47 @@ impl Sample {
     pub fn has(&self, name: &str) -> bool {
         self.frames.iter().any(|frame| frame.name == name)
     }
+
+    /// The leaf frame, if it lies in generated code.
+    pub fn jit_leaf(&self) -> Option<&Frame> {
+        self.frames.first().filter(|leaf| leaf.is_jit())
+    }
 }
 
-/// The leaf frames that lie in generated code.
 pub fn jit_leaves(samples: &[Sample]) -> impl Iterator<Item = &Frame> {
-    samples
-        .iter()
-        .filter_map(|sample| sample.frames.first())
-        .filter(|frame| frame.is_jit())
+    samples.iter().filter_map(Sample::jit_leaf)
+}
+
+/// The share of the samples in generated code that have a name.
+#[track_caller]
+pub fn named_share(samples: &[Sample]) -> f64 {
+    share(jit_leaves(samples), Frame::is_named)
+}
+
+/// How many samples have a frame of that name.
+pub fn samples_with(samples: &[Sample], name: &str) -> usize {
+    samples.iter().filter(|sample| sample.has(name)).count()
 }
 
 impl Sandbox {
-    /// Records `command` into `perf.data`.
-    pub fn record(&self, version: &str, flags: &str, command: Vec<String>) -> Output {
-        self.try_run(args![
-            perf(version),
+    /// A new sandbox, whose `perf.data` is a recording of `command`.
+    #[track_caller]
+    pub fn recorded(flags: &str, command: Vec<String>) -> Self {
+        let sandbox = Self::new();
+        sandbox.record(flags, command);
+        sandbox
+    }
+
+    /// Records `command`, which must succeed, into `perf.data`.
+    #[track_caller]
+    pub fn record(&self, flags: &str, command: Vec<String>) -> Output {
+        self.record_with(Perf::DEFAULT, flags, command)
+    }
+
+    #[track_caller]
+    pub fn record_with(&self, perf: Perf, flags: &str, command: Vec<String>) -> Output {
+        self.run(args![
+            perf.program(),
             RECORD,
             flags,
             "-o perf.data --",
@@ -76,157 +118,116 @@ impl Sandbox {
         ])
     }
 
-    pub fn script(&self, version: &str, input: &str) -> Vec<Sample> {
-        self.script_with(
-            version,
+    /// The samples of the recording `input`, as `perf script` names them.
+    pub fn script(&self, input: &str) -> Vec<Sample> {
+        self.script_with(Perf::DEFAULT, input)
+    }
+
+    pub fn script_with(&self, perf: Perf, input: &str) -> Vec<Sample> {
+        self.run_script(
+            perf,
             args!["-F pid,tid,time,ip,sym,dso --no-inline -i", input],
         )
     }
 
-    /// A few samples that `pick` accepts, with source lines. Looking those up is too slow for all.
+    /// The last few samples that `pick` accepts, with source lines. Looking those up is too slow
+    /// for all samples.
     pub fn script_with_lines(
         &self,
-        version: &str,
+        perf: Perf,
         input: &str,
         pick: impl Fn(&Sample) -> bool,
     ) -> Vec<Sample> {
-        let samples = self.script(version, input);
-        let times = samples
-            .iter()
-            .rev()
-            .filter(|sample| pick(sample))
-            .take(40)
-            .map(|sample| sample.nanoseconds)
-            .collect::<Vec<_>>();
-        let seconds = |time: u64| format!("{}.{:09}", time / 1_000_000_000, time % 1_000_000_000);
-        let ranges: Vec<_> = times
-            .iter()
-            .rev()
-            .map(|&time| format!("{},{}", seconds(time), seconds(time + 1)))
-            .collect();
-        self.script_with(
-            version,
-            args![
-                "-F pid,tid,time,ip,sym,dso,srcline --no-inline --max-stack 5 -i",
-                input,
-                "--time",
-                ranges.join(" ")
-            ],
-        )
+        const MOST_SAMPLES: usize = 40;
+
+        let mut picked = self.script_with(perf, input);
+        picked.retain(pick);
+        let last_few = &picked[picked.len().saturating_sub(MOST_SAMPLES)..];
+        let ranges: Vec<_> = last_few.iter().map(time_range_of).collect();
+        let flags = "-F pid,tid,time,ip,sym,dso,srcline --no-inline --max-stack 5";
+        self.run_script(perf, args![flags, "-i", input, "--time", ranges.join(" ")])
     }
 
-    fn script_with(&self, version: &str, flags: Vec<String>) -> Vec<Sample> {
-        let output = self.run(args![perf(version), "script --ns", flags]);
+    fn run_script(&self, perf: Perf, flags: Vec<String>) -> Vec<Sample> {
+        let output = self.run(args![perf.program(), "script --ns", flags]);
         assert!(!output.stderr.contains("out of order"), "{}", output.stderr);
-        let mut samples = Vec::<Sample>::new();
-        for line in output.stdout.lines().filter(|line| !line.trim().is_empty()) {
-            let frame = match parse_header(line) {
-                Some((sample, rest)) => {
-                    samples.push(sample);
-                    rest
-                }
-                None if line.starts_with('\t') => line,
-                None => {
-                    samples
-                        .last_mut()
-                        .unwrap()
-                        .frames
-                        .last_mut()
-                        .unwrap()
-                        .source = line.trim().to_owned();
-                    continue;
-                }
-            };
-            if let Some((name, module)) = frame
-                .trim()
-                .split_once(' ')
-                .and_then(|(_, rest)| rest.rsplit_once(" ("))
-            {
-                let (name, module) = (name.to_owned(), module.trim_end_matches(')').to_owned());
-                samples.last_mut().unwrap().frames.push(Frame {
-                    name,
-                    module,
-                    source: String::new(),
-                });
-            }
-        }
-        samples
+        parse_script(&output.stdout)
     }
 
-    /// Runs stock `perf inject -j` on `perf.data`, into `stock.data`.
-    pub fn stock_inject(&self, version: &str) -> Vec<Sample> {
-        self.run(args![perf(version), "inject -j -i perf.data -o stock.data"]);
-        self.script(version, "stock.data")
+    /// Runs stock `perf inject -j` on `perf.data`, and returns the samples of its `stock.data`.
+    pub fn stock_inject(&self) -> Vec<Sample> {
+        self.stock_inject_with(Perf::DEFAULT)
     }
 
-    /// Records a command that must succeed, with call graphs, and names the samples with stock perf
-    /// alone.
+    pub fn stock_inject_with(&self, perf: Perf) -> Vec<Sample> {
+        self.run(args![
+            perf.program(),
+            "inject -j -i perf.data -o stock.data"
+        ]);
+        self.script_with(perf, "stock.data")
+    }
+
+    /// Records a command with call graphs, and names the samples with stock perf alone.
     #[track_caller]
     pub fn profile(&self, command: Vec<String>) -> Vec<Sample> {
-        self.record("6.1", "-g", command).success();
-        self.stock_inject("6.1")
+        self.record("-g", command);
+        self.stock_inject()
     }
 }
 
-fn parse_header(line: &str) -> Option<(Sample, &str)> {
-    let (header, rest) = line.split_once(':')?;
-    let ((pid, rest_of_header), frames) = (header.trim().split_once('/')?, Vec::new());
-    let (tid, time) = rest_of_header.split_once(' ')?;
-    let nanoseconds = time.trim().replace('.', "").parse().ok()?;
-    Some((
-        Sample {
-            pid: pid.parse().ok()?,
-            tid: tid.parse().ok()?,
-            nanoseconds,
-            frames,
-        },
-        rest,
-    ))
+/// The range for `perf script --time` that holds just this sample.
+fn time_range_of(sample: &Sample) -> String {
+    let in_seconds = |time: u64| {
+        let whole = time / NANOSECONDS_PER_SECOND;
+        let fraction = time % NANOSECONDS_PER_SECOND;
+        format!("{whole}.{fraction:09}")
+    };
+    format!(
+        "{},{}",
+        in_seconds(sample.nanoseconds),
+        in_seconds(sample.nanoseconds + 1)
+    )
 }
 
-/// When each class of a `Churn` run began, and its name, from the `log` that the run printed.
-pub fn churn_starts(log: &str) -> Vec<(u64, &str)> {
-    log.lines()
-        .filter_map(|line| {
-            line.split_once(' ')
-                .and_then(|(time, name)| Some((time.parse().ok()?, name)))
-        })
-        .collect()
-}
-
-/// How the samples in generated code of a `Churn` run are named.
-#[derive(Debug, Default)]
-pub struct ChurnNames {
-    pub total: usize,
-    pub unnamed: usize,
-    /// These have the name of the class that was running.
-    pub right: usize,
-    /// These have the name of a class that was not running.
-    pub wrong: usize,
-}
-
-impl ChurnNames {
-    pub fn of(log: &str, samples: &[Sample]) -> Self {
-        let starts = churn_starts(log);
-        let mut names = Self::default();
-        for sample in samples {
-            let Some(leaf) = sample.frames.first().filter(|leaf| leaf.is_jit()) else {
-                continue;
-            };
-            // The first lines of a log may be missing.
-            let Some((_, running)) =
-                starts[..starts.partition_point(|&(time, _)| time <= sample.nanoseconds)].last()
-            else {
-                continue;
-            };
-            names.total += 1;
-            names.unnamed += usize::from(!leaf.is_named() || leaf.name == "[unknown code]");
-            match leaf.name.find("Gen0") {
-                Some(at) if leaf.name[at..].starts_with(running) => names.right += 1,
-                Some(_) => names.wrong += 1,
-                None => {}
-            }
+/// A sample starts with a header. Its frames follow on lines that start with a tab, or without a
+/// call graph on the header's own line. Any other line is the source line of the frame before it.
+fn parse_script(text: &str) -> Vec<Sample> {
+    let mut samples = Vec::new();
+    for line in text.lines().filter(|line| !line.trim().is_empty()) {
+        if let Some(sample) = parse_header(line) {
+            samples.push(sample);
+            continue;
         }
-        names
+        let frames = &mut samples.last_mut().unwrap().frames;
+        if line.starts_with('\t') {
+            frames.extend(parse_frame(line));
+        } else {
+            frames.last_mut().unwrap().source = line.trim().to_owned();
+        }
     }
+    samples
+}
+
+/// Parses `PID/TID SECONDS.NANOSECONDS:`, which a frame may follow.
+fn parse_header(line: &str) -> Option<Sample> {
+    let (header, frame) = line.split_once(':')?;
+    let (pid, tid_and_time) = header.trim().split_once('/')?;
+    let (tid, time) = tid_and_time.split_once(' ')?;
+    Some(Sample {
+        pid: pid.parse().ok()?,
+        tid: tid.parse().ok()?,
+        nanoseconds: time.trim().replace('.', "").parse().ok()?,
+        frames: parse_frame(frame).into_iter().collect(),
+    })
+}
+
+/// Parses `ADDRESS NAME (MODULE)`.
+fn parse_frame(text: &str) -> Option<Frame> {
+    let (_address, rest) = text.trim().split_once(' ')?;
+    let (name, module) = rest.rsplit_once(" (")?;
+    Some(Frame {
+        name: name.to_owned(),
+        module: module.trim_end_matches(')').to_owned(),
+        source: String::new(),
+    })
 }

@@ -1,0 +1,63 @@
+//! `jitprof doctor` and `clean`.
+
+use crate::args;
+use crate::support::jdks::{Jdk, java};
+use crate::support::process::signal;
+use crate::support::programs::{HOT, UNTIL_KILLED};
+use crate::support::sandbox::Sandbox;
+use crate::support::{agent, jitprof};
+
+#[test]
+fn doctor_names_each_fault() {
+    let sandbox = Sandbox::new();
+    let healthy = sandbox.run(args![jitprof(), "doctor"]).stdout;
+    let passed = healthy.lines().filter(|line| line.starts_with("ok "));
+    assert_eq!(passed.count(), 4);
+
+    let broken = "env -u JAVA_HOME PATH=/absent JITDUMPDIR=/dev/null";
+    let output = sandbox
+        .try_run(args![broken, jitprof(), "doctor"])
+        .says(1, &["3 of 3"]);
+    for remedy in ["apt install linux-perf", "Install a JDK", "JITDUMPDIR"] {
+        assert!(output.stdout.contains(remedy), "{output:?}");
+    }
+
+    let completions = sandbox.run(args![jitprof(), "completions bash"]).stdout;
+    assert!(completions.contains("agent-path"));
+}
+
+#[test]
+fn clean_removes_only_our_finished_dumps() {
+    let sandbox = Sandbox::recorded("", args![java(Jdk::V17), agent(""), HOT, "50"]);
+    sandbox.inject("");
+    let finished = sandbox.only_dump();
+    let _in_container = sandbox.start(args![
+        "unshare --pid --kill-child --mount-proc",
+        java(Jdk::V17),
+        agent(""),
+        "-Xint",
+        HOT,
+        UNTIL_KILLED
+    ]);
+    let stopped = sandbox.start(args![
+        java(Jdk::V17),
+        agent("limit=100k"),
+        HOT,
+        UNTIL_KILLED
+    ]);
+    signal(stopped.pid(), "STOP");
+    sandbox.write(
+        ".debug/jit/java-jit-20200101.theirs/jit-99.dump",
+        "another agent's",
+    );
+    let before = sandbox.all_files();
+
+    assert_eq!(sandbox.run(args![jitprof(), "clean"]).stdout, "");
+    let dry_run = sandbox.run(args![jitprof(), "clean --older-than 0 --dry-run"]);
+    assert_eq!(dry_run.stdout.trim(), finished.to_str().unwrap());
+    assert_eq!(sandbox.all_files().len(), before.len());
+    sandbox.run(args![jitprof(), "clean --older-than 0"]);
+    assert!(!finished.parent().unwrap().exists());
+    // The dump, its meta file and its image are gone.
+    assert_eq!(sandbox.all_files().len(), before.len() - 3);
+}

@@ -1,0 +1,88 @@
+//! The agent's memory must follow the code that is alive, and not all code that there ever was.
+
+use std::time::{Duration, Instant};
+
+use crate::support::churn::{COMPILE_AT_ONCE, Churn, ChurnLog};
+use crate::support::jdks::{Jdk, java};
+use crate::support::process::heap_kilobytes;
+use crate::support::sandbox::Sandbox;
+use crate::support::{agent, jitprof, sleep_ms};
+use crate::{args, scaled};
+
+/// With these, the JVM's own memory is the same from the start to the end.
+const FIXED_MEMORY: &str =
+    "-Xms32m -Xmx32m -XX:+AlwaysPreTouch -XX:+UseSerialGC -XX:ReservedCodeCacheSize=8m";
+/// How much more memory the JVM may take with our agent than with an empty one.
+const ALLOWANCE_KILOBYTES: u64 = 12_000;
+
+struct ChurnRun {
+    peak_kilobytes: u64,
+    stdout: String,
+}
+
+fn run_churn(sandbox: &Sandbox, agent: String, classes: u32) -> ChurnRun {
+    let compile_strings_too = "-XX:CompileCommand=compileonly,java.lang.String*::*";
+    let flags = args![FIXED_MEMORY, COMPILE_AT_ONCE, compile_strings_too];
+    let churn = Churn {
+        classes,
+        microseconds_each: 0,
+        unload_every: 500,
+        log: ChurnLog::Never,
+    };
+    let mut jvm = sandbox.start(args![java(Jdk::V25), agent, flags, churn]);
+
+    let deadline = Instant::now() + Duration::from_secs(scaled(300, 1800).into());
+    let mut peak_kilobytes = 0;
+    while jvm.is_alive() {
+        assert!(Instant::now() < deadline, "{agent} hangs");
+        peak_kilobytes = peak_kilobytes.max(heap_kilobytes(jvm.pid()).unwrap_or(0));
+        sleep_ms(20);
+    }
+
+    let status = jvm.wait();
+    let stdout = jvm.rest_of_output();
+    assert!(
+        status.success(),
+        "{agent}: {status}: {stdout}{}",
+        sandbox.read("stderr.log")
+    );
+    ChurnRun {
+        peak_kilobytes,
+        stdout,
+    }
+}
+
+/// The dump is too large to hold in memory, so its listing is counted as it passes.
+fn count_loads(sandbox: &Sandbox) -> u32 {
+    let script = format!(
+        "{} dump {} | grep -c '^load'",
+        jitprof().display(),
+        sandbox.only_dump().display()
+    );
+    let output = sandbox.run(args!["sh -c", script]);
+    output.stdout.trim().parse().unwrap()
+}
+
+/// The JVM itself keeps a little for each method that an agent was told of, so an empty agent is
+/// the baseline.
+#[test]
+fn memory_follows_live_code() {
+    let sandbox = Sandbox::new();
+    let classes = scaled(30_000, 1_000_000);
+    let [empty, ours] = std::thread::scope(|scope| {
+        let empty =
+            scope.spawn(|| run_churn(&sandbox, sandbox.native_agent("empty_agent"), classes));
+        let ours = run_churn(&sandbox, agent("log=quiet"), classes);
+        [empty.join().unwrap(), ours]
+    });
+    assert_eq!(ours.stdout.lines().last(), empty.stdout.lines().last());
+
+    sandbox.check_dump(&sandbox.only_dump());
+    let loads = count_loads(&sandbox);
+    println!(
+        "after {loads} loads: {} KB, against {} KB with an empty agent",
+        ours.peak_kilobytes, empty.peak_kilobytes
+    );
+    assert!(loads >= classes);
+    assert!(ours.peak_kilobytes < empty.peak_kilobytes + ALLOWANCE_KILOBYTES);
+}

@@ -1,0 +1,133 @@
+//! A temporary folder in which a test runs its commands.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use super::output::Output;
+use super::process::Running;
+use crate::args;
+
+/// With these, the caller's own settings would reach the JVMs and jitprof.
+const HIDDEN_VARIABLES: [&str; 5] = [
+    "JITDUMPDIR",
+    "JITPROF_OPTIONS",
+    "JAVA_TOOL_OPTIONS",
+    "XDG_CACHE_HOME",
+    "XDG_DATA_HOME",
+];
+
+/// A folder that serves commands as both home and working directory.
+pub struct Sandbox(tempfile::TempDir);
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self(tempfile::TempDir::with_prefix("jitprof-test-").unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn read_bytes(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    /// Writes a file, with any folders that it needs, and returns its path.
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, contents).unwrap();
+        path
+    }
+
+    pub fn command(&self, words: &[String]) -> Command {
+        let mut command = Command::new(&words[0]);
+        command
+            .args(&words[1..])
+            .current_dir(self.0.path())
+            .env("HOME", self.0.path())
+            .stdin(Stdio::null());
+        for variable in HIDDEN_VARIABLES {
+            command.env_remove(variable);
+        }
+        command
+    }
+
+    /// Runs a command that may fail. One that hangs is killed after five minutes.
+    pub fn try_run(&self, words: Vec<String>) -> Output {
+        let mut command = self.command(&args!["timeout -s KILL 300", words]);
+        Output::of(command.output().unwrap())
+    }
+
+    /// Runs a command that must succeed.
+    #[track_caller]
+    pub fn run(&self, words: Vec<String>) -> Output {
+        self.try_run(words).success()
+    }
+
+    /// Starts a command, and waits until it prints the line `ready`. Its stderr goes to the file
+    /// `stderr.log`.
+    pub fn start(&self, words: Vec<String>) -> Running {
+        let log = fs::File::options()
+            .create(true)
+            .append(true)
+            .open(self.path("stderr.log"))
+            .unwrap();
+        let mut running = Running::spawn(self.command(&words).stdout(Stdio::piped()).stderr(log));
+        let stdout = BufReader::new(running.child.stdout.as_mut().unwrap());
+        let is_ready = stdout.lines().any(|line| line.unwrap() == "ready");
+        assert!(is_ready, "{words:?}: {}", self.read("stderr.log"));
+        running
+    }
+
+    /// All files below the sandbox whose name ends in `suffix`.
+    pub fn find(&self, suffix: &str) -> Vec<PathBuf> {
+        let pattern = format!("*{suffix}");
+        let found = self.run(args!["find", self.path(""), "-type f -name", pattern]);
+        found.stdout.lines().map(PathBuf::from).collect()
+    }
+
+    pub fn all_files(&self) -> Vec<PathBuf> {
+        self.find("")
+    }
+
+    /// Asserts that the sandbox holds just one dump, and returns its path.
+    #[track_caller]
+    pub fn only_dump(&self) -> PathBuf {
+        let dumps = self.find(".dump");
+        assert_eq!(dumps.len(), 1, "{dumps:?}");
+        dumps[0].clone()
+    }
+
+    /// This runs during a panic, so it must not panic itself.
+    fn print_logs(&self) {
+        const MOST_BYTES_OF_A_LOG: usize = 8000;
+
+        let Ok(entries) = self.0.path().read_dir() else {
+            return;
+        };
+        for entry in entries.flatten() {
+            let path = entry.path();
+            if path.extension() == Some("log".as_ref()) {
+                let mut text = fs::read(&path).unwrap_or_default();
+                text.truncate(MOST_BYTES_OF_A_LOG);
+                eprintln!("{}:\n{}", path.display(), String::from_utf8_lossy(&text));
+            }
+        }
+    }
+}
+
+/// A failed test shows what its JVMs left, before the folder goes.
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.print_logs();
+        }
+    }
+}
