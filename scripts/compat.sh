@@ -9,21 +9,10 @@ set -euo pipefail
 # shellcheck source=scripts/compat/stored.sh
 . "$ROOT/scripts/compat/stored.sh"
 
-RELEASE=66bceb0
-OLD_SOURCE=$TOOLS/release-$RELEASE
-OLD=$OLD_SOURCE/bin/jitprof
+OLD_SOURCE=$RELEASE_HOME
+OLD=$RELEASE_HOME/bin/jitprof
 NEW=$TARGET/release/jitprof
 JDK=$TOOLS/jdk21
-
-build_release() {
-    [ ! -x "$OLD" ] || return 0
-    git -C "$ROOT" cat-file -e "$RELEASE^{commit}" || die "this clone lacks $RELEASE; run git fetch --unshallow"
-    say "building $RELEASE"
-    mkdir -p "$OLD_SOURCE"
-    git -C "$ROOT" archive "$RELEASE" | tar -x -C "$OLD_SOURCE"
-    cargo install --quiet --locked --path "$OLD_SOURCE" --root "$OLD_SOURCE" --target-dir "$OLD_SOURCE/target"
-    rm -r "$OLD_SOURCE/target"
-}
 
 # run COMMAND...: runs it, and shows its messages only if it fails.
 run() {
@@ -55,9 +44,9 @@ clean_up() {
 
 if [ "${1:-}" != --built ]; then
     need_basics
-    need_packages git procps util-linux
+    need_packages procps util-linux
     need_jdk 21
-    build_release
+    need_release
     (cd "$ROOT" && cargo build --quiet --locked --release)
     check_rust_api
     as_root env JITPROF_TOOLS="$TOOLS" CARGO_TARGET_DIR="$TARGET" "$0" --built

@@ -6,6 +6,9 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 TOOLS=${JITPROF_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/jitprof-tools}
 TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
 export ROOT TOOLS TARGET JITPROF_TOOLS=$TOOLS
+# The last release, against which compatibility and speed are checked.
+RELEASE=66bceb0
+RELEASE_HOME=$TOOLS/release-$RELEASE
 
 say() { printf '%s\n' "$*" >&2; }
 die() { say "error: $*"; exit 1; }
@@ -123,6 +126,20 @@ need_perf_agent() {
         -I"$TOOLS/jdk17/include" -I"$TOOLS/jdk17/include/linux" -o "$TOOLS/libperf-jvmti.so" \
         "$source"/tools/perf/jvmti/*.c "$source"/tools/lib/{string,ctype}.c
     rm -rf "$source"
+}
+
+# Unpacks the last release from git into $RELEASE_HOME, and builds $RELEASE_HOME/bin/jitprof.
+need_release() {
+    [ ! -x "$RELEASE_HOME/bin/jitprof" ] || return 0
+    have git || need_packages git
+    git -C "$ROOT" cat-file -e "$RELEASE^{commit}" ||
+        die "this clone lacks $RELEASE; run git fetch --unshallow"
+    say "building $RELEASE"
+    mkdir -p "$RELEASE_HOME"
+    git -C "$ROOT" archive "$RELEASE" | tar -x -C "$RELEASE_HOME"
+    cargo install --quiet --locked --path "$RELEASE_HOME" --root "$RELEASE_HOME" \
+        --target-dir "$RELEASE_HOME/target"
+    rm -r "$RELEASE_HOME/target"
 }
 
 # Runs cargo's test programs as root, while building as the caller.

@@ -1,48 +1,57 @@
 //! Attaching to a warm JVM.
 
-use std::time::Duration;
-
 use crate::args;
-use crate::measure::{javac_arguments, medians, row, runs, seconds};
-use crate::support::programs::{java, jdk_tool};
-use crate::support::{Sandbox, jitprof};
+use crate::measure::{Peer, in_turns, median, seconds, short_runs};
+use crate::support::jdks::{Jdk, java};
+use crate::support::sandbox::Sandbox;
+use crate::support::{jitprof, sleep_ms};
+use crate::workload::javac_arguments;
+
+const JCMD: Peer = Peer("jcmd Compiler.perfmap");
+
+struct AttachCost {
+    seconds: f64,
+    longest_pause_ms: f64,
+}
 
 pub fn attach() {
     let sandbox = Sandbox::new();
-    let jvm = sandbox.start(args![java(25), "Warm pauses", javac_arguments()]);
-    // Lets the compilers finish their queues.
-    std::thread::sleep(Duration::from_secs(5));
+    // `Warm` runs javac, and then appends the nanoseconds between its ticks to the file `pauses`.
+    let jvm = sandbox.start(args![java(Jdk::V25), "Warm pauses", javac_arguments()]);
+    // This lets the compilers finish their queues.
+    sleep_ms(5000);
+
     let commands = [
         args![
-            jdk_tool(25, "jcmd"),
+            Jdk::V25.tool("jcmd"),
             jvm.pid(),
             "Compiler.perfmap",
             sandbox.path("perf.map")
         ],
         args![jitprof(), "attach", jvm.pid()],
     ];
-    let [theirs, ours] = medians(2 * runs() + 1, |contender| {
+    let [theirs, ours] = in_turns(short_runs(), commands, |command| {
         sandbox.write("pauses", "");
-        let time = seconds(&sandbox, commands[contender].clone());
-        std::thread::sleep(Duration::from_millis(50));
-        let longest = sandbox
-            .read("pauses")
-            .lines()
-            .map(|line| line.parse::<f64>().unwrap())
-            .fold(0.0, f64::max);
-        sandbox.run(args![jitprof(), "detach", jvm.pid()]);
-        [time, longest / 1e6]
+        let seconds = seconds(&sandbox, command);
+        // A pause is written down only after it has ended.
+        sleep_ms(50);
+        let pauses = sandbox.read("pauses");
+        let nanoseconds = pauses.lines().map(|line| line.parse::<f64>().unwrap());
+        let longest_pause_ms = nanoseconds.fold(0.0, f64::max) / 1e6;
+        sandbox.detach(jvm.pid());
+        AttachCost {
+            seconds,
+            longest_pause_ms,
+        }
     });
-    row(
-        "attach to warm javac",
-        "s",
-        ours[0],
-        ("jcmd Compiler.perfmap", theirs[0]),
-    );
-    row(
+
+    let time = |costs| median(costs, |cost: &AttachCost| cost.seconds);
+    let pause = |costs| median(costs, |cost: &AttachCost| cost.longest_pause_ms);
+    JCMD.compare("attach to warm javac", "s", time(&ours), time(&theirs));
+    JCMD.compare(
         "longest pause of an application thread",
         "ms",
-        ours[1],
-        ("jcmd Compiler.perfmap", theirs[1]),
+        pause(&ours),
+        pause(&theirs),
     );
 }

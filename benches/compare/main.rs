@@ -4,39 +4,52 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod accuracy;
 mod agent;
 mod attach;
 mod measure;
 mod offline;
+mod release;
+mod stack_modes;
+mod workload;
 
-const SECTIONS: [(&str, fn()); 10] = [
-    ("agent", agent::cost),
-    ("latency", agent::latency),
-    ("startup", agent::start_up),
-    ("accuracy", agent::accuracy),
-    ("jni", agent::native_calls),
-    ("unseen", agent::unseen_costs),
-    ("offline", offline::inject_and_report),
-    ("scale", offline::scale),
-    ("stacks", offline::stack_modes),
-    ("attach", attach::attach),
+struct Section {
+    name: &'static str,
+    run: fn(),
+}
+
+const fn section(name: &'static str, run: fn()) -> Section {
+    Section { name, run }
+}
+
+const SECTIONS: &[Section] = &[
+    section("agent", agent::cost),
+    section("latency", agent::latency),
+    section("startup", agent::start_up),
+    section("accuracy", accuracy::accuracy),
+    section("jni", agent::native_calls),
+    section("unseen", agent::unseen_costs),
+    section("offline", offline::inject_and_report),
+    section("scale", offline::scale),
+    section("stacks", stack_modes::stack_modes),
+    section("attach", attach::attach),
+    section("release", release::against_last_release),
 ];
 
 fn main() {
+    // Cargo adds flags of its own, such as `--bench`.
     let wanted: Vec<_> = std::env::args()
         .skip(1)
         .filter(|argument| !argument.starts_with("--"))
         .collect();
-    let names = SECTIONS.map(|(name, _)| name);
-    assert!(
-        wanted.iter().all(|name| names.contains(&name.as_str())),
-        "the sections are {names:?}"
-    );
-    for (name, run) in SECTIONS
-        .into_iter()
-        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
-    {
-        println!("\n== {name}");
-        run();
+    let names: Vec<_> = SECTIONS.iter().map(|section| section.name).collect();
+    for name in &wanted {
+        assert!(names.contains(&name.as_str()), "the sections are {names:?}");
+    }
+    for section in SECTIONS {
+        if wanted.is_empty() || wanted.iter().any(|name| name == section.name) {
+            println!("\n== {}", section.name);
+            (section.run)();
+        }
     }
 }

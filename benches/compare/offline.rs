@@ -2,69 +2,83 @@
 
 use crate::args;
 use crate::measure::{
-    PERF_RECORD, figure, javac, medians, megabytes, peak_heap, row, runs, seconds,
+    Peer, in_turns, median, medians, peak_heap, print_figure, printed_number, runs, seconds,
+    short_runs,
 };
-use crate::support::programs::java;
-use crate::support::{Sandbox, agent, collapsed, jitprof, tool};
+use crate::support::churn::{COMPILE_AT_ONCE, Churn, ChurnLog};
+use crate::support::jdks::{Jdk, java};
+use crate::support::perf::Perf;
+use crate::support::sandbox::Sandbox;
+use crate::support::words::one_word;
+use crate::support::{agent, jitprof, path_starting_with, tool};
+use crate::workload::{USUAL_HERTZ, javac, perf_record, remove_images};
 
-const INJECT: &str = "inject -i perf.data -o ours.data";
-const STOCK_INJECT: &str = "perf inject -j -i perf.data -o stock.data";
+const STOCK_INJECT: Peer = Peer("perf inject -j");
 
-fn remove_images(sandbox: &Sandbox) {
-    sandbox.run(args!["sh -c", "find .debug/jit -name 'jitted-*' -delete; find .debug -mindepth 1 -maxdepth 1 ! -name jit -exec rm -r {} +; sync".to_owned()]);
+fn stock_inject() -> Vec<String> {
+    args!["perf inject -j -i perf.data -o stock.data"]
 }
 
-/// Seconds, files made, and megabytes on disk with the dump: of stock inject, and then of ours.
-fn compare_inject(sandbox: &Sandbox, runs: usize) -> [[f64; 3]; 2] {
-    let count = |script: &str| {
-        sandbox
-            .run(args!["sh -c", script.to_owned()])
-            .stdout
-            .trim()
-            .parse::<f64>()
-            .unwrap()
-    };
-    medians(runs, |contender| {
-        remove_images(sandbox);
-        let before = count("find .debug | wc -l");
-        let time = seconds(
-            sandbox,
-            [args![STOCK_INJECT], args![jitprof(), INJECT]][contender].clone(),
-        );
-        [
-            time,
-            count("find .debug | wc -l") - before,
-            count("du -sB1 .debug | cut -f1") / 1e6,
-        ]
+fn our_inject() -> Vec<String> {
+    args![jitprof(), "inject -i perf.data -o ours.data"]
+}
+
+pub fn report_to_html() -> Vec<String> {
+    args![jitprof(), "report -o profile.html"]
+}
+
+struct InjectCost {
+    seconds: f64,
+    files_created: f64,
+    /// This includes the dump.
+    megabytes_on_disk: f64,
+}
+
+fn inject_cost(sandbox: &Sandbox, inject: &[String]) -> InjectCost {
+    let shell_number = |script| printed_number(sandbox, args!["sh -c", one_word(script)]);
+    remove_images(sandbox);
+    let files_before = shell_number("find .debug | wc -l");
+    let seconds = seconds(sandbox, inject);
+    InjectCost {
+        seconds,
+        files_created: shell_number("find .debug | wc -l") - files_before,
+        megabytes_on_disk: shell_number("du -sB1 .debug | cut -f1") / 1e6,
+    }
+}
+
+/// The median costs of stock inject, and then of ours.
+fn inject_costs(sandbox: &Sandbox, runs: usize) -> [InjectCost; 2] {
+    let commands = [stock_inject(), our_inject()];
+    let results = in_turns(runs, commands, |command| inject_cost(sandbox, command));
+    results.map(|costs| InjectCost {
+        seconds: median(&costs, |cost| cost.seconds),
+        files_created: median(&costs, |cost| cost.files_created),
+        megabytes_on_disk: median(&costs, |cost| cost.megabytes_on_disk),
     })
 }
 
 pub fn inject_and_report() {
     let sandbox = Sandbox::new();
-    sandbox.run(args![PERF_RECORD, javac(args![agent("")])]);
-    let [stock, ours] = compare_inject(&sandbox, runs());
-    for (position, (what, unit)) in [
-        ("inject", "s"),
-        ("files created", ""),
-        ("disk, with the dump", "MB"),
-    ]
-    .into_iter()
-    .enumerate()
-    {
-        row(
-            what,
-            unit,
-            ours[position],
-            ("perf inject -j", stock[position]),
-        );
-    }
-    row(
-        "inject's peak heap",
-        "MB",
-        peak_heap(&sandbox, args![jitprof(), INJECT]),
-        ("perf inject -j", peak_heap(&sandbox, args![STOCK_INJECT])),
-    );
+    sandbox.run(perf_record(USUAL_HERTZ, javac(args![agent("")])));
 
+    let [stock, ours] = inject_costs(&sandbox, runs());
+    STOCK_INJECT.compare("inject", "s", ours.seconds, stock.seconds);
+    STOCK_INJECT.compare("files created", "", ours.files_created, stock.files_created);
+    STOCK_INJECT.compare(
+        "disk, with the dump",
+        "MB",
+        ours.megabytes_on_disk,
+        stock.megabytes_on_disk,
+    );
+    let our_heap = peak_heap(&sandbox, &our_inject());
+    let stock_heap = peak_heap(&sandbox, &stock_inject());
+    STOCK_INJECT.compare("inject's peak heap", "MB", our_heap, stock_heap);
+
+    compare_reports(&sandbox, stock.seconds);
+    time_sorting_by_line(&sandbox);
+}
+
+fn compare_reports(sandbox: &Sandbox, stock_inject_seconds: f64) {
     let commands = [
         args!["perf script -i stock.data"],
         args![jitprof(), "report -o profile.collapsed"],
@@ -72,209 +86,106 @@ pub fn inject_and_report() {
             tool("samply/bin/samply"),
             "import --save-only -o samply.json.gz perf.data"
         ],
-        args![jitprof(), "report -o profile.html"],
+        report_to_html(),
     ];
-    let [[script], [to_collapsed], [samply], [to_html]] = medians(2 * runs() + 1, |contender| {
-        [seconds(&sandbox, commands[contender].clone())]
-    });
-    row(
-        "report to collapsed stacks",
-        "s",
-        to_collapsed,
-        ("inject -j and script", stock[0] + script),
-    );
-    row("report to HTML", "s", to_html, ("samply import", samply));
-    figure(
+    let [script, to_collapsed, samply, to_html] =
+        medians(short_runs(), commands, |command| seconds(sandbox, command));
+    let stock = stock_inject_seconds + script;
+    Peer("inject -j and script").compare("report to collapsed stacks", "s", to_collapsed, stock);
+    Peer("samply import").compare("report to HTML", "s", to_html, samply);
+    print_figure(
         "report's peak heap",
         "MB",
-        peak_heap(&sandbox, commands[3].clone()),
+        peak_heap(sandbox, &report_to_html()),
     );
+}
 
-    // GNU addr2line takes minutes over libjvm.so, whoever injected. This one answers only for the
-    // images.
-    let only_images = "#!/bin/sh\ncase $2 in *jitted-*) ;; *) set -- -e /bin/true -i -f ;; esac\nexec /usr/bin/addr2line \"$@\"\n";
-    sandbox.run(args![
-        "chmod +x",
-        sandbox.write("bin/addr2line", only_images)
-    ]);
-    let path = format!(
-        "PATH={}:{}",
-        sandbox.path("bin").display(),
-        std::env::var("PATH").unwrap()
-    );
-    let by_line = args![
-        "env",
-        path,
-        "perf report --stdio --no-children -g none --no-inline --sort srcline -i ours.data"
-    ];
-    figure(
-        "perf report --sort srcline, for Java code",
-        "s",
-        seconds(&sandbox, by_line),
-    );
-    let with_llvm = args![
-        crate::support::perf::perf("6.12"),
-        "report --stdio --no-children -g none --no-inline --sort srcline -i ours.data --addr2line llvm-addr2line"
-    ];
-    figure(
+fn time_sorting_by_line(sandbox: &Sandbox) {
+    const BY_LINE: &str =
+        "report --stdio --no-children -g none --no-inline --sort srcline -i ours.data";
+    /// GNU addr2line takes minutes over libjvm.so, whoever injected. This stand-in answers only for
+    /// the images.
+    const ADDR2LINE_FOR_IMAGES: &str = r#"#!/bin/sh
+case $2 in *jitted-*) ;; *) set -- -e /bin/true -i -f ;; esac
+exec /usr/bin/addr2line "$@"
+"#;
+
+    let stand_in = sandbox.write("bin/addr2line", ADDR2LINE_FOR_IMAGES);
+    sandbox.run(args!["chmod +x", stand_in]);
+    let path = path_starting_with(&sandbox.path("bin"));
+    let java_only = seconds(sandbox, &args!["env", path, "perf", BY_LINE]);
+    print_figure("perf report --sort srcline, for Java code", "s", java_only);
+
+    let with_llvm = args![Perf::V6_12.program(), BY_LINE, "--addr2line llvm-addr2line"];
+    let all_code = seconds(sandbox, &with_llvm);
+    print_figure(
         "  for all code, perf 6.12 and llvm-addr2line",
         "s",
-        seconds(&sandbox, with_llvm),
+        all_code,
     );
 }
 
 /// Time and memory as methods, and then samples, grow tenfold.
 pub fn scale() {
-    let flags = "-Xcomp -XX:TieredStopAtLevel=1 -XX:CompileCommand=quiet -XX:CompileCommand=compileonly,Gen0*::*";
-    let churn = |classes: u32| {
-        (
-            args![java(25), agent(""), flags, "Churn", classes, "150 1000"],
-            999,
+    let with_methods = |classes| {
+        let churn = Churn {
+            classes,
+            microseconds_each: 150,
+            unload_every: 1000,
+            log: ChurnLog::Never,
+        };
+        perf_record(
+            USUAL_HERTZ,
+            args![java(Jdk::V25), agent(""), COMPILE_AT_ONCE, churn],
         )
     };
-    let workloads = [
-        ("10,000 methods", churn(10_000)),
-        ("100,000 methods", churn(100_000)),
-        ("javac", (javac(args![agent("")]), 999)),
-        (
-            "javac at ten times the rate",
-            (javac(args![agent("")]), 9990),
-        ),
-    ];
-    for (name, (command, frequency)) in workloads {
+    // These run once, because stock inject takes most of a minute over the larger.
+    measure_scale("10,000 methods", with_methods(10_000), 1);
+    measure_scale("100,000 methods", with_methods(100_000), 1);
+
+    let javac_at = |hertz| perf_record(hertz, javac(args![agent("")]));
+    measure_scale("javac", javac_at(USUAL_HERTZ), runs());
+    measure_scale(
+        "javac at ten times the rate",
+        javac_at(10 * USUAL_HERTZ),
+        runs(),
+    );
+
+    for hertz in [199, 1990] {
         let sandbox = Sandbox::new();
-        sandbox.run(args![
-            PERF_RECORD.replace("999", &frequency.to_string()).as_str(),
-            command
-        ]);
-        // Stock inject takes most of a minute over the largest.
-        let [stock, ours] =
-            compare_inject(&sandbox, if name.ends_with("methods") { 1 } else { runs() });
-        let report = args![jitprof(), "report -o profile.html"];
-        println!(
-            "{name}: {}",
-            sandbox
-                .run(args![jitprof(), "report"])
-                .stdout
-                .lines()
-                .next()
-                .unwrap()
-        );
-        row("  inject", "s", ours[0], ("perf inject -j", stock[0]));
-        figure(
-            "  inject's peak heap",
-            "MB",
-            peak_heap(&sandbox, args![jitprof(), INJECT]),
-        );
-        figure("  report to HTML", "s", seconds(&sandbox, report.clone()));
-        figure("  report's peak heap", "MB", peak_heap(&sandbox, report));
-    }
-    for frequency in [199, 1990] {
-        let (sandbox, report) = (Sandbox::new(), args![jitprof(), "report -o profile.html"]);
         sandbox.run(args![
             jitprof(),
             "record -o top.txt --stacks full -F",
-            frequency,
+            hertz,
             "--",
             javac(args![])
         ]);
-        println!(
-            "javac with full stacks: {}",
-            sandbox.read("top.txt").lines().next().unwrap()
-        );
-        figure("  report to HTML", "s", seconds(&sandbox, report.clone()));
-        figure("  report's peak heap", "MB", peak_heap(&sandbox, report));
+        print_heading("javac with full stacks", &sandbox.read("top.txt"));
+        print_report_cost(&sandbox);
     }
 }
 
-/// The two ways to take stacks, at their default rates.
-pub fn stack_modes() {
+fn measure_scale(name: &str, record: Vec<String>, inject_runs: usize) {
     let sandbox = Sandbox::new();
-    let [[bare, _], fp, full] = medians(runs(), |contender| {
-        // The clock is inside the recording, so that it leaves out perf's start and the report.
-        let timed = args![
-            "bash -c",
-            r#"TIMEFORMAT=%R; { time "$@" 2>/dev/null; } 2>elapsed"#.to_owned(),
-            "-",
-            javac(args![])
-        ];
-        let recorder = if contender == 0 {
-            args![]
-        } else {
-            args![
-                jitprof(),
-                "record -t -o profile.collapsed --stacks",
-                ["fp", "full"][contender - 1],
-                "--"
-            ]
-        };
-        sandbox.run(args![recorder, timed]);
-        let elapsed: f64 = sandbox.read("elapsed").trim().parse().unwrap();
-        [elapsed, megabytes(&sandbox, &["perf.data"]) / elapsed]
-    });
-    for (mode, [elapsed, rate]) in [("fp", fp), ("full", full)] {
-        row(
-            &format!("javac under record --stacks {mode}"),
-            "s",
-            elapsed,
-            ("not recorded", bare),
-        );
-        figure("  recorded", "MB/s", rate);
-    }
-
-    let stacks = collapsed(&sandbox.read("profile.collapsed"));
-    let main = stacks
-        .iter()
-        .find(|(stack, _)| stack.iter().any(|frame| frame.contains("Main.main(")))
-        .unwrap()
-        .0[0]
-        .clone();
-    let sum = |weigh: &dyn Fn(&[String]) -> usize| {
-        stacks
-            .iter()
-            .filter(|(stack, _)| stack[0] == main)
-            .map(|(stack, count)| weigh(stack) as f64 * *count as f64)
-            .sum::<f64>()
-    };
-    figure(
-        "  main thread's stacks that reach main",
-        "%",
-        100.0 * sum(&|stack| usize::from(stack.iter().any(|frame| frame.contains("Main.main("))))
-            / sum(&|_| 1),
-    );
-    figure(
-        "  its frames that are a bare Interpreter",
-        "%",
-        100.0 * sum(&|stack| stack.iter().filter(|frame| *frame == "Interpreter").count())
-            / sum(&|stack| stack.len() - 1),
-    );
-    let commands = [
-        args!["perf script --no-inline"],
-        args![jitprof(), "report -o profile.html"],
-    ];
-    let [[script], [report]] = medians(runs(), |contender| {
-        [seconds(&sandbox, commands[contender].clone())]
-    });
-    row(
-        "  report to HTML",
-        "s",
-        report,
-        ("perf script --no-inline", script),
-    );
-    // By default it also asks addr2line about every native frame.
-    let plain = seconds(
-        &sandbox,
-        args!["sh -c", "timeout 10 perf script || [ $? = 124 ]".to_owned()],
-    );
-    row(
-        "  report to HTML",
-        "s",
-        report,
-        ("perf script, cut at 10 s", plain),
-    );
-    figure(
-        "  report's peak heap",
+    sandbox.run(record);
+    let [stock, ours] = inject_costs(&sandbox, inject_runs);
+    print_heading(name, &sandbox.run(args![jitprof(), "report"]).stdout);
+    STOCK_INJECT.compare("  inject", "s", ours.seconds, stock.seconds);
+    print_figure(
+        "  inject's peak heap",
         "MB",
-        peak_heap(&sandbox, commands[1].clone()),
+        peak_heap(&sandbox, &our_inject()),
     );
+    print_report_cost(&sandbox);
+}
+
+/// The first line of a text report gives the number of samples.
+pub fn print_heading(name: &str, text_report: &str) {
+    println!("{name}: {}", text_report.lines().next().unwrap());
+}
+
+fn print_report_cost(sandbox: &Sandbox) {
+    let report = report_to_html();
+    print_figure("  report to HTML", "s", seconds(sandbox, &report));
+    print_figure("  report's peak heap", "MB", peak_heap(sandbox, &report));
 }
