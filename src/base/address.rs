@@ -56,3 +56,14 @@ impl fmt::Debug for Address {
         write!(formatter, "{:#x}", self.0)
     }
 }
+
+/// For the agent, whose profiled process is its own.
+impl Address {
+    pub fn from_usize(pointer: usize) -> Self {
+        Self(pointer as u64)
+    }
+
+    pub fn to_usize(self) -> usize {
+        self.0 as usize
+    }
+}

@@ -11,6 +11,11 @@ use crate::base::bytes::Cursor;
 const MAGIC: &[u8; 8] = b"JITPMETA";
 const VERSION: u32 = 1;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MethodId(pub u32);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CodeIndex(pub u64);
+
 records! {
     /// Gives a method the id by which later records refer to it.
     1 => Method<'a> { id: u32, class: &'a str, name: &'a str, descriptor: &'a str, file: &'a str }
