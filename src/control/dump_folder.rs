@@ -8,7 +8,13 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+/// The start of the name of every folder that `create_unique` makes.
 pub const PREFIX: &str = "java-jit-";
+/// Where such folders go, below a home folder.
+pub const DEBUG_JIT: &str = ".debug/jit";
+
+const OWNER_ONLY: u32 = 0o700;
+const SECONDS_PER_DAY: u64 = 24 * 60 * 60;
 
 /// `.debug/jit` in `$JITDUMPDIR` or `$HOME`. `None` if neither is set.
 pub fn default_parent() -> Option<PathBuf> {
@@ -16,32 +22,35 @@ pub fn default_parent() -> Option<PathBuf> {
         .into_iter()
         .filter_map(env::var_os)
         .find(|base| !base.is_empty())?;
-    Some(Path::new(&base).join(".debug/jit"))
+    Some(Path::new(&base).join(DEBUG_JIT))
 }
 
+/// Makes `folder` and its missing parents, for their owner only.
 pub fn create_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+    DirBuilder::new()
+        .recursive(true)
+        .mode(OWNER_ONLY)
+        .create(folder)
 }
 
 /// Makes `java-jit-YYYYMMDD.XXXXXXXX` in `parent`.
 pub fn create_unique(parent: &Path) -> io::Result<PathBuf> {
     let days = SystemTime::now()
         .duration_since(UNIX_EPOCH)
-        .map_or(0, |time| time.as_secs() / 86_400);
+        .map_or(0, |time| time.as_secs() / SECONDS_PER_DAY);
+    let today = date(days);
     loop {
-        let folder = parent.join(format!(
-            "{PREFIX}{}.{:08x}",
-            date(days),
-            RandomState::new().hash_one(0) as u32
-        ));
-        match DirBuilder::new().mode(0o700).create(&folder) {
+        let random = RandomState::new().hash_one(0) as u32;
+        let folder = parent.join(format!("{PREFIX}{today}.{random:08x}"));
+        match DirBuilder::new().mode(OWNER_ONLY).create(&folder) {
+            Ok(()) => return Ok(folder),
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            result => return result.map(|()| folder),
+            Err(error) => return Err(error),
         }
     }
 }
 
-/// The cause and the remedy.
+/// A message with the cause and the remedy.
 pub fn cannot_write(path: &Path, error: &io::Error) -> String {
     let remedy = match error.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
@@ -55,34 +64,29 @@ pub fn cannot_write(path: &Path, error: &io::Error) -> String {
 
 /// `YYYYMMDD` in UTC. The C library's local time would read the time zone files during the JVM's
 /// start-up.
-fn date(mut days_since_1970: u64) -> String {
-    let (mut year, mut month) = (1970u32, 1);
-    loop {
-        let is_leap =
-            year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400));
-        let length = [
-            31,
-            28 + u64::from(is_leap),
-            31,
-            30,
-            31,
-            30,
-            31,
-            31,
-            30,
-            31,
-            30,
-            31,
-        ][month - 1];
-        if days_since_1970 < length {
-            return format!("{year}{month:02}{:02}", days_since_1970 + 1);
+fn date(days_since_1970: u64) -> String {
+    let mut year = 1970;
+    let mut month = 1;
+    let mut days_left = days_since_1970;
+    while days_left >= days_in_month(year, month) {
+        days_left -= days_in_month(year, month);
+        month += 1;
+        if month > 12 {
+            month = 1;
+            year += 1;
         }
-        days_since_1970 -= length;
-        (year, month) = if month == 12 {
-            (year + 1, 1)
-        } else {
-            (year, month + 1)
-        };
+    }
+    let day = days_left + 1;
+    format!("{year}{month:02}{day:02}")
+}
+
+fn days_in_month(year: u32, month: u32) -> u64 {
+    let is_leap = year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400));
+    match month {
+        2 if is_leap => 29,
+        2 => 28,
+        4 | 6 | 9 | 11 => 30,
+        _ => 31,
     }
 }
 

@@ -4,6 +4,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use crate::base::Warnings;
 use crate::base::text::single_line;
 
 /// An entry point's result. `jcmd` prints the number, and `docs/attach.md` explains it.
@@ -15,17 +16,17 @@ pub enum Status {
     Unsupported = 3,
 }
 
-pub type Failure = (Status, String);
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reply {
     /// Whether this call started or stopped a recording, rather than finding that done already.
     pub changed: bool,
-    /// As the JVM sees it.
+    /// The dump's path as the JVM sees it.
     pub dump: Option<PathBuf>,
     /// The agent removes the dump when the session ends.
     pub temporary: bool,
+    /// Whether the JVM's compiled code keeps frame pointers.
     pub frame_pointers: bool,
+    /// Whether the table that names interpreted frames is recorded.
     pub interpreted: bool,
     pub warnings: Vec<String>,
     pub error: Option<String>,
@@ -49,6 +50,10 @@ impl Reply {
         }
         reply
     }
+
+    pub fn add_warnings(&mut self, warnings: &Warnings) {
+        self.warnings.extend(warnings.iter().map(String::from));
+    }
 }
 
 impl fmt::Display for Reply {
@@ -57,14 +62,15 @@ impl fmt::Display for Reply {
         writeln!(f, "temporary {}", self.temporary)?;
         writeln!(f, "framepointers {}", self.frame_pointers)?;
         writeln!(f, "interpreted {}", self.interpreted)?;
-        self.dump
-            .iter()
-            .try_for_each(|path| writeln!(f, "dump {}", path.display()))?;
-        self.warnings
-            .iter()
-            .try_for_each(|text| writeln!(f, "warning {}", single_line(text)))?;
-        self.error
-            .iter()
-            .try_for_each(|text| writeln!(f, "error {}", single_line(text)))
+        if let Some(path) = &self.dump {
+            writeln!(f, "dump {}", path.display())?;
+        }
+        for warning in &self.warnings {
+            writeln!(f, "warning {}", single_line(warning))?;
+        }
+        if let Some(error) = &self.error {
+            writeln!(f, "error {}", single_line(error))?;
+        }
+        Ok(())
     }
 }
