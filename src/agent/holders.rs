@@ -27,6 +27,14 @@ impl Holder {
         })
     }
 
+    fn is_lease(&self) -> bool {
+        matches!(self, Self::Lease { .. })
+    }
+
+    fn is_lease_on(&self, wanted: &Path) -> bool {
+        matches!(self, Self::Lease { path, .. } if path == wanted)
+    }
+
     fn still_holds(&self) -> bool {
         match self {
             Self::UntilDetach => true,
@@ -37,7 +45,7 @@ impl Holder {
     }
 }
 
-/// Once it is empty it stays so, since the session is then ending.
+/// The holders of one session. Once there is none it stays so, since the session is then ending.
 pub struct Holders(Mutex<Vec<Holder>>);
 
 impl Holders {
@@ -51,8 +59,8 @@ impl Holders {
         if holders.is_empty() {
             return Err(holder);
         }
-        let is_until_detach = |holder: &Holder| matches!(holder, Holder::UntilDetach);
-        if !(is_until_detach(&holder) && holders.iter().any(is_until_detach)) {
+        // One holder until the detach is as good as many, so repeated attaches take no memory.
+        if holder.is_lease() || holders.iter().all(Holder::is_lease) {
             holders.push(holder);
         }
         Ok(())
@@ -60,9 +68,10 @@ impl Holders {
 
     /// Ends the lease whose file had this path. Says whether it still held the session.
     pub fn release(&self, lease: &Path) -> bool {
-        let is_that_lease =
-            |holder: &mut Holder| matches!(holder, Holder::Lease { path, .. } if path == lease);
-        self.0.lock().extract_if(.., is_that_lease).count() > 0
+        let mut holders = self.0.lock();
+        let count_before = holders.len();
+        holders.retain(|holder| !holder.is_lease_on(lease));
+        holders.len() < count_before
     }
 
     /// Forgets the leases that have ended, and says whether anyone is left.
@@ -73,10 +82,7 @@ impl Holders {
     }
 
     pub fn has_lease(&self) -> bool {
-        self.0
-            .lock()
-            .iter()
-            .any(|holder| matches!(holder, Holder::Lease { .. }))
+        self.0.lock().iter().any(Holder::is_lease)
     }
 
     pub fn clear(&self) {

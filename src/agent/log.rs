@@ -11,73 +11,93 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use super::thread;
-pub use crate::control::options::Level;
+use crate::base::Warnings;
+use crate::control::options::LogLevel;
 
 /// Debug lines are dropped while this many lines wait. Other messages are few, and are all kept.
 const MOST_WAITING_LINES: usize = 10_000;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 
-struct Backlog {
+struct WaitingLines {
     lines: Vec<String>,
     dropped: u64,
     has_thread: bool,
 }
 
-static LEVEL: AtomicU8 = AtomicU8::new(Level::Info as u8);
-static BACKLOG: Mutex<Backlog> = Mutex::new(Backlog {
+static LEVEL: AtomicU8 = AtomicU8::new(LogLevel::Info as u8);
+static WAITING: Mutex<WaitingLines> = Mutex::new(WaitingLines {
     lines: Vec::new(),
     dropped: 0,
     has_thread: false,
 });
 static ALL_WRITTEN: Condvar = Condvar::new();
 
-pub fn set_level(level: Level) {
+pub fn set_level(level: LogLevel) {
     LEVEL.store(level as u8, Ordering::Relaxed);
 }
 
-pub fn warn(message: impl Display) {
-    write(Level::Quiet, format_args!("warning: {message}"));
+/// Logs a message that no level silences.
+pub fn always(message: impl Display) {
+    enqueue(LogLevel::Quiet, message);
 }
 
-pub fn write(level: Level, message: impl Display) {
+pub fn warn(message: impl Display) {
+    always(format_args!("warning: {message}"));
+}
+
+pub fn warn_of_all(warnings: &Warnings) {
+    for warning in warnings.iter() {
+        warn(warning);
+    }
+}
+
+pub fn info(message: impl Display) {
+    enqueue(LogLevel::Info, message);
+}
+
+pub fn debug(message: impl Display) {
+    enqueue(LogLevel::Debug, message);
+}
+
+fn enqueue(level: LogLevel, message: impl Display) {
     if level as u8 > LEVEL.load(Ordering::Relaxed) {
         return;
     }
     let line = format!("jitprof: {message}\n");
-    let mut backlog = BACKLOG.lock();
-    if level == Level::Debug && backlog.lines.len() >= MOST_WAITING_LINES {
-        backlog.dropped += 1;
+    let mut waiting = WAITING.lock();
+    if level == LogLevel::Debug && waiting.lines.len() >= MOST_WAITING_LINES {
+        waiting.dropped += 1;
         return;
     }
-    backlog.lines.push(line);
-    if !backlog.has_thread {
-        backlog.has_thread = thread::spawn("log", write_backlog).is_ok();
+    waiting.lines.push(line);
+    if !waiting.has_thread {
+        waiting.has_thread = thread::spawn("log", write_until_none_wait).is_ok();
     }
 }
 
 /// Gives waiting messages a moment to get out, before the process may end.
 pub fn flush() {
-    let mut backlog = BACKLOG.lock();
-    if backlog.has_thread {
-        ALL_WRITTEN.wait_for(&mut backlog, FLUSH_PATIENCE);
-    } else if !backlog.lines.is_empty() {
+    let mut waiting = WAITING.lock();
+    if waiting.has_thread {
+        ALL_WRITTEN.wait_for(&mut waiting, FLUSH_PATIENCE);
+    } else if !waiting.lines.is_empty() {
         // No thread could be started, and this is the only way left to say why nothing is recorded.
-        drop(backlog);
-        write_backlog();
+        drop(waiting);
+        write_until_none_wait();
     }
 }
 
-fn write_backlog() {
+fn write_until_none_wait() {
     loop {
-        let mut backlog = BACKLOG.lock();
-        let mut lines = std::mem::take(&mut backlog.lines);
+        let mut waiting = WAITING.lock();
+        let mut lines = std::mem::take(&mut waiting.lines);
         if lines.is_empty() {
-            backlog.has_thread = false;
+            waiting.has_thread = false;
             ALL_WRITTEN.notify_all();
             return;
         }
-        let dropped = std::mem::take(&mut backlog.dropped);
-        drop(backlog);
+        let dropped = std::mem::take(&mut waiting.dropped);
+        drop(waiting);
         if dropped > 0 {
             lines.push(format!(
                 "jitprof: {dropped} debug lines were dropped, because stderr was too slow\n"

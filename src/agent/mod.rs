@@ -1,26 +1,32 @@
 //! The part that runs inside the JVM. `docs/architecture.md` follows one method through it.
+//!
+//! The JVM calls `entry`, and `lifecycle` starts or ends a `session`. What a session records is the
+//! business of the features, which `feature` lists:
+//!
+//! - `code` records compiled methods and stubs.
+//! - `collections` notes when the garbage collector runs.
+//! - `interpreter` records the table that names interpreted frames.
+//! - `natives` gives native methods their Java names.
+//!
+//! A feature learns of the JVM through `jvmti` and `hotspot`, which hold all the unsafe code, and
+//! hands its records to `sink`, which takes them to the disk.
 
-mod arrival;
-mod backlog;
-mod events;
+mod atomic_time;
+mod code;
+mod collections;
+mod entry;
+mod error;
+mod feature;
 mod holders;
 mod hotspot;
-mod interpreted;
+mod interpreter;
 mod jvmti;
 mod lifecycle;
+mod line_buffer;
 mod log;
-mod methods;
+mod method_info;
 mod natives;
-mod replay;
 mod session;
 mod sink;
-mod sources;
 mod thread;
 mod timer;
-mod trampoline;
-mod translate;
-mod walk;
-
-/// Why recording stops after a panic, on whichever thread.
-const PANIC_MESSAGE: &str =
-    "an internal error occurred. Please report it, with the output of log=debug";

@@ -21,7 +21,7 @@ pub fn spawn(role: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()>
     spawned.map(drop)
 }
 
-/// The cause and the remedy.
+/// A message with the cause and the remedy.
 pub fn cannot_spawn(error: &io::Error) -> String {
     format!("cannot start a thread: {error}. Raise the limit on processes (ulimit -u, or pids.max)")
 }

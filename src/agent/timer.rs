@@ -6,97 +6,97 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::backlog::Backlog;
+use super::error::PANIC_MESSAGE;
 use super::hotspot::Hotspot;
 use super::session::Session;
-use super::sink::Ending;
-use super::sources::Source;
-use super::{PANIC_MESSAGE, thread};
-use crate::jitdump::now;
+use super::sink::{Recorder, SessionEnd};
+use super::{code, thread};
+use crate::base::Time;
+use crate::sys::clock;
 
+/// The longest that the thread sleeps, and the shortest time between two watermarks.
 const TICK: Duration = Duration::from_millis(100);
-const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
 /// While nothing is loaded and no recording is following us, watermarks are this far apart.
-const QUIET_INTERVAL: u64 = NANOSECONDS_PER_SECOND;
+const QUIET_INTERVAL: Duration = Duration::from_secs(1);
 /// A reader takes a file whose last watermark is older than this to have been cut off, and names no
 /// later method.
-pub const WATERMARK_LIFETIME: u64 = 2 * NANOSECONDS_PER_SECOND;
+pub const WATERMARK_LIFETIME: Duration = Duration::from_secs(2);
 /// The JVM lets a method run just before it queues the method's event. We allow this long for that.
-const QUEUEING_MARGIN: u64 = NANOSECONDS_PER_SECOND / 20;
+const QUEUEING_MARGIN: Duration = Duration::from_millis(50);
 
-struct Timer {
+struct SessionTimer {
     session: Arc<Session>,
     hotspot: &'static Hotspot,
-    backlog: &'static Backlog,
     /// Every event about code that ran before this time has been delivered.
-    events_complete: u64,
-    /// When the last watermark was written, and the dump's size then.
-    last_watermark: u64,
-    last_dump_size: u64,
+    events_complete_until: Time,
+    last_watermark_at: Time,
+    dump_size_at_last_watermark: u64,
 }
 
-/// The thread ends with the session.
-pub fn start(session: &Arc<Session>, hotspot: &'static Hotspot, backlog: &'static Backlog) {
-    let mut timer = Timer {
+/// Starts the thread, which ends with the session.
+pub fn start(session: &Arc<Session>, hotspot: &'static Hotspot) {
+    let mut timer = SessionTimer {
         session: Arc::clone(session),
         hotspot,
-        backlog,
-        events_complete: 0,
-        last_watermark: 0,
-        last_dump_size: 0,
+        events_complete_until: Time::ORIGIN,
+        last_watermark_at: Time::ORIGIN,
+        dump_size_at_last_watermark: 0,
     };
     let spawned = thread::spawn("timer", move || {
         if catch_unwind(AssertUnwindSafe(|| timer.run())).is_err() {
-            timer.session.stop(Ending::Failure(PANIC_MESSAGE));
+            timer.session.stop(SessionEnd::Failure(PANIC_MESSAGE));
         }
     });
     if let Err(error) = spawned {
-        session.stop(Ending::Failure(&thread::cannot_spawn(&error)));
+        session.stop(SessionEnd::Failure(&thread::cannot_spawn(&error)));
     }
 }
 
-impl Timer {
+impl SessionTimer {
     fn run(&mut self) {
         loop {
-            self.session.walk_if_due(self.hotspot);
+            code::walk_if_due(&self.session, self.hotspot);
             self.session.repair_loss();
-            self.write_watermark();
-            let pause = self
-                .session
-                .time_until_walk()
-                .map_or(TICK, |time| time.min(TICK));
-            if !self.session.queue.stays_open_for(pause) || !self.session.holders.any_remain() {
-                // If the writer has failed, this only frees what the session holds.
-                return self.session.stop(Ending::Stop);
+            self.write_watermark_if_due();
+
+            let until_walk = self.session.code.time_until_walk();
+            let pause = until_walk.map_or(TICK, |time| time.min(TICK));
+            let is_open = self.session.queue.stays_open_for(pause);
+            if !is_open || !self.session.holders.any_remain() {
+                break;
             }
         }
+        // If the writer has failed, this only frees what the session holds.
+        self.session.stop(SessionEnd::Stop);
     }
 
-    fn write_watermark(&mut self) {
-        let now = now();
-        let since_last = now - self.last_watermark;
-        let is_wanted_often =
-            self.session.dump_size() != self.last_dump_size || self.session.holders.has_lease();
-        if since_last
-            < if is_wanted_often {
-                TICK.as_nanos() as u64
-            } else {
-                QUIET_INTERVAL
-            }
-        {
+    fn write_watermark_if_due(&mut self) {
+        let now = clock::now();
+        if now.since(self.last_watermark_at) < self.watermark_interval() {
             return;
         }
-        if self.session.sources.new_methods == Source::Walk || self.is_backlog_empty() {
-            self.events_complete = now.saturating_sub(QUEUEING_MARGIN);
+        if code::has_no_events_pending(&self.session) {
+            self.events_complete_until = now - QUEUEING_MARGIN;
         }
-        let time = self.events_complete.min(self.session.walked_until());
-        self.session
-            .record(|recorder, _| recorder.watermark(time, now + WATERMARK_LIFETIME));
-        self.last_watermark = now;
-        self.last_dump_size = self.session.dump_size();
+        let walked_until = self.session.code.walked_until();
+        let complete_until = self.events_complete_until.min(walked_until);
+        self.session.record(|recorder, _| {
+            recorder.add_watermark(complete_until, now + WATERMARK_LIFETIME);
+        });
+        self.last_watermark_at = now;
+        self.dump_size_at_last_watermark = self.dump_size();
     }
 
-    fn is_backlog_empty(&self) -> bool {
-        !self.session.is_collecting() && self.backlog.looks_empty()
+    fn watermark_interval(&self) -> Duration {
+        let has_new_loads = self.dump_size() != self.dump_size_at_last_watermark;
+        if has_new_loads || self.session.holders.has_lease() {
+            TICK
+        } else {
+            QUIET_INTERVAL
+        }
+    }
+
+    fn dump_size(&self) -> u64 {
+        self.session.ask_recorder(Recorder::dump_size).unwrap_or(0)
     }
 }

@@ -1,38 +1,49 @@
 //! `JavaCritical_` functions, the fast JNI variants of older JDKs.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_char};
 use std::ptr;
 
-/// Whether the library that holds the JNI function at `target` also has its critical variant.
+use crate::base::Address;
+
+/// Whether the library that holds the JNI function at `target` also has its critical variant. The
+/// JVM must be binding that function, so that the library stays loaded.
 ///
 /// The JVM looks for the variant in whichever library holds the bound address, so a trampoline
 /// would hide it.
-pub fn has_critical_twin(target: u64) -> bool {
-    // SAFETY: `dladdr` only looks the address up. Its strings last while the library is loaded,
-    // which it is during a bind. With RTLD_NOLOAD nothing is loaded, and the handle is closed
-    // again.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        if libc::dladdr(ptr::with_exposed_provenance(target as usize), &mut info) == 0
-            || info.dli_sname.is_null()
-        {
-            return false;
-        }
-        let Some(mangled) = CStr::from_ptr(info.dli_sname)
-            .to_bytes()
-            .strip_prefix(b"Java_")
-        else {
-            return false;
-        };
-        let Ok(twin) = CString::new([b"JavaCritical_", mangled].concat()) else {
-            return false;
-        };
-        let library = libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        if library.is_null() {
-            return false;
-        }
-        let found = !libc::dlsym(library, twin.as_ptr()).is_null();
-        libc::dlclose(library);
-        found
+pub fn has_critical_twin(target: Address) -> bool {
+    // SAFETY: the struct is only pointers, for which zero is null.
+    let mut info: libc::Dl_info = unsafe { std::mem::zeroed() };
+    let function = ptr::with_exposed_provenance(target.to_usize());
+    // SAFETY: `dladdr` only looks the address up, and `info` is a valid place for the result.
+    let is_in_library = unsafe { libc::dladdr(function, &mut info) } != 0;
+    if !is_in_library || info.dli_sname.is_null() {
+        return false;
     }
+    // SAFETY: the loader's strings end in a NUL, and last while the library is loaded.
+    let name = unsafe { CStr::from_ptr(info.dli_sname) };
+    let Some(twin) = critical_name(name) else {
+        return false;
+    };
+    // SAFETY: the path is another of the loader's strings.
+    unsafe { library_exports(info.dli_fname, &twin) }
+}
+
+fn critical_name(jni_name: &CStr) -> Option<CString> {
+    let mangled = jni_name.to_bytes().strip_prefix(b"Java_")?;
+    CString::new([b"JavaCritical_", mangled].concat()).ok()
+}
+
+/// # Safety
+/// `path` must be null or end in a NUL.
+unsafe fn library_exports(path: *const c_char, symbol: &CStr) -> bool {
+    // SAFETY: the caller vouches for the path, and with RTLD_NOLOAD nothing is loaded.
+    let library = unsafe { libc::dlopen(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    if library.is_null() {
+        return false;
+    }
+    // SAFETY: the handle is open, and the name ends in a NUL.
+    let address = unsafe { libc::dlsym(library, symbol.as_ptr()) };
+    // SAFETY: this gives back only the reference that we took above.
+    unsafe { libc::dlclose(library) };
+    !address.is_null()
 }

@@ -1,57 +1,59 @@
-//! The interpreter's frames, and the `Method*` that each one holds.
+//! Where the interpreter's code is, and what its frames hold.
 
-use std::sync::atomic::{Ordering, fence};
+use std::ops::Range;
 
-use super::read;
+use super::memory::read;
 use super::vmstructs::{IntField, Missing, VmStructs};
-use crate::agent::jvmti::{Class, MethodId};
+use crate::base::Address;
 use crate::formats::meta;
 
-/// HotSpot exports only the first of these slots, and only on some builds. They hold from JDK 8 to
-/// 25, and an unwinder checks each value it reads from them.
+// These slots of an interpreter frame count in words from its frame pointer. HotSpot exports only
+// the first, and only on some builds. They hold from JDK 8 to 25, and an unwinder checks each value
+// that it reads from them.
 const SENDER_SP_SLOT: i32 = -1;
 const METHOD_SLOT: i32 = -3;
-const fn bytecode_slot(release: u32) -> i32 {
-    match release {
-        8 => -7,
-        _ if cfg!(target_arch = "aarch64") => -9,
-        _ => -8,
-    }
-}
+const BYTECODE_SLOT_OF_JDK_8: i32 = -7;
+const BYTECODE_SLOT: i32 = if cfg!(target_arch = "aarch64") {
+    -9
+} else {
+    -8
+};
+/// This takes the place of the call wrapper's slot in AArch64 builds, which do not export it. An
+/// unwinder then cannot skip native frames that have no tables.
+const UNKNOWN_SLOT: i32 = 0;
 
-/// From the next release on, a `jmethodID` is no longer a pointer.
-const LAST_RELEASE_WITH_PLAIN_IDS: u32 = 25;
-
-pub struct Interpreter {
-    queue: usize,
-    buffer: usize,
-    limit: IntField,
-    /// The address of the static variable that holds it.
-    pub(super) call_stub_return: usize,
+pub struct InterpreterLayout {
+    /// The address of `AbstractInterpreter::_code`, which points to a `StubQueue`.
+    queue_variable: usize,
+    // These two are in that queue.
+    stub_buffer: usize,
+    buffer_limit: IntField,
+    /// The address of `StubRoutines::_call_stub_return_address`.
+    call_stub_return_variable: usize,
+    /// The JVM's record, without the addresses that are known only once the JVM is up.
     constants: meta::Vm,
 }
 
-impl Interpreter {
+impl InterpreterLayout {
     pub(super) fn probe(structs: &VmStructs, release: u32) -> Result<Self, Missing> {
         let anchor = structs.offset("JavaCallWrapper::_anchor")?;
         let in_wrapper = |field| structs.offset(field).map(|offset| (anchor + offset) as u32);
-        let sender_sp_slot = structs
-            .constant("frame::interpreter_frame_sender_sp_offset")
-            .unwrap_or(SENDER_SP_SLOT);
+        let sender_sp_slot = structs.constant("frame::interpreter_frame_sender_sp_offset");
+        let call_wrapper_slot = structs.constant("frame::entry_frame_call_wrapper_offset");
         Ok(Self {
-            queue: structs.address("AbstractInterpreter::_code")?,
-            buffer: structs.offset("StubQueue::_stub_buffer")?,
-            limit: structs.int("StubQueue::_buffer_limit")?,
-            call_stub_return: structs.address("StubRoutines::_call_stub_return_address")?,
+            queue_variable: structs.static_address("AbstractInterpreter::_code")?,
+            stub_buffer: structs.offset("StubQueue::_stub_buffer")?,
+            buffer_limit: structs.int_field("StubQueue::_buffer_limit")?,
+            call_stub_return_variable: structs
+                .static_address("StubRoutines::_call_stub_return_address")?,
             constants: meta::Vm {
-                sender_sp_slot,
+                sender_sp_slot: sender_sp_slot.unwrap_or(SENDER_SP_SLOT),
                 method_slot: METHOD_SLOT,
-                bytecode_slot: bytecode_slot(release),
-                // AArch64 builds do not export it. An unwinder then cannot skip native frames that
-                // have no tables.
-                call_wrapper_slot: structs
-                    .constant("frame::entry_frame_call_wrapper_offset")
-                    .unwrap_or(0),
+                bytecode_slot: match release {
+                    8 => BYTECODE_SLOT_OF_JDK_8,
+                    _ => BYTECODE_SLOT,
+                },
+                call_wrapper_slot: call_wrapper_slot.unwrap_or(UNKNOWN_SLOT),
                 wrapper_sp: in_wrapper("JavaFrameAnchor::_last_Java_sp")?,
                 wrapper_pc: in_wrapper("JavaFrameAnchor::_last_Java_pc")?,
                 wrapper_fp: in_wrapper("JavaFrameAnchor::_last_Java_fp")?,
@@ -60,66 +62,38 @@ impl Interpreter {
         })
     }
 
-    /// `None` until the JVM has generated its interpreter.
-    pub fn describe(&self) -> Option<meta::Vm> {
-        // SAFETY: these are static fields, and the queue they lead to is never freed.
-        unsafe {
-            let queue = Some(read::<usize>(self.queue)).filter(|&queue| queue != 0)?;
-            let start = read::<u64>(queue + self.buffer);
-            Some(meta::Vm {
-                interpreter_start: start,
-                interpreter_end: start.wrapping_add_signed(self.limit.read(queue)),
-                call_stub_return: read(self.call_stub_return),
-                ..self.constants
-            })
-        }
-    }
-}
-
-pub struct MethodLayout {
-    constant_part: usize,
-    constant_part_size: usize,
-    code_size: IntField,
-}
-
-impl MethodLayout {
-    pub(super) fn probe(structs: &VmStructs, release: u32) -> Result<Self, Missing> {
-        if release > LAST_RELEASE_WITH_PLAIN_IDS {
-            return Err(Missing("a way from a jmethodID to its Method".to_owned()));
-        }
-        Ok(Self {
-            constant_part: structs.offset("Method::_constMethod")?,
-            constant_part_size: structs.size_of("ConstMethod")?,
-            code_size: structs.int("ConstMethod::_code_size")?,
+    /// What an unwinder must know of the JVM. `None` until the JVM has generated its interpreter.
+    pub fn describe_vm(&self) -> Option<meta::Vm> {
+        let code = self.code()?;
+        Some(meta::Vm {
+            interpreter_start: code.start.0,
+            interpreter_end: code.end.0,
+            call_stub_return: self.call_stub_return().0,
+            ..self.constants
         })
     }
 
-    /// The `Method*` that `id` stands for now.
-    pub fn address(&self, id: MethodId) -> Option<u64> {
-        // SAFETY: in these releases an id that is not null points to a word that is never freed.
-        let method = (id.address() != 0).then(|| unsafe { read::<u64>(id.address()) })?;
-        // The JVM marks a dead id with null or with a small odd number.
-        (method != 0 && method % 8 == 0).then_some(method)
+    /// `None` until the JVM has generated its interpreter.
+    pub(super) fn code(&self) -> Option<Range<Address>> {
+        // SAFETY: this is a static field.
+        let queue = unsafe { read::<usize>(self.queue_variable) };
+        if queue == 0 {
+            return None;
+        }
+        // SAFETY: this is a field of the queue, which is never freed.
+        let start = Address(unsafe { read(queue + self.stub_buffer) });
+        // SAFETY: so is this.
+        let size = unsafe { self.buffer_limit.read(queue) };
+        Some(start..start + size as u64)
     }
 
-    /// The `Method*` of a method of `_class`, and the address and size of its bytecodes.
-    pub fn locate(&self, _class: Class, id: MethodId) -> Option<(u64, u64, u32)> {
-        let method = self.address(id)?;
-        // SAFETY: a live class's metadata stays mapped, even what a redefinition frees. Freed
-        // memory may hold anything, so the pointer is followed only if the method was still current
-        // after we read it.
-        unsafe {
-            let constant_part = read::<usize>(method as usize + self.constant_part);
-            // Without the fence, AArch64 could read the id before the pointer.
-            fence(Ordering::Acquire);
-            (self.address(id)? == method).then(|| {
-                let size = self.code_size.read(constant_part) as u16;
-                (
-                    method,
-                    (constant_part + self.constant_part_size) as u64,
-                    size.into(),
-                )
-            })
-        }
+    /// Where Java code returns to when native code has called it.
+    pub(super) fn call_stub_return(&self) -> Address {
+        // SAFETY: this is a static field.
+        Address(unsafe { read(self.call_stub_return_variable) })
+    }
+
+    pub(super) fn call_stub_return_variable(&self) -> usize {
+        self.call_stub_return_variable
     }
 }

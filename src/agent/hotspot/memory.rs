@@ -1,5 +1,6 @@
 //! Reading memory that the JVM may change or free at any moment.
 
+use std::ffi::{CStr, c_char};
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
@@ -8,10 +9,34 @@ use std::ptr;
 
 use nix::fcntl::OFlag;
 
+/// The size of a pointer in the JVM.
+pub const WORD: usize = size_of::<usize>();
 /// A pipe holds at least one page, so a write of this size into an empty one never waits.
 const PIPE_PIECE: usize = 4096;
 /// No name that the JVM gives its own code comes near this.
 const LONGEST_NAME: usize = 256;
+
+/// Reads with no check of the address.
+///
+/// # Safety
+/// `address` must be mapped, aligned for `T`, and hold a valid `T` whatever the JVM writes there
+/// meanwhile.
+pub unsafe fn read<T: Copy>(address: usize) -> T {
+    // SAFETY: the caller guarantees it.
+    unsafe { ptr::with_exposed_provenance::<T>(address).read_volatile() }
+}
+
+/// # Safety
+/// `address` must hold null, or a pointer to a C string that lasts as long as the process.
+pub unsafe fn read_string(address: usize) -> Option<&'static [u8]> {
+    // SAFETY: the caller guarantees that a pointer is there.
+    let text = unsafe { read::<*const c_char>(address) };
+    if text.is_null() {
+        return None;
+    }
+    // SAFETY: the caller guarantees what it points to.
+    Some(unsafe { CStr::from_ptr(text) }.to_bytes())
+}
 
 /// A way to read the JVM's memory that refuses an address, rather than crash on it.
 ///
@@ -68,34 +93,38 @@ impl ProcessMemory {
     /// code are.
     pub fn name_at(&self, address: usize) -> Option<String> {
         // Aligned words never cross into a page after the string's last.
-        let skipped = address % 8;
+        let misalignment = address % WORD;
+        let first_word = address - misalignment;
         let mut bytes = Vec::new();
-        for word in (0..LONGEST_NAME).step_by(8) {
-            bytes.extend(self.array::<8>((address - skipped).checked_add(word)?)?);
-            if let Ok(name) = std::ffi::CStr::from_bytes_until_nul(&bytes[skipped..]) {
-                let name = name.to_str().ok()?;
-                let is_printable =
-                    !name.is_empty() && name.bytes().all(|byte| matches!(byte, b' '..=b'~'));
-                return is_printable.then(|| name.to_owned());
+        for offset in (0..LONGEST_NAME).step_by(WORD) {
+            bytes.extend(self.array::<WORD>(first_word.checked_add(offset)?)?);
+            if let Ok(name) = CStr::from_bytes_until_nul(&bytes[misalignment..]) {
+                return printable_name(name);
             }
         }
         None
     }
 
     fn copy_piece(&self, address: usize, piece: &mut [u8]) -> Option<()> {
+        let source = ptr::without_provenance(address);
         // SAFETY: only the kernel reads through the pointer, and it checks the address.
-        let written = unsafe {
-            libc::write(
-                self.writer.as_raw_fd(),
-                ptr::without_provenance(address),
-                piece.len(),
-            )
-        };
+        let written = unsafe { libc::write(self.writer.as_raw_fd(), source, piece.len()) };
         // This runs after a failure too, so that no part of this piece stays in the pipe for the
         // next.
         let read = (&self.reader).read(piece).ok()?;
-        (written == piece.len() as isize && read == piece.len()).then_some(())
+        if written != piece.len() as isize || read != piece.len() {
+            return None;
+        }
+        Some(())
     }
+}
+
+fn printable_name(name: &CStr) -> Option<String> {
+    let name = name.to_str().ok()?;
+    if name.is_empty() || !name.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return None;
+    }
+    Some(name.to_owned())
 }
 
 impl Memory for ProcessMemory {
@@ -119,14 +148,14 @@ mod tests {
     fn copies_what_is_mapped_and_refuses_the_rest() {
         const PAGE: usize = 1 << 16;
         let size = NonZeroUsize::new(2 * PAGE).unwrap();
-        // SAFETY: the kernel picks a free address, and only the second half of that new mapping is
-        // protected.
-        let forbidden = unsafe {
-            let pages =
-                mmap_anonymous(None, size, ProtFlags::PROT_READ, MapFlags::MAP_PRIVATE).unwrap();
-            mprotect(pages.byte_add(PAGE), PAGE, ProtFlags::PROT_NONE).unwrap();
-            pages.as_ptr().expose_provenance() + PAGE
-        };
+        // SAFETY: the kernel picks a free address.
+        let pages =
+            unsafe { mmap_anonymous(None, size, ProtFlags::PROT_READ, MapFlags::MAP_PRIVATE) };
+        let pages = pages.unwrap();
+        // SAFETY: only the second half of that new mapping is protected.
+        unsafe { mprotect(pages.byte_add(PAGE), PAGE, ProtFlags::PROT_NONE) }.unwrap();
+        let forbidden = pages.as_ptr().expose_provenance() + PAGE;
+
         let memory = ProcessMemory::open().unwrap();
         for address in [0, usize::MAX - 3, forbidden, forbidden - 4] {
             assert_eq!(memory.word(address), None, "{address:#x}");
@@ -151,9 +180,8 @@ mod tests {
             name_of(&b"\0StubRoutines (1)\0"[1..]).as_deref(),
             Some("StubRoutines (1)")
         );
-        assert_eq!(
-            [name_of(b"a\nb\0"), name_of(b"\0"), name_of(&[b'a'; 400])],
-            [None, None, None]
-        );
+        assert_eq!(name_of(b"a\nb\0"), None);
+        assert_eq!(name_of(b"\0"), None);
+        assert_eq!(name_of(&[b'a'; 400]), None);
     }
 }

@@ -1,40 +1,56 @@
 //! A method's names and lines, read from the metadata of JDK 8 to 17 with no `jmethodID` involved.
+//!
+//! A `Method` points to its `ConstMethod`, which its bytecodes and then its line table follow.
+//! Names are indexes into a `ConstantPool`, whose entries follow its header and point to `Symbol`s.
 
-use super::memory::Memory;
+use super::compressed::CompressedLines;
+use super::memory::{Memory, WORD};
 use super::vmstructs::{IntField, Missing, VmStructs};
+use crate::agent::line_buffer::LineStart;
+use crate::agent::method_info::{MethodInfo, from_modified_utf8};
+use crate::base::Address;
 
-const WORD: usize = size_of::<usize>();
 /// A `ConstMethod` of this many bytes or more was not read from a real one.
 const IMPOSSIBLE_SIZE: usize = 1 << 22;
+/// As an index into a constant pool, this stands for no entry.
+const NO_ENTRY: u16 = 0;
 
-// A line table is a series of steps in bytecode index and line. Most take one byte, with the line's
-// in its low bits.
-const END_OF_LINES: u8 = 0;
-const LONG_STEP_FOLLOWS: u8 = 0xff;
-const LINE_BITS: u8 = 3;
-
-// The JVM compresses numbers by Pack200's UNSIGNED5. A byte below `LAST_BYTES` ends the number.
-const LAST_BYTES: u8 = 192;
-const BITS_PER_BYTE: u32 = 6;
-const MOST_BYTES: u32 = 5;
-
-/// Names are in modified UTF-8.
-#[derive(Default)]
-pub struct RawMethod {
+/// The addresses that an interpreted frame of a method holds.
+#[derive(Clone, Copy, Default)]
+pub struct MethodLocation {
     /// Its `Method*`.
-    pub address: u64,
-    pub bytecodes: u64,
-    pub size: u32,
-    pub name: Vec<u8>,
-    pub descriptor: Vec<u8>,
-    packed_lines: Vec<u8>,
+    pub method: Address,
+    pub bytecodes: Address,
+    pub code_size: u32,
 }
 
-/// Names are in modified UTF-8.
+/// A method as the JVM stores it. Its names are in modified UTF-8.
+#[derive(Default)]
+pub struct RawMethod {
+    pub location: MethodLocation,
+    name: Vec<u8>,
+    signature: Vec<u8>,
+    compressed_lines: Vec<u8>,
+}
+
+impl RawMethod {
+    pub fn copy_name_and_descriptor(&self, info: &mut MethodInfo) {
+        let name = from_modified_utf8(&self.name);
+        let descriptor = from_modified_utf8(&self.signature);
+        info.set_name_and_descriptor(&name, &descriptor);
+    }
+
+    /// The entries of its line table, in the order of the class file.
+    pub fn lines(&self) -> impl Iterator<Item = LineStart> {
+        CompressedLines::new(&self.compressed_lines)
+    }
+}
+
+/// A class as the JVM stores it. Its names are in modified UTF-8.
 #[derive(Default)]
 pub struct RawClass {
     pub name: Vec<u8>,
-    /// Empty if the class names none.
+    /// This is empty if the class names none.
     pub source_file: Vec<u8>,
 }
 
@@ -42,64 +58,77 @@ pub struct RawClass {
 #[derive(Clone, Copy)]
 enum SourceFileField {
     InClass(IntField),
-    /// From JDK 15 on.
+    /// It has been there since JDK 15.
     InConstantPool(IntField),
 }
 
-/// Where HotSpot keeps what we read. A `Method` points to its `ConstMethod`, which its bytecodes
-/// and then its line table follow. Names are indexes into a `ConstantPool`, whose entries follow
-/// its header and point to `Symbol`s.
+impl SourceFileField {
+    fn probe(structs: &VmStructs) -> Result<Self, Missing> {
+        if let Ok(field) = structs.int_field("InstanceKlass::_source_file_name_index") {
+            return Ok(Self::InClass(field));
+        }
+        let field = structs.int_field("ConstantPool::_source_file_name_index")?;
+        Ok(Self::InConstantPool(field))
+    }
+}
+
+/// Where HotSpot keeps what we read. A `usize` here is an offset, unless it is a size.
 #[derive(Clone)]
 pub struct MetadataLayout {
+    // This is in a `Method`.
     const_method: usize,
+
+    // These are about a `ConstMethod`.
     const_method_header_size: usize,
     const_method_words: IntField,
     code_size: IntField,
     flags: IntField,
+    /// The bit in `flags` that says whether a line table follows the bytecodes.
     has_linenumber_table: i64,
     constants: usize,
     name_index: IntField,
     signature_index: IntField,
+
+    // These are about a `ConstantPool`.
     pool_header_size: usize,
     pool_holder: usize,
+
+    // These are about an `InstanceKlass`.
     class_name: usize,
     class_constants: usize,
     source_file_name_index: SourceFileField,
+
+    // These are in a `Symbol`.
     symbol_length: IntField,
     symbol_body: usize,
 }
 
 impl MetadataLayout {
-    pub(super) fn probe(structs: &VmStructs) -> Result<Self, Missing> {
+    pub fn probe(structs: &VmStructs) -> Result<Self, Missing> {
         Ok(Self {
             const_method: structs.offset("Method::_constMethod")?,
             const_method_header_size: structs.size_of("ConstMethod")?,
-            const_method_words: structs.int("ConstMethod::_constMethod_size")?,
-            code_size: structs.int("ConstMethod::_code_size")?,
-            flags: structs.int("ConstMethod::_flags")?,
+            const_method_words: structs.int_field("ConstMethod::_constMethod_size")?,
+            code_size: structs.int_field("ConstMethod::_code_size")?,
+            flags: structs.int_field("ConstMethod::_flags")?,
             has_linenumber_table: structs
                 .constant("ConstMethod::_has_linenumber_table")?
                 .into(),
             constants: structs.offset("ConstMethod::_constants")?,
-            name_index: structs.int("ConstMethod::_name_index")?,
-            signature_index: structs.int("ConstMethod::_signature_index")?,
+            name_index: structs.int_field("ConstMethod::_name_index")?,
+            signature_index: structs.int_field("ConstMethod::_signature_index")?,
             pool_header_size: structs.size_of("ConstantPool")?,
             pool_holder: structs.offset("ConstantPool::_pool_holder")?,
             class_name: structs.offset("Klass::_name")?,
             class_constants: structs.offset("InstanceKlass::_constants")?,
-            source_file_name_index: match structs.int("InstanceKlass::_source_file_name_index") {
-                Ok(field) => SourceFileField::InClass(field),
-                Err(_) => SourceFileField::InConstantPool(
-                    structs.int("ConstantPool::_source_file_name_index")?,
-                ),
-            },
-            symbol_length: structs.int("Symbol::_length")?,
+            source_file_name_index: SourceFileField::probe(structs)?,
+            symbol_length: structs.int_field("Symbol::_length")?,
             symbol_body: structs.offset("Symbol::_body")?,
         })
     }
 
     /// Fills `method` from the `Method` at `address`.
-    pub(super) fn read_method(
+    pub fn read_method(
         &self,
         memory: &impl Memory,
         address: usize,
@@ -107,68 +136,59 @@ impl MetadataLayout {
     ) -> Option<()> {
         let const_method = memory.pointer(address, self.const_method)?;
         let pool = memory.pointer(const_method, self.constants)?;
-        self.read_pool_entry(
-            memory,
-            pool,
-            self.name_index.u16_in(memory, const_method)?,
-            &mut method.name,
-        )?;
+        let name_index = self.name_index.u16_in(memory, const_method)?;
+        self.read_pool_symbol(memory, pool, name_index, &mut method.name)?;
         let signature_index = self.signature_index.u16_in(memory, const_method)?;
-        self.read_pool_entry(memory, pool, signature_index, &mut method.descriptor)?;
+        self.read_pool_symbol(memory, pool, signature_index, &mut method.signature)?;
 
-        // The reads above succeeded, so the address is too low for these sums to overflow.
+        // The reads above succeeded, so the address is too low for the sums below to overflow.
         let bytecodes = const_method + self.const_method_header_size;
         let code_size = self.code_size.u16_in(memory, const_method)?;
-        method.packed_lines.clear();
+        method.compressed_lines.clear();
         if self.flags.value_in(memory, const_method)? & self.has_linenumber_table != 0 {
-            let words =
-                usize::try_from(self.const_method_words.value_in(memory, const_method)?).ok()?;
-            let size = words
-                .checked_mul(WORD)
-                .filter(|&size| size < IMPOSSIBLE_SIZE)?;
-            memory.copy_range(
-                bytecodes + usize::from(code_size)..const_method + size,
-                &mut method.packed_lines,
-            )?;
+            // Nothing tells the table's length, so we copy all the rest of the `ConstMethod`.
+            let start = bytecodes + usize::from(code_size);
+            let end = const_method + self.const_method_size(memory, const_method)?;
+            memory.copy_range(start..end, &mut method.compressed_lines)?;
         }
-        method.address = address as u64;
-        method.bytecodes = bytecodes as u64;
-        method.size = code_size.into();
+        method.location = MethodLocation {
+            method: Address::from_usize(address),
+            bytecodes: Address::from_usize(bytecodes),
+            code_size: code_size.into(),
+        };
         Some(())
     }
 
+    fn const_method_size(&self, memory: &impl Memory, const_method: usize) -> Option<usize> {
+        let words = self.const_method_words.value_in(memory, const_method)?;
+        let size = usize::try_from(words).ok()?.checked_mul(WORD)?;
+        (size < IMPOSSIBLE_SIZE).then_some(size)
+    }
+
     /// The `InstanceKlass` that declares the `Method` at `address`.
-    pub(super) fn holder_of(&self, memory: &impl Memory, address: usize) -> Option<usize> {
+    pub fn holder_of(&self, memory: &impl Memory, address: usize) -> Option<usize> {
         let const_method = memory.pointer(address, self.const_method)?;
         let pool = memory.pointer(const_method, self.constants)?;
         memory.pointer(pool, self.pool_holder)
     }
 
-    /// Fills `class` from the `InstanceKlass` at `address`.
-    pub(super) fn read_class(
-        &self,
-        memory: &impl Memory,
-        address: usize,
-        class: &mut RawClass,
-    ) -> Option<()> {
-        self.read_symbol(
-            memory,
-            memory.pointer(address, self.class_name)?,
-            &mut class.name,
-        )?;
-        class.source_file.clear();
+    /// Reads the `InstanceKlass` at `address`.
+    pub fn read_class(&self, memory: &impl Memory, address: usize) -> Option<RawClass> {
+        let mut class = RawClass::default();
+        let name = memory.pointer(address, self.class_name)?;
+        self.read_symbol(memory, name, &mut class.name)?;
         let pool = memory.pointer(address, self.class_constants)?;
         let file_index = match self.source_file_name_index {
             SourceFileField::InClass(field) => field.u16_in(memory, address)?,
             SourceFileField::InConstantPool(field) => field.u16_in(memory, pool)?,
         };
-        if file_index != 0 {
-            self.read_pool_entry(memory, pool, file_index, &mut class.source_file)?;
+        if file_index != NO_ENTRY {
+            self.read_pool_symbol(memory, pool, file_index, &mut class.source_file)?;
         }
-        Some(())
+        Some(class)
     }
 
-    fn read_pool_entry(
+    fn read_pool_symbol(
         &self,
         memory: &impl Memory,
         pool: usize,
@@ -184,48 +204,4 @@ impl MetadataLayout {
         let body = symbol + self.symbol_body;
         memory.copy_range(body..body + usize::from(length), text)
     }
-}
-
-impl RawMethod {
-    /// Adds its pairs of bytecode index and line to `table`, in ascending order.
-    pub fn append_lines(&self, table: &mut Vec<(u32, u32)>) {
-        let first = table.len();
-        let mut bytes = &self.packed_lines[..];
-        let mut bci = 0u32;
-        let mut line = 0u32;
-        while let Some((bci_step, line_step)) = next_line_step(&mut bytes) {
-            bci = bci.wrapping_add_signed(bci_step);
-            line = line.wrapping_add_signed(line_step);
-            table.push((bci, line));
-        }
-        table[first..].sort_by_key(|&(bci, _)| bci);
-    }
-}
-
-fn next_line_step(bytes: &mut &[u8]) -> Option<(i32, i32)> {
-    match *bytes.split_off_first()? {
-        END_OF_LINES => None,
-        LONG_STEP_FOLLOWS => Some((next_signed(bytes)?, next_signed(bytes)?)),
-        both => Some((
-            (both >> LINE_BITS).into(),
-            (both & ((1 << LINE_BITS) - 1)).into(),
-        )),
-    }
-}
-
-fn next_signed(bytes: &mut &[u8]) -> Option<i32> {
-    next_unsigned(bytes).map(crate::base::bytes::from_zigzag)
-}
-
-/// Takes one compressed number off the front of `bytes`.
-pub(super) fn next_unsigned(bytes: &mut &[u8]) -> Option<u32> {
-    let mut sum = 0u32;
-    for position in 0..MOST_BYTES {
-        let byte = *bytes.split_off_first()?;
-        sum = sum.wrapping_add(u32::from(byte) << (BITS_PER_BYTE * position));
-        if byte < LAST_BYTES {
-            break;
-        }
-    }
-    Some(sum)
 }

@@ -4,17 +4,22 @@
 //! is missing, the feature that needs it is off. Two things are in no table, and whatever is read
 //! through them is checked: three slots of an interpreter frame (`interpreter.rs`), and the list of
 //! stubs (`stub_list.rs`).
+//!
+//! Inside this module, a pointer into the JVM is a `usize`. What leaves it is an `Address`.
 
 #![allow(unsafe_code)]
 
 mod blobs;
 mod code_cache;
+mod code_heaps;
+mod compressed;
 mod critical_natives;
 mod flags;
 mod interpreter;
 mod jdk8_classes;
 mod memory;
 mod metadata;
+mod method_ids;
 mod nmethods;
 mod stub_list;
 mod vmstructs;
@@ -22,65 +27,78 @@ mod vmstructs;
 use std::ops::Range;
 
 pub use blobs::{BlobLayout, FoundBlob};
-pub use code_cache::{Blob, CodeCache};
+pub use code_cache::{BlobHeader, CodeCache, CompileId};
 pub use critical_natives::has_critical_twin;
-pub use flags::{FlagOverride, Flags};
-pub use interpreter::{Interpreter, MethodLayout};
+pub use flags::FlagOverride;
+use flags::VmFlags;
+pub use interpreter::InterpreterLayout;
 pub use jdk8_classes::Jdk8Classes;
 use memory::Memory;
 pub use memory::ProcessMemory;
+pub use metadata::{MethodLocation, RawClass, RawMethod};
+pub use method_ids::MethodLayout;
 pub use nmethods::{Nmethod, NmethodLayout};
-pub use stub_list::NamedStub;
-pub use vmstructs::{Missing, VmStructs};
+use stub_list::NamedStub;
+use vmstructs::Missing;
+pub use vmstructs::VmStructs;
 
+use crate::base::Address;
 use crate::java::known_bugs::RELEASES_WITH_READABLE_METHODS;
 
 /// Where the code cache's layout is unknown, a greater size is taken for a mistake.
-const LARGEST_UNCHECKED_CODE: u64 = 16 << 20;
+const LARGEST_UNCHECKED_CODE: usize = 16 << 20;
 
+/// What we can read of this JVM.
 pub struct Hotspot {
-    pub flags: Result<Flags, Missing>,
+    pub flags: Result<VmFlags, Missing>,
+    /// Whether calls may go to `JavaCritical_` functions.
+    pub uses_critical_natives: bool,
     pub code_cache: Result<CodeCache, Missing>,
-    pub interpreter: Result<Interpreter, Missing>,
+    /// This is known only together with the code cache.
+    pub blobs: Option<BlobLayout>,
+    /// This is known only together with `blobs`.
+    pub nmethods: Option<NmethodLayout>,
+    interpreter: Result<InterpreterLayout, Missing>,
     pub methods: Result<MethodLayout, Missing>,
     pub jdk8_classes: Option<Jdk8Classes>,
-    /// These two are known only together with the code cache.
-    pub blobs: Option<BlobLayout>,
-    pub nmethods: Option<NmethodLayout>,
 }
 
 impl Hotspot {
     pub fn probe(structs: &VmStructs, release: u32) -> Self {
-        let flags = Flags::probe(structs);
+        let flags = VmFlags::probe(structs);
         let code_cache = CodeCache::probe(structs);
-        let jdk8_classes = match &flags {
-            Ok(flags) if release == 8 => Jdk8Classes::probe(structs, flags).ok(),
-            _ => None,
-        };
         let blobs = if code_cache.is_ok() {
             BlobLayout::probe(structs).ok()
         } else {
             None
         };
-        let has_readable_methods =
-            blobs.is_some() && RELEASES_WITH_READABLE_METHODS.contains(&release);
+        let nmethods = if blobs.is_some() && RELEASES_WITH_READABLE_METHODS.contains(&release) {
+            NmethodLayout::probe(structs).ok()
+        } else {
+            None
+        };
+        let jdk8_classes = match &flags {
+            Ok(flags) if release == 8 => Jdk8Classes::probe(structs, flags).ok(),
+            _ => None,
+        };
         Self {
+            uses_critical_natives: flags.as_ref().is_ok_and(VmFlags::uses_critical_natives),
             flags,
             code_cache,
-            interpreter: Interpreter::probe(structs, release),
+            blobs,
+            nmethods,
+            interpreter: InterpreterLayout::probe(structs, release),
             methods: MethodLayout::probe(structs, release),
             jdk8_classes,
-            blobs,
-            nmethods: if has_readable_methods {
-                NmethodLayout::probe(structs).ok()
-            } else {
-                None
-            },
         }
     }
 
+    pub fn keeps_frame_pointers(&self) -> bool {
+        self.flags.as_ref().is_ok_and(VmFlags::keeps_frame_pointers)
+    }
+
     /// The interpreter, if all else that an unwinder needs is known too.
-    pub fn unwindable(&self) -> Result<&Interpreter, &Missing> {
+    pub fn unwindable_interpreter(&self) -> Result<&InterpreterLayout, &Missing> {
         self.code_cache.as_ref().and(self.interpreter.as_ref())
     }
 
@@ -90,44 +108,54 @@ impl Hotspot {
     /// An event's range cannot be trusted. From JDK 21 on, a compiler thread generates stubs while
     /// the JVM starts, and a replay reports the unfinished one with a size of up to 2 GB. A stub
     /// may also be freed before its event comes.
-    pub fn copy_code(&self, code: &Range<u64>, bytes: &mut Vec<u8>) -> Option<()> {
-        let range = code.start as usize..code.end as usize;
-        match &self.code_cache {
-            _ if code.is_empty() => None,
-            Ok(cache) if cache.holds(code) => cache.copy_range(range, bytes),
-            Err(_) if code.end - code.start <= LARGEST_UNCHECKED_CODE => {
-                ProcessMemory::open().ok()?.copy_range(range, bytes)
-            }
-            _ => None,
+    pub fn copy_code(&self, code: &Range<Address>, bytes: &mut Vec<u8>) -> Option<()> {
+        if code.is_empty() {
+            return None;
         }
+        let range = code.start.to_usize()..code.end.to_usize();
+        if let Ok(cache) = &self.code_cache {
+            if !cache.has_in_one_blob(&range) {
+                return None;
+            }
+            return cache.copy_range(range, bytes);
+        }
+        if range.len() > LARGEST_UNCHECKED_CODE {
+            return None;
+        }
+        ProcessMemory::open().ok()?.copy_range(range, bytes)
     }
 
     /// All the code of the compiled method whose event names `claimed`, as a walk would find it.
     /// The events of JDK 8 to 11 leave out the call stubs and handlers that follow the method's
     /// body.
-    pub fn whole_method(&self, claimed: &Range<u64>) -> Range<u64> {
-        let (Ok(cache), Some(layout), Some(_)) = (&self.code_cache, &self.blobs, &self.nmethods)
-        else {
-            return claimed.clone();
-        };
-        let blob = cache
-            .block_at(claimed.start as usize)
-            .and_then(|block| layout.blob_at(cache, block.start));
-        let extends_claim =
-            |code: &Range<u64>| code.start == claimed.start && code.contains(&(claimed.end - 1));
-        blob.map(|blob| blob.code)
-            .filter(|code| !claimed.is_empty() && extends_claim(code))
-            .unwrap_or(claimed.clone())
+    pub fn whole_method(&self, claimed: &Range<Address>) -> Range<Address> {
+        if self.nmethods.is_some()
+            && !claimed.is_empty()
+            && let Some(blob) = self.blob_around(claimed.start)
+            && blob.code.start == claimed.start
+            && blob.code.end >= claimed.end
+        {
+            return blob.code;
+        }
+        claimed.clone()
+    }
+
+    fn blob_around(&self, address: Address) -> Option<FoundBlob> {
+        let cache = self.code_cache.as_ref().ok()?;
+        let header = cache.block_at(address.to_usize())?.start;
+        self.blobs
+            .as_ref()?
+            .blob_at(cache, Address::from_usize(header))
     }
 
     /// What the header of the compiled method at `code` says.
-    pub fn method_blob(&self, code: &Range<u64>) -> Option<Blob> {
-        self.code_cache.as_ref().ok()?.method(code)
+    pub fn method_header(&self, code: &Range<Address>) -> Option<BlobHeader> {
+        self.code_cache.as_ref().ok()?.method_header(code)
     }
 
-    /// The same for a stub that has a blob to itself.
-    pub fn stub_blob(&self, code: &Range<u64>) -> Option<Blob> {
-        self.code_cache.as_ref().ok()?.stub(code)
+    /// What the header of the stub at `code` says, if the stub has a blob to itself.
+    pub fn stub_header(&self, code: &Range<Address>) -> Option<BlobHeader> {
+        self.code_cache.as_ref().ok()?.stub_header(code)
     }
 
     /// The stubs that a blob's header does not tell of: those that share one, if their list is
@@ -136,40 +164,19 @@ impl Hotspot {
         let (Ok(cache), Ok(interpreter)) = (&self.code_cache, &self.interpreter) else {
             return Vec::new();
         };
-        let Some(vm) = interpreter.describe() else {
+        let Some(interpreter_code) = interpreter.code() else {
             return Vec::new();
         };
-        let mut stubs = stub_list::find(
-            cache,
-            memory,
-            interpreter.call_stub_return,
-            vm.call_stub_return,
-        );
+        let any_variable = interpreter.call_stub_return_variable();
+        let in_call_stub = interpreter.call_stub_return();
+        let mut stubs = stub_list::find(cache, memory, any_variable, in_call_stub);
         // JDK 11 shortens the interpreter's block without telling its blob, which a walk therefore
         // does not believe.
         stubs.push(NamedStub {
             name: "Interpreter".to_owned(),
-            code: vm.interpreter_start..vm.interpreter_end,
+            code: interpreter_code,
         });
         stubs
-    }
-}
-
-/// # Safety
-/// `address` must be mapped, aligned for `T`, and hold a valid `T` whatever the JVM writes there
-/// meanwhile.
-unsafe fn read<T: Copy>(address: usize) -> T {
-    // SAFETY: guaranteed by the caller.
-    unsafe { std::ptr::with_exposed_provenance::<T>(address).read_volatile() }
-}
-
-/// # Safety
-/// `address` must hold null, or a pointer to a C string that lasts as long as the process.
-unsafe fn read_string(address: usize) -> Option<&'static [u8]> {
-    // SAFETY: guaranteed by the caller.
-    unsafe {
-        let text = read::<*const std::ffi::c_char>(address);
-        (!text.is_null()).then(|| std::ffi::CStr::from_ptr(text).to_bytes())
     }
 }
 
@@ -186,24 +193,25 @@ mod tests {
     fn without_its_fields_every_feature_is_off_and_says_why() {
         let hotspot = Hotspot::probe(&VmStructs::default(), 11);
         assert!(hotspot.flags.err().unwrap().to_string().contains("Flag"));
-        assert!(
-            hotspot.code_cache.is_err() && hotspot.interpreter.is_err() && hotspot.methods.is_err()
-        );
-        assert!(hotspot.blobs.is_none() && hotspot.nmethods.is_none());
+        assert!(hotspot.code_cache.is_err());
+        assert!(hotspot.interpreter.is_err());
+        assert!(hotspot.methods.is_err());
+        assert!(hotspot.blobs.is_none());
+        assert!(hotspot.nmethods.is_none());
     }
 
     #[test]
     fn code_is_copied_safely_even_where_the_code_cache_is_unknown() {
         let hotspot = Hotspot::probe(&VmStructs::default(), 99);
         let code = [1u8, 2, 3];
-        let start = code.as_ptr().expose_provenance() as u64;
+        let start = Address::from_usize(code.as_ptr().expose_provenance());
         let mut bytes = Vec::new();
         assert_eq!(hotspot.copy_code(&(start..start + 3), &mut bytes), Some(()));
         assert_eq!(bytes, code);
-        assert_eq!(
-            hotspot.copy_code(&(start..start + (1 << 30)), &mut bytes),
-            None
-        );
-        assert_eq!(hotspot.copy_code(&(8..16), &mut bytes), None);
+
+        let huge = start..start + (1 << 30);
+        assert_eq!(hotspot.copy_code(&huge, &mut bytes), None);
+        let unmapped = Address(8)..Address(16);
+        assert_eq!(hotspot.copy_code(&unmapped, &mut bytes), None);
     }
 }

@@ -9,52 +9,77 @@ use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 
 use super::blobs::FoundBlob;
-use super::code_cache::{CodeCache, Place};
-use super::memory::{Memory, ProcessMemory};
-use super::metadata::{MetadataLayout, RawClass, RawMethod, next_unsigned};
+use super::code_cache::{CodeCache, CompileId, PlaceField};
+use super::compressed::CompressedReadStream;
+use super::memory::{Memory, ProcessMemory, WORD};
+use super::metadata::{MetadataLayout, RawClass, RawMethod};
 use super::vmstructs::{IntField, Missing, VmStructs};
+use crate::base::Address;
 
-/// `_state` while the nmethod may be entered. Greater values mean that it has been retired.
+/// The `_state` of an nmethod that may be entered. Greater values mean that it has been retired.
 const IN_USE: i64 = 0;
-/// As an offset into the scopes: there is no scope.
-const NO_SCOPE: usize = 0;
-/// These bound the work on a list that is read while it changes.
+/// HotSpot's `serialized_null`. As an offset into the scopes, it stands for no scope.
+const SERIALIZED_NULL: usize = 0;
+
+// These bound the work on a list that is read while it changes.
 const MOST_OSR_NMETHODS: usize = 4096;
 const DEEPEST_INLINING: usize = 256;
 
 /// Tells one nmethod from another that takes its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Nmethod {
-    pub header: usize,
+    pub header: Address,
     /// Its `Method*`.
-    pub method: usize,
-    pub compile_id: u32,
+    pub method: Address,
+    pub compile_id: CompileId,
 }
 
 /// The methods that the ranges of an nmethod's code stand for.
 #[derive(Default)]
 pub struct RawScopes {
-    /// For each range, its end address and its part of `methods` and `bcis`.
-    pub ranges: Vec<(u64, Range<usize>)>,
-    /// `Method*`s, innermost first within each range.
-    pub methods: Vec<usize>,
+    pub ranges: Vec<RawScopeRange>,
+    /// These are `Method*`s, innermost first within each range.
+    pub methods: Vec<Address>,
     pub bcis: Vec<i32>,
 }
 
+pub struct RawScopeRange {
+    pub end: Address,
+    /// Its part of the `methods` and `bcis` of `RawScopes`.
+    pub frames: Range<usize>,
+}
+
+/// An nmethod's debug information.
+struct ScopeSections {
+    /// The address of its table of `Method*`s.
+    metadata_table: usize,
+    /// A copy of its compressed scopes.
+    scopes_data: Vec<u8>,
+    /// Where its `PcDesc`s are. Each leads from a place in the code to the innermost scope there.
+    pc_descs: Range<usize>,
+}
+
+/// Where HotSpot keeps what we read. A `usize` here is an offset, unless it is a size.
 pub struct NmethodLayout {
     metadata: MetadataLayout,
+    /// `Method::_code`, which points to a method's ordinary nmethod.
+    method_code: usize,
+    /// `InstanceKlass::_osr_nmethods_head`, which starts the list of a class's other nmethods.
+    class_osr_head: usize,
+
+    // These are in an `nmethod`.
     method: usize,
     compile_id: IntField,
     state: IntField,
     osr_link: usize,
-    method_code: usize,
-    class_osr_head: usize,
-    /// The table of `Method*`s. It ends where the scopes begin.
-    metadata_table: Place,
-    /// The scopes end where the `PcDesc`s begin, and those where the dependencies do.
-    scopes: Place,
-    pc_descs: Place,
-    dependencies: Place,
+
+    // These sections of an nmethod follow one another, so each ends where the next begins.
+    metadata_table: PlaceField,
+    scopes_data: PlaceField,
+    pc_descs: PlaceField,
+    dependencies: PlaceField,
+
+    // These are about a `PcDesc`.
     pc_desc_size: usize,
     pc_offset: IntField,
     scope_decode_offset: IntField,
@@ -62,44 +87,47 @@ pub struct NmethodLayout {
 
 impl NmethodLayout {
     pub(super) fn probe(structs: &VmStructs) -> Result<Self, Missing> {
+        let offset_field = |name| structs.int_field(name).map(PlaceField::Offset);
         Ok(Self {
             metadata: MetadataLayout::probe(structs)?,
+            method_code: structs.offset("Method::_code")?,
+            class_osr_head: structs.offset("InstanceKlass::_osr_nmethods_head")?,
             method: structs
                 .offset("nmethod::_method")
                 .or_else(|_| structs.offset("CompiledMethod::_method"))?,
-            compile_id: structs.int("nmethod::_compile_id")?,
-            state: structs.int("nmethod::_state")?,
+            compile_id: structs.int_field("nmethod::_compile_id")?,
+            state: structs.int_field("nmethod::_state")?,
             osr_link: structs.offset("nmethod::_osr_link")?,
-            method_code: structs.offset("Method::_code")?,
-            class_osr_head: structs.offset("InstanceKlass::_osr_nmethods_head")?,
-            metadata_table: Place::Offset(structs.int("nmethod::_metadata_offset")?),
-            scopes: Place::probe(
+            metadata_table: offset_field("nmethod::_metadata_offset")?,
+            scopes_data: PlaceField::probe(
                 structs,
                 "CompiledMethod::_scopes_data_begin",
                 &["nmethod::_scopes_data_offset"],
             )?,
-            pc_descs: Place::Offset(structs.int("nmethod::_scopes_pcs_offset")?),
-            dependencies: Place::Offset(structs.int("nmethod::_dependencies_offset")?),
+            pc_descs: offset_field("nmethod::_scopes_pcs_offset")?,
+            dependencies: offset_field("nmethod::_dependencies_offset")?,
             pc_desc_size: structs.size_of("PcDesc")?,
-            pc_offset: structs.int("PcDesc::_pc_offset")?,
-            scope_decode_offset: structs.int("PcDesc::_scope_decode_offset")?,
+            pc_offset: structs.int_field("PcDesc::_pc_offset")?,
+            scope_decode_offset: structs.int_field("PcDesc::_scope_decode_offset")?,
         })
     }
 
     /// The nmethod whose header is at `header`. `None` once it is a zombie or its class is
     /// unloaded.
-    pub fn nmethod_at(&self, cache: &CodeCache, header: usize) -> Option<Nmethod> {
+    pub fn nmethod_at(&self, cache: &CodeCache, header: Address) -> Option<Nmethod> {
         let compile_id = self.compile_id_at(cache, header)?;
+        let method = cache.pointer(header.to_usize(), self.method)?;
         Some(Nmethod {
             header,
-            method: cache.pointer(header, self.method)?,
+            method: Address::from_usize(method),
             compile_id,
         })
     }
 
     /// A dead nmethod keeps its id until its memory is used again.
-    pub fn compile_id_at(&self, cache: &CodeCache, header: usize) -> Option<u32> {
-        self.compile_id.value_in(cache, header).map(|id| id as u32)
+    pub fn compile_id_at(&self, cache: &CodeCache, header: Address) -> Option<CompileId> {
+        let id = self.compile_id.value_in(cache, header.to_usize())?;
+        Some(CompileId(id as u32))
     }
 
     pub fn is_alive(&self, cache: &CodeCache, nmethod: Nmethod) -> bool {
@@ -116,83 +144,101 @@ impl NmethodLayout {
         memory: &ProcessMemory,
         nmethod: Nmethod,
     ) -> bool {
-        if self
-            .state
-            .value_in(cache, nmethod.header)
-            .is_some_and(|state| state > IN_USE)
-        {
+        let header = nmethod.header.to_usize();
+        let method = nmethod.method.to_usize();
+        let state = self.state.value_in(cache, header);
+        let is_retired = state.is_some_and(|state| state > IN_USE);
+        if is_retired || memory.pointer(method, self.method_code) == Some(header) {
             return true;
         }
-        if memory.pointer(nmethod.method, self.method_code) == Some(nmethod.header) {
-            return true;
-        }
-        let holder = self.metadata.holder_of(memory, nmethod.method);
-        let first = holder.and_then(|holder| memory.pointer(holder, self.class_osr_head));
-        let osr_nmethods =
-            std::iter::successors(first, |&header| cache.pointer(header, self.osr_link));
-        osr_nmethods
+        let holder = self.metadata.holder_of(memory, method);
+        let first_osr = holder.and_then(|holder| memory.pointer(holder, self.class_osr_head));
+        std::iter::successors(first_osr, |&osr| cache.pointer(osr, self.osr_link))
             .take(MOST_OSR_NMETHODS)
-            .any(|header| header == nmethod.header)
+            .any(|osr| osr == header)
     }
 
     pub fn read_scopes(&self, cache: &CodeCache, blob: &FoundBlob) -> Option<RawScopes> {
-        let block = cache.block_at(blob.header)?;
-        let bound = |place: Place| {
-            Some(place.read(cache, blob.header)? as usize).filter(|at| *at <= block.end)
-        };
-        let table_start = bound(self.metadata_table)?;
-        let scopes_start = bound(self.scopes).filter(|&start| start >= block.start)?;
-        let pc_descs =
-            bound(self.pc_descs).filter(|&start| start >= scopes_start)?..bound(self.dependencies)?;
-        let mut packed = Vec::new();
-        cache.copy_range(scopes_start..pc_descs.start, &mut packed)?;
-
+        let sections = self.read_sections(cache, blob.header.to_usize())?;
         let mut scopes = RawScopes::default();
-        for pc_desc in pc_descs.step_by(self.pc_desc_size) {
-            let first = scopes.methods.len();
-            let mut offset =
-                usize::try_from(self.scope_decode_offset.value_in(cache, pc_desc)?).ok()?;
-            while offset != NO_SCOPE {
-                // A scope is its caller's offset, its method's position counted from 1, and its
-                // bytecode index plus 1.
-                let mut fields = packed.get(offset..)?;
-                offset = next_unsigned(&mut fields)? as usize;
-                let position = next_unsigned(&mut fields)?.checked_sub(1)? as usize;
-                scopes
-                    .methods
-                    .push(cache.pointer(table_start, position * size_of::<usize>())?);
-                scopes
-                    .bcis
-                    .push(next_unsigned(&mut fields)?.wrapping_sub(1) as i32);
-                if scopes.methods.len() - first > DEEPEST_INLINING {
-                    return None;
-                }
+        for pc_desc in sections.pc_descs.clone().step_by(self.pc_desc_size) {
+            let innermost = self.scope_decode_offset.value_in(cache, pc_desc)?;
+            let innermost = usize::try_from(innermost).ok()?;
+            let frames = sections.read_frames(cache, innermost, &mut scopes)?;
+            if frames.is_empty() {
+                continue;
             }
-            if scopes.methods.len() > first {
-                let end = blob
-                    .code
-                    .start
-                    .checked_add_signed(self.pc_offset.value_in(cache, pc_desc)?)?;
-                scopes.ranges.push((end, first..scopes.methods.len()));
-            }
+            let pc_offset = self.pc_offset.value_in(cache, pc_desc)?;
+            let end = Address(blob.code.start.0.checked_add_signed(pc_offset)?);
+            scopes.ranges.push(RawScopeRange { end, frames });
         }
         Some(scopes)
     }
 
-    /// The `Method` at `address`, and the class that declares it.
-    pub fn read_method(
-        &self,
-        memory: &ProcessMemory,
-        address: usize,
-    ) -> Option<(RawClass, RawMethod)> {
-        let mut class = RawClass::default();
+    /// `None` if the header puts a section outside the nmethod's block.
+    fn read_sections(&self, cache: &CodeCache, header: usize) -> Option<ScopeSections> {
+        let block = cache.block_at(header)?;
+        let start_of = |section: PlaceField| {
+            let start = section.read(cache, header)?;
+            (start <= block.end).then_some(start)
+        };
+        let metadata_table = start_of(self.metadata_table)?;
+        let scopes_start = start_of(self.scopes_data)?;
+        let pc_descs = start_of(self.pc_descs)?..start_of(self.dependencies)?;
+        if scopes_start < block.start || pc_descs.start < scopes_start {
+            return None;
+        }
+        let mut scopes_data = Vec::new();
+        cache.copy_range(scopes_start..pc_descs.start, &mut scopes_data)?;
+        Some(ScopeSections {
+            metadata_table,
+            scopes_data,
+            pc_descs,
+        })
+    }
+
+    /// Reads the `Method` at `address`.
+    pub fn read_method(&self, memory: &ProcessMemory, address: Address) -> Option<RawMethod> {
         let mut method = RawMethod::default();
-        self.metadata.read_method(memory, address, &mut method)?;
-        self.metadata.read_class(
-            memory,
-            self.metadata.holder_of(memory, address)?,
-            &mut class,
-        )?;
-        Some((class, method))
+        self.metadata
+            .read_method(memory, address.to_usize(), &mut method)?;
+        Some(method)
+    }
+
+    /// Reads the class that declares the `Method` at `address`.
+    pub fn read_class_of(&self, memory: &ProcessMemory, address: Address) -> Option<RawClass> {
+        let holder = self.metadata.holder_of(memory, address.to_usize())?;
+        self.metadata.read_class(memory, holder)
+    }
+}
+
+impl ScopeSections {
+    /// Adds the scope at the offset `innermost` and its callers to the methods and bytecode indexes
+    /// of `scopes`, and returns their positions there.
+    fn read_frames(
+        &self,
+        cache: &CodeCache,
+        innermost: usize,
+        scopes: &mut RawScopes,
+    ) -> Option<Range<usize>> {
+        let first = scopes.methods.len();
+        let mut offset = innermost;
+        while offset != SERIALIZED_NULL {
+            // A scope is its caller's offset, its method's position counted from 1, and its
+            // bytecode index plus 1.
+            let mut scope = CompressedReadStream::new(self.scopes_data.get(offset..)?);
+            let caller_offset = scope.read_int()? as usize;
+            let position = scope.read_int()?.checked_sub(1)? as usize;
+            let bci = scope.read_int()?.wrapping_sub(1) as i32;
+
+            let method = cache.pointer(self.metadata_table, position * WORD)?;
+            scopes.methods.push(Address::from_usize(method));
+            scopes.bcis.push(bci);
+            if scopes.methods.len() - first > DEEPEST_INLINING {
+                return None;
+            }
+            offset = caller_offset;
+        }
+        Some(first..scopes.methods.len())
     }
 }

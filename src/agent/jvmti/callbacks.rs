@@ -1,7 +1,10 @@
 //! The functions that the JVM calls with events.
+//!
+//! Each wraps its arguments in safe types and calls the listener. The listener has one trait for
+//! each group of events, so that the feature which owns a group can implement it. Events arrive on
+//! many threads at once.
 
 use std::ffi::{c_char, c_uchar, c_void};
-use std::marker::PhantomData;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
@@ -10,35 +13,52 @@ use std::sync::OnceLock;
 use jni::sys::{JNIEnv, jclass, jint, jmethodID, jobject};
 
 use super::code::claimed_range;
-use super::methods::decode;
+use super::foreign::{borrow_array, borrow_string};
 use super::sys::{jthread, jvmtiAddrLocationMap, jvmtiEnv, jvmtiEventCallbacks};
-use super::{Class, Jvmti, MethodId, MethodLoad};
+use super::{JClass, JMethodId, Jvmti, MethodLoad};
+use crate::base::Address;
 
-/// Events arrive on many threads at once.
-pub trait Listener: Sync {
-    fn vm_init(&'static self);
-    fn vm_death(&self);
-    fn method_load(&self, load: &MethodLoad);
+pub trait VmListener {
+    fn on_vm_init(&'static self);
+    fn on_vm_death(&self);
+    /// The handler of some event has panicked.
+    fn on_panic(&self);
+}
+
+pub trait CodeListener {
+    fn on_method_load(&self, load: &MethodLoad);
     /// `method` may be dead, and serves only for comparison.
-    fn method_unload(&self, method: MethodId, address: u64);
-    fn stub(&self, name: &str, code: Range<u64>);
-    /// These two run while the world is stopped, so they must not wait for a lock or call the JVM.
-    fn gc_start(&self);
-    fn gc_finish(&self);
+    fn on_method_unload(&self, method: JMethodId, address: Address);
+    fn on_stub(&self, name: &str, code: Range<Address>);
+}
+
+/// These run while the world is stopped, so they must not wait for a lock or call the JVM.
+pub trait CollectionListener {
+    fn on_collection_start(&self);
+    fn on_collection_finish(&self);
+}
+
+pub trait NativeBindListener {
     /// Gives the address to bind the method to instead of `target`, if any.
-    fn native_bind(&self, method: MethodId, target: u64) -> Option<u64>;
-    fn class_prepare(&self, class: Class);
-    /// Comes before the class changes.
-    fn class_redefine(&self, class: Class);
-    /// One of the above panicked.
-    fn panicked(&self);
+    fn on_native_bind(&self, method: JMethodId, target: Address) -> Option<Address>;
+}
+
+pub trait ClassListener {
+    fn on_class_prepare(&self, class: JClass);
+    /// This comes before the class changes.
+    fn on_class_redefinition(&self, class: JClass);
+}
+
+pub trait Listener:
+    VmListener + CodeListener + CollectionListener + NativeBindListener + ClassListener + Sync
+{
 }
 
 static LISTENER: OnceLock<&'static dyn Listener> = OnceLock::new();
 
 impl Jvmti {
     /// Only the first listener counts.
-    pub fn listen(self, listener: &'static dyn Listener) {
+    pub fn set_listener(self, listener: &'static dyn Listener) {
         let _ = LISTENER.set(listener);
     }
 }
@@ -47,37 +67,38 @@ pub(super) fn table() -> jvmtiEventCallbacks {
     jvmtiEventCallbacks {
         VMInit: Some(vm_init),
         VMDeath: Some(vm_death),
-        CompiledMethodLoad: Some(method_load),
-        CompiledMethodUnload: Some(method_unload),
-        DynamicCodeGenerated: Some(stub),
-        GarbageCollectionStart: Some(gc_start),
-        GarbageCollectionFinish: Some(gc_finish),
-        NativeMethodBind: Some(native_bind),
+        CompiledMethodLoad: Some(compiled_method_load),
+        CompiledMethodUnload: Some(compiled_method_unload),
+        DynamicCodeGenerated: Some(dynamic_code_generated),
+        GarbageCollectionStart: Some(garbage_collection_start),
+        GarbageCollectionFinish: Some(garbage_collection_finish),
+        NativeMethodBind: Some(native_method_bind),
         ClassPrepare: Some(class_prepare),
-        ClassFileLoadHook: Some(class_file),
+        ClassFileLoadHook: Some(class_file_load_hook),
         // SAFETY: every field is an optional function pointer, for which zero is `None`.
         ..unsafe { std::mem::zeroed() }
     }
 }
 
-/// Keeps a panic from unwinding into the JVM.
-fn deliver(event: impl FnOnce(&'static dyn Listener)) {
-    if let Some(&listener) = LISTENER.get()
-        && catch_unwind(AssertUnwindSafe(|| event(listener))).is_err()
-    {
-        let _ = catch_unwind(AssertUnwindSafe(|| listener.panicked()));
+/// Runs `handle` with the listener, and keeps a panic from unwinding into the JVM.
+fn deliver(handle: impl FnOnce(&'static dyn Listener)) {
+    let Some(&listener) = LISTENER.get() else {
+        return;
+    };
+    if catch_unwind(AssertUnwindSafe(|| handle(listener))).is_err() {
+        let _ = catch_unwind(AssertUnwindSafe(|| listener.on_panic()));
     }
 }
 
 extern "C" fn vm_init(_: *mut jvmtiEnv, _: *mut JNIEnv, _: jthread) {
-    deliver(|listener| listener.vm_init());
+    deliver(|listener| listener.on_vm_init());
 }
 
 extern "C" fn vm_death(_: *mut jvmtiEnv, _: *mut JNIEnv) {
-    deliver(|listener| listener.vm_death());
+    deliver(|listener| listener.on_vm_death());
 }
 
-unsafe extern "C" fn method_load(
+unsafe extern "C" fn compiled_method_load(
     _: *mut jvmtiEnv,
     method: jmethodID,
     size: jint,
@@ -87,26 +108,23 @@ unsafe extern "C" fn method_load(
     compile_info: *const c_void,
 ) {
     deliver(|listener| {
-        // SAFETY: these are the event's own arguments, and the load does not outlive this call. The
-        // agent listens only to HotSpot: OpenJ9 passes a struct of its own as `compile_info`.
-        let load = unsafe {
-            let map = super::code::slice(map, map_length);
-            MethodLoad::new(
-                MethodId::new(method),
-                claimed_range(address, size),
-                map,
-                compile_info,
-            )
-        };
-        listener.method_load(&load);
+        let method = JMethodId::new(method);
+        let code = claimed_range(address, size);
+        // SAFETY: these are the event's own arguments, and the slice does not outlive this call.
+        let map = unsafe { borrow_array(map, map_length) };
+        // SAFETY: the load does not outlive this call either. The agent listens only to HotSpot:
+        // OpenJ9 passes a struct of its own as `compile_info`.
+        let load = unsafe { MethodLoad::new(method, code, map, compile_info) };
+        listener.on_method_load(&load);
     });
 }
 
-extern "C" fn method_unload(_: *mut jvmtiEnv, method: jmethodID, address: *const c_void) {
-    deliver(|listener| listener.method_unload(MethodId::new(method), address.addr() as u64));
+extern "C" fn compiled_method_unload(_: *mut jvmtiEnv, method: jmethodID, address: *const c_void) {
+    let address = Address::from_usize(address.addr());
+    deliver(|listener| listener.on_method_unload(JMethodId::new(method), address));
 }
 
-unsafe extern "C" fn stub(
+unsafe extern "C" fn dynamic_code_generated(
     _: *mut jvmtiEnv,
     name: *const c_char,
     address: *const c_void,
@@ -114,20 +132,20 @@ unsafe extern "C" fn stub(
 ) {
     deliver(|listener| {
         // SAFETY: this is the event's own argument, and the name does not outlive this call.
-        let name = unsafe { decode(name) };
-        listener.stub(&name, claimed_range(address, size));
+        let name = unsafe { borrow_string(name) };
+        listener.on_stub(&name, claimed_range(address, size));
     });
 }
 
-extern "C" fn gc_start(_: *mut jvmtiEnv) {
-    deliver(|listener| listener.gc_start());
+extern "C" fn garbage_collection_start(_: *mut jvmtiEnv) {
+    deliver(|listener| listener.on_collection_start());
 }
 
-extern "C" fn gc_finish(_: *mut jvmtiEnv) {
-    deliver(|listener| listener.gc_finish());
+extern "C" fn garbage_collection_finish(_: *mut jvmtiEnv) {
+    deliver(|listener| listener.on_collection_finish());
 }
 
-unsafe extern "C" fn native_bind(
+unsafe extern "C" fn native_method_bind(
     _: *mut jvmtiEnv,
     _: *mut JNIEnv,
     _: jthread,
@@ -138,33 +156,34 @@ unsafe extern "C" fn native_bind(
     if target.is_null() || replacement.is_null() {
         return;
     }
+    let target = Address::from_usize(target.expose_provenance());
     deliver(|listener| {
-        if let Some(address) =
-            listener.native_bind(MethodId::new(method), target.expose_provenance() as u64)
-        {
+        if let Some(address) = listener.on_native_bind(JMethodId::new(method), target) {
+            let function = ptr::with_exposed_provenance_mut(address.to_usize());
             // SAFETY: the JVM passes this place for the address to bind to.
-            unsafe { *replacement = ptr::with_exposed_provenance_mut(address as usize) };
+            unsafe { *replacement = function };
         }
     });
 }
 
 extern "C" fn class_prepare(_: *mut jvmtiEnv, _: *mut JNIEnv, _: jthread, class: jclass) {
-    deliver(|listener| listener.class_prepare(Class(class, PhantomData)));
+    deliver(|listener| listener.on_class_prepare(JClass::new(class)));
 }
 
-extern "C" fn class_file(
+extern "C" fn class_file_load_hook(
     _: *mut jvmtiEnv,
     _: *mut JNIEnv,
-    redefined: jclass,
+    class_being_redefined: jclass,
     _loader: jobject,
     _name: *const c_char,
-    _domain: jobject,
-    _size: jint,
-    _data: *const c_uchar,
-    _new_size: *mut jint,
-    _new_data: *mut *mut c_uchar,
+    _protection_domain: jobject,
+    _class_data_len: jint,
+    _class_data: *const c_uchar,
+    _new_class_data_len: *mut jint,
+    _new_class_data: *mut *mut c_uchar,
 ) {
-    if !redefined.is_null() {
-        deliver(|listener| listener.class_redefine(Class(redefined, PhantomData)));
+    // The hook is also called for a class that is loaded for the first time.
+    if !class_being_redefined.is_null() {
+        deliver(|listener| listener.on_class_redefinition(JClass::new(class_being_redefined)));
     }
 }

@@ -2,98 +2,112 @@
 
 use std::ffi::c_void;
 use std::ops::Range;
+use std::slice;
 
-use super::{MethodId, sys};
+use super::foreign::borrow_array;
+use super::{JMethodId, sys};
+use crate::base::Address;
 
 /// The addresses that an event names. Nothing may be read there before `Hotspot::copy_code` has
 /// checked them.
-pub(super) fn claimed_range(address: *const c_void, size: i32) -> Range<u64> {
-    let start = address.expose_provenance() as u64;
+pub(super) fn claimed_range(address: *const c_void, size: i32) -> Range<Address> {
+    let start = Address::from_usize(address.expose_provenance());
     start..start.saturating_add(size.max(0) as u64)
-}
-
-pub struct MethodLoad<'event> {
-    pub method: MethodId,
-    pub code: Range<u64>,
-    scopes: &'event [sys::PCStackInfo],
-    /// Each range's end and the method's own bytecode index. A replay on JDK 8 gives only these.
-    locations: Vec<(u64, i32)>,
 }
 
 /// The frames that a range of compiled code stands for, innermost first.
 #[derive(Clone, Copy)]
-pub struct InlineScope<'event, Method = MethodId> {
+pub struct InlineScope<'event, Id = JMethodId> {
     /// Where the range *ends*. For a call, this is the return address.
-    pub end: u64,
-    pub methods: &'event [Method],
-    /// Negative on entry to a method.
+    pub end: Address,
+    pub methods: &'event [Id],
+    /// The bytecode index in each method. It is negative on entry to the method.
     pub bcis: &'event [i32],
 }
 
-impl<'event> MethodLoad<'event> {
+impl<Id> InlineScope<'_, Id> {
+    /// How many frames it has.
+    pub fn depth(&self) -> usize {
+        self.methods.len().min(self.bcis.len())
+    }
+}
+
+/// A range of compiled code of which we know only the bytecode index in the method itself.
+struct OutermostScope {
+    end: Address,
+    bci: i32,
+}
+
+/// What a CompiledMethodLoad event says.
+pub struct MethodLoad<'event> {
+    pub method: JMethodId,
+    pub code: Range<Address>,
+    inline_info: &'event [sys::PCStackInfo],
+    /// These stand in where the event has no inline info, as in a replay on JDK 8.
+    outermost_scopes: Vec<OutermostScope>,
+}
+
+impl MethodLoad<'_> {
     /// # Safety
-    /// `compile_info` must be that of a CompiledMethodLoad event of HotSpot, which lasts for
-    /// `'event`.
+    /// `compile_info` must be that of a CompiledMethodLoad event of HotSpot, and the result must
+    /// not outlive the event.
     pub(super) unsafe fn new(
-        method: MethodId,
-        code: Range<u64>,
+        method: JMethodId,
+        code: Range<Address>,
         map: &[sys::jvmtiAddrLocationMap],
         compile_info: *const c_void,
     ) -> Self {
-        let mut scopes: &[sys::PCStackInfo] = &[];
-        let mut next = compile_info.cast::<sys::jvmtiCompiledMethodLoadRecordHeader>();
-        // SAFETY: each record starts with a header, whose kind tells the record's type.
-        unsafe {
-            while let Some(header) = next.as_ref() {
-                if header.kind == sys::JVMTI_CMLR_INLINE_INFO {
-                    let record = &*next.cast::<sys::jvmtiCompiledMethodLoadInlineRecord>();
-                    scopes = slice(record.pcinfo, record.numpcs);
-                }
-                next = header.next;
-            }
+        // SAFETY: the caller guarantees it.
+        let inline_info = unsafe { find_inline_info(compile_info) };
+        let mut outermost_scopes = Vec::new();
+        if inline_info.is_empty() {
+            outermost_scopes.extend(map.iter().map(|entry| OutermostScope {
+                end: Address::from_usize(entry.start_address.addr()),
+                bci: entry.location as i32,
+            }));
         }
-        let locations = map.iter().take_while(|_| scopes.is_empty());
-        let locations = locations
-            .map(|entry| (entry.start_address.addr() as u64, entry.location as i32))
-            .collect();
         Self {
             method,
             code,
-            scopes,
-            locations,
+            inline_info,
+            outermost_scopes,
         }
     }
 
-    /// In ascending order of address.
+    /// The scopes come in ascending order of address.
     pub fn scopes(&self) -> impl Iterator<Item = InlineScope<'_>> {
-        let methods = std::slice::from_ref(&self.method);
-        let outermost_only = self.locations.iter().map(|(end, bci)| InlineScope {
-            end: *end,
-            methods,
-            bcis: std::slice::from_ref(bci),
+        // At least one of the two lists is empty.
+        let without_inlining = self.outermost_scopes.iter().map(|scope| InlineScope {
+            end: scope.end,
+            methods: slice::from_ref(&self.method),
+            bcis: slice::from_ref(&scope.bci),
         });
-        outermost_only.chain(self.inline_scopes())
-    }
-
-    fn inline_scopes(&self) -> impl Iterator<Item = InlineScope<'_>> {
-        // SAFETY: both arrays hold `numstackframes` items and last for the event. `MethodId` is
-        // laid out as `jmethodID`.
-        self.scopes.iter().map(|info| unsafe {
-            InlineScope {
-                end: info.pc.addr() as u64,
-                methods: slice(info.methods.cast(), info.numstackframes),
-                bcis: slice(info.bcis, info.numstackframes),
-            }
-        })
+        let with_inlining = self.inline_info.iter().map(|info| InlineScope {
+            end: Address::from_usize(info.pc.addr()),
+            // SAFETY: the array holds `numstackframes` ids and lasts for the event. `JMethodId` is
+            // laid out as `jmethodID`.
+            methods: unsafe { borrow_array(info.methods.cast(), info.numstackframes) },
+            // SAFETY: this array is as long, and lasts for the event too.
+            bcis: unsafe { borrow_array(info.bcis, info.numstackframes) },
+        });
+        without_inlining.chain(with_inlining)
     }
 }
 
 /// # Safety
-/// `items` must be null, or point to `count` items that last for `'a`.
-pub(super) unsafe fn slice<'a, T>(items: *const T, count: i32) -> &'a [T] {
-    if items.is_null() || count <= 0 {
-        return &[];
+/// `compile_info` must be that of a CompiledMethodLoad event of HotSpot, which lasts for `'event`.
+unsafe fn find_inline_info<'event>(compile_info: *const c_void) -> &'event [sys::PCStackInfo] {
+    let mut inline_info: &[sys::PCStackInfo] = &[];
+    let mut record = compile_info.cast::<sys::jvmtiCompiledMethodLoadRecordHeader>();
+    // SAFETY: the list ends with null, and each record in it starts with a header.
+    while let Some(header) = unsafe { record.as_ref() } {
+        if header.kind == sys::JVMTI_CMLR_INLINE_INFO {
+            // SAFETY: the header's kind tells the record's type.
+            let inline = unsafe { &*record.cast::<sys::jvmtiCompiledMethodLoadInlineRecord>() };
+            // SAFETY: the array holds `numpcs` items and lasts for the event.
+            inline_info = unsafe { borrow_array(inline.pcinfo, inline.numpcs) };
+        }
+        record = header.next;
     }
-    // SAFETY: guaranteed by the caller.
-    unsafe { std::slice::from_raw_parts(items, count as usize) }
+    inline_info
 }

@@ -5,23 +5,33 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use jni::sys::{JNI_OK, JavaVM, jint};
 
-use super::{Vm, other_copies};
+use super::{JavaVm, other_copies};
 
+/// How the library comes to be loaded.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Arrival {
     StartUp,
     Attach,
 }
 
-/// This library. `agent/arrival.rs` says what it does, by implementing [`Entry`].
-pub struct Library;
+impl Arrival {
+    fn entry_point_name(self) -> &'static CStr {
+        match self {
+            Self::StartUp => c"Agent_OnLoad",
+            Self::Attach => c"Agent_OnAttach",
+        }
+    }
+}
 
-pub trait Entry {
+/// `agent/entry.rs` says what this library does, by implementing [`EntryHandler`] for this type.
+pub struct ThisLibrary;
+
+pub trait EntryHandler {
     /// The result of an attach that panicked.
-    const PANICKED: jint;
+    const RESULT_AFTER_PANIC: jint;
 
     /// Gives the entry point's result. At start-up, anything but 0 stops the JVM.
-    fn arrive(vm: Vm, arrival: Arrival, options: &[u8]) -> jint;
+    fn on_arrival(vm: JavaVm, arrival: Arrival, options: &[u8]) -> jint;
 }
 
 /// # Safety
@@ -32,8 +42,8 @@ unsafe extern "C" fn Agent_OnLoad(
     options: *const c_char,
     reserved: *mut c_void,
 ) -> jint {
-    // SAFETY: the JVM's own arguments.
-    unsafe { enter(c"Agent_OnLoad", Arrival::StartUp, vm, options, reserved) }
+    // SAFETY: these are the JVM's own arguments.
+    unsafe { enter(Arrival::StartUp, vm, options, reserved) }
 }
 
 /// # Safety
@@ -44,37 +54,34 @@ unsafe extern "C" fn Agent_OnAttach(
     options: *const c_char,
     reserved: *mut c_void,
 ) -> jint {
-    // SAFETY: the JVM's own arguments.
-    unsafe { enter(c"Agent_OnAttach", Arrival::Attach, vm, options, reserved) }
+    // SAFETY: these are the JVM's own arguments.
+    unsafe { enter(Arrival::Attach, vm, options, reserved) }
 }
 
 /// # Safety
-/// The last three arguments must be those that the JVM passed to the entry point named by `symbol`.
+/// The last three arguments must be those that the JVM passed to the entry point for `arrival`.
 unsafe fn enter(
-    symbol: &CStr,
     arrival: Arrival,
     vm: *mut JavaVM,
     options: *const c_char,
     reserved: *mut c_void,
 ) -> jint {
-    // SAFETY: an entry point of another copy takes the same arguments, and `options` is null or
-    // ends in a NUL.
-    let outcome = catch_unwind(AssertUnwindSafe(|| unsafe {
-        match other_copies::entry_point_of_first(symbol) {
-            Some(entry_point) => entry_point(vm, options, reserved),
-            None => {
-                let options = if options.is_null() {
-                    c""
-                } else {
-                    CStr::from_ptr(options)
-                };
-                Library::arrive(Vm(vm), arrival, options.to_bytes())
-            }
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        if let Some(entry_point) = other_copies::entry_point_of_first(arrival.entry_point_name()) {
+            // SAFETY: the entry point of another copy takes the same arguments as ours.
+            return unsafe { entry_point(vm, options, reserved) };
         }
+        let options = if options.is_null() {
+            c""
+        } else {
+            // SAFETY: the JVM passes a string that ends in a NUL and lasts for this call.
+            unsafe { CStr::from_ptr(options) }
+        };
+        ThisLibrary::on_arrival(JavaVm(vm), arrival, options.to_bytes())
     }));
-    outcome.unwrap_or(if arrival == Arrival::Attach {
-        Library::PANICKED
-    } else {
-        JNI_OK
+    outcome.unwrap_or(match arrival {
+        // A fault of ours must not keep the JVM from starting.
+        Arrival::StartUp => JNI_OK,
+        Arrival::Attach => ThisLibrary::RESULT_AFTER_PANIC,
     })
 }

@@ -1,46 +1,56 @@
-//! A safe face for the parts of JVMTI that the agent uses.
+//! A safe face for the parts of JVMTI and JNI that the agent uses. It decides nothing.
 
 #![allow(unsafe_code)]
 
 mod callbacks;
+mod classes;
 mod code;
 mod entry;
+mod events;
+mod foreign;
 mod methods;
 mod other_copies;
 mod sys;
-mod weak_class;
 
 use std::ffi::c_void;
 use std::{fmt, ptr};
 
-pub use callbacks::Listener;
+pub use callbacks::{
+    ClassListener, CodeListener, CollectionListener, Listener, NativeBindListener, VmListener,
+};
+pub use classes::{JClass, WeakClass};
 pub use code::{InlineScope, MethodLoad};
-pub use entry::{Arrival, Entry, Library};
-use jni::sys::{JNI_OK, JavaVM};
-pub use methods::{Class, MethodId, MethodInfo, from_modified_utf8};
-pub use weak_class::WeakClass;
+pub use entry::{Arrival, EntryHandler, ThisLibrary};
+pub use events::{Capability, JvmtiEvent};
+use foreign::JvmtiString;
+use jni::sys::{JNI_OK, JNI_VERSION_1_6, JNIEnv, JavaVM};
+pub use methods::JMethodId;
 
 use crate::java::known_bugs::JvmVersion;
+
+/// The JVMTI of JDK 8 has the major version 1.
+const OLDEST_RELEASE: u32 = 8;
 
 /// Calls a function of the environment's table. The caller's `unsafe` block vouches for the
 /// arguments.
 macro_rules! call {
-    ($jvmti:expr, $function:ident $(, $argument:expr)*) => {
-        match (**$jvmti.env).$function {
-            Some(function) => $crate::agent::jvmti::Error::check(stringify!($function), function($jvmti.env $(, $argument)*)),
-            None => $crate::agent::jvmti::Error::check(stringify!($function), sys::JVMTI_ERROR_NOT_AVAILABLE),
-        }
-    };
+    ($jvmti:expr, $function:ident $(, $argument:expr)*) => {{
+        let code = match (**$jvmti.env).$function {
+            Some(function) => function($jvmti.env $(, $argument)*),
+            None => sys::JVMTI_ERROR_NOT_AVAILABLE,
+        };
+        $crate::agent::jvmti::JvmtiError::check(stringify!($function), code)
+    }};
 }
 use call;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Error {
+pub struct JvmtiError {
     function: &'static str,
     code: sys::jvmtiError,
 }
 
-impl Error {
+impl JvmtiError {
     fn check(function: &'static str, code: sys::jvmtiError) -> Result<(), Self> {
         if code == sys::JVMTI_ERROR_NONE {
             Ok(())
@@ -50,42 +60,25 @@ impl Error {
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "JVMTI's {} failed with error {}",
-            self.function, self.code
-        )
+impl fmt::Display for JvmtiError {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let Self { function, code } = self;
+        write!(formatter, "JVMTI's {function} failed with error {code}")
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-pub enum Event {
-    VmInit = sys::JVMTI_EVENT_VM_INIT,
-    VmDeath = sys::JVMTI_EVENT_VM_DEATH,
-    MethodLoad = sys::JVMTI_EVENT_COMPILED_METHOD_LOAD,
-    MethodUnload = sys::JVMTI_EVENT_COMPILED_METHOD_UNLOAD,
-    Stub = sys::JVMTI_EVENT_DYNAMIC_CODE_GENERATED,
-    GcStart = sys::JVMTI_EVENT_GARBAGE_COLLECTION_START,
-    GcFinish = sys::JVMTI_EVENT_GARBAGE_COLLECTION_FINISH,
-    NativeBind = sys::JVMTI_EVENT_NATIVE_METHOD_BIND,
-    ClassPrepare = sys::JVMTI_EVENT_CLASS_PREPARE,
-    ClassFile = sys::JVMTI_EVENT_CLASS_FILE_LOAD_HOOK,
 }
 
 /// The JVM that called an entry point.
 #[derive(Clone, Copy)]
-pub struct Vm(*mut JavaVM);
+pub struct JavaVm(*mut JavaVM);
 
-impl Vm {
-    fn interface(self, version: i32) -> Option<*mut c_void> {
-        let mut interface = ptr::null_mut();
+impl JavaVm {
+    /// The version also tells whether an environment of JNI or of JVMTI is wanted.
+    fn get_env(self, version: i32) -> Option<*mut c_void> {
+        let mut env = ptr::null_mut();
         // SAFETY: the pointer came from the JVM and lasts as long as the process. Any thread may
         // call GetEnv.
-        let status = unsafe { ((**self.0).v1_2.GetEnv)(self.0, &mut interface, version) };
-        (status == JNI_OK).then_some(interface)
+        let status = unsafe { ((**self.0).v1_2.GetEnv)(self.0, &mut env, version) };
+        (status == JNI_OK).then_some(env)
     }
 }
 
@@ -93,62 +86,68 @@ impl Vm {
 #[derive(Clone, Copy)]
 pub struct Jvmti {
     env: *mut sys::jvmtiEnv,
-    vm: Vm,
+    vm: JavaVm,
 }
 
 // SAFETY: unlike a JNI environment, a JVMTI environment and the JavaVM work from any thread.
 unsafe impl Send for Jvmti {}
-// SAFETY: as above.
+// SAFETY: they also work from many threads at once.
 unsafe impl Sync for Jvmti {}
 
 impl Jvmti {
     /// Creates an environment, with no event enabled yet.
-    pub fn new(vm: Vm) -> Result<Self, Error> {
-        let env = vm.interface(sys::JVMTI_VERSION_1_2 as i32);
-        let env = env.ok_or(Error {
-            function: "GetEnv",
-            code: sys::JVMTI_ERROR_NOT_AVAILABLE,
-        })?;
+    pub fn new(vm: JavaVm) -> Result<Self, JvmtiError> {
+        let Some(env) = vm.get_env(sys::JVMTI_VERSION_1_2 as i32) else {
+            return Err(JvmtiError {
+                function: "GetEnv",
+                code: sys::JVMTI_ERROR_NOT_AVAILABLE,
+            });
+        };
         let jvmti = Self {
             env: env.cast(),
             vm,
         };
         let table = callbacks::table();
-        // SAFETY: the JVM copies at most this many bytes of the table.
-        unsafe { call!(jvmti, SetEventCallbacks, &table, size_of_val(&table) as i32)? };
+        let size = size_of_val(&table) as i32;
+        // SAFETY: the JVM copies at most `size` bytes of the table.
+        unsafe { call!(jvmti, SetEventCallbacks, &table, size) }?;
         Ok(jvmti)
     }
 
+    /// The calling thread's own JNI environment. `None` on a thread that the JVM does not know.
+    fn jni(self) -> Option<*mut JNIEnv> {
+        let env = self.vm.get_env(JNI_VERSION_1_6)?;
+        Some(env.cast())
+    }
+
     pub fn version(self) -> JvmVersion {
-        let mut number = 0;
-        // SAFETY: the argument is a valid place for the result.
-        let _ = unsafe { call!(self, GetVersionNumber, &mut number) };
         // JVMTI's major version has followed the JDK's since 9, apart from lagging by one in JDK 10
         // and 12.
-        let major = ((number as u32 >> 16) & 0xfff).max(8);
-        match JvmVersion::parse(&self.vm_version()) {
-            Some(version) if version.release == major => version,
-            Some(version) if matches!((major, version.release), (9, 10) | (11, 12)) => version,
+        let major = self.jvmti_major_version().max(OLDEST_RELEASE);
+        let agrees = |release| release == major || matches!((major, release), (9, 10) | (11, 12));
+        match JvmVersion::parse(&self.vm_version_property()) {
+            Some(version) if agrees(version.release) => version,
             // A vendor's own numbering tells nothing of backports, so we rely on none.
             _ => JvmVersion::new(major, 0),
         }
     }
 
-    /// Empty if the JVM does not tell.
-    fn vm_version(self) -> String {
-        let (mut text, mut version) = (ptr::null_mut(), String::new());
-        // SAFETY: the name ends in a NUL, and `text` stays null unless JVMTI has allocated a
-        // string.
-        unsafe {
-            let _ = call!(
-                self,
-                GetSystemProperty,
-                c"java.vm.version".as_ptr(),
-                &mut text
-            );
-            self.consume_string(text, |text| version.push_str(text));
-        }
-        version
+    fn jvmti_major_version(self) -> u32 {
+        let mut number = 0;
+        // SAFETY: the argument is a valid place for the result.
+        let _ = unsafe { call!(self, GetVersionNumber, &mut number) };
+        (number as u32 & sys::JVMTI_VERSION_MASK_MAJOR) >> sys::JVMTI_VERSION_SHIFT_MAJOR
+    }
+
+    /// The text is empty if the JVM does not tell.
+    fn vm_version_property(self) -> String {
+        let name = c"java.vm.version".as_ptr();
+        let mut value = ptr::null_mut();
+        // SAFETY: the name ends in a NUL, and `value` is a valid place for the result.
+        let _ = unsafe { call!(self, GetSystemProperty, name, &mut value) };
+        // SAFETY: `value` is still null, unless JVMTI has just allocated a string for us.
+        let value = unsafe { JvmtiString::new(self, value) };
+        value.decode().into_owned()
     }
 
     /// Whether the JVM has finished starting, and has not ended.
@@ -165,77 +164,17 @@ impl Jvmti {
     fn is_in_phase(self, wanted: sys::jvmtiPhase) -> bool {
         let mut phase = 0;
         // SAFETY: the argument is a valid place for the result.
-        unsafe { call!(self, GetPhase, &mut phase) }.is_ok() && phase == wanted
-    }
-
-    /// Takes the capabilities for asking a method's source file and lines.
-    pub fn add_source_capabilities(self) -> Result<(), Error> {
-        let mut wanted = no_capabilities();
-        wanted.set_can_get_line_numbers(1);
-        wanted.set_can_get_source_file_name(1);
-        // SAFETY: `wanted` outlives the call.
-        unsafe { call!(self, AddCapabilities, &wanted) }
-    }
-
-    /// Enables an event, and takes the capabilities that go with it.
-    ///
-    /// Early VMStart is left out on purpose: it makes the JVM refuse an AOT cache.
-    pub fn enable(self, event: Event) -> Result<(), Error> {
-        let mut wanted = no_capabilities();
-        match event {
-            Event::MethodLoad | Event::MethodUnload => {
-                wanted.set_can_generate_compiled_method_load_events(1)
-            }
-            Event::GcStart | Event::GcFinish => {
-                wanted.set_can_generate_garbage_collection_events(1)
-            }
-            Event::NativeBind => wanted.set_can_generate_native_method_bind_events(1),
-            // Without it, the hook is told of RedefineClasses but not of RetransformClasses.
-            Event::ClassFile => wanted.set_can_retransform_classes(1),
-            Event::VmInit | Event::VmDeath | Event::Stub | Event::ClassPrepare => {}
-        }
-        // SAFETY: `wanted` outlives the call, and a null thread means all threads.
-        unsafe {
-            call!(self, AddCapabilities, &wanted)?;
-            call!(
-                self,
-                SetEventNotificationMode,
-                sys::JVMTI_ENABLE,
-                event as u32,
-                ptr::null_mut()
-            )
-        }
-    }
-
-    pub fn disable(self, event: Event) {
-        // SAFETY: a null thread means all threads.
-        let _ = unsafe {
-            call!(
-                self,
-                SetEventNotificationMode,
-                sys::JVMTI_DISABLE,
-                event as u32,
-                ptr::null_mut()
-            )
-        };
+        let result = unsafe { call!(self, GetPhase, &mut phase) };
+        result.is_ok() && phase == wanted
     }
 
     /// Returns only when the world is not stopped.
+    ///
+    /// It makes a call that is bound to fail. The JVM enters its VM state, which waits for any
+    /// safepoint, before it refuses the null object.
     pub fn pass_safepoint(self) {
         let mut hash = 0;
-        // SAFETY: the argument is a valid place for the result. The JVM enters its VM state, which
-        // waits for any safepoint, before it refuses the null object.
+        // SAFETY: JVMTI checks the object for null, and `hash` is a valid place for the result.
         let _ = unsafe { call!(self, GetObjectHashCode, ptr::null_mut(), &mut hash) };
     }
-
-    /// Has the JVM report all existing methods or stubs, on this thread, before it returns.
-    pub fn replay(self, event: Event) -> Result<(), Error> {
-        // SAFETY: no pointers are passed.
-        unsafe { call!(self, GenerateEvents, event as u32) }
-    }
-}
-
-fn no_capabilities() -> sys::jvmtiCapabilities {
-    // SAFETY: the struct is only flag bits, and zero means none.
-    unsafe { std::mem::zeroed() }
 }

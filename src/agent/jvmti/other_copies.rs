@@ -7,69 +7,98 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
 
 use jni::sys::{JavaVM, jint};
+use libc::{Elf64_Phdr, dl_phdr_info};
+
+use super::foreign::borrow_array;
 
 type EntryPoint = unsafe extern "C" fn(*mut JavaVM, *const c_char, *mut c_void) -> jint;
 
-#[repr(C, align(4))]
-struct Note([u8; 20]);
+// What a callback tells `dl_iterate_phdr`.
+const GO_ON: c_int = 0;
+const STOP: c_int = 1;
 
-/// Name size, description size, type and name. Other releases look for exactly these bytes.
+#[repr(C, align(4))]
+struct ElfNote([u8; 20]);
+
+/// The note's fields are the size of its name, the size of its description, its type and its name.
+/// Other releases look for exactly these bytes.
 #[used]
 #[unsafe(link_section = ".note.jitprof")]
-static NOTE: Note = Note(*b"\x08\0\0\0\0\0\0\0\x01\0\0\0jitprof\0");
+static NOTE: ElfNote = ElfNote(*b"\x08\0\0\0\0\0\0\0\x01\0\0\0jitprof\0");
 
-/// `None` if this copy is the first.
+/// `symbol` must name one of the agent's entry points. The result is `None` if this copy is the
+/// first.
 pub fn entry_point_of_first(symbol: &CStr) -> Option<EntryPoint> {
-    let mut first: Option<CString> = None;
-    // SAFETY: `visit` gets the type of argument it expects. The library is loaded already and is
-    // never unloaded, and its note says that `symbol` is an entry point like ours.
-    unsafe {
-        libc::dl_iterate_phdr(Some(visit), (&raw mut first).cast());
-        let library = ptr::NonNull::new(libc::dlopen(
-            first?.as_ptr(),
-            libc::RTLD_LAZY | libc::RTLD_NOLOAD,
-        ))?;
-        std::mem::transmute::<*mut c_void, Option<EntryPoint>>(libc::dlsym(
-            library.as_ptr(),
-            symbol.as_ptr(),
-        ))
+    let path = path_of_earlier_copy()?;
+    // SAFETY: with RTLD_NOLOAD nothing is loaded and no constructor runs.
+    let library = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    if library.is_null() {
+        return None;
     }
+    // SAFETY: the handle is valid, and the name ends in a NUL.
+    let address = unsafe { libc::dlsym(library, symbol.as_ptr()) };
+    // SAFETY: the library's note says that `symbol` is an entry point like ours, and the library is
+    // never unloaded. A null address becomes `None`.
+    unsafe { std::mem::transmute::<*mut c_void, Option<EntryPoint>>(address) }
+}
+
+fn path_of_earlier_copy() -> Option<CString> {
+    let mut path: Option<CString> = None;
+    // SAFETY: `visit_library` gets the type of argument that it expects, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(visit_library), (&raw mut path).cast()) };
+    path
 }
 
 /// Stops at the first library with the note, and gives its path unless it is this one.
-unsafe extern "C" fn visit(
-    library: *mut libc::dl_phdr_info,
-    _: usize,
-    first: *mut c_void,
+///
+/// # Safety
+/// Only `dl_iterate_phdr` may call this, with a pointer to an `Option<CString>` as `path`.
+unsafe extern "C" fn visit_library(
+    library: *mut dl_phdr_info,
+    _size: usize,
+    path: *mut c_void,
 ) -> c_int {
-    // SAFETY: the loader describes a library that stays loaded during this call. A note segment is
-    // read only if a readable loaded segment holds it. `first` is the variable of
-    // `entry_point_of_first`.
-    unsafe {
-        let library = &*library;
-        let segments = super::code::slice(library.dlpi_phdr, library.dlpi_phnum.into());
-        let is_mapped = |notes: &libc::Elf64_Phdr| {
-            segments.iter().any(|segment| {
-                (segment.p_type == libc::PT_LOAD && segment.p_flags & libc::PF_R != 0)
-                    && (segment.p_vaddr <= notes.p_vaddr
-                        && notes.p_vaddr + notes.p_memsz <= segment.p_vaddr + segment.p_memsz)
-            })
-        };
-        for notes in segments
-            .iter()
-            .filter(|segment| segment.p_type == libc::PT_NOTE && is_mapped(segment))
-        {
-            let start = ptr::with_exposed_provenance::<u8>(
-                library.dlpi_addr.wrapping_add(notes.p_vaddr) as usize,
-            );
-            let bytes = super::code::slice(start, notes.p_memsz as i32);
-            if let Some(note) = bytes.windows(NOTE.0.len()).find(|&window| window == NOTE.0) {
-                if note.as_ptr() != NOTE.0.as_ptr() {
-                    *first.cast() = Some(CStr::from_ptr(library.dlpi_name).to_owned());
-                }
-                return 1;
-            }
+    // SAFETY: the loader passes a valid description.
+    let library = unsafe { &*library };
+    // SAFETY: the library stays loaded during this call.
+    let Some(note) = (unsafe { find_note(library) }) else {
+        return GO_ON;
+    };
+    if note.as_ptr() != NOTE.0.as_ptr() {
+        // SAFETY: the loader's name for a library ends in a NUL.
+        let name = unsafe { CStr::from_ptr(library.dlpi_name) };
+        // SAFETY: the caller guarantees the type of `path`.
+        unsafe { *path.cast::<Option<CString>>() = Some(name.to_owned()) };
+    }
+    STOP
+}
+
+/// # Safety
+/// `library` must be the loader's description of a library that stays loaded while it is borrowed.
+unsafe fn find_note(library: &dl_phdr_info) -> Option<&[u8]> {
+    // SAFETY: the loader points to this many program headers.
+    let segments = unsafe { borrow_array(library.dlpi_phdr, library.dlpi_phnum.into()) };
+    for segment in segments {
+        if segment.p_type != libc::PT_NOTE || !is_mapped(segment, segments) {
+            continue;
+        }
+        let address = library.dlpi_addr.wrapping_add(segment.p_vaddr);
+        let start = ptr::with_exposed_provenance::<u8>(address as usize);
+        // SAFETY: a readable loaded segment holds all these bytes.
+        let notes = unsafe { borrow_array(start, segment.p_memsz as i32) };
+        if let Some(note) = notes.windows(NOTE.0.len()).find(|&bytes| bytes == NOTE.0) {
+            return Some(note);
         }
     }
-    0
+    None
+}
+
+/// Whether one of `segments` that is loaded and readable holds all of `inner`.
+fn is_mapped(inner: &Elf64_Phdr, segments: &[Elf64_Phdr]) -> bool {
+    segments.iter().any(|outer| {
+        let is_readable = outer.p_type == libc::PT_LOAD && outer.p_flags & libc::PF_R != 0;
+        is_readable
+            && outer.p_vaddr <= inner.p_vaddr
+            && inner.p_vaddr + inner.p_memsz <= outer.p_vaddr + outer.p_memsz
+    })
 }

@@ -6,7 +6,7 @@
     non_snake_case,
     non_upper_case_globals
 )]
-#![allow(clippy::all, clippy::undocumented_unsafe_blocks)]
+#![allow(clippy::all, clippy::pedantic, clippy::undocumented_unsafe_blocks)]
 
 use jni::sys::*;
 

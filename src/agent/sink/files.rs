@@ -1,63 +1,52 @@
 //! The files that a session writes, and what to tell the user when that fails. Only the writer
 //! thread comes here.
 
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::queue::{Batch, EntryEnd};
+use super::batch::{BatchPosition, QueueBatch};
+use super::meta_buffer::MetaBuffer;
 use crate::agent::log;
+use crate::base::{Time, Warnings};
 use crate::control::dump_folder;
 use crate::control::options::Options;
 use crate::formats::meta;
-use crate::jitdump;
+use crate::jitdump::{self, file_name};
 use crate::perfmap;
 use crate::sys::append::AppendFile;
 
 /// How often to look whether the dump is still there.
 const DELETION_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-struct Dump {
-    writer: jitdump::Writer,
-    meta: AppendFile,
-}
-
 /// Dropping it closes them all.
-pub struct Files {
-    dump: Option<Dump>,
+pub struct SessionFiles {
+    dump: Option<DumpAndMeta>,
     perf_map: Option<AppendFile>,
     last_deletion_check: Instant,
 }
 
-impl Files {
+impl SessionFiles {
     /// Fails only if no file at all can be made. Adds to `warnings` whatever else went wrong.
-    pub fn create(options: &Options, warnings: &mut Vec<String>) -> Result<Self, String> {
+    pub fn create(options: &Options, warnings: &mut Warnings) -> Result<Self, String> {
         let mut files = Self {
             dump: None,
             perf_map: None,
             last_deletion_check: Instant::now(),
         };
         if options.perfmap {
-            let path = perfmap::path();
-            match perfmap::open(&path) {
+            match open_perf_map() {
                 Ok(file) => files.perf_map = Some(file),
-                Err(error) => {
-                    let message = format!(
-                        "cannot use {}: {error}. Remove that file, or drop the option perfmap",
-                        path.display()
-                    );
-                    if !options.jitdump {
-                        return Err(message);
-                    }
-                    warnings.push(message);
-                }
+                Err(message) if options.jitdump => warnings.add(message),
+                Err(message) => return Err(message),
             }
         }
         if options.jitdump {
-            match Dump::create(options.dir.as_deref(), warnings) {
+            match DumpAndMeta::create(options.dir.as_deref(), warnings) {
                 Ok(dump) => files.dump = Some(dump),
-                Err(message) if files.perf_map.is_none() => return Err(message),
-                Err(message) => warnings.push(message),
+                Err(message) if files.perf_map.is_some() => warnings.add(message),
+                Err(message) => return Err(message),
             }
         }
         Ok(files)
@@ -71,33 +60,16 @@ impl Files {
     /// `written` on.
     pub fn append(
         &mut self,
-        batch: &Batch,
-        written: &mut EntryEnd,
-        end: &EntryEnd,
+        batch: &QueueBatch,
+        written: &mut BatchPosition,
+        end: BatchPosition,
     ) -> Result<(), String> {
-        if let Some(dump) = &mut self.dump {
-            // Meta first: whoever can read a load can then read all about it.
-            append_part(&mut dump.meta, &batch.meta, &mut written.meta, end.meta)
-                .and_then(|()| {
-                    append_part(dump.writer.file(), &batch.dump, &mut written.dump, end.dump)
-                })
-                .map_err(|error| dump_folder::cannot_write(dump.writer.path(), &error))?;
-        }
-        if let Some(file) = &mut self.perf_map
-            && let Err(error) =
-                append_part(file, &batch.perf_map, &mut written.perf_map, end.perf_map)
+        if let Some(dump) = &mut self.dump
+            && let Err(error) = dump.append(batch, written, end)
         {
-            let path = perfmap::path();
-            let message = format!(
-                "cannot write {}: {error}. Free some space there, or drop the option perfmap",
-                path.display()
-            );
-            if self.dump.is_none() {
-                return Err(message);
-            }
-            log::warn(message);
-            self.perf_map = None;
+            return Err(dump_folder::cannot_write(dump.writer.path(), &error));
         }
+        self.append_to_perf_map(&batch.perf_map()[..end.perf_map], &mut written.perf_map)?;
         // What was meant for a file that we do not have counts as written.
         written.meta = written.meta.max(end.meta);
         written.dump = written.dump.max(end.dump);
@@ -105,16 +77,36 @@ impl Files {
         Ok(())
     }
 
+    /// If there is a dump too, a failure only ends the perf map.
+    fn append_to_perf_map(&mut self, bytes: &[u8], written: &mut usize) -> Result<(), String> {
+        let Some(file) = &mut self.perf_map else {
+            return Ok(());
+        };
+        let Err(error) = append_unwritten(file, bytes, written) else {
+            return Ok(());
+        };
+        let message = format!(
+            "cannot write {}: {error}. Free some space there, or drop the option perfmap",
+            perfmap::path().display()
+        );
+        if self.dump.is_none() {
+            return Err(message);
+        }
+        log::warn(message);
+        self.perf_map = None;
+        Ok(())
+    }
+
     /// Notes that code generated from `time` on is missing, if there is still room to say so.
-    pub fn note_stop(&mut self, time: u64) {
+    pub fn try_to_note_stop(&mut self, time: Time) {
         if let Some(dump) = &mut self.dump {
-            let mut record = Vec::new();
-            meta::Stop { time }.write(&mut record);
-            let _ = dump.meta.append(&record);
+            let mut record = MetaBuffer::default();
+            record.push(meta::Stop { time: time.0 });
+            let _ = dump.meta.append(record.bytes());
         }
     }
 
-    pub fn check_now_and_then(&mut self) -> Result<(), String> {
+    pub fn check_not_deleted_if_due(&mut self) -> Result<(), String> {
         if self.last_deletion_check.elapsed() < DELETION_CHECK_INTERVAL {
             return Ok(());
         }
@@ -123,83 +115,125 @@ impl Files {
     }
 
     pub fn check_not_deleted(&mut self) -> Result<(), String> {
-        let Some(dump) = &mut self.dump else {
-            return Ok(());
-        };
-        if !dump.writer.file().is_deleted() {
-            return Ok(());
+        if let Some(dump) = &mut self.dump
+            && dump.writer.file().is_deleted()
+        {
+            return Err(format!(
+                "{} was deleted. Keep it until perf inject has run; jitprof attach starts a new \
+                 one",
+                dump.writer.path().display()
+            ));
         }
-        let path = dump.writer.path().display();
-        Err(format!(
-            "{path} was deleted. Keep it until perf inject has run; jitprof attach starts a new one"
-        ))
+        Ok(())
     }
 
     /// Removes the dump and its meta file, and their folder if nothing else is in it.
     pub fn remove(self) {
-        let Some(path) = self.dump_path() else { return };
-        let _ = std::fs::remove_file(&path);
-        let _ = std::fs::remove_file(path.with_extension("meta"));
+        let Some(path) = self.dump_path() else {
+            return;
+        };
+        let _ = fs::remove_file(&path);
+        let _ = fs::remove_file(file_name::meta_path(&path));
         if let Some(folder) = path.parent() {
-            let _ = std::fs::remove_dir(folder);
+            let _ = fs::remove_dir(folder);
         }
     }
 }
 
-/// Appends `bytes[*written..end]`, unless an earlier attempt has got that far.
-fn append_part(
-    file: &mut AppendFile,
-    bytes: &[u8],
-    written: &mut usize,
-    end: usize,
-) -> io::Result<()> {
-    if *written < end {
-        file.append(&bytes[*written..end])?;
-        *written = end;
+fn open_perf_map() -> Result<AppendFile, String> {
+    let path = perfmap::path();
+    perfmap::open(&path).map_err(|error| {
+        let path = path.display();
+        format!("cannot use {path}: {error}. Remove that file, or drop the option perfmap")
+    })
+}
+
+/// Appends what follows the first `written` of `bytes`. An earlier attempt may have left nothing.
+fn append_unwritten(file: &mut AppendFile, bytes: &[u8], written: &mut usize) -> io::Result<()> {
+    if *written < bytes.len() {
+        file.append(&bytes[*written..])?;
+        *written = bytes.len();
     }
     Ok(())
 }
 
-impl Dump {
-    fn create(chosen: Option<&Path>, warnings: &mut Vec<String>) -> Result<Self, String> {
+struct DumpAndMeta {
+    writer: jitdump::Writer,
+    meta: AppendFile,
+}
+
+impl DumpAndMeta {
+    /// `chosen` is the folder that the option `dir` names.
+    fn create(chosen: Option<&Path>, warnings: &mut Warnings) -> Result<Self, String> {
         let parent = chosen
             .map(Path::to_owned)
             .or_else(dump_folder::default_parent);
         let is_homeless = parent.is_none();
-        let parent = std::path::absolute(parent.unwrap_or(".debug/jit".into())).unwrap_or_default();
-        let created = dump_folder::create_private(&parent).and_then(|()| {
-            match chosen.map(|_| Self::create_in(&parent)) {
-                // An earlier process with our pid, or an earlier attach, keeps its dump.
-                Some(Err(error)) if error.kind() != ErrorKind::AlreadyExists => Err(error),
-                Some(Ok(dump)) => Ok(dump),
-                _ => Self::create_in(&dump_folder::create_unique(&parent)?),
-            }
+        let parent = parent.unwrap_or(dump_folder::DEBUG_JIT.into());
+        let parent = std::path::absolute(parent).unwrap_or_default();
+        let created = dump_folder::create_private(&parent).and_then(|()| match chosen {
+            Some(_) => Self::create_in_or_below(&parent),
+            None => Self::create_below(&parent),
         });
         let mut dump = created.map_err(|error| dump_folder::cannot_write(&parent, &error))?;
-        let path = dump.writer.path().to_owned();
+
         if let Err(error) = dump.writer.mark() {
-            warnings.push(format!(
-                "perf will not find {0}, because it cannot be mapped as executable: {error}. Use the option dir=PATH \
-                 to name a folder that is not on a noexec mount, or run jitprof inject --dump {0}",
-                path.display()
+            let path = dump.writer.path().display();
+            warnings.add(format!(
+                "perf will not find {path}, because it cannot be mapped as executable: {error}. \
+                 Use the option dir=PATH to name a folder that is not on a noexec mount, or run \
+                 jitprof inject --dump {path}"
             ));
         } else if is_homeless {
-            warnings.push(
-                "HOME is not set, so the dump goes below the working directory. Set JITDUMPDIR or the option dir=PATH"
-                    .to_owned(),
+            warnings.add(
+                "HOME is not set, so the dump goes below the working directory. Set JITDUMPDIR or \
+                 the option dir=PATH",
             );
         }
         Ok(dump)
     }
 
+    fn create_in_or_below(folder: &Path) -> io::Result<Self> {
+        match Self::create_in(folder) {
+            // An earlier process with our pid, or an earlier attach, keeps its dump.
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Self::create_below(folder),
+            result => result,
+        }
+    }
+
+    /// Makes the files in a new folder of their own.
+    fn create_below(parent: &Path) -> io::Result<Self> {
+        Self::create_in(&dump_folder::create_unique(parent)?)
+    }
+
     fn create_in(folder: &Path) -> io::Result<Self> {
         let writer = jitdump::Writer::create_unmarked(folder)?;
-        let meta_path: PathBuf = writer.path().with_extension("meta");
-        let meta = AppendFile::create(&meta_path)
-            .and_then(|mut file| file.append(&meta::header()).map(|()| file));
-        let meta = meta.inspect_err(|_| drop(std::fs::remove_file(writer.path())))?;
-        // Tells `jitprof clean`, in any namespace, that the files are in use.
-        let _ = meta.file().try_lock_shared();
-        Ok(Self { writer, meta })
+        match create_meta_file(&file_name::meta_path(writer.path())) {
+            Ok(meta) => Ok(Self { writer, meta }),
+            Err(error) => {
+                let _ = fs::remove_file(writer.path());
+                Err(error)
+            }
+        }
     }
+
+    fn append(
+        &mut self,
+        batch: &QueueBatch,
+        written: &mut BatchPosition,
+        end: BatchPosition,
+    ) -> io::Result<()> {
+        // The meta file comes first, so whoever can read a load can read all about it too.
+        append_unwritten(&mut self.meta, &batch.meta()[..end.meta], &mut written.meta)?;
+        let dump = self.writer.file();
+        append_unwritten(dump, &batch.dump()[..end.dump], &mut written.dump)
+    }
+}
+
+fn create_meta_file(path: &Path) -> io::Result<AppendFile> {
+    let mut meta = AppendFile::create(path)?;
+    meta.append(&meta::header())?;
+    // The lock tells `jitprof clean`, in any namespace, that the files are in use.
+    let _ = meta.file().try_lock_shared();
+    Ok(meta)
 }

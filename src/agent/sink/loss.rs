@@ -10,7 +10,8 @@ use std::ops::Range;
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
-use super::output::Output;
+use super::staging::StagingArea;
+use crate::base::{Address, Time};
 use crate::formats::meta;
 use crate::jitdump::Function;
 
@@ -19,60 +20,80 @@ const PLACEHOLDER_NAME: &str = "[unknown code]";
 /// A load must hold as many bytes as it covers, so a long stretch is marked in pieces.
 const LARGEST_PLACEHOLDER: u64 = 1 << 20;
 
-pub struct Loss {
-    pub from: u64,
-    pub records: u64,
-    /// For each address of code, and for each `Method*`: the earliest time from which a dropped
-    /// record held it.
-    code: RangeMap<u64, u64>,
-    methods: FxHashMap<u64, u64>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RepairProgress {
+    Unfinished,
+    Done,
 }
 
-impl Loss {
-    pub fn new(from: u64) -> Self {
+pub struct DroppedRecords {
+    began: Time,
+    count: u64,
+    /// For each address of code, the earliest time from which a dropped record held it.
+    code: RangeMap<Address, Time>,
+    /// The same for each `Method*`.
+    methods: FxHashMap<Address, Time>,
+}
+
+impl DroppedRecords {
+    pub fn new(began: Time) -> Self {
         Self {
-            from,
-            records: 0,
+            began,
+            count: 0,
             code: RangeMap::new(),
             methods: FxHashMap::default(),
         }
     }
 
-    pub fn drop_code(&mut self, range: &Range<u64>, since: u64) {
-        self.records += 1;
+    /// When the queue was found full.
+    pub fn began(&self) -> Time {
+        self.began
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub fn drop_code(&mut self, range: &Range<Address>, since: Time) {
+        self.count += 1;
         let unmarked: Vec<_> = self.code.gaps(range).collect();
         for part in unmarked {
             self.code.insert(part, since);
         }
     }
 
-    pub fn drop_method(&mut self, address: u64, since: u64) {
-        self.records += 1;
+    pub fn drop_method(&mut self, address: Address, since: Time) {
+        self.count += 1;
         self.methods.entry(address).or_insert(since);
     }
 
-    /// Stages the next piece of what makes the files true again. Returns false if that was the
-    /// last.
-    pub fn stage_repair(&mut self, output: &mut Output, now: u64) -> bool {
+    /// Stages the next piece of what makes the files true again.
+    pub fn stage_repair(&mut self, staging: &mut StagingArea, now: Time) -> RepairProgress {
         if let Some((range, &since)) = self.code.first_range_value() {
             let piece = range.start..range.end.min(range.start + LARGEST_PLACEHOLDER);
-            let blank = vec![0; (piece.end - piece.start) as usize];
-            let mut placeholder = Function::new(PLACEHOLDER_NAME, piece.start, &blank);
-            placeholder.timestamp = Some(since);
-            let index = output.stage(&placeholder, []);
-            meta::DroppedCode { index }.write(&mut output.meta);
+            stage_placeholder(staging, &piece, since);
             self.code.remove(piece);
-            return true;
+            return RepairProgress::Unfinished;
         }
-        for (address, time) in self.methods.drain() {
-            meta::DroppedMethod { time, address }.write(&mut output.meta);
+        for (address, since) in self.methods.drain() {
+            staging.stage_meta(meta::DroppedMethod {
+                time: since.0,
+                address: address.0,
+            });
         }
-        meta::Loss {
-            from: self.from,
-            until: now,
-            records: self.records,
-        }
-        .write(&mut output.meta);
-        false
+        staging.stage_meta(meta::Loss {
+            from: self.began.0,
+            until: now.0,
+            records: self.count,
+        });
+        RepairProgress::Done
     }
+}
+
+fn stage_placeholder(staging: &mut StagingArea, range: &Range<Address>, since: Time) {
+    let blank = vec![0; range.end.offset_from(range.start) as usize];
+    let mut placeholder = Function::new(PLACEHOLDER_NAME, range.start.0, &blank);
+    placeholder.timestamp = Some(since.0);
+    let index = staging.stage_load(&placeholder, []);
+    staging.stage_meta(meta::DroppedCode { index: index.0 });
 }

@@ -6,7 +6,10 @@ use std::ops::Range;
 
 use rangemap::RangeMap;
 
-use crate::agent::jvmti::MethodId;
+use crate::agent::hotspot::CompileId;
+use crate::agent::jvmti::JMethodId;
+use crate::base::{Address, Time};
+use crate::formats::meta::CodeIndex;
 
 /// Gaps in a container that are smaller than this are only alignment.
 const SMALLEST_GAP: u64 = 64;
@@ -14,69 +17,113 @@ const SMALLEST_GAP: u64 = 64;
 /// Tells one compiled method from another at the same addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Compilation {
-    /// `None` if a walk of the code heap found it. No event will then tell of its end.
-    pub method: Option<MethodId>,
-    /// 0 if the JVM does not tell.
-    pub compile_id: u32,
+    /// This is `None` if a walk of the code heap found it. No event will then tell of its end.
+    pub method: Option<JMethodId>,
+    pub compile_id: CompileId,
 }
 
 impl Compilation {
+    pub fn found_by_walk(compile_id: CompileId) -> Self {
+        Self {
+            method: None,
+            compile_id,
+        }
+    }
+
+    /// Unlike `==`, this takes what a walk has found for the same as its event.
     pub fn is_same(self, other: Self) -> bool {
-        self.compile_id == other.compile_id
-            && self
-                .method
-                .zip(other.method)
-                .is_none_or(|(ours, theirs)| ours == theirs)
+        let methods_agree = match (self.method, other.method) {
+            (Some(ours), Some(theirs)) => ours == theirs,
+            _ => true,
+        };
+        methods_agree && self.compile_id == other.compile_id
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum OccupantKind {
     Method(Compilation),
+    /// A stub that has had an event of its own.
     Stub,
-    /// Seen only in a replay or a walk. It may be a container that gains stubs later.
+    /// A stub that was seen only in a replay or a walk. It may be a container that gains stubs
+    /// later.
     Listed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Occupant {
-    /// The code index of its load. `None` if its record was dropped.
-    index: Option<u64>,
-    /// Where it starts. Without this, the map would merge equal neighbours.
-    address: u64,
-    kind: Kind,
+impl OccupantKind {
+    pub fn is_stub(self) -> bool {
+        matches!(self, Self::Stub | Self::Listed)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Slot {
+struct OccupyingCode {
+    /// The index of its load. This is `None` if its record was dropped.
+    index: Option<CodeIndex>,
+    /// Where it starts. Without this, the map would merge equal neighbours.
+    address: Address,
+    kind: OccupantKind,
+}
+
+/// What holds for a range of addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct RangeState {
     /// When the occupant's load is dated, or when the addresses became free.
-    since: u64,
-    occupant: Option<Occupant>,
+    since: Time,
+    occupant: Option<OccupyingCode>,
+}
+
+impl RangeState {
+    fn kind(&self) -> Option<OccupantKind> {
+        self.occupant.map(|occupant| occupant.kind)
+    }
 }
 
 /// What we know of when code began and ended, at the moment at which we hear of it.
 #[derive(Clone, Copy, Debug)]
-pub struct Times {
-    pub now: u64,
+pub struct CodeTimes {
+    pub now: Time,
     /// When a method that the JVM has unloaded stopped running.
-    pub unloaded: u64,
+    pub unloaded: Time,
     /// When a method that a walk had found, and that is gone now, was last known to be there.
-    pub last_seen: u64,
-    /// New code was not there yet at this time. 0 if all we know is when its addresses became free.
-    pub not_before: u64,
+    pub last_seen: Time,
+    /// New code was not there yet at this time. This is `Time::ORIGIN` if all we know is when its
+    /// addresses became free.
+    pub not_before: Time,
 }
 
+impl CodeTimes {
+    /// The time up to which samples get the name of an occupant that is gone now.
+    fn end_of(self, kind: OccupantKind) -> Time {
+        match kind {
+            OccupantKind::Method(compilation) if compilation.method.is_some() => self.unloaded,
+            OccupantKind::Method(_) => self.last_seen,
+            OccupantKind::Stub | OccupantKind::Listed => self.now,
+        }
+    }
+
+    /// The time from which they may get its successor's. A method that a walk had found ended at
+    /// some unknown time between the two, so samples of that time get neither name.
+    fn free_after(self, kind: OccupantKind) -> Time {
+        match kind {
+            OccupantKind::Method(compilation) if compilation.method.is_some() => self.unloaded,
+            OccupantKind::Method(_) | OccupantKind::Stub | OccupantKind::Listed => self.now,
+        }
+    }
+}
+
+/// The methods that end code call `on_end` with the index of each load and its end time.
 pub struct Occupancy {
-    slots: RangeMap<u64, Slot>,
-    start_time: u64,
+    ranges: RangeMap<Address, RangeState>,
+    /// No load is dated before the session began.
+    start_time: Time,
     live_methods: usize,
 }
 
-/// The methods that end code call `ended` with each code index and its end time.
 impl Occupancy {
-    pub fn new(start_time: u64) -> Self {
+    pub fn new(start_time: Time) -> Self {
         Self {
-            slots: RangeMap::new(),
+            ranges: RangeMap::new(),
             start_time,
             live_methods: 0,
         }
@@ -87,26 +134,24 @@ impl Occupancy {
     }
 
     /// The kind of the code that occupies exactly `range`.
-    pub fn exactly(&self, range: &Range<u64>) -> Option<Kind> {
-        let (found, slot) = self.slots.get_key_value(&range.start)?;
-        if found == range { slot.kind() } else { None }
+    pub fn kind_at_exactly(&self, range: &Range<Address>) -> Option<OccupantKind> {
+        let (found, state) = self.ranges.get_key_value(&range.start)?;
+        if found == range { state.kind() } else { None }
     }
 
     /// The parts of a listed blob that no known stub covers, so that a container never hides its
     /// stubs.
-    pub fn uncovered(&self, blob: &Range<u64>) -> Vec<Range<u64>> {
-        let is_stub = |slot: &Slot| matches!(slot.kind(), Some(Kind::Stub | Kind::Listed));
-        let (mut parts, mut next) = (Vec::new(), blob.start);
-        for (stub, _) in self
-            .slots
-            .overlapping(blob)
-            .filter(|(_, slot)| is_stub(slot))
-        {
-            parts.push(next..stub.start.max(next));
-            next = stub.end;
+    pub fn uncovered_parts(&self, blob: &Range<Address>) -> Vec<Range<Address>> {
+        let mut parts = Vec::new();
+        let mut covered_until = blob.start;
+        for (range, state) in self.ranges.overlapping(blob) {
+            if state.kind().is_some_and(OccupantKind::is_stub) {
+                parts.push(covered_until..range.start.max(covered_until));
+                covered_until = range.end;
+            }
         }
-        parts.push(next..blob.end.max(next));
-        parts.retain(|part| part == blob || part.end - part.start >= SMALLEST_GAP);
+        parts.push(covered_until..blob.end.max(covered_until));
+        parts.retain(|part| part == blob || part.end.offset_from(part.start) >= SMALLEST_GAP);
         parts
     }
 
@@ -114,60 +159,72 @@ impl Occupancy {
     /// run, or `None` if that very method is there already.
     pub fn make_room(
         &mut self,
-        range: &Range<u64>,
-        kind: Kind,
-        times: Times,
-        mut ended: impl FnMut(u64, u64),
-    ) -> Option<u64> {
+        range: &Range<Address>,
+        kind: OccupantKind,
+        times: CodeTimes,
+        mut on_end: impl FnMut(CodeIndex, Time),
+    ) -> Option<Time> {
         let mut since = self.start_time.max(times.not_before);
         let mut in_the_way = Vec::new();
-        for (old_range, slot) in self.slots.overlapping(range) {
-            since = since.max(slot.since);
+        for (old_range, state) in self.ranges.overlapping(range) {
+            since = since.max(state.since);
+            let Some(old_kind) = state.kind() else {
+                continue;
+            };
+            if let (OccupantKind::Method(old), OccupantKind::Method(new)) = (old_kind, kind)
+                && old.is_same(new)
+                && old_range == range
+            {
+                return None;
+            }
+            // A container makes way for a new stub, and goes on around it.
             let is_inside = old_range.start <= range.start && range.end <= old_range.end;
-            match (slot.kind(), kind) {
-                (Some(Kind::Method(old)), Kind::Method(new))
-                    if old.is_same(new) && old_range == range =>
-                {
-                    return None;
-                }
-                (Some(Kind::Listed), Kind::Stub) if is_inside => {}
-                (Some(_), _) => in_the_way.push(old_range.start),
-                (None, _) => {}
+            let joins_container =
+                is_inside && old_kind == OccupantKind::Listed && kind == OccupantKind::Stub;
+            if !joins_container {
+                in_the_way.push(old_range.start);
             }
         }
         for address in in_the_way {
-            since = since.max(self.vacate(address, times, &mut ended));
+            if let Some(free) = self.vacate(address, times, &mut on_end) {
+                since = since.max(free);
+            }
         }
         Some(since)
     }
 
-    pub fn occupy(&mut self, range: Range<u64>, index: Option<u64>, kind: Kind, since: u64) {
-        self.live_methods += usize::from(matches!(kind, Kind::Method(_)));
-        let occupant = Occupant {
+    /// Puts code where `make_room` has made room. `index` is `None` if its record was dropped.
+    pub fn occupy(
+        &mut self,
+        range: Range<Address>,
+        index: Option<CodeIndex>,
+        kind: OccupantKind,
+        since: Time,
+    ) {
+        if !kind.is_stub() {
+            self.live_methods += 1;
+        }
+        let occupant = Some(OccupyingCode {
             index,
             address: range.start,
             kind,
-        };
-        self.slots.insert(
-            range,
-            Slot {
-                since,
-                occupant: Some(occupant),
-            },
-        );
+        });
+        self.ranges.insert(range, RangeState { since, occupant });
     }
 
     /// Does nothing if other code is at `address`: a replay or a walk can overtake an unload event.
     pub fn unload(
         &mut self,
-        method: MethodId,
-        address: u64,
-        times: Times,
-        ended: impl FnMut(u64, u64),
+        method: JMethodId,
+        address: Address,
+        times: CodeTimes,
+        on_end: impl FnMut(CodeIndex, Time),
     ) {
-        let kind = self.slots.get(&address).and_then(Slot::kind);
-        if matches!(kind, Some(Kind::Method(compilation)) if compilation.method == Some(method)) {
-            self.vacate(address, times, ended);
+        let kind = self.ranges.get(&address).and_then(RangeState::kind);
+        if let Some(OccupantKind::Method(compilation)) = kind
+            && compilation.method == Some(method)
+        {
+            self.vacate(address, times, on_end);
         }
     }
 
@@ -175,211 +232,224 @@ impl Occupancy {
     /// Whatever an event or a later walk has put there since stays.
     pub fn retire(
         &mut self,
-        range: &Range<u64>,
-        compile_id: Option<u32>,
-        times: Times,
-        mut ended: impl FnMut(u64, u64),
+        range: &Range<Address>,
+        compile_id: Option<CompileId>,
+        times: CodeTimes,
+        mut on_end: impl FnMut(CodeIndex, Time),
     ) {
         let kind = match compile_id {
-            Some(compile_id) => Kind::Method(Compilation {
-                method: None,
-                compile_id,
-            }),
-            None => Kind::Listed,
+            Some(compile_id) => OccupantKind::Method(Compilation::found_by_walk(compile_id)),
+            None => OccupantKind::Listed,
         };
-        let was_found = |slot: &Slot| slot.kind() == Some(kind);
-        let found = self
-            .slots
+        let addresses: Vec<_> = self
+            .ranges
             .overlapping(range)
-            .filter(|(_, slot)| was_found(slot));
-        let addresses: Vec<_> = found.map(|(range, _)| range.start).collect();
+            .filter(|(_, state)| state.kind() == Some(kind))
+            .map(|(range, _)| range.start)
+            .collect();
         for address in addresses {
-            self.vacate(address, times, &mut ended);
+            self.vacate(address, times, &mut on_end);
         }
     }
 
-    /// Returns the time from which other code can have run there.
-    fn vacate(&mut self, address: u64, times: Times, mut ended: impl FnMut(u64, u64)) -> u64 {
-        let Some((
-            range,
-            &Slot {
-                since,
-                occupant: Some(occupant),
-            },
-        )) = self.slots.get_key_value(&address)
-        else {
-            return 0;
-        };
-        let (end, free) = match occupant.kind {
-            Kind::Method(Compilation {
-                method: Some(_), ..
-            }) => (times.unloaded, times.unloaded),
-            // It ended at some time in between, so samples of that time get neither name.
-            Kind::Method(Compilation { method: None, .. }) => (times.last_seen, times.now),
-            Kind::Stub | Kind::Listed => (times.now, times.now),
-        };
+    /// Ends the code at `address`, if there is any. Returns the time from which other code can have
+    /// run there.
+    fn vacate(
+        &mut self,
+        address: Address,
+        times: CodeTimes,
+        mut on_end: impl FnMut(CodeIndex, Time),
+    ) -> Option<Time> {
+        let (range, state) = self.ranges.get_key_value(&address)?;
+        let occupant = state.occupant?;
+        // Whatever the other times say, code ends after it began.
+        let earliest_end = state.since.next();
         if let Some(index) = occupant.index {
-            ended(index, end.max(since + 1));
+            on_end(index, times.end_of(occupant.kind).max(earliest_end));
         }
-        let free = free.max(since + 1);
-        self.live_methods -= usize::from(matches!(occupant.kind, Kind::Method(_)));
-        self.slots.insert(
-            range.clone(),
-            Slot {
-                since: free,
-                occupant: None,
-            },
-        );
-        free
-    }
-}
-
-impl Slot {
-    fn kind(&self) -> Option<Kind> {
-        self.occupant.map(|occupant| occupant.kind)
+        if !occupant.kind.is_stub() {
+            self.live_methods -= 1;
+        }
+        let free = RangeState {
+            since: times.free_after(occupant.kind).max(earliest_end),
+            occupant: None,
+        };
+        self.ranges.insert(range.clone(), free);
+        Some(free.since)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::OccupantKind::{Listed, Stub};
     use super::*;
 
-    /// Code indexes and their end times.
-    type Ended = Vec<(u64, u64)>;
+    /// An `Occupancy` that takes plain numbers, and numbers its loads from 0.
+    struct Scene {
+        map: Occupancy,
+        loads: u64,
+        ends: Vec<EndedLoad>,
+    }
 
-    fn at(now: u64) -> Times {
-        Times {
-            now,
-            unloaded: now - 5,
-            last_seen: now - 20,
-            not_before: 0,
+    #[derive(Debug, PartialEq)]
+    struct EndedLoad {
+        index: CodeIndex,
+        time: Time,
+    }
+
+    impl Scene {
+        fn starting_at(time: Time) -> Self {
+            Self {
+                map: Occupancy::new(time),
+                loads: 0,
+                ends: Vec::new(),
+            }
+        }
+
+        /// Returns the load's date, or `None` if the method is there already.
+        fn load(&mut self, range: Range<u64>, kind: OccupantKind, now: Time) -> Option<Time> {
+            let range = addresses(range);
+            let on_end = |index, time| self.ends.push(EndedLoad { index, time });
+            let since = self.map.make_room(&range, kind, times_at(now), on_end)?;
+            let index = CodeIndex(self.loads);
+            self.loads += 1;
+            self.map.occupy(range, Some(index), kind, since);
+            Some(since)
+        }
+
+        fn unload(&mut self, id: usize, address: Address, now: Time) {
+            let method = JMethodId::for_test(id);
+            let on_end = |index, time| self.ends.push(EndedLoad { index, time });
+            self.map.unload(method, address, times_at(now), on_end);
+        }
+
+        fn retire(&mut self, range: Range<u64>, id: CompileId, now: Time) {
+            let range = addresses(range);
+            let on_end = |index, time| self.ends.push(EndedLoad { index, time });
+            self.map.retire(&range, Some(id), times_at(now), on_end);
+        }
+
+        fn kind_at(&self, range: Range<u64>) -> Option<OccupantKind> {
+            self.map.kind_at_exactly(&addresses(range))
+        }
+
+        /// The loads that have ended since the last call.
+        fn take_ends(&mut self) -> Vec<EndedLoad> {
+            std::mem::take(&mut self.ends)
         }
     }
 
-    fn method(id: u32) -> Kind {
-        Kind::Method(Compilation {
-            method: Some(MethodId::for_test(id as usize)),
-            compile_id: id,
+    fn addresses(range: Range<u64>) -> Range<Address> {
+        Address(range.start)..Address(range.end)
+    }
+
+    fn times_at(now: Time) -> CodeTimes {
+        CodeTimes {
+            now,
+            unloaded: Time(now.0 - 5),
+            last_seen: Time(now.0 - 20),
+            not_before: Time::ORIGIN,
+        }
+    }
+
+    fn reported(id: u32) -> OccupantKind {
+        OccupantKind::Method(Compilation {
+            method: Some(JMethodId::for_test(id as usize)),
+            compile_id: CompileId(id),
         })
     }
 
-    fn found(id: u32) -> Kind {
-        Kind::Method(Compilation {
-            method: None,
-            compile_id: id,
-        })
+    fn found(id: u32) -> OccupantKind {
+        OccupantKind::Method(Compilation::found_by_walk(CompileId(id)))
     }
 
-    /// Returns the load's date and what it ended.
-    fn load(
-        map: &mut Occupancy,
-        range: Range<u64>,
-        index: u64,
-        kind: Kind,
-        now: u64,
-    ) -> (u64, Ended) {
-        let mut ended = Vec::new();
-        let since = map
-            .make_room(&range, kind, at(now), |index, time| {
-                ended.push((index, time))
-            })
-            .unwrap();
-        map.occupy(range, Some(index), kind, since);
-        (since, ended)
-    }
-
-    fn unload(map: &mut Occupancy, id: usize, address: u64, now: u64) -> Ended {
-        let mut ended = Vec::new();
-        map.unload(MethodId::for_test(id), address, at(now), |index, time| {
-            ended.push((index, time))
-        });
-        ended
+    fn ended(index: u64, time: Time) -> EndedLoad {
+        let index = CodeIndex(index);
+        EndedLoad { index, time }
     }
 
     #[test]
     fn loads_date_from_when_all_their_addresses_were_free() {
-        let mut map = Occupancy::new(10);
-        assert_eq!(load(&mut map, 0..100, 0, method(1), 50), (10, vec![]));
-        assert_eq!(load(&mut map, 100..200, 1, method(2), 50), (10, vec![]));
-        assert_eq!(unload(&mut map, 1, 0, 105), [(0, 100)]);
-        assert_eq!(unload(&mut map, 2, 100, 205), [(1, 200)]);
-        assert_eq!(load(&mut map, 0..40, 2, method(3), 900), (100, vec![]));
-        assert_eq!(load(&mut map, 60..300, 3, method(4), 900), (200, vec![]));
-        assert_eq!(map.live_methods(), 2);
+        let mut scene = Scene::starting_at(Time(10));
+        assert_eq!(scene.load(0..100, reported(1), Time(50)), Some(Time(10)));
+        assert_eq!(scene.load(100..200, reported(2), Time(50)), Some(Time(10)));
+        assert_eq!(scene.take_ends(), []);
+
+        scene.unload(1, Address(0), Time(105));
+        assert_eq!(scene.take_ends(), [ended(0, Time(100))]);
+        scene.unload(2, Address(100), Time(205));
+        assert_eq!(scene.take_ends(), [ended(1, Time(200))]);
+
+        assert_eq!(scene.load(0..40, reported(3), Time(900)), Some(Time(100)));
+        assert_eq!(scene.load(60..300, reported(4), Time(900)), Some(Time(200)));
+        assert_eq!(scene.take_ends(), []);
+        assert_eq!(scene.map.live_methods(), 2);
     }
 
     #[test]
     fn a_replay_may_overtake_an_unload() {
-        let mut map = Occupancy::new(10);
-        load(&mut map, 0..100, 0, method(1), 50);
-        assert_eq!(load(&mut map, 0..80, 1, method(2), 75), (70, vec![(0, 70)]));
-        assert_eq!(unload(&mut map, 1, 0, 90), []);
-        assert_eq!(
-            map.make_room(&(0..80), method(2), at(95), |_, _| panic!(
-                "its own event ends nothing"
-            )),
-            None
-        );
-        assert_eq!(map.exactly(&(0..80)), Some(method(2)));
+        let mut scene = Scene::starting_at(Time(10));
+        scene.load(0..100, reported(1), Time(50));
+        assert_eq!(scene.load(0..80, reported(2), Time(75)), Some(Time(70)));
+        assert_eq!(scene.take_ends(), [ended(0, Time(70))]);
+
+        scene.unload(1, Address(0), Time(90));
+        assert_eq!(scene.load(0..80, reported(2), Time(95)), None);
+        assert_eq!(scene.take_ends(), [], "the late events end nothing");
+        assert_eq!(scene.kind_at(0..80), Some(reported(2)));
     }
 
     #[test]
     fn a_found_method_is_the_same_as_its_event_and_ends_when_it_was_last_seen() {
-        let mut map = Occupancy::new(10);
-        load(&mut map, 0..100, 0, found(1), 50);
-        assert_eq!(
-            map.make_room(&(0..100), method(1), at(60), |_, _| panic!(
-                "its own event ends nothing"
-            )),
-            None
-        );
-        assert_eq!(
-            load(&mut map, 0..100, 1, method(2), 200),
-            (200, vec![(0, 180)])
-        );
-        map.retire(&(0..100), Some(1), at(300), |_, _| {
-            panic!("a walk does not end what an event brought")
-        });
-        assert_eq!(map.exactly(&(0..100)), Some(method(2)));
+        let mut scene = Scene::starting_at(Time(10));
+        scene.load(0..100, found(1), Time(50));
+        assert_eq!(scene.load(0..100, reported(1), Time(60)), None);
+        assert_eq!(scene.take_ends(), [], "its own event ends nothing");
+        assert_eq!(scene.load(0..100, reported(2), Time(200)), Some(Time(200)));
+        assert_eq!(scene.take_ends(), [ended(0, Time(180))]);
 
-        load(&mut map, 50..150, 2, found(3), 400);
-        map.retire(&(0..100), Some(2), at(500), |_, _| {
-            panic!("a successor outlives the method that it overlaps")
-        });
-        let mut ended = Vec::new();
-        map.retire(&(50..150), Some(3), at(600), |index, time| {
-            ended.push((index, time))
-        });
-        assert_eq!(ended, [(2, 580)]);
+        scene.retire(0..100, CompileId(1), Time(300));
+        assert_eq!(scene.take_ends(), [], "what an event brought stays");
+        assert_eq!(scene.kind_at(0..100), Some(reported(2)));
+
+        scene.load(50..150, found(3), Time(400));
+        scene.take_ends();
+        scene.retire(0..100, CompileId(2), Time(500));
+        assert_eq!(scene.take_ends(), [], "an overlapping successor stays");
+        scene.retire(50..150, CompileId(3), Time(600));
+        assert_eq!(scene.take_ends(), [ended(2, Time(580))]);
     }
 
     #[test]
     fn dropped_neighbours_stay_apart_and_end_without_a_record() {
-        let mut map = Occupancy::new(10);
-        map.occupy(0..100, None, Kind::Stub, 10);
-        map.occupy(100..200, None, Kind::Stub, 10);
-        assert_eq!(load(&mut map, 0..50, 0, method(1), 90), (90, vec![]));
-        assert_eq!(map.exactly(&(100..200)), Some(Kind::Stub));
+        let mut scene = Scene::starting_at(Time(10));
+        scene.map.occupy(addresses(0..100), None, Stub, Time(10));
+        scene.map.occupy(addresses(100..200), None, Stub, Time(10));
+        assert_eq!(scene.load(0..50, reported(1), Time(90)), Some(Time(90)));
+        assert_eq!(scene.take_ends(), []);
+        assert_eq!(scene.kind_at(100..200), Some(Stub));
     }
 
     #[test]
     fn containers_yield_to_their_stubs_in_either_order() {
-        let mut map = Occupancy::new(10);
-        load(&mut map, 8..100, 0, Kind::Stub, 20);
-        load(&mut map, 200..300, 1, Kind::Stub, 20);
-        assert_eq!(map.uncovered(&(0..1000)), [100..200, 300..1000]);
-        load(&mut map, 300..1000, 2, Kind::Listed, 30);
-        assert_eq!(load(&mut map, 400..500, 3, Kind::Stub, 90), (10, vec![]));
-        assert!(map.uncovered(&(200..1000)).is_empty());
+        let mut scene = Scene::starting_at(Time(10));
+        scene.load(8..100, Stub, Time(20));
+        scene.load(200..300, Stub, Time(20));
+        assert_eq!(
+            scene.map.uncovered_parts(&addresses(0..1000)),
+            [addresses(100..200), addresses(300..1000)]
+        );
+        scene.load(300..1000, Listed, Time(30));
+        assert_eq!(scene.load(400..500, Stub, Time(90)), Some(Time(10)));
+        assert_eq!(scene.take_ends(), []);
+        assert_eq!(scene.map.uncovered_parts(&addresses(200..1000)), []);
     }
 
     #[test]
     fn a_freed_stub_keeps_its_samples() {
-        let mut map = Occupancy::new(10);
-        load(&mut map, 0..100, 0, Kind::Stub, 20);
-        assert_eq!(
-            load(&mut map, 0..50, 1, Kind::Stub, 90),
-            (90, vec![(0, 90)])
-        );
+        let mut scene = Scene::starting_at(Time(10));
+        scene.load(0..100, Stub, Time(20));
+        assert_eq!(scene.load(0..50, Stub, Time(90)), Some(Time(90)));
+        assert_eq!(scene.take_ends(), [ended(0, Time(90))]);
     }
 }

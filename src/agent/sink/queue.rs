@@ -7,6 +7,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::batch::{QueueBatch, QueueEntry};
+use crate::base::Warnings;
+
 /// The most bytes that wait for the disk, give or take one event's.
 pub const CAPACITY: usize = 32 << 20;
 /// After a write, the writer lets records gather for this long. That bounds its system calls, and
@@ -15,45 +18,18 @@ const GATHERING_TIME: Duration = Duration::from_millis(5);
 /// Whoever waits for the writer gives up after this long.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// The records of one event, for each file.
-#[derive(Clone, Copy)]
-pub struct Entry<'a> {
-    pub time: u64,
-    pub meta: &'a [u8],
-    pub dump: &'a [u8],
-    pub perf_map: &'a [u8],
-}
-
-/// An entry's time, and where it ends in each buffer of its batch.
-#[derive(Clone, Copy, Default)]
-pub struct EntryEnd {
-    pub time: u64,
-    pub meta: usize,
-    pub dump: usize,
-    pub perf_map: usize,
-}
-
-/// Entries, one after another.
-#[derive(Default)]
-pub struct Batch {
-    pub meta: Vec<u8>,
-    pub dump: Vec<u8>,
-    pub perf_map: Vec<u8>,
-    pub ends: Vec<EntryEnd>,
-}
-
 /// What the writer thread found when it made the files.
 #[derive(Clone, Default)]
-pub struct Opened {
+pub struct OpenedFiles {
     pub dump_path: Option<PathBuf>,
     /// What went wrong without preventing a recording.
-    pub warnings: Vec<String>,
+    pub warnings: Warnings,
 }
 
 #[derive(Default)]
-struct State {
-    waiting: Batch,
-    /// These count bytes since the queue was made.
+struct QueueState {
+    waiting: QueueBatch,
+    /// These two count bytes since the queue was made.
     pushed: usize,
     written: usize,
     /// The writer is to take what waits without letting more gather.
@@ -64,17 +40,28 @@ struct State {
     /// The writer has closed the files.
     is_finished: bool,
     is_temporary: bool,
-    opened: Option<Opened>,
+    opened: Option<OpenedFiles>,
     failure: Option<String>,
+}
+
+impl QueueState {
+    fn unwritten(&self) -> usize {
+        self.pushed - self.written
+    }
+
+    fn is_half_empty(&self) -> bool {
+        self.unwritten() < CAPACITY / 2
+    }
 }
 
 #[derive(Default)]
 pub struct Queue {
-    state: Mutex<State>,
+    state: Mutex<QueueState>,
     /// The writer waits on this one.
     work: Condvar,
     /// Those who wait for the writer do so on this one.
     progress: Condvar,
+    /// The timer thread sleeps on this one.
     closing: Condvar,
 }
 
@@ -90,28 +77,19 @@ impl Queue {
 
     /// Whether a burst of records would fit.
     pub fn is_half_empty(&self) -> bool {
-        self.state.lock().unwritten() < CAPACITY / 2
+        self.state.lock().is_half_empty()
     }
 
     /// Takes the entry even if the queue is full: a caller asks that before it makes one.
-    pub fn push(&self, entry: Entry, is_urgent: bool) {
+    pub fn push(&self, entry: QueueEntry) {
         let mut state = self.state.lock();
         if state.is_closed {
             return;
         }
-        let batch = &mut state.waiting;
-        batch.meta.extend_from_slice(entry.meta);
-        batch.dump.extend_from_slice(entry.dump);
-        batch.perf_map.extend_from_slice(entry.perf_map);
-        batch.ends.push(EntryEnd {
-            time: entry.time,
-            meta: batch.meta.len(),
-            dump: batch.dump.len(),
-            perf_map: batch.perf_map.len(),
-        });
+        state.waiting.push(entry);
         state.pushed += entry.size();
-        state.is_urgent |= is_urgent;
-        if is_urgent || state.is_writer_idle {
+        state.is_urgent |= entry.is_urgent;
+        if entry.is_urgent || state.is_writer_idle {
             state.is_writer_idle = false;
             self.work.notify_one();
         }
@@ -124,7 +102,7 @@ impl Queue {
         self.closing.notify_all();
     }
 
-    /// The same, because of a failure. Says whether it is the first.
+    /// Closes the queue because of a failure. Says whether it is the first.
     pub fn fail(&self, message: &str) -> bool {
         let mut state = self.state.lock();
         let is_first = state.failure.is_none();
@@ -140,7 +118,12 @@ impl Queue {
         self.state.lock().failure.clone()
     }
 
-    /// Whether the writer removes the dump, its meta file and their folder when it ends.
+    /// `None` if there is no dump, or none yet.
+    pub fn dump_path(&self) -> Option<PathBuf> {
+        self.state.lock().opened.as_ref()?.dump_path.clone()
+    }
+
+    /// Decides whether the writer removes the dump, its meta file and their folder when it ends.
     pub fn set_temporary(&self, is_temporary: bool) {
         self.state.lock().is_temporary = is_temporary;
     }
@@ -153,7 +136,7 @@ impl Queue {
 /// Waiting for the writer, which is only for the start and the end of a session and for an attach.
 impl Queue {
     /// `None` if the files could not be made, or have not been made in that time.
-    pub fn wait_until_opened(&self, patience: Duration) -> Option<Opened> {
+    pub fn wait_until_opened(&self, patience: Duration) -> Option<OpenedFiles> {
         let mut state = self.state.lock();
         self.progress.wait_while_for(
             &mut state,
@@ -163,9 +146,9 @@ impl Queue {
         state.opened.clone()
     }
 
-    /// Says whether there is room now.
+    /// Says whether there is room now, which there is not if the disk has stalled.
     pub fn wait_for_room(&self) -> bool {
-        self.wait_for_writer(self.state.lock(), |state| state.unwritten() < CAPACITY / 2)
+        self.wait_for_writer(self.state.lock(), QueueState::is_half_empty)
     }
 
     /// Says whether all that was pushed before is written now, and the files are closed if the
@@ -186,10 +169,11 @@ impl Queue {
         !state.is_closed
     }
 
+    /// Says whether `is_done` came true, or the writer ended, before our patience ran out.
     fn wait_for_writer(
         &self,
-        mut state: MutexGuard<State>,
-        is_done: impl Fn(&State) -> bool,
+        mut state: MutexGuard<QueueState>,
+        is_done: impl Fn(&QueueState) -> bool,
     ) -> bool {
         let deadline = Instant::now() + PATIENCE;
         while !state.is_finished && !is_done(&state) {
@@ -203,14 +187,14 @@ impl Queue {
 
 /// What the writer thread does.
 impl Queue {
-    pub(super) fn report_opened(&self, opened: Opened) {
+    pub(super) fn report_opened(&self, opened: OpenedFiles) {
         self.state.lock().opened = Some(opened);
         self.progress.notify_all();
     }
 
     /// Waits for entries, and swaps them into `batch`. Returns false once the queue is closed and
     /// empty.
-    pub(super) fn take(&self, batch: &mut Batch) -> bool {
+    pub(super) fn take_batch(&self, batch: &mut QueueBatch) -> bool {
         batch.clear();
         let mut state = self.state.lock();
         self.work.wait_while_for(
@@ -218,13 +202,13 @@ impl Queue {
             |state| !state.is_urgent && !state.is_closed,
             GATHERING_TIME,
         );
-        while state.waiting.ends.is_empty() && !state.is_closed {
+        while state.waiting.is_empty() && !state.is_closed {
             state.is_writer_idle = true;
             self.work.wait(&mut state);
         }
         state.is_urgent = false;
         std::mem::swap(&mut state.waiting, batch);
-        !batch.ends.is_empty()
+        !batch.is_empty()
     }
 
     pub(super) fn report_written(&self, bytes: usize) {
@@ -235,39 +219,7 @@ impl Queue {
     pub(super) fn report_finished(&self) {
         let mut state = self.state.lock();
         state.is_finished = true;
-        state.waiting = Batch::default();
+        state.waiting = QueueBatch::default();
         self.progress.notify_all();
-    }
-}
-
-impl State {
-    fn unwritten(&self) -> usize {
-        self.pushed - self.written
-    }
-}
-
-impl Entry<'_> {
-    pub fn size(&self) -> usize {
-        self.meta.len() + self.dump.len() + self.perf_map.len()
-    }
-}
-
-impl EntryEnd {
-    /// The bytes of its batch up to here.
-    pub fn size(&self) -> usize {
-        self.meta + self.dump + self.perf_map
-    }
-}
-
-impl Batch {
-    /// Gives back the memory that a burst has taken.
-    fn clear(&mut self) {
-        const USUAL_BYTES: usize = 256 << 10;
-        for buffer in [&mut self.meta, &mut self.dump, &mut self.perf_map] {
-            buffer.clear();
-            buffer.shrink_to(USUAL_BYTES);
-        }
-        self.ends.clear();
-        self.ends.shrink_to(USUAL_BYTES / size_of::<EntryEnd>());
     }
 }

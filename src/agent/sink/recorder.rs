@@ -3,64 +3,82 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::loss::Loss;
-use super::occupancy::{Compilation, Kind, Occupancy, Times};
-use super::output::Output;
+use super::loss::{DroppedRecords, RepairProgress};
+use super::meta_buffer::MetaBuffer;
+use super::occupancy::{CodeTimes, Compilation, Occupancy, OccupantKind};
 use super::queue::{CAPACITY, Queue};
+use super::staging::StagingArea;
 use super::writer::stop_recording;
-use crate::agent::hotspot::Blob;
-use crate::agent::jvmti::MethodId;
-use crate::agent::log::{self, Level};
-use crate::agent::translate::CompiledMethod;
+use crate::agent::hotspot::{BlobHeader, CompileId};
+use crate::agent::jvmti::JMethodId;
+use crate::agent::log;
+use crate::base::{Address, Time};
 use crate::control::options::Options;
-use crate::formats::meta;
+use crate::formats::meta::{self, CodeIndex, MethodId};
 use crate::jitdump::{Function, Line};
+
+const BYTES_PER_MB: usize = 1 << 20;
 
 /// Why a recording ends.
 #[derive(Clone, Copy)]
-pub enum Ending<'a> {
+pub enum SessionEnd<'a> {
     /// The JVM is exiting, so what is on record holds for all its remaining samples.
     Exit,
     /// The JVM runs on.
     Stop,
+    /// The JVM runs on, and the user gets this message.
     Failure(&'a str),
 }
 
+/// A compiled method, apart from its lines.
+pub struct MethodCode<'a> {
+    pub function: Function<'a>,
+    pub id: MethodId,
+    pub is_native_wrapper: bool,
+    pub scopes: meta::Scopes<'a>,
+    /// The records that define the ids of the methods which it is the first to mention.
+    pub definitions: &'a MetaBuffer,
+}
+
 pub struct Recorder {
-    output: Output,
+    staging: StagingArea,
     occupancy: Occupancy,
     /// From when the queue is found full until the files have been repaired, new code and classes
     /// are dropped. Unloads are not: they stay staged, and there can be no more of them than there
     /// were loads on record.
-    loss: Option<Loss>,
+    loss: Option<DroppedRecords>,
     has_reported_loss: bool,
     /// Frame layouts are of no use without the VM's record, so until then they wait here.
-    early_layouts: Option<Vec<u8>>,
+    early_layouts: Option<MetaBuffer>,
 }
 
+/// The recorder's own life: queueing, losses and the end.
 impl Recorder {
-    pub fn new(queue: Arc<Queue>, options: &Options, start_time: u64) -> Self {
+    pub fn new(queue: Arc<Queue>, options: &Options, start_time: Time) -> Self {
         Self {
-            output: Output::new(queue, options),
+            staging: StagingArea::new(queue, options),
             occupancy: Occupancy::new(start_time),
             loss: None,
             has_reported_loss: false,
-            early_layouts: Some(Vec::new()),
+            early_layouts: Some(MetaBuffer::default()),
         }
     }
 
     /// Lets `stage` add the records of one event, and queues them. Fails if the output has reached
     /// its limit.
-    pub fn transact(&mut self, now: u64, stage: impl FnOnce(&mut Self)) -> Result<(), String> {
-        if self.loss.is_none() && self.output.queue.is_full() {
-            self.loss = Some(Loss::new(now));
+    pub fn transact<T>(
+        &mut self,
+        now: Time,
+        stage: impl FnOnce(&mut Self) -> T,
+    ) -> Result<T, String> {
+        if !self.is_dropping() && self.staging.queue().is_full() {
+            self.loss = Some(DroppedRecords::new(now));
         }
-        stage(self);
-        if self.is_dropping() {
-            Ok(())
-        } else {
-            self.output.commit(now)
+        let result = stage(self);
+        if !self.is_dropping() {
+            self.staging.commit(now)?;
         }
+        Ok(result)
     }
 
     pub fn is_dropping(&self) -> bool {
@@ -68,250 +86,273 @@ impl Recorder {
     }
 
     /// Goes on with the repair of a loss, as far as the queue has room.
-    pub fn repair_loss(&mut self, now: u64) -> Result<(), String> {
-        while self.is_dropping() && self.output.queue.is_half_empty() {
+    pub fn repair_loss(&mut self, now: Time) -> Result<(), String> {
+        while self.is_dropping() && self.staging.queue().is_half_empty() {
             self.repair_piece(now)?;
         }
         Ok(())
     }
 
-    fn repair_piece(&mut self, now: u64) -> Result<(), String> {
+    fn repair_piece(&mut self, now: Time) -> Result<(), String> {
         let Some(loss) = &mut self.loss else {
             return Ok(());
         };
-        let has_more = loss.stage_repair(&mut self.output, now);
-        self.output.commit(now)?;
-        if !has_more {
-            if loss.records > 0 && !std::mem::replace(&mut self.has_reported_loss, true) {
-                log::warn(format_args!(
-                    "{} records were dropped, because the disk fell {} MB behind. Their samples will have no names. \
-                     Choose a faster disk with the option dir=PATH",
-                    loss.records,
-                    CAPACITY >> 20
-                ));
-            }
+        let progress = loss.stage_repair(&mut self.staging, now);
+        self.staging.commit(now)?;
+        if progress == RepairProgress::Done {
+            let count = loss.count();
             self.loss = None;
+            self.report_first_loss(count);
         }
         Ok(())
     }
 
+    fn report_first_loss(&mut self, count: u64) {
+        if count == 0 || self.has_reported_loss {
+            return;
+        }
+        self.has_reported_loss = true;
+        log::warn(format_args!(
+            "{count} records were dropped, because the disk fell {} MB behind. Their samples will \
+             have no names. Choose a faster disk with the option dir=PATH",
+            CAPACITY / BYTES_PER_MB
+        ));
+    }
+
     /// Queues the last records, and closes the queue.
-    pub fn close(mut self, now: u64, mut ending: Ending) {
-        // Nothing is queued after this, so the repair need not wait for room.
-        while self.is_dropping()
-            && !matches!(ending, Ending::Failure(_))
-            && self.repair_piece(now).is_ok()
-        {}
-        if self.is_dropping() && matches!(ending, Ending::Exit) {
-            ending = Ending::Stop;
+    pub fn close(mut self, now: Time, end: SessionEnd) {
+        if !matches!(end, SessionEnd::Failure(_)) {
+            self.repair_without_waiting(now);
         }
-        self.output.discard();
-        match ending {
-            Ending::Exit => self.watermark(now, u64::MAX),
-            Ending::Stop | Ending::Failure(_) => {
-                let time = self.loss.as_ref().map_or(now, |unrepaired| unrepaired.from);
-                meta::Stop { time }.write(&mut self.output.meta);
-            }
+        self.staging.discard();
+        match (&self.loss, end) {
+            // Nothing on record can be trusted from the start of a loss that was not repaired.
+            (Some(unrepaired), _) => self.add_stop(unrepaired.began()),
+            (None, SessionEnd::Exit) => self.add_watermark(now, Time::NEVER),
+            (None, SessionEnd::Stop | SessionEnd::Failure(_)) => self.add_stop(now),
         }
-        self.output.commit_past_limit(now);
-        match ending {
-            Ending::Failure(message) => stop_recording(&self.output.queue, message),
-            Ending::Exit | Ending::Stop => self.output.queue.close(),
+        self.staging.commit_past_limit(now);
+        match end {
+            SessionEnd::Failure(message) => stop_recording(self.staging.queue(), message),
+            SessionEnd::Exit | SessionEnd::Stop => self.staging.queue().close(),
         }
     }
 
-    /// Says that all code which ran before `time` is on record, and that another such record
-    /// follows by `expires`.
-    pub fn watermark(&mut self, time: u64, expires: u64) {
-        if !self.is_dropping() {
-            meta::Watermark {
-                time,
-                dump_size: self.output.dump_size(),
-                expires,
+    /// Nothing is queued after the end, so the last repair need not wait for room.
+    fn repair_without_waiting(&mut self, now: Time) {
+        while self.is_dropping() {
+            if self.repair_piece(now).is_err() {
+                return;
             }
-            .write(&mut self.output.meta);
         }
     }
 
-    /// Grows with every load.
+    fn add_stop(&mut self, time: Time) {
+        self.staging.stage_meta(meta::Stop { time: time.0 });
+    }
+}
+
+/// Questions about what is on record.
+impl Recorder {
+    /// The size grows with every load.
     pub fn dump_size(&self) -> u64 {
-        self.output.dump_size()
+        self.staging.dump_size()
     }
 
     pub fn live_methods(&self) -> usize {
         self.occupancy.live_methods()
     }
 
-    pub fn knows_method(&self, code: &Range<u64>, compilation: Compilation) -> bool {
-        matches!(self.occupancy.exactly(code), Some(Kind::Method(known)) if known.is_same(compilation))
-    }
-
-    pub fn knows_stub(&self, code: &Range<u64>) -> bool {
-        matches!(
-            self.occupancy.exactly(code),
-            Some(Kind::Stub | Kind::Listed)
-        )
-    }
-
-    /// `None` for a JVM whose stacks cannot be unwound.
-    pub fn describe_vm(&mut self, vm: Option<meta::Vm>) {
-        self.output
-            .meta
-            .extend(self.early_layouts.take().unwrap_or_default());
-        if let Some(vm) = vm {
-            vm.write(&mut self.output.meta);
+    pub fn knows_method(&self, code: &Range<Address>, compilation: Compilation) -> bool {
+        match self.occupancy.kind_at_exactly(code) {
+            Some(OccupantKind::Method(known)) => known.is_same(compilation),
+            _ => false,
         }
     }
 
-    /// Does nothing if the method is on record: a replay or a walk can see one before its own event
-    /// arrives.
-    pub fn method(
-        &mut self,
-        method: &CompiledMethod,
-        compilation: Compilation,
-        blob: Option<Blob>,
-        times: Times,
-    ) {
-        self.definitions(method.definitions);
-        let function = Function::new(method.name, method.address, method.code);
-        if let Some(index) = self.place(
-            function,
-            method.lines(),
-            Kind::Method(compilation),
-            blob,
-            times,
-        ) {
-            let Blob { tier, osr, .. } = blob.unwrap_or_default();
-            let compiled = meta::Compiled {
-                index,
-                reported: times.now,
-                method: method.meta_id,
-                tier,
-                osr,
-                native: method.is_native_wrapper,
-                scopes: method.scopes,
-            };
-            compiled.write(&mut self.output.meta);
-        }
+    pub fn knows_stub(&self, code: &Range<Address>) -> bool {
+        let kind = self.occupancy.kind_at_exactly(code);
+        kind.is_some_and(OccupantKind::is_stub)
     }
+}
 
-    pub fn unload(&mut self, method: MethodId, address: u64, times: Times) {
-        self.occupancy
-            .unload(method, address, times, |index, time| {
-                note_unload(&mut self.output, index, time)
+/// What an event can add, inside `transact`.
+impl Recorder {
+    /// Says that all code which ran before `time` is on record, and that another such record
+    /// follows by `expires`.
+    pub fn add_watermark(&mut self, time: Time, expires: Time) {
+        if !self.is_dropping() {
+            self.staging.stage_meta(meta::Watermark {
+                time: time.0,
+                dump_size: self.staging.dump_size(),
+                expires: expires.0,
             });
+        }
+    }
+
+    /// `vm` is `None` for a JVM whose stacks cannot be unwound.
+    pub fn add_vm(&mut self, vm: Option<meta::Vm>) {
+        if let Some(layouts) = self.early_layouts.take() {
+            self.staging.stage_all_meta(&layouts);
+        }
+        if let Some(vm) = vm {
+            self.staging.stage_meta(vm);
+        }
+    }
+
+    /// Adds no load if the method is on record: a replay or a walk can see one before its own event
+    /// arrives.
+    pub fn add_method<'a>(
+        &mut self,
+        method: &MethodCode,
+        lines: impl IntoIterator<Item = Line<'a>>,
+        compilation: Compilation,
+        header: Option<BlobHeader>,
+        times: CodeTimes,
+    ) {
+        if !self.is_dropping() {
+            self.staging.stage_all_meta(method.definitions);
+        }
+        let kind = OccupantKind::Method(compilation);
+        let Some(index) = self.add_load(method.function, lines, kind, header, times) else {
+            return;
+        };
+        let header = header.unwrap_or_default();
+        self.staging.stage_meta(meta::Compiled {
+            index: index.0,
+            reported: times.now.0,
+            method: method.id.0,
+            tier: header.tier,
+            osr: header.is_osr,
+            native: method.is_native_wrapper,
+            scopes: method.scopes,
+        });
+    }
+
+    pub fn unload_method(&mut self, method: JMethodId, address: Address, times: CodeTimes) {
+        let on_end = |index, time| self.staging.stage_unload(index, time);
+        self.occupancy.unload(method, address, times, on_end);
     }
 
     /// Ends the code that a walk had found in `range`, and that no event will end. A stub has no
     /// `compile_id`.
-    pub fn retire(&mut self, range: &Range<u64>, compile_id: Option<u32>, times: Times) {
-        self.occupancy
-            .retire(range, compile_id, times, |index, time| {
-                note_unload(&mut self.output, index, time)
-            });
+    pub fn retire_found_code(
+        &mut self,
+        range: &Range<Address>,
+        compile_id: Option<CompileId>,
+        times: CodeTimes,
+    ) {
+        let on_end = |index, time| self.staging.stage_unload(index, time);
+        self.occupancy.retire(range, compile_id, times, on_end);
     }
 
-    /// A stub that has come as an event of its own.
-    pub fn stub(&mut self, function: Function, blob: Option<Blob>, times: Times) {
+    /// Adds a stub that has come as an event of its own.
+    pub fn add_stub(&mut self, function: Function, header: Option<BlobHeader>, times: CodeTimes) {
         // A replay can see a stub before its own event arrives.
-        if self.occupancy.exactly(&range_of(&function)) != Some(Kind::Listed) {
-            self.place(function, [], Kind::Stub, blob, times);
+        let known = self.occupancy.kind_at_exactly(&range_of(&function));
+        if known != Some(OccupantKind::Listed) {
+            self.add_load(function, [], OccupantKind::Stub, header, times);
         }
     }
 
-    /// A stub or a container of stubs, from a replay or a walk. Only the parts that no known stub
-    /// covers are recorded.
-    pub fn listed_blob(&mut self, function: Function, blob: Option<Blob>, times: Times) {
+    /// Adds a stub or a container of stubs, from a replay or a walk. Only the parts that no known
+    /// stub covers are recorded.
+    pub fn add_listed_blob(
+        &mut self,
+        function: Function,
+        header: Option<BlobHeader>,
+        times: CodeTimes,
+    ) {
         let whole = range_of(&function);
-        for part in self.occupancy.uncovered(&whole) {
-            let code = &function.code
-                [(part.start - whole.start) as usize..(part.end - whole.start) as usize];
-            let blob = if part == whole { blob } else { None };
-            self.place(
-                Function::new(function.name, part.start, code),
-                [],
-                Kind::Listed,
-                blob,
-                times,
-            );
+        for part in self.occupancy.uncovered_parts(&whole) {
+            let start = part.start.offset_from(whole.start) as usize;
+            let end = part.end.offset_from(whole.start) as usize;
+            let function = Function::new(function.name, part.start.0, &function.code[start..end]);
+            let header = if part == whole { header } else { None };
+            self.add_load(function, [], OccupantKind::Listed, header, times);
         }
     }
 
-    /// `definition` is the meta record that gives `method` its meaning.
-    pub fn trampoline(&mut self, function: &Function, method: u32, definition: &[u8]) {
+    /// `definition` holds the record that gives the id `method` its meaning.
+    pub fn add_trampoline(
+        &mut self,
+        function: &Function,
+        method: MethodId,
+        definition: &MetaBuffer,
+    ) {
         if let Some(loss) = &mut self.loss {
-            return loss.drop_code(&range_of(function), function.timestamp.unwrap_or(loss.from));
+            let since = function.timestamp.map_or(loss.began(), Time);
+            loss.drop_code(&range_of(function), since);
+            return;
         }
-        self.definitions(definition);
-        let index = self.output.stage(function, []);
-        meta::Trampoline {
-            index,
-            method,
+        self.staging.stage_all_meta(definition);
+        let index = self.staging.stage_load(function, []);
+        self.staging.stage_meta(meta::Trampoline {
+            index: index.0,
+            method: method.0,
             erases_mark: true,
-        }
-        .write(&mut self.output.meta);
+        });
     }
 
-    /// `records` name the methods of a class, which have had the `Method*`s at `addresses` since
-    /// that time.
-    pub fn class(&mut self, records: &[u8], addresses: &[u64], since: u64) {
-        match &mut self.loss {
-            Some(loss) => addresses
-                .iter()
-                .for_each(|&address| loss.drop_method(address, since)),
-            None => self.output.meta.extend_from_slice(records),
-        }
-    }
-
-    fn definitions(&mut self, records: &[u8]) {
-        if !self.is_dropping() {
-            self.output.meta.extend_from_slice(records);
+    /// `records` name the methods of a class, which have had the `Method*`s at `addresses` from the
+    /// time `since` on.
+    pub fn add_class(&mut self, records: &MetaBuffer, addresses: &[Address], since: Time) {
+        if let Some(loss) = &mut self.loss {
+            for &address in addresses {
+                loss.drop_method(address, since);
+            }
+        } else {
+            self.staging.stage_all_meta(records);
         }
     }
 
-    /// Returns the code index, unless this very method is on record or the record is dropped.
-    fn place<'a>(
+    /// Ends what lies in the code's way, dates the code, and stages its load. `None` if this very
+    /// method is on record, or if the load is dropped.
+    fn add_load<'a>(
         &mut self,
         mut function: Function,
         lines: impl IntoIterator<Item = Line<'a>>,
-        kind: Kind,
-        blob: Option<Blob>,
-        times: Times,
-    ) -> Option<u64> {
+        kind: OccupantKind,
+        header: Option<BlobHeader>,
+        times: CodeTimes,
+    ) -> Option<CodeIndex> {
         let range = range_of(&function);
-        let output = &mut self.output;
-        let since = self
-            .occupancy
-            .make_room(&range, kind, times, |index, time| {
-                note_unload(output, index, time)
-            })?;
+        let on_end = |index, time| self.staging.stage_unload(index, time);
+        let since = self.occupancy.make_room(&range, kind, times, on_end)?;
         if let Some(loss) = &mut self.loss {
             loss.drop_code(&range, since);
             self.occupancy.occupy(range, None, kind, since);
             return None;
         }
-        function.timestamp = Some(since);
-        let index = self.output.stage(&function, lines);
-        log::write(
-            Level::Debug,
-            format_args!("load {index} at {range:x?}: {}", function.name),
-        );
+        function.timestamp = Some(since.0);
+        let index = self.staging.stage_load(&function, lines);
+        log::debug(format_args!(
+            "load {} at {:x}..{:x}: {}",
+            index.0, range.start.0, range.end.0, function.name
+        ));
         self.occupancy.occupy(range, Some(index), kind, since);
-        if let Some(Blob { frame, .. }) = blob.filter(|blob| blob.frame.size > 0) {
-            meta::FrameLayout { index, ..frame }
-                .write(self.early_layouts.as_mut().unwrap_or(&mut self.output.meta));
+        if let Some(header) = header {
+            self.add_frame_layout(index, header.frame);
         }
         Some(index)
     }
+
+    fn add_frame_layout(&mut self, index: CodeIndex, frame: meta::FrameLayout) {
+        if frame.size == 0 {
+            return;
+        }
+        let layout = meta::FrameLayout {
+            index: index.0,
+            ..frame
+        };
+        match &mut self.early_layouts {
+            Some(waiting) => waiting.push(layout),
+            None => self.staging.stage_meta(layout),
+        }
+    }
 }
 
-fn note_unload(output: &mut Output, index: u64, time: u64) {
-    meta::Unload { index, time }.write(&mut output.meta);
-    // Other code may soon run there. If the JVM were killed before this is written, that code would
-    // get the old name.
-    output.is_urgent = true;
-}
-
-fn range_of(function: &Function) -> Range<u64> {
-    function.address..function.address + function.code.len() as u64
+fn range_of(function: &Function) -> Range<Address> {
+    let start = Address(function.address);
+    start..start + function.code.len() as u64
 }

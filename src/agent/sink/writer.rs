@@ -4,10 +4,12 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::files::Files;
-use super::queue::{Batch, EntryEnd, Opened, Queue};
-use crate::agent::log::{self, Level};
-use crate::agent::{PANIC_MESSAGE, thread};
+use super::batch::{BatchPosition, BatchedEntry, QueueBatch};
+use super::files::SessionFiles;
+use super::queue::{OpenedFiles, Queue};
+use crate::agent::error::PANIC_MESSAGE;
+use crate::agent::{log, thread};
+use crate::base::Warnings;
 use crate::control::options::Options;
 use crate::perfmap;
 
@@ -18,7 +20,7 @@ const PIECE_SIZE: usize = 1 << 20;
 /// Who tells the user what went wrong in making the files.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Announcer {
-    /// At start-up, the JVM does not wait long enough to hear it.
+    /// The writer logs it, since at start-up the JVM does not wait long enough to hear it.
     Writer,
     /// An attach puts it in its reply.
     Caller,
@@ -27,36 +29,40 @@ pub enum Announcer {
 /// Starts the thread that empties `queue` into new files. If that fails, the queue is closed and
 /// says why.
 pub fn start_writer(queue: &Arc<Queue>, options: &Options, announcer: Announcer) {
-    let (thread_queue, options) = (Arc::clone(queue), options.clone());
+    let thread_queue = Arc::clone(queue);
+    let options = options.clone();
     let spawned = thread::spawn("writer", move || {
-        if catch_unwind(AssertUnwindSafe(|| run(&thread_queue, &options, announcer))).is_err() {
-            stop_recording(&thread_queue, PANIC_MESSAGE);
+        let queue = thread_queue;
+        if catch_unwind(AssertUnwindSafe(|| run(&queue, &options, announcer))).is_err() {
+            stop_recording(&queue, PANIC_MESSAGE);
         }
-        thread_queue.report_finished();
+        queue.report_finished();
     });
     if let Err(error) = spawned {
-        refuse(queue, &thread::cannot_spawn(&error), announcer);
+        fail_to_start(queue, &thread::cannot_spawn(&error), announcer);
         queue.report_finished();
     }
 }
 
 fn run(queue: &Queue, options: &Options, announcer: Announcer) {
-    let mut warnings = Vec::new();
-    let mut files = match Files::create(options, &mut warnings) {
+    let mut warnings = Warnings::default();
+    let mut files = match SessionFiles::create(options, &mut warnings) {
         Ok(files) => files,
-        Err(message) => return refuse(queue, &message, announcer),
+        Err(message) => {
+            fail_to_start(queue, &message, announcer);
+            return;
+        }
     };
     let dump_path = files.dump_path();
-    if let Some(path) = dump_path
-        .clone()
-        .or_else(|| options.perfmap.then(perfmap::path))
-    {
-        log::write(Level::Info, format_args!("recording to {}", path.display()));
+    if let Some(path) = &dump_path {
+        log::info(format_args!("recording to {}", path.display()));
+    } else if options.perfmap {
+        log::info(format_args!("recording to {}", perfmap::path().display()));
     }
     if announcer == Announcer::Writer {
-        warnings.iter().for_each(log::warn);
+        log::warn_of_all(&warnings);
     }
-    queue.report_opened(Opened {
+    queue.report_opened(OpenedFiles {
         dump_path,
         warnings,
     });
@@ -69,52 +75,57 @@ fn run(queue: &Queue, options: &Options, announcer: Announcer) {
     }
 }
 
-fn write_until_closed(queue: &Queue, files: &mut Files) -> Result<(), String> {
-    let mut batch = Batch::default();
-    while queue.take(&mut batch) {
-        let mut written = EntryEnd::default();
-        for piece in batch
-            .ends
-            .chunk_by(|a, b| a.size() / PIECE_SIZE == b.size() / PIECE_SIZE)
-        {
-            let size_before = written.size();
-            write_piece(files, &batch, piece, &mut written)?;
-            queue.report_written(written.size() - size_before);
-        }
-        files.check_now_and_then()?;
+fn write_until_closed(queue: &Queue, files: &mut SessionFiles) -> Result<(), String> {
+    let mut batch = QueueBatch::default();
+    while queue.take_batch(&mut batch) {
+        write_batch(queue, files, &batch)?;
+        files.check_not_deleted_if_due()?;
     }
-    // A temporary dump is removed by whoever gave up on it.
+    // Whoever gave up on a temporary dump may have removed it, and that is no failure.
     if queue.is_temporary() {
-        Ok(())
-    } else {
-        files.check_not_deleted()
-    }
-}
-
-/// Writes the entries that end at `piece`, in one write to each file. If they do not all fit, it
-/// writes those that do.
-fn write_piece(
-    files: &mut Files,
-    batch: &Batch,
-    piece: &[EntryEnd],
-    written: &mut EntryEnd,
-) -> Result<(), String> {
-    if piece
-        .last()
-        .is_none_or(|last| files.append(batch, written, last).is_ok())
-    {
         return Ok(());
     }
-    for end in piece {
-        if let Err(message) = files.append(batch, written, end) {
-            files.note_stop(end.time);
+    files.check_not_deleted()
+}
+
+fn write_batch(queue: &Queue, files: &mut SessionFiles, batch: &QueueBatch) -> Result<(), String> {
+    let piece_number = |entry: &BatchedEntry| entry.end.size() / PIECE_SIZE;
+    let pieces = batch
+        .entries()
+        .chunk_by(|first, second| piece_number(first) == piece_number(second));
+    let mut written = BatchPosition::default();
+    for piece in pieces {
+        let size_before = written.size();
+        write_piece(files, batch, piece, &mut written)?;
+        queue.report_written(written.size() - size_before);
+    }
+    Ok(())
+}
+
+/// Writes the entries of `piece` in one write to each file. If they do not all fit, it writes those
+/// that do.
+fn write_piece(
+    files: &mut SessionFiles,
+    batch: &QueueBatch,
+    piece: &[BatchedEntry],
+    written: &mut BatchPosition,
+) -> Result<(), String> {
+    let Some(last) = piece.last() else {
+        return Ok(());
+    };
+    if files.append(batch, written, last.end).is_ok() {
+        return Ok(());
+    }
+    for entry in piece {
+        if let Err(message) = files.append(batch, written, entry.end) {
+            files.try_to_note_stop(entry.time);
             return Err(message);
         }
     }
     Ok(())
 }
 
-fn refuse(queue: &Queue, message: &str, announcer: Announcer) {
+fn fail_to_start(queue: &Queue, message: &str, announcer: Announcer) {
     queue.fail(message);
     if announcer == Announcer::Writer {
         log::warn(format_args!(

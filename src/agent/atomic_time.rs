@@ -1,0 +1,19 @@
+//! A time that threads share without a lock.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::base::Time;
+
+/// It starts at `Time::ORIGIN`. Its loads and stores order no other memory.
+#[derive(Default)]
+pub struct AtomicTime(AtomicU64);
+
+impl AtomicTime {
+    pub fn load(&self) -> Time {
+        Time(self.0.load(Ordering::Relaxed))
+    }
+
+    pub fn store(&self, time: Time) {
+        self.0.store(time.0, Ordering::Relaxed);
+    }
+}

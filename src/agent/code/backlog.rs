@@ -1,0 +1,107 @@
+//! Telling when the JVM has delivered all its queued events.
+//!
+//! The JVM's Service Thread delivers events about code some time after the code has begun to run,
+//! and they carry no time. Nothing exports its queue, but the thread sleeps only when that is
+//! empty, or while the world is stopped.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::agent::jvmti::Jvmti;
+use crate::sys::procfs;
+
+const PATIENCE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_micros(50);
+/// The JVM may start its Service Thread just after VMInit, so we search more than once. But if it
+/// has none, we must not list its threads for ever.
+const MOST_SEARCHES: u64 = 50;
+/// A thread's state in `/proc` while it sleeps.
+const ASLEEP: char = 'S';
+
+/// The JVM has one queue, whichever session its events are for.
+pub static BACKLOG: EventBacklog = EventBacklog {
+    service_thread: OnceLock::new(),
+    searches: AtomicU64::new(0),
+    deliveries_begun: AtomicU64::new(0),
+    deliveries_returned: AtomicU64::new(0),
+};
+
+pub struct EventBacklog {
+    /// The Service Thread's folder in `/proc`.
+    service_thread: OnceLock<String>,
+    searches: AtomicU64,
+    /// These two count the callbacks for queued events.
+    deliveries_begun: AtomicU64,
+    deliveries_returned: AtomicU64,
+}
+
+/// Counts a callback as returned when it is dropped.
+pub struct Delivery<'a>(&'a EventBacklog);
+
+impl Drop for Delivery<'_> {
+    fn drop(&mut self) {
+        self.0.deliveries_returned.fetch_add(1, Ordering::Release);
+    }
+}
+
+impl EventBacklog {
+    /// The callback for a queued event must hold the result. The thread may sleep on a lock of ours
+    /// in there, which would otherwise pass for an empty queue.
+    pub fn begin_delivery(&self) -> Delivery<'_> {
+        self.deliveries_begun.fetch_add(1, Ordering::Release);
+        Delivery(self)
+    }
+
+    /// Whether the queue is empty, provided that the world is not stopped.
+    pub fn looks_empty(&self) -> bool {
+        self.deliveries_if_asleep().is_some()
+    }
+
+    /// Waits briefly for the queue to empty, and says whether it did.
+    ///
+    /// The JVM drops its queue at exit. A replay would recover the methods in it, but costs as much
+    /// as all their events together did.
+    pub fn wait_until_empty(&self, jvm: Jvmti) -> bool {
+        let deadline = Instant::now() + PATIENCE;
+        let mut earlier_deliveries = None;
+        while self.service_thread().is_some() && Instant::now() < deadline {
+            // One sight of the thread asleep proves nothing, since the world may be stopped. It
+            // must still be asleep, having delivered nothing, after the world has gone on.
+            let deliveries = self.deliveries_if_asleep();
+            if deliveries.is_some() && deliveries == earlier_deliveries {
+                return true;
+            }
+            earlier_deliveries = deliveries;
+            jvm.pass_safepoint();
+            thread::sleep(POLL_INTERVAL);
+        }
+        false
+    }
+
+    /// How many events there have been, if the Service Thread is asleep outside our callbacks.
+    fn deliveries_if_asleep(&self) -> Option<u64> {
+        let returned = self.deliveries_returned.load(Ordering::Acquire);
+        let is_asleep = procfs::state(self.service_thread()?)? == ASLEEP;
+        if is_asleep && self.deliveries_begun.load(Ordering::Acquire) == returned {
+            Some(returned)
+        } else {
+            None
+        }
+    }
+
+    fn service_thread(&self) -> Option<&String> {
+        if let Some(known) = self.service_thread.get() {
+            return Some(known);
+        }
+        if self.searches.fetch_add(1, Ordering::Relaxed) >= MOST_SEARCHES {
+            return None;
+        }
+        // The JVM starts the thread before any Java code can start one of the same name, so the
+        // first is the right one.
+        let found = procfs::threads("self")
+            .find(|thread| procfs::thread_name(thread).as_deref() == Some("Service Thread"))?;
+        Some(self.service_thread.get_or_init(|| found))
+    }
+}

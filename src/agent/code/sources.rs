@@ -1,0 +1,74 @@
+//! Where a session learns of code: from JVMTI where that is safe, and otherwise by walking the code
+//! heap. `java/known_bugs.rs` has the bug and the releases behind each choice.
+
+use crate::agent::hotspot::Hotspot;
+use crate::agent::jvmti::Arrival;
+use crate::base::Warnings;
+use crate::java::known_bugs::{JvmVersion, Operation};
+
+const FIRST_RELEASE_WITHOUT_SWEEPER: u32 = 20;
+
+/// A way to find code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Discovery {
+    /// The JVM reports it, in events or in a replay.
+    Jvmti,
+    Walk,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CodeSources {
+    pub stubs: Discovery,
+    /// How we find the methods that are compiled during the session.
+    pub new_methods: Discovery,
+    /// How we find those whose events came before the session, or will not come before its end.
+    pub existing_methods: Discovery,
+    /// If this holds, the end of the last collection tells when a method was unloaded, which its
+    /// event does not.
+    pub only_collections_unload: bool,
+}
+
+impl CodeSources {
+    /// Adds one warning to `risks` if this JVM has a bug that we cannot go around.
+    pub fn choose(
+        version: JvmVersion,
+        arrival: Arrival,
+        hotspot: &Hotspot,
+        risks: &mut Warnings,
+    ) -> Self {
+        let can_walk_methods = hotspot.nmethods.is_some();
+        let can_walk_stubs = hotspot.blobs.is_some();
+        let mut first_unavoidable_bug = None;
+        let mut discovery_for = |operation, can_walk| {
+            let Some(bug) = version.bug_in(operation) else {
+                return Discovery::Jvmti;
+            };
+            if can_walk {
+                return Discovery::Walk;
+            }
+            first_unavoidable_bug.get_or_insert(bug);
+            Discovery::Jvmti
+        };
+
+        let new_methods = discovery_for(Operation::FollowMethods, can_walk_methods);
+        let existing_methods = match new_methods {
+            // A replay needs the event to be on.
+            Discovery::Walk => Discovery::Walk,
+            Discovery::Jvmti => discovery_for(Operation::ReplayMethods, can_walk_methods),
+        };
+        let stubs = match arrival {
+            // No Java code runs yet, so nothing can race with turning the event on (JDK-8212155).
+            Arrival::StartUp => Discovery::Jvmti,
+            Arrival::Attach => discovery_for(Operation::StartStubEvents, can_walk_stubs),
+        };
+        if let Some(bug) = first_unavoidable_bug {
+            risks.add(bug.warning(version));
+        }
+        Self {
+            stubs,
+            new_methods,
+            existing_methods,
+            only_collections_unload: version.release >= FIRST_RELEASE_WITHOUT_SWEEPER,
+        }
+    }
+}

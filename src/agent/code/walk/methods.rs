@@ -1,0 +1,220 @@
+//! Recording the compiled methods that one walk finds, with the same names, lines and scopes as
+//! their events would give.
+
+use rustc_hash::FxHashMap;
+
+use super::WalkContext;
+use crate::agent::code::method_cache::MethodSource;
+use crate::agent::code::methods::live_methods_if_new;
+use crate::agent::code::record_code;
+use crate::agent::code::translate::{DescribedMethod, Translator};
+use crate::agent::hotspot::{
+    FoundBlob, Nmethod, NmethodLayout, ProcessMemory, RawClass, RawMethod,
+};
+use crate::agent::jvmti::InlineScope;
+use crate::agent::line_buffer::{LineBuffer, LineSpan};
+use crate::agent::method_info::{MethodInfo, from_modified_utf8};
+use crate::agent::session::Pace;
+use crate::agent::sink::Compilation;
+use crate::base::{Address, Time};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NmethodKind {
+    JavaMethod,
+    NativeWrapper,
+}
+
+/// What became of a method that was offered to the recorder.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum OfferResult {
+    Recorded,
+    /// The queue was full.
+    Dropped,
+    /// The method has died while we read it, or recording has stopped.
+    TooLate,
+}
+
+/// Remembers what was read from a `Method*`. That address can pass to another method, but not while
+/// `witness` is alive.
+struct WitnessedMethod {
+    id: ReadId,
+    witness: Nmethod,
+}
+
+pub struct MethodReader<'a> {
+    context: WalkContext<'a>,
+    layout: &'a NmethodLayout,
+    memory: &'a ProcessMemory,
+    /// The methods that this walk finds were not there yet at this time.
+    not_before: Time,
+    read: ReadMethods,
+    /// The key is a `Method*`.
+    witnessed: FxHashMap<Address, WitnessedMethod>,
+    translator: Translator<ReadId>,
+    pace: Pace,
+}
+
+impl<'a> MethodReader<'a> {
+    /// `None` if we cannot read this JVM's compiled methods.
+    pub(super) fn new(
+        context: WalkContext<'a>,
+        memory: &'a ProcessMemory,
+        not_before: Time,
+    ) -> Option<Self> {
+        Some(Self {
+            context,
+            layout: context.hotspot.nmethods.as_ref()?,
+            memory,
+            not_before,
+            read: ReadMethods::default(),
+            witnessed: FxHashMap::default(),
+            translator: Translator::default(),
+            pace: Pace::new(context.session),
+        })
+    }
+
+    /// Returns the nmethod for later walks to watch. `None` if it is dead, unfinished, or on record
+    /// already.
+    pub fn record(&mut self, blob: &FoundBlob, kind: NmethodKind) -> Option<Nmethod> {
+        let WalkContext { session, cache, .. } = self.context;
+        let nmethod = self.layout.nmethod_at(cache, blob.header)?;
+        // The blob was listed a while ago, and another method may have taken its header since.
+        if !self.context.is_still_there(blob) {
+            return None;
+        }
+        let compilation = Compilation::found_by_walk(nmethod.compile_id);
+        let live_methods = live_methods_if_new(session, &blob.code, compilation)?;
+        if !self.layout.is_installed(cache, self.memory, nmethod) {
+            return None;
+        }
+        let result = self.read_and_offer(blob, kind, nmethod, live_methods)?;
+        if result != OfferResult::Recorded {
+            self.translator.forget_methods();
+        }
+        match result {
+            OfferResult::Recorded | OfferResult::Dropped => Some(nmethod),
+            OfferResult::TooLate => None,
+        }
+    }
+
+    /// `None` if the method cannot be read.
+    fn read_and_offer(
+        &mut self,
+        blob: &FoundBlob,
+        kind: NmethodKind,
+        nmethod: Nmethod,
+        live_methods: usize,
+    ) -> Option<OfferResult> {
+        let WalkContext {
+            session,
+            hotspot,
+            cache,
+            ..
+        } = self.context;
+        let method = self.read_method(nmethod.method, nmethod)?;
+        let scopes = self.layout.read_scopes(cache, blob)?;
+        let mut inlined = Vec::with_capacity(scopes.methods.len());
+        for &address in &scopes.methods {
+            inlined.push(self.read_method(address, nmethod)?);
+        }
+        let described = DescribedMethod {
+            method,
+            code: blob.code.clone(),
+            is_native_wrapper: kind == NmethodKind::NativeWrapper,
+            scopes: scopes.ranges.iter().map(|range| InlineScope {
+                end: range.end,
+                methods: &inlined[range.frames.clone()],
+                bcis: &scopes.bcis[range.frames.clone()],
+            }),
+        };
+        let translator = &mut self.translator;
+        let translation =
+            translator.translate(&self.read, session, hotspot, described, live_methods)?;
+        let header = hotspot.method_header(&blob.code);
+
+        self.pace.wait_for_room(session);
+        let result = record_code(session, |recorder, mut times| {
+            // This proves that all we have read is this method's. Under the recorder's lock, it
+            // also proves that no event for a successor has been recorded, which we would wrongly
+            // end.
+            if !self.layout.is_alive(cache, nmethod) {
+                return OfferResult::TooLate;
+            }
+            times.not_before = self.not_before;
+            let compilation = Compilation::found_by_walk(nmethod.compile_id);
+            let lines = translation.lines();
+            recorder.add_method(&translation.method, lines, compilation, header, times);
+            if recorder.is_dropping() {
+                OfferResult::Dropped
+            } else {
+                OfferResult::Recorded
+            }
+        });
+        Some(result.unwrap_or(OfferResult::TooLate))
+    }
+
+    /// `address` is a `Method*` that `holder` refers to.
+    fn read_method(&mut self, address: Address, holder: Nmethod) -> Option<ReadId> {
+        if let Some(known) = self.witnessed.get_mut(&address)
+            && (known.witness == holder || self.layout.is_alive(self.context.cache, known.witness))
+        {
+            known.witness = holder;
+            return Some(known.id);
+        }
+        let method = self.layout.read_method(self.memory, address)?;
+        let class = self.layout.read_class_of(self.memory, address)?;
+        let id = self.read.add(&class, &method);
+        let witnessed = WitnessedMethod {
+            id,
+            witness: holder,
+        };
+        self.witnessed.insert(address, witnessed);
+        Some(id)
+    }
+}
+
+/// A method's position among those that this walk has read. It stands in for a `jmethodID`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct ReadId(usize);
+
+struct ReadMethod {
+    info: MethodInfo,
+    lines: LineSpan,
+}
+
+/// The methods that this walk has read. It answers the translator in place of the JVM.
+#[derive(Default)]
+struct ReadMethods {
+    methods: Vec<ReadMethod>,
+    lines: LineBuffer,
+}
+
+impl ReadMethods {
+    fn add(&mut self, class: &RawClass, method: &RawMethod) -> ReadId {
+        let mut info = MethodInfo::default();
+        info.set_class(
+            &from_modified_utf8(&class.name),
+            &from_modified_utf8(&class.source_file),
+        );
+        method.copy_name_and_descriptor(&mut info);
+        let lines = self.lines.add_table(method.lines());
+
+        let id = ReadId(self.methods.len());
+        self.methods.push(ReadMethod { info, lines });
+        id
+    }
+}
+
+impl MethodSource for ReadMethods {
+    type Id = ReadId;
+
+    fn add_line_table(&self, method: ReadId, buffer: &mut LineBuffer) -> LineSpan {
+        let table = self.methods[method.0].lines;
+        buffer.add_table(self.lines.entries(table))
+    }
+
+    fn fill_in(&self, method: ReadId, info: &mut MethodInfo) -> Option<()> {
+        info.clone_from(&self.methods[method.0].info);
+        Some(())
+    }
+}

@@ -1,0 +1,316 @@
+//! Finding code by walking the code heap, on JVMs where asking JVMTI for it could crash them.
+//!
+//! No event tells when such code ends, so each walk first checks that what earlier ones found is
+//! still there.
+
+mod methods;
+
+use std::time::Duration;
+
+use methods::{MethodReader, NmethodKind};
+use rustc_hash::FxHashMap;
+
+use super::record_code;
+use super::sources::Discovery;
+use super::stubs::{ListedBlob, record_listed_blobs};
+use crate::agent::hotspot::{BlobLayout, CodeCache, FoundBlob, Hotspot, Nmethod, ProcessMemory};
+use crate::agent::session::Session;
+use crate::base::{Address, Time};
+use crate::sys::clock::{self, CpuTimer};
+
+/// Between walks we pause for this many times the CPU time of the last one, so they take about 2%
+/// of a core at most.
+const PAUSE_FACTOR: u32 = 50;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+/// Where walks find the new methods, the pause may be shorter, since a method that comes and goes
+/// between two walks is missed.
+const SHORTEST_PAUSE_FOR_METHODS: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// What a walk looks for.
+#[derive(Clone, Copy, Default)]
+pub struct WantedCode {
+    pub stubs: bool,
+    pub methods: bool,
+}
+
+impl WantedCode {
+    pub fn is_any(self) -> bool {
+        self.stubs || self.methods
+    }
+
+    fn together_with(self, other: Self) -> Self {
+        Self {
+            stubs: self.stubs || other.stubs,
+            methods: self.methods || other.methods,
+        }
+    }
+}
+
+/// What a blob's name says about it.
+enum BlobKind {
+    Nmethod(NmethodKind),
+    Stub(String),
+    /// The header was read while the JVM was writing it.
+    Unreadable,
+}
+
+impl BlobKind {
+    fn of(blob: &FoundBlob, memory: &ProcessMemory) -> Self {
+        let Some(name) = memory.name_at(blob.name.to_usize()) else {
+            return Self::Unreadable;
+        };
+        match name.as_str() {
+            "nmethod" => Self::Nmethod(NmethodKind::JavaMethod),
+            "native nmethod" => Self::Nmethod(NmethodKind::NativeWrapper),
+            _ => Self::Stub(name),
+        }
+    }
+}
+
+/// A blob that a walk has recorded, and whose end later walks must notice.
+struct WatchedBlob {
+    blob: FoundBlob,
+    /// This is `None` for a stub.
+    nmethod: Option<Nmethod>,
+}
+
+/// What has become of a watched blob.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum BlobFate {
+    Alive,
+    /// It is a dead method that still holds its memory.
+    DeadInPlace,
+    Gone,
+}
+
+/// What every step of one walk needs.
+#[derive(Clone, Copy)]
+struct WalkContext<'a> {
+    session: &'a Session,
+    hotspot: &'a Hotspot,
+    cache: &'a CodeCache,
+    blobs: &'a BlobLayout,
+}
+
+/// What is kept from one walk to the next.
+#[derive(Default)]
+pub struct HeapWalker {
+    /// The key is the address of the blob's header.
+    watched: FxHashMap<Address, WatchedBlob>,
+    /// The key is the address of a name. There are only a few hundred, since they are literals.
+    kinds: FxHashMap<Address, BlobKind>,
+    has_listed_named_stubs: bool,
+    /// What a walk was asked for and could not look for.
+    owed: WantedCode,
+    /// When the last complete walk began. Before the first, this is `Time::ORIGIN`.
+    last_start: Time,
+    /// This is `None` while there is nothing to look for or to watch.
+    next_start: Option<Time>,
+}
+
+impl HeapWalker {
+    pub fn time_until_due(&self) -> Option<Duration> {
+        Some(self.next_start?.since(clock::now()))
+    }
+
+    /// All code that ran before this time, and that only a walk finds, has been found.
+    pub fn complete_until(&self) -> Time {
+        if self.next_start.is_some() {
+            self.last_start
+        } else {
+            Time::NEVER
+        }
+    }
+
+    pub fn walk(&mut self, session: &Session, hotspot: &Hotspot, wanted: WantedCode) {
+        let Some(context) = WalkContext::new(session, hotspot) else {
+            return;
+        };
+        let start = clock::now();
+        let cost = CpuTimer::start();
+        self.retire_dead_code(context);
+        session.code.last_seen.store(start);
+
+        let wanted = wanted.together_with(std::mem::take(&mut self.owed));
+        if wanted.is_any() {
+            let Ok(memory) = ProcessMemory::open() else {
+                // The process has no spare descriptor for the pipe, so the next walk tries again.
+                self.schedule_next(session, cost);
+                self.owed = wanted;
+                return;
+            };
+            let blobs = self.unwatched_blobs(context);
+            self.learn_kinds(&memory, &blobs);
+            self.schedule_next(session, cost);
+            if wanted.stubs {
+                self.record_stubs(context, &memory, &blobs);
+            }
+            if wanted.methods {
+                self.record_methods(context, &memory, &blobs);
+            }
+        } else {
+            self.schedule_next(session, cost);
+        }
+        self.last_start = start;
+
+        let sources = session.code.sources;
+        let events_tell_all =
+            sources.stubs == Discovery::Jvmti && sources.new_methods == Discovery::Jvmti;
+        if events_tell_all && self.watched.is_empty() {
+            self.next_start = None;
+        }
+    }
+
+    /// The pause goes by the cost of looking, which every walk has, and not by that of recording
+    /// what is new.
+    fn schedule_next(&mut self, session: &Session, cost: CpuTimer) {
+        let shortest = match session.code.sources.new_methods {
+            Discovery::Walk => SHORTEST_PAUSE_FOR_METHODS,
+            Discovery::Jvmti => SHORTEST_PAUSE,
+        };
+        let pause = (cost.used() * PAUSE_FACTOR).clamp(shortest, LONGEST_PAUSE);
+        self.next_start = Some(clock::now() + pause);
+    }
+
+    fn retire_dead_code(&mut self, context: WalkContext) {
+        self.watched.retain(|_, watched| {
+            let fate = context.fate_of(watched);
+            if fate != BlobFate::Alive {
+                context.retire(watched, fate);
+            }
+            fate == BlobFate::Alive
+        });
+    }
+
+    fn unwatched_blobs(&self, context: WalkContext) -> Vec<FoundBlob> {
+        let headers = context.cache.headers().into_iter();
+        headers
+            .filter(|header| !self.watched.contains_key(header))
+            .filter_map(|header| context.blobs.blob_at(context.cache, header))
+            .collect()
+    }
+
+    fn learn_kinds(&mut self, memory: &ProcessMemory, blobs: &[FoundBlob]) {
+        self.kinds
+            .retain(|_, kind| !matches!(kind, BlobKind::Unreadable));
+        for blob in blobs {
+            self.kinds
+                .entry(blob.name)
+                .or_insert_with(|| BlobKind::of(blob, memory));
+        }
+    }
+
+    /// A time at which the code that this walk finds was not there yet.
+    ///
+    /// Where walks are the only source of methods, we do not know what else has lain in a blob's
+    /// place. A collection can free a method that no walk has seen. Without one, the JVM needs
+    /// several sweeps of the cache to do that.
+    fn not_before(&self, session: &Session) -> Time {
+        if session.code.sources.new_methods == Discovery::Jvmti {
+            return Time::ORIGIN;
+        }
+        let last_collection = session.collections.last_end().unwrap_or(Time::ORIGIN);
+        self.last_start.max(last_collection)
+    }
+
+    fn record_stubs(&mut self, context: WalkContext, memory: &ProcessMemory, blobs: &[FoundBlob]) {
+        let mut listed = Vec::new();
+        if !self.has_listed_named_stubs {
+            self.has_listed_named_stubs = true;
+            for stub in context.hotspot.named_stubs(memory) {
+                listed.push(ListedBlob {
+                    name: stub.name,
+                    code: stub.code,
+                });
+            }
+        }
+        for blob in blobs {
+            let Some(BlobKind::Stub(name)) = self.kinds.get(&blob.name) else {
+                continue;
+            };
+            let stub = ListedBlob {
+                name: name.clone(),
+                code: blob.code.clone(),
+            };
+            // A scratch buffer is not recorded, so its end must not end anything either.
+            if !stub.is_scratch() {
+                self.watch(blob, None);
+                listed.push(stub);
+            }
+        }
+        let not_before = self.not_before(context.session);
+        record_listed_blobs(context.session, context.hotspot, listed, not_before);
+    }
+
+    fn record_methods(
+        &mut self,
+        context: WalkContext,
+        memory: &ProcessMemory,
+        blobs: &[FoundBlob],
+    ) {
+        let not_before = self.not_before(context.session);
+        let Some(mut reader) = MethodReader::new(context, memory, not_before) else {
+            return;
+        };
+        for blob in blobs {
+            if let Some(&BlobKind::Nmethod(kind)) = self.kinds.get(&blob.name)
+                && let Some(nmethod) = reader.record(blob, kind)
+            {
+                self.watch(blob, Some(nmethod));
+            }
+        }
+    }
+
+    fn watch(&mut self, blob: &FoundBlob, nmethod: Option<Nmethod>) {
+        let watched = WatchedBlob {
+            blob: blob.clone(),
+            nmethod,
+        };
+        self.watched.insert(blob.header, watched);
+    }
+}
+
+impl<'a> WalkContext<'a> {
+    /// `None` if this JVM's code heap cannot be walked.
+    fn new(session: &'a Session, hotspot: &'a Hotspot) -> Option<Self> {
+        Some(Self {
+            session,
+            hotspot,
+            cache: hotspot.code_cache.as_ref().ok()?,
+            blobs: hotspot.blobs.as_ref()?,
+        })
+    }
+
+    /// Whether the same kind of code still lies where `blob` was found.
+    fn is_still_there(self, blob: &FoundBlob) -> bool {
+        self.blobs.blob_at(self.cache, blob.header).as_ref() == Some(blob)
+    }
+
+    fn fate_of(self, watched: &WatchedBlob) -> BlobFate {
+        if !self.is_still_there(&watched.blob) {
+            return BlobFate::Gone;
+        }
+        let (Some(nmethod), Some(layout)) = (watched.nmethod, &self.hotspot.nmethods) else {
+            return BlobFate::Alive;
+        };
+        if layout.is_alive(self.cache, nmethod) {
+            BlobFate::Alive
+        } else if layout.compile_id_at(self.cache, nmethod.header) == Some(nmethod.compile_id) {
+            BlobFate::DeadInPlace
+        } else {
+            BlobFate::Gone
+        }
+    }
+
+    fn retire(self, watched: &WatchedBlob, fate: BlobFate) {
+        let compile_id = watched.nmethod.map(|nmethod| nmethod.compile_id);
+        record_code(self.session, |recorder, mut times| {
+            if fate == BlobFate::DeadInPlace {
+                // While a dead method still holds its memory, no other code can have run there.
+                times.last_seen = times.now;
+            }
+            recorder.retire_found_code(&watched.blob.code, compile_id, times);
+        });
+    }
+}

@@ -1,0 +1,134 @@
+//! What happens when the JVM loads the library: at start-up, on an attach, or on a detach.
+
+use std::fs::OpenOptions;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use super::error::AgentError;
+use super::jvmti::{Arrival, EntryHandler, JavaVm, ThisLibrary};
+use super::lifecycle::Agent;
+use super::log;
+use crate::control::options::{ENVIRONMENT_VARIABLE, HELP, Options};
+use crate::control::reply::{Reply, Status};
+
+/// One agent serves however many times the library is loaded. On a JVM that cannot have one, this
+/// says why.
+static AGENT: OnceLock<Result<Agent, AgentError>> = OnceLock::new();
+
+impl EntryHandler for ThisLibrary {
+    const RESULT_AFTER_PANIC: i32 = Status::Unsupported as i32;
+
+    fn on_arrival(vm: JavaVm, arrival: Arrival, option_text: &[u8]) -> i32 {
+        serve_and_reply(vm, arrival, option_text) as i32
+    }
+}
+
+fn serve_and_reply(vm: JavaVm, arrival: Arrival, option_text: &[u8]) -> Status {
+    // Our own warning replaces the default message and backtrace.
+    std::panic::set_hook(Box::new(|panic| log::debug(panic)));
+
+    // The JVM loads agents one at a time, so nobody sets `AGENT` between here and `serve`.
+    let was_refused_before = matches!(AGENT.get(), Some(Err(_)));
+    let mut options = Options::default();
+    let mut reply = Reply::default();
+    let result = read_options(&mut options, arrival, option_text)
+        .and_then(|()| serve(vm, arrival, &options, &mut reply));
+
+    let mut status = Status::Ok;
+    if let Err(error) = result {
+        // Of all failures at start-up, only a mistake in the options may stop the JVM.
+        if arrival == Arrival::Attach || matches!(error, AgentError::BadOption(_)) {
+            status = error.status();
+            reply.error = Some(error.to_string());
+        } else if !was_refused_before {
+            reply.warnings.push(error.to_string());
+        }
+    }
+    send_reply(&reply, options.reply.as_deref());
+    log::flush();
+    status
+}
+
+fn serve(
+    vm: JavaVm,
+    arrival: Arrival,
+    options: &Options,
+    reply: &mut Reply,
+) -> Result<(), AgentError> {
+    let agent = AGENT.get_or_init(|| Agent::new(vm));
+    let agent = agent.as_ref().map_err(AgentError::clone)?;
+    if arrival == Arrival::StartUp {
+        agent.arm(options.clone())?;
+    } else if options.detach {
+        agent.detach(reply);
+    } else if let Some(lease) = &options.release {
+        agent.release(lease, reply);
+    } else {
+        agent.attach(options.clone(), reply)?;
+    }
+    Ok(())
+}
+
+/// Writes the reply to its file. Without one, the warnings and the error go to stderr.
+fn send_reply(reply: &Reply, path: Option<&Path>) {
+    if let Some(path) = path
+        && append_reply(reply, path).is_ok()
+    {
+        return;
+    }
+    for warning in &reply.warnings {
+        log::warn(warning);
+    }
+    if let Some(message) = &reply.error {
+        log::always(format_args!("error: {message}"));
+    }
+}
+
+fn append_reply(reply: &Reply, path: &Path) -> io::Result<()> {
+    let mut file = OpenOptions::new()
+        .append(true)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+        .open(path)?;
+    write!(file, "{reply}")
+}
+
+/// Even after an error, `options` holds what was read before it, which may name the reply's file.
+fn read_options(options: &mut Options, arrival: Arrival, text: &[u8]) -> Result<(), AgentError> {
+    let mut environment_result = Ok(());
+    if let Some(earlier) = earlier_options(arrival) {
+        // JAVA_TOOL_OPTIONS comes before the command line, so a second load refines the first.
+        *options = Options {
+            help: false,
+            ..earlier
+        };
+    } else {
+        let from_environment = std::env::var_os(ENVIRONMENT_VARIABLE).unwrap_or_default();
+        environment_result = apply_options(options, from_environment.as_encoded_bytes());
+    }
+    apply_options(options, text).map_err(AgentError::BadOption)?;
+    if let Err(message) = environment_result {
+        let message = format!("in {ENVIRONMENT_VARIABLE}: {message}");
+        return Err(AgentError::BadOption(message));
+    }
+    if options.help {
+        log::always(HELP);
+    }
+    Ok(())
+}
+
+/// The options of an earlier `-agentpath` of this same start-up.
+fn earlier_options(arrival: Arrival) -> Option<Options> {
+    match (arrival, AGENT.get()) {
+        (Arrival::StartUp, Some(Ok(agent))) => agent.armed_options(),
+        _ => None,
+    }
+}
+
+fn apply_options(options: &mut Options, text: &[u8]) -> Result<(), String> {
+    match str::from_utf8(text) {
+        Ok(text) => options.apply(text),
+        Err(_) => Err("the options are not valid UTF-8".to_owned()),
+    }
+}

@@ -1,0 +1,67 @@
+//! From a `jmethodID` to the `Method*` that it stands for, which is what an interpreted frame
+//! holds.
+
+use std::sync::atomic::{Ordering, fence};
+
+use super::memory::{WORD, read};
+use super::metadata::MethodLocation;
+use super::vmstructs::{IntField, Missing, VmStructs};
+use crate::agent::jvmti::{JClass, JMethodId};
+use crate::base::Address;
+
+/// From the next release on, a `jmethodID` is no longer a pointer.
+const LAST_RELEASE_WITH_PLAIN_IDS: u32 = 25;
+
+/// A `Method` points to its `ConstMethod`, which its bytecodes follow.
+pub struct MethodLayout {
+    const_method: usize,
+    const_method_header_size: usize,
+    code_size: IntField,
+}
+
+impl MethodLayout {
+    pub(super) fn probe(structs: &VmStructs, release: u32) -> Result<Self, Missing> {
+        if release > LAST_RELEASE_WITH_PLAIN_IDS {
+            return Err(Missing::new("a way from a jmethodID to its Method"));
+        }
+        Ok(Self {
+            const_method: structs.offset("Method::_constMethod")?,
+            const_method_header_size: structs.size_of("ConstMethod")?,
+            code_size: structs.int_field("ConstMethod::_code_size")?,
+        })
+    }
+
+    /// The `Method*` that `id` stands for now. `None` if the method is dead.
+    pub fn method_address(&self, id: JMethodId) -> Option<Address> {
+        if id.to_usize() == 0 {
+            return None;
+        }
+        // SAFETY: in these releases an id that is not null points to a word that is never freed.
+        let method = unsafe { read::<usize>(id.to_usize()) };
+        // The JVM marks a dead id with null or with a small odd number.
+        if method == 0 || !method.is_multiple_of(WORD) {
+            return None;
+        }
+        Some(Address::from_usize(method))
+    }
+
+    /// `id` must be a method of `_class`, which is asked for as proof that the class is alive.
+    pub fn locate(&self, _class: JClass, id: JMethodId) -> Option<MethodLocation> {
+        let method = self.method_address(id)?;
+        // SAFETY: a live class's metadata stays mapped, even what a redefinition frees.
+        let const_method = unsafe { read::<usize>(method.to_usize() + self.const_method) };
+        // Freed memory may hold anything, so the pointer is followed only if the method was still
+        // current after we read it. Without the fence, AArch64 could read the id first.
+        fence(Ordering::Acquire);
+        if self.method_address(id)? != method {
+            return None;
+        }
+        // SAFETY: the pointer was read from a current method, so it leads into that metadata too.
+        let code_size = unsafe { self.code_size.read(const_method) } as u16;
+        Some(MethodLocation {
+            method,
+            bytecodes: Address::from_usize(const_method + self.const_method_header_size),
+            code_size: code_size.into(),
+        })
+    }
+}

@@ -1,0 +1,135 @@
+//! Recording the `Method*`, the name and the lines of each method of a class.
+
+use crate::agent::hotspot::{Jdk8Classes, MethodLayout, MethodLocation};
+use crate::agent::jvmti::{JClass, Jvmti};
+use crate::agent::lifecycle::Agent;
+use crate::agent::line_buffer::{LineBuffer, LineSpan};
+use crate::agent::method_info::MethodInfo;
+use crate::agent::session::Session;
+use crate::agent::sink::{MetaBuffer, MethodIds};
+use crate::base::{Address, Time};
+use crate::formats::meta;
+
+/// The way to add to one session's table. The table itself is only in the meta file.
+pub struct MethodTable<'a> {
+    pub jvm: Jvmti,
+    pub layout: &'a MethodLayout,
+    jdk8_classes: Option<&'a Jdk8Classes>,
+    session: &'a Session,
+}
+
+impl<'a> MethodTable<'a> {
+    /// `None` if the session wants no table, or if it or the JVM cannot have one.
+    pub fn of(agent: &'a Agent, session: &'a Session) -> Option<Self> {
+        if !session.interpreter.is_wanted() || !session.options.jitdump {
+            return None;
+        }
+        Some(Self {
+            jvm: agent.jvm,
+            layout: agent.hotspot.methods.as_ref().ok()?,
+            jdk8_classes: agent.hotspot.jdk8_classes.as_ref(),
+            session,
+        })
+    }
+
+    /// Where the methods of a class are read from, for the log.
+    pub fn source_name(&self) -> &'static str {
+        if self.jdk8_classes.is_some() {
+            "the JVM's metadata"
+        } else {
+            "JVMTI"
+        }
+    }
+
+    /// Records the methods of `class`, as valid from the time `since`.
+    ///
+    /// That includes abstract methods, which have no frames. Native ones do have frames, and the
+    /// two cannot be told apart here.
+    pub fn add_class(&self, class: JClass, since: Time) {
+        let mut rows = ClassRows::new(&self.session.method_ids, since);
+        if self.jvm.describe_class(class, &mut rows.info).is_err() {
+            return;
+        }
+        match self.jdk8_classes {
+            Some(classes) => self.read_from_metadata(classes, class, &mut rows),
+            None => self.read_through_jvmti(class, &mut rows),
+        }
+        self.session.record(|recorder, _| {
+            recorder.add_class(&rows.records, &rows.addresses, since);
+        });
+    }
+
+    fn read_from_metadata(&self, classes: &Jdk8Classes, class: JClass, rows: &mut ClassRows) {
+        // If a redefinition cuts this short, the class is recorded again once that is noticed.
+        classes.for_each_method(self.jvm, class, |method| {
+            method.copy_name_and_descriptor(&mut rows.info);
+            let lines = if self.session.options.lines {
+                rows.lines.add_table(method.lines())
+            } else {
+                LineSpan::default()
+            };
+            rows.add(method.location, lines);
+        });
+    }
+
+    fn read_through_jvmti(&self, class: JClass, rows: &mut ClassRows) {
+        for method in self.jvm.methods_of(class) {
+            let Some(location) = self.layout.locate(class, method) else {
+                continue;
+            };
+            let described = self.jvm.read_name_and_descriptor(method, &mut rows.info);
+            if described.is_err() {
+                continue;
+            }
+            let lines = if self.session.options.lines {
+                self.jvm.read_line_table(method, &mut rows.lines)
+            } else {
+                LineSpan::default()
+            };
+            rows.add(location, lines);
+        }
+    }
+}
+
+/// The part of the table that one class adds, while it is gathered.
+struct ClassRows<'a> {
+    ids: &'a MethodIds,
+    since: Time,
+    records: MetaBuffer,
+    /// The `Method*` of each method in `records`.
+    addresses: Vec<Address>,
+
+    // These describe the method that is added next.
+    info: MethodInfo,
+    lines: LineBuffer,
+    packed_lines: Vec<u8>,
+}
+
+impl<'a> ClassRows<'a> {
+    fn new(ids: &'a MethodIds, since: Time) -> Self {
+        Self {
+            ids,
+            since,
+            records: MetaBuffer::default(),
+            addresses: Vec::new(),
+            info: MethodInfo::default(),
+            lines: LineBuffer::default(),
+            packed_lines: Vec::new(),
+        }
+    }
+
+    /// Adds the method that `info` describes.
+    fn add(&mut self, location: MethodLocation, lines: LineSpan) {
+        let method = self.ids.define(&self.info, &mut self.records);
+        self.records.push(meta::Interpreted {
+            method: method.0,
+            time: self.since.0,
+            address: location.method.0,
+            bytecodes: location.bytecodes.0,
+            size: location.code_size,
+            lines: self.lines.pack(lines, &mut self.packed_lines),
+        });
+        self.addresses.push(location.method);
+        self.lines.clear();
+    }
+}

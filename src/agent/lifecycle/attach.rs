@@ -1,0 +1,189 @@
+//! The requests that the command makes of a running JVM: attach, detach, and the release of a
+//! lease. Each holds `switching` throughout.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Agent, STALLED_DISK};
+use crate::agent::error::AgentError;
+use crate::agent::feature::FEATURES;
+use crate::agent::holders::Holder;
+use crate::agent::jvmti::Arrival;
+use crate::agent::session::{Session, SessionPlan};
+use crate::agent::sink::{Announcer, SessionEnd};
+use crate::agent::{interpreter, log};
+use crate::base::Warnings;
+use crate::control::options::Options;
+use crate::control::reply::Reply;
+
+const LEASE_CUT_SHORT: &str =
+    "a jitprof record -p is running, and its later samples will have no names";
+const STOPPED_EARLY: &str = "the agent stopped during this recording, so later samples have no \
+                             names. Either someone ran jitprof detach, or the JVM's stderr says \
+                             why";
+/// How long an attach waits for its files to be made.
+const OPENING_PATIENCE: Duration = Duration::from_secs(5);
+
+impl Agent {
+    /// Starts a session, or joins the one that is recording.
+    pub fn attach(&'static self, options: Options, reply: &mut Reply) -> Result<(), AgentError> {
+        let _switching = self.switching.lock();
+        let holder = holder_for(&options)?;
+        let mut warnings = Warnings::default();
+        let result = match self.hold_running_session(holder) {
+            Ok(running) => self.join(running, &options, &mut warnings),
+            Err(holder) => {
+                let started = self.start_attached_session(options, holder, &mut warnings);
+                reply.changed = started.is_ok();
+                started
+            }
+        };
+        reply.add_warnings(&warnings);
+        let session = result?;
+        session.set_attaching(false);
+
+        reply.dump = session.queue.dump_path();
+        reply.temporary = session.queue.is_temporary();
+        reply.interpreted = interpreter::is_recorded(self, &session);
+        reply.frame_pointers = self.hotspot.keeps_frame_pointers();
+        Ok(())
+    }
+
+    /// Adds `holder` to the session that is recording. Gives it back if there is none to join.
+    fn hold_running_session(&self, holder: Holder) -> Result<Arc<Session>, Holder> {
+        if let Some(session) = self.current_session()
+            && session.is_recording()
+        {
+            session.holders.add(holder)?;
+            return Ok(session);
+        }
+        Err(holder)
+    }
+
+    fn join(
+        &self,
+        session: Arc<Session>,
+        options: &Options,
+        warnings: &mut Warnings,
+    ) -> Result<Arc<Session>, AgentError> {
+        if !options.lease {
+            // The user will want the dump after the detach.
+            session.queue.set_temporary(false);
+        }
+        for feature in FEATURES {
+            feature
+                .join(self, &session, options, warnings)
+                .map_err(|error| AgentError::Unsupported(error.to_string()))?;
+        }
+        Ok(session)
+    }
+
+    fn start_attached_session(
+        &'static self,
+        options: Options,
+        holder: Holder,
+        warnings: &mut Warnings,
+    ) -> Result<Arc<Session>, AgentError> {
+        // A session that has stopped by itself may have left its events on.
+        self.end_session();
+        log::set_level(options.log);
+        let plan = self.plan_session(options, Arrival::Attach, warnings);
+        let session = self.start_with_open_files(plan.clone(), holder, warnings)?;
+        session.set_attaching(true);
+        *self.session.write() = Some(Arc::clone(&session));
+        self.jvm.set_listener(self);
+
+        // The events come first and the listing second. So code that is in both is recorded once,
+        // and no code is in neither.
+        self.enable_events(&plan)
+            .and_then(|()| self.record_existing(&session, Arrival::Attach, warnings))
+            .map_err(|error| self.give_up(error))?;
+        flush(&session, warnings);
+        if let Some(message) = session.queue.failure() {
+            self.end_session();
+            return Err(AgentError::CannotWrite(message));
+        }
+        Ok(session)
+    }
+
+    /// Starts a session, and waits until its files have been made.
+    fn start_with_open_files(
+        &self,
+        plan: SessionPlan,
+        holder: Holder,
+        warnings: &mut Warnings,
+    ) -> Result<Arc<Session>, AgentError> {
+        let session = Session::start(plan, holder, Announcer::Caller, &self.hotspot);
+        let Some(opened) = session.queue.wait_until_opened(OPENING_PATIENCE) else {
+            session.stop(SessionEnd::Stop);
+            let message = session.queue.failure().unwrap_or(STALLED_DISK.to_owned());
+            return Err(AgentError::CannotWrite(message));
+        };
+        warnings.append(opened.warnings);
+        Ok(Arc::new(session))
+    }
+
+    /// Ends the session, whoever holds it.
+    pub fn detach(&self, reply: &mut Reply) {
+        let _switching = self.switching.lock();
+        let Some(session) = self.current_session() else {
+            return;
+        };
+        if session.holders.has_lease() {
+            reply.warnings.push(LEASE_CUT_SHORT.to_owned());
+        }
+        self.record_remaining(&session);
+        reply.changed = session.is_recording();
+        self.end_session();
+        flush_and_name_dump(&session, reply);
+    }
+
+    /// Ends a lease: brings the files up to date for its holder, and ends the session if nobody
+    /// else holds it.
+    pub fn release(&self, lease: &Path, reply: &mut Reply) {
+        let _switching = self.switching.lock();
+        let mut has_held_throughout = false;
+        if let Some(session) = self.current_session() {
+            self.record_remaining(&session);
+            if session.is_recording() {
+                has_held_throughout = session.holders.release(lease);
+                if !session.holders.any_remain() {
+                    self.end_session();
+                    reply.changed = true;
+                }
+            } else {
+                self.end_session();
+            }
+            flush_and_name_dump(&session, reply);
+        }
+        if !has_held_throughout {
+            reply.warnings.push(STOPPED_EARLY.to_owned());
+        }
+    }
+}
+
+fn holder_for(options: &Options) -> Result<Holder, AgentError> {
+    match &options.reply {
+        Some(path) if options.lease => Holder::lease_on(path).map_err(|error| {
+            let path = path.display();
+            AgentError::BadOption(format!("cannot open the lease {path}: {error}"))
+        }),
+        _ => Ok(Holder::UntilDetach),
+    }
+}
+
+fn flush(session: &Session, warnings: &mut Warnings) {
+    if !session.queue.flush() {
+        warnings.add(format!(
+            "the last records are not written yet: {STALLED_DISK}"
+        ));
+    }
+}
+
+fn flush_and_name_dump(session: &Session, reply: &mut Reply) {
+    let mut warnings = Warnings::default();
+    flush(session, &mut warnings);
+    reply.add_warnings(&warnings);
+    reply.dump = session.queue.dump_path();
+}
