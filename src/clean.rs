@@ -160,7 +160,7 @@ impl<'a> FinishedDump<'a> {
 
 fn has_our_header(meta_file: &mut File) -> bool {
     let mut header = vec![0; meta::header().len()];
-    meta_file.read_exact(&mut header).is_ok() && meta::Reader::new(&header).is_ok()
+    meta_file.read_exact(&mut header).is_ok() && meta::check_header(&header).is_ok()
 }
 
 fn is_dump_or_image_of(pid: Pid, file_name: &str) -> bool {

@@ -44,11 +44,19 @@ mod image;
 #[cfg(feature = "cli")]
 mod inject;
 #[cfg(feature = "cli")]
+mod pipeline;
+#[cfg(feature = "cli")]
+mod profile;
+#[cfg(feature = "cli")]
 mod record;
 #[cfg(feature = "cli")]
 mod report;
 #[cfg(feature = "cli")]
-mod stacks;
+mod source;
+#[cfg(feature = "cli")]
+mod symbols;
+#[cfg(feature = "cli")]
+mod unwind;
 
 #[cfg(any(test, feature = "_fuzzing"))]
 mod dev;

@@ -24,6 +24,9 @@ use crate::sys::clock;
 /// How long a session waits for its files to be made. Only stock perf needs them first: it takes
 /// code for unnamed if the code cache has grown between the session's start and the dump's marker.
 const OPENING_PATIENCE: Duration = Duration::from_millis(500);
+/// A reader takes a file whose last watermark is older than this to have been cut off, and names no
+/// later method.
+const WATERMARK_LIFETIME: Duration = Duration::from_secs(2);
 
 /// What is decided before a session starts.
 #[derive(Clone)]
@@ -98,6 +101,14 @@ impl Session {
     /// runs under the recorder's lock. The result is `None` if recording has stopped.
     pub fn record<T>(&self, stage: impl FnOnce(&mut Recorder, Time) -> T) -> Option<T> {
         self.with_recorder(|recorder, now| recorder.transact(now, |recorder| stage(recorder, now)))
+    }
+
+    /// Says that all code which ran before `complete_until` is on record.
+    pub fn record_watermark(&self, complete_until: Time) {
+        let oldest_method = self.method_ids.oldest_in_use();
+        self.record(|recorder, now| {
+            recorder.add_watermark(complete_until, now + WATERMARK_LIFETIME, oldest_method);
+        });
     }
 
     /// Goes on with marking what was dropped while the queue was full.

@@ -18,9 +18,6 @@ use crate::sys::clock;
 const TICK: Duration = Duration::from_millis(100);
 /// While nothing is loaded and no recording is following us, watermarks are this far apart.
 const QUIET_INTERVAL: Duration = Duration::from_secs(1);
-/// A reader takes a file whose last watermark is older than this to have been cut off, and names no
-/// later method.
-pub const WATERMARK_LIFETIME: Duration = Duration::from_secs(2);
 /// The JVM lets a method run just before it queues the method's event. We allow this long for that.
 const QUEUEING_MARGIN: Duration = Duration::from_millis(50);
 
@@ -80,9 +77,7 @@ impl SessionTimer {
         }
         let walked_until = self.session.code.walked_until();
         let complete_until = self.events_complete_until.min(walked_until);
-        self.session.record(|recorder, _| {
-            recorder.add_watermark(complete_until, now + WATERMARK_LIFETIME);
-        });
+        self.session.record_watermark(complete_until);
         self.last_watermark_at = now;
         self.dump_size_at_last_watermark = self.dump_size();
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::reporting::{Choice, Report, View};
+use super::reporting::{ChoiceFlags, Report, ShapeFlags};
 use super::wrong_call;
 
 #[derive(clap::Args)]
@@ -18,22 +18,19 @@ pub struct DiffArguments {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    choice: Choice,
+    choice: ChoiceFlags,
     #[command(flatten)]
-    view: View,
+    shape: ShapeFlags,
 }
 
 impl DiffArguments {
     pub fn run(self) -> Result<()> {
         let inputs = [&*self.before, &*self.after];
-        let report = Report::prepare(self.view, self.output, &inputs)?;
+        let report = Report::prepare(self.shape, self.output, &inputs)?;
         if report.format.is_binary() {
             return wrong_call("a comparison can be written as .html, .svg, .txt or .collapsed");
         }
-        report.write(
-            &inputs,
-            &self.choice,
-            &format!("{} → {}", self.before.display(), self.after.display()),
-        )
+        let title = format!("{} → {}", self.before.display(), self.after.display());
+        report.write(&inputs, &self.choice, &title)
     }
 }

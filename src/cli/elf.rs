@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::input::open_dump;
-use super::{say, warn_all};
-use crate::image::{Function, Image};
+use super::input::{open_dump, warn_of_faults};
+use super::say;
+use crate::image::{Image, ImageFunction};
 use crate::sys::files::Output;
 
 #[derive(clap::Args)]
@@ -20,40 +20,31 @@ pub struct ElfArguments {
 
 impl ElfArguments {
     pub fn run(self) -> Result<()> {
-        let dump = open_dump(&self.file)?;
-        let machine = dump.machine().with_context(|| {
-            format!(
-                "{} holds code for a processor other than x86-64 or AArch64",
-                self.file.display()
-            )
+        let lone = open_dump(&self.file)?;
+        let machine = lone.dump.machine().with_context(|| {
+            let file = self.file.display();
+            format!("{file} holds code for a processor other than x86-64 or AArch64")
         })?;
-        let cannot = || {
-            format!(
-                "cannot write to {}; name a writable folder with -o",
-                self.output.display()
-            )
-        };
-        std::fs::create_dir_all(&self.output).with_context(cannot)?;
-        let codes: Vec<_> = dump
-            .codes
-            .iter()
-            .filter(|code| !code.bytes.is_empty())
-            .collect();
-        for code in &codes {
-            let image = Image::new(machine, vec![Function::of_code(&dump, code)]);
-            let path = self
-                .output
-                .join(format!("jitted-{}-{}.so", dump.header.pid, code.index));
-            Output::staged(&path, 0o600)
-                .and_then(|output| output.fill(|out| image.write(out)))
-                .with_context(cannot)?;
+        let folder = self.output.display();
+        let cannot_write = || format!("cannot write to {folder}; name a writable folder with -o");
+        std::fs::create_dir_all(&self.output).with_context(cannot_write)?;
+
+        let mut files = 0;
+        for code in lone.loads().filter(|code| !code.bytes.is_empty()) {
+            let image = Image::new(
+                machine,
+                vec![ImageFunction::of_code(&lone.dump, code)].into(),
+            );
+            let name = format!("jitted-{}-{}.so", lone.dump.header.pid, code.index.0);
+            let output =
+                Output::staged(&self.output.join(name), 0o600).with_context(cannot_write)?;
+            output
+                .fill(|out| image.write(out))
+                .with_context(cannot_write)?;
+            files += 1;
         }
-        warn_all(&dump.faults.clone().into());
-        say(&format!(
-            "wrote {} files to {}",
-            codes.len(),
-            self.output.display()
-        ));
+        warn_of_faults(&lone);
+        say(&format!("wrote {files} files to {folder}"));
         Ok(())
     }
 }

@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 
 use super::input::{self, Input};
 use super::{say, warn_all, wrong_call};
+use crate::base::Warnings;
 use crate::formats::perfdata::Recording;
-use crate::inject::{PASSES, Settings, inject};
+use crate::inject::{InjectSettings, PASSES, inject};
 use crate::sys::files::Output;
 
 #[derive(clap::Args)]
@@ -35,46 +36,50 @@ pub struct InjectArguments {
 
 impl InjectArguments {
     pub fn run(self) -> Result<()> {
-        let recording =
-            match Input::open(&self.input).with_context(|| input::cannot_read(&self.input))? {
-                Input::Recording(recording) => *recording,
-                Input::Other(file) => Recording::open(file).with_context(|| {
-                    format!(
-                        "{}; -i takes the output of perf record",
-                        input::cannot_read(&self.input)
-                    )
-                })?,
-            };
+        let recording = self.open_recording()?;
         input::protect(&[&self.input], &self.output)?;
         let output = Output::named(&self.output, 0o600)?;
         if output.file().is_terminal() {
             return wrong_call("a recording is not for a terminal. Give -o a file, or pipe it on");
         }
-        let folder = self
-            .output
-            .parent()
-            .filter(|_| matches!(output, Output::Staged(..)))
-            .unwrap_or(Path::new(""));
-        let settings = Settings {
-            sources: input::sources(&self.input, &self.dump),
-            inline: self.inline,
-            write_images: !self.no_images,
-            image_folder: Path::new(".").join(folder).canonicalize()?,
+        let settings = InjectSettings {
+            paths: input::search_paths(&self.input, &self.dump),
+            inlines: self.inline,
+            writes_images: !self.no_images,
+            image_folder: self.folder_of(&output).canonicalize()?,
         };
-        let mut warnings = Vec::new();
-        let summary = input::with_progress(&recording, PASSES, || {
-            inject(&recording, output, &settings, &mut warnings)
-        });
-        warn_all(&warnings.into());
-        say(&summary
-            .with_context(|| {
-                format!(
-                    "cannot inject {} into {}",
-                    self.input.display(),
-                    self.output.display()
-                )
-            })?
-            .to_string());
+
+        let mut warnings = Warnings::default();
+        let work = || inject(&recording, output, &settings, &mut warnings);
+        let injected = input::with_progress(&recording, PASSES, work);
+        warn_all(&warnings);
+        let summary = injected.with_context(|| {
+            format!(
+                "cannot inject {} into {}",
+                self.input.display(),
+                self.output.display()
+            )
+        })?;
+        say(&summary.to_string());
         Ok(())
+    }
+
+    fn open_recording(&self) -> Result<Recording> {
+        let cannot_read = input::cannot_read(&self.input);
+        match Input::open(&self.input).context(cannot_read.clone())? {
+            Input::Recording(recording) => Ok(*recording),
+            // This fails, and tells what is wrong with the file.
+            Input::Other(file) => Recording::open(file)
+                .with_context(|| format!("{cannot_read}; -i takes the output of perf record")),
+        }
+    }
+
+    /// For a stream, this is the working folder.
+    fn folder_of(&self, output: &Output) -> PathBuf {
+        let here = Path::new(".");
+        match (output, self.output.parent()) {
+            (Output::Staged(..), Some(folder)) => here.join(folder),
+            _ => here.to_owned(),
+        }
     }
 }

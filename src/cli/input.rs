@@ -1,19 +1,18 @@
 //! Opening what `-i` names, and showing progress through it.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering;
-use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::wrong_call;
-use crate::codemap::{Dump, Sources};
-use crate::formats::perfdata::Recording;
+use super::{warn, wrong_call};
+use crate::codemap::{LoneDump, SearchPaths};
+use crate::formats::perfdata::{Recording, starts_like_recording};
 use crate::sys::files;
 
 /// Work shorter than this needs no progress bar.
@@ -26,15 +25,16 @@ pub enum Input {
     Other(File),
 }
 
+fn is_standard_stream(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
 pub fn cannot_read(path: &Path) -> String {
-    format!(
-        "cannot read {}",
-        if path == Path::new("-") {
-            "standard input".into()
-        } else {
-            path.to_string_lossy()
-        }
-    )
+    if is_standard_stream(path) {
+        "cannot read standard input".to_owned()
+    } else {
+        format!("cannot read {}", path.display())
+    }
 }
 
 impl Input {
@@ -42,79 +42,82 @@ impl Input {
         if path.is_dir() {
             return Ok(Self::Recording(Recording::open_folder(path)?.into()));
         }
-        let file = match path == Path::new("-") {
-            true => spool(io::stdin())?,
-            false => File::open(path).map_err(|error| {
-                anyhow!("{error}. Name a recording with -i, or make one with jitprof record")
-            })?,
-        };
-        let file = if file.metadata()?.is_file() {
-            file
+        let file = open_seekable(path)?;
+        if starts_like_recording(&file) {
+            Ok(Self::Recording(Recording::open(file)?.into()))
         } else {
-            spool(file)?
-        };
-        let mut magic = [0; 8];
-        let is_recording = file.read_exact_at(&mut magic, 0).is_ok()
-            && [b"PERFILE2", b"2ELIFREP"].contains(&&magic);
-        Ok(if is_recording {
-            Self::Recording(Recording::open(file)?.into())
-        } else {
-            Self::Other(file)
-        })
+            Ok(Self::Other(file))
+        }
     }
+}
+
+/// A recording is read more than once, so a stream is first saved to an unnamed file.
+fn open_seekable(path: &Path) -> Result<File> {
+    const CANNOT_SAVE: &str = "cannot save the stream; set TMPDIR to a folder with room for it";
+    if is_standard_stream(path) {
+        return save_stream(io::stdin()).context(CANNOT_SAVE);
+    }
+    let file = File::open(path).map_err(|error| {
+        anyhow!("{error}. Name a recording with -i, or make one with jitprof record")
+    })?;
+    if file.metadata()?.is_file() {
+        Ok(file)
+    } else {
+        save_stream(file).context(CANNOT_SAVE)
+    }
+}
+
+fn save_stream(mut stream: impl Read) -> io::Result<File> {
+    let mut file = tempfile::tempfile()?;
+    io::copy(&mut stream, &mut file)?;
+    file.rewind()?;
+    Ok(file)
 }
 
 /// Refuses an output that is, under any name, one of the inputs or a part of one.
 pub fn protect(inputs: &[&Path], output: &Path) -> Result<()> {
-    let identity = |path: &Path| {
-        path.metadata()
-            .ok()
-            .filter(Metadata::is_file)
-            .map(|file| (file.dev(), file.ino()))
-    };
-    let is_output = |file: &Path| {
-        file == output || identity(file).is_some_and(|file| Some(file) == identity(output))
-    };
-    let holds_output = |folder: &Path| {
-        is_output(&folder.join("data"))
-            || Recording::parts_in(folder)
-                .iter()
-                .flatten()
-                .any(|part| is_output(part))
-    };
-    if output != Path::new("-")
-        && inputs
-            .iter()
-            .any(|input| is_output(input) || holds_output(input))
-    {
-        return wrong_call(format!(
-            "{} is the input, which is never changed. Give -o another name",
-            output.display()
-        ));
+    if is_standard_stream(output) {
+        return Ok(());
+    }
+    for &input in inputs {
+        let mut files = Recording::parts_in(input).unwrap_or_default();
+        files.extend([input.to_owned(), input.join("data")]);
+        if files.iter().any(|file| is_same_file(file, output)) {
+            return wrong_call(format!(
+                "{} is the input, which is never changed. Give -o another name",
+                output.display()
+            ));
+        }
     }
     Ok(())
 }
 
-/// A recording is read more than once, so a stream is first saved to an unnamed file.
-fn spool(mut stream: impl Read) -> Result<File> {
-    let saved = tempfile::tempfile().and_then(|mut file| {
-        io::copy(&mut stream, &mut file)
-            .and_then(|_| file.rewind())
-            .map(|()| file)
-    });
-    saved.context("cannot save the stream; set TMPDIR to a folder with room for it")
+fn is_same_file(first: &Path, second: &Path) -> bool {
+    if first == second {
+        return true;
+    }
+    let (Ok(first), Ok(second)) = (first.metadata(), second.metadata()) else {
+        return false;
+    };
+    first.is_file() && first.dev() == second.dev() && first.ino() == second.ino()
 }
 
-pub fn sources(recording: &Path, dumps: &[PathBuf]) -> Sources {
-    Sources {
+pub fn search_paths(recording: &Path, dumps: &[PathBuf]) -> SearchPaths {
+    let kept = Some(files::kept_folder(recording)).filter(|folder| folder.is_dir());
+    SearchPaths {
         dumps: dumps.to_vec(),
-        kept: Some(files::kept_folder(recording)).filter(|folder| folder.is_dir()),
+        kept,
     }
 }
 
-pub fn open_dump(path: &Path) -> Result<Dump<'static>> {
-    crate::codemap::load(|path| File::open(path), path)
-        .with_context(|| format!("{}; expected a jit-PID.dump", cannot_read(path)))
+pub fn open_dump(path: &Path) -> Result<LoneDump> {
+    LoneDump::open(path).with_context(|| format!("{}; expected a jit-PID.dump", cannot_read(path)))
+}
+
+pub fn warn_of_faults(lone: &LoneDump) {
+    for fault in &lone.dump.faults {
+        warn(fault);
+    }
 }
 
 /// Runs `work`, which reads the recording `passes` times, with a progress bar if that takes a
@@ -123,23 +126,25 @@ pub fn with_progress<T>(recording: &Recording, passes: u64, work: impl FnOnce() 
     if !io::stderr().is_terminal() {
         return work();
     }
-    let (running, ended) = channel::<()>();
-    let (bytes_read, total) = (&*recording.bytes_read, recording.size() * passes);
     std::thread::scope(|scope| {
-        scope.spawn(move || {
-            if ended.recv_timeout(QUIET_TIME) == Err(RecvTimeoutError::Timeout) {
-                let style = ProgressStyle::with_template("jitprof: {wide_bar} {percent}%")
-                    .unwrap_or_else(|_| ProgressStyle::default_bar());
-                let bar = ProgressBar::new(total).with_style(style);
-                loop {
-                    bar.set_position(bytes_read.load(Ordering::Relaxed));
-                    if ended.recv_timeout(REDRAW_INTERVAL) != Err(RecvTimeoutError::Timeout) {
-                        break bar.finish_and_clear();
-                    }
-                }
-            }
-        });
-        let _running = running;
+        // Nothing is ever sent. The channel closes when the work ends, even in a panic.
+        let (_working, end_of_work) = channel();
+        scope.spawn(move || show_progress(recording, passes, &end_of_work));
         work()
     })
+}
+
+fn show_progress(recording: &Recording, passes: u64, end_of_work: &Receiver<()>) {
+    let work_outlasts = |time| end_of_work.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
+    if !work_outlasts(QUIET_TIME) {
+        return;
+    }
+    let style = ProgressStyle::with_template("jitprof: {wide_bar} {percent}%");
+    let style = style.expect("the template is valid");
+    let bar = ProgressBar::new(recording.size() * passes).with_style(style);
+    bar.set_position(recording.bytes_read());
+    while work_outlasts(REDRAW_INTERVAL) {
+        bar.set_position(recording.bytes_read());
+    }
+    bar.finish_and_clear();
 }

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use rangemap::RangeMap;
 
-use super::input::{open_dump, protect};
-use super::warn_all;
+use super::input::{open_dump, protect, warn_of_faults};
+use crate::base::Address;
+use crate::codemap::LoadedCode;
 use crate::perfmap::push_line;
 use crate::sys::files::Output;
 
@@ -22,31 +23,30 @@ pub struct MapArguments {
 
 impl MapArguments {
     pub fn run(self) -> Result<()> {
-        let (dump, path) = (open_dump(&self.file)?, self.output.unwrap_or("-".into()));
+        let lone = open_dump(&self.file)?;
+        let path = self.output.unwrap_or("-".into());
         protect(&[&self.file, &self.file.with_extension("meta")], &path)?;
-        // perf does not repair overlaps, so each address goes to its last occupant here.
-        let mut placements: Vec<_> = dump
-            .placements
-            .iter()
-            .filter(|placement| !placement.range.is_empty())
-            .collect();
-        placements.sort_by_key(|placement| placement.from);
-        let occupants: RangeMap<_, _> = placements
-            .into_iter()
-            .map(|placement| (placement.range.clone(), placement.code))
-            .collect();
         let mut lines = String::new();
-        for (range, &code) in occupants.iter() {
-            push_line(
-                &mut lines,
-                range.start,
-                range.end - range.start,
-                &dump.codes[code as usize].name(),
-            );
+        for (range, &position) in last_occupants(&lone.code).iter() {
+            let size = range.end.offset_from(range.start);
+            push_line(&mut lines, range.start.0, size, &lone.code[position].name());
         }
-        warn_all(&dump.faults.clone().into());
-        Output::named(&path, 0o600)?
-            .fill(|out| out.write_all(lines.as_bytes()))
-            .with_context(|| format!("cannot write {}", path.display()))
+        warn_of_faults(&lone);
+        let written = Output::named(&path, 0o600)?.fill(|out| out.write_all(lines.as_bytes()));
+        written.with_context(|| format!("cannot write {}", path.display()))
     }
+}
+
+/// For each address, the position in `all` of the code that was there last. perf does not repair
+/// overlaps in a map.
+fn last_occupants(all: &[LoadedCode]) -> RangeMap<Address, usize> {
+    let mut by_time: Vec<_> = all.iter().enumerate().collect();
+    by_time.sort_by_key(|(_, code)| code.lifetime.start);
+    let mut occupants = RangeMap::new();
+    for (position, code) in by_time {
+        if !code.range.is_empty() {
+            occupants.insert(code.range.clone(), position);
+        }
+    }
+    occupants
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::attach::{check_agent_options, open_target};
-use super::reporting::{Choice, Report, View};
+use super::reporting::{ChoiceFlags, Report, ShapeFlags};
 use super::{FAILURE_STATUS, say, say_error, wrong_call};
 use crate::attach::AgentFile;
 use crate::base::units::{parse_duration, parse_size};
@@ -61,7 +61,7 @@ pub struct RecordArguments {
     #[arg(trailing_var_arg = true, required_unless_present = "pid")]
     command: Vec<OsString>,
     #[command(flatten)]
-    view: View,
+    shape: ShapeFlags,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -107,7 +107,7 @@ impl RecordArguments {
         };
         check_agent_options(&settings.agent_options)?;
         check_perf_arguments(&settings.perf_arguments)?;
-        let report = Report::prepare(self.view, Some(self.output), &[&settings.data])?;
+        let report = Report::prepare(self.shape, Some(self.output), &[&settings.data])?;
 
         match self.pid {
             Some(wanted) => profile_running_jvm(&wanted, &settings, agent, report),
@@ -134,7 +134,7 @@ fn profile_running_jvm(
     let target = open_target(wanted)?;
     record_running(&target, settings, agent, &say)?;
     let title = format!("JVM {wanted}");
-    report.write(&[&settings.data], &Choice::default(), &title)?;
+    report.write(&[&settings.data], &ChoiceFlags::default(), &title)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -148,7 +148,7 @@ fn profile_command(
     let launched = record_command(command, settings, agent, &say)?;
     let command_line = command.join(" ".as_ref());
     let title = command_line.to_string_lossy();
-    let reported = report.write(&[&settings.data], &Choice::expecting_java(), &title);
+    let reported = report.write(&[&settings.data], &ChoiceFlags::expecting_java(), &title);
     // The command may run on for a long time, so the user hears of a failure now.
     if let Err(error) = &reported {
         say_error(error);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::reporting::{Choice, Report, View};
+use super::reporting::{ChoiceFlags, Report, ShapeFlags};
 
 #[derive(clap::Args)]
 pub struct ReportArguments {
@@ -15,18 +15,15 @@ pub struct ReportArguments {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    choice: Choice,
+    choice: ChoiceFlags,
     #[command(flatten)]
-    view: View,
+    shape: ShapeFlags,
 }
 
 impl ReportArguments {
     pub fn run(self) -> Result<()> {
         let inputs = [&*self.input];
-        Report::prepare(self.view, self.output, &inputs)?.write(
-            &inputs,
-            &self.choice,
-            &self.input.to_string_lossy(),
-        )
+        let report = Report::prepare(self.shape, self.output, &inputs)?;
+        report.write(&inputs, &self.choice, &self.input.to_string_lossy())
     }
 }

@@ -1,251 +1,299 @@
-//! Finding the dumps that belong to a recording.
+//! Finding the dumps that belong to a recording's processes.
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::dump::Dump;
-use super::survey::{Marker, ProcessId, Survey};
-use crate::jitdump::file_name::{meta_path, pid_of_dump};
-use crate::sys::files::{self, Root, shown};
+use super::dump::{DumpBytes, DumpFiles};
+use super::processes::{Backing, ProcessId, Processes};
+use crate::base::{Address, Time, Warnings};
+use crate::jitdump::file_name::pid_of_dump;
+use crate::jitdump::{self, Payload};
+use crate::sys::files::{Root, shown};
 
-/// A dump is created just before it is announced. A file further off than this, in nanoseconds, is
-/// of another run.
-const ANNOUNCEMENT_TOLERANCE: u64 = 60_000_000_000;
+/// A dump is created just before it is announced. A file further off than this is of another run.
+const ANNOUNCEMENT_TOLERANCE: Duration = Duration::from_secs(60);
 const DEEPEST_FOLDER: usize = 16;
 
-/// Where to look besides the paths in the recording.
+/// Where to look for files, besides the paths that the processes used.
 #[derive(Clone, Debug, Default)]
-pub struct Sources {
+pub struct SearchPaths {
     /// Dumps, or folders of them, that the user named.
     pub dumps: Vec<PathBuf>,
     /// The folder kept beside the recording.
     pub kept: Option<PathBuf>,
 }
 
-pub struct Found {
-    pub dump: Dump<'static>,
+/// A process has said where its dump is.
+pub struct Announcement {
+    pub process: ProcessId,
+    pub path: PathBuf,
+    pub time: Time,
+}
+
+/// Whose a dump is, and where it was found.
+pub struct Provenance {
     pub process: ProcessId,
     pub path: PathBuf,
     /// `path` is as we see it, rather than inside a container.
     pub is_local: bool,
 }
 
-/// Reads a dump, and the meta file beside it if there is one.
-pub fn load(
-    open: impl Fn(&Path) -> io::Result<std::fs::File>,
-    path: &Path,
-) -> Result<Dump<'static>> {
-    // The dump first: the meta file is then at least as far along.
-    let bytes = files::map(&open(path)?)?;
-    let meta = open(&meta_path(path))
-        .and_then(|file| files::map(&file))
-        .ok();
-    Ok(Dump::parse(bytes, meta)?)
+/// An open dump whose header is sound.
+pub struct Candidate {
+    pub files: DumpFiles,
+    pub bytes: DumpBytes,
+    header: jitdump::Header,
 }
 
-fn load_local(path: &Path) -> Result<Dump<'static>> {
-    let root = Root::ours()?;
-    load(|path| root.open(&path.canonicalize()?), path)
+/// A dump in one of the search paths.
+struct Offer {
+    path: PathBuf,
+    /// It is known to belong to the recording, rather than only to lie in a folder that was named.
+    is_certain: bool,
 }
 
-fn list_dumps(path: &Path, depth: usize, found: &mut Vec<PathBuf>) -> io::Result<()> {
-    for entry in path.read_dir()? {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() && depth < DEEPEST_FOLDER {
-            // A folder that we may not read holds nothing that we could use.
-            let _ = list_dumps(&entry.path(), depth + 1, found);
-        } else if pid_of_dump(&entry.path()).is_some() {
-            found.push(entry.path());
-        }
-    }
-    Ok(())
+pub struct Locator {
+    /// Those that no process has taken yet.
+    offers: Vec<Offer>,
+    /// The announcements whose dumps were not found, with the reasons.
+    missing: Vec<(Announcement, anyhow::Error)>,
+    is_clock_monotonic: bool,
 }
 
-pub fn find_all(
-    survey: &Survey,
-    sources: &Sources,
-    is_monotonic: bool,
-    warnings: &mut Vec<String>,
-) -> Result<Vec<Found>> {
-    // Each with whether it was named itself, rather than found in a folder.
-    let mut offered = Vec::new();
-    for path in &sources.dumps {
-        let mut inside = Vec::new();
-        if path
-            .metadata()
-            .with_context(|| format!("cannot read --dump {}", path.display()))?
-            .is_dir()
-        {
-            list_dumps(path, 0, &mut inside)
-                .with_context(|| format!("cannot read --dump {}", path.display()))?;
+impl Locator {
+    /// Fails if a path that the user has named is of no use.
+    pub fn new(paths: &SearchPaths, is_clock_monotonic: bool) -> Result<Self> {
+        let mut offers = Vec::new();
+        for path in &paths.dumps {
+            let cannot_read = || format!("cannot read --dump {}", path.display());
+            if !path.metadata().with_context(cannot_read)?.is_dir() {
+                offers.push(Offer {
+                    path: path.clone(),
+                    is_certain: true,
+                });
+                continue;
+            }
+            let inside = dumps_below(path, 0).with_context(cannot_read)?;
             ensure!(
                 !inside.is_empty(),
                 "--dump {} holds no jit-PID.dump; name the folder that does",
                 path.display()
             );
-        } else {
-            offered.push((path.clone(), true));
+            offers.extend(inside.into_iter().map(|path| Offer {
+                path,
+                is_certain: false,
+            }));
         }
-        inside.sort();
-        offered.extend(inside.into_iter().map(|path| (path, false)));
-    }
-    let mut kept = Vec::new();
-    sources
-        .kept
-        .as_ref()
-        .map(|folder| list_dumps(folder, 0, &mut kept));
-    offered.extend(kept.into_iter().map(|path| (path, true)));
-
-    let finder = Finder {
-        survey,
-        is_monotonic,
-    };
-    let (mut found, mut seen, mut missing) = (Vec::new(), Vec::<&Marker>::new(), Vec::new());
-    for marker in &survey.markers {
-        if !seen
-            .iter()
-            .any(|other| (other.process, &other.path) == (marker.process, &marker.path))
-        {
-            seen.push(marker);
-            match finder.find(marker, &mut offered) {
-                Ok(dump) => found.push(dump),
-                Err(error) => missing.push((marker, error)),
-            }
+        if let Some(folder) = &paths.kept {
+            let kept = dumps_below(folder, 0).unwrap_or_default();
+            offers.extend(kept.into_iter().map(|path| Offer {
+                path,
+                is_certain: true,
+            }));
         }
-    }
-    for (path, is_named) in offered {
-        match load_local(&path).and_then(|dump| finder.adopt(dump, &path, is_named)) {
-            Ok(dump) => {
-                missing.retain(|(marker, _)| marker.process != dump.process);
-                found.push(dump);
-            }
-            Err(error) if is_named => {
-                warnings.push(format!("cannot use {}: {error:#}", shown(&path)))
-            }
-            Err(_) => {}
-        }
-    }
-    for (marker, error) in missing {
-        let (path, pid) = (
-            shown(&marker.path),
-            survey.processes[marker.process as usize].pid,
-        );
-        warnings.push(format!("cannot use {path}: {error:#}. Generated code of process {pid} has no names; if the dump has moved, pass --dump PATH"));
-    }
-    for Found { dump, path, .. } in &found {
-        if dump.dropped_records > 0 {
-            warnings.push(format!(
-                "the agent dropped {} records of {}, because its disk was too slow, so some code has no name. \
-                 Choose a faster disk with the agent's option dir=PATH",
-                dump.dropped_records,
-                shown(path)
-            ));
-        }
-        warnings.extend(dump.faults.first().map(|fault| {
-            format!(
-                "{} is damaged, so some names may be missing: {fault}",
-                shown(path)
-            )
-        }));
-    }
-    Ok(found)
-}
-
-struct Finder<'a> {
-    survey: &'a Survey,
-    is_monotonic: bool,
-}
-
-impl Finder<'_> {
-    /// How long before or after `time` the dump was created, if the clocks compare.
-    fn distance(&self, dump: &Dump, time: u64) -> u64 {
-        // Some writers, V8 among them, put the wall-clock time in the header; it lies beyond all
-        // their records.
-        let is_on_our_clock = dump
-            .placements
-            .last()
-            .is_none_or(|last| dump.header.timestamp <= last.from);
-        let compares =
-            self.is_monotonic && time != 0 && !dump.header.arch_timestamps && is_on_our_clock;
-        if compares {
-            dump.header.timestamp.abs_diff(time)
-        } else {
-            0
-        }
+        Ok(Self {
+            offers,
+            missing: Vec::new(),
+            is_clock_monotonic,
+        })
     }
 
-    fn find(&self, marker: &Marker, offered: &mut Vec<(PathBuf, bool)>) -> Result<Found> {
-        let found = |dump, path: &Path, is_local| Found {
-            dump,
-            process: marker.process,
+    /// Finds the dump that was announced. If that fails, `warn_of_missing` says why.
+    pub fn find(
+        &mut self,
+        announcement: Announcement,
+        processes: &Processes,
+    ) -> Option<(Provenance, Candidate)> {
+        let provenance = |path: &Path, is_local| Provenance {
+            process: announcement.process,
             path: path.to_owned(),
             is_local,
         };
+        if let Some((offer, dump)) = self.take_best_offer(&announcement) {
+            return Some((provenance(&offer.path, true), dump));
+        }
+        let path = &announcement.path;
+        if let Some(root) = Root::of_foreign(processes.get(announcement.process).pid)
+            && let Ok(dump) = Candidate::open(|path| root.open(path), path)
+            && self.is_of_this_run(&dump, announcement.time)
+        {
+            return Some((provenance(path, false), dump));
+        }
+        let error = match Candidate::open_local(path) {
+            Ok(dump) if self.is_of_this_run(&dump, announcement.time) => {
+                return Some((provenance(path, true), dump));
+            }
+            Ok(_) => anyhow::anyhow!("it is from another run"),
+            Err(error) => error,
+        };
+        self.missing.push((announcement, error));
+        None
+    }
+
+    /// Every container's JVM may be pid 1, so a dump's name alone does not decide. We prefer one in
+    /// a folder of the announced name, and then the one made closest to the announcement.
+    fn take_best_offer(&mut self, announcement: &Announcement) -> Option<(Offer, Candidate)> {
         let folder_name = |path: &Path| {
             path.parent()
                 .and_then(Path::file_name)
                 .map(ToOwned::to_owned)
         };
-        // Every container's JVM may be pid 1, so the name alone does not decide.
-        let best = (offered.iter().enumerate())
-            .filter(|(_, (path, _))| path.file_name() == marker.path.file_name())
-            .filter_map(|(position, (path, is_named))| {
-                let dump = load_local(path).ok()?;
-                let rank = (
-                    folder_name(path) != folder_name(&marker.path),
-                    self.distance(&dump, marker.time),
-                );
-                (*is_named || rank.1 <= ANNOUNCEMENT_TOLERANCE).then_some((rank, position, dump))
-            })
-            .min_by_key(|&(rank, ..)| rank);
-        if let Some((_, position, dump)) = best {
-            return Ok(found(dump, &offered.remove(position).0, true));
+        let mut best = None;
+        for (position, offer) in self.offers.iter().enumerate() {
+            if offer.path.file_name() != announcement.path.file_name() {
+                continue;
+            }
+            let Ok(dump) = Candidate::open_local(&offer.path) else {
+                continue;
+            };
+            if !offer.is_certain && !self.is_of_this_run(&dump, announcement.time) {
+                continue;
+            }
+            let is_in_other_folder = folder_name(&offer.path) != folder_name(&announcement.path);
+            let demerits = (is_in_other_folder, self.distance(&dump, announcement.time));
+            if best
+                .as_ref()
+                .is_none_or(|(fewest, _, _)| demerits < *fewest)
+            {
+                best = Some((demerits, position, dump));
+            }
         }
-
-        let is_this_run = |dump: Dump<'static>| {
-            ensure!(
-                self.distance(&dump, marker.time) <= ANNOUNCEMENT_TOLERANCE,
-                "it is from another run"
-            );
-            Ok(dump)
-        };
-        let pid = self.survey.processes[marker.process as usize].pid;
-        match Root::of_foreign(crate::base::Pid(pid))
-            .map(|root| load(|path| root.open(path), &marker.path).and_then(is_this_run))
-        {
-            Some(Ok(dump)) => Ok(found(dump, &marker.path, false)),
-            _ => load_local(&marker.path)
-                .and_then(is_this_run)
-                .map(|dump| found(dump, &marker.path, true)),
-        }
+        let (_, position, dump) = best?;
+        Some((self.offers.remove(position), dump))
     }
 
-    /// Finds the process of a dump that no marker announces, by where its code lies.
-    fn adopt(&self, dump: Dump<'static>, path: &Path, is_named: bool) -> Result<Found> {
-        let address = dump
-            .placements
-            .first()
-            .context("it holds no code")?
-            .range
-            .start;
-        let hosts: Vec<_> = (0..).zip(&self.survey.processes).filter(|(_, process)| matches!(process.mappings.find(address, u64::MAX).0, Some(entry) if entry.value.is_none())).collect();
-        let process = match (
-            hosts
-                .iter()
-                .rfind(|(_, process)| process.pid == dump.header.pid),
-            &hosts[..],
-        ) {
-            (Some(&(id, _)), _) => id,
-            (None, &[(id, _)]) if is_named => id,
-            _ => anyhow::bail!("no process of the recording has its code"),
-        };
-        Ok(Found {
-            dump,
-            process,
-            path: path.to_owned(),
-            is_local: true,
+    fn is_of_this_run(&self, dump: &Candidate, announced: Time) -> bool {
+        self.distance(dump, announced) <= ANNOUNCEMENT_TOLERANCE
+    }
+
+    /// How long before or after its announcement the dump was created. Zero if we cannot tell.
+    fn distance(&self, dump: &Candidate, announced: Time) -> Duration {
+        if !self.is_clock_monotonic || announced == Time::ORIGIN || !dump.has_monotonic_header() {
+            return Duration::ZERO;
+        }
+        let created = Time(dump.header.timestamp);
+        created.since(announced).max(announced.since(created))
+    }
+
+    /// The next offered dump that no process has announced, but that belongs to one.
+    pub fn next_unannounced(
+        &mut self,
+        processes: &Processes,
+        warnings: &mut Warnings,
+    ) -> Option<(Provenance, Candidate)> {
+        while !self.offers.is_empty() {
+            let offer = self.offers.remove(0);
+            match adopt(&offer, processes) {
+                Ok((process, dump)) => {
+                    self.missing
+                        .retain(|(announcement, _)| announcement.process != process);
+                    return Some((
+                        Provenance {
+                            process,
+                            path: offer.path,
+                            is_local: true,
+                        },
+                        dump,
+                    ));
+                }
+                Err(error) if offer.is_certain => {
+                    warnings.add(format!("cannot use {}: {error:#}", shown(&offer.path)));
+                }
+                Err(_) => {}
+            }
+        }
+        None
+    }
+
+    pub fn warn_of_missing(&mut self, processes: &Processes, warnings: &mut Warnings) {
+        for (announcement, error) in self.missing.drain(..) {
+            warnings.add(format!(
+                "cannot use {}: {error:#}. Generated code of process {} has no names; if the dump \
+                 has moved, pass --dump PATH",
+                shown(&announcement.path),
+                processes.get(announcement.process).pid
+            ));
+        }
+    }
+}
+
+/// Finds the process of a dump that none has announced, by where the dump's code lies.
+fn adopt(offer: &Offer, processes: &Processes) -> Result<(ProcessId, Candidate)> {
+    let dump = Candidate::open_local(&offer.path)?;
+    let address = dump.first_address().context("it holds no code")?;
+    let mut hosts = Vec::new();
+    for (id, process) in &processes.all {
+        let mapping = process.mappings.find(address, Time::NEVER).found;
+        if mapping.is_some_and(|mapping| mapping.value == Backing::Anonymous) {
+            hosts.push(id);
+        }
+    }
+    // A process in a container has another pid than the one in its dump.
+    let with_its_pid = hosts
+        .iter()
+        .rfind(|&&id| processes.get(id).pid.0 == dump.header.pid);
+    match (with_its_pid, &hosts[..]) {
+        (Some(&id), _) => Ok((id, dump)),
+        (None, &[only]) if offer.is_certain => Ok((only, dump)),
+        _ => bail!("no process of the recording has its code"),
+    }
+}
+
+/// In order of path.
+fn dumps_below(folder: &Path, depth: usize) -> io::Result<Vec<PathBuf>> {
+    let mut dumps = Vec::new();
+    for entry in folder.read_dir()? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() && depth < DEEPEST_FOLDER {
+            // A folder that we may not read holds nothing that we could use.
+            dumps.extend(dumps_below(&entry.path(), depth + 1).unwrap_or_default());
+        } else if pid_of_dump(&entry.path()).is_some() {
+            dumps.push(entry.path());
+        }
+    }
+    dumps.sort();
+    Ok(dumps)
+}
+
+impl Candidate {
+    fn open(open_file: impl Fn(&Path) -> io::Result<std::fs::File>, path: &Path) -> Result<Self> {
+        let (files, bytes) = DumpFiles::open(open_file, path)?;
+        let header = *jitdump::Reader::new(&bytes.dump)?.header();
+        Ok(Self {
+            files,
+            bytes,
+            header,
         })
+    }
+
+    fn open_local(path: &Path) -> Result<Self> {
+        let root = Root::ours()?;
+        Self::open(|path| root.open(&path.canonicalize()?), path)
+    }
+
+    fn records(&self) -> impl Iterator<Item = jitdump::Record<'_>> {
+        jitdump::Reader::new(&self.bytes.dump)
+            .into_iter()
+            .flatten()
+            .flatten()
+    }
+
+    fn first_address(&self) -> Option<Address> {
+        self.records().find_map(|record| match record.payload {
+            Payload::Load(load) => Some(Address(load.address)),
+            _ => None,
+        })
+    }
+
+    /// Some writers, V8 among them, put the wall-clock time in the header. That lies beyond all
+    /// their records.
+    fn has_monotonic_header(&self) -> bool {
+        let mut records = self.records().peekable();
+        let is_empty = records.peek().is_none();
+        let precedes_a_record = records.any(|record| self.header.timestamp <= record.timestamp);
+        !self.header.arch_timestamps && (is_empty || precedes_a_record)
     }
 }

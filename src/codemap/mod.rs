@@ -1,364 +1,223 @@
 //! From a process, an address and a time to the code that was there.
+//!
+//! The map learns of processes and their mappings from a source's changes, and of generated code
+//! from their dumps. It can follow dumps that are still being written. `place.rs` answers
+//! questions, and `retire.rs` forgets what is over.
 
+mod code;
 mod dump;
+mod following;
 mod locate;
+mod modules;
+mod place;
+mod processes;
 mod resolver;
-mod survey;
+mod retire;
+mod scopes;
 mod timeline;
 
-use std::ops::Range;
+use std::path::Path;
 
 use anyhow::Result;
-pub use dump::{Code, Dump};
-pub use locate::{Found, Sources, load};
+use code::CodeStore;
+pub use code::{CodeId, CompiledCode, LoadedCode, Origin, UnwindTables};
+use dump::DumpFiles;
+pub use dump::{Dump, DumpBytes, DumpId, DumpMethod, InterpretedMethod};
+use locate::{Announcement, Locator};
+pub use locate::{Provenance, SearchPaths};
+pub use modules::{ModuleId, ModuleKind, Modules};
+pub use place::{Gap, Place};
+use processes::Backing;
+pub use processes::{ProcessId, Processes, Thread, ThreadId};
 pub use resolver::Resolver;
-use rustc_hash::FxHashMap;
-pub use survey::{Module, ModuleId, ProcessId, Survey, Thread, marked_dump};
-use timeline::{Entry, Timeline};
+use slotmap::SlotMap;
+pub use timeline::Answer;
+use timeline::Entry;
 
 use crate::base::machine::Machine;
-use crate::formats::perfdata::Recording;
-use crate::sys::files::shown;
+use crate::base::{Time, Warnings};
+use crate::source::{Change, Clock, Facts, Marker, Processor};
 
-/// Other writers report code after it has begun to run. This is how late, in nanoseconds, we
-/// believe they can be.
-const LATEST_REPORT: u64 = 5_000_000_000;
-/// Bounds the walk up a chain of forks.
-const MOST_ANCESTORS: usize = 64;
+/// This changes whenever an answer of the map may have, so that caches know to start afresh.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Generation(u64);
 
-/// A placement of a dump.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct CodeId {
-    pub dump: u32,
-    pub placement: u32,
-}
-
-/// Why generated code has no name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Gap {
-    NoDump,
-    NotInDump,
-    /// What the dump has there was gone by then.
-    Unloaded,
-    AfterStop,
-    /// The agent dropped its record.
-    Dropped,
-    /// The address had several occupants, and no common clock tells them apart.
-    Ambiguous,
-}
-
-impl Gap {
-    /// Follows a count of samples.
-    pub fn reason(self) -> &'static str {
-        match self {
-            Self::NoDump => "in a process without a usable dump",
-            Self::NotInDump => "in code that the dump lacks",
-            Self::Unloaded => "where the dump's code had been unloaded",
-            Self::AfterStop => "after the agent had stopped",
-            Self::Dropped => "whose record the agent had dropped",
-            Self::Ambiguous => "at reused addresses, for lack of -k mono",
-        }
+impl Generation {
+    fn advance(&mut self) {
+        self.0 += 1;
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Place {
-    Code { id: CodeId, offset: u32 },
-    File { module: ModuleId, offset: u64 },
-    Anonymous(Gap),
-    Unmapped,
+pub struct KnownDump {
+    pub dump: Dump,
+    pub provenance: Provenance,
+    /// `None` once they have been read to their end.
+    files: Option<DumpFiles>,
 }
 
 pub struct CodeMap {
-    pub survey: Survey,
-    pub dumps: Vec<Found>,
-    pub machine: Option<Machine>,
-    /// `None` marks ambiguous addresses.
-    code: FxHashMap<ProcessId, Timeline<Option<CodeId>>>,
+    pub processes: Processes,
+    pub modules: Modules,
+    dumps: SlotMap<DumpId, KnownDump>,
+    store: CodeStore,
+    locator: Locator,
+    /// The dumps that have been announced since the map last looked for any.
+    announced: Vec<Announcement>,
+    /// Whether `open_dumps` has any dump to look for.
+    has_dumps_to_find: bool,
+    processor: Processor,
+    clock: Clock,
+    is_live: bool,
+    has_stack_copies: bool,
+    generation: Generation,
+    size_when_retired: usize,
+    /// What the dumps have told that the user should know.
+    pub warnings: Warnings,
+    pub markers: Vec<Marker>,
 }
 
 impl CodeMap {
-    pub fn build(
-        recording: &Recording,
-        sources: &Sources,
-        warnings: &mut Vec<String>,
-    ) -> Result<Self> {
-        let survey = Survey::of(recording)?;
-        if recording.was_killed {
-            warnings.push(
-                "perf did not finish this recording, so its last samples are missing. Stop perf with Ctrl-C or SIGTERM"
-                    .to_owned(),
-            );
-        }
-        if let Some(event) = recording
-            .events
-            .all()
-            .iter()
-            .find(|event| event.has_stale_registers())
-        {
-            warnings.push(format!(
-                "{} is a precise event, whose registers are older than its copies of the stack, so callers near the \
-                 top of a stack can be missing or wrong. Record with -e cycles or -e cpu-clock, without a p",
-                event.name
-            ));
-        }
-        let has_times = recording.events.all().iter().all(|event| event.has_times());
-        let is_monotonic = has_times
-            && recording
-                .events
-                .all()
-                .iter()
-                .all(|event| event.is_monotonic());
-        let mut dumps = locate::find_all(&survey, sources, is_monotonic, warnings)?;
-
-        let has_copies = recording
-            .events
-            .all()
-            .iter()
-            .any(|event| event.stack_copy_size().is_some());
-        for found in dumps
-            .iter()
-            .filter(|found| has_copies && found.dump.is_hotspot && !found.dump.has_meta)
-        {
-            warnings.push(format!(
-                "{} has no meta file beside it, so stacks lack inlined and interpreted methods, and have gaps unless \
-                 the JVM kept frame pointers. Record with jitprof's agent, and keep its two files together",
-                shown(&found.path)
-            ));
-        }
-
-        let mut entries = FxHashMap::<ProcessId, (Vec<_>, bool)>::default();
-        for (number, Found { dump, process, .. }) in (0..).zip(&mut dumps) {
-            let is_dated = match survey.clock.filter(|_| has_times) {
-                _ if !dump.header.arch_timestamps => is_monotonic,
-                Some(clock) => {
-                    dump.convert_times(|cycles| clock.convert(cycles));
-                    true
-                }
-                None => false,
-            };
-            if !is_dated {
-                dump.forget_times();
-            }
-            let (entries, has_undated) = entries.entry(*process).or_default();
-            *has_undated |= !is_dated;
-            entries.extend(entries_of(dump, number));
-        }
-        if entries.values().any(|&(_, has_undated)| has_undated) {
-            warnings.push("the recording's clock is not the dump's, so code at reused addresses has no names. Add -k mono to perf record".to_owned());
-        }
-        let code = (entries.into_iter())
-            .map(|(process, (entries, has_undated))| {
-                (
-                    process,
-                    Timeline::new(if has_undated {
-                        with_overlaps_marked(entries)
-                    } else {
-                        entries
-                    }),
-                )
-            })
-            .collect();
-        let machine = match recording.features.architecture() {
-            Some(name) => Machine::from_name(name),
-            None => dumps
-                .first()
-                .map_or(Some(Machine::HOST), |found| found.dump.machine()),
-        };
+    pub fn new(facts: &Facts, paths: &SearchPaths) -> Result<Self> {
         Ok(Self {
-            survey,
-            dumps,
-            machine,
-            code,
+            processes: Processes::default(),
+            modules: Modules::new(paths.kept.clone(), facts.is_from_this_kernel),
+            dumps: SlotMap::with_key(),
+            store: CodeStore::with_key(),
+            locator: Locator::new(paths, facts.clock.is_monotonic)?,
+            announced: Vec::new(),
+            has_dumps_to_find: true,
+            processor: facts.processor,
+            clock: facts.clock.clone(),
+            is_live: facts.is_live,
+            has_stack_copies: facts
+                .metrics
+                .iter()
+                .any(|metric| metric.stack_copy_size.is_some()),
+            generation: Generation::default(),
+            size_when_retired: 0,
+            warnings: Warnings::default(),
+            markers: Vec::new(),
         })
+    }
+
+    pub fn apply(&mut self, time: Time, change: Change) {
+        self.generation.advance();
+        match change {
+            Change::Map { pid, range, file } => {
+                let backing = match file {
+                    Some(file) => Backing::File {
+                        module: self.modules.add(file.identity, pid),
+                        base: range.start - file.offset,
+                    },
+                    None => Backing::Anonymous,
+                };
+                let process = self.processes.process_or_new(pid, time);
+                self.processes.all[process].mappings.add(Entry {
+                    range,
+                    from: time,
+                    value: backing,
+                });
+            }
+            Change::Dump { pid, path } => {
+                let process = self.processes.process_or_new(pid, time);
+                self.announce(Announcement {
+                    process,
+                    path,
+                    time,
+                });
+            }
+            Change::Fork {
+                child,
+                parent,
+                copies_memory,
+            } => {
+                self.processes.fork(child, parent, copies_memory, time);
+            }
+            Change::Exec { task, name } => {
+                self.processes.start_process(task.pid, time, None);
+                self.processes.rename(task, name, time);
+            }
+            Change::Rename { task, name } => self.processes.rename(task, name, time),
+            Change::Exit(task) => self.processes.exit(task, time),
+        }
+    }
+
+    pub fn generation(&self) -> Generation {
+        self.generation
+    }
+
+    /// `None` for a processor that we do not support.
+    pub fn machine(&self) -> Option<Machine> {
+        match (self.processor, self.dumps().next()) {
+            (Processor::Known(machine), _) => Some(machine),
+            (Processor::Unsupported, _) => None,
+            (Processor::Unstated, Some(known)) => known.dump.machine(),
+            (Processor::Unstated, None) => Some(Machine::HOST),
+        }
+    }
+
+    pub fn code(&self, id: CodeId) -> &LoadedCode {
+        &self.store[id]
+    }
+
+    pub fn dumps(&self) -> impl Iterator<Item = &KnownDump> {
+        self.dumps.values()
+    }
+
+    pub fn dump(&self, id: DumpId) -> &Dump {
+        &self.dumps[id].dump
+    }
+
+    pub fn dump_of(&self, code: CodeId) -> &Dump {
+        self.dump(self.code(code).dump)
+    }
+
+    /// The process that wrote a dump. A forked child runs in its parent's code.
+    pub fn owner_of(&self, dump: DumpId) -> ProcessId {
+        self.dumps[dump].provenance.process
     }
 
     /// Whether our agent has described a JVM in that process.
     pub fn has_jvm(&self, process: ProcessId) -> bool {
-        self.dumps
+        self.processes
+            .get(process)
+            .dumps
             .iter()
-            .any(|found| found.process == process && found.dump.vm.is_some())
-    }
-
-    pub fn dump(&self, id: CodeId) -> &Dump<'static> {
-        &self.dumps[id.dump as usize].dump
-    }
-
-    pub fn placement(&self, id: CodeId) -> &dump::Placement {
-        &self.dump(id).placements[id.placement as usize]
-    }
-
-    pub fn code(&self, id: CodeId) -> &Code<'static> {
-        &self.dump(id).codes[self.placement(id).code as usize]
-    }
-
-    /// What is at `address`, and a span of time around `time` for which that holds.
-    pub fn find(&self, process: ProcessId, address: u64, time: u64) -> (Place, Range<u64>) {
-        let (mut place, valid) = self.find_own(process, address, time);
-        let mut child = &self.survey.processes[process as usize];
-        for _ in 0..MOST_ANCESTORS {
-            let (Place::Unmapped, Some(parent)) = (place, child.parent) else {
-                break;
-            };
-            place = self.find_own(parent, address, child.start).0;
-            child = &self.survey.processes[parent as usize];
-        }
-        (place, valid)
-    }
-
-    fn find_own(&self, process: ProcessId, address: u64, time: u64) -> (Place, Range<u64>) {
-        let at = |id, entry: &Entry<_>| Place::Code {
-            id,
-            offset: (address - entry.range.start) as u32,
-        };
-        let code = self.code.get(&process);
-        let (loaded, mut valid) = code.map_or((None, 0..u64::MAX), |code| code.find(address, time));
-        let mut gap = if code.is_some() {
-            Gap::NotInDump
-        } else {
-            Gap::NoDump
-        };
-        if let Some(entry) = loaded {
-            let Some(id) = entry.value else {
-                return (Place::Anonymous(Gap::Ambiguous), valid);
-            };
-            if self.code(id).is_dropped {
-                return (Place::Anonymous(Gap::Dropped), valid);
-            }
-            let until = self.placement(id).until;
-            if time < until {
-                return (at(id, entry), valid.start..valid.end.min(until));
-            }
-            gap = if self.dump(id).stopped == Some(until) {
-                Gap::AfterStop
-            } else {
-                Gap::Unloaded
-            };
-            valid.start = valid.start.max(until);
-        }
-
-        let (mapped, mapped_valid) = self.survey.processes[process as usize]
-            .mappings
-            .find(address, time);
-        valid = valid.start.max(mapped_valid.start)..valid.end.min(mapped_valid.end);
-        if let Some(Entry {
-            range,
-            value: Some((module, offset)),
-            ..
-        }) = mapped
-        {
-            return (
-                Place::File {
-                    module: *module,
-                    offset: offset.wrapping_add(address - range.start),
-                },
-                valid,
-            );
-        }
-        if let Some(
-            first @ &Entry {
-                value: Some(id), ..
-            },
-        ) = code
-            .filter(|_| loaded.is_none())
-            .and_then(|code| code.next(address, time))
-            && !self.dump(id).has_meta
-        {
-            let earliest = first.from.saturating_sub(LATEST_REPORT);
-            if time >= earliest {
-                return (at(id, first), valid.start.max(earliest)..valid.end);
-            }
-            valid.end = valid.end.min(earliest);
-        }
-        (
-            if mapped.is_some() || loaded.is_some() {
-                Place::Anonymous(gap)
-            } else {
-                Place::Unmapped
-            },
-            valid,
-        )
+            .any(|&id| self.dump(id).vm.is_some())
     }
 }
 
-#[cfg(test)]
-impl CodeMap {
-    /// One x86-64 process with this dump, and with these files or anonymous memory mapped from
-    /// their start.
-    pub fn for_test(
-        dump: Dump<'static>,
-        mappings: impl IntoIterator<Item = (Range<u64>, Option<std::path::PathBuf>)>,
-    ) -> Self {
-        let mut survey = Survey::default();
-        let mut entries = Vec::new();
-        for (range, path) in mappings {
-            let value = path
-                .is_some()
-                .then_some((survey.modules.len() as ModuleId, 0));
-            survey.modules.extend(path.map(|path| {
-                (
-                    Module {
-                        path,
-                        inode: None,
-                        build_id: None,
-                    },
-                    0,
-                )
-            }));
-            entries.push(Entry {
-                range,
-                from: 0,
-                value,
-            });
-        }
-        survey.processes.push(survey::Process {
-            mappings: Timeline::new(entries),
-            ..Default::default()
-        });
-        let code = [(0, Timeline::new(entries_of(&dump, 0).collect()))]
-            .into_iter()
-            .collect();
-        let dumps = vec![Found {
+/// A dump that is read for its own sake, with no recording.
+pub struct LoneDump {
+    pub dump: Dump,
+    /// In file order.
+    pub code: Vec<LoadedCode>,
+}
+
+impl LoneDump {
+    pub fn open(path: &Path) -> Result<Self> {
+        let (_, bytes) = DumpFiles::open(|path| std::fs::File::open(path), path)?;
+        Ok(Self::read(bytes)?)
+    }
+
+    pub fn read(bytes: DumpBytes) -> Result<Self, crate::jitdump::Error> {
+        // With no samples to compare them to, the dump's own times serve, whatever they count.
+        let clock = Clock {
+            is_monotonic: true,
+            from_cycles: Some(std::sync::Arc::new(Time)),
+        };
+        let mut store = CodeStore::with_key();
+        let mut dump = Dump::new(DumpId::default(), bytes, &clock)?;
+        dump.read(&DumpBytes::default(), &mut store);
+        dump.finish(&mut store);
+        Ok(Self {
             dump,
-            process: 0,
-            path: Default::default(),
-            is_local: true,
-        }];
-        Self {
-            survey,
-            dumps,
-            machine: Some(Machine::X86_64),
-            code,
-        }
-    }
-}
-
-/// `number` is the dump's position in the code map.
-fn entries_of(dump: &Dump, number: u32) -> impl Iterator<Item = Entry<Option<CodeId>>> {
-    (0..)
-        .zip(&dump.placements)
-        .map(move |(placement, placed)| Entry {
-            range: placed.range.clone(),
-            from: placed.from,
-            value: Some(CodeId {
-                dump: number,
-                placement,
-            }),
+            code: store.into_iter().map(|(_, code)| code).collect(),
         })
-}
-
-fn with_overlaps_marked(mut entries: Vec<Entry<Option<CodeId>>>) -> Vec<Entry<Option<CodeId>>> {
-    entries.sort_by_key(|entry| entry.range.start);
-    let (mut overlaps, mut covered_until) = (Vec::new(), 0);
-    for entry in &mut entries {
-        entry.from = 0;
-        overlaps.push(Entry {
-            range: entry.range.start..entry.range.end.min(covered_until),
-            from: 0,
-            value: None,
-        });
-        covered_until = covered_until.max(entry.range.end);
     }
-    entries.extend(overlaps);
-    entries
+
+    /// Each piece of code once, where it was loaded.
+    pub fn loads(&self) -> impl Iterator<Item = &LoadedCode> {
+        self.code.iter().filter(|code| !code.is_moved)
+    }
 }

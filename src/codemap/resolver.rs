@@ -1,48 +1,49 @@
 //! A cache in front of the code map.
 
-use std::ops::Range;
-
 use rustc_hash::FxHashMap;
 
-use super::{CodeMap, Place, ProcessId};
+use super::{Answer, CodeMap, Generation, Place, ProcessId};
+use crate::base::{Address, Time};
 
-/// Remembers answers, since most addresses come up again and again.
-pub struct Resolver<'a> {
-    pub map: &'a CodeMap,
-    known: FxHashMap<(ProcessId, u64), (Place, Range<u64>)>,
+#[derive(PartialEq, Eq, Hash)]
+struct Question {
+    process: ProcessId,
+    address: Address,
 }
 
-impl<'a> Resolver<'a> {
-    pub fn new(map: &'a CodeMap) -> Self {
-        Self {
-            map,
-            known: FxHashMap::default(),
-        }
-    }
+/// Remembers answers, since most return addresses come up again and again.
+#[derive(Default)]
+pub struct Resolver {
+    answers: FxHashMap<Question, Answer<Place>>,
+    /// That of the map when it gave these answers.
+    generation: Generation,
+}
 
-    pub fn find(&mut self, process: ProcessId, address: u64, time: u64) -> Place {
-        self.find_with_span(process, address, time).0
-    }
-
+impl Resolver {
     /// As [`CodeMap::find`].
-    pub fn find_with_span(
+    pub fn find(
         &mut self,
+        map: &CodeMap,
         process: ProcessId,
-        address: u64,
-        time: u64,
-    ) -> (Place, Range<u64>) {
-        if let Some(known) = self
-            .known
-            .get(&(process, address))
-            .filter(|(_, valid)| valid.contains(&time))
+        address: Address,
+        time: Time,
+    ) -> Answer<Place> {
+        if self.generation != map.generation() {
+            self.answers.clear();
+            self.generation = map.generation();
+        }
+        let question = Question { process, address };
+        if let Some(answer) = self.answers.get(&question)
+            && answer.valid.contains(&time)
         {
-            return known.clone();
+            return answer.clone();
         }
-        let found = self.map.find(process, address, time);
-        // Stray words are endless, and quick to look up.
-        if found.0 != Place::Unmapped {
-            self.known.insert((process, address), found.clone());
+        let answer = map.find(process, address, time);
+        // Stack words that only look like addresses would grow this cache without bound, and they
+        // are quick to look up anyway.
+        if answer.found != Place::Unmapped {
+            self.answers.insert(question, answer.clone());
         }
-        found
+        answer
     }
 }

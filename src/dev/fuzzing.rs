@@ -6,154 +6,207 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use anyhow::Result;
+use bytes::Bytes;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::base::Warnings;
 use crate::base::machine::Machine;
-use crate::codemap::{CodeMap, Dump, Sources};
-use crate::formats::perfdata::Recording;
-use crate::image::{Function, Image};
+use crate::base::units::parse_duration;
+use crate::codemap::{CodeMap, DumpBytes, LoneDump, SearchPaths};
+use crate::control::options::Options;
+use crate::control::reply::Reply;
+use crate::formats::perfdata::{PerfRecord, Recording};
+use crate::image::{Image, ImageFunction};
+use crate::inject::{InjectSettings, inject};
 use crate::java::names::{self, Style};
-use crate::report::Format;
-use crate::stacks::{self, Builder, Filter, Labels, Modules, Selection, Walker};
+use crate::pipeline::{ProfileRequest, make_profile};
+use crate::profile::{Filter, Profile, read_collapsed};
+use crate::report::{Exhibit, Format, Labels, View};
+use crate::source::{MetricId, PerfFile, Processor, Source, sample_of};
+use crate::symbols::{KernelNamer, LinesWanted, Naming, Symbols};
 use crate::sys::files::Output;
+use crate::unwind::Unwinder;
 
 /// The entry point for the parser of that name.
 pub fn target(name: &str) -> Option<fn(&[u8])> {
     Some(match name {
-        "jitdump" => |data| dump(data, None),
-        "meta" => |data| dump(&SEED_DUMP, Some(data)),
-        "perfdata" => perf_data,
-        "perfmap" => |data| {
-            crate::perfmap::parse(data).for_each(|(.., name)| {
-                drop(names::restyle(&String::from_utf8_lossy(name), Style::Short))
-            })
-        },
-        "collapsed" => |data| report(|builder| stacks::read_collapsed(data, builder)),
-        "options" => |data| options(&String::from_utf8_lossy(data)),
-        "signatures" => |data| signature(&String::from_utf8_lossy(data)),
-        "unwinder" => unwinder,
+        "jitdump" => |data| fuzz_dump(Bytes::copy_from_slice(data), None),
+        "meta" => |data| fuzz_dump(SEED_DUMP.clone(), Some(Bytes::copy_from_slice(data))),
+        "perfdata" => fuzz_recording,
+        "perfmap" => fuzz_perf_map,
+        "collapsed" => |data| write_reports(read_collapsed(data, Filter::default())),
+        "options" => |data| fuzz_options(&String::from_utf8_lossy(data)),
+        "signatures" => |data| fuzz_signature(&String::from_utf8_lossy(data)),
+        "unwinder" => fuzz_unwinder,
         _ => return None,
     })
 }
 
-/// Real files that the script has made, for the parsers whose input refers to another file.
-fn seed(name: &str) -> PathBuf {
-    PathBuf::from(std::env::var_os("JITPROF_FUZZ_SEEDS").expect("run this through scripts/fuzz.sh"))
-        .join(name)
+/// A real file that the script has made, for the parsers whose input refers to another file.
+fn seed_path(name: &str) -> PathBuf {
+    let folder = std::env::var_os("JITPROF_FUZZ_SEEDS").expect("run this through scripts/fuzz.sh");
+    PathBuf::from(folder).join(name)
 }
 
-static SEED_DUMP: LazyLock<Vec<u8>> =
-    LazyLock::new(|| std::fs::read(seed("small.dump")).expect("no seed dump"));
+static SEED_DUMP: LazyLock<Bytes> = LazyLock::new(|| {
+    std::fs::read(seed_path("small.dump"))
+        .expect("no seed dump")
+        .into()
+});
 
-fn dump(bytes: &[u8], meta: Option<&[u8]>) {
-    let Ok(dump) = Dump::parse(bytes, meta) else {
+fn fuzz_dump(dump: Bytes, meta: Option<Bytes>) {
+    let Ok(lone) = LoneDump::read(DumpBytes { dump, meta }) else {
         return;
     };
-    dump.interpreted
-        .iter()
-        .for_each(|method| _ = method.lines.line_at(method.size));
-    let image = Image::new(
-        Machine::X86_64,
-        dump.codes
-            .iter()
-            .map(|code| Function::of_code(&dump, code))
-            .collect(),
-    );
+    for method in lone.dump.methods.all_interpreted() {
+        method.line_at(method.bytecodes.end - 1);
+    }
+    let functions = lone
+        .loads()
+        .map(|code| ImageFunction::of_code(&lone.dump, code));
+    let image = Image::new(Machine::X86_64, functions.collect());
     image
         .write(&mut io::sink())
         .expect("every dump that parses makes an image");
 }
 
 fn in_memory(data: &[u8]) -> File {
-    let mut file = File::from(
-        nix::sys::memfd::memfd_create(c"fuzz", nix::sys::memfd::MFdFlags::empty())
-            .expect("no memfd"),
-    );
+    let mut file = File::from(memfd_create(c"fuzz", MFdFlags::empty()).expect("no memfd"));
     file.write_all(data).expect("no memory");
     file
 }
 
-fn perf_data(data: &[u8]) {
+fn fuzz_recording(data: &[u8]) {
     let Ok(recording) = Recording::open(in_memory(data)) else {
         return;
     };
-    report(|builder| stacks::collect(&recording, &Selection::default(), builder));
-    let settings = crate::inject::Settings {
-        sources: Sources::default(),
-        inline: true,
-        write_images: false,
+    write_reports(profile_of(&recording));
+    let settings = InjectSettings {
+        paths: SearchPaths::default(),
+        inlines: true,
+        writes_images: false,
         image_folder: PathBuf::new(),
     };
-    let _ = crate::inject::inject(
+    let _ = inject(
         &recording,
         Output::Stream(in_memory(&[])),
         &settings,
-        &mut Vec::new(),
+        &mut Warnings::default(),
     );
 }
 
-fn report(read: impl FnOnce(&mut Builder) -> anyhow::Result<()>) {
-    let mut builder = Builder::new(
-        Filter::default(),
+fn profile_of(recording: &Recording) -> Result<Profile> {
+    let mut source = PerfFile::open(recording, &mut Warnings::default())?;
+    let request = ProfileRequest {
+        metrics: source.facts().metrics.keys().collect(),
+        span: source.facts().span.clone(),
+        pids: Vec::new(),
+        filter: Filter::default(),
+        timing: Format::Html.timing(),
+        paths: SearchPaths::default(),
+    };
+    let naming = Naming {
+        inlines: true,
+        lines: LinesWanted::OfGeneratedCode,
+        ..Naming::default()
+    };
+    make_profile(
+        &mut source,
+        request,
+        Symbols::new(naming, KernelNamer::default()),
+    )
+}
+
+fn write_reports(profile: Result<Profile>) {
+    let Ok(profile) = profile else {
+        return;
+    };
+    let exhibit = Exhibit {
+        profile,
+        metric: MetricId::from(0),
+    };
+    let view = View::new(
+        "",
+        vec![exhibit],
         Labels {
             threads: true,
             lines: false,
             kinds: true,
         },
-        Format::Html.detail(),
     );
-    if read(&mut builder).is_ok() {
-        for (_, format) in Format::EXTENSIONS {
-            format
-                .write(&builder.profile, 5, &mut io::sink())
-                .expect("a sink takes anything");
-        }
+    for format in Format::ALL {
+        format
+            .write(&view, 5, &mut io::sink())
+            .expect("a sink takes anything");
     }
 }
 
-fn options(text: &str) {
-    let _ = crate::control::options::Options::default().apply(text);
-    let _ = (
-        crate::base::units::parse_duration(text),
-        crate::control::reply::Reply::parse(text),
-    );
+fn fuzz_perf_map(data: &[u8]) {
+    for (.., name) in crate::perfmap::parse(data) {
+        names::restyle(&String::from_utf8_lossy(name), Style::Short);
+    }
 }
 
-fn signature(text: &str) {
-    let (class, mut path) = (&*names::stable_class_name(text), String::new());
+fn fuzz_options(text: &str) {
+    let _ = Options::default().apply(text);
+    let _ = parse_duration(text);
+    let _ = Reply::parse(text);
+}
+
+fn fuzz_signature(text: &str) {
+    let class = &*names::stable_class_name(text);
+    let mut path = String::new();
     names::set_source_path(&mut path, class, text);
     for (_, style) in Style::BY_NAME {
-        let name =
-            names::restyle(&names::method_name(style, class, text, text), Style::Short) + &path;
-        assert!(!name.contains(char::is_control));
+        let name = names::method_name(style, class, text, text);
+        let shown = names::restyle(&name, Style::Short) + &path;
+        assert!(!shown.contains(char::is_control));
     }
 }
 
-/// The data is one record of the seed recording, unwound against its real dump and libraries, by
-/// both processors' rules.
-fn unwinder(data: &[u8]) {
-    thread_local! {
-        static REAL: (&'static Recording, [(&'static CodeMap, &'static Modules); 2]) = {
-            let recording = &*Box::leak(Box::new(Recording::open(File::open(seed("full.data")).expect("no seed")).expect("bad seed")));
-            (recording, [Machine::X86_64, Machine::Aarch64].map(|machine| {
-                let map = Box::leak(Box::new(CodeMap::build(recording, &Sources::default(), &mut Vec::new()).expect("bad seed")));
-                map.machine = Some(machine);
-                (&*map, &*Box::leak(Box::new(Modules::new(&map.survey, None, true))))
-            }))
-        };
+/// The seed recording, and its real dump and libraries as each processor would take them.
+struct UnwinderSeed {
+    recording: Recording,
+    maps: [CodeMap; 2],
+}
+
+static UNWINDER_SEED: LazyLock<UnwinderSeed> = LazyLock::new(|| {
+    let file = File::open(seed_path("full.data")).expect("no seed");
+    let recording = Recording::open(file).expect("bad seed");
+    let maps = [Machine::X86_64, Machine::Aarch64]
+        .map(|machine| map_for(&recording, machine).expect("bad seed"));
+    UnwinderSeed { recording, maps }
+});
+
+fn map_for(recording: &Recording, machine: Machine) -> Result<CodeMap> {
+    let mut source = PerfFile::open(recording, &mut Warnings::default())?;
+    let mut facts = source.facts().clone();
+    facts.processor = Processor::Known(machine);
+    let mut map = CodeMap::new(&facts, &SearchPaths::default())?;
+    for (time, change) in source.take_changes() {
+        map.apply(time, change);
     }
-    REAL.with(|&(recording, maps)| {
-        let Some(sample) = crate::formats::perfdata::Record::frame(data)
-            .ok()
-            .flatten()
-            .and_then(|record| recording.sample(&record).ok()?)
-        else {
-            return;
-        };
-        for (map, modules) in maps {
-            Walker::new(recording, map, Some(modules)).walk(
-                &sample,
-                map.dumps[0].process,
-                &mut Vec::new(),
-            );
+    map.finish();
+    Ok(map)
+}
+
+/// The data is one record of the seed recording.
+fn fuzz_unwinder(data: &[u8]) {
+    let UnwinderSeed { recording, maps } = &*UNWINDER_SEED;
+    if let Ok(Some(record)) = PerfRecord::at_start_of(data)
+        && record.is_sample()
+        && let Ok(stored) = recording.sample(&record)
+    {
+        let sample = sample_of(recording, &stored);
+        for map in maps {
+            let jvm = map
+                .dumps()
+                .next()
+                .expect("no dump in the seed")
+                .provenance
+                .process;
+            Unwinder::default().unwind(map, jvm, &sample, &mut Vec::new());
         }
-    });
+    }
 }

@@ -1,5 +1,7 @@
 //! The file formats that are not part of the public API. They know bytes, and no policy.
 
+#[cfg(feature = "cli")]
+pub mod kinds;
 pub mod meta;
 #[cfg(feature = "cli")]
 pub mod perfdata;

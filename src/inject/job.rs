@@ -2,71 +2,98 @@
 
 use std::path::PathBuf;
 
-use crate::codemap::{CodeMap, Gap, Place, ProcessId, Sources};
-use crate::formats::perfdata::{Recording, Sample};
-use crate::stacks::{Modules, Site, Walker};
+use crate::codemap::{CodeMap, Gap, Place, ProcessId, SearchPaths};
+use crate::formats::perfdata::{EventAttr, Recording};
+use crate::source::Sample;
+use crate::unwind::{Site, Step, Unwinder};
 
-pub struct Settings {
-    pub sources: Sources,
-    /// Give inlined methods frames of their own in call chains.
-    pub inline: bool,
-    pub write_images: bool,
+pub struct InjectSettings {
+    pub paths: SearchPaths,
+    /// Inlined methods get frames of their own in call chains.
+    pub inlines: bool,
+    pub writes_images: bool,
     /// For images that cannot go beside their dump.
     pub image_folder: PathBuf,
 }
 
-pub struct Job<'a> {
+pub struct InjectJob<'a> {
     pub recording: &'a Recording,
     pub map: &'a CodeMap,
-    pub modules: Modules,
-    pub settings: &'a Settings,
+    pub settings: &'a InjectSettings,
     /// Copies of the stack become call chains. Only our agent's dumps allow that.
     pub unwinds: bool,
 }
 
-impl Job<'_> {
-    pub fn walker(&self) -> Walker<'_> {
-        Walker::new(
-            self.recording,
-            self.map,
-            self.unwinds.then_some(&self.modules),
-        )
+impl<'a> InjectJob<'a> {
+    pub fn new(recording: &'a Recording, map: &'a CodeMap, settings: &'a InjectSettings) -> Self {
+        let has_copies = recording
+            .events
+            .all()
+            .iter()
+            .any(|event| event.stack_copy_size().is_some());
+        let unwinds = has_copies && map.dumps().any(|known| known.dump.vm.is_some());
+        Self {
+            recording,
+            map,
+            settings,
+            unwinds,
+        }
     }
 
-    pub fn process_of(&self, sample: &Sample) -> ProcessId {
-        self.map
-            .survey
-            .process_at(sample.pid, sample.time)
-            .unwrap_or(0)
+    /// `None` only for a sample that was written after the recording was surveyed.
+    pub fn process_of(&self, sample: &Sample) -> Option<ProcessId> {
+        self.map.processes.process_at(sample.task.pid, sample.time)
+    }
+
+    /// As [`Unwinder::unwind`], but leaves a copy of the stack to perf if we cannot unwind it.
+    pub fn find_steps(
+        &self,
+        unwinder: &mut Unwinder,
+        process: ProcessId,
+        sample: &Sample,
+        steps: &mut Vec<Step>,
+    ) -> usize {
+        if self.unwinds {
+            unwinder.unwind(self.map, process, sample, steps)
+        } else {
+            unwinder.resolve_chain(self.map, process, sample, steps)
+        }
     }
 
     /// The process whose image serves a site. A forked child runs in its parent's code.
     pub fn owner_of(&self, site: Site, process: ProcessId) -> Option<ProcessId> {
         match site {
-            Site::At(Place::Code { id, .. }) => Some(self.map.dumps[id.dump as usize].process),
-            Site::Interpreted { dump, .. } => Some(self.map.dumps[dump as usize].process),
+            Site::At(Place::Code { id, .. }) => Some(self.map.owner_of(self.map.code(id).dump)),
+            Site::Interpreted(at) => Some(self.map.owner_of(at.dump)),
             Site::Cut(_) => Some(process),
             Site::At(_) => None,
         }
     }
 
+    pub fn event_of(&self, sample: &Sample) -> &EventAttr {
+        &self.recording.events.all()[usize::from(sample.metric)]
+    }
+
     pub fn rewrites_chain_of(&self, sample: &Sample) -> bool {
-        let event = &self.recording.events.all()[sample.event];
+        let event = self.event_of(sample);
         if event.stack_copy_size().is_some() {
             self.unwinds
         } else {
-            self.settings.inline && event.has_call_chains()
+            self.settings.inlines && event.has_call_chains()
         }
+    }
+
+    /// Whether any call chain may come to hold stand-ins.
+    pub fn uses_stand_ins(&self) -> bool {
+        self.unwinds || self.settings.inlines
     }
 }
 
 /// perf knows nothing of unloading, and would go on showing the last name that it had for such a
 /// site.
 pub fn is_stale(site: Site) -> bool {
-    matches!(
-        site,
-        Site::At(Place::Anonymous(
-            Gap::Unloaded | Gap::AfterStop | Gap::Dropped | Gap::Ambiguous
-        ))
-    )
+    match site {
+        Site::At(Place::Anonymous(gap)) => !matches!(gap, Gap::NoDump | Gap::NotInDump),
+        _ => false,
+    }
 }

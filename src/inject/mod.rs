@@ -1,5 +1,8 @@
 //! Rewriting a recording so that stock perf can name generated code: one image for each process,
 //! holding only the code that was sampled.
+//!
+//! It is the one user of the code map that works on perf's own records, since it must write them
+//! out again in their order. So it fills the map first, and retires nothing.
 
 mod images;
 mod job;
@@ -9,85 +12,82 @@ mod summary;
 mod usage;
 
 use anyhow::{Context, Result};
-use images::ProcessImage;
-use job::Job;
-pub use job::Settings;
+use images::{ProcessImage, ProcessImages};
+use job::InjectJob;
+pub use job::InjectSettings;
 pub use summary::Summary;
-use usage::Usage;
 
-use crate::codemap::CodeMap;
+use crate::base::{Time, Warnings};
+use crate::codemap::{CodeMap, SearchPaths};
 use crate::formats::perfdata::Recording;
-use crate::stacks::{Modules, is_from_this_kernel};
+use crate::source::{PerfFile, Source};
 use crate::sys::files::Output;
 use crate::sys::parallel::join;
+use crate::unwind::Unwinder;
 
-/// How many times the input is read.
+/// How many times the input is read: to survey it, by each of two threads to find what is used, and
+/// to rewrite it.
 pub const PASSES: u64 = 4;
 
 pub fn inject(
     recording: &Recording,
     output: Output,
-    settings: &Settings,
-    warnings: &mut Vec<String>,
+    settings: &InjectSettings,
+    warnings: &mut Warnings,
 ) -> Result<Summary> {
-    let map = CodeMap::build(recording, &settings.sources, warnings)?;
-    let has_copies = recording
-        .events
-        .all()
-        .iter()
-        .any(|event| event.stack_copy_size().is_some());
-    let unwinds = has_copies && map.dumps.iter().any(|found| found.dump.vm.is_some());
-    let modules = Modules::new(
-        &map.survey,
-        settings.sources.kept.clone(),
-        is_from_this_kernel(recording),
-    );
-    let job = Job {
-        recording,
-        map: &map,
-        modules,
-        settings,
-        unwinds,
-    };
-    let mut walker = job.walker();
+    let map = map_whole_recording(recording, &settings.paths, warnings)?;
+    let job = InjectJob::new(recording, &map, settings);
+    let mut unwinder = Unwinder::default();
+    let usage = usage::find(&job, &mut unwinder)?;
 
-    let Usage {
-        plans,
-        summary,
-        has_stale_sites,
-    } = usage::find(&job, &mut walker)?;
-    let mut images = Vec::new();
-    for (process, plan) in plans {
-        let machine = map.machine.context(
+    let mut images = ProcessImages::new();
+    for (process, plan) in usage.plans {
+        let machine = map.machine().context(
             "it comes from a processor other than x86-64 or AArch64; use perf inject -j",
         )?;
-        images.push(ProcessImage::new(
-            &map,
-            machine,
-            process,
-            plan,
-            &settings.image_folder,
-        ));
+        images.insert(process, ProcessImage::new(&job, machine, process, plan));
     }
-    let (rewritten, written) = join(
-        || {
-            rewrite::rewrite(
-                &job,
-                &mut walker,
-                &images,
-                has_stale_sites,
-                &output,
-                warnings,
-            )
-        },
-        || {
-            images
-                .iter()
-                .filter(|_| settings.write_images)
-                .try_for_each(ProcessImage::write)
-        },
-    );
-    written.and(rewritten)?;
+
+    let write_recording = || {
+        rewrite::rewrite(
+            &job,
+            unwinder,
+            &images,
+            usage.has_stale_sites,
+            &output,
+            warnings,
+        )
+    };
+    let write_images = || {
+        if settings.writes_images {
+            for image in images.values() {
+                image.write()?;
+            }
+        }
+        anyhow::Ok(())
+    };
+    let (recording_written, images_written) = join(write_recording, write_images);
+    images_written?;
+    recording_written?;
     output.commit().context("cannot put the output in place")?;
-    Ok(summary)
+    Ok(usage.summary)
+}
+
+/// A map that answers for any sample of the recording, in any order.
+fn map_whole_recording(
+    recording: &Recording,
+    paths: &SearchPaths,
+    warnings: &mut Warnings,
+) -> Result<CodeMap> {
+    let mut source = PerfFile::open(recording, warnings)?;
+    let mut map = CodeMap::new(source.facts(), paths)?;
+    for (time, change) in source.take_changes() {
+        map.apply(time, change);
+    }
+    for task in source.sampled_tasks() {
+        map.processes.identify(task, Time::ORIGIN);
+    }
+    map.finish();
+    warnings.append(std::mem::take(&mut map.warnings));
+    Ok(map)
 }

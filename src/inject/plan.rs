@@ -5,155 +5,182 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::codemap::{CodeId, CodeMap, Place};
-use crate::formats::meta::Method;
-use crate::image::{CodeKind, Function};
-use crate::stacks::{Cut, ScopeIndex, Site};
+use super::job::InjectJob;
+use crate::base::Time;
+use crate::base::table::Table;
+use crate::codemap::{CodeId, CodeMap, DumpId, Place};
+use crate::formats::kinds::FrameKind;
+use crate::formats::meta::{Method, MethodId};
+use crate::image::{ImageFunction, ImageFunctionId, SourceLine, StandIn};
+use crate::unwind::{Cut, MethodLine, Site};
 
+/// What a function of the image is for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Subject<'a> {
-    /// A dump's code, wherever it was placed.
+    /// A dump's code, wherever it has moved.
     Code {
-        dump: u32,
-        code: u32,
+        dump: DumpId,
+        record_offset: u64,
     },
-    /// By its spelling, since a meta file may give it several ids.
+    /// A method goes by its spelling, since a meta file may give it several ids.
     Method {
-        dump: u32,
-        method: Option<Method<'a>>,
-        kind: CodeKind,
+        dump: DumpId,
+        spelling: Option<Method<'a>>,
+        kind: FrameKind,
     },
     Cut(Cut),
 }
 
-/// A function of the image, and a position among its stand-ins.
-pub type StandIn = (u32, u32);
+#[derive(PartialEq, Eq, Hash)]
+struct FunctionLine {
+    function: ImageFunctionId,
+    line: u32,
+}
+
+pub struct CodeUse {
+    pub function: ImageFunctionId,
+    /// The time of the earliest sample that touched it.
+    pub first: Time,
+}
 
 #[derive(Default)]
-pub struct Plan<'a> {
-    pub functions: Vec<Function<'a>>,
-    /// Each placement that a sample touched: its function, and the earliest such sample's time.
-    pub used: FxHashMap<CodeId, (u32, u64)>,
-    subjects: FxHashMap<Subject<'a>, u32>,
-    positions: FxHashMap<(u32, u32), u32>,
-    /// For each site, the part of `stand_ins` that replaces it in a call chain. Empty if it stays
-    /// as it is.
+pub struct ImagePlan<'a> {
+    pub functions: Table<ImageFunctionId, ImageFunction<'a>>,
+    pub used: FxHashMap<CodeId, CodeUse>,
+    subjects: FxHashMap<Subject<'a>, ImageFunctionId>,
+    /// The position of each line among its function's stand-ins.
+    positions: FxHashMap<FunctionLine, u32>,
+    /// For each site, the part of `stand_ins` that replaces it in a call chain.
     replacements: FxHashMap<Site, Range<usize>>,
     stand_ins: Vec<StandIn>,
 }
 
-impl<'a> Plan<'a> {
-    fn function(&mut self, subject: Subject<'a>, make: impl FnOnce() -> Function<'a>) -> u32 {
-        *self.subjects.entry(subject).or_insert_with(|| {
-            self.functions.push(make());
-            self.functions.len() as u32 - 1
-        })
-    }
-
+impl<'a> ImagePlan<'a> {
     /// Returns the code's function.
-    pub fn use_code(&mut self, map: &'a CodeMap, id: CodeId, time: u64) -> u32 {
-        if let Some((function, first)) = self.used.get_mut(&id) {
-            *first = time.min(*first);
-            return *function;
+    pub fn use_code(&mut self, map: &'a CodeMap, id: CodeId, time: Time) -> ImageFunctionId {
+        if let Some(known) = self.used.get_mut(&id) {
+            known.first = known.first.min(time);
+            return known.function;
         }
+        let code = map.code(id);
         let subject = Subject::Code {
-            dump: id.dump,
-            code: map.placement(id).code,
+            dump: code.dump,
+            record_offset: code.record_offset,
         };
-        let function = self.function(subject, || Function::of_code(map.dump(id), map.code(id)));
-        self.used.insert(id, (function, time));
+        let function = self.add_function(subject, || ImageFunction::of_code(map.dump_of(id), code));
+        self.used.insert(
+            id,
+            CodeUse {
+                function,
+                first: time,
+            },
+        );
         function
     }
 
-    fn add_stand_in(&mut self, function: u32, file: &'a str, line: u32) {
-        let of_function = &mut self.functions[function as usize].stand_ins;
-        let position = *self.positions.entry((function, line)).or_insert_with(|| {
-            of_function.push((file, line));
-            of_function.len() as u32 - 1
-        });
-        self.stand_ins.push((function, position));
-    }
-
-    fn add_method(
-        &mut self,
-        map: &'a CodeMap,
-        (number, method, line): (u32, u32, u32),
-        kind: CodeKind,
-    ) {
-        let dump = &map.dumps[number as usize].dump;
-        let make = || Function {
-            name: dump.method_name(method, dump.style).into(),
-            kind,
-            code: None,
-            stand_ins: Vec::new(),
-        };
-        let spelling = dump.method(method).map(|&known| Method { id: 0, ..known });
-        let function = self.function(
-            Subject::Method {
-                dump: number,
-                method: spelling,
-                kind,
-            },
-            make,
-        );
-        self.add_stand_in(function, dump.method_file(method), line);
-    }
-
-    /// Makes the stand-ins for a site. With `scopes`, code that holds inlined methods gets one for
-    /// each frame.
-    pub fn prepare(
-        &mut self,
-        map: &'a CodeMap,
-        site: Site,
-        time: u64,
-        scopes: Option<&mut ScopeIndex>,
-    ) {
+    /// Makes the stand-ins that replace a site in call chains, if it needs any.
+    pub fn add_stand_ins(&mut self, job: &InjectJob<'a>, site: Site, time: Time) {
         if self.replacements.contains_key(&site) {
             return;
         }
         let start = self.stand_ins.len();
-        match (site, scopes) {
-            (Site::Interpreted { dump, method, line }, _) => {
-                self.add_method(map, (dump, method, line), CodeKind::Interpreted)
+        match site {
+            Site::Interpreted(at) => self.add_method(job.map, at, FrameKind::Interpreted),
+            Site::Cut(cut) => {
+                let make = || ImageFunction::without_code(cut.name().into(), FrameKind::Other);
+                let function = self.add_function(Subject::Cut(cut), make);
+                self.add_stand_in(function, SourceLine::default());
             }
-            (Site::Cut(cut), _) => {
-                let make = || Function {
-                    name: cut.name().into(),
-                    kind: CodeKind::Marker,
-                    code: None,
-                    stand_ins: Vec::new(),
-                };
-                let function = self.function(Subject::Cut(cut), make);
-                self.add_stand_in(function, "", 0);
+            Site::At(Place::Code { id, offset }) if job.settings.inlines => {
+                self.add_inlined_frames(job.map, id, offset, time);
             }
-            (Site::At(Place::Code { id, offset }), Some(scopes)) => {
-                if let [inlined @ .., outermost] =
-                    &scopes.frames_at(map, id, offset).collect::<Vec<_>>()[..]
-                    && !inlined.is_empty()
-                {
-                    inlined.iter().for_each(|frame| {
-                        self.add_method(map, (id.dump, frame.method, frame.line), CodeKind::Inlined)
-                    });
-                    // The real address would give the innermost line, and a newer perf would expand
-                    // it once more. This stand-in lies inside the real symbol, so perf still counts
-                    // one function.
-                    let function = self.use_code(map, id, time);
-                    self.add_stand_in(
-                        function,
-                        map.dump(id).method_file(outermost.method),
-                        outermost.line,
-                    );
-                }
-            }
-            (Site::At(_), _) => return,
+            Site::At(_) => return,
         }
         self.replacements.insert(site, start..self.stand_ins.len());
     }
 
-    /// Leaf first.
+    /// Leaf first. Empty if the site stays as it is.
     pub fn stand_ins_for(&self, site: Site) -> &[StandIn] {
         self.replacements
             .get(&site)
             .map_or(&[], |range| &self.stand_ins[range.clone()])
+    }
+
+    fn add_inlined_frames(&mut self, map: &'a CodeMap, id: CodeId, offset: u32, time: Time) {
+        let code = map.code(id);
+        let frames: Vec<_> = code.frames_at(offset).collect();
+        let Some((outermost, inlined @ [_, ..])) = frames.split_last() else {
+            return;
+        };
+        for frame in inlined {
+            let at = MethodLine {
+                dump: code.dump,
+                method: frame.method,
+                line: frame.line,
+            };
+            self.add_method(map, at, FrameKind::Inlined);
+        }
+        // The real address would give the innermost line, and a newer perf would expand it once
+        // more. This stand-in lies inside the real symbol, so perf still counts one function.
+        let function = self.use_code(map, id, time);
+        let file = map.dump_of(id).methods.file(outermost.method);
+        self.add_stand_in(
+            function,
+            SourceLine {
+                file,
+                line: outermost.line,
+            },
+        );
+    }
+
+    fn add_method(&mut self, map: &'a CodeMap, at: MethodLine, kind: FrameKind) {
+        let dump = map.dump(at.dump);
+        let definition = dump.methods.get(at.method);
+        let spelling = definition.map(|method| Method {
+            id: MethodId::default(),
+            ..method
+        });
+        let make =
+            || ImageFunction::without_code(dump.methods.name(at.method, dump.style).into(), kind);
+        let function = self.add_function(
+            Subject::Method {
+                dump: at.dump,
+                spelling,
+                kind,
+            },
+            make,
+        );
+        let file = definition.map_or("", |method| method.file);
+        self.add_stand_in(
+            function,
+            SourceLine {
+                file,
+                line: at.line,
+            },
+        );
+    }
+
+    fn add_function(
+        &mut self,
+        subject: Subject<'a>,
+        make: impl FnOnce() -> ImageFunction<'a>,
+    ) -> ImageFunctionId {
+        *self
+            .subjects
+            .entry(subject)
+            .or_insert_with(|| self.functions.push_and_get_key(make()))
+    }
+
+    fn add_stand_in(&mut self, function: ImageFunctionId, source: SourceLine<'a>) {
+        let of_function = &mut self.functions[function].stand_ins;
+        let key = FunctionLine {
+            function,
+            line: source.line,
+        };
+        let position = *self.positions.entry(key).or_insert_with(|| {
+            of_function.push(source);
+            of_function.len() as u32 - 1
+        });
+        self.stand_ins.push(StandIn { function, position });
     }
 }

@@ -1,227 +1,257 @@
 //! The last pass: copying the records, with ours among them.
 
+use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
-use super::images::ProcessImage;
-use super::job::{Job, is_stale};
-use crate::codemap::marked_dump;
+use super::images::{DatedMapping, ProcessImages};
+use super::job::{InjectJob, is_stale};
+use crate::base::{Address, Pid, Time, Warnings};
+use crate::codemap::ProcessId;
 use crate::formats::perfdata::{
-    Events, Features, FileId, Mapping, Record, Sample, Sideband, Writer, kind,
+    DEFAULT_MAX_STACK, EventAttrs, Features, FileId, MmapRecord, PerfRecord, PerfWriter, Sideband,
 };
-use crate::stacks::{Step, Walker};
+use crate::source::{Sample, announced_dump, sample_of};
 use crate::sys::files::{self, Output};
-
-/// The deepest chain that `perf report` and `perf script` show unless told otherwise.
-const PERF_MAX_STACK: usize = 127;
-
-struct Rewriter<'a> {
-    job: &'a Job<'a>,
-    images: &'a [ProcessImage<'a>],
-    /// Otherwise they are all copied as they are.
-    looks_at_samples: bool,
-    events: Events,
-    writer: Writer<'a>,
-    /// Our mappings that are still to be written, the earliest last.
-    pending: Vec<(u64, Mapping<'a>)>,
-    /// For each pid, the addresses that we map.
-    mapped: FxHashMap<u32, RangeSet<u64>>,
-    scratch: Vec<u8>,
-    steps: Vec<Step>,
-    chain: Vec<u64>,
-    deepest: usize,
-}
-
-pub fn rewrite(
-    job: &Job,
-    walker: &mut Walker,
-    images: &[ProcessImage],
-    has_stale_sites: bool,
-    output: &Output,
-    warnings: &mut Vec<String>,
-) -> Result<()> {
-    let recording = job.recording;
-    let (mut events, mut features) = (recording.events.clone(), recording.features.clone());
-    events
-        .all_mut()
-        .iter_mut()
-        .filter(|_| job.unwinds)
-        .for_each(|event| event.drop_stack_copies());
-    images
-        .iter()
-        .for_each(|image| features.add_build_id(image.path_bytes(), image.image.build_id()));
-    let writer = match output {
-        _ if recording.is_pipe => Writer::pipe(output.file(), &events, &Features::default()),
-        Output::Stream(file) => Writer::pipe(file, &events, &features),
-        Output::Staged(..) => Writer::file(output.file(), &events),
-    };
-
-    let mut pending: Vec<_> = images
-        .iter()
-        .flat_map(|image| image.mappings(job.map, job.unwinds || job.settings.inline))
-        .collect();
-    pending.sort_by_key(|&(time, _)| time);
-    pending.reverse();
-    let mut mapped = FxHashMap::<_, RangeSet<_>>::default();
-    pending.iter().for_each(|(_, mapping)| {
-        mapped
-            .entry(mapping.pid)
-            .or_default()
-            .insert(mapping.start..mapping.end())
-    });
-
-    let (writer, scratch, steps, chain) = (
-        writer.context(CANNOT_WRITE)?,
-        Vec::new(),
-        Vec::new(),
-        Vec::new(),
-    );
-    let looks_at_samples = has_stale_sites || job.unwinds || job.settings.inline;
-    let mut rewriter = Rewriter {
-        job,
-        images,
-        looks_at_samples,
-        events,
-        writer,
-        pending,
-        mapped,
-        scratch,
-        steps,
-        chain,
-        deepest: 0,
-    };
-    recording.for_each(|record| rewriter.record(&record, walker))?;
-    if rewriter.deepest > PERF_MAX_STACK {
-        warnings.push(format!(
-            "perf shows only {PERF_MAX_STACK} frames of a stack; pass it --max-stack {} to see them all",
-            rewriter.deepest
-        ));
-    }
-    rewriter.writer.finish(features).context(CANNOT_WRITE)
-}
+use crate::unwind::{Step, Unwinder};
 
 const CANNOT_WRITE: &str = "cannot write the output";
 
-impl Rewriter<'_> {
-    fn record(&mut self, record: &Record, walker: &mut Walker) -> Result<()> {
-        let (recording, time) = (
-            self.job.recording,
-            self.job.recording.events.time_of(record),
-        );
-        // Just before the first record that is no earlier, a mapping leaves perf's rounds as
-        // sortable as they were.
-        if let Some(now) = time.or((record.kind == kind::SAMPLE).then_some(u64::MAX)) {
-            while let Some((time, mapping)) = self.pending.pop_if(|&mut (time, _)| time <= now) {
-                self.write_mapping(&mapping, time)?;
-            }
+struct Rewriter<'a> {
+    job: &'a InjectJob<'a>,
+    images: &'a ProcessImages<'a>,
+    unwinder: Unwinder,
+    /// Otherwise they are all copied as they are.
+    looks_at_samples: bool,
+    out: RecordOutput<'a>,
+    /// Our mappings that are still to be written, the earliest last.
+    pending: Vec<DatedMapping<'a>>,
+    /// The addresses that we map.
+    mapped: FxHashMap<Pid, RangeSet<Address>>,
+    /// The most frames that a rewritten chain has had.
+    deepest: usize,
+    /// These two are the current sample's, and are kept for their memory.
+    steps: Vec<Step>,
+    chain: Vec<Address>,
+}
+
+/// Where records go, and the room in which we make our own.
+struct RecordOutput<'a> {
+    writer: PerfWriter<'a>,
+    events: EventAttrs,
+    made: Vec<u8>,
+}
+
+pub fn rewrite(
+    job: &InjectJob,
+    unwinder: Unwinder,
+    images: &ProcessImages,
+    has_stale_sites: bool,
+    output: &Output,
+    warnings: &mut Warnings,
+) -> Result<()> {
+    let mut features = job.recording.features.clone();
+    let mut pending = Vec::new();
+    for image in images.values() {
+        features.add_build_id(image.path_bytes(), image.image.build_id());
+        pending.extend(image.mappings(job));
+    }
+    pending.sort_by_key(|dated| dated.time);
+    pending.reverse();
+    let mut mapped = FxHashMap::<_, RangeSet<_>>::default();
+    for DatedMapping { mapping, .. } in &pending {
+        mapped
+            .entry(mapping.pid)
+            .or_default()
+            .insert(mapping.range());
+    }
+
+    let mut rewriter = Rewriter {
+        job,
+        images,
+        unwinder,
+        looks_at_samples: has_stale_sites || job.uses_stand_ins(),
+        out: RecordOutput::start(job, &features, output).context(CANNOT_WRITE)?,
+        pending,
+        mapped,
+        deepest: 0,
+        steps: Vec::new(),
+        chain: Vec::new(),
+    };
+    job.recording
+        .visit_records(|record| rewriter.write_record(record))?;
+    if rewriter.deepest > DEFAULT_MAX_STACK {
+        warnings.add(format!(
+            "perf shows only {DEFAULT_MAX_STACK} frames of a stack; pass it --max-stack {} to see \
+             them all",
+            rewriter.deepest
+        ));
+    }
+    rewriter.out.writer.finish(features).context(CANNOT_WRITE)
+}
+
+impl<'a> RecordOutput<'a> {
+    fn start(job: &InjectJob, features: &Features, output: &'a Output) -> io::Result<Self> {
+        let mut events = job.recording.events.clone();
+        if job.unwinds {
+            events.drop_stack_copies();
         }
-        if self.looks_at_samples
-            && let Some(sample) = recording.sample(record)?
-        {
-            return self.sample(record, &sample, walker);
-        }
-        if let Some(Sideband::Map(mapping)) = Sideband::parse(record) {
-            if marked_dump(&mapping).is_some_and(|path| self.was_used(mapping.pid, &path))
-                || self.would_hide_code(&mapping)
-            {
-                return Ok(());
+        let writer = match output {
+            // Its features are among its records, and are copied with them.
+            _ if job.recording.is_pipe => {
+                PerfWriter::pipe(output.file(), &events, &Features::default())
             }
-            if self.point_at_kept_copy(record, &mapping).is_some() {
-                return self.writer.bytes(&self.scratch).context(CANNOT_WRITE);
-            }
-        }
+            Output::Stream(file) => PerfWriter::pipe(file, &events, features),
+            Output::Staged(..) => PerfWriter::file(output.file(), &events),
+        };
+        Ok(Self {
+            writer: writer?,
+            events,
+            made: Vec::new(),
+        })
+    }
+
+    fn copy(&mut self, record: &PerfRecord) -> Result<()> {
         self.writer.copy(record).context(CANNOT_WRITE)
     }
 
-    /// A marker whose dump was not found stays, for another try.
-    fn was_used(&self, pid: u32, marker: &std::path::Path) -> bool {
+    fn write_made(&mut self) -> Result<()> {
+        self.writer.write_bytes(&self.made).context(CANNOT_WRITE)
+    }
+
+    fn write_mapping(&mut self, mapping: &MmapRecord, time: Time) -> Result<()> {
+        mapping
+            .build(&self.events, time, &mut self.made)
+            .context("the image's path is too long")?;
+        self.write_made()
+    }
+}
+
+impl Rewriter<'_> {
+    fn write_record(&mut self, record: &PerfRecord) -> Result<()> {
+        // Just before the first record that is no earlier, a mapping leaves perf's rounds as
+        // sortable as they were.
+        match self.job.recording.events.time_of(record) {
+            Some(time) => self.write_mappings_until(time)?,
+            None if record.is_sample() => self.write_mappings_until(Time::NEVER)?,
+            None => {}
+        }
+        if record.is_sample() && self.looks_at_samples {
+            self.write_sample(record)
+        } else if let Some(Sideband::Mmap(mapping)) = Sideband::parse(record) {
+            self.write_own_mapping(record, &mapping)
+        } else {
+            self.out.copy(record)
+        }
+    }
+
+    fn write_mappings_until(&mut self, limit: Time) -> Result<()> {
+        while let Some(dated) = self.pending.pop_if(|dated| dated.time <= limit) {
+            self.out.write_mapping(&dated.mapping, dated.time)?;
+        }
+        Ok(())
+    }
+
+    /// For a mapping that the process itself made.
+    fn write_own_mapping(&mut self, record: &PerfRecord, mapping: &MmapRecord) -> Result<()> {
+        if self.announces_used_dump(mapping) || self.would_hide_code(mapping) {
+            return Ok(());
+        }
+        if let Some(copy) = self.kept_copy_of(mapping) {
+            let path = copy.as_os_str().as_bytes();
+            let rebuilt = record.with_path(&self.out.events, path, &mut self.out.made);
+            if rebuilt.is_some() {
+                return self.out.write_made();
+            }
+        }
+        self.out.copy(record)
+    }
+
+    /// The announcement of a dump that was not found stays, for another try.
+    fn announces_used_dump(&self, mapping: &MmapRecord) -> bool {
+        let Some(path) = announced_dump(mapping) else {
+            return false;
+        };
         let map = self.job.map;
-        map.dumps.iter().any(|found| {
-            map.survey.processes[found.process as usize].pid == pid
-                && found.path.file_name() == marker.file_name()
+        map.dumps().map(|known| &known.provenance).any(|dump| {
+            map.processes.get(dump.process).pid == mapping.pid
+                && dump.path.file_name() == path.file_name()
         })
     }
 
     /// The kernel reports the whole region again whenever a code cache grows.
-    fn would_hide_code(&self, mapping: &Mapping) -> bool {
-        let ours = self
-            .mapped
-            .get(&mapping.pid)
-            .filter(|_| mapping.is_anonymous() && mapping.start < mapping.end());
-        ours.is_some_and(|ours| ours.overlaps(&(mapping.start..mapping.end())))
+    fn would_hide_code(&self, mapping: &MmapRecord) -> bool {
+        let range = mapping.range();
+        mapping.is_anonymous()
+            && !range.is_empty()
+            && self
+                .mapped
+                .get(&mapping.pid)
+                .is_some_and(|ours| ours.overlaps(&range))
     }
 
     /// Deleted libraries, and those of a container that is gone, are known to perf by paths that
     /// lead nowhere.
-    fn point_at_kept_copy(&mut self, record: &Record, mapping: &Mapping) -> Option<()> {
-        let kept = self.job.settings.sources.kept.as_ref()?;
-        let copy = files::find_kept_file(
-            kept,
-            crate::base::Pid(mapping.pid),
-            &files::path_from(mapping.path),
-        )?
-        .canonicalize()
-        .ok()?;
-        record.with_path(&self.events, copy.as_os_str().as_bytes(), &mut self.scratch)
+    fn kept_copy_of(&self, mapping: &MmapRecord) -> Option<PathBuf> {
+        let kept = self.job.settings.paths.kept.as_ref()?;
+        let copy = files::find_kept_file(kept, mapping.pid, &files::path_from(mapping.path))?;
+        copy.canonicalize().ok()
     }
 
-    fn write_mapping(&mut self, mapping: &Mapping, time: u64) -> Result<()> {
-        mapping
-            .build(&self.events, time, &mut self.scratch)
-            .context("the image's path is too long")?;
-        self.writer.bytes(&self.scratch).context(CANNOT_WRITE)
+    fn write_sample(&mut self, record: &PerfRecord) -> Result<()> {
+        let stored = self.job.recording.sample(record)?;
+        let sample = sample_of(self.job.recording, &stored);
+        let Some(process) = self.job.process_of(&sample) else {
+            return self.out.copy(record);
+        };
+        self.job
+            .find_steps(&mut self.unwinder, process, &sample, &mut self.steps);
+        self.hide_stale_names(&sample)?;
+        if !self.job.rewrites_chain_of(&sample) {
+            return self.out.copy(record);
+        }
+        self.make_chain(process);
+        self.deepest = self
+            .deepest
+            .max(self.chain.len() + sample.kernel_chain.len());
+        let was_unwound = self.job.event_of(&sample).stack_copy_size().is_some();
+        stored.rewrite(&self.chain, !was_unwound, &mut self.out.made);
+        self.out.write_made()
     }
 
-    fn sample(&mut self, record: &Record, sample: &Sample, walker: &mut Walker) -> Result<()> {
-        let process = self.job.process_of(sample);
-        let mut steps = std::mem::take(&mut self.steps);
-        walker.walk(sample, process, &mut steps);
-        for &Step { address: start, .. } in steps.iter().filter(|step| is_stale(step.site)) {
-            let hole = Mapping {
-                pid: sample.pid,
-                start,
+    /// Maps one nameless byte over each address for which perf would show a name that is over.
+    fn hide_stale_names(&mut self, sample: &Sample) -> Result<()> {
+        for step in self.steps.iter().filter(|step| is_stale(step.site)) {
+            let hole = MmapRecord {
+                pid: sample.task.pid,
+                start: step.address,
                 size: 1,
                 file_offset: 0,
                 path: b"//anon",
                 id: FileId::Unknown,
             };
-            self.write_mapping(&hole, sample.time)?;
+            self.out.write_mapping(&hole, sample.time)?;
         }
-        let written = if self.job.rewrites_chain_of(sample) {
-            self.chain.clear();
-            for step in &steps {
-                let owner = self.job.owner_of(step.site, process);
-                let image = owner
-                    .and_then(|owner| {
-                        self.images
-                            .binary_search_by_key(&owner, |image| image.process)
-                            .ok()
-                    })
-                    .map(|at| &self.images[at]);
-                match image.map(|image| (image, image.plan.stand_ins_for(step.site))) {
-                    Some((image, stand_ins @ [_, ..])) => self.chain.extend(
-                        stand_ins
-                            .iter()
-                            .map(|&stand_in| image.stand_in_address(stand_in)),
-                    ),
-                    _ => self.chain.push(step.address),
-                }
+        Ok(())
+    }
+
+    /// Each step becomes its stand-ins if it has any, and otherwise keeps its address.
+    fn make_chain(&mut self, process: ProcessId) {
+        self.chain.clear();
+        for step in &self.steps {
+            let owner = self.job.owner_of(step.site, process);
+            if let Some(image) = owner.and_then(|owner| self.images.get(&owner))
+                && let stand_ins @ [_, ..] = image.plan.stand_ins_for(step.site)
+            {
+                self.chain
+                    .extend(stand_ins.iter().map(|&stand_in| image.address_of(stand_in)));
+            } else {
+                self.chain.push(step.address);
             }
-            self.deepest = self
-                .deepest
-                .max(self.chain.len() + sample.kernel_chain.len());
-            let has_copy = self.job.recording.events.all()[sample.event]
-                .stack_copy_size()
-                .is_some();
-            sample.rewrite(&self.chain, !has_copy, &mut self.scratch);
-            self.writer.bytes(&self.scratch)
-        } else {
-            self.writer.copy(record)
-        };
-        self.steps = steps;
-        written.context(CANNOT_WRITE)
+        }
     }
 }

@@ -14,41 +14,43 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// `None` for a sample in the kernel.
-    pub fn count(&mut self, place: Option<Place>) {
+    pub fn count(&mut self, place: Place) {
         match place {
-            Some(Place::Code { .. }) => self.named += 1,
-            Some(Place::Anonymous(gap)) => *self.unnamed.entry(gap).or_default() += 1,
-            _ => self.elsewhere += 1,
+            Place::Code { .. } => self.named += 1,
+            Place::Anonymous(gap) => *self.unnamed.entry(gap).or_default() += 1,
+            Place::File { .. } | Place::Unmapped => self.elsewhere += 1,
         }
+    }
+
+    pub fn count_kernel_sample(&mut self) {
+        self.elsewhere += 1;
     }
 
     pub fn add(&mut self, other: Self) {
         self.named += other.named;
         self.elsewhere += other.elsewhere;
-        other
-            .unnamed
-            .into_iter()
-            .for_each(|(gap, count)| *self.unnamed.entry(gap).or_default() += count);
+        for (gap, count) in other.unnamed {
+            *self.unnamed.entry(gap).or_default() += count;
+        }
     }
 }
 
 impl fmt::Display for Summary {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let unnamed: u64 = self.unnamed.values().sum();
         write!(
-            f,
+            formatter,
             "{} samples in generated code named, {unnamed} not",
             self.named
         )?;
-        let reasons: Vec<_> = self
-            .unnamed
-            .iter()
-            .map(|(gap, count)| format!("{count} {}", gap.reason()))
-            .collect();
-        if !reasons.is_empty() {
-            write!(f, " ({})", reasons.join(", "))?;
+        if !self.unnamed.is_empty() {
+            let reasons: Vec<_> = self
+                .unnamed
+                .iter()
+                .map(|(gap, count)| format!("{count} {}", gap.reason()))
+                .collect();
+            write!(formatter, " ({})", reasons.join(", "))?;
         }
-        write!(f, "; {} samples elsewhere", self.elsewhere)
+        write!(formatter, "; {} samples elsewhere", self.elsewhere)
     }
 }

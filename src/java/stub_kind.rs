@@ -1,8 +1,11 @@
 //! The stubs of the JVM that an unwinder must treat in a way of their own. Only their names tell
 //! them apart.
 
+pub const INTERPRETER: &str = "Interpreter";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StubKind {
+    Interpreter,
     /// Moves arguments between the interpreter's and the compilers' conventions, without a frame.
     Adapter,
     /// A virtual thread that has been resumed returns here, to fetch more of its frames from the
@@ -19,21 +22,17 @@ pub enum StubKind {
 
 impl StubKind {
     pub fn of(name: &str) -> Self {
-        let is_upcall_helper =
-            name.starts_with("upcall_stub_exception") || name.starts_with("upcall_stub_load");
-        if name.contains("adapters") {
+        if name == INTERPRETER {
+            Self::Interpreter
+        } else if name.contains("adapters") {
             Self::Adapter
         } else if name.contains("return barrier") || name.contains("returnBarrier") {
             Self::ReturnBarrier
         } else if name.contains("SafepointBlob") {
             Self::Safepoint
-        } else if name.starts_with("C2 Runtime ")
-            || name.ends_with("(C2 runtime)")
-            || name.starts_with('_')
-        {
-            // Other stubs start with an underscore too, but declare no frame.
+        } else if is_c2_runtime(name) {
             Self::C2Runtime
-        } else if (name.starts_with("upcall_stub") && !is_upcall_helper) || name == "UpcallStub" {
+        } else if is_upcall(name) {
             Self::Upcall
         } else {
             Self::Other
@@ -41,24 +40,39 @@ impl StubKind {
     }
 }
 
+/// Each of these spellings is that of some releases. Other stubs start with an underscore too, but
+/// declare no frame, and the unwinder asks for this kind only together with a frame.
+fn is_c2_runtime(name: &str) -> bool {
+    name.starts_with("C2 Runtime ") || name.ends_with("(C2 runtime)") || name.starts_with('_')
+}
+
+fn is_upcall(name: &str) -> bool {
+    match name.strip_prefix("upcall_stub") {
+        // These two only serve the upcall stubs, and call no Java code themselves.
+        Some(rest) => !rest.starts_with("_exception") && !rest.starts_with("_load"),
+        None => name == "UpcallStub",
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use super::StubKind::{self, *};
+    use super::StubKind;
 
     #[test]
     fn names_from_jdk_8_to_25() {
         for (name, kind) in [
-            ("I2C/C2I adapters(0xba)", Adapter),
-            ("Cont thaw return barrier", ReturnBarrier),
-            ("cont_returnBarrier", ReturnBarrier),
-            ("nmethod_entry_barrier", Other),
-            ("g1_pre_barrier_slow", Other),
-            ("SafepointBlob", Safepoint),
-            ("_new_instance_Java", C2Runtime),
-            ("C2 Runtime new_instance", C2Runtime),
-            ("C1 Runtime new_instance_blob", Other),
-            ("upcall_stub_(Ljava/lang/Object;JJ)I", Upcall),
-            ("upcall_stub_load_target", Other),
+            ("Interpreter", StubKind::Interpreter),
+            ("I2C/C2I adapters(0xba)", StubKind::Adapter),
+            ("Cont thaw return barrier", StubKind::ReturnBarrier),
+            ("cont_returnBarrier", StubKind::ReturnBarrier),
+            ("nmethod_entry_barrier", StubKind::Other),
+            ("g1_pre_barrier_slow", StubKind::Other),
+            ("SafepointBlob", StubKind::Safepoint),
+            ("_new_instance_Java", StubKind::C2Runtime),
+            ("C2 Runtime new_instance", StubKind::C2Runtime),
+            ("C1 Runtime new_instance_blob", StubKind::Other),
+            ("upcall_stub_(Ljava/lang/Object;JJ)I", StubKind::Upcall),
+            ("upcall_stub_load_target", StubKind::Other),
         ] {
             assert_eq!(StubKind::of(name), kind, "{name}");
         }

@@ -10,7 +10,12 @@ use crate::base::bytes::Cursor;
 
 /// The header of 2015 lacks the flags.
 const OLD_HEADER_SIZE: u32 = 32;
-/// As a file name: the same as in the entry before.
+/// The specification calls itself version 2, although writers put 1.
+const LATEST_VERSION: u32 = 2;
+const VERSION_OFFSET: u64 = 4;
+const TOTAL_SIZE_OFFSET: u64 = 8;
+const JITDUMP_FLAGS_ARCH_TIMESTAMP: u64 = 1;
+/// A line entry with this file name has the file of the entry before it.
 const SAME_FILE: &[u8] = b"\xff";
 
 /// What is wrong with a dump, and where.
@@ -150,16 +155,40 @@ impl Lines<'_> {
     }
 }
 
+/// These let the command keep a record's entries packed, and decode them when a sample needs them.
+#[cfg(feature = "cli")]
+impl<'a> Lines<'a> {
+    pub(crate) fn unpack(packed: &'a [u8], declared: u64, big_endian: bool) -> Self {
+        Self {
+            cursor: Cursor::with_order(packed, big_endian),
+            remaining: declared,
+            previous_file: b"",
+        }
+    }
+
+    pub(crate) fn packed(&self) -> &'a [u8] {
+        self.cursor.rest()
+    }
+
+    pub(crate) fn declared(&self) -> u64 {
+        self.remaining
+    }
+}
+
 impl<'a> Iterator for Lines<'a> {
     type Item = Line<'a>;
 
     fn next(&mut self) -> Option<Line<'a>> {
         let remaining = self.remaining.checked_sub(1)?;
         let mut cursor = self.cursor;
-        let (address, line, _discriminator) = (cursor.u64()?, cursor.u32()?, cursor.u32()?);
-        let file = Some(cursor.c_string()?)
-            .filter(|&file| file != SAME_FILE)
-            .unwrap_or(self.previous_file);
+        let address = cursor.u64()?;
+        // The field is signed, and some writers use -1 for an unknown line.
+        let line = (cursor.u32()? as i32).max(0) as u32;
+        let _discriminator = cursor.u32()?;
+        let file = match cursor.c_string()? {
+            SAME_FILE => self.previous_file,
+            file => file,
+        };
         *self = Self {
             cursor,
             remaining,
@@ -167,7 +196,7 @@ impl<'a> Iterator for Lines<'a> {
         };
         Some(Line {
             address,
-            line: (line as i32).max(0) as u32,
+            line,
             file,
         })
     }
@@ -180,9 +209,11 @@ impl<'a> Iterator for Lines<'a> {
 /// goes on if its size is credible.
 #[derive(Clone, Debug)]
 pub struct Reader<'a> {
-    bytes: &'a [u8],
     header: Header,
-    position: usize,
+    unread: &'a [u8],
+    /// Where `unread` starts in the file.
+    offset: u64,
+    /// A record's size was impossible, so nothing tells where the next one starts.
     lost_framing: bool,
 }
 
@@ -195,40 +226,25 @@ impl<'a> Reader<'a> {
             Some(magic) if magic.swap_bytes() == MAGIC => true,
             _ => return Err(error(0, "not a jitdump file: no magic number")),
         };
-        let mut cursor = Cursor::with_order(&bytes[4..], big_endian);
-        let mut read = || {
-            let (version, size, elf_machine) = (cursor.u32()?, cursor.u32()?, cursor.u32()?);
-            let (_padding, pid, timestamp) = (cursor.u32()?, cursor.u32()?, cursor.u64()?);
-            let flags = if size >= HEADER_SIZE {
-                cursor.u64()?
-            } else {
-                0
-            };
-            Some((
-                Header {
-                    version,
-                    elf_machine,
-                    pid,
-                    timestamp,
-                    arch_timestamps: flags & 1 != 0,
-                    big_endian,
-                },
-                size,
-            ))
-        };
-        let (header, size) = read().ok_or(error(bytes.len() as u64, "the header is cut off"))?;
-        if header.version > 2 {
-            return Err(error(4, "unknown jitdump version"));
+        let (header, size) = parse_header(bytes, big_endian)
+            .ok_or(error(bytes.len() as u64, "the header is cut off"))?;
+        if header.version > LATEST_VERSION {
+            return Err(error(VERSION_OFFSET, "unknown jitdump version"));
         }
         if size < OLD_HEADER_SIZE || size as usize > bytes.len() {
-            return Err(error(8, "impossible header size"));
+            return Err(error(TOTAL_SIZE_OFFSET, "impossible header size"));
         }
-        Ok(Self {
-            bytes,
+        Ok(Self::resume(header, &bytes[size as usize..], size.into()))
+    }
+
+    /// Goes on with a dump that has grown. `bytes` start with the record at `offset` in the file.
+    pub(crate) fn resume(header: Header, bytes: &'a [u8], offset: u64) -> Self {
+        Self {
             header,
-            position: size as usize,
+            unread: bytes,
+            offset,
             lost_framing: false,
-        })
+        }
     }
 
     /// The dump's header.
@@ -238,7 +254,13 @@ impl<'a> Reader<'a> {
 
     /// The bytes not read so far. After the last record, this is the cut-off tail, if any.
     pub fn unread(&self) -> &'a [u8] {
-        &self.bytes[self.position..]
+        self.unread
+    }
+
+    /// Whether no further bytes could make another record readable.
+    #[cfg(feature = "cli")]
+    pub(crate) fn has_lost_framing(&self) -> bool {
+        self.lost_framing
     }
 }
 
@@ -249,94 +271,126 @@ impl<'a> Iterator for Reader<'a> {
         if self.lost_framing {
             return None;
         }
-        let offset = self.position as u64;
-        let mut cursor = Cursor::with_order(self.unread(), self.header.big_endian);
-        let (kind, size, timestamp) = (cursor.u32()?, cursor.u32()?, cursor.u64()?);
+        let offset = self.offset;
+        let error = |problem| Some(Err(Error { offset, problem }));
+        let mut cursor = Cursor::with_order(self.unread, self.header.big_endian);
+        let kind = cursor.u32()?;
+        let size = cursor.u32()?;
+        let timestamp = cursor.u64()?;
         let Some(payload_size) = size.checked_sub(RECORD_PREFIX_SIZE) else {
             self.lost_framing = true;
             // A crash, or a writer that reserves space, leaves zeros.
-            let is_blank = self.unread().iter().all(|&byte| byte == 0);
-            return (!is_blank).then_some(Err(Error {
-                offset,
-                problem: "record is smaller than its prefix",
-            }));
+            if self.unread.iter().all(|&byte| byte == 0) {
+                return None;
+            }
+            return error("record is smaller than its prefix");
         };
-        let data = Cursor::with_order(cursor.take(payload_size.into())?, self.header.big_endian);
-        self.position += size as usize;
-        let record = parse(kind, data).map(|payload| Record {
-            offset,
-            timestamp,
-            payload,
-        });
-        Some(record.ok_or(Error {
-            offset,
-            problem: "record's contents do not fit its size",
-        }))
+        let data = cursor.take(payload_size.into())?;
+        self.unread = cursor.rest();
+        self.offset += u64::from(size);
+
+        match parse_payload(kind, Cursor::with_order(data, self.header.big_endian)) {
+            Some(payload) => Some(Ok(Record {
+                offset,
+                timestamp,
+                payload,
+            })),
+            None => error("record's contents do not fit its size"),
+        }
     }
 }
 
-fn parse(kind: u32, mut cursor: Cursor) -> Option<Payload> {
+/// Gives the header and the size that it declares for itself.
+fn parse_header(bytes: &[u8], big_endian: bool) -> Option<(Header, u32)> {
+    let mut cursor = Cursor::with_order(bytes, big_endian);
+    let _magic = cursor.u32()?;
+    let version = cursor.u32()?;
+    let total_size = cursor.u32()?;
+    let elf_machine = cursor.u32()?;
+    let _padding = cursor.u32()?;
+    let pid = cursor.u32()?;
+    let timestamp = cursor.u64()?;
+    let has_flags = total_size >= HEADER_SIZE;
+    let flags = if has_flags { cursor.u64()? } else { 0 };
+    let header = Header {
+        version,
+        elf_machine,
+        pid,
+        timestamp,
+        arch_timestamps: flags & JITDUMP_FLAGS_ARCH_TIMESTAMP != 0,
+        big_endian,
+    };
+    Some((header, total_size))
+}
+
+fn parse_payload(kind: u32, cursor: Cursor) -> Option<Payload> {
     Some(match kind {
-        LOAD => {
-            let (pid, tid, _vma) = (cursor.u32()?, cursor.u32()?, cursor.u64()?);
-            let (address, size, index, name) = (
-                cursor.u64()?,
-                cursor.u64()?,
-                cursor.u64()?,
-                cursor.c_string()?,
-            );
-            // Like perf, take any padding to lie before the code.
-            cursor.take((cursor.rest().len() as u64).checked_sub(size)?)?;
-            address.checked_add(size)?;
-            Payload::Load(Load {
-                pid,
-                tid,
-                address,
-                index,
-                name,
-                code: cursor.rest(),
-            })
-        }
-        MOVE => {
-            let (pid, tid, _vma) = (cursor.u32()?, cursor.u32()?, cursor.u64()?);
-            let (old_address, new_address, size, index) =
-                (cursor.u64()?, cursor.u64()?, cursor.u64()?, cursor.u64()?);
-            Payload::Move(Move {
-                pid,
-                tid,
-                old_address,
-                new_address,
-                size,
-                index,
-            })
-        }
-        DEBUG_INFO => {
-            let (address, remaining) = (cursor.u64()?, cursor.u64()?);
-            Payload::DebugInfo(DebugInfo {
-                address,
-                lines: Lines {
-                    cursor,
-                    remaining,
-                    previous_file: b"",
-                },
-            })
-        }
-        UNWINDING_INFO => {
-            let (total, header_size, mapped_size) = (cursor.u64()?, cursor.u64()?, cursor.u64()?);
-            let (eh_frame, eh_frame_hdr) = (
-                cursor.take(total.checked_sub(header_size)?)?,
-                cursor.take(header_size)?,
-            );
-            Payload::Unwinding(Unwinding {
-                eh_frame,
-                eh_frame_hdr,
-                mapped: mapped_size != 0,
-            })
-        }
+        LOAD => Payload::Load(parse_load(cursor)?),
+        MOVE => Payload::Move(parse_move(cursor)?),
+        DEBUG_INFO => Payload::DebugInfo(parse_debug_info(cursor)?),
+        UNWINDING_INFO => Payload::Unwinding(parse_unwinding(cursor)?),
         CLOSE => Payload::Close,
         _ => Payload::Unknown {
             kind,
             data: cursor.rest(),
         },
+    })
+}
+
+fn parse_load(mut cursor: Cursor) -> Option<Load> {
+    let pid = cursor.u32()?;
+    let tid = cursor.u32()?;
+    let _vma = cursor.u64()?;
+    let address = cursor.u64()?;
+    let size = cursor.u64()?;
+    let index = cursor.u64()?;
+    let name = cursor.c_string()?;
+    let _end = address.checked_add(size)?;
+    // Like perf, we take any padding to lie before the code.
+    let padding = (cursor.rest().len() as u64).checked_sub(size)?;
+    cursor.take(padding)?;
+    Some(Load {
+        pid,
+        tid,
+        address,
+        index,
+        name,
+        code: cursor.rest(),
+    })
+}
+
+fn parse_move(mut cursor: Cursor) -> Option<Move> {
+    let pid = cursor.u32()?;
+    let tid = cursor.u32()?;
+    let _vma = cursor.u64()?;
+    Some(Move {
+        pid,
+        tid,
+        old_address: cursor.u64()?,
+        new_address: cursor.u64()?,
+        size: cursor.u64()?,
+        index: cursor.u64()?,
+    })
+}
+
+fn parse_debug_info(mut cursor: Cursor) -> Option<DebugInfo> {
+    let address = cursor.u64()?;
+    let remaining = cursor.u64()?;
+    let lines = Lines {
+        cursor,
+        remaining,
+        previous_file: b"",
+    };
+    Some(DebugInfo { address, lines })
+}
+
+fn parse_unwinding(mut cursor: Cursor) -> Option<Unwinding> {
+    let unwinding_size = cursor.u64()?;
+    let eh_frame_hdr_size = cursor.u64()?;
+    let mapped_size = cursor.u64()?;
+    Some(Unwinding {
+        eh_frame: cursor.take(unwinding_size.checked_sub(eh_frame_hdr_size)?)?,
+        eh_frame_hdr: cursor.take(eh_frame_hdr_size)?,
+        mapped: mapped_size != 0,
     })
 }

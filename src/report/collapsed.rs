@@ -2,31 +2,41 @@
 
 use std::io::{self, Write};
 
-use crate::stacks::{Children, Profile};
+use super::labels::FunctionId;
+use super::view::View;
+use crate::base::table::Table;
+use crate::profile::{Children, Visit};
 
-pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
-    let names: Vec<_> = profile
+pub fn write(view: &View, out: &mut impl Write) -> io::Result<()> {
+    let names: Table<FunctionId, String> = view
         .functions
         .iter()
         .map(|function| function.name.replace(';', "|"))
         .collect();
-    let (tree, weights, _) = profile.by_function();
-    let (mut line, mut lengths) = (Vec::new(), vec![0]);
-    Children::of(&tree, |function| &names[function as usize]).walk(|node, depth| {
-        lengths.truncate(depth + 1);
-        line.truncate(lengths[depth]);
-        line.extend(if depth > 0 { &b";"[..] } else { b"" });
-        line.extend(names[tree.nodes()[node as usize].item as usize].as_bytes());
-        lengths.push(line.len());
-        match weights[node as usize] {
-            [0, 0] => {}
-            [before, after] if profile.is_comparison => out
-                .write_all(&line)
-                .and_then(|()| writeln!(out, " {before} {after}"))?,
-            [weight, _] => out
-                .write_all(&line)
-                .and_then(|()| writeln!(out, " {weight}"))?,
+    let stacks = view.by_function();
+    let children = Children::of(&stacks.tree, |&function| &names[function]);
+
+    let mut line = String::new();
+    // For each depth, how much of `line` holds the callers of a frame there.
+    let mut prefix_lengths = vec![0];
+    for Visit { node, depth } in children.depth_first() {
+        prefix_lengths.truncate(depth + 1);
+        line.truncate(prefix_lengths[depth]);
+        if depth > 0 {
+            line.push(';');
         }
-        Ok(true)
-    })
+        line += &names[stacks.function_at(node)];
+        prefix_lengths.push(line.len());
+
+        let weights = stacks.own_weights[node];
+        if weights.is_zero() {
+            continue;
+        }
+        if view.is_comparison {
+            writeln!(out, "{line} {} {}", weights.first, weights.second)?;
+        } else {
+            writeln!(out, "{line} {}", weights.first)?;
+        }
+    }
+    Ok(())
 }

@@ -2,40 +2,43 @@
 
 use std::io::{self, Write};
 
-use super::methods::{MEASURES, Method, methods};
-use super::percent;
-use crate::stacks::Profile;
+use super::methods::{Measure, MethodRow, method_rows};
+use super::view::View;
 
-pub fn write(profile: &Profile, rows: usize, out: &mut impl Write) -> io::Result<()> {
-    let whole = profile.total_weights();
+/// A smaller change would be shown as 0.00%.
+const SMALLEST_CHANGE: f64 = 0.005;
+
+pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
+    let whole = view.total_weights();
     writeln!(
         out,
         "{} {} before, {} after. Shares are of each side's own total.",
-        whole[0],
-        profile.unit(),
-        whole[1]
+        whole.first,
+        view.unit(),
+        whole.second
     )?;
-    let mut methods = methods(profile);
-    for (order, weights) in MEASURES {
-        let shares =
-            |method: &Method| [0, 1].map(|side| percent(weights(method)[side], whole[side]));
-        let change = |method: &Method| shares(method)[1] - shares(method)[0];
-        methods.sort_by(|a, b| change(b).abs().total_cmp(&change(a).abs()));
+    let mut methods = method_rows(view);
+    for measure in Measure::ALL {
+        writeln!(out, "\nLargest changes in {} time", measure.label())?;
         writeln!(
             out,
-            "\nLargest changes in {order} time\n{:>8} {:>8} {:>8}  method",
+            "{:>8} {:>8} {:>8}  method",
             "change", "before", "after"
         )?;
-        for method in methods
-            .iter()
-            .take_while(|method| change(method).abs() >= 0.005)
-            .take(rows)
-        {
-            let [before, after] = shares(method);
+        let shares_of = |method: &MethodRow| method.weights(measure).shares_of(whole);
+        let size_of_change = |method: &MethodRow| shares_of(method).change().abs();
+        methods.sort_by(|a, b| size_of_change(b).total_cmp(&size_of_change(a)));
+        for method in methods.iter().take(rows) {
+            if size_of_change(method) < SMALLEST_CHANGE {
+                break;
+            }
+            let shares = shares_of(method);
             writeln!(
                 out,
-                "{:>+7.2}% {before:>7.2}% {after:>7.2}%  {}",
-                change(method),
+                "{:>+7.2}% {:>7.2}% {:>7.2}%  {}",
+                shares.change(),
+                shares.first,
+                shares.second,
                 method.name
             )?;
         }

@@ -1,101 +1,148 @@
 //! The Firefox Profiler's processed format.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
-use fxprof_processed_profile as fxprof;
 use fxprof_processed_profile::{
-    CategoryColor, CpuDelta, Frame, FrameFlags, FrameInfo, ReferenceTimestamp, SamplingInterval,
-    Timestamp,
+    self as fxprof, CategoryColor, CategoryHandle, CpuDelta, FrameFlags, FrameInfo, ProcessHandle,
+    ReferenceTimestamp, SamplingInterval, StackHandle, StringHandle, ThreadHandle, Timestamp,
 };
 use rustc_hash::FxHashMap;
 
-use super::palette::label_and_colour;
-use crate::stacks::{Bin, Kind, Profile};
+use super::labels::FunctionId;
+use super::palette::Swatch;
+use super::view::{ShownBin, View};
+use crate::base::Pid;
+use crate::base::table::Table;
+use crate::codemap::Thread;
+use crate::formats::kinds::FrameKind;
+use crate::profile::NodeId;
 
-fn colour(kind: Kind) -> CategoryColor {
-    match kind {
-        Kind::C2 | Kind::Compiled => CategoryColor::Green,
-        Kind::C1 => CategoryColor::LightGreen,
-        Kind::Inlined => CategoryColor::Blue,
-        Kind::Interpreted => CategoryColor::Purple,
-        Kind::Native => CategoryColor::Red,
-        Kind::Jvm => CategoryColor::Yellow,
-        Kind::Kernel => CategoryColor::Orange,
-        Kind::Other => CategoryColor::Gray,
-    }
+/// The format demands an interval, even of a profile that has none.
+const NOMINAL_INTERVAL: Duration = Duration::from_millis(1);
+/// A weight has only 32 bits there, so counts are scaled to make the average sample weigh this.
+const AVERAGE_WEIGHT: f64 = 100.0;
+
+struct FirefoxWriter<'a> {
+    view: &'a View,
+    document: fxprof::Profile,
+    /// In the order of [`FrameKind::ALL`].
+    categories: [CategoryHandle; FrameKind::ALL.len()],
+    names: Table<FunctionId, StringHandle>,
+    processes: FxHashMap<Pid, ProcessHandle>,
+    interval: Option<Duration>,
+    /// How much of the metric makes one unit of weight there.
+    scale: f64,
 }
 
-pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let interval = SamplingInterval::from_nanos(if profile.interval == 0 {
-        1_000_000
-    } else {
-        profile.interval
-    });
-    let mut document = fxprof::Profile::new(
-        &profile.title,
-        ReferenceTimestamp::from_millis_since_unix_epoch(0.0),
-        interval,
-    );
-    let categories =
-        Kind::ALL.map(|kind| document.add_category(label_and_colour(kind).0, colour(kind)));
-    let names: Vec<_> = profile
-        .functions
-        .iter()
-        .map(|function| document.intern_string(&function.name))
-        .collect();
-    let start = Timestamp::from_nanos_since_reference(0);
-
-    let mut bins: Vec<&Bin> = profile.bins.iter().collect();
+pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
+    let mut bins: Vec<&ShownBin> = view.bins.iter().collect();
     bins.sort_by_key(|bin| (bin.thread, bin.time));
-    // A weight has 32 bits there, so events are scaled to make the average sample 100.
-    let events_per_unit =
-        (profile.total_weights()[0] as f64 / profile.samples() as f64 / 100.0).max(1.0);
-    let mut processes = FxHashMap::default();
+    let mut writer = FirefoxWriter::new(view);
     for of_thread in bins.chunk_by(|a, b| a.thread == b.thread) {
-        let known = &profile.threads[of_thread[0].thread as usize];
-        let process = *processes.entry(known.pid).or_insert_with(|| {
-            document.add_process(&format!("pid {}", known.pid), known.pid, start)
-        });
-        let thread = document.add_thread(process, known.tid, start, known.pid == known.tid);
-        document.set_thread_name(thread, &known.name);
+        let thread = writer.add_thread(&view.threads[of_thread[0].thread]);
+        writer.add_samples(thread, of_thread);
+    }
+    Ok(serde_json::to_writer(out, &writer.document)?)
+}
 
+impl<'a> FirefoxWriter<'a> {
+    fn new(view: &'a View) -> Self {
+        let interval = view.metric.as_ref().and_then(|metric| metric.interval);
+        let mut document = fxprof::Profile::new(
+            &view.title,
+            ReferenceTimestamp::from_millis_since_unix_epoch(0.0),
+            SamplingInterval::from(interval.unwrap_or(NOMINAL_INTERVAL)),
+        );
+        let categories = FrameKind::ALL
+            .map(|kind| document.add_category(Swatch::of(kind).label, colour_of(kind)));
+        let names = view
+            .functions
+            .iter()
+            .map(|function| document.intern_string(&function.name));
+        let average = view.total_weights().first as f64 / view.samples() as f64;
+        Self {
+            view,
+            names: names.collect(),
+            document,
+            categories,
+            processes: FxHashMap::default(),
+            interval,
+            scale: (average / AVERAGE_WEIGHT).max(1.0),
+        }
+    }
+
+    fn add_thread(&mut self, thread: &Thread) -> ThreadHandle {
+        let start = Timestamp::from_nanos_since_reference(0);
+        let task = thread.task;
+        let add_process = || {
+            self.document
+                .add_process(&format!("pid {}", task.pid), task.pid.0, start)
+        };
+        let process = *self.processes.entry(task.pid).or_insert_with(add_process);
+        let handle = self
+            .document
+            .add_thread(process, task.tid.0, start, task.is_leader());
+        self.document.set_thread_name(handle, &thread.name);
+        handle
+    }
+
+    fn add_samples(&mut self, thread: ThreadHandle, bins: &[&ShownBin]) {
+        // Each thread has stacks of its own there.
         let mut stacks = FxHashMap::default();
-        for bin in of_thread {
-            let nodes = profile.stacks.nodes();
-            let ancestry = std::iter::successors(Some(bin.node), |&node| {
-                Some(nodes[node as usize].parent).filter(|&parent| parent != crate::stacks::NO_NODE)
-            });
-            let new: Vec<_> = ancestry
-                .take_while(|node| !stacks.contains_key(node))
-                .collect();
-            for &position in new.iter().rev() {
-                let (node, flags) = (nodes[position as usize], FrameFlags::empty());
-                let frame = profile.frames[node.item as usize];
-                let info = FrameInfo {
-                    frame: Frame::Label(names[frame.function as usize]),
-                    category_pair: categories[frame.kind as usize].into(),
-                    flags,
-                };
-                let frame = document.intern_frame(thread, info);
-                stacks.insert(
-                    position,
-                    document.intern_stack(thread, stacks.get(&node.parent).copied(), frame),
-                );
-            }
-            let weight = if profile.is_weighted {
-                (bin.weight as f64 / events_per_unit).ceil()
-            } else {
-                bin.count as f64
+        for bin in bins {
+            let stack = self.add_stack(thread, bin.stack, &mut stacks);
+            let time = bin.time.since(self.view.span.start).as_nanos() as u64;
+            let interval = self.interval.unwrap_or_default().as_nanos() as u64;
+            let weight = match self.view.weighted_metric() {
+                Some(_) => (bin.amount.weight as f64 / self.scale).ceil(),
+                None => bin.amount.samples as f64,
             };
-            let cpu = CpuDelta::from_nanos(profile.interval.saturating_mul(bin.count));
-            document.add_sample(
+            self.document.add_sample(
                 thread,
-                Timestamp::from_nanos_since_reference(bin.time),
-                stacks.get(&bin.node).copied(),
-                cpu,
+                Timestamp::from_nanos_since_reference(time),
+                stack,
+                CpuDelta::from_nanos(interval.saturating_mul(bin.amount.samples)),
                 weight as i32,
             );
         }
     }
-    Ok(serde_json::to_writer(out, &document)?)
+
+    fn add_stack(
+        &mut self,
+        thread: ThreadHandle,
+        leaf: NodeId,
+        stacks: &mut FxHashMap<NodeId, StackHandle>,
+    ) -> Option<StackHandle> {
+        let tree = &self.view.stacks;
+        let new: Vec<_> = tree
+            .ancestry(leaf)
+            .take_while(|node| !stacks.contains_key(node))
+            .collect();
+        for &node in new.iter().rev() {
+            let shown = self.view.frame_at(node);
+            let info = FrameInfo {
+                frame: fxprof::Frame::Label(self.names[shown.function]),
+                category_pair: self.categories[shown.kind as usize].into(),
+                flags: FrameFlags::empty(),
+            };
+            let frame = self.document.intern_frame(thread, info);
+            let callers = tree.nodes()[node].parent.map(|parent| stacks[&parent]);
+            stacks.insert(node, self.document.intern_stack(thread, callers, frame));
+        }
+        stacks.get(&leaf).copied()
+    }
+}
+
+fn colour_of(kind: FrameKind) -> CategoryColor {
+    match kind {
+        FrameKind::C2 | FrameKind::Compiled => CategoryColor::Green,
+        FrameKind::C1 => CategoryColor::LightGreen,
+        FrameKind::Inlined => CategoryColor::Blue,
+        FrameKind::Interpreted => CategoryColor::Purple,
+        FrameKind::Native => CategoryColor::Red,
+        FrameKind::Jvm => CategoryColor::Yellow,
+        FrameKind::Kernel => CategoryColor::Orange,
+        FrameKind::Other => CategoryColor::Gray,
+    }
 }

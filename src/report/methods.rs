@@ -1,56 +1,75 @@
 //! Self and total weights for each function.
 
-use std::convert::Infallible;
+use super::labels::FunctionId;
+use super::sides::Weights;
+use super::view::View;
+use crate::base::table::{Table, filled};
+use crate::profile::{Children, Visit};
 
-use super::add_sides;
-use crate::stacks::{Children, Profile};
-
-/// Each has a weight for each side.
-pub struct Method<'a> {
+pub struct MethodRow<'a> {
     pub name: &'a str,
-    pub own: [u64; 2],
-    /// Counts a recursive stack once.
-    pub total: [u64; 2],
+    /// Of the stacks that end in it.
+    pub own: Weights,
+    /// Of the stacks that hold it. A recursive stack counts once.
+    pub total: Weights,
 }
 
-/// Picks one of a method's weights.
-pub type Measure = fn(&Method) -> [u64; 2];
+#[derive(Clone, Copy)]
+pub enum Measure {
+    Own,
+    Total,
+}
 
-pub const MEASURES: [(&str, Measure); 2] = [
-    ("self", |method| method.own),
-    ("total", |method| method.total),
-];
+impl Measure {
+    pub const ALL: [Self; 2] = [Self::Own, Self::Total];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Own => "self",
+            Self::Total => "total",
+        }
+    }
+}
+
+impl MethodRow<'_> {
+    pub fn weights(&self, measure: Measure) -> Weights {
+        match measure {
+            Measure::Own => self.own,
+            Measure::Total => self.total,
+        }
+    }
+}
 
 /// In order of name.
-pub fn methods(profile: &Profile) -> Vec<Method<'_>> {
-    let mut methods: Vec<_> = profile
-        .functions
-        .iter()
-        .map(|function| Method {
+pub fn method_rows(view: &View) -> Vec<MethodRow<'_>> {
+    let mut rows: Table<FunctionId, MethodRow> = Table::new();
+    for function in &view.functions {
+        rows.push(MethodRow {
             name: &function.name,
-            own: [0; 2],
-            total: [0; 2],
-        })
-        .collect();
-    let (tree, own, _) = profile.by_function();
-    let mut total = own.clone();
-    tree.accumulate(&mut total, add_sides);
+            own: Weights::default(),
+            total: Weights::default(),
+        });
+    }
+    let stacks = view.by_function();
+    let total_weights = stacks.total_weights();
 
-    let (mut path, mut times_on_path) = (Vec::<usize>::new(), vec![0u32; methods.len()]);
-    let Ok(()) = Children::of(&tree, |_| ()).walk(|node, depth| {
-        path.drain(depth..)
-            .for_each(|left| times_on_path[left] -= 1);
-        let function = tree.nodes()[node as usize].item as usize;
-        let method = &mut methods[function];
-        method.own = add_sides(method.own, own[node as usize]);
+    let mut path = Vec::<FunctionId>::new();
+    let mut times_on_path = filled::<FunctionId, u32>(rows.len(), 0);
+    for Visit { node, depth } in Children::of(&stacks.tree, |_| ()).depth_first() {
+        for left in path.drain(depth..) {
+            times_on_path[left] -= 1;
+        }
+        let function = stacks.function_at(node);
+        rows[function].own += stacks.own_weights[node];
         if times_on_path[function] == 0 {
-            method.total = add_sides(method.total, total[node as usize]);
+            rows[function].total += total_weights[node];
         }
         times_on_path[function] += 1;
         path.push(function);
-        Ok::<_, Infallible>(true)
-    });
-    methods.retain(|method| method.total != [0; 2]);
-    methods.sort_unstable_by_key(|method| method.name);
-    methods
+    }
+
+    let mut rows = rows.raw;
+    rows.retain(|row| !row.total.is_zero());
+    rows.sort_unstable_by_key(|row| row.name);
+    rows
 }

@@ -1,118 +1,109 @@
-//! The output formats, a file each.
+//! From profiles to a report. `view.rs` prepares what is shown, and each format has a file.
 
 mod collapsed;
 mod comparison;
 mod firefox;
 mod html;
+mod labels;
 mod methods;
 mod palette;
 mod pprof;
+mod sides;
 mod svg;
 mod text;
+mod view;
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use crate::stacks::{Detail, Profile, Timing};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+pub use labels::Labels;
+pub use view::{Exhibit, View};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+use crate::profile::Timing;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
-    /// Top methods, and where the time went (.txt)
-    #[value(alias = "txt")]
     Text,
-    /// An offline page with a flame graph, a method table and a timeline (.html)
     Html,
-    /// A static flame graph (.svg)
     Svg,
-    /// One line for each stack, for other tools (.collapsed)
-    #[value(alias = "folded")]
     Collapsed,
-    /// For go tool pprof (.pb.gz)
     Pprof,
-    /// For the Firefox Profiler (.json.gz)
     Firefox,
 }
 
 impl Format {
-    pub const EXTENSIONS: [(&str, Self); 6] = [
-        (".html", Self::Html),
-        (".svg", Self::Svg),
-        (".collapsed", Self::Collapsed),
-        (".pb.gz", Self::Pprof),
-        (".json.gz", Self::Firefox),
-        (".txt", Self::Text),
+    pub const ALL: [Self; 6] = [
+        Self::Html,
+        Self::Svg,
+        Self::Collapsed,
+        Self::Pprof,
+        Self::Firefox,
+        Self::Text,
     ];
+
+    /// The usual one comes first.
+    pub fn extensions(self) -> &'static [&'static str] {
+        match self {
+            Self::Text => &[".txt"],
+            Self::Html => &[".html", ".htm"],
+            Self::Svg => &[".svg"],
+            Self::Collapsed => &[".collapsed", ".folded"],
+            Self::Pprof => &[".pb.gz"],
+            Self::Firefox => &[".json.gz"],
+        }
+    }
 
     pub fn of_path(path: &Path) -> Option<Self> {
         let name = path.to_string_lossy().to_ascii_lowercase();
-        let known = Self::EXTENSIONS
-            .into_iter()
-            .chain([(".htm", Self::Html), (".folded", Self::Collapsed)]);
-        known
-            .filter(|(extension, _)| name.ends_with(extension))
-            .map(|(_, format)| format)
-            .next()
+        let fits = |format: &Self| format.extensions().iter().any(|end| name.ends_with(end));
+        Self::ALL.into_iter().find(fits)
     }
 
     pub fn is_binary(self) -> bool {
         matches!(self, Self::Pprof | Self::Firefox)
     }
 
-    pub fn detail(self) -> Detail {
+    /// Whether it has a place for lines, other than in names. Leaving them out keeps a profile
+    /// small.
+    pub fn shows_lines(self) -> bool {
+        matches!(self, Self::Html | Self::Pprof)
+    }
+
+    /// How precisely it shows when samples were taken.
+    pub fn timing(self) -> Timing {
         match self {
-            Self::Text | Self::Svg | Self::Collapsed => Detail {
-                lines: false,
-                timing: Timing::None,
-            },
-            Self::Html => Detail {
-                lines: true,
-                timing: Timing::Slices(html::TIME_SLICES),
-            },
-            Self::Pprof => Detail {
-                lines: true,
-                timing: Timing::None,
-            },
-            Self::Firefox => Detail {
-                lines: false,
-                timing: Timing::Exact,
-            },
+            Self::Text | Self::Svg | Self::Collapsed | Self::Pprof => Timing::None,
+            Self::Html => Timing::Slices(html::TIME_SLICES),
+            Self::Firefox => Timing::Exact,
         }
     }
 
     /// `rows` limits the tables of the text format.
-    pub fn write(self, profile: &Profile, rows: usize, out: &mut impl Write) -> io::Result<()> {
+    pub fn write(self, view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
         match self {
-            Self::Text if profile.is_comparison => comparison::write(profile, rows, out),
-            Self::Text => text::write(profile, rows, out),
-            Self::Html => html::write(profile, out),
-            Self::Svg => svg::write(profile, out),
-            Self::Collapsed => collapsed::write(profile, out),
-            Self::Pprof => gzipped(out, |out| pprof::write(profile, out)),
-            Self::Firefox => gzipped(out, |out| firefox::write(profile, out)),
+            Self::Text if view.is_comparison => comparison::write(view, rows, out),
+            Self::Text => text::write(view, rows, out),
+            Self::Html => html::write(view, out),
+            Self::Svg => svg::write(view, out),
+            Self::Collapsed => collapsed::write(view, out),
+            Self::Pprof => write_gzipped(view, pprof::write, out),
+            Self::Firefox => write_gzipped(view, firefox::write, out),
         }
     }
 }
 
-fn gzipped(
+fn write_gzipped(
+    view: &View,
+    write: fn(&View, &mut dyn Write) -> io::Result<()>,
     out: &mut impl Write,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
-    let mut buffered = io::BufWriter::with_capacity(
-        1 << 16,
-        flate2::write::GzEncoder::new(out, flate2::Compression::fast()),
-    );
-    write(&mut buffered)?;
-    buffered
+    let mut buffered = BufWriter::with_capacity(1 << 16, GzEncoder::new(out, Compression::fast()));
+    write(view, &mut buffered)?;
+    let encoder = buffered
         .into_inner()
-        .map_err(io::IntoInnerError::into_error)?
-        .finish()
-        .map(drop)
-}
-
-fn percent(part: u64, whole: u64) -> f64 {
-    100.0 * part as f64 / whole.max(1) as f64
-}
-
-fn add_sides([a, b]: [u64; 2], [c, d]: [u64; 2]) -> [u64; 2] {
-    [a + c, b + d]
+        .map_err(io::IntoInnerError::into_error)?;
+    encoder.finish()?;
+    Ok(())
 }

@@ -1,161 +1,174 @@
-//! pprof's `profile.proto`. Only the fields that we fill are declared.
+//! pprof's `profile.proto`. Only the fields that we fill are declared, under the names that they
+//! have there.
 
 use std::io::{self, Write};
 
 use prost::Message;
 
-use crate::stacks::Profile;
+use super::view::View;
+use crate::base::table::Table;
+use crate::profile::ThreadNumber;
 
 #[derive(Message)]
-struct Document {
+struct ProtoProfile {
     #[prost(message, repeated, tag = "1")]
-    sample_types: Vec<ValueType>,
+    sample_type: Vec<ProtoValueType>,
     #[prost(message, repeated, tag = "2")]
-    samples: Vec<Sample>,
+    sample: Vec<ProtoSample>,
     #[prost(message, repeated, tag = "4")]
-    locations: Vec<Location>,
+    location: Vec<ProtoLocation>,
     #[prost(message, repeated, tag = "5")]
-    functions: Vec<Function>,
+    function: Vec<ProtoFunction>,
     #[prost(string, repeated, tag = "6")]
-    strings: Vec<String>,
+    string_table: Vec<String>,
     #[prost(uint64, tag = "10")]
-    duration_nanoseconds: u64,
+    duration_nanos: u64,
     #[prost(uint64, repeated, tag = "13")]
-    comments: Vec<u64>,
+    comment: Vec<u64>,
 }
 
 #[derive(Message)]
-struct ValueType {
+struct ProtoValueType {
     #[prost(uint64, tag = "1")]
-    name: u64,
+    r#type: u64,
     #[prost(uint64, tag = "2")]
     unit: u64,
 }
 
 #[derive(Message)]
-struct Sample {
+struct ProtoSample {
     #[prost(uint64, repeated, tag = "1")]
-    locations: Vec<u64>,
+    location_id: Vec<u64>,
     #[prost(uint64, repeated, tag = "2")]
-    values: Vec<u64>,
+    value: Vec<u64>,
     #[prost(message, repeated, tag = "3")]
-    labels: Vec<Label>,
+    label: Vec<ProtoLabel>,
 }
 
-#[derive(Message)]
-struct Label {
+#[derive(Clone, Message)]
+struct ProtoLabel {
     #[prost(uint64, tag = "1")]
     key: u64,
     #[prost(uint64, tag = "2")]
-    text: u64,
+    str: u64,
 }
 
 #[derive(Message)]
-struct Location {
+struct ProtoLocation {
     #[prost(uint64, tag = "1")]
     id: u64,
     #[prost(message, repeated, tag = "4")]
-    lines: Vec<Line>,
+    line: Vec<ProtoLine>,
 }
 
 #[derive(Message)]
-struct Line {
+struct ProtoLine {
     #[prost(uint64, tag = "1")]
-    function: u64,
+    function_id: u64,
     #[prost(uint64, tag = "2")]
     line: u64,
 }
 
 #[derive(Message)]
-struct Function {
+struct ProtoFunction {
     #[prost(uint64, tag = "1")]
     id: u64,
     #[prost(uint64, tag = "2")]
     name: u64,
     #[prost(uint64, tag = "4")]
-    file: u64,
+    filename: u64,
 }
 
-pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let mut strings = vec![String::new()];
-    let mut string = |text: &str| {
-        strings.extend((!text.is_empty()).then(|| text.to_owned()));
+/// pprof's ids start at 1.
+fn proto_id(id: impl Into<usize>) -> u64 {
+    id.into() as u64 + 1
+}
+
+impl ProtoProfile {
+    /// Returns the position by which the other messages refer to `text`.
+    fn add_string(&mut self, text: &str) -> u64 {
         if text.is_empty() {
-            0
-        } else {
-            strings.len() as u64 - 1
+            return 0;
         }
-    };
-    let mut sample_types = vec![ValueType {
-        name: string("samples"),
-        unit: string("count"),
-    }];
-    sample_types.extend(profile.is_weighted.then(|| ValueType {
-        name: string(&profile.event),
-        unit: string("count"),
-    }));
-    let (key, threads) = (
-        string("thread"),
-        profile
-            .threads
-            .iter()
-            .map(|thread| string(&thread.name))
-            .collect::<Vec<_>>(),
-    );
-    let functions = (1..)
-        .zip(&profile.functions)
-        .map(|(id, function)| Function {
-            id,
-            name: string(&function.name),
-            file: string(&function.file),
-        })
-        .collect();
-    let comments = profile.notes.iter().map(|note| string(note)).collect();
-    let locations = (1..)
-        .zip(&profile.frames)
-        .map(|(id, frame)| Location {
-            id,
-            lines: vec![Line {
-                function: u64::from(frame.function) + 1,
+        self.string_table.push(text.to_owned());
+        self.string_table.len() as u64 - 1
+    }
+
+    fn add_sample_type(&mut self, name: &str) {
+        let value_type = ProtoValueType {
+            r#type: self.add_string(name),
+            unit: self.add_string("count"),
+        };
+        self.sample_type.push(value_type);
+    }
+
+    fn add_frames(&mut self, view: &View) {
+        for (id, function) in view.functions.iter_enumerated() {
+            let name = self.add_string(&function.name);
+            let filename = self.add_string(&function.file);
+            self.function.push(ProtoFunction {
+                id: proto_id(id),
+                name,
+                filename,
+            });
+        }
+        for (id, frame) in view.frames.iter_enumerated() {
+            let line = ProtoLine {
+                function_id: proto_id(frame.function),
                 line: frame.line.into(),
-            }],
-        })
-        .collect();
-    let head = Document {
-        sample_types,
-        samples: Vec::new(),
-        locations,
-        functions,
-        strings,
-        duration_nanoseconds: profile.duration,
-        comments,
+            };
+            self.location.push(ProtoLocation {
+                id: proto_id(id),
+                line: vec![line],
+            });
+        }
+    }
+}
+
+pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
+    let mut head = ProtoProfile {
+        string_table: vec![String::new()],
+        duration_nanos: view.duration().as_nanos() as u64,
+        ..ProtoProfile::default()
     };
+    head.add_sample_type("samples");
+    if let Some(metric) = view.weighted_metric() {
+        head.add_sample_type(&metric.name);
+    }
+    let key = head.add_string("thread");
+    let mut thread_labels: Table<ThreadNumber, ProtoLabel> = Table::new();
+    for thread in &view.threads {
+        thread_labels.push(ProtoLabel {
+            key,
+            str: head.add_string(&thread.name),
+        });
+    }
+    head.add_frames(view);
+    for warning in view.warnings.iter() {
+        let comment = head.add_string(warning);
+        head.comment.push(comment);
+    }
     out.write_all(&head.encode_to_vec())?;
 
     // Messages written one after another merge into one, so the samples need not be held.
-    for bin in &profile.bins {
-        let sample = Sample {
-            locations: profile
-                .stacks
-                .ancestry(bin.node)
-                .map(|frame| u64::from(frame) + 1)
-                .collect(),
-            values: [bin.count]
-                .into_iter()
-                .chain(profile.is_weighted.then_some(bin.weight))
-                .collect(),
-            labels: vec![Label {
-                key,
-                text: threads[bin.thread as usize],
-            }],
+    for bin in &view.bins {
+        let frames = view
+            .stacks
+            .ancestry(bin.stack)
+            .map(|node| view.stacks.nodes()[node].item);
+        let mut sample = ProtoSample {
+            location_id: frames.map(proto_id).collect(),
+            value: vec![bin.amount.samples],
+            label: vec![thread_labels[bin.thread].clone()],
         };
-        out.write_all(
-            &Document {
-                samples: vec![sample],
-                ..Document::default()
-            }
-            .encode_to_vec(),
-        )?;
+        if view.weighted_metric().is_some() {
+            sample.value.push(bin.amount.weight);
+        }
+        let part = ProtoProfile {
+            sample: vec![sample],
+            ..ProtoProfile::default()
+        };
+        out.write_all(&part.encode_to_vec())?;
     }
     Ok(())
 }

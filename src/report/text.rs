@@ -3,140 +3,90 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use super::methods::{MEASURES, Method, methods};
-use super::percent;
-use crate::stacks::{Kind, Profile};
+use super::methods::{Measure, method_rows};
+use super::sides::percent;
+use super::view::View;
+use crate::base::table::Table;
+use crate::profile::{Activity, NodeId, ThreadNumber};
 
-const ACTIVITIES: [&str; 8] = [
-    "compiled",
-    "interpreted",
-    "native",
-    "GC",
-    "JIT compiler",
-    "JVM runtime",
-    "kernel",
-    "other",
-];
-
-/// How the threads of the collectors and the compilers are named, and frames that only their stacks
-/// hold.
-const GC_THREADS: [&str; 9] = [
-    "GC Thread",
-    "G1 ",
-    "ZWorker",
-    "ZDriver",
-    "ZDirector",
-    "XWorker",
-    "Shenandoah",
-    "ParGC",
-    "GC task",
-];
-const GC_FRAMES: [&str; 6] = [
-    "GCTaskThread::run",
-    "ConcurrentGCThread::run",
-    "GangWorker::",
-    "VM_GenCollect",
-    "VM_Serial",
-    "VM_ParallelGC",
-];
-const COMPILER_THREADS: [&str; 3] = ["C1 Compiler", "C2 Compiler", "JVMCI"];
-const COMPILER_FRAMES: [&str; 1] = ["CompileBroker::compiler_thread_loop"];
-
-fn activity_of(name: &str, gc: &[&str], compiler: &[&str]) -> Option<&'static str> {
-    let matches = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
-    matches(gc)
-        .then_some("GC")
-        .or(matches(compiler).then_some("JIT compiler"))
-}
-
-fn activities(profile: &Profile) -> [u64; ACTIVITIES.len()] {
-    let of_function: Vec<_> = profile
-        .functions
-        .iter()
-        .map(|function| activity_of(&function.name, &GC_FRAMES, &COMPILER_FRAMES))
-        .collect();
-    let mut of_node = Vec::<Option<&str>>::with_capacity(profile.stacks.nodes().len());
-    for node in profile.stacks.nodes() {
-        of_node.push(
-            of_node
-                .get(node.parent as usize)
-                .copied()
-                .flatten()
-                .or(of_function[profile.frames[node.item as usize].function as usize]),
-        );
-    }
-    let mut weights = [0; ACTIVITIES.len()];
-    for bin in &profile.bins {
-        let of_stack = activity_of(
-            &profile.threads[bin.thread as usize].name,
-            &GC_THREADS,
-            &COMPILER_THREADS,
-        )
-        .or(of_node[bin.node as usize]);
-        let activity = match (
-            profile.frames[profile.stacks.nodes()[bin.node as usize].item as usize].kind,
-            of_stack,
-        ) {
-            (Kind::Kernel, _) => "kernel",
-            (_, Some(activity)) => activity,
-            (Kind::C2 | Kind::C1 | Kind::Compiled | Kind::Inlined, _) => "compiled",
-            (Kind::Interpreted, _) => "interpreted",
-            (Kind::Native, _) => "native",
-            (Kind::Jvm, _) => "JVM runtime",
-            (Kind::Other, _) => "other",
-        };
-        weights[ACTIVITIES
-            .iter()
-            .position(|&known| known == activity)
-            .unwrap_or(0)] += bin.weight;
-    }
-    weights
-}
-
-pub fn write(profile: &Profile, rows: usize, out: &mut impl Write) -> io::Result<()> {
-    let ([whole, _], unit) = (profile.total_weights(), profile.unit());
-    write!(out, "{} samples", profile.samples())?;
-    if !profile.event.is_empty() {
+pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
+    write!(out, "{} samples", view.samples())?;
+    if let Some(metric) = &view.metric {
         write!(
             out,
             " of {} over {:.2} s",
-            profile.event,
-            profile.duration as f64 / 1e9
+            metric.name,
+            view.duration().as_secs_f64()
         )?;
     }
+
+    let whole = view.total_weights();
     writeln!(out, "\n\nWhere the time went")?;
-    for (activity, weight) in ACTIVITIES.iter().zip(activities(profile)) {
+    for (activity, weight) in Activity::ALL.into_iter().zip(weights_by_activity(view)) {
         writeln!(
             out,
-            "{:>7.2}% {weight:>12}  {activity}",
-            percent(weight, whole)
+            "{:>7.2}% {weight:>12}  {}",
+            percent(weight, whole.first),
+            activity.label()
         )?;
     }
-    let mut methods = methods(profile);
-    for (order, weights) in MEASURES {
-        let weight = |method: &Method| weights(method)[0];
-        methods.sort_by_key(|method| Reverse(weight(method)));
+
+    let mut methods = method_rows(view);
+    for measure in Measure::ALL {
+        writeln!(out, "\nTop methods by {} time", measure.label())?;
         writeln!(
             out,
-            "\nTop methods by {order} time\n{:>8} {:>8} {unit:>12}  method",
-            "self", "total"
+            "{:>8} {:>8} {:>12}  method",
+            "self",
+            "total",
+            view.unit()
         )?;
-        for method in methods
-            .iter()
-            .take_while(|method| weight(method) > 0)
-            .take(rows)
-        {
-            let (own, total) = (
-                percent(method.own[0], whole),
-                percent(method.total[0], whole),
-            );
+        methods.sort_by_key(|method| Reverse(method.weights(measure).first));
+        for method in methods.iter().take(rows) {
+            let weight = method.weights(measure).first;
+            if weight == 0 {
+                break;
+            }
+            let own = method.own.shares_of(whole).first;
+            let total = method.total.shares_of(whole).first;
             writeln!(
                 out,
-                "{own:>7.2}% {total:>7.2}% {:>12}  {}",
-                weight(method),
+                "{own:>7.2}% {total:>7.2}% {weight:>12}  {}",
                 method.name
             )?;
         }
     }
     Ok(())
+}
+
+/// In the order of [`Activity::ALL`].
+fn weights_by_activity(view: &View) -> [u64; Activity::ALL.len()] {
+    let of_thread: Table<ThreadNumber, _> = view
+        .threads
+        .iter()
+        .map(|thread| Activity::of_thread(&thread.name))
+        .collect();
+    let of_stack = background_work_of_stacks(view);
+    let mut weights = [0; Activity::ALL.len()];
+    for bin in &view.bins {
+        let background = of_thread[bin.thread].or(of_stack[bin.stack]);
+        let activity = Activity::of_sample(view.frame_at(bin.stack).kind, background);
+        weights[activity as usize] += bin.amount.weight;
+    }
+    weights
+}
+
+/// For each stack, what the outermost of its telling functions says.
+fn background_work_of_stacks(view: &View) -> Table<NodeId, Option<Activity>> {
+    let of_function: Table<_, _> = view
+        .functions
+        .iter()
+        .map(|function| Activity::of_function(&function.name))
+        .collect();
+    let mut of_stack: Table<NodeId, Option<Activity>> = Table::new();
+    for node in view.stacks.nodes() {
+        let of_callers = node.parent.and_then(|parent| of_stack[parent]);
+        of_stack.push(of_callers.or(of_function[view.frames[node.item].function]));
+    }
+    of_stack
 }

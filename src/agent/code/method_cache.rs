@@ -158,7 +158,11 @@ impl<Id: Copy + Eq + Hash> MethodCache<Id> {
             LineSpan::default()
         };
         let lines_hash = self.lines.hash_of(lines);
-        if cached.load == LoadNumber::NONE || cached.lines_hash != lines_hash {
+        let is_new = cached.load == LoadNumber::NONE;
+        if is_new
+            || cached.lines_hash != lines_hash
+            || session.method_ids.has_expired(cached.meta_id)
+        {
             let info = &mut self.scratch;
             if source.fill_in(method, info).is_none() {
                 *info = unknown_method();

@@ -47,7 +47,7 @@ impl<Id: Copy + Eq + Hash> Translation<'_, Id> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct MethodLine {
+struct SlotLine {
     method: MethodSlot,
     line: u32,
 }
@@ -56,7 +56,7 @@ struct MethodLine {
 #[derive(Clone, Copy)]
 struct LineRow {
     start: u32,
-    source: MethodLine,
+    source: SlotLine,
 }
 
 /// A frame as the JVM gave it, and where the cache has its method.
@@ -77,7 +77,7 @@ pub struct Translator<Id> {
     /// The frames of the current range of code, outermost first.
     reported_frames: Vec<ReportedFrame<Id>>,
     /// The same frames as the meta file wants them.
-    meta_frames: Vec<meta::Frame>,
+    meta_frames: Vec<meta::ScopeFrame>,
 }
 
 impl<Id> Default for Translator<Id> {
@@ -200,7 +200,7 @@ impl<Id: Copy + Eq + Hash> Translator<Id> {
         source: &impl MethodSource<Id = Id>,
         session: &Session,
         scope: InlineScope<Id>,
-    ) -> MethodLine {
+    ) -> SlotLine {
         // Neighbouring ranges share most of their frames. And the first frame that differs has
         // most often kept its method, which spares us a look-up in the cache.
         let shared = self.count_shared_frames(scope);
@@ -219,7 +219,7 @@ impl<Id: Copy + Eq + Hash> Translator<Id> {
             self.push_frame(ReportedFrame { method, bci, slot });
         }
         let innermost = self.meta_frames.len() - 1;
-        MethodLine {
+        SlotLine {
             method: self.reported_frames[innermost].slot,
             line: self.meta_frames[innermost].line,
         }
@@ -242,8 +242,8 @@ impl<Id: Copy + Eq + Hash> Translator<Id> {
             bci => self.cache.line_at(frame.slot, bci),
         };
         self.reported_frames.push(frame);
-        self.meta_frames.push(meta::Frame {
-            method: self.cache.meta_id(frame.slot).0,
+        self.meta_frames.push(meta::ScopeFrame {
+            method: self.cache.meta_id(frame.slot),
             line,
         });
     }
@@ -260,7 +260,7 @@ impl<Id: Copy + Eq + Hash> Translator<Id> {
         }
     }
 
-    fn last_row_is_for(&self, source: MethodLine) -> bool {
+    fn last_row_is_for(&self, source: SlotLine) -> bool {
         let last = self.line_rows.last();
         last.is_some_and(|row| row.source == source)
     }

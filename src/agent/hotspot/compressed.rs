@@ -1,7 +1,7 @@
 //! HotSpot's compressed numbers, and the line tables that are made of them.
 
-use crate::agent::line_buffer::LineStart;
 use crate::base::bytes::from_zigzag;
+use crate::formats::meta::LineStart;
 
 // The JVM compresses numbers by Pack200's UNSIGNED5. A byte below `LAST_BYTES` ends the number.
 const LAST_BYTES: u8 = 192;

@@ -66,9 +66,9 @@ impl InterpreterLayout {
     pub fn describe_vm(&self) -> Option<meta::Vm> {
         let code = self.code()?;
         Some(meta::Vm {
-            interpreter_start: code.start.0,
-            interpreter_end: code.end.0,
-            call_stub_return: self.call_stub_return().0,
+            interpreter_start: code.start,
+            interpreter_end: code.end,
+            call_stub_return: self.call_stub_return(),
             ..self.constants
         })
     }

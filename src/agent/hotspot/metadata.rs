@@ -6,9 +6,9 @@
 use super::compressed::CompressedLines;
 use super::memory::{Memory, WORD};
 use super::vmstructs::{IntField, Missing, VmStructs};
-use crate::agent::line_buffer::LineStart;
 use crate::agent::method_info::{MethodInfo, from_modified_utf8};
 use crate::base::Address;
+use crate::formats::meta::LineStart;
 
 /// A `ConstMethod` of this many bytes or more was not read from a real one.
 const IMPOSSIBLE_SIZE: usize = 1 << 22;

@@ -122,10 +122,10 @@ impl<'a> ClassRows<'a> {
     fn add(&mut self, location: MethodLocation, lines: LineSpan) {
         let method = self.ids.define(&self.info, &mut self.records);
         self.records.push(meta::Interpreted {
-            method: method.0,
-            time: self.since.0,
-            address: location.method.0,
-            bytecodes: location.bytecodes.0,
+            method,
+            time: self.since,
+            address: location.method,
+            bytecodes: location.bytecodes,
             size: location.code_size,
             lines: self.lines.pack(lines, &mut self.packed_lines),
         });

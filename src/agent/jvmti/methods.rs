@@ -6,8 +6,9 @@ use jni::sys::jmethodID;
 
 use super::foreign::{JvmtiArray, JvmtiString};
 use super::{JClass, Jvmti, JvmtiError, call, sys};
-use crate::agent::line_buffer::{LineBuffer, LineSpan, LineStart};
+use crate::agent::line_buffer::{LineBuffer, LineSpan};
 use crate::agent::method_info::MethodInfo;
+use crate::formats::meta::LineStart;
 
 /// A `jmethodID` that the JVM gave us.
 ///

@@ -21,6 +21,7 @@ use super::timer;
 use crate::base::Warnings;
 use crate::control::options::Options;
 use crate::java::known_bugs::JvmVersion;
+use crate::sys::clock;
 
 const STALLED_DISK: &str =
     "the dump's disk does not respond. Choose another with the option dir=PATH";
@@ -149,9 +150,7 @@ impl Agent {
             feature.record_remaining(self, session);
         }
         session.repair_loss();
-        session.record(|recorder, now| {
-            recorder.add_watermark(now, now + timer::WATERMARK_LIFETIME);
-        });
+        session.record_watermark(clock::now());
     }
 
     /// Turns the events off and stops the session. Its threads then end by themselves.

@@ -7,7 +7,7 @@ use crate::agent::error::{AgentError, PANIC_MESSAGE};
 use crate::agent::holders::Holder;
 use crate::agent::jvmti::{Arrival, JvmtiEvent, VmListener};
 use crate::agent::log;
-use crate::agent::session::{Session, SessionPlan};
+use crate::agent::session::Session;
 use crate::agent::sink::{Announcer, SessionEnd};
 use crate::base::Warnings;
 use crate::control::options::Options;

@@ -101,7 +101,7 @@ impl SessionFiles {
     pub fn try_to_note_stop(&mut self, time: Time) {
         if let Some(dump) = &mut self.dump {
             let mut record = MetaBuffer::default();
-            record.push(meta::Stop { time: time.0 });
+            record.push(meta::Stop { time });
             let _ = dump.meta.append(record.bytes());
         }
     }

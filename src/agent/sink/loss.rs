@@ -77,13 +77,13 @@ impl DroppedRecords {
         }
         for (address, since) in self.methods.drain() {
             staging.stage_meta(meta::DroppedMethod {
-                time: since.0,
-                address: address.0,
+                time: since,
+                address,
             });
         }
         staging.stage_meta(meta::Loss {
-            from: self.began.0,
-            until: now.0,
+            from: self.began,
+            until: now,
             records: self.count,
         });
         RepairProgress::Done
@@ -95,5 +95,5 @@ fn stage_placeholder(staging: &mut StagingArea, range: &Range<Address>, since: T
     let mut placeholder = Function::new(PLACEHOLDER_NAME, range.start.0, &blank);
     placeholder.timestamp = Some(since.0);
     let index = staging.stage_load(&placeholder, []);
-    staging.stage_meta(meta::DroppedCode { index: index.0 });
+    staging.stage_meta(meta::DroppedCode { index });
 }

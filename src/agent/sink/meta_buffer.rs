@@ -57,6 +57,10 @@ writable_records! {
     meta::DroppedMethod,
 }
 
+/// An id is used only until this many later ones have been handed out, so that a reader which
+/// follows the file for days can forget old methods.
+const ID_LIFETIME: u32 = 1 << 16;
+
 /// Hands out the ids by which one meta file knows methods.
 #[derive(Default)]
 pub struct MethodIds {
@@ -68,12 +72,27 @@ impl MethodIds {
     pub fn define(&self, info: &MethodInfo, records: &mut MetaBuffer) -> MethodId {
         let id = MethodId(self.next.fetch_add(1, Ordering::Relaxed));
         records.push(meta::Method {
-            id: id.0,
+            id,
             class: &info.class,
             name: &info.name,
             descriptor: &info.descriptor,
             file: &info.file,
         });
         id
+    }
+
+    /// Whether the method must be defined anew before another record refers to it.
+    pub fn has_expired(&self, id: MethodId) -> bool {
+        self.next.load(Ordering::Relaxed) - id.0 > ID_LIFETIME
+    }
+
+    /// No record that is still to be queued refers to an earlier id. This allows a second lifetime
+    /// for the records that other threads are making at this moment.
+    pub fn oldest_in_use(&self) -> MethodId {
+        MethodId(
+            self.next
+                .load(Ordering::Relaxed)
+                .saturating_sub(2 * ID_LIFETIME),
+        )
     }
 }

@@ -128,7 +128,7 @@ impl Recorder {
         match (&self.loss, end) {
             // Nothing on record can be trusted from the start of a loss that was not repaired.
             (Some(unrepaired), _) => self.add_stop(unrepaired.began()),
-            (None, SessionEnd::Exit) => self.add_watermark(now, Time::NEVER),
+            (None, SessionEnd::Exit) => self.add_watermark(now, Time::NEVER, MethodId::default()),
             (None, SessionEnd::Stop | SessionEnd::Failure(_)) => self.add_stop(now),
         }
         self.staging.commit_past_limit(now);
@@ -148,7 +148,7 @@ impl Recorder {
     }
 
     fn add_stop(&mut self, time: Time) {
-        self.staging.stage_meta(meta::Stop { time: time.0 });
+        self.staging.stage_meta(meta::Stop { time });
     }
 }
 
@@ -179,13 +179,14 @@ impl Recorder {
 /// What an event can add, inside `transact`.
 impl Recorder {
     /// Says that all code which ran before `time` is on record, and that another such record
-    /// follows by `expires`.
-    pub fn add_watermark(&mut self, time: Time, expires: Time) {
+    /// follows by `expires`. No later record may refer to a method before `oldest_method`.
+    pub fn add_watermark(&mut self, time: Time, expires: Time, oldest_method: MethodId) {
         if !self.is_dropping() {
             self.staging.stage_meta(meta::Watermark {
-                time: time.0,
+                time,
                 dump_size: self.staging.dump_size(),
-                expires: expires.0,
+                expires,
+                oldest_method,
             });
         }
     }
@@ -219,9 +220,9 @@ impl Recorder {
         };
         let header = header.unwrap_or_default();
         self.staging.stage_meta(meta::Compiled {
-            index: index.0,
-            reported: times.now.0,
-            method: method.id.0,
+            index,
+            reported: times.now,
+            method: method.id,
             tier: header.tier,
             osr: header.is_osr,
             native: method.is_native_wrapper,
@@ -288,8 +289,8 @@ impl Recorder {
         self.staging.stage_all_meta(definition);
         let index = self.staging.stage_load(function, []);
         self.staging.stage_meta(meta::Trampoline {
-            index: index.0,
-            method: method.0,
+            index,
+            method,
             erases_mark: true,
         });
     }
@@ -341,10 +342,7 @@ impl Recorder {
         if frame.size == 0 {
             return;
         }
-        let layout = meta::FrameLayout {
-            index: index.0,
-            ..frame
-        };
+        let layout = meta::FrameLayout { index, ..frame };
         match &mut self.early_layouts {
             Some(waiting) => waiting.push(layout),
             None => self.staging.stage_meta(layout),

@@ -69,10 +69,7 @@ impl StagingArea {
     }
 
     pub fn stage_unload(&mut self, index: CodeIndex, time: Time) {
-        self.meta.push(meta::Unload {
-            index: index.0,
-            time: time.0,
-        });
+        self.meta.push(meta::Unload { index, time });
         // Other code may soon run there. If the JVM were killed before this is written, that code
         // would get the old name.
         self.is_urgent = true;

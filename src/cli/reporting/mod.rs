@@ -1,44 +1,34 @@
 //! From inputs to a written report, for `record`, `report` and `diff`.
 
 mod flags;
+mod reading;
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-pub use flags::{Choice, View};
+pub use flags::{ChoiceFlags, ShapeFlags};
+use reading::ProfileReader;
 
-use super::input::{self, Input};
-use super::{say, warn_all, wrong_call};
-use crate::base::text::single_line;
-use crate::java::names::Style;
-use crate::report::Format;
-use crate::stacks::{self, Builder, Filter, Labels, Selection};
-use crate::sys::files::{self, Output};
+use super::{input, say, warn_all, wrong_call};
+use crate::base::Warnings;
+use crate::report::{Exhibit, Format, View};
+use crate::sys::files::Output;
 
 /// A report whose destination has been checked, so that a mistake shows before any long work.
 pub struct Report {
-    view: View,
+    shape: ShapeFlags,
     pub format: Format,
     path: PathBuf,
     output: Output,
 }
 
 impl Report {
-    pub fn prepare(view: View, path: Option<PathBuf>, inputs: &[&Path]) -> Result<Self> {
+    pub fn prepare(shape: ShapeFlags, path: Option<PathBuf>, inputs: &[&Path]) -> Result<Self> {
         let path = path.unwrap_or("-".into());
-        let Some(format) = view
-            .format
-            .or(Format::of_path(&path))
-            .or((path == Path::new("-")).then_some(Format::Text))
-        else {
-            let extensions = Format::EXTENSIONS
-                .map(|(extension, _)| extension)
-                .join(", ");
-            return wrong_call(format!(
-                "cannot tell the format of {}. End it in one of {extensions}, or pass --format",
-                path.display()
-            ));
+        let format = match shape.format {
+            Some(format) => format,
+            None => format_of(&path)?,
         };
         input::protect(inputs, &path)?;
         let output = Output::named(&path, 0o666)?;
@@ -46,7 +36,7 @@ impl Report {
             return wrong_call("this format is not for a terminal. Give -o a file");
         }
         Ok(Self {
-            view,
+            shape,
             format,
             path,
             output,
@@ -54,101 +44,72 @@ impl Report {
     }
 
     /// With two inputs, compares them.
-    pub fn write(self, inputs: &[&Path], choice: &Choice, default_title: &str) -> Result<()> {
-        let view = self.view;
-        let filter = Filter {
-            include: view.include,
-            exclude: view.exclude,
-            threads: view.thread,
+    pub fn write(self, inputs: &[&Path], choice: &ChoiceFlags, default_title: &str) -> Result<()> {
+        let reader = ProfileReader {
+            choice,
+            shape: &self.shape,
+            format: self.format,
         };
-        let mut builder = Builder::new(
-            filter,
-            Labels {
-                threads: view.threads,
-                lines: view.lines,
-                kinds: view.kinds,
-            },
-            self.format.detail(),
-        );
-        builder.profile.is_comparison = inputs.len() > 1;
-        builder.profile.title =
-            single_line(view.title.as_deref().unwrap_or(default_title)).into_owned();
-        for (side, path) in inputs.iter().enumerate() {
-            builder.side = side;
-            let earlier_event = builder.profile.event.clone();
-            let read = read(path, choice, (view.names, !view.no_inline), &mut builder);
-            warn_all(&builder.profile.notes.clone().into());
-            read.with_context(|| input::cannot_read(path))?;
-            let base = |event: &str| event.split([':', '/']).next().map(String::from);
-            if !earlier_event.is_empty() && base(&earlier_event) != base(&builder.profile.event) {
-                bail!(
-                    "the recordings are of different events, {earlier_event} and {}. Choose one that both have with --event",
-                    builder.profile.event
-                );
+        let mut exhibits = Vec::new();
+        for path in inputs {
+            let mut warnings = Warnings::default();
+            let read = reader.read(path, &mut warnings);
+            warn_all(&warnings);
+            let mut exhibit = read.with_context(|| input::cannot_read(path))?;
+            exhibit.profile.warnings = warnings;
+            if let Some(earlier) = exhibits.first() {
+                check_comparable(earlier, &exhibit)?;
             }
             ensure!(
-                builder.profile.total_weights()[side] > 0,
+                exhibit.profile.has_weight(),
                 "no samples of {} are left to show. Loosen the filters, or record for longer",
                 path.display()
             );
-            if builder.profile.is_comparison {
-                builder.profile.notes.clear();
-            }
+            exhibits.push(exhibit);
         }
+
+        let title = self.shape.title.as_deref().unwrap_or(default_title);
+        let view = View::new(title, exhibits, self.shape.labels());
         let is_file = matches!(self.output, Output::Staged(..));
-        let profile = builder.profile;
-        self.output
-            .fill(|out| self.format.write(&profile, view.top, out))
-            .with_context(|| format!("cannot write {}", self.path.display()))?;
+        let written = self
+            .output
+            .fill(|out| self.format.write(&view, self.shape.top, out));
+        written.with_context(|| format!("cannot write {}", self.path.display()))?;
         if is_file {
             say(&format!(
                 "wrote {} ({} samples)",
                 self.path.display(),
-                profile.samples()
+                view.samples()
             ));
         }
         Ok(())
     }
 }
 
-fn read(
-    path: &Path,
-    choice: &Choice,
-    (style, inline): (Style, bool),
-    builder: &mut Builder,
-) -> Result<()> {
-    let Choice {
-        event,
-        pid,
-        from,
-        to,
-        dump,
-        expects_java,
-    } = choice;
-    match Input::open(path)? {
-        Input::Recording(recording) => {
-            let (sources, from) = (input::sources(path, dump), from.unwrap_or_default());
-            let selection = Selection {
-                sources,
-                event: event.clone(),
-                pids: pid.clone(),
-                from,
-                to: *to,
-                style,
-                inline,
-                names_kernel: true,
-                expects_java: *expects_java,
-            };
-            input::with_progress(&recording, stacks::PASSES, || {
-                stacks::collect(&recording, &selection, builder)
-            })
-        }
-        Input::Other(file) if file.metadata()?.len() == 0 => {
-            bail!("it is empty. Expected a perf recording, or collapsed stacks")
-        }
-        Input::Other(_) if !pid.is_empty() || from.is_some() || to.is_some() => {
-            wrong_call("collapsed stacks have no processes or times; drop --pid, --from and --to")
-        }
-        Input::Other(file) => stacks::read_collapsed(files::map(&file)?, builder),
+fn format_of(path: &Path) -> Result<Format> {
+    if path == Path::new("-") {
+        return Ok(Format::Text);
     }
+    if let Some(format) = Format::of_path(path) {
+        return Ok(format);
+    }
+    let extensions = Format::ALL.map(|format| format.extensions()[0]).join(", ");
+    wrong_call(format!(
+        "cannot tell the format of {}. End it in one of {extensions}, or pass --format",
+        path.display()
+    ))
+}
+
+fn check_comparable(before: &Exhibit, after: &Exhibit) -> Result<()> {
+    if let (Some(before), Some(after)) = (before.metric(), after.metric())
+        && before.name_without_modifiers() != after.name_without_modifiers()
+    {
+        bail!(
+            "the recordings are of different events, {} and {}. Choose one that both have with \
+             --event",
+            before.name,
+            after.name
+        );
+    }
+    Ok(())
 }

@@ -1,7 +1,14 @@
 //! How records and their fields become bytes.
 
+use super::{CodeIndex, MethodId};
 use crate::base::bytes::{Cursor, from_zigzag};
+use crate::base::{Address, Time};
 
+/// In LEB128, each byte holds seven bits of a number, and its top bit says that more follow.
+const MORE_FOLLOWS: u8 = 0x80;
+
+// The agent only writes.
+#[cfg_attr(not(any(test, feature = "cli")), expect(dead_code))]
 pub trait Field<'a>: Sized {
     fn write(&self, out: &mut Vec<u8>);
     fn read(cursor: &mut Cursor<'a>) -> Option<Self>;
@@ -10,8 +17,8 @@ pub trait Field<'a>: Sized {
 impl Field<'_> for u64 {
     fn write(&self, out: &mut Vec<u8>) {
         let mut rest = *self;
-        while rest >= 0x80 {
-            out.push(rest as u8 | 0x80);
+        while rest >= MORE_FOLLOWS.into() {
+            out.push(rest as u8 | MORE_FOLLOWS);
             rest >>= 7;
         }
         out.push(rest as u8);
@@ -22,25 +29,53 @@ impl Field<'_> for u64 {
     }
 }
 
-macro_rules! narrower_than_u64 {
-    ($($type:ty: $convert:expr),*) => {$(
+/// Stores each of these types as a `u64`, and refuses a stored number that does not fit it.
+macro_rules! narrow_fields {
+    ($($type:ty),*) => {$(
         impl Field<'_> for $type {
             fn write(&self, out: &mut Vec<u8>) {
                 u64::from(*self).write(out);
             }
 
             fn read(cursor: &mut Cursor) -> Option<Self> {
-                cursor.varint().and_then($convert)
+                cursor.varint()?.try_into().ok()
             }
         }
     )*};
 }
-narrower_than_u64!(u32: |n| n.try_into().ok(), u8: |n| n.try_into().ok(), bool: |n| Some(n != 0));
+narrow_fields!(u32, u8);
+
+/// Stores each of these types as the number inside it.
+macro_rules! newtype_fields {
+    ($($type:ident),*) => {$(
+        impl Field<'_> for $type {
+            fn write(&self, out: &mut Vec<u8>) {
+                self.0.write(out);
+            }
+
+            fn read(cursor: &mut Cursor) -> Option<Self> {
+                Field::read(cursor).map(Self)
+            }
+        }
+    )*};
+}
+newtype_fields!(Address, CodeIndex, MethodId, Time);
+
+impl Field<'_> for bool {
+    fn write(&self, out: &mut Vec<u8>) {
+        u64::from(*self).write(out);
+    }
+
+    fn read(cursor: &mut Cursor) -> Option<Self> {
+        Some(cursor.varint()? != 0)
+    }
+}
 
 /// Zigzag-encoded, so that small negative numbers are short.
 impl Field<'_> for i32 {
     fn write(&self, out: &mut Vec<u8>) {
-        (((self << 1) ^ (self >> 31)) as u32).write(out);
+        let zigzag = (self << 1) ^ (self >> 31);
+        (zigzag as u32).write(out);
     }
 
     fn read(cursor: &mut Cursor) -> Option<Self> {
@@ -76,6 +111,7 @@ pub fn write_record(out: &mut Vec<u8>, kind: u64, write_payload: impl FnOnce(&mu
     let start = out.len();
     write_payload(out);
     let end = out.len();
+    // The length is known only now, so it is written last and then moved in front.
     ((end - start) as u64).write(out);
     let length_size = out.len() - end;
     out[start..].rotate_right(length_size);
@@ -83,6 +119,7 @@ pub fn write_record(out: &mut Vec<u8>, kind: u64, write_payload: impl FnOnce(&mu
 
 /// Reads a field that was added to its record after the record's release. Older files end before
 /// it.
+#[cfg(any(test, feature = "cli"))]
 pub fn read_optional<'a, T: Field<'a> + Default>(cursor: &mut Cursor<'a>) -> Option<T> {
     if cursor.rest().is_empty() {
         Some(T::default())
@@ -91,16 +128,20 @@ pub fn read_optional<'a, T: Field<'a> + Default>(cursor: &mut Cursor<'a>) -> Opt
     }
 }
 
-/// Declares each record once, so that its writer and its reader cannot disagree.
+/// Declares each record once, so that its writer and its reader cannot disagree. It makes a struct
+/// with a method `write` for each, and the enum `MetaRecord` of them all.
 ///
 /// A field that is added to a released record goes in its `optional` block, and its default must
 /// mean "not known".
 macro_rules! records {
-    ($($(#[$doc:meta])* $kind:literal => $name:ident $(<$life:lifetime>)? {
-        $($(#[$field_doc:meta])* $field:ident: $type:ty),* $(,)?
-    } $(optional {
-        $($(#[$optional_doc:meta])* $optional:ident: $optional_type:ty),* $(,)?
-    })?)*) => {
+    ($(
+        $(#[$doc:meta])*
+        $kind:literal => $name:ident $(<$life:lifetime>)? {
+            $($(#[$field_doc:meta])* $field:ident: $type:ty),* $(,)?
+        } $(optional {
+            $($(#[$optional_doc:meta])* $optional:ident: $optional_type:ty),* $(,)?
+        })?
+    )*) => {
         $(
             $(#[$doc])*
             #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -119,19 +160,26 @@ macro_rules! records {
             }
         )*
 
+        #[cfg(any(test, feature = "cli"))]
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Record<'a> { $($name($name $(<$life>)?)),* }
+        pub enum MetaRecord<'a> {
+            $($name($name $(<$life>)?),)*
+            /// A kind that a later release has added.
+            Unknown,
+        }
 
-        impl<'a> Record<'a> {
-            /// `None` for an unknown kind, and `Some(None)` for a malformed record.
-            fn read(kind: u64, mut cursor: Cursor<'a>) -> Option<Option<Self>> {
-                match kind {
-                    $($kind => Some((|| Some(Self::$name($name {
+        #[cfg(any(test, feature = "cli"))]
+        impl<'a> MetaRecord<'a> {
+            /// `None` if the payload is malformed.
+            fn parse(kind: u64, payload: &'a [u8]) -> Option<Self> {
+                let mut cursor = crate::base::bytes::Cursor::new(payload);
+                Some(match kind {
+                    $($kind => Self::$name($name {
                         $($field: Field::read(&mut cursor)?,)*
                         $($($optional: encoding::read_optional(&mut cursor)?,)*)?
-                    })))()),)*
-                    _ => None,
-                }
+                    }),)*
+                    _ => Self::Unknown,
+                })
             }
         }
     };

@@ -1,37 +1,49 @@
 //! The packed lists inside records: inline scopes and line tables.
 
+use super::MethodId;
 use super::encoding::Field;
 use crate::base::bytes::Cursor;
 
+/// One of the Java frames that a piece of compiled code stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Frame {
-    pub method: u32,
+pub struct ScopeFrame {
+    pub method: MethodId,
     /// 0 if unknown.
     pub line: u32,
 }
 
-/// For each range of a method's code, the frames that it stands for, outermost first.
+/// For each range of a method's code, the frames that it stands for, outermost first. It holds
+/// them packed, as `docs/meta-format.md` describes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Scopes<'a>(&'a [u8]);
+pub struct Scopes<'a>(pub &'a [u8]);
 
+#[cfg(any(test, feature = "cli"))]
 impl Scopes<'_> {
     /// Calls `visit` with each range's end offset and frames. A range starts where the one before
-    /// it ends.
-    pub fn for_each(&self, mut visit: impl FnMut(u32, &[Frame])) {
-        let (mut cursor, mut frames, mut end) = (Cursor::new(self.0), Vec::new(), 0u32);
-        let mut next = || {
-            end = end.checked_add(u32::read(&mut cursor)?)?;
-            frames.truncate(u32::read(&mut cursor)? as usize);
-            for _ in 0..u32::read(&mut cursor)? {
-                frames.push(Frame {
-                    method: u32::read(&mut cursor)?,
-                    line: u32::read(&mut cursor)?,
-                });
-            }
+    /// it ends. A list that is damaged ends early.
+    pub fn visit_ranges(self, mut visit: impl FnMut(u32, &[ScopeFrame])) {
+        let mut cursor = Cursor::new(self.0);
+        let mut frames = Vec::new();
+        let mut start = 0;
+        while let Some(end) = Self::read_range(&mut cursor, start, &mut frames) {
             visit(end, &frames);
-            Some(())
-        };
-        while next().is_some() {}
+            start = end;
+        }
+    }
+
+    /// Turns the `frames` of one range into those of the next, and returns where that one ends.
+    fn read_range(cursor: &mut Cursor, start: u32, frames: &mut Vec<ScopeFrame>) -> Option<u32> {
+        let length = u32::read(cursor)?;
+        let kept = u32::read(cursor)?;
+        let added = u32::read(cursor)?;
+        frames.truncate(kept as usize);
+        for _ in 0..added {
+            frames.push(ScopeFrame {
+                method: Field::read(cursor)?,
+                line: Field::read(cursor)?,
+            });
+        }
+        start.checked_add(length)
     }
 }
 
@@ -48,9 +60,10 @@ impl<'a> Field<'a> for Scopes<'a> {
 /// Packs scopes, merging neighbours that are equal.
 #[derive(Default)]
 pub struct ScopesBuilder {
-    bytes: Vec<u8>,
-    /// The range that may still grow: its frames, and how many of them the range before it shares.
-    frames: Vec<Frame>,
+    packed: Vec<u8>,
+    /// The frames of the last range, which may still grow and so is not packed yet.
+    frames: Vec<ScopeFrame>,
+    /// How many of them it shares with the range before it.
     shared: usize,
     start: u32,
     end: u32,
@@ -58,9 +71,11 @@ pub struct ScopesBuilder {
 
 impl ScopesBuilder {
     pub fn clear(&mut self) {
-        self.bytes.clear();
+        self.packed.clear();
         self.frames.clear();
-        (self.shared, self.start, self.end) = (0, 0, 0);
+        self.shared = 0;
+        self.start = 0;
+        self.end = 0;
     }
 
     /// Where the last range ends.
@@ -69,15 +84,12 @@ impl ScopesBuilder {
     }
 
     /// Gives `frames` to the code from the last range's end up to `end`.
-    pub fn push(&mut self, end: u32, frames: &[Frame]) {
-        let shared = self
-            .frames
-            .iter()
-            .zip(frames)
-            .take_while(|(old, new)| old == new)
-            .count();
-        if shared < frames.len().max(self.frames.len()) {
-            self.close_range();
+    pub fn push(&mut self, end: u32, frames: &[ScopeFrame]) {
+        let pairs = self.frames.iter().zip(frames);
+        let shared = pairs.take_while(|(old, new)| old == new).count();
+        let is_same_as_last = shared == frames.len() && shared == self.frames.len();
+        if !is_same_as_last {
+            self.pack_last_range();
             self.frames.truncate(shared);
             self.frames.extend_from_slice(&frames[shared..]);
             self.shared = shared;
@@ -86,58 +98,65 @@ impl ScopesBuilder {
     }
 
     pub fn finish(&mut self) -> Scopes<'_> {
-        self.close_range();
+        self.pack_last_range();
         self.frames.clear();
-        Scopes(&self.bytes)
+        Scopes(&self.packed)
     }
 
-    fn close_range(&mut self) {
+    fn pack_last_range(&mut self) {
         if self.frames.is_empty() {
             return;
         }
         let added = &self.frames[self.shared..];
-        for number in [
-            self.end - self.start,
-            self.shared as u32,
-            added.len() as u32,
-        ] {
-            number.write(&mut self.bytes);
-        }
+        (self.end - self.start).write(&mut self.packed);
+        (self.shared as u32).write(&mut self.packed);
+        (added.len() as u32).write(&mut self.packed);
         for frame in added {
-            frame.method.write(&mut self.bytes);
-            frame.line.write(&mut self.bytes);
+            frame.method.write(&mut self.packed);
+            frame.line.write(&mut self.packed);
         }
         self.start = self.end;
     }
 }
 
-/// Pairs of a bytecode index and the line that starts there, in ascending order of index.
+/// From this bytecode index on, a method's code belongs to this source line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct LineTable<'a>(&'a [u8]);
+pub struct LineStart {
+    pub bci: u32,
+    pub line: u32,
+}
+
+/// A method's [`LineStart`]s in ascending order of index, each packed as its step from the last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct LineTable<'a>(pub &'a [u8]);
 
 impl<'a> LineTable<'a> {
-    pub fn pack(entries: &[(u32, u32)], buffer: &'a mut Vec<u8>) -> Self {
+    pub fn pack(starts: &[LineStart], buffer: &'a mut Vec<u8>) -> Self {
         buffer.clear();
-        let mut previous = (0, 0);
-        for &(bci, line) in entries {
-            bci.wrapping_sub(previous.0).write(buffer);
-            (line.wrapping_sub(previous.1) as i32).write(buffer);
-            previous = (bci, line);
+        let mut previous = LineStart::default();
+        for &start in starts {
+            start.bci.wrapping_sub(previous.bci).write(buffer);
+            (start.line.wrapping_sub(previous.line) as i32).write(buffer);
+            previous = start;
         }
         Self(buffer)
     }
 
     /// 0 if unknown.
-    pub fn line_at(&self, bci: u32) -> u32 {
-        let (mut cursor, mut start, mut line) = (Cursor::new(self.0), 0u32, 0u32);
-        while let (Some(advance), Some(change)) = (u32::read(&mut cursor), i32::read(&mut cursor)) {
-            start = start.saturating_add(advance);
-            if start > bci {
+    #[cfg(any(test, feature = "cli"))]
+    pub fn line_at(self, bci: u32) -> u32 {
+        let mut cursor = Cursor::new(self.0);
+        let mut start = LineStart::default();
+        while let (Some(bci_step), Some(line_step)) =
+            (u32::read(&mut cursor), i32::read(&mut cursor))
+        {
+            start.bci = start.bci.saturating_add(bci_step);
+            if start.bci > bci {
                 break;
             }
-            line = line.wrapping_add_signed(change);
+            start.line = start.line.wrapping_add_signed(line_step);
         }
-        line
+        start.line
     }
 }
 

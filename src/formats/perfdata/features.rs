@@ -2,28 +2,35 @@
 
 use std::collections::BTreeMap;
 
-use super::{CPU_MODE_USER, Record};
+use perf_event_open_sys::bindings::PERF_RECORD_MISC_USER;
+use rustc_hash::FxHashMap;
+
+use super::PerfRecord;
+use super::record::HEADER_SIZE;
 use crate::base::bytes::Cursor;
 
-pub(super) const TRACING_DATA: u64 = 1;
-pub(super) const BUILD_ID: u64 = 2;
-const OS_RELEASE: u64 = 4;
-const ARCH: u64 = 6;
-const EVENT_DESC: u64 = 12;
-pub(super) const AUXTRACE: u64 = 18;
-pub(super) const DIR_FORMAT: u64 = 24;
-pub(super) const COMPRESSED: u64 = 27;
+pub(super) const HEADER_TRACING_DATA: u64 = 1;
+pub(super) const HEADER_BUILD_ID: u64 = 2;
+const HEADER_OSRELEASE: u64 = 4;
+const HEADER_ARCH: u64 = 6;
+const HEADER_EVENT_DESC: u64 = 12;
+pub(super) const HEADER_AUXTRACE: u64 = 18;
+pub(super) const HEADER_DIR_FORMAT: u64 = 24;
+pub(super) const HEADER_COMPRESSED: u64 = 27;
+/// The file's header has a bit for each of this many features.
+pub(super) const HEADER_FEAT_BITS: usize = 256;
 
-const MISC_BUILD_ID_SIZE: u16 = 1 << 15;
+/// A record of the build-id table has room for this many bytes of an id, and then a size byte and
+/// three reserved ones.
+const BUILD_ID_SIZE: usize = 20;
+const PERF_RECORD_MISC_BUILD_ID_SIZE: u32 = 1 << 15;
+/// perf pads a path in that table to a multiple of this.
+const NAME_ALIGN: usize = 64;
+const HOST_KERNEL_ID: i32 = -1;
 
-/// By feature number, undecoded.
+/// Each section by its number, undecoded.
 #[derive(Clone, Debug, Default)]
 pub struct Features(pub(super) BTreeMap<u64, Vec<u8>>);
-
-fn string<'a>(cursor: &mut Cursor<'a>) -> Option<&'a str> {
-    let size = cursor.u32()?;
-    str::from_utf8(Cursor::new(cursor.take(size.into())?).c_string()?).ok()
-}
 
 impl Features {
     fn section(&self, feature: u64) -> Cursor<'_> {
@@ -32,74 +39,88 @@ impl Features {
 
     /// As by `uname -m`.
     pub fn architecture(&self) -> Option<&str> {
-        string(&mut self.section(ARCH))
+        read_string(&mut self.section(HEADER_ARCH))
     }
 
     /// As by `uname -r`.
     pub fn kernel_release(&self) -> Option<&str> {
-        string(&mut self.section(OS_RELEASE))
+        read_string(&mut self.section(HEADER_OSRELEASE))
     }
 
     pub(super) fn event_names(&self) -> Option<Vec<&str>> {
-        let mut section = self.section(EVENT_DESC);
-        let (count, attr_size) = (section.u32()?, section.u32()?);
-        let mut next = || {
+        let mut section = self.section(HEADER_EVENT_DESC);
+        let count = section.u32()?;
+        let attr_size = section.u32()?;
+        let mut names = Vec::new();
+        for _ in 0..count {
             section.take(attr_size.into())?;
-            let (ids, name) = (section.u32()?, string(&mut section)?);
-            section.take(8 * u64::from(ids)).map(|_| name)
-        };
-        (0..count).map(|_| next()).collect()
+            let id_count = section.u32()?;
+            names.push(read_string(&mut section)?);
+            section.take(8 * u64::from(id_count))?;
+        }
+        Some(names)
     }
 
-    pub(super) fn build_id_records(&self) -> impl Iterator<Item = Record<'_>> {
-        let mut section = self.section(BUILD_ID);
-        std::iter::from_fn(move || {
-            let record = Record::frame(section.rest()).ok()??;
-            section.take(record.bytes.len() as u64).map(|_| record)
-        })
+    pub(super) fn build_id_records(&self) -> Vec<PerfRecord<'_>> {
+        let mut rest = self.section(HEADER_BUILD_ID).rest();
+        let mut records = Vec::new();
+        while let Ok(Some(record)) = PerfRecord::at_start_of(rest) {
+            rest = &rest[record.bytes.len()..];
+            records.push(record);
+        }
+        records
     }
 
-    /// Paths and their build-ids.
-    pub fn build_ids(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        self.build_id_records().filter_map(|record| {
-            let mut body = record.body();
-            let (_pid, id, path) = (body.u32()?, body.take(24)?, body.c_string()?);
-            Some((
-                path,
-                id.get(
-                    ..if record.misc & MISC_BUILD_ID_SIZE != 0 {
-                        id[20].into()
-                    } else {
-                        20
-                    },
-                )?,
-            ))
-        })
+    /// The build-id of each path that the table lists.
+    pub fn build_ids(&self) -> FxHashMap<&[u8], &[u8]> {
+        let records = self.build_id_records();
+        records.iter().filter_map(path_and_build_id).collect()
     }
 
     /// Lists a file in the build-id table, if the recording has one. `perf archive` goes by that
     /// table.
-    pub fn add_build_id(&mut self, path: &[u8], id: &[u8; 20]) {
-        let size = 36 + (path.len() + 1).next_multiple_of(64);
-        if let (Some(table), Ok(short_size)) = (self.0.get_mut(&BUILD_ID), u16::try_from(size)) {
-            let end = table.len() + size;
-            let (misc, host) = (
-                (CPU_MODE_USER | MISC_BUILD_ID_SIZE).to_le_bytes(),
-                (-1i32).to_le_bytes(),
-            );
-            table.extend(
-                [
-                    &[0; 4][..],
-                    &misc,
-                    &short_size.to_le_bytes(),
-                    &host,
-                    id,
-                    &[20, 0, 0, 0],
-                    path,
-                ]
-                .concat(),
-            );
-            table.resize(end, 0);
-        }
+    pub fn add_build_id(&mut self, path: &[u8], id: &[u8; BUILD_ID_SIZE]) {
+        let Some(table) = self.0.get_mut(&HEADER_BUILD_ID) else {
+            return;
+        };
+        let mut name = path.to_vec();
+        name.resize((path.len() + 1).next_multiple_of(NAME_ALIGN), 0);
+        let id_size = [BUILD_ID_SIZE as u8, 0, 0, 0];
+        let body = [&HOST_KERNEL_ID.to_le_bytes()[..], id, &id_size, &name].concat();
+        // Unlike other records, these are not padded to 8 bytes.
+        let Ok(size) = u16::try_from(HEADER_SIZE + body.len()) else {
+            return;
+        };
+        let misc = (PERF_RECORD_MISC_USER | PERF_RECORD_MISC_BUILD_ID_SIZE) as u16;
+        let no_type = [0; 4];
+        table.extend(
+            [
+                &no_type[..],
+                &misc.to_le_bytes(),
+                &size.to_le_bytes(),
+                &body,
+            ]
+            .concat(),
+        );
     }
+}
+
+fn path_and_build_id<'a>(record: &PerfRecord<'a>) -> Option<(&'a [u8], &'a [u8])> {
+    let mut body = record.body();
+    let _pid = body.u32()?;
+    let id = body.take(BUILD_ID_SIZE as u64 + 4)?;
+    let path = body.c_string()?;
+    let id_size = if record.misc & PERF_RECORD_MISC_BUILD_ID_SIZE == 0 {
+        BUILD_ID_SIZE
+    } else {
+        id[BUILD_ID_SIZE].into()
+    };
+    Some((path, id.get(..id_size)?))
+}
+
+/// A `perf_header_string` is its size, and that many bytes with a NUL among them.
+fn read_string<'a>(cursor: &mut Cursor<'a>) -> Option<&'a str> {
+    let size = cursor.u32()?;
+    let text = Cursor::new(cursor.take(size.into())?).c_string()?;
+    str::from_utf8(text).ok()
 }

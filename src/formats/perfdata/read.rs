@@ -4,18 +4,22 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
+use perf_event_open_sys::bindings::PERF_ATTR_SIZE_VER0;
 
-use super::event::SMALLEST_ATTR;
-use super::frames::Stretch;
+use super::features::{HEADER_BUILD_ID, HEADER_FEAT_BITS};
+use super::record::{
+    PERF_RECORD_HEADER_ATTR, PERF_RECORD_HEADER_BUILD_ID, PERF_RECORD_HEADER_FEATURE,
+};
+use super::stream::{Part, RecordStream, StoredRecords};
 use super::{
-    Event, Events, FILE_HEADER_SIZE, Features, MAGIC, PIPE_HEADER_SIZE, Record, Sample, features,
-    kind,
+    BIG_ENDIAN_MAGIC, EventAttr, EventAttrs, FILE_HEADER_SIZE, Features, FileSection, MAGIC,
+    PIPE_HEADER_SIZE, PerfRecord, SampleRecord,
 };
 use crate::base::bytes::Cursor;
+use crate::base::text::single_line;
 
 /// The most bytes that a recording's events, ids and features may take together, since they are
 /// held in memory.
@@ -23,27 +27,39 @@ const HEADER_BUDGET: u64 = 256 << 20;
 const LARGEST_ATTR: u64 = 4096;
 
 pub struct Recording {
-    pub events: Events,
+    pub events: EventAttrs,
     pub features: Features,
-    /// Events and features are records of the stream.
+    /// Its events and features are records of the stream.
     pub is_pipe: bool,
     /// perf did not finish the file, so it has no features.
     pub was_killed: bool,
-    /// Grows as the records are read, by `size` for each pass.
-    pub bytes_read: Arc<AtomicU64>,
-    stretches: Vec<Stretch>,
+    parts: Vec<Part>,
+    bytes_read: AtomicU64,
+}
+
+/// What a recording says of itself, apart from its records.
+#[derive(Default)]
+struct Preamble {
+    events: Vec<EventAttr>,
+    features: Features,
+}
+
+/// Whether the file has perf's magic number, in either byte order.
+pub fn starts_like_recording(file: &File) -> bool {
+    let mut magic = [0; 8];
+    file.read_exact_at(&mut magic, 0).is_ok() && [MAGIC, BIG_ENDIAN_MAGIC].contains(&&magic)
 }
 
 impl Recording {
     /// Opens a folder in which each recording thread wrote a file.
     pub fn open_folder(folder: &Path) -> Result<Self> {
-        let main = File::open(folder.join("data"))
-            .context("it is a folder without perf's file named data")?;
+        let main = File::open(folder.join("data"));
+        let main = main.context("it is a folder without perf's file named data")?;
         let mut recording = Self::open(main)?;
         for path in Self::parts_in(folder)? {
             let file =
                 File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
-            recording.stretches.push(Stretch {
+            recording.parts.push(Part {
                 range: 0..file.metadata()?.len(),
                 file,
                 is_open_ended: recording.was_killed,
@@ -57,188 +73,271 @@ impl Recording {
         let mut parts = Vec::new();
         for entry in fs::read_dir(folder)? {
             let path = entry?.path();
-            let number = path
-                .file_name()
-                .and_then(|name| name.to_str()?.strip_prefix("data.")?.parse::<u32>().ok());
-            parts.extend(number.map(|number| (number, path)));
+            if number_of_part(&path).is_some() {
+                parts.push(path);
+            }
         }
-        parts.sort();
-        Ok(parts.into_iter().map(|(_, path)| path).collect())
+        parts.sort_by_key(|path| number_of_part(path));
+        Ok(parts)
     }
 
     /// `file` must be seekable.
     pub fn open(file: File) -> Result<Self> {
         let size = file.metadata()?.len();
+        ensure!(size > 0, "it is empty");
         let mut header = vec![0; size.min(FILE_HEADER_SIZE) as usize];
         file.read_exact_at(&mut header, 0)?;
-        let mut header = Cursor::new(&header);
-        match header.take(8) {
-            Some(magic) if magic == MAGIC => {}
-            Some(b"2ELIFREP") => {
-                bail!("it comes from a big-endian machine, which is not supported")
-            }
-            _ if size == 0 => bail!("it is empty"),
-            _ => bail!("it is not a perf recording: no PERFILE2 at offset 0"),
+        if header.starts_with(BIG_ENDIAN_MAGIC) {
+            bail!("it comes from a big-endian machine, which is not supported");
         }
+        let Some(header) = header.strip_prefix(MAGIC) else {
+            bail!("it is not a perf recording: no PERFILE2 at offset 0");
+        };
+        let mut header = Cursor::new(header);
         let is_pipe = header.u64() == Some(PIPE_HEADER_SIZE);
-        let mut stretch = Stretch {
+
+        let mut part = Part {
             file,
             range: PIPE_HEADER_SIZE..size,
             is_open_ended: true,
         };
-        let (mut events, features) = if is_pipe {
-            read_pipe_header(&stretch)?
+        let Preamble {
+            mut events,
+            features,
+        } = if is_pipe {
+            read_pipe_preamble(&part)?
         } else {
-            read_file_header(&mut stretch, header)?
+            let header = FileHeader::read(header)
+                .with_context(|| format!("its header is cut off at offset {size}"))?;
+            read_file_preamble(&mut part, &header)?
         };
         for (event, name) in events
             .iter_mut()
             .zip(features.event_names().unwrap_or_default())
         {
-            event.name = crate::base::text::single_line(name).into_owned();
+            event.name = single_line(name).into_owned();
         }
         Ok(Self {
-            events: Events::new(events).context("it describes no event at offset 16")?,
+            events: EventAttrs::new(events).context("it describes no event at offset 16")?,
             features,
             is_pipe,
-            was_killed: !is_pipe && stretch.is_open_ended,
-            bytes_read: Arc::default(),
-            stretches: vec![stretch],
+            was_killed: !is_pipe && part.is_open_ended,
+            parts: vec![part],
+            bytes_read: AtomicU64::new(0),
         })
     }
 
     /// The bytes of all records, as stored.
     pub fn size(&self) -> u64 {
-        self.stretches
+        self.parts
             .iter()
-            .map(|stretch| stretch.range.end - stretch.range.start)
+            .map(|part| part.range.end - part.range.start)
             .sum()
     }
 
-    /// Visits the records in file order, which is only roughly time order.
-    pub fn for_each(&self, mut visit: impl FnMut(Record) -> Result<()>) -> Result<()> {
-        let progress = |count| _ = self.bytes_read.fetch_add(count, Ordering::Relaxed);
-        self.stretches
-            .iter()
-            .try_for_each(|stretch| stretch.for_each(progress, &mut visit))
+    /// This grows as the records are read, by `size` for each pass over them.
+    pub fn bytes_read(&self) -> u64 {
+        self.bytes_read.load(Ordering::Relaxed)
     }
 
-    /// `None` for a record of another kind.
-    pub fn sample<'a>(&self, record: &Record<'a>) -> Result<Option<Sample<'a>>> {
-        let sample = (record.kind == kind::SAMPLE).then(|| Sample::parse(&self.events, record));
-        sample
-            .map(|sample| sample.context("a sample is too short for its fields"))
-            .transpose()
+    /// A stream for each of its files. Within one, records are only roughly in time order.
+    pub fn streams(&self) -> impl Iterator<Item = RecordStream<'_>> {
+        let parts = self.parts.iter();
+        parts.map(|part| RecordStream::new(StoredRecords::new(part, &self.bytes_read)))
+    }
+
+    /// Visits all records, one file after another.
+    pub fn visit_records(&self, mut visit: impl FnMut(&PerfRecord) -> Result<()>) -> Result<()> {
+        for mut stream in self.streams() {
+            while stream.visit_next(&mut visit)? {}
+        }
+        Ok(())
+    }
+
+    /// Decodes a record that is a sample.
+    pub fn sample<'a>(&self, record: &PerfRecord<'a>) -> Result<SampleRecord<'a>> {
+        SampleRecord::parse(&self.events, record).context("a sample is too short for its fields")
     }
 }
 
-fn read_pipe_header(stretch: &Stretch) -> Result<(Vec<Event>, Features)> {
-    let (mut events, mut features, mut held) = (Vec::new(), Features::default(), 0);
-    let visit = |record: Record| {
+fn number_of_part(path: &Path) -> Option<u32> {
+    path.file_name()?
+        .to_str()?
+        .strip_prefix("data.")?
+        .parse()
+        .ok()
+}
+
+fn read_pipe_preamble(part: &Part) -> Result<Preamble> {
+    let mut preamble = Preamble::default();
+    let mut held = 0;
+    let unreported = AtomicU64::new(0);
+    let mut records = StoredRecords::new(part, &unreported);
+    while records.advance()? {
+        let Some(record) = records.current() else {
+            break;
+        };
+        if preamble
+            .add(&record)
+            .with_context(|| records.where_it_is())?
+        {
+            held += record.bytes.len() as u64;
+        }
+        if held > HEADER_BUDGET {
+            let place = records.where_it_is();
+            bail!("{place}: its events and features take more than {HEADER_BUDGET} bytes");
+        }
+    }
+    Ok(preamble)
+}
+
+impl Preamble {
+    /// Takes a record of a pipe, and says whether it is of a kind that belongs here.
+    fn add(&mut self, record: &PerfRecord) -> Result<bool> {
         let mut body = record.body();
         match record.kind {
-            kind::HEADER_ATTR => {
-                let size = Cursor::new(body.rest())
-                    .u64()
-                    .map(|word| word >> 32)
-                    .filter(|&size| size >= SMALLEST_ATTR as u64);
-                let attr = size
-                    .and_then(|size| body.take(size))
-                    .context("an event has an impossible size")?;
-                events.push(Event::new(attr, body.rest()));
+            PERF_RECORD_HEADER_ATTR => {
+                let attr = take_attr(&mut body).context("an event has an impossible size")?;
+                self.events.push(EventAttr::new(attr, body.rest()));
             }
-            kind::HEADER_FEATURE => {
-                _ = body
-                    .u64()
-                    .map(|feature| features.0.insert(feature, body.rest().to_vec()))
+            PERF_RECORD_HEADER_FEATURE => {
+                if let Some(feature) = body.u64() {
+                    self.features.0.insert(feature, body.rest().to_vec());
+                }
             }
-            kind::HEADER_BUILD_ID => features
-                .0
-                .entry(features::BUILD_ID)
-                .or_default()
-                .extend(record.bytes),
-            _ => return Ok(()),
+            PERF_RECORD_HEADER_BUILD_ID => {
+                let table = self.features.0.entry(HEADER_BUILD_ID).or_default();
+                table.extend(record.bytes);
+            }
+            _ => return Ok(false),
         }
-        held += record.bytes.len() as u64;
-        ensure!(
-            held <= HEADER_BUDGET,
-            "its events and features take more than {HEADER_BUDGET} bytes"
-        );
-        Ok(())
-    };
-    stretch.for_each_stored(|_| (), visit)?;
-    Ok((events, features))
+        Ok(true)
+    }
 }
 
-fn read_file_header(stretch: &mut Stretch, mut header: Cursor) -> Result<(Vec<Event>, Features)> {
-    let file_size = stretch.range.end;
-    let mut fields = [0; 11];
-    for field in &mut fields {
-        *field = header
-            .u64()
-            .with_context(|| format!("its header is cut off at offset {file_size}"))?;
+/// A `perf_event_attr` states its own size, after its type.
+fn take_attr<'a>(cursor: &mut Cursor<'a>) -> Option<&'a [u8]> {
+    let mut fields = *cursor;
+    let _type = fields.u32()?;
+    let size = fields.u32()?;
+    if size < PERF_ATTR_SIZE_VER0 {
+        return None;
     }
-    let [
-        entry_size,
-        attrs_offset,
-        attrs_size,
-        data_offset,
-        data_size,
-        _,
-        _,
-        feature_bits @ ..,
-    ] = fields;
+    cursor.take(size.into())
+}
 
-    let mut budget = HEADER_BUDGET;
-    let mut read = |what: &str, offset: u64, size: u64| {
-        let fits = offset.checked_add(size).is_some_and(|end| end <= file_size);
+/// A `perf_file_header`, after its magic number and its size.
+struct FileHeader {
+    /// The size of one entry of `attrs`, which is an attr and the section that holds its ids.
+    attr_size: u64,
+    attrs: FileSection,
+    data: FileSection,
+    /// The numbers of the features that the file has, in ascending order.
+    features: Vec<u64>,
+}
+
+impl FileHeader {
+    fn read(mut cursor: Cursor) -> Option<Self> {
+        let attr_size = cursor.u64()?;
+        let attrs = FileSection::read(&mut cursor)?;
+        let data = FileSection::read(&mut cursor)?;
+        let _event_types = FileSection::read(&mut cursor)?;
+        let bitmap = cursor.take(HEADER_FEAT_BITS as u64 / 8)?;
+        let present = (0..HEADER_FEAT_BITS).filter(|bit| bitmap[bit / 8] >> (bit % 8) & 1 != 0);
+        let features = present.map(|bit| bit as u64).collect();
+        Some(Self {
+            attr_size,
+            attrs,
+            data,
+            features,
+        })
+    }
+}
+
+/// Reads the sections that a header points to, and refuses those that are impossibly large.
+struct SectionReader<'a> {
+    file: &'a File,
+    file_size: u64,
+    budget: u64,
+}
+
+impl SectionReader<'_> {
+    /// Gives the section's end. `what` names the section in an error.
+    fn check(&self, what: &str, FileSection { offset, size }: FileSection) -> Result<u64> {
+        let file_size = self.file_size;
+        match offset.checked_add(size) {
+            Some(end) if end <= file_size => Ok(end),
+            _ => bail!(
+                "it is cut short: {what} should take {size} bytes at offset {offset}, but the file \
+                 has {file_size}"
+            ),
+        }
+    }
+
+    fn read(&mut self, what: &str, section: FileSection) -> Result<Vec<u8>> {
+        self.check(what, section)?;
+        let FileSection { offset, size } = section;
         ensure!(
-            fits,
-            "it is cut short: {what} should take {size} bytes at offset {offset}, but the file has {file_size}"
+            size <= self.budget,
+            "{what} at offset {offset} makes the header larger than {HEADER_BUDGET} bytes"
         );
-        budget = budget.checked_sub(size).with_context(|| {
-            format!("{what} at offset {offset} makes the header larger than {HEADER_BUDGET} bytes")
-        })?;
+        self.budget -= size;
         let mut bytes = vec![0; size as usize];
-        stretch.file.read_exact_at(&mut bytes, offset)?;
+        self.file.read_exact_at(&mut bytes, offset)?;
         Ok(bytes)
-    };
-    let section = |bytes: &[u8]| {
-        let mut cursor = Cursor::new(bytes);
-        (cursor.u64().unwrap_or(0), cursor.u64().unwrap_or(0))
-    };
+    }
 
+    /// Reads the section that `entry`, a stored `FileSection`, points to.
+    fn follow(&mut self, what: &str, entry: &[u8]) -> Result<Vec<u8>> {
+        self.read(
+            what,
+            FileSection::read(&mut Cursor::new(entry)).unwrap_or_default(),
+        )
+    }
+}
+
+/// Also narrows `part` from the whole file to its records.
+fn read_file_preamble(part: &mut Part, header: &FileHeader) -> Result<Preamble> {
+    let file_size = part.range.end;
+    let mut sections = SectionReader {
+        file: &part.file,
+        file_size,
+        budget: HEADER_BUDGET,
+    };
+    let mut preamble = Preamble::default();
+
+    let attr_size = header.attr_size;
+    let smallest = u64::from(PERF_ATTR_SIZE_VER0) + FileSection::STORED_SIZE;
     ensure!(
-        (SMALLEST_ATTR as u64 + 16..=LARGEST_ATTR).contains(&entry_size),
-        "the size of an event, {entry_size}, is impossible at offset 16"
+        (smallest..=LARGEST_ATTR).contains(&attr_size),
+        "the size of an event, {attr_size}, is impossible at offset 16"
     );
-    let mut events = Vec::new();
-    for entry in
-        read("the list of events", attrs_offset, attrs_size)?.chunks_exact(entry_size as usize)
-    {
-        let (attr, ids) = entry.split_at(entry.len() - 16);
-        let (offset, size) = section(ids);
-        events.push(Event::new(attr, &read("an event's ids", offset, size)?));
+    let entries = sections.read("the list of events", header.attrs)?;
+    for entry in entries.chunks_exact(attr_size as usize) {
+        let (attr, ids) = entry.split_at(entry.len() - FileSection::STORED_SIZE as usize);
+        let ids = sections.follow("an event's ids", ids)?;
+        preamble.events.push(EventAttr::new(attr, &ids));
     }
 
-    let data_end = data_offset.checked_add(data_size).filter(|&end| end <= file_size).with_context(|| {
-        format!("it is cut short: its records should take {data_size} bytes at offset {data_offset}, but the file has {file_size}")
-    })?;
-    let mut features = Features::default();
-    let was_killed = data_size == 0;
-    let present =
-        (0..256).filter(|&bit| !was_killed && feature_bits[bit / 64] >> (bit % 64) & 1 != 0);
-    for (position, bit) in present.enumerate() {
-        let (offset, size) = section(&read(
-            "the table of features",
-            data_end + 16 * position as u64,
-            16,
-        )?);
-        features
-            .0
-            .insert(bit as u64, read("a feature", offset, size)?);
+    let data_end = sections.check("its records", header.data)?;
+    // perf fills in the size of its records, and writes its features, only as it ends.
+    if header.data.size == 0 {
+        part.range.start = header.data.offset;
+        return Ok(preamble);
     }
-    stretch.range = data_offset..if was_killed { file_size } else { data_end };
-    stretch.is_open_ended = was_killed;
-    Ok((events, features))
+    let mut entry = FileSection {
+        offset: data_end,
+        size: FileSection::STORED_SIZE,
+    };
+    for &feature in &header.features {
+        let section = sections.read("the table of features", entry)?;
+        preamble
+            .features
+            .0
+            .insert(feature, sections.follow("a feature", &section)?);
+        entry.offset += entry.size;
+    }
+    part.range = header.data.offset..data_end;
+    part.is_open_ended = false;
+    Ok(preamble)
 }

@@ -2,268 +2,207 @@
 
 use std::ops::Range;
 
-use super::event::field;
-use super::{
-    CPU_MODE_KERNEL, CPU_MODE_MASK, CPU_MODE_USER, Events, RECORD_HEADER_SIZE, Record, build_record,
+use perf_event_open_sys::bindings::{
+    PERF_CONTEXT_KERNEL, PERF_CONTEXT_MAX, PERF_CONTEXT_USER, PERF_FORMAT_GROUP, PERF_FORMAT_ID,
+    PERF_FORMAT_LOST, PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING,
+    PERF_SAMPLE_ADDR, PERF_SAMPLE_BRANCH_COUNTERS, PERF_SAMPLE_BRANCH_HW_INDEX,
+    PERF_SAMPLE_BRANCH_STACK, PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_CPU, PERF_SAMPLE_ID,
+    PERF_SAMPLE_IDENTIFIER, PERF_SAMPLE_IP, PERF_SAMPLE_PERIOD, PERF_SAMPLE_RAW, PERF_SAMPLE_READ,
+    PERF_SAMPLE_REGS_USER, PERF_SAMPLE_STACK_USER, PERF_SAMPLE_STREAM_ID, PERF_SAMPLE_TID,
+    PERF_SAMPLE_TIME, perf_branch_entry,
 };
+
+use super::record::{HEADER_SIZE, build_record};
+use super::{EventAttr, EventAttrs, PerfRecord};
 use crate::base::bytes::Cursor;
+use crate::base::{Address, Pid, Tid, Time};
 
-/// Entries of a call chain from this value up say whose addresses follow.
-const FIRST_CONTEXT: u64 = -4095i64 as u64;
-const USER_CONTEXT: u64 = -512i64 as u64;
-const KERNEL_CONTEXT: u64 = -128i64 as u64;
+/// A record's size is a multiple of 8 that fits 16 bits.
+const LARGEST_RECORD: usize = u16::MAX as usize / 8 * 8;
 
-// Bits of `read_format` and `branch_sample_type`.
-const READ_TIMES: u64 = 0b11;
-const READ_PER_VALUE: u64 = 0b1_0100;
-const READ_GROUP: u64 = 1 << 3;
-const BRANCH_HARDWARE_INDEX: u64 = 1 << 17;
-const BRANCH_COUNTERS: u64 = 1 << 19;
-
-/// Addresses, leaf first.
-#[derive(Clone, Copy, Default)]
-pub struct Chain<'a>(&'a [[u8; 8]]);
-
-impl Chain<'_> {
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = u64> + DoubleEndedIterator + Clone {
-        self.0.iter().copied().map(u64::from_le_bytes)
-    }
-
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Its first stretch of the kernel's addresses, and its first of the user's.
-    fn parts(self) -> [Self; 2] {
-        let (mut parts, mut rest) = ([None; 2], self.0);
-        while let Some((&context, after)) = rest.split_first() {
-            let length = Self(after)
-                .iter()
-                .position(|entry| entry >= FIRST_CONTEXT)
-                .unwrap_or(after.len());
-            if let Some(part) = [KERNEL_CONTEXT, USER_CONTEXT]
-                .iter()
-                .position(|&known| known == u64::from_le_bytes(context))
-            {
-                parts[part].get_or_insert(Self(&after[..length]));
-            }
-            rest = &after[length..];
-        }
-        parts.map(Option::unwrap_or_default)
-    }
-}
-
-/// The user-space registers that a sample holds.
-#[derive(Clone, Copy)]
-pub struct Registers<'a> {
-    mask: u64,
-    /// A word for each bit of the mask.
-    values: &'a [u8],
-}
-
-impl<'a> Registers<'a> {
-    pub fn new(mask: u64, values: &'a [u8]) -> Self {
-        Self { mask, values }
-    }
-
-    /// By perf's number for it.
-    pub fn get(&self, number: u32) -> Option<u64> {
-        if self.mask >> number & 1 == 0 {
-            return None;
-        }
-        let position = (self.mask & ((1 << number) - 1)).count_ones();
-        Cursor::new(self.values.get(8 * position as usize..)?).u64()
-    }
-}
-
-pub struct Sample<'a> {
-    /// Its index among the recording's events.
+pub struct SampleRecord<'a> {
+    /// The position of its event among the recording's.
     pub event: usize,
-    pub pid: u32,
-    pub tid: u32,
-    pub time: u64,
+    pub pid: Pid,
+    pub tid: Tid,
+    pub time: Time,
     pub period: u64,
-    pub ip: u64,
-    pub kernel_chain: Chain<'a>,
-    pub user_chain: Chain<'a>,
+    pub ip: Address,
+    pub record: PerfRecord<'a>,
+    /// The entries of the call chain, context entries included.
+    chain: &'a [u8],
+    /// The user-space registers that the sample holds, and a word for each of them.
+    pub register_mask: u64,
+    pub registers: &'a [u8],
     /// A copy of the user stack, from the stack pointer up.
     pub stack: &'a [u8],
     /// The kernel copied as much of the stack as the record has room for.
     pub is_stack_copy_full: bool,
-    pub registers: Registers<'a>,
-    record: Record<'a>,
     /// Where in the record the chain is, and where the registers and the stack are.
     chain_span: Range<usize>,
     copy_span: Range<usize>,
 }
 
-impl<'a> Sample<'a> {
+impl<'a> SampleRecord<'a> {
     /// `None` if the record is too short for its event's fields.
-    pub fn parse(events: &Events, record: &Record<'a>) -> Option<Self> {
-        let index = events.index_of(record);
-        let event = &events.all()[index];
+    pub fn parse(events: &EventAttrs, record: &PerfRecord<'a>) -> Option<Self> {
+        let position = events.position_of(record);
+        let event = &events.all()[position];
         let mut body = record.body();
-        let mut word = |field| {
+        let word = |body: &mut Cursor, field| {
             if event.has(field) {
                 body.u64()
             } else {
                 Some(0)
             }
         };
-        let (_, ip, thread, time) = (
-            word(field::IDENTIFIER)?,
-            word(field::IP)?,
-            word(field::TID)?,
-            word(field::TIME)?,
-        );
-        let _ = (
-            word(field::ADDR)?,
-            word(field::ID)?,
-            word(field::STREAM_ID)?,
-            word(field::CPU)?,
-        );
-        let period = word(field::PERIOD)?;
-        let position = |body: &Cursor| record.bytes.len() - body.rest().len();
+        let offset_of = |body: &Cursor| record.bytes.len() - body.rest().len();
 
-        if event.has(field::READ) {
-            let format = event.word(32);
-            let values = if format & READ_GROUP != 0 {
-                body.u64()?
-            } else {
-                1
-            };
-            body.take(8 * u64::from((format & READ_TIMES).count_ones()))?;
-            body.take(
-                values.checked_mul(8 + 8 * u64::from((format & READ_PER_VALUE).count_ones()))?,
-            )?;
+        word(&mut body, PERF_SAMPLE_IDENTIFIER)?;
+        let ip = word(&mut body, PERF_SAMPLE_IP)?;
+        let pid_and_tid = word(&mut body, PERF_SAMPLE_TID)?;
+        let time = word(&mut body, PERF_SAMPLE_TIME)?;
+        for unused in [
+            PERF_SAMPLE_ADDR,
+            PERF_SAMPLE_ID,
+            PERF_SAMPLE_STREAM_ID,
+            PERF_SAMPLE_CPU,
+        ] {
+            word(&mut body, unused)?;
         }
-        let chain_start = position(&body);
-        let entries = if event.has(field::CALLCHAIN) {
-            body.u64()?
-        } else {
+        let period = word(&mut body, PERF_SAMPLE_PERIOD)?;
+        skip_counter_values(&mut body, event)?;
+
+        let chain_start = offset_of(&body);
+        let chain_length = word(&mut body, PERF_SAMPLE_CALLCHAIN)?;
+        let chain = body.take(chain_length.checked_mul(8)?)?;
+        let chain_span = chain_start..offset_of(&body);
+        skip_raw_data(&mut body, event)?;
+        skip_branches(&mut body, event)?;
+
+        let copy_start = offset_of(&body);
+        // A kernel thread has no user-space registers, and says so by an ABI of 0.
+        let abi = word(&mut body, PERF_SAMPLE_REGS_USER)?;
+        let register_mask = if abi == 0 {
             0
-        };
-        let [kernel_chain, user_chain] =
-            Chain(body.take(entries.checked_mul(8)?)?.as_chunks().0).parts();
-        let chain_span = chain_start..position(&body);
-        if event.has(field::RAW) {
-            let size = body.u32()?;
-            body.take(size.into())?;
-        }
-        if event.has(field::BRANCH_STACK) {
-            let (format, branches) = (event.word(72), body.u64()?);
-            body.take(if format & BRANCH_HARDWARE_INDEX != 0 {
-                8
-            } else {
-                0
-            })?;
-            body.take(branches.checked_mul(if format & BRANCH_COUNTERS != 0 {
-                32
-            } else {
-                24
-            })?)?;
-        }
-        let copy_start = position(&body);
-        let register_mask = if event.has(field::REGS_USER) && body.u64()? != 0 {
-            event.user_registers()
         } else {
-            0
+            event.sample_regs_user()
         };
         let registers = body.take(8 * u64::from(register_mask.count_ones()))?;
-        let reserved = if event.has(field::STACK_USER) {
-            body.u64()?
-        } else {
-            0
-        };
-        let stack = body.take(reserved)?;
-        let stack = if reserved == 0 {
-            stack
-        } else {
-            stack.get(..usize::try_from(body.u64()?).ok()?)?
-        };
+        let room_size = word(&mut body, PERF_SAMPLE_STACK_USER)?;
+        let room = body.take(room_size)?;
+        let dyn_size = if room.is_empty() { 0 } else { body.u64()? };
 
         Some(Self {
-            event: index,
-            pid: thread as u32,
-            tid: (thread >> 32) as u32,
-            time,
+            event: position,
+            pid: Pid(pid_and_tid as u32),
+            tid: Tid((pid_and_tid >> 32) as u32),
+            time: Time(time),
             period,
-            ip,
-            kernel_chain,
-            user_chain,
-            stack,
-            is_stack_copy_full: stack.len() as u64 == reserved,
-            registers: Registers::new(register_mask, registers),
+            ip: Address(ip),
             record: *record,
+            chain,
+            register_mask,
+            registers,
+            stack: room.get(..usize::try_from(dyn_size).ok()?)?,
+            is_stack_copy_full: dyn_size == room_size,
             chain_span,
-            copy_span: copy_start..position(&body),
+            copy_span: copy_start..offset_of(&body),
         })
     }
 
-    pub fn is_in_user_space(&self) -> bool {
-        self.record.misc & CPU_MODE_MASK == CPU_MODE_USER
+    /// The kernel's part of the call chain, as little-endian addresses, leaf first.
+    pub fn kernel_chain(&self) -> &'a [u8] {
+        self.chain_in_context(PERF_CONTEXT_KERNEL)
     }
 
-    /// An address inside each kernel frame, leaf first.
-    pub fn kernel_positions(&self) -> impl Iterator<Item = u64> {
-        let lone_ip = (self.kernel_chain.is_empty()
-            && self.record.misc & CPU_MODE_MASK == CPU_MODE_KERNEL)
-            .then_some(self.ip);
-        self.kernel_chain
+    pub fn user_chain(&self) -> &'a [u8] {
+        self.chain_in_context(PERF_CONTEXT_USER)
+    }
+
+    /// Between its addresses, a chain has entries that say whose addresses follow.
+    fn chain_in_context(&self, context: u64) -> &'a [u8] {
+        let entries: &[[u8; 8]] = self.chain.as_chunks().0;
+        let Some(position) = entries
             .iter()
-            .chain(lone_ip)
-            .enumerate()
-            .map(|(depth, address)| address.wrapping_sub(u64::from(depth > 0)))
+            .position(|&entry| entry == context.to_le_bytes())
+        else {
+            return &[];
+        };
+        let following = &entries[position + 1..];
+        let is_address = |entry: &&[u8; 8]| u64::from_le_bytes(**entry) < PERF_CONTEXT_MAX;
+        following[..following.iter().take_while(is_address).count()].as_flattened()
     }
 
     /// Makes this sample anew in `out`, with as much of `user_chain` as fits, and with or without
     /// its stack copy.
-    pub fn rewrite(&self, user_chain: &[u64], keep_copy: bool, out: &mut Vec<u8>) {
+    pub fn rewrite(&self, user_chain: &[Address], keeps_copy: bool, out: &mut Vec<u8>) {
         let bytes = self.record.bytes;
-        let before = &bytes[RECORD_HEADER_SIZE..self.chain_span.start];
+        let before = &bytes[HEADER_SIZE..self.chain_span.start];
         let between = &bytes[self.chain_span.end..self.copy_span.start];
-        let after = &bytes[if keep_copy {
-            self.copy_span.start
+        let after = if keeps_copy {
+            &bytes[self.copy_span.start..]
         } else {
-            self.copy_span.end
-        }..];
+            &bytes[self.copy_span.end..]
+        };
 
-        let mut chain = Vec::with_capacity(3 + self.kernel_chain.len() + user_chain.len());
-        chain.push(0);
-        chain.extend(
-            (!self.kernel_chain.is_empty())
-                .then_some(KERNEL_CONTEXT)
-                .into_iter()
-                .chain(self.kernel_chain.iter()),
-        );
-        chain.extend(
-            (!user_chain.is_empty())
-                .then_some(USER_CONTEXT)
-                .iter()
-                .chain(user_chain),
-        );
-        chain.truncate(
-            (usize::from(u16::MAX) - 15)
-                .saturating_sub(before.len() + between.len() + after.len())
-                .max(8)
-                / 8,
-        );
-        chain[0] = chain.len() as u64 - 1;
+        let kernel_chain = self.kernel_chain();
+        let mut entries = Vec::with_capacity(kernel_chain.len() + 8 * (user_chain.len() + 2));
+        if !kernel_chain.is_empty() {
+            entries.extend(PERF_CONTEXT_KERNEL.to_le_bytes());
+            entries.extend(kernel_chain);
+        }
+        if !user_chain.is_empty() {
+            entries.extend(PERF_CONTEXT_USER.to_le_bytes());
+            entries.extend(
+                user_chain
+                    .iter()
+                    .flat_map(|address| address.0.to_le_bytes()),
+            );
+        }
+        let size_without_entries = HEADER_SIZE + before.len() + 8 + between.len() + after.len();
+        entries.truncate(LARGEST_RECORD.saturating_sub(size_without_entries) / 8 * 8);
+        let length = (entries.len() as u64 / 8).to_le_bytes();
 
-        let chain: Vec<_> = chain.into_iter().map(u64::to_le_bytes).collect();
-        if build_record(
-            out,
-            self.record.kind,
-            self.record.misc,
-            &[before, chain.as_flattened(), between, after],
-        )
-        .is_none()
-        {
+        let parts = [before, &length, &entries, between, after];
+        if build_record(out, self.record.kind, self.record.misc, &parts).is_none() {
             bytes.clone_into(out);
         }
     }
+}
+
+fn count_bits(word: u64, bits: u32) -> u64 {
+    (word & u64::from(bits)).count_ones().into()
+}
+
+fn skip_counter_values(body: &mut Cursor, event: &EventAttr) -> Option<()> {
+    if event.has(PERF_SAMPLE_READ) {
+        let format = event.read_format();
+        let is_group = format & u64::from(PERF_FORMAT_GROUP) != 0;
+        let values = if is_group { body.u64()? } else { 1 };
+        let times = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+        body.take(8 * count_bits(format, times))?;
+        let words_per_value = 1 + count_bits(format, PERF_FORMAT_ID | PERF_FORMAT_LOST);
+        body.take(values.checked_mul(8 * words_per_value)?)?;
+    }
+    Some(())
+}
+
+fn skip_raw_data(body: &mut Cursor, event: &EventAttr) -> Option<()> {
+    if event.has(PERF_SAMPLE_RAW) {
+        let size = body.u32()?;
+        body.take(size.into())?;
+    }
+    Some(())
+}
+
+fn skip_branches(body: &mut Cursor, event: &EventAttr) -> Option<()> {
+    if event.has(PERF_SAMPLE_BRANCH_STACK) {
+        let format = event.branch_sample_type();
+        let branches = body.u64()?;
+        body.take(8 * count_bits(format, PERF_SAMPLE_BRANCH_HW_INDEX))?;
+        let counter_size = 8 * count_bits(format, PERF_SAMPLE_BRANCH_COUNTERS);
+        body.take(branches.checked_mul(size_of::<perf_branch_entry>() as u64 + counter_size)?)?;
+    }
+    Some(())
 }

@@ -4,195 +4,217 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::FileExt;
 
-use super::features::{AUXTRACE, BUILD_ID, COMPRESSED, DIR_FORMAT, TRACING_DATA};
+use super::features::{
+    HEADER_AUXTRACE, HEADER_BUILD_ID, HEADER_COMPRESSED, HEADER_DIR_FORMAT, HEADER_FEAT_BITS,
+    HEADER_TRACING_DATA,
+};
+use super::record::{
+    Attachment, PERF_RECORD_AUXTRACE, PERF_RECORD_HEADER_ATTR, PERF_RECORD_HEADER_BUILD_ID,
+    PERF_RECORD_HEADER_FEATURE, PERF_RECORD_HEADER_TRACING_DATA, build_record,
+};
 use super::{
-    Events, FILE_HEADER_SIZE, Features, MAGIC, PIPE_HEADER_SIZE, Payload, Record, build_record,
-    kind,
+    EventAttrs, FILE_HEADER_SIZE, Features, FileSection, MAGIC, PIPE_HEADER_SIZE, PerfRecord,
 };
 
-pub struct Writer<'a> {
+const BUFFER_SIZE: usize = 1 << 18;
+
+pub struct PerfWriter<'a> {
     out: BufWriter<&'a File>,
     position: u64,
-    is_pipe: bool,
-    /// The size of one event, and the offset and size of their list.
-    attrs: [u64; 3],
+    /// `None` for a pipe, which has no header to fill in afterwards.
+    layout: Option<FileLayout>,
+    /// Where each AUXTRACE record went, for the feature that lists them.
+    auxtrace_index: Vec<FileSection>,
+}
+
+/// What the header of a file will say.
+#[derive(Clone, Copy)]
+struct FileLayout {
+    attr_size: u64,
+    attrs: FileSection,
     data_offset: u64,
-    /// The offset and size of each AUXTRACE record, for the feature that lists them.
-    auxtrace_index: Vec<u64>,
 }
 
 /// These describe how the input was stored, not the output.
 fn is_about_storage(feature: u64) -> bool {
-    matches!(feature, COMPRESSED | DIR_FORMAT)
+    matches!(feature, HEADER_COMPRESSED | HEADER_DIR_FORMAT)
 }
 
-impl<'a> Writer<'a> {
-    /// Starts a file. Features come at its end.
-    pub fn file(out: &'a File, events: &Events) -> io::Result<Self> {
-        let mut writer = Self::new(out, false);
-        writer.bytes(&[0; FILE_HEADER_SIZE as usize])?;
-        let mut id_sections = Vec::new();
+fn to_bytes(words: impl IntoIterator<Item = u64>) -> Vec<u8> {
+    words.into_iter().flat_map(u64::to_le_bytes).collect()
+}
+
+impl<'a> PerfWriter<'a> {
+    /// Starts a file. Its features come at its end.
+    pub fn file(out: &'a File, events: &EventAttrs) -> io::Result<Self> {
+        let mut writer = Self::new(out);
+        writer.write_bytes(&[0; FILE_HEADER_SIZE as usize])?;
+        let mut entries = Vec::new();
         for event in events.all() {
-            id_sections.push([writer.position, 8 * event.ids.len() as u64]);
-            writer.words(&event.ids)?;
+            let ids = writer.write_section(&to_bytes(event.ids.iter().copied()))?;
+            entries.extend(&event.bytes);
+            entries.extend(to_bytes([ids.offset, ids.size]));
         }
-        let start = writer.position;
-        for (event, ids) in events.all().iter().zip(id_sections) {
-            writer.bytes(&event.attr)?;
-            writer.words(&ids)?;
-        }
-        writer.attrs = [
-            events.all()[0].attr.len() as u64 + 16,
-            start,
-            writer.position - start,
-        ];
-        writer.data_offset = writer.position;
+        writer.layout = Some(FileLayout {
+            attr_size: events.all()[0].bytes.len() as u64 + FileSection::STORED_SIZE,
+            attrs: writer.write_section(&entries)?,
+            data_offset: writer.position,
+        });
         Ok(writer)
     }
 
     /// Starts a stream. `features` are those that will not come as records.
-    pub fn pipe(out: &'a File, events: &Events, features: &Features) -> io::Result<Self> {
-        let mut writer = Self::new(out, true);
-        writer.bytes(MAGIC)?;
-        writer.words(&[PIPE_HEADER_SIZE])?;
+    pub fn pipe(out: &'a File, events: &EventAttrs, features: &Features) -> io::Result<Self> {
+        let mut writer = Self::new(out);
+        writer.write_bytes(MAGIC)?;
+        writer.write_bytes(&PIPE_HEADER_SIZE.to_le_bytes())?;
         for event in events.all() {
-            let ids: Vec<_> = event.ids.iter().flat_map(|id| id.to_le_bytes()).collect();
-            if !writer.new_record(kind::HEADER_ATTR, 0, &[&event.attr, &ids])? {
-                return Err(io::Error::other(
-                    "an event has too many ids for a pipe; write to a file instead",
-                ));
+            let ids = to_bytes(event.ids.iter().copied());
+            if !writer.write_if_it_fits(PERF_RECORD_HEADER_ATTR, 0, &[&event.bytes, &ids])? {
+                let problem = "an event has too many ids for a pipe; write to a file instead";
+                return Err(io::Error::other(problem));
             }
         }
-        for (&feature, data) in features
-            .0
-            .iter()
-            .filter(|&(&feature, _)| !is_about_storage(feature))
-        {
+        for (&feature, data) in &features.0 {
             match feature {
-                TRACING_DATA => {
-                    let size = data.len().next_multiple_of(8);
-                    writer.new_record(
-                        kind::HEADER_TRACING_DATA,
-                        0,
-                        &[&(size as u32).to_le_bytes()],
-                    )?;
-                    writer.bytes(data)?;
-                    writer.bytes(&[0; 8][..size - data.len()])?;
-                }
-                BUILD_ID => {
-                    for record in features.build_id_records() {
-                        writer.new_record(
-                            kind::HEADER_BUILD_ID,
-                            record.misc,
-                            &[record.body().rest()],
-                        )?;
-                    }
-                }
-                AUXTRACE => {}
-                // A feature too large for a record has no form in a pipe.
+                HEADER_TRACING_DATA => writer.write_tracing_data(data)?,
+                HEADER_BUILD_ID => writer.write_build_ids(features)?,
+                // This is an index of places in a file, which a pipe does not have.
+                HEADER_AUXTRACE => {}
+                HEADER_COMPRESSED | HEADER_DIR_FORMAT => {}
                 _ => {
-                    _ = writer.new_record(
-                        kind::HEADER_FEATURE,
-                        0,
-                        &[&feature.to_le_bytes(), data],
-                    )?
+                    // A feature too large for a record has no form in a pipe, and is left out.
+                    let parts = [&feature.to_le_bytes(), &data[..]];
+                    writer.write_if_it_fits(PERF_RECORD_HEADER_FEATURE, 0, &parts)?;
                 }
             }
         }
         Ok(writer)
     }
 
-    fn new(out: &'a File, is_pipe: bool) -> Self {
-        let out = BufWriter::with_capacity(1 << 18, out);
+    fn new(out: &'a File) -> Self {
         Self {
-            out,
+            out: BufWriter::with_capacity(BUFFER_SIZE, out),
             position: 0,
-            is_pipe,
-            attrs: [0; 3],
-            data_offset: 0,
+            layout: None,
             auxtrace_index: Vec::new(),
         }
     }
 
-    /// Passes on a record of the input, with its payload.
-    pub fn copy(&mut self, record: &Record) -> io::Result<()> {
-        match record.kind {
-            // The events were written at the start.
-            kind::HEADER_ATTR => return Ok(()),
-            kind::HEADER_FEATURE if record.body().u64().is_some_and(is_about_storage) => {
-                return Ok(());
-            }
-            kind::AUXTRACE => self
-                .auxtrace_index
-                .extend([self.position, record.bytes.len() as u64]),
-            _ => {}
-        }
-        self.bytes(record.bytes)?;
-        if let Some(Payload { file, offset, size }) = record.payload {
-            let mut buffer = vec![0; size.min(1 << 18) as usize];
-            for done in (0..size).step_by(buffer.len()) {
-                let part = &mut buffer[..(size - done).min(1 << 18) as usize];
-                file.read_exact_at(part, offset + done)?;
-                self.bytes(part)?;
-            }
+    fn write_tracing_data(&mut self, data: &[u8]) -> io::Result<()> {
+        let size = data.len().next_multiple_of(8);
+        self.write_if_it_fits(
+            PERF_RECORD_HEADER_TRACING_DATA,
+            0,
+            &[&(size as u32).to_le_bytes()],
+        )?;
+        self.write_bytes(data)?;
+        self.write_bytes(&[0; 8][..size - data.len()])
+    }
+
+    fn write_build_ids(&mut self, features: &Features) -> io::Result<()> {
+        for record in features.build_id_records() {
+            let body = record.body().rest();
+            self.write_if_it_fits(PERF_RECORD_HEADER_BUILD_ID, record.misc, &[body])?;
         }
         Ok(())
     }
 
-    pub fn bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
+    /// Passes on a record of the input, with its attachment.
+    pub fn copy(&mut self, record: &PerfRecord) -> io::Result<()> {
+        let is_obsolete = match record.kind {
+            // The events were written at the start.
+            PERF_RECORD_HEADER_ATTR => true,
+            PERF_RECORD_HEADER_FEATURE => record.body().u64().is_some_and(is_about_storage),
+            _ => false,
+        };
+        if is_obsolete {
+            return Ok(());
+        }
+        let section = self.write_section(record.bytes)?;
+        if record.kind == PERF_RECORD_AUXTRACE {
+            self.auxtrace_index.push(section);
+        }
+        match record.attachment {
+            Some(attachment) => self.copy_attachment(attachment),
+            None => Ok(()),
+        }
+    }
+
+    fn copy_attachment(&mut self, Attachment { file, section }: Attachment) -> io::Result<()> {
+        let mut piece = Vec::new();
+        for done in (0..section.size).step_by(BUFFER_SIZE) {
+            piece.resize((section.size - done).min(BUFFER_SIZE as u64) as usize, 0);
+            file.read_exact_at(&mut piece, section.offset + done)?;
+            self.write_bytes(&piece)?;
+        }
+        Ok(())
+    }
+
+    pub fn write_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.position += bytes.len() as u64;
         self.out.write_all(bytes)
     }
 
-    fn words(&mut self, words: &[u64]) -> io::Result<()> {
-        words
-            .iter()
-            .try_for_each(|word| self.bytes(&word.to_le_bytes()))
+    /// Writes the bytes, and says where they went.
+    fn write_section(&mut self, bytes: &[u8]) -> io::Result<FileSection> {
+        let section = FileSection {
+            offset: self.position,
+            size: bytes.len() as u64,
+        };
+        self.write_bytes(bytes)?;
+        Ok(section)
     }
 
-    /// Says whether the record was small enough to write.
-    fn new_record(&mut self, kind: u32, misc: u16, parts: &[&[u8]]) -> io::Result<bool> {
+    /// Writes a new record, and says whether it was small enough for that.
+    fn write_if_it_fits(&mut self, kind: u32, misc: u32, parts: &[&[u8]]) -> io::Result<bool> {
         let mut record = Vec::new();
-        build_record(&mut record, kind, misc, parts)
-            .map_or(Ok(false), |()| self.bytes(&record).map(|()| true))
+        if build_record(&mut record, kind, misc, parts).is_none() {
+            return Ok(false);
+        }
+        self.write_bytes(&record)?;
+        Ok(true)
     }
 
     pub fn finish(mut self, mut features: Features) -> io::Result<()> {
-        if self.is_pipe {
+        let Some(layout) = self.layout else {
             return self.out.flush();
-        }
+        };
+        let data_size = self.position - layout.data_offset;
         features.0.retain(|&feature, _| !is_about_storage(feature));
-        if let Some(index) = features.0.get_mut(&AUXTRACE) {
-            let count = self.auxtrace_index.len() as u64 / 2;
-            *index = [count]
-                .iter()
-                .chain(&self.auxtrace_index)
-                .flat_map(|word| word.to_le_bytes())
-                .collect();
+        if let Some(index) = features.0.get_mut(&HEADER_AUXTRACE) {
+            *index = to_bytes([self.auxtrace_index.len() as u64]);
+            for section in &self.auxtrace_index {
+                index.extend(to_bytes([section.offset, section.size]));
+            }
         }
-        let data_size = self.position - self.data_offset;
-        let (mut offset, mut bits) = (self.position + 16 * features.0.len() as u64, [0u64; 4]);
-        for (&feature, data) in &features.0 {
-            bits[feature as usize / 64] |= 1 << (feature % 64);
-            self.words(&[offset, data.len() as u64])?;
-            offset += data.len() as u64;
-        }
-        features.0.values().try_for_each(|data| self.bytes(data))?;
+        self.write_features(&features)?;
         self.out.flush()?;
 
-        let fields = [
-            &[u64::from_le_bytes(*MAGIC), FILE_HEADER_SIZE][..],
-            &self.attrs,
-            &[self.data_offset, data_size, 0, 0],
-            &bits,
-        ];
-        self.out.get_ref().write_all_at(
-            &fields
-                .concat()
-                .into_iter()
-                .flat_map(u64::to_le_bytes)
-                .collect::<Vec<_>>(),
-            0,
-        )
+        let mut bitmap = [0; HEADER_FEAT_BITS / 8];
+        for &feature in features.0.keys() {
+            bitmap[feature as usize / 8] |= 1 << (feature % 8);
+        }
+        let mut header = MAGIC.to_vec();
+        header.extend(to_bytes([FILE_HEADER_SIZE, layout.attr_size]));
+        header.extend(to_bytes([layout.attrs.offset, layout.attrs.size]));
+        header.extend(to_bytes([layout.data_offset, data_size]));
+        let unused_event_types = [0; FileSection::STORED_SIZE as usize];
+        header.extend(unused_event_types);
+        header.extend(bitmap);
+        self.out.get_ref().write_all_at(&header, 0)
+    }
+
+    /// A table of their sections comes first.
+    fn write_features(&mut self, features: &Features) -> io::Result<()> {
+        let mut offset = self.position + FileSection::STORED_SIZE * features.0.len() as u64;
+        for data in features.0.values() {
+            self.write_bytes(&to_bytes([offset, data.len() as u64]))?;
+            offset += data.len() as u64;
+        }
+        for data in features.0.values() {
+            self.write_bytes(data)?;
+        }
+        Ok(())
     }
 }

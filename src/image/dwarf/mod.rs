@@ -1,22 +1,28 @@
 //! An image's debug sections. Two threads each write a part, and the parts are then linked.
 
+mod inlined;
 mod unit;
 
 use std::ops::Range;
 
 use gimli::write::{
-    self, Dwarf, EndianVec, RelocateWriter, Relocation, RelocationTarget, Sections,
+    self, Dwarf, EndianVec, RelocateWriter, Relocation, RelocationTarget, Sections, Writer,
 };
 use gimli::{LittleEndian, SectionId};
-use unit::{Names, UnitBuilder};
+use unit::{PartNames, UnitBuilder};
 
-use super::{Function, Image};
+use super::{Image, PlacedFunction};
 use crate::base::bytes::Cursor;
 use crate::base::machine::Machine;
 use crate::sys::parallel::join;
 
 /// Readers parse a whole unit to answer for one address, so units are kept small.
 const FUNCTIONS_PER_UNIT: usize = 32;
+
+pub struct DebugSection {
+    pub name: &'static str,
+    pub bytes: Vec<u8>,
+}
 
 /// One part's share of a section.
 #[derive(Clone)]
@@ -42,66 +48,66 @@ impl RelocateWriter for Piece {
     }
 }
 
-pub fn sections(image: &Image) -> write::Result<Vec<(&'static str, Vec<u8>)>> {
-    let units: Vec<_> = image.functions.chunks(FUNCTIONS_PER_UNIT).collect();
-    let (first, second) =
-        units.split_at(units.partition_point(|unit| unit[0].0 < image.text_end / 2));
-    let (first, second) = match second {
-        [] => (part(first, image.machine), part(second, image.machine)),
-        _ => join(
-            || part(first, image.machine),
-            || part(second, image.machine),
-        ),
+pub fn sections(image: &Image) -> write::Result<Vec<DebugSection>> {
+    let units: Vec<_> = image.functions.raw.chunks(FUNCTIONS_PER_UNIT).collect();
+    let middle = units.partition_point(|unit| span_of(unit).start < image.text_end / 2);
+    let write_first = || write_part(&units[..middle], image.machine);
+    let write_second = || write_part(&units[middle..], image.machine);
+    let (first, second) = if middle == units.len() {
+        (write_first(), write_second())
+    } else {
+        join(write_first, write_second)
     };
-    let (mut all, mut second) = (first?, second?);
-    link(&mut all, |_| 0)?;
-    link(&mut second, |section| {
-        all.get(section)
-            .map_or(0, |piece| piece.bytes.slice().len())
+    let mut first = first?;
+    let mut second = second?;
+    link(&mut first, |_| 0)?;
+    link(&mut second, |id| {
+        first.get(id).map_or(0, |piece| piece.bytes.len())
     })?;
 
     let mut linked = Vec::new();
-    all.for_each_mut(|id, piece| {
+    first.for_each_mut(|id, piece| {
         let mut bytes = piece.bytes.take();
-        bytes.extend(
-            second
-                .get_mut(id)
-                .map(|piece| piece.bytes.take())
-                .unwrap_or_default(),
-        );
+        if let Some(rest) = second.get_mut(id) {
+            bytes.extend(rest.bytes.take());
+        }
         if id == SectionId::DebugInfo {
+            let ranges = address_ranges(&bytes, &units);
             linked.insert(
                 0,
-                (
-                    ".debug_aranges",
-                    address_ranges(&bytes, units.iter().map(|unit| span_of(unit))),
-                ),
+                DebugSection {
+                    name: ".debug_aranges",
+                    bytes: ranges,
+                },
             );
         }
-        linked.push((id.name(), bytes));
+        linked.push(DebugSection {
+            name: id.name(),
+            bytes,
+        });
         write::Result::Ok(())
     })?;
-    linked.retain(|(_, bytes)| !bytes.is_empty());
+    linked.retain(|section| !section.bytes.is_empty());
     Ok(linked)
 }
 
-fn span_of(functions: &[(u64, Function)]) -> Range<u64> {
-    let (last_start, last) = &functions[functions.len() - 1];
-    functions[0].0..last_start + last.size()
+/// A unit is never empty.
+fn span_of(unit: &[PlacedFunction]) -> Range<u64> {
+    unit[0].offset..unit[unit.len() - 1].end()
 }
 
-fn part(units: &[&[(u64, Function)]], machine: Machine) -> write::Result<Sections<Piece>> {
+fn write_part(units: &[&[PlacedFunction]], machine: Machine) -> write::Result<Sections<Piece>> {
     let mut sections = Sections::new(Piece {
         bytes: EndianVec::new(LittleEndian),
         offsets: Vec::new(),
     });
-    let mut names = Names::default();
-    for functions in units {
-        let mut builder = UnitBuilder::new(&span_of(functions), machine, &mut names);
-        functions
-            .iter()
-            .for_each(|(address, function)| builder.add(*address, function));
-        // One unit at a time, since entries take far more memory than their bytes.
+    let mut names = PartNames::default();
+    for &unit in units {
+        let mut builder = UnitBuilder::new(&span_of(unit), machine, &mut names);
+        for placed in unit {
+            builder.add(placed);
+        }
+        // Units are written one at a time, since entries take far more memory than their bytes.
         let mut dwarf = Dwarf::new();
         dwarf.units.add(builder.unit);
         dwarf
@@ -115,48 +121,43 @@ fn part(units: &[&[(u64, Function)]], machine: Machine) -> write::Result<Section
 /// Fills in a part's offsets, given where its piece of each section will start.
 fn link(part: &mut Sections<Piece>, start_of: impl Fn(SectionId) -> usize) -> write::Result<()> {
     part.for_each_mut(|_, piece| {
-        std::mem::take(&mut piece.offsets).into_iter().try_for_each(
-            |Relocation {
-                 offset,
-                 size,
-                 target,
-                 addend,
-                 ..
-             }| {
-                let RelocationTarget::Section(section) = target else {
-                    return Err(write::Error::InvalidAddress);
-                };
-                write::Writer::write_udata_at(
-                    &mut piece.bytes,
-                    offset,
-                    start_of(section) as u64 + addend as u64,
-                    size,
-                )
-            },
-        )
+        for relocation in std::mem::take(&mut piece.offsets) {
+            let RelocationTarget::Section(section) = relocation.target else {
+                return Err(write::Error::InvalidAddress);
+            };
+            let value = start_of(section) as u64 + relocation.addend as u64;
+            piece
+                .bytes
+                .write_udata_at(relocation.offset, value, relocation.size)?;
+        }
+        Ok(())
     })
 }
 
-/// gimli has no writer for this section, which libdw needs to find a unit.
-fn address_ranges(debug_info: &[u8], spans: impl Iterator<Item = Range<u64>>) -> Vec<u8> {
-    let (mut units, mut out) = (Cursor::new(debug_info), Vec::new());
-    for span in spans {
-        let offset = (debug_info.len() - units.rest().len()) as u32;
-        units.u32().and_then(|length| units.take(length.into()));
-        out.extend(
-            [
-                &44u32.to_le_bytes()[..],
-                &[2, 0],
-                &offset.to_le_bytes(),
-                &[8, 0, 0, 0, 0, 0],
-            ]
-            .concat(),
-        );
-        out.extend(
-            [span.start, span.end - span.start, 0, 0]
-                .map(u64::to_le_bytes)
-                .as_flattened(),
-        );
+/// gimli has no writer for `.debug_aranges`, which libdw needs to find a unit.
+fn address_ranges(debug_info: &[u8], units: &[&[PlacedFunction]]) -> Vec<u8> {
+    /// The header's other fields with their padding, one range, and the empty range that ends a set.
+    const UNIT_LENGTH: u32 = 12 + 16 + 16;
+    const VERSION: u16 = 2;
+    const ADDRESS_SIZE: u8 = 8;
+    const SEGMENT_SIZE: u8 = 0;
+
+    let mut out = Vec::new();
+    let mut unread = Cursor::new(debug_info);
+    for unit in units {
+        let debug_info_offset = (debug_info.len() - unread.rest().len()) as u32;
+        if let Some(length) = unread.u32() {
+            unread.take(length.into());
+        }
+        out.extend(UNIT_LENGTH.to_le_bytes());
+        out.extend(VERSION.to_le_bytes());
+        out.extend(debug_info_offset.to_le_bytes());
+        out.extend([ADDRESS_SIZE, SEGMENT_SIZE]);
+        out.resize(out.len().next_multiple_of(16), 0);
+        let span = span_of(unit);
+        for word in [span.start, span.end - span.start, 0, 0] {
+            out.extend(word.to_le_bytes());
+        }
     }
     out
 }

@@ -6,7 +6,7 @@ mod data;
 use std::io::{self, Write};
 
 pub use self::data::TIME_SLICES;
-use crate::stacks::Profile;
+use super::View;
 
 /// The source of one JavaScript module.
 struct PageScript {
@@ -51,12 +51,12 @@ const SCRIPTS: &[PageScript] = &embed![
     "tooltip.js",
 ];
 
-pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
+pub fn write(view: &View, out: &mut impl Write) -> io::Result<()> {
     let template = include_str!("page.html");
     let rest = copy_until(template, "/*STYLE*/", out)?;
     out.write_all(include_bytes!("page.css"))?;
     let rest = copy_until(rest, "/*DATA*/", out)?;
-    data::write_data(profile, out)?;
+    data::write_data(view, out)?;
     let rest = copy_until(rest, "/*IMPORTS*/", out)?;
     write_import_map(out)?;
     out.write_all(rest.as_bytes())

@@ -2,43 +2,30 @@
 
 #![allow(unsafe_code)]
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 
-use parking_lot::Mutex;
+use bytes::Bytes;
 
-/// A process gets about 65,000 mappings, and without a spare one it cannot even allocate.
-const MOST_MAPPINGS: usize = 16_384;
+/// A smaller file is copied. A process gets only about 65,000 mappings, and stock `perf inject`
+/// makes that many small files.
+const SMALLEST_MAPPED_FILE: u64 = 256 << 10;
 
-/// By device, inode and size. A mapping keeps its inode from being reused.
-static MAPPED: Mutex<BTreeMap<[u64; 3], &'static [u8]>> = Mutex::new(BTreeMap::new());
-
-/// The file's bytes, for the rest of the process.
-pub fn map(file: &File) -> io::Result<&'static [u8]> {
-    let metadata = file.metadata()?;
-    let (identity, mut mapped) = (
-        [metadata.dev(), metadata.ino(), metadata.len()],
-        MAPPED.lock(),
-    );
-    if let Some(bytes) = mapped.get(&identity) {
-        return Ok(bytes);
-    }
-    if mapped.len() >= MOST_MAPPINGS {
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(metadata.len() as usize)?;
-        bytes.resize(metadata.len() as usize, 0);
-        return file.read_exact_at(&mut bytes, 0).map(|()| &*bytes.leak());
+/// The bytes that the file has now. They are unmapped when the last slice of them is dropped.
+pub fn map(file: &File) -> io::Result<Bytes> {
+    let size = file.metadata()?.len();
+    if size < SMALLEST_MAPPED_FILE {
+        let mut bytes = vec![0; size as usize];
+        file.read_exact_at(&mut bytes, 0)?;
+        return Ok(bytes.into());
     }
     // SAFETY: dumps only grow and libraries are replaced rather than rewritten, so these bytes do
     // not change. Every reader checks its bounds as it goes, so a file that is rewritten all the
     // same gives wrong results but no stray access. Reading one that has been cut short raises
     // SIGBUS, which `truncation.rs` turns into a message.
     let mapping = unsafe { memmap2::Mmap::map(file)? };
-    Ok(mapped
-        .entry(identity)
-        .or_insert(Box::leak(Box::new(mapping))))
+    Ok(Bytes::from_owner(mapping))
 }
 
 #[cfg(test)]
@@ -47,27 +34,24 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn neither_repeats_nor_many_files_use_up_the_mappings() {
-        let holding = |number: u32| {
-            let file = File::from(memfd_create(c"test", MFdFlags::empty()).unwrap());
-            file.write_all_at(&number.to_le_bytes(), 0).unwrap();
-            file
-        };
-        let file = holding(0);
-        assert!(std::ptr::eq(map(&file).unwrap(), map(&file).unwrap()));
-        file.write_all_at(b"more", 4).unwrap();
-        assert_eq!(map(&file).unwrap().len(), 8);
+    fn is_mapped(name: &str) -> bool {
+        let maps = crate::sys::procfs::read("self", "maps").unwrap();
+        maps.contains(name)
+    }
 
-        for number in 0..70_000 {
-            assert_eq!(map(&holding(number)).unwrap(), number.to_le_bytes());
-        }
-        assert!(
-            crate::sys::procfs::read("self", "maps")
-                .unwrap()
-                .lines()
-                .count()
-                < 20_000
-        );
+    #[test]
+    fn only_a_large_file_is_mapped_and_only_while_its_bytes_are_held() {
+        let file = File::from(memfd_create(c"grows", MFdFlags::empty()).unwrap());
+        file.write_all_at(b"small", 0).unwrap();
+        let small = map(&file).unwrap();
+        assert_eq!(small, "small");
+        assert!(!is_mapped("memfd:grows"));
+
+        file.set_len(SMALLEST_MAPPED_FILE).unwrap();
+        let slice = map(&file).unwrap().slice(..5);
+        assert_eq!(slice, "small");
+        assert!(is_mapped("memfd:grows"));
+        drop(slice);
+        assert!(!is_mapped("memfd:grows"));
     }
 }

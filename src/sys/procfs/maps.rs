@@ -24,6 +24,8 @@ pub struct Mapping {
     pub path: Option<PathBuf>,
     /// Whether the file has lost that name since it was mapped.
     pub is_deleted: bool,
+    /// Whether it is the library that the kernel puts into every process.
+    pub is_vdso: bool,
 }
 
 /// A process's mappings, in ascending order of address.
@@ -49,6 +51,7 @@ impl Mapping {
             inode,
             path: path_in_name(name),
             is_deleted: name.ends_with(DELETED_SUFFIX),
+            is_vdso: name == "[vdso]",
         })
     }
 

@@ -210,7 +210,7 @@ impl MethodSource for ReadMethods {
 
     fn add_line_table(&self, method: ReadId, buffer: &mut LineBuffer) -> LineSpan {
         let table = self.methods[method.0].lines;
-        buffer.add_table(self.lines.entries(table))
+        buffer.add_table(self.lines.entries(table).iter().copied())
     }
 
     fn fill_in(&self, method: ReadId, info: &mut MethodInfo) -> Option<()> {

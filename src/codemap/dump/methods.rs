@@ -1,0 +1,129 @@
+//! The Java methods that a meta file names, and which of them the interpreter ran where.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use crate::base::{Address, Time};
+use crate::formats::meta::{self, LineTable, MetaReader, MetaRecord, MethodId};
+use crate::java::names::{Style, method_name, without_serial_number};
+
+/// A method as the interpreter runs it.
+#[derive(Clone, Debug)]
+pub struct InterpretedMethod {
+    pub id: MethodId,
+    /// This is empty for a native method.
+    pub bytecodes: Range<Address>,
+    pub(super) packed_lines: Bytes,
+}
+
+impl InterpretedMethod {
+    /// The line of the bytecode at `pointer`. 0 if that is unknown, or is another method's.
+    pub fn line_at(&self, pointer: Address) -> u32 {
+        if !self.bytecodes.contains(&pointer) {
+            return 0;
+        }
+        LineTable(&self.packed_lines).line_at(pointer.offset_from(self.bytecodes.start) as u32)
+    }
+}
+
+/// From this time on, a `Method*` stands for this method. `None` if we cannot tell for which.
+struct Tenure {
+    from: Time,
+    method: Option<InterpretedMethod>,
+}
+
+#[derive(Default)]
+pub struct MethodDirectory {
+    /// The record that defines each method. Most are never asked for, so they stay undecoded.
+    definitions: FxHashMap<MethodId, Bytes>,
+    /// For each `Method*`, in time order. Few addresses are ever used twice.
+    tenures: FxHashMap<Address, SmallVec<[Tenure; 1]>>,
+}
+
+impl MethodDirectory {
+    pub fn get(&self, id: MethodId) -> Option<meta::Method<'_>> {
+        match MetaReader::new(self.definitions.get(&id)?, 0).next()? {
+            Ok(MetaRecord::Method(method)) => Some(method),
+            _ => None,
+        }
+    }
+
+    pub fn name(&self, id: MethodId, style: Style) -> String {
+        let Some(method) = self.get(id) else {
+            return "[unknown method]".to_owned();
+        };
+        // Earlier releases recorded the serial numbers of some generated classes.
+        let class = without_serial_number(method.class);
+        method_name(style, &class, method.name, method.descriptor)
+    }
+
+    /// Empty if unknown.
+    pub fn file(&self, id: MethodId) -> &str {
+        self.get(id).map_or("", |method| method.file)
+    }
+
+    pub(super) fn define(&mut self, id: MethodId, record: Bytes) {
+        self.definitions.insert(id, record);
+    }
+
+    /// Gives a `Method*` to `method`. Without a time, an address that has had several methods
+    /// stands for none of them.
+    pub(super) fn assign(
+        &mut self,
+        address: Address,
+        from: Option<Time>,
+        method: Option<InterpretedMethod>,
+    ) {
+        let tenures = self.tenures.entry(address).or_default();
+        if let Some(from) = from {
+            let position = tenures.partition_point(|tenure| tenure.from <= from);
+            tenures.insert(position, Tenure { from, method });
+        } else if let Some(only) = tenures.first_mut() {
+            only.method = None;
+        } else {
+            tenures.push(Tenure {
+                from: Time::ORIGIN,
+                method,
+            });
+        }
+    }
+
+    pub(super) fn interpreted_at(
+        &self,
+        address: Address,
+        time: Time,
+    ) -> Option<&InterpretedMethod> {
+        let tenures = self.tenures.get(&address)?;
+        let begun = tenures.partition_point(|tenure| tenure.from <= time);
+        tenures[..begun].last()?.method.as_ref()
+    }
+
+    #[cfg(feature = "_fuzzing")]
+    pub fn all_interpreted(&self) -> impl Iterator<Item = &InterpretedMethod> {
+        self.tenures
+            .values()
+            .flatten()
+            .filter_map(|tenure| tenure.method.as_ref())
+    }
+
+    pub fn len(&self) -> usize {
+        self.definitions.len()
+    }
+
+    /// Forgets the methods that no sample from `horizon` on can need. `in_code` are those that
+    /// compiled code still refers to, and later records may refer to those from `oldest` on.
+    pub fn retire(&mut self, horizon: Time, in_code: &FxHashSet<MethodId>, oldest: MethodId) {
+        let mut interpreted = FxHashSet::default();
+        for tenures in self.tenures.values_mut() {
+            let begun = tenures.partition_point(|tenure| tenure.from <= horizon);
+            tenures.drain(..begun.saturating_sub(1));
+            let methods = tenures.iter().filter_map(|tenure| tenure.method.as_ref());
+            interpreted.extend(methods.map(|method| method.id));
+        }
+        self.definitions
+            .retain(|id, _| *id >= oldest || in_code.contains(id) || interpreted.contains(id));
+    }
+}

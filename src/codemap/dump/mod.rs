@@ -1,0 +1,166 @@
+//! What one dump and its meta file have said so far. `reading.rs` adds to it as the files grow.
+
+mod input;
+mod methods;
+mod reading;
+
+use std::sync::Arc;
+
+pub use input::{DumpBytes, DumpFiles};
+pub use methods::{InterpretedMethod, MethodDirectory};
+use reading::Reading;
+
+use super::{LoadedCode, Origin};
+use crate::base::machine::Machine;
+use crate::base::{Address, Time};
+use crate::formats::meta::{self, MethodId};
+use crate::java::names::{NATIVE_MARK, Style};
+use crate::jitdump::Header;
+use crate::source::{Clock, Marker};
+
+slotmap::new_key_type! {
+    pub struct DumpId;
+}
+
+/// A Java method. Its id means something only in its dump.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct DumpMethod {
+    pub dump: DumpId,
+    pub method: MethodId,
+}
+
+/// How the times in a dump become times on the samples' clock.
+#[derive(Clone)]
+pub enum Dating {
+    SameClock,
+    FromCycles(Arc<dyn Fn(u64) -> Time + Send + Sync>),
+    /// The clocks do not compare, so only what holds at all times is of use.
+    Undated,
+}
+
+impl Dating {
+    pub fn between(header: &Header, clock: &Clock) -> Self {
+        if header.arch_timestamps {
+            clock
+                .from_cycles
+                .clone()
+                .map_or(Self::Undated, Self::FromCycles)
+        } else if clock.is_monotonic {
+            Self::SameClock
+        } else {
+            Self::Undated
+        }
+    }
+
+    fn convert(&self, timestamp: u64) -> Option<Time> {
+        match self {
+            Self::SameClock => Some(Time(timestamp)),
+            Self::FromCycles(convert) => Some(convert(timestamp)),
+            Self::Undated => None,
+        }
+    }
+}
+
+pub struct Dump {
+    pub header: Header,
+    /// Our agent wrote it, so its loads are dated back already.
+    pub has_meta: bool,
+    /// It holds a JVM's code, whichever agent wrote it.
+    pub is_hotspot: bool,
+    pub vm: Option<meta::Vm>,
+    /// How the dump spells methods.
+    pub style: Style,
+    pub methods: MethodDirectory,
+    /// The times at which the agent dropped records because its disk was too slow.
+    pub losses: Vec<Marker>,
+    /// What was wrong with records that had to be passed over.
+    pub faults: Vec<String>,
+    id: DumpId,
+    dating: Dating,
+    /// When the agent stopped following the JVM, or could no longer write.
+    stopped: Option<Time>,
+    last_watermark: Option<meta::Watermark>,
+    /// `None` once the files have been read to their end.
+    reading: Option<Reading>,
+}
+
+impl Dump {
+    pub fn machine(&self) -> Option<Machine> {
+        Machine::from_elf(self.header.elf_machine)
+    }
+
+    pub fn is_dated(&self) -> bool {
+        !matches!(self.dating, Dating::Undated)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.reading.is_none()
+    }
+
+    /// All code that ran up to this time has been read. Nothing vouches for a growing dump without
+    /// watermarks.
+    pub fn complete_until(&self) -> Time {
+        if self.has_ended() {
+            return Time::NEVER;
+        }
+        self.last_watermark.map_or(Time::ORIGIN, |last| last.time)
+    }
+
+    /// Whether nothing more will be read.
+    fn has_ended(&self) -> bool {
+        self.is_finished() || self.agent_has_ended()
+    }
+
+    /// The agent ends its files with a stop, or at exit with a watermark that never expires.
+    fn agent_has_ended(&self) -> bool {
+        let has_exited = self
+            .last_watermark
+            .is_some_and(|last| last.expires == Time::NEVER);
+        self.stopped.is_some() || has_exited
+    }
+
+    /// From this time on, any method may have been replaced without our knowing. Stubs stay.
+    pub fn trusted_until(&self) -> Time {
+        if !self.has_meta || !self.is_dated() {
+            return Time::NEVER;
+        }
+        if !self.has_ended() {
+            return self.complete_until().next();
+        }
+        // A file that lacks the watermark which it promised was cut off, by a kill or by a disk
+        // that is full or stalled.
+        let expiry = self.last_watermark.map_or(Time::NEVER, |last| last.expires);
+        expiry.min(self.stopped.unwrap_or(Time::NEVER))
+    }
+
+    /// The same, but only if no later record can move it.
+    pub fn final_end(&self) -> Time {
+        if self.has_ended() {
+            self.trusted_until()
+        } else {
+            Time::NEVER
+        }
+    }
+
+    /// No later record refers to a method with a smaller id.
+    pub fn oldest_method(&self) -> MethodId {
+        self.last_watermark.unwrap_or_default().oldest_method
+    }
+
+    /// The code's name in another style, where the meta file allows that.
+    pub fn styled_name(&self, code: &LoadedCode, style: Style) -> String {
+        match &code.origin {
+            Origin::Method(compiled) => self.methods.name(compiled.method, style),
+            Origin::Trampoline { method, .. } => self.methods.name(*method, style) + NATIVE_MARK,
+            Origin::Undescribed | Origin::Stub(_) | Origin::Dropped => code.name().into_owned(),
+        }
+    }
+
+    /// The method that a `Method*` stood for at `time`.
+    pub fn interpreted_at(&self, address: Address, time: Time) -> Option<&InterpretedMethod> {
+        if time >= self.trusted_until() {
+            return None;
+        }
+        self.methods.interpreted_at(address, time)
+    }
+}

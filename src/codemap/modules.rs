@@ -1,0 +1,243 @@
+//! The executable files that processes have mapped, and finding those very files. Another build at
+//! the same path would give wrong names.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+use object::Object;
+use rustc_hash::FxHashMap;
+
+use crate::base::Pid;
+use crate::base::table::{Table, table_id};
+use crate::base::text::hex;
+use crate::source::FileIdentity;
+use crate::sys::files::{self, Root};
+use crate::sys::procfs;
+
+/// perf keeps no more of a build-id than this.
+const LONGEST_BUILD_ID: usize = 20;
+
+table_id!(ModuleId);
+
+/// What a mapped file is, as far as its name tells.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ModuleKind {
+    /// `inject` or `perf inject` wrote it, for generated code.
+    Image,
+    Jvm,
+    Native,
+}
+
+pub struct Module {
+    identity: FileIdentity,
+    pub kind: ModuleKind,
+    /// The process that mapped it first, through which it may still be reached.
+    pid: Pid,
+    /// It is looked for only when a sample needs it.
+    file: OnceLock<Option<ModuleFile>>,
+}
+
+pub struct ModuleFile {
+    /// This leads to exactly that file for as long as it is held.
+    pub path: PathBuf,
+    pub bytes: Bytes,
+    /// It keeps a path in `/proc/self/fd` alive.
+    _handle: Option<File>,
+}
+
+/// A module is kept when its process ends, since the next one mostly maps the same files.
+pub struct Modules {
+    all: Table<ModuleId, Module>,
+    ids: FxHashMap<FileIdentity, ModuleId>,
+    /// The folder of files that were kept with the recording.
+    kept: Option<PathBuf>,
+    is_from_this_kernel: bool,
+}
+
+impl Modules {
+    pub(super) fn new(kept: Option<PathBuf>, is_from_this_kernel: bool) -> Self {
+        Self {
+            all: Table::new(),
+            ids: FxHashMap::default(),
+            kept,
+            is_from_this_kernel,
+        }
+    }
+
+    pub(super) fn add(&mut self, identity: FileIdentity, pid: Pid) -> ModuleId {
+        if let Some(&id) = self.ids.get(&identity) {
+            return id;
+        }
+        let name = identity
+            .path
+            .file_name()
+            .unwrap_or_default()
+            .as_encoded_bytes();
+        let kind = if name.starts_with(b"jitted-") {
+            ModuleKind::Image
+        } else if name.starts_with(b"libjvm.so") {
+            ModuleKind::Jvm
+        } else {
+            ModuleKind::Native
+        };
+        let module = Module {
+            identity: identity.clone(),
+            kind,
+            pid,
+            file: OnceLock::new(),
+        };
+        let id = self.all.push_and_get_key(module);
+        self.ids.insert(identity, id);
+        id
+    }
+
+    pub fn get(&self, id: ModuleId) -> &Module {
+        &self.all[id]
+    }
+
+    pub fn file(&self, id: ModuleId) -> Option<&ModuleFile> {
+        let module = &self.all[id];
+        module.file.get_or_init(|| self.find(module)).as_ref()
+    }
+
+    /// The files that were needed and not found.
+    pub fn missing(&self) -> Vec<&Path> {
+        let missing = self
+            .all
+            .iter()
+            .filter(|module| matches!(module.file.get(), Some(None)));
+        let paths = missing.map(|module| &*module.identity.path);
+        // Other names, such as `[vsyscall]`, are no files.
+        paths.filter(|path| path.is_absolute()).collect()
+    }
+
+    fn find(&self, module: &Module) -> Option<ModuleFile> {
+        if module.identity.path == Path::new("[vdso]") {
+            return if self.is_from_this_kernel {
+                own_vdso()
+            } else {
+                None
+            };
+        }
+        self.in_kept_folder(module)
+            .or_else(|| module.at(module.identity.path.clone(), Likeness::SameFile))
+            .or_else(|| module.in_container())
+            .or_else(|| module.in_live_process())
+            .or_else(|| module.in_perf_cache())
+    }
+
+    fn in_kept_folder(&self, module: &Module) -> Option<ModuleFile> {
+        let copy = files::find_kept_file(self.kept.as_ref()?, module.pid, &module.identity.path)?;
+        module.at(copy, Likeness::Copy)
+    }
+}
+
+/// What a file must be if no build-id identifies the module.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Likeness {
+    SameFile,
+    /// It was copied from the module, so its inode tells nothing.
+    Copy,
+}
+
+impl Module {
+    /// Without its folder, and without the kernel's note that it was deleted.
+    pub fn file_name(&self) -> std::borrow::Cow<'_, str> {
+        self.path()
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+    }
+
+    fn path(&self) -> &Path {
+        files::without_deleted_suffix(&self.identity.path)
+    }
+
+    fn at(&self, path: PathBuf, likeness: Likeness) -> Option<ModuleFile> {
+        let file = Root::ours()
+            .ok()?
+            .open(&std::path::absolute(&path).ok()?)
+            .ok()?;
+        let bytes = self.bytes_if_same(&file, likeness)?;
+        Some(ModuleFile {
+            path,
+            bytes,
+            _handle: None,
+        })
+    }
+
+    fn in_container(&self) -> Option<ModuleFile> {
+        let file = Root::of_foreign(self.pid)?.open(&self.identity.path).ok()?;
+        let bytes = self.bytes_if_same(&file, Likeness::SameFile)?;
+        Some(ModuleFile::held_open(file, bytes))
+    }
+
+    fn in_live_process(&self) -> Option<ModuleFile> {
+        let mappings = procfs::mappings(self.pid).ok()?;
+        let mapping = mappings.iter().find(|mapping| {
+            mapping.path.as_deref() == Some(self.path()) && self.may_have_inode(mapping.inode)
+        })?;
+        let file = files::open_mapped_elf(self.pid, &mappings, mapping)?;
+        let bytes = self.bytes_if_same(&file, Likeness::Copy)?;
+        Some(ModuleFile::held_open(file, bytes))
+    }
+
+    fn in_perf_cache(&self) -> Option<ModuleFile> {
+        let id = hex(self.identity.build_id.as_ref()?);
+        let (folder, name) = id.split_at_checked(2)?;
+        let home = PathBuf::from(std::env::var_os("HOME")?);
+        self.at(
+            home.join(format!(".debug/.build-id/{folder}/{name}/elf")),
+            Likeness::Copy,
+        )
+    }
+
+    /// An overlay file system may add high bits to an inode's number.
+    fn may_have_inode(&self, inode: u64) -> bool {
+        self.identity
+            .inode
+            .is_none_or(|own| own as u32 == inode as u32)
+    }
+
+    fn bytes_if_same(&self, file: &File, likeness: Likeness) -> Option<Bytes> {
+        let bytes = files::map(file).ok()?;
+        let elf = object::File::parse(&*bytes).ok()?;
+        let is_same = if let Some(wanted) = &self.identity.build_id {
+            let id = elf.build_id().ok()??;
+            // An older perf pads a short id with zeros.
+            wanted.starts_with(&id[..id.len().min(LONGEST_BUILD_ID)])
+        } else {
+            likeness == Likeness::Copy || self.may_have_inode(file.metadata().ok()?.ino())
+        };
+        is_same.then(|| bytes.clone())
+    }
+}
+
+impl ModuleFile {
+    /// For a file that has no path of its own among ours.
+    fn held_open(file: File, bytes: Bytes) -> Self {
+        Self {
+            path: Root::path_of(&file),
+            bytes,
+            _handle: Some(file),
+        }
+    }
+}
+
+/// A kernel gives every process the same vDSO, so a copy of ours serves.
+fn own_vdso() -> Option<ModuleFile> {
+    let mappings = procfs::mappings("self").ok()?;
+    let range = &mappings.iter().find(|mapping| mapping.is_vdso)?.range;
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    File::open("/proc/self/mem")
+        .ok()?
+        .read_exact_at(&mut bytes, range.start)
+        .ok()?;
+    let mut file = tempfile::tempfile().ok()?;
+    file.write_all(&bytes).ok()?;
+    Some(ModuleFile::held_open(file, bytes.into()))
+}

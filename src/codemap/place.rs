@@ -1,0 +1,199 @@
+//! Answering what was at an address of a process at some time.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::processes::{Backing, Occupant, Process};
+use super::timeline::Answer;
+use super::{CodeId, CodeMap, ModuleId, Origin, ProcessId};
+use crate::base::{Address, Time};
+
+/// Other writers report code after it has begun to run. We believe that they can be this late.
+const LATEST_REPORT: Duration = Duration::from_secs(5);
+/// This bounds the walk up a chain of forks.
+const MOST_ANCESTORS: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    Code {
+        id: CodeId,
+        offset: u32,
+    },
+    File {
+        module: ModuleId,
+        offset: u64,
+    },
+    /// Executable memory that neither a file nor a dump accounts for.
+    Anonymous(Gap),
+    Unmapped,
+}
+
+/// Why generated code has no name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Gap {
+    NoDump,
+    NotInDump,
+    /// What the dump has there was gone by then.
+    Unloaded,
+    AfterStop,
+    /// The agent dropped its record.
+    Dropped,
+    /// The address had several occupants, and no common clock tells them apart.
+    Ambiguous,
+}
+
+impl Gap {
+    /// This follows a count of samples in a message.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::NoDump => "in a process without a usable dump",
+            Self::NotInDump => "in code that the dump lacks",
+            Self::Unloaded => "where the dump's code had been unloaded",
+            Self::AfterStop => "after the agent had stopped",
+            Self::Dropped => "whose record the agent had dropped",
+            Self::Ambiguous => "at reused addresses, for lack of -k mono",
+        }
+    }
+}
+
+/// When a piece of code loses its name, and why.
+pub(super) struct CodeEnd {
+    pub time: Time,
+    pub gap: Gap,
+}
+
+/// What the dumps of a process say of an address.
+enum InDumps {
+    /// This is the answer, whatever is mapped there.
+    Decided(Place),
+    /// The code that was there has ended.
+    Ended(Gap),
+    Nothing,
+}
+
+fn overlap(first: &Range<Time>, second: &Range<Time>) -> Range<Time> {
+    first.start.max(second.start)..first.end.min(second.end)
+}
+
+impl CodeMap {
+    /// The answer holds for its span of time only until the map's generation changes.
+    pub fn find(&self, process: ProcessId, address: Address, time: Time) -> Answer<Place> {
+        let mut process = self.processes.get(process);
+        let mut answer = self.find_in(process, address, time);
+        // A forked process has its parent's memory as it was at the fork.
+        for _ in 0..MOST_ANCESTORS {
+            let (Place::Unmapped, Some(parent)) = (answer.found, process.parent) else {
+                break;
+            };
+            let parent = self.processes.get(parent);
+            answer.found = self.find_in(parent, address, process.start).found;
+            process = parent;
+        }
+        answer
+    }
+
+    fn find_in(&self, process: &Process, address: Address, time: Time) -> Answer<Place> {
+        let in_dumps = self.find_in_dumps(process, address, time);
+        if let InDumps::Decided(place) = in_dumps.found {
+            return Answer {
+                found: place,
+                valid: in_dumps.valid,
+            };
+        }
+        let mapping = process.mappings.find(address, time);
+        let mut valid = overlap(&in_dumps.valid, &mapping.valid);
+        let backing = mapping.found.map(|entry| entry.value);
+        if let Some(Backing::File { module, base }) = backing {
+            let offset = address.offset_from(base);
+            return Answer {
+                found: Place::File { module, offset },
+                valid,
+            };
+        }
+        if let InDumps::Ended(gap) = in_dumps.found {
+            return Answer {
+                found: Place::Anonymous(gap),
+                valid,
+            };
+        }
+
+        if let Some(id) = self.find_reported_late(process, address, time) {
+            let earliest = self.code(id).lifetime.start - LATEST_REPORT;
+            if time >= earliest {
+                valid.start = valid.start.max(earliest);
+                return Answer {
+                    found: self.place_in(id, address),
+                    valid,
+                };
+            }
+            valid.end = valid.end.min(earliest);
+        }
+        let found = match backing {
+            None => Place::Unmapped,
+            Some(_) if process.dumps.is_empty() => Place::Anonymous(Gap::NoDump),
+            Some(_) => Place::Anonymous(Gap::NotInDump),
+        };
+        Answer { found, valid }
+    }
+
+    fn find_in_dumps(&self, process: &Process, address: Address, time: Time) -> Answer<InDumps> {
+        let Answer {
+            found: entry,
+            mut valid,
+        } = process.code.find(address, time);
+        let found = match entry.map(|entry| entry.value) {
+            None => InDumps::Nothing,
+            Some(Occupant::Nameless(gap)) => InDumps::Decided(Place::Anonymous(gap)),
+            Some(Occupant::Gone(gap)) => InDumps::Ended(gap),
+            Some(Occupant::Code(id)) if matches!(self.code(id).origin, Origin::Dropped) => {
+                InDumps::Decided(Place::Anonymous(Gap::Dropped))
+            }
+            Some(Occupant::Code(id)) => {
+                let end = CodeEnd::of(self.code(id), self.dump_of(id).trusted_until());
+                if time < end.time {
+                    valid.end = valid.end.min(end.time);
+                    InDumps::Decided(self.place_in(id, address))
+                } else {
+                    valid.start = valid.start.max(end.time);
+                    InDumps::Ended(end.gap)
+                }
+            }
+        };
+        Answer { found, valid }
+    }
+
+    /// The next code at `address`, if its writer does not date its loads back as our agent does.
+    fn find_reported_late(
+        &self,
+        process: &Process,
+        address: Address,
+        time: Time,
+    ) -> Option<CodeId> {
+        match process.code.find_next(address, time)?.value {
+            Occupant::Code(id) if !self.dump_of(id).has_meta => Some(id),
+            _ => None,
+        }
+    }
+
+    fn place_in(&self, id: CodeId, address: Address) -> Place {
+        let offset = address.offset_from(self.code(id).range.start) as u32;
+        Place::Code { id, offset }
+    }
+}
+
+impl CodeEnd {
+    /// `dump_end` is when the code's dump ceases to vouch for its methods.
+    pub fn of(code: &super::LoadedCode, dump_end: Time) -> Self {
+        if code.is_method() && dump_end <= code.lifetime.end {
+            Self {
+                time: dump_end,
+                gap: Gap::AfterStop,
+            }
+        } else {
+            Self {
+                time: code.lifetime.end,
+                gap: Gap::Unloaded,
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Forgetting what no later sample can hit, so that a map that follows a JVM stays the same size.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::place::CodeEnd;
+use super::processes::Occupant;
+use super::{CodeId, CodeMap, DumpId, Gap, Origin, ProcessId};
+use crate::base::Time;
+use crate::formats::meta::MethodId;
+
+/// A map smaller than this is not worth the work.
+const SMALLEST_RETIRED_SIZE: usize = 1024;
+
+impl CodeMap {
+    /// Retires what has ended before `horizon`, if the map has doubled since it last did. So the
+    /// work is proportional to the growth. Says whether it did; ids from before may then be stale.
+    ///
+    /// A finished recording's map does not grow, and is never retired.
+    pub fn retire_if_due(&mut self, horizon: Time) -> bool {
+        if !self.is_live || self.size() < SMALLEST_RETIRED_SIZE.max(2 * self.size_when_retired) {
+            return false;
+        }
+        self.processes.retire(horizon);
+        let horizons = self.horizon_of_each_process(horizon);
+        for (&process, &horizon) in &horizons {
+            self.retire_addresses(process, horizon);
+        }
+        self.retire_code();
+        self.retire_methods(&horizons);
+        self.size_when_retired = self.size();
+        self.generation.advance();
+        true
+    }
+
+    /// How many things it holds that retiring can free.
+    pub fn size(&self) -> usize {
+        let processes = self.processes.all.values();
+        let mappings: usize = processes
+            .map(|process| process.mappings.entries().len())
+            .sum();
+        let methods: usize = self
+            .dumps
+            .values()
+            .map(|known| known.dump.methods.len())
+            .sum();
+        self.store.len() + mappings + methods + self.processes.thread_count()
+    }
+
+    /// A forked process looks at its parent's memory as it was at the fork, so that must stay.
+    fn horizon_of_each_process(&self, horizon: Time) -> FxHashMap<ProcessId, Time> {
+        let mut horizons: FxHashMap<_, _> =
+            self.processes.all.keys().map(|id| (id, horizon)).collect();
+        for child in self.processes.all.values() {
+            if let Some(parent) = child.parent {
+                horizons
+                    .entry(parent)
+                    .and_modify(|time| *time = child.start.min(*time));
+            }
+        }
+        horizons
+    }
+
+    fn retire_addresses(&mut self, process: ProcessId, horizon: Time) {
+        let process = &mut self.processes.all[process];
+        process.mappings.retire(horizon, |_| {});
+        process.code.retire(horizon, |entry| {
+            let Occupant::Code(id) = entry.value else {
+                return;
+            };
+            let code = &self.store[id];
+            let end = CodeEnd::of(code, self.dumps[code.dump].dump.final_end());
+            if matches!(code.origin, Origin::Dropped) {
+                entry.value = Occupant::Nameless(Gap::Dropped);
+            } else if end.time <= horizon {
+                // With one time for all, neighbours that have ended merge into one entry.
+                entry.value = Occupant::Gone(end.gap);
+                entry.from = Time::ORIGIN;
+            }
+        });
+    }
+
+    /// Drops the dumps of processes that are gone, and the code that no address leads to.
+    fn retire_code(&mut self) {
+        self.dumps
+            .retain(|_, known| self.processes.all.contains_key(known.provenance.process));
+        let mut reachable = FxHashSet::<CodeId>::default();
+        for entry in self
+            .processes
+            .all
+            .values()
+            .flat_map(|process| process.code.entries())
+        {
+            if let Occupant::Code(id) = entry.value {
+                reachable.insert(id);
+            }
+        }
+        self.store.retain(|id, _| reachable.contains(&id));
+        for known in self.dumps.values_mut() {
+            known.dump.forget_retired(&self.store);
+        }
+    }
+
+    fn retire_methods(&mut self, horizons: &FxHashMap<ProcessId, Time>) {
+        let mut in_code = FxHashMap::<DumpId, FxHashSet<MethodId>>::default();
+        for code in self.store.values() {
+            let methods = in_code.entry(code.dump).or_default();
+            match &code.origin {
+                Origin::Method(compiled) => methods.extend([compiled.method]),
+                Origin::Trampoline { method, .. } => methods.extend([*method]),
+                Origin::Undescribed | Origin::Stub(_) | Origin::Dropped => {}
+            }
+            code.visit_scopes(|_, frames| methods.extend(frames.iter().map(|frame| frame.method)));
+        }
+        for (id, known) in &mut self.dumps {
+            let horizon = horizons[&known.provenance.process];
+            let oldest = known.dump.oldest_method();
+            known
+                .dump
+                .methods
+                .retire(horizon, in_code.entry(id).or_default(), oldest);
+        }
+    }
+}

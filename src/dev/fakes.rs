@@ -1,0 +1,102 @@
+//! For unit tests: what a source would tell of a process that never ran, and its libraries.
+
+use std::path::Path;
+
+use crate::base::machine::Machine;
+use crate::base::{Address, Pid, Tid, Time};
+use crate::codemap::{DumpBytes, LoneDump};
+use crate::image::{Image, ImageFunction};
+use crate::jitdump::{Encoder, Function};
+use crate::source::{
+    Chain, Change, Clock, Facts, FileIdentity, MappedFile, Metric, MetricId, Processor, Sample,
+    StackCopy, Task, Unit,
+};
+
+pub const TASK: Task = Task {
+    pid: Pid(4_999_999),
+    tid: Tid(4_999_999),
+};
+pub const REGION_SIZE: u64 = 0x10_0000;
+
+pub fn metric(name: &str, unit: Unit) -> Metric {
+    Metric {
+        name: name.to_owned(),
+        unit,
+        interval: None,
+        stack_copy_size: None,
+        max_stack: 127,
+        has_samples: true,
+    }
+}
+
+/// Those of a finished x86-64 recording with one metric.
+pub fn facts() -> Facts {
+    Facts {
+        metrics: vec![metric("cpu-clock", Unit::Samples)].into(),
+        span: Time::ORIGIN..Time::NEVER,
+        processor: Processor::Known(Machine::X86_64),
+        clock: Clock {
+            is_monotonic: true,
+            from_cycles: None,
+        },
+        is_from_this_kernel: false,
+        kernel_start: None,
+        is_live: false,
+    }
+}
+
+/// It has neither a call chain nor a copy of the stack.
+pub fn sample_at(time: Time) -> Sample<'static> {
+    Sample {
+        metric: MetricId::from(0),
+        task: TASK,
+        time,
+        weight: 1,
+        user_ip: None,
+        kernel_ip: None,
+        kernel_chain: Chain::default(),
+        user_chain: Chain::default(),
+        copy: StackCopy::default(),
+    }
+}
+
+/// Maps a file from its start, or else anonymous memory.
+pub fn map_region(start: u64, path: Option<&Path>) -> Change {
+    let file = path.map(|path| MappedFile {
+        identity: FileIdentity {
+            path: path.to_owned(),
+            inode: None,
+            build_id: None,
+        },
+        offset: 0,
+    });
+    Change::Map {
+        pid: TASK.pid,
+        range: Address(start)..Address(start + REGION_SIZE),
+        file,
+    }
+}
+
+/// Writes an ELF file with these functions, and returns the offset of each.
+pub fn write_library(path: &Path, functions: &[Function]) -> Vec<u64> {
+    let mut encoder = Encoder::new();
+    encoder.header();
+    for function in functions {
+        encoder.load(function);
+    }
+    let lone = LoneDump::read(DumpBytes {
+        dump: encoder.bytes().to_vec().into(),
+        meta: None,
+    })
+    .unwrap();
+    let functions = lone
+        .loads()
+        .map(|code| ImageFunction::of_code(&lone.dump, code));
+    let image = Image::new(Machine::X86_64, functions.collect());
+    image
+        .write(&mut std::fs::File::create(path).unwrap())
+        .unwrap();
+    (0..lone.code.len())
+        .map(|position| image.offset_of(position.into()))
+        .collect()
+}

@@ -1,0 +1,319 @@
+//! The events of a recording, which decide how its records are laid out.
+
+use std::mem::offset_of;
+use std::time::Duration;
+
+use perf_event_open_sys::bindings::{
+    PERF_COUNT_HW_CPU_CYCLES, PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_TASK_CLOCK, PERF_SAMPLE_ADDR,
+    PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_CPU, PERF_SAMPLE_ID, PERF_SAMPLE_IDENTIFIER, PERF_SAMPLE_IP,
+    PERF_SAMPLE_PERIOD, PERF_SAMPLE_REGS_USER, PERF_SAMPLE_STACK_USER, PERF_SAMPLE_STREAM_ID,
+    PERF_SAMPLE_TID, PERF_SAMPLE_TIME, PERF_TYPE_HARDWARE, PERF_TYPE_SOFTWARE, perf_event_attr,
+};
+use rustc_hash::FxHashMap;
+
+use super::DEFAULT_MAX_STACK;
+use super::record::{PERF_RECORD_USER_TYPE_START, PerfRecord};
+use crate::base::bytes::Cursor;
+use crate::base::{Pid, Time};
+
+/// One of the `PERF_SAMPLE_*` bits, each of which stands for a field of a record.
+type SampleField = u32;
+
+/// The fields of a sample up to its id, in the order in which they are stored. Each is one word.
+const SAMPLE_START: [SampleField; 6] = [
+    PERF_SAMPLE_IDENTIFIER,
+    PERF_SAMPLE_IP,
+    PERF_SAMPLE_TID,
+    PERF_SAMPLE_TIME,
+    PERF_SAMPLE_ADDR,
+    PERF_SAMPLE_ID,
+];
+
+/// The same for the `sample_id` that ends every other record of the kernel's.
+const SAMPLE_ID: [SampleField; 6] = [
+    PERF_SAMPLE_TID,
+    PERF_SAMPLE_TIME,
+    PERF_SAMPLE_ID,
+    PERF_SAMPLE_STREAM_ID,
+    PERF_SAMPLE_CPU,
+    PERF_SAMPLE_IDENTIFIER,
+];
+
+// The bindings have no names for the union of `sample_period` and `sample_freq`, or for the word of
+// bit fields.
+const SAMPLE_PERIOD_OR_FREQ: usize = offset_of!(perf_event_attr, __bindgen_anon_1);
+const FLAGS: usize = offset_of!(perf_event_attr, _bitfield_1);
+
+// Bit fields in that word.
+const FREQ: u64 = 1 << 10;
+const PRECISE_IP: u64 = 0b11 << 15;
+const SAMPLE_ID_ALL: u64 = 1 << 18;
+const EXCLUDE_CALLCHAIN_USER: u64 = 1 << 22;
+const USE_CLOCKID: u64 = 1 << 25;
+
+/// One event that perf recorded.
+#[derive(Clone, Debug)]
+pub struct EventAttr {
+    /// Its `perf_event_attr` as it is stored, with the fields that a newer kernel has added.
+    pub(super) bytes: Vec<u8>,
+    /// The ids by which records refer to it.
+    pub(super) ids: Vec<u64>,
+    /// A copy of that field, which is asked for many times in each record.
+    sample_type: u64,
+    pub name: String,
+}
+
+impl EventAttr {
+    pub(super) fn new(bytes: &[u8], ids: &[u8]) -> Self {
+        let mut event = Self {
+            bytes: bytes.to_vec(),
+            ids: ids
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(u64::from_le_bytes)
+                .collect(),
+            sample_type: 0,
+            name: String::new(),
+        };
+        event.sample_type = event.u64_at(offset_of!(perf_event_attr, sample_type));
+        event.name = event.usual_name();
+        event
+    }
+
+    /// This serves a recording that has lost its feature sections, where the names are stored.
+    fn usual_name(&self) -> String {
+        let config = self.u64_at(offset_of!(perf_event_attr, config));
+        match (self.kind(), u32::try_from(config)) {
+            (PERF_TYPE_HARDWARE, Ok(PERF_COUNT_HW_CPU_CYCLES)) => "cycles".to_owned(),
+            (PERF_TYPE_SOFTWARE, Ok(PERF_COUNT_SW_CPU_CLOCK)) => "cpu-clock".to_owned(),
+            (PERF_TYPE_SOFTWARE, Ok(PERF_COUNT_SW_TASK_CLOCK)) => "task-clock".to_owned(),
+            (kind, _) => format!("event-{kind}-{config:#x}"),
+        }
+    }
+
+    /// Fields that an older perf did not know read as 0.
+    fn field<const SIZE: usize>(&self, offset: usize) -> [u8; SIZE] {
+        let bytes = self.bytes.get(offset..).and_then(<[u8]>::first_chunk);
+        bytes.copied().unwrap_or([0; SIZE])
+    }
+
+    fn u64_at(&self, offset: usize) -> u64 {
+        u64::from_le_bytes(self.field(offset))
+    }
+
+    fn set_field(&mut self, offset: usize, value: &[u8]) {
+        if let Some(field) = self.bytes.get_mut(offset..offset + value.len()) {
+            field.copy_from_slice(value);
+        }
+    }
+
+    fn kind(&self) -> u32 {
+        u32::from_le_bytes(self.field(offset_of!(perf_event_attr, type_)))
+    }
+
+    fn has_flag(&self, flag: u64) -> bool {
+        self.u64_at(FLAGS) & flag != 0
+    }
+
+    pub(super) fn has(&self, field: SampleField) -> bool {
+        self.sample_type & u64::from(field) != 0
+    }
+
+    pub(super) fn read_format(&self) -> u64 {
+        self.u64_at(offset_of!(perf_event_attr, read_format))
+    }
+
+    pub(super) fn branch_sample_type(&self) -> u64 {
+        self.u64_at(offset_of!(perf_event_attr, branch_sample_type))
+    }
+
+    pub(super) fn sample_regs_user(&self) -> u64 {
+        self.u64_at(offset_of!(perf_event_attr, sample_regs_user))
+    }
+
+    /// Whether it was recorded with `-k mono`.
+    pub fn is_monotonic(&self) -> bool {
+        let clock = i32::from_le_bytes(self.field(offset_of!(perf_event_attr, clockid)));
+        self.has_flag(USE_CLOCKID) && clock == libc::CLOCK_MONOTONIC
+    }
+
+    pub fn has_times(&self) -> bool {
+        self.has(PERF_SAMPLE_TIME)
+    }
+
+    pub fn has_call_chains(&self) -> bool {
+        self.has(PERF_SAMPLE_CALLCHAIN)
+    }
+
+    /// How many bytes of the stack each sample copies, if any.
+    pub fn stack_copy_size(&self) -> Option<u32> {
+        let has_copies = self.has(PERF_SAMPLE_STACK_USER) && self.has(PERF_SAMPLE_REGS_USER);
+        if !has_copies || !self.has_call_chains() {
+            return None;
+        }
+        Some(u32::from_le_bytes(
+            self.field(offset_of!(perf_event_attr, sample_stack_user)),
+        ))
+    }
+
+    /// Whether its copies of the stack are taken later than its registers. A precise event has the
+    /// processor note the registers by itself, and interrupt the program only some instructions
+    /// afterwards.
+    pub fn has_stale_registers(&self) -> bool {
+        let is_precise = self.has_flag(PRECISE_IP) && self.kind() != PERF_TYPE_SOFTWARE;
+        is_precise && self.stack_copy_size().is_some()
+    }
+
+    /// The most frames that the kernel puts in a call chain.
+    pub fn max_stack(&self) -> usize {
+        match u16::from_le_bytes(self.field(offset_of!(perf_event_attr, sample_max_stack))) {
+            0 => DEFAULT_MAX_STACK,
+            limit => limit.into(),
+        }
+    }
+
+    /// Whether its samples stand for different amounts. The kernel tunes a counter's period to
+    /// reach a frequency.
+    pub fn has_varying_period(&self) -> bool {
+        self.has_flag(FREQ) && self.has(PERF_SAMPLE_PERIOD) && !self.is_clock()
+    }
+
+    fn is_clock(&self) -> bool {
+        let config = self.u64_at(offset_of!(perf_event_attr, config));
+        let clocks = [PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_TASK_CLOCK].map(u64::from);
+        self.kind() == PERF_TYPE_SOFTWARE && clocks.contains(&config)
+    }
+
+    /// The intended time between samples, where that is known.
+    pub fn interval(&self) -> Option<Duration> {
+        let period_or_frequency = self.u64_at(SAMPLE_PERIOD_OR_FREQ);
+        if self.has_flag(FREQ) {
+            let nanoseconds = 1_000_000_000u64.checked_div(period_or_frequency)?;
+            Some(Duration::from_nanos(nanoseconds))
+        } else if self.is_clock() {
+            Some(Duration::from_nanos(period_or_frequency))
+        } else {
+            None
+        }
+    }
+
+    /// Makes it describe samples whose stack copies have been turned into call chains.
+    fn drop_stack_copies(&mut self) {
+        if self.stack_copy_size().is_none() {
+            return;
+        }
+        self.sample_type &= !u64::from(PERF_SAMPLE_STACK_USER | PERF_SAMPLE_REGS_USER);
+        let sample_type = self.sample_type.to_le_bytes();
+        self.set_field(offset_of!(perf_event_attr, sample_type), &sample_type);
+        let flags = self.u64_at(FLAGS) & !EXCLUDE_CALLCHAIN_USER;
+        self.set_field(FLAGS, &flags.to_le_bytes());
+        self.set_field(offset_of!(perf_event_attr, sample_regs_user), &[0; 8]);
+        self.set_field(offset_of!(perf_event_attr, sample_stack_user), &[0; 4]);
+    }
+
+    fn sample_id_fields(&self) -> impl DoubleEndedIterator<Item = SampleField> {
+        let fields: &[SampleField] = if self.has_flag(SAMPLE_ID_ALL) {
+            &SAMPLE_ID
+        } else {
+            &[]
+        };
+        fields.iter().copied().filter(|&field| self.has(field))
+    }
+
+    pub(super) fn sample_id_size(&self) -> usize {
+        8 * self.sample_id_fields().count()
+    }
+
+    /// The `sample_id` for a record of ours. Its ids are zero, which stands for the first event.
+    pub(super) fn sample_id(&self, pid: Pid, time: Time) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for field in self.sample_id_fields() {
+            match field {
+                PERF_SAMPLE_TID => bytes.extend([pid.0.to_le_bytes(); 2].as_flattened()),
+                PERF_SAMPLE_TIME => bytes.extend(time.0.to_le_bytes()),
+                _ => bytes.extend([0; 8]),
+            }
+        }
+        bytes
+    }
+
+    /// Reads the time or an id from a record of any kind, without decoding the rest.
+    fn peek(&self, record: &PerfRecord, wanted: SampleField) -> Option<u64> {
+        let body = record.body().rest();
+        let offset = if record.is_sample() {
+            let mut fields = SAMPLE_START.into_iter().filter(|&field| self.has(field));
+            8 * fields.position(|field| field == wanted)?
+        } else {
+            let later_fields = self
+                .sample_id_fields()
+                .rev()
+                .position(|field| field == wanted)?;
+            body.len().checked_sub(8 * (later_fields + 1))?
+        };
+        Cursor::new(body.get(offset..)?).u64()
+    }
+}
+
+/// All the events of a recording. There is at least one.
+#[derive(Clone, Debug)]
+pub struct EventAttrs {
+    list: Vec<EventAttr>,
+    positions_by_id: FxHashMap<u64, usize>,
+}
+
+impl EventAttrs {
+    pub(super) fn new(list: Vec<EventAttr>) -> Option<Self> {
+        if list.is_empty() {
+            return None;
+        }
+        let mut positions_by_id = FxHashMap::default();
+        for (position, event) in list.iter().enumerate() {
+            positions_by_id.extend(event.ids.iter().map(|&id| (id, position)));
+        }
+        Some(Self {
+            list,
+            positions_by_id,
+        })
+    }
+
+    pub fn all(&self) -> &[EventAttr] {
+        &self.list
+    }
+
+    /// Makes them describe a recording whose stack copies have been turned into call chains.
+    pub fn drop_stack_copies(&mut self) {
+        for event in &mut self.list {
+            event.drop_stack_copies();
+        }
+    }
+
+    /// The position of the event that a record belongs to.
+    pub(super) fn position_of(&self, record: &PerfRecord) -> usize {
+        if self.list.len() == 1 {
+            return 0;
+        }
+        // perf sees to it that all events keep their id in the same place.
+        let first = &self.list[0];
+        let id = if first.has(PERF_SAMPLE_IDENTIFIER) {
+            first.peek(record, PERF_SAMPLE_IDENTIFIER)
+        } else {
+            first.peek(record, PERF_SAMPLE_ID)
+        };
+        let position = id.and_then(|id| self.positions_by_id.get(&id));
+        position.copied().unwrap_or(0)
+    }
+
+    /// `None` for a record that has no place in time, such as those that perf makes up for what
+    /// was there before it started.
+    pub fn time_of(&self, record: &PerfRecord) -> Option<Time> {
+        if record.kind >= PERF_RECORD_USER_TYPE_START {
+            return None;
+        }
+        match Time(self.list[self.position_of(record)].peek(record, PERF_SAMPLE_TIME)?) {
+            Time::ORIGIN | Time::NEVER => None,
+            time => Some(time),
+        }
+    }
+}

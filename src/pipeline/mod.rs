@@ -1,0 +1,217 @@
+//! The way of a sample: from its source, through the code map, the unwinder and the symbols, into
+//! a profile.
+
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use crate::base::table::Table;
+use crate::base::{Pid, Time, Warnings};
+use crate::codemap::{CodeMap, SearchPaths, ThreadId};
+use crate::profile::{
+    Amount, Filter, Observation, Profile, ProfileBuilder, Tally, ThreadNumber, Timing,
+};
+use crate::source::{
+    Change, Event, Facts, Marker, Metric, MetricId, Sample, SampleQueue, Source, explain_losses,
+};
+use crate::symbols::{NamedStack, Symbols};
+use crate::unwind::{Step, Unwinder, mark_cuts};
+
+/// A sample waits for its dump for at most this long. A watermark is then overdue, and the map
+/// names no method that it cannot vouch for.
+const LONGEST_WAIT: std::time::Duration = std::time::Duration::from_secs(3);
+
+/// Which samples are wanted, and what the profile is to know of them.
+#[derive(Clone)]
+pub struct ProfileRequest {
+    pub metrics: Vec<MetricId>,
+    pub span: Range<Time>,
+    /// If there are any, only the samples of these processes.
+    pub pids: Vec<Pid>,
+    pub filter: Filter,
+    pub timing: Timing,
+    pub paths: SearchPaths,
+}
+
+pub fn make_profile(
+    source: &mut dyn Source,
+    request: ProfileRequest,
+    symbols: Symbols,
+) -> Result<Profile> {
+    let mut pipeline = Pipeline::new(source.facts(), request, symbols)?;
+    source.run(&mut |event| pipeline.receive(event))?;
+    Ok(pipeline.finish())
+}
+
+struct Pipeline {
+    request: ProfileRequest,
+    metrics: Table<MetricId, Metric>,
+    /// Code runs before the agent hears of it, so these samples wait for their dumps to catch up.
+    waiting: SampleQueue,
+    map: CodeMap,
+    unwinder: Unwinder,
+    symbols: Symbols,
+    builder: ProfileBuilder,
+    threads: FxHashMap<ThreadId, ThreadNumber>,
+    tallies: Table<MetricId, Tally>,
+    markers: Vec<Marker>,
+    /// These two are the current sample's, and are kept for their memory.
+    steps: Vec<Step>,
+    stack: NamedStack,
+}
+
+impl Pipeline {
+    fn new(facts: &Facts, request: ProfileRequest, symbols: Symbols) -> Result<Self> {
+        let metrics = facts.metrics.clone();
+        let filter = request.filter.clone();
+        Ok(Self {
+            map: CodeMap::new(facts, &request.paths)?,
+            builder: ProfileBuilder::new(
+                metrics.clone(),
+                request.span.clone(),
+                filter,
+                request.timing,
+            ),
+            tallies: metrics.iter().map(|_| Tally::default()).collect(),
+            request,
+            metrics,
+            waiting: SampleQueue::default(),
+            unwinder: Unwinder::default(),
+            symbols,
+            threads: FxHashMap::default(),
+            markers: Vec::new(),
+            steps: Vec::new(),
+            stack: NamedStack::default(),
+        })
+    }
+
+    fn receive(&mut self, event: Event) {
+        match event {
+            Event::Change { time, change } => self.apply(time, change),
+            Event::Sample(sample) => self.admit(&sample),
+            Event::Marker(marker) => self.markers.push(marker),
+            Event::Progress(now) => self.catch_up(now),
+        }
+    }
+
+    fn admit(&mut self, sample: &Sample) {
+        let ProfileRequest {
+            metrics,
+            span,
+            pids,
+            ..
+        } = &self.request;
+        let is_wanted = metrics.contains(&sample.metric)
+            && span.contains(&sample.time)
+            && (pids.is_empty() || pids.contains(&sample.task.pid));
+        if !is_wanted {
+            return;
+        }
+        self.map.open_dumps();
+        if self.waiting.is_empty() && sample.time <= self.map.complete_until() {
+            self.add_to_profile(sample);
+        } else {
+            self.waiting.push(sample);
+        }
+    }
+
+    /// This is the way itself.
+    fn add_to_profile(&mut self, sample: &Sample) {
+        let ids = self.map.processes.identify(sample.task, sample.time);
+        let thread = self.number_of(ids.thread);
+        if !self.builder.wants_thread(thread) {
+            return;
+        }
+        self.unwinder
+            .unwind(&self.map, ids.process, sample, &mut self.steps);
+        mark_cuts(
+            sample,
+            self.metrics[sample.metric].max_stack,
+            &mut self.steps,
+        );
+        self.symbols
+            .name(&self.map, ids.process, sample, &self.steps, &mut self.stack);
+
+        let amount = Amount {
+            samples: 1,
+            weight: sample.weight,
+        };
+        let observation = Observation {
+            metric: sample.metric,
+            thread,
+            time: sample.time,
+            amount,
+        };
+        let table = self.symbols.table();
+        if self.builder.add(observation, table, &self.stack.frames) {
+            self.tallies[sample.metric].count(thread, &self.stack, table);
+        }
+    }
+
+    fn number_of(&mut self, thread: ThreadId) -> ThreadNumber {
+        let add = || {
+            self.builder
+                .add_thread(self.map.processes.thread(thread).clone())
+        };
+        *self.threads.entry(thread).or_insert_with(add)
+    }
+
+    fn apply(&mut self, time: Time, change: Change) {
+        let renamed = change.renamed_task();
+        self.map.apply(time, change);
+        if let Some(task) = renamed
+            && let Some(id) = self.map.processes.thread_at(task.tid, time)
+            && let Some(&number) = self.threads.get(&id)
+        {
+            self.builder
+                .update_thread(number, self.map.processes.thread(id).clone());
+        }
+    }
+
+    /// Reads what the dumps have gained, lets the samples go on that they now cover, and forgets
+    /// the code that no sample can hit any more.
+    fn catch_up(&mut self, now: Time) {
+        self.map.open_dumps();
+        self.map.follow_dumps(now);
+        self.release_until(self.map.complete_until().max(now - LONGEST_WAIT));
+
+        let horizon = self.waiting.earliest().unwrap_or(now).min(now);
+        if self.map.retire_if_due(horizon) {
+            self.unwinder.forget_code();
+            self.symbols.forget_frames();
+            self.builder.forget_frame_ids();
+            self.threads
+                .retain(|&id, _| self.map.processes.has_thread(id));
+        }
+    }
+
+    fn release_until(&mut self, limit: Time) {
+        let mut waiting = std::mem::take(&mut self.waiting);
+        while let Some(sample) = waiting.pop_until(limit) {
+            self.add_to_profile(&sample);
+        }
+        self.waiting = waiting;
+    }
+
+    fn finish(mut self) -> Profile {
+        self.map.finish();
+        self.release_until(Time::NEVER);
+
+        let mut warnings: Warnings = std::mem::take(&mut self.map.warnings);
+        explain_losses(&self.markers, &mut warnings);
+        for (metric, tally) in self.metrics.iter().zip(&self.tallies) {
+            tally.explain(metric, &mut warnings);
+        }
+        self.symbols.explain(&self.map, &mut warnings);
+        self.markers.append(&mut self.map.markers);
+        Profile {
+            markers: self.markers,
+            warnings,
+            ..self.builder.finish()
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! A profile: stacks of named frames, and how much was measured in each.
+
+mod activity;
+mod builder;
+mod collapsed;
+mod filter;
+mod tally;
+mod tree;
+
+use std::ops::Range;
+
+pub use activity::Activity;
+pub use builder::{Observation, ProfileBuilder, Timing};
+pub use collapsed::read_collapsed;
+pub use filter::Filter;
+pub use tally::Tally;
+pub use tree::{Children, Merged, NodeId, Tree, Visit};
+
+use crate::base::table::{Table, table_id};
+use crate::base::{Time, Warnings};
+use crate::codemap::Thread;
+use crate::source::{Marker, Metric, MetricId};
+use crate::symbols::{FrameId, FrameTable};
+
+table_id!(
+    /// A thread of one profile.
+    ThreadNumber
+);
+
+#[derive(Default)]
+pub struct Profile {
+    /// What was measured, each in its own unit.
+    pub metrics: Table<MetricId, Metric>,
+    /// The time that it covers, on its source's clock. Empty if that is unknown.
+    pub span: Range<Time>,
+    pub frames: FrameTable,
+    /// Each path from a root is a stack.
+    pub stacks: Tree<FrameId>,
+    pub threads: Table<ThreadNumber, Thread>,
+    pub bins: Vec<Bin>,
+    pub markers: Vec<Marker>,
+    /// What a reader should know about how complete it is.
+    pub warnings: Warnings,
+}
+
+/// What the samples of one bin have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BinKey {
+    pub metric: MetricId,
+    pub thread: ThreadNumber,
+    /// The leaf of their stack.
+    pub stack: NodeId,
+    /// As precise as the [`Timing`] asked.
+    pub time: Time,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Bin {
+    pub key: BinKey,
+    pub amount: Amount,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Amount {
+    pub samples: u64,
+    /// In the metric's unit.
+    pub weight: u64,
+}
+
+impl Profile {
+    /// Whether anything was measured at all.
+    pub fn has_weight(&self) -> bool {
+        self.bins.iter().any(|bin| bin.amount.weight > 0)
+    }
+}

@@ -1,0 +1,164 @@
+//! Counting the stacks that are incomplete, and saying why.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::ThreadNumber;
+use crate::base::Warnings;
+use crate::codemap::Gap;
+use crate::formats::perfdata::LARGEST_STACK_COPY;
+use crate::source::Metric;
+use crate::symbols::{FrameTable, NamedStack};
+use crate::unwind::Cut;
+
+#[derive(Default)]
+struct FlawCounts {
+    samples: u64,
+    too_deep: u64,
+    unreadable: u64,
+    broken: u64,
+    inner_gaps: u64,
+    unnamed: BTreeMap<Gap, u64>,
+}
+
+#[derive(Default)]
+struct ThreadTally {
+    counts: FlawCounts,
+    has_shown_java: bool,
+}
+
+impl ThreadTally {
+    /// A thread whose stacks are all cut may have Java frames beyond the cuts.
+    fn may_run_java(&self) -> bool {
+        let FlawCounts {
+            samples,
+            too_deep,
+            unreadable,
+            broken,
+            ..
+        } = self.counts;
+        self.has_shown_java || too_deep + unreadable + broken == samples
+    }
+}
+
+/// The flaws in the stacks of one metric.
+#[derive(Default)]
+pub struct Tally(FxHashMap<ThreadNumber, ThreadTally>);
+
+impl Tally {
+    /// The stack's frames are those of `table`.
+    pub fn count(&mut self, thread: ThreadNumber, stack: &NamedStack, table: &FrameTable) {
+        let ThreadTally {
+            counts,
+            has_shown_java,
+        } = self.0.entry(thread).or_default();
+        if !*has_shown_java {
+            let mut frames = stack.frames.iter().map(|&id| table.frames()[id]);
+            *has_shown_java = stack.unnamed.is_some() || frames.any(|frame| frame.kind.is_java());
+        }
+        counts.samples += 1;
+        counts.inner_gaps += u64::from(stack.has_inner_gap);
+        match stack.cut {
+            Some(Cut::TooDeep) => counts.too_deep += 1,
+            Some(Cut::Unreadable) => counts.unreadable += 1,
+            Some(Cut::Broken) => counts.broken += 1,
+            None => {}
+        }
+        if let Some(gap) = stack.unnamed {
+            *counts.unnamed.entry(gap).or_default() += 1;
+        }
+    }
+
+    /// The compilers' and collectors' threads can have most of the samples, and would hide how much
+    /// of the application is cut. So if any thread runs Java code, only those that do count.
+    pub fn explain(&self, metric: &Metric, warnings: &mut Warnings) {
+        let has_java = self.0.values().any(|thread| thread.has_shown_java);
+        let mut total = FlawCounts::default();
+        for thread in self.0.values() {
+            if !has_java || thread.may_run_java() {
+                total.add(&thread.counts);
+            }
+        }
+        let stacks = if has_java {
+            "stacks of threads that run Java code"
+        } else {
+            "stacks"
+        };
+        for (count, flaw) in total.flaws(metric) {
+            let percent = 100.0 * count as f64 / total.samples as f64;
+            warnings.add(format!(
+                "{count} of {} {stacks} ({percent:.1}%) {flaw}",
+                total.samples
+            ));
+        }
+    }
+}
+
+impl FlawCounts {
+    fn add(&mut self, other: &Self) {
+        self.samples += other.samples;
+        self.too_deep += other.too_deep;
+        self.unreadable += other.unreadable;
+        self.broken += other.broken;
+        self.inner_gaps += other.inner_gaps;
+        for (&gap, count) in &other.unnamed {
+            *self.unnamed.entry(gap).or_default() += count;
+        }
+    }
+
+    /// The flaws that are worth a warning, each with the number of stacks that have it.
+    fn flaws(&self, metric: &Metric) -> Vec<(u64, String)> {
+        let mut flaws = Vec::new();
+        if self.too_deep > 0 {
+            flaws.push((self.too_deep, too_deep_text(metric)));
+        }
+        // Up to 1% is normal for the rest, such as samples taken while a frame is being built.
+        let mut add_if_notable = |count: u64, flaw: String| {
+            if count * 100 > self.samples {
+                flaws.push((count, flaw));
+            }
+        };
+        add_if_notable(self.unreadable, UNREADABLE_TEXT.to_owned());
+        add_if_notable(self.broken, broken_text(metric));
+        add_if_notable(self.inner_gaps, INNER_GAP_TEXT.to_owned());
+        for (&gap, &count) in &self.unnamed {
+            add_if_notable(count, unnamed_text(gap));
+        }
+        flaws
+    }
+}
+
+const UNREADABLE_TEXT: &str = "are cut short at a page that the kernel could not copy, because it \
+                               was untouched or swapped out. --stacks fp gets past such pages";
+const INNER_GAP_TEXT: &str = "have a gap, marked [unknown caller], such as a resumed virtual \
+                              thread or code without unwind tables leaves";
+
+fn too_deep_text(metric: &Metric) -> String {
+    match metric.stack_copy_size {
+        Some(size) if size < LARGEST_STACK_COPY => format!(
+            "are cut short: they are larger than the {size} bytes that were copied. Raise that \
+             with --stack-size, up to 64K"
+        ),
+        Some(_) => "are cut short: they are larger than the 64K that perf can copy".to_owned(),
+        None => "are cut short: they are deeper than the kernel records. Use --stacks full, or \
+                 raise the sysctl kernel.perf_event_max_stack"
+            .to_owned(),
+    }
+}
+
+fn broken_text(metric: &Metric) -> String {
+    let mut text = "are cut short at a frame whose caller is unknown".to_owned();
+    if metric.stack_copy_size.is_none() {
+        text += ". Without frame pointers in the JVM, use --stacks full";
+    }
+    text
+}
+
+fn unnamed_text(gap: Gap) -> String {
+    let mut text = format!("have frames without a name, {}", gap.reason());
+    if gap == Gap::NoDump {
+        text += ". Names need the dump of an agent that ran meanwhile";
+    }
+    text
+}

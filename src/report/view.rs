@@ -1,0 +1,225 @@
+//! What every format is written from: one metric of one profile or of two, with its frames spelled
+//! as the user asked.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::labels::{FunctionId, Labeller, Labels, ShownFrame, ShownFunction};
+use super::sides::{Side, Weights};
+use crate::base::table::{Table, filled};
+use crate::base::text::single_line;
+use crate::base::{Time, Warnings};
+use crate::codemap::Thread;
+use crate::profile::{Amount, Merged, NodeId, Profile, ThreadNumber, Tree};
+use crate::source::{Metric, MetricId, Unit};
+use crate::symbols::FrameId;
+
+/// A profile, and the metric of it that is to be shown.
+pub struct Exhibit {
+    pub profile: Profile,
+    pub metric: MetricId,
+}
+
+impl Exhibit {
+    /// `None` if the profile does not say what it measures.
+    pub fn metric(&self) -> Option<&Metric> {
+        self.profile.metrics.get(self.metric)
+    }
+}
+
+#[derive(Default)]
+pub struct View {
+    pub title: String,
+    pub metric: Option<Metric>,
+    pub is_comparison: bool,
+    /// Empty if unknown, and in a comparison.
+    pub span: Range<Time>,
+    pub functions: Table<FunctionId, ShownFunction>,
+    pub frames: Table<FrameId, ShownFrame>,
+    pub stacks: Tree<FrameId>,
+    pub threads: Table<ThreadNumber, Thread>,
+    pub bins: Vec<ShownBin>,
+    /// Those of a single profile. A comparison has none.
+    pub warnings: Warnings,
+}
+
+#[derive(Clone, Copy)]
+pub struct ShownBin {
+    pub side: Side,
+    pub thread: ThreadNumber,
+    /// The leaf of its stack.
+    pub stack: NodeId,
+    pub time: Time,
+    pub amount: Amount,
+}
+
+/// The stacks of a view, with the frames of one function merged.
+pub struct FunctionTree {
+    pub tree: Tree<FunctionId>,
+    /// The weight of the stacks that end at each node.
+    pub own_weights: Table<NodeId, Weights>,
+    /// For each node of the view's stacks, the node that it went into.
+    pub new_nodes: Table<NodeId, NodeId>,
+}
+
+impl View {
+    /// Two exhibits make a comparison.
+    pub fn new(title: &str, exhibits: Vec<Exhibit>, labels: Labels) -> Self {
+        let mut labeller = Labeller::new(labels, exhibits.iter().map(|exhibit| &exhibit.profile));
+        let mut view = Self {
+            title: single_line(title).into_owned(),
+            metric: exhibits.iter().rev().find_map(Exhibit::metric).cloned(),
+            is_comparison: exhibits.len() > 1,
+            ..Self::default()
+        };
+        if let [only] = &exhibits[..] {
+            view.span = only.profile.span.clone();
+            view.warnings = only.profile.warnings.clone();
+        }
+        for (side, exhibit) in [Side::First, Side::Second].into_iter().zip(exhibits) {
+            view.add(side, exhibit, &mut labeller);
+        }
+        (view.functions, view.frames) = labeller.finish();
+        view
+    }
+
+    fn add(&mut self, side: Side, exhibit: Exhibit, labeller: &mut Labeller) {
+        let Exhibit {
+            mut profile,
+            metric,
+        } = exhibit;
+        let frames = labeller.label_all(&profile.frames);
+        let keeps_ids = frames.iter_enumerated().all(|(old, &new)| old == new);
+        // The tree is most of a profile, and mostly serves as it is.
+        let takes_tree = side == Side::First && keeps_ids && !labeller.labels.threads;
+        if takes_tree {
+            self.stacks = std::mem::take(&mut profile.stacks);
+        }
+        let mut graft = Graft {
+            from: &profile.stacks,
+            frames: &frames,
+            copies: FxHashMap::default(),
+        };
+
+        let earlier_threads = self.threads.len();
+        let mut roots = FxHashMap::default();
+        for bin in profile.bins.iter().filter(|bin| bin.key.metric == metric) {
+            let mut stack = bin.key.stack;
+            if !takes_tree {
+                let root = *roots.entry(bin.key.thread).or_insert_with(|| {
+                    let frame = labeller.thread_root(&profile.threads[bin.key.thread])?;
+                    Some(self.stacks.child(None, frame))
+                });
+                stack = graft.copy(stack, root, &mut self.stacks);
+            }
+            let thread = ThreadNumber::from(earlier_threads + usize::from(bin.key.thread));
+            self.bins.push(ShownBin {
+                side,
+                thread,
+                stack,
+                time: bin.key.time,
+                amount: bin.amount,
+            });
+        }
+        self.threads.extend(profile.threads);
+    }
+
+    /// The metric, if weights count something other than samples.
+    pub fn weighted_metric(&self) -> Option<&Metric> {
+        self.metric
+            .as_ref()
+            .filter(|metric| metric.unit != Unit::Samples)
+    }
+
+    /// What weights count.
+    pub fn unit(&self) -> &str {
+        self.weighted_metric()
+            .map_or("samples", |metric| &metric.name)
+    }
+
+    pub fn duration(&self) -> Duration {
+        self.span.end.since(self.span.start)
+    }
+
+    pub fn samples(&self) -> u64 {
+        self.bins.iter().map(|bin| bin.amount.samples).sum()
+    }
+
+    pub fn total_weights(&self) -> Weights {
+        let mut totals = Weights::default();
+        for bin in &self.bins {
+            totals.add_to(bin.side, bin.amount.weight);
+        }
+        totals
+    }
+
+    pub fn frame_at(&self, node: NodeId) -> ShownFrame {
+        self.frames[self.stacks.nodes()[node].item]
+    }
+
+    pub fn by_function(&self) -> FunctionTree {
+        let Merged { tree, new_nodes } = self.stacks.merge(|frame| self.frames[frame].function);
+        let mut own_weights = filled(tree.nodes().len(), Weights::default());
+        for bin in &self.bins {
+            own_weights[new_nodes[bin.stack]].add_to(bin.side, bin.amount.weight);
+        }
+        FunctionTree {
+            tree,
+            own_weights,
+            new_nodes,
+        }
+    }
+}
+
+impl FunctionTree {
+    /// The weight of the stacks that pass through each node.
+    pub fn total_weights(&self) -> Table<NodeId, Weights> {
+        let mut weights = self.own_weights.clone();
+        self.tree.accumulate(&mut weights);
+        weights
+    }
+
+    pub fn function_at(&self, node: NodeId) -> FunctionId {
+        self.tree.nodes()[node].item
+    }
+}
+
+/// Copies stacks from a profile's tree into a view's.
+struct Graft<'a> {
+    from: &'a Tree<FrameId>,
+    /// What each of the profile's frames is in the view.
+    frames: &'a Table<FrameId, FrameId>,
+    copies: FxHashMap<GraftedNode, NodeId>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct GraftedNode {
+    original: NodeId,
+    root: Option<NodeId>,
+}
+
+impl Graft<'_> {
+    /// Copies the stack that ends at `leaf`, below `root` if there is one. Returns its new leaf.
+    fn copy(&mut self, leaf: NodeId, root: Option<NodeId>, into: &mut Tree<FrameId>) -> NodeId {
+        let mut parent = root;
+        let mut uncopied = Vec::new();
+        for original in self.from.ancestry(leaf) {
+            if let Some(&copy) = self.copies.get(&GraftedNode { original, root }) {
+                parent = Some(copy);
+                break;
+            }
+            uncopied.push(original);
+        }
+        for &original in uncopied.iter().rev() {
+            let copy = into.child(parent, self.frames[self.from.nodes()[original].item]);
+            self.copies.insert(GraftedNode { original, root }, copy);
+            parent = Some(copy);
+        }
+        self.copies[&GraftedNode {
+            original: leaf,
+            root,
+        }]
+    }
+}

@@ -1,0 +1,208 @@
+//! The first pass over a recording, for everything but the samples' contents.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::announced_dump;
+use crate::base::text::single_line;
+use crate::base::{Address, Time};
+use crate::formats::perfdata::{
+    FileId, MmapRecord, RecordStream, Recording, SampleRecord, Sideband, TimeConv,
+};
+use crate::source::{Change, FileIdentity, MappedFile, Marker, MarkerKind, Task};
+use crate::sys::files::path_from;
+
+/// The disorder of a file is measured for blocks of this many samples.
+pub const BLOCK_SIZE: usize = 64;
+
+#[derive(Default)]
+pub struct Survey {
+    /// In time order.
+    pub changes: Vec<(Time, Change)>,
+    /// For each of the recording's files and each block in it: the time of the earliest sample in
+    /// that block or any later one.
+    pub floors: Vec<Vec<Time>>,
+    /// For each event.
+    pub has_samples: Vec<bool>,
+    pub sampled_tasks: FxHashSet<Task>,
+    pub time_conversion: Option<TimeConv>,
+    pub kernel_start: Option<Address>,
+    last_sample: Time,
+    /// The kernel counts what it loses in two ways, and a recording may have either or both.
+    lost_records: Losses,
+    lost_samples: Losses,
+}
+
+#[derive(Default)]
+struct Losses {
+    markers: Vec<Marker>,
+    total: u64,
+}
+
+impl Losses {
+    fn add(&mut self, time: Time, count: u64) {
+        self.total = self.total.saturating_add(count);
+        self.markers.push(Marker {
+            span: time..time,
+            kind: MarkerKind::SamplerLost(count),
+        });
+    }
+}
+
+/// The build-id of each path that the recording's header lists.
+type ListedIds<'a> = FxHashMap<&'a [u8], &'a [u8]>;
+
+impl Survey {
+    pub fn of(recording: &Recording) -> Result<Self> {
+        let has_samples = vec![false; recording.events.all().len()];
+        let mut survey = Self {
+            has_samples,
+            ..Self::default()
+        };
+        let listed_ids = recording.features.build_ids();
+        for stream in recording.streams() {
+            survey.add_file(recording, stream, &listed_ids)?;
+        }
+        survey.changes.sort_by_key(|&(time, _)| time);
+        Ok(survey)
+    }
+
+    /// From the first sample to just after the last.
+    pub fn span(&self) -> Range<Time> {
+        let first = self.floors.iter().filter_map(|floors| floors.first()).min();
+        first.copied().unwrap_or_default()..self.last_sample.next()
+    }
+
+    /// Those of the two counts that tells of more.
+    pub fn take_losses(&mut self) -> Vec<Marker> {
+        if self.lost_samples.total > self.lost_records.total {
+            std::mem::take(&mut self.lost_samples.markers)
+        } else {
+            std::mem::take(&mut self.lost_records.markers)
+        }
+    }
+
+    fn add_file(
+        &mut self,
+        recording: &Recording,
+        mut stream: RecordStream,
+        listed_ids: &ListedIds,
+    ) -> Result<()> {
+        let mut floors = Vec::new();
+        let mut samples = 0;
+        while stream.visit_next(|record| {
+            if record.is_sample() {
+                let sample = recording.sample(record)?;
+                self.add_sample(&sample);
+                let block = samples / BLOCK_SIZE;
+                floors.resize(block + 1, Time::NEVER);
+                floors[block] = sample.time.min(floors[block]);
+                samples += 1;
+            } else if let Some(sideband) = Sideband::parse(record) {
+                let time = recording.events.time_of(record).unwrap_or(Time::ORIGIN);
+                self.add_sideband(time, sideband, listed_ids);
+            }
+            Ok(())
+        })? {}
+
+        // So far each floor covers only its own block.
+        let mut earliest_from_here = Time::NEVER;
+        for floor in floors.iter_mut().rev() {
+            earliest_from_here = earliest_from_here.min(*floor);
+            *floor = earliest_from_here;
+        }
+        self.floors.push(floors);
+        Ok(())
+    }
+
+    fn add_sample(&mut self, sample: &SampleRecord) {
+        self.has_samples[sample.event] = true;
+        self.last_sample = self.last_sample.max(sample.time);
+        self.sampled_tasks.insert(Task {
+            pid: sample.pid,
+            tid: sample.tid,
+        });
+    }
+
+    fn add_sideband(&mut self, time: Time, sideband: Sideband, listed_ids: &ListedIds) {
+        let mut add_change = |change| self.changes.push((time, change));
+        match sideband {
+            Sideband::Mmap(mapping) => add_change(change_of_mapping(&mapping, listed_ids)),
+            Sideband::Comm {
+                pid,
+                tid,
+                name,
+                is_exec,
+            } => {
+                let task = Task { pid, tid };
+                let name = single_line(&String::from_utf8_lossy(name)).into_owned();
+                if is_exec {
+                    add_change(Change::Exec { task, name });
+                } else {
+                    add_change(Change::Rename { task, name });
+                }
+            }
+            Sideband::Fork(fork) => add_change(Change::Fork {
+                child: Task {
+                    pid: fork.pid,
+                    tid: fork.tid,
+                },
+                parent: Task {
+                    pid: fork.ppid,
+                    tid: fork.ptid,
+                },
+                // perf makes up a fork, without a time, for each process that was there before it.
+                copies_memory: time != Time::ORIGIN,
+            }),
+            Sideband::Exit(exit) => add_change(Change::Exit(Task {
+                pid: exit.pid,
+                tid: exit.tid,
+            })),
+            Sideband::KernelMmap(mapping) => {
+                // For the kernel itself, perf puts the address of its first symbol in this field.
+                if mapping.path.starts_with(b"[kernel.kallsyms]") {
+                    self.kernel_start = Some(Address(mapping.file_offset));
+                }
+            }
+            Sideband::Lost(count) => self.lost_records.add(time, count),
+            Sideband::LostSamples(count) => self.lost_samples.add(time, count),
+            Sideband::TimeConv(conversion) => self.time_conversion = Some(conversion),
+        }
+    }
+}
+
+fn change_of_mapping(mapping: &MmapRecord, listed_ids: &ListedIds) -> Change {
+    let pid = mapping.pid;
+    if let Some(path) = announced_dump(mapping) {
+        return Change::Dump { pid, path };
+    }
+    let range = mapping.range();
+    if mapping.is_anonymous() {
+        return Change::Map {
+            pid,
+            range,
+            file: None,
+        };
+    }
+    let mut identity = FileIdentity {
+        path: path_from(mapping.path),
+        inode: None,
+        build_id: listed_ids.get(mapping.path).map(|id| id.to_vec()),
+    };
+    match mapping.id {
+        FileId::BuildId(id) => identity.build_id = Some(id.to_vec()),
+        FileId::Inode(inode) => identity.inode = Some(inode),
+        FileId::Unknown => {}
+    }
+    let file = MappedFile {
+        identity,
+        offset: mapping.file_offset,
+    };
+    Change::Map {
+        pid,
+        range,
+        file: Some(file),
+    }
+}

@@ -1,0 +1,86 @@
+//! One look at a thread. It borrows its bytes from the source's buffer.
+
+use super::{MetricId, Task};
+use crate::base::{Address, Time};
+
+#[derive(Clone, Copy)]
+pub struct Sample<'a> {
+    pub metric: MetricId,
+    pub task: Task,
+    pub time: Time,
+    /// In the metric's unit.
+    pub weight: u64,
+    /// The instruction that was interrupted, if that was in user space.
+    pub user_ip: Option<Address>,
+    /// The same if it was in the kernel.
+    pub kernel_ip: Option<Address>,
+    pub kernel_chain: Chain<'a>,
+    /// This is empty if the user stack was copied instead.
+    pub user_chain: Chain<'a>,
+    pub copy: StackCopy<'a>,
+}
+
+impl Sample<'_> {
+    /// An address inside each kernel frame, leaf first.
+    pub fn kernel_positions(&self) -> impl Iterator<Item = Address> {
+        let mut chain = self.kernel_chain.iter();
+        let leaf = chain.next().or(self.kernel_ip);
+        // A return address may be the start of the next function.
+        leaf.into_iter().chain(chain.map(|address| address - 1))
+    }
+}
+
+/// The addresses of a call chain, leaf first, as little-endian words. All but the leaf are return
+/// addresses.
+#[derive(Clone, Copy, Default)]
+pub struct Chain<'a>(pub &'a [u8]);
+
+impl Chain<'_> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Address> + DoubleEndedIterator + Clone {
+        let words = self.0.as_chunks().0.iter();
+        words.map(|&word| Address(u64::from_le_bytes(word)))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len() / 8
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// A thread's user-space registers and the top of its stack. Both are empty if the sample has none.
+#[derive(Clone, Copy, Default)]
+pub struct StackCopy<'a> {
+    pub registers: Registers<'a>,
+    /// The stack from the stack pointer up.
+    pub bytes: &'a [u8],
+    /// As much was copied as was asked for. Otherwise the copy stopped at the stack's end, or at a
+    /// page that was not in memory.
+    pub is_full: bool,
+}
+
+/// A register, by its number in the kernel's `perf_regs.h`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Register(pub u8);
+
+#[derive(Clone, Copy, Default)]
+pub struct Registers<'a> {
+    /// This has a bit for each register that is there.
+    pub mask: u64,
+    /// A little-endian word for each of those, in ascending order of number.
+    pub values: &'a [u8],
+}
+
+impl Registers<'_> {
+    pub fn get(&self, register: Register) -> Option<u64> {
+        let bit = 1 << register.0;
+        if self.mask & bit == 0 {
+            return None;
+        }
+        let position = (self.mask & (bit - 1)).count_ones() as usize;
+        let word = self.values.as_chunks().0.get(position)?;
+        Some(u64::from_le_bytes(*word))
+    }
+}

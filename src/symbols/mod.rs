@@ -1,0 +1,283 @@
+//! From the steps of a sample to named frames.
+//!
+//! One step can stand for several frames, where methods were inlined. The frames and their ids are
+//! this module's own, so what it has learnt serves any number of profiles.
+
+mod elf;
+mod files;
+mod frames;
+mod generated;
+mod kernel;
+mod perf_map;
+
+use std::ops::Range;
+
+use files::FileNamer;
+pub use frames::{Frame, FrameId, FrameTable, Symbol, SymbolId};
+use generated::CodeNamer;
+pub use kernel::KernelNamer;
+use perf_map::PerfMaps;
+use rustc_hash::FxHashMap;
+
+use crate::base::{Address, Warnings};
+use crate::codemap::{CodeMap, Gap, Place, ProcessId, Resolver};
+use crate::formats::kinds::FrameKind;
+use crate::java::names::{NATIVE_MARK, Style, restyle};
+use crate::java::stub_kind::StubKind;
+use crate::source::Sample;
+use crate::sys::files::shown;
+use crate::unwind::{Cut, Site, Step};
+
+/// What frames are to say. What is not wanted is not looked up.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Naming {
+    pub style: Style,
+    /// Inlined methods get frames of their own.
+    pub inlines: bool,
+    pub lines: LinesWanted,
+    /// Frames tell which compiled version of their method ran.
+    pub code: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LinesWanted {
+    #[default]
+    None,
+    OfGeneratedCode,
+    /// Of native code too, whose debug info is slow to read.
+    All,
+}
+
+/// A sample's frames, and what is wrong with them.
+#[derive(Default)]
+pub struct NamedStack {
+    /// Leaf first, and never empty.
+    pub frames: Vec<FrameId>,
+    /// Why generated code in it has no name.
+    pub unnamed: Option<Gap>,
+    /// Frames are missing between two that are known.
+    pub has_inner_gap: bool,
+    /// Why its outermost frames are missing.
+    pub cut: Option<Cut>,
+}
+
+pub struct Symbols {
+    table: FrameTable,
+    naming: Naming,
+    code: CodeNamer,
+    files: FileNamer,
+    kernel: KernelNamer,
+    perf_maps: PerfMaps,
+    resolver: Resolver,
+    /// For each site that has been named, its part of `frames_of_sites`.
+    sites: FxHashMap<Site, Range<u32>>,
+    frames_of_sites: Vec<FrameId>,
+}
+
+impl Symbols {
+    pub fn new(naming: Naming, kernel: KernelNamer) -> Self {
+        Self {
+            table: FrameTable::default(),
+            naming,
+            code: CodeNamer::new(naming),
+            files: FileNamer::new(naming),
+            kernel,
+            perf_maps: PerfMaps::default(),
+            resolver: Resolver::default(),
+            sites: FxHashMap::default(),
+            frames_of_sites: Vec::new(),
+        }
+    }
+
+    pub fn table(&self) -> &FrameTable {
+        &self.table
+    }
+
+    /// Fills `stack` with the sample's kernel frames, and those of its `steps`.
+    pub fn name(
+        &mut self,
+        map: &CodeMap,
+        process: ProcessId,
+        sample: &Sample,
+        steps: &[Step],
+        stack: &mut NamedStack,
+    ) {
+        stack.frames.clear();
+        stack.unnamed = None;
+        stack.has_inner_gap = false;
+        stack.cut = None;
+        for address in sample.kernel_positions() {
+            stack
+                .frames
+                .push(self.kernel.frame(address, &mut self.table));
+        }
+        for (depth, step) in steps.iter().enumerate() {
+            let is_leaf = depth == 0;
+            // A call chain from a resumed virtual thread passes from its thawed frames straight to
+            // its carrier's.
+            if !is_leaf && self.returns_to_barrier(map, process, sample, step) {
+                stack.frames.push(
+                    self.table
+                        .add_plain_frame(Cut::Broken.name(), FrameKind::Other),
+                );
+                stack.has_inner_gap = true;
+            } else if let Site::At(Place::Anonymous(gap)) = step.site {
+                self.name_anonymous(sample, step.address, gap, stack);
+            } else {
+                self.name_site(map, step.site, is_leaf, &mut stack.frames);
+            }
+            self.merge_trampoline_frames(&mut stack.frames);
+        }
+
+        if let Some((outermost, inner)) = steps.split_last() {
+            stack.has_inner_gap |= inner.iter().any(Step::is_cut);
+            if let Site::Cut(cut) = outermost.site {
+                stack.cut = Some(cut);
+            }
+        }
+        if stack.frames.is_empty() {
+            stack
+                .frames
+                .push(self.table.add_plain_frame("[unknown]", FrameKind::Other));
+        }
+    }
+
+    fn returns_to_barrier(
+        &mut self,
+        map: &CodeMap,
+        process: ProcessId,
+        sample: &Sample,
+        step: &Step,
+    ) -> bool {
+        // The barrier lies among the JVM's stubs. Knowing that spares us a look-up for most frames.
+        let follows_stub = match step.site {
+            Site::At(Place::Code { id, .. }) => {
+                !map.code(id).is_method() && !map.code(id).is_stub(StubKind::Interpreter)
+            }
+            Site::At(Place::File { module, offset }) => self.files.may_be_stub(map, module, offset),
+            Site::At(Place::Anonymous(_)) => true,
+            Site::At(Place::Unmapped) | Site::Interpreted(_) | Site::Cut(_) => false,
+        };
+        if !follows_stub {
+            return false;
+        }
+        match self
+            .resolver
+            .find(map, process, step.address, sample.time)
+            .found
+        {
+            Place::Code { id, offset: 0 } => map.code(id).is_stub(StubKind::ReturnBarrier),
+            Place::File { module, offset } => self.files.starts_return_barrier(map, module, offset),
+            _ => false,
+        }
+    }
+
+    fn name_anonymous(
+        &mut self,
+        sample: &Sample,
+        address: Address,
+        gap: Gap,
+        stack: &mut NamedStack,
+    ) {
+        // A perf map has no times, so it cannot know better than a dump that has them.
+        if matches!(gap, Gap::NoDump | Gap::NotInDump)
+            && let Some(name) = self.perf_maps.name_at(sample.task.pid, address)
+        {
+            let restyled = restyle(name, self.naming.style);
+            stack.frames.push(
+                self.table
+                    .add_plain_frame(&restyled, FrameKind::by_name(name)),
+            );
+        } else {
+            stack.frames.push(
+                self.table
+                    .add_plain_frame("[unknown code]", FrameKind::Other),
+            );
+            stack.unnamed.get_or_insert(gap);
+        }
+    }
+
+    fn name_site(&mut self, map: &CodeMap, site: Site, is_leaf: bool, out: &mut Vec<FrameId>) {
+        // Leaves are many, and remembering them would make memory grow with the samples.
+        if is_leaf && self.is_quick_to_name(map, site) {
+            return self.name_anew(map, site, out);
+        }
+        if let Some(known) = self.sites.get(&site) {
+            out.extend(&self.frames_of_sites[known.start as usize..known.end as usize]);
+            return;
+        }
+        let first = out.len();
+        self.name_anew(map, site, out);
+        let start = self.frames_of_sites.len() as u32;
+        self.frames_of_sites.extend(&out[first..]);
+        self.sites
+            .insert(site, start..self.frames_of_sites.len() as u32);
+    }
+
+    fn is_quick_to_name(&self, map: &CodeMap, site: Site) -> bool {
+        match site {
+            Site::At(Place::File { module, offset }) => {
+                self.files.known_frame(module, offset).is_some()
+            }
+            Site::At(Place::Code { id, .. }) => map.code(id).is_method(),
+            _ => false,
+        }
+    }
+
+    /// Adds the site's frames to `out`, innermost first.
+    fn name_anew(&mut self, map: &CodeMap, site: Site, out: &mut Vec<FrameId>) {
+        let table = &mut self.table;
+        match site {
+            Site::At(Place::Code { id, offset }) => self.code.name(map, id, offset, table, out),
+            Site::At(Place::File { module, offset }) => {
+                self.files.name(map, module, offset, table, out)
+            }
+            Site::Interpreted(line) => out.push(self.code.interpreted_frame(map, line, table)),
+            Site::Cut(cut) => out.push(table.add_plain_frame(cut.name(), FrameKind::Other)),
+            Site::At(Place::Anonymous(_) | Place::Unmapped) => {
+                out.push(table.add_plain_frame("[unknown]", FrameKind::Other));
+            }
+        }
+    }
+
+    /// A trampoline builds two frames for one call.
+    fn merge_trampoline_frames(&self, frames: &mut Vec<FrameId>) {
+        if let [.., inner, outer] = frames[..]
+            && inner == outer
+            && self.table.symbol_of(outer).name.ends_with(NATIVE_MARK)
+        {
+            frames.pop();
+        }
+    }
+
+    /// Starts a new table, since this one would grow with all the code that there ever was. What has
+    /// been read from files is kept.
+    pub fn forget_frames(&mut self) {
+        self.table = FrameTable::default();
+        self.sites.clear();
+        self.frames_of_sites.clear();
+        self.code = CodeNamer::new(self.naming);
+        self.files.forget_frames();
+        self.kernel.forget_frames();
+        self.perf_maps = PerfMaps::default();
+    }
+
+    /// Says which frames have no names for lack of a file.
+    pub fn explain(&self, map: &CodeMap, warnings: &mut Warnings) {
+        if self.kernel.has_failed() {
+            warnings.add(
+                "kernel frames have no names. They need /proc/kallsyms to be readable, on the boot \
+                 that was recorded",
+            );
+        }
+        let which = match &map.modules.missing()[..] {
+            [] => return,
+            [only] => shown(only),
+            [first, others @ ..] => format!("{} and {} more files", shown(first), others.len()),
+        };
+        warnings.add(format!(
+            "no symbols for {which}: missing, or changed since the recording. Run the report where \
+             it was made, with the folder FILE.jitprof beside the recording if it had one"
+        ));
+    }
+}

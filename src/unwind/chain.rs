@@ -1,0 +1,112 @@
+//! Call chains, which the kernel has made by following frame pointers.
+
+use std::ops::Range;
+
+use super::{Cut, Site, Step};
+use crate::base::Time;
+use crate::codemap::{CodeMap, Generation, Place, ProcessId, Resolver};
+use crate::source::Sample;
+
+/// Threads share this many, which bounds the memory. Frames are compared, so sharing costs only
+/// time.
+const REMEMBERED_CHAINS: usize = 64;
+
+/// A caller in an earlier sample.
+#[derive(Clone)]
+struct KnownCaller {
+    process: ProcessId,
+    step: Step,
+    /// From that sample's time until other code may be there.
+    valid: Range<Time>,
+}
+
+/// Looks up the addresses of chains. A thread's next chain mostly differs from its last only near
+/// the leaf, so the rest need not be looked up again.
+pub struct ChainResolver {
+    /// Outermost first.
+    last_chains: Vec<Vec<KnownCaller>>,
+    /// That of the map when it gave their places.
+    generation: Generation,
+}
+
+impl Default for ChainResolver {
+    fn default() -> Self {
+        Self {
+            last_chains: vec![Vec::new(); REMEMBERED_CHAINS],
+            generation: Generation::default(),
+        }
+    }
+}
+
+impl ChainResolver {
+    /// As [`super::Unwinder::unwind`].
+    pub fn resolve(
+        &mut self,
+        map: &CodeMap,
+        resolver: &mut Resolver,
+        process: ProcessId,
+        sample: &Sample,
+        steps: &mut Vec<Step>,
+    ) -> usize {
+        steps.clear();
+        let time = sample.time;
+        let mut addresses = sample.user_chain.iter();
+        let Some(leaf) = addresses.next().or(sample.user_ip) else {
+            return 0;
+        };
+        // Leaves are too many to be worth caching, and would make memory grow with the samples.
+        steps.push(Step::at(leaf, map.find(process, leaf, time).found));
+
+        if self.generation != map.generation() {
+            self.last_chains.fill(Vec::new());
+            self.generation = map.generation();
+        }
+        let chain = &mut self.last_chains[sample.task.tid.0 as usize % REMEMBERED_CHAINS];
+        let outermost_first = addresses.rev();
+        let pairs = outermost_first.clone().zip(chain.iter());
+        let repeated = pairs
+            .take_while(|(address, old)| {
+                old.step.address == *address && old.process == process && old.valid.contains(&time)
+            })
+            .count();
+        chain.truncate(repeated);
+        for address in outermost_first.skip(repeated) {
+            let answer = resolver.find(map, process, address - 1, time);
+            let step = Step::at(address, answer.found);
+            chain.push(KnownCaller {
+                process,
+                step,
+                valid: time..answer.valid.end,
+            });
+        }
+        steps.extend(chain.iter().rev().map(|caller| caller.step));
+        repeated
+    }
+}
+
+/// Ends the steps of a call chain where it stops being credible, and marks what is missing.
+/// `max_stack` is the most frames that the kernel would have recorded.
+pub fn mark_cuts(sample: &Sample, max_stack: usize, steps: &mut Vec<Step>) {
+    if sample.user_chain.is_empty() {
+        return;
+    }
+    // Code that uses the frame pointer for data sends the kernel's walk astray.
+    let mut callers = steps.iter().skip(1);
+    if let Some(credible_callers) = callers.position(|step| step.site == Site::At(Place::Unmapped))
+    {
+        steps.truncate(1 + credible_callers);
+    } else if sample.kernel_chain.len() + steps.len() == max_stack {
+        steps.push(Step::cut(Cut::TooDeep));
+        return;
+    }
+    // No thread begins in generated code.
+    if matches!(
+        steps.last(),
+        Some(Step {
+            site: Site::At(Place::Code { .. }),
+            ..
+        })
+    ) {
+        steps.push(Step::cut(Cut::Broken));
+    }
+}

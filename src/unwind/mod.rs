@@ -1,0 +1,88 @@
+//! From a sample to the places of its user-space frames, by its call chain or from its copy of the
+//! stack.
+//!
+//! A copy gives whole stacks with no need for frame pointers in compiled code. Unwinding it reads
+//! nothing but the copy, the dump and the mapped files. Every caller must pass a check; where none
+//! does, or the copy runs out, a cut stands for the missing frames. `docs/full-stacks.md` describes
+//! the rules.
+
+mod aarch64;
+mod chain;
+mod hotspot;
+mod native;
+mod rules;
+mod snapshot;
+mod step;
+#[cfg(test)]
+mod tests;
+mod walk;
+mod x86_64;
+
+use chain::ChainResolver;
+pub use chain::mark_cuts;
+use native::NativeUnwinder;
+use rules::Rules;
+use snapshot::Snapshot;
+pub use step::{Cut, MethodLine, Site, Step};
+use walk::StackWalk;
+
+use crate::base::machine::Machine;
+use crate::codemap::{CodeMap, ProcessId, Resolver};
+use crate::source::Sample;
+
+#[derive(Default)]
+pub struct Unwinder {
+    pub resolver: Resolver,
+    chains: ChainResolver,
+    /// It is made for the first copy, since only the dumps may tell the processor.
+    native: Option<NativeUnwinder>,
+}
+
+impl Unwinder {
+    /// Fills `steps`, leaf first, from the sample's copy of the stack or else from its chain.
+    /// Returns how many at the outer end were also those of an earlier sample.
+    pub fn unwind(
+        &mut self,
+        map: &CodeMap,
+        process: ProcessId,
+        sample: &Sample,
+        steps: &mut Vec<Step>,
+    ) -> usize {
+        if sample.user_chain.is_empty()
+            && let Some(machine) = map.machine()
+            && let Some(snapshot) = Snapshot::of(sample, process, rules_of(machine))
+        {
+            steps.clear();
+            let native = self
+                .native
+                .get_or_insert_with(|| NativeUnwinder::new(machine));
+            StackWalk::new(map, &mut self.resolver, native, snapshot, steps).run();
+            return 0;
+        }
+        self.resolve_chain(map, process, sample, steps)
+    }
+
+    /// The same, but leaves a copy of the stack alone.
+    pub fn resolve_chain(
+        &mut self,
+        map: &CodeMap,
+        process: ProcessId,
+        sample: &Sample,
+        steps: &mut Vec<Step>,
+    ) -> usize {
+        self.chains
+            .resolve(map, &mut self.resolver, process, sample, steps)
+    }
+
+    /// Frees what is held for code that the map has retired.
+    pub fn forget_code(&mut self) {
+        self.native = None;
+    }
+}
+
+fn rules_of(machine: Machine) -> &'static Rules {
+    match machine {
+        Machine::X86_64 => &x86_64::RULES,
+        Machine::Aarch64 => &aarch64::RULES,
+    }
+}

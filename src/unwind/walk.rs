@@ -1,0 +1,135 @@
+//! The walk over one copy of a stack, from the leaf outwards.
+
+use super::hotspot::Guess;
+use super::native::NativeUnwinder;
+use super::rules::Rules;
+use super::snapshot::{MachineFrame, Snapshot};
+use super::{Cut, Step};
+use crate::base::Address;
+use crate::codemap::{CodeMap, Place, Resolver};
+use crate::java::stub_kind::StubKind;
+
+/// This is more than fit in the largest copy.
+const MOST_FRAMES: usize = 4096;
+
+/// The files of `hotspot` add the rules for the JVM's own frames to this.
+pub struct StackWalk<'a> {
+    pub(super) map: &'a CodeMap,
+    pub(super) rules: &'static Rules,
+    pub(super) snapshot: Snapshot<'a>,
+    /// The frames found so far, leaf first.
+    pub(super) steps: &'a mut Vec<Step>,
+    /// The Java frame that called the native code which we are in, as the JVM noted it.
+    pub(super) anchor: Option<MachineFrame>,
+    pub(super) guess: Option<Guess>,
+    /// The stack pointer at which the walk last resumed. It only ever resumes further out, so it
+    /// ends.
+    pub(super) last_resumed_at: Address,
+    resolver: &'a mut Resolver,
+    native: &'a mut NativeUnwinder,
+}
+
+impl<'a> StackWalk<'a> {
+    pub fn new(
+        map: &'a CodeMap,
+        resolver: &'a mut Resolver,
+        native: &'a mut NativeUnwinder,
+        snapshot: Snapshot<'a>,
+        steps: &'a mut Vec<Step>,
+    ) -> Self {
+        Self {
+            map,
+            rules: snapshot.rules,
+            snapshot,
+            steps,
+            anchor: None,
+            guess: None,
+            last_resumed_at: Address::NULL,
+            resolver,
+            native,
+        }
+    }
+
+    pub fn run(mut self) {
+        let mut frame = self.snapshot.leaf;
+        while self.steps.len() < MOST_FRAMES {
+            let is_leaf = self.steps.is_empty();
+            let place = self.find(frame.position());
+            let (caller, is_native) = match self.step_in_jvm_code(frame, place) {
+                Some(caller) => (caller.map(Some), false),
+                None => (self.step_in_native_code(frame, place), true),
+            };
+            let cut = match caller {
+                Ok(None) => return,
+                Ok(Some(caller)) => {
+                    // Only a leaf can have taken no stack at all.
+                    if caller.sp > frame.sp || (caller.sp == frame.sp && is_leaf) {
+                        frame = caller;
+                        continue;
+                    }
+                    Cut::Broken
+                }
+                Err(cut) => cut,
+            };
+            if cut == Cut::Broken
+                && let Some(resumed) = self.resume(frame, is_native)
+            {
+                frame = resumed;
+            } else {
+                return self.mark_gap(cut);
+            }
+        }
+        self.mark_gap(Cut::TooDeep);
+    }
+
+    pub(super) fn find(&mut self, address: Address) -> Place {
+        self.resolver
+            .find(self.map, self.snapshot.process, address, self.snapshot.time)
+            .found
+    }
+
+    /// Adds a cut for missing frames. Two in a row would be one gap.
+    pub(super) fn mark_gap(&mut self, cut: Cut) {
+        self.steps.pop_if(|step| step.is_cut());
+        self.steps.push(Step::cut(cut));
+    }
+
+    /// Adds a frame that no meta file describes. Returns its caller, or `None` if it is the
+    /// thread's first.
+    fn step_in_native_code(
+        &mut self,
+        frame: MachineFrame,
+        place: Place,
+    ) -> Result<Option<MachineFrame>, Cut> {
+        self.steps.push(Step::at(frame.pc, place));
+        if self.native.has_table(self.map, frame, place) || self.keeps_frame_pointer(place) {
+            let caller = self
+                .native
+                .caller_of(self.map, &self.snapshot, frame, place);
+            return self.check_native_caller(caller);
+        }
+        // The JVM's assembly routines have no tables, and most have no frame either.
+        if let Place::File { module, .. } = place
+            && self.map.modules.file(module).is_some()
+            && let Some(caller) = self.caller_of_bare_leaf(frame)
+            && self.follows_call(caller.pc)
+        {
+            return Ok(Some(caller));
+        }
+        self.caller_without_tables(frame).map(Some)
+    }
+
+    /// Whether we may follow the frame pointer out of code that neither a table nor a meta file
+    /// describes.
+    fn keeps_frame_pointer(&self, place: Place) -> bool {
+        if let Place::Code { id, .. } = place
+            && self.map.dump_of(id).is_hotspot
+        {
+            let code = self.map.code(id);
+            return code.is_stub(StubKind::Interpreter)
+                || (self.rules.sets_frame_pointer)(&code.bytes);
+        }
+        // Other runtimes keep frame pointers in their generated code, and give no tables for it.
+        !self.map.has_jvm(self.snapshot.process)
+    }
+}
