@@ -18,14 +18,9 @@ use crate::sys::clock;
 const TICK: Duration = Duration::from_millis(100);
 /// While nothing is loaded and no recording is following us, watermarks are this far apart.
 const QUIET_INTERVAL: Duration = Duration::from_secs(1);
-/// The JVM lets a method run just before it queues the method's event. We allow this long for that.
-const QUEUEING_MARGIN: Duration = Duration::from_millis(50);
-
 struct SessionTimer {
     session: Arc<Session>,
     hotspot: &'static Hotspot,
-    /// Every event about code that ran before this time has been delivered.
-    events_complete_until: Time,
     last_watermark_at: Time,
     dump_size_at_last_watermark: u64,
 }
@@ -35,7 +30,6 @@ pub fn start(session: &Arc<Session>, hotspot: &'static Hotspot) {
     let mut timer = SessionTimer {
         session: Arc::clone(session),
         hotspot,
-        events_complete_until: Time::ORIGIN,
         last_watermark_at: Time::ORIGIN,
         dump_size_at_last_watermark: 0,
     };
@@ -72,11 +66,7 @@ impl SessionTimer {
         if now.since(self.last_watermark_at) < self.watermark_interval() {
             return;
         }
-        if code::has_no_events_pending(&self.session) {
-            self.events_complete_until = now - QUEUEING_MARGIN;
-        }
-        let walked_until = self.session.code.walked_until();
-        let complete_until = self.events_complete_until.min(walked_until);
+        let complete_until = code::complete_until(&self.session);
         self.session.record_watermark(complete_until);
         self.last_watermark_at = now;
         self.dump_size_at_last_watermark = self.dump_size();

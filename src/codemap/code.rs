@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 
 use bytes::Bytes;
 
-use super::DumpId;
 use super::scopes::ScopeTable;
+use super::{DumpId, Gap};
 use crate::base::text::code_name;
 use crate::base::{Address, Time};
 use crate::formats::kinds::FrameKind;
@@ -58,8 +58,8 @@ pub enum Origin {
         method: MethodId,
         erases_mark: bool,
     },
-    /// It only stands for code whose record the agent dropped.
-    Dropped,
+    /// It only stands for code that the agent could not name.
+    Placeholder(Gap),
 }
 
 /// A compiled Java method, or the JVM's wrapper around a native one.
@@ -136,7 +136,7 @@ impl LoadedCode {
             },
             Origin::Trampoline { .. } => FrameKind::Native,
             Origin::Stub(StubKind::Interpreter) => FrameKind::Interpreted,
-            Origin::Stub(_) | Origin::Dropped => FrameKind::Jvm,
+            Origin::Stub(_) | Origin::Placeholder(_) => FrameKind::Jvm,
             Origin::Undescribed => FrameKind::by_name(&self.name()),
         }
     }

@@ -38,6 +38,8 @@ pub enum Gap {
     AfterStop,
     /// The agent dropped its record.
     Dropped,
+    /// The address passed to other code before the JVM said that it was free.
+    InDoubt,
     /// The address had several occupants, and no common clock tells them apart.
     Ambiguous,
 }
@@ -51,6 +53,7 @@ impl Gap {
             Self::Unloaded => "where the dump's code had been unloaded",
             Self::AfterStop => "after the agent had stopped",
             Self::Dropped => "whose record the agent had dropped",
+            Self::InDoubt => "at reused addresses, while the JVM's events were late",
             Self::Ambiguous => "at reused addresses, for lack of -k mono",
         }
     }
@@ -145,12 +148,11 @@ impl CodeMap {
             None => InDumps::Nothing,
             Some(Occupant::Nameless(gap)) => InDumps::Decided(Place::Anonymous(gap)),
             Some(Occupant::Gone(gap)) => InDumps::Ended(gap),
-            Some(Occupant::Code(id)) if matches!(self.code(id).origin, Origin::Dropped) => {
-                InDumps::Decided(Place::Anonymous(Gap::Dropped))
-            }
             Some(Occupant::Code(id)) => {
                 let end = CodeEnd::of(self.code(id), self.dump_of(id).trusted_until());
-                if time < end.time {
+                if let Origin::Placeholder(gap) = self.code(id).origin {
+                    InDumps::Decided(Place::Anonymous(gap))
+                } else if time < end.time {
                     valid.end = valid.end.min(end.time);
                     InDumps::Decided(self.place_in(id, address))
                 } else {

@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::place::CodeEnd;
 use super::processes::Occupant;
-use super::{CodeId, CodeMap, DumpId, Gap, Origin, ProcessId};
+use super::{CodeId, CodeMap, DumpId, Origin, ProcessId};
 use crate::base::Time;
 use crate::formats::meta::MethodId;
 
@@ -69,8 +69,8 @@ impl CodeMap {
             };
             let code = &self.store[id];
             let end = CodeEnd::of(code, self.dumps[code.dump].dump.final_end());
-            if matches!(code.origin, Origin::Dropped) {
-                entry.value = Occupant::Nameless(Gap::Dropped);
+            if let Origin::Placeholder(gap) = code.origin {
+                entry.value = Occupant::Nameless(gap);
             } else if end.time <= horizon {
                 // With one time for all, neighbours that have ended merge into one entry.
                 entry.value = Occupant::Gone(end.gap);
@@ -107,7 +107,7 @@ impl CodeMap {
             match &code.origin {
                 Origin::Method(compiled) => methods.extend([compiled.method]),
                 Origin::Trampoline { method, .. } => methods.extend([*method]),
-                Origin::Undescribed | Origin::Stub(_) | Origin::Dropped => {}
+                Origin::Undescribed | Origin::Stub(_) | Origin::Placeholder(_) => {}
             }
             code.visit_scopes(|_, frames| methods.extend(frames.iter().map(|frame| frame.method)));
         }

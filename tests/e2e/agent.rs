@@ -173,6 +173,26 @@ fn names_survive_class_unloading(jdk: Jdk) {
     assert!(has_overlap, "no address was reused");
 }
 
+/// An address passes to new code before the agent hears that the old code is gone.
+#[test]
+fn late_unload_events_lend_no_names() {
+    for jdk in [Jdk::V17, Jdk::V25] {
+        let sandbox = Sandbox::new();
+        let churn = Churn {
+            classes: 400,
+            microseconds_each: 3000,
+            unload_every: 10,
+            log: ChurnLog::AtEnd,
+        };
+        let agents = args![sandbox.native_agent("slow_agent"), agent("")];
+        let jvm = args![java(jdk), agents, SMALL_CODE_CACHE, SMALL_HEAP, churn];
+        let log = sandbox.record("", jvm).stdout;
+        let stock = ChurnNames::of(&log, &sandbox.stock_inject());
+        assert_eq!(stock.wrong, 0, "{jdk:?}: {stock:?}");
+        assert!(stock.right > 0, "{jdk:?}: {stock:?}");
+    }
+}
+
 fn awkward_and_hidden_names(jdk: Jdk) {
     let sandbox = Sandbox::new();
     let samples = sandbox.profile(args![java(jdk), agent("perfmap"), "-XX:-Inline Names"]);

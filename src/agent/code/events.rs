@@ -29,7 +29,8 @@ impl CodeListener for Agent {
         let _delivery = BACKLOG.begin_delivery();
         if let Some(session) = self.session_for_event() {
             record_code(&session, |recorder, times| {
-                recorder.unload_method(method, address, times);
+                let is_reused = |code: &_, compile_id| self.hotspot.is_reused(code, compile_id);
+                recorder.unload_method(method, address, times, is_reused);
             });
         }
     }

@@ -38,6 +38,10 @@ use super::session::{Session, SessionPlan};
 use super::sink::{CodeTimes, Recorder};
 use crate::base::{Time, Warnings};
 use crate::control::options::Options;
+use crate::sys::clock;
+
+/// The JVM lets a method run just before it queues the method's event. We allow this long for that.
+const QUEUEING_MARGIN: Duration = Duration::from_millis(50);
 
 pub struct CodeFeature;
 
@@ -61,7 +65,7 @@ impl Feature for CodeFeature {
         session: &Arc<Session>,
         _warnings: &mut Warnings,
     ) -> Result<(), JvmtiError> {
-        list_code(agent, session, Listing::StubsAndMethods)?;
+        list_code(agent, session, CodeToList::StubsAndMethods)?;
         let interpreter = agent.hotspot.unwindable_interpreter().ok();
         let vm = interpreter.and_then(InterpreterLayout::describe_vm);
         session.record(|recorder, _| recorder.add_vm(vm));
@@ -70,12 +74,12 @@ impl Feature for CodeFeature {
 
     fn record_remaining(&self, agent: &Agent, session: &Arc<Session>) {
         let listing = if session.code.sources.new_methods == Discovery::Walk {
-            Listing::StubsAndMethods
+            CodeToList::StubsAndMethods
         } else if BACKLOG.wait_until_empty(agent.jvm) {
-            Listing::Stubs
+            CodeToList::Stubs
         } else {
             log::debug("events may still be queued, so all methods are listed again");
-            Listing::StubsAndMethods
+            CodeToList::StubsAndMethods
         };
         // If the JVM refuses, the files must still be finished with what they have.
         let _ = list_code(agent, session, listing);
@@ -100,6 +104,8 @@ pub struct CodeState {
     walker: Mutex<HeapWalker>,
     /// When a walk last checked on the methods that walks have found.
     last_seen: AtomicTime,
+    /// Every event about what happened before this time has been delivered.
+    events_complete_until: AtomicTime,
     debug_non_safepoints: Mutex<Option<FlagOverride>>,
 }
 
@@ -111,6 +117,7 @@ impl CodeState {
             translator: Mutex::default(),
             walker: Mutex::default(),
             last_seen: AtomicTime::default(),
+            events_complete_until: AtomicTime::default(),
             debug_non_safepoints: Mutex::new(debug_non_safepoints),
         }
     }
@@ -123,11 +130,6 @@ impl CodeState {
     /// `None` if no more walks are needed.
     pub fn time_until_walk(&self) -> Option<Duration> {
         self.walker.lock().time_until_due()
-    }
-
-    /// All code that ran before this time, and that only a walk finds, has been found.
-    pub fn walked_until(&self) -> Time {
-        self.walker.lock().complete_until()
     }
 }
 
@@ -148,8 +150,19 @@ fn override_debug_non_safepoints(
     flags.override_debug_non_safepoints(is_wanted)
 }
 
+/// All code that ran before the resulting time is on record.
+pub fn complete_until(session: &Session) -> Time {
+    let state = &session.code;
+    let now = clock::now();
+    if has_no_events_pending(session) {
+        state.events_complete_until.store(now - QUEUEING_MARGIN);
+    }
+    let walked_until = state.walker.lock().complete_until();
+    state.events_complete_until.load().min(walked_until)
+}
+
 /// Whether the JVM has delivered every event about the code that it has generated so far.
-pub fn has_no_events_pending(session: &Session) -> bool {
+fn has_no_events_pending(session: &Session) -> bool {
     if session.code.sources.new_methods == Discovery::Walk {
         return true;
     }
@@ -177,20 +190,20 @@ fn walk_now(session: &Session, hotspot: &Hotspot, wanted: WantedCode) {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Listing {
+enum CodeToList {
     Stubs,
     StubsAndMethods,
 }
 
 /// Records the code that exists and is not on record, by a replay or by a walk.
-fn list_code(agent: &Agent, session: &Arc<Session>, listing: Listing) -> Result<(), JvmtiError> {
+fn list_code(agent: &Agent, session: &Arc<Session>, listing: CodeToList) -> Result<(), JvmtiError> {
     let sources = session.code.sources;
     let mut left_to_walk = WantedCode::default();
     match sources.stubs {
         Discovery::Jvmti => replay::replay_stubs(agent, session)?,
         Discovery::Walk => left_to_walk.stubs = true,
     }
-    if listing == Listing::StubsAndMethods {
+    if listing == CodeToList::StubsAndMethods {
         match sources.existing_methods {
             Discovery::Jvmti => replay::replay_methods(agent.jvm, session)?,
             Discovery::Walk => left_to_walk.methods = true,
@@ -208,14 +221,16 @@ fn record_code<T>(
     stage: impl FnOnce(&mut Recorder, CodeTimes) -> T,
 ) -> Option<T> {
     session.record(|recorder, now| {
-        let unloaded = if session.code.sources.only_collections_unload {
+        let latest_unload = if session.code.sources.only_collections_unload {
             session.collections.last_end().unwrap_or(now)
         } else {
             now
         };
         let times = CodeTimes {
             now,
-            unloaded,
+            // The event of an earlier unload would have come by then.
+            earliest_unload: session.code.events_complete_until.load().min(latest_unload),
+            latest_unload,
             last_seen: session.code.last_seen.load(),
             not_before: Time::ORIGIN,
         };

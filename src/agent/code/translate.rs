@@ -29,7 +29,7 @@ pub struct DescribedMethod<Id, S> {
 /// A compiled method as the recorder takes it. It borrows the translator's buffers.
 pub struct Translation<'a, Id> {
     pub method: MethodCode<'a>,
-    line_rows: &'a [LineRow],
+    line_rows: &'a [LineEntry],
     cache: &'a MethodCache<Id>,
 }
 
@@ -54,7 +54,7 @@ struct SlotLine {
 
 /// A line entry of the dump, which holds from the offset `start` in the code up to the next entry.
 #[derive(Clone, Copy)]
-struct LineRow {
+struct LineEntry {
     start: u32,
     source: SlotLine,
 }
@@ -73,7 +73,7 @@ pub struct Translator<Id> {
     code: Vec<u8>,
     name: String,
     scopes: meta::ScopesBuilder,
-    line_rows: Vec<LineRow>,
+    line_rows: Vec<LineEntry>,
     /// The frames of the current range of code, outermost first.
     reported_frames: Vec<ReportedFrame<Id>>,
     /// The same frames as the meta file wants them.
@@ -187,7 +187,7 @@ impl<Id: Copy + Eq + Hash> Translator<Id> {
         // Most ranges go on with the line before them, and then we need not look whether they
         // follow a call.
         if !self.last_row_is_for(innermost) {
-            self.add_row(LineRow {
+            self.add_row(LineEntry {
                 start: Machine::HOST.stretch_over_return(&self.code, start),
                 source: innermost,
             });
@@ -248,7 +248,7 @@ impl<Id: Copy + Eq + Hash> Translator<Id> {
         });
     }
 
-    fn add_row(&mut self, row: LineRow) {
+    fn add_row(&mut self, row: LineEntry) {
         // A start that was stretched over a return address can leave the last row with no code.
         if let Some(last) = self.line_rows.last()
             && last.start >= row.start

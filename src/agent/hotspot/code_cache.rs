@@ -14,6 +14,9 @@ use crate::formats::meta::FrameLayout;
 /// replacement.
 const INVOCATION_ENTRY_BCI: i64 = -1;
 
+/// Every blob takes at least this many bytes, if only for its header.
+const SMALLEST_BLOB: usize = 32;
+
 /// The JVM's serial number for a compilation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CompileId(pub u32);
@@ -149,6 +152,12 @@ impl CodeCache {
     pub(super) fn has_in_one_blob(&self, code: &Range<usize>) -> bool {
         let block = self.block_at(code.start);
         block.is_some_and(|block| code.end <= block.end)
+    }
+
+    pub(super) fn has_any_blob_in(&self, code: &Range<Address>) -> bool {
+        let (start, end) = (code.start.to_usize(), code.end.to_usize());
+        let mut probes = (start..end).step_by(SMALLEST_BLOB).chain([end - 1]);
+        probes.any(|address| self.block_at(address).is_some())
     }
 
     pub(super) fn code_begin(&self, header: usize) -> Option<usize> {

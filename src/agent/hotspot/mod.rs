@@ -153,6 +153,18 @@ impl Hotspot {
         self.code_cache.as_ref().ok()?.method_header(code)
     }
 
+    /// Whether other code has any of the addresses that this compilation had. If we cannot read the
+    /// code cache, we take it that none has.
+    pub fn is_reused(&self, code: &Range<Address>, compile_id: CompileId) -> bool {
+        let Ok(cache) = &self.code_cache else {
+            return false;
+        };
+        // Up to JDK 19, an unloaded method keeps its block until the next sweep.
+        let header = cache.method_header(code);
+        let is_still_there = header.is_some_and(|header| header.compile_id == compile_id);
+        !is_still_there && cache.has_any_blob_in(code)
+    }
+
     /// What the header of the stub at `code` says, if the stub has a blob to itself.
     pub fn stub_header(&self, code: &Range<Address>) -> Option<BlobHeader> {
         self.code_cache.as_ref().ok()?.stub_header(code)

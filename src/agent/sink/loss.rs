@@ -13,10 +13,7 @@ use rustc_hash::FxHashMap;
 use super::staging::StagingArea;
 use crate::base::{Address, Time};
 use crate::formats::meta;
-use crate::jitdump::Function;
 
-/// What stock perf shows for code whose record was dropped.
-const PLACEHOLDER_NAME: &str = "[unknown code]";
 /// A load must hold as many bytes as it covers, so a long stretch is marked in pieces.
 const LARGEST_PLACEHOLDER: u64 = 1 << 20;
 
@@ -71,7 +68,11 @@ impl DroppedRecords {
     pub fn stage_repair(&mut self, staging: &mut StagingArea, now: Time) -> RepairProgress {
         if let Some((range, &since)) = self.code.first_range_value() {
             let piece = range.start..range.end.min(range.start + LARGEST_PLACEHOLDER);
-            stage_placeholder(staging, &piece, since);
+            let index = staging.stage_placeholder(&piece, since);
+            staging.stage_meta(meta::DroppedCode {
+                index,
+                is_in_doubt: false,
+            });
             self.code.remove(piece);
             return RepairProgress::Unfinished;
         }
@@ -88,12 +89,4 @@ impl DroppedRecords {
         });
         RepairProgress::Done
     }
-}
-
-fn stage_placeholder(staging: &mut StagingArea, range: &Range<Address>, since: Time) {
-    let blank = vec![0; range.end.offset_from(range.start) as usize];
-    let mut placeholder = Function::new(PLACEHOLDER_NAME, range.start.0, &blank);
-    placeholder.timestamp = Some(since.0);
-    let index = staging.stage_load(&placeholder, []);
-    staging.stage_meta(meta::DroppedCode { index });
 }

@@ -54,6 +54,11 @@ impl OccupantKind {
     pub fn is_stub(self) -> bool {
         matches!(self, Self::Stub | Self::Listed)
     }
+
+    /// Whether an event will tell of its end.
+    fn is_reported_method(self) -> bool {
+        matches!(self, Self::Method(compilation) if compilation.method.is_some())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,8 +88,11 @@ impl RangeState {
 #[derive(Clone, Copy, Debug)]
 pub struct CodeTimes {
     pub now: Time,
-    /// When a method that the JVM has unloaded stopped running.
-    pub unloaded: Time,
+    /// A method that is still on record, though the JVM has unloaded it, had its addresses to
+    /// itself until this time.
+    pub earliest_unload: Time,
+    /// Such a method no longer ran at this time.
+    pub latest_unload: Time,
     /// When a method that a walk had found, and that is gone now, was last known to be there.
     pub last_seen: Time,
     /// New code was not there yet at this time. This is `Time::ORIGIN` if all we know is when its
@@ -96,23 +104,33 @@ impl CodeTimes {
     /// The time up to which samples get the name of an occupant that is gone now.
     fn end_of(self, kind: OccupantKind) -> Time {
         match kind {
-            OccupantKind::Method(compilation) if compilation.method.is_some() => self.unloaded,
+            _ if kind.is_reported_method() => self.earliest_unload,
             OccupantKind::Method(_) => self.last_seen,
             OccupantKind::Stub | OccupantKind::Listed => self.now,
         }
     }
 
-    /// The time from which they may get its successor's. A method that a walk had found ended at
-    /// some unknown time between the two, so samples of that time get neither name.
+    /// The time from which they may get its successor's. A method ended at some unknown time
+    /// between the two, so samples of that time get neither name.
     fn free_after(self, kind: OccupantKind) -> Time {
-        match kind {
-            OccupantKind::Method(compilation) if compilation.method.is_some() => self.unloaded,
-            OccupantKind::Method(_) | OccupantKind::Stub | OccupantKind::Listed => self.now,
+        if kind.is_reported_method() {
+            self.latest_unload
+        } else {
+            self.now
         }
     }
 }
 
-/// The methods that end code call `on_end` with the index of each load and its end time.
+/// A load that has ended.
+#[derive(Debug, PartialEq)]
+pub struct Ending {
+    pub index: CodeIndex,
+    pub time: Time,
+    /// Other code may have run at these addresses from that time on, before we heard of it.
+    pub in_doubt: Option<Range<Address>>,
+}
+
+/// The methods that end code call `on_end` for each load.
 pub struct Occupancy {
     ranges: RangeMap<Address, RangeState>,
     /// No load is dated before the session began.
@@ -162,7 +180,7 @@ impl Occupancy {
         range: &Range<Address>,
         kind: OccupantKind,
         times: CodeTimes,
-        mut on_end: impl FnMut(CodeIndex, Time),
+        mut on_end: impl FnMut(Ending),
     ) -> Option<Time> {
         let mut since = self.start_time.max(times.not_before);
         let mut in_the_way = Vec::new();
@@ -213,17 +231,24 @@ impl Occupancy {
     }
 
     /// Does nothing if other code is at `address`: a replay or a walk can overtake an unload event.
+    ///
+    /// `is_reused` tells whether the JVM has given any of a compilation's addresses to other code
+    /// by now. If it has not, no other code can have run there yet.
     pub fn unload(
         &mut self,
         method: JMethodId,
         address: Address,
-        times: CodeTimes,
-        on_end: impl FnMut(CodeIndex, Time),
+        mut times: CodeTimes,
+        is_reused: impl FnOnce(&Range<Address>, CompileId) -> bool,
+        on_end: impl FnMut(Ending),
     ) {
-        let kind = self.ranges.get(&address).and_then(RangeState::kind);
-        if let Some(OccupantKind::Method(compilation)) = kind
+        if let Some((range, state)) = self.ranges.get_key_value(&address)
+            && let Some(OccupantKind::Method(compilation)) = state.kind()
             && compilation.method == Some(method)
         {
+            if !is_reused(range, compilation.compile_id) {
+                times.earliest_unload = times.latest_unload;
+            }
             self.vacate(address, times, on_end);
         }
     }
@@ -235,7 +260,7 @@ impl Occupancy {
         range: &Range<Address>,
         compile_id: Option<CompileId>,
         times: CodeTimes,
-        mut on_end: impl FnMut(CodeIndex, Time),
+        mut on_end: impl FnMut(Ending),
     ) {
         let kind = match compile_id {
             Some(compile_id) => OccupantKind::Method(Compilation::found_by_walk(compile_id)),
@@ -258,22 +283,28 @@ impl Occupancy {
         &mut self,
         address: Address,
         times: CodeTimes,
-        mut on_end: impl FnMut(CodeIndex, Time),
+        mut on_end: impl FnMut(Ending),
     ) -> Option<Time> {
         let (range, state) = self.ranges.get_key_value(&address)?;
         let occupant = state.occupant?;
         // Whatever the other times say, code ends after it began.
         let earliest_end = state.since.next();
-        if let Some(index) = occupant.index {
-            on_end(index, times.end_of(occupant.kind).max(earliest_end));
-        }
-        if !occupant.kind.is_stub() {
-            self.live_methods -= 1;
-        }
+        let end = times.end_of(occupant.kind).max(earliest_end);
         let free = RangeState {
             since: times.free_after(occupant.kind).max(earliest_end),
             occupant: None,
         };
+        if let Some(index) = occupant.index {
+            let is_in_doubt = occupant.kind.is_reported_method() && end < free.since;
+            on_end(Ending {
+                index,
+                time: end,
+                in_doubt: is_in_doubt.then(|| range.clone()),
+            });
+        }
+        if !occupant.kind.is_stub() {
+            self.live_methods -= 1;
+        }
         self.ranges.insert(range.clone(), free);
         Some(free.since)
     }
@@ -288,13 +319,7 @@ mod tests {
     struct Scene {
         map: Occupancy,
         loads: u64,
-        ends: Vec<EndedLoad>,
-    }
-
-    #[derive(Debug, PartialEq)]
-    struct EndedLoad {
-        index: CodeIndex,
-        time: Time,
+        ends: Vec<Ending>,
     }
 
     impl Scene {
@@ -309,7 +334,7 @@ mod tests {
         /// Returns the load's date, or `None` if the method is there already.
         fn load(&mut self, range: Range<u64>, kind: OccupantKind, now: Time) -> Option<Time> {
             let range = addresses(range);
-            let on_end = |index, time| self.ends.push(EndedLoad { index, time });
+            let on_end = |ending| self.ends.push(ending);
             let since = self.map.make_room(&range, kind, times_at(now), on_end)?;
             let index = CodeIndex(self.loads);
             self.loads += 1;
@@ -318,14 +343,25 @@ mod tests {
         }
 
         fn unload(&mut self, id: usize, address: Address, now: Time) {
+            self.unload_with(id, address, now, |_, _| false);
+        }
+
+        fn unload_with(
+            &mut self,
+            id: usize,
+            address: Address,
+            now: Time,
+            is_reused: fn(&Range<Address>, CompileId) -> bool,
+        ) {
             let method = JMethodId::for_test(id);
-            let on_end = |index, time| self.ends.push(EndedLoad { index, time });
-            self.map.unload(method, address, times_at(now), on_end);
+            let on_end = |ending| self.ends.push(ending);
+            self.map
+                .unload(method, address, times_at(now), is_reused, on_end);
         }
 
         fn retire(&mut self, range: Range<u64>, id: CompileId, now: Time) {
             let range = addresses(range);
-            let on_end = |index, time| self.ends.push(EndedLoad { index, time });
+            let on_end = |ending| self.ends.push(ending);
             self.map.retire(&range, Some(id), times_at(now), on_end);
         }
 
@@ -334,7 +370,7 @@ mod tests {
         }
 
         /// The loads that have ended since the last call.
-        fn take_ends(&mut self) -> Vec<EndedLoad> {
+        fn take_ends(&mut self) -> Vec<Ending> {
             std::mem::take(&mut self.ends)
         }
     }
@@ -346,7 +382,8 @@ mod tests {
     fn times_at(now: Time) -> CodeTimes {
         CodeTimes {
             now,
-            unloaded: Time(now.0 - 5),
+            earliest_unload: Time(now.0 - 15),
+            latest_unload: Time(now.0 - 5),
             last_seen: Time(now.0 - 20),
             not_before: Time::ORIGIN,
         }
@@ -363,9 +400,29 @@ mod tests {
         OccupantKind::Method(Compilation::found_by_walk(CompileId(id)))
     }
 
-    fn ended(index: u64, time: Time) -> EndedLoad {
+    fn ended(index: u64, time: Time) -> Ending {
         let index = CodeIndex(index);
-        EndedLoad { index, time }
+        Ending {
+            index,
+            time,
+            in_doubt: None,
+        }
+    }
+
+    fn ended_in_doubt(index: u64, time: Time, range: Range<u64>) -> Ending {
+        Ending {
+            in_doubt: Some(addresses(range)),
+            ..ended(index, time)
+        }
+    }
+
+    #[test]
+    fn addresses_that_are_reused_before_the_unload_event_have_no_name_in_between() {
+        let mut scene = Scene::starting_at(Time(10));
+        scene.load(0..100, reported(1), Time(50));
+        scene.unload_with(1, Address(0), Time(105), |_, _| true);
+        assert_eq!(scene.take_ends(), [ended_in_doubt(0, Time(90), 0..100)]);
+        assert_eq!(scene.load(0..80, reported(2), Time(106)), Some(Time(100)));
     }
 
     #[test]
@@ -391,7 +448,7 @@ mod tests {
         let mut scene = Scene::starting_at(Time(10));
         scene.load(0..100, reported(1), Time(50));
         assert_eq!(scene.load(0..80, reported(2), Time(75)), Some(Time(70)));
-        assert_eq!(scene.take_ends(), [ended(0, Time(70))]);
+        assert_eq!(scene.take_ends(), [ended_in_doubt(0, Time(60), 0..100)]);
 
         scene.unload(1, Address(0), Time(90));
         assert_eq!(scene.load(0..80, reported(2), Time(95)), None);

@@ -44,8 +44,8 @@ pub struct Recorder {
     staging: StagingArea,
     occupancy: Occupancy,
     /// From when the queue is found full until the files have been repaired, new code and classes
-    /// are dropped. Unloads are not: they stay staged, and there can be no more of them than there
-    /// were loads on record.
+    /// are dropped. Unloads are not: they stay staged, and there can be no more of them, or of
+    /// the placeholders that go with some, than there were loads on record.
     loss: Option<DroppedRecords>,
     has_reported_loss: bool,
     /// Frame layouts are of no use without the VM's record, so until then they wait here.
@@ -230,9 +230,17 @@ impl Recorder {
         });
     }
 
-    pub fn unload_method(&mut self, method: JMethodId, address: Address, times: CodeTimes) {
-        let on_end = |index, time| self.staging.stage_unload(index, time);
-        self.occupancy.unload(method, address, times, on_end);
+    /// `is_reused` is as for [`Occupancy::unload`].
+    pub fn unload_method(
+        &mut self,
+        method: JMethodId,
+        address: Address,
+        times: CodeTimes,
+        is_reused: impl FnOnce(&Range<Address>, CompileId) -> bool,
+    ) {
+        let on_end = |ending| self.staging.stage_ending(ending);
+        self.occupancy
+            .unload(method, address, times, is_reused, on_end);
     }
 
     /// Ends the code that a walk had found in `range`, and that no event will end. A stub has no
@@ -243,7 +251,7 @@ impl Recorder {
         compile_id: Option<CompileId>,
         times: CodeTimes,
     ) {
-        let on_end = |index, time| self.staging.stage_unload(index, time);
+        let on_end = |ending| self.staging.stage_ending(ending);
         self.occupancy.retire(range, compile_id, times, on_end);
     }
 
@@ -318,7 +326,7 @@ impl Recorder {
         times: CodeTimes,
     ) -> Option<CodeIndex> {
         let range = range_of(&function);
-        let on_end = |index, time| self.staging.stage_unload(index, time);
+        let on_end = |ending| self.staging.stage_ending(ending);
         let since = self.occupancy.make_room(&range, kind, times, on_end)?;
         if let Some(loss) = &mut self.loss {
             loss.drop_code(&range, since);

@@ -1,15 +1,20 @@
 //! Collecting the records of one event, and handing them to the queue as one entry.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::batch::QueueEntry;
 use super::meta_buffer::{MetaBuffer, WritableRecord};
+use super::occupancy::Ending;
 use super::queue::Queue;
-use crate::base::Time;
+use crate::base::{Address, Time};
 use crate::control::options::Options;
 use crate::formats::meta::{self, CodeIndex};
 use crate::jitdump::{self, Function, Line};
 use crate::perfmap;
+
+/// What stock perf shows for code that we cannot name.
+const PLACEHOLDER_NAME: &str = "[unknown code]";
 
 pub struct StagingArea {
     queue: Arc<Queue>,
@@ -68,8 +73,28 @@ impl StagingArea {
         CodeIndex(self.dump.load_with_lines(function, lines))
     }
 
-    pub fn stage_unload(&mut self, index: CodeIndex, time: Time) {
+    /// Stages a blank load, which keeps earlier code from lending its name in stock perf too.
+    pub fn stage_placeholder(&mut self, range: &Range<Address>, since: Time) -> CodeIndex {
+        let blank = vec![0; range.end.offset_from(range.start) as usize];
+        let mut placeholder = Function::new(PLACEHOLDER_NAME, range.start.0, &blank);
+        placeholder.timestamp = Some(since.0);
+        self.stage_load(&placeholder, [])
+    }
+
+    pub fn stage_ending(&mut self, ending: Ending) {
+        let Ending {
+            index,
+            time,
+            in_doubt,
+        } = ending;
         self.meta.push(meta::Unload { index, time });
+        if let Some(range) = in_doubt {
+            let index = self.stage_placeholder(&range, time);
+            self.meta.push(meta::DroppedCode {
+                index,
+                is_in_doubt: true,
+            });
+        }
         // Other code may soon run there. If the JVM were killed before this is written, that code
         // would get the old name.
         self.is_urgent = true;

@@ -152,7 +152,9 @@ impl Dump {
         match &code.origin {
             Origin::Method(compiled) => self.methods.name(compiled.method, style),
             Origin::Trampoline { method, .. } => self.methods.name(*method, style) + NATIVE_MARK,
-            Origin::Undescribed | Origin::Stub(_) | Origin::Dropped => code.name().into_owned(),
+            Origin::Undescribed | Origin::Stub(_) | Origin::Placeholder(_) => {
+                code.name().into_owned()
+            }
         }
     }
 

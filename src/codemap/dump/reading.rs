@@ -11,7 +11,7 @@ use super::input::Unread;
 use super::{Dating, Dump, DumpBytes, DumpId, InterpretedMethod, MethodDirectory};
 use crate::base::{Address, Time};
 use crate::codemap::code::{CodeStore, PackedLines};
-use crate::codemap::{CodeId, CompiledCode, LoadedCode, Origin, UnwindTables};
+use crate::codemap::{CodeId, CompiledCode, Gap, LoadedCode, Origin, UnwindTables};
 use crate::formats::meta::{self, CodeIndex, MetaReader, MetaRecord};
 use crate::java::names::{Style, looks_like_method};
 use crate::java::stub_kind::{INTERPRETER, StubKind};
@@ -286,7 +286,7 @@ impl Intake<'_> {
             MetaRecord::Compiled(meta::Compiled { index, .. })
             | MetaRecord::Trampoline(meta::Trampoline { index, .. })
             | MetaRecord::FrameLayout(meta::FrameLayout { index, .. })
-            | MetaRecord::DroppedCode(meta::DroppedCode { index })
+            | MetaRecord::DroppedCode(meta::DroppedCode { index, .. })
             | MetaRecord::Unload(meta::Unload { index, .. }) => *index,
             MetaRecord::Watermark(watermark) => {
                 return watermark.dump_size > self.reading.dump.offset;
@@ -314,7 +314,14 @@ impl Intake<'_> {
                     },
                 );
             }
-            MetaRecord::DroppedCode(dropped) => self.set_origin(dropped.index, Origin::Dropped),
+            MetaRecord::DroppedCode(dropped) => {
+                let gap = if dropped.is_in_doubt {
+                    Gap::InDoubt
+                } else {
+                    Gap::Dropped
+                };
+                self.set_origin(dropped.index, Origin::Placeholder(gap));
+            }
             MetaRecord::FrameLayout(frame) => {
                 if let Some(code) = self.code_mut(frame.index) {
                     code.frame = Some(frame);

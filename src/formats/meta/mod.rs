@@ -117,7 +117,11 @@ records! {
     10 => Loss { from: Time, until: Time, records: u64 }
     /// A load of the dump only stands for code whose record was dropped. It ends the names of
     /// earlier code there.
-    11 => DroppedCode { index: CodeIndex }
+    11 => DroppedCode { index: CodeIndex } optional {
+        /// No record was dropped. The addresses passed to other code before we heard that they were
+        /// free, at a time that we cannot tell.
+        is_in_doubt: bool,
+    }
     /// From `time` on, the `Method*` at `address` belongs to a method whose record was dropped.
     12 => DroppedMethod { time: Time, address: Address }
 }

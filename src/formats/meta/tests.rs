@@ -175,6 +175,7 @@ fn records_about_time_and_loss_read_as_they_were_released() {
     assert_reads_as(b"\x0a\x03\x04\x05\x06", MetaRecord::Loss(loss));
     let code = DroppedCode {
         index: CodeIndex(7),
+        is_in_doubt: false,
     };
     assert_reads_as(b"\x0b\x01\x07", MetaRecord::DroppedCode(code));
     let method = DroppedMethod {
