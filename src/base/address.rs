@@ -1,7 +1,5 @@
 //! Places in the memory of a profiled process.
 
-#![allow(dead_code)]
-
 use std::fmt;
 use std::ops::{Add, Sub};
 

@@ -15,10 +15,8 @@ pub mod units;
 mod warnings;
 
 #[cfg(feature = "_agent-code")]
-#[allow(unused_imports)]
 pub use address::Address;
 pub use ids::{Pid, Tid};
 pub use time::Time;
 #[cfg(feature = "_agent-code")]
-#[allow(unused_imports)]
 pub use warnings::Warnings;

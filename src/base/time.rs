@@ -1,7 +1,5 @@
 //! Moments on the clock that samples and dumps share.
 
-#![allow(dead_code)]
-
 use std::ops::{Add, Sub};
 use std::time::Duration;
 

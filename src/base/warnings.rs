@@ -1,7 +1,5 @@
 //! What the user should know about work that went on all the same.
 
-#![allow(dead_code)]
-
 /// Messages in the order in which they arose. Each names a cause and, if there is one, a remedy.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Warnings(Vec<String>);

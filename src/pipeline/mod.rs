@@ -10,7 +10,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use crate::base::table::Table;
-use crate::base::{Pid, Time, Warnings};
+use crate::base::{Pid, Time};
 use crate::codemap::{CodeMap, SearchPaths, ThreadId};
 use crate::profile::{
     Amount, Filter, Observation, Profile, ProfileBuilder, Tally, ThreadNumber, Timing,
@@ -201,17 +201,17 @@ impl Pipeline {
         self.map.finish();
         self.release_until(Time::NEVER);
 
-        let mut warnings: Warnings = std::mem::take(&mut self.map.warnings);
-        explain_losses(&self.markers, &mut warnings);
+        let mut profile = self.builder.finish();
+        profile.markers = self.markers;
+        profile.markers.append(&mut self.map.markers);
+
+        let warnings = &mut profile.warnings;
+        warnings.append(std::mem::take(&mut self.map.warnings));
+        explain_losses(&profile.markers, warnings);
         for (metric, tally) in self.metrics.iter().zip(&self.tallies) {
-            tally.explain(metric, &mut warnings);
+            tally.explain(metric, warnings);
         }
-        self.symbols.explain(&self.map, &mut warnings);
-        self.markers.append(&mut self.map.markers);
-        Profile {
-            markers: self.markers,
-            warnings,
-            ..self.builder.finish()
-        }
+        self.symbols.explain(&self.map, warnings);
+        profile
     }
 }

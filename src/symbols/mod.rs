@@ -230,7 +230,7 @@ impl Symbols {
         match site {
             Site::At(Place::Code { id, offset }) => self.code.name(map, id, offset, table, out),
             Site::At(Place::File { module, offset }) => {
-                self.files.name(map, module, offset, table, out)
+                self.files.name(map, module, offset, table, out);
             }
             Site::Interpreted(line) => out.push(self.code.interpreted_frame(map, line, table)),
             Site::Cut(cut) => out.push(table.add_plain_frame(cut.name(), FrameKind::Other)),
@@ -250,8 +250,8 @@ impl Symbols {
         }
     }
 
-    /// Starts a new table, since this one would grow with all the code that there ever was. What has
-    /// been read from files is kept.
+    /// Starts a new table, since this one would grow with all the code that there ever was. What
+    /// has been read from files is kept.
     pub fn forget_frames(&mut self) {
         self.table = FrameTable::default();
         self.sites.clear();

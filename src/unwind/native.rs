@@ -54,12 +54,12 @@ enum Coverage {
 struct SearchTable {
     /// The address that the file gives its offset 0.
     base: u64,
-    eh_frame: ElfSection,
-    eh_frame_hdr: ElfSection,
+    eh_frame: SectionBytes,
+    eh_frame_hdr: SectionBytes,
 }
 
 #[derive(Clone)]
-struct ElfSection {
+struct SectionBytes {
     /// As the file states them.
     addresses: Range<u64>,
     bytes: Bytes,
@@ -246,7 +246,7 @@ fn tables_of_file(bytes: &Bytes) -> Option<OwnedTables> {
     let file = object::File::parse(&**bytes).ok()?;
     let section = |name| {
         let section = file.section_by_name(name)?;
-        Some(ElfSection {
+        Some(SectionBytes {
             addresses: section.address()..section.address().checked_add(section.size())?,
             bytes: bytes.slice_ref(section.data().ok()?),
         })

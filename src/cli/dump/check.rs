@@ -52,7 +52,7 @@ impl Checker {
         self.records += 1;
         let mut add_fault = |fault: &str| {
             self.faults
-                .push(format!("{fault} at offset {}", record.offset))
+                .push(format!("{fault} at offset {}", record.offset));
         };
         match &record.payload {
             Payload::DebugInfo(info) => {

@@ -56,7 +56,8 @@ impl InlinedCalls {
     /// Makes the path that of `frames`, which are outermost first.
     fn follow(&mut self, frames: &[ScopeFrame]) {
         let mut parent = None;
-        for (depth, [caller, callee]) in frames.array_windows().enumerate() {
+        let calls = frames.iter().zip(frames.iter().skip(1));
+        for (depth, (caller, callee)) in calls.enumerate() {
             let key = CallKey {
                 parent,
                 line: caller.line,

@@ -136,7 +136,7 @@ fn link(part: &mut Sections<Piece>, start_of: impl Fn(SectionId) -> usize) -> wr
 
 /// gimli has no writer for `.debug_aranges`, which libdw needs to find a unit.
 fn address_ranges(debug_info: &[u8], units: &[&[PlacedFunction]]) -> Vec<u8> {
-    /// The header's other fields with their padding, one range, and the empty range that ends a set.
+    /// The header's other fields with their padding, one range, and an empty one to end the set.
     const UNIT_LENGTH: u32 = 12 + 16 + 16;
     const VERSION: u16 = 2;
     const ADDRESS_SIZE: u8 = 8;

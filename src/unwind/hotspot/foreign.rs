@@ -147,7 +147,7 @@ impl StackWalk<'_> {
         }
     }
 
-    /// The trampoline that has called `frame` or one of its callers, if its mark lies below `until`.
+    /// The trampoline that has called `frame` or one of its callers, if its mark is below `until`.
     fn find_trampoline(&mut self, frame: MachineFrame, until: Address) -> Option<MachineFrame> {
         if let Some(trampoline) = self.find_proven_trampoline(frame.sp, until) {
             return Some(trampoline);
