@@ -1,14 +1,22 @@
-/* Now and then keeps the JVM's Service Thread for 150 ms, as a starved machine would. All events about compiled methods
+/* Now and then keeps the JVM's Service Thread busy for 150 ms, as if it were starved. All events about compiled methods
  * are then late, for every agent. */
 #include <jvmti.h>
-#include <unistd.h>
+#include <time.h>
 
-enum { UNLOADS_BETWEEN_STALLS = 100, STALL_MICROSECONDS = 150000 };
+enum { UNLOADS_BETWEEN_STALLS = 100, STALL_MILLISECONDS = 150 };
+
+static long long milliseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000LL + now.tv_nsec / 1000000;
+}
 
 static void on_unload(jvmtiEnv *jvmti, jmethodID method, const void *address) {
     static int unloads;
     if (unloads++ % UNLOADS_BETWEEN_STALLS == 0) {
-        usleep(STALL_MICROSECONDS);
+        long long end = milliseconds() + STALL_MILLISECONDS;
+        while (milliseconds() < end) {
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The feature that notes when the garbage collector runs.
 //!
-//! Its events come while the world is stopped, so it only stores to atomics.
+//! Its events come while the world is stopped, so it only stores to atomics and wakes a thread.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -35,11 +35,17 @@ impl Feature for CollectionsFeature {
 pub struct CollectionsState {
     is_in_progress: AtomicBool,
     last_end: AtomicTime,
+    end_before_last: AtomicTime,
 }
 
 impl CollectionsState {
     pub fn is_in_progress(&self) -> bool {
         self.is_in_progress.load(Ordering::Relaxed)
+    }
+
+    /// This is `Time::ORIGIN` until two have ended.
+    pub fn end_before_last(&self) -> Time {
+        self.end_before_last.load()
     }
 
     /// When the last collection ended. `None` if none has ended during the session.
@@ -63,8 +69,10 @@ impl CollectionListener for Agent {
     fn on_collection_finish(&self) {
         if let Some(session) = self.current_session() {
             let state = &session.collections;
+            state.end_before_last.store(state.last_end.load());
             state.last_end.store(clock::now());
             state.is_in_progress.store(false, Ordering::Relaxed);
+            session.queue.wake_timer();
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The timer thread, which does for a session what no event prompts: it ends leases, walks the code
-//! heap, repairs losses and writes watermarks. It does no I/O on the dump's disk, so it runs on
-//! when that stalls.
+//! heap, dates unloads, repairs losses and writes watermarks. It does no I/O on the dump's disk, so
+//! it runs on when that stalls.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -51,7 +51,11 @@ impl SessionTimer {
             self.write_watermark_if_due();
 
             let until_walk = self.session.code.time_until_walk();
-            let pause = until_walk.map_or(TICK, |time| time.min(TICK));
+            let until_look = code::watch_after_collection(&self.session);
+            let pause = until_walk
+                .into_iter()
+                .chain(until_look)
+                .fold(TICK, Duration::min);
             let is_open = self.session.queue.stays_open_for(pause);
             if !is_open || !self.session.holders.any_remain() {
                 break;

@@ -162,7 +162,7 @@ fn names_survive_class_unloading(jdk: Jdk) {
     let names = ChurnNames::of(&log, &sandbox.stock_inject());
     assert!(names.total > 300, "{names:?}");
     assert_eq!(names.wrong, 0, "{names:?}");
-    assert!(names.unnamed <= names.total / 200, "{names:?}");
+    assert!(names.are_nearly_all_named(), "{names:?}");
 
     let mut generated = sandbox.loads();
     generated.retain(|load| load.name.starts_with(GENERATED));

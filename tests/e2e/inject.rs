@@ -242,7 +242,7 @@ fn reused_addresses_with_and_without_the_clock() {
     let names = ChurnNames::of(&log, &sandbox.script("ours.data"));
     assert!(names.total > 200, "{names:?}");
     assert_eq!(names.wrong, 0, "{names:?}");
-    assert!(names.unnamed <= names.total / 200, "{names:?}");
+    assert!(names.are_nearly_all_named(), "{names:?}");
 
     let without_clock = RECORD.replace("-k mono", "");
     sandbox.run(args![

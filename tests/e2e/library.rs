@@ -23,7 +23,7 @@ pub fn assert_finds(samples: &[Sample], prefixes: &[&str]) {
     assert!(jit_leaves(samples).all(|leaf| leaf.is_named()));
     for prefix in prefixes {
         let matching = jit_leaves(samples).filter(|leaf| leaf.name.starts_with(prefix));
-        assert!(matching.count() > 10, "{prefix}");
+        assert!(matching.count() > 10, "no {prefix} in {samples:?}");
     }
 }
 

@@ -65,12 +65,14 @@ fn assert_same_stubs(jdk: Jdk, events: &[Load], walk: &[Load]) {
     for name in [
         "Interpreter",
         "call_stub",
-        "jbyte_disjoint_arraycopy",
+        "checkcast_arraycopy",
         "SafepointBlob",
         "_new_instance_Java",
     ] {
         let reported = events.iter().filter(|load| load.name == name);
-        let address = reported.map(|load| load.address).min().unwrap();
+        let Some(address) = reported.map(|load| load.address).min() else {
+            panic!("{jdk:?}: no event for {name}");
+        };
         let is_found = walk
             .iter()
             .any(|load| load.name == name && load.address == address);

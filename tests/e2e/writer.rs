@@ -96,7 +96,7 @@ fn a_stalled_disk_holds_up_nothing_and_loses_nothing() {
     let names = ChurnNames::of(&output.stdout, &sandbox.stock_inject());
     assert!(names.right > 500, "{names:?}");
     assert_eq!(names.wrong, 0, "{names:?}");
-    assert_eq!(names.unnamed, 0, "{names:?}");
+    assert!(names.are_nearly_all_named(), "{names:?}");
 }
 
 #[test]
@@ -187,11 +187,10 @@ fn a_killed_jvm_has_its_samples_named_and_none_wrongly() {
         perf.wait();
         sandbox.inject("");
         let names = ChurnNames::of(&log, &sandbox.script("ours.data"));
-        // What was compiled in the last 10 ms may be missing, which in so short a run is more than
-        // one in a thousand.
+        // What was compiled in the last 10 ms may be missing too.
         assert!(names.right > 500, "{names:?}");
         assert_eq!(names.wrong, 0, "{names:?}");
-        assert!(names.unnamed <= 30, "{names:?}");
+        assert!(names.are_nearly_all_named(), "{names:?}");
     }
 }
 

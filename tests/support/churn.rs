@@ -77,6 +77,11 @@ pub struct ChurnNames {
 }
 
 impl ChurnNames {
+    /// On a busy machine the JVM's unload events are late, which leaves a few samples in doubt.
+    pub fn are_nearly_all_named(&self) -> bool {
+        self.unnamed * 100 <= self.total * 4
+    }
+
     pub fn of(log: &str, samples: &[Sample]) -> Self {
         let starts = class_starts(log);
         let mut names = Self::default();

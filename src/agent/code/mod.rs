@@ -16,6 +16,7 @@ mod replay;
 mod sources;
 mod stubs;
 mod translate;
+mod unloads;
 mod walk;
 
 use std::sync::Arc;
@@ -26,6 +27,8 @@ use parking_lot::Mutex;
 pub use sources::CodeSources;
 use sources::Discovery;
 use translate::Translator;
+use unloads::Sightings;
+pub use unloads::watch_after_collection;
 use walk::{HeapWalker, WantedCode};
 
 use super::atomic_time::AtomicTime;
@@ -104,8 +107,9 @@ pub struct CodeState {
     walker: Mutex<HeapWalker>,
     /// When a walk last checked on the methods that walks have found.
     last_seen: AtomicTime,
-    /// Every event about what happened before this time has been delivered.
+    /// Every event about code that ran before this time has been delivered.
     events_complete_until: AtomicTime,
+    sightings: Sightings,
     debug_non_safepoints: Mutex<Option<FlagOverride>>,
 }
 
@@ -118,6 +122,7 @@ impl CodeState {
             walker: Mutex::default(),
             last_seen: AtomicTime::default(),
             events_complete_until: AtomicTime::default(),
+            sightings: Sightings::default(),
             debug_non_safepoints: Mutex::new(debug_non_safepoints),
         }
     }
@@ -154,19 +159,11 @@ fn override_debug_non_safepoints(
 pub fn complete_until(session: &Session) -> Time {
     let state = &session.code;
     let now = clock::now();
-    if has_no_events_pending(session) {
+    if unloads::look_at_queue(session) {
         state.events_complete_until.store(now - QUEUEING_MARGIN);
     }
     let walked_until = state.walker.lock().complete_until();
     state.events_complete_until.load().min(walked_until)
-}
-
-/// Whether the JVM has delivered every event about the code that it has generated so far.
-fn has_no_events_pending(session: &Session) -> bool {
-    if session.code.sources.new_methods == Discovery::Walk {
-        return true;
-    }
-    !session.collections.is_in_progress() && BACKLOG.looks_empty()
 }
 
 /// Looks for the code that no event will report.
@@ -221,16 +218,11 @@ fn record_code<T>(
     stage: impl FnOnce(&mut Recorder, CodeTimes) -> T,
 ) -> Option<T> {
     session.record(|recorder, now| {
-        let latest_unload = if session.code.sources.only_collections_unload {
-            session.collections.last_end().unwrap_or(now)
-        } else {
-            now
-        };
+        let window = unloads::unload_window(session, now);
         let times = CodeTimes {
             now,
-            // The event of an earlier unload would have come by then.
-            earliest_unload: session.code.events_complete_until.load().min(latest_unload),
-            latest_unload,
+            earliest_unload: window.earliest,
+            latest_unload: window.latest,
             last_seen: session.code.last_seen.load(),
             not_before: Time::ORIGIN,
         };

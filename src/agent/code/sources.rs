@@ -16,6 +16,29 @@ pub enum Discovery {
     Walk,
 }
 
+/// When the JVM frees the code of methods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unloading {
+    /// A sweeper thread does it.
+    AtAnyTime,
+    /// A concurrent collector does it, to methods that have not run since its last pause.
+    AfterPauses,
+    /// The collector does it while the world is stopped.
+    InPauses,
+}
+
+impl Unloading {
+    fn of(version: JvmVersion, hotspot: &Hotspot) -> Self {
+        if version.release < FIRST_RELEASE_WITHOUT_SWEEPER {
+            Self::AtAnyTime
+        } else if hotspot.may_unload_concurrently() {
+            Self::AfterPauses
+        } else {
+            Self::InPauses
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct CodeSources {
     pub stubs: Discovery,
@@ -23,9 +46,7 @@ pub struct CodeSources {
     pub new_methods: Discovery,
     /// How we find those whose events came before the session, or will not come before its end.
     pub existing_methods: Discovery,
-    /// If this holds, the end of the last collection tells when a method was unloaded, which its
-    /// event does not.
-    pub only_collections_unload: bool,
+    pub unloading: Unloading,
 }
 
 impl CodeSources {
@@ -68,7 +89,7 @@ impl CodeSources {
             stubs,
             new_methods,
             existing_methods,
-            only_collections_unload: version.release >= FIRST_RELEASE_WITHOUT_SWEEPER,
+            unloading: Unloading::of(version, hotspot),
         }
     }
 }

@@ -137,6 +137,11 @@ impl VmFlags {
         self.is_on(PRESERVE_FRAME_POINTER)
     }
 
+    /// The JVM never picks these collectors by itself, so this is known from its start.
+    pub(super) fn has_concurrent_unloading(&self) -> bool {
+        self.is_on("UseZGC") || self.is_on("UseShenandoahGC")
+    }
+
     /// Whether JNI verifies the field ids that it is given, as under `-Xcheck:jni`.
     pub(super) fn checks_field_ids(&self) -> bool {
         self.is_on("CheckJNICalls") || self.is_on("VerifyJNIFields")

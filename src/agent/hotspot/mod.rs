@@ -97,6 +97,12 @@ impl Hotspot {
         self.flags.as_ref().is_ok_and(VmFlags::keeps_frame_pointers)
     }
 
+    pub fn may_unload_concurrently(&self) -> bool {
+        self.flags
+            .as_ref()
+            .map_or(true, VmFlags::has_concurrent_unloading)
+    }
+
     /// The interpreter, if all else that an unwinder needs is known too.
     pub fn unwindable_interpreter(&self) -> Result<&InterpreterLayout, &Missing> {
         self.code_cache.as_ref().and(self.interpreter.as_ref())

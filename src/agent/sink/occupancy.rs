@@ -75,6 +75,8 @@ struct OccupyingCode {
 struct RangeState {
     /// When the occupant's load is dated, or when the addresses became free.
     since: Time,
+    /// Free addresses may in truth have been free from this time on. It is never after `since`.
+    perhaps_since: Time,
     occupant: Option<OccupyingCode>,
 }
 
@@ -121,16 +123,16 @@ impl CodeTimes {
     }
 }
 
-/// A load that has ended.
-#[derive(Debug, PartialEq)]
-pub struct Ending {
-    pub index: CodeIndex,
-    pub time: Time,
-    /// Other code may have run at these addresses from that time on, before we heard of it.
-    pub in_doubt: Option<Range<Address>>,
+/// When new code took its addresses.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tenancy {
+    /// From this time on, no other code can have run there.
+    pub since: Time,
+    /// The new code may have run from this earlier time on, though we cannot tell it from the old.
+    pub in_doubt_since: Option<Time>,
 }
 
-/// The methods that end code call `on_end` for each load.
+/// The methods that end code call `on_end` with the index of each load and its end time.
 pub struct Occupancy {
     ranges: RangeMap<Address, RangeState>,
     /// No load is dated before the session began.
@@ -173,19 +175,16 @@ impl Occupancy {
         parts
     }
 
-    /// Ends whatever lies in the way of new code. Returns the time from which the new code can have
-    /// run, or `None` if that very method is there already.
+    /// Ends whatever lies in the way of new code. `None` if that very method is there already.
     pub fn make_room(
         &mut self,
         range: &Range<Address>,
         kind: OccupantKind,
         times: CodeTimes,
-        mut on_end: impl FnMut(Ending),
-    ) -> Option<Time> {
-        let mut since = self.start_time.max(times.not_before);
+        mut on_end: impl FnMut(CodeIndex, Time),
+    ) -> Option<Tenancy> {
         let mut in_the_way = Vec::new();
         for (old_range, state) in self.ranges.overlapping(range) {
-            since = since.max(state.since);
             let Some(old_kind) = state.kind() else {
                 continue;
             };
@@ -204,11 +203,19 @@ impl Occupancy {
             }
         }
         for address in in_the_way {
-            if let Some(free) = self.vacate(address, times, &mut on_end) {
-                since = since.max(free);
-            }
+            self.vacate(address, times, &mut on_end);
         }
-        Some(since)
+
+        let mut since = self.start_time.max(times.not_before);
+        let mut perhaps_since = since;
+        for (_, state) in self.ranges.overlapping(range) {
+            since = since.max(state.since);
+            perhaps_since = perhaps_since.max(state.perhaps_since);
+        }
+        Some(Tenancy {
+            since,
+            in_doubt_since: (perhaps_since < since).then_some(perhaps_since),
+        })
     }
 
     /// Puts code where `make_room` has made room. `index` is `None` if its record was dropped.
@@ -227,7 +234,14 @@ impl Occupancy {
             address: range.start,
             kind,
         });
-        self.ranges.insert(range, RangeState { since, occupant });
+        self.ranges.insert(
+            range,
+            RangeState {
+                since,
+                perhaps_since: since,
+                occupant,
+            },
+        );
     }
 
     /// Does nothing if other code is at `address`: a replay or a walk can overtake an unload event.
@@ -240,7 +254,7 @@ impl Occupancy {
         address: Address,
         mut times: CodeTimes,
         is_reused: impl FnOnce(&Range<Address>, CompileId) -> bool,
-        on_end: impl FnMut(Ending),
+        on_end: impl FnMut(CodeIndex, Time),
     ) {
         if let Some((range, state)) = self.ranges.get_key_value(&address)
             && let Some(OccupantKind::Method(compilation)) = state.kind()
@@ -260,7 +274,7 @@ impl Occupancy {
         range: &Range<Address>,
         compile_id: Option<CompileId>,
         times: CodeTimes,
-        mut on_end: impl FnMut(Ending),
+        mut on_end: impl FnMut(CodeIndex, Time),
     ) {
         let kind = match compile_id {
             Some(compile_id) => OccupantKind::Method(Compilation::found_by_walk(compile_id)),
@@ -277,36 +291,40 @@ impl Occupancy {
         }
     }
 
-    /// Ends the code at `address`, if there is any. Returns the time from which other code can have
-    /// run there.
+    /// Ends the code at `address`, if there is any.
     fn vacate(
         &mut self,
         address: Address,
         times: CodeTimes,
-        mut on_end: impl FnMut(Ending),
-    ) -> Option<Time> {
-        let (range, state) = self.ranges.get_key_value(&address)?;
-        let occupant = state.occupant?;
+        mut on_end: impl FnMut(CodeIndex, Time),
+    ) {
+        let Some((range, state)) = self.ranges.get_key_value(&address) else {
+            return;
+        };
+        let Some(OccupyingCode { index, kind, .. }) = state.occupant else {
+            return;
+        };
         // Whatever the other times say, code ends after it began.
         let earliest_end = state.since.next();
-        let end = times.end_of(occupant.kind).max(earliest_end);
-        let free = RangeState {
-            since: times.free_after(occupant.kind).max(earliest_end),
-            occupant: None,
-        };
-        if let Some(index) = occupant.index {
-            let is_in_doubt = occupant.kind.is_reported_method() && end < free.since;
-            on_end(Ending {
-                index,
-                time: end,
-                in_doubt: is_in_doubt.then(|| range.clone()),
-            });
+        let end = times.end_of(kind).max(earliest_end);
+        if let Some(index) = index {
+            on_end(index, end);
         }
-        if !occupant.kind.is_stub() {
+        if !kind.is_stub() {
             self.live_methods -= 1;
         }
+        let since = times.free_after(kind).max(earliest_end);
+        let free = RangeState {
+            since,
+            // A walk dates the successor of what it had found by itself.
+            perhaps_since: if kind.is_reported_method() {
+                end
+            } else {
+                since
+            },
+            occupant: None,
+        };
         self.ranges.insert(range.clone(), free);
-        Some(free.since)
     }
 }
 
@@ -319,7 +337,13 @@ mod tests {
     struct Scene {
         map: Occupancy,
         loads: u64,
-        ends: Vec<Ending>,
+        ends: Vec<EndedLoad>,
+    }
+
+    #[derive(Debug, PartialEq)]
+    struct EndedLoad {
+        index: CodeIndex,
+        time: Time,
     }
 
     impl Scene {
@@ -333,13 +357,22 @@ mod tests {
 
         /// Returns the load's date, or `None` if the method is there already.
         fn load(&mut self, range: Range<u64>, kind: OccupantKind, now: Time) -> Option<Time> {
+            Some(self.load_for_tenancy(range, kind, now)?.since)
+        }
+
+        fn load_for_tenancy(
+            &mut self,
+            range: Range<u64>,
+            kind: OccupantKind,
+            now: Time,
+        ) -> Option<Tenancy> {
             let range = addresses(range);
-            let on_end = |ending| self.ends.push(ending);
-            let since = self.map.make_room(&range, kind, times_at(now), on_end)?;
+            let on_end = |index, time| self.ends.push(EndedLoad { index, time });
+            let tenancy = self.map.make_room(&range, kind, times_at(now), on_end)?;
             let index = CodeIndex(self.loads);
             self.loads += 1;
-            self.map.occupy(range, Some(index), kind, since);
-            Some(since)
+            self.map.occupy(range, Some(index), kind, tenancy.since);
+            Some(tenancy)
         }
 
         fn unload(&mut self, id: usize, address: Address, now: Time) {
@@ -354,14 +387,14 @@ mod tests {
             is_reused: fn(&Range<Address>, CompileId) -> bool,
         ) {
             let method = JMethodId::for_test(id);
-            let on_end = |ending| self.ends.push(ending);
+            let on_end = |index, time| self.ends.push(EndedLoad { index, time });
             self.map
                 .unload(method, address, times_at(now), is_reused, on_end);
         }
 
         fn retire(&mut self, range: Range<u64>, id: CompileId, now: Time) {
             let range = addresses(range);
-            let on_end = |ending| self.ends.push(ending);
+            let on_end = |index, time| self.ends.push(EndedLoad { index, time });
             self.map.retire(&range, Some(id), times_at(now), on_end);
         }
 
@@ -370,7 +403,7 @@ mod tests {
         }
 
         /// The loads that have ended since the last call.
-        fn take_ends(&mut self) -> Vec<Ending> {
+        fn take_ends(&mut self) -> Vec<EndedLoad> {
             std::mem::take(&mut self.ends)
         }
     }
@@ -400,29 +433,36 @@ mod tests {
         OccupantKind::Method(Compilation::found_by_walk(CompileId(id)))
     }
 
-    fn ended(index: u64, time: Time) -> Ending {
+    fn ended(index: u64, time: Time) -> EndedLoad {
         let index = CodeIndex(index);
-        Ending {
-            index,
-            time,
-            in_doubt: None,
-        }
-    }
-
-    fn ended_in_doubt(index: u64, time: Time, range: Range<u64>) -> Ending {
-        Ending {
-            in_doubt: Some(addresses(range)),
-            ..ended(index, time)
-        }
+        EndedLoad { index, time }
     }
 
     #[test]
     fn addresses_that_are_reused_before_the_unload_event_have_no_name_in_between() {
         let mut scene = Scene::starting_at(Time(10));
         scene.load(0..100, reported(1), Time(50));
-        scene.unload_with(1, Address(0), Time(105), |_, _| true);
-        assert_eq!(scene.take_ends(), [ended_in_doubt(0, Time(90), 0..100)]);
-        assert_eq!(scene.load(0..80, reported(2), Time(106)), Some(Time(100)));
+        scene.load(100..200, reported(2), Time(50));
+        scene.unload(1, Address(0), Time(60));
+        scene.unload_with(2, Address(100), Time(105), |_, _| true);
+        assert_eq!(scene.take_ends(), [ended(0, Time(55)), ended(1, Time(90))]);
+
+        let in_doubt = Tenancy {
+            since: Time(100),
+            in_doubt_since: Some(Time(90)),
+        };
+        assert_eq!(
+            scene.load_for_tenancy(50..150, reported(3), Time(106)),
+            Some(in_doubt)
+        );
+        let certain = Tenancy {
+            since: Time(55),
+            in_doubt_since: None,
+        };
+        assert_eq!(
+            scene.load_for_tenancy(0..50, reported(4), Time(107)),
+            Some(certain)
+        );
     }
 
     #[test]
@@ -448,7 +488,7 @@ mod tests {
         let mut scene = Scene::starting_at(Time(10));
         scene.load(0..100, reported(1), Time(50));
         assert_eq!(scene.load(0..80, reported(2), Time(75)), Some(Time(70)));
-        assert_eq!(scene.take_ends(), [ended_in_doubt(0, Time(60), 0..100)]);
+        assert_eq!(scene.take_ends(), [ended(0, Time(60))]);
 
         scene.unload(1, Address(0), Time(90));
         assert_eq!(scene.load(0..80, reported(2), Time(95)), None);

@@ -95,6 +95,11 @@ impl Queue {
         }
     }
 
+    /// This does nothing unless the timer thread is asleep.
+    pub fn wake_timer(&self) {
+        self.closing.notify_all();
+    }
+
     /// Has the writer write what waits, and end.
     pub fn close(&self) {
         self.state.lock().is_closed = true;
@@ -161,11 +166,13 @@ impl Queue {
         self.wait_for_writer(state, |state| !state.is_closed && state.written >= goal)
     }
 
-    /// Sleeps for `time` unless the queue is closed meanwhile. Says whether it is still open.
+    /// Sleeps for `time`, or until the queue is closed or the timer is woken. Says whether the
+    /// queue is still open.
     pub fn stays_open_for(&self, time: Duration) -> bool {
         let mut state = self.state.lock();
-        self.closing
-            .wait_while_for(&mut state, |state| !state.is_closed, time);
+        if !state.is_closed {
+            self.closing.wait_for(&mut state, time);
+        }
         !state.is_closed
     }
 

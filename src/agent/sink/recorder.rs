@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::loss::{DroppedRecords, RepairProgress};
 use super::meta_buffer::MetaBuffer;
-use super::occupancy::{CodeTimes, Compilation, Occupancy, OccupantKind};
+use super::occupancy::{CodeTimes, Compilation, Occupancy, OccupantKind, Tenancy};
 use super::queue::{CAPACITY, Queue};
 use super::staging::StagingArea;
 use super::writer::stop_recording;
@@ -44,8 +44,8 @@ pub struct Recorder {
     staging: StagingArea,
     occupancy: Occupancy,
     /// From when the queue is found full until the files have been repaired, new code and classes
-    /// are dropped. Unloads are not: they stay staged, and there can be no more of them, or of
-    /// the placeholders that go with some, than there were loads on record.
+    /// are dropped. Unloads are not: they stay staged, and there can be no more of them than there
+    /// were loads on record.
     loss: Option<DroppedRecords>,
     has_reported_loss: bool,
     /// Frame layouts are of no use without the VM's record, so until then they wait here.
@@ -238,7 +238,7 @@ impl Recorder {
         times: CodeTimes,
         is_reused: impl FnOnce(&Range<Address>, CompileId) -> bool,
     ) {
-        let on_end = |ending| self.staging.stage_ending(ending);
+        let on_end = |index, time| self.staging.stage_unload(index, time);
         self.occupancy
             .unload(method, address, times, is_reused, on_end);
     }
@@ -251,7 +251,7 @@ impl Recorder {
         compile_id: Option<CompileId>,
         times: CodeTimes,
     ) {
-        let on_end = |ending| self.staging.stage_ending(ending);
+        let on_end = |index, time| self.staging.stage_unload(index, time);
         self.occupancy.retire(range, compile_id, times, on_end);
     }
 
@@ -326,12 +326,22 @@ impl Recorder {
         times: CodeTimes,
     ) -> Option<CodeIndex> {
         let range = range_of(&function);
-        let on_end = |ending| self.staging.stage_ending(ending);
-        let since = self.occupancy.make_room(&range, kind, times, on_end)?;
+        let on_end = |index, time| self.staging.stage_unload(index, time);
+        let Tenancy {
+            since,
+            in_doubt_since,
+        } = self.occupancy.make_room(&range, kind, times, on_end)?;
         if let Some(loss) = &mut self.loss {
-            loss.drop_code(&range, since);
+            loss.drop_code(&range, in_doubt_since.unwrap_or(since));
             self.occupancy.occupy(range, None, kind, since);
             return None;
+        }
+        if let Some(time) = in_doubt_since {
+            let index = self.staging.stage_placeholder(&range, time);
+            self.staging.stage_meta(meta::DroppedCode {
+                index,
+                is_in_doubt: true,
+            });
         }
         function.timestamp = Some(since.0);
         let index = self.staging.stage_load(&function, lines);

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::batch::QueueEntry;
 use super::meta_buffer::{MetaBuffer, WritableRecord};
-use super::occupancy::Ending;
 use super::queue::Queue;
 use crate::base::{Address, Time};
 use crate::control::options::Options;
@@ -81,20 +80,8 @@ impl StagingArea {
         self.stage_load(&placeholder, [])
     }
 
-    pub fn stage_ending(&mut self, ending: Ending) {
-        let Ending {
-            index,
-            time,
-            in_doubt,
-        } = ending;
+    pub fn stage_unload(&mut self, index: CodeIndex, time: Time) {
         self.meta.push(meta::Unload { index, time });
-        if let Some(range) = in_doubt {
-            let index = self.stage_placeholder(&range, time);
-            self.meta.push(meta::DroppedCode {
-                index,
-                is_in_doubt: true,
-            });
-        }
         // Other code may soon run there. If the JVM were killed before this is written, that code
         // would get the old name.
         self.is_urgent = true;

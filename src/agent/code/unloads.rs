@@ -1,0 +1,82 @@
+//! Telling when a method was unloaded, which its event does not.
+//!
+//! The event was queued after the JVM's queue was last empty, so the method was still there then.
+//! That is of use only if we have looked lately. Most unloading follows a collection, so after each
+//! the timer thread looks again and again, until the queue is empty.
+
+use std::time::Duration;
+
+use super::backlog::BACKLOG;
+use super::sources::{Discovery, Unloading};
+use crate::agent::atomic_time::AtomicTime;
+use crate::agent::session::Session;
+use crate::base::Time;
+use crate::sys::clock;
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(2);
+/// After a collection, we look that often for at most this long.
+const LONGEST_WATCH: Duration = Duration::from_millis(100);
+
+/// When the JVM's queue of events was seen empty. Only the timer thread changes it.
+#[derive(Default)]
+pub struct Sightings {
+    /// The Service Thread also sleeps while it waits for a lock. So a sighting counts only once the
+    /// next look agrees.
+    unconfirmed: AtomicTime,
+    confirmed: AtomicTime,
+}
+
+/// The times between which a method that is still on record can have been unloaded.
+pub struct UnloadWindow {
+    pub earliest: Time,
+    pub latest: Time,
+}
+
+/// Says whether the JVM has delivered every event about the code that it has generated so far.
+pub fn look_at_queue(session: &Session) -> bool {
+    if session.code.sources.new_methods == Discovery::Walk {
+        return true;
+    }
+    let sightings = &session.code.sightings;
+    let now = clock::now();
+    let is_empty = !session.collections.is_in_progress() && BACKLOG.looks_empty();
+    let earlier = sightings.unconfirmed.load();
+    if is_empty && earlier != Time::ORIGIN {
+        sightings.confirmed.store(earlier);
+    }
+    sightings
+        .unconfirmed
+        .store(if is_empty { now } else { Time::ORIGIN });
+    is_empty
+}
+
+/// Looks at the queue if a collection has just ended. Returns the time until the next such look.
+pub fn watch_after_collection(session: &Session) -> Option<Duration> {
+    let last_end = session.collections.last_end()?;
+    let is_unsettled = || {
+        session.code.sources.new_methods == Discovery::Jvmti
+            && session.code.sightings.confirmed.load() < last_end
+            && clock::now().since(last_end) < LONGEST_WATCH
+    };
+    if is_unsettled() {
+        look_at_queue(session);
+    }
+    is_unsettled().then_some(LOOK_INTERVAL)
+}
+
+pub fn unload_window(session: &Session, now: Time) -> UnloadWindow {
+    let unloading = session.code.sources.unloading;
+    let collections = &session.collections;
+    let latest = match unloading {
+        Unloading::AtAnyTime => now,
+        Unloading::AfterPauses | Unloading::InPauses => collections.last_end().unwrap_or(now),
+    };
+    let seen_empty = session.code.sightings.confirmed.load();
+    let has_had_one_pause_since = collections.end_before_last() < seen_empty;
+    let earliest = if unloading == Unloading::InPauses && has_had_one_pause_since {
+        latest
+    } else {
+        seen_empty.min(latest)
+    };
+    UnloadWindow { earliest, latest }
+}
