@@ -9,6 +9,7 @@
 # 3. It left gaps unmarked: above native code without unwind tables, where it could also invent a caller, and at a
 #    resumed virtual thread's return barrier. Such a stack had no marker, and now has one.
 # 4. A copy of the stack that ended at an untouched page was called too large. Only the warning differs.
+# 5. It merged functions of one name from two libraries. `without_libraries` merges them again.
 
 # More stacks than this would mean a fault, and not a correction. Of those cases, only the interpreter's entry is
 # common in the programs here: about 1% of a short javac.
@@ -16,6 +17,10 @@ MOST_CORRECTED_PERCENT=3
 
 correct_names() {
     sed -E 's/(Generated[A-Za-z]*Accessor|[$]Proxy|jdk\.proxy)[0-9]+/\1/g'
+}
+
+without_libraries() {
+    sed -E 's/ \[(vdso|[^] ;]*\.so[.0-9]*|java|javac)\]//g'
 }
 
 # compare_stacks OLD NEW: fails unless corrections 2 and 3 can account for all that differs between two collapsed files.
@@ -40,7 +45,7 @@ compare_stacks() {
 check_recording() {
     local flags=(-i "$1.data" --format collapsed --threads --lines --kinds) summary
     run "$OLD" report "${flags[@]}" | correct_names >"$1.old"
-    run "$NEW" report "${flags[@]}" >"$1.new"
+    run "$NEW" report "${flags[@]}" | without_libraries >"$1.new"
     grep -q "$2" "$1.new" || die "$1.new lacks $2"
     summary=$(compare_stacks "$1.old" "$1.new") || die "$1.old and $1.new differ: $summary"
     say "ok: $1: $summary"

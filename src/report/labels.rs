@@ -110,8 +110,10 @@ impl Labeller {
         let mut label = symbol.name.clone();
         if let Some(module) = &symbol.module
             && self.ambiguous.contains(&symbol.name)
+            // There is only one kernel, so its function can keep the plain name.
+            && frame.kind != FrameKind::Kernel
         {
-            label += &format!(" [{module}]");
+            label += &format!(" [{}]", module.trim_matches(['[', ']']));
         }
         if self.labels.lines && frame.line != 0 {
             label += &format!(":{}", frame.line);
