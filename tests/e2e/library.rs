@@ -23,7 +23,7 @@ pub fn assert_finds(samples: &[Sample], prefixes: &[&str]) {
     assert!(jit_leaves(samples).all(|leaf| leaf.is_named()));
     for prefix in prefixes {
         let matching = jit_leaves(samples).filter(|leaf| leaf.name.starts_with(prefix));
-        assert!(matching.count() > 10, "no {prefix} in {samples:?}");
+        assert!(matching.count() > 10, "too few samples in {prefix}");
     }
 }
 
@@ -46,16 +46,20 @@ fn the_example_is_named_through_a_perf_map() {
     );
 }
 
+/// The example keeps no frame pointers, so perf would take its call chains for corrupt.
+fn profile_example(arguments: &str) -> Vec<Sample> {
+    let sandbox = Sandbox::new();
+    sandbox.record("", args![tiny_jit(), arguments]);
+    sandbox.stock_inject()
+}
+
 #[test]
 fn the_example_is_named_through_a_jitdump() {
     assert_finds(
-        &Sandbox::new().profile(args![tiny_jit(), "dump ."]),
+        &profile_example("dump ."),
         &["times_five", "times_seven", "times_eleven"],
     );
-    assert_finds(
-        &Sandbox::new().profile(args![tiny_jit(), "auto-dump ."]),
-        &["times_two", "jit_"],
-    );
+    assert_finds(&profile_example("auto-dump ."), &["times_two", "jit_"]);
 }
 
 fn loads_by_our_reader(path: &Path) -> Vec<Load> {
