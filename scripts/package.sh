@@ -66,7 +66,7 @@ for arch in "$@"; do
     mv "$work/$name" "$work/deb/usr"
     printf '%s\n' "Package: jitprof" "Version: $version" "Architecture: $debian_arch" "Section: devel" "Priority: optional" \
         "Maintainer: The jitprof developers" "Depends: libc6 (>= 2.17), libgcc-s1 | libgcc1" \
-        "Recommends: linux-perf | linux-tools-generic" "Description: $description" >"$work/deb/DEBIAN/control"
+        "Suggests: linux-perf | linux-tools-generic" "Description: $description" >"$work/deb/DEBIAN/control"
     dpkg-deb --root-owner-group --build "$work/deb" "$work/$deb" >/dev/null
 
     tar -C "$work/tried" -xf "$work/$name.tar.gz"

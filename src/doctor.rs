@@ -9,10 +9,14 @@ use nix::sys::statvfs::statvfs;
 use tempfile::TempDir;
 
 use crate::attach::AgentFile;
+use crate::base::{Pid, Warnings};
 use crate::control::dump_folder;
 use crate::java::known_bugs::JvmVersion;
 use crate::jitdump;
-use crate::record::{self, SamplingRights};
+use crate::record::{self, USUAL_FREQUENCY};
+use crate::sampler::{
+    DirectSampler, Refusal, Sampler, Sampling, SamplingPlan, Subject, TimerSampler,
+};
 use crate::sys::files::without_path;
 
 const MEGABYTE: u64 = 1 << 20;
@@ -31,31 +35,107 @@ pub fn examine(agent: Result<AgentFile>) -> Vec<Diagnosis> {
     let mut diagnoses = Vec::new();
     let mut add = |subject, outcome| diagnoses.push(Diagnosis { subject, outcome });
 
-    let perf_version = record::perf_version();
-    let has_perf = perf_version.is_ok();
-    add("perf", perf_version);
-    if has_perf {
-        add("permissions", check_permissions());
+    // Only a user who has named a perf needs one.
+    let perf = record::perf_version();
+    let is_perf_usable = perf.is_ok() && record::check_permission().is_ok();
+    match perf {
+        Err(error) if !record::is_perf_named() => add("perf", Ok(format!("optional: {error}"))),
+        perf => add("perf", perf),
     }
-    add("JVM", check_jvm(agent));
+
+    let plan = SamplingPlan::usual(USUAL_FREQUENCY);
+    let direct = DirectSampler::prepare(plan.clone(), None, &mut Warnings::default());
+    add("permissions", Ok(describe_permissions(&direct)));
+    let agent = agent.and_then(|agent| agent.path());
+    let timer = match &agent {
+        Ok(agent) => try_timer(agent, plan),
+        Err(_) => Err(anyhow!("there is no agent")),
+    };
+    let trials = SamplerTrials {
+        has_direct: direct.is_ok(),
+        has_perf: is_perf_usable,
+        timer,
+    };
+    add("samplers", describe_samplers(trials));
+    add("JVM", agent.and_then(|agent| check_jvm(&agent)));
     add("dump folder", check_dump_folder());
     diagnoses
 }
 
-fn check_permissions() -> Result<String> {
-    let finding = match record::check_permission()? {
-        SamplingRights::UserSpaceAndKernel => "can sample user space and the kernel",
-        SamplingRights::UserSpaceOnly => {
-            "can sample user space only. For kernel frames, \
-             run as root or have root run sysctl kernel.perf_event_paranoid=1"
+fn describe_permissions(direct: &Result<DirectSampler, Refusal>) -> String {
+    match direct {
+        Ok(sampler) if sampler.plan().has_kernel_frames() => {
+            "can sample user space and the kernel".to_owned()
         }
+        Ok(_) => "can sample user space only. For kernel frames, run as root or have root run \
+                  sysctl kernel.perf_event_paranoid=1"
+            .to_owned(),
+        Err(refusal) => format!("{refusal}. {}", refusal.remedy()),
+    }
+}
+
+struct SamplerTrials {
+    has_direct: bool,
+    has_perf: bool,
+    timer: Result<()>,
+}
+
+/// This fails only if `record` would have no sampler at all.
+fn describe_samplers(trials: SamplerTrials) -> Result<String> {
+    let SamplerTrials {
+        has_direct,
+        has_perf,
+        timer,
+    } = trials;
+    let all = [
+        ("direct", has_direct),
+        ("perf", has_perf),
+        ("timer", timer.is_ok()),
+    ];
+    let working: Vec<_> = all
+        .into_iter()
+        .filter(|&(_, works)| works)
+        .map(|(name, _)| name)
+        .collect();
+    let default = if record::is_perf_named() {
+        ensure!(
+            has_perf,
+            "PERF is set, but that perf cannot sample here. Unset it"
+        );
+        "perf"
+    } else if has_direct {
+        "direct"
+    } else {
+        timer.context("neither direct nor timer works here")?;
+        "timer"
     };
-    Ok(finding.to_owned())
+    Ok(format!(
+        "these work here: {}. record uses {default}",
+        working.join(", ")
+    ))
+}
+
+/// Has a real JVM connect to the timer sampler.
+fn try_timer(agent: &Path, plan: SamplingPlan) -> Result<()> {
+    let (sampler, socket) = TimerSampler::for_command(plan)?;
+    let mut sampling = Sampling::start(Box::new(sampler), Subject::Family(Pid(process::id())))?;
+    run_java_with_agent(agent, &format!(",timer={}", socket.display()))
+        .context("java was not found")?;
+    sampling.stop();
+    let delivery = sampling.take();
+    if let Some(problem) = delivery.warnings.iter().next() {
+        bail!("{problem}");
+    }
+    ensure!(
+        !delivery.changes.is_empty(),
+        "the JVM's agent did not connect"
+    );
+    Ok(())
 }
 
 /// Starts a real JVM with the agent.
-fn check_jvm(agent: Result<AgentFile>) -> Result<String> {
-    let output = run_java_with_agent(&agent?.path()?).context(
+fn check_jvm(agent: &Path) -> Result<String> {
+    let output = run_java_with_agent(agent, "").context(
         "java was not found. \
          Install a JDK (Debian, Ubuntu: apt install default-jdk-headless), or set JAVA_HOME",
     )?;
@@ -85,8 +165,12 @@ fn check_jvm(agent: Result<AgentFile>) -> Result<String> {
 }
 
 /// Has the `java` on the `PATH`, or else that of `JAVA_HOME`, print its version and properties.
-fn run_java_with_agent(agent: &Path) -> Option<process::Output> {
-    let agent_flag = format!("-agentpath:{}=jitdump=off,log=quiet", agent.display());
+/// `more_options` start with a comma.
+fn run_java_with_agent(agent: &Path, more_options: &str) -> Option<process::Output> {
+    let agent_flag = format!(
+        "-agentpath:{}=jitdump=off,log=quiet{more_options}",
+        agent.display()
+    );
     let run = |java: &Path| {
         Command::new(java)
             .args([&agent_flag, "-XshowSettings:properties", "-version"])

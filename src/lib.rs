@@ -52,6 +52,8 @@ mod record;
 #[cfg(feature = "cli")]
 mod report;
 #[cfg(feature = "cli")]
+mod sampler;
+#[cfg(feature = "cli")]
 mod source;
 #[cfg(feature = "cli")]
 mod symbols;

@@ -10,7 +10,9 @@ mod attach;
 mod measure;
 mod offline;
 mod release;
-mod stack_modes;
+mod samplers;
+mod tomcat;
+mod whole_stacks;
 mod workload;
 
 struct Section {
@@ -31,7 +33,10 @@ const SECTIONS: &[Section] = &[
     section("unseen", agent::unseen_costs),
     section("offline", offline::inject_and_report),
     section("scale", offline::scale),
-    section("stacks", stack_modes::stack_modes),
+    section("samplers", samplers::costs),
+    section("shares", samplers::shares),
+    section("stacks", whole_stacks::completeness),
+    section("tomcat", tomcat::beside_jfr),
     section("attach", attach::attach),
     section("release", release::against_last_release),
 ];

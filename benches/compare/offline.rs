@@ -155,7 +155,7 @@ pub fn scale() {
         let sandbox = Sandbox::new();
         sandbox.run(args![
             jitprof(),
-            "record -o top.txt --stacks full -F",
+            "record -o top.txt --sampler perf --stacks full -F",
             hertz,
             "--",
             javac(args![])

@@ -20,7 +20,7 @@ pub fn against_last_release() {
 
     let with_full_stacks = args![
         jitprof(),
-        "record -o top.txt --stacks full --",
+        "record -o top.txt --sampler perf --stacks full --",
         javac(args![])
     ];
     compare_on("javac with full stacks", with_full_stacks);

@@ -45,3 +45,6 @@ pub fn remove_images(sandbox: &Sandbox) {
                   sync";
     sandbox.run(args!["sh -c", one_word(script)]);
 }
+
+/// The JVM flag for JFR at its more detailed setting. It writes `peer.jfr`.
+pub const JFR: &str = "-XX:StartFlightRecording=settings=profile,filename=peer.jfr";

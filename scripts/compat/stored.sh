@@ -82,6 +82,25 @@ same_output() {
     cmp output.old output.new || die "jitprof $* prints something else"
 }
 
+# same_report FORMAT READER: both commands' reports must be the same to that function, which is given the file's name.
+same_report() {
+    local flags=(report -i by-hand.data -I demo.Hot.spin --format "$1")
+    run "$OLD" "${flags[@]}" -o report.old
+    run "$NEW" "${flags[@]}" -o report.new
+    [[ $("$2" report.new) == *demo.Hot.spin* ]] || die "the $1 report lacks its method"
+    diff <("$2" report.old) <("$2" report.new) || die "the $1 report says something else"
+}
+
+# The header has gained this line.
+without_cpu_time() {
+    sed '2{/ s of CPU time/d}' "$1"
+}
+
+# The order of a pprof file's samples and ids means nothing, so this prints each sample on a line, sorted.
+pprof_stacks() {
+    "$TOOLS/go/bin/go" tool pprof -traces -lines "$1" 2>/dev/null | tr -d '\n' | sed 's/-----------+-*/\n/g' | sort
+}
+
 check_formats() {
     local dump=(by-hand/jit-*.dump) format
     same_output dump "${dump[@]}"
@@ -91,9 +110,11 @@ check_formats() {
     run "$OLD" elf "${dump[@]}" -o images.old
     run "$NEW" elf "${dump[@]}" -o images.new
     diff -r images.old images.new || die "jitprof elf writes other images"
-    for format in text collapsed svg pprof; do
+    for format in collapsed svg; do
         same_output report -i by-hand.data -I demo.Hot.spin --format "$format" -o -
     done
+    same_report text without_cpu_time
+    same_report pprof pprof_stacks
     same_output diff frame-pointers.old full.old
     say "ok: output formats"
 }

@@ -9,8 +9,8 @@ use std::sync::OnceLock;
 use super::error::AgentError;
 use super::jvmti::{Arrival, EntryHandler, JavaVm, ThisLibrary};
 use super::lifecycle::Agent;
-use super::log;
-use crate::control::options::{ENVIRONMENT_VARIABLE, HELP, Options};
+use super::{log, sampling};
+use crate::control::options::{ENVIRONMENT_VARIABLE, HELP, Options, RECORDER_VARIABLE};
 use crate::control::reply::{Reply, Status};
 
 /// One agent serves however many times the library is loaded. On a JVM that cannot have one, this
@@ -61,6 +61,12 @@ fn serve(
     let agent = agent.as_ref().map_err(AgentError::clone)?;
     if arrival == Arrival::StartUp {
         agent.arm(options.clone())?;
+        if let Some(socket) = &options.timer {
+            // This fails in a JVM that the command starts after its recording has ended.
+            sampling::connect(socket).unwrap_or_else(log::debug);
+        }
+    } else if let Some(socket) = &options.timer {
+        sampling::connect(socket).map_err(AgentError::Unsupported)?;
     } else if options.detach {
         agent.detach(reply);
     } else if let Some(lease) = &options.release {
@@ -101,11 +107,18 @@ fn read_options(options: &mut Options, arrival: Arrival, text: &[u8]) -> Result<
         // JAVA_TOOL_OPTIONS comes before the command line, so a second load refines the first.
         *options = Options {
             help: false,
+            timer: None,
             ..earlier
         };
     } else {
         let from_environment = std::env::var_os(ENVIRONMENT_VARIABLE).unwrap_or_default();
         environment_result = apply_options(options, from_environment.as_encoded_bytes());
+        if arrival == Arrival::StartUp
+            && let Some(from_recorder) = std::env::var_os(RECORDER_VARIABLE)
+        {
+            // A later release may pass what we do not know, which must not stop the JVM.
+            let _ = apply_options(options, from_recorder.as_encoded_bytes());
+        }
     }
     apply_options(options, text).map_err(AgentError::BadOption)?;
     if let Err(message) = environment_result {

@@ -13,6 +13,7 @@ use super::jvmti::{Arrival, Jvmti, JvmtiError, JvmtiEvent};
 use super::lifecycle::Agent;
 use super::natives::NativesFeature;
 use super::session::{Session, SessionPlan};
+use super::threads::ThreadsFeature;
 use crate::base::Warnings;
 use crate::control::options::Options;
 
@@ -23,6 +24,7 @@ pub const FEATURES: &[&dyn Feature] = &[
     &CodeFeature,
     &NativesFeature,
     &InterpreterFeature,
+    &ThreadsFeature,
 ];
 
 /// The steps of a session, in the order in which they happen.

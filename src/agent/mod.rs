@@ -7,9 +7,12 @@
 //! - `collections` notes when the garbage collector runs.
 //! - `interpreter` records the table that names interpreted frames.
 //! - `natives` gives native methods their Java names.
+//! - `threads` records the names of Java threads.
 //!
-//! A feature learns of the JVM through `jvmti` and `hotspot`, which hold all the unsafe code, and
-//! hands its records to `sink`, which takes them to the disk.
+//! A feature learns of the JVM through `jvmti` and `hotspot`, and hands its records to `sink`,
+//! which takes them to the disk.
+//!
+//! `sampling` is the agent's half of the timer sampler. It runs only if `jitprof record` asks.
 
 mod atomic_time;
 mod code;
@@ -26,7 +29,9 @@ mod line_buffer;
 mod log;
 mod method_info;
 mod natives;
+mod sampling;
 mod session;
 mod sink;
 mod thread;
+mod threads;
 mod timer;

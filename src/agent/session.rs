@@ -86,6 +86,11 @@ impl Session {
         self.queue.is_open()
     }
 
+    /// Whether `jitprof record` is reading the files as they grow.
+    pub fn is_followed(&self) -> bool {
+        self.options.followed || self.holders.has_lease()
+    }
+
     /// Has the writer finish the files, without waiting for it. A failure gives one warning.
     pub fn stop(&self, end: SessionEnd) {
         let mut guard = self.recorder.lock();

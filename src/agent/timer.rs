@@ -78,7 +78,7 @@ impl SessionTimer {
 
     fn watermark_interval(&self) -> Duration {
         let has_new_loads = self.dump_size() != self.dump_size_at_last_watermark;
-        if has_new_loads || self.session.holders.has_lease() {
+        if has_new_loads || self.session.is_followed() {
             TICK
         } else {
             QUIET_INTERVAL

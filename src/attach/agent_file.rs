@@ -13,6 +13,7 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
 
 use crate::base::text::hex;
+use crate::control::options::RECORDER_VARIABLE;
 use crate::sys::files::Output;
 
 pub const AGENT_FILE_NAME: &str = "libjitprof.so";
@@ -42,6 +43,16 @@ impl AgentFile {
         };
         let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         Ok(bytes.into())
+    }
+
+    /// Whether it writes the watermarks that our own samplers need. One of an earlier release does
+    /// not, and has never heard of the variable that `record` sets for it.
+    pub fn can_be_followed(&self) -> Result<bool> {
+        if self.installed.is_none() {
+            return Ok(true);
+        }
+        let sign = regex::bytes::Regex::new(RECORDER_VARIABLE)?;
+        Ok(sign.is_match(&self.bytes()?))
     }
 
     /// A path that lasts. The carried copy is unpacked under a name made from its contents, so a

@@ -1,5 +1,7 @@
 //! Having the agent record for only as long as we live, together with whoever else wants it to.
 
+use std::os::unix::net::UnixListener;
+
 use anyhow::Result;
 
 use super::load::path_option;
@@ -53,6 +55,22 @@ impl<'a> Lease<'a> {
         self.reply = answer.reply;
         self.lock = Some(answer.reply_file);
         Ok(())
+    }
+
+    /// Whether the agent writes the watermarks that our own samplers need. They came with leases.
+    pub fn can_be_followed(&self) -> bool {
+        self.lock.is_some()
+    }
+
+    /// Has the agent connect to a new socket, for the timer sampler.
+    pub fn connect_timer(&self) -> Result<UnixListener> {
+        let workspace = Workspace::create(self.target)?;
+        let socket = workspace.listen()?;
+        let option = path_option("timer", &socket.path_inside);
+        self.target
+            .call_agent(&workspace, &option)?
+            .check_started()?;
+        Ok(socket.listener.try_clone()?)
     }
 
     /// Whether the dump goes away with the session.

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -16,11 +17,15 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::Target;
 use super::load::path_option;
+use crate::control::timer;
 use crate::jitdump::file_name::dump_name;
+use crate::sys::files::Root;
 use crate::sys::procfs;
 
 /// We try these in order, and then the target's working folder.
 const USUAL_PARENTS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+const SOCKET_NAME: &str = "timer";
+
 const LONGEST_REPLY: u64 = 64 << 10;
 
 /// Dropping it removes the folder, unless a dump is left in it.
@@ -106,6 +111,27 @@ impl<'a> Workspace<'a> {
         Ok(placed)
     }
 
+    /// Makes a socket for the timer sampler, which belongs to the target's user.
+    pub(super) fn listen(&self) -> Result<PlacedSocket<'_>> {
+        let path = Root::path_of(&self.folder).join(SOCKET_NAME);
+        let path_inside = self.path_inside.join(SOCKET_NAME);
+        let listener = self
+            .target
+            .as_its_user(|| Ok(timer::listen(&path)?))
+            .with_context(|| {
+                format!(
+                    "cannot make the socket {} for JVM {}",
+                    path_inside.display(),
+                    self.target.pid
+                )
+            })?;
+        Ok(PlacedSocket {
+            workspace: self,
+            listener,
+            path_inside,
+        })
+    }
+
     /// Removes the dump that the agent wrote here, if any.
     pub(super) fn discard_dump(&self) {
         let dump = self.path_inside.join(dump_name(self.target.inner_pid));
@@ -121,6 +147,21 @@ impl<'a> Workspace<'a> {
 impl Drop for Workspace<'_> {
     fn drop(&mut self) {
         self.unlink(&self.parent, &self.name, UnlinkatFlags::RemoveDir);
+    }
+}
+
+/// A socket in a workspace. Dropping it removes its name, and leaves its connections.
+pub(super) struct PlacedSocket<'a> {
+    workspace: &'a Workspace<'a>,
+    pub listener: UnixListener,
+    /// The socket's path as the target sees it.
+    pub path_inside: PathBuf,
+}
+
+impl Drop for PlacedSocket<'_> {
+    fn drop(&mut self) {
+        let workspace = self.workspace;
+        workspace.unlink(&workspace.folder, SOCKET_NAME, UnlinkatFlags::NoRemoveDir);
     }
 }
 

@@ -5,6 +5,8 @@ mod address;
 pub mod bytes;
 mod ids;
 pub mod machine;
+#[cfg(feature = "_agent-code")]
+pub mod phases;
 #[cfg(feature = "cli")]
 pub mod table;
 pub mod text;

@@ -49,7 +49,7 @@ const EXAMPLES: &str = "Examples:
 
 #[derive(Subcommand)]
 enum Command {
-    /// Profile a command or a running JVM with perf, and write a report
+    /// Profile a command or a running JVM, and write a report
     Record(Box<record::RecordArguments>),
     /// Turn a recording into a flame graph, a table or another tool's format
     Report(report::ReportArguments),
@@ -84,7 +84,7 @@ enum Command {
         #[arg(last = true)]
         arguments: Vec<OsString>,
     },
-    /// Wait until perf is ready, then run the command, for record
+    /// Wait until the sampler is ready, then run the command, for record
     #[command(hide = true)]
     Gate {
         fifo: PathBuf,

@@ -15,7 +15,8 @@ use crate::attach::AgentFile;
 use crate::base::units::{parse_duration, parse_size};
 use crate::formats::perfdata::LARGEST_STACK_COPY;
 use crate::record::{
-    RecordSettings, StackMode, record_command, record_running, refusal_of_perf_argument,
+    RecordSettings, SamplerName, StackMode, contradiction_in, record_command, record_running,
+    refusal_of_perf_argument,
 };
 
 const ACCEPTED_STACK_SIZES: RangeInclusive<u64> = 256..=64 << 10;
@@ -30,10 +31,13 @@ pub struct RecordArguments {
     /// A running JVM, by pid or main class
     #[arg(short, long, value_name = "PID|NAME", conflicts_with = "command")]
     pid: Option<String>,
-    /// Samples per second [default: 997, or 199 with --stacks full]
+    /// What takes the samples
+    #[arg(long, default_value = "auto")]
+    sampler: SamplerFlag,
+    /// Samples per second [default: 997, or 199 for perf with --stacks full]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
     frequency: Option<u32>,
-    /// A perf event [default: cycles, or cpu-clock without hardware counters]
+    /// An event, by its name in perf [default: cpu-clock; for perf, cycles if there are any]
     #[arg(short, long)]
     event: Vec<String>,
     /// Stop recording after this long, such as 30s or 2m; the program runs on
@@ -42,12 +46,13 @@ pub struct RecordArguments {
     /// Start recording only after this long
     #[arg(short = 'D', long, value_name = "TIME", value_parser = parse_duration)]
     delay: Option<Duration>,
-    /// How stacks are taken [default: fp, or full for a running JVM without frame pointers]
+    /// How stacks are taken [default: full; for perf, fp if the JVM has frame pointers]
     #[arg(long)]
     stacks: Option<StacksFlag>,
-    /// How much of the stack --stacks full copies for each sample, up to 64K
-    #[arg(long, value_name = "SIZE", default_value = "32K", value_parser = parse_stack_size)]
-    stack_size: u32,
+    /// How much of the stack --stacks full copies for each sample, up to 64K [default: 64K;
+    /// 256K for the timer; 32K for perf]
+    #[arg(long, value_name = "SIZE", value_parser = parse_stack_size)]
+    stack_size: Option<u32>,
     /// Where the recording is kept
     #[arg(long, value_name = "FILE", default_value = "perf.data")]
     data: PathBuf,
@@ -65,11 +70,33 @@ pub struct RecordArguments {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
+enum SamplerFlag {
+    /// direct; timer where that is refused; perf for --perf-arg, PERF or an event that only it knows
+    Auto,
+    /// The kernel's perf events, with no perf binary
+    Direct,
+    /// The perf binary
+    Perf,
+    /// A timer on each thread of a JVM: needs no rights, but has no kernel frames
+    Timer,
+}
+
+impl From<SamplerFlag> for SamplerName {
+    fn from(flag: SamplerFlag) -> Self {
+        match flag {
+            SamplerFlag::Auto => Self::Auto,
+            SamplerFlag::Direct => Self::Direct,
+            SamplerFlag::Perf => Self::Perf,
+            SamplerFlag::Timer => Self::Timer,
+        }
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
 enum StacksFlag {
     /// Follow frame pointers: cheap, but interpreted methods read "Interpreter"
     Fp,
-    /// Copy the stack and unwind it afterwards: names interpreted methods, and needs no frame
-    /// pointers
+    /// Copy the stack and unwind it: names interpreted methods, and needs no frame pointers
     Full,
 }
 
@@ -95,6 +122,7 @@ fn parse_stack_size(text: &str) -> Result<u32, String> {
 impl RecordArguments {
     pub fn run(self, agent: &AgentFile) -> Result<ExitCode> {
         let settings = RecordSettings {
+            sampler: self.sampler.into(),
             data: self.data,
             frequency: self.frequency,
             events: self.event,
@@ -107,6 +135,9 @@ impl RecordArguments {
         };
         check_agent_options(&settings.agent_options)?;
         check_perf_arguments(&settings.perf_arguments)?;
+        if let Some(contradiction) = contradiction_in(&settings) {
+            return wrong_call(contradiction);
+        }
         let report = Report::prepare(self.shape, Some(self.output), &[&settings.data])?;
 
         match self.pid {

@@ -1,16 +1,29 @@
 //! Bringing the code map up to date with the dumps of its processes.
 
-use super::dump::{Dump, DumpBytes};
+use std::time::Duration;
+
+use super::dump::{Dump, DumpBytes, NamedThread};
 use super::locate::{Announcement, Candidate, Provenance};
 use super::processes::{Occupant, Process};
 use super::timeline::Entry;
 use super::{CodeId, CodeMap, DumpId, Gap, KnownDump, LoadedCode};
-use crate::base::Time;
+use crate::base::{Pid, Time};
 use crate::source::MarkerKind;
 use crate::sys::files::shown;
 
+/// A sample waits for its dump for at most this long. A watermark is then overdue, and the map
+/// names no method that it cannot vouch for.
+const LONGEST_WAIT: Duration = Duration::from_secs(3);
+
 const UNDATED: &str = "the recording's clock is not the dump's, so code at reused addresses has \
                        no names. Add -k mono to perf record";
+
+pub struct JvmThreadNames {
+    pub pid: Pid,
+    /// The pid by which the JVM knows itself. If that is another, so are the ids of its threads.
+    pub inner_pid: Pid,
+    pub names: Vec<NamedThread>,
+}
 
 impl CodeMap {
     pub(super) fn announce(&mut self, announcement: Announcement) {
@@ -114,6 +127,24 @@ impl CodeMap {
         of_each_dump.min().unwrap_or(Time::NEVER)
     }
 
+    /// Samples up to this time have waited for their dumps for long enough, by `now`.
+    pub fn end_of_waiting(&self, now: Time) -> Time {
+        self.complete_until().max(now - LONGEST_WAIT)
+    }
+
+    /// The names that JVMs have given for their threads since the last call.
+    pub fn take_thread_names(&mut self) -> Vec<JvmThreadNames> {
+        let mut all = Vec::new();
+        for known in self.dumps.values_mut() {
+            all.push(JvmThreadNames {
+                pid: self.processes.get(known.provenance.process).pid,
+                inner_pid: Pid(known.dump.header.pid),
+                names: std::mem::take(&mut known.dump.thread_names),
+            });
+        }
+        all
+    }
+
     fn growing_dumps(&self) -> Vec<DumpId> {
         if !self.is_live {
             return Vec::new();
@@ -130,6 +161,10 @@ impl CodeMap {
             if !known.dump.is_dated() {
                 process.mark_reuse(&self.store[code]);
             }
+        }
+        if !self.is_live {
+            // A finished recording has its threads' names in itself.
+            known.dump.thread_names = Vec::new();
         }
         self.generation.advance();
     }

@@ -53,6 +53,8 @@ struct Offer {
     path: PathBuf,
     /// It is known to belong to the recording, rather than only to lie in a folder that was named.
     is_certain: bool,
+    /// It is in the kept folder.
+    is_kept: bool,
 }
 
 pub struct Locator {
@@ -73,6 +75,7 @@ impl Locator {
                 offers.push(Offer {
                     path: path.clone(),
                     is_certain: true,
+                    is_kept: false,
                 });
                 continue;
             }
@@ -85,6 +88,7 @@ impl Locator {
             offers.extend(inside.into_iter().map(|path| Offer {
                 path,
                 is_certain: false,
+                is_kept: false,
             }));
         }
         if let Some(folder) = &paths.kept {
@@ -92,6 +96,7 @@ impl Locator {
             offers.extend(kept.into_iter().map(|path| Offer {
                 path,
                 is_certain: true,
+                is_kept: true,
             }));
         }
         Ok(Self {
@@ -113,7 +118,15 @@ impl Locator {
             is_local,
         };
         if let Some((offer, dump)) = self.take_best_offer(&announcement) {
-            return Some((provenance(&offer.path, true), dump));
+            // The kept folder makes way for the next recording's, so it is no home for images.
+            let original = Candidate::open_local(&announcement.path);
+            let is_in_place = original.is_ok_and(|original| original.header == dump.header);
+            let path = if offer.is_kept && is_in_place {
+                &announcement.path
+            } else {
+                &offer.path
+            };
+            return Some((provenance(path, true), dump));
         }
         let path = &announcement.path;
         if let Some(root) = Root::of_foreign(processes.get(announcement.process).pid)

@@ -22,10 +22,11 @@ use anyhow::Result;
 use code::CodeStore;
 pub use code::{CodeId, CompiledCode, LoadedCode, Origin, UnwindTables};
 use dump::DumpFiles;
-pub use dump::{Dump, DumpBytes, DumpId, DumpMethod, InterpretedMethod};
+pub use dump::{Dump, DumpBytes, DumpId, DumpMethod, InterpretedMethod, NamedThread};
+pub use following::JvmThreadNames;
 use locate::{Announcement, Locator};
 pub use locate::{Provenance, SearchPaths};
-pub use modules::{ModuleId, ModuleKind, Modules};
+pub use modules::{Module, ModuleId, ModuleKind, Modules};
 pub use place::{Gap, Place};
 use processes::Backing;
 pub use processes::{ProcessId, Processes, Thread, ThreadId};
@@ -175,6 +176,17 @@ impl CodeMap {
     /// The process that wrote a dump. A forked child runs in its parent's code.
     pub fn owner_of(&self, dump: DumpId) -> ProcessId {
         self.dumps[dump].provenance.process
+    }
+
+    /// The dump that our agent was writing for a process at some time.
+    pub fn agent_dump_at(&self, process: ProcessId, time: Time) -> Option<DumpId> {
+        let dumps = self.processes.get(process).dumps.iter().copied();
+        let begun = dumps.filter(|&id| {
+            let dump = self.dump(id);
+            dump.has_meta && Time(dump.header.timestamp) <= time
+        });
+        let latest = begun.max_by_key(|&id| self.dump(id).header.timestamp)?;
+        (time < self.dump(latest).trusted_until()).then_some(latest)
     }
 
     /// Whether our agent has described a JVM in that process.

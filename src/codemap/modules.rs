@@ -104,6 +104,13 @@ impl Modules {
         module.file.get_or_init(|| self.find(module)).as_ref()
     }
 
+    /// The file of the first module that `is_wanted`. Asking does not count as needing it.
+    pub fn first_file(&self, is_wanted: impl Fn(&Module) -> bool) -> Option<&ModuleFile> {
+        let module = self.all.iter().find(|module| is_wanted(module))?;
+        let found = self.find(module)?;
+        module.file.get_or_init(|| Some(found)).as_ref()
+    }
+
     /// The files that were needed and not found.
     pub fn missing(&self) -> Vec<&Path> {
         let missing = self

@@ -123,7 +123,7 @@ impl Processes {
         }
     }
 
-    pub(super) fn process_or_new(&mut self, pid: Pid, time: Time) -> ProcessId {
+    pub fn process_or_new(&mut self, pid: Pid, time: Time) -> ProcessId {
         match self.process_at(pid, time) {
             Some(id) => id,
             None => self.start_process(pid, Time::ORIGIN, None),

@@ -25,6 +25,7 @@ pub fn metric(name: &str, unit: Unit) -> Metric {
         interval: None,
         stack_copy_size: None,
         max_stack: 127,
+        is_cpu_time: false,
         has_samples: true,
     }
 }
@@ -41,6 +42,7 @@ pub fn facts() -> Facts {
         },
         is_from_this_kernel: false,
         kernel_start: None,
+        is_from_perf: true,
         is_live: false,
     }
 }
@@ -55,6 +57,7 @@ pub fn sample_at(time: Time) -> Sample<'static> {
         user_ip: None,
         kernel_ip: None,
         kernel_chain: Chain::default(),
+        is_unwound: false,
         user_chain: Chain::default(),
         copy: StackCopy::default(),
     }

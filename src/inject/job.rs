@@ -76,7 +76,9 @@ impl<'a> InjectJob<'a> {
 
     pub fn rewrites_chain_of(&self, sample: &Sample) -> bool {
         let event = self.event_of(sample);
-        if event.stack_copy_size().is_some() {
+        if sample.is_unwound {
+            true
+        } else if event.stack_copy_size().is_some() {
             self.unwinds
         } else {
             self.settings.inlines && event.has_call_chains()
@@ -85,7 +87,9 @@ impl<'a> InjectJob<'a> {
 
     /// Whether any call chain may come to hold stand-ins.
     pub fn uses_stand_ins(&self) -> bool {
-        self.unwinds || self.settings.inlines
+        let mut events = self.recording.events.all().iter();
+        let was_unwound = events.any(|event| event.unwound_copy_size().is_some());
+        was_unwound || self.unwinds || self.settings.inlines
     }
 }
 

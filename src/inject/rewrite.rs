@@ -27,7 +27,7 @@ struct Rewriter<'a> {
     unwinder: Unwinder,
     /// Otherwise they are all copied as they are.
     looks_at_samples: bool,
-    out: RecordOutput<'a>,
+    out: RecordOutput,
     /// Our mappings that are still to be written, the earliest last.
     pending: Vec<DatedMapping<'a>>,
     /// The addresses that we map.
@@ -40,8 +40,8 @@ struct Rewriter<'a> {
 }
 
 /// Where records go, and the room in which we make our own.
-struct RecordOutput<'a> {
-    writer: PerfWriter<'a>,
+struct RecordOutput {
+    writer: PerfWriter,
     events: EventAttrs,
     made: Vec<u8>,
 }
@@ -94,8 +94,8 @@ pub fn rewrite(
     rewriter.out.writer.finish(features).context(CANNOT_WRITE)
 }
 
-impl<'a> RecordOutput<'a> {
-    fn start(job: &InjectJob, features: &Features, output: &'a Output) -> io::Result<Self> {
+impl RecordOutput {
+    fn start(job: &InjectJob, features: &Features, output: &Output) -> io::Result<Self> {
         let mut events = job.recording.events.clone();
         if job.unwinds {
             events.drop_stack_copies();
@@ -204,7 +204,7 @@ impl Rewriter<'_> {
 
     fn write_sample(&mut self, record: &PerfRecord) -> Result<()> {
         let stored = self.job.recording.sample(record)?;
-        let sample = sample_of(self.job.recording, &stored);
+        let sample = sample_of(&self.job.recording.events, &stored);
         let Some(process) = self.job.process_of(&sample) else {
             return self.out.copy(record);
         };

@@ -122,7 +122,7 @@ impl<'a> Half<'a> {
             if record.is_sample() {
                 if self.position / TURN % 2 == parity {
                     self.add(
-                        &sample_of(recording, &recording.sample(record)?),
+                        &sample_of(&recording.events, &recording.sample(record)?),
                         &mut steps,
                     );
                 }

@@ -21,10 +21,6 @@ use crate::source::{
 use crate::symbols::{NamedStack, Symbols};
 use crate::unwind::{Step, Unwinder, mark_cuts};
 
-/// A sample waits for its dump for at most this long. A watermark is then overdue, and the map
-/// names no method that it cannot vouch for.
-const LONGEST_WAIT: std::time::Duration = std::time::Duration::from_secs(3);
-
 /// Which samples are wanted, and what the profile is to know of them.
 #[derive(Clone)]
 pub struct ProfileRequest {
@@ -50,6 +46,8 @@ pub fn make_profile(
 struct Pipeline {
     request: ProfileRequest,
     metrics: Table<MetricId, Metric>,
+    is_from_perf: bool,
+    has_had_samples: bool,
     /// Code runs before the agent hears of it, so these samples wait for their dumps to catch up.
     waiting: SampleQueue,
     map: CodeMap,
@@ -79,6 +77,8 @@ impl Pipeline {
             tallies: metrics.iter().map(|_| Tally::default()).collect(),
             request,
             metrics,
+            is_from_perf: facts.is_from_perf,
+            has_had_samples: false,
             waiting: SampleQueue::default(),
             unwinder: Unwinder::default(),
             symbols,
@@ -112,6 +112,9 @@ impl Pipeline {
             return;
         }
         self.map.open_dumps();
+        if !std::mem::replace(&mut self.has_had_samples, true) {
+            self.symbols.read_ahead(&self.map);
+        }
         if self.waiting.is_empty() && sample.time <= self.map.complete_until() {
             self.add_to_profile(sample);
         } else {
@@ -177,7 +180,7 @@ impl Pipeline {
     fn catch_up(&mut self, now: Time) {
         self.map.open_dumps();
         self.map.follow_dumps(now);
-        self.release_until(self.map.complete_until().max(now - LONGEST_WAIT));
+        self.release_until(self.map.end_of_waiting(now));
 
         let horizon = self.waiting.earliest().unwrap_or(now).min(now);
         if self.map.retire_if_due(horizon) {
@@ -207,7 +210,7 @@ impl Pipeline {
 
         let warnings = &mut profile.warnings;
         warnings.append(std::mem::take(&mut self.map.warnings));
-        explain_losses(&profile.markers, warnings);
+        explain_losses(&profile.markers, self.is_from_perf, warnings);
         for (metric, tally) in self.metrics.iter().zip(&self.tallies) {
             tally.explain(metric, warnings);
         }

@@ -140,7 +140,12 @@ fn too_deep_text(metric: &Metric) -> String {
             "are cut short: they are larger than the {size} bytes that were copied. Raise that \
              with --stack-size, up to 64K"
         ),
-        Some(_) => "are cut short: they are larger than the 64K that perf can copy".to_owned(),
+        Some(LARGEST_STACK_COPY) => "are cut short: they are larger than the 64K that the kernel \
+                                     can copy. --sampler timer copies 256K"
+            .to_owned(),
+        Some(size) => {
+            format!("are cut short: they are larger than the {size} bytes that were copied")
+        }
         None => "are cut short: they are deeper than the kernel records. Use --stacks full, or \
                  raise the sysctl kernel.perf_event_max_stack"
             .to_owned(),

@@ -1,28 +1,33 @@
 //! Recording a command.
 //!
 //! The command is our child, not perf's, so that it keeps its exit status and outlives the
-//! recording. It waits at a gate until perf is following it.
+//! recording. It waits at a gate until the sampler is following it.
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Child;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use nix::sys::signal::Signal;
 
+use super::choice::{AGENT_TOO_OLD, ChosenSampler, choose_sampler};
 use super::data_file::DataFile;
 use super::gate::{Gate, check_program};
 use super::interrupts::{Interrupts, WaitEnd};
 use super::keep::Keeper;
+use super::live::{LiveRecorder, LiveTask};
 use super::perf::{Perf, PerfTask};
+use super::progress::RecordingProgress;
 use super::tool_options::{self, with_agent};
-use super::{RecordSettings, Say, StackMode, perf_version};
+use super::{RecordSettings, Recorder, SamplerName, Say, StackMode, boxed, perf_version, warn};
 use crate::attach::AgentFile;
-use crate::base::Pid;
+use crate::base::{Pid, Time};
+use crate::control::options::RECORDER_VARIABLE;
+use crate::sampler::{Sampler, Subject, TimerSampler};
 use crate::sys::process::{is_running, send_signal};
 
-/// How long a command gets to shut down after an interrupt. perf goes on recording meanwhile.
+/// How long a command gets to shut down after an interrupt. We go on recording meanwhile.
 const GRACE: Duration = Duration::from_secs(3);
 /// A shell adds the signal's number to this, for the status of a command that a signal has ended.
 const SIGNAL_STATUS_BASE: i32 = 128;
@@ -35,10 +40,13 @@ pub fn record_command(
     say: Say,
 ) -> Result<LaunchedCommand> {
     // Find out what would fail before anything is started.
-    perf_version()?;
     check_program(command[0].as_ref())?;
-    let data = DataFile::new(&settings.data)?;
-    let stacks = settings.stacks.unwrap_or(StackMode::FramePointers);
+    let mut data = DataFile::new(&settings.data)?;
+    let Preparation {
+        sampler,
+        stacks,
+        hidden_options,
+    } = prepare(settings, agent, say)?;
     let agent_options = settings.agent_options_for(stacks);
     let jvm_flags = with_agent(&agent.path_for_any_user()?, &agent_options)?;
 
@@ -46,23 +54,86 @@ pub fn record_command(
     let child = gate
         .waiting_command(command)
         .env(tool_options::VARIABLE, jvm_flags)
+        .env(RECORDER_VARIABLE, hidden_options)
         .spawn()?;
     let mut launched = LaunchedCommand::new(child)?;
-    let mut perf = launched.start_perf(&PerfTask {
-        settings,
-        stacks,
-        pid: launched.pid(),
-        data: &data,
-        starts_paused: !settings.delay.is_zero(),
-    })?;
+    let pid = launched.pid();
+    let starts_paused = !settings.delay.is_zero();
+    let started = match sampler {
+        Some(sampler) => LiveRecorder::start(LiveTask {
+            sampler,
+            subject: if starts_paused {
+                Subject::Family(pid)
+            } else {
+                Subject::Starting(pid)
+            },
+            data: &mut data,
+            starts_paused,
+            names_since: Time::ORIGIN,
+            known_dump: None,
+        })
+        .map(boxed),
+        None => Perf::start(&PerfTask {
+            settings,
+            stacks,
+            pid,
+            data: &data,
+            starts_paused,
+        })
+        .map(boxed),
+    };
+    let mut recorder = started.inspect_err(|_| launched.end_at_gate())?;
     gate.open()?;
 
     let mut keeper = Keeper::default();
-    launched.wait_while_recording(settings, &mut perf, &mut keeper);
-    perf.stop_or_warn(say);
+    launched.wait_while_recording(settings, &mut *recorder, &mut keeper, say);
+    recorder.stop(say);
+    recorder.finish(say);
     let placed_agent = None;
     data.commit(keeper, placed_agent)?;
     Ok(launched)
+}
+
+/// What must be settled before the command starts.
+struct Preparation {
+    /// `None` stands for perf.
+    sampler: Option<Box<dyn Sampler>>,
+    stacks: StackMode,
+    /// For the agent.
+    hidden_options: String,
+}
+
+fn prepare(settings: &RecordSettings, agent: &AgentFile, say: Say) -> Result<Preparation> {
+    let chosen = if agent.can_be_followed()? {
+        choose_sampler(settings, None, say)?
+    } else if matches!(settings.sampler, SamplerName::Auto | SamplerName::Perf) {
+        ChosenSampler::Perf
+    } else {
+        bail!("{AGENT_TOO_OLD}. Unset JITPROF_AGENT, or remove the libjitprof.so beside jitprof");
+    };
+    Ok(match chosen {
+        ChosenSampler::Perf => {
+            perf_version()?;
+            Preparation {
+                sampler: None,
+                stacks: settings.stacks.unwrap_or(StackMode::FramePointers),
+                hidden_options: String::new(),
+            }
+        }
+        ChosenSampler::Direct(sampler) => Preparation {
+            sampler: Some(sampler),
+            stacks: settings.stacks_for_own_sampler(),
+            hidden_options: "followed".to_owned(),
+        },
+        ChosenSampler::Timer(plan) => {
+            let (sampler, socket) = TimerSampler::for_command(plan)?;
+            Preparation {
+                sampler: Some(Box::new(sampler)),
+                stacks: StackMode::Full,
+                hidden_options: format!("followed,timer={}", socket.display()),
+            }
+        }
+    })
 }
 
 /// A command that we have started.
@@ -88,43 +159,51 @@ impl LaunchedCommand {
         Pid(self.child.id())
     }
 
-    /// If perf does not start, this ends the child, which is still waiting at the gate.
-    fn start_perf(&mut self, task: &PerfTask) -> Result<Perf> {
-        let perf = Perf::start(task);
-        if perf.is_err() && self.child.kill().is_ok() {
+    /// Ends the child, which is still waiting at the gate.
+    fn end_at_gate(&mut self) {
+        if self.child.kill().is_ok() {
             let _ = self.child.wait();
         }
-        perf
     }
 
-    /// Returns when perf should stop.
+    /// Returns when the recorder should stop.
     fn wait_while_recording(
         &mut self,
         settings: &RecordSettings,
-        perf: &mut Perf,
+        recorder: &mut dyn Recorder,
         keeper: &mut Keeper,
+        say: Say,
     ) {
         let pid = self.pid();
-        if self.wait_out_delay(settings.delay, perf) {
+        if self.wait_out_delay(settings.delay, recorder, say) {
+            let progress = RecordingProgress::beside_command(settings.duration);
             self.wait_until(settings.duration, || {
+                progress.update();
                 keeper.now_and_then(|keeper| keeper.hold_libraries_below(pid));
-                perf.has_ended()
+                !recorder.work()
             });
         }
         if self.interrupted_by.is_some() {
-            self.wait(Some(GRACE));
+            self.wait_until(Some(GRACE), || {
+                recorder.work();
+                false
+            });
         }
     }
 
-    /// Resumes perf after the delay, and says whether it is sampling now.
-    fn wait_out_delay(&mut self, delay: Duration, perf: &mut Perf) -> bool {
+    /// Resumes the recorder after the delay, and says whether it is sampling now.
+    fn wait_out_delay(&mut self, delay: Duration, recorder: &mut dyn Recorder, say: Say) -> bool {
         if delay.is_zero() {
             return true;
         }
         if self.wait(Some(delay)) != WaitEnd::TimeUp {
             return false;
         }
-        perf.resume().is_ok()
+        let resumed = recorder.resume();
+        if let Err(error) = &resumed {
+            warn(say, &format!("nothing is recorded: {error:#}"));
+        }
+        resumed.is_ok()
     }
 
     /// Waits until the command ends, the time is up, or the user interrupts.

@@ -1,4 +1,4 @@
-//! A recording that takes its name only when it is complete.
+//! A recording that takes its name only when it is worth having.
 
 use std::path::{self, Path, PathBuf};
 use std::{fs, io};
@@ -14,6 +14,7 @@ pub struct DataFile {
     destination: PathBuf,
     /// This lies beside the destination, so that a rename can move the recording there.
     staging: TempDir,
+    is_in_place: bool,
 }
 
 impl DataFile {
@@ -34,6 +35,7 @@ impl DataFile {
         Ok(Self {
             destination: absolute,
             staging,
+            is_in_place: false,
         })
     }
 
@@ -42,18 +44,25 @@ impl DataFile {
         self.staging.path()
     }
 
-    /// Where perf writes the recording.
+    pub fn destination(&self) -> &Path {
+        &self.destination
+    }
+
+    pub fn cannot_write(&self) -> String {
+        let path = self.destination.display();
+        format!("cannot write {path}. Free some space there, or name another disk with --data")
+    }
+
+    /// Where the recording is written until it is moved into place.
     pub fn staged(&self) -> PathBuf {
         self.scratch().join("perf.data")
     }
 
     /// Puts the recording in place, with the files that `keeper` holds. `placed_agent` is as for
     /// [`Keeper::save`].
-    pub fn commit(self, keeper: Keeper, placed_agent: Option<&[u8]>) -> Result<()> {
-        // The recording is worth having even if its files cannot be kept, so that failure waits.
-        let saved = keeper.save(&kept_folder(&self.staged()), placed_agent);
-        self.move_into_place()
-            .with_context(|| format!("cannot write {}", self.destination.display()))?;
+    pub fn commit(mut self, keeper: Keeper, placed_agent: Option<&[u8]>) -> Result<()> {
+        self.move_into_place()?;
+        let saved = keeper.save(&kept_folder(&self.destination), placed_agent);
         saved.with_context(|| {
             format!(
                 "cannot keep the JVM's files in {}; free some space",
@@ -63,11 +72,15 @@ impl DataFile {
     }
 
     /// Like perf, this keeps the recording that was there with `.old` added to its name.
-    fn move_into_place(&self) -> io::Result<()> {
-        if self.destination.exists() {
-            move_recording(&self.destination, &with_suffix(&self.destination, ".old"))?;
+    pub fn move_into_place(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.is_in_place, true) {
+            return Ok(());
         }
-        move_recording(&self.staged(), &self.destination)
+        if self.destination.exists() {
+            let old = with_suffix(&self.destination, ".old");
+            move_recording(&self.destination, &old).with_context(|| self.cannot_write())?;
+        }
+        move_recording(&self.staged(), &self.destination).with_context(|| self.cannot_write())
     }
 }
 

@@ -1,6 +1,6 @@
-//! Holding a command back until perf is following it.
+//! Holding a command back until a sampler is following it.
 //!
-//! perf can follow only a process that exists. So the child starts as `jitprof gate`, which waits
+//! Only a process that exists can be followed. So the child starts as `jitprof gate`, which waits
 //! for a byte from a FIFO and then becomes the command.
 
 use std::env;
@@ -58,7 +58,7 @@ pub fn exec_when_gate_opens(fifo: &Path, command: &[OsString]) -> Result<()> {
     Err(error).context(format!("cannot run {}", program.display()))
 }
 
-/// Catches a mistyped command before perf starts. The gate's exec would find out only afterwards.
+/// Catches a mistyped command before a sampler starts. The gate would find out only afterwards.
 pub fn check_program(program: &Path) -> Result<()> {
     ensure!(
         may_exist(program),

@@ -2,7 +2,7 @@
 //! temporary dump, and libraries that the JVM deletes after loading them or as it exits.
 //!
 //! An open file outlives its process, its mounts and its name. So we only hold files open while
-//! perf records, and copy them at the end.
+//! we record, and copy them at the end.
 
 use std::collections::BTreeMap;
 use std::fs::{DirBuilder, File};
@@ -90,9 +90,7 @@ impl Keeper {
 
     /// Holds the libraries of every JVM among a child of ours and its descendants.
     pub fn hold_libraries_below(&mut self, child: Pid) {
-        let mut unvisited = vec![child];
-        while let Some(pid) = unvisited.pop() {
-            unvisited.extend(procfs::children(pid));
+        for pid in procfs::family(child) {
             let mappings = procfs::mappings(pid).unwrap_or_default();
             if is_jvm(&mappings) {
                 self.hold_mapped_code(pid, &mappings, None);
@@ -107,7 +105,8 @@ impl Keeper {
                 continue;
             };
             let file = ProcessPath { pid, path };
-            if self.files.contains_key(&file) {
+            // A JVM maps its dump as if it were code. Whether that is kept is not for us to decide.
+            if self.files.contains_key(&file) || pid_of_dump(&file.path).is_some() {
                 continue;
             }
             let held = if mapping.is_deleted {
@@ -129,10 +128,6 @@ impl Keeper {
     }
 
     fn open_in_place(&mut self, path: &Path, inode: u64) -> Option<HeldFile> {
-        // A JVM maps its dump as if it were code. A dump on the host is read where it lies.
-        if pid_of_dump(path).is_some() {
-            return Some(HeldFile::Skipped);
-        }
         let identity = HostFile {
             path: path.to_owned(),
             inode,

@@ -1,16 +1,20 @@
-//! A whole session with real perf: of a command that we start, or of a JVM that is running.
+//! A whole session: of a command that we start, or of a JVM that is running.
 //!
-//! `command` and `running` hold the steps of those two. Both run perf through `perf`, have `keep`
-//! hold on to files that may be gone later, and put the result in place through `data_file`.
+//! `command` and `running` hold the steps of those two. Both have `choice` pick a sampler, and then
+//! drive a recorder: `live` for our own samplers, or `perf` for the perf binary. `keep` holds on to
+//! files that may be gone later, and `data_file` puts the result in place.
 
+mod choice;
 mod command;
 mod data_file;
 mod gate;
 mod interrupts;
 mod keep;
+mod live;
 mod perf;
 mod perf_flags;
 mod probe;
+mod progress;
 mod running;
 mod tool_options;
 
@@ -18,24 +22,37 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use anyhow::Result;
+pub use choice::{USUAL_FREQUENCY, contradiction_in, is_perf_named};
 pub use command::record_command;
 pub use gate::exec_when_gate_opens;
 pub use perf::exec_perf_tied_to_parent;
 pub use perf_flags::refusal_of_perf_argument;
-pub use probe::{SamplingRights, check_permission, perf_version};
+pub use probe::{check_permission, perf_version};
 pub use running::record_running;
 
-/// How perf takes the stack of each sample.
+use crate::control::options::Options;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SamplerName {
+    Auto,
+    Direct,
+    Perf,
+    Timer,
+}
+
+/// How the stack of each sample is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StackMode {
     /// The kernel follows frame pointers.
     FramePointers,
-    /// The kernel copies the top of the stack, and we unwind that afterwards.
+    /// The top of the stack is copied, and we unwind that.
     Full,
 }
 
 #[derive(Clone, Debug)]
 pub struct RecordSettings {
+    pub sampler: SamplerName,
     /// Where the recording goes.
     pub data: PathBuf,
     /// Samples per second. `None` picks a rate that suits the stack mode.
@@ -47,8 +64,8 @@ pub struct RecordSettings {
     pub duration: Option<Duration>,
     /// `None` picks the mode that suits the JVM.
     pub stacks: Option<StackMode>,
-    /// How many bytes of the stack [`StackMode::Full`] copies.
-    pub stack_size: u32,
+    /// How many bytes of the stack [`StackMode::Full`] copies. `None` leaves it to the sampler.
+    pub stack_size: Option<u32>,
     /// The user's own arguments for `perf record`.
     pub perf_arguments: Vec<String>,
     /// The user's own options for the agent.
@@ -56,6 +73,18 @@ pub struct RecordSettings {
 }
 
 impl RecordSettings {
+    /// Copies of the stack cannot be unwound without a dump.
+    fn stacks_for_own_sampler(&self) -> StackMode {
+        let mut options = Options::default();
+        let has_dump = options.apply(&self.agent_options).is_ok() && options.jitdump;
+        let usual = if has_dump {
+            StackMode::Full
+        } else {
+            StackMode::FramePointers
+        };
+        self.stacks.unwrap_or(usual)
+    }
+
     /// All the options for the agent. The user's own come last, and so win.
     fn agent_options_for(&self, stacks: StackMode) -> String {
         let ours = match stacks {
@@ -65,6 +94,26 @@ impl RecordSettings {
         let all = format!("{ours},{}", self.agent_options);
         all.trim_end_matches(',').to_owned()
     }
+}
+
+/// What takes the samples and writes the recording.
+trait Recorder {
+    /// Starts to sample, if it was made paused.
+    fn resume(&mut self) -> Result<()>;
+
+    /// Does what is due, and says whether it is still recording. It is called again and again.
+    fn work(&mut self) -> bool;
+
+    /// Takes no more samples.
+    fn stop(&mut self, say: Say);
+
+    /// Completes the recording. What it has is worth a report even after a failure, so that is only
+    /// a warning.
+    fn finish(&mut self, say: Say);
+}
+
+fn boxed(recorder: impl Recorder + 'static) -> Box<dyn Recorder> {
+    Box::new(recorder)
 }
 
 /// Tells the user what is going on, as it happens.

@@ -23,7 +23,7 @@ use nix::unistd::mkfifo;
 use super::data_file::DataFile;
 use super::perf_flags::PerfFlags;
 use super::probe::{SamplingNotAllowed, explain_failure, perf_command};
-use super::{RecordSettings, Say, StackMode, own_subcommand, warn};
+use super::{RecordSettings, Recorder, Say, StackMode, own_subcommand, warn};
 use crate::base::Pid;
 use crate::sys::process::{is_running, send_signal};
 
@@ -105,10 +105,6 @@ impl Perf {
         Ok(perf)
     }
 
-    pub fn resume(&mut self) -> Result<()> {
-        self.tell(ENABLE)
-    }
-
     /// Sends a command, and waits until perf has acknowledged it.
     fn tell(&mut self, command: &str) -> Result<()> {
         self.fifos.send(command)?;
@@ -125,18 +121,12 @@ impl Perf {
         Ok(())
     }
 
-    pub fn has_ended(&mut self) -> bool {
+    fn has_ended(&mut self) -> bool {
         !is_running(&mut self.child)
     }
 
-    /// Has perf finish its file. What it has recorded is worth a report even if that fails.
-    pub fn stop_or_warn(mut self, say: Say) {
-        if let Err(error) = self.stop() {
-            warn(say, &format!("the recording may be incomplete: {error}"));
-        }
-    }
-
-    fn stop(&mut self) -> Result<()> {
+    /// Has perf finish its file.
+    fn interrupt(&mut self) -> Result<()> {
         if !self.has_ended() {
             send_signal(Pid(self.child.id()), Signal::SIGINT)?;
         }
@@ -155,6 +145,25 @@ impl Perf {
         }
         explain_failure(&printed)
     }
+}
+
+impl Recorder for Perf {
+    fn resume(&mut self) -> Result<()> {
+        self.tell(ENABLE)
+    }
+
+    fn work(&mut self) -> bool {
+        !self.has_ended()
+    }
+
+    fn stop(&mut self, say: Say) {
+        if let Err(error) = self.interrupt() {
+            warn(say, &format!("the recording may be incomplete: {error}"));
+        }
+    }
+
+    /// perf has finished its file when it stopped.
+    fn finish(&mut self, _say: Say) {}
 }
 
 impl Drop for Perf {

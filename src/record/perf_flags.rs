@@ -6,12 +6,11 @@ use nix::unistd::geteuid;
 
 use super::perf::PerfTask;
 use super::probe::{NO_EXTRA_WORK, has_hardware_counters};
-use super::{RecordSettings, StackMode};
+use super::{RecordSettings, StackMode, USUAL_FREQUENCY};
 
-// The default rates are prime, so that sampling does not lock on to periodic work. Copies of the
-// stack cost far more than chains of frame pointers.
-const FRAME_POINTER_FREQUENCY: u32 = 997;
+// perf compresses and writes each copy of a stack, so those come less often and are smaller.
 const FULL_STACK_FREQUENCY: u32 = 199;
+const USUAL_STACK_SIZE: u32 = 32 << 10;
 
 /// Has perf time its samples by the clock that dumps use.
 const MONOTONIC_CLOCK: [&str; 2] = ["-k", "mono"];
@@ -76,6 +75,7 @@ fn required_flags(task: &PerfTask) -> Vec<String> {
     let settings = task.settings;
     let mut flags = Vec::new();
     for event in &settings.events {
+        let event = if event == "cpu" { "cpu-clock" } else { event };
         flags.push(format!("--event={event}"));
     }
     if settings.events.is_empty()
@@ -85,11 +85,14 @@ fn required_flags(task: &PerfTask) -> Vec<String> {
     }
     flags.push(match task.stacks {
         StackMode::FramePointers => "--call-graph=fp".to_owned(),
-        StackMode::Full => format!("--call-graph=dwarf,{}", settings.stack_size),
+        StackMode::Full => format!(
+            "--call-graph=dwarf,{}",
+            settings.stack_size.unwrap_or(USUAL_STACK_SIZE)
+        ),
     });
     if !asks_for_period(settings) {
         let frequency = settings.frequency.unwrap_or(match task.stacks {
-            StackMode::FramePointers => FRAME_POINTER_FREQUENCY,
+            StackMode::FramePointers => USUAL_FREQUENCY,
             StackMode::Full => FULL_STACK_FREQUENCY,
         });
         flags.push(format!("--freq={frequency}"));

@@ -42,21 +42,11 @@ pub fn perf_version() -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
-/// What the kernel lets this user sample.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SamplingRights {
-    UserSpaceAndKernel,
-    UserSpaceOnly,
-}
-
 /// Samples a real event for a moment, and fails if perf may sample nothing at all.
-pub fn check_permission() -> Result<SamplingRights> {
-    if record_briefly("cpu-clock:k")?.status.success() {
-        return Ok(SamplingRights::UserSpaceAndKernel);
-    }
+pub fn check_permission() -> Result<()> {
     let output = record_briefly("cpu-clock:u")?;
     if output.status.success() {
-        return Ok(SamplingRights::UserSpaceOnly);
+        return Ok(());
     }
     Err(explain_failure(&String::from_utf8_lossy(&output.stderr)))
 }

@@ -2,12 +2,21 @@
 
 use anyhow::{Context, Result, bail};
 
+use super::choice::{AGENT_TOO_OLD, ChosenSampler, choose_sampler};
 use super::data_file::DataFile;
 use super::interrupts::{Interrupts, WaitEnd};
 use super::keep::Keeper;
+use super::live::{LiveRecorder, LiveTask, RunningDump};
 use super::perf::{Perf, PerfTask};
-use super::{RecordSettings, Say, StackMode, check_permission, perf_version, warn};
+use super::progress::RecordingProgress;
+use super::{
+    RecordSettings, Recorder, SamplerName, Say, StackMode, boxed, check_permission, perf_version,
+    warn,
+};
 use crate::attach::{AgentFile, LATE_ATTACH_NOTICE, Lease, Target};
+use crate::base::Time;
+use crate::sampler::{Sampler, Subject, TimerSampler};
+use crate::sys::clock;
 use crate::sys::files::shown;
 
 pub fn record_running(
@@ -17,8 +26,11 @@ pub fn record_running(
     say: Say,
 ) -> Result<()> {
     // Find out what would fail before the JVM is touched any further.
-    perf_version()?;
-    check_permission()?;
+    let chosen = choose_sampler(settings, Some(target.pid), say)?;
+    if matches!(chosen, ChosenSampler::Perf) {
+        perf_version()?;
+        check_permission()?;
+    }
     let data = DataFile::new(&settings.data)?;
     let library = agent.bytes()?;
 
@@ -26,24 +38,33 @@ pub fn record_running(
     if interrupts.wait(Some(settings.delay), || !target.is_alive()) != WaitEnd::TimeUp {
         bail!("the recording was cancelled, or the JVM exited, before it began");
     }
-    let stacks = choose_stack_mode(target, settings, say)?;
-    let task = PerfTask {
-        settings,
-        stacks,
-        pid: target.pid,
-        data: &data,
-        starts_paused: false,
+    let stacks = match chosen {
+        ChosenSampler::Perf => choose_stack_mode(target, settings, say)?,
+        ChosenSampler::Direct(_) => settings.stacks_for_own_sampler(),
+        ChosenSampler::Timer(_) => StackMode::Full,
     };
 
+    let mut session = LeasedSession {
+        target,
+        settings,
+        stacks,
+        data,
+        keeper: Keeper::default(),
+        began: clock::now(),
+    };
     let lease = Lease::take(target, &library, &settings.agent_options_for(stacks))?;
     announce(&lease, say);
-    let sampled = sample(target, &lease, &task, &mut interrupts, say);
-    // The agent must stop even if perf has failed.
+    let mut recorder = session.start_recorder(chosen, &lease);
+    if let Ok(recorder) = &mut recorder {
+        session.sample(&mut **recorder, &mut interrupts, say);
+    }
+    // The agent must stop even if the recorder has failed. It then writes its last records.
     release(lease, say);
-    let keeper = sampled?;
-    data.commit(keeper, Some(&library))
+    recorder?.finish(say);
+    session.data.commit(session.keeper, Some(&library))
 }
 
+/// For perf, whose copies of the stack are costly.
 fn choose_stack_mode(target: &Target, settings: &RecordSettings, say: Say) -> Result<StackMode> {
     if let Some(chosen) = settings.stacks {
         return Ok(chosen);
@@ -66,41 +87,92 @@ fn announce(lease: &Lease, say: Say) {
     }
 }
 
-/// Runs perf until the time is up, the user interrupts, or the JVM exits. Returns the files that
-/// belong with the recording.
-fn sample(
-    target: &Target,
-    lease: &Lease,
-    task: &PerfTask,
-    interrupts: &mut Interrupts,
-    say: Say,
-) -> Result<Keeper> {
-    let pid = target.pid;
-    let duration = task.settings.duration;
+struct LeasedSession<'a> {
+    target: &'a Target,
+    settings: &'a RecordSettings,
+    stacks: StackMode,
+    data: DataFile,
+    /// It has the files that belong with the recording.
+    keeper: Keeper,
+    /// This is just before the lease was taken.
+    began: Time,
+}
 
-    let mut keeper = Keeper::default();
-    // A lasting dump on the host is read where it lies, and needs no copy.
-    if let Some(dump) = &lease.reply.dump
-        && (target.is_foreign || lease.is_dump_temporary())
-    {
-        keeper
-            .hold_dump(target, dump)
-            .with_context(|| format!("cannot read {} of JVM {pid}", shown(dump)))?;
+impl LeasedSession<'_> {
+    fn start_recorder(
+        &mut self,
+        chosen: ChosenSampler,
+        lease: &Lease,
+    ) -> Result<Box<dyn Recorder>> {
+        self.keeper.hold_libraries(self.target);
+        let is_any_welcome = self.settings.sampler == SamplerName::Auto;
+        let sampler: Box<dyn Sampler> = match chosen {
+            ChosenSampler::Perf => return self.start_perf(lease),
+            _ if !lease.can_be_followed() && is_any_welcome => return self.start_perf(lease),
+            _ if !lease.can_be_followed() => {
+                bail!("{AGENT_TOO_OLD}. A JVM keeps its agent until it exits")
+            }
+            ChosenSampler::Direct(sampler) => sampler,
+            ChosenSampler::Timer(plan) => Box::new(TimerSampler::new(plan, lease.connect_timer()?)),
+        };
+        let pid = self.target.pid;
+        let is_temporary = lease.is_dump_temporary();
+        let known_dump = lease.reply.dump.clone().map(|path| RunningDump {
+            pid,
+            path,
+            is_temporary,
+        });
+        let task = LiveTask {
+            sampler,
+            subject: Subject::Process(pid),
+            data: &mut self.data,
+            starts_paused: false,
+            names_since: self.began,
+            known_dump,
+        };
+        LiveRecorder::start(task).map(boxed)
     }
-    keeper.hold_libraries(target);
 
-    let mut perf = Perf::start(task)?;
-    match duration {
-        Some(duration) => say(&format!("recording JVM {pid} for {duration:?}")),
-        None => say(&format!("recording JVM {pid} until Ctrl-C")),
+    fn start_perf(&mut self, lease: &Lease) -> Result<Box<dyn Recorder>> {
+        let target = self.target;
+        let pid = target.pid;
+        // A lasting dump on the host is read where it lies, and needs no copy.
+        if let Some(dump) = &lease.reply.dump
+            && (target.is_foreign || lease.is_dump_temporary())
+        {
+            let held = self.keeper.hold_dump(target, dump);
+            held.with_context(|| format!("cannot read {} of JVM {pid}", shown(dump)))?;
+        }
+        let task = PerfTask {
+            settings: self.settings,
+            stacks: self.stacks,
+            pid,
+            data: &self.data,
+            starts_paused: false,
+        };
+        Perf::start(&task).map(boxed)
     }
-    interrupts.wait(duration, || {
-        keeper.now_and_then(|keeper| keeper.hold_libraries(target));
-        perf.has_ended() || !target.is_alive()
-    });
-    keeper.hold_libraries(target);
-    perf.stop_or_warn(say);
-    Ok(keeper)
+
+    /// Records until the time is up, the user interrupts, or the JVM exits.
+    fn sample(&mut self, recorder: &mut dyn Recorder, interrupts: &mut Interrupts, say: Say) {
+        let target = self.target;
+        let pid = target.pid;
+        let duration = self.settings.duration;
+        match duration {
+            Some(duration) => say(&format!("recording JVM {pid} for {duration:?}")),
+            None => say(&format!("recording JVM {pid} until Ctrl-C")),
+        }
+        let progress = RecordingProgress::new(duration);
+        interrupts.wait(duration, || {
+            progress.update();
+            self.keeper
+                .now_and_then(|keeper| keeper.hold_libraries(target));
+            !recorder.work() || !target.is_alive()
+        });
+        drop(progress);
+        recorder.stop(say);
+        self.keeper.hold_libraries(target);
+    }
 }
 
 /// A failure here is only a warning, since the recording is still of use.

@@ -2,12 +2,15 @@
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use super::methods::{Measure, method_rows};
 use super::sides::percent;
 use super::view::View;
 use crate::base::table::Table;
 use crate::profile::{Activity, NodeId, ThreadNumber};
+
+const SHORTEST_SPAN_FOR_CORES: Duration = Duration::from_millis(20);
 
 pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
     write!(out, "{} samples", view.samples())?;
@@ -18,6 +21,18 @@ pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
             metric.name,
             view.duration().as_secs_f64()
         )?;
+    }
+
+    if let Some(cpu_time) = view.cpu_time() {
+        write!(out, "\n{:.2} s of CPU time", cpu_time.as_secs_f64())?;
+        // In less time than this, a few samples would make for any number of cores.
+        if view.duration() >= SHORTEST_SPAN_FOR_CORES {
+            write!(
+                out,
+                ", or {:.2} cores",
+                cpu_time.div_duration_f64(view.duration())
+            )?;
+        }
     }
 
     let whole = view.total_weights();

@@ -103,6 +103,8 @@ impl View {
             copies: FxHashMap::default(),
         };
 
+        let unit = profile.metrics.get(metric).map(|metric| metric.unit);
+        let counts_intervals = unit == Some(Unit::Samples);
         let earlier_threads = self.threads.len();
         let mut roots = FxHashMap::default();
         for bin in profile.bins.iter().filter(|bin| bin.key.metric == metric) {
@@ -114,13 +116,18 @@ impl View {
                 });
                 stack = graft.copy(stack, root, &mut self.stacks);
             }
+            let mut amount = bin.amount;
+            // A report counts such a sample once for each interval that it stands for.
+            if counts_intervals {
+                amount.samples = amount.weight;
+            }
             let thread = ThreadNumber::from(earlier_threads + usize::from(bin.key.thread));
             self.bins.push(ShownBin {
                 side,
                 thread,
                 stack,
                 time: bin.key.time,
-                amount: bin.amount,
+                amount,
             });
         }
         self.threads.extend(profile.threads);
@@ -141,6 +148,13 @@ impl View {
 
     pub fn duration(&self) -> Duration {
         self.span.end.since(self.span.start)
+    }
+
+    /// How much time on a processor the samples stand for, if that is what they measure.
+    pub fn cpu_time(&self) -> Option<Duration> {
+        let metric = self.metric.as_ref().filter(|metric| metric.is_cpu_time)?;
+        let seconds = metric.interval?.as_secs_f64() * self.samples() as f64;
+        Duration::try_from_secs_f64(seconds).ok()
     }
 
     pub fn samples(&self) -> u64 {

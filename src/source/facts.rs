@@ -22,6 +22,8 @@ pub struct Facts {
     pub kernel_start: Option<Address>,
     /// The processes are running, so their dumps still grow.
     pub is_live: bool,
+    /// perf took the samples, so its flags are the remedy for their flaws.
+    pub is_from_perf: bool,
 }
 
 table_id!(MetricId);
@@ -33,6 +35,8 @@ pub struct Metric {
     pub unit: Unit,
     /// The intended time between samples, where that is known.
     pub interval: Option<Duration>,
+    /// Each interval is time that a thread has spent on a processor.
+    pub is_cpu_time: bool,
     /// How many bytes of the stack each sample copies, if any.
     pub stack_copy_size: Option<u32>,
     /// The most frames that a sample's call chain can have.
@@ -50,7 +54,7 @@ impl Metric {
 /// What the weight of a sample counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
-    /// Each sample weighs 1.
+    /// A sample weighs as many of the metric's intervals as it stands for, which is mostly 1.
     Samples,
     /// A sample weighs as much as its counter has counted since the last one.
     Counts,

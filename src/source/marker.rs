@@ -19,16 +19,21 @@ pub enum MarkerKind {
 }
 
 /// Warns if the sampler has lost anything.
-pub fn explain_losses(markers: &[Marker], warnings: &mut Warnings) {
+pub fn explain_losses(markers: &[Marker], is_from_perf: bool, warnings: &mut Warnings) {
     let mut lost = 0u64;
     for marker in markers {
         if let MarkerKind::SamplerLost(records) = marker.kind {
             lost = lost.saturating_add(records);
         }
     }
-    if lost > 0 {
+    if lost > 0 && is_from_perf {
         warnings.add(format!(
             "perf lost {lost} records. Lower the rate with -F, or give perf a larger buffer (-m)"
+        ));
+    } else if lost > 0 {
+        warnings.add(format!(
+            "{lost} samples were lost, because they came faster than jitprof could take them. \
+             Lower the rate with -F, or the size of each with --stack-size"
         ));
     }
 }

@@ -12,8 +12,8 @@ use anyhow::Result;
 pub use change::{Change, FileIdentity, MappedFile, Task};
 pub use facts::{Clock, Facts, Metric, MetricId, Processor, Unit, choose_metric};
 pub use marker::{Marker, MarkerKind, explain_losses};
-pub use perf_file::{PerfFile, announced_dump, sample_of};
-pub use queue::SampleQueue;
+pub use perf_file::{ListedIds, PerfFile, announced_dump, change_of, metric_of, sample_of};
+pub use queue::{HeldSample, SampleQueue};
 pub use sample::{Chain, Register, Registers, Sample, StackCopy};
 
 use crate::base::Time;

@@ -21,7 +21,7 @@ struct Ticket {
 }
 
 /// A sample that owns its bytes.
-struct HeldSample {
+pub struct HeldSample {
     /// Its slices are empty, since their bytes are in `bytes`.
     fields: Sample<'static>,
     /// The kernel's chain, the user chain, the registers and the stack, one after another.
@@ -33,15 +33,17 @@ struct HeldSample {
 
 impl HeldSample {
     /// `bytes` is a buffer to reuse.
-    fn new(sample: &Sample, mut bytes: Vec<u8>) -> Self {
+    pub fn new(sample: &Sample, mut bytes: Vec<u8>) -> Self {
         let copy = sample.copy;
-        bytes.clear();
-        for part in [
+        let parts = [
             sample.kernel_chain.0,
             sample.user_chain.0,
             copy.registers.values,
             copy.bytes,
-        ] {
+        ];
+        bytes.clear();
+        bytes.reserve(parts.iter().map(|part| part.len()).sum());
+        for part in parts {
             bytes.extend_from_slice(part);
         }
         let mut fields = Sample {
@@ -53,6 +55,7 @@ impl HeldSample {
             kernel_ip: sample.kernel_ip,
             kernel_chain: Chain::default(),
             user_chain: Chain::default(),
+            is_unwound: sample.is_unwound,
             copy: super::StackCopy::default(),
         };
         fields.copy.registers.mask = copy.registers.mask;
@@ -78,7 +81,7 @@ impl HeldSample {
         sample
     }
 
-    fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         size_of::<Self>() + self.bytes.len()
     }
 }
@@ -104,18 +107,25 @@ impl SampleQueue {
     }
 
     pub fn push(&mut self, sample: &Sample) {
+        let buffer = match self.free.last() {
+            Some(&slot) => std::mem::take(&mut self.slots[slot].bytes),
+            None => Vec::new(),
+        };
+        self.push_held(HeldSample::new(sample, buffer));
+    }
+
+    pub fn push_held(&mut self, sample: HeldSample) {
+        let time = sample.fields.time;
         let slot = if let Some(slot) = self.free.pop() {
-            let buffer = std::mem::take(&mut self.slots[slot].bytes);
-            self.slots[slot] = HeldSample::new(sample, buffer);
+            self.slots[slot] = sample;
             slot
         } else {
-            self.slots
-                .push_and_get_key(HeldSample::new(sample, Vec::new()))
+            self.slots.push_and_get_key(sample)
         };
         self.held_bytes += self.slots[slot].size();
         self.arrivals += 1;
         self.tickets.push(Reverse(Ticket {
-            time: sample.time,
+            time,
             arrival: self.arrivals,
             slot,
         }));
@@ -148,6 +158,7 @@ mod tests {
             kernel_ip: None,
             kernel_chain: Chain::default(),
             user_chain: Chain::default(),
+            is_unwound: false,
             copy: StackCopy {
                 bytes: stack,
                 ..StackCopy::default()

@@ -17,6 +17,9 @@ pub struct Sample<'a> {
     pub kernel_chain: Chain<'a>,
     /// This is empty if the user stack was copied instead.
     pub user_chain: Chain<'a>,
+    /// We have made that chain from a copy, so its gaps are marked, and it has frames that are no
+    /// addresses.
+    pub is_unwound: bool,
     pub copy: StackCopy<'a>,
 }
 

@@ -53,6 +53,15 @@ impl ElfSymbols {
             .or_else(|| find(&self.names_only, path, offset, Lookup::DebugInfo))
     }
 
+    /// Looking for any offset has that read.
+    pub fn read_symbol_table(&self, path: &Path) {
+        find(&self.names_only, path, 0, Lookup::SymbolTable);
+    }
+
+    pub fn read_debug_symbols(&self, path: &Path) {
+        find(&self.names_only, path, 0, Lookup::DebugInfo);
+    }
+
     pub fn function_with_sources(&self, path: &Path, offset: u64) -> Option<ElfFunction> {
         find(&self.with_sources, path, offset, Lookup::DebugInfo)
             .or_else(|| find(&self.with_sources, path, offset, Lookup::SymbolTable))

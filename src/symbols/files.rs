@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::elf::{ElfFunction, ElfSymbols, SourceFrame, without_parameters};
 use super::{Frame, FrameId, FrameTable, LinesWanted, Naming};
-use crate::codemap::{CodeMap, ModuleId, ModuleKind};
+use crate::codemap::{CodeMap, Module, ModuleId, ModuleKind};
 use crate::formats::kinds::{FrameKind, ImageKinds};
 use crate::java::names::restyle;
 use crate::java::stub_kind::StubKind;
@@ -43,6 +43,18 @@ impl FileNamer {
 
     pub fn forget_frames(&mut self) {
         self.functions.clear();
+    }
+
+    pub fn read_ahead(&self, map: &CodeMap) {
+        let is_c_library = |module: &Module| module.file_name().starts_with("libc.so");
+        let modules = &map.modules;
+        if let Some(file) = modules.first_file(|module| module.kind == ModuleKind::Jvm) {
+            self.elf.read_symbol_table(&file.path);
+        }
+        // Every thread starts in functions of the C library that only its debug info names.
+        if let Some(file) = modules.first_file(is_c_library) {
+            self.elf.read_debug_symbols(&file.path);
+        }
     }
 
     /// The frame for an offset in a function that has been named before.

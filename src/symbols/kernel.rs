@@ -3,6 +3,7 @@
 //! The kernel is slow to list its symbols, so a thread fetches them ahead of need. blazesym reads
 //! that file too, but what it has read cannot leave the thread that read it.
 
+use std::ops::Range;
 use std::thread::{self, JoinHandle};
 
 use rustc_hash::FxHashMap;
@@ -17,36 +18,56 @@ const GAP_BEFORE_CODE: u64 = 1 << 20;
 
 struct KernelSymbol {
     address: Address,
-    name: Box<str>,
+    /// Where the list has its name.
+    name: Range<u32>,
 }
 
-/// In ascending order of address, with only the first of several names for one address.
-struct Kallsyms(Vec<KernelSymbol>);
+struct Kallsyms {
+    list: String,
+    /// In ascending order of address, with only the first of several names for one address.
+    symbols: Vec<KernelSymbol>,
+}
 
 impl Kallsyms {
-    fn parse(text: &str) -> Self {
-        let mut symbols: Vec<_> = text.lines().filter_map(Self::parse_line).collect();
+    fn parse(list: String) -> Self {
+        let mut symbols = Vec::new();
+        let mut offset = 0;
+        for line in list.split_inclusive('\n') {
+            symbols.extend(Self::parse_line(line, offset));
+            offset += line.len();
+        }
         symbols.sort_by_key(|symbol| symbol.address);
         symbols.dedup_by_key(|symbol| symbol.address);
-        Self(symbols)
+        Self { list, symbols }
     }
 
-    fn parse_line(line: &str) -> Option<KernelSymbol> {
-        let mut fields = line.split_ascii_whitespace();
-        let address = Address(u64::from_str_radix(fields.next()?, 16).ok()?);
-        let _type = fields.next()?;
+    /// A line has an address, a type and a name, and perhaps a tab and a module.
+    fn parse_line(line: &str, offset: usize) -> Option<KernelSymbol> {
+        let (address, rest) = line.split_once(' ')?;
+        let address = Address(u64::from_str_radix(address, 16).ok()?);
         // A reader who may not know the addresses gets zeros.
         if address == Address::NULL {
             return None;
         }
+        let (_type, rest) = rest.split_once(' ')?;
+        let start = (offset + line.len() - rest.len()) as u32;
+        let length = rest.split_ascii_whitespace().next()?.len() as u32;
         Some(KernelSymbol {
             address,
-            name: fields.next()?.into(),
+            name: start..start + length,
         })
     }
 
+    fn name_at(&self, address: Address) -> Option<&str> {
+        let Range { start, end } = self.symbol_at(address)?.name;
+        self.list.get(start as usize..end as usize)
+    }
+
     fn symbol_at(&self, address: Address) -> Option<&KernelSymbol> {
-        self.0[..self.0.partition_point(|symbol| symbol.address <= address)].last()
+        self.symbols[..self
+            .symbols
+            .partition_point(|symbol| symbol.address <= address)]
+            .last()
     }
 
     /// A reboot moves the kernel, so a recording's addresses may not be today's.
@@ -76,8 +97,9 @@ impl KernelNamer {
     /// Starts to read the symbols. The default namer has none.
     pub fn fetch() -> Self {
         let fetching = thread::Builder::new().spawn(|| {
-            let text = std::fs::read("/proc/kallsyms").ok()?;
-            Some(Kallsyms::parse(&String::from_utf8_lossy(&text)))
+            std::fs::read_to_string("/proc/kallsyms")
+                .ok()
+                .map(Kallsyms::parse)
         });
         Self {
             fetching: fetching.ok(),
@@ -108,10 +130,10 @@ impl KernelNamer {
         let frame = match self
             .symbols
             .as_ref()
-            .and_then(|symbols| symbols.symbol_at(address))
+            .and_then(|symbols| symbols.name_at(address))
         {
-            Some(found) => {
-                let symbol = table.add_symbol(&found.name, Some(MODULE), "");
+            Some(name) => {
+                let symbol = table.add_symbol(name, Some(MODULE), "");
                 table.add_frame(Frame {
                     symbol,
                     line: 0,
@@ -145,9 +167,10 @@ mod tests {
         let symbols = Kallsyms::parse(
             "0000000000000000 A hidden\n0000000000001000 A per_cpu\nffffffff81000000 T _text\n\
              ffffffff81000000 T _stext\nffffffffc0000000 t in_module\t[module]\n\
-             ffffffff81000040 T second\n",
+             ffffffff81000040 T second\n"
+                .to_owned(),
         );
-        let name_at = |address| &*symbols.symbol_at(Address(address)).unwrap().name;
+        let name_at = |address| symbols.name_at(Address(address)).unwrap();
         assert_eq!(name_at(0xffff_ffff_8100_003f), "_text");
         assert_eq!(name_at(0xffff_ffff_8100_0040), "second");
         assert_eq!(name_at(0xffff_ffff_c000_0001), "in_module");

@@ -93,6 +93,12 @@ impl Symbols {
         &self.table
     }
 
+    /// Reads the symbols that nearly every stack of a JVM needs. Doing that first gives the kernel
+    /// time to list its own, for which the first sample would otherwise wait.
+    pub fn read_ahead(&self, map: &CodeMap) {
+        self.files.read_ahead(map);
+    }
+
     /// Fills `stack` with the sample's kernel frames, and those of its `steps`.
     pub fn name(
         &mut self,

@@ -8,7 +8,14 @@ pub mod folder;
 #[cfg(feature = "cli")]
 pub mod parallel;
 #[cfg(feature = "cli")]
+pub mod perf_event;
+#[cfg(feature = "cli")]
 pub mod process;
 pub mod procfs;
 #[cfg(feature = "cli")]
 mod syscalls;
+
+/// The calling thread's id. A signal handler may ask for it.
+pub fn current_tid() -> crate::base::Tid {
+    crate::base::Tid(nix::unistd::gettid().as_raw() as u32)
+}

@@ -1,7 +1,8 @@
-//! Call chains, which the kernel has made by following frame pointers.
+//! Call chains, which the kernel has made by following frame pointers, or we by unwinding.
 
 use std::ops::Range;
 
+use super::stored::site_of_code;
 use super::{Cut, Site, Step};
 use crate::base::Time;
 use crate::codemap::{CodeMap, Generation, Place, ProcessId, Resolver};
@@ -54,8 +55,20 @@ impl ChainResolver {
         let Some(leaf) = addresses.next().or(sample.user_ip) else {
             return 0;
         };
+        // The kernel's walk can go astray and find any word, so only our own chains have codes.
+        let decode = |address| {
+            if !sample.is_unwound {
+                return None;
+            }
+            Some(Step {
+                address,
+                site: site_of_code(map, process, time, address)?,
+            })
+        };
         // Leaves are too many to be worth caching, and would make memory grow with the samples.
-        steps.push(Step::at(leaf, map.find(process, leaf, time).found));
+        steps.push(
+            decode(leaf).unwrap_or_else(|| Step::at(leaf, map.find(process, leaf, time).found)),
+        );
 
         if self.generation != map.generation() {
             self.last_chains.fill(Vec::new());
@@ -71,12 +84,16 @@ impl ChainResolver {
             .count();
         chain.truncate(repeated);
         for address in outermost_first.skip(repeated) {
-            let answer = resolver.find(map, process, address - 1, time);
-            let step = Step::at(address, answer.found);
+            let (step, valid_until) = if let Some(step) = decode(address) {
+                (step, end_of_code(map, step.site))
+            } else {
+                let answer = resolver.find(map, process, address - 1, time);
+                (Step::at(address, answer.found), answer.valid.end)
+            };
             chain.push(KnownCaller {
                 process,
                 step,
-                valid: time..answer.valid.end,
+                valid: time..valid_until,
             });
         }
         steps.extend(chain.iter().rev().map(|caller| caller.step));
@@ -84,10 +101,19 @@ impl ChainResolver {
     }
 }
 
+/// Until when a code stands for the same site. The next dump gives its ids to other methods.
+fn end_of_code(map: &CodeMap, site: Site) -> Time {
+    match site {
+        Site::Interpreted(at) => map.dump(at.dump).trusted_until(),
+        Site::Cut(_) => Time::NEVER,
+        Site::At(_) => Time::ORIGIN,
+    }
+}
+
 /// Ends the steps of a call chain where it stops being credible, and marks what is missing.
 /// `max_stack` is the most frames that the kernel would have recorded.
 pub fn mark_cuts(sample: &Sample, max_stack: usize, steps: &mut Vec<Step>) {
-    if sample.user_chain.is_empty() {
+    if sample.user_chain.is_empty() || sample.is_unwound {
         return;
     }
     // Code that uses the frame pointer for data sends the kernel's walk astray.

@@ -13,6 +13,7 @@ mod native;
 mod rules;
 mod snapshot;
 mod step;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod walk;
@@ -24,11 +25,13 @@ use native::NativeUnwinder;
 use rules::Rules;
 use snapshot::Snapshot;
 pub use step::{Cut, MethodLine, Site, Step};
+pub use stored::store_steps;
 use walk::StackWalk;
 
+use crate::base::Address;
 use crate::base::machine::Machine;
 use crate::codemap::{CodeMap, ProcessId, Resolver};
-use crate::source::Sample;
+use crate::source::{Registers, Sample};
 
 #[derive(Default)]
 pub struct Unwinder {
@@ -85,4 +88,9 @@ fn rules_of(machine: Machine) -> &'static Rules {
         Machine::X86_64 => &x86_64::RULES,
         Machine::Aarch64 => &aarch64::RULES,
     }
+}
+
+/// The instruction at which a thread with these registers was interrupted.
+pub fn interrupted_address(machine: Machine, registers: Registers) -> Option<Address> {
+    registers.get(rules_of(machine).pc).map(Address)
 }

@@ -3,6 +3,7 @@
 use std::fs;
 
 use crate::support::churn::{Churn, ChurnLog, SMALL_CODE_CACHE};
+use crate::support::commands::SAMPLERS;
 use crate::support::jdks::Jdk;
 use crate::support::process::{Running, child_of, heap_kilobytes, mappings, status_field};
 use crate::support::programs::{HOT, SPIN, UNTIL_KILLED, classes};
@@ -61,12 +62,24 @@ impl Container {
 }
 
 fn a_container_is_profiled_from_the_host(jdk: Jdk) {
+    for sampler in SAMPLERS {
+        check_container(jdk, sampler);
+    }
+}
+
+fn check_container(jdk: Jdk, sampler: &str) {
     let sandbox = Sandbox::new();
     let container = Container::start(&sandbox, jdk, "", args![HOT, UNTIL_KILLED]);
     let pid = container.pid;
     sandbox
-        .run(args![jitprof(), "record -d 600ms -F 999 -p", pid])
-        .says(0, &["no frame pointers", "wrote profile.html"]);
+        .run(args![
+            jitprof(),
+            "record -d 600ms -F 999 --sampler",
+            sampler,
+            "-p",
+            pid
+        ])
+        .says(0, &["wrote profile.html"]);
     container.assert_tmp_is_clean();
     sandbox.detach(pid).says(0, &["was not recording"]);
     drop(container);
@@ -81,6 +94,10 @@ fn a_container_is_profiled_from_the_host(jdk: Jdk) {
     ));
     assert!(spinning > 50, "{stacks:#?}");
     assert!(whole * 100 >= spinning * 99, "{stacks:#?}");
+
+    if sampler != "perf" {
+        assert!(sandbox.stacks("--thread ^main$").count_with(SPIN) == spinning);
+    }
 
     sandbox.inject("").says(0, &["named, 0 not"]);
     let samples = sandbox.script("ours.data");

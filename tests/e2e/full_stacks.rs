@@ -1,8 +1,9 @@
-//! `--stacks full`, against programs whose call chains are known.
+//! Whole stacks, against programs whose call chains are known.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::support::churn::{Churn, ChurnLog, SMALL_HEAP};
+use crate::support::commands::SAMPLERS;
 use crate::support::jdks::{Jdk, java};
 use crate::support::meta::{MethodBody, MethodName, interpreted_methods};
 use crate::support::perf::{Perf, samples_with};
@@ -67,6 +68,12 @@ fn assert_steps_are_whole(stacks: &Stacks, mode: &str) {
 }
 
 fn no_sample_shows_an_impossible_caller(jdk: Jdk) {
+    for sampler in SAMPLERS {
+        check_chains(jdk, sampler);
+    }
+}
+
+fn check_chains(jdk: Jdk, sampler: &str) {
     let sandbox = Sandbox::new();
     let library = sandbox.native("natives");
     for mode in [
@@ -76,7 +83,8 @@ fn no_sample_shows_an_impossible_caller(jdk: Jdk) {
         "-XX:-Inline",
         "-XX:CompileCommand=exclude,Chains::step4",
     ] {
-        sandbox.record_full_stacks(args![java(jdk), mode, "Chains", library, "600"]);
+        sandbox.record_full_stacks_by(sampler, args![java(jdk), mode, "Chains", library, "600"]);
+        let mode = &format!("{sampler}, {mode}");
         let stacks = sandbox.stacks("");
         let impossible = stacks.iter().find(|stack| !is_possible(&stack.frames));
         assert_eq!(impossible, None, "{mode}");
@@ -95,13 +103,23 @@ fn no_sample_shows_an_impossible_caller(jdk: Jdk) {
 
 #[test]
 fn stock_perf_shows_whole_stacks_after_inject() {
+    // The timer's samples weigh more than one, which perf shows as their period.
+    for sampler in ["direct", "perf"] {
+        check_stock_perf_after_inject(sampler);
+    }
+}
+
+fn check_stock_perf_after_inject(sampler: &str) {
     let sandbox = Sandbox::new();
-    sandbox.record_full_stacks(args![
-        java(Jdk::V21),
-        "-Xint Chains",
-        sandbox.native("natives"),
-        "400"
-    ]);
+    sandbox.record_full_stacks_by(
+        sampler,
+        args![
+            java(Jdk::V21),
+            "-Xint Chains",
+            sandbox.native("natives"),
+            "400"
+        ],
+    );
     let call = format!(
         "Chains.step1(long):{};Chains.step2(int)",
         line_of("Chains.java", "step1 calls step2")
@@ -119,8 +137,11 @@ fn stock_perf_shows_whole_stacks_after_inject() {
             root_first.reverse();
             assert!(is_possible(&root_first), "{root_first:#?}");
         }
-        assert_eq!(
-            samples_with(&samples, "Chains.step2(int)") as u64,
+        // The first sample on each processor may weigh 2.
+        let shown = samples_with(&samples, "Chains.step2(int)") as u64;
+        assert!(
+            stacks.total().abs_diff(shown) * 100 <= shown,
+            "{shown} of {}",
             stacks.total()
         );
     }
@@ -145,6 +166,12 @@ fn a_copy_that_runs_out_ends_in_a_marker() {
 }
 
 fn interpreted_methods_follow_unloading_and_redefinition(jdk: Jdk) {
+    for sampler in SAMPLERS {
+        check_interpreted_methods(jdk, sampler);
+    }
+}
+
+fn check_interpreted_methods(jdk: Jdk, sampler: &str) {
     let sandbox = Sandbox::new();
     let churn = Churn {
         classes: 60,
@@ -152,7 +179,7 @@ fn interpreted_methods_follow_unloading_and_redefinition(jdk: Jdk) {
         unload_every: 2,
         log: ChurnLog::Never,
     };
-    sandbox.record_full_stacks(args![java(jdk), "-Xint", SMALL_HEAP, churn]);
+    sandbox.record_full_stacks_by(sampler, args![java(jdk), "-Xint", SMALL_HEAP, churn]);
     let stacks = sandbox.stacks("-I renamed_method");
     // A generated class is named `Gen` and seven digits.
     let numbers: BTreeSet<_> = stacks
@@ -162,12 +189,10 @@ fn interpreted_methods_follow_unloading_and_redefinition(jdk: Jdk) {
     assert!(numbers.len() > 40, "{numbers:?}");
 
     // With two swaps, the first version runs twice and the moved one once.
-    sandbox.record_full_stacks(args![
-        java(jdk),
-        "-Xint",
-        sandbox.redefine_program(),
-        "2 150"
-    ]);
+    sandbox.record_full_stacks_by(
+        sampler,
+        args![java(jdk), "-Xint", sandbox.redefine_program(), "2 150"],
+    );
     let stacks = sandbox.stacks("--lines -I Churn.run");
     let count_at = |line| stacks.count_ending_in(&format!("renamed_method__(long):{line}"));
     let line = line_of("Gen0000000.java", "the template works");

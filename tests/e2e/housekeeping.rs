@@ -12,12 +12,13 @@ fn doctor_names_each_fault() {
     let sandbox = Sandbox::new();
     let healthy = sandbox.run(args![jitprof(), "doctor"]).stdout;
     let passed = healthy.lines().filter(|line| line.starts_with("ok "));
-    assert_eq!(passed.count(), 4);
+    assert_eq!(passed.count(), 5);
+    assert!(healthy.contains("these work here: direct, perf, timer. record uses direct"));
 
     let broken = "env -u JAVA_HOME PATH=/absent JITDUMPDIR=/dev/null";
     let output = sandbox
         .try_run(args![broken, jitprof(), "doctor"])
-        .says(1, &["3 of 3"]);
+        .says(1, &["2 of 5"]);
     for remedy in ["apt install linux-perf", "Install a JDK", "JITDUMPDIR"] {
         assert!(output.stdout.contains(remedy), "{output:?}");
     }

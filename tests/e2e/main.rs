@@ -22,6 +22,8 @@ mod library;
 mod old_jvms;
 mod record;
 mod report;
+mod sampler_faults;
+mod samplers;
 mod signal;
 mod signatures;
 mod trampolines;

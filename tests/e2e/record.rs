@@ -1,13 +1,12 @@
 //! `jitprof record -- COMMAND`.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 
 use crate::support::jdks::{Jdk, java};
 use crate::support::process::{Running, child_of, status_field};
-use crate::support::programs::{HOT, SPIN, UNTIL_KILLED, classes};
-use crate::support::sandbox::Sandbox;
+use crate::support::programs::{HOT, SPIN, UNTIL_KILLED};
+use crate::support::sandbox::{AS_ORDINARY_USER, Sandbox};
 use crate::support::stacks::Stacks;
 use crate::support::words::one_word;
 use crate::support::{agent, jitprof, sleep_ms, wait_until};
@@ -16,7 +15,7 @@ use crate::{args, on_every_jdk};
 on_every_jdk!(one_command_gives_a_profile);
 
 /// How many samples of a collapsed profile are in the hot method of `demo.Hot`, with its caller.
-fn spinning(sandbox: &Sandbox, file: &str) -> u64 {
+pub fn spinning(sandbox: &Sandbox, file: &str) -> u64 {
     let stacks = Stacks::parse(&sandbox.read(file));
     stacks.count(|stack| stack.contains("demo.Hot.outer(int)") && stack.contains(SPIN))
 }
@@ -55,11 +54,25 @@ fn one_command_gives_a_profile(jdk: Jdk) {
 
 #[test]
 fn delay_and_duration_leave_the_command_running() {
+    for sampler in [
+        "--perf-arg --sample-cpu",
+        "--sampler direct",
+        "--sampler timer",
+    ] {
+        check_delay_and_duration(sampler);
+    }
+}
+
+fn check_delay_and_duration(sampler: &str) {
     let sandbox = Sandbox::new();
     sandbox.write("perf.data", "earlier");
+    let flags = "-F 500 -D 800ms -d 0.5 --agent-options names=short";
     let output = sandbox.run(args![
         jitprof(),
-        "record -F 500 -D 800ms -d 0.5 --agent-options names=short --perf-arg --sample-cpu --",
+        "record",
+        flags,
+        sampler,
+        "--",
         java(Jdk::V17),
         HOT,
         "2500"
@@ -82,13 +95,20 @@ fn an_interrupt_still_gives_a_profile() {
     const INTERRUPTED: i32 = 130;
 
     // A minus sign sends the signal to the whole process group, as Ctrl-C does.
-    for sign in ["-", ""] {
+    for (sign, sampler) in [
+        ("-", "direct"),
+        ("", "direct"),
+        ("-", "perf"),
+        ("-", "timer"),
+    ] {
         let sandbox = Sandbox::new();
         let jvm = args![java(Jdk::V17), HOT, UNTIL_KILLED];
         let words = args![
             "env --default-signal=INT",
             jitprof(),
-            "record -o a.collapsed --",
+            "record -o a.collapsed --sampler",
+            sampler,
+            "--",
             jvm
         ];
         let log = fs::File::create(sandbox.path("log")).unwrap();
@@ -112,7 +132,7 @@ fn perf_does_not_outlive_us() {
     let sandbox = Sandbox::new();
     let jvm = sandbox.start(args![java(Jdk::V17), agent(""), HOT, UNTIL_KILLED]);
     let log = fs::File::create(sandbox.path("log")).unwrap();
-    let words = args![jitprof(), "record -p", jvm.pid()];
+    let words = args![jitprof(), "record --sampler perf -p", jvm.pid()];
     let record = Running::spawn(sandbox.command(&words).stderr(log));
     wait_until(|| sandbox.read("log").contains("recording JVM"));
     let perf = child_of(record.pid());
@@ -122,19 +142,15 @@ fn perf_does_not_outlive_us() {
 }
 
 #[test]
-fn an_ordinary_user_gets_a_profile_or_the_remedy() {
-    let sandbox = Sandbox::new();
-    sandbox.run(args!["cp -r", jitprof(), classes(), "."]);
-    fs::set_permissions(sandbox.path(""), PermissionsExt::from_mode(0o777)).unwrap();
-    let as_user = "setpriv --reuid 1234 --regid 1234 --clear-groups";
-    let probe = args![as_user, "perf record -e cpu-clock:u -o /dev/null true"];
+fn perf_gives_an_ordinary_user_a_profile_or_the_remedy() {
+    let sandbox = Sandbox::for_ordinary_user();
+    let probe = args![
+        AS_ORDINARY_USER,
+        "perf record -e cpu-clock:u -o /dev/null true"
+    ];
     let is_allowed = sandbox.try_run(probe).code == Some(0);
-    let output = sandbox.try_run(args![
-        as_user,
-        "./jitprof record -o a.collapsed -- java -cp java-tests",
-        HOT,
-        "250"
-    ]);
+    let record = "./jitprof record --sampler perf -o a.collapsed -- java -cp java-tests";
+    let output = sandbox.try_run(args![AS_ORDINARY_USER, record, HOT, "250"]);
     if is_allowed {
         output.success();
         assert!(spinning(&sandbox, "a.collapsed") > 50);
@@ -153,6 +169,12 @@ fn mistakes_say_what_to_do() {
     record("--perf-arg=--switch-output=1s -- touch ran")
         .says(2, &["--switch-output", "record -p for each part"]);
     record("-e no-such-event -- touch ran").says(1, &["no-such-event"]);
+    record("--sampler direct -e no-such-event -- touch ran")
+        .says(2, &["no-such-event", "drop --sampler"]);
+    record("--sampler timer -e faults -- touch ran").says(2, &["only the event cpu-clock"]);
+    record("--sampler direct --perf-arg=-a -- touch ran").says(2, &["--perf-arg is for perf"]);
+    record("-e rffffffffffffff:k,node-prefetch-misses -- touch ran")
+        .says(1, &["cannot sample the event", "-e cpu-clock"]);
     record("--data no/folder/x -- touch ran").says(1, &["no/folder/x", "--data"]);
     record("-- no-such-program").says(1, &["no-such-program"]);
     sandbox

@@ -1,10 +1,11 @@
-//! The agent's memory must follow the code that is alive, and not all code that there ever was.
+//! Memory must follow the code that is alive, and not all code that there ever was.
 
 use std::time::{Duration, Instant};
 
 use crate::support::churn::{COMPILE_AT_ONCE, Churn, ChurnLog};
+use crate::support::commands::OWN_SAMPLERS;
 use crate::support::jdks::{Jdk, java};
-use crate::support::process::heap_kilobytes;
+use crate::support::process::{heap_kilobytes, signal};
 use crate::support::sandbox::Sandbox;
 use crate::support::{agent, jitprof, sleep_ms};
 use crate::{args, scaled};
@@ -85,4 +86,39 @@ fn memory_follows_live_code() {
     );
     assert!(loads >= classes);
     assert!(ours.peak_kilobytes < empty.peak_kilobytes + ALLOWANCE_KILOBYTES);
+}
+
+/// The most memory that `jitprof record` takes while it samples a JVM that loads and unloads code.
+fn peak_of_recorder(sampler: &str, seconds: u32) -> u64 {
+    let sandbox = Sandbox::new();
+    let churn = Churn {
+        classes: 1_000_000,
+        microseconds_each: 20_000,
+        unload_every: 5,
+        log: ChurnLog::Never,
+    };
+    let record = args![jitprof(), "record -o a.txt --sampler", sampler, "--"];
+    let mut record = sandbox.start(args![record, java(Jdk::V17), FIXED_MEMORY, churn]);
+    let end = Instant::now() + Duration::from_secs(seconds.into());
+    let mut peak_kilobytes = 0;
+    while Instant::now() < end {
+        peak_kilobytes = peak_kilobytes.max(heap_kilobytes(record.pid()).unwrap());
+        sleep_ms(20);
+    }
+    signal(record.pid(), "TERM");
+    record.wait();
+    peak_kilobytes
+}
+
+#[test]
+fn the_recorder_takes_no_more_memory_in_ten_times_as_long() {
+    const ALLOWANCE_KILOBYTES: u64 = 8000;
+
+    for sampler in OWN_SAMPLERS {
+        let seconds = scaled(2, 10);
+        let short = peak_of_recorder(sampler, seconds);
+        let long = peak_of_recorder(sampler, 10 * seconds);
+        println!("{sampler}: {short} KB in {seconds} s, and {long} KB in ten times that");
+        assert!(long < short + ALLOWANCE_KILOBYTES);
+    }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::jvms::on_each_jvm;
 use crate::support::churn::{Churn, ChurnLog, SMALL_CODE_CACHE};
+use crate::support::commands::SAMPLERS;
 use crate::support::process::Running;
 use crate::support::programs::{EXIT_CODE, EXIT_OUTPUT, REBINDING_THREADS, UNTIL_KILLED};
 use crate::support::{jitprof, wait_until};
@@ -148,8 +149,10 @@ fn recording_a_running_jvm_under_class_churn_and_redefinition() {
         let program = sandbox.as_java_agent("Turbulent");
         for _ in 0..scaled(1, 5) {
             let mut running = sandbox.start(args![jvm.command, flags, program]);
-            for _ in 0..2 {
-                sandbox.run(args![record, running.pid()]);
+            let mut samplers = SAMPLERS;
+            samplers.rotate_left(random_below(SAMPLERS.len() as u32) as usize);
+            for sampler in samplers {
+                sandbox.run(args![record, running.pid(), "--sampler", sampler]);
                 assert!(running.is_alive(), "{:?}", jvm.command);
                 let profile = sandbox.read("a.collapsed");
                 assert!(profile.contains("renamed_method"), "{:?}", jvm.command);

@@ -8,6 +8,10 @@ use super::sandbox::Sandbox;
 use super::stacks::Stacks;
 use crate::args;
 
+pub const SAMPLERS: [&str; 3] = ["direct", "perf", "timer"];
+/// Those that need no perf binary.
+pub const OWN_SAMPLERS: [&str; 2] = ["direct", "timer"];
+
 impl Sandbox {
     /// Injects `perf.data` into `ours.data`.
     #[track_caller]
@@ -26,14 +30,22 @@ impl Sandbox {
         Stacks::parse(&output.stdout)
     }
 
-    /// Records `command` into `perf.data` with `jitprof record --stacks full`.
+    /// Records `command` into `perf.data`, with the default sampler.
     #[track_caller]
     pub fn record_full_stacks(&self, command: Vec<String>) {
+        self.record_full_stacks_by("auto", command);
+    }
+
+    #[track_caller]
+    pub fn record_full_stacks_by(&self, sampler: &str, command: Vec<String>) -> Output {
+        let flags = "--stacks full -F 1999 -o a.txt --";
         self.run(args![
             jitprof(),
-            "record --stacks full -F 1999 -o a.txt --",
+            "record --sampler",
+            sampler,
+            flags,
             command
-        ]);
+        ])
     }
 
     #[track_caller]

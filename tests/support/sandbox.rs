@@ -5,8 +5,10 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use super::jitprof;
 use super::output::Output;
 use super::process::Running;
+use super::programs::classes;
 use crate::args;
 
 /// With these, the caller's own settings would reach the JVMs and jitprof.
@@ -18,12 +20,23 @@ const HIDDEN_VARIABLES: [&str; 5] = [
     "XDG_DATA_HOME",
 ];
 
+/// The start of a command line that runs as a user without any rights.
+pub const AS_ORDINARY_USER: &str = "setpriv --reuid 1234 --regid 1234 --clear-groups";
+
 /// A folder that serves commands as both home and working directory.
 pub struct Sandbox(tempfile::TempDir);
 
 impl Sandbox {
     pub fn new() -> Self {
         Self(tempfile::TempDir::with_prefix("jitprof-test-").unwrap())
+    }
+
+    /// One in which anyone may write, with `./jitprof` and the folder `java-tests` in it.
+    pub fn for_ordinary_user() -> Self {
+        let sandbox = Self::new();
+        sandbox.run(args!["cp -r", jitprof(), classes(), "."]);
+        sandbox.run(args!["chmod 777 ."]);
+        sandbox
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -89,6 +89,20 @@ impl ProcessMemory {
         })
     }
 
+    /// Has the kernel bring in the pages of this thread's stack that its callers have not touched.
+    /// Its copy of a stack ends at the first such page.
+    pub fn touch_own_stack(&self) {
+        const SMALLEST_PAGE: usize = 4096;
+        const LARGEST_COPY: usize = 64 << 10;
+
+        let here = ptr::from_ref(&self).addr();
+        for address in (here..here + LARGEST_COPY).step_by(SMALLEST_PAGE) {
+            if self.word(address).is_none() {
+                return;
+            }
+        }
+    }
+
     /// The C string at `address`, if it is short and all printable ASCII, as the names of the JVM's
     /// code are.
     pub fn name_at(&self, address: usize) -> Option<String> {

@@ -22,6 +22,7 @@ mod metadata;
 mod method_ids;
 mod nmethods;
 mod stub_list;
+mod threads;
 mod vmstructs;
 
 use std::ops::Range;
@@ -39,6 +40,7 @@ pub use metadata::{MethodLocation, RawClass, RawMethod};
 pub use method_ids::MethodLayout;
 pub use nmethods::{Nmethod, NmethodLayout};
 use stub_list::NamedStub;
+use threads::ThreadLayout;
 use vmstructs::Missing;
 pub use vmstructs::VmStructs;
 
@@ -61,6 +63,7 @@ pub struct Hotspot {
     interpreter: Result<InterpreterLayout, Missing>,
     pub methods: Result<MethodLayout, Missing>,
     pub jdk8_classes: Option<Jdk8Classes>,
+    pub threads: Option<ThreadLayout>,
 }
 
 impl Hotspot {
@@ -90,6 +93,7 @@ impl Hotspot {
             interpreter: InterpreterLayout::probe(structs, release),
             methods: MethodLayout::probe(structs, release),
             jdk8_classes,
+            threads: ThreadLayout::probe(structs).ok(),
         }
     }
 

@@ -15,7 +15,7 @@ use jni::sys::{JNIEnv, jclass, jint, jmethodID, jobject};
 use super::code::claimed_range;
 use super::foreign::{borrow_array, borrow_string};
 use super::sys::{jthread, jvmtiAddrLocationMap, jvmtiEnv, jvmtiEventCallbacks};
-use super::{JClass, JMethodId, Jvmti, MethodLoad};
+use super::{JClass, JMethodId, JThread, Jvmti, MethodLoad};
 use crate::base::Address;
 
 pub trait VmListener {
@@ -49,8 +49,21 @@ pub trait ClassListener {
     fn on_class_redefinition(&self, class: JClass);
 }
 
+/// These run on the platform thread that they are about.
+pub trait ThreadListener {
+    fn on_thread_start(&self, thread: JThread);
+
+    fn on_thread_end(&self, thread: JThread);
+}
+
 pub trait Listener:
-    VmListener + CodeListener + CollectionListener + NativeBindListener + ClassListener + Sync
+    VmListener
+    + CodeListener
+    + CollectionListener
+    + NativeBindListener
+    + ClassListener
+    + ThreadListener
+    + Sync
 {
 }
 
@@ -73,6 +86,8 @@ pub(super) fn table() -> jvmtiEventCallbacks {
         GarbageCollectionStart: Some(garbage_collection_start),
         GarbageCollectionFinish: Some(garbage_collection_finish),
         NativeMethodBind: Some(native_method_bind),
+        ThreadStart: Some(thread_start),
+        ThreadEnd: Some(thread_end),
         ClassPrepare: Some(class_prepare),
         ClassFileLoadHook: Some(class_file_load_hook),
         // SAFETY: every field is an optional function pointer, for which zero is `None`.
@@ -164,6 +179,14 @@ unsafe extern "C" fn native_method_bind(
             unsafe { *replacement = function };
         }
     });
+}
+
+extern "C" fn thread_start(_: *mut jvmtiEnv, _: *mut JNIEnv, thread: jthread) {
+    deliver(|listener| listener.on_thread_start(JThread::new(thread)));
+}
+
+extern "C" fn thread_end(_: *mut jvmtiEnv, _: *mut JNIEnv, thread: jthread) {
+    deliver(|listener| listener.on_thread_end(JThread::new(thread)));
 }
 
 extern "C" fn class_prepare(_: *mut jvmtiEnv, _: *mut JNIEnv, _: jthread, class: jclass) {

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ptr;
 
-use jni::sys::{JNI_OK, jclass, jfieldID, jobject, jweak};
+use jni::sys::{JNI_OK, JNIEnv, jclass, jfieldID, jobject, jweak};
 
 use super::foreign::{JvmtiArray, JvmtiString};
 use super::{JMethodId, Jvmti, JvmtiError, call, sys};
@@ -94,20 +94,31 @@ impl Jvmti {
 
     /// Calls `visit` with every class that is loaded.
     pub fn for_each_class(self, visit: impl FnMut(JClass)) -> Result<(), JvmtiError> {
+        // Each class takes a local reference. Deleting them one by one would make -Xcheck:jni count
+        // them and warn, so they get a frame of their own.
+        self.in_local_frame("GetLoadedClasses", |_| self.visit_loaded_classes(visit))
+    }
+
+    /// Runs `work` with the thread's JNI environment, and then ends the local references that it
+    /// has made. An error names `function`.
+    pub(super) fn in_local_frame(
+        self,
+        function: &'static str,
+        work: impl FnOnce(*mut JNIEnv) -> Result<(), JvmtiError>,
+    ) -> Result<(), JvmtiError> {
         let refused = JvmtiError {
-            function: "GetLoadedClasses",
+            function,
             code: sys::JVMTI_ERROR_OUT_OF_MEMORY,
         };
         let jni = self.jni().ok_or(refused)?;
-        // Each class takes a local reference. Deleting them one by one would make -Xcheck:jni count
-        // them and warn, so they get a frame of their own.
         // SAFETY: this is the thread's own environment.
         let status = unsafe { ((**jni).v1_2.PushLocalFrame)(jni, LOCAL_FRAME_CAPACITY) };
         if status != JNI_OK {
             return Err(refused);
         }
-        let result = self.visit_loaded_classes(visit);
-        // SAFETY: this pops the frame that we pushed, and `visit` cannot have kept a class.
+        let result = work(jni);
+        // SAFETY: this pops the frame that we pushed. The lifetimes of the types that wrap its
+        // references have kept `work` from holding on to one.
         unsafe { ((**jni).v1_2.PopLocalFrame)(jni, ptr::null_mut()) };
         result
     }

@@ -15,6 +15,8 @@ pub enum JvmtiEvent {
     GarbageCollectionStart = sys::JVMTI_EVENT_GARBAGE_COLLECTION_START,
     GarbageCollectionFinish = sys::JVMTI_EVENT_GARBAGE_COLLECTION_FINISH,
     NativeMethodBind = sys::JVMTI_EVENT_NATIVE_METHOD_BIND,
+    ThreadStart = sys::JVMTI_EVENT_THREAD_START,
+    ThreadEnd = sys::JVMTI_EVENT_THREAD_END,
     ClassPrepare = sys::JVMTI_EVENT_CLASS_PREPARE,
     ClassFileLoadHook = sys::JVMTI_EVENT_CLASS_FILE_LOAD_HOOK,
 }

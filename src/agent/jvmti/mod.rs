@@ -11,12 +11,14 @@ mod foreign;
 mod methods;
 mod other_copies;
 mod sys;
+mod threads;
 
 use std::ffi::c_void;
 use std::{fmt, ptr};
 
 pub use callbacks::{
-    ClassListener, CodeListener, CollectionListener, Listener, NativeBindListener, VmListener,
+    ClassListener, CodeListener, CollectionListener, Listener, NativeBindListener, ThreadListener,
+    VmListener,
 };
 pub use classes::{JClass, WeakClass};
 pub use code::{InlineScope, MethodLoad};
@@ -25,6 +27,7 @@ pub use events::{Capability, JvmtiEvent};
 use foreign::JvmtiString;
 use jni::sys::{JNI_OK, JNI_VERSION_1_6, JNIEnv, JavaVM};
 pub use methods::JMethodId;
+pub use threads::JThread;
 
 use crate::java::known_bugs::JvmVersion;
 

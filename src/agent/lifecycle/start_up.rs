@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Agent, STALLED_DISK};
 use crate::agent::error::{AgentError, PANIC_MESSAGE};
 use crate::agent::holders::Holder;
+use crate::agent::hotspot::ProcessMemory;
 use crate::agent::jvmti::{Arrival, JvmtiEvent, VmListener};
 use crate::agent::log;
 use crate::agent::session::Session;
@@ -26,6 +27,13 @@ impl Agent {
         if plan.options.framepointers != had_frame_pointers {
             self.default_frame_pointers_to(plan.options.framepointers);
         }
+        // The function that starts the JVM, and has called us, has large buffers that it never uses.
+        if plan.options.followed
+            && let Ok(memory) = ProcessMemory::open()
+        {
+            memory.touch_own_stack();
+        }
+
         self.jvm.set_listener(self);
         self.jvm
             .enable(JvmtiEvent::VmInit)

@@ -55,6 +55,7 @@ writable_records! {
     meta::Loss,
     meta::DroppedCode,
     meta::DroppedMethod,
+    meta::ThreadName<'_>,
 }
 
 /// An id is used only until this many later ones have been handed out, so that a reader which

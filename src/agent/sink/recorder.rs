@@ -191,6 +191,13 @@ impl Recorder {
         }
     }
 
+    /// If the name is dropped, the thread keeps the one that the kernel has.
+    pub fn add_thread_name(&mut self, name: meta::ThreadName) {
+        if !self.is_dropping() {
+            self.staging.stage_meta(name);
+        }
+    }
+
     /// `vm` is `None` for a JVM whose stacks cannot be unwound.
     pub fn add_vm(&mut self, vm: Option<meta::Vm>) {
         if let Some(layouts) = self.early_layouts.take() {

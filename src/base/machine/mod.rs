@@ -18,6 +18,25 @@ impl Machine {
         Self::X86_64
     };
 
+    /// The registers that unwinding needs, by their numbers in the kernel's `perf_regs.h`, in
+    /// ascending order.
+    pub const fn sampled_registers(self) -> &'static [u8] {
+        match self {
+            // These are rax, rbx, rbp, rsp, rip and r13.
+            Self::X86_64 => &[0, 1, 6, 7, 8, 21],
+            // The last three are lr, sp and pc.
+            Self::Aarch64 => &[12, 13, 19, 22, 29, 30, 31, 32],
+        }
+    }
+
+    /// A bit for each of those.
+    pub fn sampled_register_mask(self) -> u64 {
+        self.sampled_registers()
+            .iter()
+            .map(|number| 1 << number)
+            .sum()
+    }
+
     /// The processor that an ELF header's `e_machine` stands for.
     pub fn from_elf(number: u32) -> Option<Self> {
         [Self::X86_64, Self::Aarch64]

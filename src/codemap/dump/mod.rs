@@ -12,7 +12,7 @@ use reading::Reading;
 
 use super::{LoadedCode, Origin};
 use crate::base::machine::Machine;
-use crate::base::{Address, Time};
+use crate::base::{Address, Tid, Time};
 use crate::formats::meta::{self, MethodId};
 use crate::java::names::{NATIVE_MARK, Style};
 use crate::jitdump::Header;
@@ -61,6 +61,15 @@ impl Dating {
     }
 }
 
+/// What a Java thread is called from some time on.
+pub struct NamedThread {
+    pub time: Time,
+    /// In the JVM's own namespace.
+    pub tid: Tid,
+    pub name: String,
+    pub is_ending: bool,
+}
+
 pub struct Dump {
     pub header: Header,
     /// Our agent wrote it, so its loads are dated back already.
@@ -75,6 +84,7 @@ pub struct Dump {
     pub losses: Vec<Marker>,
     /// What was wrong with records that had to be passed over.
     pub faults: Vec<String>,
+    pub(super) thread_names: Vec<NamedThread>,
     id: DumpId,
     dating: Dating,
     /// When the agent stopped following the JVM, or could no longer write.
@@ -97,10 +107,10 @@ impl Dump {
         self.reading.is_none()
     }
 
-    /// All code that ran up to this time has been read. Nothing vouches for a growing dump without
-    /// watermarks.
+    /// All code that ran up to this time has been read. Another writer's dump will never tell, so
+    /// there is no use in waiting for it.
     pub fn complete_until(&self) -> Time {
-        if self.has_ended() {
+        if self.has_ended() || !self.has_meta {
             return Time::NEVER;
         }
         self.last_watermark.map_or(Time::ORIGIN, |last| last.time)

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use rustc_hash::FxHashMap;
 
 use super::input::Unread;
-use super::{Dating, Dump, DumpBytes, DumpId, InterpretedMethod, MethodDirectory};
+use super::{Dating, Dump, DumpBytes, DumpId, InterpretedMethod, MethodDirectory, NamedThread};
 use crate::base::{Address, Time};
 use crate::codemap::code::{CodeStore, PackedLines};
 use crate::codemap::{CodeId, CompiledCode, Gap, LoadedCode, Origin, UnwindTables};
@@ -68,6 +68,7 @@ impl Dump {
             methods: MethodDirectory::default(),
             losses: Vec::new(),
             faults,
+            thread_names: Vec::new(),
             id,
             dating: Dating::between(&header, clock),
             stopped: None,
@@ -354,6 +355,12 @@ impl Intake<'_> {
             MetaRecord::Loss(loss) => self.dump.losses.push(Marker {
                 span: loss.from..loss.until,
                 kind: MarkerKind::AgentDropped(loss.records),
+            }),
+            MetaRecord::ThreadName(thread) => self.dump.thread_names.push(NamedThread {
+                time: thread.time,
+                tid: thread.tid,
+                name: thread.name.to_owned(),
+                is_ending: thread.is_ending,
             }),
             MetaRecord::Unknown => {}
         }

@@ -12,6 +12,10 @@ use crate::java::names::Style;
 
 pub const ENVIRONMENT_VARIABLE: &str = "JITPROF_OPTIONS";
 
+/// `jitprof record` gives a command's JVMs their hidden options in this variable. An older agent
+/// ignores it, where an unknown option would stop the JVM.
+pub const RECORDER_VARIABLE: &str = "JITPROF_RECORDER_OPTIONS";
+
 /// Makes `Options`, its defaults, its parser and the help text from one list.
 ///
 /// A field has the name of its option. `read` turns an item of the option string into the field's
@@ -135,6 +139,16 @@ declare_options! {
     lease: bool {
         default: false,
         read: |item| item.switch(),
+    }
+    /// `jitprof record` passes this when it reads the files as they grow. A lease says the same.
+    followed: bool {
+        default: false,
+        read: |item| item.switch(),
+    }
+    /// The socket of a recording that wants the timer sampler.
+    timer: Option<PathBuf> {
+        default: None,
+        read: |item| item.path("SOCKET").map(Some),
     }
     /// `jitprof record -p` passes this as it ends, with the path that its first reply had.
     release: Option<PathBuf> {

@@ -2,7 +2,7 @@
 
 use super::{CodeIndex, MethodId};
 use crate::base::bytes::{Cursor, from_zigzag};
-use crate::base::{Address, Time};
+use crate::base::{Address, Tid, Time};
 
 /// In LEB128, each byte holds seven bits of a number, and its top bit says that more follow.
 const MORE_FOLLOWS: u8 = 0x80;
@@ -59,7 +59,7 @@ macro_rules! newtype_fields {
         }
     )*};
 }
-newtype_fields!(Address, CodeIndex, MethodId, Time);
+newtype_fields!(Address, CodeIndex, MethodId, Tid, Time);
 
 impl Field<'_> for bool {
     fn write(&self, out: &mut Vec<u8>) {

@@ -12,7 +12,7 @@ pub use lists::{LineStart, LineTable, ScopeFrame, Scopes, ScopesBuilder};
 #[cfg(feature = "cli")]
 pub use read::{MetaReader, check_header};
 
-use crate::base::{Address, Time};
+use crate::base::{Address, Tid, Time};
 
 const MAGIC: &[u8; 8] = b"JITPMETA";
 const VERSION: u32 = 1;
@@ -124,6 +124,9 @@ records! {
     }
     /// From `time` on, the `Method*` at `address` belongs to a method whose record was dropped.
     12 => DroppedMethod { time: Time, address: Address }
+
+    /// A Java thread has this name. Its id is the one that it has in the JVM's own namespace.
+    13 => ThreadName<'a> { time: Time, tid: Tid, name: &'a str, is_ending: bool }
 }
 
 /// The bytes with which every meta file starts.

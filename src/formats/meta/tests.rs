@@ -186,6 +186,17 @@ fn records_about_time_and_loss_read_as_they_were_released() {
 }
 
 #[test]
+fn a_thread_name_keeps_its_bytes() {
+    let name = ThreadName {
+        time: Time(1),
+        tid: Tid(2),
+        name: "ab",
+        is_ending: true,
+    };
+    assert_reads_as(b"\x0d\x06\x01\x02\x02ab\x01", MetaRecord::ThreadName(name));
+}
+
+#[test]
 fn an_optional_field_that_is_cut_off_is_malformed() {
     assert!(read(&[HEADER, b"\x03\x03\x04\x07\x80"].concat())[0].is_err());
 }

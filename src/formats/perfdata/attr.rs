@@ -4,15 +4,17 @@ use std::mem::offset_of;
 use std::time::Duration;
 
 use perf_event_open_sys::bindings::{
-    PERF_COUNT_HW_CPU_CYCLES, PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_TASK_CLOCK, PERF_SAMPLE_ADDR,
-    PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_CPU, PERF_SAMPLE_ID, PERF_SAMPLE_IDENTIFIER, PERF_SAMPLE_IP,
-    PERF_SAMPLE_PERIOD, PERF_SAMPLE_REGS_USER, PERF_SAMPLE_STACK_USER, PERF_SAMPLE_STREAM_ID,
-    PERF_SAMPLE_TID, PERF_SAMPLE_TIME, PERF_TYPE_HARDWARE, PERF_TYPE_SOFTWARE, perf_event_attr,
+    PERF_SAMPLE_ADDR, PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_CPU, PERF_SAMPLE_ID,
+    PERF_SAMPLE_IDENTIFIER, PERF_SAMPLE_IP, PERF_SAMPLE_PERIOD, PERF_SAMPLE_REGS_USER,
+    PERF_SAMPLE_STACK_USER, PERF_SAMPLE_STREAM_ID, PERF_SAMPLE_TID, PERF_SAMPLE_TIME,
+    perf_event_attr,
 };
 use rustc_hash::FxHashMap;
 
-use super::DEFAULT_MAX_STACK;
 use super::record::{PERF_RECORD_USER_TYPE_START, PerfRecord};
+use super::spec::flag::{EXCLUDE_CALLCHAIN_USER, FREQ, PRECISE_IP, SAMPLE_ID_ALL, USE_CLOCKID};
+use super::spec::{CONFIG2, FLAGS, OWN_EVENT, SAMPLE_PERIOD_OR_FREQ};
+use super::{Counter, DEFAULT_MAX_STACK, EventSpec};
 use crate::base::bytes::Cursor;
 use crate::base::{Pid, Time};
 
@@ -38,18 +40,6 @@ const SAMPLE_ID: [SampleField; 6] = [
     PERF_SAMPLE_CPU,
     PERF_SAMPLE_IDENTIFIER,
 ];
-
-// The bindings have no names for the union of `sample_period` and `sample_freq`, or for the word of
-// bit fields.
-const SAMPLE_PERIOD_OR_FREQ: usize = offset_of!(perf_event_attr, __bindgen_anon_1);
-const FLAGS: usize = offset_of!(perf_event_attr, _bitfield_1);
-
-// Bit fields in that word.
-const FREQ: u64 = 1 << 10;
-const PRECISE_IP: u64 = 0b11 << 15;
-const SAMPLE_ID_ALL: u64 = 1 << 18;
-const EXCLUDE_CALLCHAIN_USER: u64 = 1 << 22;
-const USE_CLOCKID: u64 = 1 << 25;
 
 /// One event that perf recorded.
 #[derive(Clone, Debug)]
@@ -78,19 +68,9 @@ impl EventAttr {
             name: String::new(),
         };
         event.sample_type = event.u64_at(offset_of!(perf_event_attr, sample_type));
-        event.name = event.usual_name();
+        // This serves a recording that has lost its feature sections, where the names are stored.
+        event.name = event.counter().usual_name();
         event
-    }
-
-    /// This serves a recording that has lost its feature sections, where the names are stored.
-    fn usual_name(&self) -> String {
-        let config = self.u64_at(offset_of!(perf_event_attr, config));
-        match (self.kind(), u32::try_from(config)) {
-            (PERF_TYPE_HARDWARE, Ok(PERF_COUNT_HW_CPU_CYCLES)) => "cycles".to_owned(),
-            (PERF_TYPE_SOFTWARE, Ok(PERF_COUNT_SW_CPU_CLOCK)) => "cpu-clock".to_owned(),
-            (PERF_TYPE_SOFTWARE, Ok(PERF_COUNT_SW_TASK_CLOCK)) => "task-clock".to_owned(),
-            (kind, _) => format!("event-{kind}-{config:#x}"),
-        }
     }
 
     /// Fields that an older perf did not know read as 0.
@@ -109,8 +89,22 @@ impl EventAttr {
         }
     }
 
-    fn kind(&self) -> u32 {
-        u32::from_le_bytes(self.field(offset_of!(perf_event_attr, type_)))
+    pub fn counter(&self) -> Counter {
+        Counter {
+            kind: u32::from_le_bytes(self.field(offset_of!(perf_event_attr, type_))),
+            config: self.u64_at(offset_of!(perf_event_attr, config)),
+        }
+    }
+
+    /// Whether one of our own samplers has recorded it.
+    pub fn is_own(&self) -> bool {
+        self.u64_at(CONFIG2) == OWN_EVENT
+    }
+
+    /// If we have made its call chains from copies of the stack, the size of those.
+    pub fn unwound_copy_size(&self) -> Option<u32> {
+        let size = u32::from_le_bytes(self.field(offset_of!(perf_event_attr, sample_stack_user)));
+        (self.is_own() && size > 0).then_some(size)
     }
 
     fn has_flag(&self, flag: u64) -> bool {
@@ -162,7 +156,7 @@ impl EventAttr {
     /// processor note the registers by itself, and interrupt the program only some instructions
     /// afterwards.
     pub fn has_stale_registers(&self) -> bool {
-        let is_precise = self.has_flag(PRECISE_IP) && self.kind() != PERF_TYPE_SOFTWARE;
+        let is_precise = self.has_flag(PRECISE_IP) && !self.counter().is_software();
         is_precise && self.stack_copy_size().is_some()
     }
 
@@ -177,13 +171,19 @@ impl EventAttr {
     /// Whether its samples stand for different amounts. The kernel tunes a counter's period to
     /// reach a frequency.
     pub fn has_varying_period(&self) -> bool {
-        self.has_flag(FREQ) && self.has(PERF_SAMPLE_PERIOD) && !self.is_clock()
+        self.has_flag(FREQ) && self.has(PERF_SAMPLE_PERIOD) && !self.counter().is_clock()
     }
 
-    fn is_clock(&self) -> bool {
-        let config = self.u64_at(offset_of!(perf_event_attr, config));
-        let clocks = [PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_TASK_CLOCK].map(u64::from);
-        self.kind() == PERF_TYPE_SOFTWARE && clocks.contains(&config)
+    /// What a sample with this period weighs. Only our own recordings have clock samples that stand
+    /// for several of the intended periods.
+    pub fn weight_of(&self, period: u64) -> u64 {
+        if self.has_varying_period() {
+            period
+        } else if self.is_own() {
+            period / self.u64_at(SAMPLE_PERIOD_OR_FREQ).max(1)
+        } else {
+            1
+        }
     }
 
     /// The intended time between samples, where that is known.
@@ -192,7 +192,7 @@ impl EventAttr {
         if self.has_flag(FREQ) {
             let nanoseconds = 1_000_000_000u64.checked_div(period_or_frequency)?;
             Some(Duration::from_nanos(nanoseconds))
-        } else if self.is_clock() {
+        } else if self.counter().is_clock() {
             Some(Duration::from_nanos(period_or_frequency))
         } else {
             None
@@ -276,6 +276,15 @@ impl EventAttrs {
             list,
             positions_by_id,
         })
+    }
+
+    /// Events with these names, whose ids count from 1. `None` if there are none.
+    pub fn from_specs(specs: &[(String, EventSpec)]) -> Option<Self> {
+        let events = (1u64..).zip(specs).map(|(id, (name, spec))| EventAttr {
+            name: name.clone(),
+            ..EventAttr::new(&spec.to_bytes(), &id.to_le_bytes())
+        });
+        Self::new(events.collect())
     }
 
     pub fn all(&self) -> &[EventAttr] {

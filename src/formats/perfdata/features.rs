@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use perf_event_open_sys::bindings::PERF_RECORD_MISC_USER;
 use rustc_hash::FxHashMap;
 
-use super::PerfRecord;
 use super::record::HEADER_SIZE;
+use super::{EventAttrs, PerfRecord};
 use crate::base::bytes::Cursor;
 
 pub(super) const HEADER_TRACING_DATA: u64 = 1;
@@ -33,6 +33,25 @@ const HOST_KERNEL_ID: i32 = -1;
 pub struct Features(pub(super) BTreeMap<u64, Vec<u8>>);
 
 impl Features {
+    /// Those of a recording of ours. The two texts are as by `uname -m` and `uname -r`.
+    pub fn new(events: &EventAttrs, architecture: &str, kernel_release: &str) -> Self {
+        let events = events.all();
+        let mut descriptions = Vec::new();
+        descriptions.extend((events.len() as u32).to_le_bytes());
+        descriptions.extend((events[0].bytes.len() as u32).to_le_bytes());
+        for event in events {
+            descriptions.extend(&event.bytes);
+            descriptions.extend((event.ids.len() as u32).to_le_bytes());
+            descriptions.extend(stored_string(&event.name));
+            descriptions.extend(event.ids.iter().flat_map(|id| id.to_le_bytes()));
+        }
+        Self(BTreeMap::from([
+            (HEADER_OSRELEASE, stored_string(kernel_release)),
+            (HEADER_ARCH, stored_string(architecture)),
+            (HEADER_EVENT_DESC, descriptions),
+        ]))
+    }
+
     fn section(&self, feature: u64) -> Cursor<'_> {
         Cursor::new(self.0.get(&feature).map_or(&[], Vec::as_slice))
     }
@@ -116,6 +135,13 @@ fn path_and_build_id<'a>(record: &PerfRecord<'a>) -> Option<(&'a [u8], &'a [u8])
         id[BUILD_ID_SIZE].into()
     };
     Some((path, id.get(..id_size)?))
+}
+
+fn stored_string(text: &str) -> Vec<u8> {
+    let size = (text.len() + 1).next_multiple_of(NAME_ALIGN);
+    let mut bytes = [&(size as u32).to_le_bytes(), text.as_bytes()].concat();
+    bytes.resize(size_of::<u32>() + size, 0);
+    bytes
 }
 
 /// A `perf_header_string` is its size, and that many bytes with a NUL among them.

@@ -4,22 +4,28 @@
 //! Constants and fields have the names that they have in `linux/perf_event.h` and in perf.
 
 mod attr;
+mod counter;
 mod features;
+mod own;
 mod read;
 mod record;
 mod sample;
 mod sideband;
+mod spec;
 mod stream;
 #[cfg(test)]
 pub mod tests;
 mod write;
 
 pub use attr::{EventAttr, EventAttrs};
+pub use counter::Counter;
 pub use features::Features;
+pub use own::{OWN_SAMPLE_TYPE, OwnSample, RecordMaker};
 pub use read::{Recording, starts_like_recording};
 pub use record::PerfRecord;
-pub use sample::SampleRecord;
-pub use sideband::{FileId, MmapRecord, Sideband, TimeConv};
+pub use sample::{EventId, SampleRecord};
+pub use sideband::{FileId, MmapRecord, Sideband, TaskRecord, TimeConv};
+pub use spec::{EventSpec, Rate, flag};
 pub use stream::RecordStream;
 pub use write::PerfWriter;
 

@@ -127,6 +127,11 @@ impl Recording {
         })
     }
 
+    /// Whether one of our own samplers has made it.
+    pub fn is_own(&self) -> bool {
+        self.events.all()[0].is_own()
+    }
+
     /// The bytes of all records, as stored.
     pub fn size(&self) -> u64 {
         self.parts

@@ -15,6 +15,7 @@ pub const PERF_RECORD_USER_TYPE_START: u32 = 64;
 pub const PERF_RECORD_HEADER_ATTR: u32 = 64;
 pub const PERF_RECORD_HEADER_TRACING_DATA: u32 = 66;
 pub const PERF_RECORD_HEADER_BUILD_ID: u32 = 67;
+pub const PERF_RECORD_FINISHED_ROUND: u32 = 68;
 pub const PERF_RECORD_AUXTRACE: u32 = 71;
 pub const PERF_RECORD_TIME_CONV: u32 = 79;
 pub const PERF_RECORD_HEADER_FEATURE: u32 = 80;
@@ -61,6 +62,16 @@ impl<'a> PerfRecord<'a> {
             bytes,
             attachment: None,
         }))
+    }
+
+    /// The size of the record whose header is at the front of `bytes`.
+    pub fn stated_size(bytes: &[u8]) -> Option<usize> {
+        let [.., low, high] = *bytes.first_chunk::<HEADER_SIZE>()?;
+        Some(u16::from_le_bytes([low, high]).into())
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
     }
 
     pub fn is_sample(&self) -> bool {

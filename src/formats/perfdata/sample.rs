@@ -20,7 +20,15 @@ use crate::base::{Address, Pid, Tid, Time};
 /// A record's size is a multiple of 8 that fits 16 bits.
 const LARGEST_RECORD: usize = u16::MAX as usize / 8 * 8;
 
+/// The kernel's number for an open event, or for one thread's copy of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct EventId(pub u64);
+
 pub struct SampleRecord<'a> {
+    /// The event that was opened, and the copy of it that took the sample.
+    pub identifier: EventId,
+    pub stream_id: EventId,
+    pub cpu: u32,
     /// The position of its event among the recording's.
     pub event: usize,
     pub pid: Pid,
@@ -58,18 +66,14 @@ impl<'a> SampleRecord<'a> {
         };
         let offset_of = |body: &Cursor| record.bytes.len() - body.rest().len();
 
-        word(&mut body, PERF_SAMPLE_IDENTIFIER)?;
+        let identifier = word(&mut body, PERF_SAMPLE_IDENTIFIER)?;
         let ip = word(&mut body, PERF_SAMPLE_IP)?;
         let pid_and_tid = word(&mut body, PERF_SAMPLE_TID)?;
         let time = word(&mut body, PERF_SAMPLE_TIME)?;
-        for unused in [
-            PERF_SAMPLE_ADDR,
-            PERF_SAMPLE_ID,
-            PERF_SAMPLE_STREAM_ID,
-            PERF_SAMPLE_CPU,
-        ] {
-            word(&mut body, unused)?;
-        }
+        word(&mut body, PERF_SAMPLE_ADDR)?;
+        word(&mut body, PERF_SAMPLE_ID)?;
+        let stream_id = word(&mut body, PERF_SAMPLE_STREAM_ID)?;
+        let cpu = word(&mut body, PERF_SAMPLE_CPU)?;
         let period = word(&mut body, PERF_SAMPLE_PERIOD)?;
         skip_counter_values(&mut body, event)?;
 
@@ -94,6 +98,9 @@ impl<'a> SampleRecord<'a> {
         let dyn_size = if room.is_empty() { 0 } else { body.u64()? };
 
         Some(Self {
+            identifier: EventId(identifier),
+            stream_id: EventId(stream_id),
+            cpu: cpu as u32,
             event: position,
             pid: Pid(pid_and_tid as u32),
             tid: Tid((pid_and_tid >> 32) as u32),
@@ -146,20 +153,7 @@ impl<'a> SampleRecord<'a> {
             &bytes[self.copy_span.end..]
         };
 
-        let kernel_chain = self.kernel_chain();
-        let mut entries = Vec::with_capacity(kernel_chain.len() + 8 * (user_chain.len() + 2));
-        if !kernel_chain.is_empty() {
-            entries.extend(PERF_CONTEXT_KERNEL.to_le_bytes());
-            entries.extend(kernel_chain);
-        }
-        if !user_chain.is_empty() {
-            entries.extend(PERF_CONTEXT_USER.to_le_bytes());
-            entries.extend(
-                user_chain
-                    .iter()
-                    .flat_map(|address| address.0.to_le_bytes()),
-            );
-        }
+        let mut entries = chain_entries(self.kernel_chain(), user_chain);
         let size_without_entries = HEADER_SIZE + before.len() + 8 + between.len() + after.len();
         entries.truncate(LARGEST_RECORD.saturating_sub(size_without_entries) / 8 * 8);
         let length = (entries.len() as u64 / 8).to_le_bytes();
@@ -169,6 +163,22 @@ impl<'a> SampleRecord<'a> {
             bytes.clone_into(out);
         }
     }
+}
+
+/// The entries of a call chain that has these two parts.
+pub(super) fn chain_entries(kernel_chain: &[u8], user_chain: &[Address]) -> Vec<u8> {
+    let mut entries = Vec::with_capacity(kernel_chain.len() + 8 * (user_chain.len() + 2));
+    if !kernel_chain.is_empty() {
+        entries.extend(PERF_CONTEXT_KERNEL.to_le_bytes());
+        entries.extend(kernel_chain);
+    }
+    if !user_chain.is_empty() {
+        entries.extend(PERF_CONTEXT_USER.to_le_bytes());
+        for address in user_chain {
+            entries.extend(address.0.to_le_bytes());
+        }
+    }
+    entries
 }
 
 fn count_bits(word: u64, bits: u32) -> u64 {

@@ -113,6 +113,23 @@ pub enum FileId<'a> {
 }
 
 impl<'a> FileId<'a> {
+    /// The field, and the bit of `misc` that says what it holds. perf tells files apart by device
+    /// too, so all mappings of one file must agree on that, and we always leave it out.
+    fn to_bytes(self) -> ([u8; MMAP2_FILE_ID_SIZE as usize], u32) {
+        let mut bytes = [0; MMAP2_FILE_ID_SIZE as usize];
+        match self {
+            Self::Unknown => {}
+            Self::Inode(inode) => bytes[8..16].copy_from_slice(&inode.to_le_bytes()),
+            Self::BuildId(id) => {
+                let size = id.len().min(bytes.len() - 4);
+                bytes[0] = size as u8;
+                bytes[4..][..size].copy_from_slice(&id[..size]);
+                return (bytes, PERF_RECORD_MISC_MMAP_BUILD_ID);
+            }
+        }
+        (bytes, 0)
+    }
+
     fn parse(record: &PerfRecord, bytes: &'a [u8]) -> Option<Self> {
         let mut fields = Cursor::new(bytes);
         if record.misc & PERF_RECORD_MISC_MMAP_BUILD_ID == 0 {
@@ -179,21 +196,24 @@ impl<'a> MmapRecord<'a> {
     pub fn build(&self, events: &EventAttrs, time: Time, out: &mut Vec<u8>) -> Option<()> {
         let pid_and_tid = [self.pid.0.to_le_bytes(); 2];
         let place = [self.start.0, self.size, self.file_offset].map(u64::to_le_bytes);
-        // perf tells files apart by device and inode too, so all mappings of one file must agree
-        // on them.
-        let no_device_or_inode = [0; MMAP2_FILE_ID_SIZE as usize];
+        let (file_id, id_kind) = self.id.to_bytes();
         let prot_and_flags =
             [libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE].map(i32::to_le_bytes);
         let parts = [
             pid_and_tid.as_flattened(),
             place.as_flattened(),
-            &no_device_or_inode,
+            &file_id,
             prot_and_flags.as_flattened(),
             self.path,
             padding_after(self.path),
             &events.all()[0].sample_id(self.pid, time),
         ];
-        build_record(out, PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER, &parts)
+        build_record(
+            out,
+            PERF_RECORD_MMAP2,
+            PERF_RECORD_MISC_USER | id_kind,
+            &parts,
+        )
     }
 }
 
@@ -216,7 +236,7 @@ impl PerfRecord<'_> {
 }
 
 /// A path ends in a NUL, and is padded to 8 bytes.
-fn padding_after(path: &[u8]) -> &'static [u8] {
+pub(super) fn padding_after(path: &[u8]) -> &'static [u8] {
     &[0; 8][path.len() % 8..]
 }
 

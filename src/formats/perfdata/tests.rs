@@ -12,6 +12,7 @@ use perf_event_open_sys::bindings::{
 };
 
 use super::features::HEADER_AUXTRACE;
+use super::record::PERF_RECORD_FINISHED_ROUND;
 use super::record::{
     HEADER_SIZE, PERF_RECORD_AUXTRACE, PERF_RECORD_COMPRESSED, PERF_RECORD_COMPRESSED2,
     PERF_RECORD_TIME_CONV, build_record,
@@ -20,7 +21,6 @@ use super::*;
 use crate::base::{Address, Time};
 
 const ATTR_SIZE: usize = 128;
-const PERF_RECORD_FINISHED_ROUND: u32 = 68;
 
 // Offsets in the file's header.
 const ATTR_SIZE_FIELD: usize = 16;

@@ -18,8 +18,8 @@ use super::{
 
 const BUFFER_SIZE: usize = 1 << 18;
 
-pub struct PerfWriter<'a> {
-    out: BufWriter<&'a File>,
+pub struct PerfWriter {
+    out: BufWriter<File>,
     position: u64,
     /// `None` for a pipe, which has no header to fill in afterwards.
     layout: Option<FileLayout>,
@@ -44,10 +44,10 @@ fn to_bytes(words: impl IntoIterator<Item = u64>) -> Vec<u8> {
     words.into_iter().flat_map(u64::to_le_bytes).collect()
 }
 
-impl<'a> PerfWriter<'a> {
+impl PerfWriter {
     /// Starts a file. Its features come at its end.
-    pub fn file(out: &'a File, events: &EventAttrs) -> io::Result<Self> {
-        let mut writer = Self::new(out);
+    pub fn file(out: &File, events: &EventAttrs) -> io::Result<Self> {
+        let mut writer = Self::new(out.try_clone()?);
         writer.write_bytes(&[0; FILE_HEADER_SIZE as usize])?;
         let mut entries = Vec::new();
         for event in events.all() {
@@ -64,8 +64,8 @@ impl<'a> PerfWriter<'a> {
     }
 
     /// Starts a stream. `features` are those that will not come as records.
-    pub fn pipe(out: &'a File, events: &EventAttrs, features: &Features) -> io::Result<Self> {
-        let mut writer = Self::new(out);
+    pub fn pipe(out: &File, events: &EventAttrs, features: &Features) -> io::Result<Self> {
+        let mut writer = Self::new(out.try_clone()?);
         writer.write_bytes(MAGIC)?;
         writer.write_bytes(&PIPE_HEADER_SIZE.to_le_bytes())?;
         for event in events.all() {
@@ -92,7 +92,7 @@ impl<'a> PerfWriter<'a> {
         Ok(writer)
     }
 
-    fn new(out: &'a File) -> Self {
+    fn new(out: File) -> Self {
         Self {
             out: BufWriter::with_capacity(BUFFER_SIZE, out),
             position: 0,
@@ -176,11 +176,12 @@ impl<'a> PerfWriter<'a> {
         Ok(true)
     }
 
-    pub fn finish(mut self, mut features: Features) -> io::Result<()> {
+    /// Nothing may be written after this.
+    pub fn finish(&mut self, mut features: Features) -> io::Result<()> {
         let Some(layout) = self.layout else {
             return self.out.flush();
         };
-        let data_size = self.position - layout.data_offset;
+        let data_end = self.position;
         features.0.retain(|&feature, _| !is_about_storage(feature));
         if let Some(index) = features.0.get_mut(&HEADER_AUXTRACE) {
             *index = to_bytes([self.auxtrace_index.len() as u64]);
@@ -189,7 +190,26 @@ impl<'a> PerfWriter<'a> {
             }
         }
         self.write_features(&features)?;
+        self.write_header(layout, data_end, &features)
+    }
+
+    /// Makes the file a valid recording of the records so far, should it never be finished.
+    pub fn checkpoint(&mut self) -> io::Result<()> {
+        match self.layout {
+            Some(layout) => self.write_header(layout, self.position, &Features::default()),
+            None => self.out.flush(),
+        }
+    }
+
+    /// The header must not promise what is not in the file, so this writes all else first.
+    fn write_header(
+        &mut self,
+        layout: FileLayout,
+        data_end: u64,
+        features: &Features,
+    ) -> io::Result<()> {
         self.out.flush()?;
+        let data_size = data_end - layout.data_offset;
 
         let mut bitmap = [0; HEADER_FEAT_BITS / 8];
         for &feature in features.0.keys() {

@@ -4,14 +4,15 @@
 //! first pass (`survey.rs`) collects the changes and measures the disorder. A second pass then
 //! yields the samples, holding each back only for as long as an earlier one can still come.
 
+mod changes;
 mod survey;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
+pub use changes::{ListedIds, announced_dump, change_of};
 use survey::{BLOCK_SIZE, Survey};
 
 use super::{
@@ -20,9 +21,7 @@ use super::{
 };
 use crate::base::machine::Machine;
 use crate::base::{Time, Warnings};
-use crate::formats::perfdata::{MmapRecord, RecordStream, Recording, SampleRecord};
-use crate::jitdump::file_name::pid_of_dump;
-use crate::sys::files::{path_from, without_deleted_suffix};
+use crate::formats::perfdata::{EventAttr, EventAttrs, RecordStream, Recording, SampleRecord};
 
 pub struct PerfFile<'a> {
     recording: &'a Recording,
@@ -121,7 +120,7 @@ impl BlockReader<'_> {
         while has_more && samples < BLOCK_SIZE {
             has_more = self.stream.visit_next(|record| {
                 if record.is_sample() {
-                    queue.push(&sample_of(recording, &recording.sample(record)?));
+                    queue.push(&sample_of(&recording.events, &recording.sample(record)?));
                     samples += 1;
                 }
                 Ok(())
@@ -131,9 +130,9 @@ impl BlockReader<'_> {
     }
 }
 
-/// What a record of `recording` says, in the form that every source shares.
-pub fn sample_of<'a>(recording: &Recording, record: &SampleRecord<'a>) -> Sample<'a> {
-    let has_varying_period = recording.events.all()[record.event].has_varying_period();
+/// What a record of one of these events says, in the form that every source shares.
+pub fn sample_of<'a>(events: &EventAttrs, record: &SampleRecord<'a>) -> Sample<'a> {
+    let event = &events.all()[record.event];
     Sample {
         metric: record.event.into(),
         task: Task {
@@ -141,11 +140,12 @@ pub fn sample_of<'a>(recording: &Recording, record: &SampleRecord<'a>) -> Sample
             tid: record.tid,
         },
         time: record.time,
-        weight: if has_varying_period { record.period } else { 1 },
+        weight: event.weight_of(record.period),
         user_ip: record.record.is_from_user().then_some(record.ip),
         kernel_ip: record.record.is_from_kernel().then_some(record.ip),
         kernel_chain: Chain(record.kernel_chain()),
         user_chain: Chain(record.user_chain()),
+        is_unwound: event.unwound_copy_size().is_some(),
         copy: StackCopy {
             registers: Registers {
                 mask: record.register_mask,
@@ -157,12 +157,21 @@ pub fn sample_of<'a>(recording: &Recording, record: &SampleRecord<'a>) -> Sample
     }
 }
 
-/// A process announces its dump by mapping it. One that has been deleted is still worth a warning.
-pub fn announced_dump(mapping: &MmapRecord) -> Option<PathBuf> {
-    let path = path_from(mapping.path);
-    let path = without_deleted_suffix(&path);
-    pid_of_dump(path)?;
-    Some(path.to_owned())
+/// The metric that an event measures, before it has any samples.
+pub fn metric_of(event: &EventAttr) -> Metric {
+    Metric {
+        name: event.name.clone(),
+        unit: if event.has_varying_period() {
+            Unit::Counts
+        } else {
+            Unit::Samples
+        },
+        interval: event.interval(),
+        is_cpu_time: event.counter().is_clock(),
+        stack_copy_size: event.stack_copy_size().or(event.unwound_copy_size()),
+        max_stack: event.max_stack(),
+        has_samples: false,
+    }
 }
 
 fn facts_of(recording: &Recording, survey: &Survey) -> Facts {
@@ -171,16 +180,8 @@ fn facts_of(recording: &Recording, survey: &Survey) -> Facts {
         .iter()
         .zip(&survey.has_samples)
         .map(|(event, &has_samples)| Metric {
-            name: event.name.clone(),
-            unit: if event.has_varying_period() {
-                Unit::Counts
-            } else {
-                Unit::Samples
-            },
-            interval: event.interval(),
-            stack_copy_size: event.stack_copy_size(),
-            max_stack: event.max_stack(),
             has_samples,
+            ..metric_of(event)
         });
 
     let mut clock = Clock::default();
@@ -203,11 +204,17 @@ fn facts_of(recording: &Recording, survey: &Survey) -> Facts {
         is_from_this_kernel: recording.features.kernel_release().is_none_or(is_ours),
         kernel_start: survey.kernel_start,
         is_live: false,
+        is_from_perf: !recording.is_own(),
     }
 }
 
 fn warn_of_flaws(recording: &Recording, warnings: &mut Warnings) {
-    if recording.was_killed {
+    if recording.is_own() && recording.features.architecture().is_none() {
+        warnings.add(
+            "jitprof record did not finish this recording, so its last samples are missing. Stop \
+             it with Ctrl-C or SIGTERM, and leave room on its disk",
+        );
+    } else if recording.was_killed {
         warnings.add(
             "perf did not finish this recording, so its last samples are missing. Stop perf with \
              Ctrl-C or SIGTERM",

@@ -3,16 +3,12 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
-use super::announced_dump;
-use crate::base::text::single_line;
+use super::changes::{ListedIds, change_of};
 use crate::base::{Address, Time};
-use crate::formats::perfdata::{
-    FileId, MmapRecord, RecordStream, Recording, SampleRecord, Sideband, TimeConv,
-};
-use crate::source::{Change, FileIdentity, MappedFile, Marker, MarkerKind, Task};
-use crate::sys::files::path_from;
+use crate::formats::perfdata::{RecordStream, Recording, SampleRecord, Sideband, TimeConv};
+use crate::source::{Change, Marker, MarkerKind, Task};
 
 /// The disorder of a file is measured for blocks of this many samples.
 pub const BLOCK_SIZE: usize = 64;
@@ -50,9 +46,6 @@ impl Losses {
         });
     }
 }
-
-/// The build-id of each path that the recording's header lists.
-type ListedIds<'a> = FxHashMap<&'a [u8], &'a [u8]>;
 
 impl Survey {
     pub fn of(recording: &Recording) -> Result<Self> {
@@ -127,39 +120,11 @@ impl Survey {
     }
 
     fn add_sideband(&mut self, time: Time, sideband: Sideband, listed_ids: &ListedIds) {
-        let mut add_change = |change| self.changes.push((time, change));
         match sideband {
-            Sideband::Mmap(mapping) => add_change(change_of_mapping(&mapping, listed_ids)),
-            Sideband::Comm {
-                pid,
-                tid,
-                name,
-                is_exec,
-            } => {
-                let task = Task { pid, tid };
-                let name = single_line(&String::from_utf8_lossy(name)).into_owned();
-                if is_exec {
-                    add_change(Change::Exec { task, name });
-                } else {
-                    add_change(Change::Rename { task, name });
-                }
+            Sideband::Mmap(_) | Sideband::Comm { .. } | Sideband::Fork(_) | Sideband::Exit(_) => {
+                let change = change_of(sideband, time, listed_ids);
+                self.changes.extend(change.map(|change| (time, change)));
             }
-            Sideband::Fork(fork) => add_change(Change::Fork {
-                child: Task {
-                    pid: fork.pid,
-                    tid: fork.tid,
-                },
-                parent: Task {
-                    pid: fork.ppid,
-                    tid: fork.ptid,
-                },
-                // perf makes up a fork, without a time, for each process that was there before it.
-                copies_memory: time != Time::ORIGIN,
-            }),
-            Sideband::Exit(exit) => add_change(Change::Exit(Task {
-                pid: exit.pid,
-                tid: exit.tid,
-            })),
             Sideband::KernelMmap(mapping) => {
                 // For the kernel itself, perf puts the address of its first symbol in this field.
                 if mapping.path.starts_with(b"[kernel.kallsyms]") {
@@ -170,39 +135,5 @@ impl Survey {
             Sideband::LostSamples(count) => self.lost_samples.add(time, count),
             Sideband::TimeConv(conversion) => self.time_conversion = Some(conversion),
         }
-    }
-}
-
-fn change_of_mapping(mapping: &MmapRecord, listed_ids: &ListedIds) -> Change {
-    let pid = mapping.pid;
-    if let Some(path) = announced_dump(mapping) {
-        return Change::Dump { pid, path };
-    }
-    let range = mapping.range();
-    if mapping.is_anonymous() {
-        return Change::Map {
-            pid,
-            range,
-            file: None,
-        };
-    }
-    let mut identity = FileIdentity {
-        path: path_from(mapping.path),
-        inode: None,
-        build_id: listed_ids.get(mapping.path).map(|id| id.to_vec()),
-    };
-    match mapping.id {
-        FileId::BuildId(id) => identity.build_id = Some(id.to_vec()),
-        FileId::Inode(inode) => identity.inode = Some(inode),
-        FileId::Unknown => {}
-    }
-    let file = MappedFile {
-        identity,
-        offset: mapping.file_offset,
-    };
-    Change::Map {
-        pid,
-        range,
-        file: Some(file),
     }
 }

@@ -13,10 +13,13 @@ use std::{fs, io};
 
 pub use maps::{DELETED_SUFFIX, Mapping, mappings};
 pub use stat::{StartTicks, start_ticks, started_at, state};
-pub use status::{catches_signal, effective_group, effective_user, innermost_pid, thread_group};
+pub use status::{
+    catches_signal, effective_group, effective_user, innermost_pid, innermost_tid, parent,
+    thread_group,
+};
 
 use super::folder::readable_entries;
-use crate::base::Pid;
+use crate::base::{Pid, Tid};
 
 /// The path of one of a process's files.
 pub fn path(process: impl Display, file: &str) -> PathBuf {
@@ -42,6 +45,13 @@ pub fn threads(process: impl Display) -> impl Iterator<Item = String> {
     entries.map(move |entry| format!("{process}/task/{}", entry.file_name().display()))
 }
 
+/// The ids of a process's threads.
+pub fn thread_ids(process: impl Display) -> Vec<Tid> {
+    let entries = readable_entries(&path(process, "task"));
+    let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    numbers.map(Tid).collect()
+}
+
 /// A thread's name, which the kernel cuts to 15 bytes.
 pub fn thread_name(thread: impl Display) -> Option<String> {
     let line = read(thread, "comm").ok()?;
@@ -57,6 +67,17 @@ pub fn children(pid: Pid) -> Vec<Pid> {
         children.extend(words.filter_map(|word| word.parse::<Pid>().ok()));
     }
     children
+}
+
+/// A process and all its descendants.
+pub fn family(root: Pid) -> Vec<Pid> {
+    let mut found = Vec::new();
+    let mut unvisited = vec![root];
+    while let Some(pid) = unvisited.pop() {
+        unvisited.extend(children(pid));
+        found.push(pid);
+    }
+    found
 }
 
 /// A process's working folder, as the process sees it.

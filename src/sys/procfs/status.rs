@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use nix::unistd::{Gid, Uid};
 
-use crate::base::Pid;
+use crate::base::{Pid, Tid};
 
 /// The process that a thread belongs to. `/proc` has a folder for each thread id too, so a number
 /// that was given as a pid may turn out to be one of those.
@@ -14,6 +14,15 @@ pub fn thread_group(pid: Pid) -> Option<Pid> {
 /// The pid by which a live process knows itself.
 pub fn innermost_pid(pid: Pid) -> Option<Pid> {
     words_of(pid, "NStgid")?.last()?.parse().ok()
+}
+
+/// The id by which a live thread knows itself.
+pub fn innermost_tid(tid: Tid) -> Option<Tid> {
+    words_of(Pid(tid.0), "NSpid")?.last()?.parse().ok().map(Tid)
+}
+
+pub fn parent(pid: Pid) -> Option<Pid> {
+    words_of(pid, "PPid")?.first()?.parse().ok()
 }
 
 pub fn effective_user(pid: Pid) -> Option<Uid> {

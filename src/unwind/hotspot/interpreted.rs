@@ -30,7 +30,10 @@ impl<'a> StackWalk<'a> {
 
         // A frame that has called a method is whole. Any other may be on its way in or out.
         if !at.has_called_java {
-            if !is_running && let Some(caller) = self.caller_without_interpreter_frame(at)? {
+            if !is_running
+                && !self.is_innermost_activation(at, method)
+                && let Some(caller) = self.caller_without_interpreter_frame(at)?
+            {
                 return Ok(caller);
             }
             if frame.fp.add_words(vm.bytecode_slot) < frame.sp {
@@ -56,6 +59,17 @@ impl<'a> StackWalk<'a> {
         }
         let sender_sp = self.snapshot.slot(frame.fp, vm.sender_sp_slot)?;
         self.linked_caller(frame, sender_sp)
+    }
+
+    /// Whether the frame at the frame pointer is whole, and is calling no Java method. The
+    /// interpreter's code then runs on its behalf, and any return address below it is stale.
+    fn is_innermost_activation(&self, at: JvmFrame, method: Option<&InterpretedMethod>) -> bool {
+        let JvmFrame { frame, vm, .. } = at;
+        // The interpreter notes its stack pointer here for as long as a call to a method lasts.
+        let last_sp = self.snapshot.slot(frame.fp, vm.sender_sp_slot - 1);
+        method.is_some()
+            && frame.fp.add_words(vm.bytecode_slot) >= frame.sp
+            && last_sp == Ok(Address::NULL)
     }
 
     /// On entry and exit, the frame pointer is still, or again, the caller's. That matters unless

@@ -7,8 +7,9 @@ use crate::codemap::{CodeMap, Place, SearchPaths};
 use crate::dev::fakes::{self, TASK};
 use crate::formats::meta::{self, CodeIndex, FrameLayout, MethodId};
 use crate::jitdump::{Encoder, Function, Unwinding};
-use crate::source::{Change, StackCopy};
-use crate::unwind::{Site, Unwinder};
+use crate::source::{Chain, Change, Sample, StackCopy};
+use crate::sys::clock;
+use crate::unwind::{Site, Unwinder, mark_cuts, store_steps};
 
 pub const CALL: [u8; 5] = [0xe8, 0, 0, 0, 0];
 pub const NOP: u8 = 0x90;
@@ -195,13 +196,45 @@ impl FakeProcess {
 
     /// The names of the frames, outermost first.
     pub fn unwind(&self, copy: StackCopy) -> Vec<String> {
+        let sample = Sample {
+            copy,
+            ..fakes::sample_at(clock::now())
+        };
+        let names = self.resolve(&sample, usize::MAX);
+        assert_eq!(self.names_after_storing(&sample), names);
+        names
+    }
+
+    /// The same, after the stack has been stored as a call chain of ours.
+    fn names_after_storing(&self, sample: &Sample) -> Vec<String> {
         let folder = tempfile::tempdir().unwrap();
         let map = self.code_map(folder.path());
-        let mut sample = fakes::sample_at(Time(1));
-        sample.copy = copy;
         let process = map.processes.process_at(TASK.pid, sample.time).unwrap();
         let mut steps = Vec::new();
-        Unwinder::default().unwind(&map, process, &sample, &mut steps);
+        Unwinder::default().unwind(&map, process, sample, &mut steps);
+        let mut chain = Vec::new();
+        store_steps(&map, &steps, &mut chain);
+
+        let bytes: Vec<u8> = chain
+            .iter()
+            .flat_map(|entry| entry.0.to_le_bytes())
+            .collect();
+        let stored = Sample {
+            user_chain: Chain(&bytes),
+            is_unwound: true,
+            ..fakes::sample_at(sample.time)
+        };
+        self.resolve(&stored, usize::MAX)
+    }
+
+    /// The names for any sample. The kernel records at most `max_stack` frames of a chain.
+    pub fn resolve(&self, sample: &Sample, max_stack: usize) -> Vec<String> {
+        let folder = tempfile::tempdir().unwrap();
+        let map = self.code_map(folder.path());
+        let process = map.processes.process_at(TASK.pid, sample.time).unwrap();
+        let mut steps = Vec::new();
+        Unwinder::default().unwind(&map, process, sample, &mut steps);
+        mark_cuts(sample, max_stack, &mut steps);
         steps
             .iter()
             .rev()

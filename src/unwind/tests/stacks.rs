@@ -282,3 +282,32 @@ fn a_copy_that_ends_says_why() {
     thread.limit = CopyLimit::MissingPage(64);
     assert_eq!(thread.stack(), "[Unreadable] > a > b");
 }
+
+#[test]
+fn a_stale_return_address_below_a_call_into_the_jvm_is_no_caller() {
+    let mut thread = in_outer();
+    let stale = thread.stale_return_address(32);
+    thread
+        .enter_interpreted("a")
+        .call_no_method()
+        .push(stale)
+        .push(0);
+    assert_eq!(thread.enter_jvm().stack(), "main > outer > a > libjvm");
+}
+
+#[test]
+fn a_caller_must_lie_further_up_the_stack() {
+    let mut thread = in_outer();
+    thread.enter_interpreted("a");
+    let own_frame = thread.at;
+    thread.enter_interpreted("b");
+    // This link leads to the frame itself, and so round and round.
+    thread
+        .write_slot(0, thread.at.fp)
+        .write_slot(-1, own_frame.sp);
+    let stack = thread.enter_compiled("c").stack();
+    assert!(
+        stack.starts_with("[Broken] > ") && stack.len() < 40,
+        "{stack}"
+    );
+}

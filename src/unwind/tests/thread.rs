@@ -14,6 +14,8 @@ use crate::source::{Register, Registers, StackCopy};
 use crate::unwind::x86_64::{PERF_REG_X86_BP, PERF_REG_X86_IP, PERF_REG_X86_SP};
 
 const STACK_TOP: u64 = 0x7000_0000;
+/// An interpreted frame keeps its stack pointer here while it calls a method.
+const LAST_SP_SLOT: i32 = -2;
 
 /// Where a thread's innermost frame is.
 #[derive(Clone, Copy, Default)]
@@ -168,7 +170,13 @@ impl FakeThread {
         let method = self.process.define_interpreted(name);
         let sender_sp = self.begin_interpreted();
         self.push(sender_sp).push(0).push(method.address);
-        self.reserve(32).push(method.bytecodes).reserve(16)
+        self.reserve(32).push(method.bytecodes).reserve(16);
+        self.write_slot(LAST_SP_SLOT, self.at.sp)
+    }
+
+    /// The interpreted method is about to call into the JVM, rather than call a method.
+    pub fn call_no_method(&mut self) -> &mut Self {
+        self.write_slot(LAST_SP_SLOT, 0)
     }
 
     /// A stub that links a frame, and is at the end of a call.

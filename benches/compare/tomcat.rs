@@ -1,0 +1,164 @@
+//! A web server under load, beside JFR.
+
+use std::collections::BTreeMap;
+use std::net::TcpListener;
+
+use crate::args;
+use crate::measure::{Peer, print_figure};
+use crate::support::jdks::Jdk;
+use crate::support::process::Running;
+use crate::support::sandbox::Sandbox;
+use crate::support::{jitprof, wait_until};
+
+const TOMCAT_HOME: &str = "/usr/share/tomcat10";
+const WARM_UP_SECONDS: u32 = 15;
+const TOP_METHODS: usize = 10;
+
+/// It formats, sorts and searches text, as pages do.
+const PAGE: &str = r#"<%@ page session="false" import="java.util.*,java.util.regex.*" %><%
+    TreeMap<String, Integer> rows = new TreeMap<>();
+    for (int i = 0; i < 100; i++) {
+        rows.put(String.format("item-%05d", i * 7919 % 1000), i);
+    }
+    Matcher digits = Pattern.compile("[1-9]+").matcher(rows.toString());
+    while (digits.find()) {
+        out.println(digits.group());
+    }
+%>"#;
+
+struct Tomcat<'a> {
+    sandbox: &'a Sandbox,
+    jvm: Running,
+    url: String,
+}
+
+impl<'a> Tomcat<'a> {
+    /// Starts a server of our own on the loopback interface, and warms it up.
+    fn start(sandbox: &'a Sandbox, jvm_flags: &str) -> Self {
+        let port = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .port();
+        sandbox.write(
+            "conf/server.xml",
+            format!(
+                r#"<Server port="-1"><Service name="Catalina">
+                <Connector address="127.0.0.1" port="{port}" maxKeepAliveRequests="-1"/>
+                <Engine name="Catalina" defaultHost="localhost">
+                    <Host name="localhost" appBase="webapps"/>
+                </Engine>
+            </Service></Server>"#
+            ),
+        );
+        sandbox.write("webapps/ROOT/index.jsp", PAGE);
+        for file in ["web.xml", "catalina.properties"] {
+            sandbox.run(args!["cp", format!("{TOMCAT_HOME}/etc/{file}"), "conf"]);
+        }
+        let words = args![
+            Jdk::V21.tool("java"),
+            jvm_flags,
+            format!("-Dcatalina.home={TOMCAT_HOME}"),
+            "-Dcatalina.base=. -cp",
+            format!("{TOMCAT_HOME}/bin/bootstrap.jar:{TOMCAT_HOME}/bin/tomcat-juli.jar"),
+            "org.apache.catalina.startup.Bootstrap start"
+        ];
+        let log = std::fs::File::create(sandbox.path("tomcat.log")).unwrap();
+        let jvm = Running::spawn(sandbox.command(&words).stderr(log));
+        wait_until(|| sandbox.read("tomcat.log").contains("Server startup"));
+        let tomcat = Self {
+            sandbox,
+            jvm,
+            url: format!("http://127.0.0.1:{port}/"),
+        };
+        tomcat.load(WARM_UP_SECONDS);
+        tomcat
+    }
+
+    /// Returns what `wrk` has printed.
+    fn load(&self, seconds: u32) -> String {
+        let printed = self
+            .sandbox
+            .run(args!["wrk -t1 -c16 -d", seconds, self.url])
+            .stdout;
+        assert!(!printed.contains("Non-2xx"), "{printed}");
+        printed
+    }
+
+    fn jcmd(&self, command: &str) {
+        self.sandbox
+            .run(args![Jdk::V21.tool("jcmd"), self.jvm.pid(), command]);
+    }
+}
+
+/// Both profilers watch the same requests.
+pub fn beside_jfr() {
+    let sandbox = Sandbox::new();
+    // Without these flags, both would blame the method at the nearest safepoint.
+    let tomcat = Tomcat::start(
+        &sandbox,
+        "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints",
+    );
+    tomcat.jcmd("JFR.start name=peer settings=profile");
+    std::thread::scope(|scope| {
+        scope.spawn(|| tomcat.load(31));
+        sandbox.run(args![
+            jitprof(),
+            "record -o a.txt -d 30s -p",
+            tomcat.jvm.pid()
+        ]);
+    });
+    tomcat.jcmd("JFR.stop name=peer filename=peer.jfr");
+
+    let theirs = shares_by_jfr(&sandbox);
+    let ours = our_shares(&sandbox);
+    let our_top = top_methods(&ours);
+    let their_top = top_methods(&theirs);
+    for &method in &their_top {
+        let our_share = ours.get(method).copied().unwrap_or(0.0);
+        Peer("JFR").compare(method, "%", our_share, theirs[method]);
+    }
+    let common = their_top
+        .iter()
+        .filter(|method| our_top.contains(method))
+        .count();
+    print_figure("of JFR's top 10, among ours", "", common as f64);
+}
+
+/// The share of each method, without its parameters, in the samples that were in Java code.
+type MethodShares = BTreeMap<String, f64>;
+
+fn to_shares<'a>(leaves: impl Iterator<Item = (&'a str, u64)>) -> MethodShares {
+    let mut shares = MethodShares::new();
+    for (leaf, count) in leaves {
+        let (method, _parameters) = leaf.split_once('(').unwrap();
+        *shares.entry(method.to_owned()).or_default() += count as f64;
+    }
+    let total: f64 = shares.values().sum();
+    for share in shares.values_mut() {
+        *share *= 100.0 / total;
+    }
+    shares
+}
+
+fn shares_by_jfr(sandbox: &Sandbox) -> MethodShares {
+    let print = "print --events jdk.ExecutionSample --stack-depth 1 peer.jfr";
+    let printed = sandbox.run(args![Jdk::V21.tool("jfr"), print]).stdout;
+    let frames = printed.lines().filter(|line| line.contains(") line:"));
+    to_shares(frames.map(|line| (line.trim(), 1)))
+}
+
+fn our_shares(sandbox: &Sandbox) -> MethodShares {
+    let stacks = sandbox.stacks("");
+    let leaves = stacks
+        .iter()
+        .map(|stack| (stack.frames.last().unwrap().as_str(), stack.count));
+    to_shares(leaves.filter(|(leaf, _)| leaf.contains('.') && leaf.ends_with(')')))
+}
+
+fn top_methods(shares: &MethodShares) -> Vec<&str> {
+    let mut methods: Vec<&str> = shares.keys().map(String::as_str).collect();
+    methods.sort_by(|first, second| shares[*second].total_cmp(&shares[*first]));
+    methods.truncate(TOP_METHODS);
+    methods
+}

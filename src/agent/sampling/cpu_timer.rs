@@ -1,0 +1,72 @@
+//! A POSIX timer on the CPU time of one thread, which signals that thread.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::time::Duration;
+use std::{io, ptr};
+
+use nix::errno::Errno;
+use nix::sys::time::TimeSpec;
+
+use crate::base::Tid;
+
+/// The low bits of a clock's id say that it is a thread's, and which of its clocks it is.
+const CPUCLOCK_PERTHREAD_MASK: libc::clockid_t = 4;
+/// This clock counts the kernel's ticks that find the thread running. The kernel looks at timers
+/// only then, so on the exact clock a thread would lose all that it ran after its last tick.
+const CPUCLOCK_PROF: libc::clockid_t = 0;
+const CLOCK_KIND_BITS: u32 = 3;
+
+/// Dropping it deletes the timer. It holds the kernel's id: the C library's type is a pointer.
+pub struct ThreadCpuTimer(c_int);
+
+impl ThreadCpuTimer {
+    /// The handler of `signal` will find `value` in its `siginfo_t`.
+    pub fn create(tid: Tid, signal: c_int, value: usize) -> io::Result<Self> {
+        let clock = !(tid.0 as libc::clockid_t) << CLOCK_KIND_BITS
+            | CPUCLOCK_PERTHREAD_MASK
+            | CPUCLOCK_PROF;
+        // SAFETY: the struct holds only numbers and a pointer, for which zero is valid.
+        let mut event: libc::sigevent = unsafe { std::mem::zeroed() };
+        event.sigev_notify = libc::SIGEV_THREAD_ID;
+        event.sigev_notify_thread_id = tid.0 as c_int;
+        event.sigev_signo = signal;
+        event.sigev_value.sival_ptr = ptr::without_provenance_mut(value);
+
+        let mut id: c_int = 0;
+        // SAFETY: the kernel only reads `event`, and writes an `int` to `id`.
+        Errno::result(unsafe {
+            libc::syscall(libc::SYS_timer_create, clock, &raw const event, &raw mut id)
+        })?;
+        Ok(Self(id))
+    }
+
+    /// It fires after `first`, and from then on after each `period`.
+    pub fn start(self, first: Duration, period: Duration) -> io::Result<Self> {
+        let times = libc::itimerspec {
+            it_value: *TimeSpec::from(first).as_ref(),
+            it_interval: *TimeSpec::from(period).as_ref(),
+        };
+        let relative: c_int = 0;
+        let unwanted = ptr::null_mut::<libc::itimerspec>();
+        // SAFETY: the kernel only reads `times`, and the other pointer may be null.
+        Errno::result(unsafe {
+            libc::syscall(
+                libc::SYS_timer_settime,
+                self.0,
+                relative,
+                &raw const times,
+                unwanted,
+            )
+        })?;
+        Ok(self)
+    }
+}
+
+impl Drop for ThreadCpuTimer {
+    fn drop(&mut self) {
+        // SAFETY: this call takes no pointers, and the timer is ours.
+        unsafe { libc::syscall(libc::SYS_timer_delete, self.0) };
+    }
+}

@@ -1,0 +1,299 @@
+//! The signal handler, and what it may use.
+//!
+//! It can interrupt any code, so it allocates nothing, waits for nothing and never reads the stack
+//! itself. The kernel copies that into a socket, and answers a bad address with an error.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use std::{mem, ptr, thread};
+
+use nix::errno::Errno;
+use parking_lot::RwLock;
+
+use crate::control::timer::{REGISTER_COUNT, TimerSample};
+use crate::sys::{clock, current_tid};
+
+/// This many recordings can sample one JVM at a time.
+const MOST_OUTLETS: usize = 8;
+
+/// Programs take real-time signals from either end of their range, and the JDK takes one near the
+/// top. So we keep this far from both.
+const SIGNALS_LEFT_AT_EACH_END: c_int = 8;
+
+/// Nobody ever waits for these locks. Taking and releasing one is then a single atomic operation
+/// each, which a signal handler may do.
+static OUTLETS: [RwLock<Option<Outlet>>; MOST_OUTLETS] =
+    [const { RwLock::new(None) }; MOST_OUTLETS];
+
+/// Where the samples of one recording go.
+pub struct Outlet {
+    sockets: Arc<[OwnedFd]>,
+    stack_size: usize,
+    /// The periods of the samples that have found no room, and have not been reported yet.
+    lost: AtomicU64,
+}
+
+impl Outlet {
+    pub fn new(sockets: Arc<[OwnedFd]>, stack_size: u32) -> Self {
+        Self {
+            sockets,
+            stack_size: stack_size as usize,
+            lost: AtomicU64::new(0),
+        }
+    }
+}
+
+/// An outlet's place where the handler finds it. Once this is dropped, no handler uses the outlet.
+pub struct OutletSlot(usize);
+
+impl OutletSlot {
+    pub fn claim(outlet: Outlet) -> Result<Self, String> {
+        for (number, slot) in OUTLETS.iter().enumerate() {
+            if let Some(mut place) = slot.try_write()
+                && place.is_none()
+            {
+                *place = Some(outlet);
+                return Ok(Self(number));
+            }
+        }
+        Err(format!(
+            "{MOST_OUTLETS} other recordings use the timer sampler. Wait until one has ended"
+        ))
+    }
+
+    pub fn number(&self) -> usize {
+        self.0
+    }
+}
+
+impl Drop for OutletSlot {
+    fn drop(&mut self) {
+        loop {
+            if let Some(mut place) = OUTLETS[self.0].try_write() {
+                *place = None;
+                return;
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+/// A signal that has our handler. That stays for good, since a signal may still be on its way when
+/// its timer is deleted, and would otherwise end the process.
+#[derive(Clone, Copy)]
+pub struct SampleSignal(c_int);
+
+impl SampleSignal {
+    pub fn install() -> Result<Self, String> {
+        static INSTALLED: OnceLock<Option<SampleSignal>> = OnceLock::new();
+        let installed = *INSTALLED.get_or_init(Self::take_unused);
+        installed.ok_or_else(|| {
+            "the application has left no real-time signal free. Use --sampler direct".to_owned()
+        })
+    }
+
+    fn take_unused() -> Option<Self> {
+        let mut candidates = libc::SIGRTMIN() + SIGNALS_LEFT_AT_EACH_END
+            ..libc::SIGRTMAX() - SIGNALS_LEFT_AT_EACH_END;
+        let signal = candidates.rfind(|&signal| handler_of(signal) == Some(libc::SIG_DFL))?;
+
+        // SAFETY: the struct holds only numbers and an optional function, for which zero is valid.
+        let mut action: libc::sigaction = unsafe { mem::zeroed() };
+        action.sa_sigaction = our_handler();
+        // Go's threads run on small stacks, and have a larger one for signals.
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
+        // SAFETY: the handler has the signature that these flags call for, does only what a handler
+        // may, and is in a library that is never unloaded.
+        let result = unsafe { libc::sigaction(signal, &action, ptr::null_mut()) };
+        (result == 0).then_some(Self(signal))
+    }
+
+    pub fn number(self) -> c_int {
+        self.0
+    }
+
+    pub fn check_still_ours(self) -> Result<(), String> {
+        if handler_of(self.0) == Some(our_handler()) {
+            return Ok(());
+        }
+        Err(format!(
+            "the application has taken signal {} from the timer sampler. Use --sampler direct",
+            self.0
+        ))
+    }
+}
+
+fn our_handler() -> libc::sighandler_t {
+    (on_signal as *const ()).expose_provenance()
+}
+
+fn handler_of(signal: c_int) -> Option<libc::sighandler_t> {
+    // SAFETY: the struct holds only numbers and an optional function, for which zero is valid.
+    let mut action: libc::sigaction = unsafe { mem::zeroed() };
+    // SAFETY: with no new action this only fills in `action`.
+    let result = unsafe { libc::sigaction(signal, ptr::null(), &mut action) };
+    (result == 0).then_some(action.sa_sigaction)
+}
+
+/// The start of a `siginfo_t` on 64-bit Linux, with the fields that a timer's signal has.
+#[repr(C)]
+struct TimerSiginfo {
+    si_signo: c_int,
+    si_errno: c_int,
+    si_code: c_int,
+    padding: c_int,
+    si_timerid: c_int,
+    /// How many more times the timer was due before the signal came.
+    si_overrun: c_int,
+    si_value: usize,
+}
+
+extern "C" fn on_signal(
+    _signal: c_int,
+    info: *const TimerSiginfo,
+    context: *const libc::ucontext_t,
+) {
+    // SAFETY: the kernel passes a whole `siginfo_t`, and any bits are valid for these fields.
+    let info = unsafe { &*info };
+    if info.si_code != libc::SI_TIMER {
+        return;
+    }
+    let Some(slot) = OUTLETS.get(info.si_value).and_then(RwLock::try_read) else {
+        return;
+    };
+    let Some(outlet) = &*slot else {
+        return;
+    };
+
+    let interrupted_errno = Errno::last_raw();
+    // SAFETY: the kernel passes the registers of the interrupted code, which last until we return.
+    let interrupted = Interrupted::of(unsafe { &(*context).uc_mcontext });
+    outlet.send_sample(&interrupted, 1 + u64::from(info.si_overrun.unsigned_abs()));
+    Errno::set_raw(interrupted_errno);
+}
+
+/// The state of the code that the signal has interrupted.
+struct Interrupted {
+    /// In the order of `Machine::sampled_registers`.
+    registers: [u64; REGISTER_COUNT],
+    sp: usize,
+}
+
+impl Interrupted {
+    #[cfg(target_arch = "x86_64")]
+    fn of(context: &libc::mcontext_t) -> Self {
+        use libc::{REG_R13, REG_RAX, REG_RBP, REG_RBX, REG_RIP, REG_RSP};
+        let value_of = |register: c_int| context.gregs[register as usize] as u64;
+        Self {
+            registers: [REG_RAX, REG_RBX, REG_RBP, REG_RSP, REG_RIP, REG_R13].map(value_of),
+            sp: value_of(REG_RSP) as usize,
+        }
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    fn of(context: &libc::mcontext_t) -> Self {
+        let general = &context.regs;
+        Self {
+            registers: [
+                general[12],
+                general[13],
+                general[19],
+                general[22],
+                general[29],
+                general[30],
+                context.sp,
+                context.pc,
+            ],
+            sp: context.sp as usize,
+        }
+    }
+
+    /// How many bytes of stack lie above the stack pointer. On a stack that the application has
+    /// made for itself, this can be any number.
+    fn stack_depth(&self) -> usize {
+        unsafe extern "C" {
+            /// Where the stack of the process's first thread begins.
+            safe static __libc_stack_end: usize;
+        }
+        // For any other thread, glibc keeps its descriptor just above its stack.
+        // SAFETY: this only reads the thread pointer, and a signal handler may call it.
+        let descriptor = unsafe { libc::pthread_self() } as usize;
+        let top = if descriptor > self.sp {
+            descriptor
+        } else {
+            __libc_stack_end
+        };
+        top.saturating_sub(self.sp)
+    }
+}
+
+impl Outlet {
+    fn send_sample(&self, interrupted: &Interrupted, periods: u64) {
+        let depth = interrupted.stack_depth();
+        let mut sample = TimerSample {
+            tid: current_tid(),
+            time: clock::now(),
+            periods,
+            lost: self.lost.swap(0, Ordering::Relaxed),
+            is_full: depth > self.stack_size,
+        };
+        let mut result = self.send(sample, interrupted, depth.min(self.stack_size));
+        if result == Err(Errno::EFAULT) {
+            // The registers alone still tell where the time went.
+            sample.is_full = false;
+            result = self.send(sample, interrupted, 0);
+        }
+        if result.is_err() {
+            self.lost
+                .fetch_add(sample.lost.saturating_add(periods), Ordering::Relaxed);
+        }
+    }
+
+    fn send(
+        &self,
+        sample: TimerSample,
+        interrupted: &Interrupted,
+        stack_size: usize,
+    ) -> nix::Result<()> {
+        let mut header = sample.to_words();
+        let mut registers = interrupted.registers.map(u64::to_le_bytes);
+        let part = |start: *mut c_void, size| libc::iovec {
+            iov_base: start,
+            iov_len: size,
+        };
+        let mut parts = [
+            part(header.as_mut_ptr().cast(), size_of_val(&header)),
+            part(registers.as_mut_ptr().cast(), size_of_val(&registers)),
+            part(ptr::without_provenance_mut(interrupted.sp), stack_size),
+        ];
+        // SAFETY: the struct holds only numbers and pointers, for which zero is valid.
+        let mut message: libc::msghdr = unsafe { mem::zeroed() };
+        message.msg_iov = parts.as_mut_ptr();
+        message.msg_iovlen = parts.len();
+
+        // SAFETY: this takes no arguments. It asks the kernel, or reads what that has left for the
+        // thread, and takes no lock.
+        let processor = unsafe { libc::sched_getcpu() }.unsigned_abs() as usize;
+        let choice = processor.checked_rem(self.sockets.len());
+        let socket = choice
+            .and_then(|choice| self.sockets.get(choice))
+            .ok_or(Errno::EBADF)?;
+        let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+        // The C library's `sendmsg` would let a pending cancellation end the thread here.
+        // SAFETY: only the kernel reads through the pointers, and it checks them.
+        let result = unsafe {
+            libc::syscall(
+                libc::SYS_sendmsg,
+                socket.as_raw_fd(),
+                &raw const message,
+                flags,
+            )
+        };
+        Errno::result(result).map(drop)
+    }
+}

@@ -1,0 +1,129 @@
+//! The feature that records the names of Java threads, of which the kernel keeps only 15 bytes. It
+//! is on while `jitprof record` follows the files.
+//!
+//! No event tells that a thread has been renamed. So we record its name when it starts, when it
+//! ends, and when a recording does.
+
+use std::sync::Arc;
+
+use super::feature::Feature;
+use super::hotspot::ProcessMemory;
+use super::jvmti::{JThread, JvmtiError, JvmtiEvent, ThreadListener};
+use super::lifecycle::Agent;
+use super::sampling;
+use super::session::Session;
+use crate::base::{Tid, Warnings};
+use crate::control::options::Options;
+use crate::formats::meta::ThreadName;
+use crate::sys::current_tid;
+
+/// When `main` has returned, the launcher gives the same thread this name to wait for the others.
+const MAIN_THREAD_AFTERWARDS: &str = "DestroyJavaVM";
+
+/// A name is cut to this many characters.
+const LONGEST_NAME: usize = 1024;
+
+pub struct ThreadsFeature;
+
+impl Feature for ThreadsFeature {
+    fn record_existing(
+        &self,
+        agent: &Agent,
+        session: &Arc<Session>,
+        _warnings: &mut Warnings,
+    ) -> Result<(), JvmtiError> {
+        start_if_followed(agent, session)
+    }
+
+    fn join(
+        &self,
+        agent: &Agent,
+        session: &Session,
+        _options: &Options,
+        _warnings: &mut Warnings,
+    ) -> Result<(), JvmtiError> {
+        start_if_followed(agent, session)
+    }
+
+    fn record_remaining(&self, agent: &Agent, session: &Arc<Session>) {
+        if session.is_followed() {
+            // The names that are on record serve if this fails.
+            let _ = record_all_names(agent, session);
+        }
+    }
+
+    fn events(&self) -> &'static [JvmtiEvent] {
+        &[JvmtiEvent::ThreadStart, JvmtiEvent::ThreadEnd]
+    }
+}
+
+impl ThreadListener for Agent {
+    fn on_thread_start(&self, thread: JThread) {
+        sampling::add_this_thread();
+        self.record_own_name(thread, Moment::Running);
+    }
+
+    fn on_thread_end(&self, thread: JThread) {
+        self.record_own_name(thread, Moment::Ending);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Moment {
+    Running,
+    Ending,
+}
+
+impl Agent {
+    fn record_own_name(&self, thread: JThread, moment: Moment) {
+        if let Some(session) = self.session_for_event()
+            && session.is_followed()
+            && let Some(name) = self.jvm.thread_name(thread)
+        {
+            record_name(&session, current_tid(), &name, moment);
+        }
+    }
+}
+
+fn start_if_followed(agent: &Agent, session: &Session) -> Result<(), JvmtiError> {
+    if !session.is_followed() {
+        return Ok(());
+    }
+    agent.jvm.enable(JvmtiEvent::ThreadEnd)?;
+    agent.jvm.enable(JvmtiEvent::ThreadStart)?;
+    record_all_names(agent, session)
+}
+
+/// If we cannot learn the ids of other threads, those keep the kernel's names.
+fn record_all_names(agent: &Agent, session: &Session) -> Result<(), JvmtiError> {
+    let jvm = agent.jvm;
+    let (Some(layout), Ok(memory)) = (&agent.hotspot.threads, ProcessMemory::open()) else {
+        return Ok(());
+    };
+    let mut eetop = None;
+    jvm.for_each_thread(|thread| {
+        if let Some(field) = *eetop.get_or_insert_with(|| jvm.find_eetop_field(thread))
+            && let Some(java_thread) = jvm.java_thread_of(thread, field)
+            && let Some(tid) = layout.tid_of(&memory, java_thread)
+            && let Some(name) = jvm.thread_name(thread)
+            && jvm.java_thread_of(thread, field) == Some(java_thread)
+        {
+            record_name(session, tid, &name, Moment::Running);
+        }
+    })
+}
+
+fn record_name(session: &Session, tid: Tid, name: &str, moment: Moment) {
+    if name == MAIN_THREAD_AFTERWARDS {
+        return;
+    }
+    let name: String = name.chars().take(LONGEST_NAME).collect();
+    session.record(|recorder, time| {
+        recorder.add_thread_name(ThreadName {
+            time,
+            tid,
+            name: &name,
+            is_ending: moment == Moment::Ending,
+        });
+    });
+}

@@ -1,0 +1,150 @@
+//! What an event counts, and perf's names for the counters that every kernel knows.
+
+use perf_event_open_sys::bindings as kernel;
+
+/// The `type` and `config` of an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Counter {
+    pub kind: u32,
+    pub config: u64,
+}
+
+/// Each counter's usual name comes before its others.
+const HARDWARE: &[(&str, u32)] = &[
+    ("cycles", kernel::PERF_COUNT_HW_CPU_CYCLES),
+    ("cpu-cycles", kernel::PERF_COUNT_HW_CPU_CYCLES),
+    ("instructions", kernel::PERF_COUNT_HW_INSTRUCTIONS),
+    ("cache-references", kernel::PERF_COUNT_HW_CACHE_REFERENCES),
+    ("cache-misses", kernel::PERF_COUNT_HW_CACHE_MISSES),
+    ("branches", kernel::PERF_COUNT_HW_BRANCH_INSTRUCTIONS),
+    (
+        "branch-instructions",
+        kernel::PERF_COUNT_HW_BRANCH_INSTRUCTIONS,
+    ),
+    ("branch-misses", kernel::PERF_COUNT_HW_BRANCH_MISSES),
+    ("bus-cycles", kernel::PERF_COUNT_HW_BUS_CYCLES),
+    (
+        "stalled-cycles-frontend",
+        kernel::PERF_COUNT_HW_STALLED_CYCLES_FRONTEND,
+    ),
+    (
+        "stalled-cycles-backend",
+        kernel::PERF_COUNT_HW_STALLED_CYCLES_BACKEND,
+    ),
+    ("ref-cycles", kernel::PERF_COUNT_HW_REF_CPU_CYCLES),
+];
+
+const SOFTWARE: &[(&str, u32)] = &[
+    ("cpu-clock", kernel::PERF_COUNT_SW_CPU_CLOCK),
+    ("task-clock", kernel::PERF_COUNT_SW_TASK_CLOCK),
+    ("page-faults", kernel::PERF_COUNT_SW_PAGE_FAULTS),
+    ("faults", kernel::PERF_COUNT_SW_PAGE_FAULTS),
+    ("minor-faults", kernel::PERF_COUNT_SW_PAGE_FAULTS_MIN),
+    ("major-faults", kernel::PERF_COUNT_SW_PAGE_FAULTS_MAJ),
+    ("context-switches", kernel::PERF_COUNT_SW_CONTEXT_SWITCHES),
+    ("cs", kernel::PERF_COUNT_SW_CONTEXT_SWITCHES),
+    ("cpu-migrations", kernel::PERF_COUNT_SW_CPU_MIGRATIONS),
+    ("migrations", kernel::PERF_COUNT_SW_CPU_MIGRATIONS),
+    ("alignment-faults", kernel::PERF_COUNT_SW_ALIGNMENT_FAULTS),
+    ("emulation-faults", kernel::PERF_COUNT_SW_EMULATION_FAULTS),
+];
+
+const CACHES: &[(&str, u32)] = &[
+    ("L1-dcache", kernel::PERF_COUNT_HW_CACHE_L1D),
+    ("L1-icache", kernel::PERF_COUNT_HW_CACHE_L1I),
+    ("LLC", kernel::PERF_COUNT_HW_CACHE_LL),
+    ("dTLB", kernel::PERF_COUNT_HW_CACHE_DTLB),
+    ("iTLB", kernel::PERF_COUNT_HW_CACHE_ITLB),
+    ("branch", kernel::PERF_COUNT_HW_CACHE_BPU),
+    ("node", kernel::PERF_COUNT_HW_CACHE_NODE),
+];
+
+// A cache's counter has the cache in its lowest byte, and these in the next two.
+const READ: u32 = kernel::PERF_COUNT_HW_CACHE_OP_READ << 8;
+const WRITE: u32 = kernel::PERF_COUNT_HW_CACHE_OP_WRITE << 8;
+const PREFETCH: u32 = kernel::PERF_COUNT_HW_CACHE_OP_PREFETCH << 8;
+const MISS: u32 = kernel::PERF_COUNT_HW_CACHE_RESULT_MISS << 16;
+
+const CACHE_OPERATIONS: &[(&str, u32)] = &[
+    ("loads", READ),
+    ("load-misses", READ | MISS),
+    ("stores", WRITE),
+    ("store-misses", WRITE | MISS),
+    ("prefetches", PREFETCH),
+    ("prefetch-misses", PREFETCH | MISS),
+];
+
+impl Counter {
+    pub const CPU_CLOCK: Self =
+        Self::new(kernel::PERF_TYPE_SOFTWARE, kernel::PERF_COUNT_SW_CPU_CLOCK);
+    const TASK_CLOCK: Self =
+        Self::new(kernel::PERF_TYPE_SOFTWARE, kernel::PERF_COUNT_SW_TASK_CLOCK);
+    /// It counts nothing.
+    pub const DUMMY: Self = Self::new(kernel::PERF_TYPE_SOFTWARE, kernel::PERF_COUNT_SW_DUMMY);
+
+    const fn new(kind: u32, config: u32) -> Self {
+        Self {
+            kind,
+            config: config as u64,
+        }
+    }
+
+    /// Takes a usual name, or `r` and a processor's own number in hex.
+    pub fn by_name(wanted: &str) -> Option<Self> {
+        if let Some((_, counter)) = named_counters()
+            .into_iter()
+            .find(|(name, _)| name == wanted)
+        {
+            return Some(counter);
+        }
+        Some(Self {
+            kind: kernel::PERF_TYPE_RAW,
+            config: u64::from_str_radix(wanted.strip_prefix('r')?, 16).ok()?,
+        })
+    }
+
+    pub fn usual_name(self) -> String {
+        let Self { kind, config } = self;
+        match named_counters()
+            .into_iter()
+            .find(|&(_, counter)| counter == self)
+        {
+            Some((name, _)) => name,
+            None if kind == kernel::PERF_TYPE_RAW => format!("r{config:x}"),
+            None => format!("event-{kind}-{config:#x}"),
+        }
+    }
+
+    /// Whether it counts the nanoseconds that a thread spends on a processor.
+    pub fn is_clock(self) -> bool {
+        self == Self::CPU_CLOCK || self == Self::TASK_CLOCK
+    }
+
+    /// Whether the kernel counts it, with no help from the processor.
+    pub fn is_software(self) -> bool {
+        self.kind == kernel::PERF_TYPE_SOFTWARE
+    }
+}
+
+fn named_counters() -> Vec<(String, Counter)> {
+    let mut all = Vec::new();
+    for &(name, config) in HARDWARE {
+        all.push((
+            name.to_owned(),
+            Counter::new(kernel::PERF_TYPE_HARDWARE, config),
+        ));
+    }
+    for &(name, config) in SOFTWARE {
+        all.push((
+            name.to_owned(),
+            Counter::new(kernel::PERF_TYPE_SOFTWARE, config),
+        ));
+    }
+    for (cache_name, cache) in CACHES {
+        for (operation_name, operation) in CACHE_OPERATIONS {
+            let counter = Counter::new(kernel::PERF_TYPE_HW_CACHE, cache | operation);
+            all.push((format!("{cache_name}-{operation_name}"), counter));
+        }
+    }
+    all
+}

@@ -1,0 +1,285 @@
+//! Recording with one of our own samplers.
+//!
+//! Copying a stack is cheap, and storing it is not. So we unwind each copy as soon as the agent's
+//! watermark has passed it, and store only the call chain.
+
+mod file;
+mod kept_dumps;
+mod thread_names;
+
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{io, thread};
+
+use anyhow::{Context, Result};
+use file::RecordingFile;
+use kept_dumps::KeptDumps;
+use thread_names::ThreadNames;
+
+use super::data_file::DataFile;
+use super::{Recorder, Say, warn};
+use crate::base::machine::Machine;
+use crate::base::{Address, Pid, Time, Warnings};
+use crate::codemap::{CodeMap, SearchPaths};
+use crate::formats::perfdata::EventAttrs;
+use crate::sampler::{Sampler, Sampling, Subject};
+use crate::source::{Change, Clock, Facts, Processor, Sample, SampleQueue, metric_of};
+use crate::sys::clock;
+use crate::unwind::{Step, Unwinder, store_steps};
+
+/// The agent writes a watermark this often, so there is no use in looking more often.
+const ROUND: Duration = Duration::from_millis(100);
+/// At the end, we look this often for the watermark that passes the last sample.
+const LAST_ROUNDS: Duration = Duration::from_millis(5);
+
+pub struct LiveTask<'a> {
+    pub sampler: Box<dyn Sampler>,
+    pub subject: Subject,
+    pub data: &'a mut DataFile,
+    /// If so, no samples are taken until [`Recorder::resume`].
+    pub starts_paused: bool,
+    /// The names that a JVM has given its threads before this time are out of date.
+    pub names_since: Time,
+    pub known_dump: Option<RunningDump>,
+}
+
+/// The dump of a running JVM, as its agent has named it.
+pub struct RunningDump {
+    pub pid: Pid,
+    pub path: PathBuf,
+    /// It will not be at that path for long.
+    pub is_temporary: bool,
+}
+
+enum Stage {
+    Paused(Box<dyn Sampler>, Subject),
+    Sampling(Sampling),
+    /// It could not be resumed.
+    Failed,
+}
+
+pub struct LiveRecorder {
+    stage: Stage,
+    map: CodeMap,
+    /// Code runs before the agent hears of it, so these samples wait for their dumps to catch up.
+    waiting: SampleQueue,
+    unwinder: Unwinder,
+    file: RecordingFile,
+    destination: PathBuf,
+    dumps: KeptDumps,
+    thread_names: ThreadNames,
+    next_round: Time,
+    stopped_at: Option<Time>,
+    write_failure: Option<io::Error>,
+    warnings: Warnings,
+    /// These two are the current sample's, and are kept for their memory.
+    steps: Vec<Step>,
+    chain: Vec<Address>,
+}
+
+impl LiveRecorder {
+    pub fn start(task: LiveTask) -> Result<Self> {
+        let LiveTask {
+            sampler,
+            subject,
+            data,
+            ..
+        } = task;
+        let events = sampler.plan().recorded_events();
+        let thread_names = ThreadNames::new(task.names_since, sampler.has_inner_tids());
+        let stage = if task.starts_paused {
+            Stage::Paused(sampler, subject)
+        } else {
+            Stage::Sampling(Sampling::start(sampler, subject)?)
+        };
+
+        let map = CodeMap::new(&facts_of(&events), &SearchPaths::default())?;
+        let file =
+            RecordingFile::create(&data.staged(), events).with_context(|| data.cannot_write())?;
+        // The recording takes its name now, so that it is there even if we are killed.
+        data.move_into_place()?;
+        let mut recorder = Self {
+            stage,
+            map,
+            waiting: SampleQueue::default(),
+            unwinder: Unwinder::default(),
+            file,
+            destination: data.destination().to_owned(),
+            dumps: KeptDumps::new(data.destination()),
+            thread_names,
+            next_round: Time::ORIGIN,
+            stopped_at: None,
+            write_failure: None,
+            warnings: Warnings::default(),
+            steps: Vec::new(),
+            chain: Vec::new(),
+        };
+        if let Some(RunningDump {
+            pid,
+            path,
+            is_temporary,
+        }) = task.known_dump
+        {
+            recorder.dumps.add(pid, &path, is_temporary);
+            recorder.apply(Time::ORIGIN, Change::Dump { pid, path });
+        }
+        Ok(recorder)
+    }
+
+    /// Takes what the sampler has, and writes the samples that have waited for long enough.
+    fn run_round(&mut self) -> io::Result<()> {
+        let Stage::Sampling(sampling) = &self.stage else {
+            return Ok(());
+        };
+        let now = clock::now();
+        let mut delivery = sampling.take();
+        self.warnings.append(delivery.warnings);
+        delivery.changes.sort_by_key(|&(time, _)| time);
+        for (time, change) in delivery.changes {
+            self.apply(time, change);
+        }
+        for sample in delivery.samples {
+            self.waiting.push_held(sample);
+        }
+        self.file.add_lost(delivery.lost)?;
+
+        let known_until = if self.stopped_at.is_some() {
+            now
+        } else {
+            delivery.complete_until
+        };
+        self.map.open_dumps();
+        self.map.follow_dumps(known_until);
+        self.take_thread_names();
+        let limit = self.map.end_of_waiting(now).min(known_until);
+        self.write_until(limit)?;
+
+        let horizon = self.waiting.earliest().unwrap_or(limit).min(limit);
+        if self.map.retire_if_due(horizon) {
+            self.unwinder.forget_code();
+        }
+        // A report finds these again, and tells of them.
+        self.map.warnings = Warnings::default();
+        self.map.markers.clear();
+        self.dumps.catch_up()?;
+        self.file.checkpoint()
+    }
+
+    fn apply(&mut self, time: Time, change: Change) {
+        let stored = match &change {
+            Change::Dump { pid, path } => Change::Dump {
+                pid: *pid,
+                path: self.dumps.add(*pid, path, false),
+            },
+            other => other.clone(),
+        };
+        self.file.add_change(time, stored);
+        self.map.apply(time, change);
+    }
+
+    fn take_thread_names(&mut self) {
+        for of_jvm in self.map.take_thread_names() {
+            for (task, thread) in self.thread_names.identify(of_jvm) {
+                self.file.add_whole_name(task, thread);
+            }
+        }
+    }
+
+    fn write_until(&mut self, limit: Time) -> io::Result<()> {
+        let mut waiting = std::mem::take(&mut self.waiting);
+        while let Some(sample) = waiting.pop_until(limit) {
+            self.write_sample(&sample)?;
+        }
+        self.waiting = waiting;
+        self.file.write_changes_until(limit)
+    }
+
+    fn write_sample(&mut self, sample: &Sample) -> io::Result<()> {
+        if sample.copy.registers.mask == 0 {
+            self.chain.clear();
+            self.chain.extend(sample.user_chain.iter());
+        } else {
+            let process = self
+                .map
+                .processes
+                .process_or_new(sample.task.pid, sample.time);
+            self.unwinder
+                .unwind(&self.map, process, sample, &mut self.steps);
+            store_steps(&self.map, &self.steps, &mut self.chain);
+        }
+        self.file.write_sample(sample, &self.chain)
+    }
+
+    fn write_the_rest(&mut self) -> io::Result<()> {
+        let stopped_at = self.stopped_at.unwrap_or_else(clock::now);
+        self.run_round()?;
+        while !self.waiting.is_empty() && self.map.end_of_waiting(clock::now()) < stopped_at {
+            thread::sleep(LAST_ROUNDS);
+            self.run_round()?;
+        }
+        self.map.finish();
+        self.take_thread_names();
+        self.write_until(Time::NEVER)?;
+        self.dumps.catch_up()
+    }
+}
+
+impl Recorder for LiveRecorder {
+    fn resume(&mut self) -> Result<()> {
+        if let Stage::Paused(sampler, subject) = std::mem::replace(&mut self.stage, Stage::Failed) {
+            self.stage = Stage::Sampling(Sampling::start(sampler, subject)?);
+        }
+        Ok(())
+    }
+
+    fn work(&mut self) -> bool {
+        if self.write_failure.is_none() && clock::now() >= self.next_round {
+            self.next_round = clock::now() + ROUND;
+            self.write_failure = self.run_round().err();
+        }
+        self.write_failure.is_none()
+    }
+
+    fn stop(&mut self, _say: Say) {
+        if let Stage::Sampling(sampling) = &mut self.stage {
+            sampling.stop();
+        }
+        self.stopped_at = Some(clock::now());
+    }
+
+    fn finish(&mut self, say: Say) {
+        let result = match self.write_failure.take() {
+            Some(failure) => Err(failure),
+            None => self.write_the_rest(),
+        };
+        for warning in self.warnings.iter() {
+            warn(say, warning);
+        }
+        if let Err(error) = result.and_then(|()| self.file.finish()) {
+            let path = self.destination.display();
+            warn(
+                say,
+                &format!(
+                    "the recording has ended early: cannot write {path}: {error}. It has the samples \
+                 up to then. Free some space there, or name another disk with --data"
+                ),
+            );
+        }
+    }
+}
+
+fn facts_of(events: &EventAttrs) -> Facts {
+    Facts {
+        metrics: events.all().iter().map(metric_of).collect(),
+        span: Time::ORIGIN..Time::NEVER,
+        processor: Processor::Known(Machine::HOST),
+        clock: Clock {
+            is_monotonic: true,
+            from_cycles: None,
+        },
+        is_from_this_kernel: true,
+        kernel_start: None,
+        is_live: true,
+        is_from_perf: false,
+    }
+}

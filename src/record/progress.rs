@@ -1,0 +1,58 @@
+//! Showing on a terminal how far a long recording has come.
+
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+/// A recording shorter than this needs no progress bar.
+const QUIET_TIME: Duration = Duration::from_secs(1);
+
+/// Dropping it clears its line.
+pub struct RecordingProgress {
+    start: Instant,
+    bar: Option<ProgressBar>,
+}
+
+impl RecordingProgress {
+    /// It shows nothing unless standard error is a terminal.
+    pub fn new(duration: Option<Duration>) -> Self {
+        let (bar, template) = match duration {
+            Some(duration) => (
+                ProgressBar::new(duration.as_secs()),
+                "jitprof: {wide_bar} {pos} of {len} s",
+            ),
+            None => (
+                ProgressBar::no_length(),
+                "jitprof: recorded {pos} s; Ctrl-C stops",
+            ),
+        };
+        let style = ProgressStyle::with_template(template).expect("the template is valid");
+        let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
+        Self {
+            start: Instant::now(),
+            bar: Some(bar),
+        }
+    }
+
+    /// For a command, whose own output would be mixed up with a bar on the same terminal.
+    pub fn beside_command(duration: Option<Duration>) -> Self {
+        if io::stdout().is_terminal() {
+            return Self {
+                start: Instant::now(),
+                bar: None,
+            };
+        }
+        Self::new(duration)
+    }
+
+    pub fn update(&self) {
+        let elapsed = self.start.elapsed();
+        if let Some(bar) = &self.bar
+            && elapsed >= QUIET_TIME
+            && bar.position() != elapsed.as_secs()
+        {
+            bar.set_position(elapsed.as_secs());
+        }
+    }
+}
