@@ -27,7 +27,7 @@ const SCALA_OBJECT: &str = "object Part# {
 const SCALA_OBJECTS: u32 = 60;
 
 const GROOVY_SCRIPT: &str = "def fib; fib = { n -> n < 2 ? n : fib(n - 1) + fib(n - 2) }
-    3000.times { i -> (1..200).collect { it * i }.findAll { it % 3 }.sum() + fib(12) }
+    3000.times { i -> (1..200).collect { it * i }.findAll { it % 3 }.sum(0) + fib(12) }
     400.times { new GroovyShell().evaluate('(1..' + (it + 1) + ').sum()') }";
 
 const CLOJURE_SCRIPT: &str =
