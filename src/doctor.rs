@@ -15,7 +15,7 @@ use crate::java::known_bugs::JvmVersion;
 use crate::jitdump;
 use crate::record::{self, USUAL_FREQUENCY};
 use crate::sampler::{
-    DirectSampler, Refusal, Sampler, Sampling, SamplingPlan, Subject, TimerSampler,
+    DirectSampler, Refusal, Samplers, Sampling, SamplingPlan, Subject, listen_for_command,
 };
 use crate::sys::files::without_path;
 
@@ -117,10 +117,10 @@ fn describe_samplers(trials: SamplerTrials) -> Result<String> {
 
 /// Has a real JVM connect to the timer sampler.
 fn try_timer(agent: &Path, plan: SamplingPlan) -> Result<()> {
-    let (sampler, socket) = TimerSampler::for_command(plan)?;
-    let mut sampling = Sampling::start(Box::new(sampler), Subject::Family(Pid(process::id())))?;
-    run_java_with_agent(agent, &format!(",timer={}", socket.display()))
-        .context("java was not found")?;
+    let (listener, options) = listen_for_command()?;
+    let samplers = Samplers::new(plan, None, Some(listener));
+    let mut sampling = Sampling::start(samplers, Subject::Family(Pid(process::id())))?;
+    run_java_with_agent(agent, &format!(",{options}")).context("java was not found")?;
     sampling.stop();
     let delivery = sampling.take();
     if let Some(problem) = delivery.warnings.iter().next() {

@@ -28,6 +28,8 @@ mod control;
 mod formats;
 #[cfg(feature = "_agent-code")]
 mod java;
+#[cfg(feature = "_agent-code")]
+mod wall;
 
 #[cfg(feature = "cli")]
 mod attach;

@@ -61,12 +61,12 @@ fn serve(
     let agent = agent.as_ref().map_err(AgentError::clone)?;
     if arrival == Arrival::StartUp {
         agent.arm(options.clone())?;
-        if let Some(socket) = &options.timer {
+        if let Some(socket) = &options.sampler {
             // This fails in a JVM that the command starts after its recording has ended.
-            sampling::connect(socket).unwrap_or_else(log::debug);
+            sampling::connect(agent, socket, options.listener).unwrap_or_else(log::debug);
         }
-    } else if let Some(socket) = &options.timer {
-        sampling::connect(socket).map_err(AgentError::Unsupported)?;
+    } else if let Some(socket) = &options.sampler {
+        sampling::connect(agent, socket, options.listener).map_err(AgentError::Unsupported)?;
     } else if options.detach {
         agent.detach(reply);
     } else if let Some(lease) = &options.release {
@@ -107,7 +107,7 @@ fn read_options(options: &mut Options, arrival: Arrival, text: &[u8]) -> Result<
         // JAVA_TOOL_OPTIONS comes before the command line, so a second load refines the first.
         *options = Options {
             help: false,
-            timer: None,
+            sampler: None,
             ..earlier
         };
     } else {

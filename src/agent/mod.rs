@@ -12,7 +12,8 @@
 //! A feature learns of the JVM through `jvmti` and `hotspot`, and hands its records to `sink`,
 //! which takes them to the disk.
 //!
-//! `sampling` is the agent's half of the timer sampler. It runs only if `jitprof record` asks.
+//! Apart from any session, `jitprof record` can have the agent take samples. `sampling` does that,
+//! and `java_events` has those of allocations, locks and virtual threads.
 
 mod atomic_time;
 mod code;
@@ -23,6 +24,7 @@ mod feature;
 mod holders;
 mod hotspot;
 mod interpreter;
+mod java_events;
 mod jvmti;
 mod lifecycle;
 mod line_buffer;

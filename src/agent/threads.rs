@@ -3,16 +3,21 @@
 //!
 //! No event tells that a thread has been renamed. So we record its name when it starts, when it
 //! ends, and when a recording does.
+//!
+//! It also keeps the list of the JVM's objects for those threads, for wall-clock profiles.
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
 use super::feature::Feature;
 use super::hotspot::ProcessMemory;
-use super::jvmti::{JThread, JvmtiError, JvmtiEvent, ThreadListener};
+use super::jvmti::{JThread, Jvmti, JvmtiError, JvmtiEvent, ThreadListener};
 use super::lifecycle::Agent;
 use super::sampling;
 use super::session::Session;
-use crate::base::{Tid, Warnings};
+use crate::base::{Address, Tid, Warnings};
 use crate::control::options::Options;
 use crate::formats::meta::ThreadName;
 use crate::sys::current_tid;
@@ -21,7 +26,53 @@ use crate::sys::current_tid;
 const MAIN_THREAD_AFTERWARDS: &str = "DestroyJavaVM";
 
 /// A name is cut to this many characters.
-const LONGEST_NAME: usize = 1024;
+pub const LONGEST_NAME: usize = 1024;
+
+/// This lock is held for a moment, with no other taken inside.
+static JAVA_THREADS: Mutex<JavaThreadList> = Mutex::new(JavaThreadList {
+    addresses: FxHashMap::with_hasher(FxBuildHasher),
+    version: 0,
+});
+
+/// The address of each thread's `JavaThread`.
+#[derive(Clone, Default)]
+pub struct JavaThreadList {
+    addresses: FxHashMap<Tid, Address>,
+    /// This grows with every change.
+    version: u64,
+}
+
+impl JavaThreadList {
+    fn set(&mut self, tid: Tid, java_thread: Option<Address>) {
+        self.version += 1;
+        match java_thread {
+            Some(address) => self.addresses.insert(tid, address),
+            None => self.addresses.remove(&tid),
+        };
+    }
+
+    /// Brings a copy of the list up to date, and returns what has changed.
+    pub fn catch_up(&mut self) -> Vec<(Tid, Option<Address>)> {
+        let current = JAVA_THREADS.lock();
+        if current.version == self.version {
+            return Vec::new();
+        }
+        let earlier = std::mem::replace(self, current.clone()).addresses;
+        drop(current);
+
+        let ended = earlier
+            .keys()
+            .filter(|tid| !self.addresses.contains_key(tid));
+        let started = self
+            .addresses
+            .iter()
+            .filter(|&(tid, address)| earlier.get(tid) != Some(address));
+        ended
+            .map(|&tid| (tid, None))
+            .chain(started.map(|(&tid, &address)| (tid, Some(address))))
+            .collect()
+    }
+}
 
 pub struct ThreadsFeature;
 
@@ -55,16 +106,33 @@ impl Feature for ThreadsFeature {
     fn events(&self) -> &'static [JvmtiEvent] {
         &[JvmtiEvent::ThreadStart, JvmtiEvent::ThreadEnd]
     }
+
+    fn clean_up(&self, _jvm: Jvmti) {
+        let mut list = JAVA_THREADS.lock();
+        list.addresses = FxHashMap::default();
+        list.version += 1;
+    }
 }
 
 impl ThreadListener for Agent {
     fn on_thread_start(&self, thread: JThread) {
+        // JDK 19 and 20 send these events for virtual threads too.
+        if self.jvm.is_virtual(thread) {
+            return;
+        }
         sampling::add_this_thread();
+        let java_thread = self.jvm.java_thread_of(thread);
+        JAVA_THREADS.lock().set(current_tid(), java_thread);
         self.record_own_name(thread, Moment::Running);
     }
 
     fn on_thread_end(&self, thread: JThread) {
+        if self.jvm.is_virtual(thread) {
+            return;
+        }
         self.record_own_name(thread, Moment::Ending);
+        JAVA_THREADS.lock().set(current_tid(), None);
+        sampling::remove_this_thread();
     }
 }
 
@@ -100,14 +168,13 @@ fn record_all_names(agent: &Agent, session: &Session) -> Result<(), JvmtiError> 
     let (Some(layout), Ok(memory)) = (&agent.hotspot.threads, ProcessMemory::open()) else {
         return Ok(());
     };
-    let mut eetop = None;
     jvm.for_each_thread(|thread| {
-        if let Some(field) = *eetop.get_or_insert_with(|| jvm.find_eetop_field(thread))
-            && let Some(java_thread) = jvm.java_thread_of(thread, field)
+        if let Some(java_thread) = jvm.java_thread_of(thread)
             && let Some(tid) = layout.tid_of(&memory, java_thread)
             && let Some(name) = jvm.thread_name(thread)
-            && jvm.java_thread_of(thread, field) == Some(java_thread)
+            && jvm.java_thread_of(thread) == Some(java_thread)
         {
+            JAVA_THREADS.lock().set(tid, Some(java_thread));
             record_name(session, tid, &name, Moment::Running);
         }
     })

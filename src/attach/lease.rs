@@ -62,11 +62,11 @@ impl<'a> Lease<'a> {
         self.lock.is_some()
     }
 
-    /// Has the agent connect to a new socket, for the timer sampler.
-    pub fn connect_timer(&self) -> Result<UnixListener> {
+    /// Has the agent connect to a new socket, over which it takes orders and sends samples.
+    pub fn connect_sampler(&self) -> Result<UnixListener> {
         let workspace = Workspace::create(self.target)?;
         let socket = workspace.listen()?;
-        let option = path_option("timer", &socket.path_inside);
+        let option = path_option("sampler", &socket.path_inside);
         self.target
             .call_agent(&workspace, &option)?
             .check_started()?;

@@ -17,14 +17,14 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::Target;
 use super::load::path_option;
-use crate::control::timer;
+use crate::control::sampling;
 use crate::jitdump::file_name::dump_name;
 use crate::sys::files::Root;
 use crate::sys::procfs;
 
 /// We try these in order, and then the target's working folder.
 const USUAL_PARENTS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
-const SOCKET_NAME: &str = "timer";
+const SOCKET_NAME: &str = "sampler";
 
 const LONGEST_REPLY: u64 = 64 << 10;
 
@@ -111,13 +111,13 @@ impl<'a> Workspace<'a> {
         Ok(placed)
     }
 
-    /// Makes a socket for the timer sampler, which belongs to the target's user.
+    /// Makes a socket for the agent's samples, which belongs to the target's user.
     pub(super) fn listen(&self) -> Result<PlacedSocket<'_>> {
         let path = Root::path_of(&self.folder).join(SOCKET_NAME);
         let path_inside = self.path_inside.join(SOCKET_NAME);
         let listener = self
             .target
-            .as_its_user(|| Ok(timer::listen(&path)?))
+            .as_its_user(|| Ok(sampling::listen(&path)?))
             .with_context(|| {
                 format!(
                     "cannot make the socket {} for JVM {}",

@@ -10,6 +10,7 @@ pub struct Pid(pub u32);
 
 /// A thread id. The first thread of a process has the same number as the process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "_agent-code", derive(serde::Serialize, serde::Deserialize))]
 pub struct Tid(pub u32);
 
 impl fmt::Display for Pid {

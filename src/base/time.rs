@@ -8,6 +8,7 @@ use std::time::Duration;
 ///
 /// Arithmetic saturates, since a time may come from a damaged file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "_agent-code", derive(serde::Serialize, serde::Deserialize))]
 pub struct Time(pub u64);
 
 impl Time {

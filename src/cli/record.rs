@@ -18,7 +18,10 @@ use crate::record::{
     RecordSettings, SamplerName, StackMode, contradiction_in, record_command, record_running,
     refusal_of_perf_argument,
 };
+use crate::sampler::JavaSettings;
 
+const ALL_EVENTS: &str = "cpu,wall,alloc,lock";
+const ACCEPTED_ALLOCATION_INTERVALS: RangeInclusive<u64> = 1..=1 << 30;
 const ACCEPTED_STACK_SIZES: RangeInclusive<u64> = 256..=64 << 10;
 /// The kernel copies a stack in whole words of this many bytes.
 const WORD_SIZE: u32 = 8;
@@ -37,9 +40,31 @@ pub struct RecordArguments {
     /// Samples per second [default: 997, or 199 for perf with --stacks full]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
     frequency: Option<u32>,
-    /// An event, by its name in perf [default: cpu-clock; for perf, cycles if there are any]
+    /// What to measure: cpu, wall, alloc, lock or an event of perf's; may be repeated [default:
+    /// cpu; for perf, cycles if there are any]
     #[arg(short, long)]
     event: Vec<String>,
+    /// Record cpu, wall, alloc and lock
+    #[arg(long)]
+    all: bool,
+
+    /// Record alloc, with a sample for this many bytes on average [default: 512K]
+    #[arg(long, value_name = "SIZE", value_parser = parse_allocation_interval)]
+    alloc_interval: Option<u32>,
+
+    /// Record alloc, and keep only the objects that are still reachable at the end
+    #[arg(long)]
+    live: bool,
+
+    /// Record lock, but only waits that last at least this long, such as 10ms [default: 0]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    lock_threshold: Option<Duration>,
+
+    /// Give CPU and wall samples of virtual threads their whole stacks and their names; this slows
+    /// each switch between them
+    #[arg(long)]
+    virtual_threads: bool,
+
     /// Stop recording after this long, such as 30s or 2m; the program runs on
     #[arg(short, long, value_name = "TIME", value_parser = parse_duration)]
     duration: Option<Duration>,
@@ -119,13 +144,31 @@ fn parse_stack_size(text: &str) -> Result<u32, String> {
     Ok(size - size % WORD_SIZE)
 }
 
+fn parse_allocation_interval(text: &str) -> Result<u32, String> {
+    let size = parse_size(text)?;
+    if !ACCEPTED_ALLOCATION_INTERVALS.contains(&size) {
+        return Err("expected a size from 1 to 1G".to_owned());
+    }
+    Ok(size as u32)
+}
+
 impl RecordArguments {
-    pub fn run(self, agent: &AgentFile) -> Result<ExitCode> {
+    pub fn run(mut self, agent: &AgentFile) -> Result<ExitCode> {
+        if self.all {
+            self.event.push(ALL_EVENTS.to_owned());
+        }
         let settings = RecordSettings {
             sampler: self.sampler.into(),
             data: self.data,
             frequency: self.frequency,
             events: self.event,
+            wants_all: self.all,
+            java: JavaSettings {
+                allocation_interval: self.alloc_interval,
+                is_live: self.live,
+                lock_threshold: self.lock_threshold,
+                virtual_threads: self.virtual_threads,
+            },
             delay: self.delay.unwrap_or_default(),
             duration: self.duration,
             stacks: self.stacks.map(StackMode::from),

@@ -28,6 +28,12 @@ pub enum Place {
     Unmapped,
 }
 
+impl Place {
+    pub fn is_in(self, code: CodeId) -> bool {
+        matches!(self, Self::Code { id, .. } if id == code)
+    }
+}
+
 /// Why generated code has no name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Gap {

@@ -28,6 +28,8 @@ pub struct Reply {
     pub frame_pointers: bool,
     /// Whether the table that names interpreted frames is recorded.
     pub interpreted: bool,
+    /// The JDK's feature release, such as 21. An earlier agent does not tell.
+    pub release: Option<u32>,
     pub warnings: Vec<String>,
     pub error: Option<String>,
 }
@@ -43,6 +45,7 @@ impl Reply {
                 "temporary" => reply.temporary = text == "true",
                 "framepointers" => reply.frame_pointers = text == "true",
                 "interpreted" => reply.interpreted = text == "true",
+                "release" => reply.release = text.parse().ok(),
                 "warning" => reply.warnings.push(single_line(text).into_owned()),
                 "error" => reply.error = Some(single_line(text).into_owned()),
                 _ => {}
@@ -64,6 +67,9 @@ impl fmt::Display for Reply {
         writeln!(f, "interpreted {}", self.interpreted)?;
         if let Some(path) = &self.dump {
             writeln!(f, "dump {}", path.display())?;
+        }
+        if let Some(release) = self.release {
+            writeln!(f, "release {release}")?;
         }
         for warning in &self.warnings {
             writeln!(f, "warning {}", single_line(warning))?;

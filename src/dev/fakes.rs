@@ -8,8 +8,7 @@ use crate::codemap::{DumpBytes, LoneDump};
 use crate::image::{Image, ImageFunction};
 use crate::jitdump::{Encoder, Function};
 use crate::source::{
-    Chain, Change, Clock, Facts, FileIdentity, MappedFile, Metric, MetricId, Processor, Sample,
-    StackCopy, Task, Unit,
+    Change, Clock, Facts, FileIdentity, MappedFile, Metric, MetricId, Processor, Sample, Task, Unit,
 };
 
 pub const TASK: Task = Task {
@@ -21,6 +20,7 @@ pub const REGION_SIZE: u64 = 0x10_0000;
 pub fn metric(name: &str, unit: Unit) -> Metric {
     Metric {
         name: name.to_owned(),
+        java: None,
         unit,
         interval: None,
         stack_copy_size: None,
@@ -49,18 +49,7 @@ pub fn facts() -> Facts {
 
 /// It has neither a call chain nor a copy of the stack.
 pub fn sample_at(time: Time) -> Sample<'static> {
-    Sample {
-        metric: MetricId::from(0),
-        task: TASK,
-        time,
-        weight: 1,
-        user_ip: None,
-        kernel_ip: None,
-        kernel_chain: Chain::default(),
-        is_unwound: false,
-        user_chain: Chain::default(),
-        copy: StackCopy::default(),
-    }
+    Sample::bare(MetricId::from(0), TASK, time, 1)
 }
 
 /// Maps a file from its start, or else anonymous memory.

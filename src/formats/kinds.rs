@@ -24,10 +24,14 @@ pub enum FrameKind {
     Kernel,
     /// No code at all, such as a thread's name or a stand-in for missing frames.
     Other,
+    /// A Java method, of which the JVM has not told how it ran.
+    Java,
+    /// What a sample is about: a class, or a thread's state. It ends a stack.
+    Label,
 }
 
 /// A kind's position here is the number that images store for it, so the order never changes.
-const STORED: [FrameKind; 8] = [
+const STORED: [FrameKind; 9] = [
     FrameKind::Compiled,
     FrameKind::C1,
     FrameKind::C2,
@@ -36,11 +40,12 @@ const STORED: [FrameKind; 8] = [
     FrameKind::Native,
     FrameKind::Jvm,
     FrameKind::Other,
+    FrameKind::Java,
 ];
 
 impl FrameKind {
     /// In the order in which they are declared.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::C2,
         Self::C1,
         Self::Compiled,
@@ -50,6 +55,8 @@ impl FrameKind {
         Self::Jvm,
         Self::Kernel,
         Self::Other,
+        Self::Java,
+        Self::Label,
     ];
 
     /// For generated code of which only the name is known.
@@ -65,20 +72,25 @@ impl FrameKind {
 
     pub fn is_java(self) -> bool {
         match self {
-            Self::C2 | Self::C1 | Self::Compiled | Self::Inlined | Self::Interpreted => true,
-            Self::Native | Self::Jvm | Self::Kernel | Self::Other => false,
+            Self::C2
+            | Self::C1
+            | Self::Compiled
+            | Self::Inlined
+            | Self::Interpreted
+            | Self::Java => true,
+            Self::Native | Self::Jvm | Self::Kernel | Self::Other | Self::Label => false,
         }
     }
 
     /// The ending by which flame graph tools know the kind.
     pub fn suffix(self) -> &'static str {
         match self {
-            Self::C2 | Self::Compiled => "_[j]",
+            Self::C2 | Self::Compiled | Self::Java => "_[j]",
             Self::C1 => "_[1]",
             Self::Inlined => "_[i]",
             Self::Interpreted => "_[0]",
             Self::Kernel => "_[k]",
-            Self::Native | Self::Jvm | Self::Other => "",
+            Self::Native | Self::Jvm | Self::Other | Self::Label => "",
         }
     }
 

@@ -64,7 +64,7 @@ impl<'a> InjectJob<'a> {
     pub fn owner_of(&self, site: Site, process: ProcessId) -> Option<ProcessId> {
         match site {
             Site::At(Place::Code { id, .. }) => Some(self.map.owner_of(self.map.code(id).dump)),
-            Site::Interpreted(at) => Some(self.map.owner_of(at.dump)),
+            Site::Interpreted(at) | Site::Java(at) => Some(self.map.owner_of(at.dump)),
             Site::Cut(_) => Some(process),
             Site::At(_) => None,
         }
@@ -88,7 +88,7 @@ impl<'a> InjectJob<'a> {
     /// Whether any call chain may come to hold stand-ins.
     pub fn uses_stand_ins(&self) -> bool {
         let mut events = self.recording.events.all().iter();
-        let was_unwound = events.any(|event| event.unwound_copy_size().is_some());
+        let was_unwound = events.any(|event| event.has_unwound_chains());
         was_unwound || self.unwinds || self.settings.inlines
     }
 }

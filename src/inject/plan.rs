@@ -86,6 +86,7 @@ impl<'a> ImagePlan<'a> {
         let start = self.stand_ins.len();
         match site {
             Site::Interpreted(at) => self.add_method(job.map, at, FrameKind::Interpreted),
+            Site::Java(at) => self.add_method(job.map, at, FrameKind::Java),
             Site::Cut(cut) => {
                 let make = || ImageFunction::without_code(cut.name().into(), FrameKind::Other);
                 let function = self.add_function(Subject::Cut(cut), make);

@@ -14,10 +14,11 @@ use crate::base::{Address, Pid, Time, Warnings};
 use crate::codemap::ProcessId;
 use crate::formats::perfdata::{
     DEFAULT_MAX_STACK, EventAttrs, Features, FileId, MmapRecord, PerfRecord, PerfWriter, Sideband,
+    set_own_address,
 };
 use crate::source::{Sample, announced_dump, sample_of};
 use crate::sys::files::{self, Output};
-use crate::unwind::{Step, Unwinder};
+use crate::unwind::{Step, Unwinder, is_code};
 
 const CANNOT_WRITE: &str = "cannot write the output";
 
@@ -220,6 +221,13 @@ impl Rewriter<'_> {
             .max(self.chain.len() + sample.kernel_chain.len());
         let was_unwound = self.job.event_of(&sample).stack_copy_size().is_some();
         stored.rewrite(&self.chain, !was_unwound, &mut self.out.made);
+        // A sample that the JVM has told of has no address, and perf lists it by that.
+        if sample.is_unwound
+            && is_code(stored.ip)
+            && let Some(&leaf) = self.chain.first()
+        {
+            set_own_address(&mut self.out.made, leaf);
+        }
         self.out.write_made()
     }
 

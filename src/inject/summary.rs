@@ -22,6 +22,11 @@ impl Summary {
         }
     }
 
+    /// The JVM has told of its stack, so it is in a Java method.
+    pub fn count_java_sample(&mut self) {
+        self.named += 1;
+    }
+
     pub fn count_kernel_sample(&mut self) {
         self.elsewhere += 1;
     }

@@ -13,7 +13,7 @@ use crate::base::{Address, Time};
 use crate::codemap::{CodeId, Place, ProcessId};
 use crate::source::{Sample, sample_of};
 use crate::sys::parallel::join;
-use crate::unwind::{Site, Step, Unwinder};
+use crate::unwind::{Site, Step, Unwinder, is_code};
 
 /// How many samples in a row go to one thread. Neighbouring samples share most of their frames.
 const TURN: u64 = 512;
@@ -162,6 +162,9 @@ impl<'a> Half<'a> {
         let Some(ip) = sample.user_ip else {
             return self.findings.summary.count_kernel_sample();
         };
+        if sample.is_unwound && is_code(ip) {
+            return self.findings.summary.count_java_sample();
+        }
         let place = match steps.first() {
             Some(&Step {
                 address,

@@ -29,6 +29,11 @@ pub fn parameters(descriptor: &str) -> Option<Vec<Parameter<'_>>> {
     Some(parameters)
 }
 
+/// The type that a signature such as `[B` stands for, or `None` if it is malformed.
+pub fn single_type(mut signature: &str) -> Option<Parameter<'_>> {
+    take_parameter(&mut signature)
+}
+
 /// Takes one parameter from the front of `rest`.
 fn take_parameter<'a>(rest: &mut &'a str) -> Option<Parameter<'a>> {
     let element_type = rest.trim_start_matches('[');

@@ -1,6 +1,9 @@
 //! Java's names, descriptors and known bugs, for the agent and the offline tools alike.
 
+pub mod allocation;
 pub mod descriptor;
 pub mod known_bugs;
+#[cfg(feature = "cli")]
+pub mod metric;
 pub mod names;
 pub mod stub_kind;

@@ -85,6 +85,16 @@ fn push_parameter_list(name: &mut String, descriptor: &str) {
     name.push(')');
 }
 
+/// Spells the class that has this JVMTI signature as Java does, such as `java.lang.String[]`.
+pub fn type_name(signature: &str) -> String {
+    let Some(parsed) = descriptor::single_type(signature) else {
+        return signature.to_owned();
+    };
+    let mut name = String::new();
+    push_dotted(&mut name, &stable_class_name(parsed.element));
+    name + &"[]".repeat(parsed.dimensions)
+}
+
 /// Adds a class name, with dots in place of its slashes.
 fn push_dotted(name: &mut String, class: &str) {
     let slash_to_dot = |character| if character == '/' { '.' } else { character };
@@ -230,6 +240,16 @@ fn is_reflection_accessor(package: &str, simple_name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_class_is_spelled_as_in_java() {
+        assert_eq!(type_name("[B"), "byte[]");
+        assert_eq!(type_name("[[Ljava/lang/String;"), "java.lang.String[][]");
+        assert_eq!(
+            type_name("La/B$$Lambda$14.0x0000000800c01000;"),
+            "a.B$$Lambda"
+        );
+    }
 
     #[test]
     fn styles() {

@@ -142,6 +142,7 @@ impl Pipeline {
         let amount = Amount {
             samples: 1,
             weight: sample.weight,
+            thousandths: sample.detail.thousandths,
         };
         let observation = Observation {
             metric: sample.metric,

@@ -95,7 +95,7 @@ impl Activity {
             FrameKind::Interpreted => Self::Interpreted,
             FrameKind::Native => Self::Native,
             FrameKind::Jvm => Self::JvmRuntime,
-            FrameKind::Other => Self::Other,
+            FrameKind::Other | FrameKind::Java | FrameKind::Label => Self::Other,
         };
         background.unwrap_or(of_leaf)
     }

@@ -232,6 +232,7 @@ impl ProfileBuilder {
         let sum = &mut bins[position as usize].amount;
         sum.samples += samples;
         sum.weight += weight;
+        sum.thousandths = sum.thousandths.saturating_add(amount.thousandths);
     }
 
     pub fn finish(self) -> Profile {

@@ -59,6 +59,7 @@ pub fn read_collapsed(bytes: &[u8], filter: Filter) -> Result<Profile> {
             let amount = Amount {
                 samples: count,
                 weight: count,
+                thousandths: 0,
             };
             let metric = MetricId::from(0);
             builder.add(

@@ -65,6 +65,15 @@ pub struct Amount {
     pub samples: u64,
     /// In the metric's unit.
     pub weight: u64,
+    /// How many objects or waits the samples stand for, in thousandths.
+    pub thousandths: u64,
+}
+
+impl Amount {
+    /// The objects or waits, rounded.
+    pub fn count(self) -> u64 {
+        self.thousandths.saturating_add(500) / 1000
+    }
 }
 
 impl Profile {

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::ThreadNumber;
 use crate::base::Warnings;
 use crate::codemap::Gap;
+use crate::control::sampling::DEEPEST_JAVA_STACK;
 use crate::formats::perfdata::LARGEST_STACK_COPY;
 use crate::source::Metric;
 use crate::symbols::{FrameTable, NamedStack};
@@ -19,6 +20,7 @@ struct FlawCounts {
     unreadable: u64,
     broken: u64,
     inner_gaps: u64,
+    frozen: u64,
     unnamed: BTreeMap<Gap, u64>,
 }
 
@@ -59,11 +61,12 @@ impl Tally {
         }
         counts.samples += 1;
         counts.inner_gaps += u64::from(stack.has_inner_gap);
+        counts.frozen += u64::from(stack.has_frozen_frames);
         match stack.cut {
             Some(Cut::TooDeep) => counts.too_deep += 1,
             Some(Cut::Unreadable) => counts.unreadable += 1,
-            Some(Cut::Broken) => counts.broken += 1,
-            None => {}
+            Some(Cut::Broken | Cut::Frozen) => counts.broken += 1,
+            Some(Cut::Unsampled) | None => {}
         }
         if let Some(gap) = stack.unnamed {
             *counts.unnamed.entry(gap).or_default() += 1;
@@ -102,6 +105,7 @@ impl FlawCounts {
         self.unreadable += other.unreadable;
         self.broken += other.broken;
         self.inner_gaps += other.inner_gaps;
+        self.frozen += other.frozen;
         for (&gap, count) in &other.unnamed {
             *self.unnamed.entry(gap).or_default() += count;
         }
@@ -122,6 +126,7 @@ impl FlawCounts {
         add_if_notable(self.unreadable, UNREADABLE_TEXT.to_owned());
         add_if_notable(self.broken, broken_text(metric));
         add_if_notable(self.inner_gaps, INNER_GAP_TEXT.to_owned());
+        add_if_notable(self.frozen, FROZEN_TEXT.to_owned());
         for (&gap, &count) in &self.unnamed {
             add_if_notable(count, unnamed_text(gap));
         }
@@ -131,8 +136,11 @@ impl FlawCounts {
 
 const UNREADABLE_TEXT: &str = "are cut short at a page that the kernel could not copy, because it \
                                was untouched or swapped out. --stacks fp gets past such pages";
-const INNER_GAP_TEXT: &str = "have a gap, marked [unknown caller], such as a resumed virtual \
-                              thread or code without unwind tables leaves";
+const INNER_GAP_TEXT: &str =
+    "have a gap, marked [unknown caller], such as code without unwind tables leaves";
+const FROZEN_TEXT: &str = "have a gap, marked [unknown caller], where a resumed virtual thread has \
+                           frames on the heap. jitprof record --virtual-threads fills it in, \
+                           except in the middle of a switch";
 
 fn too_deep_text(metric: &Metric) -> String {
     match metric.stack_copy_size {
@@ -146,6 +154,7 @@ fn too_deep_text(metric: &Metric) -> String {
         Some(size) => {
             format!("are cut short: they are larger than the {size} bytes that were copied")
         }
+        None if metric.java.is_some() => format!("are cut short at {DEEPEST_JAVA_STACK} frames"),
         None => "are cut short: they are deeper than the kernel records. Use --stacks full, or \
                  raise the sysctl kernel.perf_event_max_stack"
             .to_owned(),
@@ -154,7 +163,7 @@ fn too_deep_text(metric: &Metric) -> String {
 
 fn broken_text(metric: &Metric) -> String {
     let mut text = "are cut short at a frame whose caller is unknown".to_owned();
-    if metric.stack_copy_size.is_none() {
+    if metric.stack_copy_size.is_none() && metric.java.is_none() {
         text += ". Without frame pointers in the JVM, use --stacks full";
     }
     text

@@ -1,15 +1,17 @@
 //! Choosing a sampler.
 
 use std::env;
+use std::os::unix::net::UnixListener;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::{RecordSettings, SamplerName, Say, StackMode, warn};
 use crate::base::{Pid, Warnings};
-use crate::control::timer::LARGEST_TIMER_COPY;
+use crate::control::sampling::LARGEST_TIMER_COPY;
 use crate::formats::perfdata::LARGEST_STACK_COPY;
-use crate::sampler::{DirectSampler, Refusal, SamplingPlan, StackCapture, UnknownEvent};
+use crate::sampler::{DirectSampler, Refusal, Samplers, SamplingPlan, StackCapture, UnknownEvent};
+use crate::sys::kernel::KernelVersion;
 
 /// This is prime, so that sampling does not lock on to periodic work.
 pub const USUAL_FREQUENCY: u32 = 997;
@@ -17,14 +19,56 @@ pub const USUAL_FREQUENCY: u32 = 997;
 pub const AGENT_TOO_OLD: &str =
     "the agent is of an earlier release, which works only with --sampler perf";
 
+/// Before this, a stream of signals can keep a thread from ever finishing a fork.
+const FIRST_KERNEL_FOR_TIMER: KernelVersion = KernelVersion {
+    major: 4,
+    minor: 19,
+};
+
+/// From this on, a timer on CPU time sends its signal only as the thread leaves the kernel.
+const FIRST_KERNEL_WITH_SAFE_TIMER: KernelVersion = KernelVersion {
+    major: 5,
+    minor: if cfg!(target_arch = "aarch64") {
+        16
+    } else {
+        10
+    },
+};
+
 pub enum ChosenSampler {
     Perf,
-    Direct(Box<DirectSampler>),
-    Timer(SamplingPlan),
+    Own(OwnSampler),
+}
+
+pub struct OwnSampler {
+    pub plan: SamplingPlan,
+    /// Without it, the timer takes the plan's sampled events.
+    direct: Option<Box<DirectSampler>>,
+}
+
+impl OwnSampler {
+    pub fn stack_mode(&self) -> StackMode {
+        match self.plan.stacks {
+            StackCapture::Chains => StackMode::FramePointers,
+            StackCapture::Copies(_) => StackMode::Full,
+        }
+    }
+
+    /// `listen` makes the socket that agents connect to. It is called only if they need to.
+    pub fn into_samplers(self, listen: impl FnOnce() -> Result<UnixListener>) -> Result<Samplers> {
+        let needs_listener = self.plan.needs_agent() || self.direct.is_none();
+        let listener = needs_listener.then(listen).transpose()?;
+        Ok(Samplers::new(self.plan, self.direct, listener))
+    }
 }
 
 /// Why these settings cannot go together, if so.
 pub fn contradiction_in(settings: &RecordSettings) -> Option<String> {
+    if settings.has_java_events()
+        && let Some(contradiction) = obstacle_to_java_events(settings)
+    {
+        return Some(contradiction);
+    }
     if matches!(settings.sampler, SamplerName::Auto | SamplerName::Perf) {
         return None;
     }
@@ -36,10 +80,31 @@ pub fn contradiction_in(settings: &RecordSettings) -> Option<String> {
             "only perf may know the event '{name}'. Check its name, or drop --sampler"
         )),
         Ok(plan) if settings.sampler == SamplerName::Timer && !suits_timer(&plan) => {
-            Some("--sampler timer has only the event cpu-clock. Drop -e, or --sampler".to_owned())
+            Some("--sampler timer has only the event cpu-clock, beside wall, alloc and lock. Drop -e, or --sampler".to_owned())
         }
         Ok(_) => None,
     }
+}
+
+fn obstacle_to_java_events(settings: &RecordSettings) -> Option<String> {
+    const SUBJECT: &str = "wall, alloc, lock and --virtual-threads";
+    if settings.sampler == SamplerName::Perf || !settings.perf_arguments.is_empty() {
+        return Some(format!(
+            "{SUBJECT} need a sampler of ours. Drop --sampler perf and --perf-arg"
+        ));
+    }
+    if let Err(UnknownEvent(name)) = plan_for(settings) {
+        return Some(format!(
+            "only perf may know the event '{name}', and it cannot record {SUBJECT}. Check its name, or record it apart"
+        ));
+    }
+    if !settings.has_dump() {
+        return Some(format!("{SUBJECT} need the agent's dump. Drop jitdump=off"));
+    }
+    if settings.java.virtual_threads && settings.stacks == Some(StackMode::FramePointers) {
+        return Some("--virtual-threads needs copies of the stack. Drop --stacks fp".to_owned());
+    }
+    None
 }
 
 /// `running` is the process to be sampled, if it exists already.
@@ -54,7 +119,10 @@ pub fn choose_sampler(
     match settings.sampler {
         SamplerName::Perf => return Ok(ChosenSampler::Perf),
         SamplerName::Auto if calls_for_perf(settings, &plan) => return Ok(ChosenSampler::Perf),
-        SamplerName::Timer => return Ok(timer_for(settings, plan)),
+        _ if plan.events.is_empty() => {
+            return Ok(ChosenSampler::Own(OwnSampler { plan, direct: None }));
+        }
+        SamplerName::Timer => return timer_for(settings, plan, say),
         SamplerName::Auto | SamplerName::Direct => {}
     }
 
@@ -64,7 +132,10 @@ pub fn choose_sampler(
             for warning in warnings.iter() {
                 warn(say, warning);
             }
-            Ok(ChosenSampler::Direct(Box::new(sampler)))
+            Ok(ChosenSampler::Own(OwnSampler {
+                plan: sampler.plan().clone(),
+                direct: Some(Box::new(sampler)),
+            }))
         }
         Err(refusal) => fall_back(settings, plan, &refusal, say),
     }
@@ -87,10 +158,13 @@ fn fall_back(
         "{refusal}, so using --sampler timer: it has no kernel frames, sees only JVMs, and samples \
          no faster than the kernel's tick. {remedy}"
     ));
-    Ok(timer_for(settings, plan))
+    timer_for(settings, plan, say)
 }
 
 fn calls_for_perf(settings: &RecordSettings, plan: &SamplingPlan) -> bool {
+    if plan.needs_agent() {
+        return false;
+    }
     // A processor with two kinds of core needs an event for each, which perf knows how to make.
     let is_hybrid = Path::new("/sys/bus/event_source/devices/cpu_atom").exists();
     let uses_hardware = plan.events.iter().any(|event| !event.counter.is_software());
@@ -109,17 +183,35 @@ fn plan_for(settings: &RecordSettings) -> Result<SamplingPlan, UnknownEvent> {
     };
     SamplingPlan::new(
         &settings.events,
+        settings.java,
         settings.frequency.unwrap_or(USUAL_FREQUENCY),
         stacks,
     )
 }
 
 fn suits_timer(plan: &SamplingPlan) -> bool {
-    matches!(&plan.events[..], [only] if only.is_cpu_time())
+    plan.events.len() <= 1 && plan.events.iter().all(|event| event.is_cpu_time())
 }
 
 /// No kernel follows frame pointers for the timer, so it always copies the stack.
-fn timer_for(settings: &RecordSettings, plan: SamplingPlan) -> ChosenSampler {
+fn timer_for(settings: &RecordSettings, plan: SamplingPlan, say: Say) -> Result<ChosenSampler> {
+    if let Some(kernel) = KernelVersion::running() {
+        ensure!(
+            kernel >= FIRST_KERNEL_FOR_TIMER,
+            "before Linux {FIRST_KERNEL_FOR_TIMER}, the timer sampler could hang a JVM that starts a \
+             process. Use --sampler direct, as root if need be"
+        );
+        if kernel < FIRST_KERNEL_WITH_SAFE_TIMER {
+            let warning = format!(
+                "before Linux {FIRST_KERNEL_WITH_SAFE_TIMER}, the timer sampler can make a call of \
+                 native code fail with EINTR. --sampler direct cannot"
+            );
+            warn(say, &warning);
+        }
+    }
     let stacks = StackCapture::Copies(settings.stack_size.unwrap_or(LARGEST_TIMER_COPY));
-    ChosenSampler::Timer(SamplingPlan { stacks, ..plan })
+    Ok(ChosenSampler::Own(OwnSampler {
+        plan: SamplingPlan { stacks, ..plan },
+        direct: None,
+    }))
 }

@@ -5,12 +5,14 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::Child;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use nix::sys::signal::Signal;
 
+use super::allocations::{fit_to_release, release_of_launcher};
 use super::choice::{AGENT_TOO_OLD, ChosenSampler, choose_sampler};
 use super::data_file::DataFile;
 use super::gate::{Gate, check_program};
@@ -20,11 +22,11 @@ use super::live::{LiveRecorder, LiveTask};
 use super::perf::{Perf, PerfTask};
 use super::progress::RecordingProgress;
 use super::tool_options::{self, with_agent};
-use super::{RecordSettings, Recorder, SamplerName, Say, StackMode, boxed, perf_version, warn};
+use super::{RecordSettings, Recorder, Say, StackMode, boxed, perf_version, warn};
 use crate::attach::AgentFile;
 use crate::base::{Pid, Time};
 use crate::control::options::RECORDER_VARIABLE;
-use crate::sampler::{Sampler, Subject, TimerSampler};
+use crate::sampler::{Samplers, Subject, listen_for_command};
 use crate::sys::process::{is_running, send_signal};
 
 /// How long a command gets to shut down after an interrupt. We go on recording meanwhile.
@@ -43,10 +45,10 @@ pub fn record_command(
     check_program(command[0].as_ref())?;
     let mut data = DataFile::new(&settings.data)?;
     let Preparation {
-        sampler,
+        samplers,
         stacks,
         hidden_options,
-    } = prepare(settings, agent, say)?;
+    } = prepare(command[0].as_ref(), settings, agent, say)?;
     let agent_options = settings.agent_options_for(stacks);
     let jvm_flags = with_agent(&agent.path_for_any_user()?, &agent_options)?;
 
@@ -59,9 +61,9 @@ pub fn record_command(
     let mut launched = LaunchedCommand::new(child)?;
     let pid = launched.pid();
     let starts_paused = !settings.delay.is_zero();
-    let started = match sampler {
-        Some(sampler) => LiveRecorder::start(LiveTask {
-            sampler,
+    let started = match samplers {
+        Some(samplers) => LiveRecorder::start(LiveTask {
+            samplers,
             subject: if starts_paused {
                 Subject::Family(pid)
             } else {
@@ -97,16 +99,21 @@ pub fn record_command(
 /// What must be settled before the command starts.
 struct Preparation {
     /// `None` stands for perf.
-    sampler: Option<Box<dyn Sampler>>,
+    samplers: Option<Samplers>,
     stacks: StackMode,
     /// For the agent.
     hidden_options: String,
 }
 
-fn prepare(settings: &RecordSettings, agent: &AgentFile, say: Say) -> Result<Preparation> {
+fn prepare(
+    program: &Path,
+    settings: &RecordSettings,
+    agent: &AgentFile,
+    say: Say,
+) -> Result<Preparation> {
     let chosen = if agent.can_be_followed()? {
         choose_sampler(settings, None, say)?
-    } else if matches!(settings.sampler, SamplerName::Auto | SamplerName::Perf) {
+    } else if settings.can_use_perf() {
         ChosenSampler::Perf
     } else {
         bail!("{AGENT_TOO_OLD}. Unset JITPROF_AGENT, or remove the libjitprof.so beside jitprof");
@@ -115,22 +122,24 @@ fn prepare(settings: &RecordSettings, agent: &AgentFile, say: Say) -> Result<Pre
         ChosenSampler::Perf => {
             perf_version()?;
             Preparation {
-                sampler: None,
+                samplers: None,
                 stacks: settings.stacks.unwrap_or(StackMode::FramePointers),
                 hidden_options: String::new(),
             }
         }
-        ChosenSampler::Direct(sampler) => Preparation {
-            sampler: Some(sampler),
-            stacks: settings.stacks_for_own_sampler(),
-            hidden_options: "followed".to_owned(),
-        },
-        ChosenSampler::Timer(plan) => {
-            let (sampler, socket) = TimerSampler::for_command(plan)?;
+        ChosenSampler::Own(mut own) => {
+            fit_to_release(&mut own.plan, release_of_launcher(program), settings, say)?;
+            let stacks = own.stack_mode();
+            let mut hidden_options = "followed".to_owned();
+            let samplers = own.into_samplers(|| {
+                let (listener, options) = listen_for_command()?;
+                hidden_options += &format!(",{options}");
+                Ok(listener)
+            })?;
             Preparation {
-                sampler: Some(Box::new(sampler)),
-                stacks: StackMode::Full,
-                hidden_options: format!("followed,timer={}", socket.display()),
+                samplers: Some(samplers),
+                stacks,
+                hidden_options,
             }
         }
     })
@@ -180,12 +189,12 @@ impl LaunchedCommand {
             self.wait_until(settings.duration, || {
                 progress.update();
                 keeper.now_and_then(|keeper| keeper.hold_libraries_below(pid));
-                !recorder.work()
+                !recorder.work(say)
             });
         }
         if self.interrupted_by.is_some() {
             self.wait_until(Some(GRACE), || {
-                recorder.work();
+                recorder.work(say);
                 false
             });
         }

@@ -68,18 +68,25 @@ pub fn check_program(program: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Without `PATH`, the C library has a list of folders of its own.
+fn may_exist(program: &Path) -> bool {
+    find_program(program).is_some() || (!is_path(program) && env::var_os("PATH").is_none())
+}
+
 /// Looks for a program as `execvp` does. A program that only other users may run counts as found,
 /// so that the exec can give the true reason.
-fn may_exist(program: &Path) -> bool {
-    let is_path = program.as_os_str().as_encoded_bytes().contains(&b'/');
-    if is_path {
-        return is_executable(program);
+pub fn find_program(program: &Path) -> Option<PathBuf> {
+    if is_path(program) {
+        return is_executable(program).then(|| program.to_owned());
     }
-    // Without the variable, the C library has a list of folders of its own.
-    let Some(folders) = env::var_os("PATH") else {
-        return true;
-    };
-    env::split_paths(&folders).any(|folder| is_executable(&folder.join(program)))
+    let folders = env::var_os("PATH")?;
+    env::split_paths(&folders)
+        .map(|folder| folder.join(program))
+        .find(|path| is_executable(path))
+}
+
+fn is_path(program: &Path) -> bool {
+    program.as_os_str().as_encoded_bytes().contains(&b'/')
 }
 
 fn is_executable(path: &Path) -> bool {

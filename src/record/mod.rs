@@ -4,6 +4,7 @@
 //! drive a recorder: `live` for our own samplers, or `perf` for the perf binary. `keep` holds on to
 //! files that may be gone later, and `data_file` puts the result in place.
 
+mod allocations;
 mod choice;
 mod command;
 mod data_file;
@@ -32,6 +33,7 @@ pub use probe::{check_permission, perf_version};
 pub use running::record_running;
 
 use crate::control::options::Options;
+use crate::sampler::JavaSettings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SamplerName {
@@ -57,8 +59,11 @@ pub struct RecordSettings {
     pub data: PathBuf,
     /// Samples per second. `None` picks a rate that suits the stack mode.
     pub frequency: Option<u32>,
-    /// The events under perf's names. If there are none, we pick one.
+    /// The events under our names or perf's. If there are none, we pick one.
     pub events: Vec<String>,
+    /// The user has asked for all events, and so for those that the JVM has.
+    pub wants_all: bool,
+    pub java: JavaSettings,
     pub delay: Duration,
     /// `None` records until the program ends or the user interrupts.
     pub duration: Option<Duration>,
@@ -73,11 +78,23 @@ pub struct RecordSettings {
 }
 
 impl RecordSettings {
+    fn has_dump(&self) -> bool {
+        let mut options = Options::default();
+        options.apply(&self.agent_options).is_ok() && options.jitdump
+    }
+
+    /// Whether anything is wanted that perf cannot record.
+    fn has_java_events(&self) -> bool {
+        self.java.needs_agent(&self.events)
+    }
+
+    fn can_use_perf(&self) -> bool {
+        matches!(self.sampler, SamplerName::Auto | SamplerName::Perf) && !self.has_java_events()
+    }
+
     /// Copies of the stack cannot be unwound without a dump.
     fn stacks_for_own_sampler(&self) -> StackMode {
-        let mut options = Options::default();
-        let has_dump = options.apply(&self.agent_options).is_ok() && options.jitdump;
-        let usual = if has_dump {
+        let usual = if self.has_dump() {
             StackMode::Full
         } else {
             StackMode::FramePointers
@@ -88,6 +105,7 @@ impl RecordSettings {
     /// All the options for the agent. The user's own come last, and so win.
     fn agent_options_for(&self, stacks: StackMode) -> String {
         let ours = match stacks {
+            StackMode::FramePointers if self.has_java_events() => "log=quiet,interpreted",
             StackMode::FramePointers => "log=quiet",
             StackMode::Full => "log=quiet,interpreted,framepointers=off",
         };
@@ -102,7 +120,7 @@ trait Recorder {
     fn resume(&mut self) -> Result<()>;
 
     /// Does what is due, and says whether it is still recording. It is called again and again.
-    fn work(&mut self) -> bool;
+    fn work(&mut self, say: Say) -> bool;
 
     /// Takes no more samples.
     fn stop(&mut self, say: Say);

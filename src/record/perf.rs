@@ -152,7 +152,7 @@ impl Recorder for Perf {
         self.tell(ENABLE)
     }
 
-    fn work(&mut self) -> bool {
+    fn work(&mut self, _say: Say) -> bool {
         !self.has_ended()
     }
 

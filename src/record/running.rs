@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
+use super::allocations::fit_to_release;
 use super::choice::{AGENT_TOO_OLD, ChosenSampler, choose_sampler};
 use super::data_file::DataFile;
 use super::interrupts::{Interrupts, WaitEnd};
@@ -10,12 +11,11 @@ use super::live::{LiveRecorder, LiveTask, RunningDump};
 use super::perf::{Perf, PerfTask};
 use super::progress::RecordingProgress;
 use super::{
-    RecordSettings, Recorder, SamplerName, Say, StackMode, boxed, check_permission, perf_version,
-    warn,
+    RecordSettings, Recorder, Say, StackMode, boxed, check_permission, perf_version, warn,
 };
 use crate::attach::{AgentFile, LATE_ATTACH_NOTICE, Lease, Target};
 use crate::base::Time;
-use crate::sampler::{Sampler, Subject, TimerSampler};
+use crate::sampler::Subject;
 use crate::sys::clock;
 use crate::sys::files::shown;
 
@@ -38,12 +38,10 @@ pub fn record_running(
     if interrupts.wait(Some(settings.delay), || !target.is_alive()) != WaitEnd::TimeUp {
         bail!("the recording was cancelled, or the JVM exited, before it began");
     }
-    let stacks = match chosen {
+    let stacks = match &chosen {
         ChosenSampler::Perf => choose_stack_mode(target, settings, say)?,
-        ChosenSampler::Direct(_) => settings.stacks_for_own_sampler(),
-        ChosenSampler::Timer(_) => StackMode::Full,
+        ChosenSampler::Own(own) => own.stack_mode(),
     };
-
     let mut session = LeasedSession {
         target,
         settings,
@@ -54,7 +52,7 @@ pub fn record_running(
     };
     let lease = Lease::take(target, &library, &settings.agent_options_for(stacks))?;
     announce(&lease, say);
-    let mut recorder = session.start_recorder(chosen, &lease);
+    let mut recorder = session.start_recorder(chosen, &lease, say);
     if let Ok(recorder) = &mut recorder {
         session.sample(&mut **recorder, &mut interrupts, say);
     }
@@ -103,18 +101,22 @@ impl LeasedSession<'_> {
         &mut self,
         chosen: ChosenSampler,
         lease: &Lease,
+        say: Say,
     ) -> Result<Box<dyn Recorder>> {
         self.keeper.hold_libraries(self.target);
-        let is_any_welcome = self.settings.sampler == SamplerName::Auto;
-        let sampler: Box<dyn Sampler> = match chosen {
+        let mut own = match chosen {
             ChosenSampler::Perf => return self.start_perf(lease),
-            _ if !lease.can_be_followed() && is_any_welcome => return self.start_perf(lease),
+            _ if !lease.can_be_followed() && self.settings.can_use_perf() => {
+                return self.start_perf(lease);
+            }
             _ if !lease.can_be_followed() => {
                 bail!("{AGENT_TOO_OLD}. A JVM keeps its agent until it exits")
             }
-            ChosenSampler::Direct(sampler) => sampler,
-            ChosenSampler::Timer(plan) => Box::new(TimerSampler::new(plan, lease.connect_timer()?)),
+            ChosenSampler::Own(own) => own,
         };
+        fit_to_release(&mut own.plan, lease.reply.release, self.settings, say)?;
+        let samplers = own.into_samplers(|| lease.connect_sampler())?;
+
         let pid = self.target.pid;
         let is_temporary = lease.is_dump_temporary();
         let known_dump = lease.reply.dump.clone().map(|path| RunningDump {
@@ -123,7 +125,7 @@ impl LeasedSession<'_> {
             is_temporary,
         });
         let task = LiveTask {
-            sampler,
+            samplers,
             subject: Subject::Process(pid),
             data: &mut self.data,
             starts_paused: false,
@@ -167,7 +169,7 @@ impl LeasedSession<'_> {
             progress.update();
             self.keeper
                 .now_and_then(|keeper| keeper.hold_libraries(target));
-            !recorder.work() || !target.is_alive()
+            !recorder.work(say) || !target.is_alive()
         });
         drop(progress);
         recorder.stop(say);

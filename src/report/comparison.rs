@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use super::amounts;
 use super::methods::{Measure, MethodRow, method_rows};
 use super::view::View;
 
@@ -10,16 +11,21 @@ const SMALLEST_CHANGE: f64 = 0.005;
 
 pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
     let whole = view.total_weights();
+    let before = view.spell_with_unit(whole.first);
+    let after = amounts::spell(whole.second, view.unit());
     writeln!(
         out,
-        "{} {} before, {} after. Shares are of each side's own total.",
-        whole.first,
-        view.unit(),
-        whole.second
+        "{before} before, {after} after. Shares are of each side's own total."
     )?;
+
     let mut methods = method_rows(view);
     for measure in Measure::ALL {
-        writeln!(out, "\nLargest changes in {} time", measure.label())?;
+        writeln!(
+            out,
+            "\nLargest changes in {} {}",
+            measure.label(),
+            view.quantity()
+        )?;
         writeln!(
             out,
             "{:>8} {:>8} {:>8}  method",

@@ -6,6 +6,7 @@ use std::time::Duration;
 use fxprof_processed_profile::{
     self as fxprof, CategoryColor, CategoryHandle, CpuDelta, FrameFlags, FrameInfo, ProcessHandle,
     ReferenceTimestamp, SamplingInterval, StackHandle, StringHandle, ThreadHandle, Timestamp,
+    WeightType,
 };
 use rustc_hash::FxHashMap;
 
@@ -17,6 +18,7 @@ use crate::base::table::Table;
 use crate::codemap::Thread;
 use crate::formats::kinds::FrameKind;
 use crate::profile::NodeId;
+use crate::source::Unit;
 
 /// The format demands an interval, even of a profile that has none.
 const NOMINAL_INTERVAL: Duration = Duration::from_millis(1);
@@ -68,7 +70,11 @@ impl<'a> FirefoxWriter<'a> {
             categories,
             processes: FxHashMap::default(),
             interval,
-            scale: (average / AVERAGE_WEIGHT).max(1.0),
+            scale: match view.unit() {
+                Unit::Samples | Unit::Bytes => 1.0,
+                Unit::Counts => (average / AVERAGE_WEIGHT).max(1.0),
+                Unit::Microseconds => 1000.0,
+            },
         }
     }
 
@@ -84,26 +90,38 @@ impl<'a> FirefoxWriter<'a> {
             .document
             .add_thread(process, task.tid.0, start, task.is_leader());
         self.document.set_thread_name(handle, &thread.name);
+        let weight_type = match self.view.unit() {
+            Unit::Samples | Unit::Counts => WeightType::Samples,
+            Unit::Microseconds => WeightType::TracingMs,
+            Unit::Bytes => WeightType::Bytes,
+        };
+        self.document
+            .set_thread_samples_weight_type(handle, weight_type);
         handle
     }
 
     fn add_samples(&mut self, thread: ThreadHandle, bins: &[&ShownBin]) {
         // Each thread has stacks of its own there.
         let mut stacks = FxHashMap::default();
+        // A weight is a whole number there, so what rounding leaves goes to the stack's next sample.
+        let mut remainders = FxHashMap::<NodeId, f64>::default();
         for bin in bins {
             let stack = self.add_stack(thread, bin.stack, &mut stacks);
             let time = bin.time.since(self.view.span.start).as_nanos() as u64;
             let interval = self.interval.unwrap_or_default().as_nanos() as u64;
-            let weight = match self.view.weighted_metric() {
-                Some(_) => (bin.amount.weight as f64 / self.scale).ceil(),
-                None => bin.amount.samples as f64,
+            let remainder = remainders.entry(bin.stack).or_default();
+            let exact = bin.amount.weight as f64 / self.scale + *remainder;
+            let weight = match self.view.unit() {
+                Unit::Counts => (bin.amount.weight as f64 / self.scale).ceil() as i32,
+                Unit::Samples | Unit::Microseconds | Unit::Bytes => exact.round() as i32,
             };
+            *remainder = exact - f64::from(weight);
             self.document.add_sample(
                 thread,
                 Timestamp::from_nanos_since_reference(time),
                 stack,
                 CpuDelta::from_nanos(interval.saturating_mul(bin.amount.samples)),
-                weight as i32,
+                weight,
             );
         }
     }
@@ -136,7 +154,7 @@ impl<'a> FirefoxWriter<'a> {
 
 fn colour_of(kind: FrameKind) -> CategoryColor {
     match kind {
-        FrameKind::C2 | FrameKind::Compiled => CategoryColor::Green,
+        FrameKind::C2 | FrameKind::Compiled | FrameKind::Java => CategoryColor::Green,
         FrameKind::C1 => CategoryColor::LightGreen,
         FrameKind::Inlined => CategoryColor::Blue,
         FrameKind::Interpreted => CategoryColor::Purple,
@@ -144,5 +162,6 @@ fn colour_of(kind: FrameKind) -> CategoryColor {
         FrameKind::Jvm => CategoryColor::Yellow,
         FrameKind::Kernel => CategoryColor::Orange,
         FrameKind::Other => CategoryColor::Gray,
+        FrameKind::Label => CategoryColor::LightBlue,
     }
 }

@@ -4,11 +4,14 @@ use super::labels::FunctionId;
 use super::sides::Weights;
 use super::view::View;
 use crate::base::table::{Table, filled};
-use crate::profile::{Children, Visit};
+use crate::formats::kinds::FrameKind;
+use crate::profile::{Children, NodeId, Visit};
 
 pub struct MethodRow<'a> {
     pub name: &'a str,
-    /// Of the stacks that end in it.
+    /// It is a class or a state, and no method.
+    pub is_label: bool,
+    /// Of the stacks that it owns.
     pub own: Weights,
     /// Of the stacks that hold it. A recursive stack counts once.
     pub total: Weights,
@@ -46,10 +49,19 @@ pub fn method_rows(view: &View) -> Vec<MethodRow<'_>> {
     for function in &view.functions {
         rows.push(MethodRow {
             name: &function.name,
+            is_label: false,
             own: Weights::default(),
             total: Weights::default(),
         });
     }
+    for frame in view
+        .frames
+        .iter()
+        .filter(|frame| frame.kind == FrameKind::Label)
+    {
+        rows[frame.function].is_label = true;
+    }
+
     let stacks = view.by_function();
     let total_weights = stacks.total_weights();
 
@@ -60,7 +72,6 @@ pub fn method_rows(view: &View) -> Vec<MethodRow<'_>> {
             times_on_path[left] -= 1;
         }
         let function = stacks.function_at(node);
-        rows[function].own += stacks.own_weights[node];
         if times_on_path[function] == 0 {
             rows[function].total += total_weights[node];
         }
@@ -68,8 +79,28 @@ pub fn method_rows(view: &View) -> Vec<MethodRow<'_>> {
         path.push(function);
     }
 
+    for bin in &view.bins {
+        rows[owner_of(view, bin.stack)]
+            .own
+            .add_to(bin.side, bin.amount.weight);
+    }
+
     let mut rows = rows.raw;
     rows.retain(|row| !row.total.is_zero());
     rows.sort_unstable_by_key(|row| row.name);
     rows
+}
+
+/// A stack belongs to its leaf. If that is a label, it belongs to the innermost Java method, since
+/// all threads wait in the same few native functions.
+fn owner_of(view: &View, leaf: NodeId) -> FunctionId {
+    let frames = || view.stacks.ancestry(leaf).map(|node| view.frame_at(node));
+    let leaf = view.frame_at(leaf);
+    if leaf.kind != FrameKind::Label {
+        return leaf.function;
+    }
+    let owner = frames()
+        .find(|frame| frame.kind.is_java())
+        .or_else(|| frames().nth(1));
+    owner.unwrap_or(leaf).function
 }

@@ -1,5 +1,6 @@
 //! From profiles to a report. `view.rs` prepares what is shown, and each format has a file.
 
+mod amounts;
 mod collapsed;
 mod comparison;
 mod firefox;

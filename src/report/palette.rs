@@ -39,6 +39,8 @@ impl Swatch {
             FrameKind::Jvm => ("JVM", 0xd8_c8_60),
             FrameKind::Kernel => ("kernel", 0xec_a0_50),
             FrameKind::Other => ("other", 0xb4_b4_b4),
+            FrameKind::Java => ("Java", 0x7f_cf_8f),
+            FrameKind::Label => ("class or state", 0x9c_b4_f0),
         };
         Self {
             label,

@@ -7,7 +7,8 @@ use prost::Message;
 
 use super::view::View;
 use crate::base::table::Table;
-use crate::profile::ThreadNumber;
+use crate::java::metric::JavaMetric;
+use crate::profile::{Amount, ThreadNumber};
 
 #[derive(Message)]
 struct ProtoProfile {
@@ -94,10 +95,10 @@ impl ProtoProfile {
         self.string_table.len() as u64 - 1
     }
 
-    fn add_sample_type(&mut self, name: &str) {
+    fn add_sample_type(&mut self, name: &str, unit: &str) {
         let value_type = ProtoValueType {
             r#type: self.add_string(name),
-            unit: self.add_string("count"),
+            unit: self.add_string(unit),
         };
         self.sample_type.push(value_type);
     }
@@ -125,16 +126,54 @@ impl ProtoProfile {
     }
 }
 
+/// One of the values that each sample has.
+struct Column<'a> {
+    name: &'a str,
+    unit: &'static str,
+    value: fn(Amount) -> u64,
+}
+
+/// pprof shows the last unless it is told otherwise. The names are those that it has for Go.
+fn columns_of(view: &View) -> Vec<Column<'_>> {
+    let samples = Column {
+        name: "samples",
+        unit: "count",
+        value: |amount| amount.samples,
+    };
+    let count = |name| Column {
+        name,
+        unit: "count",
+        value: Amount::count,
+    };
+    let weight = |name, unit| Column {
+        name,
+        unit,
+        value: |amount| amount.weight,
+    };
+
+    let Some(metric) = view.weighted_metric() else {
+        return vec![samples];
+    };
+    match metric.java {
+        None => vec![samples, weight(&metric.name, "count")],
+        Some(JavaMetric::Wall) => vec![samples, weight("wall", "microseconds")],
+        Some(JavaMetric::Alloc) => vec![count("alloc_objects"), weight("alloc_space", "bytes")],
+        Some(JavaMetric::Live) => vec![count("inuse_objects"), weight("inuse_space", "bytes")],
+        Some(JavaMetric::Lock) => vec![count("contentions"), weight("delay", "microseconds")],
+    }
+}
+
 pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
     let mut head = ProtoProfile {
         string_table: vec![String::new()],
         duration_nanos: view.duration().as_nanos() as u64,
         ..ProtoProfile::default()
     };
-    head.add_sample_type("samples");
-    if let Some(metric) = view.weighted_metric() {
-        head.add_sample_type(&metric.name);
+    let columns = columns_of(view);
+    for column in &columns {
+        head.add_sample_type(column.name, column.unit);
     }
+
     let key = head.add_string("thread");
     let mut thread_labels: Table<ThreadNumber, ProtoLabel> = Table::new();
     for thread in &view.threads {
@@ -156,14 +195,14 @@ pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
             .stacks
             .ancestry(bin.stack)
             .map(|node| view.stacks.nodes()[node].item);
-        let mut sample = ProtoSample {
+        let sample = ProtoSample {
             location_id: frames.map(proto_id).collect(),
-            value: vec![bin.amount.samples],
+            value: columns
+                .iter()
+                .map(|column| (column.value)(bin.amount))
+                .collect(),
             label: vec![thread_labels[bin.thread].clone()],
         };
-        if view.weighted_metric().is_some() {
-            sample.value.push(bin.amount.weight);
-        }
         let part = ProtoProfile {
             sample: vec![sample],
             ..ProtoProfile::default()

@@ -40,7 +40,6 @@ pub fn write(view: &View, out: &mut impl Write) -> io::Result<()> {
 
     let changes = bars.iter().map(|bar| bar.shares.change().abs());
     let largest_change = changes.fold(f64::MIN_POSITIVE, f64::max);
-    let unit = escape(view.unit());
     for bar in &bars {
         let Shares { first, second } = bar.shares;
         if view.is_comparison {
@@ -52,7 +51,10 @@ pub fn write(view: &View, out: &mut impl Write) -> io::Result<()> {
                 out,
             )?;
         } else {
-            let amount = format!("{} {unit}, {first:.2}%", bar.weights.first);
+            let amount = format!(
+                "{}, {first:.2}%",
+                escape(&view.spell_with_unit(bar.weights.first))
+            );
             write_bar(bar, &amount, Swatch::of(bar.kind).colour, out)?;
         }
     }
@@ -125,10 +127,19 @@ fn write_header(view: &View, height: usize, out: &mut impl Write) -> io::Result<
     )?;
     writeln!(out, r##"<rect width="100%" height="100%" fill="#fff"/>"##)?;
     let title = escape(&view.title);
-    let samples = view.samples();
+    let whole = match &view.metric {
+        Some(metric) if metric.java.is_some() && !view.is_comparison => {
+            format!(
+                "{}: {}",
+                escape(&metric.name),
+                view.spell_with_unit(view.total_weights().first)
+            )
+        }
+        _ => format!("{} samples", view.samples()),
+    };
     writeln!(
         out,
-        r#"<text x="{MARGIN}" y="20" font-size="15">{title} ({samples} samples)</text>"#
+        r#"<text x="{MARGIN}" y="20" font-size="15">{title} ({whole})</text>"#
     )
 }
 

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::amounts;
 use super::labels::{FunctionId, Labeller, Labels, ShownFrame, ShownFunction};
 use super::sides::{Side, Weights};
 use crate::base::table::{Table, filled};
 use crate::base::text::single_line;
 use crate::base::{Time, Warnings};
 use crate::codemap::Thread;
+use crate::java::metric::JavaMetric;
 use crate::profile::{Amount, Merged, NodeId, Profile, ThreadNumber, Tree};
 use crate::source::{Metric, MetricId, Unit};
 use crate::symbols::FrameId;
@@ -33,6 +35,8 @@ impl Exhibit {
 pub struct View {
     pub title: String,
     pub metric: Option<Metric>,
+    /// The names of the other metrics that a single profile's source has samples of.
+    pub other_metrics: Vec<String>,
     pub is_comparison: bool,
     /// Empty if unknown, and in a comparison.
     pub span: Range<Time>,
@@ -76,6 +80,12 @@ impl View {
         };
         if let [only] = &exhibits[..] {
             view.span = only.profile.span.clone();
+            let others = only
+                .profile
+                .metrics
+                .iter_enumerated()
+                .filter(|&(id, other)| id != only.metric && other.has_samples);
+            view.other_metrics = others.map(|(_, other)| other.name.clone()).collect();
             view.warnings = only.profile.warnings.clone();
         }
         for (side, exhibit) in [Side::First, Side::Second].into_iter().zip(exhibits) {
@@ -140,10 +150,46 @@ impl View {
             .filter(|metric| metric.unit != Unit::Samples)
     }
 
+    pub fn java_metric(&self) -> Option<JavaMetric> {
+        self.metric.as_ref()?.java
+    }
+
+    pub fn unit(&self) -> Unit {
+        self.metric
+            .as_ref()
+            .map_or(Unit::Samples, |metric| metric.unit)
+    }
+
     /// What weights count.
-    pub fn unit(&self) -> &str {
-        self.weighted_metric()
-            .map_or("samples", |metric| &metric.name)
+    pub fn unit_name(&self) -> &str {
+        match self.weighted_metric() {
+            None => "samples",
+            Some(Metric {
+                unit: Unit::Microseconds,
+                ..
+            }) => "microseconds",
+            Some(Metric {
+                unit: Unit::Bytes, ..
+            }) => "bytes",
+            Some(metric) => &metric.name,
+        }
+    }
+
+    /// Such as `12 samples` or `1.50 MB`.
+    pub fn spell_with_unit(&self, weight: u64) -> String {
+        match self.unit() {
+            Unit::Samples | Unit::Counts => format!("{weight} {}", self.unit_name()),
+            unit @ (Unit::Microseconds | Unit::Bytes) => amounts::spell(weight, unit),
+        }
+    }
+
+    /// What a heading calls the thing that is measured.
+    pub fn quantity(&self) -> &'static str {
+        if self.unit() == Unit::Bytes {
+            "bytes"
+        } else {
+            "time"
+        }
     }
 
     pub fn duration(&self) -> Duration {

@@ -1,25 +1,32 @@
 //! Our own samplers, which need no perf binary.
 //!
-//! `direct` asks the kernel for samples, and `timer` has the agent take them. Either runs on a
-//! thread that does little else, since their buffers hold only some milliseconds. It puts samples
-//! and changes in an `inbox`, from which the recorder takes them in its own time.
+//! `direct` asks the kernel for samples. `agent` listens to the agents of JVMs, for the timer's
+//! samples and for all that only a JVM can tell. Each runs on a thread that does little else, since
+//! their buffers hold only some milliseconds. It puts what it finds in an `inbox`, from which the
+//! recorder takes that in its own time.
 
+mod agent;
 mod direct;
 mod inbox;
 mod plan;
+mod report;
 mod scan;
-mod timer;
+mod thread_ids;
 
+use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
+pub use agent::listen_for_command;
+use agent::{AgentSampler, CpuSource};
 use anyhow::{Context, Result};
 pub use direct::{DirectSampler, Refusal};
 pub use inbox::Delivery;
 use inbox::Inbox;
-pub use plan::{SamplingPlan, StackCapture, UnknownEvent};
-pub use timer::TimerSampler;
+pub use plan::{JavaSettings, RecordedEvent, SamplingPlan, StackCapture, UnknownEvent};
+pub use report::{JvmReport, ReportContent, ReportedEvent};
+pub use thread_ids::ThreadIds;
 
 use crate::base::Pid;
 
@@ -41,13 +48,41 @@ impl Subject {
     }
 }
 
+/// The samplers of one recording. There is at least one.
+pub struct Samplers {
+    pub plan: SamplingPlan,
+    direct: Option<Box<DirectSampler>>,
+    agent: Option<AgentSampler>,
+}
+
+impl Samplers {
+    /// Without `direct`, the timer takes the plan's sampled events. Agents connect to `listener`.
+    pub fn new(
+        plan: SamplingPlan,
+        direct: Option<Box<DirectSampler>>,
+        listener: Option<UnixListener>,
+    ) -> Self {
+        let cpu = match direct {
+            Some(_) => CpuSource::Kernel,
+            None if plan.events.is_empty() => CpuSource::Nothing,
+            None => CpuSource::Timer,
+        };
+        let agent = listener.map(|listener| AgentSampler::new(&plan, cpu, listener));
+        Self {
+            plan,
+            direct,
+            agent,
+        }
+    }
+
+    /// Whether threads get the ids that they have inside their container.
+    pub fn has_inner_tids(&self) -> bool {
+        self.direct.is_none()
+    }
+}
+
 /// Dropping a sampler ends its sampling.
-pub trait Sampler: Send {
-    fn plan(&self) -> &SamplingPlan;
-
-    /// Whether it gives threads the ids that they have inside their container.
-    fn has_inner_tids(&self) -> bool;
-
+trait Sampler: Send {
     fn start(&mut self, subject: Subject, inbox: &Inbox) -> Result<()>;
 
     /// Waits a moment for samples, and hands over what has come.
@@ -57,24 +92,35 @@ pub trait Sampler: Send {
     fn finish(&mut self, inbox: &Inbox);
 }
 
-/// A sampler at work.
+/// The samplers at work.
 pub struct Sampling {
-    inbox: Arc<Inbox>,
+    inboxes: Vec<Arc<Inbox>>,
     is_stopping: Arc<AtomicBool>,
-    thread: Option<JoinHandle<()>>,
+    threads: Vec<JoinHandle<()>>,
 }
 
 impl Sampling {
-    pub fn start(mut sampler: Box<dyn Sampler>, subject: Subject) -> Result<Self> {
+    pub fn start(samplers: Samplers, subject: Subject) -> Result<Self> {
         let mut sampling = Self {
-            inbox: Arc::default(),
+            inboxes: Vec::new(),
             is_stopping: Arc::default(),
-            thread: None,
+            threads: Vec::new(),
         };
-        sampler.start(subject, &sampling.inbox)?;
+        if let Some(direct) = samplers.direct {
+            sampling.run(*direct, subject)?;
+        }
+        if let Some(agent) = samplers.agent {
+            sampling.run(agent, subject)?;
+        }
+        Ok(sampling)
+    }
 
-        let inbox = Arc::clone(&sampling.inbox);
-        let is_stopping = Arc::clone(&sampling.is_stopping);
+    fn run(&mut self, mut sampler: impl Sampler + 'static, subject: Subject) -> Result<()> {
+        let inbox = Arc::<Inbox>::default();
+        sampler.start(subject, &inbox)?;
+        self.inboxes.push(Arc::clone(&inbox));
+
+        let is_stopping = Arc::clone(&self.is_stopping);
         let thread = thread::Builder::new()
             .name("jitprof-collect".to_owned())
             .spawn(move || {
@@ -83,21 +129,25 @@ impl Sampling {
                 }
                 sampler.finish(&inbox);
             });
-        sampling.thread = Some(
-            thread.context("cannot start a thread. Raise the limit on processes (ulimit -u)")?,
-        );
-        Ok(sampling)
+        let thread =
+            thread.context("cannot start a thread. Raise the limit on processes (ulimit -u)")?;
+        self.threads.push(thread);
+        Ok(())
     }
 
     /// What has come since the last call.
     pub fn take(&self) -> Delivery {
-        self.inbox.take()
+        self.inboxes
+            .iter()
+            .map(|inbox| inbox.take())
+            .reduce(Delivery::join)
+            .unwrap_or_default()
     }
 
     /// No samples are taken after this. The last ones are then ready to be taken.
     pub fn stop(&mut self) {
         self.is_stopping.store(true, Ordering::Relaxed);
-        if let Some(thread) = self.thread.take() {
+        for thread in self.threads.drain(..) {
             // A panic has been reported already, and what was sampled is still of use.
             let _ = thread.join();
         }

@@ -2,14 +2,20 @@
 
 use std::time::Duration;
 
+use crate::control::sampling::{AllocationOrder, JavaEventOrder};
 use crate::formats::perfdata::{
-    Counter, EventAttrs, EventSpec, LARGEST_STACK_COPY, OWN_SAMPLE_TYPE, Rate, flag,
+    Counter, EventAttrs, EventSpec, JAVA_SAMPLE_TYPE, LARGEST_STACK_COPY, OWN_SAMPLE_TYPE, Rate,
+    flag,
 };
+use crate::java::metric::JavaMetric;
+use crate::source::MetricId;
 
 const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
 
 /// Our own name for the default event.
 const CPU: &str = "cpu";
+
+const USUAL_ALLOCATION_INTERVAL: u32 = 512 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StackCapture {
@@ -39,10 +45,55 @@ pub struct PlannedEvent {
 #[derive(Debug, PartialEq, Eq)]
 pub struct UnknownEvent(pub String);
 
+/// How the events that come from the JVM are to be taken. Setting one asks for its event.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct JavaSettings {
+    pub allocation_interval: Option<u32>,
+    pub is_live: bool,
+    pub lock_threshold: Option<Duration>,
+    pub virtual_threads: bool,
+}
+
+impl JavaSettings {
+    fn implied_names<'a>(self) -> impl Iterator<Item = &'a str> {
+        let implied = [
+            (
+                self.allocation_interval.is_some() || self.is_live,
+                JavaMetric::Alloc,
+            ),
+            (self.lock_threshold.is_some(), JavaMetric::Lock),
+        ];
+        implied
+            .into_iter()
+            .filter(|&(is_set, _)| is_set)
+            .map(|(_, metric)| metric.name())
+    }
+
+    /// Whether these settings, or any of these names, ask for what only the agent can give.
+    pub fn needs_agent(self, names: &[String]) -> bool {
+        let mut single_names = names
+            .iter()
+            .flat_map(|list| list.split(','))
+            .chain(self.implied_names());
+        self.virtual_threads || single_names.any(|name| JavaMetric::by_name(name).is_some())
+    }
+}
+
+/// An event of the recording.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RecordedEvent {
+    /// By its position among those that are sampled.
+    Sampled(MetricId),
+    Java(JavaMetric),
+}
+
 #[derive(Clone, Debug)]
 pub struct SamplingPlan {
-    /// There is at least one.
+    /// What the kernel or the timer samples. This is empty if the JVM tells all that is wanted.
     pub events: Vec<PlannedEvent>,
+    /// In the user's order. There is at least one.
+    pub recorded: Vec<RecordedEvent>,
+    pub java: JavaSettings,
     /// Samples for each second of a thread's time on a processor.
     pub frequency: u32,
     pub stacks: StackCapture,
@@ -52,32 +103,115 @@ impl SamplingPlan {
     /// Each of `names` may be a list with commas, as for perf.
     pub fn new(
         names: &[String],
+        java: JavaSettings,
         frequency: u32,
         stacks: StackCapture,
     ) -> Result<Self, UnknownEvent> {
-        let mut events = Vec::new();
-        for list in names {
-            for name in list.split(',') {
-                let event = PlannedEvent::parse(name).ok_or_else(|| UnknownEvent(list.clone()))?;
-                if !events.contains(&event) {
-                    events.push(event);
-                }
-            }
-        }
-        if events.is_empty() {
-            events.extend(PlannedEvent::parse(CPU));
-        }
-        Ok(Self {
-            events,
+        let mut plan = Self {
+            events: Vec::new(),
+            recorded: Vec::new(),
+            java,
             frequency,
             stacks,
-        })
+        };
+        for list in names.iter().map(String::as_str).chain(java.implied_names()) {
+            for name in list.split(',') {
+                plan.add(name)
+                    .ok_or_else(|| UnknownEvent(list.to_owned()))?;
+            }
+        }
+        if plan.recorded.is_empty() {
+            plan.add(CPU);
+        }
+        // A thread that runs cannot be read from outside, so its stacks are those of its CPU time.
+        if plan.has(JavaMetric::Wall) && !plan.events.iter().any(PlannedEvent::is_cpu_time) {
+            plan.events.extend(PlannedEvent::parse(CPU));
+        }
+        Ok(plan)
+    }
+
+    /// `None` if we do not know the name.
+    fn add(&mut self, name: &str) -> Option<()> {
+        let recorded = match JavaMetric::by_name(name) {
+            Some(JavaMetric::Alloc) if self.java.is_live => RecordedEvent::Java(JavaMetric::Live),
+            Some(metric) => RecordedEvent::Java(metric),
+            None => {
+                let event = PlannedEvent::parse(name)?;
+                if self.events.contains(&event) {
+                    return Some(());
+                }
+                self.events.push(event);
+                RecordedEvent::Sampled((self.events.len() - 1).into())
+            }
+        };
+        if !self.recorded.contains(&recorded) {
+            self.recorded.push(recorded);
+        }
+        Some(())
     }
 
     /// For whole stacks of the default event.
     pub fn usual(frequency: u32) -> Self {
-        let plan = Self::new(&[], frequency, StackCapture::Copies(LARGEST_STACK_COPY));
-        plan.expect("the default event is known")
+        let stacks = StackCapture::Copies(LARGEST_STACK_COPY);
+        Self::new(&[], JavaSettings::default(), frequency, stacks)
+            .expect("the default event is known")
+    }
+
+    /// The number that the recording has for an event, if it has the event.
+    pub fn id_of(&self, event: RecordedEvent) -> Option<MetricId> {
+        self.recorded
+            .iter()
+            .position(|&recorded| recorded == event)
+            .map(MetricId::from)
+    }
+
+    pub fn has(&self, metric: JavaMetric) -> bool {
+        self.recorded.contains(&RecordedEvent::Java(metric))
+    }
+
+    pub fn has_allocations(&self) -> bool {
+        self.has(JavaMetric::Alloc) || self.has(JavaMetric::Live)
+    }
+
+    pub fn drop_allocations(&mut self) {
+        self.recorded.retain(|event| {
+            !matches!(
+                event,
+                RecordedEvent::Java(JavaMetric::Alloc | JavaMetric::Live)
+            )
+        });
+    }
+
+    /// The sampled event whose stacks stand for the time that threads run.
+    pub fn cpu_event(&self) -> Option<MetricId> {
+        let is_candidate =
+            |event: &PlannedEvent| event.counter.is_clock() && event.privilege != Privilege::Kernel;
+        let position = self.events.iter().position(PlannedEvent::is_cpu_time);
+        position
+            .or_else(|| self.events.iter().position(is_candidate))
+            .map(MetricId::from)
+    }
+
+    pub fn java_event_order(&self) -> JavaEventOrder {
+        let allocations = AllocationOrder {
+            interval: self
+                .java
+                .allocation_interval
+                .unwrap_or(USUAL_ALLOCATION_INTERVAL),
+            is_live: self.has(JavaMetric::Live),
+        };
+        JavaEventOrder {
+            allocations: self.has_allocations().then_some(allocations),
+            lock_threshold: self
+                .has(JavaMetric::Lock)
+                .then(|| self.java.lock_threshold.unwrap_or_default()),
+            virtual_threads: self.java.virtual_threads,
+        }
+    }
+
+    /// Whether the agent has anything to tell, beside samples of the timer's.
+    pub fn needs_agent(&self) -> bool {
+        self.has(JavaMetric::Wall) || self.java_event_order().is_any()
     }
 
     pub fn has_kernel_frames(&self) -> bool {
@@ -105,29 +239,55 @@ impl SamplingPlan {
             }
             Privilege::Kernel => flag::EXCLUDE_USER | flag::EXCLUDE_HV,
         };
-        let sample_stack_user = match self.stacks {
-            StackCapture::Chains => 0,
-            StackCapture::Copies(size) => size,
-        };
         EventSpec {
             flags,
-            sample_stack_user,
+            sample_stack_user: self.copy_size(),
             ..EventSpec::new(event.counter, rate)
         }
     }
 
     /// The events of the recording that we write. Their samples have call chains, and no copies.
     pub fn recorded_events(&self) -> EventAttrs {
-        let named_spec = |event: &PlannedEvent| {
-            let spec = EventSpec {
-                sample_type: OWN_SAMPLE_TYPE,
-                is_own: true,
-                ..self.spec_of(event)
-            };
-            (event.full_name(), spec)
-        };
-        let specs: Vec<_> = self.events.iter().map(named_spec).collect();
+        let specs: Vec<_> = self
+            .recorded
+            .iter()
+            .map(|&event| self.named_spec(event))
+            .collect();
         EventAttrs::from_specs(&specs).expect("a plan has an event")
+    }
+
+    fn named_spec(&self, event: RecordedEvent) -> (String, EventSpec) {
+        match event {
+            RecordedEvent::Sampled(position) => {
+                let event = &self.events[usize::from(position)];
+                let spec = EventSpec {
+                    sample_type: OWN_SAMPLE_TYPE,
+                    is_own: true,
+                    ..self.spec_of(event)
+                };
+                (event.full_name(), spec)
+            }
+            RecordedEvent::Java(metric) => {
+                let spec = EventSpec {
+                    sample_type: JAVA_SAMPLE_TYPE,
+                    sample_stack_user: if metric == JavaMetric::Wall {
+                        self.copy_size()
+                    } else {
+                        0
+                    },
+                    is_own: true,
+                    ..EventSpec::new(Counter::of_java(metric), Rate::Period(1))
+                };
+                (metric.name().to_owned(), spec)
+            }
+        }
+    }
+
+    fn copy_size(&self) -> u32 {
+        match self.stacks {
+            StackCapture::Chains => 0,
+            StackCapture::Copies(size) => size,
+        }
     }
 }
 
@@ -176,8 +336,39 @@ mod tests {
 
     fn names_of(asked: &[&str]) -> Result<Vec<String>, UnknownEvent> {
         let asked: Vec<_> = asked.iter().map(ToString::to_string).collect();
-        let plan = SamplingPlan::new(&asked, 997, StackCapture::Chains)?;
+        let plan = SamplingPlan::new(&asked, JavaSettings::default(), 997, StackCapture::Chains)?;
         Ok(plan.events.iter().map(PlannedEvent::full_name).collect())
+    }
+
+    /// The events of the recording, and how many the kernel or the timer must sample for them.
+    fn recorded(asked: &[&str], java: JavaSettings) -> (String, usize) {
+        let asked: Vec<_> = asked.iter().map(ToString::to_string).collect();
+        let plan = SamplingPlan::new(&asked, java, 997, StackCapture::Chains).unwrap();
+        let events = plan.recorded_events();
+        let names: Vec<_> = events.all().iter().map(|event| &*event.name).collect();
+        (names.join(" "), plan.events.len())
+    }
+
+    #[test]
+    fn samples_only_what_the_events_need() {
+        let usual = JavaSettings::default();
+        assert_eq!(
+            recorded(&["lock,cpu", "lock"], usual),
+            ("lock cpu-clock".into(), 1)
+        );
+        assert_eq!(recorded(&["alloc"], usual), ("alloc".into(), 0));
+        assert_eq!(recorded(&["wall"], usual), ("wall".into(), 1));
+        assert_eq!(recorded(&["wall,cpu"], usual), ("wall cpu-clock".into(), 1));
+
+        let live = JavaSettings {
+            is_live: true,
+            ..usual
+        };
+        assert_eq!(recorded(&[], live), ("alloc:live".into(), 0));
+        assert_eq!(
+            recorded(&["cpu,alloc"], live),
+            ("cpu-clock alloc:live".into(), 1)
+        );
     }
 
     #[test]

@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use crate::base::machine::Machine;
 use crate::base::table::{Table, table_id};
 use crate::base::{Address, Time, Warnings};
+use crate::java::metric::JavaMetric;
 
 #[derive(Clone)]
 pub struct Facts {
@@ -32,6 +33,8 @@ table_id!(MetricId);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Metric {
     pub name: String,
+    /// If it is one of those, each stack ends in a label.
+    pub java: Option<JavaMetric>,
     pub unit: Unit,
     /// The intended time between samples, where that is known.
     pub interval: Option<Duration>,
@@ -58,6 +61,8 @@ pub enum Unit {
     Samples,
     /// A sample weighs as much as its counter has counted since the last one.
     Counts,
+    Microseconds,
+    Bytes,
 }
 
 #[derive(Clone, Copy)]
@@ -84,9 +89,11 @@ pub fn choose_metric(
     warnings: &mut Warnings,
 ) -> Result<MetricId> {
     let Some(first) = metrics.position(|metric| metric.has_samples) else {
-        bail!(
-            "it holds no samples. Record for longer or with a higher -F, while the program is busy"
-        );
+        let reason = match metrics.first().and_then(|metric| metric.java) {
+            Some(java) => java.reason_for_none(),
+            None => "Record for longer or with a higher -F, while the program is busy",
+        };
+        bail!("it holds no samples. {reason}");
     };
     let sampled = metrics.iter().filter(|metric| metric.has_samples);
     let names: Vec<_> = sampled.map(|metric| &*metric.name).collect();
@@ -107,8 +114,23 @@ pub fn choose_metric(
         rest.is_some_and(|rest| rest.starts_with([':', '/']))
     };
     let exact = metrics.position(|metric| metric.name == wanted);
-    match exact.or_else(|| metrics.position(has_only_modifiers_added)) {
-        Some(id) => Ok(id),
+    let is_cpu_time = |metric: &Metric| wanted == "cpu" && metric.is_cpu_time;
+    let found = exact.or_else(|| metrics.position(has_only_modifiers_added));
+    match found.or_else(|| metrics.position(is_cpu_time)) {
+        Some(id) => {
+            if let Metric {
+                has_samples: false,
+                java: Some(java),
+                ..
+            } = metrics[id]
+            {
+                bail!(
+                    "it holds no samples of {wanted}. {}",
+                    java.reason_for_none()
+                );
+            }
+            Ok(id)
+        }
         None => bail!("it has no event '{wanted}'. Choose from: {list}"),
     }
 }

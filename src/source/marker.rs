@@ -33,7 +33,8 @@ pub fn explain_losses(markers: &[Marker], is_from_perf: bool, warnings: &mut War
     } else if lost > 0 {
         warnings.add(format!(
             "{lost} samples were lost, because they came faster than jitprof could take them. \
-             Lower the rate with -F, or the size of each with --stack-size"
+             Lower the rate with -F, or the size of each with --stack-size. For allocations, \
+             raise --alloc-interval"
         ));
     }
 }

@@ -24,11 +24,12 @@ struct Ticket {
 pub struct HeldSample {
     /// Its slices are empty, since their bytes are in `bytes`.
     fields: Sample<'static>,
-    /// The kernel's chain, the user chain, the registers and the stack, one after another.
+    /// The kernel's chain, the user chain, the registers, the label and the stack, in this order.
     bytes: Vec<u8>,
     kernel_chain_size: usize,
     user_chain_size: usize,
     registers_size: usize,
+    label_size: usize,
 }
 
 impl HeldSample {
@@ -39,6 +40,7 @@ impl HeldSample {
             sample.kernel_chain.0,
             sample.user_chain.0,
             copy.registers.values,
+            sample.detail.label,
             copy.bytes,
         ];
         bytes.clear();
@@ -47,17 +49,12 @@ impl HeldSample {
             bytes.extend_from_slice(part);
         }
         let mut fields = Sample {
-            metric: sample.metric,
-            task: sample.task,
-            time: sample.time,
-            weight: sample.weight,
             user_ip: sample.user_ip,
             kernel_ip: sample.kernel_ip,
-            kernel_chain: Chain::default(),
-            user_chain: Chain::default(),
             is_unwound: sample.is_unwound,
-            copy: super::StackCopy::default(),
+            ..Sample::bare(sample.metric, sample.task, sample.time, sample.weight)
         };
+        fields.detail.thousandths = sample.detail.thousandths;
         fields.copy.registers.mask = copy.registers.mask;
         fields.copy.is_full = copy.is_full;
         Self {
@@ -66,18 +63,21 @@ impl HeldSample {
             kernel_chain_size: sample.kernel_chain.0.len(),
             user_chain_size: sample.user_chain.0.len(),
             registers_size: copy.registers.values.len(),
+            label_size: sample.detail.label.len(),
         }
     }
 
     fn sample(&self) -> Sample<'_> {
         let (kernel_chain, rest) = self.bytes.split_at(self.kernel_chain_size);
         let (user_chain, rest) = rest.split_at(self.user_chain_size);
-        let (registers, stack) = rest.split_at(self.registers_size);
+        let (registers, rest) = rest.split_at(self.registers_size);
+        let (label, stack) = rest.split_at(self.label_size);
         let mut sample = self.fields;
         sample.kernel_chain = Chain(kernel_chain);
         sample.user_chain = Chain(user_chain);
         sample.copy.registers.values = registers;
         sample.copy.bytes = stack;
+        sample.detail.label = label;
         sample
     }
 
@@ -150,19 +150,11 @@ mod tests {
 
     fn sample_at(time: u64, stack: &[u8]) -> Sample<'_> {
         Sample {
-            metric: MetricId::from(0),
-            task: Task::default(),
-            time: Time(time),
-            weight: 1,
-            user_ip: None,
-            kernel_ip: None,
-            kernel_chain: Chain::default(),
-            user_chain: Chain::default(),
-            is_unwound: false,
             copy: StackCopy {
                 bytes: stack,
                 ..StackCopy::default()
             },
+            ..Sample::bare(MetricId::from(0), Task::default(), Time(time), 1)
         }
     }
 

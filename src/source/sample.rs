@@ -2,6 +2,7 @@
 
 use super::{MetricId, Task};
 use crate::base::{Address, Time};
+use crate::formats::perfdata::SampleDetail;
 
 #[derive(Clone, Copy)]
 pub struct Sample<'a> {
@@ -21,9 +22,27 @@ pub struct Sample<'a> {
     /// addresses.
     pub is_unwound: bool,
     pub copy: StackCopy<'a>,
+    pub detail: SampleDetail<'a>,
 }
 
 impl Sample<'_> {
+    /// One that has no stack yet.
+    pub fn bare(metric: MetricId, task: Task, time: Time, weight: u64) -> Self {
+        Self {
+            metric,
+            task,
+            time,
+            weight,
+            user_ip: None,
+            kernel_ip: None,
+            kernel_chain: Chain::default(),
+            user_chain: Chain::default(),
+            is_unwound: false,
+            copy: StackCopy::default(),
+            detail: SampleDetail::default(),
+        }
+    }
+
     /// An address inside each kernel frame, leaf first.
     pub fn kernel_positions(&self) -> impl Iterator<Item = Address> {
         let mut chain = self.kernel_chain.iter();

@@ -61,10 +61,11 @@ impl CodeNamer {
         }
     }
 
-    pub fn interpreted_frame(
+    pub fn frame_without_code(
         &mut self,
         map: &CodeMap,
         at: MethodLine,
+        kind: FrameKind,
         table: &mut FrameTable,
     ) -> FrameId {
         let frame = Frame {
@@ -77,7 +78,7 @@ impl CodeNamer {
                 table,
             ),
             line: self.line_if_wanted(at.line),
-            kind: FrameKind::Interpreted,
+            kind,
             code: None,
         };
         table.add_frame(frame)

@@ -57,6 +57,8 @@ pub struct NamedStack {
     pub unnamed: Option<Gap>,
     /// Frames are missing between two that are known.
     pub has_inner_gap: bool,
+    /// It lacks frames that a virtual thread has on the heap.
+    pub has_frozen_frames: bool,
     /// Why its outermost frames are missing.
     pub cut: Option<Cut>,
 }
@@ -99,7 +101,7 @@ impl Symbols {
         self.files.read_ahead(map);
     }
 
-    /// Fills `stack` with the sample's kernel frames, and those of its `steps`.
+    /// Fills `stack` with the sample's label, its kernel frames, and those of its `steps`.
     pub fn name(
         &mut self,
         map: &CodeMap,
@@ -111,7 +113,14 @@ impl Symbols {
         stack.frames.clear();
         stack.unnamed = None;
         stack.has_inner_gap = false;
+        stack.has_frozen_frames = false;
         stack.cut = None;
+        if !sample.detail.label.is_empty() {
+            let label = String::from_utf8_lossy(sample.detail.label);
+            stack
+                .frames
+                .push(self.table.add_plain_frame(&label, FrameKind::Label));
+        }
         for address in sample.kernel_positions() {
             stack
                 .frames
@@ -124,9 +133,9 @@ impl Symbols {
             if !is_leaf && self.returns_to_barrier(map, process, sample, step) {
                 stack.frames.push(
                     self.table
-                        .add_plain_frame(Cut::Broken.name(), FrameKind::Other),
+                        .add_plain_frame(Cut::Frozen.name(), FrameKind::Other),
                 );
-                stack.has_inner_gap = true;
+                stack.has_frozen_frames = true;
             } else if let Site::At(Place::Anonymous(gap)) = step.site {
                 self.name_anonymous(sample, step.address, gap, stack);
             } else {
@@ -135,10 +144,12 @@ impl Symbols {
             self.merge_trampoline_frames(&mut stack.frames);
         }
 
-        if let Some((outermost, inner)) = steps.split_last() {
-            stack.has_inner_gap |= inner.iter().any(Step::is_cut);
-            if let Site::Cut(cut) = outermost.site {
-                stack.cut = Some(cut);
+        for (depth, step) in steps.iter().enumerate() {
+            match step.site {
+                Site::Cut(Cut::Frozen) => stack.has_frozen_frames = true,
+                Site::Cut(cut) if depth + 1 == steps.len() => stack.cut = Some(cut),
+                Site::Cut(_) => stack.has_inner_gap = true,
+                _ => {}
             }
         }
         if stack.frames.is_empty() {
@@ -162,7 +173,9 @@ impl Symbols {
             }
             Site::At(Place::File { module, offset }) => self.files.may_be_stub(map, module, offset),
             Site::At(Place::Anonymous(_)) => true,
-            Site::At(Place::Unmapped) | Site::Interpreted(_) | Site::Cut(_) => false,
+            Site::At(Place::Unmapped) | Site::Interpreted(_) | Site::Java(_) | Site::Cut(_) => {
+                false
+            }
         };
         if !follows_stub {
             return false;
@@ -238,7 +251,18 @@ impl Symbols {
             Site::At(Place::File { module, offset }) => {
                 self.files.name(map, module, offset, table, out);
             }
-            Site::Interpreted(line) => out.push(self.code.interpreted_frame(map, line, table)),
+            Site::Interpreted(line) => {
+                out.push(
+                    self.code
+                        .frame_without_code(map, line, FrameKind::Interpreted, table),
+                );
+            }
+            Site::Java(line) => {
+                out.push(
+                    self.code
+                        .frame_without_code(map, line, FrameKind::Java, table),
+                );
+            }
             Site::Cut(cut) => out.push(table.add_plain_frame(cut.name(), FrameKind::Other)),
             Site::At(Place::Anonymous(_) | Place::Unmapped) => {
                 out.push(table.add_plain_frame("[unknown]", FrameKind::Other));

@@ -6,6 +6,8 @@ pub mod clock;
 pub mod files;
 pub mod folder;
 #[cfg(feature = "cli")]
+pub mod kernel;
+#[cfg(feature = "cli")]
 pub mod parallel;
 #[cfg(feature = "cli")]
 pub mod perf_event;

@@ -104,7 +104,7 @@ impl ChainResolver {
 /// Until when a code stands for the same site. The next dump gives its ids to other methods.
 fn end_of_code(map: &CodeMap, site: Site) -> Time {
     match site {
-        Site::Interpreted(at) => map.dump(at.dump).trusted_until(),
+        Site::Interpreted(at) | Site::Java(at) => map.dump(at.dump).trusted_until(),
         Site::Cut(_) => Time::NEVER,
         Site::At(_) => Time::ORIGIN,
     }

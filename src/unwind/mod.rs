@@ -25,13 +25,14 @@ use native::NativeUnwinder;
 use rules::Rules;
 use snapshot::Snapshot;
 pub use step::{Cut, MethodLine, Site, Step};
-pub use stored::store_steps;
+pub use stored::{is_code, store_steps};
 use walk::StackWalk;
 
-use crate::base::Address;
 use crate::base::machine::Machine;
+use crate::base::{Address, Time};
 use crate::codemap::{CodeMap, ProcessId, Resolver};
 use crate::source::{Registers, Sample};
+use crate::wall::BlockedThread;
 
 #[derive(Default)]
 pub struct Unwinder {
@@ -55,17 +56,34 @@ impl Unwinder {
             && let Some(machine) = map.machine()
             && let Some(snapshot) = Snapshot::of(sample, process, rules_of(machine))
         {
-            steps.clear();
-            let native = self
-                .native
-                .get_or_insert_with(|| NativeUnwinder::new(machine));
-            StackWalk::new(map, &mut self.resolver, native, snapshot, steps).run();
+            self.walk(map, snapshot, steps);
             return 0;
         }
         self.resolve_chain(map, process, sample, steps)
     }
 
-    /// The same, but leaves a copy of the stack alone.
+    /// Fills `steps` for a thread of this machine.
+    pub fn unwind_blocked(
+        &mut self,
+        map: &CodeMap,
+        process: ProcessId,
+        time: Time,
+        thread: &BlockedThread,
+        steps: &mut Vec<Step>,
+    ) {
+        let snapshot = Snapshot::of_blocked(thread, process, time, rules_of(Machine::HOST));
+        self.walk(map, snapshot, steps);
+    }
+
+    fn walk(&mut self, map: &CodeMap, snapshot: Snapshot, steps: &mut Vec<Step>) {
+        steps.clear();
+        let native = self
+            .native
+            .get_or_insert_with(|| NativeUnwinder::new(snapshot.rules.machine));
+        StackWalk::new(map, &mut self.resolver, native, snapshot, steps).run();
+    }
+
+    /// As [`Self::unwind`], but leaves a copy of the stack alone.
     pub fn resolve_chain(
         &mut self,
         map: &CodeMap,

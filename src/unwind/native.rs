@@ -6,12 +6,14 @@ use bytes::Bytes;
 use framehop::aarch64::{CacheAarch64, PtrAuthMask, UnwindRegsAarch64, UnwinderAarch64};
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Unwinder as _};
-use gimli::{BaseAddresses, EhFrame, EhFrameHdr, LittleEndian, UnwindSection};
+use gimli::{
+    BaseAddresses, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, ParsedEhFrameHdr, UnwindSection,
+};
 use object::{Object, ObjectSection, ObjectSegment};
 use rustc_hash::FxHashMap;
 
 use super::Cut;
-use super::snapshot::{MachineFrame, Snapshot};
+use super::snapshot::{MachineFrame, Snapshot, UNKNOWN_REGISTER};
 use crate::base::Address;
 use crate::base::machine::Machine;
 use crate::codemap::{CodeId, CodeMap, LoadedCode, ModuleId, Place};
@@ -154,6 +156,20 @@ impl NativeUnwinder {
         }
     }
 
+    /// The offset in its file at which the function around `place` starts.
+    pub fn function_start(&mut self, map: &CodeMap, place: Place) -> Option<u64> {
+        match self.locate(map, place)? {
+            (
+                Region {
+                    coverage: Coverage::Listed(table),
+                    ..
+                },
+                offset,
+            ) => table.function_start(offset),
+            _ => None,
+        }
+    }
+
     /// The region that `place` lies in, and the offset there. Its tables are loaded on first use.
     fn locate(&mut self, map: &CodeMap, place: Place) -> Option<(&Region, u64)> {
         let (owner, offset) = match place {
@@ -177,7 +193,11 @@ impl NativeUnwinder {
 /// Only the leaf's is known.
 fn link_register(snapshot: &Snapshot, frame: MachineFrame) -> Option<Address> {
     if frame == snapshot.leaf {
-        snapshot.register(snapshot.rules.link?)
+        Some(
+            snapshot
+                .register(snapshot.rules.link?)
+                .unwrap_or(UNKNOWN_REGISTER),
+        )
     } else {
         None
     }
@@ -217,28 +237,41 @@ impl Coverage {
         match self {
             Self::Nothing => false,
             Self::All => true,
-            Self::Listed(table) => table.lists(offset),
+            Self::Listed(table) => table.function_start(offset).is_some() || table.lacks_list(),
         }
     }
 }
 
 impl SearchTable {
-    fn lists(&self, offset: u64) -> bool {
-        let bases = BaseAddresses::default()
+    fn bases(&self) -> BaseAddresses {
+        BaseAddresses::default()
             .set_eh_frame(self.eh_frame.addresses.start)
-            .set_eh_frame_hdr(self.eh_frame_hdr.addresses.start);
-        let Ok(header) = EhFrameHdr::new(&self.eh_frame_hdr.bytes, LittleEndian).parse(&bases, 8)
-        else {
-            return false;
-        };
-        // A linker may leave the list out, and then nothing speaks against the tables.
-        let Some(list) = header.table() else {
-            return true;
-        };
+            .set_eh_frame_hdr(self.eh_frame_hdr.addresses.start)
+    }
+
+    fn header(&self) -> Option<ParsedEhFrameHdr<EndianSlice<'_, LittleEndian>>> {
+        EhFrameHdr::new(&self.eh_frame_hdr.bytes, LittleEndian)
+            .parse(&self.bases(), 8)
+            .ok()
+    }
+
+    /// A linker may leave the list out, and then nothing speaks against the tables.
+    fn lacks_list(&self) -> bool {
+        self.header().is_some_and(|header| header.table().is_none())
+    }
+
+    /// `None` if no function that is listed holds this offset.
+    fn function_start(&self, offset: u64) -> Option<u64> {
+        let header = self.header()?;
         let tables = EhFrame::new(&self.eh_frame.bytes, LittleEndian);
         let address = self.base.wrapping_add(offset);
-        list.fde_for_address(&tables, &bases, address, EhFrame::cie_from_offset)
-            .is_ok()
+        let entry = header.table()?.fde_for_address(
+            &tables,
+            &self.bases(),
+            address,
+            EhFrame::cie_from_offset,
+        );
+        Some(entry.ok()?.initial_address().wrapping_sub(self.base))
     }
 }
 

@@ -72,6 +72,9 @@ pub struct Rules {
     pub stub_shape: fn(CodePoint) -> Shape,
     /// Whether the prologue of this code points the frame pointer at its frame.
     pub sets_frame_pointer: fn(&[u8]) -> bool,
+    /// For the code of a native function: how far its prologue leaves the stack pointer below the
+    /// frame pointer.
+    pub size_below_frame_pointer: fn(&[u8]) -> Option<u64>,
     /// By how many bytes compiled code at a point has lowered the stack pointer below its frame.
     pub borrowed_stack: fn(CodePoint) -> u64,
 }

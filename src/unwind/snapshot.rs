@@ -5,9 +5,14 @@ use super::rules::Rules;
 use crate::base::{Address, Time};
 use crate::codemap::ProcessId;
 use crate::source::{Register, Sample, StackCopy};
+use crate::wall::{BlockedThread, JavaFrameAnchor};
 
 /// No frame is this large, so a word that far beyond the copy was never a stack address.
 const IMPOSSIBLE_FRAME_SIZE: u64 = 1 << 20;
+
+/// This stands for the value of a register that we were not told. Nothing lies at this address. Null
+/// would not do, since that ends a chain of frames.
+pub const UNKNOWN_REGISTER: Address = Address(8);
 
 /// One frame, as the processor sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +53,8 @@ pub struct Snapshot<'a> {
     pub rules: &'static Rules,
     /// The frame that was interrupted. The copy starts at its stack pointer.
     pub leaf: MachineFrame,
+    /// The innermost Java frame, if the JVM has noted it and we have read that.
+    pub anchor: Option<JavaFrameAnchor>,
     copy: StackCopy<'a>,
 }
 
@@ -66,8 +73,34 @@ impl<'a> Snapshot<'a> {
             time: sample.time,
             rules,
             leaf,
+            anchor: None,
             copy: sample.copy,
         })
+    }
+
+    pub fn of_blocked(
+        thread: &'a BlockedThread,
+        process: ProcessId,
+        time: Time,
+        rules: &'static Rules,
+    ) -> Self {
+        Self {
+            process,
+            time,
+            rules,
+            leaf: MachineFrame {
+                pc: thread.pc,
+                sp: thread.sp,
+                fp: UNKNOWN_REGISTER,
+                is_interrupted: true,
+            },
+            anchor: thread.anchor,
+            copy: StackCopy {
+                bytes: &thread.stack,
+                is_full: thread.is_full,
+                ..StackCopy::default()
+            },
+        }
     }
 
     /// What a register held in the leaf.

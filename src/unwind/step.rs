@@ -1,7 +1,9 @@
 //! One frame of a sample, before it has a name.
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::base::Address;
-use crate::codemap::{DumpId, Place};
+use crate::codemap::{CodeMap, DumpId, DumpMethod, Place};
 use crate::formats::meta::MethodId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +19,8 @@ pub enum Site {
     At(Place),
     /// A frame of the interpreter, and what it was running.
     Interpreted(MethodLine),
+    /// A frame that the JVM itself has told of.
+    Java(MethodLine),
     /// Frames are missing here.
     Cut(Cut),
 }
@@ -40,13 +44,18 @@ pub enum Cut {
     Unreadable,
     /// A frame did not lead to a credible caller.
     Broken,
+    /// A resumed virtual thread has them on the heap.
+    Frozen,
+    /// The thread was seen running, and had no CPU sample afterwards.
+    Unsampled,
 }
 
 impl Cut {
     pub fn name(self) -> &'static str {
         match self {
             Self::TooDeep | Self::Unreadable => "[truncated]",
-            Self::Broken => "[unknown caller]",
+            Self::Broken | Self::Frozen => "[unknown caller]",
+            Self::Unsampled => "[not sampled]",
         }
     }
 }
@@ -59,7 +68,40 @@ impl Step {
         }
     }
 
-    pub(super) fn cut(cut: Cut) -> Self {
+    pub fn java(line: MethodLine) -> Self {
+        Self {
+            address: Address::NULL,
+            site: Site::Java(line),
+        }
+    }
+
+    /// The Java methods that it stands for, innermost first.
+    pub fn methods(self, map: &CodeMap) -> SmallVec<[DumpMethod; 4]> {
+        match self.site {
+            Site::Interpreted(at) | Site::Java(at) => smallvec![DumpMethod {
+                dump: at.dump,
+                method: at.method
+            }],
+            Site::At(Place::Code { id, offset }) => {
+                let code = map.code(id);
+                let in_dump = |method| DumpMethod {
+                    dump: code.dump,
+                    method,
+                };
+                let mut methods: SmallVec<_> = code
+                    .frames_at(offset)
+                    .map(|scope| in_dump(scope.method))
+                    .collect();
+                if methods.is_empty() {
+                    methods.extend(code.compiled().map(|compiled| in_dump(compiled.method)));
+                }
+                methods
+            }
+            Site::At(_) | Site::Cut(_) => SmallVec::new(),
+        }
+    }
+
+    pub fn cut(cut: Cut) -> Self {
         Self {
             address: Address::NULL,
             site: Site::Cut(cut),

@@ -20,6 +20,9 @@ const INTERPRETED: u8 = 0;
 const TOO_DEEP: u8 = 1;
 const UNREADABLE: u8 = 2;
 const BROKEN: u8 = 3;
+const JAVA: u8 = 4;
+const FROZEN: u8 = 5;
+const UNSAMPLED: u8 = 6;
 
 /// Fills `chain` with what is to be stored for `steps`.
 pub fn store_steps(map: &CodeMap, steps: &[Step], chain: &mut Vec<Address>) {
@@ -27,6 +30,7 @@ pub fn store_steps(map: &CodeMap, steps: &[Step], chain: &mut Vec<Address>) {
     for (depth, step) in steps.iter().enumerate() {
         chain.push(match step.site {
             Site::Interpreted(at) => code(INTERPRETED, at.method, at.line),
+            Site::Java(at) => code(JAVA, at.method, at.line),
             Site::Cut(cut) => code(kind_of(cut), MethodId::default(), 0),
             // A caller is looked up one byte before its address. So for one that has stopped at a
             // safepoint, rather than called, we store the byte after.
@@ -43,6 +47,8 @@ fn kind_of(cut: Cut) -> u8 {
         Cut::TooDeep => TOO_DEEP,
         Cut::Unreadable => UNREADABLE,
         Cut::Broken => BROKEN,
+        Cut::Frozen => FROZEN,
+        Cut::Unsampled => UNSAMPLED,
     }
 }
 
@@ -56,20 +62,28 @@ fn code(kind: u8, method: MethodId, line: u32) -> Address {
     )
 }
 
+pub fn is_code(entry: Address) -> bool {
+    entry.0 >> TAG_SHIFT == TAG
+}
+
 /// What an entry of a stored chain stands for. `None` if it is a plain address.
 pub fn site_of_code(map: &CodeMap, process: ProcessId, time: Time, entry: Address) -> Option<Site> {
-    if entry.0 >> TAG_SHIFT != TAG {
+    if !is_code(entry) {
         return None;
     }
+    let site_of_method = |site_for: fn(MethodLine) -> Site| match map.agent_dump_at(process, time) {
+        Some(dump) => site_for(MethodLine {
+            dump,
+            method: MethodId((entry.0 >> METHOD_SHIFT) as u32),
+            line: (entry.0 as u16).into(),
+        }),
+        None => Site::At(Place::Anonymous(Gap::NoDump)),
+    };
     Some(match (entry.0 >> KIND_SHIFT) as u8 {
-        INTERPRETED => match map.agent_dump_at(process, time) {
-            Some(dump) => Site::Interpreted(MethodLine {
-                dump,
-                method: MethodId((entry.0 >> METHOD_SHIFT) as u32),
-                line: (entry.0 as u16).into(),
-            }),
-            None => Site::At(Place::Anonymous(Gap::NoDump)),
-        },
+        INTERPRETED => site_of_method(Site::Interpreted),
+        JAVA => site_of_method(Site::Java),
+        UNSAMPLED => Site::Cut(Cut::Unsampled),
+        FROZEN => Site::Cut(Cut::Frozen),
         TOO_DEEP => Site::Cut(Cut::TooDeep),
         UNREADABLE => Site::Cut(Cut::Unreadable),
         // This covers a kind that a later release has added.

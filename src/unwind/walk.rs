@@ -25,8 +25,8 @@ pub struct StackWalk<'a> {
     /// The stack pointer at which the walk last resumed. It only ever resumes further out, so it
     /// ends.
     pub(super) last_resumed_at: Address,
+    pub(super) native: &'a mut NativeUnwinder,
     resolver: &'a mut Resolver,
-    native: &'a mut NativeUnwinder,
 }
 
 impl<'a> StackWalk<'a> {
@@ -52,9 +52,14 @@ impl<'a> StackWalk<'a> {
 
     pub fn run(mut self) {
         let mut frame = self.snapshot.leaf;
+        self.anchor = self
+            .snapshot
+            .anchor
+            .and_then(|anchor| self.frame_at(anchor));
         while self.steps.len() < MOST_FRAMES {
             let is_leaf = self.steps.is_empty();
             let place = self.find(frame.position());
+            frame = self.with_noted_frame_pointer(frame, place);
             let (caller, is_native) = match self.step_in_jvm_code(frame, place) {
                 Some(caller) => (caller.map(Some), false),
                 None => (self.step_in_native_code(frame, place), true),
@@ -88,8 +93,12 @@ impl<'a> StackWalk<'a> {
             .found
     }
 
-    /// Adds a cut for missing frames. Two in a row would be one gap.
+    /// Adds a cut for missing frames. Two in a row would be one gap, and frozen frames come first
+    /// in that.
     pub(super) fn mark_gap(&mut self, cut: Cut) {
+        if self.steps.last() == Some(&Step::cut(Cut::Frozen)) {
+            return;
+        }
         self.steps.pop_if(|step| step.is_cut());
         self.steps.push(Step::cut(cut));
     }
@@ -106,6 +115,11 @@ impl<'a> StackWalk<'a> {
             let caller = self
                 .native
                 .caller_of(self.map, &self.snapshot, frame, place);
+            if caller == Err(Cut::Broken)
+                && let Some(guessed) = self.caller_by_prologue(frame, place)
+            {
+                return Ok(Some(guessed));
+            }
             return self.check_native_caller(caller);
         }
         // The JVM's assembly routines have no tables, and most have no frame either.

@@ -29,6 +29,7 @@ pub static RULES: Rules = Rules {
     method_shape,
     stub_shape,
     sets_frame_pointer,
+    size_below_frame_pointer,
     borrowed_stack,
 };
 
@@ -39,6 +40,8 @@ const RET: u8 = 0xc3;
 /// A method's prologue follows the check of its inline cache, and lies within this many bytes.
 const LONGEST_METHOD_ENTRY: usize = 128;
 const LONGEST_STUB_ENTRY: usize = 64;
+/// This is in instructions.
+const LONGEST_NATIVE_PROLOGUE: usize = 48;
 
 /// Whether `code` starts with `mov rbp, rsp`, which has two encodings.
 fn links_frame(code: &[u8]) -> bool {
@@ -122,13 +125,43 @@ fn stub_shape(point: CodePoint) -> Shape {
 }
 
 fn borrowed_stack(point: CodePoint) -> u64 {
+    borrowed_by(instructions(point.next()).map(|instruction| effect_of(&instruction)))
+}
+
+/// A compiler may put a quick way out before the prologue. It may also mix other instructions into
+/// that, but no call and no jump.
+fn size_below_frame_pointer(code: &[u8]) -> Option<u64> {
+    let mut size = None;
+    for instruction in instructions(code).take(LONGEST_NATIVE_PROLOGUE) {
+        let is_link = instruction.opcode() == Opcode::MOV
+            && instruction.operand(0)
+                == Operand::Register {
+                    reg: RegSpec::rbp(),
+                }
+            && instruction.operand(1)
+                == Operand::Register {
+                    reg: RegSpec::rsp(),
+                };
+        match effect_of(&instruction) {
+            _ if is_link => size = Some(0),
+            _ if size.is_none() => {}
+            StackEffect::Releases(bytes) if instruction.opcode() != Opcode::CALL => {
+                size = size.map(|size: i64| size - bytes);
+            }
+            _ => break,
+        }
+    }
+    size?.try_into().ok()
+}
+
+/// Decodes up to the first that is invalid.
+fn instructions(mut code: &[u8]) -> impl Iterator<Item = Instruction> {
     let decoder = InstDecoder::default();
-    let mut rest = point.next();
-    borrowed_by(std::iter::from_fn(|| {
-        let instruction = decoder.decode_slice(rest).ok()?;
-        rest = &rest[instruction.len().to_const() as usize..];
-        Some(effect_of(&instruction))
-    }))
+    std::iter::from_fn(move || {
+        let instruction = decoder.decode_slice(code).ok()?;
+        code = &code[instruction.len().to_const() as usize..];
+        Some(instruction)
+    })
 }
 
 fn effect_of(instruction: &Instruction) -> StackEffect {

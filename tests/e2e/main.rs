@@ -7,6 +7,7 @@ mod aarch64;
 mod agent;
 mod agent_faults;
 mod agent_options;
+mod allocations;
 mod attach;
 mod containers;
 mod deleted_libraries;
@@ -17,8 +18,10 @@ mod housekeeping;
 mod images;
 mod inject;
 mod inject_faults;
+mod java_events;
 mod leases;
 mod library;
+mod locks;
 mod old_jvms;
 mod record;
 mod report;
@@ -27,6 +30,8 @@ mod samplers;
 mod signal;
 mod signatures;
 mod trampolines;
+mod virtual_threads;
+mod wall;
 mod writer;
 
 /// Makes a test for each JDK out of a function that takes the JDK.

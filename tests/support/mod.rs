@@ -14,6 +14,7 @@ pub mod process;
 pub mod programs;
 pub mod sandbox;
 pub mod stacks;
+pub mod truth;
 pub mod words;
 
 use std::path::{Path, PathBuf};

@@ -1,19 +1,23 @@
 //! From a `jmethodID` to the `Method*` that it stands for, which is what an interpreted frame
 //! holds.
 
+use std::ffi::CStr;
 use std::sync::atomic::{Ordering, fence};
 
-use super::memory::{WORD, read};
+use super::memory::{Memory, ProcessMemory, WORD, read};
 use super::metadata::MethodLocation;
 use super::vmstructs::{IntField, Missing, VmStructs};
-use crate::agent::jvmti::{JClass, JMethodId};
+use crate::agent::jvmti::{JClass, JMethodId, Jvmti, JvmtiError};
 use crate::base::Address;
+use crate::sys::procfs::{self, Mapping};
 
 /// From the next release on, a `jmethodID` is no longer a pointer.
 const LAST_RELEASE_WITH_PLAIN_IDS: u32 = 25;
 
 /// A `Method` points to its `ConstMethod`, which its bytecodes follow.
 pub struct MethodLayout {
+    /// The function of a native method follows its `Method`.
+    method_size: usize,
     const_method: usize,
     const_method_header_size: usize,
     code_size: IntField,
@@ -25,6 +29,7 @@ impl MethodLayout {
             return Err(Missing::new("a way from a jmethodID to its Method"));
         }
         Ok(Self {
+            method_size: structs.size_of("Method")?,
             const_method: structs.offset("Method::_constMethod")?,
             const_method_header_size: structs.size_of("ConstMethod")?,
             code_size: structs.int_field("ConstMethod::_code_size")?,
@@ -43,6 +48,27 @@ impl MethodLayout {
             return None;
         }
         Some(Address::from_usize(method))
+    }
+
+    /// As [`Jvmti::hook_park`].
+    pub fn hook_park(&self, jvm: Jvmti, unsafe_class: &CStr) -> Result<(), JvmtiError> {
+        // SAFETY: we read the word through which the JVM itself calls the method.
+        unsafe { jvm.hook_park(unsafe_class, |id| self.native_function(id)) }
+    }
+
+    /// The function that a native method is bound to. `None` unless that is executable.
+    fn native_function(&self, id: JMethodId) -> Option<Address> {
+        let method = self.method_address(id)?.to_usize();
+        let function = ProcessMemory::open()
+            .ok()?
+            .pointer(method, self.method_size)?;
+        let mappings = procfs::mappings("self").ok()?;
+        let holds_it =
+            |mapping: &Mapping| mapping.is_executable && mapping.range.contains(&(function as u64));
+        mappings
+            .iter()
+            .any(holds_it)
+            .then_some(Address::from_usize(function))
     }
 
     /// `id` must be a method of `_class`, which is asked for as proof that the class is alive.

@@ -164,10 +164,10 @@ impl Hotspot {
     }
 
     /// Whether other code has any of the addresses that this compilation had. If we cannot read the
-    /// code cache, we take it that none has.
+    /// code cache, we must take it that some has.
     pub fn is_reused(&self, code: &Range<Address>, compile_id: CompileId) -> bool {
         let Ok(cache) = &self.code_cache else {
-            return false;
+            return true;
         };
         // Up to JDK 19, an unloaded method keeps its block until the next sweep.
         let header = cache.method_header(code);

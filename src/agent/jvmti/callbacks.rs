@@ -10,13 +10,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::sync::OnceLock;
 
-use jni::sys::{JNIEnv, jclass, jint, jmethodID, jobject};
+use jni::sys::{JNIEnv, jclass, jint, jlong, jmethodID, jobject};
 
 use super::code::claimed_range;
 use super::foreign::{borrow_array, borrow_string};
+use super::newer::{CallbackTable, ThreadEventCallback};
 use super::sys::{jthread, jvmtiAddrLocationMap, jvmtiEnv, jvmtiEventCallbacks};
-use super::{JClass, JMethodId, JThread, Jvmti, MethodLoad};
-use crate::base::Address;
+use super::{JClass, JMethodId, JObject, JThread, Jvmti, JvmtiError, MethodLoad};
+use crate::base::{Address, Time};
 
 pub trait VmListener {
     fn on_vm_init(&'static self);
@@ -56,6 +57,29 @@ pub trait ThreadListener {
     fn on_thread_end(&self, thread: JThread);
 }
 
+pub trait AllocationListener {
+    fn on_sampled_allocation(&self, thread: JThread, object: JObject, size: u64);
+}
+
+pub trait LockListener {
+    fn on_monitor_wait_start(&self, thread: JThread);
+
+    /// The thread holds the monitor by now.
+    fn on_monitor_wait_end(&self, thread: JThread, monitor: JObject);
+
+    /// Gives the time, if it wants to hear of the end. It must not call the JVM.
+    fn on_park_start(&self) -> Option<Time>;
+
+    fn on_park_end(&self, start: Time);
+}
+
+/// These run on the carrier, while the virtual thread is mounted.
+pub trait MountListener {
+    fn on_mount(&self, thread: JThread);
+
+    fn on_unmount(&self, thread: JThread);
+}
+
 pub trait Listener:
     VmListener
     + CodeListener
@@ -63,6 +87,9 @@ pub trait Listener:
     + NativeBindListener
     + ClassListener
     + ThreadListener
+    + AllocationListener
+    + LockListener
+    + MountListener
     + Sync
 {
 }
@@ -74,10 +101,35 @@ impl Jvmti {
     pub fn set_listener(self, listener: &'static dyn Listener) {
         let _ = LISTENER.set(listener);
     }
+
+    /// Turns the events of a `MountListener` on or off. They take the capability for virtual
+    /// threads.
+    pub fn switch_mount_events(self, is_on: bool) -> Result<(), JvmtiError> {
+        // In this order, we never hear of a mount without hearing of its end.
+        let mut events: [(&str, ThreadEventCallback); 2] = [
+            (
+                "com.sun.hotspot.events.VirtualThreadUnmount",
+                virtual_thread_unmount,
+            ),
+            (
+                "com.sun.hotspot.events.VirtualThreadMount",
+                virtual_thread_mount,
+            ),
+        ];
+        if !is_on {
+            events.reverse();
+        }
+        for (id, callback) in events {
+            self.switch_extension_event(id, is_on.then_some(callback))?;
+        }
+        Ok(())
+    }
 }
 
-pub(super) fn table() -> jvmtiEventCallbacks {
-    jvmtiEventCallbacks {
+pub(super) fn table() -> CallbackTable {
+    let named = jvmtiEventCallbacks {
+        MonitorContendedEnter: Some(monitor_contended_enter),
+        MonitorContendedEntered: Some(monitor_contended_entered),
         VMInit: Some(vm_init),
         VMDeath: Some(vm_death),
         CompiledMethodLoad: Some(compiled_method_load),
@@ -92,11 +144,12 @@ pub(super) fn table() -> jvmtiEventCallbacks {
         ClassFileLoadHook: Some(class_file_load_hook),
         // SAFETY: every field is an optional function pointer, for which zero is `None`.
         ..unsafe { std::mem::zeroed() }
-    }
+    };
+    CallbackTable::new(named, sampled_object_alloc as *const c_void)
 }
 
 /// Runs `handle` with the listener, and keeps a panic from unwinding into the JVM.
-fn deliver(handle: impl FnOnce(&'static dyn Listener)) {
+pub(super) fn deliver(handle: impl FnOnce(&'static dyn Listener)) {
     let Some(&listener) = LISTENER.get() else {
         return;
     };
@@ -187,6 +240,49 @@ extern "C" fn thread_start(_: *mut jvmtiEnv, _: *mut JNIEnv, thread: jthread) {
 
 extern "C" fn thread_end(_: *mut jvmtiEnv, _: *mut JNIEnv, thread: jthread) {
     deliver(|listener| listener.on_thread_end(JThread::new(thread)));
+}
+
+extern "C" fn sampled_object_alloc(
+    _: *mut jvmtiEnv,
+    _: *mut JNIEnv,
+    thread: jthread,
+    object: jobject,
+    _class: jclass,
+    size: jlong,
+) {
+    deliver(|listener| {
+        listener.on_sampled_allocation(
+            JThread::new(thread),
+            JObject::new(object),
+            size.unsigned_abs(),
+        );
+    });
+}
+
+extern "C" fn monitor_contended_enter(
+    _: *mut jvmtiEnv,
+    _: *mut JNIEnv,
+    thread: jthread,
+    _monitor: jobject,
+) {
+    deliver(|listener| listener.on_monitor_wait_start(JThread::new(thread)));
+}
+
+extern "C" fn monitor_contended_entered(
+    _: *mut jvmtiEnv,
+    _: *mut JNIEnv,
+    thread: jthread,
+    monitor: jobject,
+) {
+    deliver(|listener| listener.on_monitor_wait_end(JThread::new(thread), JObject::new(monitor)));
+}
+
+extern "C" fn virtual_thread_mount(_: *mut jvmtiEnv, _: *mut JNIEnv, thread: jthread) {
+    deliver(|listener| listener.on_mount(JThread::new(thread)));
+}
+
+extern "C" fn virtual_thread_unmount(_: *mut jvmtiEnv, _: *mut JNIEnv, thread: jthread) {
+    deliver(|listener| listener.on_unmount(JThread::new(thread)));
 }
 
 extern "C" fn class_prepare(_: *mut jvmtiEnv, _: *mut JNIEnv, _: jthread, class: jclass) {

@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use super::{Jvmti, JvmtiError, call, sys};
+use super::{Jvmti, JvmtiError, call, newer, sys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
@@ -15,6 +15,9 @@ pub enum JvmtiEvent {
     GarbageCollectionStart = sys::JVMTI_EVENT_GARBAGE_COLLECTION_START,
     GarbageCollectionFinish = sys::JVMTI_EVENT_GARBAGE_COLLECTION_FINISH,
     NativeMethodBind = sys::JVMTI_EVENT_NATIVE_METHOD_BIND,
+    MonitorContendedEnter = sys::JVMTI_EVENT_MONITOR_CONTENDED_ENTER,
+    MonitorContendedEntered = sys::JVMTI_EVENT_MONITOR_CONTENDED_ENTERED,
+    SampledObjectAlloc = newer::JVMTI_EVENT_SAMPLED_OBJECT_ALLOC,
     ThreadStart = sys::JVMTI_EVENT_THREAD_START,
     ThreadEnd = sys::JVMTI_EVENT_THREAD_END,
     ClassPrepare = sys::JVMTI_EVENT_CLASS_PREPARE,
@@ -31,6 +34,10 @@ pub enum Capability {
     GenerateGarbageCollectionEvents,
     GenerateNativeMethodBindEvents,
     RetransformClasses,
+    GenerateMonitorEvents,
+    GenerateSampledObjectAllocEvents,
+    SupportVirtualThreads,
+    TagObjects,
 }
 
 impl Capability {
@@ -48,38 +55,55 @@ impl Capability {
                 all.set_can_generate_native_method_bind_events(1);
             }
             Self::RetransformClasses => all.set_can_retransform_classes(1),
+            Self::GenerateMonitorEvents => all.set_can_generate_monitor_events(1),
+            Self::TagObjects => all.set_can_tag_objects(1),
+            Self::GenerateSampledObjectAllocEvents => {
+                all._bitfield_1
+                    .set_bit(newer::CAN_GENERATE_SAMPLED_OBJECT_ALLOC_EVENTS, true);
+            }
+            Self::SupportVirtualThreads => all
+                ._bitfield_1
+                .set_bit(newer::CAN_SUPPORT_VIRTUAL_THREADS, true),
         }
     }
 }
 
+fn set_of(capabilities: &[Capability]) -> sys::jvmtiCapabilities {
+    // SAFETY: the struct is only flag bits, and zero means none.
+    let mut set: sys::jvmtiCapabilities = unsafe { std::mem::zeroed() };
+    for capability in capabilities {
+        capability.add_to(&mut set);
+    }
+    set
+}
+
 impl Jvmti {
-    /// We never give a capability back.
     pub fn add_capabilities(self, capabilities: &[Capability]) -> Result<(), JvmtiError> {
-        // SAFETY: the struct is only flag bits, and zero means none.
-        let mut wanted: sys::jvmtiCapabilities = unsafe { std::mem::zeroed() };
-        for capability in capabilities {
-            capability.add_to(&mut wanted);
-        }
-        // SAFETY: `wanted` outlives the call.
-        unsafe { call!(self, AddCapabilities, &wanted) }
+        // SAFETY: the set outlives the call.
+        unsafe { call!(self, AddCapabilities, &set_of(capabilities)) }
+    }
+
+    /// Does nothing if we do not have it.
+    pub fn give_back(self, capability: Capability) {
+        // SAFETY: the set outlives the call.
+        let _ = unsafe { call!(self, RelinquishCapabilities, &set_of(&[capability])) };
     }
 
     /// Fails unless the event's capability has been added.
     pub fn enable(self, event: JvmtiEvent) -> Result<(), JvmtiError> {
-        self.set_notification_mode(sys::JVMTI_ENABLE, event)
+        self.set_notification_mode(sys::JVMTI_ENABLE, event as sys::jvmtiEvent)
     }
 
     /// Does nothing if the event is not on.
     pub fn disable(self, event: JvmtiEvent) {
-        let _ = self.set_notification_mode(sys::JVMTI_DISABLE, event);
+        let _ = self.set_notification_mode(sys::JVMTI_DISABLE, event as sys::jvmtiEvent);
     }
 
-    fn set_notification_mode(
+    pub(super) fn set_notification_mode(
         self,
         mode: sys::jvmtiEventMode,
-        event: JvmtiEvent,
+        event: sys::jvmtiEvent,
     ) -> Result<(), JvmtiError> {
-        let event = event as sys::jvmtiEvent;
         let all_threads = ptr::null_mut();
         // SAFETY: the only pointer is the thread, which may be null.
         unsafe { call!(self, SetEventNotificationMode, mode, event, all_threads) }

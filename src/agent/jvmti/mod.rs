@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod boot_caller;
 mod callbacks;
 mod classes;
 mod code;
@@ -9,7 +10,10 @@ mod entry;
 mod events;
 mod foreign;
 mod methods;
+mod newer;
+mod objects;
 mod other_copies;
+mod park;
 mod sys;
 mod threads;
 
@@ -17,8 +21,8 @@ use std::ffi::c_void;
 use std::{fmt, ptr};
 
 pub use callbacks::{
-    ClassListener, CodeListener, CollectionListener, Listener, NativeBindListener, ThreadListener,
-    VmListener,
+    AllocationListener, ClassListener, CodeListener, CollectionListener, Listener, LockListener,
+    MountListener, NativeBindListener, ThreadListener, VmListener,
 };
 pub use classes::{JClass, WeakClass};
 pub use code::{InlineScope, MethodLoad};
@@ -27,6 +31,8 @@ pub use events::{Capability, JvmtiEvent};
 use foreign::JvmtiString;
 use jni::sys::{JNI_OK, JNI_VERSION_1_6, JNIEnv, JavaVM};
 pub use methods::JMethodId;
+pub use objects::{JObject, WeakObject};
+pub use park::is_park_hook;
 pub use threads::JThread;
 
 use crate::java::known_bugs::JvmVersion;
@@ -113,7 +119,7 @@ impl Jvmti {
         let table = callbacks::table();
         let size = size_of_val(&table) as i32;
         // SAFETY: the JVM copies at most `size` bytes of the table.
-        unsafe { call!(jvmti, SetEventCallbacks, &table, size) }?;
+        unsafe { call!(jvmti, SetEventCallbacks, (&raw const table).cast(), size) }?;
         Ok(jvmti)
     }
 

@@ -1,13 +1,15 @@
 //! Asking the JVM about threads.
 
+use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::ptr;
+use std::sync::OnceLock;
 
-use jni::sys::{JNIEnv, jfieldID};
+use jni::sys::{JNI_OK, JNI_VERSION_1_6, JNI_VERSION_19, JNIEnv, JavaVMAttachArgs, jfieldID};
 
-use super::foreign::{JvmtiArray, JvmtiString};
-use super::{Jvmti, JvmtiError, call, sys};
-use crate::base::Address;
+use super::foreign::{JvmtiArray, JvmtiString, borrow_array};
+use super::{JMethodId, JObject, JavaVm, Jvmti, JvmtiError, call, sys};
+use crate::base::{Address, Time};
 
 /// Beside one for each thread, a listing has at most this many local references at a time.
 const SPARE_REFERENCES: i32 = 16;
@@ -29,9 +31,26 @@ impl JThread<'_> {
     }
 }
 
-/// The field `eetop` of `java.lang.Thread`, in which HotSpot keeps its own object for the thread.
-#[derive(Clone, Copy)]
-pub struct EetopField(jfieldID);
+/// An instance field of `java.lang.Thread`, which is looked up when it is first read.
+struct ThreadField {
+    name: &'static CStr,
+    signature: &'static CStr,
+    /// The bits of its `jfieldID`. `None` if this JVM lacks the field.
+    id: OnceLock<Option<usize>>,
+}
+
+/// HotSpot keeps the address of its own object for the thread here.
+static EETOP: ThreadField = ThreadField {
+    name: c"eetop",
+    signature: c"J",
+    id: OnceLock::new(),
+};
+/// While a thread is parked, this is what it waits for.
+static PARK_BLOCKER: ThreadField = ThreadField {
+    name: c"parkBlocker",
+    signature: c"Ljava/lang/Object;",
+    id: OnceLock::new(),
+};
 
 impl Jvmti {
     /// `None` while the JVM is starting.
@@ -70,9 +89,20 @@ impl Jvmti {
         })
     }
 
+    fn id_of(self, field: &ThreadField, thread: JThread) -> Option<jfieldID> {
+        // Waiting for another thread's lookup could be waiting for one that is suspended.
+        let id = field.id.get().copied().unwrap_or_else(|| {
+            let found = self
+                .find_field(field, thread)
+                .map(|id| id.expose_provenance());
+            *field.id.get_or_init(|| found)
+        });
+        id.map(ptr::with_exposed_provenance_mut)
+    }
+
     /// Finds the field through any thread. Asking for the class by name could run a class loader.
     /// The local references that this makes last until the caller's frame ends.
-    pub fn find_eetop_field(self, thread: JThread) -> Option<EetopField> {
+    fn find_field(self, field: &ThreadField, thread: JThread) -> Option<jfieldID> {
         let jni: *mut JNIEnv = self.jni()?;
         // SAFETY: this is the thread's own environment, whose table never changes under a call.
         let functions = unsafe { &(**jni).v1_2 };
@@ -93,7 +123,7 @@ impl Jvmti {
             return None;
         }
 
-        let (name, signature) = (c"eetop".as_ptr(), c"J".as_ptr());
+        let (name, signature) = (field.name.as_ptr(), field.signature.as_ptr());
         // SAFETY: the class is a live reference, and both strings end in a NUL.
         let field = unsafe { (functions.GetFieldID)(jni, thread_class, name, signature) };
         if field.is_null() {
@@ -101,15 +131,116 @@ impl Jvmti {
             unsafe { (functions.ExceptionClear)(jni) };
             return None;
         }
-        Some(EetopField(field))
+        Some(field)
     }
 
     /// The address of HotSpot's `JavaThread`. `None` once the thread is ending.
-    pub fn java_thread_of(self, thread: JThread, field: EetopField) -> Option<Address> {
+    pub fn java_thread_of(self, thread: JThread) -> Option<Address> {
+        let field = self.id_of(&EETOP, thread)?;
         let jni = self.jni()?;
         // SAFETY: this is the thread's own environment, `thread` is a live reference to a
         // `java.lang.Thread`, and the id is that of a `long` field of that class.
-        let pointer = unsafe { ((**jni).v1_1.GetLongField)(jni, thread.raw, field.0) };
+        let pointer = unsafe { ((**jni).v1_1.GetLongField)(jni, thread.raw, field) };
         (pointer != 0).then_some(Address(pointer as u64))
+    }
+
+    /// What a parked thread waits for. The reference lasts until the caller's frame ends.
+    pub fn park_blocker_of<'frame>(self, thread: JThread<'frame>) -> Option<JObject<'frame>> {
+        let field = self.id_of(&PARK_BLOCKER, thread)?;
+        let jni = self.jni()?;
+        // SAFETY: this is the thread's own environment, `thread` is a live reference to a
+        // `java.lang.Thread`, and the id is that of a reference field of that class.
+        let blocker = unsafe { ((**jni).v1_1.GetObjectField)(jni, thread.raw, field) };
+        (!blocker.is_null()).then(|| JObject::new(blocker))
+    }
+
+    pub fn is_virtual(self, thread: JThread) -> bool {
+        let Some(jni) = self.jni() else {
+            return false;
+        };
+        // SAFETY: this is the thread's own environment.
+        if unsafe { ((**jni).v1_1.GetVersion)(jni) } < JNI_VERSION_19 {
+            return false;
+        }
+        // SAFETY: the table of this version has the function, and `thread` is a live reference.
+        unsafe { ((**jni).v19.IsVirtualThread)(jni, thread.raw) }
+    }
+
+    /// Calls `visit` with the frames of the calling thread, innermost first: at most `depth` of
+    /// them, each as its method and the index of its bytecode. A native method's is negative.
+    pub fn visit_own_stack(
+        self,
+        thread: JThread,
+        depth: usize,
+        mut visit: impl FnMut(JMethodId, i64),
+    ) {
+        let mut frames = Vec::<sys::jvmtiFrameInfo>::with_capacity(depth);
+        let mut count = 0;
+        let (start, room) = (0, depth as i32);
+        // SAFETY: `thread` is a live reference, and the buffer has room for that many frames.
+        let result = unsafe {
+            call!(
+                self,
+                GetStackTrace,
+                thread.raw,
+                start,
+                room,
+                frames.as_mut_ptr(),
+                &mut count
+            )
+        };
+        if result.is_ok() {
+            // SAFETY: JVMTI has filled in that many.
+            for frame in unsafe { borrow_array(frames.as_ptr(), count.min(room)) } {
+                visit(JMethodId::new(frame.method), frame.location);
+            }
+        }
+    }
+
+    /// Keeps a time with a thread. Unlike a thread-local variable, it moves with a virtual thread.
+    pub fn store_time_in(self, thread: JThread, time: Time) {
+        let bits = ptr::without_provenance(time.0 as usize);
+        // SAFETY: `thread` is a live reference, and the JVM never reads through the pointer.
+        let _ = unsafe { call!(self, SetThreadLocalStorage, thread.raw, bits) };
+    }
+
+    /// This is `Time::ORIGIN` until one has been stored.
+    pub fn time_stored_in(self, thread: JThread) -> Time {
+        let mut bits = ptr::null_mut();
+        // SAFETY: `thread` is a live reference, and `bits` is a valid place for the result.
+        let _ = unsafe { call!(self, GetThreadLocalStorage, thread.raw, &mut bits) };
+        Time(bits.addr() as u64)
+    }
+
+    /// Runs `work` with the calling thread known to the JVM, which it must not be before. Meanwhile
+    /// it is a daemon thread with this name.
+    pub fn as_java_thread<T>(self, name: &CStr, work: impl FnOnce() -> T) -> Option<T> {
+        /// A thread that ends while the JVM knows it would crash that, so a panic detaches it too.
+        struct Attachment(JavaVm);
+
+        impl Drop for Attachment {
+            fn drop(&mut self) {
+                let JavaVm(vm) = self.0;
+                // SAFETY: this thread is attached, and has no Java frames.
+                unsafe { ((**vm).v1_1.DetachCurrentThread)(vm) };
+            }
+        }
+
+        let JavaVm(vm) = self.vm;
+        let mut arguments = JavaVMAttachArgs {
+            version: JNI_VERSION_1_6,
+            name: name.as_ptr().cast_mut(),
+            group: ptr::null_mut(),
+        };
+        let mut env = ptr::null_mut();
+        // SAFETY: the JVM only reads the arguments, and `env` is a valid place for the result.
+        let status = unsafe {
+            ((**vm).v1_4.AttachCurrentThreadAsDaemon)(vm, &mut env, (&raw mut arguments).cast())
+        };
+        if status != JNI_OK {
+            return None;
+        }
+        let _attachment = Attachment(self.vm);
+        Some(work())
     }
 }

@@ -46,6 +46,7 @@ impl Agent {
         reply.dump = session.queue.dump_path();
         reply.temporary = session.queue.is_temporary();
         reply.interpreted = interpreter::is_recorded(self, &session);
+        reply.release = Some(self.version.release);
         reply.frame_pointers = self.hotspot.keeps_frame_pointers();
         Ok(())
     }

@@ -30,7 +30,7 @@ const STALLED_DISK: &str =
 pub struct Agent {
     pub jvm: Jvmti,
     pub hotspot: Hotspot,
-    version: JvmVersion,
+    pub version: JvmVersion,
     /// The session that the JVM's first event will start. By then every `-agentpath` has had its
     /// say.
     armed: Mutex<Option<SessionPlan>>,

@@ -7,9 +7,9 @@ use crate::agent::error::{AgentError, PANIC_MESSAGE};
 use crate::agent::holders::Holder;
 use crate::agent::hotspot::ProcessMemory;
 use crate::agent::jvmti::{Arrival, JvmtiEvent, VmListener};
-use crate::agent::log;
 use crate::agent::session::Session;
 use crate::agent::sink::{Announcer, SessionEnd};
+use crate::agent::{java_events, log};
 use crate::base::Warnings;
 use crate::control::options::Options;
 
@@ -96,9 +96,11 @@ impl VmListener for Agent {
             warnings.add(self.give_up(error).to_string());
         }
         log::warn_of_all(&warnings);
+        java_events::on_vm_init(self);
     }
 
     fn on_vm_death(&self) {
+        java_events::on_vm_death(self);
         if let Some(session) = self.current_session() {
             self.finish_at_exit(&session);
         }

@@ -9,7 +9,7 @@ mod trampoline;
 
 use super::feature::Feature;
 use super::jvmti::{
-    Arrival, Capability, JMethodId, Jvmti, JvmtiError, JvmtiEvent, NativeBindListener,
+    Arrival, Capability, JMethodId, Jvmti, JvmtiError, JvmtiEvent, NativeBindListener, is_park_hook,
 };
 use super::lifecycle::Agent;
 use super::session::{Session, SessionPlan};
@@ -43,6 +43,10 @@ impl Feature for NativesFeature {
 
 impl NativeBindListener for Agent {
     fn on_native_bind(&self, method: JMethodId, target: Address) -> Option<Address> {
+        // That calls the trampoline which the method has had, if any.
+        if is_park_hook(target) {
+            return None;
+        }
         let session = self.session_for_event()?;
         let stub = if self.jvm.is_primordial() {
             binding::early_stub_for(method, target)?

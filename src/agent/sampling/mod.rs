@@ -1,150 +1,168 @@
-//! The agent's half of the timer sampler, for where the kernel refuses perf_event_open.
+//! The thread that works for one `jitprof record`, for as long as that is connected. However the
+//! command ends, so does all that it has ordered.
 //!
-//! Each thread gets a timer on its own CPU time (`cpu_timer.rs`), which sends it a signal. The
-//! handler (`handler.rs`) has the kernel copy the thread's registers and stack into a socket. The
-//! command at the other end does all the rest. When it hangs up, however it ends, so does sampling.
+//! It runs the `timer` sampler, passes on the `java_events`, and helps with wall-clock profiles.
 
-mod cpu_timer;
-mod handler;
-mod timers;
+mod connection;
+mod timer;
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use handler::{Outlet, OutletSlot, SampleSignal};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{self, MsgFlags, sockopt};
-use parking_lot::RwLock;
-use timers::ThreadTimers;
+pub use connection::Connection;
+use timer::TimerSampling;
+pub use timer::{add_this_thread, remove_this_thread};
 
 use super::error::PANIC_MESSAGE;
+use super::java_events::{self, Subscription};
+use super::lifecycle::Agent;
 use super::thread;
-use crate::control::timer::{self, LARGEST_TIMER_COPY, TimerMessage, TimerOrder};
-use crate::sys::clock::CpuTimer;
-use crate::sys::current_tid;
+use super::threads::JavaThreadList;
+use crate::base::{Address, Tid};
+use crate::control::sampling::{AgentMessage, SamplingOrder, WallReader};
+use crate::wall::{JavaThreadNews, WallClock};
 
-/// All processors tick at once, and one socket holds only so many stacks. So we make a connection
-/// for each processor, up to this many.
-const MOST_CONNECTIONS: usize = 16;
+/// How often we pass on events, and news of threads.
+const ROUND: Duration = Duration::from_millis(20);
 
-/// What we ask for each connection. The kernel grants at most twice `net.core.wmem_max`.
-const SEND_BUFFER_SIZE: usize = 4 * LARGEST_TIMER_COPY as usize;
+/// One message tells of at most this many threads.
+const THREADS_PER_MESSAGE: usize = 4096;
 
-/// No event tells of the JVM's own threads, so we look for them. Most start with the JVM, so the
-/// pause starts short and doubles.
-const FIRST_PAUSE: Duration = Duration::from_millis(2);
-const USUAL_PAUSE: Duration = Duration::from_millis(100);
-/// With many threads, the pause is this many times the CPU time of a look.
-const PAUSE_FACTOR: u32 = 200;
-
-/// The timers of each recording that is sampling.
-static RUNNING: RwLock<Vec<Arc<ThreadTimers>>> = RwLock::new(Vec::new());
-
-/// Connects to a recording, without waiting for it. Sampling begins when that says so.
-pub fn connect(name: &Path) -> Result<(), String> {
-    let processors = std::thread::available_parallelism().map_or(1, usize::from);
-    let sockets = (0..processors.min(MOST_CONNECTIONS))
-        .map(|_| open_connection(name))
-        .collect::<nix::Result<Vec<_>>>()
+/// Connects to a recording, without waiting for it. The work begins when that says so.
+pub fn connect(agent: &'static Agent, name: &Path, listener: Option<u64>) -> Result<(), String> {
+    let connection = Connection::open(name, listener)
         .map_err(|error| format!("cannot connect to {}: {}", name.display(), error.desc()))?;
-    let sockets: Arc<[OwnedFd]> = sockets.into();
-
+    let connection = Arc::new(connection);
+    java_events::note_phase(agent);
     let spawned = thread::spawn("sampler", move || {
-        let result = catch_unwind(AssertUnwindSafe(|| serve(&sockets)));
-        if let Err(problem) = result.unwrap_or_else(|_| Err(PANIC_MESSAGE.to_owned())) {
-            report(&sockets[0], &problem);
+        let Some(order) = connection.wait_for_order() else {
+            return;
+        };
+        if catch_unwind(AssertUnwindSafe(|| serve(agent, &connection, order))).is_err() {
+            connection.report(PANIC_MESSAGE.to_owned());
         }
     });
     spawned.map_err(|error| thread::cannot_spawn(&error))
 }
 
-/// Gives the calling thread its timers at once, since it may end before we look for threads again.
-pub fn add_this_thread() {
-    for timers in RUNNING.read().iter() {
-        timers.add(current_tid());
-    }
-}
+fn serve(agent: &'static Agent, connection: &Arc<Connection>, order: SamplingOrder) {
+    let mut timer = order.timer.and_then(|order| {
+        let started = TimerSampling::start(order, connection);
+        started.map_err(|problem| connection.report(problem)).ok()
+    });
+    let mut wall = order
+        .wall
+        .map(|reader| WallHelp::start(agent, connection, reader));
+    let subscription = order
+        .events
+        .is_any()
+        .then(|| Subscription::start(agent, connection, order.events));
 
-fn open_connection(name: &Path) -> nix::Result<OwnedFd> {
-    let socket = timer::connect(name)?;
-    socket::setsockopt(&socket, sockopt::SndBuf, &SEND_BUFFER_SIZE)?;
-    Ok(socket)
-}
-
-/// Samples from the command's order until it hangs up.
-fn serve(sockets: &Arc<[OwnedFd]>) -> Result<(), String> {
-    let control = &sockets[0];
-    let Some(mut order) = wait_for_order(control) else {
-        return Ok(());
-    };
-    // A message that is larger than the buffer would never go.
-    let buffer_size = socket::getsockopt(control, sockopt::SndBuf).unwrap_or_default();
-    order.stack_size = order.stack_size.min(buffer_size as u32 / 4 * 3);
-
-    let signal = SampleSignal::install()?;
-    let slot = OutletSlot::claim(Outlet::new(Arc::clone(sockets), order.stack_size))?;
-    let timers = Registration::new(ThreadTimers::new(signal, slot.number(), order.period));
-
-    let mut has_reported_refusal = false;
-    let mut pause = FIRST_PAUSE;
     loop {
-        signal.check_still_ours()?;
-        let cost = CpuTimer::start();
-        timers.0.look_for_threads();
-        if !has_reported_refusal && let Some(refusal) = timers.0.refusal() {
-            report(control, &refusal);
-            has_reported_refusal = true;
+        let mut pause = if wall.is_some() || subscription.is_some() {
+            ROUND
+        } else {
+            Duration::MAX
+        };
+        match timer.as_mut().map(|timer| timer.tend(connection)) {
+            Some(Ok(until_due)) => pause = pause.min(until_due),
+            Some(Err(problem)) => {
+                timer = None;
+                connection.report(problem);
+            }
+            None => {}
         }
-        // The command sends nothing after its order, so any news is its end.
-        if has_news(control, Some(pause.max(PAUSE_FACTOR * cost.used()))) {
-            return Ok(());
+        if let Some(wall) = &mut wall {
+            pause = pause.min(wall.tend());
         }
-        pause = USUAL_PAUSE.min(2 * pause);
+        if let Some(subscription) = &subscription {
+            subscription.pass_events_on();
+        }
+        if connection.has_news(pause) {
+            break;
+        }
     }
-}
 
-/// Keeps timers in `RUNNING` for as long as it lives.
-struct Registration(Arc<ThreadTimers>);
-
-impl Registration {
-    fn new(timers: ThreadTimers) -> Self {
-        let timers = Arc::new(timers);
-        RUNNING.write().push(Arc::clone(&timers));
-        Self(timers)
+    // What follows can take a while, and is no part of the recording.
+    drop(timer);
+    if let Some(wall) = wall {
+        wall.finish();
     }
+    drop(subscription);
 }
 
-impl Drop for Registration {
-    fn drop(&mut self) {
-        RUNNING
-            .write()
-            .retain(|timers| !Arc::ptr_eq(timers, &self.0));
+/// The agent's part in a wall-clock profile.
+struct WallHelp<'a> {
+    agent: &'a Agent,
+    connection: &'a Connection,
+    /// As they were when we last told of them.
+    threads: JavaThreadList,
+    /// `None` if the command reads the threads.
+    clock: Option<WallClock>,
+}
+
+impl<'a> WallHelp<'a> {
+    fn start(agent: &'a Agent, connection: &'a Connection, reader: WallReader) -> Self {
+        let mut clock = None;
+        if reader == WallReader::Agent {
+            match WallClock::open("self", connection.largest_stack() as usize) {
+                Ok(opened) => clock = Some(opened),
+                Err(error) => connection.report(format!(
+                    "there is no wall-clock profile, since it may not read its own threads either: \
+                     {error}. Run jitprof as root, outside any container"
+                )),
+            }
+        }
+        let mut help = Self {
+            agent,
+            connection,
+            threads: JavaThreadList::default(),
+            clock,
+        };
+        help.pass_news_on();
+        // The reader waits for its first news, and a JVM that is starting has no threads yet.
+        help.tell(&[]);
+        help
     }
-}
 
-/// `None` if the command hangs up first.
-fn wait_for_order(control: &OwnedFd) -> Option<TimerOrder> {
-    while !has_news(control, None) {}
-    let mut bytes = [0; 256];
-    let size = socket::recv(control.as_raw_fd(), &mut bytes, MsgFlags::empty()).ok()?;
-    TimerOrder::parse(&bytes[..size])
-}
+    fn pass_news_on(&mut self) {
+        for changes in self.threads.catch_up().chunks(THREADS_PER_MESSAGE) {
+            self.tell(changes);
+        }
+    }
 
-/// Waits for a message or a hang-up, and says whether one came in time.
-fn has_news(socket: &OwnedFd, patience: Option<Duration>) -> bool {
-    let timeout = match patience {
-        Some(time) => PollTimeout::try_from(time).unwrap_or(PollTimeout::MAX),
-        None => PollTimeout::NONE,
-    };
-    let mut watched = [PollFd::new(socket.as_fd(), PollFlags::POLLIN)];
-    !matches!(poll(&mut watched, timeout), Ok(0) | Err(nix::Error::EINTR))
-}
+    fn tell(&mut self, changes: &[(Tid, Option<Address>)]) {
+        let layout = self
+            .agent
+            .hotspot
+            .threads
+            .as_ref()
+            .and_then(|threads| threads.for_wall);
+        let news = JavaThreadNews {
+            layout,
+            changes: changes.to_vec(),
+        };
+        match &mut self.clock {
+            Some(clock) => clock.take_news(news),
+            None => self.connection.send(&AgentMessage::JavaThreads(news)),
+        }
+    }
 
-/// The command shows this to its user.
-fn report(control: &OwnedFd, problem: &str) {
-    let message = TimerMessage::problem_to_bytes(problem);
-    let _ = socket::send(control.as_raw_fd(), &message, MsgFlags::MSG_NOSIGNAL);
+    /// Returns the time until more is due.
+    fn tend(&mut self) -> Duration {
+        self.pass_news_on();
+        let Some(clock) = &mut self.clock else {
+            return Duration::MAX;
+        };
+        clock.sweep_if_due(&mut |look| self.connection.send(&AgentMessage::Wall(look)));
+        clock.time_until_due()
+    }
+
+    fn finish(self) {
+        if let Some(clock) = self.clock {
+            clock.finish(&mut |look| self.connection.send(&AgentMessage::Wall(look)));
+        }
+    }
 }

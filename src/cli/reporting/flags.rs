@@ -9,6 +9,7 @@ use regex::Regex;
 
 use crate::base::Pid;
 use crate::base::units::parse_duration;
+use crate::java::metric::ThreadState;
 use crate::java::names::Style;
 use crate::profile::Filter;
 use crate::report::{Format, Labels};
@@ -164,8 +165,11 @@ impl ValueEnum for Style {
     }
 }
 
-/// Also takes `*HashMap*` and `Outer$Inner`, which can mean nothing else.
+/// Also takes `*HashMap*`, `Outer$Inner`, `byte[]` and `[idle]`, which can mean nothing else.
 fn parse_pattern(text: &str) -> Result<Regex, regex::Error> {
+    if text.ends_with("[]") || ThreadState::ALL.iter().any(|state| state.name() == text) {
+        return Regex::new(&regex::escape(text));
+    }
     if text.starts_with('*') {
         return Regex::new(&regex::escape(text).replace(r"\*", ".*"));
     }

@@ -102,7 +102,8 @@ fn format_of(path: &Path) -> Result<Format> {
 
 fn check_comparable(before: &Exhibit, after: &Exhibit) -> Result<()> {
     if let (Some(before), Some(after)) = (before.metric(), after.metric())
-        && before.name_without_modifiers() != after.name_without_modifiers()
+        && (before.name_without_modifiers(), before.java)
+            != (after.name_without_modifiers(), after.java)
     {
         bail!(
             "the recordings are of different events, {} and {}. Choose one that both have with \

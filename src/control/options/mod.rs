@@ -145,10 +145,15 @@ declare_options! {
         default: false,
         read: |item| item.switch(),
     }
-    /// The socket of a recording that wants the timer sampler.
-    timer: Option<PathBuf> {
+    /// The socket of a recording that has work for the agent's sampler thread.
+    sampler: Option<PathBuf> {
         default: None,
         read: |item| item.path("SOCKET").map(Some),
+    }
+    /// If anyone could have made that socket, the user who must be listening on it.
+    listener: Option<u64> {
+        default: None,
+        read: |item| item.size().map(Some),
     }
     /// `jitprof record -p` passes this as it ends, with the path that its first reply had.
     release: Option<PathBuf> {

@@ -7,8 +7,6 @@ use crate::base::{Address, Tid, Time};
 /// In LEB128, each byte holds seven bits of a number, and its top bit says that more follow.
 const MORE_FOLLOWS: u8 = 0x80;
 
-// The agent only writes.
-#[cfg_attr(not(any(test, feature = "cli")), expect(dead_code))]
 pub trait Field<'a>: Sized {
     fn write(&self, out: &mut Vec<u8>);
     fn read(cursor: &mut Cursor<'a>) -> Option<Self>;

@@ -17,6 +17,7 @@ use super::spec::{CONFIG2, FLAGS, OWN_EVENT, SAMPLE_PERIOD_OR_FREQ};
 use super::{Counter, DEFAULT_MAX_STACK, EventSpec};
 use crate::base::bytes::Cursor;
 use crate::base::{Pid, Time};
+use crate::java::metric::JavaMetric;
 
 /// One of the `PERF_SAMPLE_*` bits, each of which stands for a field of a record.
 type SampleField = u32;
@@ -105,6 +106,15 @@ impl EventAttr {
     pub fn unwound_copy_size(&self) -> Option<u32> {
         let size = u32::from_le_bytes(self.field(offset_of!(perf_event_attr, sample_stack_user)));
         (self.is_own() && size > 0).then_some(size)
+    }
+
+    /// Whether we have made its call chains, rather than the kernel.
+    pub fn has_unwound_chains(&self) -> bool {
+        self.unwound_copy_size().is_some() || self.java_metric().is_some()
+    }
+
+    pub fn java_metric(&self) -> Option<JavaMetric> {
+        self.counter().java_metric().filter(|_| self.is_own())
     }
 
     fn has_flag(&self, flag: u64) -> bool {

@@ -2,6 +2,11 @@
 
 use perf_event_open_sys::bindings as kernel;
 
+use crate::java::metric::JavaMetric;
+
+/// The `type` of our own events. The kernel counts its types up from 0.
+const JAVA_TYPE: u32 = 0x6a70;
+
 /// The `type` and `config` of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Counter {
@@ -103,7 +108,20 @@ impl Counter {
         })
     }
 
+    pub fn of_java(metric: JavaMetric) -> Self {
+        Self::new(JAVA_TYPE, metric as u32)
+    }
+
+    pub fn java_metric(self) -> Option<JavaMetric> {
+        JavaMetric::ALL
+            .into_iter()
+            .find(|&metric| Self::of_java(metric) == self)
+    }
+
     pub fn usual_name(self) -> String {
+        if let Some(metric) = self.java_metric() {
+            return metric.name().to_owned();
+        }
         let Self { kind, config } = self;
         match named_counters()
             .into_iter()

@@ -5,6 +5,7 @@
 
 mod attr;
 mod counter;
+mod detail;
 mod features;
 mod own;
 mod read;
@@ -19,11 +20,12 @@ mod write;
 
 pub use attr::{EventAttr, EventAttrs};
 pub use counter::Counter;
+pub use detail::SampleDetail;
 pub use features::Features;
-pub use own::{OWN_SAMPLE_TYPE, OwnSample, RecordMaker};
+pub use own::{JAVA_SAMPLE_TYPE, OWN_SAMPLE_TYPE, OwnSample, RecordMaker};
 pub use read::{Recording, starts_like_recording};
 pub use record::PerfRecord;
-pub use sample::{EventId, SampleRecord};
+pub use sample::{EventId, SampleRecord, set_own_address};
 pub use sideband::{FileId, MmapRecord, Sideband, TaskRecord, TimeConv};
 pub use spec::{EventSpec, Rate, flag};
 pub use stream::RecordStream;

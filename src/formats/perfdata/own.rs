@@ -6,13 +6,13 @@ use perf_event_open_sys::bindings::{
     PERF_RECORD_COMM, PERF_RECORD_EXIT, PERF_RECORD_FORK, PERF_RECORD_LOST,
     PERF_RECORD_MISC_COMM_EXEC, PERF_RECORD_MISC_KERNEL, PERF_RECORD_MISC_USER, PERF_RECORD_MMAP,
     PERF_RECORD_SAMPLE, PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_IDENTIFIER, PERF_SAMPLE_IP,
-    PERF_SAMPLE_PERIOD, PERF_SAMPLE_TID, PERF_SAMPLE_TIME,
+    PERF_SAMPLE_PERIOD, PERF_SAMPLE_RAW, PERF_SAMPLE_TID, PERF_SAMPLE_TIME,
 };
 
 use super::record::{PERF_RECORD_FINISHED_ROUND, build_record};
 use super::sample::chain_entries;
 use super::sideband::padding_after;
-use super::{EventAttrs, MmapRecord, PerfWriter, TaskRecord};
+use super::{EventAttrs, MmapRecord, PerfWriter, SampleDetail, TaskRecord};
 use crate::base::{Address, Pid, Tid, Time};
 
 /// The fields of an [`OwnSample`].
@@ -22,6 +22,9 @@ pub const OWN_SAMPLE_TYPE: u32 = PERF_SAMPLE_IDENTIFIER
     | PERF_SAMPLE_TIME
     | PERF_SAMPLE_PERIOD
     | PERF_SAMPLE_CALLCHAIN;
+
+/// Those of a sample that has a [`SampleDetail`].
+pub const JAVA_SAMPLE_TYPE: u32 = OWN_SAMPLE_TYPE | PERF_SAMPLE_RAW;
 
 /// The kernel's own mapping has this in place of a process.
 const KERNEL_PID: Pid = Pid(u32::MAX);
@@ -37,6 +40,7 @@ pub struct OwnSample<'a> {
     pub is_in_kernel: bool,
     pub kernel_chain: &'a [u8],
     pub user_chain: &'a [Address],
+    pub detail: SampleDetail<'a>,
 }
 
 /// Makes records, and writes each as it is made.
@@ -57,8 +61,14 @@ impl RecordMaker {
 
     pub fn sample(&mut self, sample: &OwnSample) -> io::Result<()> {
         let entries = chain_entries(sample.kernel_chain, sample.user_chain);
+        let event = &self.events.all()[sample.event];
+        let detail = if event.has(PERF_SAMPLE_RAW) {
+            sample.detail.to_field()
+        } else {
+            Vec::new()
+        };
         let fields = [
-            self.events.all()[sample.event].ids[0],
+            event.ids[0],
             sample.ip.0,
             pair(sample.pid.0, sample.tid.0),
             sample.time.0,
@@ -71,7 +81,11 @@ impl RecordMaker {
             PERF_RECORD_MISC_USER
         };
         let fields = fields.map(u64::to_le_bytes);
-        self.write(PERF_RECORD_SAMPLE, misc, &[fields.as_flattened(), &entries])
+        self.write(
+            PERF_RECORD_SAMPLE,
+            misc,
+            &[fields.as_flattened(), &entries, &detail],
+        )
     }
 
     pub fn mapping(&mut self, mapping: &MmapRecord, time: Time) -> io::Result<()> {

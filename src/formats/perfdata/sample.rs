@@ -39,6 +39,8 @@ pub struct SampleRecord<'a> {
     pub record: PerfRecord<'a>,
     /// The entries of the call chain, context entries included.
     chain: &'a [u8],
+    /// The raw data, without its size.
+    pub raw: &'a [u8],
     /// The user-space registers that the sample holds, and a word for each of them.
     pub register_mask: u64,
     pub registers: &'a [u8],
@@ -81,7 +83,7 @@ impl<'a> SampleRecord<'a> {
         let chain_length = word(&mut body, PERF_SAMPLE_CALLCHAIN)?;
         let chain = body.take(chain_length.checked_mul(8)?)?;
         let chain_span = chain_start..offset_of(&body);
-        skip_raw_data(&mut body, event)?;
+        let raw = take_raw_data(&mut body, event)?;
         skip_branches(&mut body, event)?;
 
         let copy_start = offset_of(&body);
@@ -109,6 +111,7 @@ impl<'a> SampleRecord<'a> {
             ip: Address(ip),
             record: *record,
             chain,
+            raw,
             register_mask,
             registers,
             stack: room.get(..usize::try_from(dyn_size).ok()?)?,
@@ -198,12 +201,21 @@ fn skip_counter_values(body: &mut Cursor, event: &EventAttr) -> Option<()> {
     Some(())
 }
 
-fn skip_raw_data(body: &mut Cursor, event: &EventAttr) -> Option<()> {
-    if event.has(PERF_SAMPLE_RAW) {
-        let size = body.u32()?;
-        body.take(size.into())?;
+fn take_raw_data<'a>(body: &mut Cursor<'a>, event: &EventAttr) -> Option<&'a [u8]> {
+    if !event.has(PERF_SAMPLE_RAW) {
+        return Some(&[]);
     }
-    Some(())
+    let size = body.u32()?;
+    body.take(size.into())
+}
+
+/// Changes the address of a sample that we have written.
+pub fn set_own_address(record: &mut [u8], address: Address) {
+    // It follows the event's identifier.
+    let offset = HEADER_SIZE + size_of::<u64>();
+    if let Some(field) = record.get_mut(offset..).and_then(<[u8]>::first_chunk_mut) {
+        *field = address.0.to_le_bytes();
+    }
 }
 
 fn skip_branches(body: &mut Cursor, event: &EventAttr) -> Option<()> {

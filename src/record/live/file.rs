@@ -121,6 +121,7 @@ impl RecordingFile {
             is_in_kernel: sample.kernel_ip.is_some(),
             kernel_chain: sample.kernel_chain.0,
             user_chain,
+            detail: sample.detail,
         })
     }
 

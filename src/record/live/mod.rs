@@ -4,9 +4,15 @@
 //! watermark has passed it, and store only the call chain.
 
 mod file;
+mod java_stacks;
 mod kept_dumps;
+mod survivors;
 mod thread_names;
+mod virtual_threads;
+mod wall;
+mod writer;
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{io, thread};
@@ -15,17 +21,17 @@ use anyhow::{Context, Result};
 use file::RecordingFile;
 use kept_dumps::KeptDumps;
 use thread_names::ThreadNames;
+use writer::SampleWriter;
 
 use super::data_file::DataFile;
 use super::{Recorder, Say, warn};
 use crate::base::machine::Machine;
-use crate::base::{Address, Pid, Time, Warnings};
+use crate::base::{Pid, Time, Warnings};
 use crate::codemap::{CodeMap, SearchPaths};
 use crate::formats::perfdata::EventAttrs;
-use crate::sampler::{Sampler, Sampling, Subject};
-use crate::source::{Change, Clock, Facts, Processor, Sample, SampleQueue, metric_of};
+use crate::sampler::{Delivery, JvmReport, Samplers, Sampling, Subject};
+use crate::source::{Change, Clock, Facts, Processor, SampleQueue, metric_of};
 use crate::sys::clock;
-use crate::unwind::{Step, Unwinder, store_steps};
 
 /// The agent writes a watermark this often, so there is no use in looking more often.
 const ROUND: Duration = Duration::from_millis(100);
@@ -33,7 +39,7 @@ const ROUND: Duration = Duration::from_millis(100);
 const LAST_ROUNDS: Duration = Duration::from_millis(5);
 
 pub struct LiveTask<'a> {
-    pub sampler: Box<dyn Sampler>,
+    pub samplers: Samplers,
     pub subject: Subject,
     pub data: &'a mut DataFile,
     /// If so, no samples are taken until [`Recorder::resume`].
@@ -52,7 +58,7 @@ pub struct RunningDump {
 }
 
 enum Stage {
-    Paused(Box<dyn Sampler>, Subject),
+    Paused(Box<Samplers>, Subject),
     Sampling(Sampling),
     /// It could not be resumed.
     Failed,
@@ -60,11 +66,11 @@ enum Stage {
 
 pub struct LiveRecorder {
     stage: Stage,
-    map: CodeMap,
     /// Code runs before the agent hears of it, so these samples wait for their dumps to catch up.
     waiting: SampleQueue,
-    unwinder: Unwinder,
-    file: RecordingFile,
+    /// So do these, in time order.
+    waiting_reports: VecDeque<JvmReport>,
+    writer: SampleWriter,
     destination: PathBuf,
     dumps: KeptDumps,
     thread_names: ThreadNames,
@@ -72,27 +78,24 @@ pub struct LiveRecorder {
     stopped_at: Option<Time>,
     write_failure: Option<io::Error>,
     warnings: Warnings,
-    /// These two are the current sample's, and are kept for their memory.
-    steps: Vec<Step>,
-    chain: Vec<Address>,
 }
 
 impl LiveRecorder {
     pub fn start(task: LiveTask) -> Result<Self> {
         let LiveTask {
-            sampler,
+            samplers,
             subject,
             data,
             ..
         } = task;
-        let events = sampler.plan().recorded_events();
-        let thread_names = ThreadNames::new(task.names_since, sampler.has_inner_tids());
+        let plan = samplers.plan.clone();
+        let events = plan.recorded_events();
+        let thread_names = ThreadNames::new(task.names_since, samplers.has_inner_tids());
         let stage = if task.starts_paused {
-            Stage::Paused(sampler, subject)
+            Stage::Paused(Box::new(samplers), subject)
         } else {
-            Stage::Sampling(Sampling::start(sampler, subject)?)
+            Stage::Sampling(Sampling::start(samplers, subject)?)
         };
-
         let map = CodeMap::new(&facts_of(&events), &SearchPaths::default())?;
         let file =
             RecordingFile::create(&data.staged(), events).with_context(|| data.cannot_write())?;
@@ -100,10 +103,9 @@ impl LiveRecorder {
         data.move_into_place()?;
         let mut recorder = Self {
             stage,
-            map,
             waiting: SampleQueue::default(),
-            unwinder: Unwinder::default(),
-            file,
+            waiting_reports: VecDeque::new(),
+            writer: SampleWriter::new(plan, map, file),
             destination: data.destination().to_owned(),
             dumps: KeptDumps::new(data.destination()),
             thread_names,
@@ -111,8 +113,6 @@ impl LiveRecorder {
             stopped_at: None,
             write_failure: None,
             warnings: Warnings::default(),
-            steps: Vec::new(),
-            chain: Vec::new(),
         };
         if let Some(RunningDump {
             pid,
@@ -132,7 +132,31 @@ impl LiveRecorder {
             return Ok(());
         };
         let now = clock::now();
-        let mut delivery = sampling.take();
+        let delivery = sampling.take();
+        let known_until = if self.stopped_at.is_some() {
+            now
+        } else {
+            delivery.complete_until
+        };
+        self.take_in(delivery)?;
+
+        self.writer.map.open_dumps();
+        self.writer.map.follow_dumps(known_until);
+        self.take_thread_names();
+        let limit = self.writer.map.end_of_waiting(now).min(known_until);
+        self.write_until(limit)?;
+        self.writer
+            .retire_if_due(self.earliest_waiting().min(limit));
+
+        // A report finds these again, and tells of them.
+        self.writer.map.warnings = Warnings::default();
+        self.writer.map.markers.clear();
+
+        self.dumps.catch_up()?;
+        self.writer.file.checkpoint()
+    }
+
+    fn take_in(&mut self, mut delivery: Delivery) -> io::Result<()> {
         self.warnings.append(delivery.warnings);
         delivery.changes.sort_by_key(|&(time, _)| time);
         for (time, change) in delivery.changes {
@@ -141,28 +165,14 @@ impl LiveRecorder {
         for sample in delivery.samples {
             self.waiting.push_held(sample);
         }
-        self.file.add_lost(delivery.lost)?;
-
-        let known_until = if self.stopped_at.is_some() {
-            now
-        } else {
-            delivery.complete_until
-        };
-        self.map.open_dumps();
-        self.map.follow_dumps(known_until);
-        self.take_thread_names();
-        let limit = self.map.end_of_waiting(now).min(known_until);
-        self.write_until(limit)?;
-
-        let horizon = self.waiting.earliest().unwrap_or(limit).min(limit);
-        if self.map.retire_if_due(horizon) {
-            self.unwinder.forget_code();
+        self.waiting_reports.extend(delivery.reports);
+        self.waiting_reports
+            .make_contiguous()
+            .sort_by_key(|report| report.time);
+        for (pid, time) in delivery.events_until {
+            self.writer.virtual_threads.set_known_until(pid, time);
         }
-        // A report finds these again, and tells of them.
-        self.map.warnings = Warnings::default();
-        self.map.markers.clear();
-        self.dumps.catch_up()?;
-        self.file.checkpoint()
+        self.writer.file.add_lost(delivery.lost)
     }
 
     fn apply(&mut self, time: Time, change: Change) {
@@ -173,69 +183,85 @@ impl LiveRecorder {
             },
             other => other.clone(),
         };
-        self.file.add_change(time, stored);
-        self.map.apply(time, change);
+        self.writer.file.add_change(time, stored);
+        self.writer.map.apply(time, change);
     }
 
     fn take_thread_names(&mut self) {
-        for of_jvm in self.map.take_thread_names() {
+        for of_jvm in self.writer.map.take_thread_names() {
             for (task, thread) in self.thread_names.identify(of_jvm) {
-                self.file.add_whole_name(task, thread);
+                self.writer.file.add_whole_name(task, thread);
             }
         }
     }
 
-    fn write_until(&mut self, limit: Time) -> io::Result<()> {
-        let mut waiting = std::mem::take(&mut self.waiting);
-        while let Some(sample) = waiting.pop_until(limit) {
-            self.write_sample(&sample)?;
-        }
-        self.waiting = waiting;
-        self.file.write_changes_until(limit)
+    /// [`Time::NEVER`] if nothing waits.
+    fn earliest_waiting(&self) -> Time {
+        let report = self
+            .waiting_reports
+            .front()
+            .map_or(Time::NEVER, |report| report.time);
+        report.min(self.waiting.earliest().unwrap_or(Time::NEVER))
     }
 
-    fn write_sample(&mut self, sample: &Sample) -> io::Result<()> {
-        if sample.copy.registers.mask == 0 {
-            self.chain.clear();
-            self.chain.extend(sample.user_chain.iter());
-        } else {
-            let process = self
-                .map
-                .processes
-                .process_or_new(sample.task.pid, sample.time);
-            self.unwinder
-                .unwind(&self.map, process, sample, &mut self.steps);
-            store_steps(&self.map, &self.steps, &mut self.chain);
+    fn write_until(&mut self, limit: Time) -> io::Result<()> {
+        while let Some(sample) = self.waiting.pop_until(limit) {
+            write_reports_until(sample.time, &mut self.waiting_reports, &mut self.writer)?;
+            self.writer.write_sample(&sample)?;
         }
-        self.file.write_sample(sample, &self.chain)
+        write_reports_until(limit, &mut self.waiting_reports, &mut self.writer)?;
+        self.writer.file.write_changes_until(limit)
     }
 
     fn write_the_rest(&mut self) -> io::Result<()> {
         let stopped_at = self.stopped_at.unwrap_or_else(clock::now);
         self.run_round()?;
-        while !self.waiting.is_empty() && self.map.end_of_waiting(clock::now()) < stopped_at {
+        while self.earliest_waiting() != Time::NEVER
+            && self.writer.map.end_of_waiting(clock::now()) < stopped_at
+        {
             thread::sleep(LAST_ROUNDS);
             self.run_round()?;
         }
-        self.map.finish();
+
+        self.writer.map.finish();
         self.take_thread_names();
         self.write_until(Time::NEVER)?;
+        self.writer.finish(&mut self.warnings)?;
         self.dumps.catch_up()
     }
+
+    fn say_warnings(&mut self, say: Say) {
+        for warning in std::mem::take(&mut self.warnings).iter() {
+            warn(say, warning);
+        }
+    }
+}
+
+fn write_reports_until(
+    limit: Time,
+    reports: &mut VecDeque<JvmReport>,
+    writer: &mut SampleWriter,
+) -> io::Result<()> {
+    let due = reports.partition_point(|report| report.time <= limit);
+    reports
+        .drain(..due)
+        .try_for_each(|report| writer.write_report(report))
 }
 
 impl Recorder for LiveRecorder {
     fn resume(&mut self) -> Result<()> {
-        if let Stage::Paused(sampler, subject) = std::mem::replace(&mut self.stage, Stage::Failed) {
-            self.stage = Stage::Sampling(Sampling::start(sampler, subject)?);
+        if let Stage::Paused(samplers, subject) = std::mem::replace(&mut self.stage, Stage::Failed)
+        {
+            self.stage = Stage::Sampling(Sampling::start(*samplers, subject)?);
         }
         Ok(())
     }
 
-    fn work(&mut self) -> bool {
+    fn work(&mut self, say: Say) -> bool {
         if self.write_failure.is_none() && clock::now() >= self.next_round {
             self.next_round = clock::now() + ROUND;
             self.write_failure = self.run_round().err();
+            self.say_warnings(say);
         }
         self.write_failure.is_none()
     }
@@ -252,10 +278,8 @@ impl Recorder for LiveRecorder {
             Some(failure) => Err(failure),
             None => self.write_the_rest(),
         };
-        for warning in self.warnings.iter() {
-            warn(say, warning);
-        }
-        if let Err(error) = result.and_then(|()| self.file.finish()) {
+        self.say_warnings(say);
+        if let Err(error) = result.and_then(|()| self.writer.file.finish()) {
             let path = self.destination.display();
             warn(
                 say,

@@ -17,6 +17,7 @@ pub const TIME_SLICES: u32 = 240;
 struct PageData<'a> {
     title: &'a str,
     event: &'a str,
+    other_events: &'a [String],
     unit: &'a str,
     duration_ms: f64,
     buckets: u32,
@@ -107,7 +108,8 @@ pub fn write_data(view: &View, out: &mut impl Write) -> io::Result<()> {
     let data = PageData {
         title: &view.title,
         event: view.metric.as_ref().map_or("", |metric| &metric.name),
-        unit: view.unit(),
+        other_events: &view.other_metrics,
+        unit: view.unit_name(),
         duration_ms: duration.as_nanos() as f64 / 1e6,
         buckets: if duration.is_zero() { 0 } else { TIME_SLICES },
         notes: view.warnings.iter().collect(),

@@ -18,9 +18,36 @@ export function formatInteger(value) {
   return integerFormat.format(value);
 }
 
-/** @param {number} weight */
+/**
+ * For the units whose weights are spelled with one: each name is `step` times the one before.
+ * @type {Map<string, {step: number, names: string[]}>}
+ */
+const SCALES = new Map([
+  ["microseconds", { step: 1000, names: ["µs", "ms", "s"] }],
+  ["bytes", { step: 1024, names: ["B", "KB", "MB", "GB", "TB"] }],
+]);
+
+/**
+ * A time or a size comes with its unit. Any other weight is a bare number.
+ * @param {number} weight
+ */
 export function formatWeight(weight) {
-  return weight < SMALLEST_COMPACT_WEIGHT ? formatInteger(weight) : compactFormat.format(weight);
+  const scale = SCALES.get(profile.unit);
+  if (!scale) {
+    return weight < SMALLEST_COMPACT_WEIGHT ? formatInteger(weight) : compactFormat.format(weight);
+  }
+  let value = weight;
+  let position = 0;
+  while (value >= scale.step && position + 1 < scale.names.length) {
+    value /= scale.step;
+    position++;
+  }
+  return `${value.toFixed(position === 0 ? 0 : 2)} ${scale.names[position]}`;
+}
+
+/** @param {number} weight */
+export function formatWeightWithUnit(weight) {
+  return SCALES.has(profile.unit) ? formatWeight(weight) : `${formatWeight(weight)} ${profile.unit}`;
 }
 
 /**

@@ -11,6 +11,7 @@ import { lazy, NONE } from "page/helpers.js";
  * @typedef {object} ProfileData
  * @property {string} title
  * @property {string} event
+ * @property {string[]} [otherEvents] Those that the recording has beside it.
  * @property {string} unit What a weight counts.
  * @property {number} durationMs
  * @property {number} buckets How many equal slices the time is cut into, or 0 without time data.

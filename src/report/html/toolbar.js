@@ -4,7 +4,7 @@ import { setFilters, setSearch } from "page/actions.js";
 import { changeColor } from "page/colors.js";
 import { byId, element, setText, swatch } from "page/dom.js";
 import { searchInput, threadSelect } from "page/elements.js";
-import { formatCount, formatInteger, formatTime, formatWeight } from "page/format.js";
+import { formatCount, formatInteger, formatTime, formatWeightWithUnit } from "page/format.js";
 import { NONE } from "page/helpers.js";
 import { profile, totalSampleCount } from "page/profile.js";
 import { state } from "page/state.js";
@@ -51,10 +51,11 @@ function renderSummary() {
   if (profile.isDiff) {
     parts.push(`${formatInteger(count.before)} before, ${formatInteger(count.after)} after`);
   } else if (profile.unit !== "samples") {
-    parts.push(`${formatWeight(weight.after)} ${profile.unit}`);
+    parts.push(formatWeightWithUnit(weight.after));
   }
   if (profile.event) parts.push(profile.event);
   if (profile.durationMs > 0) parts.push(formatTime(profile.durationMs));
+  if (profile.otherEvents?.length) parts.push(`also recorded: ${profile.otherEvents.join(", ")}`);
   setText("summary-detail", parts.join(" · "));
 }
 

@@ -3,7 +3,7 @@
 import { ROOT_BOX } from "page/call-tree.js";
 import { byId, element, swatch, wrappable } from "page/dom.js";
 import { flameCanvas } from "page/elements.js";
-import { formatChange, formatShare, formatWeight } from "page/format.js";
+import { formatChange, formatShare, formatWeightWithUnit } from "page/format.js";
 import { clamp, NONE, rememberLast } from "page/helpers.js";
 import { profile } from "page/profile.js";
 import { state } from "page/state.js";
@@ -27,7 +27,7 @@ function weightCells(selection, weight) {
   const after = selection.shareAfter(weight.after);
   if (profile.isDiff)
     return [formatShare(before), formatShare(after), formatChange(after - before)];
-  return [formatShare(after), `${formatWeight(weight.after)} ${profile.unit}`];
+  return [formatShare(after), formatWeightWithUnit(weight.after)];
 }
 
 /**

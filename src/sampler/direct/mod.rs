@@ -116,6 +116,10 @@ impl DirectSampler {
         })
     }
 
+    pub fn plan(&self) -> &SamplingPlan {
+        &self.plan
+    }
+
     /// Opens events for the threads that have none, and returns those threads.
     fn open_for_new_threads(&mut self, subject: Subject) -> Result<Vec<Task>, Refusal> {
         let processes = match subject {
@@ -288,14 +292,6 @@ impl DirectSampler {
 }
 
 impl Sampler for DirectSampler {
-    fn plan(&self) -> &SamplingPlan {
-        &self.plan
-    }
-
-    fn has_inner_tids(&self) -> bool {
-        false
-    }
-
     fn start(&mut self, subject: Subject, inbox: &Inbox) -> Result<()> {
         let most_events = access::raise_descriptor_limit();
         let mut tasks = Vec::new();

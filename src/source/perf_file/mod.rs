@@ -21,7 +21,10 @@ use super::{
 };
 use crate::base::machine::Machine;
 use crate::base::{Time, Warnings};
-use crate::formats::perfdata::{EventAttr, EventAttrs, RecordStream, Recording, SampleRecord};
+use crate::formats::perfdata::{
+    EventAttr, EventAttrs, RecordStream, Recording, SampleDetail, SampleRecord,
+};
+use crate::java::metric::JavaMetric;
 
 pub struct PerfFile<'a> {
     recording: &'a Recording,
@@ -145,7 +148,11 @@ pub fn sample_of<'a>(events: &EventAttrs, record: &SampleRecord<'a>) -> Sample<'
         kernel_ip: record.record.is_from_kernel().then_some(record.ip),
         kernel_chain: Chain(record.kernel_chain()),
         user_chain: Chain(record.user_chain()),
-        is_unwound: event.unwound_copy_size().is_some(),
+        is_unwound: event.has_unwound_chains(),
+        detail: event
+            .java_metric()
+            .and_then(|_| SampleDetail::parse(record.raw))
+            .unwrap_or_default(),
         copy: StackCopy {
             registers: Registers {
                 mask: record.register_mask,
@@ -161,10 +168,12 @@ pub fn sample_of<'a>(events: &EventAttrs, record: &SampleRecord<'a>) -> Sample<'
 pub fn metric_of(event: &EventAttr) -> Metric {
     Metric {
         name: event.name.clone(),
-        unit: if event.has_varying_period() {
-            Unit::Counts
-        } else {
-            Unit::Samples
+        java: event.java_metric(),
+        unit: match event.java_metric() {
+            Some(JavaMetric::Wall | JavaMetric::Lock) => Unit::Microseconds,
+            Some(JavaMetric::Alloc | JavaMetric::Live) => Unit::Bytes,
+            None if event.has_varying_period() => Unit::Counts,
+            None => Unit::Samples,
         },
         interval: event.interval(),
         is_cpu_time: event.counter().is_clock(),

@@ -14,8 +14,8 @@ use std::{fs, io};
 pub use maps::{DELETED_SUFFIX, Mapping, mappings};
 pub use stat::{StartTicks, start_ticks, started_at, state};
 pub use status::{
-    catches_signal, effective_group, effective_user, innermost_pid, innermost_tid, parent,
-    thread_group,
+    blocks_signal, catches_signal, effective_group, effective_user, innermost_pid, innermost_tid,
+    parent, thread_group,
 };
 
 use super::folder::readable_entries;

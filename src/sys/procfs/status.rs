@@ -40,6 +40,13 @@ pub fn catches_signal(pid: Pid, signal: Signal) -> bool {
     caught_signals(pid).is_some_and(|mask| mask & bit != 0)
 }
 
+/// Whether a thread blocks the signal with this number. One that is gone does.
+pub fn blocks_signal(tid: Tid, signal: i32) -> bool {
+    let mask = words_of(Pid(tid.0), "SigBlk")
+        .and_then(|words| u64::from_str_radix(words.first()?, 16).ok());
+    mask.is_none_or(|mask| mask >> (signal - 1) & 1 != 0)
+}
+
 fn caught_signals(pid: Pid) -> Option<u64> {
     u64::from_str_radix(words_of(pid, "SigCgt")?.first()?, 16).ok()
 }

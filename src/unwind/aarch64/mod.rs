@@ -34,6 +34,8 @@ pub static RULES: Rules = Rules {
     method_shape,
     stub_shape,
     sets_frame_pointer,
+    // Its compilers describe a frame of a fixed size by the stack pointer.
+    size_below_frame_pointer: |_| None,
     borrowed_stack,
 };
 

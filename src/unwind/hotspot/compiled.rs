@@ -2,7 +2,6 @@
 
 use super::JvmFrame;
 use super::callers::{Certainty, JAVA_CALLERS, is_deopt_handler};
-use crate::codemap::Place;
 use crate::formats::meta::FrameLayout;
 use crate::unwind::rules::Shape;
 use crate::unwind::snapshot::MachineFrame;
@@ -92,6 +91,6 @@ impl StackWalk<'_> {
 
     /// Whether `other` is in the same code as `at`.
     fn is_in(&mut self, at: JvmFrame, other: MachineFrame) -> bool {
-        matches!(self.find(other.position()), Place::Code { id, .. } if id == at.id)
+        self.find(other.position()).is_in(at.id)
     }
 }

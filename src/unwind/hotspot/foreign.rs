@@ -91,15 +91,20 @@ impl StackWalk<'_> {
             return Err(Cut::Broken);
         }
         if !self.reads_like_last_step(caller) {
-            let guess = Guess {
-                step_count: self.steps.len(),
-                sp: frame.sp,
-                anchor: self.anchor,
-            };
-            self.guess.get_or_insert(guess);
+            self.begin_guess(frame);
             self.mark_gap(Cut::Broken);
         }
         Ok(caller)
+    }
+
+    /// What the walk finds beyond `frame`, the last step's, is taken back if it fails.
+    pub(super) fn begin_guess(&mut self, frame: MachineFrame) {
+        let guess = Guess {
+            step_count: self.steps.len(),
+            sp: frame.sp,
+            anchor: self.anchor,
+        };
+        self.guess.get_or_insert(guess);
     }
 
     /// After a failure at `frame`: takes back what was only guessed, and finds a Java frame further
@@ -157,7 +162,11 @@ impl StackWalk<'_> {
     }
 
     /// The nearest trampoline between these addresses whose call is in progress.
-    fn find_proven_trampoline(&mut self, from: Address, until: Address) -> Option<MachineFrame> {
+    pub(super) fn find_proven_trampoline(
+        &mut self,
+        from: Address,
+        until: Address,
+    ) -> Option<MachineFrame> {
         let end = until.min(self.snapshot.end());
         for address in (from.0..end.0).step_by(8) {
             if let Some(mark) = self.mark_at(Address(address))

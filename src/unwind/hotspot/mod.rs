@@ -1,5 +1,6 @@
 //! Frames of the code that HotSpot generates, and of the native code between them.
 
+mod blocked;
 mod callers;
 mod compiled;
 mod foreign;
@@ -16,6 +17,7 @@ use super::{Cut, Site, Step};
 use crate::base::Address;
 use crate::codemap::{CodeId, LoadedCode, Origin, Place};
 use crate::formats::meta::Vm;
+use crate::wall::JavaFrameAnchor;
 
 /// A frame in code that a meta file describes.
 #[derive(Clone, Copy)]
@@ -96,7 +98,7 @@ impl StackWalk<'_> {
 
     fn is_last_step_java(&self) -> bool {
         match self.steps.last().map(|step| step.site) {
-            Some(Site::Interpreted(_)) => true,
+            Some(Site::Interpreted(_) | Site::Java(_)) => true,
             Some(Site::At(Place::Code { id, .. })) => self.map.code(id).is_method(),
             _ => false,
         }
@@ -117,7 +119,7 @@ impl StackWalk<'_> {
     /// has the frame pointer of `Continuation.enterSpecial`, through which the carrier thread runs
     /// it.
     fn caller_beyond_return_barrier(&mut self, frame: MachineFrame) -> Result<MachineFrame, Cut> {
-        self.mark_gap(Cut::Broken);
+        self.mark_gap(Cut::Frozen);
         self.first_credible(frame, &[Shape::Linked], Certainty::Guess, JAVA_CALLERS)
     }
 
@@ -143,19 +145,24 @@ impl StackWalk<'_> {
         let snapshot = self.snapshot;
         let wrapper = snapshot.slot(frame.fp, vm.call_wrapper_slot).ok()?;
         let field = |offset: u32| snapshot.read(wrapper + u64::from(offset)).ok();
-        let sp = field(vm.wrapper_sp)?;
-        let fp = field(vm.wrapper_fp)?;
+        let anchor = JavaFrameAnchor {
+            sp: field(vm.wrapper_sp)?,
+            fp: field(vm.wrapper_fp)?,
+            pc: field(vm.wrapper_pc).unwrap_or_default(),
+        };
+        self.frame_at(anchor).filter(|java| java.sp > frame.sp)
+    }
+
+    /// `None` if what the JVM has noted is no frame of generated code.
+    pub(super) fn frame_at(&mut self, anchor: JavaFrameAnchor) -> Option<MachineFrame> {
         // The JVM may leave the pc out, since the call has pushed it just below the stack pointer.
-        let pc = match field(vm.wrapper_pc) {
-            None | Some(Address::NULL) => snapshot.slot(sp, -1).ok()?,
-            Some(pc) => pc,
+        let pc = match anchor.pc {
+            Address::NULL => self.snapshot.slot(anchor.sp, -1).ok()?,
+            pc => pc,
         };
         // A native method's wrapper notes a pc inside itself that follows no call, so we cannot ask
         // for more than that it is in generated code.
-        if sp > frame.sp && matches!(self.find(pc), Place::Code { .. }) {
-            Some(MachineFrame::caller(pc, sp, fp))
-        } else {
-            None
-        }
+        let is_generated = matches!(self.find(pc), Place::Code { .. });
+        is_generated.then_some(MachineFrame::caller(pc, anchor.sp, anchor.fp))
     }
 }

@@ -270,7 +270,7 @@ fn name_of(map: &CodeMap, site: Site) -> String {
         Site::At(Place::Code { id, .. }) => map.code(id).name().into_owned(),
         Site::At(Place::File { module, .. }) => map.modules.get(module).file_name().into_owned(),
         Site::At(Place::Anonymous(_) | Place::Unmapped) => "[unknown code]".to_owned(),
-        Site::Interpreted(at) => map
+        Site::Interpreted(at) | Site::Java(at) => map
             .dump(at.dump)
             .methods
             .get(at.method)

@@ -13,9 +13,10 @@ use std::time::Duration;
 use std::{mem, ptr, thread};
 
 use nix::errno::Errno;
+use nix::sys::signal::SigSet;
 use parking_lot::RwLock;
 
-use crate::control::timer::{REGISTER_COUNT, TimerSample};
+use crate::control::sampling::{REGISTER_COUNT, TimerSample};
 use crate::sys::{clock, current_tid};
 
 /// This many recordings can sample one JVM at a time.
@@ -115,6 +116,11 @@ impl SampleSignal {
 
     pub fn number(self) -> c_int {
         self.0
+    }
+
+    pub fn is_in(self, set: &SigSet) -> bool {
+        // SAFETY: this only reads the set.
+        unsafe { libc::sigismember(set.as_ref(), self.0) == 1 }
     }
 
     pub fn check_still_ours(self) -> Result<(), String> {

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use nix::sys::resource::{Resource, getrlimit};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -12,12 +13,17 @@ use crate::base::phases::Phases;
 use crate::base::{Tid, Time};
 use crate::sys::{clock, procfs};
 
+/// Each timer counts as a pending signal, of which a user may have only so many. The JDK needs some
+/// to wake threads that are blocked in I/O, so we take at most one in this many.
+const SHARE_OF_PENDING_SIGNALS: u64 = 4;
+
 /// Dropping it deletes the timers.
 pub struct ThreadTimers {
     signal: SampleSignal,
     /// The number of the outlet that the handler is to use.
     outlet: usize,
     period: Duration,
+    most_timers: u64,
     /// This lock is never held across a system call.
     state: Mutex<TimerTable>,
 }
@@ -37,7 +43,9 @@ struct DatedTimer {
 
 impl ThreadTimers {
     pub fn new(signal: SampleSignal, outlet: usize, period: Duration) -> Self {
+        let (limit, _) = getrlimit(Resource::RLIMIT_SIGPENDING).unwrap_or_default();
         Self {
+            most_timers: limit / SHARE_OF_PENDING_SIGNALS,
             signal,
             outlet,
             period,
@@ -45,9 +53,20 @@ impl ThreadTimers {
         }
     }
 
+    pub fn signal(&self) -> SampleSignal {
+        self.signal
+    }
+
     /// Replaces any timer that the id has, which may be that of an earlier thread.
     pub fn add(&self, tid: Tid) {
-        let first = self.state.lock().phases.next_part_of(self.period);
+        let mut state = self.state.lock();
+        if state.timers.len() as u64 >= self.most_timers {
+            state.refusal = Some(io::ErrorKind::QuotaExceeded.into());
+            return;
+        }
+        let first = state.phases.next_part_of(self.period);
+        drop(state);
+
         let started = ThreadCpuTimer::create(tid, self.signal.number(), self.outlet)
             .and_then(|timer| timer.start(first, self.period));
         match started {
@@ -65,6 +84,11 @@ impl ThreadTimers {
         }
     }
 
+    pub fn remove(&self, tid: Tid) {
+        let removed = self.state.lock().timers.remove(&tid);
+        drop(removed);
+    }
+
     /// Adds timers for the threads that have none, and deletes those of threads that have ended.
     pub fn look_for_threads(&self) {
         let listed_at = clock::now();
@@ -77,8 +101,12 @@ impl ThreadTimers {
         drop(state);
         drop(ended);
 
+        // A thread that blocks the signal may mean to wait for it, or let it in only during a
+        // blocking call. A new thread blocks all for a moment, so we ask again at each look.
         for tid in threads {
-            self.add(tid);
+            if !procfs::blocks_signal(tid, self.signal.number()) {
+                self.add(tid);
+            }
         }
     }
 

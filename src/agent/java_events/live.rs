@@ -1,0 +1,148 @@
+//! Following sampled objects, to tell which of them are still in use at the end.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use crate::agent::jvmti::{Capability, JObject, Jvmti, JvmtiError, WeakObject};
+use crate::agent::sampling::Connection;
+use crate::control::sampling::{AgentMessage, LiveId, ObjectList};
+use crate::sys::clock;
+
+/// At the usual interval, this many samples stand for 128 GB.
+const MOST_OBJECTS: usize = 1 << 18;
+/// We look for collected objects whenever the list has grown by half, or by this many.
+const SMALLEST_GROWTH: usize = 4096;
+const IDS_PER_MESSAGE: usize = 8192;
+
+static FOLLOWED_COUNT: AtomicUsize = AtomicUsize::new(0);
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+
+pub struct FollowedObject {
+    pub id: LiveId,
+    weak: WeakObject,
+}
+
+impl FollowedObject {
+    /// `None` if we follow as many as we may.
+    pub fn new(jvm: Jvmti, object: JObject) -> Option<Self> {
+        if FOLLOWED_COUNT.load(Ordering::Relaxed) >= MOST_OBJECTS {
+            return None;
+        }
+        let weak = jvm.new_weak_object(object)?;
+        FOLLOWED_COUNT.fetch_add(1, Ordering::Relaxed);
+        Some(Self {
+            id: LiveId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
+            weak,
+        })
+    }
+
+    fn forget(self, jvm: Jvmti) -> LiveId {
+        jvm.delete_weak_object(self.weak);
+        FOLLOWED_COUNT.fetch_sub(1, Ordering::Relaxed);
+        self.id
+    }
+}
+
+/// How we learn that an object is still in use.
+#[derive(Clone, Copy)]
+pub enum Proof {
+    /// It survives a full collection.
+    Collection,
+    /// A walk of the heap reaches it. That is slower, but the JVM stops a concurrent collector
+    /// before it tells of its exit, and a collection would then never end.
+    HeapWalk,
+}
+
+/// All methods that take the JVM must run on a thread of the JVM's.
+pub struct LiveObjects {
+    objects: Vec<FollowedObject>,
+    next_purge_at: usize,
+}
+
+impl LiveObjects {
+    pub const fn new() -> Self {
+        Self {
+            objects: Vec::new(),
+            next_purge_at: SMALLEST_GROWTH,
+        }
+    }
+
+    pub fn follow(&mut self, object: FollowedObject) {
+        self.objects.push(object);
+    }
+
+    pub fn is_purge_due(&self) -> bool {
+        self.objects.len() >= self.next_purge_at
+    }
+
+    /// Forgets the objects that have been collected, and lets the recordings forget them too.
+    pub fn purge(&mut self, jvm: Jvmti, connections: &[Arc<Connection>]) {
+        let collected = self
+            .objects
+            .extract_if(.., |object| jvm.is_collected(&object.weak));
+        let ids: Vec<_> = collected.map(|object| object.forget(jvm)).collect();
+        let count = self.objects.len();
+        self.next_purge_at = count + SMALLEST_GROWTH.max(count / 2);
+        // Once the list is full it cannot grow, so the last step stops short of that.
+        if count < MOST_OBJECTS {
+            self.next_purge_at = self.next_purge_at.min(MOST_OBJECTS);
+        }
+        send_ids(&ids, AgentMessage::Freed, connections);
+    }
+
+    pub fn send_survivors(&self, jvm: Jvmti, proof: Proof, connections: &[Arc<Connection>]) {
+        match self.survivors(jvm, proof) {
+            Ok(ids) => send_ids(&ids, AgentMessage::Survivors, connections),
+            Err(error) => {
+                for connection in connections {
+                    connection.report(format!(
+                        "nothing tells which objects are still in use: {error}"
+                    ));
+                }
+            }
+        }
+    }
+
+    fn survivors(&self, jvm: Jvmti, proof: Proof) -> Result<Vec<LiveId>, JvmtiError> {
+        let references = self.objects.iter().map(|object| &object.weak);
+        let is_in_use = match proof {
+            Proof::Collection => {
+                jvm.collect_garbage()?;
+                references.map(|weak| !jvm.is_collected(weak)).collect()
+            }
+            Proof::HeapWalk => {
+                jvm.add_capabilities(&[Capability::TagObjects])?;
+                jvm.find_reachable(references)?
+            }
+        };
+        let in_use = self
+            .objects
+            .iter()
+            .zip(is_in_use)
+            .filter(|&(_, is_in_use)| is_in_use);
+        Ok(in_use.map(|(object, _)| object.id).collect())
+    }
+
+    pub fn forget_all(&mut self, jvm: Jvmti) {
+        for object in std::mem::replace(self, Self::new()).objects {
+            object.forget(jvm);
+        }
+    }
+}
+
+/// Sends at least one message, since an empty list is an answer too.
+fn send_ids(
+    ids: &[LiveId],
+    message_for: fn(ObjectList) -> AgentMessage,
+    connections: &[Arc<Connection>],
+) {
+    for part in ids.chunks(IDS_PER_MESSAGE).chain([&[][..]]) {
+        let message = message_for(ObjectList {
+            time: clock::now(),
+            ids: part.to_vec(),
+        });
+        for connection in connections {
+            connection.send(&message);
+        }
+    }
+}

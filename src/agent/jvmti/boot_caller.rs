@@ -1,0 +1,191 @@
+//! Running a function of ours as if the boot loader's code had called it.
+//!
+//! From JDK 15 on, the JVM prints a warning when a native method of the JDK's is bound anew, unless
+//! the Java frame below the caller is of the boot loader too. So we give that loader a class with
+//! one native method, and have that call itself.
+
+use std::cell::Cell;
+use std::ffi::CStr;
+use std::ptr;
+
+use jni::sys::{JNIEnv, JNINativeMethod, jboolean, jclass, jsize, jvalue};
+
+use super::{JvmtiError, sys};
+
+const CALLER_CLASS: &CStr = c"jitprof/BootCaller";
+const CALLER_NAME: &CStr = c"call";
+const CALLER_DESCRIPTOR: &CStr = c"(Ljava/lang/Class;Z)V";
+
+/// Takes a pending exception, if any, for the failure of `function`.
+///
+/// # Safety
+/// `jni` must be the calling thread's own environment, and any exception must be of our making.
+pub unsafe fn check(jni: *mut JNIEnv, function: &'static str) -> Result<(), JvmtiError> {
+    // SAFETY: the caller vouches for the environment.
+    if !unsafe { ((**jni).v1_2.ExceptionCheck)(jni) } {
+        return Ok(());
+    }
+    // SAFETY: the same holds here.
+    unsafe { ((**jni).v1_2.ExceptionClear)(jni) };
+    Err(JvmtiError {
+        function,
+        code: sys::JVMTI_ERROR_NOT_AVAILABLE,
+    })
+}
+
+/// Binds a native method of `class` without a warning. A class can be defined only once, so this
+/// works only once in a JVM.
+///
+/// # Safety
+/// `jni` must be the calling thread's own environment, without a pending exception. `class` must be
+/// a live reference, and `binding` must name a method of it and a function that suits that for good.
+pub unsafe fn bind_quietly(
+    jni: *mut JNIEnv,
+    class: jclass,
+    binding: JNINativeMethod,
+) -> Result<(), JvmtiError> {
+    // SAFETY: the table of a thread's environment never changes under a call.
+    let functions = unsafe { &(**jni).v1_2 };
+    // SAFETY: the caller vouches for the environment, and only our calls run meanwhile.
+    let check = |function| unsafe { check(jni, function) };
+
+    let file = caller_class_file();
+    let (name, boot_loader) = (CALLER_CLASS.as_ptr(), ptr::null_mut());
+    // SAFETY: the name ends in a NUL, and `file` has that many bytes.
+    let caller = unsafe {
+        (functions.DefineClass)(
+            jni,
+            name,
+            boot_loader,
+            file.as_ptr().cast(),
+            file.len() as jsize,
+        )
+    };
+    check("DefineClass")?;
+
+    let own_binding = JNINativeMethod {
+        name: CALLER_NAME.as_ptr().cast_mut(),
+        signature: CALLER_DESCRIPTOR.as_ptr().cast_mut(),
+        fnPtr: (call as *const ()).cast_mut().cast(),
+    };
+    // SAFETY: without an exception, `caller` is a live reference. The JVM only reads the strings, and
+    // the function has that signature and is never unloaded.
+    unsafe { (functions.RegisterNatives)(jni, caller, &raw const own_binding, 1) };
+    check("RegisterNatives")?;
+
+    BINDING.set(Some(binding));
+    // SAFETY: `caller` is our class, and `class` is a live reference.
+    unsafe { call_method(jni, caller, class, false) };
+    BINDING.set(None);
+    check("RegisterNatives")
+}
+
+thread_local! {
+    /// What the native method is to bind. On any other thread it does nothing.
+    static BINDING: Cell<Option<JNINativeMethod>> = const { Cell::new(None) };
+}
+
+/// Calls the native method, and leaves any exception pending.
+///
+/// # Safety
+/// `jni` must be the calling thread's own environment, `caller` our class, and `class` a live
+/// reference.
+unsafe fn call_method(jni: *mut JNIEnv, caller: jclass, class: jclass, is_inner: bool) {
+    // SAFETY: the caller vouches for the environment.
+    let functions = unsafe { &(**jni).v1_2 };
+    // SAFETY: both strings end in a NUL.
+    let method = unsafe {
+        (functions.GetStaticMethodID)(
+            jni,
+            caller,
+            CALLER_NAME.as_ptr(),
+            CALLER_DESCRIPTOR.as_ptr(),
+        )
+    };
+    if !method.is_null() {
+        let arguments = [jvalue { l: class }, jvalue { z: is_inner }];
+        // SAFETY: the method is a static one of that class, and takes these arguments.
+        unsafe { (functions.CallStaticVoidMethodA)(jni, caller, method, arguments.as_ptr()) };
+    }
+}
+
+/// This is the native method. It leaves any exception to its caller.
+unsafe extern "C" fn call(jni: *mut JNIEnv, caller: jclass, class: jclass, is_inner: jboolean) {
+    let Some(binding) = BINDING.get() else {
+        return;
+    };
+    if is_inner {
+        // SAFETY: `bind_quietly` is running on this thread, and its caller vouches for both.
+        unsafe { ((**jni).v1_2.RegisterNatives)(jni, class, &raw const binding, 1) };
+    } else {
+        // SAFETY: the JVM passes the thread's environment, our class and a live reference.
+        unsafe { call_method(jni, caller, class, true) };
+    }
+}
+
+/// Chapter 4 of the JVM specification has the format.
+fn caller_class_file() -> Vec<u8> {
+    const MAGIC: u32 = 0xcafe_babe;
+    const VERSION_OF_JAVA_8: [u16; 2] = [0, 52];
+    const CONSTANT_UTF8: u8 = 1;
+    const CONSTANT_CLASS: u8 = 7;
+    const ACC_FINAL: u16 = 0x10;
+    const ACC_PRIVATE_STATIC_NATIVE: u16 = 0x2 | 0x8 | 0x100;
+
+    // The entries of the constant pool count from 1.
+    let texts = [
+        CALLER_CLASS,
+        c"java/lang/Object",
+        CALLER_NAME,
+        CALLER_DESCRIPTOR,
+    ];
+    let [
+        own_name,
+        super_name,
+        method_name,
+        descriptor,
+        own_class,
+        super_class,
+        pool_end,
+    ] = [1, 2, 3, 4, 5, 6, 7];
+    let push_numbers = |file: &mut Vec<u8>, numbers: &[u16]| {
+        file.extend(numbers.iter().flat_map(|number| number.to_be_bytes()));
+    };
+
+    let mut file = MAGIC.to_be_bytes().to_vec();
+    push_numbers(&mut file, &VERSION_OF_JAVA_8);
+    push_numbers(&mut file, &[pool_end]);
+    for text in texts {
+        file.push(CONSTANT_UTF8);
+        push_numbers(&mut file, &[text.count_bytes() as u16]);
+        file.extend(text.to_bytes());
+    }
+    for name in [own_name, super_name] {
+        file.push(CONSTANT_CLASS);
+        push_numbers(&mut file, &[name]);
+    }
+
+    let [interface_count, field_count, method_count, attribute_count] = [0, 0, 1, 0];
+    push_numbers(
+        &mut file,
+        &[
+            ACC_FINAL,
+            own_class,
+            super_class,
+            interface_count,
+            field_count,
+            method_count,
+        ],
+    );
+    push_numbers(
+        &mut file,
+        &[
+            ACC_PRIVATE_STATIC_NATIVE,
+            method_name,
+            descriptor,
+            attribute_count,
+        ],
+    );
+    push_numbers(&mut file, &[attribute_count]);
+    file
+}

@@ -1,0 +1,121 @@
+//! The agent's end of a recording's socket.
+
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{self, MsgFlags, Shutdown, sockopt};
+
+use crate::control::sampling::{
+    self, AgentMessage, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingOrder,
+};
+
+/// All processors tick at once, and one socket holds only so many stacks. So the timer has a
+/// connection for each processor, up to this many.
+const MOST_SAMPLE_SOCKETS: usize = 16;
+
+/// What we ask for each connection. The kernel grants at most twice `net.core.wmem_max`.
+const SEND_BUFFER_SIZE: usize = 4 * LARGEST_MESSAGE;
+
+/// We hang up on a command that has read nothing for this long.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Connection {
+    control: OwnedFd,
+    sample_sockets: Arc<[OwnedFd]>,
+    is_broken: AtomicBool,
+}
+
+impl Connection {
+    /// If a `listener` is given, the socket must be that user's. Stacks are not for anyone's eyes.
+    pub fn open(name: &Path, listener: Option<u64>) -> nix::Result<Self> {
+        let open_one = || {
+            let socket = sampling::connect(name)?;
+            let peer = socket::getsockopt(&socket, sockopt::PeerCredentials)?;
+            if listener.is_some_and(|user| user != u64::from(peer.uid())) {
+                return Err(Errno::EACCES);
+            }
+            socket::setsockopt(&socket, sockopt::SndBuf, &SEND_BUFFER_SIZE)?;
+            Ok(socket)
+        };
+        let processors = std::thread::available_parallelism().map_or(1, usize::from);
+        Ok(Self {
+            control: open_one()?,
+            sample_sockets: (0..processors.min(MOST_SAMPLE_SOCKETS))
+                .map(|_| open_one())
+                .collect::<nix::Result<_>>()?,
+            is_broken: AtomicBool::new(false),
+        })
+    }
+
+    pub fn sample_sockets(&self) -> Arc<[OwnedFd]> {
+        Arc::clone(&self.sample_sockets)
+    }
+
+    /// The most of a stack that a message can hold. One larger than the buffer would never go.
+    pub fn largest_stack(&self) -> u32 {
+        let buffer_size = socket::getsockopt(&self.control, sockopt::SndBuf).unwrap_or_default();
+        LARGEST_TIMER_COPY.min(buffer_size as u32 / 4 * 3)
+    }
+
+    /// `None` if the command hangs up first.
+    pub fn wait_for_order(&self) -> Option<SamplingOrder> {
+        while !self.has_news(Duration::MAX) {}
+        let mut bytes = [0; 1024];
+        let size = socket::recv(self.control.as_raw_fd(), &mut bytes, MsgFlags::empty()).ok()?;
+        sampling::decode(&bytes[..size])
+    }
+
+    /// Waits for the command to say something, and says whether it did in time. After its order it
+    /// says nothing but that the order has ended.
+    pub fn has_news(&self, patience: Duration) -> bool {
+        !self.wait_for(PollFlags::POLLIN, patience).is_empty()
+    }
+
+    /// Whether anything that we send will still be read.
+    pub fn is_heard(&self) -> bool {
+        !self.is_broken.load(Ordering::Relaxed)
+            && self.wait_for(PollFlags::empty(), Duration::ZERO).is_empty()
+    }
+
+    /// The result also tells of an error or a hang-up.
+    fn wait_for(&self, wanted: PollFlags, patience: Duration) -> PollFlags {
+        let milliseconds = patience.as_micros().div_ceil(1000);
+        let timeout = PollTimeout::try_from(milliseconds).unwrap_or(PollTimeout::MAX);
+        let mut watched = [PollFd::new(self.control.as_fd(), wanted)];
+        match poll(&mut watched, timeout) {
+            Ok(_) => watched[0].revents().unwrap_or(PollFlags::POLLERR),
+            Err(Errno::EINTR) => PollFlags::empty(),
+            Err(_) => PollFlags::POLLERR,
+        }
+    }
+
+    /// The command shows this to its user.
+    pub fn report(&self, problem: String) {
+        self.send(&AgentMessage::Problem(problem));
+    }
+
+    pub fn send(&self, message: &AgentMessage) {
+        self.send_encoded(&sampling::encode(message));
+    }
+
+    /// This waits for room. Later messages may rest on this one, so if it cannot go, none does.
+    pub fn send_encoded(&self, message: &[u8]) {
+        while !self.is_broken.load(Ordering::Relaxed) {
+            match socket::send(self.control.as_raw_fd(), message, MsgFlags::MSG_NOSIGNAL) {
+                Ok(_) => return,
+                Err(Errno::EAGAIN)
+                    if self.wait_for(PollFlags::POLLOUT, PATIENCE) == PollFlags::POLLOUT => {}
+                Err(_) => {
+                    self.is_broken.store(true, Ordering::Relaxed);
+                    // This wakes the thread that serves the order, and tells the command.
+                    let _ = socket::shutdown(self.control.as_raw_fd(), Shutdown::Both);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The timer sampler, for where the kernel refuses perf_event_open.
+//!
+//! Each thread gets a timer on its own CPU time (`cpu_timer.rs`), which sends it a signal. The
+//! handler (`handler.rs`) has the kernel copy the thread's registers and stack into a socket. The
+//! command at the other end does all the rest.
+
+mod cpu_timer;
+mod handler;
+mod table;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use handler::{Outlet, OutletSlot, SampleSignal};
+use nix::sys::signal::SigSet;
+use parking_lot::RwLock;
+use table::ThreadTimers;
+
+use super::Connection;
+use crate::base::Time;
+use crate::control::sampling::TimerOrder;
+use crate::sys::clock::{self, CpuTimer};
+use crate::sys::current_tid;
+
+/// No event tells of the JVM's own threads, so we look for them. Most start with the JVM, so the
+/// pause starts short and doubles.
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const USUAL_PAUSE: Duration = Duration::from_millis(100);
+/// With many threads, the pause grows to this many times the CPU time of a look, up to the longest.
+const PAUSE_FACTOR: u32 = 200;
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// The timers of each recording that is sampling.
+static RUNNING: RwLock<Vec<Arc<ThreadTimers>>> = RwLock::new(Vec::new());
+
+/// Gives the calling thread its timers at once, since it may end before we look for threads again.
+pub fn add_this_thread() {
+    for timers in RUNNING.read().iter() {
+        if SigSet::thread_get_mask().is_ok_and(|blocked| !timers.signal().is_in(&blocked)) {
+            timers.add(current_tid());
+        }
+    }
+}
+
+/// Frees the timers of the calling thread, which is ending.
+pub fn remove_this_thread() {
+    for timers in RUNNING.read().iter() {
+        timers.remove(current_tid());
+    }
+}
+
+/// Dropping it ends the sampling.
+pub struct TimerSampling {
+    timers: Arc<ThreadTimers>,
+    _slot: OutletSlot,
+    pause: Duration,
+    next_look: Time,
+    has_reported_refusal: bool,
+}
+
+impl TimerSampling {
+    pub fn start(order: TimerOrder, connection: &Connection) -> Result<Self, String> {
+        let stack_size = order.stack_size.min(connection.largest_stack());
+        let signal = SampleSignal::install()?;
+        let slot = OutletSlot::claim(Outlet::new(connection.sample_sockets(), stack_size))?;
+        let timers = Arc::new(ThreadTimers::new(signal, slot.number(), order.period));
+        RUNNING.write().push(Arc::clone(&timers));
+        Ok(Self {
+            timers,
+            _slot: slot,
+            pause: FIRST_PAUSE,
+            next_look: Time::ORIGIN,
+            has_reported_refusal: false,
+        })
+    }
+
+    /// Looks for new threads if that is due. Returns the time until it is again.
+    pub fn tend(&mut self, connection: &Connection) -> Result<Duration, String> {
+        if clock::now() >= self.next_look {
+            self.timers.signal().check_still_ours()?;
+            let cost = CpuTimer::start();
+            self.timers.look_for_threads();
+            let settled_pause = (PAUSE_FACTOR * cost.used()).clamp(USUAL_PAUSE, LONGEST_PAUSE);
+            self.next_look = clock::now() + self.pause;
+            self.pause = settled_pause.min(2 * self.pause);
+        }
+        if !self.has_reported_refusal
+            && let Some(refusal) = self.timers.refusal()
+        {
+            connection.report(refusal);
+            self.has_reported_refusal = true;
+        }
+        Ok(self.next_look.since(clock::now()))
+    }
+}
+
+impl Drop for TimerSampling {
+    fn drop(&mut self) {
+        RUNNING
+            .write()
+            .retain(|timers| !Arc::ptr_eq(timers, &self.timers));
+    }
+}

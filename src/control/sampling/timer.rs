@@ -1,0 +1,60 @@
+//! The timer's samples. A signal handler makes them, so they are plain little-endian words.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::bytes::Cursor;
+use crate::base::machine::Machine;
+use crate::base::{Tid, Time};
+
+/// The most bytes of a stack that one message holds.
+pub const LARGEST_TIMER_COPY: u32 = 256 << 10;
+
+pub const REGISTER_COUNT: usize = Machine::HOST.sampled_registers().len();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimerOrder {
+    /// How much of a thread's CPU time lies between two samples.
+    pub period: Duration,
+    pub stack_size: u32,
+}
+
+/// The start of a message. A word for each of [`Machine::sampled_registers`] follows, and then the
+/// stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimerSample {
+    /// In the JVM's own namespace.
+    pub tid: Tid,
+    pub time: Time,
+    /// How many periods it stands for. The kernel looks at timers only on its tick.
+    pub periods: u64,
+    /// How many periods' samples have found no room in the socket since the last that did.
+    pub lost: u64,
+    /// The stack goes on beyond the copy.
+    pub is_full: bool,
+}
+
+impl TimerSample {
+    /// This allocates nothing, so a signal handler may call it.
+    pub fn to_words(self) -> [[u8; 8]; 5] {
+        let Self {
+            tid,
+            time,
+            periods,
+            lost,
+            is_full,
+        } = self;
+        [tid.0.into(), time.0, periods, lost, is_full.into()].map(u64::to_le_bytes)
+    }
+
+    pub fn read(cursor: &mut Cursor) -> Option<Self> {
+        Some(Self {
+            tid: Tid(cursor.u64()?.try_into().ok()?),
+            time: Time(cursor.u64()?),
+            periods: cursor.u64()?,
+            lost: cursor.u64()?,
+            is_full: cursor.u64()? != 0,
+        })
+    }
+}

@@ -1,0 +1,61 @@
+//! What a sample of one of our Java events holds beside its stack. It lies in the field for raw
+//! data, which perf passes over.
+
+use crate::base::bytes::Cursor;
+
+/// A longer label is cut, so that its record has room for the stack.
+const LONGEST_LABEL: usize = 4096;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SampleDetail<'a> {
+    /// A class or a thread's state, in UTF-8. It is empty for any other event.
+    pub label: &'a [u8],
+    /// How many objects or waits the sample stands for, in thousandths.
+    pub thousandths: u64,
+}
+
+impl<'a> SampleDetail<'a> {
+    pub fn new(label: &'a str, count: f64) -> Self {
+        Self {
+            label: label.as_bytes(),
+            thousandths: (1000.0 * count).round() as u64,
+        }
+    }
+
+    /// `raw` is the field without its size. A later release may add to its end.
+    pub fn parse(raw: &'a [u8]) -> Option<Self> {
+        let mut cursor = Cursor::new(raw);
+        let length = cursor.u32()?;
+        let thousandths = cursor.u64()?;
+        Some(Self {
+            label: cursor.take(length.into())?,
+            thousandths,
+        })
+    }
+
+    /// The whole field, which takes a multiple of 8 bytes.
+    pub(super) fn to_field(self) -> Vec<u8> {
+        let label = &self.label[..self.label.len().min(LONGEST_LABEL)];
+        let mut raw = (label.len() as u32).to_le_bytes().to_vec();
+        raw.extend(self.thousandths.to_le_bytes());
+        raw.extend(label);
+
+        let size = (size_of::<u32>() + raw.len()).next_multiple_of(8) - size_of::<u32>();
+        raw.resize(size, 0);
+        [&(size as u32).to_le_bytes(), &raw[..]].concat()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_layout_is_that_of_the_manual() {
+        let detail = SampleDetail::new("byte[]", 1.5);
+        let field = detail.to_field();
+        assert_eq!(field, b"\x14\0\0\0\x06\0\0\0\xdc\x05\0\0\0\0\0\0byte[]\0\0");
+        assert_eq!(SampleDetail::parse(&field[4..]), Some(detail));
+        assert_eq!(SampleDetail::parse(&field[4..20]), None);
+    }
+}

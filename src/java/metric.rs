@@ -1,0 +1,123 @@
+//! What we measure of a JVM, beside the events that the kernel has.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JavaMetric {
+    /// The elapsed time of each thread, whether or not it runs.
+    Wall,
+    Alloc,
+    /// The allocations that were still in use when the recording ended.
+    Live,
+    Lock,
+}
+
+impl JavaMetric {
+    /// A metric's position here is the number that recordings store for it.
+    pub const ALL: [Self; 4] = [Self::Wall, Self::Alloc, Self::Live, Self::Lock];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Wall => "wall",
+            Self::Alloc => "alloc",
+            Self::Live => "alloc:live",
+            Self::Lock => "lock",
+        }
+    }
+
+    pub fn by_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|metric| metric.name() == name)
+    }
+
+    /// Why a recording may have no samples of it, and what to do about that.
+    pub fn reason_for_none(self) -> &'static str {
+        match self {
+            Self::Wall => "No thread of a JVM was seen. Record for longer",
+            Self::Alloc => {
+                "No allocation was sampled. Record for longer, or with a smaller --alloc-interval"
+            }
+            Self::Live => {
+                "No sampled object was still in use at the end. Record for longer, or with a \
+                 smaller --alloc-interval"
+            }
+            Self::Lock => {
+                "No thread waited for a lock for long enough. Use -e wall to see what else they wait for"
+            }
+        }
+    }
+}
+
+/// What a thread is doing. It is the last frame of a wall-clock stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ThreadState {
+    /// It is on a processor, or waits for one.
+    Running,
+    Sleeping,
+    Parked,
+    /// It is in `Object.wait`.
+    Waiting,
+    /// It waits to enter a monitor.
+    Blocked,
+    SystemCall,
+    /// It waits for work.
+    Idle,
+}
+
+impl ThreadState {
+    pub const ALL: [Self; 7] = [
+        Self::Running,
+        Self::Sleeping,
+        Self::Parked,
+        Self::Waiting,
+        Self::Blocked,
+        Self::SystemCall,
+        Self::Idle,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "[running]",
+            Self::Sleeping => "[sleeping]",
+            Self::Parked => "[parked]",
+            Self::Waiting => "[waiting]",
+            Self::Blocked => "[blocked]",
+            Self::SystemCall => "[system call]",
+            Self::Idle => "[idle]",
+        }
+    }
+
+    /// What a method says of a thread that is blocked in it. `class` has slashes. `Idle` holds for
+    /// a method anywhere on the stack, and the others only for the innermost.
+    pub fn of_method(class: &str, method: &str) -> Option<Self> {
+        match (class, method) {
+            ("java/lang/Thread", "sleep" | "sleep0" | "sleepNanos0") => Some(Self::Sleeping),
+            ("sun/misc/Unsafe" | "jdk/internal/misc/Unsafe", "park") => Some(Self::Parked),
+            ("java/lang/Object", "wait" | "wait0") => Some(Self::Waiting),
+            other if WAITS_FOR_WORK.contains(&other) => Some(Self::Idle),
+            _ => None,
+        }
+    }
+}
+
+/// None of these runs a task, so all that happens below them is waiting for one.
+const WAITS_FOR_WORK: [(&str, &str); 12] = [
+    ("java/util/concurrent/ThreadPoolExecutor", "getTask"),
+    ("java/util/concurrent/ForkJoinPool", "awaitWork"),
+    ("java/lang/ref/ReferenceQueue", "remove"),
+    ("java/lang/ref/ReferenceQueue", "remove0"),
+    ("java/lang/ref/Reference", "tryHandlePending"),
+    ("java/lang/ref/Reference", "waitForReferencePendingList"),
+    ("java/lang/VirtualThread", "takeVirtualThreadListToUnblock"),
+    (
+        "org/apache/tomcat/util/threads/ThreadPoolExecutor",
+        "getTask",
+    ),
+    (
+        "org/eclipse/jetty/util/thread/QueuedThreadPool$Runner",
+        "idleJobPoll",
+    ),
+    (
+        "io/netty/util/concurrent/SingleThreadEventExecutor",
+        "takeTask",
+    ),
+    ("io/netty/channel/nio/NioEventLoop", "select"),
+    ("io/netty/channel/epoll/EpollEventLoop", "epollWait"),
+];

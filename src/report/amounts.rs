@@ -1,0 +1,38 @@
+//! Weights as people read them.
+
+use crate::source::Unit;
+
+/// A time or a size comes with its unit. Any other weight is a bare number.
+pub fn spell(weight: u64, unit: Unit) -> String {
+    match unit {
+        Unit::Samples | Unit::Counts => weight.to_string(),
+        Unit::Microseconds => scaled(weight, 1000.0, &["us", "ms", "s"]),
+        Unit::Bytes => scaled(weight, 1024.0, &["B", "KB", "MB", "GB", "TB"]),
+    }
+}
+
+/// Each of `units` is `step` times the one before.
+fn scaled(weight: u64, step: f64, units: &[&str]) -> String {
+    let mut value = weight as f64;
+    let mut position = 0;
+    while value >= step && position + 1 < units.len() {
+        value /= step;
+        position += 1;
+    }
+    let decimals = if position == 0 { 0 } else { 2 };
+    format!("{value:.decimals$} {}", units[position])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_unit_follows_the_size() {
+        assert_eq!(spell(999, Unit::Microseconds), "999 us");
+        assert_eq!(spell(1500, Unit::Microseconds), "1.50 ms");
+        assert_eq!(spell(7_200_000_000, Unit::Microseconds), "7200.00 s");
+        assert_eq!(spell(3 << 29, Unit::Bytes), "1.50 GB");
+        assert_eq!(spell(1500, Unit::Counts), "1500");
+    }
+}

@@ -1,0 +1,309 @@
+//! One JVM whose agent has connected.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::sys::socket::{self, MsgFlags, Shutdown};
+
+use super::scans::Scans;
+use super::tasks::JvmTasks;
+use crate::base::bytes::Cursor;
+use crate::base::machine::Machine;
+use crate::base::text::single_line;
+use crate::base::{Pid, Time};
+use crate::control::sampling::{
+    self, AgentMessage, EventBatch, JavaFrame, LARGEST_TIMER_COPY, REGISTER_COUNT, SamplingOrder,
+    TimerSample, WallReader,
+};
+use crate::sampler::{Inbox, JvmReport, ReportContent, ReportedEvent};
+use crate::source::{MetricId, Registers, Sample, StackCopy, Task};
+use crate::sys::clock;
+use crate::unwind::interrupted_address;
+use crate::wall::{WallClock, WallLook};
+
+/// Samples wait at most this long to learn which virtual threads they are of.
+const LONGEST_WAIT_FOR_MOUNTS: Duration = Duration::from_secs(2);
+
+pub struct ConnectedJvm {
+    pub pid: Pid,
+    /// `None` once the agent has hung up.
+    control: Option<OwnedFd>,
+    pub sample_sockets: Vec<OwnedFd>,
+    tasks: JvmTasks,
+    /// `None` if perf events tell of its changes.
+    scans: Option<Scans>,
+    /// `None` unless we read its threads ourselves.
+    wall: Option<WallClock>,
+    /// If virtual threads are followed, the time up to which we have all their mounts.
+    mounts_until: Option<Time>,
+}
+
+impl ConnectedJvm {
+    /// Gives the agent its order.
+    pub fn start(
+        pid: Pid,
+        control: OwnedFd,
+        mut order: SamplingOrder,
+        scans: Option<Scans>,
+        inbox: &Inbox,
+    ) -> Self {
+        let mut wall = None;
+        if order.wall.is_some() {
+            match WallClock::open(&pid.to_string(), LARGEST_TIMER_COPY as usize) {
+                Ok(clock) => wall = Some(clock),
+                Err(error) => {
+                    order.wall = Some(WallReader::Agent);
+                    inbox.add_warning(format!(
+                        "the kernel does not let jitprof read the threads of JVM {pid} ({error}), \
+                         so its agent reads them. The profile is the same, but takes up to 2% of a \
+                         core in the JVM. To avoid that, run as root, with CAP_SYS_PTRACE"
+                    ));
+                }
+            }
+        }
+        // If this fails the JVM has ended, as the next read will show.
+        let _ = socket::send(
+            control.as_raw_fd(),
+            &sampling::encode(&order),
+            MsgFlags::MSG_NOSIGNAL,
+        );
+
+        Self {
+            pid,
+            control: Some(control),
+            sample_sockets: Vec::new(),
+            tasks: JvmTasks::new(pid, scans.is_some()),
+            scans,
+            wall,
+            mounts_until: order.events.virtual_threads.then(clock::now),
+        }
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.control.is_some()
+    }
+
+    pub fn control(&self) -> Option<BorrowedFd<'_>> {
+        self.control.as_ref().map(AsFd::as_fd)
+    }
+
+    /// How long we may wait before the next call of [`Self::look_if_due`].
+    pub fn time_until_due(&self) -> Duration {
+        let scan = self
+            .scans
+            .as_ref()
+            .map_or(Duration::MAX, Scans::time_until_due);
+        scan.min(
+            self.wall
+                .as_ref()
+                .map_or(Duration::MAX, WallClock::time_until_due),
+        )
+    }
+
+    /// Whatever else is still to come of this JVM, samples up to this time need not wait for it.
+    pub fn complete_until(&self, now: Time) -> Time {
+        let changes = self.scans.as_ref().map_or(now, |scans| scans.scanned_at);
+        changes.min(
+            self.mounts_until
+                .map_or(now, |time| time.max(now - LONGEST_WAIT_FOR_MOUNTS)),
+        )
+    }
+
+    pub fn look_if_due(&mut self, inbox: &Inbox) {
+        if let Some(scans) = &mut self.scans
+            && scans.time_until_due().is_zero()
+        {
+            scans.scan(inbox);
+        }
+        if let Some(wall) = &mut self.wall
+            && inbox.has_room_for_reports()
+        {
+            wall.sweep_if_due(&mut |look| {
+                inbox.add_report(report_of(self.tasks.of_outer(look.tid), look));
+            });
+        }
+    }
+
+    pub fn read_samples(&mut self, buffer: &mut [u8], inbox: &Inbox) {
+        let pid = self.pid;
+        self.sample_sockets.retain(|socket| {
+            loop {
+                match receive(socket, buffer) {
+                    Received::Message(bytes) => add_timer_sample(pid, bytes, inbox),
+                    Received::Nothing => return true,
+                    Received::HangUp => return false,
+                };
+            }
+        });
+    }
+
+    /// Takes one message, and says whether there was one.
+    pub fn read_message(&mut self, buffer: &mut [u8], inbox: &Inbox) -> bool {
+        match self
+            .control
+            .as_ref()
+            .map(|control| receive(control, buffer))
+        {
+            Some(Received::Message(bytes)) => {
+                if let Some(message) = sampling::decode(bytes) {
+                    self.take_message(message, inbox);
+                }
+                return true;
+            }
+            Some(Received::HangUp) => self.control = None,
+            Some(Received::Nothing) | None => {}
+        }
+        false
+    }
+
+    fn take_message(&mut self, message: AgentMessage, inbox: &Inbox) {
+        let task = self.tasks.leader();
+        match message {
+            AgentMessage::Problem(text) => {
+                inbox.add_warning(format!("in JVM {}, {}", self.pid, single_line(&text)));
+            }
+            AgentMessage::Events(batch) => self.take_events(batch, inbox),
+            AgentMessage::Freed(list) => {
+                inbox.add_report(JvmReport {
+                    task,
+                    time: list.time,
+                    content: ReportContent::Freed(list.ids),
+                });
+            }
+            AgentMessage::Survivors(list) => {
+                inbox.add_report(JvmReport {
+                    task,
+                    time: list.time,
+                    content: ReportContent::Survivors(list.ids),
+                });
+            }
+            AgentMessage::JavaThreads(mut news) => {
+                self.tasks.refresh();
+                for (tid, _) in &mut news.changes {
+                    *tid = self.tasks.outer_tid(*tid);
+                }
+                if let Some(wall) = &mut self.wall {
+                    wall.take_news(news);
+                }
+            }
+            AgentMessage::Wall(look) => {
+                inbox.add_report(report_of(self.tasks.of_inner(look.tid), look));
+            }
+        }
+    }
+
+    fn take_events(&mut self, batch: EventBatch, inbox: &Inbox) {
+        let stacks: Vec<Arc<[JavaFrame]>> = batch.stacks.into_iter().map(Arc::from).collect();
+        for event in batch.events {
+            let reported = ReportedEvent {
+                kind: event.kind,
+                stack: stacks
+                    .get(event.stack as usize)
+                    .cloned()
+                    .unwrap_or_default(),
+                virtual_thread: event.virtual_thread,
+            };
+            inbox.add_report(JvmReport {
+                task: self.tasks.of_inner(event.tid),
+                time: event.time,
+                content: ReportContent::Event(reported),
+            });
+        }
+        inbox.add_lost(batch.lost);
+        if let Some(mounts_until) = &mut self.mounts_until {
+            *mounts_until = batch.complete_until.max(*mounts_until);
+            inbox.set_events_until(self.pid, *mounts_until);
+        }
+    }
+
+    /// Has the agent send what is left, and hang up.
+    pub fn end_order(&mut self, inbox: &Inbox) {
+        self.finish_wall(inbox);
+        if let Some(control) = &self.control {
+            // If this fails the agent has hung up already.
+            let _ = socket::shutdown(control.as_raw_fd(), Shutdown::Write);
+        }
+        if let Some(scans) = &mut self.scans {
+            scans.scan(inbox);
+        }
+    }
+
+    /// For a JVM that has hung up by itself.
+    pub fn end(mut self, inbox: &Inbox) {
+        self.finish_wall(inbox);
+        if let Some(scans) = self.scans {
+            scans.end(inbox);
+        }
+    }
+
+    fn finish_wall(&mut self, inbox: &Inbox) {
+        if let Some(wall) = self.wall.take() {
+            wall.finish(&mut |look| {
+                inbox.add_report(report_of(self.tasks.of_outer(look.tid), look));
+            });
+        }
+    }
+}
+
+fn report_of(task: Task, look: WallLook) -> JvmReport {
+    let WallLook {
+        time,
+        elapsed,
+        sight,
+        ..
+    } = look;
+    JvmReport {
+        task,
+        time,
+        content: ReportContent::Wall { elapsed, sight },
+    }
+}
+
+enum Received<'a> {
+    Message(&'a [u8]),
+    Nothing,
+    HangUp,
+}
+
+fn receive<'a>(socket: &OwnedFd, buffer: &'a mut [u8]) -> Received<'a> {
+    match socket::recv(socket.as_raw_fd(), buffer, MsgFlags::MSG_DONTWAIT) {
+        Err(Errno::EAGAIN | Errno::EINTR) => Received::Nothing,
+        Ok(0) | Err(_) => Received::HangUp,
+        Ok(size) => Received::Message(&buffer[..size]),
+    }
+}
+
+/// A message that is too short is passed over.
+fn add_timer_sample(pid: Pid, message: &[u8], inbox: &Inbox) {
+    let mut cursor = Cursor::new(message);
+    let (Some(header), Some(values)) = (
+        TimerSample::read(&mut cursor),
+        cursor.take(8 * REGISTER_COUNT as u64),
+    ) else {
+        return;
+    };
+    let registers = Registers {
+        mask: Machine::HOST.sampled_register_mask(),
+        values,
+    };
+    inbox.add_lost(header.lost);
+    inbox.add_sample(&Sample {
+        user_ip: interrupted_address(Machine::HOST, registers),
+        copy: StackCopy {
+            registers,
+            bytes: cursor.rest(),
+            is_full: header.is_full,
+        },
+        ..Sample::bare(
+            MetricId::from(0),
+            Task {
+                pid,
+                tid: header.tid,
+            },
+            header.time,
+            header.periods,
+        )
+    });
+}

@@ -1,0 +1,146 @@
+//! Sharing out the time between two looks at a thread.
+//!
+//! The kernel counts how long a thread has run, so that part needs no sampling. The rest it has
+//! spent blocked, and that goes to the stacks that we have seen it blocked in.
+
+use std::time::Duration;
+
+/// Blocked time waits for a stack for at most this many looks' worth. A thread that is never seen
+/// blocked has lost that time to a hypervisor, or is still waiting for a processor.
+const LONGEST_DEBT: u32 = 4;
+
+/// What we know of the time between two looks.
+#[derive(Clone, Copy)]
+pub struct Interval {
+    pub elapsed: Duration,
+    /// By how much the kernel's count of running time has grown. It lags for a thread that runs.
+    pub counted: Option<Duration>,
+    pub was_blocked: bool,
+    pub is_blocked: bool,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Portions {
+    /// For the stack of the earlier look.
+    pub before: Duration,
+    pub running: Duration,
+    /// For the stack of the later look.
+    pub after: Duration,
+}
+
+/// One thread's account.
+#[derive(Default)]
+pub struct Ledger {
+    /// Elapsed time that has gone nowhere yet.
+    unexplained: Duration,
+    /// Running time that the kernel has counted, and that we have found no elapsed time for.
+    unclaimed: Duration,
+    /// Time that we have taken for running before the kernel has counted it.
+    advanced: Duration,
+}
+
+impl Ledger {
+    pub fn share_out(&mut self, interval: Interval) -> Portions {
+        let Interval {
+            elapsed,
+            counted,
+            was_blocked,
+            is_blocked,
+        } = interval;
+        let counted = counted.unwrap_or(if is_blocked { Duration::ZERO } else { elapsed });
+        let repaid = counted.min(self.advanced);
+        self.advanced -= repaid;
+        self.unclaimed += counted.saturating_sub(repaid);
+        self.unexplained += elapsed;
+
+        let mut running = self.unclaimed.min(self.unexplained);
+        self.unclaimed -= running;
+        let blocked = std::mem::take(&mut self.unexplained).saturating_sub(running);
+
+        // The count of a blocked thread is up to date, so nothing more will be repaid.
+        if is_blocked {
+            self.advanced = Duration::ZERO;
+        }
+        let (before, after) = match (was_blocked, is_blocked) {
+            (true, true) => (blocked / 2, blocked / 2),
+            (true, false) => (blocked, Duration::ZERO),
+            (false, true) => (Duration::ZERO, blocked),
+            (false, false) => {
+                self.unexplained = blocked.min(LONGEST_DEBT * elapsed);
+                let excess = blocked.saturating_sub(self.unexplained);
+                self.advanced += excess;
+                running += excess;
+                (Duration::ZERO, Duration::ZERO)
+            }
+        };
+        Portions {
+            before,
+            running,
+            after,
+        }
+    }
+
+    /// For a thread that we look at no more. It was running when we last did.
+    pub fn close(&mut self) -> Duration {
+        std::mem::take(&mut self.unexplained)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each look is 10 ms after the last, and has the milliseconds counted and whether the thread is
+    /// blocked. The thread is blocked at first. The result has the portions in milliseconds.
+    fn portions(looks: &[(u64, bool)]) -> Vec<[u128; 3]> {
+        let mut ledger = Ledger::default();
+        let mut was_blocked = true;
+        let mut all = Vec::new();
+        for &(counted, is_blocked) in looks {
+            let Portions {
+                before,
+                running,
+                after,
+            } = ledger.share_out(Interval {
+                elapsed: Duration::from_millis(10),
+                counted: Some(Duration::from_millis(counted)),
+                was_blocked,
+                is_blocked,
+            });
+            was_blocked = is_blocked;
+            all.push([before, running, after].map(|portion| portion.as_millis()));
+        }
+        all
+    }
+
+    #[test]
+    fn a_burst_between_two_looks_is_not_missed() {
+        assert_eq!(portions(&[(4, true)]), [[3, 4, 3]]);
+    }
+
+    #[test]
+    fn blocked_time_that_no_look_has_seen_goes_to_the_next_stack() {
+        assert_eq!(
+            portions(&[(3, false), (5, false), (2, true)]),
+            [[7, 3, 0], [0, 5, 0], [0, 2, 13]]
+        );
+    }
+
+    #[test]
+    fn a_long_wait_for_a_processor_counts_once_and_as_running() {
+        let mut looks = vec![(10, false)];
+        looks.extend([(0, false); 9]);
+        looks.extend([(95, true), (0, true)]);
+        let all = portions(&looks);
+        let running: u128 = all.iter().map(|[_, running, _]| running).sum();
+        assert_eq!(running, 105);
+        assert_eq!(all[11], [5, 0, 5]);
+    }
+
+    #[test]
+    fn stolen_time_does_not_pile_up_for_a_rare_wait() {
+        let mut looks = vec![(9, false); 1000];
+        looks.push((9, true));
+        assert!(portions(&looks)[1000][2] <= 50);
+    }
+}

@@ -1,0 +1,310 @@
+//! Where the threads of a JVM spend their elapsed time, learnt without disturbing them.
+//!
+//! We look at each thread now and then, and `ledger.rs` shares out the time since the last look.
+//! The command does this from outside. Where the kernel forbids that, the agent does it for its own
+//! process, by the same means.
+
+mod ledger;
+mod reader;
+
+use std::collections::VecDeque;
+use std::io;
+use std::time::Duration;
+
+use ledger::{Interval, Ledger};
+pub use reader::{BlockedThread, JavaFrameAnchor, JavaThreadLayout};
+use reader::{ScheduleCounts, ThreadReader};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+
+use crate::base::phases::Phases;
+use crate::base::{Address, Tid, Time};
+use crate::sys::clock::{self, CpuTimer};
+
+/// The mean time between two looks at a thread, at best.
+const TICK: Duration = Duration::from_millis(5);
+/// The pause after a sweep is at least this many times its CPU time, which bounds our cost.
+const PAUSE_FACTOR: u32 = 50;
+
+/// A thread that has not run for this long counts as resting.
+const TIME_TO_REST: Duration = Duration::from_secs(5);
+/// Resting threads take turns, one in this much time, however many they are.
+const RESTING_TURN: Duration = Duration::from_micros(500);
+/// For each thread, this much time lies between two listings of all of them.
+const LISTING_PAUSE_PER_THREAD: Duration = Duration::from_micros(200);
+
+/// A thread that does not move is reported again after this long, or after so much for each thread.
+const SHORTEST_REPEAT: Duration = Duration::from_millis(100);
+const REPEAT_PER_THREAD: Duration = Duration::from_millis(2);
+
+/// What a thread has done for some time.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WallLook {
+    pub tid: Tid,
+    pub time: Time,
+    pub elapsed: Duration,
+    pub sight: Sight,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Sight {
+    /// It is on a processor, or waits for one. Its stack cannot be read from outside.
+    Running,
+    Blocked(BlockedThread),
+    /// It is still where it was last seen blocked.
+    Unmoved,
+    /// It has ended, and no more looks follow.
+    Gone,
+}
+
+/// How the JVM's Java threads have changed. Ids are those of its own namespace.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct JavaThreadNews {
+    pub layout: Option<JavaThreadLayout>,
+    /// For each thread, the address of its `JavaThread`, or `None` if it has none any more.
+    pub changes: Vec<(Tid, Option<Address>)>,
+}
+
+struct WatchedThread {
+    tid: Tid,
+    looked_at: Time,
+    /// When it was last seen to have run. The first look cannot tell.
+    ran_at: Option<Time>,
+    /// These stay the same for as long as it is blocked where its stack was copied.
+    counts_when_copied: Option<ScheduleCounts>,
+    /// What we knew of it then.
+    java_thread_when_copied: Option<Address>,
+    /// How long it has been there since we last said so.
+    unreported: Duration,
+    is_blocked: bool,
+    /// The kernel's count at the last look.
+    time_running: Option<Duration>,
+    ledger: Ledger,
+}
+
+pub struct WallClock {
+    reader: ThreadReader,
+    layout: Option<JavaThreadLayout>,
+    /// By the ids that `reader` has for them.
+    java_threads: FxHashMap<Tid, Address>,
+    watched: FxHashSet<Tid>,
+    active: Vec<WatchedThread>,
+    /// The one that we have looked at longest ago comes first.
+    resting: VecDeque<WatchedThread>,
+    listed_at: Time,
+    swept_at: Time,
+    next_sweep: Time,
+    phases: Phases,
+}
+
+impl WallClock {
+    /// `process` is a folder of `/proc`. This fails if we may not read its threads.
+    pub fn open(process: &str, stack_size: usize) -> io::Result<Self> {
+        let now = clock::now();
+        Ok(Self {
+            reader: ThreadReader::open(process, stack_size)?,
+            layout: None,
+            java_threads: FxHashMap::default(),
+            watched: FxHashSet::default(),
+            active: Vec::new(),
+            resting: VecDeque::new(),
+            listed_at: now,
+            swept_at: now,
+            next_sweep: Time::NEVER,
+            phases: Phases::default(),
+        })
+    }
+
+    /// The ids in `news` must be those that `/proc` has. Sweeps begin with the first news, since
+    /// every stack would be copied once more after that.
+    pub fn take_news(&mut self, news: JavaThreadNews) {
+        if self.next_sweep == Time::NEVER {
+            self.next_sweep = clock::now();
+        }
+        self.layout = news.layout;
+        for (tid, java_thread) in news.changes {
+            match java_thread {
+                Some(address) => self.java_threads.insert(tid, address),
+                None => self.java_threads.remove(&tid),
+            };
+        }
+    }
+
+    pub fn time_until_due(&self) -> Duration {
+        self.next_sweep.since(clock::now())
+    }
+
+    /// Looks at the threads whose turn it is.
+    pub fn sweep_if_due(&mut self, report: &mut dyn FnMut(WallLook)) {
+        let now = clock::now();
+        if now < self.next_sweep {
+            return;
+        }
+        let cost = CpuTimer::start();
+        let is_first = self.watched.is_empty();
+        if now.since(self.listed_at) >= LISTING_PAUSE_PER_THREAD * self.watched.len() as u32 {
+            self.list_threads(now);
+        }
+        let turns = now
+            .since(self.swept_at)
+            .div_duration_f32(RESTING_TURN)
+            .ceil() as usize;
+        self.swept_at = now;
+        self.sweep(turns, report);
+
+        // A fixed pause could lock on to a thread's own rhythm.
+        let jittered = TICK / 2 + self.phases.next_part_of(TICK);
+        // The first sweep copies every stack, which says nothing of what later ones cost.
+        let earned = if is_first {
+            Duration::ZERO
+        } else {
+            PAUSE_FACTOR * cost.used()
+        };
+        self.next_sweep = clock::now() + jittered.max(earned);
+    }
+
+    /// Looks at every thread for the last time.
+    pub fn finish(mut self, report: &mut dyn FnMut(WallLook)) {
+        self.list_threads(clock::now());
+        self.sweep(self.resting.len(), report);
+        for thread in self.active.iter_mut().chain(&mut self.resting) {
+            thread.close(report);
+        }
+    }
+
+    /// A new thread may have started at any time since the last listing. Giving it all that time
+    /// makes up for the threads that come and go between two.
+    fn list_threads(&mut self, now: Time) {
+        for tid in self.reader.threads() {
+            if self.watched.insert(tid) {
+                self.active.push(WatchedThread {
+                    tid,
+                    looked_at: self.listed_at,
+                    ran_at: None,
+                    counts_when_copied: None,
+                    java_thread_when_copied: None,
+                    unreported: Duration::ZERO,
+                    is_blocked: false,
+                    time_running: None,
+                    ledger: Ledger::default(),
+                });
+            }
+        }
+        self.listed_at = now;
+    }
+
+    fn sweep(&mut self, resting_turns: usize, report: &mut dyn FnMut(WallLook)) {
+        let mut due = std::mem::take(&mut self.active);
+        due.extend(self.resting.drain(..resting_turns.min(self.resting.len())));
+        for mut thread in due {
+            if !self.look_at(&mut thread, report) {
+                self.watched.remove(&thread.tid);
+            } else if thread
+                .ran_at
+                .is_some_and(|time| thread.looked_at.since(time) < TIME_TO_REST)
+            {
+                self.active.push(thread);
+            } else {
+                self.resting.push_back(thread);
+            }
+        }
+    }
+
+    /// Says whether the thread still exists.
+    fn look_at(&mut self, thread: &mut WatchedThread, report: &mut dyn FnMut(WallLook)) -> bool {
+        let tid = thread.tid;
+        let counts = self.reader.schedule_counts(tid);
+        let time = clock::now();
+        let elapsed = time.since(thread.looked_at);
+        let java_thread = self.java_threads.get(&tid).copied();
+
+        let is_unmoved = counts.is_some() && counts == thread.counts_when_copied;
+        if is_unmoved && java_thread == thread.java_thread_when_copied {
+            thread.looked_at = time;
+            thread.unreported += elapsed;
+            if thread.unreported
+                >= SHORTEST_REPEAT.max(REPEAT_PER_THREAD * self.watched.len() as u32)
+            {
+                thread.report_unmoved(report);
+            }
+            return true;
+        }
+
+        let (sight, counts_of_copy) = self.reader.read(tid, counts, java_thread.zip(self.layout));
+        if matches!(sight, Sight::Gone) {
+            thread.close(report);
+            report(WallLook {
+                tid,
+                time,
+                elapsed,
+                sight,
+            });
+            return false;
+        }
+
+        let is_blocked = matches!(sight, Sight::Blocked(_));
+        let time_running = counts_of_copy.or(counts).map(|counts| counts.time_running);
+        let counted = time_running
+            .zip(thread.time_running)
+            .map(|(now, then)| now.saturating_sub(then));
+        let portions = thread.ledger.share_out(Interval {
+            elapsed,
+            counted,
+            was_blocked: thread.is_blocked,
+            is_blocked,
+        });
+
+        thread.unreported += portions.before;
+        thread.report_unmoved(report);
+        if !is_blocked || counted.is_some_and(|time| !time.is_zero()) {
+            thread.ran_at = Some(time);
+        }
+        // The run lies after the last look, and so do the CPU samples that are to stand for it.
+        thread.report_at_last_look(portions.running, Sight::Running, report);
+        if is_blocked {
+            report(WallLook {
+                tid,
+                time,
+                elapsed: portions.after,
+                sight,
+            });
+        }
+
+        thread.looked_at = time;
+        thread.is_blocked = is_blocked;
+        thread.time_running = time_running;
+        thread.counts_when_copied = counts_of_copy;
+        thread.java_thread_when_copied = java_thread;
+        true
+    }
+}
+
+impl WatchedThread {
+    fn report_unmoved(&mut self, report: &mut dyn FnMut(WallLook)) {
+        let elapsed = std::mem::take(&mut self.unreported);
+        self.report_at_last_look(elapsed, Sight::Unmoved, report);
+    }
+
+    /// Reports all the time that is left.
+    fn close(&mut self, report: &mut dyn FnMut(WallLook)) {
+        self.report_unmoved(report);
+        let elapsed = self.ledger.close();
+        self.report_at_last_look(elapsed, Sight::Running, report);
+    }
+
+    fn report_at_last_look(
+        &self,
+        elapsed: Duration,
+        sight: Sight,
+        report: &mut dyn FnMut(WallLook),
+    ) {
+        if !elapsed.is_zero() {
+            report(WallLook {
+                tid: self.tid,
+                time: self.looked_at,
+                elapsed,
+                sight,
+            });
+        }
+    }
+}

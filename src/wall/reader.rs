@@ -1,0 +1,219 @@
+//! Reading a blocked thread through `/proc`, which sends no signal and stops nothing.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::Mode;
+use serde::{Deserialize, Serialize};
+
+use super::Sight;
+use crate::base::{Address, Tid};
+use crate::sys::procfs;
+
+/// How much we copy of a stack whose end we do not know. The JVM's own threads need little.
+const BLIND_COPY_SIZE: usize = 32 << 10;
+
+/// No thread's stack is larger, so a `JavaThread` that says so is not this thread's.
+const LARGEST_STACK: u64 = 1 << 32;
+
+/// A thread that moves while we copy its stack gets this many tries in all.
+const TRIES: usize = 2;
+
+/// Where a `JavaThread` has the words that we read.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct JavaThreadLayout {
+    pub stack_base: u16,
+    pub current_pending_monitor: u16,
+    pub last_java_sp: u16,
+    pub last_java_pc: u16,
+    pub last_java_fp: u16,
+}
+
+/// The Java frame from which a thread has called native code, as the JVM notes it. Its `pc` and its
+/// `fp` may be null.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct JavaFrameAnchor {
+    pub sp: Address,
+    pub pc: Address,
+    pub fp: Address,
+}
+
+/// The kernel tells no register of such a thread but these two.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BlockedThread {
+    pub sp: Address,
+    pub pc: Address,
+    /// It waits to enter a `synchronized` block.
+    pub is_on_monitor: bool,
+    pub anchor: Option<JavaFrameAnchor>,
+    /// From `sp` up.
+    pub stack: Vec<u8>,
+    /// The stack may go on beyond the copy.
+    pub is_full: bool,
+}
+
+/// How long and how often a thread has run. These change whenever it does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ScheduleCounts {
+    /// On a processor, and waiting for one.
+    pub time_running: Duration,
+    turns: u64,
+}
+
+/// What a `JavaThread` says.
+struct JavaThreadState {
+    stack_base: Address,
+    is_on_monitor: bool,
+    anchor: JavaFrameAnchor,
+}
+
+pub struct ThreadReader {
+    process: String,
+    /// Its folder `task`.
+    tasks: File,
+    memory: File,
+    stack_size: usize,
+}
+
+impl ThreadReader {
+    pub fn open(process: &str, stack_size: usize) -> io::Result<Self> {
+        // The kernel checks our rights only when this file is read.
+        procfs::read(process, "syscall")?;
+        Ok(Self {
+            process: process.to_owned(),
+            tasks: File::open(procfs::path(process, "task"))?,
+            memory: File::open(procfs::path(process, "mem"))?,
+            stack_size,
+        })
+    }
+
+    pub fn threads(&self) -> Vec<Tid> {
+        procfs::thread_ids(&self.process)
+    }
+
+    /// `None` once the thread is gone. This is called thousands of times a second, so it takes the
+    /// fewest system calls that it can.
+    fn read_line(&self, tid: Tid, file: &str) -> Option<String> {
+        let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC;
+        let opened = openat(&self.tasks, &*format!("{tid}/{file}"), flags, Mode::empty()).ok()?;
+        let mut line = [0; 256];
+        let size = File::from(opened).read(&mut line).ok()?;
+        Some(str::from_utf8(&line[..size]).ok()?.to_owned())
+    }
+
+    /// `None` if the thread is gone, or the kernel keeps no such counts.
+    pub fn schedule_counts(&self, tid: Tid) -> Option<ScheduleCounts> {
+        let line = self.read_line(tid, "schedstat")?;
+        let mut numbers = line.split_ascii_whitespace().map(|word| word.parse().ok());
+        let (on_processor, in_queue, turns) =
+            (numbers.next()??, numbers.next()??, numbers.next()??);
+        let time_running = Duration::from_nanos(on_processor) + Duration::from_nanos(in_queue);
+        let counts = ScheduleCounts {
+            time_running,
+            turns,
+        };
+        (counts.turns > 0).then_some(counts)
+    }
+
+    /// `counts` must have been read just before. For a blocked thread, the result has those that
+    /// hold for as long as its stack stays as it is.
+    pub fn read(
+        &self,
+        tid: Tid,
+        mut counts: Option<ScheduleCounts>,
+        java_thread: Option<(Address, JavaThreadLayout)>,
+    ) -> (Sight, Option<ScheduleCounts>) {
+        for _ in 0..TRIES {
+            let Some(call) = self.read_line(tid, "syscall") else {
+                return (Sight::Gone, None);
+            };
+            let Some(blocked) = self.copy_blocked(&call, java_thread) else {
+                break;
+            };
+            let counts_after = self.schedule_counts(tid);
+            let has_stayed = match counts {
+                Some(_) => counts_after == counts,
+                None => self.read_line(tid, "syscall") == Some(call),
+            };
+            if has_stayed {
+                return (Sight::Blocked(blocked), counts);
+            }
+            counts = counts_after;
+        }
+        (Sight::Running, None)
+    }
+
+    /// `call` is the number of a system call, its arguments, the stack pointer and the instruction
+    /// pointer. `None` if the thread is in no system call.
+    fn copy_blocked(
+        &self,
+        call: &str,
+        java_thread: Option<(Address, JavaThreadLayout)>,
+    ) -> Option<BlockedThread> {
+        let mut words = call.split_ascii_whitespace();
+        // The kernel has a word or -1 here for a thread that is in no call.
+        words.next()?.parse::<u64>().ok()?;
+        let address = |word: &str| {
+            u64::from_str_radix(word.strip_prefix("0x")?, 16)
+                .ok()
+                .map(Address)
+        };
+        let pc = address(words.next_back()?)?;
+        let sp = address(words.next_back()?)?;
+
+        let state =
+            java_thread.and_then(|(address, layout)| self.read_java_thread(address, layout));
+        let state = state.filter(|state| state.stack_base.offset_from(sp) < LARGEST_STACK);
+        let depth = state
+            .as_ref()
+            .map(|state| state.stack_base.offset_from(sp) as usize);
+        let wanted = depth.unwrap_or(BLIND_COPY_SIZE).min(self.stack_size);
+        let mut stack = vec![0; wanted];
+        let copied = self.memory.read_at(&mut stack, sp.0).unwrap_or(0);
+        stack.truncate(copied);
+
+        Some(BlockedThread {
+            sp,
+            pc,
+            is_on_monitor: state.as_ref().is_some_and(|state| state.is_on_monitor),
+            anchor: state
+                .filter(|state| (sp..state.stack_base).contains(&state.anchor.sp))
+                .map(|state| state.anchor),
+            is_full: copied == wanted && depth != Some(wanted),
+            stack,
+        })
+    }
+
+    fn read_java_thread(
+        &self,
+        address: Address,
+        layout: JavaThreadLayout,
+    ) -> Option<JavaThreadState> {
+        let offsets = [
+            layout.stack_base,
+            layout.current_pending_monitor,
+            layout.last_java_sp,
+            layout.last_java_pc,
+            layout.last_java_fp,
+        ];
+        let mut bytes = vec![0; usize::from(offsets.into_iter().max()?) + size_of::<u64>()];
+        self.memory.read_exact_at(&mut bytes, address.0).ok()?;
+        let word_at = |offset: u16| {
+            Some(Address(u64::from_ne_bytes(
+                *bytes[offset.into()..].first_chunk()?,
+            )))
+        };
+        Some(JavaThreadState {
+            stack_base: word_at(layout.stack_base)?,
+            is_on_monitor: word_at(layout.current_pending_monitor)? != Address::NULL,
+            anchor: JavaFrameAnchor {
+                sp: word_at(layout.last_java_sp)?,
+                pc: word_at(layout.last_java_pc)?,
+                fp: word_at(layout.last_java_fp)?,
+            },
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! Allocation profiles.
+
+use crate::support::jdks::{Jdk, java};
+use crate::support::programs::line_of;
+use crate::support::sandbox::Sandbox;
+use crate::support::truth::{Route, assert_near};
+use crate::support::{jitprof, number_after};
+use crate::{args, on_every_jdk};
+
+on_every_jdk!(
+    each_place_has_its_true_bytes,
+    the_leak_is_on_top_under_every_collector
+);
+
+fn each_place_has_its_true_bytes(jdk: Jdk) {
+    if jdk == Jdk::V8 {
+        return says_before_anything_runs_that_it_cannot();
+    }
+    let sandbox = Sandbox::new();
+    for route in Route::BOTH {
+        // Under G1 with a small heap, JDK 17 and 21 sample unevenly (JDK-8356372).
+        // Each place gets about 8,000 samples, so 5% is over four standard deviations.
+        let recorded = sandbox.record_truth(
+            route,
+            jdk,
+            "-e alloc",
+            "-XX:+UseParallelGC -Xmx1g Allocations 4000",
+        );
+        let each = number_after("each ", &recorded.truth);
+        let stacks = sandbox.stacks("--names short");
+        // JDK 11 draws its distances from another distribution.
+        let for_large = if jdk == Jdk::V11 { 40.0 } else { 5.0 };
+        for (end, percent) in [
+            ("small;byte[]", 5.0),
+            ("medium;int[]", 5.0),
+            ("large;char[]", for_large),
+        ] {
+            let stack = format!("Allocations.main;Allocations.{end}");
+            assert_near(
+                stacks.count(|found| found == stack),
+                each,
+                percent,
+                &format!("{route:?}, {end}"),
+            );
+        }
+
+        let text = sandbox.read("a.txt");
+        let row = text
+            .lines()
+            .find(|line| line.ends_with("  byte[]"))
+            .unwrap();
+        let objects = row.split_whitespace().nth(3).unwrap().parse().unwrap();
+        assert_near(objects, each / 64.0, 5.0, row);
+        let line = format!(
+            "Allocations.small():{};byte[]",
+            line_of("Allocations.java", "small")
+        );
+        assert_eq!(
+            sandbox.stacks("--lines").count_ending_in(&line),
+            stacks.count_ending_in("small;byte[]")
+        );
+    }
+}
+
+fn says_before_anything_runs_that_it_cannot() {
+    let sandbox = Sandbox::new();
+    let record = args![jitprof(), "record -o a.txt -e alloc"];
+    let output = sandbox.try_run(args![record, "--", java(Jdk::V8), "Allocations 1"]);
+    assert_eq!(
+        output
+            .says(1, &["JDK 8 cannot sample allocations", "--all"])
+            .stdout,
+        ""
+    );
+
+    let jvm = sandbox.start(args![java(Jdk::V8), "-Dgate=never Allocations 1"]);
+    sandbox
+        .try_run(args![record, "-p", jvm.pid()])
+        .says(1, &["JDK 8 cannot sample allocations"]);
+
+    for route in Route::BOTH {
+        let recorded = sandbox.record_truth(route, Jdk::V8, "--all", "Contention 500");
+        assert_eq!(
+            recorded
+                .said
+                .matches("allocations are not recorded")
+                .count(),
+            1
+        );
+        assert_eq!(
+            sandbox.run(args!["perf evlist"]).stdout,
+            "cpu-clock\nwall\nlock\n"
+        );
+        assert!(sandbox.stacks("-e lock").total() > 0);
+    }
+
+    // We cannot know which JVM a script will start, so its agent says it.
+    let script = args!["env", java(Jdk::V8), "Contention 300"];
+    let output = sandbox.run(args![jitprof(), "record -o a.txt --all --", script]);
+    output.says(0, &["allocations are not recorded"]);
+}
+
+fn the_leak_is_on_top_under_every_collector(jdk: Jdk) {
+    if jdk == Jdk::V8 {
+        let record = args![jitprof(), "record --live --", java(jdk), "Empty"];
+        Sandbox::new()
+            .try_run(record)
+            .says(1, &["cannot sample allocations"]);
+        return;
+    }
+    let sandbox = Sandbox::new();
+    for collector in jdk.collectors() {
+        for route in Route::BOTH {
+            let program = format!("-Xmx256m {} Allocations 500", collector.join(" "));
+            let recorded =
+                sandbox.record_truth(route, jdk, "--live --alloc-interval 32K", &program);
+            let context = format!("{route:?}, {collector:?}");
+            let stacks = sandbox.stacks("-e alloc -I Allocations.(small|medium|large|leak)");
+            let leaked = stacks.count_ending_in("Allocations.leak();long[]");
+            // The leak gets about 130 samples.
+            assert_near(
+                leaked,
+                number_after("leaked ", &recorded.truth),
+                45.0,
+                &context,
+            );
+            assert!(leaked * 10 > stacks.total() * 9, "{context}: {stacks:?}");
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Wall-clock profiles.
+
+use crate::support::jdks::{Jdk, java};
+use crate::support::sandbox::Sandbox;
+use crate::support::truth::{Recorded, Route, assert_near};
+use crate::support::{jitprof, number_after};
+use crate::{args, on_every_jdk};
+
+on_every_jdk!(each_thread_has_its_time_its_state_and_its_whole_stack);
+
+const WAITS: &str = "Waits 2000 3";
+
+/// Each of these methods waits for as long as its JVM runs.
+const STATES: [(&str, &str); 5] = [
+    ("Waits.asleep", "[sleeping]"),
+    ("Waits.parked", "[parked]"),
+    ("Waits.waiting", "[waiting]"),
+    ("Waits.lockedOut", "[blocked]"),
+    ("Waits.accepting", "[system call]"),
+];
+
+#[track_caller]
+fn assert_true_times(sandbox: &Sandbox, recorded: &Recorded, context: &str) {
+    let stacks = sandbox.stacks("-e wall");
+    let truth = |label| number_after(label, &recorded.truth);
+    assert_near(
+        stacks.count_with("Waits.request"),
+        truth("total "),
+        5.0,
+        context,
+    );
+
+    let computing =
+        stacks.count(|stack| stack.contains("Waits.compute") && stack.ends_with("[running]"));
+    let points = 100.0 * (computing as f64 - truth("computed ")) / truth("total ");
+    assert!(points.abs() < 5.0, "{context}: {points:+.1} points");
+
+    // The threads start before the requests and end after them, so we judge a second in between.
+    let middle = sandbox.stacks("-e wall --from 1s --to 2s");
+    for (method, state) in STATES {
+        let is_whole = |stack: &str| {
+            stack.contains("java.lang.Thread.run")
+                && stack.contains(method)
+                && !stack.contains("[unknown caller]")
+                && stack.ends_with(state)
+        };
+        let context = format!("{context}, {method}");
+        assert_near(
+            stacks.count(is_whole),
+            stacks.count_with(method) as f64,
+            5.0,
+            &context,
+        );
+        // The time of a thread that does not move comes in steps of a tenth of a second.
+        assert_near(middle.count(is_whole), 1e6, 15.0, &context);
+    }
+
+    let is_pool = |stack: &str| stack.contains("ThreadPoolExecutor.getTask");
+    assert!(
+        stacks.count(is_pool) as f64 > 3.0 * 0.95 * truth("total "),
+        "{context}"
+    );
+    let busy = sandbox.stacks("-e wall -X [idle]");
+    assert!(
+        busy.count(is_pool) * 100 < stacks.count(is_pool),
+        "{context}"
+    );
+    assert_eq!(
+        busy.count_with("Waits.asleep"),
+        stacks.count_with("Waits.asleep")
+    );
+}
+
+fn each_thread_has_its_time_its_state_and_its_whole_stack(jdk: Jdk) {
+    let sandbox = Sandbox::new();
+    for route in Route::BOTH {
+        let recorded = sandbox.record_truth(route, jdk, "-e wall", WAITS);
+        assert_true_times(&sandbox, &recorded, &format!("{route:?}"));
+    }
+
+    // With -p, such a thread waits for the whole recording.
+    let span = 1e6 * number_after(" over ", &sandbox.read("a.txt"));
+    for (method, _) in STATES {
+        assert_near(sandbox.stacks("").count_with(method), span, 5.0, method);
+    }
+}
+
+#[test]
+fn it_works_with_the_timer_and_with_frame_pointers() {
+    let sandbox = Sandbox::new();
+    for flags in ["-e wall --sampler timer", "-e wall --stacks fp"] {
+        let recorded = sandbox.record_truth(Route::Command, Jdk::V21, flags, &format!("-Xcomp -XX:TieredStopAtLevel=1 -XX:CompileCommand=quiet -XX:CompileCommand=compileonly,Waits::* {WAITS}"));
+        let stacks = sandbox.stacks("");
+        assert_near(
+            stacks.count_with("Waits.request"),
+            number_after("total ", &recorded.truth),
+            5.0,
+            flags,
+        );
+        assert!(
+            stacks.count(
+                |stack| stack.contains("Waits.accepting") && stack.ends_with("[system call]")
+            ) > 1_900_000
+        );
+    }
+}
+
+#[test]
+fn the_agent_reads_the_threads_where_we_may_not() {
+    let sandbox = Sandbox::new();
+    let tool = args![sandbox.preloading("refuse_thread_reads"), jitprof()];
+    for route in Route::BOTH {
+        let recorded = sandbox.record_truth_with(tool.clone(), route, Jdk::V17, "-e wall", WAITS);
+        assert!(
+            recorded.said.contains("so its agent reads them"),
+            "{}",
+            recorded.said
+        );
+        assert_true_times(&sandbox, &recorded, &format!("{route:?}"));
+    }
+}
+
+#[test]
+fn no_blocking_call_ends_early() {
+    let sandbox = Sandbox::new();
+    let program = args![
+        java(Jdk::V21),
+        "Blocking",
+        sandbox.native("blocking"),
+        "1500"
+    ];
+    let output = sandbox.run(args![jitprof(), "record -e wall -o a.txt --", program]);
+    assert_eq!(output.stdout, "0 ended early\n");
+    assert!(sandbox.stacks("").count_with("waitsEndedEarly") > 500_000);
+}
