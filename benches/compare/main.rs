@@ -7,6 +7,7 @@ mod support;
 mod accuracy;
 mod agent;
 mod attach;
+mod java_events;
 mod measure;
 mod offline;
 mod release;
@@ -37,6 +38,9 @@ const SECTIONS: &[Section] = &[
     section("shares", samplers::shares),
     section("stacks", whole_stacks::completeness),
     section("tomcat", tomcat::beside_jfr),
+    section("truth", java_events::truth),
+    section("events", java_events::costs),
+    section("throughput", tomcat::throughput),
     section("attach", attach::attach),
     section("release", release::against_last_release),
 ];

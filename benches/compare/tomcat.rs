@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::net::TcpListener;
 
 use crate::args;
-use crate::measure::{Peer, print_figure};
+use crate::measure::{Peer, medians, print_figure, short_runs};
 use crate::support::jdks::Jdk;
-use crate::support::process::Running;
+use crate::support::process::{Running, signal};
 use crate::support::sandbox::Sandbox;
-use crate::support::{jitprof, wait_until};
+use crate::support::{jitprof, number_after, wait_until};
 
 const TOMCAT_HOME: &str = "/usr/share/tomcat10";
 const WARM_UP_SECONDS: u32 = 15;
@@ -85,6 +85,15 @@ impl<'a> Tomcat<'a> {
         printed
     }
 
+    /// Returns once all events are being recorded.
+    fn record_all(&self) -> Running {
+        let log = std::fs::File::create(self.sandbox.path("record.log")).unwrap();
+        let words = args![jitprof(), "record --all -o a.txt -p", self.jvm.pid()];
+        let recorder = Running::spawn(self.sandbox.command(&words).stderr(log));
+        wait_until(|| self.sandbox.read("record.log").contains("until Ctrl-C"));
+        recorder
+    }
+
     fn jcmd(&self, command: &str) {
         self.sandbox
             .run(args![Jdk::V21.tool("jcmd"), self.jvm.pid(), command]);
@@ -123,6 +132,41 @@ pub fn beside_jfr() {
         .filter(|method| our_top.contains(method))
         .count();
     print_figure("of JFR's top 10, among ours", "", common as f64);
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Profiler {
+    None,
+    Ours,
+    Jfr,
+}
+
+/// Each profiler has a server of its own, since either leaves traces in a JVM.
+pub fn throughput() {
+    const SECONDS: u32 = 6;
+
+    let sandboxes =
+        [Profiler::None, Profiler::Ours, Profiler::Jfr].map(|profiler| (profiler, Sandbox::new()));
+    let servers = sandboxes.each_ref().map(|(profiler, sandbox)| {
+        let is_jfr = *profiler == Profiler::Jfr;
+        let flags = if is_jfr {
+            "-XX:StartFlightRecording=settings=profile -Xlog:jfr+startup=off"
+        } else {
+            ""
+        };
+        (*profiler, Tomcat::start(sandbox, flags))
+    });
+    let [plain, ours, jfr] = medians(short_runs(), servers, |(profiler, tomcat)| {
+        let recorder = (*profiler == Profiler::Ours).then(|| tomcat.record_all());
+        let requests = number_after("Requests/sec:", &tomcat.load(SECONDS).replace(' ', ""));
+        if let Some(mut recorder) = recorder {
+            signal(recorder.pid(), "INT");
+            assert!(recorder.wait().success());
+        }
+        requests
+    });
+    Peer("no profiler").compare("Tomcat under --all", "/s", ours, plain);
+    Peer("no profiler").compare("Tomcat under JFR", "/s", jfr, plain);
 }
 
 /// The share of each method, without its parameters, in the samples that were in Java code.

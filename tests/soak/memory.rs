@@ -7,7 +7,7 @@ use crate::support::commands::OWN_SAMPLERS;
 use crate::support::jdks::{Jdk, java};
 use crate::support::process::{heap_kilobytes, signal};
 use crate::support::sandbox::Sandbox;
-use crate::support::{agent, jitprof, sleep_ms};
+use crate::support::{agent, jitprof, number_after, sleep_ms};
 use crate::{args, scaled};
 
 /// With these, the JVM's own memory is the same from the start to the end.
@@ -120,5 +120,62 @@ fn the_recorder_takes_no_more_memory_in_ten_times_as_long() {
         let long = peak_of_recorder(sampler, 10 * seconds);
         println!("{sampler}: {short} KB in {seconds} s, and {long} KB in ten times that");
         assert!(long < short + ALLOWANCE_KILOBYTES);
+    }
+}
+
+/// What a JVM holds between two recordings.
+#[derive(Debug)]
+struct Holdings {
+    heap_kilobytes: u64,
+    code_kilobytes: f64,
+    descriptors: usize,
+}
+
+impl Holdings {
+    fn of(sandbox: &Sandbox, jdk: Jdk, pid: u32) -> Self {
+        let code_cache = sandbox
+            .run(args![jdk.tool("jcmd"), pid, "Compiler.codecache"])
+            .stdout;
+        Self {
+            heap_kilobytes: heap_kilobytes(pid).unwrap(),
+            code_kilobytes: number_after(" used=", &code_cache),
+            descriptors: std::fs::read_dir(format!("/proc/{pid}/fd"))
+                .unwrap()
+                .count(),
+        }
+    }
+}
+
+#[test]
+fn recording_all_events_again_and_again_leaves_nothing_behind() {
+    const WARM_UP: u32 = 5;
+    const HEAP_ALLOWANCE_KILOBYTES: u64 = 4000;
+    const CODE_ALLOWANCE_KILOBYTES: f64 = 20.0;
+
+    let jdks: &[Jdk] = if crate::is_long() {
+        &[Jdk::V11, Jdk::V17, Jdk::V21, Jdk::V25]
+    } else {
+        &[Jdk::V21]
+    };
+    for &jdk in jdks {
+        let sandbox = Sandbox::new();
+        // All code is compiled as it first runs, so the code cache has no reason of its own to grow.
+        let flags =
+            "-Xcomp -XX:TieredStopAtLevel=1 -Xms32m -Xmx32m -XX:+AlwaysPreTouch -XX:+UseSerialGC";
+        let jvm = sandbox.start(args![java(jdk), flags, "Contention 3600000"]);
+        let holdings_after = |recordings: u32| {
+            for _ in 0..recordings {
+                let record = "record --all --live --alloc-interval 1K -d 100ms -o a.txt -e lock -p";
+                sandbox.run(args![jitprof(), record, jvm.pid()]);
+            }
+            Holdings::of(&sandbox, jdk, jvm.pid())
+        };
+
+        let before = holdings_after(WARM_UP);
+        let after = holdings_after(scaled(15, 200));
+        println!("{jdk:?}: from {before:?} to {after:?}");
+        assert!(after.heap_kilobytes < before.heap_kilobytes + HEAP_ALLOWANCE_KILOBYTES);
+        assert!(after.code_kilobytes < before.code_kilobytes + CODE_ALLOWANCE_KILOBYTES);
+        assert_eq!(after.descriptors, before.descriptors);
     }
 }

@@ -11,6 +11,8 @@ use crate::support::programs::{EXIT_CODE, EXIT_OUTPUT, REBINDING_THREADS, UNTIL_
 use crate::support::{jitprof, wait_until};
 use crate::{args, scaled};
 
+const ALL_EVENTS: &str = "--all --live --virtual-threads --alloc-interval 16K";
+
 /// A number that differs from run to run, so that repeated soaks try new moments and sizes.
 fn random_below(limit: u32) -> u32 {
     (RandomState::new().hash_one(0) % u64::from(limit)) as u32
@@ -78,6 +80,52 @@ fn virtual_threads() {
     on_each_jvm(4, |sandbox, jvm| {
         if jvm.jdk.release() >= 21 {
             jvm.assert_same_output(sandbox, program.clone(), program.clone());
+        }
+    });
+}
+
+/// The events go on and off while the threads are in the middle of their switches.
+#[test]
+fn recording_all_events_of_virtual_threads() {
+    let record = args![jitprof(), "record -o a.txt", ALL_EVENTS];
+    on_each_jvm(0, |sandbox, jvm| {
+        if jvm.jdk.release() < 21 {
+            return;
+        }
+        let program = args!["-Xmx256m VirtualThreads", scaled(20_000, 300_000)];
+        let output = sandbox.run(args![record, "--", jvm.command, program]);
+        assert_eq!(
+            output.stdout,
+            sandbox.run(args![jvm.command, program]).stdout
+        );
+
+        for program in ["Handlers 600000", "Contention 600000 virtual"] {
+            let mut running = sandbox.start(args![jvm.command, "-Xmx256m", program]);
+            for _ in 0..scaled(2, 15) {
+                sandbox.run(args![record, "-d 200ms -p", running.pid()]);
+                assert!(running.is_alive(), "{:?}", jvm.command);
+            }
+        }
+    });
+}
+
+#[test]
+fn exit_in_mid_compile_with_all_events() {
+    on_each_jvm(1, |sandbox, jvm| {
+        for how in ["exit", "halt"].repeat(scaled(1, 3) as usize) {
+            let program = args![jvm.command, "-Xmx256m Exit", how, random_below(200)];
+            let output = sandbox.try_run(args![
+                jitprof(),
+                "record -o a.txt",
+                ALL_EVENTS,
+                "--",
+                program
+            ]);
+            assert_eq!(
+                (output.code, &*output.stdout),
+                (Some(EXIT_CODE), EXIT_OUTPUT),
+                "{program:?}: {output:?}"
+            );
         }
     });
 }
@@ -152,7 +200,8 @@ fn recording_a_running_jvm_under_class_churn_and_redefinition() {
             let mut samplers = SAMPLERS;
             samplers.rotate_left(random_below(SAMPLERS.len() as u32) as usize);
             for sampler in samplers {
-                sandbox.run(args![record, running.pid(), "--sampler", sampler]);
+                let events = if sampler == "perf" { "" } else { ALL_EVENTS };
+                sandbox.run(args![record, running.pid(), "--sampler", sampler, events]);
                 assert!(running.is_alive(), "{:?}", jvm.command);
                 let profile = sandbox.read("a.collapsed");
                 assert!(profile.contains("renamed_method"), "{:?}", jvm.command);
