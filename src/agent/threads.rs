@@ -15,8 +15,8 @@ use super::feature::Feature;
 use super::hotspot::ProcessMemory;
 use super::jvmti::{JThread, Jvmti, JvmtiError, JvmtiEvent, ThreadListener};
 use super::lifecycle::Agent;
-use super::sampling;
 use super::session::Session;
+use super::{java_events, sampling};
 use crate::base::{Address, Tid, Warnings};
 use crate::control::options::Options;
 use crate::formats::meta::ThreadName;
@@ -104,7 +104,11 @@ impl Feature for ThreadsFeature {
     }
 
     fn events(&self) -> &'static [JvmtiEvent] {
-        &[JvmtiEvent::ThreadStart, JvmtiEvent::ThreadEnd]
+        if java_events::must_keep_thread_events() {
+            &[JvmtiEvent::ThreadStart]
+        } else {
+            &[JvmtiEvent::ThreadStart, JvmtiEvent::ThreadEnd]
+        }
     }
 
     fn clean_up(&self, _jvm: Jvmti) {

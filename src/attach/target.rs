@@ -80,8 +80,10 @@ impl Target {
 
     /// Gives `None` if the JVM is gone, even if another process has its pid now.
     fn state(&self) -> Option<char> {
-        let state = procfs::state(self.pid)?;
-        if procfs::start_ticks(self.pid)? != self.start {
+        // For the process itself, the kernel would add up the times of all its threads.
+        let first_thread = format!("{0}/task/{0}", self.pid);
+        let state = procfs::state(&first_thread)?;
+        if procfs::start_ticks(&first_thread)? != self.start {
             return None;
         }
         Some(state)

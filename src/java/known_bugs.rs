@@ -24,6 +24,11 @@ pub enum Operation {
     ReplayMethods,
     /// Sending the attach signal to a JVM whose attach socket was deleted.
     ReopenAttachSocket,
+    /// Having the SampledObjectAlloc event on. The harm comes only later, when all the events that
+    /// the JVM keeps for each thread have been off, and one goes on again.
+    SampleAllocations,
+    /// Taking a stack in the event for a contended monitor.
+    FollowMonitors,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -32,6 +37,8 @@ pub struct Bug {
     pub number: u32,
     /// What sets it off.
     pub operation: Operation,
+    /// The first feature release that has it.
+    since: u32,
     /// The first feature release that never had it.
     fixed_in: u32,
     /// For older releases, the first update on which we rely. Where a backport's update is not
@@ -39,12 +46,13 @@ pub struct Bug {
     backports: &'static [JvmVersion],
 }
 
-pub const BUGS: [Bug; 6] = [
+pub const BUGS: [Bug; 8] = [
     // A thread that began to make a vtable stub while the event was off fails a guarantee once it
     // is on.
     Bug {
         number: 8_212_155,
         operation: Operation::StartStubEvents,
+        since: 8,
         fixed_in: 17,
         backports: &[],
     },
@@ -52,6 +60,7 @@ pub const BUGS: [Bug; 6] = [
     Bug {
         number: 8_305_165,
         operation: Operation::FollowMethods,
+        since: 8,
         fixed_in: 9,
         backports: &[JvmVersion::new(8, 382)],
     },
@@ -59,6 +68,7 @@ pub const BUGS: [Bug; 6] = [
     Bug {
         number: 8_173_361,
         operation: Operation::FollowMethods,
+        since: 8,
         fixed_in: 14,
         backports: &[JvmVersion::new(8, 352), JvmVersion::new(11, 15)],
     },
@@ -66,6 +76,7 @@ pub const BUGS: [Bug; 6] = [
     Bug {
         number: 8_212_160,
         operation: Operation::ReplayMethods,
+        since: 8,
         fixed_in: 15,
         backports: &[],
     },
@@ -74,6 +85,7 @@ pub const BUGS: [Bug; 6] = [
     Bug {
         number: 8_245_877,
         operation: Operation::ReplayMethods,
+        since: 8,
         fixed_in: 18,
         backports: &[JvmVersion::new(17, 8)],
     },
@@ -81,8 +93,25 @@ pub const BUGS: [Bug; 6] = [
     Bug {
         number: 8_225_690,
         operation: Operation::ReopenAttachSocket,
+        since: 8,
         fixed_in: 14,
         backports: &[JvmVersion::new(8, 332), JvmVersion::new(11, 15)],
+    },
+    // A native thread that attaches gets a second JVMTI state, and the first outlives the thread.
+    Bug {
+        number: 8_319_935,
+        operation: Operation::SampleAllocations,
+        since: 19,
+        fixed_in: 22,
+        backports: &[],
+    },
+    // That waits for all switches of virtual threads, one of which may be waiting for the monitor.
+    Bug {
+        number: 8_346_727,
+        operation: Operation::FollowMonitors,
+        since: 22,
+        fixed_in: 25,
+        backports: &[],
     },
 ];
 
@@ -92,13 +121,16 @@ impl Bug {
             .backports
             .iter()
             .any(|fixed| fixed.release == version.release && fixed.update <= version.update);
-        version.release < self.fixed_in && !has_backport
+        (self.since..self.fixed_in).contains(&version.release) && !has_backport
     }
 
     /// Whether jitprof has a way around the operation on this JVM.
     pub fn can_be_avoided(&self, version: JvmVersion) -> bool {
         match self.operation {
-            Operation::StartStubEvents | Operation::ReopenAttachSocket => true,
+            Operation::StartStubEvents
+            | Operation::ReopenAttachSocket
+            | Operation::SampleAllocations
+            | Operation::FollowMonitors => true,
             Operation::FollowMethods | Operation::ReplayMethods => {
                 RELEASES_WITH_READABLE_METHODS.contains(&version.release)
             }
@@ -213,6 +245,9 @@ mod tests {
         );
         assert_eq!(numbers(17, 7), [8_245_877]);
         assert!(numbers(17, 8).is_empty());
+        assert_eq!(numbers(21, 10), [8_319_935]);
+        assert_eq!(numbers(24, 2), [8_346_727]);
+        assert!(numbers(25, 0).is_empty());
     }
 
     #[test]

@@ -198,6 +198,7 @@ impl SamplingPlan {
                 .java
                 .allocation_interval
                 .unwrap_or(USUAL_ALLOCATION_INTERVAL),
+            may_thin: self.java.allocation_interval.is_none() && !self.has(JavaMetric::Live),
             is_live: self.has(JavaMetric::Live),
         };
         JavaEventOrder {

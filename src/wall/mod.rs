@@ -24,12 +24,15 @@ use crate::sys::clock::{self, CpuTimer};
 /// The mean time between two looks at a thread, at best.
 const TICK: Duration = Duration::from_millis(5);
 /// The pause after a sweep is at least this many times its CPU time, which bounds our cost.
-const PAUSE_FACTOR: u32 = 50;
+const PAUSE_FACTOR: u32 = 100;
 
 /// A thread that has not run for this long counts as resting.
 const TIME_TO_REST: Duration = Duration::from_secs(5);
 /// Resting threads take turns, one in this much time, however many they are.
 const RESTING_TURN: Duration = Duration::from_micros(500);
+/// However few they are, each has its turn no more often than this.
+const SHORTEST_REST: Duration = Duration::from_millis(50);
+
 /// For each thread, this much time lies between two listings of all of them.
 const LISTING_PAUSE_PER_THREAD: Duration = Duration::from_micros(200);
 
@@ -150,7 +153,10 @@ impl WallClock {
             .div_duration_f32(RESTING_TURN)
             .ceil() as usize;
         self.swept_at = now;
-        self.sweep(turns, report);
+        let rested = self
+            .resting
+            .partition_point(|thread| now.since(thread.looked_at) >= SHORTEST_REST);
+        self.sweep(turns.min(rested), report);
 
         // A fixed pause could lock on to a thread's own rhythm.
         let jittered = TICK / 2 + self.phases.next_part_of(TICK);

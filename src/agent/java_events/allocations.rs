@@ -3,18 +3,31 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use super::buffers::{self, BufferedEvent};
-use super::event_of;
 use super::live::FollowedObject;
+use super::{draw_below, event_of};
 use crate::agent::jvmti::{AllocationListener, Capability, JObject, JThread, Jvmti, JvmtiEvent};
 use crate::agent::lifecycle::Agent;
 use crate::control::sampling::{AllocationOrder, JavaEventKind};
 use crate::java::allocation::{LACKS_ALLOCATION_EVENTS, has_allocation_events};
+use crate::java::known_bugs::Operation;
 
 /// We leave this behind for the next agent, as the JVM's own default.
 const DEFAULT_INTERVAL: u32 = 512 << 10;
 
 static INTERVAL: AtomicU32 = AtomicU32::new(DEFAULT_INTERVAL);
+static THINNING: AtomicU32 = AtomicU32::new(1);
 static FOLLOWS_OBJECTS: AtomicBool = AtomicBool::new(false);
+static MUST_KEEP_THREAD_EVENTS: AtomicBool = AtomicBool::new(false);
+
+/// From now on, one in this many of the JVM's samples is taken.
+pub fn set_thinning(factor: u32) {
+    THINNING.store(factor, Ordering::Relaxed);
+}
+
+/// Whether some event for each thread must stay on, as [`Operation::SampleAllocations`] explains.
+pub fn must_keep_thread_events() -> bool {
+    MUST_KEEP_THREAD_EVENTS.load(Ordering::Relaxed)
+}
 
 pub fn turn_on(agent: &Agent, order: AllocationOrder) -> Result<(), String> {
     if !has_allocation_events(agent.version.release) {
@@ -26,6 +39,9 @@ pub fn turn_on(agent: &Agent, order: AllocationOrder) -> Result<(), String> {
         .is_err()
     {
         return Err("allocations are not recorded, since only one agent at a time can sample them. Stop the other profiler".to_owned());
+    }
+    if agent.version.bug_in(Operation::SampleAllocations).is_some() {
+        MUST_KEEP_THREAD_EVENTS.store(true, Ordering::Relaxed);
     }
     INTERVAL.store(order.interval, Ordering::Relaxed);
     FOLLOWS_OBJECTS.store(order.is_live, Ordering::Relaxed);
@@ -44,7 +60,8 @@ pub fn turn_off(jvm: Jvmti) {
 
 impl AllocationListener for Agent {
     fn on_sampled_allocation(&self, thread: JThread, object: JObject, size: u64) {
-        if !buffers::claim_room() {
+        let thinning = THINNING.load(Ordering::Relaxed);
+        if draw_below(thinning.into()) != 0 || !buffers::claim_room() {
             return;
         }
         let Some(class) = self.jvm.class_signature_of(object) else {
@@ -61,6 +78,7 @@ impl AllocationListener for Agent {
             class,
             size,
             interval: INTERVAL.load(Ordering::Relaxed),
+            thinning,
             live_id: followed.as_ref().map(|followed| followed.id),
         };
         buffers::push(BufferedEvent {

@@ -1,20 +1,26 @@
 //! Passing the events of all threads on to every recording that wants any.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::allocations;
 use super::buffers::{BufferedEvent, Buffers};
 use super::live::{LiveObjects, Proof};
+use super::thinning::Thinning;
 use crate::agent::jvmti::Jvmti;
 use crate::agent::sampling::Connection;
 use crate::control::sampling::{
-    self, AgentMessage, EventBatch, JavaEvent, JavaEventOrder, JavaFrame,
+    self, AgentMessage, EventBatch, JavaEvent, JavaEventKind, JavaEventOrder, JavaFrame,
 };
 use crate::sys::clock;
 
 /// A batch is sent once it has about this many bytes. One more event then still fits a message.
 const BATCH_SIZE: usize = 64 << 10;
+
+/// The thread that ends the JVM waits no longer than this for a recording to take its last events.
+const PATIENCE_AT_EXIT: Duration = Duration::from_secs(1);
 
 struct Subscriber {
     connection: Arc<Connection>,
@@ -24,6 +30,7 @@ struct Subscriber {
 pub struct Hub {
     subscribers: Vec<Subscriber>,
     buffers: Buffers,
+    thinning: Thinning,
     pub live: LiveObjects,
 }
 
@@ -32,6 +39,7 @@ impl Hub {
         Self {
             subscribers: Vec::new(),
             buffers: Buffers::new(),
+            thinning: Thinning::new(),
             live: LiveObjects::new(),
         }
     }
@@ -51,6 +59,10 @@ impl Hub {
         let mut allocations = orders.clone().find_map(|order| order.allocations);
         if let Some(allocations) = &mut allocations {
             allocations.is_live = orders.clone().any(|order| order.is_live());
+            allocations.may_thin = orders
+                .clone()
+                .filter_map(|order| order.allocations)
+                .all(|order| order.may_thin);
         }
         JavaEventOrder {
             allocations,
@@ -75,18 +87,26 @@ impl Hub {
             if let Some(object) = object {
                 self.live.follow(object);
             }
+            if let JavaEventKind::Allocation { thinning, .. } = event.kind {
+                self.thinning.count(event.stack.len(), thinning);
+            }
             batch.add(event);
             if batch.size >= BATCH_SIZE {
                 self.send(std::mem::take(&mut batch).finish());
             }
         }
+        let wanted = self.all_that_is_wanted();
+        let may_thin = wanted.allocations.is_some_and(|order| order.may_thin);
+        let factor = self.thinning.factor(complete_until);
+        allocations::set_thinning(if may_thin { factor } else { 1 });
+
         let last = EventBatch {
             lost: Buffers::take_lost(),
             complete_until,
             ..batch.finish()
         };
         // Samples of virtual threads wait until the command knows that no mount is still to come.
-        if !last.events.is_empty() || last.lost > 0 || self.all_that_is_wanted().virtual_threads {
+        if !last.events.is_empty() || last.lost > 0 || wanted.virtual_threads {
             self.send(last);
         }
     }
@@ -124,6 +144,9 @@ impl Hub {
     pub fn finish_at_exit(&mut self, jvm: Jvmti) {
         if self.subscribers.is_empty() {
             return;
+        }
+        for subscriber in &self.subscribers {
+            subscriber.connection.hurry(PATIENCE_AT_EXIT);
         }
         self.pass_events_on();
         let connections = self.live_connections();

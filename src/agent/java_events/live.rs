@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use crate::agent::jvmti::{Capability, JObject, Jvmti, JvmtiError, WeakObject};
 use crate::agent::sampling::Connection;
+use crate::base::Time;
 use crate::control::sampling::{AgentMessage, LiveId, ObjectList};
 use crate::sys::clock;
 
@@ -12,6 +14,10 @@ use crate::sys::clock;
 const MOST_OBJECTS: usize = 1 << 18;
 /// We look for collected objects whenever the list has grown by half, or by this many.
 const SMALLEST_GROWTH: usize = 4096;
+/// A full list cannot grow, so then we look this often.
+const PAUSE_WHEN_FULL: Duration = Duration::from_millis(500);
+
+const PATIENCE_FOR_SURVIVORS: Duration = Duration::from_secs(2);
 const IDS_PER_MESSAGE: usize = 8192;
 
 static FOLLOWED_COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -46,17 +52,30 @@ impl FollowedObject {
 /// How we learn that an object is still in use.
 #[derive(Clone, Copy)]
 pub enum Proof {
-    /// It survives a full collection.
-    Collection,
+    /// It has survived a full collection. Objects from `first_new` on have come after that began.
+    Collection { first_new: LiveId },
+    /// The JVM has refused one.
+    Failed(JvmtiError),
     /// A walk of the heap reaches it. That is slower, but the JVM stops a concurrent collector
     /// before it tells of its exit, and a collection would then never end.
     HeapWalk,
+}
+
+impl Proof {
+    pub fn by_collection(jvm: Jvmti) -> Self {
+        let first_new = LiveId(NEXT_ID.load(Ordering::Relaxed));
+        match jvm.collect_garbage() {
+            Ok(()) => Self::Collection { first_new },
+            Err(error) => Self::Failed(error),
+        }
+    }
 }
 
 /// All methods that take the JVM must run on a thread of the JVM's.
 pub struct LiveObjects {
     objects: Vec<FollowedObject>,
     next_purge_at: usize,
+    purged_at: Time,
 }
 
 impl LiveObjects {
@@ -64,6 +83,7 @@ impl LiveObjects {
         Self {
             objects: Vec::new(),
             next_purge_at: SMALLEST_GROWTH,
+            purged_at: Time::ORIGIN,
         }
     }
 
@@ -72,7 +92,9 @@ impl LiveObjects {
     }
 
     pub fn is_purge_due(&self) -> bool {
+        let is_full = self.objects.len() >= MOST_OBJECTS;
         self.objects.len() >= self.next_purge_at
+            || (is_full && clock::now().since(self.purged_at) >= PAUSE_WHEN_FULL)
     }
 
     /// Forgets the objects that have been collected, and lets the recordings forget them too.
@@ -83,16 +105,19 @@ impl LiveObjects {
         let ids: Vec<_> = collected.map(|object| object.forget(jvm)).collect();
         let count = self.objects.len();
         self.next_purge_at = count + SMALLEST_GROWTH.max(count / 2);
-        // Once the list is full it cannot grow, so the last step stops short of that.
-        if count < MOST_OBJECTS {
-            self.next_purge_at = self.next_purge_at.min(MOST_OBJECTS);
-        }
+        self.purged_at = clock::now();
         send_ids(&ids, AgentMessage::Freed, connections);
     }
 
     pub fn send_survivors(&self, jvm: Jvmti, proof: Proof, connections: &[Arc<Connection>]) {
         match self.survivors(jvm, proof) {
-            Ok(ids) => send_ids(&ids, AgentMessage::Survivors, connections),
+            Ok(ids) => {
+                // The proof may have taken longer than any earlier deadline allowed.
+                for connection in connections {
+                    connection.hurry(PATIENCE_FOR_SURVIVORS);
+                }
+                send_ids(&ids, AgentMessage::Survivors, connections);
+            }
             Err(error) => {
                 for connection in connections {
                     connection.report(format!(
@@ -104,15 +129,17 @@ impl LiveObjects {
     }
 
     fn survivors(&self, jvm: Jvmti, proof: Proof) -> Result<Vec<LiveId>, JvmtiError> {
-        let references = self.objects.iter().map(|object| &object.weak);
         let is_in_use = match proof {
-            Proof::Collection => {
-                jvm.collect_garbage()?;
-                references.map(|weak| !jvm.is_collected(weak)).collect()
+            Proof::Failed(error) => return Err(error),
+            Proof::Collection { first_new } => {
+                let has_survived = |object: &FollowedObject| {
+                    object.id.0 < first_new.0 && !jvm.is_collected(&object.weak)
+                };
+                self.objects.iter().map(has_survived).collect()
             }
             Proof::HeapWalk => {
                 jvm.add_capabilities(&[Capability::TagObjects])?;
-                jvm.find_reachable(references)?
+                jvm.find_reachable(self.objects.iter().map(|object| &object.weak))?
             }
         };
         let in_use = self

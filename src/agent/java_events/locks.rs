@@ -1,20 +1,18 @@
 //! Waits for monitors, and for the locks of `java.util.concurrent`.
 
 use std::cell::Cell;
-use std::hash::BuildHasher;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use rustc_hash::FxBuildHasher;
-
 use super::buffers::{self, BufferedEvent};
-use super::event_of;
+use super::{draw_below, event_of};
 use crate::agent::atomic_time::AtomicTime;
 use crate::agent::jvmti::{Capability, JObject, JThread, Jvmti, JvmtiEvent, LockListener};
 use crate::agent::lifecycle::Agent;
 use crate::base::Time;
 use crate::control::sampling::JavaEventKind;
+use crate::java::known_bugs::Operation;
 use crate::sys::clock;
 
 /// A stack is taken while the lock is held, which makes others wait longer. So a wait shorter than
@@ -43,20 +41,31 @@ thread_local! {
 }
 
 pub fn turn_on(agent: &Agent, threshold: Duration) -> Result<(), String> {
-    let jvm = agent.jvm;
     THRESHOLD_NANOSECONDS.store(threshold.as_nanos() as u64, Ordering::Relaxed);
     if !IS_ON.load(Ordering::Relaxed) {
         TURNED_ON_AT.store(clock::now());
         IS_ON.store(true, Ordering::Relaxed);
     }
+    let hooked = PARK_HOOK.get_or_init(|| hook_park(agent)).clone();
+    follow_monitors(agent)
+        .map_err(|cause| format!("waits for monitors are not recorded: {cause}"))?;
+    hooked.map_err(|cause| {
+        format!("waits for the locks of java.util.concurrent are not recorded: {cause}")
+    })
+}
+
+fn follow_monitors(agent: &Agent) -> Result<(), String> {
+    if let Some(bug) = agent.version.bug_in(Operation::FollowMonitors) {
+        return Err(format!(
+            "{} could hang ({bug}). Use JDK 21 or 25, or -e wall",
+            agent.version
+        ));
+    }
+    let jvm = agent.jvm;
     jvm.add_capabilities(&[Capability::GenerateMonitorEvents])
         .and_then(|()| jvm.enable(JvmtiEvent::MonitorContendedEnter))
         .and_then(|()| jvm.enable(JvmtiEvent::MonitorContendedEntered))
-        .map_err(|error| format!("waits for monitors are not recorded: {error}"))?;
-    let hooked = PARK_HOOK.get_or_init(|| hook_park(agent)).clone();
-    hooked.map_err(|error| {
-        format!("waits for the locks of java.util.concurrent are not recorded: {error}")
-    })
+        .map_err(|error| error.to_string())
 }
 
 pub fn turn_off(jvm: Jvmti) {
@@ -93,13 +102,11 @@ impl SampledWait {
         if start < TURNED_ON_AT.load() {
             return None;
         }
-        let now = clock::now();
-        let duration = now.since(start);
+        let duration = clock::now().since(start);
         if (duration.as_nanos() as u64) < THRESHOLD_NANOSECONDS.load(Ordering::Relaxed) {
             return None;
         }
-        // The clock's last digits are as good as random.
-        let draw = FxBuildHasher.hash_one(now) % SAMPLING_UNIT.as_nanos() as u64;
+        let draw = draw_below(SAMPLING_UNIT.as_nanos() as u64);
         (Duration::from_nanos(draw) < duration).then(|| Self {
             duration,
             stands_for: duration.max(SAMPLING_UNIT),

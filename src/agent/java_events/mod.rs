@@ -11,34 +11,30 @@ mod hub;
 mod live;
 mod locks;
 mod mounts;
+mod subscription;
 mod switches;
+mod thinning;
 
-use std::sync::Arc;
+use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 use std::time::Duration;
 
+pub use allocations::must_keep_thread_events;
 use hub::Hub;
-use live::Proof;
 use parking_lot::Mutex;
+use rustc_hash::FxBuildHasher;
+pub use subscription::Subscription;
 use switches::Switches;
 
 use super::jvmti::JThread;
 use super::lifecycle::Agent;
-use super::sampling::Connection;
 use super::threads::LONGEST_NAME;
 use crate::base::Time;
-use crate::control::sampling::{
-    DEEPEST_JAVA_STACK, JavaEvent, JavaEventKind, JavaEventOrder, JavaFrame,
-};
-use crate::sys::current_tid;
+use crate::control::sampling::{DEEPEST_JAVA_STACK, JavaEvent, JavaEventKind, JavaFrame};
+use crate::sys::{clock, current_tid};
 
 /// How long an exit waits for a sampler thread to finish what it is doing.
-const EXIT_PATIENCE: Duration = Duration::from_secs(10);
-
-/// The JVM takes no new thread until it has quite started, so we try this often.
-const ATTACH_TRIES: u32 = 50;
-const ATTACH_PAUSE: Duration = Duration::from_millis(10);
+const EXIT_PATIENCE: Duration = Duration::from_secs(6);
 
 /// The JVM does not tell its phase to a thread that it does not know.
 static HAS_VM_STARTED: AtomicBool = AtomicBool::new(false);
@@ -65,80 +61,8 @@ impl State {
         }
     }
 
-    /// Runs `work` on one of our own threads, which the JVM knows for that long. It does nothing
-    /// unless the JVM is running.
-    fn in_jvm(&mut self, agent: &Agent, mut work: impl FnMut(&mut Self)) {
-        if self.has_vm_died || !HAS_VM_STARTED.load(Ordering::Relaxed) {
-            return;
-        }
-        for _ in 0..ATTACH_TRIES {
-            if agent
-                .jvm
-                .as_java_thread(c"jitprof-sampler", || work(self))
-                .is_some()
-            {
-                return;
-            }
-            thread::sleep(ATTACH_PAUSE);
-        }
-        self.hub.report("allocations and locks may be missing, since it has no room for another thread. Give it more memory");
-    }
-}
-
-/// A recording's wish for events. Dropping it sends the last ones, and ends the wish.
-pub struct Subscription<'a> {
-    agent: &'a Agent,
-    connection: &'a Arc<Connection>,
-    order: JavaEventOrder,
-}
-
-impl<'a> Subscription<'a> {
-    pub fn start(agent: &'a Agent, connection: &'a Arc<Connection>, order: JavaEventOrder) -> Self {
-        let mut state = STATE.lock();
-        // What is in the buffers is from before this recording.
-        state.hub.pass_events_on();
-        state.hub.subscribe(Arc::clone(connection), order);
-        state.in_jvm(agent, |state| state.apply(agent));
-        Self {
-            agent,
-            connection,
-            order,
-        }
-    }
-
-    pub fn pass_events_on(&self) {
-        let mut state = STATE.lock();
-        state.hub.pass_events_on();
-        if state.hub.live.is_purge_due() {
-            state.in_jvm(self.agent, |state| {
-                state.hub.forget_collected(self.agent.jvm);
-            });
-        }
-    }
-}
-
-impl Drop for Subscription<'_> {
-    fn drop(&mut self) {
-        let Self {
-            agent,
-            connection,
-            order,
-        } = *self;
-        let mut state = STATE.lock();
-        state.hub.pass_events_on();
-        state.hub.unsubscribe(connection);
-        state.in_jvm(agent, |state| {
-            state.apply(agent);
-            // A collection stops the application, so a recording that was killed gets none.
-            if order.is_live() && connection.is_heard() {
-                state.hub.live.send_survivors(
-                    agent.jvm,
-                    Proof::Collection,
-                    std::slice::from_ref(connection),
-                );
-            }
-            state.hub.free_what_is_unwanted(agent.jvm);
-        });
+    fn is_vm_running(&self) -> bool {
+        HAS_VM_STARTED.load(Ordering::Relaxed) && !self.has_vm_died
     }
 }
 
@@ -185,4 +109,9 @@ fn event_of(agent: &Agent, thread: JThread, kind: JavaEventKind) -> JavaEvent<Ve
         stack,
         virtual_thread,
     }
+}
+
+/// A number from 0 up to `limit`, by chance. The clock's last digits are as good as random.
+fn draw_below(limit: u64) -> u64 {
+    FxBuildHasher.hash_one(clock::now()) % limit
 }

@@ -33,7 +33,7 @@ use jni::sys::{JNI_OK, JNI_VERSION_1_6, JNIEnv, JavaVM};
 pub use methods::JMethodId;
 pub use objects::{JObject, WeakObject};
 pub use park::is_park_hook;
-pub use threads::JThread;
+pub use threads::{Attachment, JThread};
 
 use crate::java::known_bugs::JvmVersion;
 

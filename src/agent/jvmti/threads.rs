@@ -212,20 +212,9 @@ impl Jvmti {
         Time(bits.addr() as u64)
     }
 
-    /// Runs `work` with the calling thread known to the JVM, which it must not be before. Meanwhile
-    /// it is a daemon thread with this name.
-    pub fn as_java_thread<T>(self, name: &CStr, work: impl FnOnce() -> T) -> Option<T> {
-        /// A thread that ends while the JVM knows it would crash that, so a panic detaches it too.
-        struct Attachment(JavaVm);
-
-        impl Drop for Attachment {
-            fn drop(&mut self) {
-                let JavaVm(vm) = self.0;
-                // SAFETY: this thread is attached, and has no Java frames.
-                unsafe { ((**vm).v1_1.DetachCurrentThread)(vm) };
-            }
-        }
-
+    /// Makes the calling thread known to the JVM, which it must not be before. It is then a daemon
+    /// thread with this name.
+    pub fn attach_this_thread(self, name: &CStr) -> Option<Attachment> {
         let JavaVm(vm) = self.vm;
         let mut arguments = JavaVMAttachArgs {
             version: JNI_VERSION_1_6,
@@ -237,10 +226,18 @@ impl Jvmti {
         let status = unsafe {
             ((**vm).v1_4.AttachCurrentThreadAsDaemon)(vm, &mut env, (&raw mut arguments).cast())
         };
-        if status != JNI_OK {
-            return None;
-        }
-        let _attachment = Attachment(self.vm);
-        Some(work())
+        (status == JNI_OK).then(|| Attachment(self.vm))
+    }
+}
+
+/// The JVM knows the thread that holds this. One that ended meanwhile would crash it, so dropping
+/// this detaches the thread. It cannot go to another thread.
+pub struct Attachment(JavaVm);
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        let JavaVm(vm) = self.0;
+        // SAFETY: this thread is attached, and has no Java frames.
+        unsafe { ((**vm).v1_1.DetachCurrentThread)(vm) };
     }
 }

@@ -10,9 +10,12 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{self, MsgFlags, Shutdown, sockopt};
 
+use crate::agent::atomic_time::AtomicTime;
+use crate::base::Time;
 use crate::control::sampling::{
     self, AgentMessage, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingOrder,
 };
+use crate::sys::clock;
 
 /// All processors tick at once, and one socket holds only so many stacks. So the timer has a
 /// connection for each processor, up to this many.
@@ -28,6 +31,8 @@ pub struct Connection {
     control: OwnedFd,
     sample_sockets: Arc<[OwnedFd]>,
     is_broken: AtomicBool,
+    /// If it is set, we wait for room no longer than until then.
+    deadline: AtomicTime,
 }
 
 impl Connection {
@@ -49,6 +54,7 @@ impl Connection {
                 .map(|_| open_one())
                 .collect::<nix::Result<_>>()?,
             is_broken: AtomicBool::new(false),
+            deadline: AtomicTime::new(),
         })
     }
 
@@ -94,6 +100,18 @@ impl Connection {
         }
     }
 
+    /// All that is sent from now on waits for room for at most this long in all.
+    pub fn hurry(&self, patience: Duration) {
+        self.deadline.store(clock::now() + patience);
+    }
+
+    fn patience(&self) -> Duration {
+        match self.deadline.load() {
+            Time::ORIGIN => PATIENCE,
+            deadline => deadline.since(clock::now()),
+        }
+    }
+
     /// The command shows this to its user.
     pub fn report(&self, problem: String) {
         self.send(&AgentMessage::Problem(problem));
@@ -109,7 +127,8 @@ impl Connection {
             match socket::send(self.control.as_raw_fd(), message, MsgFlags::MSG_NOSIGNAL) {
                 Ok(_) => return,
                 Err(Errno::EAGAIN)
-                    if self.wait_for(PollFlags::POLLOUT, PATIENCE) == PollFlags::POLLOUT => {}
+                    if self.wait_for(PollFlags::POLLOUT, self.patience()) == PollFlags::POLLOUT => {
+                }
                 Err(_) => {
                     self.is_broken.store(true, Ordering::Relaxed);
                     // This wakes the thread that serves the order, and tells the command.

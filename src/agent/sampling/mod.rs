@@ -55,7 +55,7 @@ fn serve(agent: &'static Agent, connection: &Arc<Connection>, order: SamplingOrd
     let mut wall = order
         .wall
         .map(|reader| WallHelp::start(agent, connection, reader));
-    let subscription = order
+    let mut subscription = order
         .events
         .is_any()
         .then(|| Subscription::start(agent, connection, order.events));
@@ -77,7 +77,7 @@ fn serve(agent: &'static Agent, connection: &Arc<Connection>, order: SamplingOrd
         if let Some(wall) = &mut wall {
             pause = pause.min(wall.tend());
         }
-        if let Some(subscription) = &subscription {
+        if let Some(subscription) = &mut subscription {
             subscription.pass_events_on();
         }
         if connection.has_news(pause) {

@@ -32,6 +32,8 @@ impl JavaEventOrder {
 pub struct AllocationOrder {
     /// The mean number of bytes that a thread allocates between two samples.
     pub interval: u32,
+    /// The agent may take fewer samples, to bound their cost.
+    pub may_thin: bool,
     /// The agent is to tell which of the sampled objects survive.
     pub is_live: bool,
 }
@@ -97,6 +99,8 @@ pub enum JavaEventKind {
         class: String,
         size: u64,
         interval: u32,
+        /// The agent has taken one in this many of the JVM's samples.
+        thinning: u32,
         live_id: Option<LiveId>,
     },
     /// Short waits are sampled, so that one can stand for more than its own `duration`.

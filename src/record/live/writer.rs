@@ -266,9 +266,10 @@ impl SampleWriter {
                 ref class,
                 size,
                 interval,
+                thinning,
                 live_id,
             } if order.allocations.is_some() => {
-                let count = objects_per_sample(size, interval);
+                let count = f64::from(thinning) * objects_per_sample(size, interval);
                 let weight = (count * size as f64).round() as u64;
                 let sample = JavaSample {
                     weight,

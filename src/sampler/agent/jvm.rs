@@ -57,7 +57,7 @@ impl ConnectedJvm {
                     order.wall = Some(WallReader::Agent);
                     inbox.add_warning(format!(
                         "the kernel does not let jitprof read the threads of JVM {pid} ({error}), \
-                         so its agent reads them. The profile is the same, but takes up to 2% of a \
+                         so its agent reads them. The profile is the same, but takes about 1% of a \
                          core in the JVM. To avoid that, run as root, with CAP_SYS_PTRACE"
                     ));
                 }
