@@ -11,7 +11,7 @@ use crate::support::sandbox::Sandbox;
 use crate::support::{jitprof, number_after, wait_until};
 
 const TOMCAT_HOME: &str = "/usr/share/tomcat10";
-const WARM_UP_SECONDS: u32 = 15;
+const WARM_UP_SECONDS: u32 = 20;
 const TOP_METHODS: usize = 10;
 
 /// It formats, sorts and searches text, as pages do.
@@ -85,10 +85,10 @@ impl<'a> Tomcat<'a> {
         printed
     }
 
-    /// Returns once all events are being recorded.
-    fn record_all(&self) -> Running {
+    /// Returns once the recording has begun.
+    fn record(&self, flags: &str) -> Running {
         let log = std::fs::File::create(self.sandbox.path("record.log")).unwrap();
-        let words = args![jitprof(), "record --all -o a.txt -p", self.jvm.pid()];
+        let words = args![jitprof(), "record -o a.txt", flags, "-p", self.jvm.pid()];
         let recorder = Running::spawn(self.sandbox.command(&words).stderr(log));
         wait_until(|| self.sandbox.read("record.log").contains("until Ctrl-C"));
         recorder
@@ -134,39 +134,66 @@ pub fn beside_jfr() {
     print_figure("of JFR's top 10, among ours", "", common as f64);
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Profiler {
     None,
-    Ours,
+    /// With these flags.
+    Ours(&'static str),
     Jfr,
 }
 
-/// Each profiler has a server of its own, since either leaves traces in a JVM.
+/// Two servers can differ by more than a profiler costs, so all watch the same one in turn.
 pub fn throughput() {
-    const SECONDS: u32 = 6;
+    const SETTLING_SECONDS: u32 = 2;
+    const SECONDS: u32 = 4;
 
-    let sandboxes =
-        [Profiler::None, Profiler::Ours, Profiler::Jfr].map(|profiler| (profiler, Sandbox::new()));
-    let servers = sandboxes.each_ref().map(|(profiler, sandbox)| {
-        let is_jfr = *profiler == Profiler::Jfr;
-        let flags = if is_jfr {
-            "-XX:StartFlightRecording=settings=profile -Xlog:jfr+startup=off"
-        } else {
-            ""
-        };
-        (*profiler, Tomcat::start(sandbox, flags))
-    });
-    let [plain, ours, jfr] = medians(short_runs(), servers, |(profiler, tomcat)| {
-        let recorder = (*profiler == Profiler::Ours).then(|| tomcat.record_all());
-        let requests = number_after("Requests/sec:", &tomcat.load(SECONDS).replace(' ', ""));
-        if let Some(mut recorder) = recorder {
+    let sandbox = Sandbox::new();
+    let tomcat = Tomcat::start(&sandbox, "");
+    // JFR changes some classes when it first starts, and their code is then compiled again.
+    tomcat.jcmd("JFR.start settings=profile duration=1s filename=first.jfr");
+    tomcat.load(3 * WARM_UP_SECONDS);
+
+    let requests_per_second = || {
+        tomcat.load(SETTLING_SECONDS);
+        number_after("Requests/sec:", &tomcat.load(SECONDS).replace(' ', ""))
+    };
+    let profilers = [
+        Profiler::None,
+        Profiler::Ours("--all"),
+        Profiler::Ours("--all --sampler timer"),
+        Profiler::Ours("-e wall,alloc,lock"),
+        Profiler::Jfr,
+    ];
+    let results = medians(short_runs(), profilers, |profiler| match profiler {
+        Profiler::None => requests_per_second(),
+        Profiler::Ours(flags) => {
+            let mut recorder = tomcat.record(flags);
+            let requests = requests_per_second();
             signal(recorder.pid(), "INT");
             assert!(recorder.wait().success());
+            requests
         }
-        requests
+        Profiler::Jfr => {
+            tomcat.jcmd("JFR.start name=peer settings=profile");
+            let requests = requests_per_second();
+            tomcat.jcmd("JFR.stop name=peer");
+            requests
+        }
     });
-    Peer("no profiler").compare("Tomcat under --all", "/s", ours, plain);
-    Peer("no profiler").compare("Tomcat under JFR", "/s", jfr, plain);
+
+    for (profiler, requests) in profilers.into_iter().zip(results) {
+        let name = match profiler {
+            Profiler::None => continue,
+            Profiler::Ours(flags) => flags,
+            Profiler::Jfr => "JFR",
+        };
+        Peer("no profiler").compare(
+            &format!("requests under {name}"),
+            "/s",
+            requests,
+            results[0],
+        );
+    }
 }
 
 /// The share of each method, without its parameters, in the samples that were in Java code.

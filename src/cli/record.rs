@@ -37,7 +37,7 @@ pub struct RecordArguments {
     /// What takes the samples
     #[arg(long, default_value = "auto")]
     sampler: SamplerFlag,
-    /// Samples per second [default: 997, or 199 for perf with --stacks full]
+    /// Samples per second [default: 997; 199 for wall without cpu, and for perf with --stacks full]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
     frequency: Option<u32>,
     /// What to measure: cpu, wall, alloc, lock or an event of perf's; may be repeated [default:

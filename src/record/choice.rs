@@ -10,11 +10,16 @@ use super::{RecordSettings, SamplerName, Say, StackMode, warn};
 use crate::base::{Pid, Warnings};
 use crate::control::sampling::LARGEST_TIMER_COPY;
 use crate::formats::perfdata::LARGEST_STACK_COPY;
-use crate::sampler::{DirectSampler, Refusal, Samplers, SamplingPlan, StackCapture, UnknownEvent};
+use crate::sampler::{
+    DirectSampler, RecordedEvent, Refusal, Samplers, SamplingPlan, StackCapture, UnknownEvent,
+};
 use crate::sys::kernel::KernelVersion;
 
 /// This is prime, so that sampling does not lock on to periodic work.
 pub const USUAL_FREQUENCY: u32 = 997;
+
+/// A wall-clock profile takes only its stacks from CPU samples, and so needs fewer.
+const FREQUENCY_FOR_WALL: u32 = 199;
 
 pub const AGENT_TOO_OLD: &str =
     "the agent is of an earlier release, which works only with --sampler perf";
@@ -181,12 +186,13 @@ fn plan_for(settings: &RecordSettings) -> Result<SamplingPlan, UnknownEvent> {
         StackMode::FramePointers => StackCapture::Chains,
         StackMode::Full => StackCapture::Copies(settings.stack_size.unwrap_or(LARGEST_STACK_COPY)),
     };
-    SamplingPlan::new(
-        &settings.events,
-        settings.java,
-        settings.frequency.unwrap_or(USUAL_FREQUENCY),
-        stacks,
-    )
+    let frequency = settings.frequency.unwrap_or(USUAL_FREQUENCY);
+    let mut plan = SamplingPlan::new(&settings.events, settings.java, frequency, stacks)?;
+    let is_from_jvm = |event: &RecordedEvent| matches!(event, RecordedEvent::Java(_));
+    if settings.frequency.is_none() && plan.recorded.iter().all(is_from_jvm) {
+        plan.frequency = FREQUENCY_FOR_WALL;
+    }
+    Ok(plan)
 }
 
 fn suits_timer(plan: &SamplingPlan) -> bool {

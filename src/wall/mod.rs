@@ -29,7 +29,7 @@ const PAUSE_FACTOR: u32 = 100;
 /// A thread that has not run for this long counts as resting.
 const TIME_TO_REST: Duration = Duration::from_secs(5);
 /// Resting threads take turns, one in this much time, however many they are.
-const RESTING_TURN: Duration = Duration::from_micros(500);
+const RESTING_TURN: Duration = Duration::from_micros(800);
 /// However few they are, each has its turn no more often than this.
 const SHORTEST_REST: Duration = Duration::from_millis(50);
 
@@ -171,8 +171,17 @@ impl WallClock {
 
     /// Looks at every thread for the last time.
     pub fn finish(mut self, report: &mut dyn FnMut(WallLook)) {
-        self.list_threads(clock::now());
-        self.sweep(self.resting.len(), report);
+        let now = clock::now();
+        // A process that has ended leaves at most its first thread. The threads that were resting
+        // have not been looked at for a while, and we take them to have rested until now.
+        if self.reader.threads().len() <= 1 {
+            for thread in &mut self.resting {
+                thread.unreported += now.since(thread.looked_at);
+            }
+        } else {
+            self.list_threads(now);
+            self.sweep(self.resting.len(), report);
+        }
         for thread in self.active.iter_mut().chain(&mut self.resting) {
             thread.close(report);
         }
