@@ -198,7 +198,7 @@ fn fuzz_unwinder(data: &[u8]) {
         && record.is_sample()
         && let Ok(stored) = recording.sample(&record)
     {
-        let sample = sample_of(recording, &stored);
+        let sample = sample_of(&recording.events, &stored);
         for map in maps {
             let jvm = map
                 .dumps()
