@@ -6,9 +6,8 @@ use std::ops::{Add, Sub};
 /// An address in a profiled process, or in the kernel. It need not be valid.
 ///
 /// Arithmetic wraps, as the processor's does, since any word of a stack may be tried as an address.
-#[derive(
-    Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
-)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "_agent-code", derive(serde::Serialize, serde::Deserialize))]
 pub struct Address(pub u64);
 
 impl Address {

@@ -96,7 +96,8 @@ pub struct RecordArguments {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum SamplerFlag {
-    /// direct; timer where that is refused; perf for --perf-arg, PERF or an event that only it knows
+    /// direct; timer where that is refused; perf for --perf-arg, PERF or an event that only it
+    /// knows
     Auto,
     /// The kernel's perf events, with no perf binary
     Direct,

@@ -39,7 +39,8 @@ impl JavaMetric {
                  smaller --alloc-interval"
             }
             Self::Lock => {
-                "No thread waited for a lock for long enough. Use -e wall to see what else they wait for"
+                "No thread waited for a lock for long enough. Use -e wall to see what else they \
+                 wait for"
             }
         }
     }

@@ -9,8 +9,8 @@ use super::{RecordSettings, Say, warn};
 use crate::java::allocation::{LACKS_ALLOCATION_EVENTS, has_allocation_events};
 use crate::sampler::SamplingPlan;
 
-/// `Some(8)` if `program` is a launcher of JDK 8, the last release to have `rt.jar`. A script may start
-/// any JVM, whose agent then says what it lacks.
+/// `Some(8)` if `program` is a launcher of JDK 8, the last release to have `rt.jar`. A script may
+/// start any JVM, whose agent then says what it lacks.
 pub fn release_of_launcher(program: &Path) -> Option<u32> {
     let path = find_program(program)?.canonicalize().ok()?;
     let home = path.parent()?.parent()?;
@@ -35,7 +35,8 @@ pub fn fit_to_release(
     };
     ensure!(
         settings.wants_all,
-        "JDK {release} cannot sample allocations. Use JDK 11 or later, or --all for the other events"
+        "JDK {release} cannot sample allocations. Use JDK 11 or later, or --all for the other \
+         events"
     );
     warn(say, LACKS_ALLOCATION_EVENTS);
     plan.drop_allocations();

@@ -84,9 +84,11 @@ pub fn contradiction_in(settings: &RecordSettings) -> Option<String> {
         Err(UnknownEvent(name)) => Some(format!(
             "only perf may know the event '{name}'. Check its name, or drop --sampler"
         )),
-        Ok(plan) if settings.sampler == SamplerName::Timer && !suits_timer(&plan) => {
-            Some("--sampler timer has only the event cpu-clock, beside wall, alloc and lock. Drop -e, or --sampler".to_owned())
-        }
+        Ok(plan) if settings.sampler == SamplerName::Timer && !suits_timer(&plan) => Some(
+            "--sampler timer has only the event cpu-clock, beside wall, alloc and lock. \
+                  Drop -e, or --sampler"
+                .to_owned(),
+        ),
         Ok(_) => None,
     }
 }
@@ -100,7 +102,8 @@ fn obstacle_to_java_events(settings: &RecordSettings) -> Option<String> {
     }
     if let Err(UnknownEvent(name)) = plan_for(settings) {
         return Some(format!(
-            "only perf may know the event '{name}', and it cannot record {SUBJECT}. Check its name, or record it apart"
+            "only perf may know the event '{name}', and it cannot record {SUBJECT}. Check its \
+             name, or record it apart"
         ));
     }
     if !settings.has_dump() {
@@ -204,7 +207,8 @@ fn timer_for(settings: &RecordSettings, plan: SamplingPlan, say: Say) -> Result<
     if let Some(kernel) = KernelVersion::running() {
         ensure!(
             kernel >= FIRST_KERNEL_FOR_TIMER,
-            "before Linux {FIRST_KERNEL_FOR_TIMER}, the timer sampler could hang a JVM that starts a \
+            "before Linux {FIRST_KERNEL_FOR_TIMER}, the timer sampler could hang a JVM that \
+             starts a \
              process. Use --sampler direct, as root if need be"
         );
         if kernel < FIRST_KERNEL_WITH_SAFE_TIMER {

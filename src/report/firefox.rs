@@ -103,7 +103,8 @@ impl<'a> FirefoxWriter<'a> {
     fn add_samples(&mut self, thread: ThreadHandle, bins: &[&ShownBin]) {
         // Each thread has stacks of its own there.
         let mut stacks = FxHashMap::default();
-        // A weight is a whole number there, so what rounding leaves goes to the stack's next sample.
+        // A weight is a whole number there, so what rounding leaves goes to the stack's next
+        // sample.
         let mut remainders = FxHashMap::<NodeId, f64>::default();
         for bin in bins {
             let stack = self.add_stack(thread, bin.stack, &mut stacks);

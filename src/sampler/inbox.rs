@@ -9,8 +9,8 @@ use crate::source::{Change, HeldSample, Sample};
 /// If the recorder falls this many bytes behind, further samples are lost.
 const MOST_BYTES: usize = 128 << 20;
 
-/// A report may rest on earlier ones, so none can be dropped here. Past this many bytes of them, the
-/// sampler takes no more, and the agent counts what it then loses.
+/// A report may rest on earlier ones, so none can be dropped here. Past this many bytes of them,
+/// the sampler takes no more, and the agent counts what it then loses.
 const MOST_REPORT_BYTES: usize = 64 << 20;
 
 #[derive(Default)]

@@ -188,3 +188,35 @@ fn effect_of(instruction: &Instruction) -> StackEffect {
         _ => StackEffect::Releases(0),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_native_prologue_tells_the_size_below_the_frame_pointer() {
+        let link = [PUSH_RBP, 0x48, 0x89, 0xe5];
+        let (push_r15, mov_rbx_rdi, sub_rsp_0x38) =
+            ([0x41, 0x57], [0x48, 0x89, 0xfb], [0x48, 0x83, 0xec, 0x38]);
+        let (call, quick_way_out) = ([0xe8, 0, 0, 0, 0], [0x75, 0x01, RET]);
+
+        let prologue = [
+            &link[..],
+            &push_r15,
+            &mov_rbx_rdi,
+            &sub_rsp_0x38,
+            &call,
+            &push_r15,
+        ]
+        .concat();
+        assert_eq!(size_below_frame_pointer(&prologue), Some(0x40));
+        assert_eq!(
+            size_below_frame_pointer(&[&quick_way_out[..], &prologue].concat()),
+            Some(0x40)
+        );
+        assert_eq!(
+            size_below_frame_pointer(&[&sub_rsp_0x38[..], &call].concat()),
+            None
+        );
+    }
+}

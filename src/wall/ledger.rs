@@ -90,8 +90,8 @@ impl Ledger {
 mod tests {
     use super::*;
 
-    /// Each look is 10 ms after the last, and has the milliseconds counted and whether the thread is
-    /// blocked. The thread is blocked at first. The result has the portions in milliseconds.
+    /// Each look is 10 ms after the last, and has the milliseconds counted and whether the thread
+    /// is blocked. The thread is blocked at first. The result has the portions in milliseconds.
     fn portions(looks: &[(u64, bool)]) -> Vec<[u128; 3]> {
         let mut ledger = Ledger::default();
         let mut was_blocked = true;

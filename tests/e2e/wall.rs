@@ -89,7 +89,16 @@ fn each_thread_has_its_time_its_state_and_its_whole_stack(jdk: Jdk) {
 fn it_works_with_the_timer_and_with_frame_pointers() {
     let sandbox = Sandbox::new();
     for flags in ["-e wall --sampler timer", "-e wall --stacks fp"] {
-        let recorded = sandbox.record_truth(Route::Command, Jdk::V21, flags, &format!("-Xcomp -XX:TieredStopAtLevel=1 -XX:CompileCommand=quiet -XX:CompileCommand=compileonly,Waits::* {WAITS}"));
+        let recorded = sandbox.record_truth(
+            Route::Command,
+            Jdk::V21,
+            flags,
+            &format!(
+                "-Xcomp \
+            -XX:TieredStopAtLevel=1 -XX:CompileCommand=quiet \
+            -XX:CompileCommand=compileonly,Waits::* {WAITS}"
+            ),
+        );
         let stacks = sandbox.stacks("");
         assert_near(
             stacks.count_with("Waits.request"),

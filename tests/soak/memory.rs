@@ -159,7 +159,8 @@ fn recording_all_events_again_and_again_leaves_nothing_behind() {
     };
     for &jdk in jdks {
         let sandbox = Sandbox::new();
-        // All code is compiled as it first runs, so the code cache has no reason of its own to grow.
+        // All code is compiled as it first runs, so the code cache has no reason of its own to
+        // grow.
         let flags =
             "-Xcomp -XX:TieredStopAtLevel=1 -Xms32m -Xmx32m -XX:+AlwaysPreTouch -XX:+UseSerialGC";
         let jvm = sandbox.start(args![java(jdk), flags, "Contention 3600000"]);

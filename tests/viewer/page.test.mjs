@@ -360,6 +360,18 @@ describe("page", () => {
     );
   });
 
+  for (const [unit, total] of [
+    ["bytes", "1.50 MB"],
+    ["microseconds", "1.57 s"],
+  ]) {
+    test(`spells ${unit} in a unit that suits their size`, () => {
+      const stacks = [{ stack: ["heavy"], count: 1, weight: 1_572_864 }];
+      return view(profileOf(stacks, { unit }), async (viewer) => {
+        assert.equal((await viewer.hover("heavy"))[0], `Total|100.00%|${total}`);
+      });
+    });
+  }
+
   test("may load no script or image from outside the file", () =>
     withPageFile(example, async (path) => {
       // These files lie beside the page, so only its policy keeps them out.

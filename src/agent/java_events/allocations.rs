@@ -38,7 +38,11 @@ pub fn turn_on(agent: &Agent, order: AllocationOrder) -> Result<(), String> {
         .add_capabilities(&[Capability::GenerateSampledObjectAllocEvents])
         .is_err()
     {
-        return Err("allocations are not recorded, since only one agent at a time can sample them. Stop the other profiler".to_owned());
+        return Err(
+            "allocations are not recorded, since only one agent at a time can sample \
+                    them. Stop the other profiler"
+                .to_owned(),
+        );
     }
     if agent.version.bug_in(Operation::SampleAllocations).is_some() {
         MUST_KEEP_THREAD_EVENTS.store(true, Ordering::Relaxed);

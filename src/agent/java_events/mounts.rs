@@ -1,7 +1,7 @@
 //! Which virtual thread runs on each carrier, and with what stack it began to.
 //!
-//! The JVM brings only the innermost frames of a resumed virtual thread back to the carrier's stack.
-//! The others stay as they were when it was mounted, so the command can take them from here.
+//! The JVM brings only the innermost frames of a resumed virtual thread back to the carrier's
+//! stack. The others stay as they were when it was mounted, so the command can take them from here.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -38,7 +38,8 @@ pub unsafe fn check(jni: *mut JNIEnv, function: &'static str) -> Result<(), Jvmt
 ///
 /// # Safety
 /// `jni` must be the calling thread's own environment, without a pending exception. `class` must be
-/// a live reference, and `binding` must name a method of it and a function that suits that for good.
+/// a live reference, and `binding` must name a method of it and a function that suits that for
+/// good.
 pub unsafe fn bind_quietly(
     jni: *mut JNIEnv,
     class: jclass,
@@ -68,8 +69,8 @@ pub unsafe fn bind_quietly(
         signature: CALLER_DESCRIPTOR.as_ptr().cast_mut(),
         fnPtr: (call as *const ()).cast_mut().cast(),
     };
-    // SAFETY: without an exception, `caller` is a live reference. The JVM only reads the strings, and
-    // the function has that signature and is never unloaded.
+    // SAFETY: without an exception, `caller` is a live reference. The JVM only reads the strings,
+    // and the function has that signature and is never unloaded.
     unsafe { (functions.RegisterNatives)(jni, caller, &raw const own_binding, 1) };
     check("RegisterNatives")?;
 

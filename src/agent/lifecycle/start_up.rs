@@ -27,7 +27,8 @@ impl Agent {
         if plan.options.framepointers != had_frame_pointers {
             self.default_frame_pointers_to(plan.options.framepointers);
         }
-        // The function that starts the JVM, and has called us, has large buffers that it never uses.
+        // The function that starts the JVM, and has called us, has large buffers that it never
+        // uses.
         if plan.options.followed
             && let Ok(memory) = ProcessMemory::open()
         {

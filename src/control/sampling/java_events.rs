@@ -121,7 +121,8 @@ pub struct EventBatch {
     pub events: Vec<JavaEvent<u32>>,
     /// How many events have found no room in the agent since the last batch.
     pub lost: u64,
-    /// Every earlier event is in this batch, or has been in an earlier one. Only a mount can be late.
+    /// Every earlier event is in this batch, or has been in an earlier one. Only a mount can be
+    /// late.
     pub complete_until: Time,
 }
 

@@ -2,8 +2,9 @@
 //!
 //! The command listens on a Unix socket that keeps messages apart, and the agent makes several
 //! connections to it. On the first, the command sends a [`SamplingOrder`], and the agent sends
-//! [`AgentMessage`]s. The others are for the timer's samples. The command ends the order by shutting
-//! the first connection down for writing, and the agent hangs up once it has sent all that it has.
+//! [`AgentMessage`]s. The others are for the timer's samples. The command ends the order by
+//! shutting the first connection down for writing, and the agent hangs up once it has sent all that
+//! it has.
 //!
 //! A JVM keeps its agent, so these types may only gain variants, and an order fields at its end.
 

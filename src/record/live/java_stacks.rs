@@ -5,8 +5,8 @@ use crate::codemap::{CodeMap, DumpId, ProcessId};
 use crate::control::sampling::{DEEPEST_JAVA_STACK, JavaFrame};
 use crate::unwind::{Cut, MethodLine, Step};
 
-/// Fills `steps`, leaf first. A method that the dump lacks leaves a gap, and so does a stack without
-/// any.
+/// Fills `steps`, leaf first. A method that the dump lacks leaves a gap, and so does a stack
+/// without any.
 pub fn find_steps(
     map: &CodeMap,
     process: ProcessId,

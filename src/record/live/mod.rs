@@ -284,7 +284,8 @@ impl Recorder for LiveRecorder {
             warn(
                 say,
                 &format!(
-                    "the recording has ended early: cannot write {path}: {error}. It has the samples \
+                    "the recording has ended early: cannot write {path}: {error}. It has the \
+                     samples \
                  up to then. Free some space there, or name another disk with --data"
                 ),
             );

@@ -19,8 +19,8 @@ pub struct BlockedStack {
     pub chain: Vec<Address>,
 }
 
-/// How long a thread has been seen running since its last CPU sample. The next one's stack stands for
-/// that time.
+/// How long a thread has been seen running since its last CPU sample. The next one's stack stands
+/// for that time.
 #[derive(Clone, Copy, Default)]
 pub struct RunningTime {
     pub elapsed: Duration,
@@ -51,7 +51,8 @@ impl WallThreads {
             });
 
         let Some(of_innermost) = states.next() else {
-            // One of the JVM's own threads has no Java frames, and blocks when it has nothing to do.
+            // One of the JVM's own threads has no Java frames, and blocks when it has nothing to
+            // do.
             let is_whole = !steps.iter().any(Step::is_cut);
             return if is_whole {
                 ThreadState::Idle

@@ -47,7 +47,9 @@ export function formatWeight(weight) {
 
 /** @param {number} weight */
 export function formatWeightWithUnit(weight) {
-  return SCALES.has(profile.unit) ? formatWeight(weight) : `${formatWeight(weight)} ${profile.unit}`;
+  return SCALES.has(profile.unit)
+    ? formatWeight(weight)
+    : `${formatWeight(weight)} ${profile.unit}`;
 }
 
 /**
