@@ -269,7 +269,7 @@ fn a_resumed_virtual_thread_has_a_gap_above_its_carrier() {
         };
         assert_eq!(
             thread.enter_compiled("leaf").stack(),
-            "main > outer > [Broken] > thawed > leaf"
+            "main > outer > [Frozen] > thawed > leaf"
         );
     }
 }
