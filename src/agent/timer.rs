@@ -10,7 +10,7 @@ use super::error::PANIC_MESSAGE;
 use super::hotspot::Hotspot;
 use super::session::Session;
 use super::sink::{Recorder, SessionEnd};
-use super::{code, thread};
+use super::{code, interpreter, thread};
 use crate::base::Time;
 use crate::sys::clock;
 
@@ -70,7 +70,7 @@ impl SessionTimer {
         if now.since(self.last_watermark_at) < self.watermark_interval() {
             return;
         }
-        let complete_until = code::complete_until(&self.session);
+        let complete_until = code::complete_until(&self.session).min(interpreter::complete_until());
         self.session.record_watermark(complete_until);
         self.last_watermark_at = now;
         self.dump_size_at_last_watermark = self.dump_size();

@@ -8,6 +8,7 @@
 
 mod aarch64;
 mod chain;
+mod entry;
 mod hotspot;
 mod native;
 mod rules;

@@ -1,5 +1,6 @@
 //! The walk over one copy of a stack, from the leaf outwards.
 
+use super::entry::is_in_entry_code;
 use super::hotspot::Guess;
 use super::native::NativeUnwinder;
 use super::rules::Rules;
@@ -121,6 +122,9 @@ impl<'a> StackWalk<'a> {
                 return Ok(Some(guessed));
             }
             return self.check_native_caller(caller);
+        }
+        if !frame.is_interrupted && is_in_entry_code(self.map, place) {
+            return Ok(None);
         }
         // The JVM's assembly routines have no tables, and most have no frame either.
         if let Place::File { module, .. } = place

@@ -1,5 +1,7 @@
 //! JVMs that are running already.
 
+use std::path::PathBuf;
+
 use crate::support::dumps::{assert_disjoint, has_load, loads};
 use crate::support::jdks::{Jdk, java};
 use crate::support::perf::named_share;
@@ -41,7 +43,10 @@ fn an_agent_from_start_up_is_reused_and_left_running() {
     let jvm = sandbox.start(args![java(Jdk::V21), agent(""), HOT, UNTIL_KILLED]);
     sandbox.run(args![jitprof(), "record -d 300ms -p", jvm.pid()]);
     assert!(sandbox.stacks("").count_with(SPIN) > 50);
-    assert_eq!(sandbox.find(".dump").len(), 1);
+    let is_kept_copy = |dump: &PathBuf| dump.starts_with(sandbox.path("perf.data.jitprof"));
+    let mut dumps = sandbox.find(".dump");
+    dumps.retain(|dump| !is_kept_copy(dump));
+    assert_eq!(dumps.len(), 1, "{dumps:?}");
     sandbox.run(args![
         jitprof(),
         "record -d 300ms -F 999 --stacks full -p",

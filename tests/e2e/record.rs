@@ -50,6 +50,11 @@ fn one_command_gives_a_profile(jdk: Jdk) {
     output.assert_no_warnings();
     assert!(spinning(&sandbox, "a.collapsed") > 50);
     assert!(sandbox.path("a, b.data").exists());
+    // The launcher's own thread starts in code that may have no unwind tables.
+    let stacks = Stacks::parse(&sandbox.read("a.collapsed"));
+    let is_cut_launcher =
+        |stack: &str| stack.starts_with("[unknown caller]") && stack.contains("__libc_start_main");
+    assert_eq!(stacks.count(is_cut_launcher), 0, "{stacks:#?}");
 }
 
 #[test]

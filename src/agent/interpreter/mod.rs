@@ -17,7 +17,7 @@ use super::jvmti::{Capability, ClassListener, JClass, Jvmti, JvmtiError, JvmtiEv
 use super::lifecycle::Agent;
 use super::log;
 use super::session::{Pace, Session};
-use crate::base::Warnings;
+use crate::base::{Time, Warnings};
 use crate::control::options::Options;
 use crate::sys::clock;
 
@@ -105,6 +105,11 @@ impl ClassListener for Agent {
 /// Whether the session records the table.
 pub fn is_recorded(agent: &Agent, session: &Session) -> bool {
     MethodTable::of(agent, session).is_some()
+}
+
+/// Every method that was interpreted before the resulting time is on record.
+pub fn complete_until() -> Time {
+    redefinitions::oldest_awaited().unwrap_or(Time::NEVER)
 }
 
 /// Records the new methods of every class whose redefinition has happened by now.

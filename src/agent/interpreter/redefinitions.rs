@@ -15,6 +15,8 @@ use crate::sys::clock;
 
 /// A redefinition that has not happened after this long has failed.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// A redefinition holds the watermarks back for this long, which is less than a reader waits.
+const LONGEST_DELAY: Duration = Duration::from_secs(2);
 
 /// This is not part of a session, because only a thread of the JVM's can give the weak references
 /// back, and a session may end on one of ours.
@@ -72,6 +74,15 @@ pub fn record_finished(table: &MethodTable) {
         }
         table.jvm.delete_weak_class(redefinition.class);
     }
+}
+
+/// When the oldest redefinition was announced whose methods may yet be recorded in time for the
+/// samples that wait for them.
+pub fn oldest_awaited() -> Option<Time> {
+    let awaited_since = clock::now() - LONGEST_DELAY;
+    let pending = PENDING.lock();
+    let times = pending.iter().map(|pending| pending.announced);
+    times.filter(|&announced| announced >= awaited_since).min()
 }
 
 pub fn forget_all(jvm: Jvmti) {
