@@ -117,9 +117,11 @@ impl FlawCounts {
         if self.too_deep > 0 {
             flaws.push((self.too_deep, too_deep_text(metric)));
         }
-        // Up to 1% is normal for the rest, such as samples taken while a frame is being built.
+        // Up to 1% is normal for the rest, such as samples taken while a frame is being built. A
+        // short recording can have two standard deviations more by chance.
+        let normal = self.samples as f64 / 100.0;
         let mut add_if_notable = |count: u64, flaw: String| {
-            if count * 100 > self.samples {
+            if count as f64 > normal + 2.0 * normal.sqrt() {
                 flaws.push((count, flaw));
             }
         };

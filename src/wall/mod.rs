@@ -23,8 +23,11 @@ use crate::sys::clock::{self, CpuTimer};
 
 /// The mean time between two looks at a thread, at best.
 const TICK: Duration = Duration::from_millis(5);
-/// The pause after a sweep is at least this many times its CPU time, which bounds our cost.
+/// The pauses between sweeps add up to this many times their CPU time, which bounds our cost.
 const PAUSE_FACTOR: u32 = 100;
+/// One pause pays only this part of what is owed. So a single costly sweep, as when many threads
+/// start, is followed by several short pauses, and not by one in which we see nothing.
+const INSTALMENTS: u32 = 8;
 
 /// A thread that has not run for this long counts as resting.
 const TIME_TO_REST: Duration = Duration::from_secs(5);
@@ -97,6 +100,7 @@ pub struct WallClock {
     listed_at: Time,
     swept_at: Time,
     next_sweep: Time,
+    owed_pause: Duration,
     phases: Phases,
 }
 
@@ -114,6 +118,7 @@ impl WallClock {
             listed_at: now,
             swept_at: now,
             next_sweep: Time::NEVER,
+            owed_pause: Duration::ZERO,
             phases: Phases::default(),
         })
     }
@@ -161,12 +166,12 @@ impl WallClock {
         // A fixed pause could lock on to a thread's own rhythm.
         let jittered = TICK / 2 + self.phases.next_part_of(TICK);
         // The first sweep copies every stack, which says nothing of what later ones cost.
-        let earned = if is_first {
-            Duration::ZERO
-        } else {
-            PAUSE_FACTOR * cost.used()
-        };
-        self.next_sweep = clock::now() + jittered.max(earned);
+        if !is_first {
+            self.owed_pause += PAUSE_FACTOR * cost.used();
+        }
+        let pause = jittered.max(self.owed_pause / INSTALMENTS);
+        self.owed_pause = self.owed_pause.saturating_sub(pause);
+        self.next_sweep = clock::now() + pause;
     }
 
     /// Looks at every thread for the last time.

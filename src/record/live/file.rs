@@ -18,8 +18,9 @@ use crate::formats::perfdata::{
 };
 use crate::source::{Change, MappedFile, Sample, Task, metric_of};
 
-/// perf takes a record for out of order if it is later than a whole round, so rounds are long.
-const PERF_ROUND: Duration = Duration::from_secs(1);
+/// perf takes a record for out of order if it is later than a whole round. A wall-clock sample can
+/// be as late as the time between two looks at its thread, which is seconds among thousands.
+const PERF_ROUND: Duration = Duration::from_secs(10);
 
 /// A process announces its dump by mapping it. We do not keep where, and say that it is here.
 const DUMP_MAPPING: Range<Address> = Address(0x1000)..Address(0x2000);
