@@ -4,7 +4,7 @@ import java.lang.invoke.MethodType;
 import java.lang.reflect.Method;
 
 /**
- * Spends args[1] milliseconds in call chains that are known beforehand: a method named stepN is called only by the
+ * Spends args[1] milliseconds of CPU time in call chains that are known beforehand: a method named stepN is called only by the
  * one named stepN-1, or by main. Between the steps lie virtual calls, reflection, method handles, native code (the
  * library args[0]), exceptions, a long loop for on-stack replacement, and classes that make compiled code invalid.
  */
@@ -61,7 +61,10 @@ public class Chains extends Natives {
         long nanos = Long.parseLong(args[1]) * 1_000_000 / 4;
         // Each phase takes paths and loads classes that the code compiled so far has not seen.
         for (phase = 0; phase < 4; phase++) {
-            step1(System.nanoTime() + nanos);
+            long goal = Script.cpuNanos() + nanos;
+            for (long left = nanos; left > 0; left = goal - Script.cpuNanos()) {
+                step1(System.nanoTime() + left);
+            }
         }
     }
 

@@ -1,4 +1,8 @@
 import java.io.File;
+import java.io.IOException;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Paths;
 import java.util.concurrent.ThreadFactory;
 
 /** What the programs that measure their own truth have in common. */
@@ -55,6 +59,12 @@ final class Script {
     /** The value of System.nanoTime() at which this many milliseconds will have passed. */
     static long deadline(String milliseconds) {
         return System.nanoTime() + Long.parseLong(milliseconds) * 1_000_000;
+    }
+
+    /** The CPU time of this thread, which a busy machine does not add to. */
+    static long cpuNanos() throws IOException {
+        String counts = new String(Files.readAllBytes(Paths.get("/proc/thread-self/schedstat")), StandardCharsets.US_ASCII);
+        return Long.parseLong(counts.substring(0, counts.indexOf(' ')));
     }
 
     static void spin(long nanoseconds) {

@@ -26,15 +26,17 @@ public class Waits {
             Script.start("waiting", Waits::waiting);
             Script.start("locked out", Waits::lockedOut);
             Script.start("accepting", Waits::accepting);
-            Thread.sleep(100);
+            Thread.sleep(300);
             Script.begin();
 
+            long cpuAtStart = Script.cpuNanos();
             long start = System.nanoTime();
             for (long end = Script.deadline(args[0]); System.nanoTime() < end; ) {
                 request();
             }
             long total = System.nanoTime() - start;
-            Script.end("computed " + computed / 1000 + " waited " + waited / 1000 + " total " + total / 1000);
+            long cpu = Script.cpuNanos() - cpuAtStart;
+            Script.end("cpu " + cpu / 1000 + " computed " + computed / 1000 + " waited " + waited / 1000 + " total " + total / 1000);
             System.exit(0);
         }
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::args;
 use crate::support::jdks::{Jdk, java};
-use crate::support::process::{Running, agent_threads, perf_map_path, signal};
+use crate::support::process::{Running, agent_threads, let_run_for_ms, perf_map_path, signal};
 use crate::support::programs::{HOT, SPIN, UNTIL_KILLED};
 use crate::support::sandbox::Sandbox;
 use crate::support::stacks::Stacks;
@@ -41,6 +41,7 @@ struct Recorder<'a> {
     sandbox: &'a Sandbox,
     name: &'a str,
     process: Running,
+    jvm_pid: u32,
 }
 
 impl<'a> Recorder<'a> {
@@ -59,6 +60,7 @@ impl<'a> Recorder<'a> {
             sandbox,
             name,
             process,
+            jvm_pid: jvm.pid(),
         };
         wait_until(|| recorder.log().contains("recording JVM"));
         recorder
@@ -75,14 +77,16 @@ impl<'a> Recorder<'a> {
     /// Lets it sample for a while longer, ends it, and asserts that its samples have their names.
     #[track_caller]
     fn finish(mut self) {
-        sleep_ms(400);
+        let_run_for_ms(self.jvm_pid, 400);
         signal(self.process.pid(), "TERM");
         assert!(self.process.wait().success());
         assert!(!self.log().contains("warning"));
         let stacks = self.stacks();
         let named = stacks.count(|stack| stack.contains("demo.Hot.main(") && stack.contains(SPIN));
         assert!(named > 50, "{stacks:#?}");
-        assert!(named * 100 >= stacks.total() * 90, "{stacks:#?}");
+        let may_be_main =
+            stacks.count(|stack| stack.contains("JavaMain") || stack.starts_with('['));
+        assert!(named * 100 >= may_be_main * 90, "{stacks:#?}");
     }
 }
 

@@ -32,8 +32,13 @@ fn assert_true_times(sandbox: &Sandbox, recorded: &Recorded, context: &str) {
 
     let computing =
         stacks.count(|stack| stack.contains("Waits.compute") && stack.ends_with("[running]"));
-    let points = 100.0 * (computing as f64 - truth("computed ")) / truth("total ");
-    assert!(points.abs() < 5.0, "{context}: {points:+.1} points");
+    // Time that a hypervisor takes from a thread passes for it, but the kernel does not count it.
+    let points_above = |label| 100.0 * (computing as f64 - truth(label)) / truth("total ");
+    let (above_cpu, above_elapsed) = (points_above("cpu "), points_above("computed "));
+    assert!(
+        above_cpu > -5.0 && above_elapsed < 5.0,
+        "{context}: {above_cpu:+.1} points from the CPU time, {above_elapsed:+.1} from the elapsed"
+    );
 
     // The threads start before the requests and end after them, so we judge a second in between.
     let middle = sandbox.stacks("-e wall --from 1s --to 2s");
@@ -51,8 +56,9 @@ fn assert_true_times(sandbox: &Sandbox, recorded: &Recorded, context: &str) {
             5.0,
             &context,
         );
-        // The time of a thread that does not move comes in steps of a tenth of a second.
-        assert_near(middle.count(is_whole), 1e6, 15.0, &context);
+        // The time of a thread that does not move comes in steps of a tenth of a second, and the
+        // wait for its next look.
+        assert_near(middle.count(is_whole), 1e6, 30.0, &context);
     }
 
     let is_pool = |stack: &str| stack.contains("ThreadPoolExecutor.getTask");

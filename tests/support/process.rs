@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, ExitStatus};
+use std::time::Duration;
 
 use super::output::Output;
 
@@ -98,6 +99,19 @@ pub fn status_field(pid: u32, field: &str) -> Option<String> {
         .lines()
         .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
     value.split_whitespace().next().map(String::from)
+}
+
+/// The CPU time that all threads of a process have had.
+pub fn cpu_time(pid: u32) -> Duration {
+    let process = nix::unistd::Pid::from_raw(pid as i32);
+    let clock = nix::time::clock_getcpuclockid(process).unwrap();
+    clock.now().unwrap().into()
+}
+
+/// Returns once a process has run for this much longer, which takes more time on a busy machine.
+pub fn let_run_for_ms(pid: u32, milliseconds: u64) {
+    let goal = cpu_time(pid) + Duration::from_millis(milliseconds);
+    super::wait_until(|| cpu_time(pid) >= goal);
 }
 
 /// The anonymous memory of a process, which leaves out mapped files, or `None` once it has ended.
