@@ -44,6 +44,8 @@ mod doctor;
 #[cfg(feature = "cli")]
 mod image;
 #[cfg(feature = "cli")]
+mod import;
+#[cfg(feature = "cli")]
 mod inject;
 #[cfg(feature = "cli")]
 mod pipeline;

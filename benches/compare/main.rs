@@ -7,6 +7,8 @@ mod support;
 mod accuracy;
 mod agent;
 mod attach;
+mod flight_recordings;
+mod gate;
 mod java_events;
 mod measure;
 mod offline;
@@ -34,6 +36,8 @@ const SECTIONS: &[Section] = &[
     section("unseen", agent::unseen_costs),
     section("offline", offline::inject_and_report),
     section("scale", offline::scale),
+    section("jfr", flight_recordings::reading),
+    section("gate", gate::alarms),
     section("samplers", samplers::costs),
     section("shares", samplers::shares),
     section("stacks", whole_stacks::completeness),

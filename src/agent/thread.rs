@@ -20,8 +20,3 @@ pub fn spawn(role: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()>
     let _ = our_mask.thread_set_mask();
     spawned.map(drop)
 }
-
-/// A message with the cause and the remedy.
-pub fn cannot_spawn(error: &io::Error) -> String {
-    format!("cannot start a thread: {error}. Raise the limit on processes (ulimit -u, or pids.max)")
-}

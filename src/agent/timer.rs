@@ -13,6 +13,7 @@ use super::sink::{Recorder, SessionEnd};
 use super::{code, interpreter, thread};
 use crate::base::Time;
 use crate::sys::clock;
+use crate::sys::limits::cannot_start_thread;
 
 /// The longest that the thread sleeps, and the shortest time between two watermarks.
 const TICK: Duration = Duration::from_millis(100);
@@ -39,7 +40,7 @@ pub fn start(session: &Arc<Session>, hotspot: &'static Hotspot) {
         }
     });
     if let Err(error) = spawned {
-        session.stop(SessionEnd::Failure(&thread::cannot_spawn(&error)));
+        session.stop(SessionEnd::Failure(&cannot_start_thread(&error)));
     }
 }
 

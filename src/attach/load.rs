@@ -167,7 +167,7 @@ fn explain_refusal(text: &str, library: Option<&Path>) -> anyhow::Error {
     if text.contains("EnableDynamicAgentLoading") {
         return anyhow!(
             "the JVM refuses agents after start-up. \
-             Restart it with -XX:+EnableDynamicAgentLoading, or with the agent"
+             Restart it with -XX:+EnableDynamicAgentLoading, or under jitprof record -- COMMAND"
         );
     }
     let library = library.map_or("the agent".into(), Path::to_string_lossy);

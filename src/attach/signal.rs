@@ -83,7 +83,7 @@ impl Target {
     pub(super) fn attach_is_disabled_error(&self) -> anyhow::Error {
         anyhow!(
             "JVM {} runs with -XX:+DisableAttachMechanism. \
-             Restart it without that flag, or with the agent",
+             Restart it without that flag, or under jitprof record -- COMMAND",
             self.pid
         )
     }

@@ -9,14 +9,17 @@ use super::wrong_call;
 
 #[derive(clap::Args)]
 pub struct DiffArguments {
-    /// A recording or collapsed stacks
+    /// A recording, a flight recording or collapsed stacks
     before: PathBuf,
-    /// A recording or collapsed stacks
+    /// A recording, a flight recording or collapsed stacks
     after: PathBuf,
     /// .html or .svg for a red and blue flame graph, .txt or .collapsed [default: a table on
     /// standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Compare time or bytes, and not each side's shares
+    #[arg(long)]
+    absolute: bool,
     #[command(flatten)]
     choice: ChoiceFlags,
     #[command(flatten)]
@@ -26,8 +29,9 @@ pub struct DiffArguments {
 impl DiffArguments {
     pub fn run(self) -> Result<()> {
         let inputs = [&*self.before, &*self.after];
-        let report = Report::prepare(self.shape, self.output, &inputs)?;
-        if report.format.is_binary() {
+        let mut report = Report::prepare(self.shape, self.output, &inputs)?;
+        report.is_absolute = self.absolute;
+        if !report.format.can_compare() {
             return wrong_call("a comparison can be written as .html, .svg, .txt or .collapsed");
         }
         let title = format!("{} → {}", self.before.display(), self.after.display());

@@ -18,7 +18,7 @@ pub struct InjectArguments {
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     input: PathBuf,
     /// The recording to write, or - for standard output
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
     output: PathBuf,
     /// Accepted, as by perf inject, and changes nothing
     #[arg(short, long)]

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{warn, wrong_call};
+use super::{gzip, warn, wrong_call};
 use crate::codemap::{LoneDump, SearchPaths};
 use crate::formats::perfdata::{Recording, starts_like_recording};
 use crate::sys::files;
@@ -42,7 +42,10 @@ impl Input {
         if path.is_dir() {
             return Ok(Self::Recording(Recording::open_folder(path)?.into()));
         }
-        let file = open_seekable(path)?;
+        let mut file = open_seekable(path)?;
+        if gzip::is_gzipped(&file) {
+            file = gzip::unpack(&file)?;
+        }
         if starts_like_recording(&file) {
             Ok(Self::Recording(Recording::open(file)?.into()))
         } else {
@@ -103,7 +106,14 @@ fn is_same_file(first: &Path, second: &Path) -> bool {
 }
 
 pub fn search_paths(recording: &Path, dumps: &[PathBuf]) -> SearchPaths {
-    let kept = Some(files::kept_folder(recording)).filter(|folder| folder.is_dir());
+    let mut names = vec![recording.to_owned()];
+    if recording.extension() == Some("gz".as_ref()) {
+        names.push(recording.with_extension(""));
+    }
+    let kept = names
+        .iter()
+        .map(|name| files::kept_folder(name))
+        .find(|folder| folder.is_dir());
     SearchPaths {
         dumps: dumps.to_vec(),
         kept,

@@ -2,11 +2,13 @@
 //! settings.
 
 mod attach;
+mod check;
 mod clean;
 mod diff;
 mod doctor;
 mod dump;
 mod elf;
+mod gzip;
 mod inject;
 mod input;
 mod map;
@@ -27,6 +29,7 @@ use crate::attach::AgentFile;
 use crate::base::Warnings;
 use crate::record::{exec_perf_tied_to_parent, exec_when_gate_opens};
 use crate::sys::files::report_truncation;
+use crate::sys::limits::memory_cap_advice;
 
 const FAILURE_STATUS: u8 = 1;
 /// clap exits with the same status for the mistakes that it finds itself.
@@ -45,6 +48,7 @@ const EXAMPLES: &str = "Examples:
   jitprof record -p app -d 30s             profile a running JVM
   jitprof report                           top methods of perf.data
   jitprof diff before.data after.data      what got slower or faster
+  jitprof check --max 'Parser.parse=25%'   fail a build that got slower
   jitprof inject -i perf.data -o jit.data  prepare a recording for perf report";
 
 #[derive(Subcommand)]
@@ -55,6 +59,8 @@ enum Command {
     Report(report::ReportArguments),
     /// Show what got slower or faster between two profiles
     Diff(diff::DiffArguments),
+    /// Fail if a method takes too much, or a profile has grown since a baseline
+    Check(check::CheckArguments),
     /// Name generated code in a recording, for stock perf (stands in for perf inject -j)
     Inject(inject::InjectArguments),
     /// Start the agent in a running JVM
@@ -108,6 +114,7 @@ fn run(command: Command, carried_agent: &'static [u8]) -> Result<ExitCode> {
         Command::Record(arguments) => return arguments.run(&find_agent()?),
         Command::Report(arguments) => arguments.run()?,
         Command::Diff(arguments) => arguments.run()?,
+        Command::Check(arguments) => return arguments.run(),
         Command::Inject(arguments) => arguments.run()?,
         Command::Attach(arguments) => arguments.run(&find_agent()?)?,
         Command::Detach(arguments) => arguments.run()?,
@@ -175,7 +182,15 @@ fn say(message: &str) {
 }
 
 fn say_error(error: &anyhow::Error) {
-    say(&format!("error: {error:#}"));
+    // Any step can run into a cap on memory, so none gives this advice itself.
+    let cause = error.root_cause().downcast_ref::<io::Error>();
+    if cause.is_some_and(|cause| cause.kind() == io::ErrorKind::OutOfMemory)
+        && let Some(advice) = memory_cap_advice()
+    {
+        say(&format!("error: {error:#}. {advice}"));
+    } else {
+        say(&format!("error: {error:#}"));
+    }
 }
 
 fn warn(warning: &str) {

@@ -8,7 +8,7 @@ use super::reporting::{ChoiceFlags, Report, ShapeFlags};
 
 #[derive(clap::Args)]
 pub struct ReportArguments {
-    /// A recording, raw or injected, or collapsed stacks; - for standard input
+    /// A recording, raw or injected, a flight recording or collapsed stacks; - for standard input
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     input: PathBuf,
     /// Its extension picks the format [default: text on standard output]

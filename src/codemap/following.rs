@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::dump::{Dump, DumpBytes, NamedThread};
+use super::dump::{Dump, DumpBytes, Expectation, NamedThread};
 use super::locate::{Announcement, Candidate, Provenance};
 use super::processes::{Occupant, Process};
 use super::timeline::Entry;
@@ -14,9 +14,6 @@ use crate::sys::files::shown;
 /// A sample waits for its dump for at most this long. A watermark is then overdue, and the map
 /// names no method that it cannot vouch for.
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
-
-const UNDATED: &str = "the recording's clock is not the dump's, so code at reused addresses has \
-                       no names. Add -k mono to perf record";
 
 pub struct JvmThreadNames {
     pub pid: Pid,
@@ -60,8 +57,13 @@ impl CodeMap {
 
     fn add_dump(&mut self, provenance: Provenance, candidate: Candidate) {
         let process = provenance.process;
+        // A dump that is still growing has too few times to judge by.
+        let expected = (!self.is_live).then_some(Expectation {
+            announced: provenance.announced,
+            last_sample: self.end,
+        });
         let added = self.dumps.try_insert_with_key(|id| {
-            let dump = Dump::new(id, candidate.bytes, &self.clock)?;
+            let dump = Dump::new(id, candidate.bytes, &self.clock, expected)?;
             Ok::<_, crate::jitdump::Error>(KnownDump {
                 dump,
                 provenance,
@@ -209,8 +211,10 @@ impl CodeMap {
                  agent, and keep its two files together"
             ));
         }
-        if !dump.is_dated() && !self.warnings.iter().any(|warning| warning == UNDATED) {
-            self.warnings.add(UNDATED);
+        if let Some(warning) = dump.dating.warning(&path, &self.clock)
+            && !self.warnings.iter().any(|earlier| earlier == warning)
+        {
+            self.warnings.add(warning);
         }
     }
 }

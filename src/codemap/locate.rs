@@ -4,17 +4,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::dump::{DumpBytes, DumpFiles};
+use super::dump::{ANNOUNCEMENT_TOLERANCE, DumpBytes, DumpFiles, may_be_monotonic};
 use super::processes::{Backing, ProcessId, Processes};
 use crate::base::{Address, Time, Warnings};
 use crate::jitdump::file_name::pid_of_dump;
 use crate::jitdump::{self, Payload};
 use crate::sys::files::{Root, shown};
 
-/// A dump is created just before it is announced. A file further off than this is of another run.
-const ANNOUNCEMENT_TOLERANCE: Duration = Duration::from_secs(60);
 const DEEPEST_FOLDER: usize = 16;
 
 /// Where to look for files, besides the paths that the processes used.
@@ -39,6 +37,8 @@ pub struct Provenance {
     pub path: PathBuf,
     /// `path` is as we see it, rather than inside a container.
     pub is_local: bool,
+    /// `Time::ORIGIN` if that was before the recording, or never.
+    pub announced: Time,
 }
 
 /// An open dump whose header is sound.
@@ -116,6 +116,7 @@ impl Locator {
             process: announcement.process,
             path: path.to_owned(),
             is_local,
+            announced: announcement.time,
         };
         if let Some((offer, dump)) = self.take_best_offer(&announcement) {
             // The kept folder makes way for the next recording's, so it is no home for images.
@@ -139,7 +140,11 @@ impl Locator {
             Ok(dump) if self.is_of_this_run(&dump, announcement.time) => {
                 return Some((provenance(path, true), dump));
             }
-            Ok(_) => anyhow::anyhow!("it is from another run"),
+            Ok(dump) if dump.bytes.meta.is_some() => anyhow!("it is from another run"),
+            Ok(_) => anyhow!(
+                "it is from another run, or its writer uses another clock. If it is from this \
+                 run, name that file with --dump"
+            ),
             Err(error) => error,
         };
         self.missing.push((announcement, error));
@@ -208,6 +213,7 @@ impl Locator {
                             process,
                             path: offer.path,
                             is_local: true,
+                            announced: Time::ORIGIN,
                         },
                         dump,
                     ));
@@ -302,11 +308,13 @@ impl Candidate {
     }
 
     /// Some writers, V8 among them, put the wall-clock time in the header. That lies beyond all
-    /// their records.
+    /// their records, unless those have it too. Others leave all times at zero.
     fn has_monotonic_header(&self) -> bool {
         let mut records = self.records().peekable();
         let is_empty = records.peek().is_none();
         let precedes_a_record = records.any(|record| self.header.timestamp <= record.timestamp);
-        !self.header.arch_timestamps && (is_empty || precedes_a_record)
+        !self.header.arch_timestamps
+            && may_be_monotonic(self.header.timestamp)
+            && (is_empty || precedes_a_record)
     }
 }

@@ -69,6 +69,8 @@ pub struct CodeMap {
     processor: Processor,
     clock: Clock,
     is_live: bool,
+    /// When the source's samples end.
+    end: Time,
     has_stack_copies: bool,
     generation: Generation,
     size_when_retired: usize,
@@ -90,6 +92,7 @@ impl CodeMap {
             processor: facts.processor,
             clock: facts.clock.clone(),
             is_live: facts.is_live,
+            end: facts.span.end,
             has_stack_copies: facts
                 .metrics
                 .iter()
@@ -189,6 +192,14 @@ impl CodeMap {
         (time < self.dump(latest).trusted_until()).then_some(latest)
     }
 
+    /// Whether any process is a HotSpot JVM, with or without an agent.
+    pub fn has_any_jvm(&self) -> bool {
+        let has_dump = self
+            .dumps()
+            .any(|known| known.dump.has_meta || known.dump.is_hotspot);
+        has_dump || self.modules.has_libjvm()
+    }
+
     /// Whether our agent has described a JVM in that process.
     pub fn has_jvm(&self, process: ProcessId) -> bool {
         self.processes
@@ -216,10 +227,11 @@ impl LoneDump {
         // With no samples to compare them to, the dump's own times serve, whatever they count.
         let clock = Clock {
             is_monotonic: true,
+            origin_date: None,
             from_cycles: Some(std::sync::Arc::new(Time)),
         };
         let mut store = CodeStore::with_key();
-        let mut dump = Dump::new(DumpId::default(), bytes, &clock)?;
+        let mut dump = Dump::new(DumpId::default(), bytes, &clock, None)?;
         dump.read(&DumpBytes::default(), &mut store);
         dump.finish(&mut store);
         Ok(Self {

@@ -99,6 +99,10 @@ impl Modules {
         &self.all[id]
     }
 
+    pub(super) fn has_libjvm(&self) -> bool {
+        self.all.iter().any(|module| module.kind == ModuleKind::Jvm)
+    }
+
     pub fn file(&self, id: ModuleId) -> Option<&ModuleFile> {
         let module = &self.all[id];
         module.file.get_or_init(|| self.find(module)).as_ref()

@@ -60,7 +60,7 @@ impl Gap {
             Self::AfterStop => "after the agent had stopped",
             Self::Dropped => "whose record the agent had dropped",
             Self::InDoubt => "at reused addresses, while the JVM's events were late",
-            Self::Ambiguous => "at reused addresses, for lack of -k mono",
+            Self::Ambiguous => "at reused addresses, with no times to tell the code apart",
         }
     }
 }
@@ -99,6 +99,15 @@ impl CodeMap {
             process = parent;
         }
         answer
+    }
+
+    /// Whether the process has had more than one piece of generated code at this address.
+    pub fn was_reused(&self, process: ProcessId, address: Address) -> bool {
+        let code = &self.processes.get(process).code;
+        let from_the_start = code.find(address, Time::ORIGIN).found;
+        let first = from_the_start.or_else(|| code.find_next(address, Time::ORIGIN));
+        let last = code.find(address, Time::NEVER).found;
+        first.map(|entry| entry.value) != last.map(|entry| entry.value)
     }
 
     fn find_in(&self, process: &Process, address: Address, time: Time) -> Answer<Place> {

@@ -58,7 +58,7 @@ pub(super) enum Occupant {
     Gone(Gap),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Thread {
     pub task: Task,
     /// The latest that we know. A JVM names a thread only after starting it.

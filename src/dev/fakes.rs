@@ -25,6 +25,8 @@ pub fn metric(name: &str, unit: Unit) -> Metric {
         interval: None,
         stack_copy_size: None,
         max_stack: 127,
+        part_of: None,
+        reach: crate::source::Reach::Everything,
         is_cpu_time: false,
         has_samples: true,
     }
@@ -38,6 +40,7 @@ pub fn facts() -> Facts {
         processor: Processor::Known(Machine::X86_64),
         clock: Clock {
             is_monotonic: true,
+            origin_date: None,
             from_cycles: None,
         },
         is_from_this_kernel: false,

@@ -18,11 +18,12 @@ use crate::control::options::Options;
 use crate::control::reply::Reply;
 use crate::formats::perfdata::{PerfRecord, Recording};
 use crate::image::{Image, ImageFunction};
+use crate::import::{FlightRecording, ThreadRoots, read_collapsed};
 use crate::inject::{InjectSettings, inject};
 use crate::java::names::{self, Style};
 use crate::pipeline::{ProfileRequest, make_profile};
-use crate::profile::{Filter, Profile, read_collapsed};
-use crate::report::{Exhibit, Format, Labels, View};
+use crate::profile::{Filter, Profile};
+use crate::report::{Exhibit, Format, Labels, View, write_jfr};
 use crate::source::{MetricId, PerfFile, Processor, Source, sample_of};
 use crate::symbols::{KernelNamer, LinesWanted, Naming, Symbols};
 use crate::sys::files::Output;
@@ -35,7 +36,10 @@ pub fn target(name: &str) -> Option<fn(&[u8])> {
         "meta" => |data| fuzz_dump(SEED_DUMP.clone(), Some(Bytes::copy_from_slice(data))),
         "perfdata" => fuzz_recording,
         "perfmap" => fuzz_perf_map,
-        "collapsed" => |data| write_reports(read_collapsed(data, Filter::default())),
+        "collapsed" => {
+            |data| write_reports(read_collapsed(data, Filter::default(), ThreadRoots::Kept))
+        }
+        "jfr" => |data| write_reports(profile_of_flight_recording(data)),
         "options" => |data| fuzz_options(&String::from_utf8_lossy(data)),
         "signatures" => |data| fuzz_signature(&String::from_utf8_lossy(data)),
         "unwinder" => fuzz_unwinder,
@@ -96,25 +100,29 @@ fn fuzz_recording(data: &[u8]) {
     );
 }
 
+const NAMING: Naming = Naming {
+    style: Style::Java,
+    inlines: true,
+    lines: LinesWanted::OfGeneratedCode,
+    code: false,
+};
+
 fn profile_of(recording: &Recording) -> Result<Profile> {
     let mut source = PerfFile::open(recording, &mut Warnings::default())?;
-    let request = ProfileRequest {
-        metrics: source.facts().metrics.keys().collect(),
-        span: source.facts().span.clone(),
-        pids: Vec::new(),
-        filter: Filter::default(),
-        timing: Format::Html.timing(),
-        paths: SearchPaths::default(),
-    };
-    let naming = Naming {
-        inlines: true,
-        lines: LinesWanted::OfGeneratedCode,
-        ..Naming::default()
-    };
+    let facts = source.facts();
+    let request = ProfileRequest::for_all(&facts.metrics, &facts.span, Format::Html.timing());
     make_profile(
         &mut source,
         request,
-        Symbols::new(naming, KernelNamer::default()),
+        Symbols::new(NAMING, KernelNamer::default()),
+    )
+}
+
+fn profile_of_flight_recording(data: &[u8]) -> Result<Profile> {
+    let recording = FlightRecording::open(data, &mut Warnings::default())?;
+    recording.profile(
+        &ProfileRequest::for_all(&recording.metrics, &recording.span, Format::Jfr.timing()),
+        NAMING,
     )
 }
 
@@ -122,6 +130,9 @@ fn write_reports(profile: Result<Profile>) {
     let Ok(profile) = profile else {
         return;
     };
+    if !profile.metrics.is_empty() {
+        write_jfr(&profile, &mut io::sink()).expect("a sink takes anything");
+    }
     let exhibit = Exhibit {
         profile,
         metric: MetricId::from(0),
@@ -135,7 +146,10 @@ fn write_reports(profile: Result<Profile>) {
             kinds: true,
         },
     );
-    for format in Format::ALL {
+    for format in Format::ALL
+        .into_iter()
+        .filter(|&format| format != Format::Jfr)
+    {
         format
             .write(&view, 5, &mut io::sink())
             .expect("a sink takes anything");

@@ -3,7 +3,7 @@
 use object::{Object, ObjectSection};
 
 use crate::base::bytes::Cursor;
-use crate::java::names::NATIVE_MARK;
+use crate::java::names::{NATIVE_MARK, class_of_method};
 use crate::java::stub_kind::INTERPRETER;
 
 /// The section of an image that gives each function's kind, so that a report needs only the image.
@@ -80,6 +80,12 @@ impl FrameKind {
             | Self::Java => true,
             Self::Native | Self::Jvm | Self::Kernel | Self::Other | Self::Label => false,
         }
+    }
+
+    /// Whether a frame of this kind and name is a Java method's. Collapsed stacks need not tell
+    /// kinds, and then only the name does.
+    pub fn is_java_named(self, name: &str) -> bool {
+        self.is_java() || (self == Self::Other && class_of_method(name).is_some())
     }
 
     /// The ending by which flame graph tools know the kind.

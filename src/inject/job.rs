@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use crate::codemap::{CodeMap, Gap, Place, ProcessId, SearchPaths};
-use crate::formats::perfdata::{EventAttr, Recording};
-use crate::source::Sample;
+use crate::formats::perfdata::{EventAttr, Recording, SampleRecord};
+use crate::source::{DeferredChains, Sample};
 use crate::unwind::{Site, Step, Unwinder};
 
 pub struct InjectSettings {
@@ -19,13 +19,19 @@ pub struct InjectSettings {
 pub struct InjectJob<'a> {
     pub recording: &'a Recording,
     pub map: &'a CodeMap,
+    deferred_chains: &'a DeferredChains,
     pub settings: &'a InjectSettings,
     /// Copies of the stack become call chains. Only our agent's dumps allow that.
     pub unwinds: bool,
 }
 
 impl<'a> InjectJob<'a> {
-    pub fn new(recording: &'a Recording, map: &'a CodeMap, settings: &'a InjectSettings) -> Self {
+    pub fn new(
+        recording: &'a Recording,
+        map: &'a CodeMap,
+        deferred_chains: &'a DeferredChains,
+        settings: &'a InjectSettings,
+    ) -> Self {
         let has_copies = recording
             .events
             .all()
@@ -35,9 +41,18 @@ impl<'a> InjectJob<'a> {
         Self {
             recording,
             map,
+            deferred_chains,
             settings,
             unwinds,
         }
+    }
+
+    pub fn sample_of<'record>(&self, stored: &SampleRecord<'record>) -> Sample<'record>
+    where
+        'a: 'record,
+    {
+        self.deferred_chains
+            .whole_sample(&self.recording.events, stored)
     }
 
     /// `None` only for a sample that was written after the recording was surveyed.
@@ -78,6 +93,8 @@ impl<'a> InjectJob<'a> {
         let event = self.event_of(sample);
         if sample.is_unwound {
             true
+        } else if event.has_fields_in_raw_data() {
+            false
         } else if event.stack_copy_size().is_some() {
             self.unwinds
         } else {

@@ -35,8 +35,10 @@ pub fn inject(
     settings: &InjectSettings,
     warnings: &mut Warnings,
 ) -> Result<Summary> {
-    let map = map_whole_recording(recording, &settings.paths, warnings)?;
-    let job = InjectJob::new(recording, &map, settings);
+    let mut source = PerfFile::open_even_if_empty(recording, warnings)?;
+    let map = map_whole_recording(&mut source, &settings.paths, warnings)?;
+    let deferred_chains = source.into_deferred_chains();
+    let job = InjectJob::new(recording, &map, &deferred_chains, settings);
     let mut unwinder = Unwinder::default();
     let usage = usage::find(&job, &mut unwinder)?;
 
@@ -75,11 +77,10 @@ pub fn inject(
 
 /// A map that answers for any sample of the recording, in any order.
 fn map_whole_recording(
-    recording: &Recording,
+    source: &mut PerfFile,
     paths: &SearchPaths,
     warnings: &mut Warnings,
 ) -> Result<CodeMap> {
-    let mut source = PerfFile::open(recording, warnings)?;
     let mut map = CodeMap::new(source.facts(), paths)?;
     for (time, change) in source.take_changes() {
         map.apply(time, change);

@@ -13,10 +13,10 @@ use super::job::{InjectJob, is_stale};
 use crate::base::{Address, Pid, Time, Warnings};
 use crate::codemap::ProcessId;
 use crate::formats::perfdata::{
-    DEFAULT_MAX_STACK, EventAttrs, Features, FileId, MmapRecord, PerfRecord, PerfWriter, Sideband,
-    set_own_address,
+    DEFAULT_MAX_STACK, DeferredRecord, EventAttrs, Features, FileId, MmapRecord, PerfRecord,
+    PerfWriter, Sideband, set_own_address,
 };
-use crate::source::{Sample, announced_dump, sample_of};
+use crate::source::{Chain, Deferral, MetricId, Sample, Task, announced_dump};
 use crate::sys::files::{self, Output};
 use crate::unwind::{Step, Unwinder, is_code};
 
@@ -145,6 +145,10 @@ impl Rewriter<'_> {
             self.write_sample(record)
         } else if let Some(Sideband::Mmap(mapping)) = Sideband::parse(record) {
             self.write_own_mapping(record, &mapping)
+        } else if self.job.settings.inlines
+            && let Some(deferred) = DeferredRecord::parse(&self.job.recording.events, record)
+        {
+            self.write_deferred_chain(record, &deferred)
         } else {
             self.out.copy(record)
         }
@@ -205,14 +209,15 @@ impl Rewriter<'_> {
 
     fn write_sample(&mut self, record: &PerfRecord) -> Result<()> {
         let stored = self.job.recording.sample(record)?;
-        let sample = sample_of(&self.job.recording.events, &stored);
+        let sample = self.job.sample_of(&stored);
         let Some(process) = self.job.process_of(&sample) else {
             return self.out.copy(record);
         };
         self.job
             .find_steps(&mut self.unwinder, process, &sample, &mut self.steps);
         self.hide_stale_names(&sample)?;
-        if !self.job.rewrites_chain_of(&sample) {
+        // perf needs the cookie of a deferred chain, which is rewritten in its own record.
+        if sample.deferral != Deferral::None || !self.job.rewrites_chain_of(&sample) {
             return self.out.copy(record);
         }
         self.make_chain(process);
@@ -229,6 +234,34 @@ impl Rewriter<'_> {
             set_own_address(&mut self.out.made, leaf);
         }
         self.out.write_made()
+    }
+
+    /// The thread has not left its code since the sample, so the same stand-ins serve.
+    fn write_deferred_chain(
+        &mut self,
+        record: &PerfRecord,
+        deferred: &DeferredRecord,
+    ) -> Result<()> {
+        let task = Task {
+            pid: deferred.pid,
+            tid: deferred.tid,
+        };
+        // Neither the metric nor the weight has a part in finding the steps.
+        let sample = Sample {
+            user_chain: Chain(deferred.user_chain),
+            ..Sample::bare(MetricId::from(0), task, deferred.time, 0)
+        };
+        let Some(process) = self.job.process_of(&sample) else {
+            return self.out.copy(record);
+        };
+        self.unwinder
+            .resolve_chain(self.job.map, process, &sample, &mut self.steps);
+        self.make_chain(process);
+        self.deepest = self.deepest.max(self.chain.len());
+        match deferred.rewrite(&self.chain, &mut self.out.made) {
+            Some(()) => self.out.write_made(),
+            None => self.out.copy(record),
+        }
     }
 
     /// Maps one nameless byte over each address for which perf would show a name that is over.

@@ -11,7 +11,7 @@ use super::plan::ImagePlan;
 use super::summary::Summary;
 use crate::base::{Address, Time};
 use crate::codemap::{CodeId, Place, ProcessId};
-use crate::source::{Sample, sample_of};
+use crate::source::Sample;
 use crate::sys::parallel::join;
 use crate::unwind::{Site, Step, Unwinder, is_code};
 
@@ -121,10 +121,7 @@ impl<'a> Half<'a> {
         recording.visit_records(|record| {
             if record.is_sample() {
                 if self.position / TURN % 2 == parity {
-                    self.add(
-                        &sample_of(&recording.events, &recording.sample(record)?),
-                        &mut steps,
-                    );
+                    self.add(&self.job.sample_of(&recording.sample(record)?), &mut steps);
                 }
                 self.position += 1;
             }

@@ -1,6 +1,17 @@
 //! Method descriptors, such as `(I[Ljava/lang/String;)V`. Section 4.3 of the JVM specification has
 //! their grammar.
 
+const PRIMITIVES: [(&str, &str); 8] = [
+    ("I", "int"),
+    ("J", "long"),
+    ("Z", "boolean"),
+    ("B", "byte"),
+    ("C", "char"),
+    ("D", "double"),
+    ("F", "float"),
+    ("S", "short"),
+];
+
 /// The type of one of a method's parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Parameter<'a> {
@@ -54,16 +65,21 @@ fn take_parameter<'a>(rest: &mut &'a str) -> Option<Parameter<'a>> {
 }
 
 fn primitive_keyword(letter: &str) -> Option<&'static str> {
-    match letter {
-        "Z" => Some("boolean"),
-        "B" => Some("byte"),
-        "C" => Some("char"),
-        "S" => Some("short"),
-        "I" => Some("int"),
-        "J" => Some("long"),
-        "F" => Some("float"),
-        "D" => Some("double"),
-        _ => None,
+    let (_, keyword) = PRIMITIVES.into_iter().find(|&(known, _)| known == letter)?;
+    Some(keyword)
+}
+
+/// From a type as Java spells it, such as `java.lang.String[]`, to `[Ljava/lang/String;`.
+#[cfg(feature = "cli")]
+pub fn signature_of(type_name: &str) -> String {
+    let element = type_name.trim_end_matches("[]");
+    let dimensions = "[".repeat((type_name.len() - element.len()) / "[]".len());
+    match PRIMITIVES
+        .into_iter()
+        .find(|&(_, keyword)| keyword == element)
+    {
+        Some((letter, _)) => dimensions + letter,
+        None => format!("{dimensions}L{};", element.replace('.', "/")),
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod allocation;
 pub mod descriptor;
 pub mod known_bugs;
+pub mod locks;
 #[cfg(feature = "cli")]
 pub mod metric;
 pub mod names;

@@ -126,6 +126,26 @@ pub fn looks_like_method(name: &str) -> bool {
     !class_and_method.contains(' ') && class_and_method.contains(['.', ';'])
 }
 
+/// The class in a method's name, in any style or as other profilers spell it. `None` for a name such
+/// as `libc.so.6` or `inflate.cold`.
+pub fn class_of_method(name: &str) -> Option<&str> {
+    if !looks_like_method(name) || name.contains("::") {
+        return None;
+    }
+    let (class_and_method, has_parameters) = name
+        .split_once('(')
+        .map_or((name, false), |(before, _)| (before, true));
+    if let Some((class, _)) = class_and_method.split_once(';') {
+        return class.strip_prefix('L');
+    }
+    let (class, _) = class_and_method.rsplit_once('.')?;
+    let is_capitalised = class
+        .rsplit(['.', '/'])
+        .next()?
+        .starts_with(char::is_uppercase);
+    (has_parameters || is_capitalised).then_some(class)
+}
+
 /// Respells a name from another tool's file, as far as its text allows. Anything but a Java method
 /// stays as it is.
 pub fn restyle(name: &str, style: Style) -> String {

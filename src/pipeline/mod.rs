@@ -5,6 +5,7 @@
 mod tests;
 
 use std::ops::Range;
+use std::time::Duration;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -17,9 +18,10 @@ use crate::profile::{
 };
 use crate::source::{
     Change, Event, Facts, Marker, Metric, MetricId, Sample, SampleQueue, Source, explain_losses,
+    is_made_up,
 };
 use crate::symbols::{NamedStack, Symbols};
-use crate::unwind::{Step, Unwinder, mark_cuts};
+use crate::unwind::{Step, Unwinder, mark_cuts, unname_reused_code};
 
 /// Which samples are wanted, and what the profile is to know of them.
 #[derive(Clone)]
@@ -33,6 +35,20 @@ pub struct ProfileRequest {
     pub paths: SearchPaths,
 }
 
+#[cfg(any(test, feature = "_fuzzing"))]
+impl ProfileRequest {
+    pub fn for_all(metrics: &Table<MetricId, Metric>, span: &Range<Time>, timing: Timing) -> Self {
+        Self {
+            metrics: metrics.keys().collect(),
+            span: span.clone(),
+            pids: Vec::new(),
+            filter: Filter::default(),
+            timing,
+            paths: SearchPaths::default(),
+        }
+    }
+}
+
 pub fn make_profile(
     source: &mut dyn Source,
     request: ProfileRequest,
@@ -43,11 +59,26 @@ pub fn make_profile(
     Ok(pipeline.finish())
 }
 
+const MADE_UP_TIMES: &str = "perf has added up off-CPU time over the whole recording. Those sums \
+                             are all shown at the start, and --from and --to leave none of them \
+                             out";
+
+/// Whether a sample's time is that at which it was taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Moment {
+    Known,
+    Unknown,
+}
+
 struct Pipeline {
     request: ProfileRequest,
     metrics: Table<MetricId, Metric>,
     is_from_perf: bool,
+    origin_date: Option<Duration>,
     has_had_samples: bool,
+    /// The end of the recording, or its latest change if that is later.
+    last_moment: Time,
+    has_made_up_times: bool,
     /// Code runs before the agent hears of it, so these samples wait for their dumps to catch up.
     waiting: SampleQueue,
     map: CodeMap,
@@ -78,7 +109,10 @@ impl Pipeline {
             request,
             metrics,
             is_from_perf: facts.is_from_perf,
+            origin_date: facts.clock.origin_date,
             has_had_samples: false,
+            last_moment: facts.span.end,
+            has_made_up_times: false,
             waiting: SampleQueue::default(),
             unwinder: Unwinder::default(),
             symbols,
@@ -105,8 +139,14 @@ impl Pipeline {
             pids,
             ..
         } = &self.request;
+        let sum = self.metrics[sample.metric].part_of;
+        let wanted_sum = sum.filter(|sum| metrics.contains(sum));
+        let sample = &Sample {
+            metric: wanted_sum.unwrap_or(sample.metric),
+            ..*sample
+        };
         let is_wanted = metrics.contains(&sample.metric)
-            && span.contains(&sample.time)
+            && (span.contains(&sample.time) || is_made_up(sample.time))
             && (pids.is_empty() || pids.contains(&sample.task.pid));
         if !is_wanted {
             return;
@@ -115,15 +155,20 @@ impl Pipeline {
         if !std::mem::replace(&mut self.has_had_samples, true) {
             self.symbols.read_ahead(&self.map);
         }
-        if self.waiting.is_empty() && sample.time <= self.map.complete_until() {
-            self.add_to_profile(sample);
+        if is_made_up(sample.time) {
+            // Its thread and its libraries are taken to be those that the recording ends with.
+            let time = self.last_moment;
+            self.has_made_up_times = true;
+            self.add_to_profile(&Sample { time, ..*sample }, Moment::Unknown);
+        } else if self.waiting.is_empty() && sample.time <= self.map.complete_until() {
+            self.add_to_profile(sample, Moment::Known);
         } else {
             self.waiting.push(sample);
         }
     }
 
     /// This is the way itself.
-    fn add_to_profile(&mut self, sample: &Sample) {
+    fn add_to_profile(&mut self, sample: &Sample, moment: Moment) {
         let ids = self.map.processes.identify(sample.task, sample.time);
         let thread = self.number_of(ids.thread);
         if !self.builder.wants_thread(thread) {
@@ -136,6 +181,9 @@ impl Pipeline {
             self.metrics[sample.metric].max_stack,
             &mut self.steps,
         );
+        if moment == Moment::Unknown {
+            unname_reused_code(&self.map, ids.process, &mut self.steps);
+        }
         self.symbols
             .name(&self.map, ids.process, sample, &self.steps, &mut self.stack);
 
@@ -147,7 +195,10 @@ impl Pipeline {
         let observation = Observation {
             metric: sample.metric,
             thread,
-            time: sample.time,
+            time: match moment {
+                Moment::Known => sample.time,
+                Moment::Unknown => self.request.span.start,
+            },
             amount,
         };
         let table = self.symbols.table();
@@ -165,6 +216,7 @@ impl Pipeline {
     }
 
     fn apply(&mut self, time: Time, change: Change) {
+        self.last_moment = self.last_moment.max(time);
         let renamed = change.renamed_task();
         self.map.apply(time, change);
         if let Some(task) = renamed
@@ -196,7 +248,7 @@ impl Pipeline {
     fn release_until(&mut self, limit: Time) {
         let mut waiting = std::mem::take(&mut self.waiting);
         while let Some(sample) = waiting.pop_until(limit) {
-            self.add_to_profile(&sample);
+            self.add_to_profile(&sample, Moment::Known);
         }
         self.waiting = waiting;
     }
@@ -206,14 +258,18 @@ impl Pipeline {
         self.release_until(Time::NEVER);
 
         let mut profile = self.builder.finish();
+        profile.origin_date = self.origin_date;
         profile.markers = self.markers;
         profile.markers.append(&mut self.map.markers);
 
         let warnings = &mut profile.warnings;
         warnings.append(std::mem::take(&mut self.map.warnings));
         explain_losses(&profile.markers, self.is_from_perf, warnings);
+        if self.has_made_up_times {
+            warnings.add(MADE_UP_TIMES);
+        }
         for (metric, tally) in self.metrics.iter().zip(&self.tallies) {
-            tally.explain(metric, warnings);
+            tally.explain(metric, self.map.has_any_jvm(), warnings);
         }
         self.symbols.explain(&self.map, warnings);
         profile

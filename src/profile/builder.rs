@@ -37,7 +37,8 @@ impl Timing {
         slice.min((slices - 1).into()) as u32
     }
 
-    fn round(self, time: Time, span: &Range<Time>) -> Time {
+    /// The time that a profile of this span keeps for a sample.
+    pub fn round(self, time: Time, span: &Range<Time>) -> Time {
         match self {
             Self::None => span.start,
             Self::Slices(slices) => {
@@ -209,7 +210,7 @@ impl ProfileBuilder {
                 symbol: own_symbol,
                 ..table.frames()[id]
             }),
-            verdict: self.filter.judge(&symbol.name),
+            verdict: self.filter.judge(symbol, &table.frames()[id]),
         };
         self.adopted.resize(table.frames().len(), None);
         self.adopted[id] = Some(adopted);
@@ -229,10 +230,11 @@ impl ProfileBuilder {
         let samples = amount.samples.min(room);
         let weight = amount.weight.min(room);
         self.total += samples.max(weight);
-        let sum = &mut bins[position as usize].amount;
-        sum.samples += samples;
-        sum.weight += weight;
-        sum.thousandths = sum.thousandths.saturating_add(amount.thousandths);
+        bins[position as usize].amount += Amount {
+            samples,
+            weight,
+            ..amount
+        };
     }
 
     pub fn finish(self) -> Profile {

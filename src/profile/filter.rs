@@ -1,17 +1,20 @@
 //! Which samples a user wants in a profile.
 
-use regex::Regex;
-
+use super::Pattern;
 use crate::codemap::Thread;
+use crate::java::names::{Style, restyle};
+use crate::symbols::{Frame, Symbol};
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     /// If there are any, a stack must have a frame whose name matches one.
-    pub include: Vec<Regex>,
+    pub include: Vec<Pattern>,
     /// A stack must have no frame whose name matches one.
-    pub exclude: Vec<Regex>,
+    pub exclude: Vec<Pattern>,
     /// If there are any, a thread's name must match one, or its id must be one.
-    pub threads: Vec<Regex>,
+    pub threads: Vec<Pattern>,
+    /// How the patterns spell Java methods, if the profile is to spell them in another way.
+    pub style: Option<Style>,
 }
 
 /// What the filter makes of one frame, or of several together.
@@ -31,8 +34,17 @@ impl Verdict {
 }
 
 impl Filter {
-    pub(super) fn judge(&self, name: &str) -> Verdict {
-        let matches = |patterns: &[Regex]| patterns.iter().any(|pattern| pattern.is_match(name));
+    pub(super) fn judge(&self, symbol: &Symbol, frame: &Frame) -> Verdict {
+        let respelled = self.style.map(|style| Symbol {
+            name: restyle(&symbol.name, style),
+            ..symbol.clone()
+        });
+        let symbol = respelled.as_ref().unwrap_or(symbol);
+        let matches = |patterns: &[Pattern]| {
+            patterns
+                .iter()
+                .any(|pattern| pattern.matches_frame(symbol, frame))
+        };
         Verdict {
             is_included: matches(&self.include),
             is_excluded: matches(&self.exclude),
@@ -45,8 +57,12 @@ impl Filter {
     }
 
     pub(super) fn admits_thread(&self, thread: &Thread) -> bool {
-        let tid = thread.task.tid.to_string();
-        let matches = |pattern: &Regex| pattern.is_match(&thread.name) || pattern.as_str() == tid;
+        let Thread { name, task } = thread;
+        // The second is as a report that is split by thread has it.
+        let exact = [task.tid.to_string(), format!("[{name} tid={}]", task.tid)];
+        let matches = |pattern: &Pattern| {
+            exact.iter().any(|text| text == pattern.as_str()) || pattern.is_match(name)
+        };
         self.threads.is_empty() || self.threads.iter().any(matches)
     }
 }

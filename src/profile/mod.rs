@@ -2,17 +2,20 @@
 
 mod activity;
 mod builder;
-mod collapsed;
 mod filter;
+mod pattern;
+mod reshape;
 mod tally;
 mod tree;
 
-use std::ops::Range;
+use std::ops::{AddAssign, Range};
+use std::time::Duration;
 
 pub use activity::Activity;
 pub use builder::{Observation, ProfileBuilder, Timing};
-pub use collapsed::read_collapsed;
 pub use filter::Filter;
+pub use pattern::Pattern;
+pub use reshape::{Grouping, Relation};
 pub use tally::Tally;
 pub use tree::{Children, Merged, NodeId, Tree, Visit};
 
@@ -33,6 +36,8 @@ pub struct Profile {
     pub metrics: Table<MetricId, Metric>,
     /// The time that it covers, on its source's clock. Empty if that is unknown.
     pub span: Range<Time>,
+    /// How long after the Unix epoch that clock read zero, if that is known.
+    pub origin_date: Option<Duration>,
     pub frames: FrameTable,
     /// Each path from a root is a stack.
     pub stacks: Tree<FrameId>,
@@ -73,6 +78,15 @@ impl Amount {
     /// The objects or waits, rounded.
     pub fn count(self) -> u64 {
         self.thousandths.saturating_add(500) / 1000
+    }
+}
+
+/// This saturates, since amounts come from files.
+impl AddAssign for Amount {
+    fn add_assign(&mut self, other: Self) {
+        self.samples = self.samples.saturating_add(other.samples);
+        self.weight = self.weight.saturating_add(other.weight);
+        self.thousandths = self.thousandths.saturating_add(other.thousandths);
     }
 }
 

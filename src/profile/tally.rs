@@ -21,6 +21,7 @@ struct FlawCounts {
     broken: u64,
     inner_gaps: u64,
     frozen: u64,
+    deferred: u64,
     unnamed: BTreeMap<Gap, u64>,
 }
 
@@ -66,6 +67,7 @@ impl Tally {
             Some(Cut::TooDeep) => counts.too_deep += 1,
             Some(Cut::Unreadable) => counts.unreadable += 1,
             Some(Cut::Broken | Cut::Frozen) => counts.broken += 1,
+            Some(Cut::Deferred) => counts.deferred += 1,
             Some(Cut::Unsampled) | None => {}
         }
         if let Some(gap) = stack.unnamed {
@@ -75,8 +77,10 @@ impl Tally {
 
     /// The compilers' and collectors' threads can have most of the samples, and would hide how much
     /// of the application is cut. So if any thread runs Java code, only those that do count.
-    pub fn explain(&self, metric: &Metric, warnings: &mut Warnings) {
-        let has_java = self.0.values().any(|thread| thread.has_shown_java);
+    ///
+    /// Without `has_jvm`, generated code is another runtime's.
+    pub fn explain(&self, metric: &Metric, has_jvm: bool, warnings: &mut Warnings) {
+        let has_java = has_jvm && self.0.values().any(|thread| thread.has_shown_java);
         let mut total = FlawCounts::default();
         for thread in self.0.values() {
             if !has_java || thread.may_run_java() {
@@ -88,7 +92,7 @@ impl Tally {
         } else {
             "stacks"
         };
-        for (count, flaw) in total.flaws(metric) {
+        for (count, flaw) in total.flaws(metric, has_jvm) {
             let percent = 100.0 * count as f64 / total.samples as f64;
             warnings.add(format!(
                 "{count} of {} {stacks} ({percent:.1}%) {flaw}",
@@ -106,13 +110,14 @@ impl FlawCounts {
         self.broken += other.broken;
         self.inner_gaps += other.inner_gaps;
         self.frozen += other.frozen;
+        self.deferred += other.deferred;
         for (&gap, count) in &other.unnamed {
             *self.unnamed.entry(gap).or_default() += count;
         }
     }
 
     /// The flaws that are worth a warning, each with the number of stacks that have it.
-    fn flaws(&self, metric: &Metric) -> Vec<(u64, String)> {
+    fn flaws(&self, metric: &Metric, has_jvm: bool) -> Vec<(u64, String)> {
         let mut flaws = Vec::new();
         if self.too_deep > 0 {
             flaws.push((self.too_deep, too_deep_text(metric)));
@@ -126,7 +131,8 @@ impl FlawCounts {
             }
         };
         add_if_notable(self.unreadable, UNREADABLE_TEXT.to_owned());
-        add_if_notable(self.broken, broken_text(metric));
+        add_if_notable(self.broken, broken_text(metric, has_jvm));
+        add_if_notable(self.deferred, DEFERRED_TEXT.to_owned());
         add_if_notable(self.inner_gaps, INNER_GAP_TEXT.to_owned());
         add_if_notable(self.frozen, FROZEN_TEXT.to_owned());
         for (&gap, &count) in &self.unnamed {
@@ -138,6 +144,10 @@ impl FlawCounts {
 
 const UNREADABLE_TEXT: &str = "are cut short at a page that the kernel could not copy, because it \
                                was untouched or swapped out. --stacks fp gets past such pages";
+const DEFERRED_TEXT: &str = "lack their user-space callers, which the kernel had put off until a \
+                             moment that the recording does not have. Record with --call-graph \
+                             fp, without defer";
+const USE_WALL: &str = "For a JVM, jitprof record -e wall has whole stacks";
 const INNER_GAP_TEXT: &str =
     "have a gap, marked [unknown caller], such as code without unwind tables leaves";
 const FROZEN_TEXT: &str = "have a gap, marked [unknown caller], where a resumed virtual thread has \
@@ -148,7 +158,7 @@ fn too_deep_text(metric: &Metric) -> String {
     match metric.stack_copy_size {
         Some(size) if size < LARGEST_STACK_COPY => format!(
             "are cut short: they are larger than the {size} bytes that were copied. Raise that \
-             with --stack-size, up to 64K"
+             with jitprof record --stack-size, up to 64K"
         ),
         Some(LARGEST_STACK_COPY) => "are cut short: they are larger than the 64K that the kernel \
                                      can copy. --sampler timer copies 256K"
@@ -157,18 +167,28 @@ fn too_deep_text(metric: &Metric) -> String {
             format!("are cut short: they are larger than the {size} bytes that were copied")
         }
         None if metric.java.is_some() => format!("are cut short at {DEEPEST_JAVA_STACK} frames"),
-        None => "are cut short: they are deeper than the kernel records. Use --stacks full, or \
-                 raise the sysctl kernel.perf_event_max_stack"
+        None if metric.is_off_cpu() => format!(
+            "are cut short at the {} frames that perf keeps of a wait. {USE_WALL}",
+            metric.max_stack
+        ),
+        None => "are cut short: they are deeper than the kernel records. Use jitprof record \
+                 --stacks full, or raise the sysctl kernel.perf_event_max_stack"
             .to_owned(),
     }
 }
 
-fn broken_text(metric: &Metric) -> String {
-    let mut text = "are cut short at a frame whose caller is unknown".to_owned();
-    if metric.stack_copy_size.is_none() && metric.java.is_none() {
-        text += ". Without frame pointers in the JVM, use --stacks full";
+fn broken_text(metric: &Metric, has_jvm: bool) -> String {
+    const FLAW: &str = "are cut short at a frame whose caller is unknown";
+
+    if metric.stack_copy_size.is_some() || metric.java.is_some() {
+        FLAW.to_owned()
+    } else if !has_jvm {
+        format!("{FLAW}. A call chain needs frame pointers in the generated code and its callers")
+    } else if metric.is_off_cpu() {
+        format!("{FLAW}. {USE_WALL}")
+    } else {
+        format!("{FLAW}. Without frame pointers in the JVM, use jitprof record --stacks full")
     }
-    text
 }
 
 fn unnamed_text(gap: Gap) -> String {

@@ -221,7 +221,11 @@ fn timer_for(settings: &RecordSettings, plan: SamplingPlan, say: Say) -> Result<
     }
     let stacks = StackCapture::Copies(settings.stack_size.unwrap_or(LARGEST_TIMER_COPY));
     Ok(ChosenSampler::Own(OwnSampler {
-        plan: SamplingPlan { stacks, ..plan },
+        plan: SamplingPlan {
+            stacks,
+            is_for_timer: true,
+            ..plan
+        },
         direct: None,
     }))
 }

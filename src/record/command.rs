@@ -51,6 +51,7 @@ pub fn record_command(
     } = prepare(command[0].as_ref(), settings, agent, say)?;
     let agent_options = settings.agent_options_for(stacks);
     let jvm_flags = with_agent(&agent.path_for_any_user()?, &agent_options)?;
+    tool_options::check_length(&jvm_flags, release_of_launcher(command[0].as_ref()), say)?;
 
     let mut gate = Gate::create(data.scratch())?;
     let child = gate

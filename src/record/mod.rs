@@ -13,6 +13,7 @@ mod interrupts;
 mod keep;
 mod live;
 mod perf;
+mod perf_failure;
 mod perf_flags;
 mod probe;
 mod progress;

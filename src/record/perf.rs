@@ -8,9 +8,9 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::{Child, Stdio};
+use std::process::{Child, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -21,8 +21,9 @@ use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 
 use super::data_file::DataFile;
+use super::perf_failure::{SamplingNotAllowed, explain_failure};
 use super::perf_flags::PerfFlags;
-use super::probe::{SamplingNotAllowed, explain_failure, perf_command};
+use super::probe::perf_command;
 use super::{RecordSettings, Recorder, Say, StackMode, own_subcommand, warn};
 use crate::base::Pid;
 use crate::sys::process::{is_running, send_signal};
@@ -111,7 +112,8 @@ impl Perf {
         let start = Instant::now();
         while !self.fifos.take_acknowledgement() {
             if self.has_ended() {
-                return Err(self.failure());
+                let status = self.child.wait()?;
+                return Err(self.failure(status));
             }
             if start.elapsed() > RESPONSE_TIMEOUT {
                 bail!("perf does not respond. jitprof record needs perf 5.12 or later");
@@ -130,20 +132,21 @@ impl Perf {
         if !self.has_ended() {
             send_signal(Pid(self.child.id()), Signal::SIGINT)?;
         }
-        // perf ends by raising the signal again, so having no exit code is no failure.
-        match self.child.wait()?.code() {
-            None | Some(0) => Ok(()),
-            Some(_) => Err(self.failure()),
+        // When perf has finished its file, it ends by raising the signal that stopped it.
+        let status = self.child.wait()?;
+        if status.success() || matches!(status.signal(), Some(libc::SIGINT | libc::SIGTERM)) {
+            return Ok(());
         }
+        Err(self.failure(status))
     }
 
     /// The error for a perf that has failed, made from what it printed.
-    fn failure(&mut self) -> anyhow::Error {
+    fn failure(&mut self, status: ExitStatus) -> anyhow::Error {
         let mut printed = String::new();
         if self.log.rewind().is_ok() {
             let _ = self.log.read_to_string(&mut printed);
         }
-        explain_failure(&printed)
+        explain_failure(status, &printed)
     }
 }
 

@@ -16,6 +16,8 @@ const USUAL_STACK_SIZE: u32 = 32 << 10;
 const MONOTONIC_CLOCK: [&str; 2] = ["-k", "mono"];
 /// Has perf take no samples until it is told to.
 const START_PAUSED: &str = "--delay=-1";
+/// perf gives up listing a process's mappings after half a second, and a JVM can have 100,000.
+const TIME_FOR_MAPPINGS: &str = "--proc-map-timeout=10000";
 /// Where perf may not sample the kernel, it falls back to user space by itself. But it still asks
 /// for kernel call chains then, which newer kernels refuse.
 const USER_SPACE_ONLY: [&str; 2] = ["--all-user", "--user-callchains"];
@@ -58,6 +60,7 @@ impl<'a> PerfFlags<'a> {
         let mut arguments = vec![OsString::from("record")];
         arguments.extend(MONOTONIC_CLOCK.map(OsString::from));
         arguments.extend(NO_EXTRA_WORK.map(OsString::from));
+        arguments.push(TIME_FOR_MAPPINGS.into());
         arguments.extend(self.required.iter().map(OsString::from));
         if self.is_user_space_only {
             arguments.extend(USER_SPACE_ONLY.map(OsString::from));

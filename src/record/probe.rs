@@ -2,24 +2,21 @@
 
 use std::path::Path;
 use std::process::{self, Command, Stdio};
-use std::{env, fmt, fs, io};
+use std::{env, io};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 
+use super::perf_failure::explain_failure;
 use crate::sys::folder::readable_entries;
+use crate::sys::limits::memory_cap_advice;
 
 /// With these flags, `perf record` does not collect build ids at its end (`-B`), cache copies of
 /// libraries (`-N`), or watch BPF programs.
 pub const NO_EXTRA_WORK: [&str; 3] = ["-B", "-N", "--no-bpf-event"];
 
-/// perf says one of these when the kernel does not let it sample.
-const SIGNS_OF_NO_PERMISSION: [&str; 3] = [
-    "perf_event_paranoid",
-    "No permission",
-    "Operation not permitted",
-];
-/// An error repeats at most this many of the lines that perf printed.
-const MOST_LINES_SHOWN: usize = 8;
+const HOW_TO_INSTALL: &str = "Install it (Debian: apt install linux-perf; \
+                              Ubuntu: apt install linux-tools-$(uname -r); \
+                              Fedora: dnf install perf), or set PERF to its path";
 
 /// The perf that the variable `PERF` names, or else the one on the `PATH`.
 pub fn perf_command() -> Command {
@@ -33,13 +30,27 @@ pub fn perf_version() -> Result<String> {
         .arg("--version")
         .stdin(Stdio::null())
         .output();
-    let success = output.ok().filter(|output| output.status.success());
-    let output = success.context(
-        "perf was not found. Install it (Debian: apt install linux-perf; \
-         Ubuntu: apt install linux-tools-$(uname -r); \
-         Fedora: dnf install perf), or set PERF to its path",
-    )?;
+    let output = match output {
+        Ok(output) if output.status.success() => output,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            bail!("perf was not found. {HOW_TO_INSTALL}")
+        }
+        Err(error) => return Err(does_not_run(&error.to_string())),
+        Ok(output) => {
+            let printed = String::from_utf8_lossy(&output.stderr);
+            let status = output.status.to_string();
+            let first_line = printed.lines().find(|line| !line.trim().is_empty());
+            return Err(does_not_run(first_line.unwrap_or(&status)));
+        }
+    };
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+/// Under a cap on memory, perf cannot load its libraries. Otherwise it is mostly a distribution's
+/// script, which has found no perf for the running kernel.
+fn does_not_run(cause: &str) -> anyhow::Error {
+    let remedy = memory_cap_advice().unwrap_or(HOW_TO_INSTALL.to_owned());
+    anyhow!("perf does not run: {cause}. {remedy}")
 }
 
 /// Samples a real event for a moment, and fails if perf may sample nothing at all.
@@ -48,7 +59,10 @@ pub fn check_permission() -> Result<()> {
     if output.status.success() {
         return Ok(());
     }
-    Err(explain_failure(&String::from_utf8_lossy(&output.stderr)))
+    Err(explain_failure(
+        output.status,
+        &String::from_utf8_lossy(&output.stderr),
+    ))
 }
 
 fn record_briefly(event: &str) -> io::Result<process::Output> {
@@ -58,45 +72,6 @@ fn record_briefly(event: &str) -> io::Result<process::Output> {
         .args(["-e", event, "-o", "/dev/null", "--", "true"])
         .stdin(Stdio::null())
         .output()
-}
-
-/// The error for a perf that the kernel does not let sample what it was asked to.
-#[derive(Debug)]
-pub struct SamplingNotAllowed;
-
-impl fmt::Display for SamplingNotAllowed {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
-        write!(
-            formatter,
-            "perf is not allowed to sample (kernel.perf_event_paranoid is {}). \
-             Run as root, or have root run sysctl kernel.perf_event_paranoid=2; \
-             a container also needs CAP_PERFMON",
-            level.trim()
-        )
-    }
-}
-
-impl std::error::Error for SamplingNotAllowed {}
-
-/// Makes an error of what a failed perf has printed.
-pub fn explain_failure(printed: &str) -> anyhow::Error {
-    let lacks_permission = SIGNS_OF_NO_PERMISSION
-        .iter()
-        .any(|sign| printed.contains(sign));
-    // perf uses the same words when it may sample, but may not map buffers of the size asked for.
-    if lacks_permission && !printed.contains("mmap") {
-        return SamplingNotAllowed.into();
-    }
-    let indented_lines: String = printed
-        .lines()
-        .map(str::trim)
-        .filter(|line| !line.is_empty())
-        .take_while(|line| !line.starts_with("Usage:"))
-        .take(MOST_LINES_SHOWN)
-        .map(|line| format!("\n  {line}"))
-        .collect();
-    anyhow!("perf failed:{indented_lines}")
 }
 
 /// Whether the processor can count cycles for us. In many virtual machines it cannot.

@@ -1,13 +1,18 @@
 //! Giving the agent to every JVM that a command starts, through the environment.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+
+use super::{Say, warn};
 
 /// Every JVM takes flags from this variable, however it is started.
 pub const VARIABLE: &str = "JAVA_TOOL_OPTIONS";
+
+/// JDK 8 ignores all of the variable, without a word, if it has more bytes than this.
+const LONGEST_FOR_JDK_8: usize = 1023;
 
 /// The value of [`VARIABLE`] that loads the agent. Our flag comes first, so that the user's own
 /// flags win.
@@ -28,6 +33,27 @@ pub fn with_agent(agent: &Path, options: &str) -> Result<OsString> {
         flags.push(users_flags);
     }
     Ok(flags)
+}
+
+/// Fails if a JVM of this release would ignore `value`, and with it the user's own flags. If the
+/// release is unknown, this warns where our flag is what makes the value too long.
+pub fn check_length(value: &OsStr, release: Option<u32>, say: Say) -> Result<()> {
+    if value.len() <= LONGEST_FOR_JDK_8 {
+        return Ok(());
+    }
+    let problem = format!(
+        "with the agent, {VARIABLE} has {} bytes, and JDK 8 ignores it beyond {LONGEST_FOR_JDK_8}. \
+         Move your flags from there to the command line",
+        value.len()
+    );
+    ensure!(release != Some(8), problem);
+    if env::var_os(VARIABLE).unwrap_or_default().len() <= LONGEST_FOR_JDK_8 {
+        warn(
+            say,
+            &format!("{problem}, if the command starts that release"),
+        );
+    }
+    Ok(())
 }
 
 /// Makes the JVM read `flag` as one word.

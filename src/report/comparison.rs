@@ -1,24 +1,34 @@
-//! A table of what got slower or faster.
+//! Tables of what got slower or faster.
 
 use std::io::{self, Write};
 
 use super::amounts;
 use super::methods::{Measure, MethodRow, method_rows};
+use super::noise::{Estimate, SURE, VERY_SURE};
 use super::view::View;
 
 /// A smaller change would be shown as 0.00%.
 const SMALLEST_CHANGE: f64 = 0.005;
 
 pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
-    let whole = view.total_weights();
-    let before = view.spell_with_unit(whole.first);
-    let after = amounts::spell(whole.second, view.unit());
+    if view.is_absolute {
+        write_absolute(view, rows, out)
+    } else {
+        write_shares(view, rows, out)
+    }
+}
+
+fn write_shares(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
+    let whole = view.total_estimate();
+    let before = view.spell_with_unit(whole.weights.first);
+    let after = amounts::spell(whole.weights.second, view.unit());
     writeln!(
         out,
         "{before} before, {after} after. Shares are of each side's own total."
     )?;
 
     let mut methods = method_rows(view);
+    let mut real_changes = Vec::new();
     for measure in Measure::ALL {
         writeln!(
             out,
@@ -31,13 +41,16 @@ pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
             "{:>8} {:>8} {:>8}  method",
             "change", "before", "after"
         )?;
-        let shares_of = |method: &MethodRow| method.weights(measure).shares_of(whole);
+
+        let shares_of =
+            |method: &MethodRow| method.estimate(measure).weights.shares_of(whole.weights);
         let size_of_change = |method: &MethodRow| shares_of(method).change().abs();
         methods.sort_by(|a, b| size_of_change(b).total_cmp(&size_of_change(a)));
-        for method in methods.iter().take(rows) {
-            if size_of_change(method) < SMALLEST_CHANGE {
-                break;
-            }
+        for method in methods
+            .iter()
+            .take(rows)
+            .take_while(|method| size_of_change(method) >= SMALLEST_CHANGE)
+        {
             let shares = shares_of(method);
             writeln!(
                 out,
@@ -47,7 +60,110 @@ pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
                 shares.second,
                 method.name
             )?;
+
+            let estimate = method.estimate(measure);
+            if estimate.has_changed_share(whole, VERY_SURE) {
+                let [before, after] = spell_sides(view, estimate);
+                real_changes.push(format!(
+                    "{:>8} {:>+7.2} {before:>12} {after:>12}  {}",
+                    measure.label(),
+                    shares.change(),
+                    method.name
+                ));
+            }
+        }
+    }
+
+    if real_changes.is_empty() {
+        writeln!(out, "\nAll of these changes are within sampling noise.")?;
+    } else {
+        writeln!(
+            out,
+            "\nOf these changes, only the following are beyond sampling noise"
+        )?;
+        writeln!(
+            out,
+            "{:>8} {:>7} {:>12} {:>12}  method",
+            "in", "points", "before", "after"
+        )?;
+        writeln!(out, "{}", real_changes.join("\n"))?;
+    }
+    if whole.has_changed(SURE) {
+        writeln!(out, "\nThe totals differ too. --absolute compares those.")?;
+    }
+    Ok(())
+}
+
+fn write_absolute(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
+    let whole = view.total_estimate();
+    let before = view.spell_with_unit(whole.weights.first);
+    let after = amounts::spell(whole.weights.second, view.unit());
+    let verdict = if whole.has_changed(SURE) {
+        "beyond"
+    } else {
+        "within"
+    };
+    writeln!(
+        out,
+        "{before} before, {after} after: {}, which is {verdict} sampling noise.",
+        spell_growth(whole)
+    )?;
+
+    let mut methods = method_rows(view);
+    let has_java = methods.iter().any(|method| method.is_java);
+    for measure in Measure::ALL {
+        writeln!(
+            out,
+            "\nLargest changes in {} {}",
+            measure.label(),
+            view.quantity()
+        )?;
+        writeln!(
+            out,
+            "{:>12} {:>8} {:>12} {:>12} {:>7}  method",
+            "change", "growth", "before", "after", "verdict"
+        )?;
+
+        // The functions that start each thread would otherwise fill this table.
+        if has_java && matches!(measure, Measure::Total) {
+            methods.retain(|method| method.is_java || method.is_label);
+        }
+        let size_of_change = |method: &MethodRow| method.estimate(measure).change().abs();
+        methods.sort_by(|a, b| size_of_change(b).total_cmp(&size_of_change(a)));
+        for method in methods
+            .iter()
+            .take(rows)
+            .take_while(|method| size_of_change(method) > 0.0)
+        {
+            let estimate = method.estimate(measure);
+            let sign = if estimate.change() < 0.0 { "-" } else { "+" };
+            let change =
+                sign.to_owned() + &amounts::spell(size_of_change(method) as u64, view.unit());
+            let growth = spell_growth(estimate);
+            let [before, after] = spell_sides(view, estimate);
+            let verdict = if estimate.has_changed(VERY_SURE) {
+                "real"
+            } else {
+                "noise"
+            };
+            writeln!(
+                out,
+                "{change:>12} {growth:>8} {before:>12} {after:>12} {verdict:>7}  {}",
+                method.name
+            )?;
         }
     }
     Ok(())
+}
+
+pub fn spell_sides(view: &View, estimate: Estimate) -> [String; 2] {
+    [estimate.weights.first, estimate.weights.second]
+        .map(|weight| amounts::spell(weight, view.unit()))
+}
+
+pub fn spell_growth(estimate: Estimate) -> String {
+    match estimate.weights.first {
+        0 => "new".to_owned(),
+        before => format!("{:+.1}%", 100.0 * estimate.change() / before as f64),
+    }
 }

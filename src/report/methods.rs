@@ -1,20 +1,25 @@
 //! Self and total weights for each function.
 
 use super::labels::FunctionId;
-use super::sides::Weights;
+use super::noise::Estimate;
 use super::view::View;
 use crate::base::table::{Table, filled};
 use crate::formats::kinds::FrameKind;
 use crate::profile::{Children, NodeId, Visit};
 
+#[derive(Default)]
 pub struct MethodRow<'a> {
     pub name: &'a str,
+    pub is_java: bool,
     /// It is a class or a state, and no method.
     pub is_label: bool,
-    /// Of the stacks that it owns.
-    pub own: Weights,
+    /// Of the stacks that end in it. One that ends in a label counts for its innermost Java method,
+    /// since all threads wait in the same few native functions.
+    pub own: Estimate,
+    /// Of the stacks whose innermost Java method it is.
+    pub own_with_native: Estimate,
     /// Of the stacks that hold it. A recursive stack counts once.
-    pub total: Weights,
+    pub total: Estimate,
 }
 
 #[derive(Clone, Copy)]
@@ -35,7 +40,7 @@ impl Measure {
 }
 
 impl MethodRow<'_> {
-    pub fn weights(&self, measure: Measure) -> Weights {
+    pub fn estimate(&self, measure: Measure) -> Estimate {
         match measure {
             Measure::Own => self.own,
             Measure::Total => self.total,
@@ -46,12 +51,11 @@ impl MethodRow<'_> {
 /// In order of name.
 pub fn method_rows(view: &View) -> Vec<MethodRow<'_>> {
     let mut rows: Table<FunctionId, MethodRow> = Table::new();
-    for function in &view.functions {
+    for (function, is_java) in view.functions.iter().zip(view.java_functions()) {
         rows.push(MethodRow {
             name: &function.name,
-            is_label: false,
-            own: Weights::default(),
-            total: Weights::default(),
+            is_java,
+            ..MethodRow::default()
         });
     }
     for frame in view
@@ -61,46 +65,56 @@ pub fn method_rows(view: &View) -> Vec<MethodRow<'_>> {
     {
         rows[frame.function].is_label = true;
     }
-
-    let stacks = view.by_function();
-    let total_weights = stacks.total_weights();
-
-    let mut path = Vec::<FunctionId>::new();
-    let mut times_on_path = filled::<FunctionId, u32>(rows.len(), 0);
-    for Visit { node, depth } in Children::of(&stacks.tree, |_| ()).depth_first() {
-        for left in path.drain(depth..) {
-            times_on_path[left] -= 1;
-        }
-        let function = stacks.function_at(node);
-        if times_on_path[function] == 0 {
-            rows[function].total += total_weights[node];
-        }
-        times_on_path[function] += 1;
-        path.push(function);
-    }
-
-    for bin in &view.bins {
-        rows[owner_of(view, bin.stack)]
-            .own
-            .add_to(bin.side, bin.amount.weight);
-    }
+    add_own_weights(view, &mut rows);
+    add_total_weights(view, &mut rows);
 
     let mut rows = rows.raw;
-    rows.retain(|row| !row.total.is_zero());
+    rows.retain(|row| !row.total.weights.is_zero());
     rows.sort_unstable_by_key(|row| row.name);
     rows
 }
 
-/// A stack belongs to its leaf. If that is a label, it belongs to the innermost Java method, since
-/// all threads wait in the same few native functions.
-fn owner_of(view: &View, leaf: NodeId) -> FunctionId {
-    let frames = || view.stacks.ancestry(leaf).map(|node| view.frame_at(node));
-    let leaf = view.frame_at(leaf);
-    if leaf.kind != FrameKind::Label {
-        return leaf.function;
+fn add_own_weights(view: &View, rows: &mut Table<FunctionId, MethodRow>) {
+    for bin in &view.bins {
+        let estimate = Estimate::of_bin(bin);
+        let functions = || {
+            view.stacks
+                .ancestry(bin.stack)
+                .map(|node| view.frame_at(node).function)
+        };
+        let innermost_java = functions().find(|&function| rows[function].is_java);
+        if let Some(method) = innermost_java {
+            rows[method].own_with_native += estimate;
+        }
+
+        let leaf = view.frame_at(bin.stack).function;
+        let owner = if rows[leaf].is_label {
+            innermost_java.or_else(|| functions().nth(1))
+        } else {
+            None
+        };
+        rows[owner.unwrap_or(leaf)].own += estimate;
     }
-    let owner = frames()
-        .find(|frame| frame.kind.is_java())
-        .or_else(|| frames().nth(1));
-    owner.unwrap_or(leaf).function
+}
+
+fn add_total_weights(view: &View, rows: &mut Table<FunctionId, MethodRow>) {
+    let mut totals = filled::<NodeId, _>(view.stacks.nodes().len(), Estimate::default());
+    for bin in &view.bins {
+        totals[bin.stack] += Estimate::of_bin(bin);
+    }
+    view.stacks.accumulate(&mut totals);
+
+    let mut path = Vec::<FunctionId>::new();
+    let mut times_on_path = filled::<FunctionId, u32>(rows.len(), 0);
+    for Visit { node, depth } in Children::of(&view.stacks, |_| ()).depth_first() {
+        for left in path.drain(depth..) {
+            times_on_path[left] -= 1;
+        }
+        let function = view.frame_at(node).function;
+        if times_on_path[function] == 0 {
+            rows[function].total += totals[node];
+        }
+        times_on_path[function] += 1;
+        path.push(function);
+    }
 }

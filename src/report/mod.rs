@@ -4,12 +4,17 @@ mod amounts;
 mod collapsed;
 mod comparison;
 mod firefox;
+pub mod gate;
 mod html;
+mod jfr;
+mod json;
 mod labels;
 mod methods;
+mod noise;
 mod palette;
 mod pprof;
 mod sides;
+mod summary;
 mod svg;
 mod text;
 mod view;
@@ -19,28 +24,34 @@ use std::path::Path;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+pub use jfr::write_jfr;
 pub use labels::Labels;
-pub use view::{Exhibit, View};
+pub use view::{Exhibit, Focus, View};
 
 use crate::profile::Timing;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Text,
+    Json,
     Html,
     Svg,
     Collapsed,
     Pprof,
     Firefox,
+    /// It holds every event of a profile, so [`write_jfr`] writes it, and not from a view.
+    Jfr,
 }
 
 impl Format {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
         Self::Html,
         Self::Svg,
         Self::Collapsed,
         Self::Pprof,
         Self::Firefox,
+        Self::Jfr,
+        Self::Json,
         Self::Text,
     ];
 
@@ -48,11 +59,13 @@ impl Format {
     pub fn extensions(self) -> &'static [&'static str] {
         match self {
             Self::Text => &[".txt"],
+            Self::Json => &[".json"],
             Self::Html => &[".html", ".htm"],
             Self::Svg => &[".svg"],
             Self::Collapsed => &[".collapsed", ".folded"],
             Self::Pprof => &[".pb.gz"],
             Self::Firefox => &[".json.gz"],
+            Self::Jfr => &[".jfr"],
         }
     }
 
@@ -63,34 +76,44 @@ impl Format {
     }
 
     pub fn is_binary(self) -> bool {
-        matches!(self, Self::Pprof | Self::Firefox)
+        matches!(self, Self::Pprof | Self::Firefox | Self::Jfr)
+    }
+
+    pub fn holds_every_event(self) -> bool {
+        self == Self::Jfr
+    }
+
+    pub fn can_compare(self) -> bool {
+        matches!(self, Self::Text | Self::Html | Self::Svg | Self::Collapsed)
     }
 
     /// Whether it has a place for lines, other than in names. Leaving them out keeps a profile
     /// small.
     pub fn shows_lines(self) -> bool {
-        matches!(self, Self::Html | Self::Pprof)
+        matches!(self, Self::Html | Self::Pprof | Self::Jfr)
     }
 
     /// How precisely it shows when samples were taken.
     pub fn timing(self) -> Timing {
         match self {
-            Self::Text | Self::Svg | Self::Collapsed | Self::Pprof => Timing::None,
+            Self::Text | Self::Json | Self::Svg | Self::Collapsed | Self::Pprof => Timing::None,
             Self::Html => Timing::Slices(html::TIME_SLICES),
-            Self::Firefox => Timing::Exact,
+            Self::Firefox | Self::Jfr => Timing::Exact,
         }
     }
 
-    /// `rows` limits the tables of the text format.
+    /// `rows` limits the tables of the text format, and the lists of JSON.
     pub fn write(self, view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
         match self {
             Self::Text if view.is_comparison => comparison::write(view, rows, out),
             Self::Text => text::write(view, rows, out),
+            Self::Json => json::write(view, rows, out),
             Self::Html => html::write(view, out),
             Self::Svg => svg::write(view, out),
             Self::Collapsed => collapsed::write(view, out),
             Self::Pprof => write_gzipped(view, pprof::write, out),
             Self::Firefox => write_gzipped(view, firefox::write, out),
+            Self::Jfr => Err(io::ErrorKind::Unsupported.into()),
         }
     }
 }

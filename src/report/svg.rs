@@ -43,7 +43,13 @@ pub fn write(view: &View, out: &mut impl Write) -> io::Result<()> {
     for bar in &bars {
         let Shares { first, second } = bar.shares;
         if view.is_comparison {
-            let amount = format!("{first:.2}% before, {second:.2}% after");
+            let amount = if view.is_absolute {
+                let [before, after] = [bar.weights.first, bar.weights.second]
+                    .map(|weight| view.spell_with_unit(weight));
+                escape(&format!("{before} before, {after} after"))
+            } else {
+                format!("{first:.2}% before, {second:.2}% after")
+            };
             write_bar(
                 bar,
                 &amount,
@@ -66,7 +72,7 @@ fn lay_out(view: &View) -> Vec<Bar<'_>> {
     let stacks = view.by_function();
     let weights = stacks.total_weights();
     let kinds = heaviest_kinds(view, &stacks);
-    let whole = view.total_weights();
+    let whole = view.scale();
     // In a comparison both sides give width, so that what vanished is still seen.
     let sides = if view.is_comparison { 2.0 } else { 1.0 };
 

@@ -1,205 +1,211 @@
-//! Top methods, and where the time went.
+//! A profile's summary as tables. Those that answer the user's question come first.
 
-use std::cmp::Reverse;
 use std::io::{self, Write};
-use std::time::Duration;
-
-use rustc_hash::FxHashMap;
 
 use super::amounts;
-use super::labels::FunctionId;
-use super::methods::{Measure, method_rows};
 use super::sides::percent;
+use super::summary::{MethodFigures, Part, Summary};
 use super::view::View;
-use crate::base::table::Table;
 use crate::java::metric::JavaMetric;
-use crate::profile::{Activity, Amount, NodeId, ThreadNumber};
+use crate::profile::Grouping;
 use crate::source::Unit;
 
-const SHORTEST_SPAN_FOR_CORES: Duration = Duration::from_millis(20);
+struct TextWriter<'a, Out> {
+    view: &'a View,
+    out: &'a mut Out,
+    /// What a row stands for, and several of those.
+    noun: &'static str,
+    plural: &'static str,
+}
 
 pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
-    write_header(view, out)?;
-    match view.java_metric() {
-        Some(metric) => write_labels(view, metric, rows, out)?,
-        None => write_activities(view, out)?,
-    }
-    write_methods(view, rows, out)
-}
+    let summary = Summary::of(view, rows);
+    let (noun, plural) = match view.grouping {
+        Grouping::Method => ("method", "methods"),
+        Grouping::Class => ("class", "classes"),
+        Grouping::Package => ("package", "packages"),
+        Grouping::Thread => ("thread", "threads"),
+    };
+    let mut writer = TextWriter {
+        view,
+        out,
+        noun,
+        plural,
+    };
 
-fn write_header(view: &View, out: &mut impl Write) -> io::Result<()> {
-    write!(out, "{} samples", view.samples())?;
-    if let Some(metric) = &view.metric {
-        write!(
-            out,
-            " of {} over {:.2} s",
-            metric.name,
-            view.duration().as_secs_f64()
+    writer.write_header(&summary)?;
+    if let Some(focus) = &view.focus {
+        writer.write_parts(
+            &format!("Callers of {}", focus.pattern),
+            noun,
+            &summary.callers,
         )?;
-    }
-    if let Some(cpu_time) = view.cpu_time() {
-        write!(out, "\n{:.2} s of CPU time", cpu_time.as_secs_f64())?;
-        // In less time than this, a few samples would make for any number of cores.
-        if view.duration() >= SHORTEST_SPAN_FOR_CORES {
-            write!(
-                out,
-                ", or {:.2} cores",
-                cpu_time.div_duration_f64(view.duration())
-            )?;
-        }
+        writer.write_parts(
+            &format!("Callees of {}", focus.pattern),
+            noun,
+            &summary.callees,
+        )?;
     }
     if let Some(metric) = view.java_metric() {
-        let meaning = match metric {
-            JavaMetric::Wall => "elapsed, summed over threads",
-            JavaMetric::Alloc => "allocated",
-            JavaMetric::Live => "still reachable at the end",
-            JavaMetric::Lock => "spent waiting for locks, summed over threads",
+        let subject = match metric {
+            JavaMetric::Wall => "state",
+            JavaMetric::Alloc | JavaMetric::Live => "class",
+            JavaMetric::Lock => "lock",
         };
-        write!(
-            out,
-            "\n{} {meaning}",
-            view.spell_with_unit(view.total_weights().first)
-        )?;
+        writer.write_parts(&format!("By {subject}"), subject, &summary.labels)?;
     }
-    if !view.other_metrics.is_empty() {
-        write!(
-            out,
-            "\nOther events, for --event: {}",
-            view.other_metrics.join(", ")
-        )?;
-    }
-    writeln!(out)
-}
-
-fn write_activities(view: &View, out: &mut impl Write) -> io::Result<()> {
-    let whole = view.total_weights().first;
-    writeln!(out, "\nWhere the time went")?;
-    for (activity, weight) in Activity::ALL.into_iter().zip(weights_by_activity(view)) {
-        writeln!(
-            out,
-            "{:>7.2}% {weight:>12}  {}",
-            percent(weight, whole),
-            activity.label()
-        )?;
-    }
-    Ok(())
-}
-
-/// The classes or the states that the stacks end in.
-fn write_labels(
-    view: &View,
-    metric: JavaMetric,
-    rows: usize,
-    out: &mut impl Write,
-) -> io::Result<()> {
-    let mut sums = FxHashMap::<FunctionId, Amount>::default();
-    for bin in &view.bins {
-        let sum = sums.entry(view.frame_at(bin.stack).function).or_default();
-        sum.weight += bin.amount.weight;
-        sum.thousandths = sum.thousandths.saturating_add(bin.amount.thousandths);
-    }
-    let mut sums: Vec<_> = sums
-        .into_iter()
-        .map(|(id, sum)| (&view.functions[id].name, sum))
-        .collect();
-    sums.sort_by_key(|&(name, sum)| (Reverse(sum.weight), name));
-
-    let (subject, counted) = match metric {
-        JavaMetric::Wall => ("state", None),
-        JavaMetric::Alloc | JavaMetric::Live => ("class", Some("objects")),
-        JavaMetric::Lock => ("lock", Some("waits")),
-    };
-    let count_column = |text: &str| counted.map_or(String::new(), |_| format!(" {text:>12}"));
-    writeln!(out, "\nBy {subject}")?;
-    writeln!(
-        out,
-        "{:>8} {:>12}{}  {subject}",
-        "share",
-        view.quantity(),
-        count_column(counted.unwrap_or_default())
+    writer.write_parts(
+        &format!("Hot Java {plural}, each with the native code that it calls"),
+        noun,
+        &summary.hot_java,
     )?;
-
-    let whole = view.total_weights().first;
-    for (name, sum) in sums.into_iter().take(rows) {
-        let weight = amounts::spell(sum.weight, view.unit());
-        let count = count_column(&sum.count().to_string());
-        writeln!(
-            out,
-            "{:>7.2}% {weight:>12}{count}  {name}",
-            percent(sum.weight, whole)
-        )?;
-    }
-    Ok(())
+    writer.write_methods("self", &summary.by_self, |method| method.own)?;
+    writer.write_methods("total", &summary.by_total, |method| method.total)?;
+    writer.write_activities(&summary)
 }
 
-fn write_methods(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
-    let whole = view.total_weights();
-    let weight_heading = match view.unit() {
-        Unit::Samples | Unit::Counts => view.unit_name(),
-        Unit::Microseconds | Unit::Bytes => view.quantity(),
-    };
-    let mut methods = method_rows(view);
-    methods.retain(|method| !method.is_label);
-
-    for measure in Measure::ALL {
-        writeln!(
-            out,
-            "\nTop methods by {} {}",
-            measure.label(),
-            view.quantity()
-        )?;
-        writeln!(
-            out,
-            "{:>8} {:>8} {weight_heading:>12}  method",
-            "self", "total"
-        )?;
-        methods.sort_by_key(|method| Reverse(method.weights(measure).first));
-        for method in methods.iter().take(rows) {
-            let weight = method.weights(measure).first;
-            if weight == 0 {
-                break;
-            }
-            let own = method.own.shares_of(whole).first;
-            let total = method.total.shares_of(whole).first;
-            let weight = amounts::spell(weight, view.unit());
-            writeln!(
+impl<Out: Write> TextWriter<'_, Out> {
+    fn write_header(&mut self, summary: &Summary) -> io::Result<()> {
+        let Self { view, out, .. } = self;
+        write!(out, "{} samples", summary.samples)?;
+        if let Some((event, seconds)) = summary.event.zip(summary.duration_seconds) {
+            write!(out, " of {event} over {seconds:.2} s")?;
+        }
+        if let Some(seconds) = summary.cpu_seconds {
+            write!(out, "\n{seconds:.2} s of CPU time")?;
+        }
+        if let Some(cores) = summary.cores {
+            write!(out, ", or {cores:.2} cores")?;
+        }
+        if let Some(metric) = view.java_metric() {
+            let meaning = match metric {
+                JavaMetric::Wall => "elapsed, summed over threads",
+                JavaMetric::Alloc => "allocated",
+                JavaMetric::Live => "still reachable at the end",
+                JavaMetric::Lock => "spent waiting for locks, summed over threads",
+            };
+            write!(out, "\n{} {meaning}", view.spell_with_unit(summary.amount))?;
+        }
+        if let Some(focus) = &view.focus {
+            let share = percent(summary.amount, focus.whole);
+            write!(
                 out,
-                "{own:>7.2}% {total:>7.2}% {weight:>12}  {}",
-                method.name
+                "\nThat is the {share:.2}% of the profile that has {}",
+                focus.pattern
             )?;
         }
+        if !summary.other_events.is_empty() {
+            write!(
+                out,
+                "\nOther events, for --event: {}",
+                summary.other_events.join(", ")
+            )?;
+        }
+        writeln!(out)
     }
-    Ok(())
-}
 
-/// In the order of [`Activity::ALL`].
-fn weights_by_activity(view: &View) -> [u64; Activity::ALL.len()] {
-    let of_thread: Table<ThreadNumber, _> = view
-        .threads
-        .iter()
-        .map(|thread| Activity::of_thread(&thread.name))
-        .collect();
-    let of_stack = background_work_of_stacks(view);
-    let mut weights = [0; Activity::ALL.len()];
-    for bin in &view.bins {
-        let background = of_thread[bin.thread].or(of_stack[bin.stack]);
-        let activity = Activity::of_sample(view.frame_at(bin.stack).kind, background);
-        weights[activity as usize] += bin.amount.weight;
+    fn amount_heading(&self) -> String {
+        match self.view.unit() {
+            Unit::Samples | Unit::Counts => self.view.unit_name().to_owned(),
+            Unit::Microseconds | Unit::Bytes => self.view.quantity().to_owned(),
+        }
     }
-    weights
-}
 
-/// For each stack, what the outermost of its telling functions says.
-fn background_work_of_stacks(view: &View) -> Table<NodeId, Option<Activity>> {
-    let of_function: Table<_, _> = view
-        .functions
-        .iter()
-        .map(|function| Activity::of_function(&function.name))
-        .collect();
-    let mut of_stack: Table<NodeId, Option<Activity>> = Table::new();
-    for node in view.stacks.nodes() {
-        let of_callers = node.parent.and_then(|parent| of_stack[parent]);
-        of_stack.push(of_callers.or(of_function[view.frames[node.item].function]));
+    fn write_parts(&mut self, title: &str, subject: &str, parts: &[Part]) -> io::Result<()> {
+        if parts.is_empty() {
+            return Ok(());
+        }
+        let has_counts = parts.iter().any(|part| part.count.is_some());
+        let count_column = |text: &str| {
+            if has_counts {
+                format!(" {text:>12}")
+            } else {
+                String::new()
+            }
+        };
+        let counted = count_column(if self.view.unit() == Unit::Bytes {
+            "objects"
+        } else {
+            "waits"
+        });
+        let amount_heading = self.amount_heading();
+
+        writeln!(
+            self.out,
+            "\n{title}\n{:>8} {amount_heading:>12}{counted}  {subject}",
+            "share"
+        )?;
+        for part in parts {
+            let amount = amounts::spell(part.amount, self.view.unit());
+            let count = count_column(
+                &part
+                    .count
+                    .map_or("unknown".to_owned(), |count| count.to_string()),
+            );
+            writeln!(
+                self.out,
+                "{:>7.2}% {amount:>12}{count}  {}",
+                part.percent, part.name
+            )?;
+        }
+        Ok(())
     }
-    of_stack
+
+    fn write_methods(
+        &mut self,
+        measure: &str,
+        methods: &[MethodFigures],
+        amount_of: fn(&MethodFigures) -> u64,
+    ) -> io::Result<()> {
+        if methods.is_empty() {
+            return Ok(());
+        }
+        let amount_heading = self.amount_heading();
+        writeln!(
+            self.out,
+            "\nTop {} by {measure} {}",
+            self.plural,
+            self.view.quantity()
+        )?;
+        writeln!(
+            self.out,
+            "{:>8} {:>8} {amount_heading:>12}  {}",
+            "self", "total", self.noun
+        )?;
+        for method in methods {
+            let MethodFigures {
+                name,
+                own_percent,
+                total_percent,
+                ..
+            } = method;
+            let amount = amounts::spell(amount_of(method), self.view.unit());
+            writeln!(
+                self.out,
+                "{own_percent:>7.2}% {total_percent:>7.2}% {amount:>12}  {name}"
+            )?;
+        }
+        Ok(())
+    }
+
+    fn write_activities(&mut self, summary: &Summary) -> io::Result<()> {
+        if summary.activities.is_empty() {
+            return Ok(());
+        }
+        writeln!(self.out, "\nWhere the time went")?;
+        let unmeasured = if summary.event.is_some() {
+            "not sampled"
+        } else {
+            "not known"
+        };
+        for activity in &summary.activities {
+            match activity.percent.zip(activity.amount) {
+                Some((percent, amount)) => {
+                    writeln!(self.out, "{percent:>7.2}% {amount:>12}  {}", activity.name)?;
+                }
+                None => writeln!(self.out, "{unmeasured:>21}  {}", activity.name)?,
+            }
+        }
+        Ok(())
+    }
 }

@@ -8,14 +8,15 @@ use rustc_hash::FxHashMap;
 
 use super::amounts;
 use super::labels::{FunctionId, Labeller, Labels, ShownFrame, ShownFunction};
+use super::noise::Estimate;
 use super::sides::{Side, Weights};
 use crate::base::table::{Table, filled};
 use crate::base::text::single_line;
 use crate::base::{Time, Warnings};
 use crate::codemap::Thread;
 use crate::java::metric::JavaMetric;
-use crate::profile::{Amount, Merged, NodeId, Profile, ThreadNumber, Tree};
-use crate::source::{Metric, MetricId, Unit};
+use crate::profile::{Amount, Grouping, Merged, NodeId, Profile, Relation, ThreadNumber, Tree};
+use crate::source::{Metric, MetricId, Reach, Unit};
 use crate::symbols::FrameId;
 
 /// A profile, and the metric of it that is to be shown.
@@ -25,6 +26,21 @@ pub struct Exhibit {
 }
 
 impl Exhibit {
+    pub fn amount(&self) -> Amount {
+        self.amount_in(|_| true)
+    }
+
+    /// That of the stacks which `accepts`.
+    pub fn amount_in(&self, accepts: impl Fn(NodeId) -> bool) -> Amount {
+        let mut sum = Amount::default();
+        for bin in &self.profile.bins {
+            if bin.key.metric == self.metric && accepts(bin.key.stack) {
+                sum += bin.amount;
+            }
+        }
+        sum
+    }
+
     /// `None` if the profile does not say what it measures.
     pub fn metric(&self) -> Option<&Metric> {
         self.profile.metrics.get(self.metric)
@@ -38,6 +54,11 @@ pub struct View {
     /// The names of the other metrics that a single profile's source has samples of.
     pub other_metrics: Vec<String>,
     pub is_comparison: bool,
+    /// A comparison is of weights, and not of each side's shares.
+    pub is_absolute: bool,
+    pub has_thread_roots: bool,
+    pub grouping: Grouping,
+    pub focus: Option<Focus>,
     /// Empty if unknown, and in a comparison.
     pub span: Range<Time>,
     pub functions: Table<FunctionId, ShownFunction>,
@@ -49,6 +70,14 @@ pub struct View {
     pub warnings: Warnings,
 }
 
+/// The stacks have been cut down to one side of some methods.
+pub struct Focus {
+    pub pattern: String,
+    pub relation: Relation,
+    /// The weight of the profile before that.
+    pub whole: u64,
+}
+
 #[derive(Clone, Copy)]
 pub struct ShownBin {
     pub side: Side,
@@ -57,6 +86,8 @@ pub struct ShownBin {
     pub stack: NodeId,
     pub time: Time,
     pub amount: Amount,
+    /// How many samples were really taken. `amount` may count one as several.
+    pub taken: u64,
 }
 
 /// The stacks of a view, with the frames of one function merged.
@@ -76,6 +107,7 @@ impl View {
             title: single_line(title).into_owned(),
             metric: exhibits.iter().rev().find_map(Exhibit::metric).cloned(),
             is_comparison: exhibits.len() > 1,
+            has_thread_roots: labels.threads,
             ..Self::default()
         };
         if let [only] = &exhibits[..] {
@@ -138,6 +170,7 @@ impl View {
                 stack,
                 time: bin.key.time,
                 amount,
+                taken: bin.amount.samples,
             });
         }
         self.threads.extend(profile.threads);
@@ -199,7 +232,12 @@ impl View {
     /// How much time on a processor the samples stand for, if that is what they measure.
     pub fn cpu_time(&self) -> Option<Duration> {
         let metric = self.metric.as_ref().filter(|metric| metric.is_cpu_time)?;
-        let seconds = metric.interval?.as_secs_f64() * self.samples() as f64;
+        let seconds = match metric.unit {
+            Unit::Microseconds => self.total_weights().first as f64 / 1e6,
+            // At each tick, the JDK takes execution samples of only a few threads.
+            _ if metric.reach == Reach::Java => return None,
+            _ => metric.interval?.as_secs_f64() * self.samples() as f64,
+        };
         Duration::try_from_secs_f64(seconds).ok()
     }
 
@@ -213,6 +251,39 @@ impl View {
             totals.add_to(bin.side, bin.amount.weight);
         }
         totals
+    }
+
+    pub fn total_estimate(&self) -> Estimate {
+        let mut total = Estimate::default();
+        for bin in &self.bins {
+            total += Estimate::of_bin(bin);
+        }
+        total
+    }
+
+    /// What a graph draws each side's weights as shares of.
+    pub fn scale(&self) -> Weights {
+        let totals = self.total_weights();
+        let larger = totals.first.max(totals.second);
+        if self.is_absolute {
+            Weights {
+                first: larger,
+                second: larger,
+            }
+        } else {
+            totals
+        }
+    }
+
+    /// For each function, whether it is Java's.
+    pub fn java_functions(&self) -> Table<FunctionId, bool> {
+        let mut is_java = filled(self.functions.len(), false);
+        for frame in &self.frames {
+            is_java[frame.function] |= frame
+                .kind
+                .is_java_named(&self.functions[frame.function].name);
+        }
+        is_java
     }
 
     pub fn frame_at(&self, node: NodeId) -> ShownFrame {

@@ -20,8 +20,8 @@ use std::thread::{self, JoinHandle};
 
 pub use agent::listen_for_command;
 use agent::{AgentSampler, CpuSource};
-use anyhow::{Context, Result};
-pub use direct::{DirectSampler, Refusal};
+use anyhow::{Result, anyhow};
+pub use direct::{DirectSampler, Refusal, check_access};
 pub use inbox::Delivery;
 use inbox::Inbox;
 pub use plan::{JavaSettings, RecordedEvent, SamplingPlan, StackCapture, UnknownEvent};
@@ -29,6 +29,7 @@ pub use report::{JvmReport, ReportContent, ReportedEvent};
 pub use thread_ids::ThreadIds;
 
 use crate::base::Pid;
+use crate::sys::limits::cannot_start_thread;
 
 /// What is to be sampled, together with all that it starts from then on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,8 +130,7 @@ impl Sampling {
                 }
                 sampler.finish(&inbox);
             });
-        let thread =
-            thread.context("cannot start a thread. Raise the limit on processes (ulimit -u)")?;
+        let thread = thread.map_err(|error| anyhow!(cannot_start_thread(&error)))?;
         self.threads.push(thread);
         Ok(())
     }

@@ -97,6 +97,8 @@ pub struct SamplingPlan {
     /// Samples for each second of a thread's time on a processor.
     pub frequency: u32,
     pub stacks: StackCapture,
+    /// The timer takes the samples, and not the kernel.
+    pub is_for_timer: bool,
 }
 
 impl SamplingPlan {
@@ -113,6 +115,7 @@ impl SamplingPlan {
             java,
             frequency,
             stacks,
+            is_for_timer: false,
         };
         for list in names.iter().map(String::as_str).chain(java.implied_names()) {
             for name in list.split(',') {
@@ -234,6 +237,7 @@ impl SamplingPlan {
             Rate::Frequency(self.frequency.into())
         };
         let flags = match event.privilege {
+            Privilege::Any if self.is_for_timer => flag::EXCLUDE_CALLCHAIN_KERNEL,
             Privilege::Any => 0,
             Privilege::User => {
                 flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV | flag::EXCLUDE_CALLCHAIN_KERNEL

@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use crate::base::machine::Machine;
 use crate::base::table::{Table, table_id};
 use crate::base::{Address, Time, Warnings};
+use crate::formats::perfdata::{EventName, OFF_CPU_EVENT};
 use crate::java::metric::JavaMetric;
 
 #[derive(Clone)]
@@ -38,19 +39,69 @@ pub struct Metric {
     pub unit: Unit,
     /// The intended time between samples, where that is known.
     pub interval: Option<Duration>,
+    pub reach: Reach,
     /// Each interval is time that a thread has spent on a processor.
     pub is_cpu_time: bool,
     /// How many bytes of the stack each sample copies, if any.
     pub stack_copy_size: Option<u32>,
     /// The most frames that a sample's call chain can have.
     pub max_stack: usize,
+    /// If it is of one kind of core, the metric that adds up all kinds. That one has no samples but
+    /// those of its parts.
+    pub part_of: Option<MetricId>,
     pub has_samples: bool,
 }
 
 impl Metric {
-    /// `cycles` for `cycles:u`, or for `cycles/period=1000/`.
+    /// One from a file that has named frames, and of which nothing else is known.
+    pub fn named(name: &str, unit: Unit, reach: Reach) -> Self {
+        Self {
+            name: name.to_owned(),
+            java: None,
+            unit,
+            interval: None,
+            reach,
+            is_cpu_time: false,
+            stack_copy_size: None,
+            max_stack: usize::MAX,
+            part_of: None,
+            has_samples: true,
+        }
+    }
+
+    /// `cycles` for `cycles:u`, `cycles/period=1000/` or `cpu/cycles/P`.
     pub fn name_without_modifiers(&self) -> &str {
-        self.name.split([':', '/']).next().unwrap_or_default()
+        EventName::parse(&self.name).event
+    }
+
+    /// Whether it is that of `perf record --off-cpu`.
+    pub fn is_off_cpu(&self) -> bool {
+        self.name_without_modifiers() == OFF_CPU_EVENT
+    }
+}
+
+/// The code that a metric's samples can be in. Of any other, nothing is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Everything,
+    UserSpace,
+    /// Only Java methods, as in the JDK's own flight recordings.
+    Java,
+}
+
+impl Reach {
+    pub fn stored_name(self) -> &'static str {
+        match self {
+            Self::Everything => "everything",
+            Self::UserSpace => "user space",
+            Self::Java => "Java",
+        }
+    }
+
+    pub fn by_stored_name(name: &str) -> Option<Self> {
+        [Self::Everything, Self::UserSpace, Self::Java]
+            .into_iter()
+            .find(|reach| reach.stored_name() == name)
     }
 }
 
@@ -63,6 +114,30 @@ pub enum Unit {
     Counts,
     Microseconds,
     Bytes,
+}
+
+impl Unit {
+    pub fn of(metric: JavaMetric) -> Self {
+        match metric {
+            JavaMetric::Wall | JavaMetric::Lock => Self::Microseconds,
+            JavaMetric::Alloc | JavaMetric::Live => Self::Bytes,
+        }
+    }
+
+    pub fn stored_name(self) -> &'static str {
+        match self {
+            Self::Samples => "samples",
+            Self::Counts => "count",
+            Self::Microseconds => "microseconds",
+            Self::Bytes => "bytes",
+        }
+    }
+
+    pub fn by_stored_name(name: &str) -> Option<Self> {
+        [Self::Samples, Self::Counts, Self::Microseconds, Self::Bytes]
+            .into_iter()
+            .find(|unit| unit.stored_name() == name)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -78,6 +153,8 @@ pub enum Processor {
 pub struct Clock {
     /// Samples are dated by `CLOCK_MONOTONIC`, as most dumps are.
     pub is_monotonic: bool,
+    /// How long after the Unix epoch the samples' clock read zero, if that is known.
+    pub origin_date: Option<Duration>,
     /// For a dump that is dated by the processor's cycle counter: from a count to a sample's time.
     pub from_cycles: Option<std::sync::Arc<dyn Fn(u64) -> Time + Send + Sync>>,
 }
@@ -95,7 +172,10 @@ pub fn choose_metric(
         };
         bail!("it holds no samples. {reason}");
     };
-    let sampled = metrics.iter().filter(|metric| metric.has_samples);
+    let first = metrics[first].part_of.unwrap_or(first);
+    let sampled = metrics
+        .iter()
+        .filter(|metric| metric.has_samples && metric.part_of.is_none());
     let names: Vec<_> = sampled.map(|metric| &*metric.name).collect();
     let list = names.join(", ");
 
@@ -108,29 +188,37 @@ pub fn choose_metric(
         }
         return Ok(first);
     };
-    // `cycles` also means `cycles:u` or `cycles/period=1000/`.
-    let has_only_modifiers_added = |metric: &Metric| {
-        let rest = metric.name.strip_prefix(wanted);
-        rest.is_some_and(|rest| rest.starts_with([':', '/']))
+    let Some(id) = find_metric(metrics, wanted) else {
+        bail!("it has no event '{wanted}'. Choose from: {list}");
     };
-    let exact = metrics.position(|metric| metric.name == wanted);
-    let is_cpu_time = |metric: &Metric| wanted == "cpu" && metric.is_cpu_time;
-    let found = exact.or_else(|| metrics.position(has_only_modifiers_added));
-    match found.or_else(|| metrics.position(is_cpu_time)) {
-        Some(id) => {
-            if let Metric {
-                has_samples: false,
-                java: Some(java),
-                ..
-            } = metrics[id]
-            {
-                bail!(
-                    "it holds no samples of {wanted}. {}",
-                    java.reason_for_none()
-                );
-            }
-            Ok(id)
-        }
-        None => bail!("it has no event '{wanted}'. Choose from: {list}"),
+    if !metrics[id].has_samples
+        && let Some(java) = metrics[id].java
+    {
+        bail!(
+            "it holds no samples of {wanted}. {}",
+            java.reason_for_none()
+        );
     }
+    Ok(id)
+}
+
+fn find_metric(metrics: &Table<MetricId, Metric>, wanted: &str) -> Option<MetricId> {
+    // `cpu` is also how the name `cpu/cycles/P` starts, so its own meaning comes first.
+    let is_cpu_time = |metric: &Metric| wanted == "cpu" && metric.is_cpu_time;
+    // A name without a kind of core means all of them.
+    let is_meant_without_pmu = |metric: &Metric| {
+        let name = EventName::parse(&metric.name).without_pmu();
+        metric.part_of.is_none() && is_short_for(wanted, &name)
+    };
+    metrics
+        .position(|metric| metric.name == wanted)
+        .or_else(|| metrics.position(is_cpu_time))
+        .or_else(|| metrics.position(|metric| is_short_for(wanted, &metric.name)))
+        .or_else(|| metrics.position(is_meant_without_pmu))
+}
+
+/// `cycles` also means `cycles:u` or `cycles/period=1000/`, and `cpu/cycles/` means `cpu/cycles/P`.
+fn is_short_for(wanted: &str, name: &str) -> bool {
+    let rest = name.strip_prefix(wanted.strip_suffix('/').unwrap_or(wanted));
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '/']))
 }

@@ -28,7 +28,8 @@ pub fn explain_losses(markers: &[Marker], is_from_perf: bool, warnings: &mut War
     }
     if lost > 0 && is_from_perf {
         warnings.add(format!(
-            "perf lost {lost} records. Lower the rate with -F, or give perf a larger buffer (-m)"
+            "perf lost {lost} records. Lower the rate with -F, or give perf a larger buffer \
+             (-m32M, which jitprof record takes as --perf-arg=-m32M)"
         ));
     } else if lost > 0 {
         warnings.add(format!(

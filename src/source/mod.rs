@@ -10,11 +10,13 @@ mod sample;
 
 use anyhow::Result;
 pub use change::{Change, FileIdentity, MappedFile, Task};
-pub use facts::{Clock, Facts, Metric, MetricId, Processor, Unit, choose_metric};
+pub use facts::{Clock, Facts, Metric, MetricId, Processor, Reach, Unit, choose_metric};
 pub use marker::{Marker, MarkerKind, explain_losses};
-pub use perf_file::{ListedIds, PerfFile, announced_dump, change_of, metric_of, sample_of};
+pub use perf_file::{
+    DeferredChains, ListedIds, PerfFile, announced_dump, change_of, metric_of, sample_of,
+};
 pub use queue::{HeldSample, SampleQueue};
-pub use sample::{Chain, Register, Registers, Sample, StackCopy};
+pub use sample::{Chain, Deferral, Register, Registers, Sample, StackCopy, is_made_up};
 
 use crate::base::Time;
 

@@ -52,6 +52,7 @@ impl HeldSample {
             user_ip: sample.user_ip,
             kernel_ip: sample.kernel_ip,
             is_unwound: sample.is_unwound,
+            deferral: sample.deferral,
             ..Sample::bare(sample.metric, sample.task, sample.time, sample.weight)
         };
         fields.detail.thousandths = sample.detail.thousandths;

@@ -4,6 +4,25 @@ use super::{MetricId, Task};
 use crate::base::{Address, Time};
 use crate::formats::perfdata::SampleDetail;
 
+/// `perf record --off-cpu` adds up the waits of each stack, and gives the sums times from here on,
+/// which sort after every real one.
+const FIRST_MADE_UP_TIME: Time = Time(u64::MAX << 32);
+
+/// Whether a sample with this time was in fact taken at no particular moment.
+pub fn is_made_up(time: Time) -> bool {
+    time >= FIRST_MADE_UP_TIME
+}
+
+/// Whether the kernel has put off a sample's user chain until its thread left the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deferral {
+    None,
+    /// It has, and the sample now has that chain.
+    Joined,
+    /// It has, and the sample lacks that chain.
+    Missing,
+}
+
 #[derive(Clone, Copy)]
 pub struct Sample<'a> {
     pub metric: MetricId,
@@ -21,6 +40,7 @@ pub struct Sample<'a> {
     /// We have made that chain from a copy, so its gaps are marked, and it has frames that are no
     /// addresses.
     pub is_unwound: bool,
+    pub deferral: Deferral,
     pub copy: StackCopy<'a>,
     pub detail: SampleDetail<'a>,
 }
@@ -38,6 +58,7 @@ impl Sample<'_> {
             kernel_chain: Chain::default(),
             user_chain: Chain::default(),
             is_unwound: false,
+            deferral: Deferral::None,
             copy: StackCopy::default(),
             detail: SampleDetail::default(),
         }

@@ -11,6 +11,12 @@ pub fn now() -> Time {
     Time::ORIGIN + read(ClockId::CLOCK_MONOTONIC)
 }
 
+/// How long after the Unix epoch that clock read zero.
+#[cfg(feature = "cli")]
+pub fn origin_date() -> Duration {
+    read(ClockId::CLOCK_REALTIME).saturating_sub(read(ClockId::CLOCK_MONOTONIC))
+}
+
 /// Counts the CPU time of the thread that started it. Unlike the time that passes, that does not
 /// grow on a busy machine.
 #[cfg(feature = "_agent-code")]
@@ -33,7 +39,7 @@ impl CpuTimer {
     }
 }
 
-/// Every Linux has both of our clocks, so reading one cannot fail.
+/// Every Linux has these clocks, so reading one cannot fail.
 fn read(clock: ClockId) -> Duration {
     clock.now().map_or(Duration::ZERO, Duration::from)
 }

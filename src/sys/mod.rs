@@ -7,6 +7,8 @@ pub mod files;
 pub mod folder;
 #[cfg(feature = "cli")]
 pub mod kernel;
+#[cfg(feature = "_agent-code")]
+pub mod limits;
 #[cfg(feature = "cli")]
 pub mod parallel;
 #[cfg(feature = "cli")]

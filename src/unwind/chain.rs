@@ -5,8 +5,9 @@ use std::ops::Range;
 use super::stored::site_of_code;
 use super::{Cut, Site, Step};
 use crate::base::Time;
-use crate::codemap::{CodeMap, Generation, Place, ProcessId, Resolver};
-use crate::source::Sample;
+use crate::codemap::{CodeMap, Gap, Generation, Place, ProcessId, Resolver};
+use crate::formats::perfdata::DEFERRED_MAX_STACK;
+use crate::source::{Deferral, Sample};
 
 /// Threads share this many, which bounds the memory. Frames are compared, so sharing costs only
 /// time.
@@ -113,15 +114,24 @@ fn end_of_code(map: &CodeMap, site: Site) -> Time {
 /// Ends the steps of a call chain where it stops being credible, and marks what is missing.
 /// `max_stack` is the most frames that the kernel would have recorded.
 pub fn mark_cuts(sample: &Sample, max_stack: usize, steps: &mut Vec<Step>) {
+    if sample.deferral == Deferral::Missing {
+        steps.push(Step::cut(Cut::Deferred));
+        return;
+    }
     if sample.user_chain.is_empty() || sample.is_unwound {
         return;
     }
+    let is_at_limit = if sample.deferral == Deferral::Joined {
+        steps.len() == DEFERRED_MAX_STACK
+    } else {
+        sample.kernel_chain.len() + steps.len() == max_stack
+    };
     // Code that uses the frame pointer for data sends the kernel's walk astray.
     let mut callers = steps.iter().skip(1);
     if let Some(credible_callers) = callers.position(|step| step.site == Site::At(Place::Unmapped))
     {
         steps.truncate(1 + credible_callers);
-    } else if sample.kernel_chain.len() + steps.len() == max_stack {
+    } else if is_at_limit {
         steps.push(Step::cut(Cut::TooDeep));
         return;
     }
@@ -134,5 +144,20 @@ pub fn mark_cuts(sample: &Sample, max_stack: usize, steps: &mut Vec<Step>) {
         })
     ) {
         steps.push(Step::cut(Cut::Broken));
+    }
+}
+
+/// For a sample of no particular moment: takes the name from each step whose address has had other
+/// code too.
+pub fn unname_reused_code(map: &CodeMap, process: ProcessId, steps: &mut [Step]) {
+    for step in steps {
+        if let Site::At(Place::Code { id, offset }) = step.site
+            && map.was_reused(
+                process,
+                map.code(id).range.start.saturating_add(offset.into()),
+            )
+        {
+            step.site = Site::At(Place::Anonymous(Gap::Ambiguous));
+        }
     }
 }

@@ -21,7 +21,7 @@ mod walk;
 mod x86_64;
 
 use chain::ChainResolver;
-pub use chain::mark_cuts;
+pub use chain::{mark_cuts, unname_reused_code};
 use native::NativeUnwinder;
 use rules::Rules;
 use snapshot::Snapshot;

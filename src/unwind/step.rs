@@ -48,13 +48,15 @@ pub enum Cut {
     Frozen,
     /// The thread was seen running, and had no CPU sample afterwards.
     Unsampled,
+    /// The kernel put off their call chain, and the recording does not have it.
+    Deferred,
 }
 
 impl Cut {
     pub fn name(self) -> &'static str {
         match self {
             Self::TooDeep | Self::Unreadable => "[truncated]",
-            Self::Broken | Self::Frozen => "[unknown caller]",
+            Self::Broken | Self::Frozen | Self::Deferred => "[unknown caller]",
             Self::Unsampled => "[not sampled]",
         }
     }

@@ -46,7 +46,7 @@ fn kind_of(cut: Cut) -> u8 {
     match cut {
         Cut::TooDeep => TOO_DEEP,
         Cut::Unreadable => UNREADABLE,
-        Cut::Broken => BROKEN,
+        Cut::Broken | Cut::Deferred => BROKEN,
         Cut::Frozen => FROZEN,
         Cut::Unsampled => UNSAMPLED,
     }

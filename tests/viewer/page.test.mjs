@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { appendFileSync, writeFileSync } from "node:fs";
@@ -130,10 +131,24 @@ describe("flame graph", () => {
 });
 
 describe("search", () => {
+  test("matches as the command does", () => {
+    /** @type {[string, string, boolean][]} */
+    const cases = JSON.parse(readFileSync(new URL("patterns.json", import.meta.url), "utf8"));
+    const names = [...new Set(cases.map(([, name]) => name))];
+    // Each name has a bit of its own in the number of samples that match.
+    const stacks = names.map((name, index) => ({ stack: [name], count: 2 ** index }));
+    return view(profileOf(stacks), async (viewer) => {
+      for (const [text, name, isMatch] of cases) {
+        const matched = Number(/\((\d+) samples/.exec(await viewer.search(text))?.[1] ?? 0);
+        assert.equal((matched & (2 ** names.indexOf(name))) !== 0, isMatch, `${text} on ${name}`);
+      }
+    });
+  });
+
   test("counts nested matches once, highlights them and reports a bad regex", () =>
     view(example, async (viewer) => {
       const plain = await viewer.colorOf("parse");
-      assert.equal(await viewer.search("PARSE|read"), "Matched 85.00% (85 samples)");
+      assert.equal(await viewer.search("(?i)PARSE|read"), "Matched 85.00% (85 samples)");
       assert.notDeepEqual(await viewer.colorOf("parse"), plain);
       assert.equal(await viewer.search("absent"), "No matches");
       assert.match(await viewer.search("parse("), /^Invalid regex: \w/);

@@ -13,20 +13,13 @@ use crate::agent::lifecycle::Agent;
 use crate::base::Time;
 use crate::control::sampling::JavaEventKind;
 use crate::java::known_bugs::Operation;
+use crate::java::locks::lock_behind;
+use crate::java::names::stable_class_name;
 use crate::sys::clock;
 
 /// A stack is taken while the lock is held, which makes others wait longer. So a wait shorter than
 /// this is recorded only by chance, and then stands for this much.
 const SAMPLING_UNIT: Duration = Duration::from_millis(1);
-
-/// A thread that is parked on one of these waits for a lock. One that is parked on anything else,
-/// such as a condition, a queue or a future, waits for work.
-const LOCK_CLASSES: [&str; 4] = [
-    "Ljava/util/concurrent/locks/ReentrantLock",
-    "Ljava/util/concurrent/locks/ReentrantReadWriteLock",
-    "Ljava/util/concurrent/locks/StampedLock",
-    "Ljava/util/concurrent/Semaphore",
-];
 
 static IS_ON: AtomicBool = AtomicBool::new(false);
 static TURNED_ON_AT: AtomicTime = AtomicTime::new();
@@ -132,9 +125,8 @@ impl SampledWait {
         let Some(signature) = agent.jvm.class_signature_of(blocker) else {
             return;
         };
-        let outer_class = signature.split(['$', ';']).next().unwrap_or_default();
-        if LOCK_CLASSES.contains(&outer_class) {
-            self.record(agent, thread, format!("{outer_class};"));
+        if let Some(lock) = lock_behind(&stable_class_name(&signature)) {
+            self.record(agent, thread, format!("L{lock};"));
         }
     }
 }

@@ -22,6 +22,7 @@ use super::thread;
 use super::threads::JavaThreadList;
 use crate::base::{Address, Tid};
 use crate::control::sampling::{AgentMessage, SamplingOrder, WallReader};
+use crate::sys::limits::cannot_start_thread;
 use crate::wall::{JavaThreadNews, WallClock};
 
 /// How often we pass on events, and news of threads.
@@ -44,7 +45,7 @@ pub fn connect(agent: &'static Agent, name: &Path, listener: Option<u64>) -> Res
             connection.report(PANIC_MESSAGE.to_owned());
         }
     });
-    spawned.map_err(|error| thread::cannot_spawn(&error))
+    spawned.map_err(|error| cannot_start_thread(&error))
 }
 
 fn serve(agent: &'static Agent, connection: &Arc<Connection>, order: SamplingOrder) {

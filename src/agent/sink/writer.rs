@@ -12,6 +12,7 @@ use crate::agent::{log, thread};
 use crate::base::Warnings;
 use crate::control::options::Options;
 use crate::perfmap;
+use crate::sys::limits::cannot_start_thread;
 
 /// A large batch goes out in pieces of about this size, so that the queue has room again as soon as
 /// possible.
@@ -39,7 +40,7 @@ pub fn start_writer(queue: &Arc<Queue>, options: &Options, announcer: Announcer)
         queue.report_finished();
     });
     if let Err(error) = spawned {
-        fail_to_start(queue, &thread::cannot_spawn(&error), announcer);
+        fail_to_start(queue, &cannot_start_thread(&error), announcer);
         queue.report_finished();
     }
 }

@@ -5,13 +5,11 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
-use regex::Regex;
 
 use crate::base::Pid;
 use crate::base::units::parse_duration;
-use crate::java::metric::ThreadState;
 use crate::java::names::Style;
-use crate::profile::Filter;
+use crate::profile::{Filter, Grouping, Pattern, Relation};
 use crate::report::{Format, Labels};
 use crate::symbols::{LinesWanted, Naming};
 
@@ -19,7 +17,7 @@ use crate::symbols::{LinesWanted, Naming};
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Choosing samples")]
 pub struct ChoiceFlags {
-    /// The event to show, if the recording has several
+    /// The event to show, if the recording has several; .jfr gets all by default
     #[arg(short, long, value_name = "NAME")]
     pub(super) event: Option<String>,
     /// Only these processes
@@ -52,51 +50,115 @@ impl ChoiceFlags {
     }
 }
 
-#[derive(clap::Args)]
+/// The flags that every command which reads stacks has.
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Choosing stacks")]
+pub struct FilterFlags {
+    /// Only threads that run Java code, and their stacks from the first Java frame on
+    #[arg(long)]
+    java: bool,
+
+    /// Only threads whose name matches this pattern, or that have this id
+    #[arg(long, value_name = "PATTERN")]
+    thread: Vec<Pattern>,
+
+    /// Only stacks with a frame that matches this pattern: a name, or a regular expression
+    #[arg(short = 'I', long, value_name = "PATTERN")]
+    include: Vec<Pattern>,
+
+    /// No stacks with a frame that matches this pattern
+    #[arg(short = 'X', long, value_name = "PATTERN")]
+    exclude: Vec<Pattern>,
+
+    /// How Java methods are spelled
+    #[arg(long, value_name = "STYLE", default_value = "java")]
+    names: Style,
+
+    /// Count inlined methods towards the method that holds them, as perf report does
+    #[arg(long)]
+    no_inline: bool,
+}
+
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Shaping the report")]
 pub struct ShapeFlags {
     /// The format, whatever the output's extension
     #[arg(long, ignore_case = true)]
     pub(super) format: Option<Format>,
+
     /// Split by thread: each stack starts with its thread's name
     #[arg(short, long)]
     threads: bool,
-    /// Only threads whose name matches this regular expression, or that have this id
-    #[arg(long, value_name = "PATTERN", value_parser = parse_pattern)]
-    thread: Vec<Regex>,
-    /// Only stacks with a frame that matches this regular expression
-    #[arg(short = 'I', long, value_name = "PATTERN", value_parser = parse_pattern)]
-    include: Vec<Regex>,
-    /// No stacks with a frame that matches this regular expression
-    #[arg(short = 'X', long, value_name = "PATTERN", value_parser = parse_pattern)]
-    exclude: Vec<Regex>,
+
+    /// Who calls the methods that match this pattern
+    #[arg(long, value_name = "PATTERN", conflicts_with = "callees")]
+    callers: Option<Pattern>,
+
+    /// What the methods that match this pattern call
+    #[arg(long, value_name = "PATTERN")]
+    callees: Option<Pattern>,
+
+    /// What one row or frame stands for
+    #[arg(long, value_name = "WHAT", default_value = "method")]
+    pub(super) by: Grouping,
+
     /// Add :LINE to each frame
     #[arg(long)]
     lines: bool,
+
     /// Add _[j], _[1], _[i], _[0] or _[k] to C2, C1, inlined, interpreted and kernel frames
     #[arg(long)]
     kinds: bool,
-    /// How Java methods are spelled
-    #[arg(long, value_name = "STYLE", default_value = "java")]
-    names: Style,
-    /// Count inlined methods towards the method that holds them, as perf report does
-    #[arg(long)]
-    no_inline: bool,
+
     /// How many methods a text table lists
     #[arg(long, value_name = "N", default_value_t = 20)]
     pub(super) top: usize,
+
     /// The flame graph's title
     #[arg(long)]
     pub(super) title: Option<String>,
+
+    #[command(flatten)]
+    filters: FilterFlags,
 }
 
 impl ShapeFlags {
-    pub(super) fn filter(&self) -> Filter {
-        Filter {
-            include: self.include.clone(),
-            exclude: self.exclude.clone(),
-            threads: self.thread.clone(),
+    /// For a command that writes no report.
+    pub fn of_filters(filters: FilterFlags) -> Self {
+        Self {
+            filters,
+            ..Self::default()
         }
+    }
+
+    pub(super) fn filter(&self, format: Format) -> Filter {
+        let FilterFlags {
+            include,
+            exclude,
+            thread,
+            ..
+        } = &self.filters;
+        Filter {
+            include: include.clone(),
+            exclude: exclude.clone(),
+            threads: thread.clone(),
+            style: (format == Format::Jfr).then_some(self.filters.names),
+        }
+    }
+
+    pub(super) fn keeps_only_java(&self) -> bool {
+        self.filters.java
+    }
+
+    pub(super) fn focus(&self) -> Option<(&Pattern, Relation)> {
+        let callers = self
+            .callers
+            .as_ref()
+            .map(|pattern| (pattern, Relation::Callers));
+        callers.or(self
+            .callees
+            .as_ref()
+            .map(|pattern| (pattern, Relation::Callees)))
     }
 
     pub(super) fn labels(&self) -> Labels {
@@ -108,18 +170,37 @@ impl ShapeFlags {
     }
 
     pub(super) fn naming(&self, format: Format) -> Naming {
+        let FilterFlags {
+            include, exclude, ..
+        } = &self.filters;
+        let mut patterns = include
+            .iter()
+            .chain(exclude)
+            .chain(self.focus().map(|(pattern, _)| pattern));
         let lines = if self.lines {
             LinesWanted::All
-        } else if format.shows_lines() {
+        } else if format.shows_lines() || patterns.any(Pattern::may_name_line) {
             LinesWanted::OfGeneratedCode
         } else {
             LinesWanted::None
         };
         Naming {
-            style: self.names,
-            inlines: !self.no_inline,
+            style: self.style_for(format),
+            inlines: !self.filters.no_inline,
             lines,
             code: false,
+        }
+    }
+
+    fn style_for(&self, format: Format) -> Style {
+        if format == Format::Jfr {
+            // Only this style has all of a method's descriptor.
+            Style::Jvm
+        } else if self.by == Grouping::Package {
+            // A short name has no package.
+            Style::Java
+        } else {
+            self.filters.names
         }
     }
 }
@@ -128,11 +209,13 @@ impl ValueEnum for Format {
     fn value_variants<'a>() -> &'a [Self] {
         &[
             Self::Text,
+            Self::Json,
             Self::Html,
             Self::Svg,
             Self::Collapsed,
             Self::Pprof,
             Self::Firefox,
+            Self::Jfr,
         ]
     }
 
@@ -142,6 +225,7 @@ impl ValueEnum for Format {
             Self::Text => named("text")
                 .alias("txt")
                 .help("Top methods, and where the time went (.txt)"),
+            Self::Json => named("json").help("The figures of the text report, for scripts (.json)"),
             Self::Html => named("html")
                 .help("An offline page with a flame graph, a method table and a timeline (.html)"),
             Self::Svg => named("svg").help("A static flame graph (.svg)"),
@@ -149,6 +233,9 @@ impl ValueEnum for Format {
                 .alias("folded")
                 .help("One line for each stack, for other tools (.collapsed)"),
             Self::Pprof => named("pprof").help("For go tool pprof (.pb.gz)"),
+            Self::Jfr => {
+                named("jfr").help("A flight recording of every event, which stands alone (.jfr)")
+            }
             Self::Firefox => named("firefox").help("For the Firefox Profiler (.json.gz)"),
         })
     }
@@ -165,24 +252,17 @@ impl ValueEnum for Style {
     }
 }
 
-/// Also takes `*HashMap*`, `Outer$Inner`, `byte[]` and `[idle]`, which can mean nothing else.
-fn parse_pattern(text: &str) -> Result<Regex, regex::Error> {
-    if text.ends_with("[]") || ThreadState::ALL.iter().any(|state| state.name() == text) {
-        return Regex::new(&regex::escape(text));
+impl ValueEnum for Grouping {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Method, Self::Class, Self::Package, Self::Thread]
     }
-    if text.starts_with('*') {
-        return Regex::new(&regex::escape(text).replace(r"\*", ".*"));
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(match self {
+            Self::Method => "method",
+            Self::Class => "class",
+            Self::Package => "package",
+            Self::Thread => "thread",
+        }))
     }
-    let continues_name = |next: char| next.is_alphanumeric() || next == '$';
-    let mut pattern = String::new();
-    for (position, character) in text.char_indices() {
-        if character == '$'
-            && !pattern.ends_with('\\')
-            && text[position + 1..].starts_with(continues_name)
-        {
-            pattern.push('\\');
-        }
-        pattern.push(character);
-    }
-    Regex::new(&pattern)
 }

@@ -1,4 +1,5 @@
-//! From inputs to a written report, for `record`, `report` and `diff`.
+//! From inputs to a written report, for `record`, `report` and `diff`. `check` reads its
+//! inputs this way too.
 
 mod flags;
 mod reading;
@@ -7,18 +8,22 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-pub use flags::{ChoiceFlags, ShapeFlags};
+pub use flags::{ChoiceFlags, FilterFlags, ShapeFlags};
 use reading::ProfileReader;
 
 use super::{input, say, warn_all, wrong_call};
 use crate::base::Warnings;
-use crate::report::{Exhibit, Format, View};
+use crate::profile::Grouping;
+use crate::report::{Exhibit, Focus, Format, View, write_jfr};
+use crate::source::Metric;
 use crate::sys::files::Output;
 
 /// A report whose destination has been checked, so that a mistake shows before any long work.
 pub struct Report {
     shape: ShapeFlags,
     pub format: Format,
+    /// A comparison is to be of weights, and not of shares.
+    pub is_absolute: bool,
     path: PathBuf,
     output: Output,
 }
@@ -30,6 +35,11 @@ impl Report {
             Some(format) => format,
             None => format_of(&path)?,
         };
+        if format == Format::Jfr && (shape.focus().is_some() || shape.by != Grouping::Method) {
+            return wrong_call(
+                "a flight recording holds whole stacks. Use --callers, --callees and --by when you report on it",
+            );
+        }
         input::protect(inputs, &path)?;
         let output = Output::named(&path, 0o666)?;
         if format.is_binary() && output.file().is_terminal() {
@@ -38,6 +48,7 @@ impl Report {
         Ok(Self {
             shape,
             format,
+            is_absolute: false,
             path,
             output,
         })
@@ -45,45 +56,102 @@ impl Report {
 
     /// With two inputs, compares them.
     pub fn write(self, inputs: &[&Path], choice: &ChoiceFlags, default_title: &str) -> Result<()> {
-        let reader = ProfileReader {
-            choice,
-            shape: &self.shape,
-            format: self.format,
-        };
         let mut exhibits = Vec::new();
         for path in inputs {
-            let mut warnings = Warnings::default();
-            let read = reader.read(path, &mut warnings);
-            warn_all(&warnings);
-            let mut exhibit = read.with_context(|| input::cannot_read(path))?;
-            exhibit.profile.warnings = warnings;
-            if let Some(earlier) = exhibits.first() {
-                check_comparable(earlier, &exhibit)?;
-            }
-            ensure!(
-                exhibit.profile.has_weight(),
-                "no samples of {} are left to show. Loosen the filters, or record for longer",
-                path.display()
-            );
-            exhibits.push(exhibit);
+            exhibits.push(read_exhibit(path, choice, &self.shape, self.format)?);
         }
+        if let [before, after] = &mut exhibits[..] {
+            ensure_same_event(before, after)?;
+            if self.is_absolute {
+                weigh_alike(before, after)?;
+            }
+        }
+        let focus = self.reshape(&mut exhibits)?;
 
-        let title = self.shape.title.as_deref().unwrap_or(default_title);
-        let view = View::new(title, exhibits, self.shape.labels());
         let is_file = matches!(self.output, Output::Staged(..));
-        let written = self
-            .output
-            .fill(|out| self.format.write(&view, self.shape.top, out));
+        let (written, samples) = if self.format == Format::Jfr {
+            let profile = &exhibits[0].profile;
+            let samples = profile
+                .bins
+                .iter()
+                .map(|bin| bin.amount.samples)
+                .sum::<u64>();
+            (self.output.fill(|out| write_jfr(profile, out)), samples)
+        } else {
+            let title = self.shape.title.as_deref().unwrap_or(default_title);
+            let view = View {
+                is_absolute: self.is_absolute,
+                grouping: self.shape.by,
+                focus,
+                ..View::new(title, exhibits, self.shape.labels())
+            };
+            (
+                self.output
+                    .fill(|out| self.format.write(&view, self.shape.top, out)),
+                view.samples(),
+            )
+        };
         written.with_context(|| format!("cannot write {}", self.path.display()))?;
         if is_file {
             say(&format!(
-                "wrote {} ({} samples)",
-                self.path.display(),
-                view.samples()
+                "wrote {} ({samples} samples)",
+                self.path.display()
             ));
         }
         Ok(())
     }
+
+    fn reshape(&self, exhibits: &mut [Exhibit]) -> Result<Option<Focus>> {
+        let mut focus = None;
+        if let Some((pattern, relation)) = self.shape.focus() {
+            let whole = exhibits[0].amount().weight;
+            for exhibit in exhibits.iter_mut() {
+                exhibit.profile.focus_on(pattern, relation);
+            }
+            ensure!(
+                exhibits.iter().any(|exhibit| exhibit.profile.has_weight()),
+                "'{pattern}' matches no frame. Take a name from a report without that flag"
+            );
+            focus = Some(Focus {
+                pattern: pattern.to_string(),
+                relation,
+                whole,
+            });
+        }
+        for exhibit in exhibits {
+            exhibit.profile.group_by(self.shape.by);
+        }
+        Ok(focus)
+    }
+}
+
+/// Reads the samples that the flags choose, and says what is wrong with them. There is at least one.
+pub fn read_exhibit(
+    path: &Path,
+    choice: &ChoiceFlags,
+    shape: &ShapeFlags,
+    format: Format,
+) -> Result<Exhibit> {
+    let mut warnings = Warnings::default();
+    let read = ProfileReader {
+        choice,
+        shape,
+        format,
+    }
+    .read(path, &mut warnings);
+    warn_all(&warnings);
+    let mut exhibit = read.with_context(|| input::cannot_read(path))?;
+    exhibit.profile.warnings = warnings;
+
+    if shape.keeps_only_java() {
+        exhibit.profile.keep_java();
+    }
+    ensure!(
+        exhibit.profile.has_weight(),
+        "no samples of {} are left to show. Loosen the filters, or record for longer",
+        path.display()
+    );
+    Ok(exhibit)
 }
 
 fn format_of(path: &Path) -> Result<Format> {
@@ -100,17 +168,39 @@ fn format_of(path: &Path) -> Result<Format> {
     ))
 }
 
-fn check_comparable(before: &Exhibit, after: &Exhibit) -> Result<()> {
-    if let (Some(before), Some(after)) = (before.metric(), after.metric())
-        && (before.name_without_modifiers(), before.java)
-            != (after.name_without_modifiers(), after.java)
-    {
+pub fn ensure_same_event(before: &Exhibit, after: &Exhibit) -> Result<()> {
+    let (Some(before), Some(after)) = (before.metric(), after.metric()) else {
+        return Ok(());
+    };
+    let has_same_name = before.name_without_modifiers() == after.name_without_modifiers()
+        && before.java == after.java;
+    if !(has_same_name || (before.is_cpu_time && after.is_cpu_time)) {
         bail!(
             "the recordings are of different events, {} and {}. Choose one that both have with \
              --event",
             before.name,
             after.name
         );
+    }
+    Ok(())
+}
+
+/// Gives two profiles of one event the same unit, so that their weights can be compared.
+pub fn weigh_alike(before: &mut Exhibit, after: &mut Exhibit) -> Result<()> {
+    before.profile.weigh_in_time(before.metric);
+    after.profile.weigh_in_time(after.metric);
+    let manner = |metric: &Metric| (metric.unit, metric.reach, metric.name.ends_with(":u"));
+    match (before.metric(), after.metric()) {
+        (None, None) => {}
+        (Some(first), Some(second)) => ensure!(
+            manner(first) == manner(second),
+            "the two were sampled in different ways, such as with and without the kernel, so their \
+             amounts do not compare. Record both with the same sampler, flags and rights"
+        ),
+        _ => bail!(
+            "collapsed stacks do not say what they count, so their amounts compare only with other \
+             collapsed stacks. Write both as .collapsed, or keep the baseline as .jfr"
+        ),
     }
     Ok(())
 }

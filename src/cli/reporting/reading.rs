@@ -1,6 +1,5 @@
-//! Making the profile that the flags ask for, from a recording or from collapsed stacks.
+//! Making the profile that the flags ask for, from any kind of input.
 
-use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
@@ -8,14 +7,16 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::{ChoiceFlags, ShapeFlags};
+use crate::base::table::Table;
 use crate::base::{Time, Warnings};
 use crate::cli::input::{self, Input};
 use crate::cli::wrong_call;
+use crate::formats::jfr::starts_like_jfr;
 use crate::formats::perfdata::Recording;
+use crate::import::{FlightRecording, ThreadRoots, read_collapsed};
 use crate::pipeline::{ProfileRequest, make_profile};
-use crate::profile::read_collapsed;
 use crate::report::{Exhibit, Format};
-use crate::source::{MetricId, PerfFile, Source, choose_metric};
+use crate::source::{Metric, MetricId, PerfFile, Source, choose_metric};
 use crate::symbols::{KernelNamer, Symbols};
 use crate::sys::files;
 
@@ -32,13 +33,22 @@ pub struct ProfileReader<'a> {
 impl ProfileReader<'_> {
     /// The profile's own warnings are moved to `warnings`, which are of use after a failure too.
     pub fn read(&self, path: &Path, warnings: &mut Warnings) -> Result<Exhibit> {
-        match Input::open(path)? {
+        let mut exhibit = match Input::open(path)? {
             Input::Recording(recording) => {
                 let read = || self.read_recording(&recording, path, warnings);
-                input::with_progress(&recording, PerfFile::PASSES, read)
+                input::with_progress(&recording, PerfFile::PASSES, read)?
             }
-            Input::Other(file) => self.read_collapsed(&file),
-        }
+            Input::Other(file) => {
+                let bytes = files::map(&file)?;
+                if starts_like_jfr(&bytes) {
+                    self.read_flight_recording(&bytes, path, warnings)?
+                } else {
+                    self.read_collapsed(&bytes)?
+                }
+            }
+        };
+        warnings.append(std::mem::take(&mut exhibit.profile.warnings));
+        Ok(exhibit)
     }
 
     fn read_recording(
@@ -60,19 +70,54 @@ impl ProfileReader<'_> {
             kernel.expect_start(start);
         }
 
-        let metric = choose_metric(&facts.metrics, self.choice.event.as_deref(), warnings)?;
-        let request = ProfileRequest {
-            metrics: vec![metric],
-            span: self.chosen_part_of(&facts.span),
+        let request = self.request(&facts.metrics, &facts.span, path, warnings)?;
+        let metric = request.metrics[0];
+        let symbols = Symbols::new(self.shape.naming(self.format), kernel);
+        let profile = make_profile(&mut source, request, symbols)?;
+        Ok(Exhibit { profile, metric })
+    }
+
+    fn read_flight_recording(
+        &self,
+        bytes: &[u8],
+        path: &Path,
+        warnings: &mut Warnings,
+    ) -> Result<Exhibit> {
+        let recording = FlightRecording::open(bytes, warnings)?;
+        let request = self.request(&recording.metrics, &recording.span, path, warnings)?;
+        let profile = recording.profile(&request, self.shape.naming(self.format))?;
+        Ok(Exhibit {
+            profile,
+            metric: request.metrics[0],
+        })
+    }
+
+    /// The metric to show comes first in it.
+    fn request(
+        &self,
+        metrics: &Table<MetricId, Metric>,
+        span: &Range<Time>,
+        path: &Path,
+        warnings: &mut Warnings,
+    ) -> Result<ProfileRequest> {
+        let event = self.choice.event.as_deref();
+        let mut wanted = Vec::new();
+        if event.is_none() && self.format.holds_every_event() {
+            let is_whole =
+                |&id: &MetricId| metrics[id].has_samples && metrics[id].part_of.is_none();
+            wanted.extend(metrics.keys().filter(is_whole));
+        }
+        if wanted.is_empty() {
+            wanted.push(choose_metric(metrics, event, warnings)?);
+        }
+        Ok(ProfileRequest {
+            metrics: wanted,
+            span: self.chosen_part_of(span),
             pids: self.choice.pid.clone(),
-            filter: self.shape.filter(),
+            filter: self.shape.filter(self.format),
             timing: self.format.timing(),
             paths: input::search_paths(path, &self.choice.dump),
-        };
-        let symbols = Symbols::new(self.shape.naming(self.format), kernel);
-        let mut profile = make_profile(&mut source, request, symbols)?;
-        warnings.append(std::mem::take(&mut profile.warnings));
-        Ok(Exhibit { profile, metric })
+        })
     }
 
     fn chosen_part_of(&self, span: &Range<Time>) -> Range<Time> {
@@ -81,18 +126,28 @@ impl ProfileReader<'_> {
             ..self.choice.to.map_or(span.end, after_start)
     }
 
-    fn read_collapsed(&self, file: &File) -> Result<Exhibit> {
-        let size = file.metadata()?.len();
+    fn read_collapsed(&self, bytes: &[u8]) -> Result<Exhibit> {
         ensure!(
-            size > 0,
-            "it is empty. Expected a perf recording, or collapsed stacks"
+            !bytes.is_empty(),
+            "it is empty. Expected a perf recording, a flight recording, or collapsed stacks"
         );
         if self.choice.needs_recording() {
             return wrong_call(
                 "collapsed stacks have no processes or times; drop --pid, --from and --to",
             );
         }
-        let profile = read_collapsed(&files::map(file)?, self.shape.filter())?;
+        // A report that is split by thread gives the stacks such roots again.
+        let roots = if self.shape.labels().threads {
+            ThreadRoots::Dropped
+        } else {
+            ThreadRoots::Kept
+        };
+        let profile = read_collapsed(bytes, self.shape.filter(self.format), roots)?;
+        if self.format == Format::Jfr {
+            return wrong_call(
+                "collapsed stacks have no events or times, so they make no flight recording. Choose another output",
+            );
+        }
         Ok(Exhibit {
             profile,
             metric: MetricId::from(0),

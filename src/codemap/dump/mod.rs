@@ -1,11 +1,11 @@
 //! What one dump and its meta file have said so far. `reading.rs` adds to it as the files grow.
 
+mod dating;
 mod input;
 mod methods;
 mod reading;
 
-use std::sync::Arc;
-
+pub use dating::{ANNOUNCEMENT_TOLERANCE, Dating, Expectation, may_be_monotonic};
 pub use input::{DumpBytes, DumpFiles};
 pub use methods::{InterpretedMethod, MethodDirectory};
 use reading::Reading;
@@ -16,7 +16,7 @@ use crate::base::{Address, Tid, Time};
 use crate::formats::meta::{self, MethodId};
 use crate::java::names::{NATIVE_MARK, Style};
 use crate::jitdump::Header;
-use crate::source::{Clock, Marker};
+use crate::source::Marker;
 
 slotmap::new_key_type! {
     pub struct DumpId;
@@ -27,38 +27,6 @@ slotmap::new_key_type! {
 pub struct DumpMethod {
     pub dump: DumpId,
     pub method: MethodId,
-}
-
-/// How the times in a dump become times on the samples' clock.
-#[derive(Clone)]
-pub enum Dating {
-    SameClock,
-    FromCycles(Arc<dyn Fn(u64) -> Time + Send + Sync>),
-    /// The clocks do not compare, so only what holds at all times is of use.
-    Undated,
-}
-
-impl Dating {
-    pub fn between(header: &Header, clock: &Clock) -> Self {
-        if header.arch_timestamps {
-            clock
-                .from_cycles
-                .clone()
-                .map_or(Self::Undated, Self::FromCycles)
-        } else if clock.is_monotonic {
-            Self::SameClock
-        } else {
-            Self::Undated
-        }
-    }
-
-    fn convert(&self, timestamp: u64) -> Option<Time> {
-        match self {
-            Self::SameClock => Some(Time(timestamp)),
-            Self::FromCycles(convert) => Some(convert(timestamp)),
-            Self::Undated => None,
-        }
-    }
 }
 
 /// What a Java thread is called from some time on.
@@ -86,7 +54,7 @@ pub struct Dump {
     pub faults: Vec<String>,
     pub(super) thread_names: Vec<NamedThread>,
     id: DumpId,
-    dating: Dating,
+    pub(super) dating: Dating,
     /// When the agent stopped following the JVM, or could no longer write.
     stopped: Option<Time>,
     last_watermark: Option<meta::Watermark>,
@@ -100,7 +68,7 @@ impl Dump {
     }
 
     pub fn is_dated(&self) -> bool {
-        !matches!(self.dating, Dating::Undated)
+        !matches!(self.dating, Dating::Undated(_))
     }
 
     pub fn is_finished(&self) -> bool {

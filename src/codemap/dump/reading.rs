@@ -8,7 +8,9 @@ use std::sync::OnceLock;
 use rustc_hash::FxHashMap;
 
 use super::input::Unread;
-use super::{Dating, Dump, DumpBytes, DumpId, InterpretedMethod, MethodDirectory, NamedThread};
+use super::{
+    Dating, Dump, DumpBytes, DumpId, Expectation, InterpretedMethod, MethodDirectory, NamedThread,
+};
 use crate::base::{Address, Time};
 use crate::codemap::code::{CodeStore, PackedLines};
 use crate::codemap::{CodeId, CompiledCode, Gap, LoadedCode, Origin, UnwindTables};
@@ -38,7 +40,14 @@ pub struct Reading {
 
 impl Dump {
     /// Reads only the headers. `read` takes in the rest of `first`.
-    pub fn new(id: DumpId, first: DumpBytes, clock: &Clock) -> Result<Self, jitdump::Error> {
+    ///
+    /// With `expected`, the times of another writer's dump are checked against it.
+    pub fn new(
+        id: DumpId,
+        first: DumpBytes,
+        clock: &Clock,
+        expected: Option<Expectation>,
+    ) -> Result<Self, jitdump::Error> {
         let reader = jitdump::Reader::new(&first.dump)?;
         let header = *reader.header();
         let mut reading = Reading {
@@ -59,6 +68,10 @@ impl Dump {
                 Err(fault) => faults.push(format!("in its meta file: {fault}")),
             }
         }
+        let dating = match expected {
+            Some(expected) if !has_meta => Dating::judged(reader, clock, expected),
+            _ => Dating::as_stated(&header, clock),
+        };
         Ok(Self {
             header,
             has_meta,
@@ -70,7 +83,7 @@ impl Dump {
             faults,
             thread_names: Vec::new(),
             id,
-            dating: Dating::between(&header, clock),
+            dating,
             stopped: None,
             last_watermark: None,
             reading: Some(reading),

@@ -4,17 +4,20 @@ use std::mem::offset_of;
 use std::time::Duration;
 
 use perf_event_open_sys::bindings::{
-    PERF_SAMPLE_ADDR, PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_CPU, PERF_SAMPLE_ID,
-    PERF_SAMPLE_IDENTIFIER, PERF_SAMPLE_IP, PERF_SAMPLE_PERIOD, PERF_SAMPLE_REGS_USER,
-    PERF_SAMPLE_STACK_USER, PERF_SAMPLE_STREAM_ID, PERF_SAMPLE_TID, PERF_SAMPLE_TIME,
-    perf_event_attr,
+    PERF_SAMPLE_ADDR, PERF_SAMPLE_BRANCH_CALL_STACK, PERF_SAMPLE_BRANCH_STACK,
+    PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_CPU, PERF_SAMPLE_ID, PERF_SAMPLE_IDENTIFIER, PERF_SAMPLE_IP,
+    PERF_SAMPLE_PERIOD, PERF_SAMPLE_RAW, PERF_SAMPLE_REGS_USER, PERF_SAMPLE_STACK_USER,
+    PERF_SAMPLE_STREAM_ID, PERF_SAMPLE_TID, PERF_SAMPLE_TIME, perf_event_attr,
 };
 use rustc_hash::FxHashMap;
 
 use super::record::{PERF_RECORD_USER_TYPE_START, PerfRecord};
-use super::spec::flag::{EXCLUDE_CALLCHAIN_USER, FREQ, PRECISE_IP, SAMPLE_ID_ALL, USE_CLOCKID};
+use super::spec::flag::{
+    EXCLUDE_CALLCHAIN_KERNEL, EXCLUDE_CALLCHAIN_USER, EXCLUDE_KERNEL, EXCLUDE_USER, FREQ,
+    PRECISE_IP, SAMPLE_ID_ALL, USE_CLOCKID,
+};
 use super::spec::{CONFIG2, FLAGS, OWN_EVENT, SAMPLE_PERIOD_OR_FREQ};
-use super::{Counter, DEFAULT_MAX_STACK, EventSpec};
+use super::{Counter, DEFAULT_MAX_STACK, EventSpec, OFF_CPU_EVENT, Rate};
 use crate::base::bytes::Cursor;
 use crate::base::{Pid, Time};
 use crate::java::metric::JavaMetric;
@@ -42,6 +45,18 @@ const SAMPLE_ID: [SampleField; 6] = [
     PERF_SAMPLE_IDENTIFIER,
 ];
 
+/// The BPF program of `perf record --off-cpu` has room for this many frames.
+const OFF_CPU_MAX_STACK: usize = 32;
+
+/// The events whose samples are read in a way of their own. Only their names tell them apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Peculiarity {
+    /// That of `perf record --off-cpu`. A sample's period is the nanoseconds of a wait.
+    OffCpu,
+    /// A tracepoint of the scheduler, which gives nanoseconds as the period of each sample.
+    SchedulerStatistic,
+}
+
 /// One event that perf recorded.
 #[derive(Clone, Debug)]
 pub struct EventAttr {
@@ -52,6 +67,7 @@ pub struct EventAttr {
     /// A copy of that field, which is asked for many times in each record.
     sample_type: u64,
     pub name: String,
+    peculiarity: Option<Peculiarity>,
 }
 
 impl EventAttr {
@@ -67,11 +83,59 @@ impl EventAttr {
                 .collect(),
             sample_type: 0,
             name: String::new(),
+            peculiarity: None,
         };
         event.sample_type = event.u64_at(offset_of!(perf_event_attr, sample_type));
         // This serves a recording that has lost its feature sections, where the names are stored.
-        event.name = event.counter().usual_name();
+        event.name = event.usual_name();
         event
+    }
+
+    fn usual_name(&self) -> String {
+        let name = self.counter().usual_name();
+        if self.is_own() {
+            return name;
+        }
+        match (self.has_flag(EXCLUDE_USER), self.has_flag(EXCLUDE_KERNEL)) {
+            (false, true) => name + ":u",
+            (true, false) => name + ":k",
+            _ => name,
+        }
+    }
+
+    /// Gives it the name that the recording has stored.
+    pub(super) fn set_name(&mut self, name: String) {
+        if self.counter() == Counter::BPF_OUTPUT && name.starts_with(OFF_CPU_EVENT) {
+            self.peculiarity = Some(Peculiarity::OffCpu);
+        } else if name.starts_with("sched:sched_stat_") {
+            self.peculiarity = Some(Peculiarity::SchedulerStatistic);
+        }
+        self.name = name;
+    }
+
+    /// Whether its samples are waits, as `perf record --off-cpu` takes them.
+    pub fn is_off_cpu(&self) -> bool {
+        self.peculiarity == Some(Peculiarity::OffCpu)
+    }
+
+    /// Whether the thread, period and chain of each sample are in its raw data.
+    pub fn has_fields_in_raw_data(&self) -> bool {
+        self.is_off_cpu() && self.has(PERF_SAMPLE_RAW)
+    }
+
+    /// Whether the processor has noted the callers, as `--call-graph lbr` asks.
+    pub fn has_callers_in_branch_stack(&self) -> bool {
+        let call_stack = u64::from(PERF_SAMPLE_BRANCH_CALL_STACK);
+        self.has(PERF_SAMPLE_BRANCH_STACK) && self.branch_sample_type() & call_stack != 0
+    }
+
+    pub(super) fn rate(&self) -> Rate {
+        let period_or_frequency = self.u64_at(SAMPLE_PERIOD_OR_FREQ);
+        if self.has_flag(FREQ) {
+            Rate::Frequency(period_or_frequency)
+        } else {
+            Rate::Period(period_or_frequency)
+        }
     }
 
     /// Fields that an older perf did not know read as 0.
@@ -143,6 +207,11 @@ impl EventAttr {
         self.has_flag(USE_CLOCKID) && clock == libc::CLOCK_MONOTONIC
     }
 
+    pub fn has_kernel_frames(&self) -> bool {
+        let is_from_timer = self.is_own() && self.has_flag(EXCLUDE_CALLCHAIN_KERNEL);
+        !self.has_flag(EXCLUDE_KERNEL) && !is_from_timer && !self.is_off_cpu()
+    }
+
     pub fn has_times(&self) -> bool {
         self.has(PERF_SAMPLE_TIME)
     }
@@ -172,6 +241,9 @@ impl EventAttr {
 
     /// The most frames that the kernel puts in a call chain.
     pub fn max_stack(&self) -> usize {
+        if self.is_off_cpu() {
+            return OFF_CPU_MAX_STACK;
+        }
         match u16::from_le_bytes(self.field(offset_of!(perf_event_attr, sample_max_stack))) {
             0 => DEFAULT_MAX_STACK,
             limit => limit.into(),
@@ -181,13 +253,16 @@ impl EventAttr {
     /// Whether its samples stand for different amounts. The kernel tunes a counter's period to
     /// reach a frequency.
     pub fn has_varying_period(&self) -> bool {
-        self.has_flag(FREQ) && self.has(PERF_SAMPLE_PERIOD) && !self.counter().is_clock()
+        let is_tuned = self.has_flag(FREQ) && !self.counter().is_clock();
+        self.has(PERF_SAMPLE_PERIOD) && (is_tuned || self.peculiarity.is_some())
     }
 
     /// What a sample with this period weighs. Only our own recordings have clock samples that stand
     /// for several of the intended periods.
     pub fn weight_of(&self, period: u64) -> u64 {
-        if self.has_varying_period() {
+        if self.is_off_cpu() {
+            Duration::from_nanos(period).as_micros() as u64
+        } else if self.has_varying_period() {
             period
         } else if self.is_own() {
             period / self.u64_at(SAMPLE_PERIOD_OR_FREQ).max(1)
@@ -198,14 +273,14 @@ impl EventAttr {
 
     /// The intended time between samples, where that is known.
     pub fn interval(&self) -> Option<Duration> {
-        let period_or_frequency = self.u64_at(SAMPLE_PERIOD_OR_FREQ);
-        if self.has_flag(FREQ) {
-            let nanoseconds = 1_000_000_000u64.checked_div(period_or_frequency)?;
-            Some(Duration::from_nanos(nanoseconds))
-        } else if self.counter().is_clock() {
-            Some(Duration::from_nanos(period_or_frequency))
-        } else {
-            None
+        match self.rate() {
+            _ if self.is_off_cpu() => None,
+            Rate::Frequency(frequency) => {
+                let nanoseconds = 1_000_000_000u64.checked_div(frequency)?;
+                Some(Duration::from_nanos(nanoseconds))
+            }
+            Rate::Period(period) if self.counter().is_clock() => Some(Duration::from_nanos(period)),
+            Rate::Period(_) => None,
         }
     }
 
@@ -250,7 +325,7 @@ impl EventAttr {
     }
 
     /// Reads the time or an id from a record of any kind, without decoding the rest.
-    fn peek(&self, record: &PerfRecord, wanted: SampleField) -> Option<u64> {
+    pub(super) fn peek(&self, record: &PerfRecord, wanted: SampleField) -> Option<u64> {
         let body = record.body().rest();
         let offset = if record.is_sample() {
             let mut fields = SAMPLE_START.into_iter().filter(|&field| self.has(field));

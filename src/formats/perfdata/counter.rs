@@ -7,6 +7,9 @@ use crate::java::metric::JavaMetric;
 /// The `type` of our own events. The kernel counts its types up from 0.
 const JAVA_TYPE: u32 = 0x6a70;
 
+/// For a generic hardware counter, the bits of `config` from this one on name a kind of core.
+const PERF_PMU_TYPE_SHIFT: u32 = 32;
+
 /// The `type` and `config` of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Counter {
@@ -86,6 +89,9 @@ impl Counter {
         Self::new(kernel::PERF_TYPE_SOFTWARE, kernel::PERF_COUNT_SW_TASK_CLOCK);
     /// It counts nothing.
     pub const DUMMY: Self = Self::new(kernel::PERF_TYPE_SOFTWARE, kernel::PERF_COUNT_SW_DUMMY);
+    /// A BPF program writes its samples.
+    pub(super) const BPF_OUTPUT: Self =
+        Self::new(kernel::PERF_TYPE_SOFTWARE, kernel::PERF_COUNT_SW_BPF_OUTPUT);
 
     const fn new(kind: u32, config: u32) -> Self {
         Self {
@@ -122,14 +128,34 @@ impl Counter {
         if let Some(metric) = self.java_metric() {
             return metric.name().to_owned();
         }
-        let Self { kind, config } = self;
+        let on_any_core = self.on_any_core();
+        let Self { kind, config } = on_any_core;
         match named_counters()
             .into_iter()
-            .find(|&(_, counter)| counter == self)
+            .find(|&(_, counter)| counter == on_any_core)
         {
             Some((name, _)) => name,
+            None if self == Self::DUMMY => "dummy".to_owned(),
+            None if self == Self::BPF_OUTPUT => "bpf-output".to_owned(),
             None if kind == kernel::PERF_TYPE_RAW => format!("r{config:x}"),
             None => format!("event-{kind}-{config:#x}"),
+        }
+    }
+
+    /// On a hybrid processor, the number of the kind of core that counts it.
+    pub fn pmu_type(self) -> Option<u32> {
+        let is_generic = matches!(
+            self.kind,
+            kernel::PERF_TYPE_HARDWARE | kernel::PERF_TYPE_HW_CACHE
+        );
+        let pmu_type = (self.config >> PERF_PMU_TYPE_SHIFT) as u32;
+        (is_generic && pmu_type != 0).then_some(pmu_type)
+    }
+
+    fn on_any_core(self) -> Self {
+        match self.pmu_type() {
+            Some(_) => Self::new(self.kind, self.config as u32),
+            None => self,
         }
     }
 

@@ -1,6 +1,7 @@
 //! The feature sections: what perf notes about the machine and the session.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use perf_event_open_sys::bindings::PERF_RECORD_MISC_USER;
 use rustc_hash::FxHashMap;
@@ -17,6 +18,8 @@ const HEADER_EVENT_DESC: u64 = 12;
 pub(super) const HEADER_AUXTRACE: u64 = 18;
 pub(super) const HEADER_DIR_FORMAT: u64 = 24;
 pub(super) const HEADER_COMPRESSED: u64 = 27;
+const HEADER_CLOCK_DATA: u64 = 29;
+const CLOCK_DATA_VERSION: u32 = 1;
 /// The file's header has a bit for each of this many features.
 pub(super) const HEADER_FEAT_BITS: usize = 256;
 
@@ -50,6 +53,26 @@ impl Features {
             (HEADER_ARCH, stored_string(architecture)),
             (HEADER_EVENT_DESC, descriptions),
         ]))
+    }
+
+    /// Notes how long after the Unix epoch `CLOCK_MONOTONIC` read zero.
+    pub fn set_origin_date(&mut self, date: Duration) {
+        let mut section = [CLOCK_DATA_VERSION, libc::CLOCK_MONOTONIC as u32]
+            .map(u32::to_le_bytes)
+            .concat();
+        // These are the readings of the two clocks at one moment.
+        section.extend([date.as_nanos() as u64, 0].map(u64::to_le_bytes).concat());
+        self.0.insert(HEADER_CLOCK_DATA, section);
+    }
+
+    /// perf notes this only if it was given a clock.
+    pub fn origin_date(&self) -> Option<Duration> {
+        let mut section = self.section(HEADER_CLOCK_DATA);
+        let _version = section.u32()?;
+        let _clock = section.u32()?;
+        let date = section.u64()?;
+        let reading = section.u64()?;
+        date.checked_sub(reading).map(Duration::from_nanos)
     }
 
     fn section(&self, feature: u64) -> Cursor<'_> {

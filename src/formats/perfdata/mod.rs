@@ -5,8 +5,11 @@
 
 mod attr;
 mod counter;
+mod deferred;
 mod detail;
+mod event_name;
 mod features;
+mod hybrid;
 mod own;
 mod read;
 mod record;
@@ -20,8 +23,11 @@ mod write;
 
 pub use attr::{EventAttr, EventAttrs};
 pub use counter::Counter;
+pub use deferred::{Cookie, DEFERRED_MAX_STACK, DeferredRecord};
 pub use detail::SampleDetail;
+pub use event_name::{EventName, OFF_CPU_EVENT};
 pub use features::Features;
+pub use hybrid::{HybridEvent, hybrid_events};
 pub use own::{JAVA_SAMPLE_TYPE, OWN_SAMPLE_TYPE, OwnSample, RecordMaker};
 pub use read::{Recording, starts_like_recording};
 pub use record::PerfRecord;

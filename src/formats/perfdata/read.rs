@@ -115,7 +115,9 @@ impl Recording {
             .iter_mut()
             .zip(features.event_names().unwrap_or_default())
         {
-            event.name = single_line(name).into_owned();
+            if !name.trim().is_empty() {
+                event.set_name(single_line(name).into_owned());
+            }
         }
         Ok(Self {
             events: EventAttrs::new(events).context("it describes no event at offset 16")?,

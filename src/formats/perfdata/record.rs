@@ -24,6 +24,8 @@ pub const PERF_RECORD_COMPRESSED2: u32 = 83;
 
 /// The size of `perf_event_header`.
 pub const HEADER_SIZE: usize = 8;
+/// A record's size is a multiple of 8 that fits 16 bits.
+pub const LARGEST_RECORD: usize = u16::MAX as usize / 8 * 8;
 
 #[derive(Clone, Copy)]
 pub struct PerfRecord<'a> {

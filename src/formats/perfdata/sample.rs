@@ -5,20 +5,18 @@ use std::ops::Range;
 use perf_event_open_sys::bindings::{
     PERF_CONTEXT_KERNEL, PERF_CONTEXT_MAX, PERF_CONTEXT_USER, PERF_FORMAT_GROUP, PERF_FORMAT_ID,
     PERF_FORMAT_LOST, PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING,
-    PERF_SAMPLE_ADDR, PERF_SAMPLE_BRANCH_COUNTERS, PERF_SAMPLE_BRANCH_HW_INDEX,
-    PERF_SAMPLE_BRANCH_STACK, PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_CPU, PERF_SAMPLE_ID,
-    PERF_SAMPLE_IDENTIFIER, PERF_SAMPLE_IP, PERF_SAMPLE_PERIOD, PERF_SAMPLE_RAW, PERF_SAMPLE_READ,
-    PERF_SAMPLE_REGS_USER, PERF_SAMPLE_STACK_USER, PERF_SAMPLE_STREAM_ID, PERF_SAMPLE_TID,
-    PERF_SAMPLE_TIME, perf_branch_entry,
+    PERF_RECORD_MISC_USER, PERF_SAMPLE_ADDR, PERF_SAMPLE_BRANCH_COUNTERS,
+    PERF_SAMPLE_BRANCH_HW_INDEX, PERF_SAMPLE_BRANCH_STACK, PERF_SAMPLE_CALLCHAIN, PERF_SAMPLE_CPU,
+    PERF_SAMPLE_ID, PERF_SAMPLE_IDENTIFIER, PERF_SAMPLE_IP, PERF_SAMPLE_PERIOD, PERF_SAMPLE_RAW,
+    PERF_SAMPLE_READ, PERF_SAMPLE_REGS_USER, PERF_SAMPLE_STACK_USER, PERF_SAMPLE_STREAM_ID,
+    PERF_SAMPLE_TID, PERF_SAMPLE_TIME, perf_branch_entry,
 };
 
-use super::record::{HEADER_SIZE, build_record};
-use super::{EventAttr, EventAttrs, PerfRecord};
+use super::deferred::PERF_CONTEXT_USER_DEFERRED;
+use super::record::{HEADER_SIZE, LARGEST_RECORD, build_record};
+use super::{Cookie, EventAttr, EventAttrs, PerfRecord};
 use crate::base::bytes::Cursor;
 use crate::base::{Address, Pid, Tid, Time};
-
-/// A record's size is a multiple of 8 that fits 16 bits.
-const LARGEST_RECORD: usize = u16::MAX as usize / 8 * 8;
 
 /// The kernel's number for an open event, or for one thread's copy of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -99,7 +97,7 @@ impl<'a> SampleRecord<'a> {
         let room = body.take(room_size)?;
         let dyn_size = if room.is_empty() { 0 } else { body.u64()? };
 
-        Some(Self {
+        let mut sample = Self {
             identifier: EventId(identifier),
             stream_id: EventId(stream_id),
             cpu: cpu as u32,
@@ -118,7 +116,36 @@ impl<'a> SampleRecord<'a> {
             is_stack_copy_full: dyn_size == room_size,
             chain_span,
             copy_span: copy_start..offset_of(&body),
-        })
+        };
+        if event.has_fields_in_raw_data() {
+            sample.take_fields_from_raw_data()?;
+        }
+        Some(sample)
+    }
+
+    /// A newer perf has a BPF program write its off-CPU samples. The usual fields then describe
+    /// that program, and the raw data describes the thread that has waited.
+    fn take_fields_from_raw_data(&mut self) -> Option<()> {
+        let mut raw = Cursor::new(self.raw);
+        self.pid = Pid(raw.u32()?);
+        self.tid = Tid(raw.u32()?);
+        self.period = raw.u64()?;
+        let chain_length = raw.u64()?;
+        self.chain = raw.take(chain_length.checked_mul(8)?)?;
+        let leaf = Cursor::new(self.user_chain()).u64();
+        self.ip = leaf.map_or(Address::NULL, Address);
+        self.record.misc = PERF_RECORD_MISC_USER;
+        Some(())
+    }
+
+    /// If the user-space part of its chain is in a record of its own, the cookie of that.
+    pub fn deferred_cookie(&self) -> Option<Cookie> {
+        match *self.chain.as_chunks().0 {
+            [.., context, cookie] if u64::from_le_bytes(context) == PERF_CONTEXT_USER_DEFERRED => {
+                Some(Cookie(u64::from_le_bytes(cookie)))
+            }
+            _ => None,
+        }
     }
 
     /// The kernel's part of the call chain, as little-endian addresses, leaf first.

@@ -3,13 +3,17 @@
 use perf_event_open_sys::bindings::{
     PERF_RECORD_COMM, PERF_RECORD_EXIT, PERF_RECORD_FORK, PERF_RECORD_LOST,
     PERF_RECORD_LOST_SAMPLES, PERF_RECORD_MISC_COMM_EXEC, PERF_RECORD_MISC_MMAP_BUILD_ID,
-    PERF_RECORD_MISC_MMAP_DATA, PERF_RECORD_MISC_USER, PERF_RECORD_MMAP, PERF_RECORD_MMAP2,
+    PERF_RECORD_MISC_MMAP_DATA, PERF_RECORD_MISC_PROC_MAP_PARSE_TIMEOUT, PERF_RECORD_MISC_USER,
+    PERF_RECORD_MMAP, PERF_RECORD_MMAP2,
 };
 
 use super::record::{PERF_RECORD_TIME_CONV, build_record};
 use super::{EventAttrs, PerfRecord};
 use crate::base::bytes::Cursor;
 use crate::base::{Address, Pid, Tid, Time};
+
+/// In a LOST_SAMPLES record: nothing was lost, but the user's `--filter` has left samples out.
+const PERF_RECORD_MISC_LOST_SAMPLES_BPF: u32 = 1 << 15;
 
 /// In the body of an MMAP2 record, the path follows this many bytes of other fields.
 const MMAP2_FILENAME_OFFSET: u64 = 64;
@@ -77,7 +81,9 @@ impl<'a> Sideband<'a> {
                 let _id = body.u64()?;
                 Self::Lost(body.u64()?)
             }
-            PERF_RECORD_LOST_SAMPLES => Self::LostSamples(body.u64()?),
+            PERF_RECORD_LOST_SAMPLES if record.misc & PERF_RECORD_MISC_LOST_SAMPLES_BPF == 0 => {
+                Self::LostSamples(body.u64()?)
+            }
             PERF_RECORD_TIME_CONV => Self::TimeConv(TimeConv::parse(body)?),
             _ => return None,
         })
@@ -218,6 +224,11 @@ impl<'a> MmapRecord<'a> {
 }
 
 impl PerfRecord<'_> {
+    /// Whether perf ran out of time here, in listing the mappings that a process had already.
+    pub fn ends_mappings_early(&self) -> bool {
+        self.kind == PERF_RECORD_MMAP2 && self.misc & PERF_RECORD_MISC_PROC_MAP_PARSE_TIMEOUT != 0
+    }
+
     /// Makes this MMAP2 record anew in `out`, naming another file. `None` for any other record.
     pub fn with_path(&self, events: &EventAttrs, path: &[u8], out: &mut Vec<u8>) -> Option<()> {
         if self.kind != PERF_RECORD_MMAP2 {

@@ -204,7 +204,8 @@ impl RecordingFile {
         let system = uname()?;
         let architecture = system.machine().to_string_lossy();
         let release = system.release().to_string_lossy();
-        let features = Features::new(&self.records.events, &architecture, &release);
+        let mut features = Features::new(&self.records.events, &architecture, &release);
+        features.set_origin_date(crate::sys::clock::origin_date());
         self.records.writer.finish(features)
     }
 }

@@ -300,6 +300,7 @@ fn facts_of(events: &EventAttrs) -> Facts {
         processor: Processor::Known(Machine::HOST),
         clock: Clock {
             is_monotonic: true,
+            origin_date: Some(clock::origin_date()),
             from_cycles: None,
         },
         is_from_this_kernel: true,

@@ -29,6 +29,15 @@ function columnsFor(cost, label) {
   const change = (selection, costs, key) =>
     after(selection, costs, key) - before(selection, costs, key);
 
+  if (profile.isAbsolute) {
+    /** @type {Column["value"]} */
+    const weightBefore = (selection, costs, key) => costs[cost].before[key];
+    return [
+      { label: `${label} before`, type: "weight", value: weightBefore },
+      { label: `${label} after`, type: "weight", value: weight },
+      { label: `${label} change`, type: "change", value: change },
+    ];
+  }
   if (profile.isDiff) {
     return [
       { label: `${label} before`, type: "share", value: before },

@@ -40,6 +40,7 @@ const SCRIPTS: &[PageScript] = &embed![
     "method-order.js",
     "methods.js",
     "names.js",
+    "pattern.js",
     "profile.js",
     "search.js",
     "selection.js",

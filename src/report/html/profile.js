@@ -13,6 +13,7 @@ import { lazy, NONE } from "page/helpers.js";
  * @property {string} event
  * @property {string[]} [otherEvents] Those that the recording has beside it.
  * @property {string} unit What a weight counts.
+ * @property {boolean} [isAbsolute] A diff compares weights, and not shares.
  * @property {number} durationMs
  * @property {number} buckets How many equal slices the time is cut into, or 0 without time data.
  * @property {string[]} notes

@@ -2,6 +2,7 @@
 
 import { ROOT_BOX } from "page/call-tree.js";
 import { NONE } from "page/helpers.js";
+import { escapeForRegex, matcherFor } from "page/pattern.js";
 import { profile, sampledStacks } from "page/profile.js";
 
 /** @import { CallTree } from "page/call-tree.js" */
@@ -17,8 +18,7 @@ import { profile, sampledStacks } from "page/profile.js";
  * @param {string} name
  */
 export function exactPattern(name) {
-  const escaped = name
-    .replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")
+  const escaped = escapeForRegex(name)
     // A text field drops line breaks.
     .replaceAll("\n", "\\n")
     .replaceAll("\r", "\\r");
@@ -54,11 +54,8 @@ export class Search {
    * @throws {SyntaxError} If the text is no regular expression.
    */
   constructor(text) {
-    const pattern = new RegExp(text, "i");
-    // The literal test lets a pasted name, parentheses and all, find itself.
-    this.matchesMethod = Uint8Array.from(profile.functions.name, (name) =>
-      Number(name.includes(text) || pattern.test(name)),
-    );
+    const matches = matcherFor(text);
+    this.matchesMethod = Uint8Array.from(profile.functions.name, (name) => Number(matches(name)));
     const { outermost, innermost } = matchDepths(this.matchesMethod);
     /** For each stack, the depth of the match that is nearest to the root, or NONE. */
     this.outermost = sampledStacks.leaf.map((leaf) => outermost[leaf]);

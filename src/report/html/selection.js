@@ -44,6 +44,9 @@ export class SampleSelection {
       this.count[side] += count[sample];
       this.weight[side] += weight[sample];
     }
+    // In an absolute diff both sides are shares of one whole, so that a change in size shows.
+    const larger = Math.max(this.weight.before, this.weight.after);
+    this.whole = profile.isAbsolute ? { before: larger, after: larger } : this.weight;
     this.isEmpty = this.weight.before + this.weight.after === 0;
 
     this.nodeCosts = lazy(() => this.sumNodes());
@@ -55,12 +58,12 @@ export class SampleSelection {
 
   /** @param {number} weight */
   shareBefore(weight) {
-    return weight === 0 ? 0 : weight / this.weight.before;
+    return weight === 0 ? 0 : weight / this.whole.before;
   }
 
   /** @param {number} weight */
   shareAfter(weight) {
-    return weight === 0 ? 0 : weight / this.weight.after;
+    return weight === 0 ? 0 : weight / this.whole.after;
   }
 
   /**

@@ -25,6 +25,12 @@ const tooltip = byId("tooltip");
 function weightCells(selection, weight) {
   const before = selection.shareBefore(weight.before);
   const after = selection.shareAfter(weight.after);
+  if (profile.isAbsolute) {
+    const change = weight.after - weight.before;
+    const sign = change < 0 ? "−" : "+";
+    const figures = [weight.before, weight.after].map(formatWeightWithUnit);
+    return [...figures, sign + formatWeightWithUnit(Math.abs(change))];
+  }
   if (profile.isDiff)
     return [formatShare(before), formatShare(after), formatChange(after - before)];
   return [formatShare(after), formatWeightWithUnit(weight.after)];

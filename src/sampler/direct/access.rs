@@ -15,6 +15,7 @@ use crate::base::{Pid, Tid};
 use crate::formats::perfdata::{EventSpec, flag};
 use crate::sampler::plan::{PlannedEvent, Privilege};
 use crate::sampler::{SamplingPlan, StackCapture};
+use crate::sys::limits::memory_cap_advice;
 use crate::sys::perf_event::PerfEvent;
 use crate::sys::procfs;
 
@@ -45,6 +46,7 @@ pub enum Refusal {
     KernelOnlyEvent(String),
     UnsupportedEvent(String, Errno),
     LockedMemory,
+    NoMemory,
     Descriptors {
         needed: u64,
         limit: u64,
@@ -63,8 +65,11 @@ impl Refusal {
             Self::NoSystemCall => {
                 "Let the seccomp filter pass it; Docker does with --cap-add PERFMON".to_owned()
             }
+            // Those levels know nothing of CAP_PERFMON.
             Self::Paranoid(_) => {
-                "Run as root, or have root run sysctl kernel.perf_event_paranoid=2".to_owned()
+                "Have root run sysctl kernel.perf_event_paranoid=2, or run as root with \
+                 CAP_SYS_ADMIN"
+                    .to_owned()
             }
             Self::OthersProcess(_) => {
                 "Run as root; in a container, root also needs CAP_PERFMON".to_owned()
@@ -78,7 +83,11 @@ impl Refusal {
             Self::LockedMemory => {
                 "Raise the limit with ulimit -l, or end this user's other recordings".to_owned()
             }
-            Self::Descriptors { needed, .. } => format!("Raise the limit with ulimit -n {needed}"),
+            Self::NoMemory => memory_cap_advice().unwrap_or("Free some memory".to_owned()),
+            // We have gone up to the hard limit already.
+            Self::Descriptors { needed, .. } => {
+                format!("Have root raise the hard limit, as ulimit -n {needed} does in its shell")
+            }
             Self::Other(_) => "Try --sampler perf".to_owned(),
         }
     }
@@ -129,6 +138,7 @@ impl fmt::Display for Refusal {
                 out,
                 "this user may not lock enough memory for the kernel's buffers"
             ),
+            Self::NoMemory => write!(out, "there is no memory for the kernel's buffers"),
             Self::Descriptors { needed, limit } => write!(
                 out,
                 "sampling needs about {needed} open files, and the limit is {limit}"
@@ -164,6 +174,12 @@ pub fn open_idle_event(spec: EventSpec, thread: Tid) -> nix::Result<PerfEvent> {
         ..spec
     };
     PerfEvent::open(&disabled.to_bytes(), thread, ANY_PROCESSOR)
+}
+
+/// Fails if we may sample nothing at all, not even our own time in user space.
+pub fn check_access() -> Result<(), Refusal> {
+    let lowest_frequency = 1;
+    fit_to_rights(&mut SamplingPlan::usual(lowest_frequency))
 }
 
 /// Tries each event on ourselves, and takes the kernel out of those for which that is refused.

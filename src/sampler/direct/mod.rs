@@ -9,7 +9,7 @@ mod rings;
 
 use std::time::Duration;
 
-pub use access::Refusal;
+pub use access::{Refusal, check_access};
 use access::{kernel_spec, try_event};
 use anyhow::{Result, anyhow};
 use first_periods::FirstPeriods;
@@ -85,7 +85,8 @@ impl DirectSampler {
         let first_event = &plan.events[0];
         let rings =
             Rings::map().map_err(|error| match error.raw_os_error().map(Errno::from_raw) {
-                Some(Errno::EPERM | Errno::ENOMEM) | None => Refusal::LockedMemory,
+                Some(Errno::EPERM) | None => Refusal::LockedMemory,
+                Some(Errno::ENOMEM) => Refusal::NoMemory,
                 Some(other) => Refusal::of_error(other, first_event),
             })?;
         if let Some(pid) = running {

@@ -5,26 +5,30 @@
 //! yields the samples, holding each back only for as long as an earlier one can still come.
 
 mod changes;
+mod deferred;
+mod flaws;
+mod metrics;
 mod survey;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 pub use changes::{ListedIds, announced_dump, change_of};
+pub use deferred::DeferredChains;
+use flaws::warn_of_flaws;
+pub use metrics::metric_of;
+use metrics::metrics_of;
 use survey::{BLOCK_SIZE, Survey};
 
 use super::{
-    Chain, Change, Clock, Event, Facts, Metric, Processor, Registers, Sample, SampleQueue, Source,
-    StackCopy, Task, Unit,
+    Chain, Change, Clock, Deferral, Event, Facts, Processor, Registers, Sample, SampleQueue,
+    Source, StackCopy, Task,
 };
 use crate::base::machine::Machine;
 use crate::base::{Time, Warnings};
-use crate::formats::perfdata::{
-    EventAttr, EventAttrs, RecordStream, Recording, SampleDetail, SampleRecord,
-};
-use crate::java::metric::JavaMetric;
+use crate::formats::perfdata::{EventAttrs, RecordStream, Recording, SampleDetail, SampleRecord};
 
 pub struct PerfFile<'a> {
     recording: &'a Recording,
@@ -37,8 +41,21 @@ impl<'a> PerfFile<'a> {
     pub const PASSES: u64 = 2;
 
     pub fn open(recording: &'a Recording, warnings: &mut Warnings) -> Result<Self> {
+        let file = Self::open_even_if_empty(recording, warnings)?;
+        // perf writes only when a buffer fills, so the usual advice for no samples is of no use.
+        let is_from_killed_perf = recording.was_killed && !recording.is_own();
+        ensure!(
+            !is_from_killed_perf || file.survey.has_samples.contains(&true),
+            "it holds no samples, because perf has not written those that it took. Record again, \
+             and let perf finish"
+        );
+        Ok(file)
+    }
+
+    /// For a caller that copies a recording, and so has a use for one without samples.
+    pub fn open_even_if_empty(recording: &'a Recording, warnings: &mut Warnings) -> Result<Self> {
         let survey = Survey::of(recording)?;
-        warn_of_flaws(recording, warnings);
+        warn_of_flaws(recording, &survey, warnings);
         Ok(Self {
             recording,
             facts: facts_of(recording, &survey),
@@ -57,6 +74,10 @@ impl<'a> PerfFile<'a> {
     /// Every change, in time order. They are handed out only once.
     pub fn take_changes(&mut self) -> Vec<(Time, Change)> {
         std::mem::take(&mut self.survey.changes)
+    }
+
+    pub fn into_deferred_chains(self) -> DeferredChains {
+        self.survey.deferred_chains
     }
 
     /// Every thread that has a sample.
@@ -87,7 +108,7 @@ impl<'a> PerfFile<'a> {
                 return Ok(());
             };
             receive(Event::Progress(floor));
-            reader.read_block(self.recording, &mut queue)?;
+            reader.read_block(self.recording, &self.survey, &mut queue)?;
         }
     }
 }
@@ -116,14 +137,25 @@ struct BlockReader<'a> {
 }
 
 impl BlockReader<'_> {
-    fn read_block(&mut self, recording: &Recording, queue: &mut SampleQueue) -> Result<()> {
+    fn read_block(
+        &mut self,
+        recording: &Recording,
+        survey: &Survey,
+        queue: &mut SampleQueue,
+    ) -> Result<()> {
         self.floors = &self.floors[1..];
         let mut samples = 0;
         let mut has_more = true;
         while has_more && samples < BLOCK_SIZE {
             has_more = self.stream.visit_next(|record| {
                 if record.is_sample() {
-                    queue.push(&sample_of(&recording.events, &recording.sample(record)?));
+                    let stored = recording.sample(record)?;
+                    let events = &recording.events;
+                    let mut sample = survey.deferred_chains.whole_sample(events, &stored);
+                    if events.all()[stored.event].has_fields_in_raw_data() {
+                        sample.task = survey.task_of_wait(sample.task);
+                    }
+                    queue.push(&sample);
                     samples += 1;
                 }
                 Ok(())
@@ -149,6 +181,7 @@ pub fn sample_of<'a>(events: &EventAttrs, record: &SampleRecord<'a>) -> Sample<'
         kernel_chain: Chain(record.kernel_chain()),
         user_chain: Chain(record.user_chain()),
         is_unwound: event.has_unwound_chains(),
+        deferral: Deferral::None,
         detail: event
             .java_metric()
             .and_then(|_| SampleDetail::parse(record.raw))
@@ -164,36 +197,12 @@ pub fn sample_of<'a>(events: &EventAttrs, record: &SampleRecord<'a>) -> Sample<'
     }
 }
 
-/// The metric that an event measures, before it has any samples.
-pub fn metric_of(event: &EventAttr) -> Metric {
-    Metric {
-        name: event.name.clone(),
-        java: event.java_metric(),
-        unit: match event.java_metric() {
-            Some(JavaMetric::Wall | JavaMetric::Lock) => Unit::Microseconds,
-            Some(JavaMetric::Alloc | JavaMetric::Live) => Unit::Bytes,
-            None if event.has_varying_period() => Unit::Counts,
-            None => Unit::Samples,
-        },
-        interval: event.interval(),
-        is_cpu_time: event.counter().is_clock(),
-        stack_copy_size: event.stack_copy_size().or(event.unwound_copy_size()),
-        max_stack: event.max_stack(),
-        has_samples: false,
-    }
-}
-
 fn facts_of(recording: &Recording, survey: &Survey) -> Facts {
     let events = recording.events.all();
-    let metrics = events
-        .iter()
-        .zip(&survey.has_samples)
-        .map(|(event, &has_samples)| Metric {
-            has_samples,
-            ..metric_of(event)
-        });
-
-    let mut clock = Clock::default();
+    let mut clock = Clock {
+        origin_date: recording.features.origin_date(),
+        ..Clock::default()
+    };
     if events.iter().all(|event| event.has_times()) {
         clock.is_monotonic = events.iter().all(|event| event.is_monotonic());
         if let Some(conversion) = survey.time_conversion {
@@ -206,7 +215,7 @@ fn facts_of(recording: &Recording, survey: &Survey) -> Facts {
     };
     let is_ours = |release| nix::sys::utsname::uname().is_ok_and(|ours| ours.release() == release);
     Facts {
-        metrics: metrics.collect(),
+        metrics: metrics_of(events, &survey.has_samples),
         span: survey.span(),
         processor,
         clock,
@@ -214,32 +223,5 @@ fn facts_of(recording: &Recording, survey: &Survey) -> Facts {
         kernel_start: survey.kernel_start,
         is_live: false,
         is_from_perf: !recording.is_own(),
-    }
-}
-
-fn warn_of_flaws(recording: &Recording, warnings: &mut Warnings) {
-    if recording.is_own() && recording.features.architecture().is_none() {
-        warnings.add(
-            "jitprof record did not finish this recording, so its last samples are missing. Stop \
-             it with Ctrl-C or SIGTERM, and leave room on its disk",
-        );
-    } else if recording.was_killed {
-        warnings.add(
-            "perf did not finish this recording, so its last samples are missing. Stop perf with \
-             Ctrl-C or SIGTERM",
-        );
-    }
-    if let Some(event) = recording
-        .events
-        .all()
-        .iter()
-        .find(|event| event.has_stale_registers())
-    {
-        warnings.add(format!(
-            "{} is a precise event, whose registers are older than its copies of the stack, so \
-             callers near the top of a stack can be missing or wrong. Record with -e cycles or -e \
-             cpu-clock, without a p",
-            event.name
-        ));
     }
 }

@@ -5,10 +5,13 @@ use std::ops::Range;
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
+use super::DeferredChains;
 use super::changes::{ListedIds, change_of};
-use crate::base::{Address, Time};
-use crate::formats::perfdata::{RecordStream, Recording, SampleRecord, Sideband, TimeConv};
-use crate::source::{Change, Marker, MarkerKind, Task};
+use crate::base::{Address, Pid, Tid, Time};
+use crate::formats::perfdata::{
+    DeferredRecord, RecordStream, Recording, SampleRecord, Sideband, TimeConv,
+};
+use crate::source::{Change, Marker, MarkerKind, Task, is_made_up};
 
 /// The disorder of a file is measured for blocks of this many samples.
 pub const BLOCK_SIZE: usize = 64;
@@ -25,6 +28,12 @@ pub struct Survey {
     pub sampled_tasks: FxHashSet<Task>,
     pub time_conversion: Option<TimeConv>,
     pub kernel_start: Option<Address>,
+    pub deferred_chains: DeferredChains,
+    /// perf has not listed all the mappings of some process.
+    pub lacks_mappings: bool,
+    /// The processes that have mapped any code.
+    processes: FxHashSet<Pid>,
+    /// The time of the last sample, of those whose times are real.
     last_sample: Time,
     /// The kernel counts what it loses in two ways, and a recording may have either or both.
     lost_records: Losses,
@@ -62,10 +71,25 @@ impl Survey {
         Ok(survey)
     }
 
-    /// From the first sample to just after the last.
+    /// From the first sample to just after the last, leaving out those whose times are made up.
     pub fn span(&self) -> Range<Time> {
         let first = self.floors.iter().filter_map(|floors| floors.first()).min();
-        first.copied().unwrap_or_default()..self.last_sample.next()
+        let first = first.copied().unwrap_or_default();
+        first.min(self.last_sample)..self.last_sample.next()
+    }
+
+    /// The thread that an off-CPU sample is of. For the long waits that it reports one by one, perf
+    /// stores the ids of the process and the thread in each other's places, unless it is very new.
+    pub fn task_of_wait(&self, stated: Task) -> Task {
+        let swapped = Task {
+            pid: Pid(stated.tid.0),
+            tid: Tid(stated.pid.0),
+        };
+        if !self.processes.contains(&stated.pid) && self.processes.contains(&swapped.pid) {
+            swapped
+        } else {
+            stated
+        }
     }
 
     /// Those of the two counts that tells of more.
@@ -96,6 +120,9 @@ impl Survey {
             } else if let Some(sideband) = Sideband::parse(record) {
                 let time = recording.events.time_of(record).unwrap_or(Time::ORIGIN);
                 self.add_sideband(time, sideband, listed_ids);
+                self.lacks_mappings |= record.ends_mappings_early();
+            } else if let Some(deferred) = DeferredRecord::parse(&recording.events, record) {
+                self.deferred_chains.add(&deferred);
             }
             Ok(())
         })? {}
@@ -112,7 +139,9 @@ impl Survey {
 
     fn add_sample(&mut self, sample: &SampleRecord) {
         self.has_samples[sample.event] = true;
-        self.last_sample = self.last_sample.max(sample.time);
+        if !is_made_up(sample.time) {
+            self.last_sample = self.last_sample.max(sample.time);
+        }
         self.sampled_tasks.insert(Task {
             pid: sample.pid,
             tid: sample.tid,
@@ -120,6 +149,9 @@ impl Survey {
     }
 
     fn add_sideband(&mut self, time: Time, sideband: Sideband, listed_ids: &ListedIds) {
+        if let Sideband::Mmap(mapping) = &sideband {
+            self.processes.insert(mapping.pid);
+        }
         match sideband {
             Sideband::Mmap(_) | Sideband::Comm { .. } | Sideband::Fork(_) | Sideband::Exit(_) => {
                 let change = change_of(sideband, time, listed_ids);

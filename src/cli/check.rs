@@ -1,0 +1,99 @@
+//! `jitprof check`
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use super::reporting::{
+    ChoiceFlags, FilterFlags, ShapeFlags, ensure_same_event, read_exhibit, weigh_alike,
+};
+use crate::report::gate::{Limit, ensure_judgeable, judge_growth, parse_percent};
+use crate::report::{Exhibit, Format, Labels, View};
+
+const FAILED_LIMIT_STATUS: u8 = 3;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The exit status is 0 for a pass, 3 for a failed limit, and 1 if it cannot judge."
+)]
+pub struct CheckArguments {
+    /// A recording, a flight recording or collapsed stacks; - for standard input
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    input: PathBuf,
+    /// The most that the stacks with a matching frame may have, such as 'Parser.parse=25%', a time
+    /// or a size; may be repeated
+    #[arg(
+        long,
+        value_name = "PATTERN=LIMIT",
+        required_unless_present = "baseline"
+    )]
+    max: Vec<Limit>,
+    /// An earlier profile of the same work
+    #[arg(long, value_name = "FILE", requires = "max_growth")]
+    baseline: Option<PathBuf>,
+    /// How much the whole, or a method with at least 5% of it, may have grown, such as 10%
+    #[arg(long, value_name = "PERCENT", requires = "baseline", value_parser = parse_growth)]
+    max_growth: Option<f64>,
+    #[command(flatten)]
+    choice: ChoiceFlags,
+    #[command(flatten)]
+    filters: FilterFlags,
+}
+
+fn parse_growth(text: &str) -> Result<f64, &'static str> {
+    parse_percent(text)
+        .filter(|&percent| percent > 0.0)
+        .ok_or("expected a percentage above zero, such as 10%")
+}
+
+fn cannot_judge(path: &Path) -> String {
+    format!("cannot judge {}", path.display())
+}
+
+impl CheckArguments {
+    pub fn run(self) -> Result<ExitCode> {
+        let shape = ShapeFlags::of_filters(self.filters);
+        let read = |path: &Path| -> Result<Exhibit> {
+            let mut exhibit = read_exhibit(path, &self.choice, &shape, Format::Text)?;
+            ensure_judgeable(&exhibit).with_context(|| cannot_judge(path))?;
+            exhibit.profile.weigh_in_time(exhibit.metric);
+            Ok(exhibit)
+        };
+
+        let mut current = read(&self.input)?;
+        let mut judgements = Vec::new();
+        for limit in &self.max {
+            judgements.push(
+                limit
+                    .judge(&current)
+                    .with_context(|| cannot_judge(&self.input))?,
+            );
+        }
+        if let Some((path, limit)) = self.baseline.zip(self.max_growth) {
+            let mut baseline = read(&path)?;
+            let judge = || {
+                ensure_same_event(&baseline, &current)?;
+                weigh_alike(&mut baseline, &mut current)?;
+                judge_growth(
+                    &View::new("", vec![baseline, current], Labels::default()),
+                    limit,
+                )
+            };
+            let against = || format!("{} against {}", cannot_judge(&self.input), path.display());
+            judgements.push(judge().with_context(against)?);
+        }
+
+        for judgement in &judgements {
+            // The status is the answer, even if nobody reads the reasons.
+            let _ = io::stdout().write_all(judgement.text.as_bytes());
+        }
+        let passes = judgements.iter().all(|judgement| judgement.passes);
+        Ok(if passes {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::from(FAILED_LIMIT_STATUS)
+        })
+    }
+}

@@ -1,0 +1,203 @@
+//! A chunk's header, and the framing of its events.
+
+use std::io::{self, Write};
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::encoding::{Decoder, Encoder};
+use super::{Schema, TypeId, Types};
+use crate::base::Time;
+use crate::base::bytes::Cursor;
+
+const MAGIC: &[u8] = b"FLR\0";
+/// That of JDK 11 and of all later releases.
+const MAJOR_VERSION: u16 = 2;
+const HEADER_SIZE: usize = 68;
+/// The flag for numbers of variable length, which every writer uses.
+const COMPRESSED_NUMBERS: u32 = 1;
+/// The JDK reads the size of an event as an `int`, and one event holds all our pools.
+const LARGEST_CHUNK: usize = i32::MAX as usize;
+const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
+
+pub(super) const METADATA: TypeId = TypeId(0);
+pub const CHECKPOINT: TypeId = TypeId(1);
+
+pub fn starts_like_jfr(bytes: &[u8]) -> bool {
+    bytes.starts_with(MAGIC)
+}
+
+/// Where in `bytes` the first chunk seems to start.
+pub fn find_chunk(bytes: &[u8]) -> Option<usize> {
+    let start = [MAGIC, &MAJOR_VERSION.to_be_bytes()].concat();
+    bytes
+        .windows(start.len())
+        .position(|window| window == start)
+}
+
+#[derive(Clone)]
+pub struct Chunk<'a> {
+    /// With its header.
+    pub bytes: &'a [u8],
+    pub clock: ChunkClock,
+    metadata_offset: usize,
+}
+
+/// Events count time in ticks. Our times for them are counted from the Unix epoch.
+#[derive(Clone)]
+pub struct ChunkClock {
+    pub span: Range<Time>,
+    start_ticks: u64,
+    nanoseconds_per_tick: f64,
+}
+
+impl ChunkClock {
+    pub fn duration_of(&self, ticks: u64) -> Duration {
+        // Ticks are signed, and a duration below zero is one that was not measured.
+        let ticks = ticks.cast_signed().max(0);
+        Duration::from_nanos((ticks as f64 * self.nanoseconds_per_tick) as u64)
+    }
+
+    /// An event that began before the chunk gets the time of the chunk's start.
+    pub fn time_of(&self, ticks: u64) -> Time {
+        self.span.start + self.duration_of(ticks.wrapping_sub(self.start_ticks))
+    }
+}
+
+pub struct RawEvent<'a> {
+    pub kind: TypeId,
+    pub fields: &'a [u8],
+}
+
+impl<'a> Chunk<'a> {
+    /// The chunk with which `bytes` start.
+    pub fn at_start_of(bytes: &'a [u8]) -> Result<Self> {
+        const CUT: &str = "it is cut short";
+
+        ensure!(starts_like_jfr(bytes), "it has no header");
+        let mut header = Cursor::with_order(&bytes[MAGIC.len()..], true);
+        let major = header.u16().context(CUT)?;
+        let minor = header.u16().context(CUT)?;
+        ensure!(
+            major == MAJOR_VERSION,
+            "it has version {major}.{minor} of the format, which is not that of JDK 11 to 25"
+        );
+        let mut word = || header.u64().context(CUT);
+        let size = word()?;
+        let checkpoint_offset = word()?;
+        let metadata_offset = word()?;
+        let start = Time(word()?);
+        let duration = Duration::from_nanos(word()?);
+        let start_ticks = word()?;
+        let ticks_per_second = word()?;
+
+        ensure!(
+            checkpoint_offset != 0 && metadata_offset != 0,
+            "its writer has not finished it"
+        );
+        ensure!(size <= bytes.len() as u64, CUT);
+        ensure!(
+            (HEADER_SIZE as u64..size).contains(&metadata_offset) && ticks_per_second > 0,
+            "its header is damaged"
+        );
+        Ok(Self {
+            bytes: &bytes[..size as usize],
+            clock: ChunkClock {
+                span: start..start + duration,
+                start_ticks,
+                nanoseconds_per_tick: NANOSECONDS_PER_SECOND as f64 / ticks_per_second as f64,
+            },
+            metadata_offset: metadata_offset as usize,
+        })
+    }
+
+    pub fn types(&self) -> Result<Types> {
+        let event = next_event(&mut &self.bytes[self.metadata_offset..]);
+        let metadata = event.filter(|event| event.kind == METADATA);
+        metadata
+            .and_then(|event| Types::parse(event.fields))
+            .context("its metadata is damaged")
+    }
+
+    /// `visit` gives `None` for an event that is malformed.
+    pub fn visit_events(&self, mut visit: impl FnMut(RawEvent<'a>) -> Option<()>) -> Result<()> {
+        let mut rest = &self.bytes[HEADER_SIZE..];
+        while !rest.is_empty() {
+            let offset = self.bytes.len() - rest.len();
+            if next_event(&mut rest).and_then(&mut visit).is_none() {
+                bail!("its event at offset {offset} is damaged");
+            }
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn next_event<'a>(rest: &mut &'a [u8]) -> Option<RawEvent<'a>> {
+    let size = Decoder(rest).number()?;
+    let mut event = Decoder(rest.split_off(..usize::try_from(size).ok()?)?);
+    let _size = event.number()?;
+    let kind = TypeId(event.number()?);
+    Some(RawEvent {
+        kind,
+        fields: event.0,
+    })
+}
+
+/// Puts a chunk together in memory, since its header tells where its parts lie. A tick is a
+/// nanosecond, and tick 0 is the chunk's start.
+pub struct ChunkWriter {
+    /// All that follows the header. The metadata comes first.
+    events: Encoder,
+}
+
+impl ChunkWriter {
+    pub fn new(schema: &Schema) -> Self {
+        let mut writer = Self {
+            events: Encoder::default(),
+        };
+        writer.add_event(METADATA, |fields| schema.write(fields));
+        writer
+    }
+
+    pub fn add_event(&mut self, kind: TypeId, write_fields: impl FnOnce(&mut Encoder)) {
+        let start = self.events.0.len();
+        self.events.number(kind.0);
+        write_fields(&mut self.events);
+        self.events.finish_event(start);
+    }
+
+    /// `write_pools` writes how many pools there are, and then each one's type, size and constants.
+    /// `span` is counted from the Unix epoch.
+    pub fn finish(
+        mut self,
+        span: Range<Time>,
+        write_pools: impl FnOnce(&mut Encoder),
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        const IS_FLUSH: u64 = 1;
+
+        let checkpoint_offset = HEADER_SIZE + self.events.0.len();
+        self.add_event(CHECKPOINT, |fields| {
+            // Its time, its duration, and how far away the checkpoint before it is.
+            fields.numbers(&[0, 0, 0, IS_FLUSH]);
+            write_pools(fields);
+        });
+        let size = HEADER_SIZE + self.events.0.len();
+        if size > LARGEST_CHUNK {
+            return Err(io::Error::other(
+                "a flight recording of ours holds at most 2 GB. Write a part, with --from and --to",
+            ));
+        }
+
+        let mut header = [MAGIC, &MAJOR_VERSION.to_be_bytes(), &[0, 0]].concat();
+        let offsets = [size, checkpoint_offset, HEADER_SIZE].map(|offset| offset as u64);
+        let duration = span.end.since(span.start).as_nanos() as u64;
+        let times = [span.start.0, duration, 0, NANOSECONDS_PER_SECOND];
+        header.extend(offsets.into_iter().chain(times).flat_map(u64::to_be_bytes));
+        header.extend(COMPRESSED_NUMBERS.to_be_bytes());
+        out.write_all(&header)?;
+        out.write_all(&self.events.0)
+    }
+}

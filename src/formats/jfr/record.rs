@@ -1,0 +1,163 @@
+//! Reading the fields of an event or a constant, as its type declares them.
+
+use std::borrow::Cow;
+
+use super::encoding::{Decoder, Text};
+use super::metadata::Encoding;
+use super::{ConstantId, Type, Types};
+
+/// Real values nest two deep, and a type that holds itself would never end.
+const DEEPEST_NESTING: usize = 16;
+
+/// Which of a type's fields has some name. A field that the type lacks reads as zero or empty.
+#[derive(Clone, Copy)]
+pub struct FieldPosition(pub(super) Option<usize>);
+
+#[derive(Clone, Copy)]
+enum Value<'a> {
+    Number(u64),
+    Text(Text<'a>),
+    /// Its length, and then its elements.
+    Array(Decoder<'a>),
+    Other,
+}
+
+/// The values of one event or constant. It can be read into again and again.
+pub struct Record<'types, 'a> {
+    pub kind: &'types Type,
+    types: &'types Types,
+    values: Vec<Value<'a>>,
+}
+
+impl<'types, 'a> Record<'types, 'a> {
+    pub fn new(types: &'types Types, kind: &'types Type) -> Self {
+        Self {
+            kind,
+            types,
+            values: Vec::new(),
+        }
+    }
+
+    /// `None` if the bytes are malformed.
+    pub fn read(&mut self, bytes: &'a [u8]) -> Option<()> {
+        self.read_from(&mut Decoder(bytes))
+    }
+
+    #[inline]
+    fn read_from(&mut self, decoder: &mut Decoder<'a>) -> Option<()> {
+        self.values.clear();
+        for field in &self.kind.fields {
+            let start = *decoder;
+            self.values.push(match field.encoding {
+                _ if field.is_array => {
+                    skip_array(self.types, field.encoding, decoder, 0)?;
+                    Value::Array(start)
+                }
+                Encoding::Number => Value::Number(decoder.number()?),
+                Encoding::Byte => Value::Number(decoder.byte()?.into()),
+                Encoding::Text => Value::Text(decoder.text()?),
+                Encoding::Float(_) | Encoding::Nested(_) => {
+                    skip_value(self.types, field.encoding, decoder, 0)?;
+                    Value::Other
+                }
+            });
+        }
+        Some(())
+    }
+
+    fn value_at(&self, position: FieldPosition) -> Option<&Value<'a>> {
+        self.values.get(position.0?)
+    }
+
+    #[inline]
+    pub fn number_at(&self, position: FieldPosition) -> u64 {
+        match self.value_at(position) {
+            Some(&Value::Number(number)) => number,
+            _ => 0,
+        }
+    }
+
+    pub fn number(&self, field: &str) -> u64 {
+        self.number_at(self.kind.position_of(field))
+    }
+
+    pub fn constant(&self, field: &str) -> ConstantId {
+        ConstantId(self.number(field))
+    }
+
+    /// For a string that does not lie in a pool.
+    pub fn text(&self, field: &str) -> Cow<'a, str> {
+        self.raw_text(field).map(Text::decode).unwrap_or_default()
+    }
+
+    pub(super) fn raw_text(&self, field: &str) -> Option<Text<'a>> {
+        match self.value_at(self.kind.position_of(field))? {
+            Value::Text(text) => Some(*text),
+            _ => None,
+        }
+    }
+
+    /// Reads each element of an array into `element`, and then calls `visit` with that.
+    pub fn visit_elements(
+        &self,
+        field: &str,
+        element: &mut Self,
+        mut visit: impl FnMut(&Self),
+    ) -> Option<()> {
+        let Some(&Value::Array(mut decoder)) = self.value_at(self.kind.position_of(field)) else {
+            return None;
+        };
+        let length = decoder.number()?;
+        for _ in 0..length {
+            element.read_from(&mut decoder)?;
+            visit(element);
+        }
+        Some(())
+    }
+}
+
+/// Every value takes at least a byte, so the work is bounded by the input.
+pub(super) fn skip_value(
+    types: &Types,
+    encoding: Encoding,
+    decoder: &mut Decoder,
+    depth: usize,
+) -> Option<()> {
+    match encoding {
+        Encoding::Number => decoder.number().map(drop),
+        Encoding::Byte => decoder.byte().map(drop),
+        Encoding::Float(size) => decoder.take(size).map(drop),
+        Encoding::Text => decoder.text().map(drop),
+        Encoding::Nested(id) => {
+            let fields = &types.get(id)?.fields;
+            if fields.is_empty() || depth > DEEPEST_NESTING {
+                return None;
+            }
+            for field in fields {
+                if field.is_array {
+                    skip_array(types, field.encoding, decoder, depth + 1)?;
+                } else {
+                    skip_value(types, field.encoding, decoder, depth + 1)?;
+                }
+            }
+            Some(())
+        }
+    }
+}
+
+fn skip_array(types: &Types, element: Encoding, decoder: &mut Decoder, depth: usize) -> Option<()> {
+    let length = decoder.number()?;
+    // Most of a file is the frames of stack traces, which are only numbers.
+    if let Encoding::Nested(id) = element
+        && let fields @ [_, ..] = &types.get(id)?.fields[..]
+        && fields
+            .iter()
+            .all(|field| field.encoding == Encoding::Number && !field.is_array)
+    {
+        return decoder.skip_numbers(length.checked_mul(fields.len() as u64)?);
+    }
+    for _ in 0..length {
+        skip_value(types, element, decoder, depth)?;
+    }
+    Some(())
+}

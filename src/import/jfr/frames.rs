@@ -1,0 +1,284 @@
+//! From the constants of a chunk to named frames.
+
+use std::borrow::Cow;
+
+use rustc_hash::FxHashMap;
+
+use super::survey::Writer;
+use crate::formats::jfr::vocabulary::{
+    CLASS, FRAME_TYPE, FRAME_TYPES, KERNEL_DESCRIPTOR, METHOD, NATIVE_DESCRIPTOR, RARE_KINDS,
+    STACK_FRAME, STACK_TRACE, STATE_OF_CPU_SAMPLE, THREAD_STATE, state_name,
+};
+use crate::formats::jfr::{ConstantId, Pools, Record};
+use crate::formats::kinds::FrameKind;
+use crate::java::locks::lock_behind;
+use crate::java::metric::ThreadState;
+use crate::java::names::{NATIVE_MARK, method_name, stable_class_name, type_name};
+use crate::symbols::{Frame, FrameId, FrameTable, LinesWanted, Naming, SymbolId};
+use crate::unwind::Cut;
+
+/// A deeper stack is cut, and marked so. The JDK records at most 2,048 frames.
+pub const DEEPEST_STACK: usize = 65_536;
+const UNKNOWN: &str = "[unknown]";
+
+/// What a `jitprof.Method` has said.
+pub struct MethodNote {
+    source_file: String,
+    kind: Option<FrameKind>,
+}
+
+impl MethodNote {
+    pub fn of(event: &Record) -> Self {
+        let kind = event.text("kind");
+        Self {
+            source_file: event.text("sourceFile").into_owned(),
+            kind: RARE_KINDS
+                .iter()
+                .find(|rare| rare.name == kind)
+                .map(|rare| rare.kind),
+        }
+    }
+}
+
+/// What a sample is about.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Subject {
+    State(ConstantId),
+    Class(ConstantId),
+    /// The class of an object on which a thread has parked.
+    Parked(ConstantId),
+}
+
+#[derive(Default)]
+pub struct NamedStack {
+    id: Option<ConstantId>,
+    /// Leaf first, and never empty.
+    pub frames: Vec<FrameId>,
+    pub is_truncated: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct FrameKey {
+    method: ConstantId,
+    frame_type: ConstantId,
+    line: u32,
+}
+
+pub struct FrameNamer<'a> {
+    pools: &'a Pools<'a, 'a>,
+    notes: &'a FxHashMap<ConstantId, MethodNote>,
+    writer: Writer,
+    naming: Naming,
+    /// `None` for a frame that is not wanted.
+    frames: FxHashMap<FrameKey, Option<FrameId>>,
+    /// Each by a key without a line.
+    methods: FxHashMap<FrameKey, (SymbolId, FrameKind)>,
+    labels: FxHashMap<Subject, FrameId>,
+    last_stack: NamedStack,
+}
+
+impl<'a> FrameNamer<'a> {
+    pub fn new(
+        pools: &'a Pools,
+        notes: &'a FxHashMap<ConstantId, MethodNote>,
+        writer: Writer,
+        naming: Naming,
+    ) -> Self {
+        Self {
+            pools,
+            notes,
+            writer,
+            naming,
+            frames: FxHashMap::default(),
+            methods: FxHashMap::default(),
+            labels: FxHashMap::default(),
+            last_stack: NamedStack::default(),
+        }
+    }
+
+    pub fn is_state_of_cpu_sample(&self, state: ConstantId) -> bool {
+        self.text_of(THREAD_STATE, state, "name") == STATE_OF_CPU_SAMPLE
+    }
+
+    pub fn is_lock(&self, class: ConstantId) -> bool {
+        lock_behind(&self.text_of(CLASS, class, "name")).is_some()
+    }
+
+    fn text_of(&self, type_name: &str, id: ConstantId, field: &str) -> Cow<'a, str> {
+        let constant = self.pools.get(type_name, id);
+        constant
+            .map(|constant| self.pools.text(&constant, field))
+            .unwrap_or_default()
+    }
+
+    pub fn label(&mut self, subject: Subject, table: &mut FrameTable) -> FrameId {
+        if let Some(&known) = self.labels.get(&subject) {
+            return known;
+        }
+        let name = match subject {
+            Subject::State(id) => {
+                let name = self.text_of(THREAD_STATE, id, "name");
+                let state = ThreadState::ALL
+                    .into_iter()
+                    .find(|&state| state_name(state) == name);
+                state.map_or(UNKNOWN, ThreadState::name).to_owned()
+            }
+            Subject::Parked(id) => lock_behind(&self.class_name(id))
+                .unwrap_or(UNKNOWN)
+                .replace('/', "."),
+            Subject::Class(id) => match self.class_name(id) {
+                name if name.is_empty() => UNKNOWN.to_owned(),
+                array if array.starts_with('[') => type_name(&array),
+                class => class.replace('/', "."),
+            },
+        };
+        let label = table.add_plain_frame(&name, FrameKind::Label);
+        self.labels.insert(subject, label);
+        label
+    }
+
+    /// With slashes, and the same in every run.
+    fn class_name(&self, id: ConstantId) -> String {
+        let name = self.text_of(CLASS, id, "name");
+        if self.writer == Writer::Jitprof || name.starts_with('[') {
+            return name.into_owned();
+        }
+        // The JDK ends the name of a hidden class in both its address and a hash.
+        let without_address = name.split_once("+0x").map_or(&*name, |(before, _)| before);
+        stable_class_name(&stable_class_name(without_address)).into_owned()
+    }
+
+    pub fn stack(&mut self, id: ConstantId, table: &mut FrameTable) -> &NamedStack {
+        if self.last_stack.id != Some(id) {
+            let mut frames = std::mem::take(&mut self.last_stack.frames);
+            frames.clear();
+            let is_truncated = self.add_frames(id, table, &mut frames).unwrap_or(false);
+            if is_truncated {
+                frames.push(table.add_plain_frame(Cut::TooDeep.name(), FrameKind::Other));
+            } else if frames.is_empty() {
+                frames.push(table.add_plain_frame(UNKNOWN, FrameKind::Other));
+            }
+            self.last_stack = NamedStack {
+                id: Some(id),
+                frames,
+                is_truncated,
+            };
+        }
+        &self.last_stack
+    }
+
+    /// Says whether the outermost frames are missing. `None` if there is no such stack.
+    fn add_frames(
+        &mut self,
+        id: ConstantId,
+        table: &mut FrameTable,
+        out: &mut Vec<FrameId>,
+    ) -> Option<bool> {
+        let stack = self.pools.get(STACK_TRACE, id)?;
+        let kind = self.pools.types.named(STACK_FRAME)?;
+        let method = kind.position_of("method");
+        let frame_type = kind.position_of("type");
+        let line = kind.position_of("lineNumber");
+        let wants_lines = self.naming.lines != LinesWanted::None;
+
+        let mut is_truncated = stack.number("truncated") != 0;
+        stack.visit_elements(
+            "frames",
+            &mut Record::new(self.pools.types, kind),
+            |fields| {
+                if out.len() == DEEPEST_STACK {
+                    is_truncated = true;
+                    return;
+                }
+                let line = if wants_lines {
+                    fields.number_at(line) as i32
+                } else {
+                    0
+                };
+                let key = FrameKey {
+                    method: ConstantId(fields.number_at(method)),
+                    frame_type: ConstantId(fields.number_at(frame_type)),
+                    line: line.max(0).cast_unsigned(),
+                };
+                out.extend(self.frame(key, table));
+            },
+        )?;
+        Some(is_truncated)
+    }
+
+    fn frame(&mut self, key: FrameKey, table: &mut FrameTable) -> Option<FrameId> {
+        if let Some(&known) = self.frames.get(&key) {
+            return known;
+        }
+        let method_key = FrameKey { line: 0, ..key };
+        if !self.methods.contains_key(&method_key) {
+            self.methods
+                .insert(method_key, self.name_method(key, table));
+        }
+        let (symbol, kind) = self.methods[&method_key];
+        let is_wanted = self.naming.inlines || kind != FrameKind::Inlined;
+        let frame = is_wanted.then(|| {
+            table.add_frame(Frame {
+                symbol,
+                line: key.line,
+                kind,
+                code: None,
+            })
+        });
+        self.frames.insert(key, frame);
+        frame
+    }
+
+    fn name_method(&self, key: FrameKey, table: &mut FrameTable) -> (SymbolId, FrameKind) {
+        let Some(method) = self.pools.get(METHOD, key.method) else {
+            return (table.add_symbol(UNKNOWN, None, ""), FrameKind::Other);
+        };
+        let name = self.pools.text(&method, "name");
+        let descriptor = self.pools.text(&method, "descriptor");
+        let note = self.notes.get(&key.method);
+        let file = note.map_or("", |note| &note.source_file);
+        let kind = note
+            .and_then(|note| note.kind)
+            .unwrap_or_else(|| self.kind_of(key.frame_type));
+
+        if matches!(&*descriptor, NATIVE_DESCRIPTOR | KERNEL_DESCRIPTOR) {
+            let library = self.text_of(CLASS, method.constant("type"), "name");
+            let module = Some(&*library).filter(|library| !library.is_empty());
+            return (
+                table.add_symbol(&name, module, file),
+                self.kind_of_native(kind, module),
+            );
+        }
+        let class = self.class_name(method.constant("type"));
+        let mut spelled = method_name(self.naming.style, &class, &name, &descriptor);
+        if self.writer == Writer::Jitprof && kind == FrameKind::Native {
+            spelled += NATIVE_MARK;
+        }
+        (table.add_symbol(&spelled, None, file), kind)
+    }
+
+    fn kind_of(&self, frame_type: ConstantId) -> FrameKind {
+        let description = self.text_of(FRAME_TYPE, frame_type, "description");
+        let known = FRAME_TYPES
+            .into_iter()
+            .find(|&(name, _)| name == description);
+        match (known.map(|(_, kind)| kind), self.writer) {
+            // Only we know that all code which is not marked as C1's is C2's.
+            (Some(FrameKind::C2), Writer::Jdk | Writer::AsyncProfiler) => FrameKind::Compiled,
+            // The JDK means a native method of a Java class.
+            (Some(FrameKind::Native), Writer::Jdk) | (None, _) => FrameKind::Java,
+            (Some(kind), _) => kind,
+        }
+    }
+
+    /// async-profiler tells C from C++, where we tell the JVM from other libraries.
+    fn kind_of_native(&self, stated: FrameKind, module: Option<&str>) -> FrameKind {
+        if self.writer == Writer::Jitprof || stated == FrameKind::Kernel {
+            stated
+        } else if module.is_none_or(|module| module == "libjvm.so") {
+            FrameKind::Jvm
+        } else {
+            FrameKind::Native
+        }
+    }
+}

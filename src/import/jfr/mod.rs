@@ -1,0 +1,114 @@
+//! The samples of a flight recording, from the JDK, from async-profiler or from us.
+//!
+//! A first pass finds the chunks and what they measure. A second adds up the wanted samples of one
+//! chunk at a time, and names only the stacks that those have.
+
+mod carriers;
+mod frames;
+mod samples;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use samples::SampleReader;
+use survey::{SurveyedChunk, Surveyor};
+
+use crate::base::table::Table;
+use crate::base::{Time, Warnings};
+use crate::formats::jfr::{Chunk, find_chunk};
+use crate::pipeline::ProfileRequest;
+use crate::profile::Profile;
+use crate::source::{Metric, MetricId};
+use crate::symbols::Naming;
+
+/// Each attempt at a chunk can read all the rest of the file.
+const MOST_DAMAGED_CHUNKS: usize = 16;
+const REMEDY_FOR_DAMAGE: &str =
+    "Copy the file again, once its writer has stopped or dumped the recording";
+
+pub struct FlightRecording<'a> {
+    chunks: Vec<SurveyedChunk<'a>>,
+    pub metrics: Table<MetricId, Metric>,
+    /// Counted from the Unix epoch.
+    pub span: Range<Time>,
+}
+
+impl<'a> FlightRecording<'a> {
+    pub fn open(bytes: &'a [u8], warnings: &mut Warnings) -> Result<Self> {
+        let mut surveyor = Surveyor::default();
+        let mut chunks = Vec::new();
+        let mut damage = Vec::new();
+        let mut offset = 0;
+        while offset < bytes.len() {
+            match Chunk::at_start_of(&bytes[offset..])
+                .and_then(|chunk| surveyor.survey(chunk, offset))
+            {
+                Ok(surveyed) => {
+                    offset += surveyed.chunk.bytes.len();
+                    chunks.push(surveyed);
+                }
+                Err(error) => {
+                    damage.push(describe_damage(offset, &error));
+                    ensure!(
+                        damage.len() <= MOST_DAMAGED_CHUNKS,
+                        "more than {MOST_DAMAGED_CHUNKS} of its chunks are damaged. {REMEDY_FOR_DAMAGE}"
+                    );
+                    offset += 1;
+                    offset += find_chunk(&bytes[offset..]).unwrap_or(bytes.len());
+                }
+            }
+        }
+
+        let spans = chunks
+            .iter()
+            .map(|surveyed| surveyed.chunk.clock.span.clone());
+        let Some(span) = spans.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end))
+        else {
+            bail!("{}", damage.first().map_or("it is empty", String::as_str));
+        };
+        for flaw in damage {
+            warnings.add(flaw);
+        }
+        let metrics = surveyor.finish(warnings);
+        ensure!(
+            !metrics.is_empty(),
+            "it is a flight recording without samples. Record for longer, with -XX:StartFlightRecording=settings=profile"
+        );
+        Ok(Self {
+            chunks,
+            metrics,
+            span: span.start..span.end.max(span.start.next()),
+        })
+    }
+
+    pub fn profile(&self, request: &ProfileRequest, naming: Naming) -> Result<Profile> {
+        let mut reader = SampleReader::new(self, request, naming);
+        let mut warnings = Warnings::default();
+        let mut damaged_chunks = 0;
+        for surveyed in &self.chunks {
+            if let Err(error) = reader.read(surveyed) {
+                let flaw = describe_damage(surveyed.offset, &error);
+                damaged_chunks += 1;
+                ensure!(
+                    damaged_chunks < self.chunks.len().min(MOST_DAMAGED_CHUNKS),
+                    flaw
+                );
+                warnings.add(flaw);
+            }
+        }
+        let mut profile = reader.finish()?;
+        profile.warnings.append(warnings);
+        profile.origin_date = Some(Duration::ZERO);
+        Ok(profile)
+    }
+}
+
+fn describe_damage(offset: usize, error: &anyhow::Error) -> String {
+    format!(
+        "the flight recording's chunk at byte {offset} cannot be used: {error}. {REMEDY_FOR_DAMAGE}"
+    )
+}

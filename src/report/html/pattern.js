@@ -1,0 +1,46 @@
+// What a user writes to name methods. The command's `profile/pattern.rs` has the same rules.
+
+const IGNORING_CASE = "(?i)";
+
+/**
+ * Such as `[idle]` or `[unknown caller]`. As a class of characters it would match nearly any name.
+ * @param {string} text
+ */
+function isBracketedName(text) {
+  return /^\[([a-z ]{4,}|.*( tid=|\.so).*)\]$/.test(text);
+}
+
+/** @param {string} text */
+export function escapeForRegex(text) {
+  return text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+}
+
+/**
+ * Also takes `*HashMap*` and `Outer$Inner`, which can mean nothing else.
+ * @param {string} text
+ */
+function expressionFor(text) {
+  if (text.startsWith("*")) return new RegExp(escapeForRegex(text).replaceAll("\\*", ".*"));
+  const source = text.replace(/(?<!\\)\$(?=[\p{L}\p{N}$])/gu, "\\$");
+  if (source.startsWith(IGNORING_CASE)) return new RegExp(source.slice(IGNORING_CASE.length), "i");
+  return new RegExp(source);
+}
+
+/**
+ * A pattern matches a name that holds its text as it stands, or a match of it as a regular
+ * expression.
+ * @param {string} text
+ * @returns {(name: string) => boolean}
+ * @throws {SyntaxError} If the text is neither a name nor a regular expression.
+ */
+export function matcherFor(text) {
+  /** @type {RegExp | null} */
+  let expression = null;
+  try {
+    if (!isBracketedName(text)) expression = expressionFor(text);
+  } catch (error) {
+    // A list of parameters such as `(int[])` need not be a regular expression.
+    if (!text.includes("[]")) throw error;
+  }
+  return (name) => name.includes(text) || (expression?.test(name) ?? false);
+}

@@ -1,0 +1,258 @@
+//! A flight recording of every metric of a profile. `docs/inputs.md` lists its events.
+
+mod constants;
+mod method_parts;
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use constants::{Constants, NONE};
+
+use crate::base::table::Table;
+use crate::formats::jfr::vocabulary::{
+    ACTIVE_SETTING, ALLOCATION_SAMPLE, EXECUTION_SAMPLE, LIVE_OBJECT, MONITOR_ENTER, OWN_AMOUNT,
+    OWN_METHOD, OWN_METRIC, OWN_WARNING, THREAD_PARK, WALL_CLOCK_SAMPLE,
+};
+use crate::formats::jfr::{ChunkWriter, Schema, TypeId, written_types};
+use crate::formats::kinds::FrameKind;
+use crate::java::locks::lock_behind;
+use crate::java::metric::JavaMetric;
+use crate::profile::{Amount, Bin, NodeId, Profile};
+use crate::source::{Metric, MetricId, Unit};
+
+/// An execution sample has no weight, so one that stands for several intervals is repeated, up to
+/// this many times.
+const MOST_REPEATS: u64 = 1000;
+/// The value of a time that is not known.
+const NO_TIME: u64 = i64::MIN as u64;
+/// Other tools weigh a wall-clock event as its number of samples times this.
+const WALL_INTERVAL: Duration = Duration::from_micros(100);
+
+/// The profile needs exact times, and keeps most if its names are in the JVM's style.
+pub fn write_jfr(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    let type_names = type_names_of(profile);
+    let mut declarations = written_types::all();
+    for (metric, name) in profile.metrics.iter().zip(&type_names) {
+        if let Some(name) = name
+            && !declarations.iter().any(|declared| declared.name == *name)
+        {
+            declarations.push(written_types::sample(name, &metric.name));
+        }
+    }
+    let schema = Schema::new(declarations);
+
+    let mut writer = EventWriter {
+        profile,
+        chunk: ChunkWriter::new(&schema),
+        constants: Constants::new(profile),
+        schema: &schema,
+        amount_type: schema.id_of(OWN_AMOUNT),
+        park_type: schema.id_of(THREAD_PARK),
+    };
+    let id_of = |name: &Option<String>| name.as_deref().map(|name| schema.id_of(name));
+    let event_types: Table<MetricId, _> = type_names.iter().map(id_of).collect();
+    for (metric, event_type) in profile.metrics.iter().zip(&event_types) {
+        if let Some(event_type) = *event_type {
+            writer.describe(metric, event_type);
+        }
+    }
+    for bin in &profile.bins {
+        if let Some(event_type) = event_types[bin.key.metric] {
+            writer.write_sample(bin, event_type);
+        }
+    }
+    writer.finish(out)
+}
+
+/// The type of event for each metric that has samples. Other tools add up all execution samples, so
+/// only the first of the kernel's events gets that type.
+fn type_names_of(profile: &Profile) -> Table<MetricId, Option<String>> {
+    let mut kernel_events = 0;
+    let mut names = Table::new();
+    for (id, metric) in profile.metrics.iter_enumerated() {
+        if !profile.bins.iter().any(|bin| bin.key.metric == id) {
+            names.push(None);
+            continue;
+        }
+        kernel_events += usize::from(metric.java.is_none());
+        names.push(Some(match metric.java {
+            Some(JavaMetric::Wall) => WALL_CLOCK_SAMPLE.to_owned(),
+            Some(JavaMetric::Alloc) => ALLOCATION_SAMPLE.to_owned(),
+            Some(JavaMetric::Live) => LIVE_OBJECT.to_owned(),
+            Some(JavaMetric::Lock) => MONITOR_ENTER.to_owned(),
+            None if kernel_events == 1 => EXECUTION_SAMPLE.to_owned(),
+            None => format!("jitprof.Sample{kernel_events}"),
+        }));
+    }
+    names
+}
+
+struct EventWriter<'a> {
+    profile: &'a Profile,
+    schema: &'a Schema,
+    chunk: ChunkWriter,
+    constants: Constants<'a>,
+    amount_type: TypeId,
+    park_type: TypeId,
+}
+
+impl<'a> EventWriter<'a> {
+    fn describe(&mut self, metric: &Metric, event_type: TypeId) {
+        let interval = metric.interval.map(|interval| interval.as_nanos() as u64);
+        let mut event_types = vec![event_type];
+        if metric.java == Some(JavaMetric::Lock) {
+            event_types.push(self.park_type);
+        }
+        for event_type in event_types {
+            self.chunk
+                .add_event(self.schema.id_of(OWN_METRIC), |fields| {
+                    fields.numbers(&[
+                        0,
+                        event_type.0,
+                        interval.unwrap_or(NO_TIME),
+                        metric.is_cpu_time.into(),
+                    ]);
+                    fields.text(&metric.name);
+                    fields.text(metric.unit.stored_name());
+                    fields.text(metric.reach.stored_name());
+                });
+        }
+
+        // The tools that read async-profiler's files go by these settings.
+        if metric.java == Some(JavaMetric::Wall) {
+            self.write_setting("wall", &WALL_INTERVAL.as_nanos().to_string());
+        } else if event_type == self.schema.id_of(EXECUTION_SAMPLE) {
+            self.write_setting(
+                "event",
+                if metric.is_cpu_time {
+                    "cpu"
+                } else {
+                    &metric.name
+                },
+            );
+            if let Some(interval) = interval {
+                self.write_setting("interval", &interval.to_string());
+            }
+        }
+    }
+
+    fn write_setting(&mut self, name: &str, value: &str) {
+        self.chunk
+            .add_event(self.schema.id_of(ACTIVE_SETTING), |fields| {
+                fields.numbers(&[0, self.schema.id_of(EXECUTION_SAMPLE).0]);
+                fields.text(name);
+                fields.text(value);
+            });
+    }
+
+    fn write_sample(&mut self, bin: &Bin, event_type: TypeId) {
+        let metric = &self.profile.metrics[bin.key.metric];
+        let Amount {
+            samples,
+            weight,
+            thousandths,
+        } = bin.amount;
+        let time = bin.key.time.since(self.profile.span.start).as_nanos() as u64;
+        let thread = self.constants.thread(bin.key.thread);
+        let (label, leaf) = self.split_off_label(bin.key.stack);
+        let stack = leaf.map_or(NONE, |leaf| self.constants.stack(leaf));
+        let nanoseconds = weight.saturating_mul(1000);
+
+        if metric.unit == Unit::Samples && weight <= MOST_REPEATS {
+            let state = self.constants.state(label);
+            for _ in 0..weight {
+                self.write_numbers(event_type, &[time, thread, stack, state]);
+            }
+            return;
+        }
+        self.write_numbers(self.amount_type, &[time, samples, weight, thousandths]);
+        let Some(java) = metric.java else {
+            let state = self.constants.state(label);
+            return self.write_numbers(event_type, &[time, thread, stack, state]);
+        };
+        let subject = if java == JavaMetric::Wall {
+            self.constants.state(label)
+        } else {
+            self.constants.class_of_label(label)
+        };
+        match java {
+            JavaMetric::Wall => {
+                let intervals = nanoseconds
+                    .div_ceil(WALL_INTERVAL.as_nanos() as u64)
+                    .min(i32::MAX as u64);
+                self.write_numbers(
+                    event_type,
+                    &[time, thread, stack, subject, intervals, nanoseconds],
+                );
+            }
+            JavaMetric::Alloc => {
+                self.write_numbers(event_type, &[time, thread, stack, subject, weight]);
+            }
+            JavaMetric::Live => {
+                self.write_numbers(event_type, &[time, thread, stack, subject, weight, time]);
+            }
+            JavaMetric::Lock if lock_behind(&label.replace('.', "/")).is_some() => {
+                self.write_numbers(
+                    self.park_type,
+                    &[
+                        time,
+                        nanoseconds,
+                        thread,
+                        stack,
+                        subject,
+                        NO_TIME,
+                        NO_TIME,
+                        NONE,
+                    ],
+                );
+            }
+            JavaMetric::Lock => self.write_numbers(
+                event_type,
+                &[time, nanoseconds, thread, stack, subject, NONE, NONE],
+            ),
+        }
+    }
+
+    fn write_numbers(&mut self, event_type: TypeId, numbers: &[u64]) {
+        self.chunk
+            .add_event(event_type, |fields| fields.numbers(numbers));
+    }
+
+    /// The label in which a stack ends, or an empty one, and the leaf of the rest.
+    fn split_off_label(&self, leaf: NodeId) -> (&'a str, Option<NodeId>) {
+        let Profile { stacks, frames, .. } = self.profile;
+        let node = stacks.nodes()[leaf];
+        if frames.frames()[node.item].kind == FrameKind::Label {
+            (&frames.symbol_of(node.item).name, node.parent)
+        } else {
+            ("", Some(leaf))
+        }
+    }
+
+    fn finish(self, out: &mut dyn Write) -> io::Result<()> {
+        let Self {
+            profile,
+            schema,
+            mut chunk,
+            constants,
+            ..
+        } = self;
+        let method_type = schema.id_of(OWN_METHOD);
+        for note in &constants.notes {
+            chunk.add_event(method_type, |fields| {
+                fields.numbers(&[0, note.method]);
+                fields.text(note.source_file);
+                fields.text(note.rare_kind);
+            });
+        }
+        for warning in profile.warnings.iter() {
+            chunk.add_event(schema.id_of(OWN_WARNING), |fields| {
+                fields.number(0);
+                fields.text(warning);
+            });
+        }
+        let origin = profile.origin_date.unwrap_or_default();
+        let span = profile.span.start + origin..profile.span.end + origin;
+        chunk.finish(span, |pools| constants.write(schema, pools), out)
+    }
+}
