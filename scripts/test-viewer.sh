@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Checks the format of the HTML page's sources, lints and type-checks them, and then tests the page
-# in Chromium. Arguments go to node's test runner.
+# in Chromium, and its main features in Firefox. Arguments go to node's test runner.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -9,6 +9,7 @@ cd "$ROOT"
 have node || die "node is not on PATH; install Node.js 20 or later"
 have npm || die "npm is not on PATH"
 have chromium || need_packages chromium
+have firefox-esr || need_packages firefox-esr
 
 tests=tests/viewer
 installed_lock=$tests/node_modules/.installed-lock.json
@@ -23,3 +24,4 @@ eslint --max-warnings 0 --config "$tests/eslint.config.js" src/report/html "$tes
 tsc --noEmit -p "$tests/tsconfig.page.json"
 tsc --noEmit -p "$tests/tsconfig.json"
 node --test --test-concurrency=1 --test-reporter=spec "$@" "$tests"/*.test.mjs
+JITPROF_BROWSER=firefox node --test --test-concurrency=1 --test-reporter=spec "$@" "$tests"/{questions,jit}.test.mjs

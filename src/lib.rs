@@ -48,6 +48,8 @@ mod import;
 #[cfg(feature = "cli")]
 mod inject;
 #[cfg(feature = "cli")]
+mod jit;
+#[cfg(feature = "cli")]
 mod pipeline;
 #[cfg(feature = "cli")]
 mod profile;

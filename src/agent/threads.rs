@@ -190,7 +190,7 @@ fn record_name(session: &Session, tid: Tid, name: &str, moment: Moment) {
     }
     let name: String = name.chars().take(LONGEST_NAME).collect();
     session.record(|recorder, time| {
-        recorder.add_thread_name(ThreadName {
+        recorder.add_note(ThreadName {
             time,
             tid,
             name: &name,

@@ -1,5 +1,5 @@
 //! The timer thread, which does for a session what no event prompts: it ends leases, walks the code
-//! heap, dates unloads, repairs losses and writes watermarks. It does no I/O on the dump's disk, so
+//! heap, dates unloads, repairs losses, and records pauses, sizes and watermarks. It does no I/O on the dump's disk, so
 //! it runs on when that stalls.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::PANIC_MESSAGE;
-use super::hotspot::Hotspot;
+use super::hotspot::{HeapSize, Hotspot};
 use super::session::Session;
 use super::sink::{Recorder, SessionEnd};
-use super::{code, interpreter, thread};
+use super::{code, collections, interpreter, thread};
 use crate::base::Time;
+use crate::formats::meta::CodeHeapSize;
 use crate::sys::clock;
 use crate::sys::limits::cannot_start_thread;
 
@@ -24,6 +25,7 @@ struct SessionTimer {
     hotspot: &'static Hotspot,
     last_watermark_at: Time,
     dump_size_at_last_watermark: u64,
+    heap_sizes: Vec<HeapSize>,
 }
 
 /// Starts the thread, which ends with the session.
@@ -33,6 +35,7 @@ pub fn start(session: &Arc<Session>, hotspot: &'static Hotspot) {
         hotspot,
         last_watermark_at: Time::ORIGIN,
         dump_size_at_last_watermark: 0,
+        heap_sizes: Vec::new(),
     };
     let spawned = thread::spawn("timer", move || {
         if catch_unwind(AssertUnwindSafe(|| timer.run())).is_err() {
@@ -49,6 +52,8 @@ impl SessionTimer {
         loop {
             code::walk_if_due(&self.session, self.hotspot);
             self.session.repair_loss();
+            collections::record_pauses(&self.session);
+            self.record_growth_of_code_cache();
             self.write_watermark_if_due();
 
             let until_walk = self.session.code.time_until_walk();
@@ -64,6 +69,30 @@ impl SessionTimer {
         }
         // If the writer has failed, this only frees what the session holds.
         self.session.stop(SessionEnd::Stop);
+    }
+
+    fn record_growth_of_code_cache(&mut self) {
+        let Ok(cache) = &self.hotspot.code_cache else {
+            return;
+        };
+        let sizes = cache.heap_sizes();
+        for (heap, size) in (0..).zip(&sizes) {
+            if self.heap_sizes.get(heap as usize) != Some(size) {
+                let HeapSize {
+                    committed,
+                    reserved,
+                } = *size;
+                self.session.record(|recorder, time| {
+                    recorder.add_note(CodeHeapSize {
+                        time,
+                        heap,
+                        committed,
+                        reserved,
+                    })
+                });
+            }
+        }
+        self.heap_sizes = sizes;
     }
 
     fn write_watermark_if_due(&mut self) {

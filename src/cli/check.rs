@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use super::reporting::{
-    ChoiceFlags, FilterFlags, ShapeFlags, ensure_same_event, read_exhibit, weigh_alike,
+    ChoiceFlags, FilterFlags, Needs, ShapeFlags, ensure_same_event, read_exhibit, weigh_alike,
 };
 use crate::report::gate::{Limit, ensure_judgeable, judge_growth, parse_percent};
 use crate::report::{Exhibit, Format, Labels, View};
@@ -56,7 +56,7 @@ impl CheckArguments {
     pub fn run(self) -> Result<ExitCode> {
         let shape = ShapeFlags::of_filters(self.filters);
         let read = |path: &Path| -> Result<Exhibit> {
-            let mut exhibit = read_exhibit(path, &self.choice, &shape, Format::Text)?;
+            let mut exhibit = read_exhibit(path, &self.choice, &shape, Needs::of(Format::Text))?;
             ensure_judgeable(&exhibit).with_context(|| cannot_judge(path))?;
             exhibit.profile.weigh_in_time(exhibit.metric);
             Ok(exhibit)

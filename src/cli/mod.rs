@@ -11,6 +11,7 @@ mod elf;
 mod gzip;
 mod inject;
 mod input;
+mod jit;
 mod map;
 mod record;
 mod report;
@@ -49,6 +50,7 @@ const EXAMPLES: &str = "Examples:
   jitprof report                           top methods of perf.data
   jitprof diff before.data after.data      what got slower or faster
   jitprof check --max 'Parser.parse=25%'   fail a build that got slower
+  jitprof annotate Parser.parse            its lines and its machine code
   jitprof inject -i perf.data -o jit.data  prepare a recording for perf report";
 
 #[derive(Subcommand)]
@@ -61,6 +63,10 @@ enum Command {
     Diff(diff::DiffArguments),
     /// Fail if a method takes too much, or a profile has grown since a baseline
     Check(check::CheckArguments),
+    /// Show a method's source lines and machine code, with their samples
+    Annotate(jit::AnnotateArguments),
+    /// List each method's compilations, and what became of them
+    Jit(jit::JitArguments),
     /// Name generated code in a recording, for stock perf (stands in for perf inject -j)
     Inject(inject::InjectArguments),
     /// Start the agent in a running JVM
@@ -115,6 +121,8 @@ fn run(command: Command, carried_agent: &'static [u8]) -> Result<ExitCode> {
         Command::Report(arguments) => arguments.run()?,
         Command::Diff(arguments) => arguments.run()?,
         Command::Check(arguments) => return arguments.run(),
+        Command::Annotate(arguments) => arguments.run()?,
+        Command::Jit(arguments) => arguments.run()?,
         Command::Inject(arguments) => arguments.run()?,
         Command::Attach(arguments) => arguments.run(&find_agent()?)?,
         Command::Detach(arguments) => arguments.run()?,

@@ -66,6 +66,8 @@ pub enum Origin {
 #[derive(Clone, Debug)]
 pub struct CompiledCode {
     pub method: MethodId,
+    /// When the agent heard of it. Its lifetime is dated back from there, perhaps a long way.
+    pub reported: Time,
     pub tier: u8,
     pub osr: bool,
     pub is_wrapper: bool,

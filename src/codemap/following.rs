@@ -164,7 +164,11 @@ impl CodeMap {
                 process.mark_reuse(&self.store[code]);
             }
         }
-        if !self.is_live {
+        if self.is_live {
+            // Nothing that follows a JVM needs these, and they would pile up.
+            known.dump.pauses.clear();
+            known.dump.heap_sizes.clear();
+        } else {
             // A finished recording has its threads' names in itself.
             known.dump.thread_names = Vec::new();
         }

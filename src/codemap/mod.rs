@@ -164,6 +164,10 @@ impl CodeMap {
         &self.store[id]
     }
 
+    pub fn all_code(&self) -> impl Iterator<Item = (CodeId, &LoadedCode)> {
+        self.store.iter()
+    }
+
     pub fn dumps(&self) -> impl Iterator<Item = &KnownDump> {
         self.dumps.values()
     }

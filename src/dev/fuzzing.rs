@@ -104,7 +104,6 @@ const NAMING: Naming = Naming {
     style: Style::Java,
     inlines: true,
     lines: LinesWanted::OfGeneratedCode,
-    code: false,
 };
 
 fn profile_of(recording: &Recording) -> Result<Profile> {
@@ -116,6 +115,7 @@ fn profile_of(recording: &Recording) -> Result<Profile> {
         request,
         Symbols::new(NAMING, KernelNamer::default()),
     )
+    .map(|outcome| outcome.profile)
 }
 
 fn profile_of_flight_recording(data: &[u8]) -> Result<Profile> {
@@ -133,10 +133,7 @@ fn write_reports(profile: Result<Profile>) {
     if !profile.metrics.is_empty() {
         write_jfr(&profile, &mut io::sink()).expect("a sink takes anything");
     }
-    let exhibit = Exhibit {
-        profile,
-        metric: MetricId::from(0),
-    };
+    let exhibit = Exhibit::new(profile, MetricId::from(0));
     let view = View::new(
         "",
         vec![exhibit],

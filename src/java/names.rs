@@ -247,6 +247,17 @@ pub fn without_serial_number(class: &str) -> Cow<'_, str> {
     }
 }
 
+/// Whether a method, in the JVM's style, is of a class that has lost its number or its address.
+#[cfg(feature = "cli")]
+pub fn is_of_generated_class(method: &str) -> bool {
+    let class = method.split(';').next().unwrap_or_default();
+    let (package, simple_name) = class.rsplit_once('/').unwrap_or(("", class));
+    class.ends_with("$$Lambda")
+        || simple_name.starts_with("LambdaForm$")
+        || simple_name == "$Proxy"
+        || is_reflection_accessor(package.trim_start_matches('L'), simple_name)
+}
+
 fn without_final_digits(text: &str) -> &str {
     text.trim_end_matches(|character: char| character.is_ascii_digit())
 }

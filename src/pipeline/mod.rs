@@ -11,8 +11,9 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use crate::base::table::Table;
-use crate::base::{Pid, Time};
+use crate::base::{Pid, Time, Warnings};
 use crate::codemap::{CodeMap, SearchPaths, ThreadId};
+use crate::jit::{CodeHits, RecordedCode};
 use crate::profile::{
     Amount, Filter, Observation, Profile, ProfileBuilder, Tally, ThreadNumber, Timing,
 };
@@ -33,6 +34,7 @@ pub struct ProfileRequest {
     pub filter: Filter,
     pub timing: Timing,
     pub paths: SearchPaths,
+    pub wants_code: bool,
 }
 
 #[cfg(any(test, feature = "_fuzzing"))]
@@ -45,15 +47,23 @@ impl ProfileRequest {
             filter: Filter::default(),
             timing,
             paths: SearchPaths::default(),
+            wants_code: false,
         }
     }
+}
+
+/// The profile, and the code in which the samples of its first metric were.
+pub struct Outcome {
+    pub profile: Profile,
+    /// Only if the request has asked for it.
+    pub code: Option<RecordedCode>,
 }
 
 pub fn make_profile(
     source: &mut dyn Source,
     request: ProfileRequest,
     symbols: Symbols,
-) -> Result<Profile> {
+) -> Result<Outcome> {
     let mut pipeline = Pipeline::new(source.facts(), request, symbols)?;
     source.run(&mut |event| pipeline.receive(event))?;
     Ok(pipeline.finish())
@@ -88,6 +98,7 @@ struct Pipeline {
     threads: FxHashMap<ThreadId, ThreadNumber>,
     tallies: Table<MetricId, Tally>,
     markers: Vec<Marker>,
+    hits: CodeHits,
     /// These two are the current sample's, and are kept for their memory.
     steps: Vec<Step>,
     stack: NamedStack,
@@ -118,6 +129,7 @@ impl Pipeline {
             symbols,
             threads: FxHashMap::default(),
             markers: Vec::new(),
+            hits: CodeHits::default(),
             steps: Vec::new(),
             stack: NamedStack::default(),
         })
@@ -204,6 +216,10 @@ impl Pipeline {
         let table = self.symbols.table();
         if self.builder.add(observation, table, &self.stack.frames) {
             self.tallies[sample.metric].count(thread, &self.stack, table);
+            if self.request.wants_code && sample.metric == self.request.metrics[0] {
+                self.hits
+                    .add(sample, self.metrics[sample.metric].unit, &self.steps);
+            }
         }
     }
 
@@ -253,7 +269,7 @@ impl Pipeline {
         self.waiting = waiting;
     }
 
-    fn finish(mut self) -> Profile {
+    fn finish(mut self) -> Outcome {
         self.map.finish();
         self.release_until(Time::NEVER);
 
@@ -269,9 +285,22 @@ impl Pipeline {
             warnings.add(MADE_UP_TIMES);
         }
         for (metric, tally) in self.metrics.iter().zip(&self.tallies) {
-            tally.explain(metric, self.map.has_any_jvm(), warnings);
+            let mut flaws = Warnings::default();
+            tally.explain(metric, self.map.has_any_jvm(), &mut flaws);
+            for flaw in flaws.iter() {
+                if self.request.metrics.len() > 1 {
+                    warnings.add(format!("{}: {flaw}", metric.name));
+                } else {
+                    warnings.add(flaw);
+                }
+            }
         }
         self.symbols.explain(&self.map, warnings);
-        profile
+
+        let ProfileRequest {
+            wants_code, pids, ..
+        } = self.request;
+        let code = wants_code.then(|| RecordedCode::new(self.map, self.symbols, self.hits, pids));
+        Outcome { profile, code }
     }
 }

@@ -36,6 +36,8 @@ pub struct Profile {
     pub metrics: Table<MetricId, Metric>,
     /// The time that it covers, on its source's clock. Empty if that is unknown.
     pub span: Range<Time>,
+    /// When its source began. Reports count times from there.
+    pub start_of_source: Time,
     /// How long after the Unix epoch that clock read zero, if that is known.
     pub origin_date: Option<Duration>,
     pub frames: FrameTable,
@@ -91,6 +93,21 @@ impl AddAssign for Amount {
 }
 
 impl Profile {
+    /// The class of the `main` method that starts the first stack with one.
+    pub fn main_class(&self) -> Option<&str> {
+        let class_of = |id| {
+            self.frames
+                .symbol_of(id)
+                .name
+                .strip_suffix(".main(java.lang.String[])")
+        };
+        let classes: Table<FrameId, _> = self.frames.frames().keys().map(class_of).collect();
+        self.stacks
+            .nodes()
+            .iter()
+            .find_map(|node| classes[node.item])
+    }
+
     /// Whether anything was measured at all.
     pub fn has_weight(&self) -> bool {
         self.bins.iter().any(|bin| bin.amount.weight > 0)

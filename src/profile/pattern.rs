@@ -19,13 +19,13 @@ impl FromStr for Pattern {
     type Err = regex::Error;
 
     fn from_str(text: &str) -> Result<Self, regex::Error> {
-        let expression = if is_bracketed_name(text) {
+        let expression = if is_bracketed_name(text) || text.contains("operator++") {
             None
         } else {
             match Regex::new(&expression_for(text)) {
                 Ok(expression) => Some(expression),
-                // A list of parameters such as `(int[])` is no regular expression.
-                Err(_) if text.contains("[]") => None,
+                // The start of a name, such as `parse(` or `main(int[])`, is no regular expression.
+                Err(_) if text.contains("[]") || text.starts_with(is_start_of_name) => None,
                 Err(error) => return Err(error),
             }
         };
@@ -86,6 +86,10 @@ impl Pattern {
     }
 }
 
+fn is_start_of_name(character: char) -> bool {
+    character.is_alphabetic() || matches!(character, '_' | '$' | '.' | '<')
+}
+
 /// Such as `[idle]` or `[unknown caller]`. As a class of characters it would match nearly any name.
 fn is_bracketed_name(text: &str) -> bool {
     let inside = text
@@ -136,7 +140,7 @@ mod tests {
                 "{text} on {name}"
             );
         }
-        assert!("parse(".parse::<Pattern>().is_err());
+        assert!("(parse".parse::<Pattern>().is_err());
     }
 
     #[test]
@@ -150,7 +154,6 @@ mod tests {
             symbol: 0.into(),
             line: 12,
             kind: FrameKind::Inlined,
-            code: None,
         };
         let matches = |text: &str| {
             text.parse::<Pattern>()

@@ -1,6 +1,17 @@
 //! Weights as people read them.
 
+use crate::base::Time;
 use crate::source::Unit;
+
+/// `noun` is in the singular.
+pub fn spell_count(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Below zero for an earlier time.
+pub fn seconds_since(origin: Time, time: Time) -> f64 {
+    time.since(origin).as_secs_f64() - origin.since(time).as_secs_f64()
+}
 
 /// A time or a size comes with its unit. Any other weight is a bare number.
 pub fn spell(weight: u64, unit: Unit) -> String {

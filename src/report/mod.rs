@@ -1,8 +1,10 @@
 //! From profiles to a report. `view.rs` prepares what is shown, and each format has a file.
 
 mod amounts;
+mod annotation;
 mod collapsed;
 mod comparison;
+mod compilations;
 mod firefox;
 pub mod gate;
 mod html;
@@ -14,6 +16,7 @@ mod noise;
 mod palette;
 mod pprof;
 mod sides;
+mod sources;
 mod summary;
 mod svg;
 mod text;
@@ -22,10 +25,14 @@ mod view;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
+pub use amounts::spell_count;
+pub use annotation::Annotation;
+pub use compilations::CompilationReport;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 pub use jfr::write_jfr;
 pub use labels::Labels;
+pub use sources::Sources;
 pub use view::{Exhibit, Focus, View};
 
 use crate::profile::Timing;
@@ -80,7 +87,12 @@ impl Format {
     }
 
     pub fn holds_every_event(self) -> bool {
-        self == Self::Jfr
+        matches!(self, Self::Jfr | Self::Html)
+    }
+
+    /// Whether it shows what the JVM's compilers and collector did.
+    pub fn shows_jit(self) -> bool {
+        matches!(self, Self::Html | Self::Firefox)
     }
 
     pub fn can_compare(self) -> bool {

@@ -67,7 +67,7 @@ pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
 impl<Out: Write> TextWriter<'_, Out> {
     fn write_header(&mut self, summary: &Summary) -> io::Result<()> {
         let Self { view, out, .. } = self;
-        write!(out, "{} samples", summary.samples)?;
+        write!(out, "{}", amounts::spell_count(summary.samples, "sample"))?;
         if let Some((event, seconds)) = summary.event.zip(summary.duration_seconds) {
             write!(out, " of {event} over {seconds:.2} s")?;
         }

@@ -1,6 +1,7 @@
 //! What every format is written from: one metric of one profile or of two, with its frames spelled
 //! as the user asked.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -10,11 +11,13 @@ use super::amounts;
 use super::labels::{FunctionId, Labeller, Labels, ShownFrame, ShownFunction};
 use super::noise::Estimate;
 use super::sides::{Side, Weights};
+use super::sources::Sources;
 use crate::base::table::{Table, filled};
 use crate::base::text::single_line;
 use crate::base::{Time, Warnings};
 use crate::codemap::Thread;
 use crate::java::metric::JavaMetric;
+use crate::jit::{JitAccount, RecordedCode};
 use crate::profile::{Amount, Grouping, Merged, NodeId, Profile, Relation, ThreadNumber, Tree};
 use crate::source::{Metric, MetricId, Reach, Unit};
 use crate::symbols::FrameId;
@@ -23,9 +26,19 @@ use crate::symbols::FrameId;
 pub struct Exhibit {
     pub profile: Profile,
     pub metric: MetricId,
+    /// Only if it was asked for, and the input is a recording.
+    pub code: Option<RecordedCode>,
 }
 
 impl Exhibit {
+    pub fn new(profile: Profile, metric: MetricId) -> Self {
+        Self {
+            profile,
+            metric,
+            code: None,
+        }
+    }
+
     pub fn amount(&self) -> Amount {
         self.amount_in(|_| true)
     }
@@ -61,13 +74,31 @@ pub struct View {
     pub focus: Option<Focus>,
     /// Empty if unknown, and in a comparison.
     pub span: Range<Time>,
+    /// The time that is shown as zero.
+    pub origin: Time,
     pub functions: Table<FunctionId, ShownFunction>,
     pub frames: Table<FrameId, ShownFrame>,
     pub stacks: Tree<FrameId>,
     pub threads: Table<ThreadNumber, Thread>,
     pub bins: Vec<ShownBin>,
+    /// The other metrics that a single profile holds. They share the stacks and the threads.
+    pub further: Vec<FurtherMetric>,
     /// Those of a single profile. A comparison has none.
     pub warnings: Warnings,
+    pub jit: Option<JitAccount>,
+    pub source_lines: Vec<SourceLine>,
+}
+
+pub struct FurtherMetric {
+    pub metric: Metric,
+    pub bins: Vec<ShownBin>,
+}
+
+#[derive(serde::Serialize)]
+pub struct SourceLine {
+    pub file: String,
+    pub line: u32,
+    pub text: String,
 }
 
 /// The stacks have been cut down to one side of some methods.
@@ -112,6 +143,7 @@ impl View {
         };
         if let [only] = &exhibits[..] {
             view.span = only.profile.span.clone();
+            view.origin = only.profile.start_of_source;
             let others = only
                 .profile
                 .metrics
@@ -131,6 +163,7 @@ impl View {
         let Exhibit {
             mut profile,
             metric,
+            ..
         } = exhibit;
         let frames = labeller.label_all(&profile.frames);
         let keeps_ids = frames.iter_enumerated().all(|(old, &new)| old == new);
@@ -145,11 +178,10 @@ impl View {
             copies: FxHashMap::default(),
         };
 
-        let unit = profile.metrics.get(metric).map(|metric| metric.unit);
-        let counts_intervals = unit == Some(Unit::Samples);
         let earlier_threads = self.threads.len();
         let mut roots = FxHashMap::default();
-        for bin in profile.bins.iter().filter(|bin| bin.key.metric == metric) {
+        let mut further_bins = BTreeMap::<MetricId, Vec<ShownBin>>::new();
+        for bin in &profile.bins {
             let mut stack = bin.key.stack;
             if !takes_tree {
                 let root = *roots.entry(bin.key.thread).or_insert_with(|| {
@@ -160,11 +192,20 @@ impl View {
             }
             let mut amount = bin.amount;
             // A report counts such a sample once for each interval that it stands for.
-            if counts_intervals {
+            if profile
+                .metrics
+                .get(bin.key.metric)
+                .is_some_and(|metric| metric.unit == Unit::Samples)
+            {
                 amount.samples = amount.weight;
             }
             let thread = ThreadNumber::from(earlier_threads + usize::from(bin.key.thread));
-            self.bins.push(ShownBin {
+            let bins = if bin.key.metric == metric {
+                &mut self.bins
+            } else {
+                further_bins.entry(bin.key.metric).or_default()
+            };
+            bins.push(ShownBin {
                 side,
                 thread,
                 stack,
@@ -174,6 +215,39 @@ impl View {
             });
         }
         self.threads.extend(profile.threads);
+        for (id, bins) in further_bins {
+            self.further.push(FurtherMetric {
+                metric: profile.metrics[id].clone(),
+                bins,
+            });
+        }
+    }
+
+    /// Looks up the text of every line that a frame or a listing has.
+    pub fn add_source_lines(&mut self, sources: &mut Sources) {
+        let mut wanted: BTreeSet<_> = self
+            .frames
+            .iter()
+            .map(|frame| (&self.functions[frame.function].file, frame.line))
+            .collect();
+        for listing in self.jit.iter().flat_map(|jit| &jit.listings) {
+            wanted.extend(
+                listing
+                    .scopes
+                    .iter()
+                    .flatten()
+                    .map(|position| (&position.file, position.line)),
+            );
+        }
+        for (file, line) in wanted {
+            if let Some(text) = sources.line(file, line) {
+                self.source_lines.push(SourceLine {
+                    file: file.clone(),
+                    line,
+                    text: text.to_owned(),
+                });
+            }
+        }
     }
 
     /// The metric, if weights count something other than samples.
@@ -195,23 +269,14 @@ impl View {
 
     /// What weights count.
     pub fn unit_name(&self) -> &str {
-        match self.weighted_metric() {
-            None => "samples",
-            Some(Metric {
-                unit: Unit::Microseconds,
-                ..
-            }) => "microseconds",
-            Some(Metric {
-                unit: Unit::Bytes, ..
-            }) => "bytes",
-            Some(metric) => &metric.name,
-        }
+        self.metric.as_ref().map_or("samples", Metric::unit_name)
     }
 
     /// Such as `12 samples` or `1.50 MB`.
     pub fn spell_with_unit(&self, weight: u64) -> String {
         match self.unit() {
-            Unit::Samples | Unit::Counts => format!("{weight} {}", self.unit_name()),
+            Unit::Samples => amounts::spell_count(weight, "sample"),
+            Unit::Counts => format!("{weight} {}", self.unit_name()),
             unit @ (Unit::Microseconds | Unit::Bytes) => amounts::spell(weight, unit),
         }
     }

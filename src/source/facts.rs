@@ -74,6 +74,15 @@ impl Metric {
         EventName::parse(&self.name).event
     }
 
+    /// What its weights count.
+    pub fn unit_name(&self) -> &str {
+        if self.unit == Unit::Counts {
+            &self.name
+        } else {
+            self.unit.stored_name()
+        }
+    }
+
     /// Whether it is that of `perf record --off-cpu`.
     pub fn is_off_cpu(&self) -> bool {
         self.name_without_modifiers() == OFF_CPU_EVENT

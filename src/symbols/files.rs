@@ -99,7 +99,6 @@ impl FileNamer {
                 symbol,
                 line: source.line,
                 kind,
-                code: None,
             })
         };
         out.extend(function.inlined.iter().rev().map(&mut frame_of));
@@ -150,7 +149,6 @@ impl FileNamer {
                 symbol,
                 line: source.line,
                 kind,
-                code: None,
             }));
         };
         for inlined in function.inlined.iter().rev() {

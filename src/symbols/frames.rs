@@ -4,7 +4,6 @@ use rustc_hash::FxHashMap;
 
 use crate::base::table::{Table, table_id};
 use crate::base::text::single_line;
-use crate::codemap::CodeId;
 use crate::formats::kinds::FrameKind;
 
 table_id!(SymbolId);
@@ -29,8 +28,6 @@ pub struct Frame {
     /// 0 if unknown.
     pub line: u32,
     pub kind: FrameKind,
-    /// The generated code that it ran in. A method has new code each time it is compiled.
-    pub code: Option<CodeId>,
 }
 
 /// What tells symbols apart.
@@ -95,7 +92,6 @@ impl FrameTable {
             symbol,
             line: 0,
             kind,
-            code: None,
         })
     }
 }

@@ -55,7 +55,6 @@ impl CodeNamer {
                 } else {
                     code.kind()
                 },
-                code: self.naming.code.then_some(id),
             };
             out.push(table.add_frame(frame));
         }
@@ -79,7 +78,6 @@ impl CodeNamer {
             ),
             line: self.line_if_wanted(at.line),
             kind,
-            code: None,
         };
         table.add_frame(frame)
     }
@@ -124,7 +122,6 @@ impl CodeNamer {
             symbol: table.add_symbol(&name, None, &file),
             line: source.map_or(0, |source| source.line),
             kind: code.kind(),
-            code: self.naming.code.then_some(id),
         };
         table.add_frame(frame)
     }

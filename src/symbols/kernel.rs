@@ -138,7 +138,6 @@ impl KernelNamer {
                     symbol,
                     line: 0,
                     kind: FrameKind::Kernel,
-                    code: None,
                 })
             }
             None => table.add_plain_frame("[kernel]", FrameKind::Kernel),

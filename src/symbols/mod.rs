@@ -35,8 +35,6 @@ pub struct Naming {
     /// Inlined methods get frames of their own.
     pub inlines: bool,
     pub lines: LinesWanted,
-    /// Frames tell which compiled version of their method ran.
-    pub code: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -157,6 +155,19 @@ impl Symbols {
                 .frames
                 .push(self.table.add_plain_frame("[unknown]", FrameKind::Other));
         }
+    }
+
+    /// The function that holds a place, apart from what is inlined there.
+    pub fn function_at(&mut self, map: &CodeMap, place: Place) -> &str {
+        let mut frames = Vec::new();
+        self.name_anew(map, Site::At(place), &mut frames);
+        frames
+            .last()
+            .map_or("", |&outermost| &self.table.symbol_of(outermost).name)
+    }
+
+    pub fn style(&self) -> Style {
+        self.naming.style
     }
 
     fn returns_to_barrier(

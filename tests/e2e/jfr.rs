@@ -97,7 +97,7 @@ fn a_flight_recording_has_all_that_the_recording_had() {
         questions.push(format!("-e {event} --top 1000"));
     }
     // Only `--lines` has the lines of native code read, which is slow.
-    sandbox.run(args![jitprof(), "report -o a.jfr --lines"]);
+    sandbox.run(args![jitprof(), "report -o lines.jfr --lines"]);
     let answers: Vec<_> = questions
         .iter()
         .map(|flags| sandbox.report_text(flags))
@@ -106,7 +106,12 @@ fn a_flight_recording_has_all_that_the_recording_had() {
     fs::remove_dir_all(sandbox.path("perf.data.jitprof")).unwrap();
 
     for (flags, answer) in questions.iter().zip(answers) {
-        let again = sandbox.report_text(&format!("-i a.jfr {flags}"));
+        let input = if flags.contains("--lines") {
+            "lines.jfr"
+        } else {
+            "a.jfr"
+        };
+        let again = sandbox.report_text(&format!("-i {input} {flags}"));
         let lacking = answer
             .lines()
             .find(|line| !again.lines().any(|other| other == *line));

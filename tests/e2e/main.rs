@@ -21,6 +21,7 @@ mod inject;
 mod inject_faults;
 mod java_events;
 mod jfr;
+mod jit;
 mod leases;
 mod library;
 mod locks;

@@ -156,15 +156,19 @@ fn defer_chains(piped: &[u8]) -> Vec<u8> {
             .map(u64::from_le_bytes)
             .collect();
         if u32::from(kind) == RECORD_SAMPLE
-            && let [ip, task, time, period, _length, ref chain @ ..] = body[..]
+            && let [ip, task, time, id, period, _length, ref chain @ ..] = body[..]
             && let Some(position) = chain.iter().position(|&entry| entry == CONTEXT_USER)
         {
             cookie += 1;
             let first = [&chain[..position], &[CONTEXT_USER_DEFERRED, cookie]].concat();
-            let sample = [&[ip, task, time, period, first.len() as u64], &first[..]].concat();
+            let sample = [
+                &[ip, task, time, id, period, first.len() as u64],
+                &first[..],
+            ]
+            .concat();
             deferred.extend(record(RECORD_SAMPLE, misc.into(), &words(&sample)));
             let user = &chain[position + 1..];
-            let later = [&[cookie, user.len() as u64], user, &[task, time + 1]].concat();
+            let later = [&[cookie, user.len() as u64], user, &[task, time + 1, id]].concat();
             deferred.extend(record(RECORD_CALLCHAIN_DEFERRED, MISC_USER, &words(&later)));
         } else {
             deferred.extend(whole);
@@ -259,7 +263,10 @@ fn off_cpu_sums_have_weights_and_no_place_in_time() {
         let output = report(&sandbox, "--event offcpu-time");
         assert_stacks(
             &output,
-            &["[unknown caller];cold 1000000", "[unknown code] 5"],
+            &[
+                "[unknown caller];[unknown code] 5",
+                "[unknown caller];cold 1000000",
+            ],
         );
         output.says(0, &["over the whole recording", "at reused addresses"]);
     }

@@ -78,15 +78,16 @@ fn perf_under_a_cap_on_memory() {
 
 #[test]
 fn perf_without_locked_memory() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::for_ordinary_user();
     // The kernel's own allowance is for each user, so we take one that no other test has.
-    let limited = args!["setpriv --ruid 4322 --bounding-set -ipc_lock prlimit --memlock=0 --"];
-    record(&sandbox, &limited, "--sampler perf --perf-arg=-m8M")
-        .says(1, &["ulimit -l", "--perf-arg=-m16"]);
-    assert_profiled(
-        &sandbox,
-        record(&sandbox, &limited, "--sampler perf --perf-arg=-m16"),
-    );
+    let limited = "prlimit --memlock=0 setpriv --reuid 4322 --regid 4322 --clear-groups ./jitprof";
+    let record_with = |pages: &str| {
+        let flags = format!("record -o a.txt --sampler perf --perf-arg=-m{pages} --");
+        let jvm = args![Jdk::V17.tool("java"), "-cp java-tests", HOT, "250"];
+        sandbox.try_run(args![limited, flags, jvm])
+    };
+    record_with("8M").says(1, &["ulimit -l", "--perf-arg=-m16"]);
+    assert_profiled(&sandbox, record_with("16"));
 }
 
 #[test]

@@ -1,4 +1,5 @@
-// Times the page on the 100,000-stack profile, from each input to the frame that shows its result.
+// Times the page on a generated profile, from each input to the frame that shows its result.
+// The argument is how many distinct stacks that has.
 import { statSync } from "node:fs";
 import { launchBrowser, openFile, settle } from "./browser.mjs";
 import { withPageFile } from "./pages.mjs";
@@ -42,15 +43,19 @@ async function timeSteps(page) {
   await time("reverse", press("r"));
   for (const key of ["r", "t"]) await page.keyboard.press(key);
   await page.keyboard.press("ArrowDown");
-  await time("thread filter", press("ArrowDown"));
+  await page.keyboard.press("ArrowDown");
+  await page.keyboard.press("Enter");
+  await settle(page);
+  await page.keyboard.press("ArrowDown");
+  await time("thread filter", press("Enter"));
   for (const key of ["Escape", "Escape", "s"]) await page.keyboard.press(key);
   await time("time filter", press("PageDown"));
   await time("clear filter", press("Escape"));
   await time("method table", press("2"));
-  await time("hot lines", press("ArrowDown"));
+  await time("callers, lines", press("ArrowDown"));
 }
 
-const data = largeProfile();
+const data = largeProfile(Number(process.argv[2] ?? 100_000));
 const browser = await launchBrowser();
 try {
   await withPageFile(data, async (path) => {
@@ -69,5 +74,5 @@ try {
 }
 for (const [name, runs] of times) {
   const median = runs.sort((a, b) => a - b)[Math.floor(RUNS / 2)];
-  console.log(`${name.padEnd(14)}${median.toFixed(0).padStart(6)} ms`);
+  console.log(`${name.padEnd(16)}${median.toFixed(0).padStart(6)} ms`);
 }

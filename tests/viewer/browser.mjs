@@ -1,15 +1,26 @@
-// Opens pages in the system's Chromium, and reads them as a user would.
+// Opens pages in the system's Chromium, or in its Firefox if JITPROF_BROWSER says so, and
+// reads them as a user would.
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { pathToFileURL } from "node:url";
-import { chromium } from "playwright-core";
+import { chromium, firefox } from "playwright-core";
 
 /** @typedef {import("playwright-core").Page} Page */
 
-export function launchBrowser() {
+const isFirefox = process.env.JITPROF_BROWSER === "firefox";
+
+/** @param {string} name */
+function findProgram(name) {
   const folders = (process.env.PATH ?? "").split(delimiter);
-  const executablePath = folders.map((folder) => join(folder, "chromium")).find(existsSync);
-  if (!executablePath) throw new Error("chromium is not on PATH");
+  const path = folders.map((folder) => join(folder, name)).find(existsSync);
+  if (!path) throw new Error(`${name} is not on PATH`);
+  return path;
+}
+
+export function launchBrowser() {
+  // This channel drives a stock Firefox, by WebDriver BiDi.
+  if (isFirefox)
+    return firefox.launch({ channel: "moz-firefox", executablePath: findProgram("firefox-esr") });
   const args = [
     "--disable-gpu",
     "--disable-quic",
@@ -18,7 +29,7 @@ export function launchBrowser() {
     "--disable-component-update",
     "--disable-sync",
   ];
-  return chromium.launch({ executablePath, args });
+  return chromium.launch({ executablePath: findProgram("chromium"), args });
 }
 
 /**
@@ -33,7 +44,7 @@ export async function openFile(browser, path, options = {}, initScript) {
   const url = pathToFileURL(path).href;
   const page = await browser.newPage({
     viewport: { width: 1280, height: 720 },
-    offline: true,
+    offline: !isFirefox,
     ...options,
   });
   /** @type {string[]} */
@@ -44,7 +55,8 @@ export async function openFile(browser, path, options = {}, initScript) {
     if (message.type() === "error") problems.push(`console error: ${message.text()}`);
   });
   page.on("request", (request) => {
-    if (request.url() !== url) problems.push(`request: ${request.url()}`);
+    if (request.url().split("#")[0] !== url && !request.url().startsWith("data:"))
+      problems.push(`request: ${request.url()}`);
   });
   if (initScript) await page.addInitScript(initScript);
   await page.goto(url);

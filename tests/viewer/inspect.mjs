@@ -6,10 +6,12 @@ const MOST_METHODS = 200;
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { screenshot: { type: "string" }, dark: { type: "boolean" } },
+  options: { screenshot: { type: "string" }, dark: { type: "boolean" }, keys: { type: "string" } },
 });
 if (positionals.length !== 1) {
-  console.error("usage: node inspect.mjs PAGE.html [--screenshot OUT.png] [--dark]");
+  console.error(
+    "usage: node inspect.mjs PAGE.html [--screenshot OUT.png] [--dark] [--keys KEY,...]",
+  );
   process.exit(2);
 }
 
@@ -21,15 +23,18 @@ try {
   const failOnProblems = () => {
     if (problems.length > 0) throw new Error(problems.join("\n"));
   };
+  for (const key of values.keys?.split(",") ?? []) await page.keyboard.press(key);
   await settle(page);
   failOnProblems();
+  const title = await page.textContent("#title");
+  const text = await page.innerText("body");
   if (values.screenshot) await page.screenshot({ path: values.screenshot });
   const samples = await shownSampleCount(page);
   await page.click("#show-methods");
   const methods = await shownMethodNames(page, MOST_METHODS);
   const injected = await page.evaluate(() => "injected" in window);
   failOnProblems();
-  console.log(JSON.stringify({ samples, methods, injected }));
+  console.log(JSON.stringify({ title, text, samples, methods, injected }));
 } catch (error) {
   console.error(error instanceof Error ? error.message : error);
   process.exitCode = 1;

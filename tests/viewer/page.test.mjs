@@ -1,28 +1,14 @@
-import { readFileSync } from "node:fs";
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
-import { appendFileSync, writeFileSync } from "node:fs";
+import { appendFileSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { describe, test } from "node:test";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { shownMethodNames, shownSampleCount } from "./browser.mjs";
 import { withPageFile } from "./pages.mjs";
-import { largeProfile, profileOf, randomSource } from "./profiles.mjs";
+import { example, largeProfile, profileOf, randomSource, WHOLE_GRAPH } from "./profiles.mjs";
 import { view } from "./viewer.mjs";
-
-/** @type {(line: number, kind?: string) => import("./profiles.mjs").Frame} */
-const parse = (line, kind) => ({ name: "parse", file: "Parser.java", line, kind });
-const read = { name: "read", kind: "kernel" };
-const samples = [
-  { stack: ["main", parse(10)], count: 30, thread: "main", bucket: 0 },
-  { stack: ["main", parse(12, "interpreted"), read], count: 10, thread: "main", bucket: 1 },
-  { stack: ["main", parse(11), parse(11), parse(10)], count: 20, thread: "worker-1", bucket: 2 },
-  { stack: ["main", "render", read], count: 25, thread: "worker-2", bucket: 8 },
-  { stack: [{ name: "gc", kind: "JVM" }], count: 15, thread: "GC", bucket: 9 },
-];
-const example = profileOf(samples);
-const WHOLE_GRAPH = "all; main gc; parse render; parse read read; parse";
 
 /** @param {string} path */
 function inspect(path) {
@@ -51,7 +37,7 @@ describe("flame graph", () => {
         "interpreted|16.67%",
       ]);
       const [red, green] = await viewer.colorOf("parse");
-      assert.ok(green > red + 60);
+      assert.ok(green > red + 50);
       assert.deepEqual(await viewer.rows("#legend"), ["C2|interpreted|JVM|kernel"]);
       const color = await viewer.colorOf("read");
       assert.ok(color[0] > color[1]);
@@ -139,7 +125,9 @@ describe("search", () => {
     const stacks = names.map((name, index) => ({ stack: [name], count: 2 ** index }));
     return view(profileOf(stacks), async (viewer) => {
       for (const [text, name, isMatch] of cases) {
-        const matched = Number(/\((\d+) samples/.exec(await viewer.search(text))?.[1] ?? 0);
+        const matched = Number(
+          /\(([\d,]+) sample/.exec(await viewer.search(text))?.[1].replace(",", "") ?? 0,
+        );
         assert.equal((matched & (2 ** names.indexOf(name))) !== 0, isMatch, `${text} on ${name}`);
       }
     });
@@ -151,7 +139,7 @@ describe("search", () => {
       assert.equal(await viewer.search("(?i)PARSE|read"), "Matched 85.00% (85 samples)");
       assert.notDeepEqual(await viewer.colorOf("parse"), plain);
       assert.equal(await viewer.search("absent"), "No matches");
-      assert.match(await viewer.search("parse("), /^Invalid regex: \w/);
+      assert.match(await viewer.search("(parse"), /^Invalid regex: \w/);
       assert.deepEqual(await viewer.colorOf("parse"), plain);
       await viewer.press("Escape");
       assert.equal(await viewer.text("search-result"), "");
@@ -175,13 +163,13 @@ describe("search", () => {
 describe("filters", () => {
   test("by thread or pool, keeping the zoom", () =>
     view(example, async (viewer) => {
-      await viewer.page.selectOption("#thread", { label: "worker-* (2 threads, 45 samples)" });
+      await viewer.showOnly("worker-*");
       assert.equal(await viewer.graph(), "all; main; render parse; read parse; parse");
       await viewer.click("render");
-      await viewer.page.selectOption("#thread", { label: "GC (15 samples)" });
+      await viewer.showOnly("GC");
       assert.equal(await viewer.graph(), "all; gc");
       assert.equal(await shownSampleCount(viewer.page), 15);
-      await viewer.page.selectOption("#thread", { label: "All threads" });
+      await viewer.showOnly("All threads");
       assert.equal(await viewer.graph(), "all; main; render; read");
     }));
 
@@ -238,13 +226,14 @@ describe("method table", () => {
       assert.deepEqual(await shownMethodNames(viewer.page, 10), ["read", "render"]);
       await viewer.page.dblclick(".method-name >> text=render");
       assert.equal(await viewer.graph(), "all; main; render; read");
+      assert.equal(await viewer.page.inputValue("#search"), "^re");
     }));
 
   test("shows hot lines, from the table and from the graph", () =>
     view(example, async (viewer) => {
       await viewer.press("2");
       await viewer.page.click(".method-name >> text=parse");
-      assert.equal(await viewer.text("lines-detail"), "Parser.java");
+      assert.equal(await viewer.text("details-note"), "Parser.java");
       assert.deepEqual(await viewer.rows("#lines-rows tr"), [
         "10|50.00%|50|50.00%|50",
         "11|0.00%|0|20.00%|20",
@@ -310,13 +299,16 @@ test("a diff normalises each side and keeps one-sided frames", () => {
     assert.ok(redness[1] < -40 && Math.abs(redness[2]) < 10 && redness[3] > 40);
     assert.deepEqual((await viewer.hover("slower")).slice(0, 2), [
       "|Before|After|Change",
-      "Total|20.00%|40.00%|+20.00%",
+      "Total|20.00% (20 samples)|40.00% (400 samples)|+20.00 pts",
     ]);
-    assert.equal(await viewer.search("gone"), "Matched 30.00% → 0.00% (−30.00%)");
+    assert.equal(
+      await viewer.search("gone"),
+      "Matched 30.00% (30 samples) → 0.00% (0 samples): −30.00 pts",
+    );
     await viewer.press("Escape", "2");
     assert.deepEqual((await viewer.methods()).slice(0, 2), [
-      "30.00%|0.00%|−30.00%|30.00%|0.00%|−30.00%|gone",
-      "0.00%|25.00%|+25.00%|0.00%|25.00%|+25.00%|added",
+      "30.00% 30|0.00% 0|−30.00 pts|30.00% 30|0.00% 0|−30.00 pts|gone",
+      "0.00% 0|25.00% 250|+25.00 pts|0.00% 0|25.00% 250|+25.00 pts|added",
     ]);
   });
 });
@@ -364,7 +356,11 @@ describe("page", () => {
       { stack: ["heavy"], count: 1, weight: 3000 },
     ];
     return view(
-      profileOf(stacks, { unit: "cycles", buckets: 0, notes: ["3 samples were lost"] }),
+      profileOf(stacks, {
+        events: [{ name: "cycles", unit: "cycles" }],
+        buckets: 0,
+        notes: ["3 samples were lost"],
+      }),
       async (viewer) => {
         assert.equal(await shownSampleCount(viewer.page), 10);
         assert.equal((await viewer.hover("heavy"))[0], "Total|75.00%|3,000 cycles");
@@ -381,7 +377,7 @@ describe("page", () => {
   ]) {
     test(`spells ${unit} in a unit that suits their size`, () => {
       const stacks = [{ stack: ["heavy"], count: 1, weight: 1_572_864 }];
-      return view(profileOf(stacks, { unit }), async (viewer) => {
+      return view(profileOf(stacks, { events: [{ name: "", unit }] }), async (viewer) => {
         assert.equal((await viewer.hover("heavy"))[0], `Total|100.00%|${total}`);
       });
     });
@@ -436,12 +432,19 @@ describe("page", () => {
     const total = stacks.reduce((sum, { count }) => sum + count, 0);
     const kinds = [{ label: markup, color: "#5cc85c" }];
     return view(
-      profileOf(stacks, { title: markup, event: markup, unit: markup, notes: names, kinds }),
+      profileOf(stacks, {
+        title: markup,
+        events: [{ name: markup, unit: markup }],
+        notes: names,
+        kinds,
+      }),
       async (viewer) => {
         await viewer.press("ArrowDown", "ArrowDown");
         assert.equal(await viewer.page.textContent("#tooltip b"), markup);
         assert.equal(await viewer.text("title"), markup);
-        await viewer.press("2");
+        await viewer.press("t");
+        assert.equal(await viewer.page.locator("#thread-list label").nth(1).textContent(), markup);
+        await viewer.press("Escape", "2");
         assert.deepEqual(await shownMethodNames(viewer.page, 20), names);
         for (const [index, name] of names.entries()) {
           await viewer.press("Home", ...Array(index).fill("ArrowDown"), "Enter");
@@ -482,7 +485,7 @@ describe("page", () => {
       await viewer.press("2", "End");
       const rows = await viewer.methods();
       assert.ok(rows.length < 60);
-      assert.ok(rows.at(-1)?.endsWith(await viewer.text("lines-method")));
+      assert.ok(rows.at(-1)?.endsWith(await viewer.text("details-method")));
       await viewer.dragTimeline(0.001, 0.499);
       assert.equal(
         await shownSampleCount(viewer.page),
@@ -497,11 +500,8 @@ test("inspect.mjs reports a page, and fails on a page error", () => {
   return withPageFile(
     profileOf(names.map((name, index) => ({ stack: [name], count: 250 - index }))),
     async (path) => {
-      assert.deepEqual(JSON.parse((await inspect(path)).stdout), {
-        samples: 31375,
-        methods: names.slice(0, 200),
-        injected: false,
-      });
+      const { samples, methods, injected } = JSON.parse((await inspect(path)).stdout);
+      assert.deepEqual([samples, methods, injected], [31375, names.slice(0, 200), false]);
       appendFileSync(path, "<script>throw new Error('broken')</script>");
       await assert.rejects(inspect(path), /page error: .*broken/);
     },

@@ -2,6 +2,7 @@
 import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { pack } from "./pack.mjs";
 
 const SOURCES = new URL("../../src/report/html/", import.meta.url);
 
@@ -22,12 +23,12 @@ function importMap() {
   return JSON.stringify({ imports });
 }
 
-/** @param {object} data */
+/** @param {import("./profiles.mjs").Profile} data */
 function buildPage(data) {
   /** @type {Record<string, string>} */
   const parts = {
     STYLE: readSource("page.css"),
-    DATA: JSON.stringify(data).replaceAll("<", "\\u003c"),
+    DATA: JSON.stringify(pack(data)).replaceAll("<", "\\u003c"),
     IMPORTS: importMap(),
   };
   return readSource("page.html").replace(/\/\*([A-Z]+)\*\//g, (_, part) => parts[part]);
@@ -36,7 +37,7 @@ function buildPage(data) {
 /**
  * Writes a profile's page to a temporary file for the length of a call.
  * @template T
- * @param {object} data
+ * @param {import("./profiles.mjs").Profile} data
  * @param {(path: string) => Promise<T>} use
  */
 export async function withPageFile(data, use) {

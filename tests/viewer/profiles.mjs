@@ -1,17 +1,18 @@
-// Generated profiles, in the form that src/report/html/profile.js describes.
+// Generated profiles, with plain arrays for columns. pack.mjs gives them the form that a page has.
 
 const NO_NODE = -1;
 
 const KINDS = Object.entries({
-  C2: "#5cc85c",
-  C1: "#a8d8b8",
-  compiled: "#7fcf8f",
-  inlined: "#58c4cc",
-  interpreted: "#c3dc6c",
-  native: "#e8807a",
-  JVM: "#d8c860",
-  kernel: "#eca050",
-  other: "#b4b4b4",
+  C2: "#53a17d",
+  C1: "#d5ecc8",
+  compiled: "#8cc4a4",
+  inlined: "#5ec1ff",
+  interpreted: "#ffd924",
+  native: "#e38252",
+  JVM: "#af82b8",
+  kernel: "#cf9b1f",
+  other: "#bab2be",
+  "class or state": "#b1ebff",
 }).map(([label, color]) => ({ label, color }));
 
 /** @typedef {string | {name: string, line?: number, kind?: string, file?: string}} Frame */
@@ -24,6 +25,7 @@ const KINDS = Object.entries({
  * @property {number} [bucket]
  * @property {number} [weight]
  * @property {number} [side]
+ * @property {number} [event]
  */
 
 /** @typedef {ReturnType<typeof emptyProfile>} Profile */
@@ -40,17 +42,32 @@ function emptyProfile() {
   const strings = () => [];
   return {
     title: "Example",
-    event: "cpu-clock",
-    unit: "samples",
+    events: [{ name: "cpu-clock", unit: "samples" }],
+    isDiff: false,
+    isAbsolute: false,
+    startMs: 0,
     durationMs: 10000,
     buckets: 10,
     notes: strings(),
     kinds: KINDS,
     functions: { name: strings(), file: strings() },
     frames: { function: numbers(), line: numbers(), kind: numbers() },
+    // Node i's parent is i - up[i], and 0 marks a root. A sample's stack is the node of its leaf.
     stacks: { up: numbers(), frame: numbers() },
     threads: strings(),
-    samples: { thread: numbers(), stack: numbers(), bucket: numbers(), count: numbers() },
+    samples: {
+      thread: numbers(),
+      stack: numbers(),
+      bucket: numbers(),
+      count: numbers(),
+      weight: numbers(),
+      side: numbers(),
+      event: numbers(),
+    },
+    /** @type {{file: string, line: number, text: string}[]} */
+    sourceLines: [],
+    /** @type {object | null} */
+    jit: null,
   };
 }
 
@@ -88,6 +105,22 @@ function addNode({ stacks }, { parent, frame }) {
 }
 
 /**
+ * @param {Profile} data
+ * @param {Omit<Sample, "stack"> & {node: number}} sample
+ */
+function addSample({ samples, threads }, sample) {
+  const { node, count, thread = "main", bucket = 0, weight = count, side = 0, event = 0 } = sample;
+  if (!threads.includes(thread)) threads.push(thread);
+  samples.thread.push(threads.indexOf(thread));
+  samples.stack.push(node);
+  samples.bucket.push(bucket);
+  samples.count.push(count);
+  samples.weight.push(weight);
+  samples.side.push(side);
+  samples.event.push(event);
+}
+
+/**
  * @param {Sample[]} samples
  * @param {Partial<Profile>} overrides
  */
@@ -104,7 +137,7 @@ export function profileOf(samples, overrides = {}) {
     known.set(key, index);
     return index;
   };
-  for (const { stack, count, thread = "main", bucket = 0 } of samples) {
+  for (const { stack, ...rest } of samples) {
     let node = NO_NODE;
     for (const entry of stack) {
       const fields = typeof entry === "string" ? { name: entry } : entry;
@@ -115,23 +148,25 @@ export function profileOf(samples, overrides = {}) {
       );
       node = intern(`node ${node} ${frame}`, () => addNode(data, { parent: node, frame }));
     }
-    if (!data.threads.includes(thread)) data.threads.push(thread);
-    data.samples.thread.push(data.threads.indexOf(thread));
-    data.samples.stack.push(node);
-    data.samples.bucket.push(bucket);
-    data.samples.count.push(count);
+    addSample(data, { node, ...rest });
   }
-  /** @param {"weight" | "side"} column */
-  const optional = (column) => {
-    if (samples[0]?.[column] === undefined) return undefined;
-    return samples.map((sample) => sample[column]);
-  };
-  return {
-    ...data,
-    samples: { ...data.samples, weight: optional("weight"), side: optional("side") },
-    ...overrides,
-  };
+  return { ...data, isDiff: samples.some(({ side }) => side !== undefined), ...overrides };
 }
+
+/** @type {(line: number, kind?: string) => Frame} */
+const parse = (line, kind) => ({ name: "parse", file: "Parser.java", line, kind });
+const read = { name: "read", kind: "kernel" };
+
+/** @type {Sample[]} */
+export const EXAMPLE_SAMPLES = [
+  { stack: ["main", parse(10)], count: 30, thread: "main", bucket: 0 },
+  { stack: ["main", parse(12, "interpreted"), read], count: 10, thread: "main", bucket: 1 },
+  { stack: ["main", parse(11), parse(11), parse(10)], count: 20, thread: "worker-1", bucket: 2 },
+  { stack: ["main", "render", read], count: 25, thread: "worker-2", bucket: 8 },
+  { stack: [{ name: "gc", kind: "JVM" }], count: 15, thread: "GC", bucket: 9 },
+];
+export const example = profileOf(EXAMPLE_SAMPLES);
+export const WHOLE_GRAPH = "all; main gc; parse render; parse read read; parse";
 
 /**
  * Makes a source of repeatable numbers from 0 up to 1, by a linear congruential generator.
@@ -145,7 +180,6 @@ export function randomSource(seed) {
   };
 }
 
-const LARGE_STACK_COUNT = 100_000;
 const LARGE_METHOD_COUNT = 20_000;
 const FRAMES_PER_METHOD = 3;
 
@@ -166,8 +200,8 @@ function addManyMethods(data) {
   }
 }
 
-/** 100,000 distinct stacks in about two million nodes; a few are over 1,000 frames deep. */
-export function largeProfile() {
+/** Each distinct stack adds about 19 nodes, and a few are over 1,000 frames deep. */
+export function largeProfile(stackCount = 100_000) {
   const data = { ...emptyProfile(), title: "Large", durationMs: 60000, buckets: 300 };
   data.threads = Array.from({ length: 16 }, (_, thread) => `worker-${thread}`);
   addManyMethods(data);
@@ -194,7 +228,7 @@ export function largeProfile() {
     return node;
   };
 
-  for (let stack = 0; stack < LARGE_STACK_COUNT; stack++) {
+  for (let stack = 0; stack < stackCount; stack++) {
     let node = addTrunk();
     // The rest of a stack is its own. The power makes the first methods much hotter than the last.
     const tailLength = stack % 10_000 === 0 ? 1200 : 10 + below(15);
@@ -203,10 +237,8 @@ export function largeProfile() {
       const frame = method * FRAMES_PER_METHOD + below(FRAMES_PER_METHOD);
       node = addNode(data, { parent: node, frame });
     }
-    data.samples.thread.push(below(data.threads.length));
-    data.samples.stack.push(node);
-    data.samples.bucket.push(below(data.buckets));
-    data.samples.count.push(1 + below(5));
+    const thread = data.threads[below(data.threads.length)];
+    addSample(data, { node, thread, bucket: below(data.buckets), count: 1 + below(5) });
   }
   return data;
 }

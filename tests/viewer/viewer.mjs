@@ -112,6 +112,37 @@ export class Viewer {
       );
   }
 
+  /** Waits until the URL has caught up with the view, and returns it. */
+  async url() {
+    await this.page.waitForTimeout(250);
+    return this.page.evaluate(() => location.href);
+  }
+
+  /** @param {string} fragment */
+  async openFragment(fragment) {
+    await this.page.evaluate((text) => location.assign(`#${text}`), fragment);
+    await settle(this.page);
+  }
+
+  /** @param {number} steps Below zero for Back. */
+  async go(steps) {
+    await this.page.evaluate(
+      (delta) =>
+        new Promise((done) => {
+          addEventListener("popstate", () => setTimeout(done), { once: true });
+          history.go(delta);
+        }),
+      steps,
+    );
+  }
+
+  /** @param {string} name */
+  async showOnly(name) {
+    await this.page.click("#threads");
+    await this.page.getByRole("button", { name: `Only ${name}`, exact: true }).click();
+    await this.press("Escape");
+  }
+
   methods() {
     return this.rows("#method-rows > *");
   }
@@ -132,7 +163,7 @@ export class Viewer {
 
 /**
  * Runs checks on a profile's page, and fails on any page error or request.
- * @param {object} data
+ * @param {import("./profiles.mjs").Profile} data
  * @param {(viewer: Viewer) => Promise<void>} check
  * @param {import("playwright-core").BrowserContextOptions} [options]
  */

@@ -71,7 +71,13 @@ impl Feature for CodeFeature {
         list_code(agent, session, CodeToList::StubsAndMethods)?;
         let interpreter = agent.hotspot.unwindable_interpreter().ok();
         let vm = interpreter.and_then(InterpreterLayout::describe_vm);
-        session.record(|recorder, _| recorder.add_vm(vm));
+        // The arguments are left out, since they may hold secrets.
+        let command = agent.jvm.property(c"sun.java.command");
+        let name = command.split(' ').next().unwrap_or_default();
+        session.record(|recorder, _| {
+            recorder.add_vm(vm);
+            recorder.add_note(crate::formats::meta::Program { name });
+        });
         Ok(())
     }
 

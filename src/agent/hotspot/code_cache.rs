@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::code_heaps::CodeHeaps;
+use super::code_heaps::{CodeHeaps, HeapSize};
 use super::memory::{Memory, WORD};
 use super::vmstructs::{IntField, Missing, VmStructs};
 use crate::base::Address;
@@ -142,6 +142,10 @@ impl CodeCache {
         self.heaps
             .for_each_header(|header| headers.push(Address::from_usize(header)));
         headers
+    }
+
+    pub fn heap_sizes(&self) -> Vec<HeapSize> {
+        self.heaps.sizes()
     }
 
     /// The allocated block that `address` lies in: from its blob's header to its end.

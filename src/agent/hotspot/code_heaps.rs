@@ -36,6 +36,8 @@ pub struct CodeHeaps {
     // These are in a `VirtualSpace`, and bound its committed part.
     low: usize,
     high: usize,
+    /// This bounds its reserved part, which also starts at `low`.
+    high_boundary: Option<usize>,
     // These are about the `HeapBlock` with which each block starts.
     block_header_size: usize,
     block_length: IntField,
@@ -49,6 +51,14 @@ struct CommittedHeap {
     log2_segment_size: u32,
 }
 
+/// In bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct HeapSize {
+    /// The most that the heap has needed so far.
+    pub committed: u64,
+    pub reserved: u64,
+}
+
 impl CodeHeaps {
     pub fn probe(structs: &VmStructs) -> Result<Self, Missing> {
         Ok(Self {
@@ -57,6 +67,7 @@ impl CodeHeaps {
             segmap: structs.offset("CodeHeap::_segmap")?,
             low: structs.offset("VirtualSpace::_low")?,
             high: structs.offset("VirtualSpace::_high")?,
+            high_boundary: structs.offset("VirtualSpace::_high_boundary").ok(),
             log2_segment_size: structs.int_field("CodeHeap::_log2_segment_size")?,
             block_header_size: structs.size_of("HeapBlock")?,
             block_length: structs.int_field("HeapBlock::Header::_length")?,
@@ -98,6 +109,24 @@ impl CodeHeaps {
                 }
             }
         }
+    }
+
+    /// There are none if the JVM does not tell how far a heap can grow.
+    pub fn sizes(&self) -> Vec<HeapSize> {
+        let Some(high_boundary) = self.high_boundary else {
+            return Vec::new();
+        };
+        let size_of = |heap: usize| {
+            // SAFETY: the list holds only `CodeHeap`s.
+            let memory = unsafe { self.committed_heap(heap) }.memory;
+            // SAFETY: this is a field of the heap's `VirtualSpace`, which lies within the heap.
+            let end: usize = unsafe { read(heap + self.memory + high_boundary) };
+            HeapSize {
+                committed: memory.len() as u64,
+                reserved: end.saturating_sub(memory.start) as u64,
+            }
+        };
+        self.list.addresses().map(size_of).collect()
     }
 
     /// The block that starts at `segment`, if it is in use. It is never empty.

@@ -29,6 +29,7 @@ use std::ops::Range;
 
 pub use blobs::{BlobLayout, FoundBlob};
 pub use code_cache::{BlobHeader, CodeCache, CompileId};
+pub use code_heaps::HeapSize;
 pub use critical_natives::has_critical_twin;
 pub use flags::FlagOverride;
 use flags::VmFlags;

@@ -134,7 +134,7 @@ impl Jvmti {
         // and 12.
         let major = self.jvmti_major_version().max(OLDEST_RELEASE);
         let agrees = |release| release == major || matches!((major, release), (9, 10) | (11, 12));
-        match JvmVersion::parse(&self.vm_version_property()) {
+        match JvmVersion::parse(&self.property(c"java.vm.version")) {
             Some(version) if agrees(version.release) => version,
             // A vendor's own numbering tells nothing of backports, so we rely on none.
             _ => JvmVersion::new(major, 0),
@@ -149,11 +149,10 @@ impl Jvmti {
     }
 
     /// The text is empty if the JVM does not tell.
-    fn vm_version_property(self) -> String {
-        let name = c"java.vm.version".as_ptr();
+    pub fn property(self, name: &std::ffi::CStr) -> String {
         let mut value = ptr::null_mut();
         // SAFETY: the name ends in a NUL, and `value` is a valid place for the result.
-        let _ = unsafe { call!(self, GetSystemProperty, name, &mut value) };
+        let _ = unsafe { call!(self, GetSystemProperty, name.as_ptr(), &mut value) };
         // SAFETY: `value` is still null, unless JVMTI has just allocated a string for us.
         let value = unsafe { JvmtiString::new(self, value) };
         value.decode().into_owned()

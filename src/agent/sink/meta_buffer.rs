@@ -56,6 +56,9 @@ writable_records! {
     meta::DroppedCode,
     meta::DroppedMethod,
     meta::ThreadName<'_>,
+    meta::Pause,
+    meta::CodeHeapSize,
+    meta::Program<'_>,
 }
 
 /// An id is used only until this many later ones have been handed out, so that a reader which

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::loss::{DroppedRecords, RepairProgress};
-use super::meta_buffer::MetaBuffer;
+use super::meta_buffer::{MetaBuffer, WritableRecord};
 use super::occupancy::{CodeTimes, Compilation, Occupancy, OccupantKind, Tenancy};
 use super::queue::{CAPACITY, Queue};
 use super::staging::StagingArea;
@@ -191,10 +191,10 @@ impl Recorder {
         }
     }
 
-    /// If the name is dropped, the thread keeps the one that the kernel has.
-    pub fn add_thread_name(&mut self, name: meta::ThreadName) {
+    /// Adds a record on which no other depends, so that it needs no repair if it is dropped.
+    pub fn add_note(&mut self, note: impl WritableRecord) {
         if !self.is_dropping() {
-            self.staging.stage_meta(name);
+            self.staging.stage_meta(note);
         }
     }
 

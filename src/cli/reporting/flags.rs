@@ -17,7 +17,7 @@ use crate::symbols::{LinesWanted, Naming};
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Choosing samples")]
 pub struct ChoiceFlags {
-    /// The event to show, if the recording has several; .jfr gets all by default
+    /// The event to show, if the recording has several; .html and .jfr get all by default
     #[arg(short, long, value_name = "NAME")]
     pub(super) event: Option<String>,
     /// Only these processes
@@ -118,6 +118,10 @@ pub struct ShapeFlags {
     #[arg(long)]
     pub(super) title: Option<String>,
 
+    /// A folder, jar or zip file with source files, for the page's hot lines; may be repeated
+    #[arg(long, value_name = "PATH")]
+    pub(super) source: Vec<PathBuf>,
+
     #[command(flatten)]
     filters: FilterFlags,
 }
@@ -188,7 +192,6 @@ impl ShapeFlags {
             style: self.style_for(format),
             inlines: !self.filters.no_inline,
             lines,
-            code: false,
         }
     }
 

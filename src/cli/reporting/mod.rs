@@ -9,12 +9,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 pub use flags::{ChoiceFlags, FilterFlags, ShapeFlags};
+pub use reading::Needs;
 use reading::ProfileReader;
 
 use super::{input, say, warn_all, wrong_call};
 use crate::base::Warnings;
+use crate::jit::RecordedCode;
 use crate::profile::Grouping;
-use crate::report::{Exhibit, Focus, Format, View, write_jfr};
+use crate::report::{Exhibit, Focus, Format, Sources, View, spell_count, write_jfr};
 use crate::source::Metric;
 use crate::sys::files::Output;
 
@@ -26,6 +28,7 @@ pub struct Report {
     pub is_absolute: bool,
     path: PathBuf,
     output: Output,
+    sources: Sources,
 }
 
 impl Report {
@@ -41,6 +44,7 @@ impl Report {
             );
         }
         input::protect(inputs, &path)?;
+        let sources = Sources::open(&shape.source)?;
         let output = Output::named(&path, 0o666)?;
         if format.is_binary() && output.file().is_terminal() {
             return wrong_call("this format is not for a terminal. Give -o a file");
@@ -51,14 +55,25 @@ impl Report {
             is_absolute: false,
             path,
             output,
+            sources,
         })
     }
 
     /// With two inputs, compares them.
-    pub fn write(self, inputs: &[&Path], choice: &ChoiceFlags, default_title: &str) -> Result<()> {
+    pub fn write(
+        mut self,
+        inputs: &[&Path],
+        choice: &ChoiceFlags,
+        default_title: &str,
+    ) -> Result<()> {
+        let needs = if inputs.len() == 1 {
+            Needs::all_of(self.format)
+        } else {
+            Needs::of(self.format)
+        };
         let mut exhibits = Vec::new();
         for path in inputs {
-            exhibits.push(read_exhibit(path, choice, &self.shape, self.format)?);
+            exhibits.push(read_exhibit(path, choice, &self.shape, needs)?);
         }
         if let [before, after] = &mut exhibits[..] {
             ensure_same_event(before, after)?;
@@ -78,12 +93,9 @@ impl Report {
                 .sum::<u64>();
             (self.output.fill(|out| write_jfr(profile, out)), samples)
         } else {
-            let title = self.shape.title.as_deref().unwrap_or(default_title);
             let view = View {
-                is_absolute: self.is_absolute,
-                grouping: self.shape.by,
                 focus,
-                ..View::new(title, exhibits, self.shape.labels())
+                ..self.view_of(exhibits, default_title)
             };
             (
                 self.output
@@ -94,11 +106,36 @@ impl Report {
         written.with_context(|| format!("cannot write {}", self.path.display()))?;
         if is_file {
             say(&format!(
-                "wrote {} ({samples} samples)",
-                self.path.display()
+                "wrote {} ({})",
+                self.path.display(),
+                spell_count(samples, "sample")
             ));
         }
         Ok(())
+    }
+
+    fn view_of(&mut self, mut exhibits: Vec<Exhibit>, default_title: &str) -> View {
+        let title = self
+            .shape
+            .title
+            .clone()
+            .unwrap_or_else(|| with_program(default_title, &exhibits));
+        let code = exhibits[0].code.take();
+        let mut view = View::new(&title, exhibits, self.shape.labels());
+        view.is_absolute = self.is_absolute;
+        view.grouping = self.shape.by;
+        if let Some(mut code) = code {
+            view.jit = code.account();
+            if let Some(account) = &mut view.jit
+                && self.format == Format::Html
+            {
+                account.listings = code.hottest_listings(&account.methods);
+            }
+        }
+        if self.sources.has_files() {
+            view.add_source_lines(&mut self.sources);
+        }
+        view
     }
 
     fn reshape(&self, exhibits: &mut [Exhibit]) -> Result<Option<Focus>> {
@@ -125,18 +162,30 @@ impl Report {
     }
 }
 
+/// Puts the name of the program in front of a title that lacks it.
+fn with_program(title: &str, exhibits: &[Exhibit]) -> String {
+    let program = exhibits.iter().find_map(|exhibit| {
+        let stated = exhibit.code.as_ref().and_then(RecordedCode::program);
+        stated.or_else(|| exhibit.profile.main_class())
+    });
+    match program {
+        Some(program) if !title.contains(program) => format!("{program} ({title})"),
+        _ => title.to_owned(),
+    }
+}
+
 /// Reads the samples that the flags choose, and says what is wrong with them. There is at least one.
 pub fn read_exhibit(
     path: &Path,
     choice: &ChoiceFlags,
     shape: &ShapeFlags,
-    format: Format,
+    needs: Needs,
 ) -> Result<Exhibit> {
     let mut warnings = Warnings::default();
     let read = ProfileReader {
         choice,
         shape,
-        format,
+        needs,
     }
     .read(path, &mut warnings);
     warn_all(&warnings);
@@ -146,6 +195,9 @@ pub fn read_exhibit(
     if shape.keeps_only_java() {
         exhibit.profile.keep_java();
     }
+    // Of several events, the filters may have left only a later one.
+    let sampled = exhibit.profile.bins.iter().map(|bin| bin.key.metric);
+    exhibit.metric = sampled.min().unwrap_or(exhibit.metric);
     ensure!(
         exhibit.profile.has_weight(),
         "no samples of {} are left to show. Loosen the filters, or record for longer",

@@ -14,7 +14,8 @@ use crate::cli::wrong_call;
 use crate::formats::jfr::starts_like_jfr;
 use crate::formats::perfdata::Recording;
 use crate::import::{FlightRecording, ThreadRoots, read_collapsed};
-use crate::pipeline::{ProfileRequest, make_profile};
+use crate::pipeline::{Outcome, ProfileRequest, make_profile};
+use crate::profile::Profile;
 use crate::report::{Exhibit, Format};
 use crate::source::{Metric, MetricId, PerfFile, Source, choose_metric};
 use crate::symbols::{KernelNamer, Symbols};
@@ -24,10 +25,46 @@ const NO_JVM_WARNING: &str = "the command started no JVM that loaded the agent. 
                               work to a daemon or a container, or clears JAVA_TOOL_OPTIONS, use \
                               jitprof record -p on that JVM";
 
+/// What a command needs of its input.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    /// The profile is to serve this format.
+    format: Format,
+    every_event: bool,
+    code: bool,
+}
+
+impl Needs {
+    /// Lines, and the compiled code.
+    pub const CODE: Self = Self {
+        format: Format::Pprof,
+        every_event: false,
+        code: true,
+    };
+
+    /// For a profile that is compared, or judged.
+    pub fn of(format: Format) -> Self {
+        Self {
+            format,
+            every_event: false,
+            code: false,
+        }
+    }
+
+    /// For a profile that is shown alone.
+    pub fn all_of(format: Format) -> Self {
+        Self {
+            format,
+            every_event: format.holds_every_event(),
+            code: format.shows_jit(),
+        }
+    }
+}
+
 pub struct ProfileReader<'a> {
     pub choice: &'a ChoiceFlags,
     pub shape: &'a ShapeFlags,
-    pub format: Format,
+    pub needs: Needs,
 }
 
 impl ProfileReader<'_> {
@@ -72,9 +109,17 @@ impl ProfileReader<'_> {
 
         let request = self.request(&facts.metrics, &facts.span, path, warnings)?;
         let metric = request.metrics[0];
-        let symbols = Symbols::new(self.shape.naming(self.format), kernel);
-        let profile = make_profile(&mut source, request, symbols)?;
-        Ok(Exhibit { profile, metric })
+        let symbols = Symbols::new(self.shape.naming(self.needs.format), kernel);
+        let start_of_source = facts.span.start;
+        let Outcome { profile, code } = make_profile(&mut source, request, symbols)?;
+        Ok(Exhibit {
+            profile: Profile {
+                start_of_source,
+                ..profile
+            },
+            metric,
+            code,
+        })
     }
 
     fn read_flight_recording(
@@ -85,11 +130,15 @@ impl ProfileReader<'_> {
     ) -> Result<Exhibit> {
         let recording = FlightRecording::open(bytes, warnings)?;
         let request = self.request(&recording.metrics, &recording.span, path, warnings)?;
-        let profile = recording.profile(&request, self.shape.naming(self.format))?;
-        Ok(Exhibit {
-            profile,
-            metric: request.metrics[0],
-        })
+        let profile = recording.profile(&request, self.shape.naming(self.needs.format))?;
+        let start_of_source = recording.span.start;
+        Ok(Exhibit::new(
+            Profile {
+                start_of_source,
+                ..profile
+            },
+            request.metrics[0],
+        ))
     }
 
     /// The metric to show comes first in it.
@@ -102,7 +151,7 @@ impl ProfileReader<'_> {
     ) -> Result<ProfileRequest> {
         let event = self.choice.event.as_deref();
         let mut wanted = Vec::new();
-        if event.is_none() && self.format.holds_every_event() {
+        if event.is_none() && self.needs.every_event {
             let is_whole =
                 |&id: &MetricId| metrics[id].has_samples && metrics[id].part_of.is_none();
             wanted.extend(metrics.keys().filter(is_whole));
@@ -114,9 +163,10 @@ impl ProfileReader<'_> {
             metrics: wanted,
             span: self.chosen_part_of(span),
             pids: self.choice.pid.clone(),
-            filter: self.shape.filter(self.format),
-            timing: self.format.timing(),
+            filter: self.shape.filter(self.needs.format),
+            timing: self.needs.format.timing(),
             paths: input::search_paths(path, &self.choice.dump),
+            wants_code: self.needs.code,
         })
     }
 
@@ -142,15 +192,12 @@ impl ProfileReader<'_> {
         } else {
             ThreadRoots::Kept
         };
-        let profile = read_collapsed(bytes, self.shape.filter(self.format), roots)?;
-        if self.format == Format::Jfr {
+        let profile = read_collapsed(bytes, self.shape.filter(self.needs.format), roots)?;
+        if self.needs.format == Format::Jfr {
             return wrong_call(
                 "collapsed stacks have no events or times, so they make no flight recording. Choose another output",
             );
         }
-        Ok(Exhibit {
-            profile,
-            metric: MetricId::from(0),
-        })
+        Ok(Exhibit::new(profile, MetricId::from(0)))
     }
 }

@@ -5,6 +5,8 @@ mod input;
 mod methods;
 mod reading;
 
+use std::ops::Range;
+
 pub use dating::{ANNOUNCEMENT_TOLERANCE, Dating, Expectation, may_be_monotonic};
 pub use input::{DumpBytes, DumpFiles};
 pub use methods::{InterpretedMethod, MethodDirectory};
@@ -52,6 +54,11 @@ pub struct Dump {
     pub losses: Vec<Marker>,
     /// What was wrong with records that had to be passed over.
     pub faults: Vec<String>,
+    /// What the JVM runs. Empty if unknown.
+    pub program: String,
+    /// The garbage collector's.
+    pub pauses: Vec<Range<Time>>,
+    pub heap_sizes: Vec<meta::CodeHeapSize>,
     pub(super) thread_names: Vec<NamedThread>,
     id: DumpId,
     pub(super) dating: Dating,

@@ -11,6 +11,7 @@ use super::input::Unread;
 use super::{
     Dating, Dump, DumpBytes, DumpId, Expectation, InterpretedMethod, MethodDirectory, NamedThread,
 };
+use crate::base::text::single_line;
 use crate::base::{Address, Time};
 use crate::codemap::code::{CodeStore, PackedLines};
 use crate::codemap::{CodeId, CompiledCode, Gap, LoadedCode, Origin, UnwindTables};
@@ -82,6 +83,9 @@ impl Dump {
             losses: Vec::new(),
             faults,
             thread_names: Vec::new(),
+            program: String::new(),
+            pauses: Vec::new(),
+            heap_sizes: Vec::new(),
             id,
             dating,
             stopped: None,
@@ -375,6 +379,11 @@ impl Intake<'_> {
                 name: thread.name.to_owned(),
                 is_ending: thread.is_ending,
             }),
+            MetaRecord::Pause(pause) => self.dump.pauses.push(pause.from..pause.until),
+            MetaRecord::CodeHeapSize(size) => self.dump.heap_sizes.push(size),
+            MetaRecord::Program(program) => {
+                self.dump.program = single_line(program.name).into_owned()
+            }
             MetaRecord::Unknown => {}
         }
     }
@@ -393,6 +402,7 @@ impl Intake<'_> {
     fn add_compiled(&mut self, record: &meta::Compiled, unread: &Unread) {
         let compiled = CompiledCode {
             method: record.method,
+            reported: record.reported,
             tier: record.tier,
             osr: record.osr,
             is_wrapper: record.native,

@@ -127,6 +127,14 @@ records! {
 
     /// A Java thread has this name. Its id is the one that it has in the JVM's own namespace.
     13 => ThreadName<'a> { time: Time, tid: Tid, name: &'a str, is_ending: bool }
+
+    /// The garbage collector has stopped the application between these times.
+    14 => Pause { from: Time, until: Time }
+    /// One of the heaps of the code cache has grown to this size. An agent that writes these also
+    /// writes every pause.
+    15 => CodeHeapSize { time: Time, heap: u32, committed: u64, reserved: u64 }
+    /// The main class, jar or source file that the JVM runs, without its arguments.
+    16 => Program<'a> { name: &'a str }
 }
 
 /// The bytes with which every meta file starts.

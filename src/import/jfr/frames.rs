@@ -222,7 +222,6 @@ impl<'a> FrameNamer<'a> {
                 symbol,
                 line: key.line,
                 kind,
-                code: None,
             })
         });
         self.frames.insert(key, frame);

@@ -123,7 +123,6 @@ fn profile_of(samples: &[MadeUpSample]) -> Profile {
                 symbol,
                 line: if is_gap { 0 } else { line },
                 kind,
-                code: None,
             }));
         }
         let thousandths = if sample.metric > 2 { 1500 } else { 0 };
@@ -187,7 +186,6 @@ fn read(bytes: &[u8], style: Style, warnings: &mut Warnings) -> anyhow::Result<P
         style,
         inlines: true,
         lines: LinesWanted::All,
-        code: false,
     };
     recording.profile(
         &ProfileRequest::for_all(&recording.metrics, &recording.span, Timing::Exact),

@@ -15,18 +15,14 @@ use crate::report::{Exhibit, Format, Labels, View};
 use crate::source::{MarkerKind, Unit};
 use crate::symbols::{KernelNamer, Naming};
 
-fn profile_of(source: &mut dyn Source, timing: Timing, names_code: bool) -> Profile {
+fn outcome_of(source: &mut dyn Source, timing: Timing, wants_code: bool) -> Outcome {
+    let facts = source.facts();
     let request = ProfileRequest {
-        metrics: source.facts().metrics.keys().collect(),
-        span: source.facts().span.clone(),
-        pids: Vec::new(),
-        filter: Filter::default(),
-        timing,
-        paths: SearchPaths::default(),
+        wants_code,
+        ..ProfileRequest::for_all(&facts.metrics, &facts.span, timing)
     };
     let naming = Naming {
         inlines: true,
-        code: names_code,
         ..Naming::default()
     };
     make_profile(
@@ -37,9 +33,13 @@ fn profile_of(source: &mut dyn Source, timing: Timing, names_code: bool) -> Prof
     .unwrap()
 }
 
+fn profile_of(source: &mut dyn Source, timing: Timing) -> Profile {
+    outcome_of(source, timing, false).profile
+}
+
 /// Each sample's time and its frames, outermost first.
 fn stacks_by_time(source: &mut dyn Source) -> Vec<(Time, String)> {
-    let profile = profile_of(source, Timing::Exact, false);
+    let profile = profile_of(source, Timing::Exact);
     let name_at = |node: NodeId| {
         let frame = profile.stacks.nodes()[node].item;
         &*profile.frames.symbol_of(frame).name
@@ -110,7 +110,7 @@ fn memory_stays_flat_while_code_comes_and_goes() {
         let script = Script::new(1, ticks);
         let mut live = Performance::live(&script, script.watermarks.clone());
         let heap = allocation_counter::measure(|| {
-            let profile = profile_of(&mut live, Timing::None, false);
+            let profile = profile_of(&mut live, Timing::None);
             let samples: u64 = profile.bins.iter().map(|bin| bin.amount.samples).sum();
             assert_eq!(samples, script.samples.len() as u64);
         });
@@ -125,17 +125,20 @@ fn memory_stays_flat_while_code_comes_and_goes() {
 }
 
 #[test]
-fn frames_tell_the_compiled_versions_of_a_method_apart() {
+fn the_compiled_versions_of_a_method_are_told_apart() {
     let script = Script::new(1, 1000);
-    let profile = profile_of(&mut Performance::whole(&script), Timing::None, true);
-    let frames = profile.frames.frames().iter();
-    let is_of_method =
-        |frame: &&crate::symbols::Frame| profile.frames.symbols()[frame.symbol].name == "C.m1()";
-    let versions: std::collections::BTreeSet<_> = frames
-        .filter(is_of_method)
-        .map(|frame| frame.code.unwrap())
-        .collect();
-    assert!(versions.len() > 10, "{versions:?}");
+    let outcome = outcome_of(&mut Performance::whole(&script), Timing::None, true);
+    let account = outcome.code.unwrap().account().unwrap();
+    let method = account
+        .methods
+        .iter()
+        .find(|method| method.name == "C.m1()")
+        .unwrap();
+    let sampled = method
+        .compilations
+        .iter()
+        .filter(|compilation| compilation.samples > 0);
+    assert!(sampled.count() > 10);
 }
 
 /// A source of events that are all there beforehand.
@@ -158,10 +161,7 @@ impl Source for Replay {
 }
 
 fn collapsed(profile: Profile, metric: usize) -> String {
-    let exhibit = Exhibit {
-        profile,
-        metric: metric.into(),
-    };
+    let exhibit = Exhibit::new(profile, metric.into());
     let mut text = Vec::new();
     let view = View::new("", vec![exhibit], Labels::default());
     Format::Collapsed.write(&view, 0, &mut text).unwrap();
@@ -186,7 +186,7 @@ fn a_profile_holds_several_metrics_with_markers_and_absolute_times() {
         Event::Sample(fakes::sample_at(Time(1000))),
         Event::Sample(weighted),
     ];
-    let profile = profile_of(&mut Replay { facts, events }, Timing::Exact, false);
+    let profile = profile_of(&mut Replay { facts, events }, Timing::Exact);
 
     let unit_and_time =
         |bin: &crate::profile::Bin| (profile.metrics[bin.key.metric].unit, bin.key.time);
@@ -229,7 +229,6 @@ fn functions_of_one_name_in_two_libraries_stay_apart() {
             events,
         },
         Timing::None,
-        false,
     );
     assert_eq!(
         collapsed(profile, 0),

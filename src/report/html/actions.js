@@ -1,62 +1,51 @@
 // What the user can do, whether by key, by button or by pointer.
 
-import { CallTree, ROOT_BOX } from "page/call-tree.js";
-import { setText } from "page/dom.js";
-import { flameScroller, methodTable, searchInput } from "page/elements.js";
-import { scrollToRow } from "page/flame.js";
+import { ROOT_BOX } from "page/call-tree.js";
+import { byId, setText } from "page/dom.js";
+import { searchInput } from "page/elements.js";
+import { centreRow, scrollToRow } from "page/flame.js";
 import { NONE } from "page/helpers.js";
 import { profile } from "page/profile.js";
-import { exactPattern, Search } from "page/search.js";
-import { SampleSelection } from "page/selection.js";
-import { state, update } from "page/state.js";
+import { Search } from "page/search.js";
+import { matchesOf, state, update, USUAL_CHOICES } from "page/state.js";
 
-/** @import { State } from "page/state.js" */
+/** @import { Match } from "page/search.js" */
+/** @import { Choices, Tab } from "page/state.js" */
 
 /** @typedef {Record<string, () => void>} KeyActions What each key does, by `KeyboardEvent.key`. */
 
-/** The list of matches holds for one search in one tree, so a change of either drops it. */
-const NO_MATCHES_LISTED = { matches: null, matchIndex: NONE };
-
-/** @param {Partial<Pick<State, "threads" | "range">>} filters Any that is left out stays. */
-export function setFilters(filters) {
-  const { threads, range } = { ...state, ...filters };
-  const selection = new SampleSelection(threads, range);
-  const tree = new CallTree(selection, { reversed: state.tree.reversed });
-
-  const selectedPath = state.tree.pathTo(state.selectedBox);
-  const nearest = tree.follow(selectedPath);
-  const isStillThere = nearest !== ROOT_BOX && tree.boxes.row[nearest] === selectedPath.length;
-  const selectedBox = isStillThere ? nearest : NONE;
-  const zoomBox = tree.follow(state.zoomPath);
-  update({ threads, range, tree, zoomBox, selectedBox, ...NO_MATCHES_LISTED });
-}
-
 /** Undoes one way in which the page is narrowed down. */
 export function clearOneFilter() {
-  // With nothing to show, only the range or the thread can be to blame.
+  // With nothing to show, neither the search nor the zoom can be to blame.
   const hasSamples = !state.tree.selection.isEmpty;
-  const isSearching = state.search !== null || state.searchError !== "";
-  const isZoomed = state.view === "flame" && state.zoomPath.length > 0;
-  if (hasSamples && isSearching) {
-    setSearch("");
-  } else if (hasSamples && isZoomed) {
+  if (hasSamples && state.searchText !== "") {
+    update({ searchText: "" });
+  } else if (hasSamples && state.tab === "flame" && state.zoomPath.length > 0) {
     zoomTo(ROOT_BOX);
   } else if (state.range) {
-    setFilters({ range: null });
-  } else if (state.threads) {
-    setFilters({ threads: null });
+    update({ range: null });
+  } else if (state.hiddenThreads.size > 0) {
+    update({ hiddenThreads: USUAL_CHOICES.hiddenThreads });
+  } else if (!hasSamples && state.javaOnly) {
+    reshape({ javaOnly: false });
   }
 }
 
-export function toggleReversed() {
-  update({
-    view: "flame",
-    tree: new CallTree(state.tree.selection, { reversed: !state.tree.reversed }),
-    zoomBox: ROOT_BOX,
-    zoomPath: [],
-    selectedBox: NONE,
-    ...NO_MATCHES_LISTED,
-  });
+/** @param {Tab} tab */
+export function showTab(tab) {
+  if (profile.jit || tab === "flame" || tab === "methods") update({ tab });
+}
+
+export function showNextEvent() {
+  update({ event: (state.event + 1) % profile.events.length });
+}
+
+/**
+ * For the changes after which a path through the graph no longer means the same.
+ * @param {Partial<Choices>} changes
+ */
+export function reshape(changes) {
+  update({ ...changes, zoomPath: [], selectedPath: null });
   scrollToRow(0);
 }
 
@@ -66,14 +55,19 @@ export function toggleFlipped() {
 }
 
 /** @param {number} box */
+function selecting(box) {
+  return { selectedPath: state.tree.pathTo(box), selectedMethod: state.tree.boxes.method[box] };
+}
+
+/** @param {number} box */
 export function selectBox(box) {
-  update({ selectedBox: box, selectedMethod: state.tree.boxes.method[box] });
+  update(selecting(box));
   scrollToRow(state.tree.boxes.row[box]);
 }
 
 /** @param {number} method */
 export function selectMethod(method) {
-  update({ selectedMethod: method, selectedBox: NONE });
+  update({ selectedMethod: method, selectedPath: null });
 }
 
 /**
@@ -81,54 +75,44 @@ export function selectMethod(method) {
  * @param {number} boxToSelect
  */
 export function zoomTo(box, boxToSelect = box) {
-  state.zoomBox = box;
-  state.zoomPath = state.tree.pathTo(box);
-  selectBox(boxToSelect);
+  update({ zoomPath: state.tree.pathTo(box), ...selecting(boxToSelect) });
+  scrollToRow(state.tree.boxes.row[boxToSelect]);
 }
 
-/** @param {string} text */
-export function setSearch(text) {
-  let search = null;
-  let searchError = "";
-  try {
-    if (text !== "") search = new Search(text);
-  } catch (error) {
-    if (!(error instanceof SyntaxError)) throw error;
-    // Browsers repeat the pattern before the reason.
-    const reason = error.message.split(": ").at(-1);
-    searchError = `Invalid regex: ${reason}`;
-  }
-  if (searchInput.value !== text) searchInput.value = text;
-  update({ search, searchError, ...NO_MATCHES_LISTED });
+/**
+ * @param {Match} match
+ * @param {number} matchIndex
+ */
+function goToMatch({ stack, row }, matchIndex) {
+  const box = state.tree.boxOf(stack, row);
+  update({ tab: "flame", matchIndex, zoomPath: state.tree.pathTo(box), ...selecting(box) });
+  centreRow(row);
 }
 
 /** @param {1 | -1} step */
 export function stepToMatch(step) {
-  if (!state.search) return;
-  state.matches ??= state.search.listMatches(state.tree);
-  const count = state.matches.length;
-  if (count === 0) return;
-
-  if (state.matchIndex === NONE) {
-    state.matchIndex = step > 0 ? 0 : count - 1;
-  } else {
-    state.matchIndex = (state.matchIndex + step + count) % count;
-  }
-  state.view = "flame";
-  const { stack, row } = state.matches[state.matchIndex];
-  zoomTo(state.tree.boxOf(stack, row));
+  const matches = state.search ? matchesOf(state.search, state.tree) : [];
+  if (matches.length === 0) return;
+  const first = step > 0 ? 0 : matches.length - 1;
+  const index =
+    state.matchIndex === NONE ? first : (state.matchIndex + step + matches.length) % matches.length;
+  goToMatch(matches[index], index);
 }
 
-/** @param {number} method */
-export function findInFlame(method) {
-  setSearch(exactPattern(profile.functions.name[method]));
-  stepToMatch(1);
+/**
+ * Zooms to a method's widest box. The user's search stays as it is.
+ * @param {number} wanted
+ */
+export function findInFlame(wanted) {
+  const search = new Search((_, method) => method === wanted, state.tree.selection.stacks);
+  const [widest] = search.listMatches(state.tree);
+  if (widest) goToMatch(widest, NONE);
   focusView();
 }
 
+/** Each tab's view is the element that has its name as its id. */
 export function focusView() {
-  const view = state.view === "flame" ? flameScroller : methodTable;
-  view.focus();
+  byId(state.tab).focus();
 }
 
 export function focusSearch() {

@@ -5,7 +5,7 @@
 // every frame of every stack.
 
 import { indexOfLargest, NONE } from "page/helpers.js";
-import { ancestorAt, profile, sampledStacks } from "page/profile.js";
+import { profile } from "page/profile.js";
 
 /** @import { SampleSelection, Weight } from "page/selection.js" */
 
@@ -40,20 +40,19 @@ export class CallTree {
    * @param {{reversed: boolean}} direction A reversed tree starts from the leaves.
    */
   constructor(selection, { reversed }) {
-    const { before, after } = selection.stackWeights;
+    const { stackCount } = selection.stacks;
     this.selection = selection;
     this.reversed = reversed;
-    this.stackBreadth = before.map((weight, stack) => selection.breadth(weight, after[stack]));
-    this.stackLength = sampledStacks.leaf.map((leaf) => profile.nodes.depth[leaf] + 1);
-    const allStacks = sampledStacks.leaf.map((_, stack) => stack);
-    this.stacks = allStacks.filter((stack) => this.stackBreadth[stack] > 0);
+    this.stackLength = selection.stacks.length;
+    this.stackBreadth = new Float64Array(stackCount);
+    this.stacks = this.listStacks();
     this.boxes = newBoxColumns(INITIAL_CAPACITY);
     this.boxCount = 0;
 
     // In these, groupStacks() leaves its groups for expand(). A group is a linked list of the
     // stacks that go on to the same method.
-    this.frameOfStack = new Int32Array(sampledStacks.count);
-    this.nextInGroup = new Int32Array(sampledStacks.count);
+    this.frameOfStack = new Int32Array(stackCount);
+    this.nextInGroup = new Int32Array(stackCount);
     this.groupHead = new Int32Array(profile.functions.name.length).fill(NONE);
     this.groupBreadth = new Float64Array(profile.functions.name.length);
     this.kindBreadth = new Float64Array(profile.kinds.length);
@@ -66,6 +65,19 @@ export class CallTree {
       selection.weight.before,
       selection.weight.after,
     );
+  }
+
+  /** Fills in their breadths, and returns those that have any. */
+  listStacks() {
+    const { selection, stackBreadth } = this;
+    const { before, after } = selection.stackWeights;
+    const stacks = new Int32Array(stackBreadth.length);
+    let count = 0;
+    for (let stack = 0; stack < stacks.length; stack++) {
+      stackBreadth[stack] = selection.breadth(before[stack], after[stack]);
+      if (stackBreadth[stack] > 0) stacks[count++] = stack;
+    }
+    return stacks.subarray(0, count);
   }
 
   /**
@@ -119,7 +131,7 @@ export class CallTree {
    */
   frameAt(stack, row) {
     const depth = this.reversed ? this.stackLength[stack] - row : row - 1;
-    return profile.nodes.frame[ancestorAt(sampledStacks.leaf[stack], depth)];
+    return this.selection.stacks.frameAt(stack, depth);
   }
 
   /** @param {number} box */
@@ -266,7 +278,9 @@ export class CallTree {
    */
   rowCount(box) {
     let longest = 0;
-    for (const stack of this.stacksOf(box)) longest = Math.max(longest, this.stackLength[stack]);
+    const stacks = this.stacksOf(box);
+    for (let place = 0; place < stacks.length; place++)
+      longest = Math.max(longest, this.stackLength[stacks[place]]);
     // The root box has a row too.
     return longest + 1;
   }

@@ -10,8 +10,11 @@ const UNCHANGED = [222, 222, 226];
 const GREW = [244, 92, 80];
 const SHRANK = [84, 144, 248];
 
-/** How far each shade of a colour lies towards black, if negative, or else towards white. */
-const SHADES = [-0.08, -0.04, 0, 0.07, 0.14, 0.21];
+/**
+ * How far each shade of a colour lies towards black, if negative, or else towards white. They stay
+ * close, since lightness is part of what tells the kinds apart.
+ */
+const SHADES = [-0.02, 0, 0.03, 0.06, 0.09];
 /** An exponent below 1 makes small changes easier to see. */
 const CHANGE_EXPONENT = 0.75;
 const FNV_PRIME = 16777619;
@@ -76,6 +79,7 @@ export function themeColors() {
     accent: style.getPropertyValue("--accent"),
     accentWash: style.getPropertyValue("--accent-wash"),
     bar: style.getPropertyValue("--bar"),
+    warning: style.getPropertyValue("--warning"),
     match: style.getPropertyValue("--match"),
   };
 }

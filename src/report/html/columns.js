@@ -1,57 +1,108 @@
-// The numeric columns that the method table and the hot lines share.
+// The cells in which tables give a weight.
 
 import { element } from "page/dom.js";
-import { formatChange, formatShare, formatWeight } from "page/format.js";
+import { formatChange, formatShare, formatWeight, formatWeightChange } from "page/format.js";
 import { profile } from "page/profile.js";
+import { weightAt } from "page/selection.js";
 
-/** @import { Costs, SampleSelection } from "page/selection.js" */
+/** @import { Costs, SampleSelection, Weight } from "page/selection.js" */
 
 /**
- * @typedef {object} Column
- * @property {string} label
- * @property {"weight" | "share" | "change"} type
- * @property {(selection: SampleSelection, costs: Costs, key: number) => number} value
+ * One way of giving a weight.
+ * @typedef {object} Figure
+ * @property {string} label It follows the name of what is weighed.
+ * @property {(selection: SampleSelection, weight: Weight) => number} value
+ * @property {(tag: string, selection: SampleSelection, weight: Weight) => HTMLElement} cell
  */
+
+/**
+ * @param {string} tag
+ * @param {number} share
+ */
+function shareCell(tag, share) {
+  const cell = element(tag, share === 0 ? "muted" : "share", formatShare(share));
+  // From this, page.css draws a bar under the number.
+  cell.style.setProperty("--share", share.toFixed(4));
+  return cell;
+}
+
+/**
+ * @param {SampleSelection} selection
+ * @param {Weight} weight
+ */
+function changeInShare(selection, { before, after }) {
+  return selection.shareAfter(after) - selection.shareBefore(before);
+}
+
+/**
+ * A diff gives each side's share, with its weight below that.
+ * @param {keyof Weight} side
+ * @returns {Figure}
+ */
+function sideFigure(side) {
+  /** @type {Figure["value"]} */
+  const value = (selection, weight) =>
+    weight[side] === 0 ? 0 : weight[side] / selection.whole[side];
+  return {
+    label: side,
+    value,
+    cell(tag, selection, weight) {
+      const amount = formatWeight(weight[side], selection.unit);
+      if (profile.isAbsolute) return element(tag, "", amount);
+      return element(
+        tag,
+        "",
+        formatShare(value(selection, weight)),
+        element("small", "", ` ${amount}`),
+      );
+    },
+  };
+}
+
+/** @type {Figure} */
+const CHANGE = {
+  label: "change",
+  value: changeInShare,
+  cell(tag, selection, weight) {
+    const change = changeInShare(selection, weight);
+    const text = profile.isAbsolute
+      ? formatWeightChange(weight.after - weight.before, selection.unit)
+      : formatChange(change);
+    if (formatChange(change) === formatChange(0)) return element(tag, "muted", text);
+    return element(tag, change > 0 ? "grew" : "shrank", text);
+  },
+};
+
+/** @type {Figure} */
+const SHARE = {
+  label: "%",
+  value: (selection, { after }) => selection.shareAfter(after),
+  cell: (tag, selection, { after }) => shareCell(tag, selection.shareAfter(after)),
+};
+
+/** @type {Figure} */
+const AMOUNT = {
+  label: "",
+  value: (_, { after }) => after,
+  cell: (tag, { unit }, { after }) => element(tag, "muted", formatWeight(after, unit)),
+};
+
+export const figures = profile.isDiff
+  ? [sideFigure("before"), sideFigure("after"), CHANGE]
+  : [SHARE, AMOUNT];
 
 /**
  * @param {keyof Costs} cost
- * @param {string} label
- * @returns {Column[]}
+ * @param {string} name
  */
-function columnsFor(cost, label) {
-  /** @type {Column["value"]} */
-  const weight = (selection, costs, key) => costs[cost].after[key];
-  /** @type {Column["value"]} */
-  const before = (selection, costs, key) => selection.shareBefore(costs[cost].before[key]);
-  /** @type {Column["value"]} */
-  const after = (selection, costs, key) => selection.shareAfter(costs[cost].after[key]);
-  /** @type {Column["value"]} */
-  const change = (selection, costs, key) =>
-    after(selection, costs, key) - before(selection, costs, key);
-
-  if (profile.isAbsolute) {
-    /** @type {Column["value"]} */
-    const weightBefore = (selection, costs, key) => costs[cost].before[key];
-    return [
-      { label: `${label} before`, type: "weight", value: weightBefore },
-      { label: `${label} after`, type: "weight", value: weight },
-      { label: `${label} change`, type: "change", value: change },
-    ];
-  }
-  if (profile.isDiff) {
-    return [
-      { label: `${label} before`, type: "share", value: before },
-      { label: `${label} after`, type: "share", value: after },
-      { label: `${label} change`, type: "change", value: change },
-    ];
-  }
-  return [
-    { label: `${label} %`, type: "share", value: after },
-    { label, type: "weight", value: weight },
-  ];
+function columnsFor(cost, name) {
+  return figures.map((figure) => ({ cost, figure, label: `${name} ${figure.label}`.trim() }));
 }
 
 export const costColumns = [...columnsFor("self", "Self"), ...columnsFor("total", "Total")];
+
+/** The column by which a table starts sorted. */
+export const USUAL_COLUMN = Math.max(0, figures.indexOf(CHANGE));
 
 /**
  * Makes the cells of one key's row.
@@ -61,27 +112,9 @@ export const costColumns = [...columnsFor("self", "Self"), ...columnsFor("total"
  * @param {number} key
  */
 export function costCells(tag, selection, costs, key) {
-  return costColumns.map((column) =>
-    costCell(tag, column.type, column.value(selection, costs, key)),
+  return costColumns.map(({ cost, figure }) =>
+    figure.cell(tag, selection, weightAt(costs[cost], key)),
   );
-}
-
-/**
- * @param {string} tag
- * @param {Column["type"]} type
- * @param {number} value
- */
-function costCell(tag, type, value) {
-  if (type === "weight") return element(tag, "muted", formatWeight(value));
-  if (type === "change") {
-    const text = formatChange(value);
-    if (text === formatChange(0)) return element(tag, "muted", text);
-    return element(tag, value > 0 ? "grew" : "shrank", text);
-  }
-  const cell = element(tag, value === 0 ? "muted" : "share", formatShare(value));
-  // From this, page.css draws a bar under the number.
-  cell.style.setProperty("--share", value.toFixed(4));
-  return cell;
 }
 
 /**

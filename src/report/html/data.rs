@@ -2,13 +2,18 @@
 
 use std::io::{self, Write};
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::ser::Formatter;
 
+use super::jit_data::JitData;
+use super::packed::Packed;
+use crate::base::table::{Table, filled};
 use crate::formats::kinds::FrameKind;
-use crate::profile::Timing;
+use crate::profile::{NodeId, Timing};
+use crate::report::amounts::seconds_since;
+use crate::report::labels::ShownFrame;
 use crate::report::palette::Swatch;
-use crate::report::view::{ShownBin, View};
+use crate::report::view::{ShownBin, SourceLine, View};
 
 pub const TIME_SLICES: u32 = 240;
 
@@ -16,19 +21,27 @@ pub const TIME_SLICES: u32 = 240;
 #[serde(rename_all = "camelCase")]
 struct PageData<'a> {
     title: &'a str,
-    event: &'a str,
-    other_events: &'a [String],
-    unit: &'a str,
+    events: Vec<PageEvent<'a>>,
+    is_diff: bool,
     is_absolute: bool,
+    start_ms: f64,
     duration_ms: f64,
     buckets: u32,
     notes: Vec<&'a str>,
     kinds: [PageKind; FrameKind::ALL.len()],
     functions: FunctionColumns<'a>,
     threads: Vec<&'a str>,
-    frames: FrameColumns<'a>,
-    stacks: StackColumns<'a>,
-    samples: SampleColumns<'a>,
+    frames: FrameColumns,
+    tree: TreeColumns,
+    samples: SampleColumns,
+    source_lines: &'a [SourceLine],
+    jit: Option<JitData<'a>>,
+}
+
+#[derive(Serialize)]
+struct PageEvent<'a> {
+    name: &'a str,
+    unit: &'a str,
 }
 
 #[derive(Serialize)]
@@ -43,52 +56,43 @@ struct FunctionColumns<'a> {
     file: Vec<&'a str>,
 }
 
-#[derive(Serialize)]
-struct FrameColumns<'a> {
-    function: Column<'a>,
-    line: Column<'a>,
-    kind: Column<'a>,
+/// What a frame is to the page's ways of leaving frames out. `profile.js` has the same numbers.
+#[derive(Clone, Copy)]
+enum Role {
+    Native,
+    Java,
+    Gap,
+    Thread,
+    Label,
 }
 
 #[derive(Serialize)]
-struct StackColumns<'a> {
-    /// How many rows earlier its parent is, or 0 for a root.
-    up: Column<'a>,
-    frame: Column<'a>,
+struct FrameColumns {
+    function: Packed,
+    line: Packed,
+    kind: Packed,
+    role: Packed,
 }
 
-#[derive(Serialize)]
-struct SampleColumns<'a> {
-    thread: Column<'a>,
-    stack: Column<'a>,
-    bucket: Column<'a>,
-    count: Column<'a>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    weight: Option<Column<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    side: Option<Column<'a>>,
+/// `stack-tree.js` says what these mean.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct TreeColumns {
+    frame: Packed,
+    run_start: Packed,
+    run_up: Packed,
+    leaf: Packed,
 }
 
-/// A number for each row of a table. They are too many to hold twice, so each is computed as it is
-/// written.
-struct Column<'a> {
-    rows: usize,
-    value_at: Box<dyn Fn(usize) -> u64 + 'a>,
-}
-
-impl<'a> Column<'a> {
-    fn of<Row>(rows: &'a [Row], value: impl Fn(&Row) -> u64 + 'a) -> Self {
-        Self {
-            rows: rows.len(),
-            value_at: Box::new(move |row| value(&rows[row])),
-        }
-    }
-}
-
-impl Serialize for Column<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq((0..self.rows).map(&self.value_at))
-    }
+#[derive(Default, Serialize)]
+struct SampleColumns {
+    event: Packed,
+    side: Packed,
+    thread: Packed,
+    stack: Packed,
+    bucket: Packed,
+    count: Packed,
+    weight: Packed,
 }
 
 /// Writes JSON in which no name can end the script element around it.
@@ -105,13 +109,28 @@ impl Formatter for ScriptSafe {
 }
 
 pub fn write_data(view: &View, out: &mut impl Write) -> io::Result<()> {
+    let mut events = vec![PageEvent {
+        name: view.metric.as_ref().map_or("", |metric| &metric.name),
+        unit: view.unit_name(),
+    }];
+    let mut bins_of_events = vec![&view.bins[..]];
+    for further in &view.further {
+        events.push(PageEvent {
+            name: &further.metric.name,
+            unit: further.metric.unit_name(),
+        });
+        bins_of_events.push(&further.bins);
+    }
+    let mut tree = tree_columns(view);
+    let stacks = number_stacks(view, &bins_of_events, &mut tree.leaf);
+
     let duration = view.duration();
     let data = PageData {
         title: &view.title,
-        event: view.metric.as_ref().map_or("", |metric| &metric.name),
-        other_events: &view.other_metrics,
-        unit: view.unit_name(),
+        events,
+        is_diff: view.is_comparison,
         is_absolute: view.is_absolute,
+        start_ms: 1000.0 * seconds_since(view.origin, view.span.start),
         duration_ms: duration.as_nanos() as f64 / 1e6,
         buckets: if duration.is_zero() { 0 } else { TIME_SLICES },
         notes: view.warnings.iter().collect(),
@@ -130,8 +149,10 @@ pub fn write_data(view: &View, out: &mut impl Write) -> io::Result<()> {
         },
         threads: view.threads.iter().map(|thread| &*thread.name).collect(),
         frames: frame_columns(view),
-        stacks: stack_columns(view),
-        samples: sample_columns(view),
+        tree,
+        samples: sample_columns(view, &bins_of_events, &stacks),
+        source_lines: &view.source_lines,
+        jit: view.jit.as_ref().map(|account| JitData::of(view, account)),
     };
     Ok(data.serialize(&mut serde_json::Serializer::with_formatter(out, ScriptSafe))?)
 }
@@ -149,49 +170,89 @@ fn row_of(id: impl Into<usize>) -> u64 {
     id.into() as u64
 }
 
-fn frame_columns(view: &View) -> FrameColumns<'_> {
-    let frames = &view.frames.raw;
-    FrameColumns {
-        function: Column::of(frames, |frame| row_of(frame.function)),
-        line: Column::of(frames, |frame| frame.line.into()),
-        kind: Column::of(frames, |frame| frame.kind as u64),
-    }
-}
-
-fn stack_columns(view: &View) -> StackColumns<'_> {
-    let nodes = &view.stacks.nodes().raw;
-    let distance_to_parent = |row: usize| {
-        nodes[row]
-            .parent
-            .map_or(0, |parent| row as u64 - row_of(parent))
-    };
-    StackColumns {
-        up: Column {
-            rows: nodes.len(),
-            value_at: Box::new(distance_to_parent),
-        },
-        frame: Column::of(nodes, |node| row_of(node.item)),
-    }
-}
-
-fn sample_columns(view: &View) -> SampleColumns<'_> {
-    let bins = &view.bins;
-    let bucket_of = |bin: &ShownBin| {
-        if view.span.is_empty() {
-            return 0;
+fn frame_columns(view: &View) -> FrameColumns {
+    let mut is_thread = vec![false; view.functions.len()];
+    if view.has_thread_roots {
+        for root in view
+            .stacks
+            .nodes()
+            .iter()
+            .filter(|node| node.parent.is_none())
+        {
+            let function = view.frames[root.item].function;
+            is_thread[usize::from(function)] = true;
         }
-        Timing::slice_of(bin.time, &view.span, TIME_SLICES).into()
-    };
-    SampleColumns {
-        thread: Column::of(bins, |bin| row_of(bin.thread)),
-        stack: Column::of(bins, |bin| row_of(bin.stack)),
-        bucket: Column::of(bins, bucket_of),
-        count: Column::of(bins, |bin| bin.amount.samples),
-        weight: view
-            .weighted_metric()
-            .map(|_| Column::of(bins, |bin| bin.amount.weight)),
-        side: view
-            .is_comparison
-            .then(|| Column::of(bins, |bin| bin.side as u64)),
     }
+    let role_of = |frame: &ShownFrame| {
+        let name = &view.functions[frame.function].name;
+        match frame.kind {
+            _ if is_thread[usize::from(frame.function)] => Role::Thread,
+            kind if kind.is_java_named(name) => Role::Java,
+            FrameKind::Label => Role::Label,
+            FrameKind::Other if name.starts_with('[') => Role::Gap,
+            _ => Role::Native,
+        }
+    };
+    FrameColumns {
+        function: Packed::of(&view.frames, |frame| row_of(frame.function)),
+        line: Packed::of(&view.frames, |frame| frame.line.into()),
+        kind: Packed::of(&view.frames, |frame| frame.kind as u64),
+        role: Packed::of(&view.frames, |frame| role_of(frame) as u64),
+    }
+}
+
+fn tree_columns(view: &View) -> TreeColumns {
+    let mut tree = TreeColumns::default();
+    for (id, node) in view.stacks.nodes().iter_enumerated() {
+        tree.frame.push(row_of(node.item));
+        let distance_to_parent = node.parent.map_or(0, |parent| row_of(id) - row_of(parent));
+        if distance_to_parent != 1 {
+            tree.run_start.push(row_of(id));
+            tree.run_up.push(distance_to_parent);
+        }
+    }
+    tree
+}
+
+/// Adds each node at which samples end to `leaves`, in order, and gives its position there.
+fn number_stacks(
+    view: &View,
+    bins_of_events: &[&[ShownBin]],
+    leaves: &mut Packed,
+) -> Table<NodeId, Option<u32>> {
+    let mut stacks: Table<NodeId, _> = filled(view.stacks.nodes().len(), None);
+    for bin in bins_of_events.iter().copied().flatten() {
+        stacks[bin.stack] = Some(0);
+    }
+    for (node, stack) in stacks.iter_mut_enumerated() {
+        if let Some(position) = stack {
+            *position = leaves.len() as u32;
+            leaves.push(row_of(node));
+        }
+    }
+    stacks
+}
+
+fn sample_columns(
+    view: &View,
+    bins_of_events: &[&[ShownBin]],
+    stacks: &Table<NodeId, Option<u32>>,
+) -> SampleColumns {
+    let mut samples = SampleColumns::default();
+    for (event, bins) in (0..).zip(bins_of_events) {
+        for bin in *bins {
+            samples.event.push(event);
+            samples.side.push(bin.side as u64);
+            samples.thread.push(row_of(bin.thread));
+            samples
+                .stack
+                .push(stacks[bin.stack].unwrap_or_default().into());
+            samples
+                .bucket
+                .push(Timing::slice_of(bin.time, &view.span, TIME_SLICES).into());
+            samples.count.push(bin.amount.samples);
+            samples.weight.push(bin.amount.weight);
+        }
+    }
+    samples
 }

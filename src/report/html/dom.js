@@ -23,6 +23,29 @@ export function element(tag, className, ...children) {
 }
 
 /**
+ * @param {string} className
+ * @param {string} text
+ * @param {() => void} onClick
+ */
+export function button(className, text, onClick) {
+  const made = element("button", className, text);
+  made.addEventListener("click", onClick);
+  return made;
+}
+
+/**
+ * @param {string[]} headings
+ * @param {string[][]} rows
+ */
+export function tableOf(headings, rows) {
+  /** @type {(tag: string, texts: string[]) => HTMLElement} */
+  const rowOf = (tag, texts) => element("tr", "", ...texts.map((text) => element(tag, "", text)));
+  const table = element("table", "", rowOf("th", headings));
+  for (const row of rows) table.append(rowOf("td", row));
+  return table;
+}
+
+/**
  * Makes an element in which a long name can wrap between its parts.
  * @param {string} name
  */

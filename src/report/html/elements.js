@@ -7,5 +7,5 @@ export const flameCanvas = /** @type {HTMLCanvasElement} */ (byId("flame-canvas"
 export const flameScroller = byId("flame");
 export const methodTable = byId("methods");
 export const searchInput = /** @type {HTMLInputElement} */ (byId("search"));
-export const threadSelect = /** @type {HTMLSelectElement} */ (byId("thread"));
+export const eventSelect = /** @type {HTMLSelectElement} */ (byId("event"));
 export const timelineCanvas = /** @type {HTMLCanvasElement} */ (byId("timeline"));

@@ -82,9 +82,7 @@ function holdsMatch(first, last) {
   if (!search) return false;
   const row = tree.boxes.row[first];
   const stacks = tree.stacks.subarray(tree.boxes.firstStack[first], tree.boxes.stackEnd[last]);
-  return stacks.some(
-    (stack) => search.matchesStack(stack) && search.lastMatchRow(tree, stack) >= row,
-  );
+  return search.hasMatchFrom(tree, stacks, row);
 }
 
 /** A painter clears the canvas when it is made, and serves for one picture. */

@@ -17,7 +17,11 @@ const rowCount = rememberLast((tree, box) => tree.rowCount(box));
 
 export function renderFlame() {
   flameScroller.classList.toggle("flipped", state.flipped);
-  byId("flame-extent").style.height = `${rowCount(state.tree, state.zoomBox) * ROW_HEIGHT}px`;
+  const stacksHeight = rowCount(state.tree, state.zoomBox) * ROW_HEIGHT;
+  // The room beyond the stacks lets any box that is zoomed to be brought to the middle.
+  const centredHeight =
+    scrollThatCentres(state.tree.boxes.row[state.zoomBox]) + flameScroller.clientHeight;
+  byId("flame-extent").style.height = `${Math.max(stacksHeight, Math.floor(centredHeight))}px`;
   new FlamePainter().paint();
 }
 
@@ -29,7 +33,22 @@ export function scrollToRow(row) {
   // A row that is far out of view goes to the start, which leaves room for what it calls.
   const isFarOut = withRowAtEnd - scrolled > (MARGIN_ROWS + 1) * ROW_HEIGHT;
   const wanted = isFarOut ? withRowAtStart : clamp(scrolled, withRowAtEnd, withRowAtStart);
-  if (wanted === scrolled) return;
-  flameScroller.scrollTop = state.flipped ? -wanted : wanted;
+  scrollTo(wanted);
+}
+
+/** @param {number} row */
+export function centreRow(row) {
+  scrollTo(Math.max(0, scrollThatCentres(row)));
+}
+
+/** @param {number} row */
+function scrollThatCentres(row) {
+  return (row + 0.5) * ROW_HEIGHT - flameScroller.clientHeight / 2;
+}
+
+/** @param {number} distance From the root. */
+function scrollTo(distance) {
+  if (distance === scrolledDistance()) return;
+  flameScroller.scrollTop = state.flipped ? -distance : distance;
   renderFlame();
 }

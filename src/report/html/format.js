@@ -30,9 +30,10 @@ const SCALES = new Map([
 /**
  * A time or a size comes with its unit. Any other weight is a bare number.
  * @param {number} weight
+ * @param {string} unit
  */
-export function formatWeight(weight) {
-  const scale = SCALES.get(profile.unit);
+export function formatWeight(weight, unit) {
+  const scale = SCALES.get(unit);
   if (!scale) {
     return weight < SMALLEST_COMPACT_WEIGHT ? formatInteger(weight) : compactFormat.format(weight);
   }
@@ -45,11 +46,21 @@ export function formatWeight(weight) {
   return `${value.toFixed(position === 0 ? 0 : 2)} ${scale.names[position]}`;
 }
 
-/** @param {number} weight */
-export function formatWeightWithUnit(weight) {
-  return SCALES.has(profile.unit)
-    ? formatWeight(weight)
-    : `${formatWeight(weight)} ${profile.unit}`;
+/**
+ * @param {number} weight
+ * @param {string} unit
+ */
+export function formatWeightWithUnit(weight, unit) {
+  if (SCALES.has(unit)) return formatWeight(weight, unit);
+  return `${formatWeight(weight, unit)} ${unit === "samples" && weight === 1 ? "sample" : unit}`;
+}
+
+/**
+ * @param {number} change
+ * @param {string} unit
+ */
+export function formatWeightChange(change, unit) {
+  return (change < 0 ? "−" : "+") + formatWeight(Math.abs(change), unit);
 }
 
 /**
@@ -66,12 +77,12 @@ export function formatShare(share) {
   return `${(share * 100).toFixed(2)}%`;
 }
 
-/** @param {number} change A difference of two shares. */
+/** @param {number} change A difference of two shares, which is given in percentage points. */
 export function formatChange(change) {
   const points = Math.abs(change * 100).toFixed(2);
-  if (points === "0.00") return "0.00%";
+  if (points === "0.00") return "0.00 pts";
   const sign = change > 0 ? "+" : "−";
-  return `${sign}${points}%`;
+  return `${sign}${points} pts`;
 }
 
 /**
@@ -79,7 +90,7 @@ export function formatChange(change) {
  * @param {number} milliseconds
  */
 export function formatTime(milliseconds) {
-  if (profile.durationMs < 1000) return `${rounded(milliseconds, 2)} ms`;
+  if (profile.startMs + profile.durationMs < 1000) return `${rounded(milliseconds, 2)} ms`;
   const decimals = profile.durationMs < 10_000 ? 3 : 2;
   return `${rounded(milliseconds / 1000, decimals)} s`;
 }

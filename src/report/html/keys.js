@@ -5,18 +5,20 @@ import {
   copySelectedName,
   focusSearch,
   focusView,
-  setSearch,
+  reshape,
+  showNextEvent,
+  showTab,
   stepToMatch,
   toggleFlipped,
-  toggleReversed,
   zoomTo,
 } from "page/actions.js";
 import { ROOT_BOX } from "page/call-tree.js";
 import { byId } from "page/dom.js";
-import { searchInput, threadSelect, timelineCanvas } from "page/elements.js";
+import { eventSelect, searchInput, timelineCanvas } from "page/elements.js";
 import { flameKeys } from "page/flame-input.js";
 import { methodKeys } from "page/methods.js";
 import { isDark, state, update } from "page/state.js";
+import { openThreadList, threadList, threadListKeys } from "page/thread-list.js";
 import { timelineKeys } from "page/timeline.js";
 
 /** @import { KeyActions } from "page/actions.js" */
@@ -33,15 +35,21 @@ const helpDialog = /** @type {HTMLDialogElement} */ (byId("help"));
 
 /** @type {Command[]} */
 const COMMANDS = [
-  { key: "1", button: "show-flame", run: () => update({ view: "flame" }) },
-  { key: "2", button: "show-methods", run: () => update({ view: "methods" }) },
-  { key: "r", button: "reverse", run: toggleReversed },
+  { key: "1", button: "show-flame", run: () => showTab("flame") },
+  { key: "2", button: "show-methods", run: () => showTab("methods") },
+  { key: "3", button: "show-jit", run: () => showTab("jit") },
+  { key: "4", button: "show-code", run: () => showTab("code") },
+  { key: "e", run: showNextEvent },
+  { key: "r", button: "reverse", run: () => reshape({ tab: "flame", reversed: !state.reversed }) },
   { key: "f", button: "flip", run: toggleFlipped },
+  { key: "j", button: "java-only", run: () => reshape({ javaOnly: !state.javaOnly }) },
+  { key: "u", button: "start-up", run: () => reshape({ showsStartUp: !state.showsStartUp }) },
   {
     key: "l",
-    button: "show-lines",
-    run: () => update({ linesBesideFlame: !state.linesBesideFlame }),
+    button: "show-details",
+    run: () => update({ detailsBesideFlame: !state.detailsBesideFlame }),
   },
+  { key: "m", run: focusDetails, movesFocus: true },
   { key: "0", button: "reset-zoom", run: () => zoomTo(ROOT_BOX) },
   { key: "n", button: "next-match", run: () => stepToMatch(1) },
   { key: "N", button: "previous-match", run: () => stepToMatch(-1) },
@@ -50,9 +58,14 @@ const COMMANDS = [
   { key: "Escape", run: clearOneFilter },
   { key: "?", button: "show-help", run: () => helpDialog.showModal(), movesFocus: true },
   { key: "/", run: focusSearch, movesFocus: true },
-  { key: "t", run: () => threadSelect.focus(), movesFocus: true },
+  { key: "t", run: openThreadList, movesFocus: true },
   { key: "s", run: () => timelineCanvas.focus(), movesFocus: true },
 ];
+
+function focusDetails() {
+  if (state.tab === "flame") update({ detailsBesideFlame: true });
+  byId("details").focus();
+}
 
 /** @param {Command} command */
 function runCommand({ run, movesFocus }) {
@@ -73,7 +86,7 @@ function searchKeys(backwards) {
   return {
     Enter() {
       if (state.searchError) return;
-      if (state.view === "flame") {
+      if (state.tab === "flame") {
         stepToMatch(backwards ? -1 : 1);
       } else {
         focusView();
@@ -81,7 +94,7 @@ function searchKeys(backwards) {
     },
     ArrowDown: focusView,
     Escape() {
-      setSearch("");
+      update({ searchText: "" });
       focusView();
     },
   };
@@ -93,14 +106,19 @@ function searchKeys(backwards) {
  * @returns {Partial<KeyActions>}
  */
 function activeKeys({ target, shiftKey }) {
+  if (threadList.matches(":popover-open")) return threadListKeys();
+  // The browser closes the notes on Escape.
+  if (byId("note-list").matches(":popover-open")) return {};
   if (target === searchInput) return searchKeys(shiftKey);
-  // The thread list keeps the letters, which pick from it.
-  if (target === threadSelect) return { Escape: focusView };
+  // The list of events keeps the letters, which pick from it.
+  if (target === eventSelect) return { Escape: focusView };
   if (target === timelineCanvas) return { ...commandKeys(), ...timelineKeys(shiftKey) };
-  // The hot lines keep the arrows, which scroll them.
-  if (target === byId("lines")) return commandKeys();
+  // These keep the arrows, which scroll them.
+  if (target instanceof Node && byId("details").contains(target))
+    return { ...commandKeys(), Escape: focusView };
+  if (state.tab === "jit" || state.tab === "code") return commandKeys();
 
-  const viewKeys = state.view === "flame" ? flameKeys() : methodKeys();
+  const viewKeys = state.tab === "flame" ? flameKeys() : methodKeys();
   const isPressedByEnter = target instanceof Element && target.matches("button, summary");
   if (isPressedByEnter) delete viewKeys.Enter;
   return { ...commandKeys(), ...viewKeys };

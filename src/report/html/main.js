@@ -1,35 +1,45 @@
 // Puts the views together and starts the page.
 
+import { renderCompilations } from "page/compilations.js";
+import { connectDetails, renderDetails } from "page/details.js";
 import { byId, setText } from "page/dom.js";
-import { methodTable } from "page/elements.js";
 import { connectFlame } from "page/flame-input.js";
 import { renderFlame } from "page/flame.js";
+import { connectHistory } from "page/history.js";
 import { connectKeys } from "page/keys.js";
-import { connectLines, renderLines } from "page/lines.js";
+import { renderMachineCode } from "page/machine-code.js";
 import { listedMethods } from "page/method-order.js";
 import { connectMethods, renderMethods } from "page/methods.js";
-import { totalSampleCount } from "page/profile.js";
+import { profile } from "page/profile.js";
 import { isDark, onUpdate, state, systemDarkTheme } from "page/state.js";
+import { connectThreadList, renderThreadList } from "page/thread-list.js";
 import { connectTimeline, renderTimeline } from "page/timeline.js";
 import { connectToolbar, renderToolbar } from "page/toolbar.js";
 import { describeSelected, hideTooltip } from "page/tooltip.js";
 
+const TABS = {
+  flame: { panel: byId("flame-panel"), render: renderFlame },
+  methods: { panel: byId("methods"), render: renderMethods },
+  jit: { panel: byId("jit"), render: renderCompilations },
+  code: { panel: byId("code"), render: renderMachineCode },
+};
+
 /** Says why the view shows nothing, if that is so. */
 function emptyMessage() {
-  if (totalSampleCount === 0) return "This profile has no samples.";
+  if (state.tab === "jit" || state.tab === "code") return "";
+  if (profile.samples.count.length === 0) return "This profile has no samples.";
   if (state.tree.selection.isEmpty) return "No samples in this selection. Press Esc to widen it.";
-  if (state.view === "methods" && listedMethods().length === 0)
+  if (state.tab === "methods" && listedMethods().length === 0)
     return "No method matches the search.";
   return "";
 }
 
 function render() {
-  const showsFlame = state.view === "flame";
-  const showsLines = !showsFlame || state.linesBesideFlame;
+  const showsDetails =
+    state.tab === "methods" || (state.tab === "flame" && state.detailsBesideFlame);
   document.documentElement.dataset.theme = isDark() ? "dark" : "light";
-  byId("flame-panel").hidden = !showsFlame;
-  methodTable.hidden = showsFlame;
-  byId("lines").hidden = !showsLines;
+  for (const [tab, { panel }] of Object.entries(TABS)) panel.hidden = tab !== state.tab;
+  byId("details").hidden = !showsDetails;
 
   const message = emptyMessage();
   setText("empty", message);
@@ -38,13 +48,10 @@ function render() {
 
   hideTooltip();
   renderToolbar();
+  renderThreadList();
   renderTimeline();
-  if (showsLines) renderLines();
-  if (showsFlame) {
-    renderFlame();
-  } else {
-    renderMethods();
-  }
+  if (showsDetails) renderDetails();
+  TABS[state.tab].render();
 }
 
 /** Moving the window to another screen changes the density without a resize. */
@@ -58,14 +65,15 @@ function watchPixelDensity() {
 }
 
 connectToolbar();
+connectThreadList();
 connectTimeline();
 connectFlame();
 connectMethods();
-connectLines();
+connectDetails();
 connectKeys();
 
 onUpdate(render);
 addEventListener("resize", render);
 systemDarkTheme.addEventListener("change", render);
 watchPixelDensity();
-render();
+connectHistory();

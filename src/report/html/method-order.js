@@ -1,29 +1,30 @@
 // Which methods the table lists, and in what order.
 
-import { costColumns, keysInUse } from "page/columns.js";
+import { costColumns, keysInUse, USUAL_COLUMN } from "page/columns.js";
 import { rememberLast } from "page/helpers.js";
 import { profile } from "page/profile.js";
-import { state } from "page/state.js";
+import { weightAt } from "page/selection.js";
+import { state, update } from "page/state.js";
 
-/** @import { Column } from "page/columns.js" */
 /** @import { Search } from "page/search.js" */
 /** @import { SampleSelection } from "page/selection.js" */
 
-/** @typedef {{column: Column | null, descending: boolean}} MethodSort No column means by name. */
+/** The column of names follows those of costs. */
+const NAME_COLUMN = costColumns.length;
+const USUAL_SORT = { column: USUAL_COLUMN, descending: true };
 
-/** @type {MethodSort} */
-export let methodSort = {
-  column: costColumns.find((column) => column.type === "change") ?? costColumns[0],
-  descending: true,
-};
+export function methodSort() {
+  return state.sort ?? USUAL_SORT;
+}
 
 /**
  * Numbers start from the largest and names from A. Choosing the same column again turns that round.
- * @param {Column | null} column
+ * @param {number} column
  */
 export function sortMethodsBy(column) {
-  const descending = column === methodSort.column ? !methodSort.descending : column !== null;
-  methodSort = { column, descending };
+  const present = methodSort();
+  const descending = column === present.column ? !present.descending : column !== NAME_COLUMN;
+  update({ sort: { column, descending } });
 }
 
 /**
@@ -38,17 +39,20 @@ function compareNames(a, b) {
 
 /**
  * @param {SampleSelection} selection
- * @param {MethodSort} sort
+ * @param {typeof USUAL_SORT} sort
  */
 function sortMethods(selection, { column, descending }) {
   const costs = selection.methodCosts();
   const methods = keysInUse(costs);
   const direction = descending ? -1 : 1;
-  if (!column) return methods.sort((a, b) => direction * compareNames(a, b));
+  if (column === NAME_COLUMN) return methods.sort((a, b) => direction * compareNames(a, b));
 
   const { before, after } = costs.total;
   // Changes sort by size, since a large gain matters as much as a large loss.
-  const values = after.map((_, method) => Math.abs(column.value(selection, costs, method)));
+  const { cost, figure } = costColumns[column];
+  const values = after.map((_, method) =>
+    Math.abs(figure.value(selection, weightAt(costs[cost], method))),
+  );
   const breadths = after.map((weight, method) => selection.breadth(before[method], weight));
   return methods.sort(
     (a, b) =>
@@ -69,5 +73,5 @@ const filteredMethods = rememberLast(filterMethods);
 
 /** Returns the same array for as long as the filters, the sort and the search stay the same. */
 export function listedMethods() {
-  return filteredMethods(sortedMethods(state.tree.selection, methodSort), state.search);
+  return filteredMethods(sortedMethods(state.tree.selection, methodSort()), state.search);
 }

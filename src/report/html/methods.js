@@ -12,8 +12,8 @@ import { state } from "page/state.js";
 
 /** @import { KeyActions } from "page/actions.js" */
 
-/** This must be the height that page.css gives a row. */
-const ROW_HEIGHT = 24;
+/** A row of a diff has two lines. */
+const ROW_HEIGHT = profile.isDiff ? 36 : 24;
 /** This many rows exist beyond each edge of the view, so that scrolling shows no blanks. */
 const SPARE_ROWS = 8;
 /** ARIA counts rows from 1, and the header is the first. */
@@ -21,10 +21,10 @@ const FIRST_ARIA_ROW = 2;
 
 const methodRows = byId("method-rows");
 
-const headers = [...costColumns, null].map((column) => {
-  const header = element("div", "", element("button", "", column?.label ?? "Method"));
+const headers = [...costColumns.map(({ label }) => label), "Method"].map((label) => {
+  const header = element("div", "", element("button", "", label));
   header.role = "columnheader";
-  return { column, header };
+  return header;
 });
 
 /**
@@ -99,9 +99,10 @@ function markSelectedRow() {
 }
 
 function markSortedColumn() {
-  const order = methodSort.descending ? "descending" : "ascending";
-  for (const { column, header } of headers) {
-    header.ariaSort = column === methodSort.column ? order : null;
+  const sort = methodSort();
+  const order = sort.descending ? "descending" : "ascending";
+  for (const [column, header] of headers.entries()) {
+    header.ariaSort = column === sort.column ? order : null;
   }
 }
 
@@ -154,12 +155,10 @@ function methodUnderPointer(event) {
 }
 
 export function connectMethods() {
-  for (const { column, header } of headers) {
+  methodTable.style.setProperty("--row-height", `${ROW_HEIGHT}px`);
+  for (const [column, header] of headers.entries()) {
     byId("method-header").append(header);
-    header.addEventListener("click", () => {
-      sortMethodsBy(column);
-      renderMethods();
-    });
+    header.addEventListener("click", () => sortMethodsBy(column));
   }
   methodTable.addEventListener("scroll", renderMethods);
   methodRows.addEventListener("click", (event) => selectMethod(methodUnderPointer(event)));

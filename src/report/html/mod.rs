@@ -2,6 +2,8 @@
 //! modules, and `data.rs` writes the profile that it shows.
 
 mod data;
+mod jit_data;
+mod packed;
 
 use std::io::{self, Write};
 
@@ -26,6 +28,8 @@ const SCRIPTS: &[PageScript] = &embed![
     "call-tree.js",
     "colors.js",
     "columns.js",
+    "compilations.js",
+    "details.js",
     "dom.js",
     "elements.js",
     "flame-geometry.js",
@@ -33,19 +37,28 @@ const SCRIPTS: &[PageScript] = &embed![
     "flame-paint.js",
     "flame.js",
     "format.js",
+    "fragment.js",
     "helpers.js",
+    "history.js",
+    "jit-data.js",
     "keys.js",
-    "lines.js",
+    "machine-code.js",
     "main.js",
     "method-order.js",
     "methods.js",
     "names.js",
+    "neighbours.js",
+    "packed.js",
     "pattern.js",
     "profile.js",
     "search.js",
     "selection.js",
+    "shapes.js",
+    "stack-tree.js",
     "state.js",
+    "thread-list.js",
     "threads.js",
+    "timeline-data.js",
     "timeline-paint.js",
     "timeline.js",
     "toolbar.js",

@@ -11,7 +11,7 @@ function isBracketedName(text) {
 }
 
 /** @param {string} text */
-export function escapeForRegex(text) {
+function escapeForRegex(text) {
   return text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
 }
 
@@ -37,10 +37,10 @@ export function matcherFor(text) {
   /** @type {RegExp | null} */
   let expression = null;
   try {
-    if (!isBracketedName(text)) expression = expressionFor(text);
+    if (!isBracketedName(text) && !text.includes("operator++")) expression = expressionFor(text);
   } catch (error) {
-    // A list of parameters such as `(int[])` need not be a regular expression.
-    if (!text.includes("[]")) throw error;
+    // The start of a name, such as `parse(` or `main(int[])`, need not be a regular expression.
+    if (!text.includes("[]") && !/^[\p{L}_$.<]/u.test(text)) throw error;
   }
   return (name) => name.includes(text) || (expression?.test(name) ?? false);
 }

@@ -2,65 +2,32 @@
 
 import { ROOT_BOX } from "page/call-tree.js";
 import { NONE } from "page/helpers.js";
-import { escapeForRegex, matcherFor } from "page/pattern.js";
-import { profile, sampledStacks } from "page/profile.js";
+import { markFrames, profile } from "page/profile.js";
 
 /** @import { CallTree } from "page/call-tree.js" */
 /** @import { SampleSelection } from "page/selection.js" */
+/** @import { StackTree } from "page/stack-tree.js" */
 
 /**
  * A match names its box by a stack and a row, since the box may not have been built yet.
  * @typedef {{stack: number, row: number, breadth: number}} Match
  */
 
-/**
- * The text of a search that finds just this name.
- * @param {string} name
- */
-export function exactPattern(name) {
-  const escaped = escapeForRegex(name)
-    // A text field drops line breaks.
-    .replaceAll("\n", "\\n")
-    .replaceAll("\r", "\\r");
-  return `^${escaped}$`;
-}
-
-/**
- * For each node, the depths of the first and of the last match on the way to it from the root.
- * @param {Uint8Array} matchesMethod
- */
-function matchDepths(matchesMethod) {
-  const { count, parent, depth, frame } = profile.nodes;
-  const methodOfFrame = profile.frames.function;
-  const outermost = new Int32Array(count);
-  const innermost = new Int32Array(count);
-  for (let node = 0; node < count; node++) {
-    const above = parent[node];
-    const own = matchesMethod[methodOfFrame[frame[node]]] ? depth[node] : NONE;
-    if (above === NONE) {
-      outermost[node] = own;
-      innermost[node] = own;
-    } else {
-      outermost[node] = outermost[above] === NONE ? own : outermost[above];
-      innermost[node] = own === NONE ? innermost[above] : own;
-    }
-  }
-  return { outermost, innermost };
-}
-
 export class Search {
   /**
-   * @param {string} text
-   * @throws {SyntaxError} If the text is no regular expression.
+   * @param {(name: string, method: number) => boolean} matchesName
+   * @param {StackTree} stacks
    */
-  constructor(text) {
-    const matches = matcherFor(text);
-    this.matchesMethod = Uint8Array.from(profile.functions.name, (name) => Number(matches(name)));
-    const { outermost, innermost } = matchDepths(this.matchesMethod);
+  constructor(matchesName, stacks) {
+    const { functions, frames } = profile;
+    this.stacks = stacks;
+    this.matchesName = matchesName;
+    this.matchesMethod = Uint8Array.from(functions.name, (name, method) =>
+      Number(matchesName(name, method)),
+    );
+    this.matchesFrame = markFrames((frame) => this.matchesMethod[frames.function[frame]] === 1);
     /** For each stack, the depth of the match that is nearest to the root, or NONE. */
-    this.outermost = sampledStacks.leaf.map((leaf) => outermost[leaf]);
-    /** For each stack, the depth of the match that is nearest to the leaf, or NONE. */
-    this.innermost = sampledStacks.leaf.map((leaf) => innermost[leaf]);
+    this.outermost = stacks.outermostDepths(this.matchesFrame);
   }
 
   /** @param {number} stack */
@@ -73,13 +40,14 @@ export class Search {
    * @param {SampleSelection} selection
    */
   matchedWeight({ stackWeights }) {
-    const matched = { before: 0, after: 0 };
-    for (let stack = 0; stack < sampledStacks.count; stack++) {
+    let before = 0;
+    let after = 0;
+    for (let stack = 0; stack < this.outermost.length; stack++) {
       if (!this.matchesStack(stack)) continue;
-      matched.before += stackWeights.before[stack];
-      matched.after += stackWeights.after[stack];
+      before += stackWeights.before[stack];
+      after += stackWeights.after[stack];
     }
-    return matched;
+    return { before, after };
   }
 
   /**
@@ -87,15 +55,25 @@ export class Search {
    * @param {number} stack One with a match.
    */
   firstMatchRow(tree, stack) {
-    return tree.rowOfDepth(stack, tree.reversed ? this.innermost[stack] : this.outermost[stack]);
+    const depth = tree.reversed
+      ? this.stacks.innermostDepth(stack, this.matchesFrame)
+      : this.outermost[stack];
+    return tree.rowOfDepth(stack, depth);
   }
 
   /**
+   * Whether any stack in a part of the tree's list has its outermost match in a row or beyond it.
    * @param {CallTree} tree
-   * @param {number} stack One with a match.
+   * @param {Int32Array} stacks
+   * @param {number} row
    */
-  lastMatchRow(tree, stack) {
-    return tree.rowOfDepth(stack, tree.reversed ? this.outermost[stack] : this.innermost[stack]);
+  hasMatchFrom(tree, stacks, row) {
+    for (let place = 0; place < stacks.length; place++) {
+      const stack = stacks[place];
+      if (this.matchesStack(stack) && tree.rowOfDepth(stack, this.outermost[stack]) >= row)
+        return true;
+    }
+    return false;
   }
 
   /**
@@ -109,7 +87,7 @@ export class Search {
     const pending = [ROOT_BOX];
     for (let box = pending.pop(); box !== undefined; box = pending.pop()) {
       const stacks = tree.stacksOf(box);
-      if (!stacks.some((stack) => this.matchesStack(stack))) continue;
+      if (!this.hasMatchFrom(tree, stacks, 0)) continue;
       const isMatch = box !== ROOT_BOX && this.matchesMethod[boxes.method[box]];
       // A lone stack cannot branch, so the boxes down to its match need not be built.
       if (isMatch || stacks.length === 1) {

@@ -1,49 +1,118 @@
-// What the user has chosen. The views only read it, and actions.js has the ways to change it.
+// What the user has chosen, and what follows from that. The views only read it, and actions.js has
+// the ways to change it.
 
 import { CallTree, ROOT_BOX } from "page/call-tree.js";
-import { NONE } from "page/helpers.js";
+import { NONE, rememberLast } from "page/helpers.js";
+import { matcherFor } from "page/pattern.js";
+import { Search } from "page/search.js";
 import { SampleSelection } from "page/selection.js";
+import { stacksFor } from "page/shapes.js";
 
-/** @import { Match, Search } from "page/search.js" */
 /** @import { BucketRange } from "page/selection.js" */
+/** @import { StackTree } from "page/stack-tree.js" */
+
+/** @typedef {"flame" | "methods" | "jit" | "code"} Tab */
 
 /**
- * @typedef {object} State
- * @property {"flame" | "methods"} view
- * @property {boolean | null} dark Null follows the system.
- * @property {boolean} flipped Whether the root is at the bottom.
- * @property {boolean} linesBesideFlame
- * @property {Set<number> | null} threads Null lets every thread pass.
+ * The choices that the URL holds. A "path" is the methods from the graph's root to a box.
+ * @typedef {object} SharedChoices
+ * @property {Tab} tab
+ * @property {number} event
+ * @property {Set<number>} hiddenThreads
  * @property {BucketRange | null} range Null lets every time pass.
- * @property {CallTree} tree The samples that pass those two filters.
- * @property {number} zoomBox
- * @property {number[]} zoomPath The zoom as it was last chosen. It comes back when a filter that
- *   hid it is lifted.
- * @property {number} selectedBox
+ * @property {boolean} javaOnly
+ * @property {boolean} showsStartUp
+ * @property {boolean} reversed
+ * @property {boolean} flipped Whether the root is at the bottom.
+ * @property {boolean} detailsBesideFlame
+ * @property {number[]} zoomPath It stays while a filter hides its end.
  * @property {number} selectedMethod
- * @property {Search | null} search
- * @property {string} searchError
- * @property {Match[] | null} matches They are listed on the first step to a match.
- * @property {number} matchIndex
+ * @property {string} searchText
  */
 
-/** @type {State} */
-export const state = {
-  view: "flame",
-  dark: null,
-  flipped: false,
-  linesBesideFlame: false,
-  threads: null,
+/**
+ * @typedef {object} PassingChoices
+ * @property {boolean | null} dark Null follows the system.
+ * @property {number[] | null} selectedPath
+ * @property {number} matchIndex Which match the user has stepped to.
+ * @property {{column: number, descending: boolean} | null} sort The table's, if not the usual.
+ */
+
+/** @typedef {SharedChoices & PassingChoices} Choices */
+
+/** @type {SharedChoices} */
+export const USUAL_CHOICES = {
+  tab: "flame",
+  event: 0,
+  hiddenThreads: new Set(),
   range: null,
-  tree: new CallTree(new SampleSelection(null, null), { reversed: false }),
-  zoomBox: ROOT_BOX,
+  javaOnly: false,
+  showsStartUp: false,
+  reversed: false,
+  flipped: false,
+  detailsBesideFlame: false,
   zoomPath: [],
-  selectedBox: NONE,
   selectedMethod: NONE,
+  searchText: "",
+};
+
+/**
+ * @param {number} event
+ * @param {StackTree} stacks
+ * @param {Set<number>} hiddenThreads
+ * @param {BucketRange | null} range
+ */
+function select(event, stacks, hiddenThreads, range) {
+  return new SampleSelection({ event, stacks, hiddenThreads, range });
+}
+
+const selectionOf = rememberLast(select);
+
+/** @type {(selection: SampleSelection, reversed: boolean) => CallTree} */
+const treeOf = rememberLast((selection, reversed) => new CallTree(selection, { reversed }));
+
+/**
+ * @param {string} text
+ * @param {StackTree} stacks
+ */
+function makeSearch(text, stacks) {
+  try {
+    return { search: text === "" ? null : new Search(matcherFor(text), stacks), searchError: "" };
+  } catch (error) {
+    if (!(error instanceof SyntaxError)) throw error;
+    // Browsers repeat the pattern before the reason.
+    return { search: null, searchError: `Invalid regex: ${error.message.split(": ").at(-1)}` };
+  }
+}
+
+const searchOf = rememberLast(makeSearch);
+
+/** @param {Choices} choices */
+function consequencesOf(choices) {
+  const { event, hiddenThreads, range, selectedPath } = choices;
+  const stacks = stacksFor(choices);
+  const tree = treeOf(selectionOf(event, stacks, hiddenThreads, range), choices.reversed);
+  const nearest = tree.follow(selectedPath ?? []);
+  return {
+    tree,
+    zoomBox: tree.follow(choices.zoomPath),
+    selectedBox: tree.boxes.row[nearest] === selectedPath?.length ? nearest : NONE,
+    ...searchOf(choices.searchText, stacks),
+  };
+}
+
+/** @type {Choices & ReturnType<typeof consequencesOf>} */
+export const state = {
+  ...USUAL_CHOICES,
+  dark: null,
+  selectedPath: null,
+  matchIndex: NONE,
+  sort: null,
+  tree: treeOf(selectionOf(0, stacksFor(USUAL_CHOICES), USUAL_CHOICES.hiddenThreads, null), false),
+  zoomBox: ROOT_BOX,
+  selectedBox: NONE,
   search: null,
   searchError: "",
-  matches: null,
-  matchIndex: NONE,
 };
 
 /** @type {(() => void)[]} */
@@ -54,11 +123,17 @@ export function onUpdate(listener) {
   listeners.push(listener);
 }
 
-/** @param {Partial<State>} changes */
+/** @param {Partial<Choices>} changes */
 export function update(changes) {
+  const { tree, search } = state;
   Object.assign(state, changes);
+  Object.assign(state, consequencesOf(state));
+  if (state.tree !== tree || state.search !== search) state.matchIndex = NONE;
   for (const listener of listeners) listener();
 }
+
+/** @type {(search: Search, tree: CallTree) => import("page/search.js").Match[]} */
+export const matchesOf = rememberLast((search, tree) => search.listMatches(tree));
 
 export const systemDarkTheme = matchMedia("(prefers-color-scheme: dark)");
 

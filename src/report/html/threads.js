@@ -1,51 +1,54 @@
 // The entries of the thread list. A "pool" is the threads whose names differ only in their numbers.
 
-import { formatCount } from "page/format.js";
 import { profile } from "page/profile.js";
 
-/** @typedef {{name: string, threads: Set<number>, samples: number}} ThreadGroup */
+/**
+ * @typedef {object} ThreadGroup
+ * @property {string} name
+ * @property {number[]} threads
+ * @property {number} weight
+ * @property {ThreadGroup[]} members Only a pool has any.
+ */
 
-/** @returns {ThreadGroup[]} A group for each thread that has samples. */
-function singleThreads() {
-  const { thread, count } = profile.samples;
-  const samplesOf = new Float64Array(profile.threads.length);
-  for (let sample = 0; sample < thread.length; sample++) samplesOf[thread[sample]] += count[sample];
-  return profile.threads
-    .map((name, index) => ({ name, threads: new Set([index]), samples: samplesOf[index] }))
-    .filter((single) => single.samples > 0);
-}
-
-/** @param {ThreadGroup[]} singles */
-function poolsOf(singles) {
+/**
+ * @param {ThreadGroup[]} groups
+ * @param {(group: ThreadGroup) => string} nameOf
+ * @returns {ThreadGroup[]} With the heaviest first.
+ */
+function mergeBy(groups, nameOf) {
   /** @type {Map<string, ThreadGroup>} */
-  const pools = new Map();
-  for (const single of singles) {
-    const name = single.name.replace(/\d+/g, "*");
-    const pool = pools.get(name) ?? { name, threads: new Set(), samples: 0 };
-    for (const thread of single.threads) pool.threads.add(thread);
-    pool.samples += single.samples;
-    pools.set(name, pool);
+  const merged = new Map();
+  for (const group of groups) {
+    const name = nameOf(group);
+    const sum = merged.get(name) ?? { name, threads: [], weight: 0, members: [] };
+    for (const thread of group.threads) sum.threads.push(thread);
+    sum.weight += group.weight;
+    sum.members.push(group);
+    merged.set(name, sum);
   }
-  return [...pools.values()].filter((pool) => pool.threads.size > 1);
+  return [...merged.values()].sort((a, b) => b.weight - a.weight);
 }
 
-/** @param {ThreadGroup} group */
-function choiceOf({ name, threads, samples }) {
-  const poolSize = threads.size > 1 ? `${threads.size} threads, ` : "";
-  return { label: `${name} (${poolSize}${formatCount(samples, "sample")})`, threads };
-}
-
-/** @param {ThreadGroup[]} groups */
-function busiestFirst(groups) {
-  return [...groups].sort((a, b) => b.samples - a.samples);
-}
-
-/** @returns {{label: string, threads: Set<number> | null}[]} */
-export function listThreadChoices() {
-  const singles = singleThreads();
-  return [
-    { label: "All threads", threads: null },
-    ...busiestFirst(poolsOf(singles)).map(choiceOf),
-    ...busiestFirst(singles).map(choiceOf),
-  ];
+/**
+ * The threads that have samples of an event. Those of one name are one entry, and so are the two
+ * sides of a diff.
+ * @param {number} event
+ */
+export function listThreads(event) {
+  const { samples } = profile;
+  const weights = new Float64Array(profile.threads.length);
+  for (let sample = 0; sample < samples.event.length; sample++) {
+    if (samples.event[sample] === event) weights[samples.thread[sample]] += samples.weight[sample];
+  }
+  const singles = profile.threads.map((name, thread) => ({
+    name,
+    threads: [thread],
+    weight: weights[thread],
+    members: [],
+  }));
+  const named = mergeBy(singles, ({ name }) => name)
+    .filter(({ weight }) => weight > 0)
+    .map((group) => ({ ...group, members: [] }));
+  const pools = mergeBy(named, ({ name }) => name.replace(/\d+/g, "*"));
+  return pools.map((pool) => (pool.members.length > 1 ? pool : pool.members[0]));
 }

@@ -1,22 +1,25 @@
-// Draws the weight over time.
+// Draws the weight over time, and below it what the JVM did.
 
 import { themeColors } from "page/colors.js";
 import { prepareCanvas, snapToPixel } from "page/dom.js";
 import { timelineCanvas } from "page/elements.js";
 import { formatTime } from "page/format.js";
-import { indexOfLargest, rememberLast } from "page/helpers.js";
-import { profile, sampledStacks } from "page/profile.js";
-import { isInRange, newSideWeights } from "page/selection.js";
-import { state } from "page/state.js";
+import { profile } from "page/profile.js";
+import { isInRange } from "page/selection.js";
+import { TIERS } from "page/timeline-data.js";
 
-/** @import { Search } from "page/search.js" */
 /** @import { BucketRange, SideWeights } from "page/selection.js" */
+/** @typedef {ReturnType<typeof import("page/timeline-data.js").timelineData>} TimelineData */
 
 /**
- * A strip of the plot that shows one side of the profile.
+ * A band of the plot, in which bars rise from a common bottom.
  * @typedef {{bottom: number, pixelsPerWeight: number}} Lane
  */
 
+/** From top to bottom. page.css gives their labels, and the plot above them, the same heights. */
+export const STRIPS = /** @type {const} */ (["byTier", "compiled", "pausedMs"]);
+const STRIP_HEIGHT = 14;
+const WEIGHT_HEIGHT = 40;
 const AXIS_HEIGHT = 16;
 const TICK_HEIGHT = 5;
 const LEAST_TICK_SPACING = 90;
@@ -24,28 +27,6 @@ const TICK_LABEL_PADDING = 4;
 /** The space above the tallest bar of a lane. */
 const LANE_HEADROOM = 2;
 const OPACITY_OUTSIDE_RANGE = 0.4;
-
-/**
- * The weight in each bucket: all of it, and the part that the search matches.
- * @param {Set<number> | null} threads
- * @param {Search | null} search
- */
-function sumBuckets(threads, search) {
-  const { thread, bucket, weight, isAfter } = profile.samples;
-  const all = newSideWeights(profile.buckets);
-  const matched = newSideWeights(profile.buckets);
-  for (let sample = 0; sample < thread.length; sample++) {
-    if (threads && !threads.has(thread[sample])) continue;
-    const side = isAfter[sample] ? "after" : "before";
-    all[side][bucket[sample]] += weight[sample];
-    if (search?.matchesStack(sampledStacks.ofSample[sample])) {
-      matched[side][bucket[sample]] += weight[sample];
-    }
-  }
-  return { all, matched };
-}
-
-const bucketWeights = rememberLast(sumBuckets);
 
 /**
  * The smallest number that is at least `least`, and is 1, 2 or 5 times a power of ten.
@@ -57,11 +38,25 @@ function roundStep(least) {
   return magnitude * factor;
 }
 
+/**
+ * @param {number} bottom
+ * @param {number} height
+ * @param {number} largest The weight that is to fill it.
+ * @returns {Lane}
+ */
+function laneFor(bottom, height, largest) {
+  return { bottom, pixelsPerWeight: (height - LANE_HEADROOM) / (largest || 1) };
+}
+
 /** A painter clears the canvas when it is made, and serves for one picture. */
 export class TimelinePainter {
-  /** @param {BucketRange | null} range The range to highlight. */
-  constructor(range) {
+  /**
+   * @param {TimelineData} data
+   * @param {BucketRange | null} range The range to highlight.
+   */
+  constructor(data, range) {
     const { clientWidth, clientHeight } = timelineCanvas;
+    this.data = data;
     this.range = range;
     this.width = clientWidth;
     this.plotHeight = clientHeight - AXIS_HEIGHT;
@@ -71,7 +66,8 @@ export class TimelinePainter {
 
   paint() {
     if (this.range) this.paintRangeBackground(this.range);
-    this.paintLanes();
+    this.paintWeights();
+    this.paintStrips();
     if (this.range) this.paintRangeEdges(this.range);
     this.paintAxis();
   }
@@ -100,25 +96,51 @@ export class TimelinePainter {
     this.context.fillRect(this.rightOf(last) - 1, 0, 1, this.plotHeight);
   }
 
-  paintLanes() {
-    const { all, matched } = bucketWeights(state.threads, state.search);
+  paintWeights() {
+    const { all, matched } = this.data;
     /** @type {(keyof SideWeights)[]} */
     const sides = profile.isDiff ? ["before", "after"] : ["after"];
-    const laneHeight = this.plotHeight / sides.length;
+    const height = WEIGHT_HEIGHT / sides.length;
     for (const [index, side] of sides.entries()) {
-      const largest = all[side][indexOfLargest(all[side])];
-      const lane = {
-        bottom: (index + 1) * laneHeight,
-        pixelsPerWeight: (laneHeight - LANE_HEADROOM) / (largest || 1),
-      };
+      const lane = laneFor((index + 1) * height, height, Math.max(...all[side]));
       this.paintBars(lane, all[side], this.theme.bar);
       this.paintBars(lane, matched[side], this.theme.match);
     }
   }
 
+  paintStrips() {
+    const { byTier, compiled, pausedMs } = this.data;
+    let bottom = WEIGHT_HEIGHT;
+    /** @param {number} largest */
+    const nextLane = (largest) => {
+      bottom += STRIP_HEIGHT;
+      return laneFor(bottom, STRIP_HEIGHT, largest);
+    };
+    if (byTier) this.paintTiers(nextLane(1), byTier);
+    if (compiled) this.paintBars(nextLane(Math.max(...compiled)), compiled, this.theme.accent);
+    if (pausedMs) this.paintBars(nextLane(Math.max(...pausedMs)), pausedMs, this.theme.warning);
+  }
+
+  /**
+   * Each tier is painted with all faster ones, which then cover its lower part.
+   * @param {Lane} lane
+   * @param {Float64Array[]} byTier
+   */
+  paintTiers(lane, byTier) {
+    /** @type {(tier: number, bucket: number) => number} */
+    const weightFrom = (tier, bucket) =>
+      byTier.slice(tier).reduce((sum, weights) => sum + weights[bucket], 0);
+    for (const [tier, weights] of byTier.entries()) {
+      const shares = weights.map((weight, bucket) =>
+        weight === 0 ? 0 : weightFrom(tier, bucket) / weightFrom(0, bucket),
+      );
+      this.paintBars(lane, shares, profile.kinds[TIERS[tier]].color);
+    }
+  }
+
   /**
    * @param {Lane} lane
-   * @param {Float64Array} weights
+   * @param {Float64Array | number[]} weights
    * @param {string} color
    */
   paintBars(lane, weights, color) {
@@ -141,8 +163,9 @@ export class TimelinePainter {
     context.fillStyle = this.theme.muted;
     const step = roundStep((profile.durationMs * LEAST_TICK_SPACING) / width);
     const labelY = plotHeight + AXIS_HEIGHT / 2 + 1;
-    for (let time = 0; time < profile.durationMs; time += step) {
-      const x = snapToPixel((time / profile.durationMs) * width);
+    const { startMs, durationMs } = profile;
+    for (let time = Math.ceil(startMs / step) * step; time < startMs + durationMs; time += step) {
+      const x = snapToPixel(((time - startMs) / durationMs) * width);
       context.fillRect(x, plotHeight, 1, TICK_HEIGHT);
       const label = formatTime(time);
       const labelX = x + TICK_LABEL_PADDING;

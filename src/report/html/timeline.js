@@ -1,13 +1,14 @@
 // The timeline, on which the user chooses a time range.
 
-import { focusView, setFilters } from "page/actions.js";
+import { focusView } from "page/actions.js";
 import { byId, setText } from "page/dom.js";
 import { timelineCanvas } from "page/elements.js";
-import { formatTime } from "page/format.js";
+import { formatCount, formatTime } from "page/format.js";
 import { clamp } from "page/helpers.js";
 import { profile } from "page/profile.js";
-import { state } from "page/state.js";
-import { TimelinePainter } from "page/timeline-paint.js";
+import { state, update } from "page/state.js";
+import { TIERS, timelineData } from "page/timeline-data.js";
+import { STRIPS, TimelinePainter } from "page/timeline-paint.js";
 
 /** @import { KeyActions } from "page/actions.js" */
 /** @import { BucketRange } from "page/selection.js" */
@@ -15,11 +16,14 @@ import { TimelinePainter } from "page/timeline-paint.js";
 /** Page Up and Page Down cross the timeline in this many steps. */
 const PAGES = 10;
 const MAIN_BUTTON = 0;
+/** A pointer that has moved fewer pixels has only clicked. */
+const SHORTEST_DRAG = 4;
 const lastBucket = profile.buckets - 1;
 
 /**
- * The range that is being dragged out from the bucket `anchor`. The filter follows on release.
- * @type {{anchor: number, range: BucketRange, moved: boolean} | null}
+ * The range that is being dragged out from the bucket `anchor`. There is none until the pointer has
+ * moved, and the filter follows on release.
+ * @type {{anchor: number, startX: number, range: BucketRange | null} | null}
  */
 let drag = null;
 
@@ -29,16 +33,44 @@ function describeRange(range) {
     const lanes = profile.isDiff ? "Before above, after below. " : "";
     return `${lanes}Drag to select a time range.`;
   }
-  const bucketMs = profile.durationMs / profile.buckets;
-  return `${formatTime(range.first * bucketMs)} – ${formatTime((range.last + 1) * bucketMs)}`;
+  const timeOf = (/** @type {number} */ bucket) =>
+    formatTime(profile.startMs + (bucket * profile.durationMs) / profile.buckets);
+  return `${timeOf(range.first)} – ${timeOf(range.last + 1)}`;
+}
+
+/**
+ * The strips in words.
+ * @param {BucketRange} range
+ */
+function describeStrips({ first, last }) {
+  /** @param {ArrayLike<number>} values */
+  const sumOf = (values) =>
+    Array.from(values)
+      .slice(first, last + 1)
+      .reduce((sum, value) => sum + value, 0);
+  const { byTier, compiled, pausedMs } = timelineData();
+  const parts = [];
+  const weights = byTier?.map(sumOf) ?? [];
+  const java = weights.reduce((sum, weight) => sum + weight, 0);
+  for (const [tier, weight] of weights.entries()) {
+    if (weight > 0)
+      parts.push(`${profile.kinds[TIERS[tier]].label} ${((100 * weight) / java).toFixed(1)}%`);
+  }
+  if (compiled) parts.push(formatCount(sumOf(compiled), "compilation"));
+  if (pausedMs) parts.push(`GC pauses ${sumOf(pausedMs).toFixed(1)} ms`);
+  return parts.join(" · ");
 }
 
 export function renderTimeline() {
   byId("timeline-panel").hidden = profile.buckets === 0;
   if (profile.buckets === 0) return;
+  const data = timelineData();
+  // The labels give the canvas its height.
+  for (const strip of STRIPS) byId(`${strip}-label`).hidden = data[strip] === null;
   const range = drag?.range ?? state.range;
-  new TimelinePainter(range).paint();
+  new TimelinePainter(data, range).paint();
   setText("range", describeRange(range));
+  setText("strips", describeStrips(range ?? { first: 0, last: lastBucket }));
   byId("clear-range").hidden = !state.range;
 }
 
@@ -48,7 +80,7 @@ export function renderTimeline() {
  */
 function moveRangeEnd(distance) {
   const { first, last } = state.range ?? { first: 0, last: -1 };
-  setFilters({ range: { first, last: clamp(last + distance, first, lastBucket) } });
+  update({ range: { first, last: clamp(last + distance, first, lastBucket) } });
 }
 
 /** @param {number} distance In buckets. */
@@ -59,7 +91,7 @@ function moveRange(distance) {
   }
   const { first, last } = state.range;
   const shift = clamp(distance, -first, lastBucket - last);
-  setFilters({ range: { first: first + shift, last: last + shift } });
+  update({ range: { first: first + shift, last: last + shift } });
 }
 
 /**
@@ -79,7 +111,7 @@ export function timelineKeys(resize) {
     Enter: focusView,
     Escape() {
       if (state.range) {
-        setFilters({ range: null });
+        update({ range: null });
       } else {
         focusView();
       }
@@ -97,27 +129,24 @@ function bucketUnderPointer(event) {
 /** @param {PointerEvent} event */
 function startDrag(event) {
   if (event.button !== MAIN_BUTTON) return;
-  const anchor = bucketUnderPointer(event);
-  drag = { anchor, range: { first: anchor, last: anchor }, moved: false };
+  drag = { anchor: bucketUnderPointer(event), startX: event.clientX, range: null };
   timelineCanvas.setPointerCapture(event.pointerId);
-  renderTimeline();
 }
 
 /** @param {PointerEvent} event */
 function continueDrag(event) {
-  if (!drag) return;
+  if (!drag || (!drag.range && Math.abs(event.clientX - drag.startX) < SHORTEST_DRAG)) return;
   const bucket = bucketUnderPointer(event);
-  if (bucket !== drag.anchor) drag.moved = true;
   drag.range = { first: Math.min(drag.anchor, bucket), last: Math.max(drag.anchor, bucket) };
   renderTimeline();
 }
 
+/** A mere click leaves no range. */
 function finishDrag() {
   if (!drag) return;
-  const { range, moved } = drag;
+  const { range } = drag;
   drag = null;
-  // A mere click clears the range if there is one, and otherwise selects its bucket.
-  setFilters({ range: state.range && !moved ? null : range });
+  update({ range });
 }
 
 function cancelDrag() {
@@ -131,7 +160,7 @@ export function connectTimeline() {
   timelineCanvas.addEventListener("pointerup", finishDrag);
   timelineCanvas.addEventListener("pointercancel", cancelDrag);
   byId("clear-range").addEventListener("click", () => {
-    setFilters({ range: null });
+    update({ range: null });
     focusView();
   });
 }

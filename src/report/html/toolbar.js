@@ -1,17 +1,30 @@
 // The header, the controls and the legend.
 
-import { setFilters, setSearch } from "page/actions.js";
 import { changeColor } from "page/colors.js";
 import { byId, element, setText, swatch } from "page/dom.js";
-import { searchInput, threadSelect } from "page/elements.js";
+import { eventSelect, searchInput } from "page/elements.js";
 import { formatCount, formatInteger, formatTime, formatWeightWithUnit } from "page/format.js";
-import { NONE } from "page/helpers.js";
-import { profile, totalSampleCount } from "page/profile.js";
-import { state } from "page/state.js";
-import { listThreadChoices } from "page/threads.js";
+import { NONE, rememberLast } from "page/helpers.js";
+import { hasJava, profile } from "page/profile.js";
+import { matchesOf, state, update } from "page/state.js";
 import { describeWeight } from "page/tooltip.js";
 
-const threadChoices = listThreadChoices();
+/** @import { Search } from "page/search.js" */
+/** @import { SampleSelection, Weight } from "page/selection.js" */
+
+/** @param {number} event */
+function countSamples(event) {
+  const { samples } = profile;
+  let count = 0;
+  for (let sample = 0; sample < samples.event.length; sample++) {
+    if (samples.event[sample] === event) count += samples.count[sample];
+  }
+  return count;
+}
+
+const sampleCountOf = rememberLast(countSamples);
+/** @type {(search: Search, selection: SampleSelection) => Weight} */
+const matchedWeightOf = rememberLast((search, selection) => search.matchedWeight(selection));
 
 /**
  * @param {string} id
@@ -30,44 +43,48 @@ function setEnabled(id, isEnabled) {
 }
 
 function renderButtons() {
-  const showsFlame = state.view === "flame";
-  setPressed("show-flame", showsFlame);
-  setPressed("show-methods", !showsFlame);
-  setPressed("show-lines", state.linesBesideFlame);
-  setPressed("reverse", state.tree.reversed);
+  const showsFlame = state.tab === "flame";
+  for (const tab of ["flame", "methods", "jit", "code"])
+    setPressed(`show-${tab}`, state.tab === tab);
+  setPressed("show-details", state.detailsBesideFlame);
+  setPressed("reverse", state.reversed);
   setPressed("flip", state.flipped);
-  for (const id of ["reverse", "flip", "show-lines"]) setEnabled(id, showsFlame);
+  setPressed("java-only", state.javaOnly);
+  setPressed("start-up", state.showsStartUp && !state.javaOnly);
+  for (const id of ["reverse", "flip", "show-details"]) setEnabled(id, showsFlame);
   setEnabled("reset-zoom", showsFlame && state.zoomPath.length > 0);
+  setEnabled("start-up", !state.javaOnly);
 }
 
 function renderSummary() {
-  const { count, weight } = state.tree.selection;
+  const { count, weight, unit } = state.tree.selection;
   const shown = count.before + count.after;
   setText("sample-count", formatInteger(shown));
 
-  const noun = totalSampleCount === 1 ? "sample" : "samples";
-  const isFiltered = shown !== totalSampleCount;
-  const parts = [isFiltered ? `of ${formatInteger(totalSampleCount)} ${noun}` : noun];
+  const all = sampleCountOf(state.event);
+  const noun = all === 1 ? "sample" : "samples";
+  const parts = [shown === all ? noun : `of ${formatInteger(all)} ${noun}`];
   if (profile.isDiff) {
     parts.push(`${formatInteger(count.before)} before, ${formatInteger(count.after)} after`);
-  } else if (profile.unit !== "samples") {
-    parts.push(formatWeightWithUnit(weight.after));
+  } else if (unit !== "samples") {
+    parts.push(formatWeightWithUnit(weight.after, unit));
   }
-  if (profile.event) parts.push(profile.event);
+  const { name } = profile.events[state.event];
+  if (name) parts.push(name);
   if (profile.durationMs > 0) parts.push(formatTime(profile.durationMs));
-  if (profile.otherEvents?.length) parts.push(`also recorded: ${profile.otherEvents.join(", ")}`);
   setText("summary-detail", parts.join(" · "));
 }
 
 function searchResult() {
-  const { search, searchError, matches, matchIndex, tree } = state;
+  const { search, searchError, matchIndex, tree } = state;
   if (!search) return { text: searchError, hasMatches: false };
-  const matched = search.matchedWeight(tree.selection);
+  const matched = matchedWeightOf(search, tree.selection);
   if (matched.before + matched.after === 0) return { text: "No matches", hasMatches: false };
 
   let text = `Matched ${describeWeight(tree.selection, matched)}`;
-  if (matches && matchIndex !== NONE) {
-    text += ` · ${formatInteger(matchIndex + 1)} of ${formatInteger(matches.length)}`;
+  if (matchIndex !== NONE) {
+    const count = matchesOf(search, tree).length;
+    text += ` · ${formatInteger(matchIndex + 1)} of ${formatInteger(count)}`;
   }
   return { text, hasMatches: true };
 }
@@ -76,6 +93,7 @@ function renderSearchResult() {
   const { text, hasMatches } = searchResult();
   const isInvalid = state.searchError !== "";
   setText("search-result", text);
+  if (searchInput.value !== state.searchText) searchInput.value = state.searchText;
   byId("search-result").classList.toggle("error", isInvalid);
   searchInput.ariaInvalid = String(isInvalid);
   setEnabled("previous-match", hasMatches);
@@ -84,7 +102,7 @@ function renderSearchResult() {
 
 export function renderToolbar() {
   renderButtons();
-  threadSelect.selectedIndex = threadChoices.findIndex(({ threads }) => threads === state.threads);
+  eventSelect.selectedIndex = state.event;
   renderSummary();
   renderSearchResult();
 }
@@ -107,9 +125,13 @@ function fillHeader() {
   document.title = `${profile.title} – jitprof`;
   setText("title", profile.title);
   byId("title").title = profile.title;
-  byId("notes").hidden = profile.notes.length === 0;
+  byId("note-count").hidden = profile.notes.length === 0;
   setText("note-count", formatCount(profile.notes.length, "note"));
   for (const note of profile.notes) byId("note-list").append(element("li", "", note));
+  byId("note-list").addEventListener("click", () => {
+    // A click that ends a selection of text is none.
+    if (getSelection()?.isCollapsed) byId("note-list").hidePopover();
+  });
 }
 
 export function connectToolbar() {
@@ -117,9 +139,12 @@ export function connectToolbar() {
   for (const { label, color } of legendEntries()) {
     byId("legend").append(element("li", "", swatch(color), label));
   }
-  for (const { label } of threadChoices) threadSelect.add(new Option(label));
-  threadSelect.addEventListener("change", () => {
-    setFilters({ threads: threadChoices[threadSelect.selectedIndex].threads });
-  });
-  searchInput.addEventListener("input", () => setSearch(searchInput.value));
+  document.body.classList.toggle("diff", profile.isDiff);
+  byId("java-controls").hidden = !hasJava;
+  byId("jit-tabs").hidden = !profile.jit;
+
+  eventSelect.hidden = profile.events.length === 1;
+  for (const { name } of profile.events) eventSelect.add(new Option(name));
+  eventSelect.addEventListener("change", () => update({ event: eventSelect.selectedIndex }));
+  searchInput.addEventListener("input", () => update({ searchText: searchInput.value }));
 }

@@ -3,9 +3,15 @@
 import { ROOT_BOX } from "page/call-tree.js";
 import { byId, element, swatch, wrappable } from "page/dom.js";
 import { flameCanvas } from "page/elements.js";
-import { formatChange, formatShare, formatWeightWithUnit } from "page/format.js";
+import {
+  formatChange,
+  formatShare,
+  formatWeightChange,
+  formatWeightWithUnit,
+} from "page/format.js";
 import { clamp, NONE, rememberLast } from "page/helpers.js";
 import { profile } from "page/profile.js";
+import { weightAt } from "page/selection.js";
 import { state } from "page/state.js";
 
 /** @import { CallTree } from "page/call-tree.js" */
@@ -18,22 +24,23 @@ const LONGEST_NAME = 600;
 const tooltip = byId("tooltip");
 
 /**
- * In a diff, the two shares and their change. Otherwise, the share and the weight itself.
+ * In a diff, the two sides and their change. Otherwise, the share and the weight itself.
  * @param {SampleSelection} selection
  * @param {Weight} weight
  */
 function weightCells(selection, weight) {
+  const { unit } = selection;
   const before = selection.shareBefore(weight.before);
   const after = selection.shareAfter(weight.after);
-  if (profile.isAbsolute) {
-    const change = weight.after - weight.before;
-    const sign = change < 0 ? "−" : "+";
-    const figures = [weight.before, weight.after].map(formatWeightWithUnit);
-    return [...figures, sign + formatWeightWithUnit(Math.abs(change))];
-  }
-  if (profile.isDiff)
-    return [formatShare(before), formatShare(after), formatChange(after - before)];
-  return [formatShare(after), formatWeightWithUnit(weight.after)];
+  const amounts = [weight.before, weight.after].map((amount) => formatWeightWithUnit(amount, unit));
+  if (profile.isAbsolute)
+    return [...amounts, formatWeightChange(weight.after - weight.before, unit)];
+  if (!profile.isDiff) return [formatShare(after), amounts[1]];
+  return [
+    `${formatShare(before)} (${amounts[0]})`,
+    `${formatShare(after)} (${amounts[1]})`,
+    formatChange(after - before),
+  ];
 }
 
 /**
@@ -43,7 +50,7 @@ function weightCells(selection, weight) {
 export function describeWeight(selection, weight) {
   if (profile.isDiff) {
     const [before, after, change] = weightCells(selection, weight);
-    return `${before} → ${after} (${change})`;
+    return `${before} → ${after}: ${change}`;
   }
   const [share, amount] = weightCells(selection, weight);
   return `${share} (${amount})`;
@@ -51,9 +58,8 @@ export function describeWeight(selection, weight) {
 
 export function describeSelected() {
   const { tree, selectedBox, selectedMethod } = state;
-  if (state.view === "methods")
+  if (state.tab !== "flame" || selectedBox === NONE)
     return selectedMethod === NONE ? "" : profile.functions.name[selectedMethod];
-  if (selectedBox === NONE) return "";
   const weight = describeWeight(tree.selection, tree.weightOf(selectedBox));
   return `${weight} ${tree.nameOf(selectedBox)}`;
 }
@@ -71,10 +77,18 @@ function tableRow(cells) {
 function weightTable(tree, box, self) {
   const table = element("table", "");
   if (profile.isDiff) table.append(tableRow(["", "Before", "After", "Change"]));
-  table.append(tableRow(["Total", ...weightCells(tree.selection, tree.weightOf(box))]));
-  // Among callers, self weight is always zero.
-  if (!tree.reversed && box !== ROOT_BOX) {
-    table.append(tableRow(["Self", ...weightCells(tree.selection, self)]));
+  /** @type {(label: string, weight: Weight) => void} */
+  const addRow = (label, weight) =>
+    table.append(tableRow([label, ...weightCells(tree.selection, weight)]));
+  if (tree.reversed && box !== ROOT_BOX) {
+    // Here a box has only the samples that end in one way, so the method's own figures are others.
+    const costs = tree.selection.methodCosts();
+    if (tree.boxes.row[box] > 1) addRow("This path", tree.weightOf(box));
+    addRow("Total", weightAt(costs.total, tree.boxes.method[box]));
+    addRow("Self", weightAt(costs.self, tree.boxes.method[box]));
+  } else {
+    addRow("Total", tree.weightOf(box));
+    if (box !== ROOT_BOX) addRow("Self", self);
   }
   return table;
 }

@@ -1,5 +1,7 @@
 //! The Firefox Profiler's processed format.
 
+mod markers;
+
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -41,10 +43,20 @@ pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
     let mut bins: Vec<&ShownBin> = view.bins.iter().collect();
     bins.sort_by_key(|bin| (bin.thread, bin.time));
     let mut writer = FirefoxWriter::new(view);
+    // A marker must belong to a thread, so those of a JVM go to its busiest.
+    let mut busiest = FxHashMap::<Pid, (usize, ThreadHandle)>::default();
     for of_thread in bins.chunk_by(|a, b| a.thread == b.thread) {
-        let thread = writer.add_thread(&view.threads[of_thread[0].thread]);
-        writer.add_samples(thread, of_thread);
+        let thread = &view.threads[of_thread[0].thread];
+        let handle = writer.add_thread(thread);
+        writer.add_samples(handle, of_thread);
+        let best = busiest.entry(thread.task.pid).or_insert((0, handle));
+        *best = (of_thread.len(), handle).max(*best);
     }
+    let owners = busiest
+        .into_iter()
+        .map(|(pid, (_, handle))| (pid, handle))
+        .collect();
+    markers::add_markers(view, &owners, &mut writer.document);
     Ok(serde_json::to_writer(out, &writer.document)?)
 }
 
@@ -108,7 +120,7 @@ impl<'a> FirefoxWriter<'a> {
         let mut remainders = FxHashMap::<NodeId, f64>::default();
         for bin in bins {
             let stack = self.add_stack(thread, bin.stack, &mut stacks);
-            let time = bin.time.since(self.view.span.start).as_nanos() as u64;
+            let time = bin.time.since(self.view.origin).as_nanos() as u64;
             let interval = self.interval.unwrap_or_default().as_nanos() as u64;
             let remainder = remainders.entry(bin.stack).or_default();
             let exact = bin.amount.weight as f64 / self.scale + *remainder;

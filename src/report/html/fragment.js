@@ -1,0 +1,113 @@
+// The user's choices as the fragment of a URL. A fragment may come from anyone, so what makes no
+// sense in this profile is passed over.
+
+import { NONE } from "page/helpers.js";
+import { profile } from "page/profile.js";
+import { USUAL_CHOICES } from "page/state.js";
+
+/** @import { SharedChoices, Tab } from "page/state.js" */
+
+/** @type {Tab[]} */
+const TABS = profile.jit ? ["flame", "methods", "jit", "code"] : ["flame", "methods"];
+
+/** Each choice that is on or off, by its name in a fragment. */
+const SWITCHES = /** @type {const} */ ([
+  ["java", "javaOnly"],
+  ["start-up", "showsStartUp"],
+  ["reverse", "reversed"],
+  ["flip", "flipped"],
+  ["details", "detailsBesideFlame"],
+]);
+
+/**
+ * Such as `0.3-5`.
+ * @param {Set<number>} numbers
+ */
+function spellSet(numbers) {
+  const parts = [];
+  for (const first of [...numbers].sort((a, b) => a - b)) {
+    if (numbers.has(first - 1)) continue;
+    let last = first;
+    while (numbers.has(last + 1)) last++;
+    parts.push(first === last ? `${first}` : `${first}-${last}`);
+  }
+  return parts.join(".");
+}
+
+/** @param {SharedChoices} choices */
+export function parametersOf(choices) {
+  const { tab, event, hiddenThreads, range, zoomPath, selectedMethod, searchText } = choices;
+  const parameters = new URLSearchParams();
+  if (tab !== USUAL_CHOICES.tab) parameters.set("tab", tab);
+  if (event !== USUAL_CHOICES.event) parameters.set("event", profile.events[event].name);
+  if (hiddenThreads.size > 0) parameters.set("hide", spellSet(hiddenThreads));
+  if (range) parameters.set("range", `${range.first}-${range.last}`);
+  for (const [name, choice] of SWITCHES) {
+    if (choices[choice]) parameters.set(name, "1");
+  }
+  if (searchText !== "") parameters.set("search", searchText);
+  if (selectedMethod !== NONE) parameters.set("method", String(selectedMethod));
+  if (zoomPath.length > 0) parameters.set("zoom", zoomPath.join("."));
+  return parameters;
+}
+
+/**
+ * NONE unless the text is a whole number below the limit.
+ * @param {string} text
+ * @param {number} limit
+ */
+function parseIndex(text, limit) {
+  return /^\d+$/.test(text) && Number(text) < limit ? Number(text) : NONE;
+}
+
+/**
+ * From `3-5` or `3`.
+ * @param {string} text
+ * @param {number} limit
+ */
+function parseRange(text, limit) {
+  const [first, last = first] = text.split("-").map((part) => parseIndex(part, limit));
+  return first !== NONE && first <= last ? { first, last } : null;
+}
+
+/** @param {string} text */
+function parseThreads(text) {
+  /** @type {Set<number>} */
+  const threads = new Set();
+  let next = 0;
+  for (const range of text.split(".").map((part) => parseRange(part, profile.threads.length))) {
+    if (!range) continue;
+    // The ranges ascend, and insisting on that bounds the work.
+    for (next = Math.max(next, range.first); next <= range.last; next++) threads.add(next);
+  }
+  return threads.size > 0 ? threads : USUAL_CHOICES.hiddenThreads;
+}
+
+/**
+ * @param {string} fragment Without its `#`.
+ * @returns {SharedChoices}
+ */
+export function choicesOf(fragment) {
+  const parameters = new URLSearchParams(fragment);
+  /** @param {string} name */
+  const text = (name) => parameters.get(name) ?? "";
+  const methodCount = profile.functions.name.length;
+  const zoomPath = text("zoom")
+    .split(".")
+    .map((part) => parseIndex(part, methodCount));
+  const choices = {
+    ...USUAL_CHOICES,
+    tab: TABS.find((tab) => tab === text("tab")) ?? USUAL_CHOICES.tab,
+    event: Math.max(
+      0,
+      profile.events.findIndex(({ name }) => name === text("event")),
+    ),
+    hiddenThreads: parseThreads(text("hide")),
+    range: parseRange(text("range"), profile.buckets),
+    zoomPath: zoomPath.includes(NONE) ? [] : zoomPath,
+    selectedMethod: parseIndex(text("method"), methodCount),
+    searchText: text("search"),
+  };
+  for (const [name, choice] of SWITCHES) choices[choice] = text(name) === "1";
+  return choices;
+}

@@ -1,0 +1,87 @@
+// What the timeline shows of each bucket.
+
+import { lazy, NONE, rememberLast } from "page/helpers.js";
+import { markFrames, profile } from "page/profile.js";
+import { newSideWeights, passingSamples } from "page/selection.js";
+import { state } from "page/state.js";
+
+/** @import { Search } from "page/search.js" */
+/** @import { StackTree } from "page/stack-tree.js" */
+
+/**
+ * The kinds in which Java code runs, slowest first. Where our agent has told the tiers, code that
+ * is merely "compiled" is a wrapper around native code, and its caller's tier counts.
+ */
+export const TIERS = (
+  profile.jit ? ["interpreted", "C1", "C2"] : ["interpreted", "C1", "compiled", "C2"]
+)
+  .map((label) => profile.kinds.findIndex((kind) => kind.label === label))
+  .filter((kind) => kind !== NONE);
+
+/** For each stack, the place in TIERS of its innermost Java frame that is not inlined, or NONE. */
+const tierOfStack = lazy(() => {
+  const { stacks, frames } = profile;
+  const hasTier = markFrames((frame) => TIERS.includes(frames.kind[frame]));
+  const tiers = new Int8Array(stacks.stackCount).fill(NONE);
+  for (let stack = 0; stack < stacks.stackCount; stack++) {
+    const depth = stacks.innermostDepth(stack, hasTier);
+    if (depth !== NONE) tiers[stack] = TIERS.indexOf(frames.kind[stacks.frameAt(stack, depth)]);
+  }
+  return tiers;
+});
+
+/**
+ * @param {number} event
+ * @param {StackTree} stacks
+ * @param {Set<number>} hiddenThreads
+ */
+function sumBuckets(event, stacks, hiddenThreads) {
+  const { bucket, stack, weight, isAfter } = profile.samples;
+  const samples = passingSamples({ event, stacks, hiddenThreads, range: null });
+  const all = newSideWeights(profile.buckets);
+  const byTier = TIERS.map(() => new Float64Array(profile.buckets));
+  const tiers = tierOfStack();
+  for (let place = 0; place < samples.length; place++) {
+    const sample = samples[place];
+    (isAfter[sample] ? all.after : all.before)[bucket[sample]] += weight[sample];
+    const tier = tiers[stack[sample]];
+    if (tier !== NONE) byTier[tier][bucket[sample]] += weight[sample];
+  }
+  const hasTiers = !profile.isDiff && byTier.some((weights) => weights.some((sum) => sum > 0));
+  return { samples, all, byTier: hasTiers ? byTier : null };
+}
+
+/**
+ * @param {Int32Array} samples
+ * @param {Search | null} search
+ */
+function sumMatches(samples, search) {
+  const { bucket, stack, weight, isAfter } = profile.samples;
+  const matched = newSideWeights(profile.buckets);
+  if (!search) return matched;
+  for (let place = 0; place < samples.length; place++) {
+    const sample = samples[place];
+    if (search.matchesStack(stack[sample]))
+      (isAfter[sample] ? matched.after : matched.before)[bucket[sample]] += weight[sample];
+  }
+  return matched;
+}
+
+const bucketSums = rememberLast(sumBuckets);
+const matchSums = rememberLast(sumMatches);
+
+/** A strip that is null was not measured, and is not shown. */
+export function timelineData() {
+  const { samples, all, byTier } = bucketSums(
+    state.event,
+    state.tree.selection.stacks,
+    state.hiddenThreads,
+  );
+  return {
+    all,
+    matched: matchSums(samples, state.search),
+    byTier,
+    compiled: profile.jit?.compiled ?? null,
+    pausedMs: profile.jit?.pausedMs ?? null,
+  };
+}
