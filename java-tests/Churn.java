@@ -3,7 +3,7 @@ import java.util.function.LongUnaryOperator;
 /**
  * Makes args[0] classes one after another, runs each for args[1] microseconds, and has them unloaded every args[2].
  * With args[3], prints the time at which each class begins: until the next line, no other can be running. It prints
- * them all at the end, or each at once if args[3] is "live".
+ * them all at the end, or each at once if args[3] is "live". -Dpause=N has it sleep for N milliseconds after each class.
  */
 public class Churn {
     static volatile long sink;
@@ -15,6 +15,7 @@ public class Churn {
         byte[] template = ClassFiles.read("Gen0000000");
         StringBuilder log = new StringBuilder();
         long checksum = 0;
+        long pause = Long.getLong("pause", 0);
         System.out.println("ready");
         for (int n = 1; n <= classes; n++) {
             String name = "Gen" + Integer.toString(10_000_000 + n % 10_000_000).substring(1);
@@ -26,6 +27,9 @@ public class Churn {
                 }
             }
             checksum += run(ClassFiles.instantiate(ClassFiles.replace(template, "Gen0000000", name)), nanos) * n;
+            if (pause > 0) {
+                Thread.sleep(pause);
+            }
             if (n % perCollection == 0) {
                 System.gc();
             }

@@ -46,7 +46,7 @@ if [ "${1:-}" != --built ]; then
     need_basics
     need_packages procps util-linux
     need_jdk 21
-    need_conda go go-nocgo
+    need_pprof
     need_release
     (cd "$ROOT" && cargo build --quiet --locked --release)
     check_rust_api

@@ -7,7 +7,7 @@ set -euo pipefail
 cd "$ROOT"
 
 seconds=${1:-600}
-[ $# -gt 1 ] || set -- "$seconds" jitdump meta perfdata perfmap collapsed jfr options signatures unwinder
+[ $# -gt 1 ] || set -- "$seconds" jitdump meta perfdata perfmap collapsed jfr pprof options signatures unwinder
 shift
 work=$TARGET/fuzz
 export JITPROF_FUZZ_SEEDS=$work/seeds
@@ -31,11 +31,12 @@ shorten() {
 
 make_seeds() {
     local jitprof=$TARGET/release/jitprof java=("$TOOLS/jdk17/bin/java" -cp .) offset size
-    mkdir -p "$JITPROF_FUZZ_SEEDS" "$work"/corpus/{jitdump,meta,perfdata,perfmap,collapsed,jfr,options,signatures,unwinder}
+    mkdir -p "$JITPROF_FUZZ_SEEDS" "$work"/corpus/{jitdump,meta,perfdata,perfmap,collapsed,jfr,pprof,options,signatures,unwinder}
     cd "$JITPROF_FUZZ_SEEDS"
     "$TOOLS/jdk17/bin/javac" -g -d . "$ROOT/java-tests/Example.java"
     "$jitprof" record --stacks full --stack-size 2K -F 50 --agent-options "trampolines=off,dir=$PWD/full" --data full.data -o full.collapsed -- "${java[@]}" Example
     "$jitprof" record --all -F 20 --alloc-interval 64M --data all.data -o ../corpus/jfr/ours -I Example --format jfr -- "${java[@]}" Example
+    "$jitprof" report -i all.data -I Example --format pprof | gunzip >../corpus/pprof/ours
     # These name only files that are gone, since reading real libraries would take all of the fuzzer's time.
     cp /sbin/ldconfig gone
     perf record -q --no-bpf-event -e cpu-clock -e page-faults -N -g -o ../corpus/perfdata/file ./gone -p >/dev/null

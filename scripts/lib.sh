@@ -128,6 +128,13 @@ need_perf_agent() {
     rm -rf "$source"
 }
 
+# Go's pprof. `go tool` would build it anew for each home folder.
+need_pprof() {
+    [ ! -x "$TOOLS/pprof" ] || return 0
+    need_conda go go-nocgo
+    CGO_ENABLED=0 GOCACHE=$TOOLS/go/cache "$TOOLS/go/bin/go" build -o "$TOOLS/pprof" cmd/pprof
+}
+
 # Unpacks the last release from git into $RELEASE_HOME, and builds $RELEASE_HOME/bin/jitprof.
 need_release() {
     [ ! -x "$RELEASE_HOME/bin/jitprof" ] || return 0

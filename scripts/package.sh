@@ -30,7 +30,7 @@ lay_out() {
     install -D -m 644 "$built/libjitprof.so" "$prefix/lib/libjitprof.so"
     "$TOOLS/cross/bin/$1-conda-linux-gnu-strip" "$prefix/bin/jitprof"
     install -D -m 644 -t "$prefix/share/doc/jitprof" README.md LICENSE-*
-    cp -r docs "$prefix/share/doc/jitprof"
+    cp -r docs packaging "$prefix/share/doc/jitprof"
     mkdir -p "$prefix"/share/{man/man1,bash-completion/completions,zsh/vendor-completions,fish/vendor_completions.d}
     on "$1" "$prefix/bin/jitprof" manual "$prefix/share/man/man1"
     gzip -9n "$prefix"/share/man/man1/*
@@ -64,9 +64,10 @@ for arch in "$@"; do
 
     mkdir -p "$work/deb/DEBIAN" "$work/tried"
     mv "$work/$name" "$work/deb/usr"
+    install -D -m 644 -t "$work/deb/usr/lib/systemd/system" packaging/jitprof-watch.service
     printf '%s\n' "Package: jitprof" "Version: $version" "Architecture: $debian_arch" "Section: devel" "Priority: optional" \
         "Maintainer: The jitprof developers" "Depends: libc6 (>= 2.17), libgcc-s1 | libgcc1" \
-        "Suggests: linux-perf | linux-tools-generic" "Description: $description" >"$work/deb/DEBIAN/control"
+        "Recommends: ca-certificates" "Suggests: linux-perf | linux-tools-generic" "Description: $description" >"$work/deb/DEBIAN/control"
     dpkg-deb --root-owner-group --build "$work/deb" "$work/$deb" >/dev/null
 
     tar -C "$work/tried" -xf "$work/$name.tar.gz"

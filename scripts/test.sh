@@ -7,14 +7,14 @@ set -euo pipefail
 cd "$ROOT"
 
 need_basics
-need_packages binutils cppcheck libtraceevent1 libxml2-utils llvm procps shellcheck util-linux \
+need_packages binutils cppcheck libtraceevent1 libxml2-utils llvm openssl procps protobuf-compiler shellcheck util-linux \
     liblz4-java libxerial-sqlite-jdbc-java libzstd-jni-java
 have npm || need_packages nodejs npm
 need_jdks
 need_perf_agent
 need_conda perf6.3 linux-perf=6.3
 need_unpacked perf6.12 bookworm-backports amd64 linux-perf
-need_conda go go-nocgo
+need_pprof
 need_arm_jvm
 
 lint() {

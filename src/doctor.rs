@@ -118,8 +118,9 @@ fn describe_samplers(trials: SamplerTrials) -> Result<String> {
 /// Has a real JVM connect to the timer sampler.
 fn try_timer(agent: &Path, plan: SamplingPlan) -> Result<()> {
     let (listener, options) = listen_for_command()?;
-    let samplers = Samplers::new(plan, None, Some(listener));
-    let mut sampling = Sampling::start(samplers, Subject::Family(Pid(process::id())))?;
+    let mut samplers = Samplers::new(plan, None);
+    samplers.listen_on(listener);
+    let mut sampling = Sampling::start(samplers, Some(Subject::Family(Pid(process::id()))))?;
     run_java_with_agent(agent, &format!(",{options}")).context("java was not found")?;
     sampling.stop();
     let delivery = sampling.take();

@@ -50,6 +50,8 @@ mod inject;
 #[cfg(feature = "cli")]
 mod jit;
 #[cfg(feature = "cli")]
+mod live;
+#[cfg(feature = "cli")]
 mod pipeline;
 #[cfg(feature = "cli")]
 mod profile;
@@ -65,6 +67,8 @@ mod source;
 mod symbols;
 #[cfg(feature = "cli")]
 mod unwind;
+#[cfg(feature = "cli")]
+mod watch;
 
 #[cfg(any(test, feature = "_fuzzing"))]
 mod dev;

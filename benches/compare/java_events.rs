@@ -79,7 +79,7 @@ pub fn costs() {
 }
 
 /// The time on a processor of the thread or process that has this folder in `/proc`.
-fn cpu_seconds(folder: &str) -> f64 {
+pub fn cpu_seconds(folder: &str) -> f64 {
     let counts = std::fs::read_to_string(format!("/proc/{folder}/schedstat")).unwrap();
     number_after("", &counts) / 1e9
 }

@@ -15,6 +15,7 @@ mod offline;
 mod release;
 mod samplers;
 mod tomcat;
+mod watch;
 mod whole_stacks;
 mod workload;
 
@@ -45,6 +46,8 @@ const SECTIONS: &[Section] = &[
     section("truth", java_events::truth),
     section("events", java_events::costs),
     section("throughput", tomcat::throughput),
+    section("watch", watch::costs),
+    section("watched", tomcat::under_watch),
     section("attach", attach::attach),
     section("release", release::against_last_release),
 ];

@@ -1,13 +1,18 @@
 //! A web server under load, beside JFR.
 
 use std::collections::BTreeMap;
+use std::io::Cursor;
 use std::net::TcpListener;
+
+use flate2::read::GzDecoder;
 
 use crate::args;
 use crate::measure::{Peer, medians, print_figure, short_runs};
 use crate::support::jdks::Jdk;
 use crate::support::process::{Running, signal};
 use crate::support::sandbox::Sandbox;
+use crate::support::store::TestStore;
+use crate::support::store::push::pprof_in_push;
 use crate::support::{jitprof, number_after, wait_until};
 
 const TOMCAT_HOME: &str = "/usr/share/tomcat10";
@@ -194,6 +199,48 @@ pub fn throughput() {
             results[0],
         );
     }
+}
+
+/// The throughput with and without a watch, and the size of what that sends.
+pub fn under_watch() {
+    let sandbox = Sandbox::new();
+    let tomcat = Tomcat::start(&sandbox, "");
+    tomcat.load(2 * WARM_UP_SECONDS);
+    let store = TestStore::healthy();
+    let pid = tomcat.jvm.pid();
+    let watch = |events: &str| {
+        let watch = sandbox.watch(args!["-e", events, "--to", store.url, "-p", pid]);
+        watch.wait_until_watching(pid);
+        watch
+    };
+
+    let all = watch("cpu,wall,alloc,lock");
+    tomcat.load(12);
+    all.stop().success();
+    for (event, request) in ["cpu", "wall", "alloc", "lock"]
+        .iter()
+        .zip(store.requests())
+    {
+        let mut unpacked = GzDecoder::new(Cursor::new(pprof_in_push(&request.body)));
+        let size = std::io::copy(&mut unpacked, &mut std::io::sink()).unwrap();
+        print_figure(
+            &format!("10 s of {event}: sent"),
+            "KB",
+            request.body.len() as f64 / 1024.0,
+        );
+        print_figure("unpacked", "KB", size as f64 / 1024.0);
+    }
+
+    let [alone, watched] = medians(3 * short_runs(), [false, true], |is_watched| {
+        let running = is_watched.then(|| watch("cpu"));
+        tomcat.load(1);
+        let requests = number_after("Requests/sec:", &tomcat.load(3).replace(' ', ""));
+        if let Some(running) = running {
+            running.stop().success();
+        }
+        requests
+    });
+    Peer("no profiler").compare("requests under watch", "/s", watched, alone);
 }
 
 /// The share of each method, without its parameters, in the samples that were in Java code.

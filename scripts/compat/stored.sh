@@ -98,7 +98,7 @@ without_cpu_time() {
 
 # The order of a pprof file's samples and ids means nothing, so this prints each sample on a line, sorted.
 pprof_stacks() {
-    "$TOOLS/go/bin/go" tool pprof -traces -lines "$1" 2>/dev/null | tr -d '\n' | sed 's/-----------+-*/\n/g' | sort
+    "$TOOLS/pprof" -traces -lines "$1" 2>/dev/null | tr -d '\n' | sed 's/-----------+-*/\n/g' | sort
 }
 
 check_formats() {

@@ -4,19 +4,36 @@ use std::fs::{File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+
+/// A watch opens the files just after it has taken its lease. They stay as they are for this long.
+const TIME_TO_OPEN: Duration = Duration::from_secs(5);
 
 pub enum Holder {
     /// The JVM's command line or `jitprof attach`, which hold the session until a detach.
     UntilDetach,
     /// A `jitprof record -p`, which holds it for as long as it keeps this file locked. The kernel
     /// unlocks the file however that process ends, and the lock shows in every namespace.
-    Lease { path: PathBuf, file: File },
+    Lease {
+        path: PathBuf,
+        file: File,
+        /// Only a `jitprof watch` has these.
+        watch: Option<WatchTerms>,
+    },
+}
+
+/// A watch follows the files from one segment to the next, and is in no hurry.
+#[derive(Clone, Copy)]
+pub struct WatchTerms {
+    least_growth: u64,
+    since: Instant,
 }
 
 impl Holder {
-    pub fn lease_on(path: &Path) -> io::Result<Self> {
+    /// A watch says by how much the files must grow before they rotate.
+    pub fn lease_on(path: &Path, least_growth: Option<u64>) -> io::Result<Self> {
         let file = OpenOptions::new()
             .read(true)
             .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
@@ -24,7 +41,18 @@ impl Holder {
         Ok(Self::Lease {
             path: path.to_owned(),
             file,
+            watch: least_growth.map(|least_growth| WatchTerms {
+                least_growth,
+                since: Instant::now(),
+            }),
         })
+    }
+
+    fn watch_terms(&self) -> Option<WatchTerms> {
+        match self {
+            Self::Lease { watch, .. } => *watch,
+            Self::UntilDetach => None,
+        }
     }
 
     fn is_lease(&self) -> bool {
@@ -83,6 +111,24 @@ impl Holders {
 
     pub fn has_lease(&self) -> bool {
         self.0.lock().iter().any(Holder::is_lease)
+    }
+
+    pub fn are_all_watches(&self) -> bool {
+        let holders = self.0.lock();
+        holders.iter().all(|holder| holder.watch_terms().is_some())
+    }
+
+    /// By how much the files must grow before they rotate. `None` if anyone needs them whole.
+    pub fn growth_for_rotation(&self) -> Option<u64> {
+        let mut growth = None;
+        for holder in self.0.lock().iter() {
+            let terms = holder.watch_terms()?;
+            if terms.since.elapsed() < TIME_TO_OPEN {
+                return None;
+            }
+            growth = growth.max(Some(terms.least_growth));
+        }
+        growth
     }
 
     pub fn clear(&self) {

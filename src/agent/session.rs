@@ -28,6 +28,8 @@ const OPENING_PATIENCE: Duration = Duration::from_millis(500);
 /// later method.
 const WATERMARK_LIFETIME: Duration = Duration::from_secs(2);
 
+const OUT_OF_IDS: &str = "it has named four billion methods. Attach again";
+
 /// What is decided before a session starts.
 #[derive(Clone)]
 pub struct SessionPlan {
@@ -39,7 +41,7 @@ pub struct Session {
     pub options: Options,
     pub start_time: Time,
     pub queue: Arc<Queue>,
-    pub holders: Holders,
+    pub holders: Arc<Holders>,
     pub method_ids: MethodIds,
 
     // What each feature keeps for this session.
@@ -63,7 +65,8 @@ impl Session {
         let SessionPlan { options, sources } = plan;
         let queue = Arc::new(Queue::default());
         queue.set_temporary(has_temporary_dump(&options));
-        start_writer(&queue, &options, announcer);
+        let holders = Arc::new(Holders::new(holder));
+        start_writer(&queue, &holders, &options, announcer);
         queue.wait_until_opened(OPENING_PATIENCE);
 
         let start_time = clock::now();
@@ -71,7 +74,7 @@ impl Session {
         Self {
             start_time,
             queue,
-            holders: Holders::new(holder),
+            holders,
             method_ids: MethodIds::default(),
             code: CodeState::new(&options, sources, hotspot),
             collections: CollectionsState::default(),
@@ -110,6 +113,9 @@ impl Session {
 
     /// Says that all code which ran before `complete_until` is on record.
     pub fn record_watermark(&self, complete_until: Time) {
+        if self.method_ids.are_running_out() {
+            return self.stop(SessionEnd::Failure(OUT_OF_IDS));
+        }
         let oldest_method = self.method_ids.oldest_in_use();
         self.record(|recorder, now| {
             recorder.add_watermark(complete_until, now + WATERMARK_LIFETIME, oldest_method);

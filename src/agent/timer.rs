@@ -1,6 +1,6 @@
 //! The timer thread, which does for a session what no event prompts: it ends leases, walks the code
-//! heap, dates unloads, repairs losses, and records pauses, sizes and watermarks. It does no I/O on the dump's disk, so
-//! it runs on when that stalls.
+//! heap, dates unloads, repairs losses, and records pauses, sizes and watermarks. It does no I/O on
+//! the dump's disk, so it runs on when that stalls.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -18,8 +18,11 @@ use crate::sys::limits::cannot_start_thread;
 
 /// The longest that the thread sleeps, and the shortest time between two watermarks.
 const TICK: Duration = Duration::from_millis(100);
+/// While only watches hold the session, the thread sleeps for up to this long.
+const LEISURELY_TICK: Duration = Duration::from_millis(750);
 /// While nothing is loaded and no recording is following us, watermarks are this far apart.
 const QUIET_INTERVAL: Duration = Duration::from_secs(1);
+
 struct SessionTimer {
     session: Arc<Session>,
     hotspot: &'static Hotspot,
@@ -56,12 +59,17 @@ impl SessionTimer {
             self.record_growth_of_code_cache();
             self.write_watermark_if_due();
 
+            let tick = if self.session.holders.are_all_watches() {
+                LEISURELY_TICK
+            } else {
+                TICK
+            };
             let until_walk = self.session.code.time_until_walk();
             let until_look = code::watch_after_collection(&self.session);
             let pause = until_walk
                 .into_iter()
                 .chain(until_look)
-                .fold(TICK, Duration::min);
+                .fold(tick, Duration::min);
             let is_open = self.session.queue.stays_open_for(pause);
             if !is_open || !self.session.holders.any_remain() {
                 break;
@@ -88,7 +96,7 @@ impl SessionTimer {
                         heap,
                         committed,
                         reserved,
-                    })
+                    });
                 });
             }
         }

@@ -65,10 +65,7 @@ pub fn find_jvm(wanted: &str) -> Result<Pid> {
              Run as root to see other users' JVMs"
         );
     }
-    let matching: Vec<_> = jvms
-        .iter()
-        .filter(|jvm| is_called(&jvm.main, wanted))
-        .collect();
+    let matching: Vec<_> = jvms.iter().filter(|jvm| jvm.is_called(wanted)).collect();
     match matching[..] {
         [only] => Ok(only.pid),
         [] => bail!(
@@ -82,21 +79,31 @@ pub fn find_jvm(wanted: &str) -> Result<Pid> {
     }
 }
 
-struct NamedJvm {
-    pid: Pid,
+pub struct NamedJvm {
+    pub pid: Pid,
     /// What it runs, as [`main_of`] gives it.
-    main: String,
+    pub main: String,
 }
 
 impl NamedJvm {
     /// Gives `None` for a process that is not a JVM, or that we may not look at.
-    fn of(pid: Pid) -> Option<Self> {
+    pub fn of(pid: Pid) -> Option<Self> {
         if !is_jvm(&procfs::mappings(pid).ok()?) {
             return None;
         }
         let command_line = procfs::read(pid, "cmdline").ok()?;
         let main = main_of(&command_line)?.to_owned();
         Some(Self { pid, main })
+    }
+
+    pub fn is_called(&self, wanted: &str) -> bool {
+        is_called(&self.main, wanted)
+    }
+
+    /// Its main class, or its jar or source file without the folder and the extension.
+    pub fn program(&self) -> &str {
+        let name = after_last('/', &self.main);
+        without_extension(name).unwrap_or(name)
     }
 }
 
@@ -132,9 +139,12 @@ fn main_of(command_line: &str) -> Option<&str> {
 /// The user may leave out a folder or a module, and then also an extension or a package.
 fn is_called(main: &str, wanted: &str) -> bool {
     let name = after_last('/', main);
-    let stem = name.strip_suffix(".jar").or(name.strip_suffix(".java"));
-    let shortest = stem.unwrap_or(after_last('.', name));
+    let shortest = without_extension(name).unwrap_or(after_last('.', name));
     [main, name, shortest].contains(&wanted)
+}
+
+fn without_extension(name: &str) -> Option<&str> {
+    name.strip_suffix(".jar").or(name.strip_suffix(".java"))
 }
 
 /// All of `text` if it holds no `separator`.

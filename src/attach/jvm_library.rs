@@ -1,7 +1,6 @@
 //! A JVM's `libjvm.so`, which tells us about the JVM when that cannot be asked.
 
 use std::fs::File;
-use std::ops::Deref;
 
 use regex::bytes::Regex;
 
@@ -18,7 +17,8 @@ const DESCRIPTION: &str = r" VM \((?<version>[0-9][^)\x00]*)\) for linux-";
 pub struct JvmLibrary {
     /// Where the file's first byte lies in the JVM's memory.
     pub start: Address,
-    file: File,
+    /// The JVM's user may change it at any time, so it must not be mapped.
+    pub file: File,
 }
 
 impl JvmLibrary {
@@ -38,18 +38,15 @@ impl JvmLibrary {
             file,
         })
     }
-
-    pub fn bytes(&self) -> Option<impl Deref<Target = [u8]>> {
-        files::map(&self.file).ok()
-    }
 }
 
 impl Target {
     /// The version that the JVM's library states. Learning it does nothing to the JVM.
     pub(super) fn library_version(&self) -> Option<JvmVersion> {
         let library = JvmLibrary::of(self)?;
-        let bytes = library.bytes()?;
-        let description = Regex::new(DESCRIPTION).ok()?.captures(&bytes)?;
+        let pattern = Regex::new(DESCRIPTION).ok()?;
+        let text = files::find_in_file(&library.file, &pattern)?;
+        let description = pattern.captures(&text)?;
         JvmVersion::parse(str::from_utf8(&description["version"]).ok()?)
     }
 }

@@ -139,11 +139,8 @@ impl Target {
 
     /// Whether the JVM's environment gives the agent a default folder for its dump.
     fn has_home(&self) -> bool {
-        let environment = procfs::read(self.pid, "environ").unwrap_or_default();
-        environment
-            .split('\0')
-            .filter_map(|entry| entry.split_once('='))
-            .any(|(name, value)| matches!(name, "HOME" | "JITDUMPDIR") && !value.is_empty())
+        let is_set = |name: &&str| procfs::environment_variable(self.pid, name).is_some();
+        ["HOME", "JITDUMPDIR"].iter().any(is_set)
     }
 }
 

@@ -9,7 +9,7 @@
 //!    it open one.
 //! 4. `protocol` asks the JVM to load the agent, and `load` reads the agent's reply from a file.
 //!
-//! `jitprof record -p` does the same through `lease`, so that the agent stops when we do.
+//! `jitprof record -p` and `watch` do the same through `lease`, so that the agent stops when we do.
 
 mod agent_file;
 mod find;
@@ -27,7 +27,7 @@ mod trigger;
 mod workspace;
 
 pub use agent_file::{AGENT_FILE_NAME, AgentFile};
-pub use find::{find_jvm, is_jvm, may_be_jvm};
+pub use find::{NamedJvm, find_jvm, is_jvm, may_be_jvm};
 pub use lease::Lease;
 pub use target::Target;
 pub use workspace::Workspace;

@@ -17,6 +17,13 @@ impl Target {
         Ok(version.and_then(JvmVersion::risk))
     }
 
+    /// What `-XX:ErrorFile` says of where a crash is to be reported. Empty if it is not set.
+    pub fn error_file(&self) -> Result<String> {
+        let flag = self.request(AttachRequest::print_flag("ErrorFile"))?;
+        let value = flag.text.trim().strip_prefix("-XX:ErrorFile=");
+        Ok(value.unwrap_or_default().to_owned())
+    }
+
     pub fn has_frame_pointers(&self) -> Result<bool> {
         let flag = self.request(AttachRequest::print_flag("PreserveFramePointer"))?;
         Ok(flag.text.contains("-XX:+"))

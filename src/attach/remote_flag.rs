@@ -10,7 +10,7 @@ use std::ffi::CStr;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use object::{Object, ObjectSegment, ObjectSymbol};
+use object::{Object, ObjectSegment, ObjectSymbol, ReadCache};
 
 use super::Target;
 use super::jvm_library::JvmLibrary;
@@ -57,7 +57,7 @@ const FIELD_ADDRESS_COLUMN: &str = "gHotSpotVMStructEntryAddressOffset";
 pub fn read_switch(target: &Target, name: &str) -> Option<bool> {
     let memory = File::open(procfs::path(target.pid, "mem")).ok()?;
     let library = JvmLibrary::of(target)?;
-    let bytes = library.bytes()?;
+    let bytes = ReadCache::new(library.file);
     let jvm = RemoteJvm::new(memory, &bytes, library.start)?;
 
     let flags = RemoteFlags::locate(&jvm)?;
@@ -106,13 +106,13 @@ impl RemoteFlags {
 /// A JVM's memory, and the library whose symbols lead into it.
 struct RemoteJvm<'a> {
     memory: File,
-    library: object::File<'a>,
+    library: object::File<'a, &'a ReadCache<File>>,
     /// What the loader has added to the library's addresses.
     bias: u64,
 }
 
 impl<'a> RemoteJvm<'a> {
-    fn new(memory: File, library: &'a [u8], library_start: Address) -> Option<Self> {
+    fn new(memory: File, library: &'a ReadCache<File>, library_start: Address) -> Option<Self> {
         let library = object::File::parse(library).ok()?;
         let start_without_bias = library.segments().next()?.address();
         let bias = library_start.0.checked_sub(start_without_bias)?;

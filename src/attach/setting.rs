@@ -3,8 +3,8 @@
 //! The JVM's memory and its performance counters tell the flag's value wherever it came from. Where
 //! we may read neither, we look in every place from which the `java` launcher takes flags.
 
+use std::fs::File;
 use std::io::{self, Read};
-use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -150,15 +150,16 @@ impl Target {
 
     /// `jlink --add-options` stores flags as text in the JDK's file of modules.
     fn is_flag_linked_in(&self) -> bool {
-        let Some(modules) = self.bytes_of_modules() else {
+        let Some(modules) = self.file_of_modules() else {
             return false;
         };
-        Regex::new(&format!(r"-XX:\+{FLAG}")).is_ok_and(|flag| flag.is_match(&modules))
+        Regex::new(&format!(r"-XX:\+{FLAG}"))
+            .is_ok_and(|flag| files::find_in_file(&modules, &flag).is_some())
     }
 
-    fn bytes_of_modules(&self) -> Option<impl Deref<Target = [u8]>> {
+    fn file_of_modules(&self) -> Option<File> {
         let path = self.find_mapped_file(|path| path.ends_with("lib/modules"))?;
-        files::map(&self.open_file(&path).ok()?).ok()
+        self.open_file(&path).ok()
     }
 
     fn find_mapped_file(&self, is_wanted: impl Fn(&Path) -> bool) -> Option<PathBuf> {

@@ -2,16 +2,22 @@
 
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::Signal;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::find::{has_mapped, is_jvm};
-use crate::base::Pid;
+use crate::base::{Pid, Time};
+use crate::control::dump_folder::NEXT_SEGMENT;
 use crate::jitdump::file_name::meta_path;
+use crate::sys::clock;
 use crate::sys::files::Root;
 use crate::sys::process::{self, Credentials, PidFd};
 use crate::sys::procfs::{self, Mapping, StartTicks};
@@ -21,6 +27,10 @@ const ZOMBIE: char = 'Z';
 const DEAD: char = 'X';
 const STOPPED_BY_SIGNAL: char = 'T';
 const STOPPED_BY_TRACER: char = 't';
+
+// We look this often whether a JVM has ended. A handle wakes us when it does.
+const SLEEP_WITHOUT_HANDLE: Duration = Duration::from_secs(1);
+const SLEEP_WITH_HANDLE: Duration = Duration::from_secs(60);
 
 pub struct Target {
     pub pid: Pid,
@@ -72,6 +82,40 @@ impl Target {
 
     pub fn is_alive(&self) -> bool {
         !matches!(self.state(), None | Some(ZOMBIE | DEAD))
+    }
+
+    /// Returns once the JVM has ended, `other` can be read, or `limit` has passed. Says whether
+    /// `other` can be read.
+    pub fn wait_for_end_or(&self, other: BorrowedFd, limit: Option<Duration>) -> bool {
+        let deadline = limit.map_or(Time::NEVER, |limit| clock::now() + limit);
+        let mut watched = vec![PollFd::new(other, PollFlags::POLLIN)];
+        let mut longest_sleep = SLEEP_WITHOUT_HANDLE;
+        if let Some(handle) = &self.handle {
+            watched.push(PollFd::new(handle.as_fd(), PollFlags::POLLIN));
+            longest_sleep = SLEEP_WITH_HANDLE;
+        }
+        while self.is_alive() && clock::now() < deadline {
+            let sleep = deadline.since(clock::now()).min(longest_sleep);
+            // After a signal, or a failure, we look again.
+            if ppoll(&mut watched, Some(sleep.into()), None).is_ok()
+                && watched[0].any() == Some(true)
+            {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// The signal that has ended the JVM. This is known only until its parent has waited for it.
+    pub fn fatal_signal(&self) -> Option<Signal> {
+        let status = procfs::exit_status(self.pid)?;
+        let number = self.state().and(status.signal())?;
+        Signal::try_from(number).ok()
+    }
+
+    /// A handle on one of the JVM's folders, which outlasts the JVM and its container.
+    pub fn locate(&self, folder: &Path) -> io::Result<OwnedFd> {
+        self.root.locate(folder)
     }
 
     pub(super) fn is_stopped(&self) -> bool {
@@ -136,6 +180,14 @@ impl Target {
     /// Removes a dump, its meta file and their folder if that is then empty, with no more rights
     /// than the JVM has.
     pub(super) fn remove_dump(&self, dump: &Path) {
+        // A JVM that is killed in a rotation leaves the next segment.
+        if let Some(name) = dump.file_name() {
+            self.remove_segment(&dump.with_file_name(NEXT_SEGMENT).join(name));
+        }
+        self.remove_segment(dump);
+    }
+
+    fn remove_segment(&self, dump: &Path) {
         let _ = self.unlink(dump, UnlinkatFlags::NoRemoveDir);
         let _ = self.unlink(&meta_path(dump), UnlinkatFlags::NoRemoveDir);
         if let Some(folder) = dump.parent() {

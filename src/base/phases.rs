@@ -1,5 +1,6 @@
 //! Where in its period a timer first fires.
 
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 /// Steps of this size, the golden ratio's fraction of 2^64, cover a circle as evenly as any can.
@@ -13,6 +14,11 @@ const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
 pub struct Phases(u64);
 
 impl Phases {
+    /// These differ from one process to the next.
+    pub fn random() -> Self {
+        Self(RandomState::new().hash_one(0))
+    }
+
     /// The result is more than zero, and at most `period`.
     pub fn next_part_of(&mut self, period: Duration) -> Duration {
         self.0 = self.0.wrapping_add(STEP);

@@ -31,6 +31,17 @@ pub fn code_name(name: &str, address: u64) -> Cow<'_, str> {
     }
 }
 
+/// At most `most_bytes` of `text`, which then end in an ellipsis.
+pub fn shortened(text: &str, most_bytes: usize) -> Cow<'_, str> {
+    const ELLIPSIS: char = '…';
+    if text.len() <= most_bytes {
+        return text.into();
+    }
+    let mut ends = (0..=most_bytes.saturating_sub(ELLIPSIS.len_utf8())).rev();
+    let end = ends.find(|&end| text.is_char_boundary(end)).unwrap_or(0);
+    format!("{}{ELLIPSIS}", &text[..end]).into()
+}
+
 /// Two lower-case digits for each byte.
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()

@@ -7,7 +7,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use super::reporting::{
-    ChoiceFlags, FilterFlags, Needs, ShapeFlags, ensure_same_event, read_exhibit, weigh_alike,
+    BaselineTimes, ChoiceFlags, FilterFlags, Needs, ShapeFlags, ensure_same_event, read_exhibit,
+    weigh_alike,
 };
 use crate::report::gate::{Limit, ensure_judgeable, judge_growth, parse_percent};
 use crate::report::{Exhibit, Format, Labels, View};
@@ -19,7 +20,7 @@ const FAILED_LIMIT_STATUS: u8 = 3;
     after_help = "The exit status is 0 for a pass, 3 for a failed limit, and 1 if it cannot judge."
 )]
 pub struct CheckArguments {
-    /// A recording, a flight recording or collapsed stacks; - for standard input
+    /// Any input of report; - for standard input
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     input: PathBuf,
     /// The most that the stacks with a matching frame may have, such as 'Parser.parse=25%', a time
@@ -39,6 +40,8 @@ pub struct CheckArguments {
     #[command(flatten)]
     choice: ChoiceFlags,
     #[command(flatten)]
+    baseline_times: BaselineTimes,
+    #[command(flatten)]
     filters: FilterFlags,
 }
 
@@ -55,14 +58,14 @@ fn cannot_judge(path: &Path) -> String {
 impl CheckArguments {
     pub fn run(self) -> Result<ExitCode> {
         let shape = ShapeFlags::of_filters(self.filters);
-        let read = |path: &Path| -> Result<Exhibit> {
-            let mut exhibit = read_exhibit(path, &self.choice, &shape, Needs::of(Format::Text))?;
+        let read = |path: &Path, choice: &ChoiceFlags| -> Result<Exhibit> {
+            let mut exhibit = read_exhibit(path, choice, &shape, Needs::of(Format::Text))?;
             ensure_judgeable(&exhibit).with_context(|| cannot_judge(path))?;
             exhibit.profile.weigh_in_time(exhibit.metric);
             Ok(exhibit)
         };
 
-        let mut current = read(&self.input)?;
+        let mut current = read(&self.input, &self.choice)?;
         let mut judgements = Vec::new();
         for limit in &self.max {
             judgements.push(
@@ -72,7 +75,7 @@ impl CheckArguments {
             );
         }
         if let Some((path, limit)) = self.baseline.zip(self.max_growth) {
-            let mut baseline = read(&path)?;
+            let mut baseline = read(&path, &self.baseline_times.applied_to(&self.choice))?;
             let judge = || {
                 ensure_same_event(&baseline, &current)?;
                 weigh_alike(&mut baseline, &mut current)?;

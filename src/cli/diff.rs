@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::reporting::{ChoiceFlags, Report, ShapeFlags};
+use super::reporting::{BaselineTimes, ChoiceFlags, Report, ShapeFlags};
 use super::wrong_call;
 
 #[derive(clap::Args)]
 pub struct DiffArguments {
-    /// A recording, a flight recording or collapsed stacks
+    /// Any input of report
     before: PathBuf,
-    /// A recording, a flight recording or collapsed stacks
+    /// Any input of report
     after: PathBuf,
     /// .html or .svg for a red and blue flame graph, .txt or .collapsed [default: a table on
     /// standard output]
@@ -22,6 +22,8 @@ pub struct DiffArguments {
     absolute: bool,
     #[command(flatten)]
     choice: ChoiceFlags,
+    #[command(flatten)]
+    baseline_times: BaselineTimes,
     #[command(flatten)]
     shape: ShapeFlags,
 }
@@ -35,6 +37,10 @@ impl DiffArguments {
             return wrong_call("a comparison can be written as .html, .svg, .txt or .collapsed");
         }
         let title = format!("{} → {}", self.before.display(), self.after.display());
-        report.write(&inputs, &self.choice, &title)
+        let earlier = self.baseline_times.applied_to(&self.choice);
+        report.write(
+            &[(&self.before, &earlier), (&self.after, &self.choice)],
+            &title,
+        )
     }
 }

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::input::{self, Input};
 use super::{say, warn_all, wrong_call};
@@ -68,6 +68,7 @@ impl InjectArguments {
         let cannot_read = input::cannot_read(&self.input);
         match Input::open(&self.input).context(cannot_read.clone())? {
             Input::Recording(recording) => Ok(*recording),
+            Input::Periods(_) => bail!("{cannot_read}; -i takes the output of perf record"),
             // This fails, and tells what is wrong with the file.
             Input::Other(file) => Recording::open(file)
                 .with_context(|| format!("{cannot_read}; -i takes the output of perf record")),

@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{gzip, warn, wrong_call};
 use crate::codemap::{LoneDump, SearchPaths};
 use crate::formats::perfdata::{Recording, starts_like_recording};
+use crate::formats::period_name::PeriodName;
+use crate::import::WatchFolder;
 use crate::sys::files;
 
 /// Work shorter than this needs no progress bar.
@@ -21,6 +23,8 @@ const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 
 pub enum Input {
     Recording(Box<Recording>),
+    /// The files that `watch` has written in a folder. There is at least one.
+    Periods(Vec<PeriodName>),
     /// Any file that does not start like a recording.
     Other(File),
 }
@@ -40,6 +44,15 @@ pub fn cannot_read(path: &Path) -> String {
 impl Input {
     pub fn open(path: &Path) -> Result<Self> {
         if path.is_dir() {
+            let names = WatchFolder::names_in(path)?;
+            if !names.is_empty() {
+                return Ok(Self::Periods(names));
+            }
+            ensure!(
+                path.join("data").exists(),
+                "it is a folder, and holds neither profiles of jitprof watch nor a recording of \
+                 perf record --threads. Name a file, or wait for the watch's first period to end"
+            );
             return Ok(Self::Recording(Recording::open_folder(path)?.into()));
         }
         let mut file = open_seekable(path)?;
@@ -117,6 +130,7 @@ pub fn search_paths(recording: &Path, dumps: &[PathBuf]) -> SearchPaths {
     SearchPaths {
         dumps: dumps.to_vec(),
         kept,
+        ..SearchPaths::default()
     }
 }
 

@@ -16,6 +16,7 @@ mod map;
 mod record;
 mod report;
 mod reporting;
+mod watch;
 
 use std::ffi::OsString;
 use std::fmt;
@@ -50,6 +51,7 @@ const EXAMPLES: &str = "Examples:
   jitprof report                           top methods of perf.data
   jitprof diff before.data after.data      what got slower or faster
   jitprof check --max 'Parser.parse=25%'   fail a build that got slower
+  jitprof watch --all-jvms --to profiles   profile every JVM, all the time
   jitprof annotate Parser.parse            its lines and its machine code
   jitprof inject -i perf.data -o jit.data  prepare a recording for perf report";
 
@@ -63,6 +65,8 @@ enum Command {
     Diff(diff::DiffArguments),
     /// Fail if a method takes too much, or a profile has grown since a baseline
     Check(check::CheckArguments),
+    /// Profile JVMs all the time, into a folder, Pyroscope or an OpenTelemetry collector
+    Watch(Box<watch::WatchArguments>),
     /// Show a method's source lines and machine code, with their samples
     Annotate(jit::AnnotateArguments),
     /// List each method's compilations, and what became of them
@@ -121,6 +125,7 @@ fn run(command: Command, carried_agent: &'static [u8]) -> Result<ExitCode> {
         Command::Report(arguments) => arguments.run()?,
         Command::Diff(arguments) => arguments.run()?,
         Command::Check(arguments) => return arguments.run(),
+        Command::Watch(arguments) => arguments.run(&find_agent()?)?,
         Command::Annotate(arguments) => arguments.run()?,
         Command::Jit(arguments) => arguments.run()?,
         Command::Inject(arguments) => arguments.run()?,

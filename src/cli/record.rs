@@ -209,7 +209,7 @@ fn profile_running_jvm(
     let target = open_target(wanted)?;
     record_running(&target, settings, agent, &say)?;
     let title = format!("JVM {wanted}");
-    report.write(&[&settings.data], &ChoiceFlags::default(), &title)?;
+    report.write(&[(&settings.data, &ChoiceFlags::default())], &title)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -223,7 +223,7 @@ fn profile_command(
     let launched = record_command(command, settings, agent, &say)?;
     let command_line = command.join(" ".as_ref());
     let title = command_line.to_string_lossy();
-    let reported = report.write(&[&settings.data], &ChoiceFlags::expecting_java(), &title);
+    let reported = report.write(&[(&settings.data, &ChoiceFlags::expecting_java())], &title);
     // The command may run on for a long time, so the user hears of a failure now.
     if let Err(error) = &reported {
         say_error(error);

@@ -8,7 +8,8 @@ use super::reporting::{ChoiceFlags, Report, ShapeFlags};
 
 #[derive(clap::Args)]
 pub struct ReportArguments {
-    /// A recording, raw or injected, a flight recording or collapsed stacks; - for standard input
+    /// A recording, raw or injected, a flight recording, a pprof, a watch's folder or collapsed
+    /// stacks; - for standard input
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     input: PathBuf,
     /// Its extension picks the format [default: text on standard output]
@@ -24,6 +25,9 @@ impl ReportArguments {
     pub fn run(self) -> Result<()> {
         let inputs = [&*self.input];
         let report = Report::prepare(self.shape, self.output, &inputs)?;
-        report.write(&inputs, &self.choice, &self.input.to_string_lossy())
+        report.write(
+            &[(&self.input, &self.choice)],
+            &self.input.to_string_lossy(),
+        )
     }
 }

@@ -1,5 +1,6 @@
 //! Bringing the code map up to date with the dumps of its processes.
 
+use std::io;
 use std::time::Duration;
 
 use super::dump::{Dump, DumpBytes, Expectation, NamedThread};
@@ -9,11 +10,14 @@ use super::timeline::Entry;
 use super::{CodeId, CodeMap, DumpId, Gap, KnownDump, LoadedCode};
 use crate::base::{Pid, Time};
 use crate::source::MarkerKind;
-use crate::sys::files::shown;
+use crate::sys::files::{Custody, shown};
 
 /// A sample waits for its dump for at most this long. A watermark is then overdue, and the map
 /// names no method that it cannot vouch for.
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
+
+/// We hold at most this many bytes of a copied dump that are of no use yet.
+const LARGEST_BACKLOG: usize = 256 << 20;
 
 pub struct JvmThreadNames {
     pub pid: Pid,
@@ -89,26 +93,47 @@ impl CodeMap {
         }
         let ended = self.processes.ended_before(now);
         for id in growing {
-            let known = &mut self.dumps[id];
-            let has_writer = !ended.contains(&known.provenance.process);
-            let Some(files) = &mut known.files else {
-                continue;
-            };
-            match files.read_more() {
-                Ok(more) if more.is_empty() => {}
-                Ok(more) => self.take_in(id, &more),
-                Err(error) => {
-                    known
-                        .dump
-                        .faults
-                        .push(format!("it cannot be read any more: {error}"));
-                    self.finish_dump(id);
-                }
+            if let Err(error) = self.read_on(id) {
+                let fault = format!("it cannot be read any more: {error}");
+                self.dumps[id].dump.add_fault(fault);
+                self.finish_dump(id);
             }
-            if !has_writer {
+            let KnownDump {
+                dump, provenance, ..
+            } = &self.dumps[id];
+            // What follows damage in a file that we distrust could only do harm.
+            let is_abandoned = self.custody == Custody::Copied && !dump.faults.is_empty();
+            if is_abandoned || ended.contains(&provenance.process) {
                 self.finish_dump(id);
             }
         }
+    }
+
+    /// Reads one more piece of a dump, and follows it into its next segment if it ends there.
+    fn read_on(&mut self, id: DumpId) -> io::Result<()> {
+        self.read_piece(id)?;
+        if let Some(end) = self.dumps[id].dump.segment_end.take() {
+            // The dump was read before the meta file, and may have gained its last records since.
+            self.read_piece(id)?;
+            if let Some(files) = &mut self.dumps[id].files {
+                files.move_to_next_segment(end)?;
+            }
+            self.read_piece(id)?;
+        }
+        if self.custody == Custody::Copied && self.dumps[id].dump.backlog() > LARGEST_BACKLOG {
+            return Err(io::Error::other("it holds no more whole records"));
+        }
+        Ok(())
+    }
+
+    fn read_piece(&mut self, id: DumpId) -> io::Result<()> {
+        if let Some(files) = &mut self.dumps[id].files {
+            let more = files.read_more()?;
+            if !more.is_empty() {
+                self.take_in(id, &more);
+            }
+        }
+        Ok(())
     }
 
     /// Reads the dumps to their end. Nothing is added to the map after this.

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::dump::{ANNOUNCEMENT_TOLERANCE, DumpBytes, DumpFiles, may_be_monotonic};
+use super::dump::{ANNOUNCEMENT_TOLERANCE, DumpBytes, DumpFiles, FileOpener, may_be_monotonic};
 use super::processes::{Backing, ProcessId, Processes};
 use crate::base::{Address, Time, Warnings};
 use crate::jitdump::file_name::pid_of_dump;
 use crate::jitdump::{self, Payload};
-use crate::sys::files::{Root, shown};
+use crate::sys::files::{Custody, Root, shown};
 
 const DEEPEST_FOLDER: usize = 16;
 
@@ -22,6 +22,7 @@ pub struct SearchPaths {
     pub dumps: Vec<PathBuf>,
     /// The folder kept beside the recording.
     pub kept: Option<PathBuf>,
+    pub custody: Custody,
 }
 
 /// A process has said where its dump is.
@@ -63,6 +64,7 @@ pub struct Locator {
     /// The announcements whose dumps were not found, with the reasons.
     missing: Vec<(Announcement, anyhow::Error)>,
     is_clock_monotonic: bool,
+    custody: Custody,
 }
 
 impl Locator {
@@ -103,6 +105,7 @@ impl Locator {
             offers,
             missing: Vec::new(),
             is_clock_monotonic,
+            custody: paths.custody,
         })
     }
 
@@ -120,7 +123,7 @@ impl Locator {
         };
         if let Some((offer, dump)) = self.take_best_offer(&announcement) {
             // The kept folder makes way for the next recording's, so it is no home for images.
-            let original = Candidate::open_local(&announcement.path);
+            let original = Candidate::open_local(&announcement.path, self.custody);
             let is_in_place = original.is_ok_and(|original| original.header == dump.header);
             let path = if offer.is_kept && is_in_place {
                 &announcement.path
@@ -131,12 +134,13 @@ impl Locator {
         }
         let path = &announcement.path;
         if let Some(root) = Root::of_foreign(processes.get(announcement.process).pid)
-            && let Ok(dump) = Candidate::open(|path| root.open(path), path)
+            && let Ok(dump) =
+                Candidate::open(move |path: &Path| root.open(path), path, self.custody)
             && self.is_of_this_run(&dump, announcement.time)
         {
             return Some((provenance(path, false), dump));
         }
-        let error = match Candidate::open_local(path) {
+        let error = match Candidate::open_local(path, self.custody) {
             Ok(dump) if self.is_of_this_run(&dump, announcement.time) => {
                 return Some((provenance(path, true), dump));
             }
@@ -164,7 +168,7 @@ impl Locator {
             if offer.path.file_name() != announcement.path.file_name() {
                 continue;
             }
-            let Ok(dump) = Candidate::open_local(&offer.path) else {
+            let Ok(dump) = Candidate::open_local(&offer.path, self.custody) else {
                 continue;
             };
             if !offer.is_certain && !self.is_of_this_run(&dump, announcement.time) {
@@ -204,7 +208,7 @@ impl Locator {
     ) -> Option<(Provenance, Candidate)> {
         while !self.offers.is_empty() {
             let offer = self.offers.remove(0);
-            match adopt(&offer, processes) {
+            match adopt(&offer, processes, self.custody) {
                 Ok((process, dump)) => {
                     self.missing
                         .retain(|(announcement, _)| announcement.process != process);
@@ -240,8 +244,8 @@ impl Locator {
 }
 
 /// Finds the process of a dump that none has announced, by where the dump's code lies.
-fn adopt(offer: &Offer, processes: &Processes) -> Result<(ProcessId, Candidate)> {
-    let dump = Candidate::open_local(&offer.path)?;
+fn adopt(offer: &Offer, processes: &Processes, custody: Custody) -> Result<(ProcessId, Candidate)> {
+    let dump = Candidate::open_local(&offer.path, custody)?;
     let address = dump.first_address().context("it holds no code")?;
     let mut hosts = Vec::new();
     for (id, process) in &processes.all {
@@ -278,8 +282,8 @@ fn dumps_below(folder: &Path, depth: usize) -> io::Result<Vec<PathBuf>> {
 }
 
 impl Candidate {
-    fn open(open_file: impl Fn(&Path) -> io::Result<std::fs::File>, path: &Path) -> Result<Self> {
-        let (files, bytes) = DumpFiles::open(open_file, path)?;
+    fn open(open_file: impl FileOpener, path: &Path, custody: Custody) -> Result<Self> {
+        let (files, bytes) = DumpFiles::open(open_file, path, custody)?;
         let header = *jitdump::Reader::new(&bytes.dump)?.header();
         Ok(Self {
             files,
@@ -288,9 +292,9 @@ impl Candidate {
         })
     }
 
-    fn open_local(path: &Path) -> Result<Self> {
-        let root = Root::ours()?;
-        Self::open(|path| root.open(&path.canonicalize()?), path)
+    fn open_local(path: &Path, custody: Custody) -> Result<Self> {
+        let open_file = |path: &Path| Root::ours()?.open(&path.canonicalize()?);
+        Self::open(open_file, path, custody)
     }
 
     fn records(&self) -> impl Iterator<Item = jitdump::Record<'_>> {

@@ -36,8 +36,9 @@ pub use timeline::Answer;
 use timeline::Entry;
 
 use crate::base::machine::Machine;
-use crate::base::{Time, Warnings};
+use crate::base::{Pid, Time, Warnings};
 use crate::source::{Change, Clock, Facts, Marker, Processor};
+use crate::sys::files::Custody;
 
 /// This changes whenever an answer of the map may have, so that caches know to start afresh.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,6 +70,7 @@ pub struct CodeMap {
     processor: Processor,
     clock: Clock,
     is_live: bool,
+    custody: Custody,
     /// When the source's samples end.
     end: Time,
     has_stack_copies: bool,
@@ -83,7 +85,7 @@ impl CodeMap {
     pub fn new(facts: &Facts, paths: &SearchPaths) -> Result<Self> {
         Ok(Self {
             processes: Processes::default(),
-            modules: Modules::new(paths.kept.clone(), facts.is_from_this_kernel),
+            modules: Modules::new(paths, facts.is_from_this_kernel),
             dumps: SlotMap::with_key(),
             store: CodeStore::with_key(),
             locator: Locator::new(paths, facts.clock.is_monotonic)?,
@@ -92,6 +94,7 @@ impl CodeMap {
             processor: facts.processor,
             clock: facts.clock.clone(),
             is_live: facts.is_live,
+            custody: paths.custody,
             end: facts.span.end,
             has_stack_copies: facts
                 .metrics
@@ -196,6 +199,17 @@ impl CodeMap {
         (time < self.dump(latest).trusted_until()).then_some(latest)
     }
 
+    /// When the agent in a running JVM has promised its next watermark. `Time::ORIGIN` if it has
+    /// promised none that we could read.
+    pub fn next_watermark_due(&self, pid: Pid) -> Time {
+        let process = self.processes.process_at(pid, Time::NEVER);
+        let dumps = self
+            .dumps()
+            .filter(|known| Some(known.provenance.process) == process);
+        let promises = dumps.map(|known| known.dump.next_watermark_due());
+        promises.max().unwrap_or(Time::ORIGIN)
+    }
+
     /// Whether any process is a HotSpot JVM, with or without an agent.
     pub fn has_any_jvm(&self) -> bool {
         let has_dump = self
@@ -223,7 +237,11 @@ pub struct LoneDump {
 
 impl LoneDump {
     pub fn open(path: &Path) -> Result<Self> {
-        let (_, bytes) = DumpFiles::open(|path| std::fs::File::open(path), path)?;
+        let (_, bytes) = DumpFiles::open(
+            |path: &Path| std::fs::File::open(path),
+            path,
+            Custody::InPlace,
+        )?;
         Ok(Self::read(bytes)?)
     }
 

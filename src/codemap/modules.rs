@@ -10,18 +10,21 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 use object::Object;
 use rustc_hash::FxHashMap;
+use slotmap::SlotMap;
 
+use super::SearchPaths;
 use crate::base::Pid;
-use crate::base::table::{Table, table_id};
 use crate::base::text::hex;
 use crate::source::FileIdentity;
-use crate::sys::files::{self, Root};
+use crate::sys::files::{self, Custody, Root};
 use crate::sys::procfs;
 
 /// perf keeps no more of a build-id than this.
 const LONGEST_BUILD_ID: usize = 20;
 
-table_id!(ModuleId);
+slotmap::new_key_type! {
+    pub struct ModuleId;
+}
 
 /// What a mapped file is, as far as its name tells.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,8 +38,9 @@ pub enum ModuleKind {
 pub struct Module {
     identity: FileIdentity,
     pub kind: ModuleKind,
-    /// The process that mapped it first, through which it may still be reached.
+    /// A process that has mapped it, through which it may still be reached.
     pid: Pid,
+    custody: Custody,
     /// It is looked for only when a sample needs it.
     file: OnceLock<Option<ModuleFile>>,
 }
@@ -49,22 +53,26 @@ pub struct ModuleFile {
     _handle: Option<File>,
 }
 
-/// A module is kept when its process ends, since the next one mostly maps the same files.
+/// A module is kept until the map retires it, since the next process mostly maps the same files.
 pub struct Modules {
-    all: Table<ModuleId, Module>,
+    all: SlotMap<ModuleId, Module>,
     ids: FxHashMap<FileIdentity, ModuleId>,
     /// The folder of files that were kept with the recording.
     kept: Option<PathBuf>,
     is_from_this_kernel: bool,
+    custody: Custody,
+    closed_files: u64,
 }
 
 impl Modules {
-    pub(super) fn new(kept: Option<PathBuf>, is_from_this_kernel: bool) -> Self {
+    pub(super) fn new(paths: &SearchPaths, is_from_this_kernel: bool) -> Self {
         Self {
-            all: Table::new(),
+            all: SlotMap::with_key(),
             ids: FxHashMap::default(),
-            kept,
+            kept: paths.kept.clone(),
             is_from_this_kernel,
+            custody: paths.custody,
+            closed_files: 0,
         }
     }
 
@@ -88,11 +96,35 @@ impl Modules {
             identity: identity.clone(),
             kind,
             pid,
+            custody: self.custody,
             file: OnceLock::new(),
         };
-        let id = self.all.push_and_get_key(module);
+        let id = self.all.insert(module);
         self.ids.insert(identity, id);
         id
+    }
+
+    /// Keeps only the modules of `users`, which has for each a process that maps it.
+    pub(super) fn retire(&mut self, users: &FxHashMap<ModuleId, Pid>) {
+        self.all.retain(|id, module| {
+            let is_open = matches!(module.file.get(), Some(Some(_)));
+            let Some(&user) = users.get(&id) else {
+                self.closed_files += u64::from(is_open);
+                return false;
+            };
+            // The process through which we have looked for the file may have been gone.
+            if !is_open && module.pid != user {
+                module.pid = user;
+                module.file = OnceLock::new();
+            }
+            true
+        });
+        self.ids.retain(|_, id| self.all.contains_key(*id));
+    }
+
+    /// When this grows, the path of a closed file may pass to another.
+    pub fn closed_files(&self) -> u64 {
+        self.closed_files
     }
 
     pub fn get(&self, id: ModuleId) -> &Module {
@@ -100,7 +132,9 @@ impl Modules {
     }
 
     pub(super) fn has_libjvm(&self) -> bool {
-        self.all.iter().any(|module| module.kind == ModuleKind::Jvm)
+        self.all
+            .values()
+            .any(|module| module.kind == ModuleKind::Jvm)
     }
 
     pub fn file(&self, id: ModuleId) -> Option<&ModuleFile> {
@@ -110,7 +144,7 @@ impl Modules {
 
     /// The file of the first module that `is_wanted`. Asking does not count as needing it.
     pub fn first_file(&self, is_wanted: impl Fn(&Module) -> bool) -> Option<&ModuleFile> {
-        let module = self.all.iter().find(|module| is_wanted(module))?;
+        let module = self.all.values().find(|module| is_wanted(module))?;
         let found = self.find(module)?;
         module.file.get_or_init(|| Some(found)).as_ref()
     }
@@ -119,7 +153,7 @@ impl Modules {
     pub fn missing(&self) -> Vec<&Path> {
         let missing = self
             .all
-            .iter()
+            .values()
             .filter(|module| matches!(module.file.get(), Some(None)));
         let paths = missing.map(|module| &*module.identity.path);
         // Other names, such as `[vsyscall]`, are no files.
@@ -173,18 +207,18 @@ impl Module {
             .ok()?
             .open(&std::path::absolute(&path).ok()?)
             .ok()?;
-        let bytes = self.bytes_if_same(&file, likeness)?;
-        Some(ModuleFile {
-            path,
-            bytes,
-            _handle: None,
-        })
+        let mut found = self.take_if_same(file, likeness)?;
+        if self.custody == Custody::InPlace {
+            // An injected recording has more files than we may have descriptors.
+            found.path = path;
+            found._handle = None;
+        }
+        Some(found)
     }
 
     fn in_container(&self) -> Option<ModuleFile> {
         let file = Root::of_foreign(self.pid)?.open(&self.identity.path).ok()?;
-        let bytes = self.bytes_if_same(&file, Likeness::SameFile)?;
-        Some(ModuleFile::held_open(file, bytes))
+        self.take_if_same(file, Likeness::SameFile)
     }
 
     fn in_live_process(&self) -> Option<ModuleFile> {
@@ -193,8 +227,7 @@ impl Module {
             mapping.path.as_deref() == Some(self.path()) && self.may_have_inode(mapping.inode)
         })?;
         let file = files::open_mapped_elf(self.pid, &mappings, mapping)?;
-        let bytes = self.bytes_if_same(&file, Likeness::Copy)?;
-        Some(ModuleFile::held_open(file, bytes))
+        self.take_if_same(file, Likeness::Copy)
     }
 
     fn in_perf_cache(&self) -> Option<ModuleFile> {
@@ -214,17 +247,26 @@ impl Module {
             .is_none_or(|own| own as u32 == inode as u32)
     }
 
-    fn bytes_if_same(&self, file: &File, likeness: Likeness) -> Option<Bytes> {
-        let bytes = files::map(file).ok()?;
+    fn take_if_same(&self, mut file: File, likeness: Likeness) -> Option<ModuleFile> {
+        if self.identity.build_id.is_none()
+            && likeness == Likeness::SameFile
+            && !self.may_have_inode(file.metadata().ok()?.ino())
+        {
+            return None;
+        }
+        if self.custody == Custody::Copied {
+            file = files::private_copy(&file).ok()?;
+        }
+        let bytes = files::map(&file).ok()?;
         let elf = object::File::parse(&*bytes).ok()?;
-        let is_same = if let Some(wanted) = &self.identity.build_id {
+        if let Some(wanted) = &self.identity.build_id {
             let id = elf.build_id().ok()??;
             // An older perf pads a short id with zeros.
-            wanted.starts_with(&id[..id.len().min(LONGEST_BUILD_ID)])
-        } else {
-            likeness == Likeness::Copy || self.may_have_inode(file.metadata().ok()?.ino())
-        };
-        is_same.then(|| bytes.clone())
+            if !wanted.starts_with(&id[..id.len().min(LONGEST_BUILD_ID)]) {
+                return None;
+            }
+        }
+        Some(ModuleFile::held_open(file, bytes.clone()))
     }
 }
 

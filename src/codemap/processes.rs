@@ -207,6 +207,18 @@ impl Processes {
         }
     }
 
+    /// Has every process with this pid, and its threads, count as having ended long ago.
+    pub(super) fn end_at_once(&mut self, pid: Pid) {
+        for process in self.all.values_mut().filter(|process| process.pid == pid) {
+            process.replaced = Some(Time::ORIGIN);
+        }
+        for life in self.threads.values_mut() {
+            if life.thread.task.pid == pid {
+                life.end = Some(Time::ORIGIN);
+            }
+        }
+    }
+
     /// The processes that can have no sample from `time` on.
     pub(super) fn ended_before(&self, time: Time) -> FxHashSet<ProcessId> {
         let is_past = |end: Option<Time>| end.is_some_and(|end| end < time);

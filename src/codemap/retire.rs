@@ -3,9 +3,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::place::CodeEnd;
-use super::processes::Occupant;
+use super::processes::{Backing, Occupant};
 use super::{CodeId, CodeMap, DumpId, Origin, ProcessId};
-use crate::base::Time;
+use crate::base::{Pid, Time};
 use crate::formats::meta::MethodId;
 
 /// A map smaller than this is not worth the work.
@@ -20,6 +20,17 @@ impl CodeMap {
         if !self.is_live || self.size() < SMALLEST_RETIRED_SIZE.max(2 * self.size_when_retired) {
             return false;
         }
+        self.retire(horizon);
+        true
+    }
+
+    /// Retires a process, as if it had ended before `horizon`. Ids from before may then be stale.
+    pub fn retire_process(&mut self, pid: Pid, horizon: Time) {
+        self.processes.end_at_once(pid);
+        self.retire(horizon);
+    }
+
+    fn retire(&mut self, horizon: Time) {
         self.processes.retire(horizon);
         let horizons = self.horizon_of_each_process(horizon);
         for (&process, &horizon) in &horizons {
@@ -27,9 +38,9 @@ impl CodeMap {
         }
         self.retire_code();
         self.retire_methods(&horizons);
+        self.retire_modules();
         self.size_when_retired = self.size();
         self.generation.advance();
-        true
     }
 
     /// How many things it holds that retiring can free.
@@ -98,6 +109,18 @@ impl CodeMap {
         for known in self.dumps.values_mut() {
             known.dump.forget_retired(&self.store);
         }
+    }
+
+    fn retire_modules(&mut self) {
+        let mut users = FxHashMap::default();
+        for process in self.processes.all.values() {
+            for entry in process.mappings.entries() {
+                if let Backing::File { module, .. } = entry.value {
+                    users.insert(module, process.pid);
+                }
+            }
+        }
+        self.modules.retire(&users);
     }
 
     fn retire_methods(&mut self, horizons: &FxHashMap<ProcessId, Time>) {

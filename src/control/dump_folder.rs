@@ -12,6 +12,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub const PREFIX: &str = "java-jit-";
 /// Where such folders go, below a home folder.
 pub const DEBUG_JIT: &str = ".debug/jit";
+/// The folder beside a dump in which the agent makes the files that are to replace it.
+pub const NEXT_SEGMENT: &str = "next";
 
 const OWNER_ONLY: u32 = 0o700;
 const SECONDS_PER_DAY: u64 = 24 * 60 * 60;

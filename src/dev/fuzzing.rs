@@ -18,7 +18,7 @@ use crate::control::options::Options;
 use crate::control::reply::Reply;
 use crate::formats::perfdata::{PerfRecord, Recording};
 use crate::image::{Image, ImageFunction};
-use crate::import::{FlightRecording, ThreadRoots, read_collapsed};
+use crate::import::{FlightRecording, PprofFile, ThreadRoots, parse_pprof, read_collapsed};
 use crate::inject::{InjectSettings, inject};
 use crate::java::names::{self, Style};
 use crate::pipeline::{ProfileRequest, make_profile};
@@ -40,6 +40,7 @@ pub fn target(name: &str) -> Option<fn(&[u8])> {
             |data| write_reports(read_collapsed(data, Filter::default(), ThreadRoots::Kept))
         }
         "jfr" => |data| write_reports(profile_of_flight_recording(data)),
+        "pprof" => |data| write_reports(profile_of_pprof(data)),
         "options" => |data| fuzz_options(&String::from_utf8_lossy(data)),
         "signatures" => |data| fuzz_signature(&String::from_utf8_lossy(data)),
         "unwinder" => fuzz_unwinder,
@@ -58,6 +59,13 @@ static SEED_DUMP: LazyLock<Bytes> = LazyLock::new(|| {
         .expect("no seed dump")
         .into()
 });
+
+fn profile_of_pprof(data: &[u8]) -> Result<Profile> {
+    let file = PprofFile::new(parse_pprof(data)?);
+    let mut request = ProfileRequest::for_all(&file.metrics, &file.span, Format::Html.timing());
+    request.metrics.push(MetricId::from(0));
+    Ok(file.profile(&request, Naming::default()))
+}
 
 fn fuzz_dump(dump: Bytes, meta: Option<Bytes>) {
     let Ok(lone) = LoneDump::read(DumpBytes { dump, meta }) else {

@@ -7,3 +7,7 @@ pub mod kinds;
 pub mod meta;
 #[cfg(feature = "cli")]
 pub mod perfdata;
+#[cfg(feature = "cli")]
+pub mod period_name;
+#[cfg(feature = "cli")]
+pub mod pprof;

@@ -2,6 +2,8 @@
 
 mod collapsed;
 mod jfr;
+mod pprof;
 
 pub use collapsed::{ThreadRoots, read_collapsed};
 pub use jfr::FlightRecording;
+pub use pprof::{PprofFile, WatchFolder, parse_pprof};

@@ -82,7 +82,7 @@ fn decode_x86_64(bytes: &[u8], offset: u32) -> Option<Instruction> {
         Some(amd64::Operand::ImmediateI8 { imm }) => instruction.set_target(end + i64::from(imm)),
         Some(amd64::Operand::ImmediateI32 { imm }) => instruction.set_target(end + i64::from(imm)),
         Some(amd64::Operand::ImmediateI64 { imm }) => {
-            instruction.constant = Some(imm.cast_unsigned())
+            instruction.constant = Some(imm.cast_unsigned());
         }
         Some(amd64::Operand::ImmediateU64 { imm }) => instruction.constant = Some(imm),
         _ => {}

@@ -254,7 +254,7 @@ impl Pipeline {
         let horizon = self.waiting.earliest().unwrap_or(now).min(now);
         if self.map.retire_if_due(horizon) {
             self.unwinder.forget_code();
-            self.symbols.forget_frames();
+            self.symbols.forget_frames(&self.map);
             self.builder.forget_frame_ids();
             self.threads
                 .retain(|&id, _| self.map.processes.has_thread(id));

@@ -61,9 +61,15 @@ impl OwnSampler {
 
     /// `listen` makes the socket that agents connect to. It is called only if they need to.
     pub fn into_samplers(self, listen: impl FnOnce() -> Result<UnixListener>) -> Result<Samplers> {
-        let needs_listener = self.plan.needs_agent() || self.direct.is_none();
-        let listener = needs_listener.then(listen).transpose()?;
-        Ok(Samplers::new(self.plan, self.direct, listener))
+        let mut samplers = self.into_unconnected();
+        if samplers.needs_socket() {
+            samplers.listen_on(listen()?);
+        }
+        Ok(samplers)
+    }
+
+    pub fn into_unconnected(self) -> Samplers {
+        Samplers::new(self.plan, self.direct)
     }
 }
 
@@ -124,49 +130,74 @@ pub fn choose_sampler(
     let Ok(plan) = plan_for(settings) else {
         return Ok(ChosenSampler::Perf);
     };
-    match settings.sampler {
-        SamplerName::Perf => return Ok(ChosenSampler::Perf),
-        SamplerName::Auto if calls_for_perf(settings, &plan) => return Ok(ChosenSampler::Perf),
-        _ if plan.events.is_empty() => {
-            return Ok(ChosenSampler::Own(OwnSampler { plan, direct: None }));
-        }
-        SamplerName::Timer => return timer_for(settings, plan, say),
-        SamplerName::Auto | SamplerName::Direct => {}
+    let needs_perf = match settings.sampler {
+        SamplerName::Perf => true,
+        SamplerName::Auto => calls_for_perf(settings, &plan),
+        SamplerName::Direct | SamplerName::Timer => false,
+    };
+    if needs_perf {
+        return Ok(ChosenSampler::Perf);
     }
+    let wish = SamplerWish {
+        name: settings.sampler,
+        stack_size: settings.stack_size,
+    };
+    choose_own_sampler(wish, plan, running, say).map(ChosenSampler::Own)
+}
 
+/// What the user has said of the sampler.
+#[derive(Clone, Copy)]
+pub struct SamplerWish {
+    pub name: SamplerName,
+    pub stack_size: Option<u32>,
+}
+
+/// As [`choose_sampler`], where perf is no choice.
+pub fn choose_own_sampler(
+    wish: SamplerWish,
+    plan: SamplingPlan,
+    running: Option<Pid>,
+    say: Say,
+) -> Result<OwnSampler> {
+    if plan.events.is_empty() {
+        return Ok(OwnSampler { plan, direct: None });
+    }
+    if wish.name == SamplerName::Timer {
+        return timer_for(wish, plan, say);
+    }
     let mut warnings = Warnings::default();
     match DirectSampler::prepare(plan.clone(), running, &mut warnings) {
         Ok(sampler) => {
             for warning in warnings.iter() {
                 warn(say, warning);
             }
-            Ok(ChosenSampler::Own(OwnSampler {
+            Ok(OwnSampler {
                 plan: sampler.plan().clone(),
                 direct: Some(Box::new(sampler)),
-            }))
+            })
         }
-        Err(refusal) => fall_back(settings, plan, &refusal, say),
+        Err(refusal) => fall_back(wish, plan, &refusal, say),
     }
 }
 
 fn fall_back(
-    settings: &RecordSettings,
+    wish: SamplerWish,
     plan: SamplingPlan,
     refusal: &Refusal,
     say: Say,
-) -> Result<ChosenSampler> {
+) -> Result<OwnSampler> {
     let remedy = refusal.remedy();
     if !refusal.is_about_access() || !suits_timer(&plan) {
         bail!("{refusal}. {remedy}");
     }
-    if settings.sampler == SamplerName::Direct {
+    if wish.name == SamplerName::Direct {
         bail!("{refusal}. {remedy}. Or use --sampler timer");
     }
     say(&format!(
         "{refusal}, so using --sampler timer: it has no kernel frames, sees only JVMs, and samples \
          no faster than the kernel's tick. {remedy}"
     ));
-    timer_for(settings, plan, say)
+    timer_for(wish, plan, say)
 }
 
 fn calls_for_perf(settings: &RecordSettings, plan: &SamplingPlan) -> bool {
@@ -203,13 +234,12 @@ fn suits_timer(plan: &SamplingPlan) -> bool {
 }
 
 /// No kernel follows frame pointers for the timer, so it always copies the stack.
-fn timer_for(settings: &RecordSettings, plan: SamplingPlan, say: Say) -> Result<ChosenSampler> {
+fn timer_for(wish: SamplerWish, plan: SamplingPlan, say: Say) -> Result<OwnSampler> {
     if let Some(kernel) = KernelVersion::running() {
         ensure!(
             kernel >= FIRST_KERNEL_FOR_TIMER,
             "before Linux {FIRST_KERNEL_FOR_TIMER}, the timer sampler could hang a JVM that \
-             starts a \
-             process. Use --sampler direct, as root if need be"
+             starts a process. Use --sampler direct, as root if need be"
         );
         if kernel < FIRST_KERNEL_WITH_SAFE_TIMER {
             let warning = format!(
@@ -219,13 +249,13 @@ fn timer_for(settings: &RecordSettings, plan: SamplingPlan, say: Say) -> Result<
             warn(say, &warning);
         }
     }
-    let stacks = StackCapture::Copies(settings.stack_size.unwrap_or(LARGEST_TIMER_COPY));
-    Ok(ChosenSampler::Own(OwnSampler {
+    let stacks = StackCapture::Copies(wish.stack_size.unwrap_or(LARGEST_TIMER_COPY));
+    Ok(OwnSampler {
         plan: SamplingPlan {
             stacks,
             is_for_timer: true,
             ..plan
         },
         direct: None,
-    }))
+    })
 }

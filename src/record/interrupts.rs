@@ -53,7 +53,7 @@ impl Interrupts {
         }
     }
 
-    fn take_pending(&mut self) -> Option<Interrupt> {
+    pub fn take_pending(&mut self) -> Option<Interrupt> {
         // Ctrl-\ asks a JVM for a thread dump, and is no reason to stop.
         let info = self
             .0

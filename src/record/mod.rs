@@ -25,9 +25,12 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
-pub use choice::{USUAL_FREQUENCY, contradiction_in, is_perf_named};
+pub use choice::{
+    SamplerWish, USUAL_FREQUENCY, choose_own_sampler, contradiction_in, is_perf_named,
+};
 pub use command::record_command;
 pub use gate::exec_when_gate_opens;
+pub use interrupts::Interrupts;
 pub use perf::exec_perf_tied_to_parent;
 pub use perf_flags::refusal_of_perf_argument;
 pub use probe::{check_permission, perf_version};

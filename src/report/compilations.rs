@@ -160,7 +160,7 @@ impl CompilationReport<'_> {
             match &finding.method {
                 None => lines.push(finding.text.clone()),
                 Some(name) if self.methods.iter().any(|method| method.name == *name) => {
-                    lines.push(format!("{name} {}", finding.text))
+                    lines.push(format!("{name} {}", finding.text));
                 }
                 Some(_) => {}
             }

@@ -99,8 +99,12 @@ mod tests {
         let [_, channels @ ..] = Swatch::of(kind).colour.0.to_be_bytes();
         let linear =
             channels.map(|channel| ((f64::from(channel) / 255.0 + 0.055) / 1.055).powf(2.4));
-        let [x, y, z] = times(&TO_XYZ, times(sight, linear)).map(f64::cbrt);
-        [116.0 * y - 16.0, 500.0 * (x - y), 200.0 * (y - z)]
+        let [reddish, light, bluish] = times(&TO_XYZ, times(sight, linear)).map(f64::cbrt);
+        [
+            116.0 * light - 16.0,
+            500.0 * (reddish - light),
+            200.0 * (light - bluish),
+        ]
     }
 
     #[test]

@@ -76,6 +76,8 @@ pub struct View {
     pub span: Range<Time>,
     /// The time that is shown as zero.
     pub origin: Time,
+    /// How long after the Unix epoch the clock of those times read zero, if that is known.
+    pub origin_date: Option<Duration>,
     pub functions: Table<FunctionId, ShownFunction>,
     pub frames: Table<FrameId, ShownFrame>,
     pub stacks: Tree<FrameId>,
@@ -143,6 +145,7 @@ impl View {
         };
         if let [only] = &exhibits[..] {
             view.span = only.profile.span.clone();
+            view.origin_date = only.profile.origin_date;
             view.origin = only.profile.start_of_source;
             let others = only
                 .profile

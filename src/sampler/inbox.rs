@@ -31,6 +31,13 @@ pub struct Delivery {
 }
 
 impl Delivery {
+    /// Drops what is about other processes, such as those that a JVM has started.
+    pub fn retain_processes(&mut self, is_wanted: impl Fn(Pid) -> bool) {
+        self.changes.retain(|(_, change)| is_wanted(change.pid()));
+        self.samples.retain(|held| is_wanted(held.task().pid));
+        self.reports.retain(|report| is_wanted(report.task.pid));
+    }
+
     /// Makes one of what two samplers have delivered.
     pub fn join(mut self, mut other: Self) -> Self {
         self.changes.append(&mut other.changes);

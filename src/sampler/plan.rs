@@ -99,6 +99,8 @@ pub struct SamplingPlan {
     pub stacks: StackCapture,
     /// The timer takes the samples, and not the kernel.
     pub is_for_timer: bool,
+    /// Sampling goes on for days, so it is to cost next to nothing while the JVMs are idle.
+    pub is_continuous: bool,
 }
 
 impl SamplingPlan {
@@ -116,6 +118,7 @@ impl SamplingPlan {
             frequency,
             stacks,
             is_for_timer: false,
+            is_continuous: false,
         };
         for list in names.iter().map(String::as_str).chain(java.implied_names()) {
             for name in list.split(',') {

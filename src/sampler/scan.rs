@@ -5,14 +5,14 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use object::Object;
+use object::{Object, ReadCache};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::base::text::single_line;
 use crate::base::{Address, Pid, Tid, Time};
 use crate::formats::perfdata::{FileId, MmapRecord, Sideband};
 use crate::source::{Change, ListedIds, Task, change_of};
-use crate::sys::files::{self, Root};
+use crate::sys::files::Root;
 use crate::sys::procfs::{self, Mapping};
 
 /// Finds the executable memory that a process has gained.
@@ -85,8 +85,9 @@ impl MappingScan {
         if file.metadata().ok()?.ino() as u32 != mapping.inode as u32 {
             return None;
         }
-        let bytes = files::map(&file).ok()?;
-        let elf = object::File::parse(&*bytes).ok()?;
+        // The process could cut the file short under a mapping of ours.
+        let bytes = ReadCache::new(file);
+        let elf = object::File::parse(&bytes).ok()?;
         Some(elf.build_id().ok()??.to_vec())
     }
 }

@@ -53,6 +53,17 @@ pub enum Change {
 }
 
 impl Change {
+    /// The process that it changes, or starts.
+    pub fn pid(&self) -> Pid {
+        match self {
+            Self::Map { pid, .. } | Self::Dump { pid, .. } => *pid,
+            Self::Fork { child: task, .. }
+            | Self::Exec { task, .. }
+            | Self::Rename { task, .. }
+            | Self::Exit(task) => task.pid,
+        }
+    }
+
     /// The thread that it gives another name, if any.
     pub fn renamed_task(&self) -> Option<Task> {
         match self {

@@ -33,6 +33,10 @@ pub struct HeldSample {
 }
 
 impl HeldSample {
+    pub fn task(&self) -> super::Task {
+        self.fields.task
+    }
+
     /// `bytes` is a buffer to reuse.
     pub fn new(sample: &Sample, mut bytes: Vec<u8>) -> Self {
         let copy = sample.copy;

@@ -22,6 +22,8 @@ struct FileOffset {
 pub struct FileNamer {
     naming: Naming,
     elf: ElfSymbols,
+    /// How many files the map had closed when that was made.
+    closed_files: u64,
     /// The frame for the known offsets of each native function, where its name is all that is
     /// wanted.
     functions: FxHashMap<ModuleId, RangeMap<u64, FrameId>>,
@@ -35,14 +37,20 @@ impl FileNamer {
         Self {
             naming,
             elf: ElfSymbols::new(),
+            closed_files: 0,
             functions: FxHashMap::default(),
             image_kinds: FxHashMap::default(),
             is_return_barrier: FxHashMap::default(),
         }
     }
 
-    pub fn forget_frames(&mut self) {
+    pub fn forget_frames(&mut self, map: &CodeMap) {
         self.functions.clear();
+        // What has been read of a file is known by its path, and keeps the file mapped.
+        if self.closed_files != map.modules.closed_files() {
+            self.closed_files = map.modules.closed_files();
+            self.elf = ElfSymbols::new();
+        }
     }
 
     pub fn read_ahead(&self, map: &CodeMap) {

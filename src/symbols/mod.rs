@@ -293,12 +293,12 @@ impl Symbols {
 
     /// Starts a new table, since this one would grow with all the code that there ever was. What
     /// has been read from files is kept.
-    pub fn forget_frames(&mut self) {
+    pub fn forget_frames(&mut self, map: &CodeMap) {
         self.table = FrameTable::default();
         self.sites.clear();
         self.frames_of_sites.clear();
         self.code = CodeNamer::new(self.naming);
-        self.files.forget_frames();
+        self.files.forget_frames(map);
         self.kernel.forget_frames();
         self.perf_maps = PerfMaps::default();
     }

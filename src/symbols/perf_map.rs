@@ -11,6 +11,9 @@ use crate::perfmap;
 use crate::sys::files::Root;
 use crate::sys::procfs;
 
+/// Any user may have written the file, so we read no more of it than this.
+const LARGEST_MAP: u64 = 256 << 20;
+
 /// Each process's map is read when it is first needed.
 #[derive(Default)]
 pub struct PerfMaps(FxHashMap<Pid, RangeMap<Address, String>>);
@@ -30,6 +33,7 @@ fn read(pid: Pid) -> Option<RangeMap<Address, String>> {
     let mut text = Vec::new();
     open_in_container(pid)
         .or_else(|| open_on_host(pid))?
+        .take(LARGEST_MAP)
         .read_to_end(&mut text)
         .ok()?;
     let mut names = RangeMap::new();

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_long, c_uint};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::{io, ptr};
 
 use nix::sys::signal::Signal;
@@ -36,6 +36,13 @@ impl PidFd {
         // SAFETY: the only pointer is null, which has the kernel describe the signal itself.
         check(unsafe { libc::syscall(call, descriptor, signal, info, NO_FLAGS) })?;
         Ok(())
+    }
+}
+
+/// It can be read once the process has ended.
+impl AsFd for PidFd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 

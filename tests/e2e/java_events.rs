@@ -86,10 +86,7 @@ fn every_format_has_the_right_unit() {
 
         report("a.pb.gz");
         let raw = sandbox
-            .run(args![
-                tool("go/bin/go"),
-                "tool pprof -raw -symbolize=none a.pb.gz"
-            ])
+            .run(args![tool("pprof"), "-raw -symbolize=none a.pb.gz"])
             .stdout;
         let (_, samples) = raw.split_once(&format!("{pprof_type}\n")).unwrap();
         let values = samples.lines().filter_map(|line| {

@@ -38,6 +38,7 @@ mod signatures;
 mod trampolines;
 mod virtual_threads;
 mod wall;
+mod watch;
 mod writer;
 
 /// Makes a test for each JDK out of a function that takes the JDK.

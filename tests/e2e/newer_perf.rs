@@ -211,10 +211,13 @@ fn deferring_the_chains_of_a_jvm_changes_no_report_and_no_inject() {
             count_cookies(&sandbox.read_bytes("ours.data")),
             count_cookies(&deferred)
         );
-        expected
+        assert!(expected.contains("demo.Hot.spin"));
+        sandbox.read_bytes("ours.data").len()
     });
-    assert!(plain.contains("demo.Hot.spin"));
-    assert_ne!(plain, inlined);
+    assert!(
+        plain < inlined,
+        "the deferred chains get their inlined frames"
+    );
 }
 
 fn off_cpu(more_fields: u64) -> Event {

@@ -83,8 +83,8 @@ fn perf_without_locked_memory() {
     let limited = "prlimit --memlock=0 setpriv --reuid 4322 --regid 4322 --clear-groups ./jitprof";
     let record_with = |pages: &str| {
         let flags = format!("record -o a.txt --sampler perf --perf-arg=-m{pages} --");
-        let jvm = args![Jdk::V17.tool("java"), "-cp java-tests", HOT, "250"];
-        sandbox.try_run(args![limited, flags, jvm])
+        let jvm = args!["java -cp java-tests", HOT, "250"];
+        sandbox.try_run(args![limited, flags.as_str(), jvm])
     };
     record_with("8M").says(1, &["ulimit -l", "--perf-arg=-m16"]);
     assert_profiled(&sandbox, record_with("16"));

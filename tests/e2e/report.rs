@@ -82,7 +82,7 @@ fn check_html(sandbox: &Sandbox, samples: u64) {
 fn check_pprof(sandbox: &Sandbox, samples: u64) {
     let profile = report_to(sandbox, "a.pb.gz");
     let top = sandbox
-        .run(args![tool("go/bin/go"), "tool pprof -top -lines", profile])
+        .run(args![tool("pprof"), "-top -lines", profile])
         .stdout;
     assert!(top.contains(&format!("Total samples = {samples}")), "{top}");
     assert!(top.contains("Gen0000000.java:"), "{top}");

@@ -7,6 +7,7 @@ mod jvms;
 mod memory;
 mod races;
 mod strains;
+mod watch;
 
 /// Whether this is the long form of the soak, and not the short one.
 fn is_long() -> bool {

@@ -14,7 +14,9 @@ pub mod process;
 pub mod programs;
 pub mod sandbox;
 pub mod stacks;
+pub mod store;
 pub mod truth;
+pub mod watch;
 pub mod words;
 
 use std::path::{Path, PathBuf};

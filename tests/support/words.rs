@@ -53,3 +53,9 @@ impl Words for u32 {
         words.push(self.to_string());
     }
 }
+
+impl Words for Vec<PathBuf> {
+    fn add_to(&self, words: &mut Vec<String>) {
+        words.extend(self.iter().map(|path| path.display().to_string()));
+    }
+}

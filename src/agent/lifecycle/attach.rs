@@ -18,7 +18,7 @@ use crate::control::options::Options;
 use crate::control::reply::Reply;
 
 const LEASE_CUT_SHORT: &str =
-    "a jitprof record -p is running, and its later samples will have no names";
+    "a jitprof record -p is running, or a jitprof watch, and its later samples will have no names";
 const STOPPED_EARLY: &str = "the agent stopped during this recording, so later samples have no \
                              names. Either someone ran jitprof detach, or the JVM's stderr says \
                              why";
@@ -68,10 +68,15 @@ impl Agent {
         options: &Options,
         warnings: &mut Warnings,
     ) -> Result<Arc<Session>, AgentError> {
+        if !session.queue.wait_for_rotation() {
+            return Err(AgentError::CannotWrite(STALLED_DISK.to_owned()));
+        }
         if !options.lease {
             // The user will want the dump after the detach.
             session.queue.set_temporary(false);
         }
+        // It may be in a long sleep, which only a watch can afford.
+        session.queue.wake_timer();
         for feature in FEATURES {
             feature
                 .join(self, &session, options, warnings)
@@ -166,7 +171,7 @@ impl Agent {
 
 fn holder_for(options: &Options) -> Result<Holder, AgentError> {
     match &options.reply {
-        Some(path) if options.lease => Holder::lease_on(path).map_err(|error| {
+        Some(path) if options.lease => Holder::lease_on(path, options.segment).map_err(|error| {
             let path = path.display();
             AgentError::BadOption(format!("cannot open the lease {path}: {error}"))
         }),

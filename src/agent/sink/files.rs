@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::batch::{BatchPosition, QueueBatch};
 use super::meta_buffer::MetaBuffer;
+use super::rotation::Rotation;
 use crate::agent::log;
 use crate::base::{Time, Warnings};
 use crate::control::dump_folder;
@@ -25,6 +26,7 @@ pub struct SessionFiles {
     dump: Option<DumpAndMeta>,
     perf_map: Option<AppendFile>,
     last_deletion_check: Instant,
+    rotation: Rotation,
 }
 
 impl SessionFiles {
@@ -34,6 +36,7 @@ impl SessionFiles {
             dump: None,
             perf_map: None,
             last_deletion_check: Instant::now(),
+            rotation: Rotation::default(),
         };
         if options.perfmap {
             match open_perf_map() {
@@ -100,9 +103,32 @@ impl SessionFiles {
     /// Notes that code generated from `time` on is missing, if there is still room to say so.
     pub fn try_to_note_stop(&mut self, time: Time) {
         if let Some(dump) = &mut self.dump {
-            let mut record = MetaBuffer::default();
-            record.push(meta::Stop { time });
-            let _ = dump.meta.append(record.bytes());
+            let _ = dump
+                .meta
+                .append(MetaBuffer::of(meta::Stop { time }).bytes());
+        }
+    }
+
+    pub fn is_rotation_due(&self, least_growth: u64) -> bool {
+        let dump = self.dump.as_ref();
+        dump.is_some_and(|dump| self.rotation.is_due(dump, least_growth))
+    }
+
+    /// Returns by how many bytes the files have shrunk.
+    pub fn rotate(&mut self) -> Result<u64, String> {
+        let Some(dump) = &mut self.dump else {
+            return Ok(0);
+        };
+        let size_before = dump.size;
+        match self.rotation.rotate(dump) {
+            Ok(()) => {
+                log::debug(format_args!("rotated {size_before} bytes to {}", dump.size));
+                Ok(size_before.saturating_sub(dump.size))
+            }
+            Err(error) => Err(format!(
+                "cannot rotate {}: {error}. Keep other programs away from that folder",
+                dump.writer.path().display()
+            )),
         }
     }
 
@@ -157,9 +183,11 @@ fn append_unwritten(file: &mut AppendFile, bytes: &[u8], written: &mut usize) ->
     Ok(())
 }
 
-struct DumpAndMeta {
-    writer: jitdump::Writer,
-    meta: AppendFile,
+pub(super) struct DumpAndMeta {
+    pub writer: jitdump::Writer,
+    pub meta: AppendFile,
+    /// That of both files, give or take their headers.
+    pub size: u64,
 }
 
 impl DumpAndMeta {
@@ -206,10 +234,14 @@ impl DumpAndMeta {
         Self::create_in(&dump_folder::create_unique(parent)?)
     }
 
-    fn create_in(folder: &Path) -> io::Result<Self> {
+    pub fn create_in(folder: &Path) -> io::Result<Self> {
         let writer = jitdump::Writer::create_unmarked(folder)?;
         match create_meta_file(&file_name::meta_path(writer.path())) {
-            Ok(meta) => Ok(Self { writer, meta }),
+            Ok(meta) => Ok(Self {
+                writer,
+                meta,
+                size: 0,
+            }),
             Err(error) => {
                 let _ = fs::remove_file(writer.path());
                 Err(error)
@@ -223,10 +255,13 @@ impl DumpAndMeta {
         written: &mut BatchPosition,
         end: BatchPosition,
     ) -> io::Result<()> {
+        let size_before = written.meta + written.dump;
         // The meta file comes first, so whoever can read a load can read all about it too.
         append_unwritten(&mut self.meta, &batch.meta()[..end.meta], &mut written.meta)?;
         let dump = self.writer.file();
-        append_unwritten(dump, &batch.dump()[..end.dump], &mut written.dump)
+        append_unwritten(dump, &batch.dump()[..end.dump], &mut written.dump)?;
+        self.size += (written.meta + written.dump - size_before) as u64;
+        Ok(())
     }
 }
 

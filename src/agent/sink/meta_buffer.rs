@@ -10,6 +10,12 @@ use crate::formats::meta::{self, MethodId};
 pub struct MetaBuffer(Vec<u8>);
 
 impl MetaBuffer {
+    pub fn of(record: impl WritableRecord) -> Self {
+        let mut buffer = Self::default();
+        buffer.push(record);
+        buffer
+    }
+
     pub fn push(&mut self, record: impl WritableRecord) {
         record.write_to(&mut self.0);
     }
@@ -59,6 +65,8 @@ writable_records! {
     meta::Pause,
     meta::CodeHeapSize,
     meta::Program<'_>,
+    meta::SegmentStart,
+    meta::SegmentEnd,
 }
 
 /// An id is used only until this many later ones have been handed out, so that a reader which
@@ -88,6 +96,13 @@ impl MethodIds {
     /// Whether the method must be defined anew before another record refers to it.
     pub fn has_expired(&self, id: MethodId) -> bool {
         self.next.load(Ordering::Relaxed) - id.0 > ID_LIFETIME
+    }
+
+    /// An id must never get a second meaning. Those that are left last for far longer than the
+    /// time between two watermarks.
+    pub fn are_running_out(&self) -> bool {
+        const RESERVE: u32 = 1 << 28;
+        self.next.load(Ordering::Relaxed) > u32::MAX - RESERVE
     }
 
     /// No record that is still to be queued refers to an earlier id. This allows a second lifetime

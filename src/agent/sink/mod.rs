@@ -6,15 +6,18 @@
 //! ```
 //!
 //! The recorder dates code by `occupancy`, and keeps track in `loss` of what it drops while the
-//! queue is full.
+//! queue is full. For a watch, the writer replaces the files now and then, in `rotation`.
 
 mod batch;
 mod files;
+mod live_set;
 mod loss;
 mod meta_buffer;
 mod occupancy;
 mod queue;
 mod recorder;
+mod rotation;
+mod scan;
 mod staging;
 mod writer;
 

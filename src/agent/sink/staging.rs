@@ -98,7 +98,12 @@ impl StagingArea {
     /// Queues what is staged. Fails, and discards it, if it would pass the limit.
     pub fn commit(&mut self, now: Time) -> Result<(), String> {
         self.queued_total_size += self.as_entry(now).size() as u64;
-        if self.queued_total_size > self.limit {
+        if self.queued_total_size > self.limit
+            && self
+                .queued_total_size
+                .saturating_sub(self.queue.removed_bytes())
+                > self.limit
+        {
             self.discard();
             return Err(format!(
                 "the output has reached its limit of {} bytes. Raise it with the option limit=SIZE",

@@ -8,6 +8,7 @@ use super::batch::{BatchPosition, BatchedEntry, QueueBatch};
 use super::files::SessionFiles;
 use super::queue::{OpenedFiles, Queue};
 use crate::agent::error::PANIC_MESSAGE;
+use crate::agent::holders::Holders;
 use crate::agent::{log, thread};
 use crate::base::Warnings;
 use crate::control::options::Options;
@@ -29,12 +30,22 @@ pub enum Announcer {
 
 /// Starts the thread that empties `queue` into new files. If that fails, the queue is closed and
 /// says why.
-pub fn start_writer(queue: &Arc<Queue>, options: &Options, announcer: Announcer) {
+pub fn start_writer(
+    queue: &Arc<Queue>,
+    holders: &Arc<Holders>,
+    options: &Options,
+    announcer: Announcer,
+) {
     let thread_queue = Arc::clone(queue);
+    let holders = Arc::clone(holders);
     let options = options.clone();
     let spawned = thread::spawn("writer", move || {
         let queue = thread_queue;
-        if catch_unwind(AssertUnwindSafe(|| run(&queue, &options, announcer))).is_err() {
+        if catch_unwind(AssertUnwindSafe(|| {
+            run(&queue, &holders, &options, announcer);
+        }))
+        .is_err()
+        {
             stop_recording(&queue, PANIC_MESSAGE);
         }
         queue.report_finished();
@@ -45,7 +56,7 @@ pub fn start_writer(queue: &Arc<Queue>, options: &Options, announcer: Announcer)
     }
 }
 
-fn run(queue: &Queue, options: &Options, announcer: Announcer) {
+fn run(queue: &Queue, holders: &Holders, options: &Options, announcer: Announcer) {
     let mut warnings = Warnings::default();
     let mut files = match SessionFiles::create(options, &mut warnings) {
         Ok(files) => files,
@@ -68,7 +79,7 @@ fn run(queue: &Queue, options: &Options, announcer: Announcer) {
         warnings,
     });
 
-    if let Err(message) = write_until_closed(queue, &mut files) {
+    if let Err(message) = write_until_closed(queue, holders, &mut files) {
         stop_recording(queue, &message);
     }
     if queue.is_temporary() {
@@ -76,17 +87,37 @@ fn run(queue: &Queue, options: &Options, announcer: Announcer) {
     }
 }
 
-fn write_until_closed(queue: &Queue, files: &mut SessionFiles) -> Result<(), String> {
+fn write_until_closed(
+    queue: &Queue,
+    holders: &Holders,
+    files: &mut SessionFiles,
+) -> Result<(), String> {
     let mut batch = QueueBatch::default();
     while queue.take_batch(&mut batch) {
         write_batch(queue, files, &batch)?;
         files.check_not_deleted_if_due()?;
+        rotate_if_due(queue, holders, files)?;
     }
     // Whoever gave up on a temporary dump may have removed it, and that is no failure.
     if queue.is_temporary() {
         return Ok(());
     }
     files.check_not_deleted()
+}
+
+fn rotate_if_due(queue: &Queue, holders: &Holders, files: &mut SessionFiles) -> Result<(), String> {
+    let is_due = |files: &SessionFiles| {
+        let growth = holders.growth_for_rotation();
+        growth.is_some_and(|growth| files.is_rotation_due(growth)) && queue.is_temporary()
+    };
+    if !is_due(files) {
+        return Ok(());
+    }
+    // Whoever joins from now on waits for us. We ask again for those who have joined just before.
+    queue.report_rotating();
+    let removed = if is_due(files) { files.rotate() } else { Ok(0) };
+    queue.report_rotated(*removed.as_ref().unwrap_or(&0));
+    removed.map(drop)
 }
 
 fn write_batch(queue: &Queue, files: &mut SessionFiles, batch: &QueueBatch) -> Result<(), String> {

@@ -1,20 +1,19 @@
 //! The flags that choose samples and shape a report.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
+use super::time_bound::TimeBound;
 use crate::base::Pid;
-use crate::base::units::parse_duration;
 use crate::java::names::Style;
 use crate::profile::{Filter, Grouping, Pattern, Relation};
 use crate::report::{Format, Labels};
 use crate::symbols::{LinesWanted, Naming};
 
 /// Which samples of an existing recording to take.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Choosing samples")]
 pub struct ChoiceFlags {
     /// The event to show, if the recording has several; .html and .jfr get all by default
@@ -23,12 +22,15 @@ pub struct ChoiceFlags {
     /// Only these processes
     #[arg(long, value_name = "PID", value_delimiter = ',')]
     pub(super) pid: Vec<Pid>,
-    /// Only samples from this long after the first, such as 10s
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    pub(super) from: Option<Duration>,
-    /// Only samples until this long after the first
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    pub(super) to: Option<Duration>,
+    /// Only this service, of a folder that watch has written
+    #[arg(long, value_name = "NAME")]
+    pub(super) service: Option<String>,
+    /// Only samples from this time on: 10s after the first, -15m before now, 14:30 today, or a date
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    pub(super) from: Option<TimeBound>,
+    /// Only samples until this time
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    pub(super) to: Option<TimeBound>,
     /// A dump, or a folder of them, that is no longer where the recording says
     #[arg(long, value_name = "PATH")]
     pub(super) dump: Vec<PathBuf>,
@@ -45,8 +47,32 @@ impl ChoiceFlags {
         }
     }
 
-    pub(super) fn needs_recording(&self) -> bool {
-        !self.pid.is_empty() || self.from.is_some() || self.to.is_some()
+    pub(super) fn has_times(&self) -> bool {
+        self.from.is_some() || self.to.is_some()
+    }
+}
+
+/// Another time for the earlier of two profiles, which may then be of the same input.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Choosing samples")]
+pub struct BaselineTimes {
+    /// As --from, for the earlier profile alone
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    baseline_from: Option<TimeBound>,
+    /// As --to, for the earlier profile alone
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    baseline_to: Option<TimeBound>,
+}
+
+impl BaselineTimes {
+    /// If either is given, they take the place of both `--from` and `--to`.
+    pub fn applied_to(&self, choice: &ChoiceFlags) -> ChoiceFlags {
+        let mut for_baseline = choice.clone();
+        if self.baseline_from.is_some() || self.baseline_to.is_some() {
+            for_baseline.from = self.baseline_from;
+            for_baseline.to = self.baseline_to;
+        }
+        for_baseline
     }
 }
 

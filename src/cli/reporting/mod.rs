@@ -3,12 +3,13 @@
 
 mod flags;
 mod reading;
+mod time_bound;
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-pub use flags::{ChoiceFlags, FilterFlags, ShapeFlags};
+pub use flags::{BaselineTimes, ChoiceFlags, FilterFlags, ShapeFlags};
 pub use reading::Needs;
 use reading::ProfileReader;
 
@@ -60,19 +61,14 @@ impl Report {
     }
 
     /// With two inputs, compares them.
-    pub fn write(
-        mut self,
-        inputs: &[&Path],
-        choice: &ChoiceFlags,
-        default_title: &str,
-    ) -> Result<()> {
+    pub fn write(mut self, inputs: &[(&Path, &ChoiceFlags)], default_title: &str) -> Result<()> {
         let needs = if inputs.len() == 1 {
             Needs::all_of(self.format)
         } else {
             Needs::of(self.format)
         };
         let mut exhibits = Vec::new();
-        for path in inputs {
+        for (path, choice) in inputs {
             exhibits.push(read_exhibit(path, choice, &self.shape, needs)?);
         }
         if let [before, after] = &mut exhibits[..] {

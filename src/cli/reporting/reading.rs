@@ -4,16 +4,21 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
+use super::time_bound::TimeBound;
 use super::{ChoiceFlags, ShapeFlags};
 use crate::base::table::Table;
 use crate::base::{Time, Warnings};
 use crate::cli::input::{self, Input};
 use crate::cli::wrong_call;
+use crate::codemap::SearchPaths;
 use crate::formats::jfr::starts_like_jfr;
 use crate::formats::perfdata::Recording;
-use crate::import::{FlightRecording, ThreadRoots, read_collapsed};
+use crate::formats::period_name::PeriodName;
+use crate::import::{
+    FlightRecording, PprofFile, ThreadRoots, WatchFolder, parse_pprof, read_collapsed,
+};
 use crate::pipeline::{Outcome, ProfileRequest, make_profile};
 use crate::profile::Profile;
 use crate::report::{Exhibit, Format};
@@ -71,21 +76,65 @@ impl ProfileReader<'_> {
     /// The profile's own warnings are moved to `warnings`, which are of use after a failure too.
     pub fn read(&self, path: &Path, warnings: &mut Warnings) -> Result<Exhibit> {
         let mut exhibit = match Input::open(path)? {
+            Input::Periods(names) => self.read_folder(path, names, warnings)?,
+            _ if self.choice.service.is_some() => {
+                return wrong_call(
+                    "only a folder that watch has written has services; drop --service",
+                );
+            }
             Input::Recording(recording) => {
                 let read = || self.read_recording(&recording, path, warnings);
                 input::with_progress(&recording, PerfFile::PASSES, read)?
             }
-            Input::Other(file) => {
-                let bytes = files::map(&file)?;
-                if starts_like_jfr(&bytes) {
-                    self.read_flight_recording(&bytes, path, warnings)?
-                } else {
-                    self.read_collapsed(&bytes)?
-                }
-            }
+            Input::Other(file) => self.read_other(&files::map(&file)?, path, warnings)?,
         };
         warnings.append(std::mem::take(&mut exhibit.profile.warnings));
         Ok(exhibit)
+    }
+
+    fn read_other(&self, bytes: &[u8], path: &Path, warnings: &mut Warnings) -> Result<Exhibit> {
+        if starts_like_jfr(bytes) {
+            return self.read_flight_recording(bytes, warnings);
+        }
+        match parse_pprof(bytes) {
+            Ok(pprof) => self.read_pprof(PprofFile::new(pprof), warnings),
+            Err(error) if Format::of_path(path) == Some(Format::Pprof) => {
+                bail!("it is no pprof that can be read: {error}. Copy it again, or make it anew")
+            }
+            Err(_) => self.read_collapsed(bytes),
+        }
+    }
+
+    fn read_pprof(&self, file: PprofFile, warnings: &mut Warnings) -> Result<Exhibit> {
+        if self.choice.has_times() {
+            return wrong_call("the samples of one pprof have no times; drop --from and --to");
+        }
+        let mut metrics = vec![MetricId::from(0)];
+        if !file.metrics.is_empty() {
+            metrics = self.wanted_metrics(&file.metrics, warnings)?;
+        } else if self.needs.format == Format::Jfr {
+            return wrong_call(
+                "it names no event, so it makes no flight recording. Choose another output",
+            );
+        }
+        let request = self.request(metrics, file.span.clone());
+        let profile = file.profile(&request, self.shape.naming(self.needs.format));
+        Ok(Exhibit::new(profile, request.metrics[0]))
+    }
+
+    fn read_folder(
+        &self,
+        path: &Path,
+        names: Vec<PeriodName>,
+        warnings: &mut Warnings,
+    ) -> Result<Exhibit> {
+        let folder = WatchFolder::open(path, names, self.choice.service.as_deref())?;
+        let request = self.request(
+            self.wanted_metrics(&folder.metrics, warnings)?,
+            self.chosen_part_of(&folder.span, Some(Duration::ZERO))?,
+        );
+        let profile = folder.profile(&request, self.shape.naming(self.needs.format))?;
+        Ok(Exhibit::new(profile, request.metrics[0]))
     }
 
     fn read_recording(
@@ -107,7 +156,11 @@ impl ProfileReader<'_> {
             kernel.expect_start(start);
         }
 
-        let request = self.request(&facts.metrics, &facts.span, path, warnings)?;
+        let mut request = self.request(
+            self.wanted_metrics(&facts.metrics, warnings)?,
+            self.chosen_part_of(&facts.span, facts.clock.origin_date)?,
+        );
+        request.paths = input::search_paths(path, &self.choice.dump);
         let metric = request.metrics[0];
         let symbols = Symbols::new(self.shape.naming(self.needs.format), kernel);
         let start_of_source = facts.span.start;
@@ -122,14 +175,12 @@ impl ProfileReader<'_> {
         })
     }
 
-    fn read_flight_recording(
-        &self,
-        bytes: &[u8],
-        path: &Path,
-        warnings: &mut Warnings,
-    ) -> Result<Exhibit> {
+    fn read_flight_recording(&self, bytes: &[u8], warnings: &mut Warnings) -> Result<Exhibit> {
         let recording = FlightRecording::open(bytes, warnings)?;
-        let request = self.request(&recording.metrics, &recording.span, path, warnings)?;
+        let request = self.request(
+            self.wanted_metrics(&recording.metrics, warnings)?,
+            self.chosen_part_of(&recording.span, Some(Duration::ZERO))?,
+        );
         let profile = recording.profile(&request, self.shape.naming(self.needs.format))?;
         let start_of_source = recording.span.start;
         Ok(Exhibit::new(
@@ -141,14 +192,12 @@ impl ProfileReader<'_> {
         ))
     }
 
-    /// The metric to show comes first in it.
-    fn request(
+    /// The one to show comes first.
+    fn wanted_metrics(
         &self,
         metrics: &Table<MetricId, Metric>,
-        span: &Range<Time>,
-        path: &Path,
         warnings: &mut Warnings,
-    ) -> Result<ProfileRequest> {
+    ) -> Result<Vec<MetricId>> {
         let event = self.choice.event.as_deref();
         let mut wanted = Vec::new();
         if event.is_none() && self.needs.every_event {
@@ -159,21 +208,30 @@ impl ProfileReader<'_> {
         if wanted.is_empty() {
             wanted.push(choose_metric(metrics, event, warnings)?);
         }
-        Ok(ProfileRequest {
-            metrics: wanted,
-            span: self.chosen_part_of(span),
+        Ok(wanted)
+    }
+
+    fn request(&self, metrics: Vec<MetricId>, span: Range<Time>) -> ProfileRequest {
+        ProfileRequest {
+            metrics,
+            span,
             pids: self.choice.pid.clone(),
             filter: self.shape.filter(self.needs.format),
             timing: self.needs.format.timing(),
-            paths: input::search_paths(path, &self.choice.dump),
+            paths: SearchPaths::default(),
             wants_code: self.needs.code,
-        })
+        }
     }
 
-    fn chosen_part_of(&self, span: &Range<Time>) -> Range<Time> {
-        let after_start = |offset: Duration| span.end.min(span.start + offset);
-        self.choice.from.map_or(span.start, after_start)
-            ..self.choice.to.map_or(span.end, after_start)
+    fn chosen_part_of(
+        &self,
+        span: &Range<Time>,
+        origin_date: Option<Duration>,
+    ) -> Result<Range<Time>> {
+        let within = |bound: TimeBound| bound.within(span, origin_date);
+        let start = self.choice.from.map_or(Ok(span.start), within)?;
+        let end = self.choice.to.map_or(Ok(span.end), within)?;
+        Ok(start..end)
     }
 
     fn read_collapsed(&self, bytes: &[u8]) -> Result<Exhibit> {
@@ -181,7 +239,7 @@ impl ProfileReader<'_> {
             !bytes.is_empty(),
             "it is empty. Expected a perf recording, a flight recording, or collapsed stacks"
         );
-        if self.choice.needs_recording() {
+        if self.choice.has_times() || !self.choice.pid.is_empty() {
             return wrong_call(
                 "collapsed stacks have no processes or times; drop --pid, --from and --to",
             );

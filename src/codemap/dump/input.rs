@@ -1,13 +1,25 @@
 //! Getting at the bytes of a dump and its meta file, all at once or as they grow.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
+use crate::formats::meta::{self, MetaReader, MetaRecord, SegmentEnd};
 use crate::jitdump::file_name::meta_path;
-use crate::sys::files;
+use crate::sys::files::{self, Custody};
+
+/// Files that are copied are read at most this many bytes at a time.
+const LARGEST_COPIED_PIECE: u64 = 32 << 20;
+/// The header of a meta file and the record that starts a segment fit in this many bytes.
+const SEGMENT_START_SIZE: u64 = 64;
+
+/// Opens a path as the process that has named it sees it.
+pub trait FileOpener: Fn(&Path) -> io::Result<File> + Send + Sync + 'static {}
+
+impl<Opener: Fn(&Path) -> io::Result<File> + Send + Sync + 'static> FileOpener for Opener {}
 
 /// A piece of a dump, and one of its meta file if it has one.
 #[derive(Clone, Default)]
@@ -27,44 +39,105 @@ impl DumpBytes {
 /// The dump is always read first. The agent writes the meta file first, so that is then at least as
 /// far along.
 pub struct DumpFiles {
-    dump: File,
-    meta: Option<File>,
+    dump: GrowingFile,
+    meta: Option<GrowingFile>,
+    largest_piece: u64,
+    /// These two lead to the next segment.
+    path: PathBuf,
+    open_file: Box<dyn FileOpener>,
 }
 
 impl DumpFiles {
     /// Opens the dump at `path`, and the meta file beside it if there is one. Also gives what they
-    /// hold now.
+    /// hold now, or a first piece of that if they are copied.
     pub fn open(
-        open_file: impl Fn(&Path) -> io::Result<File>,
+        open_file: impl FileOpener,
         path: &Path,
+        custody: Custody,
     ) -> io::Result<(Self, DumpBytes)> {
-        let map_to_end = |path: &Path| {
-            let mut file = open_file(path)?;
-            let bytes = files::map(&file)?;
-            file.seek(SeekFrom::Start(bytes.len() as u64))?;
-            io::Result::Ok((file, bytes))
-        };
-        let (dump, dump_bytes) = map_to_end(path)?;
-        let (meta, meta_bytes) = map_to_end(&meta_path(path)).ok().unzip();
-        Ok((
-            Self { dump, meta },
-            DumpBytes {
-                dump: dump_bytes,
-                meta: meta_bytes,
+        let open_one = |path: &Path| GrowingFile::open(open_file(path)?, custody);
+        let (dump, dump_bytes) = open_one(path)?;
+        let (meta, meta_bytes) = open_one(&meta_path(path)).ok().unzip();
+        let files = Self {
+            dump,
+            meta,
+            largest_piece: match custody {
+                Custody::InPlace => u64::MAX,
+                Custody::Copied => LARGEST_COPIED_PIECE,
             },
-        ))
+            path: path.to_owned(),
+            open_file: Box::new(open_file),
+        };
+        let bytes = DumpBytes {
+            dump: dump_bytes,
+            meta: meta_bytes,
+        };
+        Ok((files, bytes))
     }
 
     /// What has been added since the last read.
     pub fn read_more(&mut self) -> io::Result<DumpBytes> {
-        let read_to_end = |file: &mut File| {
-            let mut bytes = Vec::new();
-            file.read_to_end(&mut bytes)?;
-            io::Result::Ok(Bytes::from(bytes))
-        };
-        let dump = read_to_end(&mut self.dump)?;
-        let meta = self.meta.as_mut().map(read_to_end).transpose()?;
+        let read = |file: &mut GrowingFile| file.read_more(self.largest_piece);
+        let dump = read(&mut self.dump)?;
+        let meta = self.meta.as_mut().map(read).transpose()?;
         Ok(DumpBytes { dump, meta })
+    }
+
+    /// Goes on in the files that have taken the place of these, after the records that those
+    /// repeat.
+    pub fn move_to_next_segment(&mut self, end: SegmentEnd) -> io::Result<()> {
+        let dump = (self.open_file)(&self.path)?;
+        let mut meta = GrowingFile {
+            file: (self.open_file)(&meta_path(&self.path))?,
+            position: 0,
+        };
+        if segment_number(&meta.read_more(SEGMENT_START_SIZE)?) != Some(end.next_number) {
+            return Err(io::Error::other("its next segment is gone"));
+        }
+        meta.position = end.meta_start;
+        self.meta = Some(meta);
+        self.dump = GrowingFile {
+            file: dump,
+            position: end.dump_start,
+        };
+        Ok(())
+    }
+}
+
+fn segment_number(start_of_meta: &[u8]) -> Option<u64> {
+    let records = meta::check_header(start_of_meta).ok()?;
+    match MetaReader::new(records, 0).next()? {
+        Ok(MetaRecord::SegmentStart(start)) => Some(start.number),
+        _ => None,
+    }
+}
+
+struct GrowingFile {
+    file: File,
+    /// It has been read up to here.
+    position: u64,
+}
+
+impl GrowingFile {
+    /// Also gives its first piece.
+    fn open(file: File, custody: Custody) -> io::Result<(Self, Bytes)> {
+        let mut growing = Self { file, position: 0 };
+        let bytes = match custody {
+            Custody::InPlace => files::map(&growing.file)?,
+            Custody::Copied => growing.read_more(LARGEST_COPIED_PIECE)?,
+        };
+        growing.position = bytes.len() as u64;
+        Ok((growing, bytes))
+    }
+
+    fn read_more(&mut self, most: u64) -> io::Result<Bytes> {
+        let Some(added) = self.file.metadata()?.len().checked_sub(self.position) else {
+            return Err(io::Error::other("it was cut short"));
+        };
+        let mut bytes = vec![0; added.min(most) as usize];
+        self.file.read_exact_at(&mut bytes, self.position)?;
+        self.position += bytes.len() as u64;
+        Ok(bytes.into())
     }
 }
 

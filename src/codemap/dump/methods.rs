@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::base::{Address, Time};
-use crate::formats::meta::{self, LineTable, MetaReader, MetaRecord, MethodId};
+use crate::formats::meta::{self, LineTable, MemoryClaims, MetaReader, MetaRecord, MethodId};
 use crate::java::names::{Style, method_name, without_serial_number};
 
 /// A method as the interpreter runs it.
@@ -116,14 +116,37 @@ impl MethodDirectory {
     /// Forgets the methods that no sample from `horizon` on can need. `in_code` are those that
     /// compiled code still refers to, and later records may refer to those from `oldest` on.
     pub fn retire(&mut self, horizon: Time, in_code: &FxHashSet<MethodId>, oldest: MethodId) {
-        let mut interpreted = FxHashSet::default();
-        for tenures in self.tenures.values_mut() {
-            let begun = tenures.partition_point(|tenure| tenure.from <= horizon);
-            tenures.drain(..begun.saturating_sub(1));
-            let methods = tenures.iter().filter_map(|tenure| tenure.method.as_ref());
-            interpreted.extend(methods.map(|method| method.id));
-        }
+        self.retire_tenures(horizon);
+        let tenures = self.tenures.values().flatten();
+        let methods = tenures.filter_map(|tenure| tenure.method.as_ref());
+        let interpreted: FxHashSet<_> = methods.map(|method| method.id).collect();
         self.definitions
             .retain(|id, _| *id >= oldest || in_code.contains(id) || interpreted.contains(id));
+    }
+
+    /// Drops the tenures whose address, or any of whose memory, has passed on by `horizon`.
+    fn retire_tenures(&mut self, horizon: Time) {
+        let mut current = Vec::new();
+        for (&address, tenures) in &mut self.tenures {
+            let begun = tenures.partition_point(|tenure| tenure.from <= horizon);
+            if begun > 0 {
+                tenures.drain(..begun - 1);
+                current.push((tenures[0].from, address));
+            }
+        }
+        current.sort_unstable();
+
+        let mut claims = MemoryClaims::default();
+        for &(_, address) in current.iter().rev() {
+            let Some(tenures) = self.tenures.get_mut(&address) else {
+                continue;
+            };
+            let method = tenures[0].method.as_ref();
+            let bytecodes = method.map_or(address..address, |method| method.bytecodes.clone());
+            if !claims.claim(address, bytecodes) {
+                tenures.remove(0);
+            }
+        }
+        self.tenures.retain(|_, tenures| !tenures.is_empty());
     }
 }

@@ -8,7 +8,7 @@ mod reading;
 use std::ops::Range;
 
 pub use dating::{ANNOUNCEMENT_TOLERANCE, Dating, Expectation, may_be_monotonic};
-pub use input::{DumpBytes, DumpFiles};
+pub use input::{DumpBytes, DumpFiles, FileOpener};
 pub use methods::{InterpretedMethod, MethodDirectory};
 use reading::Reading;
 
@@ -60,6 +60,8 @@ pub struct Dump {
     pub pauses: Vec<Range<Time>>,
     pub heap_sizes: Vec<meta::CodeHeapSize>,
     pub(super) thread_names: Vec<NamedThread>,
+    /// The files that are being read have ended, and the session goes on in others.
+    pub(super) segment_end: Option<meta::SegmentEnd>,
     id: DumpId,
     pub(super) dating: Dating,
     /// When the agent stopped following the JVM, or could no longer write.
@@ -89,6 +91,19 @@ impl Dump {
             return Time::NEVER;
         }
         self.last_watermark.map_or(Time::ORIGIN, |last| last.time)
+    }
+
+    pub fn next_watermark_due(&self) -> Time {
+        self.last_watermark
+            .map_or(Time::ORIGIN, |last| last.expires)
+    }
+
+    /// A damaged file can have a fault in every other byte, so only the first ones are kept.
+    pub(super) fn add_fault(&mut self, fault: String) {
+        const MOST_FAULTS: usize = 1000;
+        if self.faults.len() < MOST_FAULTS {
+            self.faults.push(fault);
+        }
     }
 
     /// Whether nothing more will be read.

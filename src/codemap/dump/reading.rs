@@ -37,6 +37,8 @@ pub struct Reading {
     /// The loads, in file order, that the meta file is not yet known to have passed.
     unsettled: Vec<CodeId>,
     has_found_style: bool,
+    /// Watermarks count this many bytes that came before the first segment that we have read.
+    omitted: u64,
 }
 
 impl Dump {
@@ -86,6 +88,7 @@ impl Dump {
             program: String::new(),
             pauses: Vec::new(),
             heap_sizes: Vec::new(),
+            segment_end: None,
             id,
             dating,
             stopped: None,
@@ -147,6 +150,14 @@ impl Dump {
         }
     }
 
+    /// How many bytes have been read, and are no whole records or must wait for others.
+    pub fn backlog(&self) -> usize {
+        let reading = self.reading.as_ref();
+        reading.map_or(0, |reading| {
+            reading.dump.bytes.len() + reading.meta.bytes.len()
+        })
+    }
+
     /// Drops what refers to code that is no longer in `store`.
     pub fn forget_retired(&mut self, store: &CodeStore) {
         if let Some(reading) = &mut self.reading {
@@ -182,7 +193,7 @@ impl Intake<'_> {
             match record {
                 Ok(record) => added.extend(self.add_record(&record, &unread)),
                 Err(fault) => {
-                    self.dump.faults.push(fault.to_string());
+                    self.dump.add_fault(fault.to_string());
                     self.reading.next_lines = None;
                     self.reading.next_tables = None;
                 }
@@ -290,7 +301,7 @@ impl Intake<'_> {
             match record {
                 Ok(record) if patience == Patience::WaitForDump && self.is_ahead(&record) => break,
                 Ok(record) => self.add_meta_record(record, stored, &unread),
-                Err(fault) => self.dump.faults.push(format!("in its meta file: {fault}")),
+                Err(fault) => self.dump.add_fault(format!("in its meta file: {fault}")),
             }
             rest = reader.unread();
         }
@@ -307,7 +318,12 @@ impl Intake<'_> {
             | MetaRecord::DroppedCode(meta::DroppedCode { index, .. })
             | MetaRecord::Unload(meta::Unload { index, .. }) => *index,
             MetaRecord::Watermark(watermark) => {
-                return watermark.dump_size > self.reading.dump.offset;
+                return watermark.dump_size
+                    > self
+                        .reading
+                        .dump
+                        .offset
+                        .saturating_add(self.reading.omitted);
             }
             _ => return false,
         };
@@ -366,8 +382,20 @@ impl Intake<'_> {
                 let from = self.date(dropped.time);
                 self.dump.methods.assign(dropped.address, from, None);
             }
+            other => self.add_note(other),
+        }
+    }
+
+    /// Takes in a record that is about no code and no method.
+    fn add_note(&mut self, record: MetaRecord) {
+        match record {
             MetaRecord::Vm(vm) => self.dump.vm = Some(vm),
-            MetaRecord::Watermark(watermark) => self.dump.last_watermark = Some(watermark),
+            MetaRecord::Watermark(mut watermark) => {
+                watermark.dump_size = watermark.dump_size.saturating_sub(self.reading.omitted);
+                self.dump.last_watermark = Some(watermark);
+            }
+            MetaRecord::SegmentStart(start) => self.reading.omitted = start.omitted,
+            MetaRecord::SegmentEnd(end) => self.dump.segment_end = Some(end),
             MetaRecord::Stop(stop) => self.dump.stopped = Some(stop.time),
             MetaRecord::Loss(loss) => self.dump.losses.push(Marker {
                 span: loss.from..loss.until,
@@ -382,9 +410,9 @@ impl Intake<'_> {
             MetaRecord::Pause(pause) => self.dump.pauses.push(pause.from..pause.until),
             MetaRecord::CodeHeapSize(size) => self.dump.heap_sizes.push(size),
             MetaRecord::Program(program) => {
-                self.dump.program = single_line(program.name).into_owned()
+                self.dump.program = single_line(program.name).into_owned();
             }
-            MetaRecord::Unknown => {}
+            _ => {}
         }
     }
 

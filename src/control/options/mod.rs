@@ -140,6 +140,12 @@ declare_options! {
         default: false,
         read: |item| item.switch(),
     }
+    /// `jitprof watch` passes this with its lease. The files may rotate whenever they have grown by
+    /// this much.
+    segment: Option<u64> {
+        default: None,
+        read: |item| item.size().map(Some),
+    }
     /// `jitprof record` passes this when it reads the files as they grow. A lease says the same.
     followed: bool {
         default: false,

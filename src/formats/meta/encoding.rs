@@ -117,7 +117,6 @@ pub fn write_record(out: &mut Vec<u8>, kind: u64, write_payload: impl FnOnce(&mu
 
 /// Reads a field that was added to its record after the record's release. Older files end before
 /// it.
-#[cfg(any(test, feature = "cli"))]
 pub fn read_optional<'a, T: Field<'a> + Default>(cursor: &mut Cursor<'a>) -> Option<T> {
     if cursor.rest().is_empty() {
         Some(T::default())
@@ -158,7 +157,6 @@ macro_rules! records {
             }
         )*
 
-        #[cfg(any(test, feature = "cli"))]
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum MetaRecord<'a> {
             $($name($name $(<$life>)?),)*
@@ -166,7 +164,6 @@ macro_rules! records {
             Unknown,
         }
 
-        #[cfg(any(test, feature = "cli"))]
         impl<'a> MetaRecord<'a> {
             /// `None` if the payload is malformed.
             fn parse(kind: u64, payload: &'a [u8]) -> Option<Self> {

@@ -17,7 +17,6 @@ pub struct ScopeFrame {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Scopes<'a>(pub &'a [u8]);
 
-#[cfg(any(test, feature = "cli"))]
 impl Scopes<'_> {
     /// Calls `visit` with each range's end offset and frames. A range starts where the one before
     /// it ends. A list that is damaged ends early.

@@ -1,15 +1,15 @@
 //! `jit-PID.meta`: what a jitdump cannot say. `docs/meta-format.md` specifies it.
 
+mod claims;
 mod encoding;
 mod lists;
-#[cfg(any(test, feature = "cli"))]
 mod read;
 #[cfg(test)]
 mod tests;
 
+pub use claims::MemoryClaims;
 use encoding::{Field, records};
 pub use lists::{LineStart, LineTable, ScopeFrame, Scopes, ScopesBuilder};
-#[cfg(feature = "cli")]
 pub use read::{MetaReader, check_header};
 
 use crate::base::{Address, Tid, Time};
@@ -135,6 +135,18 @@ records! {
     15 => CodeHeapSize { time: Time, heap: u32, committed: u64, reserved: u64 }
     /// The main class, jar or source file that the JVM runs, without its arguments.
     16 => Program<'a> { name: &'a str }
+
+    /// The files begin with the live records of earlier ones, whose place they have taken.
+    17 => SegmentStart {
+        /// The first files of a session would have 0.
+        number: u64,
+        /// The dump lacks this many bytes of all that the session has written. Watermarks count
+        /// those too.
+        omitted: u64,
+    }
+    /// The session goes on in new files at the same paths. Their records before these offsets are
+    /// only copies.
+    18 => SegmentEnd { next_number: u64, dump_start: u64, meta_start: u64 }
 }
 
 /// The bytes with which every meta file starts.

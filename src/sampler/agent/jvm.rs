@@ -111,10 +111,12 @@ impl ConnectedJvm {
         )
     }
 
-    pub fn look_if_due(&mut self, inbox: &Inbox) {
+    /// `jvm_count` says how many JVMs share the time that we spend on scans.
+    pub fn look_if_due(&mut self, jvm_count: u32, inbox: &Inbox) {
         if let Some(scans) = &mut self.scans
             && scans.time_until_due().is_zero()
         {
+            scans.jvm_count = jvm_count;
             scans.scan(inbox);
         }
         if let Some(wall) = &mut self.wall
@@ -230,7 +232,7 @@ impl ConnectedJvm {
         }
     }
 
-    /// For a JVM that has hung up by itself.
+    /// For a JVM from which we read no more.
     pub fn end(mut self, inbox: &Inbox) {
         self.finish_wall(inbox);
         if let Some(scans) = self.scans {

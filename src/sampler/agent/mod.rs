@@ -18,7 +18,7 @@ use nix::unistd::geteuid;
 use rustc_hash::FxHashSet;
 use scans::Scans;
 
-use super::{Inbox, Sampler, SamplingPlan, StackCapture, Subject};
+use super::{Inbox, LEISURELY_WAIT, Sampler, SamplingPlan, StackCapture, Subject};
 use crate::base::{Pid, Tid, Time};
 use crate::control::sampling::{
     self, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingOrder, TimerOrder, WallReader,
@@ -55,7 +55,9 @@ pub fn listen_for_command() -> Result<(UnixListener, String)> {
 pub struct AgentSampler {
     order: SamplingOrder,
     cpu: CpuSource,
-    listener: UnixListener,
+    longest_wait: Duration,
+    /// `None` if each JVM comes with a socket of its own.
+    pub listener: Option<UnixListener>,
     /// `None` until sampling starts.
     subject: Option<Subject>,
     jvms: Vec<ConnectedJvm>,
@@ -65,8 +67,7 @@ pub struct AgentSampler {
 }
 
 impl AgentSampler {
-    /// For the agents that connect to `listener`.
-    pub fn new(plan: &SamplingPlan, cpu: CpuSource, listener: UnixListener) -> Self {
+    pub fn new(plan: &SamplingPlan, cpu: CpuSource) -> Self {
         let stack_size = match plan.stacks {
             StackCapture::Copies(size) => size,
             StackCapture::Chains => LARGEST_TIMER_COPY,
@@ -82,7 +83,12 @@ impl AgentSampler {
         Self {
             order,
             cpu,
-            listener,
+            longest_wait: if plan.is_continuous {
+                LEISURELY_WAIT
+            } else {
+                LONGEST_WAIT
+            },
+            listener: None,
             subject: None,
             jvms: Vec::new(),
             seen: FxHashSet::default(),
@@ -91,8 +97,8 @@ impl AgentSampler {
     }
 
     fn wait_for_messages(&self, inbox: &Inbox) {
-        let mut descriptors = vec![self.listener.as_fd()];
-        let mut patience = LONGEST_WAIT;
+        let mut descriptors = Vec::from_iter(self.listener.as_ref().map(AsFd::as_fd));
+        let mut patience = self.longest_wait;
         let has_room = inbox.has_room_for_reports();
         for jvm in &self.jvms {
             descriptors.extend(jvm.sample_sockets.iter().map(AsFd::as_fd));
@@ -105,9 +111,14 @@ impl AgentSampler {
     }
 
     fn accept_connections(&mut self, inbox: &Inbox) {
-        while let Ok((connection, _)) = self.listener.accept() {
-            let socket = OwnedFd::from(connection);
-            let Some(pid) = self.welcome_peer_of(&socket) else {
+        if let Some((listener, subject)) = self.listener.as_ref().zip(self.subject) {
+            self.take_connections(waiting_connections(listener), subject, inbox);
+        }
+    }
+
+    fn take_connections(&mut self, sockets: Vec<OwnedFd>, subject: Subject, inbox: &Inbox) {
+        for socket in sockets {
+            let Some(pid) = welcome_peer_of(&socket, subject) else {
                 continue;
             };
             if let Some(jvm) = self.jvms.iter_mut().find(|jvm| jvm.pid == pid) {
@@ -118,19 +129,6 @@ impl AgentSampler {
                     .push(ConnectedJvm::start(pid, socket, self.order, scans, inbox));
             }
         }
-    }
-
-    /// Anyone can connect to a command's socket, but only its own processes may add to a recording.
-    fn welcome_peer_of(&self, socket: &OwnedFd) -> Option<Pid> {
-        let peer = socket::getsockopt(socket, sockopt::PeerCredentials).ok()?;
-        let pid = Pid(peer.pid().try_into().ok()?);
-        let subject = self.subject?;
-        let mut ancestry = std::iter::successors(Some(pid), |&pid| procfs::parent(pid));
-
-        // A daemon loses its parent, but keeps its user.
-        let is_welcome =
-            peer.uid() == geteuid().as_raw() || ancestry.any(|pid| pid == subject.pid());
-        is_welcome.then_some(pid)
     }
 
     fn start_scans(&mut self, pid: Pid, inbox: &Inbox) -> Scans {
@@ -174,6 +172,20 @@ impl Sampler for AgentSampler {
         Ok(())
     }
 
+    fn add(&mut self, pid: Pid, listener: Option<&UnixListener>, inbox: &Inbox) -> Result<()> {
+        let sockets = listener.map(waiting_connections).unwrap_or_default();
+        self.take_connections(sockets, Subject::Process(pid), inbox);
+        Ok(())
+    }
+
+    fn remove(&mut self, pid: Pid, inbox: &Inbox) {
+        self.read_messages(inbox);
+        for jvm in self.jvms.extract_if(.., |jvm| jvm.pid == pid) {
+            jvm.end(inbox);
+        }
+        self.seen.remove(&pid);
+    }
+
     fn collect(&mut self, inbox: &Inbox) {
         self.wait_for_messages(inbox);
         let now = clock::now();
@@ -181,8 +193,9 @@ impl Sampler for AgentSampler {
         self.accept_connections(inbox);
 
         let mut complete_until = now;
+        let jvm_count = self.jvms.len() as u32;
         for jvm in &mut self.jvms {
-            jvm.look_if_due(inbox);
+            jvm.look_if_due(jvm_count, inbox);
             complete_until = complete_until.min(jvm.complete_until(now));
         }
         inbox.set_complete_until(complete_until);
@@ -209,6 +222,22 @@ impl Sampler for AgentSampler {
             }
         }
     }
+}
+
+fn waiting_connections(listener: &UnixListener) -> Vec<OwnedFd> {
+    let connections = listener.incoming().map_while(Result::ok);
+    connections.map(OwnedFd::from).collect()
+}
+
+/// Anyone can connect to a command's socket, but only its own processes may add to a recording.
+fn welcome_peer_of(socket: &OwnedFd, subject: Subject) -> Option<Pid> {
+    let peer = socket::getsockopt(socket, sockopt::PeerCredentials).ok()?;
+    let pid = Pid(peer.pid().try_into().ok()?);
+    let mut ancestry = std::iter::successors(Some(pid), |&pid| procfs::parent(pid));
+
+    // A daemon loses its parent, but keeps its user.
+    let is_welcome = peer.uid() == geteuid().as_raw() || ancestry.any(|pid| pid == subject.pid());
+    is_welcome.then_some(pid)
 }
 
 fn wait_for_any<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>, patience: Duration) {

@@ -12,8 +12,8 @@ use crate::sys::clock::{self, CpuTimer};
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const USUAL_PAUSE: Duration = Duration::from_millis(100);
 
-/// For a large process, the pause grows to this many times the CPU time of a look. Samples wait for
-/// the next look, so there is a limit.
+/// The pause grows to this many times the CPU time of a look at every JVM. Samples wait for the
+/// next look, so there is a limit.
 const PAUSE_FACTOR: u32 = 200;
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
@@ -23,6 +23,8 @@ pub struct Scans {
     /// When the last look at the process began.
     pub scanned_at: Time,
     pause: Duration,
+    /// How many JVMs we look at in this way.
+    pub jvm_count: u32,
 }
 
 impl Scans {
@@ -33,6 +35,7 @@ impl Scans {
             threads: ThreadScan::new(pid),
             scanned_at: since,
             pause: FIRST_PAUSE / 2,
+            jvm_count: 1,
         };
         scans.scan(inbox);
         scans
@@ -49,7 +52,8 @@ impl Scans {
         inbox.add_changes(self.mappings.changes(self.scanned_at));
         self.scanned_at = now;
 
-        let settled_pause = (PAUSE_FACTOR * cost.used()).clamp(USUAL_PAUSE, LONGEST_PAUSE);
+        let earned_pause = PAUSE_FACTOR * self.jvm_count * cost.used();
+        let settled_pause = earned_pause.clamp(USUAL_PAUSE, LONGEST_PAUSE);
         self.pause = settled_pause.min(2 * self.pause);
     }
 

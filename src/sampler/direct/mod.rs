@@ -7,6 +7,7 @@ mod access;
 mod first_periods;
 mod rings;
 
+use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
 pub use access::{Refusal, check_access};
@@ -15,10 +16,10 @@ use anyhow::{Result, anyhow};
 use first_periods::FirstPeriods;
 use nix::errno::Errno;
 use rings::{Rings, Unread};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::scan::{MappingScan, name_of};
-use super::{Inbox, Sampler, SamplingPlan, Subject};
+use super::{Inbox, LEISURELY_WAIT, Sampler, SamplingPlan, Subject};
 use crate::base::{Pid, Tid, Time, Warnings};
 use crate::formats::perfdata::{EventAttrs, EventId, SampleRecord, Sideband, flag};
 use crate::source::{Change, ListedIds, MetricId, Task, change_of, sample_of};
@@ -26,6 +27,9 @@ use crate::sys::perf_event::PerfEvent;
 use crate::sys::{clock, procfs};
 
 const LONGEST_WAIT: Duration = Duration::from_millis(10);
+
+/// New threads need their probes soon, so we stay alert for this long after one has started.
+const ALERT_TIME: Duration = Duration::from_millis(500);
 
 /// The kernel takes a record's time a moment before we can read the record.
 const WRITING_MARGIN: Duration = Duration::from_millis(2);
@@ -56,13 +60,14 @@ pub struct DirectSampler {
     /// When a loss began that we have not made up for.
     lost_since: Option<Time>,
     rescanned_at: Time,
+    last_thread_start: Time,
 }
 
 struct RegularEvent {
     _event: PerfEvent,
     metric: MetricId,
     /// The thread that it was opened for.
-    root: Tid,
+    root: Task,
 }
 
 impl DirectSampler {
@@ -84,7 +89,7 @@ impl DirectSampler {
 
         let first_event = &plan.events[0];
         let rings =
-            Rings::map().map_err(|error| match error.raw_os_error().map(Errno::from_raw) {
+            Rings::map(&plan).map_err(|error| match error.raw_os_error().map(Errno::from_raw) {
                 Some(Errno::EPERM) | None => Refusal::LockedMemory,
                 Some(Errno::ENOMEM) => Refusal::NoMemory,
                 Some(other) => Refusal::of_error(other, first_event),
@@ -114,6 +119,7 @@ impl DirectSampler {
             complete_until: Time::ORIGIN,
             lost_since: None,
             rescanned_at: Time::ORIGIN,
+            last_thread_start: Time::ORIGIN,
         })
     }
 
@@ -122,7 +128,11 @@ impl DirectSampler {
     }
 
     /// Opens events for the threads that have none, and returns those threads.
-    fn open_for_new_threads(&mut self, subject: Subject) -> Result<Vec<Task>, Refusal> {
+    fn open_for_new_threads(
+        &mut self,
+        subject: Subject,
+        inbox: &Inbox,
+    ) -> Result<Vec<Task>, Refusal> {
         let processes = match subject {
             Subject::Family(root) => procfs::family(root),
             Subject::Starting(pid) | Subject::Process(pid) => vec![pid],
@@ -130,16 +140,20 @@ impl DirectSampler {
         let mut opened = Vec::new();
         for pid in processes {
             for tid in procfs::thread_ids(pid) {
-                if self.roots.insert(tid, tid).is_none() {
-                    self.open_for_thread(tid, subject)?;
+                if self.roots.insert(tid, tid) != Some(tid) {
+                    self.open_for_thread(Task { pid, tid }, subject)?;
                     opened.push(Task { pid, tid });
+                }
+                // The rings hold only a moment's samples of the JVMs that we have already.
+                if self.plan.is_continuous {
+                    self.read_rings(inbox);
                 }
             }
         }
         Ok(opened)
     }
 
-    fn open_for_thread(&mut self, tid: Tid, subject: Subject) -> Result<(), Refusal> {
+    fn open_for_thread(&mut self, task: Task, subject: Subject) -> Result<(), Refusal> {
         let starts_at_exec = matches!(subject, Subject::Starting(_));
         for (position, planned) in self.plan.events.iter().enumerate() {
             let mut spec = kernel_spec(&self.plan, planned);
@@ -150,7 +164,7 @@ impl DirectSampler {
             if starts_at_exec {
                 spec.flags |= flag::ENABLE_ON_EXEC;
             }
-            let opened = match self.rings.open_events(spec, tid, |_| true) {
+            let opened = match self.rings.open_events(spec, task.tid, |_| true) {
                 Ok(opened) => opened,
                 // The thread has ended since it was listed.
                 Err(Errno::ESRCH) => return Ok(()),
@@ -165,7 +179,7 @@ impl DirectSampler {
                 let regular = RegularEvent {
                     _event: open.event,
                     metric: position.into(),
-                    root: tid,
+                    root: task,
                 };
                 self.events.insert(open.id, regular);
             }
@@ -231,7 +245,7 @@ impl DirectSampler {
                 if self
                     .roots
                     .get(&stored.tid)
-                    .is_some_and(|&root| root != event.root)
+                    .is_some_and(|&root| root != event.root.tid)
                 {
                     return;
                 }
@@ -260,6 +274,7 @@ impl DirectSampler {
     }
 
     fn note_start(&mut self, child: Tid, parent: Tid, time: Time) {
+        self.last_thread_start = time;
         if let Some(&root) = self.roots.get(&parent) {
             self.roots.entry(child).or_insert(root);
         }
@@ -297,7 +312,7 @@ impl Sampler for DirectSampler {
         let most_events = access::raise_descriptor_limit();
         let mut tasks = Vec::new();
         for _ in 0..MOST_LISTINGS {
-            let opened = self.open_for_new_threads(subject);
+            let opened = self.open_for_new_threads(subject, inbox);
             let opened = opened.map_err(|refusal| anyhow!("{refusal}. {}", refusal.remedy()))?;
             if opened.is_empty() {
                 break;
@@ -305,8 +320,10 @@ impl Sampler for DirectSampler {
             tasks.extend(opened);
         }
 
-        self.first_periods =
-            FirstPeriods::new(&self.plan, most_events.saturating_sub(self.events.len()));
+        if self.first_periods.is_none() {
+            let spare_events = most_events.saturating_sub(self.events.len());
+            self.first_periods = FirstPeriods::new(&self.plan, spare_events);
+        }
         if matches!(subject, Subject::Starting(_)) {
             return Ok(());
         }
@@ -326,11 +343,36 @@ impl Sampler for DirectSampler {
         Ok(())
     }
 
+    fn add(&mut self, pid: Pid, _listener: Option<&UnixListener>, inbox: &Inbox) -> Result<()> {
+        // If a JVM of ours has started this one, we have had samples of it, and passed them over.
+        self.processes.remove(&pid);
+        self.start(Subject::Process(pid), inbox)
+    }
+
+    fn remove(&mut self, pid: Pid, inbox: &Inbox) {
+        self.read_rings(inbox);
+        let closed = self.events.extract_if(|_, event| event.root.pid == pid);
+        let mut roots: FxHashSet<Tid> = closed.map(|(_, event)| event.root.tid).collect();
+        // A thread for which no event could be opened is a root too.
+        roots.extend(procfs::thread_ids(pid));
+        for (tid, _) in self.roots.extract_if(|_, root| roots.contains(root)) {
+            if let Some(first_periods) = &mut self.first_periods {
+                first_periods.note_end(tid, Time::NEVER);
+            }
+        }
+        self.processes.remove(&pid);
+    }
+
     fn collect(&mut self, inbox: &Inbox) {
-        let patience = match &mut self.first_periods {
-            Some(first_periods) => first_periods.tend(&self.rings).min(LONGEST_WAIT),
-            None => LONGEST_WAIT,
+        let is_calm = clock::now().since(self.last_thread_start) > ALERT_TIME;
+        let mut patience = if self.plan.is_continuous && is_calm {
+            LEISURELY_WAIT
+        } else {
+            LONGEST_WAIT
         };
+        if let Some(first_periods) = &mut self.first_periods {
+            patience = patience.min(first_periods.tend(&self.rings));
+        }
         self.rings.wait(patience);
         self.read_rings(inbox);
     }

@@ -10,12 +10,16 @@ use nix::unistd::{SysconfVar, sysconf};
 
 use crate::base::Tid;
 use crate::formats::perfdata::{Counter, EventId, EventSpec, PerfRecord, Rate, flag};
+use crate::sampler::SamplingPlan;
 use crate::sys::current_tid;
 use crate::sys::perf_event::{PerfEvent, RingBuffer};
 
 /// A sample takes as much of a ring as its copy of the stack might, so this holds 128 of the
 /// largest.
 const LARGEST_RING: usize = 8 << 20;
+/// A continuous plan has few samples, and should take little memory. Its rings get this much for
+/// each sample a second, which is a fifth of a second's worth.
+const CONTINUOUS_BYTES_PER_HERTZ: usize = 13 << 10;
 /// With less than this, most samples would be lost.
 const SMALLEST_RING: usize = 256 << 10;
 const MOST_BYTES_IN_ALL: usize = 256 << 20;
@@ -39,9 +43,13 @@ pub struct Unread(Vec<usize>);
 impl Rings {
     /// Maps the largest rings that the limit on locked memory allows. If that allows none, the
     /// error is of the kind `PermissionDenied`.
-    pub fn map() -> io::Result<Self> {
+    pub fn map(plan: &SamplingPlan) -> io::Result<Self> {
         let processors = sysconf(SysconfVar::_NPROCESSORS_CONF)?.unwrap_or(1) as u32;
         let mut size = LARGEST_RING;
+        if plan.is_continuous {
+            let wanted = CONTINUOUS_BYTES_PER_HERTZ * plan.frequency as usize;
+            size = wanted.next_power_of_two().clamp(4 * SMALLEST_RING, size);
+        }
         while size > SMALLEST_RING && size * processors as usize > MOST_BYTES_IN_ALL {
             size /= 2;
         }

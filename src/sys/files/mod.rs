@@ -8,12 +8,14 @@ mod mapped;
 mod output;
 mod paths;
 mod root;
+mod search;
 mod truncation;
 
 pub use kept::{find_kept_file, kept_file, kept_folder};
 pub use live::open_mapped_elf;
-pub use mapped::map;
+pub use mapped::{Custody, map, private_copy};
 pub use output::{Output, STAGING_PREFIX, without_path};
 pub use paths::{path_from, shown, with_suffix, without_deleted_suffix};
 pub use root::Root;
+pub use search::find_in_file;
 pub use truncation::report_truncation;

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::{fs, io};
 
 pub use maps::{DELETED_SUFFIX, Mapping, mappings};
-pub use stat::{StartTicks, start_ticks, started_at, state};
+pub use stat::{StartTicks, exit_status, start_ticks, started_at, state};
 pub use status::{
     blocks_signal, catches_signal, effective_group, effective_user, innermost_pid, innermost_tid,
     parent, thread_group,
@@ -31,6 +31,14 @@ pub fn path(process: impl Display, file: &str) -> PathBuf {
 pub fn read(process: impl Display, file: &str) -> io::Result<String> {
     let bytes = fs::read(path(process, file))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The value that a variable had in a process's environment when that started, unless it was empty.
+pub fn environment_variable(pid: Pid, name: &str) -> Option<String> {
+    let environment = read(pid, "environ").ok()?;
+    let mut entries = environment.split('\0');
+    let value = entries.find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))?;
+    (!value.is_empty()).then(|| value.to_owned())
 }
 
 /// Every process that we can see.

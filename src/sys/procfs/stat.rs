@@ -1,6 +1,8 @@
 //! `/proc/PID/stat`: one line of fields, which have their names and numbers from proc(5).
 
 use std::fmt::Display;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::{Duration, SystemTime};
 
 use nix::time::ClockId;
@@ -9,6 +11,7 @@ use nix::unistd::{SysconfVar, sysconf};
 /// This is the first field after the command's name.
 const STATE: usize = 3;
 const STARTTIME: usize = 22;
+const EXIT_CODE: usize = 52;
 
 /// When a process started, in clock ticks since boot. This tells it from an earlier process with
 /// the same pid.
@@ -24,6 +27,15 @@ pub fn state(process: impl Display) -> Option<char> {
 pub fn start_ticks(process: impl Display) -> Option<StartTicks> {
     let stat = super::read(process, "stat").ok()?;
     field(&stat, STARTTIME)?.parse().ok().map(StartTicks)
+}
+
+/// How a process has ended, if it is a zombie.
+pub fn exit_status(process: impl Display) -> Option<ExitStatus> {
+    let stat = super::read(process, "stat").ok()?;
+    field(&stat, EXIT_CODE)?
+        .parse()
+        .ok()
+        .map(ExitStatus::from_raw)
 }
 
 /// When a process started, on the clock that dates files.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::file::RecordingFile;
+use super::history::{History, SampleSink};
 use super::java_stacks;
 use crate::base::text::single_line;
 use crate::base::{Pid, Tid, Time};
@@ -66,6 +66,12 @@ impl VirtualThreads {
         self.mounted.remove(&carrier);
     }
 
+    pub fn forget_process(&mut self, pid: Pid) {
+        self.mounted.retain(|carrier, _| carrier.pid != pid);
+        self.known_until.remove(&pid);
+        self.tids.retain(|name, _| name.pid != pid);
+    }
+
     /// If a virtual thread was running on `carrier`, makes `steps` its stack, and returns its name.
     pub fn complete(
         &mut self,
@@ -105,10 +111,12 @@ impl VirtualThreads {
         pid: Pid,
         name: String,
         time: Time,
-        file: &mut RecordingFile,
+        history: &mut History<impl SampleSink>,
     ) -> Task {
         if self.tids.len() >= MOST_NAMES {
-            self.tids.clear();
+            for (NameInJvm { pid, .. }, tid) in self.tids.drain() {
+                history.add_change(time, Change::Exit(Task { pid, tid }));
+            }
         }
         let tid = *self
             .tids
@@ -121,7 +129,7 @@ impl VirtualThreads {
                 } else {
                     &key.name
                 };
-                file.add_change(
+                history.add_change(
                     time,
                     Change::Rename {
                         task: Task { pid, tid },
@@ -132,6 +140,11 @@ impl VirtualThreads {
             });
         Task { pid, tid }
     }
+}
+
+/// Whether we have made up this id, for the virtual threads of some name.
+pub fn is_virtual(tid: Tid) -> bool {
+    tid.0 >= FIRST_TID
 }
 
 fn is_entry(map: &CodeMap, step: Step) -> bool {

@@ -26,6 +26,10 @@ impl ThreadNames {
         }
     }
 
+    pub fn forget_process(&mut self, pid: Pid) {
+        self.ids.remove(&pid);
+    }
+
     /// In a container, this leaves out a thread that has come and gone since the last call.
     pub fn identify(&mut self, of_jvm: JvmThreadNames) -> Vec<(Task, NamedThread)> {
         let JvmThreadNames {

@@ -3,12 +3,12 @@
 use std::io;
 use std::time::Duration;
 
-use super::file::RecordingFile;
+use super::history::{History, SampleSink};
 use super::java_stacks;
 use super::survivors::{Candidates, JavaSample};
 use super::virtual_threads::VirtualThreads;
 use super::wall::{BlockedStack, RunningTime, WallThreads};
-use crate::base::{Address, Time, Warnings};
+use crate::base::{Address, Pid, Time, Warnings};
 use crate::codemap::{CodeMap, ProcessId};
 use crate::control::sampling::{JavaEventKind, LiveId};
 use crate::formats::perfdata::{DEFAULT_MAX_STACK, SampleDetail};
@@ -20,9 +20,9 @@ use crate::source::{MetricId, Sample, Task};
 use crate::unwind::{Cut, Step, Unwinder, mark_cuts, store_steps};
 use crate::wall::{BlockedThread, Sight};
 
-pub struct SampleWriter {
+pub struct SampleWriter<Sink> {
     pub map: CodeMap,
-    pub file: RecordingFile,
+    pub history: History<Sink>,
     pub virtual_threads: VirtualThreads,
     plan: SamplingPlan,
     unwinder: Unwinder,
@@ -33,11 +33,11 @@ pub struct SampleWriter {
     chain: Vec<Address>,
 }
 
-impl SampleWriter {
-    pub fn new(plan: SamplingPlan, map: CodeMap, file: RecordingFile) -> Self {
+impl<Sink: SampleSink> SampleWriter<Sink> {
+    pub fn new(plan: SamplingPlan, map: CodeMap, history: History<Sink>) -> Self {
         Self {
             map,
-            file,
+            history,
             virtual_threads: VirtualThreads::default(),
             plan,
             unwinder: Unwinder::default(),
@@ -51,9 +51,27 @@ impl SampleWriter {
     /// Forgets the code that no sample from `horizon` on can hit.
     pub fn retire_if_due(&mut self, horizon: Time) {
         if self.map.retire_if_due(horizon) {
-            self.unwinder.forget_code();
-            self.wall.forget_methods();
+            self.forget_code();
         }
+    }
+
+    pub fn forget_process(&mut self, pid: Pid, horizon: Time) -> io::Result<()> {
+        let running = self.wall.running.extract_if(|task, _| task.pid == pid);
+        for (task, running) in running.collect::<Vec<_>>() {
+            self.write_running_without_stack(task, running)?;
+        }
+        self.wall.blocked.retain(|task, _| task.pid != pid);
+        self.virtual_threads.forget_process(pid);
+        self.history.forget_process(pid);
+        self.map.retire_process(pid, horizon);
+        self.forget_code();
+        Ok(())
+    }
+
+    fn forget_code(&mut self) {
+        self.unwinder.forget_code();
+        self.wall.forget_methods();
+        self.history.sink.forget_code(&self.map);
     }
 
     pub fn write_sample(&mut self, sample: &Sample) -> io::Result<()> {
@@ -78,7 +96,8 @@ impl SampleWriter {
             self.chain.extend(sample.user_chain.iter());
         }
         if let Some(metric) = metric {
-            self.file.write_sample(
+            self.history.write_sample(
+                &mut self.map,
                 &Sample {
                     metric,
                     task,
@@ -152,9 +171,10 @@ impl SampleWriter {
 
     fn task_for(&mut self, carrier: Task, virtual_thread: Option<String>, time: Time) -> Task {
         match virtual_thread {
-            Some(name) => self
-                .virtual_threads
-                .task_named(carrier.pid, name, time, &mut self.file),
+            Some(name) => {
+                self.virtual_threads
+                    .task_named(carrier.pid, name, time, &mut self.history)
+            }
             None => carrier,
         }
     }
@@ -239,7 +259,8 @@ impl SampleWriter {
             return Ok(());
         };
         let detail = SampleDetail::new(state.name(), 0.0);
-        self.file.write_sample(
+        self.history.write_sample(
+            &mut self.map,
             &Sample {
                 metric,
                 weight: microseconds(elapsed),
@@ -342,7 +363,8 @@ impl SampleWriter {
             detail: SampleDetail::new(&sample.class, sample.count),
             ..sample_at(sample.task, sample.time, &sample.chain)
         };
-        self.file.write_sample(&stored, &sample.chain)
+        self.history
+            .write_sample(&mut self.map, &stored, &sample.chain)
     }
 }
 

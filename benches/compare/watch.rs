@@ -1,0 +1,82 @@
+//! What a watch costs while its JVMs are idle, and how near its sums come.
+
+use std::time::Instant;
+
+use crate::args;
+use crate::measure::{Peer, print_figure};
+use crate::support::jdks::{Jdk, java};
+use crate::support::process::{agent_threads, cpu_time, status_field};
+use crate::support::sandbox::Sandbox;
+use crate::support::store::{TestStore, sum_with};
+use crate::support::{sleep_ms, wait_until};
+
+const IDLE_JVMS: usize = 20;
+
+pub fn costs() {
+    for sampler in ["direct", "timer"] {
+        idle_jvms(sampler);
+        sums(sampler, "Watched work 60000");
+        sums(sampler, "Shares short 60000");
+    }
+}
+
+fn idle_jvms(sampler: &str) {
+    let sandbox = Sandbox::new();
+    let start = |_| sandbox.start(args![java(Jdk::V21), "-Xmx32m Watched idle"]);
+    let jvms: Vec<_> = (0..IDLE_JVMS).map(start).collect();
+    let pids: Vec<_> = jvms.iter().map(|jvm| jvm.pid().to_string()).collect();
+    // A name that no JVM has makes it search all processes, as --all-jvms does.
+    let watch = sandbox.watch(args!["--to profiles --sampler", sampler, "-p Absent", pids]);
+    wait_until(|| watch.log().matches("watching").count() == IDLE_JVMS);
+    sleep_ms(15_000);
+
+    let seconds_used = || {
+        let threads = jvms
+            .iter()
+            .flat_map(|jvm| agent_threads(jvm.pid()).into_values());
+        let of_agents = threads.map(|tid| crate::java_events::cpu_seconds(&tid.to_string()));
+        [cpu_time(watch.process.pid()).as_secs_f64(), of_agents.sum()]
+    };
+    let (before, start) = (seconds_used(), Instant::now());
+    sleep_ms(30_000);
+    let after = seconds_used();
+    for (index, who) in ["the watch", "the agents"].into_iter().enumerate() {
+        let percent = 100.0 * (after[index] - before[index]) / start.elapsed().as_secs_f64();
+        print_figure(
+            &format!("20 idle JVMs, {sampler}: {who}, of a core"),
+            "%",
+            percent,
+        );
+    }
+    let peak: f64 = status_field(watch.process.pid(), "VmHWM")
+        .unwrap()
+        .parse()
+        .unwrap();
+    print_figure("its peak resident memory", "MB", peak / 1024.0);
+    watch.stop().success();
+}
+
+fn sums(sampler: &str, program: &str) {
+    let (sandbox, store) = (Sandbox::new(), TestStore::healthy());
+    let jvm = sandbox.start(args![java(Jdk::V21), program]);
+    let watch = sandbox.watch(args![
+        "--every 2s --sampler",
+        sampler,
+        "--to",
+        store.url,
+        "-p",
+        jvm.pid()
+    ]);
+    watch.wait_until_watching(jvm.pid());
+    let before = cpu_time(jvm.pid());
+    sleep_ms(15_000);
+    let used = cpu_time(jvm.pid()) - before;
+    watch.stop().success();
+    let found = sum_with(&store.profiles("cpu"), "") as f64 / 1e9;
+    Peer("its own CPU time").compare(
+        &format!("{sampler}, {program}"),
+        "s",
+        found,
+        used.as_secs_f64(),
+    );
+}

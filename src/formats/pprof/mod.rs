@@ -1,0 +1,163 @@
+//! pprof's `profile.proto`. Only the fields that we use are declared, under the names that they have
+//! there. `docs/watch.md` says what we put in them.
+
+mod builder;
+
+pub use builder::{NamedFrame, PprofBuilder};
+use prost::Message;
+
+use super::kinds::FrameKind;
+
+/// The keys of the labels that samples can have.
+pub const THREAD_LABEL: &str = "thread";
+pub const PID_LABEL: &str = "pid";
+pub const SERVICE_LABEL: &str = "service_name";
+
+/// A comment that starts with this goes on with the event, ` in `, and the code that it reaches.
+pub const REACH_COMMENT: &str = "jitprof sampled: ";
+
+#[derive(Message)]
+pub struct Pprof {
+    #[prost(message, repeated, tag = "1")]
+    pub sample_type: Vec<ValueType>,
+    #[prost(message, repeated, tag = "2")]
+    pub sample: Vec<PprofSample>,
+    #[prost(message, repeated, tag = "3")]
+    pub mapping: Vec<Mapping>,
+    #[prost(message, repeated, tag = "4")]
+    pub location: Vec<Location>,
+    #[prost(message, repeated, tag = "5")]
+    pub function: Vec<Function>,
+    /// Other messages refer to these by position. The first is empty. Not every writer keeps to
+    /// UTF-8.
+    #[prost(bytes = "vec", repeated, tag = "6")]
+    pub string_table: Vec<Vec<u8>>,
+    #[prost(uint64, tag = "9")]
+    pub time_nanos: u64,
+    #[prost(uint64, tag = "10")]
+    pub duration_nanos: u64,
+    #[prost(message, optional, tag = "11")]
+    pub period_type: Option<ValueType>,
+    #[prost(uint64, tag = "12")]
+    pub period: u64,
+    #[prost(uint64, repeated, tag = "13")]
+    pub comment: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Message)]
+pub struct ValueType {
+    #[prost(uint64, tag = "1")]
+    pub r#type: u64,
+    #[prost(uint64, tag = "2")]
+    pub unit: u64,
+}
+
+#[derive(Message)]
+pub struct PprofSample {
+    /// Leaf first.
+    #[prost(uint64, repeated, tag = "1")]
+    pub location_id: Vec<u64>,
+    #[prost(int64, repeated, tag = "2")]
+    pub value: Vec<i64>,
+    #[prost(message, repeated, tag = "3")]
+    pub label: Vec<Label>,
+}
+
+#[derive(Clone, Copy, Message)]
+pub struct Label {
+    #[prost(uint64, tag = "1")]
+    pub key: u64,
+    #[prost(uint64, tag = "2")]
+    pub str: u64,
+}
+
+#[derive(Message)]
+pub struct Mapping {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, tag = "5")]
+    pub filename: u64,
+    #[prost(bool, tag = "7")]
+    pub has_functions: bool,
+}
+
+#[derive(Message)]
+pub struct Location {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, tag = "2")]
+    pub mapping_id: u64,
+    /// Innermost first.
+    #[prost(message, repeated, tag = "4")]
+    pub line: Vec<Line>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
+pub struct Line {
+    #[prost(uint64, tag = "1")]
+    pub function_id: u64,
+    #[prost(uint64, tag = "2")]
+    pub line: u64,
+}
+
+#[derive(Message)]
+pub struct Function {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, tag = "2")]
+    pub name: u64,
+    #[prost(uint64, tag = "4")]
+    pub filename: u64,
+}
+
+impl Pprof {
+    /// Empty if there is no such string.
+    pub fn bytes(&self, position: u64) -> &[u8] {
+        self.string_table
+            .get(position as usize)
+            .map_or(&[], Vec::as_slice)
+    }
+
+    /// The same as text. Many entries can refer to one string, so a long one is cut.
+    pub fn string(&self, position: u64) -> std::borrow::Cow<'_, str> {
+        const LONGEST_STRING: usize = 16 << 10;
+        let bytes = self.bytes(position);
+        String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST_STRING)])
+    }
+}
+
+/// pprof's values are signed.
+pub fn signed(value: u64) -> i64 {
+    value.try_into().unwrap_or(i64::MAX)
+}
+
+/// pprof has no field for a frame's kind, so we give each kind a mapping of its own. The mapping's
+/// file name starts with this, and a space and the module may follow.
+fn mark_of(kind: FrameKind) -> &'static str {
+    match kind {
+        FrameKind::C2 => "[c2]",
+        FrameKind::C1 => "[c1]",
+        FrameKind::Compiled => "[compiled]",
+        FrameKind::Inlined => "[inlined]",
+        FrameKind::Interpreted => "[interpreted]",
+        FrameKind::Native => "[native]",
+        FrameKind::Jvm => "[jvm]",
+        FrameKind::Kernel => "[kernel]",
+        FrameKind::Java => "[java]",
+        FrameKind::Label => "[label]",
+        FrameKind::Other => "java",
+    }
+}
+
+/// The kind and the module that a mapping's file name tells. That of another writer tells neither.
+pub fn parse_mapping_name(name: &str) -> (FrameKind, Option<&str>) {
+    let (mark, module) = match name.split_once(' ') {
+        Some((mark, module)) => (mark, Some(module)),
+        None => (name, None),
+    };
+    let mut kinds = FrameKind::ALL.into_iter();
+    match kinds.find(|&kind| mark_of(kind) == mark) {
+        Some(kind) => (kind, module),
+        None => (FrameKind::Other, None),
+    }
+}

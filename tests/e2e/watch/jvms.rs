@@ -1,0 +1,222 @@
+//! JVMs that come, go, crash and meddle while they are watched.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::Write;
+
+use super::{TO_FOLDER, WORK, start_worker};
+use crate::args;
+use crate::support::jdks::{Jdk, java};
+use crate::support::process::{agent_threads, child_of, dump_of, let_run_for_ms, mappings};
+use crate::support::programs::UNTIL_KILLED;
+use crate::support::sandbox::{AS_ORDINARY_USER, Sandbox};
+use crate::support::words::one_word;
+use crate::support::{ROOT, jitprof, tool, wait_until};
+
+/// Each JVM starts its work once it is watched. One exits, one is killed, one is in a container of
+/// its own, and one refuses us.
+const COMINGS_AND_GOINGS: &str = r#"
+    jitprof=$1; shift
+    await() { until grep -q "$1" watch.log; do sleep 0.05; done; }
+    start() { name=$1; shift; env OTEL_SERVICE_NAME=$name "$@" >$name.out & }
+    work() { await "watching.*($1)"; touch $1.gate; until grep -q cpu $1.out; do sleep 0.05; done; }
+
+    start early "$@" -Dgate=early.gate Watched work 500; early=$!
+    "$jitprof" watch --all-jvms --every 1s --to profiles 2>watch.log & watch=$!
+    work early; kill $early; await "(early) has ended"
+    start killed "$@" -Dgate=killed.gate Watched work 500; killed=$!
+    work killed; kill -9 $killed; await "(killed) has ended"
+    start killed "$@" -Dgate=never Watched work 0; await "watching JVM $! "
+    start closed "$@" -XX:+DisableAttachMechanism -Dgate=never Watched work 0
+    start boxed unshare --pid --fork --mount-proc "$@" -Dgate=boxed.gate Watched work 500
+    work boxed; await "skipping.*(closed)"
+    kill $watch; wait $watch
+"#;
+
+#[test]
+fn each_jvm_has_its_profiles_however_it_starts_and_ends() {
+    let sandbox = Sandbox::new();
+    let namespace = "unshare --pid --fork --mount-proc --kill-child bash -c";
+    sandbox.run(args![
+        namespace,
+        one_word(COMINGS_AND_GOINGS),
+        "-",
+        jitprof(),
+        java(Jdk::V17)
+    ]);
+    let log = sandbox.read("watch.log");
+    assert!(!log.contains("warning"), "{log}");
+    assert_eq!(log.matches("DisableAttachMechanism").count(), 1, "{log}");
+    for service in ["early", "killed", "boxed"] {
+        let stacks = sandbox.stacks(&format!("-i profiles --service {service}"));
+        assert!(stacks.count_with(WORK) >= 45, "{service}: {stacks:#?}");
+    }
+    let tags = args![tool("pprof"), "-tags", sandbox.profiles("_boxed_")];
+    assert!(sandbox.run(tags).stdout.contains("container"));
+    let merged = sandbox.try_run(args![jitprof(), "report -i profiles"]);
+    merged.says(0, &["boxed, early, killed", "--service"]);
+}
+
+#[test]
+fn the_capabilities_of_the_systemd_unit_are_enough() {
+    let unit = fs::read_to_string(format!("{ROOT}/packaging/jitprof-watch.service")).unwrap();
+    let mut lines = unit.lines();
+    let listed = lines
+        .find_map(|line| line.strip_prefix("CapabilityBoundingSet="))
+        .unwrap();
+    let capabilities = listed.replace("CAP_", "+").replace(' ', ",").to_lowercase();
+    let tool = args![
+        "setpriv --no-new-privs --bounding-set",
+        format!("-all,{capabilities}"),
+        jitprof()
+    ];
+
+    let sandbox = Sandbox::for_ordinary_user();
+    let container = "unshare --pid --fork --kill-child --mount-proc sh -c";
+    let script = one_word(r#"mount -t tmpfs none /tmp && exec "$@""#);
+    let program = "java -cp java-tests Watched mixed";
+    // The container's /tmp hides the sandbox, so the JVM gets a copy of its classes in there.
+    let copy = one_word(r#"cp -r java-tests /tmp && cd /tmp && exec "$@""#);
+    let unshare = sandbox.start(args![
+        container,
+        script,
+        "-",
+        AS_ORDINARY_USER,
+        "sh -c",
+        copy,
+        "-",
+        program
+    ]);
+    let flags = args![
+        TO_FOLDER,
+        "-F 499 -e cpu,wall,alloc,lock -d 3s -p",
+        child_of(unshare.pid())
+    ];
+    let output = sandbox.watch_with(tool, flags).wait().success();
+    assert_eq!(output.stderr.lines().count(), 2, "{output:?}");
+    for event in ["cpu", "wall", "alloc", "lock"] {
+        let stacks = sandbox.stacks(&format!("-i profiles -e {event} --kinds"));
+        assert!(stacks.count_with("Watched.contend") > 0, "{event}");
+        assert_eq!(
+            stacks.count_with("[kernel]") + stacks.count_with("[libjvm.so]"),
+            0,
+            "{event}"
+        );
+    }
+}
+
+#[test]
+fn names_are_equal_across_jvms() {
+    let sandbox = Sandbox::new();
+    let names = |jdk| {
+        let jvm = sandbox.start(args![java(jdk), "Watched mixed"]);
+        let flags = args![TO_FOLDER, "-e wall -d 2s -p", jvm.pid()];
+        sandbox.watch(flags).wait().success();
+        let stacks = sandbox.stacks(&format!("-i profiles --pid {}", jvm.pid()));
+        let lambdas = stacks.frames().filter(|frame| frame.contains("$$Lambda"));
+        lambdas.map(String::from).collect::<BTreeSet<_>>()
+    };
+    let first = names(Jdk::V11);
+    assert_eq!(first.len(), 2, "{first:?}");
+    assert_eq!(names(Jdk::V25), first);
+}
+
+#[test]
+fn a_crash_keeps_us_from_that_service_and_from_no_other() {
+    let sandbox = Sandbox::new();
+    let start = |service: &str, flags: &str| {
+        let flags = args![format!("-Dotel.service.name={service}"), flags];
+        sandbox.start(args![
+            java(Jdk::V17),
+            "-XX:-CreateCoredumpOnCrash",
+            flags,
+            "Watched$Doomed"
+        ])
+    };
+    fs::create_dir(sandbox.path("reports")).unwrap();
+
+    let watch = sandbox.watch(args![TO_FOLDER, "-p Watched$Doomed"]);
+    let first = start("shop", "-Dgate=gate -XX:ErrorFile=reports/crash-%p.txt");
+    watch.wait_until_watching(first.pid());
+    sandbox.write("gate", "");
+    watch.wait_for(&format!(
+        "has crashed, and its report is {}",
+        sandbox.path("reports").display()
+    ));
+
+    let second = start("shop", "-Dgate=never");
+    let other = start("bank", "-Dgate=never");
+    watch.wait_for(&format!(
+        "skipping JVM {} (shop): a JVM of that service",
+        second.pid()
+    ));
+    watch.wait_until_watching(other.pid());
+    assert!(!mappings(second.pid()).contains("libjitprof"));
+    watch.stop().success();
+    assert!(
+        !sandbox
+            .profiles(&format!("_shop_{}_", first.pid()))
+            .is_empty()
+    );
+}
+
+#[test]
+fn a_watch_of_pids_ends_with_them_and_a_killed_one_leaves_nothing() {
+    let sandbox = Sandbox::new();
+    let jvm = start_worker(&sandbox, Jdk::V11, 0);
+    let killed = sandbox.watch(args![TO_FOLDER, "-p", jvm.pid()]);
+    killed.wait_until_watching(jvm.pid());
+    let dump = dump_of(jvm.pid());
+    drop(killed);
+    wait_until(|| agent_threads(jvm.pid()).is_empty());
+    assert!(!dump.parent().unwrap().exists());
+
+    let watch = sandbox.watch(args![TO_FOLDER, "-p", jvm.pid()]);
+    watch.wait_until_watching(jvm.pid());
+    let dump = dump_of(jvm.pid());
+    drop(jvm);
+    watch.wait().says(0, &["has ended"]);
+    assert!(!dump.parent().unwrap().exists());
+}
+
+#[test]
+fn files_that_are_cut_or_spoilt_cannot_end_a_watch() {
+    let sandbox = Sandbox::new();
+    let natives = sandbox.native("natives");
+    // A smaller file is never mapped.
+    fs::File::options()
+        .write(true)
+        .open(&natives)
+        .unwrap()
+        .set_len(1 << 20)
+        .unwrap();
+    let start = || sandbox.start(args![java(Jdk::V21), "Watched work", UNTIL_KILLED]);
+    let (cut, spoilt, healthy) = (
+        start_worker(&sandbox, Jdk::V21, 0),
+        start_worker(&sandbox, Jdk::V8, 0),
+        start(),
+    );
+    let user = sandbox.start(args![java(Jdk::V21), "Watched native", natives]);
+    let pids = [&cut, &spoilt, &healthy, &user]
+        .map(|jvm| jvm.pid().to_string())
+        .to_vec();
+    let watch = sandbox.watch(args![TO_FOLDER, "-p", pids]);
+    wait_until(|| watch.log().matches("watching").count() == 4);
+    let_run_for_ms(user.pid(), 1000);
+    wait_until(|| sandbox.profiles(&format!("_{}_", user.pid())).len() >= 2);
+    assert!(!mappings(watch.process.pid()).contains(&*sandbox.path("").to_string_lossy()));
+
+    fs::write(&natives, "").unwrap();
+    fs::write(dump_of(cut.pid()), "").unwrap();
+    let meta = dump_of(spoilt.pid()).with_extension("meta");
+    let mut meta = fs::File::options().append(true).open(meta).unwrap();
+    meta.write_all(&[2, 1, 0xff].repeat(1 << 20)).unwrap();
+    wait_until(|| watch.log().matches("has fallen silent").count() == 2);
+    wait_until(|| agent_threads(cut.pid()).is_empty() && agent_threads(spoilt.pid()).is_empty());
+    watch.stop().says(0, &["cut short", "malformed record"]);
+
+    let of_healthy = sandbox.stacks(&format!("-i profiles --pid {}", healthy.pid()));
+    of_healthy.assert_percent(90, |stack| stack.contains(WORK));
+    let of_user = sandbox.stacks(&format!("-i profiles --pid {}", user.pid()));
+    assert!(of_user.count_with("Java_Natives_") > 0, "{of_user:#?}");
+}
