@@ -2,6 +2,7 @@
 //!
 //! We know a dump for ours by its meta file, so the dumps of other JITs are left alone.
 
+use std::cmp::Reverse;
 use std::fs::{self, File, FileType};
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
@@ -20,8 +21,10 @@ use crate::sys::folder::readable_entries;
 pub struct CleanSettings {
     /// The folder that holds the dumps, or their folders. `None` stands for the agent's default.
     pub folder: Option<PathBuf>,
-    /// A dump stays if any of its files has changed more recently than this.
+    /// A dump goes if none of its files has changed for this long.
     pub older_than: Duration,
+    /// Newer dumps go too, until the finished ones that are left have at most this many bytes.
+    pub max_size: Option<u64>,
     /// If so, dumps are only listed and counted.
     pub is_dry_run: bool,
 }
@@ -33,36 +36,46 @@ pub struct CleanTotals {
     pub bytes: u64,
 }
 
-/// Writes the path of each dump to `listing` before removing it.
+/// Writes the path of each dump to `listing` before removing it. The oldest comes first.
 pub fn clean(settings: &CleanSettings, listing: &mut impl Write) -> Result<CleanTotals> {
     let parent = parent_folder(settings)?;
-    let mut folders = dump_folders_in(&parent);
-    folders.push(parent.clone());
+    let mut dumps = finished_dumps_below(&parent);
+    dumps.sort_by_key(|dump| Reverse(dump.age));
+    let total_size: u64 = dumps.iter().map(|dump| dump.size).sum();
 
     let mut totals = CleanTotals::default();
-    for folder in &folders {
-        let files = sorted_entries(folder, FileType::is_file);
-        for file in &files {
-            let Some(dump) = FinishedDump::of_meta_file(file, &files) else {
-                continue;
-            };
-            if !dump.is_older_than(settings.older_than) {
-                continue;
-            }
-            totals.dumps += 1;
-            totals.bytes += dump.size();
-            writeln!(listing, "{}", shown(&dump.path))?;
-            if settings.is_dry_run {
-                continue;
-            }
-            dump.remove()?;
-            if *folder != parent {
-                // This fails, as it should, while the folder holds anything else.
-                let _ = fs::remove_dir(folder);
-            }
+    for dump in &dumps {
+        let size_left = total_size - totals.bytes;
+        let is_too_much = settings.max_size.is_some_and(|limit| size_left > limit);
+        if dump.age < settings.older_than && !is_too_much {
+            break;
+        }
+        totals.dumps += 1;
+        totals.bytes += dump.size;
+        writeln!(listing, "{}", shown(&dump.path))?;
+        if settings.is_dry_run {
+            continue;
+        }
+        dump.remove()?;
+        if let Some(folder) = dump.path.parent().filter(|folder| *folder != parent) {
+            // This fails, as it should, while the folder holds anything else.
+            let _ = fs::remove_dir(folder);
         }
     }
     Ok(totals)
+}
+
+fn finished_dumps_below(parent: &Path) -> Vec<FinishedDump> {
+    let mut folders = dump_folders_in(parent);
+    folders.push(parent.to_owned());
+    let mut dumps = Vec::new();
+    for folder in &folders {
+        let files = sorted_entries(folder, FileType::is_file);
+        for file in &files {
+            dumps.extend(FinishedDump::of_meta_file(file, &files));
+        }
+    }
+    dumps
 }
 
 /// The default folder need not exist, but one that the user has named must.
@@ -102,16 +115,20 @@ fn name_of(path: &Path) -> &str {
 }
 
 /// A dump that our agent wrote, and whose JVM is gone.
-struct FinishedDump<'a> {
+struct FinishedDump {
     path: PathBuf,
     /// All its files. The meta file is the last, so that an interrupted run can be finished.
-    files: Vec<&'a Path>,
+    files: Vec<PathBuf>,
+    /// The time since any of its files has changed.
+    age: Duration,
+    /// That of all its files, in bytes.
+    size: u64,
 }
 
-impl<'a> FinishedDump<'a> {
+impl FinishedDump {
     /// Gives `None` unless `meta_file` is the meta file of such a dump. `neighbours` are all the
     /// files in its folder.
-    fn of_meta_file(meta_file: &'a Path, neighbours: &'a [PathBuf]) -> Option<Self> {
+    fn of_meta_file(meta_file: &Path, neighbours: &[PathBuf]) -> Option<Self> {
         let pid = pid_of_meta(meta_file)?;
         let mut file = File::open(meta_file).ok()?;
         if !has_our_header(&mut file) {
@@ -122,32 +139,18 @@ impl<'a> FinishedDump<'a> {
         if file.try_lock().is_err() || may_be_jvm(pid) {
             return None;
         }
-        let mut files: Vec<&Path> = neighbours
+        let mut files: Vec<PathBuf> = neighbours
             .iter()
-            .map(PathBuf::as_path)
             .filter(|path| is_dump_or_image_of(pid, name_of(path)))
+            .cloned()
             .collect();
-        files.push(meta_file);
+        files.push(meta_file.to_owned());
         Some(Self {
             path: dump_path(meta_file),
+            age: files.iter().map(|path| age_of(path)).min()?,
+            size: files.iter().map(|path| length_of(path)).sum(),
             files,
         })
-    }
-
-    /// A file whose age cannot be learnt counts as new.
-    fn is_older_than(&self, limit: Duration) -> bool {
-        let age = |path: &Path| path.metadata().ok()?.modified().ok()?.elapsed().ok();
-        self.files
-            .iter()
-            .all(|path| age(path).unwrap_or_default() >= limit)
-    }
-
-    fn size(&self) -> u64 {
-        self.files
-            .iter()
-            .filter_map(|path| path.metadata().ok())
-            .map(|metadata| metadata.len())
-            .sum()
     }
 
     fn remove(&self) -> Result<()> {
@@ -156,6 +159,16 @@ impl<'a> FinishedDump<'a> {
         }
         Ok(())
     }
+}
+
+/// A file whose age cannot be learnt counts as new.
+fn age_of(file: &Path) -> Duration {
+    let changed = file.metadata().and_then(|metadata| metadata.modified());
+    changed.map_or(Duration::ZERO, |time| time.elapsed().unwrap_or_default())
+}
+
+fn length_of(file: &Path) -> u64 {
+    file.metadata().map_or(0, |metadata| metadata.len())
 }
 
 fn has_our_header(meta_file: &mut File) -> bool {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::say;
-use crate::base::units::parse_duration;
+use crate::base::units::{parse_duration, parse_size};
 use crate::clean::{CleanSettings, CleanTotals, clean};
 
 const BYTES_PER_MEGABYTE: f64 = 1e6;
@@ -17,9 +17,12 @@ pub struct CleanArguments {
     /// List what would be removed, and remove nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
-    /// Only dumps that nothing has been added to for this long, such as 12h or 0
+    /// Remove the dumps that nothing has been added to for this long, such as 12h or 0
     #[arg(long, value_name = "TIME", default_value = "7d", value_parser = parse_duration)]
     older_than: Duration,
+    /// Remove newer dumps too, the oldest first, until those left take at most this, such as 2G
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_size: Option<u64>,
     /// Where the dumps are [default: .debug/jit in JITDUMPDIR or HOME]
     #[arg(value_name = "DIR")]
     folder: Option<PathBuf>,
@@ -30,6 +33,7 @@ impl CleanArguments {
         let settings = CleanSettings {
             folder: self.folder,
             older_than: self.older_than,
+            max_size: self.max_size,
             is_dry_run: self.dry_run,
         };
         let CleanTotals { dumps, bytes } = clean(&settings, &mut io::stdout())?;

@@ -62,3 +62,31 @@ fn clean_removes_only_our_finished_dumps() {
     // The dump, its meta file and its image are gone.
     assert_eq!(sandbox.all_files().len(), before.len() - 3);
 }
+
+#[test]
+fn clean_keeps_the_newest_dumps_that_fit_in_a_size() {
+    let sandbox = Sandbox::new();
+    let size_of_all_files = || -> u64 {
+        let files = sandbox.all_files();
+        let ours = files
+            .iter()
+            .filter(|file| file.to_string_lossy().contains("/jit-"));
+        ours.map(|file| file.metadata().unwrap().len()).sum()
+    };
+    let run_jvm = || sandbox.run(args![java(Jdk::V17), agent(""), "Empty"]);
+    let clean = |size: u64| {
+        sandbox
+            .run(args![jitprof(), "clean --max-size", size.to_string()])
+            .stdout
+    };
+
+    run_jvm();
+    let (oldest, its_size) = (sandbox.only_dump(), size_of_all_files());
+    run_jvm();
+    run_jvm();
+    let total = size_of_all_files();
+
+    assert_eq!(clean(total), "");
+    assert_eq!(clean(total - 1).trim(), oldest.to_str().unwrap());
+    assert_eq!(size_of_all_files(), total - its_size);
+}
