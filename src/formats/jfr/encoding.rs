@@ -42,8 +42,20 @@ impl<'a> Decoder<'a> {
         self.0.split_off(..usize::try_from(count).ok()?)
     }
 
-    #[inline]
+    /// The lengths of numbers vary too much for a branch on each byte, so this has none.
+    #[inline(always)]
     pub fn number(&mut self) -> Option<u64> {
+        let (word, last_bytes) = self.word_ahead();
+        if last_bytes == 0 {
+            return self.number_by_bytes();
+        }
+        let bits = last_bytes.trailing_zeros() + 1;
+        self.take((bits / u8::BITS).into())?;
+        Some(join_groups(word & (u64::MAX >> (u64::BITS - bits))))
+    }
+
+    #[cold]
+    fn number_by_bytes(&mut self) -> Option<u64> {
         let mut value = 0;
         for position in 0..SHORT_BYTES {
             let byte = self.byte()?;
@@ -55,11 +67,32 @@ impl<'a> Decoder<'a> {
         Some(value | u64::from(self.byte()?) << (7 * SHORT_BYTES))
     }
 
-    pub fn skip_numbers(&mut self, count: u64) -> Option<()> {
-        for _ in 0..count {
-            self.number()?;
+    /// Most of a file is skipped this way, so it takes eight bytes at a time where it can.
+    pub fn skip_numbers(&mut self, mut count: u64) -> Option<()> {
+        while count > 0 {
+            let (_, last_bytes) = self.word_ahead();
+            let ahead = u64::from(last_bytes.count_ones());
+            if (1..=count).contains(&ahead) {
+                let length = SHORT_BYTES - last_bytes.leading_zeros() / u8::BITS;
+                self.take(length.into())?;
+                count -= ahead;
+            } else {
+                self.number()?;
+                count -= 1;
+            }
         }
         Some(())
+    }
+
+    /// The next eight bytes, with the first lowest, and then the top bit of each that ends a number.
+    /// Both are 0 if fewer are left.
+    #[inline]
+    fn word_ahead(&self) -> (u64, u64) {
+        let Some(&bytes) = self.0.first_chunk() else {
+            return (0, 0);
+        };
+        let word = u64::from_le_bytes(bytes);
+        (word, !word & u64::from_le_bytes([CONTINUES; 8]))
     }
 
     /// A null string reads as an empty one.
@@ -81,6 +114,14 @@ impl<'a> Decoder<'a> {
             _ => None,
         }
     }
+}
+
+/// Drops the top bit of each byte, and closes the gaps: between bytes, then pairs, then halves.
+#[inline]
+fn join_groups(bytes: u64) -> u64 {
+    let pairs = (bytes & 0x007f_007f_007f_007f) | (bytes & 0x7f00_7f00_7f00_7f00) >> 1;
+    let halves = (pairs & 0x0000_3fff_0000_3fff) | (pairs & 0x3fff_0000_3fff_0000) >> 2;
+    (halves & 0x0000_0000_0fff_ffff) | (halves & 0x0fff_ffff_0000_0000) >> 4
 }
 
 impl<'a> Text<'a> {
@@ -158,6 +199,23 @@ mod tests {
             assert_eq!(encoder.0, bytes);
             assert_eq!(Decoder(bytes).number(), Some(value));
         }
+    }
+
+    #[test]
+    fn numbers_of_every_length_are_read_and_skipped() {
+        let values: Vec<u64> = (0..100)
+            .flat_map(|position| [0xfedc_ba98_7654_3211 >> (position * 7 % 64), position, 300])
+            .collect();
+        let mut encoder = Encoder::default();
+        encoder.numbers(&values);
+        let mut reading = Decoder(&encoder.0);
+        for (count, value) in (1..).zip(values) {
+            assert_eq!(reading.number(), Some(value));
+            let mut skipping = Decoder(&encoder.0);
+            assert_eq!(skipping.skip_numbers(count), Some(()));
+            assert_eq!(skipping.0.len(), reading.0.len());
+        }
+        assert_eq!(Decoder(&encoder.0).skip_numbers(301), None);
     }
 
     #[test]

@@ -108,9 +108,19 @@ impl<'types, 'a> Record<'types, 'a> {
             return None;
         };
         let length = decoder.number()?;
-        for _ in 0..length {
-            element.read_from(&mut decoder)?;
-            visit(element);
+        if has_only_numbers(element.kind) {
+            element.values = vec![Value::Other; element.kind.fields.len()];
+            for _ in 0..length {
+                for value in &mut element.values {
+                    *value = Value::Number(decoder.number()?);
+                }
+                visit(element);
+            }
+        } else {
+            for _ in 0..length {
+                element.read_from(&mut decoder)?;
+                visit(element);
+            }
         }
         Some(())
     }
@@ -147,17 +157,21 @@ pub(super) fn skip_value(
 
 fn skip_array(types: &Types, element: Encoding, decoder: &mut Decoder, depth: usize) -> Option<()> {
     let length = decoder.number()?;
-    // Most of a file is the frames of stack traces, which are only numbers.
-    if let Encoding::Nested(id) = element
-        && let fields @ [_, ..] = &types.get(id)?.fields[..]
-        && fields
-            .iter()
-            .all(|field| field.encoding == Encoding::Number && !field.is_array)
-    {
-        return decoder.skip_numbers(length.checked_mul(fields.len() as u64)?);
+    if let Encoding::Nested(id) = element {
+        let kind = types.get(id)?;
+        if has_only_numbers(kind) {
+            return decoder.skip_numbers(length.checked_mul(kind.fields.len() as u64)?);
+        }
     }
     for _ in 0..length {
         skip_value(types, element, decoder, depth)?;
     }
     Some(())
+}
+
+/// Most of a file is the frames of stack traces, which are such, and so take a quicker way.
+fn has_only_numbers(kind: &Type) -> bool {
+    let mut fields = kind.fields.iter();
+    !kind.fields.is_empty()
+        && fields.all(|field| field.encoding == Encoding::Number && !field.is_array)
 }
