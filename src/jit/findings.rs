@@ -147,7 +147,9 @@ fn recompiled_methods(methods: &[MethodHistory]) -> Vec<Finding> {
         .filter(|method| !method.is_generated && method.compilations.len() >= MANY_COMPILATIONS)
     {
         let mut counts = FxHashMap::<String, usize>::default();
-        for compilation in &method.compilations {
+        // A method such as `MethodHandle.invokeBasic` has a wrapper for each signature.
+        let compiled = method.compilations.iter().filter(|one| !one.is_wrapper);
+        for compilation in compiled {
             *counts.entry(compilation.label()).or_default() += 1;
         }
         let commonest = counts

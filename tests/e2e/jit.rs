@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::support::dumps::loads;
 use crate::support::jdks::{Jdk, java};
-use crate::support::programs::{HOT, SPIN, line_of, source};
+use crate::support::programs::{HOT, SPIN, UNTIL_KILLED, line_of, source};
 use crate::support::sandbox::Sandbox;
 use crate::support::truth::assert_near;
 use crate::support::{ROOT, jitprof, number_after};
@@ -104,6 +104,13 @@ fn what_an_engineer_looks_for_is_pointed_out() {
         sandbox.answer("jit")
     };
     assert!(!findings_with("").contains("Worth a look"));
+    // Joining strings makes dozens of wrappers for `MethodHandle.invokeBasic`.
+    let source = r#"class Join {
+        public static void main(String[] args) { System.out.println("at " + System.nanoTime()); }
+    }"#;
+    sandbox.write("Join.java", source);
+    sandbox.record_java(Jdk::V21, "Join.java");
+    assert!(!sandbox.answer("jit").contains("as wrapper"));
     assert!(findings_with("-Xint").contains("demo.Mixer.mix(long) stays interpreted"));
     assert!(findings_with("-XX:TieredStopAtLevel=1").contains("demo.Hot.spin(int) stays in C1"));
     assert!(
@@ -118,6 +125,17 @@ fn what_an_engineer_looks_for_is_pointed_out() {
     sandbox
         .try_run(args![jitprof(), "jit -i ours.data"])
         .says(1, &["ours.data", "not injected"]);
+}
+
+#[test]
+fn code_from_before_an_attach_is_not_said_to_be_replaced() {
+    let sandbox = Sandbox::new();
+    let jvm = sandbox.start(args![java(Jdk::V21), "-Xbatch", HOT, UNTIL_KILLED]);
+    sandbox.run(args![jitprof(), "record -o a.txt -d 500ms -p", jvm.pid()]);
+    let compilations = sandbox.compilations("demo.Hot.spin");
+    let samples_of = |found: &&Value| found["samples"].as_u64();
+    let hottest = compilations.iter().max_by_key(samples_of).unwrap();
+    assert_eq!(hottest["fate"], "loaded", "{compilations:?}");
 }
 
 /// An instruction as `annotate` prints it.

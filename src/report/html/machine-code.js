@@ -149,7 +149,7 @@ function fillMachineCode(jit, method) {
   const parts = [];
   if (name !== null && own.length === 0) parts.push(`The page has no machine code of ${name}.`);
   parts.push(
-    "It holds the compiled code with the most samples; jitprof annotate shows any.",
+    "This tab has the code with the most samples; jitprof annotate shows any.",
     describeScope(),
     jit.caveats,
   );
