@@ -76,6 +76,35 @@ need_unpacked() {
     touch "$prefix/.complete"
 }
 
+# need_root NAME SUITE ARCH PACKAGE...: as need_unpacked, with all that the packages depend on.
+need_root() {
+    local prefix=$TOOLS/$1 suite=$2 arch=$3 deb folder
+    shift 3
+    [ ! -e "$prefix/.complete" ] || return 0
+    say "unpacking $* and what they need ($suite, $arch)"
+    rm -rf "$prefix"
+    for folder in bin lib sbin; do
+        mkdir -p "$prefix/usr/$folder"
+        ln -s "usr/$folder" "$prefix/$folder"
+    done
+    private_apt "$prefix/.apt" "$suite" "$arch" update
+    private_apt "$prefix/.apt" "$suite" "$arch" install -y --download-only --no-install-recommends "$@" >/dev/null
+    for deb in "$prefix"/.apt/cache/archives/*.deb; do
+        dpkg-deb --fsys-tarfile "$deb" | tar -x --keep-directory-symlink -C "$prefix"
+    done
+    rm -rf "$prefix/.apt"
+    touch "$prefix/.complete"
+}
+
+# keep_links_inside PREFIX: an unpacked package's links to /etc would lead to the host's.
+keep_links_inside() {
+    local link target
+    while IFS= read -r link; do
+        target=$(readlink "$link")
+        [[ $target == "$TOOLS"/* ]] || ln -sfn "$1$target" "$link"
+    done < <(find "$1" -type l -lname '/*')
+}
+
 # need_jdk N: makes $TOOLS/jdkN the home of a JDK of that release, using an installed one if there is one.
 need_jdk() {
     local link=$TOOLS/jdk$1 home
@@ -179,12 +208,7 @@ cross_cargo() {
 need_arm_jvm() {
     need_packages qemu-user
     need_unpacked arm64 bookworm arm64 openjdk-17-jre-headless libc6 libgcc-s1 libstdc++6 zlib1g
-    local link target
-    # The package's links to /etc would lead to the host's.
-    while IFS= read -r link; do
-        target=$(readlink "$link")
-        [[ $target == "$TOOLS"/* ]] || ln -sfn "$TOOLS/arm64$target" "$link"
-    done < <(find "$TOOLS/arm64" -type l -lname '/*')
+    keep_links_inside "$TOOLS/arm64"
 }
 
 build_arm_agent() {

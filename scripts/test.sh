@@ -22,10 +22,10 @@ lint() {
     scratch=$(mktemp -d)
     cargo fmt --check
     rustfmt --check --edition 2024 tests/fuzz/*.rs
-    cargo clippy --quiet --locked --all-targets --test soak -- -D warnings
+    cargo clippy --quiet --locked --all-targets --test soak --test arm64 -- -D warnings
     cargo clippy --quiet --locked --lib --no-default-features -- -D warnings
     cargo clippy --quiet --locked --manifest-path tests/fuzz/Cargo.toml --target-dir "$TARGET" -- -D warnings
-    shellcheck -x .ci/run scripts/*.sh scripts/compat/*.sh
+    shellcheck -x .ci/run scripts/*.sh scripts/compat/*.sh tests/arm64/*.sh
     find java-tests tests/e2e -name '*.java' -not -path '*/jdk25/*' -print0 |
         xargs -0 "$TOOLS/jdk17/bin/javac" -Xlint:all,-path -Werror -d "$scratch" \
             -cp /usr/share/java/zstd-jni.jar:/usr/share/java/lz4-java.jar

@@ -91,18 +91,24 @@ same_report() {
     diff <("$2" report.old) <("$2" report.new) || die "the $1 report says something else"
 }
 
-# The header has gained this line.
-without_cpu_time() {
-    sed '2{/ s of CPU time/d}' "$1"
+# The text has gained lines and tables, so this prints the count of samples and the release's main table.
+self_time_table() {
+    sed -n '1p; /^Top methods by self time/,/^$/p' "$1"
 }
 
-# The order of a pprof file's samples and ids means nothing, so this prints each sample on a line, sorted.
+# Colours are for the eye, and a script does not depend on them.
+without_colours() {
+    sed -E 's/ fill="[^"]*"//g' "$1"
+}
+
+# The order of a pprof file's samples and ids means nothing, so this prints each sample on a line, sorted. Its
+# header has gained the date.
 pprof_stacks() {
-    "$TOOLS/pprof" -traces -lines "$1" 2>/dev/null | tr -d '\n' | sed 's/-----------+-*/\n/g' | sort
+    "$TOOLS/pprof" -traces -lines "$1" 2>/dev/null | sed -n '/^-----------+/,$p' | tr -d '\n' | sed 's/-----------+-*/\n/g' | sort
 }
 
 check_formats() {
-    local dump=(by-hand/jit-*.dump) format
+    local dump=(by-hand/jit-*.dump)
     same_output dump "${dump[@]}"
     same_output dump --json "${dump[@]}"
     same_output map "${dump[@]}"
@@ -110,12 +116,15 @@ check_formats() {
     run "$OLD" elf "${dump[@]}" -o images.old
     run "$NEW" elf "${dump[@]}" -o images.new
     diff -r images.old images.new || die "jitprof elf writes other images"
-    for format in collapsed svg; do
-        same_output report -i by-hand.data -I demo.Hot.spin --format "$format" -o -
-    done
-    same_report text without_cpu_time
+    same_output report -i by-hand.data -I demo.Hot.spin --format collapsed -o -
+    same_report svg without_colours
+    same_report text self_time_table
     same_report pprof pprof_stacks
-    same_output diff frame-pointers.old full.old
+    same_output diff frame-pointers.old full.old --format collapsed -o -
+    # The table has gained a last part, about sampling noise.
+    run "$OLD" diff frame-pointers.old full.old >table.old
+    run "$NEW" diff frame-pointers.old full.old >table.new
+    diff table.old <(head -n "$(wc -l <table.old)" table.new) || die "jitprof diff prints another table"
     say "ok: output formats"
 }
 

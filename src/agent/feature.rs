@@ -67,5 +67,5 @@ pub trait Feature {
     fn events(&self) -> &'static [JvmtiEvent];
 
     /// Gives back what the feature holds of the JVM's, once the session has ended.
-    fn clean_up(&self, _jvm: Jvmti) {}
+    fn clean_up(&self, _agent: &Agent) {}
 }

@@ -102,6 +102,15 @@ impl Holders {
         holders.len() < count_before
     }
 
+    pub fn are_all_leases(&self) -> bool {
+        self.0.lock().iter().all(Holder::is_lease)
+    }
+
+    /// Leaves the session to its leases, as it was before an attach that has failed.
+    pub fn keep_only_leases(&self) {
+        self.0.lock().retain(Holder::is_lease);
+    }
+
     /// Forgets the leases that have ended, and says whether anyone is left.
     pub fn any_remain(&self) -> bool {
         let mut holders = self.0.lock();

@@ -13,7 +13,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::feature::Feature;
 use super::hotspot::ProcessMemory;
-use super::jvmti::{JThread, Jvmti, JvmtiError, JvmtiEvent, ThreadListener};
+use super::jvmti::{JThread, JvmtiError, JvmtiEvent, ThreadListener};
 use super::lifecycle::Agent;
 use super::session::Session;
 use super::{java_events, sampling};
@@ -111,7 +111,7 @@ impl Feature for ThreadsFeature {
         }
     }
 
-    fn clean_up(&self, _jvm: Jvmti) {
+    fn clean_up(&self, _agent: &Agent) {
         let mut list = JAVA_THREADS.lock();
         list.addresses = FxHashMap::default();
         list.version += 1;

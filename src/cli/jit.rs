@@ -56,8 +56,8 @@ impl Evidence {
     fn read(path: &Path, choice: &ChoiceFlags, filters: FilterFlags) -> Result<Self> {
         let lacks_code = || {
             format!(
-                "{} has no compiled code. That is in the dump of jitprof's agent: use a recording that is not injected, with its \
-                 folder FILE.jitprof or with --dump",
+                "{} has no compiled code. Only a perf recording that is not injected has that, with its \
+                 folder FILE.jitprof or with --dump. JFR, pprof and collapsed stacks have none",
                 path.display()
             )
         };

@@ -14,7 +14,7 @@ use crate::profile::{Amount, Filter, Observation, Profile, ProfileBuilder, Threa
 use crate::source::{MetricId, Task};
 use crate::symbols::{FrameId, FrameTable};
 
-const EXPECTED: &str = "Expected a perf recording, a flight recording, or collapsed stacks in UTF-8, such as 'main;work 12'. \
+const EXPECTED: &str = "Expected a perf recording, a flight recording, a pprof, or collapsed stacks in UTF-8, such as 'main;work 12'. \
                         From a spreadsheet, save those as text with tabs";
 
 /// What becomes of a first frame such as `[main tid=12]`, apart from naming the thread.

@@ -10,6 +10,9 @@ use crate::base::text::split_after_number;
 /// In these releases the agent can read compiled methods from the code heap itself, without JVMTI.
 pub const RELEASES_WITH_READABLE_METHODS: [u32; 5] = [8, 9, 10, 11, 17];
 
+/// What HotSpot does not state of itself, we assume of no later release than this.
+pub const NEWEST_KNOWN_RELEASE: u32 = 27;
+
 /// JDK 8 gives the version of its HotSpot as its own, and that starts with this number.
 const HOTSPOT_OF_JDK_8: u32 = 25;
 

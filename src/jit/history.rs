@@ -85,13 +85,17 @@ impl MethodHistory {
                 .sum::<u64>()
     }
 
-    fn sort_and_find_replaced(&mut self) {
+    /// At an attach the JVM lists its code in the order of addresses. So only a compilation from
+    /// `start` on is known to have come after the others.
+    fn sort_and_find_replaced(&mut self, start: Time) {
         self.compilations
             .sort_by_key(|compilation| compilation.start);
         let is_entered_by_calls =
             |compilation: &&mut Compilation| !compilation.osr && !self.is_generated;
         let mut earlier = self.compilations.iter_mut().filter(is_entered_by_calls);
-        earlier.next_back();
+        if earlier.next_back().is_none_or(|last| last.start < start) {
+            return;
+        }
         for compilation in earlier.filter(|compilation| compilation.fate == Fate::Loaded) {
             compilation.fate = Fate::Replaced;
         }
@@ -154,7 +158,7 @@ impl RecordedCode {
 
         let mut histories: Vec<_> = histories.into_values().collect();
         for history in &mut histories {
-            history.sort_and_find_replaced();
+            history.sort_and_find_replaced(self.start);
         }
         histories.sort_by_cached_key(|history| {
             (

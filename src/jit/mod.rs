@@ -25,6 +25,8 @@ pub struct RecordedCode {
     hits: CodeHits,
     /// If there are any, only these processes are of interest.
     pids: Vec<Pid>,
+    /// When the samples begin.
+    start: Time,
 }
 
 /// A time for which a JVM's garbage collector has stopped its application.
@@ -47,12 +49,19 @@ pub struct JitAccount {
 }
 
 impl RecordedCode {
-    pub fn new(map: CodeMap, symbols: Symbols, hits: CodeHits, pids: Vec<Pid>) -> Self {
+    pub fn new(
+        map: CodeMap,
+        symbols: Symbols,
+        hits: CodeHits,
+        pids: Vec<Pid>,
+        start: Time,
+    ) -> Self {
         Self {
             map,
             symbols,
             hits,
             pids,
+            start,
         }
     }
 

@@ -193,6 +193,8 @@ impl Pipeline {
             self.metrics[sample.metric].max_stack,
             &mut self.steps,
         );
+        self.unwinder
+            .add_caller_of_leaf(&self.map, ids.process, sample, &mut self.steps);
         if moment == Moment::Unknown {
             unname_reused_code(&self.map, ids.process, &mut self.steps);
         }
@@ -300,7 +302,9 @@ impl Pipeline {
         let ProfileRequest {
             wants_code, pids, ..
         } = self.request;
-        let code = wants_code.then(|| RecordedCode::new(self.map, self.symbols, self.hits, pids));
+        let start = profile.span.start;
+        let code =
+            wants_code.then(|| RecordedCode::new(self.map, self.symbols, self.hits, pids, start));
         Outcome { profile, code }
     }
 }

@@ -8,6 +8,7 @@ use super::view::{FunctionTree, View};
 use crate::base::table::{Table, filled};
 use crate::formats::kinds::FrameKind;
 use crate::profile::{Children, NodeId, Visit};
+use crate::source::Unit;
 
 // These are in pixels.
 const WIDTH: f64 = 1200.0;
@@ -57,10 +58,12 @@ pub fn write(view: &View, out: &mut impl Write) -> io::Result<()> {
                 out,
             )?;
         } else {
-            let amount = format!(
-                "{}, {first:.2}%",
-                escape(&view.spell_with_unit(bar.weights.first))
-            );
+            // Scripts match these titles, so even one sample is in the plural.
+            let weight = match view.unit() {
+                Unit::Samples => format!("{} samples", bar.weights.first),
+                _ => escape(&view.spell_with_unit(bar.weights.first)),
+            };
+            let amount = format!("{weight}, {first:.2}%");
             write_bar(bar, &amount, Swatch::of(bar.kind).colour, out)?;
         }
     }

@@ -23,7 +23,7 @@ mod x86_64;
 use chain::ChainResolver;
 pub use chain::{mark_cuts, unname_reused_code};
 use native::NativeUnwinder;
-use rules::Rules;
+use rules::{CodePoint, Rules, Shape};
 use snapshot::Snapshot;
 pub use step::{Cut, MethodLine, Site, Step};
 pub use stored::{is_code, store_steps};
@@ -31,7 +31,7 @@ use walk::StackWalk;
 
 use crate::base::machine::Machine;
 use crate::base::{Address, Time};
-use crate::codemap::{CodeMap, ProcessId, Resolver};
+use crate::codemap::{CodeMap, Place, ProcessId, Resolver};
 use crate::source::{Registers, Sample};
 use crate::wall::BlockedThread;
 
@@ -94,6 +94,49 @@ impl Unwinder {
     ) -> usize {
         self.chains
             .resolve(map, &mut self.resolver, process, sample, steps)
+    }
+
+    /// On AArch64, a chain skips the caller of a leaf that has built no frame. perf records the link
+    /// register with each chain, by which this adds that caller to `steps`.
+    pub fn add_caller_of_leaf(
+        &mut self,
+        map: &CodeMap,
+        process: ProcessId,
+        sample: &Sample,
+        steps: &mut Vec<Step>,
+    ) {
+        if sample.user_chain.is_empty() || sample.copy.registers.mask == 0 {
+            return;
+        }
+        let rules = rules_of(map.machine().unwrap_or(Machine::X86_64));
+        let link = rules.link.and_then(|link| sample.copy.registers.get(link));
+        let (Some(link), Some(Site::At(leaf))) = (link, steps.first().map(|step| step.site)) else {
+            return;
+        };
+        let link = Address(link & rules.return_address_mask);
+        let is_frameless = if let Place::Code { id, offset } = leaf {
+            let code = map.code(id);
+            let point = CodePoint {
+                code: &code.bytes,
+                offset: offset as usize,
+            };
+            let layout = code.frame.filter(|_| code.is_method());
+            let shape = layout.map(|layout| (rules.method_shape)(point, &layout, Address::NULL));
+            matches!(shape, Some(Shape::Bare(_)))
+        } else {
+            let native = self
+                .native
+                .get_or_insert_with(|| NativeUnwinder::new(rules.machine));
+            native.keeps_link(map, leaf)
+        };
+        let caller = self
+            .resolver
+            .find(map, process, link - 1, sample.time)
+            .found;
+        let is_in_chain = steps.get(1).is_some_and(|step| step.address == link);
+        if is_frameless && !is_in_chain && caller != Place::Unmapped {
+            steps.insert(1, Step::at(link, caller));
+        }
     }
 
     /// Frees what is held for code that the map has retired.

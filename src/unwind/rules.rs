@@ -56,12 +56,14 @@ pub struct Rules {
     pub fp: Register,
     /// This holds the return address after a call, on a processor that does not push it.
     pub link: Option<Register>,
+    /// The bits of a return address that are no signature.
+    pub return_address_mask: u64,
     /// In the interpreter, this points at the bytecode that is running.
     pub bytecode: Register,
     /// On entry to the interpreter, this holds the `Method*`.
     pub method: Register,
     /// On the way into and out of the interpreter, one of these holds the caller's stack pointer.
-    /// The first does on entry.
+    /// The likeliest comes first.
     pub sender_sp: &'static [Register],
     /// Adapters and the interpreter's entries and exits hold the return address in one of these for
     /// a moment.

@@ -108,6 +108,16 @@ impl<'a> Snapshot<'a> {
         self.copy.registers.get(register).map(Address)
     }
 
+    /// What the link register holds in `frame`. We have it only for the leaf.
+    pub fn link_of(&self, frame: MachineFrame) -> Option<Address> {
+        self.register(self.rules.link?)
+            .filter(|_| frame == self.leaf)
+    }
+
+    pub fn without_signature(&self, return_address: Address) -> Address {
+        Address(return_address.0 & self.rules.return_address_mask)
+    }
+
     /// The address just past the copy.
     pub fn end(&self) -> Address {
         self.leaf.sp.saturating_add(self.copy.bytes.len() as u64)

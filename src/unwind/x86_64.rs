@@ -22,6 +22,7 @@ pub static RULES: Rules = Rules {
     sp: PERF_REG_X86_SP,
     fp: PERF_REG_X86_BP,
     link: None,
+    return_address_mask: u64::MAX,
     bytecode: PERF_REG_X86_R13,
     method: PERF_REG_X86_BX,
     sender_sp: &[PERF_REG_X86_R13, PERF_REG_X86_BX],

@@ -78,7 +78,10 @@ fn the_text_leads_with_the_application_and_json_has_its_figures() {
         java.iter()
             .all(|stack| stack.root().starts_with("Work.main") || stack.root().starts_with('['))
     );
-    assert_eq!(sandbox.stacks("--java").count_with("CompileBroker"), 0);
+    assert_eq!(
+        sandbox.stacks("--java").count_with("compiler_thread_loop"),
+        0
+    );
     let threads = table(
         &sandbox.jitprof("report --by thread").success().stdout,
         "Top threads by self",
@@ -257,13 +260,16 @@ fn check_never_passes_by_accident() {
     let cannot_judge = [
         ("-i absent --max parse=40%", "absent"),
         ("-i empty --max parse=40%", "empty"),
-        ("-i few --max parse=40%", "only 21 samples"),
+        ("-i few --max parse=40%", "only 21 of the 100 samples"),
         ("-i unnamed --max parse=40%", "lack names"),
         ("-i cut --max parse=40%", "cut short"),
         ("-i good --max prase=40%", "matches no frame"),
         ("-i good --max parse=2s", "Give a percentage"),
         ("-i good --max parse=40% -I absent", "Loosen the filters"),
-        ("-i good --baseline few --max-growth 20%", "only 21 samples"),
+        (
+            "-i good --baseline few --max-growth 20%",
+            "only 21 of the 100 samples",
+        ),
         ("-i good --baseline good --max-growth 1%", "could be noise"),
     ];
     for (flags, reason) in cannot_judge {

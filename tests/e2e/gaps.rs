@@ -5,7 +5,7 @@ use std::fs;
 
 use crate::args;
 use crate::deleted_libraries::unpacked;
-use crate::full_stacks::is_possible;
+use crate::support::chains::is_possible;
 use crate::support::jdks::{Jdk, java};
 use crate::support::programs::{HOT, SPIN, source};
 use crate::support::sandbox::Sandbox;

@@ -25,6 +25,7 @@ mod jit;
 mod leases;
 mod library;
 mod locks;
+mod newer_jvms;
 mod newer_perf;
 mod old_jvms;
 mod other_inputs;

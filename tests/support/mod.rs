@@ -3,6 +3,7 @@
 // Each of those three programs uses only a part of this.
 #![allow(dead_code)]
 
+pub mod chains;
 pub mod churn;
 pub mod commands;
 pub mod dumps;

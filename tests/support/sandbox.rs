@@ -21,7 +21,8 @@ const HIDDEN_VARIABLES: [&str; 5] = [
 ];
 
 /// The start of a command line that runs as a user without any rights.
-pub const AS_ORDINARY_USER: &str = "setpriv --reuid 1234 --regid 1234 --clear-groups";
+pub const AS_ORDINARY_USER: &str =
+    "setpriv --pdeathsig keep --reuid 1234 --regid 1234 --clear-groups";
 
 /// A folder that serves commands as both home and working directory.
 pub struct Sandbox(tempfile::TempDir);

@@ -6,10 +6,11 @@ use super::memory::read;
 use super::vmstructs::{IntField, Missing, VmStructs};
 use crate::base::Address;
 use crate::formats::meta;
+use crate::java::known_bugs::NEWEST_KNOWN_RELEASE;
 
 // These slots of an interpreter frame count in words from its frame pointer. HotSpot exports only
-// the first, and only on some builds. They hold from JDK 8 to 25, and an unwinder checks each value
-// that it reads from them.
+// the first, and only on some builds. They hold in every release that we know, and an unwinder
+// checks each value that it reads from them.
 const SENDER_SP_SLOT: i32 = -1;
 const METHOD_SLOT: i32 = -3;
 const BYTECODE_SLOT_OF_JDK_8: i32 = -7;
@@ -18,8 +19,9 @@ const BYTECODE_SLOT: i32 = if cfg!(target_arch = "aarch64") {
 } else {
     -8
 };
-/// This takes the place of the call wrapper's slot in AArch64 builds, which do not export it. An
-/// unwinder then cannot skip native frames that have no tables.
+/// Without the slots of the method and its bytecode, an unwinder names no interpreted frame. Without
+/// the call wrapper's, which AArch64 builds do not export, it cannot skip native frames that have no
+/// tables.
 const UNKNOWN_SLOT: i32 = 0;
 
 pub struct InterpreterLayout {
@@ -40,6 +42,19 @@ impl InterpreterLayout {
         let in_wrapper = |field| structs.offset(field).map(|offset| (anchor + offset) as u32);
         let sender_sp_slot = structs.constant("frame::interpreter_frame_sender_sp_offset");
         let call_wrapper_slot = structs.constant("frame::entry_frame_call_wrapper_offset");
+        let (sender_sp_slot, method_slot, bytecode_slot) = match release {
+            8 => (
+                sender_sp_slot.unwrap_or(SENDER_SP_SLOT),
+                METHOD_SLOT,
+                BYTECODE_SLOT_OF_JDK_8,
+            ),
+            ..=NEWEST_KNOWN_RELEASE => (
+                sender_sp_slot.unwrap_or(SENDER_SP_SLOT),
+                METHOD_SLOT,
+                BYTECODE_SLOT,
+            ),
+            _ => (sender_sp_slot?, UNKNOWN_SLOT, UNKNOWN_SLOT),
+        };
         Ok(Self {
             queue_variable: structs.static_address("AbstractInterpreter::_code")?,
             stub_buffer: structs.offset("StubQueue::_stub_buffer")?,
@@ -47,12 +62,9 @@ impl InterpreterLayout {
             call_stub_return_variable: structs
                 .static_address("StubRoutines::_call_stub_return_address")?,
             constants: meta::Vm {
-                sender_sp_slot: sender_sp_slot.unwrap_or(SENDER_SP_SLOT),
-                method_slot: METHOD_SLOT,
-                bytecode_slot: match release {
-                    8 => BYTECODE_SLOT_OF_JDK_8,
-                    _ => BYTECODE_SLOT,
-                },
+                sender_sp_slot,
+                method_slot,
+                bytecode_slot,
                 call_wrapper_slot: call_wrapper_slot.unwrap_or(UNKNOWN_SLOT),
                 wrapper_sp: in_wrapper("JavaFrameAnchor::_last_Java_sp")?,
                 wrapper_pc: in_wrapper("JavaFrameAnchor::_last_Java_pc")?,

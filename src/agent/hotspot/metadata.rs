@@ -1,4 +1,5 @@
-//! A method's names and lines, read from the metadata of JDK 8 to 17 with no `jmethodID` involved.
+//! A method's names and lines, read from the JVM's metadata with no `jmethodID` involved. We know
+//! the form of lines for JDK 8 to 17.
 //!
 //! A `Method` points to its `ConstMethod`, which its bytecodes and then its line table follow.
 //! Names are indexes into a `ConstantPool`, whose entries follow its header and point to `Symbol`s.
@@ -72,68 +73,50 @@ impl SourceFileField {
     }
 }
 
-/// Where HotSpot keeps what we read. A `usize` here is an offset, unless it is a size.
+/// Where HotSpot keeps a method's names and bytecodes. A `usize` here is an offset, unless it is a
+/// size.
 #[derive(Clone)]
-pub struct MetadataLayout {
+pub struct MethodNames {
     // This is in a `Method`.
     const_method: usize,
 
     // These are about a `ConstMethod`.
     const_method_header_size: usize,
-    const_method_words: IntField,
     code_size: IntField,
-    flags: IntField,
-    /// The bit in `flags` that says whether a line table follows the bytecodes.
-    has_linenumber_table: i64,
     constants: usize,
     name_index: IntField,
     signature_index: IntField,
 
-    // These are about a `ConstantPool`.
     pool_header_size: usize,
-    pool_holder: usize,
-
-    // These are about an `InstanceKlass`.
-    class_name: usize,
-    class_constants: usize,
-    source_file_name_index: SourceFileField,
 
     // These are in a `Symbol`.
     symbol_length: IntField,
     symbol_body: usize,
 }
 
-impl MetadataLayout {
+impl MethodNames {
     pub fn probe(structs: &VmStructs) -> Result<Self, Missing> {
         Ok(Self {
             const_method: structs.offset("Method::_constMethod")?,
             const_method_header_size: structs.size_of("ConstMethod")?,
-            const_method_words: structs.int_field("ConstMethod::_constMethod_size")?,
             code_size: structs.int_field("ConstMethod::_code_size")?,
-            flags: structs.int_field("ConstMethod::_flags")?,
-            has_linenumber_table: structs
-                .constant("ConstMethod::_has_linenumber_table")?
-                .into(),
             constants: structs.offset("ConstMethod::_constants")?,
             name_index: structs.int_field("ConstMethod::_name_index")?,
             signature_index: structs.int_field("ConstMethod::_signature_index")?,
             pool_header_size: structs.size_of("ConstantPool")?,
-            pool_holder: structs.offset("ConstantPool::_pool_holder")?,
-            class_name: structs.offset("Klass::_name")?,
-            class_constants: structs.offset("InstanceKlass::_constants")?,
-            source_file_name_index: SourceFileField::probe(structs)?,
             symbol_length: structs.int_field("Symbol::_length")?,
             symbol_body: structs.offset("Symbol::_body")?,
         })
     }
 
-    /// Fills `method` from the `Method` at `address`.
-    pub fn read_method(
+    /// Fills `method`, apart from its lines, from the `Method` at `address`. Returns the address of
+    /// its `ConstMethod`.
+    pub fn read(
         &self,
         memory: &impl Memory,
         address: usize,
         method: &mut RawMethod,
-    ) -> Option<()> {
+    ) -> Option<usize> {
         let const_method = memory.pointer(address, self.const_method)?;
         let pool = memory.pointer(const_method, self.constants)?;
         let name_index = self.name_index.u16_in(memory, const_method)?;
@@ -141,51 +124,13 @@ impl MetadataLayout {
         let signature_index = self.signature_index.u16_in(memory, const_method)?;
         self.read_pool_symbol(memory, pool, signature_index, &mut method.signature)?;
 
-        // The reads above succeeded, so the address is too low for the sums below to overflow.
-        let bytecodes = const_method + self.const_method_header_size;
-        let code_size = self.code_size.u16_in(memory, const_method)?;
-        method.compressed_lines.clear();
-        if self.flags.value_in(memory, const_method)? & self.has_linenumber_table != 0 {
-            // Nothing tells the table's length, so we copy all the rest of the `ConstMethod`.
-            let start = bytecodes + usize::from(code_size);
-            let end = const_method + self.const_method_size(memory, const_method)?;
-            memory.copy_range(start..end, &mut method.compressed_lines)?;
-        }
+        // The reads above succeeded, so the address is too low for the sum to overflow.
         method.location = MethodLocation {
             method: Address::from_usize(address),
-            bytecodes: Address::from_usize(bytecodes),
-            code_size: code_size.into(),
+            bytecodes: Address::from_usize(const_method + self.const_method_header_size),
+            code_size: self.code_size.u16_in(memory, const_method)?.into(),
         };
-        Some(())
-    }
-
-    fn const_method_size(&self, memory: &impl Memory, const_method: usize) -> Option<usize> {
-        let words = self.const_method_words.value_in(memory, const_method)?;
-        let size = usize::try_from(words).ok()?.checked_mul(WORD)?;
-        (size < IMPOSSIBLE_SIZE).then_some(size)
-    }
-
-    /// The `InstanceKlass` that declares the `Method` at `address`.
-    pub fn holder_of(&self, memory: &impl Memory, address: usize) -> Option<usize> {
-        let const_method = memory.pointer(address, self.const_method)?;
-        let pool = memory.pointer(const_method, self.constants)?;
-        memory.pointer(pool, self.pool_holder)
-    }
-
-    /// Reads the `InstanceKlass` at `address`.
-    pub fn read_class(&self, memory: &impl Memory, address: usize) -> Option<RawClass> {
-        let mut class = RawClass::default();
-        let name = memory.pointer(address, self.class_name)?;
-        self.read_symbol(memory, name, &mut class.name)?;
-        let pool = memory.pointer(address, self.class_constants)?;
-        let file_index = match self.source_file_name_index {
-            SourceFileField::InClass(field) => field.u16_in(memory, address)?,
-            SourceFileField::InConstantPool(field) => field.u16_in(memory, pool)?,
-        };
-        if file_index != NO_ENTRY {
-            self.read_pool_symbol(memory, pool, file_index, &mut class.source_file)?;
-        }
-        Some(class)
+        Some(const_method)
     }
 
     fn read_pool_symbol(
@@ -203,5 +148,89 @@ impl MetadataLayout {
         let length = self.symbol_length.u16_in(memory, symbol)?;
         let body = symbol + self.symbol_body;
         memory.copy_range(body..body + usize::from(length), text)
+    }
+}
+
+/// The same for a method's lines, and for its class.
+#[derive(Clone)]
+pub struct MetadataLayout {
+    names: MethodNames,
+
+    // These are about a `ConstMethod`.
+    const_method_words: IntField,
+    flags: IntField,
+    /// The bit in `flags` that says whether a line table follows the bytecodes.
+    has_linenumber_table: i64,
+
+    pool_holder: usize,
+
+    // These are about an `InstanceKlass`.
+    class_name: usize,
+    class_constants: usize,
+    source_file_name_index: SourceFileField,
+}
+
+impl MetadataLayout {
+    pub fn probe(structs: &VmStructs) -> Result<Self, Missing> {
+        Ok(Self {
+            names: MethodNames::probe(structs)?,
+            const_method_words: structs.int_field("ConstMethod::_constMethod_size")?,
+            flags: structs.int_field("ConstMethod::_flags")?,
+            has_linenumber_table: structs
+                .constant("ConstMethod::_has_linenumber_table")?
+                .into(),
+            pool_holder: structs.offset("ConstantPool::_pool_holder")?,
+            class_name: structs.offset("Klass::_name")?,
+            class_constants: structs.offset("InstanceKlass::_constants")?,
+            source_file_name_index: SourceFileField::probe(structs)?,
+        })
+    }
+
+    /// Fills `method` from the `Method` at `address`.
+    pub fn read_method(
+        &self,
+        memory: &impl Memory,
+        address: usize,
+        method: &mut RawMethod,
+    ) -> Option<()> {
+        let const_method = self.names.read(memory, address, method)?;
+        method.compressed_lines.clear();
+        if self.flags.value_in(memory, const_method)? & self.has_linenumber_table != 0 {
+            // Nothing tells the table's length, so we copy all the rest of the `ConstMethod`.
+            let start = method.location.bytecodes.to_usize() + method.location.code_size as usize;
+            let end = const_method + self.const_method_size(memory, const_method)?;
+            memory.copy_range(start..end, &mut method.compressed_lines)?;
+        }
+        Some(())
+    }
+
+    fn const_method_size(&self, memory: &impl Memory, const_method: usize) -> Option<usize> {
+        let words = self.const_method_words.value_in(memory, const_method)?;
+        let size = usize::try_from(words).ok()?.checked_mul(WORD)?;
+        (size < IMPOSSIBLE_SIZE).then_some(size)
+    }
+
+    /// The `InstanceKlass` that declares the `Method` at `address`.
+    pub fn holder_of(&self, memory: &impl Memory, address: usize) -> Option<usize> {
+        let const_method = memory.pointer(address, self.names.const_method)?;
+        let pool = memory.pointer(const_method, self.names.constants)?;
+        memory.pointer(pool, self.pool_holder)
+    }
+
+    /// Reads the `InstanceKlass` at `address`.
+    pub fn read_class(&self, memory: &impl Memory, address: usize) -> Option<RawClass> {
+        let mut class = RawClass::default();
+        let name = memory.pointer(address, self.class_name)?;
+        self.names.read_symbol(memory, name, &mut class.name)?;
+        let pool = memory.pointer(address, self.class_constants)?;
+        let file_index = match self.source_file_name_index {
+            SourceFileField::InClass(field) => field.u16_in(memory, address)?,
+            SourceFileField::InConstantPool(field) => field.u16_in(memory, pool)?,
+        };
+        if file_index != NO_ENTRY {
+            self.names
+                .read_pool_symbol(memory, pool, file_index, &mut class.source_file)?;
+        }
+        Some(class)
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::memory::{Memory, ProcessMemory, WORD, read};
 use super::metadata::MethodLocation;
+use super::opaque_ids::OpaqueIds;
 use super::vmstructs::{IntField, Missing, VmStructs};
 use crate::agent::jvmti::{JClass, JMethodId, Jvmti, JvmtiError};
 use crate::base::Address;
@@ -21,23 +22,29 @@ pub struct MethodLayout {
     const_method: usize,
     const_method_header_size: usize,
     code_size: IntField,
+    /// `None` where an id is a pointer.
+    pub opaque_ids: Option<OpaqueIds>,
 }
 
 impl MethodLayout {
     pub(super) fn probe(structs: &VmStructs, release: u32) -> Result<Self, Missing> {
-        if release > LAST_RELEASE_WITH_PLAIN_IDS {
-            return Err(Missing::new("a way from a jmethodID to its Method"));
-        }
+        let are_ids_opaque = release > LAST_RELEASE_WITH_PLAIN_IDS;
         Ok(Self {
             method_size: structs.size_of("Method")?,
             const_method: structs.offset("Method::_constMethod")?,
             const_method_header_size: structs.size_of("ConstMethod")?,
             code_size: structs.int_field("ConstMethod::_code_size")?,
+            opaque_ids: are_ids_opaque
+                .then(|| OpaqueIds::probe(structs))
+                .transpose()?,
         })
     }
 
-    /// The `Method*` that `id` stands for now. `None` if the method is dead.
+    /// The `Method*` that `id` stands for now. `None` if the method is dead, or is not known.
     pub fn method_address(&self, id: JMethodId) -> Option<Address> {
+        if let Some(opaque_ids) = &self.opaque_ids {
+            return opaque_ids.method_address(id);
+        }
         if id.to_usize() == 0 {
             return None;
         }
@@ -72,7 +79,11 @@ impl MethodLayout {
     }
 
     /// `id` must be a method of `_class`, which is asked for as proof that the class is alive.
+    /// Only a pointer tells whether its method is current, so this gives `None` for an opaque id.
     pub fn locate(&self, _class: JClass, id: JMethodId) -> Option<MethodLocation> {
+        if self.opaque_ids.is_some() {
+            return None;
+        }
         let method = self.method_address(id)?;
         // SAFETY: a live class's metadata stays mapped, even what a redefinition frees.
         let const_method = unsafe { read::<usize>(method.to_usize() + self.const_method) };

@@ -10,6 +10,7 @@
 #![allow(unsafe_code)]
 
 mod blobs;
+mod class_memory;
 mod code_cache;
 mod code_heaps;
 mod compressed;
@@ -21,6 +22,7 @@ mod memory;
 mod metadata;
 mod method_ids;
 mod nmethods;
+mod opaque_ids;
 mod stub_list;
 mod threads;
 mod vmstructs;
@@ -40,19 +42,21 @@ pub use memory::ProcessMemory;
 pub use metadata::{MethodLocation, RawClass, RawMethod};
 pub use method_ids::MethodLayout;
 pub use nmethods::{Nmethod, NmethodLayout};
+pub use opaque_ids::MethodsField;
 use stub_list::NamedStub;
 use threads::ThreadLayout;
 use vmstructs::Missing;
 pub use vmstructs::VmStructs;
 
 use crate::base::Address;
-use crate::java::known_bugs::RELEASES_WITH_READABLE_METHODS;
+use crate::java::known_bugs::{NEWEST_KNOWN_RELEASE, RELEASES_WITH_READABLE_METHODS};
 
 /// Where the code cache's layout is unknown, a greater size is taken for a mistake.
 const LARGEST_UNCHECKED_CODE: usize = 16 << 20;
 
 /// What we can read of this JVM.
 pub struct Hotspot {
+    pub is_newer_than_known: bool,
     pub flags: Result<VmFlags, Missing>,
     /// Whether calls may go to `JavaCritical_` functions.
     pub uses_critical_natives: bool,
@@ -86,6 +90,7 @@ impl Hotspot {
             _ => None,
         };
         Self {
+            is_newer_than_known: release > NEWEST_KNOWN_RELEASE,
             uses_critical_natives: flags.as_ref().is_ok_and(VmFlags::uses_critical_natives),
             flags,
             code_cache,

@@ -36,6 +36,8 @@ impl<'a> MethodTable<'a> {
     pub fn source_name(&self) -> &'static str {
         if self.jdk8_classes.is_some() {
             "the JVM's metadata"
+        } else if self.layout.opaque_ids.is_some() {
+            "JVMTI and the JVM's metadata"
         } else {
             "JVMTI"
         }
@@ -45,18 +47,19 @@ impl<'a> MethodTable<'a> {
     ///
     /// That includes abstract methods, which have no frames. Native ones do have frames, and the
     /// two cannot be told apart here.
-    pub fn add_class(&self, class: JClass, since: Time) {
+    pub fn add_class(&self, class: JClass, since: Time) -> Result<(), UnreadClass> {
         let mut rows = ClassRows::new(&self.session.method_ids, since);
         if self.jvm.describe_class(class, &mut rows.info).is_err() {
-            return;
+            return Ok(());
         }
         match self.jdk8_classes {
             Some(classes) => self.read_from_metadata(classes, class, &mut rows),
-            None => self.read_through_jvmti(class, &mut rows),
+            None => self.read_through_jvmti(class, &mut rows)?,
         }
         self.session.record(|recorder, _| {
             recorder.add_class(&rows.records, &rows.addresses, since);
         });
+        Ok(())
     }
 
     fn read_from_metadata(&self, classes: &Jdk8Classes, class: JClass, rows: &mut ClassRows) {
@@ -72,15 +75,26 @@ impl<'a> MethodTable<'a> {
         });
     }
 
-    fn read_through_jvmti(&self, class: JClass, rows: &mut ClassRows) {
-        for method in self.jvm.methods_of(class) {
-            let Some(location) = self.layout.locate(class, method) else {
-                continue;
-            };
+    fn read_through_jvmti(&self, class: JClass, rows: &mut ClassRows) -> Result<(), UnreadClass> {
+        let methods = self.jvm.methods_of(class);
+        let listed = match &self.layout.opaque_ids {
+            Some(ids) if !methods.is_empty() => {
+                Some((ids, ids.methods_of(self.jvm, class).ok_or(UnreadClass)?))
+            }
+            _ => None,
+        };
+        for method in methods {
             let described = self.jvm.read_name_and_descriptor(method, &mut rows.info);
             if described.is_err() {
                 continue;
             }
+            let location = match &listed {
+                Some((ids, methods)) => ids.pair(method, &rows.info, methods),
+                None => self.layout.locate(class, method),
+            };
+            let Some(location) = location else {
+                continue;
+            };
             let lines = if self.session.options.lines {
                 self.jvm.read_line_table(method, &mut rows.lines)
             } else {
@@ -88,8 +102,12 @@ impl<'a> MethodTable<'a> {
             };
             rows.add(location, lines);
         }
+        Ok(())
     }
 }
+
+/// A class has methods that could not be read just now.
+pub struct UnreadClass;
 
 /// The part of the table that one class adds, while it is gathered.
 struct ClassRows<'a> {

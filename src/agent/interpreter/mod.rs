@@ -13,12 +13,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use method_table::MethodTable;
 
 use super::feature::Feature;
-use super::jvmti::{Capability, ClassListener, JClass, Jvmti, JvmtiError, JvmtiEvent};
+use super::jvmti::{Capability, ClassListener, JClass, JvmtiError, JvmtiEvent};
 use super::lifecycle::Agent;
 use super::log;
 use super::session::{Pace, Session};
 use crate::base::{Time, Warnings};
 use crate::control::options::Options;
+use crate::java::known_bugs::NEWEST_KNOWN_RELEASE;
 use crate::sys::clock;
 
 /// It turns its events on only once the JVM is up. Enabled at start-up, the class-file hook would
@@ -53,15 +54,22 @@ impl Feature for InterpreterFeature {
     }
 
     fn record_remaining(&self, agent: &Agent, session: &Arc<Session>) {
-        record_finished_redefinitions(agent, session);
+        if let Some(table) = MethodTable::of(agent, session) {
+            redefinitions::record_finished(&table);
+        }
     }
 
     fn events(&self) -> &'static [JvmtiEvent] {
         &[JvmtiEvent::ClassPrepare, JvmtiEvent::ClassFileLoadHook]
     }
 
-    fn clean_up(&self, jvm: Jvmti) {
-        redefinitions::forget_all(jvm);
+    fn clean_up(&self, agent: &Agent) {
+        redefinitions::forget_all(agent.jvm);
+        if let Ok(layout) = &agent.hotspot.methods
+            && let Some(ids) = &layout.opaque_ids
+        {
+            ids.forget_all();
+        }
     }
 }
 
@@ -87,8 +95,8 @@ impl ClassListener for Agent {
         if let Some(session) = self.session_for_event()
             && let Some(table) = MethodTable::of(self, &session)
         {
-            redefinitions::record_finished(&table);
-            table.add_class(class, clock::now());
+            redefinitions::record_finished_if_due(&table);
+            redefinitions::record_class(&table, class, clock::now());
         }
     }
 
@@ -96,7 +104,7 @@ impl ClassListener for Agent {
         if let Some(session) = self.session_for_event()
             && let Some(table) = MethodTable::of(self, &session)
         {
-            redefinitions::record_finished(&table);
+            redefinitions::record_finished_if_due(&table);
             redefinitions::watch(&table, class);
         }
     }
@@ -112,10 +120,10 @@ pub fn complete_until() -> Time {
     redefinitions::oldest_awaited().unwrap_or(Time::NEVER)
 }
 
-/// Records the new methods of every class whose redefinition has happened by now.
+/// Records the new methods of the classes whose redefinition has happened, if a look is due.
 pub fn record_finished_redefinitions(agent: &Agent, session: &Session) {
     if let Some(table) = MethodTable::of(agent, session) {
-        redefinitions::record_finished(&table);
+        redefinitions::record_finished_if_due(&table);
     }
 }
 
@@ -131,6 +139,20 @@ fn start_table(
             "the method table comes from {}",
             table.source_name()
         ));
+        if let Some(ids) = &table.layout.opaque_ids {
+            ids.forget_all();
+            if !ids.prepare(*jvm) {
+                session
+                    .interpreter
+                    .is_wanted
+                    .store(false, Ordering::Relaxed);
+                warnings.add(
+                    "interpreted frames will have no names, since the JVM would not let us read its \
+                     classes. If its heap was full, try again; otherwise use a later jitprof",
+                );
+                return Ok(());
+            }
+        }
         // Without the capability, the hook is told of RedefineClasses but not of
         // RetransformClasses.
         jvm.add_capabilities(&[Capability::RetransformClasses])?;
@@ -139,7 +161,7 @@ fn start_table(
         let mut pace = Pace::new(session);
         jvm.for_each_class(|class| {
             pace.wait_for_room(session);
-            table.add_class(class, session.start_time);
+            redefinitions::record_class(&table, class, session.start_time);
         })?;
     }
     let needed = hotspot
@@ -149,7 +171,13 @@ fn start_table(
         && session.interpreter.is_wanted()
     {
         warnings.add(format!(
-            "interpreted frames will have no names: {missing}. Drop the option interpreted"
+            "interpreted frames will have no names, and stacks may have gaps: {missing}. Use a \
+             later jitprof, or HotSpot from JDK 8 to {NEWEST_KNOWN_RELEASE}"
+        ));
+    } else if hotspot.is_newer_than_known && session.interpreter.is_wanted() {
+        warnings.add(format!(
+            "this jitprof knows the interpreter's frames only up to JDK {NEWEST_KNOWN_RELEASE}, so \
+             in CPU and wall-clock stacks they all read Interpreter. Use a later jitprof"
         ));
     }
     Ok(())

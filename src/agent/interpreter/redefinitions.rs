@@ -1,22 +1,30 @@
 //! Noticing that a class has been redefined, which gives its methods new addresses.
 //!
-//! An event announces a redefinition, but none tells when it is done. That shows when one of the
-//! class's methods has a new `Method*`.
+//! An event announces a redefinition, but none tells when it is done. That shows when the class's
+//! methods have new `Method*`s. A class that could not be read waits in the same list.
 
+use std::cell::LazyCell;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::method_table::MethodTable;
-use crate::agent::hotspot::MethodLayout;
+use crate::agent::hotspot::{MethodsField, ProcessMemory};
 use crate::agent::jvmti::{JClass, JMethodId, Jvmti, WeakClass};
 use crate::base::{Address, Time};
-use crate::sys::clock;
+use crate::sys::clock::{self, CpuTimer};
 
 /// A redefinition that has not happened after this long has failed.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// A redefinition holds the watermarks back for this long, which is less than a reader waits.
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
+/// An agent may redefine thousands of classes at once. A look at them all that takes longer than
+/// this is followed by a pause, since the application's threads do the looking.
+const QUICK_LOOK: Duration = Duration::from_micros(200);
+/// That pause is this many times as long as the look.
+const PAUSE_FACTOR: u32 = 20;
+
+static NEXT_LOOK: Mutex<Time> = Mutex::new(Time(0));
 
 /// This is not part of a session, because only a thread of the JVM's can give the weak references
 /// back, and a session may end on one of ours.
@@ -25,54 +33,116 @@ static PENDING: Mutex<Vec<Redefinition>> = Mutex::new(Vec::new());
 struct Redefinition {
     announced: Time,
     class: WeakClass,
-    /// One of the class's methods. It is never passed to the JVM, since the class may be unloaded
-    /// by then (JDK-8339725). We read only the word that it points to, which the JVM never frees.
-    witness: JMethodId,
-    /// The witness's `Method*` before the redefinition.
-    old_address: Option<Address>,
+    witness: Witness,
 }
 
-impl Redefinition {
-    fn is_finished(&self, layout: &MethodLayout) -> bool {
-        layout.method_address(self.witness) != self.old_address
+/// What shows that a redefinition is done.
+#[derive(Clone, Copy)]
+enum Witness {
+    Method {
+        /// One of the class's methods. It is never passed to the JVM, since the class may be
+        /// unloaded by then (JDK-8339725). We read only the word that it points to, which the JVM
+        /// never frees.
+        id: JMethodId,
+        /// Its `Method*` before the redefinition.
+        old_address: Option<Address>,
+    },
+    /// For a JVM whose ids point to nothing.
+    Field(MethodsField),
+    /// We could not read the class, as when its thread had no stack left, and try again.
+    Unread,
+}
+
+impl Witness {
+    fn of(table: &MethodTable, class: JClass) -> Option<Self> {
+        if let Some(ids) = &table.layout.opaque_ids {
+            return ids.methods_field(table.jvm, class).map(Self::Field);
+        }
+        let id = *table.jvm.methods_of(class).first()?;
+        let old_address = table.layout.method_address(id);
+        Some(Self::Method { id, old_address })
+    }
+
+    /// Two witnesses of one class have the same.
+    fn identity(self) -> Option<usize> {
+        match self {
+            Self::Method { id, .. } => Some(id.to_usize()),
+            Self::Field(field) => Some(field.address),
+            Self::Unread => None,
+        }
     }
 }
 
 /// Begins to watch a class that is about to be redefined.
 pub fn watch(table: &MethodTable, class: JClass) {
-    let jvm = table.jvm;
-    let Some(&witness) = jvm.methods_of(class).first() else {
+    let Some(witness) = Witness::of(table, class) else {
         return;
     };
-    // If an earlier redefinition of this class is still pending, it has failed.
-    for failed in take_pending(|pending| pending.witness == witness) {
-        jvm.delete_weak_class(failed.class);
+    // If an earlier redefinition of this class is not done by now, it has failed.
+    let is_earlier = |pending: &Redefinition| pending.witness.identity() == witness.identity();
+    record_finished_among(table, is_earlier);
+    forget(table.jvm, is_earlier);
+    add_pending(table.jvm, class, clock::now(), witness);
+}
+
+/// Records the methods of `class` as valid from the time `since`: now, or else at a later look.
+pub fn record_class(table: &MethodTable, class: JClass, since: Time) {
+    if table.add_class(class, since).is_err() {
+        add_pending(table.jvm, class, since, Witness::Unread);
     }
-    let Some(class) = jvm.new_weak_class(class) else {
+}
+
+/// As [`record_finished`], unless that is in a pause.
+pub fn record_finished_if_due(table: &MethodTable) {
+    let start = clock::now();
+    if start < *NEXT_LOOK.lock() || PENDING.lock().is_empty() {
         return;
-    };
-    let redefinition = Redefinition {
-        old_address: table.layout.method_address(witness),
-        announced: clock::now(),
-        class,
-        witness,
-    };
-    PENDING.lock().push(redefinition);
+    }
+    let timer = CpuTimer::start();
+    record_finished(table);
+    let used = timer.used();
+    if used > QUICK_LOOK {
+        *NEXT_LOOK.lock() = start + (PAUSE_FACTOR * used).min(LONGEST_DELAY / 4);
+    }
 }
 
 /// Records the classes whose redefinition is done, and forgets those whose redefinition has failed.
 pub fn record_finished(table: &MethodTable) {
+    record_finished_among(table, |_| true);
     let given_up_before = clock::now() - PATIENCE;
-    let settled = take_pending(|pending| {
-        pending.is_finished(table.layout) || pending.announced < given_up_before
-    });
-    for redefinition in settled {
-        if redefinition.is_finished(table.layout) {
-            table.jvm.with_weak_class(&redefinition.class, |class| {
-                table.add_class(class, redefinition.announced);
-            });
-        }
-        table.jvm.delete_weak_class(redefinition.class);
+    forget(table.jvm, |pending| pending.announced < given_up_before);
+}
+
+fn record_finished_among(table: &MethodTable, is_wanted: impl Fn(&Redefinition) -> bool) {
+    let memory = LazyCell::new(|| ProcessMemory::open().ok());
+    let is_finished = |witness: Witness| match witness {
+        Witness::Method { id, old_address } => table.layout.method_address(id) != old_address,
+        Witness::Field(field) => memory
+            .as_ref()
+            .is_some_and(|memory| field.has_changed(memory)),
+        Witness::Unread => true,
+    };
+    for finished in take_pending(|pending| is_wanted(pending) && is_finished(pending.witness)) {
+        table.jvm.with_weak_class(&finished.class, |class| {
+            record_class(table, class, finished.announced);
+        });
+        table.jvm.delete_weak_class(finished.class);
+    }
+}
+
+fn add_pending(jvm: Jvmti, class: JClass, announced: Time, witness: Witness) {
+    if let Some(class) = jvm.new_weak_class(class) {
+        PENDING.lock().push(Redefinition {
+            announced,
+            class,
+            witness,
+        });
+    }
+}
+
+fn forget(jvm: Jvmti, is_wanted: impl Fn(&Redefinition) -> bool) {
+    for redefinition in take_pending(is_wanted) {
+        jvm.delete_weak_class(redefinition.class);
     }
 }
 
@@ -86,10 +156,7 @@ pub fn oldest_awaited() -> Option<Time> {
 }
 
 pub fn forget_all(jvm: Jvmti) {
-    let all = std::mem::take(&mut *PENDING.lock());
-    for redefinition in all {
-        jvm.delete_weak_class(redefinition.class);
-    }
+    forget(jvm, |_| true);
 }
 
 /// The lock is not held when this returns, so the caller may call the JVM.

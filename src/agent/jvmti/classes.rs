@@ -15,7 +15,7 @@ const LOCAL_FRAME_CAPACITY: i32 = 16;
 /// A class, kept alive by a local reference for the length of a callback or closure.
 #[derive(Clone, Copy)]
 pub struct JClass<'frame> {
-    raw: jclass,
+    pub(super) raw: jclass,
     frame: PhantomData<&'frame ()>,
 }
 

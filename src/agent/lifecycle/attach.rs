@@ -31,8 +31,18 @@ impl Agent {
         let _switching = self.switching.lock();
         let holder = holder_for(&options)?;
         let mut warnings = Warnings::default();
+        let only_leased = self
+            .current_session()
+            .filter(|session| session.holders.are_all_leases());
         let result = match self.hold_running_session(holder) {
-            Ok(running) => self.join(running, &options, &mut warnings),
+            Ok(running) => {
+                let joined = self.join(running, &options, &mut warnings);
+                // Nobody would detach after an attach that has failed. A lease ends by itself.
+                if let (Err(_), Some(session)) = (&joined, only_leased) {
+                    session.holders.keep_only_leases();
+                }
+                joined
+            }
             Err(holder) => {
                 let started = self.start_attached_session(options, holder, &mut warnings);
                 reply.changed = started.is_ok();

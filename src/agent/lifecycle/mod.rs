@@ -56,7 +56,7 @@ impl Agent {
         let version = jvm.version();
         Ok(Self {
             jvm,
-            hotspot: Hotspot::probe(&structs, version.release),
+            hotspot: Hotspot::probe(&structs, assumed_release(version)),
             version,
             armed: Mutex::default(),
             session: RwLock::default(),
@@ -166,7 +166,7 @@ impl Agent {
             session.stop(SessionEnd::Stop);
         }
         for feature in FEATURES {
-            feature.clean_up(self.jvm);
+            feature.clean_up(self);
         }
     }
 
@@ -175,4 +175,11 @@ impl Agent {
         self.end_session();
         AgentError::unsupported_jvm(error)
     }
+}
+
+/// Tests have an older JVM treated as a later one. The other way round would not be safe.
+fn assumed_release(version: JvmVersion) -> u32 {
+    let stated = std::env::var("JITPROF_ASSUME_RELEASE").ok();
+    let stated = stated.and_then(|text| text.parse().ok());
+    version.release.max(stated.unwrap_or(0))
 }

@@ -41,7 +41,7 @@ impl Rotation {
         let result = match self.prepare_next(current, &folder) {
             Ok((next, start)) => self.swap(current, next, start),
             // The current segment is still whole, and the next attempt may find room.
-            Err(error) if error.kind() == io::ErrorKind::StorageFull => Ok(()),
+            Err(error) if is_shortage(&error) => Ok(()),
             Err(error) => Err(error),
         };
         let _ = fs::remove_dir_all(folder);
@@ -99,6 +99,14 @@ impl Rotation {
         self.start = start;
         last.meta.append(MetaBuffer::of(end).bytes())
     }
+}
+
+/// Whether there was no room on the disk, or no free descriptor.
+fn is_shortage(error: &io::Error) -> bool {
+    matches!(
+        error.raw_os_error(),
+        Some(libc::ENOSPC | libc::EDQUOT | libc::EMFILE | libc::ENFILE)
+    )
 }
 
 fn size_of(file: &File) -> io::Result<u64> {

@@ -231,13 +231,16 @@ impl ProfileReader<'_> {
         let within = |bound: TimeBound| bound.within(span, origin_date);
         let start = self.choice.from.map_or(Ok(span.start), within)?;
         let end = self.choice.to.map_or(Ok(span.end), within)?;
+        if self.choice.from.is_some() && self.choice.to.is_some() && start > end {
+            return wrong_call("--from is later than --to. Swap them");
+        }
         Ok(start..end)
     }
 
     fn read_collapsed(&self, bytes: &[u8]) -> Result<Exhibit> {
         ensure!(
             !bytes.is_empty(),
-            "it is empty. Expected a perf recording, a flight recording, or collapsed stacks"
+            "it is empty. Expected a perf recording, a flight recording, a pprof, or collapsed stacks"
         );
         if self.choice.has_times() || !self.choice.pid.is_empty() {
             return wrong_call(

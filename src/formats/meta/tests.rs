@@ -197,6 +197,39 @@ fn a_thread_name_keeps_its_bytes() {
 }
 
 #[test]
+fn records_about_the_jvm_keep_their_bytes() {
+    let pause = Pause {
+        from: Time(1),
+        until: Time(2),
+    };
+    assert_reads_as(b"\x0e\x02\x01\x02", MetaRecord::Pause(pause));
+    let size = CodeHeapSize {
+        time: Time(1),
+        heap: 2,
+        committed: 3,
+        reserved: 4,
+    };
+    assert_reads_as(b"\x0f\x04\x01\x02\x03\x04", MetaRecord::CodeHeapSize(size));
+    let program = Program { name: "App" };
+    assert_reads_as(b"\x10\x04\x03App", MetaRecord::Program(program));
+}
+
+#[test]
+fn records_about_segments_keep_their_bytes() {
+    let start = SegmentStart {
+        number: 1,
+        omitted: 2,
+    };
+    assert_reads_as(b"\x11\x02\x01\x02", MetaRecord::SegmentStart(start));
+    let end = SegmentEnd {
+        next_number: 1,
+        dump_start: 2,
+        meta_start: 3,
+    };
+    assert_reads_as(b"\x12\x03\x01\x02\x03", MetaRecord::SegmentEnd(end));
+}
+
+#[test]
 fn an_optional_field_that_is_cut_off_is_malformed() {
     assert!(read(&[HEADER, b"\x03\x03\x04\x07\x80"].concat())[0].is_err());
 }

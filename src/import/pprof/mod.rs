@@ -139,7 +139,7 @@ impl WatchFolder {
         let chosen: Vec<_> = self.choose(request).collect();
         let (Some((first, _)), Some((last, _))) = (chosen.first(), chosen.last()) else {
             bail!(
-                "none of its periods is in that time, and of those JVMs. They begin from {} to {}",
+                "none of its periods has the chosen time and JVM. The first begins at {}, and the last at {}",
                 self.names[0].start,
                 self.names[self.names.len() - 1].start
             );

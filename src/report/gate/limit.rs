@@ -36,6 +36,10 @@ impl FromStr for Limit {
             !pattern.is_empty() && (is_amount || parse_percent(bound).is_some()),
             EXPECTED
         );
+        ensure!(
+            parse_percent(bound).is_none_or(|percent| percent <= 100.0),
+            "no share can pass that limit. Give one of at most 100%"
+        );
         Ok(Self {
             pattern: pattern.parse()?,
             bound: bound.trim().to_owned(),

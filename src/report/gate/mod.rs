@@ -40,7 +40,7 @@ pub fn ensure_judgeable(exhibit: &Exhibit) -> Result<()> {
     let whole = exhibit.amount();
     ensure!(
         whole.samples >= FEWEST_SAMPLES,
-        "it has only {} samples, and {FEWEST_SAMPLES} are needed. Record for longer, or loosen the filters",
+        "it has only {} of the {FEWEST_SAMPLES} samples that are needed. Record for longer, or loosen the filters",
         whole.samples
     );
 

@@ -26,6 +26,7 @@ pub static RULES: Rules = Rules {
     sp: PERF_REG_ARM64_SP,
     fp: PERF_REG_ARM64_X29,
     link: Some(PERF_REG_ARM64_LR),
+    return_address_mask: u64::MAX >> 16,
     bytecode: PERF_REG_ARM64_X22,
     method: PERF_REG_ARM64_X12,
     // It is x19 from JDK 20 on, and x13 before.

@@ -60,22 +60,21 @@ impl StackWalk<'_> {
             Shape::Linked if frame.fp < frame.sp => return Err(Cut::Broken),
             Shape::Linked => frame.fp + FRAME_RECORD_SIZE,
         };
-        let pc = self.snapshot.slot(top, -1)?;
+        let pc = self
+            .snapshot
+            .without_signature(self.snapshot.slot(top, -1)?);
         let fp = self.snapshot.slot(top, -2)?;
         Ok(MachineFrame::caller(pc, top, fp))
     }
 
     /// `entry_sp` is the stack pointer with which the frame's code was entered.
     fn caller_of_bare(&self, frame: MachineFrame, entry_sp: Address) -> Result<MachineFrame, Cut> {
-        let Some(link) = self.rules.link else {
+        if self.rules.link.is_none() {
             let pc = self.snapshot.read(entry_sp)?;
             return Ok(MachineFrame::caller(pc, entry_sp + 8, frame.fp));
-        };
-        // We have the link register only for the leaf.
-        if frame != self.snapshot.leaf {
-            return Err(Cut::Broken);
         }
-        let pc = self.snapshot.register(link).ok_or(Cut::Broken)?;
+        let link = self.snapshot.link_of(frame).ok_or(Cut::Broken)?;
+        let pc = self.snapshot.without_signature(link);
         Ok(MachineFrame::caller(pc, entry_sp, frame.fp))
     }
 

@@ -24,7 +24,8 @@ struct ReturnCandidate {
 impl<'a> StackWalk<'a> {
     pub(super) fn caller_of_interpreted(&mut self, at: JvmFrame) -> Result<MachineFrame, Cut> {
         let JvmFrame { frame, vm, .. } = at;
-        let method = self.method_at(at, self.snapshot.slot(frame.fp, vm.method_slot).ok());
+        let pushed_method = self.snapshot.slot(frame.fp, vm.method_slot).ok();
+        let method = self.method_at(at, pushed_method);
         let bytecode_register = self.leaf_register(at, self.rules.bytecode);
         let is_running = method.is_some_and(|method| method.bytecodes.contains(&bytecode_register));
 
@@ -101,11 +102,17 @@ impl<'a> StackWalk<'a> {
         if let Some(method) = pushed_method.or(self.method_being_entered(at)) {
             self.name_last_step(at, method, method.bytecodes.start);
         }
-        let sender_sp = match self.snapshot.slot(at.frame.fp, at.vm.sender_sp_slot) {
-            Ok(pushed) => pushed,
-            Err(_) => self.leaf_register(at, self.rules.sender_sp[0]),
-        };
+        let pushed = self.snapshot.slot(at.frame.fp, at.vm.sender_sp_slot);
+        let sender_sp = pushed.unwrap_or_else(|_| self.sender_sp_in_register(at));
         self.linked_caller(at.frame, sender_sp)
+    }
+
+    /// Null if none of the registers that may hold it points just above the frame.
+    fn sender_sp_in_register(&self, at: JvmFrame) -> Address {
+        let is_just_above = |sp: &Address| sp.offset_from(at.frame.fp) < NEARBY;
+        let registers = self.rules.sender_sp.iter();
+        let mut values = registers.map(|&register| self.leaf_register(at, register));
+        values.find(is_just_above).unwrap_or_default()
     }
 
     /// Null for any frame but the leaf.
@@ -122,6 +129,10 @@ impl<'a> StackWalk<'a> {
     }
 
     fn method_at(&self, at: JvmFrame, pointer: Option<Address>) -> Option<&'a InterpretedMethod> {
+        // The agent does not know this JVM's interpreter, so its registers may have changed too.
+        if at.vm.method_slot == 0 {
+            return None;
+        }
         self.map
             .dump(at.code.dump)
             .interpreted_at(pointer?, self.snapshot.time)
@@ -200,7 +211,7 @@ impl<'a> StackWalk<'a> {
         };
         let in_registers = registers.iter().filter_map(move |&register| {
             Some(ReturnCandidate {
-                pc: snapshot.register(register)?,
+                pc: snapshot.without_signature(snapshot.register(register)?),
                 slot: None,
             })
         });
@@ -209,7 +220,7 @@ impl<'a> StackWalk<'a> {
         let on_stack = (0..words).map_while(move |word| {
             let slot = frame.sp + 8 * word;
             Some(ReturnCandidate {
-                pc: snapshot.read(slot).ok()?,
+                pc: snapshot.without_signature(snapshot.read(slot).ok()?),
                 slot: Some(slot),
             })
         });

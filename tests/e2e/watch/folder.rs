@@ -113,7 +113,7 @@ fn report_diff_and_check_read_a_folder_over_a_time() {
 
     let report = |flags: &str| sandbox.try_run(args![jitprof(), "report -i profiles", flags]);
     report("--service other").says(1, &["no service 'other'", "Choose from: shop"]);
-    report("--to 2020-01-01").says(1, &["none of its periods", "They begin from 20"]);
+    report("--to 2020-01-01").says(1, &["none of its periods", "The first begins at 20"]);
     let first = &sandbox.profiles("_cpu")[0];
     fs::write(first, &fs::read(first).unwrap()[..40]).unwrap();
     report("").says(0, &["1 of its files are left out", "_shop_"]);
