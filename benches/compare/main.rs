@@ -47,6 +47,7 @@ const SECTIONS: &[Section] = &[
     section("events", java_events::costs),
     section("throughput", tomcat::throughput),
     section("watch", watch::costs),
+    section("sums", watch::accuracy),
     section("watched", tomcat::under_watch),
     section("attach", attach::attach),
     section("release", release::against_last_release),

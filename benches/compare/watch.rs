@@ -15,6 +15,11 @@ const IDLE_JVMS: usize = 20;
 pub fn costs() {
     for sampler in ["direct", "timer"] {
         idle_jvms(sampler);
+    }
+}
+
+pub fn accuracy() {
+    for sampler in ["direct", "timer"] {
         sums(sampler, "Watched work 60000");
         sums(sampler, "Shares short 60000");
     }
@@ -68,9 +73,10 @@ fn sums(sampler: &str, program: &str) {
         jvm.pid()
     ]);
     watch.wait_until_watching(jvm.pid());
-    let before = cpu_time(jvm.pid());
+    let (before, stolen_before) = (cpu_time(jvm.pid()), stolen_seconds());
     sleep_ms(15_000);
     let used = cpu_time(jvm.pid()) - before;
+    let stolen = stolen_seconds() - stolen_before;
     watch.stop().success();
     let found = sum_with(&store.profiles("cpu"), "") as f64 / 1e9;
     Peer("its own CPU time").compare(
@@ -79,4 +85,15 @@ fn sums(sampler: &str, program: &str) {
         found,
         used.as_secs_f64(),
     );
+    print_figure("taken by the hypervisor meanwhile", "s", stolen);
+}
+
+/// A thread's CPU time leaves this out, but the clock of perf events runs on.
+fn stolen_seconds() -> f64 {
+    const STEAL_COLUMN: usize = 8;
+    const TICKS_PER_SECOND: f64 = 100.0;
+
+    let statistics = std::fs::read_to_string("/proc/stat").unwrap();
+    let ticks = statistics.split_whitespace().nth(STEAL_COLUMN).unwrap();
+    ticks.parse::<f64>().unwrap() / TICKS_PER_SECOND
 }
