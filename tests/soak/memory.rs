@@ -97,7 +97,9 @@ fn peak_of_recorder(sampler: &str, seconds: u32) -> u64 {
         unload_every: 5,
         log: ChurnLog::Never,
     };
-    let record = args![jitprof(), "record -o a.txt --sampler", sampler, "--"];
+    // Whole copies that wait a second to be unwound take some 40 MB, which would hide a leak.
+    let flags = "record -o a.txt --stack-size 2K --sampler";
+    let record = args![jitprof(), flags, sampler, "--"];
     let mut record = sandbox.start(args![record, java(Jdk::V17), FIXED_MEMORY, churn]);
     let end = Instant::now() + Duration::from_secs(seconds.into());
     let mut peak_kilobytes = 0;
