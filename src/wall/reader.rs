@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Sight;
 use crate::base::{Address, Tid};
-use crate::sys::procfs;
+use crate::sys::procfs::{self, BlockedCall};
 
 /// How much we copy of a stack whose end we do not know. The JVM's own threads need little.
 const BLIND_COPY_SIZE: usize = 32 << 10;
@@ -146,23 +146,16 @@ impl ThreadReader {
         (Sight::Running, None)
     }
 
-    /// `call` is the number of a system call, its arguments, the stack pointer and the instruction
-    /// pointer. `None` if the thread is in no system call.
+    /// `call` is the text of the thread's file `syscall`. `None` if it is in no system call.
     fn copy_blocked(
         &self,
         call: &str,
         java_thread: Option<(Address, JavaThreadLayout)>,
     ) -> Option<BlockedThread> {
-        let mut words = call.split_ascii_whitespace();
-        // The kernel has a word or -1 here for a thread that is in no call.
-        words.next()?.parse::<u64>().ok()?;
-        let address = |word: &str| {
-            u64::from_str_radix(word.strip_prefix("0x")?, 16)
-                .ok()
-                .map(Address)
-        };
-        let pc = address(words.next_back()?)?;
-        let sp = address(words.next_back()?)?;
+        let BlockedCall {
+            stack_pointer: sp,
+            instruction_pointer: pc,
+        } = BlockedCall::parse(call)?;
 
         let state =
             java_thread.and_then(|(address, layout)| self.read_java_thread(address, layout));

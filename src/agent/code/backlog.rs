@@ -1,16 +1,19 @@
 //! Telling when the JVM has delivered all its queued events.
 //!
 //! The JVM's Service Thread delivers events about code some time after the code has begun to run,
-//! and they carry no time. Nothing exports its queue, but the thread sleeps only when that is
-//! empty, or while the world is stopped.
+//! and they carry no time. Nothing exports its queue, but the thread is idle only when that is
+//! empty. It also sleeps on locks, and while the world is stopped, which `idle_place` tells apart.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
+use super::idle_place::SleepingPlaces;
 use crate::agent::jvmti::Jvmti;
-use crate::sys::procfs;
+use crate::sys::{clock, procfs};
 
 const PATIENCE: Duration = Duration::from_millis(100);
 const POLL_INTERVAL: Duration = Duration::from_micros(50);
@@ -24,6 +27,7 @@ const ASLEEP: char = 'S';
 pub static BACKLOG: EventBacklog = EventBacklog {
     service_thread: OnceLock::new(),
     searches: AtomicU64::new(0),
+    sleeping_places: Mutex::new(SleepingPlaces::new()),
     deliveries_begun: AtomicU64::new(0),
     deliveries_returned: AtomicU64::new(0),
 };
@@ -32,6 +36,7 @@ pub struct EventBacklog {
     /// The Service Thread's folder in `/proc`.
     service_thread: OnceLock<String>,
     searches: AtomicU64,
+    sleeping_places: Mutex<SleepingPlaces>,
     /// These two count the callbacks for queued events.
     deliveries_begun: AtomicU64,
     deliveries_returned: AtomicU64,
@@ -56,7 +61,7 @@ impl EventBacklog {
 
     /// Whether the queue is empty, provided that the world is not stopped.
     pub fn looks_empty(&self) -> bool {
-        self.deliveries_if_asleep().is_some()
+        self.deliveries_if_idle().is_some()
     }
 
     /// Waits briefly for the queue to empty, and says whether it did.
@@ -69,7 +74,7 @@ impl EventBacklog {
         while self.service_thread().is_some() && Instant::now() < deadline {
             // One sight of the thread asleep proves nothing, since the world may be stopped. It
             // must still be asleep, having delivered nothing, after the world has gone on.
-            let deliveries = self.deliveries_if_asleep();
+            let deliveries = self.deliveries_if_idle();
             if deliveries.is_some() && deliveries == earlier_deliveries {
                 return true;
             }
@@ -80,14 +85,27 @@ impl EventBacklog {
         false
     }
 
-    /// How many events there have been, if the Service Thread is asleep outside our callbacks.
-    fn deliveries_if_asleep(&self) -> Option<u64> {
+    /// How many events there have been, if the Service Thread is idle outside our callbacks.
+    fn deliveries_if_idle(&self) -> Option<u64> {
         let returned = self.deliveries_returned.load(Ordering::Acquire);
-        let is_asleep = procfs::state(self.service_thread()?)? == ASLEEP;
-        if is_asleep && self.deliveries_begun.load(Ordering::Acquire) == returned {
+        let is_idle = self.is_idle(self.service_thread()?);
+        if is_idle && self.deliveries_begun.load(Ordering::Acquire) == returned {
             Some(returned)
         } else {
             None
+        }
+    }
+
+    fn is_idle(&self, thread: &str) -> bool {
+        match procfs::blocked_call(thread) {
+            Ok(call) => {
+                let stack_pointer = call.map(|call| call.stack_pointer);
+                let mut places = self.sleeping_places.lock();
+                places.is_idle_at(stack_pointer, clock::now())
+            }
+            // A process with file capabilities may not read even its own threads' calls. Any sleep
+            // must then pass for idleness, which is why our callers look twice.
+            Err(_) => procfs::state(thread) == Some(ASLEEP),
         }
     }
 

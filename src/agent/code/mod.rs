@@ -10,6 +10,7 @@
 
 mod backlog;
 mod events;
+mod idle_place;
 mod method_cache;
 mod methods;
 mod replay;

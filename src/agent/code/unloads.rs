@@ -20,8 +20,8 @@ const LONGEST_WATCH: Duration = Duration::from_millis(100);
 /// When the JVM's queue of events was seen empty. Only the timer thread changes it.
 #[derive(Default)]
 pub struct Sightings {
-    /// The Service Thread also sleeps while it waits for a lock. So a sighting counts only once the
-    /// next look agrees.
+    /// A wait for a lock can pass for an empty queue where the kernel tells us too little. So a
+    /// sighting counts only once the next look agrees.
     unconfirmed: AtomicTime,
     confirmed: AtomicTime,
 }

@@ -3,6 +3,7 @@
 //! A parameter called `process` is the path of a folder there: a pid, `self`, or one of those that
 //! [`threads`] gives.
 
+mod blocked_call;
 mod maps;
 mod stat;
 mod status;
@@ -11,6 +12,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::{fs, io};
 
+pub use blocked_call::{BlockedCall, blocked_call};
 pub use maps::{DELETED_SUFFIX, Mapping, mappings};
 pub use stat::{StartTicks, exit_status, start_ticks, started_at, state};
 pub use status::{

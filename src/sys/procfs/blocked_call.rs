@@ -1,0 +1,57 @@
+//! A thread's file `syscall`, which tells where it is blocked.
+
+use std::fmt::Display;
+use std::io;
+
+use crate::base::Address;
+
+/// Where a thread has made the system call in which it is blocked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlockedCall {
+    pub stack_pointer: Address,
+    pub instruction_pointer: Address,
+}
+
+impl BlockedCall {
+    /// `line` has the number of the call, its arguments and the two pointers. The result is `None`
+    /// for a thread that runs, or is blocked outside any call.
+    pub fn parse(line: &str) -> Option<Self> {
+        let mut words = line.split_ascii_whitespace();
+        // The kernel has a word or -1 here for a thread that is in no call.
+        words.next()?.parse::<u64>().ok()?;
+        let instruction_pointer = parse_address(words.next_back()?)?;
+        let stack_pointer = parse_address(words.next_back()?)?;
+        Some(Self {
+            stack_pointer,
+            instruction_pointer,
+        })
+    }
+}
+
+fn parse_address(word: &str) -> Option<Address> {
+    let digits = word.strip_prefix("0x")?;
+    u64::from_str_radix(digits, 16).ok().map(Address)
+}
+
+/// This fails without the right to trace the thread.
+pub fn blocked_call(thread: impl Display) -> io::Result<Option<BlockedCall>> {
+    Ok(BlockedCall::parse(&super::read(thread, "syscall")?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_thread_in_a_call_has_one() {
+        assert_eq!(
+            BlockedCall::parse("202 0x7f10 0x189 0x0 0x0 0x0 0xffffffff 0x7ffe20 0x7f3f16\n"),
+            Some(BlockedCall {
+                stack_pointer: Address(0x007f_fe20),
+                instruction_pointer: Address(0x007f_3f16),
+            })
+        );
+        assert_eq!(BlockedCall::parse("running\n"), None);
+        assert_eq!(BlockedCall::parse("-1 0x7ffe20 0x7f3f16\n"), None);
+    }
+}
