@@ -137,11 +137,13 @@ impl Sandbox {
     }
 }
 
-/// A failed test shows what its JVMs left, before the folder goes.
+/// A failed test shows its JVMs' logs, and leaves its folder for whoever looks for the cause.
 impl Drop for Sandbox {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.print_logs();
+            self.0.disable_cleanup(true);
+            eprintln!("kept {}", self.0.path().display());
         }
     }
 }
