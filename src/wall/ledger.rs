@@ -21,7 +21,7 @@ pub struct Interval {
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Portions {
-    /// For the stack of the earlier look.
+    /// For the stack in which the thread was last seen blocked.
     pub before: Duration,
     pub running: Duration,
     /// For the stack of the later look.
@@ -37,6 +37,7 @@ pub struct Ledger {
     unclaimed: Duration,
     /// Time that we have taken for running before the kernel has counted it.
     advanced: Duration,
+    has_been_seen_blocked: bool,
 }
 
 impl Ledger {
@@ -51,7 +52,9 @@ impl Ledger {
         let repaid = counted.min(self.advanced);
         self.advanced -= repaid;
         self.unclaimed += counted.saturating_sub(repaid);
+        let debt = self.unexplained;
         self.unexplained += elapsed;
+        self.has_been_seen_blocked |= was_blocked;
 
         let mut running = self.unclaimed.min(self.unexplained);
         self.unclaimed -= running;
@@ -64,6 +67,12 @@ impl Ledger {
         let (before, after) = match (was_blocked, is_blocked) {
             (true, true) => (blocked / 2, blocked / 2),
             (true, false) => (blocked, Duration::ZERO),
+            // The waits that lie between looks at a running thread are as likely to have been in
+            // the last stack as in this one.
+            (false, true) if self.has_been_seen_blocked => {
+                let earlier = debt.min(blocked) / 2;
+                (earlier, blocked.saturating_sub(earlier))
+            }
             (false, true) => (Duration::ZERO, blocked),
             (false, false) => {
                 self.unexplained = blocked.min(LONGEST_DEBT * elapsed);
@@ -119,10 +128,10 @@ mod tests {
     }
 
     #[test]
-    fn blocked_time_that_no_look_has_seen_goes_to_the_next_stack() {
+    fn blocked_time_that_no_look_has_seen_goes_to_the_stacks_on_both_sides() {
         assert_eq!(
-            portions(&[(3, false), (5, false), (2, true)]),
-            [[7, 3, 0], [0, 5, 0], [0, 2, 13]]
+            portions(&[(3, false), (4, false), (2, true)]),
+            [[7, 3, 0], [0, 4, 0], [3, 2, 11]]
         );
     }
 

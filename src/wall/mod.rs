@@ -163,13 +163,13 @@ impl WallClock {
             .partition_point(|thread| now.since(thread.looked_at) >= SHORTEST_REST);
         self.sweep(turns.min(rested), report);
 
-        // A fixed pause could lock on to a thread's own rhythm.
-        let jittered = TICK / 2 + self.phases.next_part_of(TICK);
         // The first sweep copies every stack, which says nothing of what later ones cost.
         if !is_first {
             self.owed_pause += PAUSE_FACTOR * cost.used();
         }
-        let pause = jittered.max(self.owed_pause / INSTALMENTS);
+        let mean_pause = TICK.max(self.owed_pause / INSTALMENTS);
+        // A fixed pause could lock on to a thread's own rhythm.
+        let pause = mean_pause / 2 + self.phases.next_part_of(mean_pause);
         self.owed_pause = self.owed_pause.saturating_sub(pause);
         self.next_sweep = clock::now() + pause;
     }

@@ -8,7 +8,9 @@ use crate::{args, on_every_jdk};
 
 on_every_jdk!(each_thread_has_its_time_its_state_and_its_whole_stack);
 
-const WAITS: &str = "Waits 2000 3";
+/// On a slow machine the looks at a thread are 60 ms apart, and where the requests begin and end is
+/// known only to a few looks. So they must last this long to be measured within 5%.
+const WAITS: &str = "Waits 4000 3";
 
 /// Each of these methods waits for as long as its JVM runs.
 const STATES: [(&str, &str); 5] = [
