@@ -42,7 +42,6 @@ use super::session::{Session, SessionPlan};
 use super::sink::{CodeTimes, Recorder};
 use crate::base::{Time, Warnings};
 use crate::control::options::Options;
-use crate::sys::clock;
 
 /// The JVM lets a method run just before it queues the method's event. We allow this long for that.
 const QUEUEING_MARGIN: Duration = Duration::from_millis(50);
@@ -114,8 +113,6 @@ pub struct CodeState {
     walker: Mutex<HeapWalker>,
     /// When a walk last checked on the methods that walks have found.
     last_seen: AtomicTime,
-    /// Every event about code that ran before this time has been delivered.
-    events_complete_until: AtomicTime,
     sightings: Sightings,
     debug_non_safepoints: Mutex<Option<FlagOverride>>,
 }
@@ -128,7 +125,6 @@ impl CodeState {
             translator: Mutex::default(),
             walker: Mutex::default(),
             last_seen: AtomicTime::default(),
-            events_complete_until: AtomicTime::default(),
             sightings: Sightings::default(),
             debug_non_safepoints: Mutex::new(debug_non_safepoints),
         }
@@ -165,12 +161,11 @@ fn override_debug_non_safepoints(
 /// All code that ran before the resulting time is on record.
 pub fn complete_until(session: &Session) -> Time {
     let state = &session.code;
-    let now = clock::now();
-    if unloads::look_at_queue(session) {
-        state.events_complete_until.store(now - QUEUEING_MARGIN);
-    }
-    let walked_until = state.walker.lock().complete_until();
-    state.events_complete_until.load().min(walked_until)
+    // The timer thread is woken after each collection, which is when the queue is least often
+    // empty. So this look may never find it so, and those that follow a collection count too.
+    unloads::look_at_queue(session);
+    let delivered_until = state.sightings.latest() - QUEUEING_MARGIN;
+    delivered_until.min(state.walker.lock().complete_until())
 }
 
 /// Looks for the code that no event will report.

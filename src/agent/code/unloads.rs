@@ -20,10 +20,18 @@ const LONGEST_WATCH: Duration = Duration::from_millis(100);
 /// When the JVM's queue of events was seen empty. Only the timer thread changes it.
 #[derive(Default)]
 pub struct Sightings {
+    latest: AtomicTime,
     /// A wait for a lock can pass for an empty queue where the kernel tells us too little. So a
     /// sighting counts only once the next look agrees.
     unconfirmed: AtomicTime,
     confirmed: AtomicTime,
+}
+
+impl Sightings {
+    /// Every event that was queued before this time has been delivered.
+    pub fn latest(&self) -> Time {
+        self.latest.load()
+    }
 }
 
 /// The times between which a method that is still on record can have been unloaded.
@@ -32,22 +40,23 @@ pub struct UnloadWindow {
     pub latest: Time,
 }
 
-/// Says whether the JVM has delivered every event about the code that it has generated so far.
-pub fn look_at_queue(session: &Session) -> bool {
-    if session.code.sources.new_methods == Discovery::Walk {
-        return true;
-    }
+/// Notes whether the JVM has delivered every event about the code that it has generated so far.
+pub fn look_at_queue(session: &Session) {
     let sightings = &session.code.sightings;
     let now = clock::now();
+    if session.code.sources.new_methods == Discovery::Walk {
+        return sightings.latest.store(now);
+    }
     let is_empty = !session.collections.is_in_progress() && BACKLOG.looks_empty();
+    if !is_empty {
+        return sightings.unconfirmed.store(Time::ORIGIN);
+    }
     let earlier = sightings.unconfirmed.load();
-    if is_empty && earlier != Time::ORIGIN {
+    if earlier != Time::ORIGIN {
         sightings.confirmed.store(earlier);
     }
-    sightings
-        .unconfirmed
-        .store(if is_empty { now } else { Time::ORIGIN });
-    is_empty
+    sightings.unconfirmed.store(now);
+    sightings.latest.store(now);
 }
 
 /// Looks at the queue if a collection has just ended. Returns the time until the next such look.
