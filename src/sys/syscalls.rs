@@ -2,7 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{c_long, c_uint};
+use std::ffi::{CStr, c_long, c_uint};
+use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::{io, ptr};
 
@@ -44,6 +45,16 @@ impl AsFd for PidFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// Makes a file that exists only in memory. The packages link against a C library that is older
+/// than its function for this.
+pub fn create_memory_file(name: &CStr) -> io::Result<File> {
+    // SAFETY: the kernel only reads the name, which ends in a NUL.
+    let result = unsafe { libc::syscall(libc::SYS_memfd_create, name.as_ptr(), libc::MFD_CLOEXEC) };
+    let descriptor = check(result)? as RawFd;
+    // SAFETY: the kernel has just opened this descriptor for us, so nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(descriptor) })
 }
 
 /// Gives the calling thread this effective user and group, and no supplementary groups.

@@ -6,12 +6,11 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
-
 use super::Root;
 use super::loaded_elf::{self, ELFMAG};
 use crate::base::{Address, Pid};
 use crate::sys::procfs::{self, Mapping};
+use crate::sys::syscalls::create_memory_file;
 
 /// The ELF file behind `mapping`, which is one of `all` the mappings of process `pid`.
 ///
@@ -53,7 +52,7 @@ fn start_of_file(all: &[Mapping], mapping: &Mapping) -> Option<Address> {
 fn rebuild_from_memory(pid: Pid, start: Address) -> Option<File> {
     let memory = File::open(procfs::path(pid, "mem")).ok()?;
     let bytes = loaded_elf::rebuild(&memory, start)?;
-    let mut file = File::from(memfd_create(c"jitprof-library", MFdFlags::MFD_CLOEXEC).ok()?);
+    let mut file = create_memory_file(c"jitprof-library").ok()?;
     file.write_all(&bytes).ok()?;
     Some(file)
 }
