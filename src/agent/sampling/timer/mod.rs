@@ -29,6 +29,9 @@ const USUAL_PAUSE: Duration = Duration::from_millis(100);
 /// With many threads, the pause grows to this many times the CPU time of a look, up to the longest.
 const PAUSE_FACTOR: u32 = 200;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// A JVM starts threads of its own only when it has work for them. One that has run for less than
+/// one part in this many of a pause is idle, and gets the longest.
+const IDLE_PARTS: u32 = 50;
 
 /// The timers of each recording that is sampling.
 static RUNNING: RwLock<Vec<Arc<ThreadTimers>>> = RwLock::new(Vec::new());
@@ -55,6 +58,8 @@ pub struct TimerSampling {
     _slot: OutletSlot,
     pause: Duration,
     next_look: Time,
+    /// The process's CPU time at the last look.
+    cpu_time: Duration,
     has_reported_refusal: bool,
 }
 
@@ -70,6 +75,7 @@ impl TimerSampling {
             _slot: slot,
             pause: FIRST_PAUSE,
             next_look: Time::ORIGIN,
+            cpu_time: Duration::ZERO,
             has_reported_refusal: false,
         })
     }
@@ -80,7 +86,11 @@ impl TimerSampling {
             self.timers.signal().check_still_ours()?;
             let cost = CpuTimer::start();
             self.timers.look_for_threads();
-            let settled_pause = (PAUSE_FACTOR * cost.used()).clamp(USUAL_PAUSE, LONGEST_PAUSE);
+            let settled_pause = if self.has_been_idle() {
+                LONGEST_PAUSE
+            } else {
+                (PAUSE_FACTOR * cost.used()).clamp(USUAL_PAUSE, LONGEST_PAUSE)
+            };
             self.next_look = clock::now() + self.pause;
             self.pause = settled_pause.min(2 * self.pause);
         }
@@ -91,6 +101,12 @@ impl TimerSampling {
             self.has_reported_refusal = true;
         }
         Ok(self.next_look.since(clock::now()))
+    }
+
+    /// Whether the process has hardly run since the last call.
+    fn has_been_idle(&mut self) -> bool {
+        let earlier = std::mem::replace(&mut self.cpu_time, clock::process_cpu_time());
+        self.cpu_time.saturating_sub(earlier) < self.pause / IDLE_PARTS
     }
 }
 
