@@ -2,6 +2,7 @@
 //! files.
 
 use crate::args;
+use crate::jit::assert_agrees_with_objdump;
 use crate::signatures::check_signatures;
 use crate::support::dumps::assert_disjoint;
 use crate::support::jdks::Jdk;
@@ -90,22 +91,39 @@ fn its_dump_gives_arm_images_on_any_host() {
     );
 }
 
-#[test]
-fn inject_takes_the_processor_from_the_recording() {
+/// Copies the recording `perf.data` to `other.data`, which says that it is from `processor`. That
+/// name must have seven letters.
+fn relabel(sandbox: &Sandbox, processor: &str) {
     /// perf's `HEADER_ARCH` feature is a 32-bit length, 64, and a name that is padded to that.
     const ARCH_FEATURE: &[u8] = b"\x40\0\0\0x86_64\0\0";
 
-    let sandbox = Sandbox::recorded("", hot_with_agent(Jdk::V17));
     let mut recording = sandbox.read_bytes("perf.data");
     let feature = recording
         .windows(ARCH_FEATURE.len())
         .rposition(|bytes| bytes == ARCH_FEATURE)
         .unwrap();
     let name = feature + size_of::<u32>();
-    let mut inject_as = |processor: &str| {
-        recording[name..name + processor.len()].copy_from_slice(processor.as_bytes());
-        let input = sandbox.write("other.data", &recording);
-        sandbox.try_run(args![jitprof(), "inject -o out.data -i", input])
+    recording[name..name + processor.len()].copy_from_slice(processor.as_bytes());
+    sandbox.write("other.data", &recording);
+}
+
+#[test]
+fn annotate_reads_arm_code_as_objdump_does() {
+    let jvm = args![arm_java(), arm_agent(), "-cp", classes(), HOT, "300"];
+    let sandbox = Sandbox::recorded("", jvm);
+    relabel(&sandbox, "aarch64");
+    let annotate = args![jitprof(), "annotate -i other.data Hot.spin --dump"];
+    let annotation = sandbox.run(args![annotate, sandbox.only_dump()]).stdout;
+    let objdump = tool("cross/bin/aarch64-conda-linux-gnu-objdump");
+    assert_agrees_with_objdump(&sandbox, &annotation, args![objdump, "-m aarch64"]);
+}
+
+#[test]
+fn inject_takes_the_processor_from_the_recording() {
+    let sandbox = Sandbox::recorded("", hot_with_agent(Jdk::V17));
+    let inject_as = |processor| {
+        relabel(&sandbox, processor);
+        sandbox.try_run(args![jitprof(), "inject -o out.data -i other.data"])
     };
 
     inject_as("riscv64").says(

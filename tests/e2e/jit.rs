@@ -163,6 +163,16 @@ fn instructions(text: &str, title: &str) -> Vec<Annotated> {
     listing.filter_map(parse).collect()
 }
 
+/// Our name and objdump's, for the instructions that have two.
+const OTHER_NAMES: [(&str, &str); 6] = [
+    ("nop", "xchg"),
+    ("mov", "movabs"),
+    ("mov", "movz"),
+    ("mov", "orr"),
+    ("b.hs", "b.cs"),
+    ("b.lo", "b.cc"),
+];
+
 /// `objdump` is the start of its command line. It gets the bytes of the last `demo.Hot.spin` that is
 /// in the dump.
 pub fn assert_agrees_with_objdump(sandbox: &Sandbox, annotation: &str, objdump: Vec<String>) {
@@ -186,21 +196,28 @@ pub fn assert_agrees_with_objdump(sandbox: &Sandbox, annotation: &str, objdump: 
         .unwrap();
     let ours = instructions(&annotation[start..], SPIN);
     assert!(ours.len() > 20);
+    // On AArch64, the two words after the jump of a call's stub are its target, and no instructions.
+    let is_address = |offset: u64| {
+        let mut jumps = ours.iter().filter(|found| found.text.starts_with("br "));
+        jumps.any(|jump| offset == jump.offset + 4 || offset == jump.offset + 8)
+    };
     for (instruction, (offset, text)) in ours.iter().zip(&theirs) {
         assert_eq!(
             instruction.offset,
             u64::from_str_radix(offset.trim(), 16).unwrap(),
             "{text}"
         );
-        // objdump spells a padding's prefixes out, and has another name for a 64-bit move.
+        if is_address(instruction.offset) {
+            continue;
+        }
+        // objdump spells a padding's prefixes out.
         let words: Vec<_> = text
             .split_whitespace()
             .filter(|word| !["data16", "cs", "rex"].contains(word))
             .collect();
         let mnemonic = instruction.text.split(' ').next().unwrap();
-        let is_padding = mnemonic == "nop" && words[0] == "xchg";
         assert!(
-            is_padding || mnemonic == words[0].trim_end_matches("abs"),
+            mnemonic == words[0] || OTHER_NAMES.contains(&(mnemonic, words[0])),
             "{} is {text}",
             instruction.text
         );
