@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::reporting::{ChoiceFlags, Report, ShapeFlags};
+use super::wrong_call;
 
 #[derive(clap::Args)]
 pub struct ReportArguments {
@@ -15,6 +16,9 @@ pub struct ReportArguments {
     /// Its extension picks the format [default: text on standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Many tools take their input like this, so it gets a better answer than clap's.
+    #[arg(hide = true)]
+    input_without_flag: Option<PathBuf>,
     #[command(flatten)]
     choice: ChoiceFlags,
     #[command(flatten)]
@@ -23,6 +27,10 @@ pub struct ReportArguments {
 
 impl ReportArguments {
     pub fn run(self) -> Result<()> {
+        if let Some(path) = &self.input_without_flag {
+            let path = path.display();
+            return wrong_call(format!("unexpected '{path}'. To read it, write -i {path}"));
+        }
         let inputs = [&*self.input];
         let report = Report::prepare(self.shape, self.output, &inputs)?;
         report.write(

@@ -1,9 +1,9 @@
 //! An output that appears whole or not at all.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -43,11 +43,12 @@ impl Output {
 
     /// Starts a file that takes the name `path` once it is committed.
     pub fn staged(path: &Path, mode: u32) -> io::Result<Self> {
+        // If the library opened it, an error would name the temporary file in place of the cause.
+        let mut options = File::options();
+        options.read(true).write(true).create_new(true).mode(mode);
         let file = tempfile::Builder::new()
             .prefix(STAGING_PREFIX)
-            .permissions(Permissions::from_mode(mode))
-            .tempfile_in(folder_of(path))
-            .map_err(without_path)?;
+            .make_in(folder_of(path), |staged| options.open(staged))?;
         Ok(Self::Staged(file, path.to_owned()))
     }
 
