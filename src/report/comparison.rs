@@ -30,12 +30,7 @@ fn write_shares(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()
     let mut methods = method_rows(view);
     let mut real_changes = Vec::new();
     for measure in Measure::ALL {
-        writeln!(
-            out,
-            "\nLargest changes in {} {}",
-            measure.label(),
-            view.quantity()
-        )?;
+        write_heading(view, measure, out)?;
         writeln!(
             out,
             "{:>8} {:>8} {:>8}  method",
@@ -112,12 +107,7 @@ fn write_absolute(view: &View, rows: usize, out: &mut impl Write) -> io::Result<
     let mut methods = method_rows(view);
     let has_java = methods.iter().any(|method| method.is_java);
     for measure in Measure::ALL {
-        writeln!(
-            out,
-            "\nLargest changes in {} {}",
-            measure.label(),
-            view.quantity()
-        )?;
+        write_heading(view, measure, out)?;
         writeln!(
             out,
             "{:>12} {:>8} {:>12} {:>12} {:>7}  method",
@@ -166,4 +156,9 @@ pub fn spell_growth(estimate: Estimate) -> String {
         0 => "new".to_owned(),
         before => format!("{:+.1}%", 100.0 * estimate.change() / before as f64),
     }
+}
+
+fn write_heading(view: &View, measure: Measure, out: &mut impl Write) -> io::Result<()> {
+    let (label, quantity) = (measure.label(), view.quantity());
+    writeln!(out, "\nLargest changes in {label} {quantity}")
 }

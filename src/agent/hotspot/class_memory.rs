@@ -4,6 +4,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::memory::{Memory, WORD, read};
 use super::vmstructs::{IntField, Missing, VmStructs};
+use crate::agent::jvmti::JClass;
 
 /// Where a class lists its methods.
 pub struct MethodArrays {
@@ -41,8 +42,8 @@ impl MethodArrays {
     }
 }
 
-/// A checked reader for the metadata of one class, which the caller keeps alive. It reads directly,
-/// since a system call for each read would slow the loading of every class.
+/// A checked reader for the metadata of one class, which it keeps alive. It reads directly, since a
+/// system call for each read would slow the loading of every class.
 ///
 /// A redefinition gives the class a new array of methods, and the old methods may then be freed. A
 /// live class's metadata stays mapped even so, but may hold anything. So each read counts only if
@@ -50,36 +51,46 @@ impl MethodArrays {
 /// all within one read, could bring the same address back unnoticed. Symbols are not metadata, but
 /// a redefinition keeps the names of the methods that remain, and those of others go only in a
 /// collection after the one that frees the method.
-pub struct ClassMemory {
+pub struct ClassMemory<'class> {
     /// The address of the class's `InstanceKlass::_methods`.
-    pub methods_field: usize,
+    methods_field: usize,
     /// What that field held when we began.
-    pub methods_array: usize,
+    methods_array: usize,
+    /// This keeps the class alive.
+    _class: JClass<'class>,
 }
 
-impl ClassMemory {
+impl<'class> ClassMemory<'class> {
     /// # Safety
-    /// `methods_field` must be `_methods` of a class that stays alive for as long as the result is
-    /// used. The result must be asked only for addresses that follow from `methods_array`, and from
-    /// what it has returned, by the JVM's own layout.
-    pub unsafe fn new(methods_field: usize) -> Self {
+    /// `methods_field` must be `_methods` of `class`. The result must be asked only for addresses
+    /// that follow from `methods_array`, and from what it has returned, by the JVM's own layout.
+    pub unsafe fn new(class: JClass<'class>, methods_field: usize) -> Self {
         Self {
             methods_field,
             // SAFETY: the caller guarantees it.
             methods_array: unsafe { read(methods_field) },
+            _class: class,
         }
+    }
+
+    pub fn methods_field(&self) -> usize {
+        self.methods_field
+    }
+
+    pub fn methods_array(&self) -> usize {
+        self.methods_array
     }
 
     fn is_redefined(&self) -> bool {
         // The answer vouches for earlier reads, which AArch64 could otherwise make after this one.
         fence(Ordering::Acquire);
-        // SAFETY: by the contract of `new`, the class is alive.
+        // SAFETY: by the contract of `new`, the field is that of the class that we keep alive.
         let current_array = unsafe { read::<usize>(self.methods_field) };
         current_array != self.methods_array
     }
 }
 
-impl Memory for ClassMemory {
+impl Memory for ClassMemory<'_> {
     fn copy(&self, address: usize, bytes: &mut [u8]) -> Option<()> {
         for (offset, byte) in bytes.iter_mut().enumerate() {
             // SAFETY: by the contract of `new`, the address lies in the class's metadata or its

@@ -55,7 +55,7 @@ impl Jdk8Classes {
         // SAFETY: a prepared class has an InstanceKlass, which lasts while we hold `class`. Below,
         // every address comes from the array or from an earlier read, by the layout that the JVM
         // describes.
-        let memory = unsafe { ClassMemory::new(self.arrays.field_in(instance_klass)) };
+        let memory = unsafe { ClassMemory::new(class, self.arrays.field_in(instance_klass)) };
 
         let mut method = RawMethod::default();
         self.arrays.for_each(&memory, |address| {

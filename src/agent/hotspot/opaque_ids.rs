@@ -108,13 +108,12 @@ impl OpaqueIds {
     pub fn methods_field(&self, jvm: Jvmti, class: JClass) -> Option<MethodsField> {
         let memory = self.memory_of(jvm, class)?;
         Some(MethodsField {
-            address: memory.methods_field,
-            value: memory.methods_array,
+            address: memory.methods_field(),
+            value: memory.methods_array(),
         })
     }
 
-    /// The result must not outlast `class`.
-    fn memory_of(&self, jvm: Jvmti, class: JClass) -> Option<ClassMemory> {
+    fn memory_of<'class>(&self, jvm: Jvmti, class: JClass<'class>) -> Option<ClassMemory<'class>> {
         if !jvm.is_prepared(class) {
             return None;
         }
@@ -125,9 +124,9 @@ impl OpaqueIds {
         if klass == 0 {
             return None;
         }
-        // SAFETY: a prepared class has an InstanceKlass, which lasts while our callers hold `class`.
-        // They ask only for addresses that follow from its array by the layout that the JVM states.
-        Some(unsafe { ClassMemory::new(self.arrays.field_in(klass)) })
+        // SAFETY: a prepared class has an InstanceKlass, and this is its field. Our callers ask only
+        // for addresses that follow from its array by the layout that the JVM states.
+        Some(unsafe { ClassMemory::new(class, self.arrays.field_in(klass)) })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reading back the files that the writer has written, a piece at a time. A mapping would let
 //! whoever cuts them short kill the JVM.
 
+use std::error::Error;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -16,14 +17,7 @@ pub fn scan_meta(
     mut visit: impl FnMut(MetaRecord, &[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
     scan(file, meta::header().len() as u64, |piece| {
-        let mut reader = MetaReader::new(piece, 0);
-        let mut rest = piece;
-        while let Some(record) = reader.next() {
-            let (stored, after) = rest.split_at(rest.len() - reader.unread().len());
-            visit(record.map_err(io::Error::other)?, stored)?;
-            rest = after;
-        }
-        Ok(piece.len() - rest.len())
+        visit_records(MetaReader::new(piece, 0), MetaReader::unread, &mut visit)
     })
 }
 
@@ -38,15 +32,30 @@ pub fn scan_dump(
         .map_err(io::Error::other)?
         .header();
     scan(file, start.len() as u64, |piece| {
-        let mut reader = jitdump::Reader::resume(header, piece, 0);
-        let mut rest = piece;
-        while let Some(record) = reader.next() {
-            let (stored, after) = rest.split_at(rest.len() - reader.unread().len());
-            visit(record.map_err(io::Error::other)?, stored)?;
-            rest = after;
-        }
-        Ok(piece.len() - rest.len())
+        let reader = jitdump::Reader::resume(header, piece, 0);
+        visit_records(reader, jitdump::Reader::unread, &mut visit)
     })
+}
+
+/// Visits the whole records of one piece, and returns how many bytes they take. `unread` gives what
+/// the reader has left.
+fn visit_records<'piece, Reader, Item, Fault>(
+    mut reader: Reader,
+    unread: fn(&Reader) -> &'piece [u8],
+    mut visit: impl FnMut(Item, &[u8]) -> io::Result<()>,
+) -> io::Result<usize>
+where
+    Reader: Iterator<Item = Result<Item, Fault>>,
+    Fault: Into<Box<dyn Error + Send + Sync>>,
+{
+    let piece = unread(&reader);
+    let mut taken = 0;
+    while let Some(record) = reader.next() {
+        let end = piece.len() - unread(&reader).len();
+        visit(record.map_err(io::Error::other)?, &piece[taken..end])?;
+        taken = end;
+    }
+    Ok(taken)
 }
 
 /// `take_records` says how many bytes it has taken. It gets the others again, with more after them.
