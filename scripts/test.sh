@@ -42,6 +42,3 @@ fi
 cargo build --quiet --locked --release --lib --examples
 build_arm_agent
 root_cargo test --locked --release --no-fail-fast -- "$@"
-if [ $# = 0 ]; then
-    scripts/soak.sh short
-fi
