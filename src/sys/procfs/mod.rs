@@ -3,6 +3,7 @@
 //! A parameter called `process` is the path of a folder there: a pid, `self`, or one of those that
 //! [`threads`] gives.
 
+#[cfg(feature = "_agent-code")]
 mod blocked_call;
 mod maps;
 mod stat;
@@ -12,6 +13,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::{fs, io};
 
+#[cfg(feature = "_agent-code")]
 pub use blocked_call::{BlockedCall, blocked_call};
 pub use maps::{DELETED_SUFFIX, Mapping, mappings};
 pub use stat::{StartTicks, exit_status, start_ticks, started_at, state};
