@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use rustc_hash::{FxHashMap, FxHashSet};
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::base::{Address, Time};
@@ -35,12 +36,16 @@ struct Tenure {
     method: Option<InterpretedMethod>,
 }
 
+/// A plain hash map can be more than half empty, and these tables are most of what a watch keeps
+/// for each JVM. This one has only an index in each empty place.
+type DenseMap<Key, Value> = IndexMap<Key, Value, FxBuildHasher>;
+
 #[derive(Default)]
 pub struct MethodDirectory {
     /// The record that defines each method. Most are never asked for, so they stay undecoded.
-    definitions: FxHashMap<MethodId, Bytes>,
+    definitions: DenseMap<MethodId, Bytes>,
     /// For each `Method*`, in time order. Few addresses are ever used twice.
-    tenures: FxHashMap<Address, SmallVec<[Tenure; 1]>>,
+    tenures: DenseMap<Address, SmallVec<[Tenure; 1]>>,
 }
 
 impl MethodDirectory {
