@@ -17,7 +17,7 @@ pub use filter::Filter;
 pub use pattern::Pattern;
 pub use reshape::{Grouping, Relation};
 pub use tally::Tally;
-pub use tree::{Children, Merged, NodeId, Tree, Visit};
+pub use tree::{Children, Merged, Node, NodeId, Tree, Visit};
 
 use crate::base::table::{Table, table_id};
 use crate::base::{Time, Warnings};

@@ -2,33 +2,19 @@
 
 /** @import { Profile } from "./profiles.mjs" */
 
-const BASE = 31;
-const LAST_ZERO = "]".charCodeAt(0);
-const EARLIER_ZERO = "=".charCodeAt(0);
-
 const JAVA_KINDS = ["C2", "C1", "compiled", "inlined", "interpreted"];
 const ROLES = { native: 0, java: 1, gap: 2, thread: 3, label: 4 };
 
 /** @param {number[]} numbers */
 function packColumn(numbers) {
-  /** @param {number} number */
-  const digitCount = (number) => {
-    let count = 1;
-    for (let rest = number; rest >= BASE; rest = Math.floor(rest / BASE)) count++;
-    return count;
-  };
-  const digits = Buffer.alloc(numbers.reduce((sum, number) => sum + digitCount(number), 0));
-  let end = 0;
-  for (const number of numbers) {
-    const start = end;
-    end += digitCount(number);
-    let rest = number;
-    for (let place = end - 1; place >= start; place--) {
-      digits[place] = (place === end - 1 ? LAST_ZERO : EARLIER_ZERO) + (rest % BASE);
-      rest = Math.floor(rest / BASE);
-    }
+  const planes = [];
+  let rest = Float64Array.from(numbers);
+  while (rest.some((number) => number > 0)) {
+    // A byte array keeps the lowest byte of each number.
+    planes.unshift(Buffer.from(new Uint8Array(rest)).toString("base64"));
+    rest = rest.map((number) => Math.floor(number / 256));
   }
-  return { length: numbers.length, digits: digits.toString("latin1") };
+  return { length: numbers.length, planes };
 }
 
 /** @param {Record<string, number[]>} columns */
@@ -51,27 +37,51 @@ function roleOf({ kinds, frames, functions }, frame) {
   return name.includes(" tid=") ? ROLES.thread : ROLES.gap;
 }
 
+/**
+ * Lists the sampled stacks depth first, and gives the row of the stack that ends at each node.
+ * @param {Profile} data
+ */
+function listStacks({ stacks: { up, frame }, samples }) {
+  const NONE = -1;
+  const sampled = new Set(samples.stack);
+  // The last place holds the first root.
+  const firstChild = new Int32Array(up.length + 1).fill(NONE);
+  const nextSibling = new Int32Array(up.length);
+  for (let node = up.length - 1; node >= 0; node--) {
+    if (!sampled.has(node) && firstChild[node] === NONE) continue;
+    const parent = up[node] === 0 ? up.length : node - up[node];
+    nextSibling[node] = firstChild[parent];
+    firstChild[parent] = node;
+  }
+
+  /** @type {Record<"length" | "shared" | "frame", number[]>} */
+  const columns = { length: [], shared: [], frame: [] };
+  const rowOfNode = new Int32Array(up.length);
+  const pending = [{ node: firstChild[up.length], depth: 0 }];
+  let shared = 0;
+  for (let next = pending.pop(); next; next = pending.pop()) {
+    const { node, depth } = next;
+    if (node === NONE) continue;
+    pending.push({ node: nextSibling[node], depth }, { node: firstChild[node], depth: depth + 1 });
+    shared = Math.min(shared, depth);
+    columns.frame.push(frame[node]);
+    if (!sampled.has(node)) continue;
+    rowOfNode[node] = columns.length.length;
+    columns.length.push(depth + 1);
+    columns.shared.push(shared);
+    shared = depth + 1;
+  }
+  return { columns, rowOfNode };
+}
+
 /** @param {Profile} data */
 export function pack(data) {
-  const { stacks, frames, samples, ...rest } = data;
-  const runStart = [];
-  for (const [node, up] of stacks.up.entries()) {
-    if (up !== 1) runStart.push(node);
-  }
-  const leaf = [...new Set(samples.stack)].sort((a, b) => a - b);
-  const stackOfLeaf = new Map(leaf.map((node, stack) => [node, stack]));
+  const { frames, samples } = data;
+  const { columns, rowOfNode } = listStacks(data);
   return {
-    ...rest,
+    ...data,
     frames: packTable({ ...frames, role: frames.kind.map((_, frame) => roleOf(data, frame)) }),
-    tree: packTable({
-      frame: stacks.frame,
-      runStart,
-      runUp: runStart.map((node) => stacks.up[node]),
-      leaf,
-    }),
-    samples: packTable({
-      ...samples,
-      stack: samples.stack.map((node) => stackOfLeaf.get(node) ?? 0),
-    }),
+    stacks: packTable(columns),
+    samples: packTable({ ...samples, stack: samples.stack.map((node) => rowOfNode[node]) }),
   };
 }

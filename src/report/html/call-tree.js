@@ -4,7 +4,7 @@
 // asked for. Only what is looked at is ever built; a whole reversed tree could need a box for
 // every frame of every stack.
 
-import { indexOfLargest, NONE } from "page/helpers.js";
+import { indexOfLargest, NONE, sumOf } from "page/helpers.js";
 import { profile } from "page/profile.js";
 
 /** @import { SampleSelection, Weight } from "page/selection.js" */
@@ -50,8 +50,10 @@ export class CallTree {
     this.boxCount = 0;
 
     // In these, groupStacks() leaves its groups for expand(). A group is a linked list of the
-    // stacks that go on to the same method.
-    this.frameOfStack = new Int32Array(stackCount);
+    // bundles that go on to the same method. A "bundle" is stacks with consecutive numbers that
+    // share their next frame, and its first stack stands for it.
+    this.bundleEnd = new Int32Array(stackCount);
+    this.bundleFrame = new Int32Array(stackCount);
     this.nextInGroup = new Int32Array(stackCount);
     this.groupHead = new Int32Array(profile.functions.name.length).fill(NONE);
     this.groupBreadth = new Float64Array(profile.functions.name.length);
@@ -140,35 +142,82 @@ export class CallTree {
   }
 
   /**
+   * The end of the bundle that starts at a place of `stacks`.
+   * @param {number} start
+   * @param {number} end The end of the box's run.
+   * @param {number} row The box's.
+   */
+  endOfBundle(start, end, row) {
+    const { stacks } = this;
+    const { shared } = this.selection.stacks;
+    let place = start + 1;
+    if (this.reversed) return place;
+    while (place < end && stacks[place] === stacks[place - 1] + 1 && shared[stacks[place]] > row)
+      place++;
+    return place;
+  }
+
+  /**
    * Groups a box's stacks by their next method. Those that end at the box are moved to the start of
    * its run. Returns the methods, widest first, and the place from which the run is now free.
    * @param {number} box
    */
   groupStacks(box) {
-    const { stacks, groupHead, groupBreadth } = this;
+    const { stacks, stackBreadth, groupHead, groupBreadth } = this;
     const row = this.boxes.row[box];
     const end = this.boxes.stackEnd[box];
     const methods = [];
     let freePlace = this.boxes.firstStack[box];
-    for (let place = freePlace; place < end; place++) {
-      const stack = stacks[place];
-      if (this.stackLength[stack] === row) {
-        stacks[freePlace++] = stack;
+    let place = freePlace;
+    while (place < end) {
+      const first = stacks[place];
+      if (this.stackLength[first] === row) {
+        stacks[freePlace++] = first;
+        place++;
         continue;
       }
-      const frame = this.frameAt(stack, row + 1);
+      const frame = this.frameAt(first, row + 1);
       const method = profile.frames.function[frame];
       if (groupHead[method] === NONE) {
         methods.push(method);
         groupBreadth[method] = 0;
       }
-      this.frameOfStack[stack] = frame;
-      this.nextInGroup[stack] = groupHead[method];
-      groupHead[method] = stack;
-      groupBreadth[method] += this.stackBreadth[stack];
+      const size = this.endOfBundle(place, end, row) - place;
+      this.bundleEnd[first] = first + size;
+      this.bundleFrame[first] = frame;
+      this.nextInGroup[first] = groupHead[method];
+      groupHead[method] = first;
+      groupBreadth[method] += sumOf(stackBreadth, first, first + size);
+      place += size;
     }
     methods.sort((a, b) => groupBreadth[b] - groupBreadth[a] || a - b);
     return { methods, freePlace };
+  }
+
+  /**
+   * Gives a new box the group of its method, and puts those stacks in `stacks` from a place on.
+   * @param {number} box
+   * @param {number} start
+   */
+  takeGroup(box, start) {
+    const { boxes, stacks, kindBreadth } = this;
+    const { before, after } = this.selection.stackWeights;
+    const method = boxes.method[box];
+    let place = start;
+    kindBreadth.fill(0);
+    for (let first = this.groupHead[method]; first !== NONE; first = this.nextInGroup[first]) {
+      const end = this.bundleEnd[first];
+      for (let stack = first; stack < end; stack++) stacks[place++] = stack;
+      boxes.before[box] += sumOf(before, first, end);
+      boxes.after[box] += sumOf(after, first, end);
+      const kind = profile.frames.kind[this.bundleFrame[first]];
+      kindBreadth[kind] += sumOf(this.stackBreadth, first, end);
+    }
+    this.groupHead[method] = NONE;
+    boxes.firstStack[box] = start;
+    boxes.stackEnd[box] = place;
+    boxes.kind[box] = indexOfLargest(kindBreadth);
+    boxes.breadth[box] = this.groupBreadth[method];
   }
 
   /**
@@ -176,29 +225,18 @@ export class CallTree {
    * @param {number} box
    */
   expand(box) {
-    const { boxes, kindBreadth } = this;
+    const { boxes } = this;
     if (boxes.firstChild[box] !== NONE) return;
-    const { before, after } = this.selection.stackWeights;
     const { methods, freePlace } = this.groupStacks(box);
     let place = freePlace;
     let left = boxes.left[box];
     boxes.firstChild[box] = this.boxCount;
     for (const method of methods) {
       const child = this.addBox(box, method);
-      boxes.firstStack[child] = place;
-      kindBreadth.fill(0);
-      for (let stack = this.groupHead[method]; stack !== NONE; stack = this.nextInGroup[stack]) {
-        this.stacks[place++] = stack;
-        boxes.before[child] += before[stack];
-        boxes.after[child] += after[stack];
-        kindBreadth[profile.frames.kind[this.frameOfStack[stack]]] += this.stackBreadth[stack];
-      }
-      this.groupHead[method] = NONE;
-      boxes.stackEnd[child] = place;
-      boxes.kind[child] = indexOfLargest(kindBreadth);
+      this.takeGroup(child, place);
       boxes.left[child] = left;
-      boxes.breadth[child] = this.groupBreadth[method];
-      left += this.groupBreadth[method];
+      left += boxes.breadth[child];
+      place = boxes.stackEnd[child];
     }
     boxes.childEnd[box] = this.boxCount;
   }

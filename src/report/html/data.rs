@@ -7,9 +7,9 @@ use serde_json::ser::Formatter;
 
 use super::jit_data::JitData;
 use super::packed::Packed;
-use crate::base::table::{Table, filled};
+use super::stack_columns::StackColumns;
 use crate::formats::kinds::FrameKind;
-use crate::profile::{NodeId, Timing};
+use crate::profile::Timing;
 use crate::report::amounts::seconds_since;
 use crate::report::labels::ShownFrame;
 use crate::report::palette::Swatch;
@@ -32,8 +32,8 @@ struct PageData<'a> {
     functions: FunctionColumns<'a>,
     threads: Vec<&'a str>,
     frames: FrameColumns,
-    tree: TreeColumns,
     samples: SampleColumns,
+    stacks: StackColumns,
     source_lines: &'a [SourceLine],
     jit: Option<JitData<'a>>,
 }
@@ -74,16 +74,6 @@ struct FrameColumns {
     role: Packed,
 }
 
-/// `stack-tree.js` says what these mean.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct TreeColumns {
-    frame: Packed,
-    run_start: Packed,
-    run_up: Packed,
-    leaf: Packed,
-}
-
 #[derive(Default, Serialize)]
 struct SampleColumns {
     event: Packed,
@@ -121,8 +111,8 @@ pub fn write_data(view: &View, out: &mut impl Write) -> io::Result<()> {
         });
         bins_of_events.push(&further.bins);
     }
-    let mut tree = tree_columns(view);
-    let stacks = number_stacks(view, &bins_of_events, &mut tree.leaf);
+    let bins = bins_of_events.iter().copied().flatten();
+    let stacks = StackColumns::new(view.stacks.nodes(), bins.map(|bin| bin.stack));
 
     let duration = view.duration();
     let data = PageData {
@@ -149,8 +139,8 @@ pub fn write_data(view: &View, out: &mut impl Write) -> io::Result<()> {
         },
         threads: view.threads.iter().map(|thread| &*thread.name).collect(),
         frames: frame_columns(view),
-        tree,
         samples: sample_columns(view, &bins_of_events, &stacks),
+        stacks,
         source_lines: &view.source_lines,
         jit: view.jit.as_ref().map(|account| JitData::of(view, account)),
     };
@@ -201,42 +191,10 @@ fn frame_columns(view: &View) -> FrameColumns {
     }
 }
 
-fn tree_columns(view: &View) -> TreeColumns {
-    let mut tree = TreeColumns::default();
-    for (id, node) in view.stacks.nodes().iter_enumerated() {
-        tree.frame.push(row_of(node.item));
-        let distance_to_parent = node.parent.map_or(0, |parent| row_of(id) - row_of(parent));
-        if distance_to_parent != 1 {
-            tree.run_start.push(row_of(id));
-            tree.run_up.push(distance_to_parent);
-        }
-    }
-    tree
-}
-
-/// Adds each node at which samples end to `leaves`, in order, and gives its position there.
-fn number_stacks(
-    view: &View,
-    bins_of_events: &[&[ShownBin]],
-    leaves: &mut Packed,
-) -> Table<NodeId, Option<u32>> {
-    let mut stacks: Table<NodeId, _> = filled(view.stacks.nodes().len(), None);
-    for bin in bins_of_events.iter().copied().flatten() {
-        stacks[bin.stack] = Some(0);
-    }
-    for (node, stack) in stacks.iter_mut_enumerated() {
-        if let Some(position) = stack {
-            *position = leaves.len() as u32;
-            leaves.push(row_of(node));
-        }
-    }
-    stacks
-}
-
 fn sample_columns(
     view: &View,
     bins_of_events: &[&[ShownBin]],
-    stacks: &Table<NodeId, Option<u32>>,
+    stacks: &StackColumns,
 ) -> SampleColumns {
     let mut samples = SampleColumns::default();
     for (event, bins) in (0..).zip(bins_of_events) {
@@ -244,9 +202,7 @@ fn sample_columns(
             samples.event.push(event);
             samples.side.push(bin.side as u64);
             samples.thread.push(row_of(bin.thread));
-            samples
-                .stack
-                .push(stacks[bin.stack].unwrap_or_default().into());
+            samples.stack.push(stacks.row_of(bin.stack));
             samples
                 .bucket
                 .push(Timing::slice_of(bin.time, &view.span, TIME_SLICES).into());

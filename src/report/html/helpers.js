@@ -22,6 +22,17 @@ export function indexOfLargest(values) {
 }
 
 /**
+ * @param {Float64Array} values
+ * @param {number} start
+ * @param {number} end
+ */
+export function sumOf(values, start, end) {
+  let sum = 0;
+  for (let index = start; index < end; index++) sum += values[index];
+  return sum;
+}
+
+/**
  * Makes a function that computes its result on the first call, and keeps it.
  * @template T
  * @param {() => T} compute

@@ -4,6 +4,7 @@
 mod data;
 mod jit_data;
 mod packed;
+mod stack_columns;
 
 use std::io::{self, Write};
 

@@ -1,37 +1,32 @@
 // Unpacks the columns of numbers that `packed.rs` writes.
 
-const BASE = 31;
-const LAST_ZERO = "]".charCodeAt(0);
-const EARLIER_ZERO = "=".charCodeAt(0);
-
-/** @typedef {{length: number, digits: string}} Packed */
+/**
+ * @typedef {object} Packed
+ * @property {number} length
+ * @property {string[]} planes Each has one byte of every number, in Base64. The highest is first.
+ */
 
 /**
  * @template {Int32Array | Float64Array} Column
- * @param {string} digits
+ * @param {string[]} planes
  * @param {Column} column
  */
-function unpackInto(digits, column) {
-  let row = 0;
-  let earlier = 0;
-  for (let place = 0; place < digits.length; place++) {
-    const code = digits.charCodeAt(place);
-    if (code < LAST_ZERO) {
-      earlier = (earlier + code - EARLIER_ZERO) * BASE;
-    } else {
-      column[row++] = earlier + code - LAST_ZERO;
-      earlier = 0;
+function unpackInto(planes, column) {
+  for (const plane of planes) {
+    const bytes = atob(plane);
+    for (let row = 0; row < column.length; row++) {
+      column[row] = column[row] * 256 + bytes.charCodeAt(row);
     }
   }
   return column;
 }
 
 /** @param {Packed} packed */
-export function unpackIndices({ length, digits }) {
-  return unpackInto(digits, new Int32Array(length));
+export function unpackIndices({ length, planes }) {
+  return unpackInto(planes, new Int32Array(length));
 }
 
 /** @param {Packed} packed */
-export function unpackAmounts({ length, digits }) {
-  return unpackInto(digits, new Float64Array(length));
+export function unpackAmounts({ length, planes }) {
+  return unpackInto(planes, new Float64Array(length));
 }

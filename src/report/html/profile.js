@@ -5,7 +5,6 @@
 // function, and "stack" for the index of one of the distinct stacks that were sampled.
 
 import { byId } from "page/dom.js";
-import { NONE } from "page/helpers.js";
 import { unpackAmounts, unpackIndices } from "page/packed.js";
 import { StackTree } from "page/stack-tree.js";
 
@@ -30,8 +29,7 @@ export const Role = { NATIVE: 0, JAVA: 1, GAP: 2, THREAD: 3, LABEL: 4 };
  * @property {{label: string, color: string}[]} kinds
  * @property {{name: string[], file: string[]}} functions
  * @property {Record<"function" | "line" | "kind" | "role", Packed>} frames
- * @property {Record<"frame" | "runStart" | "runUp" | "leaf", Packed>} tree A run's parent is
- *   `runUp` nodes before its start, and 0 marks a root.
+ * @property {Record<"length" | "shared" | "frame", Packed>} stacks
  * @property {string[]} threads
  * @property {Record<SampleColumn, Packed>} samples In a diff, side 0 is before and 1 is after.
  * @property {{file: string, line: number, text: string}[]} sourceLines
@@ -44,10 +42,14 @@ function loadProfile() {
   const source = byId("profile");
   const data = /** @type {ProfileData} */ (JSON.parse(source.textContent ?? ""));
   source.remove();
-  const { tree, frames, samples, ...rest } = data;
+  const { stacks, frames, samples, ...rest } = data;
   return {
     ...rest,
-    stacks: unpackTree(tree),
+    stacks: new StackTree({
+      length: unpackIndices(stacks.length),
+      shared: unpackIndices(stacks.shared),
+      frame: unpackIndices(stacks.frame),
+    }),
     frames: {
       function: unpackIndices(frames.function),
       line: unpackIndices(frames.line),
@@ -67,20 +69,6 @@ function loadProfile() {
       weight: unpackAmounts(samples.weight),
     },
   };
-}
-
-/** @param {ProfileData["tree"]} tree */
-function unpackTree(tree) {
-  const runStart = unpackIndices(tree.runStart);
-  const runParent = unpackIndices(tree.runUp).map((up, run) =>
-    up === 0 ? NONE : runStart[run] - up,
-  );
-  return new StackTree({
-    frame: unpackIndices(tree.frame),
-    runStart,
-    runParent,
-    leaf: unpackIndices(tree.leaf),
-  });
 }
 
 /**

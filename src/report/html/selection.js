@@ -57,7 +57,7 @@ export function passingSamples({ event, stacks, hiddenThreads, range }) {
   for (let sample = 0; sample < passing.length; sample++) {
     if (samples.event[sample] !== event || isHidden[samples.thread[sample]]) continue;
     if (range && !isInRange(range, samples.bucket[sample])) continue;
-    if (stacks.length[samples.stack[sample]] > 0) passing[count++] = sample;
+    if (!stacks.isLeftOut[samples.stack[sample]]) passing[count++] = sample;
   }
   return passing.subarray(0, count);
 }

@@ -5,73 +5,84 @@ import { hasJava, isJavaFrame, markFrames, profile, Role } from "page/profile.js
 import { StackTree } from "page/stack-tree.js";
 
 /**
+ * 1 if a stack starts with its thread's name, as in a report that is split by thread, or else 0.
+ * @param {number} stack
+ */
+function threadFramesOf(stack) {
+  return Number(profile.frames.role[profile.stacks.frameAt(stack, 0)] === Role.THREAD);
+}
+
+/**
  * Without the native frames that come before a stack's first Java frame. A gap may hide Java
  * frames, so it stays, as it does for `--java`.
  */
 function withoutStartUp() {
   const { stacks, frames } = profile;
-  const isFirst = markFrames((frame) => [Role.JAVA, Role.GAP].includes(frames.role[frame]));
-  const firstDepths = stacks.outermostDepthsOfRuns(isFirst);
-  // The node that names each run's thread, in a report that is split by thread.
-  const threadNodes = new Int32Array(stacks.runCount);
-  const starts = [];
-  const parents = [];
-  for (let run = 0; run < stacks.runCount; run++) {
-    const start = stacks.runStart[run];
-    const above = stacks.runAbove[run];
-    if (above === NONE) {
-      threadNodes[run] = frames.role[stacks.frame[start]] === Role.THREAD ? start : NONE;
-    } else {
-      threadNodes[run] = threadNodes[above];
-    }
+  const isFirst = markFrames(
+    (frame) => frames.role[frame] === Role.JAVA || frames.role[frame] === Role.GAP,
+  );
+  const firstDepths = stacks.outermostDepths(isFirst);
+  const length = new Int32Array(stacks.stackCount);
+  const shared = new Int32Array(stacks.stackCount);
+  let ownCount = 0;
+  for (let stack = 0; stack < stacks.stackCount; stack++) {
+    const first = firstDepths[stack];
+    const threadFrames = threadFramesOf(stack);
+    const dropped = first === NONE ? 0 : first - threadFrames;
+    const dropsSame = stack > 0 && first === firstDepths[stack - 1] && first < stacks.shared[stack];
+    length[stack] = stacks.length[stack] - dropped;
+    shared[stack] = dropsSame
+      ? stacks.shared[stack] - dropped
+      : Math.min(stacks.shared[stack], threadFrames);
+    ownCount += length[stack] - shared[stack];
+  }
+  return new StackTree({ length, shared, frame: copyOwnFrames({ length, shared }, ownCount) });
+}
 
-    const framesBeforeFirst = firstDepths[run] - stacks.runDepth[run];
-    if (framesBeforeFirst !== 0) {
-      starts.push(start);
-      parents.push(stacks.runParent[run]);
-    }
-    if (framesBeforeFirst >= 0) {
-      starts.push(start + framesBeforeFirst);
-      parents.push(threadNodes[run]);
+/**
+ * The own frames of stacks that have lost their first frames, apart from a thread's name.
+ * @param {{length: Int32Array, shared: Int32Array}} shortened
+ * @param {number} ownCount
+ */
+function copyOwnFrames({ length, shared }, ownCount) {
+  const { stacks } = profile;
+  const frame = new Int32Array(ownCount);
+  let place = 0;
+  for (let stack = 0; stack < stacks.stackCount; stack++) {
+    const dropped = stacks.length[stack] - length[stack];
+    for (let depth = shared[stack]; depth < length[stack]; depth++) {
+      const isThread = depth === 0 && threadFramesOf(stack) === 1;
+      frame[place++] = stacks.frameAt(stack, isThread ? 0 : depth + dropped);
     }
   }
-  return new StackTree({
-    ...stacks,
-    runStart: new Int32Array(starts),
-    runParent: new Int32Array(parents),
-  });
+  return frame;
 }
 
 /** Without any native frame, and without the stacks that have no Java frame. */
 function withoutNativeFrames() {
   const { stacks, frames } = profile;
+  const length = new Int32Array(stacks.stackCount);
+  const shared = new Int32Array(stacks.stackCount);
   const keptFrames = new Int32Array(stacks.frame.length);
   let keptCount = 0;
-  // For each node, the new node of the nearest frame at or above it that is kept.
-  const nearestKept = new Int32Array(stacks.frame.length);
-  const starts = [];
-  const parents = [];
-  for (let run = 0; run < stacks.runCount; run++) {
-    let last = stacks.runParent[run] === NONE ? NONE : nearestKept[stacks.runParent[run]];
-    const end = stacks.runEnd(run);
-    for (let node = stacks.runStart[run]; node < end; node++) {
-      if (frames.role[stacks.frame[node]] !== Role.NATIVE) {
-        if (last === NONE || last !== keptCount - 1) {
-          starts.push(keptCount);
-          parents.push(last);
-        }
-        last = keptCount++;
-        keptFrames[last] = stacks.frame[node];
-      }
-      nearestKept[node] = last;
+  // For each depth, how many of the present stack's frames before that depth are kept.
+  const keptBefore = new Int32Array(stacks.path.length + 1);
+  for (let stack = 0; stack < stacks.stackCount; stack++) {
+    for (let depth = stacks.shared[stack]; depth < stacks.length[stack]; depth++) {
+      const frame = stacks.frameAt(stack, depth);
+      const isKept = frames.role[frame] !== Role.NATIVE;
+      if (isKept) keptFrames[keptCount++] = frame;
+      keptBefore[depth + 1] = keptBefore[depth] + Number(isKept);
     }
+    shared[stack] = keptBefore[stacks.shared[stack]];
+    length[stack] = keptBefore[stacks.length[stack]];
   }
   const javaDepths = stacks.outermostDepths(isJavaFrame);
   return new StackTree({
+    length,
+    shared,
     frame: keptFrames.subarray(0, keptCount),
-    runStart: new Int32Array(starts),
-    runParent: new Int32Array(parents),
-    leaf: stacks.leaf.map((leaf, stack) => (javaDepths[stack] === NONE ? NONE : nearestKept[leaf])),
+    isLeftOut: new Uint8Array(javaDepths.map((depth) => Number(depth === NONE))),
   });
 }
 

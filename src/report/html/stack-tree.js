@@ -1,98 +1,49 @@
-// The sampled stacks, as a tree in which they share their outer frames.
+// The sampled stacks, in the order of a depth-first walk through their tree.
 //
-// A "node" is a frame on one path from a root. Nearly every node's parent is the node just before
-// it, so the tree is kept as "runs" of such nodes, and only a run knows its parent. A profile has
-// about as many runs as stacks, which is far fewer than its nodes.
+// A stack has its outermost frames in common with the stack before it, and those are its "shared"
+// frames. The rest are its "own", and only they are stored. A root frame has the depth 0.
 
 import { NONE } from "page/helpers.js";
 
 /**
  * @typedef {object} TreeColumns
- * @property {Int32Array} frame For each node.
- * @property {Int32Array} runStart The first node of each run, in ascending order.
- * @property {Int32Array} runParent The parent of that node. NONE for a root.
- * @property {Int32Array} leaf The node at which each stack ends. NONE for one that is left out.
+ * @property {Int32Array} length How many frames each stack has.
+ * @property {Int32Array} shared How many of those are shared.
+ * @property {Int32Array} frame The own frames of one stack after another, outermost first.
+ * @property {Uint8Array} [isLeftOut] A 1 for each stack whose samples do not count.
  */
 
 export class StackTree {
   /** @param {TreeColumns} columns */
-  constructor({ frame, runStart, runParent, leaf }) {
+  constructor({ length, shared, frame, isLeftOut }) {
+    this.length = length;
+    this.shared = shared;
     this.frame = frame;
-    this.runStart = runStart;
-    this.runParent = runParent;
-    this.leaf = leaf;
-    this.stackCount = leaf.length;
-    this.runCount = runStart.length;
+    this.stackCount = length.length;
+    this.isLeftOut = isLeftOut ?? new Uint8Array(this.stackCount);
 
-    /** The run that holds each run's parent. */
-    this.runAbove = new Int32Array(this.runCount).fill(NONE);
-    /** The depth of each run's first node. A root has 0. */
-    this.runDepth = new Int32Array(this.runCount);
-    this.linkRuns();
-
-    this.leafRun = new Int32Array(this.stackCount);
-    /** How many frames each stack has. */
-    this.length = new Int32Array(this.stackCount);
+    /** The stack that owns each stack's innermost shared frame, or NONE. */
+    this.above = new Int32Array(this.stackCount);
+    /** A depth plus this is where `frame` has a stack's own frame of that depth. */
+    this.offset = new Int32Array(this.stackCount);
     /** What readPath() fills. */
-    this.path = new Int32Array(this.measureStacks());
+    this.path = new Int32Array(this.linkStacks());
   }
 
-  linkRuns() {
-    for (let run = 0; run < this.runCount; run++) {
-      const parent = this.runParent[run];
-      if (parent === NONE) continue;
-      const above = this.runOf(parent);
-      this.runAbove[run] = above;
-      this.runDepth[run] = this.depthOf(above, parent) + 1;
-    }
-  }
-
-  /** Returns the length of the longest. */
-  measureStacks() {
+  /** Fills `above` and `offset`, and returns the length of the longest stack. */
+  linkStacks() {
+    const { length, shared, above, offset } = this;
     let longest = 0;
-    let run = 0;
-    for (let stack = 0; stack < this.stackCount; stack++) {
-      const leaf = this.leaf[stack];
-      if (leaf === NONE) continue;
-      // Most stacks end in the run after that of the stack before.
-      const isNext = leaf >= this.runEnd(run) && leaf < this.runEnd(run + 1);
-      run = isNext ? run + 1 : this.runOf(leaf);
-      this.leafRun[stack] = run;
-      this.length[stack] = this.depthOf(run, leaf) + 1;
-      longest = Math.max(longest, this.length[stack]);
+    let place = 0;
+    for (let stack = 0; stack < length.length; stack++) {
+      let owner = stack - 1;
+      while (owner !== NONE && shared[owner] >= shared[stack]) owner = above[owner];
+      above[stack] = owner;
+      offset[stack] = place - shared[stack];
+      place += length[stack] - shared[stack];
+      longest = Math.max(longest, length[stack]);
     }
     return longest;
-  }
-
-  /** @param {number} node */
-  runOf(node) {
-    let first = 0;
-    let last = this.runCount - 1;
-    while (first < last) {
-      const middle = (first + last + 1) >> 1;
-      if (this.runStart[middle] <= node) {
-        first = middle;
-      } else {
-        last = middle - 1;
-      }
-    }
-    return first;
-  }
-
-  /**
-   * The node after a run's last.
-   * @param {number} run
-   */
-  runEnd(run) {
-    return run + 1 < this.runCount ? this.runStart[run + 1] : this.frame.length;
-  }
-
-  /**
-   * @param {number} run
-   * @param {number} node One of that run.
-   */
-  depthOf(run, node) {
-    return this.runDepth[run] + node - this.runStart[run];
   }
 
   /**
@@ -100,9 +51,9 @@ export class StackTree {
    * @param {number} depth Less than its length.
    */
   frameAt(stack, depth) {
-    let run = this.leafRun[stack];
-    while (this.runDepth[run] > depth) run = this.runAbove[run];
-    return this.frame[this.runStart[run] + depth - this.runDepth[run]];
+    let owner = stack;
+    while (this.shared[owner] > depth) owner = this.above[owner];
+    return this.frame[this.offset[owner] + depth];
   }
 
   /**
@@ -112,10 +63,10 @@ export class StackTree {
   readPath(stack) {
     const { frame, path } = this;
     let depth = this.length[stack] - 1;
-    for (let run = this.leafRun[stack]; depth >= 0; run = this.runAbove[run]) {
-      const top = this.runDepth[run];
-      const nodeAtDepthZero = this.runStart[run] - top;
-      for (; depth >= top; depth--) path[depth] = frame[nodeAtDepthZero + depth];
+    for (let owner = stack; depth >= 0; owner = this.above[owner]) {
+      const firstOwn = this.shared[owner];
+      const offset = this.offset[owner];
+      for (; depth >= firstOwn; depth--) path[depth] = frame[offset + depth];
     }
     return this.length[stack];
   }
@@ -127,35 +78,14 @@ export class StackTree {
    */
   innermostDepth(stack, isMarked) {
     let depth = this.length[stack] - 1;
-    for (let run = this.leafRun[stack]; depth >= 0; run = this.runAbove[run]) {
-      const top = this.runDepth[run];
-      const nodeAtDepthZero = this.runStart[run] - top;
-      for (; depth >= top; depth--) {
-        if (isMarked[this.frame[nodeAtDepthZero + depth]]) return depth;
+    for (let owner = stack; depth >= 0; owner = this.above[owner]) {
+      const firstOwn = this.shared[owner];
+      const offset = this.offset[owner];
+      for (; depth >= firstOwn; depth--) {
+        if (isMarked[this.frame[offset + depth]]) return depth;
       }
     }
     return NONE;
-  }
-
-  /**
-   * For each run, the depth of the first marked frame on the way from the root to its end, or NONE.
-   * @param {Uint8Array} isMarked For each frame.
-   */
-  outermostDepthsOfRuns(isMarked) {
-    const { frame, runAbove, runDepth, runStart } = this;
-    const depths = new Int32Array(this.runCount);
-    for (let run = 0; run < this.runCount; run++) {
-      const inherited = runAbove[run] === NONE ? NONE : depths[runAbove[run]];
-      if (inherited !== NONE && inherited < runDepth[run]) {
-        depths[run] = inherited;
-        continue;
-      }
-      const end = this.runEnd(run);
-      let node = runStart[run];
-      while (node < end && isMarked[frame[node]] === 0) node++;
-      depths[run] = node < end ? this.depthOf(run, node) : NONE;
-    }
-    return depths;
   }
 
   /**
@@ -163,11 +93,18 @@ export class StackTree {
    * @param {Uint8Array} isMarked For each frame.
    */
   outermostDepths(isMarked) {
-    const ofRun = this.outermostDepthsOfRuns(isMarked);
+    const { length, shared, frame, offset } = this;
     const depths = new Int32Array(this.stackCount);
-    for (let stack = 0; stack < this.stackCount; stack++) {
-      const depth = ofRun[this.leafRun[stack]];
-      depths[stack] = depth < this.length[stack] ? depth : NONE;
+    let found = NONE;
+    for (let stack = 0; stack < depths.length; stack++) {
+      const isShared = found !== NONE && found < shared[stack];
+      if (!isShared) {
+        const end = offset[stack] + length[stack];
+        let place = offset[stack] + shared[stack];
+        while (place < end && isMarked[frame[place]] === 0) place++;
+        found = place < end ? place - offset[stack] : NONE;
+      }
+      depths[stack] = found;
     }
     return depths;
   }

@@ -117,8 +117,7 @@ function legendEntries() {
       { label: "only after", color: changeColor(0, 1) },
     ];
   }
-  const kindsInUse = new Set(profile.frames.kind);
-  return profile.kinds.filter((_, kind) => kindsInUse.has(kind));
+  return profile.kinds.filter((_, kind) => profile.frames.kind.includes(kind));
 }
 
 function fillHeader() {
