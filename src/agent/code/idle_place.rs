@@ -9,6 +9,9 @@ use crate::base::{Address, Time};
 
 /// A thread has a dozen places to sleep at. This only bounds our memory if that is ever not so.
 const MOST_PLACES: usize = 64;
+/// No look counts for more than this. Hours can pass between two sessions, and the first look of
+/// the second must not outweigh all that follow.
+const MOST_WEIGHT: Duration = Duration::from_millis(100);
 
 struct SleepingPlace {
     stack_pointer: Address,
@@ -34,7 +37,7 @@ impl SleepingPlaces {
     /// was awake.
     pub fn is_idle_at(&mut self, stack_pointer: Option<Address>, now: Time) -> bool {
         // We look most often when the thread is busy, so a look counts for the time since the last.
-        let weight = now.since(self.last_look.unwrap_or(now));
+        let weight = now.since(self.last_look.unwrap_or(now)).min(MOST_WEIGHT);
         self.last_look = Some(now);
         let Some(stack_pointer) = stack_pointer else {
             return false;
@@ -93,5 +96,12 @@ mod tests {
     fn a_first_look_at_a_wait_for_a_lock_is_soon_outweighed() {
         let looks = [(0, ON_A_LOCK), (100, IDLE), (2, ON_A_LOCK), (2, IDLE)];
         assert_eq!(answers(&looks)[1..], [true, false, true]);
+    }
+
+    #[test]
+    fn a_look_after_an_hour_does_not_count_for_the_hour() {
+        let mut looks = vec![(100, IDLE); 3];
+        looks.extend([(3_600_000, ON_A_LOCK), (2, IDLE)]);
+        assert_eq!(answers(&looks)[3..], [false, true]);
     }
 }

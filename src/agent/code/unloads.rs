@@ -20,11 +20,12 @@ const LONGEST_WATCH: Duration = Duration::from_millis(100);
 /// When the JVM's queue of events was seen empty. Only the timer thread changes it.
 #[derive(Default)]
 pub struct Sightings {
-    latest: AtomicTime,
     /// A wait for a lock can pass for an empty queue where the kernel tells us too little. So a
     /// sighting counts only once the next look agrees.
     unconfirmed: AtomicTime,
+    /// These two are the earlier and the later of the last two looks that agreed.
     confirmed: AtomicTime,
+    latest: AtomicTime,
 }
 
 impl Sightings {
@@ -54,9 +55,9 @@ pub fn look_at_queue(session: &Session) {
     let earlier = sightings.unconfirmed.load();
     if earlier != Time::ORIGIN {
         sightings.confirmed.store(earlier);
+        sightings.latest.store(now);
     }
     sightings.unconfirmed.store(now);
-    sightings.latest.store(now);
 }
 
 /// Looks at the queue if a collection has just ended. Returns the time until the next such look.
