@@ -91,7 +91,7 @@ impl TimerSampling {
             } else {
                 (PAUSE_FACTOR * cost.used()).clamp(USUAL_PAUSE, LONGEST_PAUSE)
             };
-            self.next_look = clock::now() + self.pause;
+            self.next_look = clock::now() + self.pause.min(settled_pause);
             self.pause = settled_pause.min(2 * self.pause);
         }
         if !self.has_reported_refusal
