@@ -4,35 +4,13 @@
 // asked for. Only what is looked at is ever built; a whole reversed tree could need a box for
 // every frame of every stack.
 
+import { growBoxColumns, newBoxColumns } from "page/box-columns.js";
 import { indexOfLargest, NONE, sumOf } from "page/helpers.js";
 import { profile } from "page/profile.js";
 
 /** @import { SampleSelection, Weight } from "page/selection.js" */
 
 export const ROOT_BOX = 0;
-const INITIAL_CAPACITY = 1024;
-
-/** @param {number} capacity */
-function newBoxColumns(capacity) {
-  return {
-    method: new Int32Array(capacity),
-    kind: new Int32Array(capacity),
-    parent: new Int32Array(capacity),
-    /** The root box is row 0, so a stack of n frames ends in row n. */
-    row: new Int32Array(capacity),
-    /** This is NONE until the box has been expanded. */
-    firstChild: new Int32Array(capacity),
-    childEnd: new Int32Array(capacity),
-    /** The box's run of `stacks` is from this place up to `stackEnd`. */
-    firstStack: new Int32Array(capacity),
-    stackEnd: new Int32Array(capacity),
-    before: new Float64Array(capacity),
-    after: new Float64Array(capacity),
-    /** The box's position, in the units of `SampleSelection.breadth`. */
-    left: new Float64Array(capacity),
-    breadth: new Float64Array(capacity),
-  };
-}
 
 export class CallTree {
   /**
@@ -46,7 +24,7 @@ export class CallTree {
     this.stackLength = selection.stacks.length;
     this.stackBreadth = new Float64Array(stackCount);
     this.stacks = this.listStacks();
-    this.boxes = newBoxColumns(INITIAL_CAPACITY);
+    this.boxes = newBoxColumns();
     this.boxCount = 0;
 
     // In these, groupStacks() leaves its groups for expand(). A group is a linked list of the
@@ -90,20 +68,12 @@ export class CallTree {
   addBox(parent, method) {
     const { boxes } = this;
     const box = this.boxCount++;
-    if (box === boxes.row.length) this.growColumns();
+    if (box === boxes.row.length) growBoxColumns(boxes);
     boxes.method[box] = method;
     boxes.parent[box] = parent;
     boxes.row[box] = parent === NONE ? 0 : boxes.row[parent] + 1;
     boxes.firstChild[box] = NONE;
     return box;
-  }
-
-  growColumns() {
-    const { boxes } = this;
-    const larger = newBoxColumns(boxes.row.length * 2);
-    const columns = /** @type {(keyof typeof boxes)[]} */ (Object.keys(boxes));
-    for (const column of columns) larger[column].set(boxes[column]);
-    Object.assign(boxes, larger);
   }
 
   /** @param {number} box */

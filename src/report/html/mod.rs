@@ -26,6 +26,7 @@ macro_rules! embed {
 /// The order does not matter, since the browser follows the imports from `main.js`.
 const SCRIPTS: &[PageScript] = &embed![
     "actions.js",
+    "box-columns.js",
     "call-tree.js",
     "colors.js",
     "columns.js",
