@@ -198,6 +198,9 @@ impl<Sink: SampleSink> SampleWriter<Sink> {
                 self.write_blocked(task, time, elapsed)
             }
             Sight::Unmoved => self.write_blocked(task, time, elapsed),
+            Sight::BlockedUnseen => {
+                self.write_without_stack(task, time, elapsed, ThreadState::SystemCall)
+            }
             Sight::Gone => {
                 self.wall.blocked.remove(&task);
                 match self.wall.running.remove(&task) {
@@ -240,12 +243,23 @@ impl<Sink: SampleSink> SampleWriter<Sink> {
 
     /// For a thread that has had no CPU sample since it was seen running.
     fn write_running_without_stack(&mut self, task: Task, running: RunningTime) -> io::Result<()> {
-        store_steps(&self.map, &[Step::cut(Cut::Unsampled)], &mut self.chain);
-        self.write_wall(
-            sample_at(task, running.last_seen, &self.chain),
+        self.write_without_stack(
+            task,
+            running.last_seen,
             running.elapsed,
             ThreadState::Running,
         )
+    }
+
+    fn write_without_stack(
+        &mut self,
+        task: Task,
+        time: Time,
+        elapsed: Duration,
+        state: ThreadState,
+    ) -> io::Result<()> {
+        store_steps(&self.map, &[Step::cut(Cut::Unsampled)], &mut self.chain);
+        self.write_wall(sample_at(task, time, &self.chain), elapsed, state)
     }
 
     /// With the current chain.

@@ -6,8 +6,13 @@
 use std::time::Duration;
 
 /// Blocked time waits for a stack for at most this many looks' worth. A thread that is never seen
-/// blocked has lost that time to a hypervisor, or is still waiting for a processor.
+/// blocked has lost that time to a hypervisor, is still waiting for a processor, or waits too
+/// briefly to be seen.
 const LONGEST_DEBT: u32 = 4;
+
+/// The scheduler lets a busy thread run for longer than this. One that comes onto a processor more
+/// often does so because it keeps blocking.
+const SHORTEST_SLICE: Duration = Duration::from_micros(500);
 
 /// What we know of the time between two looks.
 #[derive(Clone, Copy)]
@@ -15,6 +20,8 @@ pub struct Interval {
     pub elapsed: Duration,
     /// By how much the kernel's count of running time has grown. It lags for a thread that runs.
     pub counted: Option<Duration>,
+    /// How often the thread has come onto a processor, as far as the kernel tells.
+    pub turns: u32,
     pub was_blocked: bool,
     pub is_blocked: bool,
 }
@@ -26,6 +33,8 @@ pub struct Portions {
     pub running: Duration,
     /// For the stack of the later look.
     pub after: Duration,
+    /// For waits that no look has seen.
+    pub unseen: Duration,
 }
 
 /// One thread's account.
@@ -45,6 +54,7 @@ impl Ledger {
         let Interval {
             elapsed,
             counted,
+            turns,
             was_blocked,
             is_blocked,
         } = interval;
@@ -64,6 +74,7 @@ impl Ledger {
         if is_blocked {
             self.advanced = Duration::ZERO;
         }
+        let mut unseen = Duration::ZERO;
         let (before, after) = match (was_blocked, is_blocked) {
             (true, true) => (blocked / 2, blocked / 2),
             (true, false) => (blocked, Duration::ZERO),
@@ -77,8 +88,12 @@ impl Ledger {
             (false, false) => {
                 self.unexplained = blocked.min(LONGEST_DEBT * elapsed);
                 let excess = blocked.saturating_sub(self.unexplained);
-                self.advanced += excess;
-                running += excess;
+                if SHORTEST_SLICE * turns > elapsed {
+                    unseen = excess;
+                } else {
+                    self.advanced += excess;
+                    running += excess;
+                }
                 (Duration::ZERO, Duration::ZERO)
             }
         };
@@ -86,6 +101,7 @@ impl Ledger {
             before,
             running,
             after,
+            unseen,
         }
     }
 
@@ -110,9 +126,11 @@ mod tests {
                 before,
                 running,
                 after,
+                ..
             } = ledger.share_out(Interval {
                 elapsed: Duration::from_millis(10),
                 counted: Some(Duration::from_millis(counted)),
+                turns: 1,
                 was_blocked,
                 is_blocked,
             });
@@ -144,6 +162,27 @@ mod tests {
         let running: u128 = all.iter().map(|[_, running, _]| running).sum();
         assert_eq!(running, 105);
         assert_eq!(all[11], [5, 0, 5]);
+    }
+
+    #[test]
+    fn waits_that_no_look_sees_do_not_count_as_running() {
+        let mut ledger = Ledger::default();
+        let interval = Interval {
+            elapsed: Duration::from_millis(10),
+            counted: Some(Duration::from_millis(6)),
+            turns: 80,
+            was_blocked: false,
+            is_blocked: false,
+        };
+        for _ in 0..100 {
+            ledger.share_out(interval);
+        }
+        let expected = Portions {
+            running: Duration::from_millis(6),
+            unseen: Duration::from_millis(4),
+            ..Portions::default()
+        };
+        assert_eq!(ledger.share_out(interval), expected);
     }
 
     #[test]

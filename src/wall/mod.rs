@@ -6,16 +6,17 @@
 
 mod ledger;
 mod reader;
+mod thread;
 
 use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
-use ledger::{Interval, Ledger};
 pub use reader::{BlockedThread, JavaFrameAnchor, JavaThreadLayout};
-use reader::{ScheduleCounts, ThreadReader};
+use reader::{Reading, ThreadReader};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
+use thread::WatchedThread;
 
 use crate::base::phases::Phases;
 use crate::base::{Address, Tid, Time};
@@ -57,10 +58,12 @@ pub enum Sight {
     /// It is on a processor, or waits for one. Its stack cannot be read from outside.
     Running,
     Blocked(BlockedThread),
-    /// It is still where it was last seen blocked.
+    /// It is still, or again, where it was last seen blocked.
     Unmoved,
     /// It has ended, and no more looks follow.
     Gone,
+    /// It has waited too briefly for any look to see where.
+    BlockedUnseen,
 }
 
 /// How the JVM's Java threads have changed. Ids are those of its own namespace.
@@ -69,23 +72,6 @@ pub struct JavaThreadNews {
     pub layout: Option<JavaThreadLayout>,
     /// For each thread, the address of its `JavaThread`, or `None` if it has none any more.
     pub changes: Vec<(Tid, Option<Address>)>,
-}
-
-struct WatchedThread {
-    tid: Tid,
-    looked_at: Time,
-    /// When it was last seen to have run. The first look cannot tell.
-    ran_at: Option<Time>,
-    /// These stay the same for as long as it is blocked where its stack was copied.
-    counts_when_copied: Option<ScheduleCounts>,
-    /// What we knew of it then.
-    java_thread_when_copied: Option<Address>,
-    /// How long it has been there since we last said so.
-    unreported: Duration,
-    is_blocked: bool,
-    /// The kernel's count at the last look.
-    time_running: Option<Duration>,
-    ledger: Ledger,
 }
 
 pub struct WallClock {
@@ -197,17 +183,7 @@ impl WallClock {
     fn list_threads(&mut self, now: Time) {
         for tid in self.reader.threads() {
             if self.watched.insert(tid) {
-                self.active.push(WatchedThread {
-                    tid,
-                    looked_at: self.listed_at,
-                    ran_at: None,
-                    counts_when_copied: None,
-                    java_thread_when_copied: None,
-                    unreported: Duration::ZERO,
-                    is_blocked: false,
-                    time_running: None,
-                    ledger: Ledger::default(),
-                });
+                self.active.push(WatchedThread::new(tid, self.listed_at));
             }
         }
         self.listed_at = now;
@@ -250,7 +226,19 @@ impl WallClock {
             return true;
         }
 
-        let (sight, counts_of_copy) = self.reader.read(tid, counts, java_thread.zip(self.layout));
+        let mut reading = self.reader.read(tid, counts, java_thread.zip(self.layout));
+        if let Reading::Glimpsed(call) = reading
+            && thread.copied_call != Some(call)
+        {
+            reading = self
+                .reader
+                .read_again(tid, call, java_thread.zip(self.layout));
+        }
+        let counts_of_copy = match reading {
+            Reading::Copied { counts, .. } => counts,
+            _ => None,
+        };
+        let sight = thread.sight_of(reading);
         if matches!(sight, Sight::Gone) {
             thread.close(report);
             report(WallLook {
@@ -262,69 +250,9 @@ impl WallClock {
             return false;
         }
 
-        let is_blocked = matches!(sight, Sight::Blocked(_));
-        let time_running = counts_of_copy.or(counts).map(|counts| counts.time_running);
-        let counted = time_running
-            .zip(thread.time_running)
-            .map(|(now, then)| now.saturating_sub(then));
-        let portions = thread.ledger.share_out(Interval {
-            elapsed,
-            counted,
-            was_blocked: thread.is_blocked,
-            is_blocked,
-        });
-
-        thread.unreported += portions.before;
-        thread.report_unmoved(report);
-        if !is_blocked || counted.is_some_and(|time| !time.is_zero()) {
-            thread.ran_at = Some(time);
-        }
-        // The run lies after the last look, and so do the CPU samples that are to stand for it.
-        thread.report_at_last_look(portions.running, Sight::Running, report);
-        if is_blocked {
-            report(WallLook {
-                tid,
-                time,
-                elapsed: portions.after,
-                sight,
-            });
-        }
-
-        thread.looked_at = time;
-        thread.is_blocked = is_blocked;
-        thread.time_running = time_running;
+        thread.report_interval(time, sight, counts_of_copy.or(counts), report);
         thread.counts_when_copied = counts_of_copy;
         thread.java_thread_when_copied = java_thread;
         true
-    }
-}
-
-impl WatchedThread {
-    fn report_unmoved(&mut self, report: &mut dyn FnMut(WallLook)) {
-        let elapsed = std::mem::take(&mut self.unreported);
-        self.report_at_last_look(elapsed, Sight::Unmoved, report);
-    }
-
-    /// Reports all the time that is left.
-    fn close(&mut self, report: &mut dyn FnMut(WallLook)) {
-        self.report_unmoved(report);
-        let elapsed = self.ledger.close();
-        self.report_at_last_look(elapsed, Sight::Running, report);
-    }
-
-    fn report_at_last_look(
-        &self,
-        elapsed: Duration,
-        sight: Sight,
-        report: &mut dyn FnMut(WallLook),
-    ) {
-        if !elapsed.is_zero() {
-            report(WallLook {
-                tid: self.tid,
-                time: self.looked_at,
-                elapsed,
-                sight,
-            });
-        }
     }
 }

@@ -9,7 +9,6 @@ use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 use serde::{Deserialize, Serialize};
 
-use super::Sight;
 use crate::base::{Address, Tid};
 use crate::sys::procfs::{self, BlockedCall};
 
@@ -19,8 +18,8 @@ const BLIND_COPY_SIZE: usize = 32 << 10;
 /// No thread's stack is larger, so a `JavaThread` that says so is not this thread's.
 const LARGEST_STACK: u64 = 1 << 32;
 
-/// A thread that moves while we copy its stack gets this many tries in all.
-const TRIES: usize = 2;
+/// A thread that wakes while we copy its stack gets this many more tries.
+const TRIES_AFTER_GLIMPSE: usize = 12;
 
 /// Where a `JavaThread` has the words that we read.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -55,12 +54,47 @@ pub struct BlockedThread {
     pub is_full: bool,
 }
 
+impl BlockedThread {
+    /// Its innermost frame is known, and the gap above that will be marked.
+    pub fn without_stack(call: BlockedCall) -> Self {
+        Self {
+            sp: call.stack_pointer,
+            pc: call.instruction_pointer,
+            is_on_monitor: false,
+            anchor: None,
+            stack: Vec::new(),
+            is_full: true,
+        }
+    }
+
+    pub fn call(&self) -> BlockedCall {
+        BlockedCall {
+            stack_pointer: self.sp,
+            instruction_pointer: self.pc,
+        }
+    }
+}
+
+/// What one look at a thread finds.
+pub enum Reading {
+    Running,
+    Copied {
+        thread: BlockedThread,
+        /// These hold for as long as its stack stays as it is.
+        counts: Option<ScheduleCounts>,
+    },
+    /// It was blocked in this call, but woke before we had copied its stack.
+    Glimpsed(BlockedCall),
+    Gone,
+}
+
 /// How long and how often a thread has run. These change whenever it does.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct ScheduleCounts {
     /// On a processor, and waiting for one.
     pub time_running: Duration,
-    turns: u64,
+    /// How often it has come onto a processor.
+    pub turns: u64,
 }
 
 /// What a `JavaThread` says.
@@ -118,45 +152,51 @@ impl ThreadReader {
         (counts.turns > 0).then_some(counts)
     }
 
-    /// `counts` must have been read just before. For a blocked thread, the result has those that
-    /// hold for as long as its stack stays as it is.
+    /// `counts` must have been read just before.
     pub fn read(
         &self,
         tid: Tid,
-        mut counts: Option<ScheduleCounts>,
+        counts: Option<ScheduleCounts>,
         java_thread: Option<(Address, JavaThreadLayout)>,
-    ) -> (Sight, Option<ScheduleCounts>) {
-        for _ in 0..TRIES {
-            let Some(call) = self.read_line(tid, "syscall") else {
-                return (Sight::Gone, None);
-            };
-            let Some(blocked) = self.copy_blocked(&call, java_thread) else {
-                break;
-            };
-            let counts_after = self.schedule_counts(tid);
-            let has_stayed = match counts {
-                Some(_) => counts_after == counts,
-                None => self.read_line(tid, "syscall") == Some(call),
-            };
-            if has_stayed {
-                return (Sight::Blocked(blocked), counts);
-            }
-            counts = counts_after;
+    ) -> Reading {
+        let Some(line) = self.read_line(tid, "syscall") else {
+            return Reading::Gone;
+        };
+        let Some(call) = BlockedCall::parse(&line) else {
+            return Reading::Running;
+        };
+        let thread = self.copy_blocked(call, java_thread);
+        let has_stayed = match counts {
+            Some(_) => self.schedule_counts(tid) == counts,
+            None => self.read_line(tid, "syscall") == Some(line),
+        };
+        if has_stayed {
+            Reading::Copied { thread, counts }
+        } else {
+            Reading::Glimpsed(call)
         }
-        (Sight::Running, None)
     }
 
-    /// `call` is the text of the thread's file `syscall`. `None` if it is in no system call.
+    /// Tries to catch a thread in `call` once more. One that has just left a brief wait is likely
+    /// to come back to it, and our own code and data are now in the processor's caches.
+    pub fn read_again(
+        &self,
+        tid: Tid,
+        call: BlockedCall,
+        java_thread: Option<(Address, JavaThreadLayout)>,
+    ) -> Reading {
+        (0..TRIES_AFTER_GLIMPSE)
+            .map(|_| self.read(tid, self.schedule_counts(tid), java_thread))
+            .find(|reading| matches!(reading, Reading::Copied { thread, .. } if thread.call() == call))
+            .unwrap_or(Reading::Glimpsed(call))
+    }
+
     fn copy_blocked(
         &self,
-        call: &str,
+        call: BlockedCall,
         java_thread: Option<(Address, JavaThreadLayout)>,
-    ) -> Option<BlockedThread> {
-        let BlockedCall {
-            stack_pointer: sp,
-            instruction_pointer: pc,
-        } = BlockedCall::parse(call)?;
-
+    ) -> BlockedThread {
+        let sp = call.stack_pointer;
         let state =
             java_thread.and_then(|(address, layout)| self.read_java_thread(address, layout));
         let state = state.filter(|state| state.stack_base.offset_from(sp) < LARGEST_STACK);
@@ -168,16 +208,16 @@ impl ThreadReader {
         let copied = self.memory.read_at(&mut stack, sp.0).unwrap_or(0);
         stack.truncate(copied);
 
-        Some(BlockedThread {
+        BlockedThread {
             sp,
-            pc,
+            pc: call.instruction_pointer,
             is_on_monitor: state.as_ref().is_some_and(|state| state.is_on_monitor),
             anchor: state
                 .filter(|state| (sp..state.stack_base).contains(&state.anchor.sp))
                 .map(|state| state.anchor),
             is_full: copied == wanted && depth != Some(wanted),
             stack,
-        })
+        }
     }
 
     fn read_java_thread(

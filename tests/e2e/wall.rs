@@ -148,5 +148,17 @@ fn no_blocking_call_ends_early() {
     ];
     let output = sandbox.run(args![jitprof(), "record -e wall -o a.txt --", program]);
     assert_eq!(output.stdout, "0 ended early\n");
-    assert!(sandbox.stacks("").count_with("waitsEndedEarly") > 500_000);
+    assert!(sandbox.stacks("").count_with("clock_nanosleep") > 0);
+}
+
+#[test]
+fn waits_that_are_shorter_than_a_look_do_not_count_as_running() {
+    let sandbox = Sandbox::new();
+    let recorded = sandbox.record_truth(Route::Command, Jdk::V21, "-e wall", "BriefWaits 3000");
+    let truth = |label| number_after(label, &recorded.truth);
+    let stacks = sandbox.stacks("");
+    let running = stacks
+        .count(|stack| stack.contains("BriefWaits.takeTurns") && stack.ends_with("[running]"));
+    let points_above = 100.0 * (running as f64 - truth("runnable ")) / truth("total ");
+    assert!(points_above.abs() < 10.0, "{points_above:+.1} points");
 }
