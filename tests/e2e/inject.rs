@@ -77,7 +77,10 @@ fn place_of(class: &str, comment: &str) -> String {
 fn sorting_by_source_line_works() {
     let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::V17));
     sandbox.inject("");
-    let report = "report --stdio --no-children -g none --no-inline --sort srcline -i ours.data";
+    // perf keeps or drops a row by the symbol of its first sample. The line of `mix` is also in
+    // that method's own code, so the symbol must be part of the key.
+    let report =
+        "report --stdio --no-children -g none --no-inline --sort symbol,srcline -i ours.data";
     let hot_line = place_of("Mixer", "mix works");
     for perf in [Perf::V6_1, Perf::V6_3, Perf::V6_12] {
         let by_line = sandbox.run(args![perf.program(), report, "--symbols", one_word(SPIN)]);
