@@ -150,10 +150,22 @@ fn every_compiled_method_is_recorded_once(jdk: Jdk) {
 }
 
 fn names_survive_class_unloading(jdk: Jdk) {
+    // On a busy machine, most classes are gone before the compiler gets to them, and the JVM has no
+    // cause to reuse an address. Classes that live longer give it one.
+    for microseconds_each in [3000, 10_000, 30_000] {
+        let sandbox = record_well_named_churn(jdk, microseconds_each);
+        if has_reused_an_address(&sandbox) {
+            return;
+        }
+    }
+    panic!("no address was reused");
+}
+
+fn record_well_named_churn(jdk: Jdk, microseconds_each: u32) -> Sandbox {
     let sandbox = Sandbox::new();
     let churn = Churn {
         classes: 300,
-        microseconds_each: 3000,
+        microseconds_each,
         unload_every: 20,
         log: ChurnLog::AtEnd,
     };
@@ -163,14 +175,16 @@ fn names_survive_class_unloading(jdk: Jdk) {
     assert!(names.total > 300, "{names:?}");
     assert_eq!(names.wrong, 0, "{names:?}");
     assert!(names.are_nearly_all_named(), "{names:?}");
+    sandbox
+}
 
+fn has_reused_an_address(sandbox: &Sandbox) -> bool {
     let mut generated = sandbox.loads();
     generated.retain(|load| load.name.starts_with(GENERATED));
     generated.sort_by_key(|load| load.address);
-    let has_overlap = generated
+    generated
         .windows(2)
-        .any(|pair| pair[0].end() > pair[1].address);
-    assert!(has_overlap, "no address was reused");
+        .any(|pair| pair[0].end() > pair[1].address)
 }
 
 /// An address passes to new code before the agent hears that the old code is gone.
