@@ -1,6 +1,4 @@
 import java.io.IOException;
-import java.nio.file.Files;
-import java.nio.file.Paths;
 import java.util.concurrent.locks.LockSupport;
 
 /**
@@ -9,11 +7,6 @@ import java.util.concurrent.locks.LockSupport;
  */
 public class BriefWaits {
     static volatile long sink;
-
-    static long microsecondsRunnable() throws IOException {
-        String[] counts = Files.readAllLines(Paths.get("/proc/thread-self/schedstat")).get(0).split(" ");
-        return (Long.parseLong(counts[0]) + Long.parseLong(counts[1])) / 1000;
-    }
 
     static void takeTurns(long end) {
         while (System.nanoTime() < end) {
@@ -25,11 +18,11 @@ public class BriefWaits {
     }
 
     public static void main(String[] args) throws IOException {
-        long runnableBefore = microsecondsRunnable();
+        long runnableBefore = Script.runnableNanos();
         long start = System.nanoTime();
-        takeTurns(start + Long.parseLong(args[0]) * 1_000_000);
+        takeTurns(Script.deadline(args[0]));
         long total = (System.nanoTime() - start) / 1000;
-        long runnable = microsecondsRunnable() - runnableBefore;
+        long runnable = (Script.runnableNanos() - runnableBefore) / 1000;
         System.out.println("total " + total + " runnable " + runnable);
     }
 }

@@ -63,8 +63,17 @@ final class Script {
 
     /** The CPU time of this thread, which a busy machine does not add to. */
     static long cpuNanos() throws IOException {
-        String counts = new String(Files.readAllBytes(Paths.get("/proc/thread-self/schedstat")), StandardCharsets.US_ASCII);
-        return Long.parseLong(counts.substring(0, counts.indexOf(' ')));
+        return Long.parseLong(scheduleCounts()[0]);
+    }
+
+    /** How long this thread has been on a processor, or has waited for one. */
+    static long runnableNanos() throws IOException {
+        String[] counts = scheduleCounts();
+        return Long.parseLong(counts[0]) + Long.parseLong(counts[1]);
+    }
+
+    private static String[] scheduleCounts() throws IOException {
+        return new String(Files.readAllBytes(Paths.get("/proc/thread-self/schedstat")), StandardCharsets.US_ASCII).split(" ");
     }
 
     static void spin(long nanoseconds) {
