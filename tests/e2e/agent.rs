@@ -194,7 +194,8 @@ fn late_unload_events_lend_no_names() {
         let sandbox = Sandbox::new();
         let churn = Churn {
             classes: 400,
-            microseconds_each: 3000,
+            // On a busy machine, classes that live for less may never be compiled.
+            microseconds_each: 10_000,
             unload_every: 10,
             log: ChurnLog::AtEnd,
         };
