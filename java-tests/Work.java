@@ -1,8 +1,13 @@
-/** Does a fixed amount of work: args[0] rounds in `parse`, and args[1] in `render`, of about a millisecond each. */
+/**
+ * Does a fixed amount of work: args[0] rounds in `parse`, and args[1] in `render`, of about a millisecond each.
+ * -Dballast=N has it allocate N bytes first.
+ */
 public class Work {
     static volatile long sink;
+    static volatile byte[] ballast;
 
     public static void main(String[] args) {
+        ballast = new byte[Integer.getInteger("ballast", 0)];
         parse(Integer.parseInt(args[0]));
         render(Integer.parseInt(args[1]));
     }

@@ -341,7 +341,8 @@ fn the_page_has_the_figures_of_the_commands() {
         jitprof(),
         "record -e cpu,alloc --alloc-interval 1K -o a.txt --",
         java(Jdk::V21),
-        "Work 500 200"
+        // Without the ballast, about half of the runs have no allocation sample.
+        "-Dballast=16000000 Work 500 200"
     ]);
     sandbox.answer("report -o a.html");
     assert_eq!(sandbox.page_after("1")["title"], "Work (perf.data)");
