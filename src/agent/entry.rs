@@ -62,8 +62,11 @@ fn serve(
     if arrival == Arrival::StartUp {
         agent.arm(options.clone())?;
         if let Some(socket) = &options.sampler {
-            // This fails in a JVM that the command starts after its recording has ended.
-            sampling::connect(agent, socket, options.listener).unwrap_or_else(log::debug);
+            match sampling::connect(agent, socket, options.listener) {
+                Ok(beginning) => beginning.wait(),
+                // This is a JVM that the command starts after its recording has ended.
+                Err(problem) => log::debug(problem),
+            }
         }
     } else if let Some(socket) = &options.sampler {
         sampling::connect(agent, socket, options.listener).map_err(AgentError::Unsupported)?;

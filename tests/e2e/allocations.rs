@@ -128,3 +128,43 @@ fn the_leak_is_on_top_under_every_collector(jdk: Jdk) {
         }
     }
 }
+
+/// Each of the pool's threads has drawn its first sample before the interval is set.
+#[test]
+fn older_threads_have_their_true_bytes_at_any_interval() {
+    let sandbox = Sandbox::new();
+    // The bound is over four standard deviations for both.
+    for (interval, kilobytes) in [("16M", 12_000), ("1K", 512)] {
+        let flags = format!("-e alloc --alloc-interval {interval}");
+        let program = format!("-XX:+UseParallelGC -Xmx1g AllocatingPool 400 {kilobytes}");
+        let recorded = sandbox.record_truth(Route::Attach, Jdk::V25, &flags, &program);
+        let found = sandbox.stacks("").count_with("AllocatingPool.allocate");
+        assert_near(
+            found,
+            number_after("total ", &recorded.truth),
+            25.0,
+            interval,
+        );
+    }
+}
+
+#[test]
+fn a_program_does_not_begin_before_its_recording() {
+    let sandbox = Sandbox::new();
+    // The script stops jitprof for longer than the program runs, as a busy machine might.
+    let script = "kill -STOP $PPID\n(sleep 0.6; kill -CONT $PPID) &\nexec \"$@\"\n";
+    sandbox.write("hold-up.sh", script);
+    sandbox.run(args![
+        jitprof(),
+        "record -e alloc -o a.txt -- sh hold-up.sh",
+        java(Jdk::V21),
+        "-Dballast=16000000 Work 1 1"
+    ]);
+    let stacks = sandbox.stacks("--names short");
+    assert_near(
+        stacks.count_ending_in("Work.main;byte[]"),
+        16e6,
+        1.0,
+        "ballast",
+    );
+}

@@ -341,7 +341,7 @@ fn the_page_has_the_figures_of_the_commands() {
         jitprof(),
         "record -e cpu,alloc --alloc-interval 1K -o a.txt --",
         java(Jdk::V21),
-        // Without the ballast, about half of the runs have no allocation sample.
+        // The main thread's first sample comes after 512K, which is more than the work allocates.
         "-Dballast=16000000 Work 500 200"
     ]);
     sandbox.answer("report -o a.html");

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use super::buffers::{self, BufferedEvent};
+use super::intervals::DEFAULT_INTERVAL;
 use super::live::FollowedObject;
 use super::{draw_below, event_of};
 use crate::agent::jvmti::{AllocationListener, Capability, JObject, JThread, Jvmti, JvmtiEvent};
@@ -10,9 +11,6 @@ use crate::agent::lifecycle::Agent;
 use crate::control::sampling::{AllocationOrder, JavaEventKind};
 use crate::java::allocation::{LACKS_ALLOCATION_EVENTS, has_allocation_events};
 use crate::java::known_bugs::Operation;
-
-/// We leave this behind for the next agent, as the JVM's own default.
-const DEFAULT_INTERVAL: u32 = 512 << 10;
 
 static INTERVAL: AtomicU32 = AtomicU32::new(DEFAULT_INTERVAL);
 static THINNING: AtomicU32 = AtomicU32::new(1);

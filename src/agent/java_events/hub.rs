@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::allocations;
 use super::buffers::{BufferedEvent, Buffers};
+use super::intervals::Intervals;
 use super::live::{LiveObjects, Proof};
 use super::thinning::Thinning;
 use crate::agent::jvmti::Jvmti;
@@ -31,6 +32,7 @@ pub struct Hub {
     subscribers: Vec<Subscriber>,
     buffers: Buffers,
     thinning: Thinning,
+    pub intervals: Intervals,
     pub live: LiveObjects,
 }
 
@@ -40,6 +42,7 @@ impl Hub {
             subscribers: Vec::new(),
             buffers: Buffers::new(),
             thinning: Thinning::new(),
+            intervals: Intervals::new(),
             live: LiveObjects::new(),
         }
     }
@@ -83,12 +86,16 @@ impl Hub {
     pub fn pass_events_on(&mut self) {
         let complete_until = clock::now();
         let mut batch = BatchBuilder::default();
-        for BufferedEvent { event, object } in self.buffers.take_all() {
+        for BufferedEvent { mut event, object } in self.buffers.take_all() {
             if let Some(object) = object {
                 self.live.follow(object);
             }
-            if let JavaEventKind::Allocation { thinning, .. } = event.kind {
-                self.thinning.count(event.stack.len(), thinning);
+            if let JavaEventKind::Allocation {
+                thinning, interval, ..
+            } = &mut event.kind
+            {
+                self.thinning.count(event.stack.len(), *thinning);
+                *interval = self.intervals.take_earlier(event.tid).unwrap_or(*interval);
             }
             batch.add(event);
             if batch.size >= BATCH_SIZE {

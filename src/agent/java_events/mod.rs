@@ -8,6 +8,7 @@
 mod allocations;
 mod buffers;
 mod hub;
+mod intervals;
 mod live;
 mod locks;
 mod mounts;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 pub use allocations::must_keep_thread_events;
 use hub::Hub;
+use intervals::DEFAULT_INTERVAL;
 use parking_lot::Mutex;
 use rustc_hash::FxBuildHasher;
 pub use subscription::Subscription;
@@ -56,7 +58,12 @@ struct State {
 impl State {
     /// Turns on what is wanted, and off what is not. It runs on a thread of the JVM's.
     fn apply(&mut self, agent: &Agent) {
-        for problem in self.switches.set(agent, self.hub.all_that_is_wanted()) {
+        let wanted = self.hub.all_that_is_wanted();
+        let interval = wanted
+            .allocations
+            .map_or(DEFAULT_INTERVAL, |order| order.interval);
+        self.hub.intervals.change_to(interval);
+        for problem in self.switches.set(agent, wanted) {
             self.hub.report(&problem);
         }
     }
@@ -73,8 +80,11 @@ pub fn note_phase(agent: &Agent) {
 
 /// Recordings that have connected while the JVM started get their events from here on.
 pub fn on_vm_init(agent: &Agent) {
+    // A sampler thread that sees the JVM as started takes the lock, and may keep it until the JVM
+    // takes new threads. That is only after this call, so we take the lock first.
+    let mut state = STATE.lock();
     HAS_VM_STARTED.store(true, Ordering::Relaxed);
-    STATE.lock().apply(agent);
+    state.apply(agent);
 }
 
 pub fn on_vm_death(agent: &Agent) {

@@ -8,7 +8,7 @@ mod timer;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 pub use connection::Connection;
@@ -31,24 +31,50 @@ const ROUND: Duration = Duration::from_millis(20);
 /// One message tells of at most this many threads.
 const THREADS_PER_MESSAGE: usize = 4096;
 
+/// A JVM that is starting waits no longer than this for its recording to begin.
+const PATIENCE_AT_START_UP: Duration = Duration::from_secs(2);
+
+/// A sampler thread that may not have begun its work yet.
+pub struct Beginning(mpsc::Receiver<()>);
+
+impl Beginning {
+    /// Without this, a program could run for a while before a busy command has given its order.
+    pub fn wait(self) {
+        // After a time-out the recording begins late, and after a hang-up there is none.
+        let _ = self.0.recv_timeout(PATIENCE_AT_START_UP);
+    }
+}
+
 /// Connects to a recording, without waiting for it. The work begins when that says so.
-pub fn connect(agent: &'static Agent, name: &Path, listener: Option<u64>) -> Result<(), String> {
+pub fn connect(
+    agent: &'static Agent,
+    name: &Path,
+    listener: Option<u64>,
+) -> Result<Beginning, String> {
     let connection = Connection::open(name, listener)
         .map_err(|error| format!("cannot connect to {}: {}", name.display(), error.desc()))?;
     let connection = Arc::new(connection);
     java_events::note_phase(agent);
+    let (has_begun, beginning) = mpsc::channel();
     let spawned = thread::spawn("sampler", move || {
         let Some(order) = connection.wait_for_order() else {
             return;
         };
-        if catch_unwind(AssertUnwindSafe(|| serve(agent, &connection, order))).is_err() {
+        let work = || serve(agent, &connection, order, &has_begun);
+        if catch_unwind(AssertUnwindSafe(work)).is_err() {
             connection.report(PANIC_MESSAGE.to_owned());
         }
     });
-    spawned.map_err(|error| cannot_start_thread(&error))
+    spawned.map_err(|error| cannot_start_thread(&error))?;
+    Ok(Beginning(beginning))
 }
 
-fn serve(agent: &'static Agent, connection: &Arc<Connection>, order: SamplingOrder) {
+fn serve(
+    agent: &'static Agent,
+    connection: &Arc<Connection>,
+    order: SamplingOrder,
+    has_begun: &mpsc::Sender<()>,
+) {
     let mut timer = order.timer.and_then(|order| {
         let started = TimerSampling::start(order, connection);
         started.map_err(|problem| connection.report(problem)).ok()
@@ -60,6 +86,8 @@ fn serve(agent: &'static Agent, connection: &Arc<Connection>, order: SamplingOrd
         .events
         .is_any()
         .then(|| Subscription::start(agent, connection, order.events));
+    // This fails if nobody waits.
+    let _ = has_begun.send(());
 
     loop {
         let mut pause = if wall.is_some() || subscription.is_some() {
