@@ -228,7 +228,7 @@ fn a_jvm_in_a_pid_namespace_exited_or_running() {
 fn reused_addresses_with_and_without_the_clock() {
     let churn = Churn {
         classes: 200,
-        microseconds_each: 3000,
+        microseconds_each: 10_000,
         unload_every: 20,
         log: ChurnLog::AtEnd,
     };
