@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use object::Object;
@@ -45,12 +45,13 @@ pub struct Module {
     file: OnceLock<Option<ModuleFile>>,
 }
 
+#[derive(Clone)]
 pub struct ModuleFile {
     /// This leads to exactly that file for as long as it is held.
     pub path: PathBuf,
     pub bytes: Bytes,
     /// It keeps a path in `/proc/self/fd` alive.
-    _handle: Option<File>,
+    _handle: Option<Arc<File>>,
 }
 
 /// A module is kept until the map retires it, since the next process mostly maps the same files.
@@ -168,11 +169,25 @@ impl Modules {
                 None
             };
         }
-        self.in_kept_folder(module)
+        let found = self
+            .in_kept_folder(module)
             .or_else(|| module.at(module.identity.path.clone(), Likeness::SameFile))
             .or_else(|| module.in_container())
             .or_else(|| module.in_live_process())
-            .or_else(|| module.in_perf_cache())
+            .or_else(|| module.in_perf_cache())?;
+        Some(self.equal_copy(&found).cloned().unwrap_or(found))
+    }
+
+    /// Each container has a JDK of its own, and each JVM an agent of its own, but most are equal.
+    /// They share one copy, and so its symbols. A build-id would not do, as any file can claim one.
+    fn equal_copy(&self, file: &ModuleFile) -> Option<&ModuleFile> {
+        if self.custody != Custody::Copied {
+            return None;
+        }
+        self.all
+            .values()
+            .filter_map(|module| module.file.get()?.as_ref())
+            .find(|copy| copy.bytes == file.bytes)
     }
 
     fn in_kept_folder(&self, module: &Module) -> Option<ModuleFile> {
@@ -276,7 +291,7 @@ impl ModuleFile {
         Self {
             path: Root::path_of(&file),
             bytes,
-            _handle: Some(file),
+            _handle: Some(Arc::new(file)),
         }
     }
 }

@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Gid, Uid, getegid, geteuid};
 
-pub use super::syscalls::PidFd;
+pub use super::syscalls::{PidFd, map_large_blocks_apart};
 use super::{parallel, procfs, syscalls};
 use crate::base::Pid;
 

@@ -25,7 +25,8 @@ use crate::record::{Interrupts, SamplerWish, choose_own_sampler};
 use crate::sampler::{JavaSettings, Samplers, Sampling, SamplingPlan, StackCapture};
 use crate::source::{Change, MetricId, metric_of};
 use crate::sys::clock;
-use crate::sys::files::Custody;
+use crate::sys::files::{Custody, without_path};
+use crate::sys::process::map_large_blocks_apart;
 use crate::sys::procfs::{self, StartTicks};
 
 const ROUND: Duration = Duration::from_millis(250);
@@ -42,6 +43,7 @@ const TIME_TO_DETACH: Duration = Duration::from_secs(5);
 
 /// Watches until the time is up, a signal comes, or no JVM is left to wait for.
 pub fn watch(settings: &WatchSettings, agent: &AgentFile, log: Log) -> Result<()> {
+    map_large_blocks_apart();
     let mut interrupts = Interrupts::catch()?;
     let mut watcher = Watcher::start(settings, agent, log)?;
     let end = settings
@@ -98,7 +100,7 @@ impl<'a> Watcher<'a> {
     fn start(settings: &'a WatchSettings, agent: &AgentFile, log: Log) -> Result<Self> {
         let store = Store::open(&settings.destination, settings.queue_size, log)?;
         tempfile::tempfile().map_err(|error| {
-            let cause = error.kind();
+            let cause = without_path(error);
             anyhow!("cannot copy libraries: {cause}. Set TMPDIR to a folder that can be written")
         })?;
         let samplers = prepare_samplers(settings, log)?;

@@ -90,5 +90,9 @@ fn folder_of(path: &Path) -> &Path {
 /// Keeps only the kind of an error from `tempfile`. Its text would name the temporary file, which
 /// means nothing to the user.
 pub fn without_path(error: io::Error) -> io::Error {
-    error.kind().into()
+    match error.kind() {
+        // The kind's own text is "entity not found".
+        io::ErrorKind::NotFound => io::Error::from_raw_os_error(libc::ENOENT),
+        kind => kind.into(),
+    }
 }

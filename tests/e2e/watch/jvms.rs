@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 
 use super::{TO_FOLDER, WORK, start_worker};
 use crate::args;
@@ -218,4 +219,31 @@ fn files_that_are_cut_or_spoilt_cannot_end_a_watch() {
     of_healthy.assert_percent(90, |stack| stack.contains(WORK));
     let of_user = sandbox.stacks(&format!("-i profiles --pid {}", user.pid()));
     assert!(of_user.count_with("Java_Natives_") > 0, "{of_user:#?}");
+}
+
+#[test]
+fn equal_libraries_share_one_copy() {
+    let sandbox = Sandbox::new();
+    let library = fs::read(sandbox.native("natives")).unwrap();
+    let jvms = ["one.so", "other.so"].map(|name| {
+        let path = sandbox.write(name, &library);
+        sandbox.start(args![java(Jdk::V21), "Watched native", path])
+    });
+    let watch = sandbox.watch(args![TO_FOLDER, "-p", jvms[0].pid(), jvms[1].pid()]);
+    for jvm in &jvms {
+        wait_until(|| sandbox.profiles(&format!("_{}_", jvm.pid())).len() >= 3);
+    }
+
+    let open_files = fs::read_dir(format!("/proc/{}/fd", watch.process.pid())).unwrap();
+    let copies: BTreeSet<_> = open_files
+        .filter_map(|entry| fs::metadata(entry.ok()?.path()).ok())
+        .filter(|file| file.len() == library.len() as u64)
+        .map(|file| file.ino())
+        .collect();
+    assert_eq!(copies.len(), 1);
+    watch.stop().success();
+    for jvm in &jvms {
+        let stacks = sandbox.stacks(&format!("-i profiles --pid {}", jvm.pid()));
+        assert!(stacks.count_with("Java_Natives_") > 0, "{stacks:#?}");
+    }
 }
