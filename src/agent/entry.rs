@@ -63,7 +63,8 @@ fn serve(
         agent.arm(options.clone())?;
         if let Some(socket) = &options.sampler {
             match sampling::connect(agent, socket, options.listener) {
-                Ok(beginning) => beginning.wait(),
+                Ok(beginning) if options.prompt => beginning.wait(),
+                Ok(_) => {}
                 // This is a JVM that the command starts after its recording has ended.
                 Err(problem) => log::debug(problem),
             }

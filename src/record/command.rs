@@ -135,6 +135,9 @@ fn prepare(
             let samplers = own.into_samplers(|| {
                 let (listener, options) = listen_for_command()?;
                 hidden_options += &format!(",{options}");
+                if settings.delay.is_zero() {
+                    hidden_options += ",prompt";
+                }
                 Ok(listener)
             })?;
             Preparation {

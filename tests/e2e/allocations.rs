@@ -168,3 +168,25 @@ fn a_program_does_not_begin_before_its_recording() {
         "ballast",
     );
 }
+
+#[test]
+fn a_program_does_not_wait_for_a_delayed_recording() {
+    let sandbox = Sandbox::new();
+    sandbox.run(args![
+        jitprof(),
+        "record --delay 1900ms -e cpu,alloc -o a.txt --",
+        java(Jdk::V21),
+        "-Dballast=16000000 Work 5000 1"
+    ]);
+    assert!(sandbox.stacks("").count_with("Work.parse") > 0);
+    // This fails if there is no allocation sample at all.
+    let report = sandbox.try_run(args![
+        jitprof(),
+        "report -e alloc --names short --format collapsed"
+    ]);
+    assert!(
+        !report.stdout.contains("Work.main;byte[]"),
+        "{}",
+        report.stdout
+    );
+}

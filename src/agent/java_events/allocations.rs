@@ -1,5 +1,6 @@
 //! The allocations that the JVM samples.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use super::buffers::{self, BufferedEvent};
@@ -16,6 +17,11 @@ static INTERVAL: AtomicU32 = AtomicU32::new(DEFAULT_INTERVAL);
 static THINNING: AtomicU32 = AtomicU32::new(1);
 static FOLLOWS_OBJECTS: AtomicBool = AtomicBool::new(false);
 static MUST_KEEP_THREAD_EVENTS: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// The interval at this thread's last sample, at which it has drawn the next.
+    static DRAWN_AT: Cell<Option<u32>> = const { Cell::new(None) };
+}
 
 /// From now on, one in this many of the JVM's samples is taken.
 pub fn set_thinning(factor: u32) {
@@ -62,6 +68,7 @@ pub fn turn_off(jvm: Jvmti) {
 
 impl AllocationListener for Agent {
     fn on_sampled_allocation(&self, thread: JThread, object: JObject, size: u64) {
+        let drawn_at = DRAWN_AT.replace(Some(INTERVAL.load(Ordering::Relaxed)));
         let thinning = THINNING.load(Ordering::Relaxed);
         if draw_below(thinning.into()) != 0 || !buffers::claim_room() {
             return;
@@ -79,13 +86,14 @@ impl AllocationListener for Agent {
         let kind = JavaEventKind::Allocation {
             class,
             size,
-            interval: INTERVAL.load(Ordering::Relaxed),
+            interval: drawn_at.unwrap_or(DEFAULT_INTERVAL),
             thinning,
             live_id: followed.as_ref().map(|followed| followed.id),
         };
         buffers::push(BufferedEvent {
             event: event_of(self, thread, kind),
             object: followed,
+            is_first_allocation: drawn_at.is_none(),
         });
     }
 }

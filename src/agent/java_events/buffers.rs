@@ -45,9 +45,20 @@ thread_local! {
 pub struct BufferedEvent {
     pub event: JavaEvent<Vec<JavaFrame>>,
     pub object: Option<FollowedObject>,
+    /// It is its thread's first allocation sample, whose interval only `intervals.rs` knows.
+    pub is_first_allocation: bool,
 }
 
 impl BufferedEvent {
+    /// For any event but an allocation.
+    pub fn plain(event: JavaEvent<Vec<JavaFrame>>) -> Self {
+        Self {
+            event,
+            object: None,
+            is_first_allocation: false,
+        }
+    }
+
     fn size(&self) -> usize {
         self.event.size() + size_of_val(&self.event.stack[..])
     }

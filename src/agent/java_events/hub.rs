@@ -86,7 +86,12 @@ impl Hub {
     pub fn pass_events_on(&mut self) {
         let complete_until = clock::now();
         let mut batch = BatchBuilder::default();
-        for BufferedEvent { mut event, object } in self.buffers.take_all() {
+        for BufferedEvent {
+            mut event,
+            object,
+            is_first_allocation,
+        } in self.buffers.take_all()
+        {
             if let Some(object) = object {
                 self.live.follow(object);
             }
@@ -95,7 +100,9 @@ impl Hub {
             } = &mut event.kind
             {
                 self.thinning.count(event.stack.len(), *thinning);
-                *interval = self.intervals.take_earlier(event.tid).unwrap_or(*interval);
+                if is_first_allocation {
+                    *interval = self.intervals.take_for_first_sample(event.tid);
+                }
             }
             batch.add(event);
             if batch.size >= BATCH_SIZE {

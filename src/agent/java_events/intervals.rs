@@ -1,8 +1,8 @@
-//! Which interval each thread's next allocation sample is drawn at.
+//! Which interval each thread's first allocation sample is drawn at.
 //!
 //! A thread draws the distance to its next sample when it starts, and at each sample. Setting the
-//! JVM's interval does not make it draw again. So after a change, each thread has one more sample
-//! at the earlier interval, and that sample must be weighed by it.
+//! JVM's interval does not make it draw again, and a sample must be weighed by the interval of its
+//! draw. A thread that has had a sample remembers that itself. This is for the others.
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -14,15 +14,15 @@ pub const DEFAULT_INTERVAL: u32 = 512 << 10;
 
 pub struct Intervals {
     current: u32,
-    /// The interval of each thread that has had no sample since the last change.
-    earlier: FxHashMap<Tid, u32>,
+    /// For each thread that is older than the last change, the interval when it started.
+    at_start: FxHashMap<Tid, u32>,
 }
 
 impl Intervals {
     pub const fn new() -> Self {
         Self {
             current: DEFAULT_INTERVAL,
-            earlier: FxHashMap::with_hasher(FxBuildHasher),
+            at_start: FxHashMap::with_hasher(FxBuildHasher),
         }
     }
 
@@ -31,16 +31,16 @@ impl Intervals {
         if interval == self.current {
             return;
         }
-        let drawn_at = |tid| self.earlier.get(&tid).copied().unwrap_or(self.current);
-        self.earlier = procfs::thread_ids("self")
+        let drawn_at = |tid| self.at_start.get(&tid).copied().unwrap_or(self.current);
+        self.at_start = procfs::thread_ids("self")
             .into_iter()
             .map(|tid| (tid, drawn_at(tid)))
             .collect();
         self.current = interval;
     }
 
-    /// The interval that has led to this thread's sample, if it is one from before a change.
-    pub fn take_earlier(&mut self, tid: Tid) -> Option<u32> {
-        self.earlier.remove(&tid)
+    /// This forgets the thread, whose id may pass to a later one.
+    pub fn take_for_first_sample(&mut self, tid: Tid) -> u32 {
+        self.at_start.remove(&tid).unwrap_or(self.current)
     }
 }

@@ -113,10 +113,7 @@ impl SampledWait {
                 duration: self.duration,
                 stands_for: self.stands_for,
             };
-            buffers::push(BufferedEvent {
-                event: event_of(agent, thread, kind),
-                object: None,
-            });
+            buffers::push(BufferedEvent::plain(event_of(agent, thread, kind)));
         }
     }
 

@@ -60,10 +60,7 @@ impl MountListener for Agent {
                 time,
                 ..event_of(self, thread, JavaEventKind::Mount)
             };
-            buffers::push(BufferedEvent {
-                event,
-                object: None,
-            });
+            buffers::push(BufferedEvent::plain(event));
             OWES_UNMOUNT.set(true);
         }
     }
@@ -79,10 +76,7 @@ impl MountListener for Agent {
                 stack: Vec::new(),
                 virtual_thread: None,
             };
-            buffers::push(BufferedEvent {
-                event,
-                object: None,
-            });
+            buffers::push(BufferedEvent::plain(event));
         }
     }
 }

@@ -156,6 +156,11 @@ declare_options! {
         default: None,
         read: |item| item.path("SOCKET").map(Some),
     }
+    /// That recording gives its order at once, so a JVM that is starting waits for it.
+    prompt: bool {
+        default: false,
+        read: |item| item.switch(),
+    }
     /// If anyone could have made that socket, the user who must be listening on it.
     listener: Option<u64> {
         default: None,
