@@ -39,7 +39,7 @@ impl JavaMetric {
                  smaller --alloc-interval"
             }
             Self::Lock => {
-                "No thread waited for a lock for long enough. Use -e wall to see what else they \
+                "No thread waited for a lock, or none for as long as --lock-threshold. Use -e wall to see what else they \
                  wait for"
             }
         }

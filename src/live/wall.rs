@@ -9,6 +9,7 @@ use crate::codemap::{CodeMap, DumpMethod};
 use crate::java::metric::ThreadState;
 use crate::source::Task;
 use crate::unwind::Step;
+use crate::wall::BlockedThread;
 
 /// Where a thread was last seen blocked.
 pub struct BlockedStack {
@@ -36,8 +37,13 @@ pub struct WallThreads {
 }
 
 impl WallThreads {
-    pub fn state_of(&mut self, map: &CodeMap, steps: &[Step], is_on_monitor: bool) -> ThreadState {
-        if is_on_monitor {
+    pub fn state_of(
+        &mut self,
+        map: &CodeMap,
+        steps: &[Step],
+        thread: &BlockedThread,
+    ) -> ThreadState {
+        if thread.is_on_monitor {
             return ThreadState::Blocked;
         }
         let mut states = steps
@@ -54,7 +60,7 @@ impl WallThreads {
             // One of the JVM's own threads has no Java frames, and blocks when it has nothing to
             // do.
             let is_whole = !steps.iter().any(Step::is_cut);
-            return if is_whole {
+            return if is_whole || thread.runs_no_java {
                 ThreadState::Idle
             } else {
                 ThreadState::SystemCall

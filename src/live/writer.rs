@@ -216,9 +216,7 @@ impl<Sink: SampleSink> SampleWriter<Sink> {
         self.unwinder
             .unwind_blocked(&self.map, process, time, thread, &mut self.steps);
         let counts_for = self.store_stack(process, task, time);
-        let state = self
-            .wall
-            .state_of(&self.map, &self.steps, thread.is_on_monitor);
+        let state = self.wall.state_of(&self.map, &self.steps, thread);
         self.wall.blocked.insert(
             task,
             BlockedStack {

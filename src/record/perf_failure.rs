@@ -31,6 +31,7 @@ const SIGNS_OF_HARMLESS_LINE: [&str; 6] = [
     "kexec",
     "relocation symbol",
 ];
+const SIGN_OF_UNKNOWN_EVENT: &str = "event syntax error";
 /// An error repeats at most this many of the lines that perf printed.
 const MOST_LINES_SHOWN: usize = 8;
 
@@ -92,6 +93,9 @@ pub fn explain_failure(status: ExitStatus, printed: &str) -> anyhow::Error {
     for line in lines.iter().take(MOST_LINES_SHOWN) {
         message += "\n  ";
         message += line;
+    }
+    if says(SIGN_OF_UNKNOWN_EVENT) {
+        message += "\njitprof's own events are cpu, wall, alloc and lock";
     }
     if let Some(advice) = memory_cap_advice() {
         message += "\n";

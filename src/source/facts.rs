@@ -191,7 +191,7 @@ pub fn choose_metric(
     let Some(wanted) = wanted else {
         if names.len() > 1 {
             warnings.add(format!(
-                "showing only {}. The recording has {list}; choose one with --event",
+                "showing only {}. The recording has {list}; choose one with report --event",
                 metrics[first].name
             ));
         }

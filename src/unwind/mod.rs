@@ -74,6 +74,10 @@ impl Unwinder {
     ) {
         let snapshot = Snapshot::of_blocked(thread, process, time, rules_of(Machine::HOST));
         self.walk(map, snapshot, steps);
+        // The thread woke before its stack was copied, however small that was.
+        if thread.stack.is_empty() && steps.pop_if(|step| step.is_cut()).is_some() {
+            steps.push(Step::cut(Cut::Unsampled));
+        }
     }
 
     fn walk(&mut self, map: &CodeMap, snapshot: Snapshot, steps: &mut Vec<Step>) {

@@ -46,7 +46,8 @@ pub enum Cut {
     Broken,
     /// A resumed virtual thread has them on the heap.
     Frozen,
-    /// The thread was seen running, and had no CPU sample afterwards.
+    /// The thread was seen running and had no CPU sample afterwards, or was blocked too briefly for
+    /// its stack to be copied.
     Unsampled,
     /// The kernel put off their call chain, and the recording does not have it.
     Deferred,

@@ -234,10 +234,16 @@ impl WallClock {
                 .reader
                 .read_again(tid, call, java_thread.zip(self.layout));
         }
-        let counts_of_copy = match reading {
-            Reading::Copied { counts, .. } => counts,
-            _ => None,
-        };
+        let mut counts_of_copy = None;
+        if let Reading::Copied {
+            thread: blocked,
+            counts,
+        } = &mut reading
+        {
+            // An agent that has been detached lists no threads.
+            blocked.runs_no_java = java_thread.is_none() && !self.java_threads.is_empty();
+            counts_of_copy = *counts;
+        }
         let sight = thread.sight_of(reading);
         if matches!(sight, Sight::Gone) {
             thread.close(report);

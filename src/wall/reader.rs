@@ -48,6 +48,8 @@ pub struct BlockedThread {
     /// It waits to enter a `synchronized` block.
     pub is_on_monitor: bool,
     pub anchor: Option<JavaFrameAnchor>,
+    /// The agent lists the threads that may run Java code, and this one is not among them.
+    pub runs_no_java: bool,
     /// From `sp` up.
     pub stack: Vec<u8>,
     /// The stack may go on beyond the copy.
@@ -62,6 +64,7 @@ impl BlockedThread {
             pc: call.instruction_pointer,
             is_on_monitor: false,
             anchor: None,
+            runs_no_java: false,
             stack: Vec::new(),
             is_full: true,
         }
@@ -215,6 +218,7 @@ impl ThreadReader {
             anchor: state
                 .filter(|state| (sp..state.stack_base).contains(&state.anchor.sp))
                 .map(|state| state.anchor),
+            runs_no_java: false,
             is_full: copied == wanted && depth != Some(wanted),
             stack,
         }

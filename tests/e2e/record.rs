@@ -173,7 +173,8 @@ fn mistakes_say_what_to_do() {
     record("--agent-options linez -- touch ran").says(2, &["'lines'"]);
     record("--perf-arg=--switch-output=1s -- touch ran")
         .says(2, &["--switch-output", "record -p for each part"]);
-    record("-e no-such-event -- touch ran").says(1, &["no-such-event"]);
+    record("-e no-such-event -- touch ran")
+        .says(1, &["no-such-event", "cpu, wall, alloc and lock"]);
     record("--sampler direct -e no-such-event -- touch ran")
         .says(2, &["no-such-event", "drop --sampler"]);
     record("--sampler timer -e faults -- touch ran").says(2, &["only the event cpu-clock"]);

@@ -161,4 +161,9 @@ fn waits_that_are_shorter_than_a_look_do_not_count_as_running() {
         .count(|stack| stack.contains("BriefWaits.takeTurns") && stack.ends_with("[running]"));
     let points_above = 100.0 * (running as f64 - truth("runnable ")) / truth("total ");
     assert!(points_above.abs() < 10.0, "{points_above:+.1} points");
+    assert!(
+        !recorded.said.contains("are larger than"),
+        "{}",
+        recorded.said
+    );
 }
