@@ -9,10 +9,12 @@ import java.util.concurrent.locks.ReentrantLock;
 /**
  * For args[0] milliseconds, threads contend for a monitor and for a ReentrantLock, while a worker waits for work. It prints
  * the microseconds that they have waited for each lock. With a second argument, the threads are virtual.
+ * -Dslowness=N makes them hold the locks for N times as long, for a machine on which taking one is slow.
  */
 public class Contention {
     static final class Ledger {}
 
+    static final int SLOWNESS = Integer.getInteger("slowness", 1);
     static final Ledger LEDGER = new Ledger();
     static final ReentrantLock LOCK = new ReentrantLock();
     static final AtomicLong monitorWait = new AtomicLong();
@@ -57,7 +59,7 @@ public class Contention {
         long start = System.nanoTime();
         synchronized (LEDGER) {
             monitorWait.addAndGet(System.nanoTime() - start);
-            Thread.sleep(7);
+            Thread.sleep(7 * SLOWNESS);
         }
     }
 
@@ -66,7 +68,7 @@ public class Contention {
         LOCK.lock();
         try {
             lockWait.addAndGet(System.nanoTime() - start);
-            Thread.sleep(3);
+            Thread.sleep(3 * SLOWNESS);
         } finally {
             LOCK.unlock();
         }

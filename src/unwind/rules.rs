@@ -65,6 +65,10 @@ pub struct Rules {
     /// On the way into and out of the interpreter, one of these holds the caller's stack pointer.
     /// The likeliest comes first.
     pub sender_sp: &'static [Register],
+    /// The interpreter keeps its stack pointer below all the room that a method's operands may
+    /// take, and builds a callee's frame in what they do not. So an interpreted caller's stack
+    /// pointer may lie below its callee's frame.
+    pub overlaps_interpreted_frames: bool,
     /// Adapters and the interpreter's entries and exits hold the return address in one of these for
     /// a moment.
     pub held_return: &'static [Register],
@@ -72,6 +76,9 @@ pub struct Rules {
     pub method_shape: fn(CodePoint, &FrameLayout, Address) -> Shape,
     /// The same for a stub that declares no frame.
     pub stub_shape: fn(CodePoint) -> Shape,
+    /// The shape of an adapter that was interrupted at a point, or `None` if it has saved registers
+    /// there. This is only for a processor whose adapters leave the return address in `link`.
+    pub adapter_shape: Option<fn(CodePoint) -> Option<Shape>>,
     /// Whether the prologue of this code points the frame pointer at its frame.
     pub sets_frame_pointer: fn(&[u8]) -> bool,
     /// For the code of a native function: how far its prologue leaves the stack pointer below the

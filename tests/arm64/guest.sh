@@ -71,7 +71,7 @@ alloc() {
 }
 
 lock() {
-    "${record[@]}" -e lock -o /shared/lock.collapsed -- java Contention 6000
+    "${record[@]}" -e lock -o /shared/lock.collapsed -- java -Dslowness=20 Contention 12000
 }
 
 steps=$(</shared/steps)

@@ -8,7 +8,7 @@ done </order
 
 /busybox mkdir -p /dev /new
 /busybox mount -t devtmpfs none /dev
-/busybox mount /dev/vda /new
+/busybox mount -t ext4 /dev/vda /new
 /busybox mkdir -p /new/dev /new/proc /new/sys /new/tmp /new/root /new/shared
 /busybox mount -t devtmpfs none /new/dev
 /busybox mount -t proc none /new/proc

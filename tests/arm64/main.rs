@@ -56,7 +56,9 @@ fn assert_chains_are_true(step: &str) {
     let reaches_main = |stack: &str| stack.contains("JavaMain") && stack.contains("Chains.main(");
     let is_cut = |stack: &str| stack.contains("[unknown caller]") || stack.contains("[truncated]");
     let whole = stacks.count(|stack| reaches_main(stack) && !is_cut(stack));
-    let cut = stacks.count(|stack| stack.starts_with("[main ") && is_cut(stack));
+    let may_be_in_main =
+        |stack: &str| stack.starts_with("[main ") && !stack.contains("JNI_CreateJavaVM");
+    let cut = stacks.count(|stack| may_be_in_main(stack) && is_cut(stack));
     let percent = 100.0 * whole as f64 / (whole + cut) as f64;
     println!("{step}: {percent:.1}% of {} stacks reach main", whole + cut);
     assert!(whole > 300 && percent >= 97.0);
@@ -103,6 +105,9 @@ fn wall() {
         };
         assert!(stacks.count(is_there) as f64 > 0.8 * total, "{method}");
     }
+    // The JVM has a dozen threads of its own, whose stacks are cut here.
+    let idle = stacks.count(|stack| stack.ends_with("[idle]") && !stack.contains("java.lang."));
+    assert!(idle as f64 > 8.0 * total, "{idle}");
 }
 
 #[test]

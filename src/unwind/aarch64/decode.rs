@@ -135,12 +135,19 @@ pub fn points_fp_at_stack(word: u32) -> bool {
     SET_FRAME_POINTER.matches(word)
 }
 
+/// Whether it pushes or pops any registers.
+pub fn transfers_moving_sp(word: u32) -> bool {
+    [PAIR_MOVING_SP, SINGLE_MOVING_SP, VECTORS_MOVING_SP]
+        .iter()
+        .any(|pattern| pattern.matches(word))
+}
+
 /// The operand of an `add` or a `sub`, which may be shifted by 12 bits.
 fn immediate(word: u32) -> u32 {
     IMM12.unsigned(word) << (12 * SH.unsigned(word))
 }
 
-fn decode(word: u32) -> FrameInstruction {
+pub fn decode(word: u32) -> FrameInstruction {
     let meanings = [
         (
             PUSH_PAIR,

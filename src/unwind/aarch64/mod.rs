@@ -3,7 +3,10 @@
 
 mod decode;
 
-use decode::{FrameInstruction, effect_of, frame_instructions, points_fp_at_stack, words};
+use decode::{
+    FrameInstruction, decode, effect_of, frame_instructions, points_fp_at_stack,
+    transfers_moving_sp, words,
+};
 
 use super::rules::{CodePoint, FRAME_RECORD_SIZE, Rules, Shape, borrowed_by};
 use crate::base::Address;
@@ -31,18 +34,20 @@ pub static RULES: Rules = Rules {
     method: PERF_REG_ARM64_X12,
     // It is x19 from JDK 20 on, and x13 before.
     sender_sp: &[PERF_REG_ARM64_X19, PERF_REG_ARM64_X13],
+    overlaps_interpreted_frames: true,
     held_return: &[PERF_REG_ARM64_LR],
     method_shape,
     stub_shape,
+    adapter_shape: Some(adapter_shape),
     sets_frame_pointer,
     // Its compilers describe a frame of a fixed size by the stack pointer.
     size_below_frame_pointer: |_| None,
     borrowed_stack,
 };
 
-/// Between tearing down its frame and returning, a method polls for a safepoint in at most this
-/// many instructions.
-const LONGEST_EXIT: usize = 5;
+/// Before it returns, a method tears down its frame, authenticates its return address and polls for
+/// a safepoint in at most this many instructions.
+const LONGEST_EXIT: usize = 6;
 /// A frame is linked within this many instructions of the code's start.
 const LONGEST_ENTRY: usize = 32;
 
@@ -106,6 +111,21 @@ fn stub_shape(point: CodePoint) -> Shape {
             }
         }
     }
+}
+
+/// An adapter makes room for the interpreter's arguments on its way to its last jump. Before that,
+/// it may link a frame for a call to the JVM, and take it down again.
+fn adapter_shape(point: CodePoint) -> Option<Shape> {
+    let mut reserved = 0;
+    for word in words(point.before()).rev() {
+        match decode(word) {
+            FrameInstruction::Leave | FrameInstruction::PopPair => break,
+            FrameInstruction::Reserve(bytes) => reserved += bytes,
+            FrameInstruction::Other if !transfers_moving_sp(word) => {}
+            _ => return None,
+        }
+    }
+    Some(Shape::Bare(reserved))
 }
 
 fn borrowed_stack(point: CodePoint) -> u64 {

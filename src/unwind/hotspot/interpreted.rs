@@ -156,12 +156,18 @@ impl<'a> StackWalk<'a> {
         frame: MachineFrame,
         sender_sp: Address,
     ) -> Result<MachineFrame, Cut> {
-        let caller = MachineFrame {
-            sp: sender_sp,
-            ..self.caller_by(frame, Shape::Linked)?
-        };
+        let caller = self.caller_by(frame, Shape::Linked)?;
+        // Such a caller goes by its frame pointer alone, so it can do without its own `sender_sp`.
+        if self.rules.overlaps_interpreted_frames
+            && self.caller_at(caller.pc) == Some(Caller::Linked)
+        {
+            return Ok(caller);
+        }
         if sender_sp > frame.fp && self.is_allowed(caller.pc, JAVA_CALLERS) {
-            Ok(caller)
+            Ok(MachineFrame {
+                sp: sender_sp,
+                ..caller
+            })
         } else {
             Err(Cut::Broken)
         }
@@ -177,7 +183,6 @@ impl<'a> StackWalk<'a> {
         for candidate in self.return_candidates(frame) {
             let is_on_stack = candidate.slot.is_some();
             match self.caller_at(candidate.pc) {
-                // A link register keeps the address of any call that the interpreter has made.
                 Some(Caller::Linked | Caller::Upcall)
                     if is_on_stack || self.rules.link.is_none() =>
                 {
@@ -187,11 +192,14 @@ impl<'a> StackWalk<'a> {
                         frame.fp,
                     )));
                 }
+                // A link register keeps the address of any call that the interpreter has made. Either
+                // way no compiled frame lies between, and what is on the stack is stale.
+                Some(Caller::Linked) => return Ok(None),
                 Some(Caller::Compiled) => {
                     if let Some(caller) = self.compiled_caller_in_transit(frame, &candidate) {
                         return Ok(Some(caller));
                     }
-                    if is_on_stack {
+                    if is_on_stack || self.rules.link.is_some() {
                         return Err(Cut::Broken);
                     }
                 }
@@ -247,13 +255,16 @@ impl<'a> StackWalk<'a> {
         let in_registers = registers
             .iter()
             .filter_map(|&register| snapshot.register(register));
-        for sp in in_registers.chain([at_call]) {
-            let is_near = sp >= at_call && sp.offset_from(frame.sp) < NEARBY;
-            let caller = MachineFrame::caller(candidate.pc, sp, frame.fp);
-            if is_near && sp.is_aligned_to(16) && self.leads_on(caller) {
-                return Some(caller);
-            }
-        }
-        None
+        let has_link = self.rules.link.is_some();
+        let mut credible = in_registers
+            .chain([at_call])
+            .filter(|&sp| sp >= at_call && sp.offset_from(frame.sp) < NEARBY)
+            .filter(|sp| sp.is_aligned_to(16))
+            .map(|sp| MachineFrame::caller(candidate.pc, sp, frame.fp))
+            .filter(|&caller| self.leads_on(caller));
+        let likeliest = credible.next()?;
+        // Where every frame ends in a pair at a multiple of 16, a stale value often leads on too.
+        let is_in_doubt = has_link && credible.any(|other| other != likeliest);
+        (!is_in_doubt).then_some(likeliest)
     }
 }

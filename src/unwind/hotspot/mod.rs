@@ -17,6 +17,7 @@ use super::{Cut, Site, Step};
 use crate::base::Address;
 use crate::codemap::{CodeId, LoadedCode, Origin, Place};
 use crate::formats::meta::Vm;
+use crate::java::stub_kind::StubKind;
 use crate::wall::JavaFrameAnchor;
 
 /// A frame in code that a meta file describes.
@@ -99,7 +100,11 @@ impl StackWalk<'_> {
     fn is_last_step_java(&self) -> bool {
         match self.steps.last().map(|step| step.site) {
             Some(Site::Interpreted(_) | Site::Java(_)) => true,
-            Some(Site::At(Place::Code { id, .. })) => self.map.code(id).is_method(),
+            Some(Site::At(Place::Code { id, .. })) => {
+                let code = self.map.code(id);
+                // An adapter is entered only by a call to a method.
+                code.is_method() || code.is_stub(StubKind::Adapter)
+            }
             _ => false,
         }
     }

@@ -1,7 +1,7 @@
 //! Frames of the JVM's stubs.
 
 use super::JvmFrame;
-use super::callers::{ANY_CALLER, Certainty};
+use super::callers::{ANY_CALLER, Certainty, JAVA_CALLERS};
 use crate::codemap::Place;
 use crate::java::stub_kind::StubKind;
 use crate::unwind::Cut;
@@ -57,9 +57,17 @@ impl StackWalk<'_> {
         }
     }
 
+    fn caller_of_adapter(&mut self, at: JvmFrame) -> Result<MachineFrame, Cut> {
+        let Some(adapter_shape) = self.rules.adapter_shape else {
+            return self.caller_in_transit(at.frame)?.ok_or(Cut::Broken);
+        };
+        let shape = adapter_shape(at.point()).ok_or(Cut::Broken)?;
+        self.first_credible(at.frame, &[shape], Certainty::Guess, JAVA_CALLERS)
+    }
+
     fn caller_of_interrupted_stub(&mut self, at: JvmFrame) -> Result<MachineFrame, Cut> {
         if at.code.is_stub(StubKind::Adapter) {
-            return self.caller_in_transit(at.frame)?.ok_or(Cut::Broken);
+            return self.caller_of_adapter(at);
         }
         let shape = match &at.code.frame {
             // C2 compiles some stubs like methods.

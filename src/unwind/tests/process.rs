@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use crate::base::machine::Machine;
 use crate::base::{Address, Time};
 use crate::codemap::{CodeMap, Place, SearchPaths};
 use crate::dev::fakes::{self, TASK};
 use crate::formats::meta::{self, CodeIndex, FrameLayout, MethodId};
 use crate::jitdump::{Encoder, Function, Unwinding};
-use crate::source::{Chain, Change, Sample, StackCopy};
+use crate::source::{Chain, Change, Facts, Processor, Sample, StackCopy};
 use crate::sys::clock;
 use crate::unwind::{Site, Unwinder, mark_cuts, store_steps};
 
@@ -43,6 +44,8 @@ pub struct FakeProcess {
     next_code: u64,
     last_method: MethodId,
     pub call_stub_return: u64,
+    /// The samples' processor. The code that is defined here is x86-64's, whatever this says.
+    pub machine: Machine,
 }
 
 struct FakeLoad {
@@ -66,6 +69,7 @@ impl FakeProcess {
             next_code: CODE_CACHE,
             last_method: MethodId::default(),
             call_stub_return: 0,
+            machine: Machine::X86_64,
         };
         process.dump.header();
         process.load("Interpreter", &[NOP; INTERPRETER_SIZE as usize], None);
@@ -248,7 +252,11 @@ impl FakeProcess {
         std::fs::write(dump.with_extension("meta"), &self.meta).unwrap();
         write_jvm_library(&folder.join("libjvm"));
 
-        let mut map = CodeMap::new(&fakes::facts(), &SearchPaths::default()).unwrap();
+        let facts = Facts {
+            processor: Processor::Known(self.machine),
+            ..fakes::facts()
+        };
+        let mut map = CodeMap::new(&facts, &SearchPaths::default()).unwrap();
         for change in [
             fakes::map_region(CODE_CACHE, None),
             fakes::map_region(JVM_LIBRARY, Some(&folder.join("libjvm"))),

@@ -119,6 +119,15 @@ fn aarch64_frames() {
         (0xd65f_03c0, Bare(0)),   // ret
         (0xd503_201f, Saved(48)), // nop, in a slow path
     ]);
+    check_arm_method(48, 0, &[
+        (0xa942_7bfd, Saved(48)), // ldp x29, x30, [sp, #32]
+        (0x9100_c3ff, Saved(48)), // add sp, sp, #48
+        (0xdac1_13be, Bare(0)),   // autia x30, x29
+        (0xf941_a388, Bare(0)),   // ldr x8, [x28, #832]
+        (0xeb28_63ff, Bare(0)),   // cmp sp, x8
+        (0x5400_0048, Bare(0)),   // b.hi
+        (0xd65f_03c0, Bare(0)),   // ret
+    ]);
     check_arm_method(1040, 12, &[
         (0xa9bf_7bfd, Bare(0)),     // stp x29, x30, [sp, #-16]!
         (0x9100_03fd, Saved(16)),   // mov x29, sp
@@ -137,6 +146,27 @@ fn aarch64_frames() {
         ],
         aarch64::RULES.stub_shape,
     );
+}
+
+#[test]
+#[rustfmt::skip]
+fn aarch64_adapters() {
+    check_arm(&[
+        (0xd61f_0100, Some(Bare(0))),  // br x8, the end of the other adapter
+        (0xb400_00e8, Some(Bare(0))),  // cbz x8, past the call
+        (0xa9bf_7bfd, Some(Bare(0))),  // stp x29, x30, [sp, #-16]!
+        (0x9100_03fd, None),           // mov x29, sp
+        (0xd100_83ff, None),           // sub sp, sp, #32
+        (0xd63f_0100, None),           // blr x8
+        (0x9100_03bf, None),           // mov sp, x29
+        (0xa8c1_7bfd, None),           // ldp x29, x30, [sp], #16
+        (0x9100_03f3, Some(Bare(0))),  // mov x19, sp
+        (0xd100_c3ff, Some(Bare(0))),  // sub sp, sp, #48
+        (0xf900_03e1, Some(Bare(48))), // str x1, [sp]
+        (0xd61f_0100, Some(Bare(48))), // br x8
+        (0xa9bf_2fea, Some(Bare(0))),  // stp x10, x11, [sp, #-16]!
+        (0xd503_201f, None),           // nop
+    ], aarch64::RULES.adapter_shape.unwrap());
 }
 
 #[test]

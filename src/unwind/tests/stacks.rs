@@ -3,7 +3,9 @@
 
 use super::process::{CALL, LINK_FRAME, METHOD_SLOT, NOP, frame_of};
 use super::thread::{CopyLimit, FakeThread};
+use crate::base::machine::Machine;
 use crate::formats::meta::FrameLayout;
+use crate::unwind::rules_of;
 use crate::unwind::x86_64::{
     PERF_REG_X86_AX as RAX, PERF_REG_X86_BX as RBX, PERF_REG_X86_R13 as R13,
 };
@@ -27,6 +29,39 @@ fn interpreted_and_compiled_frames_in_any_order() {
         .enter_interpreted("c")
         .enter_compiled("d");
     assert_eq!(thread.stack(), "main > outer > a > b > c > d");
+}
+
+/// Interpreted frames have the same slots on both processors.
+#[test]
+fn interpreted_frames_overlap_only_on_aarch64() {
+    let mut thread = FakeThread::new();
+    thread.enter_interpreted("a").enter_interpreted("b");
+    let below_the_frame = thread.at.fp - 32;
+    thread
+        .write_slot(-1, below_the_frame)
+        .enter_interpreted("c");
+    assert_eq!(thread.stack(), "[Broken] > b > c");
+
+    thread.process.machine = Machine::Aarch64;
+    let stack = thread.stack();
+    assert!(stack.ends_with("call_stub > a > b > c"), "{stack}");
+}
+
+#[test]
+fn an_adapter_on_aarch64_has_its_interpreted_caller_in_the_link_register() {
+    let mut thread = FakeThread::new();
+    thread.process.machine = Machine::Aarch64;
+    let adapter = thread.process.define_stub("I2C/C2I adapters", &[NOP; 8], 0);
+    let in_caller = thread.enter_interpreted("a").at.pc;
+    // The room for the method's operands holds whatever was there before.
+    thread.push(thread.process.call_stub_return).push(0);
+    thread.set_register(rules_of(Machine::Aarch64).link.unwrap(), in_caller);
+    thread.at.pc = adapter;
+    let stack = thread.stack();
+    assert!(
+        stack.ends_with("call_stub > a > I2C/C2I adapters"),
+        "{stack}"
+    );
 }
 
 #[test]

@@ -11,7 +11,7 @@ use super::process::{
 };
 use crate::dev::fakes::REGION_SIZE;
 use crate::source::{Register, Registers, StackCopy};
-use crate::unwind::x86_64::{PERF_REG_X86_BP, PERF_REG_X86_IP, PERF_REG_X86_SP};
+use crate::unwind::rules_of;
 
 const STACK_TOP: u64 = 0x7000_0000;
 /// An interpreted frame keeps its stack pointer here while it calls a method.
@@ -41,7 +41,7 @@ pub struct FakeThread {
     pub at: FakeFrame,
     pub limit: CopyLimit,
     memory: BTreeMap<u64, u64>,
-    registers: [u64; 24],
+    registers: [u64; 33],
     /// The frame that native code was last entered from.
     last_java_frame: FakeFrame,
 }
@@ -58,7 +58,7 @@ impl FakeThread {
             },
             limit: CopyLimit::None,
             memory: BTreeMap::new(),
-            registers: [0; 24],
+            registers: [0; 33],
             last_java_frame: FakeFrame::default(),
         };
         thread.enter_jvm().enter_call_stub();
@@ -227,9 +227,10 @@ impl FakeThread {
     /// The frames from the outermost inwards, without the two that every such thread begins with.
     pub fn stack(&mut self) -> String {
         let FakeFrame { pc, sp, fp } = self.at;
-        self.set_register(PERF_REG_X86_IP, pc);
-        self.set_register(PERF_REG_X86_SP, sp);
-        self.set_register(PERF_REG_X86_BP, fp);
+        let rules = rules_of(self.process.machine);
+        self.set_register(rules.pc, pc);
+        self.set_register(rules.sp, sp);
+        self.set_register(rules.fp, fp);
         let end = match self.limit {
             CopyLimit::None => STACK_TOP,
             CopyLimit::Size(size) | CopyLimit::MissingPage(size) => sp + size,
