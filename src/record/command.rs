@@ -31,6 +31,8 @@ use crate::sys::process::{is_running, send_signal};
 
 /// How long a command gets to shut down after an interrupt. We go on recording meanwhile.
 const GRACE: Duration = Duration::from_secs(3);
+/// The user waits for the report from the moment that the command ends, so we look often.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// A shell adds the signal's number to this, for the status of a command that a signal has ended.
 const SIGNAL_STATUS_BASE: i32 = 128;
 
@@ -231,7 +233,7 @@ impl LaunchedCommand {
         mut is_done: impl FnMut() -> bool,
     ) -> WaitEnd {
         let is_over = || !is_running(&mut self.child) || is_done();
-        let end = self.interrupts.wait(limit, is_over);
+        let end = self.interrupts.wait(limit, POLL_INTERVAL, is_over);
         if let WaitEnd::Interrupted(interrupt) = end {
             self.interrupted_by = Some(interrupt.signal);
             // We pass on a signal that the command has not had already.

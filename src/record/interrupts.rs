@@ -8,7 +8,6 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 const CAUGHT_SIGNALS: [libc::c_int; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
-const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Why a wait has ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,8 +35,14 @@ impl Interrupts {
         SignalsInfo::new(CAUGHT_SIGNALS).map(Self)
     }
 
-    /// Calls `is_done` again and again until it says yes, `limit` has passed, or a signal arrives.
-    pub fn wait(&mut self, limit: Option<Duration>, mut is_done: impl FnMut() -> bool) -> WaitEnd {
+    /// Calls `is_done` once in each `interval`, until it says yes, `limit` has passed, or a signal
+    /// has arrived.
+    pub fn wait(
+        &mut self,
+        limit: Option<Duration>,
+        interval: Duration,
+        mut is_done: impl FnMut() -> bool,
+    ) -> WaitEnd {
         let start = Instant::now();
         loop {
             if let Some(interrupt) = self.take_pending() {
@@ -46,10 +51,12 @@ impl Interrupts {
             if is_done() {
                 return WaitEnd::Done;
             }
-            if limit.is_some_and(|limit| start.elapsed() >= limit) {
+            let time_left =
+                limit.map_or(Duration::MAX, |limit| limit.saturating_sub(start.elapsed()));
+            if time_left.is_zero() {
                 return WaitEnd::TimeUp;
             }
-            thread::sleep(POLL_INTERVAL);
+            thread::sleep(interval.min(time_left));
         }
     }
 

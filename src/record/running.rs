@@ -1,5 +1,7 @@
 //! Recording a JVM that is running, and leaving it as it was.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
 
 use super::allocations::fit_to_release;
@@ -19,6 +21,10 @@ use crate::sampler::Subject;
 use crate::sys::clock;
 use crate::sys::files::shown;
 
+/// To see whether the JVM is alive takes two reads of `/proc`. Done more often, that costs more
+/// than to sample an idle JVM.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
 pub fn record_running(
     target: &Target,
     settings: &RecordSettings,
@@ -35,7 +41,8 @@ pub fn record_running(
     let library = agent.bytes()?;
 
     let mut interrupts = Interrupts::catch()?;
-    if interrupts.wait(Some(settings.delay), || !target.is_alive()) != WaitEnd::TimeUp {
+    let has_exited = || !target.is_alive();
+    if interrupts.wait(Some(settings.delay), POLL_INTERVAL, has_exited) != WaitEnd::TimeUp {
         bail!("the recording was cancelled, or the JVM exited, before it began");
     }
     let stacks = match &chosen {
@@ -165,7 +172,7 @@ impl LeasedSession<'_> {
             None => say(&format!("recording JVM {pid} until Ctrl-C")),
         }
         let progress = RecordingProgress::new(duration);
-        interrupts.wait(duration, || {
+        interrupts.wait(duration, POLL_INTERVAL, || {
             progress.update();
             self.keeper
                 .now_and_then(|keeper| keeper.hold_libraries(target));
