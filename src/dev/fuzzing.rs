@@ -72,7 +72,7 @@ fn fuzz_dump(dump: Bytes, meta: Option<Bytes>) {
         return;
     };
     for method in lone.dump.methods.all_interpreted() {
-        method.line_at(method.bytecodes.end - 1);
+        method.line_at(method.bytecodes().end - 1);
     }
     let functions = lone
         .loads()

@@ -36,7 +36,7 @@ pub fn find_steps(
 fn line_of(map: &CodeMap, dump: DumpId, time: Time, frame: JavaFrame) -> Option<MethodLine> {
     let method = map.dump(dump).interpreted_at(frame.method, time)?;
     let line = frame.bci.map_or(0, |bci| {
-        method.line_at(method.bytecodes.start + u64::from(bci))
+        method.line_at(method.bytecodes().start + u64::from(bci))
     });
     Some(MethodLine {
         dump,

@@ -3,6 +3,8 @@
 //! The kernel is slow to list its symbols, so a thread fetches them ahead of need. blazesym reads
 //! that file too, but what it has read cannot leave the thread that read it.
 
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 use std::thread::{self, JoinHandle};
 
@@ -18,49 +20,43 @@ const GAP_BEFORE_CODE: u64 = 1 << 20;
 
 struct KernelSymbol {
     address: Address,
-    /// Where the list has its name.
+    /// Where `Kallsyms::names` has its name.
     name: Range<u32>,
 }
 
+#[derive(Default)]
 struct Kallsyms {
-    list: String,
+    /// All of them, one after the other. That is half the size of the kernel's list.
+    names: String,
     /// In ascending order of address, with only the first of several names for one address.
     symbols: Vec<KernelSymbol>,
 }
 
 impl Kallsyms {
-    fn parse(list: String) -> Self {
-        let mut symbols = Vec::new();
-        let mut offset = 0;
-        for line in list.split_inclusive('\n') {
-            symbols.extend(Self::parse_line(line, offset));
-            offset += line.len();
+    fn read(list: impl BufRead) -> io::Result<Self> {
+        let mut kallsyms = Self::default();
+        for line in list.lines() {
+            if let Some((address, name)) = parse_line(&line?) {
+                kallsyms.add(address, name);
+            }
         }
-        symbols.sort_by_key(|symbol| symbol.address);
-        symbols.dedup_by_key(|symbol| symbol.address);
-        Self { list, symbols }
+        kallsyms.symbols.sort_by_key(|symbol| symbol.address);
+        kallsyms.symbols.dedup_by_key(|symbol| symbol.address);
+        Ok(kallsyms)
     }
 
-    /// A line has an address, a type and a name, and perhaps a tab and a module.
-    fn parse_line(line: &str, offset: usize) -> Option<KernelSymbol> {
-        let (address, rest) = line.split_once(' ')?;
-        let address = Address(u64::from_str_radix(address, 16).ok()?);
-        // A reader who may not know the addresses gets zeros.
-        if address == Address::NULL {
-            return None;
-        }
-        let (_type, rest) = rest.split_once(' ')?;
-        let start = (offset + line.len() - rest.len()) as u32;
-        let length = rest.split_ascii_whitespace().next()?.len() as u32;
-        Some(KernelSymbol {
+    fn add(&mut self, address: Address, name: &str) {
+        let start = self.names.len() as u32;
+        self.names.push_str(name);
+        self.symbols.push(KernelSymbol {
             address,
-            name: start..start + length,
-        })
+            name: start..self.names.len() as u32,
+        });
     }
 
     fn name_at(&self, address: Address) -> Option<&str> {
         let Range { start, end } = self.symbol_at(address)?.name;
-        self.list.get(start as usize..end as usize)
+        self.names.get(start as usize..end as usize)
     }
 
     fn symbol_at(&self, address: Address) -> Option<&KernelSymbol> {
@@ -81,6 +77,15 @@ impl Kallsyms {
     }
 }
 
+/// A line has an address, a type and a name, and perhaps a tab and a module.
+fn parse_line(line: &str) -> Option<(Address, &str)> {
+    let mut fields = line.split_ascii_whitespace();
+    let address = Address(u64::from_str_radix(fields.next()?, 16).ok()?);
+    let name = fields.nth(1)?;
+    // A reader who may not know the addresses gets zeros.
+    (address != Address::NULL).then_some((address, name))
+}
+
 #[derive(Default)]
 pub struct KernelNamer {
     /// The thread that is reading the symbols.
@@ -97,9 +102,8 @@ impl KernelNamer {
     /// Starts to read the symbols. The default namer has none.
     pub fn fetch() -> Self {
         let fetching = thread::Builder::new().spawn(|| {
-            std::fs::read_to_string("/proc/kallsyms")
-                .ok()
-                .map(Kallsyms::parse)
+            let list = File::open("/proc/kallsyms").ok()?;
+            Kallsyms::read(BufReader::new(list)).ok()
         });
         Self {
             fetching: fetching.ok(),
@@ -163,12 +167,10 @@ mod tests {
 
     #[test]
     fn symbols_count_only_for_the_kernel_that_starts_where_they_do() {
-        let symbols = Kallsyms::parse(
-            "0000000000000000 A hidden\n0000000000001000 A per_cpu\nffffffff81000000 T _text\n\
+        let list = "0000000000000000 A hidden\n0000000000001000 A per_cpu\nffffffff81000000 T _text\n\
              ffffffff81000000 T _stext\nffffffffc0000000 t in_module\t[module]\n\
-             ffffffff81000040 T second\n"
-                .to_owned(),
-        );
+             ffffffff81000040 T second\n";
+        let symbols = Kallsyms::read(list.as_bytes()).unwrap();
         let name_at = |address| symbols.name_at(Address(address)).unwrap();
         assert_eq!(name_at(0xffff_ffff_8100_003f), "_text");
         assert_eq!(name_at(0xffff_ffff_8100_0040), "second");

@@ -15,18 +15,24 @@ use crate::java::names::{Style, method_name, without_serial_number};
 #[derive(Clone, Debug)]
 pub struct InterpretedMethod {
     pub id: MethodId,
-    /// This is empty for a native method.
-    pub bytecodes: Range<Address>,
+    pub(super) first_bytecode: Address,
+    pub(super) bytecodes_size: u32,
     pub(super) packed_lines: Bytes,
 }
 
 impl InterpretedMethod {
+    /// This is empty for a native method.
+    pub fn bytecodes(&self) -> Range<Address> {
+        let start = self.first_bytecode;
+        start..start.saturating_add(self.bytecodes_size.into())
+    }
+
     /// The line of the bytecode at `pointer`. 0 if that is unknown, or is another method's.
     pub fn line_at(&self, pointer: Address) -> u32 {
-        if !self.bytecodes.contains(&pointer) {
+        if !self.bytecodes().contains(&pointer) {
             return 0;
         }
-        LineTable(&self.packed_lines).line_at(pointer.offset_from(self.bytecodes.start) as u32)
+        LineTable(&self.packed_lines).line_at(pointer.offset_from(self.first_bytecode) as u32)
     }
 }
 
@@ -147,7 +153,7 @@ impl MethodDirectory {
                 continue;
             };
             let method = tenures[0].method.as_ref();
-            let bytecodes = method.map_or(address..address, |method| method.bytecodes.clone());
+            let bytecodes = method.map_or(address..address, InterpretedMethod::bytecodes);
             if !claims.claim(address, bytecodes) {
                 tenures.remove(0);
             }

@@ -371,8 +371,8 @@ impl Intake<'_> {
             MetaRecord::Interpreted(record) => {
                 let method = InterpretedMethod {
                     id: record.method,
-                    bytecodes: record.bytecodes
-                        ..record.bytecodes.saturating_add(record.size.into()),
+                    first_bytecode: record.bytecodes,
+                    bytecodes_size: record.size,
                     packed_lines: unread.keep(record.lines.0),
                 };
                 let from = self.date(record.time);

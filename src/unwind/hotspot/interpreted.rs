@@ -27,7 +27,8 @@ impl<'a> StackWalk<'a> {
         let pushed_method = self.snapshot.slot(frame.fp, vm.method_slot).ok();
         let method = self.method_at(at, pushed_method);
         let bytecode_register = self.leaf_register(at, self.rules.bytecode);
-        let is_running = method.is_some_and(|method| method.bytecodes.contains(&bytecode_register));
+        let is_running =
+            method.is_some_and(|method| method.bytecodes().contains(&bytecode_register));
 
         // A frame that has called a method is whole. Any other may be on its way in or out.
         if !at.has_called_java {
@@ -54,7 +55,7 @@ impl<'a> StackWalk<'a> {
         // A pointer into other bytecodes means that the `Method*` has passed to a method that we
         // were not told of. A native method has no bytecodes to check.
         if let Some(method) = method
-            && (method.bytecodes.is_empty() || method.bytecodes.contains(&bytecode))
+            && (method.bytecodes().is_empty() || method.bytecodes().contains(&bytecode))
         {
             self.name_last_step(at, method, bytecode);
         }
@@ -87,7 +88,7 @@ impl<'a> StackWalk<'a> {
             return Ok(None);
         }
         if let Some(method) = self.method_being_entered(at) {
-            self.name_last_step(at, method, method.bytecodes.start);
+            self.name_last_step(at, method, method.bytecodes().start);
         }
         Ok(Some(caller))
     }
@@ -100,7 +101,7 @@ impl<'a> StackWalk<'a> {
         pushed_method: Option<&InterpretedMethod>,
     ) -> Result<MachineFrame, Cut> {
         if let Some(method) = pushed_method.or(self.method_being_entered(at)) {
-            self.name_last_step(at, method, method.bytecodes.start);
+            self.name_last_step(at, method, method.bytecodes().start);
         }
         let pushed = self.snapshot.slot(at.frame.fp, at.vm.sender_sp_slot);
         let sender_sp = pushed.unwrap_or_else(|_| self.sender_sp_in_register(at));
