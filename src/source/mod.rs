@@ -6,6 +6,7 @@ mod facts;
 mod marker;
 mod perf_file;
 mod queue;
+mod read_ahead;
 mod sample;
 
 use anyhow::Result;
@@ -16,6 +17,7 @@ pub use perf_file::{
     DeferredChains, ListedIds, PerfFile, announced_dump, change_of, metric_of, sample_of,
 };
 pub use queue::{HeldSample, SampleQueue};
+pub use read_ahead::ReadAhead;
 pub use sample::{Chain, Deferral, Register, Registers, Sample, StackCopy, is_made_up};
 
 use crate::base::Time;

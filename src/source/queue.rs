@@ -72,7 +72,7 @@ impl HeldSample {
         }
     }
 
-    fn sample(&self) -> Sample<'_> {
+    pub(super) fn sample(&self) -> Sample<'_> {
         let (kernel_chain, rest) = self.bytes.split_at(self.kernel_chain_size);
         let (user_chain, rest) = rest.split_at(self.user_chain_size);
         let (registers, rest) = rest.split_at(self.registers_size);

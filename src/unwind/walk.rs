@@ -28,6 +28,8 @@ pub struct StackWalk<'a> {
     pub(super) last_resumed_at: Address,
     pub(super) native: &'a mut NativeUnwinder,
     resolver: &'a mut Resolver,
+    /// A caller is looked up to check it, and then again to step out of it.
+    last_found: Option<(Address, Place)>,
 }
 
 impl<'a> StackWalk<'a> {
@@ -47,6 +49,7 @@ impl<'a> StackWalk<'a> {
             guess: None,
             last_resumed_at: Address::NULL,
             resolver,
+            last_found: None,
             native,
         }
     }
@@ -89,9 +92,15 @@ impl<'a> StackWalk<'a> {
     }
 
     pub(super) fn find(&mut self, address: Address) -> Place {
-        self.resolver
-            .find(self.map, self.snapshot.process, address, self.snapshot.time)
-            .found
+        if let Some((last_address, place)) = self.last_found
+            && last_address == address
+        {
+            return place;
+        }
+        let Snapshot { process, time, .. } = self.snapshot;
+        let place = self.resolver.find(self.map, process, address, time).found;
+        self.last_found = Some((address, place));
+        place
     }
 
     /// Adds a cut for missing frames. Two in a row would be one gap, and frozen frames come first

@@ -22,7 +22,7 @@ use crate::import::{
 use crate::pipeline::{Outcome, ProfileRequest, make_profile};
 use crate::profile::Profile;
 use crate::report::{Exhibit, Format};
-use crate::source::{Metric, MetricId, PerfFile, Source, choose_metric};
+use crate::source::{Metric, MetricId, PerfFile, ReadAhead, Source, choose_metric};
 use crate::symbols::{KernelNamer, Symbols};
 use crate::sys::files;
 
@@ -145,7 +145,7 @@ impl ProfileReader<'_> {
     ) -> Result<Exhibit> {
         // The kernel is slow to list its symbols, and can do so during the survey.
         let mut kernel = KernelNamer::fetch();
-        let mut source = PerfFile::open(recording, warnings)?;
+        let source = PerfFile::open(recording, warnings)?;
         if self.choice.expects_java && !source.has_dumps() {
             warnings.add(NO_JVM_WARNING);
         }
@@ -164,7 +164,7 @@ impl ProfileReader<'_> {
         let metric = request.metrics[0];
         let symbols = Symbols::new(self.shape.naming(self.needs.format), kernel);
         let start_of_source = facts.span.start;
-        let Outcome { profile, code } = make_profile(&mut source, request, symbols)?;
+        let Outcome { profile, code } = make_profile(&mut ReadAhead(source), request, symbols)?;
         Ok(Exhibit {
             profile: Profile {
                 start_of_source,
