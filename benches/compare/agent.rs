@@ -121,14 +121,14 @@ pub fn start_up() {
     let agents = [
         args![],
         args![perf_agent()],
-        args![sandbox.native_agent("writing_agent")],
+        args![sandbox.native_agent("empty_agent")],
         args![agent("trampolines=off")],
         args![agent("")],
     ];
     // A start takes a twentieth of a second, and the differences are a few milliseconds.
     let starts = 25 * runs();
     for jdk in Jdk::RECENT {
-        let [bare, theirs, writing, unwrapped, ours] = medians(starts, agents.clone(), |agent| {
+        let [bare, theirs, empty, unwrapped, ours] = medians(starts, agents.clone(), |agent| {
             1e3 * seconds(&sandbox, &args![java(jdk), *agent, "Empty"])
         });
         NO_AGENT.compare(
@@ -139,9 +139,9 @@ pub fn start_up() {
         );
         NO_AGENT.compare("  with trampolines=off", "ms", unwrapped, bare);
         NO_AGENT.compare(
-            "  with an agent that only writes the code",
+            "  with an agent that only turns the events on",
             "ms",
-            writing,
+            empty,
             bare,
         );
         NO_AGENT.compare("  with perf's agent", "ms", theirs, bare);
