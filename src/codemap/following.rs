@@ -206,6 +206,7 @@ impl CodeMap {
             return;
         }
         known.dump.finish(&mut self.store);
+        known.dump.process_end = self.processes.get(known.provenance.process).leader_exit;
         self.generation.advance();
         self.warn_of_flaws(id);
         self.markers.append(&mut self.dumps[id].dump.losses);

@@ -34,7 +34,7 @@ pub struct Process {
     /// When its pid passed to another process or program.
     replaced: Option<Time>,
     /// When its first thread ended. Its others may run on.
-    leader_exit: Option<Time>,
+    pub(super) leader_exit: Option<Time>,
 }
 
 /// What holds the contents of mapped memory.

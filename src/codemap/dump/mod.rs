@@ -6,6 +6,7 @@ mod methods;
 mod reading;
 
 use std::ops::Range;
+use std::time::Duration;
 
 pub use dating::{ANNOUNCEMENT_TOLERANCE, Dating, Expectation, may_be_monotonic};
 pub use input::{DumpBytes, DumpFiles, FileOpener};
@@ -67,6 +68,8 @@ pub struct Dump {
     /// When the agent stopped following the JVM, or could no longer write.
     stopped: Option<Time>,
     last_watermark: Option<meta::Watermark>,
+    /// When its process ended, if that is known.
+    pub(super) process_end: Option<Time>,
     /// `None` once the files have been read to their end.
     reading: Option<Reading>,
 }
@@ -130,7 +133,23 @@ impl Dump {
         // A file that lacks the watermark which it promised was cut off, by a kill or by a disk
         // that is full or stalled.
         let expiry = self.last_watermark.map_or(Time::NEVER, |last| last.expires);
-        expiry.min(self.stopped.unwrap_or(Time::NEVER))
+        expiry
+            .min(self.stopped.unwrap_or(Time::NEVER))
+            .min(self.start_of_lost_records())
+    }
+
+    /// A JVM that is killed takes its last records with it, and those may have told of new code at
+    /// old addresses.
+    fn start_of_lost_records(&self) -> Time {
+        /// This is how long the JVM may take to deliver an event, and the agent to write it.
+        const TIME_IN_FLIGHT: Duration = Duration::from_millis(25);
+
+        match (self.process_end, self.last_watermark) {
+            (Some(end), Some(last)) if !self.agent_has_ended() => {
+                (end - TIME_IN_FLIGHT).max(last.time.next())
+            }
+            _ => Time::NEVER,
+        }
     }
 
     /// The same, but only if no later record can move it.

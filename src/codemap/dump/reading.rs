@@ -93,6 +93,7 @@ impl Dump {
             dating,
             stopped: None,
             last_watermark: None,
+            process_end: None,
             reading: Some(reading),
         })
     }

@@ -105,6 +105,27 @@ proptest! {
 }
 
 #[test]
+fn code_whose_records_a_kill_has_lost_never_gets_an_older_name() {
+    let script = Script::new(1, 3000);
+    // The kill comes 10 ms after the last write.
+    let written = script.watermarks[40];
+    let end = Playhead {
+        samples: script.watermarks[42].samples,
+        ..written
+    };
+    let stacks = stacks_by_time(&mut Performance::killed(&script, end));
+    assert_eq!(stacks.len(), end.samples);
+
+    let (before, after) = stacks.split_at(written.samples);
+    for ((_, stack), sample) in before.iter().zip(&script.samples) {
+        assert_eq!(*stack, sample.truth);
+    }
+    for (_, stack) in after {
+        assert_eq!(stack, "[unknown code]");
+    }
+}
+
+#[test]
 fn memory_stays_flat_while_code_comes_and_goes() {
     let peak_heap = |ticks| {
         let script = Script::new(1, ticks);

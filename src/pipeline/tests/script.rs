@@ -192,6 +192,7 @@ pub struct Performance<'a> {
     facts: Facts,
     /// How far it has come after each step.
     steps: Vec<Playhead>,
+    killed_at: Option<Time>,
 }
 
 impl<'a> Performance<'a> {
@@ -201,6 +202,16 @@ impl<'a> Performance<'a> {
             script,
             facts: fakes::facts(),
             steps: vec![script.end()],
+            killed_at: None,
+        }
+    }
+
+    /// The process is killed just after its last sample, with its files at `end`.
+    pub fn killed(script: &'a Script, end: Playhead) -> Self {
+        Self {
+            steps: vec![end],
+            killed_at: Some(script.samples[end.samples - 1].time.next()),
+            ..Self::whole(script)
         }
     }
 
@@ -212,6 +223,7 @@ impl<'a> Performance<'a> {
                 ..fakes::facts()
             },
             steps,
+            killed_at: None,
         }
     }
 }
@@ -237,6 +249,11 @@ impl Source for Performance<'_> {
                 time: Time::ORIGIN,
                 change,
             });
+        }
+
+        if let Some(time) = self.killed_at {
+            let change = Change::Exit(TASK);
+            receive(Event::Change { time, change });
         }
 
         let mut done = Playhead::default();
