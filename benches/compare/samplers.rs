@@ -14,6 +14,8 @@ struct RecordingCost {
     seconds: f64,
     /// Of the JVM alone. The kernel charges it for taking its samples.
     cpu_seconds: f64,
+    /// Of the process that has started the JVM, up to the JVM's exit.
+    recorder_cpu_seconds: f64,
     /// From the JVM's exit until the command has ended.
     seconds_to_report: f64,
     megabytes: f64,
@@ -56,6 +58,15 @@ pub fn costs() {
         };
         compare(&format!("javac under {name}"), |cost| cost.seconds);
         compare("  the JVM's CPU time", |cost| cost.cpu_seconds);
+        // Both times are of the same run, so the machine's drift leaves their ratio alone.
+        if ["the default", "--sampler timer"].contains(name) {
+            let share = |cost: &RecordingCost| cost.recorder_cpu_seconds / cost.cpu_seconds;
+            print_figure(
+                "  jitprof's own CPU time, against the JVM's",
+                "%",
+                100.0 * median(costs, share),
+            );
+        }
         if *name != "JFR" {
             print_figure("  perf.data", "MB", median(costs, |cost| cost.megabytes));
             print_figure(
@@ -69,7 +80,9 @@ pub fn costs() {
 
 fn run_javac(contender: &Contender) -> RecordingCost {
     // The clock is inside the recording, so that it leaves out the sampler's start and the report.
-    let timing = r#"TIMEFORMAT='elapsed %R user %U system %S'; { time "$@" &>/dev/null; } 2>times"#;
+    let timing = r#"TIMEFORMAT='elapsed %R user %U system %S'
+        { time "$@" &>/dev/null; } 2>times
+        awk '{ total += $1 } END { print "recorder", total / 1e9 }' /proc/$PPID/task/*/schedstat >>times"#;
     let sandbox = Sandbox::new();
     sandbox.run(args![
         contender.recorder,
@@ -89,6 +102,7 @@ fn run_javac(contender: &Contender) -> RecordingCost {
     RecordingCost {
         seconds: number_after("elapsed ", &times),
         cpu_seconds: number_after("user ", &times) + number_after("system ", &times),
+        recorder_cpu_seconds: number_after("recorder ", &times),
         seconds_to_report: end.duration_since(exit).unwrap().as_secs_f64(),
         megabytes: megabytes(&sandbox, &["perf.data"]),
     }

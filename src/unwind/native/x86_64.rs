@@ -14,10 +14,14 @@ use crate::unwind::snapshot::{MachineFrame, Snapshot};
 /// No region starts this low, so framehop finds no table for it.
 const OUTSIDE_ALL_REGIONS: u64 = 1;
 
+/// One of framehop's caches holds about 500 rules, and the JVM's compilers alone call from some
+/// thousands of places. So each place has one of this many, by its address.
+const CACHES: usize = 32;
+
 #[derive(Default)]
 pub struct Framehop {
     unwinder: UnwinderX86_64<Bytes>,
-    cache: CacheX86_64,
+    caches: [CacheX86_64; CACHES],
     /// framehop knows one address space. Each file or piece of code gets a region there, which
     /// starts at this address. In that, an offset stands for the same place in every process.
     regions: FxHashMap<TableOwner, u64>,
@@ -47,9 +51,10 @@ impl Framehop {
             }
         };
         let mut registers = UnwindRegsX86_64::new(frame.pc.0, frame.sp.0, frame.fp.0);
+        let cache = &mut self.caches[position as usize % CACHES];
         let found = self
             .unwinder
-            .unwind_frame(address, &mut registers, &mut self.cache, &mut read);
+            .unwind_frame(address, &mut registers, cache, &mut read);
         let (sp, fp) = (Address(registers.sp()), Address(registers.bp()));
         match found {
             Ok(pc) => Ok(pc.map(|pc| MachineFrame::caller(Address(pc), sp, fp))),
