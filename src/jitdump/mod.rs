@@ -67,7 +67,8 @@ pub struct Unwinding<'a> {
     pub mapped: bool,
 }
 
-/// The time on the clock that jitdump records use, `CLOCK_MONOTONIC`, in nanoseconds.
+/// The time on the clock that jitdump records use, `CLOCK_MONOTONIC`, in nanoseconds. In a time
+/// namespace it is the host's time, by which the kernel dates samples.
 pub fn now() -> u64 {
     crate::sys::clock::now().0
 }

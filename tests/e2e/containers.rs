@@ -4,11 +4,11 @@ use std::fs;
 
 use crate::support::churn::{Churn, ChurnLog, SMALL_CODE_CACHE};
 use crate::support::commands::SAMPLERS;
-use crate::support::jdks::Jdk;
+use crate::support::jdks::{Jdk, java};
 use crate::support::process::{Running, child_of, heap_kilobytes, mappings, status_field};
 use crate::support::programs::{HOT, SPIN, UNTIL_KILLED, classes};
 use crate::support::sandbox::Sandbox;
-use crate::support::{jitprof, wait_until};
+use crate::support::{jitprof, number_after, wait_until};
 use crate::{args, on_every_jdk};
 
 on_every_jdk!(
@@ -187,4 +187,26 @@ fn cycles_leave_nothing_behind(jdk: Jdk) {
     assert!(after.kilobytes <= before.kilobytes + 8000, "{both}");
     assert!(container.unshare.is_alive());
     container.assert_tmp_is_clean();
+}
+
+/// The kernel dates samples by the host's clock, whatever the JVM's says.
+#[test]
+fn code_is_named_in_a_jvm_whose_clock_is_shifted() {
+    const SECONDS_AHEAD: &str = "100000";
+
+    let shifted = args!["unshare --time --fork --monotonic", SECONDS_AHEAD];
+    let jvm = args![java(Jdk::V21), HOT, "700"];
+    for sampler in SAMPLERS {
+        let sandbox = Sandbox::new();
+        let record = args![jitprof(), "record -o a.txt --sampler", sampler, "--"];
+        // In the second, jitprof has the shifted clock too.
+        for command in [args![record, shifted, jvm], args![shifted, record, jvm]] {
+            sandbox.run(command);
+            let stacks = sandbox.stacks("");
+            assert!(stacks.count_with(SPIN) > 200, "{sampler}");
+            stacks.assert_percent(97, |stack| !stack.contains("[unknown code]"));
+            let seconds = number_after(" over ", &sandbox.read("a.txt"));
+            assert!(seconds < 1000.0, "{sampler}: {seconds} s");
+        }
+    }
 }
