@@ -7,7 +7,8 @@ set -euo pipefail
 cd "$ROOT"
 
 seconds=${1:-600}
-[ $# -gt 1 ] || set -- "$seconds" jitdump meta perfdata perfmap collapsed jfr pprof options signatures unwinder
+targets=(jitdump meta perfdata perfmap collapsed jfr pprof texts messages library signatures unwinder)
+[ $# -gt 1 ] || set -- "$seconds" "${targets[@]}"
 shift
 work=$TARGET/fuzz
 export JITPROF_FUZZ_SEEDS=$work/seeds
@@ -31,7 +32,7 @@ shorten() {
 
 make_seeds() {
     local jitprof=$TARGET/release/jitprof java=("$TOOLS/jdk17/bin/java" -cp .) offset size
-    mkdir -p "$JITPROF_FUZZ_SEEDS" "$work"/corpus/{jitdump,meta,perfdata,perfmap,collapsed,jfr,pprof,options,signatures,unwinder}
+    mkdir -p "$JITPROF_FUZZ_SEEDS" "${targets[@]/#/$work/corpus/}"
     cd "$JITPROF_FUZZ_SEEDS"
     "$TOOLS/jdk17/bin/javac" -g -d . "$ROOT/java-tests/Example.java"
     "$jitprof" record --stacks full --stack-size 2K -F 50 --agent-options "trampolines=off,dir=$PWD/full" --data full.data -o full.collapsed -- "${java[@]}" Example
@@ -60,11 +61,16 @@ make_seeds() {
     head -c 30000 full/*.meta >../corpus/meta/interpreted
     "$jitprof" map small.dump >../corpus/perfmap/seed
     head -3 full.collapsed >../corpus/collapsed/seed
-    echo 'dir=a\,b,perfmap,names=jvm,limit=1.5G,trampolines=a.*' >../corpus/options/seed
+    echo 'dir=a\,b,perfmap,names=jvm,limit=1.5G,trampolines=a.*' >../corpus/texts/options
+    head -1 /proc/self/maps >../corpus/texts/mapping
+    printf '%s' 2026-05-17T14-30-00.000Z_shop_12_cpu.pb.gz >../corpus/texts/period
     # shellcheck disable=SC2016 # a Java name
     printf '%s' '([ILp/A$$Lambda$1/0x0000000800066840;D)V' >../corpus/signatures/seed
+    # With pages of one byte, a library lies in its file as it would in memory.
+    echo 'int answer(void) { return 42; }' |
+        cc -shared -fPIC -s -Wl,-z,max-page-size=1,-z,common-page-size=1,-z,norelro -x c -o ../corpus/library/seed -
 }
-[ -e "$work/corpus/signatures/seed" ] || (rm -rf "$JITPROF_FUZZ_SEEDS" && make_seeds)
+[ -e "$work/corpus/library/seed" ] || (rm -rf "$JITPROF_FUZZ_SEEDS" && make_seeds)
 
 fuzz() {
     local status=0

@@ -26,6 +26,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+#[cfg(feature = "_fuzzing")]
+pub use reporting::TimeBound;
 
 use crate::attach::AgentFile;
 use crate::base::Warnings;

@@ -5,29 +5,38 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use crate::base::Warnings;
+use crate::attach::NamedJvm;
 use crate::base::machine::Machine;
-use crate::base::units::parse_duration;
+use crate::base::units::{parse_duration, parse_size};
+use crate::base::{Address, Pid, Warnings};
+use crate::cli::TimeBound;
 use crate::codemap::{CodeMap, DumpBytes, LoneDump, SearchPaths};
 use crate::control::options::Options;
 use crate::control::reply::Reply;
-use crate::formats::perfdata::{PerfRecord, Recording};
+use crate::formats::perfdata::{EventName, PerfRecord, Recording};
+use crate::formats::period_name::PeriodName;
 use crate::image::{Image, ImageFunction};
 use crate::import::{FlightRecording, PprofFile, ThreadRoots, parse_pprof, read_collapsed};
 use crate::inject::{InjectSettings, inject};
+use crate::java::known_bugs::JvmVersion;
 use crate::java::names::{self, Style};
 use crate::pipeline::{ProfileRequest, make_profile};
 use crate::profile::{Filter, Profile};
+use crate::report::gate::Limit;
 use crate::report::{Exhibit, Format, Labels, View, write_jfr};
+use crate::sampler::{JavaSettings, Samplers, SamplingPlan, StackCapture, delivery_of};
 use crate::source::{MetricId, PerfFile, Processor, Source, sample_of};
 use crate::symbols::{KernelNamer, LinesWanted, Naming, Symbols};
-use crate::sys::files::Output;
+use crate::sys::files::{Output, rebuild_loaded_elf};
+use crate::sys::procfs::{BlockedCall, Mapping};
 use crate::unwind::Unwinder;
+use crate::watch::{JvmLabels, UserLabel, stream_for};
 
 /// The entry point for the parser of that name.
 pub fn target(name: &str) -> Option<fn(&[u8])> {
@@ -41,7 +50,9 @@ pub fn target(name: &str) -> Option<fn(&[u8])> {
         }
         "jfr" => |data| write_reports(profile_of_flight_recording(data)),
         "pprof" => |data| write_reports(profile_of_pprof(data)),
-        "options" => |data| fuzz_options(&String::from_utf8_lossy(data)),
+        "texts" => |data| fuzz_short_text(&String::from_utf8_lossy(data)),
+        "messages" => fuzz_messages,
+        "library" => |data| drop(rebuild_loaded_elf(&in_memory(data), Address::NULL)),
         "signatures" => |data| fuzz_signature(&String::from_utf8_lossy(data)),
         "unwinder" => fuzz_unwinder,
         _ => return None,
@@ -167,10 +178,48 @@ fn fuzz_perf_map(data: &[u8]) {
     }
 }
 
-fn fuzz_options(text: &str) {
+/// The parsers of single lines, from the user, the agent, the kernel or a file's name.
+fn fuzz_short_text(text: &str) {
     let _ = Options::default().apply(text);
     let _ = parse_duration(text);
+    let _ = parse_size(text);
+    let _ = text.parse::<Limit>();
+    let _ = text.parse::<TimeBound>();
+    let _ = text.parse::<UserLabel>();
+    let _ = plan_for(text);
     let _ = Reply::parse(text);
+    let _ = JvmVersion::parse(text);
+    let _ = PeriodName::parse(text);
+    let _ = EventName::parse(text).without_pmu();
+    let _ = Mapping::parse(text);
+    let _ = BlockedCall::parse(text);
+}
+
+fn plan_for(events: &str) -> Option<SamplingPlan> {
+    let java = JavaSettings {
+        virtual_threads: true,
+        ..JavaSettings::default()
+    };
+    SamplingPlan::new(&[events.to_owned()], java, 99, StackCapture::Copies(4096)).ok()
+}
+
+/// The data is an agent's messages, which go the whole way into the profiles of a watch.
+fn fuzz_messages(data: &[u8]) {
+    const SEPARATOR: u8 = b'\n';
+
+    let plan = plan_for("cpu,wall,alloc,lock").expect("these events are known");
+    let samplers = Samplers::new(plan, None);
+    let mut stream = stream_for(&samplers, Duration::from_secs(10)).expect("no stream");
+    let jvm = NamedJvm {
+        pid: Pid(std::process::id()),
+        main: "Main".to_owned(),
+    };
+    let labels = JvmLabels::of(&jvm, &[]);
+    stream.sink().add_jvm(labels.into(), Vec::new());
+
+    let delivery = delivery_of(data.split(|&byte| byte == SEPARATOR));
+    stream.run_round(delivery).expect("periods are in memory");
+    stream.finish().expect("periods are in memory");
 }
 
 fn fuzz_signature(text: &str) {

@@ -189,7 +189,7 @@ impl<Sink: SampleSink> SampleWriter<Sink> {
         match sight {
             Sight::Running => {
                 let running = self.wall.running.entry(task).or_default();
-                running.elapsed += elapsed;
+                running.elapsed = running.elapsed.saturating_add(elapsed);
                 running.last_seen = time;
                 Ok(())
             }

@@ -19,6 +19,8 @@ use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+#[cfg(feature = "_fuzzing")]
+pub use agent::delivery_of;
 pub use agent::listen_for_command;
 use agent::{AgentSampler, CpuSource};
 use anyhow::{Context, Result, anyhow};

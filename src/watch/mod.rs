@@ -25,6 +25,8 @@ pub use store::{
     Authorization, CredentialSource, Destination, FolderLimits, Protocol, Scheme, UrlSettings,
 };
 pub use watcher::watch;
+#[cfg(feature = "_fuzzing")]
+pub use {labels::JvmLabels, watcher::stream_for};
 
 use crate::formats::period_name::WatchedEvent;
 use crate::record::SamplerName;

@@ -378,7 +378,7 @@ fn prepare_samplers(settings: &WatchSettings, log: Log) -> Result<Samplers> {
     Ok(choose_own_sampler(wish, plan, None, &log)?.into_unconnected())
 }
 
-fn stream_for(samplers: &Samplers, period: Duration) -> Result<LiveStream<Periods>> {
+pub fn stream_for(samplers: &Samplers, period: Duration) -> Result<LiveStream<Periods>> {
     let plan = samplers.plan.clone();
     let metrics = plan.recorded_events().all().iter().map(metric_of).collect();
     let periods = Periods::new(

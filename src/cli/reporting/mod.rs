@@ -12,6 +12,8 @@ use anyhow::{Context, Result, bail, ensure};
 pub use flags::{BaselineTimes, ChoiceFlags, FilterFlags, ShapeFlags};
 pub use reading::Needs;
 use reading::ProfileReader;
+#[cfg(feature = "_fuzzing")]
+pub use time_bound::TimeBound;
 
 use super::{input, say, warn_all, wrong_call};
 use crate::base::Warnings;

@@ -168,18 +168,20 @@ impl ConnectedJvm {
             }
             AgentMessage::Events(batch) => self.take_events(batch, inbox),
             AgentMessage::Freed(list) => {
-                inbox.add_report(JvmReport {
+                let report = JvmReport {
                     task,
                     time: list.time,
                     content: ReportContent::Freed(list.ids),
-                });
+                };
+                add_agents_report(report, inbox);
             }
             AgentMessage::Survivors(list) => {
-                inbox.add_report(JvmReport {
+                let report = JvmReport {
                     task,
                     time: list.time,
                     content: ReportContent::Survivors(list.ids),
-                });
+                };
+                add_agents_report(report, inbox);
             }
             AgentMessage::JavaThreads(mut news) => {
                 self.tasks.refresh();
@@ -191,7 +193,8 @@ impl ConnectedJvm {
                 }
             }
             AgentMessage::Wall(look) => {
-                inbox.add_report(report_of(self.tasks.of_inner(look.tid), look));
+                let report = report_of(self.tasks.of_inner(look.tid), look);
+                add_agents_report(report, inbox);
             }
         }
     }
@@ -207,11 +210,12 @@ impl ConnectedJvm {
                     .unwrap_or_default(),
                 virtual_thread: event.virtual_thread,
             };
-            inbox.add_report(JvmReport {
+            let report = JvmReport {
                 task: self.tasks.of_inner(event.tid),
                 time: event.time,
                 content: ReportContent::Event(reported),
-            });
+            };
+            add_agents_report(report, inbox);
         }
         inbox.add_lost(batch.lost);
         if let Some(mounts_until) = &mut self.mounts_until {
@@ -263,6 +267,20 @@ fn report_of(task: Task, look: WallLook) -> JvmReport {
     }
 }
 
+/// Whatever waits for its time is held in memory, so a time that has not come must not get in. The
+/// JVM may be another user's, or its clock may have jumped.
+fn has_come(time: Time) -> bool {
+    time <= clock::now()
+}
+
+fn add_agents_report(report: JvmReport, inbox: &Inbox) {
+    if has_come(report.time) {
+        inbox.add_report(report);
+    } else {
+        inbox.add_lost(1);
+    }
+}
+
 enum Received<'a> {
     Message(&'a [u8]),
     Nothing,
@@ -286,6 +304,9 @@ fn add_timer_sample(pid: Pid, message: &[u8], inbox: &Inbox) {
     ) else {
         return;
     };
+    if !has_come(header.time) {
+        return inbox.add_lost(1);
+    }
     let registers = Registers {
         mask: Machine::HOST.sampled_register_mask(),
         values,
@@ -308,4 +329,66 @@ fn add_timer_sample(pid: Pid, message: &[u8], inbox: &Inbox) {
             header.periods,
         )
     });
+}
+
+/// What is delivered if an agent in this process sends these messages. Each counts once as a message
+/// of its first connection, and once as a timer's sample.
+#[cfg(any(test, feature = "_fuzzing"))]
+pub fn delivery_of<'a>(messages: impl IntoIterator<Item = &'a [u8]>) -> crate::sampler::Delivery {
+    let inbox = Inbox::default();
+    let pid = Pid(std::process::id());
+    let control = std::os::unix::net::UnixDatagram::unbound().expect("no socket");
+    let mut jvm = ConnectedJvm::start(pid, control.into(), SamplingOrder::default(), None, &inbox);
+    for message in messages {
+        if let Some(decoded) = sampling::decode(message) {
+            jvm.take_message(decoded, &inbox);
+        }
+        add_timer_sample(pid, message, &inbox);
+    }
+    inbox.set_complete_until(clock::now());
+    inbox.take()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::Tid;
+    use crate::wall::Sight;
+
+    /// A look at a thread, and a sample of the timer.
+    fn messages_at(time: Time) -> [Vec<u8>; 2] {
+        let look = WallLook {
+            tid: Tid(7),
+            time,
+            elapsed: Duration::from_millis(5),
+            sight: Sight::Running,
+        };
+        let header = TimerSample {
+            tid: Tid(7),
+            time,
+            periods: 1,
+            lost: 0,
+            is_full: false,
+        };
+        let mut sample = header.to_words().concat();
+        sample.extend([0; 8 * REGISTER_COUNT]);
+        [sampling::encode(&AgentMessage::Wall(look)), sample]
+    }
+
+    #[test]
+    fn what_an_agent_dates_in_the_future_counts_as_lost() {
+        let counts_at = |time| {
+            let delivery = delivery_of(messages_at(time).iter().map(Vec::as_slice));
+            (
+                delivery.reports.len(),
+                delivery.samples.len(),
+                delivery.lost,
+            )
+        };
+        assert_eq!(counts_at(clock::now()), (1, 1, 0));
+        assert_eq!(
+            counts_at(clock::now() + Duration::from_secs(3600)),
+            (0, 0, 2)
+        );
+    }
 }

@@ -13,6 +13,8 @@ mod truncation;
 
 pub use kept::{find_kept_file, kept_file, kept_folder};
 pub use live::open_mapped_elf;
+#[cfg(feature = "_fuzzing")]
+pub use loaded_elf::rebuild as rebuild_loaded_elf;
 pub use mapped::{Custody, map, private_copy};
 pub use output::{Output, STAGING_PREFIX, without_path};
 pub use paths::{path_from, shown, with_suffix, without_deleted_suffix};

@@ -35,7 +35,7 @@ pub fn mappings(process: impl Display) -> io::Result<Vec<Mapping>> {
 }
 
 impl Mapping {
-    fn parse(line: &str) -> Option<Self> {
+    pub fn parse(line: &str) -> Option<Self> {
         let mut fields = line.splitn(FIELD_COUNT, ' ');
         let (start, end) = fields.next()?.split_once('-')?;
         let permissions = fields.next()?;
