@@ -207,7 +207,11 @@ fn plan_for(events: &str) -> Option<SamplingPlan> {
 fn fuzz_messages(data: &[u8]) {
     const SEPARATOR: u8 = b'\n';
 
-    let plan = plan_for("cpu,wall,alloc,lock").expect("these events are known");
+    let plan = SamplingPlan {
+        // Otherwise each run would read the kernel's symbols.
+        is_for_timer: true,
+        ..plan_for("cpu,wall,alloc,lock").expect("these events are known")
+    };
     let samplers = Samplers::new(plan, None);
     let mut stream = stream_for(&samplers, Duration::from_secs(10)).expect("no stream");
     let jvm = NamedJvm {
