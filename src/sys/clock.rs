@@ -34,7 +34,7 @@ fn monotonic_offset(offsets: &str) -> Option<i64> {
 pub fn now() -> Time {
     let shift = *NAMESPACE_SHIFT;
     let in_namespace = Time::ORIGIN + read(ClockId::CLOCK_MONOTONIC);
-    Time(in_namespace.0.saturating_sub_signed(shift))
+    Time(in_namespace.0.saturating_add_signed(shift.saturating_neg()))
 }
 
 /// How long after the Unix epoch that clock read zero.
