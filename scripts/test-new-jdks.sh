@@ -33,5 +33,6 @@ for release in "$@"; do
     ln -s "$TOOLS"/* "$scratch/$release"
     ln -sfn "$TOOLS/sid-jdk$release/usr/lib/jvm/java-$release-openjdk-amd64" "$scratch/$release/jdk25"
     "$scratch/$release/jdk25/bin/java" -version
-    JITPROF_TOOLS=$scratch/$release root_cargo test --locked --release --test e2e -- ::jdk25
+    # A container's user cannot reach the C library that this JDK has been given.
+    JITPROF_TOOLS=$scratch/$release root_cargo test --locked --release --test e2e -- ::jdk25 --skip containers::
 done

@@ -17,6 +17,9 @@ use crate::sys::procfs;
 /// thread, the VM thread, the Reference Handler, the Finalizer and the Signal Dispatcher.
 const FEWEST_THREADS: usize = 5;
 
+/// The Signal Dispatcher's name in the kernel, up to JDK 25 and after it.
+const SIGNAL_THREAD_NAMES: [&str; 2] = ["Signal Dispatch", "Signal ..atcher"];
+
 impl Target {
     /// Whether the JVM would act on SIGQUIT now. Early in its start, the signal would kill it or be
     /// dropped.
@@ -29,7 +32,7 @@ impl Target {
         // the thread that acts on the JVM's signals.
         let mut names = Vec::new();
         for name in procfs::threads(self.pid).filter_map(procfs::thread_name) {
-            if name.starts_with("Signal Dispatch") {
+            if SIGNAL_THREAD_NAMES.contains(&name.as_str()) {
                 return true;
             }
             names.push(name);

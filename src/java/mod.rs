@@ -8,3 +8,5 @@ pub mod locks;
 pub mod metric;
 pub mod names;
 pub mod stub_kind;
+#[cfg(feature = "cli")]
+pub mod thread_name;

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::base::{Address, Pid, Time};
 use crate::codemap::{CodeMap, NamedThread, ProcessId};
+use crate::java::thread_name::is_short_form;
 use crate::source::{Change, Sample, Task};
 
 /// Where unwound samples go.
@@ -123,7 +124,7 @@ impl<Sink: SampleSink> History<Sink> {
 
     fn write_change(&mut self, time: Time, change: &Change) -> io::Result<()> {
         match change {
-            Change::Rename { task, name } if self.is_start_of_whole_name(*task, name) => {
+            Change::Rename { task, name } if self.repeats_whole_name(*task, name) => {
                 return Ok(());
             }
             Change::Rename { task, .. } | Change::Exit(task) => {
@@ -134,13 +135,11 @@ impl<Sink: SampleSink> History<Sink> {
         self.sink.write_change(time, change)
     }
 
-    /// The JVM tells the kernel a thread's name after it has told the agent. The kernel may cut
-    /// that in the middle of a character.
-    fn is_start_of_whole_name(&self, task: Task, name: &str) -> bool {
-        let start = name.trim_end_matches(char::REPLACEMENT_CHARACTER);
+    /// The JVM tells the kernel a thread's name after it has told the agent.
+    fn repeats_whole_name(&self, task: Task, name: &str) -> bool {
         self.whole_names
             .get(&task)
-            .is_some_and(|whole| whole.starts_with(start))
+            .is_some_and(|whole| is_short_form(name, whole))
     }
 
     fn write_whole_name(&mut self, task: Task, thread: NamedThread) -> io::Result<()> {

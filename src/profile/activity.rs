@@ -15,7 +15,7 @@ pub enum Activity {
 }
 
 /// How the names of the threads that do nothing else start, and of the functions that only their
-/// stacks hold. Old JVMs do not name their threads.
+/// stacks hold. Old JVMs do not name their threads, and new ones put dots in long names.
 struct Signs {
     activity: Activity,
     threads: &'static [&'static str],
@@ -33,6 +33,7 @@ const BACKGROUND_WORK: [Signs; 2] = [
             "ZDirector",
             "XWorker",
             "Shenandoah",
+            "Shenand..",
             "ParGC",
             "GC task",
         ],
@@ -47,7 +48,13 @@ const BACKGROUND_WORK: [Signs; 2] = [
     },
     Signs {
         activity: Activity::JitCompiler,
-        threads: &["C1 Compiler", "C2 Compiler", "JVMCI"],
+        threads: &[
+            "C1 Compiler",
+            "C1 Comp..",
+            "C2 Compiler",
+            "C2 Comp..",
+            "JVMCI",
+        ],
         functions: &["CompileBroker::compiler_thread_loop"],
     },
 ];

@@ -31,8 +31,9 @@ fn in_spin(sample: &Sample) -> bool {
 fn assert_whole_stacks(samples: &[Sample]) {
     assert_eq!(named_share(samples), 1.0);
     let spinning = samples.iter().filter(|sample| in_spin(sample));
-    let is_whole =
-        |sample: &Sample| sample.names()[1] == "demo.Hot.outer(int)" && sample.has("start_thread");
+    let is_whole = |sample: &Sample| {
+        sample.names()[1] == "demo.Hot.outer(int)" && sample.reaches_thread_start()
+    };
     assert!(share(spinning, is_whole) > 0.97);
 }
 

@@ -58,7 +58,7 @@ fn samples_carry_the_java_name(jdk: Jdk) {
         let sandbox = Sandbox::new();
         let library = sandbox.build_library(compiler, source("native/natives.c"));
         let jvm = args![java(jdk), mode, agent(""), "Natives", library, "spin 250"];
-        assert_named(&sandbox.profile(jvm), |sample| sample.has("start_thread"));
+        assert_named(&sandbox.profile(jvm), Sample::reaches_thread_start);
         let names = trampoline_names(&sandbox);
         assert!(
             names

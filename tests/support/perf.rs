@@ -71,6 +71,12 @@ impl Sample {
         self.frames.iter().any(|frame| frame.name == name)
     }
 
+    /// Whether it goes back to where the JVM's main thread began. A C library without debug symbols
+    /// does not name its own frames there, so the launcher's first one counts too.
+    pub fn reaches_thread_start(&self) -> bool {
+        self.has("start_thread") || self.has("ThreadJavaMain")
+    }
+
     /// The leaf frame, if it lies in generated code.
     pub fn jit_leaf(&self) -> Option<&Frame> {
         self.frames.first().filter(|leaf| leaf.is_jit())
