@@ -6,6 +6,9 @@ set -euo pipefail
 . "$(dirname "$0")/lib.sh"
 cd "$ROOT"
 [ $# -gt 0 ] || set -- 26 27
+# The tests that every JDK has, and those that rest on the JVM's stubs and signals. Neither a container's user nor an
+# image that jlink makes can reach the C library that these JDKs are given.
+tests=(::jdk25 virtual_threads gaps:: signal:: whole_stacks_with --skip containers:: --skip wherever_the_flag_came_from)
 
 need_basics
 need_packages patchelf
@@ -33,6 +36,5 @@ for release in "$@"; do
     ln -s "$TOOLS"/* "$scratch/$release"
     ln -sfn "$TOOLS/sid-jdk$release/usr/lib/jvm/java-$release-openjdk-amd64" "$scratch/$release/jdk25"
     "$scratch/$release/jdk25/bin/java" -version
-    # A container's user cannot reach the C library that this JDK has been given.
-    JITPROF_TOOLS=$scratch/$release root_cargo test --locked --release --test e2e -- ::jdk25 --skip containers::
+    JITPROF_TOOLS=$scratch/$release root_cargo test --locked --release --test e2e -- "${tests[@]}"
 done
