@@ -1,6 +1,7 @@
 //! The way of a sample: from its source, through the code map, the unwinder and the symbols, into
 //! a profile.
 
+mod chosen_time;
 #[cfg(test)]
 mod tests;
 
@@ -8,6 +9,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
+use chosen_time::ChosenTime;
 use rustc_hash::FxHashMap;
 
 use crate::base::table::Table;
@@ -82,6 +84,7 @@ enum Moment {
 
 struct Pipeline {
     request: ProfileRequest,
+    chosen_time: ChosenTime,
     metrics: Table<MetricId, Metric>,
     is_from_perf: bool,
     origin_date: Option<Duration>,
@@ -117,6 +120,7 @@ impl Pipeline {
                 request.timing,
             ),
             tallies: metrics.iter().map(|_| Tally::default()).collect(),
+            chosen_time: ChosenTime::new(&request.span, &facts.span),
             request,
             metrics,
             is_from_perf: facts.is_from_perf,
@@ -144,25 +148,33 @@ impl Pipeline {
         }
     }
 
-    fn admit(&mut self, sample: &Sample) {
-        let ProfileRequest {
-            metrics,
-            span,
-            pids,
-            ..
-        } = &self.request;
+    /// The sample, with the metric and the weight by which it counts in the profile.
+    fn wanted_part_of<'a>(&self, sample: &Sample<'a>) -> Option<Sample<'a>> {
+        let ProfileRequest { metrics, pids, .. } = &self.request;
         let sum = self.metrics[sample.metric].part_of;
         let wanted_sum = sum.filter(|sum| metrics.contains(sum));
-        let sample = &Sample {
-            metric: wanted_sum.unwrap_or(sample.metric),
-            ..*sample
-        };
-        let is_wanted = metrics.contains(&sample.metric)
-            && (span.contains(&sample.time) || is_made_up(sample.time))
-            && (pids.is_empty() || pids.contains(&sample.task.pid));
+        let metric = wanted_sum.unwrap_or(sample.metric);
+        let is_wanted =
+            metrics.contains(&metric) && (pids.is_empty() || pids.contains(&sample.task.pid));
         if !is_wanted {
-            return;
+            return None;
         }
+        let weight = if is_made_up(sample.time) {
+            sample.weight
+        } else {
+            self.chosen_time.weight_of(sample, &self.metrics[metric])?
+        };
+        Some(Sample {
+            metric,
+            weight,
+            ..*sample
+        })
+    }
+
+    fn admit(&mut self, sample: &Sample) {
+        let Some(sample) = &self.wanted_part_of(sample) else {
+            return;
+        };
         self.map.open_dumps();
         if !std::mem::replace(&mut self.has_had_samples, true) {
             self.symbols.read_ahead(&self.map);
@@ -210,7 +222,7 @@ impl Pipeline {
             metric: sample.metric,
             thread,
             time: match moment {
-                Moment::Known => sample.time,
+                Moment::Known => self.chosen_time.moment_of(sample),
                 Moment::Unknown => self.request.span.start,
             },
             amount,

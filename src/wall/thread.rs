@@ -82,6 +82,7 @@ impl WatchedThread {
             is_blocked,
         });
 
+        // This too is dated at the last look, since its code may have been replaced after that.
         self.unreported += portions.before;
         self.report_unmoved(report);
         if !is_blocked || counted.is_some_and(|time| !time.is_zero()) {

@@ -58,9 +58,10 @@ fn assert_true_times(sandbox: &Sandbox, recorded: &Recorded, context: &str) {
             5.0,
             &context,
         );
-        // The time of a thread that does not move comes in steps of a tenth of a second, and the
-        // wait for its next look.
-        assert_near(middle.count(is_whole), 1e6, 30.0, &context);
+        // The JVM wakes a thread that waits for a monitor every second. When a thread has moved is
+        // known only to the time between two looks.
+        let percent = if state == "[blocked]" { 20.0 } else { 0.1 };
+        assert_near(middle.count(is_whole), 1e6, percent, &context);
     }
 
     let is_pool = |stack: &str| stack.contains("ThreadPoolExecutor.getTask");
