@@ -28,18 +28,23 @@ fn each_place_has_its_true_bytes(jdk: Jdk) {
         );
         let each = number_after("each ", &recorded.truth);
         let stacks = sandbox.stacks("--names short");
-        // JDK 11 draws its distances from another distribution.
-        let for_large = if jdk == Jdk::V11 { 40.0 } else { 5.0 };
-        for (end, percent) in [
-            ("small;byte[]", 5.0),
-            ("medium;int[]", 5.0),
-            ("large;char[]", for_large),
+        // JDK 11 takes the rest of a sampled object off the distance to the next sample. So it
+        // samples too often, and the more so the larger the objects are.
+        for (end, excess_of_jdk_11) in [
+            ("small;byte[]", 1.0),
+            ("medium;int[]", 1.03),
+            ("large;char[]", 1.27),
         ] {
+            let excess = if jdk == Jdk::V11 {
+                excess_of_jdk_11
+            } else {
+                1.0
+            };
             let stack = format!("Allocations.main;Allocations.{end}");
             assert_near(
                 stacks.count(|found| found == stack),
-                each,
-                percent,
+                each * excess,
+                5.0,
                 &format!("{route:?}, {end}"),
             );
         }
