@@ -72,9 +72,14 @@ impl Sample {
     }
 
     /// Whether it goes back to where the JVM's main thread began. A C library without debug symbols
-    /// does not name its own frames there, so the launcher's first one counts too.
+    /// does not name that frame, which then is the one that has called the launcher's first.
     pub fn reaches_thread_start(&self) -> bool {
-        self.has("start_thread") || self.has("ThreadJavaMain")
+        let is_unnamed_start = |pair: &[Frame]| {
+            pair[0].name == "ThreadJavaMain"
+                && pair[1].name == "[unknown]"
+                && pair[1].module.ends_with("libc.so.6")
+        };
+        self.has("start_thread") || self.frames.windows(2).any(is_unnamed_start)
     }
 
     /// The leaf frame, if it lies in generated code.
