@@ -28,6 +28,14 @@ pub struct RunningTime {
     pub last_seen: Time,
 }
 
+impl RunningTime {
+    /// The sum saturates, since `elapsed` is whatever an agent has said.
+    pub fn add(&mut self, elapsed: Duration, seen_at: Time) {
+        self.elapsed = self.elapsed.saturating_add(elapsed);
+        self.last_seen = seen_at;
+    }
+}
+
 #[derive(Default)]
 pub struct WallThreads {
     pub blocked: FxHashMap<Task, BlockedStack>,
@@ -75,5 +83,19 @@ impl WallThreads {
     /// Frees what is held for methods that the map may have retired.
     pub fn forget_methods(&mut self) {
         self.states.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_agent_cannot_overflow_the_running_time() {
+        let mut running = RunningTime::default();
+        running.add(Duration::MAX, Time(1));
+        running.add(Duration::MAX, Time(2));
+        assert_eq!(running.elapsed, Duration::MAX);
+        assert_eq!(running.last_seen, Time(2));
     }
 }

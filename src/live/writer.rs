@@ -188,9 +188,11 @@ impl<Sink: SampleSink> SampleWriter<Sink> {
     ) -> io::Result<()> {
         match sight {
             Sight::Running => {
-                let running = self.wall.running.entry(task).or_default();
-                running.elapsed = running.elapsed.saturating_add(elapsed);
-                running.last_seen = time;
+                self.wall
+                    .running
+                    .entry(task)
+                    .or_default()
+                    .add(elapsed, time);
                 Ok(())
             }
             Sight::Blocked(thread) => {
