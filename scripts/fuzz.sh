@@ -63,6 +63,9 @@ make_seeds() {
     head -3 full.collapsed >../corpus/collapsed/seed
     echo 'dir=a\,b,perfmap,names=jvm,limit=1.5G,trampolines=a.*' >../corpus/texts/options
     head -1 /proc/self/maps >../corpus/texts/mapping
+    printf 'ffffffff81000000 T _text\nffffffffc0000000 t f\t[module]\n' >../corpus/texts/kallsyms
+    echo 'monotonic -5 7' >../corpus/texts/offsets
+    printf '%s' 'Sun, 06 Nov 1994 08:49:37 GMT' >../corpus/texts/retry
     printf '%s' 2026-05-17T14-30-00.000Z_shop_12_cpu.pb.gz >../corpus/texts/period
     # shellcheck disable=SC2016 # a Java name
     printf '%s' '([ILp/A$$Lambda$1/0x0000000800066840;D)V' >../corpus/signatures/seed

@@ -19,6 +19,6 @@ mod warnings;
 #[cfg(feature = "_agent-code")]
 pub use address::Address;
 pub use ids::{Pid, Tid};
-pub use time::Time;
+pub use time::{NANOSECONDS_PER_SECOND, Time};
 #[cfg(feature = "_agent-code")]
 pub use warnings::Warnings;

@@ -3,6 +3,8 @@
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
+pub const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
+
 /// Nanoseconds since the clock's origin. The clock is `CLOCK_MONOTONIC`, unless a recording was
 /// made with another.
 ///

@@ -32,11 +32,12 @@ use crate::report::gate::Limit;
 use crate::report::{Exhibit, Format, Labels, View, write_jfr};
 use crate::sampler::{JavaSettings, Samplers, SamplingPlan, StackCapture, delivery_of};
 use crate::source::{MetricId, PerfFile, Processor, Source, sample_of};
-use crate::symbols::{KernelNamer, LinesWanted, Naming, Symbols};
+use crate::symbols::{Kallsyms, KernelNamer, LinesWanted, Naming, Symbols};
+use crate::sys::clock::monotonic_offset;
 use crate::sys::files::{Output, rebuild_loaded_elf};
 use crate::sys::procfs::{BlockedCall, Mapping};
 use crate::unwind::Unwinder;
-use crate::watch::{JvmLabels, UserLabel, stream_for};
+use crate::watch::{JvmLabels, UserLabel, parse_retry_after, stream_for};
 
 /// The entry point for the parser of that name.
 pub fn target(name: &str) -> Option<fn(&[u8])> {
@@ -178,7 +179,7 @@ fn fuzz_perf_map(data: &[u8]) {
     }
 }
 
-/// The parsers of single lines, from the user, the agent, the kernel or a file's name.
+/// The parsers of short texts, from the user, the agent, the kernel, a store or a file's name.
 fn fuzz_short_text(text: &str) {
     let _ = Options::default().apply(text);
     let _ = parse_duration(text);
@@ -193,6 +194,14 @@ fn fuzz_short_text(text: &str) {
     let _ = EventName::parse(text).without_pmu();
     let _ = Mapping::parse(text);
     let _ = BlockedCall::parse(text);
+    let _ = monotonic_offset(text);
+    let _ = parse_retry_after(text);
+    if let Ok(symbols) = Kallsyms::read(text.as_bytes()) {
+        for address in [0, 1, u64::MAX].map(Address) {
+            symbols.name_at(address);
+            symbols.code_starts_at(address);
+        }
+    }
 }
 
 fn plan_for(events: &str) -> Option<SamplingPlan> {

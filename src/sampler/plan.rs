@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::base::NANOSECONDS_PER_SECOND;
 use crate::control::sampling::{AllocationOrder, JavaEventOrder};
 use crate::formats::perfdata::{
     Counter, EventAttrs, EventSpec, JAVA_SAMPLE_TYPE, LARGEST_STACK_COPY, OWN_SAMPLE_TYPE, Rate,
@@ -9,8 +10,6 @@ use crate::formats::perfdata::{
 };
 use crate::java::metric::JavaMetric;
 use crate::source::MetricId;
-
-const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
 
 /// Our own name for the default event.
 const CPU: &str = "cpu";

@@ -25,7 +25,7 @@ struct KernelSymbol {
 }
 
 #[derive(Default)]
-struct Kallsyms {
+pub struct Kallsyms {
     /// All of them, one after the other. That is half the size of the kernel's list.
     names: String,
     /// In ascending order of address, with only the first of several names for one address.
@@ -33,7 +33,7 @@ struct Kallsyms {
 }
 
 impl Kallsyms {
-    fn read(list: impl BufRead) -> io::Result<Self> {
+    pub fn read(list: impl BufRead) -> io::Result<Self> {
         let mut kallsyms = Self::default();
         for line in list.lines() {
             if let Some((address, name)) = parse_line(&line?) {
@@ -54,7 +54,7 @@ impl Kallsyms {
         });
     }
 
-    fn name_at(&self, address: Address) -> Option<&str> {
+    pub fn name_at(&self, address: Address) -> Option<&str> {
         let Range { start, end } = self.symbol_at(address)?.name;
         self.names.get(start as usize..end as usize)
     }
@@ -67,7 +67,7 @@ impl Kallsyms {
     }
 
     /// A reboot moves the kernel, so a recording's addresses may not be today's.
-    fn code_starts_at(&self, start: Address) -> bool {
+    pub fn code_starts_at(&self, start: Address) -> bool {
         let has_symbol_there = self
             .symbol_at(start)
             .is_some_and(|symbol| symbol.address == start);

@@ -15,6 +15,8 @@ use std::ops::Range;
 use files::FileNamer;
 pub use frames::{Frame, FrameId, FrameTable, Symbol, SymbolId};
 use generated::CodeNamer;
+#[cfg(feature = "_fuzzing")]
+pub use kernel::Kallsyms;
 pub use kernel::KernelNamer;
 use perf_map::PerfMaps;
 use rustc_hash::FxHashMap;

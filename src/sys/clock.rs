@@ -6,9 +6,7 @@ use std::time::Duration;
 use nix::time::ClockId;
 
 use super::procfs;
-use crate::base::Time;
-
-const NANOSECONDS_PER_SECOND: i64 = 1_000_000_000;
+use crate::base::{NANOSECONDS_PER_SECOND, Time};
 
 /// By how many nanoseconds our time namespace has put its clock forward. The kernel dates samples
 /// by the host's clock, so times in a dump must leave this out.
@@ -19,13 +17,13 @@ static NAMESPACE_SHIFT: LazyLock<i64> = LazyLock::new(|| {
 });
 
 /// `offsets` has a line for each clock, with its name, seconds and nanoseconds.
-fn monotonic_offset(offsets: &str) -> Option<i64> {
+pub fn monotonic_offset(offsets: &str) -> Option<i64> {
     let (_, numbers) = offsets.split_once("monotonic")?;
     let mut numbers = numbers.split_ascii_whitespace();
     let seconds: i64 = numbers.next()?.parse().ok()?;
     let nanoseconds: i64 = numbers.next()?.parse().ok()?;
     seconds
-        .checked_mul(NANOSECONDS_PER_SECOND)?
+        .checked_mul(NANOSECONDS_PER_SECOND as i64)?
         .checked_add(nanoseconds)
 }
 

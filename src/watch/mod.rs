@@ -26,7 +26,7 @@ pub use store::{
 };
 pub use watcher::watch;
 #[cfg(feature = "_fuzzing")]
-pub use {labels::JvmLabels, watcher::stream_for};
+pub use {labels::JvmLabels, store::parse_retry_after, watcher::stream_for};
 
 use crate::formats::period_name::WatchedEvent;
 use crate::record::SamplerName;

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::encoding::{Decoder, Encoder};
 use super::{Schema, TypeId, Types};
-use crate::base::Time;
 use crate::base::bytes::Cursor;
+use crate::base::{NANOSECONDS_PER_SECOND, Time};
 
 const MAGIC: &[u8] = b"FLR\0";
 /// That of JDK 11 and of all later releases.
@@ -19,7 +19,6 @@ const HEADER_SIZE: usize = 68;
 const COMPRESSED_NUMBERS: u32 = 1;
 /// The JDK reads the size of an event as an `int`, and one event holds all our pools.
 const LARGEST_CHUNK: usize = i32::MAX as usize;
-const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
 
 pub(super) const METADATA: TypeId = TypeId(0);
 pub const CHECKPOINT: TypeId = TypeId(1);

@@ -226,7 +226,7 @@ fn message_in_json(body: &[u8]) -> Option<String> {
 }
 
 /// It is a number of seconds, or a date.
-fn parse_retry_after(value: &str) -> Option<Duration> {
+pub fn parse_retry_after(value: &str) -> Option<Duration> {
     if let Ok(seconds) = value.trim().parse() {
         return Some(Duration::from_secs(seconds));
     }

@@ -23,6 +23,8 @@ use flate2::write::GzEncoder;
 use folder::FolderCarrier;
 pub use folder::FolderLimits;
 use http::HttpCarrier;
+#[cfg(feature = "_fuzzing")]
+pub use http::parse_retry_after;
 pub use http::{Protocol, UrlSettings};
 use outbox::Outbox;
 
