@@ -40,6 +40,7 @@ const SECTIONS: &[Section] = &[
     section("jfr", flight_recordings::reading),
     section("gate", gate::alarms),
     section("samplers", samplers::costs),
+    section("together", samplers::costs_at_once),
     section("shares", samplers::shares),
     section("stacks", whole_stacks::completeness),
     section("tomcat", tomcat::beside_jfr),

@@ -1,5 +1,6 @@
 //! What recording costs, and whether small threads get their share.
 
+use std::thread;
 use std::time::SystemTime;
 
 use crate::args;
@@ -27,26 +28,31 @@ struct Contender {
     jvm_flags: Vec<String>,
 }
 
-pub fn costs() {
-    let recording = |name, flags: &str| Contender {
-        name,
-        recorder: args![jitprof(), "record", flags, "--"],
-        jvm_flags: args![],
-    };
-    let contenders = [
-        Contender {
-            name: "no profiler",
-            recorder: args![],
+impl Contender {
+    fn recorded(name: &'static str, flags: &str) -> Self {
+        Self {
+            name,
+            recorder: args![jitprof(), "record", flags, "--"],
             jvm_flags: args![],
-        },
-        recording("the default", ""),
-        Contender {
-            name: "JFR",
+        }
+    }
+
+    fn alone(name: &'static str, jvm_flags: Vec<String>) -> Self {
+        Self {
+            name,
             recorder: args![],
-            jvm_flags: args![JFR],
-        },
-        recording("--sampler timer", "--sampler timer"),
-        recording("--sampler perf", "--sampler perf"),
+            jvm_flags,
+        }
+    }
+}
+
+pub fn costs() {
+    let contenders = [
+        Contender::alone("no profiler", args![]),
+        Contender::recorded("the default", ""),
+        Contender::alone("JFR", args![JFR]),
+        Contender::recorded("--sampler timer", "--sampler timer"),
+        Contender::recorded("--sampler perf", "--sampler perf"),
     ];
     let names = contenders.each_ref().map(|contender| contender.name);
     let results = in_turns(runs(), contenders, run_javac);
@@ -74,6 +80,40 @@ pub fn costs() {
                 "s",
                 median(costs, |cost| cost.seconds_to_report),
             );
+        }
+    }
+}
+
+/// The machine's speed drifts by more than the contenders differ. Here they all run at once, so
+/// they share each drift, and we compare their CPU times.
+pub fn costs_at_once() {
+    let contenders = [
+        Contender::alone("no profiler", args![]),
+        Contender::recorded("the default", ""),
+        Contender::recorded("-F 99", "-F 99"),
+        Contender::alone("JFR", args![JFR]),
+    ];
+    let run_all = |_| {
+        thread::scope(|scope| {
+            let running = contenders
+                .each_ref()
+                .map(|contender| scope.spawn(|| run_javac(contender)));
+            running.map(|javac| javac.join().unwrap())
+        })
+    };
+    let rounds: Vec<_> = (0..runs()).map(run_all).collect();
+
+    for (index, contender) in contenders.iter().enumerate().skip(1) {
+        let ratio = |figure: fn(&RecordingCost) -> f64| {
+            median(&rounds, |round| {
+                figure(&round[index]) / round[0].cpu_seconds
+            })
+        };
+        let what = format!("the JVM's CPU time under {}", contender.name);
+        print_figure(&what, "x", ratio(|cost| cost.cpu_seconds));
+        if !contender.recorder.is_empty() {
+            let with_ours = ratio(|cost| cost.cpu_seconds + cost.recorder_cpu_seconds);
+            print_figure("  with jitprof's own", "x", with_ours);
         }
     }
 }
