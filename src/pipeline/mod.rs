@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
-use chosen_time::ChosenTime;
+pub use chosen_time::{ChosenTime, Extent};
 use rustc_hash::FxHashMap;
 
 use crate::base::table::Table;
@@ -162,7 +162,9 @@ impl Pipeline {
         let weight = if is_made_up(sample.time) {
             sample.weight
         } else {
-            self.chosen_time.weight_of(sample, &self.metrics[metric])?
+            let extent = Extent::of_own(&self.metrics[metric]);
+            self.chosen_time
+                .weight_of(sample.time, sample.weight, extent)?
         };
         Some(Sample {
             metric,
@@ -222,7 +224,7 @@ impl Pipeline {
             metric: sample.metric,
             thread,
             time: match moment {
-                Moment::Known => self.chosen_time.moment_of(sample),
+                Moment::Known => self.chosen_time.moment_of(sample.time),
                 Moment::Unknown => self.request.span.start,
             },
             amount,

@@ -221,7 +221,7 @@ impl WallClock {
             if thread.unreported
                 >= SHORTEST_REPEAT.max(REPEAT_PER_THREAD * self.watched.len() as u32)
             {
-                thread.report_unmoved(report);
+                thread.report_unmoved(time, report);
             }
             return true;
         }

@@ -82,15 +82,19 @@ impl WatchedThread {
             is_blocked,
         });
 
-        // This too is dated at the last look, since its code may have been replaced after that.
         self.unreported += portions.before;
-        self.report_unmoved(report);
+        self.report_unmoved(self.after_last_look(), report);
         if !is_blocked || counted.is_some_and(|time| !time.is_zero()) {
             self.ran_at = Some(time);
         }
         // The run lies after the last look, and so do the CPU samples that are to stand for it.
-        self.report_at_last_look(portions.running, Sight::Running, report);
-        self.report_at_last_look(portions.unseen, Sight::BlockedUnseen, report);
+        self.report_at(self.looked_at, portions.running, Sight::Running, report);
+        self.report_at(
+            self.looked_at,
+            portions.unseen,
+            Sight::BlockedUnseen,
+            report,
+        );
         if is_blocked {
             report(WallLook {
                 tid: self.tid,
@@ -105,20 +109,28 @@ impl WatchedThread {
         self.counts_at_last_look = counts;
     }
 
-    pub fn report_unmoved(&mut self, report: &mut dyn FnMut(WallLook)) {
+    pub fn report_unmoved(&mut self, time: Time, report: &mut dyn FnMut(WallLook)) {
         let elapsed = std::mem::take(&mut self.unreported);
-        self.report_at_last_look(elapsed, Sight::Unmoved, report);
+        self.report_at(time, elapsed, Sight::Unmoved, report);
+    }
+
+    /// The date for the rest of a wait that has ended since the last look. At any later one, the
+    /// code of its stack may have been replaced. At the look's own, it would merge with that look's
+    /// sample in a flight recording, which `--from` would then cut in another way.
+    fn after_last_look(&self) -> Time {
+        self.looked_at.next()
     }
 
     /// Reports all the time that is left.
     pub fn close(&mut self, report: &mut dyn FnMut(WallLook)) {
-        self.report_unmoved(report);
+        self.report_unmoved(self.after_last_look(), report);
         let elapsed = self.ledger.close();
-        self.report_at_last_look(elapsed, Sight::Running, report);
+        self.report_at(self.looked_at, elapsed, Sight::Running, report);
     }
 
-    fn report_at_last_look(
+    fn report_at(
         &self,
+        time: Time,
         elapsed: Duration,
         sight: Sight,
         report: &mut dyn FnMut(WallLook),
@@ -126,7 +138,7 @@ impl WatchedThread {
         if !elapsed.is_zero() {
             report(WallLook {
                 tid: self.tid,
-                time: self.looked_at,
+                time,
                 elapsed,
                 sight,
             });

@@ -18,7 +18,7 @@ use crate::formats::jfr::{
     CHECKPOINT, ChunkClock, ConstantId, Pools, RawEvent, Record, TypeId, Types,
 };
 use crate::java::metric::JavaMetric;
-use crate::pipeline::ProfileRequest;
+use crate::pipeline::{ChosenTime, Extent, ProfileRequest};
 use crate::profile::{Amount, Observation, Profile, ProfileBuilder, ThreadNumber, Timing};
 use crate::source::{Metric, MetricId, Task};
 use crate::symbols::{FrameTable, Naming};
@@ -38,6 +38,7 @@ struct SampleKey {
 struct Route<'types, 'a> {
     feed: &'types Feed,
     metric: MetricId,
+    extent: Extent,
     layout: Layout,
     event: Record<'types, 'a>,
 }
@@ -59,6 +60,7 @@ pub struct SampleReader<'a> {
     metrics: &'a Table<MetricId, Metric>,
     whole_span: &'a Range<Time>,
     request: &'a ProfileRequest,
+    chosen_time: ChosenTime,
     naming: Naming,
     builder: ProfileBuilder,
     table: FrameTable,
@@ -80,6 +82,7 @@ impl<'a> SampleReader<'a> {
             metrics: &recording.metrics,
             whole_span: &recording.span,
             request,
+            chosen_time: ChosenTime::new(&request.span, &recording.span),
             naming,
             builder: ProfileBuilder::new(
                 recording.metrics.clone(),
@@ -129,9 +132,14 @@ impl<'a> SampleReader<'a> {
             if let Some(metric) = wanted.find(|&id| self.metrics[id].name == feed.metric)
                 && let Some(kind) = types.get(feed.event_type)
             {
+                let extent = match surveyed.writer {
+                    Writer::Jitprof => Extent::of_own(&self.metrics[metric]),
+                    Writer::Jdk | Writer::AsyncProfiler => Extent::Moment,
+                };
                 routes.push(Route {
                     feed,
                     metric,
+                    extent,
                     layout: Layout::of(kind),
                     event: Record::new(types, kind),
                 });
@@ -140,12 +148,15 @@ impl<'a> SampleReader<'a> {
         routes
     }
 
-    /// The time under which a sample is added up, unless it lies outside the wanted part.
-    fn place_in_time(&self, time: Time) -> Option<Time> {
+    /// The time under which a sample is added up, and how much of it counts. That is nothing if it
+    /// lies outside the wanted part.
+    fn place_in_time(&self, time: Time, amount: Amount, extent: Extent) -> Option<(Time, Amount)> {
         let ProfileRequest { span, timing, .. } = self.request;
         // A last sample can come just after the end that its chunk states.
         let time = time.min(Time(self.whole_span.end.0 - 1));
-        span.contains(&time).then(|| timing.round(time, span))
+        let weight = self.chosen_time.weight_of(time, amount.weight, extent)?;
+        let time = timing.round(self.chosen_time.moment_of(time), span);
+        Some((time, Amount { weight, ..amount }))
     }
 
     fn add_to_profile(&mut self, harvest: Harvest, surveyed: &SurveyedChunk) {
@@ -262,13 +273,16 @@ impl<'a> Harvest<'_, 'a> {
             }
             let Route {
                 feed,
+                extent,
                 layout,
                 event: fields,
                 ..
             } = route;
             fields.read(event.fields)?;
-            let Some(time) = reader.place_in_time(clock.time_of(fields.number_at(layout.time)))
-            else {
+            let time = clock.time_of(fields.number_at(layout.time));
+            let amount =
+                announced.unwrap_or_else(|| layout.amount_of(fields, clock, feed.wall_interval));
+            let Some((time, amount)) = reader.place_in_time(time, amount, *extent) else {
                 continue;
             };
             let key = SampleKey {
@@ -278,8 +292,6 @@ impl<'a> Harvest<'_, 'a> {
                 thread: ConstantId(fields.number_at(layout.thread)),
                 time,
             };
-            let amount =
-                announced.unwrap_or_else(|| layout.amount_of(fields, clock, feed.wall_interval));
             *self.sums.entry(key).or_default() += amount;
         }
 
