@@ -27,7 +27,9 @@ if $stock; then
     JAVA_TOOL_OPTIONS="\"-agentpath:$TARGET/release/libjitprof.so\" ${JAVA_TOOL_OPTIONS:-}" \
         perf record -k mono -g -F 997 -o perf.data -- "$@" || status=$?
     perf inject -j -i perf.data -o perf.jit.data
-    perf report -i perf.jit.data --stdio --no-children --sort symbol -g none | awk '/%/ && !/^#/ && shown++ < 20'
+    # perf pads each name to the longest, and adds empty columns for figures that were not recorded.
+    perf report -i perf.jit.data --stdio --no-children --sort symbol -g none |
+        awk '/%/ && !/^#/ && shown++ < 20 { sub(/[ -]+$/, ""); print }'
     say "for call stacks: perf report -i perf.jit.data"
 else
     start=$(mktemp)
