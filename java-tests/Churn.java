@@ -1,9 +1,12 @@
+import java.util.ArrayList;
+import java.util.List;
 import java.util.function.LongUnaryOperator;
 
 /**
  * Makes args[0] classes one after another, runs each for args[1] microseconds, and has them unloaded every args[2].
  * With args[3], prints the time at which each class begins: until the next line, no other can be running. It prints
  * them all at the end, or each at once if args[3] is "live". -Dpause=N has it sleep for N milliseconds after each class.
+ * With -Dspare=true, a class outlives the first collection after its use.
  */
 public class Churn {
     static volatile long sink;
@@ -16,6 +19,8 @@ public class Churn {
         StringBuilder log = new StringBuilder();
         long checksum = 0;
         long pause = Long.getLong("pause", 0);
+        boolean sparesClasses = Boolean.getBoolean("spare");
+        List<LongUnaryOperator> spared = new ArrayList<>();
         System.out.println("ready");
         for (int n = 1; n <= classes; n++) {
             String name = "Gen" + Integer.toString(10_000_000 + n % 10_000_000).substring(1);
@@ -26,12 +31,19 @@ public class Churn {
                     log.setLength(0);
                 }
             }
-            checksum += run(ClassFiles.instantiate(ClassFiles.replace(template, "Gen0000000", name)), nanos) * n;
+            LongUnaryOperator code = ClassFiles.instantiate(ClassFiles.replace(template, "Gen0000000", name));
+            checksum += run(code, nanos) * n;
+            if (sparesClasses) {
+                spared.add(code);
+            }
+            // A variable can keep its object alive until the end of its block.
+            code = null;
             if (pause > 0) {
                 Thread.sleep(pause);
             }
             if (n % perCollection == 0) {
                 System.gc();
+                spared.clear();
             }
         }
         System.out.print(log);
