@@ -24,15 +24,17 @@ use crate::sys::clock::{self, CpuTimer};
 
 /// The mean time between two looks at a thread, at best.
 const TICK: Duration = Duration::from_millis(5);
-/// The pauses between sweeps add up to this many times their CPU time, which bounds our cost.
+/// The pauses between looks add up to this many times their CPU time, which bounds our cost. The
+/// active threads and the resting ones have pauses of their own. Otherwise a large idle pool would
+/// leave few looks for the threads that work.
 const PAUSE_FACTOR: u32 = 100;
-/// One pause pays only this part of what is owed. So a single costly sweep, as when many threads
-/// start, is followed by several short pauses, and not by one in which we see nothing.
+/// One pause pays only this part of what is owed. So a single costly sweep is followed by several
+/// short pauses, and not by one in which we see nothing.
 const INSTALMENTS: u32 = 8;
 
 /// A thread that has not run for this long counts as resting.
 const TIME_TO_REST: Duration = Duration::from_secs(5);
-/// Resting threads take turns, one in this much time, however many they are.
+/// Resting threads take turns, at most one in this much time, however many they are.
 const RESTING_TURN: Duration = Duration::from_micros(800);
 /// However few they are, each has its turn no more often than this.
 const SHORTEST_REST: Duration = Duration::from_millis(50);
@@ -84,7 +86,10 @@ pub struct WallClock {
     /// The one that we have looked at longest ago comes first.
     resting: VecDeque<WatchedThread>,
     listed_at: Time,
-    swept_at: Time,
+    /// The most threads that there have been at once.
+    most_threads: usize,
+    /// Resting threads earn their next turns from this time on, which may lie ahead.
+    turns_from: Time,
     next_sweep: Time,
     owed_pause: Duration,
     phases: Phases,
@@ -102,7 +107,8 @@ impl WallClock {
             active: Vec::new(),
             resting: VecDeque::new(),
             listed_at: now,
-            swept_at: now,
+            most_threads: 0,
+            turns_from: now,
             next_sweep: Time::NEVER,
             owed_pause: Duration::ZERO,
             phases: Phases::default(),
@@ -134,25 +140,18 @@ impl WallClock {
         if now < self.next_sweep {
             return;
         }
-        let cost = CpuTimer::start();
-        let is_first = self.watched.is_empty();
+        let mut additions = Vec::new();
         if now.since(self.listed_at) >= LISTING_PAUSE_PER_THREAD * self.watched.len() as u32 {
-            self.list_threads(now);
+            additions = self.list_threads(now);
         }
-        let turns = now
-            .since(self.swept_at)
-            .div_duration_f32(RESTING_TURN)
-            .ceil() as usize;
-        self.swept_at = now;
-        let rested = self
-            .resting
-            .partition_point(|thread| now.since(thread.looked_at) >= SHORTEST_REST);
-        self.sweep(turns.min(rested), report);
+        let cost = CpuTimer::start();
+        let active = std::mem::take(&mut self.active);
+        self.look_at_all(active, report);
+        self.owed_pause += PAUSE_FACTOR * cost.used();
+        // Each of these costs a copy of its stack only once, so no pause has to pay for it.
+        self.look_at_all(additions, report);
+        self.give_resting_turns(now, report);
 
-        // The first sweep copies every stack, which says nothing of what later ones cost.
-        if !is_first {
-            self.owed_pause += PAUSE_FACTOR * cost.used();
-        }
         let mean_pause = TICK.max(self.owed_pause / INSTALMENTS);
         // A fixed pause could lock on to a thread's own rhythm.
         let pause = mean_pause / 2 + self.phases.next_part_of(mean_pause);
@@ -170,8 +169,10 @@ impl WallClock {
                 thread.unreported += now.since(thread.looked_at);
             }
         } else {
-            self.list_threads(now);
-            self.sweep(self.resting.len(), report);
+            let mut all = self.list_threads(now);
+            all.append(&mut self.active);
+            all.extend(self.resting.drain(..));
+            self.look_at_all(all, report);
         }
         for thread in self.active.iter_mut().chain(&mut self.resting) {
             thread.close(report);
@@ -180,19 +181,49 @@ impl WallClock {
 
     /// A new thread may have started at any time since the last listing. Giving it all that time
     /// makes up for the threads that come and go between two.
-    fn list_threads(&mut self, now: Time) {
+    ///
+    /// Returns those by which there are now more threads than ever. Others count as active, so that
+    /// pauses pay for threads that keep coming and going.
+    fn list_threads(&mut self, now: Time) -> Vec<WatchedThread> {
+        let mut additions = Vec::new();
         for tid in self.reader.threads() {
-            if self.watched.insert(tid) {
-                self.active.push(WatchedThread::new(tid, self.listed_at));
+            if !self.watched.insert(tid) {
+                continue;
+            }
+            let thread = WatchedThread::new(tid, self.listed_at);
+            if self.watched.len() > self.most_threads {
+                self.most_threads = self.watched.len();
+                additions.push(thread);
+            } else {
+                self.active.push(thread);
             }
         }
         self.listed_at = now;
+        additions
     }
 
-    fn sweep(&mut self, resting_turns: usize, report: &mut dyn FnMut(WallLook)) {
-        let mut due = std::mem::take(&mut self.active);
-        due.extend(self.resting.drain(..resting_turns.min(self.resting.len())));
-        for mut thread in due {
+    fn give_resting_turns(&mut self, now: Time, report: &mut dyn FnMut(WallLook)) {
+        if now < self.turns_from {
+            return;
+        }
+        let earned = now
+            .since(self.turns_from)
+            .div_duration_f32(RESTING_TURN)
+            .ceil() as usize;
+        let rested = self
+            .resting
+            .partition_point(|thread| now.since(thread.looked_at) >= SHORTEST_REST);
+        let turns = earned.min(rested);
+
+        let cost = CpuTimer::start();
+        let due = self.resting.drain(..turns).collect();
+        self.look_at_all(due, report);
+        let paid = now.since(self.turns_from);
+        self.turns_from = now + (PAUSE_FACTOR * cost.used()).saturating_sub(paid);
+    }
+
+    fn look_at_all(&mut self, threads: Vec<WatchedThread>, report: &mut dyn FnMut(WallLook)) {
+        for mut thread in threads {
             if !self.look_at(&mut thread, report) {
                 self.watched.remove(&thread.tid);
             } else if thread

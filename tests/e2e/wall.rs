@@ -168,3 +168,18 @@ fn waits_that_are_shorter_than_a_look_do_not_count_as_running() {
         recorded.said
     );
 }
+
+#[test]
+fn a_large_idle_pool_leaves_looks_for_the_thread_that_works() {
+    let sandbox = Sandbox::new();
+    for route in Route::BOTH {
+        let looks_beside = |idle_threads: u32| {
+            let program = format!("Waits 3000 {idle_threads}");
+            sandbox.record_truth(route, Jdk::V21, "-e wall", &program);
+            let said = sandbox.run(args![jitprof(), "report -I Waits.callDatabase -o b.txt"]);
+            number_after("wrote b.txt (", &said.stderr)
+        };
+        let (few, many) = (looks_beside(3), looks_beside(2000));
+        assert!(many > few / 4.0, "{route:?}: {many} against {few}");
+    }
+}
