@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::attach::{check_agent_options, open_target};
 use super::reporting::{ChoiceFlags, Report, ShapeFlags};
@@ -223,7 +223,13 @@ fn profile_command(
     let launched = record_command(command, settings, agent, &say)?;
     let command_line = command.join(" ".as_ref());
     let title = command_line.to_string_lossy();
-    let reported = report.write(&[(&settings.data, &ChoiceFlags::expecting_java())], &title);
+    let reported = if launched.has_ended_in_delay() {
+        Err(anyhow!(
+            "the command ended before --delay had passed, so nothing was recorded. Shorten the delay"
+        ))
+    } else {
+        report.write(&[(&settings.data, &ChoiceFlags::expecting_java())], &title)
+    };
     // The command may run on for a long time, so the user hears of a failure now.
     if let Err(error) = &reported {
         say_error(error);

@@ -29,8 +29,8 @@ impl Extent {
 /// The part of a recording that `--from` and `--to` have chosen.
 pub struct ChosenTime {
     span: Range<Time>,
-    /// Its start, unless that is the recording's own. The first samples stand for time before the
-    /// recording's span, and a report from the start must keep that.
+    /// Its start, unless it is all of the recording. The first samples stand for time before the
+    /// recording's span, and a report of the whole must keep that.
     cut_at_start: Option<Time>,
 }
 
@@ -38,7 +38,7 @@ impl ChosenTime {
     pub fn new(span: &Range<Time>, whole: &Range<Time>) -> Self {
         Self {
             span: span.clone(),
-            cut_at_start: (span.start != whole.start).then_some(span.start),
+            cut_at_start: (span != whole).then_some(span.start),
         }
     }
 
@@ -87,10 +87,11 @@ mod tests {
         assert_eq!(wall(second(22)..second(25)), [None, Some(3), None]);
         assert_eq!(wall(second(28)..second(31)), [None, Some(2), Some(1)]);
         assert_eq!(wall(second(25)..second(25)), [None; 3]);
+        assert_eq!(wall(second(20)..second(21)), [Some(0), Some(1), None]);
     }
 
     #[test]
-    fn the_ends_of_the_recording_cut_nothing_off() {
+    fn a_report_of_the_whole_cuts_nothing_off() {
         let whole = second(20)..second(40).next();
         assert_eq!(seconds_in(whole, Extent::TimeBefore), [Some(10); 3]);
     }

@@ -157,6 +157,7 @@ pub struct LaunchedCommand {
     interrupts: Interrupts,
     /// The last signal by which the user has asked us to stop.
     interrupted_by: Option<Signal>,
+    has_ended_in_delay: bool,
 }
 
 impl LaunchedCommand {
@@ -167,11 +168,17 @@ impl LaunchedCommand {
             child,
             interrupts: Interrupts::catch()?,
             interrupted_by: None,
+            has_ended_in_delay: false,
         })
     }
 
     fn pid(&self) -> Pid {
         Pid(self.child.id())
+    }
+
+    /// Whether it ended, or the user interrupted it, before the recording began.
+    pub fn has_ended_in_delay(&self) -> bool {
+        self.has_ended_in_delay
     }
 
     /// Ends the child, which is still waiting at the gate.
@@ -212,6 +219,7 @@ impl LaunchedCommand {
             return true;
         }
         if self.wait(Some(delay)) != WaitEnd::TimeUp {
+            self.has_ended_in_delay = true;
             return false;
         }
         let resumed = recorder.resume();

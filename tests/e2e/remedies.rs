@@ -139,3 +139,19 @@ fn a_jvm_that_refuses_to_be_attached() {
         assert_profiled(&sandbox, sandbox.try_run(restarted));
     }
 }
+
+#[test]
+fn a_delay_or_a_range_that_is_too_late() {
+    let sandbox = Sandbox::new();
+    let record = |delay| {
+        let flags = args!["record -o a.txt --delay", delay];
+        sandbox.try_run(args![jitprof(), flags, "--", java(Jdk::V17), HOT, "500"])
+    };
+    let too_late = record("1h").says(1, &["ended before --delay", "Shorten the delay"]);
+    assert!(!too_late.stderr.contains("started no JVM"), "{too_late:?}");
+    record("10ms").says(0, &["wrote a.txt"]);
+
+    let report = |from| sandbox.try_run(args![jitprof(), "report -o a.txt --from", from]);
+    report("1h").says(1, &["it lasts ", "Choose times within it"]);
+    report("10ms").says(0, &["wrote a.txt"]);
+}

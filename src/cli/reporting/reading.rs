@@ -158,7 +158,7 @@ impl ProfileReader<'_> {
 
         let mut request = self.request(
             self.wanted_metrics(&facts.metrics, warnings)?,
-            self.chosen_part_of(&facts.span, facts.clock.origin_date)?,
+            self.chosen_part_of_recording(&facts.span, facts.clock.origin_date)?,
         );
         request.paths = input::search_paths(path, &self.choice.dump);
         let metric = request.metrics[0];
@@ -179,7 +179,7 @@ impl ProfileReader<'_> {
         let recording = FlightRecording::open(bytes, warnings)?;
         let request = self.request(
             self.wanted_metrics(&recording.metrics, warnings)?,
-            self.chosen_part_of(&recording.span, Some(Duration::ZERO))?,
+            self.chosen_part_of_recording(&recording.span, Some(Duration::ZERO))?,
         );
         let profile = recording.profile(&request, self.shape.naming(self.needs.format))?;
         let start_of_source = recording.span.start;
@@ -221,6 +221,20 @@ impl ProfileReader<'_> {
             paths: SearchPaths::default(),
             wants_code: self.needs.code,
         }
+    }
+
+    fn chosen_part_of_recording(
+        &self,
+        span: &Range<Time>,
+        origin_date: Option<Duration>,
+    ) -> Result<Range<Time>> {
+        let part = self.chosen_part_of(span, origin_date)?;
+        ensure!(
+            !(self.choice.has_times() && part.is_empty()),
+            "it lasts {:.2} s, and --from and --to leave none of that. Choose times within it",
+            span.end.since(span.start).as_secs_f64()
+        );
+        Ok(part)
     }
 
     fn chosen_part_of(
