@@ -3,11 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Arg, ValueEnum};
 
 use super::reporting::{BaselineTimes, ChoiceFlags, Report, ShapeFlags};
 use super::wrong_call;
+use crate::report::Format;
 
 #[derive(clap::Args)]
+#[command(mut_arg("format", offer_only_comparisons))]
 pub struct DiffArguments {
     /// Any input of report
     before: PathBuf,
@@ -26,6 +30,16 @@ pub struct DiffArguments {
     baseline_times: BaselineTimes,
     #[command(flatten)]
     shape: ShapeFlags,
+}
+
+/// The other formats are hidden and not unknown, so that they get our own error.
+fn offer_only_comparisons(flag: Arg) -> Arg {
+    let formats = Format::value_variants()
+        .iter()
+        .filter_map(|format| Some(format.to_possible_value()?.hide(!format.can_compare())));
+    let ignore_case = true;
+    let parse = move |name: String| Format::from_str(&name, ignore_case);
+    flag.value_parser(PossibleValuesParser::new(formats).try_map(parse))
 }
 
 impl DiffArguments {

@@ -25,7 +25,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Arg, CommandFactory, Parser, Subcommand, ValueHint};
 #[cfg(feature = "_fuzzing")]
 pub use reporting::TimeBound;
 
@@ -150,8 +150,22 @@ fn run(command: Command, carried_agent: &'static [u8]) -> Result<ExitCode> {
 fn print_completions(shell: clap_complete::Shell) -> io::Result<()> {
     // The generator panics if a write fails, so it writes to memory.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut CommandLine::command(), "jitprof", &mut script);
+    let mut command_line = CommandLine::command()
+        .mut_subcommands(|command| command.mut_args(offer_files_only_for_paths));
+    clap_complete::generate(shell, &mut command_line, "jitprof", &mut script);
     io::stdout().write_all(&script)
+}
+
+/// A shell offers file names for every value of which it is told nothing.
+fn offer_files_only_for_paths(flag: Arg) -> Arg {
+    let takes_value = flag.get_action().takes_values() && !flag.is_positional();
+    let is_undescribed =
+        flag.get_value_hint() == ValueHint::Unknown && flag.get_possible_values().is_empty();
+    if takes_value && is_undescribed {
+        flag.value_hint(ValueHint::Other)
+    } else {
+        flag
+    }
 }
 
 /// Tells the user of an error that has ended the command, and picks the exit status.

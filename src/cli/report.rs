@@ -7,7 +7,11 @@ use anyhow::Result;
 use super::reporting::{ChoiceFlags, Report, ShapeFlags};
 use super::wrong_call;
 
+const EVENT_HELP: &str =
+    "The event to show, if the recording has several; .html and .jfr get all by default";
+
 #[derive(clap::Args)]
+#[command(mut_arg("event", |event| event.help(EVENT_HELP)))]
 pub struct ReportArguments {
     /// A recording, raw or injected, a flight recording, a pprof, a watch's folder or collapsed
     /// stacks; - for standard input

@@ -28,6 +28,18 @@ pub enum Grouping {
     Thread,
 }
 
+impl Grouping {
+    /// What it is called, and what several are.
+    pub fn nouns(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Method => ("method", "methods"),
+            Self::Class => ("class", "classes"),
+            Self::Package => ("package", "packages"),
+            Self::Thread => ("thread", "threads"),
+        }
+    }
+}
+
 impl Profile {
     /// For each frame, whether `pattern` matches it.
     pub fn frames_matching(&self, pattern: &Pattern) -> Table<FrameId, bool> {

@@ -26,7 +26,9 @@ pub fn spell(weight: u64, unit: Unit) -> String {
 fn scaled(weight: u64, step: f64, units: &[&str]) -> String {
     let mut value = weight as f64;
     let mut position = 0;
-    while value >= step && position + 1 < units.len() {
+    // Otherwise a value just below the step would be rounded up to it.
+    let largest = step - 0.005;
+    while value >= largest && position + 1 < units.len() {
         value /= step;
         position += 1;
     }
@@ -42,6 +44,7 @@ mod tests {
     fn the_unit_follows_the_size() {
         assert_eq!(spell(999, Unit::Microseconds), "999 us");
         assert_eq!(spell(1500, Unit::Microseconds), "1.50 ms");
+        assert_eq!(spell(999_999, Unit::Microseconds), "1.00 s");
         assert_eq!(spell(7_200_000_000, Unit::Microseconds), "7200.00 s");
         assert_eq!(spell(3 << 29, Unit::Bytes), "1.50 GB");
         assert_eq!(spell(1500, Unit::Counts), "1500");

@@ -27,13 +27,14 @@ fn write_shares(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()
         "{before} before, {after} after. Shares are of each side's own total."
     )?;
 
+    let (noun, _) = view.grouping.nouns();
     let mut methods = method_rows(view);
     let mut real_changes = Vec::new();
     for measure in Measure::ALL {
         write_heading(view, measure, out)?;
         writeln!(
             out,
-            "{:>8} {:>8} {:>8}  method",
+            "{:>8} {:>8} {:>8}  {noun}",
             "change", "before", "after"
         )?;
 
@@ -78,7 +79,7 @@ fn write_shares(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()
         )?;
         writeln!(
             out,
-            "{:>8} {:>7} {:>12} {:>12}  method",
+            "{:>8} {:>7} {:>12} {:>12}  {noun}",
             "in", "points", "before", "after"
         )?;
         writeln!(out, "{}", real_changes.join("\n"))?;
@@ -104,13 +105,14 @@ fn write_absolute(view: &View, rows: usize, out: &mut impl Write) -> io::Result<
         spell_growth(whole)
     )?;
 
+    let (noun, _) = view.grouping.nouns();
     let mut methods = method_rows(view);
     let has_java = methods.iter().any(|method| method.is_java);
     for measure in Measure::ALL {
         write_heading(view, measure, out)?;
         writeln!(
             out,
-            "{:>12} {:>8} {:>12} {:>12} {:>7}  method",
+            "{:>12} {:>8} {:>12} {:>12} {:>7}  {noun}",
             "change", "growth", "before", "after", "verdict"
         )?;
 

@@ -7,7 +7,6 @@ use super::sides::percent;
 use super::summary::{MethodFigures, Part, Summary};
 use super::view::View;
 use crate::java::metric::JavaMetric;
-use crate::profile::Grouping;
 use crate::source::Unit;
 
 struct TextWriter<'a, Out> {
@@ -20,12 +19,7 @@ struct TextWriter<'a, Out> {
 
 pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
     let summary = Summary::of(view, rows);
-    let (noun, plural) = match view.grouping {
-        Grouping::Method => ("method", "methods"),
-        Grouping::Class => ("class", "classes"),
-        Grouping::Package => ("package", "packages"),
-        Grouping::Thread => ("thread", "threads"),
-    };
+    let (noun, plural) = view.grouping.nouns();
     let mut writer = TextWriter {
         view,
         out,

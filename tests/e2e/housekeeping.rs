@@ -25,6 +25,16 @@ fn doctor_names_each_fault() {
 
     let completions = sandbox.run(args![jitprof(), "completions bash"]).stdout;
     assert!(completions.contains("agent-path"));
+    let offers_files = |flag: &str| {
+        let (_, after) = completions.split_once(&format!(" {flag})\n")).unwrap();
+        after.split_once(";;").unwrap().0.contains("compgen -f")
+    };
+    assert!(offers_files("--output"));
+    assert!(!offers_files("--from"));
+
+    let diff_help = sandbox.run(args![jitprof(), "diff -h"]).stdout;
+    assert!(diff_help.contains("collapsed]"), "{diff_help}");
+    assert!(!diff_help.contains("jfr"), "{diff_help}");
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::symbols::{LinesWanted, Naming};
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Choosing samples")]
 pub struct ChoiceFlags {
-    /// The event to show, if the recording has several; .html and .jfr get all by default
+    /// The event to show, if the recording has several
     #[arg(short, long, value_name = "NAME")]
     pub(super) event: Option<String>,
     /// Only these processes
@@ -287,11 +287,7 @@ impl ValueEnum for Grouping {
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(match self {
-            Self::Method => "method",
-            Self::Class => "class",
-            Self::Package => "package",
-            Self::Thread => "thread",
-        }))
+        let (noun, _) = self.nouns();
+        Some(PossibleValue::new(noun))
     }
 }

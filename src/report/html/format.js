@@ -39,7 +39,9 @@ export function formatWeight(weight, unit) {
   }
   let value = weight;
   let position = 0;
-  while (value >= scale.step && position + 1 < scale.names.length) {
+  // Otherwise a value just below the step would be rounded up to it.
+  const largest = scale.step - 0.005;
+  while (value >= largest && position + 1 < scale.names.length) {
     value /= scale.step;
     position++;
   }
