@@ -40,7 +40,7 @@ const RESTING_TURN: Duration = Duration::from_micros(800);
 const SHORTEST_REST: Duration = Duration::from_millis(50);
 
 /// For each thread, this much time lies between two listings of all of them.
-const LISTING_PAUSE_PER_THREAD: Duration = Duration::from_micros(200);
+const LISTING_PAUSE_PER_THREAD: Duration = Duration::from_micros(500);
 
 /// A thread that does not move is reported again after this long, or after so much for each thread.
 const SHORTEST_REPEAT: Duration = Duration::from_millis(100);
