@@ -1,5 +1,6 @@
 //! Memory must follow the code that is alive, and not all code that there ever was.
 
+use std::io::{BufRead, BufReader};
 use std::time::{Duration, Instant};
 
 use crate::support::churn::{COMPILE_AT_ONCE, Churn, ChurnLog};
@@ -96,40 +97,44 @@ fn memory_follows_live_code() {
     assert!(ours.peak_kilobytes < empty.peak_kilobytes + ALLOWANCE_KILOBYTES);
 }
 
-/// The most memory that `jitprof record` takes while it samples a JVM that loads and unloads code.
-fn peak_of_recorder(sampler: &str, seconds: u32) -> u64 {
-    let sandbox = Sandbox::new();
-    let churn = Churn {
-        classes: 1_000_000,
-        microseconds_each: 20_000,
-        unload_every: 5,
-        log: ChurnLog::Never,
-    };
-    // Whole copies that wait a second to be unwound take some 40 MB, which would hide a leak.
-    let flags = "record -o a.txt --stack-size 2K --sampler";
-    let record = args![jitprof(), flags, sampler, "--"];
-    let mut record = sandbox.start(args![record, java(Jdk::V17), FIXED_MEMORY, churn]);
-    let end = Instant::now() + Duration::from_secs(seconds.into());
-    let mut peak_kilobytes = 0;
-    while Instant::now() < end {
-        peak_kilobytes = peak_kilobytes.max(heap_kilobytes(record.pid()).unwrap());
-        sleep_ms(20);
-    }
-    signal(record.pid(), "TERM");
-    record.wait();
-    peak_kilobytes
-}
+/// The recorder remembers a fixed number of the latest methods. By this many classes, it has them.
+const CLASSES_TO_SETTLE: usize = 250_000;
 
 #[test]
-fn the_recorder_takes_no_more_memory_in_ten_times_as_long() {
+fn the_recorder_takes_no_more_memory_however_many_classes_pass() {
     const ALLOWANCE_KILOBYTES: u64 = 8000;
+    const CLASSES_BETWEEN_LOOKS: usize = 500;
 
     for sampler in OWN_SAMPLERS {
-        let seconds = scaled(2, 10);
-        let short = peak_of_recorder(sampler, seconds);
-        let long = peak_of_recorder(sampler, 10 * seconds);
-        println!("{sampler}: {short} KB in {seconds} s, and {long} KB in ten times that");
-        assert!(long < short + ALLOWANCE_KILOBYTES);
+        let sandbox = Sandbox::new();
+        let churn = Churn {
+            classes: 10_000_000,
+            microseconds_each: 0,
+            unload_every: 500,
+            log: ChurnLog::Live,
+        };
+        // Whole copies that wait a second to be unwound take some 40 MB, which would hide a leak.
+        let flags = "record -o a.txt --stack-size 2K --sampler";
+        let record = args![jitprof(), flags, sampler, "--"];
+        let mut record = sandbox.start(args![record, java(Jdk::V17), FIXED_MEMORY, churn]);
+
+        let pid = record.pid();
+        let mut class_log = BufReader::new(record.child.stdout.take().unwrap()).lines();
+        let mut peak_over = |classes: usize| {
+            let looks = class_log
+                .by_ref()
+                .take(classes)
+                .step_by(CLASSES_BETWEEN_LOOKS);
+            looks.map(|_| heap_kilobytes(pid).unwrap()).max().unwrap()
+        };
+        let settled = peak_over(CLASSES_TO_SETTLE);
+        let more_classes = scaled(250_000, 750_000);
+        let later = peak_over(more_classes as usize);
+        signal(pid, "TERM");
+        record.wait();
+
+        println!("{sampler}: {settled} KB, and {later} KB over {more_classes} more classes");
+        assert!(later < settled + ALLOWANCE_KILOBYTES);
     }
 }
 
