@@ -188,7 +188,7 @@ fn mistakes_say_what_to_do() {
         .says(1, &["perf was not found", "apt install"]);
     assert!(sandbox.run(args!["ls -A"]).stdout.is_empty());
     record("-- dd if=/dev/zero of=/dev/null count=200000").says(0, &["started no JVM"]);
-    record("-D 5s -- true").says(1, &["no samples"]);
+    record("-D 5s -- true").says(1, &["ended before --delay"]);
 }
 
 #[test]
