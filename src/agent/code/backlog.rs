@@ -7,12 +7,13 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::idle_place::SleepingPlaces;
+use super::idle_place::{Idleness, Look, SleepingPlaces};
 use crate::agent::jvmti::Jvmti;
+use crate::base::Time;
 use crate::sys::{clock, procfs};
 
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -59,9 +60,10 @@ impl EventBacklog {
         Delivery(self)
     }
 
-    /// Whether the queue is empty, provided that the world is not stopped.
-    pub fn looks_empty(&self) -> bool {
-        self.deliveries_if_idle().is_some()
+    /// Whether the queue is empty, provided that no collection is in progress.
+    pub fn looks_empty(&self, end_of_last_collection: Time) -> bool {
+        let deliveries = self.deliveries_if_idle(Idleness::Sure, end_of_last_collection);
+        deliveries.is_some()
     }
 
     /// Waits briefly for the queue to empty, and says whether it did.
@@ -69,12 +71,13 @@ impl EventBacklog {
     /// The JVM drops its queue at exit. A replay would recover the methods in it, but costs as much
     /// as all their events together did.
     pub fn wait_until_empty(&self, jvm: Jvmti) -> bool {
-        let deadline = Instant::now() + PATIENCE;
+        let start = clock::now();
         let mut earlier_deliveries = None;
-        while self.service_thread().is_some() && Instant::now() < deadline {
+        while self.service_thread().is_some() && clock::now().since(start) < PATIENCE {
             // One sight of the thread asleep proves nothing, since the world may be stopped. It
             // must still be asleep, having delivered nothing, after the world has gone on.
-            let deliveries = self.deliveries_if_idle();
+            // A short program ends before we could be sure of anything else.
+            let deliveries = self.deliveries_if_idle(Idleness::Likely, start);
             if deliveries.is_some() && deliveries == earlier_deliveries {
                 return true;
             }
@@ -86,9 +89,10 @@ impl EventBacklog {
     }
 
     /// How many events there have been, if the Service Thread is idle outside our callbacks.
-    fn deliveries_if_idle(&self) -> Option<u64> {
+    /// `occasion` is as in a [`Look`].
+    fn deliveries_if_idle(&self, at_least: Idleness, occasion: Time) -> Option<u64> {
         let returned = self.deliveries_returned.load(Ordering::Acquire);
-        let is_idle = self.is_idle(self.service_thread()?);
+        let is_idle = self.idleness(self.service_thread()?, occasion) >= at_least;
         if is_idle && self.deliveries_begun.load(Ordering::Acquire) == returned {
             Some(returned)
         } else {
@@ -96,16 +100,17 @@ impl EventBacklog {
         }
     }
 
-    fn is_idle(&self, thread: &str) -> bool {
+    fn idleness(&self, thread: &str, occasion: Time) -> Idleness {
         match procfs::blocked_call(thread) {
-            Ok(call) => {
-                let stack_pointer = call.map(|call| call.stack_pointer);
-                let mut places = self.sleeping_places.lock();
-                places.is_idle_at(stack_pointer, clock::now())
-            }
+            Ok(call) => self.sleeping_places.lock().take_in(&Look {
+                stack_pointer: call.map(|call| call.stack_pointer),
+                time: clock::now(),
+                occasion,
+            }),
             // A process with file capabilities may not read even its own threads' calls. Any sleep
             // must then pass for idleness, which is why our callers look twice.
-            Err(_) => procfs::state(thread) == Some(ASLEEP),
+            Err(_) if procfs::state(thread) == Some(ASLEEP) => Idleness::Sure,
+            Err(_) => Idleness::Busy,
         }
     }
 

@@ -1,4 +1,4 @@
-//! Telling a thread that waits for work from one that only waits for a lock.
+//! Telling a thread that waits for work from one that only waits for a lock or a safepoint.
 //!
 //! Both are asleep to the kernel, but each kind of wait has its own stack pointer. A thread that is
 //! mostly idle spends more time at that of its idle wait than at any other.
@@ -12,6 +12,28 @@ const MOST_PLACES: usize = 64;
 /// No look counts for more than this. Hours can pass between two sessions, and the first look of
 /// the second must not outweigh all that follow.
 const MOST_WEIGHT: Duration = Duration::from_millis(100);
+/// A place is surely the idle one once it has this much time, and `LEAD` times that of any other.
+/// While there is no such place we look more often, so the true one soon pulls ahead.
+const LEAST_EVIDENCE: Duration = Duration::from_millis(20);
+const LEAD: u32 = 2;
+
+/// What a look says of the thread, from least idle to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Idleness {
+    Busy,
+    /// It sleeps where it has slept most, but we have seen too little to rely on that.
+    Likely,
+    Sure,
+}
+
+pub struct Look {
+    /// This is `None` if the thread was awake.
+    pub stack_pointer: Option<Address>,
+    pub time: Time,
+    /// When the occasion for this look arose, such as the end of a collection. The thread is then
+    /// often still held at the safepoint, so the look says nothing about the time before.
+    pub occasion: Time,
+}
 
 struct SleepingPlace {
     stack_pointer: Address,
@@ -22,29 +44,28 @@ struct SleepingPlace {
 /// Where one thread has been seen asleep.
 pub struct SleepingPlaces {
     places: Vec<SleepingPlace>,
-    last_look: Option<Time>,
+    last_look: Time,
 }
 
 impl SleepingPlaces {
     pub const fn new() -> Self {
         Self {
             places: Vec::new(),
-            last_look: None,
+            last_look: Time::ORIGIN,
         }
     }
 
-    /// Takes in a look at the thread, and says whether it was idle. `stack_pointer` is `None` if it
-    /// was awake.
-    pub fn is_idle_at(&mut self, stack_pointer: Option<Address>, now: Time) -> bool {
+    /// Learns from a look at the thread, and judges it.
+    pub fn take_in(&mut self, look: &Look) -> Idleness {
         // We look most often when the thread is busy, so a look counts for the time since the last.
-        let weight = now.since(self.last_look.unwrap_or(now)).min(MOST_WEIGHT);
-        self.last_look = Some(now);
-        let Some(stack_pointer) = stack_pointer else {
-            return false;
+        let counts_from = self.last_look.max(look.occasion);
+        let weight = look.time.since(counts_from).min(MOST_WEIGHT);
+        self.last_look = look.time;
+        let Some(stack_pointer) = look.stack_pointer else {
+            return Idleness::Busy;
         };
         self.add_time(stack_pointer, weight);
-        let idle = self.places.iter().max_by_key(|place| place.time_spent);
-        idle.is_some_and(|place| place.stack_pointer == stack_pointer)
+        self.idleness_at(stack_pointer)
     }
 
     fn add_time(&mut self, stack_pointer: Address, time: Duration) {
@@ -58,50 +79,116 @@ impl SleepingPlaces {
             });
         }
     }
+
+    fn idleness_at(&self, stack_pointer: Address) -> Idleness {
+        let mut here = Duration::ZERO;
+        let mut most_elsewhere = Duration::ZERO;
+        for place in &self.places {
+            if place.stack_pointer == stack_pointer {
+                here = place.time_spent;
+            } else {
+                most_elsewhere = most_elsewhere.max(place.time_spent);
+            }
+        }
+        if here >= LEAST_EVIDENCE && here >= most_elsewhere * LEAD {
+            Idleness::Sure
+        } else if here >= most_elsewhere {
+            Idleness::Likely
+        } else {
+            Idleness::Busy
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Idleness::{Busy, Likely, Sure};
     use super::*;
 
     const IDLE: Option<Address> = Some(Address(0x7000));
     const ON_A_LOCK: Option<Address> = Some(Address(0x7018));
+    const AT_A_SAFEPOINT: Option<Address> = Some(Address(0x70d8));
     const AWAKE: Option<Address> = None;
 
-    /// Each look has the milliseconds since the one before.
-    fn answers(looks: &[(u64, Option<Address>)]) -> Vec<bool> {
-        let mut places = SleepingPlaces::new();
-        let mut now = Time::ORIGIN;
-        let mut all = Vec::new();
-        for &(milliseconds, stack_pointer) in looks {
-            now = now + Duration::from_millis(milliseconds);
-            all.push(places.is_idle_at(stack_pointer, now));
+    struct Observer {
+        places: SleepingPlaces,
+        now: Time,
+        last_collection: Time,
+    }
+
+    impl Observer {
+        fn new() -> Self {
+            Self {
+                places: SleepingPlaces::new(),
+                now: Time::ORIGIN,
+                last_collection: Time::ORIGIN,
+            }
         }
-        all
+
+        fn collect_after(&mut self, milliseconds: u64) {
+            self.now = self.now + Duration::from_millis(milliseconds);
+            self.last_collection = self.now;
+        }
+
+        fn look_after(&mut self, milliseconds: u64, stack_pointer: Option<Address>) -> Idleness {
+            self.now = self.now + Duration::from_millis(milliseconds);
+            self.places.take_in(&Look {
+                stack_pointer,
+                time: self.now,
+                occasion: self.last_collection,
+            })
+        }
     }
 
     #[test]
     fn many_quick_looks_at_a_wait_for_a_lock_do_not_make_it_idle() {
-        let mut looks = vec![(100, IDLE), (100, IDLE), (2, AWAKE)];
-        looks.extend([(2, ON_A_LOCK); 40]);
-        looks.push((2, IDLE));
-
-        let mut expected = vec![true, true];
-        expected.extend([false; 41]);
-        expected.push(true);
-        assert_eq!(answers(&looks), expected);
+        let mut observer = Observer::new();
+        assert_eq!(observer.look_after(100, IDLE), Sure);
+        assert_eq!(observer.look_after(100, IDLE), Sure);
+        assert_eq!(observer.look_after(2, AWAKE), Busy);
+        for _ in 0..40 {
+            assert_eq!(observer.look_after(2, ON_A_LOCK), Busy);
+        }
+        assert_eq!(observer.look_after(2, IDLE), Sure);
     }
 
     #[test]
-    fn a_first_look_at_a_wait_for_a_lock_is_soon_outweighed() {
-        let looks = [(0, ON_A_LOCK), (100, IDLE), (2, ON_A_LOCK), (2, IDLE)];
-        assert_eq!(answers(&looks)[1..], [true, false, true]);
+    fn a_first_look_at_a_wait_for_a_lock_is_not_relied_on_and_is_soon_outweighed() {
+        let mut observer = Observer::new();
+        assert_eq!(observer.look_after(1, ON_A_LOCK), Likely);
+        assert_eq!(observer.look_after(100, IDLE), Sure);
+        assert_eq!(observer.look_after(2, ON_A_LOCK), Busy);
     }
 
     #[test]
     fn a_look_after_an_hour_does_not_count_for_the_hour() {
-        let mut looks = vec![(100, IDLE); 3];
-        looks.extend([(3_600_000, ON_A_LOCK), (2, IDLE)]);
-        assert_eq!(answers(&looks)[3..], [false, true]);
+        let mut observer = Observer::new();
+        for _ in 0..3 {
+            observer.look_after(100, IDLE);
+        }
+        assert_eq!(observer.look_after(3_600_000, ON_A_LOCK), Busy);
+        assert_eq!(observer.look_after(2, IDLE), Sure);
+    }
+
+    #[test]
+    fn a_safepoint_that_is_seen_after_every_collection_does_not_pass_for_idleness() {
+        let mut observer = Observer::new();
+        observer.look_after(100, IDLE);
+        for _ in 0..1000 {
+            observer.collect_after(90);
+            assert_eq!(observer.look_after(1, AT_A_SAFEPOINT), Busy);
+            assert_eq!(observer.look_after(2, IDLE), Sure);
+            assert_eq!(observer.look_after(2, IDLE), Sure);
+        }
+    }
+
+    #[test]
+    fn no_place_is_sure_while_two_have_about_the_same_time() {
+        let mut observer = Observer::new();
+        observer.look_after(100, IDLE);
+        assert_eq!(observer.look_after(99, ON_A_LOCK), Busy);
+        assert_eq!(observer.look_after(2, ON_A_LOCK), Likely);
+        assert_eq!(observer.look_after(100, IDLE), Likely);
+        assert_eq!(observer.look_after(2, IDLE), Sure);
     }
 }

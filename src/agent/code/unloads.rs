@@ -48,11 +48,17 @@ pub fn look_at_queue(session: &Session) {
     if session.code.sources.new_methods == Discovery::Walk {
         return sightings.latest.store(now);
     }
-    let is_empty = !session.collections.is_in_progress() && BACKLOG.looks_empty();
+    let collections = &session.collections;
+    let is_empty = !collections.is_in_progress()
+        && BACKLOG.looks_empty(collections.last_end().unwrap_or(Time::ORIGIN));
     if !is_empty {
         return sightings.unconfirmed.store(Time::ORIGIN);
     }
     let earlier = sightings.unconfirmed.load();
+    if now.since(earlier) < LOOK_INTERVAL {
+        // Two looks in the same moment would agree on any wait.
+        return;
+    }
     if earlier != Time::ORIGIN {
         sightings.confirmed.store(earlier);
         sightings.latest.store(now);
