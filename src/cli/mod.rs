@@ -25,7 +25,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::builder::PossibleValuesParser;
 use clap::{Arg, CommandFactory, Parser, Subcommand, ValueHint};
+use record::ALL_EVENTS;
 #[cfg(feature = "_fuzzing")]
 pub use reporting::TimeBound;
 
@@ -150,21 +152,24 @@ fn run(command: Command, carried_agent: &'static [u8]) -> Result<ExitCode> {
 fn print_completions(shell: clap_complete::Shell) -> io::Result<()> {
     // The generator panics if a write fails, so it writes to memory.
     let mut script = Vec::new();
-    let mut command_line = CommandLine::command()
-        .mut_subcommands(|command| command.mut_args(offer_files_only_for_paths));
+    let mut command_line =
+        CommandLine::command().mut_subcommands(|command| command.mut_args(with_offered_values));
     clap_complete::generate(shell, &mut command_line, "jitprof", &mut script);
     io::stdout().write_all(&script)
 }
 
 /// A shell offers file names for every value of which it is told nothing.
-fn offer_files_only_for_paths(flag: Arg) -> Arg {
+fn with_offered_values(flag: Arg) -> Arg {
     let takes_value = flag.get_action().takes_values() && !flag.is_positional();
     let is_undescribed =
         flag.get_value_hint() == ValueHint::Unknown && flag.get_possible_values().is_empty();
-    if takes_value && is_undescribed {
-        flag.value_hint(ValueHint::Other)
-    } else {
+    if !takes_value || !is_undescribed {
         flag
+    } else if flag.get_id() == "event" {
+        // The flag itself takes perf's events too, which only perf can list.
+        flag.value_parser(PossibleValuesParser::new(ALL_EVENTS.split(',')))
+    } else {
+        flag.value_hint(ValueHint::Other)
     }
 }
 

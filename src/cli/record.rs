@@ -20,7 +20,7 @@ use crate::record::{
 };
 use crate::sampler::JavaSettings;
 
-const ALL_EVENTS: &str = "cpu,wall,alloc,lock";
+pub(super) const ALL_EVENTS: &str = "cpu,wall,alloc,lock";
 const ACCEPTED_ALLOCATION_INTERVALS: RangeInclusive<u64> = 1..=1 << 30;
 const ACCEPTED_STACK_SIZES: RangeInclusive<u64> = 256..=64 << 10;
 /// The kernel copies a stack in whole words of this many bytes.

@@ -25,12 +25,13 @@ fn doctor_names_each_fault() {
 
     let completions = sandbox.run(args![jitprof(), "completions bash"]).stdout;
     assert!(completions.contains("agent-path"));
-    let offers_files = |flag: &str| {
+    let offer_for = |flag: &str| {
         let (_, after) = completions.split_once(&format!(" {flag})\n")).unwrap();
-        after.split_once(";;").unwrap().0.contains("compgen -f")
+        after.split_once(";;").unwrap().0
     };
-    assert!(offers_files("--output"));
-    assert!(!offers_files("--from"));
+    assert!(offer_for("--output").contains("compgen -f"));
+    assert!(!offer_for("--from").contains("compgen -f"));
+    assert!(offer_for("--event").contains("cpu wall alloc lock"));
 
     let diff_help = sandbox.run(args![jitprof(), "diff -h"]).stdout;
     assert!(diff_help.contains("collapsed]"), "{diff_help}");
