@@ -371,12 +371,13 @@ describe("page", () => {
     );
   });
 
-  for (const [unit, total] of [
-    ["bytes", "1.50 MB"],
-    ["microseconds", "1.57 s"],
+  for (const { weight, unit, total } of [
+    { weight: 1_572_864, unit: "bytes", total: "1.50 MB" },
+    { weight: 1_572_864, unit: "microseconds", total: "1.57 s" },
+    { weight: 999_999, unit: "microseconds", total: "1.00 s" },
   ]) {
-    test(`spells ${unit} in a unit that suits their size`, () => {
-      const stacks = [{ stack: ["heavy"], count: 1, weight: 1_572_864 }];
+    test(`spells ${weight} ${unit} in a unit that suits their size`, () => {
+      const stacks = [{ stack: ["heavy"], count: 1, weight }];
       return view(profileOf(stacks, { events: [{ name: "", unit }] }), async (viewer) => {
         assert.equal((await viewer.hover("heavy"))[0], `Total|100.00%|${total}`);
       });
