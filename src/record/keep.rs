@@ -20,7 +20,7 @@ use crate::sys::files::{self, Output, Root, kept_file};
 use crate::sys::procfs::{self, Mapping};
 
 /// Between looks at the processes we pause for this many times the CPU time of the last one.
-const PAUSE_FACTOR: u32 = 200;
+const PAUSE_FACTOR: u32 = 400;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 
 /// A file as a process sees it.

@@ -27,7 +27,8 @@ const TICK: Duration = Duration::from_millis(5);
 /// The pauses between looks add up to this many times their CPU time, which bounds our cost. The
 /// active threads and the resting ones have pauses of their own. Otherwise a large idle pool would
 /// leave few looks for the threads that work.
-const PAUSE_FACTOR: u32 = 100;
+const ACTIVE_PAUSE_FACTOR: u32 = 100;
+const RESTING_PAUSE_FACTOR: u32 = 150;
 /// One pause pays only this part of what is owed. So a single costly sweep is followed by several
 /// short pauses, and not by one in which we see nothing.
 const INSTALMENTS: u32 = 8;
@@ -147,7 +148,7 @@ impl WallClock {
         let cost = CpuTimer::start();
         let active = std::mem::take(&mut self.active);
         self.look_at_all(active, report);
-        self.owed_pause += PAUSE_FACTOR * cost.used();
+        self.owed_pause += ACTIVE_PAUSE_FACTOR * cost.used();
         // Each of these costs a copy of its stack only once, so no pause has to pay for it.
         self.look_at_all(additions, report);
         self.give_resting_turns(now, report);
@@ -219,7 +220,7 @@ impl WallClock {
         let due = self.resting.drain(..turns).collect();
         self.look_at_all(due, report);
         let paid = now.since(self.turns_from);
-        self.turns_from = now + (PAUSE_FACTOR * cost.used()).saturating_sub(paid);
+        self.turns_from = now + (RESTING_PAUSE_FACTOR * cost.used()).saturating_sub(paid);
     }
 
     fn look_at_all(&mut self, threads: Vec<WatchedThread>, report: &mut dyn FnMut(WallLook)) {

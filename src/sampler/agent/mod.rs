@@ -98,7 +98,8 @@ impl AgentSampler {
         }
     }
 
-    fn wait_for_messages(&self, inbox: &Inbox) {
+    /// Says whether there is anything to read or to accept.
+    fn wait_for_messages(&self, inbox: &Inbox) -> bool {
         let mut descriptors = Vec::from_iter(self.listener.as_ref().map(AsFd::as_fd));
         let mut patience = self.longest_wait;
         let has_room = inbox.has_room_for_reports();
@@ -109,7 +110,7 @@ impl AgentSampler {
                 patience = patience.min(jvm.time_until_due());
             }
         }
-        wait_for_any(descriptors, patience);
+        wait_for_any(descriptors, patience)
     }
 
     fn accept_connections(&mut self, inbox: &Inbox) {
@@ -189,10 +190,13 @@ impl Sampler for AgentSampler {
     }
 
     fn collect(&mut self, inbox: &Inbox) {
-        self.wait_for_messages(inbox);
+        let has_news = self.wait_for_messages(inbox);
         let now = clock::now();
         self.read_messages(inbox);
-        self.accept_connections(inbox);
+        // The kernel makes a socket before it sees that none is wanted, so trying is not cheap.
+        if has_news {
+            self.accept_connections(inbox);
+        }
 
         let mut complete_until = now;
         let jvm_count = self.jvms.len() as u32;
@@ -242,11 +246,15 @@ fn welcome_peer_of(socket: &OwnedFd, subject: Subject) -> Option<Pid> {
     is_welcome.then_some(pid)
 }
 
-fn wait_for_any<'a>(descriptors: impl IntoIterator<Item = BorrowedFd<'a>>, patience: Duration) {
+/// Says whether any may be ready.
+fn wait_for_any<'a>(
+    descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
+    patience: Duration,
+) -> bool {
     let mut watched: Vec<_> = descriptors
         .into_iter()
         .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
         .collect();
     // After a failure we only look sooner than we need to.
-    let _ = ppoll(&mut watched, Some(patience.into()), None);
+    ppoll(&mut watched, Some(patience.into()), None) != Ok(0)
 }
