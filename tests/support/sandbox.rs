@@ -95,9 +95,16 @@ impl Sandbox {
             .unwrap();
         let mut running = Running::spawn(self.command(&words).stdout(Stdio::piped()).stderr(log));
         let stdout = BufReader::new(running.child.stdout.as_mut().unwrap());
-        let is_ready = stdout.lines().any(|line| line.unwrap() == "ready");
-        assert!(is_ready, "{words:?}: {}", self.read("stderr.log"));
-        running
+        // A JVM that cannot start says why on its standard output.
+        let mut said = String::new();
+        for line in stdout.lines().map(Result::unwrap) {
+            if line == "ready" {
+                return running;
+            }
+            said += &line;
+            said.push('\n');
+        }
+        panic!("{words:?}: {said}{}", self.read("stderr.log"));
     }
 
     /// All files below the sandbox whose name ends in `suffix`.
