@@ -188,25 +188,35 @@ fn has_reused_an_address(sandbox: &Sandbox) -> bool {
         .any(|pair| pair[0].end() > pair[1].address)
 }
 
-/// An address passes to new code before the agent hears that the old code is gone.
 #[test]
 fn late_unload_events_lend_no_names() {
     for jdk in [Jdk::V17, Jdk::V25] {
-        let sandbox = Sandbox::new();
-        let churn = Churn {
-            classes: 400,
-            // On a busy machine, classes that live for less may never be compiled.
-            microseconds_each: 10_000,
-            unload_every: 10,
-            log: ChurnLog::AtEnd,
-        };
-        let agents = args![sandbox.native_agent("slow_agent"), agent("")];
-        let jvm = args![java(jdk), agents, SMALL_CODE_CACHE, SMALL_HEAP, churn];
-        let log = sandbox.record("", jvm).stdout;
-        let stock = ChurnNames::of(&log, &sandbox.stock_inject());
-        assert_eq!(stock.wrong, 0, "{jdk:?}: {stock:?}");
-        assert!(stock.right > 0, "{jdk:?}: {stock:?}");
+        check_names_with_late_events(&Sandbox::new(), args![java(jdk)]);
     }
+}
+
+#[test]
+fn late_unload_events_lend_no_names_where_the_kernel_hides_waits() {
+    let sandbox = Sandbox::new();
+    let launcher = args![sandbox.preloading("hide_own_calls"), java(Jdk::V25)];
+    check_names_with_late_events(&sandbox, launcher);
+}
+
+/// An address passes to new code before the agent hears that the old code is gone.
+fn check_names_with_late_events(sandbox: &Sandbox, launcher: Vec<String>) {
+    let churn = Churn {
+        classes: 400,
+        // On a busy machine, classes that live for less may never be compiled.
+        microseconds_each: 10_000,
+        unload_every: 10,
+        log: ChurnLog::AtEnd,
+    };
+    let agents = args![sandbox.native_agent("slow_agent"), agent("")];
+    let jvm = args![launcher, agents, SMALL_CODE_CACHE, SMALL_HEAP, churn];
+    let log = sandbox.record("", jvm.clone()).stdout;
+    let stock = ChurnNames::of(&log, &sandbox.stock_inject());
+    assert_eq!(stock.wrong, 0, "{jvm:?}: {stock:?}");
+    assert!(stock.right > 0, "{jvm:?}: {stock:?}");
 }
 
 fn awkward_and_hidden_names(jdk: Jdk) {

@@ -5,7 +5,7 @@
 //! empty. It also sleeps on locks, and while the world is stopped, which `idle_place` tells apart.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -29,6 +29,7 @@ pub static BACKLOG: EventBacklog = EventBacklog {
     service_thread: OnceLock::new(),
     searches: AtomicU64::new(0),
     sleeping_places: Mutex::new(SleepingPlaces::new()),
+    tells_waits_apart: AtomicBool::new(true),
     deliveries_begun: AtomicU64::new(0),
     deliveries_returned: AtomicU64::new(0),
 };
@@ -38,6 +39,7 @@ pub struct EventBacklog {
     service_thread: OnceLock<String>,
     searches: AtomicU64,
     sleeping_places: Mutex<SleepingPlaces>,
+    tells_waits_apart: AtomicBool,
     /// These two count the callbacks for queued events.
     deliveries_begun: AtomicU64,
     deliveries_returned: AtomicU64,
@@ -64,6 +66,11 @@ impl EventBacklog {
     pub fn looks_empty(&self, end_of_last_collection: Time) -> bool {
         let deliveries = self.deliveries_if_idle(Idleness::Sure, end_of_last_collection);
         deliveries.is_some()
+    }
+
+    /// If this is false, the queue also looks empty while the Service Thread is held at a safepoint.
+    pub fn tells_waits_apart(&self) -> bool {
+        self.tells_waits_apart.load(Ordering::Relaxed)
     }
 
     /// Waits briefly for the queue to empty, and says whether it did.
@@ -109,7 +116,10 @@ impl EventBacklog {
             }),
             // A process with file capabilities may not read even its own threads' calls. Any sleep
             // must then pass for idleness, which is why our callers look twice.
-            Err(_) if procfs::state(thread) == Some(ASLEEP) => Idleness::Sure,
+            Err(_) if procfs::state(thread) == Some(ASLEEP) => {
+                self.tells_waits_apart.store(false, Ordering::Relaxed);
+                Idleness::Sure
+            }
             Err(_) => Idleness::Busy,
         }
     }

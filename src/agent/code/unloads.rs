@@ -81,18 +81,92 @@ pub fn watch_after_collection(session: &Session) -> Option<Duration> {
 }
 
 pub fn unload_window(session: &Session, now: Time) -> UnloadWindow {
-    let unloading = session.code.sources.unloading;
-    let collections = &session.collections;
-    let latest = match unloading {
-        Unloading::AtAnyTime => now,
-        Unloading::AfterPauses | Unloading::InPauses => collections.last_end().unwrap_or(now),
+    let evidence = Evidence {
+        unloading: session.code.sources.unloading,
+        last_pause: session.collections.last_end(),
+        pause_before_last: session.collections.end_before_last(),
+        seen_empty: session.code.sightings.confirmed.load(),
+        may_have_seen_a_safepoint: !BACKLOG.tells_waits_apart(),
     };
-    let seen_empty = session.code.sightings.confirmed.load();
-    let has_had_one_pause_since = collections.end_before_last() < seen_empty;
-    let earliest = if unloading == Unloading::InPauses && has_had_one_pause_since {
-        latest
-    } else {
-        seen_empty.min(latest)
+    evidence.window(now)
+}
+
+/// What we know about the time of an unloading. A pause is given by its end.
+struct Evidence {
+    unloading: Unloading,
+    last_pause: Option<Time>,
+    pause_before_last: Time,
+    seen_empty: Time,
+    /// The queue may in truth have been full then, with the world still stopped after a pause. No
+    /// new code has run by such a time either, but that pause's unloads are still to come.
+    may_have_seen_a_safepoint: bool,
+}
+
+impl Evidence {
+    fn window(&self, now: Time) -> UnloadWindow {
+        let latest = match self.unloading {
+            Unloading::AtAnyTime => now,
+            Unloading::AfterPauses | Unloading::InPauses => self.last_pause.unwrap_or(now),
+        };
+        let was_in_last_pause = self.unloading == Unloading::InPauses
+            && self.pause_before_last < self.seen_empty
+            && !self.may_have_seen_a_safepoint;
+        let earliest = if was_in_last_pause {
+            latest
+        } else {
+            self.seen_empty.min(latest)
+        };
+        UnloadWindow { earliest, latest }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: Time = Time(250);
+    const EMPTY_BETWEEN_PAUSES: Evidence = Evidence {
+        unloading: Unloading::InPauses,
+        last_pause: Some(Time(200)),
+        pause_before_last: Time(100),
+        seen_empty: Time(101),
+        may_have_seen_a_safepoint: false,
     };
-    UnloadWindow { earliest, latest }
+
+    fn bounds(evidence: &Evidence) -> [Time; 2] {
+        let window = evidence.window(NOW);
+        [window.earliest, window.latest]
+    }
+
+    #[test]
+    fn the_only_pause_since_the_queue_was_empty_has_done_it() {
+        assert_eq!(bounds(&EMPTY_BETWEEN_PAUSES), [Time(200), Time(200)]);
+    }
+
+    #[test]
+    fn either_of_two_pauses_may_have_done_it() {
+        let empty_before_both = Evidence {
+            seen_empty: Time(90),
+            ..EMPTY_BETWEEN_PAUSES
+        };
+        assert_eq!(bounds(&empty_before_both), [Time(90), Time(200)]);
+    }
+
+    #[test]
+    fn what_may_have_been_a_safepoint_does_not_rule_out_its_pause() {
+        let unsure = Evidence {
+            may_have_seen_a_safepoint: true,
+            ..EMPTY_BETWEEN_PAUSES
+        };
+        assert_eq!(bounds(&unsure), [Time(101), Time(200)]);
+    }
+
+    #[test]
+    fn a_sweeper_may_have_done_it_just_now() {
+        let with_sweeper = Evidence {
+            unloading: Unloading::AtAnyTime,
+            ..EMPTY_BETWEEN_PAUSES
+        };
+        assert_eq!(bounds(&with_sweeper), [Time(101), NOW]);
+    }
 }
