@@ -13,7 +13,7 @@ const MOST_PLACES: usize = 64;
 /// the second must not outweigh all that follow.
 const MOST_WEIGHT: Duration = Duration::from_millis(100);
 /// A place is surely the idle one once it has this much time, and `LEAD` times that of any other.
-/// While there is no such place we look more often, so the true one soon pulls ahead.
+/// After a collection we keep looking until it is seen at such a place, so the true one pulls ahead.
 const LEAST_EVIDENCE: Duration = Duration::from_millis(20);
 const LEAD: u32 = 2;
 
@@ -153,11 +153,12 @@ mod tests {
     }
 
     #[test]
-    fn a_first_look_at_a_wait_for_a_lock_is_not_relied_on_and_is_soon_outweighed() {
+    fn a_first_look_just_after_a_collection_is_not_relied_on_and_is_soon_outweighed() {
         let mut observer = Observer::new();
-        assert_eq!(observer.look_after(1, ON_A_LOCK), Likely);
+        observer.collect_after(5000);
+        assert_eq!(observer.look_after(1, AT_A_SAFEPOINT), Likely);
         assert_eq!(observer.look_after(100, IDLE), Sure);
-        assert_eq!(observer.look_after(2, ON_A_LOCK), Busy);
+        assert_eq!(observer.look_after(2, AT_A_SAFEPOINT), Busy);
     }
 
     #[test]
