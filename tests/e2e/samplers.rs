@@ -57,6 +57,10 @@ fn threads_have_their_whole_names(jdk: Jdk) {
     assert!(stock.contains("http-nio-8080-exec-2"));
 }
 
+/// With a real-time priority, a thread runs as soon as it wakes, whatever other tests do. The timer
+/// has true shares only then.
+const AS_IF_ALONE: &str = "chrt --rr 1";
+
 /// Asserts that the small threads of `Shares` have their true share of its work's samples.
 #[track_caller]
 fn assert_true_share(stacks: &Stacks, printed: &str, context: &str) {
@@ -90,6 +94,7 @@ fn threads_that_run_little_get_their_share() {
             let output = sandbox.run(args![
                 record,
                 "--",
+                AS_IF_ALONE,
                 java(Jdk::V17),
                 "Shares",
                 threads,

@@ -9,24 +9,16 @@ use std::{io, ptr};
 use nix::errno::Errno;
 use nix::sys::time::TimeSpec;
 
+use super::clocks::CpuClock;
 use crate::base::Tid;
-
-/// The low bits of a clock's id say that it is a thread's, and which of its clocks it is.
-const CPUCLOCK_PERTHREAD_MASK: libc::clockid_t = 4;
-/// This clock counts the kernel's ticks that find the thread running. The kernel looks at timers
-/// only then, so on the exact clock a thread would lose all that it ran after its last tick.
-const CPUCLOCK_PROF: libc::clockid_t = 0;
-const CLOCK_KIND_BITS: u32 = 3;
 
 /// Dropping it deletes the timer. It holds the kernel's id: the C library's type is a pointer.
 pub struct ThreadCpuTimer(c_int);
 
 impl ThreadCpuTimer {
     /// The handler of `signal` will find `value` in its `siginfo_t`.
-    pub fn create(tid: Tid, signal: c_int, value: usize) -> io::Result<Self> {
-        let clock = !(tid.0 as libc::clockid_t) << CLOCK_KIND_BITS
-            | CPUCLOCK_PERTHREAD_MASK
-            | CPUCLOCK_PROF;
+    pub fn create(tid: Tid, clock: CpuClock, signal: c_int, value: usize) -> io::Result<Self> {
+        let clock = clock.of_thread(tid).as_raw();
         // SAFETY: the struct holds only numbers and a pointer, for which zero is valid.
         let mut event: libc::sigevent = unsafe { std::mem::zeroed() };
         event.sigev_notify = libc::SIGEV_THREAD_ID;

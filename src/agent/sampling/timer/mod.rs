@@ -4,14 +4,17 @@
 //! handler (`handler.rs`) has the kernel copy the thread's registers and stack into a socket. The
 //! command at the other end does all the rest.
 
+mod clocks;
 mod cpu_timer;
 mod handler;
+mod missed_ticks;
 mod table;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use handler::{Outlet, OutletSlot, SampleSignal};
+use missed_ticks::CpuTimes;
 use nix::sys::signal::SigSet;
 use parking_lot::RwLock;
 use table::ThreadTimers;
@@ -61,6 +64,8 @@ pub struct TimerSampling {
     /// The process's CPU time at the last look.
     cpu_time: Duration,
     has_reported_refusal: bool,
+    /// `None` once we have warned that ticks are missed.
+    cpu_times_at_start: Option<CpuTimes>,
 }
 
 impl TimerSampling {
@@ -77,6 +82,7 @@ impl TimerSampling {
             next_look: Time::ORIGIN,
             cpu_time: Duration::ZERO,
             has_reported_refusal: false,
+            cpu_times_at_start: CpuTimes::now(),
         })
     }
 
@@ -86,6 +92,8 @@ impl TimerSampling {
             self.timers.signal().check_still_ours()?;
             let cost = CpuTimer::start();
             self.timers.look_for_threads();
+            self.timers.move_to_exact_clock();
+            self.warn_of_missed_ticks(connection);
             let settled_pause = if self.has_been_idle() {
                 LONGEST_PAUSE
             } else {
@@ -101,6 +109,15 @@ impl TimerSampling {
             self.has_reported_refusal = true;
         }
         Ok(self.next_look.since(clock::now()))
+    }
+
+    fn warn_of_missed_ticks(&mut self, connection: &Connection) {
+        if let Some(start) = self.cpu_times_at_start
+            && let Some(warning) = CpuTimes::now().and_then(|now| now.warning_since(start))
+        {
+            connection.report(warning);
+            self.cpu_times_at_start = None;
+        }
     }
 
     /// Whether the process has hardly run since the last call.

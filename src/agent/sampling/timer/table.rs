@@ -7,6 +7,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::clocks::CpuClock;
 use super::cpu_timer::ThreadCpuTimer;
 use super::handler::SampleSignal;
 use crate::base::phases::Phases;
@@ -16,6 +17,10 @@ use crate::sys::{clock, procfs};
 /// Each timer counts as a pending signal, of which a user may have only so many. The JDK needs some
 /// to wake threads that are blocked in I/O, so we take at most one in this many.
 const SHARE_OF_PENDING_SIGNALS: u64 = 4;
+
+/// A thread's timer starts on the clock of ticks. After this much CPU time it moves to the exact
+/// clock, since what it runs after its last tick is by then a small part.
+const TIME_BEFORE_EXACT_CLOCK: Duration = Duration::from_millis(100);
 
 /// Dropping it deletes the timers.
 pub struct ThreadTimers {
@@ -38,6 +43,8 @@ struct TimerTable {
 
 struct DatedTimer {
     made: Time,
+    /// The thread's CPU time at which it is to move to the exact clock. `None` once it has.
+    moves_at: Option<Duration>,
     _timer: ThreadCpuTimer,
 }
 
@@ -59,6 +66,10 @@ impl ThreadTimers {
 
     /// Replaces any timer that the id has, which may be that of an earlier thread.
     pub fn add(&self, tid: Tid) {
+        self.add_on(CpuClock::Ticks, tid);
+    }
+
+    fn add_on(&self, cpu_clock: CpuClock, tid: Tid) {
         let mut state = self.state.lock();
         if state.timers.len() as u64 >= self.most_timers {
             state.refusal = Some(io::ErrorKind::QuotaExceeded.into());
@@ -67,12 +78,20 @@ impl ThreadTimers {
         let first = state.phases.next_part_of(self.period);
         drop(state);
 
-        let started = ThreadCpuTimer::create(tid, self.signal.number(), self.outlet)
+        let moves_at = match cpu_clock {
+            CpuClock::Ticks => {
+                let used = CpuClock::Exact.time_of_thread(tid).unwrap_or_default();
+                Some(used + TIME_BEFORE_EXACT_CLOCK)
+            }
+            CpuClock::Exact => None,
+        };
+        let started = ThreadCpuTimer::create(tid, cpu_clock, self.signal.number(), self.outlet)
             .and_then(|timer| timer.start(first, self.period));
         match started {
             Ok(timer) => {
                 let timer = DatedTimer {
                     made: clock::now(),
+                    moves_at,
                     _timer: timer,
                 };
                 let replaced = self.state.lock().timers.insert(tid, timer);
@@ -106,6 +125,26 @@ impl ThreadTimers {
         for tid in threads {
             if !procfs::blocks_signal(tid, self.signal.number()) {
                 self.add(tid);
+            }
+        }
+    }
+
+    /// Moves the timers of the threads that have run for long enough to the exact clock.
+    pub fn move_to_exact_clock(&self) {
+        let state = self.state.lock();
+        let waiting: Vec<_> = state
+            .timers
+            .iter()
+            .filter_map(|(&tid, timer)| Some((tid, timer.moves_at?)))
+            .collect();
+        drop(state);
+
+        for (tid, moves_at) in waiting {
+            let used = CpuClock::Exact.time_of_thread(tid);
+            if used.is_some_and(|used| used >= moves_at) {
+                // The old timer goes first, so that no time counts twice.
+                self.remove(tid);
+                self.add_on(CpuClock::Exact, tid);
             }
         }
     }
