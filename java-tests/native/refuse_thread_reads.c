@@ -1,19 +1,9 @@
 // Preloaded into jitprof, this refuses to open another process's /proc/PID/syscall, as Yama refuses to read it.
-#define _GNU_SOURCE
-#include <dlfcn.h>
-#include <errno.h>
-#include <stdarg.h>
-#include <string.h>
+#include "refuse_open.h"
 
-int open64(const char *path, int flags, ...) {
-    if (strncmp(path, "/proc/", 6) == 0 && strstr(path, "/syscall") && !strstr(path, "/self/")) {
-        errno = EPERM;
-        return -1;
+static int refusal_of(const char *path) {
+    if (fnmatch("/proc/self/*", path, 0) == 0) {
+        return 0;
     }
-    va_list rest;
-    va_start(rest, flags);
-    int mode = va_arg(rest, int);
-    va_end(rest);
-    int (*next)(const char *, int, ...) = dlsym(RTLD_NEXT, "open64");
-    return next(path, flags, mode);
+    return fnmatch("/proc/*/syscall", path, 0) == 0 ? EPERM : 0;
 }
