@@ -41,12 +41,6 @@ pub fn origin_date() -> Duration {
     read(ClockId::CLOCK_REALTIME).saturating_sub(now().since(Time::ORIGIN))
 }
 
-/// The CPU time of all the threads of this process.
-#[cfg(feature = "_agent-code")]
-pub fn process_cpu_time() -> Duration {
-    read(ClockId::CLOCK_PROCESS_CPUTIME_ID)
-}
-
 /// Counts the CPU time of the thread that started it. Unlike the time that passes, that does not
 /// grow on a busy machine.
 #[cfg(feature = "_agent-code")]

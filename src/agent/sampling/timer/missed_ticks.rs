@@ -16,11 +16,10 @@ pub struct CpuTimes {
 }
 
 impl CpuTimes {
-    pub fn now() -> Option<Self> {
-        Some(Self {
-            by_ticks: CpuClock::Ticks.time_of_process()?,
-            exact: CpuClock::Exact.time_of_process()?,
-        })
+    /// Reads the clock of ticks. `exact` must have been read just before.
+    pub fn beside(exact: Duration) -> Option<Self> {
+        let by_ticks = CpuClock::Ticks.time_of_process()?;
+        Some(Self { by_ticks, exact })
     }
 
     /// A message with the cause and the remedy, if the ticks have missed much since `start`.

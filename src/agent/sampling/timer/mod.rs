@@ -13,6 +13,7 @@ mod table;
 use std::sync::Arc;
 use std::time::Duration;
 
+use clocks::CpuClock;
 use handler::{Outlet, OutletSlot, SampleSignal};
 use missed_ticks::CpuTimes;
 use nix::sys::signal::SigSet;
@@ -82,7 +83,7 @@ impl TimerSampling {
             next_look: Time::ORIGIN,
             cpu_time: Duration::ZERO,
             has_reported_refusal: false,
-            cpu_times_at_start: CpuTimes::now(),
+            cpu_times_at_start: CpuClock::Exact.time_of_process().and_then(CpuTimes::beside),
         })
     }
 
@@ -93,8 +94,9 @@ impl TimerSampling {
             let cost = CpuTimer::start();
             self.timers.look_for_threads();
             self.timers.move_to_exact_clock();
-            self.warn_of_missed_ticks(connection);
-            let settled_pause = if self.has_been_idle() {
+            let cpu_time = CpuClock::Exact.time_of_process().unwrap_or_default();
+            self.warn_of_missed_ticks(cpu_time, connection);
+            let settled_pause = if self.has_been_idle(cpu_time) {
                 LONGEST_PAUSE
             } else {
                 (PAUSE_FACTOR * cost.used()).clamp(USUAL_PAUSE, LONGEST_PAUSE)
@@ -111,9 +113,10 @@ impl TimerSampling {
         Ok(self.next_look.since(clock::now()))
     }
 
-    fn warn_of_missed_ticks(&mut self, connection: &Connection) {
+    fn warn_of_missed_ticks(&mut self, cpu_time: Duration, connection: &Connection) {
         if let Some(start) = self.cpu_times_at_start
-            && let Some(warning) = CpuTimes::now().and_then(|now| now.warning_since(start))
+            && let Some(warning) =
+                CpuTimes::beside(cpu_time).and_then(|now| now.warning_since(start))
         {
             connection.report(warning);
             self.cpu_times_at_start = None;
@@ -121,8 +124,8 @@ impl TimerSampling {
     }
 
     /// Whether the process has hardly run since the last call.
-    fn has_been_idle(&mut self) -> bool {
-        let earlier = std::mem::replace(&mut self.cpu_time, clock::process_cpu_time());
+    fn has_been_idle(&mut self, cpu_time: Duration) -> bool {
+        let earlier = std::mem::replace(&mut self.cpu_time, cpu_time);
         self.cpu_time.saturating_sub(earlier) < self.pause / IDLE_PARTS
     }
 }
