@@ -18,6 +18,7 @@ use super::data_file::DataFile;
 use super::gate::{Gate, check_program};
 use super::interrupts::{Interrupts, WaitEnd};
 use super::keep::Keeper;
+use super::library_watch::{LibraryWatch, WatchedJvms};
 use super::live::{LiveRecorder, LiveTask};
 use super::perf::{Perf, PerfTask};
 use super::progress::RecordingProgress;
@@ -91,8 +92,7 @@ pub fn record_command(
     gate.open()?;
 
     let mut keeper = Keeper::default();
-    launched.wait_while_recording(settings, &mut *recorder, &mut keeper, say);
-    recorder.stop(say);
+    launched.sample(settings, &mut *recorder, &mut keeper, say);
     recorder.finish(say);
     let placed_agent = None;
     data.commit(keeper, placed_agent)?;
@@ -188,28 +188,34 @@ impl LaunchedCommand {
         }
     }
 
-    /// Returns when the recorder should stop.
-    fn wait_while_recording(
+    /// Records until the time is up, the user interrupts, or the command ends.
+    fn sample(
         &mut self,
         settings: &RecordSettings,
         recorder: &mut dyn Recorder,
         keeper: &mut Keeper,
         say: Say,
     ) {
-        let pid = self.pid();
+        let mut libraries = LibraryWatch::new(WatchedJvms::Below(self.pid()));
         if self.wait_out_delay(settings.delay, recorder, say) {
             let progress = RecordingProgress::beside_command(settings.duration);
             self.wait_until(settings.duration, || {
                 progress.update();
-                keeper.now_and_then(|keeper| keeper.hold_libraries_below(pid));
+                libraries.look_if_due(keeper);
                 !recorder.work(say)
             });
         }
         if self.interrupted_by.is_some() {
             self.wait_until(Some(GRACE), || {
+                libraries.look_if_due(keeper);
                 recorder.work(say);
                 false
             });
+        }
+        recorder.stop(say);
+        // A command that runs on may have loaded a library since our last look.
+        if is_running(&mut self.child) {
+            libraries.look_at_all(keeper);
         }
     }
 

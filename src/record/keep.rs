@@ -10,18 +10,12 @@ use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::{Duration, Instant};
 
-use crate::attach::{AGENT_FILE_NAME, Target, is_jvm};
+use crate::attach::{AGENT_FILE_NAME, Target};
 use crate::base::Pid;
 use crate::jitdump::file_name::{meta_path, pid_of_dump};
-use crate::sys::clock::CpuTimer;
 use crate::sys::files::{self, Output, Root, kept_file};
-use crate::sys::procfs::{self, Mapping};
-
-/// Between looks at the processes we pause for this many times the CPU time of the last one.
-const PAUSE_FACTOR: u32 = 400;
-const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+use crate::sys::procfs::Mapping;
 
 /// A file as a process sees it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +50,6 @@ pub struct Keeper {
     /// at least as far along.
     files: BTreeMap<ProcessPath, HeldFile>,
     open_on_host: BTreeMap<HostFile, Rc<File>>,
-    next_look: Option<Instant>,
 }
 
 impl Keeper {
@@ -70,36 +63,9 @@ impl Keeper {
         Ok(())
     }
 
-    /// Calls `look`, unless it was called too recently.
-    pub fn now_and_then(&mut self, look: impl FnOnce(&mut Self)) {
-        let start = Instant::now();
-        if self.next_look.is_some_and(|next_look| start < next_look) {
-            return;
-        }
-        let timer = CpuTimer::start();
-        look(self);
-        let pause = SHORTEST_PAUSE.max(PAUSE_FACTOR * timer.used());
-        self.next_look = Some(start + pause);
-    }
-
-    /// Holds the libraries that a JVM has loaded so far.
-    pub fn hold_libraries(&mut self, target: &Target) {
-        let container = target.is_foreign.then_some(target);
-        self.hold_mapped_code(target.pid, &target.mappings(), container);
-    }
-
-    /// Holds the libraries of every JVM among a child of ours and its descendants.
-    pub fn hold_libraries_below(&mut self, child: Pid) {
-        for pid in procfs::family(child) {
-            let mappings = procfs::mappings(pid).unwrap_or_default();
-            if is_jvm(&mappings) {
-                self.hold_mapped_code(pid, &mappings, None);
-            }
-        }
-    }
-
-    /// `container` is the process itself, if only it can see its files.
-    fn hold_mapped_code(&mut self, pid: Pid, mappings: &[Mapping], container: Option<&Target>) {
+    /// Holds the libraries among the mappings of a JVM. `container` is that JVM, if only it can see
+    /// its files.
+    pub fn hold_libraries(&mut self, pid: Pid, mappings: &[Mapping], container: Option<&Target>) {
         for mapping in mappings.iter().filter(|mapping| mapping.is_executable) {
             let Some(path) = mapping.path.clone() else {
                 continue;

@@ -2,7 +2,8 @@
 //!
 //! `command` and `running` hold the steps of those two. Both have `choice` pick a sampler, and then
 //! drive a recorder: `live` for our own samplers, or `perf` for the perf binary. `keep` holds on to
-//! files that may be gone later, and `data_file` puts the result in place.
+//! files that may be gone later, `library_watch` finds the libraries among them, and `data_file`
+//! puts the result in place.
 
 mod allocations;
 mod choice;
@@ -11,6 +12,7 @@ mod data_file;
 mod gate;
 mod interrupts;
 mod keep;
+mod library_watch;
 mod live;
 mod perf;
 mod perf_failure;

@@ -9,6 +9,7 @@ use super::choice::{AGENT_TOO_OLD, ChosenSampler, choose_sampler};
 use super::data_file::DataFile;
 use super::interrupts::{Interrupts, WaitEnd};
 use super::keep::Keeper;
+use super::library_watch::{LibraryWatch, WatchedJvms};
 use super::live::{LiveRecorder, LiveTask, RunningDump};
 use super::perf::{Perf, PerfTask};
 use super::progress::RecordingProgress;
@@ -55,6 +56,7 @@ pub fn record_running(
         stacks,
         data,
         keeper: Keeper::default(),
+        libraries: LibraryWatch::new(WatchedJvms::Running(target)),
         began: clock::now(),
     };
     let lease = Lease::take(target, &library, &settings.agent_options_for(stacks))?;
@@ -99,6 +101,7 @@ struct LeasedSession<'a> {
     data: DataFile,
     /// It has the files that belong with the recording.
     keeper: Keeper,
+    libraries: LibraryWatch<'a>,
     /// This is just before the lease was taken.
     began: Time,
 }
@@ -110,7 +113,7 @@ impl LeasedSession<'_> {
         lease: &Lease,
         say: Say,
     ) -> Result<Box<dyn Recorder>> {
-        self.keeper.hold_libraries(self.target);
+        self.libraries.look_at_all(&mut self.keeper);
         let mut own = match chosen {
             ChosenSampler::Perf => return self.start_perf(lease),
             _ if !lease.can_be_followed() && self.settings.can_use_perf() => {
@@ -174,13 +177,12 @@ impl LeasedSession<'_> {
         let progress = RecordingProgress::new(duration);
         interrupts.wait(duration, POLL_INTERVAL, || {
             progress.update();
-            self.keeper
-                .now_and_then(|keeper| keeper.hold_libraries(target));
+            self.libraries.look_if_due(&mut self.keeper);
             !recorder.work(say) || !target.is_alive()
         });
         drop(progress);
         recorder.stop(say);
-        self.keeper.hold_libraries(target);
+        self.libraries.look_at_all(&mut self.keeper);
     }
 }
 

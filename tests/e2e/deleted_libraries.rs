@@ -38,6 +38,32 @@ fn a_deleted_library_is_kept_with_the_recording_of_a_command() {
     }
 }
 
+/// A JVM of many threads, which loads its library late and deletes it as it exits.
+fn crowded(sandbox: &Sandbox) -> Vec<String> {
+    let mut program = unpacked(sandbox, "at-exit", 600, "burn");
+    program[0] = "Crowded".to_owned();
+    args![java(Jdk::V17), program]
+}
+
+#[test]
+fn a_late_library_is_kept_from_a_command_that_is_costly_to_look_at() {
+    let sandbox = Sandbox::new();
+    sandbox.record_full_stacks(crowded(&sandbox));
+    sandbox
+        .stacks(IN_LIBRARY)
+        .assert_percent(99, has_symbols_and_callers);
+}
+
+#[test]
+fn a_late_library_is_kept_from_a_running_jvm_that_is_costly_to_look_at() {
+    let sandbox = Sandbox::new();
+    let jvm = sandbox.start(crowded(&sandbox));
+    sandbox.run(args![jitprof(), "record -F 999 -o a.txt -p", jvm.pid()]);
+    sandbox
+        .stacks(IN_LIBRARY)
+        .assert_percent(99, has_symbols_and_callers);
+}
+
 #[test]
 fn a_deleted_library_is_read_from_a_running_jvm() {
     let sandbox = Sandbox::new();

@@ -18,8 +18,8 @@ pub use blocked_call::{BlockedCall, blocked_call};
 pub use maps::{DELETED_SUFFIX, Mapping, mappings};
 pub use stat::{StartTicks, exit_status, start_ticks, started_at, state};
 pub use status::{
-    blocks_signal, catches_signal, effective_group, effective_user, innermost_pid, innermost_tid,
-    parent, thread_group,
+    Kilobytes, blocks_signal, catches_signal, effective_group, effective_user, innermost_pid,
+    innermost_tid, library_size, parent, thread_group,
 };
 
 use super::folder::readable_entries;

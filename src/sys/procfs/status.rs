@@ -25,6 +25,15 @@ pub fn parent(pid: Pid) -> Option<Pid> {
     words_of(pid, "PPid")?.first()?.parse().ok()
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Kilobytes(u64);
+
+/// How much of a live process's memory is executable and not writable, apart from its own program.
+/// The kernel keeps count of this, so it is as cheap to ask of a large process as of a small one.
+pub fn library_size(pid: Pid) -> Option<Kilobytes> {
+    words_of(pid, "VmLib")?.first()?.parse().ok().map(Kilobytes)
+}
+
 pub fn effective_user(pid: Pid) -> Option<Uid> {
     effective_id(pid, "Uid").map(Uid::from_raw)
 }
