@@ -13,6 +13,7 @@ use super::reporting::{ChoiceFlags, Report, ShapeFlags};
 use super::{FAILURE_STATUS, say, say_error, wrong_call};
 use crate::attach::AgentFile;
 use crate::base::units::{parse_duration, parse_size};
+use crate::control::sampling::LARGEST_TIMER_COPY;
 use crate::formats::perfdata::LARGEST_STACK_COPY;
 use crate::record::{
     RecordSettings, SamplerName, StackMode, contradiction_in, record_command, record_running,
@@ -22,7 +23,9 @@ use crate::sampler::JavaSettings;
 
 pub(super) const ALL_EVENTS: &str = "cpu,wall,alloc,lock";
 const ACCEPTED_ALLOCATION_INTERVALS: RangeInclusive<u64> = 1..=1 << 30;
-const ACCEPTED_STACK_SIZES: RangeInclusive<u64> = 256..=64 << 10;
+const ACCEPTED_STACK_SIZES: RangeInclusive<u64> = 256..=LARGEST_TIMER_COPY as u64;
+/// The kernel's limit is a word less than this, but goes by this name.
+const NOMINAL_KERNEL_LIMIT: u32 = 64 << 10;
 /// The kernel copies a stack in whole words of this many bytes.
 const WORD_SIZE: u32 = 8;
 
@@ -74,8 +77,8 @@ pub struct RecordArguments {
     /// How stacks are taken [default: full; for perf, fp if the JVM has frame pointers]
     #[arg(long)]
     stacks: Option<StacksFlag>,
-    /// How much of the stack --stacks full copies for each sample, up to 64K [default: 64K;
-    /// 256K for the timer; 32K for perf]
+    /// How much of the stack --stacks full copies for each sample: up to 64K, or 256K with
+    /// --sampler timer [default: the most; 32K for perf]
     #[arg(long, value_name = "SIZE", value_parser = parse_stack_size)]
     stack_size: Option<u32>,
     /// Where the recording is kept
@@ -135,13 +138,16 @@ impl From<StacksFlag> for StackMode {
     }
 }
 
-/// Rounds the size down to one that the kernel takes.
+/// Rounds the size down to one that a sampler takes.
 fn parse_stack_size(text: &str) -> Result<u32, String> {
     let size = parse_size(text)?;
     if !ACCEPTED_STACK_SIZES.contains(&size) {
-        return Err("expected a size from 256 to 64K".to_owned());
+        return Err("expected a size from 256 to 64K, or to 256K with --sampler timer".to_owned());
     }
-    let size = LARGEST_STACK_COPY.min(size as u32);
+    let size = size as u32;
+    if size == NOMINAL_KERNEL_LIMIT {
+        return Ok(LARGEST_STACK_COPY);
+    }
     Ok(size - size % WORD_SIZE)
 }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::ThreadNumber;
 use crate::base::Warnings;
 use crate::codemap::Gap;
-use crate::control::sampling::DEEPEST_JAVA_STACK;
+use crate::control::sampling::{DEEPEST_JAVA_STACK, LARGEST_TIMER_COPY};
 use crate::formats::perfdata::LARGEST_STACK_COPY;
 use crate::source::Metric;
 use crate::symbols::{FrameTable, NamedStack};
@@ -163,6 +163,10 @@ fn too_deep_text(metric: &Metric) -> String {
         Some(LARGEST_STACK_COPY) => "are cut short: they are larger than the 64K that the kernel \
                                      can copy. --sampler timer copies 256K"
             .to_owned(),
+        Some(size) if size < LARGEST_TIMER_COPY => format!(
+            "are cut short: they are larger than the {size} bytes that were copied. Raise that \
+             with jitprof record --sampler timer --stack-size, up to 256K"
+        ),
         Some(size) => {
             format!("are cut short: they are larger than the {size} bytes that were copied")
         }

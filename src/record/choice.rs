@@ -80,6 +80,15 @@ pub fn contradiction_in(settings: &RecordSettings) -> Option<String> {
     {
         return Some(contradiction);
     }
+    let passes_kernels_limit = settings
+        .stack_size
+        .is_some_and(|size| size > LARGEST_STACK_COPY);
+    if passes_kernels_limit && settings.sampler != SamplerName::Timer {
+        return Some(
+            "the kernel copies at most 64K of a stack. Lower --stack-size, or use --sampler timer"
+                .to_owned(),
+        );
+    }
     if matches!(settings.sampler, SamplerName::Auto | SamplerName::Perf) {
         return None;
     }

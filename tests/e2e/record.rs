@@ -178,6 +178,8 @@ fn mistakes_say_what_to_do() {
     record("--sampler direct -e no-such-event -- touch ran")
         .says(2, &["no-such-event", "drop --sampler"]);
     record("--sampler timer -e faults -- touch ran").says(2, &["only the event cpu-clock"]);
+    record("--stack-size 65K -- touch ran").says(2, &["at most 64K", "--sampler timer"]);
+    record("--sampler timer --stack-size 257K -- touch ran").says(2, &["256K"]);
     record("--sampler direct --perf-arg=-a -- touch ran").says(2, &["--perf-arg is for perf"]);
     record("-e rffffffffffffff:k,node-prefetch-misses -- touch ran")
         .says(1, &["cannot sample the event", "-e cpu-clock"]);

@@ -161,6 +161,25 @@ fn a_stack_that_is_too_deep_never_gets_the_wrong_caller() {
 }
 
 #[test]
+fn the_timer_takes_a_stack_size_above_the_kernels_limit() {
+    let sandbox = Sandbox::new();
+    // This stack takes more than 80K, and less than 256K.
+    let deep = args![java(Jdk::V21), "-Xint Deep 1200 400"];
+
+    sandbox
+        .record_full_stacks_by("timer --stack-size 80K", deep.clone())
+        .says(0, &["81920 bytes", "up to 256K"]);
+    sandbox
+        .stacks("-I workFor")
+        .assert_percent(100, |stack| stack.starts_with("[truncated];"));
+
+    sandbox.record_full_stacks_by("timer --stack-size 256K", deep);
+    sandbox
+        .stacks("-I workFor")
+        .assert_percent(95, |stack| stack.contains("Deep.main"));
+}
+
+#[test]
 fn stock_perf_names_the_compiled_frames_of_our_recordings() {
     let sandbox = Sandbox::new();
     let check = |perf| {
