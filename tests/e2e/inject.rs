@@ -183,6 +183,18 @@ fn pipes_in_and_out() {
 }
 
 #[test]
+fn an_image_is_replaced_only_by_the_same_image() {
+    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::V17));
+    sandbox.inject("");
+    sandbox.inject("");
+    assert_eq!(sandbox.find(".so").len(), 1);
+
+    // This image has stand-ins, and the output of the earlier runs still needs the one without.
+    sandbox.inject("--inline");
+    assert_eq!(sandbox.find(".so").len(), 2);
+}
+
+#[test]
 fn two_jvms_get_an_image_each() {
     let first = hot_with_agent(Jdk::V8).join(" ");
     let second = hot_with_agent(Jdk::V25).join(" ");
