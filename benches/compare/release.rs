@@ -18,6 +18,10 @@ pub fn against_last_release() {
     let with_frame_pointers = perf_record(USUAL_HERTZ, javac(args![agent("")]));
     compare_on("javac with frame pointers", with_frame_pointers);
 
+    // Here the cost of each sample shows. At the usual rate, that of reading symbols hides it.
+    let with_many_samples = perf_record(10 * USUAL_HERTZ, javac(args![agent("")]));
+    compare_on("the same at ten times the rate", with_many_samples);
+
     let with_full_stacks = args![
         jitprof(),
         "record -o top.txt --sampler perf --stacks full --",
