@@ -8,9 +8,9 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use md5::{Digest, Md5};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
-use twox_hash::XxHash3_128;
 
 use crate::base::text::hex;
 use crate::control::options::RECORDER_VARIABLE;
@@ -136,8 +136,7 @@ fn unpack_outside_home(library: &[u8]) -> Result<PathBuf> {
 
 /// Writes `library` to `BASE/DIGEST/libjitprof.so`, unless it is there already.
 fn unpack(library: &[u8], base: &Path) -> io::Result<PathBuf> {
-    let digest = XxHash3_128::oneshot(library).to_le_bytes();
-    let folder = base.join(hex(&digest[..DIGEST_BYTES]));
+    let folder = base.join(hex(&Md5::digest(library)[..DIGEST_BYTES]));
     create_folder_of_ours(base)?;
     create_folder_of_ours(&folder)?;
 

@@ -10,7 +10,7 @@ mod unwind;
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use twox_hash::XxHash3_128;
+use md5::{Digest, Md5};
 
 use crate::base::machine::Machine;
 use crate::base::table::{Table, table_id};
@@ -87,10 +87,10 @@ impl<'a> ImageFunction<'a> {
         }
     }
 
-    fn add_to_hash(&self, hash: &mut XxHash3_128) {
+    fn add_to_hash(&self, hash: &mut Md5) {
         let mut add = |bytes: &[u8]| {
-            hash.write(&(bytes.len() as u64).to_le_bytes());
-            hash.write(bytes);
+            hash.update((bytes.len() as u64).to_le_bytes());
+            hash.update(bytes);
         };
         let load_address = self.body.map_or(0, |body| body.code.load_address.0);
         add(self.name.as_bytes());
@@ -123,7 +123,7 @@ pub struct Image<'a> {
 
 impl<'a> Image<'a> {
     pub fn new(machine: Machine, functions: Table<ImageFunctionId, ImageFunction<'a>>) -> Self {
-        let mut hash = XxHash3_128::new();
+        let mut hash = Md5::new();
         let mut offset = TEXT_START;
         let mut all = Table::with_capacity(functions.len());
         for function in functions {
@@ -134,7 +134,7 @@ impl<'a> Image<'a> {
             all.push(placed);
         }
         let mut build_id = [0; 20];
-        build_id[..16].copy_from_slice(&hash.finish_128().to_le_bytes());
+        build_id[..16].copy_from_slice(&hash.finalize());
         Self {
             machine,
             functions: all,
@@ -143,7 +143,10 @@ impl<'a> Image<'a> {
         }
     }
 
-    /// A hash of the load addresses, code and names, padded to perf's size.
+    /// An MD5 of the load addresses, code and names, padded to perf's size.
+    ///
+    /// A faster hash would give the same code another id than released versions gave it, and
+    /// recordings find their images by that id.
     pub fn build_id(&self) -> &[u8; 20] {
         &self.build_id
     }
