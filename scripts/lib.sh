@@ -164,6 +164,27 @@ need_pprof() {
     CGO_ENABLED=0 GOCACHE=$TOOLS/go/cache "$TOOLS/go/bin/go" build -o "$TOOLS/pprof" cmd/pprof
 }
 
+# need_jars GROUP:ARTIFACT:VERSION...: fetches each from Maven Central, as $TOOLS/jars/ARTIFACT-VERSION.jar.
+need_jars() {
+    local artifact name version
+    for artifact in "$@"; do
+        IFS=: read -r _ name version <<<"$artifact"
+        [ ! -s "$TOOLS/jars/$name-$version.jar" ] || continue
+        have mvn || need_packages maven
+        say "fetching $artifact"
+        mvn -q -B org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy -Dartifact="$artifact" \
+            -DoutputDirectory="$TOOLS/jars" >&2
+    done
+}
+
+# The agent of async-profiler, which is a peer in the benchmarks, and the other profiler in the tests.
+need_async_profiler() {
+    [ ! -s "$TOOLS/libasyncProfiler.so" ] || return 0
+    need_jars tools.profiler:async-profiler:4.6
+    have unzip || need_packages unzip
+    unzip -q -j "$TOOLS/jars/async-profiler-4.6.jar" linux-x64/libasyncProfiler.so -d "$TOOLS"
+}
+
 # Unpacks the last release from git into $RELEASE_HOME, and builds $RELEASE_HOME/bin/jitprof.
 need_release() {
     [ ! -x "$RELEASE_HOME/bin/jitprof" ] || return 0
