@@ -1,6 +1,6 @@
 //! The feature that notes when the garbage collector runs.
 //!
-//! Its events come while the world is stopped, so it only notes the time and wakes a thread.
+//! Its events come while the world is stopped, so it does little more than note the time.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 
 use super::atomic_time::AtomicTime;
+use super::code;
 use super::feature::Feature;
 use super::jvmti::{Capability, CollectionListener, Jvmti, JvmtiError, JvmtiEvent};
 use super::lifecycle::Agent;
@@ -109,6 +110,7 @@ impl CollectionListener for Agent {
             state.last_start.store(clock::now());
             state.is_in_progress.store(true, Ordering::Relaxed);
         }
+        code::let_service_thread_take_its_event(&self.hotspot);
     }
 
     fn on_collection_finish(&self) {

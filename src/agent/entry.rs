@@ -10,6 +10,7 @@ use super::error::AgentError;
 use super::jvmti::{Arrival, EntryHandler, JavaVm, ThisLibrary};
 use super::lifecycle::Agent;
 use super::{log, sampling};
+use crate::control::dump_folder;
 use crate::control::options::{ENVIRONMENT_VARIABLE, HELP, Options, RECORDER_VARIABLE};
 use crate::control::reply::{Reply, Status};
 
@@ -108,16 +109,20 @@ fn append_reply(reply: &Reply, path: &Path) -> io::Result<()> {
 fn read_options(options: &mut Options, arrival: Arrival, text: &[u8]) -> Result<(), AgentError> {
     let mut environment_result = Ok(());
     if let Some(earlier) = earlier_options(arrival) {
-        // JAVA_TOOL_OPTIONS comes before the command line, so a second load refines the first.
+        // JAVA_TOOL_OPTIONS comes before the command line, so a second load refines the first. That
+        // load is the user's own, whose dump is to outlast any recording.
         *options = Options {
             help: false,
             sampler: None,
+            recording: None,
             ..earlier
         };
     } else {
         let from_environment = std::env::var_os(ENVIRONMENT_VARIABLE).unwrap_or_default();
         environment_result = apply_options(options, from_environment.as_encoded_bytes());
+        let is_first_load = AGENT.get().is_none();
         if arrival == Arrival::StartUp
+            && is_first_load
             && let Some(from_recorder) = std::env::var_os(RECORDER_VARIABLE)
         {
             // A later release may pass what we do not know, which must not stop the JVM.
@@ -128,6 +133,9 @@ fn read_options(options: &mut Options, arrival: Arrival, text: &[u8]) -> Result<
     if let Err(message) = environment_result {
         let message = format!("in {ENVIRONMENT_VARIABLE}: {message}");
         return Err(AgentError::BadOption(message));
+    }
+    if options.dir.is_some() || dump_folder::is_named_in_environment() {
+        options.recording = None;
     }
     if options.help {
         log::always(HELP);

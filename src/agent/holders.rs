@@ -2,11 +2,14 @@
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+
+use crate::control::dump_folder::folder_of_recording;
+use crate::control::options::Options;
 
 /// A watch opens the files just after it has taken its lease. They stay as they are for this long.
 const TIME_TO_OPEN: Duration = Duration::from_secs(5);
@@ -14,7 +17,7 @@ const TIME_TO_OPEN: Duration = Duration::from_secs(5);
 pub enum Holder {
     /// The JVM's command line or `jitprof attach`, which hold the session until a detach.
     UntilDetach,
-    /// A `jitprof record -p`, which holds it for as long as it keeps this file locked. The kernel
+    /// A `jitprof record` or `watch`, which holds it for as long as it keeps this file locked. The kernel
     /// unlocks the file however that process ends, and the lock shows in every namespace.
     Lease {
         path: PathBuf,
@@ -46,6 +49,24 @@ impl Holder {
                 since: Instant::now(),
             }),
         })
+    }
+
+    /// The holder of a session that begins with the JVM. `None` if the JVM belongs to a command whose
+    /// recording has ended.
+    pub fn at_start_up(options: &Options) -> Option<Self> {
+        let Some(folder) = &options.recording else {
+            return Some(Self::UntilDetach);
+        };
+        match Self::lease_on(folder, None) {
+            Ok(lease) => lease.still_holds().then_some(lease),
+            Err(error) => {
+                let outer = folder_of_recording(folder).metadata();
+                let sees_the_same = outer.ok().map(|outer| outer.ino()) == options.recording_inode;
+                // A JVM that cannot reach the folder records until its dump is removed.
+                let is_gone = error.kind() == io::ErrorKind::NotFound && sees_the_same;
+                (!is_gone).then_some(Self::UntilDetach)
+            }
+        }
     }
 
     fn watch_terms(&self) -> Option<WatchTerms> {

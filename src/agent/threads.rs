@@ -125,6 +125,7 @@ impl ThreadListener for Agent {
             return;
         }
         sampling::add_this_thread();
+        java_events::draw_first_sample(self, thread);
         let java_thread = self.jvm.java_thread_of(thread);
         JAVA_THREADS.lock().set(current_tid(), java_thread);
         self.record_own_name(thread, Moment::Running);

@@ -4,9 +4,12 @@ use std::io::ErrorKind;
 
 use anyhow::{Result, bail};
 
+use super::closed_process::check_is_jvm_beside_us;
 use super::jvm_library::JVM_FILE_NAME;
+use super::rights::Rights;
 use crate::base::Pid;
 use crate::base::text::single_line;
+use crate::sys::process::Credentials;
 use crate::sys::procfs::{self, Mapping};
 
 const INIT: Pid = Pid(1);
@@ -88,7 +91,11 @@ pub struct NamedJvm {
 impl NamedJvm {
     /// Gives `None` for a process that is not a JVM, or that we may not look at.
     pub fn of(pid: Pid) -> Option<Self> {
-        if !is_jvm(&procfs::mappings(pid).ok()?) {
+        let is_jvm = match procfs::mappings(pid) {
+            Ok(mappings) => is_jvm(&mappings),
+            Err(_) => may_attach_to(pid) && check_is_jvm_beside_us(pid).is_ok(),
+        };
+        if !is_jvm {
             return None;
         }
         let command_line = procfs::read(pid, "cmdline").ok()?;
@@ -105,6 +112,10 @@ impl NamedJvm {
         let name = after_last('/', &self.main);
         without_extension(name).unwrap_or(name)
     }
+}
+
+fn may_attach_to(pid: Pid) -> bool {
+    Credentials::of(pid).is_some_and(|theirs| Rights::towards(pid, theirs).is_ok())
 }
 
 /// An indented line for each JVM, to follow a message.

@@ -4,10 +4,10 @@ use std::os::unix::net::UnixListener;
 
 use anyhow::Result;
 
-use super::load::path_option;
 use super::workspace::LockedFile;
 use super::{Target, Workspace};
 use crate::base::Warnings;
+use crate::control::options::path_option;
 use crate::control::reply::Reply;
 
 /// The agent records while a lease on it exists. If we are killed, the kernel ends ours, and the

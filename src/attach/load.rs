@@ -12,7 +12,7 @@ use super::protocol::{AttachRequest, AttachResponse};
 use super::workspace::LockedFile;
 use super::{AGENT_FILE_NAME, Target, Workspace};
 use crate::base::text::single_line;
-use crate::control::options::escape;
+use crate::control::options::path_option;
 use crate::control::reply::{Reply, Status};
 use crate::sys::procfs;
 
@@ -142,11 +142,6 @@ impl Target {
         let is_set = |name: &&str| procfs::environment_variable(self.pid, name).is_some();
         ["HOME", "JITDUMPDIR"].iter().any(is_set)
     }
-}
-
-/// An option for the agent whose value is a path.
-pub(super) fn path_option(name: &str, path: &Path) -> String {
-    format!("{name}={}", escape(&path.to_string_lossy()))
 }
 
 /// What the agent's entry point returned, or `None` if the JVM never called it. Status 0 does not

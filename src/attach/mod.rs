@@ -12,6 +12,7 @@
 //! `jitprof record -p` and `watch` do the same through `lease`, so that the agent stops when we do.
 
 mod agent_file;
+mod closed_process;
 mod find;
 mod jvm_library;
 mod lease;
@@ -19,6 +20,7 @@ mod load;
 mod protocol;
 mod questions;
 mod remote_flag;
+mod rights;
 mod setting;
 mod signal;
 mod socket;
@@ -29,9 +31,9 @@ mod workspace;
 pub use agent_file::{AGENT_FILE_NAME, AgentFile};
 pub use find::{NamedJvm, find_jvm, is_jvm, may_be_jvm};
 pub use lease::Lease;
+pub use rights::open_as_process;
 pub use target::Target;
 pub use workspace::Workspace;
 
 /// What the user should know when the agent starts in a JVM that has run without it.
-pub const LATE_ATTACH_NOTICE: &str = "code compiled before now has only coarse lines and \
-    inlining, and natives bound before now have no trampolines";
+pub const LATE_ATTACH_NOTICE: &str = "code compiled before now has only coarse lines and inlining";

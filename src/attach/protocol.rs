@@ -16,7 +16,8 @@ const PROTOCOL_VERSION: u32 = 1;
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
 /// In bytes, with the NUL.
 const LONGEST_ARGUMENT: usize = 1024;
-const LONGEST_RESPONSE: u64 = 1 << 20;
+/// This holds the mappings of a JVM with 65,530 of them, which is the kernel's usual limit.
+const LONGEST_RESPONSE: u64 = 16 << 20;
 
 pub struct AttachRequest {
     operation: &'static str,
@@ -32,6 +33,11 @@ impl AttachRequest {
     /// Asks for one `-XX` flag, spelled as on a command line.
     pub fn print_flag(name: &str) -> Self {
         Self::new("printflag", [name, "", ""])
+    }
+
+    /// Asks for the text of the JVM's `/proc/self/maps`.
+    pub fn mappings() -> Self {
+        Self::new("jcmd", ["VM.dynlibs", "", ""])
     }
 
     /// Has the JVM load the agent at `path`, and call it.
@@ -97,6 +103,15 @@ impl Target {
         })?;
         AttachResponse::parse(&response)
             .with_context(|| format!("JVM {pid} hung up without an answer; it may be exiting"))
+    }
+
+    /// As [`Self::request`], but it sends no signal and does not wait for a JVM that is stopped.
+    pub(super) fn request_if_listening(&self, request: AttachRequest) -> Option<AttachResponse> {
+        if !self.is_alive() || self.is_stopped() {
+            return None;
+        }
+        let socket = self.try_connect().ok()??;
+        AttachResponse::parse(&exchange(socket, request.encode().ok()?.as_bytes()).ok()?)
     }
 }
 

@@ -13,11 +13,12 @@ use regex::bytes::Regex;
 use super::Target;
 use super::remote_flag::read_switch;
 use crate::sys::files::{self, shown};
+use crate::sys::folder::readable_entries;
 use crate::sys::procfs;
 
 const FLAG: &str = "DisableAttachMechanism";
 /// The first character of this performance counter says whether attach works.
-const COUNTER: &[u8] = b"sun.rt.jvmCapabilities\0";
+const COUNTER: &str = "sun.rt.jvmCapabilities";
 /// The environment variables that hold flags.
 const VARIABLES: [&str; 3] = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"];
 /// Each of these is followed by the path of a file with more flags.
@@ -44,18 +45,41 @@ impl Target {
     }
 
     fn setting_in_counters(&self) -> Option<AttachSetting> {
-        let path = self.find_mapped_file(|path| path.to_string_lossy().contains("/hsperfdata_"))?;
-        let counters = self.read_file(&path).ok()?;
-        let name_position = counters
-            .windows(COUNTER.len())
-            .position(|window| window == COUNTER)?;
-        // The value follows the name, after some NULs for alignment.
-        let after_name = &counters[name_position + COUNTER.len()..];
-        match after_name.iter().find(|&&byte| byte != 0)? {
-            b'0' => Some(AttachSetting::Disabled),
-            b'1' => Some(AttachSetting::Enabled),
+        match self.counter(COUNTER)?.chars().next()? {
+            '0' => Some(AttachSetting::Disabled),
+            '1' => Some(AttachSetting::Enabled),
             _ => None,
         }
+    }
+
+    /// The value of one of the JVM's performance counters that hold text.
+    pub(super) fn counter(&self, name: &str) -> Option<String> {
+        let counters = self.read_file(&self.file_of_counters()?).ok()?;
+        // The value follows the name, after some NULs for alignment.
+        let pattern = Regex::new(&format!(r"{}\x00+([^\x00]+)", regex::escape(name))).ok()?;
+        Some(String::from_utf8_lossy(&pattern.captures(&counters)?[1]).into_owned())
+    }
+
+    fn file_of_counters(&self) -> Option<PathBuf> {
+        const PREFIX: &str = "/hsperfdata_";
+        let is_counters = |path: &Path| path.to_string_lossy().contains(PREFIX);
+        if self.is_readable {
+            return self.find_mapped_file(is_counters);
+        }
+        // An earlier process with this pid may have left its file.
+        let is_of_this_jvm = |path: &PathBuf| {
+            path.metadata().is_ok_and(|file| {
+                let is_newer = file
+                    .modified()
+                    .is_ok_and(|time| self.may_have_started_before(time));
+                self.rights.is_theirs(&file) && is_newer
+            })
+        };
+        let folders = readable_entries("/tmp".as_ref()).map(|entry| entry.path());
+        let mut files = folders
+            .filter(|folder| is_counters(folder))
+            .map(|folder| folder.join(self.inner_pid.to_string()));
+        files.find(is_of_this_jvm)
     }
 
     fn setting_in_memory(&self) -> Option<AttachSetting> {

@@ -10,7 +10,8 @@ use nix::sys::signal::Signal;
 use super::setting::AttachSetting;
 use super::trigger::{Trigger, TriggerMaker};
 use super::{Target, is_jvm};
-use crate::java::known_bugs::Operation;
+use crate::base::Pid;
+use crate::java::known_bugs::{JvmVersion, Operation};
 use crate::sys::procfs;
 
 /// A JVM that has started has the launcher's thread, and at least these of its own: the main
@@ -20,29 +21,31 @@ const FEWEST_THREADS: usize = 5;
 /// The Signal Dispatcher's name in the kernel, up to JDK 25 and after it.
 const SIGNAL_THREAD_NAMES: [&str; 2] = ["Signal Dispatch", "Signal ..atcher"];
 
+pub fn has_signal_dispatcher(pid: Pid) -> bool {
+    let mut names = procfs::threads(pid).filter_map(procfs::thread_name);
+    names.any(|name| SIGNAL_THREAD_NAMES.contains(&name.as_str()))
+}
+
 impl Target {
     /// Whether the JVM would act on SIGQUIT now. Early in its start, the signal would kill it or be
     /// dropped.
     pub(super) fn is_ready_for_signal(&self) -> bool {
         // The process may have called exec since we found it to be a JVM.
-        if !procfs::catches_signal(self.pid, Signal::SIGQUIT) || !is_jvm(&self.mappings()) {
+        let is_still_jvm = || !self.is_readable || is_jvm(&self.mappings());
+        if !procfs::catches_signal(self.pid, Signal::SIGQUIT) || !is_still_jvm() {
             return false;
         }
         // In a program that embeds a JVM, the handler may be the program's own. So we also look for
         // the thread that acts on the JVM's signals.
-        let mut names = Vec::new();
-        for name in procfs::threads(self.pid).filter_map(procfs::thread_name) {
-            if SIGNAL_THREAD_NAMES.contains(&name.as_str()) {
-                return true;
-            }
-            names.push(name);
-        }
-        self.is_early_jdk_8_that_has_started(&names)
+        has_signal_dispatcher(self.pid) || self.is_early_jdk_8_that_has_started()
     }
 
     /// Early updates of JDK 8 name none of their threads, and install the handler only once it
     /// works.
-    fn is_early_jdk_8_that_has_started(&self, thread_names: &[String]) -> bool {
+    fn is_early_jdk_8_that_has_started(&self) -> bool {
+        let thread_names: Vec<_> = procfs::threads(self.pid)
+            .filter_map(procfs::thread_name)
+            .collect();
         let names_its_threads = thread_names.iter().any(|name| name == "VM Thread");
         if thread_names.len() < FEWEST_THREADS || names_its_threads {
             return false;
@@ -54,6 +57,7 @@ impl Target {
     /// Sees to it that one signal is on its way, which may be another client's.
     pub(super) fn ask_for_socket(&self, trigger: &Trigger) -> Result<()> {
         self.check_attach_is_enabled()?;
+        self.check_root_is_accepted()?;
         trigger.check_is_not_hidden()?;
         self.check_deleted_socket_can_be_replaced(trigger)?;
 
@@ -69,6 +73,22 @@ impl Target {
             return Err(error).context(format!("cannot signal JVM {}", self.pid));
         }
         Ok(())
+    }
+
+    /// Before JDK 10, a JVM takes a trigger of root's for none, and prints a thread dump.
+    fn check_root_is_accepted(&self) -> Result<()> {
+        ensure!(
+            !self.rights.stays_root() || self.release().is_some_and(|release| release >= 10),
+            "no permission to attach to JVM {}, which may accept only its own user: this root \
+             lacks the capabilities CAP_SETUID and CAP_SETGID. Add those",
+            self.pid
+        );
+        Ok(())
+    }
+
+    fn release(&self) -> Option<u32> {
+        let in_counters = || JvmVersion::parse(&self.counter("java.property.java.vm.version")?);
+        Some(self.library_version().or_else(in_counters)?.release)
     }
 
     fn check_attach_is_enabled(&self) -> Result<()> {

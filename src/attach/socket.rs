@@ -97,8 +97,10 @@ impl Target {
     }
 
     fn connect_to(&self, path: &Path) -> io::Result<UnixStream> {
+        // The JVM accepts only its own user, or from JDK 10 on root.
         let handle = self.root.locate(path)?;
-        self.as_its_user(|| UnixStream::connect(Root::path_of(&handle)))
+        self.rights
+            .run(|| UnixStream::connect(Root::path_of(&handle)))
     }
 
     /// The socket's path as the JVM sees it.

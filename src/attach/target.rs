@@ -1,19 +1,20 @@
 //! A running JVM, as `/proc` shows it.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::Signal;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
+use super::closed_process::check_is_jvm_beside_us;
 use super::find::{has_mapped, is_jvm};
+use super::rights::Rights;
 use crate::base::{Pid, Time};
 use crate::control::dump_folder::NEXT_SEGMENT;
 use crate::jitdump::file_name::meta_path;
@@ -39,7 +40,9 @@ pub struct Target {
     pub(super) root: Root,
     /// Whether it sees other files than we do, as in a container.
     pub is_foreign: bool,
-    credentials: Credentials,
+    pub(super) rights: Rights,
+    /// Whether the kernel shows us its mappings.
+    pub(super) is_readable: bool,
     /// This tells it from a later process with the same pid.
     start: StartTicks,
     /// This keeps a signal from reaching such a process. It is `None` before Linux 5.3.
@@ -47,34 +50,40 @@ pub struct Target {
 }
 
 impl Target {
-    /// Fails, having done nothing to the process, unless it is a HotSpot JVM that could load the
-    /// agent.
+    /// Fails unless it is a HotSpot JVM that could load the agent. Nothing is done to any other
+    /// process.
     pub fn open(pid: Pid) -> Result<Self> {
+        let target = Self::identify(pid)?;
+        if !target.is_readable {
+            Self::identify(pid)?.serve_mappings()?;
+        }
+        check_can_load_agent(pid, &target.mappings())?;
+        Ok(target)
+    }
+
+    fn identify(pid: Pid) -> Result<Self> {
         let handle = PidFd::open(pid).ok();
         let start = procfs::start_ticks(pid).with_context(|| no_such_process(pid))?;
         let leader = procfs::thread_group(pid).with_context(|| no_such_process(pid))?;
         let credentials = Credentials::of(pid).with_context(|| no_such_process(pid))?;
         ensure!(leader == pid, "{pid} is a thread; its process is {leader}");
+        let rights = Rights::towards(pid, credentials)?;
 
-        let explain = |error: io::Error| match error.kind() {
-            ErrorKind::NotFound => anyhow!(no_such_process(pid)),
-            _ => anyhow!(no_permission(pid, credentials)),
+        let (root, is_readable) = match Root::of(pid) {
+            Ok(root) => (root, true),
+            Err(error) if error.kind() == ErrorKind::NotFound => bail!(no_such_process(pid)),
+            Err(_) => {
+                check_is_jvm_beside_us(pid)?;
+                (Root::ours()?, false)
+            }
         };
-        let mappings = procfs::mappings(pid).map_err(explain)?;
-        let root = Root::of(pid).map_err(explain)?;
-        let ours = Credentials::ours();
-        ensure!(
-            ours.user.is_root() || ours == credentials,
-            no_permission(pid, credentials)
-        );
-        check_can_load_agent(pid, &mappings)?;
-
         Ok(Self {
             pid,
             inner_pid: procfs::innermost_pid(pid).unwrap_or(pid),
             root,
             is_foreign: Root::of_foreign(pid).is_some(),
-            credentials,
+            rights,
+            is_readable,
             start,
             handle,
         })
@@ -149,37 +158,21 @@ impl Target {
     }
 
     pub(super) fn send_signal(&self, signal: Signal) -> io::Result<()> {
-        if let Some(handle) = &self.handle {
-            return handle.send_signal(signal);
-        }
-        if !self.is_alive() {
-            return Err(ErrorKind::NotFound.into());
-        }
-        Ok(process::send_signal(self.pid, signal)?)
-    }
-
-    /// Runs `action` with the JVM's user and group. The JVM accepts only such a peer, and in its
-    /// folders we can then do no more than it could.
-    pub(super) fn as_its_user<T: Send>(
-        &self,
-        action: impl FnOnce() -> io::Result<T> + Send,
-    ) -> io::Result<T> {
-        self.credentials.run(action)
-    }
-
-    /// Whether a file belongs to the JVM's user.
-    pub(super) fn owns(&self, file: &Metadata) -> bool {
-        file.uid() == self.credentials.user.as_raw()
+        self.rights.run(|| match &self.handle {
+            Some(handle) => handle.send_signal(signal),
+            None if self.is_alive() => Ok(process::send_signal(self.pid, signal)?),
+            None => Err(ErrorKind::NotFound.into()),
+        })
     }
 
     /// Opens a file that the JVM chose, with no more rights than it has.
     pub fn open_file(&self, path: &Path) -> io::Result<File> {
-        self.as_its_user(|| self.root.open(path))
+        self.rights.open(&self.root, path)
     }
 
     /// Removes a dump, its meta file and their folder if that is then empty, with no more rights
     /// than the JVM has.
-    pub(super) fn remove_dump(&self, dump: &Path) {
+    pub fn remove_dump(&self, dump: &Path) {
         // A JVM that is killed in a rotation leaves the next segment.
         if let Some(name) = dump.file_name() {
             self.remove_segment(&dump.with_file_name(NEXT_SEGMENT).join(name));
@@ -198,19 +191,19 @@ impl Target {
     fn unlink(&self, path: &Path, flags: UnlinkatFlags) -> io::Result<()> {
         let folder = path.parent().ok_or(ErrorKind::InvalidInput)?;
         let name = path.file_name().ok_or(ErrorKind::InvalidInput)?;
-        self.as_its_user(|| Ok(unlinkat(self.root.locate(folder)?, name, flags)?))
+        self.rights.run(|| {
+            let folder = self.root.locate(folder)?;
+            let entry = Root::path_of(&folder).join(name).symlink_metadata()?;
+            if self.rights.stays_root() && !self.rights.is_theirs(&entry) {
+                return Err(ErrorKind::PermissionDenied.into());
+            }
+            Ok(unlinkat(folder, name, flags)?)
+        })
     }
 }
 
 fn no_such_process(pid: Pid) -> String {
     format!("there is no process {pid}")
-}
-
-fn no_permission(pid: Pid, Credentials { user, group }: Credentials) -> String {
-    format!(
-        "no permission to attach to process {pid}. \
-         Run as root, or as its user and group ({user}:{group})"
-    )
 }
 
 fn check_can_load_agent(pid: Pid, mappings: &[Mapping]) -> Result<()> {

@@ -71,7 +71,7 @@ impl<'a> Trigger<'a> {
             Err(Errno::EEXIST) => Ok(TriggerMaker::AnotherClient),
             Err(error) => Err(error.into()),
         };
-        self.target.as_its_user(create)
+        self.target.rights.run(create)
     }
 
     pub fn remove(&self) {
@@ -84,7 +84,7 @@ impl<'a> Trigger<'a> {
         let Ok(file) = self.symlink_metadata() else {
             return false;
         };
-        file.is_file() && self.target.owns(&file) && self.is_newer_than_jvm(&file)
+        file.is_file() && self.target.rights.is_clients(&file) && self.is_newer_than_jvm(&file)
     }
 
     fn symlink_metadata(&self) -> io::Result<Metadata> {
@@ -109,7 +109,7 @@ impl<'a> Trigger<'a> {
         }
         let other_trigger = working_folder.join(&self.name);
         if let Ok(file) = other_trigger.symlink_metadata()
-            && !self.target.owns(&file)
+            && !self.target.rights.is_clients(&file)
         {
             bail!(
                 "{} belongs to another user, so JVM {pid} would not take our signal for an attach. \

@@ -2,10 +2,11 @@
 //!
 //! All access goes through descriptors and single names, so the target cannot redirect it.
 
-use std::fs::File;
+use std::fs::{self, File, Permissions};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
@@ -16,14 +17,13 @@ use nix::sys::statvfs::{FsFlags, fstatvfs};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::Target;
-use super::load::path_option;
+use crate::control::dump_folder::TEMPORARY_PARENTS;
+use crate::control::options::path_option;
 use crate::control::sampling;
 use crate::jitdump::file_name::dump_name;
 use crate::sys::files::Root;
 use crate::sys::procfs;
 
-/// We try these in order, and then the target's working folder.
-const USUAL_PARENTS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 const SOCKET_NAME: &str = "sampler";
 
 const LONGEST_REPLY: u64 = 64 << 10;
@@ -39,7 +39,7 @@ pub struct Workspace<'a> {
 
 impl<'a> Workspace<'a> {
     pub fn create(target: &'a Target) -> Result<Self> {
-        let mut parents = USUAL_PARENTS.map(PathBuf::from).to_vec();
+        let mut parents = TEMPORARY_PARENTS.map(PathBuf::from).to_vec();
         if let Ok(working_folder) = procfs::working_folder(target.pid) {
             parents.push(working_folder);
         }
@@ -63,18 +63,20 @@ impl<'a> Workspace<'a> {
         }
         let random_number = RandomState::new().hash_one(0);
         let name = format!("jitprof-{random_number:016x}");
-        let folder = target.as_its_user(|| {
+        let folder = target.rights.run(|| {
             mkdirat(&parent, name.as_str(), Mode::S_IRWXU)?;
             let flags = OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
             Ok(openat(&parent, name.as_str(), flags, Mode::empty())?)
         })?;
-        Ok(Self {
+        let workspace = Self {
             target,
             parent,
             folder,
             path_inside: parent_path.join(&name),
             name,
-        })
+        };
+        target.rights.share(&workspace.folder)?;
+        Ok(workspace)
     }
 
     /// The folder's path as the target sees it.
@@ -100,11 +102,13 @@ impl<'a> Workspace<'a> {
 
     fn create_file(&self, name: &'static str, contents: &[u8]) -> io::Result<PlacedFile<'_>> {
         let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-        let create = || Ok(openat(&self.folder, name, flags, Mode::S_IRWXU)?);
+        // The folder is private. The group's bits are for the JVM's user, if we have stayed root.
+        let mode = Mode::S_IRWXU | Mode::S_IRWXG;
+        let create = || Ok(openat(&self.folder, name, flags, mode)?);
         let mut placed = PlacedFile {
             workspace: self,
             name,
-            file: self.target.as_its_user(create)?.into(),
+            file: self.target.rights.run(create)?.into(),
             path_inside: self.path_inside.join(name),
         };
         placed.file.write_all(contents)?;
@@ -117,7 +121,15 @@ impl<'a> Workspace<'a> {
         let path_inside = self.path_inside.join(SOCKET_NAME);
         let listener = self
             .target
-            .as_its_user(|| Ok(sampling::listen(&path)?))
+            .rights
+            .run(|| {
+                let listener = sampling::listen(&path)?;
+                // A socket's mode is cut by the umask, whatever its folder has been shared with.
+                if self.target.rights.stays_root() {
+                    fs::set_permissions(&path, Permissions::from_mode(0o770))?;
+                }
+                Ok(listener)
+            })
             .with_context(|| {
                 format!(
                     "cannot make the socket {} for JVM {}",
@@ -140,7 +152,7 @@ impl<'a> Workspace<'a> {
 
     fn unlink(&self, folder: &OwnedFd, name: &str, flags: UnlinkatFlags) {
         let unlink = || Ok(unlinkat(folder, name, flags)?);
-        let _ = self.target.as_its_user(unlink);
+        let _ = self.target.rights.run(unlink);
     }
 }
 

@@ -10,14 +10,14 @@ use anyhow::{Result, anyhow};
 
 use super::attach::{check_agent_options, open_target};
 use super::reporting::{ChoiceFlags, Report, ShapeFlags};
-use super::{FAILURE_STATUS, say, say_error, wrong_call};
+use super::{FAILURE_STATUS, input, say, say_error, wrong_call};
 use crate::attach::AgentFile;
 use crate::base::units::{parse_duration, parse_size};
 use crate::control::sampling::LARGEST_TIMER_COPY;
 use crate::formats::perfdata::LARGEST_STACK_COPY;
 use crate::record::{
-    RecordSettings, SamplerName, StackMode, contradiction_in, record_command, record_running,
-    refusal_of_perf_argument,
+    Claim, RecordSettings, SamplerName, StackMode, contradiction_in, misspelt_event,
+    record_command, record_running, refusal_of_perf_argument,
 };
 use crate::sampler::JavaSettings;
 
@@ -31,9 +31,9 @@ const WORD_SIZE: u32 = 8;
 
 #[derive(clap::Args)]
 pub struct RecordArguments {
-    /// The report; its extension picks the format
-    #[arg(short, long, value_name = "FILE", default_value = "profile.html")]
-    output: PathBuf,
+    /// The report; its extension picks the format [default: profile.html]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
     /// A running JVM, by pid or main class
     #[arg(short, long, value_name = "PID|NAME", conflicts_with = "command")]
     pid: Option<String>,
@@ -81,9 +81,9 @@ pub struct RecordArguments {
     /// --sampler timer [default: the most; 32K for perf]
     #[arg(long, value_name = "SIZE", value_parser = parse_stack_size)]
     stack_size: Option<u32>,
-    /// Where the recording is kept
-    #[arg(long, value_name = "FILE", default_value = "perf.data")]
-    data: PathBuf,
+    /// Where the recording is kept [default: perf.data]
+    #[arg(long, value_name = "FILE")]
+    data: Option<PathBuf>,
     /// An argument for perf record, such as --perf-arg=-m4096; may be repeated
     #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
     perf_arg: Vec<String>,
@@ -164,9 +164,10 @@ impl RecordArguments {
         if self.all {
             self.event.push(ALL_EVENTS.to_owned());
         }
+        let data = Claim::take(self.data, "perf.data", "--data", &say)?;
         let settings = RecordSettings {
             sampler: self.sampler.into(),
-            data: self.data,
+            data: data.path.clone(),
             frequency: self.frequency,
             events: self.event,
             wants_all: self.all,
@@ -185,14 +186,21 @@ impl RecordArguments {
         };
         check_agent_options(&settings.agent_options)?;
         check_perf_arguments(&settings.perf_arguments)?;
-        if let Some(contradiction) = contradiction_in(&settings) {
+        if let Some(contradiction) =
+            misspelt_event(&settings).or_else(|| contradiction_in(&settings))
+        {
             return wrong_call(contradiction);
         }
-        let report = Report::prepare(self.shape, Some(self.output), &[&settings.data])?;
+        if let Some(output) = &self.output {
+            input::protect(&[&data.path], output)?;
+        }
+        let output = Claim::take(self.output, "profile.html", "-o", &say)?;
+        let report = Report::prepare(self.shape, Some(output.path.clone()), &[&settings.data])?;
+        let claims = [data, output];
 
         match self.pid {
             Some(wanted) => profile_running_jvm(&wanted, &settings, agent, report),
-            None => profile_command(&self.command, &settings, agent, report),
+            None => profile_command(&self.command, &settings, agent, report, claims),
         }
     }
 }
@@ -225,6 +233,7 @@ fn profile_command(
     settings: &RecordSettings,
     agent: &AgentFile,
     report: Report,
+    claims: [Claim; 2],
 ) -> Result<ExitCode> {
     let launched = record_command(command, settings, agent, &say)?;
     let command_line = command.join(" ".as_ref());
@@ -236,7 +245,9 @@ fn profile_command(
     } else {
         report.write(&[(&settings.data, &ChoiceFlags::expecting_java())], &title)
     };
-    // The command may run on for a long time, so the user hears of a failure now.
+    // The command may run on for a long time, so the names are free and the user hears of a
+    // failure now.
+    drop(claims);
     if let Err(error) = &reported {
         say_error(error);
     }

@@ -36,8 +36,9 @@ pub struct Announcement {
 pub struct Provenance {
     pub process: ProcessId,
     pub path: PathBuf,
-    /// `path` is as we see it, rather than inside a container.
-    pub is_local: bool,
+    /// Whether files beside `path` would last. A container's do not, and the kept folder makes way
+    /// for the next recording's.
+    pub has_lasting_folder: bool,
     /// `Time::ORIGIN` if that was before the recording, or never.
     pub announced: Time,
 }
@@ -115,22 +116,23 @@ impl Locator {
         announcement: Announcement,
         processes: &Processes,
     ) -> Option<(Provenance, Candidate)> {
-        let provenance = |path: &Path, is_local| Provenance {
+        let provenance = |path: &Path, has_lasting_folder| Provenance {
             process: announcement.process,
             path: path.to_owned(),
-            is_local,
+            has_lasting_folder,
             announced: announcement.time,
         };
         if let Some((offer, dump)) = self.take_best_offer(&announcement) {
-            // The kept folder makes way for the next recording's, so it is no home for images.
             let original = Candidate::open_local(&announcement.path, self.custody);
-            let is_in_place = original.is_ok_and(|original| original.header == dump.header);
-            let path = if offer.is_kept && is_in_place {
-                &announcement.path
+            let is_copy = offer.is_kept
+                && offer.path.canonicalize().ok() != announcement.path.canonicalize().ok()
+                && original.is_ok_and(|original| original.header == dump.header);
+            let provenance = if is_copy {
+                provenance(&announcement.path, true)
             } else {
-                &offer.path
+                provenance(&offer.path, !offer.is_kept)
             };
-            return Some((provenance(path, true), dump));
+            return Some((provenance, dump));
         }
         let path = &announcement.path;
         if let Some(root) = Root::of_foreign(processes.get(announcement.process).pid)
@@ -216,7 +218,7 @@ impl Locator {
                         Provenance {
                             process,
                             path: offer.path,
-                            is_local: true,
+                            has_lasting_folder: !offer.is_kept,
                             announced: Time::ORIGIN,
                         },
                         dump,

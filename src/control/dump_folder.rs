@@ -8,12 +8,17 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-/// The start of the name of every folder that `create_unique` makes.
+/// The start of the name of a dump's folder.
 pub const PREFIX: &str = "java-jit-";
 /// Where such folders go, below a home folder.
 pub const DEBUG_JIT: &str = ".debug/jit";
 /// The folder beside a dump in which the agent makes the files that are to replace it.
 pub const NEXT_SEGMENT: &str = "next";
+
+/// Where a temporary folder goes, in the order in which they are tried.
+pub const TEMPORARY_PARENTS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+/// The start of the name of the temporary folder of a JVM that cannot reach its recording's folder.
+pub const FALLBACK_PREFIX: &str = "jitprof-record-";
 
 const OWNER_ONLY: u32 = 0o700;
 const SECONDS_PER_DAY: u64 = 24 * 60 * 60;
@@ -35,15 +40,32 @@ pub fn create_private(folder: &Path) -> io::Result<()> {
         .create(folder)
 }
 
-/// Makes `java-jit-YYYYMMDD.XXXXXXXX` in `parent`.
-pub fn create_unique(parent: &Path) -> io::Result<PathBuf> {
+/// Whether the user has said where dumps go, other than by an option.
+pub fn is_named_in_environment() -> bool {
+    env::var_os("JITDUMPDIR").is_some_and(|base| !base.is_empty())
+}
+
+/// The folder that holds a recording, given the one for dumps in the recording's kept folder.
+pub fn folder_of_recording(dump_home: &Path) -> &Path {
+    dump_home.ancestors().nth(2).unwrap_or(dump_home)
+}
+
+/// Whether a dump lies in a temporary folder, from which its recording is to take it.
+pub fn is_in_fallback_folder(dump: &Path) -> bool {
+    let name = dump.parent().and_then(Path::file_name).unwrap_or_default();
+    name.as_encoded_bytes()
+        .starts_with(FALLBACK_PREFIX.as_bytes())
+}
+
+/// Makes a folder such as `java-jit-YYYYMMDD.XXXXXXXX` in `parent`.
+pub fn create_unique(parent: &Path, prefix: &str) -> io::Result<PathBuf> {
     let days = SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .map_or(0, |time| time.as_secs() / SECONDS_PER_DAY);
     let today = date(days);
     loop {
         let random = RandomState::new().hash_one(0) as u32;
-        let folder = parent.join(format!("{PREFIX}{today}.{random:08x}"));
+        let folder = parent.join(format!("{prefix}{today}.{random:08x}"));
         match DirBuilder::new().mode(OWNER_ONLY).create(&folder) {
             Ok(()) => return Ok(folder),
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}

@@ -117,7 +117,7 @@ impl<'a> ProcessImage<'a> {
 /// Someone else's folder could change under us, and they could swap the image.
 fn own_folder_of_dump(map: &CodeMap, process: ProcessId) -> Option<PathBuf> {
     let mut provenances = map.dumps().map(|known| &known.provenance);
-    let dump = provenances.find(|dump| dump.process == process && dump.is_local)?;
+    let dump = provenances.find(|dump| dump.process == process && dump.has_lasting_folder)?;
     let folder = dump.path.canonicalize().ok()?.parent()?.to_owned();
     if is_ours_to_write(&folder) {
         Some(folder)

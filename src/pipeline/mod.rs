@@ -231,7 +231,8 @@ impl Pipeline {
         };
         let table = self.symbols.table();
         if self.builder.add(observation, table, &self.stack.frames) {
-            self.tallies[sample.metric].count(thread, &self.stack, table);
+            let is_jvm = self.map.has_jvm(ids.process);
+            self.tallies[sample.metric].count(thread, is_jvm, &self.stack, table);
             if self.request.wants_code && sample.metric == self.request.metrics[0] {
                 self.hits
                     .add(sample, self.metrics[sample.metric].unit, &self.steps);

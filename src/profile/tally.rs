@@ -29,10 +29,11 @@ struct FlawCounts {
 struct ThreadTally {
     counts: FlawCounts,
     has_shown_java: bool,
+    is_in_jvm: bool,
 }
 
 impl ThreadTally {
-    /// A thread whose stacks are all cut may have Java frames beyond the cuts.
+    /// A JVM's thread whose stacks are all cut may have Java frames beyond the cuts.
     fn may_run_java(&self) -> bool {
         let FlawCounts {
             samples,
@@ -41,7 +42,7 @@ impl ThreadTally {
             broken,
             ..
         } = self.counts;
-        self.has_shown_java || too_deep + unreadable + broken == samples
+        self.has_shown_java || (self.is_in_jvm && too_deep + unreadable + broken == samples)
     }
 }
 
@@ -51,11 +52,19 @@ pub struct Tally(FxHashMap<ThreadNumber, ThreadTally>);
 
 impl Tally {
     /// The stack's frames are those of `table`.
-    pub fn count(&mut self, thread: ThreadNumber, stack: &NamedStack, table: &FrameTable) {
+    pub fn count(
+        &mut self,
+        thread: ThreadNumber,
+        is_jvm: bool,
+        stack: &NamedStack,
+        table: &FrameTable,
+    ) {
         let ThreadTally {
             counts,
             has_shown_java,
+            is_in_jvm,
         } = self.0.entry(thread).or_default();
+        *is_in_jvm |= is_jvm;
         if !*has_shown_java {
             let mut frames = stack.frames.iter().map(|&id| table.frames()[id]);
             *has_shown_java = stack.unnamed.is_some() || frames.any(|frame| frame.kind.is_java());
@@ -119,17 +128,15 @@ impl FlawCounts {
     /// The flaws that are worth a warning, each with the number of stacks that have it.
     fn flaws(&self, metric: &Metric, has_jvm: bool) -> Vec<(u64, String)> {
         let mut flaws = Vec::new();
-        if self.too_deep > 0 {
-            flaws.push((self.too_deep, too_deep_text(metric)));
-        }
-        // Up to 1% is normal for the rest, such as samples taken while a frame is being built. A
-        // short recording can have two standard deviations more by chance.
+        // Up to 1% changes no reading, and is normal: some samples are taken while a frame is being
+        // built. A short recording can have two standard deviations more by chance.
         let normal = self.samples as f64 / 100.0;
         let mut add_if_notable = |count: u64, flaw: String| {
             if count as f64 > normal + 2.0 * normal.sqrt() {
                 flaws.push((count, flaw));
             }
         };
+        add_if_notable(self.too_deep, too_deep_text(metric));
         add_if_notable(self.unreadable, UNREADABLE_TEXT.to_owned());
         add_if_notable(self.broken, broken_text(metric, has_jvm));
         add_if_notable(self.deferred, DEFERRED_TEXT.to_owned());

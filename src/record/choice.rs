@@ -4,10 +4,12 @@ use std::env;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 
+use super::probe::{perf_knows, perf_version};
 use super::{RecordSettings, SamplerName, Say, StackMode, warn};
 use crate::base::{Pid, Warnings};
+use crate::control::options::nearest;
 use crate::control::sampling::LARGEST_TIMER_COPY;
 use crate::formats::perfdata::LARGEST_STACK_COPY;
 use crate::sampler::{
@@ -24,8 +26,9 @@ const FREQUENCY_FOR_WALL: u32 = 199;
 pub const AGENT_TOO_OLD: &str =
     "the agent is of an earlier release, which works only with --sampler perf";
 
-/// Before this, a stream of signals can keep a thread from ever finishing a fork.
-const FIRST_KERNEL_FOR_TIMER: KernelVersion = KernelVersion {
+/// Before this, a stream of signals can keep a thread from ever finishing a fork. The JDK starts
+/// processes without one, and distributions have backported the fix.
+const FIRST_KERNEL_WITH_SAFE_FORK: KernelVersion = KernelVersion {
     major: 4,
     minor: 19,
 };
@@ -71,6 +74,28 @@ impl OwnSampler {
     pub fn into_unconnected(self) -> Samplers {
         Samplers::new(self.plan, self.direct)
     }
+}
+
+/// Says which event neither we nor perf know, if any, and what the user may have meant.
+pub fn misspelt_event(settings: &RecordSettings) -> Option<String> {
+    let UnknownEvent(list) = plan_for(settings).err()?;
+    // Tracepoints, modifiers and terms have punctuation, and perf says best what is wrong with those.
+    let is_plain = |character: char| character.is_alphanumeric() || "-_.,".contains(character);
+    if !list.chars().all(is_plain) {
+        return None;
+    }
+    let is_unknown = |name: &&str| !SamplingPlan::knows(name) && !perf_knows(name);
+    let name = list.split(',').find(is_unknown)?;
+    let known = SamplingPlan::event_names();
+    let nearest = nearest(&name.to_lowercase(), known.iter().map(String::as_str));
+    let of_perf = match perf_version() {
+        Ok(_) => "perf list shows perf's",
+        Err(_) => "perf, which knows more, is not installed",
+    };
+    Some(format!(
+        "unknown event '{name}'; did you mean '{nearest}'? jitprof's own events are cpu, wall, \
+         alloc and lock, and {of_perf}"
+    ))
 }
 
 /// Why these settings cannot go together, if so.
@@ -172,7 +197,7 @@ pub fn choose_own_sampler(
         return Ok(OwnSampler { plan, direct: None });
     }
     if wish.name == SamplerName::Timer {
-        return timer_for(wish, plan, say);
+        return Ok(timer_for(wish, plan, say));
     }
     let mut warnings = Warnings::default();
     match DirectSampler::prepare(plan.clone(), running, &mut warnings) {
@@ -206,7 +231,7 @@ fn fall_back(
         "{refusal}, so using --sampler timer: it has no kernel frames, sees only JVMs, and samples \
          no faster than the kernel's tick. {remedy}"
     ));
-    timer_for(wish, plan, say)
+    Ok(timer_for(wish, plan, say))
 }
 
 fn calls_for_perf(settings: &RecordSettings, plan: &SamplingPlan) -> bool {
@@ -243,28 +268,29 @@ fn suits_timer(plan: &SamplingPlan) -> bool {
 }
 
 /// No kernel follows frame pointers for the timer, so it always copies the stack.
-fn timer_for(wish: SamplerWish, plan: SamplingPlan, say: Say) -> Result<OwnSampler> {
-    if let Some(kernel) = KernelVersion::running() {
-        ensure!(
-            kernel >= FIRST_KERNEL_FOR_TIMER,
-            "before Linux {FIRST_KERNEL_FOR_TIMER}, the timer sampler could hang a JVM that \
-             starts a process. Use --sampler direct, as root if need be"
+fn timer_for(wish: SamplerWish, plan: SamplingPlan, say: Say) -> OwnSampler {
+    if let Some(kernel) = KernelVersion::running()
+        && kernel < FIRST_KERNEL_WITH_SAFE_TIMER
+    {
+        let mut risk = format!(
+            "before Linux {FIRST_KERNEL_WITH_SAFE_TIMER}, the timer sampler can make a call of \
+             native code fail with EINTR"
         );
-        if kernel < FIRST_KERNEL_WITH_SAFE_TIMER {
-            let warning = format!(
-                "before Linux {FIRST_KERNEL_WITH_SAFE_TIMER}, the timer sampler can make a call of \
-                 native code fail with EINTR. --sampler direct cannot"
+        if kernel < FIRST_KERNEL_WITH_SAFE_FORK {
+            risk += &format!(
+                ", and before {FIRST_KERNEL_WITH_SAFE_FORK} it can hold up native code that calls \
+                 fork until the recording ends"
             );
-            warn(say, &warning);
         }
+        warn(say, &format!("{risk}. --sampler direct cannot"));
     }
     let stacks = StackCapture::Copies(wish.stack_size.unwrap_or(LARGEST_TIMER_COPY));
-    Ok(OwnSampler {
+    OwnSampler {
         plan: SamplingPlan {
             stacks,
             is_for_timer: true,
             ..plan
         },
         direct: None,
-    })
+    }
 }

@@ -9,12 +9,14 @@ use std::path::Path;
 use std::process::Child;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use nix::sys::signal::Signal;
 
 use super::allocations::{fit_to_release, release_of_launcher};
+use super::background::Background;
 use super::choice::{AGENT_TOO_OLD, ChosenSampler, choose_sampler};
 use super::data_file::DataFile;
+use super::dump_home::DumpHome;
 use super::gate::{Gate, check_program};
 use super::interrupts::{Interrupts, WaitEnd};
 use super::keep::Keeper;
@@ -37,6 +39,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// A shell adds the signal's number to this, for the status of a command that a signal has ended.
 const SIGNAL_STATUS_BASE: i32 = 128;
 
+const FOLLOWING_BACKGROUND: &str =
+    "the command has ended, so recording what it has left running until -d is over";
+
 /// Starts `command`, and returns once its recording is complete. It may still be running then.
 pub fn record_command(
     command: &[OsString],
@@ -56,13 +61,18 @@ pub fn record_command(
     let jvm_flags = with_agent(&agent.path_for_any_user()?, &agent_options)?;
     tool_options::check_length(&jvm_flags, release_of_launcher(command[0].as_ref()), say)?;
 
+    let mut dump_home = DumpHome::beside(data.destination());
+    let hidden_options = format!("{hidden_options},{}", dump_home.options()?);
+
     let mut gate = Gate::create(data.scratch())?;
     let child = gate
         .waiting_command(command)
         .env(tool_options::VARIABLE, jvm_flags)
-        .env(RECORDER_VARIABLE, hidden_options)
+        .env(RECORDER_VARIABLE, &hidden_options)
         .spawn()?;
-    let mut launched = LaunchedCommand::new(child)?;
+    // Without a duration, nothing would tell when to end.
+    let background = settings.duration.map(|_| Background::new(hidden_options));
+    let mut launched = LaunchedCommand::new(child, background)?;
     let pid = launched.pid();
     let starts_paused = !settings.delay.is_zero();
     let started = match samplers {
@@ -88,7 +98,12 @@ pub fn record_command(
         })
         .map(boxed),
     };
-    let mut recorder = started.inspect_err(|_| launched.end_at_gate())?;
+    let ready = started.and_then(|recorder| {
+        data.make_way()?;
+        dump_home.create().with_context(|| data.cannot_write())?;
+        Ok(recorder)
+    });
+    let mut recorder = ready.inspect_err(|_| launched.end_at_gate())?;
     gate.open()?;
 
     let mut keeper = Keeper::default();
@@ -154,6 +169,8 @@ fn prepare(
 /// A command that we have started.
 pub struct LaunchedCommand {
     child: Child,
+    /// `None` if the recording ends with the command itself.
+    background: Option<Background>,
     interrupts: Interrupts,
     /// The last signal by which the user has asked us to stop.
     interrupted_by: Option<Signal>,
@@ -163,9 +180,10 @@ pub struct LaunchedCommand {
 impl LaunchedCommand {
     /// We catch signals only once the child exists, so that it inherits the dispositions that we
     /// were given.
-    fn new(child: Child) -> Result<Self> {
+    fn new(child: Child, background: Option<Background>) -> Result<Self> {
         Ok(Self {
             child,
+            background,
             interrupts: Interrupts::catch()?,
             interrupted_by: None,
             has_ended_in_delay: false,
@@ -196,17 +214,28 @@ impl LaunchedCommand {
         keeper: &mut Keeper,
         say: Say,
     ) {
-        let mut libraries = LibraryWatch::new(WatchedJvms::Below(self.pid()));
+        let mut libraries = LibraryWatch::new(WatchedJvms::Below(vec![self.pid()]));
         if self.wait_out_delay(settings.delay, recorder, say) {
             let progress = RecordingProgress::beside_command(settings.duration);
-            self.wait_until(settings.duration, || {
+            let mut has_told = false;
+            self.wait_until(settings.duration, |background| {
+                if !background.is_empty() {
+                    libraries.jvms = WatchedJvms::Below(background.to_vec());
+                    if !std::mem::replace(&mut has_told, true) {
+                        say(FOLLOWING_BACKGROUND);
+                    }
+                }
                 progress.update();
                 libraries.look_if_due(keeper);
                 !recorder.work(say)
             });
         }
+        let has_background = self
+            .background
+            .take()
+            .is_some_and(|left| !left.processes.is_empty());
         if self.interrupted_by.is_some() {
-            self.wait_until(Some(GRACE), || {
+            self.wait_until(Some(GRACE), |_| {
                 libraries.look_if_due(keeper);
                 recorder.work(say);
                 false
@@ -214,7 +243,7 @@ impl LaunchedCommand {
         }
         recorder.stop(say);
         // A command that runs on may have loaded a library since our last look.
-        if is_running(&mut self.child) {
+        if has_background || is_running(&mut self.child) {
             libraries.look_at_all(keeper);
         }
     }
@@ -228,7 +257,8 @@ impl LaunchedCommand {
             self.has_ended_in_delay = true;
             return false;
         }
-        let resumed = recorder.resume();
+        let background = self.background.as_ref().map(|left| &left.processes[..]);
+        let resumed = recorder.resume(background.unwrap_or_default());
         if let Err(error) = &resumed {
             warn(say, &format!("nothing is recorded: {error:#}"));
         }
@@ -237,16 +267,21 @@ impl LaunchedCommand {
 
     /// Waits until the command ends, the time is up, or the user interrupts.
     fn wait(&mut self, limit: Option<Duration>) -> WaitEnd {
-        self.wait_until(limit, || false)
+        self.wait_until(limit, |_| false)
     }
 
-    /// Waits as [`wait`](Self::wait) does, but no longer than until `is_done`.
+    /// Waits as [`wait`](Self::wait) does, but no longer than until `is_done`. That is given the
+    /// processes in the background, once the command itself has ended.
     fn wait_until(
         &mut self,
         limit: Option<Duration>,
-        mut is_done: impl FnMut() -> bool,
+        mut is_done: impl FnMut(&[Pid]) -> bool,
     ) -> WaitEnd {
-        let is_over = || !is_running(&mut self.child) || is_done();
+        let is_over = || match &mut self.background {
+            _ if is_running(&mut self.child) => is_done(&[]),
+            Some(background) => !background.is_active() || is_done(&background.processes),
+            None => true,
+        };
         let end = self.interrupts.wait(limit, POLL_INTERVAL, is_over);
         if let WaitEnd::Interrupted(interrupt) = end {
             self.interrupted_by = Some(interrupt.signal);

@@ -14,6 +14,7 @@ pub struct DataFile {
     destination: PathBuf,
     /// This lies beside the destination, so that a rename can move the recording there.
     staging: TempDir,
+    has_made_way: bool,
     is_in_place: bool,
 }
 
@@ -27,14 +28,18 @@ impl DataFile {
         let absolute = path::absolute(destination).with_context(cannot_write)?;
         ensure!(may_be_replaced(&absolute), cannot_write());
         let folder = absolute.parent().with_context(cannot_write)?;
+        // The kernel tells of a dump by a path without links, which we compare with this one.
+        let folder = folder.canonicalize().with_context(cannot_write)?;
+        let name = absolute.file_name().with_context(cannot_write)?;
         let staging = tempfile::Builder::new()
             .prefix(STAGING_PREFIX)
-            .tempdir_in(folder)
+            .tempdir_in(&folder)
             .map_err(without_path)
             .with_context(cannot_write)?;
         Ok(Self {
-            destination: absolute,
+            destination: folder.join(name),
             staging,
+            has_made_way: false,
             is_in_place: false,
         })
     }
@@ -71,16 +76,26 @@ impl DataFile {
         })
     }
 
-    /// Like perf, this keeps the recording that was there with `.old` added to its name.
+    /// Frees the recording's name and that of its kept folder. Like perf, this keeps the recording
+    /// that was there with `.old` added to its name.
+    pub fn make_way(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.has_made_way, true) {
+            return Ok(());
+        }
+        let result = if self.destination.exists() {
+            move_recording(&self.destination, &with_suffix(&self.destination, ".old"))
+        } else {
+            remove_kept_folder(&self.destination)
+        };
+        result.with_context(|| self.cannot_write())
+    }
+
     pub fn move_into_place(&mut self) -> Result<()> {
         if std::mem::replace(&mut self.is_in_place, true) {
             return Ok(());
         }
-        if self.destination.exists() {
-            let old = with_suffix(&self.destination, ".old");
-            move_recording(&self.destination, &old).with_context(|| self.cannot_write())?;
-        }
-        move_recording(&self.staged(), &self.destination).with_context(|| self.cannot_write())
+        self.make_way()?;
+        fs::rename(self.staged(), &self.destination).with_context(|| self.cannot_write())
     }
 }
 
@@ -107,13 +122,18 @@ fn move_recording(from: &Path, to: &Path) -> io::Result<()> {
     }
     fs::rename(from, to)?;
 
-    let kept_from = kept_folder(from);
-    let kept_to = kept_folder(to);
-    if kept_to.exists() {
-        fs::remove_dir_all(&kept_to)?;
+    remove_kept_folder(to)?;
+    let kept = kept_folder(from);
+    if kept.exists() {
+        fs::rename(kept, kept_folder(to))?;
     }
-    if kept_from.exists() {
-        fs::rename(kept_from, kept_to)?;
+    Ok(())
+}
+
+fn remove_kept_folder(recording: &Path) -> io::Result<()> {
+    let kept = kept_folder(recording);
+    if kept.exists() {
+        fs::remove_dir_all(kept)?;
     }
     Ok(())
 }

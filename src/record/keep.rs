@@ -13,6 +13,7 @@ use std::rc::Rc;
 
 use crate::attach::{AGENT_FILE_NAME, Target};
 use crate::base::Pid;
+use crate::control::dump_folder::is_in_fallback_folder;
 use crate::jitdump::file_name::{meta_path, pid_of_dump};
 use crate::sys::files::{self, Output, Root, kept_file};
 use crate::sys::procfs::Mapping;
@@ -50,6 +51,8 @@ pub struct Keeper {
     /// at least as far along.
     files: BTreeMap<ProcessPath, HeldFile>,
     open_on_host: BTreeMap<HostFile, Rc<File>>,
+    /// The dumps that are removed once they have been copied.
+    fallback_dumps: Vec<(Target, PathBuf)>,
 }
 
 impl Keeper {
@@ -61,6 +64,19 @@ impl Keeper {
             self.files.insert(ProcessPath { pid, path }, held);
         }
         Ok(())
+    }
+
+    /// Holds a JVM's dump if that lies in a temporary folder, since the JVM could not reach ours.
+    pub fn hold_fallback_dump(&mut self, pid: Pid, mappings: &[Mapping]) {
+        let mut paths = mappings.iter().filter_map(|mapping| mapping.path.clone());
+        if let Some(path) = paths.find(|path| is_in_fallback_folder(path))
+            && let dump = (ProcessPath { pid, path })
+            && !self.files.contains_key(&dump)
+            && let Ok(target) = Target::open(pid)
+            && self.hold_dump(&target, &dump.path).is_ok()
+        {
+            self.fallback_dumps.push((target, dump.path));
+        }
     }
 
     /// Holds the libraries among the mappings of a JVM. `container` is that JVM, if only it can see
@@ -126,6 +142,9 @@ impl Keeper {
                 }
                 HeldFile::Skipped => {}
             }
+        }
+        for (target, dump) in &self.fallback_dumps {
+            target.remove_dump(dump);
         }
         Ok(())
     }

@@ -26,15 +26,14 @@ const ADVANCE_FOR_ROUNDS: Duration = Duration::from_millis(10);
 const ADVANCE_FOR_CHANGES: Duration = Duration::from_millis(250);
 
 /// The JVMs whose libraries are wanted.
-#[derive(Clone, Copy)]
 pub enum WatchedJvms<'a> {
     Running(&'a Target),
-    /// Every JVM among a child of ours and its descendants.
-    Below(Pid),
+    /// Every JVM among these processes and their descendants.
+    Below(Vec<Pid>),
 }
 
 pub struct LibraryWatch<'a> {
-    jvms: WatchedJvms<'a>,
+    pub jvms: WatchedJvms<'a>,
     /// How much library code each JVM had at our last look.
     known_sizes: FxHashMap<Pid, Kilobytes>,
     next_turn: Instant,
@@ -74,9 +73,9 @@ impl<'a> LibraryWatch<'a> {
 
     /// Has `keeper` hold every library that is loaded now.
     pub fn look_at_all(&mut self, keeper: &mut Keeper) {
-        let processes = match self.jvms {
+        let processes = match &self.jvms {
             WatchedJvms::Running(target) => vec![target.pid],
-            WatchedJvms::Below(child) => procfs::family(child),
+            WatchedJvms::Below(roots) => roots.iter().copied().flat_map(procfs::family).collect(),
         };
         self.known_sizes.clear();
         for pid in processes {
@@ -105,6 +104,9 @@ impl<'a> LibraryWatch<'a> {
             _ => None,
         };
         keeper.hold_libraries(pid, &mappings, container);
+        if matches!(self.jvms, WatchedJvms::Below(_)) {
+            keeper.hold_fallback_dump(pid, &mappings);
+        }
         if let Some(size) = size {
             self.known_sizes.insert(pid, size);
         }

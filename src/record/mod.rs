@@ -6,9 +6,12 @@
 //! puts the result in place.
 
 mod allocations;
+mod background;
 mod choice;
+mod claim;
 mod command;
 mod data_file;
+mod dump_home;
 mod gate;
 mod interrupts;
 mod keep;
@@ -29,7 +32,9 @@ use std::time::Duration;
 use anyhow::Result;
 pub use choice::{
     SamplerWish, USUAL_FREQUENCY, choose_own_sampler, contradiction_in, is_perf_named,
+    misspelt_event,
 };
+pub use claim::Claim;
 pub use command::record_command;
 pub use gate::exec_when_gate_opens;
 pub use interrupts::Interrupts;
@@ -38,6 +43,7 @@ pub use perf_flags::refusal_of_perf_argument;
 pub use probe::{check_permission, perf_version};
 pub use running::record_running;
 
+use crate::base::Pid;
 use crate::control::options::Options;
 use crate::sampler::JavaSettings;
 
@@ -122,8 +128,9 @@ impl RecordSettings {
 
 /// What takes the samples and writes the recording.
 trait Recorder {
-    /// Starts to sample, if it was made paused.
-    fn resume(&mut self) -> Result<()>;
+    /// Starts to sample, if it was made paused. `background` are the processes that the command has
+    /// left behind meanwhile.
+    fn resume(&mut self, background: &[Pid]) -> Result<()>;
 
     /// Does what is due, and says whether it is still recording. It is called again and again.
     fn work(&mut self, say: Say) -> bool;

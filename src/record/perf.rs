@@ -151,7 +151,8 @@ impl Perf {
 }
 
 impl Recorder for Perf {
-    fn resume(&mut self) -> Result<()> {
+    /// perf has followed every process from the start.
+    fn resume(&mut self, _background: &[Pid]) -> Result<()> {
         self.tell(ENABLE)
     }
 

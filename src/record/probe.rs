@@ -65,6 +65,15 @@ pub fn check_permission() -> Result<()> {
     ))
 }
 
+/// Whether there is a perf, and that takes `event` for the name of one. Nothing is recorded.
+pub fn perf_knows(event: &str) -> bool {
+    let parsed = perf_command()
+        .args(["record", "--dry-run", "-e", event])
+        .stdin(Stdio::null())
+        .output();
+    parsed.is_ok_and(|output| output.status.success())
+}
+
 fn record_briefly(event: &str) -> io::Result<process::Output> {
     perf_command()
         .arg("record")

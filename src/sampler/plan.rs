@@ -155,6 +155,17 @@ impl SamplingPlan {
         Some(())
     }
 
+    pub fn knows(event: &str) -> bool {
+        JavaMetric::by_name(event).is_some() || PlannedEvent::parse(event).is_some()
+    }
+
+    /// Our own come first.
+    pub fn event_names() -> Vec<String> {
+        let own = [JavaMetric::Wall, JavaMetric::Alloc, JavaMetric::Lock].map(JavaMetric::name);
+        let own = [CPU].into_iter().chain(own).map(String::from);
+        own.chain(Counter::names()).collect()
+    }
+
     /// For whole stacks of the default event.
     pub fn usual(frequency: u32) -> Self {
         let stacks = StackCapture::Copies(LARGEST_STACK_COPY);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, ensure};
 
 use crate::base::machine::Machine;
 use crate::base::table::{Table, table_id};
@@ -81,6 +81,16 @@ impl Metric {
         } else {
             self.unit.stored_name()
         }
+    }
+
+    /// What it means that it has no samples.
+    pub fn meaning_of_none(&self) -> String {
+        let reason = match self.java {
+            Some(java) => java.reason_for_none(),
+            None if self.is_cpu_time => "The program was idle. -e wall shows what it waits for",
+            None => "Record for longer or with a higher -F, while the program is busy",
+        };
+        format!("{} has no samples. {reason}", self.name)
     }
 
     /// Whether it is that of `perf record --off-cpu`.
@@ -174,13 +184,9 @@ pub fn choose_metric(
     wanted: Option<&str>,
     warnings: &mut Warnings,
 ) -> Result<MetricId> {
-    let Some(first) = metrics.position(|metric| metric.has_samples) else {
-        let reason = match metrics.first().and_then(|metric| metric.java) {
-            Some(java) => java.reason_for_none(),
-            None => "Record for longer or with a higher -F, while the program is busy",
-        };
-        bail!("it holds no samples. {reason}");
-    };
+    ensure!(!metrics.is_empty(), "it holds no samples");
+    let first = metrics.position(|metric| metric.has_samples);
+    let first = first.unwrap_or(MetricId::from(0));
     let first = metrics[first].part_of.unwrap_or(first);
     let sampled = metrics
         .iter()
@@ -197,18 +203,14 @@ pub fn choose_metric(
         }
         return Ok(first);
     };
-    let Some(id) = find_metric(metrics, wanted) else {
-        bail!("it has no event '{wanted}'. Choose from: {list}");
-    };
-    if !metrics[id].has_samples
-        && let Some(java) = metrics[id].java
-    {
-        bail!(
-            "it holds no samples of {wanted}. {}",
-            java.reason_for_none()
-        );
-    }
-    Ok(id)
+    find_metric(metrics, wanted).with_context(|| {
+        let whole = metrics.iter().filter(|metric| metric.part_of.is_none());
+        let names: Vec<_> = whole.map(|metric| &*metric.name).collect();
+        format!(
+            "it has no event '{wanted}'. Choose from: {}",
+            names.join(", ")
+        )
+    })
 }
 
 fn find_metric(metrics: &Table<MetricId, Metric>, wanted: &str) -> Option<MetricId> {

@@ -57,6 +57,14 @@ pub fn create_memory_file(name: &CStr) -> io::Result<File> {
     Ok(unsafe { File::from_raw_fd(descriptor) })
 }
 
+/// Sets an extended attribute of a file.
+pub fn set_attribute(file: BorrowedFd, name: &CStr, value: &[u8]) -> io::Result<()> {
+    let (bytes, size) = (value.as_ptr().cast(), value.len());
+    // SAFETY: the kernel only reads the name, which ends in a NUL, and that many bytes of the value.
+    let result = unsafe { libc::fsetxattr(file.as_raw_fd(), name.as_ptr(), bytes, size, 0) };
+    check(result.into()).map(drop)
+}
+
 /// Gives the calling thread this effective user and group, and no supplementary groups.
 ///
 /// The kernel keeps ids for each thread. The C library's functions of the same names, and so those

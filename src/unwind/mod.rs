@@ -26,7 +26,7 @@ use native::NativeUnwinder;
 use rules::{CodePoint, Rules, Shape};
 use snapshot::Snapshot;
 pub use step::{Cut, MethodLine, Site, Step};
-pub use stored::{is_code, store_steps};
+pub use stored::{UNSAMPLED_CHAIN, is_code, store_steps};
 use walk::StackWalk;
 
 use crate::base::machine::Machine;

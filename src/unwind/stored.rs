@@ -24,6 +24,10 @@ const JAVA: u8 = 4;
 const FROZEN: u8 = 5;
 const UNSAMPLED: u8 = 6;
 
+/// The stored chain of running time that has no sample.
+pub const UNSAMPLED_CHAIN: [u8; 8] =
+    (TAG << TAG_SHIFT | (UNSAMPLED as u64) << KIND_SHIFT).to_le_bytes();
+
 /// Fills `chain` with what is to be stored for `steps`.
 pub fn store_steps(map: &CodeMap, steps: &[Step], chain: &mut Vec<Address>) {
     chain.clear();

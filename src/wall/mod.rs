@@ -116,6 +116,14 @@ impl WallClock {
         })
     }
 
+    /// What makes the profile less exact on this kernel, if anything.
+    pub fn flaw(&self) -> Option<&'static str> {
+        (!self.reader.has_schedule_counts()).then_some(
+            "running time is only an estimate, and brief runs and waits may be missed, since this \
+             kernel has no /proc/PID/schedstat. -e cpu measures it",
+        )
+    }
+
     /// The ids in `news` must be those that `/proc` has. Sweeps begin with the first news, since
     /// every stack would be copied once more after that.
     pub fn take_news(&mut self, news: JavaThreadNews) {

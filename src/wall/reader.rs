@@ -141,6 +141,12 @@ impl ThreadReader {
         Some(str::from_utf8(&line[..size]).ok()?.to_owned())
     }
 
+    /// A kernel without `CONFIG_SCHED_INFO` has none.
+    pub fn has_schedule_counts(&self) -> bool {
+        !procfs::read(&self.process, "schedstat")
+            .is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+    }
+
     /// `None` if the thread is gone, or the kernel keeps no such counts.
     pub fn schedule_counts(&self, tid: Tid) -> Option<ScheduleCounts> {
         let line = self.read_line(tid, "schedstat")?;

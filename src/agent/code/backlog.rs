@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::idle_place::{Idleness, Look, SleepingPlaces};
 use crate::agent::jvmti::Jvmti;
-use crate::base::Time;
+use crate::base::{Tid, Time};
 use crate::sys::{clock, procfs};
 
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -21,8 +21,6 @@ const POLL_INTERVAL: Duration = Duration::from_micros(50);
 /// The JVM may start its Service Thread just after VMInit, so we search more than once. But if it
 /// has none, we must not list its threads for ever.
 const MOST_SEARCHES: u64 = 50;
-/// A thread's state in `/proc` while it sleeps.
-const ASLEEP: char = 'S';
 
 /// The JVM has one queue, whichever session its events are for.
 pub static BACKLOG: EventBacklog = EventBacklog {
@@ -35,8 +33,7 @@ pub static BACKLOG: EventBacklog = EventBacklog {
 };
 
 pub struct EventBacklog {
-    /// The Service Thread's folder in `/proc`.
-    service_thread: OnceLock<String>,
+    service_thread: OnceLock<Tid>,
     searches: AtomicU64,
     sleeping_places: Mutex<SleepingPlaces>,
     tells_waits_apart: AtomicBool,
@@ -107,8 +104,9 @@ impl EventBacklog {
         }
     }
 
-    fn idleness(&self, thread: &str, occasion: Time) -> Idleness {
-        match procfs::blocked_call(thread) {
+    fn idleness(&self, tid: Tid, occasion: Time) -> Idleness {
+        let thread = procfs::own_thread(tid);
+        match procfs::blocked_call(&thread) {
             Ok(call) => self.sleeping_places.lock().take_in(&Look {
                 stack_pointer: call.map(|call| call.stack_pointer),
                 time: clock::now(),
@@ -116,7 +114,7 @@ impl EventBacklog {
             }),
             // A process with file capabilities may not read even its own threads' calls. Any sleep
             // must then pass for idleness, which is why our callers look twice.
-            Err(_) if procfs::state(thread) == Some(ASLEEP) => {
+            Err(_) if procfs::is_asleep(&thread) => {
                 self.tells_waits_apart.store(false, Ordering::Relaxed);
                 Idleness::Sure
             }
@@ -124,8 +122,8 @@ impl EventBacklog {
         }
     }
 
-    fn service_thread(&self) -> Option<&String> {
-        if let Some(known) = self.service_thread.get() {
+    pub fn service_thread(&self) -> Option<Tid> {
+        if let Some(&known) = self.service_thread.get() {
             return Some(known);
         }
         if self.searches.fetch_add(1, Ordering::Relaxed) >= MOST_SEARCHES {
@@ -133,8 +131,9 @@ impl EventBacklog {
         }
         // The JVM starts the thread before any Java code can start one of the same name, so the
         // first is the right one.
-        let found = procfs::threads("self")
-            .find(|thread| procfs::thread_name(thread).as_deref() == Some("Service Thread"))?;
-        Some(self.service_thread.get_or_init(|| found))
+        let name_of = |tid| procfs::thread_name(procfs::own_thread(tid));
+        let mut threads = procfs::thread_ids("self").into_iter();
+        let found = threads.find(|&tid| name_of(tid).as_deref() == Some("Service Thread"))?;
+        Some(*self.service_thread.get_or_init(|| found))
     }
 }

@@ -9,6 +9,7 @@
 //! All three lead to `methods` and `stubs`, which hand the code to the session's recorder.
 
 mod backlog;
+mod dequeue_race;
 mod events;
 mod idle_place;
 mod method_cache;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backlog::BACKLOG;
+pub use dequeue_race::let_service_thread_take_its_event;
 use parking_lot::Mutex;
 pub use sources::CodeSources;
 use sources::Discovery;

@@ -8,7 +8,7 @@ use super::memory::{Memory, ProcessMemory, WORD, read};
 use super::metadata::MethodLocation;
 use super::opaque_ids::OpaqueIds;
 use super::vmstructs::{IntField, Missing, VmStructs};
-use crate::agent::jvmti::{JClass, JMethodId, Jvmti, JvmtiError};
+use crate::agent::jvmti::{JClass, JMethodId, Jvmti, is_park_hook};
 use crate::base::Address;
 use crate::sys::procfs::{self, Mapping};
 
@@ -57,25 +57,25 @@ impl MethodLayout {
         Some(Address::from_usize(method))
     }
 
-    /// As [`Jvmti::hook_park`].
-    pub fn hook_park(&self, jvm: Jvmti, unsafe_class: &CStr) -> Result<(), JvmtiError> {
-        // SAFETY: we read the word through which the JVM itself calls the method.
-        unsafe { jvm.hook_park(unsafe_class, |id| self.native_function(id)) }
+    /// Puts a hook of ours before the function that `Unsafe.park` is bound to, unless that is one.
+    pub fn hook_park(&self, jvm: Jvmti, unsafe_class: &CStr) -> Result<(), String> {
+        let method = jvm.park_method(unsafe_class);
+        let function = self.native_function(method.map_err(|error| error.to_string())?);
+        let function = function.filter(|&function| is_executable(function));
+        match function.ok_or("the function of Unsafe.park cannot be found")? {
+            hook if is_park_hook(hook) => Ok(()),
+            // SAFETY: we have read the word through which the JVM itself calls the method.
+            next => unsafe { jvm.hook_park(unsafe_class, next) }.map_err(|error| error.to_string()),
+        }
     }
 
-    /// The function that a native method is bound to. `None` unless that is executable.
-    fn native_function(&self, id: JMethodId) -> Option<Address> {
+    /// The function that a native method is bound to.
+    pub fn native_function(&self, id: JMethodId) -> Option<Address> {
         let method = self.method_address(id)?.to_usize();
-        let function = ProcessMemory::open()
-            .ok()?
-            .pointer(method, self.method_size)?;
-        let mappings = procfs::mappings("self").ok()?;
-        let holds_it =
-            |mapping: &Mapping| mapping.is_executable && mapping.range.contains(&(function as u64));
-        mappings
-            .iter()
-            .any(holds_it)
-            .then_some(Address::from_usize(function))
+        let memory = ProcessMemory::open().ok()?;
+        memory
+            .pointer(method, self.method_size)
+            .map(Address::from_usize)
     }
 
     /// `id` must be a method of `_class`, which is asked for as proof that the class is alive.
@@ -101,4 +101,9 @@ impl MethodLayout {
             code_size: code_size.into(),
         })
     }
+}
+
+fn is_executable(address: Address) -> bool {
+    let holds_it = |mapping: &Mapping| mapping.is_executable && mapping.range.contains(&address.0);
+    procfs::mappings("self").is_ok_and(|mappings| mappings.iter().any(holds_it))
 }

@@ -1,9 +1,9 @@
 //! What JVMTI does not tell, read from HotSpot's own structures.
 //!
 //! Fields are found by name in the VMStructs tables that `libjvm.so` exports for debuggers. If one
-//! is missing, the feature that needs it is off. Two things are in no table, and whatever is read
-//! through them is checked: three slots of an interpreter frame (`interpreter.rs`), and the list of
-//! stubs (`stub_list.rs`).
+//! is missing, the feature that needs it is off. Three things are in no table, and whatever is read
+//! through them is checked: three slots of an interpreter frame (`interpreter.rs`), the list of
+//! stubs (`stub_list.rs`), and the countdown to an allocation sample (`heap_sampler.rs`).
 //!
 //! Inside this module, a pointer into the JVM is a `usize`. What leaves it is an `Address`.
 
@@ -16,6 +16,7 @@ mod code_heaps;
 mod compressed;
 mod critical_natives;
 mod flags;
+mod heap_sampler;
 mod interpreter;
 mod jdk8_classes;
 mod memory;
@@ -35,6 +36,7 @@ pub use code_heaps::HeapSize;
 pub use critical_natives::has_critical_twin;
 pub use flags::FlagOverride;
 use flags::VmFlags;
+pub use heap_sampler::{HeapSampler, HeapSamplerLayout};
 pub use interpreter::InterpreterLayout;
 pub use jdk8_classes::Jdk8Classes;
 use memory::Memory;
@@ -44,11 +46,12 @@ pub use method_ids::MethodLayout;
 pub use nmethods::{Nmethod, NmethodLayout};
 pub use opaque_ids::MethodsField;
 use stub_list::NamedStub;
-use threads::ThreadLayout;
+use threads::{ThreadLayout, ThreadList};
 use vmstructs::Missing;
 pub use vmstructs::VmStructs;
 
 use crate::base::Address;
+use crate::java::allocation::samples_unevenly;
 use crate::java::known_bugs::{NEWEST_KNOWN_RELEASE, RELEASES_WITH_READABLE_METHODS};
 
 /// Where the code cache's layout is unknown, a greater size is taken for a mistake.
@@ -69,6 +72,9 @@ pub struct Hotspot {
     pub methods: Result<MethodLayout, Missing>,
     pub jdk8_classes: Option<Jdk8Classes>,
     pub threads: Option<ThreadLayout>,
+    pub thread_list: Option<ThreadList>,
+    /// Only in the releases that sample allocations unevenly.
+    pub heap_sampler: Option<HeapSamplerLayout>,
 }
 
 impl Hotspot {
@@ -100,6 +106,10 @@ impl Hotspot {
             methods: MethodLayout::probe(structs, release),
             jdk8_classes,
             threads: ThreadLayout::probe(structs).ok(),
+            thread_list: ThreadList::probe(structs).ok(),
+            heap_sampler: samples_unevenly(release)
+                .then(|| HeapSamplerLayout::probe(structs).ok())
+                .flatten(),
         }
     }
 

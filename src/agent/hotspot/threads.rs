@@ -1,7 +1,7 @@
 //! What HotSpot's object for a thread holds.
 
-use super::memory::{Memory, ProcessMemory};
-use super::vmstructs::{Missing, VmStructs};
+use super::memory::{Memory, ProcessMemory, WORD};
+use super::vmstructs::{IntField, Missing, VmStructs};
 use crate::base::{Address, Tid};
 use crate::wall::JavaThreadLayout;
 
@@ -30,6 +30,46 @@ impl ThreadLayout {
         let osthread = memory.pointer(java_thread.to_usize(), self.osthread)?;
         let id = memory.array(osthread.checked_add(self.thread_id)?)?;
         Some(Tid(u32::from_ne_bytes(id)))
+    }
+}
+
+/// The JVM's list of all its `JavaThread`s, also those that it hides from agents.
+pub struct ThreadList {
+    /// The static that points to the current `ThreadsList`.
+    list: usize,
+    length: IntField,
+    threads: usize,
+    ids: ThreadLayout,
+    state: IntField,
+    blocked_state: i32,
+}
+
+impl ThreadList {
+    pub(super) fn probe(structs: &VmStructs) -> Result<Self, Missing> {
+        Ok(Self {
+            list: structs.static_address("ThreadsSMRSupport::_java_thread_list")?,
+            length: structs.int_field("ThreadsList::_length")?,
+            threads: structs.offset("ThreadsList::_threads")?,
+            ids: ThreadLayout::probe(structs)?,
+            state: structs.int_field("JavaThread::_thread_state")?,
+            blocked_state: structs.constant("_thread_blocked")?,
+        })
+    }
+
+    /// The `JavaThread` of the thread with this id. The list stands still only at a safepoint.
+    pub fn find(&self, memory: &ProcessMemory, tid: Tid) -> Option<Address> {
+        let list = memory.pointer(self.list, 0)?;
+        let threads = memory.pointer(list, self.threads)?;
+        let length = usize::try_from(self.length.value_in(memory, list)?).ok()?;
+        (0..length)
+            .map_while(|position| memory.pointer(threads, position * WORD))
+            .map(Address::from_usize)
+            .find(|&thread| self.ids.tid_of(memory, thread) == Some(tid))
+    }
+
+    /// Whether a safepoint takes the thread for stopped, because it has entered a wait.
+    pub fn is_blocked(&self, memory: &ProcessMemory, java_thread: Address) -> bool {
+        self.state.value_in(memory, java_thread.to_usize()) == Some(self.blocked_state.into())
     }
 }
 

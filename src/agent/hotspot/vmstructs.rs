@@ -13,6 +13,9 @@ use super::memory::{Memory, read, read_string};
 /// Room for about as many fields, or types, as a JVM describes.
 const USUAL_ENTRIES: usize = 1024;
 
+/// How the names of the constants that we read begin.
+const WANTED_CONSTANTS: [&[u8]; 3] = [b"frame::", b"ConstMethod::", b"_thread_blocked"];
+
 /// A string literal of the JVM's, without its NUL.
 type JvmLiteral = &'static [u8];
 
@@ -149,7 +152,7 @@ impl VmStructs {
         size.copied().ok_or_else(|| Missing::new(class))
     }
 
-    /// Only the constants of `frame` and `ConstMethod` are known.
+    /// Only the [`WANTED_CONSTANTS`] are known.
     pub fn constant(&self, name: &'static str) -> Result<i32, Missing> {
         let value = self.constants.get(name.as_bytes());
         value.copied().ok_or_else(|| Missing::new(name))
@@ -237,7 +240,10 @@ impl Libjvm {
         })?;
         let mut constants = FxHashMap::default();
         for row in rows {
-            if row.name.starts_with(b"frame::") || row.name.starts_with(b"ConstMethod::") {
+            if WANTED_CONSTANTS
+                .iter()
+                .any(|start| row.name.starts_with(start))
+            {
                 // SAFETY: this column holds an `int32_t`.
                 let value = unsafe { read(row.address + value_column) };
                 constants.insert(row.name, value);

@@ -1,7 +1,6 @@
 //! Waits for monitors, and for the locks of `java.util.concurrent`.
 
 use std::cell::Cell;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -25,9 +24,6 @@ static IS_ON: AtomicBool = AtomicBool::new(false);
 static TURNED_ON_AT: AtomicTime = AtomicTime::new();
 static THRESHOLD_NANOSECONDS: AtomicU64 = AtomicU64::new(0);
 
-/// Each new binding of a native method leaks some of the code cache, so our hook stays for good.
-static PARK_HOOK: OnceLock<Result<(), String>> = OnceLock::new();
-
 thread_local! {
     /// When this platform thread began to wait for a monitor.
     static WAIT_START: Cell<Time> = const { Cell::new(Time::ORIGIN) };
@@ -39,12 +35,7 @@ pub fn turn_on(agent: &Agent, threshold: Duration) -> Result<(), String> {
         TURNED_ON_AT.store(clock::now());
         IS_ON.store(true, Ordering::Relaxed);
     }
-    let hooked = PARK_HOOK.get_or_init(|| hook_park(agent)).clone();
-    follow_monitors(agent)
-        .map_err(|cause| format!("waits for monitors are not recorded: {cause}"))?;
-    hooked.map_err(|cause| {
-        format!("waits for the locks of java.util.concurrent are not recorded: {cause}")
-    })
+    follow_monitors(agent).map_err(|cause| format!("waits for monitors are not recorded: {cause}"))
 }
 
 fn follow_monitors(agent: &Agent) -> Result<(), String> {
@@ -66,20 +57,6 @@ pub fn turn_off(jvm: Jvmti) {
     jvm.disable(JvmtiEvent::MonitorContendedEntered);
     jvm.disable(JvmtiEvent::MonitorContendedEnter);
     jvm.give_back(Capability::GenerateMonitorEvents);
-}
-
-fn hook_park(agent: &Agent) -> Result<(), String> {
-    let class = if agent.version.release == 8 {
-        c"sun/misc/Unsafe"
-    } else {
-        c"jdk/internal/misc/Unsafe"
-    };
-    match &agent.hotspot.methods {
-        Ok(layout) => layout
-            .hook_park(agent.jvm, class)
-            .map_err(|error| error.to_string()),
-        Err(missing) => Err(missing.to_string()),
-    }
 }
 
 /// A wait that has ended, and that is to be recorded.

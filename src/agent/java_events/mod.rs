@@ -12,6 +12,8 @@ mod intervals;
 mod live;
 mod locks;
 mod mounts;
+mod park_hook;
+mod sample_points;
 mod subscription;
 mod switches;
 mod thinning;
@@ -20,7 +22,7 @@ use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub use allocations::must_keep_thread_events;
+pub use allocations::{draw_first_sample, must_keep_thread_events};
 use hub::Hub;
 use intervals::DEFAULT_INTERVAL;
 use parking_lot::Mutex;

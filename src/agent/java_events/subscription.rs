@@ -62,7 +62,13 @@ impl<'a> Subscription<'a> {
     pub fn pass_events_on(&mut self) {
         let mut state = STATE.lock();
         state.hub.pass_events_on();
-        if self.may_call_jvm(&state) && state.hub.live.is_purge_due() {
+        if !self.may_call_jvm(&state) {
+            return;
+        }
+        if let Some(problem) = state.switches.keep_park_hook(self.agent) {
+            state.hub.report(&problem);
+        }
+        if state.hub.live.is_purge_due() {
             state.hub.forget_collected(self.agent.jvm);
         }
     }

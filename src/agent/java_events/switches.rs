@@ -2,6 +2,7 @@
 //! others.
 
 use super::mounts::MountsFor;
+use super::park_hook::ParkHook;
 use super::{allocations, locks, mounts};
 use crate::agent::lifecycle::Agent;
 use crate::control::sampling::JavaEventOrder;
@@ -9,6 +10,9 @@ use crate::control::sampling::JavaEventOrder;
 pub struct Switches {
     /// What was wanted last time.
     current: JavaEventOrder,
+    park_hook: ParkHook,
+    /// The recordings have been told that the hook cannot be bound.
+    has_reported_hook: bool,
 }
 
 impl Switches {
@@ -19,6 +23,8 @@ impl Switches {
                 lock_threshold: None,
                 virtual_threads: false,
             },
+            park_hook: ParkHook::new(),
+            has_reported_hook: false,
         }
     }
 
@@ -41,7 +47,17 @@ impl Switches {
             Some(purpose) => results.push(mounts::turn_on(agent, purpose)),
             None => mounts::turn_off(agent.jvm),
         }
-        results.into_iter().filter_map(Result::err).collect()
+        self.has_reported_hook = false;
+        let problems = results.into_iter().filter_map(Result::err);
+        problems.chain(self.keep_park_hook(agent)).collect()
+    }
+
+    /// Binds the hook on `Unsafe.park` if locks are wanted and it is not in place. Returns a message
+    /// the first time that fails.
+    pub fn keep_park_hook(&mut self, agent: &Agent) -> Option<String> {
+        self.current.lock_threshold?;
+        let problem = self.park_hook.ensure_bound(agent).err()?;
+        (!std::mem::replace(&mut self.has_reported_hook, true)).then_some(problem)
     }
 }
 

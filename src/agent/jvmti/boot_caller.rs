@@ -7,8 +7,9 @@
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::ptr;
+use std::sync::atomic::{AtomicPtr, Ordering};
 
-use jni::sys::{JNIEnv, JNINativeMethod, jboolean, jclass, jsize, jvalue};
+use jni::sys::{_jobject, JNIEnv, JNINativeMethod, jboolean, jclass, jsize, jvalue};
 
 use super::{JvmtiError, sys};
 
@@ -33,8 +34,7 @@ pub unsafe fn check(jni: *mut JNIEnv, function: &'static str) -> Result<(), Jvmt
     })
 }
 
-/// Binds a native method of `class` without a warning. A class can be defined only once, so this
-/// works only once in a JVM.
+/// Binds a native method of `class` without a warning.
 ///
 /// # Safety
 /// `jni` must be the calling thread's own environment, without a pending exception. `class` must be
@@ -45,6 +45,26 @@ pub unsafe fn bind_quietly(
     class: jclass,
     binding: JNINativeMethod,
 ) -> Result<(), JvmtiError> {
+    // SAFETY: the caller vouches for the environment.
+    let caller = unsafe { caller_class(jni) }?;
+    BINDING.set(Some(binding));
+    // SAFETY: `caller` is our class, and `class` is a live reference.
+    unsafe { call_method(jni, caller, class, false) };
+    BINDING.set(None);
+    // SAFETY: only our call can have thrown.
+    unsafe { check(jni, "RegisterNatives") }
+}
+
+/// A live reference to our class, which the first call defines.
+///
+/// # Safety
+/// `jni` must be the calling thread's own environment, without a pending exception.
+unsafe fn caller_class(jni: *mut JNIEnv) -> Result<jclass, JvmtiError> {
+    static CALLER: AtomicPtr<_jobject> = AtomicPtr::new(ptr::null_mut());
+    let known = CALLER.load(Ordering::Acquire);
+    if !known.is_null() {
+        return Ok(known);
+    }
     // SAFETY: the table of a thread's environment never changes under a call.
     let functions = unsafe { &(**jni).v1_2 };
     // SAFETY: the caller vouches for the environment, and only our calls run meanwhile.
@@ -74,11 +94,10 @@ pub unsafe fn bind_quietly(
     unsafe { (functions.RegisterNatives)(jni, caller, &raw const own_binding, 1) };
     check("RegisterNatives")?;
 
-    BINDING.set(Some(binding));
-    // SAFETY: `caller` is our class, and `class` is a live reference.
-    unsafe { call_method(jni, caller, class, false) };
-    BINDING.set(None);
-    check("RegisterNatives")
+    // SAFETY: `caller` is a live reference.
+    let global = unsafe { (functions.NewGlobalRef)(jni, caller) };
+    CALLER.store(global, Ordering::Release);
+    Ok(caller)
 }
 
 thread_local! {

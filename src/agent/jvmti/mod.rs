@@ -131,6 +131,11 @@ impl Jvmti {
         Some(env.cast())
     }
 
+    /// Where the calling thread's JNI environment lies. `None` if the JVM does not know the thread.
+    pub fn jni_address(self) -> Option<usize> {
+        self.jni().map(|jni| jni.expose_provenance())
+    }
+
     pub fn version(self) -> JvmVersion {
         // JVMTI's major version has followed the JDK's since 9, apart from lagging by one in JDK 10
         // and 12.

@@ -1,11 +1,12 @@
-//! A function of ours between `Unsafe.park` and the JVM's own. The locks of `java.util.concurrent`
-//! wait there, and JVMTI has no event for it.
+//! A function of ours between `Unsafe.park` and the one that it was bound to. The locks of
+//! `java.util.concurrent` wait there, and JVMTI has no event for it.
 
+use std::cell::Cell;
 use std::ffi::CStr;
 use std::ptr;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::OnceLock;
 
-use jni::sys::{JNIEnv, JNINativeMethod, jboolean, jlong, jobject};
+use jni::sys::{JNIEnv, JNINativeMethod, jboolean, jclass, jlong, jobject};
 
 use super::boot_caller::{bind_quietly, check};
 use super::callbacks::deliver;
@@ -14,26 +15,51 @@ use crate::base::Address;
 
 type ParkFunction = unsafe extern "C" fn(*mut JNIEnv, jobject, jboolean, jlong);
 
-/// The function that ours passes each call on to.
-static NEXT_PARK: AtomicUsize = AtomicUsize::new(0);
+/// Another profiler may keep a hook of ours and call it from its own. A hook that changed its next
+/// function could then end up calling itself, so each next function gets a hook of its own.
+const HOOKS: [ParkFunction; 8] = [
+    park::<0>, park::<1>, park::<2>, park::<3>, park::<4>, park::<5>, park::<6>, park::<7>,
+];
+/// The function that each hook passes its calls on to.
+static NEXT_FUNCTIONS: [OnceLock<Address>; HOOKS.len()] = [const { OnceLock::new() }; HOOKS.len()];
 
 const NAME: &CStr = c"park";
 const DESCRIPTOR: &CStr = c"(ZJ)V";
 
-pub fn is_park_hook(function: Address) -> bool {
-    function.to_usize() == (park as *const ()).addr()
+thread_local! {
+    /// Whether an outer hook is timing this thread's call already.
+    static IS_IN_HOOK: Cell<bool> = const { Cell::new(false) };
 }
 
-unsafe extern "C" fn park(jni: *mut JNIEnv, this: jobject, is_absolute: jboolean, time: jlong) {
-    let mut start = None;
-    deliver(|listener| start = listener.on_park_start());
+pub fn is_park_hook(function: Address) -> bool {
+    HOOKS
+        .iter()
+        .any(|&hook| function.to_usize() == (hook as *const ()).addr())
+}
 
-    let next = ptr::with_exposed_provenance::<()>(NEXT_PARK.load(Ordering::Acquire));
-    // SAFETY: `Unsafe.park` was bound to this address, which was stored before ours took its
-    // place. That method has had this signature in every release.
+unsafe extern "C" fn park<const HOOK: usize>(
+    jni: *mut JNIEnv,
+    this: jobject,
+    is_absolute: jboolean,
+    time: jlong,
+) {
+    // A caller of `Unsafe.park` allows for a return without a reason.
+    let Some(next) = NEXT_FUNCTIONS[HOOK].get() else {
+        return;
+    };
+    let was_in_hook = IS_IN_HOOK.replace(true);
+    let mut start = None;
+    if !was_in_hook {
+        deliver(|listener| start = listener.on_park_start());
+    }
+
+    let next = ptr::with_exposed_provenance::<()>(next.to_usize());
+    // SAFETY: `Unsafe.park` was bound to this address. That method has had this signature in every
+    // release.
     let next: ParkFunction = unsafe { std::mem::transmute(next) };
     // SAFETY: these are the arguments that the JVM meant for it.
     unsafe { next(jni, this, is_absolute, time) };
+    IS_IN_HOOK.set(was_in_hook);
 
     let Some(start) = start else {
         return;
@@ -46,43 +72,61 @@ unsafe extern "C" fn park(jni: *mut JNIEnv, this: jobject, is_absolute: jboolean
     }
 }
 
+/// The hook that calls `next`. `None` if all hooks call other functions.
+fn hook_before(next: Address) -> Option<ParkFunction> {
+    let position = NEXT_FUNCTIONS
+        .iter()
+        .position(|slot| *slot.get_or_init(|| next) == next)?;
+    Some(HOOKS[position])
+}
+
 impl Jvmti {
-    /// Binds `Unsafe.park` to our function, for good. This works only once in a JVM.
-    ///
-    /// # Safety
-    /// `function_of` must give the function that a native method is bound to, or `None`.
-    pub unsafe fn hook_park(
-        self,
-        unsafe_class: &CStr,
-        function_of: impl FnOnce(JMethodId) -> Option<Address>,
-    ) -> Result<(), JvmtiError> {
-        self.in_local_frame("RegisterNatives", |jni| {
-            // SAFETY: this is the thread's own environment, and the name ends in a NUL.
-            let class = unsafe { ((**jni).v1_2.FindClass)(jni, unsafe_class.as_ptr()) };
-            // SAFETY: only our call can have thrown.
-            unsafe { check(jni, "FindClass") }?;
-            // SAFETY: without an exception, `class` is a live reference. Both strings end in a NUL.
-            let method = unsafe {
+    /// The id of `Unsafe.park`, whose class is never unloaded.
+    pub fn park_method(self, unsafe_class: &CStr) -> Result<JMethodId, JvmtiError> {
+        let mut method = ptr::null_mut();
+        self.with_class(unsafe_class, |jni, class| {
+            // SAFETY: `class` is a live reference, and both strings end in a NUL.
+            method = unsafe {
                 ((**jni).v1_2.GetMethodID)(jni, class, NAME.as_ptr(), DESCRIPTOR.as_ptr())
             };
             // SAFETY: only our call can have thrown.
-            unsafe { check(jni, "GetMethodID") }?;
+            unsafe { check(jni, "GetMethodID") }
+        })?;
+        Ok(JMethodId::new(method.cast()))
+    }
 
-            let next =
-                function_of(JMethodId::new(method.cast())).filter(|&next| !is_park_hook(next));
-            let next = next.ok_or(JvmtiError {
-                function: "RegisterNatives",
-                code: sys::JVMTI_ERROR_NOT_AVAILABLE,
-            })?;
-            NEXT_PARK.store(next.to_usize(), Ordering::Release);
-
-            let binding = JNINativeMethod {
-                name: NAME.as_ptr().cast_mut(),
-                signature: DESCRIPTOR.as_ptr().cast_mut(),
-                fnPtr: (park as *const ()).cast_mut().cast(),
-            };
-            // SAFETY: our function has that method's signature, and is never unloaded.
+    /// Binds `Unsafe.park` to a hook that calls `next`.
+    ///
+    /// # Safety
+    /// `Unsafe.park` must be bound to `next`, or have been.
+    pub unsafe fn hook_park(self, unsafe_class: &CStr, next: Address) -> Result<(), JvmtiError> {
+        let hook = hook_before(next).ok_or(JvmtiError {
+            function: "RegisterNatives",
+            code: sys::JVMTI_ERROR_NOT_AVAILABLE,
+        })?;
+        let binding = JNINativeMethod {
+            name: NAME.as_ptr().cast_mut(),
+            signature: DESCRIPTOR.as_ptr().cast_mut(),
+            fnPtr: (hook as *const ()).cast_mut().cast(),
+        };
+        self.with_class(unsafe_class, |jni, class| {
+            // SAFETY: the hook has that method's signature, and is never unloaded.
             unsafe { bind_quietly(jni, class, binding) }
+        })
+    }
+
+    /// Calls `work` with the thread's own environment and a live reference to the named class.
+    fn with_class(
+        self,
+        name: &CStr,
+        work: impl FnOnce(*mut JNIEnv, jclass) -> Result<(), JvmtiError>,
+    ) -> Result<(), JvmtiError> {
+        self.in_local_frame("FindClass", |jni| {
+            // SAFETY: this is the thread's own environment, and the name ends in a NUL.
+            let class = unsafe { ((**jni).v1_2.FindClass)(jni, name.as_ptr()) };
+            // SAFETY: only our call can have thrown.
+            unsafe { check(jni, "FindClass") }?;
+            work(jni, class)
         })
     }
 

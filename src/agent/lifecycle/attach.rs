@@ -18,7 +18,7 @@ use crate::control::options::Options;
 use crate::control::reply::Reply;
 
 const LEASE_CUT_SHORT: &str =
-    "a jitprof record -p is running, or a jitprof watch, and its later samples will have no names";
+    "a jitprof record is running, or a jitprof watch, and its later samples will have no names";
 const STOPPED_EARLY: &str = "the agent stopped during this recording, so later samples have no \
                              names. Either someone ran jitprof detach, or the JVM's stderr says \
                              why";

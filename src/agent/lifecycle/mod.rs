@@ -13,6 +13,7 @@ use parking_lot::{Mutex, RwLock};
 use super::code::CodeSources;
 use super::error::AgentError;
 use super::feature::FEATURES;
+use super::holders::Holder;
 use super::hotspot::{Hotspot, VmStructs};
 use super::jvmti::{Arrival, Capability, JavaVm, Jvmti, JvmtiError, JvmtiEvent, Listener};
 use super::session::{Session, SessionPlan};
@@ -33,7 +34,7 @@ pub struct Agent {
     pub version: JvmVersion,
     /// The session that the JVM's first event will start. By then every `-agentpath` has had its
     /// say.
-    armed: Mutex<Option<SessionPlan>>,
+    armed: Mutex<Option<(SessionPlan, Holder)>>,
     /// This is locked for writing only to swap the pointer, so that even a collection's callback
     /// may read it.
     session: RwLock<Option<Arc<Session>>>,

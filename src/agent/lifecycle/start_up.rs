@@ -9,7 +9,7 @@ use crate::agent::hotspot::ProcessMemory;
 use crate::agent::jvmti::{Arrival, JvmtiEvent, VmListener};
 use crate::agent::session::Session;
 use crate::agent::sink::{Announcer, SessionEnd};
-use crate::agent::{java_events, log};
+use crate::agent::{java_events, log, sampling};
 use crate::base::Warnings;
 use crate::control::options::Options;
 
@@ -17,13 +17,16 @@ impl Agent {
     /// Prepares to record from the JVM's start. A later `-agentpath` replaces the options.
     pub fn arm(&'static self, options: Options) -> Result<(), AgentError> {
         log::set_level(options.log);
+        let Some(holder) = Holder::at_start_up(&options) else {
+            return Ok(());
+        };
         let mut risks = Warnings::default();
         let plan = self.plan_session(options, Arrival::StartUp, &mut risks);
-        let earlier = self.armed.lock().replace(plan.clone());
+        let earlier = self.armed.lock().replace((plan.clone(), holder));
         if earlier.is_none() {
             log::warn_of_all(&risks);
         }
-        let had_frame_pointers = earlier.is_some_and(|earlier| earlier.options.framepointers);
+        let had_frame_pointers = earlier.is_some_and(|(earlier, _)| earlier.options.framepointers);
         if plan.options.framepointers != had_frame_pointers {
             self.default_frame_pointers_to(plan.options.framepointers);
         }
@@ -44,7 +47,7 @@ impl Agent {
 
     pub fn armed_options(&self) -> Option<Options> {
         let armed = self.armed.lock();
-        armed.as_ref().map(|plan| plan.options.clone())
+        armed.as_ref().map(|(plan, _)| plan.options.clone())
     }
 
     fn default_frame_pointers_to(&self, on: bool) {
@@ -63,8 +66,7 @@ impl Agent {
     /// If several first events come at once, one starts the session and the others wait for it.
     pub(super) fn start_armed_session(&self) -> Option<Arc<Session>> {
         let mut armed = self.armed.lock();
-        if let Some(plan) = armed.take() {
-            let holder = Holder::UntilDetach;
+        if let Some((plan, holder)) = armed.take() {
             let session = Session::start(plan, holder, Announcer::Writer, &self.hotspot);
             *self.session.write() = Some(Arc::new(session));
         }
@@ -101,6 +103,7 @@ impl VmListener for Agent {
     }
 
     fn on_vm_death(&self) {
+        sampling::on_vm_death();
         java_events::on_vm_death(self);
         if let Some(session) = self.current_session() {
             self.finish_at_exit(&session);

@@ -6,6 +6,7 @@
 mod connection;
 mod timer;
 
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::{Arc, mpsc};
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 pub use connection::Connection;
 use timer::TimerSampling;
-pub use timer::{add_this_thread, remove_this_thread};
+pub use timer::{add_this_thread, on_vm_death, remove_this_thread};
 
 use super::error::PANIC_MESSAGE;
 use super::java_events::{self, Subscription};
@@ -122,6 +123,18 @@ fn serve(
     drop(subscription);
 }
 
+/// `error` is that of reading the process's own threads, which the command could not read either.
+fn why_no_wall_profile(error: &io::Error) -> String {
+    let cause_and_remedy = if error.kind() == io::ErrorKind::NotFound {
+        "this kernel has no /proc/PID/syscall to tell where a thread waits, as under gVisor. \
+         -e cpu,lock works without it"
+    } else {
+        "neither jitprof nor the JVM may read /proc/PID/syscall, which tells where a thread \
+         waits. Run jitprof as root, with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+    };
+    format!("there is no wall-clock profile: {cause_and_remedy}")
+}
+
 /// The agent's part in a wall-clock profile.
 struct WallHelp<'a> {
     agent: &'a Agent,
@@ -137,11 +150,13 @@ impl<'a> WallHelp<'a> {
         let mut clock = None;
         if reader == WallReader::Agent {
             match WallClock::open("self", connection.largest_stack() as usize) {
-                Ok(opened) => clock = Some(opened),
-                Err(error) => connection.report(format!(
-                    "there is no wall-clock profile, since it may not read its own threads either: \
-                     {error}. Run jitprof as root, outside any container"
-                )),
+                Ok(opened) => {
+                    if let Some(flaw) = opened.flaw() {
+                        connection.report(flaw.to_owned());
+                    }
+                    clock = Some(opened);
+                }
+                Err(error) => connection.report(why_no_wall_profile(&error)),
             }
         }
         let mut help = Self {

@@ -11,7 +11,7 @@ use super::meta_buffer::MetaBuffer;
 use super::rotation::Rotation;
 use crate::agent::log;
 use crate::base::{Time, Warnings};
-use crate::control::dump_folder;
+use crate::control::dump_folder::{self, FALLBACK_PREFIX, PREFIX, TEMPORARY_PARENTS};
 use crate::control::options::Options;
 use crate::formats::meta;
 use crate::jitdump::{self, file_name};
@@ -46,7 +46,12 @@ impl SessionFiles {
             }
         }
         if options.jitdump {
-            match DumpAndMeta::create(options.dir.as_deref(), warnings) {
+            let of_recording = options
+                .recording
+                .as_deref()
+                .and_then(DumpAndMeta::for_recording);
+            let create_usual = || DumpAndMeta::create(options.dir.as_deref(), warnings);
+            match of_recording.map_or_else(create_usual, Ok) {
                 Ok(dump) => files.dump = Some(dump),
                 Err(message) if files.perf_map.is_some() => warnings.add(message),
                 Err(message) => return Err(message),
@@ -132,25 +137,19 @@ impl SessionFiles {
         }
     }
 
-    pub fn check_not_deleted_if_due(&mut self) -> Result<(), String> {
+    /// As [`Self::deleted_dump`], but it looks only now and then.
+    pub fn deleted_dump_if_due(&mut self) -> Option<PathBuf> {
         if self.last_deletion_check.elapsed() < DELETION_CHECK_INTERVAL {
-            return Ok(());
+            return None;
         }
         self.last_deletion_check = Instant::now();
-        self.check_not_deleted()
+        self.deleted_dump()
     }
 
-    pub fn check_not_deleted(&mut self) -> Result<(), String> {
-        if let Some(dump) = &mut self.dump
-            && dump.writer.file().is_deleted()
-        {
-            return Err(format!(
-                "{} was deleted. Keep it until perf inject has run; jitprof attach starts a new \
-                 one",
-                dump.writer.path().display()
-            ));
-        }
-        Ok(())
+    /// The path that the dump had, if it has been deleted.
+    pub fn deleted_dump(&mut self) -> Option<PathBuf> {
+        let writer = &mut self.dump.as_mut()?.writer;
+        writer.file().is_deleted().then(|| writer.path().to_owned())
     }
 
     /// Removes the dump and its meta file, and their folder if nothing else is in it.
@@ -191,6 +190,22 @@ pub(super) struct DumpAndMeta {
 }
 
 impl DumpAndMeta {
+    /// Makes the files in a recording's `folder`. A JVM of another user's or with other mounts
+    /// cannot, and a `noexec` mount would hide the dump, so a temporary folder serves then.
+    fn for_recording(folder: &Path) -> Option<Self> {
+        let fallbacks = TEMPORARY_PARENTS.map(|parent| (Path::new(parent), FALLBACK_PREFIX));
+        let mut places = std::iter::once((folder, PREFIX)).chain(fallbacks);
+        places.find_map(|(parent, prefix)| {
+            let folder = dump_folder::create_unique(parent, prefix).ok()?;
+            let marked =
+                Self::create_in(&folder).and_then(|mut dump| dump.writer.mark().map(|()| dump));
+            if marked.is_err() {
+                let _ = fs::remove_dir_all(&folder);
+            }
+            marked.ok()
+        })
+    }
+
     /// `chosen` is the folder that the option `dir` names.
     fn create(chosen: Option<&Path>, warnings: &mut Warnings) -> Result<Self, String> {
         let parent = chosen
@@ -231,7 +246,7 @@ impl DumpAndMeta {
 
     /// Makes the files in a new folder of their own.
     fn create_below(parent: &Path) -> io::Result<Self> {
-        Self::create_in(&dump_folder::create_unique(parent)?)
+        Self::create_in(&dump_folder::create_unique(parent, PREFIX)?)
     }
 
     pub fn create_in(folder: &Path) -> io::Result<Self> {

@@ -2,6 +2,7 @@
 //! and closes them.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::batch::{BatchPosition, BatchedEntry, QueueBatch};
@@ -11,6 +12,7 @@ use crate::agent::error::PANIC_MESSAGE;
 use crate::agent::holders::Holders;
 use crate::agent::{log, thread};
 use crate::base::Warnings;
+use crate::control::dump_folder::is_in_fallback_folder;
 use crate::control::options::Options;
 use crate::perfmap;
 use crate::sys::limits::cannot_start_thread;
@@ -95,14 +97,28 @@ fn write_until_closed(
     let mut batch = QueueBatch::default();
     while queue.take_batch(&mut batch) {
         write_batch(queue, files, &batch)?;
-        files.check_not_deleted_if_due()?;
+        if let Some(dump) = files.deleted_dump_if_due() {
+            return stop_after_deletion(queue, &dump);
+        }
         rotate_if_due(queue, holders, files)?;
     }
     // Whoever gave up on a temporary dump may have removed it, and that is no failure.
-    if queue.is_temporary() {
-        return Ok(());
+    match files.deleted_dump() {
+        Some(dump) if !queue.is_temporary() => stop_after_deletion(queue, &dump),
+        _ => Ok(()),
     }
-    files.check_not_deleted()
+}
+
+fn stop_after_deletion(queue: &Queue, dump: &Path) -> Result<(), String> {
+    let message = format!(
+        "{} was deleted. Keep it until perf inject has run; jitprof attach starts a new one",
+        dump.display()
+    );
+    // A recording removes such a dump as it ends, which calls for no warning.
+    if is_in_fallback_folder(dump) {
+        queue.fail(&message);
+    }
+    Err(message)
 }
 
 fn rotate_if_due(queue: &Queue, holders: &Holders, files: &mut SessionFiles) -> Result<(), String> {

@@ -172,7 +172,8 @@ fn with_program(title: &str, exhibits: &[Exhibit]) -> String {
     }
 }
 
-/// Reads the samples that the flags choose, and says what is wrong with them. There is at least one.
+/// Reads the samples that the flags choose, and says what is wrong with them. There is at least one,
+/// unless the event has none at all.
 pub fn read_exhibit(
     path: &Path,
     choice: &ChoiceFlags,
@@ -196,8 +197,18 @@ pub fn read_exhibit(
     // Of several events, the filters may have left only a later one.
     let sampled = exhibit.profile.bins.iter().map(|bin| bin.key.metric);
     exhibit.metric = sampled.min().unwrap_or(exhibit.metric);
+    let has_none = exhibit.metric().is_some_and(|metric| !metric.has_samples);
+    let metrics = exhibit.profile.metrics.iter_enumerated();
+    for (id, metric) in metrics.filter(|(_, metric)| !metric.has_samples) {
+        // Of perf's events, many are only there for their side effects.
+        if id == exhibit.metric
+            || (needs.every_event && choice.event.is_none() && metric.java.is_some())
+        {
+            say(&metric.meaning_of_none());
+        }
+    }
     ensure!(
-        exhibit.profile.has_weight(),
+        has_none || exhibit.profile.has_weight(),
         "no samples of {} are left to show. Loosen the filters, or record for longer",
         path.display()
     );

@@ -28,14 +28,15 @@ use crate::sys::files;
 
 const NO_JVM_WARNING: &str = "the command started no JVM that loaded the agent. If it hands its \
                               work to a daemon or a container, or clears JAVA_TOOL_OPTIONS, use \
-                              jitprof record -p on that JVM";
+                              jitprof record -p on that JVM. If it starts one in the \
+                              background, give -d";
 
 /// What a command needs of its input.
 #[derive(Clone, Copy)]
 pub struct Needs {
     /// The profile is to serve this format.
     format: Format,
-    every_event: bool,
+    pub(super) every_event: bool,
     code: bool,
 }
 

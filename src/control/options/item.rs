@@ -43,6 +43,12 @@ impl<'a> OptionItem<'a> {
             .map_err(|expected| format!("bad value '{value}' for option '{name}': {expected}"))
     }
 
+    pub fn number(self) -> Result<u64, String> {
+        let (name, value) = (self.name, self.required_value("1")?);
+        let bad = |_| format!("bad value '{value}' for option '{name}': expected a number");
+        value.parse().map_err(bad)
+    }
+
     fn required_value(self, example: &str) -> Result<&'a str, String> {
         let name = self.name;
         match self.value {

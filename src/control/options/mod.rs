@@ -2,10 +2,10 @@
 
 mod item;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-pub use item::escape;
-use item::{OptionItem, nearest, split_items};
+pub use item::nearest;
+use item::{OptionItem, escape, split_items};
 use wildmatch::WildMatch;
 
 use crate::java::names::Style;
@@ -164,7 +164,18 @@ declare_options! {
     /// If anyone could have made that socket, the user who must be listening on it.
     listener: Option<u64> {
         default: None,
-        read: |item| item.size().map(Some),
+        read: |item| item.number().map(Some),
+    }
+    /// `jitprof record` passes this to a command's JVMs: the folder for their dumps, which it keeps
+    /// locked for as long as they are to record.
+    recording: Option<PathBuf> {
+        default: None,
+        read: |item| item.path("FOLDER").map(Some),
+    }
+    /// The inode of the folder that holds that recording. A JVM that sees another has other mounts.
+    recording_inode: Option<u64> {
+        default: None,
+        read: |item| item.number().map(Some),
     }
     /// `jitprof record -p` passes this as it ends, with the path that its first reply had.
     release: Option<PathBuf> {
@@ -236,6 +247,11 @@ impl Trampolines {
             Err(message) => Err(format!("{message}, or a pattern such as com.example.*")),
         }
     }
+}
+
+/// An option whose value is a path.
+pub fn path_option(name: &str, path: &Path) -> String {
+    format!("{name}={}", escape(&path.to_string_lossy()))
 }
 
 fn unknown_option(name: &str) -> String {

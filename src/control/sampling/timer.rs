@@ -21,7 +21,7 @@ pub struct TimerOrder {
 }
 
 /// The start of a message. A word for each of [`Machine::sampled_registers`] follows, and then the
-/// stack.
+/// stack. A message that ends here tells of time that no sample stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimerSample {
     /// In the JVM's own namespace.

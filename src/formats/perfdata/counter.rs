@@ -114,6 +114,10 @@ impl Counter {
         })
     }
 
+    pub fn names() -> impl Iterator<Item = String> {
+        named_counters().into_iter().map(|(name, _)| name)
+    }
+
     pub fn of_java(metric: JavaMetric) -> Self {
         Self::new(JAVA_TYPE, metric as u32)
     }

@@ -32,7 +32,7 @@ pub use own::{JAVA_SAMPLE_TYPE, OWN_SAMPLE_TYPE, OwnSample, RecordMaker};
 pub use read::{Recording, starts_like_recording};
 pub use record::PerfRecord;
 pub use sample::{EventId, SampleRecord, set_own_address};
-pub use sideband::{FileId, MmapRecord, Sideband, TaskRecord, TimeConv};
+pub use sideband::{FileId, MmapRecord, Sideband, TaskRecord, ThrottleRecord, TimeConv};
 pub use spec::{EventSpec, Rate, flag};
 pub use stream::RecordStream;
 pub use write::PerfWriter;

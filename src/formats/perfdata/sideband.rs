@@ -4,11 +4,11 @@ use perf_event_open_sys::bindings::{
     PERF_RECORD_COMM, PERF_RECORD_EXIT, PERF_RECORD_FORK, PERF_RECORD_LOST,
     PERF_RECORD_LOST_SAMPLES, PERF_RECORD_MISC_COMM_EXEC, PERF_RECORD_MISC_MMAP_BUILD_ID,
     PERF_RECORD_MISC_MMAP_DATA, PERF_RECORD_MISC_PROC_MAP_PARSE_TIMEOUT, PERF_RECORD_MISC_USER,
-    PERF_RECORD_MMAP, PERF_RECORD_MMAP2,
+    PERF_RECORD_MMAP, PERF_RECORD_MMAP2, PERF_RECORD_THROTTLE, PERF_RECORD_UNTHROTTLE,
 };
 
 use super::record::{PERF_RECORD_TIME_CONV, build_record};
-use super::{EventAttrs, PerfRecord};
+use super::{EventAttrs, EventId, PerfRecord};
 use crate::base::bytes::Cursor;
 use crate::base::{Address, Pid, Tid, Time};
 
@@ -86,6 +86,35 @@ impl<'a> Sideband<'a> {
             }
             PERF_RECORD_TIME_CONV => Self::TimeConv(TimeConv::parse(body)?),
             _ => return None,
+        })
+    }
+}
+
+/// The kernel has stopped an event that sampled too often, or has started it again.
+#[derive(Clone, Copy, Debug)]
+pub struct ThrottleRecord {
+    pub is_stop: bool,
+    pub time: Time,
+    /// The event that was opened.
+    pub id: EventId,
+    /// The copy of that event which the thread has inherited.
+    pub stream_id: EventId,
+}
+
+impl ThrottleRecord {
+    /// `None` for any other record.
+    pub fn parse(record: &PerfRecord) -> Option<Self> {
+        let is_stop = match record.kind {
+            PERF_RECORD_THROTTLE => true,
+            PERF_RECORD_UNTHROTTLE => false,
+            _ => return None,
+        };
+        let mut body = record.body();
+        Some(Self {
+            is_stop,
+            time: Time(body.u64()?),
+            id: EventId(body.u64()?),
+            stream_id: EventId(body.u64()?),
         })
     }
 }

@@ -10,10 +10,11 @@ use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{geteuid, linkat};
 use rustc_hash::FxHashMap;
 
+use crate::attach::open_as_process;
 use crate::base::Pid;
+use crate::control::dump_folder::is_in_fallback_folder;
 use crate::jitdump::file_name::meta_path;
 use crate::sys::files::{Root, kept_file, kept_folder};
-use crate::sys::process::Credentials;
 use crate::sys::procfs;
 
 pub struct KeptDumps {
@@ -44,18 +45,22 @@ impl KeptDumps {
     /// Starts to keep a dump, unless we do already. Returns the path at which stock perf will find
     /// it. If it cannot be read, a report says so.
     pub fn add(&mut self, pid: Pid, dump: &Path, is_temporary: bool) -> PathBuf {
+        if dump.starts_with(&self.folder) {
+            return dump.to_owned();
+        }
         let kept = kept_file(&self.folder, pid, dump);
         if let Some(stored) = self.stored_paths.get(&kept) {
             return stored.clone();
         }
         for path in [dump, &meta_path(dump)] {
-            if let Ok(original) = open_as_its_process(pid, path)
+            if let Ok(original) = open_as_process(pid, path)
                 && let Err(error) = self.keep(pid, original, path)
             {
                 self.failure = Some(error);
             }
         }
-        let stays_in_reach = !is_temporary && Root::of_foreign(pid).is_none();
+        let stays_in_reach =
+            !is_temporary && !is_in_fallback_folder(dump) && Root::of_foreign(pid).is_none();
         let stored = if stays_in_reach {
             dump.to_owned()
         } else {
@@ -105,14 +110,5 @@ impl KeptDumps {
             }
         }
         Ok(())
-    }
-}
-
-/// The process has chosen the path, so we read no more than it could.
-fn open_as_its_process(pid: Pid, path: &Path) -> io::Result<File> {
-    let root = Root::of_foreign(pid).map_or_else(Root::ours, Ok)?;
-    match Credentials::of(pid) {
-        Some(theirs) if geteuid().is_root() => theirs.run(|| root.open(path)),
-        _ => root.open(path),
     }
 }

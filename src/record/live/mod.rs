@@ -131,10 +131,14 @@ impl LiveRecorder {
 }
 
 impl Recorder for LiveRecorder {
-    fn resume(&mut self) -> Result<()> {
+    fn resume(&mut self, background: &[Pid]) -> Result<()> {
         if let Stage::Paused(samplers, subject) = std::mem::replace(&mut self.stage, Stage::Failed)
         {
-            self.stage = Stage::Sampling(Sampling::start(*samplers, Some(subject))?);
+            let sampling = Sampling::start(*samplers, Some(subject))?;
+            for &pid in background {
+                sampling.add(pid, None)?;
+            }
+            self.stage = Stage::Sampling(sampling);
         }
         Ok(())
     }

@@ -12,15 +12,15 @@ use super::tasks::JvmTasks;
 use crate::base::bytes::Cursor;
 use crate::base::machine::Machine;
 use crate::base::text::single_line;
-use crate::base::{Pid, Time};
+use crate::base::{Pid, Tid, Time};
 use crate::control::sampling::{
     self, AgentMessage, EventBatch, JavaFrame, LARGEST_TIMER_COPY, REGISTER_COUNT, SamplingOrder,
     TimerSample, WallReader,
 };
 use crate::sampler::{Inbox, JvmReport, ReportContent, ReportedEvent};
-use crate::source::{MetricId, Registers, Sample, StackCopy, Task};
+use crate::source::{Chain, MetricId, Registers, Sample, StackCopy, Task};
 use crate::sys::clock;
-use crate::unwind::interrupted_address;
+use crate::unwind::{UNSAMPLED_CHAIN, interrupted_address};
 use crate::wall::{WallClock, WallLook};
 
 /// Samples wait at most this long to learn which virtual threads they are of.
@@ -52,15 +52,14 @@ impl ConnectedJvm {
         let mut wall = None;
         if order.wall.is_some() {
             match WallClock::open(&pid.to_string(), LARGEST_TIMER_COPY as usize) {
-                Ok(clock) => wall = Some(clock),
-                Err(error) => {
-                    order.wall = Some(WallReader::Agent);
-                    inbox.add_warning(format!(
-                        "the kernel does not let jitprof read the threads of JVM {pid} ({error}), \
-                         so its agent reads them. The profile is the same, but takes about 1% of a \
-                         core in the JVM. To avoid that, run as root, with CAP_SYS_PTRACE"
-                    ));
+                Ok(clock) => {
+                    if let Some(flaw) = clock.flaw() {
+                        inbox.add_warning(format!("in JVM {pid}, {flaw}"));
+                    }
+                    wall = Some(clock);
                 }
+                // The agent may read what we may not, and otherwise says why it cannot.
+                Err(_) => order.wall = Some(WallReader::Agent),
             }
         }
         // If this fails the JVM has ended, as the next read will show.
@@ -298,37 +297,38 @@ fn receive<'a>(socket: &OwnedFd, buffer: &'a mut [u8]) -> Received<'a> {
 /// A message that is too short is passed over.
 fn add_timer_sample(pid: Pid, message: &[u8], inbox: &Inbox) {
     let mut cursor = Cursor::new(message);
-    let (Some(header), Some(values)) = (
-        TimerSample::read(&mut cursor),
-        cursor.take(8 * REGISTER_COUNT as u64),
-    ) else {
+    let Some(header) = TimerSample::read(&mut cursor) else {
         return;
     };
     if !has_come(header.time) {
         return inbox.add_lost(1);
     }
-    let registers = Registers {
-        mask: Machine::HOST.sampled_register_mask(),
-        values,
+    let task = Task {
+        pid,
+        tid: header.tid,
     };
-    inbox.add_lost(header.lost);
-    inbox.add_sample(&Sample {
-        user_ip: interrupted_address(Machine::HOST, registers),
-        copy: StackCopy {
+    let mut sample = Sample::bare(MetricId::from(0), task, header.time, header.periods);
+    if let Some(values) = cursor.take(8 * REGISTER_COUNT as u64) {
+        let registers = Registers {
+            mask: Machine::HOST.sampled_register_mask(),
+            values,
+        };
+        sample.user_ip = interrupted_address(Machine::HOST, registers);
+        sample.copy = StackCopy {
             registers,
             bytes: cursor.rest(),
             is_full: header.is_full,
-        },
-        ..Sample::bare(
-            MetricId::from(0),
-            Task {
-                pid,
-                tid: header.tid,
-            },
-            header.time,
-            header.periods,
-        )
-    });
+        };
+    } else if cursor.rest().is_empty() {
+        // The time is that of many threads, so it goes to the process as a whole.
+        sample.task.tid = Tid(pid.0);
+        sample.user_chain = Chain(&UNSAMPLED_CHAIN);
+        sample.user_ip = sample.user_chain.iter().next();
+    } else {
+        return;
+    }
+    inbox.add_lost(header.lost);
+    inbox.add_sample(&sample);
 }
 
 /// What is delivered if an agent in this process sends these messages. Each counts once as a message
@@ -352,7 +352,6 @@ pub fn delivery_of<'a>(messages: impl IntoIterator<Item = &'a [u8]>) -> crate::s
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::Tid;
     use crate::wall::Sight;
 
     /// A look at a thread, and a sample of the timer.

@@ -2,23 +2,25 @@
 //!
 //! Each thread has a timer on each processor, which first fires after a whole period there. So what
 //! a thread runs after its last sample is never counted, and a thread that runs for less than a
-//! period gets no sample at all. We add a second timer, which first fires at some part of a period.
-//! That *early sample* stands for the first period. The regular timer's first sample then stands
-//! for what follows the last, which is half a period on average.
+//! period gets no sample at all. We add a second timer, which first fires at some part of a period
+//! and covers the start of the thread's time. The regular timer takes over with a sample of half a
+//! period, which is on average what will follow its last.
 //!
 //! The second timer is one of two kinds:
 //!
-//! - A *probe* is opened for a thread that exists, and fires once.
-//! - A *scout* is opened for a thread that keeps starting others which end before they could get
-//!   probes. They inherit it. It cannot be stopped after one sample, so we replace it often.
+//! - A *probe* is opened for a thread that exists. It fires once, and covers one period.
+//! - A *scout* is opened for a thread that keeps starting others, which may have done their work
+//!   before they could get probes. They inherit it, and it covers their first periods
+//!   (`scout_weights.rs`). It cannot be stopped after those, so we replace it often.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::access::{kernel_spec, open_idle_event};
 use super::rings::{OpenEvent, Rings};
+use super::scout_weights::{self, COVERED_PERIODS};
 use crate::base::phases::Phases;
 use crate::base::{Tid, Time};
 use crate::formats::perfdata::{EventId, EventSpec, Rate, SampleRecord, flag};
@@ -32,13 +34,16 @@ const MOST_EVENTS: usize = 32_768;
 /// The rings fill meanwhile, so we open about this many probes before we read them again.
 const PROBES_AT_A_TIME: usize = 32;
 
-/// A thread that ends this soon after its start counts as short-lived.
-const SHORT_LIFE: Duration = Duration::from_millis(100);
-/// A thread gets a scout once this many of its children have been so.
-const SHORT_LIVES_FOR_A_SCOUT: u32 = 4;
-const SCOUT_LIFE: Duration = Duration::from_millis(500);
+/// A thread gets a scout once it has started this many threads, which a JVM does not as it starts.
+const CHURN_FOR_A_SCOUT: u32 = 64;
+/// A child that has ended counts as this many, since it shows that each task gets a thread.
+const CHURN_OF_AN_END: u32 = 16;
+/// A scout is replaced after this long, if its thread has had any churn meanwhile.
+const SCOUT_LIFE: Duration = Duration::from_secs(2);
 /// A scout's period changes this often, so that its children get many different ones.
 const SCOUT_TURN: Duration = Duration::from_millis(3);
+/// Once no thread has started for this long, the period changes only this often.
+const SLOW_SCOUT_TURN: Duration = Duration::from_millis(50);
 /// Taking a sample takes about this long, so a thread would not get on with a shorter period.
 const SHORTEST_SCOUT_PERIOD: Duration = Duration::from_micros(20);
 /// A scout goes on firing at its period, which would slow down a thread that turns out to be busy.
@@ -62,20 +67,20 @@ pub struct FirstPeriods {
     most_events: usize,
     fired: FiredTimers,
     phases: Phases,
-    /// Weights are whole, so of two halves the first counts as nothing and the second as one.
-    has_half: bool,
+    last_start: Time,
+    /// A sample weighs whole periods. This is the fraction that is carried over to the next.
+    carried: f64,
 }
 
 #[derive(Default)]
 struct FollowedThread {
-    start: Time,
     parent: Option<Tid>,
     cover: Cover,
     /// The processors on which its first period has been counted.
     counted: Vec<u32>,
     probes: Vec<EventId>,
-    /// How many of its children have been short-lived since it last got a scout.
-    short_lives: u32,
+    /// The starts and ends of its children since it last got a scout.
+    churn: u32,
     wasted_samples: u32,
 }
 
@@ -97,7 +102,8 @@ struct Scout {
     _mark: PerfEvent,
     opened: Time,
     expires: Time,
-    next_turn: Time,
+    /// When its period last changed.
+    turned: Time,
 }
 
 impl Scout {
@@ -117,7 +123,7 @@ impl Scout {
             _mark: mark,
             opened,
             expires: opened + SCOUT_LIFE,
-            next_turn: Time::ORIGIN,
+            turned: Time::ORIGIN,
         })
     }
 }
@@ -126,18 +132,20 @@ impl Scout {
 /// timers between threads that have inherited the same events.
 #[derive(Default)]
 struct FiredTimers {
-    recent: FxHashSet<EventId>,
-    older: FxHashSet<EventId>,
+    recent: FxHashMap<EventId, u32>,
+    older: FxHashMap<EventId, u32>,
 }
 
 impl FiredTimers {
-    /// Says whether this is the timer's first sample.
-    fn add(&mut self, timer: EventId) -> bool {
-        let is_first = self.recent.insert(timer) && !self.older.contains(&timer);
+    /// Counts a sample, and returns how many the timer has had with it.
+    fn add(&mut self, timer: EventId) -> u32 {
         if self.recent.len() >= REMEMBERED_TIMERS {
             self.older = std::mem::take(&mut self.recent);
         }
-        is_first
+        let earlier = || self.older.get(&timer).copied().unwrap_or(0);
+        let count = self.recent.entry(timer).or_insert_with(earlier);
+        *count = count.saturating_add(1);
+        *count
     }
 }
 
@@ -159,7 +167,8 @@ impl FirstPeriods {
             most_events: most_events.min(MOST_EVENTS),
             fired: FiredTimers::default(),
             phases: Phases::default(),
-            has_half: false,
+            last_start: Time::ORIGIN,
+            carried: 0.0,
         })
     }
 
@@ -175,10 +184,11 @@ impl FirstPeriods {
         if cover == Cover::None {
             self.waiting.push_back(tid);
         }
+        self.last_start = self.last_start.max(start);
+        self.add_churn(parent, 1);
         self.threads.insert(
             tid,
             FollowedThread {
-                start,
                 parent,
                 cover,
                 ..FollowedThread::default()
@@ -201,63 +211,86 @@ impl FirstPeriods {
         }
     }
 
-    pub fn note_end(&mut self, tid: Tid, end: Time) {
+    pub fn note_end(&mut self, tid: Tid) {
         let Some(thread) = self.threads.remove(&tid) else {
             return;
         };
         for probe in &thread.probes {
             self.probes.remove(probe);
         }
-        if end.since(thread.start) < SHORT_LIFE
-            && let Some(parent_id) = thread.parent
-            && let Some(parent) = self.threads.get_mut(&parent_id)
+        self.add_churn(thread.parent, CHURN_OF_AN_END);
+    }
+
+    fn add_churn(&mut self, parent: Option<Tid>, amount: u32) {
+        if let Some(tid) = parent
+            && let Some(parent) = self.threads.get_mut(&tid)
         {
-            parent.short_lives += 1;
-            if parent.short_lives == SHORT_LIVES_FOR_A_SCOUT {
-                self.waiting.push_front(parent_id);
+            let was_below = parent.churn < CHURN_FOR_A_SCOUT;
+            parent.churn = parent.churn.saturating_add(amount);
+            if was_below && parent.churn >= CHURN_FOR_A_SCOUT {
+                self.waiting.push_front(tid);
             }
         }
     }
 
     /// How many periods a sample of the regular timer stands for.
     pub fn weigh_regular(&mut self, sample: &SampleRecord) -> u64 {
-        if !self.fired.add(sample.stream_id) {
+        let number = self.fired.add(sample.stream_id);
+        if number > COVERED_PERIODS {
             return 1;
         }
-        let mut first_period = 1;
+        let mut covered = 0;
         if let Some(thread) = self.threads.get_mut(&sample.tid) {
-            if thread.cover != Cover::None || thread.counted.contains(&sample.cpu) {
-                first_period = 0;
+            let is_counted = thread.counted.contains(&sample.cpu);
+            covered = match thread.cover {
+                Cover::Scout(_) => COVERED_PERIODS,
+                Cover::Probes => 1,
+                Cover::None => is_counted.into(),
+            };
+            if !is_counted {
+                thread.counted.push(sample.cpu);
             }
-            thread.counted.push(sample.cpu);
         }
-        let halves = u64::from(self.has_half);
-        self.has_half = !self.has_half;
-        first_period + halves
+        let takes_over = number == covered.max(1);
+        let own_period = f64::from(number > covered);
+        self.whole_periods(own_period + if takes_over { 0.5 } else { 0.0 })
     }
 
-    /// The same for a sample of any other timer.
+    /// The same for a sample of a probe or a scout.
     pub fn weigh_early(&mut self, sample: &SampleRecord) -> u64 {
         let is_probe = self.probes.remove(&sample.identifier).is_some();
         // A scout also fires on the thread that it was opened for, which is not its purpose.
         let is_inherited = sample.stream_id != sample.identifier;
-        let is_due = is_probe || (is_inherited && self.fired.add(sample.stream_id));
-        let Some(thread) = self.threads.get_mut(&sample.tid) else {
-            return is_due.into();
+        let number = match (is_probe, is_inherited) {
+            (true, _) => 1,
+            (false, true) => self.fired.add(sample.stream_id),
+            (false, false) => return 0,
         };
-        if is_due {
+        let Some(thread) = self.threads.get_mut(&sample.tid) else {
+            return (number == 1).into();
+        };
+        if number == 1 {
             thread.counted.push(sample.cpu);
             return 1;
         }
-        if let Cover::Scout(creator) = thread.cover {
-            thread.wasted_samples += 1;
-            if thread.wasted_samples >= MOST_WASTED_SAMPLES
-                && let Some(scout) = self.scouts.get_mut(&creator)
-            {
-                scout.expires = Time::ORIGIN;
-            }
+        let Cover::Scout(creator) = thread.cover else {
+            return 0;
+        };
+        let period = Duration::from_nanos(sample.period).div_duration_f64(self.period);
+        let weight = scout_weights::weight_of(number, period);
+        thread.wasted_samples += u32::from(weight == 0.0);
+        if thread.wasted_samples >= MOST_WASTED_SAMPLES
+            && let Some(scout) = self.scouts.get_mut(&creator)
+        {
+            scout.expires = Time::ORIGIN;
         }
-        0
+        self.whole_periods(weight)
+    }
+
+    fn whole_periods(&mut self, periods: f64) -> u64 {
+        let sum = self.carried + periods;
+        self.carried = sum.fract();
+        sum as u64
     }
 
     /// Opens and closes what is due. Returns the time until more is.
@@ -269,14 +302,19 @@ impl FirstPeriods {
         while self.probes.len() < enough
             && let Some(tid) = self.waiting.pop_front()
         {
-            self.open_scout_if_due(rings, tid, SHORT_LIVES_FOR_A_SCOUT);
+            self.open_scout_if_due(rings, tid, CHURN_FOR_A_SCOUT);
             self.open_probes(rings, tid);
         }
 
+        let turn = if now.since(self.last_start) < SLOW_SCOUT_TURN {
+            SCOUT_TURN
+        } else {
+            SLOW_SCOUT_TURN
+        };
         for scout in self
             .scouts
             .values_mut()
-            .filter(|scout| scout.next_turn <= now)
+            .filter(|scout| scout.turned + turn <= now)
         {
             let period = self
                 .phases
@@ -286,13 +324,13 @@ impl FirstPeriods {
                 // This fails only once the thread has ended.
                 let _ = open.event.set_period(period.as_nanos() as u64);
             }
-            scout.next_turn = now + SCOUT_TURN;
+            scout.turned = now;
         }
 
         if !self.waiting.is_empty() {
             return Duration::ZERO;
         }
-        let next_turn = self.scouts.values().map(|scout| scout.next_turn).min();
+        let next_turn = self.scouts.values().map(|scout| scout.turned + turn).min();
         next_turn.unwrap_or(Time::NEVER).since(now)
     }
 
@@ -332,19 +370,16 @@ impl FirstPeriods {
         thread.cover = Cover::Probes;
     }
 
-    fn open_scout_if_due(&mut self, rings: &Rings, tid: Tid, fewest_short_lives: u32) {
+    fn open_scout_if_due(&mut self, rings: &Rings, tid: Tid, least_churn: u32) {
         let has_room = self.has_room_for_events(rings) && !self.scouts.contains_key(&tid);
         let Some(thread) = self.threads.get_mut(&tid) else {
             return;
         };
         // The children of a thread that has inherited a scout inherit that too.
-        if !has_room
-            || thread.short_lives < fewest_short_lives
-            || matches!(thread.cover, Cover::Scout(_))
-        {
+        if !has_room || thread.churn < least_churn || matches!(thread.cover, Cover::Scout(_)) {
             return;
         }
-        thread.short_lives = 0;
+        thread.churn = 0;
         // Without a scout, the children still get their regular samples.
         if let Ok(scout) = Scout::open(rings, self.spec, tid) {
             self.scouts.insert(tid, scout);

@@ -6,6 +6,8 @@
 mod access;
 mod first_periods;
 mod rings;
+mod scout_weights;
+mod throttling;
 
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
@@ -17,11 +19,12 @@ use first_periods::FirstPeriods;
 use nix::errno::Errno;
 use rings::{Rings, Unread};
 use rustc_hash::{FxHashMap, FxHashSet};
+use throttling::{THROTTLED, Throttling};
 
 use super::scan::{MappingScan, name_of};
 use super::{Inbox, LEISURELY_WAIT, Sampler, SamplingPlan, Subject};
 use crate::base::{Pid, Tid, Time, Warnings};
-use crate::formats::perfdata::{EventAttrs, EventId, SampleRecord, Sideband, flag};
+use crate::formats::perfdata::{EventAttrs, EventId, SampleRecord, Sideband, ThrottleRecord, flag};
 use crate::source::{Change, ListedIds, MetricId, Task, change_of, sample_of};
 use crate::sys::perf_event::PerfEvent;
 use crate::sys::{clock, procfs};
@@ -54,6 +57,8 @@ pub struct DirectSampler {
     /// events may inherit them, and get its own too.
     roots: FxHashMap<Tid, Tid>,
     first_periods: Option<FirstPeriods>,
+    throttling: Throttling,
+    has_been_throttled: bool,
     /// The processes that have had samples, and still run.
     processes: FxHashMap<Pid, MappingScan>,
     complete_until: Time,
@@ -66,6 +71,7 @@ pub struct DirectSampler {
 struct RegularEvent {
     _event: PerfEvent,
     metric: MetricId,
+    is_clock: bool,
     /// The thread that it was opened for.
     root: Task,
 }
@@ -104,6 +110,7 @@ impl DirectSampler {
         spec.flags |= SIDEBAND | flag::BUILD_ID;
         let has_build_ids = try_event(spec, Tid::default()).is_ok();
         Ok(Self {
+            throttling: Throttling::new(plan.period()),
             plan,
             rings,
             layout,
@@ -115,6 +122,7 @@ impl DirectSampler {
             events: FxHashMap::default(),
             roots: FxHashMap::default(),
             first_periods: None,
+            has_been_throttled: false,
             processes: FxHashMap::default(),
             complete_until: Time::ORIGIN,
             lost_since: None,
@@ -179,6 +187,7 @@ impl DirectSampler {
                 let regular = RegularEvent {
                     _event: open.event,
                     metric: position.into(),
+                    is_clock: planned.counter.is_clock(),
                     root: task,
                 };
                 self.events.insert(open.id, regular);
@@ -198,9 +207,9 @@ impl DirectSampler {
             }
         }
         self.read_samples(&unread, inbox);
-        for (time, change) in &changes {
+        for (_, change) in &changes {
             if let Change::Exit(task) = change {
-                self.note_end(*task, *time);
+                self.note_end(*task);
             }
         }
         self.rings.give_back(unread);
@@ -233,6 +242,17 @@ impl DirectSampler {
 
     fn read_samples(&mut self, unread: &Unread, inbox: &Inbox) {
         self.rings.visit(unread, |record| {
+            // Other counters are throttled as each thread starts, until their periods have grown.
+            if let Some(throttle) = ThrottleRecord::parse(record)
+                && let Some(event) = self.events.get(&throttle.id)
+                && event.is_clock
+                && let missed @ 1.. = self.throttling.take_in(throttle)
+            {
+                inbox.add_lost(missed);
+                if !std::mem::replace(&mut self.has_been_throttled, true) {
+                    inbox.add_warning(THROTTLED.to_owned());
+                }
+            }
             if !record.is_sample() {
                 return;
             }
@@ -252,12 +272,7 @@ impl DirectSampler {
                 sample.metric = event.metric;
                 sample.weight = match first_periods {
                     Some(first) if first.metric() == event.metric => first.weigh_regular(&stored),
-                    _ if self.plan.events[usize::from(event.metric)]
-                        .counter
-                        .is_clock() =>
-                    {
-                        1
-                    }
+                    _ if event.is_clock => 1,
                     _ => stored.period,
                 };
             } else if let Some(first) = first_periods {
@@ -283,13 +298,13 @@ impl DirectSampler {
         }
     }
 
-    fn note_end(&mut self, task: Task, time: Time) {
+    fn note_end(&mut self, task: Task) {
         self.roots.remove(&task.tid);
         if task.is_leader() {
             self.processes.remove(&task.pid);
         }
         if let Some(first_periods) = &mut self.first_periods {
-            first_periods.note_end(task.tid, time);
+            first_periods.note_end(task.tid);
         }
     }
 
@@ -357,7 +372,7 @@ impl Sampler for DirectSampler {
         roots.extend(procfs::thread_ids(pid));
         for (tid, _) in self.roots.extract_if(|_, root| roots.contains(root)) {
             if let Some(first_periods) = &mut self.first_periods {
-                first_periods.note_end(tid, Time::NEVER);
+                first_periods.note_end(tid);
             }
         }
         self.processes.remove(&pid);

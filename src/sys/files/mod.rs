@@ -1,6 +1,7 @@
 //! Files for the offline tools: mapped inputs, outputs that appear whole, and paths under another
 //! process's root.
 
+mod acl;
 mod kept;
 mod live;
 mod loaded_elf;
@@ -11,6 +12,7 @@ mod root;
 mod search;
 mod truncation;
 
+pub use acl::share_folder;
 pub use kept::{find_kept_file, kept_file, kept_folder};
 pub use live::open_mapped_elf;
 #[cfg(feature = "_fuzzing")]

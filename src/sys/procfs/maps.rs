@@ -1,9 +1,15 @@
 //! `/proc/PID/maps`: a line for each mapping of a process.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::base::Pid;
 
 /// The kernel adds this to the path of a file that no longer has that name.
 pub const DELETED_SUFFIX: &str = " (deleted)";
@@ -28,10 +34,25 @@ pub struct Mapping {
     pub is_vdso: bool,
 }
 
+type MapsReader = Arc<Mutex<dyn FnMut() -> io::Result<String> + Send>>;
+
+/// By the folders of the processes whose `maps` we may not read ourselves.
+static OTHER_READERS: Mutex<BTreeMap<String, MapsReader>> = Mutex::new(BTreeMap::new());
+
 /// A process's mappings, in ascending order of address.
 pub fn mappings(process: impl Display) -> io::Result<Vec<Mapping>> {
-    let maps = super::read(process, "maps")?;
+    let maps = super::read(&process, "maps").or_else(|error| {
+        let reader = OTHER_READERS.lock().get(&process.to_string()).cloned();
+        reader.ok_or(error)?.lock()()
+    })?;
     Ok(maps.lines().filter_map(Mapping::parse).collect())
+}
+
+/// Has [`mappings`] take the text from `read` whenever the kernel refuses it.
+pub fn read_maps_through(pid: Pid, read: impl FnMut() -> io::Result<String> + Send + 'static) {
+    let mut readers = OTHER_READERS.lock();
+    readers.retain(|process, _| super::path(process, "").exists());
+    readers.insert(pid.to_string(), Arc::new(Mutex::new(read)));
 }
 
 impl Mapping {

@@ -14,12 +14,12 @@ use std::path::PathBuf;
 use std::{fs, io};
 
 #[cfg(feature = "_agent-code")]
-pub use blocked_call::{BlockedCall, blocked_call};
-pub use maps::{DELETED_SUFFIX, Mapping, mappings};
-pub use stat::{StartTicks, exit_status, start_ticks, started_at, state};
+pub use blocked_call::{BlockedCall, blocked_call, waits_on_futex_other_than_mutex};
+pub use maps::{DELETED_SUFFIX, Mapping, mappings, read_maps_through};
+pub use stat::{StartTicks, exit_status, is_asleep, start_ticks, started_at, state};
 pub use status::{
-    Kilobytes, blocks_signal, catches_signal, effective_group, effective_user, innermost_pid,
-    innermost_tid, library_size, parent, thread_group,
+    Capability, Kilobytes, blocks_signal, catches_signal, effective_group, effective_user,
+    has_capability, innermost_pid, innermost_tid, library_size, parent, thread_group,
 };
 
 use super::folder::readable_entries;
@@ -55,6 +55,11 @@ pub fn all_pids() -> io::Result<Vec<Pid>> {
 pub fn threads(process: impl Display) -> impl Iterator<Item = String> {
     let entries = readable_entries(&path(&process, "task"));
     entries.map(move |entry| format!("{process}/task/{}", entry.file_name().display()))
+}
+
+/// The folder of one of our own threads.
+pub fn own_thread(tid: Tid) -> String {
+    format!("self/task/{tid}")
 }
 
 /// The ids of a process's threads.

@@ -24,6 +24,10 @@ pub fn state(process: impl Display) -> Option<char> {
     field(&stat, STATE)?.chars().next()
 }
 
+pub fn is_asleep(thread: impl Display) -> bool {
+    state(thread) == Some('S')
+}
+
 pub fn start_ticks(process: impl Display) -> Option<StartTicks> {
     let stat = super::read(process, "stat").ok()?;
     field(&stat, STARTTIME)?.parse().ok().map(StartTicks)

@@ -42,22 +42,34 @@ pub fn effective_group(pid: Pid) -> Option<Gid> {
     effective_id(pid, "Gid").map(Gid::from_raw)
 }
 
+/// The numbers are those of capabilities(7).
+#[derive(Clone, Copy)]
+pub enum Capability {
+    DacOverride = 1,
+    Kill = 5,
+    Setgid = 6,
+    Setuid = 7,
+}
+
+/// Whether this process has it in effect.
+pub fn has_capability(capability: Capability) -> bool {
+    mask_of(Pid(std::process::id()), "CapEff").is_some_and(|mask| mask >> capability as u8 & 1 != 0)
+}
+
 /// Whether a process has a handler for this signal.
 pub fn catches_signal(pid: Pid, signal: Signal) -> bool {
     // Signals count from 1, and bits from 0.
     let bit = 1 << (signal as i32 - 1);
-    caught_signals(pid).is_some_and(|mask| mask & bit != 0)
+    mask_of(pid, "SigCgt").is_some_and(|mask| mask & bit != 0)
 }
 
 /// Whether a thread blocks the signal with this number. One that is gone does.
 pub fn blocks_signal(tid: Tid, signal: i32) -> bool {
-    let mask = words_of(Pid(tid.0), "SigBlk")
-        .and_then(|words| u64::from_str_radix(words.first()?, 16).ok());
-    mask.is_none_or(|mask| mask >> (signal - 1) & 1 != 0)
+    mask_of(Pid(tid.0), "SigBlk").is_none_or(|mask| mask >> (signal - 1) & 1 != 0)
 }
 
-fn caught_signals(pid: Pid) -> Option<u64> {
-    u64::from_str_radix(words_of(pid, "SigCgt")?.first()?, 16).ok()
+fn mask_of(pid: Pid, name: &str) -> Option<u64> {
+    u64::from_str_radix(words_of(pid, name)?.first()?, 16).ok()
 }
 
 fn effective_id(pid: Pid, name: &str) -> Option<u32> {

@@ -19,8 +19,8 @@ const THIS_PROCESS: libc::clockid_t = 0;
 
 #[derive(Clone, Copy)]
 pub enum CpuClock {
-    /// It counts the ticks that find a thread running. That is right on average, however little the
-    /// thread runs, unless the machine is busy.
+    /// It counts the ticks that find a thread running. That gives samples to threads however little
+    /// they run, and `balances.rs` corrects their weights.
     Ticks,
     /// What ticks have missed goes to the thread's next sample. What it runs after its last tick is
     /// lost.

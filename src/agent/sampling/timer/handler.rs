@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -16,11 +16,16 @@ use nix::errno::Errno;
 use nix::sys::signal::SigSet;
 use parking_lot::RwLock;
 
+use super::balances::Balances;
+use super::clocks::CpuClock;
 use crate::control::sampling::{REGISTER_COUNT, TimerSample};
 use crate::sys::{clock, current_tid};
 
 /// This many recordings can sample one JVM at a time.
 const MOST_OUTLETS: usize = 8;
+
+/// A signal's value is the number of its outlet, with this bit if its timer is on the clock of ticks.
+const ON_TICKS: usize = MOST_OUTLETS.next_power_of_two();
 
 /// Programs take real-time signals from either end of their range, and the JDK takes one near the
 /// top. So we keep this far from both.
@@ -37,11 +42,13 @@ pub struct Outlet {
     stack_size: usize,
     /// The periods of the samples that have found no room, and have not been reported yet.
     lost: AtomicU64,
+    balances: Arc<Balances>,
 }
 
 impl Outlet {
-    pub fn new(sockets: Arc<[OwnedFd]>, stack_size: u32) -> Self {
+    pub fn new(sockets: Arc<[OwnedFd]>, stack_size: u32, balances: Arc<Balances>) -> Self {
         Self {
+            balances,
             sockets,
             stack_size: stack_size as usize,
             lost: AtomicU64::new(0),
@@ -67,8 +74,35 @@ impl OutletSlot {
         ))
     }
 
-    pub fn number(&self) -> usize {
-        self.0
+    pub fn address(&self) -> OutletAddress {
+        OutletAddress(self.0)
+    }
+}
+
+/// What a timer needs to know of its outlet.
+#[derive(Clone, Copy)]
+pub struct OutletAddress(usize);
+
+impl OutletAddress {
+    /// The value with which a timer on this clock must signal.
+    pub fn signal_value(self, clock: CpuClock) -> usize {
+        match clock {
+            CpuClock::Exact => self.0,
+            CpuClock::Ticks => self.0 | ON_TICKS,
+        }
+    }
+
+    /// Tells the command of CPU time that no sample stands for.
+    pub fn send_unsampled(self, periods: u64) {
+        if periods > 0
+            && let Some(slot) = OUTLETS[self.0].try_read()
+            && let Some(outlet) = &*slot
+        {
+            let header = outlet.header(periods);
+            let mut words = header.to_words();
+            let sent = outlet.send_parts(&mut [part_of(&mut words)]);
+            outlet.count_if_lost(sent, header);
+        }
     }
 }
 
@@ -169,7 +203,8 @@ extern "C" fn on_signal(
     if info.si_code != libc::SI_TIMER {
         return;
     }
-    let Some(slot) = OUTLETS.get(info.si_value).and_then(RwLock::try_read) else {
+    let place = OUTLETS.get(info.si_value & !ON_TICKS);
+    let Some(slot) = place.and_then(RwLock::try_read) else {
         return;
     };
     let Some(outlet) = &*slot else {
@@ -179,7 +214,15 @@ extern "C" fn on_signal(
     let interrupted_errno = Errno::last_raw();
     // SAFETY: the kernel passes the registers of the interrupted code, which last until we return.
     let interrupted = Interrupted::of(unsafe { &(*context).uc_mcontext });
-    outlet.send_sample(&interrupted, 1 + u64::from(info.si_overrun.unsigned_abs()));
+    let mut periods = 1 + u64::from(info.si_overrun.unsigned_abs());
+    if info.si_value & ON_TICKS != 0
+        && let Some(age) = CpuClock::Exact.time_of_thread(current_tid())
+    {
+        periods = outlet.balances.weigh(age, periods);
+    }
+    if periods > 0 {
+        outlet.send_sample(&interrupted, periods);
+    }
     Errno::set_raw(interrupted_errno);
 }
 
@@ -239,14 +282,29 @@ impl Interrupted {
 }
 
 impl Outlet {
-    fn send_sample(&self, interrupted: &Interrupted, periods: u64) {
-        let depth = interrupted.stack_depth();
-        let mut sample = TimerSample {
+    /// This takes over the count of what has been lost so far.
+    fn header(&self, periods: u64) -> TimerSample {
+        TimerSample {
             tid: current_tid(),
             time: clock::now(),
             periods,
             lost: self.lost.swap(0, Ordering::Relaxed),
+            is_full: false,
+        }
+    }
+
+    fn count_if_lost(&self, sent: nix::Result<()>, header: TimerSample) {
+        if sent.is_err() {
+            let periods = header.lost.saturating_add(header.periods);
+            self.lost.fetch_add(periods, Ordering::Relaxed);
+        }
+    }
+
+    fn send_sample(&self, interrupted: &Interrupted, periods: u64) {
+        let depth = interrupted.stack_depth();
+        let mut sample = TimerSample {
             is_full: depth > self.stack_size,
+            ..self.header(periods)
         };
         let mut result = self.send(sample, interrupted, depth.min(self.stack_size));
         if result == Err(Errno::EFAULT) {
@@ -254,10 +312,7 @@ impl Outlet {
             sample.is_full = false;
             result = self.send(sample, interrupted, 0);
         }
-        if result.is_err() {
-            self.lost
-                .fetch_add(sample.lost.saturating_add(periods), Ordering::Relaxed);
-        }
+        self.count_if_lost(result, sample);
     }
 
     fn send(
@@ -268,15 +323,14 @@ impl Outlet {
     ) -> nix::Result<()> {
         let mut header = sample.to_words();
         let mut registers = interrupted.registers.map(u64::to_le_bytes);
-        let part = |start: *mut c_void, size| libc::iovec {
-            iov_base: start,
-            iov_len: size,
+        let stack = libc::iovec {
+            iov_base: ptr::without_provenance_mut(interrupted.sp),
+            iov_len: stack_size,
         };
-        let mut parts = [
-            part(header.as_mut_ptr().cast(), size_of_val(&header)),
-            part(registers.as_mut_ptr().cast(), size_of_val(&registers)),
-            part(ptr::without_provenance_mut(interrupted.sp), stack_size),
-        ];
+        self.send_parts(&mut [part_of(&mut header), part_of(&mut registers), stack])
+    }
+
+    fn send_parts(&self, parts: &mut [libc::iovec]) -> nix::Result<()> {
         // SAFETY: the struct holds only numbers and pointers, for which zero is valid.
         let mut message: libc::msghdr = unsafe { mem::zeroed() };
         message.msg_iov = parts.as_mut_ptr();
@@ -301,5 +355,12 @@ impl Outlet {
             )
         };
         Errno::result(result).map(drop)
+    }
+}
+
+fn part_of(words: &mut [[u8; 8]]) -> libc::iovec {
+    libc::iovec {
+        iov_len: size_of_val(words),
+        iov_base: words.as_mut_ptr().cast(),
     }
 }

@@ -31,8 +31,8 @@ impl CpuTimes {
         }
         let percent = 100.0 * seen.div_duration_f64(used);
         Some(format!(
-            "brief work gets too small a share, because the kernel's ticks see only {percent:.0}% \
-             of the CPU time. That happens on a busy machine. Allow perf_event_open, and use \
+            "brief work can get too small a share of its thread's time, because the kernel's ticks \
+             see only {percent:.0}% of the CPU time. That happens on a busy machine. Allow perf_event_open, and use \
              --sampler direct"
         ))
     }

@@ -4,6 +4,7 @@
 //! handler (`handler.rs`) has the kernel copy the thread's registers and stack into a socket. The
 //! command at the other end does all the rest.
 
+mod balances;
 mod clocks;
 mod cpu_timer;
 mod handler;
@@ -13,6 +14,7 @@ mod table;
 use std::sync::Arc;
 use std::time::Duration;
 
+use balances::Balances;
 use clocks::CpuClock;
 use handler::{Outlet, OutletSlot, SampleSignal};
 use missed_ticks::CpuTimes;
@@ -56,6 +58,13 @@ pub fn remove_this_thread() {
     }
 }
 
+/// Reports the time that no sample will stand for any more, since the JVM is exiting.
+pub fn on_vm_death() {
+    for timers in RUNNING.read().iter() {
+        timers.close_balances();
+    }
+}
+
 /// Dropping it ends the sampling.
 pub struct TimerSampling {
     timers: Arc<ThreadTimers>,
@@ -73,8 +82,19 @@ impl TimerSampling {
     pub fn start(order: TimerOrder, connection: &Connection) -> Result<Self, String> {
         let stack_size = order.stack_size.min(connection.largest_stack());
         let signal = SampleSignal::install()?;
-        let slot = OutletSlot::claim(Outlet::new(connection.sample_sockets(), stack_size))?;
-        let timers = Arc::new(ThreadTimers::new(signal, slot.number(), order.period));
+        let balances = Arc::new(Balances::new(order.period));
+        let outlet = Outlet::new(
+            connection.sample_sockets(),
+            stack_size,
+            Arc::clone(&balances),
+        );
+        let slot = OutletSlot::claim(outlet)?;
+        let timers = Arc::new(ThreadTimers::new(
+            signal,
+            slot.address(),
+            balances,
+            order.period,
+        ));
         RUNNING.write().push(Arc::clone(&timers));
         Ok(Self {
             timers,
@@ -93,7 +113,7 @@ impl TimerSampling {
             self.timers.signal().check_still_ours()?;
             let cost = CpuTimer::start();
             self.timers.look_for_threads();
-            self.timers.move_to_exact_clock();
+            self.timers.settle();
             let cpu_time = CpuClock::Exact.time_of_process().unwrap_or_default();
             self.warn_of_missed_ticks(cpu_time, connection);
             let settled_pause = if self.has_been_idle(cpu_time) {
@@ -132,6 +152,7 @@ impl TimerSampling {
 
 impl Drop for TimerSampling {
     fn drop(&mut self) {
+        self.timers.close_balances();
         RUNNING
             .write()
             .retain(|timers| !Arc::ptr_eq(timers, &self.timers));

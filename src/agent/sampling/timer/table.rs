@@ -1,15 +1,17 @@
 //! Keeping one timer for each thread of the process.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::balances::Balances;
 use super::clocks::CpuClock;
 use super::cpu_timer::ThreadCpuTimer;
-use super::handler::SampleSignal;
+use super::handler::{OutletAddress, SampleSignal};
 use crate::base::phases::Phases;
 use crate::base::{Tid, Time};
 use crate::sys::{clock, procfs};
@@ -25,8 +27,8 @@ const TIME_BEFORE_EXACT_CLOCK: Duration = Duration::from_millis(100);
 /// Dropping it deletes the timers.
 pub struct ThreadTimers {
     signal: SampleSignal,
-    /// The number of the outlet that the handler is to use.
-    outlet: usize,
+    outlet: OutletAddress,
+    balances: Arc<Balances>,
     period: Duration,
     most_timers: u64,
     /// This lock is never held across a system call.
@@ -43,18 +45,31 @@ struct TimerTable {
 
 struct DatedTimer {
     made: Time,
-    /// The thread's CPU time at which it is to move to the exact clock. `None` once it has.
-    moves_at: Option<Duration>,
+    /// `None` once it has moved to the exact clock.
+    on_ticks: Option<TickAges>,
     _timer: ThreadCpuTimer,
 }
 
+/// Both are CPU times of a thread whose timer is on the clock of ticks.
+struct TickAges {
+    /// The balances have its exact time up to here.
+    counted_until: Duration,
+    moves_at: Duration,
+}
+
 impl ThreadTimers {
-    pub fn new(signal: SampleSignal, outlet: usize, period: Duration) -> Self {
+    pub fn new(
+        signal: SampleSignal,
+        outlet: OutletAddress,
+        balances: Arc<Balances>,
+        period: Duration,
+    ) -> Self {
         let (limit, _) = getrlimit(Resource::RLIMIT_SIGPENDING).unwrap_or_default();
         Self {
             most_timers: limit / SHARE_OF_PENDING_SIGNALS,
             signal,
             outlet,
+            balances,
             period,
             state: Mutex::default(),
         }
@@ -78,20 +93,24 @@ impl ThreadTimers {
         let first = state.phases.next_part_of(self.period);
         drop(state);
 
-        let moves_at = match cpu_clock {
+        let on_ticks = match cpu_clock {
             CpuClock::Ticks => {
                 let used = CpuClock::Exact.time_of_thread(tid).unwrap_or_default();
-                Some(used + TIME_BEFORE_EXACT_CLOCK)
+                Some(TickAges {
+                    counted_until: used,
+                    moves_at: used + TIME_BEFORE_EXACT_CLOCK,
+                })
             }
             CpuClock::Exact => None,
         };
-        let started = ThreadCpuTimer::create(tid, cpu_clock, self.signal.number(), self.outlet)
+        let value = self.outlet.signal_value(cpu_clock);
+        let started = ThreadCpuTimer::create(tid, cpu_clock, self.signal.number(), value)
             .and_then(|timer| timer.start(first, self.period));
         match started {
             Ok(timer) => {
                 let timer = DatedTimer {
                     made: clock::now(),
-                    moves_at,
+                    on_ticks,
                     _timer: timer,
                 };
                 let replaced = self.state.lock().timers.insert(tid, timer);
@@ -105,7 +124,11 @@ impl ThreadTimers {
 
     pub fn remove(&self, tid: Tid) {
         let removed = self.state.lock().timers.remove(&tid);
-        drop(removed);
+        if let Some(ages) = removed.and_then(|timer| timer.on_ticks)
+            && let Some(age) = CpuClock::Exact.time_of_thread(tid)
+        {
+            self.balances.add_exact_time(ages.counted_until..age);
+        }
     }
 
     /// Adds timers for the threads that have none, and deletes those of threads that have ended.
@@ -129,24 +152,47 @@ impl ThreadTimers {
         }
     }
 
-    /// Moves the timers of the threads that have run for long enough to the exact clock.
-    pub fn move_to_exact_clock(&self) {
+    /// Settles the balances of the threads that are on the clock of ticks, and moves those that have
+    /// run for long enough to the exact clock.
+    pub fn settle(&self) {
+        for tid in self.count_exact_times() {
+            // The old timer goes first, so that no time counts twice.
+            self.remove(tid);
+            self.add_on(CpuClock::Exact, tid);
+        }
+        self.outlet.send_unsampled(self.balances.settle());
+    }
+
+    /// For the end of the sampling, or of the JVM.
+    pub fn close_balances(&self) {
+        self.count_exact_times();
+        self.outlet.send_unsampled(self.balances.close());
+    }
+
+    /// Returns the threads that are due to move to the exact clock.
+    fn count_exact_times(&self) -> Vec<Tid> {
         let state = self.state.lock();
-        let waiting: Vec<_> = state
+        let on_ticks = state
             .timers
             .iter()
-            .filter_map(|(&tid, timer)| Some((tid, timer.moves_at?)))
-            .collect();
+            .filter(|(_, timer)| timer.on_ticks.is_some());
+        let mut threads: Vec<_> = on_ticks.map(|(&tid, _)| tid).collect();
         drop(state);
 
-        for (tid, moves_at) in waiting {
-            let used = CpuClock::Exact.time_of_thread(tid);
-            if used.is_some_and(|used| used >= moves_at) {
-                // The old timer goes first, so that no time counts twice.
-                self.remove(tid);
-                self.add_on(CpuClock::Exact, tid);
+        threads.retain(|&tid| {
+            let age = CpuClock::Exact.time_of_thread(tid).unwrap_or_default();
+            let mut state = self.state.lock();
+            let timer = state.timers.get_mut(&tid);
+            let Some(ages) = timer.and_then(|timer| timer.on_ticks.as_mut()) else {
+                return false;
+            };
+            if age > ages.counted_until {
+                self.balances.add_exact_time(ages.counted_until..age);
+                ages.counted_until = age;
             }
-        }
+            age >= ages.moves_at
+        });
+        threads
     }
 
     /// A message with the cause and the remedy, if some thread has been refused a timer.

@@ -1,0 +1,64 @@
+//! Keeping our hook in front of `Unsafe.park`, which other profilers bind to their own functions.
+
+use std::ffi::CStr;
+
+use crate::agent::jvmti::JMethodId;
+use crate::agent::lifecycle::Agent;
+use crate::base::Address;
+
+/// Each new binding of a native method leaks some of the code cache, so the hook is never removed.
+pub struct ParkHook {
+    method: Option<JMethodId>,
+    /// What the method was bound to after our last try. Another agent may have wrapped our hook, so
+    /// this need not be one.
+    bound_to: Option<Address>,
+    /// Why that try failed.
+    failure: Option<String>,
+}
+
+impl ParkHook {
+    pub const fn new() -> Self {
+        Self {
+            method: None,
+            bound_to: None,
+            failure: None,
+        }
+    }
+
+    /// Binds the hook, unless it is still in place.
+    pub fn ensure_bound(&mut self, agent: &Agent) -> Result<(), String> {
+        self.bind_if_replaced(agent).map_err(|cause| {
+            format!("waits for the locks of java.util.concurrent are not recorded: {cause}")
+        })
+    }
+
+    fn bind_if_replaced(&mut self, agent: &Agent) -> Result<(), String> {
+        let layout = agent.hotspot.methods.as_ref();
+        let layout = layout.map_err(ToString::to_string)?;
+        let class = unsafe_class(agent.version.release);
+        let method = match self.method {
+            Some(method) => method,
+            None => agent
+                .jvm
+                .park_method(class)
+                .map_err(|error| error.to_string())?,
+        };
+        self.method = Some(method);
+
+        let function = layout.native_function(method);
+        let is_replaced = function.is_some() && function != self.bound_to;
+        if is_replaced || self.bound_to.is_none() {
+            self.failure = layout.hook_park(agent.jvm, class).err();
+            self.bound_to = layout.native_function(method);
+        }
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+}
+
+fn unsafe_class(release: u32) -> &'static CStr {
+    if release == 8 {
+        c"sun/misc/Unsafe"
+    } else {
+        c"jdk/internal/misc/Unsafe"
+    }
+}
