@@ -44,6 +44,11 @@ mod carried_agent {
     pub fn build(out_folder: &Path, bindings: &Path) -> Result<PathBuf, String> {
         println!("cargo::rerun-if-changed=src");
         println!("cargo::rerun-if-changed=Cargo.toml");
+        // Linters and unit tests make no command, so for them any file will do.
+        println!("cargo::rerun-if-env-changed=JITPROF_SKIP_CARRIED_AGENT");
+        if env::var_os("JITPROF_SKIP_CARRIED_AGENT").is_some() {
+            return Ok(bindings.to_owned());
+        }
         let target = variable("TARGET")?;
         let target_folder = out_folder.join("agent");
 
@@ -71,8 +76,7 @@ mod carried_agent {
                 cargo.env_remove(name);
             }
         }
-        // Under clippy or a fuzzer, the outer build's wrapper and instrumentation are not for the
-        // agent.
+        // The outer build's wrapper, and a fuzzer's instrumentation, are not for the agent.
         cargo.env_remove("RUSTC_WORKSPACE_WRAPPER");
         if env::var_os("CARGO_CFG_FUZZING").is_some() {
             cargo.env_remove("CARGO_ENCODED_RUSTFLAGS");
@@ -121,9 +125,11 @@ mod bindings {
         })?;
 
         let path = out_folder.join("jvmti.rs");
-        bindings
-            .write_to_file(&path)
-            .map_err(|error| error.to_string())?;
+        let text = bindings.to_string();
+        // A newer file would have the agent compiled again after any change to the command.
+        if fs::read_to_string(&path).ok().as_ref() != Some(&text) {
+            fs::write(&path, text).map_err(|error| error.to_string())?;
+        }
         Ok(path)
     }
 

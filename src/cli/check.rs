@@ -79,10 +79,9 @@ impl CheckArguments {
             let judge = || {
                 ensure_same_event(&baseline, &current)?;
                 weigh_alike(&mut baseline, &mut current)?;
-                judge_growth(
-                    &View::new("", vec![baseline, current], Labels::default()),
-                    limit,
-                )
+                let mut view = View::new("", vec![baseline, current], Labels::default());
+                view.is_absolute = true;
+                judge_growth(&view, limit)
             };
             let against = || format!("{} against {}", cannot_judge(&self.input), path.display());
             judgements.push(judge().with_context(against)?);

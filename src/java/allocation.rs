@@ -1,18 +1,12 @@
 //! How the JVM samples allocations.
 
 const FIRST_RELEASE_WITH_ALLOCATION_EVENTS: u32 = 11;
-const FIRST_RELEASE_WITH_EVEN_SAMPLES: u32 = 25;
 
 pub const LACKS_ALLOCATION_EVENTS: &str =
     "allocations are not recorded, since the JVM samples them only from JDK 11 on";
 
 pub fn has_allocation_events(release: u32) -> bool {
     release >= FIRST_RELEASE_WITH_ALLOCATION_EVENTS
-}
-
-/// Whether the JVM's own choice of samples favours some objects (JDK-8356372).
-pub fn samples_unevenly(release: u32) -> bool {
-    (FIRST_RELEASE_WITH_ALLOCATION_EVENTS..FIRST_RELEASE_WITH_EVEN_SAMPLES).contains(&release)
 }
 
 /// How many objects of this size one sample stands for.

@@ -2,6 +2,7 @@
 
 mod activity;
 mod builder;
+mod coverage;
 mod filter;
 mod pattern;
 mod reshape;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 pub use activity::Activity;
 pub use builder::{Observation, ProfileBuilder, Timing};
+pub use coverage::Coverage;
 pub use filter::Filter;
 pub use pattern::Pattern;
 pub use reshape::{Grouping, Relation};
@@ -36,6 +38,7 @@ pub struct Profile {
     pub metrics: Table<MetricId, Metric>,
     /// The time that it covers, on its source's clock. Empty if that is unknown.
     pub span: Range<Time>,
+    pub coverage: Coverage,
     /// When its source began. Reports count times from there.
     pub start_of_source: Time,
     /// How long after the Unix epoch that clock read zero, if that is known.

@@ -166,11 +166,7 @@ impl Profile {
         };
         metric.unit = Unit::Microseconds;
         let microseconds = interval.div_duration_f64(Duration::from_micros(1));
-        // A file can claim any interval, and the sums of weights must not overflow.
-        let most = (u64::MAX / 4) / self.bins.len().max(1) as u64;
-        for bin in self.bins.iter_mut().filter(|bin| bin.key.metric == id) {
-            bin.amount.weight = most.min((bin.amount.weight as f64 * microseconds).round() as u64);
-        }
+        self.scale(id, microseconds);
     }
 
     fn change_stacks(&mut self, change: impl Fn(ThreadNumber, &mut Vec<FrameId>)) {

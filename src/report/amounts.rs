@@ -1,5 +1,7 @@
 //! Weights as people read them.
 
+use std::time::Duration;
+
 use crate::base::Time;
 use crate::source::Unit;
 
@@ -19,6 +21,15 @@ pub fn spell(weight: u64, unit: Unit) -> String {
         Unit::Samples | Unit::Counts => weight.to_string(),
         Unit::Microseconds => scaled(weight, 1000.0, &["us", "ms", "s"]),
         Unit::Bytes => scaled(weight, 1024.0, &["B", "KB", "MB", "GB", "TB"]),
+    }
+}
+
+/// What `weight` in `duration` comes to in each second.
+pub fn spell_rate(weight: u64, duration: Duration, unit: Unit) -> String {
+    let rate = weight as f64 / duration.as_secs_f64();
+    match unit {
+        Unit::Samples | Unit::Counts => format!("{rate:.2}/s"),
+        Unit::Microseconds | Unit::Bytes => format!("{}/s", spell(rate.round() as u64, unit)),
     }
 }
 

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::amounts;
+use super::durations::Durations;
 use super::methods::{Measure, MethodRow, method_rows};
 use super::noise::{Estimate, SURE, VERY_SURE};
 use super::view::View;
@@ -26,6 +27,7 @@ fn write_shares(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()
         out,
         "{before} before, {after} after. Shares are of each side's own total."
     )?;
+    write_durations(view, out)?;
 
     let (noun, _) = view.grouping.nouns();
     let mut methods = method_rows(view);
@@ -84,7 +86,8 @@ fn write_shares(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()
         )?;
         writeln!(out, "{}", real_changes.join("\n"))?;
     }
-    if whole.has_changed(SURE) {
+    let factors = view.durations.map_or([1.0; 2], Durations::factors);
+    if whole.scaled(factors).has_changed(SURE) {
         writeln!(out, "\nThe totals differ too. --absolute compares those.")?;
     }
     Ok(())
@@ -92,8 +95,10 @@ fn write_shares(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()
 
 fn write_absolute(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
     let whole = view.total_estimate();
-    let before = view.spell_with_unit(whole.weights.first);
-    let after = amounts::spell(whole.weights.second, view.unit());
+    let [mut before, after] = spell_sides(view, whole);
+    if view.common_duration().is_none() {
+        before = view.spell_with_unit(whole.weights.first);
+    }
     let verdict = if whole.has_changed(SURE) {
         "beyond"
     } else {
@@ -104,6 +109,7 @@ fn write_absolute(view: &View, rows: usize, out: &mut impl Write) -> io::Result<
         "{before} before, {after} after: {}, which is {verdict} sampling noise.",
         spell_growth(whole)
     )?;
+    write_durations(view, out)?;
 
     let (noun, _) = view.grouping.nouns();
     let mut methods = method_rows(view);
@@ -129,8 +135,7 @@ fn write_absolute(view: &View, rows: usize, out: &mut impl Write) -> io::Result<
         {
             let estimate = method.estimate(measure);
             let sign = if estimate.change() < 0.0 { "-" } else { "+" };
-            let change =
-                sign.to_owned() + &amounts::spell(size_of_change(method) as u64, view.unit());
+            let change = sign.to_owned() + &view.spell_compared(size_of_change(method) as u64);
             let growth = spell_growth(estimate);
             let [before, after] = spell_sides(view, estimate);
             let verdict = if estimate.has_changed(VERY_SURE) {
@@ -149,8 +154,23 @@ fn write_absolute(view: &View, rows: usize, out: &mut impl Write) -> io::Result<
 }
 
 pub fn spell_sides(view: &View, estimate: Estimate) -> [String; 2] {
-    [estimate.weights.first, estimate.weights.second]
-        .map(|weight| amounts::spell(weight, view.unit()))
+    [estimate.weights.first, estimate.weights.second].map(|weight| view.spell_compared(weight))
+}
+
+/// How long the sides last, and so how their amounts are compared. `None` if that is unknown.
+pub fn spell_durations(view: &View) -> Option<String> {
+    let manner = match view.common_duration() {
+        Some(_) => ", and are compared for each second",
+        None => "",
+    };
+    Some(format!("{}{manner}", view.durations?))
+}
+
+fn write_durations(view: &View, out: &mut impl Write) -> io::Result<()> {
+    match spell_durations(view) {
+        Some(text) => writeln!(out, "Before and after, {text}."),
+        None => Ok(()),
+    }
 }
 
 pub fn spell_growth(estimate: Estimate) -> String {

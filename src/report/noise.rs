@@ -34,6 +34,18 @@ impl Estimate {
         estimate
     }
 
+    /// With the weights of each side multiplied by its factor.
+    pub fn scaled(self, [first, second]: [f64; 2]) -> Self {
+        Self {
+            weights: Weights {
+                first: (self.weights.first as f64 * first) as u64,
+                second: (self.weights.second as f64 * second) as u64,
+            },
+            first_variance: self.first_variance * first * first,
+            second_variance: self.second_variance * second * second,
+        }
+    }
+
     pub fn change(self) -> f64 {
         self.weights.second as f64 - self.weights.first as f64
     }

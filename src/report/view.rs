@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::amounts;
+use super::durations::Durations;
 use super::labels::{FunctionId, Labeller, Labels, ShownFrame, ShownFunction};
 use super::noise::Estimate;
 use super::sides::{Side, Weights};
@@ -69,6 +70,8 @@ pub struct View {
     pub is_comparison: bool,
     /// A comparison is of weights, and not of each side's shares.
     pub is_absolute: bool,
+    /// Those of a comparison's sides, if both are known.
+    pub durations: Option<Durations>,
     pub has_thread_roots: bool,
     pub grouping: Grouping,
     pub focus: Option<Focus>,
@@ -143,6 +146,9 @@ impl View {
             has_thread_roots: labels.threads,
             ..Self::default()
         };
+        if let [first, second] = &exhibits[..] {
+            view.durations = Durations::of(first, second);
+        }
         if let [only] = &exhibits[..] {
             view.span = only.profile.span.clone();
             view.origin_date = only.profile.origin_date;
@@ -281,6 +287,23 @@ impl View {
             Unit::Samples => amounts::spell_count(weight, "sample"),
             Unit::Counts => format!("{weight} {}", self.unit_name()),
             unit @ (Unit::Microseconds | Unit::Bytes) => amounts::spell(weight, unit),
+        }
+    }
+
+    /// The length to which both sides of a comparison have been brought, if they are compared for
+    /// each second.
+    pub fn common_duration(&self) -> Option<Duration> {
+        let durations = self.durations.filter(|durations| durations.are_stretches);
+        durations
+            .filter(|_| self.is_absolute)
+            .map(Durations::longer)
+    }
+
+    /// A weight of a comparison, such as `1.50 s` or `412.00 ms/s`.
+    pub fn spell_compared(&self, weight: u64) -> String {
+        match self.common_duration() {
+            Some(duration) => amounts::spell_rate(weight, duration, self.unit()),
+            None => amounts::spell(weight, self.unit()),
         }
     }
 

@@ -3,17 +3,33 @@
 use std::marker::PhantomData;
 use std::ptr;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::memory::{WORD, read};
 use super::vmstructs::{Missing, VmStructs};
 use crate::agent::jvmti::{JThread, Jvmti};
+use crate::java::known_bugs::NEWEST_KNOWN_RELEASE;
 
-/// Each field is an offset in a `JavaThread`.
+/// No TLAB is larger.
+const LARGEST_TLAB: usize = 1 << 32;
+
+/// How well a release counts a thread's bytes down to its next sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counting {
+    /// As `Lagging`. After an object outside the TLAB, it also samples nothing in the rest of that.
+    Forgetful,
+    /// When an object goes outside the TLAB, the bytes inside have not been counted yet. They are
+    /// counted later, and often more than once (JDK-8356372).
+    Lagging,
+    Exact,
+}
+
+/// Each number is an offset in a `JavaThread`.
 pub struct HeapSamplerLayout {
+    counting: Counting,
     /// The bytes that the thread has allocated, apart from those in its current TLAB.
     allocated_bytes: usize,
-    /// `ThreadHeapSampler::_bytes_until_sample` is in no table. From JDK 11 to 24 it is the word
-    /// after `_allocated_bytes`.
+    /// The first field of `ThreadHeapSampler` is in no table. It follows `_allocated_bytes`.
     countdown: usize,
     tlab_start: usize,
     tlab_top: usize,
@@ -24,10 +40,17 @@ pub struct HeapSamplerLayout {
 }
 
 impl HeapSamplerLayout {
-    pub(super) fn probe(structs: &VmStructs) -> Result<Self, Missing> {
+    pub(super) fn probe(structs: &VmStructs, release: u32) -> Result<Self, Missing> {
+        let counting = match release {
+            11..=12 => Counting::Forgetful,
+            13..=24 => Counting::Lagging,
+            25..=NEWEST_KNOWN_RELEASE => Counting::Exact,
+            _ => return Err(Missing::new("ThreadHeapSampler")),
+        };
         let tlab = structs.offset("Thread::_tlab")?;
         let allocated_bytes = structs.offset("Thread::_allocated_bytes")?;
         let layout = Self {
+            counting,
             allocated_bytes,
             countdown: allocated_bytes + WORD,
             tlab_start: tlab + structs.offset("ThreadLocalAllocBuffer::_start")?,
@@ -95,6 +118,10 @@ impl HeapSampler<'_> {
             .saturating_add(in_tlab)
     }
 
+    pub fn counting(&self) -> Counting {
+        self.layout.counting
+    }
+
     pub fn has_tlab(&self) -> bool {
         self.word_at(self.layout.tlab_start) != 0
     }
@@ -117,5 +144,21 @@ impl HeapSampler<'_> {
         // SAFETY: the word is the countdown, for which any number is valid. Only its own thread
         // uses it, and that is the calling one.
         unsafe { ptr::with_exposed_provenance_mut::<usize>(address).write_volatile(bytes as usize) }
+    }
+
+    /// Has the JVM look at the countdown after at most `bytes` more in the TLAB, by moving the end
+    /// that compiled code checks. The JVM does that for its own samples, and keeps the true end apart.
+    pub fn end_tlab_after(&self, bytes: u64) {
+        let address = self.java_thread + self.layout.tlab_end;
+        // SAFETY: this is an aligned word of the calling thread's own `JavaThread`.
+        let end = unsafe { AtomicUsize::from_ptr(ptr::with_exposed_provenance_mut(address)) };
+        // A collection may be clearing or recolouring both pointers. Then their distance is no
+        // TLAB's, or the exchange fails, or the collection stores its own end after ours.
+        let old_end = end.load(Ordering::Acquire);
+        let top = self.word_at(self.layout.tlab_top) as usize;
+        let step = bytes as usize / WORD * WORD;
+        if top != 0 && (step..LARGEST_TLAB).contains(&old_end.wrapping_sub(top)) {
+            let _ = end.compare_exchange(old_end, top + step, Ordering::AcqRel, Ordering::Acquire);
+        }
     }
 }

@@ -36,7 +36,7 @@ pub use code_heaps::HeapSize;
 pub use critical_natives::has_critical_twin;
 pub use flags::FlagOverride;
 use flags::VmFlags;
-pub use heap_sampler::{HeapSampler, HeapSamplerLayout};
+pub use heap_sampler::{Counting, HeapSampler, HeapSamplerLayout};
 pub use interpreter::InterpreterLayout;
 pub use jdk8_classes::Jdk8Classes;
 use memory::Memory;
@@ -51,7 +51,6 @@ use vmstructs::Missing;
 pub use vmstructs::VmStructs;
 
 use crate::base::Address;
-use crate::java::allocation::samples_unevenly;
 use crate::java::known_bugs::{NEWEST_KNOWN_RELEASE, RELEASES_WITH_READABLE_METHODS};
 
 /// Where the code cache's layout is unknown, a greater size is taken for a mistake.
@@ -73,7 +72,6 @@ pub struct Hotspot {
     pub jdk8_classes: Option<Jdk8Classes>,
     pub threads: Option<ThreadLayout>,
     pub thread_list: Option<ThreadList>,
-    /// Only in the releases that sample allocations unevenly.
     pub heap_sampler: Option<HeapSamplerLayout>,
 }
 
@@ -107,9 +105,7 @@ impl Hotspot {
             jdk8_classes,
             threads: ThreadLayout::probe(structs).ok(),
             thread_list: ThreadList::probe(structs).ok(),
-            heap_sampler: samples_unevenly(release)
-                .then(|| HeapSamplerLayout::probe(structs).ok())
-                .flatten(),
+            heap_sampler: HeapSamplerLayout::probe(structs, release).ok(),
         }
     }
 

@@ -136,6 +136,7 @@ impl VmStructs {
         let field = self.field(name)?;
         let type_name = field.type_name;
         let type_name = type_name.strip_prefix(b"volatile ").unwrap_or(type_name);
+        let type_name = type_name.strip_prefix(b"const ").unwrap_or(type_name);
         // The table of types lacks `signed char`, which is as wide as `char`.
         let type_name = type_name.strip_prefix(b"signed ").unwrap_or(type_name);
         match self.sizes.get(type_name) {

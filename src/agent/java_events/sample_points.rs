@@ -1,9 +1,8 @@
-//! Choosing which allocations are sampled, on the JVMs that choose unevenly themselves.
+//! Choosing which allocations are sampled, which the JVM itself does unevenly.
 //!
-//! Before JDK 25, a thread's countdown to its next sample misses the bytes in the current TLAB when
-//! an object is allocated outside that, and later counts them again and again (JDK-8356372). Large
-//! objects then lose samples to the small ones that follow them. JDK 11 also samples too often
-//! after a large object.
+//! Before JDK 25, large objects lose samples to the small ones that follow them ([`Counting`]). JDK
+//! 11 also samples too often after a large object. And every release draws a thread's first sample
+//! from the thread's address, so that threads which replace each other are all sampled alike.
 //!
 //! So the agent draws its own *sample points* on the thread's true count of bytes, and sets the
 //! JVM's countdown so that an event comes no later than the next point. An event that comes before
@@ -15,7 +14,7 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::draw_below;
-use crate::agent::hotspot::HeapSampler;
+use crate::agent::hotspot::{Counting, HeapSampler};
 
 /// The agent writes a countdown only after it has predicted this many of the JVM's own samples.
 const PREDICTIONS_FOR_TRUST: u32 = 4;
@@ -106,13 +105,13 @@ pub fn on_event(sampler: Option<&HeapSampler>, size: u64, interval: u32) -> Verd
     if let Some(distance) = last.distance
         && let Some(left) = distance.checked_sub(last.progress(sampler, size))
     {
-        aim(sampler, left, last.interval);
+        aim(sampler, size, left, last.interval);
         return Verdict::NoSample;
     }
     if !is_trusted() && last.has_predicted(sampler, size) {
         TRUE_PREDICTIONS.fetch_add(1, Ordering::Relaxed);
     }
-    aim(sampler, draw_distance(interval), Some(interval));
+    aim(sampler, size, draw_distance(interval), Some(interval));
     sample
 }
 
@@ -120,7 +119,7 @@ pub fn on_event(sampler: Option<&HeapSampler>, size: u64, interval: u32) -> Verd
 pub fn on_thread_start(sampler: &HeapSampler, interval: u32) {
     // A TLAB that exists has the JVM's own countdown built into its end.
     if !sampler.has_tlab() {
-        aim(sampler, draw_distance(interval), Some(interval));
+        aim(sampler, 0, draw_distance(interval), Some(interval));
     }
 }
 
@@ -128,13 +127,25 @@ fn is_trusted() -> bool {
     TRUE_PREDICTIONS.load(Ordering::Relaxed) >= PREDICTIONS_FOR_TRUST
 }
 
-/// Sets the countdown for a point `distance` bytes ahead. Until the countdown is trusted, this only
-/// notes the one that the JVM has drawn.
-fn aim(sampler: &HeapSampler, distance: u64, interval: Option<u32>) {
+/// Sets the countdown for a point `distance` bytes after an object of `size` bytes. Until the
+/// countdown is trusted, this only notes the one that the JVM has drawn.
+fn aim(sampler: &HeapSampler, size: u64, distance: u64, interval: Option<u32>) {
     let distance = is_trusted().then_some(distance);
     if let Some(distance) = distance {
+        let room = sampler.room();
+        let step = match sampler.counting() {
+            Counting::Exact => distance,
+            // The object may have gone outside the TLAB. The JVM then sets no end for the step, and
+            // may take the step twice before it sends an event.
+            Counting::Forgetful if size > room => {
+                let step = step_towards(distance, 0);
+                sampler.end_tlab_after(step);
+                step
+            }
+            Counting::Forgetful | Counting::Lagging => step_towards(distance, room),
+        };
         // SAFETY: the word has predicted the JVM's samples.
-        unsafe { sampler.set_countdown(step_towards(distance, sampler.room())) };
+        unsafe { sampler.set_countdown(step) };
     }
     NEXT_SAMPLE.set(NextSample {
         interval,
@@ -147,11 +158,11 @@ fn aim(sampler: &HeapSampler, distance: u64, interval: Option<u32>) {
 
 /// The longest countdown with which the JVM cannot pass a point `distance` bytes ahead unnoticed.
 ///
-/// The JVM notices when the bytes inside the TLAB reach the countdown, or those outside do. One of
-/// the two has half of the distance. And while half of the TLAB's `room` is free, only an object
-/// larger than that half goes outside.
+/// The JVM notices when the bytes inside the TLAB reach the countdown, or those outside do. So it can
+/// miss a step of each, and one more inside after an object has gone outside. But while half of the
+/// TLAB's `room` is free, only an object larger than that half goes outside.
 fn step_towards(distance: u64, room: u64) -> u64 {
-    distance.min((distance.max(room) / 2).max(SHORTEST_STEP))
+    distance.min((distance / 3).max(room / 2).max(SHORTEST_STEP))
 }
 
 /// A distance from the exponential distribution, which `objects_per_sample` assumes.
@@ -169,7 +180,7 @@ mod tests {
     fn a_point_in_a_roomy_tlab_takes_one_step_and_any_other_is_closed_in_on() {
         assert_eq!(step_towards(500_000, 4_000_000), 500_000);
         assert_eq!(step_towards(500_000, 600_000), 300_000);
-        assert_eq!(step_towards(500_000, 0), 250_000);
+        assert_eq!(step_towards(600_000, 0), 200_000);
         assert_eq!(step_towards(900, 0), 900);
     }
 }

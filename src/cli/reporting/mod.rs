@@ -19,7 +19,7 @@ use super::{input, say, warn_all, wrong_call};
 use crate::base::Warnings;
 use crate::jit::RecordedCode;
 use crate::profile::Grouping;
-use crate::report::{Exhibit, Focus, Format, Sources, View, spell_count, write_jfr};
+use crate::report::{Durations, Exhibit, Focus, Format, Sources, View, spell_count, write_jfr};
 use crate::source::Metric;
 use crate::sys::files::Output;
 
@@ -121,6 +121,15 @@ impl Report {
         let code = exhibits[0].code.take();
         let mut view = View::new(&title, exhibits, self.shape.labels());
         view.is_absolute = self.is_absolute;
+        // These formats have no room for a rate, so they show both sides at one length.
+        if let Some((durations, common)) = view.durations.zip(view.common_duration())
+            && self.format != Format::Text
+        {
+            let seconds = common.as_secs_f64();
+            let note = format!("{durations}, and both are scaled to {seconds:.2} s");
+            say(&note);
+            view.title = format!("{} ({note})", view.title);
+        }
         view.grouping = self.shape.by;
         if let Some(mut code) = code {
             view.jit = code.account();
@@ -246,7 +255,8 @@ pub fn ensure_same_event(before: &Exhibit, after: &Exhibit) -> Result<()> {
     Ok(())
 }
 
-/// Gives two profiles of one event the same unit, so that their weights can be compared.
+/// Gives two profiles of one event the same unit, and two stretches the same length, so that their
+/// weights can be compared.
 pub fn weigh_alike(before: &mut Exhibit, after: &mut Exhibit) -> Result<()> {
     before.profile.weigh_in_time(before.metric);
     after.profile.weigh_in_time(after.metric);
@@ -262,6 +272,11 @@ pub fn weigh_alike(before: &mut Exhibit, after: &mut Exhibit) -> Result<()> {
             "collapsed stacks do not say what they count, so their amounts compare only with other \
              collapsed stacks. Write both as .collapsed, or keep the baseline as .jfr"
         ),
+    }
+    if let Some(durations) = Durations::of(before, after) {
+        for (side, factor) in [before, after].into_iter().zip(durations.factors()) {
+            side.profile.scale(side.metric, factor);
+        }
     }
     Ok(())
 }

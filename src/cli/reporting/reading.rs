@@ -20,7 +20,7 @@ use crate::import::{
     FlightRecording, PprofFile, ThreadRoots, WatchFolder, parse_pprof, read_collapsed,
 };
 use crate::pipeline::{Outcome, ProfileRequest, make_profile};
-use crate::profile::Profile;
+use crate::profile::{Coverage, Profile};
 use crate::report::{Exhibit, Format};
 use crate::source::{Metric, MetricId, PerfFile, ReadAhead, Source, choose_metric};
 use crate::symbols::{KernelNamer, Symbols};
@@ -165,10 +165,15 @@ impl ProfileReader<'_> {
         let metric = request.metrics[0];
         let symbols = Symbols::new(self.shape.naming(self.needs.format), kernel);
         let start_of_source = facts.span.start;
+        let coverage = source
+            .stretch()
+            .map_or(Coverage::Run, Coverage::Stretch)
+            .of_part(&request.span, &facts.span);
         let Outcome { profile, code } = make_profile(&mut ReadAhead(source), request, symbols)?;
         Ok(Exhibit {
             profile: Profile {
                 start_of_source,
+                coverage,
                 ..profile
             },
             metric,

@@ -1,6 +1,7 @@
 //! The feature sections: what perf notes about the machine and the session.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use perf_event_open_sys::bindings::PERF_RECORD_MISC_USER;
@@ -8,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::record::HEADER_SIZE;
 use super::{EventAttrs, PerfRecord};
+use crate::base::Time;
 use crate::base::bytes::Cursor;
 
 pub(super) const HEADER_TRACING_DATA: u64 = 1;
@@ -16,6 +18,7 @@ const HEADER_OSRELEASE: u64 = 4;
 const HEADER_ARCH: u64 = 6;
 const HEADER_EVENT_DESC: u64 = 12;
 pub(super) const HEADER_AUXTRACE: u64 = 18;
+const HEADER_SAMPLE_TIME: u64 = 21;
 pub(super) const HEADER_DIR_FORMAT: u64 = 24;
 pub(super) const HEADER_COMPRESSED: u64 = 27;
 const HEADER_CLOCK_DATA: u64 = 29;
@@ -73,6 +76,18 @@ impl Features {
         let date = section.u64()?;
         let reading = section.u64()?;
         date.checked_sub(reading).map(Duration::from_nanos)
+    }
+
+    pub fn set_sample_time(&mut self, span: Range<Time>) {
+        let section = [span.start.0, span.end.0].map(u64::to_le_bytes).concat();
+        self.0.insert(HEADER_SAMPLE_TIME, section);
+    }
+
+    /// When sampling began and ended. perf notes its first and last sample, or else zeros.
+    pub fn sample_time(&self) -> Option<Range<Time>> {
+        let mut section = self.section(HEADER_SAMPLE_TIME);
+        let span = Time(section.u64()?)..Time(section.u64()?);
+        (!span.is_empty()).then_some(span)
     }
 
     fn section(&self, feature: u64) -> Cursor<'_> {

@@ -64,12 +64,14 @@ impl RecordingFile {
         })
     }
 
-    pub fn finish(&mut self) -> io::Result<()> {
+    /// `sampled` is the time in which the samplers ran.
+    pub fn finish(&mut self, sampled: Range<Time>) -> io::Result<()> {
         let system = uname()?;
         let architecture = system.machine().to_string_lossy();
         let release = system.release().to_string_lossy();
         let mut features = Features::new(&self.records.events, &architecture, &release);
         features.set_origin_date(crate::sys::clock::origin_date());
+        features.set_sample_time(sampled);
         self.records.writer.finish(features)
     }
 }

@@ -56,6 +56,7 @@ pub struct LiveRecorder {
     stream: LiveStream<RecordingFile>,
     destination: PathBuf,
     next_round: Time,
+    started_at: Time,
     stopped_at: Option<Time>,
     write_failure: Option<io::Error>,
 }
@@ -71,6 +72,7 @@ impl LiveRecorder {
         let plan = samplers.plan.clone();
         let events = plan.recorded_events();
         let thread_names = ThreadNames::new(task.names_since, samplers.has_inner_tids());
+        let started_at = clock::now();
         let stage = if task.starts_paused {
             Stage::Paused(Box::new(samplers), subject)
         } else {
@@ -96,6 +98,7 @@ impl LiveRecorder {
             stream,
             destination: data.destination().to_owned(),
             next_round: Time::ORIGIN,
+            started_at,
             stopped_at: None,
             write_failure: None,
         })
@@ -134,6 +137,7 @@ impl Recorder for LiveRecorder {
     fn resume(&mut self, background: &[Pid]) -> Result<()> {
         if let Stage::Paused(samplers, subject) = std::mem::replace(&mut self.stage, Stage::Failed)
         {
+            self.started_at = clock::now();
             let sampling = Sampling::start(*samplers, Some(subject))?;
             for &pid in background {
                 sampling.add(pid, None)?;
@@ -165,7 +169,8 @@ impl Recorder for LiveRecorder {
             None => self.write_the_rest(),
         };
         self.say_warnings(say);
-        if let Err(error) = result.and_then(|()| self.stream.sink().finish()) {
+        let sampled = self.started_at..self.stopped_at.unwrap_or_else(clock::now);
+        if let Err(error) = result.and_then(|()| self.stream.sink().finish(sampled)) {
             let path = self.destination.display();
             warn(
                 say,

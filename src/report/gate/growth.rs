@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::Judgement;
 use crate::report::View;
-use crate::report::comparison::{spell_growth, spell_sides};
+use crate::report::comparison::{spell_durations, spell_growth, spell_sides};
 use crate::report::methods::method_rows;
 use crate::report::noise::{Estimate, SURE, VERY_SURE};
 use crate::report::sides::percent;
@@ -51,10 +51,13 @@ pub fn judge_growth(view: &View, limit: f64) -> Result<Judgement> {
 
     let [before, after] = spell_sides(view, whole);
     let relation = if has_whole_grown { "over" } else { "within" };
-    let reason = format!(
+    let mut reason = format!(
         "the whole went from {before} to {after} ({}), {relation} the limit of {limit}%",
         spell_growth(whole)
     );
+    if let Some(durations) = spell_durations(view) {
+        write!(reason, "; {durations}")?;
+    }
     let mut judgement = Judgement::new(!has_whole_grown, &reason);
     judgement.passes = passes;
     for method in methods.iter().take(MOST_METHODS) {

@@ -20,7 +20,7 @@ use rustc_hash::FxHashMap;
 
 use super::access::{kernel_spec, open_idle_event};
 use super::rings::{OpenEvent, Rings};
-use super::scout_weights::{self, COVERED_PERIODS};
+use super::scout_weights::{self, COVERED_PERIODS, ScoutPeriods};
 use crate::base::phases::Phases;
 use crate::base::{Tid, Time};
 use crate::formats::perfdata::{EventId, EventSpec, Rate, SampleRecord, flag};
@@ -44,8 +44,8 @@ const SCOUT_LIFE: Duration = Duration::from_secs(2);
 const SCOUT_TURN: Duration = Duration::from_millis(3);
 /// Once no thread has started for this long, the period changes only this often.
 const SLOW_SCOUT_TURN: Duration = Duration::from_millis(50);
-/// Taking a sample takes about this long, so a thread would not get on with a shorter period.
-const SHORTEST_SCOUT_PERIOD: Duration = Duration::from_micros(20);
+/// A thread takes about this long to start. A shorter period would only fill the rings.
+const SHORTEST_SCOUT_PERIOD: Duration = Duration::from_micros(50);
 /// A scout goes on firing at its period, which would slow down a thread that turns out to be busy.
 /// So it is replaced once a thread has had this many samples that we had no use for.
 const MOST_WASTED_SAMPLES: u32 = 64;
@@ -104,6 +104,7 @@ struct Scout {
     expires: Time,
     /// When its period last changed.
     turned: Time,
+    periods: ScoutPeriods,
 }
 
 impl Scout {
@@ -124,6 +125,7 @@ impl Scout {
             opened,
             expires: opened + SCOUT_LIFE,
             turned: Time::ORIGIN,
+            periods: ScoutPeriods::default(),
         })
     }
 }
@@ -181,8 +183,13 @@ impl FirstPeriods {
             return;
         }
         let cover = parent.map_or(Cover::None, |parent| self.cover_for_child_of(parent, start));
-        if cover == Cover::None {
-            self.waiting.push_back(tid);
+        match cover {
+            Cover::Scout(creator) => {
+                if let Some(scout) = self.scouts.get_mut(&creator) {
+                    scout.periods.count_heir();
+                }
+            }
+            Cover::None | Cover::Probes => self.waiting.push_back(tid),
         }
         self.last_start = self.last_start.max(start);
         self.add_churn(parent, 1);
@@ -316,10 +323,8 @@ impl FirstPeriods {
             .values_mut()
             .filter(|scout| scout.turned + turn <= now)
         {
-            let period = self
-                .phases
-                .next_part_of(self.period)
-                .max(SHORTEST_SCOUT_PERIOD);
+            let period = scout.periods.draw(&mut self.phases, self.period);
+            let period = period.max(SHORTEST_SCOUT_PERIOD);
             for open in &scout.events {
                 // This fails only once the thread has ended.
                 let _ = open.event.set_period(period.as_nanos() as u64);

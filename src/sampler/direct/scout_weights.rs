@@ -1,12 +1,48 @@
-//! How many periods each sample of a scout stands for.
+//! A scout's periods, and how many regular periods each of its samples stands for.
 //!
 //! A thread's regular timer fires at the same times of every thread's life, so threads of one length
 //! would all have the same error, and all be seen at the same place. A scout's period is drawn evenly
 //! from a regular period, and so its samples can cover the start of a thread's life evenly.
 
+use std::time::Duration;
+
+use crate::base::phases::Phases;
+
+/// A scout's periods are counted in this many equal ranges.
+const RANGES: usize = 16;
+
 /// A scout covers this many regular periods of a thread's time on a processor. After those, the
 /// half period by which the regular timer can be off is at most 6%.
 pub const COVERED_PERIODS: u32 = 8;
+
+/// Spreads a scout's periods evenly over the threads that inherit them. Even shares of the time would
+/// not do, since a short period slows a thread down, and so fewer start meanwhile.
+#[derive(Default)]
+pub struct ScoutPeriods {
+    /// How many threads have inherited a period of each range.
+    heirs: [u32; RANGES],
+    current_range: usize,
+}
+
+impl ScoutPeriods {
+    pub fn count_heir(&mut self) {
+        self.heirs[self.current_range] += 1;
+    }
+
+    /// The next period, from the half of the ranges that has had the fewest heirs.
+    pub fn draw(&mut self, phases: &mut Phases, regular: Duration) -> Duration {
+        let mut sorted = self.heirs;
+        sorted.sort_unstable();
+        loop {
+            let period = phases.next_part_of(regular);
+            let range = (period.div_duration_f64(regular) * RANGES as f64) as usize;
+            self.current_range = range.min(RANGES - 1);
+            if self.heirs[self.current_range] <= sorted[RANGES / 2] {
+                return period;
+            }
+        }
+    }
+}
 
 /// The weight of a scout's `number`th sample, counted from 1. `period` is the scout's, as a part of
 /// the regular period.
@@ -41,6 +77,20 @@ mod tests {
         };
         let periods = (0..PERIODS).map(|step| (f64::from(step) + 0.5) / f64::from(PERIODS));
         periods.map(weight_at).sum::<f64>() / f64::from(PERIODS)
+    }
+
+    #[test]
+    fn periods_under_which_fewer_threads_start_are_drawn_more_often() {
+        let regular = Duration::from_millis(1);
+        let (mut periods, mut phases) = (ScoutPeriods::default(), Phases::default());
+        for _ in 0..4000 {
+            let is_short = periods.draw(&mut phases, regular) < regular / 8;
+            for _ in 0..if is_short { 6 } else { 9 } {
+                periods.count_heir();
+            }
+        }
+        let (fewest, most) = (periods.heirs.iter().min(), periods.heirs.iter().max());
+        assert!(most.unwrap() - fewest.unwrap() < 100, "{:?}", periods.heirs);
     }
 
     #[test]

@@ -13,6 +13,7 @@ mod survey;
 mod tests;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 pub use changes::{ListedIds, announced_dump, change_of};
@@ -20,6 +21,7 @@ pub use deferred::DeferredChains;
 use flaws::warn_of_flaws;
 pub use metrics::metric_of;
 use metrics::metrics_of;
+use rustc_hash::FxHashSet;
 use survey::{BLOCK_SIZE, Survey};
 
 use super::{
@@ -69,6 +71,26 @@ impl<'a> PerfFile<'a> {
             .changes
             .iter()
             .any(|(_, change)| matches!(change, Change::Dump { .. }))
+    }
+
+    /// How long the recording lasted, if it ended while its JVMs ran on.
+    pub fn stretch(&self) -> Option<Duration> {
+        let changes = self.survey.changes.iter().map(|(_, change)| change);
+        let dumps = changes
+            .clone()
+            .filter(|change| matches!(change, Change::Dump { .. }));
+        let jvms: FxHashSet<_> = dumps.map(Change::pid).collect();
+        let ends_run = |change: &Change| {
+            matches!(change, Change::Exit(task) if task.is_leader())
+                && (jvms.is_empty() || jvms.contains(&change.pid()))
+        };
+        if changes.clone().any(ends_run) {
+            return None;
+        }
+        // An idle JVM's samples may lie in a small part of the time.
+        let stated = self.recording.features.sample_time();
+        let span = stated.unwrap_or(self.facts.span.clone());
+        Some(span.end.since(span.start))
     }
 
     /// Every change, in time order. They are handed out only once.

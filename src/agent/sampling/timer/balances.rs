@@ -9,10 +9,11 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-/// The first class ends at this age, and each further one at twice the age of the one before. The
-/// last has no end.
-const FIRST_CLASS_END: Duration = Duration::from_micros(250);
-const CLASSES: usize = 10;
+/// The age at which each class but the last ends, in microseconds.
+const CLASS_ENDS: [u64; 13] = [
+    100, 150, 250, 350, 500, 700, 1000, 1400, 2000, 3000, 5000, 10_000, 30_000,
+];
+const CLASSES: usize = CLASS_ENDS.len() + 1;
 
 /// If ticks never find a class, its time must not all go to the odd sample. Beyond this much, it is
 /// reported as not sampled.
@@ -98,16 +99,12 @@ impl Balances {
 }
 
 fn class_of(age: Duration) -> usize {
-    let has_passed = |position: &usize| end_of_class(*position) <= age;
-    (0..CLASSES - 1).take_while(has_passed).count()
+    CLASS_ENDS.partition_point(|&end| Duration::from_micros(end) <= age)
 }
 
 fn end_of_class(position: usize) -> Duration {
-    if position == CLASSES - 1 {
-        Duration::MAX
-    } else {
-        FIRST_CLASS_END * (1 << position)
-    }
+    let end = CLASS_ENDS.get(position).copied();
+    end.map_or(Duration::MAX, Duration::from_micros)
 }
 
 fn nanoseconds(duration: Duration) -> i64 {
@@ -119,8 +116,8 @@ mod tests {
     use super::*;
 
     const PERIOD: Duration = Duration::from_millis(1);
-    const TASK: Range<Duration> = Duration::from_micros(250)..Duration::from_micros(500);
-    const IN_TASK: Duration = Duration::from_micros(300);
+    const TASK: Range<Duration> = Duration::from_micros(700)..Duration::from_micros(950);
+    const IN_TASK: Duration = Duration::from_micros(800);
 
     /// The periods in samples and those not sampled, of 40,000 tasks that take 10,000 periods. One
     /// in `tasks_per_tick` is found by a tick of four periods, and 16 would be right.
@@ -162,7 +159,7 @@ mod tests {
             balances.add_exact_time(TASK);
         }
         balances.settle();
-        assert_eq!(balances.weigh(TASK.end, 4), 4);
+        assert_eq!(balances.weigh(2 * IN_TASK, 4), 4);
         assert_eq!(balances.weigh(IN_TASK, 4), 54);
     }
 }
