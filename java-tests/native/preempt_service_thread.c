@@ -1,4 +1,4 @@
-/* For LD_PRELOAD: takes the processor from the JVM's Service Thread for 20 ms each time that it wakes, as a busy
+/* For LD_PRELOAD: takes the processor from the JVM's Service Thread for a millisecond each time that it wakes, as a busy
  * machine might. It then takes its event in the middle of a collection that begins meanwhile. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -7,7 +7,7 @@
 #include <sys/prctl.h>
 #include <time.h>
 
-enum { DELAY_MICROSECONDS = 20000 };
+enum { DELAY_MICROSECONDS = 1000 };
 
 typedef int (*WaitFunction)(pthread_cond_t *, pthread_mutex_t *);
 

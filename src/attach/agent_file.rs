@@ -24,6 +24,7 @@ const FILE_MODE: u32 = 0o644;
 /// This much of the library's digest goes into the name of its folder.
 const DIGEST_BYTES: usize = 8;
 
+#[derive(Clone)]
 pub struct AgentFile {
     installed: Option<PathBuf>,
     carried: &'static [u8],

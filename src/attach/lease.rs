@@ -5,7 +5,7 @@ use std::os::unix::net::UnixListener;
 use anyhow::Result;
 
 use super::workspace::LockedFile;
-use super::{Target, Workspace};
+use super::{AgentFile, Target, Workspace};
 use crate::base::Warnings;
 use crate::control::options::path_option;
 use crate::control::reply::Reply;
@@ -24,15 +24,15 @@ pub struct Lease<'a> {
 }
 
 impl<'a> Lease<'a> {
-    /// Starts the agent, whose bytes are `library`, or finds it running.
-    pub fn take(target: &'a Target, library: &[u8], options: &str) -> Result<Self> {
+    /// Starts the agent, or finds it running.
+    pub fn take(target: &'a Target, agent: &AgentFile, options: &str) -> Result<Self> {
         let mut lease = Self {
             target,
             workspace: Workspace::create(target)?,
             lock: None,
             reply: Reply::default(),
         };
-        if let Err(error) = lease.start_agent(library, options) {
+        if let Err(error) = lease.start_agent(agent, options) {
             // An older agent that starts after we have given up stops when it finds its dump
             // deleted.
             lease.workspace.discard_dump();
@@ -41,9 +41,9 @@ impl<'a> Lease<'a> {
         Ok(lease)
     }
 
-    fn start_agent(&mut self, library: &[u8], options: &str) -> Result<()> {
+    fn start_agent(&mut self, agent: &AgentFile, options: &str) -> Result<()> {
         let options = format!("{},{options}", self.workspace.dir_option());
-        let load = |options: &str| self.target.load_agent(&self.workspace, library, options);
+        let load = |options: &str| self.target.load_agent(&self.workspace, agent, options);
 
         let answer = load(&format!("lease,{options}"))?;
         // An agent can never be unloaded, so the JVM may have one that is older than we are.

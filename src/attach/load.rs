@@ -4,13 +4,14 @@
 //! calls its entry point again, with our options. The protocol returns just a number, so the agent
 //! writes its reply to a file that we name.
 
-use std::path::Path;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::protocol::{AttachRequest, AttachResponse};
 use super::workspace::LockedFile;
-use super::{AGENT_FILE_NAME, Target, Workspace};
+use super::{AGENT_FILE_NAME, AgentFile, Target, Workspace};
 use crate::base::text::single_line;
 use crate::control::options::path_option;
 use crate::control::reply::{Reply, Status};
@@ -61,15 +62,15 @@ impl Target {
     ///
     /// Unless the options say, the dump goes where the JVM would put it at start-up, or failing
     /// that in the workspace.
-    pub fn attach(&self, workspace: &Workspace, library: &[u8], options: &str) -> Result<Reply> {
+    pub fn attach(&self, workspace: &Workspace, agent: &AgentFile, options: &str) -> Result<Reply> {
         if self.has_home() {
-            let answer = self.load_agent(workspace, library, options)?;
+            let answer = self.load_agent(workspace, agent, options)?;
             if !answer.has_status(Status::CannotWrite) {
                 return answer.into_reply();
             }
         }
         let options = format!("{},{options}", workspace.dir_option());
-        self.load_agent(workspace, library, &options)?.into_reply()
+        self.load_agent(workspace, agent, &options)?.into_reply()
     }
 
     /// Stops the agent, if the JVM has one.
@@ -80,19 +81,45 @@ impl Target {
         Ok(self.call_agent(workspace, "detach")?.reply)
     }
 
-    /// Calls the agent, after giving the JVM `library` if it has no agent yet. A second copy could
+    /// Calls the agent, after giving the JVM its library if it has no agent yet. A second copy could
     /// never be unloaded.
     pub(super) fn load_agent(
         &self,
         workspace: &Workspace,
-        library: &[u8],
+        agent: &AgentFile,
         options: &str,
     ) -> Result<AgentAnswer> {
         if self.has_agent() {
             return self.call_agent(workspace, options);
         }
-        let placed = workspace.place(AGENT_FILE_NAME, library)?;
+        if workspace.is_noexec() {
+            return self.request_load(workspace, Some(&self.lasting_path_of(agent)?), options);
+        }
+        let placed = workspace.place(AGENT_FILE_NAME, &agent.bytes()?)?;
         self.request_load(workspace, Some(&placed.path_inside), options)
+    }
+
+    /// The path of the installed agent, if this JVM finds the same library there.
+    fn lasting_path_of(&self, agent: &AgentFile) -> Result<PathBuf> {
+        let library = agent.bytes()?;
+        let is_the_same = |path: &PathBuf| {
+            let mut seen = Vec::new();
+            let file = self.open_file(path);
+            let read =
+                file.and_then(|file| file.take(library.len() as u64 + 1).read_to_end(&mut seen));
+            read.is_ok() && seen == *library
+        };
+        agent
+            .path_for_any_user()
+            .ok()
+            .filter(is_the_same)
+            .with_context(|| {
+                format!(
+                    "JVM {} can write only to noexec mounts, and cannot read our agent. Copy \
+                 $(jitprof agent-path) to where it can, and set JITPROF_AGENT to that",
+                    self.pid
+                )
+            })
     }
 
     /// Calls the agent that the JVM has loaded already.

@@ -5,7 +5,7 @@
 use std::fs::{self, File, Permissions};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Seek, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
@@ -43,24 +43,25 @@ impl<'a> Workspace<'a> {
         if let Ok(working_folder) = procfs::working_folder(target.pid) {
             parents.push(working_folder);
         }
+        // On a noexec mount, the JVM can neither load the agent nor map the dump as perf needs it.
+        parents.sort_by_cached_key(|parent| target.root.locate(parent).is_ok_and(is_noexec));
         for parent in &parents {
             if let Ok(workspace) = Self::create_in(target, parent) {
                 return Ok(workspace);
             }
         }
         bail!(
-            "JVM {} has no folder that is both writable and not noexec. \
-             Give it one at /tmp, /var/tmp or /dev/shm",
+            "JVM {} has no writable folder. Give it one at /tmp, /var/tmp or /dev/shm",
             target.pid
         )
     }
 
+    pub(super) fn is_noexec(&self) -> bool {
+        is_noexec(&self.folder)
+    }
+
     fn create_in(target: &'a Target, parent_path: &Path) -> io::Result<Self> {
         let parent = target.root.locate(parent_path)?;
-        // There the JVM could neither load the agent, nor map the dump as perf needs it.
-        if fstatvfs(&parent)?.flags().contains(FsFlags::ST_NOEXEC) {
-            return Err(io::ErrorKind::PermissionDenied.into());
-        }
         let random_number = RandomState::new().hash_one(0);
         let name = format!("jitprof-{random_number:016x}");
         let folder = target.rights.run(|| {
@@ -154,6 +155,10 @@ impl<'a> Workspace<'a> {
         let unlink = || Ok(unlinkat(folder, name, flags)?);
         let _ = self.target.rights.run(unlink);
     }
+}
+
+fn is_noexec(folder: impl AsFd) -> bool {
+    fstatvfs(folder).is_ok_and(|mount| mount.flags().contains(FsFlags::ST_NOEXEC))
 }
 
 impl Drop for Workspace<'_> {

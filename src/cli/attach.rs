@@ -36,7 +36,7 @@ impl AttachArguments {
         let options = self.options.join(",");
         check_agent_options(&options)?;
         let target = open_target(&self.jvm)?;
-        let reply = target.attach(&Workspace::create(&target)?, &agent.bytes()?, &options)?;
+        let reply = target.attach(&Workspace::create(&target)?, agent, &options)?;
         warn_all(&reply.warnings.clone().into());
         if reply.changed {
             say_started(&target, &reply);

@@ -59,7 +59,7 @@ pub fn record_running(
         libraries: LibraryWatch::new(WatchedJvms::Running(target)),
         began: clock::now(),
     };
-    let lease = Lease::take(target, &library, &settings.agent_options_for(stacks))?;
+    let lease = Lease::take(target, agent, &settings.agent_options_for(stacks))?;
     announce(&lease, say);
     let mut recorder = session.start_recorder(chosen, &lease, say);
     if let Ok(recorder) = &mut recorder {

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::Log;
 use super::crash::CrashWitness;
 use super::labels::JvmLabels;
-use crate::attach::{Lease, Target};
+use crate::attach::{AgentFile, Lease, Target};
 use crate::base::Pid;
 use crate::sys::limits::cannot_start_thread;
 
@@ -35,7 +35,7 @@ const TIME_TO_EXIT: Duration = Duration::from_millis(500);
 /// What all keepers share.
 pub struct Attaching {
     /// The agent's bytes.
-    pub library: Vec<u8>,
+    pub agent: AgentFile,
     pub options: String,
     /// Whether the agent has to connect to the samplers.
     pub needs_socket: bool,
@@ -147,10 +147,8 @@ impl Keeper<'_> {
             return Ok(self.wait(target, None));
         }
         self.witness = Some(CrashWitness::new(target, &target.error_file()?));
-        let Attaching {
-            library, options, ..
-        } = self.attaching;
-        let lease = Lease::take(target, library, options)?;
+        let Attaching { agent, options, .. } = self.attaching;
+        let lease = Lease::take(target, agent, options)?;
         self.warn_of(lease.reply.warnings.iter().map(String::as_str));
 
         let attachment = match self.attachment_of(&lease) {

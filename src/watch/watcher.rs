@@ -106,7 +106,7 @@ impl<'a> Watcher<'a> {
         let samplers = prepare_samplers(settings, log)?;
         let (sender, news) = channel();
         let attaching = Attaching {
-            library: agent.bytes()?.to_vec(),
+            agent: agent.clone(),
             options: format!("{AGENT_OPTIONS},{}", settings.agent_options),
             needs_socket: samplers.needs_socket(),
             news: sender,

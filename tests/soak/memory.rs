@@ -24,9 +24,6 @@ struct ChurnRun {
 
 fn run_churn(sandbox: &Sandbox, agent: String, classes: u32) -> ChurnRun {
     let compile_strings_too = "-XX:CompileCommand=compileonly,java.lang.String*::*";
-    // A class that is unloaded just after its compilation can crash the JVM under any agent, as
-    // `docs/reliability.md` explains.
-    let spare_new_classes = "-Dspare=true";
     let flags = args![
         FIXED_MEMORY,
         COMPILE_AT_ONCE,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::programs::classes;
 use super::sandbox::Sandbox;
-use super::tool;
+use super::{tool, tools_folder};
 use crate::args;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,12 +34,26 @@ impl Jdk {
         }
     }
 
-    pub fn home(self) -> PathBuf {
+    /// For a test that any JDK would serve.
+    pub fn usual() -> Self {
+        Self::first_at_hand([Self::V17, Self::V21, Self::V25, Self::V11, Self::V8])
+    }
+
+    fn first_at_hand(choices: [Self; 5]) -> Self {
+        let is_at_hand = |jdk: &Self| tools_folder().join(jdk.folder_name()).exists();
+        choices.into_iter().find(is_at_hand).unwrap_or(choices[0])
+    }
+
+    fn folder_name(self) -> String {
         let prefix = match self {
             Self::Old8 | Self::Old17 => "old-jdk",
             _ => "jdk",
         };
-        tool(&format!("{prefix}{}", self.release()))
+        format!("{prefix}{}", self.release())
+    }
+
+    pub fn home(self) -> PathBuf {
+        tool(&self.folder_name())
     }
 
     /// One of its programs, such as `javac`.
@@ -76,10 +90,14 @@ pub fn java(jdk: Jdk) -> Vec<String> {
 
 /// The C compiler's flags for finding `jni.h` and `jvmti.h`.
 pub fn jni_includes() -> Vec<String> {
-    args![
-        "-I",
-        tool("jdk17/include"),
-        "-I",
-        tool("jdk17/include/linux")
-    ]
+    let include = Jdk::usual().home().join("include");
+    args!["-I", include, "-I", include.join("linux")]
+}
+
+/// A `javac` whose classes run on every JDK.
+pub fn javac_for_all() -> Vec<String> {
+    match Jdk::first_at_hand(Jdk::RECENT) {
+        Jdk::V8 => args![Jdk::V8.tool("javac")],
+        later => args![later.tool("javac"), "--release 8"],
+    }
 }

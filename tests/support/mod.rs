@@ -9,6 +9,7 @@ pub mod commands;
 pub mod dumps;
 pub mod jdks;
 pub mod meta;
+pub mod needs;
 pub mod output;
 pub mod perf;
 pub mod process;
@@ -27,15 +28,14 @@ pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// A file that `scripts/test.sh` or `scripts/bench.sh` installs.
 pub fn tool(path: &str) -> PathBuf {
-    let tools = std::env::var_os("JITPROF_TOOLS")
-        .expect("JITPROF_TOOLS is not set: run this through scripts/");
-    let path = Path::new(&tools).join(path);
-    assert!(
-        path.exists(),
-        "{} is missing: run this through scripts/",
-        path.display()
-    );
-    path
+    needs::file(tools_folder().join(path))
+}
+
+pub fn tools_folder() -> PathBuf {
+    let folder = std::env::var_os("JITPROF_TOOLS");
+    folder
+        .expect("JITPROF_TOOLS is not set: run this through scripts/")
+        .into()
 }
 
 pub fn jitprof() -> PathBuf {

@@ -48,7 +48,7 @@ impl Drop for Running {
         let status = self.child.try_wait();
         let _ = self.child.kill();
         let _ = self.child.wait();
-        if std::thread::panicking()
+        if super::needs::has_failed()
             && let Some(stdout) = self.child.stdout.take()
         {
             let pid = self.pid();

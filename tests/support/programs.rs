@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use super::jdks::{Jdk, java, jni_includes};
+use super::jdks::{Jdk, java, javac_for_all, jni_includes};
 use super::sandbox::Sandbox;
 use super::words::one_word;
 use super::{ROOT, agent, jitprof};
@@ -43,7 +43,7 @@ fn build_classes() -> PathBuf {
         "-name *.java -not -path */jdk25/*"
     ]);
     let sources: Vec<_> = found.stdout.lines().map(String::from).collect();
-    sandbox.run(args![Jdk::V8.tool("javac"), "-g -d", folder, sources]);
+    sandbox.run(args![javac_for_all(), "-g -d", folder, sources]);
     folder
 }
 
@@ -133,7 +133,7 @@ impl Sandbox {
         let original = fs::read_to_string(source("Gen0000000.java")).unwrap();
         let blank_lines = "\n".repeat(REDEFINED_LINE_SHIFT as usize);
         let moved = self.write("moved/Gen0000000.java", blank_lines + &original);
-        self.run(args![Jdk::V8.tool("javac"), "-g", moved]);
+        self.run(args![javac_for_all(), "-g", moved]);
         args![
             self.as_java_agent("Redefine"),
             moved.with_extension("class")
@@ -144,7 +144,11 @@ impl Sandbox {
     pub fn as_java_agent(&self, main_class: &str) -> Vec<String> {
         let manifest = format!("Premain-Class: {main_class}\nCan-Redefine-Classes: true\n");
         let manifest = self.write("manifest", manifest);
-        self.run(args![Jdk::V8.tool("jar"), "cfm redefine.jar", manifest]);
+        self.run(args![
+            Jdk::usual().tool("jar"),
+            "cfm redefine.jar",
+            manifest
+        ]);
         args!["-javaagent:redefine.jar", main_class]
     }
 }

@@ -5,10 +5,10 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use super::jitprof;
 use super::output::Output;
 use super::process::Running;
 use super::programs::classes;
+use super::{jitprof, needs};
 use crate::args;
 
 /// With these, the caller's own settings would reach the JVMs and jitprof.
@@ -61,6 +61,7 @@ impl Sandbox {
     }
 
     pub fn command(&self, words: &[String]) -> Command {
+        needs::root_for(words);
         let mut command = Command::new(&words[0]);
         command
             .args(&words[1..])
@@ -75,8 +76,10 @@ impl Sandbox {
 
     /// Runs a command that may fail. One that hangs is killed after five minutes.
     pub fn try_run(&self, words: Vec<String>) -> Output {
-        let mut command = self.command(&args!["timeout -s KILL 300", words]);
-        Output::of(command.output().unwrap())
+        let mut command = self.command(&args!["timeout -s KILL 300", words.clone()]);
+        let output = Output::of(command.output().unwrap());
+        needs::program_was_found(&words[0], &output);
+        output
     }
 
     /// Runs a command that must succeed.
@@ -147,7 +150,7 @@ impl Sandbox {
 /// A failed test shows its JVMs' logs, and leaves its folder for whoever looks for the cause.
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        if std::thread::panicking() {
+        if needs::has_failed() {
             self.print_logs();
             self.0.disable_cleanup(true);
             eprintln!("kept {}", self.0.path().display());

@@ -6,7 +6,7 @@ use super::jdks::{Jdk, java};
 use super::output::Output;
 use super::process::{Running, signal};
 use super::sandbox::Sandbox;
-use super::{jitprof, sleep_ms, wait_until};
+use super::{jitprof, wait_until};
 use crate::args;
 
 /// How a recording comes to its JVM.
@@ -59,8 +59,6 @@ impl Sandbox {
         let mut recorder =
             Running::spawn(self.command(&args![record, "-p", jvm.pid()]).stderr(log));
         wait_until(|| self.read("record.log").contains("until Ctrl-C"));
-        // The agent turns its events on a moment after it has its order.
-        sleep_ms(300);
         self.write("gate", "");
 
         let mut truth = String::new();

@@ -89,6 +89,7 @@ fn serve(
         .then(|| Subscription::start(agent, connection, order.events));
     // This fails if nobody waits.
     let _ = has_begun.send(());
+    connection.send(&AgentMessage::Begun);
 
     loop {
         let mut pause = if wall.is_some() || subscription.is_some() {

@@ -50,7 +50,7 @@ impl SessionFiles {
                 .recording
                 .as_deref()
                 .and_then(DumpAndMeta::for_recording);
-            let create_usual = || DumpAndMeta::create(options.dir.as_deref(), warnings);
+            let create_usual = || DumpAndMeta::create(options, warnings);
             match of_recording.map_or_else(create_usual, Ok) {
                 Ok(dump) => files.dump = Some(dump),
                 Err(message) if files.perf_map.is_some() => warnings.add(message),
@@ -206,8 +206,8 @@ impl DumpAndMeta {
         })
     }
 
-    /// `chosen` is the folder that the option `dir` names.
-    fn create(chosen: Option<&Path>, warnings: &mut Warnings) -> Result<Self, String> {
+    fn create(options: &Options, warnings: &mut Warnings) -> Result<Self, String> {
+        let chosen = options.dir.as_deref();
         let parent = chosen
             .map(Path::to_owned)
             .or_else(dump_folder::default_parent);
@@ -220,7 +220,10 @@ impl DumpAndMeta {
         });
         let mut dump = created.map_err(|error| dump_folder::cannot_write(&parent, &error))?;
 
-        if let Err(error) = dump.writer.mark() {
+        // The holder of a lease learns of the dump from the reply.
+        if let Err(error) = dump.writer.mark()
+            && !options.lease
+        {
             let path = dump.writer.path().display();
             warnings.add(format!(
                 "perf will not find {path}, because it cannot be mapped as executable: {error}. \

@@ -56,6 +56,8 @@ pub enum AgentMessage {
     Survivors(ObjectList),
     JavaThreads(JavaThreadNews),
     Wall(WallLook),
+    /// The order is in effect.
+    Begun,
 }
 
 pub fn encode(message: &impl Serialize) -> Vec<u8> {

@@ -72,7 +72,6 @@ impl LiveRecorder {
         let plan = samplers.plan.clone();
         let events = plan.recorded_events();
         let thread_names = ThreadNames::new(task.names_since, samplers.has_inner_tids());
-        let started_at = clock::now();
         let stage = if task.starts_paused {
             Stage::Paused(Box::new(samplers), subject)
         } else {
@@ -98,7 +97,7 @@ impl LiveRecorder {
             stream,
             destination: data.destination().to_owned(),
             next_round: Time::ORIGIN,
-            started_at,
+            started_at: clock::now(),
             stopped_at: None,
             write_failure: None,
         })
@@ -137,12 +136,12 @@ impl Recorder for LiveRecorder {
     fn resume(&mut self, background: &[Pid]) -> Result<()> {
         if let Stage::Paused(samplers, subject) = std::mem::replace(&mut self.stage, Stage::Failed)
         {
-            self.started_at = clock::now();
             let sampling = Sampling::start(*samplers, Some(subject))?;
             for &pid in background {
                 sampling.add(pid, None)?;
             }
             self.stage = Stage::Sampling(sampling);
+            self.started_at = clock::now();
         }
         Ok(())
     }

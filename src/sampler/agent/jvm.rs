@@ -30,6 +30,8 @@ pub struct ConnectedJvm {
     pub pid: Pid,
     /// `None` once the agent has hung up.
     control: Option<OwnedFd>,
+    /// Its agent has said that the order is in effect.
+    pub has_begun: bool,
     pub sample_sockets: Vec<OwnedFd>,
     tasks: JvmTasks,
     /// `None` if perf events tell of its changes.
@@ -72,6 +74,7 @@ impl ConnectedJvm {
         Self {
             pid,
             control: Some(control),
+            has_begun: false,
             sample_sockets: Vec::new(),
             tasks: JvmTasks::new(pid, scans.is_some()),
             scans,
@@ -165,6 +168,7 @@ impl ConnectedJvm {
             AgentMessage::Problem(text) => {
                 inbox.add_warning(format!("in JVM {}, {}", self.pid, single_line(&text)));
             }
+            AgentMessage::Begun => self.has_begun = true,
             AgentMessage::Events(batch) => self.take_events(batch, inbox),
             AgentMessage::Freed(list) => {
                 let report = JvmReport {

@@ -31,7 +31,7 @@ use crate::sys::{clock, procfs};
 
 const LONGEST_WAIT: Duration = Duration::from_millis(20);
 
-/// At the end, we wait this long for an agent's last messages.
+/// We wait this long for an agent's first message, and for its last.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// To tell which objects survive, the JVM must first collect all its heap.
@@ -172,6 +172,11 @@ impl Sampler for AgentSampler {
     fn start(&mut self, subject: Subject, inbox: &Inbox) -> Result<()> {
         self.subject = Some(subject);
         self.accept_connections(inbox);
+        // A script may start its load as soon as we say that we are recording.
+        let deadline = clock::now() + PATIENCE;
+        while self.jvms.iter().any(|jvm| !jvm.has_begun) && clock::now() < deadline {
+            self.collect(inbox);
+        }
         Ok(())
     }
 
