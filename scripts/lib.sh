@@ -236,3 +236,18 @@ build_arm_agent() {
     cross_cargo aarch64 build --lib --no-default-features --features agent
     export JITPROF_ARM_AGENT=$TARGET/cross/aarch64-unknown-linux-gnu/release/libjitprof.so
 }
+
+# The other ends of our file formats. Mission Control, async-profiler's converter and the Firefox Profiler read what we
+# write. async-profiler and Datadog's profiler write what we read; of Datadog's agent, only that library is run.
+need_readers() {
+    need_jars org.openjdk.jmc:flightrecorder:9.1.2 org.openjdk.jmc:common:9.1.2 tools.profiler:jfr-converter:4.5
+    need_packages liblz4-java unzip
+    need_async_profiler
+    if [ ! -s "$TOOLS/libjavaProfiler.so" ]; then
+        need_jars com.datadoghq:dd-java-agent:1.68.1
+        unzip -q -j "$TOOLS/jars/dd-java-agent-1.68.1.jar" '*/linux-x64/libjavaProfiler.so' -d "$TOOLS"
+    fi
+    need_conda node nodejs=26
+    [ -x "$TOOLS/node/bin/profiler-cli" ] || PATH=$TOOLS/node/bin:$PATH npm install --global --prefix "$TOOLS/node" \
+        --silent --ignore-scripts @firefox-devtools/profiler-cli@0.10.0
+}
