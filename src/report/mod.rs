@@ -102,7 +102,7 @@ impl Format {
     /// Whether it has a place for lines, other than in names. Leaving them out keeps a profile
     /// small.
     pub fn shows_lines(self) -> bool {
-        matches!(self, Self::Html | Self::Pprof | Self::Jfr)
+        matches!(self, Self::Html | Self::Pprof | Self::Firefox | Self::Jfr)
     }
 
     /// How precisely it shows when samples were taken.

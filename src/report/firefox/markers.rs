@@ -4,13 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use fxprof_processed_profile::{
-    CategoryHandle, GraphColor, MarkerFieldFlags, MarkerFieldFormat, MarkerGraphType,
-    MarkerLocations, MarkerTiming, Profile, StaticSchemaMarker, StaticSchemaMarkerField,
-    StaticSchemaMarkerGraph, StringHandle, ThreadHandle, Timestamp,
-};
-use rustc_hash::FxHashMap;
+use serde::Serialize;
+use serde_json::{Value, json};
 
+use super::milliseconds;
 use crate::base::{Pid, Time};
 use crate::formats::kinds::FrameKind;
 use crate::profile::Timing;
@@ -20,51 +17,108 @@ use crate::report::View;
 const SLICES: u32 = 100;
 const TIERS: [FrameKind; 3] = [FrameKind::Interpreted, FrameKind::C1, FrameKind::C2];
 
-/// `owners` has the thread that gets the markers of each process.
-pub fn add_markers(view: &View, owners: &FxHashMap<Pid, ThreadHandle>, document: &mut Profile) {
+pub struct Marker<'a> {
+    pub name: &'static str,
+    /// In milliseconds. An instant has no end.
+    pub start: f64,
+    pub end: Option<f64>,
+    pub data: MarkerData<'a>,
+}
+
+/// The variants and their fields are named as in [`schemas`].
+#[derive(Serialize)]
+#[serde(tag = "type")]
+pub enum MarkerData<'a> {
+    #[serde(rename = "GCPause")]
+    Pause,
+    Compilation {
+        method: &'a str,
+        compiler: String,
+        size: usize,
+    },
+    /// Each is a share of the samples in Java code, from 0 to 1.
+    JavaTiers { interpreted: f64, c1: f64, c2: f64 },
+}
+
+/// How the profiler shows each type of marker.
+pub fn schemas() -> Value {
+    let field = |key, label, format| json!({ "key": key, "label": label, "format": format, "searchable": true });
+    let line = |key, colour| json!({ "key": key, "type": "line", "color": colour });
+    json!([
+        {
+            "name": "GCPause",
+            "display": ["marker-chart", "marker-table", "timeline-overview"],
+            "fields": [],
+        },
+        {
+            "name": "Compilation",
+            "display": ["marker-chart", "marker-table"],
+            "tableLabel": "{marker.data.compiler}: {marker.data.method}",
+            "fields": [
+                field("method", "Method", "string"),
+                field("compiler", "Compiler", "string"),
+                field("size", "Size", "bytes"),
+            ],
+        },
+        {
+            "name": "JavaTiers",
+            "display": ["marker-chart", "marker-table"],
+            "fields": [
+                field("interpreted", "Interpreted", "percentage"),
+                field("c1", "C1", "percentage"),
+                field("c2", "C2", "percentage"),
+            ],
+            "graphs": [line("interpreted", "purple"), line("c1", "teal"), line("c2", "green")],
+        },
+    ])
+}
+
+/// Those of each process.
+pub fn markers_of(view: &View) -> BTreeMap<Pid, Vec<Marker<'_>>> {
+    let mut markers = BTreeMap::<_, Vec<_>>::new();
     let Some(account) = &view.jit else {
-        return;
+        return markers;
     };
-    let timestamp = |time: Time| {
-        Timestamp::from_nanos_since_reference(time.since(view.origin).as_nanos() as u64)
+    let mut add = |pid, name, start: Time, end: Option<Time>, data| {
+        markers.entry(pid).or_default().push(Marker {
+            name,
+            start: milliseconds(start.since(view.origin)),
+            end: end.map(|end| milliseconds(end.since(view.origin))),
+            data,
+        });
     };
-    let interval =
-        |span: &Range<Time>| MarkerTiming::Interval(timestamp(span.start), timestamp(span.end));
 
     for pause in account.pauses.iter().flatten() {
-        if let Some(&thread) = owners.get(&pause.pid)
-            && view.span.contains(&pause.span.start)
-        {
-            document.add_marker(thread, interval(&pause.span), PauseMarker);
+        let Range { start, end } = pause.span;
+        if view.span.contains(&start) {
+            add(pause.pid, "GC pause", start, Some(end), MarkerData::Pause);
         }
     }
     for method in &account.methods {
-        let Some(&thread) = owners.get(&method.pid) else {
-            continue;
-        };
-        for compilation in method
-            .compilations
-            .iter()
-            .filter(|compilation| view.span.contains(&compilation.start))
-        {
-            let marker = CompilationMarker {
-                method: document.intern_string(&method.name),
-                compiler: document.intern_string(&compilation.label()),
+        let compilations = method.compilations.iter();
+        for compilation in compilations.filter(|each| view.span.contains(&each.start)) {
+            let data = MarkerData::Compilation {
+                method: &method.name,
+                compiler: compilation.label(),
                 size: compilation.size,
             };
-            document.add_marker(
-                thread,
-                MarkerTiming::Instant(timestamp(compilation.start)),
-                marker,
-            );
+            add(method.pid, "Compilation", compilation.start, None, data);
         }
     }
     let slice_length = view.duration() / SLICES;
     for ((pid, slice), samples) in samples_by_tier(view) {
         let start = view.span.start + slice_length * slice;
-        let span = start..start + slice_length.max(Duration::from_nanos(1));
-        document.add_marker(owners[&pid], interval(&span), TierMarker(samples));
+        let end = start + slice_length.max(Duration::from_nanos(1));
+        let all = samples.iter().sum::<u64>().max(1);
+        let [interpreted, c1, c2] = samples.map(|of_tier| of_tier as f64 / all as f64);
+        let data = MarkerData::JavaTiers {
+            interpreted,
+            c1,
+            c2,
+        };
+        add(pid, "Java tiers", start, Some(end), data);
     }
+    markers
 }
 
 /// For each process and slice of time, in the order of [`TIERS`]. A sample goes by its innermost
@@ -84,116 +138,4 @@ fn samples_by_tier(view: &View) -> BTreeMap<(Pid, u32), [u64; TIERS.len()]> {
         }
     }
     slices
-}
-
-const fn field(
-    key: &'static str,
-    label: &'static str,
-    format: MarkerFieldFormat,
-) -> StaticSchemaMarkerField {
-    StaticSchemaMarkerField {
-        key,
-        label,
-        format,
-        flags: MarkerFieldFlags::SEARCHABLE,
-    }
-}
-
-const fn line(key: &'static str, color: GraphColor) -> StaticSchemaMarkerGraph {
-    StaticSchemaMarkerGraph {
-        key,
-        graph_type: MarkerGraphType::Line,
-        color: Some(color),
-    }
-}
-
-struct PauseMarker;
-
-impl StaticSchemaMarker for PauseMarker {
-    const UNIQUE_MARKER_TYPE_NAME: &'static str = "GCPause";
-    const LOCATIONS: MarkerLocations = MarkerLocations::MARKER_CHART
-        .union(MarkerLocations::MARKER_TABLE)
-        .union(MarkerLocations::TIMELINE_OVERVIEW);
-    const FIELDS: &'static [StaticSchemaMarkerField] = &[];
-
-    fn name(&self, document: &mut Profile) -> StringHandle {
-        document.intern_string("GC pause")
-    }
-
-    fn category(&self, _document: &mut Profile) -> CategoryHandle {
-        CategoryHandle::OTHER
-    }
-
-    fn string_field_value(&self, _position: u32) -> StringHandle {
-        unreachable!("it has no fields")
-    }
-
-    fn number_field_value(&self, _position: u32) -> f64 {
-        unreachable!("it has no fields")
-    }
-}
-
-struct CompilationMarker {
-    method: StringHandle,
-    compiler: StringHandle,
-    size: usize,
-}
-
-impl StaticSchemaMarker for CompilationMarker {
-    const UNIQUE_MARKER_TYPE_NAME: &'static str = "Compilation";
-    const TABLE_LABEL: Option<&'static str> = Some("{marker.data.compiler}: {marker.data.method}");
-    const FIELDS: &'static [StaticSchemaMarkerField] = &[
-        field("method", "Method", MarkerFieldFormat::String),
-        field("compiler", "Compiler", MarkerFieldFormat::String),
-        field("size", "Size", MarkerFieldFormat::Bytes),
-    ];
-
-    fn name(&self, document: &mut Profile) -> StringHandle {
-        document.intern_string("Compilation")
-    }
-
-    fn category(&self, _document: &mut Profile) -> CategoryHandle {
-        CategoryHandle::OTHER
-    }
-
-    fn string_field_value(&self, position: u32) -> StringHandle {
-        [self.method, self.compiler][position as usize]
-    }
-
-    fn number_field_value(&self, _position: u32) -> f64 {
-        self.size as f64
-    }
-}
-
-/// The samples of each tier.
-struct TierMarker([u64; TIERS.len()]);
-
-impl StaticSchemaMarker for TierMarker {
-    const UNIQUE_MARKER_TYPE_NAME: &'static str = "JavaTiers";
-    const FIELDS: &'static [StaticSchemaMarkerField] = &[
-        field("interpreted", "Interpreted", MarkerFieldFormat::Percentage),
-        field("c1", "C1", MarkerFieldFormat::Percentage),
-        field("c2", "C2", MarkerFieldFormat::Percentage),
-    ];
-    const GRAPHS: &'static [StaticSchemaMarkerGraph] = &[
-        line("interpreted", GraphColor::Purple),
-        line("c1", GraphColor::Teal),
-        line("c2", GraphColor::Green),
-    ];
-
-    fn name(&self, document: &mut Profile) -> StringHandle {
-        document.intern_string("Java tiers")
-    }
-
-    fn category(&self, _document: &mut Profile) -> CategoryHandle {
-        CategoryHandle::OTHER
-    }
-
-    fn string_field_value(&self, _position: u32) -> StringHandle {
-        unreachable!("it has only numbers")
-    }
-
-    fn number_field_value(&self, position: u32) -> f64 {
-        self.0[position as usize] as f64 / self.0.iter().sum::<u64>().max(1) as f64
-    }
 }
