@@ -70,7 +70,7 @@ impl InjectArguments {
             Input::Recording(recording) => Ok(*recording),
             Input::Periods(_) => bail!("{cannot_read}; -i takes the output of perf record"),
             // This fails, and tells what is wrong with the file.
-            Input::Other(file) => Recording::open(file)
+            Input::Other(file, _) => Recording::open(file)
                 .with_context(|| format!("{cannot_read}; -i takes the output of perf record")),
         }
     }

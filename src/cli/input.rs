@@ -10,11 +10,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{gzip, warn, wrong_call};
+use super::{warn, wrong_call};
 use crate::codemap::{LoneDump, SearchPaths};
 use crate::formats::perfdata::{Recording, starts_like_recording};
 use crate::formats::period_name::PeriodName;
-use crate::import::WatchFolder;
+use crate::import::{Budget, WatchFolder, gzip};
 use crate::sys::files;
 
 /// Work shorter than this needs no progress bar.
@@ -25,8 +25,8 @@ pub enum Input {
     Recording(Box<Recording>),
     /// The files that `watch` has written in a folder. There is at least one.
     Periods(Vec<PeriodName>),
-    /// Any file that does not start like a recording.
-    Other(File),
+    /// Any file that does not start like a recording, unpacked, and what reading it may take.
+    Other(File, Budget),
 }
 
 fn is_standard_stream(path: &Path) -> bool {
@@ -56,13 +56,14 @@ impl Input {
             return Ok(Self::Recording(Recording::open_folder(path)?.into()));
         }
         let mut file = open_seekable(path)?;
+        let budget = Budget::for_input(file.metadata()?.len());
         if gzip::is_gzipped(&file) {
             file = gzip::unpack(&file)?;
         }
         if starts_like_recording(&file) {
             Ok(Self::Recording(Recording::open(file)?.into()))
         } else {
-            Ok(Self::Other(file))
+            Ok(Self::Other(file, budget))
         }
     }
 }

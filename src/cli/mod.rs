@@ -8,7 +8,6 @@ mod diff;
 mod doctor;
 mod dump;
 mod elf;
-mod gzip;
 mod inject;
 mod input;
 mod jit;

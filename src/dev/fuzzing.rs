@@ -22,7 +22,7 @@ use crate::control::reply::Reply;
 use crate::formats::perfdata::{EventName, PerfRecord, Recording};
 use crate::formats::period_name::PeriodName;
 use crate::image::{Image, ImageFunction};
-use crate::import::{FlightRecording, PprofFile, ThreadRoots, parse_pprof, read_collapsed};
+use crate::import::{Budget, FlightRecording, PprofFile, ThreadRoots, read_collapsed};
 use crate::inject::{InjectSettings, inject};
 use crate::java::known_bugs::JvmVersion;
 use crate::java::names::{self, Style};
@@ -46,9 +46,14 @@ pub fn target(name: &str) -> Option<fn(&[u8])> {
         "meta" => |data| fuzz_dump(SEED_DUMP.clone(), Some(Bytes::copy_from_slice(data))),
         "perfdata" => fuzz_recording,
         "perfmap" => fuzz_perf_map,
-        "collapsed" => {
-            |data| write_reports(read_collapsed(data, Filter::default(), ThreadRoots::Kept))
-        }
+        "collapsed" => |data| {
+            write_reports(read_collapsed(
+                data,
+                Budget::for_input(0),
+                Filter::default(),
+                ThreadRoots::Kept,
+            ));
+        },
         "jfr" => |data| write_reports(profile_of_flight_recording(data)),
         "pprof" => |data| write_reports(profile_of_pprof(data)),
         "texts" => |data| fuzz_short_text(&String::from_utf8_lossy(data)),
@@ -73,10 +78,10 @@ static SEED_DUMP: LazyLock<Bytes> = LazyLock::new(|| {
 });
 
 fn profile_of_pprof(data: &[u8]) -> Result<Profile> {
-    let file = PprofFile::new(parse_pprof(data)?);
+    let file = PprofFile::open(Bytes::copy_from_slice(data), Budget::for_input(0))?;
     let mut request = ProfileRequest::for_all(&file.metrics, &file.span, Format::Html.timing());
     request.metrics.push(MetricId::from(0));
-    Ok(file.profile(&request, Naming::default()))
+    file.profile(&request, Naming::default())
 }
 
 fn fuzz_dump(dump: Bytes, meta: Option<Bytes>) {
@@ -139,7 +144,7 @@ fn profile_of(recording: &Recording) -> Result<Profile> {
 }
 
 fn profile_of_flight_recording(data: &[u8]) -> Result<Profile> {
-    let recording = FlightRecording::open(data, &mut Warnings::default())?;
+    let recording = FlightRecording::open(data, Budget::for_input(0), &mut Warnings::default())?;
     recording.profile(
         &ProfileRequest::for_all(&recording.metrics, &recording.span, Format::Jfr.timing()),
         NAMING,

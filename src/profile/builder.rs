@@ -237,6 +237,11 @@ impl ProfileBuilder {
         };
     }
 
+    /// What has been added so far.
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
     pub fn finish(self) -> Profile {
         self.profile
     }

@@ -16,7 +16,7 @@ const EVERYTHING: &str = "-t --lines --kinds";
 
 impl Sandbox {
     /// The events of one type, as `FlightEvents.java` prints them.
-    fn events_by_jdk(&self, jdk: Jdk, file: &str, event_type: &str) -> Stacks {
+    pub fn events_by_jdk(&self, jdk: Jdk, file: &str, event_type: &str) -> Stacks {
         if !self.path("FlightEvents.class").exists() {
             self.run(args![
                 Jdk::V11.tool("javac"),
@@ -36,7 +36,7 @@ impl Sandbox {
         )
     }
 
-    fn count_in_summary(&self, jdk: Jdk, file: &str, event_type: &str) -> u64 {
+    pub fn count_in_summary(&self, jdk: Jdk, file: &str, event_type: &str) -> u64 {
         let summary = self.run(args![jdk.tool("jfr"), "summary", file]).stdout;
         let row = summary
             .lines()
@@ -54,7 +54,7 @@ impl Sandbox {
     }
 
     /// `settings` are the events to turn on, each with its settings as in a `.jfc` file.
-    fn record_with_jdk(
+    pub fn record_with_jdk(
         &self,
         jdk: Jdk,
         file: &str,
@@ -90,9 +90,15 @@ fn a_flight_recording_has_all_that_the_recording_had() {
 
     let mut questions = Vec::new();
     for event in ["cpu", "wall", "alloc", "lock", "page-faults"] {
+        // The program may have no page fault after its start.
+        let part = if event == "page-faults" {
+            "--to"
+        } else {
+            "--from"
+        };
         questions.push(format!("-e {event} --format collapsed {EVERYTHING}"));
         questions.push(format!(
-            "-e {event} --format collapsed --names jvm --no-inline --from 200ms"
+            "-e {event} --format collapsed --names jvm --no-inline {part} 200ms"
         ));
         questions.push(format!("-e {event} --top 1000"));
     }
@@ -311,13 +317,15 @@ fn the_newer_events_of_jdk_25_are_read() {
             sandbox.samples_in_header(&flags),
             sandbox.count_in_summary(Jdk::V25, "a.jfr", event_type)
         );
-        assert_near(
-            sandbox.stacks(&flags).total(),
-            sandbox.events_by_jdk(Jdk::V25, "a.jfr", event_type).total() as f64,
-            0.1,
-            event,
-        );
     }
+    let cpu_time = sandbox.events_by_jdk(Jdk::V25, "a.jfr", "jdk.CPUTimeSample");
+    let found = sandbox.stacks("-i a.jfr -e cpu").total();
+    assert_near(found, cpu_time.total() as f64, 0.1, "cpu");
+
+    // The first sample also weighs what the JVM allocated before the recording.
+    let allocations = sandbox.events_by_jdk(Jdk::V25, "a.jfr", "jdk.ObjectAllocationSample");
+    let earlier = allocations.total() - sandbox.stacks("-i a.jfr -e alloc").total();
+    assert!((1 << 20..64 << 20).contains(&earlier), "{earlier}");
 }
 
 #[test]

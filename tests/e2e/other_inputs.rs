@@ -27,7 +27,7 @@ fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     let with_mark = format!("\u{feff}{}", CLEAN.replace('\n', "\r\n"));
-    let saved: [Vec<u8>; 11] = [
+    let saved: [Vec<u8>; 16] = [
         with_mark.clone().into(),
         utf16(&with_mark, u16::to_le_bytes),
         utf16(&with_mark, u16::to_be_bytes),
@@ -36,6 +36,11 @@ fn a_file_reads_the_same_however_it_was_saved() {
         "\n  main;né(int, long)\t4\t\t\n\nmain;read   6 \n".into(),
         "\"main;né(int, long) 4\",,\nmain;read 6;;\n".into(),
         "\"main;né(int, long)\",4\n\"main;read\";6\n".into(),
+        "\"main;né(int, long)\"\t\"4\"\n\"main;read\"\t\"6\"\t\"\"\n".into(),
+        "\"main\";\"né(int, long) 4\"\n\"main\";\"read 6\"\n".into(),
+        "\"main;né(int\",\" long) 4\"\n\"main;read 6\",\"\"\n".into(),
+        "\"main;né(int, long)\",4\nmain;read,6\n".into(),
+        "main\tné(int, long) 4\nmain\tread\t6\n".into(),
         "main;né(int, long) 4.0\nmain;read 0.6E+1\n".into(),
         format!("# duration: 123\n#samples 10\n{CLEAN}").into(),
         "main;read 2\nmain;né(int, long) 4\nmain;read 4\nmain;never 0\n".into(),
@@ -54,7 +59,22 @@ fn a_file_reads_the_same_however_it_was_saved() {
 
 #[test]
 fn what_is_read_differently_gets_a_warning() {
-    let cases: [(&[u8], &str, &str); 4] = [
+    let cases: [(&[u8], &str, &str); 7] = [
+        (
+            b"a;b\t6\na;c\t4\nTotal\t10\n",
+            "a;b 6\na;c 4\n",
+            "line 3 is left out",
+        ),
+        (
+            b"\"a;b\",6\n\"Grand total:\",6\n",
+            "a;b 6\n",
+            "line 2 is left out",
+        ),
+        (
+            b"a 1\nb 2\nc 3\nd 6\n",
+            "a 1\nb 2\nc 3\nd 6\n",
+            "If that line is a total",
+        ),
         (b"a;b 5.5\na;c 4.5\n", "a;b 6\na;c 4\n", "fractions"),
         (
             b"a;b 6\nProfiling stopped\na;c 4\n",
@@ -69,6 +89,11 @@ fn what_is_read_differently_gets_a_warning() {
         assert_eq!(output.stdout, stacks);
         output.assert_one_warning(warning);
     }
+    for unchanged in ["a;b 6\ntotal 5\n", "a;b 6\nidle 6\n", "a;say \"hi\" 2\n"] {
+        let output = report(unchanged, "").success();
+        assert_eq!(output.stdout, unchanged);
+        output.assert_no_warnings();
+    }
     let numbered = "#1;worker 7 10\n#1;worker 20\n";
     assert_eq!(
         report(numbered, "").stdout,
@@ -79,6 +104,9 @@ fn what_is_read_differently_gets_a_warning() {
 #[test]
 fn what_cannot_be_read_names_its_cause() {
     report("a;b 12\na;c 1,234\n", "").says(1, &["stacks", "line 2 has a comma"]);
+    report("a;b\t12\na;c\t1 234\n", "").says(1, &["line 2", "has a space"]);
+    report("a;b 12\na;c 1.234\n", "").says(1, &["line 2", "thousands or a fraction"]);
+    report("a;b 12\na;c 1'234\n", "").says(1, &["line 2", "in groups"]);
     report("a;b,12\na;c,4\n", "").says(1, &["line 1", "text with tabs"]);
     report(utf16(CLEAN, u16::to_le_bytes), "").says(1, &["UTF-8"]);
     report("# only a comment\n", "").says(1, &["no stacks"]);

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
 
 use super::time_bound::TimeBound;
 use super::{ChoiceFlags, ShapeFlags};
@@ -17,7 +18,7 @@ use crate::formats::jfr::starts_like_jfr;
 use crate::formats::perfdata::Recording;
 use crate::formats::period_name::PeriodName;
 use crate::import::{
-    FlightRecording, PprofFile, ThreadRoots, WatchFolder, parse_pprof, read_collapsed,
+    Budget, FlightRecording, PprofFile, ThreadRoots, TooLarge, WatchFolder, read_collapsed,
 };
 use crate::pipeline::{Outcome, ProfileRequest, make_profile};
 use crate::profile::Profile;
@@ -86,22 +87,31 @@ impl ProfileReader<'_> {
                 let read = || self.read_recording(&recording, path, warnings);
                 input::with_progress(&recording, PerfFile::PASSES, read)?
             }
-            Input::Other(file) => self.read_other(&files::map(&file)?, path, warnings)?,
+            Input::Other(file, budget) => {
+                self.read_other(&files::map(&file)?, budget, path, warnings)?
+            }
         };
         warnings.append(std::mem::take(&mut exhibit.profile.warnings));
         Ok(exhibit)
     }
 
-    fn read_other(&self, bytes: &[u8], path: &Path, warnings: &mut Warnings) -> Result<Exhibit> {
+    fn read_other(
+        &self,
+        bytes: &Bytes,
+        budget: Budget,
+        path: &Path,
+        warnings: &mut Warnings,
+    ) -> Result<Exhibit> {
         if starts_like_jfr(bytes) {
-            return self.read_flight_recording(bytes, warnings);
+            return self.read_flight_recording(bytes, budget, warnings);
         }
-        match parse_pprof(bytes) {
-            Ok(pprof) => self.read_pprof(PprofFile::new(pprof), warnings),
+        match PprofFile::open(bytes.clone(), budget) {
+            Ok(file) => self.read_pprof(file, warnings),
+            Err(error) if error.is::<TooLarge>() => Err(error),
             Err(error) if Format::of_path(path) == Some(Format::Pprof) => {
                 bail!("it is no pprof that can be read: {error}. Copy it again, or make it anew")
             }
-            Err(_) => self.read_collapsed(bytes),
+            Err(_) => self.read_collapsed(bytes, budget),
         }
     }
 
@@ -118,7 +128,7 @@ impl ProfileReader<'_> {
             );
         }
         let request = self.request(metrics, file.span.clone());
-        let profile = file.profile(&request, self.shape.naming(self.needs.format));
+        let profile = file.profile(&request, self.shape.naming(self.needs.format))?;
         Ok(Exhibit::new(profile, request.metrics[0]))
     }
 
@@ -175,8 +185,13 @@ impl ProfileReader<'_> {
         })
     }
 
-    fn read_flight_recording(&self, bytes: &[u8], warnings: &mut Warnings) -> Result<Exhibit> {
-        let recording = FlightRecording::open(bytes, warnings)?;
+    fn read_flight_recording(
+        &self,
+        bytes: &[u8],
+        budget: Budget,
+        warnings: &mut Warnings,
+    ) -> Result<Exhibit> {
+        let recording = FlightRecording::open(bytes, budget, warnings)?;
         let request = self.request(
             self.wanted_metrics(&recording.metrics, warnings)?,
             self.chosen_part_of_recording(&recording.span, Some(Duration::ZERO))?,
@@ -251,7 +266,7 @@ impl ProfileReader<'_> {
         Ok(start..end)
     }
 
-    fn read_collapsed(&self, bytes: &[u8]) -> Result<Exhibit> {
+    fn read_collapsed(&self, bytes: &[u8], budget: Budget) -> Result<Exhibit> {
         ensure!(
             !bytes.is_empty(),
             "it is empty. Expected a perf recording, a flight recording, a pprof, or collapsed stacks"
@@ -267,7 +282,7 @@ impl ProfileReader<'_> {
         } else {
             ThreadRoots::Kept
         };
-        let profile = read_collapsed(bytes, self.shape.filter(self.needs.format), roots)?;
+        let profile = read_collapsed(bytes, budget, self.shape.filter(self.needs.format), roots)?;
         if self.needs.format == Format::Jfr {
             return wrong_call(
                 "collapsed stacks have no events or times, so they make no flight recording. Choose another output",

@@ -1,5 +1,6 @@
 //! A chunk's header, and the framing of its events.
 
+use std::fmt;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use crate::base::bytes::Cursor;
 use crate::base::{NANOSECONDS_PER_SECOND, Time};
 
 const MAGIC: &[u8] = b"FLR\0";
-/// That of JDK 11 and of all later releases.
+/// That of OpenJDK 8 and 11, and of all later releases.
 const MAJOR_VERSION: u16 = 2;
 const HEADER_SIZE: usize = 68;
 /// The flag for numbers of variable length, which every writer uses.
@@ -69,6 +70,46 @@ pub struct RawEvent<'a> {
     pub fields: &'a [u8],
 }
 
+/// Tells the events of one file apart, for as long as the file stays in memory.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct EventId(usize);
+
+impl RawEvent<'_> {
+    pub fn id(&self) -> EventId {
+        EventId(self.fields.as_ptr().addr())
+    }
+}
+
+/// The error for a chunk that may be whole, but has a version of the format that we do not read.
+#[derive(Debug)]
+pub struct OtherVersion {
+    major: u16,
+    minor: u16,
+}
+
+impl fmt::Display for OtherVersion {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        const RECORD_AGAIN: &str = "Open it in JDK Mission Control, or record again with jitprof \
+                                    record, OpenJDK 8u272 or later, or JDK 11 or later";
+
+        let Self { major, minor } = self;
+        write!(
+            out,
+            "it has version {major}.{minor} of the flight recording format, "
+        )?;
+        match major {
+            0 => write!(out, "that of Oracle's JDK 7 and 8. {RECORD_AGAIN}"),
+            1 => write!(out, "that of Oracle's JDK 9 and 10. {RECORD_AGAIN}"),
+            _ => write!(
+                out,
+                "which is newer than that of JDK 25. Use a newer jitprof, or record again with jitprof record"
+            ),
+        }
+    }
+}
+
+impl std::error::Error for OtherVersion {}
+
 impl<'a> Chunk<'a> {
     /// The chunk with which `bytes` start.
     pub fn at_start_of(bytes: &'a [u8]) -> Result<Self> {
@@ -78,10 +119,7 @@ impl<'a> Chunk<'a> {
         let mut header = Cursor::with_order(&bytes[MAGIC.len()..], true);
         let major = header.u16().context(CUT)?;
         let minor = header.u16().context(CUT)?;
-        ensure!(
-            major == MAJOR_VERSION,
-            "it has version {major}.{minor} of the format, which is not that of JDK 11 to 25"
-        );
+        ensure!(major == MAJOR_VERSION, OtherVersion { major, minor });
         let mut word = || header.u64().context(CUT);
         let size = word()?;
         let checkpoint_offset = word()?;
@@ -167,6 +205,16 @@ impl ChunkWriter {
         self.events.finish_event(start);
     }
 
+    /// Fails if the chunk would be too large with pools of this many bytes.
+    pub fn check_size(&self, size_of_pools: usize) -> io::Result<()> {
+        if HEADER_SIZE + self.events.0.len() + size_of_pools > LARGEST_CHUNK {
+            return Err(io::Error::other(
+                "a flight recording of ours holds at most 2 GB. Write a part, with --from and --to",
+            ));
+        }
+        Ok(())
+    }
+
     /// `write_pools` writes how many pools there are, and then each one's type, size and constants.
     /// `span` is counted from the Unix epoch.
     pub fn finish(
@@ -183,12 +231,8 @@ impl ChunkWriter {
             fields.numbers(&[0, 0, 0, IS_FLUSH]);
             write_pools(fields);
         });
+        self.check_size(0)?;
         let size = HEADER_SIZE + self.events.0.len();
-        if size > LARGEST_CHUNK {
-            return Err(io::Error::other(
-                "a flight recording of ours holds at most 2 GB. Write a part, with --from and --to",
-            ));
-        }
 
         let mut header = [MAGIC, &MAJOR_VERSION.to_be_bytes(), &[0, 0]].concat();
         let offsets = [size, checkpoint_offset, HEADER_SIZE].map(|offset| offset as u64);

@@ -7,11 +7,16 @@ use rustc_hash::FxHashMap;
 use super::encoding::Decoder;
 use super::vocabulary::STRING;
 use super::{FieldPosition, TypeId};
+use crate::base::text::shortened;
 
 /// Real trees are five elements deep.
 const DEEPEST_ELEMENT: usize = 16;
 /// A type may have this many fields. Real ones have up to about 30.
 const MOST_FIELDS: usize = 1024;
+/// Of strings, and of types and fields together. The JDK has about 2,000 of each.
+const MOST_ENTRIES: u64 = 1 << 17;
+/// The JDK's metadata has about 100 KB.
+const LARGEST_METADATA: usize = 16 << 20;
 /// Names of types and fields are cut here, since many can each copy one string.
 const LONGEST_NAME: usize = 256;
 
@@ -68,13 +73,18 @@ impl Types {
         // Its time, its duration and its own id.
         decoder.skip_numbers(3)?;
         let mut strings = Vec::new();
-        for _ in 0..decoder.number()? {
+        let count = decoder.number()?;
+        if count > MOST_ENTRIES || event.len() > LARGEST_METADATA {
+            return None;
+        }
+        for _ in 0..count {
             strings.push(decoder.text()?.decode());
         }
         let mut parser = Parser {
             decoder,
             strings: &strings,
             types: Self::default(),
+            room: MOST_ENTRIES,
         };
         parser.parse_element(None, 0)?;
 
@@ -112,6 +122,8 @@ struct Parser<'a> {
     decoder: Decoder<'a>,
     strings: &'a [Cow<'a, str>],
     types: Types,
+    /// How many more types and fields may come.
+    room: u64,
 }
 
 /// Those that say how values are encoded.
@@ -167,8 +179,9 @@ impl<'a> Parser<'a> {
     }
 
     fn add_type(&mut self, attributes: &Attributes) -> Option<TypeId> {
+        self.room = self.room.checked_sub(1)?;
         let id = attributes.id?;
-        let name = shortened(attributes.name);
+        let name = shortened(attributes.name, LONGEST_NAME).into_owned();
         self.types.ids.insert(name.clone(), id);
         self.types.by_id.insert(
             id,
@@ -182,14 +195,14 @@ impl<'a> Parser<'a> {
     }
 
     fn add_field(&mut self, owner: TypeId, attributes: &Attributes) -> Option<()> {
+        self.room = self.room.checked_sub(1)?;
         let kind = attributes.class?;
         let fields = &mut self.types.by_id.get_mut(&owner)?.fields;
         if fields.len() == MOST_FIELDS {
             return None;
         }
         fields.push(Field {
-            name: shortened(attributes.name),
-
+            name: shortened(attributes.name, LONGEST_NAME).into_owned(),
             encoding: if attributes.is_in_pool {
                 Encoding::Number
             } else {
@@ -199,8 +212,4 @@ impl<'a> Parser<'a> {
         });
         Some(())
     }
-}
-
-fn shortened(name: &str) -> String {
-    name.chars().take(LONGEST_NAME).collect()
 }

@@ -14,7 +14,8 @@ pub mod vocabulary;
 pub mod written_types;
 
 pub use chunk::{
-    CHECKPOINT, Chunk, ChunkClock, ChunkWriter, RawEvent, find_chunk, starts_like_jfr,
+    CHECKPOINT, Chunk, ChunkClock, ChunkWriter, EventId, OtherVersion, RawEvent, find_chunk,
+    starts_like_jfr,
 };
 pub use declare::Schema;
 pub use encoding::Encoder;

@@ -1,18 +1,21 @@
 //! Finding the constants of a chunk.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 
+use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::encoding::{Decoder, Text};
 use super::record::skip_value;
 use super::vocabulary::{STRING, SYMBOL};
-use super::{ConstantId, Record, TypeId, Types};
+use super::{CHECKPOINT, Chunk, ConstantId, Record, TypeId, Types};
 
 /// Where each constant lies. It is decoded only when it is asked for.
 pub struct Pools<'types, 'a> {
     pub types: &'types Types,
     by_type: FxHashMap<TypeId, FxHashMap<ConstantId, &'a [u8]>>,
+    bytes_read: Cell<usize>,
 }
 
 impl<'types, 'a> Pools<'types, 'a> {
@@ -20,7 +23,23 @@ impl<'types, 'a> Pools<'types, 'a> {
         Self {
             types,
             by_type: FxHashMap::default(),
+            bytes_read: Cell::new(0),
         }
+    }
+
+    pub fn of(chunk: &Chunk<'a>, types: &'types Types) -> Result<Self> {
+        let mut pools = Self::new(types);
+        chunk.visit_events(|event| match event.kind {
+            CHECKPOINT => pools.add_checkpoint(event.fields),
+            _ => Some(()),
+        })?;
+        Ok(pools)
+    }
+
+    /// The size of the constants that were asked for since the last call. Many can refer to one that
+    /// is large, so the size of the chunk does not bound this.
+    pub fn take_bytes_read(&self) -> usize {
+        self.bytes_read.take()
     }
 
     /// `None` if it is malformed.
@@ -35,8 +54,9 @@ impl<'types, 'a> Pools<'types, 'a> {
             let pool = self.by_type.entry(kind.id).or_default();
             for _ in 0..decoder.number()? {
                 let id = ConstantId(decoder.number()?);
-                pool.insert(id, decoder.0);
+                let start = decoder.0;
                 skip_value(self.types, encoding, &mut decoder, 0)?;
+                pool.insert(id, &start[..start.len() - decoder.0.len()]);
             }
         }
         Some(())
@@ -45,8 +65,20 @@ impl<'types, 'a> Pools<'types, 'a> {
     pub fn get(&self, type_name: &str, id: ConstantId) -> Option<Record<'types, 'a>> {
         let kind = self.types.named(type_name)?;
         let mut record = Record::new(self.types, kind);
-        record.read(self.by_type.get(&kind.id)?.get(&id)?)?;
+        record.read(self.bytes_of(kind.id, id)?)?;
         Some(record)
+    }
+
+    fn bytes_of(&self, kind: TypeId, id: ConstantId) -> Option<&'a [u8]> {
+        let bytes = *self.by_type.get(&kind)?.get(&id)?;
+        self.bytes_read.set(self.bytes_read.get() + bytes.len());
+        Some(bytes)
+    }
+
+    /// The string in a field of a constant. Empty if there is no such constant.
+    pub fn text_of(&self, type_name: &str, id: ConstantId, field: &str) -> Cow<'a, str> {
+        let constant = self.get(type_name, id);
+        constant.map_or("".into(), |constant| self.text(&constant, field))
     }
 
     /// The string in a field, wherever it lies. The field may also name a symbol.
@@ -62,7 +94,6 @@ impl<'types, 'a> Pools<'types, 'a> {
     }
 
     fn string(&self, id: ConstantId) -> Option<Text<'a>> {
-        let pool = self.by_type.get(&self.types.named(STRING)?.id)?;
-        Decoder(pool.get(&id)?).text()
+        Decoder(self.bytes_of(self.types.named(STRING)?.id, id)?).text()
     }
 }

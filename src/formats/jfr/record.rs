@@ -13,9 +13,16 @@ const DEEPEST_NESTING: usize = 16;
 #[derive(Clone, Copy)]
 pub struct FieldPosition(pub(super) Option<usize>);
 
+impl FieldPosition {
+    pub fn exists(self) -> bool {
+        self.0.is_some()
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Value<'a> {
     Number(u64),
+    Float(f32),
     Text(Text<'a>),
     /// Its length, and then its elements.
     Array(Decoder<'a>),
@@ -56,6 +63,9 @@ impl<'types, 'a> Record<'types, 'a> {
                 Encoding::Number => Value::Number(decoder.number()?),
                 Encoding::Byte => Value::Number(decoder.byte()?.into()),
                 Encoding::Text => Value::Text(decoder.text()?),
+                Encoding::Float(4) => {
+                    Value::Float(f32::from_be_bytes(*decoder.take(4)?.first_chunk()?))
+                }
                 Encoding::Float(_) | Encoding::Nested(_) => {
                     skip_value(self.types, field.encoding, decoder, 0)?;
                     Value::Other
@@ -74,6 +84,13 @@ impl<'types, 'a> Record<'types, 'a> {
         match self.value_at(position) {
             Some(&Value::Number(number)) => number,
             _ => 0,
+        }
+    }
+
+    pub fn float_at(&self, position: FieldPosition) -> Option<f32> {
+        match self.value_at(position)? {
+            &Value::Float(number) => Some(number),
+            _ => None,
         }
     }
 

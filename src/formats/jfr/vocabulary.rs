@@ -28,11 +28,17 @@ pub const THREAD_PARK: &str = "jdk.ThreadPark";
 pub const ACTIVE_SETTING: &str = "jdk.ActiveSetting";
 pub const JVM_INFORMATION: &str = "jdk.JVMInformation";
 
+pub const DATADOG_CPU_SAMPLE: &str = "datadog.ExecutionSample";
+pub const DATADOG_WALL_SAMPLE: &str = "datadog.MethodSample";
+pub const DATADOG_WALL_EPOCH: &str = "datadog.WallClockSamplingEpoch";
+pub const DATADOG_ALLOCATION_SAMPLE: &str = "datadog.ObjectSample";
+
 // async-profiler's reader takes the fields of the events above by position, so we can add none to
 // them. What else we know goes in these events of our own, which `docs/inputs.md` describes.
 pub const OWN_METRIC: &str = "jitprof.Metric";
 pub const OWN_AMOUNT: &str = "jitprof.Amount";
 pub const OWN_METHOD: &str = "jitprof.Method";
+pub const OWN_THREAD: &str = "jitprof.Thread";
 pub const OWN_WARNING: &str = "jitprof.Warning";
 
 /// The descriptors that async-profiler gives to what is no Java method.
@@ -80,6 +86,23 @@ pub const RARE_KINDS: [RareKind; 3] = [
 
 /// async-profiler's state for a sample of CPU time, as opposed to one of wall-clock time.
 pub const STATE_OF_CPU_SAMPLE: &str = "STATE_DEFAULT";
+/// Ours for wall-clock time in which the thread's state is not known.
+pub const UNKNOWN_STATE: &str = "STATE_UNKNOWN";
+
+/// The state that a name means, as we, async-profiler or Datadog's profiler spell it.
+pub fn state_named(name: &str) -> Option<ThreadState> {
+    match name {
+        "RUNNABLE" => Some(ThreadState::Running),
+        "SLEEPING" => Some(ThreadState::Sleeping),
+        "PARKED" => Some(ThreadState::Parked),
+        "WAITING" => Some(ThreadState::Waiting),
+        "CONTENDED" => Some(ThreadState::Blocked),
+        "SYSCALL" => Some(ThreadState::SystemCall),
+        _ => ThreadState::ALL
+            .into_iter()
+            .find(|&state| state_name(state) == name),
+    }
+}
 
 pub fn state_name(state: ThreadState) -> &'static str {
     match state {

@@ -110,22 +110,6 @@ pub struct Function {
     pub filename: u64,
 }
 
-impl Pprof {
-    /// Empty if there is no such string.
-    pub fn bytes(&self, position: u64) -> &[u8] {
-        self.string_table
-            .get(position as usize)
-            .map_or(&[], Vec::as_slice)
-    }
-
-    /// The same as text. Many entries can refer to one string, so a long one is cut.
-    pub fn string(&self, position: u64) -> std::borrow::Cow<'_, str> {
-        const LONGEST_STRING: usize = 16 << 10;
-        let bytes = self.bytes(position);
-        String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST_STRING)])
-    }
-}
-
 /// pprof's values are signed.
 pub fn signed(value: u64) -> i64 {
     value.try_into().unwrap_or(i64::MAX)

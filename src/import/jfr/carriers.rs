@@ -2,23 +2,29 @@
 
 use std::time::Duration;
 
+use crate::base::Time;
 use crate::formats::jfr::vocabulary::{
-    ALLOCATION_IN_NEW_TLAB, ALLOCATION_OUTSIDE_TLAB, ALLOCATION_SAMPLE, CPU_TIME_SAMPLE,
-    EXECUTION_SAMPLE, LIVE_OBJECT, MONITOR_ENTER, NATIVE_METHOD_SAMPLE, THREAD_PARK,
-    WALL_CLOCK_SAMPLE,
+    ALLOCATION_IN_NEW_TLAB, ALLOCATION_OUTSIDE_TLAB, ALLOCATION_SAMPLE, CLASS, CPU_TIME_SAMPLE,
+    DATADOG_ALLOCATION_SAMPLE, DATADOG_CPU_SAMPLE, DATADOG_WALL_SAMPLE, EXECUTION_SAMPLE,
+    LIVE_OBJECT, MONITOR_ENTER, NATIVE_METHOD_SAMPLE, STATE_OF_CPU_SAMPLE, THREAD_PARK,
+    THREAD_STATE, WALL_CLOCK_SAMPLE,
 };
-use crate::formats::jfr::{ChunkClock, FieldPosition, Record, Type};
+use crate::formats::jfr::{ChunkClock, ConstantId, FieldPosition, Pools, Record, Type};
+use crate::java::locks::lock_behind;
 use crate::profile::Amount;
 
 /// A report shows the metric of the earliest of these that a file has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Carrier {
     Execution,
+    DatadogCpu,
     CpuTime,
     Wall,
+    DatadogWall,
     /// A thread in a native method, whether it runs or waits.
     NativeMethod,
     Allocation,
+    DatadogAllocation,
     NewTlab,
     OutsideTlab,
     Live,
@@ -27,12 +33,16 @@ pub enum Carrier {
 }
 
 impl Carrier {
-    pub const BY_NAME: [(&str, Self); 10] = [
+    /// In the order in which they are declared.
+    pub const BY_NAME: [(&str, Self); 13] = [
         (EXECUTION_SAMPLE, Self::Execution),
+        (DATADOG_CPU_SAMPLE, Self::DatadogCpu),
         (CPU_TIME_SAMPLE, Self::CpuTime),
         (WALL_CLOCK_SAMPLE, Self::Wall),
+        (DATADOG_WALL_SAMPLE, Self::DatadogWall),
         (NATIVE_METHOD_SAMPLE, Self::NativeMethod),
         (ALLOCATION_SAMPLE, Self::Allocation),
+        (DATADOG_ALLOCATION_SAMPLE, Self::DatadogAllocation),
         (ALLOCATION_IN_NEW_TLAB, Self::NewTlab),
         (ALLOCATION_OUTSIDE_TLAB, Self::OutsideTlab),
         (LIVE_OBJECT, Self::Live),
@@ -40,19 +50,55 @@ impl Carrier {
         (THREAD_PARK, Self::Park),
     ];
 
+    pub fn named(name: &str) -> Option<Self> {
+        let known = Self::BY_NAME.into_iter().find(|&(known, _)| known == name);
+        known.map(|(_, carrier)| carrier)
+    }
+
     /// Our own further types have the fields of an execution sample.
     pub fn of(kind: &Type) -> Self {
-        let known = Self::BY_NAME
-            .into_iter()
-            .find(|&(name, _)| name == kind.name);
-        known.map_or(Self::Execution, |(_, carrier)| carrier)
+        Self::named(&kind.name).unwrap_or(Self::Execution)
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::BY_NAME[self as usize].0
+    }
+
+    pub fn is_datadogs(self) -> bool {
+        matches!(
+            self,
+            Self::DatadogCpu | Self::DatadogWall | Self::DatadogAllocation
+        )
+    }
+}
+
+/// Which of a type's events are samples of a metric, as their state or their class tells.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Selection {
+    All,
+    /// Older releases of async-profiler have one type for CPU time and wall-clock time.
+    CpuStates,
+    WallStates,
+    /// A thread that parks on anything but a lock waits for work.
+    Locks,
+}
+
+impl Selection {
+    pub fn admits(self, pools: &Pools, subject: ConstantId) -> bool {
+        let is_of_cpu = || pools.text_of(THREAD_STATE, subject, "name") == STATE_OF_CPU_SAMPLE;
+        match self {
+            Self::All => true,
+            Self::CpuStates => is_of_cpu(),
+            Self::WallStates => !is_of_cpu(),
+            Self::Locks => lock_behind(&pools.text_of(CLASS, subject, "name")).is_some(),
+        }
     }
 }
 
 /// Where the events of one type have what we need. The fields differ from release to release.
 pub struct Layout {
     pub carrier: Carrier,
-    pub time: FieldPosition,
+    start: FieldPosition,
     pub thread: FieldPosition,
     pub stack: FieldPosition,
     /// A thread's state or a class.
@@ -69,8 +115,11 @@ impl Layout {
             Carrier::Execution | Carrier::NativeMethod | Carrier::Wall => {
                 ("sampledThread", "state", "samples")
             }
+            Carrier::DatadogCpu | Carrier::DatadogWall => ("eventThread", "state", "weight"),
             Carrier::CpuTime => ("eventThread", "state", "samplingPeriod"),
-            Carrier::Allocation => ("eventThread", "objectClass", "weight"),
+            Carrier::Allocation | Carrier::DatadogAllocation => {
+                ("eventThread", "objectClass", "weight")
+            }
             Carrier::NewTlab => ("eventThread", "objectClass", "tlabSize"),
             Carrier::OutsideTlab | Carrier::Live => {
                 ("eventThread", "objectClass", "allocationSize")
@@ -80,16 +129,29 @@ impl Layout {
         };
         Self {
             carrier,
-            time: kind.position_of("startTime"),
+            start: kind.position_of("startTime"),
             thread: kind.position_of(thread),
             stack: kind.position_of("stackTrace"),
             subject: kind.position_of(subject),
             measure: kind.position_of(measure),
-            object_size: kind.position_of("allocationSize"),
+            object_size: kind.position_of(if carrier == Carrier::DatadogAllocation {
+                "size"
+            } else {
+                "allocationSize"
+            }),
         }
     }
 
-    /// `wall_interval` is `None` unless the event is a sample of wall-clock time.
+    /// A wait is dated by its end, as in our own recordings.
+    pub fn time_of(&self, event: &Record, clock: &ChunkClock) -> Time {
+        let mut ticks = event.number_at(self.start);
+        if matches!(self.carrier, Carrier::Monitor | Carrier::Park) {
+            ticks = ticks.wrapping_add_signed(event.number_at(self.measure).cast_signed().max(0));
+        }
+        clock.time_of(ticks)
+    }
+
+    /// `wall_interval` is the time that one sample stands for, if the metric is wall-clock time.
     pub fn amount_of(
         &self,
         event: &Record,
@@ -105,7 +167,11 @@ impl Layout {
             thousandths,
         };
         match self.carrier {
-            Carrier::Execution | Carrier::NativeMethod | Carrier::Wall => {
+            Carrier::Execution
+            | Carrier::NativeMethod
+            | Carrier::Wall
+            | Carrier::DatadogCpu
+            | Carrier::DatadogWall => {
                 let samples = measure.max(1);
                 let each = wall_interval.map_or(1, |interval| interval.as_micros() as u64);
                 Amount {
@@ -116,6 +182,11 @@ impl Layout {
             }
             Carrier::CpuTime => one_sample(microseconds(), 0),
             Carrier::Monitor | Carrier::Park => one_sample(microseconds(), 1000),
+            Carrier::DatadogAllocation => {
+                let objects = f64::from(event.float_at(self.measure).unwrap_or(1.0));
+                let bytes = objects * event.number_at(self.object_size) as f64;
+                one_sample(bytes.round() as u64, (1000.0 * objects).round() as u64)
+            }
             Carrier::Allocation | Carrier::NewTlab | Carrier::OutsideTlab | Carrier::Live => {
                 let bytes = measure.cast_signed().max(0).cast_unsigned();
                 let objects = bytes

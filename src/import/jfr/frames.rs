@@ -6,38 +6,24 @@ use rustc_hash::FxHashMap;
 
 use super::survey::Writer;
 use crate::formats::jfr::vocabulary::{
-    CLASS, FRAME_TYPE, FRAME_TYPES, KERNEL_DESCRIPTOR, METHOD, NATIVE_DESCRIPTOR, RARE_KINDS,
-    STACK_FRAME, STACK_TRACE, STATE_OF_CPU_SAMPLE, THREAD_STATE, state_name,
+    CLASS, FRAME_TYPE, FRAME_TYPES, KERNEL_DESCRIPTOR, METHOD, NATIVE_DESCRIPTOR, OWN_METHOD,
+    RARE_KINDS, STACK_FRAME, STACK_TRACE, THREAD_STATE, state_named,
 };
 use crate::formats::jfr::{ConstantId, Pools, Record};
 use crate::formats::kinds::FrameKind;
+use crate::import::collector::{Collector, DEEPEST_STACK, UNKNOWN};
 use crate::java::locks::lock_behind;
 use crate::java::metric::ThreadState;
 use crate::java::names::{NATIVE_MARK, method_name, stable_class_name, type_name};
-use crate::symbols::{Frame, FrameId, FrameTable, LinesWanted, Naming, SymbolId};
-use crate::unwind::Cut;
-
-/// A deeper stack is cut, and marked so. The JDK records at most 2,048 frames.
-pub const DEEPEST_STACK: usize = 65_536;
-const UNKNOWN: &str = "[unknown]";
+use crate::symbols::{Frame, FrameId, LinesWanted, Naming, SymbolId};
 
 /// What a `jitprof.Method` has said.
-pub struct MethodNote {
-    source_file: String,
+#[derive(Default)]
+struct MethodNote<'a> {
+    source_file: Cow<'a, str>,
     kind: Option<FrameKind>,
-}
-
-impl MethodNote {
-    pub fn of(event: &Record) -> Self {
-        let kind = event.text("kind");
-        Self {
-            source_file: event.text("sourceFile").into_owned(),
-            kind: RARE_KINDS
-                .iter()
-                .find(|rare| rare.name == kind)
-                .map(|rare| rare.kind),
-        }
-    }
+    /// Empty unless the method's class cannot hold the name of its library.
+    module: Cow<'a, str>,
 }
 
 /// What a sample is about.
@@ -66,7 +52,8 @@ struct FrameKey {
 
 pub struct FrameNamer<'a> {
     pools: &'a Pools<'a, 'a>,
-    notes: &'a FxHashMap<ConstantId, MethodNote>,
+    /// The fields of each method's `jitprof.Method`.
+    notes: &'a FxHashMap<ConstantId, &'a [u8]>,
     writer: Writer,
     naming: Naming,
     /// `None` for a frame that is not wanted.
@@ -80,7 +67,7 @@ pub struct FrameNamer<'a> {
 impl<'a> FrameNamer<'a> {
     pub fn new(
         pools: &'a Pools,
-        notes: &'a FxHashMap<ConstantId, MethodNote>,
+        notes: &'a FxHashMap<ConstantId, &'a [u8]>,
         writer: Writer,
         naming: Naming,
     ) -> Self {
@@ -96,32 +83,16 @@ impl<'a> FrameNamer<'a> {
         }
     }
 
-    pub fn is_state_of_cpu_sample(&self, state: ConstantId) -> bool {
-        self.text_of(THREAD_STATE, state, "name") == STATE_OF_CPU_SAMPLE
-    }
-
-    pub fn is_lock(&self, class: ConstantId) -> bool {
-        lock_behind(&self.text_of(CLASS, class, "name")).is_some()
-    }
-
-    fn text_of(&self, type_name: &str, id: ConstantId, field: &str) -> Cow<'a, str> {
-        let constant = self.pools.get(type_name, id);
-        constant
-            .map(|constant| self.pools.text(&constant, field))
-            .unwrap_or_default()
-    }
-
-    pub fn label(&mut self, subject: Subject, table: &mut FrameTable) -> FrameId {
+    pub fn label(&mut self, subject: Subject, collector: &mut Collector) -> FrameId {
         if let Some(&known) = self.labels.get(&subject) {
             return known;
         }
         let name = match subject {
             Subject::State(id) => {
-                let name = self.text_of(THREAD_STATE, id, "name");
-                let state = ThreadState::ALL
-                    .into_iter()
-                    .find(|&state| state_name(state) == name);
-                state.map_or(UNKNOWN, ThreadState::name).to_owned()
+                let name = self.pools.text_of(THREAD_STATE, id, "name");
+                state_named(&name)
+                    .map_or(UNKNOWN, ThreadState::name)
+                    .to_owned()
             }
             Subject::Parked(id) => lock_behind(&self.class_name(id))
                 .unwrap_or(UNKNOWN)
@@ -132,14 +103,14 @@ impl<'a> FrameNamer<'a> {
                 class => class.replace('/', "."),
             },
         };
-        let label = table.add_plain_frame(&name, FrameKind::Label);
+        let label = collector.plain_frame(&name, FrameKind::Label);
         self.labels.insert(subject, label);
         label
     }
 
     /// With slashes, and the same in every run.
     fn class_name(&self, id: ConstantId) -> String {
-        let name = self.text_of(CLASS, id, "name");
+        let name = self.pools.text_of(CLASS, id, "name");
         if self.writer == Writer::Jitprof || name.starts_with('[') {
             return name.into_owned();
         }
@@ -148,15 +119,15 @@ impl<'a> FrameNamer<'a> {
         stable_class_name(&stable_class_name(without_address)).into_owned()
     }
 
-    pub fn stack(&mut self, id: ConstantId, table: &mut FrameTable) -> &NamedStack {
+    pub fn stack(&mut self, id: ConstantId, collector: &mut Collector) -> &NamedStack {
         if self.last_stack.id != Some(id) {
             let mut frames = std::mem::take(&mut self.last_stack.frames);
             frames.clear();
-            let is_truncated = self.add_frames(id, table, &mut frames).unwrap_or(false);
+            let is_truncated = self.add_frames(id, collector, &mut frames).unwrap_or(false);
             if is_truncated {
-                frames.push(table.add_plain_frame(Cut::TooDeep.name(), FrameKind::Other));
+                frames.push(collector.truncated_frame());
             } else if frames.is_empty() {
-                frames.push(table.add_plain_frame(UNKNOWN, FrameKind::Other));
+                frames.push(collector.unknown_frame());
             }
             self.last_stack = NamedStack {
                 id: Some(id),
@@ -171,7 +142,7 @@ impl<'a> FrameNamer<'a> {
     fn add_frames(
         &mut self,
         id: ConstantId,
-        table: &mut FrameTable,
+        collector: &mut Collector,
         out: &mut Vec<FrameId>,
     ) -> Option<bool> {
         let stack = self.pools.get(STACK_TRACE, id)?;
@@ -186,7 +157,7 @@ impl<'a> FrameNamer<'a> {
             "frames",
             &mut Record::new(self.pools.types, kind),
             |fields| {
-                if out.len() == DEEPEST_STACK {
+                if out.len() == DEEPEST_STACK || collector.budget.is_exceeded() {
                     is_truncated = true;
                     return;
                 }
@@ -200,25 +171,26 @@ impl<'a> FrameNamer<'a> {
                     frame_type: ConstantId(fields.number_at(frame_type)),
                     line: line.max(0).cast_unsigned(),
                 };
-                out.extend(self.frame(key, table));
+                out.extend(self.frame(key, collector));
             },
         )?;
         Some(is_truncated)
     }
 
-    fn frame(&mut self, key: FrameKey, table: &mut FrameTable) -> Option<FrameId> {
+    fn frame(&mut self, key: FrameKey, collector: &mut Collector) -> Option<FrameId> {
         if let Some(&known) = self.frames.get(&key) {
             return known;
         }
         let method_key = FrameKey { line: 0, ..key };
         if !self.methods.contains_key(&method_key) {
             self.methods
-                .insert(method_key, self.name_method(key, table));
+                .insert(method_key, self.name_method(key, collector));
+            collector.budget.spend(self.pools.take_bytes_read());
         }
         let (symbol, kind) = self.methods[&method_key];
         let is_wanted = self.naming.inlines || kind != FrameKind::Inlined;
         let frame = is_wanted.then(|| {
-            table.add_frame(Frame {
+            collector.frame(Frame {
                 symbol,
                 line: key.line,
                 kind,
@@ -228,23 +200,23 @@ impl<'a> FrameNamer<'a> {
         frame
     }
 
-    fn name_method(&self, key: FrameKey, table: &mut FrameTable) -> (SymbolId, FrameKind) {
+    fn name_method(&self, key: FrameKey, collector: &mut Collector) -> (SymbolId, FrameKind) {
         let Some(method) = self.pools.get(METHOD, key.method) else {
-            return (table.add_symbol(UNKNOWN, None, ""), FrameKind::Other);
+            return (collector.symbol(UNKNOWN, None, ""), FrameKind::Other);
         };
         let name = self.pools.text(&method, "name");
         let descriptor = self.pools.text(&method, "descriptor");
-        let note = self.notes.get(&key.method);
-        let file = note.map_or("", |note| &note.source_file);
-        let kind = note
-            .and_then(|note| note.kind)
-            .unwrap_or_else(|| self.kind_of(key.frame_type));
+        let note = self.note_on(key.method, collector).unwrap_or_default();
+        let file = &note.source_file;
+        let kind = note.kind.unwrap_or_else(|| self.kind_of(key.frame_type));
 
         if matches!(&*descriptor, NATIVE_DESCRIPTOR | KERNEL_DESCRIPTOR) {
-            let library = self.text_of(CLASS, method.constant("type"), "name");
-            let module = Some(&*library).filter(|library| !library.is_empty());
+            let library = self.pools.text_of(CLASS, method.constant("type"), "name");
+            let module = [&*note.module, &library]
+                .into_iter()
+                .find(|name| !name.is_empty());
             return (
-                table.add_symbol(&name, module, file),
+                collector.symbol(&name, module, file),
                 self.kind_of_native(kind, module),
             );
         }
@@ -253,11 +225,27 @@ impl<'a> FrameNamer<'a> {
         if self.writer == Writer::Jitprof && kind == FrameKind::Native {
             spelled += NATIVE_MARK;
         }
-        (table.add_symbol(&spelled, None, file), kind)
+        (collector.symbol(&spelled, None, file), kind)
+    }
+
+    fn note_on(&self, method: ConstantId, collector: &mut Collector) -> Option<MethodNote<'a>> {
+        let (types, fields) = (self.pools.types, self.notes.get(&method)?);
+        collector.budget.spend(fields.len());
+        let mut event = Record::new(types, types.named(OWN_METHOD)?);
+        event.read(fields)?;
+        let kind = event.text("kind");
+        Some(MethodNote {
+            source_file: event.text("sourceFile"),
+            kind: RARE_KINDS
+                .iter()
+                .find(|rare| rare.name == kind)
+                .map(|rare| rare.kind),
+            module: event.text("module"),
+        })
     }
 
     fn kind_of(&self, frame_type: ConstantId) -> FrameKind {
-        let description = self.text_of(FRAME_TYPE, frame_type, "description");
+        let description = self.pools.text_of(FRAME_TYPE, frame_type, "description");
         let known = FRAME_TYPES
             .into_iter()
             .find(|&(name, _)| name == description);

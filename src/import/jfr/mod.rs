@@ -1,11 +1,15 @@
-//! The samples of a flight recording, from the JDK, from async-profiler or from us.
+//! The samples of a flight recording, from the JDK, async-profiler, Datadog's profiler or us.
 //!
 //! A first pass finds the chunks and what they measure. A second adds up the wanted samples of one
 //! chunk at a time, and names only the stacks that those have.
 
 mod carriers;
+mod earlier_bytes;
+mod findings;
 mod frames;
+mod harvest;
 mod samples;
+mod settings;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -17,9 +21,10 @@ use anyhow::{Result, bail, ensure};
 use samples::SampleReader;
 use survey::{SurveyedChunk, Surveyor};
 
+use super::{Budget, TooLarge};
 use crate::base::table::Table;
 use crate::base::{Time, Warnings};
-use crate::formats::jfr::{Chunk, find_chunk};
+use crate::formats::jfr::{Chunk, OtherVersion, find_chunk};
 use crate::pipeline::ProfileRequest;
 use crate::profile::Profile;
 use crate::source::{Metric, MetricId};
@@ -32,14 +37,15 @@ const REMEDY_FOR_DAMAGE: &str =
 
 pub struct FlightRecording<'a> {
     chunks: Vec<SurveyedChunk<'a>>,
+    budget: Budget,
     pub metrics: Table<MetricId, Metric>,
     /// Counted from the Unix epoch.
     pub span: Range<Time>,
 }
 
 impl<'a> FlightRecording<'a> {
-    pub fn open(bytes: &'a [u8], warnings: &mut Warnings) -> Result<Self> {
-        let mut surveyor = Surveyor::default();
+    pub fn open(bytes: &'a [u8], budget: Budget, warnings: &mut Warnings) -> Result<Self> {
+        let mut surveyor = Surveyor::new(budget);
         let mut chunks = Vec::new();
         let mut damage = Vec::new();
         let mut offset = 0;
@@ -50,6 +56,7 @@ impl<'a> FlightRecording<'a> {
                 Ok(surveyed) => {
                     offset += surveyed.chunk.bytes.len();
                     chunks.push(surveyed);
+                    surveyor.budget.check()?;
                 }
                 Err(error) => {
                     damage.push(describe_damage(offset, &error));
@@ -73,13 +80,11 @@ impl<'a> FlightRecording<'a> {
         for flaw in damage {
             warnings.add(flaw);
         }
-        let metrics = surveyor.finish(warnings);
-        ensure!(
-            !metrics.is_empty(),
-            "it is a flight recording without samples. Record for longer, with -XX:StartFlightRecording=settings=profile"
-        );
+        let budget = surveyor.budget;
+        let metrics = surveyor.finish(&mut chunks, warnings)?;
         Ok(Self {
             chunks,
+            budget,
             metrics,
             span: span.start..span.end.max(span.start.next()),
         })
@@ -91,6 +96,9 @@ impl<'a> FlightRecording<'a> {
         let mut damaged_chunks = 0;
         for surveyed in &self.chunks {
             if let Err(error) = reader.read(surveyed) {
+                if error.is::<TooLarge>() {
+                    return Err(error);
+                }
                 let flaw = describe_damage(surveyed.offset, &error);
                 damaged_chunks += 1;
                 ensure!(
@@ -100,7 +108,7 @@ impl<'a> FlightRecording<'a> {
                 warnings.add(flaw);
             }
         }
-        let mut profile = reader.finish()?;
+        let mut profile = reader.finish();
         profile.warnings.append(warnings);
         profile.origin_date = Some(Duration::ZERO);
         Ok(profile)
@@ -108,7 +116,9 @@ impl<'a> FlightRecording<'a> {
 }
 
 fn describe_damage(offset: usize, error: &anyhow::Error) -> String {
-    format!(
-        "the flight recording's chunk at byte {offset} cannot be used: {error}. {REMEDY_FOR_DAMAGE}"
-    )
+    let cause = format!("the flight recording's chunk at byte {offset} cannot be used: {error}");
+    if error.is::<OtherVersion>() {
+        return cause;
+    }
+    format!("{cause}. {REMEDY_FOR_DAMAGE}")
 }

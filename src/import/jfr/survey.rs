@@ -1,35 +1,31 @@
-//! The first pass: what each chunk's events measure.
+//! The first pass: what each chunk's events measure, and which of them we do not read.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
-use anyhow::Result;
-use rustc_hash::{FxHashMap, FxHashSet};
+use anyhow::{Result, bail};
+use rustc_hash::FxHashMap;
 
-use super::carriers::Carrier;
+use super::carriers::{Carrier, Selection};
+use super::findings::{Findings, MOST_METRICS, MOST_WARNINGS, WallEpoch};
+use super::settings::Settings;
 use crate::base::table::Table;
 use crate::base::text::single_line;
-use crate::base::units::parse_duration;
-use crate::base::{Pid, Warnings};
-use crate::formats::jfr::vocabulary::{
-    ACTIVE_SETTING, EXECUTION_SAMPLE, JVM_INFORMATION, OWN_METRIC, OWN_WARNING,
-};
-use crate::formats::jfr::{Chunk, Record, TypeId, Types};
-use crate::java::metric::JavaMetric;
-use crate::source::{Metric, MetricId, Reach, Unit};
+use crate::base::{Pid, Time, Warnings};
+use crate::formats::jfr::vocabulary::OWN_METRIC;
+use crate::formats::jfr::{Chunk, Pools, TypeId, Types};
+use crate::import::Budget;
+use crate::source::{Metric, MetricId};
 
-/// async-profiler's intervals, for which its settings have 0.
-const USUAL_CPU_INTERVAL: Duration = Duration::from_millis(10);
-const USUAL_WALL_INTERVAL: Duration = Duration::from_millis(50);
-/// Its names for CPU time. It names no event if it was given none.
-const CPU_TIME_EVENTS: [&str; 5] = ["", "cpu", "cpu-clock", "ctimer", "itimer"];
-
-/// A file of ours has a few of each. More are passed over.
-const MOST_METRICS: usize = 256;
-const MOST_WARNINGS: usize = 64;
+/// The bytes that a surveyed chunk or a feed takes, at most.
+const ENTRY_COST: usize = 512;
+/// A message names this many types.
+const MOST_NAMED_TYPES: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Writer {
     Jdk,
+    /// Also Datadog's profiler, which is a fork of it.
     AsyncProfiler,
     Jitprof,
 }
@@ -37,12 +33,11 @@ pub enum Writer {
 /// The events of one type that belong to one metric.
 pub struct Feed {
     pub event_type: TypeId,
-    /// Its name.
-    pub metric: String,
-    /// Some of these events are of CPU time and some of wall-clock time, as their states tell.
-    pub is_mixed: bool,
-    /// What one sample weighs, if the metric is wall-clock time.
-    pub wall_interval: Option<Duration>,
+    pub carrier: Carrier,
+    pub selection: Selection,
+    pub metric: Metric,
+    /// A report shows the metric with the lowest.
+    rank: usize,
 }
 
 pub struct SurveyedChunk<'a> {
@@ -52,44 +47,42 @@ pub struct SurveyedChunk<'a> {
     pub writer: Writer,
     pub pid: Pid,
     pub feeds: Vec<Feed>,
+    /// In time order.
+    pub epochs: Vec<WallEpoch>,
 }
 
-/// A writer states these once, and they hold for its later chunks too.
-#[derive(Clone, Default)]
-struct Settings {
-    pid: Pid,
-    /// The JDK's time between execution samples.
-    period: Option<Duration>,
-    /// The rest are async-profiler's.
-    event: String,
-    interval: Option<Duration>,
-    wall: Option<Duration>,
-}
-
-struct RankedMetric {
-    rank: usize,
-    metric: Metric,
-}
-
+/// How many events each type has, by the type's name.
 #[derive(Default)]
-pub struct Surveyor {
-    settings: Settings,
-    metrics: Vec<RankedMetric>,
-    warnings: Vec<String>,
-}
+struct TypeCounts(BTreeMap<String, u64>);
 
-/// What the events of one chunk have told. It counts only if the chunk is whole.
-struct Findings {
+pub struct Surveyor {
+    pub budget: Budget,
     settings: Settings,
-    present: FxHashSet<TypeId>,
-    own_metrics: Vec<(TypeId, Metric)>,
+    /// The names of the metrics of which some chunk has a sample.
+    sampled: Vec<String>,
     warnings: Vec<String>,
+    /// The types with stacks that we do not read, apart from the JDK's own.
+    unread: TypeCounts,
+    /// Most of the JDK's events have stacks, and none of those is a sample that a report would lack.
+    unread_of_jdk: TypeCounts,
 }
 
 impl Surveyor {
+    pub fn new(budget: Budget) -> Self {
+        Self {
+            budget,
+            settings: Settings::default(),
+            sampled: Vec::new(),
+            warnings: Vec::new(),
+            unread: TypeCounts::default(),
+            unread_of_jdk: TypeCounts::default(),
+        }
+    }
+
+    /// A chunk that fails tells nothing.
     pub fn survey<'a>(&mut self, chunk: Chunk<'a>, offset: usize) -> Result<SurveyedChunk<'a>> {
         let types = chunk.types()?;
-        let mut findings = Findings::of(&chunk, &types, self.settings.clone())?;
+        let findings = Findings::of(&chunk, &types, self.settings.clone())?;
         let writer = if types.named(OWN_METRIC).is_some() {
             Writer::Jitprof
         } else if types.named("jdk.GarbageCollection").is_some() {
@@ -97,237 +90,217 @@ impl Surveyor {
         } else {
             Writer::AsyncProfiler
         };
-
-        let mut metrics = match writer {
-            Writer::Jitprof => std::mem::take(&mut findings.own_metrics),
-            Writer::Jdk | Writer::AsyncProfiler => findings.usual_metrics(&types, writer),
+        let mut feeds = match writer {
+            Writer::Jitprof => own_feeds(&findings),
+            Writer::Jdk | Writer::AsyncProfiler => usual_feeds(&findings, &types, writer),
         };
-        metrics.retain(|(event_type, _)| findings.present.contains(event_type));
-        let mut feeds = Vec::new();
-        for (position, (event_type, metric)) in metrics.iter().enumerate() {
-            let carrier = types
-                .get(*event_type)
-                .map_or(Carrier::Execution, Carrier::of);
-            let rank = if writer == Writer::Jitprof {
-                position
-            } else {
-                carrier as usize
-            };
-            self.add_metric(rank, metric);
-            feeds.push(Feed {
-                event_type: *event_type,
-                metric: metric.name.clone(),
-                is_mixed: metrics
-                    .iter()
-                    .filter(|(other, _)| other == event_type)
-                    .count()
-                    > 1,
-                wall_interval: metric
-                    .interval
-                    .filter(|_| metric.java == Some(JavaMetric::Wall)),
-            });
-        }
+        self.keep_sampled(&mut feeds, &findings, &chunk, &types)?;
+        self.count_unread(&feeds, &findings, writer);
 
-        self.warnings.append(&mut findings.warnings);
+        let mut notes = findings.notes;
+        self.budget
+            .spend(ENTRY_COST * (1 + feeds.len()) + size_of_val(&notes.epochs[..]));
+        self.warnings.append(&mut notes.warnings);
         self.warnings.truncate(MOST_WARNINGS);
-        self.settings = findings.settings;
+        self.settings = notes.settings;
         Ok(SurveyedChunk {
             chunk,
             offset,
             writer,
             pid: self.settings.pid,
             feeds,
+            epochs: notes.epochs,
         })
     }
 
-    fn add_metric(&mut self, rank: usize, metric: &Metric) {
-        let has_room = self.metrics.len() < MOST_METRICS;
-        match self
-            .metrics
-            .iter_mut()
-            .find(|known| known.metric.name == metric.name)
-        {
-            // Samples of two rates say nothing about time.
-            Some(known) if known.metric.interval != metric.interval => known.metric.interval = None,
-            None if has_room => self.metrics.push(RankedMetric {
-                rank,
-                metric: metric.clone(),
-            }),
-            _ => {}
+    /// Drops the feeds that would offer a metric without samples, as threads do that park only to
+    /// wait for work. That takes the chunk's constants, so a metric is tested only until it passes.
+    fn keep_sampled(
+        &mut self,
+        feeds: &mut Vec<Feed>,
+        findings: &Findings,
+        chunk: &Chunk,
+        types: &Types,
+    ) -> Result<()> {
+        let mut pools = None;
+        for feed in &*feeds {
+            if self.sampled.contains(&feed.metric.name) || self.sampled.len() == MOST_METRICS {
+                continue;
+            }
+            let mut has_samples = feed.selection == Selection::All;
+            if !has_samples {
+                let pools = match &mut pools {
+                    Some(known) => known,
+                    None => pools.insert(Pools::of(chunk, types)?),
+                };
+                let mut subjects = findings.tallies[&feed.event_type].subjects.iter();
+                has_samples = subjects.any(|&subject| {
+                    self.budget.spend(pools.take_bytes_read());
+                    self.budget.is_exceeded() || feed.selection.admits(pools, subject)
+                });
+            }
+            if has_samples {
+                self.sampled.push(feed.metric.name.clone());
+            }
+        }
+        feeds.retain(|feed| self.sampled.contains(&feed.metric.name));
+        Ok(())
+    }
+
+    fn count_unread(&mut self, feeds: &[Feed], findings: &Findings, writer: Writer) {
+        for (&id, tally) in &findings.tallies {
+            let name = &tally.event.kind.name;
+            if !tally.has_stacks || feeds.iter().any(|feed| feed.event_type == id) {
+                continue;
+            }
+            let counts = if writer == Writer::Jdk && name.starts_with("jdk.") {
+                &mut self.unread_of_jdk
+            } else {
+                &mut self.unread
+            };
+            self.budget.spend(ENTRY_COST);
+            *counts.0.entry(name.clone()).or_default() += tally.count;
         }
     }
 
-    /// `warnings` gets those that a file of ours has kept.
-    pub fn finish(mut self, warnings: &mut Warnings) -> Table<MetricId, Metric> {
+    /// There is at least one metric. `warnings` also gets those that a file of ours has kept.
+    pub fn finish(
+        self,
+        chunks: &mut [SurveyedChunk],
+        warnings: &mut Warnings,
+    ) -> Result<Table<MetricId, Metric>> {
         warnings.append(self.warnings.into());
-        self.metrics.sort_by_key(|ranked| ranked.rank);
-        self.metrics
-            .into_iter()
-            .map(|ranked| ranked.metric)
-            .collect()
+        prefer_datadog(chunks, warnings);
+        let metrics = metrics_of(chunks);
+        match (self.unread.list(), metrics.is_empty()) {
+            (None, false) => {}
+            (Some(list), false) => warnings.add(format!(
+                "these events have stacks, but are not read: {list}. The JDK's jfr print --events shows them"
+            )),
+            (Some(list), true) => bail!(
+                "it has stacks only in events that jitprof does not read: {list}. See those with the JDK's \
+                 jfr print --events, or record cpu, wall, alloc or lock"
+            ),
+            (None, true) => {
+                let others = self.unread_of_jdk.list();
+                let others = others.map(|list| format!(", and has stacks only in {list}"));
+                bail!(
+                    "it is a flight recording without samples{}. Record for longer, with \
+                     -XX:StartFlightRecording=settings=profile",
+                    others.unwrap_or_default()
+                );
+            }
+        }
+        Ok(metrics)
     }
 }
 
-impl Findings {
-    fn of(chunk: &Chunk, types: &Types, settings: Settings) -> Result<Self> {
-        let mut findings = Self {
-            settings,
-            present: FxHashSet::default(),
-            own_metrics: Vec::new(),
-            warnings: Vec::new(),
-        };
-        let telling_types = [ACTIVE_SETTING, JVM_INFORMATION, OWN_METRIC, OWN_WARNING]
-            .into_iter()
-            .filter_map(|name| types.named(name));
-        let mut records: FxHashMap<_, _> = telling_types
-            .map(|kind| (kind.id, Record::new(types, kind)))
+impl TypeCounts {
+    /// Such as `profiler.Malloc (299), profiler.NativeLock (3)`, with the commonest first.
+    fn list(&self) -> Option<String> {
+        let mut counts: Vec<_> = self.0.iter().collect();
+        counts.sort_by_key(|&(_, &count)| std::cmp::Reverse(count));
+        let mut parts: Vec<_> = (counts.iter().take(MOST_NAMED_TYPES))
+            .map(|(name, count)| format!("{} ({count})", single_line(name)))
             .collect();
-        chunk.visit_events(|event| {
-            findings.present.insert(event.kind);
-            if let Some(record) = records.get_mut(&event.kind) {
-                record.read(event.fields)?;
-                findings.note(record, chunk, types);
-            }
-            Some(())
-        })?;
-        Ok(findings)
-    }
-
-    fn note(&mut self, event: &Record, chunk: &Chunk, types: &Types) {
-        match event.kind.name.as_str() {
-            ACTIVE_SETTING => {
-                let subject = types.get(TypeId(event.number("id")));
-                let is_of_samples = subject.is_some_and(|kind| kind.name == EXECUTION_SAMPLE);
-                self.settings
-                    .set(&event.text("name"), &event.text("value"), is_of_samples);
-            }
-            JVM_INFORMATION => self.settings.pid = Pid(event.number("pid") as u32),
-            OWN_METRIC if self.own_metrics.len() < MOST_METRICS => {
-                self.own_metrics
-                    .push((TypeId(event.number("eventType")), own_metric(event, chunk)));
-            }
-            OWN_WARNING if self.warnings.len() < MOST_WARNINGS => self
-                .warnings
-                .push(single_line(&event.text("message")).into_owned()),
-            _ => {}
+        if counts.len() > MOST_NAMED_TYPES {
+            parts.push(format!("and {} more", counts.len() - MOST_NAMED_TYPES));
         }
-    }
-
-    /// The metrics of another writer's chunk, each with a type of event that carries it.
-    fn usual_metrics(&self, types: &Types, writer: Writer) -> Vec<(TypeId, Metric)> {
-        let mut present = Vec::new();
-        for (name, carrier) in Carrier::BY_NAME {
-            if let Some(kind) = types.named(name)
-                && self.present.contains(&kind.id)
-            {
-                present.push((kind.id, carrier));
-            }
-        }
-        let has = |wanted| present.iter().any(|&(_, carrier)| carrier == wanted);
-
-        let mut metrics = Vec::new();
-        for &(event_type, carrier) in &present {
-            let mut add = |metric| metrics.push((event_type, metric));
-            match carrier {
-                Carrier::Execution if writer == Writer::Jdk => {
-                    add(jdk_metric("cpu", Unit::Samples, self.settings.period));
-                }
-                Carrier::Execution => self
-                    .settings
-                    .async_profilers_metrics(has(Carrier::Wall))
-                    .into_iter()
-                    .for_each(add),
-                Carrier::CpuTime => add(jdk_metric("cpu-time", Unit::Microseconds, None)),
-                Carrier::NativeMethod => add(Metric {
-                    is_cpu_time: false,
-                    ..jdk_metric("native", Unit::Samples, None)
-                }),
-                Carrier::Wall => add(self.settings.wall_metric()),
-                // Both kinds of event would count each byte.
-                Carrier::NewTlab | Carrier::OutsideTlab if has(Carrier::Allocation) => {}
-                Carrier::Allocation | Carrier::NewTlab | Carrier::OutsideTlab => {
-                    add(java_metric(JavaMetric::Alloc));
-                }
-                Carrier::Live => add(java_metric(JavaMetric::Live)),
-                Carrier::Monitor | Carrier::Park => add(java_metric(JavaMetric::Lock)),
-            }
-        }
-        metrics
+        (!parts.is_empty()).then(|| parts.join(", "))
     }
 }
 
-impl Settings {
-    fn set(&mut self, name: &str, value: &str, is_of_samples: bool) {
-        let nanoseconds = value.parse().ok().map(Duration::from_nanos);
-        match name {
-            "period" if is_of_samples => self.period = parse_duration(value).ok(),
-            "interval" if is_of_samples => self.interval = nanoseconds,
-            "wall" => self.wall = nanoseconds,
-            "event" => self.event = single_line(value).into_owned(),
-            _ => {}
-        }
-    }
-
-    fn wall_metric(&self) -> Metric {
-        let stated = self
-            .wall
-            .or(self.interval)
-            .filter(|interval| !interval.is_zero());
-        Metric {
-            interval: Some(stated.unwrap_or(USUAL_WALL_INTERVAL)),
-            ..java_metric(JavaMetric::Wall)
-        }
-    }
-
-    /// What its execution samples measure. Older releases have no other type for wall-clock time.
-    fn async_profilers_metrics(&self, has_wall_events: bool) -> Vec<Metric> {
-        if self.event == "wall" || (self.event.is_empty() && self.wall.is_some()) {
-            return vec![self.wall_metric()];
-        }
-        let mut first = Metric::named(&self.event, Unit::Samples, Reach::UserSpace);
-        if CPU_TIME_EVENTS.contains(&self.event.as_str()) {
-            first.name = "cpu".to_owned();
-            first.is_cpu_time = true;
-            first.interval = self.interval.map(|stated| {
-                if stated.is_zero() {
-                    USUAL_CPU_INTERVAL
-                } else {
-                    stated
-                }
+fn own_feeds(findings: &Findings) -> Vec<Feed> {
+    let mut feeds = Vec::new();
+    for (rank, (event_type, metric)) in findings.notes.own_metrics.iter().enumerate() {
+        if let Some(tally) = findings.tallies.get(event_type) {
+            feeds.push(Feed {
+                event_type: *event_type,
+                carrier: Carrier::of(tally.event.kind),
+                selection: Selection::All,
+                metric: metric.clone(),
+                rank,
             });
         }
-        if self.wall.is_some() && !has_wall_events {
-            vec![first, self.wall_metric()]
-        } else {
-            vec![first]
+    }
+    feeds
+}
+
+fn usual_feeds(findings: &Findings, types: &Types, writer: Writer) -> Vec<Feed> {
+    let mut present = Vec::new();
+    for (name, carrier) in Carrier::BY_NAME {
+        if let Some(kind) = types.named(name)
+            && kind.name == name
+            && findings.tallies.contains_key(&kind.id)
+        {
+            present.push((kind.id, carrier));
         }
     }
+    let has = |wanted| present.iter().any(|&(_, carrier)| carrier == wanted);
+
+    let mut feeds = Vec::new();
+    for &(event_type, carrier) in &present {
+        let metrics = findings.notes.settings.metrics_of(carrier, writer, has);
+        feeds.extend(metrics.into_iter().map(|(metric, selection)| Feed {
+            event_type,
+            carrier,
+            selection,
+            metric,
+            rank: carrier as usize,
+        }));
+    }
+    feeds
 }
 
-fn jdk_metric(name: &str, unit: Unit, interval: Option<Duration>) -> Metric {
-    Metric {
-        interval,
-        is_cpu_time: true,
-        ..Metric::named(name, unit, Reach::Java)
+/// Datadog's agent joins the JDK's chunks to those of its own profiler, of the same time. Where both
+/// have sampled a metric, their sum would count everything twice.
+fn prefer_datadog(chunks: &mut [SurveyedChunk], warnings: &mut Warnings) {
+    let mut covered = FxHashMap::<String, Range<Time>>::default();
+    for surveyed in &*chunks {
+        let span = &surveyed.chunk.clock.span;
+        for feed in surveyed
+            .feeds
+            .iter()
+            .filter(|feed| feed.carrier.is_datadogs())
+        {
+            let all = covered.entry(feed.metric.name.clone());
+            let all = all.or_insert(span.clone());
+            *all = all.start.min(span.start)..all.end.max(span.end);
+        }
+    }
+    let mut left_out = std::collections::BTreeSet::new();
+    for surveyed in chunks
+        .iter_mut()
+        .filter(|chunk| chunk.writer == Writer::Jdk)
+    {
+        let span = &surveyed.chunk.clock.span;
+        let is_doubled = |feed: &mut Feed| {
+            let all = covered.get(&feed.metric.name);
+            !feed.carrier.is_datadogs()
+                && all.is_some_and(|all| all.start < span.end && span.start < all.end)
+        };
+        let doubled = surveyed.feeds.extract_if(.., is_doubled);
+        left_out.extend(doubled.map(|feed| feed.carrier.name()));
+    }
+    if !left_out.is_empty() {
+        warnings.add(format!(
+            "these events are left out, since Datadog's profiler has sampled the same: {}",
+            Vec::from_iter(left_out).join(", ")
+        ));
     }
 }
 
-fn java_metric(java: JavaMetric) -> Metric {
-    Metric {
-        java: Some(java),
-        ..Metric::named(java.name(), Unit::of(java), Reach::UserSpace)
+fn metrics_of(chunks: &[SurveyedChunk]) -> Table<MetricId, Metric> {
+    let mut ranked: Vec<(usize, Metric)> = Vec::new();
+    for feed in chunks.iter().flat_map(|surveyed| &surveyed.feeds) {
+        let mut known = ranked.iter_mut().map(|(_, metric)| metric);
+        match known.find(|known| known.name == feed.metric.name) {
+            // Samples of two rates say nothing about time.
+            Some(known) if known.interval != feed.metric.interval => known.interval = None,
+            Some(_) => {}
+            None => ranked.push((feed.rank, feed.metric.clone())),
+        }
     }
-}
-
-fn own_metric(event: &Record, chunk: &Chunk) -> Metric {
-    let name = event.text("name");
-    let unit = Unit::by_stored_name(&event.text("unit")).unwrap_or(Unit::Counts);
-    let reach = Reach::by_stored_name(&event.text("reach")).unwrap_or(Reach::Java);
-    let interval = chunk.clock.duration_of(event.number("interval"));
-    Metric {
-        java: JavaMetric::by_name(&name),
-        interval: (!interval.is_zero()).then_some(interval),
-        is_cpu_time: event.number("cpuTime") != 0,
-        ..Metric::named(&single_line(&name), unit, reach)
-    }
+    ranked.sort_by_key(|&(rank, _)| rank);
+    ranked.into_iter().map(|(_, metric)| metric).collect()
 }

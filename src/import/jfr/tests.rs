@@ -15,6 +15,7 @@ use crate::formats::jfr::vocabulary::{
 };
 use crate::formats::jfr::{ChunkWriter, Encoder, Schema};
 use crate::formats::kinds::FrameKind;
+use crate::import::Budget;
 use crate::java::metric::JavaMetric;
 use crate::java::names::Style;
 use crate::pipeline::ProfileRequest;
@@ -24,7 +25,7 @@ use crate::source::{Metric, MetricId, Reach, Task, Unit};
 use crate::symbols::{Frame, FrameTable, LinesWanted, Naming};
 
 /// A name, its library and its kind.
-const FRAMES: [(&str, Option<&str>, FrameKind); 14] = [
+const FRAMES: [(&str, Option<&str>, FrameKind); 15] = [
     ("La/B;c([ILjava/lang/String;)J", None, FrameKind::C2),
     ("La/B;c([ILjava/lang/String;)J", None, FrameKind::C1),
     ("La/B;c([ILjava/lang/String;)J", None, FrameKind::Java),
@@ -36,6 +37,7 @@ const FRAMES: [(&str, Option<&str>, FrameKind); 14] = [
     ("Interpreter", None, FrameKind::Interpreted),
     ("read", Some("libc.so.6"), FrameKind::Native),
     ("read", Some("[kernel]"), FrameKind::Kernel),
+    ("clock_gettime", Some("[vdso]"), FrameKind::Native),
     ("JavaCalls::call(int)", Some("libjvm.so"), FrameKind::Jvm),
     ("[truncated]", None, FrameKind::Other),
     ("[unknown caller]", None, FrameKind::Other),
@@ -84,11 +86,12 @@ fn any_sample() -> impl Strategy<Value = MadeUpSample> {
     let stack = vec((0..FRAMES.len(), select(&[0, 1, 70_000][..])), 1..6);
     let weight = select(&[1, 3, 5000, 1 << 50][..]);
     (0..LABELS.len(), 0..2usize, 100..1_000_000u64, weight, stack).prop_map(
-        |(metric, thread, time, weight, stack)| MadeUpSample {
+        |(metric, thread, time, weight, stack): (_, _, _, u64, _)| MadeUpSample {
             metric,
             thread,
             time,
-            weight,
+            // The first metric gets an event for each interval, which is slow for so many.
+            weight: if metric == 0 { weight.min(200) } else { weight },
             stack,
         },
     )
@@ -181,7 +184,7 @@ fn written(profile: &Profile) -> Vec<u8> {
 }
 
 fn read(bytes: &[u8], style: Style, warnings: &mut Warnings) -> anyhow::Result<Profile> {
-    let recording = FlightRecording::open(bytes, warnings)?;
+    let recording = FlightRecording::open(bytes, Budget::for_input(0), warnings)?;
     let naming = Naming {
         style,
         inlines: true,
@@ -226,6 +229,22 @@ proptest! {
         let weight = |profile: &Profile| profile.bins.iter().map(|bin| bin.amount.weight).sum::<u64>();
         prop_assert!(weight(&both) >= weight(&profile));
     }
+}
+
+#[test]
+fn samples_that_are_too_many_for_an_event_each_are_read_exactly() {
+    let samples = [1 << 50, 7].map(|weight| MadeUpSample {
+        metric: 0,
+        thread: 0,
+        time: 100,
+        weight,
+        stack: vec![(weight as usize % 2, 1)],
+    });
+    let profile = profile_of(&samples);
+    let bytes = written(&profile);
+    assert!(bytes.len() < 20 << 20);
+    let again = read(&bytes, Style::Jvm, &mut Warnings::default()).unwrap();
+    assert_eq!(contents(&again), contents(&profile));
 }
 
 #[test]

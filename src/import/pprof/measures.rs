@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
+use super::index::IndexedPprof;
 use crate::base::text::single_line;
-use crate::formats::pprof::{Pprof, REACH_COMMENT, ValueType};
+use crate::formats::pprof::{REACH_COMMENT, ValueType};
 use crate::java::metric::JavaMetric;
 use crate::source::{Metric, Reach, Unit};
 
 const SAMPLES: &str = "samples";
 const CPU: &str = "cpu";
-/// No profile has this many columns, and each takes a pass over the samples.
-const MOST_COLUMNS: usize = 16;
+/// Pyroscope states this period in every CPU profile that it exports, whatever the rate was.
+const PYROSCOPE_PERIOD: Duration = Duration::from_secs(1);
 
 /// One metric of a pprof, and the columns that hold it.
 pub struct Measure {
@@ -26,8 +27,8 @@ pub struct Measure {
 }
 
 /// There is at least one, since a pprof has a column. Only a lone measure can lack a metric.
-pub fn measures_of(pprof: &Pprof) -> Vec<Measure> {
-    let types = pprof.sample_type.iter().take(MOST_COLUMNS);
+pub fn measures_of(pprof: &IndexedPprof) -> Vec<Measure> {
+    let types = pprof.head.sample_type.iter();
     let names: Vec<_> = types.map(|column| pprof.string(column.r#type)).collect();
     let samples = names.iter().position(|name| name == SAMPLES);
     let is_count = |name: &str| name.ends_with("_objects") || name == "contentions";
@@ -37,7 +38,7 @@ pub fn measures_of(pprof: &Pprof) -> Vec<Measure> {
         if Some(column) == samples || is_count(name) {
             continue;
         }
-        let value_type = pprof.sample_type[column];
+        let value_type = pprof.head.sample_type[column];
         measures.push(Measure {
             metric: Some(metric_of(pprof, value_type, column)),
             weight: column,
@@ -63,7 +64,7 @@ pub fn measures_of(pprof: &Pprof) -> Vec<Measure> {
     measures
 }
 
-fn metric_of(pprof: &Pprof, value_type: ValueType, column: usize) -> Metric {
+fn metric_of(pprof: &IndexedPprof, value_type: ValueType, column: usize) -> Metric {
     let (name, unit) = (
         pprof.string(value_type.r#type),
         pprof.string(value_type.unit),
@@ -84,13 +85,13 @@ fn metric_of(pprof: &Pprof, value_type: ValueType, column: usize) -> Metric {
     let name = java.map_or(single_line(&name), |java| java.name().into());
     Metric {
         java,
-        has_samples: has_samples(pprof, column),
+        has_samples: pprof.is_column_used[column],
         ..Metric::named(&name, unit, reach_of(pprof))
     }
 }
 
 /// It is named as a recording's would be, so that the two can be compared.
-fn cpu_metric(pprof: &Pprof, column: usize) -> Metric {
+fn cpu_metric(pprof: &IndexedPprof, column: usize) -> Metric {
     let interval = cpu_interval_of(pprof);
     let unit = if interval.is_some() {
         Unit::Samples
@@ -101,19 +102,23 @@ fn cpu_metric(pprof: &Pprof, column: usize) -> Metric {
     Metric {
         interval,
         is_cpu_time: true,
-        has_samples: has_samples(pprof, column),
+        has_samples: pprof.is_column_used[column],
         ..Metric::named(stated_name.as_deref().unwrap_or(CPU), unit, reach_of(pprof))
     }
 }
 
-fn cpu_interval_of(pprof: &Pprof) -> Option<Duration> {
+fn cpu_interval_of(pprof: &IndexedPprof) -> Option<Duration> {
     let period_type = pprof
+        .head
         .period_type
         .filter(|period| pprof.string(period.r#type) == CPU)?;
     let nanoseconds = pprof
+        .head
         .period
         .checked_mul(nanoseconds_in(&pprof.string(period_type.unit))?)?;
-    (nanoseconds > 0).then(|| Duration::from_nanos(nanoseconds))
+    let period = Duration::from_nanos(nanoseconds);
+    let is_nominal = period == PYROSCOPE_PERIOD && stated_sampling(pprof).is_none();
+    (nanoseconds > 0 && !is_nominal).then_some(period)
 }
 
 fn nanoseconds_in(unit: &str) -> Option<u64> {
@@ -126,22 +131,14 @@ fn nanoseconds_in(unit: &str) -> Option<u64> {
     }
 }
 
-fn has_samples(pprof: &Pprof, column: usize) -> bool {
-    let mut values = pprof
-        .sample
-        .iter()
-        .filter_map(|sample| sample.value.get(column));
-    values.any(|&value| value > 0)
-}
-
 /// Another writer's kernel frames cannot be told from others, so we make no claim about those.
-fn reach_of(pprof: &Pprof) -> Reach {
+fn reach_of(pprof: &IndexedPprof) -> Reach {
     stated_sampling(pprof).map_or(Reach::UserSpace, |(_, reach)| reach)
 }
 
 /// The name of the event and its reach, from a comment of ours.
-fn stated_sampling(pprof: &Pprof) -> Option<(String, Reach)> {
-    pprof.comment.iter().find_map(|&comment| {
+fn stated_sampling(pprof: &IndexedPprof) -> Option<(String, Reach)> {
+    pprof.head.comment.iter().find_map(|&comment| {
         let text = pprof.string(comment);
         let (name, reach) = text.strip_prefix(REACH_COMMENT)?.rsplit_once(" in ")?;
         Some((

@@ -1,83 +1,77 @@
 //! The samples of a pprof file, or of the folder that `watch` fills with them.
 
+mod frames;
+mod index;
 mod measures;
 mod samples;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use flate2::read::MultiGzDecoder;
+use bytes::Bytes;
+use index::{IndexedPprof, LARGEST_PPROF, check_size};
 use measures::measures_of;
-use prost::Message;
 use samples::PprofReader;
 
+use super::{Budget, gzip};
 use crate::base::table::Table;
 use crate::base::{Time, Warnings};
 use crate::formats::period_name::{PeriodName, WatchedEvent, service_in_name};
-use crate::formats::pprof::Pprof;
 use crate::pipeline::ProfileRequest;
 use crate::profile::Profile;
 use crate::source::{Metric, MetricId};
 use crate::symbols::Naming;
 
-/// A pprof is held whole while it is read, so it may have only this many bytes when unpacked.
-const LARGEST_PPROF: usize = 256 << 20;
-
-/// The format has no magic number, so only reading all of it tells.
-pub fn parse_pprof(bytes: &[u8]) -> Result<Pprof> {
-    ensure!(
-        bytes.len() <= LARGEST_PPROF,
-        "it has more than {} MB",
-        LARGEST_PPROF >> 20
-    );
-    let pprof = Pprof::decode(bytes)?;
-    let has_strings = pprof.string_table.first().is_some_and(Vec::is_empty);
-    ensure!(
-        has_strings && !pprof.sample_type.is_empty(),
-        "it lacks its strings or its types"
-    );
-    Ok(pprof)
-}
-
 /// On a clock that starts at the Unix epoch.
-fn span_of(pprof: &Pprof) -> Range<Time> {
-    let start = Time(pprof.time_nanos);
-    start..start + Duration::from_nanos(pprof.duration_nanos)
+fn span_of(pprof: &IndexedPprof) -> Range<Time> {
+    let start = Time(pprof.head.time_nanos);
+    start..start + Duration::from_nanos(pprof.head.duration_nanos)
 }
 
 /// One file, of any writer.
 pub struct PprofFile {
-    pprof: Pprof,
+    pprof: IndexedPprof,
+    budget: Budget,
     /// Empty if it does not say what it measures.
     pub metrics: Table<MetricId, Metric>,
     pub span: Range<Time>,
 }
 
 impl PprofFile {
-    pub fn new(pprof: Pprof) -> Self {
+    /// The error is [`super::TooLarge`] if it is a pprof, but past a limit.
+    pub fn open(bytes: Bytes, mut budget: Budget) -> Result<Self> {
+        let pprof = IndexedPprof::parse(bytes, &mut budget)?;
         let measures = measures_of(&pprof).into_iter();
-        Self {
+        Ok(Self {
             metrics: measures.filter_map(|measure| measure.metric).collect(),
             span: span_of(&pprof),
             pprof,
-        }
+            budget,
+        })
     }
 
-    pub fn profile(&self, request: &ProfileRequest, naming: Naming) -> Profile {
-        let mut reader = PprofReader::new(self.metrics.clone(), self.span.clone(), request, naming);
+    pub fn profile(&self, request: &ProfileRequest, naming: Naming) -> Result<Profile> {
+        let (metrics, span) = (self.metrics.clone(), self.span.clone());
+        let mut reader = PprofReader::new(metrics, span, request, naming, self.budget);
         for (position, measure) in measures_of(&self.pprof).iter().enumerate() {
             if request.metrics.contains(&position.into()) {
-                reader.add(&self.pprof, measure, position.into());
+                reader.add(&self.pprof, measure, position.into())?;
             }
         }
-        reader.finish()
+        Ok(reader.finish())
     }
+}
+
+struct PeriodFile {
+    pprof: IndexedPprof,
+    stored_size: u64,
 }
 
 pub struct WatchFolder {
@@ -118,11 +112,12 @@ impl WatchFolder {
             let Some(latest) = of_event.rev().find_map(|name| folder.read(name).ok()) else {
                 continue;
             };
-            if let Some(metric) = measures_of(&latest).swap_remove(0).metric {
-                folder.span.end = folder.span.end.max(span_of(&latest).end);
+            if let Some(metric) = measures_of(&latest.pprof).swap_remove(0).metric {
+                folder.span.end = folder.span.end.max(span_of(&latest.pprof).end);
+                let has_samples = metric.has_samples || folder.has_samples_of(event);
                 folder.events.push(event);
                 folder.metrics.push(Metric {
-                    has_samples: true,
+                    has_samples,
                     ..metric
                 });
             }
@@ -146,14 +141,25 @@ impl WatchFolder {
         };
         let end = self
             .read(last)
-            .map_or(start_of(last), |pprof| span_of(&pprof).end);
-        let mut reader =
-            PprofReader::new(self.metrics.clone(), start_of(first)..end, request, naming);
+            .map_or(start_of(last), |file| span_of(&file.pprof).end);
+        let mut reader = PprofReader::new(
+            self.metrics.clone(),
+            start_of(first)..end,
+            request,
+            naming,
+            Budget::for_input(0),
+        );
 
         let mut failures = Vec::new();
         for &(name, metric) in &chosen {
             match self.read(name) {
-                Ok(pprof) => reader.add(&pprof, &measures_of(&pprof)[0], metric),
+                Ok(file) => {
+                    reader.add_input(file.stored_size);
+                    let added = reader.add(&file.pprof, &measures_of(&file.pprof)[0], metric);
+                    added.with_context(|| {
+                        format!("{name}, which is to be moved out of the folder")
+                    })?;
+                }
                 Err(error) => failures.push(error),
             }
         }
@@ -178,14 +184,31 @@ impl WatchFolder {
         })
     }
 
-    fn read(&self, name: &PeriodName) -> Result<Pprof> {
-        let read = || {
-            let unpacked = MultiGzDecoder::new(File::open(self.path.join(name.to_string()))?);
+    /// A watch also writes the periods in which an event had no samples. Those files are the
+    /// smallest of their JVM, so only each JVM's largest file is opened.
+    fn has_samples_of(&self, event: WatchedEvent) -> bool {
+        let mut largest = BTreeMap::new();
+        for name in self.names.iter().filter(|name| name.event == event) {
+            let metadata = self.path.join(name.to_string()).metadata();
+            let sized = (metadata.map_or(0, |metadata| metadata.len()), name);
+            let known = largest.entry((&name.service, name.pid)).or_insert(sized);
+            *known = sized.max(*known);
+        }
+        let mut files = largest
+            .values()
+            .filter_map(|(_, name)| self.read(name).ok());
+        files.any(|file| file.pprof.is_column_used.contains(&true))
+    }
+
+    fn read(&self, name: &PeriodName) -> Result<PeriodFile> {
+        let read = || -> Result<PeriodFile> {
+            let file = File::open(self.path.join(name.to_string()))?;
+            let stored_size = file.metadata()?.len();
             let mut bytes = Vec::new();
-            unpacked
-                .take(LARGEST_PPROF as u64 + 1)
-                .read_to_end(&mut bytes)?;
-            parse_pprof(&bytes)
+            gzip::unpack_into(&file, &mut bytes, LARGEST_PPROF as u64)?;
+            check_size(bytes.len())?;
+            let pprof = IndexedPprof::parse(bytes.into(), &mut Budget::for_input(stored_size))?;
+            Ok(PeriodFile { pprof, stored_size })
         };
         read().with_context(|| format!("{name}, which cannot be read"))
     }

@@ -3,39 +3,49 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
-
+use super::frames::FileFrames;
+use super::index::IndexedPprof;
 use super::measures::Measure;
 use crate::base::table::Table;
 use crate::base::text::single_line;
 use crate::base::{Tid, Time};
 use crate::codemap::Thread;
-use crate::formats::kinds::FrameKind;
-use crate::formats::pprof::{
-    Function, Location, Mapping, PID_LABEL, Pprof, PprofSample, THREAD_LABEL, parse_mapping_name,
-};
-use crate::java::names::restyle;
+use crate::formats::pprof::{PID_LABEL, PprofSample, THREAD_LABEL};
+use crate::import::collector::Collector;
+use crate::import::{Budget, TooLarge};
 use crate::pipeline::ProfileRequest;
 use crate::profile::{Amount, Observation, Profile, ProfileBuilder, ThreadNumber};
 use crate::source::{Metric, MetricId, Task, Unit};
-use crate::symbols::{Frame, FrameId, FrameTable, LinesWanted, Naming};
-use crate::unwind::Cut;
+use crate::symbols::Naming;
 
-/// A file can have a stack repeat a location of many frames, at little cost to itself.
-const DEEPEST_STACK: usize = 1 << 14;
 const LONGEST_THREAD_NAME: usize = 1024;
+const NANOSECONDS_PER_MICROSECOND: u64 = 1000;
 
 pub struct PprofReader<'a> {
     request: &'a ProfileRequest,
     naming: Naming,
-    metrics: Table<MetricId, Metric>,
-    builder: ProfileBuilder,
-    table: FrameTable,
-    threads: FxHashMap<Thread, ThreadNumber>,
+    collector: Collector,
+    periods: Table<MetricId, Option<CpuPeriod>>,
     /// The nanoseconds that rounding has taken from the samples so far. The next one gets them.
     remainder: u64,
     has_negative_values: bool,
     has_dates: bool,
+}
+
+/// CPU time with a stated period is added up in nanoseconds, since only the last sample tells whether
+/// it can be counted in periods. A merged profile, or a folder with two rates, cannot.
+struct CpuPeriod {
+    nanoseconds: u64,
+    divides_all_values: bool,
+}
+
+impl CpuPeriod {
+    fn of(metric: &Metric) -> Option<Self> {
+        metric.interval.map(|interval| Self {
+            nanoseconds: interval.as_nanos() as u64,
+            divides_all_values: true,
+        })
+    }
 }
 
 impl<'a> PprofReader<'a> {
@@ -44,69 +54,76 @@ impl<'a> PprofReader<'a> {
         span: Range<Time>,
         request: &'a ProfileRequest,
         naming: Naming,
+        budget: Budget,
     ) -> Self {
         Self {
             request,
             naming,
             has_dates: span.start != Time::ORIGIN,
-            builder: ProfileBuilder::new(
-                metrics.clone(),
-                span,
-                request.filter.clone(),
-                request.timing,
+            periods: metrics.iter().map(CpuPeriod::of).collect(),
+            collector: Collector::new(
+                ProfileBuilder::new(metrics, span, request.filter.clone(), request.timing),
+                budget,
             ),
-            metrics,
-            table: FrameTable::default(),
-            threads: FxHashMap::default(),
             remainder: 0,
             has_negative_values: false,
         }
     }
 
-    /// Its samples have no times, so all get that of its start.
-    pub fn add(&mut self, pprof: &Pprof, measure: &Measure, metric: MetricId) {
+    /// Raises the budget for a further file.
+    pub fn add_input(&mut self, stored_size: u64) {
+        self.collector.budget.add_input(stored_size);
+    }
+
+    /// A pprof's samples have no times, so all get that of its start.
+    pub fn add(
+        &mut self,
+        pprof: &IndexedPprof,
+        measure: &Measure,
+        metric: MetricId,
+    ) -> Result<(), TooLarge> {
         let mut frames = FileFrames::new(pprof, self.naming);
         let mut stack = Vec::new();
-        for sample in &pprof.sample {
-            let Some(thread) = self.thread_of(pprof, sample) else {
-                continue;
-            };
-            let amount = self.amount_of(sample, measure, metric);
+        for sample in pprof.samples() {
+            self.collector.budget.check()?;
+            let amount = self.amount_of(&sample, measure, metric);
             if amount.weight == 0 {
                 continue;
             }
-            frames.fill_stack(sample, &mut self.table, &mut stack);
+            let Some(thread) = self.thread_of(pprof, &sample) else {
+                continue;
+            };
+            frames.fill_stack(&sample, &mut self.collector, &mut stack)?;
             let observation = Observation {
                 metric,
                 thread,
-                time: Time(pprof.time_nanos),
+                time: Time(pprof.head.time_nanos),
                 amount,
             };
-            self.builder.add(observation, &self.table, &stack);
+            self.collector.add(observation, &stack)?;
         }
+        Ok(())
     }
 
-    /// `None` if it is of a process that is not wanted.
-    fn thread_of(&mut self, pprof: &Pprof, sample: &PprofSample) -> Option<ThreadNumber> {
+    /// `None` if the thread or its process is not wanted.
+    fn thread_of(&mut self, pprof: &IndexedPprof, sample: &PprofSample) -> Option<ThreadNumber> {
         let label = |key: &str| {
-            let is_key = |position| pprof.bytes(position) == key.as_bytes();
+            let is_key = |position| pprof.string_bytes(position) == key.as_bytes();
             let found = sample.label.iter().find(|label| is_key(label.key));
-            let bytes = found.map_or(&[][..], |label| pprof.bytes(label.str));
+            let bytes = found.map_or(&[][..], |label| pprof.string_bytes(label.str));
             String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST_THREAD_NAME)])
         };
         let pid = label(PID_LABEL).parse().unwrap_or_default();
         if !self.request.pids.is_empty() && !self.request.pids.contains(&pid) {
             return None;
         }
-        let thread = Thread {
+        self.collector.thread(Thread {
             task: Task {
                 pid,
                 tid: Tid::default(),
             },
             name: single_line(&label(THREAD_LABEL)).into_owned(),
-        };
-        let entry = self.threads.entry(thread);
-        Some(*entry.or_insert_with_key(|thread| self.builder.add_thread(thread.clone())))
+        })
     }
 
     fn amount_of(&mut self, sample: &PprofSample, measure: &Measure, metric: MetricId) -> Amount {
@@ -118,18 +135,12 @@ impl<'a> PprofReader<'a> {
                 .map_or(0, |&value| value.max(0) as u64)
         };
         let mut weight = value_in(measure.weight);
-        if let Some(nanoseconds) = measure.nanoseconds
-            && let Some(metric) = self.metrics.get(metric)
-        {
-            let unit = match (metric.unit, metric.interval) {
-                (Unit::Samples, Some(interval)) => interval,
-                _ => Duration::from_micros(1),
-            };
-            let time = weight
-                .saturating_mul(nanoseconds)
-                .saturating_add(self.remainder);
-            weight = time / unit.as_nanos() as u64;
-            self.remainder = time % unit.as_nanos() as u64;
+        if let Some(nanoseconds) = measure.nanoseconds {
+            weight = weight.saturating_mul(nanoseconds);
+            match self.periods.get_mut(metric) {
+                Some(Some(period)) => period.divides_all_values &= weight % period.nanoseconds == 0,
+                _ => weight = to_microseconds(weight, &mut self.remainder),
+            }
         }
         Amount {
             samples: measure.samples.map_or(1, value_in).max(1),
@@ -138,8 +149,23 @@ impl<'a> PprofReader<'a> {
         }
     }
 
-    pub fn finish(self) -> Profile {
-        let mut profile = self.builder.finish();
+    pub fn finish(mut self) -> Profile {
+        let mut profile = self.collector.finish();
+        for bin in &mut profile.bins {
+            let weight = &mut bin.amount.weight;
+            match self.periods.get(bin.key.metric) {
+                Some(Some(period)) if period.divides_all_values => *weight /= period.nanoseconds,
+                Some(Some(_)) => *weight = to_microseconds(*weight, &mut self.remainder),
+                _ => {}
+            }
+        }
+        for (metric, period) in profile.metrics.iter_mut().zip(self.periods) {
+            if period.is_some_and(|period| !period.divides_all_values) {
+                metric.unit = Unit::Microseconds;
+                metric.interval = None;
+            }
+        }
+
         profile.origin_date = self.has_dates.then_some(Duration::ZERO);
         profile.start_of_source = profile.span.start;
         if self.has_negative_values {
@@ -152,109 +178,9 @@ impl<'a> PprofReader<'a> {
     }
 }
 
-/// The frames that the locations of one file stand for.
-struct FileFrames<'a> {
-    pprof: &'a Pprof,
-    naming: Naming,
-    locations: FxHashMap<u64, &'a Location>,
-    functions: FxHashMap<u64, &'a Function>,
-    mappings: FxHashMap<u64, &'a Mapping>,
-    /// Innermost first, for each location that a sample has had.
-    known: FxHashMap<u64, Vec<FrameId>>,
-}
-
-impl<'a> FileFrames<'a> {
-    fn new(pprof: &'a Pprof, naming: Naming) -> Self {
-        Self {
-            pprof,
-            naming,
-            locations: pprof
-                .location
-                .iter()
-                .map(|entry| (entry.id, entry))
-                .collect(),
-            functions: pprof
-                .function
-                .iter()
-                .map(|entry| (entry.id, entry))
-                .collect(),
-            mappings: pprof
-                .mapping
-                .iter()
-                .map(|entry| (entry.id, entry))
-                .collect(),
-            known: FxHashMap::default(),
-        }
-    }
-
-    /// Leaf first, and never empty.
-    fn fill_stack(
-        &mut self,
-        sample: &PprofSample,
-        table: &mut FrameTable,
-        stack: &mut Vec<FrameId>,
-    ) {
-        stack.clear();
-        for &id in &sample.location_id {
-            if !self.known.contains_key(&id) {
-                let frames = self.frames_of(id, table);
-                self.known.insert(id, frames);
-            }
-            stack.extend(self.known[&id].iter().take(DEEPEST_STACK));
-            if stack.len() > DEEPEST_STACK {
-                stack.truncate(DEEPEST_STACK);
-                stack.push(table.add_plain_frame(Cut::TooDeep.name(), FrameKind::Other));
-                break;
-            }
-        }
-        if stack.is_empty() {
-            stack.push(unknown_frame(table));
-        }
-    }
-
-    fn frames_of(&self, id: u64, table: &mut FrameTable) -> Vec<FrameId> {
-        let Some(location) = self
-            .locations
-            .get(&id)
-            .filter(|found| !found.line.is_empty())
-        else {
-            return vec![unknown_frame(table)];
-        };
-        let mapping = self.mappings.get(&location.mapping_id);
-        let mapping_name = self
-            .pprof
-            .string(mapping.map_or(0, |mapping| mapping.filename));
-        let (stated_kind, module) = parse_mapping_name(&mapping_name);
-
-        let mut frames = Vec::new();
-        for (depth, line) in location.line.iter().enumerate() {
-            let Some(function) = self.functions.get(&line.function_id) else {
-                frames.push(unknown_frame(table));
-                continue;
-            };
-            let name = self.pprof.string(function.name);
-            let (name, kind_by_name) = FrameKind::strip_suffix(&name);
-            let kind = if stated_kind == FrameKind::Other {
-                kind_by_name
-            } else {
-                stated_kind
-            };
-            let is_inlined = kind == FrameKind::Inlined || depth + 1 < location.line.len();
-            if is_inlined && !self.naming.inlines {
-                continue;
-            }
-            let file = self.pprof.string(function.filename);
-            let symbol = table.add_symbol(&restyle(name, self.naming.style), module, &file);
-            let line = match self.naming.lines {
-                LinesWanted::None => 0,
-                _ => line.line.try_into().unwrap_or(0),
-            };
-            frames.push(table.add_frame(Frame { symbol, line, kind }));
-        }
-        frames
-    }
-}
-
-fn unknown_frame(table: &mut FrameTable) -> FrameId {
-    table.add_plain_frame("[unknown]", FrameKind::Other)
+/// `remainder` carries what is below a microsecond from one call to the next, so that sums stay.
+fn to_microseconds(nanoseconds: u64, remainder: &mut u64) -> u64 {
+    let time = nanoseconds.saturating_add(*remainder);
+    *remainder = time % NANOSECONDS_PER_MICROSECOND;
+    time / NANOSECONDS_PER_MICROSECOND
 }

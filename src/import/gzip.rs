@@ -1,7 +1,7 @@
 //! Unpacking a gzipped input.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -10,7 +10,7 @@ use flate2::read::MultiGzDecoder;
 const MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// Profiles shrink up to about 100 times, and a file that is made to fill a disk 1,000 times.
 const GREATEST_EXPANSION: u64 = 500;
-/// That is checked after each this many bytes.
+/// The expansion is checked after each this many bytes.
 const STEP: u64 = 32 << 20;
 
 pub fn is_gzipped(file: &File) -> bool {
@@ -25,17 +25,26 @@ pub fn unpack(packed: &File) -> Result<File> {
 
     let mut unpacked = tempfile::tempfile()
         .context("cannot unpack it; set TMPDIR to a folder with room for it")?;
-    let mut decoder = MultiGzDecoder::new(packed);
-    loop {
-        let copied = io::copy(&mut decoder.by_ref().take(STEP), &mut unpacked);
-        if copied.map_err(|error| anyhow!("cannot unpack it: {error}. {REMEDY}"))? < STEP {
-            unpacked.rewind()?;
-            return Ok(unpacked);
+    unpack_into(packed, &mut unpacked, u64::MAX).map_err(|error| {
+        match error.downcast::<io::Error>() {
+            Ok(error) => anyhow!("cannot unpack it: {error}. {REMEDY}"),
+            Err(other) => other,
         }
-        let allowance = GREATEST_EXPANSION * decoder.get_mut().stream_position()?;
+    })?;
+    unpacked.rewind()?;
+    Ok(unpacked)
+}
+
+/// Stops after `most` bytes.
+pub(super) fn unpack_into(mut packed: &File, out: &mut impl Write, most: u64) -> Result<()> {
+    let mut decoder = MultiGzDecoder::new(packed).take(most);
+    let mut size = 0;
+    while io::copy(&mut decoder.by_ref().take(STEP), out)? == STEP {
+        size += STEP;
         ensure!(
-            unpacked.stream_position()? <= allowance,
+            size <= GREATEST_EXPANSION * packed.stream_position()?,
             "it unpacks to more than {GREATEST_EXPANSION} times its size. If that is right, unpack it with gunzip first"
         );
     }
+    Ok(())
 }
