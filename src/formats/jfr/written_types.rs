@@ -4,8 +4,9 @@
 use super::declare::{Declaration, FieldSpec, Meaning, Role};
 use super::vocabulary::{
     ACTIVE_SETTING, ALLOCATION_SAMPLE, CLASS, CLASS_LOADER, EXECUTION_SAMPLE, FRAME_TYPE,
-    LIVE_OBJECT, METHOD, MONITOR_ENTER, OWN_AMOUNT, OWN_METHOD, OWN_METRIC, OWN_WARNING, PACKAGE,
-    STACK_FRAME, STACK_TRACE, STRING, SYMBOL, THREAD, THREAD_PARK, THREAD_STATE, WALL_CLOCK_SAMPLE,
+    LIVE_OBJECT, METHOD, MONITOR_ENTER, OWN_AMOUNT, OWN_METHOD, OWN_METRIC, OWN_THREAD,
+    OWN_WARNING, PACKAGE, STACK_FRAME, STACK_TRACE, STRING, SYMBOL, THREAD, THREAD_PARK,
+    THREAD_STATE, WALL_CLOCK_SAMPLE,
 };
 
 const fn plain(name: &'static str, kind: &'static str) -> FieldSpec {
@@ -68,8 +69,6 @@ fn constants() -> Vec<Declaration> {
         plain("osThreadId", "long"),
         plain("javaName", STRING),
         plain("javaThreadId", "long"),
-        // Every reader passes over further numbers here, and we record more than one process.
-        plain("osProcessId", "long"),
     ];
     let class = [
         constant("classLoader", CLASS_LOADER),
@@ -208,12 +207,20 @@ fn own_events() -> Vec<Declaration> {
         constant("method", METHOD),
         plain("sourceFile", STRING),
         plain("kind", STRING),
+        plain("module", STRING),
+    ];
+    let thread = [
+        START,
+        constant("thread", THREAD),
+        plain("pid", "long"),
+        plain("tid", "long"),
     ];
     let warning = [START, plain("message", STRING)];
     vec![
         event(OWN_METRIC, "What a Type of Event Measures", &metric),
         event(OWN_AMOUNT, "What the Next Sample Stands For", &amount),
         event(OWN_METHOD, "More on a Method", &method),
+        event(OWN_THREAD, "More on a Thread", &thread),
         event(OWN_WARNING, "Flaw of the Profile", &warning),
     ]
 }

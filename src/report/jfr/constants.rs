@@ -2,17 +2,18 @@
 
 use std::hash::Hash;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::method_parts::{MethodParts, class_name_of_label};
 use crate::formats::jfr::vocabulary::{
     CLASS, FRAME_TYPE, FRAME_TYPES, METHOD, PACKAGE, RARE_KINDS, STACK_TRACE, STATE_OF_CPU_SAMPLE,
-    SYMBOL, THREAD, THREAD_STATE, state_name,
+    SYMBOL, THREAD, THREAD_STATE, UNKNOWN_STATE, state_name,
 };
 use crate::formats::jfr::{Encoder, Schema};
 use crate::formats::kinds::FrameKind;
 use crate::java::metric::ThreadState;
 use crate::profile::{NodeId, Profile, ThreadNumber};
+use crate::source::Task;
 use crate::symbols::{FrameId, SymbolId};
 use crate::unwind::Cut;
 
@@ -20,6 +21,8 @@ use crate::unwind::Cut;
 pub const NONE: u64 = 0;
 /// Stands for -1, the line or bytecode index that is not known.
 const UNKNOWN_POSITION: u64 = u32::MAX as u64;
+/// Linux has no tid as high as this.
+const FIRST_SPARE_THREAD_ID: u64 = 1 << 22;
 const ACC_NATIVE: u64 = 0x100;
 
 /// The constants of one type, encoded. Each key is given an id once.
@@ -40,7 +43,11 @@ impl<Key> Default for Pool<Key> {
 impl<Key: Eq + Hash> Pool<Key> {
     /// `write_fields` is called only for a new key.
     fn id_of(&mut self, key: Key, write_fields: impl FnOnce(&mut Encoder)) -> u64 {
-        let new_id = self.ids.len() as u64 + 1;
+        self.id_or(key, self.ids.len() as u64 + 1, write_fields)
+    }
+
+    /// As [`Self::id_of`], for a pool whose ids mean something.
+    fn id_or(&mut self, key: Key, new_id: u64, write_fields: impl FnOnce(&mut Encoder)) -> u64 {
         *self.ids.entry(key).or_insert_with(|| {
             self.encoded.number(new_id);
             write_fields(&mut self.encoded);
@@ -75,6 +82,8 @@ pub struct MethodNote<'a> {
     pub method: u64,
     pub source_file: &'a str,
     pub rare_kind: &'static str,
+    /// Empty if the method's class has the name of its library unchanged.
+    pub module: &'a str,
 }
 
 /// A frame's fields, in their order.
@@ -90,7 +99,10 @@ pub struct Constants<'a> {
     symbols: Pool<String>,
     states: Pool<&'static str>,
     frames: FxHashMap<FrameId, FrameFields>,
+    thread_ids: FxHashSet<u64>,
     pub notes: Vec<MethodNote<'a>>,
+    /// For the id of each thread. Mission Control complains of further fields in a thread itself.
+    pub tasks: Vec<(u64, Task)>,
 }
 
 impl<'a> Constants<'a> {
@@ -105,32 +117,52 @@ impl<'a> Constants<'a> {
             symbols: Pool::default(),
             states: Pool::default(),
             frames: FxHashMap::default(),
+            thread_ids: FxHashSet::default(),
             notes: Vec::new(),
+            tasks: Vec::new(),
         }
     }
 
+    /// async-profiler's converter shows a thread's id as its tid, so the id is the tid where the
+    /// thread has one to itself.
     pub fn thread(&mut self, number: ThreadNumber) -> u64 {
+        if let Some(&known) = self.threads.ids.get(&number) {
+            return known;
+        }
         let thread = &self.profile.threads[number];
-        self.threads.id_of(number, |fields| {
+        let tid = u64::from(thread.task.tid.0);
+        let is_usable = (1..FIRST_SPARE_THREAD_ID).contains(&tid) && self.thread_ids.insert(tid);
+        let spare_id = FIRST_SPARE_THREAD_ID + usize::from(number) as u64;
+        let id = if is_usable { tid } else { spare_id };
+        self.tasks.push((id, thread.task));
+        self.threads.id_or(number, id, |fields| {
             fields.text(&thread.name);
-            fields.number(thread.task.tid.0.into());
+            // Mission Control takes all threads with one tid for the same thread.
+            fields.number(if tid == 0 { id } else { tid });
             fields.text(&thread.name);
             let unknown_java_id = 0;
-            fields.numbers(&[unknown_java_id, thread.task.pid.0.into()]);
+            fields.number(unknown_java_id);
         })
     }
 
-    /// `label` is empty for a sample that has none.
+    pub fn state_of_cpu_sample(&mut self) -> u64 {
+        self.states.id_of(STATE_OF_CPU_SAMPLE, |fields| {
+            fields.text(STATE_OF_CPU_SAMPLE);
+        })
+    }
+
+    /// That of a wall-clock sample with this label.
     pub fn state(&mut self, label: &str) -> u64 {
         let state = ThreadState::ALL
             .into_iter()
             .find(|state| state.name() == label);
-        let name = state.map_or(STATE_OF_CPU_SAMPLE, state_name);
+        let name = state.map_or(UNKNOWN_STATE, state_name);
         self.states.id_of(name, |fields| fields.text(name))
     }
 
     pub fn class_of_label(&mut self, label: &str) -> u64 {
-        if label.is_empty() {
+        // A label such as `[unknown]` is no class, and would be taken for a malformed array.
+        if label.is_empty() || label.starts_with('[') {
             NONE
         } else {
             self.class(&class_name_of_label(label))
@@ -204,11 +236,13 @@ impl<'a> Constants<'a> {
         ];
         let method = self.methods.id_of(key, |fields| fields.numbers(&encoded));
 
-        if !(symbol.file.is_empty() && key.rare_kind.is_empty()) {
+        let module = symbol.module.as_deref().filter(|&name| name != parts.class);
+        if !(symbol.file.is_empty() && key.rare_kind.is_empty() && module.is_none()) {
             self.notes.push(MethodNote {
                 method,
                 source_file: &symbol.file,
                 rare_kind: key.rare_kind,
+                module: module.unwrap_or_default(),
             });
         }
         method
@@ -236,6 +270,11 @@ impl<'a> Constants<'a> {
     fn symbol(&mut self, text: &str) -> u64 {
         self.symbols
             .id_of(text.to_owned(), |fields| fields.text(text))
+    }
+
+    /// The bytes of the stacks, which are nearly all.
+    pub fn size(&self) -> usize {
+        self.stacks.encoded.0.len()
     }
 
     pub fn write(self, schema: &Schema, out: &mut Encoder) {

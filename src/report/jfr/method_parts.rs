@@ -35,8 +35,10 @@ impl<'a> MethodParts<'a> {
                 };
             }
         }
+        // Mission Control takes a class such as `[vdso]` for a malformed array, and throws.
+        let module = symbol.module.as_deref().unwrap_or_default();
         Self {
-            class: symbol.module.as_deref().unwrap_or_default().into(),
+            class: module.trim_matches(['[', ']']).into(),
             name: &symbol.name,
             descriptor: if kind == FrameKind::Kernel {
                 KERNEL_DESCRIPTOR

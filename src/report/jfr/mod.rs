@@ -2,27 +2,26 @@
 
 mod constants;
 mod method_parts;
+mod repeats;
 
 use std::io::{self, Write};
 use std::time::Duration;
 
 use constants::{Constants, NONE};
+use repeats::Repetition;
 
 use crate::base::table::Table;
 use crate::formats::jfr::vocabulary::{
     ACTIVE_SETTING, ALLOCATION_SAMPLE, EXECUTION_SAMPLE, LIVE_OBJECT, MONITOR_ENTER, OWN_AMOUNT,
-    OWN_METHOD, OWN_METRIC, OWN_WARNING, THREAD_PARK, WALL_CLOCK_SAMPLE,
+    OWN_METHOD, OWN_METRIC, OWN_THREAD, OWN_WARNING, THREAD_PARK, WALL_CLOCK_SAMPLE,
 };
 use crate::formats::jfr::{ChunkWriter, Schema, TypeId, written_types};
 use crate::formats::kinds::FrameKind;
 use crate::java::locks::lock_behind;
 use crate::java::metric::JavaMetric;
 use crate::profile::{Amount, Bin, NodeId, Profile};
-use crate::source::{Metric, MetricId, Unit};
+use crate::source::{MetricId, Unit};
 
-/// An execution sample has no weight, so one that stands for several intervals is repeated, up to
-/// this many times.
-const MOST_REPEATS: u64 = 1000;
 /// The value of a time that is not known.
 const NO_TIME: u64 = i64::MIN as u64;
 /// Other tools weigh a wall-clock event as its number of samples times this.
@@ -46,19 +45,25 @@ pub fn write_jfr(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         chunk: ChunkWriter::new(&schema),
         constants: Constants::new(profile),
         schema: &schema,
+        repetitions: profile
+            .metrics
+            .keys()
+            .map(|id| Repetition::of(profile, id))
+            .collect(),
         amount_type: schema.id_of(OWN_AMOUNT),
         park_type: schema.id_of(THREAD_PARK),
     };
     let id_of = |name: &Option<String>| name.as_deref().map(|name| schema.id_of(name));
     let event_types: Table<MetricId, _> = type_names.iter().map(id_of).collect();
-    for (metric, event_type) in profile.metrics.iter().zip(&event_types) {
+    for (metric, event_type) in event_types.iter_enumerated() {
         if let Some(event_type) = *event_type {
             writer.describe(metric, event_type);
         }
     }
     for bin in &profile.bins {
         if let Some(event_type) = event_types[bin.key.metric] {
-            writer.write_sample(bin, event_type);
+            writer.write_bin(bin, event_type);
+            writer.chunk.check_size(writer.constants.size())?;
         }
     }
     writer.finish(out)
@@ -92,12 +97,14 @@ struct EventWriter<'a> {
     schema: &'a Schema,
     chunk: ChunkWriter,
     constants: Constants<'a>,
+    repetitions: Table<MetricId, Repetition>,
     amount_type: TypeId,
     park_type: TypeId,
 }
 
 impl<'a> EventWriter<'a> {
-    fn describe(&mut self, metric: &Metric, event_type: TypeId) {
+    fn describe(&mut self, id: MetricId, event_type: TypeId) {
+        let metric = &self.profile.metrics[id];
         let interval = metric.interval.map(|interval| interval.as_nanos() as u64);
         let mut event_types = vec![event_type];
         if metric.java == Some(JavaMetric::Lock) {
@@ -130,8 +137,13 @@ impl<'a> EventWriter<'a> {
                     &metric.name
                 },
             );
-            if let Some(interval) = interval {
-                self.write_setting("interval", &interval.to_string());
+            let of_unit = match metric.unit {
+                Unit::Microseconds if metric.is_cpu_time => Some(Duration::from_micros(1)),
+                _ => metric.interval,
+            };
+            if let Some(of_unit) = of_unit {
+                let interval = self.repetitions[id].interval(of_unit);
+                self.write_setting("interval", &interval.as_nanos().to_string());
             }
         }
     }
@@ -145,7 +157,7 @@ impl<'a> EventWriter<'a> {
             });
     }
 
-    fn write_sample(&mut self, bin: &Bin, event_type: TypeId) {
+    fn write_bin(&mut self, bin: &Bin, event_type: TypeId) {
         let metric = &self.profile.metrics[bin.key.metric];
         let Amount {
             samples,
@@ -156,60 +168,52 @@ impl<'a> EventWriter<'a> {
         let thread = self.constants.thread(bin.key.thread);
         let (label, leaf) = self.split_off_label(bin.key.stack);
         let stack = leaf.map_or(NONE, |leaf| self.constants.stack(leaf));
+        let subject = match metric.java {
+            None => self.constants.state_of_cpu_sample(),
+            Some(JavaMetric::Wall) => self.constants.state(label),
+            Some(_) => self.constants.class_of_label(label),
+        };
         let nanoseconds = weight.saturating_mul(1000);
 
-        if metric.unit == Unit::Samples && weight <= MOST_REPEATS {
-            let state = self.constants.state(label);
-            for _ in 0..weight {
-                self.write_numbers(event_type, &[time, thread, stack, state]);
+        let events = self.repetitions[bin.key.metric].events_for(bin.amount);
+        // Execution samples that are repeated for each interval tell their weight themselves.
+        let needs_amounts = !(metric.unit == Unit::Samples && events == weight);
+        let is_park = lock_behind(&label.replace('.', "/")).is_some();
+        // The first event has all of the amount, and its repeats have none.
+        let mut amount = [time, samples, weight, thousandths];
+        for (start, duration) in waits_before(time, nanoseconds, events) {
+            if needs_amounts {
+                self.write_numbers(self.amount_type, &std::mem::take(&mut amount));
             }
-            return;
-        }
-        self.write_numbers(self.amount_type, &[time, samples, weight, thousandths]);
-        let Some(java) = metric.java else {
-            let state = self.constants.state(label);
-            return self.write_numbers(event_type, &[time, thread, stack, state]);
-        };
-        let subject = if java == JavaMetric::Wall {
-            self.constants.state(label)
-        } else {
-            self.constants.class_of_label(label)
-        };
-        match java {
-            JavaMetric::Wall => {
-                let intervals = nanoseconds
-                    .div_ceil(WALL_INTERVAL.as_nanos() as u64)
-                    .min(i32::MAX as u64);
-                self.write_numbers(
+            let (event_type, fields): (_, &[u64]) = match metric.java {
+                None => (event_type, &[time, thread, stack, subject]),
+                Some(JavaMetric::Wall) => (
                     event_type,
-                    &[time, thread, stack, subject, intervals, nanoseconds],
-                );
-            }
-            JavaMetric::Alloc => {
-                self.write_numbers(event_type, &[time, thread, stack, subject, weight]);
-            }
-            JavaMetric::Live => {
-                self.write_numbers(event_type, &[time, thread, stack, subject, weight, time]);
-            }
-            JavaMetric::Lock if lock_behind(&label.replace('.', "/")).is_some() => {
-                self.write_numbers(
-                    self.park_type,
                     &[
                         time,
-                        nanoseconds,
                         thread,
                         stack,
                         subject,
-                        NO_TIME,
-                        NO_TIME,
-                        NONE,
+                        wall_intervals(nanoseconds),
+                        nanoseconds,
                     ],
-                );
-            }
-            JavaMetric::Lock => self.write_numbers(
-                event_type,
-                &[time, nanoseconds, thread, stack, subject, NONE, NONE],
-            ),
+                ),
+                Some(JavaMetric::Alloc) => (event_type, &[time, thread, stack, subject, weight]),
+                Some(JavaMetric::Live) => {
+                    (event_type, &[time, thread, stack, subject, weight, time])
+                }
+                Some(JavaMetric::Lock) if is_park => (
+                    self.park_type,
+                    &[
+                        start, duration, thread, stack, subject, NO_TIME, NO_TIME, NONE,
+                    ],
+                ),
+                Some(JavaMetric::Lock) => (
+                    event_type,
+                    &[start, duration, thread, stack, subject, NONE, NONE],
+                ),
+            };
+            self.write_numbers(event_type, fields);
         }
     }
 
@@ -243,6 +247,12 @@ impl<'a> EventWriter<'a> {
                 fields.numbers(&[0, note.method]);
                 fields.text(note.source_file);
                 fields.text(note.rare_kind);
+                fields.text(note.module);
+            });
+        }
+        for &(thread, task) in &constants.tasks {
+            chunk.add_event(schema.id_of(OWN_THREAD), |fields| {
+                fields.numbers(&[0, thread, task.pid.0.into(), task.tid.0.into()]);
             });
         }
         for warning in profile.warnings.iter() {
@@ -255,4 +265,17 @@ impl<'a> EventWriter<'a> {
         let span = profile.span.start + origin..profile.span.end + origin;
         chunk.finish(span, |pools| constants.write(schema, pools), out)
     }
+}
+
+fn wall_intervals(nanoseconds: u64) -> u64 {
+    let intervals = nanoseconds.div_ceil(WALL_INTERVAL.as_nanos() as u64);
+    intervals.min(i32::MAX as u64)
+}
+
+/// The start and the duration of `count` waits that follow each other, and last `total` in all. The
+/// last ends at `end`, since a wait is sampled when it ends, but none starts before the chunk.
+fn waits_before(end: u64, total: u64, count: u64) -> impl Iterator<Item = (u64, u64)> {
+    let start = end.saturating_sub(total);
+    let offset = move |wait| (u128::from(total) * u128::from(wait) / u128::from(count)) as u64;
+    (0..count).map(move |wait| (start + offset(wait), offset(wait + 1) - offset(wait)))
 }
