@@ -1,12 +1,9 @@
-import java.util.ArrayList;
-import java.util.List;
 import java.util.function.LongUnaryOperator;
 
 /**
  * Makes args[0] classes one after another, runs each for args[1] microseconds, and has them unloaded every args[2].
  * With args[3], prints the time at which each class begins: until the next line, no other can be running. It prints
  * them all at the end, or each at once if args[3] is "live". -Dpause=N has it sleep for N milliseconds after each class.
- * With -Dspare=true, a class outlives the first collection after its use.
  */
 public class Churn {
     static volatile long sink;
@@ -19,8 +16,6 @@ public class Churn {
         StringBuilder log = new StringBuilder();
         long checksum = 0;
         long pause = Long.getLong("pause", 0);
-        boolean sparesClasses = Boolean.getBoolean("spare");
-        List<LongUnaryOperator> spared = new ArrayList<>();
         System.out.println("ready");
         for (int n = 1; n <= classes; n++) {
             String name = "Gen" + Integer.toString(10_000_000 + n % 10_000_000).substring(1);
@@ -33,9 +28,6 @@ public class Churn {
             }
             LongUnaryOperator code = ClassFiles.instantiate(ClassFiles.replace(template, "Gen0000000", name));
             checksum += run(code, nanos) * n;
-            if (sparesClasses) {
-                spared.add(code);
-            }
             // A variable can keep its object alive until the end of its block.
             code = null;
             if (pause > 0) {
@@ -43,7 +35,6 @@ public class Churn {
             }
             if (n % perCollection == 0) {
                 System.gc();
-                spared.clear();
             }
         }
         System.out.print(log);

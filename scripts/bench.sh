@@ -10,8 +10,9 @@ need_packages libtraceevent1 llvm unzip clojure groovy scala tomcat10 wrk
 need_unpacked perf6.12 bookworm-backports amd64 linux-perf
 need_jdks
 need_perf_agent
-need_release
-export JITPROF_LAST_RELEASE=$RELEASE_HOME/bin/jitprof
+need_async_profiler
+need_release "${RELEASES[-1]}"
+export JITPROF_LAST_RELEASE=$TOOLS/release-${RELEASES[-1]}/bin/jitprof
 [ -x "$TOOLS/samply/bin/samply" ] || cargo install --quiet --locked --root "$TOOLS/samply" samply@0.13.1
 
 workload=$TOOLS/javac-workload

@@ -6,13 +6,17 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 TOOLS=${JITPROF_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/jitprof-tools}
 TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
 export ROOT TOOLS TARGET JITPROF_TOOLS=$TOOLS
-# The last release, against which compatibility and speed are checked.
-RELEASE=66bceb0
-RELEASE_HOME=$TOOLS/release-$RELEASE
+# The releases with which today's code must stay compatible. Speed is compared with the last.
+# shellcheck disable=SC2034 # for the scripts that read this one
+RELEASES=(66bceb0 e6eb91f)
 
 say() { printf '%s\n' "$*" >&2; }
 die() { say "error: $*"; exit 1; }
 have() { command -v "$1" >/dev/null 2>&1; }
+
+can_be_root() {
+    [ "$(id -u)" = 0 ] || { have sudo && sudo true 2>/dev/null; }
+}
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
@@ -26,6 +30,7 @@ need_packages() {
         [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
     done
     [ ${#missing[@]} -gt 0 ] || return 0
+    can_be_root || die "installing ${missing[*]} takes root"
     say "installing ${missing[*]}"
     as_root apt-get -qq update || say "apt-get update failed; trying the lists at hand"
     as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends "${missing[@]}" >/dev/null
@@ -125,6 +130,10 @@ need_jdk() {
 need_jdks() {
     local release
     for release in 8 11 17 21 25; do need_jdk "$release"; done
+    need_old_jdks
+}
+
+need_old_jdks() {
     # It has every bug that the agent must go around.
     need_conda old-jdk8 openjdk=8.0.121
     # Its replay of compiled methods can crash.
@@ -185,18 +194,17 @@ need_async_profiler() {
     unzip -q -j "$TOOLS/jars/async-profiler-4.6.jar" linux-x64/libasyncProfiler.so -d "$TOOLS"
 }
 
-# Unpacks the last release from git into $RELEASE_HOME, and builds $RELEASE_HOME/bin/jitprof.
+# need_release COMMIT: unpacks that release from git into $TOOLS/release-COMMIT, and builds its bin/jitprof.
 need_release() {
-    [ ! -x "$RELEASE_HOME/bin/jitprof" ] || return 0
+    local home=$TOOLS/release-$1
+    [ ! -x "$home/bin/jitprof" ] || return 0
     have git || need_packages git
-    git -C "$ROOT" cat-file -e "$RELEASE^{commit}" ||
-        die "this clone lacks $RELEASE; run git fetch --unshallow"
-    say "building $RELEASE"
-    mkdir -p "$RELEASE_HOME"
-    git -C "$ROOT" archive "$RELEASE" | tar -x -C "$RELEASE_HOME"
-    cargo install --quiet --locked --path "$RELEASE_HOME" --root "$RELEASE_HOME" \
-        --target-dir "$RELEASE_HOME/target"
-    rm -r "$RELEASE_HOME/target"
+    git -C "$ROOT" cat-file -e "$1^{commit}" || die "this clone lacks $1; run git fetch --unshallow"
+    say "building $1"
+    mkdir -p "$home"
+    git -C "$ROOT" archive "$1" | tar -x -C "$home"
+    cargo install --quiet --locked --path "$home" --root "$home" --target-dir "$home/target"
+    rm -r "$home/target"
 }
 
 # Runs cargo's test programs as root, while building as the caller.
@@ -234,7 +242,6 @@ need_arm_jvm() {
 
 build_arm_agent() {
     cross_cargo aarch64 build --lib --no-default-features --features agent
-    export JITPROF_ARM_AGENT=$TARGET/cross/aarch64-unknown-linux-gnu/release/libjitprof.so
 }
 
 # The other ends of our file formats. Mission Control, async-profiler's converter and the Firefox Profiler read what we

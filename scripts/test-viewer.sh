@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Checks the format of the HTML page's sources, lints and type-checks them, and then tests the page
-# in Chromium, and its main features in Firefox. Arguments go to node's test runner.
+# Checks the format of the HTML page's sources, lints and type-checks them, and then tests the page in Chromium.
+# With JITPROF_BROWSER=firefox, it tests only the page's main features, in Firefox. Arguments go to node's test runner.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -8,8 +8,6 @@ cd "$ROOT"
 
 have node || die "node is not on PATH; install Node.js 20 or later"
 have npm || die "npm is not on PATH"
-have chromium || need_packages chromium
-have firefox-esr || need_packages firefox-esr
 
 tests=tests/viewer
 installed_lock=$tests/node_modules/.installed-lock.json
@@ -18,10 +16,18 @@ if ! cmp -s "$tests/package-lock.json" "$installed_lock"; then
     cp "$tests/package-lock.json" "$installed_lock"
 fi
 
+run_tests() { node --test --test-concurrency=1 --test-reporter=spec "$@"; }
+
+if [ "${JITPROF_BROWSER:-}" = firefox ]; then
+    have firefox-esr || need_packages firefox-esr
+    run_tests "$@" "$tests"/{questions,jit}.test.mjs
+    exit
+fi
+
+have chromium || need_packages chromium
 PATH=$ROOT/$tests/node_modules/.bin:$PATH
 prettier --check --print-width 100 src/report/html/*.{js,css} "$tests"/*.{js,mjs}
 eslint --max-warnings 0 --config "$tests/eslint.config.js" src/report/html "$tests"
 tsc --noEmit -p "$tests/tsconfig.page.json"
 tsc --noEmit -p "$tests/tsconfig.json"
-node --test --test-concurrency=1 --test-reporter=spec "$@" "$tests"/*.test.mjs
-JITPROF_BROWSER=firefox node --test --test-concurrency=1 --test-reporter=spec "$@" "$tests"/{questions,jit}.test.mjs
+run_tests "$@" "$tests"/*.test.mjs

@@ -1,44 +1,69 @@
 #!/usr/bin/env bash
-# Installs what is missing, then runs every check and test. With arguments, runs only the Rust tests that match.
-# The tests make containers and other users' processes, so they run as root, through sudo if need be.
+# Installs what is missing, then runs the checks and the quick tests. scripts/test-long.sh has the rest.
+# With a regular expression, it runs only the end-to-end tests whose names match, whether quick or long.
+# Some tests make containers and other users' processes, so all run as root where sudo allows.
+# Outside CI, what this machine cannot do is left out, and named at the end.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
-cd "$ROOT"
+# shellcheck source=scripts/testing.sh
+. "$ROOT/scripts/testing.sh"
 
-need_basics
-need_packages binutils cppcheck libtraceevent1 libxml2-utils llvm openssl procps protobuf-compiler shellcheck util-linux \
-    liblz4-java libxerial-sqlite-jdbc-java libzstd-jni-java
-have npm || need_packages nodejs npm
-need_jdks
-need_perf_agent
-need_conda perf6.3 linux-perf=6.3
-need_unpacked perf6.12 bookworm-backports amd64 linux-perf
-need_pprof
-need_arm_jvm
-
-lint() {
-    local scratch jni=(-I"$TOOLS/jdk17/include" -I"$TOOLS/jdk17/include/linux")
-    scratch=$(mktemp -d)
-    cargo fmt --check
-    rustfmt --check --edition 2024 tests/fuzz/*.rs
-    cargo clippy --quiet --locked --all-targets --test soak --test arm64 -- -D warnings
-    cargo clippy --quiet --locked --lib --no-default-features -- -D warnings
-    cargo clippy --quiet --locked --manifest-path tests/fuzz/Cargo.toml --target-dir "$TARGET" -- -D warnings
-    shellcheck -x .ci/run scripts/*.sh scripts/compat/*.sh tests/arm64/*.sh
-    find java-tests tests/e2e -name '*.java' -not -path '*/jdk25/*' -print0 |
-        xargs -0 "$TOOLS/jdk17/bin/javac" -Xlint:all,-path -Werror -d "$scratch" \
-            -cp /usr/share/java/zstd-jni.jar:/usr/share/java/lz4-java.jar
-    "$TOOLS/jdk25/bin/javac" -Xlint:all -Werror -d "$scratch" java-tests/jdk25/*.java
-    cc -fsyntax-only -Wall -Wextra -Wno-unused-parameter -Werror "${jni[@]}" java-tests/native/*.c
-    cppcheck --quiet --error-exitcode=1 --enable=warning,portability -DJNIEXPORT= java-tests/native
-    rm -r "$scratch"
+install() {
+    need_test_tools
+    try_to need_packages cppcheck shellcheck
+    have npm || try_to need_packages nodejs npm
+    have chromium || try_to need_packages chromium
 }
 
-if [ $# = 0 ]; then
-    lint
-    scripts/test-viewer.sh
-fi
-cargo build --quiet --locked --release --lib --examples
-build_arm_agent
-root_cargo test --locked --release --no-fail-fast -- "$@"
+# Neither clippy nor a unit test loads the agent that the command carries, and building it takes a minute.
+quick_cargo() { JITPROF_SKIP_CARRIED_AGENT=1 cargo "$1" --quiet --locked "${@:2}"; }
+
+lint_rust() {
+    cargo fmt --check
+    rustfmt --check --edition 2024 tests/fuzz/*.rs
+    quick_cargo clippy --all-targets --test soak --test arm64 -- -D warnings
+    quick_cargo clippy --lib --no-default-features -- -D warnings
+    quick_cargo clippy --manifest-path tests/fuzz/Cargo.toml --target-dir "$TARGET" -- -D warnings
+}
+
+lint_java() {
+    local jars=(/usr/share/java/{zstd-jni,lz4-java}.jar "$TOOLS"/jars/{flightrecorder,common}-9.1.2.jar)
+    find java-tests tests/e2e -name '*.java' -not -path '*/jdk25/*' -print0 |
+        xargs -0 "$TOOLS/jdk17/bin/javac" -Xlint:all,-path -Werror -d "$SCRATCH" -cp "$(IFS=: && echo "${jars[*]}")"
+    "$TOOLS/jdk25/bin/javac" -Xlint:all -Werror -d "$SCRATCH" java-tests/jdk25/*.java
+}
+
+lint_c() {
+    local headers=("$TOOLS"/jdk*/include)
+    cc -fsyntax-only -Wall -Wextra -Wno-unused-parameter -Werror -I"${headers[0]}"{,/linux} java-tests/native/*.c
+    cppcheck --quiet --error-exitcode=1 --enable=warning,portability -DJNIEXPORT= java-tests/native
+}
+
+check_other_languages() {
+    if_at_hand shellcheck shellcheck -x .ci/run scripts/*.sh scripts/compat/*.sh tests/arm64/*.sh
+    if_at_hand "$TOOLS/jdk17" if_at_hand "$TOOLS/jdk25" if_at_hand "$TOOLS/jars" \
+        if_at_hand /usr/share/java/zstd-jni.jar lint_java
+    if_at_hand cppcheck lint_c
+    if_at_hand chromium if_at_hand npm scripts/test-viewer.sh
+}
+
+unit_tests() {
+    quick_cargo test --lib
+    quick_cargo test --doc
+}
+
+[ $# = 0 ] || exec "$ROOT/scripts/test-long.sh" "$1"
+begin_testing
+stage installing install
+stage "linting Rust" lint_rust
+stage "the unit tests" unit_tests
+# The compiler often uses only one core.
+stage "the other languages and the page" check_other_languages &>"$SCRATCH/beside.log" &
+stage building build_e2e
+wait $! || is_failed=1
+cat "$SCRATCH/beside.log"
+[ -z "${is_failed:-}" ]
+stage "the end-to-end tests" run_e2e together '^quick '
+stage "the tests that measure" run_e2e alone '^quick '
+end_testing

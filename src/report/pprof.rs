@@ -8,10 +8,10 @@ use super::view::View;
 use crate::base::Time;
 use crate::base::table::Table;
 use crate::formats::pprof::{
-    Label, NamedFrame, Pprof, PprofBuilder, PprofSample, THREAD_LABEL, signed,
+    Label, NamedFrame, Pprof, PprofBuilder, PprofSample, STRETCH_COMMENT, THREAD_LABEL, signed,
 };
 use crate::java::metric::JavaMetric;
-use crate::profile::{Amount, ThreadNumber};
+use crate::profile::{Amount, Coverage, ThreadNumber};
 use crate::source::Unit;
 use crate::symbols::FrameId;
 
@@ -68,6 +68,10 @@ fn start_pprof(view: &View) -> PprofBuilder {
             head.pprof.period_type = Some(head.value_type("cpu", "nanoseconds"));
             head.pprof.period = interval.as_nanos() as u64;
         }
+    }
+    if let Coverage::Stretch(duration) = view.coverage {
+        head.pprof.duration_nanos = duration.as_nanos() as u64;
+        head.add_comment(STRETCH_COMMENT);
     }
     for warning in view.warnings.iter() {
         head.add_comment(warning);

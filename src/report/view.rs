@@ -19,7 +19,9 @@ use crate::base::{Time, Warnings};
 use crate::codemap::Thread;
 use crate::java::metric::JavaMetric;
 use crate::jit::{JitAccount, RecordedCode};
-use crate::profile::{Amount, Grouping, Merged, NodeId, Profile, Relation, ThreadNumber, Tree};
+use crate::profile::{
+    Amount, Coverage, Grouping, Merged, NodeId, Profile, Relation, ThreadNumber, Tree,
+};
 use crate::source::{Metric, MetricId, Reach, Unit};
 use crate::symbols::FrameId;
 
@@ -77,6 +79,7 @@ pub struct View {
     pub focus: Option<Focus>,
     /// Empty if unknown, and in a comparison.
     pub span: Range<Time>,
+    pub coverage: Coverage,
     /// The time that is shown as zero.
     pub origin: Time,
     /// How long after the Unix epoch the clock of those times read zero, if that is known.
@@ -151,6 +154,7 @@ impl View {
         }
         if let [only] = &exhibits[..] {
             view.span = only.profile.span.clone();
+            view.coverage = only.profile.coverage;
             view.origin_date = only.profile.origin_date;
             view.origin = only.profile.start_of_source;
             let others = only

@@ -8,7 +8,7 @@ use crate::support::dumps::assert_disjoint;
 use crate::support::jdks::Jdk;
 use crate::support::programs::{HOT, SPIN, classes, hot_with_agent, line_of, source};
 use crate::support::sandbox::Sandbox;
-use crate::support::{jitprof, tool};
+use crate::support::{jitprof, needs, tool};
 
 fn arm_java() -> Vec<String> {
     args![
@@ -19,8 +19,10 @@ fn arm_java() -> Vec<String> {
 }
 
 fn arm_agent() -> String {
-    let library = std::env::var("JITPROF_ARM_AGENT").expect("run this through scripts/test.sh");
-    format!("-agentpath:{library}=interpreted")
+    let library = needs::file(
+        std::env::var("JITPROF_ARM_AGENT").expect("run this through scripts/test-long.sh"),
+    );
+    format!("-agentpath:{}=interpreted", library.display())
 }
 
 fn arm_compiler() -> String {

@@ -273,7 +273,7 @@ fn nothing_is_lost_to_sigkill_or_to_injecting_early() {
         "perf",
         RECORD,
         "-g -o perf.data --",
-        java(Jdk::V17),
+        java(Jdk::usual()),
         agent(""),
         HOT,
         UNTIL_KILLED
@@ -291,7 +291,7 @@ fn the_perf_map_alone_names_samples() {
     let sandbox = Sandbox::new();
     sandbox.record(
         "-g",
-        args![java(Jdk::V17), agent("jitdump=off,perfmap"), HOT, "300"],
+        args![java(Jdk::usual()), agent("jitdump=off,perfmap"), HOT, "300"],
     );
     let samples = sandbox.script("perf.data");
     fs::remove_file(perf_map_path(samples.last().unwrap().pid)).unwrap();
@@ -303,12 +303,17 @@ fn the_perf_map_alone_names_samples() {
 fn classes_without_debug_info_are_normal() {
     let sandbox = Sandbox::new();
     sandbox.run(args![
-        Jdk::V17.tool("javac"),
+        Jdk::usual().tool("javac"),
         "-g:none -d .",
         source("demo/Hot.java"),
         source("demo/Mixer.java")
     ]);
-    let output = sandbox.run(args![Jdk::V17.tool("java"), agent("log=quiet"), HOT, "1"]);
+    let output = sandbox.run(args![
+        Jdk::usual().tool("java"),
+        agent("log=quiet"),
+        HOT,
+        "1"
+    ]);
     assert_eq!(output.stderr, "");
     let mut spins = sandbox.loads();
     spins.retain(|load| load.name == SPIN);

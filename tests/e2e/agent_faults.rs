@@ -21,7 +21,7 @@ fn assert_survives(sandbox: &Sandbox, setup: &str, options: &str, warning: &[&st
     let script =
         format!(r#"{setup}; "$@"; status=$?; cp -r small/. kept 2>/dev/null; exit $status"#);
     let jvm = args![
-        java(Jdk::V17),
+        java(Jdk::usual()),
         "-XX:-UsePerfData",
         agent(options),
         "Exit exit 300"
@@ -36,7 +36,7 @@ fn assert_survives(sandbox: &Sandbox, setup: &str, options: &str, warning: &[&st
 fn a_bad_option_stops_the_jvm() {
     let sandbox = Sandbox::new();
     sandbox
-        .try_run(args![java(Jdk::V17), agent("prefmap"), "Empty"])
+        .try_run(args![java(Jdk::usual()), agent("prefmap"), "Empty"])
         .says(1, &["'prefmap'", "'perfmap'"]);
     sandbox
         .try_run(args![
@@ -121,7 +121,7 @@ fn the_agents_own_limit() {
 #[test]
 fn a_deleted_dump() {
     let sandbox = Sandbox::new();
-    let mut jvm = sandbox.start(args![java(Jdk::V17), agent(""), HOT, "1500"]);
+    let mut jvm = sandbox.start(args![java(Jdk::usual()), agent(""), HOT, "1500"]);
     fs::remove_file(sandbox.only_dump()).unwrap();
     assert!(jvm.wait().success());
     assert_eq!(sandbox.read("stderr.log").matches("was deleted").count(), 1);
@@ -142,7 +142,7 @@ fn a_planted_perf_map_is_left_alone() {
             script,
             "-"
         ];
-        let jvm = args![java(Jdk::V17), agent("perfmap,jitdump=off"), "Empty"];
+        let jvm = args![java(Jdk::usual()), agent("perfmap,jitdump=off"), "Empty"];
         let output = sandbox.run(args![isolated, jvm]);
         output.assert_one_warning("/tmp/perf-1.map");
         assert_eq!(sandbox.read("victim"), "precious");
@@ -156,7 +156,7 @@ fn an_earlier_dump_with_the_same_pid_is_kept() {
     for _ in 0..2 {
         sandbox.run(args![
             "unshare --pid --fork --mount-proc",
-            java(Jdk::V17),
+            java(Jdk::usual()),
             agent("dir=dumps"),
             "Empty"
         ]);

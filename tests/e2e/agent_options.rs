@@ -15,7 +15,7 @@ use crate::support::{agent, agent_library, number_after};
 const SPIN_IN_JVM_STYLE: &str = "Ldemo/Hot;spin(I)J";
 
 fn keeps_frame_pointers(jvm_flags: &str, agent_options: &str) -> bool {
-    let jvm = args![java(Jdk::V17), jvm_flags, agent(agent_options)];
+    let jvm = args![java(Jdk::usual()), jvm_flags, agent(agent_options)];
     let flags = Sandbox::new()
         .run(args![jvm, "-XX:+PrintFlagsFinal Empty"])
         .stdout;
@@ -40,7 +40,7 @@ fn the_users_choice_of_frame_pointers_stands() {
 fn options_come_from_the_environment_and_the_command_line_wins() {
     let sandbox = Sandbox::new();
     let untidy_options = one_word("JITPROF_OPTIONS= Names = jvm, LINES=no, log=quiet");
-    let jvm = args![java(Jdk::V17), agent("names=short"), HOT, "1"];
+    let jvm = args![java(Jdk::usual()), agent("names=short"), HOT, "1"];
     let output = sandbox.run(args!["env JITDUMPDIR=base", untidy_options, jvm]);
     assert_eq!(output.stderr, "");
 
@@ -60,7 +60,7 @@ fn options_come_from_the_environment_and_the_command_line_wins() {
 fn jvm_style_names_and_a_chosen_folder() {
     let sandbox = Sandbox::new();
     let output = sandbox.run(args![
-        java(Jdk::V17),
+        java(Jdk::usual()),
         agent(r"names=jvm,dir=a\, b,help,log=debug"),
         HOT,
         "1"
@@ -77,7 +77,7 @@ fn a_second_copy_records_once_and_a_child_gets_its_own_dump() {
     let copy = sandbox.path("copy.so");
     fs::copy(agent_library(), &copy).unwrap();
     let inherited = format!("JAVA_TOOL_OPTIONS=-agentpath:{}=names=jvm", copy.display());
-    let parent = args![java(Jdk::V17), agent("names=short"), "Parent"];
+    let parent = args![java(Jdk::usual()), agent("names=short"), "Parent"];
     let child = args![java(Jdk::V8), agent(""), agent(""), HOT, "1"];
     sandbox.run(args!["env", inherited, parent, child]);
 

@@ -9,6 +9,7 @@ use crate::{args, on_every_jdk};
 
 on_every_jdk!(
     each_place_has_its_true_bytes,
+    sizes_that_take_turns_have_their_true_bytes,
     the_leak_is_on_top_under_every_collector
 );
 
@@ -18,7 +19,6 @@ fn each_place_has_its_true_bytes(jdk: Jdk) {
     }
     let sandbox = Sandbox::new();
     for route in Route::BOTH {
-        // Under G1 with a small heap, JDK 17 and 21 sample unevenly (JDK-8356372).
         // Each place gets about 8,000 samples, so 5% is over four standard deviations.
         let recorded = sandbox.record_truth(
             route,
@@ -28,22 +28,11 @@ fn each_place_has_its_true_bytes(jdk: Jdk) {
         );
         let each = number_after("each ", &recorded.truth);
         let stacks = sandbox.stacks("--names short");
-        // JDK 11 takes the rest of a sampled object off the distance to the next sample. So it
-        // samples too often, and the more so the larger the objects are.
-        for (end, excess_of_jdk_11) in [
-            ("small;byte[]", 1.0),
-            ("medium;int[]", 1.03),
-            ("large;char[]", 1.27),
-        ] {
-            let excess = if jdk == Jdk::V11 {
-                excess_of_jdk_11
-            } else {
-                1.0
-            };
+        for end in ["small;byte[]", "medium;int[]", "large;char[]"] {
             let stack = format!("Allocations.main;Allocations.{end}");
             assert_near(
                 stacks.count(|found| found == stack),
-                each * excess,
+                each,
                 5.0,
                 &format!("{route:?}, {end}"),
             );
@@ -64,6 +53,40 @@ fn each_place_has_its_true_bytes(jdk: Jdk) {
             sandbox.stacks("--lines").count_ending_in(&line),
             stacks.count_ending_in("small;byte[]")
         );
+    }
+}
+
+/// Left to itself, the JVM gives the small ones up to three times their bytes (JDK-8356372).
+fn sizes_that_take_turns_have_their_true_bytes(jdk: Jdk) {
+    if jdk == Jdk::V8 {
+        let record = args![jitprof(), "record -e alloc --", java(jdk), "Empty"];
+        Sandbox::new()
+            .try_run(record)
+            .says(1, &["cannot sample allocations"]);
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let mut cases = vec![
+        (Route::Command, "MixedSizes 4200 8 64"),
+        (Route::Attach, "MixedSizes 4200 1 512"),
+        (Route::Command, "-Dthreads=platform MixedSizes 1400 2 64"),
+    ];
+    if jdk.release() >= 21 {
+        cases.push((Route::Command, "-Dthreads=virtual MixedSizes 1400 2 64"));
+    }
+    for (route, program) in cases {
+        let program = format!("-XX:+UseG1GC -Xmx256m {program}");
+        let recorded = sandbox.record_truth(route, jdk, "-e alloc", &program);
+        let stacks = sandbox.stacks("");
+        // Each size gets over 900 samples, so 15% is over four standard deviations.
+        for size in ["large", "small"] {
+            assert_near(
+                stacks.count_with(&format!("MixedSizes.{size}")),
+                number_after(&format!("{size} "), &recorded.truth),
+                15.0,
+                &format!("{size} of {program}"),
+            );
+        }
     }
 }
 

@@ -28,7 +28,7 @@ impl Sandbox {
             data,
             flags,
             "--",
-            java(Jdk::V17),
+            java(Jdk::usual()),
             "Work",
             rounds
         ]);
@@ -306,7 +306,7 @@ fn check_limits_bytes() {
     sandbox.run(args![
         jitprof(),
         "record -e alloc -o a.txt --",
-        java(Jdk::V17),
+        java(Jdk::usual()),
         "Allocations 200"
     ]);
     sandbox.jitprof("check --max byte[]=400MB").success();

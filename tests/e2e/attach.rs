@@ -60,7 +60,7 @@ fn an_agent_from_start_up_is_reused_and_left_running() {
 #[test]
 fn by_name_until_the_jvm_exits() {
     let sandbox = Sandbox::new();
-    let jvm = args![java(Jdk::V17), HOT].join(" ");
+    let jvm = args![java(Jdk::usual()), HOT].join(" ");
     let jitprof = jitprof().display().to_string();
     let script = format!(
         "{jvm} {UNTIL_KILLED} >a & first=$!
@@ -87,9 +87,9 @@ fn by_name_until_the_jvm_exits() {
 #[test]
 fn jcmd_loads_it_and_a_failure_leaves_nothing_running() {
     let sandbox = Sandbox::new();
-    let jvm = sandbox.start(args![java(Jdk::V17), HOT, UNTIL_KILLED]);
+    let jvm = sandbox.start(args![java(Jdk::usual()), HOT, UNTIL_KILLED]);
     let jcmd = args![
-        Jdk::V17.tool("jcmd"),
+        Jdk::usual().tool("jcmd"),
         jvm.pid(),
         "JVMTI.agent_load",
         agent_library()

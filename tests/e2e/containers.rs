@@ -123,7 +123,7 @@ fn links_in_a_container_lead_nowhere_outside_it() {
         mount -t tmpfs none /var
         ln -s {folder} /var/tmp"
     );
-    let container = Container::start(&sandbox, Jdk::V17, &setup, args![HOT, UNTIL_KILLED]);
+    let container = Container::start(&sandbox, Jdk::usual(), &setup, args![HOT, UNTIL_KILLED]);
     let root = format!("/proc/{}/root/", container.pid);
     sandbox.attach(container.pid, "").says(0, &[&root]);
     assert_eq!(fs::read_to_string(precious).unwrap(), "precious");

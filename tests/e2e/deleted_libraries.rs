@@ -42,7 +42,7 @@ fn a_deleted_library_is_kept_with_the_recording_of_a_command() {
 fn crowded(sandbox: &Sandbox) -> Vec<String> {
     let mut program = unpacked(sandbox, "at-exit", 600, "burn");
     program[0] = "Crowded".to_owned();
-    args![java(Jdk::V17), program]
+    args![java(Jdk::usual()), program]
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn a_late_library_is_kept_from_a_running_jvm_that_is_costly_to_look_at() {
 fn a_deleted_library_is_read_from_a_running_jvm() {
     let sandbox = Sandbox::new();
     let jvm = sandbox.start(args![
-        java(Jdk::V17),
+        java(Jdk::usual()),
         unpacked(&sandbox, "at-once", UNTIL_KILLED, "burn")
     ]);
     sandbox.attach(jvm.pid(), "interpreted");
@@ -98,7 +98,7 @@ fn without_the_right_to_open_it_a_deleted_library_is_rebuilt_from_memory() {
         unprivileged,
         jitprof(),
         "record --stacks full -F 999 -o a.txt --",
-        java(Jdk::V17),
+        java(Jdk::usual()),
         program
     ]);
     sandbox
@@ -114,7 +114,7 @@ fn a_library_that_is_gone_for_good_stands_on_its_java_callers_beyond_a_gap() {
     for mode in ["-Xint", "-Xbatch"] {
         let sandbox = Sandbox::new();
         let jvm = args![
-            java(Jdk::V17),
+            java(Jdk::usual()),
             agent("interpreted,framepointers=off"),
             mode,
             unpacked(&sandbox, "at-once", 400, "burn")

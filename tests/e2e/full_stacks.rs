@@ -123,7 +123,7 @@ fn a_copy_that_runs_out_ends_in_a_marker() {
     let output = sandbox.run(args![
         jitprof(),
         "record --stacks full --stack-size 512 -F 999 --",
-        java(Jdk::V17),
+        java(Jdk::usual()),
         "-Xint Chains",
         sandbox.native("natives"),
         "300"

@@ -143,7 +143,7 @@ fn a_copy_that_ends_at_an_untouched_page_is_not_called_too_large() {
     let output = sandbox.run(args![
         jitprof(),
         "record --stacks full --stack-size 64K -F 999 -o a.txt --",
-        java(Jdk::V17),
+        java(Jdk::usual()),
         program
     ]);
     assert!(!output.stderr.contains("larger than"));
@@ -157,7 +157,7 @@ fn a_copy_that_ends_at_an_untouched_page_is_not_called_too_large() {
 fn the_share_of_cut_stacks_is_of_the_threads_that_run_java() {
     let sandbox = Sandbox::new();
     let busy = "timeout 1 sh -c 'while :; do :; done' &";
-    let jvm = args![java(Jdk::V17), HOT, "300"].join(" ");
+    let jvm = args![java(Jdk::usual()), HOT, "300"].join(" ");
     let output = sandbox.run(args![
         jitprof(),
         "record -o a.txt -e cpu-clock/max-stack=6/ -- sh -c",
@@ -191,7 +191,7 @@ fn a_precise_event_with_stack_copies_gets_a_warning() {
 
     let sandbox = Sandbox::recorded(
         "--call-graph dwarf,1024",
-        args![java(Jdk::V17), agent(""), "Empty"],
+        args![java(Jdk::usual()), agent(""), "Empty"],
     );
     let report = sandbox.run(args![jitprof(), "report"]);
     assert!(!report.stderr.contains("precise"));
@@ -213,7 +213,7 @@ fn without_its_meta_records_no_frame_is_skipped_unmarked() {
     for frame_pointers in ["off", "on"] {
         let sandbox = Sandbox::new();
         let jvm = args![
-            java(Jdk::V17),
+            java(Jdk::usual()),
             agent(&format!("interpreted,framepointers={frame_pointers}")),
             HOT,
             "500"
@@ -247,7 +247,7 @@ fn without_its_meta_records_no_frame_is_skipped_unmarked() {
 
 #[test]
 fn a_dump_that_was_cut_short_is_named() {
-    let sandbox = Sandbox::recorded("-g", args![java(Jdk::V17), agent(""), HOT, "200"]);
+    let sandbox = Sandbox::recorded("-g", args![java(Jdk::usual()), agent(""), HOT, "200"]);
     let dump = fs::File::options()
         .write(true)
         .open(sandbox.only_dump())

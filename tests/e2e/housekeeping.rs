@@ -40,19 +40,19 @@ fn doctor_names_each_fault() {
 
 #[test]
 fn clean_removes_only_our_finished_dumps() {
-    let sandbox = Sandbox::recorded("", args![java(Jdk::V17), agent(""), HOT, "50"]);
+    let sandbox = Sandbox::recorded("", args![java(Jdk::usual()), agent(""), HOT, "50"]);
     sandbox.inject("");
     let finished = sandbox.only_dump();
     let _in_container = sandbox.start(args![
         "unshare --pid --kill-child --mount-proc",
-        java(Jdk::V17),
+        java(Jdk::usual()),
         agent(""),
         "-Xint",
         HOT,
         UNTIL_KILLED
     ]);
     let stopped = sandbox.start(args![
-        java(Jdk::V17),
+        java(Jdk::usual()),
         agent("limit=100k"),
         HOT,
         UNTIL_KILLED
@@ -84,7 +84,7 @@ fn clean_keeps_the_newest_dumps_that_fit_in_a_size() {
             .filter(|file| file.to_string_lossy().contains("/jit-"));
         ours.map(|file| file.metadata().unwrap().len()).sum()
     };
-    let run_jvm = || sandbox.run(args![java(Jdk::V17), agent(""), "Empty"]);
+    let run_jvm = || sandbox.run(args![java(Jdk::usual()), agent(""), "Empty"]);
     let clean = |size: u64| {
         sandbox
             .run(args![jitprof(), "clean --max-size", size.to_string()])

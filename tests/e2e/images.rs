@@ -104,7 +104,7 @@ fn unwind_tables_are_carried_over() {
     sandbox.record(
         "-g",
         args![
-            java(Jdk::V17),
+            java(Jdk::usual()),
             agent(""),
             sandbox.natives_program(),
             "spin 100"
@@ -139,7 +139,7 @@ fn unwind_tables_are_carried_over() {
 #[test]
 fn elf_writes_a_file_for_each_function() {
     let sandbox = Sandbox::new();
-    sandbox.run(hot_with_agent(Jdk::V17));
+    sandbox.run(hot_with_agent(Jdk::usual()));
     sandbox.run(args![jitprof(), "elf", sandbox.only_dump(), "-o out"]);
     let loads = sandbox.loads();
     assert_eq!(sandbox.find(".so").len(), loads.len());

@@ -22,7 +22,7 @@ pub fn assert_named(samples: &[Sample]) {
 
 fn agrees_with_stock(perf: Perf) {
     let with_perfs_agent = args![
-        java(Jdk::V17),
+        java(Jdk::usual()),
         perf_agent(),
         "-XX:+PreserveFramePointer",
         HOT,
@@ -75,7 +75,7 @@ fn place_of(class: &str, comment: &str) -> String {
 
 #[test]
 fn sorting_by_source_line_works() {
-    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::V17));
+    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::usual()));
     sandbox.inject("");
     // perf keeps or drops a row by the symbol of its first sample. The line of `mix` is also in
     // that method's own code, so the symbol must be part of the key.
@@ -99,7 +99,7 @@ fn annotate(sandbox: &Sandbox, perf: Perf, name: &str) -> String {
 
 #[test]
 fn annotate_works() {
-    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::V17));
+    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::usual()));
     for perf in [Perf::V6_1, Perf::V6_3] {
         sandbox.inject("");
         assert!(annotate(&sandbox, perf, SPIN).contains("imul"));
@@ -146,7 +146,7 @@ fn inlined_methods_become_frames() {
 
 fn check_form_of_recording(perf: Perf, flags: &str) {
     let sandbox = Sandbox::new();
-    sandbox.record_with(perf, flags, hot_with_agent(Jdk::V17));
+    sandbox.record_with(perf, flags, hot_with_agent(Jdk::usual()));
     sandbox.inject("--inline").assert_no_warnings();
     let samples = sandbox.script_with(perf, "ours.data");
     assert!(samples_with(&samples, SPIN) > 100, "{flags}");
@@ -165,7 +165,7 @@ fn every_form_of_recording() {
 
 #[test]
 fn pipes_in_and_out() {
-    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::V17));
+    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::usual()));
     let check_pipeline = |pipeline: String| {
         let script = format!("{pipeline} | cat > ours.data");
         sandbox.run(args!["bash -o pipefail -c", script]);
@@ -174,7 +174,7 @@ fn pipes_in_and_out() {
     let jitprof = jitprof().display().to_string();
     check_pipeline(format!("{jitprof} inject -i perf.data -o -"));
 
-    let jvm = hot_with_agent(Jdk::V17).join(" ");
+    let jvm = hot_with_agent(Jdk::usual()).join(" ");
     for flags in ["-g", "-z"] {
         // The JVM's output must stay out of the pipe.
         let record = format!("perf {RECORD} {flags} -o - -- sh -c '{jvm} >&2'");
@@ -184,7 +184,7 @@ fn pipes_in_and_out() {
 
 #[test]
 fn an_image_is_replaced_only_by_the_same_image() {
-    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::V17));
+    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::usual()));
     sandbox.inject("");
     sandbox.inject("");
     assert_eq!(sandbox.find(".so").len(), 1);
@@ -210,7 +210,7 @@ fn a_jvm_in_a_pid_namespace_exited_or_running() {
         "-g",
         args![
             "unshare --pid --fork --mount-proc",
-            hot_with_agent(Jdk::V17)
+            hot_with_agent(Jdk::usual())
         ],
     );
     sandbox.inject("");
@@ -223,7 +223,7 @@ fn a_jvm_in_a_pid_namespace_exited_or_running() {
         "unshare --pid --kill-child --mount-proc sh -c",
         script,
         "-",
-        java(Jdk::V17),
+        java(Jdk::usual()),
         agent("dir=private"),
         HOT,
         UNTIL_KILLED

@@ -15,7 +15,7 @@ use crate::support::{agent, jitprof, wait_until};
 #[test]
 fn a_recording_whose_perf_was_killed() {
     let sandbox = Sandbox::new();
-    let jvm = sandbox.start(args![java(Jdk::V17), agent(""), HOT, UNTIL_KILLED]);
+    let jvm = sandbox.start(args![java(Jdk::usual()), agent(""), HOT, UNTIL_KILLED]);
     // With buffers of four pages, perf writes to its file often.
     let record = args!["perf", RECORD, "-g -m 4 -o perf.data -p", jvm.pid()];
     let mut perf = Running::spawn(&mut sandbox.command(&record));
@@ -29,7 +29,7 @@ fn a_recording_whose_perf_was_killed() {
 
 #[test]
 fn a_moved_missing_or_damaged_dump() {
-    let sandbox = Sandbox::recorded("", hot_with_agent(Jdk::V17));
+    let sandbox = Sandbox::recorded("", hot_with_agent(Jdk::usual()));
     let dump = sandbox.only_dump();
     fs::rename(sandbox.path(".debug"), sandbox.path("moved")).unwrap();
     sandbox.inject("").says(
@@ -67,7 +67,7 @@ fn a_moved_missing_or_damaged_dump() {
 fn a_dump_without_a_marker_is_found_by_its_addresses() {
     // On a noexec mount, the agent cannot make the mapping that names the dump in a recording.
     let script = r#"mkdir small; mount -t tmpfs -o noexec none small; "$@"; cp -r small kept"#;
-    let jvm = args![java(Jdk::V17), agent("dir=small"), HOT, "250"];
+    let jvm = args![java(Jdk::usual()), agent("dir=small"), HOT, "250"];
     let sandbox = Sandbox::recorded(
         "",
         args!["unshare --mount sh -c", one_word(script), "-", jvm],
@@ -78,7 +78,7 @@ fn a_dump_without_a_marker_is_found_by_its_addresses() {
 
 #[test]
 fn images_are_repeatable_and_safely_placed() {
-    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::V17));
+    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::usual()));
     sandbox.inject("-E");
     assert!(sandbox.find(".so").is_empty());
     let without_images = sandbox.read_bytes("ours.data");

@@ -226,7 +226,7 @@ fn an_event_without_samples_says_why() {
     sandbox.run(args![
         jitprof(),
         "record -e cpu --lock-threshold 1m -o a.txt --",
-        java(Jdk::V17),
+        java(Jdk::usual()),
         "Contention 200"
     ]);
     sandbox

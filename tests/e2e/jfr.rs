@@ -132,7 +132,7 @@ fn the_jdks_read_our_flight_recording() {
     sandbox.run(args![
         jitprof(),
         "record -o hot.jfr --",
-        java(Jdk::V17),
+        java(Jdk::usual()),
         HOT,
         "400"
     ]);
@@ -337,7 +337,7 @@ fn check_and_diff_take_flight_recordings_however_they_come() {
             "record -o",
             file,
             "--",
-            java(Jdk::V17),
+            java(Jdk::usual()),
             "Work",
             rounds
         ]);

@@ -100,7 +100,7 @@ fn compilations_are_those_that_the_jvm_logs(jdk: Jdk) {
 fn what_an_engineer_looks_for_is_pointed_out() {
     let sandbox = Sandbox::new();
     let findings_with = |flags: &str| {
-        sandbox.record_java(Jdk::V17, &format!("{flags} {HOT} 400"));
+        sandbox.record_java(Jdk::usual(), &format!("{flags} {HOT} 400"));
         sandbox.answer("jit")
     };
     assert!(!findings_with("").contains("Worth a look"));
@@ -295,7 +295,7 @@ fn annotate_has_the_instructions_samples_scopes_and_calls() {
 #[test]
 fn source_text_comes_from_a_folder_or_a_jar_however_it_was_saved() {
     let sandbox = Sandbox::new();
-    sandbox.record_java(Jdk::V17, &format!("{HOT} 300"));
+    sandbox.record_java(Jdk::usual(), &format!("{HOT} 300"));
     let text = std::fs::read_to_string(source("demo/Mixer.java"))
         .unwrap()
         .replace("mix works", "\u{1b}[31m</script>é");
@@ -309,7 +309,7 @@ fn source_text_comes_from_a_folder_or_a_jar_however_it_was_saved() {
     );
     sandbox.write("other/package/Mixer.java", "wrong\n".repeat(100));
     sandbox.run(args![
-        Jdk::V17.tool("jar"),
+        Jdk::usual().tool("jar"),
         "cf sources.jar -C project/src/main/java demo"
     ]);
 

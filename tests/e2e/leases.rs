@@ -128,7 +128,7 @@ fn the_agent_stops_and_tidies_up_when_its_last_recording_is_killed() {
 #[test]
 fn a_killed_jvm_leaves_no_dump_of_a_recording_that_has_ended() {
     let sandbox = Sandbox::new();
-    let jvm = start_jvm(&sandbox, Jdk::V17);
+    let jvm = start_jvm(&sandbox, Jdk::usual());
     let first = Recorder::start(&sandbox, &jvm, "first");
     let mut second = Recorder::start(&sandbox, &jvm, "second");
     let dump = dump_of(&jvm);
@@ -142,7 +142,7 @@ fn a_killed_jvm_leaves_no_dump_of_a_recording_that_has_ended() {
 #[test]
 fn an_attach_during_a_recording_lasts_until_the_detach() {
     let sandbox = Sandbox::new();
-    let jvm = start_jvm(&sandbox, Jdk::V17);
+    let jvm = start_jvm(&sandbox, Jdk::usual());
     let own_files = open_files(&jvm);
     let record = Recorder::start(&sandbox, &jvm, "record");
     assert!(record.log().contains("only coarse lines"));
@@ -160,7 +160,7 @@ fn an_attach_during_a_recording_lasts_until_the_detach() {
 #[test]
 fn both_sides_hear_of_a_detach_during_a_recording() {
     let sandbox = Sandbox::new();
-    let jvm = start_jvm(&sandbox, Jdk::V17);
+    let jvm = start_jvm(&sandbox, Jdk::usual());
     let mut record = Recorder::start(&sandbox, &jvm, "record");
     sandbox
         .detach(jvm.pid())

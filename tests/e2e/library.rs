@@ -104,8 +104,8 @@ fn assert_readers_agree(writer: Vec<String>, function_with_lines: &str) {
 
 #[test]
 fn both_readers_agree_on_three_writers() {
-    assert_readers_agree(args![java(Jdk::V17), agent(""), HOT, "1"], "spin");
-    assert_readers_agree(args![java(Jdk::V17), perf_agent(), HOT, "1"], "spin");
+    assert_readers_agree(args![java(Jdk::usual()), agent(""), HOT, "1"], "spin");
+    assert_readers_agree(args![java(Jdk::usual()), perf_agent(), HOT, "1"], "spin");
     assert_readers_agree(hot_in_node(), "hotInNode");
 }
 

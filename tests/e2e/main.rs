@@ -1,4 +1,5 @@
-//! End-to-end tests, on real JVMs and real perf. `scripts/test.sh` installs those and runs this.
+//! End-to-end tests, on real JVMs and real perf. `scripts/test.sh` installs those and runs this, by
+//! the file `schedule`.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -33,13 +34,18 @@ mod other_inputs;
 mod other_profilers;
 mod other_readers;
 mod record;
+mod record_files;
 mod remedies;
 mod report;
+mod rights;
 mod sampler_faults;
 mod samplers;
+mod short_threads;
 mod signal;
 mod signatures;
+mod stretches;
 mod trampolines;
+mod unload_race;
 mod virtual_threads;
 mod wall;
 mod watch;

@@ -191,7 +191,7 @@ fn deferring_the_chains_of_a_jvm_changes_no_report_and_no_inject() {
         "perf",
         RECORD,
         "-g -o - --",
-        hot_with_agent(Jdk::V17)
+        hot_with_agent(Jdk::usual())
     ]);
     let deferred = defer_chains(&sandbox.read_bytes("plain.data"));
     sandbox.write("deferred.data", &deferred);

@@ -132,7 +132,7 @@ fn any_input_may_be_gzipped() {
     sandbox.run(args![
         jitprof(),
         "record -o a.collapsed --",
-        java(Jdk::V17),
+        java(Jdk::usual()),
         HOT,
         "250"
     ]);

@@ -25,7 +25,7 @@ impl Sandbox {
             tool("jars/common-9.1.2.jar").display()
         );
         let program = format!("{ROOT}/tests/e2e/MissionControl.java");
-        let java = Jdk::V17.tool("java");
+        let java = Jdk::usual().tool("java");
         let output = self.run(args![java, QUICK_START, "-cp", jars, program, file]);
         assert_eq!(output.stderr, "");
         Stacks::parse(&output.stdout)
@@ -33,7 +33,10 @@ impl Sandbox {
 
     /// What async-profiler's converter makes of a flight recording.
     pub fn converted(&self, file: &str, flags: &str) -> Stacks {
-        let (java, jar) = (Jdk::V17.tool("java"), tool("jars/jfr-converter-4.5.jar"));
+        let (java, jar) = (
+            Jdk::usual().tool("java"),
+            tool("jars/jfr-converter-4.5.jar"),
+        );
         let output = "converted.collapsed";
         self.run(args![java, QUICK_START, "-jar", jar, flags, file, output]);
         Stacks::parse(&self.read(output))
@@ -118,7 +121,7 @@ fn mission_control_and_async_profilers_converter_read_our_flight_recording() {
 #[test]
 fn a_flight_recording_of_a_pprof_keeps_its_threads_and_shares() {
     let sandbox = Sandbox::new();
-    sandbox.record_truth(Route::Command, Jdk::V17, "-F 9999", "ShortWaits 100");
+    sandbox.record_truth(Route::Command, Jdk::usual(), "-F 9999", "ShortWaits 100");
     sandbox.run(args![jitprof(), "report -o a.pb.gz"]);
     sandbox.run(args![jitprof(), "report -i a.pb.gz -o a.jfr"]);
 

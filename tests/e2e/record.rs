@@ -78,7 +78,7 @@ fn check_delay_and_duration(sampler: &str) {
         flags,
         sampler,
         "--",
-        java(Jdk::V17),
+        java(Jdk::usual()),
         HOT,
         "2500"
     ]);
@@ -107,7 +107,7 @@ fn an_interrupt_still_gives_a_profile() {
         ("-", "timer"),
     ] {
         let sandbox = Sandbox::new();
-        let jvm = args![java(Jdk::V17), HOT, UNTIL_KILLED];
+        let jvm = args![java(Jdk::usual()), HOT, UNTIL_KILLED];
         let words = args![
             "env --default-signal=INT",
             jitprof(),
@@ -135,7 +135,7 @@ fn an_interrupt_still_gives_a_profile() {
 #[test]
 fn perf_does_not_outlive_us() {
     let sandbox = Sandbox::new();
-    let jvm = sandbox.start(args![java(Jdk::V17), agent(""), HOT, UNTIL_KILLED]);
+    let jvm = sandbox.start(args![java(Jdk::usual()), agent(""), HOT, UNTIL_KILLED]);
     let log = fs::File::create(sandbox.path("log")).unwrap();
     let words = args![jitprof(), "record --sampler perf -p", jvm.pid()];
     let record = Running::spawn(sandbox.command(&words).stderr(log));
@@ -173,10 +173,10 @@ fn mistakes_say_what_to_do() {
     record("--agent-options linez -- touch ran").says(2, &["'lines'"]);
     record("--perf-arg=--switch-output=1s -- touch ran")
         .says(2, &["--switch-output", "record -p for each part"]);
-    record("-e no-such-event -- touch ran")
-        .says(1, &["no-such-event", "cpu, wall, alloc and lock"]);
-    record("--sampler direct -e no-such-event -- touch ran")
-        .says(2, &["no-such-event", "drop --sampler"]);
+    record("-e cpu,aloc -- touch ran").says(2, &["'aloc'", "did you mean 'alloc'"]);
+    record(&format!("-e locks -p {}", std::process::id())).says(2, &["did you mean 'lock'"]);
+    record("--sampler direct -e sched:sched_switch -- touch ran")
+        .says(2, &["sched:sched_switch", "drop --sampler"]);
     record("--sampler timer -e faults -- touch ran").says(2, &["only the event cpu-clock"]);
     record("--stack-size 65K -- touch ran").says(2, &["at most 64K", "--sampler timer"]);
     record("--sampler timer --stack-size 257K -- touch ran").says(2, &["256K"]);
@@ -200,9 +200,44 @@ fn deep_stacks_are_reported_as_cut() {
         .run(args![
             jitprof(),
             "record -o a.collapsed -e cpu-clock/max-stack=4/ --",
-            java(Jdk::V17),
+            java(Jdk::usual()),
             HOT,
             "200"
         ])
         .says(0, &["are cut short"]);
+}
+
+#[test]
+fn a_jvm_left_in_the_background_is_followed_for_the_duration() {
+    let sandbox = Sandbox::new();
+    let jvm = args![java(Jdk::usual()), HOT, "1500"].join(" ");
+    sandbox.write("start.sh", format!("{jvm} >jvm.log 2>&1 &\n"));
+    let record = args![jitprof(), "record -d 1s -o a.collapsed -- sh start.sh"];
+    sandbox.run(record).assert_no_warnings();
+    assert!(spinning(&sandbox, "a.collapsed") > 200);
+    wait_until(|| sandbox.read("jvm.log").contains("done"));
+}
+
+#[test]
+fn the_children_of_a_jvm_bring_no_warning() {
+    let sandbox = Sandbox::new();
+    let parent = args![java(Jdk::usual()), "-Dtimes=60 Parent true"];
+    let record = args![jitprof(), "record -o a.txt --", parent];
+    sandbox.run(record).assert_no_warnings();
+    assert!(sandbox.stacks("").count_with("Parent.main") > 0);
+}
+
+#[test]
+fn an_event_without_samples_is_an_answer() {
+    let sandbox = Sandbox::new();
+    let flags = "record --lock-threshold 1h -o a.txt --";
+    let said = sandbox.run(args![jitprof(), flags, java(Jdk::usual()), "Empty"]);
+    assert!(!said.stderr.contains("cannot read"), "{said:?}");
+    said.says(0, &["lock has no samples"]);
+    for extension in ["html", "svg", "json", "collapsed", "pb.gz", "jfr"] {
+        sandbox
+            .run(args![jitprof(), "report -o", format!("a.{extension}")])
+            .says(0, &["lock has no samples"]);
+    }
+    assert_eq!(sandbox.read("a.collapsed"), "");
 }

@@ -21,7 +21,10 @@ fn two_recordings_in_one_folder_each_keep_their_own() {
             .says(0, &["writes perf-2.data", "wrote profile-2.html"]);
         sandbox
             .try_run(args![record, "--data perf.data -- touch ran"])
-            .says(1, &["another jitprof record is writing perf.data", "--data"]);
+            .says(
+                1,
+                &["another jitprof record is writing perf.data", "--data"],
+            );
         signal(first.pid(), "TERM");
         first.wait();
 
@@ -42,7 +45,12 @@ fn two_recordings_in_one_folder_each_keep_their_own() {
 fn dumps_go_with_their_recording_and_need_no_home() {
     let sandbox = Sandbox::new();
     for (earlier, sampler) in SAMPLERS.into_iter().enumerate() {
-        let record = args!["env HOME=/proc", jitprof(), "record -o a.collapsed --sampler", sampler];
+        let record = args![
+            "env HOME=/proc",
+            jitprof(),
+            "record -o a.collapsed --sampler",
+            sampler
+        ];
         let output = sandbox.run(args![record, "--", java(Jdk::usual()), HOT, "250"]);
         output.assert_no_warnings();
         assert!(spinning(&sandbox, "a.collapsed") > 30, "{sampler}");
@@ -59,7 +67,11 @@ fn jvms_record_only_while_their_recording_does() {
     let jvm = java(Jdk::usual()).join(" ");
     let late = format!("until [ -e go ]; do sleep 0.05; done; {jvm} Empty; touch done");
     let script = format!("({late}) & exec {jvm} {HOT} {UNTIL_KILLED}");
-    let record = sandbox.start(args![jitprof(), "record -d 500ms -o a.txt -- sh -c", script]);
+    let record = sandbox.start(args![
+        jitprof(),
+        "record -d 500ms -o a.txt -- sh -c",
+        script
+    ]);
     let pid = child_of(record.pid());
     wait_until(|| sandbox.path("a.txt").exists() && agent_threads(pid).is_empty());
 
@@ -84,7 +96,12 @@ fn a_jvm_that_cannot_reach_the_recording_leaves_nothing_either() {
     for sampler in ["direct", "perf"] {
         let record = args![jitprof(), "record -o a.collapsed --sampler", sampler];
         let command = args![record, "--", AS_ORDINARY_USER, "env HOME=/proc", users_java];
-        let output = sandbox.run(args!["unshare --mount sh -c", script.to_owned(), "-", command]);
+        let output = sandbox.run(args![
+            "unshare --mount sh -c",
+            script.to_owned(),
+            "-",
+            command
+        ]);
         output.assert_no_warnings();
         assert_eq!(output.stdout, "ready\ndone\n");
         assert!(spinning(&sandbox, "a.collapsed") > 50, "{sampler}");

@@ -13,7 +13,7 @@ use crate::support::{jitprof, wait_until};
 
 /// Records a short run of a JVM. `prefix` is a command that runs jitprof under some limit.
 fn record(sandbox: &Sandbox, prefix: &[String], flags: &str) -> Output {
-    let jvm = args![java(Jdk::V17), HOT, "250"];
+    let jvm = args![java(Jdk::usual()), HOT, "250"];
     sandbox.try_run(args![
         prefix.to_vec(),
         jitprof(),
@@ -48,7 +48,7 @@ fn perf_under_a_seccomp_filter() {
 #[test]
 fn a_perf_that_is_killed() {
     let sandbox = Sandbox::new();
-    let jvm = sandbox.start(args![java(Jdk::V17), HOT, UNTIL_KILLED]);
+    let jvm = sandbox.start(args![java(Jdk::usual()), HOT, UNTIL_KILLED]);
     let log = fs::File::create(sandbox.path("record.log")).unwrap();
     let words = args![jitprof(), "record --sampler perf -p", jvm.pid()];
     let mut recorder = Running::spawn(sandbox.command(&words).stderr(log));
@@ -145,7 +145,14 @@ fn a_delay_or_a_range_that_is_too_late() {
     let sandbox = Sandbox::new();
     let record = |delay| {
         let flags = args!["record -o a.txt --delay", delay];
-        sandbox.try_run(args![jitprof(), flags, "--", java(Jdk::V17), HOT, "500"])
+        sandbox.try_run(args![
+            jitprof(),
+            flags,
+            "--",
+            java(Jdk::usual()),
+            HOT,
+            "500"
+        ])
     };
     let too_late = record("1h").says(1, &["ended before --delay", "Shorten the delay"]);
     assert!(!too_late.stderr.contains("started no JVM"), "{too_late:?}");
@@ -154,4 +161,32 @@ fn a_delay_or_a_range_that_is_too_late() {
     let report = |from| sandbox.try_run(args![jitprof(), "report -o a.txt --from", from]);
     report("1h").says(1, &["it lasts ", "Choose times within it"]);
     report("10ms").says(0, &["wrote a.txt"]);
+}
+
+#[test]
+fn an_old_kernel_gets_a_warning_and_a_profile() {
+    let sandbox = Sandbox::new();
+    let output = record(&sandbox, &args!["setarch --uname-2.6"], "--sampler timer");
+    assert_profiled(&sandbox, output.says(0, &["before Linux"]));
+}
+
+#[test]
+fn a_kernel_that_lacks_files_of_threads() {
+    let sandbox = Sandbox::new();
+    let lacking = |file| {
+        args![
+            sandbox.preloading("hide_proc_file"),
+            format!("HIDDEN={file}")
+        ]
+    };
+    let refused = record(&sandbox, &lacking("syscall"), "-e wall");
+    assert_lacks(&refused, "as root");
+    assert!(refused.stderr.contains("gVisor"), "{refused:?}");
+    assert_profiled(
+        &sandbox,
+        record(&sandbox, &lacking("syscall"), "-e cpu,lock"),
+    );
+
+    let estimated = record(&sandbox, &lacking("schedstat"), "-e wall");
+    assert_profiled(&sandbox, estimated.says(0, &["only an estimate"]));
 }

@@ -34,7 +34,10 @@ fn inspect(sandbox: &Sandbox, page: PathBuf) -> Value {
 
 #[test]
 fn every_format_counts_what_perf_counts_and_keeps_names_plain() {
-    let sandbox = Sandbox::recorded("-g", args![java(Jdk::V17), agent(""), "-XX:-Inline Names"]);
+    let sandbox = Sandbox::recorded(
+        "-g",
+        args![java(Jdk::usual()), agent(""), "-XX:-Inline Names"],
+    );
     let line_for_each_sample = sandbox.run(args!["perf script -F tid -G"]).stdout;
     let samples = line_for_each_sample.lines().count() as u64;
     check_collapsed(&sandbox, samples);
@@ -137,7 +140,7 @@ fn self_time_agrees_with_perf_on_raw_and_injected_recordings() {
 
 #[test]
 fn filters_and_labels() {
-    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::V17));
+    let sandbox = Sandbox::recorded("-g", hot_with_agent(Jdk::usual()));
     let all = sandbox.stacks("");
     let spinning = all.count_with(SPIN);
     assert_eq!(sandbox.stacks("-I Hot.spin").total(), spinning);
@@ -178,7 +181,7 @@ fn filters_and_labels() {
 
 #[test]
 fn events_are_kept_apart_and_counters_are_weighted() {
-    let sandbox = Sandbox::recorded("-g -e page-faults", hot_with_agent(Jdk::V17));
+    let sandbox = Sandbox::recorded("-g -e page-faults", hot_with_agent(Jdk::usual()));
     sandbox
         .run(args![jitprof(), "report"])
         .says(0, &["showing only cpu-clock", "--event"]);
@@ -203,7 +206,7 @@ fn events_are_kept_apart_and_counters_are_weighted() {
 fn a_process_with_only_a_perf_map() {
     let sandbox = Sandbox::recorded(
         "-g",
-        args![java(Jdk::V17), agent("jitdump=off,perfmap"), HOT, "250"],
+        args![java(Jdk::usual()), agent("jitdump=off,perfmap"), HOT, "250"],
     );
     let stacks = sandbox.stacks("");
     let pid = sandbox.script("perf.data")[0].pid;
@@ -215,7 +218,7 @@ fn a_process_with_only_a_perf_map() {
 fn a_replaced_library_gives_no_names_rather_than_wrong_ones() {
     let sandbox = Sandbox::new();
     let jvm = args![
-        java(Jdk::V17),
+        java(Jdk::usual()),
         agent(""),
         sandbox.natives_program(),
         "spin 200"
@@ -275,14 +278,14 @@ fn diff_normalises_and_reads_untidy_files() {
     sandbox
         .try_run(args![jitprof(), "diff before broken"])
         .says(1, &["broken", "line 2"]);
-    sandbox.record("-g", hot_with_agent(Jdk::V17));
+    sandbox.record("-g", hot_with_agent(Jdk::usual()));
     let with_recording = sandbox.run(args![jitprof(), "diff before perf.data"]);
     assert!(with_recording.stdout.contains("demo.Mixer.mix(long)"));
 }
 
 #[test]
 fn a_dump_that_is_cut_short_while_it_is_read_gives_a_message() {
-    let sandbox = Sandbox::recorded("-g", args![java(Jdk::V17), agent(""), HOT, "50"]);
+    let sandbox = Sandbox::recorded("-g", args![java(Jdk::usual()), agent(""), HOT, "50"]);
     let preloading = sandbox.preloading("cut_dump");
     let before = sandbox.all_files();
     let dump = sandbox.only_dump().display().to_string();

@@ -26,9 +26,17 @@ fn assert_profiled(sandbox: &Sandbox, output: Output, jvm: &mut Running) {
 fn root_needs_no_more_capabilities_than_jcmd() {
     let record_with = |capabilities: &str| {
         let sandbox = Sandbox::for_ordinary_user();
-        let jvm = start_users_jvm(&sandbox, args![AS_ORDINARY_USER, needs::file("/usr/bin/java")]);
+        let jvm = start_users_jvm(
+            &sandbox,
+            args![AS_ORDINARY_USER, needs::file("/usr/bin/java")],
+        );
         let root = args!["setpriv --bounding-set", format!("-all,{capabilities}")];
-        let output = sandbox.try_run(args![root, jitprof(), "record -d 600ms -o a.txt -p", jvm.pid()]);
+        let output = sandbox.try_run(args![
+            root,
+            jitprof(),
+            "record -d 600ms -o a.txt -p",
+            jvm.pid()
+        ]);
         (sandbox, output, jvm)
     };
     let (_, refused, _) = record_with("+perfmon,+sys_ptrace");
@@ -51,12 +59,22 @@ fn root_needs_no_more_capabilities_than_jcmd() {
 fn a_jvm_with_a_capability_is_recorded_by_its_user() {
     let sandbox = Sandbox::for_ordinary_user();
     let with_capability = "--inh-caps +net_bind_service --ambient-caps +net_bind_service";
-    let launcher = args![AS_ORDINARY_USER, with_capability, needs::file("/usr/bin/java")];
+    let launcher = args![
+        AS_ORDINARY_USER,
+        with_capability,
+        needs::file("/usr/bin/java")
+    ];
     let mut jvm = start_users_jvm(&sandbox, launcher);
     let maps = format!("/proc/{}/maps", jvm.pid());
-    sandbox.try_run(args![AS_ORDINARY_USER, "cat", maps]).says(1, &["Permission denied"]);
+    sandbox
+        .try_run(args![AS_ORDINARY_USER, "cat", maps])
+        .says(1, &["Permission denied"]);
 
-    let record = args![AS_ORDINARY_USER, "./jitprof record -d 600ms -o a.txt -p", jvm.pid()];
+    let record = args![
+        AS_ORDINARY_USER,
+        "./jitprof record -d 600ms -o a.txt -p",
+        jvm.pid()
+    ];
     assert_profiled(&sandbox, sandbox.try_run(record), &mut jvm);
 }
 
@@ -72,7 +90,11 @@ fn a_jvm_that_can_write_only_to_noexec_mounts_loads_the_installed_agent() {
     let hidden = sandbox.path("libjitprof.so");
     sandbox.run(args!["cp", crate::support::agent_library(), hidden]);
     sandbox
-        .try_run(args!["env", format!("JITPROF_AGENT={}", hidden.display()), record])
+        .try_run(args![
+            "env",
+            format!("JITPROF_AGENT={}", hidden.display()),
+            record
+        ])
         .says(1, &["only to noexec mounts", "JITPROF_AGENT"]);
     assert_profiled(&sandbox, sandbox.try_run(record), &mut jvm);
 }

@@ -68,7 +68,7 @@ fn the_least_locked_memory_is_enough_for_one_recording() {
         jitprof(),
         "record -o a.collapsed"
     ];
-    let jvm = sandbox.start(args![java(Jdk::V17), HOT, UNTIL_KILLED]);
+    let jvm = sandbox.start(args![java(Jdk::usual()), HOT, UNTIL_KILLED]);
     let log = fs::File::create(sandbox.path("first.log")).unwrap();
     let words = args![limited, "--sampler direct -p", jvm.pid()];
     let mut first = Running::spawn(sandbox.command(&words).stderr(log));
@@ -88,7 +88,7 @@ fn the_least_locked_memory_is_enough_for_one_recording() {
 #[test]
 fn too_few_descriptors_name_the_number_that_is_enough() {
     let sandbox = Sandbox::new();
-    let jvm = sandbox.start(args![java(Jdk::V17), "Shares pool", UNTIL_KILLED]);
+    let jvm = sandbox.start(args![java(Jdk::usual()), "Shares pool", UNTIL_KILLED]);
     let record = |limit: u64| {
         let limited = args!["prlimit", format!("--nofile={limit}")];
         sandbox.try_run(args![
@@ -112,7 +112,7 @@ fn a_full_disk_keeps_what_was_recorded() {
                   rm small/filler; cp -r small/. .; exit $status";
     let record = args![jitprof(), "record -o a.collapsed --data small/perf.data --"];
     let in_namespace = args!["unshare --mount sh -c", script.to_owned(), "-"];
-    let output = sandbox.run(args![in_namespace, record, java(Jdk::V17), HOT, "3000"]);
+    let output = sandbox.run(args![in_namespace, record, java(Jdk::usual()), HOT, "3000"]);
     assert_eq!(output.stdout, "ready\ndone\n");
     output.says(0, &["has ended early", "No space left", "--data"]);
     assert!(spinning(&sandbox, "a.collapsed") > 50);
@@ -124,7 +124,7 @@ fn a_jvm_that_is_killed_keeps_its_samples() {
     for sampler in OWN_SAMPLERS {
         let sandbox = Sandbox::new();
         let record = args![jitprof(), "record -o a.collapsed --sampler", sampler, "--"];
-        let mut record = sandbox.start(args![record, java(Jdk::V17), HOT, UNTIL_KILLED]);
+        let mut record = sandbox.start(args![record, java(Jdk::usual()), HOT, UNTIL_KILLED]);
         sleep_ms(700);
         signal(child_of(record.pid()), "KILL");
         assert_eq!(record.wait().code(), Some(128 + libc::SIGKILL));
@@ -138,7 +138,7 @@ fn a_jvm_that_is_killed_keeps_its_samples() {
 fn when_we_are_killed_the_jvm_runs_on_and_the_recording_opens() {
     for sampler in OWN_SAMPLERS {
         let sandbox = Sandbox::new();
-        let mut jvm = sandbox.start(args![java(Jdk::V17), HOT, UNTIL_KILLED]);
+        let mut jvm = sandbox.start(args![java(Jdk::usual()), HOT, UNTIL_KILLED]);
         let words = args![jitprof(), "record --sampler", sampler, "-p", jvm.pid()];
         let log = fs::File::create(sandbox.path("record.log")).unwrap();
         let record = Running::spawn(sandbox.command(&words).stderr(log));
@@ -167,7 +167,7 @@ fn lost_samples_are_counted() {
     for sampler in OWN_SAMPLERS {
         let sandbox = Sandbox::new();
         let record = args![jitprof(), "record -o a.txt --sampler", sampler, "--"];
-        let mut record = sandbox.start(args![record, java(Jdk::V17), "-Xint Deep 500 3000"]);
+        let mut record = sandbox.start(args![record, java(Jdk::usual()), "-Xint Deep 500 3000"]);
         signal(record.pid(), "STOP");
         sleep_ms(2000);
         signal(record.pid(), "CONT");

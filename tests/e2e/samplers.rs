@@ -57,10 +57,6 @@ fn threads_have_their_whole_names(jdk: Jdk) {
     assert!(stock.contains("http-nio-8080-exec-2"));
 }
 
-/// With a real-time priority, a thread runs as soon as it wakes, whatever other tests do. The timer
-/// has true shares only then.
-const AS_IF_ALONE: &str = "chrt --rr 1";
-
 /// Asserts that the small threads of `Shares` have their true share of its work's samples.
 #[track_caller]
 fn assert_true_share(stacks: &Stacks, printed: &str, context: &str) {
@@ -94,8 +90,7 @@ fn threads_that_run_little_get_their_share() {
             let output = sandbox.run(args![
                 record,
                 "--",
-                AS_IF_ALONE,
-                java(Jdk::V17),
+                java(Jdk::usual()),
                 "Shares",
                 threads,
                 "5000"
@@ -108,7 +103,7 @@ fn threads_that_run_little_get_their_share() {
         }
     }
 
-    let mut jvm = sandbox.start(args![java(Jdk::V17), "Shares pool 5000"]);
+    let mut jvm = sandbox.start(args![java(Jdk::usual()), "Shares pool 5000"]);
     sandbox.run(args![jitprof(), "record -o a.txt -F 199 -p", jvm.pid()]);
     assert_true_share(&sandbox.stacks(""), &jvm.rest_of_output(), "running");
 }
@@ -123,7 +118,7 @@ fn the_header_gives_the_cpu_time_that_was_used() {
             "-"
         ];
         let output =
-            sandbox.record_full_stacks_by(sampler, args![timed, java(Jdk::V17), HOT, "1500"]);
+            sandbox.record_full_stacks_by(sampler, args![timed, java(Jdk::usual()), HOT, "1500"]);
         let used = number_after("user ", &output.stderr) + number_after("system ", &output.stderr);
         let header = sandbox.read("a.txt");
         let seconds = number_after(" s\n", &header);
@@ -195,7 +190,7 @@ fn stock_perf_names_the_compiled_frames_of_our_recordings() {
         );
     };
     for (sampler, perf) in [("direct", Perf::V6_1), ("timer", Perf::V6_12)] {
-        sandbox.record_full_stacks_by(sampler, args![java(Jdk::V17), HOT, "600"]);
+        sandbox.record_full_stacks_by(sampler, args![java(Jdk::usual()), HOT, "600"]);
         assert!(
             !sandbox
                 .run(args!["perf evlist -v"])
@@ -204,7 +199,7 @@ fn stock_perf_names_the_compiled_frames_of_our_recordings() {
         );
         check(perf);
 
-        let jvm = sandbox.start(args![java(Jdk::V17), HOT, UNTIL_KILLED]);
+        let jvm = sandbox.start(args![java(Jdk::usual()), HOT, UNTIL_KILLED]);
         sandbox.run(args![
             jitprof(),
             "record -d 600ms --sampler",
@@ -219,7 +214,7 @@ fn stock_perf_names_the_compiled_frames_of_our_recordings() {
 #[test]
 fn cleaning_the_dumps_costs_a_recording_no_names() {
     let sandbox = Sandbox::new();
-    sandbox.record_full_stacks(args![java(Jdk::V17), HOT, "300"]);
+    sandbox.record_full_stacks(args![java(Jdk::usual()), agent(""), HOT, "300"]);
     let report = || {
         sandbox
             .run(args![jitprof(), "report --format collapsed --lines"])
@@ -239,9 +234,9 @@ fn cleaning_the_dumps_costs_a_recording_no_names() {
 #[test]
 fn a_later_recording_leaves_an_injected_one_its_names() {
     let sandbox = Sandbox::new();
-    sandbox.record_full_stacks(args![java(Jdk::V17), HOT, "300"]);
+    sandbox.record_full_stacks(args![java(Jdk::usual()), HOT, "300"]);
     sandbox.inject("");
-    sandbox.record_full_stacks(args![java(Jdk::V17), "Empty"]);
+    sandbox.record_full_stacks(args![java(Jdk::usual()), "Empty"]);
     assert!(samples_with(&sandbox.script("ours.data"), SPIN) > 50);
 }
 
@@ -253,7 +248,7 @@ fn several_events_and_frame_pointers_need_no_perf() {
         "env PATH=/absent",
         jitprof(),
         record,
-        java(Jdk::V17),
+        java(Jdk::usual()),
         HOT,
         "300"
     ]);

@@ -21,14 +21,27 @@ fn assert_true_time(sandbox: &Sandbox, input: &str, period: f64, truth: &str, co
     // A hypervisor's thefts count for the direct sampler's clock, so the steady thread is the scale.
     let scale = stacks.count_with("Tasks.steady") as f64 / periods("steady ");
     let tasks = stacks.count_with("Half(");
-    assert_near(tasks, scale * (periods("first ") + periods("second ")), 10.0, context);
+    assert_near(
+        tasks,
+        scale * (periods("first ") + periods("second ")),
+        10.0,
+        context,
+    );
 }
 
 fn check_record(sampler: &str, route: Route, program: &str) -> (Sandbox, String) {
     let sandbox = Sandbox::new();
     let flags = format!("-F 1000 --sampler {sampler}");
-    let truth = sandbox.record_truth(route, Jdk::usual(), &flags, program).truth;
-    assert_true_time(&sandbox, "", 1000.0, &truth, &format!("{sampler}, {program}"));
+    let truth = sandbox
+        .record_truth(route, Jdk::usual(), &flags, program)
+        .truth;
+    assert_true_time(
+        &sandbox,
+        "",
+        1000.0,
+        &truth,
+        &format!("{sampler}, {program}"),
+    );
     (sandbox, truth)
 }
 
@@ -46,7 +59,13 @@ fn check_watch(sampler: &str, hertz: u32, length: u32, milliseconds: u32) {
         .unwrap();
     watch.stop().success();
     let context = format!("watch, {sampler}, {length}");
-    assert_true_time(&sandbox, "-i profiles", 1e6 / f64::from(hertz), &truth, &context);
+    assert_true_time(
+        &sandbox,
+        "-i profiles",
+        1e6 / f64::from(hertz),
+        &truth,
+        &context,
+    );
 }
 
 #[test]
@@ -56,7 +75,12 @@ fn the_worst_lengths_have_their_true_time() {
         let (sandbox, truth) = check_record("direct", Route::Command, &program);
         // The regular timer would find every task in its second half.
         let first = sandbox.stacks("").count_with("Tasks.firstHalf");
-        assert_near(first, number_after("first ", &truth) / 1000.0, 15.0, &program);
+        assert_near(
+            first,
+            number_after("first ", &truth) / 1000.0,
+            15.0,
+            &program,
+        );
     }
     check_record("timer", Route::Attach, "Tasks 1050 2500");
     check_watch("direct", 1000, 1850, 2500);

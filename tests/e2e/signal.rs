@@ -52,7 +52,11 @@ fn disabled_attach_is_found_wherever_the_flag_came_from() {
             format!("JAVA_TOOL_OPTIONS={DISABLE}"),
             java(Jdk::V11)
         ],
-        args!["env", format!("_JAVA_OPTIONS={DISABLE}"), java(Jdk::V17)],
+        args![
+            "env",
+            format!("_JAVA_OPTIONS={DISABLE}"),
+            java(Jdk::usual())
+        ],
         args!["env JDK_JAVA_OPTIONS=@nested", java(Jdk::V21)],
         args!["linked/bin/java -cp", classes()],
     ] {
@@ -69,7 +73,7 @@ fn only_the_jvms_memory_tells_of_flags_whose_file_is_gone() {
     let sandbox = Sandbox::new();
     let attach_to_jvm_with = |flag: &str| {
         let file = sandbox.write("arguments", flag);
-        let jvm = sandbox.start(args![java(Jdk::V17), "@arguments", quiet_program()]);
+        let jvm = sandbox.start(args![java(Jdk::usual()), "@arguments", quiet_program()]);
         fs::remove_file(file).unwrap();
         attach_without_memory(&sandbox, &jvm)
             .says(1, &["cannot tell whether", "arguments", "jcmd"]);
@@ -84,7 +88,7 @@ fn only_the_jvms_memory_tells_of_flags_whose_file_is_gone() {
 #[test]
 fn a_jvm_with_no_such_flag_is_attached_without_reading_its_memory() {
     let sandbox = Sandbox::new();
-    let jvm = sandbox.start(args![java(Jdk::V17), quiet_program()]);
+    let jvm = sandbox.start(args![java(Jdk::usual()), quiet_program()]);
     attach_without_memory(&sandbox, &jvm).says(0, &["is recording"]);
 }
 
@@ -106,7 +110,7 @@ fn clients_that_come_at_once_send_one_signal() {
 #[test]
 fn a_jvm_in_a_long_pause_gets_one_signal_however_often_we_try() {
     let sandbox = Sandbox::new();
-    let jvm = sandbox.start(args![java(Jdk::V17), quiet_program()]);
+    let jvm = sandbox.start(args![java(Jdk::usual()), quiet_program()]);
     // A trigger that an earlier attempt has left says that its signal has not been acted on yet.
     let trigger = format!("/tmp/.attach_pid{}", jvm.pid());
     fs::write(&trigger, "").unwrap();
@@ -140,7 +144,7 @@ fn a_deleted_socket_is_asked_for_again_only_of_a_jvm_that_can_make_one() {
 #[test]
 fn a_trigger_of_another_user_in_the_working_folder_is_noticed() {
     let sandbox = Sandbox::new();
-    let jvm = sandbox.start(args![java(Jdk::V17), quiet_program()]);
+    let jvm = sandbox.start(args![java(Jdk::usual()), quiet_program()]);
     let planted = sandbox.write(&format!(".attach_pid{}", jvm.pid()), "");
     sandbox.run(args!["chown 1234", planted]);
     sandbox

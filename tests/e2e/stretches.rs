@@ -9,9 +9,17 @@ use crate::support::{jitprof, number_after};
 /// `before` and `after` are the flags of `check` that name each side.
 #[track_caller]
 fn assert_no_growth(sandbox: &Sandbox, before: &str, after: &str) -> String {
-    let check = args![jitprof(), "check -I demo.Hot --max-growth 30%", before, after];
+    let check = args![
+        jitprof(),
+        "check -I demo.Hot --max-growth 30%",
+        before,
+        after
+    ];
     let verdict = sandbox.run(check).stdout;
-    assert!(verdict.contains("are compared for each second"), "{verdict}");
+    assert!(
+        verdict.contains("are compared for each second"),
+        "{verdict}"
+    );
     // One thread is busy.
     let rates = ["from ", " to "].map(|label| number_after(label, &verdict));
     let is_a_core = |rate: f64| (750.0..1000.0).contains(&rate) || (1.0..1.1).contains(&rate);
@@ -28,15 +36,25 @@ fn stretches_of_a_folder_compare_for_each_second() {
 
     let first = "--baseline profiles --baseline-to 0.5s";
     assert_no_growth(&sandbox, first, "-i profiles");
-    let diff = args![jitprof(), "diff --absolute profiles profiles --baseline-from 0s --from 0.5s"];
+    let diff = args![
+        jitprof(),
+        "diff --absolute profiles profiles --baseline-from 0s --from 0.5s"
+    ];
     let table = sandbox.run(diff).stdout;
-    assert!(table.contains("s/s before") && table.contains("the stretches last"), "{table}");
+    assert!(
+        table.contains("s/s before") && table.contains("the stretches last"),
+        "{table}"
+    );
 
     let inside = sandbox.stacks("-i profiles --from 1.4s --to 1.6s");
     let second = sandbox.profiles("_cpu").remove(1);
     let period = sandbox.stacks(&format!("-i {}", second.display()));
     assert_eq!(inside.total(), period.total());
-    assert_no_growth(&sandbox, &format!("--baseline {}", second.display()), "-i profiles");
+    assert_no_growth(
+        &sandbox,
+        &format!("--baseline {}", second.display()),
+        "-i profiles",
+    );
 }
 
 #[test]
@@ -45,15 +63,34 @@ fn recordings_of_a_running_jvm_compare_for_each_second_in_every_format() {
     let jvm = sandbox.start(args![java(Jdk::usual()), HOT, UNTIL_KILLED]);
     for (name, duration) in [("short", "500ms"), ("long", "1500ms")] {
         let files = format!("--data {name}.data -o {name}.jfr");
-        sandbox.run(args![jitprof(), "record", &*files, "-d", duration, "-p", jvm.pid()]);
-        sandbox.run(args![jitprof(), "report", &*format!("-i {name}.data -o {name}.pb.gz")]);
+        sandbox.run(args![
+            jitprof(),
+            "record",
+            &*files,
+            "-d",
+            duration,
+            "-p",
+            jvm.pid()
+        ]);
+        sandbox.run(args![
+            jitprof(),
+            "report",
+            &*format!("-i {name}.data -o {name}.pb.gz")
+        ]);
     }
     for extension in ["data", "jfr", "pb.gz"] {
         let before = format!("--baseline short.{extension}");
         let verdict = assert_no_growth(&sandbox, &before, &format!("-i long.{extension}"));
-        assert!(verdict.contains("last 0.5") && verdict.contains("and 1.5"), "{verdict}");
+        assert!(
+            verdict.contains("last 0.5") && verdict.contains("and 1.5"),
+            "{verdict}"
+        );
     }
-    assert_no_growth(&sandbox, "--baseline long.data --baseline-to 400ms", "-i long.data");
+    assert_no_growth(
+        &sandbox,
+        "--baseline long.data --baseline-to 400ms",
+        "-i long.data",
+    );
 }
 
 #[test]
@@ -61,7 +98,14 @@ fn whole_runs_compare_as_totals() {
     let sandbox = Sandbox::new();
     for (name, milliseconds) in [("short", 400), ("long", 1200)] {
         let files = format!("--data {name}.data -o {name}.jfr --");
-        sandbox.run(args![jitprof(), "record", &*files, java(Jdk::usual()), HOT, milliseconds]);
+        sandbox.run(args![
+            jitprof(),
+            "record",
+            &*files,
+            java(Jdk::usual()),
+            HOT,
+            milliseconds
+        ]);
     }
     for sides in [
         "--baseline short.data -i long.data --from 100ms",

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::support::jdks::{Jdk, java};
+use crate::support::needs;
 use crate::support::perf::{Perf, Sample};
 use crate::support::programs::{REBINDING_THREADS, source};
 use crate::support::sandbox::Sandbox;
@@ -79,7 +80,7 @@ fn dwarf_unwinding_gets_through() {
             perf,
             "--call-graph dwarf,2048",
             args![
-                java(Jdk::V17),
+                java(Jdk::usual()),
                 "-Xint",
                 agent(""),
                 sandbox.natives_program(),
@@ -140,7 +141,7 @@ fn the_option_selects_methods() {
     let trampolines_with = |option| {
         let sandbox = Sandbox::new();
         sandbox.run(args![
-            java(Jdk::V17),
+            java(Jdk::usual()),
             agent(option),
             sandbox.natives_program(),
             "spin 1"
@@ -161,7 +162,7 @@ fn refused_executable_memory_gives_one_warning() {
     let preloading = sandbox.preloading("refuse_exec");
     let output = sandbox.run(args![
         preloading,
-        java(Jdk::V17),
+        java(Jdk::usual()),
         agent(""),
         sandbox.natives_program(),
         "rebind 1"
@@ -174,16 +175,17 @@ fn refused_executable_memory_gives_one_warning() {
 #[test]
 fn real_jni_libraries_give_the_same_output() {
     let sandbox = Sandbox::new();
+    needs::file("/usr/share/java/zstd-jni.jar");
     let class_path = ".:/usr/share/java/zstd-jni.jar:/usr/share/java/lz4-java.jar\
                       :/usr/share/java/xerial-sqlite-jdbc.jar";
     let source = Path::new(ROOT).join("tests/e2e/Libraries.java");
     sandbox.run(args![
-        Jdk::V17.tool("javac"),
+        Jdk::usual().tool("javac"),
         "-d . -cp",
         class_path,
         source
     ]);
-    let java = args![Jdk::V17.tool("java"), "-cp", class_path];
+    let java = args![Jdk::usual().tool("java"), "-cp", class_path];
     let run = |flags| sandbox.run(args![java, flags, "Libraries"]).stdout;
     let expected = run(args!["-Xbatch"]);
     assert_eq!(expected.lines().count(), 3);

@@ -13,9 +13,18 @@ fn the_jvm_survives_under_every_collector(jdk: Jdk) {
     let sandbox = Sandbox::new();
     let starved = sandbox.preloading("preempt_service_thread");
     for (position, collector) in jdk.collectors().into_iter().enumerate() {
-        let flags = args![collector, "-Xmx32m -XX:-CreateCoredumpOnCrash -XX:+IgnoreUnrecognizedVMOptions"];
+        let flags = args![
+            collector,
+            "-Xmx32m -XX:-CreateCoredumpOnCrash -XX:+IgnoreUnrecognizedVMOptions"
+        ];
         let options = format!("log=quiet,dir={position}");
-        let output = sandbox.run(args![starved, java(jdk), flags, agent(&options), "DropsCode 1500"]);
+        let output = sandbox.run(args![
+            starved,
+            java(jdk),
+            flags,
+            agent(&options),
+            "DropsCode 1500"
+        ]);
         assert!(number_after("rounds ", &output.stdout) > 20.0, "{output:?}");
     }
     for dump in sandbox.find(".dump") {

@@ -128,12 +128,9 @@ fn the_agent_reads_the_threads_where_we_may_not() {
     let sandbox = Sandbox::new();
     let tool = args![sandbox.preloading("refuse_thread_reads"), jitprof()];
     for route in Route::BOTH {
-        let recorded = sandbox.record_truth_with(tool.clone(), route, Jdk::V17, "-e wall", WAITS);
-        assert!(
-            recorded.said.contains("so its agent reads them"),
-            "{}",
-            recorded.said
-        );
+        let recorded =
+            sandbox.record_truth_with(tool.clone(), route, Jdk::usual(), "-e wall", WAITS);
+        assert!(!recorded.said.contains("warning"), "{}", recorded.said);
         assert_true_times(&sandbox, &recorded, &format!("{route:?}"));
     }
 }

@@ -31,8 +31,13 @@ fn signal_set(id: u32, field: &str) -> u64 {
 #[test]
 fn its_threads_are_named_and_take_no_signal() {
     let sandbox = Sandbox::new();
-    let bare = sandbox.start(args![java(Jdk::V17), HOT, UNTIL_KILLED]);
-    let ours = sandbox.start(args![java(Jdk::V17), agent("log=quiet"), HOT, UNTIL_KILLED]);
+    let bare = sandbox.start(args![java(Jdk::usual()), HOT, UNTIL_KILLED]);
+    let ours = sandbox.start(args![
+        java(Jdk::usual()),
+        agent("log=quiet"),
+        HOT,
+        UNTIL_KILLED
+    ]);
     let threads = agent_threads(ours.pid());
     assert_eq!(
         threads.keys().collect::<Vec<_>>(),
@@ -54,7 +59,11 @@ fn its_threads_are_named_and_take_no_signal() {
 #[test]
 fn a_full_stderr_holds_up_no_thread_of_the_jvm() {
     let sandbox = Sandbox::new();
-    let mut command = sandbox.command(&args![java(Jdk::V17), agent("log=debug"), "Exit exit 1500"]);
+    let mut command = sandbox.command(&args![
+        java(Jdk::usual()),
+        agent("log=debug"),
+        "Exit exit 1500"
+    ]);
     let mut jvm = Running::spawn(command.stdout(Stdio::null()).stderr(Stdio::piped()));
     wait_until(|| !jvm.is_alive());
     assert_eq!(jvm.wait().code(), Some(EXIT_CODE));
@@ -149,7 +158,7 @@ fn a_jvm_that_is_killed_during_a_stall_gets_no_names_beyond_its_files() {
         RECORD,
         "-o perf.data --",
         preloading,
-        java(Jdk::V17),
+        java(Jdk::usual()),
         agent(""),
         HOT,
         UNTIL_KILLED

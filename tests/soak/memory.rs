@@ -24,12 +24,7 @@ struct ChurnRun {
 
 fn run_churn(sandbox: &Sandbox, agent: String, classes: u32) -> ChurnRun {
     let compile_strings_too = "-XX:CompileCommand=compileonly,java.lang.String*::*";
-    let flags = args![
-        FIXED_MEMORY,
-        COMPILE_AT_ONCE,
-        compile_strings_too,
-        spare_new_classes
-    ];
+    let flags = args![FIXED_MEMORY, COMPILE_AT_ONCE, compile_strings_too];
     let churn = Churn {
         classes,
         microseconds_each: 0,

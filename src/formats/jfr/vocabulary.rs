@@ -27,6 +27,7 @@ pub const MONITOR_ENTER: &str = "jdk.JavaMonitorEnter";
 pub const THREAD_PARK: &str = "jdk.ThreadPark";
 pub const ACTIVE_SETTING: &str = "jdk.ActiveSetting";
 pub const JVM_INFORMATION: &str = "jdk.JVMInformation";
+pub const SHUTDOWN: &str = "jdk.Shutdown";
 
 pub const DATADOG_CPU_SAMPLE: &str = "datadog.ExecutionSample";
 pub const DATADOG_WALL_SAMPLE: &str = "datadog.MethodSample";
@@ -39,6 +40,7 @@ pub const OWN_METRIC: &str = "jitprof.Metric";
 pub const OWN_AMOUNT: &str = "jitprof.Amount";
 pub const OWN_METHOD: &str = "jitprof.Method";
 pub const OWN_THREAD: &str = "jitprof.Thread";
+pub const OWN_STRETCH: &str = "jitprof.Stretch";
 pub const OWN_WARNING: &str = "jitprof.Warning";
 
 /// The descriptors that async-profiler gives to what is no Java method.

@@ -4,9 +4,9 @@
 use super::declare::{Declaration, FieldSpec, Meaning, Role};
 use super::vocabulary::{
     ACTIVE_SETTING, ALLOCATION_SAMPLE, CLASS, CLASS_LOADER, EXECUTION_SAMPLE, FRAME_TYPE,
-    LIVE_OBJECT, METHOD, MONITOR_ENTER, OWN_AMOUNT, OWN_METHOD, OWN_METRIC, OWN_THREAD,
-    OWN_WARNING, PACKAGE, STACK_FRAME, STACK_TRACE, STRING, SYMBOL, THREAD, THREAD_PARK,
-    THREAD_STATE, WALL_CLOCK_SAMPLE,
+    LIVE_OBJECT, METHOD, MONITOR_ENTER, OWN_AMOUNT, OWN_METHOD, OWN_METRIC, OWN_STRETCH,
+    OWN_THREAD, OWN_WARNING, PACKAGE, STACK_FRAME, STACK_TRACE, STRING, SYMBOL, THREAD,
+    THREAD_PARK, THREAD_STATE, WALL_CLOCK_SAMPLE,
 };
 
 const fn plain(name: &'static str, kind: &'static str) -> FieldSpec {
@@ -222,5 +222,10 @@ fn own_events() -> Vec<Declaration> {
         event(OWN_METHOD, "More on a Method", &method),
         event(OWN_THREAD, "More on a Thread", &thread),
         event(OWN_WARNING, "Flaw of the Profile", &warning),
+        event(
+            OWN_STRETCH,
+            "Stretch of a Running Program",
+            &[START, DURATION],
+        ),
     ]
 }

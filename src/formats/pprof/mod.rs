@@ -15,6 +15,8 @@ pub const SERVICE_LABEL: &str = "service_name";
 
 /// A comment that starts with this goes on with the event, ` in `, and the code that it reaches.
 pub const REACH_COMMENT: &str = "jitprof sampled: ";
+/// Without this comment, a pprof of ours covers a program's run to its end.
+pub const STRETCH_COMMENT: &str = "jitprof covers: a stretch of a running program";
 
 #[derive(Message)]
 pub struct Pprof {

@@ -10,7 +10,8 @@ use super::settings::{Settings, metric_name};
 use crate::base::text::single_line;
 use crate::base::{Pid, Time};
 use crate::formats::jfr::vocabulary::{
-    ACTIVE_SETTING, DATADOG_WALL_EPOCH, JVM_INFORMATION, OWN_METRIC, OWN_WARNING,
+    ACTIVE_SETTING, DATADOG_WALL_EPOCH, JVM_INFORMATION, OWN_METRIC, OWN_STRETCH, OWN_WARNING,
+    SHUTDOWN,
 };
 use crate::formats::jfr::{Chunk, ConstantId, FieldPosition, Record, Type, TypeId, Types};
 use crate::java::metric::JavaMetric;
@@ -62,6 +63,16 @@ pub struct Notes {
     pub own_metrics: Vec<(TypeId, Metric)>,
     pub warnings: Vec<String>,
     pub epochs: Vec<WallEpoch>,
+    pub life: Life,
+}
+
+/// What a chunk tells of its place in the program's life.
+#[derive(Clone, Copy, Default)]
+pub struct Life {
+    pub jvm_start: Option<Time>,
+    pub has_shutdown: bool,
+    /// Only a file of ours states it.
+    pub stretch: Option<Duration>,
 }
 
 impl<'types, 'a> Findings<'types, 'a> {
@@ -112,7 +123,8 @@ impl<'types> TypeTally<'types, '_> {
         let stack = kind.position_of("stackTrace");
         let purpose = match (kind.name.as_str(), Carrier::named(&kind.name)) {
             (
-                ACTIVE_SETTING | JVM_INFORMATION | OWN_METRIC | OWN_WARNING | DATADOG_WALL_EPOCH,
+                ACTIVE_SETTING | JVM_INFORMATION | SHUTDOWN | OWN_METRIC | OWN_STRETCH
+                | OWN_WARNING | DATADOG_WALL_EPOCH,
                 _,
             ) => Purpose::Note,
             (_, Some(Carrier::Execution | Carrier::Park)) => {
@@ -140,7 +152,15 @@ impl Notes {
                 self.settings
                     .set(subject, &event.text("name"), &event.text("value"));
             }
-            JVM_INFORMATION => self.settings.pid = Pid(event.number("pid") as u32),
+            JVM_INFORMATION => {
+                self.settings.pid = Pid(event.number("pid") as u32);
+                let milliseconds = event.number("jvmStartTime");
+                self.life.jvm_start = Some(Time(milliseconds.saturating_mul(1_000_000)));
+            }
+            SHUTDOWN => self.life.has_shutdown = true,
+            OWN_STRETCH => {
+                self.life.stretch = Some(chunk.clock.duration_of(event.number("duration")));
+            }
             OWN_METRIC if self.own_metrics.len() < MOST_METRICS => {
                 let event_type = TypeId(event.number("eventType"));
                 if self.own_metrics.iter().all(|known| known.0 != event_type) {

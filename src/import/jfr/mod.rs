@@ -19,19 +19,21 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use samples::SampleReader;
-use survey::{SurveyedChunk, Surveyor};
+use survey::{SurveyedChunk, Surveyor, Writer};
 
 use super::{Budget, TooLarge};
 use crate::base::table::Table;
 use crate::base::{Time, Warnings};
 use crate::formats::jfr::{Chunk, OtherVersion, find_chunk};
 use crate::pipeline::ProfileRequest;
-use crate::profile::Profile;
+use crate::profile::{Coverage, Profile};
 use crate::source::{Metric, MetricId};
 use crate::symbols::Naming;
 
 /// Each attempt at a chunk can read all the rest of the file.
 const MOST_DAMAGED_CHUNKS: usize = 16;
+/// A profiler that the JVM's flags load begins within this time.
+const LONGEST_JVM_START: Duration = Duration::from_secs(3);
 const REMEDY_FOR_DAMAGE: &str =
     "Copy the file again, once its writer has stopped or dumped the recording";
 
@@ -111,7 +113,26 @@ impl<'a> FlightRecording<'a> {
         let mut profile = reader.finish();
         profile.warnings.append(warnings);
         profile.origin_date = Some(Duration::ZERO);
+        profile.coverage = self.coverage().of_part(&request.span, &self.span);
         Ok(profile)
+    }
+
+    fn coverage(&self) -> Coverage {
+        let whole = Coverage::Stretch(self.span.end.since(self.span.start));
+        let mut lives = self.chunks.iter().map(|surveyed| surveyed.life);
+        let began_late = |jvm_start| self.span.start.since(jvm_start) > LONGEST_JVM_START;
+        match self.chunks[0].writer {
+            Writer::Jitprof => (lives.filter_map(|life| life.stretch))
+                .reduce(Duration::saturating_add)
+                .map_or(Coverage::Run, Coverage::Stretch),
+            Writer::Jdk if lives.any(|life| life.has_shutdown) => Coverage::Run,
+            Writer::Jdk => whole,
+            // It does not note the JVM's end, but is usually either attached or left on for a whole run.
+            Writer::AsyncProfiler if lives.filter_map(|life| life.jvm_start).any(began_late) => {
+                whole
+            }
+            Writer::AsyncProfiler => Coverage::Run,
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 
 use super::carriers::{Carrier, Selection};
-use super::findings::{Findings, MOST_METRICS, MOST_WARNINGS, WallEpoch};
+use super::findings::{Findings, Life, MOST_METRICS, MOST_WARNINGS, WallEpoch};
 use super::settings::Settings;
 use crate::base::table::Table;
 use crate::base::text::single_line;
@@ -49,6 +49,7 @@ pub struct SurveyedChunk<'a> {
     pub feeds: Vec<Feed>,
     /// In time order.
     pub epochs: Vec<WallEpoch>,
+    pub life: Life,
 }
 
 /// How many events each type has, by the type's name.
@@ -110,6 +111,7 @@ impl Surveyor {
             pid: self.settings.pid,
             feeds,
             epochs: notes.epochs,
+            life: notes.life,
         })
     }
 

@@ -1,3 +1,5 @@
+use std::fs::File;
+
 use std::io::Write;
 
 use flate2::Compression;

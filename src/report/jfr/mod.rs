@@ -13,13 +13,13 @@ use repeats::Repetition;
 use crate::base::table::Table;
 use crate::formats::jfr::vocabulary::{
     ACTIVE_SETTING, ALLOCATION_SAMPLE, EXECUTION_SAMPLE, LIVE_OBJECT, MONITOR_ENTER, OWN_AMOUNT,
-    OWN_METHOD, OWN_METRIC, OWN_THREAD, OWN_WARNING, THREAD_PARK, WALL_CLOCK_SAMPLE,
+    OWN_METHOD, OWN_METRIC, OWN_STRETCH, OWN_THREAD, OWN_WARNING, THREAD_PARK, WALL_CLOCK_SAMPLE,
 };
 use crate::formats::jfr::{ChunkWriter, Schema, TypeId, written_types};
 use crate::formats::kinds::FrameKind;
 use crate::java::locks::lock_behind;
 use crate::java::metric::JavaMetric;
-use crate::profile::{Amount, Bin, NodeId, Profile};
+use crate::profile::{Amount, Bin, Coverage, NodeId, Profile};
 use crate::source::{MetricId, Unit};
 
 /// The value of a time that is not known.
@@ -253,6 +253,11 @@ impl<'a> EventWriter<'a> {
         for &(thread, task) in &constants.tasks {
             chunk.add_event(schema.id_of(OWN_THREAD), |fields| {
                 fields.numbers(&[0, thread, task.pid.0.into(), task.tid.0.into()]);
+            });
+        }
+        if let Coverage::Stretch(duration) = profile.coverage {
+            chunk.add_event(schema.id_of(OWN_STRETCH), |fields| {
+                fields.numbers(&[0, duration.as_nanos() as u64]);
             });
         }
         for warning in profile.warnings.iter() {

@@ -14,7 +14,7 @@ use super::{Carrier, Failure, Parcel, gzipped};
 use crate::base::Time;
 use crate::base::table::filled;
 use crate::formats::period_name::{PeriodName, WatchedEvent, service_in_name};
-use crate::formats::pprof::{NamedFrame, PprofSample, THREAD_LABEL};
+use crate::formats::pprof::{NamedFrame, PprofSample, STRETCH_COMMENT, THREAD_LABEL};
 use crate::source::MetricId;
 use crate::sys::clock;
 use crate::sys::files::{Output, STAGING_PREFIX};
@@ -78,6 +78,7 @@ fn encode(series: Series) -> Vec<u8> {
     } = series.period;
     let mut builder = series.start_pprof();
     builder.add_reach_comment(&series.metric().name, series.metric().reach.stored_name());
+    builder.add_comment(STRETCH_COMMENT);
     let labels: Vec<_> = labels
         .plain()
         .map(|(key, value)| builder.label(key, value))

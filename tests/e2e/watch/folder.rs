@@ -128,7 +128,7 @@ fn a_pprof_reads_as_the_recording_that_it_was_made_of() {
     sandbox.run(args![
         jitprof(),
         "record -o a.pb.gz --",
-        java(Jdk::V17),
+        java(Jdk::usual()),
         "Watched work 600"
     ]);
     let sorted = |flags: &str| {

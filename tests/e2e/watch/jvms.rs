@@ -43,7 +43,7 @@ fn each_jvm_has_its_profiles_however_it_starts_and_ends() {
         one_word(COMINGS_AND_GOINGS),
         "-",
         jitprof(),
-        java(Jdk::V17)
+        java(Jdk::usual())
     ]);
     let log = sandbox.read("watch.log");
     assert!(!log.contains("warning"), "{log}");
@@ -127,7 +127,7 @@ fn a_crash_keeps_us_from_that_service_and_from_no_other() {
     let start = |service: &str, flags: &str| {
         let flags = args![format!("-Dotel.service.name={service}"), flags];
         sandbox.start(args![
-            java(Jdk::V17),
+            java(Jdk::usual()),
             "-XX:-CreateCoredumpOnCrash",
             flags,
             "Watched$Doomed"
