@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Checks that what was written against the last release still works, and that what it stored still opens.
-# It builds that release from git. It makes a container, so it runs as root. docs/reliability.md has the promises.
+# Checks that what was written against each release still works, and that what each stored still opens.
+# It builds the releases from git. It makes a container, so it runs as root. docs/reliability.md has the promises.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -9,10 +9,13 @@ set -euo pipefail
 # shellcheck source=scripts/compat/stored.sh
 . "$ROOT/scripts/compat/stored.sh"
 
-OLD_SOURCE=$RELEASE_HOME
-OLD=$RELEASE_HOME/bin/jitprof
 NEW=$TARGET/release/jitprof
 JDK=$TOOLS/jdk21
+
+choose_release() {
+    OLD_SOURCE=$TOOLS/release-$1
+    OLD=$OLD_SOURCE/bin/jitprof
+}
 
 # run COMMAND...: runs it, and shows its messages only if it fails.
 run() {
@@ -47,14 +50,18 @@ if [ "${1:-}" != --built ]; then
     need_packages procps util-linux
     need_jdk 21
     need_pprof
-    need_release
     (cd "$ROOT" && cargo build --quiet --locked --release)
-    check_rust_api
-    as_root env JITPROF_TOOLS="$TOOLS" CARGO_TARGET_DIR="$TARGET" "$0" --built
-    say "compatible with $RELEASE"
+    for release in "${RELEASES[@]}"; do
+        need_release "$release"
+        choose_release "$release"
+        check_rust_api
+        as_root env JITPROF_TOOLS="$TOOLS" CARGO_TARGET_DIR="$TARGET" "$0" --built "$release"
+        say "compatible with $release"
+    done
     exit
 fi
 
+choose_release "$2"
 WORK=$(mktemp -d /var/tmp/jitprof-compat.XXXXXXXX)
 trap clean_up EXIT
 cd "$WORK"
@@ -70,3 +77,5 @@ check_agent_options
 check_variables
 check_mixed_releases
 check_stored_files
+# The first release had neither samplers of its own, nor flight recordings, nor watch.
+[ "$2" = "${RELEASES[0]}" ] || check_own_formats

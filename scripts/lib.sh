@@ -166,6 +166,15 @@ need_perf_agent() {
     rm -rf "$source"
 }
 
+# What the tests of the HTML page import. It lies in the checkout, where Node looks for it.
+need_node_modules() {
+    local tests=$ROOT/tests/viewer
+    have npm || need_packages nodejs npm
+    ! cmp -s "$tests/package-lock.json" "$tests/node_modules/.installed-lock.json" || return 0
+    (cd "$tests" && npm ci --no-audit --no-fund)
+    cp "$tests/package-lock.json" "$tests/node_modules/.installed-lock.json"
+}
+
 # Go's pprof. `go tool` would build it anew for each home folder.
 need_pprof() {
     [ ! -x "$TOOLS/pprof" ] || return 0

@@ -25,6 +25,6 @@ stage "the end-to-end tests" run_e2e together "$wanted"
 stage "the tests that measure" run_e2e alone "$wanted"
 if [ $# = 0 ]; then
     have firefox-esr || try_to need_packages firefox-esr
-    JITPROF_BROWSER=firefox stage "the page in Firefox" if_at_hand firefox-esr if_at_hand npm scripts/test-viewer.sh
+    JITPROF_BROWSER=firefox stage "the page in Firefox" if_at_hand firefox-esr if_at_hand tests/viewer/node_modules scripts/test-viewer.sh
 fi
 end_testing

@@ -6,15 +6,8 @@ set -euo pipefail
 . "$(dirname "$0")/lib.sh"
 cd "$ROOT"
 
-have node || die "node is not on PATH; install Node.js 20 or later"
-have npm || die "npm is not on PATH"
-
+need_node_modules
 tests=tests/viewer
-installed_lock=$tests/node_modules/.installed-lock.json
-if ! cmp -s "$tests/package-lock.json" "$installed_lock"; then
-    (cd "$tests" && npm ci --no-audit --no-fund)
-    cp "$tests/package-lock.json" "$installed_lock"
-fi
 
 run_tests() { node --test --test-concurrency=1 --test-reporter=spec "$@"; }
 

@@ -12,8 +12,6 @@ set -euo pipefail
 install() {
     need_test_tools
     try_to need_packages cppcheck shellcheck
-    have npm || try_to need_packages nodejs npm
-    have chromium || try_to need_packages chromium
 }
 
 # Neither clippy nor a unit test loads the agent that the command carries, and building it takes a minute.
@@ -35,7 +33,7 @@ lint_java() {
 }
 
 lint_c() {
-    local headers=("$TOOLS"/jdk*/include)
+    local headers=("$TOOLS"/jdk??/include)
     cc -fsyntax-only -Wall -Wextra -Wno-unused-parameter -Werror -I"${headers[0]}"{,/linux} java-tests/native/*.c
     cppcheck --quiet --error-exitcode=1 --enable=warning,portability -DJNIEXPORT= java-tests/native
 }
@@ -45,7 +43,7 @@ check_other_languages() {
     if_at_hand "$TOOLS/jdk17" if_at_hand "$TOOLS/jdk25" if_at_hand "$TOOLS/jars" \
         if_at_hand /usr/share/java/zstd-jni.jar lint_java
     if_at_hand cppcheck lint_c
-    if_at_hand chromium if_at_hand npm scripts/test-viewer.sh
+    if_at_hand chromium if_at_hand tests/viewer/node_modules scripts/test-viewer.sh
 }
 
 unit_tests() {

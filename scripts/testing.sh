@@ -52,6 +52,8 @@ need_test_tools() {
     try_to need_perf_agent
     try_to need_pprof
     try_to need_readers
+    try_to need_node_modules
+    have chromium || try_to need_packages chromium
 }
 
 # Builds the command, the agent and the end-to-end tests, whose program is then E2E.

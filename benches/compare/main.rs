@@ -6,6 +6,7 @@ mod support;
 
 mod accuracy;
 mod agent;
+mod async_profiler;
 mod attach;
 mod flight_recordings;
 mod gate;
@@ -45,6 +46,7 @@ const SECTIONS: &[Section] = &[
     section("stacks", whole_stacks::completeness),
     section("tomcat", tomcat::beside_jfr),
     section("truth", java_events::truth),
+    section("peer", async_profiler::truth),
     section("events", java_events::costs),
     section("throughput", tomcat::throughput),
     section("watch", watch::costs),

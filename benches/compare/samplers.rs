@@ -9,7 +9,7 @@ use crate::support::jdks::{Jdk, java};
 use crate::support::sandbox::Sandbox;
 use crate::support::words::one_word;
 use crate::support::{jitprof, number_after};
-use crate::workload::{JFR, javac};
+use crate::workload::{JFR, async_profiler, javac};
 
 struct RecordingCost {
     seconds: f64,
@@ -91,6 +91,14 @@ pub fn costs_at_once() {
         Contender::alone("no profiler", args![]),
         Contender::recorded("the default", ""),
         Contender::recorded("-F 99", "-F 99"),
+        Contender::alone(
+            "async-profiler, 1 ms",
+            args![async_profiler("interval=1ms,file=peer.html")],
+        ),
+        Contender::alone(
+            "its default, 10 ms",
+            args![async_profiler("file=peer.html")],
+        ),
         Contender::alone("JFR", args![JFR]),
     ];
     let run_all = |_| {

@@ -13,7 +13,7 @@ use crate::support::process::{Running, signal};
 use crate::support::sandbox::Sandbox;
 use crate::support::store::TestStore;
 use crate::support::store::push::pprof_in_push;
-use crate::support::{jitprof, number_after, wait_until};
+use crate::support::{jitprof, number_after, tool, wait_until};
 
 const TOMCAT_HOME: &str = "/usr/share/tomcat10";
 const WARM_UP_SECONDS: u32 = 20;
@@ -99,9 +99,18 @@ impl<'a> Tomcat<'a> {
         recorder
     }
 
-    fn jcmd(&self, command: &str) {
-        self.sandbox
-            .run(args![Jdk::V21.tool("jcmd"), self.jvm.pid(), command]);
+    fn jcmd(&self, command: &str) -> String {
+        let words = args![Jdk::V21.tool("jcmd"), self.jvm.pid(), command];
+        self.sandbox.run(words).stdout
+    }
+
+    fn tell_async_profiler(&self, command: &str) {
+        let library = tool("libasyncProfiler.so");
+        let answer = self.jcmd(&format!(
+            "JVMTI.agent_load {} \"{command}\"",
+            library.display()
+        ));
+        assert!(answer.contains("return code: 0"), "{command}: {answer}");
     }
 }
 
@@ -144,6 +153,8 @@ enum Profiler {
     None,
     /// With these flags.
     Ours(&'static str),
+    /// With these options.
+    Async(&'static str),
     Jfr,
 }
 
@@ -164,7 +175,12 @@ pub fn throughput() {
     };
     let profilers = [
         Profiler::None,
+        Profiler::Ours("-e cpu"),
+        Profiler::Async("interval=1ms"),
+        Profiler::Ours("-F 99"),
+        Profiler::Async("event=cpu"),
         Profiler::Ours("--all"),
+        Profiler::Async("event=cpu,interval=1ms,wall,alloc,lock"),
         Profiler::Ours("--all --sampler timer"),
         Profiler::Ours("-e wall,alloc,lock"),
         Profiler::Jfr,
@@ -178,6 +194,12 @@ pub fn throughput() {
             assert!(recorder.wait().success());
             requests
         }
+        Profiler::Async(options) => {
+            tomcat.tell_async_profiler(&format!("start,{options},file=async.jfr"));
+            let requests = requests_per_second();
+            tomcat.tell_async_profiler("stop");
+            requests
+        }
         Profiler::Jfr => {
             tomcat.jcmd("JFR.start name=peer settings=profile");
             let requests = requests_per_second();
@@ -189,8 +211,9 @@ pub fn throughput() {
     for (profiler, requests) in profilers.into_iter().zip(results) {
         let name = match profiler {
             Profiler::None => continue,
-            Profiler::Ours(flags) => flags,
-            Profiler::Jfr => "JFR",
+            Profiler::Ours(flags) => flags.to_owned(),
+            Profiler::Async(options) => format!("async-profiler's {options}"),
+            Profiler::Jfr => "JFR".to_owned(),
         };
         Peer("no profiler").compare(
             &format!("requests under {name}"),

@@ -40,7 +40,7 @@ pub fn perf_record(hertz: u32, command: Vec<String>) -> Vec<String> {
 /// Removes all that an `inject`, ours or perf's, has left beside the dump, so that the next one has
 /// the same work to do.
 pub fn remove_images(sandbox: &Sandbox) {
-    let script = "find .debug/jit -name 'jitted-*' -delete; \
+    let script = "mkdir -p .debug; find . -name 'jitted-*' -delete; \
                   find .debug -mindepth 1 -maxdepth 1 ! -name jit -exec rm -r {} +; \
                   sync";
     sandbox.run(args!["sh -c", one_word(script)]);
@@ -48,3 +48,9 @@ pub fn remove_images(sandbox: &Sandbox) {
 
 /// The JVM flag for JFR at its more detailed setting. It writes `peer.jfr`.
 pub const JFR: &str = "-XX:StartFlightRecording=settings=profile,filename=peer.jfr";
+
+/// The JVM flag that starts async-profiler. Its default is `event=cpu,interval=10ms`.
+pub fn async_profiler(options: &str) -> String {
+    let library = tool("libasyncProfiler.so");
+    format!("-agentpath:{}=start,{options}", library.display())
+}

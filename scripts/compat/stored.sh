@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# For compat.sh: whether today's command gives the same answers from the files that the release wrote.
+# For compat.sh: whether today's command gives the same answers from the files that a release wrote.
 #
-# These results of the release were wrong, and may differ:
+# These results of 66bceb0 were wrong, and may differ:
 #
 # 1. Reflection's accessors and proxies had serial numbers that differ from run to run. `correct_names` removes them.
 # 2. It lost callers that can be found: at the interpreter's entry, in a GC barrier's slow path, in an FFM upcall, in
@@ -10,6 +10,11 @@
 #    resumed virtual thread's return barrier. Such a stack had no marker, and now has one.
 # 4. A copy of the stack that ended at an untouched page was called too large. Only the warning differs.
 # 5. It merged functions of one name from two libraries. `without_libraries` merges them again.
+#
+# These results of e6eb91f were wrong, and may differ:
+#
+# 6. It compared stretches of a running JVM as totals, and not for each second.
+# 7. It offered an event of a flight recording or a watch's folder that had no samples.
 
 # More stacks than this would mean a fault, and not a correction. Of those cases, only the interpreter's entry is
 # common in the programs here: about 1% of a short javac.
@@ -44,7 +49,7 @@ compare_stacks() {
 # check_recording NAME NAMED: compares the reports of NAME.data, in which some frame must match NAMED.
 check_recording() {
     local flags=(-i "$1.data" --format collapsed --threads --lines --kinds) summary
-    run "$OLD" report "${flags[@]}" | correct_names >"$1.old"
+    run "$OLD" report "${flags[@]}" | correct_names | without_libraries >"$1.old"
     run "$NEW" report "${flags[@]}" | without_libraries >"$1.new"
     grep -q "$2" "$1.new" || die "$1.new lacks $2"
     summary=$(compare_stacks "$1.old" "$1.new") || die "$1.old and $1.new differ: $summary"
@@ -141,4 +146,30 @@ check_stored_files() {
 
     run "$NEW" clean --older-than 0 by-hand >/dev/null
     ! compgen -G 'by-hand/jit-*' >/dev/null || die "jitprof clean does not know the release's dump"
+}
+
+# same_events INPUT EVENT...: both commands must give the same stacks of each event.
+same_events() {
+    local event
+    for event in "${@:2}"; do
+        same_output report -i "$1" --event "$event" --format collapsed --threads --lines -o -
+    done
+    say "ok: $1"
+}
+
+check_own_formats() {
+    local sampler input
+    run "$JDK/bin/javac" -g -d classes -sourcepath "$OLD_SOURCE/java-tests" "$OLD_SOURCE"/java-tests/{Watched,Contention}.java
+    start_jvm "$JDK/bin/java" Watched mixed
+    for sampler in direct timer; do
+        run "$OLD" record --sampler "$sampler" --all --data "$sampler.data" -o "$sampler.jfr" -d 1s -p "$JVM"
+    done
+    run "$OLD" watch -e cpu,wall,alloc,lock --every 1s -d 3s --to watched -p "$JVM"
+    stop_jvm
+    run "$OLD" record --all --live --data command.data -o command.jfr -- "$JDK/bin/java" Contention 500 >/dev/null
+
+    for input in {direct,timer}.{data,jfr} watched; do same_events "$input" cpu wall alloc lock; done
+    for input in command.{data,jfr}; do same_events "$input" cpu wall lock; done
+    same_output jit -i command.data
+    run "$NEW" check -i watched --from 1s --baseline watched --baseline-to 1s --max-growth 200% >/dev/null
 }

@@ -98,7 +98,8 @@ impl Target {
             AttachSetting::Disabled => Err(self.attach_is_disabled_error()),
             AttachSetting::Unknown { reason } => bail!(
                 "cannot tell whether JVM {pid} allows attaching, so no signal was sent: {reason}. \
-                 Run as root, or have the JVM open its attach socket with jcmd {pid} VM.version"
+                 Run as root with CAP_SYS_PTRACE, or have the JVM open its attach socket with \
+                 jcmd {pid} VM.version"
             ),
         }
     }

@@ -231,5 +231,5 @@ fn an_event_without_samples_says_why() {
     ]);
     sandbox
         .try_run(args![jitprof(), "report -e lock"])
-        .says(1, &["No thread waited for a lock"]);
+        .says(0, &["No thread waited for a lock"]);
 }

@@ -1,7 +1,5 @@
 //! `jit`, `annotate`, and the same on the page.
 
-use std::path::Path;
-
 use serde_json::Value;
 
 use crate::support::dumps::loads;
@@ -9,7 +7,7 @@ use crate::support::jdks::{Jdk, java};
 use crate::support::programs::{HOT, SPIN, UNTIL_KILLED, line_of, source};
 use crate::support::sandbox::Sandbox;
 use crate::support::truth::assert_near;
-use crate::support::{ROOT, jitprof, number_after};
+use crate::support::{jitprof, number_after, page_inspector};
 use crate::{args, on_every_jdk};
 
 on_every_jdk!(compilations_are_those_that_the_jvm_logs);
@@ -34,10 +32,9 @@ impl Sandbox {
 
     /// What Chromium shows of `a.html` after these keys.
     fn page_after(&self, keys: &str) -> Value {
-        let script = Path::new(ROOT).join("tests/viewer/inspect.mjs");
         serde_json::from_str(
             &self
-                .run(args!["node", script, "a.html --keys", keys])
+                .run(args![page_inspector(), "a.html --keys", keys])
                 .stdout,
         )
         .unwrap()

@@ -164,7 +164,7 @@ fn both_sides_hear_of_a_detach_during_a_recording() {
     let mut record = Recorder::start(&sandbox, &jvm, "record");
     sandbox
         .detach(jvm.pid())
-        .says(0, &["record -p is running", "has stopped"]);
+        .says(0, &["record is running", "has stopped"]);
     sleep_ms(200);
     signal(record.process.pid(), "TERM");
     record.process.wait();

@@ -106,3 +106,23 @@ fn another_profiler_and_we_both_see_parks() {
     sandbox.run(args![record, "-d 500ms"]);
     sees_parks("");
 }
+
+/// Its wrapper and our hook would call each other until the stack overflows.
+#[test]
+fn an_agent_that_wraps_every_binding_of_park_comes_to_no_harm() {
+    let sandbox = Sandbox::new();
+    let program = format!(
+        "{} Contention 300",
+        sandbox.native_agent("park_wrapping_agent")
+    );
+    for route in Route::BOTH {
+        let recorded = sandbox.record_truth(route, Jdk::usual(), "-e lock", &program);
+        assert!(recorded.truth.starts_with("monitor "), "{}", recorded.truth);
+        assert!(
+            recorded.said.contains("another agent wraps"),
+            "{}",
+            recorded.said
+        );
+        assert!(sandbox.stacks("").count_ending_in(MONITOR) > 0);
+    }
+}

@@ -1,7 +1,7 @@
 //! `jitprof report` and `diff`.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::Value;
 
@@ -11,7 +11,7 @@ use crate::support::process::perf_map_path;
 use crate::support::programs::{HOT, SPIN, hot_with_agent, line_of, source};
 use crate::support::sandbox::Sandbox;
 use crate::support::words::one_word;
-use crate::support::{ROOT, agent, jitprof, tool};
+use crate::support::{agent, jitprof, page_inspector, tool};
 
 /// The stack in which `demo.Hot` spends most of its time.
 const CHAIN: &str =
@@ -27,8 +27,7 @@ fn report_to(sandbox: &Sandbox, output: &str) -> PathBuf {
 
 /// What a page shows in Chromium.
 fn inspect(sandbox: &Sandbox, page: PathBuf) -> Value {
-    let script = Path::new(ROOT).join("tests/viewer/inspect.mjs");
-    let output = sandbox.run(args!["node", script, page]);
+    let output = sandbox.run(args![page_inspector(), page]);
     serde_json::from_str(&output.stdout).unwrap()
 }
 

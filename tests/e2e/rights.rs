@@ -5,8 +5,11 @@ use crate::support::jdks::{Jdk, java};
 use crate::support::output::Output;
 use crate::support::process::{Running, agent_threads};
 use crate::support::programs::{HOT, SPIN, UNTIL_KILLED};
-use crate::support::sandbox::{AS_ORDINARY_USER, Sandbox};
+use crate::support::sandbox::Sandbox;
 use crate::support::{jitprof, needs, wait_until};
+
+/// The JVM of a user without a name has no performance counters, which tell that it takes a signal.
+const AS_NOBODY: &str = "setpriv --pdeathsig keep --reuid nobody --regid nogroup --clear-groups";
 
 fn start_users_jvm(sandbox: &Sandbox, launcher: Vec<String>) -> Running {
     sandbox.start(args![launcher, "-cp java-tests", HOT, UNTIL_KILLED])
@@ -26,10 +29,7 @@ fn assert_profiled(sandbox: &Sandbox, output: Output, jvm: &mut Running) {
 fn root_needs_no_more_capabilities_than_jcmd() {
     let record_with = |capabilities: &str| {
         let sandbox = Sandbox::for_ordinary_user();
-        let jvm = start_users_jvm(
-            &sandbox,
-            args![AS_ORDINARY_USER, needs::file("/usr/bin/java")],
-        );
+        let jvm = start_users_jvm(&sandbox, args![AS_NOBODY, needs::file("/usr/bin/java")]);
         let root = args!["setpriv --bounding-set", format!("-all,{capabilities}")];
         let output = sandbox.try_run(args![
             root,
@@ -59,22 +59,32 @@ fn root_needs_no_more_capabilities_than_jcmd() {
 fn a_jvm_with_a_capability_is_recorded_by_its_user() {
     let sandbox = Sandbox::for_ordinary_user();
     let with_capability = "--inh-caps +net_bind_service --ambient-caps +net_bind_service";
-    let launcher = args![
-        AS_ORDINARY_USER,
-        with_capability,
-        needs::file("/usr/bin/java")
-    ];
+    let launcher = args![AS_NOBODY, with_capability, needs::file("/usr/bin/java")];
     let mut jvm = start_users_jvm(&sandbox, launcher);
     let maps = format!("/proc/{}/maps", jvm.pid());
     sandbox
-        .try_run(args![AS_ORDINARY_USER, "cat", maps])
+        .try_run(args![AS_NOBODY, "cat", maps])
         .says(1, &["Permission denied"]);
 
     let record = args![
-        AS_ORDINARY_USER,
+        AS_NOBODY,
         "./jitprof record -d 600ms -o a.txt -p",
         jvm.pid()
     ];
+    assert_profiled(&sandbox, sandbox.try_run(record), &mut jvm);
+}
+
+#[test]
+fn a_jvm_that_hides_its_flags_too_has_a_remedy_that_works() {
+    let sandbox = Sandbox::for_ordinary_user();
+    let launcher = args![AS_NOBODY, needs::file("/usr/bin/java"), "-XX:-UsePerfData"];
+    let mut jvm = start_users_jvm(&sandbox, launcher);
+    let root = "setpriv --bounding-set -all,+dac_override,+kill,+setuid,+setgid";
+    let record = args![root, jitprof(), "record -d 600ms -o a.txt -p", jvm.pid()];
+    sandbox
+        .try_run(record.clone())
+        .says(1, &["CAP_SYS_PTRACE", "VM.version"]);
+    sandbox.run(args![AS_NOBODY, "/usr/bin/jcmd", jvm.pid(), "VM.version"]);
     assert_profiled(&sandbox, sandbox.try_run(record), &mut jvm);
 }
 

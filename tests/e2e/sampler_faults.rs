@@ -66,15 +66,19 @@ fn the_least_locked_memory_is_enough_for_one_recording() {
         "setpriv --ruid 4321",
         WITHOUT_LOCKED_MEMORY,
         jitprof(),
-        "record -o a.collapsed"
+        "record"
     ];
     let jvm = sandbox.start(args![java(Jdk::usual()), HOT, UNTIL_KILLED]);
     let log = fs::File::create(sandbox.path("first.log")).unwrap();
-    let words = args![limited, "--sampler direct -p", jvm.pid()];
+    let words = args![limited, "-o a.collapsed --sampler direct -p", jvm.pid()];
     let mut first = Running::spawn(sandbox.command(&words).stderr(log));
     wait_until(|| sandbox.read("first.log").contains("recording JVM"));
 
-    let second = args![limited, "--data second.data -d 300ms -p", jvm.pid()];
+    let second = args![
+        limited,
+        "-o b.txt --data second.data -d 300ms -p",
+        jvm.pid()
+    ];
     sandbox
         .try_run(args![second, "--sampler direct"])
         .says(1, &["lock enough memory", "ulimit -l"]);

@@ -59,6 +59,14 @@ pub fn perf_agent() -> String {
     format!("-agentpath:{}", tool("libperf-jvmti.so").display())
 }
 
+/// The command that opens a page in Chromium, and prints what it shows.
+pub fn page_inspector() -> Vec<String> {
+    let folder = Path::new(ROOT).join("tests/viewer");
+    needs::file("/usr/bin/chromium");
+    needs::file(folder.join("node_modules"));
+    crate::args!["node", folder.join("inspect.mjs")]
+}
+
 /// An argument for `env` that puts `folder` at the front of the search path.
 pub fn path_starting_with(folder: &Path) -> String {
     format!(

@@ -3,7 +3,7 @@
 //! A collection keeps the methods of queued events alive. It first visits the event that the
 //! Service Thread has taken, and then the queue. But that thread takes an event while it counts as
 //! blocked, so a safepoint does not stop it. If it does so between those two visits, the collection
-//! misses the event and may free the method, and JDK 21 and 25 then crash in
+//! misses the event and may free the method, and JDK 17 to 25 then crash in
 //! `JvmtiExport::post_compiled_method_load`.
 //!
 //! No load event is queued during a pause, and a thread that has taken an event stops at the
@@ -23,12 +23,12 @@ const POLL_INTERVAL: Duration = Duration::from_micros(20);
 
 /// For the start of a pause. Returns at once unless the Service Thread is waking up.
 pub fn let_service_thread_take_its_event(hotspot: &Hotspot) {
-    let (Some(threads), Some(tid)) = (&hotspot.thread_list, BACKLOG.service_thread()) else {
+    let Some(threads) = &hotspot.thread_list else {
         return;
     };
-    if waits_for_signal(tid) {
+    let Some(tid) = BACKLOG.service_thread().filter(|&tid| is_waking(tid)) else {
         return;
-    }
+    };
     let Ok(memory) = ProcessMemory::open() else {
         return;
     };
@@ -38,18 +38,16 @@ pub fn let_service_thread_take_its_event(hotspot: &Hotspot) {
     // In any other state, such as in an agent's callback, the thread must pass the safepoint before
     // it can take another event.
     let deadline = clock::now() + TIMEOUT;
-    while threads.is_blocked(&memory, java_thread)
-        && !waits_for_signal(tid)
-        && clock::now() < deadline
-    {
+    while threads.is_blocked(&memory, java_thread) && is_waking(tid) && clock::now() < deadline {
         thread::sleep(POLL_INTERVAL);
     }
 }
 
-/// Whether a thread sleeps until another tells it to go on, as on a condition or at a safepoint.
-fn waits_for_signal(tid: Tid) -> bool {
+/// Whether a thread is sure to go on by itself. In doubt it is not, as under an emulator whose
+/// calls have other numbers, or else every pause would last until the timeout.
+fn is_waking(tid: Tid) -> bool {
     let thread = procfs::own_thread(tid);
     // The file `syscall` still shows the wait of a thread that is being woken, and `stat` does not.
     // A process with file capabilities may read only `stat`.
-    procfs::is_asleep(&thread) && procfs::waits_on_futex_other_than_mutex(&thread).unwrap_or(true)
+    matches!(procfs::state(&thread), Some('R' | 'D')) || procfs::is_in_brief_wait(&thread)
 }

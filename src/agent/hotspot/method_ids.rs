@@ -8,7 +8,7 @@ use super::memory::{Memory, ProcessMemory, WORD, read};
 use super::metadata::MethodLocation;
 use super::opaque_ids::OpaqueIds;
 use super::vmstructs::{IntField, Missing, VmStructs};
-use crate::agent::jvmti::{JClass, JMethodId, Jvmti, is_park_hook};
+use crate::agent::jvmti::{JClass, JMethodId, Jvmti, JvmtiError, is_park_hook};
 use crate::base::Address;
 use crate::sys::procfs::{self, Mapping};
 
@@ -59,14 +59,22 @@ impl MethodLayout {
 
     /// Puts a hook of ours before the function that `Unsafe.park` is bound to, unless that is one.
     pub fn hook_park(&self, jvm: Jvmti, unsafe_class: &CStr) -> Result<(), String> {
-        let method = jvm.park_method(unsafe_class);
-        let function = self.native_function(method.map_err(|error| error.to_string())?);
-        let function = function.filter(|&function| is_executable(function));
-        match function.ok_or("the function of Unsafe.park cannot be found")? {
-            hook if is_park_hook(hook) => Ok(()),
-            // SAFETY: we have read the word through which the JVM itself calls the method.
-            next => unsafe { jvm.hook_park(unsafe_class, next) }.map_err(|error| error.to_string()),
+        let describe = |error: JvmtiError| error.to_string();
+        let method = jvm.park_method(unsafe_class).map_err(describe)?;
+        let next = self.native_function(method);
+        let next = next.filter(|&function| is_executable(function));
+        let next = next.ok_or("the function of Unsafe.park cannot be found")?;
+        if is_park_hook(next) {
+            return Ok(());
         }
+        // SAFETY: we have read the word through which the JVM itself calls the method.
+        unsafe { jvm.hook_park(unsafe_class, next) }.map_err(describe)?;
+        // An agent that wraps each new binding in its one function now calls our hook, which calls it.
+        if self.native_function(method) == Some(next) {
+            jvm.unhook_park(unsafe_class).map_err(describe)?;
+            return Err("another agent wraps Unsafe.park. Run the JVM without that agent".into());
+        }
+        Ok(())
     }
 
     /// The function that a native method is bound to.

@@ -34,16 +34,24 @@ pub unsafe fn check(jni: *mut JNIEnv, function: &'static str) -> Result<(), Jvmt
     })
 }
 
-/// Binds a native method of `class` without a warning.
+/// What to do to the native methods of a class.
+#[derive(Clone, Copy)]
+pub enum Binding {
+    One(JNINativeMethod),
+    /// Call the class's own `registerNatives`, which binds all to the JVM's functions.
+    Originals,
+}
+
+/// Binds native methods of `class` without a warning.
 ///
 /// # Safety
 /// `jni` must be the calling thread's own environment, without a pending exception. `class` must be
-/// a live reference, and `binding` must name a method of it and a function that suits that for
+/// a live reference. A single binding must name a method of it, and a function that suits that for
 /// good.
 pub unsafe fn bind_quietly(
     jni: *mut JNIEnv,
     class: jclass,
-    binding: JNINativeMethod,
+    binding: Binding,
 ) -> Result<(), JvmtiError> {
     // SAFETY: the caller vouches for the environment.
     let caller = unsafe { caller_class(jni) }?;
@@ -65,8 +73,6 @@ unsafe fn caller_class(jni: *mut JNIEnv) -> Result<jclass, JvmtiError> {
     if !known.is_null() {
         return Ok(known);
     }
-    // SAFETY: the table of a thread's environment never changes under a call.
-    let functions = unsafe { &(**jni).v1_2 };
     // SAFETY: the caller vouches for the environment, and only our calls run meanwhile.
     let check = |function| unsafe { check(jni, function) };
 
@@ -74,7 +80,7 @@ unsafe fn caller_class(jni: *mut JNIEnv) -> Result<jclass, JvmtiError> {
     let (name, boot_loader) = (CALLER_CLASS.as_ptr(), ptr::null_mut());
     // SAFETY: the name ends in a NUL, and `file` has that many bytes.
     let caller = unsafe {
-        (functions.DefineClass)(
+        ((**jni).v1_2.DefineClass)(
             jni,
             name,
             boot_loader,
@@ -91,18 +97,18 @@ unsafe fn caller_class(jni: *mut JNIEnv) -> Result<jclass, JvmtiError> {
     };
     // SAFETY: without an exception, `caller` is a live reference. The JVM only reads the strings,
     // and the function has that signature and is never unloaded.
-    unsafe { (functions.RegisterNatives)(jni, caller, &raw const own_binding, 1) };
+    unsafe { ((**jni).v1_2.RegisterNatives)(jni, caller, &raw const own_binding, 1) };
     check("RegisterNatives")?;
 
     // SAFETY: `caller` is a live reference.
-    let global = unsafe { (functions.NewGlobalRef)(jni, caller) };
+    let global = unsafe { ((**jni).v1_2.NewGlobalRef)(jni, caller) };
     CALLER.store(global, Ordering::Release);
     Ok(caller)
 }
 
 thread_local! {
     /// What the native method is to bind. On any other thread it does nothing.
-    static BINDING: Cell<Option<JNINativeMethod>> = const { Cell::new(None) };
+    static BINDING: Cell<Option<Binding>> = const { Cell::new(None) };
 }
 
 /// Calls the native method, and leaves any exception pending.
@@ -111,21 +117,29 @@ thread_local! {
 /// `jni` must be the calling thread's own environment, `caller` our class, and `class` a live
 /// reference.
 unsafe fn call_method(jni: *mut JNIEnv, caller: jclass, class: jclass, is_inner: bool) {
-    // SAFETY: the caller vouches for the environment.
-    let functions = unsafe { &(**jni).v1_2 };
-    // SAFETY: both strings end in a NUL.
-    let method = unsafe {
-        (functions.GetStaticMethodID)(
-            jni,
-            caller,
-            CALLER_NAME.as_ptr(),
-            CALLER_DESCRIPTOR.as_ptr(),
-        )
-    };
+    let arguments = [jvalue { l: class }, jvalue { z: is_inner }];
+    // SAFETY: the caller vouches for both, and these are that method's arguments.
+    unsafe { call_static(jni, caller, CALLER_NAME, CALLER_DESCRIPTOR, &arguments) };
+}
+
+/// Calls a static method that returns nothing, and leaves any exception pending.
+///
+/// # Safety
+/// `jni` must be the calling thread's own environment, and `class` a live reference. `arguments`
+/// must fit `descriptor`.
+unsafe fn call_static(
+    jni: *mut JNIEnv,
+    class: jclass,
+    name: &CStr,
+    descriptor: &CStr,
+    arguments: &[jvalue],
+) {
+    // SAFETY: the caller vouches for the environment and the class. Both strings end in a NUL.
+    let method =
+        unsafe { ((**jni).v1_2.GetStaticMethodID)(jni, class, name.as_ptr(), descriptor.as_ptr()) };
     if !method.is_null() {
-        let arguments = [jvalue { l: class }, jvalue { z: is_inner }];
         // SAFETY: the method is a static one of that class, and takes these arguments.
-        unsafe { (functions.CallStaticVoidMethodA)(jni, caller, method, arguments.as_ptr()) };
+        unsafe { ((**jni).v1_2.CallStaticVoidMethodA)(jni, class, method, arguments.as_ptr()) };
     }
 }
 
@@ -134,12 +148,15 @@ unsafe extern "C" fn call(jni: *mut JNIEnv, caller: jclass, class: jclass, is_in
     let Some(binding) = BINDING.get() else {
         return;
     };
-    if is_inner {
-        // SAFETY: `bind_quietly` is running on this thread, and its caller vouches for both.
-        unsafe { ((**jni).v1_2.RegisterNatives)(jni, class, &raw const binding, 1) };
-    } else {
+    match binding {
         // SAFETY: the JVM passes the thread's environment, our class and a live reference.
-        unsafe { call_method(jni, caller, class, true) };
+        _ if !is_inner => unsafe { call_method(jni, caller, class, true) },
+        // SAFETY: `bind_quietly` is running on this thread, and its caller vouches for both.
+        Binding::One(method) => unsafe {
+            ((**jni).v1_2.RegisterNatives)(jni, class, &raw const method, 1);
+        },
+        // SAFETY: the class is a live reference, and the method has no arguments.
+        Binding::Originals => unsafe { call_static(jni, class, c"registerNatives", c"()V", &[]) },
     }
 }
 

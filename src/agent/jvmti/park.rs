@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use jni::sys::{JNIEnv, JNINativeMethod, jboolean, jclass, jlong, jobject};
 
-use super::boot_caller::{bind_quietly, check};
+use super::boot_caller::{Binding, bind_quietly, check};
 use super::callbacks::deliver;
 use super::{JMethodId, JThread, Jvmti, JvmtiError, call, sys};
 use crate::base::Address;
@@ -27,8 +27,8 @@ const NAME: &CStr = c"park";
 const DESCRIPTOR: &CStr = c"(ZJ)V";
 
 thread_local! {
-    /// Whether an outer hook is timing this thread's call already.
-    static IS_IN_HOOK: Cell<bool> = const { Cell::new(false) };
+    /// A bit for each hook that this thread's call is in. The outermost times it.
+    static ENTERED_HOOKS: Cell<u8> = const { Cell::new(0) };
 }
 
 pub fn is_park_hook(function: Address) -> bool {
@@ -47,9 +47,14 @@ unsafe extern "C" fn park<const HOOK: usize>(
     let Some(next) = NEXT_FUNCTIONS[HOOK].get() else {
         return;
     };
-    let was_in_hook = IS_IN_HOOK.replace(true);
+    let outer_hooks = ENTERED_HOOKS.get();
+    // Another agent has closed a circle, which `unhook_park` is about to break.
+    if outer_hooks & (1 << HOOK) != 0 {
+        return;
+    }
+    ENTERED_HOOKS.set(outer_hooks | (1 << HOOK));
     let mut start = None;
-    if !was_in_hook {
+    if outer_hooks == 0 {
         deliver(|listener| start = listener.on_park_start());
     }
 
@@ -59,7 +64,7 @@ unsafe extern "C" fn park<const HOOK: usize>(
     let next: ParkFunction = unsafe { std::mem::transmute(next) };
     // SAFETY: these are the arguments that the JVM meant for it.
     unsafe { next(jni, this, is_absolute, time) };
-    IS_IN_HOOK.set(was_in_hook);
+    ENTERED_HOOKS.set(outer_hooks);
 
     let Some(start) = start else {
         return;
@@ -111,7 +116,15 @@ impl Jvmti {
         };
         self.with_class(unsafe_class, |jni, class| {
             // SAFETY: the hook has that method's signature, and is never unloaded.
-            unsafe { bind_quietly(jni, class, binding) }
+            unsafe { bind_quietly(jni, class, Binding::One(binding)) }
+        })
+    }
+
+    /// Binds the native methods of `Unsafe` to the JVM's own functions again.
+    pub fn unhook_park(self, unsafe_class: &CStr) -> Result<(), JvmtiError> {
+        self.with_class(unsafe_class, |jni, class| {
+            // SAFETY: this is the thread's own environment, and a live reference.
+            unsafe { bind_quietly(jni, class, Binding::Originals) }
         })
     }
 

@@ -145,7 +145,7 @@ impl WatchFolder {
         if chosen.is_empty() {
             let moment = request.span.start;
             let latest_of_each: BTreeMap<_, _> = wanted
-                .take_while(|(name, _)| start_of(name) <= moment)
+                .take_while(|(name, _)| start_of(name) < request.span.end)
                 .map(|(name, metric)| ((&name.service, name.pid, name.event), (name, metric)))
                 .collect();
             let lasts = |file: PeriodFile| moment < span_of(&file.pprof).end;

@@ -38,21 +38,25 @@ pub fn blocked_call(thread: impl Display) -> io::Result<Option<BlockedCall>> {
     Ok(BlockedCall::parse(&super::read(thread, "syscall")?))
 }
 
-/// Whether a thread waits on a futex, and not for a mutex of the C library's. This fails without
-/// the right to trace the thread.
-pub fn waits_on_futex_other_than_mutex(thread: impl Display) -> io::Result<bool> {
-    Ok(is_futex_other_than_mutex(&super::read(thread, "syscall")?))
+/// Whether a thread is seen to wait for a mutex of the C library's, or for some time to pass.
+pub fn is_in_brief_wait(thread: impl Display) -> bool {
+    super::read(thread, "syscall").is_ok_and(|line| is_brief_wait(&line))
 }
 
-fn is_futex_other_than_mutex(line: &str) -> bool {
+fn is_brief_wait(line: &str) -> bool {
     /// glibc waits for a mutex with `FUTEX_WAIT_PRIVATE`, for as long as its word is 2.
     const WAIT_FOR_MUTEX: [&str; 2] = ["0x80", "0x2"];
 
     let words: Vec<_> = line.split_ascii_whitespace().collect();
     let [number, _address, operation, value, ..] = words[..] else {
-        return false;
+        // The thread has woken since its state was read.
+        return words == ["running"];
     };
-    number.parse() == Ok(libc::SYS_futex) && [operation, value] != WAIT_FOR_MUTEX
+    match number.parse() {
+        Ok(libc::SYS_futex) => [operation, value] == WAIT_FOR_MUTEX,
+        Ok(libc::SYS_nanosleep | libc::SYS_clock_nanosleep) => true,
+        _ => false,
+    }
 }
 
 #[cfg(test)]
@@ -61,13 +65,13 @@ mod tests {
 
     #[test]
     fn a_mutex_and_a_sleep_are_told_from_other_waits() {
-        let is_other =
-            |number, arguments| is_futex_other_than_mutex(&format!("{number} {arguments}"));
-        assert!(is_other(libc::SYS_futex, "0x7f10 0x189 0x0 0x0"));
-        assert!(is_other(libc::SYS_futex, "0x7f10 0x80 0x3 0x0"));
-        assert!(!is_other(libc::SYS_futex, "0x7f10 0x80 0x2 0x0"));
-        assert!(!is_other(libc::SYS_clock_nanosleep, "0x0 0x0 0x7f10 0x0"));
-        assert!(!is_futex_other_than_mutex("running\n"));
+        let is_brief = |number, arguments| is_brief_wait(&format!("{number} {arguments}"));
+        assert!(!is_brief(libc::SYS_futex, "0x7f10 0x189 0x0 0x0"));
+        assert!(!is_brief(libc::SYS_futex, "0x7f10 0x80 0x3 0x0"));
+        assert!(!is_brief(libc::SYS_restart_syscall, "0x7f10 0x89 0x0 0x0"));
+        assert!(is_brief(libc::SYS_futex, "0x7f10 0x80 0x2 0x0"));
+        assert!(is_brief(libc::SYS_clock_nanosleep, "0x0 0x0 0x7f10 0x0"));
+        assert!(is_brief_wait("running\n"));
     }
 
     #[test]

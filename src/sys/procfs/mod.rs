@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::{fs, io};
 
 #[cfg(feature = "_agent-code")]
-pub use blocked_call::{BlockedCall, blocked_call, waits_on_futex_other_than_mutex};
+pub use blocked_call::{BlockedCall, blocked_call, is_in_brief_wait};
 pub use maps::{DELETED_SUFFIX, Mapping, mappings, read_maps_through};
 pub use stat::{StartTicks, exit_status, is_asleep, start_ticks, started_at, state};
 pub use status::{
