@@ -29,15 +29,14 @@ impl ScoutPeriods {
         self.heirs[self.current_range] += 1;
     }
 
-    /// The next period, from the half of the ranges that has had the fewest heirs.
+    /// The next period, from a range that has had the fewest heirs.
     pub fn draw(&mut self, phases: &mut Phases, regular: Duration) -> Duration {
-        let mut sorted = self.heirs;
-        sorted.sort_unstable();
+        let fewest = self.heirs.into_iter().min();
         loop {
             let period = phases.next_part_of(regular);
             let range = (period.div_duration_f64(regular) * RANGES as f64) as usize;
             self.current_range = range.min(RANGES - 1);
-            if self.heirs[self.current_range] <= sorted[RANGES / 2] {
+            if Some(self.heirs[self.current_range]) == fewest {
                 return period;
             }
         }
