@@ -109,10 +109,10 @@ impl Target {
                 file.and_then(|file| file.take(library.len() as u64 + 1).read_to_end(&mut seen));
             read.is_ok() && seen == *library
         };
-        agent
-            .path_for_any_user()
-            .ok()
-            .filter(is_the_same)
+        // The second is tried only if need be, since it may unpack a copy.
+        [AgentFile::path, AgentFile::path_for_any_user]
+            .into_iter()
+            .find_map(|path_of| path_of(agent).ok().filter(is_the_same))
             .with_context(|| {
                 format!(
                     "JVM {} can write only to noexec mounts, and cannot read our agent. Copy \

@@ -69,10 +69,10 @@ impl Target {
         // An earlier process with this pid may have left its file.
         let is_of_this_jvm = |path: &PathBuf| {
             path.metadata().is_ok_and(|file| {
-                let is_newer = file
-                    .modified()
-                    .is_ok_and(|time| self.may_have_started_before(time));
-                self.rights.is_theirs(&file) && is_newer
+                let is_stale = |time| {
+                    procfs::started_at(self.pid).is_none_or(|start| time + START_TIME_ERROR < start)
+                };
+                self.rights.is_theirs(&file) && !file.modified().is_ok_and(is_stale)
             })
         };
         let folders = readable_entries("/tmp".as_ref()).map(|entry| entry.path());

@@ -8,10 +8,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::dump::{ANNOUNCEMENT_TOLERANCE, DumpBytes, DumpFiles, FileOpener, may_be_monotonic};
 use super::processes::{Backing, ProcessId, Processes};
-use crate::base::{Address, Time, Warnings};
+use crate::base::{Address, Pid, Time, Warnings};
 use crate::jitdump::file_name::pid_of_dump;
 use crate::jitdump::{self, Payload};
 use crate::sys::files::{Custody, Root, shown};
+use crate::sys::process::Credentials;
 
 const DEEPEST_FOLDER: usize = 16;
 
@@ -135,12 +136,14 @@ impl Locator {
             return Some((provenance, dump));
         }
         let path = &announcement.path;
-        if let Some(root) = Root::of_foreign(processes.get(announcement.process).pid)
-            && let Ok(dump) =
-                Candidate::open(move |path: &Path| root.open(path), path, self.custody)
+        let pid = processes.get(announcement.process).pid;
+        let foreign_root = Root::of_foreign(pid);
+        let is_local = foreign_root.is_none();
+        if let Some(open_file) = opener_of_stranger(pid, foreign_root)
+            && let Ok(dump) = Candidate::open(open_file, path, self.custody)
             && self.is_of_this_run(&dump, announcement.time)
         {
-            return Some((provenance(path, false), dump));
+            return Some((provenance(path, is_local), dump));
         }
         let error = match Candidate::open_local(path, self.custody) {
             Ok(dump) if self.is_of_this_run(&dump, announcement.time) => {
@@ -243,6 +246,22 @@ impl Locator {
             ));
         }
     }
+}
+
+/// For a live process that has other files or rights than we have. Root without `CAP_DAC_OVERRIDE`
+/// can read a user's dump only with that user's ids.
+fn opener_of_stranger(pid: Pid, foreign_root: Option<Root>) -> Option<impl FileOpener> {
+    let theirs = Credentials::of(pid)?;
+    if foreign_root.is_none() && theirs == Credentials::ours() {
+        return None;
+    }
+    let root = foreign_root.or_else(|| Root::ours().ok())?;
+    Some(move |path: &Path| match root.open(path) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            theirs.run(|| root.open(path))
+        }
+        opened => opened,
+    })
 }
 
 /// Finds the process of a dump that none has announced, by where the dump's code lies.

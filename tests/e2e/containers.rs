@@ -111,7 +111,7 @@ fn check_container(jdk: Jdk, sampler: &str) {
 #[test]
 fn links_in_a_container_lead_nowhere_outside_it() {
     let sandbox = Sandbox::new();
-    let victim = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let victim = tempfile::tempdir_in("/dev/shm").unwrap();
     let precious = victim.path().join("file");
     fs::write(&precious, "precious").unwrap();
     // The links name the host's folder, which a mount hides from the container itself.

@@ -93,8 +93,9 @@ fn a_jvm_that_cannot_reach_the_recording_leaves_nothing_either() {
     let script = "set -e; mount -t tmpfs none /dev/shm; mount --bind . .; cd \"$PWD\"; \
                   for folder in /tmp /var/tmp; do mount --rbind $folder $folder; \
                   mount -o remount,bind,ro $folder; done; cd \"$PWD\"; \"$@\"; ls -A /dev/shm";
+    sandbox.run(args!["cp", crate::support::agent_library(), "."]);
     for sampler in ["direct", "perf"] {
-        let record = args![jitprof(), "record -o a.collapsed --sampler", sampler];
+        let record = args!["./jitprof record -o a.collapsed --sampler", sampler];
         let command = args![record, "--", AS_ORDINARY_USER, "env HOME=/proc", users_java];
         let output = sandbox.run(args![
             "unshare --mount sh -c",

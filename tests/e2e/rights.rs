@@ -39,11 +39,11 @@ fn root_needs_no_more_capabilities_than_jcmd() {
         ]);
         (sandbox, output, jvm)
     };
-    let (_, refused, _) = record_with("+perfmon,+sys_ptrace");
+    let (_, refused, _) = record_with("+perfmon,+syslog,+sys_ptrace");
     refused.says(1, &["CAP_SETUID and CAP_SETGID"]);
     for capabilities in [
         // What the message asks for.
-        "+perfmon,+sys_ptrace,+setuid,+setgid",
+        "+perfmon,+syslog,+sys_ptrace,+setuid,+setgid",
         // What jcmd needs.
         "+dac_override,+kill",
         // Of Docker's defaults, those that bear on this.

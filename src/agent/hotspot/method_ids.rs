@@ -70,8 +70,7 @@ impl MethodLayout {
         // SAFETY: we have read the word through which the JVM itself calls the method.
         unsafe { jvm.hook_park(unsafe_class, next) }.map_err(describe)?;
         // An agent that wraps each new binding in its one function now calls our hook, which calls it.
-        if self.native_function(method) == Some(next) {
-            jvm.unhook_park(unsafe_class).map_err(describe)?;
+        if jvm.break_circle_of_hooks(unsafe_class).map_err(describe)? {
             return Err("another agent wraps Unsafe.park. Run the JVM without that agent".into());
         }
         Ok(())

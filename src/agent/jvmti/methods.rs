@@ -30,7 +30,7 @@ impl JMethodId {
         Self(id)
     }
 
-    fn raw(self) -> jmethodID {
+    pub(super) fn raw(self) -> jmethodID {
         ptr::with_exposed_provenance_mut(self.0)
     }
 

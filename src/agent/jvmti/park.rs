@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use std::ptr;
 use std::sync::OnceLock;
 
-use jni::sys::{JNIEnv, JNINativeMethod, jboolean, jclass, jlong, jobject};
+use jni::sys::{JNIEnv, JNINativeMethod, jboolean, jclass, jlong, jobject, jvalue};
 
 use super::boot_caller::{Binding, bind_quietly, check};
 use super::callbacks::deliver;
@@ -29,6 +29,8 @@ const DESCRIPTOR: &CStr = c"(ZJ)V";
 thread_local! {
     /// A bit for each hook that this thread's call is in. The outermost times it.
     static ENTERED_HOOKS: Cell<u8> = const { Cell::new(0) };
+    /// Whether a call of this thread has come to the same hook twice.
+    static HAS_MET_CIRCLE: Cell<bool> = const { Cell::new(false) };
 }
 
 pub fn is_park_hook(function: Address) -> bool {
@@ -48,8 +50,8 @@ unsafe extern "C" fn park<const HOOK: usize>(
         return;
     };
     let outer_hooks = ENTERED_HOOKS.get();
-    // Another agent has closed a circle, which `unhook_park` is about to break.
     if outer_hooks & (1 << HOOK) != 0 {
+        HAS_MET_CIRCLE.set(true);
         return;
     }
     ENTERED_HOOKS.set(outer_hooks | (1 << HOOK));
@@ -120,12 +122,35 @@ impl Jvmti {
         })
     }
 
-    /// Binds the native methods of `Unsafe` to the JVM's own functions again.
-    pub fn unhook_park(self, unsafe_class: &CStr) -> Result<(), JvmtiError> {
+    /// Tries a park that returns at once. If a hook and another agent's function call each other, this
+    /// binds the native methods of `Unsafe` to the JVM's own functions again, and returns true.
+    pub fn break_circle_of_hooks(self, unsafe_class: &CStr) -> Result<bool, JvmtiError> {
+        let method = self.park_method(unsafe_class)?;
+        HAS_MET_CIRCLE.set(false);
         self.with_class(unsafe_class, |jni, class| {
+            // SAFETY: `class` is a live reference. `Unsafe` has no fields for a constructor to set.
+            let instance = unsafe { ((**jni).v1_2.AllocObject)(jni, class) };
+            // SAFETY: only our call can have thrown.
+            unsafe { check(jni, "AllocObject") }?;
+            let until_the_epoch = [jvalue { z: true }, jvalue { j: 0 }];
+            // SAFETY: the method is of this object's class, and takes these arguments.
+            unsafe {
+                ((**jni).v1_2.CallVoidMethodA)(
+                    jni,
+                    instance,
+                    method.raw().cast(),
+                    until_the_epoch.as_ptr(),
+                );
+            }
+            // SAFETY: only our call can have thrown.
+            unsafe { check(jni, "Unsafe.park") }?;
+            if !HAS_MET_CIRCLE.get() {
+                return Ok(());
+            }
             // SAFETY: this is the thread's own environment, and a live reference.
             unsafe { bind_quietly(jni, class, Binding::Originals) }
-        })
+        })?;
+        Ok(HAS_MET_CIRCLE.get())
     }
 
     /// Calls `work` with the thread's own environment and a live reference to the named class.
