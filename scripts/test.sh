@@ -46,22 +46,18 @@ check_other_languages() {
     if_at_hand chromium if_at_hand tests/viewer/node_modules scripts/test-viewer.sh
 }
 
-unit_tests() {
-    quick_cargo test --lib
-    quick_cargo test --doc
-}
-
 [ $# = 0 ] || exec "$ROOT/scripts/test-long.sh" "$1"
 begin_testing
 stage installing install
 stage "linting Rust" lint_rust
-stage "the unit tests" unit_tests
+stage "the unit tests" quick_cargo test --lib
 # The compiler often uses only one core.
 stage "the other languages and the page" check_other_languages &>"$SCRATCH/beside.log" &
 stage building build_e2e
 wait $! || is_failed=1
 cat "$SCRATCH/beside.log"
 [ -z "${is_failed:-}" ]
+stage "the examples in comments" cargo test --quiet --locked --release --doc
 stage "the end-to-end tests" run_e2e together '^quick '
 stage "the tests that measure" run_e2e alone '^quick '
 end_testing

@@ -9,16 +9,15 @@
 
 enum { DELAY_MICROSECONDS = 1000 };
 
-typedef int (*WaitFunction)(pthread_cond_t *, pthread_mutex_t *);
+static int (*real_wait)(pthread_cond_t *, pthread_mutex_t *);
+static int (*real_timed_wait)(pthread_cond_t *, pthread_mutex_t *, const struct timespec *);
 
-static WaitFunction real_wait;
-
-__attribute__((constructor)) static void find_real_wait(void) {
-    real_wait = (WaitFunction) dlsym(RTLD_NEXT, "pthread_cond_wait");
+__attribute__((constructor)) static void find_real_waits(void) {
+    real_wait = dlsym(RTLD_NEXT, "pthread_cond_wait");
+    real_timed_wait = dlsym(RTLD_NEXT, "pthread_cond_timedwait");
 }
 
-int pthread_cond_wait(pthread_cond_t *condition, pthread_mutex_t *mutex) {
-    int result = real_wait(condition, mutex);
+static int after_waking(int result) {
     char name[16] = "";
     prctl(PR_GET_NAME, name);
     if (strcmp(name, "Service Thread") == 0) {
@@ -26,4 +25,13 @@ int pthread_cond_wait(pthread_cond_t *condition, pthread_mutex_t *mutex) {
         nanosleep(&delay, NULL);
     }
     return result;
+}
+
+int pthread_cond_wait(pthread_cond_t *condition, pthread_mutex_t *mutex) {
+    return after_waking(real_wait(condition, mutex));
+}
+
+/* JDK 25's Service Thread also wakes every second by itself. */
+int pthread_cond_timedwait(pthread_cond_t *condition, pthread_mutex_t *mutex, const struct timespec *deadline) {
+    return after_waking(real_timed_wait(condition, mutex, deadline));
 }

@@ -15,7 +15,7 @@ fn the_jvm_survives_under_every_collector(jdk: Jdk) {
     for (position, collector) in jdk.collectors().into_iter().enumerate() {
         let flags = args![
             collector,
-            "-Xmx32m -XX:-CreateCoredumpOnCrash -XX:+IgnoreUnrecognizedVMOptions"
+            "-Xmx128m -XX:-CreateCoredumpOnCrash -XX:+IgnoreUnrecognizedVMOptions"
         ];
         let options = format!("log=quiet,dir={position}");
         let output = sandbox.run(args![
