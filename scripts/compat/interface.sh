@@ -27,6 +27,10 @@ flag_uses() {
         /^ +-/ {
             values = ""
             if (match($0, /possible values: [^]]*/)) values = substr($0, RSTART + 17, RLENGTH - 17)
+            else if ($0 ~ /--every <TIME>/) values = "1, 30s, 2m"
+            else if ($0 ~ /<PATTERN=LIMIT>/) values = "Parser=25%, Parser=1.5s, byte[]=200MB"
+            else if ($0 ~ /<PERCENT>/) values = "10%"
+            else if ($0 ~ /<KEY=VALUE>/) values = "region=eu"
             else if ($0 ~ /<TIME>/) values = "30, 500ms, 30s, 2m, 1h, 7d"
             else if ($0 ~ /<SIZE>/) values = "4096, 64K"
             else if ($0 ~ /^ +(-., )?--[a-z-]+ </) values = "1"

@@ -6,6 +6,7 @@
 
 mod history;
 mod java_stacks;
+mod running_time;
 mod survivors;
 mod thread_names;
 mod virtual_threads;

@@ -1,10 +1,8 @@
 //! What a wall-clock profile must remember of each thread between two looks.
 
-use std::time::Duration;
-
 use rustc_hash::FxHashMap;
 
-use crate::base::{Address, Time};
+use crate::base::Address;
 use crate::codemap::{CodeMap, DumpMethod};
 use crate::java::metric::ThreadState;
 use crate::source::Task;
@@ -20,26 +18,9 @@ pub struct BlockedStack {
     pub chain: Vec<Address>,
 }
 
-/// How long a thread has been seen running since its last CPU sample. The next one's stack stands
-/// for that time.
-#[derive(Clone, Copy, Default)]
-pub struct RunningTime {
-    pub elapsed: Duration,
-    pub last_seen: Time,
-}
-
-impl RunningTime {
-    /// The sum saturates, since `elapsed` is whatever an agent has said.
-    pub fn add(&mut self, elapsed: Duration, seen_at: Time) {
-        self.elapsed = self.elapsed.saturating_add(elapsed);
-        self.last_seen = seen_at;
-    }
-}
-
 #[derive(Default)]
 pub struct WallThreads {
     pub blocked: FxHashMap<Task, BlockedStack>,
-    pub running: FxHashMap<Task, RunningTime>,
     /// What each method that we have met says of a thread's state.
     states: FxHashMap<DumpMethod, Option<ThreadState>>,
 }
@@ -83,19 +64,5 @@ impl WallThreads {
     /// Frees what is held for methods that the map may have retired.
     pub fn forget_methods(&mut self) {
         self.states.clear();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_agent_cannot_overflow_the_running_time() {
-        let mut running = RunningTime::default();
-        running.add(Duration::MAX, Time(1));
-        running.add(Duration::MAX, Time(2));
-        assert_eq!(running.elapsed, Duration::MAX);
-        assert_eq!(running.last_seen, Time(2));
     }
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::history::{History, SampleSink};
 use super::java_stacks;
+use super::running_time::{RunningTimes, Unsampled};
 use super::survivors::{Candidates, JavaSample};
 use super::virtual_threads::VirtualThreads;
-use super::wall::{BlockedStack, RunningTime, WallThreads};
+use super::wall::{BlockedStack, WallThreads};
 use crate::base::{Address, Pid, Time, Warnings};
 use crate::codemap::{CodeMap, ProcessId};
 use crate::control::sampling::{JavaEventKind, LiveId};
@@ -27,6 +28,7 @@ pub struct SampleWriter<Sink> {
     plan: SamplingPlan,
     unwinder: Unwinder,
     wall: WallThreads,
+    running_times: RunningTimes,
     candidates: Candidates,
     /// These two are the current sample's, and are kept for their memory.
     steps: Vec<Step>,
@@ -36,6 +38,7 @@ pub struct SampleWriter<Sink> {
 impl<Sink: SampleSink> SampleWriter<Sink> {
     pub fn new(plan: SamplingPlan, map: CodeMap, history: History<Sink>) -> Self {
         Self {
+            running_times: RunningTimes::new(plan.period()),
             map,
             history,
             virtual_threads: VirtualThreads::default(),
@@ -56,10 +59,8 @@ impl<Sink: SampleSink> SampleWriter<Sink> {
     }
 
     pub fn forget_process(&mut self, pid: Pid, horizon: Time) -> io::Result<()> {
-        let running = self.wall.running.extract_if(|task, _| task.pid == pid);
-        for (task, running) in running.collect::<Vec<_>>() {
-            self.write_running_without_stack(task, running)?;
-        }
+        let unsampled = self.running_times.close_processes(|other| other == pid);
+        self.write_unsampled(unsampled)?;
         self.wall.blocked.retain(|task, _| task.pid != pid);
         self.virtual_threads.forget_process(pid);
         self.history.forget_process(pid);
@@ -78,7 +79,9 @@ impl<Sink: SampleSink> SampleWriter<Sink> {
         let metric = self.plan.id_of(RecordedEvent::Sampled(sample.metric));
         let mut running_time = None;
         if self.plan.cpu_event() == Some(sample.metric) {
-            running_time = self.wall.running.remove(&sample.task);
+            running_time = self
+                .running_times
+                .take(sample.task, sample.time, sample.weight);
         }
         if metric.is_none() && running_time.is_none() {
             return Ok(());
@@ -107,7 +110,7 @@ impl<Sink: SampleSink> SampleWriter<Sink> {
             )?;
         }
 
-        let Some(RunningTime { elapsed, .. }) = running_time else {
+        let Some(elapsed) = running_time else {
             return Ok(());
         };
         // A reader trusts every wall-clock chain, so we mark the gaps of one that the kernel made.
@@ -145,10 +148,8 @@ impl<Sink: SampleSink> SampleWriter<Sink> {
     /// Writes what was still waiting for more to come.
     pub fn finish(&mut self, warnings: &mut Warnings) -> io::Result<()> {
         self.candidates.warn_of_unanswered(warnings);
-        for (task, running) in std::mem::take(&mut self.wall.running) {
-            self.write_running_without_stack(task, running)?;
-        }
-        Ok(())
+        let unsampled = self.running_times.close_processes(|_| true);
+        self.write_unsampled(unsampled)
     }
 
     fn process_of(&mut self, task: Task, time: Time) -> ProcessId {
@@ -186,13 +187,10 @@ impl<Sink: SampleSink> SampleWriter<Sink> {
         elapsed: Duration,
         sight: Sight,
     ) -> io::Result<()> {
+        self.running_times.begin(task.pid);
         match sight {
             Sight::Running => {
-                self.wall
-                    .running
-                    .entry(task)
-                    .or_default()
-                    .add(elapsed, time);
+                self.running_times.credit(task, time, elapsed);
                 Ok(())
             }
             Sight::Blocked(thread) => {
@@ -205,10 +203,8 @@ impl<Sink: SampleSink> SampleWriter<Sink> {
             }
             Sight::Gone => {
                 self.wall.blocked.remove(&task);
-                match self.wall.running.remove(&task) {
-                    Some(running) => self.write_running_without_stack(task, running),
-                    None => Ok(()),
-                }
+                let unsampled = self.running_times.close(task);
+                self.write_unsampled(unsampled)
             }
         }
     }
@@ -241,13 +237,13 @@ impl<Sink: SampleSink> SampleWriter<Sink> {
         )
     }
 
-    /// For a thread that has had no CPU sample since it was seen running.
-    fn write_running_without_stack(&mut self, task: Task, running: RunningTime) -> io::Result<()> {
-        self.write_without_stack(
-            task,
-            running.last_seen,
-            running.elapsed,
-            ThreadState::Running,
+    fn write_unsampled(&mut self, all: impl IntoIterator<Item = Unsampled>) -> io::Result<()> {
+        all.into_iter().try_for_each(
+            |Unsampled {
+                 task,
+                 time,
+                 elapsed,
+             }| { self.write_without_stack(task, time, elapsed, ThreadState::Running) },
         )
     }
 

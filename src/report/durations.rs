@@ -18,10 +18,14 @@ impl Durations {
     /// `None` unless both are known.
     pub fn of(first: &Exhibit, second: &Exhibit) -> Option<Self> {
         let is_stretch = |side: &Exhibit| side.profile.coverage != Coverage::Run;
+        // The ends of two runs are like work only if as much is left out of each.
+        let skipped = |side: &Exhibit| side.profile.span.start.since(side.profile.start_of_source);
         Some(Self {
             first: first.profile.duration()?,
             second: second.profile.duration()?,
-            are_stretches: is_stretch(first) || is_stretch(second),
+            are_stretches: is_stretch(first)
+                || is_stretch(second)
+                || skipped(first) != skipped(second),
         })
     }
 

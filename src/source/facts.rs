@@ -197,7 +197,7 @@ pub fn choose_metric(
     let Some(wanted) = wanted else {
         if names.len() > 1 {
             warnings.add(format!(
-                "showing only {}. The recording has {list}; choose one with report --event",
+                "showing only {}. The recording has {list}; choose one with --event",
                 metrics[first].name
             ));
         }

@@ -11,6 +11,7 @@ mod kernel;
 mod perf_map;
 
 use std::ops::Range;
+use std::path::Path;
 
 use files::FileNamer;
 pub use frames::{Frame, FrameId, FrameTable, Symbol, SymbolId};
@@ -318,9 +319,16 @@ impl Symbols {
             [only] => shown(only),
             [first, others @ ..] => format!("{} and {} more files", shown(first), others.len()),
         };
+        let is_image = |path: &Path| {
+            (path.file_name()).is_some_and(|name| name.as_encoded_bytes().starts_with(b"jitted-"))
+        };
+        let remedy = if map.modules.missing().iter().any(|path| is_image(path)) {
+            "An injected recording needs its images where they were written, so run inject again"
+        } else {
+            "Run the report where it was made, with the folder FILE.jitprof beside the recording if it had one"
+        };
         warnings.add(format!(
-            "no symbols for {which}: missing, or changed since the recording. Run the report where \
-             it was made, with the folder FILE.jitprof beside the recording if it had one"
+            "no symbols for {which}: missing, or changed since the recording. {remedy}"
         ));
     }
 }

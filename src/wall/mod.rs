@@ -184,7 +184,7 @@ impl WallClock {
             self.look_at_all(all, report);
         }
         for thread in self.active.iter_mut().chain(&mut self.resting) {
-            thread.close(report);
+            thread.close(clock::now(), report);
         }
     }
 
@@ -286,7 +286,7 @@ impl WallClock {
         }
         let sight = thread.sight_of(reading);
         if matches!(sight, Sight::Gone) {
-            thread.close(report);
+            thread.close(time, report);
             report(WallLook {
                 tid,
                 time,

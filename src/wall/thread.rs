@@ -21,6 +21,7 @@ pub struct WatchedThread {
     pub copied_call: Option<BlockedCall>,
     /// How long it has been there since we last said so.
     pub unreported: Duration,
+    has_had_a_look: bool,
     is_blocked: bool,
     counts_at_last_look: Option<ScheduleCounts>,
     ledger: Ledger,
@@ -37,6 +38,7 @@ impl WatchedThread {
             java_thread_when_copied: None,
             copied_call: None,
             unreported: Duration::ZERO,
+            has_had_a_look: false,
             is_blocked: false,
             counts_at_last_look: None,
             ledger: Ledger::default(),
@@ -70,6 +72,11 @@ impl WatchedThread {
         report: &mut dyn FnMut(WallLook),
     ) {
         let is_blocked = !matches!(sight, Sight::Running);
+        // The time before the first look stands for all the threads that have come and gone unseen.
+        // The CPU samples of those count their running time.
+        if !std::mem::replace(&mut self.has_had_a_look, true) && !is_blocked {
+            self.looked_at = time;
+        }
         let both_counts = counts.zip(self.counts_at_last_look);
         let counted =
             both_counts.map(|(now, then)| now.time_running.saturating_sub(then.time_running));
@@ -87,8 +94,8 @@ impl WatchedThread {
         if !is_blocked || counted.is_some_and(|time| !time.is_zero()) {
             self.ran_at = Some(time);
         }
-        // The run lies after the last look, and so do the CPU samples that are to stand for it.
-        self.report_at(self.looked_at, portions.running, Sight::Running, report);
+        // This must come after the CPU samples of that run, which have counted most of it.
+        self.report_at(time, portions.running, Sight::Running, report);
         self.report_at(
             self.looked_at,
             portions.unseen,
@@ -122,10 +129,10 @@ impl WatchedThread {
     }
 
     /// Reports all the time that is left.
-    pub fn close(&mut self, report: &mut dyn FnMut(WallLook)) {
+    pub fn close(&mut self, time: Time, report: &mut dyn FnMut(WallLook)) {
         self.report_unmoved(self.after_last_look(), report);
         let elapsed = self.ledger.close();
-        self.report_at(self.looked_at, elapsed, Sight::Running, report);
+        self.report_at(time, elapsed, Sight::Running, report);
     }
 
     fn report_at(

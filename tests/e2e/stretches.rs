@@ -115,4 +115,25 @@ fn whole_runs_compare_as_totals() {
         let verdict = sandbox.try_run(check).says(3, &[]).stdout;
         assert!(verdict.contains("the runs last"), "{verdict}");
     }
+    assert_no_growth(
+        &sandbox,
+        "--baseline long.data --baseline-from 800ms",
+        "-i long.data --from 400ms",
+    );
+}
+
+#[test]
+fn a_recording_lasts_longer_than_its_samples_do() {
+    let sandbox = Sandbox::new();
+    let jvm = sandbox.start(args![java(Jdk::usual()), HOT, UNTIL_KILLED]);
+    sandbox.run(args![
+        jitprof(),
+        "record -e lock -d 700ms -o a.jfr -p",
+        jvm.pid()
+    ]);
+    for input in ["perf.data", "a.jfr"] {
+        let report = sandbox.run(args![jitprof(), "report -e lock -i", input]);
+        let seconds = number_after("0 samples of lock over ", &report.stdout);
+        assert!((0.7..2.0).contains(&seconds), "{report:?}");
+    }
 }

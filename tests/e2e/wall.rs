@@ -180,3 +180,21 @@ fn a_large_idle_pool_leaves_looks_for_the_thread_that_works() {
         assert!(many > few / 4.0, "{route:?}: {many} against {few}");
     }
 }
+
+/// A look comes only after such a burst has ended, or after its thread has.
+#[test]
+fn short_bursts_of_work_keep_their_own_running_time() {
+    let sandbox = Sandbox::new();
+    for program in ["-Dlinger=10 Tasks 4000 1500", "Tasks 500 1500"] {
+        let truth = sandbox
+            .record_truth(Route::Command, Jdk::usual(), "-e wall,cpu", program)
+            .truth;
+        let stacks = sandbox.stacks("-e wall");
+        for half in ["first", "second"] {
+            let found = stacks.count_with(&format!("Tasks.{half}Half"));
+            // Waits for a processor come on top of the CPU time.
+            let expected = 1.1 * number_after(&format!("{half} "), &truth);
+            assert_near(found, expected, 20.0, &format!("{program}, {half}"));
+        }
+    }
+}

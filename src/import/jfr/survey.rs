@@ -61,6 +61,8 @@ pub struct Surveyor {
     settings: Settings,
     /// The names of the metrics of which some chunk has a sample.
     sampled: Vec<String>,
+    /// What files of ours say that they have recorded, with samples or without.
+    own_metrics: Vec<Metric>,
     warnings: Vec<String>,
     /// The types with stacks that we do not read, apart from the JDK's own.
     unread: TypeCounts,
@@ -74,6 +76,7 @@ impl Surveyor {
             budget,
             settings: Settings::default(),
             sampled: Vec::new(),
+            own_metrics: Vec::new(),
             warnings: Vec::new(),
             unread: TypeCounts::default(),
             unread_of_jdk: TypeCounts::default(),
@@ -96,6 +99,11 @@ impl Surveyor {
             Writer::Jdk | Writer::AsyncProfiler => usual_feeds(&findings, &types, writer),
         };
         self.keep_sampled(&mut feeds, &findings, &chunk, &types)?;
+        for (_, metric) in &findings.notes.own_metrics {
+            if self.own_metrics.len() < MOST_METRICS && !self.own_metrics.contains(metric) {
+                self.own_metrics.push(metric.clone());
+            }
+        }
         self.count_unread(&feeds, &findings, writer);
 
         let mut notes = findings.notes;
@@ -173,7 +181,15 @@ impl Surveyor {
     ) -> Result<Table<MetricId, Metric>> {
         warnings.append(self.warnings.into());
         prefer_datadog(chunks, warnings);
-        let metrics = metrics_of(chunks);
+        let mut metrics = metrics_of(chunks);
+        for metric in self.own_metrics {
+            if metrics.iter().all(|known| known.name != metric.name) {
+                metrics.push(Metric {
+                    has_samples: false,
+                    ..metric
+                });
+            }
+        }
         match (self.unread.list(), metrics.is_empty()) {
             (None, false) => {}
             (Some(list), false) => warnings.add(format!(

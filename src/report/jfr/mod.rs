@@ -69,13 +69,15 @@ pub fn write_jfr(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     writer.finish(out)
 }
 
-/// The type of event for each metric that has samples. Other tools add up all execution samples, so
-/// only the first of the kernel's events gets that type.
+/// The type of event for each chosen metric, and for each that never happened, which is an answer too.
+/// Other tools add up all execution samples, so only the first of the kernel's events gets that type.
 fn type_names_of(profile: &Profile) -> Table<MetricId, Option<String>> {
     let mut kernel_events = 0;
     let mut names = Table::new();
     for (id, metric) in profile.metrics.iter_enumerated() {
-        if !profile.bins.iter().any(|bin| bin.key.metric == id) {
+        // Many of perf's events are only there for their side effects.
+        let is_empty_answer = !metric.has_samples && (metric.java.is_some() || metric.is_cpu_time);
+        if !is_empty_answer && !profile.bins.iter().any(|bin| bin.key.metric == id) {
             names.push(None);
             continue;
         }

@@ -87,10 +87,7 @@ impl<'a> PerfFile<'a> {
         if changes.clone().any(ends_run) {
             return None;
         }
-        // An idle JVM's samples may lie in a small part of the time.
-        let stated = self.recording.features.sample_time();
-        let span = stated.unwrap_or(self.facts.span.clone());
-        Some(span.end.since(span.start))
+        Some(self.facts.span.end.since(self.facts.span.start))
     }
 
     /// Every change, in time order. They are handed out only once.
@@ -236,9 +233,23 @@ fn facts_of(recording: &Recording, survey: &Survey) -> Facts {
         None => Processor::Unstated,
     };
     let is_ours = |release| nix::sys::utsname::uname().is_ok_and(|ours| ours.release() == release);
+    // The samples of an idle JVM, or of its locks, may lie in a small part of the time.
+    let mut span = survey.span();
+    if let Some(stated) = recording
+        .features
+        .sample_time()
+        .filter(|_| recording.is_own())
+    {
+        let has_samples = survey.has_samples.contains(&true);
+        span = if has_samples {
+            span.start.min(stated.start)..span.end.max(stated.end)
+        } else {
+            stated
+        };
+    }
     Facts {
         metrics: metrics_of(events, &survey.has_samples),
-        span: survey.span(),
+        span,
         processor,
         clock,
         is_from_this_kernel: recording.features.kernel_release().is_none_or(is_ours),
