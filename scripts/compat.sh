@@ -78,4 +78,8 @@ check_variables
 check_mixed_releases
 check_stored_files
 # The first release had neither samplers of its own, nor flight recordings, nor watch.
-[ "$2" = "${RELEASES[0]}" ] || check_own_formats
+if [ "$2" != "${RELEASES[0]}" ]; then
+    run "$JDK/bin/javac" -g -d classes -sourcepath "$OLD_SOURCE/java-tests" "$OLD_SOURCE"/java-tests/{Watched,Contention}.java
+    check_mixed_events
+    check_own_formats
+fi

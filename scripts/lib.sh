@@ -190,7 +190,7 @@ need_jars() {
         [ ! -s "$TOOLS/jars/$name-$version.jar" ] || continue
         have mvn || need_packages maven
         say "fetching $artifact"
-        mvn -q -B org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy -Dartifact="$artifact" \
+        MAVEN_OPTS="-Djansi.noreset=true ${MAVEN_OPTS:-}" mvn -q -B org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy -Dartifact="$artifact" \
             -DoutputDirectory="$TOOLS/jars" >&2
     done
 }

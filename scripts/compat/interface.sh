@@ -120,3 +120,20 @@ check_mixed_releases() {
     done
     say "ok: each command works with the other's agent"
 }
+
+# The timer sampler and the events other than cpu need more of the agent than its dump.
+check_mixed_events() {
+    local first second event
+    for first in "$OLD" "$NEW"; do
+        second=$([ "$first" = "$OLD" ] && echo "$NEW" || echo "$OLD")
+        start_jvm "$JDK/bin/java" Watched mixed
+        run "$first" attach "$JVM"
+        run "$second" record --sampler timer --all -d 1s -o mixed.txt -p "$JVM"
+        for event in cpu wall alloc lock; do
+            run "$second" report --event "$event" -I Watched -o mixed.collapsed
+            [ -s mixed.collapsed ] || die "$second gave no $event with the other's agent"
+        done
+        stop_jvm
+    done
+    say "ok: each command takes all events from the other's agent"
+}

@@ -92,7 +92,7 @@ same_report() {
     local flags=(report -i by-hand.data -I demo.Hot.spin --format "$1")
     run "$OLD" "${flags[@]}" -o report.old
     run "$NEW" "${flags[@]}" -o report.new
-    [[ $("$2" report.new) == *demo.Hot.spin* ]] || die "the $1 report lacks its method"
+    [[ $("$2" report.new) == *demo.Mixer.mix* ]] || die "the $1 report lacks its method"
     diff <("$2" report.old) <("$2" report.new) || die "the $1 report says something else"
 }
 
@@ -159,12 +159,11 @@ same_events() {
 
 check_own_formats() {
     local sampler input
-    run "$JDK/bin/javac" -g -d classes -sourcepath "$OLD_SOURCE/java-tests" "$OLD_SOURCE"/java-tests/{Watched,Contention}.java
     start_jvm "$JDK/bin/java" Watched mixed
     for sampler in direct timer; do
         run "$OLD" record --sampler "$sampler" --all --data "$sampler.data" -o "$sampler.jfr" -d 1s -p "$JVM"
     done
-    run "$OLD" watch -e cpu,wall,alloc,lock --every 1s -d 3s --to watched -p "$JVM"
+    run "$OLD" watch -e cpu,wall,alloc,lock -F 997 --every 1s -d 3s --to watched -p "$JVM"
     stop_jvm
     run "$OLD" record --all --live --data command.data -o command.jfr -- "$JDK/bin/java" Contention 500 >/dev/null
 
