@@ -24,8 +24,10 @@ fi
 
 status=0
 if $stock; then
+    chains=(-g)
+    [ "$(id -u)" = 0 ] || chains+=(--user-callchains)
     JAVA_TOOL_OPTIONS="\"-agentpath:$TARGET/release/libjitprof.so\" ${JAVA_TOOL_OPTIONS:-}" \
-        perf record -k mono -g -F 997 -o perf.data -- "$@" || status=$?
+        perf record -k mono "${chains[@]}" -F 997 -o perf.data -- "$@" || status=$?
     perf inject -j -i perf.data -o perf.jit.data
     # perf pads each name to the longest, and adds empty columns for figures that were not recorded.
     perf report -i perf.jit.data --stdio --no-children --sort symbol -g none |

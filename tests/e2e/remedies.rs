@@ -9,7 +9,7 @@ use crate::support::output::Output;
 use crate::support::process::{Running, child_of, signal};
 use crate::support::programs::{HOT, SPIN, UNTIL_KILLED};
 use crate::support::sandbox::Sandbox;
-use crate::support::{jitprof, wait_until};
+use crate::support::{jitprof, needs, wait_until};
 
 /// Records a short run of a JVM. `prefix` is a command that runs jitprof under some limit.
 fn record(sandbox: &Sandbox, prefix: &[String], flags: &str) -> Output {
@@ -66,6 +66,8 @@ fn a_perf_that_is_killed() {
 
 #[test]
 fn perf_under_a_cap_on_memory() {
+    // Nobody else may lock as much.
+    needs::root();
     let sandbox = Sandbox::new();
     // How much jitprof and perf need to start depends on their builds, but these buffers never fit.
     let flags = "--sampler perf --perf-arg=-m256M";

@@ -10,7 +10,7 @@ use crate::support::process::status_field;
 use crate::support::programs::{HOT, SPIN, UNTIL_KILLED};
 use crate::support::sandbox::Sandbox;
 use crate::support::stacks::Stacks;
-use crate::support::{agent, jitprof, number_after};
+use crate::support::{agent, jitprof, needs, number_after};
 use crate::{args, on_every_jdk};
 
 on_every_jdk!(threads_have_their_whole_names);
@@ -242,6 +242,8 @@ fn a_later_recording_leaves_an_injected_one_its_names() {
 
 #[test]
 fn several_events_and_frame_pointers_need_no_perf() {
+    // Another user's events have other names.
+    needs::root();
     let sandbox = Sandbox::new();
     let record = "record -o a.collapsed --stacks fp -e cpu-clock,page-faults --";
     sandbox.run(args![

@@ -51,10 +51,15 @@ pub fn root() {
     }
 }
 
-pub fn root_for(command: &[String]) {
-    if command
-        .iter()
-        .any(|word| PROGRAMS_FOR_ROOT.contains(&&**word))
+pub fn rights_for(command: &[String]) {
+    let line = command.join(" ");
+    // Newer kernels refuse the call chains that stock perf asks for to any other user.
+    let takes_call_chains =
+        line.contains(" record -q ") && (line.contains(" -g") || line.contains(" --call-graph"));
+    if takes_call_chains
+        || command
+            .iter()
+            .any(|word| PROGRAMS_FOR_ROOT.contains(&&**word))
     {
         root();
     }

@@ -61,7 +61,7 @@ impl Sandbox {
     }
 
     pub fn command(&self, words: &[String]) -> Command {
-        needs::root_for(words);
+        needs::rights_for(words);
         let mut command = Command::new(&words[0]);
         command
             .args(&words[1..])
