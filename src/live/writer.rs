@@ -18,7 +18,7 @@ use crate::java::metric::{JavaMetric, ThreadState};
 use crate::java::names::type_name;
 use crate::sampler::{JvmReport, RecordedEvent, ReportContent, ReportedEvent, SamplingPlan};
 use crate::source::{MetricId, Sample, Task};
-use crate::unwind::{Cut, Step, Unwinder, mark_cuts, store_steps};
+use crate::unwind::{Cut, Step, UNSAMPLED_CHAIN, Unwinder, mark_cuts, store_steps};
 use crate::wall::{BlockedThread, Sight};
 
 pub struct SampleWriter<Sink> {
@@ -78,7 +78,9 @@ impl<Sink: SampleSink> SampleWriter<Sink> {
     pub fn write_sample(&mut self, sample: &Sample) -> io::Result<()> {
         let metric = self.plan.id_of(RecordedEvent::Sampled(sample.metric));
         let mut running_time = None;
-        if self.plan.cpu_event() == Some(sample.metric) {
+        // Time without a stack is that of the whole process, and `wall` has each thread's own.
+        let has_stack = sample.user_chain.0 != UNSAMPLED_CHAIN;
+        if self.plan.cpu_event() == Some(sample.metric) && has_stack {
             running_time = self
                 .running_times
                 .take(sample.task, sample.time, sample.weight);

@@ -1,12 +1,15 @@
 //! A thread for each task, at lengths below, at and between the periods of the samples.
 
 use std::io::{BufRead, BufReader};
+use std::time::Duration;
 
 use crate::args;
 use crate::support::jdks::{Jdk, java};
-use crate::support::number_after;
+use crate::support::process::cpu_time;
+use crate::support::programs::UNTIL_KILLED;
 use crate::support::sandbox::Sandbox;
 use crate::support::truth::{Route, assert_near};
+use crate::support::{number_after, wait_until};
 
 /// In thousandths of a period.
 const LENGTHS: [u32; 7] = [300, 700, 1050, 1450, 1850, 3100, 8100];
@@ -97,4 +100,20 @@ fn every_length_has_its_true_time() {
         }
         check_record(sampler, Route::Attach, "-Dlinger=200 Tasks 500 4000");
     }
+}
+
+/// About an eighth of this program's time goes to starting and ending threads, outside their timers.
+#[test]
+fn the_timers_samples_add_up_to_the_time_of_the_process() {
+    let sandbox = Sandbox::new();
+    let jvm = sandbox.start(args![java(Jdk::usual()), "Shares short", UNTIL_KILLED]);
+    let watch = sandbox.watch(args!["--to profiles -F 1000 --sampler timer -p", jvm.pid()]);
+    watch.wait_until_watching(jvm.pid());
+    let before = cpu_time(jvm.pid());
+    wait_until(|| cpu_time(jvm.pid()) - before > Duration::from_secs(3));
+    let milliseconds = (cpu_time(jvm.pid()) - before).as_millis() as f64;
+    watch.stop().success();
+    let stacks = sandbox.stacks("-i profiles");
+    assert_near(stacks.total(), milliseconds, 6.0, "all");
+    assert!(stacks.count_with("[not sampled]") < stacks.total() / 4);
 }

@@ -4,6 +4,9 @@
 //! scheduler starts and stops threads at ticks. How likely a tick is to find a thread depends on its
 //! *age*, the CPU time that it has used so far. So for each class of ages we keep a balance of the
 //! exact time against the time that samples stand for, and the class's next samples settle it.
+//!
+//! A thread also runs before it has a timer, and after that has gone. The process's own CPU time tells
+//! how long, and that time is reported as not sampled.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -18,7 +21,7 @@ const CLASSES: usize = CLASS_ENDS.len() + 1;
 /// If ticks never find a class, its time must not all go to the odd sample. Beyond this much, it is
 /// reported as not sampled.
 const MOST_OWED: Duration = Duration::from_millis(500);
-/// What is owed at the end is not reported if it is less than this, which chance alone leaves.
+/// Less time than this is not reported as not sampled, since chance alone leaves as much.
 const LEAST_REPORTED: Duration = Duration::from_millis(50);
 
 /// Both are in nanoseconds.
@@ -34,6 +37,8 @@ struct AgeClass {
 /// A signal handler may use this, since it has only atomics.
 pub struct Balances {
     classes: [AgeClass; CLASSES],
+    /// The nanoseconds of the process that neither a class nor a sample on the exact clock has counted.
+    untimed: AtomicI64,
     period: i64,
 }
 
@@ -41,12 +46,26 @@ impl Balances {
     pub fn new(period: Duration) -> Self {
         Self {
             classes: std::array::from_fn(|_| AgeClass::default()),
+            untimed: AtomicI64::new(0),
             period: nanoseconds(period).max(1),
         }
     }
 
+    /// Counts CPU time that the process as a whole has used.
+    pub fn add_process_time(&self, used: Duration) {
+        self.untimed.fetch_add(nanoseconds(used), Ordering::Relaxed);
+    }
+
+    /// Counts a sample of a thread that is on the exact clock.
+    pub fn add_exact_sample(&self, periods: u64) {
+        let time = (periods as i64).saturating_mul(self.period);
+        self.untimed.fetch_sub(time, Ordering::Relaxed);
+    }
+
     /// Counts the exact time of a thread that has run from one age to another.
     pub fn add_exact_time(&self, ages: Range<Duration>) {
+        let time = nanoseconds(ages.end.saturating_sub(ages.start));
+        self.untimed.fetch_sub(time, Ordering::Relaxed);
         let mut start = ages.start;
         for (position, class) in self.classes.iter().enumerate().skip(class_of(start)) {
             let end = end_of_class(position).min(ages.end).max(start);
@@ -74,6 +93,11 @@ impl Balances {
     /// to be reported as not sampled.
     pub fn settle(&self) -> u64 {
         let mut unsampled = 0;
+        let untimed = self.untimed.load(Ordering::Relaxed);
+        if untimed >= nanoseconds(LEAST_REPORTED) {
+            unsampled = (untimed / self.period) as u64;
+            self.add_exact_sample(unsampled);
+        }
         for class in &self.classes {
             let unsettled = class.unsettled.swap(0, Ordering::Relaxed);
             let owed = class.owed.fetch_add(unsettled, Ordering::Relaxed) + unsettled;
@@ -129,6 +153,7 @@ mod tests {
                 sampled += balances.weigh(IN_TASK, 4);
             }
             balances.add_exact_time(TASK);
+            balances.add_process_time(TASK.end - TASK.start);
             if task % 200 == 0 {
                 unsampled += balances.settle();
             }
@@ -150,6 +175,15 @@ mod tests {
     #[test]
     fn time_that_no_tick_sees_is_reported_as_not_sampled() {
         assert_eq!(periods_found(u32::MAX), [0, 10_000]);
+    }
+
+    #[test]
+    fn time_outside_every_timer_is_reported_as_not_sampled() {
+        let balances = Balances::new(PERIOD);
+        balances.add_process_time(1000 * PERIOD);
+        balances.add_exact_time(Duration::ZERO..20 * PERIOD);
+        balances.add_exact_sample(900);
+        assert_eq!([balances.settle(), balances.settle()], [80, 0]);
     }
 
     #[test]

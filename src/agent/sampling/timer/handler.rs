@@ -215,9 +215,9 @@ extern "C" fn on_signal(
     // SAFETY: the kernel passes the registers of the interrupted code, which last until we return.
     let interrupted = Interrupted::of(unsafe { &(*context).uc_mcontext });
     let mut periods = 1 + u64::from(info.si_overrun.unsigned_abs());
-    if info.si_value & ON_TICKS != 0
-        && let Some(age) = CpuClock::Exact.time_of_thread(current_tid())
-    {
+    if info.si_value & ON_TICKS == 0 {
+        outlet.balances.add_exact_sample(periods);
+    } else if let Some(age) = CpuClock::Exact.time_of_thread(current_tid()) {
         periods = outlet.balances.weigh(age, periods);
     }
     if periods > 0 {

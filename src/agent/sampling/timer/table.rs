@@ -39,6 +39,8 @@ pub struct ThreadTimers {
 struct TimerTable {
     timers: FxHashMap<Tid, DatedTimer>,
     phases: Phases,
+    /// The balances have the process's CPU time up to here.
+    process_time: Duration,
     /// Why a thread that exists has got no timer.
     refusal: Option<io::Error>,
 }
@@ -71,7 +73,10 @@ impl ThreadTimers {
             outlet,
             balances,
             period,
-            state: Mutex::default(),
+            state: Mutex::new(TimerTable {
+                process_time: CpuClock::Exact.time_of_process().unwrap_or_default(),
+                ..TimerTable::default()
+            }),
         }
     }
 
@@ -171,7 +176,12 @@ impl ThreadTimers {
 
     /// Returns the threads that are due to move to the exact clock.
     fn count_exact_times(&self) -> Vec<Tid> {
-        let state = self.state.lock();
+        // The threads' clocks are read after this one, so their time is never taken for untimed.
+        let process_time = CpuClock::Exact.time_of_process().unwrap_or_default();
+        let mut state = self.state.lock();
+        let used = process_time.saturating_sub(state.process_time);
+        state.process_time += used;
+        self.balances.add_process_time(used);
         let on_ticks = state
             .timers
             .iter()
