@@ -17,6 +17,8 @@ choose_release() {
     OLD=$OLD_SOURCE/bin/jitprof
 }
 
+is_first_release() { [ "$OLD_SOURCE" = "$TOOLS/release-${RELEASES[0]}" ]; }
+
 # run COMMAND...: runs it, and shows its messages only if it fails.
 run() {
     "$@" 2>"$WORK/stderr" || die "$* failed: $(cat "$WORK/stderr")"
@@ -78,7 +80,7 @@ check_variables
 check_mixed_releases
 check_stored_files
 # The first release had neither samplers of its own, nor flight recordings, nor watch.
-if [ "$2" != "${RELEASES[0]}" ]; then
+if ! is_first_release; then
     run "$JDK/bin/javac" -g -d classes -sourcepath "$OLD_SOURCE/java-tests" "$OLD_SOURCE"/java-tests/{Watched,Contention}.java
     check_mixed_events
     check_own_formats

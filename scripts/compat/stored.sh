@@ -49,9 +49,10 @@ compare_stacks() {
 # check_recording NAME NAMED: compares the reports of NAME.data, in which some frame must match NAMED.
 check_recording() {
     local flags=(-i "$1.data" --format collapsed --threads --lines --kinds) summary
-    run "$OLD" report "${flags[@]}" | correct_names | without_libraries >"$1.old"
-    run "$NEW" report "${flags[@]}" | without_libraries >"$1.new"
+    run "$OLD" report "${flags[@]}" | tee "$1.exact.old" | correct_names | without_libraries >"$1.old"
+    run "$NEW" report "${flags[@]}" | tee "$1.exact.new" | without_libraries >"$1.new"
     grep -q "$2" "$1.new" || die "$1.new lacks $2"
+    is_first_release || cmp "$1".exact.{old,new} || die "$1 gives other stacks"
     summary=$(compare_stacks "$1.old" "$1.new") || die "$1.old and $1.new differ: $summary"
     say "ok: $1: $summary"
 }
