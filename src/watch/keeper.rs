@@ -34,7 +34,6 @@ const TIME_TO_EXIT: Duration = Duration::from_millis(500);
 
 /// What all keepers share.
 pub struct Attaching {
-    /// The agent's bytes.
     pub agent: AgentFile,
     pub options: String,
     /// Whether the agent has to connect to the samplers.

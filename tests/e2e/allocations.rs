@@ -59,11 +59,7 @@ fn each_place_has_its_true_bytes(jdk: Jdk) {
 /// Left to itself, the JVM gives the small ones up to three times their bytes (JDK-8356372).
 fn sizes_that_take_turns_have_their_true_bytes(jdk: Jdk) {
     if jdk == Jdk::V8 {
-        let record = args![jitprof(), "record -e alloc --", java(jdk), "Empty"];
-        Sandbox::new()
-            .try_run(record)
-            .says(1, &["cannot sample allocations"]);
-        return;
+        return assert_jdk_8_refuses("-e alloc");
     }
     let sandbox = Sandbox::new();
     let mut cases = vec![
@@ -88,6 +84,14 @@ fn sizes_that_take_turns_have_their_true_bytes(jdk: Jdk) {
             );
         }
     }
+}
+
+#[track_caller]
+fn assert_jdk_8_refuses(flags: &str) {
+    let record = args![jitprof(), "record", flags, "--", java(Jdk::V8), "Empty"];
+    Sandbox::new()
+        .try_run(record)
+        .says(1, &["cannot sample allocations"]);
 }
 
 fn says_before_anything_runs_that_it_cannot() {
@@ -130,11 +134,7 @@ fn says_before_anything_runs_that_it_cannot() {
 
 fn the_leak_is_on_top_under_every_collector(jdk: Jdk) {
     if jdk == Jdk::V8 {
-        let record = args![jitprof(), "record --live --", java(jdk), "Empty"];
-        Sandbox::new()
-            .try_run(record)
-            .says(1, &["cannot sample allocations"]);
-        return;
+        return assert_jdk_8_refuses("--live");
     }
     let sandbox = Sandbox::new();
     for collector in jdk.collectors() {

@@ -127,11 +127,8 @@ impl Report {
         {
             let seconds = common.as_secs_f64();
             let note = format!("{durations}, and both are scaled to {seconds:.2} s");
+            view.title = format!("{} ({note})", view.title);
             say(&note);
-            view.title = format!(
-                "{} (both scaled to {seconds:.2} s; {durations})",
-                view.title
-            );
         }
         view.grouping = self.shape.by;
         if let Some(mut code) = code {

@@ -180,7 +180,8 @@ impl<'a> EventWriter<'a> {
         let events = self.repetitions[bin.key.metric].events_for(bin.amount);
         // Execution samples that are repeated for each interval tell their weight themselves.
         let needs_amounts = !(metric.unit == Unit::Samples && events == weight);
-        let is_park = lock_behind(&label.replace('.', "/")).is_some();
+        let is_park = metric.java == Some(JavaMetric::Lock)
+            && lock_behind(&label.replace('.', "/")).is_some();
         // The first event has all of the amount, and its repeats have none.
         let mut amount = [time, samples, weight, thousandths];
         for (start, duration) in waits_before(time, nanoseconds, events) {
