@@ -19,8 +19,8 @@ fi
 
 have chromium || need_packages chromium
 PATH=$ROOT/$tests/node_modules/.bin:$PATH
-prettier --check --print-width 100 src/report/html/*.{js,css} "$tests"/*.{js,mjs}
-eslint --max-warnings 0 --config "$tests/eslint.config.js" src/report/html "$tests"
+prettier --check --print-width 100 src/output/report/html/*.{js,css} "$tests"/*.{js,mjs}
+eslint --max-warnings 0 --config "$tests/eslint.config.js" src/output/report/html "$tests"
 tsc --noEmit -p "$tests/tsconfig.page.json"
 tsc --noEmit -p "$tests/tsconfig.json"
 run_tests "$@" "$tests"/*.test.mjs

@@ -23,52 +23,20 @@ mod sys;
 #[cfg(feature = "_agent-code")]
 mod agent;
 #[cfg(feature = "_agent-code")]
-mod control;
+mod capture;
 #[cfg(feature = "_agent-code")]
 mod formats;
 #[cfg(feature = "_agent-code")]
-mod java;
+mod hotspot;
 #[cfg(feature = "_agent-code")]
-mod wall;
+mod model;
 
 #[cfg(feature = "cli")]
-mod attach;
-#[cfg(feature = "cli")]
-mod clean;
+mod analysis;
 #[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "cli")]
-mod codemap;
-#[cfg(feature = "cli")]
-mod doctor;
-#[cfg(feature = "cli")]
-mod image;
-#[cfg(feature = "cli")]
-mod import;
-#[cfg(feature = "cli")]
-mod inject;
-#[cfg(feature = "cli")]
-mod jit;
-#[cfg(feature = "cli")]
-mod live;
-#[cfg(feature = "cli")]
-mod pipeline;
-#[cfg(feature = "cli")]
-mod profile;
-#[cfg(feature = "cli")]
-mod record;
-#[cfg(feature = "cli")]
-mod report;
-#[cfg(feature = "cli")]
-mod sampler;
-#[cfg(feature = "cli")]
-mod source;
-#[cfg(feature = "cli")]
-mod symbols;
-#[cfg(feature = "cli")]
-mod unwind;
-#[cfg(feature = "cli")]
-mod watch;
+mod output;
 
 #[cfg(any(test, feature = "_fuzzing"))]
 mod dev;

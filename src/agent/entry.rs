@@ -10,9 +10,9 @@ use super::error::AgentError;
 use super::jvmti::{Arrival, EntryHandler, JavaVm, ThisLibrary};
 use super::lifecycle::Agent;
 use super::{log, sampling};
-use crate::control::dump_folder;
-use crate::control::options::{ENVIRONMENT_VARIABLE, HELP, Options, RECORDER_VARIABLE};
-use crate::control::reply::{Reply, Status};
+use crate::formats::protocol::dump_folder;
+use crate::formats::protocol::options::{ENVIRONMENT_VARIABLE, HELP, Options, RECORDER_VARIABLE};
+use crate::formats::protocol::reply::{Reply, Status};
 
 /// One agent serves however many times the library is loaded. On a JVM that cannot have one, this
 /// says why.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::control::reply::Status;
+use crate::formats::protocol::reply::Status;
 
 /// Why recording stops after a panic, on whichever thread.
 pub const PANIC_MESSAGE: &str =

@@ -15,7 +15,7 @@ use super::natives::NativesFeature;
 use super::session::{Session, SessionPlan};
 use super::threads::ThreadsFeature;
 use crate::base::Warnings;
-use crate::control::options::Options;
+use crate::formats::protocol::options::Options;
 
 /// Each step of the life cycle visits the features in this order. Collections come before code,
 /// because the last collection dates the unloading of a method.

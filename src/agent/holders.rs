@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::control::dump_folder::folder_of_recording;
-use crate::control::options::Options;
+use crate::formats::protocol::dump_folder::folder_of_recording;
+use crate::formats::protocol::options::Options;
 
 /// A watch opens the files just after it has taken its lease. They stay as they are for this long.
 const TIME_TO_OPEN: Duration = Duration::from_secs(5);

@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::thread;
 use crate::base::Warnings;
-use crate::control::options::LogLevel;
+use crate::formats::protocol::options::LogLevel;
 
 /// Debug lines are dropped while this many lines wait. Other messages are few, and are all kept.
 const MOST_WAITING_LINES: usize = 10_000;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::java::names::{Style, method_name, set_source_path, stable_class_name};
+use crate::hotspot::names::{Style, method_name, set_source_path, stable_class_name};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct MethodInfo {

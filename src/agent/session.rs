@@ -18,7 +18,7 @@ use super::hotspot::Hotspot;
 use super::interpreter::InterpreterState;
 use super::sink::{Announcer, MethodIds, Queue, Recorder, SessionEnd, start_writer};
 use crate::base::Time;
-use crate::control::options::Options;
+use crate::formats::protocol::options::Options;
 use crate::sys::clock;
 
 /// How long a session waits for its files to be made. Only stock perf needs them first: it takes

@@ -18,8 +18,8 @@ use super::lifecycle::Agent;
 use super::session::Session;
 use super::{java_events, sampling};
 use crate::base::{Address, Tid, Warnings};
-use crate::control::options::Options;
 use crate::formats::meta::ThreadName;
+use crate::formats::protocol::options::Options;
 use crate::sys::current_tid;
 
 /// When `main` has returned, the launcher gives the same thread this name to wait for the others.

@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{say, warn, warn_all, wrong_call};
-use crate::attach::{AgentFile, LATE_ATTACH_NOTICE, Target, Workspace, find_jvm};
-use crate::control::options::{HELP, Options};
-use crate::control::reply::Reply;
+use crate::capture::attach::{AgentFile, LATE_ATTACH_NOTICE, Target, Workspace, find_jvm};
+use crate::formats::protocol::options::{HELP, Options};
+use crate::formats::protocol::reply::Reply;
 use crate::sys::files::shown;
 
 /// How long a user at a terminal gets to cancel an attach that could harm the JVM.

@@ -10,8 +10,8 @@ use super::reporting::{
     BaselineTimes, ChoiceFlags, FilterFlags, Needs, ShapeFlags, ensure_same_event, read_exhibit,
     weigh_alike,
 };
-use crate::report::gate::{Limit, ensure_judgeable, judge_growth, parse_percent};
-use crate::report::{Exhibit, Format, Labels, View};
+use crate::output::report::gate::{Limit, ensure_judgeable, judge_growth, parse_percent};
+use crate::output::report::{Exhibit, Format, Labels, View};
 
 const FAILED_LIMIT_STATUS: u8 = 3;
 

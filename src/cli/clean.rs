@@ -1,14 +1,25 @@
-//! `jitprof clean`
+//! Removing the dumps of JVMs that are gone, and the images that were made from them.
+//!
+//! We know a dump for ours by its meta file, so the dumps of other JITs are left alone.
 
+use std::cmp::Reverse;
+use std::fs::{self, File, FileType};
 use std::io;
-use std::path::PathBuf;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::say;
+use crate::base::Pid;
 use crate::base::units::{parse_duration, parse_size};
-use crate::clean::{CleanSettings, CleanTotals, clean};
+use crate::capture::attach::may_be_jvm;
+use crate::formats::meta;
+use crate::formats::protocol::dump_folder;
+use crate::jitdump::file_name::{dump_name, dump_path, pid_of_meta};
+use crate::sys::files::shown;
+use crate::sys::folder::readable_entries;
 
 const BYTES_PER_MEGABYTE: f64 = 1e6;
 
@@ -46,4 +57,167 @@ impl CleanArguments {
         say(&format!("{verb} {dumps} dumps, {megabytes:.1} MB"));
         Ok(())
     }
+}
+
+pub struct CleanSettings {
+    /// The folder that holds the dumps, or their folders. `None` stands for the agent's default.
+    pub folder: Option<PathBuf>,
+    /// A dump goes if none of its files has changed for this long.
+    pub older_than: Duration,
+    /// Newer dumps go too, until the finished ones that are left have at most this many bytes.
+    pub max_size: Option<u64>,
+    /// If so, dumps are only listed and counted.
+    pub is_dry_run: bool,
+}
+
+/// What was removed, or would have been.
+#[derive(Default)]
+pub struct CleanTotals {
+    pub dumps: u64,
+    pub bytes: u64,
+}
+
+/// Writes the path of each dump to `listing` before removing it. The oldest comes first.
+pub fn clean(settings: &CleanSettings, listing: &mut impl Write) -> Result<CleanTotals> {
+    let parent = parent_folder(settings)?;
+    let mut dumps = finished_dumps_below(&parent);
+    dumps.sort_by_key(|dump| Reverse(dump.age));
+    let total_size: u64 = dumps.iter().map(|dump| dump.size).sum();
+
+    let mut totals = CleanTotals::default();
+    for dump in &dumps {
+        let size_left = total_size - totals.bytes;
+        let is_too_much = settings.max_size.is_some_and(|limit| size_left > limit);
+        if dump.age < settings.older_than && !is_too_much {
+            break;
+        }
+        totals.dumps += 1;
+        totals.bytes += dump.size;
+        writeln!(listing, "{}", shown(&dump.path))?;
+        if settings.is_dry_run {
+            continue;
+        }
+        dump.remove()?;
+        if let Some(folder) = dump.path.parent().filter(|folder| *folder != parent) {
+            // This fails, as it should, while the folder holds anything else.
+            let _ = fs::remove_dir(folder);
+        }
+    }
+    Ok(totals)
+}
+
+fn finished_dumps_below(parent: &Path) -> Vec<FinishedDump> {
+    let mut folders = dump_folders_in(parent);
+    folders.push(parent.to_owned());
+    let mut dumps = Vec::new();
+    for folder in &folders {
+        let files = sorted_entries(folder, FileType::is_file);
+        for file in &files {
+            dumps.extend(FinishedDump::of_meta_file(file, &files));
+        }
+    }
+    dumps
+}
+
+/// The default folder need not exist, but one that the user has named must.
+fn parent_folder(settings: &CleanSettings) -> Result<PathBuf> {
+    let Some(named) = &settings.folder else {
+        return dump_folder::default_parent()
+            .context("HOME is not set; name the folder that holds the dumps");
+    };
+    named
+        .read_dir()
+        .with_context(|| format!("cannot read the folder {}", named.display()))?;
+    Ok(named.clone())
+}
+
+/// The folders that the agent has made in `parent`.
+fn dump_folders_in(parent: &Path) -> Vec<PathBuf> {
+    let mut folders = sorted_entries(parent, FileType::is_dir);
+    folders.retain(|folder| name_of(folder).starts_with(dump_folder::PREFIX));
+    folders
+}
+
+/// The entries of a folder that are of one type. A link counts as neither a file nor a folder.
+fn sorted_entries(folder: &Path, is_wanted: fn(&FileType) -> bool) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = readable_entries(folder)
+        .filter(|entry| entry.file_type().is_ok_and(|found| is_wanted(&found)))
+        .map(|entry| entry.path())
+        .collect();
+    paths.sort();
+    paths
+}
+
+/// This is empty for a name that is not UTF-8, which none of ours is.
+fn name_of(path: &Path) -> &str {
+    path.file_name()
+        .and_then(|name| name.to_str())
+        .unwrap_or_default()
+}
+
+/// A dump that our agent wrote, and whose JVM is gone.
+struct FinishedDump {
+    path: PathBuf,
+    /// All its files. The meta file is the last, so that an interrupted run can be finished.
+    files: Vec<PathBuf>,
+    /// The time since any of its files has changed.
+    age: Duration,
+    /// That of all its files, in bytes.
+    size: u64,
+}
+
+impl FinishedDump {
+    /// Gives `None` unless `meta_file` is the meta file of such a dump. `neighbours` are all the
+    /// files in its folder.
+    fn of_meta_file(meta_file: &Path, neighbours: &[PathBuf]) -> Option<Self> {
+        let pid = pid_of_meta(meta_file)?;
+        let mut file = File::open(meta_file).ok()?;
+        if !has_our_header(&mut file) {
+            return None;
+        }
+        // The lock is held while the agent records, in any namespace. The pid covers a JVM that has
+        // stopped recording.
+        if file.try_lock().is_err() || may_be_jvm(pid) {
+            return None;
+        }
+        let mut files: Vec<PathBuf> = neighbours
+            .iter()
+            .filter(|path| is_dump_or_image_of(pid, name_of(path)))
+            .cloned()
+            .collect();
+        files.push(meta_file.to_owned());
+        Some(Self {
+            path: dump_path(meta_file),
+            age: files.iter().map(|path| age_of(path)).min()?,
+            size: files.iter().map(|path| length_of(path)).sum(),
+            files,
+        })
+    }
+
+    fn remove(&self) -> Result<()> {
+        for path in &self.files {
+            fs::remove_file(path).with_context(|| format!("cannot remove {}", shown(path)))?;
+        }
+        Ok(())
+    }
+}
+
+/// A file whose age cannot be learnt counts as new.
+fn age_of(file: &Path) -> Duration {
+    let changed = file.metadata().and_then(|metadata| metadata.modified());
+    changed.map_or(Duration::ZERO, |time| time.elapsed().unwrap_or_default())
+}
+
+fn length_of(file: &Path) -> u64 {
+    file.metadata().map_or(0, |metadata| metadata.len())
+}
+
+fn has_our_header(meta_file: &mut File) -> bool {
+    let mut header = vec![0; meta::header().len()];
+    meta_file.read_exact(&mut header).is_ok() && meta::check_header(&header).is_ok()
+}
+
+fn is_dump_or_image_of(pid: Pid, file_name: &str) -> bool {
+    let is_image = file_name.starts_with(&format!("jitted-{pid}-")) && file_name.ends_with(".so");
+    is_image || file_name == dump_name(pid)
 }

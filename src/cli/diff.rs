@@ -8,7 +8,7 @@ use clap::{Arg, ValueEnum};
 
 use super::reporting::{BaselineTimes, ChoiceFlags, Report, ShapeFlags};
 use super::wrong_call;
-use crate::report::Format;
+use crate::output::report::Format;
 
 #[derive(clap::Args)]
 #[command(mut_arg("format", offer_only_comparisons))]

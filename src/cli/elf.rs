@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::input::{open_dump, warn_of_faults};
 use super::say;
-use crate::image::{Image, ImageFunction};
+use crate::output::image::{Image, ImageFunction};
 use crate::sys::files::Output;
 
 #[derive(clap::Args)]

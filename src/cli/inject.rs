@@ -9,7 +9,7 @@ use super::input::{self, Input};
 use super::{say, warn_all, wrong_call};
 use crate::base::Warnings;
 use crate::formats::perfdata::Recording;
-use crate::inject::{InjectSettings, PASSES, inject};
+use crate::output::inject::{InjectSettings, PASSES, inject};
 use crate::sys::files::Output;
 
 #[derive(clap::Args)]

@@ -11,10 +11,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{warn, wrong_call};
-use crate::codemap::{LoneDump, SearchPaths};
+use crate::analysis::codemap::{LoneDump, SearchPaths};
+use crate::analysis::import::{Budget, WatchFolder, gzip};
 use crate::formats::perfdata::{Recording, starts_like_recording};
 use crate::formats::period_name::PeriodName;
-use crate::import::{Budget, WatchFolder, gzip};
 use crate::sys::files;
 
 /// Work shorter than this needs no progress bar.

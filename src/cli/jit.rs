@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::reporting::{ChoiceFlags, FilterFlags, Needs, ShapeFlags, read_exhibit};
-use crate::jit::{JitAccount, RecordedCode};
-use crate::profile::Pattern;
-use crate::report::{Annotation, CompilationReport, Exhibit, Labels, Sources, View};
+use crate::analysis::jit::{JitAccount, RecordedCode};
+use crate::model::profile::Pattern;
+use crate::output::report::{Annotation, CompilationReport, Exhibit, Labels, Sources, View};
 
 /// Without a pattern, the text lists this many methods.
 const HOTTEST_METHODS: usize = 20;

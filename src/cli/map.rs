@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use rangemap::RangeMap;
 
 use super::input::{open_dump, protect, warn_of_faults};
+use crate::analysis::codemap::LoadedCode;
 use crate::base::Address;
-use crate::codemap::LoadedCode;
 use crate::perfmap::push_line;
 use crate::sys::files::Output;
 

@@ -28,11 +28,11 @@ use clap::builder::PossibleValuesParser;
 use clap::{Arg, CommandFactory, Parser, Subcommand, ValueHint};
 use record::ALL_EVENTS;
 #[cfg(feature = "_fuzzing")]
-pub use reporting::TimeBound;
+pub use {reporting::TimeBound, watch::stream_for};
 
-use crate::attach::AgentFile;
 use crate::base::Warnings;
-use crate::record::{exec_perf_tied_to_parent, exec_when_gate_opens};
+use crate::capture::attach::AgentFile;
+use crate::cli::record::{exec_perf_tied_to_parent, exec_when_gate_opens};
 use crate::sys::files::report_truncation;
 use crate::sys::limits::memory_cap_advice;
 

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
+use crate::analysis::codemap::{DumpBytes, LoneDump};
 use crate::base::machine::Machine;
 use crate::base::{Address, Pid, Tid, Time};
-use crate::codemap::{DumpBytes, LoneDump};
-use crate::image::{Image, ImageFunction};
 use crate::jitdump::{Encoder, Function};
-use crate::source::{
+use crate::model::{
     Change, Clock, Facts, FileIdentity, MappedFile, Metric, MetricId, Processor, Sample, Task, Unit,
 };
+use crate::output::image::{Image, ImageFunction};
 
 pub const TASK: Task = Task {
     pid: Pid(4_999_999),
@@ -26,7 +26,7 @@ pub fn metric(name: &str, unit: Unit) -> Metric {
         stack_copy_size: None,
         max_stack: 127,
         part_of: None,
-        reach: crate::source::Reach::Everything,
+        reach: crate::model::Reach::Everything,
         is_cpu_time: false,
         has_samples: true,
     }

@@ -1,9 +1,9 @@
 //! The file formats that are not part of the public API. They know bytes, and no policy.
 
 #[cfg(feature = "cli")]
-pub mod jfr;
+pub mod image_kinds;
 #[cfg(feature = "cli")]
-pub mod kinds;
+pub mod jfr;
 pub mod meta;
 #[cfg(feature = "cli")]
 pub mod perfdata;
@@ -11,3 +11,4 @@ pub mod perfdata;
 pub mod period_name;
 #[cfg(feature = "cli")]
 pub mod pprof;
+pub mod protocol;

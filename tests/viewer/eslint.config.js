@@ -23,7 +23,7 @@ export default [
     },
   },
   {
-    files: ["src/report/html/*.js"],
+    files: ["src/output/report/html/*.js"],
     languageOptions: { sourceType: "module", globals: globals.browser },
     rules: {
       "max-lines": ["error", 300],

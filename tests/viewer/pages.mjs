@@ -1,10 +1,10 @@
-// Builds pages from the sources the way src/report/html/mod.rs does, so the tests need no Rust.
+// Builds pages from the sources the way src/output/report/html/mod.rs does, so the tests need no Rust.
 import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { pack } from "./pack.mjs";
 
-const SOURCES = new URL("../../src/report/html/", import.meta.url);
+const SOURCES = new URL("../../src/output/report/html/", import.meta.url);
 
 export const scriptNames = readdirSync(SOURCES).filter((name) => name.endsWith(".js"));
 

@@ -43,7 +43,7 @@ use super::log;
 use super::session::{Session, SessionPlan};
 use super::sink::{CodeTimes, Recorder};
 use crate::base::{Time, Warnings};
-use crate::control::options::Options;
+use crate::formats::protocol::options::Options;
 
 /// The JVM lets a method run just before it queues the method's event. We allow this long for that.
 const QUEUEING_MARGIN: Duration = Duration::from_millis(50);

@@ -4,7 +4,7 @@
 use crate::agent::hotspot::Hotspot;
 use crate::agent::jvmti::Arrival;
 use crate::base::Warnings;
-use crate::java::known_bugs::{JvmVersion, Operation};
+use crate::hotspot::known_bugs::{JvmVersion, Operation};
 
 const FIRST_RELEASE_WITHOUT_SWEEPER: u32 = 20;
 

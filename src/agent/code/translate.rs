@@ -11,7 +11,7 @@ use crate::agent::sink::MethodCode;
 use crate::base::Address;
 use crate::base::machine::Machine;
 use crate::formats::meta;
-use crate::java::names::set_method_name;
+use crate::hotspot::names::set_method_name;
 use crate::jitdump::{Function, Line};
 
 /// Our own bytecode index for code that stands for no line at all.

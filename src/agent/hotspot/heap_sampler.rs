@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::memory::{WORD, read};
 use super::vmstructs::{Missing, VmStructs};
 use crate::agent::jvmti::{JThread, Jvmti};
-use crate::java::known_bugs::NEWEST_KNOWN_RELEASE;
+use crate::hotspot::known_bugs::NEWEST_KNOWN_RELEASE;
 
 /// No TLAB is larger.
 const LARGEST_TLAB: usize = 1 << 32;

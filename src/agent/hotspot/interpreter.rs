@@ -6,7 +6,7 @@ use super::memory::read;
 use super::vmstructs::{IntField, Missing, VmStructs};
 use crate::base::Address;
 use crate::formats::meta;
-use crate::java::known_bugs::NEWEST_KNOWN_RELEASE;
+use crate::hotspot::known_bugs::NEWEST_KNOWN_RELEASE;
 
 // These slots of an interpreter frame count in words from its frame pointer. HotSpot exports only
 // the first, and only on some builds. They hold in every release that we know, and an unwinder

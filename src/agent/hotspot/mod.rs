@@ -51,7 +51,7 @@ use vmstructs::Missing;
 pub use vmstructs::VmStructs;
 
 use crate::base::Address;
-use crate::java::known_bugs::{NEWEST_KNOWN_RELEASE, RELEASES_WITH_READABLE_METHODS};
+use crate::hotspot::known_bugs::{NEWEST_KNOWN_RELEASE, RELEASES_WITH_READABLE_METHODS};
 
 /// Where the code cache's layout is unknown, a greater size is taken for a mistake.
 const LARGEST_UNCHECKED_CODE: usize = 16 << 20;

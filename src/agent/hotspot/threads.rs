@@ -3,7 +3,7 @@
 use super::memory::{Memory, ProcessMemory, WORD};
 use super::vmstructs::{IntField, Missing, VmStructs};
 use crate::base::{Address, Tid};
-use crate::wall::JavaThreadLayout;
+use crate::model::JavaThreadLayout;
 
 pub struct ThreadLayout {
     /// This is in a `JavaThread`, and points to an `OSThread`.

@@ -18,8 +18,8 @@ use super::lifecycle::Agent;
 use super::log;
 use super::session::{Pace, Session};
 use crate::base::{Time, Warnings};
-use crate::control::options::Options;
-use crate::java::known_bugs::NEWEST_KNOWN_RELEASE;
+use crate::formats::protocol::options::Options;
+use crate::hotspot::known_bugs::NEWEST_KNOWN_RELEASE;
 use crate::sys::clock;
 
 /// It turns its events on only once the JVM is up. Enabled at start-up, the class-file hook would

@@ -10,9 +10,10 @@ use super::{draw_below, event_of};
 use crate::agent::hotspot::HeapSampler;
 use crate::agent::jvmti::{AllocationListener, Capability, JObject, JThread, Jvmti, JvmtiEvent};
 use crate::agent::lifecycle::Agent;
-use crate::control::sampling::{AllocationOrder, JavaEventKind};
-use crate::java::allocation::{LACKS_ALLOCATION_EVENTS, has_allocation_events};
-use crate::java::known_bugs::Operation;
+use crate::formats::protocol::sampling::AllocationOrder;
+use crate::hotspot::allocation::{LACKS_ALLOCATION_EVENTS, has_allocation_events};
+use crate::hotspot::known_bugs::Operation;
+use crate::model::JavaEventKind;
 
 static IS_ON: AtomicBool = AtomicBool::new(false);
 static INTERVAL: AtomicU32 = AtomicU32::new(DEFAULT_INTERVAL);

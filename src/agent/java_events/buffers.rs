@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 
 use super::live::FollowedObject;
 use crate::base::Time;
-use crate::control::sampling::{JavaEvent, JavaFrame};
+use crate::formats::protocol::sampling::JavaEvent;
+use crate::model::JavaFrame;
 use crate::sys::clock;
 
 /// The most bytes that wait in all buffers together.

@@ -12,9 +12,10 @@ use super::live::{LiveObjects, Proof};
 use super::thinning::Thinning;
 use crate::agent::jvmti::Jvmti;
 use crate::agent::sampling::Connection;
-use crate::control::sampling::{
-    self, AgentMessage, EventBatch, JavaEvent, JavaEventKind, JavaEventOrder, JavaFrame,
+use crate::formats::protocol::sampling::{
+    self, AgentMessage, EventBatch, JavaEvent, JavaEventOrder,
 };
+use crate::model::{JavaEventKind, JavaFrame};
 use crate::sys::clock;
 
 /// A batch is sent once it has about this many bytes. One more event then still fits a message.

@@ -7,7 +7,8 @@ use std::time::Duration;
 use crate::agent::jvmti::{Capability, JObject, Jvmti, JvmtiError, WeakObject};
 use crate::agent::sampling::Connection;
 use crate::base::Time;
-use crate::control::sampling::{AgentMessage, LiveId, ObjectList};
+use crate::formats::protocol::sampling::{AgentMessage, ObjectList};
+use crate::model::LiveId;
 use crate::sys::clock;
 
 /// At the usual interval, this many samples stand for 128 GB.

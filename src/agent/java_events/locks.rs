@@ -10,10 +10,10 @@ use crate::agent::atomic_time::AtomicTime;
 use crate::agent::jvmti::{Capability, JObject, JThread, Jvmti, JvmtiEvent, LockListener};
 use crate::agent::lifecycle::Agent;
 use crate::base::Time;
-use crate::control::sampling::JavaEventKind;
-use crate::java::known_bugs::Operation;
-use crate::java::locks::lock_behind;
-use crate::java::names::stable_class_name;
+use crate::hotspot::known_bugs::Operation;
+use crate::hotspot::locks::lock_behind;
+use crate::hotspot::names::stable_class_name;
+use crate::model::JavaEventKind;
 use crate::sys::clock;
 
 /// A stack is taken while the lock is held, which makes others wait longer. So a wait shorter than

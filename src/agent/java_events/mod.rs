@@ -34,7 +34,8 @@ use super::jvmti::JThread;
 use super::lifecycle::Agent;
 use super::threads::LONGEST_NAME;
 use crate::base::Time;
-use crate::control::sampling::{DEEPEST_JAVA_STACK, JavaEvent, JavaEventKind, JavaFrame};
+use crate::formats::protocol::sampling::JavaEvent;
+use crate::model::{DEEPEST_JAVA_STACK, JavaEventKind, JavaFrame};
 use crate::sys::{clock, current_tid};
 
 /// How long an exit waits for a sampler thread to finish what it is doing.

@@ -11,7 +11,8 @@ use super::{event_of, locks};
 use crate::agent::jvmti::{Capability, JThread, Jvmti, MountListener};
 use crate::agent::lifecycle::Agent;
 use crate::base::Time;
-use crate::control::sampling::{JavaEvent, JavaEventKind};
+use crate::formats::protocol::sampling::JavaEvent;
+use crate::model::JavaEventKind;
 use crate::sys::{clock, current_tid};
 
 const FIRST_RELEASE_WITH_VIRTUAL_THREADS: u32 = 21;

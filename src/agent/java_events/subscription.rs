@@ -9,7 +9,7 @@ use super::{STATE, State};
 use crate::agent::jvmti::Attachment;
 use crate::agent::lifecycle::Agent;
 use crate::agent::sampling::Connection;
-use crate::control::sampling::JavaEventOrder;
+use crate::formats::protocol::sampling::JavaEventOrder;
 
 /// The JVM takes no new thread until it has quite started, so we try this often.
 const ATTACH_TRIES: u32 = 50;

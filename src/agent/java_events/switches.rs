@@ -5,7 +5,7 @@ use super::mounts::MountsFor;
 use super::park_hook::ParkHook;
 use super::{allocations, locks, mounts};
 use crate::agent::lifecycle::Agent;
-use crate::control::sampling::JavaEventOrder;
+use crate::formats::protocol::sampling::JavaEventOrder;
 
 pub struct Switches {
     /// What was wanted last time.

@@ -37,7 +37,7 @@ pub use objects::{JObject, WeakObject};
 pub use park::is_park_hook;
 pub use threads::{Attachment, JThread};
 
-use crate::java::known_bugs::JvmVersion;
+use crate::hotspot::known_bugs::JvmVersion;
 
 /// The JVMTI of JDK 8 has the major version 1.
 const OLDEST_RELEASE: u32 = 8;

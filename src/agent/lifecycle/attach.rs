@@ -14,8 +14,8 @@ use crate::agent::session::{Session, SessionPlan};
 use crate::agent::sink::{Announcer, SessionEnd};
 use crate::agent::{interpreter, log};
 use crate::base::Warnings;
-use crate::control::options::Options;
-use crate::control::reply::Reply;
+use crate::formats::protocol::options::Options;
+use crate::formats::protocol::reply::Reply;
 
 const LEASE_CUT_SHORT: &str =
     "a jitprof record is running, or a jitprof watch, and its later samples will have no names";

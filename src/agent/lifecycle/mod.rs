@@ -20,8 +20,8 @@ use super::session::{Session, SessionPlan};
 use super::sink::SessionEnd;
 use super::timer;
 use crate::base::Warnings;
-use crate::control::options::Options;
-use crate::java::known_bugs::JvmVersion;
+use crate::formats::protocol::options::Options;
+use crate::hotspot::known_bugs::JvmVersion;
 use crate::sys::clock;
 
 const STALLED_DISK: &str =

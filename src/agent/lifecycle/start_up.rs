@@ -11,7 +11,7 @@ use crate::agent::session::Session;
 use crate::agent::sink::{Announcer, SessionEnd};
 use crate::agent::{java_events, log, sampling};
 use crate::base::Warnings;
-use crate::control::options::Options;
+use crate::formats::protocol::options::Options;
 
 impl Agent {
     /// Prepares to record from the JVM's start. A later `-agentpath` replaces the options.

@@ -12,9 +12,9 @@ use crate::agent::method_info::MethodInfo;
 use crate::agent::session::Session;
 use crate::agent::sink::MetaBuffer;
 use crate::base::Address;
-use crate::control::options::Trampolines;
-use crate::java::descriptor;
-use crate::java::names::{NATIVE_MARK, Style};
+use crate::formats::protocol::options::Trampolines;
+use crate::hotspot::descriptor;
+use crate::hotspot::names::{NATIVE_MARK, Style};
 
 /// Stubs last as long as the process: a thread may be in one at any time, and a method stays bound
 /// after a detach. This lock is taken before the recorder's, and is not held across a JVM call.

@@ -14,7 +14,7 @@ use super::jvmti::{
 use super::lifecycle::Agent;
 use super::session::{Session, SessionPlan};
 use crate::base::Address;
-use crate::control::options::Trampolines;
+use crate::formats::protocol::options::Trampolines;
 
 pub struct NativesFeature;
 

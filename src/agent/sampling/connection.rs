@@ -12,7 +12,7 @@ use nix::sys::socket::{self, MsgFlags, Shutdown, sockopt};
 
 use crate::agent::atomic_time::AtomicTime;
 use crate::base::Time;
-use crate::control::sampling::{
+use crate::formats::protocol::sampling::{
     self, AgentMessage, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingOrder,
 };
 use crate::sys::clock;

@@ -22,9 +22,10 @@ use super::lifecycle::Agent;
 use super::thread;
 use super::threads::JavaThreadList;
 use crate::base::{Address, Tid};
-use crate::control::sampling::{AgentMessage, SamplingOrder, WallReader};
+use crate::capture::wall::WallClock;
+use crate::formats::protocol::sampling::{AgentMessage, SamplingOrder, WallReader};
+use crate::model::JavaThreadNews;
 use crate::sys::limits::cannot_start_thread;
-use crate::wall::{JavaThreadNews, WallClock};
 
 /// How often we pass on events, and news of threads.
 const ROUND: Duration = Duration::from_millis(20);

@@ -13,8 +13,8 @@ use crate::agent::hotspot::{BlobHeader, CompileId};
 use crate::agent::jvmti::JMethodId;
 use crate::agent::log;
 use crate::base::{Address, Time};
-use crate::control::options::Options;
 use crate::formats::meta::{self, CodeIndex, MethodId};
+use crate::formats::protocol::options::Options;
 use crate::jitdump::{Function, Line};
 
 const BYTES_PER_MB: usize = 1 << 20;

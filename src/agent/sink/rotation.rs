@@ -11,8 +11,8 @@ use std::path::Path;
 use super::files::DumpAndMeta;
 use super::live_set::LiveSet;
 use super::meta_buffer::MetaBuffer;
-use crate::control::dump_folder::{self, NEXT_SEGMENT};
 use crate::formats::meta::{SegmentEnd, SegmentStart};
+use crate::formats::protocol::dump_folder::{self, NEXT_SEGMENT};
 use crate::jitdump::file_name::meta_path;
 use crate::sys::append::AppendFile;
 

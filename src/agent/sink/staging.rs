@@ -7,8 +7,8 @@ use super::batch::QueueEntry;
 use super::meta_buffer::{MetaBuffer, WritableRecord};
 use super::queue::Queue;
 use crate::base::{Address, Time};
-use crate::control::options::Options;
 use crate::formats::meta::{self, CodeIndex};
+use crate::formats::protocol::options::Options;
 use crate::jitdump::{self, Function, Line};
 use crate::perfmap;
 

@@ -12,8 +12,8 @@ use crate::agent::error::PANIC_MESSAGE;
 use crate::agent::holders::Holders;
 use crate::agent::{log, thread};
 use crate::base::Warnings;
-use crate::control::dump_folder::is_in_fallback_folder;
-use crate::control::options::Options;
+use crate::formats::protocol::dump_folder::is_in_fallback_folder;
+use crate::formats::protocol::options::Options;
 use crate::perfmap;
 use crate::sys::limits::cannot_start_thread;
 

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
+use crate::analysis::codemap::{CompiledCode, LoneDump};
 use crate::base::text::single_line;
-use crate::codemap::{CompiledCode, LoneDump};
 use crate::formats::meta::CodeIndex;
 use crate::jitdump::{Header, Line, Payload, Reader, Record};
 

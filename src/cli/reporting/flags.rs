@@ -6,11 +6,11 @@ use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
 use super::time_bound::TimeBound;
+use crate::analysis::symbols::{LinesWanted, Naming};
 use crate::base::Pid;
-use crate::java::names::Style;
-use crate::profile::{Filter, Grouping, Pattern, Relation};
-use crate::report::{Format, Labels};
-use crate::symbols::{LinesWanted, Naming};
+use crate::hotspot::names::Style;
+use crate::model::profile::{Filter, Grouping, Pattern, Relation};
+use crate::output::report::{Format, Labels};
 
 /// Which samples of an existing recording to take.
 #[derive(clap::Args, Clone, Default)]

@@ -16,11 +16,13 @@ use reading::ProfileReader;
 pub use time_bound::TimeBound;
 
 use super::{input, say, warn_all, wrong_call};
+use crate::analysis::jit::RecordedCode;
 use crate::base::Warnings;
-use crate::jit::RecordedCode;
-use crate::profile::Grouping;
-use crate::report::{Durations, Exhibit, Focus, Format, Sources, View, spell_count, write_jfr};
-use crate::source::Metric;
+use crate::model::Metric;
+use crate::model::profile::Grouping;
+use crate::output::report::{
+    Durations, Exhibit, Focus, Format, Sources, View, spell_count, write_jfr,
+};
 use crate::sys::files::Output;
 
 /// A report whose destination has been checked, so that a mistake shows before any long work.

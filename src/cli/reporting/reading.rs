@@ -9,22 +9,23 @@ use bytes::Bytes;
 
 use super::time_bound::TimeBound;
 use super::{ChoiceFlags, ShapeFlags};
+use crate::analysis::codemap::SearchPaths;
+use crate::analysis::import::{
+    Budget, FlightRecording, PprofFile, ThreadRoots, TooLarge, WatchFolder, read_collapsed,
+};
+use crate::analysis::pipeline::{Outcome, ProfileRequest, make_profile};
+use crate::analysis::source::{PerfFile, ReadAhead, Source};
+use crate::analysis::symbols::{KernelNamer, Symbols};
 use crate::base::table::Table;
 use crate::base::{Time, Warnings};
 use crate::cli::input::{self, Input};
 use crate::cli::wrong_call;
-use crate::codemap::SearchPaths;
 use crate::formats::jfr::starts_like_jfr;
 use crate::formats::perfdata::Recording;
 use crate::formats::period_name::PeriodName;
-use crate::import::{
-    Budget, FlightRecording, PprofFile, ThreadRoots, TooLarge, WatchFolder, read_collapsed,
-};
-use crate::pipeline::{Outcome, ProfileRequest, make_profile};
-use crate::profile::{Coverage, Profile};
-use crate::report::{Exhibit, Format};
-use crate::source::{Metric, MetricId, PerfFile, ReadAhead, Source, choose_metric};
-use crate::symbols::{KernelNamer, Symbols};
+use crate::model::profile::{Coverage, Profile};
+use crate::model::{Metric, MetricId, choose_metric};
+use crate::output::report::{Exhibit, Format};
 use crate::sys::files;
 
 const NO_JVM_WARNING: &str = "the command started no JVM that loaded the agent. If it hands its \

@@ -1,7 +1,6 @@
 //! The names that the writers and the readers of flight recordings have agreed on.
 
-use crate::formats::kinds::FrameKind;
-use crate::java::metric::ThreadState;
+use crate::model::{FrameKind, ThreadState};
 
 pub const STRING: &str = "java.lang.String";
 pub const THREAD: &str = "java.lang.Thread";

@@ -17,10 +17,10 @@ use super::spec::flag::{
     PRECISE_IP, SAMPLE_ID_ALL, USE_CLOCKID,
 };
 use super::spec::{CONFIG2, FLAGS, OWN_EVENT, SAMPLE_PERIOD_OR_FREQ};
-use super::{Counter, DEFAULT_MAX_STACK, EventSpec, OFF_CPU_EVENT, Rate};
+use super::{Counter, DEFAULT_MAX_STACK, EventSpec, Rate};
 use crate::base::bytes::Cursor;
 use crate::base::{Pid, Time};
-use crate::java::metric::JavaMetric;
+use crate::model::{JavaMetric, OFF_CPU_EVENT};
 
 /// One of the `PERF_SAMPLE_*` bits, each of which stands for a field of a record.
 type SampleField = u32;

@@ -2,7 +2,7 @@
 
 use perf_event_open_sys::bindings as kernel;
 
-use crate::java::metric::JavaMetric;
+use crate::model::JavaMetric;
 
 /// The `type` of our own events. The kernel counts its types up from 0.
 const JAVA_TYPE: u32 = 0x6a70;

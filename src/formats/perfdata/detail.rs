@@ -2,26 +2,12 @@
 //! data, which perf passes over.
 
 use crate::base::bytes::Cursor;
+use crate::model::SampleDetail;
 
 /// A longer label is cut, so that its record has room for the stack.
 const LONGEST_LABEL: usize = 4096;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SampleDetail<'a> {
-    /// A class or a thread's state, in UTF-8. It is empty for any other event.
-    pub label: &'a [u8],
-    /// How many objects or waits the sample stands for, in thousandths.
-    pub thousandths: u64,
-}
-
 impl<'a> SampleDetail<'a> {
-    pub fn new(label: &'a str, count: f64) -> Self {
-        Self {
-            label: label.as_bytes(),
-            thousandths: (1000.0 * count).round() as u64,
-        }
-    }
-
     /// `raw` is the field without its size. A later release may add to its end.
     pub fn parse(raw: &'a [u8]) -> Option<Self> {
         let mut cursor = Cursor::new(raw);

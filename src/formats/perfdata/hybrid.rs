@@ -2,7 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{EventAttr, EventName};
+use super::EventAttr;
+use crate::model::EventName;
 
 /// No processor has more kinds of core. This bounds the work for a damaged list of events.
 const MOST_KINDS_OF_CORE: usize = 8;

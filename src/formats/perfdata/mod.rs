@@ -4,12 +4,13 @@
 //! Constants and fields have the names that they have in `linux/perf_event.h` and in perf.
 
 mod attr;
+mod convert;
 mod counter;
 mod deferred;
 mod detail;
-mod event_name;
 mod features;
 mod hybrid;
+mod metrics;
 mod own;
 mod read;
 mod record;
@@ -22,12 +23,12 @@ pub mod tests;
 mod write;
 
 pub use attr::{EventAttr, EventAttrs};
+pub use convert::{ListedIds, announced_dump, change_of, sample_of};
 pub use counter::Counter;
 pub use deferred::{Cookie, DEFERRED_MAX_STACK, DeferredRecord};
-pub use detail::SampleDetail;
-pub use event_name::{EventName, OFF_CPU_EVENT};
 pub use features::Features;
 pub use hybrid::{HybridEvent, hybrid_events};
+pub use metrics::{metric_of, metrics_of};
 pub use own::{JAVA_SAMPLE_TYPE, OWN_SAMPLE_TYPE, OwnSample, RecordMaker};
 pub use read::{Recording, starts_like_recording};
 pub use record::PerfRecord;

@@ -12,8 +12,9 @@ use perf_event_open_sys::bindings::{
 use super::record::{PERF_RECORD_FINISHED_ROUND, build_record};
 use super::sample::chain_entries;
 use super::sideband::padding_after;
-use super::{EventAttrs, MmapRecord, PerfWriter, SampleDetail, TaskRecord};
+use super::{EventAttrs, MmapRecord, PerfWriter, TaskRecord};
 use crate::base::{Address, Pid, Tid, Time};
+use crate::model::SampleDetail;
 
 /// The fields of an [`OwnSample`].
 pub const OWN_SAMPLE_TYPE: u32 = PERF_SAMPLE_IDENTIFIER

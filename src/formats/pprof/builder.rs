@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Function, Label, Line, Location, Mapping, Pprof, PprofSample, REACH_COMMENT, ValueType, mark_of,
 };
-use crate::formats::kinds::FrameKind;
+use crate::model::FrameKind;
 
 /// A tag and a length take at most this many bytes.
 const FRAMING_SIZE: usize = 6;

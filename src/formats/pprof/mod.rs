@@ -6,7 +6,7 @@ mod builder;
 pub use builder::{NamedFrame, PprofBuilder};
 use prost::Message;
 
-use super::kinds::FrameKind;
+use crate::model::FrameKind;
 
 /// The keys of the labels that samples can have.
 pub const THREAD_LABEL: &str = "thread";

@@ -8,6 +8,8 @@ mod blocked_call;
 mod maps;
 mod stat;
 mod status;
+#[cfg(feature = "cli")]
+mod thread_ids;
 
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -21,6 +23,8 @@ pub use status::{
     Capability, Kilobytes, blocks_signal, catches_signal, effective_group, effective_user,
     has_capability, innermost_pid, innermost_tid, library_size, parent, thread_group,
 };
+#[cfg(feature = "cli")]
+pub use thread_ids::ThreadIds;
 
 use super::folder::readable_entries;
 use crate::base::{Pid, Tid};

@@ -31,7 +31,7 @@ use x86_64::ARCH;
 
 use crate::base::{Address, Time};
 use crate::exec::{Code, Runtime};
-use crate::java::descriptor::Parameter;
+use crate::hotspot::descriptor::Parameter;
 use crate::jitdump::{Function, Unwinding};
 use crate::sys::clock;
 
@@ -182,7 +182,7 @@ impl StubPool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::java::descriptor::parameters;
+    use crate::hotspot::descriptor::parameters;
 
     #[test]
     fn counts_the_words_on_the_stack() {

@@ -18,7 +18,7 @@ use parking_lot::RwLock;
 
 use super::balances::Balances;
 use super::clocks::CpuClock;
-use crate::control::sampling::{REGISTER_COUNT, TimerSample};
+use crate::formats::protocol::sampling::{REGISTER_COUNT, TimerSample};
 use crate::sys::{clock, current_tid};
 
 /// This many recordings can sample one JVM at a time.

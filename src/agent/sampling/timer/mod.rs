@@ -24,7 +24,7 @@ use table::ThreadTimers;
 
 use super::Connection;
 use crate::base::Time;
-use crate::control::sampling::TimerOrder;
+use crate::formats::protocol::sampling::TimerOrder;
 use crate::sys::clock::{self, CpuTimer};
 use crate::sys::current_tid;
 

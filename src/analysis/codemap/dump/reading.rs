@@ -1,0 +1,481 @@
+//! Taking in the records of a dump and its meta file, in pieces of any size.
+//!
+//! The meta file is written first, so it may tell of code that the dump does not have yet. Reading
+//! it then pauses at that record, until the dump has caught up or has ended.
+
+use std::sync::OnceLock;
+
+use rustc_hash::FxHashMap;
+
+use super::input::Unread;
+use super::{
+    Dating, Dump, DumpBytes, DumpId, Expectation, InterpretedMethod, MethodDirectory, NamedThread,
+};
+use crate::analysis::codemap::code::{CodeStore, PackedLines};
+use crate::analysis::codemap::{CodeId, CompiledCode, Gap, LoadedCode, Origin, UnwindTables};
+use crate::base::text::single_line;
+use crate::base::{Address, Time};
+use crate::formats::meta::{self, CodeIndex, MetaReader, MetaRecord};
+use crate::hotspot::names::{Style, looks_like_method};
+use crate::hotspot::stub_kind::{INTERPRETER, StubKind};
+use crate::jitdump::{self, Payload};
+use crate::model::{Clock, Marker, MarkerKind};
+
+/// What must be remembered from one piece to the next.
+#[derive(Default)]
+pub struct Reading {
+    dump: Unread,
+    meta: Unread,
+    /// The dump has a record of an impossible size, after which nothing can be read.
+    has_lost_framing: bool,
+    /// Line entries and unwind tables belong to the next load in the file.
+    next_lines: Option<PackedLines>,
+    next_tables: Option<Box<UnwindTables>>,
+    /// The latest place of each load.
+    by_index: FxHashMap<CodeIndex, CodeId>,
+    highest_index: Option<CodeIndex>,
+    /// The loads, in file order, that the meta file is not yet known to have passed.
+    unsettled: Vec<CodeId>,
+    has_found_style: bool,
+    /// Watermarks count this many bytes that came before the first segment that we have read.
+    omitted: u64,
+}
+
+impl Dump {
+    /// Reads only the headers. `read` takes in the rest of `first`.
+    ///
+    /// With `expected`, the times of another writer's dump are checked against it.
+    pub fn new(
+        id: DumpId,
+        first: DumpBytes,
+        clock: &Clock,
+        expected: Option<Expectation>,
+    ) -> Result<Self, jitdump::Error> {
+        let reader = jitdump::Reader::new(&first.dump)?;
+        let header = *reader.header();
+        let mut reading = Reading {
+            dump: Unread::new(first.dump.clone()),
+            ..Reading::default()
+        };
+        reading.dump.leave(reader.unread().len());
+
+        let mut has_meta = false;
+        let mut faults = Vec::new();
+        if let Some(bytes) = &first.meta {
+            match meta::check_header(bytes) {
+                Ok(records) => {
+                    has_meta = true;
+                    reading.meta = Unread::new(bytes.clone());
+                    reading.meta.leave(records.len());
+                }
+                Err(fault) => faults.push(format!("in its meta file: {fault}")),
+            }
+        }
+        let dating = match expected {
+            Some(expected) if !has_meta => Dating::judged(reader, clock, expected),
+            _ => Dating::as_stated(&header, clock),
+        };
+        Ok(Self {
+            header,
+            has_meta,
+            is_hotspot: false,
+            vm: None,
+            style: Style::default(),
+            methods: MethodDirectory::default(),
+            losses: Vec::new(),
+            faults,
+            thread_names: Vec::new(),
+            program: String::new(),
+            pauses: Vec::new(),
+            heap_sizes: Vec::new(),
+            segment_end: None,
+            id,
+            dating,
+            stopped: None,
+            last_watermark: None,
+            process_end: None,
+            reading: Some(reading),
+        })
+    }
+
+    /// Takes in every whole record, with `more` added to the files. Returns the new code, which it
+    /// has put in `store`.
+    pub fn read(&mut self, more: &DumpBytes, store: &mut CodeStore) -> Vec<CodeId> {
+        let Some(mut reading) = self.reading.take() else {
+            return Vec::new();
+        };
+        if !reading.has_lost_framing {
+            reading.dump.append(&more.dump);
+        }
+        if let Some(meta) = &more.meta
+            && self.has_meta
+        {
+            reading.meta.append(meta);
+        }
+        let mut intake = Intake {
+            dump: self,
+            reading: &mut reading,
+            store,
+        };
+        let added = intake.read_dump();
+        intake.read_meta(Patience::WaitForDump);
+        self.reading = Some(reading);
+        added
+    }
+
+    /// Takes the files to have ended, and notes if either is shorter than the other says.
+    pub fn finish(&mut self, store: &mut CodeStore) {
+        let Some(mut reading) = self.reading.take() else {
+            return;
+        };
+        let mut intake = Intake {
+            dump: self,
+            reading: &mut reading,
+            store,
+        };
+        intake.read_meta(Patience::SkipMissingCode);
+
+        // While the agent runs, it is normal for its meta file to be ahead of its dump.
+        let size = reading.dump.end();
+        let written = self.last_watermark.map_or(0, |last| last.dump_size);
+        if self.agent_has_ended() && size < written {
+            self.faults.push(format!(
+                "it is cut short at offset {size}, of {written} bytes that the agent wrote"
+            ));
+        }
+        if !reading.unsettled.is_empty() {
+            self.faults.push(format!(
+                "its meta file is cut short, and says nothing of the last {} loads",
+                reading.unsettled.len()
+            ));
+        }
+    }
+
+    /// How many bytes have been read, and are no whole records or must wait for others.
+    pub fn backlog(&self) -> usize {
+        let reading = self.reading.as_ref();
+        reading.map_or(0, |reading| {
+            reading.dump.bytes.len() + reading.meta.bytes.len()
+        })
+    }
+
+    /// Drops what refers to code that is no longer in `store`.
+    pub fn forget_retired(&mut self, store: &CodeStore) {
+        if let Some(reading) = &mut self.reading {
+            reading.by_index.retain(|_, id| store.contains_key(*id));
+            reading.unsettled.retain(|id| store.contains_key(*id));
+        }
+    }
+}
+
+/// What to do with a meta record that is about a part of the dump which has not been read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Patience {
+    WaitForDump,
+    SkipMissingCode,
+}
+
+/// A dump while it takes in records.
+struct Intake<'a> {
+    dump: &'a mut Dump,
+    reading: &'a mut Reading,
+    store: &'a mut CodeStore,
+}
+
+impl Intake<'_> {
+    fn read_dump(&mut self) -> Vec<CodeId> {
+        let mut added = Vec::new();
+        if self.reading.has_lost_framing {
+            return added;
+        }
+        let unread = self.reading.dump.clone();
+        let mut reader = jitdump::Reader::resume(self.dump.header, &unread.bytes, unread.offset);
+        for record in &mut reader {
+            match record {
+                Ok(record) => added.extend(self.add_record(&record, &unread)),
+                Err(fault) => {
+                    self.dump.add_fault(fault.to_string());
+                    self.reading.next_lines = None;
+                    self.reading.next_tables = None;
+                }
+            }
+        }
+        self.reading.has_lost_framing = reader.has_lost_framing();
+        self.reading.dump.leave(reader.unread().len());
+        added
+    }
+
+    /// Returns the code that the record puts somewhere, if any.
+    fn add_record(&mut self, record: &jitdump::Record, unread: &Unread) -> Option<CodeId> {
+        match &record.payload {
+            Payload::Load(load) => return Some(self.add_load(record, load, unread)),
+            Payload::Move(moved) => return self.add_move(record, moved),
+            Payload::DebugInfo(info) => {
+                self.reading.next_lines = Some(PackedLines {
+                    bytes: unread.keep(info.lines.packed()),
+                    declared: info.lines.declared(),
+                    big_endian: self.dump.header.big_endian,
+                });
+            }
+            Payload::Unwinding(tables) => {
+                self.reading.next_tables = Some(Box::new(UnwindTables {
+                    eh_frame: unread.keep(tables.eh_frame),
+                    eh_frame_hdr: unread.keep(tables.eh_frame_hdr),
+                    mapped: tables.mapped,
+                }));
+            }
+            Payload::Close | Payload::Unknown { .. } => {}
+        }
+        None
+    }
+
+    fn add_load(
+        &mut self,
+        record: &jitdump::Record,
+        load: &jitdump::Load,
+        unread: &Unread,
+    ) -> CodeId {
+        // The interpreter is the one stub that we can treat rightly without a meta file.
+        let is_interpreter = load.name == INTERPRETER.as_bytes();
+        self.dump.is_hotspot |= is_interpreter;
+        let address = Address(load.address);
+        let index = CodeIndex(load.index);
+        let from = self
+            .dump
+            .dating
+            .convert(record.timestamp)
+            .unwrap_or(Time::ORIGIN);
+        let id = self.store.insert(LoadedCode {
+            dump: self.dump.id,
+            index,
+            record_offset: record.offset,
+            load_address: address,
+            range: address..address.saturating_add(load.code.len() as u64),
+            lifetime: from..Time::NEVER,
+            is_moved: false,
+            name: unread.keep(load.name),
+            bytes: unread.keep(load.code),
+            lines: self.reading.next_lines.take(),
+            unwind_tables: self.reading.next_tables.take(),
+            origin: if is_interpreter {
+                Origin::Stub(StubKind::Interpreter)
+            } else {
+                Origin::Undescribed
+            },
+            frame: None,
+        });
+        self.reading.by_index.insert(index, id);
+        self.reading.highest_index = self.reading.highest_index.max(Some(index));
+        if self.dump.has_meta {
+            self.reading.unsettled.push(id);
+        }
+        id
+    }
+
+    fn add_move(&mut self, record: &jitdump::Record, moved: &jitdump::Move) -> Option<CodeId> {
+        let index = CodeIndex(moved.index);
+        let time = self.dump.dating.convert(record.timestamp);
+        let old = self.code_mut(index)?;
+        old.lifetime.end = time.unwrap_or(Time::NEVER);
+
+        let mut new = old.clone();
+        let address = Address(moved.new_address);
+        new.range = address..address.saturating_add(new.bytes.len() as u64);
+        new.lifetime = time.unwrap_or(Time::ORIGIN)..Time::NEVER;
+        new.is_moved = true;
+        let id = self.store.insert(new);
+        self.reading.by_index.insert(index, id);
+        Some(id)
+    }
+
+    /// `None` if the dump lacks that load, or it has been retired.
+    fn code_mut(&mut self, index: CodeIndex) -> Option<&mut LoadedCode> {
+        self.store.get_mut(*self.reading.by_index.get(&index)?)
+    }
+
+    fn read_meta(&mut self, patience: Patience) {
+        let unread = self.reading.meta.clone();
+        let mut reader = MetaReader::new(&unread.bytes, unread.offset);
+        let mut rest = reader.unread();
+        while let Some(record) = reader.next() {
+            let stored = &rest[..rest.len() - reader.unread().len()];
+            match record {
+                Ok(record) if patience == Patience::WaitForDump && self.is_ahead(&record) => break,
+                Ok(record) => self.add_meta_record(record, stored, &unread),
+                Err(fault) => self.dump.add_fault(format!("in its meta file: {fault}")),
+            }
+            rest = reader.unread();
+        }
+        self.reading.meta.leave(rest.len());
+        self.settle_stubs();
+    }
+
+    /// Whether the record is about a part of the dump that has not been read.
+    fn is_ahead(&self, record: &MetaRecord) -> bool {
+        let index = match record {
+            MetaRecord::Compiled(meta::Compiled { index, .. })
+            | MetaRecord::Trampoline(meta::Trampoline { index, .. })
+            | MetaRecord::FrameLayout(meta::FrameLayout { index, .. })
+            | MetaRecord::DroppedCode(meta::DroppedCode { index, .. })
+            | MetaRecord::Unload(meta::Unload { index, .. }) => *index,
+            MetaRecord::Watermark(watermark) => {
+                return watermark.dump_size
+                    > self
+                        .reading
+                        .dump
+                        .offset
+                        .saturating_add(self.reading.omitted);
+            }
+            _ => return false,
+        };
+        Some(index) > self.reading.highest_index
+    }
+
+    /// `stored` are the record's bytes.
+    fn add_meta_record(&mut self, record: MetaRecord, stored: &[u8], unread: &Unread) {
+        match record {
+            MetaRecord::Method(method) => self.dump.methods.define(method.id, unread.keep(stored)),
+            MetaRecord::Compiled(compiled) => self.add_compiled(&compiled, unread),
+            MetaRecord::Trampoline(meta::Trampoline {
+                index,
+                method,
+                erases_mark,
+            }) => {
+                self.set_origin(
+                    index,
+                    Origin::Trampoline {
+                        method,
+                        erases_mark,
+                    },
+                );
+            }
+            MetaRecord::DroppedCode(dropped) => {
+                let gap = if dropped.is_in_doubt {
+                    Gap::InDoubt
+                } else {
+                    Gap::Dropped
+                };
+                self.set_origin(dropped.index, Origin::Placeholder(gap));
+            }
+            MetaRecord::FrameLayout(frame) => {
+                if let Some(code) = self.code_mut(frame.index) {
+                    code.frame = Some(frame);
+                }
+            }
+            MetaRecord::Unload(unload) => {
+                if let Some(time) = self.date(unload.time)
+                    && let Some(code) = self.code_mut(unload.index)
+                {
+                    code.lifetime.end = time;
+                }
+            }
+            MetaRecord::Interpreted(record) => {
+                let method = InterpretedMethod {
+                    id: record.method,
+                    first_bytecode: record.bytecodes,
+                    bytecodes_size: record.size,
+                    packed_lines: unread.keep(record.lines.0),
+                };
+                let from = self.date(record.time);
+                self.dump.methods.assign(record.address, from, Some(method));
+            }
+            MetaRecord::DroppedMethod(dropped) => {
+                let from = self.date(dropped.time);
+                self.dump.methods.assign(dropped.address, from, None);
+            }
+            other => self.add_note(other),
+        }
+    }
+
+    /// Takes in a record that is about no code and no method.
+    fn add_note(&mut self, record: MetaRecord) {
+        match record {
+            MetaRecord::Vm(vm) => self.dump.vm = Some(vm),
+            MetaRecord::Watermark(mut watermark) => {
+                watermark.dump_size = watermark.dump_size.saturating_sub(self.reading.omitted);
+                self.dump.last_watermark = Some(watermark);
+            }
+            MetaRecord::SegmentStart(start) => self.reading.omitted = start.omitted,
+            MetaRecord::SegmentEnd(end) => self.dump.segment_end = Some(end),
+            MetaRecord::Stop(stop) => self.dump.stopped = Some(stop.time),
+            MetaRecord::Loss(loss) => self.dump.losses.push(Marker {
+                span: loss.from..loss.until,
+                kind: MarkerKind::AgentDropped(loss.records),
+            }),
+            MetaRecord::ThreadName(thread) => self.dump.thread_names.push(NamedThread {
+                time: thread.time,
+                tid: thread.tid,
+                name: thread.name.to_owned(),
+                is_ending: thread.is_ending,
+            }),
+            MetaRecord::Pause(pause) => self.dump.pauses.push(pause.from..pause.until),
+            MetaRecord::CodeHeapSize(size) => self.dump.heap_sizes.push(size),
+            MetaRecord::Program(program) => {
+                self.dump.program = single_line(program.name).into_owned();
+            }
+            _ => {}
+        }
+    }
+
+    /// A time of the meta file on the samples' clock, if the two compare.
+    fn date(&self, time: Time) -> Option<Time> {
+        self.dump.dating.convert(time.0)
+    }
+
+    fn set_origin(&mut self, index: CodeIndex, origin: Origin) {
+        if let Some(code) = self.code_mut(index) {
+            code.origin = origin;
+        }
+    }
+
+    fn add_compiled(&mut self, record: &meta::Compiled, unread: &Unread) {
+        let compiled = CompiledCode {
+            method: record.method,
+            reported: record.reported,
+            tier: record.tier,
+            osr: record.osr,
+            is_wrapper: record.native,
+            packed_scopes: unread.keep(record.scopes.0),
+            scopes: OnceLock::new(),
+        };
+        self.set_origin(record.index, Origin::Method(compiled));
+
+        // No record states the dump's style, so the name of its first method must tell.
+        if !self.reading.has_found_style
+            && let Some(code) = self.code_mut(record.index)
+        {
+            let name = code.name().into_owned();
+            let mut styles = Style::BY_NAME.into_iter().map(|(_, style)| style);
+            let style = styles.find(|&style| self.dump.methods.name(record.method, style) == name);
+            self.dump.style = style.unwrap_or_default();
+            self.reading.has_found_style = true;
+        }
+    }
+
+    /// A load that the meta file has passed without a word is one of the JVM's stubs.
+    ///
+    /// The meta file has passed a load if it tells of a later one, or has a later watermark. It has
+    /// passed the loads after that too, unless one is named like a method, which shows that the
+    /// meta file is behind.
+    fn settle_stubs(&mut self) {
+        let unsettled = &mut self.reading.unsettled;
+        let vouched_size = self.dump.last_watermark.map_or(0, |last| last.dump_size);
+        let is_passed = |code: &LoadedCode| {
+            !matches!(code.origin, Origin::Undescribed) || code.record_offset < vouched_size
+        };
+        let last_passed = unsettled.iter().rposition(|&id| is_passed(&self.store[id]));
+        let mut passed = last_passed.map_or(0, |position| position + 1);
+        if !unsettled[passed..]
+            .iter()
+            .any(|&id| looks_like_method(&self.store[id].name()))
+        {
+            passed = unsettled.len();
+        }
+        for id in unsettled.drain(..passed) {
+            let code = &mut self.store[id];
+            if matches!(code.origin, Origin::Undescribed) {
+                code.origin = Origin::Stub(StubKind::of(&code.name()));
+            }
+        }
+    }
+}

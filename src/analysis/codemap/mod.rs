@@ -1,0 +1,269 @@
+//! From a process, an address and a time to the code that was there.
+//!
+//! The map learns of processes and their mappings from a source's changes, and of generated code
+//! from their dumps. It can follow dumps that are still being written. `place.rs` answers
+//! questions, and `retire.rs` forgets what is over.
+
+mod code;
+mod dump;
+mod following;
+mod locate;
+mod modules;
+mod place;
+mod processes;
+mod resolver;
+mod retire;
+mod scopes;
+mod timeline;
+
+use std::path::Path;
+
+use anyhow::Result;
+use code::CodeStore;
+pub use code::{CodeId, CompiledCode, LoadedCode, Origin, UnwindTables};
+use dump::DumpFiles;
+pub use dump::{Dump, DumpBytes, DumpId, DumpMethod, InterpretedMethod, NamedThread};
+pub use following::JvmThreadNames;
+use locate::{Announcement, Locator};
+pub use locate::{Provenance, SearchPaths};
+pub use modules::{Module, ModuleId, ModuleKind, Modules};
+pub use place::{Gap, Place};
+use processes::Backing;
+pub use processes::{ProcessId, Processes, ThreadId};
+pub use resolver::Resolver;
+use slotmap::SlotMap;
+pub use timeline::Answer;
+use timeline::Entry;
+
+use crate::base::machine::Machine;
+use crate::base::{Pid, Time, Warnings};
+use crate::model::{Change, Clock, Facts, Marker, Processor};
+use crate::sys::files::Custody;
+
+/// This changes whenever an answer of the map may have, so that caches know to start afresh.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Generation(u64);
+
+impl Generation {
+    fn advance(&mut self) {
+        self.0 += 1;
+    }
+}
+
+pub struct KnownDump {
+    pub dump: Dump,
+    pub provenance: Provenance,
+    /// `None` once they have been read to their end.
+    files: Option<DumpFiles>,
+}
+
+pub struct CodeMap {
+    pub processes: Processes,
+    pub modules: Modules,
+    dumps: SlotMap<DumpId, KnownDump>,
+    store: CodeStore,
+    locator: Locator,
+    /// The dumps that have been announced since the map last looked for any.
+    announced: Vec<Announcement>,
+    /// Whether `open_dumps` has any dump to look for.
+    has_dumps_to_find: bool,
+    processor: Processor,
+    clock: Clock,
+    is_live: bool,
+    custody: Custody,
+    /// When the source's samples end.
+    end: Time,
+    has_stack_copies: bool,
+    generation: Generation,
+    size_when_retired: usize,
+    /// What the dumps have told that the user should know.
+    pub warnings: Warnings,
+    pub markers: Vec<Marker>,
+}
+
+impl CodeMap {
+    pub fn new(facts: &Facts, paths: &SearchPaths) -> Result<Self> {
+        Ok(Self {
+            processes: Processes::default(),
+            modules: Modules::new(paths, facts.is_from_this_kernel),
+            dumps: SlotMap::with_key(),
+            store: CodeStore::with_key(),
+            locator: Locator::new(paths, facts.clock.is_monotonic)?,
+            announced: Vec::new(),
+            has_dumps_to_find: true,
+            processor: facts.processor,
+            clock: facts.clock.clone(),
+            is_live: facts.is_live,
+            custody: paths.custody,
+            end: facts.span.end,
+            has_stack_copies: facts
+                .metrics
+                .iter()
+                .any(|metric| metric.stack_copy_size.is_some()),
+            generation: Generation::default(),
+            size_when_retired: 0,
+            warnings: Warnings::default(),
+            markers: Vec::new(),
+        })
+    }
+
+    pub fn apply(&mut self, time: Time, change: Change) {
+        self.generation.advance();
+        match change {
+            Change::Map { pid, range, file } => {
+                let backing = match file {
+                    Some(file) => Backing::File {
+                        module: self.modules.add(file.identity, pid),
+                        base: range.start - file.offset,
+                    },
+                    None => Backing::Anonymous,
+                };
+                let process = self.processes.process_or_new(pid, time);
+                self.processes.all[process].mappings.add(Entry {
+                    range,
+                    from: time,
+                    value: backing,
+                });
+            }
+            Change::Dump { pid, path } => {
+                let process = self.processes.process_or_new(pid, time);
+                self.announce(Announcement {
+                    process,
+                    path,
+                    time,
+                });
+            }
+            Change::Fork {
+                child,
+                parent,
+                copies_memory,
+            } => {
+                self.processes.fork(child, parent, copies_memory, time);
+            }
+            Change::Exec { task, name } => {
+                self.processes.start_process(task.pid, time, None);
+                self.processes.rename(task, name, time);
+            }
+            Change::Rename { task, name } => self.processes.rename(task, name, time),
+            Change::Exit(task) => self.processes.exit(task, time),
+        }
+    }
+
+    pub fn generation(&self) -> Generation {
+        self.generation
+    }
+
+    /// `None` for a processor that we do not support.
+    pub fn machine(&self) -> Option<Machine> {
+        match (self.processor, self.dumps().next()) {
+            (Processor::Known(machine), _) => Some(machine),
+            (Processor::Unsupported, _) => None,
+            (Processor::Unstated, Some(known)) => known.dump.machine(),
+            (Processor::Unstated, None) => Some(Machine::HOST),
+        }
+    }
+
+    pub fn code(&self, id: CodeId) -> &LoadedCode {
+        &self.store[id]
+    }
+
+    pub fn all_code(&self) -> impl Iterator<Item = (CodeId, &LoadedCode)> {
+        self.store.iter()
+    }
+
+    pub fn dumps(&self) -> impl Iterator<Item = &KnownDump> {
+        self.dumps.values()
+    }
+
+    pub fn dump(&self, id: DumpId) -> &Dump {
+        &self.dumps[id].dump
+    }
+
+    pub fn dump_of(&self, code: CodeId) -> &Dump {
+        self.dump(self.code(code).dump)
+    }
+
+    /// The process that wrote a dump. A forked child runs in its parent's code.
+    pub fn owner_of(&self, dump: DumpId) -> ProcessId {
+        self.dumps[dump].provenance.process
+    }
+
+    /// The dump that our agent was writing for a process at some time.
+    pub fn agent_dump_at(&self, process: ProcessId, time: Time) -> Option<DumpId> {
+        let dumps = self.processes.get(process).dumps.iter().copied();
+        let begun = dumps.filter(|&id| {
+            let dump = self.dump(id);
+            dump.has_meta && Time(dump.header.timestamp) <= time
+        });
+        let latest = begun.max_by_key(|&id| self.dump(id).header.timestamp)?;
+        (time < self.dump(latest).trusted_until()).then_some(latest)
+    }
+
+    /// When the agent in a running JVM has promised its next watermark. `Time::ORIGIN` if it has
+    /// promised none that we could read.
+    pub fn next_watermark_due(&self, pid: Pid) -> Time {
+        let process = self.processes.process_at(pid, Time::NEVER);
+        let dumps = self
+            .dumps()
+            .filter(|known| Some(known.provenance.process) == process);
+        let promises = dumps.map(|known| known.dump.next_watermark_due());
+        promises.max().unwrap_or(Time::ORIGIN)
+    }
+
+    /// Whether any process is a HotSpot JVM, with or without an agent.
+    pub fn has_any_jvm(&self) -> bool {
+        let has_dump = self
+            .dumps()
+            .any(|known| known.dump.has_meta || known.dump.is_hotspot);
+        has_dump || self.modules.has_libjvm()
+    }
+
+    /// Whether our agent has described a JVM in that process.
+    pub fn has_jvm(&self, process: ProcessId) -> bool {
+        self.processes
+            .get(process)
+            .dumps
+            .iter()
+            .any(|&id| self.dump(id).vm.is_some())
+    }
+}
+
+/// A dump that is read for its own sake, with no recording.
+pub struct LoneDump {
+    pub dump: Dump,
+    /// In file order.
+    pub code: Vec<LoadedCode>,
+}
+
+impl LoneDump {
+    pub fn open(path: &Path) -> Result<Self> {
+        let (_, bytes) = DumpFiles::open(
+            |path: &Path| std::fs::File::open(path),
+            path,
+            Custody::InPlace,
+        )?;
+        Ok(Self::read(bytes)?)
+    }
+
+    pub fn read(bytes: DumpBytes) -> Result<Self, crate::jitdump::Error> {
+        // With no samples to compare them to, the dump's own times serve, whatever they count.
+        let clock = Clock {
+            is_monotonic: true,
+            origin_date: None,
+            from_cycles: Some(std::sync::Arc::new(Time)),
+        };
+        let mut store = CodeStore::with_key();
+        let mut dump = Dump::new(DumpId::default(), bytes, &clock, None)?;
+        dump.read(&DumpBytes::default(), &mut store);
+        dump.finish(&mut store);
+        Ok(Self {
+            dump,
+            code: store.into_iter().map(|(_, code)| code).collect(),
+        })
+    }
+
+    /// Each piece of code once, where it was loaded.
+    pub fn loads(&self) -> impl Iterator<Item = &LoadedCode> {
+        self.code.iter().filter(|code| !code.is_moved)
+    }
+}

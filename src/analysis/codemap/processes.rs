@@ -1,0 +1,255 @@
+//! The processes and threads that a source has told of. The kernel reuses their numbers, so each
+//! gets an id of ours.
+
+use std::path::PathBuf;
+
+use rangemap::RangeSet;
+use rustc_hash::{FxHashMap, FxHashSet};
+use slotmap::SlotMap;
+
+use super::timeline::Timeline;
+use super::{CodeId, DumpId, Gap, ModuleId};
+use crate::base::{Address, Pid, Tid, Time};
+use crate::model::{Task, Thread};
+
+slotmap::new_key_type! {
+    pub struct ProcessId;
+    pub struct ThreadId;
+}
+
+/// One address space: a pid from its fork or exec until the next.
+#[derive(Debug, Default)]
+pub struct Process {
+    pub pid: Pid,
+    pub start: Time,
+    /// The process whose memory it began with.
+    pub(super) parent: Option<ProcessId>,
+    pub(super) mappings: Timeline<Backing>,
+    pub(super) code: Timeline<Occupant>,
+    /// The addresses of the code of its undated dumps.
+    pub(super) undated_code: RangeSet<Address>,
+    /// The paths of the dumps that it has announced, and those that were found.
+    pub(super) announced: FxHashSet<PathBuf>,
+    pub(super) dumps: Vec<DumpId>,
+    /// When its pid passed to another process or program.
+    replaced: Option<Time>,
+    /// When its first thread ended. Its others may run on.
+    pub(super) leader_exit: Option<Time>,
+}
+
+/// What holds the contents of mapped memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Backing {
+    Anonymous,
+    /// `base` is the address that the file's first byte would have in this mapping.
+    File {
+        module: ModuleId,
+        base: Address,
+    },
+}
+
+/// What a process's dumps have at an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Occupant {
+    Code(CodeId),
+    /// There is code, but we cannot know its name.
+    Nameless(Gap),
+    /// There was code, which has ended and been retired. A file may have been mapped there since.
+    Gone(Gap),
+}
+
+struct ThreadLife {
+    thread: Thread,
+    start: Time,
+    end: Option<Time>,
+}
+
+/// Our ids for a task at some time.
+#[derive(Clone, Copy)]
+pub struct TaskIds {
+    pub process: ProcessId,
+    pub thread: ThreadId,
+}
+
+#[derive(Default)]
+pub struct Processes {
+    pub(super) all: SlotMap<ProcessId, Process>,
+    threads: SlotMap<ThreadId, ThreadLife>,
+    /// Those that have had each number, in time order.
+    by_pid: FxHashMap<Pid, Vec<ProcessId>>,
+    by_tid: FxHashMap<Tid, Vec<ThreadId>>,
+}
+
+/// The last of `history` that `has_begun`, or else the first. A sample can be a little earlier than
+/// the report that its thread has started.
+fn current<Id: Copy>(history: &[Id], has_begun: impl Fn(Id) -> bool) -> Option<Id> {
+    let begun = history.partition_point(|&id| has_begun(id));
+    history.get(begun.saturating_sub(1)).copied()
+}
+
+impl Processes {
+    pub fn get(&self, id: ProcessId) -> &Process {
+        &self.all[id]
+    }
+
+    pub fn thread(&self, id: ThreadId) -> &Thread {
+        &self.threads[id].thread
+    }
+
+    pub fn has_thread(&self, id: ThreadId) -> bool {
+        self.threads.contains_key(id)
+    }
+
+    pub fn process_at(&self, pid: Pid, time: Time) -> Option<ProcessId> {
+        current(self.by_pid.get(&pid)?, |id| self.all[id].start <= time)
+    }
+
+    pub fn thread_at(&self, tid: Tid, time: Time) -> Option<ThreadId> {
+        current(self.by_tid.get(&tid)?, |id| self.threads[id].start <= time)
+    }
+
+    /// Adds the task if no change has told of it.
+    pub fn identify(&mut self, task: Task, time: Time) -> TaskIds {
+        TaskIds {
+            process: self.process_or_new(task.pid, time),
+            thread: self.thread_or_new(task, time),
+        }
+    }
+
+    pub fn process_or_new(&mut self, pid: Pid, time: Time) -> ProcessId {
+        match self.process_at(pid, time) {
+            Some(id) => id,
+            None => self.start_process(pid, Time::ORIGIN, None),
+        }
+    }
+
+    fn thread_or_new(&mut self, task: Task, time: Time) -> ThreadId {
+        match self.thread_at(task.tid, time) {
+            Some(id) => id,
+            None => self.start_thread(
+                Thread {
+                    task,
+                    name: String::new(),
+                },
+                Time::ORIGIN,
+            ),
+        }
+    }
+
+    pub(super) fn start_process(
+        &mut self,
+        pid: Pid,
+        start: Time,
+        parent: Option<ProcessId>,
+    ) -> ProcessId {
+        let history = self.by_pid.entry(pid).or_default();
+        if let Some(&predecessor) = history.last() {
+            self.all[predecessor].replaced = Some(start);
+        }
+        let id = self.all.insert(Process {
+            pid,
+            start,
+            parent,
+            ..Process::default()
+        });
+        history.push(id);
+        id
+    }
+
+    fn start_thread(&mut self, thread: Thread, start: Time) -> ThreadId {
+        let history = self.by_tid.entry(thread.task.tid).or_default();
+        if let Some(&predecessor) = history.last() {
+            self.threads[predecessor].end.get_or_insert(start);
+        }
+        let id = self.threads.insert(ThreadLife {
+            thread,
+            start,
+            end: None,
+        });
+        history.push(id);
+        id
+    }
+
+    pub(super) fn fork(&mut self, child: Task, parent: Task, copies_memory: bool, time: Time) {
+        if child.pid != parent.pid {
+            let source = if copies_memory {
+                self.process_at(parent.pid, time)
+            } else {
+                None
+            };
+            self.start_process(child.pid, time, source);
+        }
+        let parent = self.thread_at(parent.tid, time).map(|id| self.thread(id));
+        let name = parent.map(|parent| parent.name.clone()).unwrap_or_default();
+        self.start_thread(Thread { task: child, name }, time);
+    }
+
+    pub(super) fn rename(&mut self, task: Task, name: String, time: Time) {
+        let id = self.identify(task, time).thread;
+        self.threads[id].thread.name = name;
+    }
+
+    pub(super) fn exit(&mut self, task: Task, time: Time) {
+        if let Some(id) = self.thread_at(task.tid, time) {
+            self.threads[id].end = Some(time);
+        }
+        if task.is_leader()
+            && let Some(id) = self.process_at(task.pid, time)
+        {
+            self.all[id].leader_exit = Some(time);
+        }
+    }
+
+    /// Has every process with this pid, and its threads, count as having ended long ago.
+    pub(super) fn end_at_once(&mut self, pid: Pid) {
+        for process in self.all.values_mut().filter(|process| process.pid == pid) {
+            process.replaced = Some(Time::ORIGIN);
+        }
+        for life in self.threads.values_mut() {
+            if life.thread.task.pid == pid {
+                life.end = Some(Time::ORIGIN);
+            }
+        }
+    }
+
+    /// The processes that can have no sample from `time` on.
+    pub(super) fn ended_before(&self, time: Time) -> FxHashSet<ProcessId> {
+        let is_past = |end: Option<Time>| end.is_some_and(|end| end < time);
+        let has_ended = |process: &Process| {
+            let is_running =
+                |life: &ThreadLife| life.thread.task.pid == process.pid && !is_past(life.end);
+            is_past(process.replaced)
+                || (is_past(process.leader_exit) && !self.threads.values().any(is_running))
+        };
+        self.all
+            .iter()
+            .filter(|(_, process)| has_ended(process))
+            .map(|(id, _)| id)
+            .collect()
+    }
+
+    /// Forgets the threads and processes that have ended before `horizon`, unless a process that
+    /// lives on began with their memory.
+    pub(super) fn retire(&mut self, horizon: Time) {
+        let mut ended = self.ended_before(horizon);
+        for parent in self.all.values().filter_map(|process| process.parent) {
+            ended.remove(&parent);
+        }
+        self.all.retain(|id, _| !ended.contains(&id));
+        self.by_pid.retain(|_, history| {
+            history.retain(|&id| self.all.contains_key(id));
+            !history.is_empty()
+        });
+
+        self.threads
+            .retain(|_, life| life.end.is_none_or(|end| end >= horizon));
+        self.by_tid.retain(|_, history| {
+            history.retain(|&id| self.threads.contains_key(id));
+            !history.is_empty()
+        });
+    }
+
+    pub(super) fn thread_count(&self) -> usize {
+        self.threads.len()
+    }
+}

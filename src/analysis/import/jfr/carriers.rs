@@ -1,0 +1,199 @@
+//! The types of event that carry samples, and what one such event stands for.
+
+use std::time::Duration;
+
+use crate::base::Time;
+use crate::formats::jfr::vocabulary::{
+    ALLOCATION_IN_NEW_TLAB, ALLOCATION_OUTSIDE_TLAB, ALLOCATION_SAMPLE, CLASS, CPU_TIME_SAMPLE,
+    DATADOG_ALLOCATION_SAMPLE, DATADOG_CPU_SAMPLE, DATADOG_WALL_SAMPLE, EXECUTION_SAMPLE,
+    LIVE_OBJECT, MONITOR_ENTER, NATIVE_METHOD_SAMPLE, STATE_OF_CPU_SAMPLE, THREAD_PARK,
+    THREAD_STATE, WALL_CLOCK_SAMPLE,
+};
+use crate::formats::jfr::{ChunkClock, ConstantId, FieldPosition, Pools, Record, Type};
+use crate::hotspot::locks::lock_behind;
+use crate::model::profile::Amount;
+
+/// A report shows the metric of the earliest of these that a file has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Carrier {
+    Execution,
+    DatadogCpu,
+    CpuTime,
+    Wall,
+    DatadogWall,
+    /// A thread in a native method, whether it runs or waits.
+    NativeMethod,
+    Allocation,
+    DatadogAllocation,
+    NewTlab,
+    OutsideTlab,
+    Live,
+    Monitor,
+    Park,
+}
+
+impl Carrier {
+    /// In the order in which they are declared.
+    pub const BY_NAME: [(&str, Self); 13] = [
+        (EXECUTION_SAMPLE, Self::Execution),
+        (DATADOG_CPU_SAMPLE, Self::DatadogCpu),
+        (CPU_TIME_SAMPLE, Self::CpuTime),
+        (WALL_CLOCK_SAMPLE, Self::Wall),
+        (DATADOG_WALL_SAMPLE, Self::DatadogWall),
+        (NATIVE_METHOD_SAMPLE, Self::NativeMethod),
+        (ALLOCATION_SAMPLE, Self::Allocation),
+        (DATADOG_ALLOCATION_SAMPLE, Self::DatadogAllocation),
+        (ALLOCATION_IN_NEW_TLAB, Self::NewTlab),
+        (ALLOCATION_OUTSIDE_TLAB, Self::OutsideTlab),
+        (LIVE_OBJECT, Self::Live),
+        (MONITOR_ENTER, Self::Monitor),
+        (THREAD_PARK, Self::Park),
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        let known = Self::BY_NAME.into_iter().find(|&(known, _)| known == name);
+        known.map(|(_, carrier)| carrier)
+    }
+
+    /// Our own further types have the fields of an execution sample.
+    pub fn of(kind: &Type) -> Self {
+        Self::named(&kind.name).unwrap_or(Self::Execution)
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::BY_NAME[self as usize].0
+    }
+
+    pub fn is_datadogs(self) -> bool {
+        matches!(
+            self,
+            Self::DatadogCpu | Self::DatadogWall | Self::DatadogAllocation
+        )
+    }
+}
+
+/// Which of a type's events are samples of a metric, as their state or their class tells.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Selection {
+    All,
+    /// Older releases of async-profiler have one type for CPU time and wall-clock time.
+    CpuStates,
+    WallStates,
+    /// A thread that parks on anything but a lock waits for work.
+    Locks,
+}
+
+impl Selection {
+    pub fn admits(self, pools: &Pools, subject: ConstantId) -> bool {
+        let is_of_cpu = || pools.text_of(THREAD_STATE, subject, "name") == STATE_OF_CPU_SAMPLE;
+        match self {
+            Self::All => true,
+            Self::CpuStates => is_of_cpu(),
+            Self::WallStates => !is_of_cpu(),
+            Self::Locks => lock_behind(&pools.text_of(CLASS, subject, "name")).is_some(),
+        }
+    }
+}
+
+/// Where the events of one type have what we need. The fields differ from release to release.
+pub struct Layout {
+    pub carrier: Carrier,
+    start: FieldPosition,
+    pub thread: FieldPosition,
+    pub stack: FieldPosition,
+    /// A thread's state or a class.
+    pub subject: FieldPosition,
+    /// What the weight comes from.
+    measure: FieldPosition,
+    object_size: FieldPosition,
+}
+
+impl Layout {
+    pub fn of(kind: &Type) -> Self {
+        let carrier = Carrier::of(kind);
+        let (thread, subject, measure) = match carrier {
+            Carrier::Execution | Carrier::NativeMethod | Carrier::Wall => {
+                ("sampledThread", "state", "samples")
+            }
+            Carrier::DatadogCpu | Carrier::DatadogWall => ("eventThread", "state", "weight"),
+            Carrier::CpuTime => ("eventThread", "state", "samplingPeriod"),
+            Carrier::Allocation | Carrier::DatadogAllocation => {
+                ("eventThread", "objectClass", "weight")
+            }
+            Carrier::NewTlab => ("eventThread", "objectClass", "tlabSize"),
+            Carrier::OutsideTlab | Carrier::Live => {
+                ("eventThread", "objectClass", "allocationSize")
+            }
+            Carrier::Monitor => ("eventThread", "monitorClass", "duration"),
+            Carrier::Park => ("eventThread", "parkedClass", "duration"),
+        };
+        Self {
+            carrier,
+            start: kind.position_of("startTime"),
+            thread: kind.position_of(thread),
+            stack: kind.position_of("stackTrace"),
+            subject: kind.position_of(subject),
+            measure: kind.position_of(measure),
+            object_size: kind.position_of(if carrier == Carrier::DatadogAllocation {
+                "size"
+            } else {
+                "allocationSize"
+            }),
+        }
+    }
+
+    /// A wait is dated by its end, as in our own recordings.
+    pub fn time_of(&self, event: &Record, clock: &ChunkClock) -> Time {
+        let mut ticks = event.number_at(self.start);
+        if matches!(self.carrier, Carrier::Monitor | Carrier::Park) {
+            ticks = ticks.wrapping_add_signed(event.number_at(self.measure).cast_signed().max(0));
+        }
+        clock.time_of(ticks)
+    }
+
+    /// `wall_interval` is the time that one sample stands for, if the metric is wall-clock time.
+    pub fn amount_of(
+        &self,
+        event: &Record,
+        clock: &ChunkClock,
+        wall_interval: Option<Duration>,
+    ) -> Amount {
+        let measure = event.number_at(self.measure);
+        let microseconds =
+            || (clock.duration_of(measure) + Duration::from_nanos(500)).as_micros() as u64;
+        let one_sample = |weight, thousandths| Amount {
+            samples: 1,
+            weight,
+            thousandths,
+        };
+        match self.carrier {
+            Carrier::Execution
+            | Carrier::NativeMethod
+            | Carrier::Wall
+            | Carrier::DatadogCpu
+            | Carrier::DatadogWall => {
+                let samples = measure.max(1);
+                let each = wall_interval.map_or(1, |interval| interval.as_micros() as u64);
+                Amount {
+                    samples,
+                    weight: samples.saturating_mul(each),
+                    thousandths: 0,
+                }
+            }
+            Carrier::CpuTime => one_sample(microseconds(), 0),
+            Carrier::Monitor | Carrier::Park => one_sample(microseconds(), 1000),
+            Carrier::DatadogAllocation => {
+                let objects = f64::from(event.float_at(self.measure).unwrap_or(1.0));
+                let bytes = objects * event.number_at(self.object_size) as f64;
+                one_sample(bytes.round() as u64, (1000.0 * objects).round() as u64)
+            }
+            Carrier::Allocation | Carrier::NewTlab | Carrier::OutsideTlab | Carrier::Live => {
+                let bytes = measure.cast_signed().max(0).cast_unsigned();
+                let objects = bytes
+                    .saturating_mul(1000)
+                    .checked_div(event.number_at(self.object_size));
+                one_sample(bytes, objects.unwrap_or(0))
+            }
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! What one pass over the events of a chunk tells, without naming any stack.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::carriers::{Carrier, Layout};
+use super::settings::{Settings, metric_name};
+use crate::base::text::single_line;
+use crate::base::{Pid, Time};
+use crate::formats::jfr::vocabulary::{
+    ACTIVE_SETTING, DATADOG_WALL_EPOCH, JVM_INFORMATION, OWN_METRIC, OWN_STRETCH, OWN_WARNING,
+    SHUTDOWN,
+};
+use crate::formats::jfr::{Chunk, ConstantId, FieldPosition, Record, Type, TypeId, Types};
+use crate::model::{JavaMetric, Metric, Reach, Unit};
+
+/// A file of ours has a few of each. More are passed over.
+pub const MOST_METRICS: usize = 256;
+pub const MOST_WARNINGS: usize = 64;
+/// Datadog's chunks last a minute, and have at most an epoch for each tick.
+const MOST_EPOCHS: usize = 1 << 20;
+
+/// At each tick, Datadog's profiler takes wall-clock samples of only some threads, chosen by chance.
+#[derive(Clone, Copy)]
+pub struct WallEpoch {
+    pub start: Time,
+    /// How many threads each sample stands for, from `start` on.
+    pub threads_per_sample: f64,
+}
+
+/// The events of one type.
+pub struct TypeTally<'types, 'a> {
+    pub event: Record<'types, 'a>,
+    pub count: u64,
+    pub has_stacks: bool,
+    /// The states or classes of the events, if those can decide whether an event is a sample.
+    pub subjects: FxHashSet<ConstantId>,
+    purpose: Purpose,
+}
+
+/// Why the fields of a type's events are read.
+#[derive(Clone, Copy)]
+enum Purpose {
+    Note,
+    Subject(FieldPosition),
+    /// Only until one event has a stack.
+    Stack(FieldPosition),
+    None,
+}
+
+pub struct Findings<'types, 'a> {
+    pub tallies: FxHashMap<TypeId, TypeTally<'types, 'a>>,
+    pub notes: Notes,
+}
+
+/// What the events have told that are about the recording itself.
+#[derive(Default)]
+pub struct Notes {
+    pub settings: Settings,
+    pub own_metrics: Vec<(TypeId, Metric)>,
+    pub warnings: Vec<String>,
+    pub epochs: Vec<WallEpoch>,
+    pub life: Life,
+}
+
+/// What a chunk tells of its place in the program's life.
+#[derive(Clone, Copy, Default)]
+pub struct Life {
+    pub jvm_start: Option<Time>,
+    pub has_shutdown: bool,
+    /// Only a file of ours states it.
+    pub stretch: Option<Duration>,
+}
+
+impl<'types, 'a> Findings<'types, 'a> {
+    /// `settings` are those of the chunks before.
+    pub fn of(chunk: &Chunk<'a>, types: &'types Types, settings: Settings) -> Result<Self> {
+        let mut tallies = FxHashMap::default();
+        let mut notes = Notes {
+            settings,
+            ..Notes::default()
+        };
+        chunk.visit_events(|event| {
+            let tally = match tallies.get_mut(&event.kind) {
+                Some(known) => known,
+                None => match types.get(event.kind) {
+                    Some(kind) => tallies
+                        .entry(kind.id)
+                        .or_insert(TypeTally::new(types, kind)),
+                    None => return Some(()),
+                },
+            };
+            tally.count += 1;
+            match tally.purpose {
+                Purpose::Note => {
+                    tally.event.read(event.fields)?;
+                    notes.add(&tally.event, chunk, types);
+                }
+                Purpose::Subject(subject) => {
+                    tally.event.read(event.fields)?;
+                    let subject = ConstantId(tally.event.number_at(subject));
+                    tally.subjects.insert(subject);
+                }
+                // A malformed event of a type that we do not read does no harm.
+                Purpose::Stack(stack) if !tally.has_stacks => {
+                    tally.has_stacks = tally.event.read(event.fields).is_some()
+                        && tally.event.number_at(stack) != 0;
+                }
+                Purpose::Stack(_) | Purpose::None => {}
+            }
+            Some(())
+        })?;
+        notes.epochs.sort_by_key(|epoch| epoch.start);
+        Ok(Self { tallies, notes })
+    }
+}
+
+impl<'types> TypeTally<'types, '_> {
+    fn new(types: &'types Types, kind: &'types Type) -> Self {
+        let stack = kind.position_of("stackTrace");
+        let purpose = match (kind.name.as_str(), Carrier::named(&kind.name)) {
+            (
+                ACTIVE_SETTING | JVM_INFORMATION | SHUTDOWN | OWN_METRIC | OWN_STRETCH
+                | OWN_WARNING | DATADOG_WALL_EPOCH,
+                _,
+            ) => Purpose::Note,
+            (_, Some(Carrier::Execution | Carrier::Park)) => {
+                Purpose::Subject(Layout::of(kind).subject)
+            }
+            (_, None) if stack.exists() => Purpose::Stack(stack),
+            _ => Purpose::None,
+        };
+        Self {
+            event: Record::new(types, kind),
+            count: 0,
+            has_stacks: false,
+            subjects: FxHashSet::default(),
+            purpose,
+        }
+    }
+}
+
+impl Notes {
+    fn add(&mut self, event: &Record, chunk: &Chunk, types: &Types) {
+        match event.kind.name.as_str() {
+            ACTIVE_SETTING => {
+                let subject = types.get(TypeId(event.number("id")));
+                let subject = subject.and_then(|kind| Carrier::named(&kind.name));
+                self.settings
+                    .set(subject, &event.text("name"), &event.text("value"));
+            }
+            JVM_INFORMATION => {
+                self.settings.pid = Pid(event.number("pid") as u32);
+                let milliseconds = event.number("jvmStartTime");
+                self.life.jvm_start = Some(Time(milliseconds.saturating_mul(1_000_000)));
+            }
+            SHUTDOWN => self.life.has_shutdown = true,
+            OWN_STRETCH => {
+                self.life.stretch = Some(chunk.clock.duration_of(event.number("duration")));
+            }
+            OWN_METRIC if self.own_metrics.len() < MOST_METRICS => {
+                let event_type = TypeId(event.number("eventType"));
+                if self.own_metrics.iter().all(|known| known.0 != event_type) {
+                    self.own_metrics
+                        .push((event_type, own_metric(event, chunk)));
+                }
+            }
+            OWN_WARNING if self.warnings.len() < MOST_WARNINGS => self
+                .warnings
+                .push(single_line(&event.text("message")).into_owned()),
+            DATADOG_WALL_EPOCH if self.epochs.len() < MOST_EPOCHS => {
+                self.epochs.extend(wall_epoch(event, chunk));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn own_metric(event: &Record, chunk: &Chunk) -> Metric {
+    let name = event.text("name");
+    let unit = Unit::by_stored_name(&event.text("unit")).unwrap_or(Unit::Counts);
+    let reach = Reach::by_stored_name(&event.text("reach")).unwrap_or(Reach::Java);
+    let interval = chunk.clock.duration_of(event.number("interval"));
+    Metric {
+        java: JavaMetric::by_name(&name),
+        interval: (!interval.is_zero()).then_some(interval),
+        is_cpu_time: event.number("cpuTime") != 0,
+        ..Metric::named(&metric_name(&name), unit, reach)
+    }
+}
+
+/// The profiler writes an epoch's event when the number of threads has changed, and gives it the new
+/// number. So that number holds from the event's end.
+fn wall_epoch(event: &Record, chunk: &Chunk) -> Option<WallEpoch> {
+    let chosen = event
+        .number("numSuccessfulSamples")
+        .saturating_add(event.number("numFailedSamples"));
+    let length = Duration::from_millis(event.number("duration").min(u32::MAX.into()));
+    (chosen > 0).then(|| WallEpoch {
+        start: chunk.clock.time_of(event.number("startTime")) + length,
+        threads_per_sample: (event.number("samplePoolSize") as f64 / chosen as f64).max(1.0),
+    })
+}

@@ -1,0 +1,270 @@
+//! From the constants of a chunk to named frames.
+
+use std::borrow::Cow;
+
+use rustc_hash::FxHashMap;
+
+use super::survey::Writer;
+use crate::analysis::import::collector::{Collector, DEEPEST_STACK, UNKNOWN};
+use crate::analysis::symbols::{LinesWanted, Naming};
+use crate::formats::jfr::vocabulary::{
+    CLASS, FRAME_TYPE, FRAME_TYPES, KERNEL_DESCRIPTOR, METHOD, NATIVE_DESCRIPTOR, OWN_METHOD,
+    RARE_KINDS, STACK_FRAME, STACK_TRACE, THREAD_STATE, state_named,
+};
+use crate::formats::jfr::{ConstantId, Pools, Record};
+use crate::hotspot::locks::lock_behind;
+use crate::hotspot::names::{NATIVE_MARK, method_name, stable_class_name, type_name};
+use crate::model::{Frame, FrameId, FrameKind, SymbolId, ThreadState};
+
+/// What a `jitprof.Method` has said.
+#[derive(Default)]
+struct MethodNote<'a> {
+    source_file: Cow<'a, str>,
+    kind: Option<FrameKind>,
+    /// Empty unless the method's class cannot hold the name of its library.
+    module: Cow<'a, str>,
+}
+
+/// What a sample is about.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Subject {
+    State(ConstantId),
+    Class(ConstantId),
+    /// The class of an object on which a thread has parked.
+    Parked(ConstantId),
+}
+
+#[derive(Default)]
+pub struct NamedStack {
+    id: Option<ConstantId>,
+    /// Leaf first, and never empty.
+    pub frames: Vec<FrameId>,
+    pub is_truncated: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct FrameKey {
+    method: ConstantId,
+    frame_type: ConstantId,
+    line: u32,
+}
+
+pub struct FrameNamer<'a> {
+    pools: &'a Pools<'a, 'a>,
+    /// The fields of each method's `jitprof.Method`.
+    notes: &'a FxHashMap<ConstantId, &'a [u8]>,
+    writer: Writer,
+    naming: Naming,
+    /// `None` for a frame that is not wanted.
+    frames: FxHashMap<FrameKey, Option<FrameId>>,
+    /// Each by a key without a line.
+    methods: FxHashMap<FrameKey, (SymbolId, FrameKind)>,
+    labels: FxHashMap<Subject, FrameId>,
+    last_stack: NamedStack,
+}
+
+impl<'a> FrameNamer<'a> {
+    pub fn new(
+        pools: &'a Pools,
+        notes: &'a FxHashMap<ConstantId, &'a [u8]>,
+        writer: Writer,
+        naming: Naming,
+    ) -> Self {
+        Self {
+            pools,
+            notes,
+            writer,
+            naming,
+            frames: FxHashMap::default(),
+            methods: FxHashMap::default(),
+            labels: FxHashMap::default(),
+            last_stack: NamedStack::default(),
+        }
+    }
+
+    pub fn label(&mut self, subject: Subject, collector: &mut Collector) -> FrameId {
+        if let Some(&known) = self.labels.get(&subject) {
+            return known;
+        }
+        let name = match subject {
+            Subject::State(id) => {
+                let name = self.pools.text_of(THREAD_STATE, id, "name");
+                state_named(&name)
+                    .map_or(UNKNOWN, ThreadState::name)
+                    .to_owned()
+            }
+            Subject::Parked(id) => lock_behind(&self.class_name(id))
+                .unwrap_or(UNKNOWN)
+                .replace('/', "."),
+            Subject::Class(id) => match self.class_name(id) {
+                name if name.is_empty() => UNKNOWN.to_owned(),
+                array if array.starts_with('[') => type_name(&array),
+                class => class.replace('/', "."),
+            },
+        };
+        let label = collector.plain_frame(&name, FrameKind::Label);
+        self.labels.insert(subject, label);
+        label
+    }
+
+    /// With slashes, and the same in every run.
+    fn class_name(&self, id: ConstantId) -> String {
+        let name = self.pools.text_of(CLASS, id, "name");
+        if self.writer == Writer::Jitprof || name.starts_with('[') {
+            return name.into_owned();
+        }
+        // The JDK ends the name of a hidden class in both its address and a hash.
+        let without_address = name.split_once("+0x").map_or(&*name, |(before, _)| before);
+        stable_class_name(&stable_class_name(without_address)).into_owned()
+    }
+
+    pub fn stack(&mut self, id: ConstantId, collector: &mut Collector) -> &NamedStack {
+        if self.last_stack.id != Some(id) {
+            let mut frames = std::mem::take(&mut self.last_stack.frames);
+            frames.clear();
+            let is_truncated = self.add_frames(id, collector, &mut frames).unwrap_or(false);
+            if is_truncated {
+                frames.push(collector.truncated_frame());
+            } else if frames.is_empty() {
+                frames.push(collector.unknown_frame());
+            }
+            self.last_stack = NamedStack {
+                id: Some(id),
+                frames,
+                is_truncated,
+            };
+        }
+        &self.last_stack
+    }
+
+    /// Says whether the outermost frames are missing. `None` if there is no such stack.
+    fn add_frames(
+        &mut self,
+        id: ConstantId,
+        collector: &mut Collector,
+        out: &mut Vec<FrameId>,
+    ) -> Option<bool> {
+        let stack = self.pools.get(STACK_TRACE, id)?;
+        let kind = self.pools.types.named(STACK_FRAME)?;
+        let method = kind.position_of("method");
+        let frame_type = kind.position_of("type");
+        let line = kind.position_of("lineNumber");
+        let wants_lines = self.naming.lines != LinesWanted::None;
+
+        let mut is_truncated = stack.number("truncated") != 0;
+        stack.visit_elements(
+            "frames",
+            &mut Record::new(self.pools.types, kind),
+            |fields| {
+                if out.len() == DEEPEST_STACK || collector.budget.is_exceeded() {
+                    is_truncated = true;
+                    return;
+                }
+                let line = if wants_lines {
+                    fields.number_at(line) as i32
+                } else {
+                    0
+                };
+                let key = FrameKey {
+                    method: ConstantId(fields.number_at(method)),
+                    frame_type: ConstantId(fields.number_at(frame_type)),
+                    line: line.max(0).cast_unsigned(),
+                };
+                out.extend(self.frame(key, collector));
+            },
+        )?;
+        Some(is_truncated)
+    }
+
+    fn frame(&mut self, key: FrameKey, collector: &mut Collector) -> Option<FrameId> {
+        if let Some(&known) = self.frames.get(&key) {
+            return known;
+        }
+        let method_key = FrameKey { line: 0, ..key };
+        if !self.methods.contains_key(&method_key) {
+            self.methods
+                .insert(method_key, self.name_method(key, collector));
+            collector.budget.spend(self.pools.take_bytes_read());
+        }
+        let (symbol, kind) = self.methods[&method_key];
+        let is_wanted = self.naming.inlines || kind != FrameKind::Inlined;
+        let frame = is_wanted.then(|| {
+            collector.frame(Frame {
+                symbol,
+                line: key.line,
+                kind,
+            })
+        });
+        self.frames.insert(key, frame);
+        frame
+    }
+
+    fn name_method(&self, key: FrameKey, collector: &mut Collector) -> (SymbolId, FrameKind) {
+        let Some(method) = self.pools.get(METHOD, key.method) else {
+            return (collector.symbol(UNKNOWN, None, ""), FrameKind::Other);
+        };
+        let name = self.pools.text(&method, "name");
+        let descriptor = self.pools.text(&method, "descriptor");
+        let note = self.note_on(key.method, collector).unwrap_or_default();
+        let file = &note.source_file;
+        let kind = note.kind.unwrap_or_else(|| self.kind_of(key.frame_type));
+
+        if matches!(&*descriptor, NATIVE_DESCRIPTOR | KERNEL_DESCRIPTOR) {
+            let library = self.pools.text_of(CLASS, method.constant("type"), "name");
+            let module = [&*note.module, &library]
+                .into_iter()
+                .find(|name| !name.is_empty());
+            return (
+                collector.symbol(&name, module, file),
+                self.kind_of_native(kind, module),
+            );
+        }
+        let class = self.class_name(method.constant("type"));
+        let mut spelled = method_name(self.naming.style, &class, &name, &descriptor);
+        if self.writer == Writer::Jitprof && kind == FrameKind::Native {
+            spelled += NATIVE_MARK;
+        }
+        (collector.symbol(&spelled, None, file), kind)
+    }
+
+    fn note_on(&self, method: ConstantId, collector: &mut Collector) -> Option<MethodNote<'a>> {
+        let (types, fields) = (self.pools.types, self.notes.get(&method)?);
+        collector.budget.spend(fields.len());
+        let mut event = Record::new(types, types.named(OWN_METHOD)?);
+        event.read(fields)?;
+        let kind = event.text("kind");
+        Some(MethodNote {
+            source_file: event.text("sourceFile"),
+            kind: RARE_KINDS
+                .iter()
+                .find(|rare| rare.name == kind)
+                .map(|rare| rare.kind),
+            module: event.text("module"),
+        })
+    }
+
+    fn kind_of(&self, frame_type: ConstantId) -> FrameKind {
+        let description = self.pools.text_of(FRAME_TYPE, frame_type, "description");
+        let known = FRAME_TYPES
+            .into_iter()
+            .find(|&(name, _)| name == description);
+        match (known.map(|(_, kind)| kind), self.writer) {
+            // Only we know that all code which is not marked as C1's is C2's.
+            (Some(FrameKind::C2), Writer::Jdk | Writer::AsyncProfiler) => FrameKind::Compiled,
+            // The JDK means a native method of a Java class.
+            (Some(FrameKind::Native), Writer::Jdk) | (None, _) => FrameKind::Java,
+            (Some(kind), _) => kind,
+        }
+    }
+
+    /// async-profiler tells C from C++, where we tell the JVM from other libraries.
+    fn kind_of_native(&self, stated: FrameKind, module: Option<&str>) -> FrameKind {
+        if self.writer == Writer::Jitprof || stated == FrameKind::Kernel {
+            stated
+        } else if module.is_none_or(|module| module == "libjvm.so") {
+            FrameKind::Jvm
+        } else {
+            FrameKind::Native
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! The second pass: putting the wanted samples of each chunk in the profile.
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::FlightRecording;
+use super::carriers::{Carrier, Layout};
+use super::earlier_bytes::{EarlierBytes, earlier_bytes};
+use super::frames::{FrameNamer, Subject};
+use super::harvest::{Harvest, Route};
+use super::survey::{Feed, SurveyedChunk, Writer};
+use crate::analysis::import::TooLarge;
+use crate::analysis::import::collector::Collector;
+use crate::analysis::pipeline::{ChosenTime, Extent, ProfileRequest};
+use crate::analysis::symbols::Naming;
+use crate::base::text::single_line;
+use crate::base::{Pid, Tid, Time};
+use crate::formats::jfr::vocabulary::THREAD;
+use crate::formats::jfr::{ConstantId, Pools, Record, Types};
+use crate::model::profile::{Amount, Observation, Profile, ProfileBuilder, ThreadNumber, Timing};
+use crate::model::{JavaMetric, MetricId, Task, Thread};
+
+pub struct SampleReader<'a> {
+    recording: &'a FlightRecording<'a>,
+    request: &'a ProfileRequest,
+    chosen_time: ChosenTime,
+    naming: Naming,
+    collector: Collector,
+    earlier_bytes: EarlierBytes,
+    /// Of the samples that the profile has got.
+    samples: u64,
+    cut_by_jdk: u64,
+}
+
+impl<'a> SampleReader<'a> {
+    pub fn new(
+        recording: &'a FlightRecording,
+        request: &'a ProfileRequest,
+        naming: Naming,
+    ) -> Self {
+        let builder = ProfileBuilder::new(
+            recording.metrics.clone(),
+            request.span.clone(),
+            request.filter.clone(),
+            request.timing,
+        );
+        let mut reader = Self {
+            recording,
+            request,
+            chosen_time: ChosenTime::new(&request.span, &recording.span),
+            naming,
+            collector: Collector::new(builder, recording.budget),
+            earlier_bytes: EarlierBytes::default(),
+            samples: 0,
+            cut_by_jdk: 0,
+        };
+        let mut feeds = recording.chunks.iter().flat_map(|chunk| &chunk.feeds);
+        if feeds.any(|feed| feed.carrier == Carrier::Allocation && reader.wanted(feed).is_some()) {
+            reader.earlier_bytes = earlier_bytes(&recording.chunks, &mut reader.collector.budget);
+        }
+        reader
+    }
+
+    /// A damaged chunk adds nothing.
+    pub fn read(&mut self, surveyed: &SurveyedChunk) -> Result<()> {
+        let types = surveyed.chunk.types()?;
+        let mut harvest = Harvest::new(surveyed, &types, self.routes_of(surveyed, &types));
+        if !harvest.routes.is_empty() {
+            let place = |time, amount, extent| self.place_in_time(time, amount, extent);
+            surveyed
+                .chunk
+                .visit_events(|event| harvest.add(&event, &self.earlier_bytes, place))?;
+            self.add_to_profile(harvest, surveyed)?;
+        }
+        Ok(())
+    }
+
+    fn wanted(&self, feed: &Feed) -> Option<MetricId> {
+        let mut wanted = self.request.metrics.iter().copied();
+        wanted.find(|&id| self.recording.metrics[id].name == feed.metric.name)
+    }
+
+    fn routes_of<'types, 'bytes>(
+        &self,
+        surveyed: &'types SurveyedChunk,
+        types: &'types Types,
+    ) -> Vec<Route<'types, 'bytes>> {
+        let route_of = |feed: &'types Feed| {
+            let kind = types.get(feed.event_type)?;
+            Some(Route {
+                feed,
+                metric: self.wanted(feed)?,
+                extent: match surveyed.writer {
+                    Writer::Jitprof => Extent::of_own(&feed.metric),
+                    Writer::Jdk | Writer::AsyncProfiler => Extent::Moment,
+                },
+                layout: Layout::of(kind),
+                event: Record::new(types, kind),
+            })
+        };
+        surveyed.feeds.iter().filter_map(route_of).collect()
+    }
+
+    /// The time under which a sample is added up, and how much of it counts. That is nothing if it
+    /// lies outside the wanted part.
+    fn place_in_time(&self, time: Time, amount: Amount, extent: Extent) -> Option<(Time, Amount)> {
+        let ProfileRequest { span, timing, .. } = self.request;
+        // A last sample can come just after the end that its chunk states.
+        let time = time.min(Time(self.recording.span.end.0 - 1));
+        let weight = self.chosen_time.weight_of(time, amount.weight, extent)?;
+        let time = timing.round(self.chosen_time.moment_of(time), span);
+        Some((time, Amount { weight, ..amount }))
+    }
+
+    fn add_to_profile(
+        &mut self,
+        mut harvest: Harvest,
+        surveyed: &SurveyedChunk,
+    ) -> Result<(), TooLarge> {
+        let mut sums: Vec<_> = std::mem::take(&mut harvest.sums).into_iter().collect();
+        sums.sort_unstable_by_key(|&(key, _)| key);
+
+        let pools = &harvest.pools;
+        let mut namer = FrameNamer::new(pools, &harvest.method_notes, surveyed.writer, self.naming);
+        let mut threads = FxHashMap::default();
+        let mut frames = Vec::new();
+        for (key, amount) in sums {
+            self.collector.budget.spend(pools.take_bytes_read());
+            self.collector.budget.check()?;
+            let Route { feed, metric, .. } = harvest.routes[key.route];
+            if !feed.selection.admits(pools, key.subject) {
+                continue;
+            }
+            let thread = *threads.entry(key.thread).or_insert_with(|| {
+                let mut thread = thread_of(pools, key.thread, surveyed.pid);
+                thread.task = *harvest.tasks.get(&key.thread).unwrap_or(&thread.task);
+                self.number_of(thread)
+            });
+            let Some(thread) = thread else {
+                continue;
+            };
+
+            frames.clear();
+            if let Some(java) = self.recording.metrics[metric].java {
+                let subject = match java {
+                    JavaMetric::Wall => Subject::State(key.subject),
+                    _ if feed.carrier == Carrier::Park => Subject::Parked(key.subject),
+                    _ => Subject::Class(key.subject),
+                };
+                frames.push(namer.label(subject, &mut self.collector));
+            }
+            let stack = namer.stack(key.stack, &mut self.collector);
+            frames.extend(&stack.frames);
+            let observation = Observation {
+                metric,
+                thread,
+                time: key.time,
+                amount,
+            };
+            if self.collector.add(observation, &frames)? {
+                self.samples = self.samples.saturating_add(amount.samples);
+                if stack.is_truncated && surveyed.writer == Writer::Jdk {
+                    self.cut_by_jdk = self.cut_by_jdk.saturating_add(amount.samples);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if the thread or its process is not wanted.
+    fn number_of(&mut self, thread: Thread) -> Option<ThreadNumber> {
+        let pids = &self.request.pids;
+        if !(pids.is_empty() || pids.contains(&thread.task.pid)) {
+            return None;
+        }
+        self.collector.thread(thread)
+    }
+
+    pub fn finish(self) -> Profile {
+        let mut profile = self.collector.finish();
+        if self.request.timing == Timing::Exact {
+            profile.bins.sort_by_key(|bin| bin.key.time);
+        }
+        if self.cut_by_jdk > 0 {
+            let percent = 100.0 * self.cut_by_jdk as f64 / self.samples as f64;
+            profile.warnings.add(format!(
+                "{} of {} stacks ({percent:.1}%) are cut short: they are deeper than JFR records. Start the JVM with \
+                 -XX:FlightRecorderOptions:stackdepth=2048",
+                self.cut_by_jdk, self.samples
+            ));
+        }
+        profile
+    }
+}
+
+/// `pid` is that of the JVM which has written the chunk.
+fn thread_of(pools: &Pools, id: ConstantId, pid: Pid) -> Thread {
+    let Some(thread) = pools.get(THREAD, id) else {
+        return Thread {
+            task: Task {
+                pid,
+                tid: Tid::default(),
+            },
+            name: "unknown thread".to_owned(),
+        };
+    };
+    let mut name = pools.text(&thread, "javaName");
+    if name.is_empty() {
+        name = pools.text(&thread, "osName");
+    }
+    // There can be millions of these, and they count as one.
+    if name.is_empty() && thread.number("virtual") != 0 {
+        name = "virtual threads".into();
+    }
+    // Our files have this field if they have no `jitprof.Thread`.
+    let pid = match thread.number("osProcessId") {
+        0 => pid,
+        stated => Pid(stated as u32),
+    };
+    Thread {
+        task: Task {
+            pid,
+            tid: Tid(thread.number("osThreadId") as u32),
+        },
+        name: single_line(&name).into_owned(),
+    }
+}

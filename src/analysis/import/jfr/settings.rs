@@ -1,0 +1,142 @@
+//! What the samples of other writers measure, as the settings of their recordings tell.
+
+use std::time::Duration;
+
+use super::carriers::{Carrier, Selection};
+use super::survey::Writer;
+use crate::base::Pid;
+use crate::base::text::{shortened, single_line};
+use crate::base::units::parse_duration;
+use crate::model::{JavaMetric, Metric, Reach, Unit};
+
+/// async-profiler's intervals, for which its settings have 0.
+const USUAL_CPU_INTERVAL: Duration = Duration::from_millis(10);
+const USUAL_WALL_INTERVAL: Duration = Duration::from_millis(50);
+/// async-profiler's names for CPU time. It names no event if it was given none.
+const CPU_TIME_EVENTS: [&str; 5] = ["", "cpu", "cpu-clock", "ctimer", "itimer"];
+const LONGEST_METRIC_NAME: usize = 256;
+
+/// A writer states these once, and they hold for its later chunks too.
+#[derive(Clone, Default)]
+pub struct Settings {
+    pub pid: Pid,
+    /// The JDK's time between execution samples.
+    period: Option<Duration>,
+    /// These three are async-profiler's.
+    event: String,
+    interval: Option<Duration>,
+    wall: Option<Duration>,
+    datadog_cpu: Option<Duration>,
+    datadog_wall: Option<Duration>,
+}
+
+impl Settings {
+    /// `subject` is the type of event that the setting is for.
+    pub fn set(&mut self, subject: Option<Carrier>, name: &str, value: &str) {
+        let nanoseconds = value.parse().ok().map(Duration::from_nanos);
+        match (name, subject) {
+            ("period", Some(Carrier::Execution)) => self.period = parse_duration(value).ok(),
+            ("interval", Some(Carrier::Execution)) => self.interval = nanoseconds,
+            ("interval", Some(Carrier::DatadogCpu)) => self.datadog_cpu = nanoseconds,
+            ("interval", Some(Carrier::DatadogWall)) => self.datadog_wall = nanoseconds,
+            ("wall", _) => self.wall = nanoseconds,
+            ("event", _) => self.event = metric_name(value),
+            _ => {}
+        }
+    }
+
+    /// The metrics to which a type's events belong. `has` tells which other types the chunk has.
+    pub fn metrics_of(
+        &self,
+        carrier: Carrier,
+        writer: Writer,
+        has: impl Fn(Carrier) -> bool,
+    ) -> Vec<(Metric, Selection)> {
+        let metric = match carrier {
+            Carrier::Execution if writer == Writer::Jdk => {
+                jdk_metric("cpu", Unit::Samples, self.period)
+            }
+            Carrier::Execution => return self.async_profilers_metrics(has(Carrier::Wall)),
+            Carrier::DatadogCpu => cpu_metric(self.datadog_cpu),
+            Carrier::CpuTime => jdk_metric("cpu-time", Unit::Microseconds, None),
+            Carrier::NativeMethod => Metric {
+                is_cpu_time: false,
+                ..jdk_metric("native", Unit::Samples, None)
+            },
+            Carrier::Wall => wall_metric(self.wall.or(self.interval)),
+            Carrier::DatadogWall => wall_metric(self.datadog_wall),
+            // Both kinds of event would count each byte.
+            Carrier::NewTlab | Carrier::OutsideTlab if has(Carrier::Allocation) => {
+                return Vec::new();
+            }
+            Carrier::Allocation
+            | Carrier::DatadogAllocation
+            | Carrier::NewTlab
+            | Carrier::OutsideTlab => java_metric(JavaMetric::Alloc),
+            Carrier::Live => java_metric(JavaMetric::Live),
+            Carrier::Monitor => java_metric(JavaMetric::Lock),
+            Carrier::Park => return vec![(java_metric(JavaMetric::Lock), Selection::Locks)],
+        };
+        vec![(metric, Selection::All)]
+    }
+
+    /// What its execution samples measure. Older releases have no other type for wall-clock time.
+    fn async_profilers_metrics(&self, has_wall_events: bool) -> Vec<(Metric, Selection)> {
+        let wall = wall_metric(self.wall.or(self.interval));
+        if self.event == "wall" || (self.event.is_empty() && self.wall.is_some()) {
+            return vec![(wall, Selection::All)];
+        }
+        let first = if CPU_TIME_EVENTS.contains(&self.event.as_str()) {
+            cpu_metric(self.interval)
+        } else {
+            Metric::named(&self.event, Unit::Samples, Reach::UserSpace)
+        };
+        if self.wall.is_some() && !has_wall_events {
+            vec![(first, Selection::CpuStates), (wall, Selection::WallStates)]
+        } else {
+            vec![(first, Selection::All)]
+        }
+    }
+}
+
+pub fn metric_name(text: &str) -> String {
+    single_line(&shortened(text, LONGEST_METRIC_NAME)).into_owned()
+}
+
+fn cpu_metric(stated: Option<Duration>) -> Metric {
+    let or_usual = |stated: Duration| {
+        if stated.is_zero() {
+            USUAL_CPU_INTERVAL
+        } else {
+            stated
+        }
+    };
+    Metric {
+        interval: stated.map(or_usual),
+        is_cpu_time: true,
+        ..Metric::named("cpu", Unit::Samples, Reach::UserSpace)
+    }
+}
+
+fn wall_metric(stated: Option<Duration>) -> Metric {
+    let stated = stated.filter(|interval| !interval.is_zero());
+    Metric {
+        interval: Some(stated.unwrap_or(USUAL_WALL_INTERVAL)),
+        ..java_metric(JavaMetric::Wall)
+    }
+}
+
+fn jdk_metric(name: &str, unit: Unit, interval: Option<Duration>) -> Metric {
+    Metric {
+        interval,
+        is_cpu_time: true,
+        ..Metric::named(name, unit, Reach::Java)
+    }
+}
+
+fn java_metric(java: JavaMetric) -> Metric {
+    Metric {
+        java: Some(java),
+        ..Metric::named(java.name(), Unit::of(java), Reach::UserSpace)
+    }
+}

@@ -1,0 +1,188 @@
+//! Each method's compilations, in the order of time.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::RecordedCode;
+use crate::analysis::codemap::{CodeId, DumpMethod};
+use crate::base::{Pid, Time};
+use crate::hotspot::names::{Style, is_of_generated_class};
+use crate::model::FrameKind;
+
+/// What is known to have become of compiled code. The JVM does not tell of a deoptimisation, so
+/// code may have fallen out of use whatever this says.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    /// Nothing.
+    Loaded,
+    /// The method was compiled again, and new calls go there.
+    Replaced,
+    /// The JVM has freed it.
+    Unloaded,
+}
+
+impl Fate {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Loaded => "loaded",
+            Self::Replaced => "replaced",
+            Self::Unloaded => "unloaded",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Compilation {
+    pub code: CodeId,
+    pub kind: FrameKind,
+    /// 0 for the JVM's wrapper around a native method, or if unknown.
+    pub tier: u8,
+    /// It was compiled for a loop that was already running: on-stack replacement.
+    pub osr: bool,
+    pub is_wrapper: bool,
+    pub size: usize,
+    pub start: Time,
+    pub unloaded: Option<Time>,
+    pub fate: Fate,
+    /// Those in this code itself, whatever is inlined there.
+    pub samples: u64,
+}
+
+impl Compilation {
+    /// Such as `C2` or `C1 OSR`.
+    pub fn label(&self) -> String {
+        let compiler = match self.kind {
+            _ if self.is_wrapper => "wrapper",
+            FrameKind::C1 => "C1",
+            FrameKind::C2 => "C2",
+            _ => "compiled",
+        };
+        if self.osr {
+            format!("{compiler} OSR")
+        } else {
+            compiler.to_owned()
+        }
+    }
+}
+
+pub struct MethodHistory {
+    pub name: String,
+    pub pid: Pid,
+    /// Many classes may have its class's name, so its compilations may be of several methods.
+    pub is_generated: bool,
+    pub interpreted_samples: u64,
+    pub compilations: Vec<Compilation>,
+}
+
+impl MethodHistory {
+    pub fn samples(&self) -> u64 {
+        self.interpreted_samples
+            + self
+                .compilations
+                .iter()
+                .map(|compilation| compilation.samples)
+                .sum::<u64>()
+    }
+
+    /// At an attach the JVM lists its code in the order of addresses. So only a compilation from
+    /// `start` on is known to have come after the others.
+    fn sort_and_find_replaced(&mut self, start: Time) {
+        self.compilations
+            .sort_by_key(|compilation| compilation.start);
+        let is_entered_by_calls =
+            |compilation: &&mut Compilation| !compilation.osr && !self.is_generated;
+        let mut earlier = self.compilations.iter_mut().filter(is_entered_by_calls);
+        if earlier.next_back().is_none_or(|last| last.start < start) {
+            return;
+        }
+        for compilation in earlier.filter(|compilation| compilation.fate == Fate::Loaded) {
+            compilation.fate = Fate::Replaced;
+        }
+    }
+}
+
+/// A dump may give one method several ids, and only the JVM's style tells all methods apart.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct MethodKey {
+    pid: Pid,
+    full_name: String,
+}
+
+impl RecordedCode {
+    pub(super) fn key_of(&self, method: DumpMethod) -> MethodKey {
+        MethodKey {
+            pid: self.pid_of(method.dump),
+            full_name: self.name_of(method, Style::Jvm),
+        }
+    }
+
+    /// Every method that was compiled, or has samples in the interpreter.
+    pub(super) fn histories(&self) -> Vec<MethodHistory> {
+        let mut histories = FxHashMap::default();
+        for (&method, samples) in &self.hits.interpreted {
+            self.history_in(&mut histories, method).interpreted_samples += samples;
+        }
+        let samples_by_code = self.hits.own_by_code();
+        for (id, code) in self.map.all_code() {
+            let Some(compiled) = code
+                .compiled()
+                .filter(|_| self.wants(self.pid_of(code.dump)))
+            else {
+                continue;
+            };
+            let unloaded = Some(code.lifetime.end).filter(|&end| end != Time::NEVER);
+            let method = DumpMethod {
+                dump: code.dump,
+                method: compiled.method,
+            };
+            self.history_in(&mut histories, method)
+                .compilations
+                .push(Compilation {
+                    code: id,
+                    kind: code.kind(),
+                    tier: compiled.tier,
+                    osr: compiled.osr,
+                    is_wrapper: compiled.is_wrapper,
+                    size: code.bytes.len(),
+                    start: compiled.reported.min(code.lifetime.end),
+                    unloaded,
+                    fate: if unloaded.is_some() {
+                        Fate::Unloaded
+                    } else {
+                        Fate::Loaded
+                    },
+                    samples: samples_by_code.get(&id).copied().unwrap_or(0),
+                });
+        }
+
+        let mut histories: Vec<_> = histories.into_values().collect();
+        for history in &mut histories {
+            history.sort_and_find_replaced(self.start);
+        }
+        histories.sort_by_cached_key(|history| {
+            (
+                Reverse((history.samples(), history.compilations.len())),
+                history.name.clone(),
+                history.pid,
+            )
+        });
+        histories
+    }
+
+    fn history_in<'a>(
+        &self,
+        histories: &'a mut FxHashMap<MethodKey, MethodHistory>,
+        method: DumpMethod,
+    ) -> &'a mut MethodHistory {
+        histories
+            .entry(self.key_of(method))
+            .or_insert_with_key(|key| MethodHistory {
+                name: self.name_of(method, self.symbols.style()),
+                pid: key.pid,
+                is_generated: is_of_generated_class(&key.full_name),
+                interpreted_samples: 0,
+                compilations: Vec::new(),
+            })
+    }
+}

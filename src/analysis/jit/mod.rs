@@ -1,0 +1,129 @@
+//! What the JIT compilers did: each method's compilations, and their machine code with its samples.
+
+mod disassemble;
+mod findings;
+mod history;
+mod hits;
+mod listing;
+
+use std::ops::Range;
+
+pub use findings::Finding;
+pub use history::{Compilation, Fate, MethodHistory};
+pub use hits::CodeHits;
+pub use listing::{Listing, ListingRow, SourcePosition};
+
+use crate::analysis::codemap::{CodeMap, Dump, DumpId, DumpMethod};
+use crate::analysis::symbols::Symbols;
+use crate::base::{Pid, Time};
+use crate::hotspot::names::Style;
+
+/// The generated code of a recording, and the samples that were in it.
+pub struct RecordedCode {
+    map: CodeMap,
+    symbols: Symbols,
+    hits: CodeHits,
+    /// If there are any, only these processes are of interest.
+    pids: Vec<Pid>,
+    /// When the samples begin.
+    start: Time,
+}
+
+/// A time for which a JVM's garbage collector has stopped its application.
+pub struct Pause {
+    pub pid: Pid,
+    pub span: Range<Time>,
+}
+
+/// What a report shows of the JVMs, beside their samples.
+#[derive(Default)]
+pub struct JitAccount {
+    /// Those with the most samples come first.
+    pub methods: Vec<MethodHistory>,
+    pub findings: Vec<Finding>,
+    /// `None` if the agent has not recorded them.
+    pub pauses: Option<Vec<Pause>>,
+    pub listings: Vec<Listing>,
+    /// All that the profile has, in any code.
+    pub samples: u64,
+}
+
+impl RecordedCode {
+    pub fn new(
+        map: CodeMap,
+        symbols: Symbols,
+        hits: CodeHits,
+        pids: Vec<Pid>,
+        start: Time,
+    ) -> Self {
+        Self {
+            map,
+            symbols,
+            hits,
+            pids,
+            start,
+        }
+    }
+
+    /// `None` unless our agent has recorded a JVM. It has no listings yet.
+    pub fn account(&self) -> Option<JitAccount> {
+        self.jvms().next()?;
+        let methods = self.histories();
+        Some(JitAccount {
+            findings: self.findings(&methods),
+            methods,
+            pauses: self.pauses(),
+            listings: Vec::new(),
+            samples: self.hits.samples,
+        })
+    }
+
+    /// What the JVM with the most code runs, without a folder or a module.
+    pub fn program(&self) -> Option<&str> {
+        let (_, largest) = self.jvms().max_by_key(|(_, dump)| dump.methods.len())?;
+        largest
+            .program
+            .rsplit('/')
+            .next()
+            .filter(|name| !name.is_empty())
+    }
+
+    fn jvms(&self) -> impl Iterator<Item = (Pid, &Dump)> {
+        let with_pids = self.map.dumps().map(|known| {
+            (
+                self.map.processes.get(known.provenance.process).pid,
+                &known.dump,
+            )
+        });
+        with_pids.filter(|&(pid, dump)| dump.has_meta && self.wants(pid))
+    }
+
+    fn wants(&self, pid: Pid) -> bool {
+        self.pids.is_empty() || self.pids.contains(&pid)
+    }
+
+    fn pid_of(&self, dump: DumpId) -> Pid {
+        self.map.processes.get(self.map.owner_of(dump)).pid
+    }
+
+    fn name_of(&self, method: DumpMethod, style: Style) -> String {
+        self.map
+            .dump(method.dump)
+            .methods
+            .name(method.method, style)
+    }
+
+    fn pauses(&self) -> Option<Vec<Pause>> {
+        let mut pauses = Vec::new();
+        for (pid, dump) in self.jvms() {
+            if dump.heap_sizes.is_empty() || !dump.is_dated() {
+                return None;
+            }
+            pauses.extend(dump.pauses.iter().map(|span| Pause {
+                pid,
+                span: span.clone(),
+            }));
+        }
+        Some(pauses)
+    }
+}

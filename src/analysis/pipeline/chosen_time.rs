@@ -1,0 +1,105 @@
+//! How much of a sample lies in the time that a report is of.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::base::Time;
+use crate::model::{JavaMetric, Metric};
+
+/// Where in time the weight of a sample lies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    Moment,
+    /// It is that many microseconds, which end with the sample. For a thread that does not move,
+    /// that can be many seconds, and so more than all of the chosen time.
+    TimeBefore,
+}
+
+impl Extent {
+    /// That of the samples which jitprof itself takes of a metric.
+    pub fn of_own(metric: &Metric) -> Self {
+        match metric.java {
+            Some(JavaMetric::Wall) => Self::TimeBefore,
+            _ => Self::Moment,
+        }
+    }
+}
+
+/// The part of a recording that `--from` and `--to` have chosen.
+pub struct ChosenTime {
+    span: Range<Time>,
+    /// Its start, unless it is all of the recording. The first samples stand for time before the
+    /// recording's span, and a report of the whole must keep that.
+    cut_at_start: Option<Time>,
+}
+
+impl ChosenTime {
+    pub fn new(span: &Range<Time>, whole: &Range<Time>) -> Self {
+        Self {
+            span: span.clone(),
+            cut_at_start: (span != whole).then_some(span.start),
+        }
+    }
+
+    /// The part of a sample's weight that counts, or `None` if the sample does not.
+    pub fn weight_of(&self, time: Time, weight: u64, extent: Extent) -> Option<u64> {
+        let is_inside = self.span.contains(&time);
+        if extent == Extent::Moment {
+            return is_inside.then_some(weight);
+        }
+        let since_cut = self
+            .cut_at_start
+            .map_or(Duration::MAX, |cut| time.since(cut));
+        let from_start = Duration::from_micros(weight).min(since_cut);
+        let between = from_start.saturating_sub(time.since(self.span.end));
+        let microseconds = between.as_micros() as u64;
+        (is_inside || microseconds > 0).then_some(microseconds)
+    }
+
+    /// When a sample that counts is shown. It may have been taken after the chosen time.
+    pub fn moment_of(&self, time: Time) -> Time {
+        time.min(self.span.end - Duration::from_nanos(1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn second(number: u64) -> Time {
+        Time::ORIGIN + Duration::from_secs(number)
+    }
+
+    /// The seconds that count of samples at 20, 30 and 40 s, each of which stands for ten.
+    fn seconds_in(span: Range<Time>, extent: Extent) -> [Option<u64>; 3] {
+        let chosen = ChosenTime::new(&span, &(second(20)..second(40).next()));
+        [20, 30, 40].map(second).map(|time| {
+            let weight = chosen.weight_of(time, 10_000_000, extent)?;
+            assert!(span.contains(&chosen.moment_of(time)));
+            Some(weight / 1_000_000)
+        })
+    }
+
+    #[test]
+    fn a_thread_has_no_more_and_no_less_than_the_chosen_time() {
+        let wall = |span| seconds_in(span, Extent::TimeBefore);
+        assert_eq!(wall(second(22)..second(25)), [None, Some(3), None]);
+        assert_eq!(wall(second(28)..second(31)), [None, Some(2), Some(1)]);
+        assert_eq!(wall(second(25)..second(25)), [None; 3]);
+        assert_eq!(wall(second(20)..second(21)), [Some(0), Some(1), None]);
+    }
+
+    #[test]
+    fn a_report_of_the_whole_cuts_nothing_off() {
+        let whole = second(20)..second(40).next();
+        assert_eq!(seconds_in(whole, Extent::TimeBefore), [Some(10); 3]);
+    }
+
+    #[test]
+    fn any_other_sample_counts_whole_or_not_at_all() {
+        assert_eq!(
+            seconds_in(second(28)..second(31), Extent::Moment),
+            [None, Some(10), None]
+        );
+    }
+}

@@ -1,0 +1,62 @@
+//! Joining samples with the call chains that the kernel has recorded after them.
+//!
+//! A chain can come minutes after its sample, if the thread blocks in the kernel. It can also be
+//! earlier in the file, if the thread has moved to another processor. So all are collected first.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::base::Tid;
+use crate::formats::perfdata::{Cookie, DeferredRecord, EventAttrs, SampleRecord, sample_of};
+use crate::model::{Chain, Deferral, Sample};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct ChainKey {
+    tid: Tid,
+    cookie: Cookie,
+}
+
+#[derive(Default)]
+pub struct DeferredChains {
+    by_key: FxHashMap<ChainKey, Arc<[u8]>>,
+    /// Most chains come many times, and are held once.
+    distinct: FxHashSet<Arc<[u8]>>,
+}
+
+impl DeferredChains {
+    pub(super) fn add(&mut self, record: &DeferredRecord) {
+        let chain = if let Some(known) = self.distinct.get(record.user_chain) {
+            Arc::clone(known)
+        } else {
+            let new = Arc::from(record.user_chain);
+            self.distinct.insert(Arc::clone(&new));
+            new
+        };
+        let key = ChainKey {
+            tid: record.tid,
+            cookie: record.cookie,
+        };
+        self.by_key.insert(key, chain);
+    }
+
+    /// As [`sample_of`], with the sample's user chain if that was deferred.
+    pub fn whole_sample<'a>(
+        &'a self,
+        events: &EventAttrs,
+        record: &SampleRecord<'a>,
+    ) -> Sample<'a> {
+        let mut sample = sample_of(events, record);
+        if let Some(cookie) = record.deferred_cookie() {
+            let tid = record.tid;
+            match self.by_key.get(&ChainKey { tid, cookie }) {
+                Some(chain) if !chain.is_empty() => {
+                    sample.user_chain = Chain(chain);
+                    sample.deferral = Deferral::Joined;
+                }
+                _ => sample.deferral = Deferral::Missing,
+            }
+        }
+        sample
+    }
+}

@@ -1,0 +1,70 @@
+//! The sampled allocations that are held back until we know whether their objects survive.
+
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::base::{Address, Pid, Time, Warnings};
+use crate::model::{LiveId, Task};
+
+/// A sample of allocations or of waits, ready to be written.
+pub struct JavaSample {
+    pub task: Task,
+    pub time: Time,
+    pub weight: u64,
+    /// How many objects or waits it stands for.
+    pub count: f64,
+    pub class: String,
+    pub chain: Rc<[Address]>,
+}
+
+/// The agent follows only so many objects, which bounds this too.
+#[derive(Default)]
+pub struct Candidates {
+    of_jvms: FxHashMap<Pid, FxHashMap<LiveId, JavaSample>>,
+    /// The JVMs that have told of their survivors.
+    answered: FxHashSet<Pid>,
+    /// Most objects come from a few places, so each chain is held once.
+    chains: FxHashSet<Rc<[Address]>>,
+}
+
+impl Candidates {
+    pub fn add(&mut self, id: LiveId, mut sample: JavaSample) {
+        match self.chains.get(&sample.chain) {
+            Some(shared) => sample.chain = Rc::clone(shared),
+            None => drop(self.chains.insert(Rc::clone(&sample.chain))),
+        }
+        self.of_jvms
+            .entry(sample.task.pid)
+            .or_default()
+            .insert(id, sample);
+    }
+
+    pub fn forget(&mut self, pid: Pid, ids: &[LiveId]) {
+        drop(self.take(pid, ids));
+        self.chains.retain(|chain| Rc::strong_count(chain) > 1);
+    }
+
+    pub fn take_survivors(&mut self, pid: Pid, ids: &[LiveId]) -> Vec<JavaSample> {
+        self.answered.insert(pid);
+        self.take(pid, ids)
+    }
+
+    fn take(&mut self, pid: Pid, ids: &[LiveId]) -> Vec<JavaSample> {
+        let samples = self.of_jvms.entry(pid).or_default();
+        ids.iter().filter_map(|id| samples.remove(id)).collect()
+    }
+
+    pub fn warn_of_unanswered(&self, warnings: &mut Warnings) {
+        for pid in self
+            .of_jvms
+            .keys()
+            .filter(|pid| !self.answered.contains(pid))
+        {
+            warnings.add(format!(
+                "JVM {pid} has not told which objects are still in use, so --live has none of its \
+                 allocations. End the recording, as with -d, before the JVM is killed"
+            ));
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Frames of the code in dumps, and of interpreted methods.
+
+use rustc_hash::FxHashMap;
+
+use super::{FrameId, FrameTable, LinesWanted, Naming};
+use crate::analysis::codemap::{CodeId, CodeMap, DumpMethod};
+use crate::analysis::unwind::MethodLine;
+use crate::hotspot::names::restyle;
+use crate::model::{Frame, FrameKind, SymbolId};
+
+pub struct CodeNamer {
+    naming: Naming,
+    symbols: FxHashMap<DumpMethod, SymbolId>,
+}
+
+impl CodeNamer {
+    pub fn new(naming: Naming) -> Self {
+        Self {
+            naming,
+            symbols: FxHashMap::default(),
+        }
+    }
+
+    /// Adds the frames for an offset in a piece of code to `out`, innermost first.
+    pub fn name(
+        &mut self,
+        map: &CodeMap,
+        id: CodeId,
+        offset: u32,
+        table: &mut FrameTable,
+        out: &mut Vec<FrameId>,
+    ) {
+        let code = map.code(id);
+        let mut scopes = code.frames_at(offset).peekable();
+        if scopes.peek().is_none() {
+            return out.push(self.frame_without_scopes(map, id, offset, table));
+        }
+        while let Some(scope) = scopes.next() {
+            let is_inlined = scopes.peek().is_some();
+            if is_inlined && !self.naming.inlines {
+                continue;
+            }
+            let frame = Frame {
+                symbol: self.symbol(
+                    map,
+                    DumpMethod {
+                        dump: code.dump,
+                        method: scope.method,
+                    },
+                    table,
+                ),
+                line: self.line_if_wanted(scope.line),
+                kind: if is_inlined {
+                    FrameKind::Inlined
+                } else {
+                    code.kind()
+                },
+            };
+            out.push(table.add_frame(frame));
+        }
+    }
+
+    pub fn frame_without_code(
+        &mut self,
+        map: &CodeMap,
+        at: MethodLine,
+        kind: FrameKind,
+        table: &mut FrameTable,
+    ) -> FrameId {
+        let frame = Frame {
+            symbol: self.symbol(
+                map,
+                DumpMethod {
+                    dump: at.dump,
+                    method: at.method,
+                },
+                table,
+            ),
+            line: self.line_if_wanted(at.line),
+            kind,
+        };
+        table.add_frame(frame)
+    }
+
+    fn line_if_wanted(&self, line: u32) -> u32 {
+        if self.naming.lines == LinesWanted::None {
+            0
+        } else {
+            line
+        }
+    }
+
+    fn symbol(&mut self, map: &CodeMap, key: DumpMethod, table: &mut FrameTable) -> SymbolId {
+        *self.symbols.entry(key).or_insert_with(|| {
+            let methods = &map.dump(key.dump).methods;
+            let name = methods.name(key.method, self.naming.style);
+            table.add_symbol(&name, None, methods.file(key.method))
+        })
+    }
+
+    /// For a stub, or for code of another runtime. Only the dump's own line entries tell its line.
+    fn frame_without_scopes(
+        &self,
+        map: &CodeMap,
+        id: CodeId,
+        offset: u32,
+        table: &mut FrameTable,
+    ) -> FrameId {
+        let code = map.code(id);
+        let mut source = None;
+        if self.naming.lines != LinesWanted::None {
+            let address = code.load_address + u64::from(offset);
+            source = code
+                .lines()
+                .take_while(|line| line.address <= address.0)
+                .last();
+        }
+        let file = String::from_utf8_lossy(source.map_or(&[], |source| source.file));
+        let style = self.naming.style;
+        let name = restyle(&map.dump(code.dump).styled_name(code, style), style);
+        let frame = Frame {
+            symbol: table.add_symbol(&name, None, &file),
+            line: source.map_or(0, |source| source.line),
+            kind: code.kind(),
+        };
+        table.add_frame(frame)
+    }
+}

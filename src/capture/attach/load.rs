@@ -1,0 +1,199 @@
+//! Calling the agent in a running JVM.
+//!
+//! Every call is a request to load the agent, even when the JVM has it already: the JVM then only
+//! calls its entry point again, with our options. The protocol returns just a number, so the agent
+//! writes its reply to a file that we name.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::protocol::{AttachRequest, AttachResponse};
+use super::workspace::LockedFile;
+use super::{AGENT_FILE_NAME, AgentFile, Target, Workspace};
+use crate::base::text::single_line;
+use crate::formats::protocol::options::path_option;
+use crate::formats::protocol::reply::{Reply, Status};
+use crate::sys::procfs;
+
+/// What came of calling the agent.
+pub(super) struct AgentAnswer {
+    /// What the agent's entry point returned.
+    code: i32,
+    pub reply: Reply,
+    /// The file that held the reply. A lease is the lock on it.
+    pub reply_file: LockedFile,
+}
+
+impl AgentAnswer {
+    fn has_status(&self, status: Status) -> bool {
+        self.code == status as i32
+    }
+
+    /// Whether the agent is of a release that does not know this option.
+    pub fn refuses_option(&self, name: &str) -> bool {
+        let error = self.reply.error.as_deref().unwrap_or_default();
+        self.has_status(Status::BadOption) && error.starts_with(&format!("unknown option '{name}'"))
+    }
+
+    /// Fails unless the agent is recording.
+    pub fn check_started(&self) -> Result<()> {
+        if let Some(error) = &self.reply.error {
+            bail!("the agent could not start: {error}");
+        }
+        ensure!(
+            self.has_status(Status::Ok),
+            "the agent could not start: it returned {}",
+            self.code
+        );
+        Ok(())
+    }
+
+    /// The reply of an agent that is recording.
+    pub fn into_reply(self) -> Result<Reply> {
+        self.check_started()?;
+        Ok(self.reply)
+    }
+}
+
+impl Target {
+    /// Starts the agent, or finds it running. Either way it then records until a detach.
+    ///
+    /// Unless the options say, the dump goes where the JVM would put it at start-up, or failing
+    /// that in the workspace.
+    pub fn attach(&self, workspace: &Workspace, agent: &AgentFile, options: &str) -> Result<Reply> {
+        if self.has_home() {
+            let answer = self.load_agent(workspace, agent, options)?;
+            if !answer.has_status(Status::CannotWrite) {
+                return answer.into_reply();
+            }
+        }
+        let options = format!("{},{options}", workspace.dir_option());
+        self.load_agent(workspace, agent, &options)?.into_reply()
+    }
+
+    /// Stops the agent, if the JVM has one.
+    pub fn detach(&self, workspace: &Workspace) -> Result<Reply> {
+        if !self.has_agent() {
+            return Ok(Reply::default());
+        }
+        Ok(self.call_agent(workspace, "detach")?.reply)
+    }
+
+    /// Calls the agent, after giving the JVM its library if it has no agent yet. A second copy could
+    /// never be unloaded.
+    pub(super) fn load_agent(
+        &self,
+        workspace: &Workspace,
+        agent: &AgentFile,
+        options: &str,
+    ) -> Result<AgentAnswer> {
+        if self.has_agent() {
+            return self.call_agent(workspace, options);
+        }
+        if workspace.is_noexec() {
+            return self.request_load(workspace, Some(&self.lasting_path_of(agent)?), options);
+        }
+        let placed = workspace.place(AGENT_FILE_NAME, &agent.bytes()?)?;
+        self.request_load(workspace, Some(&placed.path_inside), options)
+    }
+
+    /// The path of the installed agent, if this JVM finds the same library there.
+    fn lasting_path_of(&self, agent: &AgentFile) -> Result<PathBuf> {
+        let library = agent.bytes()?;
+        let is_the_same = |path: &PathBuf| {
+            let mut seen = Vec::new();
+            let file = self.open_file(path);
+            let read =
+                file.and_then(|file| file.take(library.len() as u64 + 1).read_to_end(&mut seen));
+            read.is_ok() && seen == *library
+        };
+        // The second is tried only if need be, since it may unpack a copy.
+        [AgentFile::path, AgentFile::path_for_any_user]
+            .into_iter()
+            .find_map(|path_of| path_of(agent).ok().filter(is_the_same))
+            .with_context(|| {
+                format!(
+                    "JVM {} can write only to noexec mounts, and cannot read our agent. Copy \
+                 $(jitprof agent-path) to where it can, and set JITPROF_AGENT to that",
+                    self.pid
+                )
+            })
+    }
+
+    /// Calls the agent that the JVM has loaded already.
+    pub(super) fn call_agent(&self, workspace: &Workspace, options: &str) -> Result<AgentAnswer> {
+        self.request_load(workspace, None, options)
+    }
+
+    /// `library` is the agent's path as the JVM sees it, or `None` for the one that is loaded.
+    fn request_load(
+        &self,
+        workspace: &Workspace,
+        library: Option<&Path>,
+        options: &str,
+    ) -> Result<AgentAnswer> {
+        let reply_file = workspace.place("reply", b"")?;
+        let locked = reply_file
+            .lock()
+            .with_context(|| format!("cannot lock {}", reply_file.path_inside.display()))?;
+        let reply_option = path_option("reply", &reply_file.path_inside);
+        let options = format!("{reply_option},log=quiet,{options}");
+
+        let response = self.request(match library {
+            Some(path) => AttachRequest::load_file(&path.to_string_lossy(), &options),
+            // The loader knows the loaded library by its soname, even after its file is gone.
+            None => AttachRequest::load_by_name("jitprof", &options),
+        })?;
+        let Some(code) = code_of_agent(&response) else {
+            return Err(explain_refusal(&response.text, library));
+        };
+
+        let reply = reply_file
+            .read()
+            .context("cannot read the agent's answer")?;
+        Ok(AgentAnswer {
+            code,
+            reply: Reply::parse(&reply),
+            reply_file: locked,
+        })
+    }
+
+    fn has_agent(&self) -> bool {
+        self.has_loaded(AGENT_FILE_NAME)
+    }
+
+    /// Whether the JVM's environment gives the agent a default folder for its dump.
+    fn has_home(&self) -> bool {
+        let is_set = |name: &&str| procfs::environment_variable(self.pid, name).is_some();
+        ["HOME", "JITDUMPDIR"].iter().any(is_set)
+    }
+}
+
+/// What the agent's entry point returned, or `None` if the JVM never called it. Status 0 does not
+/// mean that the agent ran: only a number in the text does.
+fn code_of_agent(response: &AttachResponse) -> Option<i32> {
+    if response.status != 0 {
+        return None;
+    }
+    let number = response.text.trim().trim_start_matches("return code:");
+    number.trim().parse().ok()
+}
+
+/// `text` is what the JVM said in place of loading `library`.
+fn explain_refusal(text: &str, library: Option<&Path>) -> anyhow::Error {
+    if text.contains("EnableDynamicAgentLoading") {
+        return anyhow!(
+            "the JVM refuses agents after start-up. \
+             Restart it with -XX:+EnableDynamicAgentLoading, or under jitprof record -- COMMAND"
+        );
+    }
+    let library = library.map_or("the agent".into(), Path::to_string_lossy);
+    let said = single_line(text.trim());
+    let separator = if said.is_empty() { "" } else { ": " };
+    anyhow!(
+        "the JVM could not load {library}{separator}{said}. If its C library is older than this \
+         machine's, use a packaged jitprof, whose agent needs only glibc 2.17"
+    )
+}

@@ -1,0 +1,400 @@
+//! One JVM whose agent has connected.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::sys::socket::{self, MsgFlags, Shutdown};
+
+use super::scans::Scans;
+use super::tasks::JvmTasks;
+use crate::analysis::unwind::{UNSAMPLED_CHAIN, interrupted_address};
+use crate::base::bytes::Cursor;
+use crate::base::machine::Machine;
+use crate::base::text::single_line;
+use crate::base::{Pid, Tid, Time};
+use crate::capture::sampler::Inbox;
+use crate::capture::wall::WallClock;
+use crate::formats::protocol::sampling::{
+    self, AgentMessage, EventBatch, LARGEST_TIMER_COPY, REGISTER_COUNT, SamplingOrder, TimerSample,
+    WallReader,
+};
+use crate::model::{
+    Chain, JavaFrame, JvmReport, MetricId, Registers, ReportContent, ReportedEvent, Sample,
+    StackCopy, Task, WallLook,
+};
+use crate::sys::clock;
+
+/// Samples wait at most this long to learn which virtual threads they are of.
+const LONGEST_WAIT_FOR_MOUNTS: Duration = Duration::from_secs(2);
+
+pub struct ConnectedJvm {
+    pub pid: Pid,
+    /// `None` once the agent has hung up.
+    control: Option<OwnedFd>,
+    /// Its agent has said that the order is in effect.
+    pub has_begun: bool,
+    pub sample_sockets: Vec<OwnedFd>,
+    tasks: JvmTasks,
+    /// `None` if perf events tell of its changes.
+    scans: Option<Scans>,
+    /// `None` unless we read its threads ourselves.
+    wall: Option<WallClock>,
+    /// If virtual threads are followed, the time up to which we have all their mounts.
+    mounts_until: Option<Time>,
+}
+
+impl ConnectedJvm {
+    /// Gives the agent its order.
+    pub fn start(
+        pid: Pid,
+        control: OwnedFd,
+        mut order: SamplingOrder,
+        scans: Option<Scans>,
+        inbox: &Inbox,
+    ) -> Self {
+        let mut wall = None;
+        if order.wall.is_some() {
+            match WallClock::open(&pid.to_string(), LARGEST_TIMER_COPY as usize) {
+                Ok(clock) => {
+                    if let Some(flaw) = clock.flaw() {
+                        inbox.add_warning(format!("in JVM {pid}, {flaw}"));
+                    }
+                    wall = Some(clock);
+                }
+                // The agent may read what we may not, and otherwise says why it cannot.
+                Err(_) => order.wall = Some(WallReader::Agent),
+            }
+        }
+        // If this fails the JVM has ended, as the next read will show.
+        let _ = socket::send(
+            control.as_raw_fd(),
+            &sampling::encode(&order),
+            MsgFlags::MSG_NOSIGNAL,
+        );
+
+        Self {
+            pid,
+            control: Some(control),
+            has_begun: false,
+            sample_sockets: Vec::new(),
+            tasks: JvmTasks::new(pid, scans.is_some()),
+            scans,
+            wall,
+            mounts_until: order.events.virtual_threads.then(clock::now),
+        }
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.control.is_some()
+    }
+
+    pub fn control(&self) -> Option<BorrowedFd<'_>> {
+        self.control.as_ref().map(AsFd::as_fd)
+    }
+
+    /// How long we may wait before the next call of [`Self::look_if_due`].
+    pub fn time_until_due(&self) -> Duration {
+        let scan = self
+            .scans
+            .as_ref()
+            .map_or(Duration::MAX, Scans::time_until_due);
+        scan.min(
+            self.wall
+                .as_ref()
+                .map_or(Duration::MAX, WallClock::time_until_due),
+        )
+    }
+
+    /// Whatever else is still to come of this JVM, samples up to this time need not wait for it.
+    pub fn complete_until(&self, now: Time) -> Time {
+        let changes = self.scans.as_ref().map_or(now, |scans| scans.scanned_at);
+        changes.min(
+            self.mounts_until
+                .map_or(now, |time| time.max(now - LONGEST_WAIT_FOR_MOUNTS)),
+        )
+    }
+
+    /// `jvm_count` says how many JVMs share the time that we spend on scans.
+    pub fn look_if_due(&mut self, jvm_count: u32, inbox: &Inbox) {
+        if let Some(scans) = &mut self.scans
+            && scans.time_until_due().is_zero()
+        {
+            scans.jvm_count = jvm_count;
+            scans.scan(inbox);
+        }
+        if let Some(wall) = &mut self.wall
+            && inbox.has_room_for_reports()
+        {
+            wall.sweep_if_due(&mut |look| {
+                inbox.add_report(report_of(self.tasks.of_outer(look.tid), look));
+            });
+        }
+    }
+
+    pub fn read_samples(&mut self, buffer: &mut [u8], inbox: &Inbox) {
+        let pid = self.pid;
+        self.sample_sockets.retain(|socket| {
+            loop {
+                match receive(socket, buffer) {
+                    Received::Message(bytes) => add_timer_sample(pid, bytes, inbox),
+                    Received::Nothing => return true,
+                    Received::HangUp => return false,
+                };
+            }
+        });
+    }
+
+    /// Takes one message, and says whether there was one.
+    pub fn read_message(&mut self, buffer: &mut [u8], inbox: &Inbox) -> bool {
+        match self
+            .control
+            .as_ref()
+            .map(|control| receive(control, buffer))
+        {
+            Some(Received::Message(bytes)) => {
+                if let Some(message) = sampling::decode(bytes) {
+                    self.take_message(message, inbox);
+                }
+                return true;
+            }
+            Some(Received::HangUp) => self.control = None,
+            Some(Received::Nothing) | None => {}
+        }
+        false
+    }
+
+    fn take_message(&mut self, message: AgentMessage, inbox: &Inbox) {
+        let task = self.tasks.leader();
+        match message {
+            AgentMessage::Problem(text) => {
+                inbox.add_warning(format!("in JVM {}, {}", self.pid, single_line(&text)));
+            }
+            AgentMessage::Begun => self.has_begun = true,
+            AgentMessage::Events(batch) => self.take_events(batch, inbox),
+            AgentMessage::Freed(list) => {
+                let report = JvmReport {
+                    task,
+                    time: list.time,
+                    content: ReportContent::Freed(list.ids),
+                };
+                add_agents_report(report, inbox);
+            }
+            AgentMessage::Survivors(list) => {
+                let report = JvmReport {
+                    task,
+                    time: list.time,
+                    content: ReportContent::Survivors(list.ids),
+                };
+                add_agents_report(report, inbox);
+            }
+            AgentMessage::JavaThreads(mut news) => {
+                self.tasks.refresh();
+                for (tid, _) in &mut news.changes {
+                    *tid = self.tasks.outer_tid(*tid);
+                }
+                if let Some(wall) = &mut self.wall {
+                    wall.take_news(news);
+                }
+            }
+            AgentMessage::Wall(look) => {
+                let report = report_of(self.tasks.of_inner(look.tid), look);
+                add_agents_report(report, inbox);
+            }
+        }
+    }
+
+    fn take_events(&mut self, batch: EventBatch, inbox: &Inbox) {
+        let stacks: Vec<Arc<[JavaFrame]>> = batch.stacks.into_iter().map(Arc::from).collect();
+        for event in batch.events {
+            let reported = ReportedEvent {
+                kind: event.kind,
+                stack: stacks
+                    .get(event.stack as usize)
+                    .cloned()
+                    .unwrap_or_default(),
+                virtual_thread: event.virtual_thread,
+            };
+            let report = JvmReport {
+                task: self.tasks.of_inner(event.tid),
+                time: event.time,
+                content: ReportContent::Event(reported),
+            };
+            add_agents_report(report, inbox);
+        }
+        inbox.add_lost(batch.lost);
+        if let Some(mounts_until) = &mut self.mounts_until {
+            *mounts_until = batch.complete_until.max(*mounts_until);
+            inbox.set_events_until(self.pid, *mounts_until);
+        }
+    }
+
+    /// Has the agent send what is left, and hang up.
+    pub fn end_order(&mut self, inbox: &Inbox) {
+        self.finish_wall(inbox);
+        if let Some(control) = &self.control {
+            // If this fails the agent has hung up already.
+            let _ = socket::shutdown(control.as_raw_fd(), Shutdown::Write);
+        }
+        if let Some(scans) = &mut self.scans {
+            scans.scan(inbox);
+        }
+    }
+
+    /// For a JVM from which we read no more.
+    pub fn end(mut self, inbox: &Inbox) {
+        self.finish_wall(inbox);
+        if let Some(scans) = self.scans {
+            scans.end(inbox);
+        }
+    }
+
+    fn finish_wall(&mut self, inbox: &Inbox) {
+        if let Some(wall) = self.wall.take() {
+            wall.finish(&mut |look| {
+                inbox.add_report(report_of(self.tasks.of_outer(look.tid), look));
+            });
+        }
+    }
+}
+
+fn report_of(task: Task, look: WallLook) -> JvmReport {
+    let WallLook {
+        time,
+        elapsed,
+        sight,
+        ..
+    } = look;
+    JvmReport {
+        task,
+        time,
+        content: ReportContent::Wall { elapsed, sight },
+    }
+}
+
+/// Whatever waits for its time is held in memory, so a time that has not come must not get in. The
+/// JVM may be another user's, or its clock may have jumped.
+fn has_come(time: Time) -> bool {
+    time <= clock::now()
+}
+
+fn add_agents_report(report: JvmReport, inbox: &Inbox) {
+    if has_come(report.time) {
+        inbox.add_report(report);
+    } else {
+        inbox.add_lost(1);
+    }
+}
+
+enum Received<'a> {
+    Message(&'a [u8]),
+    Nothing,
+    HangUp,
+}
+
+fn receive<'a>(socket: &OwnedFd, buffer: &'a mut [u8]) -> Received<'a> {
+    match socket::recv(socket.as_raw_fd(), buffer, MsgFlags::MSG_DONTWAIT) {
+        Err(Errno::EAGAIN | Errno::EINTR) => Received::Nothing,
+        Ok(0) | Err(_) => Received::HangUp,
+        Ok(size) => Received::Message(&buffer[..size]),
+    }
+}
+
+/// A message that is too short is passed over.
+fn add_timer_sample(pid: Pid, message: &[u8], inbox: &Inbox) {
+    let mut cursor = Cursor::new(message);
+    let Some(header) = TimerSample::read(&mut cursor) else {
+        return;
+    };
+    if !has_come(header.time) {
+        return inbox.add_lost(1);
+    }
+    let task = Task {
+        pid,
+        tid: header.tid,
+    };
+    let mut sample = Sample::bare(MetricId::from(0), task, header.time, header.periods);
+    if let Some(values) = cursor.take(8 * REGISTER_COUNT as u64) {
+        let registers = Registers {
+            mask: Machine::HOST.sampled_register_mask(),
+            values,
+        };
+        sample.user_ip = interrupted_address(Machine::HOST, registers);
+        sample.copy = StackCopy {
+            registers,
+            bytes: cursor.rest(),
+            is_full: header.is_full,
+        };
+    } else if cursor.rest().is_empty() {
+        // The time is that of many threads, so it goes to the process as a whole.
+        sample.task.tid = Tid(pid.0);
+        sample.user_chain = Chain(&UNSAMPLED_CHAIN);
+        sample.user_ip = sample.user_chain.iter().next();
+    } else {
+        return;
+    }
+    inbox.add_lost(header.lost);
+    inbox.add_sample(&sample);
+}
+
+/// What is delivered if an agent in this process sends these messages. Each counts once as a message
+/// of its first connection, and once as a timer's sample.
+#[cfg(any(test, feature = "_fuzzing"))]
+pub fn delivery_of<'a>(messages: impl IntoIterator<Item = &'a [u8]>) -> crate::model::Delivery {
+    let inbox = Inbox::default();
+    let pid = Pid(std::process::id());
+    let control = std::os::unix::net::UnixDatagram::unbound().expect("no socket");
+    let mut jvm = ConnectedJvm::start(pid, control.into(), SamplingOrder::default(), None, &inbox);
+    for message in messages {
+        if let Some(decoded) = sampling::decode(message) {
+            jvm.take_message(decoded, &inbox);
+        }
+        add_timer_sample(pid, message, &inbox);
+    }
+    inbox.set_complete_until(clock::now());
+    inbox.take()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Sight;
+
+    /// A look at a thread, and a sample of the timer.
+    fn messages_at(time: Time) -> [Vec<u8>; 2] {
+        let look = WallLook {
+            tid: Tid(7),
+            time,
+            elapsed: Duration::from_millis(5),
+            sight: Sight::Running,
+        };
+        let header = TimerSample {
+            tid: Tid(7),
+            time,
+            periods: 1,
+            lost: 0,
+            is_full: false,
+        };
+        let mut sample = header.to_words().concat();
+        sample.extend([0; 8 * REGISTER_COUNT]);
+        [sampling::encode(&AgentMessage::Wall(look)), sample]
+    }
+
+    #[test]
+    fn what_an_agent_dates_in_the_future_counts_as_lost() {
+        let counts_at = |time| {
+            let delivery = delivery_of(messages_at(time).iter().map(Vec::as_slice));
+            (
+                delivery.reports.len(),
+                delivery.samples.len(),
+                delivery.lost,
+            )
+        };
+        assert_eq!(counts_at(clock::now()), (1, 1, 0));
+        assert_eq!(
+            counts_at(clock::now() + Duration::from_secs(3600)),
+            (0, 0, 2)
+        );
+    }
+}

@@ -1,0 +1,264 @@
+//! The command's half of what the agent samples. `agent/sampling` is the other, and
+//! `control/sampling` has the messages.
+
+mod jvm;
+mod scans;
+mod tasks;
+
+use std::hash::{BuildHasher, RandomState};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use jvm::ConnectedJvm;
+#[cfg(feature = "_fuzzing")]
+pub use jvm::delivery_of;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::socket::{self, sockopt};
+use nix::unistd::geteuid;
+use rustc_hash::FxHashSet;
+use scans::Scans;
+
+use super::{Inbox, LEISURELY_WAIT, Sampler, SamplingPlan, StackCapture, Subject};
+use crate::base::{Pid, Tid, Time};
+use crate::formats::protocol::sampling::{
+    self, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingOrder, TimerOrder, WallReader,
+};
+use crate::model::{Change, JavaMetric, Task};
+use crate::sys::{clock, procfs};
+
+const LONGEST_WAIT: Duration = Duration::from_millis(20);
+
+/// We wait this long for an agent's first message, and for its last.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// To tell which objects survive, the JVM must first collect all its heap.
+const PATIENCE_WITH_COLLECTION: Duration = Duration::from_secs(60);
+
+/// What samples the threads that run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CpuSource {
+    /// Its events also tell of threads and mappings.
+    Kernel,
+    Timer,
+    Nothing,
+}
+
+/// Makes a socket for the JVMs of a command, whatever their user. Also gives the options with which
+/// their agents connect to it.
+pub fn listen_for_command() -> Result<(UnixListener, String)> {
+    let name = format!("@jitprof-{:016x}", RandomState::new().hash_one(0));
+    let listener = sampling::listen(name.as_ref()).context("cannot make a socket for the agent")?;
+    Ok((listener, format!("sampler={name},listener={}", geteuid())))
+}
+
+pub struct AgentSampler {
+    order: SamplingOrder,
+    cpu: CpuSource,
+    longest_wait: Duration,
+    /// `None` if each JVM comes with a socket of its own.
+    pub listener: Option<UnixListener>,
+    /// `None` until sampling starts.
+    subject: Option<Subject>,
+    jvms: Vec<ConnectedJvm>,
+    /// Every process that has connected.
+    seen: FxHashSet<Pid>,
+    message: Vec<u8>,
+}
+
+impl AgentSampler {
+    pub fn new(plan: &SamplingPlan, cpu: CpuSource) -> Self {
+        let stack_size = match plan.stacks {
+            StackCapture::Copies(size) => size,
+            StackCapture::Chains => LARGEST_TIMER_COPY,
+        };
+        let order = SamplingOrder {
+            timer: (cpu == CpuSource::Timer).then(|| TimerOrder {
+                period: plan.period(),
+                stack_size,
+            }),
+            wall: plan.has(JavaMetric::Wall).then_some(WallReader::Command),
+            events: plan.java_event_order(),
+        };
+        Self {
+            order,
+            cpu,
+            longest_wait: if plan.is_continuous {
+                LEISURELY_WAIT
+            } else {
+                LONGEST_WAIT
+            },
+            listener: None,
+            subject: None,
+            jvms: Vec::new(),
+            seen: FxHashSet::default(),
+            message: vec![0; LARGEST_MESSAGE],
+        }
+    }
+
+    /// Says whether there is anything to read or to accept.
+    fn wait_for_messages(&self, inbox: &Inbox) -> bool {
+        let mut descriptors = Vec::from_iter(self.listener.as_ref().map(AsFd::as_fd));
+        let mut patience = self.longest_wait;
+        let has_room = inbox.has_room_for_reports();
+        for jvm in &self.jvms {
+            descriptors.extend(jvm.sample_sockets.iter().map(AsFd::as_fd));
+            if has_room {
+                descriptors.extend(jvm.control());
+                patience = patience.min(jvm.time_until_due());
+            }
+        }
+        wait_for_any(descriptors, patience)
+    }
+
+    fn accept_connections(&mut self, inbox: &Inbox) {
+        if let Some((listener, subject)) = self.listener.as_ref().zip(self.subject) {
+            self.take_connections(waiting_connections(listener), subject, inbox);
+        }
+    }
+
+    fn take_connections(&mut self, sockets: Vec<OwnedFd>, subject: Subject, inbox: &Inbox) {
+        for socket in sockets {
+            let Some(pid) = welcome_peer_of(&socket, subject) else {
+                continue;
+            };
+            if let Some(jvm) = self.jvms.iter_mut().find(|jvm| jvm.pid == pid) {
+                jvm.sample_sockets.push(socket);
+            } else {
+                let scans = (self.cpu != CpuSource::Kernel).then(|| self.start_scans(pid, inbox));
+                self.jvms
+                    .push(ConnectedJvm::start(pid, socket, self.order, scans, inbox));
+            }
+        }
+    }
+
+    fn start_scans(&mut self, pid: Pid, inbox: &Inbox) -> Scans {
+        let is_new_pid = self.seen.insert(pid);
+        if is_new_pid {
+            return Scans::start(pid, Time::ORIGIN, inbox);
+        }
+        let now = clock::now();
+        let task = Task {
+            pid,
+            tid: Tid(pid.0),
+        };
+        inbox.add_changes([(
+            now,
+            Change::Exec {
+                task,
+                name: String::new(),
+            },
+        )]);
+        Scans::start(pid, now, inbox)
+    }
+
+    /// Reads what has come, and forgets the JVMs that have hung up.
+    fn read_messages(&mut self, inbox: &Inbox) {
+        for jvm in &mut self.jvms {
+            while inbox.has_room_for_reports() && jvm.read_message(&mut self.message, inbox) {}
+            jvm.read_samples(&mut self.message, inbox);
+        }
+        let has_hung_up =
+            |jvm: &mut ConnectedJvm| !jvm.is_connected() && jvm.sample_sockets.is_empty();
+        for jvm in self.jvms.extract_if(.., has_hung_up) {
+            jvm.end(inbox);
+        }
+    }
+}
+
+impl Sampler for AgentSampler {
+    fn start(&mut self, subject: Subject, inbox: &Inbox) -> Result<()> {
+        self.subject = Some(subject);
+        self.accept_connections(inbox);
+        // A script may start its load as soon as we say that we are recording.
+        let deadline = clock::now() + PATIENCE;
+        while self.jvms.iter().any(|jvm| !jvm.has_begun) && clock::now() < deadline {
+            self.collect(inbox);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, pid: Pid, listener: Option<&UnixListener>, inbox: &Inbox) -> Result<()> {
+        let sockets = listener.map(waiting_connections).unwrap_or_default();
+        self.take_connections(sockets, Subject::Process(pid), inbox);
+        Ok(())
+    }
+
+    fn remove(&mut self, pid: Pid, inbox: &Inbox) {
+        self.read_messages(inbox);
+        for jvm in self.jvms.extract_if(.., |jvm| jvm.pid == pid) {
+            jvm.end(inbox);
+        }
+        self.seen.remove(&pid);
+    }
+
+    fn collect(&mut self, inbox: &Inbox) {
+        let has_news = self.wait_for_messages(inbox);
+        let now = clock::now();
+        self.read_messages(inbox);
+        // The kernel makes a socket before it sees that none is wanted, so trying is not cheap.
+        if has_news {
+            self.accept_connections(inbox);
+        }
+
+        let mut complete_until = now;
+        let jvm_count = self.jvms.len() as u32;
+        for jvm in &mut self.jvms {
+            jvm.look_if_due(jvm_count, inbox);
+            complete_until = complete_until.min(jvm.complete_until(now));
+        }
+        inbox.set_complete_until(complete_until);
+    }
+
+    fn finish(&mut self, inbox: &Inbox) {
+        self.read_messages(inbox);
+        for jvm in &mut self.jvms {
+            jvm.sample_sockets.clear();
+            jvm.end_order(inbox);
+        }
+
+        let patience = if self.order.events.is_live() {
+            PATIENCE_WITH_COLLECTION
+        } else {
+            PATIENCE
+        };
+        let deadline = clock::now() + patience;
+        for mut jvm in self.jvms.drain(..) {
+            while jvm.is_connected() && clock::now() < deadline {
+                if !jvm.read_message(&mut self.message, inbox) && jvm.is_connected() {
+                    wait_for_any(jvm.control(), LONGEST_WAIT);
+                }
+            }
+        }
+    }
+}
+
+fn waiting_connections(listener: &UnixListener) -> Vec<OwnedFd> {
+    let connections = listener.incoming().map_while(Result::ok);
+    connections.map(OwnedFd::from).collect()
+}
+
+/// Anyone can connect to a command's socket, but only its own processes may add to a recording.
+fn welcome_peer_of(socket: &OwnedFd, subject: Subject) -> Option<Pid> {
+    let peer = socket::getsockopt(socket, sockopt::PeerCredentials).ok()?;
+    let pid = Pid(peer.pid().try_into().ok()?);
+    let mut ancestry = std::iter::successors(Some(pid), |&pid| procfs::parent(pid));
+
+    // A daemon loses its parent, but keeps its user.
+    let is_welcome = peer.uid() == geteuid().as_raw() || ancestry.any(|pid| pid == subject.pid());
+    is_welcome.then_some(pid)
+}
+
+/// Says whether any may be ready.
+fn wait_for_any<'a>(
+    descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
+    patience: Duration,
+) -> bool {
+    let mut watched: Vec<_> = descriptors
+        .into_iter()
+        .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
+        .collect();
+    // After a failure we only look sooner than we need to.
+    ppoll(&mut watched, Some(patience.into()), None) != Ok(0)
+}

@@ -1,0 +1,227 @@
+//! Our own samplers, which need no perf binary.
+//!
+//! `direct` asks the kernel for samples. `agent` listens to the agents of JVMs, for the timer's
+//! samples and for all that only a JVM can tell. Each runs on a thread that does little else, since
+//! their buffers hold only some milliseconds. It puts what it finds in an `inbox`, from which the
+//! recorder takes that in its own time.
+
+mod agent;
+mod direct;
+mod inbox;
+mod plan;
+mod scan;
+
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+#[cfg(feature = "_fuzzing")]
+pub use agent::delivery_of;
+pub use agent::listen_for_command;
+use agent::{AgentSampler, CpuSource};
+use anyhow::{Context, Result, anyhow};
+pub use direct::{DirectSampler, Refusal, check_access};
+use inbox::Inbox;
+pub use plan::{JavaSettings, RecordedEvent, SamplingPlan, StackCapture, UnknownEvent};
+
+use crate::base::Pid;
+use crate::model::Delivery;
+use crate::sys::clock;
+use crate::sys::limits::cannot_start_thread;
+
+/// While nothing happens, a sampler with a continuous plan sleeps this long.
+const LEISURELY_WAIT: Duration = Duration::from_millis(200);
+
+/// What is to be sampled, together with all that it starts from then on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// A child of ours that is about to become the command.
+    Starting(Pid),
+    /// A command that is running, and the descendants that it has already.
+    Family(Pid),
+    Process(Pid),
+}
+
+impl Subject {
+    fn pid(self) -> Pid {
+        match self {
+            Self::Starting(pid) | Self::Family(pid) | Self::Process(pid) => pid,
+        }
+    }
+}
+
+/// The samplers of one recording. There is at least one.
+pub struct Samplers {
+    pub plan: SamplingPlan,
+    direct: Option<Box<DirectSampler>>,
+    agent: Option<AgentSampler>,
+}
+
+impl Samplers {
+    /// Without `direct`, the timer takes the plan's sampled events.
+    pub fn new(plan: SamplingPlan, direct: Option<Box<DirectSampler>>) -> Self {
+        let cpu = match direct {
+            Some(_) => CpuSource::Kernel,
+            None if plan.events.is_empty() => CpuSource::Nothing,
+            None => CpuSource::Timer,
+        };
+        let needs_agent = plan.needs_agent() || direct.is_none();
+        let agent = needs_agent.then(|| AgentSampler::new(&plan, cpu));
+        Self {
+            plan,
+            direct,
+            agent,
+        }
+    }
+
+    /// Whether agents have to connect to us.
+    pub fn needs_socket(&self) -> bool {
+        self.agent.is_some()
+    }
+
+    /// Has them take the connections to this socket, for as long as they sample.
+    pub fn listen_on(&mut self, listener: UnixListener) {
+        if let Some(agent) = &mut self.agent {
+            agent.listener = Some(listener);
+        }
+    }
+
+    /// Whether threads get the ids that they have inside their container.
+    pub fn has_inner_tids(&self) -> bool {
+        self.direct.is_none()
+    }
+}
+
+/// Dropping a sampler ends its sampling.
+trait Sampler: Send {
+    fn start(&mut self, subject: Subject, inbox: &Inbox) -> Result<()>;
+
+    /// Samples one more JVM. If it has had to connect, it has done so to `listener`.
+    fn add(&mut self, pid: Pid, listener: Option<&UnixListener>, inbox: &Inbox) -> Result<()>;
+
+    /// Hands over what is left of that JVM, and frees all that is held for it.
+    fn remove(&mut self, pid: Pid, inbox: &Inbox);
+
+    /// Waits a moment for samples, and hands over what has come.
+    fn collect(&mut self, inbox: &Inbox);
+
+    /// Hands over all that is left.
+    fn finish(&mut self, inbox: &Inbox);
+}
+
+/// Work for a sampler's own thread.
+type Errand = Box<dyn FnOnce(&mut dyn Sampler, &Inbox) + Send>;
+
+/// The samplers at work.
+#[derive(Default)]
+pub struct Sampling {
+    inboxes: Vec<Arc<Inbox>>,
+    /// A thread ends when its channel is closed.
+    errands: Vec<Sender<Errand>>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Sampling {
+    /// Without a subject, nothing is sampled until a JVM is added.
+    pub fn start(samplers: Samplers, subject: Option<Subject>) -> Result<Self> {
+        let mut sampling = Self::default();
+        if let Some(direct) = samplers.direct {
+            sampling.run(*direct, subject)?;
+        }
+        if let Some(agent) = samplers.agent {
+            sampling.run(agent, subject)?;
+        }
+        Ok(sampling)
+    }
+
+    fn run(&mut self, mut sampler: impl Sampler + 'static, subject: Option<Subject>) -> Result<()> {
+        let inbox = Arc::<Inbox>::default();
+        if let Some(subject) = subject {
+            sampler.start(subject, &inbox)?;
+        }
+        self.inboxes.push(Arc::clone(&inbox));
+
+        let (sender, errands) = channel();
+        let thread = thread::Builder::new()
+            .name("jitprof-collect".to_owned())
+            .spawn(move || collect_until_closed(&mut sampler, &inbox, &errands));
+        let thread = thread.map_err(|error| anyhow!(cannot_start_thread(&error)))?;
+        self.errands.push(sender);
+        self.threads.push(thread);
+        Ok(())
+    }
+
+    /// Starts to sample a running JVM. If its agent has had to connect, it has done so to
+    /// `listener`. After a failure, the caller must remove the JVM.
+    pub fn add(&self, pid: Pid, listener: Option<UnixListener>) -> Result<()> {
+        let listener = Arc::new(listener);
+        self.have_each(move |sampler, inbox| sampler.add(pid, (*listener).as_ref(), inbox))
+    }
+
+    /// The last samples of that JVM are then ready to be taken.
+    pub fn remove(&self, pid: Pid) -> Result<()> {
+        self.have_each(move |sampler, inbox| {
+            sampler.remove(pid, inbox);
+            Ok(())
+        })
+    }
+
+    /// Has each sampler's thread do `work`, and waits for them all.
+    fn have_each(
+        &self,
+        work: impl Fn(&mut dyn Sampler, &Inbox) -> Result<()> + Clone + Send + 'static,
+    ) -> Result<()> {
+        let mut answers = Vec::new();
+        for errands in &self.errands {
+            let (answer, receiver) = channel();
+            let work = work.clone();
+            // If either end has gone, the wait below says so.
+            let _ = errands.send(Box::new(move |sampler, inbox| {
+                let _ = answer.send(work(sampler, inbox));
+            }));
+            answers.push(receiver);
+        }
+        answers
+            .iter()
+            .try_for_each(|answer| answer.recv().context("a sampler has stopped")?)
+    }
+
+    /// What has come since the last call.
+    pub fn take(&self) -> Delivery {
+        let now = clock::now();
+        let deliveries = self.inboxes.iter().map(|inbox| inbox.take());
+        let mut delivery = deliveries.reduce(Delivery::join).unwrap_or_default();
+        let has_stopped = self.threads.is_empty();
+        if has_stopped {
+            delivery.complete_until = now;
+        }
+        delivery
+    }
+
+    /// No samples are taken after this. The last ones are then ready to be taken.
+    pub fn stop(&mut self) {
+        self.errands.clear();
+        for thread in self.threads.drain(..) {
+            // A panic has been reported already, and what was sampled is still of use.
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Sampling {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+fn collect_until_closed(sampler: &mut dyn Sampler, inbox: &Inbox, errands: &Receiver<Errand>) {
+    loop {
+        match errands.try_recv() {
+            Ok(errand) => errand(sampler, inbox),
+            Err(TryRecvError::Empty) => sampler.collect(inbox),
+            Err(TryRecvError::Disconnected) => return sampler.finish(inbox),
+        }
+    }
+}

@@ -1,0 +1,424 @@
+//! What a sampler is to measure, how often, and how it takes stacks.
+
+use std::time::Duration;
+
+use crate::base::NANOSECONDS_PER_SECOND;
+use crate::formats::perfdata::{
+    Counter, EventAttrs, EventSpec, JAVA_SAMPLE_TYPE, LARGEST_STACK_COPY, OWN_SAMPLE_TYPE, Rate,
+    flag,
+};
+use crate::formats::protocol::sampling::{AllocationOrder, JavaEventOrder};
+use crate::model::{JavaMetric, MetricId};
+
+/// Our own name for the default event.
+const CPU: &str = "cpu";
+
+const USUAL_ALLOCATION_INTERVAL: u32 = 512 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StackCapture {
+    /// The kernel follows frame pointers.
+    Chains,
+    /// At most this many bytes of the stack are copied, and unwound.
+    Copies(u32),
+}
+
+/// Where an event counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Privilege {
+    Any,
+    User,
+    Kernel,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlannedEvent {
+    /// Without a modifier.
+    name: String,
+    pub counter: Counter,
+    pub privilege: Privilege,
+}
+
+/// The name of an event that we do not know. perf may.
+#[derive(Debug, PartialEq, Eq)]
+pub struct UnknownEvent(pub String);
+
+/// How the events that come from the JVM are to be taken. Setting one asks for its event.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct JavaSettings {
+    pub allocation_interval: Option<u32>,
+    pub is_live: bool,
+    pub lock_threshold: Option<Duration>,
+    pub virtual_threads: bool,
+}
+
+impl JavaSettings {
+    fn implied_names<'a>(self) -> impl Iterator<Item = &'a str> {
+        let implied = [
+            (
+                self.allocation_interval.is_some() || self.is_live,
+                JavaMetric::Alloc,
+            ),
+            (self.lock_threshold.is_some(), JavaMetric::Lock),
+        ];
+        implied
+            .into_iter()
+            .filter(|&(is_set, _)| is_set)
+            .map(|(_, metric)| metric.name())
+    }
+
+    /// Whether these settings, or any of these names, ask for what only the agent can give.
+    pub fn needs_agent(self, names: &[String]) -> bool {
+        let mut single_names = names
+            .iter()
+            .flat_map(|list| list.split(','))
+            .chain(self.implied_names());
+        self.virtual_threads || single_names.any(|name| JavaMetric::by_name(name).is_some())
+    }
+}
+
+/// An event of the recording.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RecordedEvent {
+    /// By its position among those that are sampled.
+    Sampled(MetricId),
+    Java(JavaMetric),
+}
+
+#[derive(Clone, Debug)]
+pub struct SamplingPlan {
+    /// What the kernel or the timer samples. This is empty if the JVM tells all that is wanted.
+    pub events: Vec<PlannedEvent>,
+    /// In the user's order. There is at least one.
+    pub recorded: Vec<RecordedEvent>,
+    pub java: JavaSettings,
+    /// Samples for each second of a thread's time on a processor.
+    pub frequency: u32,
+    pub stacks: StackCapture,
+    /// The timer takes the samples, and not the kernel.
+    pub is_for_timer: bool,
+    /// Sampling goes on for days, so it is to cost next to nothing while the JVMs are idle.
+    pub is_continuous: bool,
+}
+
+impl SamplingPlan {
+    /// Each of `names` may be a list with commas, as for perf.
+    pub fn new(
+        names: &[String],
+        java: JavaSettings,
+        frequency: u32,
+        stacks: StackCapture,
+    ) -> Result<Self, UnknownEvent> {
+        let mut plan = Self {
+            events: Vec::new(),
+            recorded: Vec::new(),
+            java,
+            frequency,
+            stacks,
+            is_for_timer: false,
+            is_continuous: false,
+        };
+        for list in names.iter().map(String::as_str).chain(java.implied_names()) {
+            for name in list.split(',') {
+                plan.add(name)
+                    .ok_or_else(|| UnknownEvent(list.to_owned()))?;
+            }
+        }
+        if plan.recorded.is_empty() {
+            plan.add(CPU);
+        }
+        // A thread that runs cannot be read from outside, so its stacks are those of its CPU time.
+        if plan.has(JavaMetric::Wall) && !plan.events.iter().any(PlannedEvent::is_cpu_time) {
+            plan.events.extend(PlannedEvent::parse(CPU));
+        }
+        Ok(plan)
+    }
+
+    /// `None` if we do not know the name.
+    fn add(&mut self, name: &str) -> Option<()> {
+        let recorded = match JavaMetric::by_name(name) {
+            Some(JavaMetric::Alloc) if self.java.is_live => RecordedEvent::Java(JavaMetric::Live),
+            Some(metric) => RecordedEvent::Java(metric),
+            None => {
+                let event = PlannedEvent::parse(name)?;
+                if self.events.contains(&event) {
+                    return Some(());
+                }
+                self.events.push(event);
+                RecordedEvent::Sampled((self.events.len() - 1).into())
+            }
+        };
+        if !self.recorded.contains(&recorded) {
+            self.recorded.push(recorded);
+        }
+        Some(())
+    }
+
+    pub fn knows(event: &str) -> bool {
+        JavaMetric::by_name(event).is_some() || PlannedEvent::parse(event).is_some()
+    }
+
+    /// Our own come first.
+    pub fn event_names() -> Vec<String> {
+        let own = [JavaMetric::Wall, JavaMetric::Alloc, JavaMetric::Lock].map(JavaMetric::name);
+        let own = [CPU].into_iter().chain(own).map(String::from);
+        own.chain(Counter::names()).collect()
+    }
+
+    /// For whole stacks of the default event.
+    pub fn usual(frequency: u32) -> Self {
+        let stacks = StackCapture::Copies(LARGEST_STACK_COPY);
+        Self::new(&[], JavaSettings::default(), frequency, stacks)
+            .expect("the default event is known")
+    }
+
+    /// The number that the recording has for an event, if it has the event.
+    pub fn id_of(&self, event: RecordedEvent) -> Option<MetricId> {
+        self.recorded
+            .iter()
+            .position(|&recorded| recorded == event)
+            .map(MetricId::from)
+    }
+
+    pub fn has(&self, metric: JavaMetric) -> bool {
+        self.recorded.contains(&RecordedEvent::Java(metric))
+    }
+
+    pub fn has_allocations(&self) -> bool {
+        self.has(JavaMetric::Alloc) || self.has(JavaMetric::Live)
+    }
+
+    pub fn drop_allocations(&mut self) {
+        self.recorded.retain(|event| {
+            !matches!(
+                event,
+                RecordedEvent::Java(JavaMetric::Alloc | JavaMetric::Live)
+            )
+        });
+    }
+
+    /// The sampled event whose stacks stand for the time that threads run.
+    pub fn cpu_event(&self) -> Option<MetricId> {
+        let is_candidate =
+            |event: &PlannedEvent| event.counter.is_clock() && event.privilege != Privilege::Kernel;
+        let position = self.events.iter().position(PlannedEvent::is_cpu_time);
+        position
+            .or_else(|| self.events.iter().position(is_candidate))
+            .map(MetricId::from)
+    }
+
+    pub fn java_event_order(&self) -> JavaEventOrder {
+        let allocations = AllocationOrder {
+            interval: self
+                .java
+                .allocation_interval
+                .unwrap_or(USUAL_ALLOCATION_INTERVAL),
+            may_thin: self.java.allocation_interval.is_none() && !self.has(JavaMetric::Live),
+            is_live: self.has(JavaMetric::Live),
+        };
+        JavaEventOrder {
+            allocations: self.has_allocations().then_some(allocations),
+            lock_threshold: self
+                .has(JavaMetric::Lock)
+                .then(|| self.java.lock_threshold.unwrap_or_default()),
+            virtual_threads: self.java.virtual_threads,
+        }
+    }
+
+    /// Whether the agent has anything to tell, beside samples of the timer's.
+    pub fn needs_agent(&self) -> bool {
+        self.has(JavaMetric::Wall) || self.java_event_order().is_any()
+    }
+
+    pub fn has_kernel_frames(&self) -> bool {
+        self.events
+            .iter()
+            .any(|event| event.privilege != Privilege::User)
+    }
+
+    /// The time between two samples of a clock.
+    pub fn period(&self) -> Duration {
+        Duration::from_nanos((NANOSECONDS_PER_SECOND / u64::from(self.frequency)).max(1))
+    }
+
+    /// What both the kernel and a recording are told of an event.
+    pub(super) fn spec_of(&self, event: &PlannedEvent) -> EventSpec {
+        let rate = if event.counter.is_clock() {
+            Rate::Period(self.period().as_nanos() as u64)
+        } else {
+            Rate::Frequency(self.frequency.into())
+        };
+        let flags = match event.privilege {
+            Privilege::Any if self.is_for_timer => flag::EXCLUDE_CALLCHAIN_KERNEL,
+            Privilege::Any => 0,
+            Privilege::User => {
+                flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV | flag::EXCLUDE_CALLCHAIN_KERNEL
+            }
+            Privilege::Kernel => flag::EXCLUDE_USER | flag::EXCLUDE_HV,
+        };
+        EventSpec {
+            flags,
+            sample_stack_user: self.copy_size(),
+            ..EventSpec::new(event.counter, rate)
+        }
+    }
+
+    /// The events of the recording that we write. Their samples have call chains, and no copies.
+    pub fn recorded_events(&self) -> EventAttrs {
+        let specs: Vec<_> = self
+            .recorded
+            .iter()
+            .map(|&event| self.named_spec(event))
+            .collect();
+        EventAttrs::from_specs(&specs).expect("a plan has an event")
+    }
+
+    fn named_spec(&self, event: RecordedEvent) -> (String, EventSpec) {
+        match event {
+            RecordedEvent::Sampled(position) => {
+                let event = &self.events[usize::from(position)];
+                let spec = EventSpec {
+                    sample_type: OWN_SAMPLE_TYPE,
+                    is_own: true,
+                    ..self.spec_of(event)
+                };
+                (event.full_name(), spec)
+            }
+            RecordedEvent::Java(metric) => {
+                let spec = EventSpec {
+                    sample_type: JAVA_SAMPLE_TYPE,
+                    sample_stack_user: if metric == JavaMetric::Wall {
+                        self.copy_size()
+                    } else {
+                        0
+                    },
+                    is_own: true,
+                    ..EventSpec::new(Counter::of_java(metric), Rate::Period(1))
+                };
+                (metric.name().to_owned(), spec)
+            }
+        }
+    }
+
+    fn copy_size(&self) -> u32 {
+        match self.stacks {
+            StackCapture::Chains => 0,
+            StackCapture::Copies(size) => size,
+        }
+    }
+}
+
+impl PlannedEvent {
+    fn parse(text: &str) -> Option<Self> {
+        let (name, modifiers) = text.split_once(':').unwrap_or((text, ""));
+        let name = if name == CPU { "cpu-clock" } else { name };
+        Some(Self {
+            name: name.to_owned(),
+            counter: Counter::by_name(name)?,
+            privilege: match modifiers {
+                "" | "uk" | "ku" => Privilege::Any,
+                "u" => Privilege::User,
+                "k" => Privilege::Kernel,
+                _ => return None,
+            },
+        })
+    }
+
+    /// As perf spells it.
+    pub fn full_name(&self) -> String {
+        let modifier = match self.privilege {
+            Privilege::Any => "",
+            Privilege::User => ":u",
+            Privilege::Kernel => ":k",
+        };
+        format!("{}{modifier}", self.name)
+    }
+
+    /// Whether all its samples would be taken in the kernel.
+    pub fn needs_kernel(&self) -> bool {
+        let name = self.counter.usual_name();
+        self.privilege == Privilege::Kernel
+            || matches!(&*name, "context-switches" | "cpu-migrations")
+    }
+
+    /// Whether it is all of a thread's time on a processor, which a timer can sample too.
+    pub fn is_cpu_time(&self) -> bool {
+        self.counter.is_clock() && self.privilege == Privilege::Any
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names_of(asked: &[&str]) -> Result<Vec<String>, UnknownEvent> {
+        let asked: Vec<_> = asked.iter().map(ToString::to_string).collect();
+        let plan = SamplingPlan::new(&asked, JavaSettings::default(), 997, StackCapture::Chains)?;
+        Ok(plan.events.iter().map(PlannedEvent::full_name).collect())
+    }
+
+    /// The events of the recording, and how many the kernel or the timer must sample for them.
+    fn recorded(asked: &[&str], java: JavaSettings) -> (String, usize) {
+        let asked: Vec<_> = asked.iter().map(ToString::to_string).collect();
+        let plan = SamplingPlan::new(&asked, java, 997, StackCapture::Chains).unwrap();
+        let events = plan.recorded_events();
+        let names: Vec<_> = events.all().iter().map(|event| &*event.name).collect();
+        (names.join(" "), plan.events.len())
+    }
+
+    #[test]
+    fn samples_only_what_the_events_need() {
+        let usual = JavaSettings::default();
+        assert_eq!(
+            recorded(&["lock,cpu", "lock"], usual),
+            ("lock cpu-clock".into(), 1)
+        );
+        assert_eq!(recorded(&["alloc"], usual), ("alloc".into(), 0));
+        assert_eq!(recorded(&["wall"], usual), ("wall".into(), 1));
+        assert_eq!(recorded(&["wall,cpu"], usual), ("wall cpu-clock".into(), 1));
+
+        let live = JavaSettings {
+            is_live: true,
+            ..usual
+        };
+        assert_eq!(recorded(&[], live), ("alloc:live".into(), 0));
+        assert_eq!(
+            recorded(&["cpu,alloc"], live),
+            ("cpu-clock alloc:live".into(), 1)
+        );
+    }
+
+    #[test]
+    fn takes_the_usual_names_and_leaves_the_rest_to_perf() {
+        assert_eq!(names_of(&[]).unwrap(), ["cpu-clock"]);
+        assert_eq!(
+            names_of(&["cpu,cycles:u", "cpu-clock", "LLC-load-misses", "r1a8:k"]).unwrap(),
+            ["cpu-clock", "cycles:u", "LLC-load-misses", "r1a8:k"]
+        );
+        for name in [
+            "cycles:P",
+            "sched:sched_switch",
+            "cpu/event=1,umask=2/",
+            "{cycles,branches}",
+            "",
+        ] {
+            assert_eq!(names_of(&[name]), Err(UnknownEvent(name.to_owned())));
+        }
+    }
+
+    /// The numbers are those that `perf stat -vv` prints for these names.
+    #[test]
+    fn names_stand_for_the_counters_that_they_do_in_perf() {
+        for (name, kind, config) in [
+            ("branch-misses", 0, 5),
+            ("major-faults", 1, 6),
+            ("L1-dcache-load-misses", 3, 0x10000),
+            ("dTLB-stores", 3, 0x103),
+            ("r1a8", 4, 0x1a8),
+        ] {
+            let counter = PlannedEvent::parse(name).unwrap().counter;
+            assert_eq!(counter, Counter { kind, config });
+            assert_eq!(counter.usual_name(), name);
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! Where the threads of a JVM spend their elapsed time, learnt without disturbing them.
+//!
+//! We look at each thread now and then, and `ledger.rs` shares out the time since the last look.
+//! The command does this from outside. Where the kernel forbids that, the agent does it for its own
+//! process, by the same means.
+
+mod ledger;
+mod reader;
+mod thread;
+
+use std::collections::VecDeque;
+use std::io;
+use std::time::Duration;
+
+use reader::{Reading, ThreadReader};
+use rustc_hash::{FxHashMap, FxHashSet};
+use thread::WatchedThread;
+
+use crate::base::phases::Phases;
+use crate::base::{Address, Tid, Time};
+use crate::model::{JavaThreadLayout, JavaThreadNews, Sight, WallLook};
+use crate::sys::clock::{self, CpuTimer};
+
+/// The mean time between two looks at a thread, at best.
+const TICK: Duration = Duration::from_millis(5);
+/// The pauses between looks add up to this many times their CPU time, which bounds our cost. The
+/// active threads and the resting ones have pauses of their own. Otherwise a large idle pool would
+/// leave few looks for the threads that work.
+const ACTIVE_PAUSE_FACTOR: u32 = 100;
+const RESTING_PAUSE_FACTOR: u32 = 150;
+/// One pause pays only this part of what is owed. So a single costly sweep is followed by several
+/// short pauses, and not by one in which we see nothing.
+const INSTALMENTS: u32 = 8;
+
+/// A thread that has not run for this long counts as resting.
+const TIME_TO_REST: Duration = Duration::from_secs(5);
+/// Resting threads take turns, at most one in this much time, however many they are.
+const RESTING_TURN: Duration = Duration::from_micros(800);
+/// However few they are, each has its turn no more often than this.
+const SHORTEST_REST: Duration = Duration::from_millis(50);
+
+/// For each thread, this much time lies between two listings of all of them.
+const LISTING_PAUSE_PER_THREAD: Duration = Duration::from_micros(500);
+
+/// A thread that does not move is reported again after this long, or after so much for each thread.
+const SHORTEST_REPEAT: Duration = Duration::from_millis(100);
+const REPEAT_PER_THREAD: Duration = Duration::from_millis(2);
+
+pub struct WallClock {
+    reader: ThreadReader,
+    layout: Option<JavaThreadLayout>,
+    /// By the ids that `reader` has for them.
+    java_threads: FxHashMap<Tid, Address>,
+    watched: FxHashSet<Tid>,
+    active: Vec<WatchedThread>,
+    /// The one that we have looked at longest ago comes first.
+    resting: VecDeque<WatchedThread>,
+    listed_at: Time,
+    /// The most threads that there have been at once.
+    most_threads: usize,
+    /// Resting threads earn their next turns from this time on, which may lie ahead.
+    turns_from: Time,
+    next_sweep: Time,
+    owed_pause: Duration,
+    phases: Phases,
+}
+
+impl WallClock {
+    /// `process` is a folder of `/proc`. This fails if we may not read its threads.
+    pub fn open(process: &str, stack_size: usize) -> io::Result<Self> {
+        let now = clock::now();
+        Ok(Self {
+            reader: ThreadReader::open(process, stack_size)?,
+            layout: None,
+            java_threads: FxHashMap::default(),
+            watched: FxHashSet::default(),
+            active: Vec::new(),
+            resting: VecDeque::new(),
+            listed_at: now,
+            most_threads: 0,
+            turns_from: now,
+            next_sweep: Time::NEVER,
+            owed_pause: Duration::ZERO,
+            phases: Phases::default(),
+        })
+    }
+
+    /// What makes the profile less exact on this kernel, if anything.
+    pub fn flaw(&self) -> Option<&'static str> {
+        (!self.reader.has_schedule_counts()).then_some(
+            "running time is only an estimate, and brief runs and waits may be missed, since this \
+             kernel has no /proc/PID/schedstat. -e cpu measures it",
+        )
+    }
+
+    /// The ids in `news` must be those that `/proc` has. Sweeps begin with the first news, since
+    /// every stack would be copied once more after that.
+    pub fn take_news(&mut self, news: JavaThreadNews) {
+        if self.next_sweep == Time::NEVER {
+            self.next_sweep = clock::now();
+        }
+        self.layout = news.layout;
+        for (tid, java_thread) in news.changes {
+            match java_thread {
+                Some(address) => self.java_threads.insert(tid, address),
+                None => self.java_threads.remove(&tid),
+            };
+        }
+    }
+
+    pub fn time_until_due(&self) -> Duration {
+        self.next_sweep.since(clock::now())
+    }
+
+    /// Looks at the threads whose turn it is.
+    pub fn sweep_if_due(&mut self, report: &mut dyn FnMut(WallLook)) {
+        let now = clock::now();
+        if now < self.next_sweep {
+            return;
+        }
+        let mut additions = Vec::new();
+        if now.since(self.listed_at) >= LISTING_PAUSE_PER_THREAD * self.watched.len() as u32 {
+            additions = self.list_threads(now);
+        }
+        let cost = CpuTimer::start();
+        let active = std::mem::take(&mut self.active);
+        self.look_at_all(active, report);
+        self.owed_pause += ACTIVE_PAUSE_FACTOR * cost.used();
+        // Each of these costs a copy of its stack only once, so no pause has to pay for it.
+        self.look_at_all(additions, report);
+        self.give_resting_turns(now, report);
+
+        let mean_pause = TICK.max(self.owed_pause / INSTALMENTS);
+        // A fixed pause could lock on to a thread's own rhythm.
+        let pause = mean_pause / 2 + self.phases.next_part_of(mean_pause);
+        self.owed_pause = self.owed_pause.saturating_sub(pause);
+        self.next_sweep = clock::now() + pause;
+    }
+
+    /// Looks at every thread for the last time.
+    pub fn finish(mut self, report: &mut dyn FnMut(WallLook)) {
+        let now = clock::now();
+        // A process that has ended leaves at most its first thread. The threads that were resting
+        // have not been looked at for a while, and we take them to have rested until now.
+        if self.reader.threads().len() <= 1 {
+            for thread in &mut self.resting {
+                thread.unreported += now.since(thread.looked_at);
+            }
+        } else {
+            let mut all = self.list_threads(now);
+            all.append(&mut self.active);
+            all.extend(self.resting.drain(..));
+            self.look_at_all(all, report);
+        }
+        for thread in self.active.iter_mut().chain(&mut self.resting) {
+            thread.close(clock::now(), report);
+        }
+    }
+
+    /// A new thread may have started at any time since the last listing. Giving it all that time
+    /// makes up for the threads that come and go between two.
+    ///
+    /// Returns those by which there are now more threads than ever. Others count as active, so that
+    /// pauses pay for threads that keep coming and going.
+    fn list_threads(&mut self, now: Time) -> Vec<WatchedThread> {
+        let mut additions = Vec::new();
+        for tid in self.reader.threads() {
+            if !self.watched.insert(tid) {
+                continue;
+            }
+            let thread = WatchedThread::new(tid, self.listed_at);
+            if self.watched.len() > self.most_threads {
+                self.most_threads = self.watched.len();
+                additions.push(thread);
+            } else {
+                self.active.push(thread);
+            }
+        }
+        self.listed_at = now;
+        additions
+    }
+
+    fn give_resting_turns(&mut self, now: Time, report: &mut dyn FnMut(WallLook)) {
+        if now < self.turns_from {
+            return;
+        }
+        let earned = now
+            .since(self.turns_from)
+            .div_duration_f32(RESTING_TURN)
+            .ceil() as usize;
+        let rested = self
+            .resting
+            .partition_point(|thread| now.since(thread.looked_at) >= SHORTEST_REST);
+        let turns = earned.min(rested);
+
+        let cost = CpuTimer::start();
+        let due = self.resting.drain(..turns).collect();
+        self.look_at_all(due, report);
+        let paid = now.since(self.turns_from);
+        self.turns_from = now + (RESTING_PAUSE_FACTOR * cost.used()).saturating_sub(paid);
+    }
+
+    fn look_at_all(&mut self, threads: Vec<WatchedThread>, report: &mut dyn FnMut(WallLook)) {
+        for mut thread in threads {
+            if !self.look_at(&mut thread, report) {
+                self.watched.remove(&thread.tid);
+            } else if thread
+                .ran_at
+                .is_some_and(|time| thread.looked_at.since(time) < TIME_TO_REST)
+            {
+                self.active.push(thread);
+            } else {
+                self.resting.push_back(thread);
+            }
+        }
+    }
+
+    /// Says whether the thread still exists.
+    fn look_at(&mut self, thread: &mut WatchedThread, report: &mut dyn FnMut(WallLook)) -> bool {
+        let tid = thread.tid;
+        let counts = self.reader.schedule_counts(tid);
+        let time = clock::now();
+        let elapsed = time.since(thread.looked_at);
+        let java_thread = self.java_threads.get(&tid).copied();
+
+        let is_unmoved = counts.is_some() && counts == thread.counts_when_copied;
+        if is_unmoved && java_thread == thread.java_thread_when_copied {
+            thread.looked_at = time;
+            thread.unreported += elapsed;
+            if thread.unreported
+                >= SHORTEST_REPEAT.max(REPEAT_PER_THREAD * self.watched.len() as u32)
+            {
+                thread.report_unmoved(time, report);
+            }
+            return true;
+        }
+
+        let mut reading = self.reader.read(tid, counts, java_thread.zip(self.layout));
+        if let Reading::Glimpsed(call) = reading
+            && thread.copied_call != Some(call)
+        {
+            reading = self
+                .reader
+                .read_again(tid, call, java_thread.zip(self.layout));
+        }
+        let mut counts_of_copy = None;
+        if let Reading::Copied {
+            thread: blocked,
+            counts,
+        } = &mut reading
+        {
+            // An agent that has been detached lists no threads.
+            blocked.runs_no_java = java_thread.is_none() && !self.java_threads.is_empty();
+            counts_of_copy = *counts;
+        }
+        let sight = thread.sight_of(reading);
+        if matches!(sight, Sight::Gone) {
+            thread.close(time, report);
+            report(WallLook {
+                tid,
+                time,
+                elapsed,
+                sight,
+            });
+            return false;
+        }
+
+        thread.report_interval(time, sight, counts_of_copy.or(counts), report);
+        thread.counts_when_copied = counts_of_copy;
+        thread.java_thread_when_copied = java_thread;
+        true
+    }
+}

@@ -1,0 +1,296 @@
+//! Choosing a sampler.
+
+use std::env;
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use super::probe::{perf_knows, perf_version};
+use super::{RecordSettings, SamplerName, Say, StackMode, warn};
+use crate::base::{Pid, Warnings};
+use crate::capture::sampler::{
+    DirectSampler, RecordedEvent, Refusal, Samplers, SamplingPlan, StackCapture, UnknownEvent,
+};
+use crate::formats::perfdata::LARGEST_STACK_COPY;
+use crate::formats::protocol::options::nearest;
+use crate::formats::protocol::sampling::LARGEST_TIMER_COPY;
+use crate::sys::kernel::KernelVersion;
+
+/// This is prime, so that sampling does not lock on to periodic work.
+pub const USUAL_FREQUENCY: u32 = 997;
+
+/// A wall-clock profile takes only its stacks from CPU samples, and so needs fewer.
+const FREQUENCY_FOR_WALL: u32 = 199;
+
+pub const AGENT_TOO_OLD: &str =
+    "the agent is of an earlier release, which works only with --sampler perf";
+
+/// Before this, a stream of signals can keep a thread from ever finishing a fork. The JDK starts
+/// processes without one, and distributions have backported the fix.
+const FIRST_KERNEL_WITH_SAFE_FORK: KernelVersion = KernelVersion {
+    major: 4,
+    minor: 19,
+};
+
+/// From this on, a timer on CPU time sends its signal only as the thread leaves the kernel.
+const FIRST_KERNEL_WITH_SAFE_TIMER: KernelVersion = KernelVersion {
+    major: 5,
+    minor: if cfg!(target_arch = "aarch64") {
+        16
+    } else {
+        10
+    },
+};
+
+pub enum ChosenSampler {
+    Perf,
+    Own(OwnSampler),
+}
+
+pub struct OwnSampler {
+    pub plan: SamplingPlan,
+    /// Without it, the timer takes the plan's sampled events.
+    direct: Option<Box<DirectSampler>>,
+}
+
+impl OwnSampler {
+    pub fn stack_mode(&self) -> StackMode {
+        match self.plan.stacks {
+            StackCapture::Chains => StackMode::FramePointers,
+            StackCapture::Copies(_) => StackMode::Full,
+        }
+    }
+
+    /// `listen` makes the socket that agents connect to. It is called only if they need to.
+    pub fn into_samplers(self, listen: impl FnOnce() -> Result<UnixListener>) -> Result<Samplers> {
+        let mut samplers = self.into_unconnected();
+        if samplers.needs_socket() {
+            samplers.listen_on(listen()?);
+        }
+        Ok(samplers)
+    }
+
+    pub fn into_unconnected(self) -> Samplers {
+        Samplers::new(self.plan, self.direct)
+    }
+}
+
+/// Says which event neither we nor perf know, if any, and what the user may have meant.
+pub fn misspelt_event(settings: &RecordSettings) -> Option<String> {
+    let UnknownEvent(list) = plan_for(settings).err()?;
+    // Tracepoints, modifiers and terms have punctuation, and perf says best what is wrong with those.
+    let is_plain = |character: char| character.is_alphanumeric() || "-_.,".contains(character);
+    if !list.chars().all(is_plain) {
+        return None;
+    }
+    let is_unknown = |name: &&str| !SamplingPlan::knows(name) && !perf_knows(name);
+    let name = list.split(',').find(is_unknown)?;
+    let known = SamplingPlan::event_names();
+    let nearest = nearest(&name.to_lowercase(), known.iter().map(String::as_str));
+    let of_perf = match perf_version() {
+        Ok(_) => "perf list shows perf's",
+        Err(_) => "perf, which knows more, is not installed",
+    };
+    Some(format!(
+        "unknown event '{name}'; did you mean '{nearest}'? jitprof's own events are cpu, wall, \
+         alloc and lock, and {of_perf}"
+    ))
+}
+
+/// Why these settings cannot go together, if so.
+pub fn contradiction_in(settings: &RecordSettings) -> Option<String> {
+    if settings.has_java_events()
+        && let Some(contradiction) = obstacle_to_java_events(settings)
+    {
+        return Some(contradiction);
+    }
+    let passes_kernels_limit = settings
+        .stack_size
+        .is_some_and(|size| size > LARGEST_STACK_COPY);
+    if passes_kernels_limit && settings.sampler != SamplerName::Timer {
+        return Some(
+            "the kernel copies at most 64K of a stack. Lower --stack-size, or use --sampler timer"
+                .to_owned(),
+        );
+    }
+    if matches!(settings.sampler, SamplerName::Auto | SamplerName::Perf) {
+        return None;
+    }
+    if !settings.perf_arguments.is_empty() {
+        return Some("--perf-arg is for perf. Drop it, or --sampler".to_owned());
+    }
+    match plan_for(settings) {
+        Err(UnknownEvent(name)) => Some(format!(
+            "only perf may know the event '{name}'. Check its name, or drop --sampler"
+        )),
+        Ok(plan) if settings.sampler == SamplerName::Timer && !suits_timer(&plan) => Some(
+            "--sampler timer has only the event cpu-clock, beside wall, alloc and lock. \
+                  Drop -e, or --sampler"
+                .to_owned(),
+        ),
+        Ok(_) => None,
+    }
+}
+
+fn obstacle_to_java_events(settings: &RecordSettings) -> Option<String> {
+    const SUBJECT: &str = "wall, alloc, lock and --virtual-threads";
+    if settings.sampler == SamplerName::Perf || !settings.perf_arguments.is_empty() {
+        return Some(format!(
+            "{SUBJECT} need a sampler of ours. Drop --sampler perf and --perf-arg"
+        ));
+    }
+    if let Err(UnknownEvent(name)) = plan_for(settings) {
+        return Some(format!(
+            "only perf may know the event '{name}', and it cannot record {SUBJECT}. Check its \
+             name, or record it apart"
+        ));
+    }
+    if !settings.has_dump() {
+        return Some(format!("{SUBJECT} need the agent's dump. Drop jitdump=off"));
+    }
+    if settings.java.virtual_threads && settings.stacks == Some(StackMode::FramePointers) {
+        return Some("--virtual-threads needs copies of the stack. Drop --stacks fp".to_owned());
+    }
+    None
+}
+
+/// `running` is the process to be sampled, if it exists already.
+pub fn choose_sampler(
+    settings: &RecordSettings,
+    running: Option<Pid>,
+    say: Say,
+) -> Result<ChosenSampler> {
+    let Ok(plan) = plan_for(settings) else {
+        return Ok(ChosenSampler::Perf);
+    };
+    let needs_perf = match settings.sampler {
+        SamplerName::Perf => true,
+        SamplerName::Auto => calls_for_perf(settings, &plan),
+        SamplerName::Direct | SamplerName::Timer => false,
+    };
+    if needs_perf {
+        return Ok(ChosenSampler::Perf);
+    }
+    let wish = SamplerWish {
+        name: settings.sampler,
+        stack_size: settings.stack_size,
+    };
+    choose_own_sampler(wish, plan, running, say).map(ChosenSampler::Own)
+}
+
+/// What the user has said of the sampler.
+#[derive(Clone, Copy)]
+pub struct SamplerWish {
+    pub name: SamplerName,
+    pub stack_size: Option<u32>,
+}
+
+/// As [`choose_sampler`], where perf is no choice.
+pub fn choose_own_sampler(
+    wish: SamplerWish,
+    plan: SamplingPlan,
+    running: Option<Pid>,
+    say: Say,
+) -> Result<OwnSampler> {
+    if plan.events.is_empty() {
+        return Ok(OwnSampler { plan, direct: None });
+    }
+    if wish.name == SamplerName::Timer {
+        return Ok(timer_for(wish, plan, say));
+    }
+    let mut warnings = Warnings::default();
+    match DirectSampler::prepare(plan.clone(), running, &mut warnings) {
+        Ok(sampler) => {
+            for warning in warnings.iter() {
+                warn(say, warning);
+            }
+            Ok(OwnSampler {
+                plan: sampler.plan().clone(),
+                direct: Some(Box::new(sampler)),
+            })
+        }
+        Err(refusal) => fall_back(wish, plan, &refusal, say),
+    }
+}
+
+fn fall_back(
+    wish: SamplerWish,
+    plan: SamplingPlan,
+    refusal: &Refusal,
+    say: Say,
+) -> Result<OwnSampler> {
+    let remedy = refusal.remedy();
+    if !refusal.is_about_access() || !suits_timer(&plan) {
+        bail!("{refusal}. {remedy}");
+    }
+    if wish.name == SamplerName::Direct {
+        bail!("{refusal}. {remedy}. Or use --sampler timer");
+    }
+    say(&format!(
+        "{refusal}, so using --sampler timer: it has no kernel frames, sees only JVMs, and samples \
+         no faster than the kernel's tick. {remedy}"
+    ));
+    Ok(timer_for(wish, plan, say))
+}
+
+fn calls_for_perf(settings: &RecordSettings, plan: &SamplingPlan) -> bool {
+    if plan.needs_agent() {
+        return false;
+    }
+    // A processor with two kinds of core needs an event for each, which perf knows how to make.
+    let is_hybrid = Path::new("/sys/bus/event_source/devices/cpu_atom").exists();
+    let uses_hardware = plan.events.iter().any(|event| !event.counter.is_software());
+    !settings.perf_arguments.is_empty() || is_perf_named() || (is_hybrid && uses_hardware)
+}
+
+/// Whether the user has named a perf in the environment.
+pub fn is_perf_named() -> bool {
+    env::var_os("PERF").is_some_and(|path| !path.is_empty())
+}
+
+fn plan_for(settings: &RecordSettings) -> Result<SamplingPlan, UnknownEvent> {
+    let stacks = match settings.stacks_for_own_sampler() {
+        StackMode::FramePointers => StackCapture::Chains,
+        StackMode::Full => StackCapture::Copies(settings.stack_size.unwrap_or(LARGEST_STACK_COPY)),
+    };
+    let frequency = settings.frequency.unwrap_or(USUAL_FREQUENCY);
+    let mut plan = SamplingPlan::new(&settings.events, settings.java, frequency, stacks)?;
+    let is_from_jvm = |event: &RecordedEvent| matches!(event, RecordedEvent::Java(_));
+    if settings.frequency.is_none() && plan.recorded.iter().all(is_from_jvm) {
+        plan.frequency = FREQUENCY_FOR_WALL;
+    }
+    Ok(plan)
+}
+
+fn suits_timer(plan: &SamplingPlan) -> bool {
+    plan.events.len() <= 1 && plan.events.iter().all(|event| event.is_cpu_time())
+}
+
+/// No kernel follows frame pointers for the timer, so it always copies the stack.
+fn timer_for(wish: SamplerWish, plan: SamplingPlan, say: Say) -> OwnSampler {
+    if let Some(kernel) = KernelVersion::running()
+        && kernel < FIRST_KERNEL_WITH_SAFE_TIMER
+    {
+        let mut risk = format!(
+            "before Linux {FIRST_KERNEL_WITH_SAFE_TIMER}, the timer sampler can make a call of \
+             native code fail with EINTR"
+        );
+        if kernel < FIRST_KERNEL_WITH_SAFE_FORK {
+            risk += &format!(
+                ", and before {FIRST_KERNEL_WITH_SAFE_FORK} it can hold up native code that calls \
+                 fork until the recording ends"
+            );
+        }
+        warn(say, &format!("{risk}. --sampler direct cannot"));
+    }
+    let stacks = StackCapture::Copies(wish.stack_size.unwrap_or(LARGEST_TIMER_COPY));
+    OwnSampler {
+        plan: SamplingPlan {
+            stacks,
+            is_for_timer: true,
+            ..plan
+        },
+        direct: None,
+    }
+}

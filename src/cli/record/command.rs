@@ -1,0 +1,318 @@
+//! Recording a command.
+//!
+//! The command is our child, not perf's, so that it keeps its exit status and outlives the
+//! recording. It waits at a gate until the sampler is following it.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::Child;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::Signal;
+
+use super::allocations::{fit_to_release, release_of_launcher};
+use super::background::Background;
+use super::choice::{AGENT_TOO_OLD, ChosenSampler, choose_sampler};
+use super::data_file::DataFile;
+use super::dump_home::DumpHome;
+use super::gate::{Gate, check_program};
+use super::interrupts::{Interrupts, WaitEnd};
+use super::own::{LiveRecorder, LiveTask};
+use super::perf::{Perf, PerfTask};
+use super::progress::RecordingProgress;
+use super::tool_options::{self, with_agent};
+use super::{RecordSettings, Recorder, Say, StackMode, boxed, perf_version, warn};
+use crate::base::{Pid, Time};
+use crate::capture::attach::AgentFile;
+use crate::capture::kept::{Keeper, LibraryWatch, WatchedJvms};
+use crate::capture::sampler::{Samplers, Subject, listen_for_command};
+use crate::formats::protocol::options::RECORDER_VARIABLE;
+use crate::sys::process::{is_running, send_signal};
+
+/// How long a command gets to shut down after an interrupt. We go on recording meanwhile.
+const GRACE: Duration = Duration::from_secs(3);
+/// The user waits for the report from the moment that the command ends, so we look often.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// A shell adds the signal's number to this, for the status of a command that a signal has ended.
+const SIGNAL_STATUS_BASE: i32 = 128;
+
+const FOLLOWING_BACKGROUND: &str =
+    "the command has ended, so recording what it has left running until -d is over";
+
+/// Starts `command`, and returns once its recording is complete. It may still be running then.
+pub fn record_command(
+    command: &[OsString],
+    settings: &RecordSettings,
+    agent: &AgentFile,
+    say: Say,
+) -> Result<LaunchedCommand> {
+    // Find out what would fail before anything is started.
+    check_program(command[0].as_ref())?;
+    let mut data = DataFile::new(&settings.data)?;
+    let Preparation {
+        samplers,
+        stacks,
+        hidden_options,
+    } = prepare(command[0].as_ref(), settings, agent, say)?;
+    let agent_options = settings.agent_options_for(stacks);
+    let jvm_flags = with_agent(&agent.path_for_any_user()?, &agent_options)?;
+    tool_options::check_length(&jvm_flags, release_of_launcher(command[0].as_ref()), say)?;
+
+    let mut dump_home = DumpHome::beside(data.destination());
+    let hidden_options = format!("{hidden_options},{}", dump_home.options()?);
+
+    let mut gate = Gate::create(data.scratch())?;
+    let child = gate
+        .waiting_command(command)
+        .env(tool_options::VARIABLE, jvm_flags)
+        .env(RECORDER_VARIABLE, &hidden_options)
+        .spawn()?;
+    // Without a duration, nothing would tell when to end.
+    let background = settings.duration.map(|_| Background::new(hidden_options));
+    let mut launched = LaunchedCommand::new(child, background)?;
+    let pid = launched.pid();
+    let starts_paused = !settings.delay.is_zero();
+    let started = match samplers {
+        Some(samplers) => LiveRecorder::start(LiveTask {
+            samplers,
+            subject: if starts_paused {
+                Subject::Family(pid)
+            } else {
+                Subject::Starting(pid)
+            },
+            data: &mut data,
+            starts_paused,
+            names_since: Time::ORIGIN,
+            known_dump: None,
+        })
+        .map(boxed),
+        None => Perf::start(&PerfTask {
+            settings,
+            stacks,
+            pid,
+            data: &data,
+            starts_paused,
+        })
+        .map(boxed),
+    };
+    let ready = started.and_then(|recorder| {
+        data.make_way()?;
+        dump_home.create().with_context(|| data.cannot_write())?;
+        Ok(recorder)
+    });
+    let mut recorder = ready.inspect_err(|_| launched.end_at_gate())?;
+    gate.open()?;
+
+    let mut keeper = Keeper::default();
+    launched.sample(settings, &mut *recorder, &mut keeper, say);
+    recorder.finish(say);
+    let placed_agent = None;
+    data.commit(keeper, placed_agent)?;
+    Ok(launched)
+}
+
+/// What must be settled before the command starts.
+struct Preparation {
+    /// `None` stands for perf.
+    samplers: Option<Samplers>,
+    stacks: StackMode,
+    /// For the agent.
+    hidden_options: String,
+}
+
+fn prepare(
+    program: &Path,
+    settings: &RecordSettings,
+    agent: &AgentFile,
+    say: Say,
+) -> Result<Preparation> {
+    let chosen = if agent.can_be_followed()? {
+        choose_sampler(settings, None, say)?
+    } else if settings.can_use_perf() {
+        ChosenSampler::Perf
+    } else {
+        bail!("{AGENT_TOO_OLD}. Unset JITPROF_AGENT, or remove the libjitprof.so beside jitprof");
+    };
+    Ok(match chosen {
+        ChosenSampler::Perf => {
+            perf_version()?;
+            Preparation {
+                samplers: None,
+                stacks: settings.stacks.unwrap_or(StackMode::FramePointers),
+                hidden_options: String::new(),
+            }
+        }
+        ChosenSampler::Own(mut own) => {
+            fit_to_release(&mut own.plan, release_of_launcher(program), settings, say)?;
+            let stacks = own.stack_mode();
+            let mut hidden_options = "followed".to_owned();
+            let samplers = own.into_samplers(|| {
+                let (listener, options) = listen_for_command()?;
+                hidden_options += &format!(",{options}");
+                if settings.delay.is_zero() {
+                    hidden_options += ",prompt";
+                }
+                Ok(listener)
+            })?;
+            Preparation {
+                samplers: Some(samplers),
+                stacks,
+                hidden_options,
+            }
+        }
+    })
+}
+
+/// A command that we have started.
+pub struct LaunchedCommand {
+    child: Child,
+    /// `None` if the recording ends with the command itself.
+    background: Option<Background>,
+    interrupts: Interrupts,
+    /// The last signal by which the user has asked us to stop.
+    interrupted_by: Option<Signal>,
+    has_ended_in_delay: bool,
+}
+
+impl LaunchedCommand {
+    /// We catch signals only once the child exists, so that it inherits the dispositions that we
+    /// were given.
+    fn new(child: Child, background: Option<Background>) -> Result<Self> {
+        Ok(Self {
+            child,
+            background,
+            interrupts: Interrupts::catch()?,
+            interrupted_by: None,
+            has_ended_in_delay: false,
+        })
+    }
+
+    fn pid(&self) -> Pid {
+        Pid(self.child.id())
+    }
+
+    /// Whether it ended, or the user interrupted it, before the recording began.
+    pub fn has_ended_in_delay(&self) -> bool {
+        self.has_ended_in_delay
+    }
+
+    /// Ends the child, which is still waiting at the gate.
+    fn end_at_gate(&mut self) {
+        if self.child.kill().is_ok() {
+            let _ = self.child.wait();
+        }
+    }
+
+    /// Records until the time is up, the user interrupts, or the command ends.
+    fn sample(
+        &mut self,
+        settings: &RecordSettings,
+        recorder: &mut dyn Recorder,
+        keeper: &mut Keeper,
+        say: Say,
+    ) {
+        let mut libraries = LibraryWatch::new(WatchedJvms::Below(vec![self.pid()]));
+        if self.wait_out_delay(settings.delay, recorder, say) {
+            let progress = RecordingProgress::beside_command(settings.duration);
+            let mut has_told = false;
+            self.wait_until(settings.duration, |background| {
+                if !background.is_empty() {
+                    libraries.jvms = WatchedJvms::Below(background.to_vec());
+                    if !std::mem::replace(&mut has_told, true) {
+                        say(FOLLOWING_BACKGROUND);
+                    }
+                }
+                progress.update();
+                libraries.look_if_due(keeper);
+                !recorder.work(say)
+            });
+        }
+        let has_background = self
+            .background
+            .take()
+            .is_some_and(|left| !left.processes.is_empty());
+        if self.interrupted_by.is_some() {
+            self.wait_until(Some(GRACE), |_| {
+                libraries.look_if_due(keeper);
+                recorder.work(say);
+                false
+            });
+        }
+        recorder.stop(say);
+        // A command that runs on may have loaded a library since our last look.
+        if has_background || is_running(&mut self.child) {
+            libraries.look_at_all(keeper);
+        }
+    }
+
+    /// Resumes the recorder after the delay, and says whether it is sampling now.
+    fn wait_out_delay(&mut self, delay: Duration, recorder: &mut dyn Recorder, say: Say) -> bool {
+        if delay.is_zero() {
+            return true;
+        }
+        if self.wait(Some(delay)) != WaitEnd::TimeUp {
+            self.has_ended_in_delay = true;
+            return false;
+        }
+        let background = self.background.as_ref().map(|left| &left.processes[..]);
+        let resumed = recorder.resume(background.unwrap_or_default());
+        if let Err(error) = &resumed {
+            warn(say, &format!("nothing is recorded: {error:#}"));
+        }
+        resumed.is_ok()
+    }
+
+    /// Waits until the command ends, the time is up, or the user interrupts.
+    fn wait(&mut self, limit: Option<Duration>) -> WaitEnd {
+        self.wait_until(limit, |_| false)
+    }
+
+    /// Waits as [`wait`](Self::wait) does, but no longer than until `is_done`. That is given the
+    /// processes in the background, once the command itself has ended.
+    fn wait_until(
+        &mut self,
+        limit: Option<Duration>,
+        mut is_done: impl FnMut(&[Pid]) -> bool,
+    ) -> WaitEnd {
+        let is_over = || match &mut self.background {
+            _ if is_running(&mut self.child) => is_done(&[]),
+            Some(background) => !background.is_active() || is_done(&background.processes),
+            None => true,
+        };
+        let end = self.interrupts.wait(limit, POLL_INTERVAL, is_over);
+        if let WaitEnd::Interrupted(interrupt) = end {
+            self.interrupted_by = Some(interrupt.signal);
+            // We pass on a signal that the command has not had already.
+            if !interrupt.is_from_terminal && is_running(&mut self.child) {
+                let _ = send_signal(self.pid(), interrupt.signal);
+            }
+        }
+        end
+    }
+
+    /// Waits for the command, and gives its exit status as a shell would.
+    pub fn finish(mut self, say: Say) -> u8 {
+        if self.interrupted_by.is_none() && is_running(&mut self.child) {
+            say("the recording has ended and the command runs on; Ctrl-C stops it");
+            if self.wait(None) != WaitEnd::Done {
+                self.wait(Some(GRACE));
+            }
+        }
+        let interrupt = self.interrupted_by.map_or(0, |signal| signal as i32);
+        let Ok(Some(status)) = self.child.try_wait() else {
+            let pid = self.pid();
+            say(&format!("the command is still running, as process {pid}"));
+            return status_for_signal(interrupt);
+        };
+        match status.code() {
+            Some(code) => code as u8,
+            None => status_for_signal(status.signal().unwrap_or(interrupt)),
+        }
+    }
+}
+
+fn status_for_signal(signal: i32) -> u8 {
+    (SIGNAL_STATUS_BASE + signal) as u8
+}

@@ -1,0 +1,201 @@
+//! Recording a JVM that is running, and leaving it as it was.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use super::allocations::fit_to_release;
+use super::choice::{AGENT_TOO_OLD, ChosenSampler, choose_sampler};
+use super::data_file::DataFile;
+use super::interrupts::{Interrupts, WaitEnd};
+use super::own::{LiveRecorder, LiveTask, RunningDump};
+use super::perf::{Perf, PerfTask};
+use super::progress::RecordingProgress;
+use super::{
+    RecordSettings, Recorder, Say, StackMode, boxed, check_permission, perf_version, warn,
+};
+use crate::base::Time;
+use crate::capture::attach::{AgentFile, LATE_ATTACH_NOTICE, Lease, Target};
+use crate::capture::kept::{Keeper, LibraryWatch, WatchedJvms};
+use crate::capture::sampler::Subject;
+use crate::sys::clock;
+use crate::sys::files::shown;
+
+/// To see whether the JVM is alive takes two reads of `/proc`. Done more often, that costs more
+/// than to sample an idle JVM.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+pub fn record_running(
+    target: &Target,
+    settings: &RecordSettings,
+    agent: &AgentFile,
+    say: Say,
+) -> Result<()> {
+    // Find out what would fail before the JVM is touched any further.
+    let chosen = choose_sampler(settings, Some(target.pid), say)?;
+    if matches!(chosen, ChosenSampler::Perf) {
+        perf_version()?;
+        check_permission()?;
+    }
+    let data = DataFile::new(&settings.data)?;
+    let library = agent.bytes()?;
+
+    let mut interrupts = Interrupts::catch()?;
+    let has_exited = || !target.is_alive();
+    if interrupts.wait(Some(settings.delay), POLL_INTERVAL, has_exited) != WaitEnd::TimeUp {
+        bail!("the recording was cancelled, or the JVM exited, before it began");
+    }
+    let stacks = match &chosen {
+        ChosenSampler::Perf => choose_stack_mode(target, settings, say)?,
+        ChosenSampler::Own(own) => own.stack_mode(),
+    };
+    let mut session = LeasedSession {
+        target,
+        settings,
+        stacks,
+        data,
+        keeper: Keeper::default(),
+        libraries: LibraryWatch::new(WatchedJvms::Running(target)),
+        began: clock::now(),
+    };
+    let lease = Lease::take(target, agent, &settings.agent_options_for(stacks))?;
+    announce(&lease, say);
+    let mut recorder = session.start_recorder(chosen, &lease, say);
+    if let Ok(recorder) = &mut recorder {
+        session.sample(&mut **recorder, &mut interrupts, say);
+    }
+    // The agent must stop even if the recorder has failed. It then writes its last records.
+    release(lease, say);
+    recorder?.finish(say);
+    session.data.commit(session.keeper, Some(&library))
+}
+
+/// For perf, whose copies of the stack are costly.
+fn choose_stack_mode(target: &Target, settings: &RecordSettings, say: Say) -> Result<StackMode> {
+    if let Some(chosen) = settings.stacks {
+        return Ok(chosen);
+    }
+    if target.has_frame_pointers()? {
+        return Ok(StackMode::FramePointers);
+    }
+    say("this JVM has no frame pointers, so recording with --stacks full");
+    Ok(StackMode::Full)
+}
+
+/// Passes on what the agent said when the lease began.
+fn announce(lease: &Lease, say: Say) {
+    for warning in &lease.reply.warnings {
+        warn(say, warning);
+    }
+    let has_just_started = lease.reply.changed;
+    if has_just_started {
+        say(LATE_ATTACH_NOTICE);
+    }
+}
+
+struct LeasedSession<'a> {
+    target: &'a Target,
+    settings: &'a RecordSettings,
+    stacks: StackMode,
+    data: DataFile,
+    /// It has the files that belong with the recording.
+    keeper: Keeper,
+    libraries: LibraryWatch<'a>,
+    /// This is just before the lease was taken.
+    began: Time,
+}
+
+impl LeasedSession<'_> {
+    fn start_recorder(
+        &mut self,
+        chosen: ChosenSampler,
+        lease: &Lease,
+        say: Say,
+    ) -> Result<Box<dyn Recorder>> {
+        self.libraries.look_at_all(&mut self.keeper);
+        let mut own = match chosen {
+            ChosenSampler::Perf => return self.start_perf(lease),
+            _ if !lease.can_be_followed() && self.settings.can_use_perf() => {
+                return self.start_perf(lease);
+            }
+            _ if !lease.can_be_followed() => {
+                bail!("{AGENT_TOO_OLD}. A JVM keeps its agent until it exits")
+            }
+            ChosenSampler::Own(own) => own,
+        };
+        fit_to_release(&mut own.plan, lease.reply.release, self.settings, say)?;
+        let samplers = own.into_samplers(|| lease.connect_sampler())?;
+
+        let pid = self.target.pid;
+        let is_temporary = lease.is_dump_temporary();
+        let known_dump = lease.reply.dump.clone().map(|path| RunningDump {
+            pid,
+            path,
+            is_temporary,
+        });
+        let task = LiveTask {
+            samplers,
+            subject: Subject::Process(pid),
+            data: &mut self.data,
+            starts_paused: false,
+            names_since: self.began,
+            known_dump,
+        };
+        LiveRecorder::start(task).map(boxed)
+    }
+
+    fn start_perf(&mut self, lease: &Lease) -> Result<Box<dyn Recorder>> {
+        let target = self.target;
+        let pid = target.pid;
+        // A lasting dump on the host is read where it lies, and needs no copy.
+        if let Some(dump) = &lease.reply.dump
+            && (target.is_foreign || lease.is_dump_temporary())
+        {
+            let held = self.keeper.hold_dump(target, dump);
+            held.with_context(|| format!("cannot read {} of JVM {pid}", shown(dump)))?;
+        }
+        let task = PerfTask {
+            settings: self.settings,
+            stacks: self.stacks,
+            pid,
+            data: &self.data,
+            starts_paused: false,
+        };
+        Perf::start(&task).map(boxed)
+    }
+
+    /// Records until the time is up, the user interrupts, or the JVM exits.
+    fn sample(&mut self, recorder: &mut dyn Recorder, interrupts: &mut Interrupts, say: Say) {
+        let target = self.target;
+        let pid = target.pid;
+        let duration = self.settings.duration;
+        match duration {
+            Some(duration) => say(&format!("recording JVM {pid} for {duration:?}")),
+            None => say(&format!("recording JVM {pid} until Ctrl-C")),
+        }
+        let progress = RecordingProgress::new(duration);
+        interrupts.wait(duration, POLL_INTERVAL, || {
+            progress.update();
+            self.libraries.look_if_due(&mut self.keeper);
+            !recorder.work(say) || !target.is_alive()
+        });
+        drop(progress);
+        recorder.stop(say);
+        self.libraries.look_at_all(&mut self.keeper);
+    }
+}
+
+/// A failure here is only a warning, since the recording is still of use.
+fn release(lease: Lease, say: Say) {
+    match lease.release() {
+        Ok(warnings) => {
+            for warning in warnings.iter() {
+                warn(say, warning);
+            }
+        }
+        Err(error) => {
+            let effect = "the last samples may have no names, and the agent may still be running";
+            warn(say, &format!("{effect}: {error:#}"));
+        }
+    }
+}

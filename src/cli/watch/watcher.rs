@@ -1,0 +1,392 @@
+//! The rounds of a watch, and what becomes of each JVM in them.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::WatchSettings;
+use super::finder::Finder;
+use super::keeper::{Attaching, Attachment, KeeperHandle, News, PAUSE_AFTER_LOSS};
+use crate::analysis::codemap::SearchPaths;
+use crate::analysis::stream::{LiveStream, ThreadNames};
+use crate::base::{Pid, Time};
+use crate::capture::attach::{AgentFile, NamedJvm};
+use crate::capture::sampler::{JavaSettings, Samplers, Sampling, SamplingPlan, StackCapture};
+use crate::cli::record::{Interrupts, SamplerWish, choose_own_sampler};
+use crate::formats::perfdata::{LARGEST_STACK_COPY, metric_of};
+use crate::formats::period_name::WatchedEvent;
+use crate::hotspot::allocation::has_allocation_events;
+use crate::model::{Change, MetricId};
+use crate::output::store::{JvmLabels, Log, Periods, Store, ThrottledCount};
+use crate::sys::clock;
+use crate::sys::files::{Custody, without_path};
+use crate::sys::process::map_large_blocks_apart;
+use crate::sys::procfs::{self, StartTicks};
+
+const ROUND: Duration = Duration::from_millis(250);
+
+/// The agent's files rotate when they have doubled, and have grown by at least that much.
+const AGENT_OPTIONS: &str = "interpreted,framepointers=off,segment=16M";
+
+/// We give up on an agent whose watermark has been overdue for this many rounds. Counting rounds
+/// leaves out the time for which we were stopped too.
+const MOST_SILENT_ROUNDS: u32 = 20;
+
+/// At the end, we wait this long for the agents to write their last records.
+const TIME_TO_DETACH: Duration = Duration::from_secs(5);
+
+/// Watches until the time is up, a signal comes, or no JVM is left to wait for.
+pub fn watch(settings: &WatchSettings, agent: &AgentFile, log: Log) -> Result<()> {
+    map_large_blocks_apart();
+    let mut interrupts = Interrupts::catch()?;
+    let mut watcher = Watcher::start(settings, agent, log)?;
+    let end = settings
+        .duration
+        .map_or(Time::NEVER, |time| clock::now() + time);
+    while clock::now() < end && interrupts.take_pending().is_none() && !watcher.is_over() {
+        watcher.take_on_new_jvms();
+        watcher.take_news(ROUND.min(end.since(clock::now())))?;
+        watcher.run_round()?;
+    }
+    watcher.finish()
+}
+
+struct KnownJvm {
+    labels: Arc<JvmLabels>,
+    /// `None` once the keeper has ended, or has been told to.
+    keeper: Option<KeeperHandle>,
+    is_keeper_done: bool,
+    was_sampled: bool,
+    start: Option<StartTicks>,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Attaching,
+    /// It is skipped, for now or for good.
+    Unsampled,
+    Sampled {
+        silent_rounds: u32,
+    },
+    /// Its sampling has ended at this time, and its last samples are on their way.
+    Draining(Time),
+}
+
+struct Watcher<'a> {
+    settings: &'a WatchSettings,
+    log: Log,
+    finder: Finder,
+    attaching: Arc<Attaching>,
+    news: Receiver<(Pid, News)>,
+    jvms: FxHashMap<Pid, KnownJvm>,
+    crashed_services: FxHashSet<String>,
+    has_sampled: bool,
+    is_ending: bool,
+    sampling: Sampling,
+    stream: LiveStream<Periods>,
+    lost_samples: ThrottledCount,
+    store: Store,
+}
+
+/// Starting and ending.
+impl<'a> Watcher<'a> {
+    fn start(settings: &'a WatchSettings, agent: &AgentFile, log: Log) -> Result<Self> {
+        let store = Store::open(&settings.destination, settings.queue_size, log)?;
+        tempfile::tempfile().map_err(|error| {
+            let cause = without_path(error);
+            anyhow!("cannot copy libraries: {cause}. Set TMPDIR to a folder that can be written")
+        })?;
+        let samplers = prepare_samplers(settings, log)?;
+        let (sender, news) = channel();
+        let attaching = Attaching {
+            agent: agent.clone(),
+            options: format!("{AGENT_OPTIONS},{}", settings.agent_options),
+            needs_socket: samplers.needs_socket(),
+            news: sender,
+            log,
+        };
+        Ok(Self {
+            settings,
+            log,
+            finder: Finder::new(settings.jvms.clone()),
+            attaching: Arc::new(attaching),
+            news,
+            jvms: FxHashMap::default(),
+            crashed_services: FxHashSet::default(),
+            has_sampled: false,
+            is_ending: false,
+            stream: stream_for(&samplers, settings.period)?,
+            sampling: Sampling::start(samplers, None)?,
+            lost_samples: ThrottledCount::default(),
+            store,
+        })
+    }
+
+    /// Whether every JVM that was named by its pid has ended, or none of them could be watched.
+    fn is_over(&self) -> bool {
+        let are_all_skipped = !self.has_sampled
+            && !self.settings.jvms.is_open_ended()
+            && !self.jvms.is_empty()
+            && self.jvms.values().all(|jvm| jvm.stage == Stage::Unsampled);
+        are_all_skipped || (self.finder.is_exhausted() && self.jvms.is_empty())
+    }
+
+    fn finish(mut self) -> Result<()> {
+        self.is_ending = true;
+        self.sampling.stop();
+        for pid in self.jvms.keys().copied().collect::<Vec<_>>() {
+            self.stop_sampling(pid)?;
+        }
+        for jvm in self.jvms.values_mut() {
+            jvm.keeper = None;
+        }
+        let deadline = clock::now() + TIME_TO_DETACH;
+        while self.jvms.values().any(|jvm| !jvm.is_keeper_done) && clock::now() < deadline {
+            self.take_news(deadline.since(clock::now()))?;
+        }
+
+        self.run_round()?;
+        self.stream.finish()?;
+        for &pid in self.jvms.keys() {
+            self.stream.sink().remove_jvm(pid);
+        }
+        self.pass_on_results();
+        self.store.close()?;
+        ensure!(
+            self.has_sampled || self.settings.jvms.all,
+            "no JVM was watched. Check what -p names, and any line above that skips a JVM"
+        );
+        Ok(())
+    }
+}
+
+/// What happens to JVMs.
+impl Watcher<'_> {
+    fn take_on_new_jvms(&mut self) {
+        for found in self.finder.find(|pid| self.jvms.contains_key(&pid)) {
+            let jvm = self.take_on(&found);
+            self.jvms.insert(found.pid, jvm);
+        }
+    }
+
+    fn take_on(&self, found: &NamedJvm) -> KnownJvm {
+        let labels = Arc::new(JvmLabels::of(found, &self.settings.labels));
+        let started = if self.crashed_services.contains(&labels.own_service) {
+            Err(anyhow!(
+                "a JVM of that service has crashed while it was watched"
+            ))
+        } else {
+            KeeperHandle::start(Arc::clone(&labels), Arc::clone(&self.attaching))
+        };
+        if let Err(error) = &started {
+            (self.log)(&format!("skipping {labels}: {error:#}"));
+        }
+        KnownJvm {
+            labels,
+            is_keeper_done: started.is_err(),
+            was_sampled: false,
+            start: procfs::start_ticks(found.pid),
+            stage: match started {
+                Ok(_) => Stage::Attaching,
+                Err(_) => Stage::Unsampled,
+            },
+            keeper: started.ok(),
+        }
+    }
+
+    /// Waits for the first news for at most `patience`.
+    fn take_news(&mut self, patience: Duration) -> Result<()> {
+        let first = self.news.recv_timeout(patience).ok();
+        let all: Vec<_> = first.into_iter().chain(self.news.try_iter()).collect();
+        for (pid, news) in all {
+            let Some(jvm) = self.jvms.get_mut(&pid) else {
+                continue;
+            };
+            match news {
+                News::Attached(_) if self.is_ending => {}
+                News::Attached(attachment) => self.start_sampling(pid, attachment)?,
+                News::NotAttached if jvm.stage == Stage::Attaching => jvm.stage = Stage::Unsampled,
+                News::NotAttached => {}
+                News::Detached => self.stop_sampling(pid)?,
+                News::Done { crash } => self.note_keeper_done(pid, crash),
+            }
+        }
+        Ok(())
+    }
+
+    fn start_sampling(&mut self, pid: Pid, attachment: Attachment) -> Result<()> {
+        let Some(jvm) = self.jvms.get_mut(&pid) else {
+            return Ok(());
+        };
+        let labels = &jvm.labels;
+        if let Err(error) = self.sampling.add(pid, attachment.listener) {
+            (self.log)(&format!("skipping {labels}: {error:#}"));
+            jvm.keeper = None;
+            jvm.stage = Stage::Unsampled;
+            return self.sampling.remove(pid);
+        }
+        let has_allocations = attachment.release.is_none_or(has_allocation_events);
+        let events = (0..).map(MetricId::from).zip(&self.settings.events);
+        let events = events
+            .filter(|&(_, &event)| has_allocations || event != WatchedEvent::Alloc)
+            .map(|(metric, &event)| (event, metric));
+        self.stream
+            .sink()
+            .add_jvm(Arc::clone(labels), events.collect());
+        let path = attachment.dump;
+        self.stream.apply(Time::ORIGIN, Change::Dump { pid, path });
+
+        (self.log)(&format!("watching {labels}"));
+        jvm.stage = Stage::Sampled { silent_rounds: 0 };
+        jvm.was_sampled = true;
+        self.has_sampled = true;
+        Ok(())
+    }
+
+    fn stop_sampling(&mut self, pid: Pid) -> Result<()> {
+        if let Some(jvm) = self.jvms.get_mut(&pid)
+            && matches!(jvm.stage, Stage::Sampled { .. })
+        {
+            let end = clock::now();
+            jvm.stage = Stage::Draining(end);
+            self.stream.sink().set_end(pid, end);
+            self.sampling.remove(pid)?;
+        }
+        Ok(())
+    }
+
+    fn note_keeper_done(&mut self, pid: Pid, crash: Option<String>) {
+        let Some(jvm) = self.jvms.get_mut(&pid) else {
+            return;
+        };
+        let labels = &jvm.labels;
+        if let Some(evidence) = crash {
+            (self.log)(&format!(
+                "warning: {labels} has crashed, and {evidence}. In case jitprof was the cause, it \
+                 attaches to no more JVMs of that service until this watch is restarted"
+            ));
+            self.crashed_services.insert(labels.own_service.clone());
+        } else if jvm.keeper.is_some() && jvm.was_sampled {
+            (self.log)(&format!("{labels} has ended"));
+        }
+        jvm.keeper = None;
+        jvm.is_keeper_done = true;
+        if jvm.stage == Stage::Attaching {
+            jvm.stage = Stage::Unsampled;
+        }
+    }
+}
+
+/// A round.
+impl Watcher<'_> {
+    fn run_round(&mut self) -> Result<()> {
+        let mut delivery = self.sampling.take();
+        delivery.retain_processes(|pid| {
+            let stage = self.jvms.get(&pid).map(|jvm| jvm.stage);
+            matches!(stage, Some(Stage::Sampled { .. } | Stage::Draining(_)))
+        });
+        let limit = self.stream.run_round(delivery)?;
+        for pid in self.jvms.keys().copied().collect::<Vec<_>>() {
+            self.tend(pid, limit)?;
+        }
+        self.pass_on_results();
+        Ok(())
+    }
+
+    /// All samples up to `limit` are in their periods.
+    fn tend(&mut self, pid: Pid, limit: Time) -> Result<()> {
+        let Some(jvm) = self.jvms.get_mut(&pid) else {
+            return Ok(());
+        };
+        match &mut jvm.stage {
+            Stage::Sampled { silent_rounds } => {
+                let is_overdue = self.stream.map().next_watermark_due(pid) < clock::now();
+                *silent_rounds = if is_overdue { *silent_rounds + 1 } else { 0 };
+                if *silent_rounds >= MOST_SILENT_ROUNDS
+                    && let Some(keeper) = &mut jvm.keeper
+                {
+                    (self.log)(&format!(
+                        "warning: the agent in {} has fallen silent: it was detached, its files \
+                         were changed, or the JVM is stopped. Attaching again in \
+                         {PAUSE_AFTER_LOSS:?}",
+                        jvm.labels
+                    ));
+                    keeper.start_over();
+                    self.stop_sampling(pid)?;
+                }
+            }
+            &mut Stage::Draining(end) if end < limit => {
+                jvm.stage = Stage::Unsampled;
+                self.stream.forget_process(pid, limit)?;
+                self.stream.sink().remove_jvm(pid);
+            }
+            // A JVM that is skipped is remembered while it lives, so that it is not found again.
+            Stage::Unsampled if jvm.is_keeper_done && !is_running(pid, jvm.start) => {
+                self.jvms.remove(&pid);
+                self.finder.forget_pid(pid);
+            }
+            Stage::Attaching | Stage::Unsampled | Stage::Draining(_) => {}
+        }
+        Ok(())
+    }
+
+    fn pass_on_results(&mut self) {
+        let sink = self.stream.sink();
+        for period in sink.finished.drain(..) {
+            self.store.send(&period);
+        }
+        self.lost_samples
+            .add(std::mem::take(&mut sink.lost_samples));
+        if let Some(total) = self.lost_samples.take_news() {
+            (self.log)(&format!(
+                "warning: {total} samples have been lost so far, because jitprof fell behind. \
+                 Lower -F, or give it more CPU time"
+            ));
+        }
+        let mut warnings = self.stream.take_warnings_of_dumps();
+        warnings.append(std::mem::take(&mut self.stream.warnings));
+        for warning in warnings.iter() {
+            (self.log)(&format!("warning: {warning}"));
+        }
+    }
+}
+
+fn is_running(pid: Pid, start: Option<StartTicks>) -> bool {
+    const ZOMBIE: char = 'Z';
+    start.is_some() && procfs::start_ticks(pid) == start && procfs::state(pid) != Some(ZOMBIE)
+}
+
+/// The events of its recording are those of the settings, in their order.
+fn prepare_samplers(settings: &WatchSettings, log: Log) -> Result<Samplers> {
+    let names = settings.events.iter().map(|event| event.name().to_owned());
+    let stacks = StackCapture::Copies(LARGEST_STACK_COPY);
+    let java = JavaSettings::default();
+    let mut plan = SamplingPlan::new(&Vec::from_iter(names), java, settings.frequency, stacks)
+        .expect("the samplers know every event that can be watched");
+    plan.is_continuous = true;
+    let wish = SamplerWish {
+        name: settings.sampler,
+        stack_size: None,
+    };
+    Ok(choose_own_sampler(wish, plan, None, &log)?.into_unconnected())
+}
+
+pub fn stream_for(samplers: &Samplers, period: Duration) -> Result<LiveStream<Periods>> {
+    let plan = samplers.plan.clone();
+    let metrics = plan.recorded_events().all().iter().map(metric_of).collect();
+    let periods = Periods::new(
+        metrics,
+        period,
+        plan.has_kernel_frames() && !plan.is_for_timer,
+    );
+    let paths = SearchPaths {
+        custody: Custody::Copied,
+        ..SearchPaths::default()
+    };
+    let thread_names = ThreadNames::new(clock::now(), samplers.has_inner_tids());
+    LiveStream::new(plan, &paths, thread_names, periods)
+}

@@ -1,0 +1,95 @@
+//! The messages about allocations, waits for locks and virtual threads.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::{Tid, Time};
+use crate::model::{JavaEventKind, JavaFrame, LiveId};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JavaEventOrder {
+    pub allocations: Option<AllocationOrder>,
+    /// Waits for locks are wanted, if they last at least this long.
+    pub lock_threshold: Option<Duration>,
+    pub virtual_threads: bool,
+}
+
+impl JavaEventOrder {
+    pub fn is_any(&self) -> bool {
+        *self != Self::default()
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.allocations
+            .is_some_and(|allocations| allocations.is_live)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AllocationOrder {
+    /// The mean number of bytes that a thread allocates between two samples.
+    pub interval: u32,
+    /// The agent may take fewer samples, to bound their cost.
+    pub may_thin: bool,
+    /// The agent is to tell which of the sampled objects survive.
+    pub is_live: bool,
+}
+
+/// `Stack` is the frames, innermost first, or what stands for them.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JavaEvent<Stack> {
+    /// In the JVM's own namespace. For a virtual thread, this is its carrier.
+    pub tid: Tid,
+    pub time: Time,
+    pub kind: JavaEventKind,
+    pub stack: Stack,
+    /// If the event is a virtual thread's, that one's name, which may be empty.
+    pub virtual_thread: Option<String>,
+}
+
+impl<Stack> JavaEvent<Stack> {
+    pub fn map_stack<Other>(self, convert: impl FnOnce(Stack) -> Other) -> JavaEvent<Other> {
+        let Self {
+            tid,
+            time,
+            kind,
+            stack,
+            virtual_thread,
+        } = self;
+        JavaEvent {
+            tid,
+            time,
+            kind,
+            stack: convert(stack),
+            virtual_thread,
+        }
+    }
+
+    /// About how many bytes it takes, apart from its stack.
+    pub fn size(&self) -> usize {
+        let class = match &self.kind {
+            JavaEventKind::Allocation { class, .. } | JavaEventKind::Wait { class, .. } => class,
+            JavaEventKind::Mount | JavaEventKind::Unmount => "",
+        };
+        size_of::<Self>() + class.len() + self.virtual_thread.as_ref().map_or(0, String::len)
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct EventBatch {
+    /// An event refers to its stack by its position here.
+    pub stacks: Vec<Vec<JavaFrame>>,
+    pub events: Vec<JavaEvent<u32>>,
+    /// How many events have found no room in the agent since the last batch.
+    pub lost: u64,
+    /// Every earlier event is in this batch, or has been in an earlier one. Only a mount can be
+    /// late.
+    pub complete_until: Time,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ObjectList {
+    pub time: Time,
+    pub ids: Vec<LiveId>,
+}

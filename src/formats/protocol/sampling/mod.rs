@@ -1,0 +1,96 @@
+//! What the command and the agent say to each other about samples.
+//!
+//! The command listens on a Unix socket that keeps messages apart, and the agent makes several
+//! connections to it. On the first, the command sends a [`SamplingOrder`], and the agent sends
+//! [`AgentMessage`]s. The others are for the timer's samples. The command ends the order by
+//! shutting the first connection down for writing, and the agent hangs up once it has sent all that
+//! it has.
+//!
+//! A JVM keeps its agent, so these types may only gain variants, and an order fields at its end.
+
+mod java_events;
+mod timer;
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+
+pub use java_events::{AllocationOrder, EventBatch, JavaEvent, JavaEventOrder, ObjectList};
+use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+pub use timer::{LARGEST_TIMER_COPY, REGISTER_COUNT, TimerOrder, TimerSample};
+
+use crate::model::{JavaThreadNews, WallLook};
+
+/// No message is larger.
+pub const LARGEST_MESSAGE: usize = LARGEST_TIMER_COPY as usize + 4096;
+
+/// Tells the agent what to do from now on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SamplingOrder {
+    pub timer: Option<TimerOrder>,
+    pub wall: Option<WallReader>,
+    pub events: JavaEventOrder,
+}
+
+/// Who reads the threads for a wall-clock profile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WallReader {
+    /// The agent only tells where the JVM keeps its threads.
+    Command,
+    Agent,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum AgentMessage {
+    /// Why the agent does not do all that it was told, with a remedy.
+    Problem(String),
+    Events(EventBatch),
+    /// These objects have been collected.
+    Freed(ObjectList),
+    /// These were still reachable when the order ended.
+    Survivors(ObjectList),
+    JavaThreads(JavaThreadNews),
+    Wall(WallLook),
+    /// The order is in effect.
+    Begun,
+}
+
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    // Only a list of unknown length cannot be encoded, and our messages have none.
+    postcard::to_allocvec(message).unwrap_or_default()
+}
+
+/// `None` for a message that is malformed, or of a later release.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    postcard::from_bytes(bytes).ok()
+}
+
+/// The command's side. Accepting a connection never waits.
+pub fn listen(name: &Path) -> nix::Result<UnixListener> {
+    let socket = new_socket()?;
+    socket::bind(socket.as_raw_fd(), &socket_address(name)?)?;
+    socket::listen(&socket, Backlog::MAXCONN)?;
+    Ok(socket.into())
+}
+
+/// The agent's side. Neither this nor any use of the connection waits.
+pub fn connect(name: &Path) -> nix::Result<OwnedFd> {
+    let socket = new_socket()?;
+    socket::connect(socket.as_raw_fd(), &socket_address(name)?)?;
+    Ok(socket)
+}
+
+fn new_socket() -> nix::Result<OwnedFd> {
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    socket::socket(AddressFamily::Unix, SockType::SeqPacket, flags, None)
+}
+
+/// A name that starts with `@` is in Linux's abstract namespace, and any other is a path.
+fn socket_address(name: &Path) -> nix::Result<UnixAddr> {
+    match name.as_os_str().as_encoded_bytes() {
+        [b'@', rest @ ..] => UnixAddr::new_abstract(rest),
+        _ => UnixAddr::new(name),
+    }
+}

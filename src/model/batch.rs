@@ -1,0 +1,40 @@
+//! What a source hands over at a time.
+
+use super::{Change, HeldSample, JvmReport};
+use crate::base::{Pid, Time, Warnings};
+
+#[derive(Default)]
+pub struct Delivery {
+    /// None of these three is in time order.
+    pub changes: Vec<(Time, Change)>,
+    pub samples: Vec<HeldSample>,
+    pub reports: Vec<JvmReport>,
+    /// For some JVMs, a time up to which all their events have been delivered.
+    pub events_until: Vec<(Pid, Time)>,
+    /// How many samples have found no room, here or on the way here.
+    pub lost: u64,
+    /// Every change before this time has been delivered.
+    pub complete_until: Time,
+    pub warnings: Warnings,
+}
+
+impl Delivery {
+    /// Drops what is about other processes, such as those that a JVM has started.
+    pub fn retain_processes(&mut self, is_wanted: impl Fn(Pid) -> bool) {
+        self.changes.retain(|(_, change)| is_wanted(change.pid()));
+        self.samples.retain(|held| is_wanted(held.task().pid));
+        self.reports.retain(|report| is_wanted(report.task.pid));
+    }
+
+    /// Makes one of what two samplers have delivered.
+    pub fn join(mut self, mut other: Self) -> Self {
+        self.changes.append(&mut other.changes);
+        self.samples.append(&mut other.samples);
+        self.reports.append(&mut other.reports);
+        self.events_until.append(&mut other.events_until);
+        self.lost = self.lost.saturating_add(other.lost);
+        self.complete_until = self.complete_until.min(other.complete_until);
+        self.warnings.append(other.warnings);
+        self
+    }
+}

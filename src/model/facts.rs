@@ -1,0 +1,45 @@
+//! What a source knows before its first sample.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::{Metric, MetricId};
+use crate::base::machine::Machine;
+use crate::base::table::Table;
+use crate::base::{Address, Time};
+
+#[derive(Clone)]
+pub struct Facts {
+    pub metrics: Table<MetricId, Metric>,
+    /// The time that its samples cover, or that a live source is asked to cover.
+    pub span: Range<Time>,
+    pub processor: Processor,
+    pub clock: Clock,
+    /// It was sampled under the kernel that we run on, whose symbols and vDSO therefore apply.
+    pub is_from_this_kernel: bool,
+    /// Where that kernel's code began.
+    pub kernel_start: Option<Address>,
+    /// The processes are running, so their dumps still grow.
+    pub is_live: bool,
+    /// perf took the samples, so its flags are the remedy for their flaws.
+    pub is_from_perf: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Processor {
+    Known(Machine),
+    Unsupported,
+    /// The source does not say, as a recording does not whose perf was killed.
+    Unstated,
+}
+
+/// How the times of samples relate to the times in dumps.
+#[derive(Clone, Default)]
+pub struct Clock {
+    /// Samples are dated by `CLOCK_MONOTONIC`, as most dumps are.
+    pub is_monotonic: bool,
+    /// How long after the Unix epoch the samples' clock read zero, if that is known.
+    pub origin_date: Option<Duration>,
+    /// For a dump that is dated by the processor's cycle counter: from a count to a sample's time.
+    pub from_cycles: Option<std::sync::Arc<dyn Fn(u64) -> Time + Send + Sync>>,
+}

@@ -1,0 +1,52 @@
+//! The types that pass between the stages: samples, what happens to their processes, and profiles.
+//! The agent shares only those that it sends.
+
+#[cfg(feature = "cli")]
+mod batch;
+#[cfg(feature = "cli")]
+mod change;
+#[cfg(feature = "cli")]
+mod cut;
+#[cfg(feature = "cli")]
+mod event_name;
+#[cfg(feature = "cli")]
+mod facts;
+#[cfg(feature = "cli")]
+mod frame;
+#[cfg(feature = "cli")]
+mod frame_kind;
+mod java_event;
+#[cfg(feature = "cli")]
+mod java_metric;
+#[cfg(feature = "cli")]
+mod jvm_event;
+#[cfg(feature = "cli")]
+mod marker;
+#[cfg(feature = "cli")]
+mod metric;
+#[cfg(feature = "cli")]
+mod owned_sample;
+#[cfg(feature = "cli")]
+pub mod profile;
+#[cfg(feature = "cli")]
+mod sample;
+mod wall;
+
+pub use java_event::{DEEPEST_JAVA_STACK, JavaEventKind, JavaFrame, LiveId};
+pub use wall::{BlockedThread, JavaFrameAnchor, JavaThreadLayout, JavaThreadNews, Sight, WallLook};
+#[cfg(feature = "cli")]
+pub use {
+    batch::Delivery,
+    change::{Change, FileIdentity, MappedFile, Task, Thread},
+    cut::Cut,
+    event_name::{EventName, OFF_CPU_EVENT},
+    facts::{Clock, Facts, Processor},
+    frame::{Frame, FrameId, FrameTable, Symbol, SymbolId},
+    frame_kind::FrameKind,
+    java_metric::{JavaMetric, ThreadState},
+    jvm_event::{JvmReport, ReportContent, ReportedEvent},
+    marker::{Marker, MarkerKind, explain_losses},
+    metric::{Metric, MetricId, Reach, Unit, choose_metric},
+    owned_sample::HeldSample,
+    sample::{Chain, Deferral, Register, Registers, Sample, SampleDetail, StackCopy, is_made_up},
+};

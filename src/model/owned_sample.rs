@@ -1,0 +1,79 @@
+//! A sample that outlives the buffer which it was read from.
+
+use super::{Chain, Sample, Task};
+use crate::base::Time;
+
+/// A sample that owns its bytes.
+pub struct HeldSample {
+    /// Its slices are empty, since their bytes are in `bytes`.
+    fields: Sample<'static>,
+    /// The kernel's chain, the user chain, the registers, the label and the stack, in this order.
+    bytes: Vec<u8>,
+    kernel_chain_size: usize,
+    user_chain_size: usize,
+    registers_size: usize,
+    label_size: usize,
+}
+
+impl HeldSample {
+    pub fn task(&self) -> Task {
+        self.fields.task
+    }
+
+    pub fn time(&self) -> Time {
+        self.fields.time
+    }
+
+    /// `bytes` is a buffer to reuse.
+    pub fn new(sample: &Sample, mut bytes: Vec<u8>) -> Self {
+        let copy = sample.copy;
+        let parts = [
+            sample.kernel_chain.0,
+            sample.user_chain.0,
+            copy.registers.values,
+            sample.detail.label,
+            copy.bytes,
+        ];
+        bytes.clear();
+        bytes.reserve(parts.iter().map(|part| part.len()).sum());
+        for part in parts {
+            bytes.extend_from_slice(part);
+        }
+        let mut fields = Sample {
+            user_ip: sample.user_ip,
+            kernel_ip: sample.kernel_ip,
+            is_unwound: sample.is_unwound,
+            deferral: sample.deferral,
+            ..Sample::bare(sample.metric, sample.task, sample.time, sample.weight)
+        };
+        fields.detail.thousandths = sample.detail.thousandths;
+        fields.copy.registers.mask = copy.registers.mask;
+        fields.copy.is_full = copy.is_full;
+        Self {
+            fields,
+            bytes,
+            kernel_chain_size: sample.kernel_chain.0.len(),
+            user_chain_size: sample.user_chain.0.len(),
+            registers_size: copy.registers.values.len(),
+            label_size: sample.detail.label.len(),
+        }
+    }
+
+    pub fn sample(&self) -> Sample<'_> {
+        let (kernel_chain, rest) = self.bytes.split_at(self.kernel_chain_size);
+        let (user_chain, rest) = rest.split_at(self.user_chain_size);
+        let (registers, rest) = rest.split_at(self.registers_size);
+        let (label, stack) = rest.split_at(self.label_size);
+        let mut sample = self.fields;
+        sample.kernel_chain = Chain(kernel_chain);
+        sample.user_chain = Chain(user_chain);
+        sample.copy.registers.values = registers;
+        sample.copy.bytes = stack;
+        sample.detail.label = label;
+        sample
+    }
+
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.bytes.len()
+    }
+}

@@ -1,0 +1,246 @@
+//! Adding stacks to a profile.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::filter::Verdict;
+use super::{Amount, Bin, BinKey, Filter, NodeId, Profile, ThreadNumber};
+use crate::base::Time;
+use crate::base::table::Table;
+use crate::model::{Frame, FrameId, FrameTable, Metric, MetricId, Thread};
+
+/// This keeps sums of weights far from overflowing, whatever a file claims.
+const GREATEST_TOTAL: u64 = 1 << 62;
+/// Threads share this many last stacks, which bounds the memory. Frames are compared, so sharing
+/// costs only time.
+const REMEMBERED_STACKS: usize = 64;
+
+/// How precisely a profile knows when its samples were taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    None,
+    /// Its span is cut into this many slices, and a sample has the time at which its slice starts.
+    Slices(u32),
+    /// This is the only form whose memory grows with the number of samples.
+    Exact,
+}
+
+impl Timing {
+    /// Which of `slices` equal parts of `span` a time lies in.
+    pub fn slice_of(time: Time, span: &Range<Time>, slices: u32) -> u32 {
+        let duration = span.end.since(span.start).as_nanos().max(1);
+        let slice = time.since(span.start).as_nanos() * u128::from(slices) / duration;
+        slice.min((slices - 1).into()) as u32
+    }
+
+    /// The time that a profile of this span keeps for a sample.
+    pub fn round(self, time: Time, span: &Range<Time>) -> Time {
+        match self {
+            Self::None => span.start,
+            Self::Slices(slices) => {
+                let duration = span.end.since(span.start).as_nanos();
+                let slice = u128::from(Self::slice_of(time, span, slices));
+                let nanoseconds = (slice * duration).div_ceil(slices.into());
+                span.start + Duration::from_nanos(nanoseconds as u64)
+            }
+            Self::Exact => time,
+        }
+    }
+}
+
+/// Some samples that have all but their stack in common.
+#[derive(Clone, Copy)]
+pub struct Observation {
+    pub metric: MetricId,
+    pub thread: ThreadNumber,
+    pub time: Time,
+    pub amount: Amount,
+}
+
+/// What a frame of the caller's table is in the profile.
+#[derive(Clone, Copy)]
+struct Adopted {
+    frame: FrameId,
+    verdict: Verdict,
+}
+
+/// A frame of a stack that was added earlier, and the stack from the root up to it.
+#[derive(Clone, Copy)]
+struct PathStep {
+    /// In the caller's table.
+    frame: FrameId,
+    node: NodeId,
+    verdict: Verdict,
+}
+
+pub struct ProfileBuilder {
+    profile: Profile,
+    filter: Filter,
+    timing: Timing,
+    adopted: Table<FrameId, Option<Adopted>>,
+    is_thread_wanted: Table<ThreadNumber, bool>,
+    /// A thread's next stack mostly differs from its last only near the leaf.
+    last_stacks: Vec<Vec<PathStep>>,
+    /// The position of each bin in the profile.
+    bins: FxHashMap<BinKey, u32>,
+    total: u64,
+}
+
+impl ProfileBuilder {
+    pub fn new(
+        metrics: Table<MetricId, Metric>,
+        span: Range<Time>,
+        filter: Filter,
+        timing: Timing,
+    ) -> Self {
+        Self {
+            profile: Profile {
+                metrics,
+                span,
+                ..Profile::default()
+            },
+            filter,
+            timing,
+            adopted: Table::new(),
+            is_thread_wanted: Table::new(),
+            last_stacks: vec![Vec::new(); REMEMBERED_STACKS],
+            bins: FxHashMap::default(),
+            total: 0,
+        }
+    }
+
+    pub fn add_thread(&mut self, thread: Thread) -> ThreadNumber {
+        self.is_thread_wanted
+            .push(self.filter.admits_thread(&thread));
+        self.profile.threads.push_and_get_key(thread)
+    }
+
+    /// The filter goes by the new name from now on.
+    pub fn update_thread(&mut self, number: ThreadNumber, thread: Thread) {
+        self.is_thread_wanted[number] = self.filter.admits_thread(&thread);
+        self.profile.threads[number] = thread;
+    }
+
+    pub fn wants_thread(&self, thread: ThreadNumber) -> bool {
+        self.is_thread_wanted[thread]
+    }
+
+    /// To be called when the ids of the caller's table take on other meanings.
+    pub fn forget_frame_ids(&mut self) {
+        self.adopted.clear();
+        self.last_stacks.fill(Vec::new());
+    }
+
+    /// `stack` is frames of `table`, leaf first. Says whether the filter let the samples in.
+    pub fn add(&mut self, observation: Observation, table: &FrameTable, stack: &[FrameId]) -> bool {
+        if !self.wants_thread(observation.thread) {
+            return false;
+        }
+        let slot = usize::from(observation.thread) % REMEMBERED_STACKS;
+        let mut path = std::mem::take(&mut self.last_stacks[slot]);
+        let leaf = self.add_stack(&mut path, table, stack);
+        self.last_stacks[slot] = path;
+        let Some(leaf) = leaf else {
+            return false;
+        };
+        let key = BinKey {
+            metric: observation.metric,
+            thread: observation.thread,
+            stack: leaf,
+            time: self.timing.round(observation.time, &self.profile.span),
+        };
+        self.add_to_bin(key, observation.amount);
+        true
+    }
+
+    /// Turns `path` from an earlier stack into this one, if the filter admits it.
+    fn add_stack(
+        &mut self,
+        path: &mut Vec<PathStep>,
+        table: &FrameTable,
+        stack: &[FrameId],
+    ) -> Option<NodeId> {
+        let pairs = stack.iter().rev().zip(path.iter());
+        let shared = pairs
+            .take_while(|(frame, old)| **frame == old.frame)
+            .count();
+        path.truncate(shared);
+        let new_frames = &stack[..stack.len() - shared];
+
+        let shared_verdict = path.last().map(|step| step.verdict).unwrap_or_default();
+        let mut verdict = shared_verdict;
+        for &frame in new_frames {
+            verdict = verdict.and(self.adopt(table, frame).verdict);
+        }
+        if !self.filter.admits(verdict) {
+            return None;
+        }
+
+        let mut verdict = shared_verdict;
+        for &frame in new_frames.iter().rev() {
+            let adopted = self.adopt(table, frame);
+            verdict = verdict.and(adopted.verdict);
+            let node = self
+                .profile
+                .stacks
+                .child(path.last().map(|step| step.node), adopted.frame);
+            path.push(PathStep {
+                frame,
+                node,
+                verdict,
+            });
+        }
+        path.last().map(|step| step.node)
+    }
+
+    /// Copies a frame of `table` into the profile, the first time that it comes.
+    fn adopt(&mut self, table: &FrameTable, id: FrameId) -> Adopted {
+        if let Some(&Some(known)) = self.adopted.get(id) {
+            return known;
+        }
+        let symbol = table.symbol_of(id);
+        let frames = &mut self.profile.frames;
+        let own_symbol = frames.add_symbol(&symbol.name, symbol.module.as_deref(), &symbol.file);
+        let adopted = Adopted {
+            frame: frames.add_frame(Frame {
+                symbol: own_symbol,
+                ..table.frames()[id]
+            }),
+            verdict: self.filter.judge(symbol, &table.frames()[id]),
+        };
+        self.adopted.resize(table.frames().len(), None);
+        self.adopted[id] = Some(adopted);
+        adopted
+    }
+
+    fn add_to_bin(&mut self, key: BinKey, amount: Amount) {
+        let bins = &mut self.profile.bins;
+        let position = *self.bins.entry(key).or_insert_with(|| {
+            bins.push(Bin {
+                key,
+                amount: Amount::default(),
+            });
+            bins.len() as u32 - 1
+        });
+        let room = GREATEST_TOTAL - self.total;
+        let samples = amount.samples.min(room);
+        let weight = amount.weight.min(room);
+        self.total += samples.max(weight);
+        bins[position as usize].amount += Amount {
+            samples,
+            weight,
+            ..amount
+        };
+    }
+
+    /// What has been added so far.
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    pub fn finish(self) -> Profile {
+        self.profile
+    }
+}

@@ -1,0 +1,114 @@
+//! A profile: stacks of named frames, and how much was measured in each.
+
+mod activity;
+mod builder;
+mod coverage;
+mod filter;
+mod pattern;
+mod reshape;
+mod tree;
+
+use std::ops::{AddAssign, Range};
+use std::time::Duration;
+
+pub use activity::Activity;
+pub use builder::{Observation, ProfileBuilder, Timing};
+pub use coverage::Coverage;
+pub use filter::Filter;
+pub use pattern::Pattern;
+pub use reshape::{Grouping, Relation};
+pub use tree::{Children, Merged, Node, NodeId, Tree, Visit};
+
+use crate::base::table::{Table, table_id};
+use crate::base::{Time, Warnings};
+use crate::model::{FrameId, FrameTable, Marker, Metric, MetricId, Thread};
+
+table_id!(
+    /// A thread of one profile.
+    ThreadNumber
+);
+
+#[derive(Default)]
+pub struct Profile {
+    /// What was measured, each in its own unit.
+    pub metrics: Table<MetricId, Metric>,
+    /// The time that it covers, on its source's clock. Empty if that is unknown.
+    pub span: Range<Time>,
+    pub coverage: Coverage,
+    /// When its source began. Reports count times from there.
+    pub start_of_source: Time,
+    /// How long after the Unix epoch that clock read zero, if that is known.
+    pub origin_date: Option<Duration>,
+    pub frames: FrameTable,
+    /// Each path from a root is a stack.
+    pub stacks: Tree<FrameId>,
+    pub threads: Table<ThreadNumber, Thread>,
+    pub bins: Vec<Bin>,
+    pub markers: Vec<Marker>,
+    /// What a reader should know about how complete it is.
+    pub warnings: Warnings,
+}
+
+/// What the samples of one bin have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BinKey {
+    pub metric: MetricId,
+    pub thread: ThreadNumber,
+    /// The leaf of their stack.
+    pub stack: NodeId,
+    /// As precise as the [`Timing`] asked.
+    pub time: Time,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Bin {
+    pub key: BinKey,
+    pub amount: Amount,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Amount {
+    pub samples: u64,
+    /// In the metric's unit.
+    pub weight: u64,
+    /// How many objects or waits the samples stand for, in thousandths.
+    pub thousandths: u64,
+}
+
+impl Amount {
+    /// The objects or waits, rounded.
+    pub fn count(self) -> u64 {
+        self.thousandths.saturating_add(500) / 1000
+    }
+}
+
+/// This saturates, since amounts come from files.
+impl AddAssign for Amount {
+    fn add_assign(&mut self, other: Self) {
+        self.samples = self.samples.saturating_add(other.samples);
+        self.weight = self.weight.saturating_add(other.weight);
+        self.thousandths = self.thousandths.saturating_add(other.thousandths);
+    }
+}
+
+impl Profile {
+    /// The class of the `main` method that starts the first stack with one.
+    pub fn main_class(&self) -> Option<&str> {
+        let class_of = |id| {
+            self.frames
+                .symbol_of(id)
+                .name
+                .strip_suffix(".main(java.lang.String[])")
+        };
+        let classes: Table<FrameId, _> = self.frames.frames().keys().map(class_of).collect();
+        self.stacks
+            .nodes()
+            .iter()
+            .find_map(|node| classes[node.item])
+    }
+
+    /// Whether anything was measured at all.
+    pub fn has_weight(&self) -> bool {
+        self.bins.iter().any(|bin| bin.amount.weight > 0)
+    }
+}

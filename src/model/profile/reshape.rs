@@ -1,0 +1,220 @@
+//! Changing the stacks of a finished profile, to answer a narrower question.
+
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Bin, NodeId, Pattern, Profile, ThreadNumber};
+use crate::base::table::Table;
+use crate::hotspot::names::class_of_method;
+use crate::model::{Frame, FrameId, FrameKind, FrameTable, MetricId, Unit};
+
+/// Which side of a method is of interest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Relation {
+    Callers,
+    Callees,
+}
+
+/// What one frame of a report stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Grouping {
+    #[default]
+    Method,
+    Class,
+    Package,
+    Thread,
+}
+
+impl Grouping {
+    /// What it is called, and what several are.
+    pub fn nouns(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Method => ("method", "methods"),
+            Self::Class => ("class", "classes"),
+            Self::Package => ("package", "packages"),
+            Self::Thread => ("thread", "threads"),
+        }
+    }
+}
+
+impl Profile {
+    /// For each frame, whether `pattern` matches it.
+    pub fn frames_matching(&self, pattern: &Pattern) -> Table<FrameId, bool> {
+        self.judge_frames(|table, frame| {
+            pattern.matches_frame(&table.symbols()[frame.symbol], frame)
+        })
+    }
+
+    fn judge_frames(&self, judge: impl Fn(&FrameTable, &Frame) -> bool) -> Table<FrameId, bool> {
+        self.frames
+            .frames()
+            .iter()
+            .map(|frame| judge(&self.frames, frame))
+            .collect()
+    }
+
+    /// For each stack, whether it has any of these frames.
+    pub fn stacks_with(&self, frames: &Table<FrameId, bool>) -> Table<NodeId, bool> {
+        let mut stacks: Table<NodeId, bool> = Table::new();
+        for node in self.stacks.nodes() {
+            let callers_have = node.parent.is_some_and(|parent| stacks[parent]);
+            stacks.push(callers_have || frames[node.item]);
+        }
+        stacks
+    }
+
+    /// Leaves out the threads that run no Java code, and the native frames that start a stack.
+    pub fn keep_java(&mut self) {
+        let is_java = self.judge_frames(|table, frame| {
+            frame
+                .kind
+                .is_java_named(&table.symbols()[frame.symbol].name)
+        });
+        let is_gap = self.judge_frames(|table, frame| {
+            frame.kind == FrameKind::Other && table.symbols()[frame.symbol].name.starts_with('[')
+        });
+
+        let has_java = self.stacks_with(&is_java);
+        let java_bins = self.bins.iter().filter(|bin| has_java[bin.key.stack]);
+        let threads: FxHashSet<_> = java_bins.map(|bin| bin.key.thread).collect();
+        self.bins.retain(|bin| threads.contains(&bin.key.thread));
+
+        self.change_stacks(|_, frames| {
+            // A gap may hide Java frames, so it stays.
+            let first = frames
+                .iter()
+                .position(|&frame| is_java[frame] || is_gap[frame]);
+            frames.drain(..first.unwrap_or(0));
+        });
+    }
+
+    /// Keeps the stacks with a match. They end at its outermost call for its callers, and start at
+    /// its innermost for its callees, so a recursive method is not its own neighbour.
+    pub fn focus_on(&mut self, pattern: &Pattern, relation: Relation) {
+        let is_match = self.frames_matching(pattern);
+        let has_match = self.stacks_with(&is_match);
+        self.bins.retain(|bin| has_match[bin.key.stack]);
+
+        self.change_stacks(|_, frames| match relation {
+            Relation::Callers => {
+                let outermost = frames.iter().position(|&frame| is_match[frame]);
+                frames.truncate(outermost.map_or(frames.len(), |position| position + 1));
+            }
+            Relation::Callees => {
+                let innermost = frames.iter().rposition(|&frame| is_match[frame]);
+                frames.drain(..innermost.unwrap_or(0));
+            }
+        });
+    }
+
+    pub fn group_by(&mut self, grouping: Grouping) {
+        match grouping {
+            Grouping::Method => {}
+            Grouping::Class | Grouping::Package => self.group_frames(grouping),
+            Grouping::Thread => {
+                let add = |name| self.frames.add_plain_frame(name, FrameKind::Other);
+                let of_thread: Table<ThreadNumber, _> = self
+                    .threads
+                    .iter()
+                    .map(|thread| &*thread.name)
+                    .map(add)
+                    .collect();
+                self.change_each(true, |thread, frames| *frames = vec![of_thread[thread]]);
+            }
+        }
+    }
+
+    fn group_frames(&mut self, grouping: Grouping) {
+        let mut groups: Table<FrameId, FrameId> = Table::new();
+        for id in self.frames.frames().keys() {
+            let kind = self.frames.frames()[id].kind;
+            let name = group_name(&self.frames, id, grouping);
+            groups.push(self.frames.add_plain_frame(&name, kind));
+        }
+        let symbols: Table<FrameId, _> = self
+            .frames
+            .frames()
+            .iter()
+            .map(|frame| frame.symbol)
+            .collect();
+
+        self.change_stacks(|_, frames| {
+            for frame in frames.iter_mut() {
+                *frame = groups[*frame];
+            }
+            // Of a run of frames in one group we keep the innermost, whose kind says what ran.
+            frames.reverse();
+            frames.dedup_by_key(|frame| symbols[*frame]);
+            frames.reverse();
+        });
+    }
+
+    /// Makes the weights of a clock's samples microseconds, so that two rates can be compared.
+    pub fn weigh_in_time(&mut self, id: MetricId) {
+        let Some(metric) = self
+            .metrics
+            .get_mut(id)
+            .filter(|metric| metric.is_cpu_time && metric.unit == Unit::Samples)
+        else {
+            return;
+        };
+        let Some(interval) = metric.interval else {
+            return;
+        };
+        metric.unit = Unit::Microseconds;
+        let microseconds = interval.div_duration_f64(Duration::from_micros(1));
+        self.scale(id, microseconds);
+    }
+
+    fn change_stacks(&mut self, change: impl Fn(ThreadNumber, &mut Vec<FrameId>)) {
+        self.change_each(false, change);
+    }
+
+    /// `change` gets each stack root first, without the label that may end it.
+    fn change_each(
+        &mut self,
+        depends_on_thread: bool,
+        change: impl Fn(ThreadNumber, &mut Vec<FrameId>),
+    ) {
+        let old = std::mem::take(&mut self.stacks);
+        let mut new_leaves = FxHashMap::default();
+        for Bin { key, .. } in &mut self.bins {
+            let question = (key.stack, depends_on_thread.then_some(key.thread));
+            key.stack = *new_leaves.entry(question).or_insert_with(|| {
+                let mut frames: Vec<_> = old
+                    .ancestry(key.stack)
+                    .map(|node| old.nodes()[node].item)
+                    .collect();
+                frames.reverse();
+                let label =
+                    frames.pop_if(|frame| self.frames.frames()[*frame].kind == FrameKind::Label);
+                change(key.thread, &mut frames);
+                frames.extend(label);
+                let leaf = frames
+                    .into_iter()
+                    .fold(None, |parent, frame| Some(self.stacks.child(parent, frame)));
+                leaf.expect("no change empties a stack")
+            });
+        }
+    }
+}
+
+/// Native code has no classes or packages, so it goes by its library.
+fn group_name(table: &FrameTable, id: FrameId, grouping: Grouping) -> String {
+    let symbol = table.symbol_of(id);
+    let kind = table.frames()[id].kind;
+    if let Some(module) = &symbol.module {
+        return format!("[{}]", module.trim_matches(['[', ']']));
+    }
+    match (class_of_method(&symbol.name), kind) {
+        (_, FrameKind::Kernel) => "[kernel]".to_owned(),
+        (_, FrameKind::Jvm) => "[JVM stubs]".to_owned(),
+        (None, _) | (_, FrameKind::Label) => symbol.name.clone(),
+        (Some(class), _) if grouping == Grouping::Class => class.to_owned(),
+        (Some(class), _) => class
+            .rsplit_once(['.', '/'])
+            .map_or("[default package]", |(package, _)| package)
+            .to_owned(),
+    }
+}

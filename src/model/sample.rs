@@ -1,0 +1,145 @@
+//! One look at a thread. It borrows its bytes from the source's buffer.
+
+use super::{MetricId, Task};
+use crate::base::{Address, Time};
+
+/// `perf record --off-cpu` adds up the waits of each stack, and gives the sums times from here on,
+/// which sort after every real one.
+const FIRST_MADE_UP_TIME: Time = Time(u64::MAX << 32);
+
+/// Whether a sample with this time was in fact taken at no particular moment.
+pub fn is_made_up(time: Time) -> bool {
+    time >= FIRST_MADE_UP_TIME
+}
+
+/// Whether the kernel has put off a sample's user chain until its thread left the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deferral {
+    None,
+    /// It has, and the sample now has that chain.
+    Joined,
+    /// It has, and the sample lacks that chain.
+    Missing,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sample<'a> {
+    pub metric: MetricId,
+    pub task: Task,
+    pub time: Time,
+    /// In the metric's unit.
+    pub weight: u64,
+    /// The instruction that was interrupted, if that was in user space.
+    pub user_ip: Option<Address>,
+    /// The same if it was in the kernel.
+    pub kernel_ip: Option<Address>,
+    pub kernel_chain: Chain<'a>,
+    /// This is empty if the user stack was copied instead.
+    pub user_chain: Chain<'a>,
+    /// We have made that chain from a copy, so its gaps are marked, and it has frames that are no
+    /// addresses.
+    pub is_unwound: bool,
+    pub deferral: Deferral,
+    pub copy: StackCopy<'a>,
+    pub detail: SampleDetail<'a>,
+}
+
+impl Sample<'_> {
+    /// One that has no stack yet.
+    pub fn bare(metric: MetricId, task: Task, time: Time, weight: u64) -> Self {
+        Self {
+            metric,
+            task,
+            time,
+            weight,
+            user_ip: None,
+            kernel_ip: None,
+            kernel_chain: Chain::default(),
+            user_chain: Chain::default(),
+            is_unwound: false,
+            deferral: Deferral::None,
+            copy: StackCopy::default(),
+            detail: SampleDetail::default(),
+        }
+    }
+
+    /// An address inside each kernel frame, leaf first.
+    pub fn kernel_positions(&self) -> impl Iterator<Item = Address> {
+        let mut chain = self.kernel_chain.iter();
+        let leaf = chain.next().or(self.kernel_ip);
+        // A return address may be the start of the next function.
+        leaf.into_iter().chain(chain.map(|address| address - 1))
+    }
+}
+
+/// The addresses of a call chain, leaf first, as little-endian words. All but the leaf are return
+/// addresses.
+#[derive(Clone, Copy, Default)]
+pub struct Chain<'a>(pub &'a [u8]);
+
+impl Chain<'_> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Address> + DoubleEndedIterator + Clone {
+        let words = self.0.as_chunks().0.iter();
+        words.map(|&word| Address(u64::from_le_bytes(word)))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len() / 8
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// A thread's user-space registers and the top of its stack. Both are empty if the sample has none.
+#[derive(Clone, Copy, Default)]
+pub struct StackCopy<'a> {
+    pub registers: Registers<'a>,
+    /// The stack from the stack pointer up.
+    pub bytes: &'a [u8],
+    /// As much was copied as was asked for. Otherwise the copy stopped at the stack's end, or at a
+    /// page that was not in memory.
+    pub is_full: bool,
+}
+
+/// A register, by its number in the kernel's `perf_regs.h`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Register(pub u8);
+
+#[derive(Clone, Copy, Default)]
+pub struct Registers<'a> {
+    /// This has a bit for each register that is there.
+    pub mask: u64,
+    /// A little-endian word for each of those, in ascending order of number.
+    pub values: &'a [u8],
+}
+
+impl Registers<'_> {
+    pub fn get(&self, register: Register) -> Option<u64> {
+        let bit = 1 << register.0;
+        if self.mask & bit == 0 {
+            return None;
+        }
+        let position = (self.mask & (bit - 1)).count_ones() as usize;
+        let word = self.values.as_chunks().0.get(position)?;
+        Some(u64::from_le_bytes(*word))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SampleDetail<'a> {
+    /// A class or a thread's state, in UTF-8. It is empty for any other event.
+    pub label: &'a [u8],
+    /// How many objects or waits the sample stands for, in thousandths.
+    pub thousandths: u64,
+}
+
+impl<'a> SampleDetail<'a> {
+    pub fn new(label: &'a str, count: f64) -> Self {
+        Self {
+            label: label.as_bytes(),
+            thousandths: (1000.0 * count).round() as u64,
+        }
+    }
+}

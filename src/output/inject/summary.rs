@@ -1,0 +1,61 @@
+//! The line that ends an inject.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::analysis::codemap::{Gap, Place};
+
+/// Counts the samples that were taken in generated code.
+#[derive(Default)]
+pub struct Summary {
+    named: u64,
+    unnamed: BTreeMap<Gap, u64>,
+    elsewhere: u64,
+}
+
+impl Summary {
+    pub fn count(&mut self, place: Place) {
+        match place {
+            Place::Code { .. } => self.named += 1,
+            Place::Anonymous(gap) => *self.unnamed.entry(gap).or_default() += 1,
+            Place::File { .. } | Place::Unmapped => self.elsewhere += 1,
+        }
+    }
+
+    /// The JVM has told of its stack, so it is in a Java method.
+    pub fn count_java_sample(&mut self) {
+        self.named += 1;
+    }
+
+    pub fn count_kernel_sample(&mut self) {
+        self.elsewhere += 1;
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.named += other.named;
+        self.elsewhere += other.elsewhere;
+        for (gap, count) in other.unnamed {
+            *self.unnamed.entry(gap).or_default() += count;
+        }
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let unnamed: u64 = self.unnamed.values().sum();
+        write!(
+            formatter,
+            "{} samples in generated code named, {unnamed} not",
+            self.named
+        )?;
+        if !self.unnamed.is_empty() {
+            let reasons: Vec<_> = self
+                .unnamed
+                .iter()
+                .map(|(gap, count)| format!("{count} {}", gap.reason()))
+                .collect();
+            write!(formatter, " ({})", reasons.join(", "))?;
+        }
+        write!(formatter, "; {} samples elsewhere", self.elsewhere)
+    }
+}

@@ -1,0 +1,7 @@
+//! All that jitprof writes, for people and for other tools.
+
+pub mod image;
+pub mod inject;
+pub mod recording;
+pub mod report;
+pub mod store;

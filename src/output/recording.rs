@@ -1,0 +1,179 @@
+//! The sink that writes samples and changes to a perf.data.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::sys::utsname::uname;
+
+use crate::analysis::codemap::{CodeMap, ProcessId};
+use crate::analysis::stream::SampleSink;
+use crate::base::{Address, Pid, Time};
+use crate::capture::kept::KeptDumps;
+use crate::formats::perfdata::{
+    EventAttrs, Features, FileId, MmapRecord, OwnSample, PerfWriter, RecordMaker, TaskRecord,
+    metric_of,
+};
+use crate::model::{Change, MappedFile, Sample, Task};
+use crate::sys::kernel;
+
+/// perf takes a record for out of order if it is later than a whole round. A wall-clock sample can
+/// be as late as the time between two looks at its thread, which is seconds among thousands.
+const PERF_ROUND: Duration = Duration::from_secs(10);
+
+/// A process announces its dump by mapping it. We do not keep where, and say that it is here.
+const DUMP_MAPPING: Range<Address> = Address(0x1000)..Address(0x2000);
+
+pub struct RecordingFile {
+    records: RecordMaker,
+    /// For each event, the period of a sample that weighs 1.
+    unit_periods: Vec<u64>,
+    pub dumps: KeptDumps,
+    /// The time of the latest record.
+    written_until: Time,
+    round_start: Time,
+}
+
+impl RecordingFile {
+    pub fn create(path: &Path, events: EventAttrs, dumps: KeptDumps) -> io::Result<Self> {
+        let file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(path)?;
+        let unit_periods = events.all().iter().map(metric_of).map(|metric| {
+            let interval = metric.interval.filter(|_| metric.is_cpu_time);
+            interval.map_or(1, |interval| interval.as_nanos() as u64)
+        });
+        let unit_periods = unit_periods.collect();
+        let mut records = RecordMaker::new(PerfWriter::file(&file, &events)?, events);
+        if let Some(start) = kernel::code_start() {
+            records.kernel_mapping(start)?;
+        }
+        // A file without any record would pass for one that perf has left unfinished.
+        records.end_of_round()?;
+        records.writer.checkpoint()?;
+        Ok(Self {
+            records,
+            unit_periods,
+            dumps,
+            written_until: Time::ORIGIN,
+            round_start: Time::ORIGIN,
+        })
+    }
+
+    /// `sampled` is the time in which the samplers ran.
+    pub fn finish(&mut self, sampled: Range<Time>) -> io::Result<()> {
+        let system = uname()?;
+        let architecture = system.machine().to_string_lossy();
+        let release = system.release().to_string_lossy();
+        let mut features = Features::new(&self.records.events, &architecture, &release);
+        features.set_origin_date(crate::sys::clock::origin_date());
+        features.set_sample_time(sampled);
+        self.records.writer.finish(features)
+    }
+}
+
+impl SampleSink for RecordingFile {
+    fn note_dump(&mut self, pid: Pid, path: &Path) -> PathBuf {
+        self.dumps.add(pid, path, false)
+    }
+
+    fn write_change(&mut self, time: Time, change: &Change) -> io::Result<()> {
+        self.written_until = self.written_until.max(time);
+        match change {
+            Change::Map { pid, range, file } => self
+                .records
+                .mapping(&mapping_of(*pid, range, file.as_ref()), time),
+            Change::Dump { pid, path } => {
+                let mapping = MmapRecord {
+                    path: path.as_os_str().as_encoded_bytes(),
+                    ..mapping_of(*pid, &DUMP_MAPPING, None)
+                };
+                self.records.mapping(&mapping, time)
+            }
+            Change::Fork { child, parent, .. } => {
+                self.records.fork(task_record(*child, *parent), time)
+            }
+            Change::Exec { task, name } => self.records.name(task.pid, task.tid, name, true, time),
+            Change::Rename { task, name } => {
+                self.records.name(task.pid, task.tid, name, false, time)
+            }
+            Change::Exit(task) => self.records.exit(task_record(*task, *task), time),
+        }
+    }
+
+    fn write_sample(
+        &mut self,
+        _map: &CodeMap,
+        _process: ProcessId,
+        sample: &Sample,
+        user_chain: &[Address],
+    ) -> io::Result<()> {
+        self.written_until = self.written_until.max(sample.time);
+        let event = usize::from(sample.metric);
+        self.records.sample(&OwnSample {
+            event,
+            pid: sample.task.pid,
+            tid: sample.task.tid,
+            time: sample.time,
+            period: sample.weight.saturating_mul(self.unit_periods[event]),
+            ip: sample.kernel_ip.or(sample.user_ip).unwrap_or_default(),
+            is_in_kernel: sample.kernel_ip.is_some(),
+            kernel_chain: sample.kernel_chain.0,
+            user_chain,
+            detail: sample.detail,
+        })
+    }
+
+    fn add_lost(&mut self, count: u64) -> io::Result<()> {
+        self.records.lost(count, self.written_until)
+    }
+
+    /// From now on, the file opens with all that has been written, even if we never finish it.
+    fn end_round(&mut self, _map: &CodeMap, _limit: Time) -> io::Result<()> {
+        self.dumps.catch_up()?;
+        if self.written_until.since(self.round_start) >= PERF_ROUND {
+            self.round_start = self.written_until;
+            self.records.end_of_round()?;
+        }
+        self.records.writer.checkpoint()
+    }
+}
+
+fn mapping_of<'a>(
+    pid: Pid,
+    range: &Range<Address>,
+    file: Option<&'a MappedFile>,
+) -> MmapRecord<'a> {
+    let mut mapping = MmapRecord {
+        pid,
+        start: range.start,
+        size: range.end.offset_from(range.start),
+        file_offset: 0,
+        path: b"//anon",
+        id: FileId::Unknown,
+    };
+    if let Some(MappedFile { identity, offset }) = file {
+        mapping.file_offset = *offset;
+        mapping.path = identity.path.as_os_str().as_encoded_bytes();
+        mapping.id = match (&identity.build_id, identity.inode) {
+            (Some(build_id), _) => FileId::BuildId(build_id),
+            (None, Some(inode)) => FileId::Inode(inode),
+            (None, None) => FileId::Unknown,
+        };
+    }
+    mapping
+}
+
+fn task_record(task: Task, parent: Task) -> TaskRecord {
+    TaskRecord {
+        pid: task.pid,
+        ppid: parent.pid,
+        tid: task.tid,
+        ptid: parent.tid,
+    }
+}

@@ -1,0 +1,64 @@
+//! Judging a profile against limits, for CI.
+//!
+//! A judgement is a pass or a failure only if the profile can bear it out. Otherwise it is an error.
+
+mod growth;
+mod limit;
+
+use anyhow::{Result, ensure};
+pub use growth::judge_growth;
+pub use limit::{Limit, parse_percent};
+
+use super::Exhibit;
+use super::sides::percent;
+use crate::base::table::Table;
+use crate::hotspot::stub_kind::INTERPRETER;
+use crate::model::{Cut, FrameId};
+
+/// With fewer samples, a share is uncertain by ten points or more.
+const FEWEST_SAMPLES: u64 = 100;
+
+pub struct Judgement {
+    pub passes: bool,
+    /// Some lines that say why.
+    pub text: String,
+}
+
+impl Judgement {
+    fn new(passes: bool, reason: &str) -> Self {
+        let verdict = if passes { "ok  " } else { "FAIL" };
+        Self {
+            passes,
+            text: format!("{verdict}  {reason}\n"),
+        }
+    }
+}
+
+/// Fails if a method could be in this profile and yet not show.
+pub fn ensure_judgeable(exhibit: &Exhibit) -> Result<()> {
+    let whole = exhibit.amount();
+    ensure!(
+        whole.samples >= FEWEST_SAMPLES,
+        "it has only {} of the {FEWEST_SAMPLES} samples that are needed. Record for longer, or loosen the filters",
+        whole.samples
+    );
+
+    let profile = &exhibit.profile;
+    let frames_named = |names: &[&str]| -> Table<FrameId, bool> {
+        let ids = profile.frames.frames().keys();
+        ids.map(|id| names.contains(&&*profile.frames.symbol_of(id).name))
+            .collect()
+    };
+    let hides_methods =
+        profile.stacks_with(&frames_named(&["[unknown code]", Cut::TooDeep.name()]));
+    // These two are usual among a stack's outer frames, where frame pointers were followed.
+    let is_nameless = frames_named(&["[unknown]", INTERPRETER]);
+    let unnamed = exhibit
+        .amount_in(|leaf| hides_methods[leaf] || is_nameless[profile.stacks.nodes()[leaf].item]);
+    ensure!(
+        unnamed.weight <= whole.weight / 2,
+        "{:.0}% of it is in stacks that lack names or are cut short. Record it with jitprof record, and keep the folder FILE.jitprof beside it",
+        percent(unnamed.weight, whole.weight)
+    );
+    Ok(())
+}

@@ -1,0 +1,214 @@
+//! A view as the JSON that the page embeds. `profile.js` describes its shape.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::ser::Formatter;
+
+use super::jit_data::JitData;
+use super::packed::Packed;
+use super::stack_columns::StackColumns;
+use crate::model::FrameKind;
+use crate::model::profile::Timing;
+use crate::output::report::amounts::seconds_since;
+use crate::output::report::labels::ShownFrame;
+use crate::output::report::palette::Swatch;
+use crate::output::report::view::{ShownBin, SourceLine, View};
+
+pub const TIME_SLICES: u32 = 240;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct PageData<'a> {
+    title: &'a str,
+    events: Vec<PageEvent<'a>>,
+    is_diff: bool,
+    is_absolute: bool,
+    start_ms: f64,
+    duration_ms: f64,
+    buckets: u32,
+    notes: Vec<&'a str>,
+    kinds: [PageKind; FrameKind::ALL.len()],
+    functions: FunctionColumns<'a>,
+    threads: Vec<&'a str>,
+    frames: FrameColumns,
+    samples: SampleColumns,
+    stacks: StackColumns,
+    source_lines: &'a [SourceLine],
+    jit: Option<JitData<'a>>,
+}
+
+#[derive(Serialize)]
+struct PageEvent<'a> {
+    name: &'a str,
+    unit: &'a str,
+}
+
+#[derive(Serialize)]
+struct PageKind {
+    label: &'static str,
+    color: String,
+}
+
+#[derive(Serialize)]
+struct FunctionColumns<'a> {
+    name: Vec<&'a str>,
+    file: Vec<&'a str>,
+}
+
+/// What a frame is to the page's ways of leaving frames out. `profile.js` has the same numbers.
+#[derive(Clone, Copy)]
+enum Role {
+    Native,
+    Java,
+    Gap,
+    Thread,
+    Label,
+}
+
+#[derive(Serialize)]
+struct FrameColumns {
+    function: Packed,
+    line: Packed,
+    kind: Packed,
+    role: Packed,
+}
+
+#[derive(Default, Serialize)]
+struct SampleColumns {
+    event: Packed,
+    side: Packed,
+    thread: Packed,
+    stack: Packed,
+    bucket: Packed,
+    count: Packed,
+    weight: Packed,
+}
+
+/// Writes JSON in which no name can end the script element around it.
+struct ScriptSafe;
+
+impl Formatter for ScriptSafe {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        out.write_all(text.replace('<', "\\u003c").as_bytes())
+    }
+}
+
+pub fn write_data(view: &View, out: &mut impl Write) -> io::Result<()> {
+    let mut events = vec![PageEvent {
+        name: view.metric.as_ref().map_or("", |metric| &metric.name),
+        unit: view.unit_name(),
+    }];
+    let mut bins_of_events = vec![&view.bins[..]];
+    for further in &view.further {
+        events.push(PageEvent {
+            name: &further.metric.name,
+            unit: further.metric.unit_name(),
+        });
+        bins_of_events.push(&further.bins);
+    }
+    let bins = bins_of_events.iter().copied().flatten();
+    let stacks = StackColumns::new(view.stacks.nodes(), bins.map(|bin| bin.stack));
+
+    let duration = view.duration();
+    let data = PageData {
+        title: &view.title,
+        events,
+        is_diff: view.is_comparison,
+        is_absolute: view.is_absolute,
+        start_ms: 1000.0 * seconds_since(view.origin, view.span.start),
+        duration_ms: duration.as_nanos() as f64 / 1e6,
+        buckets: if duration.is_zero() { 0 } else { TIME_SLICES },
+        notes: view.warnings.iter().collect(),
+        kinds: FrameKind::ALL.map(page_kind),
+        functions: FunctionColumns {
+            name: view
+                .functions
+                .iter()
+                .map(|function| &*function.name)
+                .collect(),
+            file: view
+                .functions
+                .iter()
+                .map(|function| &*function.file)
+                .collect(),
+        },
+        threads: view.threads.iter().map(|thread| &*thread.name).collect(),
+        frames: frame_columns(view),
+        samples: sample_columns(view, &bins_of_events, &stacks),
+        stacks,
+        source_lines: &view.source_lines,
+        jit: view.jit.as_ref().map(|account| JitData::of(view, account)),
+    };
+    Ok(data.serialize(&mut serde_json::Serializer::with_formatter(out, ScriptSafe))?)
+}
+
+fn page_kind(kind: FrameKind) -> PageKind {
+    let swatch = Swatch::of(kind);
+    PageKind {
+        label: swatch.label,
+        color: swatch.colour.to_string(),
+    }
+}
+
+/// The page refers to a row by its position.
+fn row_of(id: impl Into<usize>) -> u64 {
+    id.into() as u64
+}
+
+fn frame_columns(view: &View) -> FrameColumns {
+    let mut is_thread = vec![false; view.functions.len()];
+    if view.has_thread_roots {
+        for root in view
+            .stacks
+            .nodes()
+            .iter()
+            .filter(|node| node.parent.is_none())
+        {
+            let function = view.frames[root.item].function;
+            is_thread[usize::from(function)] = true;
+        }
+    }
+    let role_of = |frame: &ShownFrame| {
+        let name = &view.functions[frame.function].name;
+        match frame.kind {
+            _ if is_thread[usize::from(frame.function)] => Role::Thread,
+            kind if kind.is_java_named(name) => Role::Java,
+            FrameKind::Label => Role::Label,
+            FrameKind::Other if name.starts_with('[') => Role::Gap,
+            _ => Role::Native,
+        }
+    };
+    FrameColumns {
+        function: Packed::of(&view.frames, |frame| row_of(frame.function)),
+        line: Packed::of(&view.frames, |frame| frame.line.into()),
+        kind: Packed::of(&view.frames, |frame| frame.kind as u64),
+        role: Packed::of(&view.frames, |frame| role_of(frame) as u64),
+    }
+}
+
+fn sample_columns(
+    view: &View,
+    bins_of_events: &[&[ShownBin]],
+    stacks: &StackColumns,
+) -> SampleColumns {
+    let mut samples = SampleColumns::default();
+    for (event, bins) in (0..).zip(bins_of_events) {
+        for bin in *bins {
+            samples.event.push(event);
+            samples.side.push(bin.side as u64);
+            samples.thread.push(row_of(bin.thread));
+            samples.stack.push(stacks.row_of(bin.stack));
+            samples
+                .bucket
+                .push(Timing::slice_of(bin.time, &view.span, TIME_SLICES).into());
+            samples.count.push(bin.amount.samples);
+            samples.weight.push(bin.amount.weight);
+        }
+    }
+    samples
+}

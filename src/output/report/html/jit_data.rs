@@ -1,0 +1,185 @@
+//! What the page shows of the JVM's compilers and collector. `jit-data.js` describes its shape.
+
+use serde::Serialize;
+
+use super::data::TIME_SLICES;
+use crate::analysis::jit::{Compilation, JitAccount, Listing, MethodHistory};
+use crate::base::Time;
+use crate::model::profile::Timing;
+use crate::output::report::amounts::seconds_since;
+use crate::output::report::annotation::CAVEATS;
+use crate::output::report::view::View;
+
+/// The page lists this many methods: those with the most samples, and then the most compilations.
+const MOST_METHODS: usize = 2000;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JitData<'a> {
+    findings: Vec<PageFinding<'a>>,
+    methods: Vec<PageMethod<'a>>,
+    method_count: usize,
+    listings: Vec<PageListing<'a>>,
+    caveats: &'static str,
+    /// These two have an entry for each slice of time.
+    compiled: Vec<u32>,
+    paused_ms: Option<Vec<f64>>,
+}
+
+#[derive(Serialize)]
+struct PageFinding<'a> {
+    method: Option<&'a str>,
+    text: &'a str,
+}
+
+#[derive(Serialize)]
+struct PageMethod<'a> {
+    name: &'a str,
+    interpreted: u64,
+    compilations: Vec<PageCompilation>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct PageCompilation {
+    label: String,
+    kind: u8,
+    tier: u8,
+    size: usize,
+    start_ms: f64,
+    end_ms: Option<f64>,
+    fate: &'static str,
+    samples: u64,
+}
+
+#[derive(Serialize)]
+struct PageListing<'a> {
+    method: &'a str,
+    compilation: PageCompilation,
+    /// The distinct frames of its scopes: each a method, a file and a line.
+    positions: Vec<(&'a str, &'a str, u32)>,
+    scopes: Vec<Vec<usize>>,
+    rows: Vec<PageRow<'a>>,
+}
+
+/// There are too many of these to name their fields each time. They are the offset, the scope, the
+/// samples, those in calls, the text, the note, the target, and whether it may be patched.
+#[derive(Serialize)]
+struct PageRow<'a>(u32, usize, u64, u64, &'a str, &'a str, Option<u32>, u8);
+
+impl<'a> JitData<'a> {
+    pub fn of(view: &View, account: &'a JitAccount) -> Self {
+        let mut compiled = vec![0; TIME_SLICES as usize];
+        for compilation in account
+            .methods
+            .iter()
+            .flat_map(|method| &method.compilations)
+        {
+            if view.span.contains(&compilation.start) {
+                compiled[Timing::slice_of(compilation.start, &view.span, TIME_SLICES) as usize] +=
+                    1;
+            }
+        }
+        let findings = account.findings.iter().map(|finding| PageFinding {
+            method: finding.method.as_deref(),
+            text: &finding.text,
+        });
+        Self {
+            findings: findings.collect(),
+            methods: account
+                .methods
+                .iter()
+                .take(MOST_METHODS)
+                .map(|method| page_method(method, view.origin))
+                .collect(),
+            method_count: account.methods.len(),
+            listings: account
+                .listings
+                .iter()
+                .map(|listing| page_listing(listing, view.origin))
+                .collect(),
+            caveats: CAVEATS,
+            compiled,
+            paused_ms: paused_by_slice(view, account),
+        }
+    }
+}
+
+fn paused_by_slice(view: &View, account: &JitAccount) -> Option<Vec<f64>> {
+    let start_of = |slice: u32| view.span.start + view.duration() * slice / TIME_SLICES;
+    let slice_of = |time| Timing::slice_of(time, &view.span, TIME_SLICES);
+    let mut paused = vec![0.0; TIME_SLICES as usize];
+    for pause in account.pauses.as_ref()? {
+        for slice in slice_of(pause.span.start)..=slice_of(pause.span.end) {
+            let overlap = pause
+                .span
+                .end
+                .min(start_of(slice + 1))
+                .since(pause.span.start.max(start_of(slice)));
+            paused[slice as usize] += 1000.0 * overlap.as_secs_f64();
+        }
+    }
+    Some(paused)
+}
+
+fn page_method(method: &MethodHistory, origin: Time) -> PageMethod<'_> {
+    PageMethod {
+        name: &method.name,
+        interpreted: method.interpreted_samples,
+        compilations: method
+            .compilations
+            .iter()
+            .map(|compilation| page_compilation(compilation, origin))
+            .collect(),
+    }
+}
+
+fn page_compilation(compilation: &Compilation, origin: Time) -> PageCompilation {
+    let milliseconds = |time| (1e5 * seconds_since(origin, time)).round() / 100.0;
+    PageCompilation {
+        label: compilation.label(),
+        kind: compilation.kind as u8,
+        tier: compilation.tier,
+        size: compilation.size,
+        start_ms: milliseconds(compilation.start),
+        end_ms: compilation.unloaded.map(milliseconds),
+        fate: compilation.fate.name(),
+        samples: compilation.samples,
+    }
+}
+
+fn page_listing(listing: &Listing, origin: Time) -> PageListing<'_> {
+    let mut positions = Vec::new();
+    let mut known = rustc_hash::FxHashMap::default();
+    let mut scopes = Vec::new();
+    for scope in &listing.scopes {
+        let mut frames = Vec::new();
+        for frame in scope {
+            let position = (&*frame.method, &*frame.file, frame.line);
+            frames.push(*known.entry(position).or_insert_with(|| {
+                positions.push(position);
+                positions.len() - 1
+            }));
+        }
+        scopes.push(frames);
+    }
+    let rows = listing.rows.iter().map(|row| {
+        PageRow(
+            row.offset,
+            row.scope,
+            row.samples,
+            row.call_samples,
+            &row.text,
+            &row.note,
+            row.target,
+            row.may_be_patched.into(),
+        )
+    });
+    PageListing {
+        method: &listing.method,
+        compilation: page_compilation(&listing.compilation, origin),
+        positions,
+        scopes,
+        rows: rows.collect(),
+    }
+}

@@ -1,0 +1,287 @@
+//! A flight recording of every metric of a profile. `docs/inputs.md` lists its events.
+
+mod constants;
+mod method_parts;
+mod repeats;
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use constants::{Constants, NONE};
+use repeats::Repetition;
+
+use crate::base::table::Table;
+use crate::formats::jfr::vocabulary::{
+    ACTIVE_SETTING, ALLOCATION_SAMPLE, EXECUTION_SAMPLE, LIVE_OBJECT, MONITOR_ENTER, OWN_AMOUNT,
+    OWN_METHOD, OWN_METRIC, OWN_STRETCH, OWN_THREAD, OWN_WARNING, THREAD_PARK, WALL_CLOCK_SAMPLE,
+};
+use crate::formats::jfr::{ChunkWriter, Schema, TypeId, written_types};
+use crate::hotspot::locks::lock_behind;
+use crate::model::profile::{Amount, Bin, Coverage, NodeId, Profile};
+use crate::model::{FrameKind, JavaMetric, MetricId, Unit};
+
+/// The value of a time that is not known.
+const NO_TIME: u64 = i64::MIN as u64;
+/// Other tools weigh a wall-clock event as its number of samples times this.
+const WALL_INTERVAL: Duration = Duration::from_micros(100);
+
+/// The profile needs exact times, and keeps most if its names are in the JVM's style.
+pub fn write_jfr(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    let type_names = type_names_of(profile);
+    let mut declarations = written_types::all();
+    for (metric, name) in profile.metrics.iter().zip(&type_names) {
+        if let Some(name) = name
+            && !declarations.iter().any(|declared| declared.name == *name)
+        {
+            declarations.push(written_types::sample(name, &metric.name));
+        }
+    }
+    let schema = Schema::new(declarations);
+
+    let mut writer = EventWriter {
+        profile,
+        chunk: ChunkWriter::new(&schema),
+        constants: Constants::new(profile),
+        schema: &schema,
+        repetitions: profile
+            .metrics
+            .keys()
+            .map(|id| Repetition::of(profile, id))
+            .collect(),
+        amount_type: schema.id_of(OWN_AMOUNT),
+        park_type: schema.id_of(THREAD_PARK),
+    };
+    let id_of = |name: &Option<String>| name.as_deref().map(|name| schema.id_of(name));
+    let event_types: Table<MetricId, _> = type_names.iter().map(id_of).collect();
+    for (metric, event_type) in event_types.iter_enumerated() {
+        if let Some(event_type) = *event_type {
+            writer.describe(metric, event_type);
+        }
+    }
+    for bin in &profile.bins {
+        if let Some(event_type) = event_types[bin.key.metric] {
+            writer.write_bin(bin, event_type);
+            writer.chunk.check_size(writer.constants.size())?;
+        }
+    }
+    writer.finish(out)
+}
+
+/// The type of event for each chosen metric, and for each that never happened, which is an answer too.
+/// Other tools add up all execution samples, so only the first of the kernel's events gets that type.
+fn type_names_of(profile: &Profile) -> Table<MetricId, Option<String>> {
+    let mut kernel_events = 0;
+    let mut names = Table::new();
+    for (id, metric) in profile.metrics.iter_enumerated() {
+        // Many of perf's events are only there for their side effects.
+        let is_empty_answer = !metric.has_samples && (metric.java.is_some() || metric.is_cpu_time);
+        if !is_empty_answer && !profile.bins.iter().any(|bin| bin.key.metric == id) {
+            names.push(None);
+            continue;
+        }
+        kernel_events += usize::from(metric.java.is_none());
+        names.push(Some(match metric.java {
+            Some(JavaMetric::Wall) => WALL_CLOCK_SAMPLE.to_owned(),
+            Some(JavaMetric::Alloc) => ALLOCATION_SAMPLE.to_owned(),
+            Some(JavaMetric::Live) => LIVE_OBJECT.to_owned(),
+            Some(JavaMetric::Lock) => MONITOR_ENTER.to_owned(),
+            None if kernel_events == 1 => EXECUTION_SAMPLE.to_owned(),
+            None => format!("jitprof.Sample{kernel_events}"),
+        }));
+    }
+    names
+}
+
+struct EventWriter<'a> {
+    profile: &'a Profile,
+    schema: &'a Schema,
+    chunk: ChunkWriter,
+    constants: Constants<'a>,
+    repetitions: Table<MetricId, Repetition>,
+    amount_type: TypeId,
+    park_type: TypeId,
+}
+
+impl<'a> EventWriter<'a> {
+    fn describe(&mut self, id: MetricId, event_type: TypeId) {
+        let metric = &self.profile.metrics[id];
+        let interval = metric.interval.map(|interval| interval.as_nanos() as u64);
+        let mut event_types = vec![event_type];
+        if metric.java == Some(JavaMetric::Lock) {
+            event_types.push(self.park_type);
+        }
+        for event_type in event_types {
+            self.chunk
+                .add_event(self.schema.id_of(OWN_METRIC), |fields| {
+                    fields.numbers(&[
+                        0,
+                        event_type.0,
+                        interval.unwrap_or(NO_TIME),
+                        metric.is_cpu_time.into(),
+                    ]);
+                    fields.text(&metric.name);
+                    fields.text(metric.unit.stored_name());
+                    fields.text(metric.reach.stored_name());
+                });
+        }
+
+        // The tools that read async-profiler's files go by these settings.
+        if metric.java == Some(JavaMetric::Wall) {
+            self.write_setting("wall", &WALL_INTERVAL.as_nanos().to_string());
+        } else if event_type == self.schema.id_of(EXECUTION_SAMPLE) {
+            self.write_setting(
+                "event",
+                if metric.is_cpu_time {
+                    "cpu"
+                } else {
+                    &metric.name
+                },
+            );
+            let of_unit = match metric.unit {
+                Unit::Microseconds if metric.is_cpu_time => Some(Duration::from_micros(1)),
+                _ => metric.interval,
+            };
+            if let Some(of_unit) = of_unit {
+                let interval = self.repetitions[id].interval(of_unit);
+                self.write_setting("interval", &interval.as_nanos().to_string());
+            }
+        }
+    }
+
+    fn write_setting(&mut self, name: &str, value: &str) {
+        self.chunk
+            .add_event(self.schema.id_of(ACTIVE_SETTING), |fields| {
+                fields.numbers(&[0, self.schema.id_of(EXECUTION_SAMPLE).0]);
+                fields.text(name);
+                fields.text(value);
+            });
+    }
+
+    fn write_bin(&mut self, bin: &Bin, event_type: TypeId) {
+        let metric = &self.profile.metrics[bin.key.metric];
+        let Amount {
+            samples,
+            weight,
+            thousandths,
+        } = bin.amount;
+        let time = bin.key.time.since(self.profile.span.start).as_nanos() as u64;
+        let thread = self.constants.thread(bin.key.thread);
+        let (label, leaf) = self.split_off_label(bin.key.stack);
+        let stack = leaf.map_or(NONE, |leaf| self.constants.stack(leaf));
+        let subject = match metric.java {
+            None => self.constants.state_of_cpu_sample(),
+            Some(JavaMetric::Wall) => self.constants.state(label),
+            Some(_) => self.constants.class_of_label(label),
+        };
+        let nanoseconds = weight.saturating_mul(1000);
+
+        let events = self.repetitions[bin.key.metric].events_for(bin.amount);
+        // Execution samples that are repeated for each interval tell their weight themselves.
+        let needs_amounts = !(metric.unit == Unit::Samples && events == weight);
+        let is_park = metric.java == Some(JavaMetric::Lock)
+            && lock_behind(&label.replace('.', "/")).is_some();
+        // The first event has all of the amount, and its repeats have none.
+        let mut amount = [time, samples, weight, thousandths];
+        for (start, duration) in waits_before(time, nanoseconds, events) {
+            if needs_amounts {
+                self.write_numbers(self.amount_type, &std::mem::take(&mut amount));
+            }
+            let (event_type, fields): (_, &[u64]) = match metric.java {
+                None => (event_type, &[time, thread, stack, subject]),
+                Some(JavaMetric::Wall) => (
+                    event_type,
+                    &[
+                        time,
+                        thread,
+                        stack,
+                        subject,
+                        wall_intervals(nanoseconds),
+                        nanoseconds,
+                    ],
+                ),
+                Some(JavaMetric::Alloc) => (event_type, &[time, thread, stack, subject, weight]),
+                Some(JavaMetric::Live) => {
+                    (event_type, &[time, thread, stack, subject, weight, time])
+                }
+                Some(JavaMetric::Lock) if is_park => (
+                    self.park_type,
+                    &[
+                        start, duration, thread, stack, subject, NO_TIME, NO_TIME, NONE,
+                    ],
+                ),
+                Some(JavaMetric::Lock) => (
+                    event_type,
+                    &[start, duration, thread, stack, subject, NONE, NONE],
+                ),
+            };
+            self.write_numbers(event_type, fields);
+        }
+    }
+
+    fn write_numbers(&mut self, event_type: TypeId, numbers: &[u64]) {
+        self.chunk
+            .add_event(event_type, |fields| fields.numbers(numbers));
+    }
+
+    /// The label in which a stack ends, or an empty one, and the leaf of the rest.
+    fn split_off_label(&self, leaf: NodeId) -> (&'a str, Option<NodeId>) {
+        let Profile { stacks, frames, .. } = self.profile;
+        let node = stacks.nodes()[leaf];
+        if frames.frames()[node.item].kind == FrameKind::Label {
+            (&frames.symbol_of(node.item).name, node.parent)
+        } else {
+            ("", Some(leaf))
+        }
+    }
+
+    fn finish(self, out: &mut dyn Write) -> io::Result<()> {
+        let Self {
+            profile,
+            schema,
+            mut chunk,
+            constants,
+            ..
+        } = self;
+        let method_type = schema.id_of(OWN_METHOD);
+        for note in &constants.notes {
+            chunk.add_event(method_type, |fields| {
+                fields.numbers(&[0, note.method]);
+                fields.text(note.source_file);
+                fields.text(note.rare_kind);
+                fields.text(note.module);
+            });
+        }
+        for &(thread, task) in &constants.tasks {
+            chunk.add_event(schema.id_of(OWN_THREAD), |fields| {
+                fields.numbers(&[0, thread, task.pid.0.into(), task.tid.0.into()]);
+            });
+        }
+        if let Coverage::Stretch(duration) = profile.coverage {
+            chunk.add_event(schema.id_of(OWN_STRETCH), |fields| {
+                fields.numbers(&[0, duration.as_nanos() as u64]);
+            });
+        }
+        for warning in profile.warnings.iter() {
+            chunk.add_event(schema.id_of(OWN_WARNING), |fields| {
+                fields.number(0);
+                fields.text(warning);
+            });
+        }
+        let origin = profile.origin_date.unwrap_or_default();
+        let span = profile.span.start + origin..profile.span.end + origin;
+        chunk.finish(span, |pools| constants.write(schema, pools), out)
+    }
+}
+
+fn wall_intervals(nanoseconds: u64) -> u64 {
+    let intervals = nanoseconds.div_ceil(WALL_INTERVAL.as_nanos() as u64);
+    intervals.min(i32::MAX as u64)
+}
+
+/// The start and the duration of `count` waits that follow each other, and last `total` in all. The
+/// last ends at `end`, since a wait is sampled when it ends, but none starts before the chunk.
+fn waits_before(end: u64, total: u64, count: u64) -> impl Iterator<Item = (u64, u64)> {
+    let start = end.saturating_sub(total);
+    let offset = move |wait| (u128::from(total) * u128::from(wait) / u128::from(count)) as u64;
+    (0..count).map(move |wait| (start + offset(wait), offset(wait + 1) - offset(wait)))
+}

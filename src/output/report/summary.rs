@@ -1,0 +1,312 @@
+//! The figures that sum a profile up. `text.rs` and `json.rs` both show these.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::labels::FunctionId;
+use super::methods::{MethodRow, method_rows};
+use super::sides::percent;
+use super::view::View;
+use crate::base::table::Table;
+use crate::model::profile::{Activity, Amount, Grouping, NodeId, Relation, ThreadNumber};
+use crate::model::{FrameKind, JavaMetric, Reach};
+
+/// In less time than this, a few samples would make for any number of cores.
+const SHORTEST_SPAN_FOR_CORES: Duration = Duration::from_millis(20);
+
+/// The neighbour of a method that has none on that side.
+const NO_CALLER: &str = "[root]";
+const NO_CALLEE: &str = "[self]";
+
+/// Its fields are those of the JSON format, so their names stay. What was not measured is `None`.
+#[derive(Serialize)]
+pub struct Summary<'a> {
+    pub event: Option<&'a str>,
+    pub other_events: &'a [String],
+    /// What every amount counts.
+    pub unit: &'a str,
+    pub samples: u64,
+    pub amount: u64,
+    pub duration_seconds: Option<f64>,
+    pub cpu_seconds: Option<f64>,
+    pub cores: Option<f64>,
+    /// Each with the native code and the kernel's that it has called.
+    pub hot_java: Vec<Part<'a>>,
+    pub by_self: Vec<MethodFigures<'a>>,
+    pub by_total: Vec<MethodFigures<'a>>,
+    pub activities: Vec<ActivityFigures>,
+    /// The classes or the states that the stacks end in.
+    pub labels: Vec<Part<'a>>,
+    pub callers: Vec<Part<'a>>,
+    pub callees: Vec<Part<'a>>,
+    pub warnings: Vec<&'a str>,
+}
+
+#[derive(Serialize)]
+pub struct Part<'a> {
+    pub name: &'a str,
+    pub amount: u64,
+    pub percent: f64,
+    /// Objects or waits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+}
+
+#[derive(Serialize)]
+pub struct MethodFigures<'a> {
+    pub name: &'a str,
+    #[serde(rename = "self")]
+    pub own: u64,
+    #[serde(rename = "self_percent")]
+    pub own_percent: f64,
+    pub total: u64,
+    pub total_percent: f64,
+}
+
+#[derive(Serialize)]
+pub struct ActivityFigures {
+    pub name: &'static str,
+    pub amount: Option<u64>,
+    pub percent: Option<f64>,
+}
+
+impl<'a> Summary<'a> {
+    /// No list has more than `rows` entries.
+    pub fn of(view: &'a View, rows: usize) -> Self {
+        let amount = view.total_weights().first;
+        let cpu_time = view.cpu_time();
+        let has_cores = view.duration() >= SHORTEST_SPAN_FOR_CORES;
+        let mut summary = Self {
+            event: view.metric.as_ref().map(|metric| &*metric.name),
+            other_events: &view.other_metrics,
+            unit: view.unit_name(),
+            samples: view.samples(),
+            amount,
+            duration_seconds: view.metric.as_ref().map(|_| view.duration().as_secs_f64()),
+            cpu_seconds: cpu_time.map(|time| time.as_secs_f64()),
+            cores: cpu_time
+                .filter(|_| has_cores)
+                .map(|time| time.div_duration_f64(view.duration())),
+            hot_java: Vec::new(),
+            by_self: Vec::new(),
+            by_total: Vec::new(),
+            activities: activities(view, amount),
+            labels: labels(view, rows),
+            callers: neighbours(view, Relation::Callers, rows),
+            callees: neighbours(view, Relation::Callees, rows),
+            warnings: view.warnings.iter().collect(),
+        };
+        summary.add_methods(view, rows);
+        summary
+    }
+
+    fn add_methods(&mut self, view: &'a View, rows: usize) {
+        let mut methods = method_rows(view);
+        methods.retain(|method| !method.is_label);
+        let whole = self.amount;
+        let figures = |method: &MethodRow<'a>| {
+            let (own, total) = (method.own.weights.first, method.total.weights.first);
+            MethodFigures {
+                name: method.name,
+                own,
+                own_percent: percent(own, whole),
+                total,
+                total_percent: percent(total, whole),
+            }
+        };
+
+        // For callers, every stack has been made to end in the same method.
+        let has_leaves = view
+            .focus
+            .as_ref()
+            .is_none_or(|focus| focus.relation != Relation::Callers);
+        if has_leaves {
+            self.by_self = top(&methods, rows, |method| method.own.weights.first)
+                .map(figures)
+                .collect();
+        }
+        // Where the two would say the same, the table of self amounts serves.
+        let calls_native_code = methods
+            .iter()
+            .any(|method| !method.is_java && !method.own.weights.is_zero());
+        if has_leaves && calls_native_code && view.java_metric().is_none() {
+            let weight = |method: &MethodRow| method.own_with_native.weights.first;
+            let part = |method: &MethodRow<'a>| Part::new(method.name, weight(method), whole);
+            self.hot_java = top(&methods, rows, weight).map(part).collect();
+        }
+        // The functions that start each thread would otherwise fill this table.
+        if methods.iter().any(|method| method.is_java) {
+            methods.retain(|method| method.is_java);
+        }
+        if view.grouping != Grouping::Thread {
+            self.by_total = top(&methods, rows, |method| method.total.weights.first)
+                .map(figures)
+                .collect();
+        }
+    }
+}
+
+impl<'a> Part<'a> {
+    fn new(name: &'a str, amount: u64, whole: u64) -> Self {
+        Self {
+            name,
+            amount,
+            percent: percent(amount, whole),
+            count: None,
+        }
+    }
+}
+
+/// The heaviest first, and none without weight.
+fn top<'rows, 'a>(
+    methods: &'rows [MethodRow<'a>],
+    rows: usize,
+    weight: impl Fn(&MethodRow) -> u64,
+) -> impl Iterator<Item = &'rows MethodRow<'a>> {
+    let mut sorted: Vec<_> = methods.iter().filter(|method| weight(method) > 0).collect();
+    sorted.sort_by_key(|method| Reverse(weight(method)));
+    sorted.into_iter().take(rows)
+}
+
+/// Adds the bins up by the name that each one's stack has, the heaviest first.
+fn parts_by<'a>(
+    view: &'a View,
+    rows: usize,
+    has_counts: bool,
+    name_of: impl Fn(NodeId) -> &'a str,
+) -> Vec<Part<'a>> {
+    let mut sums = FxHashMap::<&str, Amount>::default();
+    for bin in &view.bins {
+        *sums.entry(name_of(bin.stack)).or_default() += bin.amount;
+    }
+
+    let whole = view.total_weights().first;
+    let part = |(name, sum): (&'a str, Amount)| Part {
+        count: (has_counts && sum.thousandths > 0).then(|| sum.count()),
+        ..Part::new(name, sum.weight, whole)
+    };
+    let mut parts: Vec<_> = sums.into_iter().map(part).collect();
+    parts.sort_by_key(|part| (Reverse(part.amount), part.name));
+    parts.truncate(rows);
+    parts
+}
+
+fn name_at(view: &View, node: NodeId) -> &str {
+    &view.functions[view.frame_at(node).function].name
+}
+
+fn labels(view: &View, rows: usize) -> Vec<Part<'_>> {
+    match view.java_metric() {
+        Some(metric) => parts_by(view, rows, metric != JavaMetric::Wall, |leaf| {
+            name_at(view, leaf)
+        }),
+        None => Vec::new(),
+    }
+}
+
+/// The methods right next to the one in focus, if that side was asked for.
+fn neighbours(view: &View, relation: Relation, rows: usize) -> Vec<Part<'_>> {
+    if view
+        .focus
+        .as_ref()
+        .is_none_or(|focus| focus.relation != relation)
+    {
+        return Vec::new();
+    }
+    parts_by(view, rows, false, |leaf| {
+        let is_method = |&node: &NodeId| view.frame_at(node).kind != FrameKind::Label;
+        let mut leaf_first: Vec<_> = view.stacks.ancestry(leaf).filter(is_method).collect();
+        if view.has_thread_roots {
+            leaf_first.pop();
+        }
+        match relation {
+            Relation::Callers => leaf_first
+                .get(1)
+                .map_or(NO_CALLER, |&node| name_at(view, node)),
+            Relation::Callees => leaf_first
+                .iter()
+                .rev()
+                .nth(1)
+                .map_or(NO_CALLEE, |&node| name_at(view, node)),
+        }
+    })
+}
+
+/// Empty unless the leaves of the stacks tell what ran.
+fn activities(view: &View, whole: u64) -> Vec<ActivityFigures> {
+    let has_true_leaves = view.java_metric().is_none()
+        && view.grouping != Grouping::Thread
+        && view
+            .focus
+            .as_ref()
+            .is_none_or(|focus| focus.relation != Relation::Callers);
+    if !has_true_leaves {
+        return Vec::new();
+    }
+
+    let figures = |(activity, weight): (Activity, u64)| {
+        let amount = (weight > 0 || could_be_seen(view, activity)).then_some(weight);
+        ActivityFigures {
+            name: activity.label(),
+            amount,
+            percent: amount.map(|amount| percent(amount, whole)),
+        }
+    };
+    Activity::ALL
+        .into_iter()
+        .zip(weights_by_activity(view))
+        .map(figures)
+        .collect()
+}
+
+/// Whether having no samples of an activity means that there was none.
+fn could_be_seen(view: &View, activity: Activity) -> bool {
+    // Collapsed stacks do not say what their sampler could see.
+    let Some(metric) = &view.metric else {
+        return activity == Activity::Other;
+    };
+    match metric.reach {
+        Reach::Everything => true,
+        Reach::UserSpace => activity != Activity::Kernel,
+        Reach::Java => matches!(
+            activity,
+            Activity::Compiled | Activity::Interpreted | Activity::Other
+        ),
+    }
+}
+
+/// In the order of [`Activity::ALL`].
+fn weights_by_activity(view: &View) -> [u64; Activity::ALL.len()] {
+    let of_thread: Table<ThreadNumber, _> = view
+        .threads
+        .iter()
+        .map(|thread| Activity::of_thread(&thread.name))
+        .collect();
+    let of_stack = background_work_of_stacks(view);
+
+    let mut weights = [0; Activity::ALL.len()];
+    for bin in &view.bins {
+        let background = of_thread[bin.thread].or(of_stack[bin.stack]);
+        let activity = Activity::of_sample(view.frame_at(bin.stack).kind, background);
+        weights[activity as usize] += bin.amount.weight;
+    }
+    weights
+}
+
+/// For each stack, what the outermost of its telling functions says.
+fn background_work_of_stacks(view: &View) -> Table<NodeId, Option<Activity>> {
+    let of_function: Table<FunctionId, _> = view
+        .functions
+        .iter()
+        .map(|function| Activity::of_function(&function.name))
+        .collect();
+    let mut of_stack: Table<NodeId, Option<Activity>> = Table::new();
+    for node in view.stacks.nodes() {
+        let of_callers = node.parent.and_then(|parent| of_stack[parent]);
+        of_stack.push(of_callers.or(of_function[view.frames[node.item].function]));
+    }
+    of_stack
+}

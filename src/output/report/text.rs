@@ -1,0 +1,204 @@
+//! A profile's summary as tables. Those that answer the user's question come first.
+
+use std::io::{self, Write};
+
+use super::amounts;
+use super::sides::percent;
+use super::summary::{MethodFigures, Part, Summary};
+use super::view::View;
+use crate::model::{JavaMetric, Unit};
+
+struct TextWriter<'a, Out> {
+    view: &'a View,
+    out: &'a mut Out,
+    /// What a row stands for, and several of those.
+    noun: &'static str,
+    plural: &'static str,
+}
+
+pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
+    let summary = Summary::of(view, rows);
+    let (noun, plural) = view.grouping.nouns();
+    let mut writer = TextWriter {
+        view,
+        out,
+        noun,
+        plural,
+    };
+
+    writer.write_header(&summary)?;
+    if let Some(focus) = &view.focus {
+        writer.write_parts(
+            &format!("Callers of {}", focus.pattern),
+            noun,
+            &summary.callers,
+        )?;
+        writer.write_parts(
+            &format!("Callees of {}", focus.pattern),
+            noun,
+            &summary.callees,
+        )?;
+    }
+    if let Some(metric) = view.java_metric() {
+        let subject = match metric {
+            JavaMetric::Wall => "state",
+            JavaMetric::Alloc | JavaMetric::Live => "class",
+            JavaMetric::Lock => "lock",
+        };
+        writer.write_parts(&format!("By {subject}"), subject, &summary.labels)?;
+    }
+    writer.write_parts(
+        &format!("Hot Java {plural}, each with the native code that it calls"),
+        noun,
+        &summary.hot_java,
+    )?;
+    writer.write_methods("self", &summary.by_self, |method| method.own)?;
+    writer.write_methods("total", &summary.by_total, |method| method.total)?;
+    writer.write_activities(&summary)
+}
+
+impl<Out: Write> TextWriter<'_, Out> {
+    fn write_header(&mut self, summary: &Summary) -> io::Result<()> {
+        let Self { view, out, .. } = self;
+        write!(out, "{}", amounts::spell_count(summary.samples, "sample"))?;
+        if let Some((event, seconds)) = summary.event.zip(summary.duration_seconds) {
+            write!(out, " of {event} over {seconds:.2} s")?;
+        }
+        if let Some(seconds) = summary.cpu_seconds {
+            write!(out, "\n{seconds:.2} s of CPU time")?;
+        }
+        if let Some(cores) = summary.cores {
+            write!(out, ", or {cores:.2} cores")?;
+        }
+        if let Some(metric) = view.java_metric() {
+            let meaning = match metric {
+                JavaMetric::Wall => "elapsed, summed over threads",
+                JavaMetric::Alloc => "allocated",
+                JavaMetric::Live => "still reachable at the end",
+                JavaMetric::Lock => "spent waiting for locks, summed over threads",
+            };
+            write!(out, "\n{} {meaning}", view.spell_with_unit(summary.amount))?;
+        }
+        if let Some(focus) = &view.focus {
+            let share = percent(summary.amount, focus.whole);
+            write!(
+                out,
+                "\nThat is the {share:.2}% of the profile that has {}",
+                focus.pattern
+            )?;
+        }
+        if !summary.other_events.is_empty() {
+            write!(
+                out,
+                "\nOther events, for --event: {}",
+                summary.other_events.join(", ")
+            )?;
+        }
+        writeln!(out)
+    }
+
+    fn amount_heading(&self) -> String {
+        match self.view.unit() {
+            Unit::Samples | Unit::Counts => self.view.unit_name().to_owned(),
+            Unit::Microseconds | Unit::Bytes => self.view.quantity().to_owned(),
+        }
+    }
+
+    fn write_parts(&mut self, title: &str, subject: &str, parts: &[Part]) -> io::Result<()> {
+        if parts.is_empty() {
+            return Ok(());
+        }
+        let has_counts = parts.iter().any(|part| part.count.is_some());
+        let count_column = |text: &str| {
+            if has_counts {
+                format!(" {text:>12}")
+            } else {
+                String::new()
+            }
+        };
+        let counted = count_column(if self.view.unit() == Unit::Bytes {
+            "objects"
+        } else {
+            "waits"
+        });
+        let amount_heading = self.amount_heading();
+
+        writeln!(
+            self.out,
+            "\n{title}\n{:>8} {amount_heading:>12}{counted}  {subject}",
+            "share"
+        )?;
+        for part in parts {
+            let amount = amounts::spell(part.amount, self.view.unit());
+            let count = count_column(
+                &part
+                    .count
+                    .map_or("unknown".to_owned(), |count| count.to_string()),
+            );
+            writeln!(
+                self.out,
+                "{:>7.2}% {amount:>12}{count}  {}",
+                part.percent, part.name
+            )?;
+        }
+        Ok(())
+    }
+
+    fn write_methods(
+        &mut self,
+        measure: &str,
+        methods: &[MethodFigures],
+        amount_of: fn(&MethodFigures) -> u64,
+    ) -> io::Result<()> {
+        if methods.is_empty() {
+            return Ok(());
+        }
+        let amount_heading = self.amount_heading();
+        writeln!(
+            self.out,
+            "\nTop {} by {measure} {}",
+            self.plural,
+            self.view.quantity()
+        )?;
+        writeln!(
+            self.out,
+            "{:>8} {:>8} {amount_heading:>12}  {}",
+            "self", "total", self.noun
+        )?;
+        for method in methods {
+            let MethodFigures {
+                name,
+                own_percent,
+                total_percent,
+                ..
+            } = method;
+            let amount = amounts::spell(amount_of(method), self.view.unit());
+            writeln!(
+                self.out,
+                "{own_percent:>7.2}% {total_percent:>7.2}% {amount:>12}  {name}"
+            )?;
+        }
+        Ok(())
+    }
+
+    fn write_activities(&mut self, summary: &Summary) -> io::Result<()> {
+        if summary.activities.is_empty() {
+            return Ok(());
+        }
+        writeln!(self.out, "\nWhere the time went")?;
+        let unmeasured = if summary.event.is_some() {
+            "not sampled"
+        } else {
+            "not known"
+        };
+        for activity in &summary.activities {
+            match activity.percent.zip(activity.amount) {
+                Some((percent, amount)) => {
+                    writeln!(self.out, "{percent:>7.2}% {amount:>12}  {}", activity.name)?;
+                }
+                None => writeln!(self.out, "{unmeasured:>21}  {}", activity.name)?,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,448 @@
+//! What every format is written from: one metric of one profile or of two, with its frames spelled
+//! as the user asked.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::amounts;
+use super::durations::Durations;
+use super::labels::{FunctionId, Labeller, Labels, ShownFrame, ShownFunction};
+use super::noise::Estimate;
+use super::sides::{Side, Weights};
+use super::sources::Sources;
+use crate::analysis::jit::{JitAccount, RecordedCode};
+use crate::base::table::{Table, filled};
+use crate::base::text::single_line;
+use crate::base::{Time, Warnings};
+use crate::model::profile::{
+    Amount, Coverage, Grouping, Merged, NodeId, Profile, Relation, ThreadNumber, Tree,
+};
+use crate::model::{FrameId, JavaMetric, Metric, MetricId, Reach, Thread, Unit};
+
+/// A profile, and the metric of it that is to be shown.
+pub struct Exhibit {
+    pub profile: Profile,
+    pub metric: MetricId,
+    /// Only if it was asked for, and the input is a recording.
+    pub code: Option<RecordedCode>,
+}
+
+impl Exhibit {
+    pub fn new(profile: Profile, metric: MetricId) -> Self {
+        Self {
+            profile,
+            metric,
+            code: None,
+        }
+    }
+
+    pub fn amount(&self) -> Amount {
+        self.amount_in(|_| true)
+    }
+
+    /// That of the stacks which `accepts`.
+    pub fn amount_in(&self, accepts: impl Fn(NodeId) -> bool) -> Amount {
+        let mut sum = Amount::default();
+        for bin in &self.profile.bins {
+            if bin.key.metric == self.metric && accepts(bin.key.stack) {
+                sum += bin.amount;
+            }
+        }
+        sum
+    }
+
+    /// `None` if the profile does not say what it measures.
+    pub fn metric(&self) -> Option<&Metric> {
+        self.profile.metrics.get(self.metric)
+    }
+}
+
+#[derive(Default)]
+pub struct View {
+    pub title: String,
+    pub metric: Option<Metric>,
+    /// The names of the other metrics that a single profile's source has samples of.
+    pub other_metrics: Vec<String>,
+    pub is_comparison: bool,
+    /// A comparison is of weights, and not of each side's shares.
+    pub is_absolute: bool,
+    /// Those of a comparison's sides, if both are known.
+    pub durations: Option<Durations>,
+    pub has_thread_roots: bool,
+    pub grouping: Grouping,
+    pub focus: Option<Focus>,
+    /// Empty if unknown, and in a comparison.
+    pub span: Range<Time>,
+    pub coverage: Coverage,
+    /// The time that is shown as zero.
+    pub origin: Time,
+    /// How long after the Unix epoch the clock of those times read zero, if that is known.
+    pub origin_date: Option<Duration>,
+    pub functions: Table<FunctionId, ShownFunction>,
+    pub frames: Table<FrameId, ShownFrame>,
+    pub stacks: Tree<FrameId>,
+    pub threads: Table<ThreadNumber, Thread>,
+    pub bins: Vec<ShownBin>,
+    /// The other metrics that a single profile holds. They share the stacks and the threads.
+    pub further: Vec<FurtherMetric>,
+    /// Those of a single profile. A comparison has none.
+    pub warnings: Warnings,
+    pub jit: Option<JitAccount>,
+    pub source_lines: Vec<SourceLine>,
+}
+
+pub struct FurtherMetric {
+    pub metric: Metric,
+    pub bins: Vec<ShownBin>,
+}
+
+#[derive(serde::Serialize)]
+pub struct SourceLine {
+    pub file: String,
+    pub line: u32,
+    pub text: String,
+}
+
+/// The stacks have been cut down to one side of some methods.
+pub struct Focus {
+    pub pattern: String,
+    pub relation: Relation,
+    /// The weight of the profile before that.
+    pub whole: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct ShownBin {
+    pub side: Side,
+    pub thread: ThreadNumber,
+    /// The leaf of its stack.
+    pub stack: NodeId,
+    pub time: Time,
+    pub amount: Amount,
+    /// How many samples were really taken. `amount` may count one as several.
+    pub taken: u64,
+}
+
+/// The stacks of a view, with the frames of one function merged.
+pub struct FunctionTree {
+    pub tree: Tree<FunctionId>,
+    /// The weight of the stacks that end at each node.
+    pub own_weights: Table<NodeId, Weights>,
+    /// For each node of the view's stacks, the node that it went into.
+    pub new_nodes: Table<NodeId, NodeId>,
+}
+
+impl View {
+    /// Two exhibits make a comparison.
+    pub fn new(title: &str, exhibits: Vec<Exhibit>, labels: Labels) -> Self {
+        let mut labeller = Labeller::new(labels, exhibits.iter().map(|exhibit| &exhibit.profile));
+        let mut view = Self {
+            title: single_line(title).into_owned(),
+            metric: exhibits.iter().rev().find_map(Exhibit::metric).cloned(),
+            is_comparison: exhibits.len() > 1,
+            has_thread_roots: labels.threads,
+            ..Self::default()
+        };
+        if let [first, second] = &exhibits[..] {
+            view.durations = Durations::of(first, second);
+        }
+        if let [only] = &exhibits[..] {
+            view.span = only.profile.span.clone();
+            view.coverage = only.profile.coverage;
+            view.origin_date = only.profile.origin_date;
+            view.origin = only.profile.start_of_source;
+            let others = only
+                .profile
+                .metrics
+                .iter_enumerated()
+                .filter(|&(id, other)| id != only.metric && other.has_samples);
+            view.other_metrics = others.map(|(_, other)| other.name.clone()).collect();
+            view.warnings = only.profile.warnings.clone();
+        }
+        for (side, exhibit) in [Side::First, Side::Second].into_iter().zip(exhibits) {
+            view.add(side, exhibit, &mut labeller);
+        }
+        (view.functions, view.frames) = labeller.finish();
+        view
+    }
+
+    fn add(&mut self, side: Side, exhibit: Exhibit, labeller: &mut Labeller) {
+        let Exhibit {
+            mut profile,
+            metric,
+            ..
+        } = exhibit;
+        let frames = labeller.label_all(&profile.frames);
+        let keeps_ids = frames.iter_enumerated().all(|(old, &new)| old == new);
+        // The tree is most of a profile, and mostly serves as it is.
+        let takes_tree = side == Side::First && keeps_ids && !labeller.labels.threads;
+        if takes_tree {
+            self.stacks = std::mem::take(&mut profile.stacks);
+        }
+        let mut graft = Graft {
+            from: &profile.stacks,
+            frames: &frames,
+            copies: FxHashMap::default(),
+        };
+
+        let earlier_threads = self.threads.len();
+        let mut roots = FxHashMap::default();
+        let mut further_bins = BTreeMap::<MetricId, Vec<ShownBin>>::new();
+        for bin in &profile.bins {
+            let mut stack = bin.key.stack;
+            if !takes_tree {
+                let root = *roots.entry(bin.key.thread).or_insert_with(|| {
+                    let frame = labeller.thread_root(&profile.threads[bin.key.thread])?;
+                    Some(self.stacks.child(None, frame))
+                });
+                stack = graft.copy(stack, root, &mut self.stacks);
+            }
+            let mut amount = bin.amount;
+            // A report counts such a sample once for each interval that it stands for.
+            if profile
+                .metrics
+                .get(bin.key.metric)
+                .is_some_and(|metric| metric.unit == Unit::Samples)
+            {
+                amount.samples = amount.weight;
+            }
+            let thread = ThreadNumber::from(earlier_threads + usize::from(bin.key.thread));
+            let bins = if bin.key.metric == metric {
+                &mut self.bins
+            } else {
+                further_bins.entry(bin.key.metric).or_default()
+            };
+            bins.push(ShownBin {
+                side,
+                thread,
+                stack,
+                time: bin.key.time,
+                amount,
+                taken: bin.amount.samples,
+            });
+        }
+        self.threads.extend(profile.threads);
+        for (id, bins) in further_bins {
+            self.further.push(FurtherMetric {
+                metric: profile.metrics[id].clone(),
+                bins,
+            });
+        }
+    }
+
+    /// Looks up the text of every line that a frame or a listing has.
+    pub fn add_source_lines(&mut self, sources: &mut Sources) {
+        let mut wanted: BTreeSet<_> = self
+            .frames
+            .iter()
+            .map(|frame| (&self.functions[frame.function].file, frame.line))
+            .collect();
+        for listing in self.jit.iter().flat_map(|jit| &jit.listings) {
+            wanted.extend(
+                listing
+                    .scopes
+                    .iter()
+                    .flatten()
+                    .map(|position| (&position.file, position.line)),
+            );
+        }
+        for (file, line) in wanted {
+            if let Some(text) = sources.line(file, line) {
+                self.source_lines.push(SourceLine {
+                    file: file.clone(),
+                    line,
+                    text: text.to_owned(),
+                });
+            }
+        }
+    }
+
+    /// The metric, if weights count something other than samples.
+    pub fn weighted_metric(&self) -> Option<&Metric> {
+        self.metric
+            .as_ref()
+            .filter(|metric| metric.unit != Unit::Samples)
+    }
+
+    pub fn java_metric(&self) -> Option<JavaMetric> {
+        self.metric.as_ref()?.java
+    }
+
+    pub fn unit(&self) -> Unit {
+        self.metric
+            .as_ref()
+            .map_or(Unit::Samples, |metric| metric.unit)
+    }
+
+    /// What weights count.
+    pub fn unit_name(&self) -> &str {
+        self.metric.as_ref().map_or("samples", Metric::unit_name)
+    }
+
+    /// Such as `12 samples` or `1.50 MB`.
+    pub fn spell_with_unit(&self, weight: u64) -> String {
+        match self.unit() {
+            Unit::Samples => amounts::spell_count(weight, "sample"),
+            Unit::Counts => format!("{weight} {}", self.unit_name()),
+            unit @ (Unit::Microseconds | Unit::Bytes) => amounts::spell(weight, unit),
+        }
+    }
+
+    /// The length to which both sides of a comparison have been brought, if they are compared for
+    /// each second.
+    pub fn common_duration(&self) -> Option<Duration> {
+        let durations = self.durations.filter(|durations| durations.are_stretches);
+        durations
+            .filter(|_| self.is_absolute)
+            .map(Durations::longer)
+    }
+
+    /// A weight of a comparison, such as `1.50 s` or `412.00 ms/s`.
+    pub fn spell_compared(&self, weight: u64) -> String {
+        match self.common_duration() {
+            Some(duration) => amounts::spell_rate(weight, duration, self.unit()),
+            None => amounts::spell(weight, self.unit()),
+        }
+    }
+
+    /// What a heading calls the thing that is measured.
+    pub fn quantity(&self) -> &'static str {
+        if self.unit() == Unit::Bytes {
+            "bytes"
+        } else {
+            "time"
+        }
+    }
+
+    pub fn duration(&self) -> Duration {
+        self.span.end.since(self.span.start)
+    }
+
+    /// How much time on a processor the samples stand for, if that is what they measure.
+    pub fn cpu_time(&self) -> Option<Duration> {
+        let metric = self.metric.as_ref().filter(|metric| metric.is_cpu_time)?;
+        let seconds = match metric.unit {
+            Unit::Microseconds => self.total_weights().first as f64 / 1e6,
+            // At each tick, the JDK takes execution samples of only a few threads.
+            _ if metric.reach == Reach::Java => return None,
+            _ => metric.interval?.as_secs_f64() * self.samples() as f64,
+        };
+        Duration::try_from_secs_f64(seconds).ok()
+    }
+
+    pub fn samples(&self) -> u64 {
+        self.bins.iter().map(|bin| bin.amount.samples).sum()
+    }
+
+    pub fn total_weights(&self) -> Weights {
+        let mut totals = Weights::default();
+        for bin in &self.bins {
+            totals.add_to(bin.side, bin.amount.weight);
+        }
+        totals
+    }
+
+    pub fn total_estimate(&self) -> Estimate {
+        let mut total = Estimate::default();
+        for bin in &self.bins {
+            total += Estimate::of_bin(bin);
+        }
+        total
+    }
+
+    /// What a graph draws each side's weights as shares of.
+    pub fn scale(&self) -> Weights {
+        let totals = self.total_weights();
+        let larger = totals.first.max(totals.second);
+        if self.is_absolute {
+            Weights {
+                first: larger,
+                second: larger,
+            }
+        } else {
+            totals
+        }
+    }
+
+    /// For each function, whether it is Java's.
+    pub fn java_functions(&self) -> Table<FunctionId, bool> {
+        let mut is_java = filled(self.functions.len(), false);
+        for frame in &self.frames {
+            is_java[frame.function] |= frame
+                .kind
+                .is_java_named(&self.functions[frame.function].name);
+        }
+        is_java
+    }
+
+    pub fn frame_at(&self, node: NodeId) -> ShownFrame {
+        self.frames[self.stacks.nodes()[node].item]
+    }
+
+    pub fn by_function(&self) -> FunctionTree {
+        let Merged { tree, new_nodes } = self.stacks.merge(|frame| self.frames[frame].function);
+        let mut own_weights = filled(tree.nodes().len(), Weights::default());
+        for bin in &self.bins {
+            own_weights[new_nodes[bin.stack]].add_to(bin.side, bin.amount.weight);
+        }
+        FunctionTree {
+            tree,
+            own_weights,
+            new_nodes,
+        }
+    }
+}
+
+impl FunctionTree {
+    /// The weight of the stacks that pass through each node.
+    pub fn total_weights(&self) -> Table<NodeId, Weights> {
+        let mut weights = self.own_weights.clone();
+        self.tree.accumulate(&mut weights);
+        weights
+    }
+
+    pub fn function_at(&self, node: NodeId) -> FunctionId {
+        self.tree.nodes()[node].item
+    }
+}
+
+/// Copies stacks from a profile's tree into a view's.
+struct Graft<'a> {
+    from: &'a Tree<FrameId>,
+    /// What each of the profile's frames is in the view.
+    frames: &'a Table<FrameId, FrameId>,
+    copies: FxHashMap<GraftedNode, NodeId>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct GraftedNode {
+    original: NodeId,
+    root: Option<NodeId>,
+}
+
+impl Graft<'_> {
+    /// Copies the stack that ends at `leaf`, below `root` if there is one. Returns its new leaf.
+    fn copy(&mut self, leaf: NodeId, root: Option<NodeId>, into: &mut Tree<FrameId>) -> NodeId {
+        let mut parent = root;
+        let mut uncopied = Vec::new();
+        for original in self.from.ancestry(leaf) {
+            if let Some(&copy) = self.copies.get(&GraftedNode { original, root }) {
+                parent = Some(copy);
+                break;
+            }
+            uncopied.push(original);
+        }
+        for &original in uncopied.iter().rev() {
+            let copy = into.child(parent, self.frames[self.from.nodes()[original].item]);
+            self.copies.insert(GraftedNode { original, root }, copy);
+            parent = Some(copy);
+        }
+        self.copies[&GraftedNode {
+            original: leaf,
+            root,
+        }]
+    }
+}

@@ -1,0 +1,231 @@
+//! A folder with a gzipped pprof for each period, JVM and event.
+
+use std::fs::{self, DirEntry};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Result, anyhow};
+use jiff::Timestamp;
+use prost::Message;
+
+use super::types::{Column, Quantity, Series};
+use super::{Carrier, Failure, Parcel, gzipped};
+use crate::base::Time;
+use crate::base::table::filled;
+use crate::formats::period_name::{PeriodName, WatchedEvent, service_in_name};
+use crate::formats::pprof::{NamedFrame, PprofSample, STRETCH_COMMENT, THREAD_LABEL};
+use crate::model::MetricId;
+use crate::output::store::Period;
+use crate::sys::clock;
+use crate::sys::files::{Output, STAGING_PREFIX};
+
+/// A file takes whole blocks of the disk, however small it is.
+const BLOCK_SIZE: u64 = 4096;
+/// A sweep reads the whole folder, so it frees this part of the limit on size at once, and comes
+/// once in this part of the limit on age.
+const SWEEP_PART: u32 = 10;
+/// An unfinished file that is this old was left by a watch that was killed.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Clone, Copy)]
+pub struct FolderLimits {
+    pub age: Duration,
+    pub size: u64,
+}
+
+/// The names are those that pprof has for Go. It shows the last unless it is told otherwise.
+fn columns_of(event: WatchedEvent) -> &'static [Column] {
+    const TAKEN: Column = ("samples", Quantity::Taken);
+    match event {
+        WatchedEvent::Cpu => &[TAKEN, ("cpu", Quantity::Nanoseconds)],
+        WatchedEvent::Wall => &[TAKEN, ("wall", Quantity::Nanoseconds)],
+        WatchedEvent::Alloc => &[
+            TAKEN,
+            ("alloc_objects", Quantity::Count),
+            ("alloc_space", Quantity::Bytes),
+        ],
+        WatchedEvent::Lock => &[
+            TAKEN,
+            ("contentions", Quantity::Count),
+            ("delay", Quantity::Nanoseconds),
+        ],
+    }
+}
+
+pub fn pack(period: &Period, event: WatchedEvent, metric: MetricId) -> Vec<Parcel> {
+    let series = Series {
+        period,
+        event,
+        metric,
+        columns: columns_of(event),
+    };
+    let name = PeriodName {
+        start: Timestamp::try_from(UNIX_EPOCH + period.date).unwrap_or_default(),
+        service: service_in_name(period.labels.service()),
+        pid: period.labels.pid,
+        event,
+    };
+    vec![Parcel {
+        file_name: name.to_string(),
+        body: gzipped(&encode(series)),
+    }]
+}
+
+fn encode(series: Series) -> Vec<u8> {
+    let Period {
+        profile, labels, ..
+    } = series.period;
+    let mut builder = series.start_pprof();
+    builder.add_reach_comment(&series.metric().name, series.metric().reach.stored_name());
+    builder.add_comment(STRETCH_COMMENT);
+    let labels: Vec<_> = labels
+        .plain()
+        .map(|(key, value)| builder.label(key, value))
+        .collect();
+
+    let mut locations = filled(profile.frames.frames().len(), None);
+    for bin in profile
+        .bins
+        .iter()
+        .filter(|bin| bin.key.metric == series.metric)
+    {
+        let mut sample = PprofSample {
+            location_id: Vec::new(),
+            value: series.values_of(bin.amount),
+            label: labels.clone(),
+        };
+        for node in profile.stacks.ancestry(bin.key.stack) {
+            let id = profile.stacks.nodes()[node].item;
+            let location = locations[id].get_or_insert_with(|| {
+                let (frame, symbol) = (profile.frames.frames()[id], profile.frames.symbol_of(id));
+                builder.location(NamedFrame {
+                    name: &symbol.name,
+                    file: &symbol.file,
+                    line: frame.line,
+                    kind: frame.kind,
+                    module: symbol.module.as_deref(),
+                })
+            });
+            sample.location_id.push(*location);
+        }
+        let thread = &profile.threads[bin.key.thread].name;
+        if !thread.is_empty() {
+            sample.label.push(builder.label(THREAD_LABEL, thread));
+        }
+        builder.add_sample(sample);
+    }
+    builder.pprof.encode_to_vec()
+}
+
+pub struct FolderCarrier {
+    path: PathBuf,
+    limits: FolderLimits,
+    /// What our files take, as far as we know.
+    size: u64,
+    next_sweep: Time,
+}
+
+impl FolderCarrier {
+    pub fn open(path: &Path, limits: FolderLimits) -> Result<Self> {
+        let tried = fs::create_dir_all(path).and_then(|()| Output::staged(&path.join("a"), 0));
+        tried.map_err(|error| {
+            let path = path.display();
+            anyhow!("cannot write in {path}: {error}. Give --to a folder that can be written")
+        })?;
+        Ok(Self {
+            path: path.to_owned(),
+            limits,
+            size: 0,
+            next_sweep: Time::ORIGIN,
+        })
+    }
+
+    fn store(&mut self, parcel: &Parcel) -> io::Result<()> {
+        fs::create_dir_all(&self.path)?;
+        let size = size_on_disk(parcel.body.len() as u64);
+        if self.size + size > self.limits.size || clock::now() >= self.next_sweep {
+            self.sweep(size)?;
+        }
+        let output = Output::staged(&self.path.join(&parcel.file_name), 0o666)?;
+        output.fill(|out| out.write_all(&parcel.body))?;
+        self.size += size;
+        Ok(())
+    }
+
+    /// Removes the files that are too old, and more of the oldest unless `needed` bytes fit. Only
+    /// files with names like ours are touched.
+    fn sweep(&mut self, needed: u64) -> io::Result<()> {
+        let mut files = Vec::new();
+        for entry in self.path.read_dir()?.flatten() {
+            let name = entry.file_name();
+            if let Some(parsed) = name.to_str().and_then(PeriodName::parse) {
+                let size = entry.metadata().map_or(0, |metadata| metadata.len());
+                files.push((parsed, size_on_disk(size)));
+            } else if is_abandoned(&entry) {
+                remove(&entry.path())?;
+            }
+        }
+        files.sort_unstable();
+
+        let FolderLimits { age, size: limit } = self.limits;
+        self.size = files.iter().map(|(_, size)| size).sum();
+        let mut goal = limit.saturating_sub(needed);
+        if self.size > goal {
+            goal = goal.saturating_sub(limit / u64::from(SWEEP_PART));
+        }
+        let oldest_kept = Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN);
+        for (name, size) in files {
+            if self.size <= goal && name.start >= oldest_kept {
+                break;
+            }
+            remove(&self.path.join(name.to_string()))?;
+            self.size -= size;
+        }
+        self.next_sweep = clock::now() + age / SWEEP_PART;
+        Ok(())
+    }
+}
+
+impl Carrier for FolderCarrier {
+    fn name(&self) -> String {
+        self.path.display().to_string()
+    }
+
+    fn deliver(&mut self, parcel: &Parcel) -> Result<(), Failure> {
+        if size_on_disk(parcel.body.len() as u64) > self.limits.size {
+            let reason = "it alone is larger than --max-size. Raise that";
+            return Err(Failure::Refused(reason.to_owned()));
+        }
+        self.store(parcel).map_err(|error| Failure::Temporary {
+            reason: error.to_string(),
+            pause: Duration::ZERO,
+        })
+    }
+
+    fn longest_wait(&self) -> Duration {
+        self.limits.age
+    }
+}
+
+fn size_on_disk(size: u64) -> u64 {
+    size.next_multiple_of(BLOCK_SIZE)
+}
+
+fn is_abandoned(entry: &DirEntry) -> bool {
+    let is_old = |time: SystemTime| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER);
+    let is_old_file =
+        |metadata: fs::Metadata| metadata.is_file() && metadata.modified().is_ok_and(is_old);
+    let name = entry.file_name();
+    name.as_encoded_bytes()
+        .starts_with(STAGING_PREFIX.as_bytes())
+        && entry.metadata().is_ok_and(is_old_file)
+}
+
+/// Another watch may be sweeping the same folder.
+fn remove(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
+}

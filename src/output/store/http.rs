@@ -1,0 +1,251 @@
+//! Sending parcels to a URL, and making sense of the answers.
+
+use std::io::Read;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use ureq::http::{Response, StatusCode, Uri, header};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::{Agent, Body};
+
+use super::credentials::{Authorization, Secret};
+use super::{Carrier, Failure, Parcel, otlp};
+use crate::base::text::{shortened, single_line};
+use crate::output::store::Log;
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// Pyroscope refuses a profile that is older than an hour.
+const LONGEST_WAIT: Duration = Duration::from_secs(55 * 60);
+/// We pause for no longer than this, whatever a store asks for.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(5 * 60);
+const LONGEST_ANSWER: u64 = 64 << 10;
+const LONGEST_REASON: usize = 500;
+const TENANT_HEADER: &str = "X-Scope-OrgID";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    Pyroscope,
+    Otlp,
+}
+
+impl Protocol {
+    fn path(self) -> &'static str {
+        match self {
+            Self::Pyroscope => "/push.v1.PusherService/Push",
+            Self::Otlp => "/v1development/profiles",
+        }
+    }
+
+    /// Whether its documents say to send the request again.
+    fn is_temporary(self, status: StatusCode) -> bool {
+        match self {
+            Self::Pyroscope => matches!(status.as_u16(), 408 | 429 | 500..=599),
+            Self::Otlp => matches!(status.as_u16(), 429 | 502 | 503 | 504),
+        }
+    }
+}
+
+pub struct UrlSettings {
+    /// It has a scheme and a host, and neither credentials nor a query.
+    pub url: Uri,
+    pub protocol: Protocol,
+    /// It is fit for a header.
+    pub tenant: Option<String>,
+    pub authorization: Option<Authorization>,
+}
+
+pub struct HttpCarrier {
+    agent: Agent,
+    url: String,
+    protocol: Protocol,
+    tenant: Option<String>,
+    authorization: Option<Authorization>,
+}
+
+impl HttpCarrier {
+    pub fn new(settings: &UrlSettings, log: Log) -> Result<Self> {
+        let is_encrypted = settings.url.scheme_str() == Some("https");
+        if let Some(authorization) = &settings.authorization {
+            authorization.read()?;
+            if !is_encrypted && !is_local(&settings.url) {
+                log("warning: the credentials cross the network in the clear. Use an https URL");
+            }
+        }
+        let config = Agent::config_builder()
+            .http_status_as_error(false)
+            // A redirection could lead the credentials anywhere.
+            .max_redirects(0)
+            .timeout_global(Some(REQUEST_TIMEOUT))
+            .user_agent(concat!("jitprof/", env!("CARGO_PKG_VERSION")))
+            .tls_config(tls_config(is_encrypted)?);
+
+        let path = settings.protocol.path();
+        let url = settings.url.to_string();
+        let base = url.trim_end_matches('/').trim_end_matches(path);
+        Ok(Self {
+            agent: config.build().new_agent(),
+            url: format!("{base}{path}"),
+            protocol: settings.protocol,
+            tenant: settings.tenant.clone(),
+            authorization: settings.authorization.clone(),
+        })
+    }
+
+    fn post(&self, body: &[u8], secret: Option<&Secret>) -> Result<Response<Body>, ureq::Error> {
+        let mut request = self.agent.post(&self.url);
+        request = match self.protocol {
+            Protocol::Pyroscope => request
+                .content_type("application/proto")
+                .header("Connect-Protocol-Version", "1"),
+            Protocol::Otlp => request
+                .content_type("application/x-protobuf")
+                .header(header::CONTENT_ENCODING, "gzip"),
+        };
+        if let Some(tenant) = &self.tenant {
+            request = request.header(TENANT_HEADER, tenant);
+        }
+        if let Some(secret) = secret {
+            request = request.header(header::AUTHORIZATION, secret.header_value());
+        }
+        request.send(body)
+    }
+
+    /// The store's own words for why it has not stored a parcel. `None` if it has.
+    fn complaint_in(&self, status: StatusCode, body: &[u8]) -> Option<String> {
+        if status.is_success() {
+            return otlp::rejection_in(body).filter(|_| self.protocol == Protocol::Otlp);
+        }
+        let stated = match self.protocol {
+            Protocol::Pyroscope => message_in_json(body),
+            Protocol::Otlp => otlp::reason_in(body),
+        };
+        Some(stated.unwrap_or_else(|| String::from_utf8_lossy(body).into_owned()))
+    }
+}
+
+impl Carrier for HttpCarrier {
+    fn name(&self) -> String {
+        self.url.clone()
+    }
+
+    fn deliver(&mut self, parcel: &Parcel) -> Result<(), Failure> {
+        let for_now = |reason: String| Failure::Temporary {
+            reason,
+            pause: Duration::ZERO,
+        };
+        let secret = self.authorization.as_ref().map(Authorization::read);
+        let secret = secret
+            .transpose()
+            .map_err(|error| for_now(format!("{error:#}")))?;
+        let posted = self.post(&parcel.body, secret.as_ref());
+        let mut response = posted.map_err(|error| for_now(error.to_string()))?;
+
+        let status = response.status();
+        let mut body = Vec::new();
+        // The status is the answer, even if its reason is cut off.
+        let _ = response
+            .body_mut()
+            .as_reader()
+            .take(LONGEST_ANSWER)
+            .read_to_end(&mut body);
+        let Some(mut complaint) = self.complaint_in(status, &body) else {
+            return Ok(());
+        };
+        if let Some(secret) = &secret {
+            complaint = secret.hide_in(&complaint);
+        }
+        let complaint = single_line(complaint.trim());
+        let reason = format!(
+            "{status}: {}{}",
+            shortened(&complaint, LONGEST_REASON),
+            remedy(status)
+        );
+        if !self.protocol.is_temporary(status) {
+            return Err(Failure::Refused(reason));
+        }
+        let retry_after = response.headers().get(header::RETRY_AFTER);
+        let pause = retry_after.and_then(|value| parse_retry_after(value.to_str().ok()?));
+        Err(Failure::Temporary {
+            reason,
+            pause: pause.unwrap_or_default().min(LONGEST_RETRY_AFTER),
+        })
+    }
+
+    fn longest_wait(&self) -> Duration {
+        LONGEST_WAIT
+    }
+}
+
+fn remedy(status: StatusCode) -> &'static str {
+    match status.as_u16() {
+        401 | 403 => ". Check the credentials and --tenant",
+        300..=399 | 404 | 405 | 415 => ". Check the URL and --protocol",
+        _ => "",
+    }
+}
+
+/// We trust the authorities that the machine trusts.
+fn tls_config(is_needed: bool) -> Result<TlsConfig> {
+    let mut roots = Vec::new();
+    if is_needed {
+        let found = rustls_native_certs::load_native_certs().certs;
+        roots.extend(
+            found
+                .iter()
+                .map(|root| Certificate::from_der(root).to_owned()),
+        );
+        ensure!(
+            !roots.is_empty(),
+            "this machine trusts no certificates. Install ca-certificates, or set SSL_CERT_FILE to \
+             a PEM file with the store's authority"
+        );
+    }
+    // The other provider adds post-quantum key exchange, and a large C library to every build.
+    #[allow(deprecated)]
+    let provider = rustls::crypto::ring::default_provider();
+    let config = TlsConfig::builder()
+        .root_certs(RootCerts::from(roots))
+        .unversioned_rustls_crypto_provider(Arc::new(provider));
+    Ok(config.build())
+}
+
+fn is_local(url: &Uri) -> bool {
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost"
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+fn message_in_json(body: &[u8]) -> Option<String> {
+    let error: serde_json::Value = serde_json::from_slice(body).ok()?;
+    Some(error.get("message")?.as_str()?.to_owned())
+}
+
+/// It is a number of seconds, or a date.
+pub fn parse_retry_after(value: &str) -> Option<Duration> {
+    if let Ok(seconds) = value.trim().parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let date = jiff::fmt::rfc2822::parse(value).ok()?.timestamp();
+    date.duration_since(Timestamp::now()).try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_store_can_ask_for_a_pause_in_two_ways() {
+        assert_eq!(parse_retry_after("7"), Some(Duration::from_secs(7)));
+        let in_a_minute = Timestamp::now() + Duration::from_secs(60);
+        let date = in_a_minute
+            .strftime("%a, %d %b %Y %H:%M:%S GMT")
+            .to_string();
+        assert!((30..=60).contains(&parse_retry_after(&date).unwrap().as_secs()));
+        assert_eq!(parse_retry_after("Sun, 06 Nov 1994 08:49:37 GMT"), None);
+    }
+}

@@ -1,0 +1,144 @@
+//! Requests for OTLP profiles over HTTP, and what its answers say.
+//!
+//! A request is made from a pprof. The ids of ours run from 1 in table order, so they are the
+//! positions in OTLP's tables, whose first entries are empty.
+
+mod messages;
+
+use std::iter::once;
+
+use messages::{
+    AnyValue, Dictionary, ExportRequest, ExportResponse, Function, InstrumentationScope, KeyValue,
+    Line, Location, Profile, Resource, ResourceProfiles, Sample, ScopeProfiles, Stack, Status,
+    Value,
+};
+use prost::Message;
+
+use super::parts::parts_of;
+use super::types::{Column, Quantity, Series};
+use super::{Parcel, gzipped, random_id};
+use crate::formats::period_name::WatchedEvent;
+use crate::formats::pprof::{self, Pprof};
+use crate::model::MetricId;
+use crate::output::store::{JvmLabels, Period};
+
+/// For CPU time, these are what OpenTelemetry's own profiler sends. The others are pprof's.
+fn columns_of(event: WatchedEvent) -> &'static [Column] {
+    match event {
+        WatchedEvent::Cpu => &[("samples", Quantity::Intervals)],
+        WatchedEvent::Wall => &[("wall", Quantity::Nanoseconds)],
+        WatchedEvent::Alloc => &[
+            ("alloc_objects", Quantity::Count),
+            ("alloc_space", Quantity::Bytes),
+        ],
+        WatchedEvent::Lock => &[
+            ("contentions", Quantity::Count),
+            ("delay", Quantity::Nanoseconds),
+        ],
+    }
+}
+
+/// Each body is gzipped.
+pub fn pack(period: &Period, event: WatchedEvent, metric: MetricId) -> Vec<Parcel> {
+    let series = Series {
+        period,
+        event,
+        metric,
+        columns: columns_of(event),
+    };
+    let parcel_of = |part| Parcel {
+        file_name: String::new(),
+        body: gzipped(&request_of(part, &period.labels).encode_to_vec()),
+    };
+    parts_of(series).into_iter().map(parcel_of).collect()
+}
+
+fn request_of(part: Pprof, labels: &JvmLabels) -> ExportRequest {
+    let scope_profiles = vec![ScopeProfiles {
+        scope: InstrumentationScope {
+            name: env!("CARGO_PKG_NAME").to_owned(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+        },
+        profiles: (0..part.sample_type.len())
+            .map(|column| profile_of(&part, column))
+            .collect(),
+    }];
+    ExportRequest {
+        resource_profiles: vec![ResourceProfiles {
+            resource: resource_of(labels),
+            scope_profiles,
+        }],
+        dictionary: dictionary_of(part),
+    }
+}
+
+fn resource_of(labels: &JvmLabels) -> Resource {
+    let attribute_of = |(key, text): (&str, &str)| {
+        let value = match key {
+            "process.pid" => Value::Int(labels.pid.0.into()),
+            _ => Value::String(text.to_owned()),
+        };
+        KeyValue {
+            key: key.to_owned(),
+            value: AnyValue { value: Some(value) },
+        }
+    };
+    Resource {
+        attributes: labels.dotted().map(attribute_of).collect(),
+    }
+}
+
+/// A profile of OTLP has only one type of value.
+fn profile_of(part: &Pprof, column: usize) -> Profile {
+    let samples = (1..).zip(&part.sample).map(|(stack_index, sample)| Sample {
+        stack_index,
+        values: vec![sample.value[column]],
+    });
+    Profile {
+        sample_type: part.sample_type[column],
+        samples: samples.collect(),
+        time_unix_nano: part.time_nanos,
+        duration_nano: part.duration_nanos,
+        period_type: part.period_type,
+        period: part.period,
+        profile_id: random_id().into_bytes().into(),
+    }
+}
+
+fn dictionary_of(part: Pprof) -> Dictionary {
+    let line_of = |line: &pprof::Line| Line {
+        function_index: line.function_id,
+        line: line.line,
+    };
+    let locations = part.location.iter().map(|location| Location {
+        lines: location.line.iter().map(line_of).collect(),
+    });
+    let functions = part.function.iter().map(|function| Function {
+        name_strindex: function.name,
+        filename_strindex: function.filename,
+    });
+    let stacks = part.sample.into_iter().map(|sample| Stack {
+        location_indices: sample.location_id,
+    });
+    Dictionary {
+        mapping_table: vec![()],
+        location_table: once(Location::default()).chain(locations).collect(),
+        function_table: once(Function::default()).chain(functions).collect(),
+        link_table: vec![()],
+        string_table: part.string_table,
+        attribute_table: vec![()],
+        stack_table: once(Stack::default()).chain(stacks).collect(),
+    }
+}
+
+/// An answer of success can still say that profiles were rejected, and why.
+pub fn rejection_in(body: &[u8]) -> Option<String> {
+    let partial = ExportResponse::decode(body).ok()?.partial_success?;
+    (partial.rejected_profiles > 0).then_some(partial.error_message)
+}
+
+/// The reason in the body of any other answer, unless that is not OTLP's.
+pub fn reason_in(body: &[u8]) -> Option<String> {
+    let message = Status::decode(body).ok()?.message;
+    (!message.is_empty()).then_some(message)
+}
