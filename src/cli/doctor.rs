@@ -124,14 +124,11 @@ fn try_timer(agent: &Path, plan: SamplingPlan) -> Result<()> {
     let mut sampling = Sampling::start(samplers, Some(Subject::Family(Pid(process::id()))))?;
     run_java_with_agent(agent, &format!(",{options}")).context("java was not found")?;
     sampling.stop();
-    let delivery = sampling.take();
-    if let Some(problem) = delivery.warnings.iter().next() {
+    let batch = sampling.take();
+    if let Some(problem) = batch.warnings.iter().next() {
         bail!("{problem}");
     }
-    ensure!(
-        !delivery.changes.is_empty(),
-        "the JVM's agent did not connect"
-    );
+    ensure!(!batch.changes.is_empty(), "the JVM's agent did not connect");
     Ok(())
 }
 

@@ -45,8 +45,7 @@ pub fn facts() -> Facts {
         },
         is_from_this_kernel: false,
         kernel_start: None,
-        is_from_perf: true,
-        is_live: false,
+        wall_clock: None,
     }
 }
 

@@ -11,17 +11,17 @@ use anyhow::Result;
 use bytes::Bytes;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
+use crate::analysis::aggregate::{self, ProfileRequest};
 use crate::analysis::codemap::{CodeMap, DumpBytes, LoneDump, SearchPaths};
 use crate::analysis::import::{Budget, FlightRecording, PprofFile, ThreadRoots, read_collapsed};
-use crate::analysis::pipeline::{ProfileRequest, make_profile};
-use crate::analysis::source::{PerfFile, Source};
+use crate::analysis::perf_file::{PerfFile, Source};
 use crate::analysis::symbols::{Kallsyms, KernelNamer, LinesWanted, Naming, Symbols};
 use crate::analysis::unwind::Unwinder;
 use crate::base::machine::Machine;
 use crate::base::units::{parse_duration, parse_size};
 use crate::base::{Address, Pid, Warnings};
 use crate::capture::attach::NamedJvm;
-use crate::capture::sampler::{JavaSettings, Samplers, SamplingPlan, StackCapture, delivery_of};
+use crate::capture::sampler::{JavaSettings, Samplers, SamplingPlan, StackCapture, batch_of};
 use crate::cli::{TimeBound, stream_for};
 use crate::formats::perfdata::{PerfRecord, Recording, sample_of};
 use crate::formats::period_name::PeriodName;
@@ -133,15 +133,12 @@ const NAMING: Naming = Naming {
 };
 
 fn profile_of(recording: &Recording) -> Result<Profile> {
-    let mut source = PerfFile::open(recording, &mut Warnings::default())?;
-    let facts = source.facts();
+    let file = PerfFile::open(recording, &mut Warnings::default())?;
+    let facts = &file.facts;
     let request = ProfileRequest::for_all(&facts.metrics, &facts.span, Format::Html.timing());
-    make_profile(
-        &mut source,
-        request,
-        Symbols::new(NAMING, KernelNamer::default()),
-    )
-    .map(|outcome| outcome.profile)
+    let symbols = Symbols::new(NAMING, KernelNamer::default(), facts);
+    aggregate::profile_of(file, &SearchPaths::default(), request, symbols)
+        .map(|outcome| outcome.profile)
 }
 
 fn profile_of_flight_recording(data: &[u8]) -> Result<Profile> {
@@ -234,10 +231,10 @@ fn fuzz_messages(data: &[u8]) {
         main: "Main".to_owned(),
     };
     let labels = JvmLabels::of(&jvm, &[]);
-    stream.sink().add_jvm(labels.into(), Vec::new());
+    stream.sink.add_jvm(labels.into(), Vec::new());
 
-    let delivery = delivery_of(data.split(|&byte| byte == SEPARATOR));
-    stream.run_round(delivery).expect("periods are in memory");
+    let batch = batch_of(data.split(|&byte| byte == SEPARATOR));
+    stream.run_round(batch).expect("periods are in memory");
     stream.finish().expect("periods are in memory");
 }
 
@@ -267,15 +264,9 @@ static UNWINDER_SEED: LazyLock<UnwinderSeed> = LazyLock::new(|| {
 });
 
 fn map_for(recording: &Recording, machine: Machine) -> Result<CodeMap> {
-    let mut source = PerfFile::open(recording, &mut Warnings::default())?;
-    let mut facts = source.facts().clone();
-    facts.processor = Processor::Known(machine);
-    let mut map = CodeMap::new(&facts, &SearchPaths::default())?;
-    for (time, change) in source.take_changes() {
-        map.apply(time, change);
-    }
-    map.finish();
-    Ok(map)
+    let mut file = PerfFile::open(recording, &mut Warnings::default())?;
+    file.facts.processor = Processor::Known(machine);
+    file.whole_map(&SearchPaths::default())
 }
 
 /// The data is one record of the seed recording.

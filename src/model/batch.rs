@@ -1,13 +1,13 @@
 //! What a source hands over at a time.
 
-use super::{Change, HeldSample, JvmReport};
+use super::{Change, JvmReport, OwnedSample};
 use crate::base::{Pid, Time, Warnings};
 
 #[derive(Default)]
-pub struct Delivery {
+pub struct Batch {
     /// None of these three is in time order.
     pub changes: Vec<(Time, Change)>,
-    pub samples: Vec<HeldSample>,
+    pub samples: Vec<OwnedSample>,
     pub reports: Vec<JvmReport>,
     /// For some JVMs, a time up to which all their events have been delivered.
     pub events_until: Vec<(Pid, Time)>,
@@ -18,7 +18,7 @@ pub struct Delivery {
     pub warnings: Warnings,
 }
 
-impl Delivery {
+impl Batch {
     /// Drops what is about other processes, such as those that a JVM has started.
     pub fn retain_processes(&mut self, is_wanted: impl Fn(Pid) -> bool) {
         self.changes.retain(|(_, change)| is_wanted(change.pid()));
@@ -37,4 +37,13 @@ impl Delivery {
         self.warnings.append(other.warnings);
         self
     }
+}
+
+/// The warning for samples that one of our own samplers has lost.
+pub fn loss_warning(lost: u64) -> String {
+    format!(
+        "{lost} samples were lost, because they came faster than jitprof could take them. Lower \
+         the rate with -F, or the size of each with --stack-size. For allocations, raise \
+         --alloc-interval"
+    )
 }

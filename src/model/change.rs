@@ -13,6 +13,14 @@ pub struct Task {
 }
 
 impl Task {
+    /// jitprof makes up ids from here on, each for the virtual threads of one name. No real id is
+    /// that large.
+    pub const FIRST_VIRTUAL_TID: u32 = 1 << 30;
+
+    pub fn is_virtual(self) -> bool {
+        self.tid.0 >= Self::FIRST_VIRTUAL_TID
+    }
+
     /// Whether it is its process's first thread.
     pub fn is_leader(self) -> bool {
         self.pid.0 == self.tid.0
@@ -61,14 +69,6 @@ impl Change {
             | Self::Exec { task, .. }
             | Self::Rename { task, .. }
             | Self::Exit(task) => task.pid,
-        }
-    }
-
-    /// The thread that it gives another name, if any.
-    pub fn renamed_task(&self) -> Option<Task> {
-        match self {
-            Self::Exec { task, .. } | Self::Rename { task, .. } => Some(*task),
-            _ => None,
         }
     }
 }

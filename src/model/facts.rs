@@ -19,10 +19,8 @@ pub struct Facts {
     pub is_from_this_kernel: bool,
     /// Where that kernel's code began.
     pub kernel_start: Option<Address>,
-    /// The processes are running, so their dumps still grow.
-    pub is_live: bool,
-    /// perf took the samples, so its flags are the remedy for their flaws.
-    pub is_from_perf: bool,
+    /// `None` unless the source reports running time, which is to get the stacks of CPU samples.
+    pub wall_clock: Option<WallClockSamples>,
 }
 
 #[derive(Clone, Copy)]
@@ -42,4 +40,12 @@ pub struct Clock {
     pub origin_date: Option<Duration>,
     /// For a dump that is dated by the processor's cycle counter: from a count to a sample's time.
     pub from_cycles: Option<std::sync::Arc<dyn Fn(u64) -> Time + Send + Sync>>,
+}
+
+/// The CPU samples that give a wall-clock profile the stacks of running threads.
+#[derive(Clone, Copy)]
+pub struct WallClockSamples {
+    /// If they are taken only for that purpose, this id lies past the end of the source's metrics.
+    pub metric: MetricId,
+    pub period: Duration,
 }

@@ -21,8 +21,6 @@ mod java_metric;
 #[cfg(feature = "cli")]
 mod jvm_event;
 #[cfg(feature = "cli")]
-mod marker;
-#[cfg(feature = "cli")]
 mod metric;
 #[cfg(feature = "cli")]
 mod owned_sample;
@@ -36,17 +34,16 @@ pub use java_event::{DEEPEST_JAVA_STACK, JavaEventKind, JavaFrame, LiveId};
 pub use wall::{BlockedThread, JavaFrameAnchor, JavaThreadLayout, JavaThreadNews, Sight, WallLook};
 #[cfg(feature = "cli")]
 pub use {
-    batch::Delivery,
+    batch::{Batch, loss_warning},
     change::{Change, FileIdentity, MappedFile, Task, Thread},
     cut::Cut,
     event_name::{EventName, OFF_CPU_EVENT},
-    facts::{Clock, Facts, Processor},
+    facts::{Clock, Facts, Processor, WallClockSamples},
     frame::{Frame, FrameId, FrameTable, Symbol, SymbolId},
     frame_kind::FrameKind,
     java_metric::{JavaMetric, ThreadState},
     jvm_event::{JvmReport, ReportContent, ReportedEvent},
-    marker::{Marker, MarkerKind, explain_losses},
     metric::{Metric, MetricId, Reach, Unit, choose_metric},
-    owned_sample::HeldSample,
-    sample::{Chain, Deferral, Register, Registers, Sample, SampleDetail, StackCopy, is_made_up},
+    owned_sample::OwnedSample,
+    sample::{Chain, ChainKind, Register, Registers, Sample, SampleDetail, StackCopy},
 };

@@ -1,10 +1,10 @@
 //! A sample that outlives the buffer which it was read from.
 
-use super::{Chain, Sample, Task};
+use super::{Chain, MetricId, Sample, Task};
 use crate::base::Time;
 
 /// A sample that owns its bytes.
-pub struct HeldSample {
+pub struct OwnedSample {
     /// Its slices are empty, since their bytes are in `bytes`.
     fields: Sample<'static>,
     /// The kernel's chain, the user chain, the registers, the label and the stack, in this order.
@@ -15,17 +15,20 @@ pub struct HeldSample {
     label_size: usize,
 }
 
-impl HeldSample {
+impl OwnedSample {
     pub fn task(&self) -> Task {
         self.fields.task
+    }
+
+    pub fn metric_mut(&mut self) -> &mut MetricId {
+        &mut self.fields.metric
     }
 
     pub fn time(&self) -> Time {
         self.fields.time
     }
 
-    /// `bytes` is a buffer to reuse.
-    pub fn new(sample: &Sample, mut bytes: Vec<u8>) -> Self {
+    pub fn new(sample: &Sample) -> Self {
         let copy = sample.copy;
         let parts = [
             sample.kernel_chain.0,
@@ -34,16 +37,10 @@ impl HeldSample {
             sample.detail.label,
             copy.bytes,
         ];
-        bytes.clear();
-        bytes.reserve(parts.iter().map(|part| part.len()).sum());
-        for part in parts {
-            bytes.extend_from_slice(part);
-        }
         let mut fields = Sample {
             user_ip: sample.user_ip,
             kernel_ip: sample.kernel_ip,
-            is_unwound: sample.is_unwound,
-            deferral: sample.deferral,
+            chain_kind: sample.chain_kind,
             ..Sample::bare(sample.metric, sample.task, sample.time, sample.weight)
         };
         fields.detail.thousandths = sample.detail.thousandths;
@@ -51,7 +48,7 @@ impl HeldSample {
         fields.copy.is_full = copy.is_full;
         Self {
             fields,
-            bytes,
+            bytes: parts.concat(),
             kernel_chain_size: sample.kernel_chain.0.len(),
             user_chain_size: sample.user_chain.0.len(),
             registers_size: copy.registers.values.len(),

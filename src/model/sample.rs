@@ -3,23 +3,19 @@
 use super::{MetricId, Task};
 use crate::base::{Address, Time};
 
-/// `perf record --off-cpu` adds up the waits of each stack, and gives the sums times from here on,
-/// which sort after every real one.
-const FIRST_MADE_UP_TIME: Time = Time(u64::MAX << 32);
-
-/// Whether a sample with this time was in fact taken at no particular moment.
-pub fn is_made_up(time: Time) -> bool {
-    time >= FIRST_MADE_UP_TIME
-}
-
-/// Whether the kernel has put off a sample's user chain until its thread left the kernel.
+/// How a sample's user chain was made, which tells how far it can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Deferral {
-    None,
-    /// It has, and the sample now has that chain.
-    Joined,
-    /// It has, and the sample lacks that chain.
+pub enum ChainKind {
+    /// The kernel followed frame pointers, and may have gone astray.
+    FramePointers,
+    /// The kernel followed frame pointers until the chain had the most frames that it records.
+    AtDepthLimit,
+    /// The kernel deferred the chain until the thread left the kernel, and the recording lacks it.
     Missing,
+    /// The time of the sample belongs to the process as a whole, so it has no stack.
+    NotSampled,
+    /// jitprof unwound the stack. Gaps are marked, and some entries are not addresses.
+    Unwound,
 }
 
 #[derive(Clone, Copy)]
@@ -27,6 +23,9 @@ pub struct Sample<'a> {
     pub metric: MetricId,
     pub task: Task,
     pub time: Time,
+    /// The sample adds up the whole recording, as those of `perf record --off-cpu` do. Its time is
+    /// then the recording's end.
+    pub is_sum: bool,
     /// In the metric's unit.
     pub weight: u64,
     /// The instruction that was interrupted, if that was in user space.
@@ -36,10 +35,7 @@ pub struct Sample<'a> {
     pub kernel_chain: Chain<'a>,
     /// This is empty if the user stack was copied instead.
     pub user_chain: Chain<'a>,
-    /// We have made that chain from a copy, so its gaps are marked, and it has frames that are no
-    /// addresses.
-    pub is_unwound: bool,
-    pub deferral: Deferral,
+    pub chain_kind: ChainKind,
     pub copy: StackCopy<'a>,
     pub detail: SampleDetail<'a>,
 }
@@ -56,15 +52,24 @@ impl Sample<'_> {
             kernel_ip: None,
             kernel_chain: Chain::default(),
             user_chain: Chain::default(),
-            is_unwound: false,
-            deferral: Deferral::None,
+            chain_kind: ChainKind::FramePointers,
+            is_sum: false,
             copy: StackCopy::default(),
             detail: SampleDetail::default(),
         }
     }
 
+    pub fn is_unwound(&self) -> bool {
+        self.chain_kind == ChainKind::Unwound
+    }
+
+    /// Whether its user stack is a copy that is still to be unwound.
+    pub fn has_stack_copy(&self) -> bool {
+        self.user_chain.is_empty() && self.copy.registers.mask != 0
+    }
+
     /// An address inside each kernel frame, leaf first.
-    pub fn kernel_positions(&self) -> impl Iterator<Item = Address> {
+    pub fn kernel_positions(&self) -> impl DoubleEndedIterator<Item = Address> {
         let mut chain = self.kernel_chain.iter();
         let leaf = chain.next().or(self.kernel_ip);
         // A return address may be the start of the next function.
@@ -138,8 +143,11 @@ pub struct SampleDetail<'a> {
 impl<'a> SampleDetail<'a> {
     pub fn new(label: &'a str, count: f64) -> Self {
         Self {
-            label: label.as_bytes(),
+            label: &label.as_bytes()[..label.len().min(LONGEST_LABEL)],
             thousandths: (1000.0 * count).round() as u64,
         }
     }
 }
+
+/// A longer label is cut, so that its record has room for the stack.
+const LONGEST_LABEL: usize = 4096;

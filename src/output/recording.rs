@@ -4,21 +4,20 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::utsname::uname;
 
-use crate::analysis::codemap::{CodeMap, ProcessId};
-use crate::analysis::stream::SampleSink;
-use crate::base::{Address, Pid, Time};
+use crate::analysis::codemap::{CodeMap, TaskIds};
+use crate::analysis::stream::Sink;
+use crate::analysis::unwind::{Step, stored_chain};
+use crate::base::{Address, Pid, Time, Warnings};
 use crate::capture::kept::KeptDumps;
 use crate::formats::perfdata::{
     EventAttrs, Features, FileId, MmapRecord, OwnSample, PerfWriter, RecordMaker, TaskRecord,
-    metric_of,
 };
-use crate::model::{Change, MappedFile, Sample, Task};
-use crate::sys::kernel;
+use crate::model::{ChainKind, Change, Facts, MappedFile, Sample, Task, loss_warning};
 
 /// perf takes a record for out of order if it is later than a whole round. A wall-clock sample can
 /// be as late as the time between two looks at its thread, which is seconds among thousands.
@@ -35,22 +34,33 @@ pub struct RecordingFile {
     /// The time of the latest record.
     written_until: Time,
     round_start: Time,
+    facts: Facts,
+    /// From the first sample to just after the last.
+    samples: Range<Time>,
+    lost: u64,
+    /// The chain of the current sample. It is a field so that its memory is reused.
+    chain: Vec<Address>,
 }
 
 impl RecordingFile {
-    pub fn create(path: &Path, events: EventAttrs, dumps: KeptDumps) -> io::Result<Self> {
+    pub fn create(
+        path: &Path,
+        events: EventAttrs,
+        facts: Facts,
+        dumps: KeptDumps,
+    ) -> io::Result<Self> {
         let file = File::options()
             .write(true)
             .create_new(true)
             .mode(0o600)
             .open(path)?;
-        let unit_periods = events.all().iter().map(metric_of).map(|metric| {
+        let unit_periods = facts.metrics.iter().map(|metric| {
             let interval = metric.interval.filter(|_| metric.is_cpu_time);
             interval.map_or(1, |interval| interval.as_nanos() as u64)
         });
         let unit_periods = unit_periods.collect();
         let mut records = RecordMaker::new(PerfWriter::file(&file, &events)?, events);
-        if let Some(start) = kernel::code_start() {
+        if let Some(start) = facts.kernel_start {
             records.kernel_mapping(start)?;
         }
         // A file without any record would pass for one that perf has left unfinished.
@@ -62,33 +72,45 @@ impl RecordingFile {
             dumps,
             written_until: Time::ORIGIN,
             round_start: Time::ORIGIN,
+            facts,
+            samples: Time::NEVER..Time::ORIGIN,
+            lost: 0,
+            chain: Vec::new(),
         })
     }
 
-    /// `sampled` is the time in which the samplers ran.
-    pub fn finish(&mut self, sampled: Range<Time>) -> io::Result<()> {
+    /// `sampled` is the time in which the samplers ran. Returns what a reader of the file will learn
+    /// from it beforehand.
+    pub fn finish(&mut self, sampled: Range<Time>) -> io::Result<(Facts, Warnings)> {
         let system = uname()?;
         let architecture = system.machine().to_string_lossy();
         let release = system.release().to_string_lossy();
         let mut features = Features::new(&self.records.events, &architecture, &release);
-        features.set_origin_date(crate::sys::clock::origin_date());
-        features.set_sample_time(sampled);
-        self.records.writer.finish(features)
+        let origin_date = crate::sys::clock::origin_date();
+        features.set_origin_date(origin_date);
+        features.set_sample_time(sampled.clone());
+        self.records.writer.finish(features)?;
+
+        let mut facts = self.facts.clone();
+        facts.clock.origin_date = Some(origin_date);
+        facts.span = sampled.start.min(self.samples.start)..sampled.end.max(self.samples.end);
+        let mut warnings = Warnings::default();
+        if self.lost > 0 {
+            warnings.add(loss_warning(self.lost));
+        }
+        Ok((facts, warnings))
     }
 }
 
-impl SampleSink for RecordingFile {
-    fn note_dump(&mut self, pid: Pid, path: &Path) -> PathBuf {
-        self.dumps.add(pid, path, false)
-    }
-
-    fn write_change(&mut self, time: Time, change: &Change) -> io::Result<()> {
+impl Sink for RecordingFile {
+    fn add_change(&mut self, time: Time, change: &Change) -> io::Result<()> {
         self.written_until = self.written_until.max(time);
         match change {
             Change::Map { pid, range, file } => self
                 .records
                 .mapping(&mapping_of(*pid, range, file.as_ref()), time),
             Change::Dump { pid, path } => {
+                let path = self.dumps.add(*pid, path, false);
                 let mapping = MmapRecord {
                     path: path.as_os_str().as_encoded_bytes(),
                     ..mapping_of(*pid, &DUMP_MAPPING, None)
@@ -106,14 +128,25 @@ impl SampleSink for RecordingFile {
         }
     }
 
-    fn write_sample(
+    fn add_sample(
         &mut self,
-        _map: &CodeMap,
-        _process: ProcessId,
+        map: &CodeMap,
+        _ids: TaskIds,
         sample: &Sample,
-        user_chain: &[Address],
+        steps: &[Step],
     ) -> io::Result<()> {
         self.written_until = self.written_until.max(sample.time);
+        self.facts.metrics[sample.metric].has_samples = true;
+        self.samples =
+            self.samples.start.min(sample.time)..self.samples.end.max(sample.time.next());
+        self.chain.clear();
+        match sample.chain_kind {
+            ChainKind::Unwound | ChainKind::NotSampled => {
+                self.chain.extend(stored_chain(map, steps))
+            }
+            _ => self.chain.extend(sample.user_chain.iter()),
+        }
+        let user_ip = sample.user_ip.or(self.chain.first().copied());
         let event = usize::from(sample.metric);
         self.records.sample(&OwnSample {
             event,
@@ -121,15 +154,16 @@ impl SampleSink for RecordingFile {
             tid: sample.task.tid,
             time: sample.time,
             period: sample.weight.saturating_mul(self.unit_periods[event]),
-            ip: sample.kernel_ip.or(sample.user_ip).unwrap_or_default(),
+            ip: sample.kernel_ip.or(user_ip).unwrap_or_default(),
             is_in_kernel: sample.kernel_ip.is_some(),
             kernel_chain: sample.kernel_chain.0,
-            user_chain,
+            user_chain: &self.chain,
             detail: sample.detail,
         })
     }
 
     fn add_lost(&mut self, count: u64) -> io::Result<()> {
+        self.lost = self.lost.saturating_add(count);
         self.records.lost(count, self.written_until)
     }
 

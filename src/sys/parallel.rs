@@ -2,7 +2,6 @@
 
 use std::io;
 use std::panic;
-use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, ScopedJoinHandle};
 
 use parking_lot::Mutex;
@@ -25,22 +24,6 @@ pub fn join<A, B: Send>(first: impl FnOnce() -> A, second: impl FnOnce() -> B + 
             Ok(second_thread) => (first_result, wait_for(second_thread)),
             Err(_) => (first_result, run_second()),
         }
-    })
-}
-
-/// Runs `produce` on a thread of its own, and calls `consume` here with each item that it sends.
-/// If a limit allows no further thread, neither runs, and the result is `None`.
-pub fn pipe<Item: Send, T: Send>(
-    most_waiting: usize,
-    produce: impl FnOnce(SyncSender<Item>) -> T + Send,
-    consume: impl FnMut(Item),
-) -> Option<T> {
-    let (sender, receiver) = mpsc::sync_channel(most_waiting);
-    thread::scope(|scope| {
-        let spawned = thread::Builder::new().spawn_scoped(scope, || produce(sender));
-        let producer = spawned.ok()?;
-        receiver.into_iter().for_each(consume);
-        Some(wait_for(producer))
     })
 }
 

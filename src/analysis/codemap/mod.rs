@@ -1,19 +1,17 @@
 //! From a process, an address and a time to the code that was there.
 //!
 //! The map learns of processes and their mappings from a source's changes, and of generated code
-//! from their dumps. It can follow dumps that are still being written. `place.rs` answers
-//! questions, and `retire.rs` forgets what is over.
+//! from a [`CodeSource`]. `place.rs` answers questions, and `retire.rs` forgets what is over.
 
 mod code;
 mod dump;
-mod following;
-mod locate;
 mod modules;
 mod place;
 mod processes;
 mod resolver;
 mod retire;
 mod scopes;
+mod source;
 mod timeline;
 
 use std::path::Path;
@@ -23,21 +21,20 @@ use code::CodeStore;
 pub use code::{CodeId, CompiledCode, LoadedCode, Origin, UnwindTables};
 use dump::DumpFiles;
 pub use dump::{Dump, DumpBytes, DumpId, DumpMethod, InterpretedMethod, NamedThread};
-pub use following::JvmThreadNames;
-use locate::{Announcement, Locator};
-pub use locate::{Provenance, SearchPaths};
-pub use modules::{Module, ModuleId, ModuleKind, Modules};
+pub use modules::{Module, ModuleFile, ModuleId, ModuleKind, Modules};
 pub use place::{Gap, Place};
 use processes::Backing;
-pub use processes::{ProcessId, Processes, ThreadId};
+pub use processes::{ProcessId, Processes, TaskIds};
 pub use resolver::Resolver;
 use slotmap::SlotMap;
+use source::Announcement;
+pub use source::{CodeSource, FinishedDumps, GrowingDumps, Provenance, SearchPaths, ThreadNames};
 pub use timeline::Answer;
 use timeline::Entry;
 
 use crate::base::machine::Machine;
 use crate::base::{Pid, Time, Warnings};
-use crate::model::{Change, Clock, Facts, Marker, Processor};
+use crate::model::{Change, Clock, Facts, Processor};
 use crate::sys::files::Custody;
 
 /// This changes whenever an answer of the map may have, so that caches know to start afresh.
@@ -53,8 +50,6 @@ impl Generation {
 pub struct KnownDump {
     pub dump: Dump,
     pub provenance: Provenance,
-    /// `None` once they have been read to their end.
-    files: Option<DumpFiles>,
 }
 
 pub struct CodeMap {
@@ -62,40 +57,27 @@ pub struct CodeMap {
     pub modules: Modules,
     dumps: SlotMap<DumpId, KnownDump>,
     store: CodeStore,
-    locator: Locator,
-    /// The dumps that have been announced since the map last looked for any.
+    /// The dumps that have been announced since the code source last looked for any.
     announced: Vec<Announcement>,
-    /// Whether `open_dumps` has any dump to look for.
-    has_dumps_to_find: bool,
     processor: Processor,
     clock: Clock,
-    is_live: bool,
-    custody: Custody,
-    /// When the source's samples end.
-    end: Time,
     has_stack_copies: bool,
     generation: Generation,
     size_when_retired: usize,
     /// What the dumps have told that the user should know.
     pub warnings: Warnings,
-    pub markers: Vec<Marker>,
 }
 
 impl CodeMap {
-    pub fn new(facts: &Facts, paths: &SearchPaths) -> Result<Self> {
-        Ok(Self {
+    pub fn new(facts: &Facts, paths: &SearchPaths) -> Self {
+        Self {
             processes: Processes::default(),
             modules: Modules::new(paths, facts.is_from_this_kernel),
             dumps: SlotMap::with_key(),
             store: CodeStore::with_key(),
-            locator: Locator::new(paths, facts.clock.is_monotonic)?,
             announced: Vec::new(),
-            has_dumps_to_find: true,
             processor: facts.processor,
             clock: facts.clock.clone(),
-            is_live: facts.is_live,
-            custody: paths.custody,
-            end: facts.span.end,
             has_stack_copies: facts
                 .metrics
                 .iter()
@@ -103,14 +85,14 @@ impl CodeMap {
             generation: Generation::default(),
             size_when_retired: 0,
             warnings: Warnings::default(),
-            markers: Vec::new(),
-        })
+        }
     }
 
+    /// Threads get their names apart from this, by [`Processes::name_thread`].
     pub fn apply(&mut self, time: Time, change: Change) {
-        self.generation.advance();
         match change {
             Change::Map { pid, range, file } => {
+                self.generation.advance();
                 let backing = match file {
                     Some(file) => Backing::File {
                         module: self.modules.add(file.identity, pid),
@@ -127,11 +109,14 @@ impl CodeMap {
             }
             Change::Dump { pid, path } => {
                 let process = self.processes.process_or_new(pid, time);
-                self.announce(Announcement {
-                    process,
-                    path,
-                    time,
-                });
+                // perf reports a mapping again when it attaches, and a writer may map its dump twice.
+                if self.processes.all[process].announced.insert(path.clone()) {
+                    self.announced.push(Announcement {
+                        process,
+                        path,
+                        time,
+                    });
+                }
             }
             Change::Fork {
                 child,
@@ -140,11 +125,11 @@ impl CodeMap {
             } => {
                 self.processes.fork(child, parent, copies_memory, time);
             }
-            Change::Exec { task, name } => {
+            Change::Exec { task, .. } => {
                 self.processes.start_process(task.pid, time, None);
-                self.processes.rename(task, name, time);
+                self.processes.announce_thread(task, time);
             }
-            Change::Rename { task, name } => self.processes.rename(task, name, time),
+            Change::Rename { task, .. } => self.processes.announce_thread(task, time),
             Change::Exit(task) => self.processes.exit(task, time),
         }
     }
@@ -208,6 +193,11 @@ impl CodeMap {
             .filter(|known| Some(known.provenance.process) == process);
         let promises = dumps.map(|known| known.dump.next_watermark_due());
         promises.max().unwrap_or(Time::ORIGIN)
+    }
+
+    /// The size of the dumps and meta files that have been read.
+    pub fn bytes_read(&self) -> u64 {
+        self.dumps().map(|known| known.dump.bytes_read).sum()
     }
 
     /// Whether any process is a HotSpot JVM, with or without an agent.

@@ -35,6 +35,19 @@ pub enum ModuleKind {
     Native,
 }
 
+impl ModuleKind {
+    pub fn of(path: &Path) -> Self {
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        if name.starts_with(b"jitted-") {
+            Self::Image
+        } else if name.starts_with(b"libjvm.so") {
+            Self::Jvm
+        } else {
+            Self::Native
+        }
+    }
+}
+
 pub struct Module {
     identity: FileIdentity,
     pub kind: ModuleKind,
@@ -51,7 +64,7 @@ pub struct ModuleFile {
     pub path: PathBuf,
     pub bytes: Bytes,
     /// It keeps a path in `/proc/self/fd` alive.
-    _handle: Option<Arc<File>>,
+    handle: Option<Arc<File>>,
 }
 
 /// A module is kept until the map retires it, since the next process mostly maps the same files.
@@ -81,18 +94,7 @@ impl Modules {
         if let Some(&id) = self.ids.get(&identity) {
             return id;
         }
-        let name = identity
-            .path
-            .file_name()
-            .unwrap_or_default()
-            .as_encoded_bytes();
-        let kind = if name.starts_with(b"jitted-") {
-            ModuleKind::Image
-        } else if name.starts_with(b"libjvm.so") {
-            ModuleKind::Jvm
-        } else {
-            ModuleKind::Native
-        };
+        let kind = ModuleKind::of(&identity.path);
         let module = Module {
             identity: identity.clone(),
             kind,
@@ -121,6 +123,20 @@ impl Modules {
             true
         });
         self.ids.retain(|_, id| self.all.contains_key(*id));
+    }
+
+    /// Has every file be looked for again, also in the kept folder `kept`.
+    pub fn search_again(&mut self, kept: Option<PathBuf>) {
+        self.kept = kept;
+        for module in self.all.values_mut() {
+            self.closed_files += u64::from(
+                module
+                    .file
+                    .take()
+                    .flatten()
+                    .is_some_and(|file| file.handle.is_some()),
+            );
+        }
     }
 
     /// When this grows, the path of a closed file may pass to another.
@@ -226,7 +242,7 @@ impl Module {
         if self.custody == Custody::InPlace {
             // An injected recording has more files than we may have descriptors.
             found.path = path;
-            found._handle = None;
+            found.handle = None;
         }
         Some(found)
     }
@@ -291,7 +307,7 @@ impl ModuleFile {
         Self {
             path: Root::path_of(&file),
             bytes,
-            _handle: Some(Arc::new(file)),
+            handle: Some(Arc::new(file)),
         }
     }
 }

@@ -10,7 +10,7 @@ use slotmap::SlotMap;
 use super::timeline::Timeline;
 use super::{CodeId, DumpId, Gap, ModuleId};
 use crate::base::{Address, Pid, Tid, Time};
-use crate::model::{Task, Thread};
+use crate::model::{Change, Task, Thread};
 
 slotmap::new_key_type! {
     pub struct ProcessId;
@@ -62,10 +62,13 @@ struct ThreadLife {
     thread: Thread,
     start: Time,
     end: Option<Time>,
+    /// A change has told of the thread, so one will also tell of its end. Otherwise only a sample or a
+    /// JVM has.
+    is_announced: bool,
 }
 
 /// Our ids for a task at some time.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TaskIds {
     pub process: ProcessId,
     pub thread: ThreadId,
@@ -96,10 +99,6 @@ impl Processes {
         &self.threads[id].thread
     }
 
-    pub fn has_thread(&self, id: ThreadId) -> bool {
-        self.threads.contains_key(id)
-    }
-
     pub fn process_at(&self, pid: Pid, time: Time) -> Option<ProcessId> {
         current(self.by_pid.get(&pid)?, |id| self.all[id].start <= time)
     }
@@ -124,16 +123,58 @@ impl Processes {
     }
 
     fn thread_or_new(&mut self, task: Task, time: Time) -> ThreadId {
-        match self.thread_at(task.tid, time) {
-            Some(id) => id,
-            None => self.start_thread(
-                Thread {
-                    task,
-                    name: String::new(),
-                },
-                Time::ORIGIN,
-            ),
+        self.thread_at(task.tid, time)
+            .unwrap_or_else(|| self.start_thread(task, Time::ORIGIN))
+    }
+
+    fn start_thread(&mut self, task: Task, start: Time) -> ThreadId {
+        let history = self.by_tid.entry(task.tid).or_default();
+        if let Some(&predecessor) = history.last() {
+            self.threads[predecessor].end.get_or_insert(start);
         }
+        let name = String::new();
+        let id = self.threads.insert(ThreadLife {
+            thread: Thread { task, name },
+            start,
+            end: None,
+            is_announced: false,
+        });
+        history.push(id);
+        id
+    }
+
+    pub(super) fn announce_thread(&mut self, task: Task, time: Time) {
+        let id = self.identify(task, time).thread;
+        self.threads[id].is_announced = true;
+    }
+
+    /// Gives a thread the name that a change gives it, if any. Changes must come in time order.
+    pub fn name_thread(&mut self, time: Time, change: &Change) {
+        let (task, name) = match change {
+            Change::Exec { task, name } | Change::Rename { task, name } => (*task, name.clone()),
+            Change::Fork { child, parent, .. } => match self.thread_at(parent.tid, time) {
+                Some(parent) => (*child, self.thread(parent).name.clone()),
+                None => return,
+            },
+            _ => return,
+        };
+        let id = self.thread_or_new(task, time);
+        self.threads[id].thread.name = name;
+    }
+
+    /// Whether any process has announced a dump.
+    pub fn has_announced_dump(&self) -> bool {
+        self.all
+            .values()
+            .any(|process| !process.announced.is_empty())
+    }
+
+    /// Whether a JVM has ended, or any process if there is no JVM.
+    pub fn has_run_ended(&self) -> bool {
+        let has_jvm = self.has_announced_dump();
+        self.all.values().any(|process| {
+            process.leader_exit.is_some() && !(has_jvm && process.announced.is_empty())
+        })
     }
 
     pub(super) fn start_process(
@@ -156,20 +197,6 @@ impl Processes {
         id
     }
 
-    fn start_thread(&mut self, thread: Thread, start: Time) -> ThreadId {
-        let history = self.by_tid.entry(thread.task.tid).or_default();
-        if let Some(&predecessor) = history.last() {
-            self.threads[predecessor].end.get_or_insert(start);
-        }
-        let id = self.threads.insert(ThreadLife {
-            thread,
-            start,
-            end: None,
-        });
-        history.push(id);
-        id
-    }
-
     pub(super) fn fork(&mut self, child: Task, parent: Task, copies_memory: bool, time: Time) {
         if child.pid != parent.pid {
             let source = if copies_memory {
@@ -179,14 +206,12 @@ impl Processes {
             };
             self.start_process(child.pid, time, source);
         }
-        let parent = self.thread_at(parent.tid, time).map(|id| self.thread(id));
-        let name = parent.map(|parent| parent.name.clone()).unwrap_or_default();
-        self.start_thread(Thread { task: child, name }, time);
-    }
-
-    pub(super) fn rename(&mut self, task: Task, name: String, time: Time) {
-        let id = self.identify(task, time).thread;
-        self.threads[id].thread.name = name;
+        // A sample can come before the fork of its thread.
+        let sampled = self.thread_at(child.tid, time);
+        let id = sampled
+            .filter(|&id| !self.threads[id].is_announced && self.threads[id].end.is_none())
+            .unwrap_or_else(|| self.start_thread(child, time));
+        self.threads[id].is_announced = true;
     }
 
     pub(super) fn exit(&mut self, task: Task, time: Time) {
@@ -216,8 +241,13 @@ impl Processes {
     pub(super) fn ended_before(&self, time: Time) -> FxHashSet<ProcessId> {
         let is_past = |end: Option<Time>| end.is_some_and(|end| end < time);
         let has_ended = |process: &Process| {
-            let is_running =
-                |life: &ThreadLife| life.thread.task.pid == process.pid && !is_past(life.end);
+            let is_running = |life: &ThreadLife| {
+                let task = life.thread.task;
+                task.pid == process.pid
+                    && life.is_announced
+                    && !task.is_virtual()
+                    && !is_past(life.end)
+            };
             is_past(process.replaced)
                 || (is_past(process.leader_exit) && !self.threads.values().any(is_running))
         };
@@ -242,7 +272,7 @@ impl Processes {
         });
 
         self.threads
-            .retain(|_, life| life.end.is_none_or(|end| end >= horizon));
+            .retain(|_, life| life.is_announced && life.end.is_none_or(|end| end >= horizon));
         self.by_tid.retain(|_, history| {
             history.retain(|&id| self.threads.contains_key(id));
             !history.is_empty()

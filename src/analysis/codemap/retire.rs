@@ -14,10 +14,8 @@ const SMALLEST_RETIRED_SIZE: usize = 1024;
 impl CodeMap {
     /// Retires what has ended before `horizon`, if the map has doubled since it last did. So the
     /// work is proportional to the growth. Says whether it did; ids from before may then be stale.
-    ///
-    /// A finished recording's map does not grow, and is never retired.
     pub fn retire_if_due(&mut self, horizon: Time) -> bool {
-        if !self.is_live || self.size() < SMALLEST_RETIRED_SIZE.max(2 * self.size_when_retired) {
+        if self.size() < SMALLEST_RETIRED_SIZE.max(2 * self.size_when_retired) {
             return false;
         }
         self.retire(horizon);
@@ -52,7 +50,9 @@ impl CodeMap {
         let methods: usize = self
             .dumps
             .values()
-            .map(|known| known.dump.methods.len())
+            .map(|known| {
+                known.dump.methods.len() + known.dump.pauses.len() + known.dump.heap_sizes.len()
+            })
             .sum();
         self.store.len() + mappings + methods + self.processes.thread_count()
     }
@@ -108,6 +108,8 @@ impl CodeMap {
         self.store.retain(|id, _| reachable.contains(&id));
         for known in self.dumps.values_mut() {
             known.dump.forget_retired(&self.store);
+            known.dump.pauses.clear();
+            known.dump.heap_sizes.clear();
         }
     }
 

@@ -1,10 +1,13 @@
 //! Counting samples by the instruction at which they were.
 
+use std::hash::Hash;
+
 use rustc_hash::FxHashMap;
 
 use crate::analysis::codemap::{CodeId, DumpMethod, Place};
-use crate::analysis::unwind::{Site, Step};
-use crate::model::{Sample, Unit};
+use crate::analysis::unwind::{MethodLine, Site};
+use crate::base::table::Table;
+use crate::model::profile::{Children, NodeId, Tree, Visit};
 
 /// A byte of generated code.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -29,67 +32,54 @@ pub(super) struct Call {
 }
 
 #[derive(Default)]
-pub(super) struct CallCount {
-    pub samples: u64,
-    /// The number of the last stack that had it, so that a recursive call counts once.
-    last_stack: u64,
-}
-
-#[derive(Default)]
 pub struct CodeHits {
     pub(super) samples: u64,
     /// The samples that have interrupted the code itself.
     pub(super) own: FxHashMap<CodeSpot, u64>,
     pub(super) interpreted: FxHashMap<DumpMethod, u64>,
-    pub(super) calls: FxHashMap<Call, CallCount>,
-    stacks: u64,
+    pub(super) calls: FxHashMap<Call, u64>,
 }
 
 impl CodeHits {
-    pub fn add(&mut self, sample: &Sample, unit: Unit, steps: &[Step]) {
-        // A report counts such a sample once for each interval that it stands for.
-        let samples = if unit == Unit::Samples {
-            sample.weight.min(u32::MAX.into())
-        } else {
-            1
+    /// `counts` has the samples that end at each node of `stacks`. `site_of` gives `None` for an entry
+    /// that is not in user space.
+    pub fn count<Entry: Copy + Eq + Hash>(
+        stacks: &Tree<Entry>,
+        counts: &Table<NodeId, u64>,
+        site_of: impl Fn(Entry) -> Option<Site>,
+    ) -> Self {
+        let mut hits = Self {
+            samples: counts.iter().sum(),
+            ..Self::default()
         };
-        self.samples += samples;
-        self.stacks += 1;
+        let mut totals = counts.clone();
+        stacks.accumulate(&mut totals);
 
-        let is_in_kernel = sample.kernel_positions().next().is_some();
-        let mut callee = is_in_kernel.then_some(Callee::Other);
-        for step in steps {
-            let itself = match step.site {
-                Site::At(Place::Code { id, offset }) => {
-                    self.add_at(CodeSpot { code: id, offset }, callee, samples);
-                    Callee::Code(id)
+        // For each depth of the current stack: where its code is, and the call that has led there.
+        let mut path: Vec<(Option<CodeSpot>, Option<Call>)> = Vec::new();
+        for Visit { node, depth } in Children::of(stacks, |_| ()).depth_first() {
+            if totals[node] == 0 {
+                continue;
+            }
+            path.truncate(depth);
+            let (spot, callee) = spot_and_callee(site_of(stacks.nodes()[node].item));
+            match (spot, callee) {
+                _ if counts[node] == 0 => {}
+                (Some(spot), _) => *hits.own.entry(spot).or_default() += counts[node],
+                (_, Callee::Interpreted(method)) => {
+                    *hits.interpreted.entry(method).or_default() += counts[node]
                 }
-                Site::Interpreted(at) => {
-                    let method = DumpMethod {
-                        dump: at.dump,
-                        method: at.method,
-                    };
-                    if callee.is_none() {
-                        *self.interpreted.entry(method).or_default() += samples;
-                    }
-                    Callee::Interpreted(method)
-                }
-                Site::At(_) | Site::Java(_) | Site::Cut(_) => Callee::Other,
-            };
-            callee = Some(itself);
+                _ => {}
+            }
+            let caller = path.last().and_then(|&(spot, _)| spot);
+            let call = caller.map(|from| Call { from, callee });
+            // A recursive call counts once for each sample.
+            if let Some(new) = call.filter(|_| path.iter().all(|&(_, outer)| outer != call)) {
+                *hits.calls.entry(new).or_default() += totals[node];
+            }
+            path.push((spot, call));
         }
-    }
-
-    fn add_at(&mut self, spot: CodeSpot, callee: Option<Callee>, samples: u64) {
-        let Some(callee) = callee else {
-            *self.own.entry(spot).or_default() += samples;
-            return;
-        };
-        let count = self.calls.entry(Call { from: spot, callee }).or_default();
-        if count.last_stack != self.stacks {
-            count.last_stack = self.stacks;
-            count.samples += samples;
-        }
+        hits
     }
 
     pub(super) fn own_by_code(&self) -> FxHashMap<CodeId, u64> {
@@ -98,5 +88,17 @@ impl CodeHits {
             *sums.entry(spot.code).or_default() += samples;
         }
         sums
+    }
+}
+
+fn spot_and_callee(site: Option<Site>) -> (Option<CodeSpot>, Callee) {
+    match site {
+        Some(Site::At(Place::Code { id, offset })) => {
+            (Some(CodeSpot { code: id, offset }), Callee::Code(id))
+        }
+        Some(Site::Interpreted(MethodLine { dump, method, .. })) => {
+            (None, Callee::Interpreted(DumpMethod { dump, method }))
+        }
+        _ => (None, Callee::Other),
     }
 }

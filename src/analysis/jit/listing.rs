@@ -69,11 +69,9 @@ impl RecordedCode {
                 in_code.own.push((spot.offset, samples));
             }
         }
-        for (call, count) in &self.hits.calls {
+        for (call, &samples) in &self.hits.calls {
             if let Some(in_code) = hits.get_mut(&call.from.code) {
-                in_code
-                    .calls
-                    .push((call.from.offset, call.callee, count.samples));
+                in_code.calls.push((call.from.offset, call.callee, samples));
             }
         }
 

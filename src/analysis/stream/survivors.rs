@@ -1,13 +1,13 @@
 //! The sampled allocations that are held back until we know whether their objects survive.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::base::{Address, Pid, Time, Warnings};
+use crate::base::{Pid, Time, Warnings};
 use crate::model::{LiveId, Task};
 
-/// A sample of allocations or of waits, ready to be written.
+/// A sample of allocations or of waits, without its stack.
 pub struct JavaSample {
     pub task: Task,
     pub time: Time,
@@ -15,42 +15,44 @@ pub struct JavaSample {
     /// How many objects or waits it stands for.
     pub count: f64,
     pub class: String,
-    pub chain: Rc<[Address]>,
 }
+
+/// A sample, and its stack as a recording would hold it.
+type Candidate = (JavaSample, Arc<[u8]>);
 
 /// The agent follows only so many objects, which bounds this too.
 #[derive(Default)]
 pub struct Candidates {
-    of_jvms: FxHashMap<Pid, FxHashMap<LiveId, JavaSample>>,
+    of_jvms: FxHashMap<Pid, FxHashMap<LiveId, Candidate>>,
     /// The JVMs that have told of their survivors.
     answered: FxHashSet<Pid>,
     /// Most objects come from a few places, so each chain is held once.
-    chains: FxHashSet<Rc<[Address]>>,
+    chains: FxHashSet<Arc<[u8]>>,
 }
 
 impl Candidates {
-    pub fn add(&mut self, id: LiveId, mut sample: JavaSample) {
-        match self.chains.get(&sample.chain) {
-            Some(shared) => sample.chain = Rc::clone(shared),
-            None => drop(self.chains.insert(Rc::clone(&sample.chain))),
+    pub fn add(&mut self, id: LiveId, sample: JavaSample, mut chain: Arc<[u8]>) {
+        match self.chains.get(&chain) {
+            Some(shared) => chain = Arc::clone(shared),
+            None => drop(self.chains.insert(Arc::clone(&chain))),
         }
         self.of_jvms
             .entry(sample.task.pid)
             .or_default()
-            .insert(id, sample);
+            .insert(id, (sample, chain));
     }
 
     pub fn forget(&mut self, pid: Pid, ids: &[LiveId]) {
         drop(self.take(pid, ids));
-        self.chains.retain(|chain| Rc::strong_count(chain) > 1);
+        self.chains.retain(|chain| Arc::strong_count(chain) > 1);
     }
 
-    pub fn take_survivors(&mut self, pid: Pid, ids: &[LiveId]) -> Vec<JavaSample> {
+    pub fn take_survivors(&mut self, pid: Pid, ids: &[LiveId]) -> Vec<Candidate> {
         self.answered.insert(pid);
         self.take(pid, ids)
     }
 
-    fn take(&mut self, pid: Pid, ids: &[LiveId]) -> Vec<JavaSample> {
+    fn take(&mut self, pid: Pid, ids: &[LiveId]) -> Vec<Candidate> {
         let samples = self.of_jvms.entry(pid).or_default();
         ids.iter().filter_map(|id| samples.remove(id)).collect()
     }

@@ -8,16 +8,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::history::{History, SampleSink};
 use super::java_stacks;
 use crate::analysis::codemap::{CodeMap, DumpMethod, ProcessId};
 use crate::analysis::unwind::{Site, Step};
 use crate::base::text::single_line;
 use crate::base::{Pid, Tid, Time};
 use crate::model::{Change, Cut, JavaFrame, Task};
-
-/// The ids that we make up for virtual threads start here. No real id is that large.
-const FIRST_TID: u32 = 1 << 30;
 
 /// We remember the ids of this many names. A name that comes again later gets a new one.
 const MOST_NAMES: usize = 1 << 16;
@@ -104,46 +100,35 @@ impl VirtualThreads {
         Some(mount.name.clone())
     }
 
-    /// The thread of the recording that stands for the virtual threads of this name.
-    pub fn task_named(
-        &mut self,
-        pid: Pid,
-        name: String,
-        time: Time,
-        history: &mut History<impl SampleSink>,
-    ) -> Task {
+    /// The thread of the recording that stands for the virtual threads of this name, and the changes
+    /// that tell of it if it is new.
+    pub fn task_named(&mut self, pid: Pid, name: String) -> (Task, Vec<Change>) {
+        let mut changes = Vec::new();
         if self.tids.len() >= MOST_NAMES {
-            for (NameInJvm { pid, .. }, tid) in self.tids.drain() {
-                history.add_change(time, Change::Exit(Task { pid, tid }));
-            }
+            let forgotten = self.tids.drain();
+            changes.extend(
+                forgotten.map(|(NameInJvm { pid, .. }, tid)| Change::Exit(Task { pid, tid })),
+            );
         }
         let tid = *self
             .tids
             .entry(NameInJvm { pid, name })
             .or_insert_with_key(|key| {
-                let tid = Tid(FIRST_TID + self.tids_given % FIRST_TID);
+                let tid = Tid(Task::FIRST_VIRTUAL_TID + self.tids_given % Task::FIRST_VIRTUAL_TID);
                 self.tids_given = self.tids_given.wrapping_add(1);
                 let name = if key.name.is_empty() {
                     NAMELESS
                 } else {
                     &key.name
                 };
-                history.add_change(
-                    time,
-                    Change::Rename {
-                        task: Task { pid, tid },
-                        name: single_line(name).into_owned(),
-                    },
-                );
+                changes.push(Change::Rename {
+                    task: Task { pid, tid },
+                    name: single_line(name).into_owned(),
+                });
                 tid
             });
-        Task { pid, tid }
+        (Task { pid, tid }, changes)
     }
-}
-
-/// Whether we have made up this id, for the virtual threads of some name.
-pub fn is_virtual(tid: Tid) -> bool {
-    tid.0 >= FIRST_TID
 }
 
 fn is_entry(map: &CodeMap, step: Step) -> bool {

@@ -1,19 +1,21 @@
 //! What a wall-clock profile must remember of each thread between two looks.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use crate::analysis::codemap::{CodeMap, DumpMethod};
 use crate::analysis::unwind::Step;
-use crate::base::Address;
 use crate::model::{BlockedThread, Task, ThreadState};
 
 /// Where a thread was last seen blocked.
+#[derive(Clone)]
 pub struct BlockedStack {
     /// The thread of the recording that this counts for. That is another than the one which we
     /// looked at, if a virtual thread was pinned to that.
     pub task: Task,
     pub state: ThreadState,
-    pub chain: Vec<Address>,
+    pub chain: Arc<[u8]>,
 }
 
 #[derive(Default)]

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::elf::{ElfFunction, ElfSymbols, SourceFrame, without_parameters};
 use super::{FrameId, FrameTable, LinesWanted, Naming};
-use crate::analysis::codemap::{CodeMap, Module, ModuleId, ModuleKind};
+use crate::analysis::codemap::{CodeMap, Module, ModuleFile, ModuleId, ModuleKind};
 use crate::formats::image_kinds::ImageKinds;
 use crate::hotspot::names::restyle;
 use crate::hotspot::stub_kind::StubKind;
@@ -18,6 +18,22 @@ const MOST_OPEN_IMAGES: usize = 256;
 struct FileOffset {
     module: ModuleId,
     offset: u64,
+}
+
+/// The files whose symbols nearly every stack of a JVM needs.
+pub struct CommonFiles {
+    jvm: Option<ModuleFile>,
+    c_library: Option<ModuleFile>,
+}
+
+impl CommonFiles {
+    pub fn of(map: &CodeMap) -> Self {
+        let first = |is_wanted: fn(&Module) -> bool| map.modules.first_file(is_wanted).cloned();
+        Self {
+            jvm: first(|module| module.kind == ModuleKind::Jvm),
+            c_library: first(|module| module.file_name().starts_with("libc.so")),
+        }
+    }
 }
 
 pub struct FileNamer {
@@ -54,20 +70,18 @@ impl FileNamer {
         }
     }
 
-    pub fn read_ahead(&self, map: &CodeMap) {
-        let is_c_library = |module: &Module| module.file_name().starts_with("libc.so");
-        let modules = &map.modules;
-        if let Some(file) = modules.first_file(|module| module.kind == ModuleKind::Jvm) {
+    pub fn preload(&self, files: &CommonFiles) {
+        if let Some(file) = &files.jvm {
             self.elf.read_symbol_table(&file.path);
         }
         // Every thread starts in functions of the C library that only its debug info names.
-        if let Some(file) = modules.first_file(is_c_library) {
+        if let Some(file) = &files.c_library {
             self.elf.read_debug_symbols(&file.path);
         }
     }
 
     /// The frame for an offset in a function that has been named before.
-    pub fn known_frame(&self, module: ModuleId, offset: u64) -> Option<FrameId> {
+    fn known_frame(&self, module: ModuleId, offset: u64) -> Option<FrameId> {
         self.functions.get(&module)?.get(&offset).copied()
     }
 

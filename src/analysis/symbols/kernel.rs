@@ -93,14 +93,17 @@ pub struct KernelNamer {
     /// `None` if they are not there yet, or are of no use.
     symbols: Option<Kallsyms>,
     /// Where the sampled kernel's code began, if it may be the one that we run on.
-    sampled_start: Option<Address>,
+    pub(super) sampled_start: Option<Address>,
     frames: FxHashMap<Address, FrameId>,
     has_failed: bool,
 }
 
 impl KernelNamer {
-    /// Starts to read the symbols. The default namer has none.
-    pub fn fetch() -> Self {
+    /// Starts to read the symbols, if they are wanted. The default namer has none.
+    pub fn fetch_if(are_wanted: bool) -> Self {
+        if !are_wanted {
+            return Self::default();
+        }
         let fetching = thread::Builder::new().spawn(|| {
             let list = File::open("/proc/kallsyms").ok()?;
             Kallsyms::read(BufReader::new(list)).ok()
@@ -109,11 +112,6 @@ impl KernelNamer {
             fetching: fetching.ok(),
             ..Self::default()
         }
-    }
-
-    /// Without this call, or with a start that is not the running kernel's, frames get no names.
-    pub fn expect_start(&mut self, start: Address) {
-        self.sampled_start = Some(start);
     }
 
     /// Whether a frame has gone without a name because the symbols are of no use.

@@ -6,8 +6,7 @@ use super::stored::site_of_code;
 use super::{Cut, Site, Step};
 use crate::analysis::codemap::{CodeMap, Gap, Generation, Place, ProcessId, Resolver};
 use crate::base::Time;
-use crate::formats::perfdata::DEFERRED_MAX_STACK;
-use crate::model::{Deferral, Sample};
+use crate::model::{ChainKind, Sample};
 
 /// Threads share this many, which bounds the memory. Frames are compared, so sharing costs only
 /// time.
@@ -58,7 +57,7 @@ impl ChainResolver {
         };
         // The kernel's walk can go astray and find any word, so only our own chains have codes.
         let decode = |address| {
-            if !sample.is_unwound {
+            if !sample.is_unwound() {
                 return None;
             }
             Some(Step {
@@ -112,19 +111,14 @@ fn end_of_code(map: &CodeMap, site: Site) -> Time {
 }
 
 /// Ends the steps of a call chain where it stops being credible, and marks what is missing.
-/// `max_stack` is the most frames that the kernel would have recorded.
-pub fn mark_cuts(sample: &Sample, max_stack: usize, steps: &mut Vec<Step>) {
-    if sample.deferral == Deferral::Missing {
-        steps.push(Step::cut(Cut::Deferred));
-        return;
-    }
-    if sample.user_chain.is_empty() || sample.is_unwound {
-        return;
-    }
-    let is_at_limit = if sample.deferral == Deferral::Joined {
-        steps.len() == DEFERRED_MAX_STACK
-    } else {
-        sample.kernel_chain.len() + steps.len() == max_stack
+pub fn mark_cuts(sample: &Sample, steps: &mut Vec<Step>) {
+    let is_at_limit = match sample.chain_kind {
+        ChainKind::Missing => return steps.push(Step::cut(Cut::Deferred)),
+        ChainKind::NotSampled => return steps.push(Step::cut(Cut::Unsampled)),
+        ChainKind::Unwound => return,
+        _ if sample.user_chain.is_empty() => return,
+        ChainKind::AtDepthLimit => true,
+        ChainKind::FramePointers => false,
     };
     // Code that uses the frame pointer for data sends the kernel's walk astray.
     let mut callers = steps.iter().skip(1);

@@ -26,13 +26,13 @@ use native::NativeUnwinder;
 use rules::{CodePoint, Rules, Shape};
 use snapshot::Snapshot;
 pub use step::{MethodLine, Site, Step};
-pub use stored::{UNSAMPLED_CHAIN, is_code, store_steps};
+pub use stored::{is_code, stored_chain};
 use walk::StackWalk;
 
 use crate::analysis::codemap::{CodeMap, Place, ProcessId, Resolver};
 use crate::base::machine::Machine;
 use crate::base::{Address, Time};
-use crate::model::{BlockedThread, Cut, Registers, Sample};
+use crate::model::{BlockedThread, Cut, Sample};
 
 #[derive(Default)]
 pub struct Unwinder {
@@ -153,9 +153,4 @@ fn rules_of(machine: Machine) -> &'static Rules {
         Machine::X86_64 => &x86_64::RULES,
         Machine::Aarch64 => &aarch64::RULES,
     }
-}
-
-/// The instruction at which a thread with these registers was interrupted.
-pub fn interrupted_address(machine: Machine, registers: Registers) -> Option<Address> {
-    registers.get(rules_of(machine).pc).map(Address)
 }

@@ -24,15 +24,12 @@ const JAVA: u8 = 4;
 const FROZEN: u8 = 5;
 const UNSAMPLED: u8 = 6;
 
-/// The stored chain of running time that has no sample.
-pub const UNSAMPLED_CHAIN: [u8; 8] =
-    (TAG << TAG_SHIFT | (UNSAMPLED as u64) << KIND_SHIFT).to_le_bytes();
-
-/// Fills `chain` with what is to be stored for `steps`.
-pub fn store_steps(map: &CodeMap, steps: &[Step], chain: &mut Vec<Address>) {
-    chain.clear();
-    for (depth, step) in steps.iter().enumerate() {
-        chain.push(match step.site {
+/// What a recording holds for each of `steps`.
+pub fn stored_chain(map: &CodeMap, steps: &[Step]) -> impl Iterator<Item = Address> {
+    steps
+        .iter()
+        .enumerate()
+        .map(|(depth, step)| match step.site {
             Site::Interpreted(at) => code(INTERPRETED, at.method, at.line),
             Site::Java(at) => code(JAVA, at.method, at.line),
             Site::Cut(cut) => code(kind_of(cut), MethodId::default(), 0),
@@ -42,8 +39,7 @@ pub fn store_steps(map: &CodeMap, steps: &[Step], chain: &mut Vec<Address>) {
                 map.code(id).range.start + u64::from(offset) + 1
             }
             Site::At(_) => step.address,
-        });
-    }
+        })
 }
 
 fn kind_of(cut: Cut) -> u8 {

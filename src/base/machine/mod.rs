@@ -29,7 +29,15 @@ impl Machine {
         }
     }
 
-    /// A bit for each of those.
+    /// The number of the instruction pointer in `perf_regs.h`.
+    pub const fn pc_register(self) -> u8 {
+        match self {
+            Self::X86_64 => 8,
+            Self::Aarch64 => 32,
+        }
+    }
+
+    /// A bit for each of the sampled registers.
     pub fn sampled_register_mask(self) -> u64 {
         self.sampled_registers()
             .iter()

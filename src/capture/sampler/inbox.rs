@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 
 use crate::base::{Pid, Time};
-use crate::model::{Change, Delivery, HeldSample, JvmReport, Sample};
+use crate::model::{Batch, Change, JvmReport, OwnedSample, Sample};
 
 /// If the recorder falls this many bytes behind, further samples are lost.
 const MOST_BYTES: usize = 128 << 20;
@@ -17,7 +17,7 @@ pub struct Inbox(Mutex<Contents>);
 
 #[derive(Default)]
 struct Contents {
-    batch: Delivery,
+    batch: Batch,
     sample_bytes: usize,
     report_bytes: usize,
 }
@@ -28,7 +28,7 @@ impl Inbox {
     }
 
     pub fn add_sample(&self, sample: &Sample) {
-        let held = HeldSample::new(sample, Vec::new());
+        let held = OwnedSample::new(sample);
         let mut contents = self.0.lock();
         if contents.sample_bytes >= MOST_BYTES {
             contents.batch.lost += 1;
@@ -65,7 +65,7 @@ impl Inbox {
         self.0.lock().batch.complete_until = time;
     }
 
-    pub fn take(&self) -> Delivery {
+    pub fn take(&self) -> Batch {
         let mut contents = self.0.lock();
         let taken = std::mem::take(&mut *contents).batch;
         contents.batch.complete_until = taken.complete_until;

@@ -18,7 +18,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 #[cfg(feature = "_fuzzing")]
-pub use agent::delivery_of;
+pub use agent::batch_of;
 pub use agent::listen_for_command;
 use agent::{AgentSampler, CpuSource};
 use anyhow::{Context, Result, anyhow};
@@ -27,7 +27,7 @@ use inbox::Inbox;
 pub use plan::{JavaSettings, RecordedEvent, SamplingPlan, StackCapture, UnknownEvent};
 
 use crate::base::Pid;
-use crate::model::Delivery;
+use crate::model::{Batch, OwnedSample};
 use crate::sys::clock;
 use crate::sys::limits::cannot_start_thread;
 
@@ -115,8 +115,8 @@ trait Sampler: Send {
 type Errand = Box<dyn FnOnce(&mut dyn Sampler, &Inbox) + Send>;
 
 /// The samplers at work.
-#[derive(Default)]
 pub struct Sampling {
+    plan: SamplingPlan,
     inboxes: Vec<Arc<Inbox>>,
     /// A thread ends when its channel is closed.
     errands: Vec<Sender<Errand>>,
@@ -126,7 +126,12 @@ pub struct Sampling {
 impl Sampling {
     /// Without a subject, nothing is sampled until a JVM is added.
     pub fn start(samplers: Samplers, subject: Option<Subject>) -> Result<Self> {
-        let mut sampling = Self::default();
+        let mut sampling = Self {
+            plan: samplers.plan,
+            inboxes: Vec::new(),
+            errands: Vec::new(),
+            threads: Vec::new(),
+        };
         if let Some(direct) = samplers.direct {
             sampling.run(*direct, subject)?;
         }
@@ -189,15 +194,19 @@ impl Sampling {
     }
 
     /// What has come since the last call.
-    pub fn take(&self) -> Delivery {
+    pub fn take(&self) -> Batch {
         let now = clock::now();
-        let deliveries = self.inboxes.iter().map(|inbox| inbox.take());
-        let mut delivery = deliveries.reduce(Delivery::join).unwrap_or_default();
+        let batches = self.inboxes.iter().map(|inbox| inbox.take());
+        let mut batch = batches.reduce(Batch::join).unwrap_or_default();
+        for metric in batch.samples.iter_mut().map(OwnedSample::metric_mut) {
+            *metric = self.plan.metric_of_sampled(*metric);
+        }
+        batch.reports.retain(|report| self.plan.wants(report));
         let has_stopped = self.threads.is_empty();
         if has_stopped {
-            delivery.complete_until = now;
+            batch.complete_until = now;
         }
-        delivery
+        batch
     }
 
     /// No samples are taken after this. The last ones are then ready to be taken.

@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
-use crate::base::NANOSECONDS_PER_SECOND;
+use crate::base::machine::Machine;
+use crate::base::{NANOSECONDS_PER_SECOND, Time};
 use crate::formats::perfdata::{
     Counter, EventAttrs, EventSpec, JAVA_SAMPLE_TYPE, LARGEST_STACK_COPY, OWN_SAMPLE_TYPE, Rate,
-    flag,
+    flag, metric_of,
 };
 use crate::formats::protocol::sampling::{AllocationOrder, JavaEventOrder};
-use crate::model::{JavaMetric, MetricId};
+use crate::model::{
+    Clock, Facts, JavaEventKind, JavaMetric, JvmReport, MetricId, Processor, ReportContent,
+    WallClockSamples,
+};
+use crate::sys::{clock, kernel};
 
 /// Our own name for the default event.
 const CPU: &str = "cpu";
@@ -173,7 +178,7 @@ impl SamplingPlan {
     }
 
     /// The number that the recording has for an event, if it has the event.
-    pub fn id_of(&self, event: RecordedEvent) -> Option<MetricId> {
+    fn id_of(&self, event: RecordedEvent) -> Option<MetricId> {
         self.recorded
             .iter()
             .position(|&recorded| recorded == event)
@@ -198,13 +203,54 @@ impl SamplingPlan {
     }
 
     /// The sampled event whose stacks stand for the time that threads run.
-    pub fn cpu_event(&self) -> Option<MetricId> {
+    fn cpu_event(&self) -> Option<MetricId> {
         let is_candidate =
             |event: &PlannedEvent| event.counter.is_clock() && event.privilege != Privilege::Kernel;
         let position = self.events.iter().position(PlannedEvent::is_cpu_time);
         position
             .or_else(|| self.events.iter().position(is_candidate))
             .map(MetricId::from)
+    }
+
+    /// What the samplers tell the stream beforehand.
+    pub fn facts(&self) -> Facts {
+        let clock = self.cpu_event().filter(|_| self.has(JavaMetric::Wall));
+        Facts {
+            metrics: self.recorded_events().all().iter().map(metric_of).collect(),
+            span: Time::ORIGIN..Time::NEVER,
+            processor: Processor::Known(Machine::HOST),
+            clock: Clock {
+                is_monotonic: true,
+                origin_date: Some(clock::origin_date()),
+                from_cycles: None,
+            },
+            is_from_this_kernel: true,
+            kernel_start: kernel::code_start(),
+            wall_clock: clock.map(|position| WallClockSamples {
+                metric: self.metric_of_sampled(position),
+                period: self.period(),
+            }),
+        }
+    }
+
+    /// A sampler numbers its events by their positions in `events`, and a recording by `recorded`.
+    pub(super) fn metric_of_sampled(&self, position: MetricId) -> MetricId {
+        let recorded = self.id_of(RecordedEvent::Sampled(position));
+        recorded.unwrap_or(self.recorded.len().into())
+    }
+
+    /// An agent that serves several recordings sends each of them what any of them wants.
+    pub(super) fn wants(&self, report: &JvmReport) -> bool {
+        let ReportContent::Event(event) = &report.content else {
+            return true;
+        };
+        match event.kind {
+            JavaEventKind::Allocation { .. } => self.has_allocations(),
+            JavaEventKind::Wait { duration, .. } => {
+                self.has(JavaMetric::Lock) && Some(duration) >= self.java.lock_threshold
+            }
+            JavaEventKind::Mount | JavaEventKind::Unmount => true,
+        }
     }
 
     pub fn java_event_order(&self) -> JavaEventOrder {
@@ -231,9 +277,11 @@ impl SamplingPlan {
     }
 
     pub fn has_kernel_frames(&self) -> bool {
-        self.events
-            .iter()
-            .any(|event| event.privilege != Privilege::User)
+        !self.is_for_timer
+            && self
+                .events
+                .iter()
+                .any(|event| event.privilege != Privilege::User)
     }
 
     /// The time between two samples of a clock.

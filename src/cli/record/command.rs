@@ -28,6 +28,7 @@ use crate::base::{Pid, Time};
 use crate::capture::attach::AgentFile;
 use crate::capture::kept::{Keeper, LibraryWatch, WatchedJvms};
 use crate::capture::sampler::{Samplers, Subject, listen_for_command};
+use crate::cli::reporting::CollectedProfile;
 use crate::formats::protocol::options::RECORDER_VARIABLE;
 use crate::sys::process::{is_running, send_signal};
 
@@ -47,7 +48,7 @@ pub fn record_command(
     settings: &RecordSettings,
     agent: &AgentFile,
     say: Say,
-) -> Result<LaunchedCommand> {
+) -> Result<(LaunchedCommand, Option<CollectedProfile>)> {
     // Find out what would fail before anything is started.
     check_program(command[0].as_ref())?;
     let mut data = DataFile::new(&settings.data)?;
@@ -82,6 +83,7 @@ pub fn record_command(
             } else {
                 Subject::Starting(pid)
             },
+            report: settings.report,
             data: &mut data,
             starts_paused,
             names_since: Time::ORIGIN,
@@ -107,10 +109,10 @@ pub fn record_command(
 
     let mut keeper = Keeper::default();
     launched.sample(settings, &mut *recorder, &mut keeper, say);
-    recorder.finish(say);
+    let profile = recorder.finish(say);
     let placed_agent = None;
     data.commit(keeper, placed_agent)?;
-    Ok(launched)
+    Ok((launched, profile))
 }
 
 /// What must be settled before the command starts.

@@ -165,7 +165,13 @@ impl RecordArguments {
             self.event.push(ALL_EVENTS.to_owned());
         }
         let data = Claim::take(self.data, "perf.data", "--data", &say)?;
+        if let Some(output) = &self.output {
+            input::protect(&[&data.path], output)?;
+        }
+        let output = Claim::take(self.output, "profile.html", "-o", &say)?;
+        let report = Report::prepare(self.shape, Some(output.path.clone()), &[&data.path])?;
         let settings = RecordSettings {
+            report: report.needs(),
             sampler: self.sampler.into(),
             data: data.path.clone(),
             frequency: self.frequency,
@@ -191,11 +197,6 @@ impl RecordArguments {
         {
             return wrong_call(contradiction);
         }
-        if let Some(output) = &self.output {
-            input::protect(&[&data.path], output)?;
-        }
-        let output = Claim::take(self.output, "profile.html", "-o", &say)?;
-        let report = Report::prepare(self.shape, Some(output.path.clone()), &[&settings.data])?;
         let claims = [data, output];
 
         match self.pid {
@@ -221,9 +222,9 @@ fn profile_running_jvm(
     report: Report,
 ) -> Result<ExitCode> {
     let target = open_target(wanted)?;
-    record_running(&target, settings, agent, &say)?;
+    let profile = record_running(&target, settings, agent, &say)?;
     let title = format!("JVM {wanted}");
-    report.write(&[(&settings.data, &ChoiceFlags::default())], &title)?;
+    report.write_recorded(&settings.data, &ChoiceFlags::default(), profile, &title)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -235,7 +236,7 @@ fn profile_command(
     report: Report,
     claims: [Claim; 2],
 ) -> Result<ExitCode> {
-    let launched = record_command(command, settings, agent, &say)?;
+    let (launched, profile) = record_command(command, settings, agent, &say)?;
     let command_line = command.join(" ".as_ref());
     let title = command_line.to_string_lossy();
     let reported = if launched.has_ended_in_delay() {
@@ -243,7 +244,12 @@ fn profile_command(
             "the command ended before --delay had passed, so nothing was recorded. Shorten the delay"
         ))
     } else {
-        report.write(&[(&settings.data, &ChoiceFlags::expecting_java())], &title)
+        report.write_recorded(
+            &settings.data,
+            &ChoiceFlags::expecting_java(),
+            profile,
+            &title,
+        )
     };
     // The command may run on for a long time, so the names are free and the user hears of a
     // failure now.

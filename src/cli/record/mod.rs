@@ -22,6 +22,7 @@ mod perf_flags;
 mod probe;
 mod progress;
 mod running;
+mod sinks;
 mod tool_options;
 
 use std::path::PathBuf;
@@ -45,6 +46,7 @@ pub use running::record_running;
 
 use crate::base::Pid;
 use crate::capture::sampler::JavaSettings;
+use crate::cli::reporting::{CollectedProfile, ReportNeeds};
 use crate::formats::protocol::options::Options;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,6 +89,7 @@ pub struct RecordSettings {
     pub perf_arguments: Vec<String>,
     /// The user's own options for the agent.
     pub agent_options: String,
+    pub report: ReportNeeds,
 }
 
 impl RecordSettings {
@@ -139,8 +142,8 @@ trait Recorder {
     fn stop(&mut self, say: Say);
 
     /// Completes the recording. What it has is worth a report even after a failure, so that is only
-    /// a warning.
-    fn finish(&mut self, say: Say);
+    /// a warning. Without a profile, the report must read the recording.
+    fn finish(self: Box<Self>, say: Say) -> Option<CollectedProfile>;
 }
 
 fn boxed(recorder: impl Recorder + 'static) -> Box<dyn Recorder> {

@@ -7,12 +7,16 @@ use std::{io, thread};
 use anyhow::{Context, Result};
 
 use super::data_file::DataFile;
+use super::sinks::RecordSinks;
 use super::{Recorder, Say, warn};
-use crate::analysis::codemap::SearchPaths;
-use crate::analysis::stream::{LiveStream, ThreadNames};
-use crate::base::{Pid, Time};
+use crate::analysis::aggregate::ProfileSink;
+use crate::analysis::codemap::{GrowingDumps, SearchPaths, ThreadNames};
+use crate::analysis::stream::Stream;
+use crate::analysis::symbols::{CommonFiles, KernelNamer, Symbols};
+use crate::base::{Pid, Time, Warnings};
 use crate::capture::kept::KeptDumps;
 use crate::capture::sampler::{Samplers, Sampling, Subject};
+use crate::cli::reporting::{CollectedProfile, ReportNeeds};
 use crate::model::Change;
 use crate::output::recording::RecordingFile;
 use crate::sys::clock;
@@ -25,6 +29,7 @@ const LAST_ROUNDS: Duration = Duration::from_millis(5);
 pub struct LiveTask<'a> {
     pub samplers: Samplers,
     pub subject: Subject,
+    pub report: ReportNeeds,
     pub data: &'a mut DataFile,
     /// If so, no samples are taken until [`Recorder::resume`].
     pub starts_paused: bool,
@@ -50,7 +55,9 @@ enum Stage {
 
 pub struct LiveRecorder {
     stage: Stage,
-    stream: LiveStream<RecordingFile>,
+    stream: Stream<RecordSinks>,
+    symbols: Symbols,
+    has_preloaded_symbols: bool,
     destination: PathBuf,
     next_round: Time,
     started_at: Time,
@@ -67,17 +74,25 @@ impl LiveRecorder {
             ..
         } = task;
         let plan = samplers.plan.clone();
-        let events = plan.recorded_events();
+        let facts = plan.facts();
         let thread_names = ThreadNames::new(task.names_since, samplers.has_inner_tids());
         let stage = if task.starts_paused {
             Stage::Paused(Box::new(samplers), subject)
         } else {
             Stage::Sampling(Sampling::start(samplers, Some(subject))?)
         };
-        let file =
-            RecordingFile::create(&data.staged(), events, KeptDumps::new(data.destination()))
-                .with_context(|| data.cannot_write())?;
-        let mut stream = LiveStream::new(plan, &SearchPaths::default(), thread_names, file)?;
+        let file = RecordingFile::create(
+            &data.staged(),
+            plan.recorded_events(),
+            facts.clone(),
+            KeptDumps::new(data.destination()),
+        )
+        .with_context(|| data.cannot_write())?;
+        let profile = Some(ProfileSink::open_ended(&facts, task.report.timing));
+        let paths = SearchPaths::default();
+        let dumps = GrowingDumps::new(&paths, thread_names)?;
+        let mut stream = Stream::new(&facts, &paths, dumps, RecordSinks { file, profile });
+        let kernel = KernelNamer::fetch_if(plan.has_kernel_frames());
         // The recording takes its name now, so that it is there even if we are killed.
         data.move_into_place()?;
         if let Some(RunningDump {
@@ -86,12 +101,14 @@ impl LiveRecorder {
             is_temporary,
         }) = task.known_dump
         {
-            stream.sink().dumps.add(pid, &path, is_temporary);
-            stream.apply(Time::ORIGIN, Change::Dump { pid, path });
+            stream.sink.file.dumps.add(pid, &path, is_temporary);
+            stream.add_change(Time::ORIGIN, Change::Dump { pid, path });
         }
         Ok(Self {
             stage,
             stream,
+            symbols: Symbols::new(task.report.naming, kernel, &facts),
+            has_preloaded_symbols: false,
             destination: data.destination().to_owned(),
             next_round: Time::ORIGIN,
             started_at: clock::now(),
@@ -105,21 +122,36 @@ impl LiveRecorder {
         let Stage::Sampling(sampling) = &self.stage else {
             return Ok(());
         };
-        self.stream.run_round(sampling.take())?;
-        // A report finds these again, and tells of them.
-        self.stream.take_warnings_of_dumps();
+        let batch = sampling.take();
+        // A dump may be gone by the time that its change has had its turn.
+        for (_, change) in &batch.changes {
+            if let Change::Dump { pid, path } = change {
+                self.stream.sink.file.dumps.add(*pid, path, false);
+            }
+        }
+        let limit = self.stream.run_round(batch)?;
+
+        self.stream.sink.drop_profile_if_large(&self.stream.map);
+        if self.stream.sink.profile.is_none() {
+            self.stream.retire_code(limit);
+            // The report will find these again.
+            self.stream.map.warnings = Warnings::default();
+        } else if !self.has_preloaded_symbols && self.stream.map.has_any_jvm() {
+            self.has_preloaded_symbols = true;
+            self.symbols.preload(&CommonFiles::of(&self.stream.map));
+        }
         Ok(())
     }
 
     fn write_the_rest(&mut self) -> io::Result<()> {
         let stopped_at = self.stopped_at.unwrap_or_else(clock::now);
         self.run_round()?;
-        while self.stream.waits_for_dumps_before(stopped_at) {
+        while self.stream.waits_for_code_before(stopped_at, clock::now()) {
             thread::sleep(LAST_ROUNDS);
             self.run_round()?;
         }
         self.stream.finish()?;
-        self.stream.sink().dumps.catch_up()
+        self.stream.sink.file.dumps.catch_up()
     }
 
     fn say_warnings(&mut self, say: Say) {
@@ -159,14 +191,15 @@ impl Recorder for LiveRecorder {
         self.stopped_at = Some(clock::now());
     }
 
-    fn finish(&mut self, say: Say) {
+    fn finish(mut self: Box<Self>, say: Say) -> Option<CollectedProfile> {
         let result = match self.write_failure.take() {
             Some(failure) => Err(failure),
             None => self.write_the_rest(),
         };
         self.say_warnings(say);
         let sampled = self.started_at..self.stopped_at.unwrap_or_else(clock::now);
-        if let Err(error) = result.and_then(|()| self.stream.sink().finish(sampled)) {
+        let finished = result.and_then(|()| self.stream.sink.file.finish(sampled));
+        if let Err(error) = &finished {
             let path = self.destination.display();
             warn(
                 say,
@@ -176,5 +209,17 @@ impl Recorder for LiveRecorder {
                 ),
             );
         }
+
+        // Code that came too late for its samples can still name them in a report of the file.
+        let (facts, warnings) = finished
+            .ok()
+            .filter(|_| !self.stream.has_given_up_waiting)?;
+        Some(CollectedProfile {
+            facts,
+            warnings,
+            samples: self.stream.sink.profile?,
+            map: self.stream.map,
+            symbols: self.symbols,
+        })
     }
 }

@@ -26,6 +26,7 @@ use super::perf_flags::PerfFlags;
 use super::probe::perf_command;
 use super::{RecordSettings, Recorder, Say, StackMode, own_subcommand, warn};
 use crate::base::Pid;
+use crate::cli::reporting::CollectedProfile;
 use crate::sys::process::{is_running, send_signal};
 
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -167,7 +168,9 @@ impl Recorder for Perf {
     }
 
     /// perf has finished its file when it stopped.
-    fn finish(&mut self, _say: Say) {}
+    fn finish(self: Box<Self>, _say: Say) -> Option<CollectedProfile> {
+        None
+    }
 }
 
 impl Drop for Perf {

@@ -18,6 +18,7 @@ use crate::base::Time;
 use crate::capture::attach::{AgentFile, LATE_ATTACH_NOTICE, Lease, Target};
 use crate::capture::kept::{Keeper, LibraryWatch, WatchedJvms};
 use crate::capture::sampler::Subject;
+use crate::cli::reporting::CollectedProfile;
 use crate::sys::clock;
 use crate::sys::files::shown;
 
@@ -30,7 +31,7 @@ pub fn record_running(
     settings: &RecordSettings,
     agent: &AgentFile,
     say: Say,
-) -> Result<()> {
+) -> Result<Option<CollectedProfile>> {
     // Find out what would fail before the JVM is touched any further.
     let chosen = choose_sampler(settings, Some(target.pid), say)?;
     if matches!(chosen, ChosenSampler::Perf) {
@@ -66,8 +67,9 @@ pub fn record_running(
     }
     // The agent must stop even if the recorder has failed. It then writes its last records.
     release(lease, say);
-    recorder?.finish(say);
-    session.data.commit(session.keeper, Some(&library))
+    let profile = recorder?.finish(say);
+    session.data.commit(session.keeper, Some(&library))?;
+    Ok(profile)
 }
 
 /// For perf, whose copies of the stack are costly.
@@ -136,6 +138,7 @@ impl LeasedSession<'_> {
         let task = LiveTask {
             samplers,
             subject: Subject::Process(pid),
+            report: self.settings.report,
             data: &mut self.data,
             starts_paused: false,
             names_since: self.began,

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 pub use flags::{BaselineTimes, ChoiceFlags, FilterFlags, ShapeFlags};
-pub use reading::Needs;
 use reading::ProfileReader;
+pub use reading::{CollectedProfile, Needs, ReportNeeds};
 #[cfg(feature = "_fuzzing")]
 pub use time_bound::TimeBound;
 
@@ -64,8 +64,34 @@ impl Report {
         })
     }
 
+    pub fn needs(&self) -> ReportNeeds {
+        ReportNeeds {
+            timing: self.format.timing(),
+            naming: self.shape.naming(self.format),
+        }
+    }
+
+    /// Reports on a recording that has just been made, which need not be read if its profile was
+    /// collected meanwhile.
+    pub fn write_recorded(
+        self,
+        path: &Path,
+        choice: &ChoiceFlags,
+        collected: Option<CollectedProfile>,
+        default_title: &str,
+    ) -> Result<()> {
+        let exhibit = exhibit_of(
+            path,
+            collected,
+            choice,
+            &self.shape,
+            Needs::all_of(self.format),
+        )?;
+        self.write_exhibits(vec![exhibit], default_title)
+    }
+
     /// With two inputs, compares them.
-    pub fn write(mut self, inputs: &[(&Path, &ChoiceFlags)], default_title: &str) -> Result<()> {
+    pub fn write(self, inputs: &[(&Path, &ChoiceFlags)], default_title: &str) -> Result<()> {
         let needs = if inputs.len() == 1 {
             Needs::all_of(self.format)
         } else {
@@ -75,6 +101,10 @@ impl Report {
         for (path, choice) in inputs {
             exhibits.push(read_exhibit(path, choice, &self.shape, needs)?);
         }
+        self.write_exhibits(exhibits, default_title)
+    }
+
+    fn write_exhibits(mut self, mut exhibits: Vec<Exhibit>, default_title: &str) -> Result<()> {
         if let [before, after] = &mut exhibits[..] {
             ensure_same_event(before, after)?;
             if self.is_absolute {
@@ -191,13 +221,23 @@ pub fn read_exhibit(
     shape: &ShapeFlags,
     needs: Needs,
 ) -> Result<Exhibit> {
+    exhibit_of(path, None, choice, shape, needs)
+}
+
+fn exhibit_of(
+    path: &Path,
+    collected: Option<CollectedProfile>,
+    choice: &ChoiceFlags,
+    shape: &ShapeFlags,
+    needs: Needs,
+) -> Result<Exhibit> {
     let mut warnings = Warnings::default();
     let read = ProfileReader {
         choice,
         shape,
         needs,
     }
-    .read(path, &mut warnings);
+    .read(path, collected, &mut warnings);
     warn_all(&warnings);
     let mut exhibit = read.with_context(|| input::cannot_read(path))?;
     exhibit.profile.warnings = warnings;

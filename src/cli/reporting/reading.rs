@@ -9,13 +9,13 @@ use bytes::Bytes;
 
 use super::time_bound::TimeBound;
 use super::{ChoiceFlags, ShapeFlags};
-use crate::analysis::codemap::SearchPaths;
+use crate::analysis::aggregate::{Outcome, ProfileRequest, ProfileSink, profile_of};
+use crate::analysis::codemap::CodeMap;
 use crate::analysis::import::{
     Budget, FlightRecording, PprofFile, ThreadRoots, TooLarge, WatchFolder, read_collapsed,
 };
-use crate::analysis::pipeline::{Outcome, ProfileRequest, make_profile};
-use crate::analysis::source::{PerfFile, ReadAhead, Source};
-use crate::analysis::symbols::{KernelNamer, Symbols};
+use crate::analysis::perf_file::PerfFile;
+use crate::analysis::symbols::{KernelNamer, Naming, Symbols};
 use crate::base::table::Table;
 use crate::base::{Time, Warnings};
 use crate::cli::input::{self, Input};
@@ -23,8 +23,8 @@ use crate::cli::wrong_call;
 use crate::formats::jfr::starts_like_jfr;
 use crate::formats::perfdata::Recording;
 use crate::formats::period_name::PeriodName;
-use crate::model::profile::{Coverage, Profile};
-use crate::model::{Metric, MetricId, choose_metric};
+use crate::model::profile::{Profile, Timing};
+use crate::model::{Facts, Metric, MetricId, choose_metric};
 use crate::output::report::{Exhibit, Format};
 use crate::sys::files;
 
@@ -69,6 +69,22 @@ impl Needs {
     }
 }
 
+/// What `record` must know of its report in order to collect the profile while it records.
+#[derive(Clone, Copy, Debug)]
+pub struct ReportNeeds {
+    pub timing: Timing,
+    pub naming: Naming,
+}
+
+/// All that reading a recording would give, collected while it was made.
+pub struct CollectedProfile {
+    pub facts: Facts,
+    pub warnings: Warnings,
+    pub samples: ProfileSink,
+    pub map: CodeMap,
+    pub symbols: Symbols,
+}
+
 pub struct ProfileReader<'a> {
     pub choice: &'a ChoiceFlags,
     pub shape: &'a ShapeFlags,
@@ -77,8 +93,22 @@ pub struct ProfileReader<'a> {
 
 impl ProfileReader<'_> {
     /// The profile's own warnings are moved to `warnings`, which are of use after a failure too.
-    pub fn read(&self, path: &Path, warnings: &mut Warnings) -> Result<Exhibit> {
-        let mut exhibit = match Input::open(path)? {
+    pub fn read(
+        &self,
+        path: &Path,
+        collected: Option<CollectedProfile>,
+        warnings: &mut Warnings,
+    ) -> Result<Exhibit> {
+        let mut exhibit = match collected {
+            Some(collected) => self.name_collected(collected, path, warnings)?,
+            None => self.read_input(path, warnings)?,
+        };
+        warnings.append(std::mem::take(&mut exhibit.profile.warnings));
+        Ok(exhibit)
+    }
+
+    fn read_input(&self, path: &Path, warnings: &mut Warnings) -> Result<Exhibit> {
+        Ok(match Input::open(path)? {
             Input::Periods(names) => self.read_folder(path, names, warnings)?,
             _ if self.choice.service.is_some() => {
                 return wrong_call(
@@ -92,9 +122,7 @@ impl ProfileReader<'_> {
             Input::Other(file, budget) => {
                 self.read_other(&files::map(&file)?, budget, path, warnings)?
             }
-        };
-        warnings.append(std::mem::take(&mut exhibit.profile.warnings));
-        Ok(exhibit)
+        })
     }
 
     fn read_other(
@@ -156,40 +184,61 @@ impl ProfileReader<'_> {
         warnings: &mut Warnings,
     ) -> Result<Exhibit> {
         // The kernel is slow to list its symbols, and can do so during the survey.
-        let mut kernel = KernelNamer::fetch();
-        let source = PerfFile::open(recording, warnings)?;
-        if self.choice.expects_java && !source.has_dumps() {
-            warnings.add(NO_JVM_WARNING);
-        }
-        let facts = source.facts();
-        if facts.is_from_this_kernel
-            && let Some(start) = facts.kernel_start
-        {
-            kernel.expect_start(start);
-        }
+        let kernel = KernelNamer::fetch_if(true);
+        let file = PerfFile::open(recording, warnings)?;
+        let request = self.request_for(&file.facts, warnings)?;
+        let metric = request.metrics[0];
+        let symbols = Symbols::new(self.shape.naming(self.needs.format), kernel, &file.facts);
+        let paths = input::search_paths(path, &self.choice.dump);
+        let outcome = profile_of(file, &paths, request, symbols)?;
+        Ok(self.exhibit_of(outcome, metric, warnings))
+    }
 
-        let mut request = self.request(
+    fn name_collected(
+        &self,
+        collected: CollectedProfile,
+        path: &Path,
+        warnings: &mut Warnings,
+    ) -> Result<Exhibit> {
+        let CollectedProfile {
+            facts,
+            samples,
+            mut map,
+            mut symbols,
+            ..
+        } = collected;
+        warnings.append(collected.warnings);
+        // Libraries that have gone meanwhile are now in the kept folder.
+        map.modules
+            .search_again(input::search_paths(path, &[]).kept);
+        symbols.forget_files(&map);
+        let request = self.request_for(&facts, warnings)?;
+        let metric = request.metrics[0];
+        let outcome = samples.into_profile(map, &facts, request, symbols);
+        Ok(self.exhibit_of(outcome, metric, warnings))
+    }
+
+    fn request_for(&self, facts: &Facts, warnings: &mut Warnings) -> Result<ProfileRequest> {
+        Ok(self.request(
             self.wanted_metrics(&facts.metrics, warnings)?,
             self.chosen_part_of_recording(&facts.span, facts.clock.origin_date)?,
-        );
-        request.paths = input::search_paths(path, &self.choice.dump);
-        let metric = request.metrics[0];
-        let symbols = Symbols::new(self.shape.naming(self.needs.format), kernel);
-        let start_of_source = facts.span.start;
-        let coverage = source
-            .stretch()
-            .map_or(Coverage::Run, Coverage::Stretch)
-            .of_part(&request.span, &facts.span);
-        let Outcome { profile, code } = make_profile(&mut ReadAhead(source), request, symbols)?;
-        Ok(Exhibit {
-            profile: Profile {
-                start_of_source,
-                coverage,
-                ..profile
-            },
+        ))
+    }
+
+    fn exhibit_of(&self, outcome: Outcome, metric: MetricId, warnings: &mut Warnings) -> Exhibit {
+        let Outcome {
+            profile,
+            code,
+            has_dumps,
+        } = outcome;
+        if self.choice.expects_java && !has_dumps {
+            warnings.add(NO_JVM_WARNING);
+        }
+        Exhibit {
+            profile,
             metric,
             code,
-        })
+        }
     }
 
     fn read_flight_recording(
@@ -240,7 +289,6 @@ impl ProfileReader<'_> {
             pids: self.choice.pid.clone(),
             filter: self.shape.filter(self.needs.format),
             timing: self.needs.format.timing(),
-            paths: SearchPaths::default(),
             wants_code: self.needs.code,
         }
     }

@@ -10,13 +10,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::WatchSettings;
 use super::finder::Finder;
 use super::keeper::{Attaching, Attachment, KeeperHandle, News, PAUSE_AFTER_LOSS};
-use crate::analysis::codemap::SearchPaths;
-use crate::analysis::stream::{LiveStream, ThreadNames};
+use crate::analysis::codemap::{GrowingDumps, SearchPaths, ThreadNames};
+use crate::analysis::stream::Stream;
+use crate::analysis::symbols::KernelNamer;
 use crate::base::{Pid, Time};
 use crate::capture::attach::{AgentFile, NamedJvm};
 use crate::capture::sampler::{JavaSettings, Samplers, Sampling, SamplingPlan, StackCapture};
 use crate::cli::record::{Interrupts, SamplerWish, choose_own_sampler};
-use crate::formats::perfdata::{LARGEST_STACK_COPY, metric_of};
+use crate::formats::perfdata::LARGEST_STACK_COPY;
 use crate::formats::period_name::WatchedEvent;
 use crate::hotspot::allocation::has_allocation_events;
 use crate::model::{Change, MetricId};
@@ -87,7 +88,7 @@ struct Watcher<'a> {
     has_sampled: bool,
     is_ending: bool,
     sampling: Sampling,
-    stream: LiveStream<Periods>,
+    stream: Stream<Periods>,
     lost_samples: ThrottledCount,
     store: Store,
 }
@@ -152,7 +153,7 @@ impl<'a> Watcher<'a> {
         self.run_round()?;
         self.stream.finish()?;
         for &pid in self.jvms.keys() {
-            self.stream.sink().remove_jvm(pid);
+            self.stream.sink.remove_jvm(pid);
         }
         self.pass_on_results();
         self.store.close()?;
@@ -235,10 +236,11 @@ impl Watcher<'_> {
             .filter(|&(_, &event)| has_allocations || event != WatchedEvent::Alloc)
             .map(|(metric, &event)| (event, metric));
         self.stream
-            .sink()
+            .sink
             .add_jvm(Arc::clone(labels), events.collect());
         let path = attachment.dump;
-        self.stream.apply(Time::ORIGIN, Change::Dump { pid, path });
+        self.stream
+            .add_change(Time::ORIGIN, Change::Dump { pid, path });
 
         (self.log)(&format!("watching {labels}"));
         jvm.stage = Stage::Sampled { silent_rounds: 0 };
@@ -253,7 +255,7 @@ impl Watcher<'_> {
         {
             let end = clock::now();
             jvm.stage = Stage::Draining(end);
-            self.stream.sink().set_end(pid, end);
+            self.stream.sink.set_end(pid, end);
             self.sampling.remove(pid)?;
         }
         Ok(())
@@ -284,12 +286,13 @@ impl Watcher<'_> {
 /// A round.
 impl Watcher<'_> {
     fn run_round(&mut self) -> Result<()> {
-        let mut delivery = self.sampling.take();
-        delivery.retain_processes(|pid| {
+        let mut batch = self.sampling.take();
+        batch.retain_processes(|pid| {
             let stage = self.jvms.get(&pid).map(|jvm| jvm.stage);
             matches!(stage, Some(Stage::Sampled { .. } | Stage::Draining(_)))
         });
-        let limit = self.stream.run_round(delivery)?;
+        let limit = self.stream.run_round(batch)?;
+        self.stream.retire_code(limit);
         for pid in self.jvms.keys().copied().collect::<Vec<_>>() {
             self.tend(pid, limit)?;
         }
@@ -304,7 +307,7 @@ impl Watcher<'_> {
         };
         match &mut jvm.stage {
             Stage::Sampled { silent_rounds } => {
-                let is_overdue = self.stream.map().next_watermark_due(pid) < clock::now();
+                let is_overdue = self.stream.map.next_watermark_due(pid) < clock::now();
                 *silent_rounds = if is_overdue { *silent_rounds + 1 } else { 0 };
                 if *silent_rounds >= MOST_SILENT_ROUNDS
                     && let Some(keeper) = &mut jvm.keeper
@@ -322,7 +325,7 @@ impl Watcher<'_> {
             &mut Stage::Draining(end) if end < limit => {
                 jvm.stage = Stage::Unsampled;
                 self.stream.forget_process(pid, limit)?;
-                self.stream.sink().remove_jvm(pid);
+                self.stream.sink.remove_jvm(pid);
             }
             // A JVM that is skipped is remembered while it lives, so that it is not found again.
             Stage::Unsampled if jvm.is_keeper_done && !is_running(pid, jvm.start) => {
@@ -335,7 +338,7 @@ impl Watcher<'_> {
     }
 
     fn pass_on_results(&mut self) {
-        let sink = self.stream.sink();
+        let sink = &mut self.stream.sink;
         for period in sink.finished.drain(..) {
             self.store.send(&period);
         }
@@ -347,7 +350,7 @@ impl Watcher<'_> {
                  Lower -F, or give it more CPU time"
             ));
         }
-        let mut warnings = self.stream.take_warnings_of_dumps();
+        let mut warnings = std::mem::take(&mut self.stream.map.warnings);
         warnings.append(std::mem::take(&mut self.stream.warnings));
         for warning in warnings.iter() {
             (self.log)(&format!("warning: {warning}"));
@@ -375,18 +378,18 @@ fn prepare_samplers(settings: &WatchSettings, log: Log) -> Result<Samplers> {
     Ok(choose_own_sampler(wish, plan, None, &log)?.into_unconnected())
 }
 
-pub fn stream_for(samplers: &Samplers, period: Duration) -> Result<LiveStream<Periods>> {
-    let plan = samplers.plan.clone();
-    let metrics = plan.recorded_events().all().iter().map(metric_of).collect();
-    let periods = Periods::new(
-        metrics,
-        period,
-        plan.has_kernel_frames() && !plan.is_for_timer,
-    );
+pub fn stream_for(samplers: &Samplers, period: Duration) -> Result<Stream<Periods>> {
+    let facts = samplers.plan.facts();
     let paths = SearchPaths {
         custody: Custody::Copied,
         ..SearchPaths::default()
     };
     let thread_names = ThreadNames::new(clock::now(), samplers.has_inner_tids());
-    LiveStream::new(plan, &paths, thread_names, periods)
+    let dumps = GrowingDumps::new(&paths, thread_names)?;
+    let periods = Periods::new(
+        &facts,
+        period,
+        KernelNamer::fetch_if(samplers.plan.has_kernel_frames()),
+    );
+    Ok(Stream::new(&facts, &paths, dumps, periods))
 }

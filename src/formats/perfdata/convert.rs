@@ -10,7 +10,7 @@ use crate::base::text::single_line;
 use crate::formats::perfdata::{FileId, MmapRecord, Sideband};
 use crate::jitdump::file_name::pid_of_dump;
 use crate::model::{
-    Chain, Change, Deferral, FileIdentity, MappedFile, Registers, Sample, SampleDetail, StackCopy,
+    Chain, ChainKind, Change, FileIdentity, MappedFile, Registers, Sample, SampleDetail, StackCopy,
     Task,
 };
 use crate::sys::files::{path_from, without_deleted_suffix};
@@ -101,6 +101,14 @@ fn change_of_mapping(mapping: &MmapRecord, listed_ids: &ListedIds) -> Change {
 /// What a record of one of these events says, in the form that every source shares.
 pub fn sample_of<'a>(events: &EventAttrs, record: &SampleRecord<'a>) -> Sample<'a> {
     let event = &events.all()[record.event];
+    let depth = Chain(record.kernel_chain()).len() + Chain(record.user_chain()).len();
+    let chain_kind = if event.has_unwound_chains() {
+        ChainKind::Unwound
+    } else if depth == event.max_stack() {
+        ChainKind::AtDepthLimit
+    } else {
+        ChainKind::FramePointers
+    };
     Sample {
         metric: record.event.into(),
         task: Task {
@@ -113,8 +121,8 @@ pub fn sample_of<'a>(events: &EventAttrs, record: &SampleRecord<'a>) -> Sample<'
         kernel_ip: record.record.is_from_kernel().then_some(record.ip),
         kernel_chain: Chain(record.kernel_chain()),
         user_chain: Chain(record.user_chain()),
-        is_unwound: event.has_unwound_chains(),
-        deferral: Deferral::None,
+        chain_kind,
+        is_sum: false,
         detail: event
             .java_metric()
             .and_then(|_| SampleDetail::parse(record.raw))

@@ -4,9 +4,6 @@
 use crate::base::bytes::Cursor;
 use crate::model::SampleDetail;
 
-/// A longer label is cut, so that its record has room for the stack.
-const LONGEST_LABEL: usize = 4096;
-
 impl<'a> SampleDetail<'a> {
     /// `raw` is the field without its size. A later release may add to its end.
     pub fn parse(raw: &'a [u8]) -> Option<Self> {
@@ -21,7 +18,7 @@ impl<'a> SampleDetail<'a> {
 
     /// The whole field, which takes a multiple of 8 bytes.
     pub(super) fn to_field(self) -> Vec<u8> {
-        let label = &self.label[..self.label.len().min(LONGEST_LABEL)];
+        let label = self.label;
         let mut raw = (label.len() as u32).to_le_bytes().to_vec();
         raw.extend(self.thousandths.to_le_bytes());
         raw.extend(label);

@@ -35,7 +35,6 @@ pub use record::PerfRecord;
 pub use sample::{EventId, SampleRecord, set_own_address};
 pub use sideband::{FileId, MmapRecord, Sideband, TaskRecord, ThrottleRecord, TimeConv};
 pub use spec::{EventSpec, Rate, flag};
-pub use stream::RecordStream;
 pub use write::PerfWriter;
 
 /// The most bytes of a stack that the kernel copies, since a sample's size must fit 16 bits.

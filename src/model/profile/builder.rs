@@ -61,9 +61,9 @@ pub struct Observation {
 
 /// What a frame of the caller's table is in the profile.
 #[derive(Clone, Copy)]
-struct Adopted {
-    frame: FrameId,
-    verdict: Verdict,
+pub struct Adopted {
+    pub frame: FrameId,
+    pub verdict: Verdict,
 }
 
 /// A frame of a stack that was added earlier, and the stack from the root up to it.
@@ -117,20 +117,8 @@ impl ProfileBuilder {
         self.profile.threads.push_and_get_key(thread)
     }
 
-    /// The filter goes by the new name from now on.
-    pub fn update_thread(&mut self, number: ThreadNumber, thread: Thread) {
-        self.is_thread_wanted[number] = self.filter.admits_thread(&thread);
-        self.profile.threads[number] = thread;
-    }
-
     pub fn wants_thread(&self, thread: ThreadNumber) -> bool {
         self.is_thread_wanted[thread]
-    }
-
-    /// To be called when the ids of the caller's table take on other meanings.
-    pub fn forget_frame_ids(&mut self) {
-        self.adopted.clear();
-        self.last_stacks.fill(Vec::new());
     }
 
     /// `stack` is frames of `table`, leaf first. Says whether the filter let the samples in.
@@ -142,17 +130,33 @@ impl ProfileBuilder {
         let mut path = std::mem::take(&mut self.last_stacks[slot]);
         let leaf = self.add_stack(&mut path, table, stack);
         self.last_stacks[slot] = path;
-        let Some(leaf) = leaf else {
-            return false;
-        };
+        leaf.map(|leaf| self.add_at(observation, leaf)).is_some()
+    }
+
+    /// To be called when the ids of the caller's table take on other meanings.
+    pub fn forget_frame_ids(&mut self) {
+        self.adopted.clear();
+    }
+
+    /// Whether the filter admits a stack whose frames together have this verdict.
+    pub fn admits(&self, verdict: Verdict) -> bool {
+        self.filter.admits(verdict)
+    }
+
+    /// The stack that an adopted frame ends, when `caller` has called it.
+    pub fn stack(&mut self, caller: Option<NodeId>, frame: FrameId) -> NodeId {
+        self.profile.stacks.child(caller, frame)
+    }
+
+    /// Adds samples to a stack of the profile.
+    pub fn add_at(&mut self, observation: Observation, stack: NodeId) {
         let key = BinKey {
             metric: observation.metric,
             thread: observation.thread,
-            stack: leaf,
+            stack,
             time: self.timing.round(observation.time, &self.profile.span),
         };
         self.add_to_bin(key, observation.amount);
-        true
     }
 
     /// Turns `path` from an earlier stack into this one, if the filter admits it.
@@ -182,10 +186,7 @@ impl ProfileBuilder {
         for &frame in new_frames.iter().rev() {
             let adopted = self.adopt(table, frame);
             verdict = verdict.and(adopted.verdict);
-            let node = self
-                .profile
-                .stacks
-                .child(path.last().map(|step| step.node), adopted.frame);
+            let node = self.stack(path.last().map(|step| step.node), adopted.frame);
             path.push(PathStep {
                 frame,
                 node,
@@ -196,7 +197,7 @@ impl ProfileBuilder {
     }
 
     /// Copies a frame of `table` into the profile, the first time that it comes.
-    fn adopt(&mut self, table: &FrameTable, id: FrameId) -> Adopted {
+    pub fn adopt(&mut self, table: &FrameTable, id: FrameId) -> Adopted {
         if let Some(&Some(known)) = self.adopted.get(id) {
             return known;
         }

@@ -18,7 +18,7 @@ pub struct Filter {
 
 /// What the filter makes of one frame, or of several together.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Verdict {
+pub struct Verdict {
     is_included: bool,
     is_excluded: bool,
 }

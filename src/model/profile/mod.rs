@@ -14,14 +14,14 @@ use std::time::Duration;
 pub use activity::Activity;
 pub use builder::{Observation, ProfileBuilder, Timing};
 pub use coverage::Coverage;
-pub use filter::Filter;
+pub use filter::{Filter, Verdict};
 pub use pattern::Pattern;
 pub use reshape::{Grouping, Relation};
 pub use tree::{Children, Merged, Node, NodeId, Tree, Visit};
 
 use crate::base::table::{Table, table_id};
 use crate::base::{Time, Warnings};
-use crate::model::{FrameId, FrameTable, Marker, Metric, MetricId, Thread};
+use crate::model::{FrameId, FrameTable, Metric, MetricId, Thread};
 
 table_id!(
     /// A thread of one profile.
@@ -44,7 +44,6 @@ pub struct Profile {
     pub stacks: Tree<FrameId>,
     pub threads: Table<ThreadNumber, Thread>,
     pub bins: Vec<Bin>,
-    pub markers: Vec<Marker>,
     /// What a reader should know about how complete it is.
     pub warnings: Warnings,
 }

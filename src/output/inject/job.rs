@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::analysis::codemap::{CodeMap, Gap, Place, ProcessId, SearchPaths};
-use crate::analysis::source::DeferredChains;
+use crate::analysis::perf_file::DeferredChains;
 use crate::analysis::unwind::{Site, Step, Unwinder};
 use crate::formats::perfdata::{EventAttr, Recording, SampleRecord};
 use crate::model::Sample;
@@ -92,7 +92,7 @@ impl<'a> InjectJob<'a> {
 
     pub fn rewrites_chain_of(&self, sample: &Sample) -> bool {
         let event = self.event_of(sample);
-        if sample.is_unwound {
+        if sample.is_unwound() {
             true
         } else if event.has_fields_in_raw_data() {
             false

@@ -17,10 +17,9 @@ use job::InjectJob;
 pub use job::InjectSettings;
 pub use summary::Summary;
 
-use crate::analysis::codemap::{CodeMap, SearchPaths};
-use crate::analysis::source::{PerfFile, Source};
+use crate::analysis::perf_file::PerfFile;
 use crate::analysis::unwind::Unwinder;
-use crate::base::{Time, Warnings};
+use crate::base::Warnings;
 use crate::formats::perfdata::Recording;
 use crate::sys::files::Output;
 use crate::sys::parallel::join;
@@ -35,8 +34,9 @@ pub fn inject(
     settings: &InjectSettings,
     warnings: &mut Warnings,
 ) -> Result<Summary> {
-    let mut source = PerfFile::open_even_if_empty(recording, warnings)?;
-    let map = map_whole_recording(&mut source, &settings.paths, warnings)?;
+    let source = PerfFile::open_even_if_empty(recording, warnings)?;
+    let mut map = source.whole_map(&settings.paths)?;
+    warnings.append(std::mem::take(&mut map.warnings));
     let deferred_chains = source.into_deferred_chains();
     let job = InjectJob::new(recording, &map, &deferred_chains, settings);
     let mut unwinder = Unwinder::default();
@@ -73,22 +73,4 @@ pub fn inject(
     recording_written?;
     output.commit().context("cannot put the output in place")?;
     Ok(usage.summary)
-}
-
-/// A map that answers for any sample of the recording, in any order.
-fn map_whole_recording(
-    source: &mut PerfFile,
-    paths: &SearchPaths,
-    warnings: &mut Warnings,
-) -> Result<CodeMap> {
-    let mut map = CodeMap::new(source.facts(), paths)?;
-    for (time, change) in source.take_changes() {
-        map.apply(time, change);
-    }
-    for task in source.sampled_tasks() {
-        map.processes.identify(task, Time::ORIGIN);
-    }
-    map.finish();
-    warnings.append(std::mem::take(&mut map.warnings));
-    Ok(map)
 }

@@ -17,7 +17,7 @@ use crate::formats::perfdata::{
     DEFAULT_MAX_STACK, DeferredRecord, EventAttrs, Features, FileId, MmapRecord, PerfRecord,
     PerfWriter, Sideband, announced_dump, set_own_address,
 };
-use crate::model::{Chain, Deferral, MetricId, Sample, Task};
+use crate::model::{Chain, MetricId, Sample, Task};
 use crate::sys::files::{self, Output};
 
 const CANNOT_WRITE: &str = "cannot write the output";
@@ -217,7 +217,7 @@ impl Rewriter<'_> {
             .find_steps(&mut self.unwinder, process, &sample, &mut self.steps);
         self.hide_stale_names(&sample)?;
         // perf needs the cookie of a deferred chain, which is rewritten in its own record.
-        if sample.deferral != Deferral::None || !self.job.rewrites_chain_of(&sample) {
+        if stored.deferred_cookie().is_some() || !self.job.rewrites_chain_of(&sample) {
             return self.out.copy(record);
         }
         self.make_chain(process);
@@ -227,7 +227,7 @@ impl Rewriter<'_> {
         let was_unwound = self.job.event_of(&sample).stack_copy_size().is_some();
         stored.rewrite(&self.chain, !was_unwound, &mut self.out.made);
         // A sample that the JVM has told of has no address, and perf lists it by that.
-        if sample.is_unwound
+        if sample.is_unwound()
             && is_code(stored.ip)
             && let Some(&leaf) = self.chain.first()
         {

@@ -159,7 +159,7 @@ impl<'a> Half<'a> {
         let Some(ip) = sample.user_ip else {
             return self.findings.summary.count_kernel_sample();
         };
-        if sample.is_unwound && is_code(ip) {
+        if sample.is_unwound() && is_code(ip) {
             return self.findings.summary.count_java_sample();
         }
         let place = match steps.first() {

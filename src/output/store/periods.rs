@@ -8,18 +8,17 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::labels::JvmLabels;
-use crate::analysis::codemap::{CodeMap, ProcessId};
-use crate::analysis::stream::{SampleSink, is_virtual};
-use crate::analysis::symbols::{KernelNamer, LinesWanted, NamedStack, Naming, Symbols};
-use crate::analysis::unwind::{Step, Unwinder};
+use crate::analysis::aggregate::{SampleTree, TreeNamer};
+use crate::analysis::codemap::{CodeMap, TaskIds};
+use crate::analysis::stream::Sink;
+use crate::analysis::symbols::{KernelNamer, LinesWanted, Naming, Symbols};
+use crate::analysis::unwind::Step;
 use crate::base::table::Table;
-use crate::base::{Address, Pid, Tid, Time};
+use crate::base::{Pid, Time};
 use crate::formats::period_name::WatchedEvent;
-use crate::model::profile::{
-    Amount, Filter, Observation, Profile, ProfileBuilder, ThreadNumber, Timing,
-};
-use crate::model::{Chain, Change, Metric, MetricId, Sample, StackCopy, Thread};
-use crate::sys::{clock, kernel};
+use crate::model::profile::{Filter, Profile, ProfileBuilder, ThreadNumber, Timing};
+use crate::model::{Facts, Metric, MetricId, Sample};
+use crate::sys::clock;
 
 /// Two readings of the clocks never quite agree. A greater difference than this means that someone
 /// has set the date.
@@ -39,7 +38,6 @@ pub struct Period {
 struct WatchedJvm {
     labels: Arc<JvmLabels>,
     events: Vec<(WatchedEvent, MetricId)>,
-    thread_names: FxHashMap<Tid, String>,
     /// When its sampling has ended. No period goes beyond that.
     end: Time,
     current: OpenPeriod,
@@ -48,6 +46,8 @@ struct WatchedJvm {
 struct OpenPeriod {
     span: Range<Time>,
     builder: ProfileBuilder,
+    /// The samples of the current round, which `builder` does not have yet.
+    unnamed: SampleTree,
     /// Threads of one name are one thread of the profile.
     threads: FxHashMap<String, ThreadNumber>,
 }
@@ -59,7 +59,17 @@ impl OpenPeriod {
         Self {
             builder: ProfileBuilder::new(metrics.clone(), span.clone(), filter, Timing::None),
             span,
+            unnamed: SampleTree::default(),
             threads: FxHashMap::default(),
+        }
+    }
+
+    /// The map may retire code after each round, so no sample stays unnamed for longer.
+    fn name_samples(&mut self, map: &CodeMap, symbols: &mut Symbols) {
+        let (stacks, bins) = std::mem::take(&mut self.unnamed).finish();
+        let mut namer = TreeNamer::new(&stacks, map, symbols);
+        for bin in bins {
+            namer.add(&mut self.builder, bin.key, bin.amount);
         }
     }
 }
@@ -72,42 +82,24 @@ pub struct Periods {
     /// These two are for the watcher to take.
     pub finished: Vec<Period>,
     pub lost_samples: u64,
-    unwinder: Unwinder,
     symbols: Symbols,
-    /// These three are the current sample's, and are kept for their memory.
-    words: Vec<u8>,
-    steps: Vec<Step>,
-    stack: NamedStack,
 }
 
 impl Periods {
-    pub fn new(
-        metrics: Table<MetricId, Metric>,
-        length: Duration,
-        has_kernel_frames: bool,
-    ) -> Self {
-        let mut kernel = KernelNamer::default();
-        if has_kernel_frames && let Some(start) = kernel::code_start() {
-            kernel = KernelNamer::fetch();
-            kernel.expect_start(start);
-        }
+    pub fn new(facts: &Facts, length: Duration, kernel: KernelNamer) -> Self {
         let naming = Naming {
             inlines: true,
             lines: LinesWanted::OfGeneratedCode,
             ..Naming::default()
         };
         Self {
-            metrics,
+            metrics: facts.metrics.clone(),
             length,
             origin_date: clock::origin_date(),
             jvms: FxHashMap::default(),
             finished: Vec::new(),
             lost_samples: 0,
-            unwinder: Unwinder::default(),
-            symbols: Symbols::new(naming, kernel),
-            words: Vec::new(),
-            steps: Vec::new(),
-            stack: NamedStack::default(),
+            symbols: Symbols::new(naming, kernel, facts),
         }
     }
 
@@ -116,7 +108,6 @@ impl Periods {
         let jvm = WatchedJvm {
             labels,
             events,
-            thread_names: FxHashMap::default(),
             end: Time::NEVER,
             current: OpenPeriod::new(clock::now(), self.length, &self.metrics),
         };
@@ -141,9 +132,7 @@ impl Periods {
             && jvm.current.span.end <= time
             && jvm.current.span.end < jvm.end
         {
-            // A thread can end without our hearing of it, but the map then does not know it either.
-            jvm.thread_names
-                .retain(|&tid, _| is_virtual(tid) || map.processes.thread_at(tid, time).is_some());
+            jvm.current.name_samples(map, &mut self.symbols);
             self.finish_period(pid);
         }
     }
@@ -169,89 +158,30 @@ impl Periods {
             profile: period.builder.finish(),
         });
     }
-
-    /// Fills `self.stack`, as a report would from a recording that had this chain.
-    fn name_stack(
-        &mut self,
-        map: &CodeMap,
-        process: ProcessId,
-        sample: &Sample,
-        chain: &[Address],
-    ) {
-        self.words.clear();
-        self.words
-            .extend(chain.iter().flat_map(|address| address.0.to_le_bytes()));
-        let stored = Sample {
-            user_chain: Chain(&self.words),
-            is_unwound: true,
-            copy: StackCopy::default(),
-            ..*sample
-        };
-        self.unwinder
-            .resolve_chain(map, process, &stored, &mut self.steps);
-        self.symbols
-            .name(map, process, &stored, &self.steps, &mut self.stack);
-    }
 }
 
-impl SampleSink for Periods {
-    fn write_change(&mut self, _time: Time, change: &Change) -> io::Result<()> {
-        let Some(jvm) = self.jvms.get_mut(&change.pid()) else {
-            return Ok(());
-        };
-        let names = &mut jvm.thread_names;
-        match change {
-            Change::Rename { task, name } => {
-                names.insert(task.tid, name.clone());
-            }
-            Change::Fork { child, parent, .. } => {
-                let inherited = names.get(&parent.tid).cloned().unwrap_or_default();
-                names.insert(child.tid, inherited);
-            }
-            // A real thread keeps its name for its stragglers.
-            Change::Exit(task) if is_virtual(task.tid) => {
-                names.remove(&task.tid);
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn write_sample(
+impl Sink for Periods {
+    fn add_sample(
         &mut self,
         map: &CodeMap,
-        process: ProcessId,
+        ids: TaskIds,
         sample: &Sample,
-        user_chain: &[Address],
+        steps: &[Step],
     ) -> io::Result<()> {
         self.advance(map, sample.task.pid, sample.time);
-        self.name_stack(map, process, sample, user_chain);
         let Some(jvm) = self.jvms.get_mut(&sample.task.pid) else {
             return Ok(());
         };
         let OpenPeriod {
-            builder, threads, ..
+            span,
+            builder,
+            unnamed,
+            threads,
         } = &mut jvm.current;
-        let name = jvm.thread_names.get(&sample.task.tid);
-        let thread = threads
-            .entry(name.cloned().unwrap_or_default())
-            .or_insert_with_key(|name| {
-                builder.add_thread(Thread {
-                    task: sample.task,
-                    name: name.clone(),
-                })
-            });
-        let observation = Observation {
-            metric: sample.metric,
-            thread: *thread,
-            time: sample.time,
-            amount: Amount {
-                samples: 1,
-                weight: sample.weight,
-                thousandths: sample.detail.thousandths,
-            },
-        };
-        builder.add(observation, self.symbols.table(), &self.stack.frames);
+        let thread = map.processes.thread(ids.thread);
+        let number = threads.entry(thread.name.clone());
+        let number = *number.or_insert_with(|| builder.add_thread(thread.clone()));
+        unnamed.add(ids.process, number, span.start, sample, steps);
         Ok(())
     }
 
@@ -261,8 +191,11 @@ impl SampleSink for Periods {
     }
 
     fn end_round(&mut self, map: &CodeMap, limit: Time) -> io::Result<()> {
+        for jvm in self.jvms.values_mut() {
+            jvm.current.name_samples(map, &mut self.symbols);
+        }
         for pid in self.jvms.keys().copied().collect::<Vec<_>>() {
-            self.advance(map, pid, limit);
+            self.advance(map, pid, limit.min(clock::now()));
         }
         Ok(())
     }

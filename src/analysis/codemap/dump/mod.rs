@@ -19,7 +19,6 @@ use crate::base::{Address, Tid, Time};
 use crate::formats::meta::{self, MethodId};
 use crate::hotspot::names::{NATIVE_MARK, Style};
 use crate::jitdump::Header;
-use crate::model::Marker;
 
 slotmap::new_key_type! {
     pub struct DumpId;
@@ -51,8 +50,9 @@ pub struct Dump {
     /// How the dump spells methods.
     pub style: Style,
     pub methods: MethodDirectory,
-    /// The times at which the agent dropped records because its disk was too slow.
-    pub losses: Vec<Marker>,
+    /// How many records the agent dropped because its disk was too slow.
+    pub dropped_records: u64,
+    pub(super) bytes_read: u64,
     /// What was wrong with records that had to be passed over.
     pub faults: Vec<String>,
     /// What the JVM runs. Empty if unknown.

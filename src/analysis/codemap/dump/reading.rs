@@ -19,7 +19,7 @@ use crate::formats::meta::{self, CodeIndex, MetaReader, MetaRecord};
 use crate::hotspot::names::{Style, looks_like_method};
 use crate::hotspot::stub_kind::{INTERPRETER, StubKind};
 use crate::jitdump::{self, Payload};
-use crate::model::{Clock, Marker, MarkerKind};
+use crate::model::Clock;
 
 /// What must be remembered from one piece to the next.
 #[derive(Default)]
@@ -82,7 +82,8 @@ impl Dump {
             vm: None,
             style: Style::default(),
             methods: MethodDirectory::default(),
-            losses: Vec::new(),
+            dropped_records: 0,
+            bytes_read: 0,
             faults,
             thread_names: Vec::new(),
             program: String::new(),
@@ -119,6 +120,7 @@ impl Dump {
         };
         let added = intake.read_dump();
         intake.read_meta(Patience::WaitForDump);
+        self.bytes_read = reading.dump.end() + reading.meta.end();
         self.reading = Some(reading);
         added
     }
@@ -398,10 +400,9 @@ impl Intake<'_> {
             MetaRecord::SegmentStart(start) => self.reading.omitted = start.omitted,
             MetaRecord::SegmentEnd(end) => self.dump.segment_end = Some(end),
             MetaRecord::Stop(stop) => self.dump.stopped = Some(stop.time),
-            MetaRecord::Loss(loss) => self.dump.losses.push(Marker {
-                span: loss.from..loss.until,
-                kind: MarkerKind::AgentDropped(loss.records),
-            }),
+            MetaRecord::Loss(loss) => {
+                self.dump.dropped_records = self.dump.dropped_records.saturating_add(loss.records);
+            }
             MetaRecord::ThreadName(thread) => self.dump.thread_names.push(NamedThread {
                 time: thread.time,
                 tid: thread.tid,

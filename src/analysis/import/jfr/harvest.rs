@@ -8,7 +8,7 @@ use super::carriers::Layout;
 use super::earlier_bytes::EarlierBytes;
 use super::findings::WallEpoch;
 use super::survey::{Feed, SurveyedChunk};
-use crate::analysis::pipeline::Extent;
+use crate::analysis::aggregate::Extent;
 use crate::base::{Pid, Tid, Time};
 use crate::formats::jfr::vocabulary::{OWN_AMOUNT, OWN_METHOD, OWN_THREAD};
 use crate::formats::jfr::{CHECKPOINT, ConstantId, Pools, RawEvent, Record, Types};

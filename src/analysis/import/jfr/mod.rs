@@ -22,7 +22,7 @@ use samples::SampleReader;
 use survey::{SurveyedChunk, Surveyor, Writer};
 
 use super::{Budget, TooLarge};
-use crate::analysis::pipeline::ProfileRequest;
+use crate::analysis::aggregate::ProfileRequest;
 use crate::analysis::symbols::Naming;
 use crate::base::table::Table;
 use crate::base::{Time, Warnings};

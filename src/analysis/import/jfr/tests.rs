@@ -5,8 +5,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::FlightRecording;
+use crate::analysis::aggregate::ProfileRequest;
 use crate::analysis::import::Budget;
-use crate::analysis::pipeline::ProfileRequest;
 use crate::analysis::symbols::{LinesWanted, Naming};
 use crate::base::table::Table;
 use crate::base::{Pid, Tid, Time, Warnings};

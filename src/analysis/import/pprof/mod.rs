@@ -19,7 +19,7 @@ use measures::measures_of;
 use samples::PprofReader;
 
 use super::Budget;
-use crate::analysis::pipeline::ProfileRequest;
+use crate::analysis::aggregate::ProfileRequest;
 use crate::analysis::symbols::Naming;
 use crate::base::Time;
 use crate::base::table::Table;

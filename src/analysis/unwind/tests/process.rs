@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use crate::analysis::codemap::{CodeMap, Place, SearchPaths};
-use crate::analysis::unwind::{Site, Unwinder, mark_cuts, store_steps};
+use crate::analysis::codemap::{CodeMap, CodeSource, FinishedDumps, Place, SearchPaths};
+use crate::analysis::unwind::{Site, Unwinder, mark_cuts, stored_chain};
 use crate::base::machine::Machine;
 use crate::base::{Address, Time};
 use crate::dev::fakes::{self, TASK};
 use crate::formats::meta::{self, CodeIndex, FrameLayout, MethodId};
 use crate::jitdump::{Encoder, Function, Unwinding};
-use crate::model::{Chain, Change, Facts, Processor, Sample, StackCopy};
+use crate::model::{Chain, ChainKind, Change, Facts, Processor, Sample, StackCopy};
 use crate::sys::clock;
 
 pub const CALL: [u8; 5] = [0xe8, 0, 0, 0, 0];
@@ -204,7 +204,7 @@ impl FakeProcess {
             copy,
             ..fakes::sample_at(clock::now())
         };
-        let names = self.resolve(&sample, usize::MAX);
+        let names = self.resolve(&sample);
         assert_eq!(self.names_after_storing(&sample), names);
         names
     }
@@ -216,29 +216,25 @@ impl FakeProcess {
         let process = map.processes.process_at(TASK.pid, sample.time).unwrap();
         let mut steps = Vec::new();
         Unwinder::default().unwind(&map, process, sample, &mut steps);
-        let mut chain = Vec::new();
-        store_steps(&map, &steps, &mut chain);
-
-        let bytes: Vec<u8> = chain
-            .iter()
+        let bytes: Vec<u8> = stored_chain(&map, &steps)
             .flat_map(|entry| entry.0.to_le_bytes())
             .collect();
         let stored = Sample {
             user_chain: Chain(&bytes),
-            is_unwound: true,
+            chain_kind: ChainKind::Unwound,
             ..fakes::sample_at(sample.time)
         };
-        self.resolve(&stored, usize::MAX)
+        self.resolve(&stored)
     }
 
-    /// The names for any sample. The kernel records at most `max_stack` frames of a chain.
-    pub fn resolve(&self, sample: &Sample, max_stack: usize) -> Vec<String> {
+    /// The names for any sample.
+    pub fn resolve(&self, sample: &Sample) -> Vec<String> {
         let folder = tempfile::tempdir().unwrap();
         let map = self.code_map(folder.path());
         let process = map.processes.process_at(TASK.pid, sample.time).unwrap();
         let mut steps = Vec::new();
         Unwinder::default().unwind(&map, process, sample, &mut steps);
-        mark_cuts(sample, max_stack, &mut steps);
+        mark_cuts(sample, &mut steps);
         steps
             .iter()
             .rev()
@@ -256,7 +252,8 @@ impl FakeProcess {
             processor: Processor::Known(self.machine),
             ..fakes::facts()
         };
-        let mut map = CodeMap::new(&facts, &SearchPaths::default()).unwrap();
+        let paths = SearchPaths::default();
+        let mut map = CodeMap::new(&facts, &paths);
         for change in [
             fakes::map_region(CODE_CACHE, None),
             fakes::map_region(JVM_LIBRARY, Some(&folder.join("libjvm"))),
@@ -268,7 +265,9 @@ impl FakeProcess {
         ] {
             map.apply(Time::ORIGIN, change);
         }
-        map.finish();
+        FinishedDumps::new(&facts, &paths)
+            .unwrap()
+            .update(&mut map, Time::NEVER);
         map
     }
 }

@@ -9,11 +9,10 @@ use nix::sys::socket::{self, MsgFlags, Shutdown};
 
 use super::scans::Scans;
 use super::tasks::JvmTasks;
-use crate::analysis::unwind::{UNSAMPLED_CHAIN, interrupted_address};
 use crate::base::bytes::Cursor;
 use crate::base::machine::Machine;
 use crate::base::text::single_line;
-use crate::base::{Pid, Tid, Time};
+use crate::base::{Address, Pid, Tid, Time};
 use crate::capture::sampler::Inbox;
 use crate::capture::wall::WallClock;
 use crate::formats::protocol::sampling::{
@@ -21,8 +20,8 @@ use crate::formats::protocol::sampling::{
     WallReader,
 };
 use crate::model::{
-    Chain, JavaFrame, JvmReport, MetricId, Registers, ReportContent, ReportedEvent, Sample,
-    StackCopy, Task, WallLook,
+    ChainKind, JavaFrame, JvmReport, MetricId, Register, Registers, ReportContent, ReportedEvent,
+    Sample, StackCopy, Task, WallLook,
 };
 use crate::sys::clock;
 
@@ -320,7 +319,9 @@ fn add_timer_sample(pid: Pid, message: &[u8], inbox: &Inbox) {
             mask: Machine::HOST.sampled_register_mask(),
             values,
         };
-        sample.user_ip = interrupted_address(Machine::HOST, registers);
+        sample.user_ip = registers
+            .get(Register(Machine::HOST.pc_register()))
+            .map(Address);
         sample.copy = StackCopy {
             registers,
             bytes: cursor.rest(),
@@ -329,8 +330,7 @@ fn add_timer_sample(pid: Pid, message: &[u8], inbox: &Inbox) {
     } else if cursor.rest().is_empty() {
         // The time is that of many threads, so it goes to the process as a whole.
         sample.task.tid = Tid(pid.0);
-        sample.user_chain = Chain(&UNSAMPLED_CHAIN);
-        sample.user_ip = sample.user_chain.iter().next();
+        sample.chain_kind = ChainKind::NotSampled;
     } else {
         return;
     }
@@ -341,7 +341,7 @@ fn add_timer_sample(pid: Pid, message: &[u8], inbox: &Inbox) {
 /// What is delivered if an agent in this process sends these messages. Each counts once as a message
 /// of its first connection, and once as a timer's sample.
 #[cfg(any(test, feature = "_fuzzing"))]
-pub fn delivery_of<'a>(messages: impl IntoIterator<Item = &'a [u8]>) -> crate::model::Delivery {
+pub fn batch_of<'a>(messages: impl IntoIterator<Item = &'a [u8]>) -> crate::model::Batch {
     let inbox = Inbox::default();
     let pid = Pid(std::process::id());
     let control = std::os::unix::net::UnixDatagram::unbound().expect("no socket");
@@ -384,12 +384,8 @@ mod tests {
     #[test]
     fn what_an_agent_dates_in_the_future_counts_as_lost() {
         let counts_at = |time| {
-            let delivery = delivery_of(messages_at(time).iter().map(Vec::as_slice));
-            (
-                delivery.reports.len(),
-                delivery.samples.len(),
-                delivery.lost,
-            )
+            let batch = batch_of(messages_at(time).iter().map(Vec::as_slice));
+            (batch.reports.len(), batch.samples.len(), batch.lost)
         };
         assert_eq!(counts_at(clock::now()), (1, 1, 0));
         assert_eq!(

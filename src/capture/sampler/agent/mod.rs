@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jvm::ConnectedJvm;
 #[cfg(feature = "_fuzzing")]
-pub use jvm::delivery_of;
+pub use jvm::batch_of;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::socket::{self, sockopt};
 use nix::unistd::geteuid;

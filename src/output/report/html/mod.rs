@@ -130,7 +130,7 @@ mod tests {
     /// The page's own tests take every script in the folder, so they would not miss one here.
     #[test]
     fn every_script_is_embedded() {
-        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/report/html");
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/output/report/html");
         let present: BTreeSet<_> = std::fs::read_dir(folder)
             .unwrap()
             .map(|entry| entry.unwrap().file_name().into_string().unwrap())

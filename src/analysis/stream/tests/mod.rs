@@ -1,45 +1,106 @@
-//! The pipeline as a whole, on sources whose true answer is known.
+//! The stream with its real sinks, on samples whose true answer is known.
 
 mod script;
 
-use proptest::prelude::*;
-use script::{Performance, Playhead, Script};
+use std::time::Duration;
 
-use super::*;
-use crate::analysis::symbols::{KernelNamer, Naming};
-use crate::base::Address;
+use proptest::prelude::*;
+use script::{Playhead, Script, ScriptFiles};
+
+use super::{Sink, Stream};
+use crate::analysis::aggregate::{Outcome, ProfileRequest, ProfileSink};
+use crate::analysis::codemap::{FinishedDumps, GrowingDumps, SearchPaths, ThreadNames};
+use crate::analysis::symbols::{KernelNamer, Naming, Symbols};
+use crate::base::{Address, Time};
+use crate::capture::attach::NamedJvm;
 use crate::dev::fakes;
 use crate::dev::testing::seeded;
 use crate::jitdump::Function;
-use crate::model::profile::NodeId;
-use crate::model::{MarkerKind, Unit};
+use crate::model::profile::{NodeId, Profile, Timing};
+use crate::model::{Batch, Change, Facts, OwnedSample, Sample, Unit};
 use crate::output::report::{Exhibit, Format, Labels, View};
+use crate::output::store::{JvmLabels, Periods};
 
-fn outcome_of(source: &mut dyn Source, timing: Timing, wants_code: bool) -> Outcome {
-    let facts = source.facts();
+fn growing_stream<S: Sink>(sink: S) -> Stream<S> {
+    let paths = SearchPaths::default();
+    let dumps = GrowingDumps::new(&paths, ThreadNames::new(Time::ORIGIN, false)).unwrap();
+    Stream::new(&fakes::facts(), &paths, dumps, sink)
+}
+
+fn named(mut stream: Stream<ProfileSink>, facts: &Facts) -> Outcome {
+    stream.finish().unwrap();
     let request = ProfileRequest {
-        wants_code,
-        ..ProfileRequest::for_all(&facts.metrics, &facts.span, timing)
+        wants_code: true,
+        ..ProfileRequest::for_all(&facts.metrics, &facts.span, Timing::Exact)
     };
     let naming = Naming {
         inlines: true,
         ..Naming::default()
     };
-    make_profile(
-        source,
-        request,
-        Symbols::new(naming, KernelNamer::default()),
-    )
-    .unwrap()
+    let symbols = Symbols::new(naming, KernelNamer::default(), facts);
+    stream
+        .sink
+        .into_profile(stream.map, facts, request, symbols)
 }
 
-fn profile_of(source: &mut dyn Source, timing: Timing) -> Profile {
-    outcome_of(source, timing, false).profile
+/// As `report` makes it, when the files are complete.
+fn reported(facts: &Facts, batch: Batch) -> Outcome {
+    let paths = SearchPaths::default();
+    let dumps = FinishedDumps::new(facts, &paths).unwrap();
+    let mut stream = Stream::new(
+        facts,
+        &paths,
+        dumps,
+        ProfileSink::open_ended(facts, Timing::Exact),
+    );
+    let changes = Batch {
+        changes: batch.changes,
+        complete_until: Time::NEVER,
+        ..Batch::default()
+    };
+    stream.run_round(changes).unwrap();
+    for sample in &batch.samples {
+        stream.add_sample(&sample.sample()).unwrap();
+    }
+    named(stream, facts)
 }
 
-/// Each sample's time and its frames, outermost first.
-fn stacks_by_time(source: &mut dyn Source) -> Vec<(Time, String)> {
-    let profile = profile_of(source, Timing::Exact);
+/// As `record` makes it, with a round after each step.
+fn recorded(script: &Script, steps: &[Playhead]) -> Profile {
+    let mut files = ScriptFiles::new(script);
+    let mut stream = growing_stream(ProfileSink::open_ended(&fakes::facts(), Timing::Exact));
+    for &step in steps {
+        stream.run_round(files.advance_to(step)).unwrap();
+    }
+    assert!(!stream.has_given_up_waiting);
+    named(stream, &fakes::facts()).profile
+}
+
+/// As `watch` makes it, which retires code meanwhile.
+fn watched(script: &Script, steps: &[Playhead]) -> Profile {
+    let mut files = ScriptFiles::new(script);
+    let mut periods = Periods::new(
+        &fakes::facts(),
+        Duration::from_secs(3600),
+        KernelNamer::default(),
+    );
+    let jvm = NamedJvm {
+        pid: fakes::TASK.pid,
+        main: "C".to_owned(),
+    };
+    periods.add_jvm(JvmLabels::of(&jvm, &[]).into(), Vec::new());
+    let mut stream = growing_stream(periods);
+    for &step in steps {
+        let limit = stream.run_round(files.advance_to(step)).unwrap();
+        stream.retire_code(limit);
+    }
+    stream.finish().unwrap();
+    stream.sink.remove_jvm(jvm.pid);
+    stream.sink.finished.remove(0).profile
+}
+
+/// Each bin's time and its frames, outermost first.
+fn stacks_by_time(profile: &Profile) -> Vec<(Time, String)> {
     let name_at = |node: NodeId| {
         let frame = profile.stacks.nodes()[node].item;
         &*profile.frames.symbol_of(frame).name
@@ -96,11 +157,14 @@ proptest! {
     ) {
         let script = Script::new(seed, 3000);
         let truth = script.samples.iter().map(|sample| (sample.time, sample.truth.clone()));
-        let whole = stacks_by_time(&mut Performance::whole(&script));
-        prop_assert_eq!(&whole, &truth.collect::<Vec<_>>());
+        let truth: Vec<_> = truth.collect();
+        let mut files = ScriptFiles::new(&script);
+        let whole = reported(&fakes::facts(), files.advance_to(script.end())).profile;
+        prop_assert_eq!(&stacks_by_time(&whole), &truth);
 
-        let mut live = Performance::live(&script, steps_of(&script, &pieces));
-        prop_assert_eq!(stacks_by_time(&mut live), whole);
+        let steps = steps_of(&script, &pieces);
+        prop_assert_eq!(stacks_by_time(&recorded(&script, &steps)), truth);
+        prop_assert_eq!(collapsed(watched(&script, &steps), 0), collapsed(whole, 0));
     }
 }
 
@@ -113,7 +177,11 @@ fn code_whose_records_a_kill_has_lost_never_gets_an_older_name() {
         samples: script.watermarks[42].samples,
         ..written
     };
-    let stacks = stacks_by_time(&mut Performance::killed(&script, end));
+    let mut files = ScriptFiles::new(&script);
+    let mut batch = files.advance_to(end);
+    let killed_at = script.samples[end.samples - 1].time.next();
+    batch.changes.push((killed_at, Change::Exit(fakes::TASK)));
+    let stacks = stacks_by_time(&reported(&fakes::facts(), batch).profile);
     assert_eq!(stacks.len(), end.samples);
 
     let (before, after) = stacks.split_at(written.samples);
@@ -129,9 +197,8 @@ fn code_whose_records_a_kill_has_lost_never_gets_an_older_name() {
 fn memory_stays_flat_while_code_comes_and_goes() {
     let peak_heap = |ticks| {
         let script = Script::new(1, ticks);
-        let mut live = Performance::live(&script, script.watermarks.clone());
         let heap = allocation_counter::measure(|| {
-            let profile = profile_of(&mut live, Timing::None);
+            let profile = watched(&script, &script.watermarks);
             let samples: u64 = profile.bins.iter().map(|bin| bin.amount.samples).sum();
             assert_eq!(samples, script.samples.len() as u64);
         });
@@ -148,7 +215,8 @@ fn memory_stays_flat_while_code_comes_and_goes() {
 #[test]
 fn the_compiled_versions_of_a_method_are_told_apart() {
     let script = Script::new(1, 1000);
-    let outcome = outcome_of(&mut Performance::whole(&script), Timing::None, true);
+    let mut files = ScriptFiles::new(&script);
+    let outcome = reported(&fakes::facts(), files.advance_to(script.end()));
     let account = outcome.code.unwrap().account().unwrap();
     let method = account
         .methods
@@ -162,25 +230,6 @@ fn the_compiled_versions_of_a_method_are_told_apart() {
     assert!(sampled.count() > 10);
 }
 
-/// A source of events that are all there beforehand.
-struct Replay {
-    facts: Facts,
-    events: Vec<Event<'static>>,
-}
-
-impl Source for Replay {
-    fn facts(&self) -> &Facts {
-        &self.facts
-    }
-
-    fn run(&mut self, receive: &mut dyn FnMut(Event)) -> Result<()> {
-        for event in self.events.drain(..) {
-            receive(event);
-        }
-        Ok(())
-    }
-}
-
 fn collapsed(profile: Profile, metric: usize) -> String {
     let exhibit = Exhibit::new(profile, metric.into());
     let mut text = Vec::new();
@@ -190,25 +239,22 @@ fn collapsed(profile: Profile, metric: usize) -> String {
 }
 
 #[test]
-fn a_profile_holds_several_metrics_with_markers_and_absolute_times() {
+fn a_profile_holds_several_metrics_with_absolute_times() {
     let mut facts = fakes::facts();
     facts.metrics.push(fakes::metric("cycles", Unit::Counts));
-    let marker = Marker {
-        span: Time(5)..Time(6),
-        kind: MarkerKind::SamplerLost(3),
-    };
     let weighted = Sample {
         metric: 1.into(),
         weight: 700,
         ..fakes::sample_at(Time(2000))
     };
-    let events = vec![
-        Event::Marker(marker.clone()),
-        Event::Sample(fakes::sample_at(Time(1000))),
-        Event::Sample(weighted),
-    ];
-    let profile = profile_of(&mut Replay { facts, events }, Timing::Exact);
-
+    let batch = Batch {
+        samples: [fakes::sample_at(Time(1000)), weighted]
+            .iter()
+            .map(OwnedSample::new)
+            .collect(),
+        ..Batch::default()
+    };
+    let profile = reported(&facts, batch).profile;
     let unit_and_time =
         |bin: &crate::model::profile::Bin| (profile.metrics[bin.key.metric].unit, bin.key.time);
     let bins: Vec<_> = profile.bins.iter().map(unit_and_time).collect();
@@ -216,14 +262,13 @@ fn a_profile_holds_several_metrics_with_markers_and_absolute_times() {
         bins,
         [(Unit::Samples, Time(1000)), (Unit::Counts, Time(2000))]
     );
-    assert_eq!(profile.markers, [marker]);
     assert_eq!(collapsed(profile, 1), "[unknown] 700\n");
 }
 
 #[test]
 fn functions_of_one_name_in_two_libraries_stay_apart() {
     let folder = tempfile::tempdir().unwrap();
-    let mut events = Vec::new();
+    let mut batch = Batch::default();
     for (start, library, own_function) in [
         (0x1000_0000, "liba.so", "only_a"),
         (0x2000_0000, "libb.so", "only_b"),
@@ -232,27 +277,40 @@ fn functions_of_one_name_in_two_libraries_stay_apart() {
         let functions = ["init", own_function].map(|name| Function::new(name, 1, &[0; 16]));
         let offsets = fakes::write_library(&path, &functions);
         let change = fakes::map_region(start, Some(&path));
-        events.push(Event::Change {
-            time: Time::ORIGIN,
-            change,
-        });
+        batch.changes.push((Time::ORIGIN, change));
         for offset in offsets {
             let user_ip = Some(Address(start + offset));
-            events.push(Event::Sample(Sample {
+            batch.samples.push(OwnedSample::new(&Sample {
                 user_ip,
                 ..fakes::sample_at(Time(1))
             }));
         }
     }
-    let profile = profile_of(
-        &mut Replay {
-            facts: fakes::facts(),
-            events,
-        },
-        Timing::None,
-    );
+    let profile = reported(&fakes::facts(), batch).profile;
     assert_eq!(
         collapsed(profile, 0),
         "init [liba.so] 1\ninit [libb.so] 1\nonly_a 1\nonly_b 1\n"
     );
+}
+
+#[test]
+fn a_sample_stops_waiting_for_a_dump_that_has_stalled() {
+    let script = Script::new(1, 100);
+    let mut files = ScriptFiles::new(&script);
+    let mut stream = growing_stream(ProfileSink::open_ended(&fakes::facts(), Timing::None));
+    let stalled = Playhead {
+        samples: script.end().samples,
+        ..script.watermarks[1]
+    };
+    let batch = files.advance_to(stalled);
+    let now = batch.complete_until;
+    stream.run_round(batch).unwrap();
+    assert!(stream.waits_for_code_before(now, now) && !stream.has_given_up_waiting);
+
+    let later = Batch {
+        complete_until: now + super::LONGEST_WAIT,
+        ..Batch::default()
+    };
+    stream.run_round(later).unwrap();
+    assert!(!stream.waits_for_code_before(now, now) && stream.has_given_up_waiting);
 }

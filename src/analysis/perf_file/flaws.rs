@@ -3,6 +3,7 @@
 use super::survey::Survey;
 use crate::base::Warnings;
 use crate::formats::perfdata::Recording;
+use crate::model::loss_warning;
 
 pub fn warn_of_flaws(recording: &Recording, survey: &Survey, warnings: &mut Warnings) {
     if recording.is_own() && recording.features.architecture().is_none() {
@@ -16,6 +17,14 @@ pub fn warn_of_flaws(recording: &Recording, survey: &Survey, warnings: &mut Warn
              has failed, or still runs. It needs memory and room on its disk, and an end by \
              SIGINT or SIGTERM",
         );
+    }
+    match survey.lost() {
+        0 => {}
+        lost if recording.is_own() => warnings.add(loss_warning(lost)),
+        lost => warnings.add(format!(
+            "perf lost {lost} records. Lower the rate with -F, or give perf a larger buffer \
+             (-m32M, which jitprof record takes as --perf-arg=-m32M)"
+        )),
     }
     if survey.lacks_mappings {
         warnings.add(

@@ -5,14 +5,40 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use crate::analysis::codemap::Gap;
-use crate::analysis::symbols::NamedStack;
-use crate::base::Warnings;
 use crate::formats::perfdata::LARGEST_STACK_COPY;
 use crate::formats::protocol::sampling::LARGEST_TIMER_COPY;
 use crate::model::profile::ThreadNumber;
-use crate::model::{Cut, DEEPEST_JAVA_STACK, FrameTable, Metric};
+use crate::model::{Cut, DEEPEST_JAVA_STACK, Metric};
 
-#[derive(Default)]
+/// What is wrong with a stack.
+#[derive(Clone, Copy, Default)]
+pub struct StackFlaws {
+    /// Why generated code in it has no name.
+    pub unnamed: Option<Gap>,
+    /// Frames are missing between two that are known.
+    pub has_inner_gap: bool,
+    /// It lacks frames that a virtual thread has on the heap.
+    pub has_frozen_frames: bool,
+    /// Why its outermost frames are missing.
+    pub cut: Option<Cut>,
+    /// This is no flaw, but tells whose flaws matter.
+    pub has_java: bool,
+}
+
+impl StackFlaws {
+    /// The flaws of this stack when it goes on in frames that have the flaws `callee`.
+    pub fn with_callee(self, callee: Self) -> Self {
+        Self {
+            unnamed: callee.unnamed.or(self.unnamed),
+            has_inner_gap: self.has_inner_gap || callee.cut.is_some(),
+            has_frozen_frames: self.has_frozen_frames || callee.has_frozen_frames,
+            cut: self.cut,
+            has_java: self.has_java || callee.has_java,
+        }
+    }
+}
+
+#[derive(Clone, Default)]
 struct FlawCounts {
     samples: u64,
     too_deep: u64,
@@ -24,7 +50,7 @@ struct FlawCounts {
     unnamed: BTreeMap<Gap, u64>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct ThreadTally {
     counts: FlawCounts,
     has_shown_java: bool,
@@ -46,40 +72,30 @@ impl ThreadTally {
 }
 
 /// The flaws in the stacks of one metric.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tally(FxHashMap<ThreadNumber, ThreadTally>);
 
 impl Tally {
-    /// The stack's frames are those of `table`.
-    pub fn count(
-        &mut self,
-        thread: ThreadNumber,
-        is_jvm: bool,
-        stack: &NamedStack,
-        table: &FrameTable,
-    ) {
+    pub fn count(&mut self, thread: ThreadNumber, is_jvm: bool, stack: StackFlaws, samples: u64) {
         let ThreadTally {
             counts,
             has_shown_java,
             is_in_jvm,
         } = self.0.entry(thread).or_default();
         *is_in_jvm |= is_jvm;
-        if !*has_shown_java {
-            let mut frames = stack.frames.iter().map(|&id| table.frames()[id]);
-            *has_shown_java = stack.unnamed.is_some() || frames.any(|frame| frame.kind.is_java());
-        }
-        counts.samples += 1;
-        counts.inner_gaps += u64::from(stack.has_inner_gap);
-        counts.frozen += u64::from(stack.has_frozen_frames);
+        *has_shown_java |= stack.has_java || stack.unnamed.is_some();
+        counts.samples += samples;
+        counts.inner_gaps += samples * u64::from(stack.has_inner_gap);
+        counts.frozen += samples * u64::from(stack.has_frozen_frames);
         match stack.cut {
-            Some(Cut::TooDeep) => counts.too_deep += 1,
-            Some(Cut::Unreadable) => counts.unreadable += 1,
-            Some(Cut::Broken | Cut::Frozen) => counts.broken += 1,
-            Some(Cut::Deferred) => counts.deferred += 1,
+            Some(Cut::TooDeep) => counts.too_deep += samples,
+            Some(Cut::Unreadable) => counts.unreadable += samples,
+            Some(Cut::Broken | Cut::Frozen) => counts.broken += samples,
+            Some(Cut::Deferred) => counts.deferred += samples,
             Some(Cut::Unsampled) | None => {}
         }
         if let Some(gap) = stack.unnamed {
-            *counts.unnamed.entry(gap).or_default() += 1;
+            *counts.unnamed.entry(gap).or_default() += samples;
         }
     }
 
@@ -87,7 +103,7 @@ impl Tally {
     /// of the application is cut. So if any thread runs Java code, only those that do count.
     ///
     /// Without `has_jvm`, generated code is another runtime's.
-    pub fn explain(&self, metric: &Metric, has_jvm: bool, warnings: &mut Warnings) {
+    pub fn explain(&self, metric: &Metric, has_jvm: bool) -> Vec<String> {
         let has_java = has_jvm && self.0.values().any(|thread| thread.has_shown_java);
         let mut total = FlawCounts::default();
         for thread in self.0.values() {
@@ -100,13 +116,18 @@ impl Tally {
         } else {
             "stacks"
         };
-        for (count, flaw) in total.flaws(metric, has_jvm) {
+        let explain = |(count, flaw)| {
             let percent = 100.0 * count as f64 / total.samples as f64;
-            warnings.add(format!(
+            format!(
                 "{count} of {} {stacks} ({percent:.1}%) {flaw}",
                 total.samples
-            ));
-        }
+            )
+        };
+        total
+            .flaws(metric, has_jvm)
+            .into_iter()
+            .map(explain)
+            .collect()
     }
 }
 

@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::dump::{ANNOUNCEMENT_TOLERANCE, DumpBytes, DumpFiles, FileOpener, may_be_monotonic};
-use super::processes::{Backing, ProcessId, Processes};
+use crate::analysis::codemap::CodeMap;
+use crate::analysis::codemap::dump::{
+    ANNOUNCEMENT_TOLERANCE, DumpBytes, DumpFiles, FileOpener, may_be_monotonic,
+};
+use crate::analysis::codemap::processes::{Backing, ProcessId, Processes};
 use crate::base::{Address, Pid, Time, Warnings};
 use crate::jitdump::file_name::pid_of_dump;
 use crate::jitdump::{self, Payload};
@@ -111,8 +114,22 @@ impl Locator {
         })
     }
 
+    /// Opens the dumps that have been announced since the last call. A dump that no process announces
+    /// is placed by the mappings of all processes, so the map should have had those.
+    pub fn find_all(&mut self, map: &mut CodeMap) -> Vec<(Provenance, Candidate)> {
+        let mut found = Vec::new();
+        for announcement in std::mem::take(&mut map.announced) {
+            found.extend(self.find(announcement, &map.processes));
+        }
+        while let Some(dump) = self.next_unannounced(&map.processes, &mut map.warnings) {
+            found.push(dump);
+        }
+        self.warn_of_missing(&map.processes, &mut map.warnings);
+        found
+    }
+
     /// Finds the dump that was announced. If that fails, `warn_of_missing` says why.
-    pub fn find(
+    fn find(
         &mut self,
         announcement: Announcement,
         processes: &Processes,
@@ -206,7 +223,7 @@ impl Locator {
     }
 
     /// The next offered dump that no process has announced, but that belongs to one.
-    pub fn next_unannounced(
+    fn next_unannounced(
         &mut self,
         processes: &Processes,
         warnings: &mut Warnings,
@@ -236,7 +253,7 @@ impl Locator {
         None
     }
 
-    pub fn warn_of_missing(&mut self, processes: &Processes, warnings: &mut Warnings) {
+    fn warn_of_missing(&mut self, processes: &Processes, warnings: &mut Warnings) {
         for (announcement, error) in self.missing.drain(..) {
             warnings.add(format!(
                 "cannot use {}: {error:#}. Generated code of process {} has no names; if the dump \

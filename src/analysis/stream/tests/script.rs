@@ -4,16 +4,15 @@ use std::fs::File;
 use std::io::Write;
 use std::time::Duration;
 
-use anyhow::Result;
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
+use tempfile::TempDir;
 
-use crate::analysis::source::{Event, Source};
 use crate::base::Time;
 use crate::dev::fakes::{self, TASK};
 use crate::formats::meta::{self, CodeIndex, MethodId, ScopeFrame, ScopesBuilder};
 use crate::jitdump::{Encoder, Function};
-use crate::model::{Chain, Change, Facts};
+use crate::model::{Batch, Chain, Change, OwnedSample, Sample};
 
 const CODE_CACHE: u64 = 0x1000_0000;
 /// The code cache has this many places, so each is used again and again.
@@ -187,91 +186,60 @@ fn address_of(place: u64) -> u64 {
     CODE_CACHE + place * CODE_SIZE as u64
 }
 
-/// A source that writes a script's files, and yields its samples, step by step.
-pub struct Performance<'a> {
+/// A script's files, as far as its agent has written them.
+pub struct ScriptFiles<'a> {
     script: &'a Script,
-    facts: Facts,
-    /// How far it has come after each step.
-    steps: Vec<Playhead>,
-    killed_at: Option<Time>,
+    folder: TempDir,
+    dump: File,
+    meta: File,
+    done: Playhead,
 }
 
-impl<'a> Performance<'a> {
-    /// The files are complete before they are announced, as those of a recording are.
-    pub fn whole(script: &'a Script) -> Self {
+impl<'a> ScriptFiles<'a> {
+    pub fn new(script: &'a Script) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let create = |name| File::create(folder.path().join(name)).unwrap();
         Self {
             script,
-            facts: fakes::facts(),
-            steps: vec![script.end()],
-            killed_at: None,
+            dump: create("jit-1.dump"),
+            meta: create("jit-1.meta"),
+            folder,
+            done: Playhead::default(),
         }
     }
 
-    /// The process is killed just after its last sample, with its files at `end`.
-    pub fn killed(script: &'a Script, end: Playhead) -> Self {
-        Self {
-            steps: vec![end],
-            killed_at: Some(script.samples[end.samples - 1].time.next()),
-            ..Self::whole(script)
-        }
-    }
+    /// Writes the files up to `step`, and returns what a sampler has found meanwhile.
+    pub fn advance_to(&mut self, step: Playhead) -> Batch {
+        let Self { script, done, .. } = *self;
+        self.meta
+            .write_all(&script.meta[done.meta..step.meta])
+            .unwrap();
+        self.dump
+            .write_all(&script.dump.bytes()[done.dump..step.dump])
+            .unwrap();
+        self.done = step;
 
-    pub fn live(script: &'a Script, steps: Vec<Playhead>) -> Self {
-        Self {
-            script,
-            facts: Facts {
-                is_live: true,
-                ..fakes::facts()
-            },
-            steps,
-            killed_at: None,
+        let mut batch = Batch::default();
+        if done.dump == 0 {
+            let path = self.folder.path().join("jit-1.dump");
+            let changes = [
+                fakes::map_region(CODE_CACHE, None),
+                Change::Dump {
+                    pid: TASK.pid,
+                    path,
+                },
+            ];
+            batch.changes = changes.map(|change| (Time::ORIGIN, change)).into();
         }
-    }
-}
-
-impl Source for Performance<'_> {
-    fn facts(&self) -> &Facts {
-        &self.facts
-    }
-
-    fn run(&mut self, receive: &mut dyn FnMut(Event)) -> Result<()> {
-        let folder = tempfile::tempdir()?;
-        let path = folder.path().join("jit-1.dump");
-        let mut dump = File::create(&path)?;
-        let mut meta = File::create(path.with_extension("meta"))?;
-        for change in [
-            fakes::map_region(CODE_CACHE, None),
-            Change::Dump {
-                pid: TASK.pid,
-                path,
-            },
-        ] {
-            receive(Event::Change {
-                time: Time::ORIGIN,
-                change,
-            });
+        // A sampler's buffers are not in time order.
+        for scripted in script.samples[done.samples..step.samples].iter().rev() {
+            batch.samples.push(OwnedSample::new(&Sample {
+                user_chain: Chain(&scripted.address),
+                ..fakes::sample_at(scripted.time)
+            }));
         }
-
-        if let Some(time) = self.killed_at {
-            let change = Change::Exit(TASK);
-            receive(Event::Change { time, change });
-        }
-
-        let mut done = Playhead::default();
-        for &step in &self.steps {
-            meta.write_all(&self.script.meta[done.meta..step.meta])?;
-            dump.write_all(&self.script.dump.bytes()[done.dump..step.dump])?;
-            for scripted in &self.script.samples[done.samples..step.samples] {
-                let mut sample = fakes::sample_at(scripted.time);
-                sample.user_chain = Chain(&scripted.address);
-                receive(Event::Sample(sample));
-            }
-            let next = self.script.samples.get(step.samples);
-            receive(Event::Progress(
-                next.map_or(self.script.now, |next| next.time),
-            ));
-            done = step;
-        }
-        Ok(())
+        let next = script.samples.get(step.samples);
+        batch.complete_until = next.map_or(script.now, |next| next.time);
+        batch
     }
 }

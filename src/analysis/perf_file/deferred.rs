@@ -8,8 +8,10 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::base::Tid;
-use crate::formats::perfdata::{Cookie, DeferredRecord, EventAttrs, SampleRecord, sample_of};
-use crate::model::{Chain, Deferral, Sample};
+use crate::formats::perfdata::{
+    Cookie, DEFERRED_MAX_STACK, DeferredRecord, EventAttrs, SampleRecord, sample_of,
+};
+use crate::model::{Chain, ChainKind, Sample};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct ChainKey {
@@ -52,9 +54,13 @@ impl DeferredChains {
             match self.by_key.get(&ChainKey { tid, cookie }) {
                 Some(chain) if !chain.is_empty() => {
                     sample.user_chain = Chain(chain);
-                    sample.deferral = Deferral::Joined;
+                    sample.chain_kind = if sample.user_chain.len() == DEFERRED_MAX_STACK {
+                        ChainKind::AtDepthLimit
+                    } else {
+                        ChainKind::FramePointers
+                    };
                 }
-                _ => sample.deferral = Deferral::Missing,
+                _ => sample.chain_kind = ChainKind::Missing,
             }
         }
         sample

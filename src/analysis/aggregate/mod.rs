@@ -1,0 +1,276 @@
+//! Adding up a stream's samples in a profile.
+//!
+//! [`ProfileSink`] only counts the samples, in a tree of their stacks (`sample_tree.rs`). At the end,
+//! `naming.rs` names each place in that tree once, however many samples it has.
+
+mod chosen_time;
+mod naming;
+mod sample_tree;
+mod tally;
+
+use std::io;
+use std::ops::Range;
+
+use anyhow::Result;
+pub use chosen_time::{ChosenTime, Extent};
+use indexmap::IndexSet;
+pub use naming::TreeNamer;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+pub use sample_tree::SampleTree;
+use tally::Tally;
+
+use crate::analysis::codemap::{CodeMap, SearchPaths, TaskIds};
+use crate::analysis::jit::RecordedCode;
+use crate::analysis::perf_file::PerfFile;
+use crate::analysis::stream::Sink;
+use crate::analysis::symbols::{CommonFiles, Symbols};
+use crate::analysis::unwind::Step;
+use crate::base::table::{Table, filled};
+use crate::base::{Pid, Time};
+use crate::model::profile::{
+    Amount, Bin, BinKey, Coverage, Filter, Profile, ProfileBuilder, ThreadNumber, Timing,
+};
+use crate::model::{Facts, Metric, MetricId, Sample, Unit};
+use crate::sys::parallel::join;
+
+/// Which samples are wanted, and what the profile is to know of them.
+#[derive(Clone)]
+pub struct ProfileRequest {
+    pub metrics: Vec<MetricId>,
+    pub span: Range<Time>,
+    /// If there are any, only the samples of these processes.
+    pub pids: Vec<Pid>,
+    pub filter: Filter,
+    pub timing: Timing,
+    pub wants_code: bool,
+}
+
+impl ProfileRequest {
+    pub fn for_all(metrics: &Table<MetricId, Metric>, span: &Range<Time>, timing: Timing) -> Self {
+        Self {
+            metrics: metrics.keys().collect(),
+            span: span.clone(),
+            pids: Vec::new(),
+            filter: Filter::default(),
+            timing,
+            wants_code: false,
+        }
+    }
+}
+
+/// The profile, and the code in which the samples of its first metric were.
+pub struct Outcome {
+    pub profile: Profile,
+    /// Only if the request has asked for it.
+    pub code: Option<RecordedCode>,
+    /// Whether any process has announced a dump.
+    pub has_dumps: bool,
+}
+
+const SUMS_HAVE_NO_TIMES: &str = "perf has added up off-CPU time over the whole recording. Those sums \
+                             are all shown at the start, and --from and --to leave none of them \
+                             out";
+
+/// Makes the profile of a finished recording.
+pub fn profile_of(
+    mut file: PerfFile,
+    paths: &SearchPaths,
+    request: ProfileRequest,
+    symbols: Symbols,
+) -> Result<Outcome> {
+    let mut stream = file.start_stream(paths, ProfileSink::new(&file.facts, request.clone()))?;
+    // Symbols cannot leave the thread that has read them, so the samples take the other thread.
+    let common_files = CommonFiles::of(&stream.map);
+    let send_samples = || {
+        file.send_samples(&mut stream)?;
+        anyhow::Ok(stream.finish()?)
+    };
+    join(|| symbols.preload(&common_files), send_samples).1?;
+    Ok(stream
+        .sink
+        .into_profile(stream.map, &file.facts, request, symbols))
+}
+
+pub struct ProfileSink {
+    request: ProfileRequest,
+    chosen_time: ChosenTime,
+    metrics: Table<MetricId, Metric>,
+    tree: SampleTree,
+    /// The tree numbers a thread by its position here.
+    threads: IndexSet<TaskIds, FxBuildHasher>,
+    has_sums: bool,
+}
+
+impl Sink for ProfileSink {
+    fn wants(&self, sample: &Sample) -> bool {
+        self.wanted_part_of(sample).is_some()
+    }
+
+    fn add_sample(
+        &mut self,
+        _map: &CodeMap,
+        ids: TaskIds,
+        sample: &Sample,
+        steps: &[Step],
+    ) -> io::Result<()> {
+        let Some(sample) = self.wanted_part_of(sample) else {
+            return Ok(());
+        };
+        self.has_sums |= sample.is_sum;
+        let ProfileRequest { span, timing, .. } = &self.request;
+        let shown_time = if sample.is_sum {
+            span.start
+        } else {
+            timing.round(self.chosen_time.moment_of(sample.time), span)
+        };
+        let thread = ThreadNumber::from(self.threads.insert_full(ids).0);
+        self.tree
+            .add(ids.process, thread, shown_time, &sample, steps);
+        Ok(())
+    }
+}
+
+impl ProfileSink {
+    pub fn new(facts: &Facts, request: ProfileRequest) -> Self {
+        Self {
+            chosen_time: ChosenTime::new(&request.span, &facts.span),
+            request,
+            metrics: facts.metrics.clone(),
+            tree: SampleTree::default(),
+            threads: IndexSet::default(),
+            has_sums: false,
+        }
+    }
+
+    /// For a source whose end is not known yet. Its profile can be of any of its metrics.
+    pub fn open_ended(facts: &Facts, timing: Timing) -> Self {
+        // Only the end will tell where the slices lie.
+        let timing = match timing {
+            Timing::None => Timing::None,
+            Timing::Slices(_) | Timing::Exact => Timing::Exact,
+        };
+        Self::new(
+            facts,
+            ProfileRequest::for_all(&facts.metrics, &facts.span, timing),
+        )
+    }
+
+    /// About how many bytes it holds.
+    pub fn size(&self) -> usize {
+        self.tree.size()
+    }
+
+    /// The sample, with the metric and the weight by which it counts in the profile.
+    fn wanted_part_of<'a>(&self, sample: &Sample<'a>) -> Option<Sample<'a>> {
+        let ProfileRequest { metrics, pids, .. } = &self.request;
+        let sum = self.metrics[sample.metric].part_of;
+        let metric = sum
+            .filter(|sum| metrics.contains(sum))
+            .unwrap_or(sample.metric);
+        if !metrics.contains(&metric) || !(pids.is_empty() || pids.contains(&sample.task.pid)) {
+            return None;
+        }
+        let mut weight = sample.weight;
+        if !sample.is_sum {
+            let extent = Extent::of_own(&self.metrics[metric]);
+            weight = self.chosen_time.weight_of(sample.time, weight, extent)?;
+        }
+        Some(Sample {
+            metric,
+            weight,
+            ..*sample
+        })
+    }
+
+    /// Names the samples. `request` may ask for less than the sink has collected.
+    pub fn into_profile(
+        self,
+        mut map: CodeMap,
+        facts: &Facts,
+        request: ProfileRequest,
+        mut symbols: Symbols,
+    ) -> Outcome {
+        let ProfileRequest {
+            metrics,
+            span,
+            pids,
+            filter,
+            timing,
+            wants_code,
+        } = request;
+        let (stacks, mut rows) = self.tree.finish();
+        rows.retain(|row| metrics.contains(&row.key.metric));
+
+        let mut builder = ProfileBuilder::new(facts.metrics.clone(), span.clone(), filter, timing);
+        let mut namer = TreeNamer::new(&stacks, &map, &mut symbols);
+        let mut numbers = FxHashMap::default();
+        let mut tallies: Table<MetricId, Tally> = filled(facts.metrics.len(), Tally::default());
+        let mut hit_counts = filled(
+            if wants_code {
+                stacks.tree.nodes().len()
+            } else {
+                0
+            },
+            0,
+        );
+        for Bin { key, amount } in rows {
+            let ids = self.threads[usize::from(key.thread)];
+            let add_thread = || builder.add_thread(map.processes.thread(ids.thread).clone());
+            let thread = *numbers.entry(ids.thread).or_insert_with(add_thread);
+            let Some(flaws) = namer.add(&mut builder, BinKey { thread, ..key }, amount) else {
+                continue;
+            };
+            tallies[key.metric].count(thread, map.has_jvm(ids.process), flaws, amount.samples);
+            if wants_code && key.metric == metrics[0] {
+                hit_counts[key.stack] += hit_count(amount, facts.metrics[key.metric].unit);
+            }
+        }
+        drop(namer);
+
+        let mut profile = builder.finish();
+        profile.origin_date = facts.clock.origin_date;
+        profile.start_of_source = facts.span.start;
+        profile.coverage = coverage_of(&map, &facts.span).of_part(&span, &facts.span);
+        profile.warnings = std::mem::take(&mut map.warnings);
+        if self.has_sums {
+            profile.warnings.add(SUMS_HAVE_NO_TIMES);
+        }
+        for (metric, tally) in facts.metrics.iter().zip(&tallies) {
+            let prefix = if metrics.len() > 1 {
+                &format!("{}: ", metric.name)
+            } else {
+                ""
+            };
+            for flaw in tally.explain(metric, map.has_any_jvm()) {
+                profile.warnings.add(format!("{prefix}{flaw}"));
+            }
+        }
+        symbols.explain(&map, &mut profile.warnings);
+
+        let has_dumps = map.processes.has_announced_dump();
+        let hits = wants_code.then(|| stacks.code_hits(hit_counts));
+        let code = hits.map(|hits| RecordedCode::new(map, symbols, hits, pids, span.start));
+        Outcome {
+            profile,
+            code,
+            has_dumps,
+        }
+    }
+}
+
+/// A report counts a sample once for each interval that it stands for.
+fn hit_count(amount: Amount, unit: Unit) -> u64 {
+    if unit == Unit::Samples {
+        amount.weight.min(u32::MAX.into())
+    } else {
+        amount.samples
+    }
+}
+
+fn coverage_of(map: &CodeMap, span: &Range<Time>) -> Coverage {
+    if map.processes.has_run_ended() {
+        Coverage::Run
+    } else {
+        Coverage::Stretch(span.end.since(span.start))
+    }
+}

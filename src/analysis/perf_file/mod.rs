@@ -1,0 +1,152 @@
+//! A finished perf.data as a source.
+//!
+//! A first pass (`survey.rs`) collects the changes, so that the code map can answer for any time. The
+//! second pass can then take the samples in the order of the file, which is only roughly that of time.
+
+mod deferred;
+mod flaws;
+mod survey;
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+pub use deferred::DeferredChains;
+use flaws::warn_of_flaws;
+use survey::{Survey, is_made_up};
+
+use crate::analysis::codemap::{CodeMap, CodeSource, FinishedDumps, SearchPaths};
+use crate::analysis::stream::{Sink, Stream};
+use crate::base::machine::Machine;
+use crate::base::{Time, Warnings};
+use crate::formats::perfdata::{Recording, metrics_of};
+use crate::model::{Batch, Clock, Facts, Processor, Task};
+
+pub struct PerfFile<'a> {
+    recording: &'a Recording,
+    pub facts: Facts,
+    survey: Survey,
+    /// The time of the last sample or change.
+    end: Time,
+}
+
+impl<'a> PerfFile<'a> {
+    /// How many times a recording is read, from opening it to the end of `send_samples`.
+    pub const PASSES: u64 = 2;
+
+    pub fn open(recording: &'a Recording, warnings: &mut Warnings) -> Result<Self> {
+        let file = Self::open_even_if_empty(recording, warnings)?;
+        // perf writes only when a buffer fills, so the usual advice for no samples is of no use.
+        let is_from_killed_perf = recording.was_killed && !recording.is_own();
+        ensure!(
+            !is_from_killed_perf || file.survey.has_samples.contains(&true),
+            "it holds no samples, because perf has not written those that it took. Record again, \
+             and let perf finish"
+        );
+        Ok(file)
+    }
+
+    /// For a caller that copies a recording, and so has a use for one without samples.
+    pub fn open_even_if_empty(recording: &'a Recording, warnings: &mut Warnings) -> Result<Self> {
+        let survey = Survey::of(recording)?;
+        warn_of_flaws(recording, &survey, warnings);
+        let facts = facts_of(recording, &survey);
+        Ok(Self {
+            recording,
+            end: facts.span.end,
+            facts,
+            survey,
+        })
+    }
+
+    pub fn into_deferred_chains(self) -> DeferredChains {
+        self.survey.deferred_chains
+    }
+
+    /// Every thread that has a sample.
+    fn sampled_tasks(&self) -> Vec<Task> {
+        let mut tasks: Vec<_> = self.survey.sampled_tasks.iter().copied().collect();
+        tasks.sort_unstable_by_key(|task| (task.tid, task.pid));
+        tasks
+    }
+
+    /// A map with every change and every dump, which answers for any sample in any order.
+    pub fn whole_map(&self, paths: &SearchPaths) -> Result<CodeMap> {
+        let mut map = CodeMap::new(&self.facts, paths);
+        for (time, change) in &self.survey.changes {
+            map.apply(*time, change.clone());
+        }
+        for task in self.sampled_tasks() {
+            map.processes.identify(task, Time::ORIGIN);
+        }
+        FinishedDumps::new(&self.facts, paths)?.update(&mut map, Time::NEVER);
+        Ok(map)
+    }
+
+    /// A stream that has had every change, and is ready for [`Self::send_samples`].
+    pub fn start_stream<S: Sink>(&mut self, paths: &SearchPaths, sink: S) -> Result<Stream<S>> {
+        let dumps = FinishedDumps::new(&self.facts, paths)?;
+        let mut stream = Stream::new(&self.facts, paths, dumps, sink);
+        for (time, change) in std::mem::take(&mut self.survey.changes) {
+            self.end = self.end.max(time);
+            stream.add_change(time, change);
+        }
+        Ok(stream)
+    }
+
+    pub fn send_samples(&self, stream: &mut Stream<impl Sink>) -> Result<()> {
+        stream.run_round(Batch {
+            complete_until: Time::NEVER,
+            ..Batch::default()
+        })?;
+        let events = &self.recording.events;
+        self.recording.visit_records(|record| {
+            if record.is_sample() {
+                let stored = self.recording.sample(record)?;
+                let mut sample = self.survey.deferred_chains.whole_sample(events, &stored);
+                if events.all()[stored.event].has_fields_in_raw_data() {
+                    sample.task = self.survey.task_of_wait(sample.task);
+                }
+                if is_made_up(sample.time) {
+                    (sample.is_sum, sample.time) = (true, self.end);
+                }
+                stream.add_sample(&sample)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+fn facts_of(recording: &Recording, survey: &Survey) -> Facts {
+    let events = recording.events.all();
+    let mut clock = Clock {
+        origin_date: recording.features.origin_date(),
+        ..Clock::default()
+    };
+    if events.iter().all(|event| event.has_times()) {
+        clock.is_monotonic = events.iter().all(|event| event.is_monotonic());
+        if let Some(conversion) = survey.time_conversion {
+            clock.from_cycles = Some(Arc::new(move |cycles| conversion.convert(cycles)));
+        }
+    }
+    let processor = match recording.features.architecture() {
+        Some(name) => Machine::from_name(name).map_or(Processor::Unsupported, Processor::Known),
+        None => Processor::Unstated,
+    };
+    let is_ours = |release| nix::sys::utsname::uname().is_ok_and(|ours| ours.release() == release);
+    // The samples of an idle JVM, or of its locks, may lie in a small part of the time.
+    let stated = recording.features.sample_time();
+    let spans = stated.filter(|_| recording.is_own()).into_iter();
+    let span = spans
+        .chain(survey.span.clone())
+        .reduce(|first, second| first.start.min(second.start)..first.end.max(second.end))
+        .unwrap_or(Time::ORIGIN..Time::ORIGIN.next());
+    Facts {
+        metrics: metrics_of(events, &survey.has_samples),
+        span,
+        processor,
+        clock,
+        is_from_this_kernel: recording.features.kernel_release().is_none_or(is_ours),
+        kernel_start: survey.kernel_start,
+        wall_clock: None,
+    }
+}

@@ -1,0 +1,300 @@
+//! Turning what only a JVM can tell into samples: the states of its threads, its allocations, its
+//! waits for locks, and its virtual threads.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::running_time::{RunningTimes, Unsampled};
+use super::survivors::{Candidates, JavaSample};
+use super::virtual_threads::VirtualThreads;
+use super::wall::{BlockedStack, WallThreads};
+use super::{Sink, Stream, java_stacks};
+use crate::analysis::unwind::{Step, stored_chain};
+use crate::base::{Pid, Time};
+use crate::hotspot::allocation::objects_per_sample;
+use crate::hotspot::names::type_name;
+use crate::model::{
+    Chain, ChainKind, Cut, JavaEventKind, JavaMetric, JvmReport, MetricId, ReportContent,
+    ReportedEvent, Sample, SampleDetail, Sight, Task, ThreadState, WallClockSamples,
+};
+
+/// What must be remembered from one report to the next.
+pub struct JvmState {
+    pub virtual_threads: VirtualThreads,
+    pub wall: WallThreads,
+    /// The metric whose samples give running time its stacks.
+    clock: Option<MetricId>,
+    running_times: RunningTimes,
+    candidates: Candidates,
+}
+
+impl JvmState {
+    pub fn new(clock: Option<WallClockSamples>) -> Self {
+        Self {
+            virtual_threads: VirtualThreads::default(),
+            wall: WallThreads::default(),
+            clock: clock.map(|clock| clock.metric),
+            running_times: RunningTimes::new(clock.map(|clock| clock.period).unwrap_or_default()),
+            candidates: Candidates::default(),
+        }
+    }
+
+    /// The wall-clock time that a CPU sample stands for, if any. Time that is not sampled belongs to
+    /// the whole process, and `wall` has each thread's own.
+    pub fn running_time_of(&mut self, sample: &Sample) -> Option<Duration> {
+        if self.clock != Some(sample.metric) || sample.chain_kind == ChainKind::NotSampled {
+            return None;
+        }
+        self.running_times
+            .take(sample.task, sample.time, sample.weight)
+    }
+}
+
+impl<S: Sink> Stream<S> {
+    pub(super) fn add_report(&mut self, report: JvmReport) -> io::Result<()> {
+        let JvmReport {
+            task,
+            time,
+            content,
+        } = report;
+        match content {
+            ReportContent::Wall { elapsed, sight } => self.add_sight(task, time, elapsed, sight),
+            ReportContent::Event(event) => self.add_event(task, time, event),
+            ReportContent::Freed(ids) => {
+                self.jvms.candidates.forget(task.pid, &ids);
+                Ok(())
+            }
+            ReportContent::Survivors(ids) => {
+                for (sample, chain) in self.jvms.candidates.take_survivors(task.pid, &ids) {
+                    self.restore_steps(sample.task, sample.time, &chain);
+                    self.pass_on_java(JavaMetric::Live, &sample)?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// If `carrier` was running a virtual thread, makes `self.steps` that thread's whole stack. Returns
+    /// the thread that the sample counts for.
+    pub(super) fn complete_virtual_thread(&mut self, carrier: Task, time: Time) -> Task {
+        let process = self.process_of(carrier, time);
+        let threads = &mut self.jvms.virtual_threads;
+        let name = threads.complete(&self.map, process, carrier, time, &mut self.steps);
+        self.task_for(carrier, name, time)
+    }
+
+    /// Gives `elapsed` to the stack of a CPU sample, which is in `self.steps`.
+    pub(super) fn add_running_time(&mut self, cpu: &Sample, elapsed: Duration) -> io::Result<()> {
+        self.pass_on_wall(*cpu, elapsed, ThreadState::Running)
+    }
+
+    pub(super) fn forget_jvm(&mut self, pid: Pid) -> io::Result<()> {
+        let unsampled = self
+            .jvms
+            .running_times
+            .close_processes(|other| other == pid);
+        self.jvms.wall.blocked.retain(|task, _| task.pid != pid);
+        self.jvms.virtual_threads.forget_process(pid);
+        self.add_unsampled(unsampled)
+    }
+
+    pub(super) fn finish_jvms(&mut self) -> io::Result<()> {
+        self.jvms.candidates.warn_of_unanswered(&mut self.warnings);
+        let unsampled = self.jvms.running_times.close_processes(|_| true);
+        self.add_unsampled(unsampled)?;
+        self.sink.end_round(&self.map, Time::NEVER)
+    }
+
+    fn task_for(&mut self, carrier: Task, virtual_thread: Option<String>, time: Time) -> Task {
+        let Some(name) = virtual_thread else {
+            return carrier;
+        };
+        let (task, changes) = self.jvms.virtual_threads.task_named(carrier.pid, name);
+        for change in changes {
+            self.add_change(time, change);
+        }
+        task
+    }
+
+    fn add_sight(
+        &mut self,
+        task: Task,
+        time: Time,
+        elapsed: Duration,
+        sight: Sight,
+    ) -> io::Result<()> {
+        self.jvms.running_times.begin(task.pid);
+        match sight {
+            Sight::Running => {
+                self.jvms.running_times.credit(task, time, elapsed);
+                Ok(())
+            }
+            Sight::Blocked(thread) => {
+                let process = self.process_of(task, time);
+                self.unwinder
+                    .unwind_blocked(&self.map, process, time, &thread, &mut self.steps);
+                let stack = BlockedStack {
+                    task: self.complete_virtual_thread(task, time),
+                    state: self.jvms.wall.state_of(&self.map, &self.steps, &thread),
+                    chain: self.store_steps(),
+                };
+                self.jvms.wall.blocked.insert(task, stack.clone());
+                self.pass_on_wall(bare(stack.task, time), elapsed, stack.state)
+            }
+            Sight::Unmoved => {
+                let Some(stack) = self.jvms.wall.blocked.get(&task).cloned() else {
+                    return Ok(());
+                };
+                self.restore_steps(stack.task, time, &stack.chain);
+                self.pass_on_wall(bare(stack.task, time), elapsed, stack.state)
+            }
+            Sight::BlockedUnseen => {
+                self.steps = vec![Step::cut(Cut::Unsampled)];
+                self.pass_on_wall(bare(task, time), elapsed, ThreadState::SystemCall)
+            }
+            Sight::Gone => {
+                self.jvms.wall.blocked.remove(&task);
+                let unsampled = self.jvms.running_times.close(task);
+                self.add_unsampled(unsampled)
+            }
+        }
+    }
+
+    fn add_unsampled(&mut self, all: impl IntoIterator<Item = Unsampled>) -> io::Result<()> {
+        self.steps = vec![Step::cut(Cut::Unsampled)];
+        for Unsampled {
+            task,
+            time,
+            elapsed,
+        } in all
+        {
+            self.pass_on_wall(bare(task, time), elapsed, ThreadState::Running)?;
+        }
+        Ok(())
+    }
+
+    fn add_event(&mut self, task: Task, time: Time, event: ReportedEvent) -> io::Result<()> {
+        let (metric, class, weight, count, live_id) = match event.kind {
+            JavaEventKind::Mount => {
+                let name = event.virtual_thread.unwrap_or_default();
+                self.jvms.virtual_threads.mount(task, name, event.stack);
+                return Ok(());
+            }
+            JavaEventKind::Unmount => {
+                self.jvms.virtual_threads.unmount(task);
+                return Ok(());
+            }
+            JavaEventKind::Allocation {
+                class,
+                size,
+                interval,
+                thinning,
+                live_id,
+            } => {
+                let count = f64::from(thinning) * objects_per_sample(size, interval);
+                let bytes = (count * size as f64).round() as u64;
+                (JavaMetric::Alloc, class, bytes, count, live_id)
+            }
+            JavaEventKind::Wait {
+                class,
+                duration,
+                stands_for,
+            } => {
+                let count = stands_for.div_duration_f64(duration);
+                (
+                    JavaMetric::Lock,
+                    class,
+                    microseconds(stands_for),
+                    count,
+                    None,
+                )
+            }
+        };
+        let process = self.process_of(task, time);
+        java_stacks::find_steps(&self.map, process, time, &event.stack, &mut self.steps);
+        let sample = JavaSample {
+            task: self.task_for(task, event.virtual_thread, time),
+            time,
+            weight,
+            count,
+            class: type_name(&class),
+        };
+        self.pass_on_java(metric, &sample)?;
+        if let Some(id) = live_id.filter(|_| self.id_of(JavaMetric::Live).is_some()) {
+            let chain = self.store_steps();
+            self.jvms.candidates.add(id, sample, chain);
+        }
+        Ok(())
+    }
+
+    /// `self.steps` as a recording holds them. Unlike steps, that form outlasts the retiring of code.
+    fn store_steps(&self) -> Arc<[u8]> {
+        let chain = stored_chain(&self.map, &self.steps);
+        chain.flat_map(|entry| entry.0.to_le_bytes()).collect()
+    }
+
+    fn restore_steps(&mut self, task: Task, time: Time, chain: &[u8]) {
+        self.unwind(&Sample {
+            user_chain: Chain(chain),
+            ..bare(task, time)
+        });
+    }
+
+    fn pass_on_wall(
+        &mut self,
+        base: Sample,
+        elapsed: Duration,
+        state: ThreadState,
+    ) -> io::Result<()> {
+        let detail = SampleDetail::new(state.name(), 0.0);
+        self.pass_on_as(JavaMetric::Wall, base, microseconds(elapsed), detail)
+    }
+
+    fn pass_on_java(&mut self, metric: JavaMetric, sample: &JavaSample) -> io::Result<()> {
+        let detail = SampleDetail::new(&sample.class, sample.count);
+        self.pass_on_as(
+            metric,
+            bare(sample.task, sample.time),
+            sample.weight,
+            detail,
+        )
+    }
+
+    /// Passes on a sample of `metric` with the stack in `self.steps`, if the source has that metric.
+    /// `base` has its thread, its time and any kernel frames.
+    fn pass_on_as(
+        &mut self,
+        metric: JavaMetric,
+        base: Sample,
+        weight: u64,
+        detail: SampleDetail,
+    ) -> io::Result<()> {
+        let Some(metric) = self.id_of(metric) else {
+            return Ok(());
+        };
+        self.pass_on(&Sample {
+            metric,
+            weight,
+            detail,
+            chain_kind: ChainKind::Unwound,
+            ..base
+        })
+    }
+
+    fn id_of(&self, java: JavaMetric) -> Option<MetricId> {
+        self.metrics.position(|metric| metric.java == Some(java))
+    }
+}
+
+/// A sample whose metric and weight are still to be set.
+fn bare(task: Task, time: Time) -> Sample<'static> {
+    Sample {
+        chain_kind: ChainKind::Unwound,
+        ..Sample::bare(MetricId::from(0), task, time, 0)
+    }
+}
+
+fn microseconds(duration: Duration) -> u64 {
+    (duration.as_secs_f64() * 1e6).round() as u64
+}
