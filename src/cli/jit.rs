@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::reporting::{ChoiceFlags, FilterFlags, Needs, ShapeFlags, read_exhibit};
 use crate::analysis::jit::{JitAccount, RecordedCode};
+use crate::analysis::symbols::Symbols;
 use crate::model::profile::Pattern;
 use crate::output::report::{Annotation, CompilationReport, Exhibit, Labels, Sources, View};
 
@@ -49,6 +50,7 @@ pub struct AnnotateArguments {
 struct Evidence {
     exhibit: Exhibit,
     code: RecordedCode,
+    symbols: Symbols,
     account: JitAccount,
 }
 
@@ -63,11 +65,12 @@ impl Evidence {
         };
         let mut exhibit =
             read_exhibit(path, choice, &ShapeFlags::of_filters(filters), Needs::CODE)?;
-        let code = exhibit.code.take().with_context(lacks_code)?;
-        let account = code.account().with_context(lacks_code)?;
+        let (code, symbols) = exhibit.code.take().with_context(lacks_code)?;
+        let account = code.account(None).with_context(lacks_code)?;
         Ok(Self {
             exhibit,
             code,
+            symbols,
             account,
         })
     }
@@ -112,7 +115,8 @@ impl AnnotateArguments {
         let sources = Sources::open(&self.source)?;
         let Evidence {
             exhibit,
-            mut code,
+            code,
+            mut symbols,
             account,
         } = Evidence::read(&self.input, &self.choice, self.filters)?;
         let pattern = &self.pattern;
@@ -147,7 +151,7 @@ impl AnnotateArguments {
             pattern,
             sources,
         }
-        .write(&methods, &code.listings(&versions), &mut out)?;
+        .write(&methods, &code.listings(&versions, &mut symbols), &mut out)?;
         Ok(out.flush()?)
     }
 }

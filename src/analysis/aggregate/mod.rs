@@ -4,6 +4,7 @@
 //! `naming.rs` names each place in that tree once, however many samples it has.
 
 mod chosen_time;
+mod locations;
 mod naming;
 mod sample_tree;
 mod tally;
@@ -13,13 +14,13 @@ use std::ops::Range;
 
 use anyhow::Result;
 pub use chosen_time::{ChosenTime, Extent};
-use indexmap::IndexSet;
+use indexmap::IndexMap;
 pub use naming::TreeNamer;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 pub use sample_tree::SampleTree;
 use tally::Tally;
 
-use crate::analysis::codemap::{CodeMap, SearchPaths, TaskIds};
+use crate::analysis::codemap::{CodeMap, ProcessId, SearchPaths, TaskIds, ThreadId};
 use crate::analysis::jit::RecordedCode;
 use crate::analysis::perf_file::PerfFile;
 use crate::analysis::stream::Sink;
@@ -28,7 +29,7 @@ use crate::analysis::unwind::Step;
 use crate::base::table::{Table, filled};
 use crate::base::{Pid, Time};
 use crate::model::profile::{
-    Amount, Bin, BinKey, Coverage, Filter, Profile, ProfileBuilder, ThreadNumber, Timing,
+    Amount, Bin, Coverage, Filter, Profile, ProfileBuilder, ThreadNumber, Timing,
 };
 use crate::model::{Facts, Metric, MetricId, Sample, Unit};
 use crate::sys::parallel::join;
@@ -62,7 +63,7 @@ impl ProfileRequest {
 pub struct Outcome {
     pub profile: Profile,
     /// Only if the request has asked for it.
-    pub code: Option<RecordedCode>,
+    pub code: Option<(RecordedCode, Symbols)>,
     /// Whether any process has announced a dump.
     pub has_dumps: bool,
 }
@@ -96,8 +97,8 @@ pub struct ProfileSink {
     chosen_time: ChosenTime,
     metrics: Table<MetricId, Metric>,
     tree: SampleTree,
-    /// The tree numbers a thread by its position here.
-    threads: IndexSet<TaskIds, FxBuildHasher>,
+    /// The tree numbers a thread by its position here. Each has the last process that it ran in.
+    threads: IndexMap<ThreadId, ProcessId, FxBuildHasher>,
     has_sums: bool,
 }
 
@@ -123,7 +124,7 @@ impl Sink for ProfileSink {
         } else {
             timing.round(self.chosen_time.moment_of(sample.time), span)
         };
-        let thread = ThreadNumber::from(self.threads.insert_full(ids).0);
+        let thread = ThreadNumber::from(self.threads.insert_full(ids.thread, ids.process).0);
         self.tree
             .add(ids.process, thread, shown_time, &sample, steps);
         Ok(())
@@ -137,7 +138,7 @@ impl ProfileSink {
             request,
             metrics: facts.metrics.clone(),
             tree: SampleTree::default(),
-            threads: IndexSet::default(),
+            threads: IndexMap::default(),
             has_sums: false,
         }
     }
@@ -199,11 +200,25 @@ impl ProfileSink {
             wants_code,
         } = request;
         let (stacks, mut rows) = self.tree.finish();
-        rows.retain(|row| metrics.contains(&row.key.metric));
-
         let mut builder = ProfileBuilder::new(facts.metrics.clone(), span.clone(), filter, timing);
-        let mut namer = TreeNamer::new(&stacks, &map, &mut symbols);
-        let mut numbers = FxHashMap::default();
+        let mut numbers: Table<ThreadNumber, _> = filled(self.threads.len(), None);
+        let mut is_jvm = Table::<ThreadNumber, bool>::new();
+        rows.retain_mut(|Bin { key, .. }| {
+            if !metrics.contains(&key.metric) {
+                return false;
+            }
+            let (&thread, &process) = self
+                .threads
+                .get_index(key.thread.into())
+                .expect("the sink made this number");
+            key.thread = *numbers[key.thread].get_or_insert_with(|| {
+                is_jvm.push(map.has_jvm(process));
+                builder.add_thread(map.processes.thread(thread).clone())
+            });
+            builder.wants_thread(key.thread)
+        });
+
+        let mut namer = TreeNamer::new(&stacks, &rows, &map, &mut symbols);
         let mut tallies: Table<MetricId, Tally> = filled(facts.metrics.len(), Tally::default());
         let mut hit_counts = filled(
             if wants_code {
@@ -214,13 +229,10 @@ impl ProfileSink {
             0,
         );
         for Bin { key, amount } in rows {
-            let ids = self.threads[usize::from(key.thread)];
-            let add_thread = || builder.add_thread(map.processes.thread(ids.thread).clone());
-            let thread = *numbers.entry(ids.thread).or_insert_with(add_thread);
-            let Some(flaws) = namer.add(&mut builder, BinKey { thread, ..key }, amount) else {
+            let Some(flaws) = namer.add(&mut builder, key, amount) else {
                 continue;
             };
-            tallies[key.metric].count(thread, map.has_jvm(ids.process), flaws, amount.samples);
+            tallies[key.metric].count(key.thread, is_jvm[key.thread], flaws, amount.samples);
             if wants_code && key.metric == metrics[0] {
                 hit_counts[key.stack] += hit_count(amount, facts.metrics[key.metric].unit);
             }
@@ -248,8 +260,13 @@ impl ProfileSink {
         symbols.explain(&map, &mut profile.warnings);
 
         let has_dumps = map.processes.has_announced_dump();
-        let hits = wants_code.then(|| stacks.code_hits(hit_counts));
-        let code = hits.map(|hits| RecordedCode::new(map, symbols, hits, pids, span.start));
+        let hits = wants_code.then(|| stacks.into_code_hits(hit_counts));
+        let code = hits.map(|hits| {
+            (
+                RecordedCode::new(map, symbols.style(), hits, pids, span.start),
+                symbols,
+            )
+        });
         Outcome {
             profile,
             code,

@@ -1,24 +1,29 @@
 //! Turning a tree of unnamed stacks into a profile's, with each location and each node named once.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::sample_tree::{Location, LocationId, Stacks};
+use super::locations::Location;
+use super::sample_tree::Stacks;
 use super::tally::StackFlaws;
 use crate::analysis::codemap::{CodeMap, Place};
+use crate::analysis::jit::LocationId;
 use crate::analysis::symbols::Symbols;
 use crate::analysis::unwind::{Site, Step};
 use crate::base::table::{Table, filled};
 use crate::hotspot::names::NATIVE_MARK;
 use crate::model::profile::{
-    Amount, BinKey, NodeId, Observation, Profile, ProfileBuilder, Verdict,
+    Amount, Bin, BinKey, NodeId, Observation, Profile, ProfileBuilder, Verdict,
 };
-use crate::model::{Cut, FrameId, FrameKind};
+use crate::model::{Cut, FrameId, FrameKind, FrameTable};
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct NamedLocation {
     /// Its part of [`TreeNamer::frames`], innermost first.
     frames: Range<u32>,
     summary: Summary,
+    /// The profile has its frames, and their verdict is in `summary`.
+    is_adopted: bool,
 }
 
 /// What the filter and the warnings need to know of a location, or of a whole stack.
@@ -38,10 +43,9 @@ struct NodeState {
 
 pub struct TreeNamer<'a> {
     stacks: &'a Stacks,
-    map: &'a CodeMap,
-    symbols: &'a mut Symbols,
-    locations: Table<LocationId, Option<NamedLocation>>,
-    /// The profile's frames for all named locations.
+    table: &'a FrameTable,
+    locations: Table<LocationId, NamedLocation>,
+    /// The frames of all locations, by their ids in `table`, and once adopted by those in the profile.
     frames: Vec<FrameId>,
     nodes: Table<NodeId, NodeState>,
     /// The ancestors of the current node that are still to be done, innermost first.
@@ -49,13 +53,25 @@ pub struct TreeNamer<'a> {
 }
 
 impl<'a> TreeNamer<'a> {
-    pub fn new(stacks: &'a Stacks, map: &'a CodeMap, symbols: &'a mut Symbols) -> Self {
+    /// Names the locations in the stacks of `bins`.
+    pub fn new(stacks: &'a Stacks, bins: &[Bin], map: &CodeMap, symbols: &'a mut Symbols) -> Self {
+        let mut locations = filled(stacks.locations.all.len(), NamedLocation::default());
+        let mut frames = Vec::new();
+        for id in locations_in_order(stacks, bins) {
+            let start = frames.len();
+            let mut flaws = name_location(stacks, id, map, symbols, &mut frames);
+            let table = symbols.table();
+            flaws.has_java = frames[start..]
+                .iter()
+                .any(|&frame| table.frames()[frame].kind.is_java());
+            locations[id].summary.flaws = flaws;
+            locations[id].frames = start as u32..frames.len() as u32;
+        }
         Self {
             stacks,
-            map,
-            symbols,
-            locations: filled(stacks.locations.len(), None),
-            frames: Vec::new(),
+            table: symbols.table(),
+            locations,
+            frames,
             nodes: filled(stacks.tree.nodes().len(), NodeState::default()),
             path: Vec::new(),
         }
@@ -74,9 +90,6 @@ impl<'a> TreeNamer<'a> {
             stack,
             time,
         } = key;
-        if !builder.wants_thread(thread) {
-            return None;
-        }
         let summary = self.summarise(builder, stack);
         if !builder.admits(summary.verdict) {
             return None;
@@ -108,14 +121,10 @@ impl<'a> TreeNamer<'a> {
         let mut outer = self.climb(leaf, |state| state.summary);
         let nodes = self.stacks.tree.nodes();
         for position in 0..self.path.len() {
-            let id = nodes[self.path[position]].item;
-            if self.locations[id].is_none() {
-                self.locations[id] = Some(self.name(builder, id));
-            }
+            self.adopt(builder, nodes[self.path[position]].item);
         }
         for &node in self.path.iter().rev() {
-            let named = self.locations[nodes[node].item].as_ref();
-            let own = named.map(|named| named.summary).unwrap_or_default();
+            let own = self.locations[nodes[node].item].summary;
             outer = Some(outer.map_or(own, |outer| Summary {
                 verdict: outer.verdict.and(own.verdict),
                 flaws: outer.flaws.with_callee(own.flaws),
@@ -128,7 +137,7 @@ impl<'a> TreeNamer<'a> {
     fn copy_stack(&mut self, builder: &mut ProfileBuilder, leaf: NodeId) -> Option<NodeId> {
         let mut stack = self.climb(leaf, |state| state.stack);
         for &node in self.path.iter().rev() {
-            let named = self.locations[self.stacks.tree.nodes()[node].item].as_ref()?;
+            let named = &self.locations[self.stacks.tree.nodes()[node].item];
             for &frame in self.frames[named.frames.start as usize..named.frames.end as usize]
                 .iter()
                 .rev()
@@ -143,71 +152,20 @@ impl<'a> TreeNamer<'a> {
         stack
     }
 
-    fn name(&mut self, builder: &mut ProfileBuilder, id: LocationId) -> NamedLocation {
-        let start = self.frames.len();
-        let mut summary = Summary {
-            flaws: self.push_frames(id),
-            ..Summary::default()
-        };
-        let table = self.symbols.table();
-        for frame in &mut self.frames[start..] {
-            summary.flaws.has_java |= table.frames()[*frame].kind.is_java();
-            let adopted = builder.adopt(table, *frame);
+    fn adopt(&mut self, builder: &mut ProfileBuilder, id: LocationId) {
+        let NamedLocation {
+            frames,
+            summary,
+            is_adopted,
+        } = &mut self.locations[id];
+        if std::mem::replace(is_adopted, true) {
+            return;
+        }
+        for frame in &mut self.frames[frames.start as usize..frames.end as usize] {
+            let adopted = builder.adopt(self.table, *frame);
             summary.verdict = summary.verdict.and(adopted.verdict);
             *frame = adopted.frame;
         }
-        NamedLocation {
-            frames: start as u32..self.frames.len() as u32,
-            summary,
-        }
-    }
-
-    /// Adds the location's frames to `self.frames`, by their ids in the table of the symbols.
-    fn push_frames(&mut self, id: LocationId) -> StackFlaws {
-        let Self {
-            map,
-            symbols,
-            frames,
-            ..
-        } = self;
-        let (location, time) = self.stacks.location(id);
-        let mut flaws = StackFlaws::default();
-        match location {
-            Location::Kernel(address) => frames.push(symbols.kernel_frame(address)),
-            Location::Label(position) => {
-                let label = String::from_utf8_lossy(&self.stacks.labels[position]);
-                frames.push(symbols.plain_frame(&label, FrameKind::Label));
-            }
-            Location::Unknown => frames.push(symbols.plain_frame("[unknown]", FrameKind::Other)),
-            Location::User {
-                process,
-                mut step,
-                is_leaf,
-            } => {
-                if !is_leaf && symbols.returns_to_barrier(map, process, time, step) {
-                    step = Step::cut(Cut::Frozen);
-                }
-                if let Site::At(Place::Anonymous(gap)) = step.site {
-                    let pid = map.processes.get(process).pid;
-                    frames.push(
-                        symbols
-                            .frame_in_perf_map(pid, step.address, gap)
-                            .unwrap_or_else(|| {
-                                flaws.unnamed = Some(gap);
-                                symbols.plain_frame("[unknown code]", FrameKind::Other)
-                            }),
-                    );
-                } else {
-                    symbols.name(map, step.site, frames);
-                }
-                match step.site {
-                    Site::Cut(Cut::Frozen) => flaws.has_frozen_frames = true,
-                    Site::Cut(cut) => flaws.cut = Some(cut),
-                    _ => {}
-                }
-            }
-        }
-        flaws
     }
 }
 
@@ -215,4 +173,83 @@ impl<'a> TreeNamer<'a> {
 fn repeats_trampoline(profile: &Profile, caller: NodeId, frame: FrameId) -> bool {
     profile.stacks.nodes()[caller].item == frame
         && profile.frames.symbol_of(frame).name.ends_with(NATIVE_MARK)
+}
+
+/// The locations that `bins` have, in the order in which they are quickest to name. The locations of one
+/// method then come together, and a native function's last one tells the name of all the others.
+fn locations_in_order(stacks: &Stacks, bins: &[Bin]) -> Vec<LocationId> {
+    let nodes = stacks.tree.nodes();
+    let mut has_samples: Table<NodeId, bool> = filled(nodes.len(), false);
+    for bin in bins {
+        has_samples[bin.key.stack] = true;
+    }
+    let mut is_needed: Table<LocationId, bool> = filled(stacks.locations.all.len(), false);
+    for (id, node) in nodes.iter_enumerated().rev() {
+        is_needed[node.item] |= has_samples[id];
+        if let Some(parent) = node.parent {
+            has_samples[parent] |= has_samples[id];
+        }
+    }
+
+    let mut needed: Vec<_> = is_needed.keys().filter(|&id| is_needed[id]).collect();
+    // The kernel's locations come last, since its symbols may still be on their way.
+    needed.sort_by_cached_key(|&id| match stacks.locations.all[id].0 {
+        Location::User {
+            step: Step {
+                site: Site::At(place),
+                ..
+            },
+            ..
+        } => Reverse(Some(place)),
+        _ => Reverse(None),
+    });
+    needed
+}
+
+/// Adds the location's frames to `frames`, innermost first.
+fn name_location(
+    stacks: &Stacks,
+    id: LocationId,
+    map: &CodeMap,
+    symbols: &mut Symbols,
+    frames: &mut Vec<FrameId>,
+) -> StackFlaws {
+    let (location, time) = stacks.locations.all[id];
+    let mut flaws = StackFlaws::default();
+    match location {
+        Location::Kernel(address) => frames.push(symbols.kernel_frame(address)),
+        Location::Label(position) => {
+            let label = String::from_utf8_lossy(&stacks.locations.labels[position]);
+            frames.push(symbols.plain_frame(&label, FrameKind::Label));
+        }
+        Location::Unknown => frames.push(symbols.plain_frame("[unknown]", FrameKind::Other)),
+        Location::User {
+            process,
+            mut step,
+            is_leaf,
+        } => {
+            if !is_leaf && symbols.returns_to_barrier(map, process, time, step) {
+                step = Step::cut(Cut::Frozen);
+            }
+            if let Site::At(Place::Anonymous(gap)) = step.site {
+                let pid = map.processes.get(process).pid;
+                frames.push(
+                    symbols
+                        .frame_in_perf_map(pid, step.address, gap)
+                        .unwrap_or_else(|| {
+                            flaws.unnamed = Some(gap);
+                            symbols.plain_frame("[unknown code]", FrameKind::Other)
+                        }),
+                );
+            } else {
+                symbols.name(map, step.site, frames);
+            }
+            match step.site {
+                Site::Cut(Cut::Frozen) => flaws.has_frozen_frames = true,
+                Site::Cut(cut) => flaws.cut = Some(cut),
+                _ => {}
+            }
+        }
+    }
+    flaws
 }

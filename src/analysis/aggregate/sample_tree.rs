@@ -1,63 +1,68 @@
 //! Samples, counted in a prefix tree of their stacks before any frame has a name.
+//!
+//! To walk the tree takes about as long as to read and unwind the samples. So [`SampleTree::add`] only
+//! notes how a stack differs from its thread's last, and full batches of notes go to another thread.
 
-use indexmap::{IndexMap, IndexSet};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use indexmap::IndexMap;
+use parking_lot::Mutex;
 use rustc_hash::FxBuildHasher;
 
+use super::locations::{Location, Locations};
 use crate::analysis::codemap::ProcessId;
-use crate::analysis::jit::CodeHits;
+use crate::analysis::jit::{CodeHits, LocationId};
 use crate::analysis::unwind::Step;
-use crate::base::table::{Table, table_id};
-use crate::base::{Address, Time};
+use crate::base::Time;
+use crate::base::table::Table;
 use crate::model::Sample;
-use crate::model::profile::{Amount, Bin, BinKey, NodeId, ThreadNumber, Tree};
+use crate::model::profile::{Amount, Bin, BinKey, NodeId, Observation, ThreadNumber, Tree};
 
 /// Threads share this many last stacks, which bounds the memory. Steps are compared, so sharing costs
 /// only time.
 const REMEMBERED_STACKS: usize = 64;
-
-table_id!(LocationId);
-
-/// One entry of a stack, which can stand for several frames where methods were inlined.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Location {
-    User {
-        process: ProcessId,
-        step: Step,
-        is_leaf: bool,
-    },
-    Kernel(Address),
-    /// By its position in [`Stacks::labels`].
-    Label(usize),
-    /// The sample has no stack at all.
-    Unknown,
-}
-
-#[derive(Default)]
-pub struct Stacks {
-    pub tree: Tree<LocationId>,
-    /// Each location, and the time of a sample that has it.
-    pub locations: IndexMap<Location, Time, FxBuildHasher>,
-    pub labels: IndexSet<Box<[u8]>, FxBuildHasher>,
-}
-
-/// The callers of a thread's last sample, outermost first. Its next stack mostly differs only near the
-/// leaf.
-#[derive(Clone, Default)]
-struct LastStack {
-    process: ProcessId,
-    callers: Vec<(Step, NodeId)>,
-}
-
-struct Row {
-    amount: Amount,
-    first_sample: Time,
-}
+const SAMPLES_IN_BATCH: usize = 4096;
 
 #[derive(Default)]
 pub struct SampleTree {
-    stacks: Stacks,
-    rows: IndexMap<BinKey, Row, FxBuildHasher>,
-    last_stacks: Vec<LastStack>,
+    locations: Locations,
+    /// For each thread, the process and the callers of its last sample, outermost first.
+    last_callers: Vec<(ProcessId, Vec<Step>)>,
+    notes: Notes,
+    counts: Arc<Mutex<Counts>>,
+    /// The thread that is counting the last full batch.
+    counting: Option<JoinHandle<()>>,
+    size: usize,
+}
+
+#[derive(Default)]
+struct Notes {
+    samples: Vec<NotedSample>,
+    /// The new locations of all the samples, each sample's outermost first.
+    locations: Vec<LocationId>,
+}
+
+struct NotedSample {
+    observation: Observation,
+    taken_at: Time,
+    /// Its stack is this many locations of its thread's last stack, and then `new` of its own.
+    shared: usize,
+    new: usize,
+}
+
+#[derive(Default)]
+struct Counts {
+    tree: Tree<LocationId>,
+    /// Each bin's amount, and the time of its first sample.
+    bins: IndexMap<BinKey, (Amount, Time), FxBuildHasher>,
+    /// For each thread, the nodes of its last stack, outermost first.
+    last_stacks: Vec<Vec<NodeId>>,
+}
+
+pub struct Stacks {
+    pub tree: Tree<LocationId>,
+    pub locations: Locations,
 }
 
 impl SampleTree {
@@ -70,125 +75,173 @@ impl SampleTree {
         sample: &Sample,
         steps: &[Step],
     ) {
-        let time = sample.time;
-        let mut node = None;
-        if let Some((&step, callers)) = steps.split_first() {
-            let caller = self.add_callers(process, thread, time, callers);
-            let leaf = Location::User {
-                process,
-                step,
-                is_leaf: true,
-            };
-            node = Some(self.stacks.child(caller, leaf, time));
+        let Self {
+            locations,
+            notes,
+            last_callers,
+            ..
+        } = self;
+        let (time, start) = (sample.time, notes.locations.len());
+        let (last_process, last) = last_of(last_callers, thread);
+        if std::mem::replace(last_process, process) != process {
+            last.clear();
         }
-        for address in sample.kernel_positions().rev() {
-            node = Some(self.stacks.child(node, Location::Kernel(address), time));
-        }
-        if let label @ [_, ..] = sample.detail.label {
-            let labels = &mut self.stacks.labels;
-            let known = labels.get_index_of(label);
-            let position = known.unwrap_or_else(|| labels.insert_full(label.into()).0);
-            node = Some(self.stacks.child(node, Location::Label(position), time));
+        let callers = steps.iter().skip(1).rev();
+        let shared = callers
+            .clone()
+            .zip(&*last)
+            .take_while(|(new, old)| new == old)
+            .count();
+        last.truncate(shared);
+        last.extend(callers.skip(shared));
+
+        let user = |step, is_leaf| Location::User {
+            process,
+            step,
+            is_leaf,
+        };
+        let callers = last[shared..].iter().map(|&step| user(step, false));
+        let leaf = steps.first().map(|&step| user(step, true));
+        let kernel = sample.kernel_positions().rev().map(Location::Kernel);
+        callers.chain(leaf).chain(kernel).for_each(|location| {
+            notes.locations.push(locations.id_of(location, time));
+        });
+        if !sample.detail.label.is_empty() {
+            notes
+                .locations
+                .push(locations.id_of_label(sample.detail.label, time));
+        } else if notes.locations.len() == start {
+            notes
+                .locations
+                .push(locations.id_of(Location::Unknown, time));
         }
 
-        let key = BinKey {
-            metric: sample.metric,
-            thread,
-            stack: node.unwrap_or_else(|| self.stacks.child(None, Location::Unknown, time)),
-            time: shown_time,
-        };
-        let row = self.rows.entry(key).or_insert(Row {
-            amount: Amount::default(),
-            first_sample: time,
-        });
-        row.first_sample = row.first_sample.min(time);
-        row.amount += Amount {
+        let amount = Amount {
             samples: 1,
             weight: sample.weight,
             thousandths: sample.detail.thousandths,
         };
+        notes.samples.push(NotedSample {
+            observation: Observation {
+                metric: sample.metric,
+                thread,
+                time: shown_time,
+                amount,
+            },
+            taken_at: time,
+            shared,
+            new: notes.locations.len() - start,
+        });
+        if notes.samples.len() == SAMPLES_IN_BATCH {
+            self.count_in_background();
+        }
     }
 
-    fn add_callers(
-        &mut self,
-        process: ProcessId,
-        thread: ThreadNumber,
-        time: Time,
-        callers: &[Step],
-    ) -> Option<NodeId> {
-        self.last_stacks
-            .resize_with(REMEMBERED_STACKS, LastStack::default);
-        let last = &mut self.last_stacks[usize::from(thread) % REMEMBERED_STACKS];
-        if std::mem::replace(&mut last.process, process) != process {
-            last.callers.clear();
-        }
-        let pairs = callers.iter().rev().zip(&last.callers);
-        let shared = pairs.take_while(|(step, (old, _))| *step == old).count();
-        last.callers.truncate(shared);
-
-        let mut node = last.callers.last().map(|&(_, node)| node);
-        for &step in callers.iter().rev().skip(shared) {
-            let location = Location::User {
-                process,
-                step,
-                is_leaf: false,
-            };
-            let child = self.stacks.child(node, location, time);
-            last.callers.push((step, child));
-            node = Some(child);
-        }
-        node
-    }
-
-    /// About how many bytes it holds, with the room that its hash tables leave.
+    /// About how many bytes it held after its last full batch.
     pub fn size(&self) -> usize {
-        let Stacks {
-            tree, locations, ..
-        } = &self.stacks;
-        24 * tree.nodes().len() + 96 * (locations.len() + self.rows.len())
+        self.size
     }
 
     /// The bins are in the order of their first samples' times. So a profile does not depend on the
     /// order in which its samples came.
-    pub fn finish(self) -> (Stacks, Vec<Bin>) {
-        let mut rows: Vec<_> = self.rows.into_iter().collect();
-        rows.sort_by_key(|(_, row)| row.first_sample);
-        let bins = rows
+    pub fn finish(mut self) -> (Stacks, Vec<Bin>) {
+        self.locations.freeze();
+        self.wait_for_counting();
+        let mut counts = std::mem::take(&mut *self.counts.lock());
+        counts.add(&self.notes);
+        let Counts { mut tree, bins, .. } = counts;
+        tree.freeze();
+
+        let mut bins: Vec<_> = bins.into_iter().collect();
+        bins.sort_by_cached_key(|&(_, (_, first_sample))| first_sample);
+        let bins = bins
             .into_iter()
-            .map(|(key, Row { amount, .. })| Bin { key, amount });
-        (self.stacks, bins.collect())
+            .map(|(key, (amount, _))| Bin { key, amount });
+        let locations = self.locations;
+        (Stacks { tree, locations }, bins.collect())
+    }
+
+    fn count_in_background(&mut self) {
+        self.wait_for_counting();
+        let counts = self.counts.lock();
+        self.size = 24 * counts.tree.nodes().len()
+            + 96 * counts.bins.len()
+            + 160 * self.locations.all.len();
+        drop(counts);
+
+        let (counts, notes) = (
+            Arc::clone(&self.counts),
+            Arc::new(std::mem::take(&mut self.notes)),
+        );
+        let count = move || counts.lock().add(&notes);
+        // A limit on threads may refuse another.
+        self.counting = thread::Builder::new()
+            .spawn(count.clone())
+            .map_err(|_| count())
+            .ok();
+    }
+
+    fn wait_for_counting(&mut self) {
+        if let Some(Err(panic)) = self.counting.take().map(JoinHandle::join) {
+            std::panic::resume_unwind(panic);
+        }
+    }
+}
+
+fn last_of<T: Default>(remembered: &mut Vec<T>, thread: ThreadNumber) -> &mut T {
+    remembered.resize_with(REMEMBERED_STACKS, T::default);
+    &mut remembered[usize::from(thread) % REMEMBERED_STACKS]
+}
+
+impl Counts {
+    fn add(&mut self, notes: &Notes) {
+        let mut locations = notes.locations.iter();
+        for sample in &notes.samples {
+            let Observation {
+                metric,
+                thread,
+                time,
+                amount,
+            } = sample.observation;
+            let path = last_of(&mut self.last_stacks, thread);
+            path.truncate(sample.shared);
+            for &location in locations.by_ref().take(sample.new) {
+                path.push(self.tree.child(path.last().copied(), location));
+            }
+            let key = BinKey {
+                metric,
+                thread,
+                stack: path[path.len() - 1],
+                time,
+            };
+            let (sum, first_sample) = self
+                .bins
+                .entry(key)
+                .or_insert((Amount::default(), Time::NEVER));
+            *sum += amount;
+            *first_sample = sample.taken_at.min(*first_sample);
+        }
     }
 }
 
 impl Stacks {
-    fn child(&mut self, parent: Option<NodeId>, location: Location, time: Time) -> NodeId {
-        let entry = self.locations.entry(location);
-        let id = LocationId::from(entry.index());
-        entry.or_insert(time);
-        self.tree.child(parent, id)
-    }
-
-    pub fn location(&self, id: LocationId) -> (Location, Time) {
-        let (&location, &time) = self
-            .locations
-            .get_index(id.into())
-            .expect("the tree made this id");
-        (location, time)
-    }
-
     /// `counts` has the samples that end at each node.
-    pub fn code_hits(&self, mut counts: Table<NodeId, u64>) -> CodeHits {
+    pub fn into_code_hits(self, mut counts: Table<NodeId, u64>) -> CodeHits {
+        let locations = &self.locations.all;
         // A label is no code, so its samples are those of the frame before it.
-        for (id, node) in self.tree.nodes().iter_enumerated() {
-            if let (Some(parent), (Location::Label(_), _)) = (node.parent, self.location(node.item))
-            {
-                let count = std::mem::take(&mut counts[id]);
-                counts[parent] += count;
+        if !self.locations.labels.is_empty() {
+            for (id, node) in self.tree.nodes().iter_enumerated() {
+                if let (Some(parent), (Location::Label(_), _)) = (node.parent, locations[node.item])
+                {
+                    let count = std::mem::take(&mut counts[id]);
+                    counts[parent] += count;
+                }
             }
         }
-        CodeHits::count(&self.tree, &counts, |id| match self.location(id).0 {
+        let sites = locations.iter().map(|(location, _)| match location {
             Location::User { step, .. } => Some(step.site),
             _ => None,
-        })
+        });
+        CodeHits::new(self.tree, sites.collect(), counts)
     }
 }

@@ -24,8 +24,9 @@ pub use dump::{Dump, DumpBytes, DumpId, DumpMethod, InterpretedMethod, NamedThre
 pub use modules::{Module, ModuleFile, ModuleId, ModuleKind, Modules};
 pub use place::{Gap, Place};
 use processes::Backing;
-pub use processes::{ProcessId, Processes, TaskIds};
+pub use processes::{ProcessId, Processes, TaskIds, ThreadId};
 pub use resolver::Resolver;
+pub use scopes::LastScopes;
 use slotmap::SlotMap;
 use source::Announcement;
 pub use source::{CodeSource, FinishedDumps, GrowingDumps, Provenance, SearchPaths, ThreadNames};

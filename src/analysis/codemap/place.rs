@@ -13,7 +13,7 @@ const LATEST_REPORT: Duration = Duration::from_secs(5);
 /// This bounds the walk up a chain of forks.
 const MOST_ANCESTORS: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Place {
     Code {
         id: CodeId,

@@ -68,7 +68,7 @@ struct ThreadLife {
 }
 
 /// Our ids for a task at some time.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub struct TaskIds {
     pub process: ProcessId,
     pub thread: ThreadId,

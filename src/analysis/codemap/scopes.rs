@@ -1,6 +1,6 @@
 //! One compiled method's scopes, unpacked so that any offset is quick to look up.
 
-use super::LoadedCode;
+use super::{CodeId, CodeMap, LoadedCode};
 use crate::base::table::{Table, table_id};
 use crate::formats::meta::ScopeFrame;
 
@@ -56,5 +56,28 @@ impl ScopeTable {
             .get(self.ranges.partition_point(|range| range.end <= offset));
         let innermost = range.and_then(|range| range.innermost);
         std::iter::successors(innermost, |&id| self.nodes[id].caller).map(|id| self.nodes[id].frame)
+    }
+}
+
+/// Holds the scopes of only the last code that it was asked about. For a caller that takes each piece of
+/// code in turn, that saves the memory which [`LoadedCode::frames_at`] would keep for all of them.
+#[derive(Default)]
+pub struct LastScopes {
+    code: Option<CodeId>,
+    table: ScopeTable,
+}
+
+impl LastScopes {
+    /// Innermost first.
+    pub fn frames_at(
+        &mut self,
+        map: &CodeMap,
+        id: CodeId,
+        offset: u32,
+    ) -> impl Iterator<Item = ScopeFrame> + use<'_> {
+        if self.code.replace(id) != Some(id) {
+            self.table = ScopeTable::of(map.code(id));
+        }
+        self.table.frames_at(offset)
     }
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::history::MethodKey;
 use super::{MethodHistory, RecordedCode};
-use crate::analysis::codemap::DumpMethod;
+use crate::analysis::codemap::{DumpMethod, LastScopes};
 use crate::model::FrameKind;
 
 /// A method is hot if it has this many percent of the samples, and at least this many.
@@ -37,10 +37,9 @@ struct SamplesByTier {
 }
 
 impl RecordedCode {
-    pub(super) fn findings(&self, methods: &[MethodHistory]) -> Vec<Finding> {
+    pub(super) fn findings_in_samples(&self) -> Vec<Finding> {
         let mut findings = self.full_code_caches();
         findings.extend(self.unoptimised_methods());
-        findings.extend(recompiled_methods(methods));
         findings
     }
 
@@ -110,9 +109,10 @@ impl RecordedCode {
         for (&method, samples) in &self.hits.interpreted {
             by_id.entry(method).or_default().interpreted += samples;
         }
+        let mut scopes = LastScopes::default();
         for (spot, samples) in &self.hits.own {
             let code = self.map.code(spot.code);
-            let Some(innermost) = code.frames_at(spot.offset).next() else {
+            let Some(innermost) = scopes.frames_at(&self.map, spot.code, spot.offset).next() else {
                 continue;
             };
             let tiers = by_id
@@ -131,7 +131,7 @@ impl RecordedCode {
         let mut by_method = FxHashMap::<MethodKey, SamplesByTier>::default();
         for (method, part) in by_id {
             let sum = by_method.entry(self.key_of(method)).or_default();
-            sum.name = self.name_of(method, self.symbols.style());
+            sum.name = self.name_of(method, self.style);
             sum.interpreted += part.interpreted;
             sum.c1 += part.c1;
             sum.optimised += part.optimised;
@@ -140,7 +140,7 @@ impl RecordedCode {
     }
 }
 
-fn recompiled_methods(methods: &[MethodHistory]) -> Vec<Finding> {
+pub(super) fn recompiled_methods(methods: &[MethodHistory]) -> Vec<Finding> {
     let mut repeats = Vec::new();
     for method in methods
         .iter()

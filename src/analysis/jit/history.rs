@@ -178,7 +178,7 @@ impl RecordedCode {
         histories
             .entry(self.key_of(method))
             .or_insert_with_key(|key| MethodHistory {
-                name: self.name_of(method, self.symbols.style()),
+                name: self.name_of(method, self.style),
                 pid: key.pid,
                 is_generated: is_of_generated_class(&key.full_name),
                 interpreted_samples: 0,

@@ -2,15 +2,20 @@
 
 use std::hash::Hash;
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::analysis::codemap::{CodeId, DumpMethod, Place};
 use crate::analysis::unwind::{MethodLine, Site};
-use crate::base::table::Table;
-use crate::model::profile::{Children, NodeId, Tree, Visit};
+use crate::base::table::{Table, filled, table_id};
+use crate::model::profile::{NodeId, Tree};
+
+table_id!(
+/// One entry of the stacks in a tree of samples.
+LocationId);
 
 /// A byte of generated code.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct CodeSpot {
     pub code: CodeId,
     pub offset: u32,
@@ -25,61 +30,92 @@ pub(super) enum Callee {
     Other,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Call {
-    pub from: CodeSpot,
-    pub callee: Callee,
-}
-
-#[derive(Default)]
+/// The stacks of a profile's samples, as machine frames.
 pub struct CodeHits {
     pub(super) samples: u64,
-    /// The samples that have interrupted the code itself.
-    pub(super) own: FxHashMap<CodeSpot, u64>,
+    /// The samples that have interrupted the code itself, in the order of the spots.
+    pub(super) own: Vec<(CodeSpot, u64)>,
     pub(super) interpreted: FxHashMap<DumpMethod, u64>,
-    pub(super) calls: FxHashMap<Call, u64>,
+    stacks: Tree<LocationId>,
+    /// `None` for a location that is not in user space.
+    sites: Table<LocationId, Option<Site>>,
+    /// The samples that pass through each node.
+    totals: Table<NodeId, u64>,
 }
 
 impl CodeHits {
-    /// `counts` has the samples that end at each node of `stacks`. `site_of` gives `None` for an entry
-    /// that is not in user space.
-    pub fn count<Entry: Copy + Eq + Hash>(
-        stacks: &Tree<Entry>,
-        counts: &Table<NodeId, u64>,
-        site_of: impl Fn(Entry) -> Option<Site>,
+    /// `counts` has the samples that end at each node of `stacks`.
+    pub fn new(
+        stacks: Tree<LocationId>,
+        sites: Table<LocationId, Option<Site>>,
+        mut counts: Table<NodeId, u64>,
     ) -> Self {
-        let mut hits = Self {
-            samples: counts.iter().sum(),
-            ..Self::default()
-        };
-        let mut totals = counts.clone();
-        stacks.accumulate(&mut totals);
-
-        // For each depth of the current stack: where its code is, and the call that has led there.
-        let mut path: Vec<(Option<CodeSpot>, Option<Call>)> = Vec::new();
-        for Visit { node, depth } in Children::of(stacks, |_| ()).depth_first() {
-            if totals[node] == 0 {
-                continue;
-            }
-            path.truncate(depth);
-            let (spot, callee) = spot_and_callee(site_of(stacks.nodes()[node].item));
-            match (spot, callee) {
-                _ if counts[node] == 0 => {}
-                (Some(spot), _) => *hits.own.entry(spot).or_default() += counts[node],
-                (_, Callee::Interpreted(method)) => {
-                    *hits.interpreted.entry(method).or_default() += counts[node]
-                }
-                _ => {}
-            }
-            let caller = path.last().and_then(|&(spot, _)| spot);
-            let call = caller.map(|from| Call { from, callee });
-            // A recursive call counts once for each sample.
-            if let Some(new) = call.filter(|_| path.iter().all(|&(_, outer)| outer != call)) {
-                *hits.calls.entry(new).or_default() += totals[node];
-            }
-            path.push((spot, call));
+        let mut by_location: Table<LocationId, u64> = filled(sites.len(), 0);
+        for (node, count) in stacks.nodes().iter().zip(&counts) {
+            by_location[node.item] += count;
         }
-        hits
+        let (mut own, mut interpreted) = (Vec::new(), FxHashMap::default());
+        for (&site, &count) in sites
+            .iter()
+            .zip(&by_location)
+            .filter(|&(_, &count)| count > 0)
+        {
+            if let Callee::Interpreted(method) = callee_at(site) {
+                *interpreted.entry(method).or_default() += count;
+            }
+            own.extend(spot_at(site).map(|spot| (spot, count)));
+        }
+        own.sort_unstable();
+        stacks.accumulate(&mut counts);
+        Self {
+            samples: by_location.iter().sum(),
+            own,
+            interpreted,
+            stacks,
+            sites,
+            totals: counts,
+        }
+    }
+
+    /// The calls from the code that `is_wanted`, each with the samples that were below it.
+    pub(super) fn calls_from(
+        &self,
+        is_wanted: impl Fn(CodeId) -> bool,
+    ) -> IndexMap<(CodeSpot, Callee), u64, FxBuildHasher> {
+        let nodes = self.stacks.nodes();
+        let spots: Table<LocationId, _> = self
+            .sites
+            .iter()
+            .map(|&site| spot_at(site).filter(|spot| is_wanted(spot.code)))
+            .collect();
+        let mut calls = IndexMap::default();
+        // For each node, the innermost wanted call of its stack, as a node of a tree of such calls.
+        let mut call_tree = Tree::<u32>::default();
+        let mut innermost = Table::<NodeId, Option<NodeId>>::with_capacity(nodes.len());
+        for (node, &total) in nodes.iter().zip(&self.totals) {
+            let mut outer = node.parent.and_then(|parent| innermost[parent]);
+            if let Some(from) = node
+                .parent
+                .and_then(|parent| spots[nodes[parent].item])
+                .filter(|_| total > 0)
+            {
+                let entry = calls.entry((from, callee_at(self.sites[node.item])));
+                let call = entry.index() as u32;
+                let sum = entry.or_default();
+                // A recursive call counts once for each sample.
+                let has_call = |stack| {
+                    call_tree
+                        .ancestry(stack)
+                        .any(|node| call_tree.nodes()[node].item == call)
+                };
+                if !outer.is_some_and(has_call) {
+                    *sum += total;
+                    outer = Some(call_tree.child(outer, call));
+                }
+            }
+            innermost.push(outer);
+        }
+        calls
     }
 
     pub(super) fn own_by_code(&self) -> FxHashMap<CodeId, u64> {
@@ -91,14 +127,19 @@ impl CodeHits {
     }
 }
 
-fn spot_and_callee(site: Option<Site>) -> (Option<CodeSpot>, Callee) {
+fn spot_at(site: Option<Site>) -> Option<CodeSpot> {
+    match site? {
+        Site::At(Place::Code { id, offset }) => Some(CodeSpot { code: id, offset }),
+        _ => None,
+    }
+}
+
+fn callee_at(site: Option<Site>) -> Callee {
     match site {
-        Some(Site::At(Place::Code { id, offset })) => {
-            (Some(CodeSpot { code: id, offset }), Callee::Code(id))
-        }
+        Some(Site::At(Place::Code { id, .. })) => Callee::Code(id),
         Some(Site::Interpreted(MethodLine { dump, method, .. })) => {
-            (None, Callee::Interpreted(DumpMethod { dump, method }))
+            Callee::Interpreted(DumpMethod { dump, method })
         }
-        _ => (None, Callee::Other),
+        _ => Callee::Other,
     }
 }

@@ -3,11 +3,13 @@
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::disassemble::{Instruction, disassemble};
 use super::hits::Callee;
 use super::{Compilation, MethodHistory, RecordedCode};
 use crate::analysis::codemap::{CodeId, DumpMethod, LoadedCode, Place};
+use crate::analysis::symbols::Symbols;
 use crate::base::Address;
 use crate::formats::meta::ScopeFrame;
 
@@ -59,25 +61,28 @@ struct HitsInCode {
 
 impl RecordedCode {
     /// Lists each of these compilations, in the same order.
-    pub fn listings(&mut self, wanted: &[(&MethodHistory, &Compilation)]) -> Vec<Listing> {
+    pub fn listings(
+        &self,
+        wanted: &[(&MethodHistory, &Compilation)],
+        symbols: &mut Symbols,
+    ) -> Vec<Listing> {
         let mut hits: FxHashMap<CodeId, HitsInCode> = wanted
             .iter()
             .map(|(_, compilation)| (compilation.code, HitsInCode::default()))
             .collect();
-        for (spot, &samples) in &self.hits.own {
+        for &(spot, samples) in &self.hits.own {
             if let Some(in_code) = hits.get_mut(&spot.code) {
                 in_code.own.push((spot.offset, samples));
             }
         }
-        for (call, &samples) in &self.hits.calls {
-            if let Some(in_code) = hits.get_mut(&call.from.code) {
-                in_code.calls.push((call.from.offset, call.callee, samples));
-            }
+        for ((from, callee), samples) in self.hits.calls_from(|code| hits.contains_key(&code)) {
+            let in_code = hits.entry(from.code).or_default();
+            in_code.calls.push((from.offset, callee, samples));
         }
 
         let mut listings = Vec::new();
         for (method, compilation) in wanted {
-            let mut listing = self.list(&method.name, compilation);
+            let mut listing = self.list(&method.name, compilation, symbols);
             self.add_hits(&mut listing.rows, &hits[&compilation.code]);
             listings.push(listing);
         }
@@ -85,7 +90,11 @@ impl RecordedCode {
     }
 
     /// Lists the compilations with the most samples, as many as a page has room for.
-    pub fn hottest_listings(&mut self, methods: &[MethodHistory]) -> Vec<Listing> {
+    pub(super) fn hottest_listings(
+        &self,
+        methods: &[MethodHistory],
+        symbols: &mut Symbols,
+    ) -> Vec<Listing> {
         let mut wanted = Vec::new();
         for method in methods {
             let sampled = method
@@ -103,14 +112,14 @@ impl RecordedCode {
             }
             fits
         });
-        self.listings(&wanted)
+        self.listings(&wanted, symbols)
     }
 
     /// The pieces of code that have samples in an inlined method which `accepts` by its name.
     pub fn hosts_of(&self, accepts: impl Fn(&str) -> bool) -> Vec<CodeId> {
         let mut verdicts = FxHashMap::default();
         let mut hosts = Vec::new();
-        for spot in self.hits.own.keys() {
+        for (spot, _) in &self.hits.own {
             let code = self.map.code(spot.code);
             let mut inlined: Vec<_> = code.frames_at(spot.offset).collect();
             inlined.pop();
@@ -121,7 +130,7 @@ impl RecordedCode {
                 };
                 *verdicts
                     .entry(method)
-                    .or_insert_with(|| accepts(&self.name_of(method, self.symbols.style())))
+                    .or_insert_with(|| accepts(&self.name_of(method, self.style)))
             };
             if inlined.iter().any(is_accepted) {
                 hosts.push(spot.code);
@@ -132,8 +141,8 @@ impl RecordedCode {
         hosts
     }
 
-    fn list(&mut self, method: &str, compilation: &Compilation) -> Listing {
-        let code = self.map.code(compilation.code).clone();
+    fn list(&self, method: &str, compilation: &Compilation, symbols: &mut Symbols) -> Listing {
+        let code = self.map.code(compilation.code);
         let machine = self.map.dump(code.dump).machine();
         let mut listing = Listing {
             method: method.to_owned(),
@@ -144,20 +153,21 @@ impl RecordedCode {
         };
         let mut known_scopes = FxHashMap::default();
         for instruction in machine.map_or(Vec::new(), |machine| disassemble(machine, &code.bytes)) {
-            let frames: Vec<_> = code.frames_at(instruction.offset).collect();
+            let frames = code.frames_at(instruction.offset);
+            let frames: SmallVec<[_; 8]> = frames.collect();
             let scope = *known_scopes.entry(frames).or_insert_with_key(|frames| {
                 listing.scopes.push(
                     frames
                         .iter()
                         .rev()
-                        .map(|frame| self.position_of(&code, frame))
+                        .map(|frame| self.position_of(code, frame))
                         .collect(),
                 );
                 listing.scopes.len() - 1
             });
             listing
                 .rows
-                .push(self.row_of(&code, compilation, instruction, scope));
+                .push(self.row_of(code, compilation, instruction, scope, symbols));
         }
 
         let targets: Vec<_> = listing.rows.iter().filter_map(|row| row.target).collect();
@@ -172,18 +182,19 @@ impl RecordedCode {
     fn position_of(&self, code: &LoadedCode, frame: &ScopeFrame) -> SourcePosition {
         let methods = &self.map.dump(code.dump).methods;
         SourcePosition {
-            method: methods.name(frame.method, self.symbols.style()),
+            method: methods.name(frame.method, self.style),
             file: methods.file(frame.method).to_owned(),
             line: frame.line,
         }
     }
 
     fn row_of(
-        &mut self,
+        &self,
         code: &LoadedCode,
         compilation: &Compilation,
         instruction: Instruction,
         scope: usize,
+        symbols: &mut Symbols,
     ) -> ListingRow {
         let Instruction {
             offset,
@@ -211,9 +222,7 @@ impl RecordedCode {
             if let place @ (Place::Code { .. } | Place::File { .. }) =
                 self.map.find(process, address, compilation.start).found
             {
-                self.symbols
-                    .function_at(&self.map, place)
-                    .clone_into(&mut note);
+                symbols.function_at(&self.map, place).clone_into(&mut note);
             }
         }
         let may_be_patched = is_call && target.is_some();
@@ -261,7 +270,7 @@ impl RecordedCode {
     }
 
     fn name_of_callee(&self, callee: Callee) -> Option<String> {
-        let style = self.symbols.style();
+        let style = self.style;
         match callee {
             Callee::Code(id) => Some(self.map.dump_of(id).styled_name(self.map.code(id), style)),
             Callee::Interpreted(method) => Some(self.name_of(method, style)),

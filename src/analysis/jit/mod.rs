@@ -9,19 +9,21 @@ mod listing;
 use std::ops::Range;
 
 pub use findings::Finding;
+use findings::recompiled_methods;
 pub use history::{Compilation, Fate, MethodHistory};
-pub use hits::CodeHits;
+pub use hits::{CodeHits, LocationId};
 pub use listing::{Listing, ListingRow, SourcePosition};
 
 use crate::analysis::codemap::{CodeMap, Dump, DumpId, DumpMethod};
 use crate::analysis::symbols::Symbols;
 use crate::base::{Pid, Time};
 use crate::hotspot::names::Style;
+use crate::sys::parallel::join;
 
 /// The generated code of a recording, and the samples that were in it.
 pub struct RecordedCode {
     map: CodeMap,
-    symbols: Symbols,
+    style: Style,
     hits: CodeHits,
     /// If there are any, only these processes are of interest.
     pids: Vec<Pid>,
@@ -49,31 +51,31 @@ pub struct JitAccount {
 }
 
 impl RecordedCode {
-    pub fn new(
-        map: CodeMap,
-        symbols: Symbols,
-        hits: CodeHits,
-        pids: Vec<Pid>,
-        start: Time,
-    ) -> Self {
+    pub fn new(map: CodeMap, style: Style, hits: CodeHits, pids: Vec<Pid>, start: Time) -> Self {
         Self {
             map,
-            symbols,
+            style,
             hits,
             pids,
             start,
         }
     }
 
-    /// `None` unless our agent has recorded a JVM. It has no listings yet.
-    pub fn account(&self) -> Option<JitAccount> {
+    /// `None` unless our agent has recorded a JVM. With `symbols`, it has the listings of the hottest code.
+    pub fn account(&self, symbols: Option<&mut Symbols>) -> Option<JitAccount> {
         self.jvms().next()?;
-        let methods = self.histories();
+        let list = || {
+            let methods = self.histories();
+            let listings = symbols.map(|symbols| self.hottest_listings(&methods, symbols));
+            (methods, listings.unwrap_or_default())
+        };
+        let ((methods, listings), mut findings) = join(list, || self.findings_in_samples());
+        findings.extend(recompiled_methods(&methods));
         Some(JitAccount {
-            findings: self.findings(&methods),
+            findings,
             methods,
             pauses: self.pauses(),
-            listings: Vec::new(),
+            listings,
             samples: self.hits.samples,
         })
     }

@@ -1,15 +1,17 @@
 //! Frames of the code in dumps, and of interpreted methods.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::{FrameId, FrameTable, LinesWanted, Naming};
-use crate::analysis::codemap::{CodeId, CodeMap, DumpMethod};
+use crate::analysis::codemap::{CodeId, CodeMap, DumpMethod, LastScopes};
 use crate::analysis::unwind::MethodLine;
 use crate::hotspot::names::restyle;
 use crate::model::{Frame, FrameKind, SymbolId};
 
 pub struct CodeNamer {
     naming: Naming,
+    scopes: LastScopes,
     symbols: FxHashMap<DumpMethod, SymbolId>,
 }
 
@@ -17,6 +19,7 @@ impl CodeNamer {
     pub fn new(naming: Naming) -> Self {
         Self {
             naming,
+            scopes: LastScopes::default(),
             symbols: FxHashMap::default(),
         }
     }
@@ -31,7 +34,8 @@ impl CodeNamer {
         out: &mut Vec<FrameId>,
     ) {
         let code = map.code(id);
-        let mut scopes = code.frames_at(offset).peekable();
+        let scopes: SmallVec<[_; 16]> = self.scopes.frames_at(map, id, offset).collect();
+        let mut scopes = scopes.iter().peekable();
         if scopes.peek().is_none() {
             return out.push(self.frame_without_scopes(map, id, offset, table));
         }

@@ -33,12 +33,14 @@ pub struct Kallsyms {
 }
 
 impl Kallsyms {
-    pub fn read(list: impl BufRead) -> io::Result<Self> {
+    pub fn read(mut list: impl BufRead) -> io::Result<Self> {
         let mut kallsyms = Self::default();
-        for line in list.lines() {
-            if let Some((address, name)) = parse_line(&line?) {
+        let mut line = String::new();
+        while list.read_line(&mut line)? > 0 {
+            if let Some((address, name)) = parse_line(&line) {
                 kallsyms.add(address, name);
             }
+            line.clear();
         }
         kallsyms.symbols.sort_by_key(|symbol| symbol.address);
         kallsyms.symbols.dedup_by_key(|symbol| symbol.address);

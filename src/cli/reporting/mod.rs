@@ -16,7 +16,6 @@ pub use reading::{CollectedProfile, Needs, ReportNeeds};
 pub use time_bound::TimeBound;
 
 use super::{input, say, warn_all, wrong_call};
-use crate::analysis::jit::RecordedCode;
 use crate::base::Warnings;
 use crate::model::Metric;
 use crate::model::profile::Grouping;
@@ -163,13 +162,8 @@ impl Report {
             say(&note);
         }
         view.grouping = self.shape.by;
-        if let Some(mut code) = code {
-            view.jit = code.account();
-            if let Some(account) = &mut view.jit
-                && self.format == Format::Html
-            {
-                account.listings = code.hottest_listings(&account.methods);
-            }
+        if let Some((code, mut symbols)) = code {
+            view.jit = code.account((self.format == Format::Html).then_some(&mut symbols));
         }
         if self.sources.has_files() {
             view.add_source_lines(&mut self.sources);
@@ -204,7 +198,7 @@ impl Report {
 /// Puts the name of the program in front of a title that lacks it.
 fn with_program(title: &str, exhibits: &[Exhibit]) -> String {
     let program = exhibits.iter().find_map(|exhibit| {
-        let stated = exhibit.code.as_ref().and_then(RecordedCode::program);
+        let stated = exhibit.code.as_ref().and_then(|(code, _)| code.program());
         stated.or_else(|| exhibit.profile.main_class())
     });
     match program {

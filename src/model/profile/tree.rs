@@ -63,6 +63,13 @@ impl<Item: Copy + Eq + Hash> Tree<Item> {
         found
     }
 
+    /// Frees the memory that finding a child takes. [`Self::child`] must not be called after this.
+    pub fn freeze(&mut self) {
+        self.first_children = Table::new();
+        self.other_children = FxHashMap::default();
+        self.nodes.shrink_to_fit();
+    }
+
     /// `node` and its ancestors, up to its root.
     pub fn ancestry(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
         std::iter::successors(Some(node), |&node| self.nodes[node].parent)

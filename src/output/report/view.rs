@@ -14,6 +14,7 @@ use super::noise::Estimate;
 use super::sides::{Side, Weights};
 use super::sources::Sources;
 use crate::analysis::jit::{JitAccount, RecordedCode};
+use crate::analysis::symbols::Symbols;
 use crate::base::table::{Table, filled};
 use crate::base::text::single_line;
 use crate::base::{Time, Warnings};
@@ -27,7 +28,7 @@ pub struct Exhibit {
     pub profile: Profile,
     pub metric: MetricId,
     /// Only if it was asked for, and the input is a recording.
-    pub code: Option<RecordedCode>,
+    pub code: Option<(RecordedCode, Symbols)>,
 }
 
 impl Exhibit {

@@ -67,7 +67,7 @@ impl OpenPeriod {
     /// The map may retire code after each round, so no sample stays unnamed for longer.
     fn name_samples(&mut self, map: &CodeMap, symbols: &mut Symbols) {
         let (stacks, bins) = std::mem::take(&mut self.unnamed).finish();
-        let mut namer = TreeNamer::new(&stacks, map, symbols);
+        let mut namer = TreeNamer::new(&stacks, &bins, map, symbols);
         for bin in bins {
             namer.add(&mut self.builder, bin.key, bin.amount);
         }

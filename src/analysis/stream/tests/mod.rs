@@ -217,7 +217,7 @@ fn the_compiled_versions_of_a_method_are_told_apart() {
     let script = Script::new(1, 1000);
     let mut files = ScriptFiles::new(&script);
     let outcome = reported(&fakes::facts(), files.advance_to(script.end()));
-    let account = outcome.code.unwrap().account().unwrap();
+    let account = outcome.code.unwrap().0.account(None).unwrap();
     let method = account
         .methods
         .iter()
