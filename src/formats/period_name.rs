@@ -1,4 +1,4 @@
-//! The events that `watch` has, and the names of the files in its folder.
+//! The names of the files in a watch's folder.
 //!
 //! A name tells all that is needed to choose a file, so a reader opens only those that it wants.
 
@@ -9,32 +9,12 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
 use crate::base::Pid;
+use crate::model::Event;
 
 const EXTENSION: &str = ".pb.gz";
 /// It has no colon, which some tools take for a host's name.
 const DATE_FORMAT: &str = "%Y-%m-%dT%H-%M-%S%.3fZ";
 const LONGEST_SERVICE: usize = 100;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum WatchedEvent {
-    Cpu,
-    Wall,
-    Alloc,
-    Lock,
-}
-
-impl WatchedEvent {
-    pub const ALL: [Self; 4] = [Self::Cpu, Self::Wall, Self::Alloc, Self::Lock];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Wall => "wall",
-            Self::Alloc => "alloc",
-            Self::Lock => "lock",
-        }
-    }
-}
 
 /// `START_SERVICE_PID_EVENT.pb.gz`
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,7 +23,7 @@ pub struct PeriodName {
     /// As [`service_in_name`] gives it.
     pub service: String,
     pub pid: Pid,
-    pub event: WatchedEvent,
+    pub event: &'static Event,
 }
 
 impl PeriodName {
@@ -53,12 +33,11 @@ impl PeriodName {
         let (rest, event) = rest.rsplit_once('_')?;
         let (service, pid) = rest.rsplit_once('_')?;
         let start = DateTime::strptime(DATE_FORMAT, start).ok()?;
-        let mut events = WatchedEvent::ALL.into_iter();
         let parsed = Self {
             start: Offset::UTC.to_timestamp(start).ok()?,
             service: service_in_name(service),
             pid: pid.parse().ok()?,
-            event: events.find(|known| known.name() == event)?,
+            event: Event::watched().find(|known| known.name == event)?,
         };
         (parsed.to_string() == name).then_some(parsed)
     }
@@ -67,7 +46,7 @@ impl PeriodName {
 impl fmt::Display for PeriodName {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Self { service, pid, .. } = self;
-        let (start, event) = (self.start.strftime(DATE_FORMAT), self.event.name());
+        let (start, event) = (self.start.strftime(DATE_FORMAT), self.event.name);
         write!(out, "{start}_{service}_{pid}_{event}{EXTENSION}")
     }
 }
@@ -95,7 +74,7 @@ mod tests {
             start: "2026-01-02T03:04:05.6Z".parse().unwrap(),
             service: service_in_name("../a b_$(c)\n"),
             pid: Pid(7),
-            event: WatchedEvent::Lock,
+            event: crate::model::JavaMetric::Lock.event(),
         };
         let text = "2026-01-02T03-04-05.600Z_.._a_b___c___7_lock.pb.gz";
         assert_eq!(name.to_string(), text);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::Event;
 use crate::base::Warnings;
 use crate::base::table::{Table, table_id};
 use crate::model::{EventName, JavaMetric, OFF_CPU_EVENT};
@@ -54,6 +55,12 @@ impl Metric {
         EventName::parse(&self.name).event
     }
 
+    /// `None` for an event of perf's other than CPU time.
+    pub fn event(&self) -> Option<&'static Event> {
+        let cpu = self.is_cpu_time.then_some(Event::CPU);
+        self.java.map(JavaMetric::event).or(cpu)
+    }
+
     /// What its weights count.
     pub fn unit_name(&self) -> &str {
         if self.unit == Unit::Counts {
@@ -65,11 +72,10 @@ impl Metric {
 
     /// What it means that it has no samples.
     pub fn meaning_of_none(&self) -> String {
-        let reason = match self.java {
-            Some(java) => java.reason_for_none(),
-            None if self.is_cpu_time => "The program was idle. -e wall shows what it waits for",
-            None => "Record for longer or with a higher -F, while the program is busy",
-        };
+        let otherwise = "Record for longer or with a higher -F, while the program is busy";
+        let reason = self
+            .event()
+            .map_or(otherwise, |event| event.reason_for_none);
         format!("{} has no samples. {reason}", self.name)
     }
 
@@ -105,7 +111,7 @@ impl Reach {
 }
 
 /// What the weight of a sample counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unit {
     /// A sample weighs as many of the metric's intervals as it stands for, which is mostly 1.
     Samples,
@@ -116,13 +122,6 @@ pub enum Unit {
 }
 
 impl Unit {
-    pub fn of(metric: JavaMetric) -> Self {
-        match metric {
-            JavaMetric::Wall | JavaMetric::Lock => Self::Microseconds,
-            JavaMetric::Alloc | JavaMetric::Live => Self::Bytes,
-        }
-    }
-
     pub fn stored_name(self) -> &'static str {
         match self {
             Self::Samples => "samples",

@@ -10,14 +10,14 @@ mod cut;
 #[cfg(feature = "cli")]
 mod event_name;
 #[cfg(feature = "cli")]
+mod events;
+#[cfg(feature = "cli")]
 mod facts;
 #[cfg(feature = "cli")]
 mod frame;
 #[cfg(feature = "cli")]
 mod frame_kind;
 mod java_event;
-#[cfg(feature = "cli")]
-mod java_metric;
 #[cfg(feature = "cli")]
 mod jvm_event;
 #[cfg(feature = "cli")]
@@ -28,6 +28,8 @@ mod owned_sample;
 pub mod profile;
 #[cfg(feature = "cli")]
 mod sample;
+#[cfg(feature = "cli")]
+mod thread_state;
 mod wall;
 
 pub use java_event::{DEEPEST_JAVA_STACK, JavaEventKind, JavaFrame, LiveId};
@@ -38,12 +40,13 @@ pub use {
     change::{Change, FileIdentity, MappedFile, Task, Thread},
     cut::Cut,
     event_name::{EventName, OFF_CPU_EVENT},
+    events::{EVENTS, Event, JavaMetric, StoreTypes, ValueTypes},
     facts::{Clock, Facts, Processor, WallClockSamples},
     frame::{Frame, FrameId, FrameTable, Symbol, SymbolId},
     frame_kind::FrameKind,
-    java_metric::{JavaMetric, ThreadState},
     jvm_event::{JvmReport, ReportContent, ReportedEvent},
     metric::{Metric, MetricId, Reach, Unit, choose_metric},
     owned_sample::OwnedSample,
     sample::{Chain, ChainKind, Register, Registers, Sample, SampleDetail, StackCopy},
+    thread_state::ThreadState,
 };

@@ -2,6 +2,7 @@
 
 pub mod image;
 pub mod inject;
+mod pprof;
 pub mod recording;
 pub mod report;
 pub mod store;

@@ -10,7 +10,7 @@ use crate::formats::perfdata::{
 };
 use crate::formats::protocol::sampling::{AllocationOrder, JavaEventOrder};
 use crate::model::{
-    Clock, Facts, JavaEventKind, JavaMetric, JvmReport, MetricId, Processor, ReportContent,
+    Clock, Event, Facts, JavaEventKind, JavaMetric, JvmReport, MetricId, Processor, ReportContent,
     WallClockSamples,
 };
 use crate::sys::{clock, kernel};
@@ -165,8 +165,7 @@ impl SamplingPlan {
 
     /// Our own come first.
     pub fn event_names() -> Vec<String> {
-        let own = [JavaMetric::Wall, JavaMetric::Alloc, JavaMetric::Lock].map(JavaMetric::name);
-        let own = [CPU].into_iter().chain(own).map(String::from);
+        let own = Event::watched().map(|event| event.name.to_owned());
         own.chain(Counter::names()).collect()
     }
 

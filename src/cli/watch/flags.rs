@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::builder::PossibleValue;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, ValueEnum};
 use ureq::http::Uri;
 
@@ -15,7 +15,7 @@ use crate::cli::attach::check_agent_options;
 use crate::cli::record::SamplerName;
 use crate::cli::watch::{WantedJvms, WatchSettings, watch};
 use crate::cli::{say, wrong_call};
-use crate::formats::period_name::WatchedEvent;
+use crate::model::Event;
 use crate::output::store::{
     Authorization, CredentialSource, Destination, FolderLimits, MOST_USER_LABELS, Protocol, Scheme,
     UrlSettings, UserLabel,
@@ -56,8 +56,8 @@ pub struct WatchArguments {
     #[arg(long, value_name = "KEY=VALUE")]
     label: Vec<UserLabel>,
     /// What to measure; may be repeated
-    #[arg(short, long, default_value = "cpu", value_delimiter = ',')]
-    event: Vec<WatchedEvent>,
+    #[arg(short, long, default_value = "cpu", value_delimiter = ',', value_parser = event_parser())]
+    event: Vec<&'static Event>,
     /// Samples for each second of a thread's CPU time
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 99)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
@@ -118,14 +118,12 @@ enum SamplerFlag {
     Timer,
 }
 
-impl ValueEnum for WatchedEvent {
-    fn value_variants<'a>() -> &'a [Self] {
-        &Self::ALL
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(self.name()))
-    }
+fn event_parser() -> impl TypedValueParser<Value = &'static Event> {
+    PossibleValuesParser::new(Event::watched().map(|event| event.name)).try_map(|name| {
+        Event::watched()
+            .find(|event| event.name == name)
+            .ok_or("no such event")
+    })
 }
 
 impl ValueEnum for Protocol {

@@ -23,7 +23,7 @@ pub use watcher::stream_for;
 pub use watcher::watch;
 
 use crate::cli::record::SamplerName;
-use crate::formats::period_name::WatchedEvent;
+use crate::model::Event;
 use crate::output::store::{Destination, UserLabel};
 
 pub struct WatchSettings {
@@ -32,7 +32,7 @@ pub struct WatchSettings {
     pub period: Duration,
     pub labels: Vec<UserLabel>,
     /// There is at least one, and none comes twice.
-    pub events: Vec<WatchedEvent>,
+    pub events: Vec<&'static Event>,
     pub frequency: u32,
     pub sampler: SamplerName,
     /// `None` watches until a signal comes.

@@ -18,9 +18,8 @@ use crate::capture::attach::{AgentFile, NamedJvm};
 use crate::capture::sampler::{JavaSettings, Samplers, Sampling, SamplingPlan, StackCapture};
 use crate::cli::record::{Interrupts, SamplerWish, choose_own_sampler};
 use crate::formats::perfdata::LARGEST_STACK_COPY;
-use crate::formats::period_name::WatchedEvent;
 use crate::hotspot::allocation::has_allocation_events;
-use crate::model::{Change, MetricId};
+use crate::model::{Change, JavaMetric, MetricId};
 use crate::output::store::{JvmLabels, Log, Periods, Store, ThrottledCount};
 use crate::sys::clock;
 use crate::sys::files::{Custody, without_path};
@@ -233,7 +232,7 @@ impl Watcher<'_> {
         let has_allocations = attachment.release.is_none_or(has_allocation_events);
         let events = (0..).map(MetricId::from).zip(&self.settings.events);
         let events = events
-            .filter(|&(_, &event)| has_allocations || event != WatchedEvent::Alloc)
+            .filter(|&(_, &event)| has_allocations || event.java != Some(JavaMetric::Alloc))
             .map(|(metric, &event)| (event, metric));
         self.stream
             .sink
@@ -365,7 +364,7 @@ fn is_running(pid: Pid, start: Option<StartTicks>) -> bool {
 
 /// The events of its recording are those of the settings, in their order.
 fn prepare_samplers(settings: &WatchSettings, log: Log) -> Result<Samplers> {
-    let names = settings.events.iter().map(|event| event.name().to_owned());
+    let names = settings.events.iter().map(|event| event.name.to_owned());
     let stacks = StackCapture::Copies(LARGEST_STACK_COPY);
     let java = JavaSettings::default();
     let mut plan = SamplingPlan::new(&Vec::from_iter(names), java, settings.frequency, stacks)

@@ -123,9 +123,7 @@ impl Counter {
     }
 
     pub fn java_metric(self) -> Option<JavaMetric> {
-        JavaMetric::ALL
-            .into_iter()
-            .find(|&metric| Self::of_java(metric) == self)
+        JavaMetric::all().find(|&metric| Self::of_java(metric) == self)
     }
 
     pub fn usual_name(self) -> String {

@@ -10,7 +10,7 @@ pub fn metric_of(event: &EventAttr) -> Metric {
         name: event.name.clone(),
         java: event.java_metric(),
         unit: match event.java_metric() {
-            Some(java) => Unit::of(java),
+            Some(java) => java.event().unit,
             None if event.is_off_cpu() => Unit::Microseconds,
             None if event.has_varying_period() => Unit::Counts,
             None => Unit::Samples,

@@ -21,6 +21,19 @@ pub struct NamedFrame<'a> {
     pub module: Option<&'a str>,
 }
 
+impl<'a> NamedFrame<'a> {
+    /// A frame of no particular kind or module.
+    pub fn plain(name: &'a str, file: &'a str, line: u32) -> Self {
+        Self {
+            name,
+            file,
+            line,
+            kind: FrameKind::Other,
+            module: None,
+        }
+    }
+}
+
 #[derive(PartialEq, Eq, Hash)]
 struct FunctionKey {
     name: u64,

@@ -8,48 +8,27 @@ use super::view::View;
 use crate::base::Time;
 use crate::base::table::Table;
 use crate::formats::pprof::{
-    Label, NamedFrame, Pprof, PprofBuilder, PprofSample, STRETCH_COMMENT, THREAD_LABEL, signed,
+    Label, NamedFrame, Pprof, PprofBuilder, STRETCH_COMMENT, THREAD_LABEL,
 };
-use crate::model::profile::{Amount, Coverage, ThreadNumber};
-use crate::model::{FrameId, JavaMetric, Unit};
+use crate::model::Unit;
+use crate::model::profile::{Coverage, ThreadNumber};
+use crate::output::pprof::{Column, PprofWriter};
 
-/// One of the values that each sample has.
-struct Column<'a> {
-    name: &'a str,
-    unit: &'static str,
-    value: fn(Amount) -> u64,
-}
-
-/// pprof shows the last unless it is told otherwise. The names are those that it has for Go.
+/// pprof shows the last column unless it is told otherwise.
 fn columns_of(view: &View) -> Vec<Column<'_>> {
-    let samples = Column {
-        name: "samples",
-        unit: "count",
-        value: |amount| amount.samples,
-    };
-    let count = |name| Column {
-        name,
-        unit: "count",
-        value: Amount::count,
-    };
-    let weight = |name, unit| Column {
-        name,
-        unit,
-        value: |amount| amount.weight,
-    };
-
     let Some(metric) = view.weighted_metric() else {
-        return vec![samples];
+        return vec![Column::SAMPLES];
     };
-    match metric.java {
-        None if metric.unit == Unit::Counts => vec![samples, weight(&metric.name, "count")],
-        None if metric.is_cpu_time => vec![samples, weight("cpu", metric.unit.stored_name())],
-        None => vec![samples, weight(&metric.name, metric.unit.stored_name())],
-        Some(JavaMetric::Wall) => vec![samples, weight("wall", "microseconds")],
-        Some(JavaMetric::Alloc) => vec![count("alloc_objects"), weight("alloc_space", "bytes")],
-        Some(JavaMetric::Live) => vec![count("inuse_objects"), weight("inuse_space", "bytes")],
-        Some(JavaMetric::Lock) => vec![count("contentions"), weight("delay", "microseconds")],
-    }
+    let types = metric
+        .event()
+        .filter(|_| metric.unit != Unit::Counts)
+        .map(|event| event.pprof);
+    let count = types.and_then(|types| types.count);
+    let name = types.map_or(&*metric.name, |types| types.weight);
+    vec![
+        count.map_or(Column::SAMPLES, Column::count),
+        Column::weight(name, metric.unit.stored_name()),
+    ]
 }
 
 /// A pprof that says what was sampled, and when.
@@ -78,41 +57,28 @@ fn start_pprof(view: &View) -> PprofBuilder {
 }
 
 pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
-    let mut head = start_pprof(view);
-    let columns = columns_of(view);
-    for column in &columns {
-        head.add_sample_type(column.name, column.unit);
-    }
+    let frames = view.frames.iter().map(|frame| {
+        let function = &view.functions[frame.function];
+        NamedFrame {
+            kind: frame.kind,
+            ..NamedFrame::plain(&function.name, &function.file, frame.line)
+        }
+    });
+    let (columns, frames) = (columns_of(view), frames.collect());
+    let mut writer = PprofWriter::new(start_pprof(view), &columns, &view.stacks, &frames);
     let threads = view.threads.iter();
     let thread_labels: Table<ThreadNumber, Label> = threads
-        .map(|thread| head.label(THREAD_LABEL, &thread.name))
+        .map(|thread| writer.builder.label(THREAD_LABEL, &thread.name))
         .collect();
-    let mut locations = Table::<FrameId, u64>::new();
-    for frame in &view.frames {
-        let function = &view.functions[frame.function];
-        locations.push(head.location(NamedFrame {
-            name: &function.name,
-            file: &function.file,
-            line: frame.line,
-            kind: frame.kind,
-            module: None,
-        }));
+    for frame in view.frames.keys() {
+        writer.location(frame);
     }
-    out.write_all(&head.pprof.encode_to_vec())?;
+    out.write_all(&writer.builder.pprof.encode_to_vec())?;
 
     // Messages written one after another merge into one, so the samples need not be held.
     for bin in &view.bins {
-        let nodes = view.stacks.ancestry(bin.stack);
-        let values = columns.iter().map(|column| (column.value)(bin.amount));
-        let sample = PprofSample {
-            location_id: nodes
-                .map(|node| locations[view.stacks.nodes()[node].item])
-                .collect(),
-            value: values.map(signed).collect(),
-            label: vec![thread_labels[bin.thread]],
-        };
         let part = Pprof {
-            sample: vec![sample],
+            sample: vec![writer.sample(bin.stack, bin.amount, vec![thread_labels[bin.thread]])],
             ..Pprof::default()
         };
         out.write_all(&part.encode_to_vec())?;

@@ -12,7 +12,7 @@ use super::sides::percent;
 use super::view::View;
 use crate::base::table::Table;
 use crate::model::profile::{Activity, Amount, Grouping, NodeId, Relation, ThreadNumber};
-use crate::model::{FrameKind, JavaMetric, Reach};
+use crate::model::{FrameKind, Reach};
 
 /// In less time than this, a few samples would make for any number of cores.
 const SHORTEST_SPAN_FOR_CORES: Duration = Duration::from_millis(20);
@@ -200,7 +200,7 @@ fn name_at(view: &View, node: NodeId) -> &str {
 
 fn labels(view: &View, rows: usize) -> Vec<Part<'_>> {
     match view.java_metric() {
-        Some(metric) => parts_by(view, rows, metric != JavaMetric::Wall, |leaf| {
+        Some(metric) => parts_by(view, rows, metric.event().pprof.count.is_some(), |leaf| {
             name_at(view, leaf)
         }),
         None => Vec::new(),

@@ -6,7 +6,7 @@ use super::amounts;
 use super::sides::percent;
 use super::summary::{MethodFigures, Part, Summary};
 use super::view::View;
-use crate::model::{JavaMetric, Unit};
+use crate::model::{Event, Unit};
 
 struct TextWriter<'a, Out> {
     view: &'a View,
@@ -40,11 +40,7 @@ pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
         )?;
     }
     if let Some(metric) = view.java_metric() {
-        let subject = match metric {
-            JavaMetric::Wall => "state",
-            JavaMetric::Alloc | JavaMetric::Live => "class",
-            JavaMetric::Lock => "lock",
-        };
+        let subject = metric.event().label;
         writer.write_parts(&format!("By {subject}"), subject, &summary.labels)?;
     }
     writer.write_parts(
@@ -65,18 +61,13 @@ impl<Out: Write> TextWriter<'_, Out> {
             write!(out, " of {event} over {seconds:.2} s")?;
         }
         if let Some(seconds) = summary.cpu_seconds {
-            write!(out, "\n{seconds:.2} s of CPU time")?;
+            write!(out, "\n{seconds:.2} s {}", Event::CPU.meaning)?;
         }
         if let Some(cores) = summary.cores {
             write!(out, ", or {cores:.2} cores")?;
         }
         if let Some(metric) = view.java_metric() {
-            let meaning = match metric {
-                JavaMetric::Wall => "elapsed, summed over threads",
-                JavaMetric::Alloc => "allocated",
-                JavaMetric::Live => "still reachable at the end",
-                JavaMetric::Lock => "spent waiting for locks, summed over threads",
-            };
+            let meaning = metric.event().meaning;
             write!(out, "\n{} {meaning}", view.spell_with_unit(summary.amount))?;
         }
         if let Some(focus) = &view.focus {

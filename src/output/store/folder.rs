@@ -9,13 +9,12 @@ use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use prost::Message;
 
-use super::types::{Column, Quantity, Series};
+use super::series::Series;
 use super::{Carrier, Failure, Parcel, gzipped};
 use crate::base::Time;
-use crate::base::table::filled;
-use crate::formats::period_name::{PeriodName, WatchedEvent, service_in_name};
-use crate::formats::pprof::{NamedFrame, PprofSample, STRETCH_COMMENT, THREAD_LABEL};
-use crate::model::MetricId;
+use crate::formats::period_name::{PeriodName, service_in_name};
+use crate::formats::pprof::{NamedFrame, STRETCH_COMMENT, THREAD_LABEL};
+use crate::output::pprof::Column;
 use crate::output::store::Period;
 use crate::sys::clock;
 use crate::sys::files::{Output, STAGING_PREFIX};
@@ -34,32 +33,8 @@ pub struct FolderLimits {
     pub size: u64,
 }
 
-/// The names are those that pprof has for Go. It shows the last unless it is told otherwise.
-fn columns_of(event: WatchedEvent) -> &'static [Column] {
-    const TAKEN: Column = ("samples", Quantity::Taken);
-    match event {
-        WatchedEvent::Cpu => &[TAKEN, ("cpu", Quantity::Nanoseconds)],
-        WatchedEvent::Wall => &[TAKEN, ("wall", Quantity::Nanoseconds)],
-        WatchedEvent::Alloc => &[
-            TAKEN,
-            ("alloc_objects", Quantity::Count),
-            ("alloc_space", Quantity::Bytes),
-        ],
-        WatchedEvent::Lock => &[
-            TAKEN,
-            ("contentions", Quantity::Count),
-            ("delay", Quantity::Nanoseconds),
-        ],
-    }
-}
-
-pub fn pack(period: &Period, event: WatchedEvent, metric: MetricId) -> Vec<Parcel> {
-    let series = Series {
-        period,
-        event,
-        metric,
-        columns: columns_of(event),
-    };
+pub fn pack(series: Series) -> Vec<Parcel> {
+    let Series { period, event, .. } = series;
     let name = PeriodName {
         start: Timestamp::try_from(UNIX_EPOCH + period.date).unwrap_or_default(),
         service: service_in_name(period.labels.service()),
@@ -76,46 +51,38 @@ fn encode(series: Series) -> Vec<u8> {
     let Period {
         profile, labels, ..
     } = series.period;
-    let mut builder = series.start_pprof();
+    let table = &profile.frames;
+    let frames = table.frames().iter().map(|frame| {
+        let symbol = &table.symbols()[frame.symbol];
+        NamedFrame {
+            kind: frame.kind,
+            module: symbol.module.as_deref(),
+            ..NamedFrame::plain(&symbol.name, &symbol.file, frame.line)
+        }
+    });
+    let frames = frames.collect();
+    let mut columns = Column::for_store(series.event.pprof, series.metric());
+    columns.insert(0, Column::SAMPLES);
+
+    let mut writer = series.start_pprof(&columns, &profile.stacks, &frames);
+    let builder = &mut writer.builder;
     builder.add_reach_comment(&series.metric().name, series.metric().reach.stored_name());
     builder.add_comment(STRETCH_COMMENT);
     let labels: Vec<_> = labels
         .plain()
         .map(|(key, value)| builder.label(key, value))
         .collect();
-
-    let mut locations = filled(profile.frames.frames().len(), None);
-    for bin in profile
-        .bins
-        .iter()
-        .filter(|bin| bin.key.metric == series.metric)
-    {
-        let mut sample = PprofSample {
-            location_id: Vec::new(),
-            value: series.values_of(bin.amount),
-            label: labels.clone(),
-        };
-        for node in profile.stacks.ancestry(bin.key.stack) {
-            let id = profile.stacks.nodes()[node].item;
-            let location = locations[id].get_or_insert_with(|| {
-                let (frame, symbol) = (profile.frames.frames()[id], profile.frames.symbol_of(id));
-                builder.location(NamedFrame {
-                    name: &symbol.name,
-                    file: &symbol.file,
-                    line: frame.line,
-                    kind: frame.kind,
-                    module: symbol.module.as_deref(),
-                })
-            });
-            sample.location_id.push(*location);
-        }
+    for bin in series.bins() {
+        let mut sample = writer.sample(bin.key.stack, bin.amount, labels.clone());
         let thread = &profile.threads[bin.key.thread].name;
         if !thread.is_empty() {
-            sample.label.push(builder.label(THREAD_LABEL, thread));
+            sample
+                .label
+                .push(writer.builder.label(THREAD_LABEL, thread));
         }
-        builder.add_sample(sample);
+        writer.builder.add_sample(sample);
     }
-    builder.pprof.encode_to_vec()
+    writer.builder.pprof.encode_to_vec()
 }
 
 pub struct FolderCarrier {

@@ -12,8 +12,8 @@ mod outbox;
 mod parts;
 mod periods;
 mod pyroscope;
+mod series;
 mod throttle;
-mod types;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -32,10 +32,8 @@ pub use http::{Protocol, UrlSettings};
 pub use labels::{JvmLabels, MOST_USER_LABELS, UserLabel};
 use outbox::Outbox;
 pub use periods::{Period, Periods};
+use series::Series;
 pub use throttle::ThrottledCount;
-
-use crate::formats::period_name::WatchedEvent;
-use crate::model::MetricId;
 
 pub enum Destination {
     Folder(PathBuf, FolderLimits),
@@ -69,7 +67,7 @@ trait Carrier: Send {
 }
 
 /// Makes the parcels for one event of a period.
-type Packer = fn(&Period, WatchedEvent, MetricId) -> Vec<Parcel>;
+type Packer = fn(Series) -> Vec<Parcel>;
 
 pub struct Store {
     pack: Packer,
@@ -100,7 +98,11 @@ impl Store {
     /// This never waits for the store.
     pub fn send(&self, period: &Period) {
         for &(event, metric) in &period.events {
-            for parcel in (self.pack)(period, event, metric) {
+            for parcel in (self.pack)(Series {
+                period,
+                event,
+                metric,
+            }) {
                 self.outbox.add(parcel);
             }
         }

@@ -3,11 +3,15 @@
 
 use std::collections::BTreeMap;
 
-use super::types::Series;
+use rustc_hash::FxHashMap;
+
+use super::series::Series;
+use crate::base::table::Table;
 use crate::base::text::shortened;
-use crate::formats::pprof::{NamedFrame, Pprof, PprofBuilder, PprofSample};
-use crate::model::profile::{Amount, NodeId, Tree};
-use crate::model::{Cut, FrameKind, FrameTable, SymbolId};
+use crate::formats::pprof::{NamedFrame, Pprof};
+use crate::model::profile::{Amount, NodeId};
+use crate::model::{Frame, SymbolId};
+use crate::output::pprof::Column;
 
 const MOST_SAMPLES: usize = 16_000;
 /// Pyroscope would cut a deeper stack at its leaf, which matters most.
@@ -23,79 +27,51 @@ const LONGEST_FILE: usize = 256;
 /// starts this many nanoseconds later.
 const PART_OFFSET: u64 = 1_000_000;
 
-/// A store has no use for a frame's kind, so frames that differ only in that are one.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct SourcePosition {
-    symbol: SymbolId,
-    line: u32,
-}
-
 /// There is at least one. Threads are added up, since a store would make a series of each.
-pub fn parts_of(series: Series) -> Vec<Pprof> {
-    let profile = &series.period.profile;
-    let merged = profile.stacks.merge(|id| {
-        let frame = profile.frames.frames()[id];
-        SourcePosition {
-            symbol: frame.symbol,
-            line: frame.line,
-        }
+pub fn parts_of(series: Series, columns: &[Column]) -> Vec<Pprof> {
+    let table = &series.period.profile.frames;
+    let texts: Table<SymbolId, _> = (table.symbols().iter())
+        .map(|symbol| {
+            (
+                shortened(&symbol.name, LONGEST_NAME),
+                shortened(&symbol.file, LONGEST_FILE),
+            )
+        })
+        .collect();
+    // A store has no use for a frame's kind, so frames that differ only in that are one.
+    let mut first_at_line = FxHashMap::default();
+    let mut frames = Table::new();
+    for (id, &Frame { symbol, line, .. }) in table.frames().iter_enumerated() {
+        first_at_line.entry((symbol, line)).or_insert(id);
+        frames.push(NamedFrame::plain(&texts[symbol].0, &texts[symbol].1, line));
+    }
+    let merged = series.period.profile.stacks.merge(|id| {
+        let Frame { symbol, line, .. } = table.frames()[id];
+        first_at_line[&(symbol, line)]
     });
     let mut amounts = BTreeMap::<NodeId, Amount>::new();
-    for bin in profile
-        .bins
-        .iter()
-        .filter(|bin| bin.key.metric == series.metric)
-    {
+    for bin in series.bins() {
         *amounts.entry(merged.new_nodes[bin.key.stack]).or_default() += bin.amount;
     }
 
-    let mut parts = Vec::new();
-    let mut part = series.start_pprof();
-    for (stack, amount) in amounts {
-        if part.size() >= FULL_SIZE || part.pprof.sample.len() == MOST_SAMPLES {
-            parts.push(std::mem::replace(&mut part, series.start_pprof()).pprof);
-            let offset = PART_OFFSET * parts.len() as u64;
-            part.pprof.time_nanos += offset;
-            part.pprof.duration_nanos = part.pprof.duration_nanos.saturating_sub(offset);
-        }
-        let location_id = add_locations(&mut part, &merged.tree, stack, &profile.frames);
-        part.add_sample(PprofSample {
-            location_id,
-            value: series.values_of(amount),
-            label: Vec::new(),
-        });
-    }
-    parts.push(part.pprof);
-    parts
-}
-
-fn add_locations(
-    part: &mut PprofBuilder,
-    stacks: &Tree<SourcePosition>,
-    leaf: NodeId,
-    table: &FrameTable,
-) -> Vec<u64> {
-    let mut add = |name: &str, file: &str, line| {
-        part.location(NamedFrame {
-            name: &shortened(name, LONGEST_NAME),
-            file: &shortened(file, LONGEST_FILE),
-            line,
-            kind: FrameKind::Other,
-            module: None,
-        })
+    let start_part = |number: usize| {
+        let mut part = series.start_pprof(columns, &merged.tree, &frames);
+        part.deepest_stack = DEEPEST_STACK;
+        let (pprof, offset) = (&mut part.builder.pprof, PART_OFFSET * number as u64);
+        pprof.time_nanos += offset;
+        pprof.duration_nanos = pprof.duration_nanos.saturating_sub(offset);
+        part
     };
-    let is_too_deep = stacks.ancestry(leaf).count() > DEEPEST_STACK;
-    let mut locations = Vec::new();
-    for node in stacks
-        .ancestry(leaf)
-        .take(DEEPEST_STACK - usize::from(is_too_deep))
-    {
-        let SourcePosition { symbol, line } = stacks.nodes()[node].item;
-        let symbol = &table.symbols()[symbol];
-        locations.push(add(&symbol.name, &symbol.file, line));
+    let mut parts = Vec::new();
+    let mut part = start_part(0);
+    for (stack, amount) in amounts {
+        if part.builder.size() >= FULL_SIZE || part.builder.pprof.sample.len() == MOST_SAMPLES {
+            let next = start_part(parts.len() + 1);
+            parts.push(std::mem::replace(&mut part, next).builder.pprof);
+        }
+        let sample = part.sample(stack, amount, Vec::new());
+        part.builder.add_sample(sample);
     }
-    if is_too_deep {
-        locations.push(add(Cut::TooDeep.name(), "", 0));
-    }
-    locations
+    parts.push(part.builder.pprof);
+    parts
 }

@@ -15,9 +15,8 @@ use crate::analysis::symbols::{KernelNamer, LinesWanted, Naming, Symbols};
 use crate::analysis::unwind::Step;
 use crate::base::table::Table;
 use crate::base::{Pid, Time};
-use crate::formats::period_name::WatchedEvent;
 use crate::model::profile::{Filter, Profile, ProfileBuilder, ThreadNumber, Timing};
-use crate::model::{Facts, Metric, MetricId, Sample};
+use crate::model::{Event, Facts, Metric, MetricId, Sample};
 use crate::sys::clock;
 
 /// Two readings of the clocks never quite agree. A greater difference than this means that someone
@@ -31,13 +30,13 @@ pub struct Period {
     pub date: Duration,
     pub length: Duration,
     /// The events that this JVM has, each with its number in the profile.
-    pub events: Vec<(WatchedEvent, MetricId)>,
+    pub events: Vec<(&'static Event, MetricId)>,
     pub profile: Profile,
 }
 
 struct WatchedJvm {
     labels: Arc<JvmLabels>,
-    events: Vec<(WatchedEvent, MetricId)>,
+    events: Vec<(&'static Event, MetricId)>,
     /// When its sampling has ended. No period goes beyond that.
     end: Time,
     current: OpenPeriod,
@@ -104,7 +103,7 @@ impl Periods {
     }
 
     /// Its first period starts now.
-    pub fn add_jvm(&mut self, labels: Arc<JvmLabels>, events: Vec<(WatchedEvent, MetricId)>) {
+    pub fn add_jvm(&mut self, labels: Arc<JvmLabels>, events: Vec<(&'static Event, MetricId)>) {
         let jvm = WatchedJvm {
             labels,
             events,

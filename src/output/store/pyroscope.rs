@@ -3,12 +3,11 @@
 use prost::Message;
 
 use super::parts::parts_of;
-use super::types::{Column, Quantity, Series};
+use super::series::Series;
 use super::{Parcel, gzipped, random_id};
-use crate::formats::period_name::WatchedEvent;
 use crate::formats::pprof::Pprof;
-use crate::model::MetricId;
-use crate::output::store::Period;
+use crate::model::StoreTypes;
+use crate::output::pprof::Column;
 
 #[derive(Message)]
 struct PushRequest {
@@ -40,37 +39,15 @@ struct RawSample {
     id: String,
 }
 
-/// The name and the columns that Pyroscope's Java agent has for the event, and its pages know.
-fn profile_type(event: WatchedEvent) -> (&'static str, &'static [Column]) {
-    match event {
-        WatchedEvent::Cpu => ("process_cpu", &[("cpu", Quantity::Nanoseconds)]),
-        WatchedEvent::Wall => ("wall", &[("wall", Quantity::Nanoseconds)]),
-        WatchedEvent::Alloc => (
-            "memory",
-            &[
-                ("alloc_in_new_tlab_objects", Quantity::Count),
-                ("alloc_in_new_tlab_bytes", Quantity::Bytes),
-            ],
-        ),
-        WatchedEvent::Lock => (
-            "mutex",
-            &[
-                ("contentions", Quantity::Count),
-                ("delay", Quantity::Nanoseconds),
-            ],
-        ),
-    }
-}
-
 /// Each request has one profile. Of several, Pyroscope could store some and then fail, and sending
 /// the request again would count those twice.
-pub fn pack(period: &Period, event: WatchedEvent, metric: MetricId) -> Vec<Parcel> {
-    let (name, columns) = profile_type(event);
+pub fn pack(series: Series) -> Vec<Parcel> {
+    let StoreTypes { name, values, .. } = *series.store_types();
     // Without the second, Pyroscope may take allocations for running totals.
     let own = [("__name__", name), ("__delta__", "false")];
     let labels: Vec<_> = own
         .into_iter()
-        .chain(period.labels.plain())
+        .chain(series.period.labels.plain())
         .map(|(name, value)| LabelPair {
             name: name.to_owned(),
             value: value.to_owned(),
@@ -91,11 +68,9 @@ pub fn pack(period: &Period, event: WatchedEvent, metric: MetricId) -> Vec<Parce
             body: PushRequest { series }.encode_to_vec(),
         }
     };
-    let series = Series {
-        period,
-        event,
-        metric,
-        columns,
-    };
-    parts_of(series).into_iter().map(parcel_of).collect()
+    let columns = Column::for_store(values, series.metric());
+    parts_of(series, &columns)
+        .into_iter()
+        .map(parcel_of)
+        .collect()
 }

@@ -137,6 +137,6 @@ fn jdk_metric(name: &str, unit: Unit, interval: Option<Duration>) -> Metric {
 fn java_metric(java: JavaMetric) -> Metric {
     Metric {
         java: Some(java),
-        ..Metric::named(java.name(), Unit::of(java), Reach::UserSpace)
+        ..Metric::named(java.name(), java.event().unit, Reach::UserSpace)
     }
 }

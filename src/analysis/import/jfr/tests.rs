@@ -64,10 +64,10 @@ fn metrics() -> Table<MetricId, Metric> {
         cpu,
         Metric::named("page-faults:u", Unit::Counts, Reach::UserSpace),
     ];
-    for java in JavaMetric::ALL {
+    for java in JavaMetric::all() {
         metrics.push(Metric {
             java: Some(java),
-            ..Metric::named(java.name(), Unit::of(java), Reach::UserSpace)
+            ..Metric::named(java.name(), java.event().unit, Reach::UserSpace)
         });
     }
     metrics.into()

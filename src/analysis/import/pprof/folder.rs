@@ -18,9 +18,9 @@ use crate::analysis::import::{Budget, gzip};
 use crate::analysis::symbols::Naming;
 use crate::base::table::Table;
 use crate::base::{Time, Warnings};
-use crate::formats::period_name::{PeriodName, WatchedEvent, service_in_name};
+use crate::formats::period_name::{PeriodName, service_in_name};
 use crate::model::profile::{Coverage, Profile};
-use crate::model::{Metric, MetricId};
+use crate::model::{Event, Metric, MetricId};
 
 struct PeriodFile {
     pprof: IndexedPprof,
@@ -32,7 +32,7 @@ pub struct WatchFolder {
     /// In time order.
     names: Vec<PeriodName>,
     /// That of each metric.
-    events: Table<MetricId, WatchedEvent>,
+    events: Table<MetricId, &'static Event>,
     pub metrics: Table<MetricId, Metric>,
     pub span: Range<Time>,
 }
@@ -60,7 +60,7 @@ impl WatchFolder {
             events: Table::new(),
             metrics: Table::new(),
         };
-        for event in WatchedEvent::ALL {
+        for event in Event::watched() {
             let of_event = folder.names.iter().filter(|name| name.event == event);
             let Some(latest) = of_event.rev().find_map(|name| folder.read(name).ok()) else {
                 continue;
@@ -158,7 +158,7 @@ impl WatchFolder {
 
     /// A watch also writes the periods in which an event had no samples. Those files are the
     /// smallest of their JVM, so only each JVM's largest file is opened.
-    fn has_samples_of(&self, event: WatchedEvent) -> bool {
+    fn has_samples_of(&self, event: &'static Event) -> bool {
         let mut largest = BTreeMap::new();
         for name in self.names.iter().filter(|name| name.event == event) {
             let metadata = self.path.join(name.to_string()).metadata();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::index::IndexedPprof;
 use crate::base::text::single_line;
 use crate::formats::pprof::{REACH_COMMENT, ValueType};
-use crate::model::{JavaMetric, Metric, Reach, Unit};
+use crate::model::{EVENTS, Event, Metric, Reach, Unit};
 
 const SAMPLES: &str = "samples";
 const CPU: &str = "cpu";
@@ -73,14 +73,14 @@ fn metric_of(pprof: &IndexedPprof, value_type: ValueType, column: usize) -> Metr
         time if nanoseconds_in(time).is_some() => Unit::Microseconds,
         _ => Unit::Counts,
     };
-    let java = match (&*name, unit) {
-        (CPU, Unit::Microseconds) => return cpu_metric(pprof, column),
-        ("wall", Unit::Microseconds) => Some(JavaMetric::Wall),
-        ("delay", Unit::Microseconds) => Some(JavaMetric::Lock),
-        ("alloc_space" | "alloc_in_new_tlab_bytes", Unit::Bytes) => Some(JavaMetric::Alloc),
-        ("inuse_space", Unit::Bytes) => Some(JavaMetric::Live),
-        _ => None,
+    if name == CPU && unit == Unit::Microseconds {
+        return cpu_metric(pprof, column);
+    }
+    let is_meant = |event: &&Event| {
+        let in_stores = event.in_stores.as_ref().map(|types| types.values.weight);
+        event.unit == unit && (event.pprof.weight == name || in_stores == Some(&name))
     };
+    let java = EVENTS.iter().find(is_meant).and_then(|event| event.java);
     let name = java.map_or(single_line(&name), |java| java.name().into());
     Metric {
         java,

@@ -15,42 +15,27 @@ use messages::{
 use prost::Message;
 
 use super::parts::parts_of;
-use super::types::{Column, Quantity, Series};
+use super::series::Series;
 use super::{Parcel, gzipped, random_id};
-use crate::formats::period_name::WatchedEvent;
 use crate::formats::pprof::{self, Pprof};
-use crate::model::MetricId;
-use crate::output::store::{JvmLabels, Period};
-
-/// For CPU time, these are what OpenTelemetry's own profiler sends. The others are pprof's.
-fn columns_of(event: WatchedEvent) -> &'static [Column] {
-    match event {
-        WatchedEvent::Cpu => &[("samples", Quantity::Intervals)],
-        WatchedEvent::Wall => &[("wall", Quantity::Nanoseconds)],
-        WatchedEvent::Alloc => &[
-            ("alloc_objects", Quantity::Count),
-            ("alloc_space", Quantity::Bytes),
-        ],
-        WatchedEvent::Lock => &[
-            ("contentions", Quantity::Count),
-            ("delay", Quantity::Nanoseconds),
-        ],
-    }
-}
+use crate::output::pprof::Column;
+use crate::output::store::JvmLabels;
 
 /// Each body is gzipped.
-pub fn pack(period: &Period, event: WatchedEvent, metric: MetricId) -> Vec<Parcel> {
-    let series = Series {
-        period,
-        event,
-        metric,
-        columns: columns_of(event),
+pub fn pack(series: Series) -> Vec<Parcel> {
+    let columns = match series.event.java {
+        // This is what OpenTelemetry's own profiler sends for CPU time.
+        None => vec![Column::weight("samples", "count")],
+        Some(_) => Column::for_store(series.event.pprof, series.metric()),
     };
     let parcel_of = |part| Parcel {
         file_name: String::new(),
-        body: gzipped(&request_of(part, &period.labels).encode_to_vec()),
+        body: gzipped(&request_of(part, &series.period.labels).encode_to_vec()),
     };
-    parts_of(series).into_iter().map(parcel_of).collect()
+    parts_of(series, &columns)
+        .into_iter()
+        .map(parcel_of)
+        .collect()
 }
 
 fn request_of(part: Pprof, labels: &JvmLabels) -> ExportRequest {

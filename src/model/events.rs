@@ -1,0 +1,155 @@
+//! The events that jitprof has names of its own for. Each is one row of [`EVENTS`], from which flags,
+//! reports and stores take all that they know of it.
+
+use super::Unit;
+
+/// An event that the JVM must take part in. Recordings store the variant's number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum JavaMetric {
+    Wall = 0,
+    Alloc = 1,
+    /// The allocations that were still in use when the recording ended.
+    Live = 2,
+    Lock = 3,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Event {
+    /// `None` for CPU time.
+    pub java: Option<JavaMetric>,
+    pub name: &'static str,
+    pub unit: Unit,
+    /// What the last frame of each stack names, if that is no code.
+    pub label: &'static str,
+    /// The words that follow the total in a report.
+    pub meaning: &'static str,
+    /// Why a recording may have no samples of the event, and what to do about that.
+    pub reason_for_none: &'static str,
+    /// The names that pprof has for Go.
+    pub pprof: ValueTypes,
+    /// `None` if `watch` does not have the event.
+    pub in_stores: Option<StoreTypes>,
+}
+
+/// What a pprof calls the values of a sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ValueTypes {
+    /// For the number of objects or waits, if the event has one.
+    pub count: Option<&'static str>,
+    pub weight: &'static str,
+}
+
+/// The names that Pyroscope's Java agent has for an event, and that its pages know.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct StoreTypes {
+    pub name: &'static str,
+    pub values: ValueTypes,
+    /// The type and the unit of the sampling period.
+    pub period: (&'static str, &'static str),
+}
+
+const fn values(count: Option<&'static str>, weight: &'static str) -> ValueTypes {
+    ValueTypes { count, weight }
+}
+
+pub static EVENTS: [Event; 5] = [
+    Event {
+        java: None,
+        name: "cpu",
+        unit: Unit::Samples,
+        label: "",
+        meaning: "of CPU time",
+        reason_for_none: "The program was idle. -e wall shows what it waits for",
+        pprof: values(None, "cpu"),
+        in_stores: Some(StoreTypes {
+            name: "process_cpu",
+            values: values(None, "cpu"),
+            period: ("cpu", "nanoseconds"),
+        }),
+    },
+    Event {
+        java: Some(JavaMetric::Wall),
+        name: "wall",
+        unit: Unit::Microseconds,
+        label: "state",
+        meaning: "elapsed, summed over threads",
+        reason_for_none: "No thread of a JVM was seen. Record for longer",
+        pprof: values(None, "wall"),
+        in_stores: Some(StoreTypes {
+            name: "wall",
+            values: values(None, "wall"),
+            period: ("wall", "nanoseconds"),
+        }),
+    },
+    Event {
+        java: Some(JavaMetric::Alloc),
+        name: "alloc",
+        unit: Unit::Bytes,
+        label: "class",
+        meaning: "allocated",
+        reason_for_none: "No allocation was sampled. Record for longer, or with a smaller \
+                          --alloc-interval",
+        pprof: values(Some("alloc_objects"), "alloc_space"),
+        in_stores: Some(StoreTypes {
+            name: "memory",
+            values: values(Some("alloc_in_new_tlab_objects"), "alloc_in_new_tlab_bytes"),
+            period: ("space", "bytes"),
+        }),
+    },
+    Event {
+        java: Some(JavaMetric::Live),
+        name: "alloc:live",
+        unit: Unit::Bytes,
+        label: "class",
+        meaning: "still reachable at the end",
+        reason_for_none: "No sampled object was still in use at the end. Record for longer, or \
+                          with a smaller --alloc-interval",
+        pprof: values(Some("inuse_objects"), "inuse_space"),
+        in_stores: None,
+    },
+    Event {
+        java: Some(JavaMetric::Lock),
+        name: "lock",
+        unit: Unit::Microseconds,
+        label: "lock",
+        meaning: "spent waiting for locks, summed over threads",
+        reason_for_none: "No thread waited for a lock, or none for as long as --lock-threshold. \
+                          Use -e wall to see what else they wait for",
+        pprof: values(Some("contentions"), "delay"),
+        in_stores: Some(StoreTypes {
+            name: "mutex",
+            values: values(Some("contentions"), "delay"),
+            period: ("mutex", "count"),
+        }),
+    },
+];
+
+impl Event {
+    pub const CPU: &'static Self = &EVENTS[0];
+
+    /// The events that `watch` has, which are also those that `-e` offers by name.
+    pub fn watched() -> impl Iterator<Item = &'static Self> + Clone {
+        EVENTS.iter().filter(|event| event.in_stores.is_some())
+    }
+}
+
+impl JavaMetric {
+    pub fn all() -> impl Iterator<Item = Self> {
+        EVENTS.iter().filter_map(|event| event.java)
+    }
+
+    pub fn by_name(name: &str) -> Option<Self> {
+        EVENTS.iter().find(|event| event.name == name)?.java
+    }
+
+    pub fn event(self) -> &'static Event {
+        let mut events = EVENTS.iter();
+        events
+            .find(|event| event.java == Some(self))
+            .expect("each variant has a row")
+    }
+
+    pub fn name(self) -> &'static str {
+        self.event().name
+    }
+}
