@@ -11,6 +11,7 @@ mod agent_options;
 mod allocations;
 mod answers;
 mod attach;
+mod collected_profile;
 mod containers;
 mod deleted_libraries;
 mod dump_commands;

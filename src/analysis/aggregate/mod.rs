@@ -27,7 +27,7 @@ use crate::analysis::stream::Sink;
 use crate::analysis::symbols::{CommonFiles, Symbols};
 use crate::analysis::unwind::Step;
 use crate::base::table::{Table, filled};
-use crate::base::{Pid, Time};
+use crate::base::{Pid, Time, Warnings};
 use crate::model::profile::{
     Amount, Bin, Coverage, Filter, Profile, ProfileBuilder, ThreadNumber, Timing,
 };
@@ -92,13 +92,15 @@ pub fn profile_of(
         .into_profile(stream.map, &file.facts, request, symbols))
 }
 
+/// The tree numbers a thread by its position here. Each has the last process that it ran in.
+type SampledThreads = IndexMap<ThreadId, ProcessId, FxBuildHasher>;
+
 pub struct ProfileSink {
     request: ProfileRequest,
     chosen_time: ChosenTime,
     metrics: Table<MetricId, Metric>,
     tree: SampleTree,
-    /// The tree numbers a thread by its position here. Each has the last process that it ran in.
-    threads: IndexMap<ThreadId, ProcessId, FxBuildHasher>,
+    threads: SampledThreads,
     has_sums: bool,
 }
 
@@ -194,76 +196,59 @@ impl ProfileSink {
         let ProfileRequest {
             metrics,
             span,
-            pids,
             filter,
             timing,
-            wants_code,
-        } = request;
-        let (stacks, mut rows) = self.tree.finish();
+            ..
+        } = request.clone();
         let mut builder = ProfileBuilder::new(facts.metrics.clone(), span.clone(), filter, timing);
-        let mut numbers: Table<ThreadNumber, _> = filled(self.threads.len(), None);
-        let mut is_jvm = Table::<ThreadNumber, bool>::new();
-        rows.retain_mut(|Bin { key, .. }| {
-            if !metrics.contains(&key.metric) {
-                return false;
-            }
-            let (&thread, &process) = self
-                .threads
-                .get_index(key.thread.into())
-                .expect("the sink made this number");
-            key.thread = *numbers[key.thread].get_or_insert_with(|| {
-                is_jvm.push(map.has_jvm(process));
-                builder.add_thread(map.processes.thread(thread).clone())
-            });
-            builder.wants_thread(key.thread)
-        });
+        let (stacks, mut bins) = self.tree.finish();
+        bins.retain(|bin| metrics.contains(&bin.key.metric));
+        let is_in_jvm = add_threads(&mut builder, &mut bins, &self.threads, &map);
+        let namer = TreeNamer::new(&stacks, &bins, &map, &mut symbols);
 
-        let mut namer = TreeNamer::new(&stacks, &rows, &map, &mut symbols);
-        let mut tallies: Table<MetricId, Tally> = filled(facts.metrics.len(), Tally::default());
-        let mut hit_counts = filled(
-            if wants_code {
-                stacks.tree.nodes().len()
-            } else {
-                0
-            },
-            0,
-        );
-        for Bin { key, amount } in rows {
-            let Some(flaws) = namer.add(&mut builder, key, amount) else {
-                continue;
-            };
-            tallies[key.metric].count(key.thread, is_jvm[key.thread], flaws, amount.samples);
-            if wants_code && key.metric == metrics[0] {
-                hit_counts[key.stack] += hit_count(amount, facts.metrics[key.metric].unit);
-            }
-        }
-        drop(namer);
-
-        let mut profile = builder.finish();
-        profile.origin_date = facts.clock.origin_date;
-        profile.start_of_source = facts.span.start;
-        profile.coverage = coverage_of(&map, &facts.span).of_part(&span, &facts.span);
-        profile.warnings = std::mem::take(&mut map.warnings);
+        let mut warnings = std::mem::take(&mut map.warnings);
         if self.has_sums {
-            profile.warnings.add(SUMS_HAVE_NO_TIMES);
+            warnings.add(SUMS_HAVE_NO_TIMES);
         }
+        let mut missing_symbols = Warnings::default();
+        symbols.explain(&map, &mut missing_symbols);
+        let coverage = coverage_of(&map, &facts.span).of_part(&span, &facts.span);
+        let (has_dumps, has_jvm) = (map.processes.has_announced_dump(), map.has_any_jvm());
+        let table = symbols.take_table(&map);
+        // The profile is about to grow, so the map and the symbols go now unless the code is wanted.
+        let code = request.wants_code.then_some((map, symbols));
+
+        let mut tallies: Table<MetricId, Tally> = filled(facts.metrics.len(), Tally::default());
+        let mut hits = Vec::new();
+        namer.add_all(&mut builder, &table, bins, |Bin { key, amount }, flaws| {
+            tallies[key.metric].count(key.thread, is_in_jvm[key.thread], flaws, amount.samples);
+            if request.wants_code && key.metric == metrics[0] {
+                hits.push((key.stack, hit_count(amount, facts.metrics[key.metric].unit)));
+            }
+        });
         for (metric, tally) in facts.metrics.iter().zip(&tallies) {
             let prefix = if metrics.len() > 1 {
                 &format!("{}: ", metric.name)
             } else {
                 ""
             };
-            for flaw in tally.explain(metric, map.has_any_jvm()) {
-                profile.warnings.add(format!("{prefix}{flaw}"));
+            for flaw in tally.explain(metric, has_jvm) {
+                warnings.add(format!("{prefix}{flaw}"));
             }
         }
-        symbols.explain(&map, &mut profile.warnings);
+        warnings.append(missing_symbols);
 
-        let has_dumps = map.processes.has_announced_dump();
-        let hits = wants_code.then(|| stacks.into_code_hits(hit_counts));
-        let code = hits.map(|hits| {
+        let profile = Profile {
+            origin_date: facts.clock.origin_date,
+            start_of_source: facts.span.start,
+            coverage,
+            warnings,
+            ..builder.finish()
+        };
+        let code = code.map(|(map, symbols)| {
+            let hits = stacks.into_code_hits(&hits);
             (
-                RecordedCode::new(map, symbols.style(), hits, pids, span.start),
+                RecordedCode::new(map, symbols.style(), hits, request.pids, span.start),
                 symbols,
             )
         });
@@ -273,6 +258,29 @@ impl ProfileSink {
             has_dumps,
         }
     }
+}
+
+/// Gives the bins the profile's numbers for their threads, and drops those of threads that the filter
+/// leaves out. Returns whether each thread is a JVM's.
+fn add_threads(
+    builder: &mut ProfileBuilder,
+    bins: &mut Vec<Bin>,
+    threads: &SampledThreads,
+    map: &CodeMap,
+) -> Table<ThreadNumber, bool> {
+    let mut numbers: Table<ThreadNumber, _> = filled(threads.len(), None);
+    let mut is_in_jvm = Table::new();
+    bins.retain_mut(|Bin { key, .. }| {
+        let (&thread, &process) = threads
+            .get_index(key.thread.into())
+            .expect("the sink made this number");
+        key.thread = *numbers[key.thread].get_or_insert_with(|| {
+            is_in_jvm.push(map.has_jvm(process));
+            builder.add_thread(map.processes.thread(thread).clone())
+        });
+        builder.wants_thread(key.thread)
+    });
+    is_in_jvm
 }
 
 /// A report counts a sample once for each interval that it stands for.

@@ -17,6 +17,8 @@ use crate::model::profile::{
 };
 use crate::model::{Cut, FrameId, FrameKind, FrameTable};
 
+const BINS_FREED_AT_ONCE: usize = 1 << 15;
+
 #[derive(Clone, Default)]
 struct NamedLocation {
     /// Its part of [`TreeNamer::frames`], innermost first.
@@ -43,9 +45,8 @@ struct NodeState {
 
 pub struct TreeNamer<'a> {
     stacks: &'a Stacks,
-    table: &'a FrameTable,
     locations: Table<LocationId, NamedLocation>,
-    /// The frames of all locations, by their ids in `table`, and once adopted by those in the profile.
+    /// The frames of all locations, by their ids in the symbols' table, and once adopted by those in the profile.
     frames: Vec<FrameId>,
     nodes: Table<NodeId, NodeState>,
     /// The ancestors of the current node that are still to be done, innermost first.
@@ -54,7 +55,7 @@ pub struct TreeNamer<'a> {
 
 impl<'a> TreeNamer<'a> {
     /// Names the locations in the stacks of `bins`.
-    pub fn new(stacks: &'a Stacks, bins: &[Bin], map: &CodeMap, symbols: &'a mut Symbols) -> Self {
+    pub fn new(stacks: &'a Stacks, bins: &[Bin], map: &CodeMap, symbols: &mut Symbols) -> Self {
         let mut locations = filled(stacks.locations.all.len(), NamedLocation::default());
         let mut frames = Vec::new();
         for id in locations_in_order(stacks, bins) {
@@ -69,7 +70,6 @@ impl<'a> TreeNamer<'a> {
         }
         Self {
             stacks,
-            table: symbols.table(),
             locations,
             frames,
             nodes: filled(stacks.tree.nodes().len(), NodeState::default()),
@@ -77,34 +77,48 @@ impl<'a> TreeNamer<'a> {
         }
     }
 
-    /// Adds a bin of the unnamed tree to the profile. `None` if the profile's filter leaves it out.
-    pub fn add(
-        &mut self,
+    /// Adds the bins to the profile, and calls `on_added` with each that its filter admits. `table` is that
+    /// of the symbols which have named the locations.
+    pub fn add_all(
+        mut self,
         builder: &mut ProfileBuilder,
-        key: BinKey,
-        amount: Amount,
-    ) -> Option<StackFlaws> {
-        let BinKey {
-            metric,
-            thread,
-            stack,
-            time,
-        } = key;
-        let summary = self.summarise(builder, stack);
-        if !builder.admits(summary.verdict) {
-            return None;
-        }
-        let named = self.copy_stack(builder, stack)?;
-        builder.add_at(
-            Observation {
-                metric,
-                thread,
-                time,
+        table: &FrameTable,
+        mut bins: Vec<Bin>,
+        mut on_added: impl FnMut(Bin, StackFlaws),
+    ) {
+        builder.reserve_bins(bins.len());
+        bins.reverse();
+        while let Some(bin) = bins.pop() {
+            // The bins give their memory back as the profile grows.
+            if bins.len().is_multiple_of(BINS_FREED_AT_ONCE) {
+                bins.shrink_to_fit();
+            }
+            let Bin {
+                key:
+                    BinKey {
+                        metric,
+                        thread,
+                        stack,
+                        time,
+                    },
                 amount,
-            },
-            named,
-        );
-        Some(summary.flaws)
+            } = bin;
+            let summary = self.summarise(builder, table, stack);
+            if builder.admits(summary.verdict)
+                && let Some(named) = self.copy_stack(builder, stack)
+            {
+                builder.add_at(
+                    Observation {
+                        metric,
+                        thread,
+                        time,
+                        amount,
+                    },
+                    named,
+                );
+                on_added(bin, summary.flaws);
+            }
+        }
     }
 
     /// Fills `self.path`, and returns what `known` has for the ancestor at which that ends.
@@ -117,11 +131,16 @@ impl<'a> TreeNamer<'a> {
         })
     }
 
-    fn summarise(&mut self, builder: &mut ProfileBuilder, leaf: NodeId) -> Summary {
+    fn summarise(
+        &mut self,
+        builder: &mut ProfileBuilder,
+        table: &FrameTable,
+        leaf: NodeId,
+    ) -> Summary {
         let mut outer = self.climb(leaf, |state| state.summary);
         let nodes = self.stacks.tree.nodes();
         for position in 0..self.path.len() {
-            self.adopt(builder, nodes[self.path[position]].item);
+            self.adopt(builder, table, nodes[self.path[position]].item);
         }
         for &node in self.path.iter().rev() {
             let own = self.locations[nodes[node].item].summary;
@@ -152,7 +171,7 @@ impl<'a> TreeNamer<'a> {
         stack
     }
 
-    fn adopt(&mut self, builder: &mut ProfileBuilder, id: LocationId) {
+    fn adopt(&mut self, builder: &mut ProfileBuilder, table: &FrameTable, id: LocationId) {
         let NamedLocation {
             frames,
             summary,
@@ -162,7 +181,7 @@ impl<'a> TreeNamer<'a> {
             return;
         }
         for frame in &mut self.frames[frames.start as usize..frames.end as usize] {
-            let adopted = builder.adopt(self.table, *frame);
+            let adopted = builder.adopt(table, *frame);
             summary.verdict = summary.verdict.and(adopted.verdict);
             *frame = adopted.frame;
         }

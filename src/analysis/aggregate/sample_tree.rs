@@ -15,7 +15,7 @@ use crate::analysis::codemap::ProcessId;
 use crate::analysis::jit::{CodeHits, LocationId};
 use crate::analysis::unwind::Step;
 use crate::base::Time;
-use crate::base::table::Table;
+use crate::base::table::{Table, filled};
 use crate::model::Sample;
 use crate::model::profile::{Amount, Bin, BinKey, NodeId, Observation, ThreadNumber, Tree};
 
@@ -225,18 +225,14 @@ impl Counts {
 }
 
 impl Stacks {
-    /// `counts` has the samples that end at each node.
-    pub fn into_code_hits(self, mut counts: Table<NodeId, u64>) -> CodeHits {
-        let locations = &self.locations.all;
-        // A label is no code, so its samples are those of the frame before it.
-        if !self.locations.labels.is_empty() {
-            for (id, node) in self.tree.nodes().iter_enumerated() {
-                if let (Some(parent), (Location::Label(_), _)) = (node.parent, locations[node.item])
-                {
-                    let count = std::mem::take(&mut counts[id]);
-                    counts[parent] += count;
-                }
-            }
+    /// `hits` are numbers of samples, each with the node at which their stack ends.
+    pub fn into_code_hits(self, hits: &[(NodeId, u64)]) -> CodeHits {
+        let (nodes, locations) = (self.tree.nodes(), &self.locations.all);
+        let mut counts: Table<NodeId, u64> = filled(nodes.len(), 0);
+        for &(leaf, count) in hits {
+            // A label is no code, so its samples are those of the frame before it.
+            let is_label = matches!(locations[nodes[leaf].item], (Location::Label(_), _));
+            counts[nodes[leaf].parent.filter(|_| is_label).unwrap_or(leaf)] += count;
         }
         let sites = locations.iter().map(|(location, _)| match location {
             Location::User { step, .. } => Some(step.site),

@@ -167,14 +167,13 @@ impl Symbols {
         }
     }
 
-    /// Starts a new table, since this one would grow with all the code that there ever was. What
-    /// has been read from files is kept.
-    pub fn forget_frames(&mut self, map: &CodeMap) {
-        self.table = FrameTable::default();
+    /// Starts a new table, and returns the old one. What has been read from files is kept.
+    pub fn take_table(&mut self, map: &CodeMap) -> FrameTable {
         self.code = CodeNamer::new(self.naming);
         self.forget_files(map);
         self.kernel.forget_frames();
         self.perf_maps = PerfMaps::default();
+        std::mem::take(&mut self.table)
     }
 
     /// For when the map has closed files, whose paths may pass to others.

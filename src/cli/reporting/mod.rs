@@ -23,6 +23,7 @@ use crate::output::report::{
     Durations, Exhibit, Focus, Format, Sources, View, spell_count, write_jfr,
 };
 use crate::sys::files::Output;
+use crate::sys::process::map_large_blocks_apart;
 
 /// A report whose destination has been checked, so that a mistake shows before any long work.
 pub struct Report {
@@ -225,6 +226,7 @@ fn exhibit_of(
     shape: &ShapeFlags,
     needs: Needs,
 ) -> Result<Exhibit> {
+    map_large_blocks_apart();
     let mut warnings = Warnings::default();
     let read = ProfileReader {
         choice,

@@ -1,9 +1,11 @@
 //! Adding stacks to a profile.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
 
 use super::filter::Verdict;
 use super::{Amount, Bin, BinKey, Filter, NodeId, Profile, ThreadNumber};
@@ -83,8 +85,8 @@ pub struct ProfileBuilder {
     is_thread_wanted: Table<ThreadNumber, bool>,
     /// A thread's next stack mostly differs from its last only near the leaf.
     last_stacks: Vec<Vec<PathStep>>,
-    /// The position of each bin in the profile.
-    bins: FxHashMap<BinKey, u32>,
+    /// The position of each bin in the profile. A map would hold each key a second time.
+    bins: HashTable<u32>,
     total: u64,
 }
 
@@ -106,7 +108,7 @@ impl ProfileBuilder {
             adopted: Table::new(),
             is_thread_wanted: Table::new(),
             last_stacks: vec![Vec::new(); REMEMBERED_STACKS],
-            bins: FxHashMap::default(),
+            bins: HashTable::new(),
             total: 0,
         }
     }
@@ -136,6 +138,14 @@ impl ProfileBuilder {
     /// To be called when the ids of the caller's table take on other meanings.
     pub fn forget_frame_ids(&mut self) {
         self.adopted.clear();
+    }
+
+    /// Makes room for this many more bins, which spares hashing the others again.
+    pub fn reserve_bins(&mut self, count: usize) {
+        let bins = &self.profile.bins;
+        self.bins.reserve(count, |&known| {
+            FxBuildHasher.hash_one(bins[known as usize].key)
+        });
     }
 
     /// Whether the filter admits a stack whose frames together have this verdict.
@@ -218,13 +228,18 @@ impl ProfileBuilder {
 
     fn add_to_bin(&mut self, key: BinKey, amount: Amount) {
         let bins = &mut self.profile.bins;
-        let position = *self.bins.entry(key).or_insert_with(|| {
-            bins.push(Bin {
-                key,
-                amount: Amount::default(),
-            });
-            bins.len() as u32 - 1
-        });
+        let key_at = |position: &u32| bins[*position as usize].key;
+        let hash = |key| FxBuildHasher.hash_one(key);
+        let entry = self.bins.entry(
+            hash(key),
+            |known| key_at(known) == key,
+            |known| hash(key_at(known)),
+        );
+        let position = *entry.or_insert(bins.len() as u32).get();
+        if position as usize == bins.len() {
+            let amount = Amount::default();
+            bins.push(Bin { key, amount });
+        }
         let room = GREATEST_TOTAL - self.total;
         let samples = amount.samples.min(room);
         let weight = amount.weight.min(room);

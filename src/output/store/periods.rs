@@ -66,10 +66,8 @@ impl OpenPeriod {
     /// The map may retire code after each round, so no sample stays unnamed for longer.
     fn name_samples(&mut self, map: &CodeMap, symbols: &mut Symbols) {
         let (stacks, bins) = std::mem::take(&mut self.unnamed).finish();
-        let mut namer = TreeNamer::new(&stacks, &bins, map, symbols);
-        for bin in bins {
-            namer.add(&mut self.builder, bin.key, bin.amount);
-        }
+        let namer = TreeNamer::new(&stacks, &bins, map, symbols);
+        namer.add_all(&mut self.builder, symbols.table(), bins, |_, _| {});
     }
 }
 
@@ -200,7 +198,8 @@ impl Sink for Periods {
     }
 
     fn forget_code(&mut self, map: &CodeMap) {
-        self.symbols.forget_frames(map);
+        // The table would grow with all the code that there ever was.
+        self.symbols.take_table(map);
         for jvm in self.jvms.values_mut() {
             jvm.current.builder.forget_frame_ids();
         }
