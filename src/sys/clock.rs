@@ -45,12 +45,12 @@ pub fn origin_date() -> Duration {
 /// grow on a busy machine.
 #[cfg(feature = "_agent-code")]
 #[derive(Clone, Copy)]
-pub struct CpuTimer {
+pub struct CpuStopwatch {
     used_at_start: Duration,
 }
 
 #[cfg(feature = "_agent-code")]
-impl CpuTimer {
+impl CpuStopwatch {
     pub fn start() -> Self {
         Self {
             used_at_start: read(ClockId::CLOCK_THREAD_CPUTIME_ID),

@@ -2,6 +2,8 @@
 
 pub mod append;
 pub mod clock;
+#[cfg(feature = "_agent-code")]
+pub mod cpu_budget;
 #[cfg(feature = "cli")]
 pub mod files;
 pub mod folder;

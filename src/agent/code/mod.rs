@@ -125,7 +125,7 @@ impl CodeState {
         Self {
             sources,
             translator: Mutex::default(),
-            walker: Mutex::default(),
+            walker: Mutex::new(HeapWalker::new(sources)),
             last_seen: AtomicTime::default(),
             sightings: Sightings::default(),
             debug_non_safepoints: Mutex::new(debug_non_safepoints),

@@ -12,7 +12,8 @@ use super::method_table::MethodTable;
 use crate::agent::hotspot::{MethodsField, ProcessMemory};
 use crate::agent::jvmti::{JClass, JMethodId, Jvmti, WeakClass};
 use crate::base::{Address, Time};
-use crate::sys::clock::{self, CpuTimer};
+use crate::sys::clock::{self, CpuStopwatch};
+use crate::sys::cpu_budget::CpuBudget;
 
 /// A redefinition that has not happened after this long has failed.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -24,7 +25,9 @@ const QUICK_LOOK: Duration = Duration::from_micros(200);
 /// That pause is this many times as long as the look.
 const PAUSE_FACTOR: u32 = 20;
 
-static NEXT_LOOK: Mutex<Time> = Mutex::new(Time(0));
+static BUDGET: std::sync::LazyLock<Mutex<CpuBudget>> = std::sync::LazyLock::new(|| {
+    Mutex::new(CpuBudget::one_part_in(PAUSE_FACTOR).with_pauses(Duration::ZERO..=LONGEST_DELAY / 4))
+});
 
 /// This is not part of a session, because only a thread of the JVM's can give the weak references
 /// back, and a session may end on one of ours.
@@ -95,14 +98,14 @@ pub fn record_class(table: &MethodTable, class: JClass, since: Time) {
 /// As [`record_finished`], unless that is in a pause.
 pub fn record_finished_if_due(table: &MethodTable) {
     let start = clock::now();
-    if start < *NEXT_LOOK.lock() || PENDING.lock().is_empty() {
+    if start < BUDGET.lock().due_at() || PENDING.lock().is_empty() {
         return;
     }
-    let timer = CpuTimer::start();
+    let timer = CpuStopwatch::start();
     record_finished(table);
     let used = timer.used();
     if used > QUICK_LOOK {
-        *NEXT_LOOK.lock() = start + (PAUSE_FACTOR * used).min(LONGEST_DELAY / 4);
+        BUDGET.lock().charge(used, start);
     }
 }
 

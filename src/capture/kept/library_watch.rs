@@ -5,14 +5,15 @@
 //! Between two such rounds we ask only how much library code each JVM has, which is cheap, and look
 //! at a JVM when that has changed.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
 use super::Keeper;
-use crate::base::Pid;
+use crate::base::{Pid, Time};
 use crate::capture::attach::{Target, is_jvm};
-use crate::sys::clock::CpuTimer;
+use crate::sys::clock::{self, CpuStopwatch};
+use crate::sys::cpu_budget::CpuBudget;
 use crate::sys::procfs::{self, Kilobytes};
 
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -36,36 +37,35 @@ pub struct LibraryWatch<'a> {
     pub jvms: WatchedJvms<'a>,
     /// How much library code each JVM had at our last look.
     known_sizes: FxHashMap<Pid, Kilobytes>,
-    next_turn: Instant,
+    next_turn: Time,
     rounds: CpuBudget,
     changes: CpuBudget,
 }
 
 impl<'a> LibraryWatch<'a> {
     pub fn new(jvms: WatchedJvms<'a>) -> Self {
-        let now = Instant::now();
         Self {
             jvms,
             known_sizes: FxHashMap::default(),
-            next_turn: now,
-            rounds: CpuBudget::new(ADVANCE_FOR_ROUNDS, now),
-            changes: CpuBudget::new(ADVANCE_FOR_CHANGES, now),
+            next_turn: Time::ORIGIN,
+            rounds: CpuBudget::one_part_in(TIME_PER_CPU_TIME).with_advance(ADVANCE_FOR_ROUNDS),
+            changes: CpuBudget::one_part_in(TIME_PER_CPU_TIME).with_advance(ADVANCE_FOR_CHANGES),
         }
     }
 
     /// Has `keeper` hold what is new, unless it is too soon to look again.
     pub fn look_if_due(&mut self, keeper: &mut Keeper) {
-        let now = Instant::now();
+        let now = clock::now();
         if now < self.next_turn {
             return;
         }
         self.next_turn = now + INTERVAL;
 
-        let cost = CpuTimer::start();
-        if self.rounds.has_time_left(now) {
+        let cost = CpuStopwatch::start();
+        if self.rounds.due_at() <= now {
             self.look_at_all(keeper);
             self.rounds.charge(cost.used(), now);
-        } else if self.changes.has_time_left(now) {
+        } else if self.changes.due_at() <= now {
             self.look_at_changed(keeper);
             self.changes.charge(cost.used(), now);
         }
@@ -110,61 +110,5 @@ impl<'a> LibraryWatch<'a> {
         if let Some(size) = size {
             self.known_sizes.insert(pid, size);
         }
-    }
-}
-
-/// CPU time that is earned as time passes. Some may be spent in advance, so that one costly look
-/// does not put off the next.
-struct CpuBudget {
-    advance: Duration,
-    /// When all that has been spent will have been earned.
-    paid_off_at: Instant,
-}
-
-impl CpuBudget {
-    fn new(advance: Duration, now: Instant) -> Self {
-        Self {
-            advance,
-            paid_off_at: now,
-        }
-    }
-
-    fn has_time_left(&self, now: Instant) -> bool {
-        self.paid_off_at <= now + TIME_PER_CPU_TIME * self.advance
-    }
-
-    fn charge(&mut self, cost: Duration, now: Instant) {
-        self.paid_off_at = self.paid_off_at.max(now) + TIME_PER_CPU_TIME * cost;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// How many of so many turns have a round, if each round has this cost.
-    fn rounds_in(turns: u32, cost: Duration) -> u32 {
-        let start = Instant::now();
-        let mut budget = CpuBudget::new(ADVANCE_FOR_ROUNDS, start);
-        let mut rounds = 0;
-        for turn in 0..turns {
-            let now = start + turn * INTERVAL;
-            if budget.has_time_left(now) {
-                budget.charge(cost, now);
-                rounds += 1;
-            }
-        }
-        rounds
-    }
-
-    #[test]
-    fn the_first_rounds_come_at_every_turn() {
-        assert_eq!(rounds_in(6, Duration::from_millis(2)), 6);
-    }
-
-    #[test]
-    fn over_time_rounds_keep_to_their_share() {
-        // An hour earns 9 s, and the advance pays for one round more.
-        assert_eq!(rounds_in(36_000, Duration::from_millis(10)), 901);
     }
 }

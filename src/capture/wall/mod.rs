@@ -19,7 +19,8 @@ use thread::WatchedThread;
 use crate::base::phases::Phases;
 use crate::base::{Address, Tid, Time};
 use crate::model::{JavaThreadLayout, JavaThreadNews, Sight, WallLook};
-use crate::sys::clock::{self, CpuTimer};
+use crate::sys::clock::{self, CpuStopwatch};
+use crate::sys::cpu_budget::CpuBudget;
 
 /// The mean time between two looks at a thread, at best.
 const TICK: Duration = Duration::from_millis(5);
@@ -61,7 +62,8 @@ pub struct WallClock {
     /// Resting threads earn their next turns from this time on, which may lie ahead.
     turns_from: Time,
     next_sweep: Time,
-    owed_pause: Duration,
+    active_budget: CpuBudget,
+    resting_budget: CpuBudget,
     phases: Phases,
 }
 
@@ -80,7 +82,8 @@ impl WallClock {
             most_threads: 0,
             turns_from: now,
             next_sweep: Time::NEVER,
-            owed_pause: Duration::ZERO,
+            active_budget: CpuBudget::one_part_in(ACTIVE_PAUSE_FACTOR),
+            resting_budget: CpuBudget::one_part_in(RESTING_PAUSE_FACTOR),
             phases: Phases::default(),
         })
     }
@@ -122,18 +125,17 @@ impl WallClock {
         if now.since(self.listed_at) >= LISTING_PAUSE_PER_THREAD * self.watched.len() as u32 {
             additions = self.list_threads(now);
         }
-        let cost = CpuTimer::start();
+        let cost = CpuStopwatch::start();
         let active = std::mem::take(&mut self.active);
         self.look_at_all(active, report);
-        self.owed_pause += ACTIVE_PAUSE_FACTOR * cost.used();
+        self.active_budget.charge(cost.used(), clock::now());
         // Each of these costs a copy of its stack only once, so no pause has to pay for it.
         self.look_at_all(additions, report);
         self.give_resting_turns(now, report);
 
-        let mean_pause = TICK.max(self.owed_pause / INSTALMENTS);
+        let mean_pause = TICK.max(self.active_budget.time_until_due() / INSTALMENTS);
         // A fixed pause could lock on to a thread's own rhythm.
         let pause = mean_pause / 2 + self.phases.next_part_of(mean_pause);
-        self.owed_pause = self.owed_pause.saturating_sub(pause);
         self.next_sweep = clock::now() + pause;
     }
 
@@ -193,11 +195,11 @@ impl WallClock {
             .partition_point(|thread| now.since(thread.looked_at) >= SHORTEST_REST);
         let turns = earned.min(rested);
 
-        let cost = CpuTimer::start();
+        let cost = CpuStopwatch::start();
         let due = self.resting.drain(..turns).collect();
         self.look_at_all(due, report);
-        let paid = now.since(self.turns_from);
-        self.turns_from = now + (RESTING_PAUSE_FACTOR * cost.used()).saturating_sub(paid);
+        self.resting_budget.charge(cost.used(), self.turns_from);
+        self.turns_from = self.resting_budget.due_at().max(now);
     }
 
     fn look_at_all(&mut self, threads: Vec<WatchedThread>, report: &mut dyn FnMut(WallLook)) {

@@ -11,12 +11,13 @@ use methods::{MethodReader, NmethodKind};
 use rustc_hash::FxHashMap;
 
 use super::record_code;
-use super::sources::Discovery;
+use super::sources::{CodeSources, Discovery};
 use super::stubs::{ListedBlob, record_listed_blobs};
 use crate::agent::hotspot::{BlobLayout, CodeCache, FoundBlob, Hotspot, Nmethod, ProcessMemory};
 use crate::agent::session::Session;
 use crate::base::{Address, Time};
-use crate::sys::clock::{self, CpuTimer};
+use crate::sys::clock::{self, CpuStopwatch};
+use crate::sys::cpu_budget::CpuBudget;
 
 /// Between walks we pause for this many times the CPU time of the last one, so they take about 2%
 /// of a core at most.
@@ -105,18 +106,31 @@ pub struct HeapWalker {
     owed: WantedCode,
     /// When the last complete walk began. Before the first, this is `Time::ORIGIN`.
     last_start: Time,
-    /// This is `None` while there is nothing to look for or to watch.
-    next_start: Option<Time>,
+    /// Whether there is any code to find or to watch.
+    is_needed: bool,
+    /// Only the search is charged, which every walk has, and not the recording of new code.
+    budget: CpuBudget,
 }
 
 impl HeapWalker {
+    pub fn new(sources: CodeSources) -> Self {
+        let shortest = match sources.new_methods {
+            Discovery::Walk => SHORTEST_PAUSE_FOR_METHODS,
+            Discovery::Jvmti => SHORTEST_PAUSE,
+        };
+        Self {
+            budget: CpuBudget::one_part_in(PAUSE_FACTOR).with_pauses(shortest..=LONGEST_PAUSE),
+            ..Self::default()
+        }
+    }
+
     pub fn time_until_due(&self) -> Option<Duration> {
-        Some(self.next_start?.since(clock::now()))
+        self.is_needed.then(|| self.budget.time_until_due())
     }
 
     /// All code that ran before this time, and that only a walk finds, has been found.
     pub fn complete_until(&self) -> Time {
-        if self.next_start.is_some() {
+        if self.is_needed {
             self.last_start
         } else {
             Time::NEVER
@@ -128,7 +142,8 @@ impl HeapWalker {
             return;
         };
         let start = clock::now();
-        let cost = CpuTimer::start();
+        let cost = CpuStopwatch::start();
+        self.is_needed = true;
         self.retire_dead_code(context);
         session.code.last_seen.store(start);
 
@@ -136,13 +151,13 @@ impl HeapWalker {
         if wanted.is_any() {
             let Ok(memory) = ProcessMemory::open() else {
                 // The process has no spare descriptor for the pipe, so the next walk tries again.
-                self.schedule_next(session, cost);
+                self.budget.charge(cost.used(), clock::now());
                 self.owed = wanted;
                 return;
             };
             let blobs = self.unwatched_blobs(context);
             self.learn_kinds(&memory, &blobs);
-            self.schedule_next(session, cost);
+            self.budget.charge(cost.used(), clock::now());
             if wanted.stubs {
                 self.record_stubs(context, &memory, &blobs);
             }
@@ -150,27 +165,14 @@ impl HeapWalker {
                 self.record_methods(context, &memory, &blobs);
             }
         } else {
-            self.schedule_next(session, cost);
+            self.budget.charge(cost.used(), clock::now());
         }
         self.last_start = start;
 
         let sources = session.code.sources;
         let events_tell_all =
             sources.stubs == Discovery::Jvmti && sources.new_methods == Discovery::Jvmti;
-        if events_tell_all && self.watched.is_empty() {
-            self.next_start = None;
-        }
-    }
-
-    /// The pause goes by the cost of looking, which every walk has, and not by that of recording
-    /// what is new.
-    fn schedule_next(&mut self, session: &Session, cost: CpuTimer) {
-        let shortest = match session.code.sources.new_methods {
-            Discovery::Walk => SHORTEST_PAUSE_FOR_METHODS,
-            Discovery::Jvmti => SHORTEST_PAUSE,
-        };
-        let pause = (cost.used() * PAUSE_FACTOR).clamp(shortest, LONGEST_PAUSE);
-        self.next_start = Some(clock::now() + pause);
+        self.is_needed = !events_tell_all || !self.watched.is_empty();
     }
 
     fn retire_dead_code(&mut self, context: WalkContext) {

@@ -25,7 +25,8 @@ use table::ThreadTimers;
 use super::Connection;
 use crate::base::Time;
 use crate::formats::protocol::sampling::TimerOrder;
-use crate::sys::clock::{self, CpuTimer};
+use crate::sys::clock::{self, CpuStopwatch};
+use crate::sys::cpu_budget::CpuBudget;
 use crate::sys::current_tid;
 
 /// No event tells of the JVM's own threads, so we look for them. Most start with the JVM, so the
@@ -69,8 +70,8 @@ pub fn on_vm_death() {
 pub struct TimerSampling {
     timers: Arc<ThreadTimers>,
     _slot: OutletSlot,
-    pause: Duration,
-    next_look: Time,
+    budget: CpuBudget,
+    polled_at: Time,
     /// The process's CPU time at the last look.
     cpu_time: Duration,
     has_reported_refusal: bool,
@@ -99,8 +100,10 @@ impl TimerSampling {
         Ok(Self {
             timers,
             _slot: slot,
-            pause: FIRST_PAUSE,
-            next_look: Time::ORIGIN,
+            budget: CpuBudget::one_part_in(PAUSE_FACTOR)
+                .with_pauses(USUAL_PAUSE..=LONGEST_PAUSE)
+                .with_first_pause(FIRST_PAUSE),
+            polled_at: clock::now(),
             cpu_time: Duration::ZERO,
             has_reported_refusal: false,
             cpu_times_at_start: CpuClock::Exact.time_of_process().and_then(CpuTimes::beside),
@@ -109,20 +112,19 @@ impl TimerSampling {
 
     /// Looks for new threads if that is due. Returns the time until it is again.
     pub fn tend(&mut self, connection: &Connection) -> Result<Duration, String> {
-        if clock::now() >= self.next_look {
+        if self.budget.time_until_due().is_zero() {
             self.timers.signal().check_still_ours()?;
-            let cost = CpuTimer::start();
+            let cost = CpuStopwatch::start();
             self.timers.look_for_threads();
             self.timers.settle();
             let cpu_time = CpuClock::Exact.time_of_process().unwrap_or_default();
             self.warn_of_missed_ticks(cpu_time, connection);
-            let settled_pause = if self.has_been_idle(cpu_time) {
-                LONGEST_PAUSE
+            let now = clock::now();
+            if self.has_been_idle(cpu_time, now) {
+                self.budget.rest(now);
             } else {
-                (PAUSE_FACTOR * cost.used()).clamp(USUAL_PAUSE, LONGEST_PAUSE)
-            };
-            self.next_look = clock::now() + self.pause.min(settled_pause);
-            self.pause = settled_pause.min(2 * self.pause);
+                self.budget.charge(cost.used(), now);
+            }
         }
         if !self.has_reported_refusal
             && let Some(refusal) = self.timers.refusal()
@@ -130,7 +132,7 @@ impl TimerSampling {
             connection.report(refusal);
             self.has_reported_refusal = true;
         }
-        Ok(self.next_look.since(clock::now()))
+        Ok(self.budget.time_until_due())
     }
 
     fn warn_of_missed_ticks(&mut self, cpu_time: Duration, connection: &Connection) {
@@ -144,9 +146,10 @@ impl TimerSampling {
     }
 
     /// Whether the process has hardly run since the last call.
-    fn has_been_idle(&mut self, cpu_time: Duration) -> bool {
+    fn has_been_idle(&mut self, cpu_time: Duration, now: Time) -> bool {
         let earlier = std::mem::replace(&mut self.cpu_time, cpu_time);
-        self.cpu_time.saturating_sub(earlier) < self.pause / IDLE_PARTS
+        let pause = now.since(std::mem::replace(&mut self.polled_at, now));
+        cpu_time.saturating_sub(earlier) < pause / IDLE_PARTS
     }
 }
 

@@ -95,15 +95,9 @@ impl ConnectedJvm {
 
     /// How long we may wait before the next call of [`Self::look_if_due`].
     pub fn time_until_due(&self) -> Duration {
-        let scan = self
-            .scans
-            .as_ref()
-            .map_or(Duration::MAX, Scans::time_until_due);
-        scan.min(
-            self.wall
-                .as_ref()
-                .map_or(Duration::MAX, WallClock::time_until_due),
-        )
+        let scan = self.scans.iter().map(|scans| scans.budget.time_until_due());
+        let wall = self.wall.iter().map(WallClock::time_until_due);
+        scan.chain(wall).min().unwrap_or(Duration::MAX)
     }
 
     /// Whatever else is still to come of this JVM, samples up to this time need not wait for it.
@@ -118,10 +112,9 @@ impl ConnectedJvm {
     /// `jvm_count` says how many JVMs share the time that we spend on scans.
     pub fn look_if_due(&mut self, jvm_count: u32, inbox: &Inbox) {
         if let Some(scans) = &mut self.scans
-            && scans.time_until_due().is_zero()
+            && scans.budget.time_until_due().is_zero()
         {
-            scans.jvm_count = jvm_count;
-            scans.scan(inbox);
+            scans.scan(jvm_count, inbox);
         }
         if let Some(wall) = &mut self.wall
             && inbox.has_room_for_reports()
@@ -237,7 +230,7 @@ impl ConnectedJvm {
             let _ = socket::shutdown(control.as_raw_fd(), Shutdown::Write);
         }
         if let Some(scans) = &mut self.scans {
-            scans.scan(inbox);
+            scans.scan(1, inbox);
         }
     }
 

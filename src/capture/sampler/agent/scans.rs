@@ -5,7 +5,8 @@ use std::time::Duration;
 use crate::base::{Pid, Time};
 use crate::capture::sampler::Inbox;
 use crate::capture::sampler::scan::{MappingScan, ThreadScan};
-use crate::sys::clock::{self, CpuTimer};
+use crate::sys::clock::{self, CpuStopwatch};
+use crate::sys::cpu_budget::CpuBudget;
 
 /// A JVM loads most of its libraries as it starts, and may not live long. So the pause between two
 /// looks at it starts short, and doubles up to the usual.
@@ -22,9 +23,7 @@ pub struct Scans {
     threads: ThreadScan,
     /// When the last look at the process began.
     pub scanned_at: Time,
-    pause: Duration,
-    /// How many JVMs we look at in this way.
-    pub jvm_count: u32,
+    pub budget: CpuBudget,
 }
 
 impl Scans {
@@ -34,27 +33,23 @@ impl Scans {
             mappings: MappingScan::new(pid),
             threads: ThreadScan::new(pid),
             scanned_at: since,
-            pause: FIRST_PAUSE / 2,
-            jvm_count: 1,
+            budget: CpuBudget::one_part_in(PAUSE_FACTOR)
+                .with_pauses(USUAL_PAUSE..=LONGEST_PAUSE)
+                .with_first_pause(FIRST_PAUSE),
         };
-        scans.scan(inbox);
+        scans.scan(1, inbox);
         scans
     }
 
-    pub fn time_until_due(&self) -> Duration {
-        (self.scanned_at + self.pause).since(clock::now())
-    }
-
-    pub fn scan(&mut self, inbox: &Inbox) {
+    /// `jvm_count` says how many JVMs share the CPU time for scans.
+    pub fn scan(&mut self, jvm_count: u32, inbox: &Inbox) {
         let now = clock::now();
-        let cost = CpuTimer::start();
+        let cost = CpuStopwatch::start();
         inbox.add_changes(self.threads.changes(self.scanned_at, now));
         inbox.add_changes(self.mappings.changes(self.scanned_at));
         self.scanned_at = now;
 
-        let earned_pause = PAUSE_FACTOR * self.jvm_count * cost.used();
-        let settled_pause = earned_pause.clamp(USUAL_PAUSE, LONGEST_PAUSE);
-        self.pause = settled_pause.min(2 * self.pause);
+        self.budget.charge(jvm_count * cost.used(), now);
     }
 
     /// The JVM has gone.
