@@ -1,4 +1,5 @@
-//! Asking Linux for files, processes, threads and the time. Nothing here knows of perf or Java.
+//! Asking Linux for files, processes, threads and the time. Nothing here knows a format of perf's
+//! or the JVM's.
 
 pub mod append;
 pub mod clock;
@@ -18,6 +19,8 @@ pub mod perf_event;
 #[cfg(feature = "cli")]
 pub mod process;
 pub mod procfs;
+#[cfg(feature = "cli")]
+pub mod rights;
 #[cfg(feature = "cli")]
 mod syscalls;
 

@@ -6,11 +6,11 @@ use anyhow::{Result, bail};
 
 use super::closed_process::check_is_jvm_beside_us;
 use super::jvm_library::JVM_FILE_NAME;
-use super::rights::Rights;
 use crate::base::Pid;
 use crate::base::text::single_line;
 use crate::sys::process::Credentials;
 use crate::sys::procfs::{self, Mapping};
+use crate::sys::rights::Rights;
 
 const INIT: Pid = Pid(1);
 

@@ -20,7 +20,6 @@ mod load;
 mod protocol;
 mod questions;
 mod remote_flag;
-mod rights;
 mod setting;
 mod signal;
 mod socket;
@@ -31,7 +30,6 @@ mod workspace;
 pub use agent_file::{AGENT_FILE_NAME, AgentFile};
 pub use find::{NamedJvm, find_jvm, is_jvm, may_be_jvm};
 pub use lease::Lease;
-pub use rights::open_as_process;
 pub use target::Target;
 pub use workspace::Workspace;
 

@@ -14,7 +14,6 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::closed_process::check_is_jvm_beside_us;
 use super::find::{has_mapped, is_jvm};
-use super::rights::Rights;
 use crate::base::{Pid, Time};
 use crate::formats::protocol::dump_folder::NEXT_SEGMENT;
 use crate::jitdump::file_name::meta_path;
@@ -22,6 +21,7 @@ use crate::sys::clock;
 use crate::sys::files::Root;
 use crate::sys::process::{self, Credentials, PidFd};
 use crate::sys::procfs::{self, Mapping, StartTicks};
+use crate::sys::rights::Rights;
 
 // The letters by which `/proc` gives the states of a process.
 const ZOMBIE: char = 'Z';

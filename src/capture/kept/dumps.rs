@@ -11,11 +11,11 @@ use nix::unistd::{geteuid, linkat};
 use rustc_hash::FxHashMap;
 
 use crate::base::Pid;
-use crate::capture::attach::open_as_process;
 use crate::formats::protocol::dump_folder::is_in_fallback_folder;
 use crate::jitdump::file_name::meta_path;
 use crate::sys::files::{Root, kept_file, kept_folder};
 use crate::sys::procfs;
+use crate::sys::rights::opener_for;
 
 pub struct KeptDumps {
     folder: PathBuf,
@@ -53,7 +53,7 @@ impl KeptDumps {
             return stored.clone();
         }
         for path in [dump, &meta_path(dump)] {
-            if let Ok(original) = open_as_process(pid, path)
+            if let Ok(original) = opener_for(pid).and_then(|open| open(path))
                 && let Err(error) = self.keep(pid, original, path)
             {
                 self.failure = Some(error);

@@ -11,11 +11,11 @@ use crate::analysis::codemap::dump::{
     ANNOUNCEMENT_TOLERANCE, DumpBytes, DumpFiles, FileOpener, may_be_monotonic,
 };
 use crate::analysis::codemap::processes::{Backing, ProcessId, Processes};
-use crate::base::{Address, Pid, Time, Warnings};
+use crate::base::{Address, Time, Warnings};
 use crate::jitdump::file_name::pid_of_dump;
 use crate::jitdump::{self, Payload};
 use crate::sys::files::{Custody, Root, shown};
-use crate::sys::process::Credentials;
+use crate::sys::rights::opener_for;
 
 const DEEPEST_FOLDER: usize = 16;
 
@@ -154,9 +154,8 @@ impl Locator {
         }
         let path = &announcement.path;
         let pid = processes.get(announcement.process).pid;
-        let foreign_root = Root::of_foreign(pid);
-        let is_local = foreign_root.is_none();
-        if let Some(open_file) = opener_of_stranger(pid, foreign_root)
+        let is_local = Root::of_foreign(pid).is_none();
+        if let Ok(open_file) = opener_for(pid)
             && let Ok(dump) = Candidate::open(open_file, path, self.custody)
             && self.is_of_this_run(&dump, announcement.time)
         {
@@ -263,22 +262,6 @@ impl Locator {
             ));
         }
     }
-}
-
-/// For a live process that has other files or rights than we have. Root without `CAP_DAC_OVERRIDE`
-/// can read a user's dump only with that user's ids.
-fn opener_of_stranger(pid: Pid, foreign_root: Option<Root>) -> Option<impl FileOpener> {
-    let theirs = Credentials::of(pid)?;
-    if foreign_root.is_none() && theirs == Credentials::ours() {
-        return None;
-    }
-    let root = foreign_root.or_else(|| Root::ours().ok())?;
-    Some(move |path: &Path| match root.open(path) {
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            theirs.run(|| root.open(path))
-        }
-        opened => opened,
-    })
 }
 
 /// Finds the process of a dump that none has announced, by where the dump's code lies.

@@ -90,12 +90,13 @@ impl Rights {
     }
 }
 
-/// Opens a file that a process has named, with no more rights than that process has.
-pub fn open_as_process(pid: Pid, path: &Path) -> io::Result<File> {
+/// Opens the files that a process names, as it sees them and with no more rights than it has. The
+/// opener keeps the process's root and ids, so it still works after the process has exited.
+pub fn opener_for(pid: Pid) -> io::Result<impl Fn(&Path) -> io::Result<File>> {
     let root = Root::of_foreign(pid).map_or_else(Root::ours, Ok)?;
     let rights = Credentials::of(pid).and_then(|theirs| Rights::towards(pid, theirs).ok());
-    match rights {
+    Ok(move |path: &Path| match rights {
         Some(rights) => rights.open(&root, path),
         None => root.open(path),
-    }
+    })
 }
