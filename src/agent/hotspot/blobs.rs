@@ -7,9 +7,9 @@
 use std::ops::Range;
 
 use super::code_cache::{CodeCache, PlaceField};
-use super::memory::Memory;
-use super::vmstructs::{IntField, Missing, VmStructs};
 use crate::base::Address;
+use crate::hotspot::memory::Memory;
+use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
 
 /// Two of these are equal only if the same kind of code lies at the same place.
 #[derive(Clone, Debug, PartialEq, Eq)]

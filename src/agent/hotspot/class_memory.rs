@@ -2,9 +2,10 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use super::memory::{Memory, WORD, read};
-use super::vmstructs::{IntField, Missing, VmStructs};
+use super::memory::read;
 use crate::agent::jvmti::JClass;
+use crate::hotspot::memory::{Memory, WORD};
+use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
 
 /// Where a class lists its methods.
 pub struct MethodArrays {

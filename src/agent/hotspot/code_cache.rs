@@ -5,10 +5,10 @@
 use std::ops::Range;
 
 use super::code_heaps::{CodeHeaps, HeapSize};
-use super::memory::{Memory, WORD};
-use super::vmstructs::{IntField, Missing, VmStructs};
 use crate::base::Address;
 use crate::formats::meta::FrameLayout;
+use crate::hotspot::memory::{Memory, WORD};
+use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
 
 /// HotSpot's `InvocationEntryBci`: the `_entry_bci` of a method that is not an on-stack
 /// replacement.

@@ -4,10 +4,10 @@
 //! memory, which only grows.
 
 use std::ops::Range;
-use std::ptr;
 
-use super::memory::{Memory, WORD, read};
-use super::vmstructs::{IntField, Missing, VmStructs};
+use super::memory::{DirectMemory, read, read_int};
+use crate::hotspot::memory::{Memory, WORD};
+use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
 
 // The segment map has a mark for each segment, which is the unit of allocation. Any mark but these
 // two is a distance back towards the first segment of the block.
@@ -167,7 +167,7 @@ impl CodeHeaps {
             memory: committed_part(heap + self.memory),
             segment_map: committed_part(heap + self.segmap),
             // SAFETY: this is a field of the heap.
-            log2_segment_size: unsafe { self.log2_segment_size.read(heap) } as u32,
+            log2_segment_size: unsafe { read_int(self.log2_segment_size, heap) } as u32,
         }
     }
 }
@@ -199,13 +199,8 @@ impl Memory for CommittedHeap {
         if address < self.memory.start || address.checked_add(bytes.len())? > self.memory.end {
             return None;
         }
-        let source = ptr::with_exposed_provenance(address);
-        // SAFETY: the source is committed, and HotSpot never gives that memory back. The JVM may
-        // write there meanwhile, which Rust's model does not cover. But no reference to the source
-        // is formed, each byte is read once into our own buffer, and callers treat that as
-        // untrusted input.
-        unsafe { ptr::copy_nonoverlapping(source, bytes.as_mut_ptr(), bytes.len()) };
-        Some(())
+        // SAFETY: the bytes are committed, and HotSpot never gives that memory back.
+        unsafe { DirectMemory::new() }.copy(address, bytes)
     }
 }
 
@@ -257,7 +252,7 @@ impl HeapList {
                     // SAFETY: the array is filled before any code is generated, and never freed.
                     first: unsafe { read(array + data) },
                     // SAFETY: this is another field of that array.
-                    count: unsafe { len.read(array) } as usize,
+                    count: unsafe { read_int(len, array) } as usize,
                 }
             }
         }

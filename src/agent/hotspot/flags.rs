@@ -1,9 +1,10 @@
-//! The JVM's table of `-XX` flags.
+//! The `-XX` flags that the agent reads, and the two that it sets.
 
 use std::ptr;
 
-use super::memory::{read, read_string};
-use super::vmstructs::{Missing, VmStructs};
+use super::memory::{DirectMemory, read};
+use crate::hotspot::flag_table::{Flag, FlagTable};
+use crate::hotspot::vmstructs::{Missing, VmStructs};
 
 /// The low bits of a flag's attributes say who has set it.
 const VALUE_ORIGIN_MASK: u32 = 0xf;
@@ -17,17 +18,14 @@ enum FlagOrigin {
     Ergonomic = 5,
 }
 
-/// The addresses of one flag's value and attributes.
+/// A flag of this process's own JVM.
 #[derive(Clone, Copy)]
-struct VmFlag {
-    value: usize,
-    attributes: usize,
-}
+struct VmFlag(Flag);
 
 impl VmFlag {
     fn read_attributes(self) -> u32 {
         // SAFETY: the attributes are a 32-bit field of a static table.
-        unsafe { read(self.attributes) }
+        unsafe { read(self.0.attributes) }
     }
 
     fn is_default(self) -> bool {
@@ -36,7 +34,7 @@ impl VmFlag {
 
     fn set_origin(self, origin: FlagOrigin) {
         let attributes = (self.read_attributes() & !VALUE_ORIGIN_MASK) | origin as u32;
-        let place = ptr::with_exposed_provenance_mut::<u32>(self.attributes);
+        let place = ptr::with_exposed_provenance_mut::<u32>(self.0.attributes);
         // SAFETY: the attributes are an aligned field of a writable static table. After start-up
         // the JVM itself writes them only for flags that can be managed from outside, and we change
         // none of those.
@@ -46,7 +44,7 @@ impl VmFlag {
     /// # Safety
     /// The flag must be a C++ `bool` whose change the JVM can bear at this moment.
     unsafe fn set_switch(self, on: bool) {
-        let place = ptr::with_exposed_provenance_mut::<bool>(self.value);
+        let place = ptr::with_exposed_provenance_mut::<bool>(self.0.value);
         // SAFETY: the caller vouches for the type, and flags are writable static variables.
         unsafe { place.write_volatile(on) };
     }
@@ -64,69 +62,27 @@ impl Drop for FlagOverride {
 }
 
 pub struct VmFlags {
-    // These are the addresses of the static variables that point to the table and hold its length.
-    table_variable: usize,
-    count_variable: usize,
-    entry_size: usize,
-    // These are offsets in an entry.
-    name: usize,
-    addr: usize,
-    attributes: usize,
+    table: FlagTable,
+    memory: DirectMemory,
 }
 
 impl VmFlags {
     pub(super) fn probe(structs: &VmStructs) -> Result<Self, Missing> {
-        macro_rules! probe_class {
-            ($class:literal) => {
-                Ok(Self {
-                    table_variable: structs.static_address(concat!($class, "::flags"))?,
-                    count_variable: structs.static_address(concat!($class, "::numFlags"))?,
-                    entry_size: structs.size_of($class)?,
-                    name: structs.offset(concat!($class, "::_name"))?,
-                    addr: structs.offset(concat!($class, "::_addr"))?,
-                    attributes: structs.offset(concat!($class, "::_flags"))?,
-                })
-            };
-        }
-        // Later releases have renamed the class.
-        if structs.size_of("Flag").is_ok() {
-            probe_class!("Flag")
-        } else {
-            probe_class!("JVMFlag")
-        }
-    }
-
-    fn find(&self, wanted: &str) -> Option<VmFlag> {
-        // SAFETY: this is a static field.
-        let table = unsafe { read::<usize>(self.table_variable) };
-        // SAFETY: so is this.
-        let count = unsafe { read::<usize>(self.count_variable) };
-        let mut entries = (0..count).map(|position| table + position * self.entry_size);
-        let entry = entries.find(|entry| {
-            // SAFETY: the table is a static array of `count` entries with the layout that the JVM
-            // itself describes. A name is a literal, or null.
-            let name = unsafe { read_string(entry + self.name) };
-            name == Some(wanted.as_bytes())
-        })?;
-        // SAFETY: this is another field of that entry.
-        let value = unsafe { read::<usize>(entry + self.addr) };
-        if value == 0 {
-            return None;
-        }
-        Some(VmFlag {
-            value,
-            attributes: entry + self.attributes,
+        Ok(Self {
+            table: FlagTable::probe(structs)?,
+            // SAFETY: only `table` reads through this, by the layout that our own JVM describes. The
+            // flags, their names and their values are all static.
+            memory: unsafe { DirectMemory::new() },
         })
     }
 
-    /// Whether a switch is on. One that this JVM lacks is off.
+    fn find(&self, name: &str) -> Option<VmFlag> {
+        self.table.find(&self.memory, name).map(VmFlag)
+    }
+
+    /// A switch that this JVM lacks is off.
     fn is_on(&self, switch: &str) -> bool {
-        let Some(flag) = self.find(switch) else {
-            return false;
-        };
-        // SAFETY: every flag's value has a first byte, and any byte is a valid `u8`.
-        let value = unsafe { read::<u8>(flag.value) };
-        value != 0
+        self.table.is_on(&self.memory, switch) == Some(true)
     }
 
     pub(super) fn uses_critical_natives(&self) -> bool {

@@ -5,10 +5,11 @@ use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::memory::{WORD, read};
-use super::vmstructs::{Missing, VmStructs};
+use super::memory::read;
 use crate::agent::jvmti::{JThread, Jvmti};
 use crate::hotspot::known_bugs::NEWEST_KNOWN_RELEASE;
+use crate::hotspot::memory::WORD;
+use crate::hotspot::vmstructs::{Missing, VmStructs};
 
 /// No TLAB is larger.
 const LARGEST_TLAB: usize = 1 << 32;

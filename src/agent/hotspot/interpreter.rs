@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::memory::read;
-use super::vmstructs::{IntField, Missing, VmStructs};
+use super::memory::{read, read_int};
 use crate::base::Address;
 use crate::formats::meta;
 use crate::hotspot::known_bugs::NEWEST_KNOWN_RELEASE;
+use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
 
 // These slots of an interpreter frame count in words from its frame pointer. HotSpot exports only
 // the first, and only on some builds. They hold in every release that we know, and an unwinder
@@ -95,7 +95,7 @@ impl InterpreterLayout {
         // SAFETY: this is a field of the queue, which is never freed.
         let start = Address(unsafe { read(queue + self.stub_buffer) });
         // SAFETY: so is this.
-        let size = unsafe { self.buffer_limit.read(queue) };
+        let size = unsafe { read_int(self.buffer_limit, queue) };
         Some(start..start + size as u64)
     }
 

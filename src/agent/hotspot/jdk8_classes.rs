@@ -10,8 +10,8 @@ use super::class_memory::{ClassMemory, MethodArrays};
 use super::flags::VmFlags;
 use super::memory::read;
 use super::metadata::{MetadataLayout, RawMethod};
-use super::vmstructs::{Missing, VmStructs};
 use crate::agent::jvmti::{JClass, Jvmti};
+use crate::hotspot::vmstructs::{Missing, VmStructs};
 
 // JDK 8's `jfieldIDWorkaround` makes the id of an instance field from its offset and two tag bits.
 // One bit says that it is an instance field. The other says that the id also holds a hash of the

@@ -1,21 +1,17 @@
 //! Reading memory that the JVM may change or free at any moment.
 
-use std::ffi::{CStr, c_char};
 use std::fs::File;
 use std::io::{self, Read};
-use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::ptr;
 
 use nix::fcntl::OFlag;
 
-/// The size of a pointer in the JVM.
-pub const WORD: usize = size_of::<usize>();
+use crate::hotspot::memory::{Memory, NameBuffer};
+use crate::hotspot::vmstructs::IntField;
+
 /// A pipe holds at least one page, so a write of this size into an empty one never waits.
 const PIPE_PIECE: usize = 4096;
-/// No name that the JVM gives its own code comes near this.
-const LONGEST_NAME: usize = 256;
-
 /// Reads with no check of the address.
 ///
 /// # Safety
@@ -26,47 +22,36 @@ pub unsafe fn read<T: Copy>(address: usize) -> T {
     unsafe { ptr::with_exposed_provenance::<T>(address).read_volatile() }
 }
 
+/// Reads an integer field with no check of the address.
+///
 /// # Safety
-/// `address` must hold null, or a pointer to a C string that lasts as long as the process.
-pub unsafe fn read_string(address: usize) -> Option<&'static [u8]> {
-    // SAFETY: the caller guarantees that a pointer is there.
-    let text = unsafe { read::<*const c_char>(address) };
-    if text.is_null() {
-        return None;
-    }
-    // SAFETY: the caller guarantees what it points to.
-    Some(unsafe { CStr::from_ptr(text) }.to_bytes())
+/// `object` must be mapped memory as large as the field's class.
+pub unsafe fn read_int(field: IntField, object: usize) -> i64 {
+    // SAFETY: the caller vouches for the one field that is read.
+    let memory = unsafe { DirectMemory::new() };
+    field.value_in(&memory, object).unwrap_or_default()
 }
 
-/// A way to read the JVM's memory that refuses an address, rather than crash on it.
-///
-/// A read that succeeds may still return bytes that the JVM was changing. So a caller treats what
-/// it reads as untrusted input, and checks afterwards that the object was alive throughout.
-pub trait Memory {
-    /// Fills `bytes` from `address`.
-    fn copy(&self, address: usize, bytes: &mut [u8]) -> Option<()>;
+/// Reads with no check of the address, for the JVM's static tables. Those have thousands of
+/// entries, and a system call for each would slow the JVM's start.
+pub struct DirectMemory(());
 
-    fn array<const N: usize>(&self, address: usize) -> Option<[u8; N]> {
-        let mut bytes = [0; N];
-        self.copy(address, &mut bytes)?;
-        Some(bytes)
+impl DirectMemory {
+    /// # Safety
+    /// The result must be asked only for memory that stays mapped.
+    pub unsafe fn new() -> Self {
+        Self(())
     }
+}
 
-    fn word(&self, address: usize) -> Option<usize> {
-        self.array(address).map(usize::from_ne_bytes)
-    }
-
-    /// The pointer at `offset` in `object`. `None` if it is null.
-    fn pointer(&self, object: usize, offset: usize) -> Option<usize> {
-        self.word(object.checked_add(offset)?)
-            .filter(|&pointer| pointer != 0)
-    }
-
-    /// Replaces the contents of `bytes`. The caller bounds the size of `range`.
-    fn copy_range(&self, range: Range<usize>, bytes: &mut Vec<u8>) -> Option<()> {
-        bytes.clear();
-        bytes.resize(range.len(), 0);
-        self.copy(range.start, bytes)
+impl Memory for DirectMemory {
+    fn copy(&self, address: usize, bytes: &mut [u8]) -> Option<()> {
+        let source = ptr::with_exposed_provenance(address);
+        // SAFETY: by the contract of `new`, the source is mapped. The JVM may write there meanwhile,
+        // which Rust's model does not cover. But no reference to the source is formed, each byte is
+        // read once into our own buffer, and callers treat that buffer as untrusted input.
+        unsafe { ptr::copy_nonoverlapping(source, bytes.as_mut_ptr(), bytes.len()) };
+        Some(())
     }
 }
 
@@ -106,17 +91,9 @@ impl ProcessMemory {
     /// The C string at `address`, if it is short and all printable ASCII, as the names of the JVM's
     /// code are.
     pub fn name_at(&self, address: usize) -> Option<String> {
-        // Aligned words never cross into a page after the string's last.
-        let misalignment = address % WORD;
-        let first_word = address - misalignment;
-        let mut bytes = Vec::new();
-        for offset in (0..LONGEST_NAME).step_by(WORD) {
-            bytes.extend(self.array::<WORD>(first_word.checked_add(offset)?)?);
-            if let Ok(name) = CStr::from_bytes_until_nul(&bytes[misalignment..]) {
-                return printable_name(name);
-            }
-        }
-        None
+        let name = self.name(address, &mut NameBuffer::default())?.to_owned();
+        let is_printable = name.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+        (is_printable && !name.is_empty()).then_some(name)
     }
 
     fn copy_piece(&self, address: usize, piece: &mut [u8]) -> Option<()> {
@@ -131,14 +108,6 @@ impl ProcessMemory {
         }
         Some(())
     }
-}
-
-fn printable_name(name: &CStr) -> Option<String> {
-    let name = name.to_str().ok()?;
-    if name.is_empty() || !name.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-        return None;
-    }
-    Some(name.to_owned())
 }
 
 impl Memory for ProcessMemory {

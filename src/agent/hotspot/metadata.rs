@@ -5,11 +5,11 @@
 //! Names are indexes into a `ConstantPool`, whose entries follow its header and point to `Symbol`s.
 
 use super::compressed::CompressedLines;
-use super::memory::{Memory, WORD};
-use super::vmstructs::{IntField, Missing, VmStructs};
 use crate::agent::method_info::{MethodInfo, from_modified_utf8};
 use crate::base::Address;
 use crate::formats::meta::LineStart;
+use crate::hotspot::memory::{Memory, WORD};
+use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
 
 /// A `ConstMethod` of this many bytes or more was not read from a real one.
 const IMPOSSIBLE_SIZE: usize = 1 << 22;

@@ -4,12 +4,13 @@
 use std::ffi::CStr;
 use std::sync::atomic::{Ordering, fence};
 
-use super::memory::{Memory, ProcessMemory, WORD, read};
+use super::memory::{ProcessMemory, read, read_int};
 use super::metadata::MethodLocation;
 use super::opaque_ids::OpaqueIds;
-use super::vmstructs::{IntField, Missing, VmStructs};
 use crate::agent::jvmti::{JClass, JMethodId, Jvmti, JvmtiError, is_park_hook};
 use crate::base::Address;
+use crate::hotspot::memory::{Memory, WORD};
+use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
 use crate::sys::procfs::{self, Mapping};
 
 /// From the next release on, a `jmethodID` is no longer a pointer.
@@ -101,7 +102,7 @@ impl MethodLayout {
             return None;
         }
         // SAFETY: the pointer was read from a current method, so it leads into that metadata too.
-        let code_size = unsafe { self.code_size.read(const_method) } as u16;
+        let code_size = unsafe { read_int(self.code_size, const_method) } as u16;
         Some(MethodLocation {
             method,
             bytecodes: Address::from_usize(const_method + self.const_method_header_size),

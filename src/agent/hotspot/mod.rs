@@ -26,7 +26,6 @@ mod nmethods;
 mod opaque_ids;
 mod stub_list;
 mod threads;
-mod vmstructs;
 
 use std::ops::Range;
 
@@ -39,7 +38,7 @@ use flags::VmFlags;
 pub use heap_sampler::{Counting, HeapSampler, HeapSamplerLayout};
 pub use interpreter::InterpreterLayout;
 pub use jdk8_classes::Jdk8Classes;
-use memory::Memory;
+use memory::DirectMemory;
 pub use memory::ProcessMemory;
 pub use metadata::{MethodLocation, RawClass, RawMethod};
 pub use method_ids::MethodLayout;
@@ -47,11 +46,11 @@ pub use nmethods::{Nmethod, NmethodLayout};
 pub use opaque_ids::MethodsField;
 use stub_list::NamedStub;
 use threads::{ThreadLayout, ThreadList};
-use vmstructs::Missing;
-pub use vmstructs::VmStructs;
 
 use crate::base::Address;
 use crate::hotspot::known_bugs::{NEWEST_KNOWN_RELEASE, RELEASES_WITH_READABLE_METHODS};
+use crate::hotspot::memory::Memory;
+use crate::hotspot::vmstructs::{Missing, VmStructs};
 
 /// Where the code cache's layout is unknown, a greater size is taken for a mistake.
 const LARGEST_UNCHECKED_CODE: usize = 16 << 20;
@@ -73,6 +72,22 @@ pub struct Hotspot {
     pub threads: Option<ThreadLayout>,
     pub thread_list: Option<ThreadList>,
     pub heap_sampler: Option<HeapSamplerLayout>,
+}
+
+/// The tables of the JVM that we are in. `None` if it exports none, and so is not HotSpot.
+pub fn own_vmstructs() -> Option<VmStructs> {
+    // A null handle stands for the global scope, where a statically linked JVM is found.
+    // SAFETY: with RTLD_NOLOAD nothing is loaded and no constructor runs.
+    let libjvm =
+        unsafe { libc::dlopen(c"libjvm.so".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    // SAFETY: the reader follows only our own JVM's variables, which lead to its constant tables and
+    // their literals. A literal is read no further than the page of its NUL.
+    let memory = unsafe { DirectMemory::new() };
+    VmStructs::read(&memory, |name| {
+        // SAFETY: the handle came from `dlopen` or is null, and the name ends in a NUL.
+        let variable = unsafe { libc::dlsym(libjvm, name.as_ptr()) };
+        (!variable.is_null()).then(|| variable.expose_provenance())
+    })
 }
 
 impl Hotspot {
@@ -220,7 +235,7 @@ mod tests {
 
     #[test]
     fn a_process_without_the_tables_is_not_hotspot() {
-        assert!(VmStructs::of_this_process().is_none());
+        assert!(own_vmstructs().is_none());
     }
 
     #[test]

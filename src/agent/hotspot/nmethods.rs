@@ -11,10 +11,11 @@ use std::sync::atomic::{Ordering, fence};
 use super::blobs::FoundBlob;
 use super::code_cache::{CodeCache, CompileId, PlaceField};
 use super::compressed::CompressedReadStream;
-use super::memory::{Memory, ProcessMemory, WORD};
+use super::memory::ProcessMemory;
 use super::metadata::{MetadataLayout, RawClass, RawMethod};
-use super::vmstructs::{IntField, Missing, VmStructs};
 use crate::base::Address;
+use crate::hotspot::memory::{Memory, WORD};
+use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
 
 /// The `_state` of an nmethod that may be entered. Greater values mean that it has been retired.
 const IN_USE: i64 = 0;

@@ -10,12 +10,13 @@ use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 
 use super::class_memory::{ClassMemory, MethodArrays};
-use super::memory::{Memory, ProcessMemory, read};
+use super::memory::{ProcessMemory, read};
 use super::metadata::{MethodLocation, MethodNames, RawMethod};
-use super::vmstructs::{Missing, VmStructs};
 use crate::agent::jvmti::{JClass, JMethodId, Jvmti, ObjectReader};
 use crate::agent::method_info::MethodInfo;
 use crate::base::Address;
+use crate::hotspot::memory::Memory;
+use crate::hotspot::vmstructs::{Missing, VmStructs};
 
 pub struct OpaqueIds {
     /// The address of the variable that says where a `java.lang.Class` holds its `Klass*`.

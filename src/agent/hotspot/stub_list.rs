@@ -8,8 +8,9 @@
 use std::ops::Range;
 
 use super::code_cache::CodeCache;
-use super::memory::{Memory, ProcessMemory, WORD};
+use super::memory::ProcessMemory;
 use crate::base::Address;
+use crate::hotspot::memory::{Memory, WORD};
 use crate::sys::procfs;
 
 // In words, a `StubCodeDesc` has the next entry, a group and a name. JDK 8 then has a serial

@@ -1,8 +1,9 @@
 //! What HotSpot's object for a thread holds.
 
-use super::memory::{Memory, ProcessMemory, WORD};
-use super::vmstructs::{IntField, Missing, VmStructs};
+use super::memory::ProcessMemory;
 use crate::base::{Address, Tid};
+use crate::hotspot::memory::{Memory, WORD};
+use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
 use crate::model::JavaThreadLayout;
 
 pub struct ThreadLayout {

@@ -14,7 +14,7 @@ use super::code::CodeSources;
 use super::error::AgentError;
 use super::feature::FEATURES;
 use super::holders::Holder;
-use super::hotspot::{Hotspot, VmStructs};
+use super::hotspot::{Hotspot, own_vmstructs};
 use super::jvmti::{Arrival, Capability, JavaVm, Jvmti, JvmtiError, JvmtiEvent, Listener};
 use super::session::{Session, SessionPlan};
 use super::sink::SessionEnd;
@@ -50,7 +50,7 @@ impl Agent {
     /// Fails, having asked nothing of the JVM, if it is not HotSpot.
     pub fn new(vm: JavaVm) -> Result<Self, AgentError> {
         // Other JVMs take the same calls, but pass other data with their events.
-        let Some(structs) = VmStructs::of_this_process() else {
+        let Some(structs) = own_vmstructs() else {
             return Err(AgentError::unsupported_jvm("this JVM is not HotSpot"));
         };
         let jvm = Jvmti::new(vm).map_err(AgentError::unsupported_jvm)?;

@@ -19,7 +19,7 @@ mod lease;
 mod load;
 mod protocol;
 mod questions;
-mod remote_flag;
+mod remote_memory;
 mod setting;
 mod signal;
 mod socket;

@@ -11,7 +11,6 @@ use std::time::{Duration, SystemTime};
 use regex::bytes::Regex;
 
 use super::Target;
-use super::remote_flag::read_switch;
 use crate::sys::files::{self, shown};
 use crate::sys::folder::readable_entries;
 use crate::sys::procfs;
@@ -83,7 +82,7 @@ impl Target {
     }
 
     fn setting_in_memory(&self) -> Option<AttachSetting> {
-        if read_switch(self, FLAG)? {
+        if self.read_switch(FLAG)? {
             Some(AttachSetting::Disabled)
         } else {
             Some(AttachSetting::Enabled)
