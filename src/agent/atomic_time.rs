@@ -9,10 +9,6 @@ use crate::base::Time;
 pub struct AtomicTime(AtomicU64);
 
 impl AtomicTime {
-    pub const fn new() -> Self {
-        Self(AtomicU64::new(0))
-    }
-
     pub fn load(&self) -> Time {
         Time(self.0.load(Ordering::Relaxed))
     }

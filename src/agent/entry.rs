@@ -7,9 +7,9 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use super::error::AgentError;
-use super::jvmti::{Arrival, EntryHandler, JavaVm, ThisLibrary};
+use super::jvmti::{EntryHandler, EntryPoint, JavaVm, ThisLibrary};
 use super::lifecycle::Agent;
-use super::{log, sampling};
+use super::log;
 use crate::formats::protocol::dump_folder;
 use crate::formats::protocol::options::{ENVIRONMENT_VARIABLE, HELP, Options, RECORDER_VARIABLE};
 use crate::formats::protocol::reply::{Reply, Status};
@@ -21,12 +21,12 @@ static AGENT: OnceLock<Result<Agent, AgentError>> = OnceLock::new();
 impl EntryHandler for ThisLibrary {
     const RESULT_AFTER_PANIC: i32 = Status::Unsupported as i32;
 
-    fn on_arrival(vm: JavaVm, arrival: Arrival, option_text: &[u8]) -> i32 {
-        serve_and_reply(vm, arrival, option_text) as i32
+    fn on_entry(vm: JavaVm, entry_point: EntryPoint, option_text: &[u8]) -> i32 {
+        serve_and_reply(vm, entry_point, option_text) as i32
     }
 }
 
-fn serve_and_reply(vm: JavaVm, arrival: Arrival, option_text: &[u8]) -> Status {
+fn serve_and_reply(vm: JavaVm, entry_point: EntryPoint, option_text: &[u8]) -> Status {
     // Our own warning replaces the default message and backtrace.
     std::panic::set_hook(Box::new(|panic| log::debug(panic)));
 
@@ -34,17 +34,17 @@ fn serve_and_reply(vm: JavaVm, arrival: Arrival, option_text: &[u8]) -> Status {
     let was_refused_before = matches!(AGENT.get(), Some(Err(_)));
     let mut options = Options::default();
     let mut reply = Reply::default();
-    let result = read_options(&mut options, arrival, option_text)
-        .and_then(|()| serve(vm, arrival, &options, &mut reply));
+    let result = read_options(&mut options, entry_point, option_text)
+        .and_then(|()| serve(vm, entry_point, &options, &mut reply));
 
     let mut status = Status::Ok;
     if let Err(error) = result {
         // Of all failures at start-up, only a mistake in the options may stop the JVM.
-        if arrival == Arrival::Attach || matches!(error, AgentError::BadOption(_)) {
-            status = error.status();
-            reply.error = Some(error.to_string());
+        if entry_point == EntryPoint::OnAttach || error.status == Status::BadOption {
+            status = error.status;
+            reply.error = Some(error.message);
         } else if !was_refused_before {
-            reply.warnings.push(error.to_string());
+            reply.warnings.push(error.message);
         }
     }
     send_reply(&reply, options.reply.as_deref());
@@ -54,16 +54,16 @@ fn serve_and_reply(vm: JavaVm, arrival: Arrival, option_text: &[u8]) -> Status {
 
 fn serve(
     vm: JavaVm,
-    arrival: Arrival,
+    entry_point: EntryPoint,
     options: &Options,
     reply: &mut Reply,
 ) -> Result<(), AgentError> {
     let agent = AGENT.get_or_init(|| Agent::new(vm));
     let agent = agent.as_ref().map_err(AgentError::clone)?;
-    if arrival == Arrival::StartUp {
+    if entry_point == EntryPoint::OnLoad {
         agent.arm(options.clone())?;
         if let Some(socket) = &options.sampler {
-            match sampling::connect(agent, socket, options.listener) {
+            match agent.sampling.connect(socket, options.listener) {
                 Ok(beginning) if options.prompt => beginning.wait(),
                 Ok(_) => {}
                 // This is a JVM that the command starts after its recording has ended.
@@ -71,7 +71,10 @@ fn serve(
             }
         }
     } else if let Some(socket) = &options.sampler {
-        sampling::connect(agent, socket, options.listener).map_err(AgentError::Unsupported)?;
+        agent
+            .sampling
+            .connect(socket, options.listener)
+            .map_err(|problem| AgentError::new(Status::Unsupported, problem))?;
     } else if options.detach {
         agent.detach(reply);
     } else if let Some(lease) = &options.release {
@@ -106,9 +109,13 @@ fn append_reply(reply: &Reply, path: &Path) -> io::Result<()> {
 }
 
 /// Even after an error, `options` holds what was read before it, which may name the reply's file.
-fn read_options(options: &mut Options, arrival: Arrival, text: &[u8]) -> Result<(), AgentError> {
+fn read_options(
+    options: &mut Options,
+    entry_point: EntryPoint,
+    text: &[u8],
+) -> Result<(), AgentError> {
     let mut environment_result = Ok(());
-    if let Some(earlier) = earlier_options(arrival) {
+    if let Some(earlier) = earlier_options(entry_point) {
         // JAVA_TOOL_OPTIONS comes before the command line, so a second load refines the first. That
         // load is the user's own, whose dump is to outlast any recording.
         *options = Options {
@@ -121,7 +128,7 @@ fn read_options(options: &mut Options, arrival: Arrival, text: &[u8]) -> Result<
         let from_environment = std::env::var_os(ENVIRONMENT_VARIABLE).unwrap_or_default();
         environment_result = apply_options(options, from_environment.as_encoded_bytes());
         let is_first_load = AGENT.get().is_none();
-        if arrival == Arrival::StartUp
+        if entry_point == EntryPoint::OnLoad
             && is_first_load
             && let Some(from_recorder) = std::env::var_os(RECORDER_VARIABLE)
         {
@@ -129,10 +136,10 @@ fn read_options(options: &mut Options, arrival: Arrival, text: &[u8]) -> Result<
             let _ = apply_options(options, from_recorder.as_encoded_bytes());
         }
     }
-    apply_options(options, text).map_err(AgentError::BadOption)?;
+    apply_options(options, text).map_err(|problem| AgentError::new(Status::BadOption, problem))?;
     if let Err(message) = environment_result {
         let message = format!("in {ENVIRONMENT_VARIABLE}: {message}");
-        return Err(AgentError::BadOption(message));
+        return Err(AgentError::new(Status::BadOption, message));
     }
     if options.dir.is_some() || dump_folder::is_named_in_environment() {
         options.recording = None;
@@ -144,9 +151,9 @@ fn read_options(options: &mut Options, arrival: Arrival, text: &[u8]) -> Result<
 }
 
 /// The options of an earlier `-agentpath` of this same start-up.
-fn earlier_options(arrival: Arrival) -> Option<Options> {
-    match (arrival, AGENT.get()) {
-        (Arrival::StartUp, Some(Ok(agent))) => agent.armed_options(),
+fn earlier_options(entry_point: EntryPoint) -> Option<Options> {
+    match (entry_point, AGENT.get()) {
+        (EntryPoint::OnLoad, Some(Ok(agent))) => agent.armed_options(),
         _ => None,
     }
 }

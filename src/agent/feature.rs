@@ -1,58 +1,55 @@
-//! What the life cycle asks of each feature.
+//! What a feature is given, and what the life cycle asks of it.
 //!
-//! A feature is a module that owns some JVMTI events. It takes their capabilities, turns them on,
-//! and handles them by implementing their listener trait for `Agent`. What it keeps for one session
-//! is a field of `Session`, and what must outlast a session is a static of its own.
+//! A feature owns some JVMTI events and all the state that it needs for them. It lasts as long as
+//! the process. `lifecycle` makes the features, takes them through each session, and hands them
+//! their events.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::code::CodeFeature;
-use super::collections::CollectionsFeature;
-use super::interpreter::InterpreterFeature;
-use super::jvmti::{Arrival, Jvmti, JvmtiError, JvmtiEvent};
-use super::lifecycle::Agent;
-use super::natives::NativesFeature;
-use super::session::{Session, SessionPlan};
-use super::threads::ThreadsFeature;
-use crate::base::Warnings;
+use super::hotspot::Hotspot;
+use super::jvmti::{EntryPoint, JThread, Jvmti, JvmtiError};
+use super::session::Session;
+use crate::base::{Time, Warnings};
 use crate::formats::protocol::options::Options;
+use crate::hotspot::known_bugs::JvmVersion;
 
-/// Each step of the life cycle visits the features in this order. Collections come before code,
-/// because the last collection dates the unloading of a method.
-pub const FEATURES: &[&dyn Feature] = &[
-    &CollectionsFeature,
-    &CodeFeature,
-    &NativesFeature,
-    &InterpreterFeature,
-    &ThreadsFeature,
-];
+/// The JVM that we are in.
+pub struct Context {
+    pub jvm: Jvmti,
+    pub hotspot: Hotspot,
+    pub version: JvmVersion,
+}
 
-/// The steps of a session, in the order in which they happen.
-pub trait Feature {
+/// The steps of a session, and then the events that several features need.
+pub trait Feature: Sync {
     /// Takes the capabilities and turns on the events that a session needs from its beginning. At
     /// start-up this runs once for each `-agentpath`, before the session exists.
-    fn enable_events(&self, _jvm: Jvmti, _plan: &SessionPlan) -> Result<(), JvmtiError> {
-        Ok(())
-    }
-
-    /// Records what the feature itself has kept from the time before the JVM was up, or from
-    /// earlier sessions.
-    fn record_kept(&self, _agent: &Agent, _session: &Session, _arrival: Arrival) {}
-
-    /// Records what the JVM had before the events were on. The JVM is up by now.
-    fn record_existing(
+    fn enable_events(
         &self,
-        _agent: &Agent,
-        _session: &Arc<Session>,
+        _options: &Options,
+        _entry_point: EntryPoint,
         _warnings: &mut Warnings,
     ) -> Result<(), JvmtiError> {
         Ok(())
     }
 
-    /// Meets the wishes of a later attach, which shares the running session.
+    /// Sets up the state for a new session, before any event can reach that session. The JVM must
+    /// not be called, since other threads may be waiting.
+    fn begin_session(&self, _session: &Arc<Session>) {}
+
+    /// Records what the JVM had before the events were on. The JVM is up by now.
+    fn record_existing(
+        &self,
+        _session: &Session,
+        _warnings: &mut Warnings,
+    ) -> Result<(), JvmtiError> {
+        Ok(())
+    }
+
+    /// Applies the options of a later attach, which shares the running session.
     fn join(
         &self,
-        _agent: &Agent,
         _session: &Session,
         _options: &Options,
         _warnings: &mut Warnings,
@@ -60,12 +57,33 @@ pub trait Feature {
         Ok(())
     }
 
+    /// Does the work that no event prompts, and returns the time until more is due. The poller
+    /// thread calls this, and may not call the JVM.
+    fn poll(&self, _session: &Session) -> Duration {
+        Duration::MAX
+    }
+
+    /// All that samples before the resulting time need of this feature is on record.
+    fn complete_until(&self, _session: &Session) -> Time {
+        Time::NEVER
+    }
+
     /// Records what no event has reported yet, because someone is about to read the files.
-    fn record_remaining(&self, _agent: &Agent, _session: &Arc<Session>) {}
+    fn record_remaining(&self, _session: &Session) {}
 
-    /// Every event that the feature may have turned on, in the order in which to turn them off.
-    fn events(&self) -> &'static [JvmtiEvent];
+    /// Turns off every event that the feature may have turned on for the session.
+    fn disable_events(&self) {}
 
-    /// Gives back what the feature holds of the JVM's, once the session has ended.
-    fn clean_up(&self, _agent: &Agent) {}
+    /// Frees what the feature has held for the session, which has ended.
+    fn clean_up(&self) {}
+
+    fn on_vm_init(&self) {}
+
+    fn on_vm_death(&self) {}
+
+    /// Runs on the platform thread that is starting.
+    fn on_thread_start(&self, _thread: JThread) {}
+
+    /// Runs on the platform thread that is ending.
+    fn on_thread_end(&self) {}
 }

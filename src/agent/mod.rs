@@ -1,23 +1,23 @@
 //! The part that runs inside the JVM. `docs/architecture.md` follows one method through it.
 //!
-//! The JVM calls `entry`, and `lifecycle` starts or ends a `session`. What a session records is the
-//! business of the features, which `feature` lists:
+//! The JVM calls `entry`, and `lifecycle` starts or ends a `session`. The work is done by
+//! features, which `feature` describes:
 //!
 //! - `code` records compiled methods and stubs.
 //! - `collections` notes when the garbage collector runs.
 //! - `interpreter` records the table that names interpreted frames.
 //! - `natives` gives native methods their Java names.
 //! - `threads` records the names of Java threads.
+//! - `java_events` takes allocations, waits for locks, and mounts of virtual threads.
+//! - `sampling` serves each recording that has connected.
 //!
-//! A feature learns of the JVM through `jvmti` and `hotspot`, and hands its records to `sink`,
-//! which takes them to the disk.
-//!
-//! Apart from any session, `jitprof record` can have the agent take samples. `sampling` does that,
-//! and `java_events` has those of allocations, locks and virtual threads.
+//! A feature learns of the JVM through `jvmti` and `hotspot`. The first five hand their records to
+//! `sink`, which takes them to the disk. The last two send theirs over a `connection`.
 
 mod atomic_time;
 mod code;
 mod collections;
+mod connection;
 mod entry;
 mod error;
 mod feature;
@@ -36,4 +36,3 @@ mod session;
 mod sink;
 mod thread;
 mod threads;
-mod timer;

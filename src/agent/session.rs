@@ -11,12 +11,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::code::{CodeSources, CodeState};
-use super::collections::CollectionsState;
 use super::holders::{Holder, Holders};
-use super::hotspot::Hotspot;
-use super::interpreter::InterpreterState;
-use super::sink::{Announcer, MethodIds, Queue, Recorder, SessionEnd, start_writer};
+use super::jvmti::EntryPoint;
+use super::sink::{MethodIds, Queue, Recorder, SessionEnd, start_writer};
 use crate::base::Time;
 use crate::formats::protocol::options::Options;
 use crate::sys::clock;
@@ -30,43 +27,28 @@ const WATERMARK_LIFETIME: Duration = Duration::from_secs(2);
 
 const OUT_OF_IDS: &str = "it has named four billion methods. Attach again";
 
-/// What is decided before a session starts.
-#[derive(Clone)]
-pub struct SessionPlan {
-    pub options: Options,
-    pub sources: CodeSources,
-}
-
 pub struct Session {
     pub options: Options,
+    pub entry_point: EntryPoint,
     pub start_time: Time,
     pub queue: Arc<Queue>,
     pub holders: Arc<Holders>,
     pub method_ids: MethodIds,
 
-    // What each feature keeps for this session.
-    pub code: CodeState,
-    pub collections: CollectionsState,
-    pub interpreter: InterpreterState,
-
     /// This is `None` once recording has stopped.
     recorder: Mutex<Option<Recorder>>,
+    /// Values whose destructors undo what the session has done to the JVM.
+    guards: Mutex<Vec<Box<dyn Send>>>,
     is_attaching: AtomicBool,
 }
 
 impl Session {
     /// If the files cannot be made, the session is not recording and its queue says why.
-    pub fn start(
-        plan: SessionPlan,
-        holder: Holder,
-        announcer: Announcer,
-        hotspot: &Hotspot,
-    ) -> Self {
-        let SessionPlan { options, sources } = plan;
+    pub fn start(options: Options, entry_point: EntryPoint, holder: Holder) -> Self {
         let queue = Arc::new(Queue::default());
         queue.set_temporary(has_temporary_dump(&options));
         let holders = Arc::new(Holders::new(holder));
-        start_writer(&queue, &holders, &options, announcer);
+        start_writer(&queue, &holders, &options, entry_point);
         queue.wait_until_opened(OPENING_PATIENCE);
 
         let start_time = clock::now();
@@ -76,9 +58,8 @@ impl Session {
             queue,
             holders,
             method_ids: MethodIds::default(),
-            code: CodeState::new(&options, sources, hotspot),
-            collections: CollectionsState::default(),
-            interpreter: InterpreterState::new(&options),
+            entry_point,
+            guards: Mutex::default(),
             recorder: Mutex::new(Some(recorder)),
             is_attaching: AtomicBool::new(false),
             options,
@@ -102,7 +83,12 @@ impl Session {
         }
         drop(guard);
         self.holders.clear();
-        self.code.restore_flags();
+        self.guards.lock().clear();
+    }
+
+    /// Drops `guard` when the session stops, on whichever thread that happens.
+    pub fn keep_until_stop(&self, guard: impl Send + 'static) {
+        self.guards.lock().push(Box::new(guard));
     }
 
     /// Lets `stage` add the records of one event, and queues them. `stage` is given the time, and

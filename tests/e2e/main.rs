@@ -24,6 +24,7 @@ mod input_limits;
 mod java_events;
 mod jfr;
 mod jit;
+mod layers;
 mod leases;
 mod library;
 mod locks;

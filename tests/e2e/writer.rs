@@ -41,7 +41,7 @@ fn its_threads_are_named_and_take_no_signal() {
     let threads = agent_threads(ours.pid());
     assert_eq!(
         threads.keys().collect::<Vec<_>>(),
-        ["jitprof-timer", "jitprof-writer"]
+        ["jitprof-poller", "jitprof-writer"]
     );
 
     // The kernel lets no thread block the first two, and the C library keeps the others for itself.

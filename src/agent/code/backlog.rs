@@ -22,21 +22,12 @@ const POLL_INTERVAL: Duration = Duration::from_micros(50);
 /// has none, we must not list its threads for ever.
 const MOST_SEARCHES: u64 = 50;
 
-/// The JVM has one queue, whichever session its events are for.
-pub static BACKLOG: EventBacklog = EventBacklog {
-    service_thread: OnceLock::new(),
-    searches: AtomicU64::new(0),
-    sleeping_places: Mutex::new(SleepingPlaces::new()),
-    tells_waits_apart: AtomicBool::new(true),
-    deliveries_begun: AtomicU64::new(0),
-    deliveries_returned: AtomicU64::new(0),
-};
-
+#[derive(Default)]
 pub struct EventBacklog {
     service_thread: OnceLock<Tid>,
     searches: AtomicU64,
     sleeping_places: Mutex<SleepingPlaces>,
-    tells_waits_apart: AtomicBool,
+    confuses_waits: AtomicBool,
     /// These two count the callbacks for queued events.
     deliveries_begun: AtomicU64,
     deliveries_returned: AtomicU64,
@@ -60,14 +51,14 @@ impl EventBacklog {
     }
 
     /// Whether the queue is empty, provided that no collection is in progress.
-    pub fn looks_empty(&self, end_of_last_collection: Time) -> bool {
+    pub fn seems_empty(&self, end_of_last_collection: Time) -> bool {
         let deliveries = self.deliveries_if_idle(Idleness::Sure, end_of_last_collection);
         deliveries.is_some()
     }
 
-    /// If this is false, the queue also looks empty while the Service Thread is held at a safepoint.
-    pub fn tells_waits_apart(&self) -> bool {
-        self.tells_waits_apart.load(Ordering::Relaxed)
+    /// Whether the queue also seems empty while the Service Thread is held at a safepoint.
+    pub fn confuses_waits(&self) -> bool {
+        self.confuses_waits.load(Ordering::Relaxed)
     }
 
     /// Waits briefly for the queue to empty, and says whether it did.
@@ -115,7 +106,7 @@ impl EventBacklog {
             // A process with file capabilities may not read even its own threads' calls. Any sleep
             // must then pass for idleness, which is why our callers look twice.
             Err(_) if procfs::is_asleep(&thread) => {
-                self.tells_waits_apart.store(false, Ordering::Relaxed);
+                self.confuses_waits.store(true, Ordering::Relaxed);
                 Idleness::Sure
             }
             Err(_) => Idleness::Busy,

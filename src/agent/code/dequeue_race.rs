@@ -12,7 +12,7 @@
 use std::thread;
 use std::time::Duration;
 
-use super::backlog::BACKLOG;
+use super::backlog::EventBacklog;
 use crate::agent::hotspot::{Hotspot, ProcessMemory};
 use crate::base::Tid;
 use crate::sys::{clock, procfs};
@@ -22,11 +22,11 @@ const TIMEOUT: Duration = Duration::from_millis(500);
 const POLL_INTERVAL: Duration = Duration::from_micros(20);
 
 /// For the start of a pause. Returns at once unless the Service Thread is waking up.
-pub fn let_service_thread_take_its_event(hotspot: &Hotspot) {
+pub fn let_service_thread_take_its_event(hotspot: &Hotspot, backlog: &EventBacklog) {
     let Some(threads) = &hotspot.thread_list else {
         return;
     };
-    let Some(tid) = BACKLOG.service_thread().filter(|&tid| is_waking(tid)) else {
+    let Some(tid) = backlog.service_thread().filter(|&tid| is_waking(tid)) else {
         return;
     };
     let Ok(memory) = ProcessMemory::open() else {

@@ -42,19 +42,13 @@ struct SleepingPlace {
 }
 
 /// Where one thread has been seen asleep.
+#[derive(Default)]
 pub struct SleepingPlaces {
     places: Vec<SleepingPlace>,
     last_look: Time,
 }
 
 impl SleepingPlaces {
-    pub const fn new() -> Self {
-        Self {
-            places: Vec::new(),
-            last_look: Time::ORIGIN,
-        }
-    }
-
     /// Learns from a look at the thread, and judges it.
     pub fn take_in(&mut self, look: &Look) -> Idleness {
         // We look most often when the thread is busy, so a look counts for the time since the last.
@@ -110,6 +104,7 @@ mod tests {
     const AT_A_SAFEPOINT: Option<Address> = Some(Address(0x70d8));
     const AWAKE: Option<Address> = None;
 
+    #[derive(Default)]
     struct Observer {
         places: SleepingPlaces,
         now: Time,
@@ -117,14 +112,6 @@ mod tests {
     }
 
     impl Observer {
-        fn new() -> Self {
-            Self {
-                places: SleepingPlaces::new(),
-                now: Time::ORIGIN,
-                last_collection: Time::ORIGIN,
-            }
-        }
-
         fn collect_after(&mut self, milliseconds: u64) {
             self.now = self.now + Duration::from_millis(milliseconds);
             self.last_collection = self.now;
@@ -142,7 +129,7 @@ mod tests {
 
     #[test]
     fn many_quick_looks_at_a_wait_for_a_lock_do_not_make_it_idle() {
-        let mut observer = Observer::new();
+        let mut observer = Observer::default();
         assert_eq!(observer.look_after(100, IDLE), Sure);
         assert_eq!(observer.look_after(100, IDLE), Sure);
         assert_eq!(observer.look_after(2, AWAKE), Busy);
@@ -154,7 +141,7 @@ mod tests {
 
     #[test]
     fn a_first_look_just_after_a_collection_is_not_relied_on_and_is_soon_outweighed() {
-        let mut observer = Observer::new();
+        let mut observer = Observer::default();
         observer.collect_after(5000);
         assert_eq!(observer.look_after(1, AT_A_SAFEPOINT), Likely);
         assert_eq!(observer.look_after(100, IDLE), Sure);
@@ -163,7 +150,7 @@ mod tests {
 
     #[test]
     fn a_look_after_an_hour_does_not_count_for_the_hour() {
-        let mut observer = Observer::new();
+        let mut observer = Observer::default();
         for _ in 0..3 {
             observer.look_after(100, IDLE);
         }
@@ -173,7 +160,7 @@ mod tests {
 
     #[test]
     fn a_safepoint_that_is_seen_after_every_collection_does_not_pass_for_idleness() {
-        let mut observer = Observer::new();
+        let mut observer = Observer::default();
         observer.look_after(100, IDLE);
         for _ in 0..1000 {
             observer.collect_after(90);
@@ -185,7 +172,7 @@ mod tests {
 
     #[test]
     fn no_place_is_sure_while_two_have_about_the_same_time() {
-        let mut observer = Observer::new();
+        let mut observer = Observer::default();
         observer.look_after(100, IDLE);
         assert_eq!(observer.look_after(99, ON_A_LOCK), Busy);
         assert_eq!(observer.look_after(2, ON_A_LOCK), Likely);

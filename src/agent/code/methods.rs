@@ -2,22 +2,20 @@
 
 use std::ops::Range;
 
-use super::record_code;
+use super::state::CodeState;
 use super::translate::{DescribedMethod, Translator};
 use crate::agent::hotspot::CompileId;
 use crate::agent::jvmti::{JMethodId, MethodLoad};
-use crate::agent::lifecycle::Agent;
 use crate::agent::session::Session;
 use crate::agent::sink::Compilation;
 use crate::base::Address;
 
 pub fn record_reported_method(
-    agent: &Agent,
-    session: &Session,
+    state: &CodeState,
     load: &MethodLoad,
     translator: &mut Translator<JMethodId>,
 ) {
-    let hotspot = &agent.hotspot;
+    let (session, jvm, hotspot) = (&*state.session, state.context.jvm, &state.context.hotspot);
     let code = hotspot.whole_method(&load.code);
     let header = hotspot.method_header(&code);
     let compilation = Compilation {
@@ -34,14 +32,14 @@ pub fn record_reported_method(
     let described = DescribedMethod {
         method: load.method,
         code,
-        is_native_wrapper: !has_scopes && agent.jvm.is_native(load.method),
+        is_native_wrapper: !has_scopes && jvm.is_native(load.method),
         scopes: load.scopes(),
     };
-    let translation = translator.translate(&agent.jvm, session, hotspot, described, live_methods);
+    let translation = translator.translate(&jvm, session, hotspot, described, live_methods);
     let Some(translation) = translation else {
         return;
     };
-    let is_dropped = record_code(session, |recorder, times| {
+    let is_dropped = state.record(|recorder, times| {
         let lines = translation.lines();
         recorder.add_method(&translation.method, lines, compilation, header, times);
         recorder.is_dropping()

@@ -8,17 +8,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::methods::record_reported_method;
+use super::state::CodeState;
 use super::stubs::{ListedBlob, record_listed_blobs};
 use super::translate::Translator;
-use crate::agent::jvmti::{JMethodId, Jvmti, JvmtiError, JvmtiEvent, MethodLoad};
-use crate::agent::lifecycle::Agent;
-use crate::agent::session::{Pace, Session};
+use crate::agent::jvmti::{JMethodId, JvmtiError, JvmtiEvent, MethodLoad};
+use crate::agent::session::Pace;
 use crate::base::{Address, Time};
 
 struct MethodReplay {
     /// Another session may have taken its place before the replay ends, and the translator's ids
     /// hold only for this one.
-    session: Arc<Session>,
+    state: Arc<CodeState>,
     /// A debugger may suspend the replaying thread, so it must not hold the session's translator.
     translator: Translator<JMethodId>,
     pace: Pace,
@@ -31,16 +31,19 @@ thread_local! {
     static METHODS: RefCell<Option<Box<MethodReplay>>> = const { RefCell::new(None) };
 }
 
-pub fn replay_stubs(agent: &Agent, session: &Session) -> Result<(), JvmtiError> {
+pub fn replay_stubs(state: &CodeState) -> Result<(), JvmtiError> {
     STUBS.set(Some(Vec::new()));
-    let result = agent.jvm.generate_events(JvmtiEvent::DynamicCodeGenerated);
+    let result = state
+        .context
+        .jvm
+        .generate_events(JvmtiEvent::DynamicCodeGenerated);
     let blobs = STUBS.take().unwrap_or_default();
-    record_listed_blobs(session, &agent.hotspot, blobs, Time::ORIGIN);
+    record_listed_blobs(state, blobs, Time::ORIGIN);
     result
 }
 
 /// Keeps the stub for later if this thread is replaying stubs, and says whether it is.
-pub fn claim_stub(name: &str, code: &Range<Address>) -> bool {
+pub fn claim_replayed_stub(name: &str, code: &Range<Address>) -> bool {
     STUBS.with_borrow_mut(|stubs| {
         let Some(stubs) = stubs else {
             return false;
@@ -53,26 +56,29 @@ pub fn claim_stub(name: &str, code: &Range<Address>) -> bool {
     })
 }
 
-pub fn replay_methods(jvm: Jvmti, session: &Arc<Session>) -> Result<(), JvmtiError> {
+pub fn replay_methods(state: &Arc<CodeState>) -> Result<(), JvmtiError> {
     let replay = MethodReplay {
-        session: Arc::clone(session),
+        state: Arc::clone(state),
         translator: Translator::default(),
-        pace: Pace::new(session),
+        pace: Pace::new(&state.session),
     };
     METHODS.set(Some(Box::new(replay)));
-    let result = jvm.generate_events(JvmtiEvent::CompiledMethodLoad);
+    let result = state
+        .context
+        .jvm
+        .generate_events(JvmtiEvent::CompiledMethodLoad);
     METHODS.set(None);
     result
 }
 
 /// Records the method if this thread is replaying methods, and says whether it is.
-pub fn claim_method(agent: &Agent, load: &MethodLoad) -> bool {
+pub fn claim_replayed_method(load: &MethodLoad) -> bool {
     METHODS.with_borrow_mut(|replay| {
         let Some(replay) = replay else {
             return false;
         };
-        replay.pace.wait_for_room(&replay.session);
-        record_reported_method(agent, &replay.session, load, &mut replay.translator);
+        replay.pace.wait_for_room(&replay.state.session);
+        record_reported_method(&replay.state, load, &mut replay.translator);
         true
     })
 }

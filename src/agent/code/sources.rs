@@ -1,10 +1,10 @@
 //! Where a session learns of code: from JVMTI where that is safe, and otherwise by walking the code
-//! heap. `java/known_bugs.rs` has the bug and the releases behind each choice.
+//! heap. `hotspot/known_bugs.rs` has the bug and the releases behind each choice.
 
+use crate::agent::feature::Context;
 use crate::agent::hotspot::Hotspot;
-use crate::agent::jvmti::Arrival;
-use crate::base::Warnings;
-use crate::hotspot::known_bugs::{JvmVersion, Operation};
+use crate::agent::jvmti::EntryPoint;
+use crate::hotspot::known_bugs::{Bug, JvmVersion, Operation};
 
 const FIRST_RELEASE_WITHOUT_SWEEPER: u32 = 20;
 
@@ -47,19 +47,16 @@ pub struct CodeSources {
     /// How we find those whose events came before the session, or will not come before its end.
     pub existing_methods: Discovery,
     pub unloading: Unloading,
+    /// The first of this JVM's bugs that we cannot go around.
+    pub unavoidable_bug: Option<&'static Bug>,
 }
 
 impl CodeSources {
-    /// Adds one warning to `risks` if this JVM has a bug that we cannot go around.
-    pub fn choose(
-        version: JvmVersion,
-        arrival: Arrival,
-        hotspot: &Hotspot,
-        risks: &mut Warnings,
-    ) -> Self {
+    pub fn choose(context: &Context, entry_point: EntryPoint) -> Self {
+        let (version, hotspot) = (context.version, &context.hotspot);
         let can_walk_methods = hotspot.nmethods.is_some();
         let can_walk_stubs = hotspot.blobs.is_some();
-        let mut first_unavoidable_bug = None;
+        let mut unavoidable_bug = None;
         let mut discovery_for = |operation, can_walk| {
             let Some(bug) = version.bug_in(operation) else {
                 return Discovery::Jvmti;
@@ -67,7 +64,7 @@ impl CodeSources {
             if can_walk {
                 return Discovery::Walk;
             }
-            first_unavoidable_bug.get_or_insert(bug);
+            unavoidable_bug.get_or_insert(bug);
             Discovery::Jvmti
         };
 
@@ -77,19 +74,17 @@ impl CodeSources {
             Discovery::Walk => Discovery::Walk,
             Discovery::Jvmti => discovery_for(Operation::ReplayMethods, can_walk_methods),
         };
-        let stubs = match arrival {
+        let stubs = match entry_point {
             // No Java code runs yet, so nothing can race with turning the event on (JDK-8212155).
-            Arrival::StartUp => Discovery::Jvmti,
-            Arrival::Attach => discovery_for(Operation::StartStubEvents, can_walk_stubs),
+            EntryPoint::OnLoad => Discovery::Jvmti,
+            EntryPoint::OnAttach => discovery_for(Operation::StartStubEvents, can_walk_stubs),
         };
-        if let Some(bug) = first_unavoidable_bug {
-            risks.add(bug.warning(version));
-        }
         Self {
             stubs,
             new_methods,
             existing_methods,
             unloading: Unloading::of(version, hotspot),
+            unavoidable_bug,
         }
     }
 }

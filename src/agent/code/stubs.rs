@@ -2,9 +2,7 @@
 
 use std::ops::Range;
 
-use super::record_code;
-use crate::agent::hotspot::Hotspot;
-use crate::agent::session::Session;
+use super::state::CodeState;
 use crate::agent::sink::CodeTimes;
 use crate::base::{Address, Time};
 use crate::jitdump::Function;
@@ -33,37 +31,29 @@ impl ListedBlob {
 }
 
 /// Records a stub that has come as an event of its own.
-pub fn record_reported_stub(
-    session: &Session,
-    hotspot: &Hotspot,
-    name: &str,
-    code: &Range<Address>,
-) {
+pub fn record_reported_stub(state: &CodeState, name: &str, code: &Range<Address>) {
+    let hotspot = &state.context.hotspot;
     let mut bytes = Vec::new();
     if hotspot.copy_code(code, &mut bytes).is_none() {
         return;
     }
     let function = Function::new(without_address(name), code.start.0, &bytes);
     let header = hotspot.stub_header(code);
-    record_code(session, |recorder, times| {
+    state.record(|recorder, times| {
         recorder.add_stub(function, header, times);
     });
 }
 
 /// Records those of `blobs` that are new. They were not there yet at the time `not_before`.
-pub fn record_listed_blobs(
-    session: &Session,
-    hotspot: &Hotspot,
-    mut blobs: Vec<ListedBlob>,
-    not_before: Time,
-) {
+pub fn record_listed_blobs(state: &CodeState, mut blobs: Vec<ListedBlob>, not_before: Time) {
     // Most of them have had an event of their own.
-    session.ask_recorder(|recorder| {
+    state.session.ask_recorder(|recorder| {
         blobs.retain(|blob| !recorder.knows_stub(&blob.code) && !blob.is_scratch());
     });
     // Sorting by size puts stubs before the containers that hold them.
     blobs.sort_by_key(|blob| blob.code.end.offset_from(blob.code.start));
 
+    let hotspot = &state.context.hotspot;
     let mut bytes = Vec::new();
     for ListedBlob { name, code } in &blobs {
         if hotspot.copy_code(code, &mut bytes).is_none() {
@@ -72,7 +62,7 @@ pub fn record_listed_blobs(
         }
         let function = Function::new(without_address(name), code.start.0, &bytes);
         let header = hotspot.stub_header(code);
-        record_code(session, |recorder, times| {
+        state.record(|recorder, times| {
             let times = CodeTimes {
                 not_before,
                 ..times

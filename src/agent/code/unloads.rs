@@ -6,20 +6,19 @@
 
 use std::time::Duration;
 
-use super::backlog::BACKLOG;
 use super::sources::{Discovery, Unloading};
+use super::state::CodeState;
 use crate::agent::atomic_time::AtomicTime;
-use crate::agent::session::Session;
 use crate::base::Time;
 use crate::sys::clock;
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// After a collection, we look that often for at most this long.
-const LONGEST_WATCH: Duration = Duration::from_millis(100);
+const POLLING_TIME: Duration = Duration::from_millis(100);
 
 /// When the JVM's queue of events was seen empty. Only the timer thread changes it.
 #[derive(Default)]
-pub struct Sightings {
+pub struct EmptyQueueTimes {
     /// A wait for a lock can pass for an empty queue where the kernel tells us too little. So a
     /// sighting counts only once the next look agrees.
     unconfirmed: AtomicTime,
@@ -28,7 +27,7 @@ pub struct Sightings {
     latest: AtomicTime,
 }
 
-impl Sightings {
+impl EmptyQueueTimes {
     /// Every event that was queued before this time has been delivered.
     pub fn latest(&self) -> Time {
         self.latest.load()
@@ -41,54 +40,60 @@ pub struct UnloadWindow {
     pub latest: Time,
 }
 
-/// Notes whether the JVM has delivered every event about the code that it has generated so far.
-pub fn look_at_queue(session: &Session) {
-    let sightings = &session.code.sightings;
-    let now = clock::now();
-    if session.code.sources.new_methods == Discovery::Walk {
-        return sightings.latest.store(now);
-    }
-    let collections = &session.collections;
-    let is_empty = !collections.is_in_progress()
-        && BACKLOG.looks_empty(collections.last_end().unwrap_or(Time::ORIGIN));
-    if !is_empty {
-        return sightings.unconfirmed.store(Time::ORIGIN);
-    }
-    let earlier = sightings.unconfirmed.load();
-    if now.since(earlier) < LOOK_INTERVAL {
-        // Two looks in the same moment would agree on any wait.
-        return;
-    }
-    if earlier != Time::ORIGIN {
-        sightings.confirmed.store(earlier);
-        sightings.latest.store(now);
-    }
-    sightings.unconfirmed.store(now);
-}
+impl CodeState {
+    /// Notes whether the JVM has delivered every event about the code that it has generated so far.
+    pub fn poll_queue(&self) {
+        let times = &self.empty_queue;
+        let now = clock::now();
+        if self.sources.new_methods == Discovery::Walk {
+            return times.latest.store(now);
+        }
 
-/// Looks at the queue if a collection has just ended. Returns the time until the next such look.
-pub fn watch_after_collection(session: &Session) -> Option<Duration> {
-    let last_end = session.collections.last_end()?;
-    let is_unsettled = || {
-        session.code.sources.new_methods == Discovery::Jvmti
-            && session.code.sightings.confirmed.load() < last_end
-            && clock::now().since(last_end) < LONGEST_WATCH
-    };
-    if is_unsettled() {
-        look_at_queue(session);
+        let last_end = || self.collections.last_end().unwrap_or(Time::ORIGIN);
+        if self.collections.is_in_progress() || !self.backlog.seems_empty(last_end()) {
+            return times.unconfirmed.store(Time::ORIGIN);
+        }
+        let earlier = times.unconfirmed.load();
+        if now.since(earlier) < POLL_INTERVAL {
+            // Two polls in the same moment would agree on any wait.
+            return;
+        }
+        if earlier != Time::ORIGIN {
+            times.confirmed.store(earlier);
+            times.latest.store(now);
+        }
+        times.unconfirmed.store(now);
     }
-    is_unsettled().then_some(LOOK_INTERVAL)
-}
 
-pub fn unload_window(session: &Session, now: Time) -> UnloadWindow {
-    let evidence = Evidence {
-        unloading: session.code.sources.unloading,
-        last_pause: session.collections.last_end(),
-        pause_before_last: session.collections.end_before_last(),
-        seen_empty: session.code.sightings.confirmed.load(),
-        may_have_seen_a_safepoint: !BACKLOG.tells_waits_apart(),
-    };
-    evidence.window(now)
+    /// Polls the queue if a collection has just ended. Returns the time until the next such poll.
+    pub fn poll_queue_after_collection(&self) -> Duration {
+        let is_unsettled = || {
+            self.collections.last_end().is_some_and(|last_end| {
+                self.sources.new_methods == Discovery::Jvmti
+                    && self.empty_queue.confirmed.load() < last_end
+                    && clock::now().since(last_end) < POLLING_TIME
+            })
+        };
+        if is_unsettled() {
+            self.poll_queue();
+        }
+        if is_unsettled() {
+            POLL_INTERVAL
+        } else {
+            Duration::MAX
+        }
+    }
+
+    pub fn unload_window(&self, now: Time) -> UnloadWindow {
+        let evidence = Evidence {
+            unloading: self.sources.unloading,
+            last_pause: self.collections.last_end(),
+            pause_before_last: self.collections.end_before_last(),
+            seen_empty: self.empty_queue.confirmed.load(),
+            may_have_seen_a_safepoint: self.backlog.confuses_waits(),
+        };
+        evidence.window(now)
+    }
 }
 
 /// What we know about the time of an unloading. A pause is given by its end.

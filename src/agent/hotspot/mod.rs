@@ -33,7 +33,6 @@ pub use blobs::{BlobLayout, FoundBlob};
 pub use code_cache::{BlobHeader, CodeCache, CompileId};
 pub use code_heaps::HeapSize;
 pub use critical_natives::has_critical_twin;
-pub use flags::FlagOverride;
 use flags::VmFlags;
 pub use heap_sampler::{Counting, HeapSampler, HeapSamplerLayout};
 pub use interpreter::InterpreterLayout;

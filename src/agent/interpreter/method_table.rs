@@ -1,8 +1,8 @@
 //! Recording the `Method*`, the name and the lines of each method of a class.
 
+use crate::agent::feature::Context;
 use crate::agent::hotspot::{Jdk8Classes, MethodLayout, MethodLocation};
 use crate::agent::jvmti::{JClass, Jvmti};
-use crate::agent::lifecycle::Agent;
 use crate::agent::line_buffer::{LineBuffer, LineSpan};
 use crate::agent::method_info::MethodInfo;
 use crate::agent::session::Session;
@@ -19,15 +19,15 @@ pub struct MethodTable<'a> {
 }
 
 impl<'a> MethodTable<'a> {
-    /// `None` if the session wants no table, or if it or the JVM cannot have one.
-    pub fn of(agent: &'a Agent, session: &'a Session) -> Option<Self> {
-        if !session.interpreter.is_wanted() || !session.options.jitdump {
+    /// `None` if the session or the JVM cannot have a table.
+    pub fn of(context: &'a Context, session: &'a Session) -> Option<Self> {
+        if !session.options.jitdump {
             return None;
         }
         Some(Self {
-            jvm: agent.jvm,
-            layout: agent.hotspot.methods.as_ref().ok()?,
-            jdk8_classes: agent.hotspot.jdk8_classes.as_ref(),
+            jvm: context.jvm,
+            layout: context.hotspot.methods.as_ref().ok()?,
+            jdk8_classes: context.hotspot.jdk8_classes.as_ref(),
             session,
         })
     }

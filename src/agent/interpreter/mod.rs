@@ -11,10 +11,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use method_table::MethodTable;
+use redefinitions::Redefinitions;
 
-use super::feature::Feature;
-use super::jvmti::{Capability, ClassListener, JClass, JvmtiError, JvmtiEvent};
-use super::lifecycle::Agent;
+use super::feature::{Context, Feature};
+use super::jvmti::{Capability, JClass, JvmtiError, JvmtiEvent};
 use super::log;
 use super::session::{Pace, Session};
 use crate::base::{Time, Warnings};
@@ -22,50 +22,65 @@ use crate::formats::protocol::options::Options;
 use crate::hotspot::known_bugs::NEWEST_KNOWN_RELEASE;
 use crate::sys::clock;
 
-/// It turns its events on only once the JVM is up. Enabled at start-up, the class-file hook would
-/// make the JVM refuse an AOT cache.
-pub struct InterpreterFeature;
+/// This feature turns its events on only once the JVM is up. Enabled at start-up, the class-file
+/// hook would make the JVM refuse an AOT cache.
+pub struct Interpreter {
+    context: &'static Context,
+    /// Whether any holder of the session has asked for the table.
+    is_wanted: AtomicBool,
+    redefinitions: Redefinitions,
+}
 
-impl Feature for InterpreterFeature {
+impl Feature for Interpreter {
+    fn begin_session(&self, session: &Arc<Session>) {
+        self.set_wanted(session.options.interpreted);
+    }
+
     fn record_existing(
         &self,
-        agent: &Agent,
-        session: &Arc<Session>,
+        session: &Session,
         warnings: &mut Warnings,
     ) -> Result<(), JvmtiError> {
-        start_table(agent, session, warnings)
+        if let Some(table) = self.table_of(session) {
+            self.start_table(&table, session, warnings)?;
+        }
+        if self.is_wanted() {
+            self.warn_of_unknown_layout(warnings);
+        }
+        Ok(())
     }
 
     fn join(
         &self,
-        agent: &Agent,
         session: &Session,
         options: &Options,
         warnings: &mut Warnings,
     ) -> Result<(), JvmtiError> {
-        if !options.interpreted {
+        if !options.interpreted || self.is_wanted() {
             return Ok(());
         }
-        let was_wanted = session.interpreter.is_wanted.swap(true, Ordering::Relaxed);
-        if was_wanted {
-            return Ok(());
+        self.set_wanted(true);
+        self.record_existing(session, warnings)
+    }
+
+    fn complete_until(&self, _: &Session) -> Time {
+        self.redefinitions.oldest_awaited().unwrap_or(Time::NEVER)
+    }
+
+    fn record_remaining(&self, session: &Session) {
+        if let Some(table) = self.table_of(session) {
+            self.redefinitions.record_finished(&table);
         }
-        start_table(agent, session, warnings)
     }
 
-    fn record_remaining(&self, agent: &Agent, session: &Arc<Session>) {
-        if let Some(table) = MethodTable::of(agent, session) {
-            redefinitions::record_finished(&table);
-        }
+    fn disable_events(&self) {
+        self.context.jvm.disable(JvmtiEvent::ClassPrepare);
+        self.context.jvm.disable(JvmtiEvent::ClassFileLoadHook);
     }
 
-    fn events(&self) -> &'static [JvmtiEvent] {
-        &[JvmtiEvent::ClassPrepare, JvmtiEvent::ClassFileLoadHook]
-    }
-
-    fn clean_up(&self, agent: &Agent) {
-        redefinitions::forget_all(agent.jvm);
-        if let Ok(layout) = &agent.hotspot.methods
+    fn clean_up(&self) {
+        self.redefinitions.forget(self.context.jvm, |_| true);
+        if let Ok(layout) = &self.context.hotspot.methods
             && let Some(ids) = &layout.opaque_ids
         {
             ids.forget_all();
@@ -73,79 +88,67 @@ impl Feature for InterpreterFeature {
     }
 }
 
-pub struct InterpreterState {
-    /// Whether anyone has asked for the table. A later attach can turn this on.
-    is_wanted: AtomicBool,
-}
-
-impl InterpreterState {
-    pub fn new(options: &Options) -> Self {
+impl Interpreter {
+    pub fn new(context: &'static Context) -> Self {
         Self {
-            is_wanted: AtomicBool::new(options.interpreted),
+            context,
+            is_wanted: AtomicBool::default(),
+            redefinitions: Redefinitions::new(),
         }
     }
 
     fn is_wanted(&self) -> bool {
         self.is_wanted.load(Ordering::Relaxed)
     }
-}
 
-impl ClassListener for Agent {
-    fn on_class_prepare(&self, class: JClass) {
-        if let Some(session) = self.session_for_event()
-            && let Some(table) = MethodTable::of(self, &session)
-        {
-            redefinitions::record_finished_if_due(&table);
-            redefinitions::record_class(&table, class, clock::now());
+    fn set_wanted(&self, is_wanted: bool) {
+        self.is_wanted.store(is_wanted, Ordering::Relaxed);
+    }
+
+    /// `None` if nobody wants the table, or if the session or the JVM cannot have one.
+    fn table_of<'a>(&self, session: &'a Session) -> Option<MethodTable<'a>> {
+        MethodTable::of(self.context, session).filter(|_| self.is_wanted())
+    }
+
+    /// Whether the session records the table.
+    pub fn is_recorded(&self, session: &Session) -> bool {
+        self.table_of(session).is_some()
+    }
+
+    pub fn on_class_prepare(&self, session: &Session, class: JClass) {
+        if let Some(table) = self.table_of(session) {
+            self.redefinitions.poll(&table);
+            self.redefinitions.record_class(&table, class, clock::now());
         }
     }
 
-    fn on_class_redefinition(&self, class: JClass) {
-        if let Some(session) = self.session_for_event()
-            && let Some(table) = MethodTable::of(self, &session)
-        {
-            redefinitions::record_finished_if_due(&table);
-            redefinitions::watch(&table, class);
+    pub fn on_class_redefinition(&self, session: &Session, class: JClass) {
+        if let Some(table) = self.table_of(session) {
+            self.redefinitions.poll(&table);
+            self.redefinitions.expect(&table, class);
         }
     }
-}
 
-/// Whether the session records the table.
-pub fn is_recorded(agent: &Agent, session: &Session) -> bool {
-    MethodTable::of(agent, session).is_some()
-}
-
-/// Every method that was interpreted before the resulting time is on record.
-pub fn complete_until() -> Time {
-    redefinitions::oldest_awaited().unwrap_or(Time::NEVER)
-}
-
-/// Records the new methods of the classes whose redefinition has happened, if a look is due.
-pub fn record_finished_redefinitions(agent: &Agent, session: &Session) {
-    if let Some(table) = MethodTable::of(agent, session) {
-        redefinitions::record_finished_if_due(&table);
+    /// Records the new methods of the classes whose redefinition has happened.
+    pub fn poll_redefinitions(&self, session: &Session) {
+        if let Some(table) = self.table_of(session) {
+            self.redefinitions.poll(&table);
+        }
     }
-}
 
-/// If the table is wanted, turns the events on and records the classes that exist.
-fn start_table(
-    agent: &Agent,
-    session: &Session,
-    warnings: &mut Warnings,
-) -> Result<(), JvmtiError> {
-    let Agent { jvm, hotspot, .. } = agent;
-    if let Some(table) = MethodTable::of(agent, session) {
-        log::debug(format_args!(
-            "the method table comes from {}",
-            table.source_name()
-        ));
+    /// Turns the events on, and records the classes that exist.
+    fn start_table(
+        &self,
+        table: &MethodTable,
+        session: &Session,
+        warnings: &mut Warnings,
+    ) -> Result<(), JvmtiError> {
+        let (jvm, source) = (table.jvm, table.source_name());
+        log::debug(format_args!("the method table comes from {source}"));
         if let Some(ids) = &table.layout.opaque_ids {
             ids.forget_all();
-            if !ids.prepare(*jvm) {
-                session
-                    .interpreter
-                    .is_wanted
-                    .store(false, Ordering::Relaxed);
+            if !ids.prepare(jvm) {
+                self.set_wanted(false);
                 warnings.add(
                     "interpreted frames will have no names, since the JVM would not let us read its \
                      classes. If its heap was full, try again; otherwise use a later jitprof",
@@ -153,32 +156,31 @@ fn start_table(
                 return Ok(());
             }
         }
-        // Without the capability, the hook is told of RedefineClasses but not of
-        // RetransformClasses.
+        // Without the capability, the hook is told of RedefineClasses but not of RetransformClasses.
         jvm.add_capabilities(&[Capability::RetransformClasses])?;
         jvm.enable(JvmtiEvent::ClassFileLoadHook)?;
         jvm.enable(JvmtiEvent::ClassPrepare)?;
         let mut pace = Pace::new(session);
         jvm.for_each_class(|class| {
             pace.wait_for_room(session);
-            redefinitions::record_class(&table, class, session.start_time);
-        })?;
+            self.redefinitions
+                .record_class(table, class, session.start_time);
+        })
     }
-    let needed = hotspot
-        .unwindable_interpreter()
-        .and(hotspot.methods.as_ref());
-    if let Err(missing) = needed
-        && session.interpreter.is_wanted()
-    {
-        warnings.add(format!(
-            "interpreted frames will have no names, and stacks may have gaps: {missing}. Use a \
-             later jitprof, or HotSpot from JDK 8 to {NEWEST_KNOWN_RELEASE}"
-        ));
-    } else if hotspot.is_newer_than_known && session.interpreter.is_wanted() {
-        warnings.add(format!(
-            "this jitprof knows the interpreter's frames only up to JDK {NEWEST_KNOWN_RELEASE}, so \
-             in CPU and wall-clock stacks they all read Interpreter. Use a later jitprof"
-        ));
+
+    fn warn_of_unknown_layout(&self, warnings: &mut Warnings) {
+        let hotspot = &self.context.hotspot;
+        let interpreter = hotspot.unwindable_interpreter();
+        if let Err(missing) = interpreter.and(hotspot.methods.as_ref()) {
+            warnings.add(format!(
+                "interpreted frames will have no names, and stacks may have gaps: {missing}. Use a \
+                 later jitprof, or HotSpot from JDK 8 to {NEWEST_KNOWN_RELEASE}"
+            ));
+        } else if hotspot.is_newer_than_known {
+            warnings.add(format!(
+                "this jitprof knows the interpreter's frames only up to JDK {NEWEST_KNOWN_RELEASE}, so \
+                 in CPU and wall-clock stacks they all read Interpreter. Use a later jitprof"
+            ));
+        }
     }
-    Ok(())
 }

@@ -25,15 +25,14 @@ const QUICK_LOOK: Duration = Duration::from_micros(200);
 /// That pause is this many times as long as the look.
 const PAUSE_FACTOR: u32 = 20;
 
-static BUDGET: std::sync::LazyLock<Mutex<CpuBudget>> = std::sync::LazyLock::new(|| {
-    Mutex::new(CpuBudget::one_part_in(PAUSE_FACTOR).with_pauses(Duration::ZERO..=LONGEST_DELAY / 4))
-});
+/// Only a thread of the JVM's can give the weak references back, and a session may end on one of
+/// ours. So this list outlasts sessions. Each lock is held for a moment, with no other taken inside.
+pub struct Redefinitions {
+    pending: Mutex<Vec<Redefinition>>,
+    budget: Mutex<CpuBudget>,
+}
 
-/// This is not part of a session, because only a thread of the JVM's can give the weak references
-/// back, and a session may end on one of ours.
-static PENDING: Mutex<Vec<Redefinition>> = Mutex::new(Vec::new());
-
-struct Redefinition {
+pub struct Redefinition {
     announced: Time,
     class: WeakClass,
     witness: Witness,
@@ -76,96 +75,108 @@ impl Witness {
     }
 }
 
-/// Begins to watch a class that is about to be redefined.
-pub fn watch(table: &MethodTable, class: JClass) {
-    let Some(witness) = Witness::of(table, class) else {
-        return;
-    };
-    // If an earlier redefinition of this class is not done by now, it has failed.
-    let is_earlier = |pending: &Redefinition| pending.witness.identity() == witness.identity();
-    record_finished_among(table, is_earlier);
-    forget(table.jvm, is_earlier);
-    add_pending(table.jvm, class, clock::now(), witness);
-}
-
-/// Records the methods of `class` as valid from the time `since`: now, or else at a later look.
-pub fn record_class(table: &MethodTable, class: JClass, since: Time) {
-    if table.add_class(class, since).is_err() {
-        add_pending(table.jvm, class, since, Witness::Unread);
+impl Redefinitions {
+    pub fn new() -> Self {
+        let pauses = Duration::ZERO..=LONGEST_DELAY / 4;
+        Self {
+            pending: Mutex::default(),
+            budget: Mutex::new(CpuBudget::one_part_in(PAUSE_FACTOR).with_pauses(pauses)),
+        }
     }
-}
 
-/// As [`record_finished`], unless that is in a pause.
-pub fn record_finished_if_due(table: &MethodTable) {
-    let start = clock::now();
-    if start < BUDGET.lock().due_at() || PENDING.lock().is_empty() {
-        return;
+    /// Begins to watch a class that is about to be redefined.
+    pub fn expect(&self, table: &MethodTable, class: JClass) {
+        let Some(witness) = Witness::of(table, class) else {
+            return;
+        };
+        // If an earlier redefinition of this class is not done by now, it has failed.
+        let is_earlier = |pending: &Redefinition| pending.witness.identity() == witness.identity();
+        self.record_finished_among(table, is_earlier);
+        self.forget(table.jvm, is_earlier);
+        self.add_pending(table.jvm, class, clock::now(), witness);
     }
-    let timer = CpuStopwatch::start();
-    record_finished(table);
-    let used = timer.used();
-    if used > QUICK_LOOK {
-        BUDGET.lock().charge(used, start);
+
+    /// Records the methods of `class` as valid from the time `since`: now, or else at a later look.
+    pub fn record_class(&self, table: &MethodTable, class: JClass, since: Time) {
+        if table.add_class(class, since).is_err() {
+            self.add_pending(table.jvm, class, since, Witness::Unread);
+        }
     }
-}
 
-/// Records the classes whose redefinition is done, and forgets those whose redefinition has failed.
-pub fn record_finished(table: &MethodTable) {
-    record_finished_among(table, |_| true);
-    let given_up_before = clock::now() - PATIENCE;
-    forget(table.jvm, |pending| pending.announced < given_up_before);
-}
-
-fn record_finished_among(table: &MethodTable, is_wanted: impl Fn(&Redefinition) -> bool) {
-    let memory = LazyCell::new(|| ProcessMemory::open().ok());
-    let is_finished = |witness: Witness| match witness {
-        Witness::Method { id, old_address } => table.layout.method_address(id) != old_address,
-        Witness::Field(field) => memory
-            .as_ref()
-            .is_some_and(|memory| field.has_changed(memory)),
-        Witness::Unread => true,
-    };
-    for finished in take_pending(|pending| is_wanted(pending) && is_finished(pending.witness)) {
-        table.jvm.with_weak_class(&finished.class, |class| {
-            record_class(table, class, finished.announced);
-        });
-        table.jvm.delete_weak_class(finished.class);
+    /// As [`Self::record_finished`], unless that is in a pause.
+    pub fn poll(&self, table: &MethodTable) {
+        let start = clock::now();
+        if self.pending.lock().is_empty() || start < self.budget.lock().due_at() {
+            return;
+        }
+        let cost = CpuStopwatch::start();
+        self.record_finished(table);
+        let used = cost.used();
+        if used > QUICK_LOOK {
+            self.budget.lock().charge(used, start);
+        }
     }
-}
 
-fn add_pending(jvm: Jvmti, class: JClass, announced: Time, witness: Witness) {
-    if let Some(class) = jvm.new_weak_class(class) {
-        PENDING.lock().push(Redefinition {
-            announced,
-            class,
-            witness,
-        });
+    /// Records the classes whose redefinition is done, and forgets those whose redefinition has failed.
+    pub fn record_finished(&self, table: &MethodTable) {
+        self.record_finished_among(table, |_| true);
+        let given_up_before = clock::now() - PATIENCE;
+        self.forget(table.jvm, |pending| pending.announced < given_up_before);
     }
-}
 
-fn forget(jvm: Jvmti, is_wanted: impl Fn(&Redefinition) -> bool) {
-    for redefinition in take_pending(is_wanted) {
-        jvm.delete_weak_class(redefinition.class);
+    fn record_finished_among(
+        &self,
+        table: &MethodTable,
+        is_wanted: impl Fn(&Redefinition) -> bool,
+    ) {
+        let memory = LazyCell::new(|| ProcessMemory::open().ok());
+        let is_finished = |witness: Witness| match witness {
+            Witness::Method { id, old_address } => table.layout.method_address(id) != old_address,
+            Witness::Field(field) => memory
+                .as_ref()
+                .is_some_and(|memory| field.has_changed(memory)),
+            Witness::Unread => true,
+        };
+        for finished in
+            self.take_pending(|pending| is_wanted(pending) && is_finished(pending.witness))
+        {
+            table.jvm.with_weak_class(&finished.class, |class| {
+                self.record_class(table, class, finished.announced);
+            });
+            table.jvm.delete_weak_class(finished.class);
+        }
     }
-}
 
-/// When the oldest redefinition was announced whose methods may yet be recorded in time for the
-/// samples that wait for them.
-pub fn oldest_awaited() -> Option<Time> {
-    let awaited_since = clock::now() - LONGEST_DELAY;
-    let pending = PENDING.lock();
-    let times = pending.iter().map(|pending| pending.announced);
-    times.filter(|&announced| announced >= awaited_since).min()
-}
+    fn add_pending(&self, jvm: Jvmti, class: JClass, announced: Time, witness: Witness) {
+        if let Some(class) = jvm.new_weak_class(class) {
+            self.pending.lock().push(Redefinition {
+                announced,
+                class,
+                witness,
+            });
+        }
+    }
 
-pub fn forget_all(jvm: Jvmti) {
-    forget(jvm, |_| true);
-}
+    pub fn forget(&self, jvm: Jvmti, is_wanted: impl Fn(&Redefinition) -> bool) {
+        for redefinition in self.take_pending(is_wanted) {
+            jvm.delete_weak_class(redefinition.class);
+        }
+    }
 
-/// The lock is not held when this returns, so the caller may call the JVM.
-fn take_pending(is_wanted: impl Fn(&Redefinition) -> bool) -> Vec<Redefinition> {
-    PENDING
-        .lock()
-        .extract_if(.., |pending| is_wanted(pending))
-        .collect()
+    /// When the oldest redefinition was announced whose methods may yet be recorded in time for the
+    /// samples that wait for them.
+    pub fn oldest_awaited(&self) -> Option<Time> {
+        let awaited_since = clock::now() - LONGEST_DELAY;
+        let pending = self.pending.lock();
+        let times = pending.iter().map(|pending| pending.announced);
+        times.filter(|&announced| announced >= awaited_since).min()
+    }
+
+    /// The lock is not held when this returns, so the caller may call the JVM.
+    fn take_pending(&self, is_wanted: impl Fn(&Redefinition) -> bool) -> Vec<Redefinition> {
+        self.pending
+            .lock()
+            .extract_if(.., |pending| is_wanted(pending))
+            .collect()
+    }
 }

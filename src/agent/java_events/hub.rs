@@ -5,17 +5,15 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::allocations;
-use super::buffers::{BufferedEvent, Buffers};
-use super::intervals::Intervals;
-use super::live::{LiveObjects, Proof};
-use super::thinning::Thinning;
+use super::EventSource;
+use super::buffers::Buffers;
+use super::live::{FollowedObjects, LiveObjects, Proof};
+use crate::agent::connection::Connection;
 use crate::agent::jvmti::Jvmti;
-use crate::agent::sampling::Connection;
 use crate::formats::protocol::sampling::{
     self, AgentMessage, EventBatch, JavaEvent, JavaEventOrder,
 };
-use crate::model::{JavaEventKind, JavaFrame};
+use crate::model::JavaFrame;
 use crate::sys::clock;
 
 /// A batch is sent once it has about this many bytes. One more event then still fits a message.
@@ -30,21 +28,28 @@ struct Subscriber {
 }
 
 pub struct Hub {
+    sources: Vec<&'static dyn EventSource>,
+    /// What the sources were last switched to.
+    switched_on: JavaEventOrder,
     subscribers: Vec<Subscriber>,
-    buffers: Buffers,
-    thinning: Thinning,
-    pub intervals: Intervals,
+    buffers: &'static Buffers,
     pub live: LiveObjects,
+    pub has_vm_died: bool,
 }
 
 impl Hub {
-    pub const fn new() -> Self {
+    pub fn new(
+        sources: Vec<&'static dyn EventSource>,
+        buffers: &'static Buffers,
+        followed: &'static FollowedObjects,
+    ) -> Self {
         Self {
+            sources,
+            switched_on: JavaEventOrder::default(),
             subscribers: Vec::new(),
-            buffers: Buffers::new(),
-            thinning: Thinning::new(),
-            intervals: Intervals::new(),
-            live: LiveObjects::new(),
+            buffers,
+            live: LiveObjects::new(followed),
+            has_vm_died: false,
         }
     }
 
@@ -57,66 +62,58 @@ impl Hub {
             .retain(|subscriber| !Arc::ptr_eq(&subscriber.connection, connection));
     }
 
-    /// The JVM has one interval for allocations, so that is the first recording's.
-    pub fn all_that_is_wanted(&self) -> JavaEventOrder {
+    fn all_that_is_wanted(&self) -> JavaEventOrder {
         let orders = self.subscribers.iter().map(|subscriber| subscriber.order);
-        let mut allocations = orders.clone().find_map(|order| order.allocations);
-        if let Some(allocations) = &mut allocations {
-            allocations.is_live = orders.clone().any(|order| order.is_live());
-            allocations.may_thin = orders
-                .clone()
-                .filter_map(|order| order.allocations)
-                .all(|order| order.may_thin);
-        }
-        JavaEventOrder {
-            allocations,
-            lock_threshold: orders
-                .clone()
-                .filter_map(|order| order.lock_threshold)
-                .min(),
-            virtual_threads: orders.clone().any(|order| order.virtual_threads),
+        orders.fold(JavaEventOrder::default(), JavaEventOrder::merge)
+    }
+
+    /// Turns on what is wanted, and off what is not. The calling thread must be known to the JVM.
+    pub fn switch_sources(&mut self) {
+        let wanted = self.all_that_is_wanted();
+        let earlier = std::mem::replace(&mut self.switched_on, wanted);
+        self.for_each_source(|source| source.switch(earlier, wanted));
+        self.for_each_source(EventSource::poll);
+    }
+
+    /// Does the work of each round that calls the JVM.
+    pub fn poll(&mut self, jvm: Jvmti) {
+        self.for_each_source(EventSource::poll);
+        if self.live.is_purge_due() {
+            self.live.purge(jvm, &self.live_connections());
         }
     }
 
-    pub fn report(&self, problem: &str) {
-        for subscriber in &self.subscribers {
-            subscriber.connection.report(problem.to_owned());
+    fn for_each_source(&self, action: impl Fn(&'static dyn EventSource) -> Result<(), String>) {
+        for problem in self
+            .sources
+            .iter()
+            .filter_map(|&source| action(source).err())
+        {
+            for subscriber in &self.subscribers {
+                subscriber.connection.report(problem.clone());
+            }
         }
     }
 
     pub fn pass_events_on(&mut self) {
         let complete_until = clock::now();
+        let wanted = self.all_that_is_wanted();
+        let mut events = self.buffers.take_all();
+        for source in &self.sources {
+            source.before_sending(&mut events, wanted, complete_until);
+        }
         let mut batch = BatchBuilder::default();
-        for BufferedEvent {
-            mut event,
-            object,
-            is_first_allocation,
-        } in self.buffers.take_all()
-        {
-            if let Some(object) = object {
-                self.live.follow(object);
+        for buffered in events {
+            if let Some(object) = buffered.object {
+                self.live.add(object);
             }
-            if let JavaEventKind::Allocation {
-                thinning, interval, ..
-            } = &mut event.kind
-            {
-                self.thinning.count(event.stack.len(), *thinning);
-                if is_first_allocation {
-                    *interval = self.intervals.take_for_first_sample(event.tid);
-                }
-            }
-            batch.add(event);
+            batch.add(buffered.event);
             if batch.size >= BATCH_SIZE {
                 self.send(std::mem::take(&mut batch).finish());
             }
         }
-        let wanted = self.all_that_is_wanted();
-        let may_thin = wanted.allocations.is_some_and(|order| order.may_thin);
-        let factor = self.thinning.factor(complete_until);
-        allocations::set_thinning(if may_thin { factor } else { 1 });
-
         let last = EventBatch {
-            lost: Buffers::take_lost(),
+            lost: self.buffers.take_lost(),
             complete_until,
             ..batch.finish()
         };
@@ -143,11 +140,6 @@ impl Hub {
             .collect()
     }
 
-    pub fn forget_collected(&mut self, jvm: Jvmti) {
-        let connections = self.live_connections();
-        self.live.purge(jvm, &connections);
-    }
-
     pub fn free_what_is_unwanted(&mut self, jvm: Jvmti) {
         // This takes the events that came while the JVM was being told to stop.
         self.pass_events_on();
@@ -157,6 +149,7 @@ impl Hub {
     }
 
     pub fn finish_at_exit(&mut self, jvm: Jvmti) {
+        self.has_vm_died = true;
         if self.subscribers.is_empty() {
             return;
         }

@@ -4,7 +4,7 @@
 //! JVM's interval does not make it draw again, and a sample must be weighed by the interval of its
 //! draw. A thread that has had a sample remembers that itself. This is for the others.
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 
 use crate::base::Tid;
 use crate::sys::procfs;
@@ -12,35 +12,31 @@ use crate::sys::procfs;
 /// The JVM's own default, which we also leave behind for the next agent.
 pub const DEFAULT_INTERVAL: u32 = 512 << 10;
 
+#[derive(Default)]
 pub struct Intervals {
-    current: u32,
+    /// `None` until the first change.
+    current: Option<u32>,
     /// For each thread that is older than the last change, the interval when it started.
     at_start: FxHashMap<Tid, u32>,
 }
 
 impl Intervals {
-    pub const fn new() -> Self {
-        Self {
-            current: DEFAULT_INTERVAL,
-            at_start: FxHashMap::with_hasher(FxBuildHasher),
-        }
-    }
-
     /// For just before the JVM is given this interval.
     pub fn change_to(&mut self, interval: u32) {
-        if interval == self.current {
+        let current = self.current.replace(interval).unwrap_or(DEFAULT_INTERVAL);
+        if interval == current {
             return;
         }
-        let drawn_at = |tid| self.at_start.get(&tid).copied().unwrap_or(self.current);
+        let drawn_at = |tid| self.at_start.get(&tid).copied().unwrap_or(current);
         self.at_start = procfs::thread_ids("self")
             .into_iter()
             .map(|tid| (tid, drawn_at(tid)))
             .collect();
-        self.current = interval;
     }
 
     /// This forgets the thread, whose id may pass to a later one.
     pub fn take_for_first_sample(&mut self, tid: Tid) -> u32 {
-        self.at_start.remove(&tid).unwrap_or(self.current)
+        let interval = self.at_start.remove(&tid).or(self.current);
+        interval.unwrap_or(DEFAULT_INTERVAL)
     }
 }

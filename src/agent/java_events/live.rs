@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
+use crate::agent::connection::Connection;
 use crate::agent::jvmti::{Capability, JObject, Jvmti, JvmtiError, WeakObject};
-use crate::agent::sampling::Connection;
 use crate::base::Time;
 use crate::formats::protocol::sampling::{AgentMessage, ObjectList};
 use crate::model::LiveId;
@@ -21,32 +21,43 @@ const PAUSE_WHEN_FULL: Duration = Duration::from_millis(500);
 const PATIENCE_FOR_SURVIVORS: Duration = Duration::from_secs(2);
 const IDS_PER_MESSAGE: usize = 8192;
 
-static FOLLOWED_COUNT: AtomicUsize = AtomicUsize::new(0);
-static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-
 pub struct FollowedObject {
     pub id: LiveId,
     weak: WeakObject,
 }
 
-impl FollowedObject {
+/// Numbers and counts the objects that we follow, on any thread.
+#[derive(Default)]
+pub struct FollowedObjects {
+    count: AtomicUsize,
+    next_id: AtomicU64,
+}
+
+impl FollowedObjects {
     /// `None` if we follow as many as we may.
-    pub fn new(jvm: Jvmti, object: JObject) -> Option<Self> {
-        if FOLLOWED_COUNT.load(Ordering::Relaxed) >= MOST_OBJECTS {
+    pub fn follow(&self, jvm: Jvmti, object: JObject) -> Option<FollowedObject> {
+        if self.count.load(Ordering::Relaxed) >= MOST_OBJECTS {
             return None;
         }
         let weak = jvm.new_weak_object(object)?;
-        FOLLOWED_COUNT.fetch_add(1, Ordering::Relaxed);
-        Some(Self {
-            id: LiveId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
-            weak,
-        })
+        self.count.fetch_add(1, Ordering::Relaxed);
+        let id = LiveId(self.next_id.fetch_add(1, Ordering::Relaxed));
+        Some(FollowedObject { id, weak })
     }
 
-    fn forget(self, jvm: Jvmti) -> LiveId {
-        jvm.delete_weak_object(self.weak);
-        FOLLOWED_COUNT.fetch_sub(1, Ordering::Relaxed);
-        self.id
+    fn forget(&self, jvm: Jvmti, object: FollowedObject) -> LiveId {
+        jvm.delete_weak_object(object.weak);
+        self.count.fetch_sub(1, Ordering::Relaxed);
+        object.id
+    }
+
+    /// Has the JVM collect its heap, after which only the objects in use are left.
+    pub fn prove_by_collection(&self, jvm: Jvmti) -> Proof {
+        let first_new = LiveId(self.next_id.load(Ordering::Relaxed));
+        match jvm.collect_garbage() {
+            Ok(()) => Proof::Collection { first_new },
+            Err(error) => Proof::Failed(error),
+        }
     }
 }
 
@@ -62,33 +73,25 @@ pub enum Proof {
     HeapWalk,
 }
 
-impl Proof {
-    pub fn by_collection(jvm: Jvmti) -> Self {
-        let first_new = LiveId(NEXT_ID.load(Ordering::Relaxed));
-        match jvm.collect_garbage() {
-            Ok(()) => Self::Collection { first_new },
-            Err(error) => Self::Failed(error),
-        }
-    }
-}
-
 /// All methods that take the JVM must run on a thread of the JVM's.
 pub struct LiveObjects {
+    followed: &'static FollowedObjects,
     objects: Vec<FollowedObject>,
     next_purge_at: usize,
     purged_at: Time,
 }
 
 impl LiveObjects {
-    pub const fn new() -> Self {
+    pub fn new(followed: &'static FollowedObjects) -> Self {
         Self {
+            followed,
             objects: Vec::new(),
             next_purge_at: SMALLEST_GROWTH,
             purged_at: Time::ORIGIN,
         }
     }
 
-    pub fn follow(&mut self, object: FollowedObject) {
+    pub fn add(&mut self, object: FollowedObject) {
         self.objects.push(object);
     }
 
@@ -103,7 +106,9 @@ impl LiveObjects {
         let collected = self
             .objects
             .extract_if(.., |object| jvm.is_collected(&object.weak));
-        let ids: Vec<_> = collected.map(|object| object.forget(jvm)).collect();
+        let ids: Vec<_> = collected
+            .map(|object| self.followed.forget(jvm, object))
+            .collect();
         let count = self.objects.len();
         self.next_purge_at = count + SMALLEST_GROWTH.max(count / 2);
         self.purged_at = clock::now();
@@ -152,8 +157,8 @@ impl LiveObjects {
     }
 
     pub fn forget_all(&mut self, jvm: Jvmti) {
-        for object in std::mem::replace(self, Self::new()).objects {
-            object.forget(jvm);
+        for object in std::mem::replace(self, Self::new(self.followed)).objects {
+            self.followed.forget(jvm, object);
         }
     }
 }

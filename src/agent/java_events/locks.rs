@@ -4,12 +4,16 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use super::buffers::{self, BufferedEvent};
-use super::{draw_below, event_of};
+use parking_lot::Mutex;
+
+use super::buffers::Buffers;
+use super::park_hook::ParkHook;
+use super::{EventSource, draw_below};
 use crate::agent::atomic_time::AtomicTime;
-use crate::agent::jvmti::{Capability, JObject, JThread, Jvmti, JvmtiEvent, LockListener};
-use crate::agent::lifecycle::Agent;
+use crate::agent::feature::Context;
+use crate::agent::jvmti::{Capability, JObject, JThread, JvmtiEvent, LockListener};
 use crate::base::Time;
+use crate::formats::protocol::sampling::JavaEventOrder;
 use crate::hotspot::known_bugs::Operation;
 use crate::hotspot::locks::lock_behind;
 use crate::hotspot::names::stable_class_name;
@@ -20,149 +24,176 @@ use crate::sys::clock;
 /// this is recorded only by chance, and then stands for this much.
 const SAMPLING_UNIT: Duration = Duration::from_millis(1);
 
-static IS_ON: AtomicBool = AtomicBool::new(false);
-static TURNED_ON_AT: AtomicTime = AtomicTime::new();
-static THRESHOLD_NANOSECONDS: AtomicU64 = AtomicU64::new(0);
-
 thread_local! {
     /// When this platform thread began to wait for a monitor.
     static WAIT_START: Cell<Time> = const { Cell::new(Time::ORIGIN) };
 }
 
-pub fn turn_on(agent: &Agent, threshold: Duration) -> Result<(), String> {
-    THRESHOLD_NANOSECONDS.store(threshold.as_nanos() as u64, Ordering::Relaxed);
-    if !IS_ON.load(Ordering::Relaxed) {
-        TURNED_ON_AT.store(clock::now());
-        IS_ON.store(true, Ordering::Relaxed);
+pub struct Locks {
+    context: &'static Context,
+    buffers: &'static Buffers,
+    is_on: AtomicBool,
+    turned_on_at: AtomicTime,
+    threshold_nanoseconds: AtomicU64,
+    /// Only the holder of the hub's lock takes this one.
+    park_hook: Mutex<ParkHook>,
+}
+
+impl EventSource for Locks {
+    fn switch(&self, earlier: JavaEventOrder, wanted: JavaEventOrder) -> Result<(), String> {
+        // A recording that has just come must hear of a failure too.
+        self.park_hook.lock().has_told_of_failure = false;
+        if wanted.lock_threshold == earlier.lock_threshold {
+            return Ok(());
+        }
+        let Some(threshold) = wanted.lock_threshold else {
+            let jvm = self.context.jvm;
+            self.is_on.store(false, Ordering::Relaxed);
+            jvm.disable(JvmtiEvent::MonitorContendedEntered);
+            jvm.disable(JvmtiEvent::MonitorContendedEnter);
+            jvm.give_back(Capability::GenerateMonitorEvents);
+            return Ok(());
+        };
+        self.threshold_nanoseconds
+            .store(threshold.as_nanos() as u64, Ordering::Relaxed);
+        if !self.is_on() {
+            self.turned_on_at.store(clock::now());
+            self.is_on.store(true, Ordering::Relaxed);
+        }
+        self.follow_monitors()
+            .map_err(|cause| format!("waits for monitors are not recorded: {cause}"))
     }
-    follow_monitors(agent).map_err(|cause| format!("waits for monitors are not recorded: {cause}"))
-}
 
-fn follow_monitors(agent: &Agent) -> Result<(), String> {
-    if let Some(bug) = agent.version.bug_in(Operation::FollowMonitors) {
-        return Err(format!(
-            "{} could hang ({bug}). Use JDK 21 or 25, or -e wall",
-            agent.version
-        ));
+    fn poll(&self) -> Result<(), String> {
+        if !self.is_on() {
+            return Ok(());
+        }
+        self.park_hook.lock().ensure_bound(self.context)
     }
-    let jvm = agent.jvm;
-    jvm.add_capabilities(&[Capability::GenerateMonitorEvents])
-        .and_then(|()| jvm.enable(JvmtiEvent::MonitorContendedEnter))
-        .and_then(|()| jvm.enable(JvmtiEvent::MonitorContendedEntered))
-        .map_err(|error| error.to_string())
 }
 
-pub fn turn_off(jvm: Jvmti) {
-    IS_ON.store(false, Ordering::Relaxed);
-    jvm.disable(JvmtiEvent::MonitorContendedEntered);
-    jvm.disable(JvmtiEvent::MonitorContendedEnter);
-    jvm.give_back(Capability::GenerateMonitorEvents);
-}
+impl Locks {
+    pub fn new(context: &'static Context, buffers: &'static Buffers) -> Self {
+        Self {
+            context,
+            buffers,
+            is_on: AtomicBool::default(),
+            turned_on_at: AtomicTime::default(),
+            threshold_nanoseconds: AtomicU64::default(),
+            park_hook: Mutex::default(),
+        }
+    }
 
-/// A wait that has ended, and that is to be recorded.
-struct SampledWait {
-    duration: Duration,
-    stands_for: Duration,
-}
+    fn is_on(&self) -> bool {
+        self.is_on.load(Ordering::Relaxed)
+    }
 
-impl SampledWait {
-    /// `None` if the wait is too short, or is not among the sampled.
-    fn since(start: Time) -> Option<Self> {
+    fn follow_monitors(&self) -> Result<(), String> {
+        let Context { jvm, version, .. } = *self.context;
+        if let Some(bug) = version.bug_in(Operation::FollowMonitors) {
+            return Err(format!(
+                "{version} could hang ({bug}). Use JDK 21 or 25, or -e wall"
+            ));
+        }
+        jvm.add_capabilities(&[Capability::GenerateMonitorEvents])
+            .and_then(|()| jvm.enable(JvmtiEvent::MonitorContendedEnter))
+            .and_then(|()| jvm.enable(JvmtiEvent::MonitorContendedEntered))
+            .map_err(|error| error.to_string())
+    }
+
+    /// The length of a wait that has just ended. `None` if it is too short, or is not sampled.
+    fn sample_wait(&self, start: Time) -> Option<Duration> {
         // We may have missed the start, or have an earlier recording's.
-        if start < TURNED_ON_AT.load() {
+        if start < self.turned_on_at.load() {
             return None;
         }
         let duration = clock::now().since(start);
-        if (duration.as_nanos() as u64) < THRESHOLD_NANOSECONDS.load(Ordering::Relaxed) {
+        if (duration.as_nanos() as u64) < self.threshold_nanoseconds.load(Ordering::Relaxed) {
             return None;
         }
         let draw = draw_below(SAMPLING_UNIT.as_nanos() as u64);
-        (Duration::from_nanos(draw) < duration).then(|| Self {
-            duration,
-            stands_for: duration.max(SAMPLING_UNIT),
-        })
+        (Duration::from_nanos(draw) < duration).then_some(duration)
     }
 
-    fn record(self, agent: &Agent, thread: JThread, class: String) {
-        if buffers::claim_room() {
+    fn record(&self, duration: Duration, thread: JThread, class: String) {
+        if self.buffers.claim_room() {
             let kind = JavaEventKind::Wait {
                 class,
-                duration: self.duration,
-                stands_for: self.stands_for,
+                duration,
+                stands_for: duration.max(SAMPLING_UNIT),
             };
-            buffers::push(BufferedEvent::plain(event_of(agent, thread, kind)));
+            self.buffers.push(self.buffers.event_of(thread, kind));
         }
     }
 
-    /// Records it if `blocker` is a lock. Most of those park on an inner class of theirs.
-    fn record_if_for_lock(self, agent: &Agent, thread: JThread, blocker: JObject) {
-        let Some(signature) = agent.jvm.class_signature_of(blocker) else {
-            return;
-        };
-        if let Some(lock) = lock_behind(&stable_class_name(&signature)) {
-            self.record(agent, thread, format!("L{lock};"));
+    /// Records a park if `blocker` is a lock. Most locks park on an inner class of theirs.
+    fn record_park(&self, duration: Duration, thread: JThread, blocker: JObject) {
+        if let Some(signature) = self.context.jvm.class_signature_of(blocker)
+            && let Some(lock) = lock_behind(&stable_class_name(&signature))
+        {
+            self.record(duration, thread, format!("L{lock};"));
+        }
+    }
+
+    fn take_stored_time(&self, thread: JThread) -> Time {
+        let time = self.context.jvm.time_stored_in(thread);
+        self.context.jvm.store_time_in(thread, Time::ORIGIN);
+        time
+    }
+
+    /// A virtual thread parks by leaving its carrier, and never comes to `Unsafe.park`.
+    pub fn on_unmount(&self, thread: JThread) {
+        if self.is_on() && self.context.jvm.park_blocker_of(thread).is_some() {
+            self.context.jvm.store_time_in(thread, clock::now());
+        }
+    }
+
+    pub fn on_mount(&self, thread: JThread) {
+        if self.is_on()
+            && let Some(blocker) = self.context.jvm.park_blocker_of(thread)
+            && let Some(duration) = self.sample_wait(self.take_stored_time(thread))
+        {
+            self.record_park(duration, thread, blocker);
         }
     }
 }
 
-impl LockListener for Agent {
+impl LockListener for Locks {
     fn on_monitor_wait_start(&self, thread: JThread) {
         // From JDK 24 on, a virtual thread can end its wait on another carrier.
-        if self.jvm.is_virtual(thread) {
-            self.jvm.store_time_in(thread, clock::now());
+        if self.context.jvm.is_virtual(thread) {
+            self.context.jvm.store_time_in(thread, clock::now());
         } else {
             WAIT_START.set(clock::now());
         }
     }
 
     fn on_monitor_wait_end(&self, thread: JThread, monitor: JObject) {
-        let start = if self.jvm.is_virtual(thread) {
-            take_stored_time(self.jvm, thread)
+        let start = if self.context.jvm.is_virtual(thread) {
+            self.take_stored_time(thread)
         } else {
             WAIT_START.take()
         };
-        if let Some(wait) = SampledWait::since(start)
-            && let Some(class) = self.jvm.class_signature_of(monitor)
+        if let Some(duration) = self.sample_wait(start)
+            && let Some(class) = self.context.jvm.class_signature_of(monitor)
         {
-            wait.record(self, thread, class);
+            self.record(duration, thread, class);
         }
     }
 
     fn on_park_start(&self) -> Option<Time> {
-        IS_ON.load(Ordering::Relaxed).then(clock::now)
+        self.is_on().then(clock::now)
     }
 
     fn on_park_end(&self, start: Time) {
-        if IS_ON.load(Ordering::Relaxed)
-            && let Some(wait) = SampledWait::since(start)
+        if self.is_on()
+            && let Some(duration) = self.sample_wait(start)
         {
-            self.jvm.with_current_thread(|thread| {
-                if let Some(blocker) = self.jvm.park_blocker_of(thread) {
-                    wait.record_if_for_lock(self, thread, blocker);
+            self.context.jvm.with_current_thread(|thread| {
+                if let Some(blocker) = self.context.jvm.park_blocker_of(thread) {
+                    self.record_park(duration, thread, blocker);
                 }
             });
         }
-    }
-}
-
-fn take_stored_time(jvm: Jvmti, thread: JThread) -> Time {
-    let time = jvm.time_stored_in(thread);
-    jvm.store_time_in(thread, Time::ORIGIN);
-    time
-}
-
-/// A virtual thread parks by leaving its carrier, and never comes to `Unsafe.park`.
-pub fn on_unmount(agent: &Agent, thread: JThread) {
-    if IS_ON.load(Ordering::Relaxed) && agent.jvm.park_blocker_of(thread).is_some() {
-        agent.jvm.store_time_in(thread, clock::now());
-    }
-}
-
-pub fn on_mount(agent: &Agent, thread: JThread) {
-    if IS_ON.load(Ordering::Relaxed)
-        && let Some(blocker) = agent.jvm.park_blocker_of(thread)
-        && let Some(wait) = SampledWait::since(take_stored_time(agent.jvm, thread))
-    {
-        wait.record_if_for_lock(agent, thread, blocker);
     }
 }

@@ -1,9 +1,10 @@
-//! The events that only the JVM can tell of: `allocations`, waits for `locks`, and the `mounts` of
-//! virtual threads.
+//! The feature for the events that only the JVM can tell of: `allocations`, waits for `locks`, and
+//! the `mounts` of virtual threads. Each is an [`EventSource`], and is on only while some recording
+//! wants it.
 //!
 //! A callback puts its event in a buffer of its own thread's (`buffers.rs`). Each recording's
-//! sampler thread empties those now and then, for all recordings (`hub.rs`). The JVM sends an event
-//! only while some recording wants it (`switches.rs`).
+//! sampler thread (`subscription.rs`) empties the buffers now and then, for all recordings
+//! (`hub.rs`).
 
 mod allocations;
 mod buffers;
@@ -15,112 +16,118 @@ mod mounts;
 mod park_hook;
 mod sample_points;
 mod subscription;
-mod switches;
 mod thinning;
 
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub use allocations::{draw_first_sample, must_keep_thread_events};
+use allocations::Allocations;
+use buffers::{BufferedEvent, Buffers};
 use hub::Hub;
-use intervals::DEFAULT_INTERVAL;
+use locks::Locks;
+use mounts::Mounts;
 use parking_lot::Mutex;
 use rustc_hash::FxBuildHasher;
 pub use subscription::Subscription;
-use switches::Switches;
 
-use super::jvmti::JThread;
-use super::lifecycle::Agent;
-use super::threads::LONGEST_NAME;
+use super::feature::{Context, Feature};
+use super::jvmti::{JThread, Jvmti, Listeners, VmListener};
 use crate::base::Time;
-use crate::formats::protocol::sampling::JavaEvent;
-use crate::model::{DEEPEST_JAVA_STACK, JavaEventKind, JavaFrame};
-use crate::sys::{clock, current_tid};
+use crate::formats::protocol::sampling::JavaEventOrder;
+use crate::sys::clock;
 
 /// How long an exit waits for a sampler thread to finish what it is doing.
-const EXIT_PATIENCE: Duration = Duration::from_secs(6);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(6);
 
-/// The JVM does not tell its phase to a thread that it does not know.
-static HAS_VM_STARTED: AtomicBool = AtomicBool::new(false);
+/// One kind of event. The hub calls these methods under its lock, and tells the recordings of each
+/// error.
+trait EventSource: Sync {
+    /// Has the JVM send what `wanted` asks of this source, and no more. The last call's `wanted` is
+    /// now `earlier`.
+    fn switch(&self, earlier: JavaEventOrder, wanted: JavaEventOrder) -> Result<(), String>;
 
-/// This lock is held across calls into the JVM, and across waits for a recording. So the only
-/// threads of the JVM's that take it are those that start and end it.
-static STATE: Mutex<State> = Mutex::new(State {
-    hub: Hub::new(),
-    switches: Switches::new(),
-    has_vm_died: false,
-});
+    /// Runs after each switch and in each round, on a thread that may call the JVM.
+    fn poll(&self) -> Result<(), String> {
+        Ok(())
+    }
 
-struct State {
-    hub: Hub,
-    switches: Switches,
-    has_vm_died: bool,
+    /// Sees the events of all sources up to `now`, before they are sent.
+    fn before_sending(&self, _events: &mut [BufferedEvent], _wanted: JavaEventOrder, _now: Time) {}
 }
 
-impl State {
-    /// Turns on what is wanted, and off what is not. It runs on a thread of the JVM's.
-    fn apply(&mut self, agent: &Agent) {
-        let wanted = self.hub.all_that_is_wanted();
-        let interval = wanted
-            .allocations
-            .map_or(DEFAULT_INTERVAL, |order| order.interval);
-        self.hub.intervals.change_to(interval);
-        for problem in self.switches.set(agent, wanted) {
-            self.hub.report(&problem);
+pub struct JavaEvents {
+    jvm: Jvmti,
+    allocations: &'static Allocations,
+    locks: &'static Locks,
+    mounts: &'static Mounts,
+    /// The JVM does not tell its phase to a thread that it does not know.
+    has_vm_started: AtomicBool,
+    /// This lock is held across calls into the JVM, and across waits for a recording. So the only
+    /// threads of the JVM's that take it are those that start and end the JVM.
+    hub: Mutex<Hub>,
+}
+
+impl Feature for JavaEvents {
+    /// Recordings that have connected while the JVM started get their events from here on.
+    fn on_vm_init(&self) {
+        // A sampler thread that sees the JVM as started takes the lock, and may keep it until the JVM
+        // takes new threads. That is only after this call, so we take the lock first.
+        let mut hub = self.hub.lock();
+        self.has_vm_started.store(true, Ordering::Relaxed);
+        hub.switch_sources();
+    }
+
+    fn on_vm_death(&self) {
+        if let Some(mut hub) = self.hub.try_lock_for(EXIT_TIMEOUT) {
+            hub.finish_at_exit(self.jvm);
         }
     }
 
-    fn is_vm_running(&self) -> bool {
-        HAS_VM_STARTED.load(Ordering::Relaxed) && !self.has_vm_died
+    fn on_thread_start(&self, thread: JThread) {
+        self.allocations.draw_first_sample(thread);
     }
 }
 
-/// For a thread of the JVM's, before it starts a sampler thread.
-pub fn note_phase(agent: &Agent) {
-    HAS_VM_STARTED.fetch_or(agent.jvm.is_live(), Ordering::Relaxed);
-}
-
-/// Recordings that have connected while the JVM started get their events from here on.
-pub fn on_vm_init(agent: &Agent) {
-    // A sampler thread that sees the JVM as started takes the lock, and may keep it until the JVM
-    // takes new threads. That is only after this call, so we take the lock first.
-    let mut state = STATE.lock();
-    HAS_VM_STARTED.store(true, Ordering::Relaxed);
-    state.apply(agent);
-}
-
-pub fn on_vm_death(agent: &Agent) {
-    let Some(mut state) = STATE.try_lock_for(EXIT_PATIENCE) else {
-        return;
-    };
-    state.has_vm_died = true;
-    state.hub.finish_at_exit(agent.jvm);
-}
-
-/// An event of the calling thread, with its stack. Its buffer gives it its time.
-fn event_of(agent: &Agent, thread: JThread, kind: JavaEventKind) -> JavaEvent<Vec<JavaFrame>> {
-    let mut stack = Vec::new();
-    if let Ok(layout) = &agent.hotspot.methods {
-        agent
-            .jvm
-            .visit_own_stack(thread, DEEPEST_JAVA_STACK, |method, location| {
-                stack.push(JavaFrame {
-                    method: layout.method_address(method).unwrap_or_default(),
-                    bci: location.try_into().ok(),
-                });
-            });
+impl JavaEvents {
+    pub fn new(context: &'static Context) -> Self {
+        let buffers: &Buffers = Box::leak(Box::new(Buffers::new(context)));
+        let allocations: &Allocations = Box::leak(Box::new(Allocations::new(context, buffers)));
+        let locks: &Locks = Box::leak(Box::new(Locks::new(context, buffers)));
+        let mounts: &Mounts = Box::leak(Box::new(Mounts::new(context, buffers, locks)));
+        let hub = Hub::new(
+            vec![allocations, locks, mounts],
+            buffers,
+            &allocations.followed,
+        );
+        Self {
+            jvm: context.jvm,
+            allocations,
+            locks,
+            mounts,
+            has_vm_started: AtomicBool::default(),
+            hub: Mutex::new(hub),
+        }
     }
-    let virtual_thread = agent.jvm.is_virtual(thread).then(|| {
-        let name = agent.jvm.thread_name(thread).unwrap_or_default();
-        name.chars().take(LONGEST_NAME).collect()
-    });
-    JavaEvent {
-        tid: current_tid(),
-        time: Time::ORIGIN,
-        kind,
-        stack,
-        virtual_thread,
+
+    /// The listeners for all events, given the one for the events that are not this feature's.
+    pub fn listeners_with(&self, vm: &'static dyn VmListener) -> Listeners {
+        Listeners {
+            vm,
+            allocations: self.allocations,
+            locks: self.locks,
+            mounts: self.mounts,
+        }
+    }
+
+    /// For a thread of the JVM's, before it starts a sampler thread.
+    pub fn note_phase(&self) {
+        self.has_vm_started
+            .fetch_or(self.jvm.is_live(), Ordering::Relaxed);
+    }
+
+    pub fn must_keep_thread_events(&self) -> bool {
+        self.allocations.must_keep_thread_events()
     }
 }
 

@@ -6,78 +6,91 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::buffers::{self, BufferedEvent};
-use super::{event_of, locks};
-use crate::agent::jvmti::{Capability, JThread, Jvmti, MountListener};
-use crate::agent::lifecycle::Agent;
-use crate::base::Time;
-use crate::formats::protocol::sampling::JavaEvent;
+use super::EventSource;
+use super::buffers::{BufferedEvent, Buffers};
+use super::locks::Locks;
+use crate::agent::feature::Context;
+use crate::agent::jvmti::{Capability, JThread, MountListener};
+use crate::formats::protocol::sampling::JavaEventOrder;
 use crate::model::JavaEventKind;
-use crate::sys::{clock, current_tid};
+use crate::sys::clock;
 
 const FIRST_RELEASE_WITH_VIRTUAL_THREADS: u32 = 21;
-
-/// The JVM's events may be on only for the sake of locks.
-static IS_RECORDED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// This carrier's last event was a mount.
     static OWES_UNMOUNT: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Why the JVM's events are wanted.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum MountsFor {
-    Locks,
-    Stacks,
+pub struct Mounts {
+    context: &'static Context,
+    buffers: &'static Buffers,
+    locks: &'static Locks,
+    /// The JVM's events may be on only for the sake of `locks`.
+    is_recorded: AtomicBool,
 }
 
-pub fn turn_on(agent: &Agent, purpose: MountsFor) -> Result<(), String> {
-    if agent.version.release < FIRST_RELEASE_WITH_VIRTUAL_THREADS {
-        return Ok(());
+impl Mounts {
+    pub fn new(
+        context: &'static Context,
+        buffers: &'static Buffers,
+        locks: &'static Locks,
+    ) -> Self {
+        Self {
+            context,
+            buffers,
+            locks,
+            is_recorded: AtomicBool::default(),
+        }
     }
-    IS_RECORDED.store(purpose == MountsFor::Stacks, Ordering::Relaxed);
-    let jvm = agent.jvm;
-    jvm.add_capabilities(&[Capability::SupportVirtualThreads])
-        .and_then(|()| jvm.switch_mount_events(true))
-        .map_err(|error| format!("virtual threads are not followed: {error}"))
 }
 
-pub fn turn_off(jvm: Jvmti) {
-    IS_RECORDED.store(false, Ordering::Relaxed);
-    // This fails only if they were never on.
-    let _ = jvm.switch_mount_events(false);
-    jvm.give_back(Capability::SupportVirtualThreads);
+impl EventSource for Mounts {
+    fn switch(&self, earlier: JavaEventOrder, wanted: JavaEventOrder) -> Result<(), String> {
+        let Context { jvm, version, .. } = *self.context;
+        // `None` if the events are not needed, and otherwise whether they are to be recorded.
+        let need_of = |order: JavaEventOrder| {
+            let is_needed = order.virtual_threads || order.lock_threshold.is_some();
+            is_needed.then_some(order.virtual_threads)
+        };
+        let need = need_of(wanted);
+        if need == need_of(earlier) || version.release < FIRST_RELEASE_WITH_VIRTUAL_THREADS {
+            return Ok(());
+        }
+        self.is_recorded
+            .store(need == Some(true), Ordering::Relaxed);
+        if need.is_none() {
+            // Turning the events off fails only if they were never on.
+            let _ = jvm.switch_mount_events(false);
+            jvm.give_back(Capability::SupportVirtualThreads);
+            return Ok(());
+        }
+        jvm.add_capabilities(&[Capability::SupportVirtualThreads])
+            .and_then(|()| jvm.switch_mount_events(true))
+            .map_err(|error| format!("virtual threads are not followed: {error}"))
+    }
 }
 
-impl MountListener for Agent {
+impl MountListener for Mounts {
     fn on_mount(&self, thread: JThread) {
         // Samples that are taken during this call are of the virtual thread too. If the event then
-        // comes too late for one, that only keeps its gap.
+        // comes too late for such a sample, the sample only keeps its gap.
         let time = clock::now();
-        locks::on_mount(self, thread);
-        if IS_RECORDED.load(Ordering::Relaxed) && buffers::claim_room() {
-            let event = JavaEvent {
-                time,
-                ..event_of(self, thread, JavaEventKind::Mount)
-            };
-            buffers::push(BufferedEvent::plain(event));
+        self.locks.on_mount(thread);
+        if self.is_recorded.load(Ordering::Relaxed) && self.buffers.claim_room() {
+            let mut mount = self.buffers.event_of(thread, JavaEventKind::Mount);
+            mount.event.time = time;
+            self.buffers.push(mount);
             OWES_UNMOUNT.set(true);
         }
     }
 
     fn on_unmount(&self, thread: JThread) {
-        locks::on_unmount(self, thread);
-        // This one is never dropped, or the next thread's samples would be taken for this one's.
+        self.locks.on_unmount(thread);
+        // An unmount is never dropped, or the next thread's samples would be taken for this one's.
         if OWES_UNMOUNT.take() {
-            let event = JavaEvent {
-                tid: current_tid(),
-                time: Time::ORIGIN,
-                kind: JavaEventKind::Unmount,
-                stack: Vec::new(),
-                virtual_thread: None,
-            };
-            buffers::push(BufferedEvent::plain(event));
+            self.buffers
+                .push(BufferedEvent::new(JavaEventKind::Unmount));
         }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::ffi::CStr;
 
+use crate::agent::feature::Context;
 use crate::agent::jvmti::JMethodId;
-use crate::agent::lifecycle::Agent;
 use crate::base::Address;
 
 /// Each new binding of a native method leaks some of the code cache, so the hook is never removed.
+#[derive(Default)]
 pub struct ParkHook {
     method: Option<JMethodId>,
     /// What the method was bound to after our last try. Another agent may have wrapped our hook, so
@@ -14,31 +15,27 @@ pub struct ParkHook {
     bound_to: Option<Address>,
     /// Why that try failed.
     failure: Option<String>,
+    pub has_told_of_failure: bool,
 }
 
 impl ParkHook {
-    pub const fn new() -> Self {
-        Self {
-            method: None,
-            bound_to: None,
-            failure: None,
+    /// Binds the hook, unless it is still in place. A failure is returned only once.
+    pub fn ensure_bound(&mut self, context: &Context) -> Result<(), String> {
+        match self.bind_if_replaced(context) {
+            Err(cause) if !std::mem::replace(&mut self.has_told_of_failure, true) => Err(format!(
+                "waits for the locks of java.util.concurrent are not recorded: {cause}"
+            )),
+            _ => Ok(()),
         }
     }
 
-    /// Binds the hook, unless it is still in place.
-    pub fn ensure_bound(&mut self, agent: &Agent) -> Result<(), String> {
-        self.bind_if_replaced(agent).map_err(|cause| {
-            format!("waits for the locks of java.util.concurrent are not recorded: {cause}")
-        })
-    }
-
-    fn bind_if_replaced(&mut self, agent: &Agent) -> Result<(), String> {
-        let layout = agent.hotspot.methods.as_ref();
+    fn bind_if_replaced(&mut self, context: &Context) -> Result<(), String> {
+        let layout = context.hotspot.methods.as_ref();
         let layout = layout.map_err(ToString::to_string)?;
-        let class = unsafe_class(agent.version.release);
+        let class = unsafe_class(context.version.release);
         let method = match self.method {
             Some(method) => method,
-            None => agent
+            None => context
                 .jvm
                 .park_method(class)
                 .map_err(|error| error.to_string())?,
@@ -48,7 +45,7 @@ impl ParkHook {
         let function = layout.native_function(method);
         let is_replaced = function.is_some() && function != self.bound_to;
         if is_replaced || self.bound_to.is_none() {
-            self.failure = layout.hook_park(agent.jvm, class).err();
+            self.failure = layout.hook_park(context.jvm, class).err();
             self.bound_to = layout.native_function(method);
         }
         self.failure.clone().map_or(Ok(()), Err)

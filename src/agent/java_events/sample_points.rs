@@ -23,10 +23,6 @@ const SHORTEST_PREDICTION: u64 = 1024;
 /// The last bytes before a point take one step. Objects this small are seldom outside a TLAB.
 const SHORTEST_STEP: u64 = 1024;
 
-static TRUE_PREDICTIONS: AtomicU32 = AtomicU32::new(0);
-/// Counts how often sampling has been turned on. The JVM counts no bytes down while it is off.
-static GENERATION: AtomicU32 = AtomicU32::new(0);
-
 thread_local! {
     static NEXT_SAMPLE: Cell<NextSample> = const { Cell::new(NextSample::UNKNOWN) };
 }
@@ -56,8 +52,8 @@ impl NextSample {
     };
 
     /// The bytes that the thread has allocated since, of which the last `size` are one object.
-    fn progress(&self, sampler: &HeapSampler, size: u64) -> u64 {
-        if self.generation == GENERATION.load(Ordering::Relaxed) {
+    fn progress(&self, sampler: &HeapSampler, size: u64, generation: u32) -> u64 {
+        if self.generation == generation {
             sampler.allocated().saturating_sub(self.allocated)
         } else {
             self.countdown.saturating_add(size)
@@ -84,76 +80,86 @@ pub enum Verdict {
     Sample { interval: Option<u32> },
 }
 
-pub fn begin_generation() {
-    GENERATION.fetch_add(1, Ordering::Relaxed);
+#[derive(Default)]
+pub struct SamplePoints {
+    true_predictions: AtomicU32,
+    /// Counts how often sampling has been turned on. The JVM counts no bytes down while it is off.
+    generation: AtomicU32,
 }
 
-/// Judges the event for an object of `size` bytes, and arranges for the next. Without `sampler`,
-/// the JVM chooses the samples.
-pub fn on_event(sampler: Option<&HeapSampler>, size: u64, interval: u32) -> Verdict {
-    let last = NEXT_SAMPLE.get();
-    let sample = Verdict::Sample {
-        interval: last.interval,
-    };
-    let Some(sampler) = sampler else {
-        NEXT_SAMPLE.set(NextSample {
-            interval: Some(interval),
-            ..NextSample::UNKNOWN
-        });
-        return sample;
-    };
-    if let Some(distance) = last.distance
-        && let Some(left) = distance.checked_sub(last.progress(sampler, size))
-    {
-        aim(sampler, size, left, last.interval);
-        return Verdict::NoSample;
+impl SamplePoints {
+    pub fn begin_generation(&self) {
+        self.generation.fetch_add(1, Ordering::Relaxed);
     }
-    if !is_trusted() && last.has_predicted(sampler, size) {
-        TRUE_PREDICTIONS.fetch_add(1, Ordering::Relaxed);
-    }
-    aim(sampler, size, draw_distance(interval), Some(interval));
-    sample
-}
 
-/// Many threads end before their second sample, so the first must be ours too.
-pub fn on_thread_start(sampler: &HeapSampler, interval: u32) {
-    // A TLAB that exists has the JVM's own countdown built into its end.
-    if !sampler.has_tlab() {
-        aim(sampler, 0, draw_distance(interval), Some(interval));
-    }
-}
-
-fn is_trusted() -> bool {
-    TRUE_PREDICTIONS.load(Ordering::Relaxed) >= PREDICTIONS_FOR_TRUST
-}
-
-/// Sets the countdown for a point `distance` bytes after an object of `size` bytes. Until the
-/// countdown is trusted, this only notes the one that the JVM has drawn.
-fn aim(sampler: &HeapSampler, size: u64, distance: u64, interval: Option<u32>) {
-    let distance = is_trusted().then_some(distance);
-    if let Some(distance) = distance {
-        let room = sampler.room();
-        let step = match sampler.counting() {
-            Counting::Exact => distance,
-            // The object may have gone outside the TLAB. The JVM then sets no end for the step, and
-            // may take the step twice before it sends an event.
-            Counting::Forgetful if size > room => {
-                let step = step_towards(distance, 0);
-                sampler.end_tlab_after(step);
-                step
-            }
-            Counting::Forgetful | Counting::Lagging => step_towards(distance, room),
+    /// Judges the event for an object of `size` bytes, and arranges for the next. Without `sampler`,
+    /// the JVM chooses the samples.
+    pub fn on_event(&self, sampler: Option<&HeapSampler>, size: u64, interval: u32) -> Verdict {
+        let last = NEXT_SAMPLE.get();
+        let sample = Verdict::Sample {
+            interval: last.interval,
         };
-        // SAFETY: the word has predicted the JVM's samples.
-        unsafe { sampler.set_countdown(step) };
+        let Some(sampler) = sampler else {
+            NEXT_SAMPLE.set(NextSample {
+                interval: Some(interval),
+                ..NextSample::UNKNOWN
+            });
+            return sample;
+        };
+        let generation = self.generation.load(Ordering::Relaxed);
+        if let Some(distance) = last.distance
+            && let Some(left) = distance.checked_sub(last.progress(sampler, size, generation))
+        {
+            self.aim(sampler, size, left, last.interval);
+            return Verdict::NoSample;
+        }
+        if !self.is_trusted() && last.has_predicted(sampler, size) {
+            self.true_predictions.fetch_add(1, Ordering::Relaxed);
+        }
+        self.aim(sampler, size, draw_distance(interval), Some(interval));
+        sample
     }
-    NEXT_SAMPLE.set(NextSample {
-        interval,
-        generation: GENERATION.load(Ordering::Relaxed),
-        allocated: sampler.allocated(),
-        countdown: sampler.countdown(),
-        distance,
-    });
+
+    /// Many threads end before their second sample, so the first must be ours too.
+    pub fn on_thread_start(&self, sampler: &HeapSampler, interval: u32) {
+        // A TLAB that exists has the JVM's own countdown built into its end.
+        if !sampler.has_tlab() {
+            self.aim(sampler, 0, draw_distance(interval), Some(interval));
+        }
+    }
+
+    fn is_trusted(&self) -> bool {
+        self.true_predictions.load(Ordering::Relaxed) >= PREDICTIONS_FOR_TRUST
+    }
+
+    /// Sets the countdown for a point `distance` bytes after an object of `size` bytes. Until the
+    /// countdown is trusted, this only notes the one that the JVM has drawn.
+    fn aim(&self, sampler: &HeapSampler, size: u64, distance: u64, interval: Option<u32>) {
+        let distance = self.is_trusted().then_some(distance);
+        if let Some(distance) = distance {
+            let room = sampler.room();
+            let step = match sampler.counting() {
+                Counting::Exact => distance,
+                // The object may have gone outside the TLAB. The JVM then sets no end for the step, and
+                // may take the step twice before it sends an event.
+                Counting::Forgetful if size > room => {
+                    let step = step_towards(distance, 0);
+                    sampler.end_tlab_after(step);
+                    step
+                }
+                Counting::Forgetful | Counting::Lagging => step_towards(distance, room),
+            };
+            // SAFETY: the word has predicted the JVM's samples.
+            unsafe { sampler.set_countdown(step) };
+        }
+        NEXT_SAMPLE.set(NextSample {
+            interval,
+            generation: self.generation.load(Ordering::Relaxed),
+            allocated: sampler.allocated(),
+            countdown: sampler.countdown(),
+            distance,
+        });
+    }
 }
 
 /// The longest countdown with which the JVM cannot pass a point `distance` bytes ahead unnoticed.

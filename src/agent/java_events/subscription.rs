@@ -1,14 +1,15 @@
-//! One recording's wish for events, as its sampler thread serves it.
+//! The events that one recording has asked for, as its sampler thread serves them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::Duration;
 
+use super::JavaEvents;
+use super::hub::Hub;
 use super::live::Proof;
-use super::{STATE, State};
+use crate::agent::connection::Connection;
 use crate::agent::jvmti::Attachment;
-use crate::agent::lifecycle::Agent;
-use crate::agent::sampling::Connection;
 use crate::formats::protocol::sampling::JavaEventOrder;
 
 /// The JVM takes no new thread until it has quite started, so we try this often.
@@ -17,7 +18,7 @@ const ATTACH_PAUSE: Duration = Duration::from_millis(10);
 
 /// Only a thread that the JVM knows may turn events on or off. Making one known takes some of the
 /// Java heap, which may be full by the end of a recording. So ours is known from the start.
-enum Standing {
+enum ThreadState {
     /// The JVM has not finished starting.
     Waiting,
     Known {
@@ -26,68 +27,64 @@ enum Standing {
     Refused,
 }
 
-/// Dropping it sends the last events, and ends the wish.
+/// Dropping a subscription sends the last events, and turns off those that nobody else wants.
 pub struct Subscription<'a> {
-    agent: &'a Agent,
+    events: &'a JavaEvents,
     connection: &'a Arc<Connection>,
     order: JavaEventOrder,
-    standing: Standing,
+    thread: ThreadState,
 }
 
 impl<'a> Subscription<'a> {
-    pub fn start(agent: &'a Agent, connection: &'a Arc<Connection>, order: JavaEventOrder) -> Self {
+    pub fn start(
+        events: &'a JavaEvents,
+        connection: &'a Arc<Connection>,
+        order: JavaEventOrder,
+    ) -> Self {
         let mut subscription = Self {
-            agent,
+            events,
             connection,
             order,
-            standing: Standing::Waiting,
+            thread: ThreadState::Waiting,
         };
-        let mut state = STATE.lock();
-        let may_call_jvm = subscription.may_call_jvm(&state);
-        if matches!(subscription.standing, Standing::Refused) {
-            drop(state);
+        let mut hub = events.hub.lock();
+        let may_call_jvm = subscription.may_call_jvm(&hub);
+        if matches!(subscription.thread, ThreadState::Refused) {
             return subscription;
         }
 
         // What is in the buffers is from before this recording.
-        state.hub.pass_events_on();
-        state.hub.subscribe(Arc::clone(connection), order);
+        hub.pass_events_on();
+        hub.subscribe(Arc::clone(connection), order);
         if may_call_jvm {
-            state.apply(agent);
+            hub.switch_sources();
         }
-        drop(state);
         subscription
     }
 
     pub fn pass_events_on(&mut self) {
-        let mut state = STATE.lock();
-        state.hub.pass_events_on();
-        if !self.may_call_jvm(&state) {
-            return;
-        }
-        if let Some(problem) = state.switches.keep_park_hook(self.agent) {
-            state.hub.report(&problem);
-        }
-        if state.hub.live.is_purge_due() {
-            state.hub.forget_collected(self.agent.jvm);
+        let mut hub = self.events.hub.lock();
+        hub.pass_events_on();
+        if self.may_call_jvm(&hub) {
+            hub.poll(self.events.jvm);
         }
     }
 
     /// Makes this thread known to the JVM, as soon as that can be.
-    fn may_call_jvm(&mut self, state: &State) -> bool {
-        if !state.is_vm_running() {
+    fn may_call_jvm(&mut self, hub: &Hub) -> bool {
+        if !self.events.has_vm_started.load(Ordering::Relaxed) || hub.has_vm_died {
             return false;
         }
-        if matches!(self.standing, Standing::Waiting) {
-            self.standing = self.attach();
+        if matches!(self.thread, ThreadState::Waiting) {
+            self.thread = self.attach();
         }
-        matches!(self.standing, Standing::Known { .. })
+        matches!(self.thread, ThreadState::Known { .. })
     }
 
-    fn attach(&self) -> Standing {
+    fn attach(&self) -> ThreadState {
         for _ in 0..ATTACH_TRIES {
-            if let Some(attachment) = self.agent.jvm.attach_this_thread(c"jitprof-sampler") {
-                return Standing::Known {
+            if let Some(attachment) = self.events.jvm.attach_this_thread(c"jitprof-sampler") {
+                return ThreadState::Known {
                     _attachment: attachment,
                 };
             }
@@ -98,16 +95,21 @@ impl<'a> Subscription<'a> {
              it more memory"
                 .to_owned(),
         );
-        Standing::Refused
+        ThreadState::Refused
     }
 
     /// Has the JVM collect its heap, unless nobody is to hear which objects survive.
     fn collect_if_wanted(&mut self) -> Option<Proof> {
-        let may_call_jvm = self.may_call_jvm(&STATE.lock());
+        let may_call_jvm = self.may_call_jvm(&self.events.hub.lock());
         // A collection stops the application, so a recording that was killed gets none.
         let is_wanted = may_call_jvm && self.order.is_live() && self.connection.is_heard();
         // If the JVM exits meanwhile this may never return, so we hold no lock.
-        is_wanted.then(|| Proof::by_collection(self.agent.jvm))
+        is_wanted.then(|| {
+            self.events
+                .allocations
+                .followed
+                .prove_by_collection(self.events.jvm)
+        })
     }
 }
 
@@ -115,20 +117,20 @@ impl Drop for Subscription<'_> {
     fn drop(&mut self) {
         let proof = self.collect_if_wanted();
 
-        let mut state = STATE.lock();
-        state.hub.pass_events_on();
-        state.hub.unsubscribe(self.connection);
-        if !self.may_call_jvm(&state) {
+        let mut hub = self.events.hub.lock();
+        hub.pass_events_on();
+        hub.unsubscribe(self.connection);
+        if !self.may_call_jvm(&hub) {
             return;
         }
-        state.apply(self.agent);
+        hub.switch_sources();
         if let Some(proof) = proof {
-            state.hub.live.send_survivors(
-                self.agent.jvm,
+            hub.live.send_survivors(
+                self.events.jvm,
                 proof,
                 std::slice::from_ref(self.connection),
             );
         }
-        state.hub.free_what_is_unwanted(self.agent.jvm);
+        hub.free_what_is_unwanted(self.events.jvm);
     }
 }

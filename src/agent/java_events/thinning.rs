@@ -16,6 +16,7 @@ const BURST: Duration = Duration::from_secs(5);
 /// We judge the rate over this long.
 const WINDOW: Duration = Duration::from_millis(100);
 
+#[derive(Default)]
 pub struct Thinning {
     /// How many frames we may still take without thinning.
     allowance: f64,
@@ -27,16 +28,6 @@ pub struct Thinning {
 }
 
 impl Thinning {
-    pub const fn new() -> Self {
-        Self {
-            allowance: 0.0,
-            window_start: Time::ORIGIN,
-            taken: 0,
-            offered: 0,
-            factor: 1,
-        }
-    }
-
     /// Counts a sample that has been taken as one in `factor`.
     pub fn count(&mut self, frames: usize, factor: u32) {
         self.taken += frames as u64;
@@ -47,7 +38,7 @@ impl Thinning {
     pub fn factor(&mut self, now: Time) -> u32 {
         let elapsed = now.since(self.window_start);
         if elapsed < WINDOW {
-            return self.factor;
+            return self.factor.max(1);
         }
         let earned = FRAMES_PER_SECOND * elapsed.as_secs_f64();
         let most = FRAMES_PER_SECOND * BURST.as_secs_f64();
@@ -69,7 +60,7 @@ mod tests {
 
     /// The frames taken in each second, if samples of 50 frames come at these rates.
     fn frames_taken(samples_per_second: &[u32]) -> Vec<u32> {
-        let mut thinning = Thinning::new();
+        let mut thinning = Thinning::default();
         let mut now = Time::ORIGIN + Duration::from_secs(1000);
         let mut taken_in = |rate: u32| {
             let mut frames = 0;

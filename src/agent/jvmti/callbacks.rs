@@ -1,12 +1,10 @@
 //! The functions that the JVM calls with events.
 //!
-//! Each wraps its arguments in safe types and calls the listener. The listener has one trait for
-//! each group of events, so that the feature which owns a group can implement it. Events arrive on
-//! many threads at once.
+//! Each wraps its arguments in safe types and calls a listener. Events arrive on many threads at
+//! once.
 
 use std::ffi::{c_char, c_uchar, c_void};
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::sync::OnceLock;
 
@@ -17,51 +15,41 @@ use super::foreign::{borrow_array, borrow_string};
 use super::newer::{CallbackTable, ThreadEventCallback};
 use super::sys::{jthread, jvmtiAddrLocationMap, jvmtiEnv, jvmtiEventCallbacks};
 use super::{JClass, JMethodId, JObject, JThread, Jvmti, JvmtiError, MethodLoad};
+use crate::agent::thread::panics;
 use crate::base::{Address, Time};
 
-pub trait VmListener {
+/// Takes the events about the JVM's life, its code, classes and threads.
+pub trait VmListener: Sync {
     fn on_vm_init(&'static self);
     fn on_vm_death(&self);
     /// The handler of some event has panicked.
     fn on_panic(&self);
-}
 
-pub trait CodeListener {
     fn on_method_load(&self, load: &MethodLoad);
     /// `method` may be dead, and serves only for comparison.
     fn on_method_unload(&self, method: JMethodId, address: Address);
     fn on_stub(&self, name: &str, code: Range<Address>);
-}
-
-/// These run while the world is stopped, so they must not wait for a lock or call the JVM.
-pub trait CollectionListener {
-    fn on_collection_start(&self);
-    fn on_collection_finish(&self);
-}
-
-pub trait NativeBindListener {
     /// Gives the address to bind the method to instead of `target`, if any.
     fn on_native_bind(&self, method: JMethodId, target: Address) -> Option<Address>;
-}
 
-pub trait ClassListener {
+    // The world is stopped during these two, so they must not wait for a lock or call the JVM.
+    fn on_collection_start(&self);
+    fn on_collection_finish(&self);
+
     fn on_class_prepare(&self, class: JClass);
-    /// This comes before the class changes.
+    /// The class has not changed yet.
     fn on_class_redefinition(&self, class: JClass);
-}
 
-/// These run on the platform thread that they are about.
-pub trait ThreadListener {
+    // These two run on the thread that they are about.
     fn on_thread_start(&self, thread: JThread);
-
     fn on_thread_end(&self, thread: JThread);
 }
 
-pub trait AllocationListener {
+pub trait AllocationListener: Sync {
     fn on_sampled_allocation(&self, thread: JThread, object: JObject, size: u64);
 }
 
-pub trait LockListener {
+pub trait LockListener: Sync {
     fn on_monitor_wait_start(&self, thread: JThread);
 
     /// The thread holds the monitor by now.
@@ -74,32 +62,25 @@ pub trait LockListener {
 }
 
 /// These run on the carrier, while the virtual thread is mounted.
-pub trait MountListener {
+pub trait MountListener: Sync {
     fn on_mount(&self, thread: JThread);
 
     fn on_unmount(&self, thread: JThread);
 }
 
-pub trait Listener:
-    VmListener
-    + CodeListener
-    + CollectionListener
-    + NativeBindListener
-    + ClassListener
-    + ThreadListener
-    + AllocationListener
-    + LockListener
-    + MountListener
-    + Sync
-{
+pub struct Listeners {
+    pub vm: &'static dyn VmListener,
+    pub allocations: &'static dyn AllocationListener,
+    pub locks: &'static dyn LockListener,
+    pub mounts: &'static dyn MountListener,
 }
 
-static LISTENER: OnceLock<&'static dyn Listener> = OnceLock::new();
+static LISTENERS: OnceLock<Listeners> = OnceLock::new();
 
 impl Jvmti {
-    /// Only the first listener counts.
-    pub fn set_listener(self, listener: &'static dyn Listener) {
-        let _ = LISTENER.set(listener);
+    /// Only the first call counts.
+    pub fn set_listeners(self, listeners: Listeners) {
+        let _ = LISTENERS.set(listeners);
     }
 
     /// Turns the events of a `MountListener` on or off. They take the capability for virtual
@@ -148,22 +129,21 @@ pub(super) fn table() -> CallbackTable {
     CallbackTable::new(named, sampled_object_alloc as *const c_void)
 }
 
-/// Runs `handle` with the listener, and keeps a panic from unwinding into the JVM.
-pub(super) fn deliver(handle: impl FnOnce(&'static dyn Listener)) {
-    let Some(&listener) = LISTENER.get() else {
-        return;
-    };
-    if catch_unwind(AssertUnwindSafe(|| handle(listener))).is_err() {
-        let _ = catch_unwind(AssertUnwindSafe(|| listener.on_panic()));
+/// Runs `handle` with the listeners, and keeps a panic from unwinding into the JVM.
+pub(super) fn deliver(handle: impl FnOnce(&Listeners)) {
+    if let Some(listeners) = LISTENERS.get()
+        && panics(|| handle(listeners))
+    {
+        panics(|| listeners.vm.on_panic());
     }
 }
 
 extern "C" fn vm_init(_: *mut jvmtiEnv, _: *mut JNIEnv, _: jthread) {
-    deliver(|listener| listener.on_vm_init());
+    deliver(|to| to.vm.on_vm_init());
 }
 
 extern "C" fn vm_death(_: *mut jvmtiEnv, _: *mut JNIEnv) {
-    deliver(|listener| listener.on_vm_death());
+    deliver(|to| to.vm.on_vm_death());
 }
 
 unsafe extern "C" fn compiled_method_load(
@@ -175,7 +155,7 @@ unsafe extern "C" fn compiled_method_load(
     map: *const jvmtiAddrLocationMap,
     compile_info: *const c_void,
 ) {
-    deliver(|listener| {
+    deliver(|to| {
         let method = JMethodId::new(method);
         let code = claimed_range(address, size);
         // SAFETY: these are the event's own arguments, and the slice does not outlive this call.
@@ -183,13 +163,13 @@ unsafe extern "C" fn compiled_method_load(
         // SAFETY: the load does not outlive this call either. The agent listens only to HotSpot:
         // OpenJ9 passes a struct of its own as `compile_info`.
         let load = unsafe { MethodLoad::new(method, code, map, compile_info) };
-        listener.on_method_load(&load);
+        to.vm.on_method_load(&load);
     });
 }
 
 extern "C" fn compiled_method_unload(_: *mut jvmtiEnv, method: jmethodID, address: *const c_void) {
     let address = Address::from_usize(address.addr());
-    deliver(|listener| listener.on_method_unload(JMethodId::new(method), address));
+    deliver(|to| to.vm.on_method_unload(JMethodId::new(method), address));
 }
 
 unsafe extern "C" fn dynamic_code_generated(
@@ -198,19 +178,19 @@ unsafe extern "C" fn dynamic_code_generated(
     address: *const c_void,
     size: jint,
 ) {
-    deliver(|listener| {
+    deliver(|to| {
         // SAFETY: this is the event's own argument, and the name does not outlive this call.
         let name = unsafe { borrow_string(name) };
-        listener.on_stub(&name, claimed_range(address, size));
+        to.vm.on_stub(&name, claimed_range(address, size));
     });
 }
 
 extern "C" fn garbage_collection_start(_: *mut jvmtiEnv) {
-    deliver(|listener| listener.on_collection_start());
+    deliver(|to| to.vm.on_collection_start());
 }
 
 extern "C" fn garbage_collection_finish(_: *mut jvmtiEnv) {
-    deliver(|listener| listener.on_collection_finish());
+    deliver(|to| to.vm.on_collection_finish());
 }
 
 unsafe extern "C" fn native_method_bind(
@@ -225,8 +205,8 @@ unsafe extern "C" fn native_method_bind(
         return;
     }
     let target = Address::from_usize(target.expose_provenance());
-    deliver(|listener| {
-        if let Some(address) = listener.on_native_bind(JMethodId::new(method), target) {
+    deliver(|to| {
+        if let Some(address) = to.vm.on_native_bind(JMethodId::new(method), target) {
             let function = ptr::with_exposed_provenance_mut(address.to_usize());
             // SAFETY: the JVM passes this place for the address to bind to.
             unsafe { *replacement = function };
@@ -235,11 +215,11 @@ unsafe extern "C" fn native_method_bind(
 }
 
 extern "C" fn thread_start(_: *mut jvmtiEnv, _: *mut JNIEnv, thread: jthread) {
-    deliver(|listener| listener.on_thread_start(JThread::new(thread)));
+    deliver(|to| to.vm.on_thread_start(JThread::new(thread)));
 }
 
 extern "C" fn thread_end(_: *mut jvmtiEnv, _: *mut JNIEnv, thread: jthread) {
-    deliver(|listener| listener.on_thread_end(JThread::new(thread)));
+    deliver(|to| to.vm.on_thread_end(JThread::new(thread)));
 }
 
 extern "C" fn sampled_object_alloc(
@@ -250,8 +230,8 @@ extern "C" fn sampled_object_alloc(
     _class: jclass,
     size: jlong,
 ) {
-    deliver(|listener| {
-        listener.on_sampled_allocation(
+    deliver(|to| {
+        to.allocations.on_sampled_allocation(
             JThread::new(thread),
             JObject::new(object),
             size.unsigned_abs(),
@@ -265,7 +245,7 @@ extern "C" fn monitor_contended_enter(
     thread: jthread,
     _monitor: jobject,
 ) {
-    deliver(|listener| listener.on_monitor_wait_start(JThread::new(thread)));
+    deliver(|to| to.locks.on_monitor_wait_start(JThread::new(thread)));
 }
 
 extern "C" fn monitor_contended_entered(
@@ -274,19 +254,22 @@ extern "C" fn monitor_contended_entered(
     thread: jthread,
     monitor: jobject,
 ) {
-    deliver(|listener| listener.on_monitor_wait_end(JThread::new(thread), JObject::new(monitor)));
+    deliver(|to| {
+        to.locks
+            .on_monitor_wait_end(JThread::new(thread), JObject::new(monitor))
+    });
 }
 
 extern "C" fn virtual_thread_mount(_: *mut jvmtiEnv, _: *mut JNIEnv, thread: jthread) {
-    deliver(|listener| listener.on_mount(JThread::new(thread)));
+    deliver(|to| to.mounts.on_mount(JThread::new(thread)));
 }
 
 extern "C" fn virtual_thread_unmount(_: *mut jvmtiEnv, _: *mut JNIEnv, thread: jthread) {
-    deliver(|listener| listener.on_unmount(JThread::new(thread)));
+    deliver(|to| to.mounts.on_unmount(JThread::new(thread)));
 }
 
 extern "C" fn class_prepare(_: *mut jvmtiEnv, _: *mut JNIEnv, _: jthread, class: jclass) {
-    deliver(|listener| listener.on_class_prepare(JClass::new(class)));
+    deliver(|to| to.vm.on_class_prepare(JClass::new(class)));
 }
 
 extern "C" fn class_file_load_hook(
@@ -303,6 +286,9 @@ extern "C" fn class_file_load_hook(
 ) {
     // The hook is also called for a class that is loaded for the first time.
     if !class_being_redefined.is_null() {
-        deliver(|listener| listener.on_class_redefinition(JClass::new(class_being_redefined)));
+        deliver(|to| {
+            to.vm
+                .on_class_redefinition(JClass::new(class_being_redefined))
+        });
     }
 }

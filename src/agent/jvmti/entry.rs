@@ -7,18 +7,20 @@ use jni::sys::{JNI_OK, JavaVM, jint};
 
 use super::{JavaVm, other_copies};
 
-/// How the library comes to be loaded.
+/// The function through which the JVM has called the library.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Arrival {
-    StartUp,
-    Attach,
+pub enum EntryPoint {
+    /// The JVM is starting, and has `-agentpath`.
+    OnLoad,
+    /// The JVM is running.
+    OnAttach,
 }
 
-impl Arrival {
-    fn entry_point_name(self) -> &'static CStr {
+impl EntryPoint {
+    fn symbol(self) -> &'static CStr {
         match self {
-            Self::StartUp => c"Agent_OnLoad",
-            Self::Attach => c"Agent_OnAttach",
+            Self::OnLoad => c"Agent_OnLoad",
+            Self::OnAttach => c"Agent_OnAttach",
         }
     }
 }
@@ -31,7 +33,7 @@ pub trait EntryHandler {
     const RESULT_AFTER_PANIC: jint;
 
     /// Gives the entry point's result. At start-up, anything but 0 stops the JVM.
-    fn on_arrival(vm: JavaVm, arrival: Arrival, options: &[u8]) -> jint;
+    fn on_entry(vm: JavaVm, entry_point: EntryPoint, options: &[u8]) -> jint;
 }
 
 /// # Safety
@@ -43,7 +45,7 @@ unsafe extern "C" fn Agent_OnLoad(
     reserved: *mut c_void,
 ) -> jint {
     // SAFETY: these are the JVM's own arguments.
-    unsafe { enter(Arrival::StartUp, vm, options, reserved) }
+    unsafe { enter(EntryPoint::OnLoad, vm, options, reserved) }
 }
 
 /// # Safety
@@ -55,21 +57,21 @@ unsafe extern "C" fn Agent_OnAttach(
     reserved: *mut c_void,
 ) -> jint {
     // SAFETY: these are the JVM's own arguments.
-    unsafe { enter(Arrival::Attach, vm, options, reserved) }
+    unsafe { enter(EntryPoint::OnAttach, vm, options, reserved) }
 }
 
 /// # Safety
-/// The last three arguments must be those that the JVM passed to the entry point for `arrival`.
+/// The last three arguments must be those that the JVM passed to `entry_point`.
 unsafe fn enter(
-    arrival: Arrival,
+    entry_point: EntryPoint,
     vm: *mut JavaVM,
     options: *const c_char,
     reserved: *mut c_void,
 ) -> jint {
     let outcome = catch_unwind(AssertUnwindSafe(|| {
-        if let Some(entry_point) = other_copies::entry_point_of_first(arrival.entry_point_name()) {
+        if let Some(function) = other_copies::entry_point_of_first(entry_point.symbol()) {
             // SAFETY: the entry point of another copy takes the same arguments as ours.
-            return unsafe { entry_point(vm, options, reserved) };
+            return unsafe { function(vm, options, reserved) };
         }
         let options = if options.is_null() {
             c""
@@ -77,11 +79,11 @@ unsafe fn enter(
             // SAFETY: the JVM passes a string that ends in a NUL and lasts for this call.
             unsafe { CStr::from_ptr(options) }
         };
-        ThisLibrary::on_arrival(JavaVm(vm), arrival, options.to_bytes())
+        ThisLibrary::on_entry(JavaVm(vm), entry_point, options.to_bytes())
     }));
-    outcome.unwrap_or(match arrival {
+    outcome.unwrap_or(match entry_point {
         // A fault of ours must not keep the JVM from starting.
-        Arrival::StartUp => JNI_OK,
-        Arrival::Attach => ThisLibrary::RESULT_AFTER_PANIC,
+        EntryPoint::OnLoad => JNI_OK,
+        EntryPoint::OnAttach => ThisLibrary::RESULT_AFTER_PANIC,
     })
 }

@@ -21,13 +21,10 @@ mod threads;
 use std::ffi::c_void;
 use std::{fmt, ptr};
 
-pub use callbacks::{
-    AllocationListener, ClassListener, CodeListener, CollectionListener, Listener, LockListener,
-    MountListener, NativeBindListener, ThreadListener, VmListener,
-};
+pub use callbacks::{AllocationListener, Listeners, LockListener, MountListener, VmListener};
 pub use classes::{JClass, WeakClass};
 pub use code::{InlineScope, MethodLoad};
-pub use entry::{Arrival, EntryHandler, ThisLibrary};
+pub use entry::{EntryHandler, EntryPoint, ThisLibrary};
 pub use events::{Capability, JvmtiEvent};
 use foreign::JvmtiString;
 use jni::sys::{JNI_OK, JNI_VERSION_1_6, JNIEnv, JavaVM};

@@ -11,7 +11,7 @@ use libc::{Elf64_Phdr, dl_phdr_info};
 
 use super::foreign::borrow_array;
 
-type EntryPoint = unsafe extern "C" fn(*mut JavaVM, *const c_char, *mut c_void) -> jint;
+type EntryFunction = unsafe extern "C" fn(*mut JavaVM, *const c_char, *mut c_void) -> jint;
 
 // What a callback tells `dl_iterate_phdr`.
 const GO_ON: c_int = 0;
@@ -28,7 +28,7 @@ static NOTE: ElfNote = ElfNote(*b"\x08\0\0\0\0\0\0\0\x01\0\0\0jitprof\0");
 
 /// `symbol` must name one of the agent's entry points. The result is `None` if this copy is the
 /// first.
-pub fn entry_point_of_first(symbol: &CStr) -> Option<EntryPoint> {
+pub fn entry_point_of_first(symbol: &CStr) -> Option<EntryFunction> {
     let path = path_of_earlier_copy()?;
     // SAFETY: with RTLD_NOLOAD nothing is loaded and no constructor runs.
     let library = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
@@ -39,7 +39,7 @@ pub fn entry_point_of_first(symbol: &CStr) -> Option<EntryPoint> {
     let address = unsafe { libc::dlsym(library, symbol.as_ptr()) };
     // SAFETY: the library's note says that `symbol` is an entry point like ours, and the library is
     // never unloaded. A null address becomes `None`.
-    unsafe { std::mem::transmute::<*mut c_void, Option<EntryPoint>>(address) }
+    unsafe { std::mem::transmute::<*mut c_void, Option<EntryFunction>>(address) }
 }
 
 fn path_of_earlier_copy() -> Option<CString> {

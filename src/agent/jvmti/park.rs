@@ -57,7 +57,7 @@ unsafe extern "C" fn park<const HOOK: usize>(
     ENTERED_HOOKS.set(outer_hooks | (1 << HOOK));
     let mut start = None;
     if outer_hooks == 0 {
-        deliver(|listener| start = listener.on_park_start());
+        deliver(|to| start = to.locks.on_park_start());
     }
 
     let next = ptr::with_exposed_provenance::<()>(next.to_usize());
@@ -75,7 +75,7 @@ unsafe extern "C" fn park<const HOOK: usize>(
     // SAFETY: this is the thread's own environment.
     let has_exception = unsafe { ((**jni).v1_2.ExceptionCheck)(jni) };
     if !has_exception {
-        deliver(|listener| listener.on_park_end(start));
+        deliver(|to| to.locks.on_park_end(start));
     }
 }
 

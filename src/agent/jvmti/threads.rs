@@ -13,6 +13,8 @@ use crate::base::{Address, Time};
 
 /// Beside one for each thread, a listing has at most this many local references at a time.
 const SPARE_REFERENCES: i32 = 16;
+/// The most characters that we keep of a thread's name.
+const LONGEST_NAME: usize = 1024;
 
 /// A thread, kept alive by a local reference for the length of a callback or closure.
 #[derive(Clone, Copy)]
@@ -53,7 +55,7 @@ static PARK_BLOCKER: ThreadField = ThreadField {
 };
 
 impl Jvmti {
-    /// `None` while the JVM is starting.
+    /// A long name is cut. `None` while the JVM is starting.
     pub fn thread_name(self, thread: JThread) -> Option<String> {
         // SAFETY: the struct holds only numbers and pointers, for which zero is valid.
         let mut info: sys::jvmtiThreadInfo = unsafe { std::mem::zeroed() };
@@ -67,7 +69,7 @@ impl Jvmti {
                 unsafe { self.delete_local_ref(reference) };
             }
         }
-        Some(name.decode().into_owned())
+        Some(name.decode().chars().take(LONGEST_NAME).collect())
     }
 
     /// Calls `visit` with every platform thread that the application can see.

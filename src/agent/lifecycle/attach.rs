@@ -7,15 +7,14 @@ use std::time::Duration;
 
 use super::{Agent, STALLED_DISK};
 use crate::agent::error::AgentError;
-use crate::agent::feature::FEATURES;
 use crate::agent::holders::Holder;
-use crate::agent::jvmti::Arrival;
-use crate::agent::session::{Session, SessionPlan};
-use crate::agent::sink::{Announcer, SessionEnd};
-use crate::agent::{interpreter, log};
+use crate::agent::jvmti::EntryPoint;
+use crate::agent::log;
+use crate::agent::session::Session;
+use crate::agent::sink::SessionEnd;
 use crate::base::Warnings;
 use crate::formats::protocol::options::Options;
-use crate::formats::protocol::reply::Reply;
+use crate::formats::protocol::reply::{Reply, Status};
 
 const LEASE_CUT_SHORT: &str =
     "a jitprof record is running, or a jitprof watch, and its later samples will have no names";
@@ -55,9 +54,9 @@ impl Agent {
 
         reply.dump = session.queue.dump_path();
         reply.temporary = session.queue.is_temporary();
-        reply.interpreted = interpreter::is_recorded(self, &session);
-        reply.release = Some(self.version.release);
-        reply.frame_pointers = self.hotspot.keeps_frame_pointers();
+        reply.interpreted = self.interpreter.is_recorded(&session);
+        reply.release = Some(self.context.version.release);
+        reply.frame_pointers = self.context.hotspot.keeps_frame_pointers();
         Ok(())
     }
 
@@ -79,18 +78,18 @@ impl Agent {
         warnings: &mut Warnings,
     ) -> Result<Arc<Session>, AgentError> {
         if !session.queue.wait_for_rotation() {
-            return Err(AgentError::CannotWrite(STALLED_DISK.to_owned()));
+            return Err(AgentError::new(Status::CannotWrite, STALLED_DISK));
         }
         if !options.lease {
             // The user will want the dump after the detach.
             session.queue.set_temporary(false);
         }
         // It may be in a long sleep, which only a watch can afford.
-        session.queue.wake_timer();
-        for feature in FEATURES {
+        session.queue.wake_poller();
+        for feature in self.features() {
             feature
-                .join(self, &session, options, warnings)
-                .map_err(|error| AgentError::Unsupported(error.to_string()))?;
+                .join(&session, options, warnings)
+                .map_err(|error| AgentError::new(Status::Unsupported, error))?;
         }
         Ok(session)
     }
@@ -104,40 +103,21 @@ impl Agent {
         // A session that has stopped by itself may have left its events on.
         self.end_session();
         log::set_level(options.log);
-        let plan = self.plan_session(options, Arrival::Attach, warnings);
-        let session = self.start_with_open_files(plan.clone(), holder, warnings)?;
+        let session = start_with_open_files(options, holder, warnings)?;
         session.set_attaching(true);
-        *self.session.write() = Some(Arc::clone(&session));
-        self.jvm.set_listener(self);
+        self.begin_session(&session);
 
         // The events come first and the listing second. So code that is in both is recorded once,
         // and no code is in neither.
-        self.enable_events(&plan)
-            .and_then(|()| self.record_existing(&session, Arrival::Attach, warnings))
+        self.enable_events(&session.options, EntryPoint::OnAttach, warnings)
+            .and_then(|()| self.record_existing(&session, warnings))
             .map_err(|error| self.give_up(error))?;
         flush(&session, warnings);
         if let Some(message) = session.queue.failure() {
             self.end_session();
-            return Err(AgentError::CannotWrite(message));
+            return Err(AgentError::new(Status::CannotWrite, message));
         }
         Ok(session)
-    }
-
-    /// Starts a session, and waits until its files have been made.
-    fn start_with_open_files(
-        &self,
-        plan: SessionPlan,
-        holder: Holder,
-        warnings: &mut Warnings,
-    ) -> Result<Arc<Session>, AgentError> {
-        let session = Session::start(plan, holder, Announcer::Caller, &self.hotspot);
-        let Some(opened) = session.queue.wait_until_opened(OPENING_PATIENCE) else {
-            session.stop(SessionEnd::Stop);
-            let message = session.queue.failure().unwrap_or(STALLED_DISK.to_owned());
-            return Err(AgentError::CannotWrite(message));
-        };
-        warnings.append(opened.warnings);
-        Ok(Arc::new(session))
     }
 
     /// Ends the session, whoever holds it.
@@ -179,11 +159,28 @@ impl Agent {
     }
 }
 
+/// Starts a session, and waits until its files have been made.
+fn start_with_open_files(
+    options: Options,
+    holder: Holder,
+    warnings: &mut Warnings,
+) -> Result<Arc<Session>, AgentError> {
+    let session = Session::start(options, EntryPoint::OnAttach, holder);
+    let Some(opened) = session.queue.wait_until_opened(OPENING_PATIENCE) else {
+        session.stop(SessionEnd::Stop);
+        let message = session.queue.failure().unwrap_or(STALLED_DISK.to_owned());
+        return Err(AgentError::new(Status::CannotWrite, message));
+    };
+    warnings.append(opened.warnings);
+    Ok(Arc::new(session))
+}
+
 fn holder_for(options: &Options) -> Result<Holder, AgentError> {
     match &options.reply {
         Some(path) if options.lease => Holder::lease_on(path, options.segment).map_err(|error| {
             let path = path.display();
-            AgentError::BadOption(format!("cannot open the lease {path}: {error}"))
+            let message = format!("cannot open the lease {path}: {error}");
+            AgentError::new(Status::BadOption, message)
         }),
         _ => Ok(Holder::UntilDetach),
     }

@@ -1,24 +1,32 @@
 //! Starting, sharing and ending sessions.
 //!
 //! `start_up` follows a JVM that has the agent on its command line, and `attach` serves the command
-//! in a running JVM. This file has the steps that both take.
+//! in a running JVM. This file has the steps that both take. During a session, `events` hands each
+//! of the JVM's events to the features, and `poller` gives them time for the rest.
 
 mod attach;
+mod events;
+mod poller;
 mod start_up;
 
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 
-use super::code::CodeSources;
+use super::code::Code;
+use super::collections::Collections;
 use super::error::AgentError;
-use super::feature::FEATURES;
+use super::feature::{Context, Feature};
 use super::holders::Holder;
 use super::hotspot::{Hotspot, own_vmstructs};
-use super::jvmti::{Arrival, Capability, JavaVm, Jvmti, JvmtiError, JvmtiEvent, Listener};
-use super::session::{Session, SessionPlan};
+use super::interpreter::Interpreter;
+use super::java_events::JavaEvents;
+use super::jvmti::{Capability, EntryPoint, JavaVm, Jvmti, JvmtiError, JvmtiEvent};
+use super::natives::Natives;
+use super::sampling::Sampling;
+use super::session::Session;
 use super::sink::SessionEnd;
-use super::timer;
+use super::threads::Threads;
 use crate::base::Warnings;
 use crate::formats::protocol::options::Options;
 use crate::hotspot::known_bugs::JvmVersion;
@@ -27,14 +35,19 @@ use crate::sys::clock;
 const STALLED_DISK: &str =
     "the dump's disk does not respond. Choose another with the option dir=PATH";
 
-/// The JVM that we are in, and its session if it has one. It lasts as long as the process.
+/// The features, and the session if there is one. The agent lasts as long as the process.
 pub struct Agent {
-    pub jvm: Jvmti,
-    pub hotspot: Hotspot,
-    pub version: JvmVersion,
+    context: &'static Context,
+    pub sampling: Sampling,
+    java_events: &'static JavaEvents,
+    collections: &'static Collections,
+    natives: Natives,
+    code: Code,
+    interpreter: Interpreter,
+    threads: &'static Threads,
     /// The session that the JVM's first event will start. By then every `-agentpath` has had its
     /// say.
-    armed: Mutex<Option<(SessionPlan, Holder)>>,
+    armed: Mutex<Option<(Options, Holder)>>,
     /// This is locked for writing only to swap the pointer, so that even a collection's callback
     /// may read it.
     session: RwLock<Option<Arc<Session>>>,
@@ -42,9 +55,6 @@ pub struct Agent {
     /// it.
     switching: Mutex<()>,
 }
-
-// Each feature implements the part of `Listener` for its own events.
-impl Listener for Agent {}
 
 impl Agent {
     /// Fails, having asked nothing of the JVM, if it is not HotSpot.
@@ -55,23 +65,52 @@ impl Agent {
         };
         let jvm = Jvmti::new(vm).map_err(AgentError::unsupported_jvm)?;
         let version = jvm.version();
-        Ok(Self {
+        let hotspot = Hotspot::probe(&structs, assumed_release(version));
+        let context: &Context = Box::leak(Box::new(Context {
             jvm,
-            hotspot: Hotspot::probe(&structs, assumed_release(version)),
+            hotspot,
             version,
+        }));
+        let collections: &Collections = Box::leak(Box::new(Collections::new(context)));
+        let java_events: &JavaEvents = Box::leak(Box::new(JavaEvents::new(context)));
+        let threads: &Threads = Box::leak(Box::new(Threads::new(context, java_events)));
+        Ok(Self {
+            context,
+            sampling: Sampling::new(context, java_events, threads),
+            java_events,
+            collections,
+            natives: Natives::new(context),
+            code: Code::new(context, collections),
+            interpreter: Interpreter::new(context),
+            threads,
             armed: Mutex::default(),
             session: RwLock::default(),
             switching: Mutex::default(),
         })
     }
 
+    /// Each step visits the features in this order. Sampling is first, so that its timers cover a
+    /// thread from its start and stop before an exit's other work. Collections come before code,
+    /// because the last collection dates the unloading of a method.
+    fn features(&self) -> [&dyn Feature; 7] {
+        [
+            &self.sampling,
+            self.java_events,
+            self.collections,
+            &self.natives,
+            &self.code,
+            &self.interpreter,
+            self.threads,
+        ]
+    }
+
     /// The last session that was started, unless it has been ended. It may have stopped recording.
-    pub fn current_session(&self) -> Option<Arc<Session>> {
+    fn current_session(&self) -> Option<Arc<Session>> {
         self.session.read().clone()
     }
 
     /// The session that an event belongs to. The JVM's first event starts the one that is armed.
-    pub fn session_for_event(&self) -> Option<Arc<Session>> {
+    fn session_for_event(&self) -> Option<Arc<Session>> {
         let session = match self.current_session() {
             Some(session) => session,
             None => self.start_armed_session()?,
@@ -86,7 +125,7 @@ impl Agent {
     /// The agent's own threads cannot call the JVM, so a session that stopped on one of them has
     /// left its events on. The first event after that turns them off.
     fn try_to_end_stopped_session(&self, stopped: &Arc<Session>) {
-        if !self.jvm.is_live() {
+        if !self.context.jvm.is_live() {
             return;
         }
         let Some(_switching) = self.switching.try_lock() else {
@@ -100,45 +139,42 @@ impl Agent {
         }
     }
 
-    /// Adds to `risks` if this JVM has a bug that the session cannot go around.
-    fn plan_session(
-        &self,
-        options: Options,
-        arrival: Arrival,
-        risks: &mut Warnings,
-    ) -> SessionPlan {
-        SessionPlan {
-            options,
-            sources: CodeSources::choose(self.version, arrival, &self.hotspot, risks),
+    /// Makes `session` the one that events go to.
+    fn begin_session(&self, session: &Arc<Session>) {
+        for feature in self.features() {
+            feature.begin_session(session);
         }
+        *self.session.write() = Some(Arc::clone(session));
     }
 
-    fn enable_events(&self, plan: &SessionPlan) -> Result<(), JvmtiError> {
+    fn enable_events(
+        &'static self,
+        options: &Options,
+        entry_point: EntryPoint,
+        warnings: &mut Warnings,
+    ) -> Result<(), JvmtiError> {
+        let jvm = self.context.jvm;
+        jvm.set_listeners(self.java_events.listeners_with(self));
         // Every feature that describes a method needs these.
-        let for_sources = [Capability::GetLineNumbers, Capability::GetSourceFileName];
-        self.jvm.add_capabilities(&for_sources)?;
-        // This one is never turned off. It costs nothing, and lets a last warning get out.
-        self.jvm.enable(JvmtiEvent::VmDeath)?;
-        for feature in FEATURES {
-            feature.enable_events(self.jvm, plan)?;
+        jvm.add_capabilities(&[Capability::GetLineNumbers, Capability::GetSourceFileName])?;
+        // VMDeath is never turned off. It costs nothing, and lets a last warning get out.
+        jvm.enable(JvmtiEvent::VmDeath)?;
+        for feature in self.features() {
+            feature.enable_events(options, entry_point, warnings)?;
         }
         Ok(())
     }
 
-    /// Records what exists already, once the JVM is up, and starts the timer thread.
+    /// Records what exists already, once the JVM is up, and starts the poller thread.
     fn record_existing(
         &'static self,
         session: &Arc<Session>,
-        arrival: Arrival,
         warnings: &mut Warnings,
     ) -> Result<(), JvmtiError> {
-        for feature in FEATURES {
-            feature.record_kept(self, session, arrival);
+        for feature in self.features() {
+            feature.record_existing(session, warnings)?;
         }
-        for feature in FEATURES {
-            feature.record_existing(self, session, warnings)?;
-        }
-        timer::start(session, &self.hotspot);
+        poller::start(self, session);
         Ok(())
     }
 
@@ -147,8 +183,8 @@ impl Agent {
         if !session.is_recording() {
             return;
         }
-        for feature in FEATURES {
-            feature.record_remaining(self, session);
+        for feature in self.features() {
+            feature.record_remaining(session);
         }
         session.repair_loss();
         session.record_watermark(clock::now());
@@ -156,18 +192,16 @@ impl Agent {
 
     /// Turns the events off and stops the session. Its threads then end by themselves.
     fn end_session(&self) {
-        for feature in FEATURES {
-            for &event in feature.events() {
-                self.jvm.disable(event);
-            }
+        for feature in self.features() {
+            feature.disable_events();
         }
         *self.armed.lock() = None;
         let ended = self.session.write().take();
         if let Some(session) = ended {
             session.stop(SessionEnd::Stop);
         }
-        for feature in FEATURES {
-            feature.clean_up(self);
+        for feature in self.features() {
+            feature.clean_up();
         }
     }
 

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::{Agent, STALLED_DISK};
-use crate::agent::error::{AgentError, PANIC_MESSAGE};
+use crate::agent::error::AgentError;
 use crate::agent::holders::Holder;
 use crate::agent::hotspot::ProcessMemory;
-use crate::agent::jvmti::{Arrival, JvmtiEvent, VmListener};
+use crate::agent::jvmti::{EntryPoint, JvmtiEvent};
+use crate::agent::log;
 use crate::agent::session::Session;
-use crate::agent::sink::{Announcer, SessionEnd};
-use crate::agent::{java_events, log, sampling};
+use crate::agent::sink::SessionEnd;
 use crate::base::Warnings;
 use crate::formats::protocol::options::Options;
 
@@ -20,38 +20,37 @@ impl Agent {
         let Some(holder) = Holder::at_start_up(&options) else {
             return Ok(());
         };
-        let mut risks = Warnings::default();
-        let plan = self.plan_session(options, Arrival::StartUp, &mut risks);
-        let earlier = self.armed.lock().replace((plan.clone(), holder));
-        if earlier.is_none() {
-            log::warn_of_all(&risks);
-        }
-        let had_frame_pointers = earlier.is_some_and(|(earlier, _)| earlier.options.framepointers);
-        if plan.options.framepointers != had_frame_pointers {
-            self.default_frame_pointers_to(plan.options.framepointers);
+        let earlier = self.armed.lock().replace((options.clone(), holder));
+        let is_first = earlier.is_none();
+        let had_frame_pointers = earlier.is_some_and(|(earlier, _)| earlier.framepointers);
+        if options.framepointers != had_frame_pointers {
+            self.default_frame_pointers_to(options.framepointers);
         }
         // The function that starts the JVM, and has called us, has large buffers that it never
         // uses.
-        if plan.options.followed
+        if options.followed
             && let Ok(memory) = ProcessMemory::open()
         {
             memory.touch_own_stack();
         }
 
-        self.jvm.set_listener(self);
-        self.jvm
-            .enable(JvmtiEvent::VmInit)
-            .and_then(|()| self.enable_events(&plan))
-            .map_err(|error| self.give_up(error))
+        let mut warnings = Warnings::default();
+        let enabled = self
+            .enable_events(&options, EntryPoint::OnLoad, &mut warnings)
+            .and_then(|()| self.context.jvm.enable(JvmtiEvent::VmInit));
+        if is_first {
+            log::warn_of_all(&warnings);
+        }
+        enabled.map_err(|error| self.give_up(error))
     }
 
     pub fn armed_options(&self) -> Option<Options> {
         let armed = self.armed.lock();
-        armed.as_ref().map(|(plan, _)| plan.options.clone())
+        armed.as_ref().map(|(options, _)| options.clone())
     }
 
     fn default_frame_pointers_to(&self, on: bool) {
-        let result = match &self.hotspot.flags {
+        let result = match &self.context.hotspot.flags {
             Ok(flags) => flags.default_frame_pointers_to(on),
             Err(missing) => Err(missing.clone()),
         };
@@ -66,14 +65,17 @@ impl Agent {
     /// If several first events come at once, one starts the session and the others wait for it.
     pub(super) fn start_armed_session(&self) -> Option<Arc<Session>> {
         let mut armed = self.armed.lock();
-        if let Some((plan, holder)) = armed.take() {
-            let session = Session::start(plan, holder, Announcer::Writer, &self.hotspot);
-            *self.session.write() = Some(Arc::new(session));
+        if let Some((options, holder)) = armed.take() {
+            self.begin_session(&Arc::new(Session::start(
+                options,
+                EntryPoint::OnLoad,
+                holder,
+            )));
         }
         self.current_session()
     }
 
-    fn finish_at_exit(&self, session: &Arc<Session>) {
+    pub(super) fn finish_at_exit(&self, session: &Arc<Session>) {
         // An attach that is listing the code may be waiting for the disk, and an exit must not wait
         // behind it.
         if session.is_attaching() {
@@ -85,35 +87,6 @@ impl Agent {
             log::warn(format_args!(
                 "the last records were not written: {STALLED_DISK}"
             ));
-        }
-    }
-}
-
-impl VmListener for Agent {
-    fn on_vm_init(&'static self) {
-        let Some(session) = self.session_for_event() else {
-            return;
-        };
-        let mut warnings = Warnings::default();
-        if let Err(error) = self.record_existing(&session, Arrival::StartUp, &mut warnings) {
-            warnings.add(self.give_up(error).to_string());
-        }
-        log::warn_of_all(&warnings);
-        java_events::on_vm_init(self);
-    }
-
-    fn on_vm_death(&self) {
-        sampling::on_vm_death();
-        java_events::on_vm_death(self);
-        if let Some(session) = self.current_session() {
-            self.finish_at_exit(&session);
-        }
-        log::flush();
-    }
-
-    fn on_panic(&self) {
-        if let Some(session) = self.current_session() {
-            session.stop(SessionEnd::Failure(PANIC_MESSAGE));
         }
     }
 }

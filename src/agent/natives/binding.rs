@@ -1,12 +1,11 @@
 //! Which native methods get a trampoline, and under what name.
 
-use parking_lot::Mutex;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 
+use super::Natives;
 use super::trampoline::{StubPool, TrampolineStub};
 use crate::agent::hotspot::has_critical_twin;
-use crate::agent::jvmti::{JMethodId, Jvmti};
-use crate::agent::lifecycle::Agent;
+use crate::agent::jvmti::JMethodId;
 use crate::agent::log;
 use crate::agent::method_info::MethodInfo;
 use crate::agent::session::Session;
@@ -16,16 +15,8 @@ use crate::formats::protocol::options::Trampolines;
 use crate::hotspot::descriptor;
 use crate::hotspot::names::{NATIVE_MARK, Style};
 
-/// Stubs last as long as the process: a thread may be in one at any time, and a method stays bound
-/// after a detach. This lock is taken before the recorder's, and is not held across a JVM call.
-static BINDINGS: Mutex<Bindings> = Mutex::new(Bindings {
-    pool: StubPool::new(),
-    named: FxHashMap::with_hasher(FxBuildHasher),
-    early: Vec::new(),
-    is_exhausted: false,
-});
-
-struct Bindings {
+#[derive(Default)]
+pub struct Bindings {
     pool: StubPool,
     named: FxHashMap<BindingKey, TrampolineStub>,
     early: Vec<EarlyBinding>,
@@ -72,81 +63,83 @@ impl Bindings {
     }
 }
 
-/// The stub for a method that is bound before the JVM can tell names.
-pub fn early_stub_for(method: JMethodId, target: Address) -> Option<TrampolineStub> {
-    let mut bindings = BINDINGS.lock();
-    let stub = bindings.new_stub(target)?;
-    bindings.early.push(EarlyBinding {
-        method,
-        target,
-        stub,
-    });
-    Some(stub)
-}
-
-/// The stub for any other method. `None` if the method is to be bound to `target` itself.
-pub fn named_stub_for(
-    agent: &Agent,
-    session: &Session,
-    method: JMethodId,
-    target: Address,
-) -> Option<TrampolineStub> {
-    let info = agent.jvm.describe_method(method).ok()?;
-    let parameters = descriptor::parameters(&info.descriptor)?;
-    if !is_wanted(session, &info) {
-        return None;
-    }
-    let may_be_critical = agent.hotspot.uses_critical_natives
-        && parameters.iter().all(|parameter| parameter.is_primitive);
-    if may_be_critical && has_critical_twin(target) {
-        return None;
+impl Natives {
+    /// The stub for a method that is bound before the JVM can tell names.
+    pub fn early_stub_for(&self, method: JMethodId, target: Address) -> Option<TrampolineStub> {
+        let mut bindings = self.bindings.lock();
+        let stub = bindings.new_stub(target)?;
+        bindings.early.push(EarlyBinding {
+            method,
+            target,
+            stub,
+        });
+        Some(stub)
     }
 
-    let key = BindingKey {
-        method: info.clone(),
-        target,
-    };
-    let mut bindings = BINDINGS.lock();
-    if let Some(&stub) = bindings.named.get(&key) {
-        return Some(stub);
-    }
-    let stub = bindings.new_stub(target)?;
-    stub.start_calling_with(&parameters);
-    record_stub(session, &info, stub, &mut MetaBuffer::default());
-    bindings.named.insert(key, stub);
-    Some(stub)
-}
-
-/// Names and records the early stubs, once the JVM is up.
-pub fn name_early_stubs(jvm: Jvmti, session: &Session) {
-    let early = std::mem::take(&mut BINDINGS.lock().early);
-    let mut named = Vec::new();
-    for binding in early {
-        if let Ok(method) = jvm.describe_method(binding.method) {
-            let target = binding.target;
-            named.push((BindingKey { method, target }, binding.stub));
+    /// The stub for any other method. `None` if the method is to be bound to `target` itself.
+    pub fn named_stub_for(
+        &self,
+        session: &Session,
+        method: JMethodId,
+        target: Address,
+    ) -> Option<TrampolineStub> {
+        let info = self.context.jvm.describe_method(method).ok()?;
+        let parameters = descriptor::parameters(&info.descriptor)?;
+        if !is_wanted(session, &info) {
+            return None;
         }
-    }
-    for (key, stub) in &named {
-        if is_wanted(session, &key.method)
-            && let Some(parameters) = descriptor::parameters(&key.method.descriptor)
-        {
-            stub.start_calling_with(&parameters);
+        let may_be_critical = self.context.hotspot.uses_critical_natives
+            && parameters.iter().all(|parameter| parameter.is_primitive);
+        if may_be_critical && has_critical_twin(target) {
+            return None;
         }
-    }
-    let mut scratch = MetaBuffer::default();
-    for (key, stub) in &named {
-        record_stub(session, &key.method, *stub, &mut scratch);
-    }
-    BINDINGS.lock().named.extend(named);
-}
 
-/// Gives a new session the stubs that earlier ones made.
-pub fn record_earlier_stubs(session: &Session) {
-    let bindings = BINDINGS.lock();
-    let mut scratch = MetaBuffer::default();
-    for (key, &stub) in &bindings.named {
-        record_stub(session, &key.method, stub, &mut scratch);
+        let key = BindingKey {
+            method: info.clone(),
+            target,
+        };
+        let mut bindings = self.bindings.lock();
+        if let Some(&stub) = bindings.named.get(&key) {
+            return Some(stub);
+        }
+        let stub = bindings.new_stub(target)?;
+        stub.start_calling_with(&parameters);
+        record_stub(session, &info, stub, &mut MetaBuffer::default());
+        bindings.named.insert(key, stub);
+        Some(stub)
+    }
+
+    /// Names and records the early stubs, once the JVM is up.
+    pub fn name_early_stubs(&self, session: &Session) {
+        let early = std::mem::take(&mut self.bindings.lock().early);
+        let mut named = Vec::new();
+        for binding in early {
+            if let Ok(method) = self.context.jvm.describe_method(binding.method) {
+                let target = binding.target;
+                named.push((BindingKey { method, target }, binding.stub));
+            }
+        }
+        for (key, stub) in &named {
+            if is_wanted(session, &key.method)
+                && let Some(parameters) = descriptor::parameters(&key.method.descriptor)
+            {
+                stub.start_calling_with(&parameters);
+            }
+        }
+        let mut scratch = MetaBuffer::default();
+        for (key, stub) in &named {
+            record_stub(session, &key.method, *stub, &mut scratch);
+        }
+        self.bindings.lock().named.extend(named);
+    }
+
+    /// Gives a new session the stubs that earlier ones made.
+    pub fn record_earlier_stubs(&self, session: &Session) {
+        let bindings = self.bindings.lock();
+        let mut scratch = MetaBuffer::default();
+        for (key, &stub) in &bindings.named {
+            record_stub(session, &key.method, stub, &mut scratch);
+        }
     }
 }
 

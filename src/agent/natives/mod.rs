@@ -7,51 +7,69 @@
 mod binding;
 mod trampoline;
 
-use super::feature::Feature;
-use super::jvmti::{
-    Arrival, Capability, JMethodId, Jvmti, JvmtiError, JvmtiEvent, NativeBindListener, is_park_hook,
-};
-use super::lifecycle::Agent;
-use super::session::{Session, SessionPlan};
-use crate::base::Address;
-use crate::formats::protocol::options::Trampolines;
+use binding::Bindings;
+use parking_lot::Mutex;
 
-pub struct NativesFeature;
+use super::feature::{Context, Feature};
+use super::jvmti::{Capability, EntryPoint, JMethodId, JvmtiError, JvmtiEvent};
+use super::session::Session;
+use crate::base::{Address, Warnings};
+use crate::formats::protocol::options::{Options, Trampolines};
 
-impl Feature for NativesFeature {
-    fn enable_events(&self, jvm: Jvmti, plan: &SessionPlan) -> Result<(), JvmtiError> {
-        if plan.options.trampolines == Trampolines::None {
-            // An earlier `-agentpath` may have turned it on.
-            jvm.disable(JvmtiEvent::NativeMethodBind);
+pub struct Natives {
+    context: &'static Context,
+    /// Stubs last as long as the process: a thread may be in one at any time, and a method stays
+    /// bound after a detach. This lock is taken before the recorder's, and never across a JVM call.
+    bindings: Mutex<Bindings>,
+}
+
+impl Feature for Natives {
+    fn enable_events(
+        &self,
+        options: &Options,
+        _: EntryPoint,
+        _: &mut Warnings,
+    ) -> Result<(), JvmtiError> {
+        if options.trampolines == Trampolines::None {
+            // An earlier `-agentpath` may have turned the event on.
+            self.disable_events();
             return Ok(());
         }
+        let jvm = self.context.jvm;
         jvm.add_capabilities(&[Capability::GenerateNativeMethodBindEvents])?;
         jvm.enable(JvmtiEvent::NativeMethodBind)
     }
 
-    fn record_kept(&self, agent: &Agent, session: &Session, arrival: Arrival) {
-        match arrival {
-            Arrival::StartUp => binding::name_early_stubs(agent.jvm, session),
-            Arrival::Attach => binding::record_earlier_stubs(session),
+    fn record_existing(&self, session: &Session, _: &mut Warnings) -> Result<(), JvmtiError> {
+        match session.entry_point {
+            EntryPoint::OnLoad => self.name_early_stubs(session),
+            EntryPoint::OnAttach => self.record_earlier_stubs(session),
         }
+        Ok(())
     }
 
-    fn events(&self) -> &'static [JvmtiEvent] {
-        &[JvmtiEvent::NativeMethodBind]
+    fn disable_events(&self) {
+        self.context.jvm.disable(JvmtiEvent::NativeMethodBind);
     }
 }
 
-impl NativeBindListener for Agent {
-    fn on_native_bind(&self, method: JMethodId, target: Address) -> Option<Address> {
-        // That calls the trampoline which the method has had, if any.
-        if is_park_hook(target) {
-            return None;
-        }
-        let session = self.session_for_event()?;
-        let stub = if self.jvm.is_primordial() {
-            binding::early_stub_for(method, target)?
+impl Natives {
+    pub fn new(context: &'static Context) -> Self {
+        let bindings = Mutex::default();
+        Self { context, bindings }
+    }
+
+    /// The address to bind `method` to. `None` if it is to be bound to `target` itself.
+    pub fn trampoline_for(
+        &self,
+        session: &Session,
+        method: JMethodId,
+        target: Address,
+    ) -> Option<Address> {
+        let stub = if self.context.jvm.is_primordial() {
+            self.early_stub_for(method, target)?
         } else {
-            binding::named_stub_for(self, &session, method, target)?
+            self.named_stub_for(session, method, target)?
         };
         Some(stub.address)
     }

@@ -25,4 +25,4 @@ pub use meta_buffer::{MetaBuffer, MethodIds};
 pub use occupancy::{CodeTimes, Compilation};
 pub use queue::Queue;
 pub use recorder::{MethodCode, Recorder, SessionEnd};
-pub use writer::{Announcer, start_writer};
+pub use writer::start_writer;

@@ -100,7 +100,7 @@ impl Queue {
     }
 
     /// This does nothing unless the timer thread is asleep.
-    pub fn wake_timer(&self) {
+    pub fn wake_poller(&self) {
         self.closing.notify_all();
     }
 

@@ -1,7 +1,6 @@
 //! The writer thread, which does all of a session's work on files: it makes them, appends to them
 //! and closes them.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,25 +9,16 @@ use super::files::SessionFiles;
 use super::queue::{OpenedFiles, Queue};
 use crate::agent::error::PANIC_MESSAGE;
 use crate::agent::holders::Holders;
+use crate::agent::jvmti::EntryPoint;
 use crate::agent::{log, thread};
 use crate::base::Warnings;
 use crate::formats::protocol::dump_folder::is_in_fallback_folder;
 use crate::formats::protocol::options::Options;
 use crate::perfmap;
-use crate::sys::limits::cannot_start_thread;
 
 /// A large batch goes out in pieces of about this size, so that the queue has room again as soon as
 /// possible.
 const PIECE_SIZE: usize = 1 << 20;
-
-/// Who tells the user what went wrong in making the files.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Announcer {
-    /// The writer logs it, since at start-up the JVM does not wait long enough to hear it.
-    Writer,
-    /// An attach puts it in its reply.
-    Caller,
-}
 
 /// Starts the thread that empties `queue` into new files. If that fails, the queue is closed and
 /// says why.
@@ -36,34 +26,30 @@ pub fn start_writer(
     queue: &Arc<Queue>,
     holders: &Arc<Holders>,
     options: &Options,
-    announcer: Announcer,
+    entry_point: EntryPoint,
 ) {
     let thread_queue = Arc::clone(queue);
     let holders = Arc::clone(holders);
     let options = options.clone();
     let spawned = thread::spawn("writer", move || {
         let queue = thread_queue;
-        if catch_unwind(AssertUnwindSafe(|| {
-            run(&queue, &holders, &options, announcer);
-        }))
-        .is_err()
-        {
+        if thread::panics(|| run(&queue, &holders, &options, entry_point)) {
             stop_recording(&queue, PANIC_MESSAGE);
         }
         queue.report_finished();
     });
     if let Err(error) = spawned {
-        fail_to_start(queue, &cannot_start_thread(&error), announcer);
+        fail_to_start(queue, &error, entry_point);
         queue.report_finished();
     }
 }
 
-fn run(queue: &Queue, holders: &Holders, options: &Options, announcer: Announcer) {
+fn run(queue: &Queue, holders: &Holders, options: &Options, entry_point: EntryPoint) {
     let mut warnings = Warnings::default();
     let mut files = match SessionFiles::create(options, &mut warnings) {
         Ok(files) => files,
         Err(message) => {
-            fail_to_start(queue, &message, announcer);
+            fail_to_start(queue, &message, entry_point);
             return;
         }
     };
@@ -73,7 +59,8 @@ fn run(queue: &Queue, holders: &Holders, options: &Options, announcer: Announcer
     } else if options.perfmap {
         log::info(format_args!("recording to {}", perfmap::path().display()));
     }
-    if announcer == Announcer::Writer {
+    // A JVM that is starting does not wait to hear of a problem. An attach puts it in its reply.
+    if entry_point == EntryPoint::OnLoad {
         log::warn_of_all(&warnings);
     }
     queue.report_opened(OpenedFiles {
@@ -173,9 +160,9 @@ fn write_piece(
     Ok(())
 }
 
-fn fail_to_start(queue: &Queue, message: &str, announcer: Announcer) {
+fn fail_to_start(queue: &Queue, message: &str, entry_point: EntryPoint) {
     queue.fail(message);
-    if announcer == Announcer::Writer {
+    if entry_point == EntryPoint::OnLoad {
         log::warn(format_args!(
             "nothing is recorded, and the application runs on: {message}"
         ));

@@ -6,7 +6,6 @@ use rustc_hash::FxHashMap;
 use super::WalkContext;
 use crate::agent::code::method_cache::MethodSource;
 use crate::agent::code::methods::live_methods_if_new;
-use crate::agent::code::record_code;
 use crate::agent::code::translate::{DescribedMethod, Translator};
 use crate::agent::hotspot::{
     FoundBlob, Nmethod, NmethodLayout, ProcessMemory, RawClass, RawMethod,
@@ -69,21 +68,21 @@ impl<'a> MethodReader<'a> {
             read: ReadMethods::default(),
             witnessed: FxHashMap::default(),
             translator: Translator::default(),
-            pace: Pace::new(context.session),
+            pace: Pace::new(&context.state.session),
         })
     }
 
     /// Returns the nmethod for later walks to watch. `None` if it is dead, unfinished, or on record
     /// already.
     pub fn record(&mut self, blob: &FoundBlob, kind: NmethodKind) -> Option<Nmethod> {
-        let WalkContext { session, cache, .. } = self.context;
+        let WalkContext { state, cache, .. } = self.context;
         let nmethod = self.layout.nmethod_at(cache, blob.header)?;
         // The blob was listed a while ago, and another method may have taken its header since.
         if !self.context.is_still_there(blob) {
             return None;
         }
         let compilation = Compilation::found_by_walk(nmethod.compile_id);
-        let live_methods = live_methods_if_new(session, &blob.code, compilation)?;
+        let live_methods = live_methods_if_new(&state.session, &blob.code, compilation)?;
         if !self.layout.is_installed(cache, self.memory, nmethod) {
             return None;
         }
@@ -106,11 +105,12 @@ impl<'a> MethodReader<'a> {
         live_methods: usize,
     ) -> Option<OfferResult> {
         let WalkContext {
-            session,
+            state,
             hotspot,
             cache,
             ..
         } = self.context;
+        let session = &*state.session;
         let method = self.read_method(nmethod.method, nmethod)?;
         let scopes = self.layout.read_scopes(cache, blob)?;
         let mut inlined = Vec::with_capacity(scopes.methods.len());
@@ -133,7 +133,7 @@ impl<'a> MethodReader<'a> {
         let header = hotspot.method_header(&blob.code);
 
         self.pace.wait_for_room(session);
-        let result = record_code(session, |recorder, mut times| {
+        let result = state.record(|recorder, mut times| {
             // This proves that all we have read is this method's. Under the recorder's lock, it
             // also proves that no event for a successor has been recorded, which we would wrongly
             // end.

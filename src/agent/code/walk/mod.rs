@@ -10,11 +10,10 @@ use std::time::Duration;
 use methods::{MethodReader, NmethodKind};
 use rustc_hash::FxHashMap;
 
-use super::record_code;
 use super::sources::{CodeSources, Discovery};
+use super::state::CodeState;
 use super::stubs::{ListedBlob, record_listed_blobs};
 use crate::agent::hotspot::{BlobLayout, CodeCache, FoundBlob, Hotspot, Nmethod, ProcessMemory};
-use crate::agent::session::Session;
 use crate::base::{Address, Time};
 use crate::sys::clock::{self, CpuStopwatch};
 use crate::sys::cpu_budget::CpuBudget;
@@ -88,7 +87,7 @@ enum BlobFate {
 /// What every step of one walk needs.
 #[derive(Clone, Copy)]
 struct WalkContext<'a> {
-    session: &'a Session,
+    state: &'a CodeState,
     hotspot: &'a Hotspot,
     cache: &'a CodeCache,
     blobs: &'a BlobLayout,
@@ -124,8 +123,12 @@ impl HeapWalker {
         }
     }
 
-    pub fn time_until_due(&self) -> Option<Duration> {
-        self.is_needed.then(|| self.budget.time_until_due())
+    pub fn time_until_due(&self) -> Duration {
+        if self.is_needed {
+            self.budget.time_until_due()
+        } else {
+            Duration::MAX
+        }
     }
 
     /// All code that ran before this time, and that only a walk finds, has been found.
@@ -137,15 +140,15 @@ impl HeapWalker {
         }
     }
 
-    pub fn walk(&mut self, session: &Session, hotspot: &Hotspot, wanted: WantedCode) {
-        let Some(context) = WalkContext::new(session, hotspot) else {
+    pub fn walk(&mut self, state: &CodeState, wanted: WantedCode) {
+        let Some(context) = WalkContext::new(state) else {
             return;
         };
         let start = clock::now();
         let cost = CpuStopwatch::start();
         self.is_needed = true;
         self.retire_dead_code(context);
-        session.code.last_seen.store(start);
+        state.last_seen.store(start);
 
         let wanted = wanted.together_with(std::mem::take(&mut self.owed));
         if wanted.is_any() {
@@ -169,7 +172,7 @@ impl HeapWalker {
         }
         self.last_start = start;
 
-        let sources = session.code.sources;
+        let sources = state.sources;
         let events_tell_all =
             sources.stubs == Discovery::Jvmti && sources.new_methods == Discovery::Jvmti;
         self.is_needed = !events_tell_all || !self.watched.is_empty();
@@ -208,11 +211,11 @@ impl HeapWalker {
     /// Where walks are the only source of methods, we do not know what else has lain in a blob's
     /// place. A collection can free a method that no walk has seen. Without one, the JVM needs
     /// several sweeps of the cache to do that.
-    fn not_before(&self, session: &Session) -> Time {
-        if session.code.sources.new_methods == Discovery::Jvmti {
+    fn not_before(&self, state: &CodeState) -> Time {
+        if state.sources.new_methods == Discovery::Jvmti {
             return Time::ORIGIN;
         }
-        let last_collection = session.collections.last_end().unwrap_or(Time::ORIGIN);
+        let last_collection = state.collections.last_end().unwrap_or(Time::ORIGIN);
         self.last_start.max(last_collection)
     }
 
@@ -241,8 +244,8 @@ impl HeapWalker {
                 listed.push(stub);
             }
         }
-        let not_before = self.not_before(context.session);
-        record_listed_blobs(context.session, context.hotspot, listed, not_before);
+        let not_before = self.not_before(context.state);
+        record_listed_blobs(context.state, listed, not_before);
     }
 
     fn record_methods(
@@ -251,7 +254,7 @@ impl HeapWalker {
         memory: &ProcessMemory,
         blobs: &[FoundBlob],
     ) {
-        let not_before = self.not_before(context.session);
+        let not_before = self.not_before(context.state);
         let Some(mut reader) = MethodReader::new(context, memory, not_before) else {
             return;
         };
@@ -275,9 +278,10 @@ impl HeapWalker {
 
 impl<'a> WalkContext<'a> {
     /// `None` if this JVM's code heap cannot be walked.
-    fn new(session: &'a Session, hotspot: &'a Hotspot) -> Option<Self> {
+    fn new(state: &'a CodeState) -> Option<Self> {
+        let hotspot = &state.context.hotspot;
         Some(Self {
-            session,
+            state,
             hotspot,
             cache: hotspot.code_cache.as_ref().ok()?,
             blobs: hotspot.blobs.as_ref()?,
@@ -307,7 +311,7 @@ impl<'a> WalkContext<'a> {
 
     fn retire(self, watched: &WatchedBlob, fate: BlobFate) {
         let compile_id = watched.nmethod.map(|nmethod| nmethod.compile_id);
-        record_code(self.session, |recorder, mut times| {
+        self.state.record(|recorder, mut times| {
             if fate == BlobFate::DeadInPlace {
                 // While a dead method still holds its memory, no other code can have run there.
                 times.last_seen = times.now;

@@ -110,6 +110,7 @@ impl TrampolineStub {
 }
 
 /// Hands out stubs, and never takes one back.
+#[derive(Default)]
 pub struct StubPool {
     runtime: Option<&'static Runtime>,
     unused: Vec<TrampolineStub>,
@@ -117,14 +118,6 @@ pub struct StubPool {
 }
 
 impl StubPool {
-    pub const fn new() -> Self {
-        Self {
-            runtime: None,
-            unused: Vec::new(),
-            made: 0,
-        }
-    }
-
     /// A stub that jumps to `target`.
     pub fn take(&mut self, target: Address) -> io::Result<TrampolineStub> {
         if self.unused.is_empty() {

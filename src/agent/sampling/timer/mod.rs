@@ -18,16 +18,14 @@ use balances::Balances;
 use clocks::CpuClock;
 use handler::{Outlet, OutletSlot, SampleSignal};
 use missed_ticks::CpuTimes;
-use nix::sys::signal::SigSet;
 use parking_lot::RwLock;
 use table::ThreadTimers;
 
-use super::Connection;
+use crate::agent::connection::Connection;
 use crate::base::Time;
 use crate::formats::protocol::sampling::TimerOrder;
 use crate::sys::clock::{self, CpuStopwatch};
 use crate::sys::cpu_budget::CpuBudget;
-use crate::sys::current_tid;
 
 /// No event tells of the JVM's own threads, so we look for them. Most start with the JVM, so the
 /// pause starts short and doubles.
@@ -41,33 +39,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const IDLE_PARTS: u32 = 50;
 
 /// The timers of each recording that is sampling.
-static RUNNING: RwLock<Vec<Arc<ThreadTimers>>> = RwLock::new(Vec::new());
-
-/// Gives the calling thread its timers at once, since it may end before we look for threads again.
-pub fn add_this_thread() {
-    for timers in RUNNING.read().iter() {
-        if SigSet::thread_get_mask().is_ok_and(|blocked| !timers.signal().is_in(&blocked)) {
-            timers.add(current_tid());
-        }
-    }
-}
-
-/// Frees the timers of the calling thread, which is ending.
-pub fn remove_this_thread() {
-    for timers in RUNNING.read().iter() {
-        timers.remove(current_tid());
-    }
-}
-
-/// Reports the time that no sample will stand for any more, since the JVM is exiting.
-pub fn on_vm_death() {
-    for timers in RUNNING.read().iter() {
-        timers.close_balances();
-    }
-}
+pub type RunningTimers = RwLock<Vec<Arc<ThreadTimers>>>;
 
 /// Dropping it ends the sampling.
-pub struct TimerSampling {
+pub struct TimerSampling<'a> {
+    running: &'a RunningTimers,
     timers: Arc<ThreadTimers>,
     _slot: OutletSlot,
     budget: CpuBudget,
@@ -79,8 +55,12 @@ pub struct TimerSampling {
     cpu_times_at_start: Option<CpuTimes>,
 }
 
-impl TimerSampling {
-    pub fn start(order: TimerOrder, connection: &Connection) -> Result<Self, String> {
+impl<'a> TimerSampling<'a> {
+    pub fn start(
+        running: &'a RunningTimers,
+        order: TimerOrder,
+        connection: &Connection,
+    ) -> Result<Self, String> {
         let stack_size = order.stack_size.min(connection.largest_stack());
         let signal = SampleSignal::install()?;
         let balances = Arc::new(Balances::new(order.period));
@@ -96,8 +76,9 @@ impl TimerSampling {
             balances,
             order.period,
         ));
-        RUNNING.write().push(Arc::clone(&timers));
+        running.write().push(Arc::clone(&timers));
         Ok(Self {
+            running,
             timers,
             _slot: slot,
             budget: CpuBudget::one_part_in(PAUSE_FACTOR)
@@ -111,7 +92,7 @@ impl TimerSampling {
     }
 
     /// Looks for new threads if that is due. Returns the time until it is again.
-    pub fn tend(&mut self, connection: &Connection) -> Result<Duration, String> {
+    pub fn poll(&mut self, connection: &Connection) -> Result<Duration, String> {
         if self.budget.time_until_due().is_zero() {
             self.timers.signal().check_still_ours()?;
             let cost = CpuStopwatch::start();
@@ -153,10 +134,10 @@ impl TimerSampling {
     }
 }
 
-impl Drop for TimerSampling {
+impl Drop for TimerSampling<'_> {
     fn drop(&mut self) {
         self.timers.close_balances();
-        RUNNING
+        self.running
             .write()
             .retain(|timers| !Arc::ptr_eq(timers, &self.timers));
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::signal::SigSet;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -14,7 +15,7 @@ use super::cpu_timer::ThreadCpuTimer;
 use super::handler::{OutletAddress, SampleSignal};
 use crate::base::phases::Phases;
 use crate::base::{Tid, Time};
-use crate::sys::{clock, procfs};
+use crate::sys::{clock, current_tid, procfs};
 
 /// Each timer counts as a pending signal, of which a user may have only so many. The JDK needs some
 /// to wake threads that are blocked in I/O, so we take at most one in this many.
@@ -84,11 +85,13 @@ impl ThreadTimers {
         self.signal
     }
 
-    /// Replaces any timer that the id has, which may be that of an earlier thread.
-    pub fn add(&self, tid: Tid) {
-        self.add_on(CpuClock::Ticks, tid);
+    pub fn add_this_thread(&self) {
+        if SigSet::thread_get_mask().is_ok_and(|blocked| !self.signal.is_in(&blocked)) {
+            self.add_on(CpuClock::Ticks, current_tid());
+        }
     }
 
+    /// Replaces any timer that the id has, which may be that of an earlier thread.
     fn add_on(&self, cpu_clock: CpuClock, tid: Tid) {
         let mut state = self.state.lock();
         if state.timers.len() as u64 >= self.most_timers {
@@ -152,7 +155,7 @@ impl ThreadTimers {
         // blocking call. A new thread blocks all for a moment, so we ask again at each look.
         for tid in threads {
             if !procfs::blocks_signal(tid, self.signal.number()) {
-                self.add(tid);
+                self.add_on(CpuClock::Ticks, tid);
             }
         }
     }

@@ -20,6 +20,21 @@ impl JavaEventOrder {
         *self != Self::default()
     }
 
+    /// What serves both recordings. The JVM has one interval for allocations, which stays ours.
+    pub fn merge(self, other: Self) -> Self {
+        let mut allocations = self.allocations.or(other.allocations);
+        if let Some((merged, other)) = allocations.as_mut().zip(other.allocations) {
+            merged.is_live |= other.is_live;
+            merged.may_thin &= other.may_thin;
+        }
+        let thresholds = self.lock_threshold.into_iter().chain(other.lock_threshold);
+        Self {
+            allocations,
+            lock_threshold: thresholds.min(),
+            virtual_threads: self.virtual_threads || other.virtual_threads,
+        }
+    }
+
     pub fn is_live(&self) -> bool {
         self.allocations
             .is_some_and(|allocations| allocations.is_live)

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{self, MsgFlags, Shutdown, sockopt};
 
-use crate::agent::atomic_time::AtomicTime;
+use super::atomic_time::AtomicTime;
 use crate::base::Time;
 use crate::formats::protocol::sampling::{
     self, AgentMessage, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingOrder,
@@ -54,7 +54,7 @@ impl Connection {
                 .map(|_| open_one())
                 .collect::<nix::Result<_>>()?,
             is_broken: AtomicBool::new(false),
-            deadline: AtomicTime::new(),
+            deadline: AtomicTime::default(),
         })
     }
 

@@ -1,20 +1,19 @@
-//! The timer thread, which does for a session what no event prompts: it ends leases, walks the code
-//! heap, dates unloads, repairs losses, and records pauses, sizes and watermarks. It does no I/O on
-//! the dump's disk, so it runs on when that stalls.
+//! The poller thread, which does for a session what no event prompts: it polls the features, ends
+//! leases, repairs losses, and records the code cache's size and watermarks. It does no I/O on the
+//! dump's disk, so it runs on when that disk stalls.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::error::PANIC_MESSAGE;
-use super::hotspot::{HeapSize, Hotspot};
-use super::session::Session;
-use super::sink::{Recorder, SessionEnd};
-use super::{code, collections, interpreter, thread};
+use super::Agent;
+use crate::agent::error::PANIC_MESSAGE;
+use crate::agent::hotspot::HeapSize;
+use crate::agent::session::Session;
+use crate::agent::sink::{Recorder, SessionEnd};
+use crate::agent::thread;
 use crate::base::Time;
 use crate::formats::meta::CodeHeapSize;
 use crate::sys::clock;
-use crate::sys::limits::cannot_start_thread;
 
 /// The longest that the thread sleeps, and the shortest time between two watermarks.
 const TICK: Duration = Duration::from_millis(100);
@@ -23,53 +22,48 @@ const LEISURELY_TICK: Duration = Duration::from_millis(750);
 /// While nothing is loaded and no recording is following us, watermarks are this far apart.
 const QUIET_INTERVAL: Duration = Duration::from_secs(1);
 
-struct SessionTimer {
+struct Poller {
+    agent: &'static Agent,
     session: Arc<Session>,
-    hotspot: &'static Hotspot,
     last_watermark_at: Time,
     dump_size_at_last_watermark: u64,
     heap_sizes: Vec<HeapSize>,
 }
 
 /// Starts the thread, which ends with the session.
-pub fn start(session: &Arc<Session>, hotspot: &'static Hotspot) {
-    let mut timer = SessionTimer {
+pub fn start(agent: &'static Agent, session: &Arc<Session>) {
+    let mut poller = Poller {
+        agent,
         session: Arc::clone(session),
-        hotspot,
         last_watermark_at: Time::ORIGIN,
         dump_size_at_last_watermark: 0,
         heap_sizes: Vec::new(),
     };
-    let spawned = thread::spawn("timer", move || {
-        if catch_unwind(AssertUnwindSafe(|| timer.run())).is_err() {
-            timer.session.stop(SessionEnd::Failure(PANIC_MESSAGE));
+    let spawned = thread::spawn("poller", move || {
+        if thread::panics(|| poller.run()) {
+            poller.session.stop(SessionEnd::Failure(PANIC_MESSAGE));
         }
     });
-    if let Err(error) = spawned {
-        session.stop(SessionEnd::Failure(&cannot_start_thread(&error)));
+    if let Err(message) = spawned {
+        session.stop(SessionEnd::Failure(&message));
     }
 }
 
-impl SessionTimer {
+impl Poller {
     fn run(&mut self) {
         loop {
-            code::walk_if_due(&self.session, self.hotspot);
             self.session.repair_loss();
-            collections::record_pauses(&self.session);
-            self.record_growth_of_code_cache();
-            self.write_watermark_if_due();
-
-            let tick = if self.session.holders.are_all_watches() {
+            let mut pause = if self.session.holders.are_all_watches() {
                 LEISURELY_TICK
             } else {
                 TICK
             };
-            let until_walk = self.session.code.time_until_walk();
-            let until_look = code::watch_after_collection(&self.session);
-            let pause = until_walk
-                .into_iter()
-                .chain(until_look)
-                .fold(tick, Duration::min);
+            for feature in self.agent.features() {
+                pause = pause.min(feature.poll(&self.session));
+            }
+            self.record_growth_of_code_cache();
+            self.write_watermark_if_due();
+
             let is_open = self.session.queue.stays_open_for(pause);
             if !is_open || !self.session.holders.any_remain() {
                 break;
@@ -80,22 +74,18 @@ impl SessionTimer {
     }
 
     fn record_growth_of_code_cache(&mut self) {
-        let Ok(cache) = &self.hotspot.code_cache else {
+        let Ok(cache) = &self.agent.context.hotspot.code_cache else {
             return;
         };
         let sizes = cache.heap_sizes();
         for (heap, size) in (0..).zip(&sizes) {
             if self.heap_sizes.get(heap as usize) != Some(size) {
-                let HeapSize {
-                    committed,
-                    reserved,
-                } = *size;
                 self.session.record(|recorder, time| {
                     recorder.add_note(CodeHeapSize {
                         time,
                         heap,
-                        committed,
-                        reserved,
+                        committed: size.committed,
+                        reserved: size.reserved,
                     });
                 });
             }
@@ -108,7 +98,9 @@ impl SessionTimer {
         if now.since(self.last_watermark_at) < self.watermark_interval() {
             return;
         }
-        let complete_until = code::complete_until(&self.session).min(interpreter::complete_until());
+        let features = self.agent.features();
+        let times = features.map(|feature| feature.complete_until(&self.session));
+        let complete_until = times.into_iter().fold(now, Time::min);
         self.session.record_watermark(complete_until);
         self.last_watermark_at = now;
         self.dump_size_at_last_watermark = self.dump_size();
