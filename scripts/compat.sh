@@ -82,6 +82,5 @@ check_stored_files
 # The first release had neither samplers of its own, nor flight recordings, nor watch.
 if ! is_first_release; then
     run "$JDK/bin/javac" -g -d classes -sourcepath "$OLD_SOURCE/java-tests" "$OLD_SOURCE"/java-tests/{Watched,Contention}.java
-    check_mixed_events
     check_own_formats
 fi

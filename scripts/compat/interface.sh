@@ -99,41 +99,45 @@ check_variables() {
     say "ok: environment variables"
 }
 
-# record_running JITPROF: records the JVM that start_jvm started, and checks that its hot method has a name.
-record_running() {
-    run "$1" record -p "$JVM" -d 500ms -o mixed.collapsed
-    grep -q 'demo.Hot.spin' mixed.collapsed || die "$1 gave no names"
+# refuses WORDS COMMAND...: it must exit with 1, and say one line, which holds the words.
+refuses() {
+    local status=0
+    "${@:2}" 2>"$WORK/stderr" || status=$?
+    if [ "$status" != 1 ] || [ "$(grep -c . "$WORK/stderr")" != 1 ] || ! grep -q "$1" "$WORK/stderr"; then
+        die "${*:2} gave status $status, and said: $(cat "$WORK/stderr")"
+    fi
 }
 
-# A JVM keeps the first agent that it was given, so each command meets the other's.
+# The files that the JVM has open. A refused command must leave them as they are.
+open_files() { find "/proc/$JVM/fd" -type l -lname '/*' -printf '%l\n' | sort; }
+
+# A JVM keeps the first agent that it was given, so each command can meet the other's.
 check_mixed_releases() {
-    local first second
-    for first in "$OLD" "$NEW"; do
-        second=$([ "$first" = "$OLD" ] && echo "$NEW" || echo "$OLD")
-        start_jvm "$JDK/bin/java" demo.Hot 60000
-        run "$first" attach "$JVM"
-        record_running "$second"
-        run "$second" detach "$JVM"
-        record_running "$second"
-        ! compgen -G "/proc/$JVM/root/tmp/jitprof-*/jit-$JVM.dump" >/dev/null || die "$second left its dump behind"
-        stop_jvm
-    done
-    say "ok: each command works with the other's agent"
-}
+    local restart='agent of another version.*Restart' before watch
+    start_jvm "$JDK/bin/java" demo.Hot 60000
+    run "$OLD" attach "$JVM"
+    before=$(open_files)
+    refuses "$restart" "$NEW" attach "$JVM"
+    refuses "$restart" "$NEW" record -p "$JVM" -d 500ms -o mixed.collapsed
+    "$NEW" watch -p "$JVM" --to mixed 2>watch.log &
+    watch=$!
+    # A watch tries again two seconds after any other failure.
+    sleep 4
+    kill "$watch" 2>/dev/null || true
+    wait "$watch" || true
+    [ "$(grep -c "$restart" watch.log)" = 1 ] || die "watch said: $(cat watch.log)"
+    [ "$(open_files)" = "$before" ] || die "a refused command has changed the JVM's files"
+    run "$NEW" detach "$JVM"
+    grep -q 'has stopped recording' "$WORK/stderr" || die "detach did not stop the release's agent"
+    stop_jvm
 
-# The timer sampler and the events other than cpu need more of the agent than its dump.
-check_mixed_events() {
-    local first second event
-    for first in "$OLD" "$NEW"; do
-        second=$([ "$first" = "$OLD" ] && echo "$NEW" || echo "$OLD")
-        start_jvm "$JDK/bin/java" Watched mixed
-        run "$first" attach "$JVM"
-        run "$second" record --sampler timer --all -d 1s -o mixed.txt -p "$JVM"
-        for event in cpu wall alloc lock; do
-            run "$second" report --event "$event" -I Watched -o mixed.collapsed
-            [ -s mixed.collapsed ] || die "$second gave no $event with the other's agent"
-        done
-        stop_jvm
-    done
-    say "ok: each command takes all events from the other's agent"
+    start_jvm "$JDK/bin/java" demo.Hot 60000
+    run "$NEW" attach "$JVM"
+    refuses "$restart" "$OLD" attach "$JVM"
+    run "$OLD" detach "$JVM"
+    grep -q 'has stopped recording' "$WORK/stderr" || die "the release's detach did not stop the agent"
+    stop_jvm
+
+    refuses 'another version.*Unset JITPROF_AGENT' env JITPROF_AGENT="$WORK/old-agent.so" "$NEW" record -- true
+    say "ok: each command refuses the other's agent in one line, and can detach it"
 }

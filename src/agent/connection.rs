@@ -13,7 +13,7 @@ use nix::sys::socket::{self, MsgFlags, Shutdown, sockopt};
 use super::atomic_time::AtomicTime;
 use crate::base::Time;
 use crate::formats::protocol::sampling::{
-    self, AgentMessage, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingOrder,
+    self, AgentMessage, HELLO, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingOrder,
 };
 use crate::sys::clock;
 
@@ -68,12 +68,28 @@ impl Connection {
         LARGEST_TIMER_COPY.min(buffer_size as u32 / 4 * 3)
     }
 
-    /// `None` if the command hangs up first.
+    /// Exchanges hellos, and takes the order. `None` if there is none that we can follow.
     pub fn wait_for_order(&self) -> Option<SamplingOrder> {
+        self.send_encoded(&HELLO);
+        // A command of another version sees that in our hello, and tells its user.
+        if self.receive()? != HELLO {
+            return None;
+        }
+        let order = sampling::decode(&self.receive()?);
+        if order.is_none() {
+            self.report(
+                "the agent cannot read what it is to sample. Please report this".to_owned(),
+            );
+        }
+        order
+    }
+
+    /// Waits for one message. `None` if the command hangs up first.
+    fn receive(&self) -> Option<Vec<u8>> {
         while !self.has_news(Duration::MAX) {}
         let mut bytes = [0; 1024];
         let size = socket::recv(self.control.as_raw_fd(), &mut bytes, MsgFlags::empty()).ok()?;
-        sampling::decode(&bytes[..size])
+        (size > 0).then(|| bytes[..size].to_vec())
     }
 
     /// Waits for the command to say something, and says whether it did in time. After its order it

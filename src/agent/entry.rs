@@ -11,8 +11,14 @@ use super::jvmti::{EntryHandler, EntryPoint, JavaVm, ThisLibrary};
 use super::lifecycle::Agent;
 use super::log;
 use crate::formats::protocol::dump_folder;
-use crate::formats::protocol::options::{ENVIRONMENT_VARIABLE, HELP, Options, RECORDER_VARIABLE};
+use crate::formats::protocol::options::{
+    ENVIRONMENT_VARIABLE, HELP, Options, RECORDER_VARIABLE, Request,
+};
 use crate::formats::protocol::reply::{Reply, Status};
+
+const RECORDER_OF_OTHER_VERSION: &str = "the jitprof record that has started this JVM is of another \
+                                         version than the agent, which will not follow it. Use the \
+                                         agent that came with that jitprof";
 
 /// One agent serves however many times the library is loaded. On a JVM that cannot have one, this
 /// says why.
@@ -34,7 +40,9 @@ fn serve_and_reply(vm: JavaVm, entry_point: EntryPoint, option_text: &[u8]) -> S
     let was_refused_before = matches!(AGENT.get(), Some(Err(_)));
     let mut options = Options::default();
     let mut reply = Reply::default();
-    let result = read_options(&mut options, entry_point, option_text)
+    let parsed = read_options(&mut options, entry_point, option_text, &mut reply);
+    let result = check_version(&options)
+        .and(parsed.map_err(|problem| AgentError::new(Status::BadOption, problem)))
         .and_then(|()| serve(vm, entry_point, &options, &mut reply));
 
     let mut status = Status::Ok;
@@ -52,6 +60,16 @@ fn serve_and_reply(vm: JavaVm, entry_point: EntryPoint, option_text: &[u8]) -> S
     status
 }
 
+/// Only the command asks for a reply. Its options mean nothing to us unless it has our version.
+fn check_version(options: &Options) -> Result<(), AgentError> {
+    if options.reply.is_none() || options.has_our_version() || !options.request.needs_same_version()
+    {
+        return Ok(());
+    }
+    let message = "the JVM has the agent of another version of jitprof. Restart the JVM";
+    Err(AgentError::new(Status::Unsupported, message))
+}
+
 fn serve(
     vm: JavaVm,
     entry_point: EntryPoint,
@@ -61,26 +79,29 @@ fn serve(
     let agent = AGENT.get_or_init(|| Agent::new(vm));
     let agent = agent.as_ref().map_err(AgentError::clone)?;
     if entry_point == EntryPoint::OnLoad {
-        agent.arm(options.clone())?;
-        if let Some(socket) = &options.sampler {
-            match agent.sampling.connect(socket, options.listener) {
-                Ok(beginning) if options.prompt => beginning.wait(),
-                Ok(_) => {}
-                // This is a JVM that the command starts after its recording has ended.
-                Err(problem) => log::debug(problem),
-            }
+        return start_up(agent, options);
+    }
+    match &options.request {
+        Request::Attach | Request::Lease => agent.attach(options.clone(), reply)?,
+        Request::Release(lease) => agent.release(lease, reply),
+        Request::Connect(socket) => {
+            let connected = agent.sampling.connect(socket, None);
+            connected.map_err(|problem| AgentError::new(Status::Unsupported, problem))?;
         }
-    } else if let Some(socket) = &options.sampler {
-        agent
-            .sampling
-            .connect(socket, options.listener)
-            .map_err(|problem| AgentError::new(Status::Unsupported, problem))?;
-    } else if options.detach {
-        agent.detach(reply);
-    } else if let Some(lease) = &options.release {
-        agent.release(lease, reply);
-    } else {
-        agent.attach(options.clone(), reply)?;
+        Request::Detach => agent.detach(reply),
+    }
+    Ok(())
+}
+
+fn start_up(agent: &'static Agent, options: &Options) -> Result<(), AgentError> {
+    agent.arm(options.clone())?;
+    if let Some(socket) = &options.sampler {
+        match agent.sampling.connect(socket, options.listener) {
+            Ok(beginning) if options.prompt => beginning.wait(),
+            Ok(_) => {}
+            // The command has started this JVM after its recording has ended.
+            Err(problem) => log::debug(problem),
+        }
     }
     Ok(())
 }
@@ -113,7 +134,8 @@ fn read_options(
     options: &mut Options,
     entry_point: EntryPoint,
     text: &[u8],
-) -> Result<(), AgentError> {
+    reply: &mut Reply,
+) -> Result<(), String> {
     let mut environment_result = Ok(());
     if let Some(earlier) = earlier_options(entry_point) {
         // JAVA_TOOL_OPTIONS comes before the command line, so a second load refines the first. That
@@ -132,15 +154,17 @@ fn read_options(
             && is_first_load
             && let Some(from_recorder) = std::env::var_os(RECORDER_VARIABLE)
         {
-            // A later release may pass what we do not know, which must not stop the JVM.
-            let _ = apply_options(options, from_recorder.as_encoded_bytes());
+            let mut with_hidden = options.clone();
+            let applied = apply_options(&mut with_hidden, from_recorder.as_encoded_bytes());
+            if applied.is_ok() && with_hidden.has_our_version() {
+                *options = with_hidden;
+            } else {
+                reply.warnings.push(RECORDER_OF_OTHER_VERSION.to_owned());
+            }
         }
     }
-    apply_options(options, text).map_err(|problem| AgentError::new(Status::BadOption, problem))?;
-    if let Err(message) = environment_result {
-        let message = format!("in {ENVIRONMENT_VARIABLE}: {message}");
-        return Err(AgentError::new(Status::BadOption, message));
-    }
+    apply_options(options, text)?;
+    environment_result.map_err(|problem| format!("in {ENVIRONMENT_VARIABLE}: {problem}"))?;
     if options.dir.is_some() || dump_folder::is_named_in_environment() {
         options.recording = None;
     }

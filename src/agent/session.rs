@@ -15,7 +15,7 @@ use super::holders::{Holder, Holders};
 use super::jvmti::EntryPoint;
 use super::sink::{MethodIds, Queue, Recorder, SessionEnd, start_writer};
 use crate::base::Time;
-use crate::formats::protocol::options::Options;
+use crate::formats::protocol::options::{Options, Request};
 use crate::sys::clock;
 
 /// How long a session waits for its files to be made. Only stock perf needs them first: it takes
@@ -149,7 +149,7 @@ impl Session {
 /// A lease whose dump lies beside its reply has no use for the dump once it has ended.
 fn has_temporary_dump(options: &Options) -> bool {
     let reply_folder = options.reply.as_deref().and_then(Path::parent);
-    options.lease && options.dir.as_deref() == reply_folder
+    options.request == Request::Lease && options.dir.as_deref() == reply_folder
 }
 
 /// Keeps a listing of what exists from making records faster than the disk takes them.

@@ -122,7 +122,7 @@ pub fn main(carried_agent: &'static [u8]) -> ExitCode {
 }
 
 fn run(command: Command, carried_agent: &'static [u8]) -> Result<ExitCode> {
-    let find_agent = || AgentFile::find(carried_agent);
+    let find_agent = || AgentFile::find(carried_agent)?.of_our_version();
     match command {
         Command::Record(arguments) => return arguments.run(&find_agent()?),
         Command::Report(arguments) => arguments.run()?,
@@ -139,7 +139,10 @@ fn run(command: Command, carried_agent: &'static [u8]) -> Result<ExitCode> {
         Command::Elf(arguments) => arguments.run()?,
         Command::Doctor => doctor::run(find_agent())?,
         Command::Clean(arguments) => arguments.run()?,
-        Command::AgentPath => writeln!(io::stdout(), "{}", find_agent()?.path()?.display())?,
+        Command::AgentPath => {
+            let path = AgentFile::find(carried_agent)?.path()?;
+            writeln!(io::stdout(), "{}", path.display())?;
+        }
         Command::Completions { shell } => print_completions(shell)?,
         Command::Manual { folder } => clap_mangen::generate_to(CommandLine::command(), folder)?,
         Command::TiedPerf { arguments } => exec_perf_tied_to_parent(&arguments)?,

@@ -27,6 +27,7 @@ use crate::formats::perfdata::{PerfRecord, Recording, sample_of};
 use crate::formats::period_name::PeriodName;
 use crate::formats::protocol::options::Options;
 use crate::formats::protocol::reply::Reply;
+use crate::formats::protocol::sampling::HELLO;
 use crate::hotspot::known_bugs::JvmVersion;
 use crate::hotspot::names::{self, Style};
 use crate::model::profile::{Filter, Profile};
@@ -233,7 +234,9 @@ fn fuzz_messages(data: &[u8]) {
     let labels = JvmLabels::of(&jvm, &[]);
     stream.sink.add_jvm(labels.into(), Vec::new());
 
-    let batch = batch_of(data.split(|&byte| byte == SEPARATOR));
+    let mut messages = vec![&HELLO[..]];
+    messages.extend(data.split(|&byte| byte == SEPARATOR));
+    let batch = batch_of(&messages, &messages[1..]);
     stream.run_round(batch).expect("periods are in memory");
     stream.finish().expect("periods are in memory");
 }

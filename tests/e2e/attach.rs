@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::support::dumps::{assert_disjoint, has_load, loads};
 use crate::support::jdks::{Jdk, java};
 use crate::support::perf::named_share;
-use crate::support::process::{Running, mappings, signal};
+use crate::support::process::{Running, agent_threads, mappings, signal};
 use crate::support::programs::{HOT, SPIN, UNTIL_KILLED};
 use crate::support::sandbox::Sandbox;
 use crate::support::{agent, agent_library, jitprof, sleep_ms, tool, wait_until};
@@ -170,4 +170,42 @@ fn a_jvm_that_refuses_says_why() {
         .says(1, &["could not load", "C library"]);
     signal(jvm.pid(), "STOP");
     assert_refused(&sandbox, &mut jvm, &["timed out", "kill -CONT"]);
+}
+
+#[test]
+fn an_agent_of_another_version_is_refused_in_one_line() {
+    let sandbox = Sandbox::new();
+    let jvm = sandbox.start(args![java(Jdk::usual()), HOT, UNTIL_KILLED]);
+
+    let mut library = std::fs::read(agent_library()).unwrap();
+    let note = b"\x04\0\0\0\x02\0\0\0jitprof\0";
+    let version = library.windows(note.len()).position(|bytes| bytes == note);
+    library[version.unwrap() + note.len()] += 1;
+    let other = format!(
+        "JITPROF_AGENT={}",
+        sandbox.write("other.so", library).display()
+    );
+    let refusal = sandbox
+        .try_run(args!["env", other, jitprof(), "attach", jvm.pid()])
+        .says(1, &["another version", "Unset JITPROF_AGENT"]);
+    assert_eq!(refusal.stderr.lines().count(), 1, "{refusal:#?}");
+    assert!(!mappings(jvm.pid()).contains("libjitprof"));
+
+    // The agent's half: a request of another version gets an error, and starts nothing.
+    let reply = sandbox.write("reply", "");
+    let request = format!("\"reply={},protocol=0,lease\"", reply.display());
+    let load = args![
+        Jdk::usual().tool("jcmd"),
+        jvm.pid(),
+        "JVMTI.agent_load",
+        agent_library(),
+        request
+    ];
+    sandbox.try_run(load);
+    let reply = sandbox.read("reply");
+    assert!(
+        reply.starts_with("protocol ") && reply.contains("another version"),
+        "{reply}"
+    );
+    assert!(agent_threads(jvm.pid()).is_empty());
 }

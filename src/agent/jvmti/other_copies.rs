@@ -10,6 +10,7 @@ use jni::sys::{JavaVM, jint};
 use libc::{Elf64_Phdr, dl_phdr_info};
 
 use super::foreign::borrow_array;
+use crate::formats::protocol::{ELF_NOTES, MARKER_NOTE_SIZE};
 
 type EntryFunction = unsafe extern "C" fn(*mut JavaVM, *const c_char, *mut c_void) -> jint;
 
@@ -18,13 +19,11 @@ const GO_ON: c_int = 0;
 const STOP: c_int = 1;
 
 #[repr(C, align(4))]
-struct ElfNote([u8; 20]);
+struct ElfNotes([u8; ELF_NOTES.len()]);
 
-/// The note's fields are the size of its name, the size of its description, its type and its name.
-/// Other releases look for exactly these bytes.
 #[used]
 #[unsafe(link_section = ".note.jitprof")]
-static NOTE: ElfNote = ElfNote(*b"\x08\0\0\0\0\0\0\0\x01\0\0\0jitprof\0");
+static NOTES: ElfNotes = ElfNotes(ELF_NOTES);
 
 /// `symbol` must name one of the agent's entry points. The result is `None` if this copy is the
 /// first.
@@ -64,7 +63,7 @@ unsafe extern "C" fn visit_library(
     let Some(note) = (unsafe { find_note(library) }) else {
         return GO_ON;
     };
-    if note.as_ptr() != NOTE.0.as_ptr() {
+    if note.as_ptr() != NOTES.0.as_ptr() {
         // SAFETY: the loader's name for a library ends in a NUL.
         let name = unsafe { CStr::from_ptr(library.dlpi_name) };
         // SAFETY: the caller guarantees the type of `path`.
@@ -86,7 +85,8 @@ unsafe fn find_note(library: &dl_phdr_info) -> Option<&[u8]> {
         let start = ptr::with_exposed_provenance::<u8>(address as usize);
         // SAFETY: a readable loaded segment holds all these bytes.
         let notes = unsafe { borrow_array(start, segment.p_memsz as i32) };
-        if let Some(note) = notes.windows(NOTE.0.len()).find(|&bytes| bytes == NOTE.0) {
+        let marker = &NOTES.0[..MARKER_NOTE_SIZE];
+        if let Some(note) = notes.windows(marker.len()).find(|&bytes| bytes == marker) {
             return Some(note);
         }
     }

@@ -13,7 +13,7 @@ use crate::agent::log;
 use crate::agent::session::Session;
 use crate::agent::sink::SessionEnd;
 use crate::base::Warnings;
-use crate::formats::protocol::options::Options;
+use crate::formats::protocol::options::{Options, Request};
 use crate::formats::protocol::reply::{Reply, Status};
 
 const LEASE_CUT_SHORT: &str =
@@ -80,7 +80,7 @@ impl Agent {
         if !session.queue.wait_for_rotation() {
             return Err(AgentError::new(Status::CannotWrite, STALLED_DISK));
         }
-        if !options.lease {
+        if options.request != Request::Lease {
             // The user will want the dump after the detach.
             session.queue.set_temporary(false);
         }
@@ -177,11 +177,12 @@ fn start_with_open_files(
 
 fn holder_for(options: &Options) -> Result<Holder, AgentError> {
     match &options.reply {
-        Some(path) if options.lease => Holder::lease_on(path, options.segment).map_err(|error| {
-            let path = path.display();
-            let message = format!("cannot open the lease {path}: {error}");
-            AgentError::new(Status::BadOption, message)
-        }),
+        Some(path) if options.request == Request::Lease => Holder::lease_on(path, options.segment)
+            .map_err(|error| {
+                let path = path.display();
+                let message = format!("cannot open the lease {path}: {error}");
+                AgentError::new(Status::BadOption, message)
+            }),
         _ => Ok(Holder::UntilDetach),
     }
 }

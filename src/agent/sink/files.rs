@@ -13,7 +13,7 @@ use crate::agent::log;
 use crate::base::{Time, Warnings};
 use crate::formats::meta;
 use crate::formats::protocol::dump_folder::{self, FALLBACK_PREFIX, PREFIX, TEMPORARY_PARENTS};
-use crate::formats::protocol::options::Options;
+use crate::formats::protocol::options::{Options, Request};
 use crate::jitdump::{self, file_name};
 use crate::perfmap;
 use crate::sys::append::AppendFile;
@@ -222,7 +222,7 @@ impl DumpAndMeta {
 
         // The holder of a lease learns of the dump from the reply.
         if let Err(error) = dump.writer.mark()
-            && !options.lease
+            && options.request != Request::Lease
         {
             let path = dump.writer.path().display();
             warnings.add(format!(

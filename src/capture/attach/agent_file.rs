@@ -2,18 +2,19 @@
 
 use std::borrow::Cow;
 use std::env;
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use md5::{Digest, Md5};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
+use object::{Object, ObjectSection, ReadCache};
 
 use crate::base::text::hex;
-use crate::formats::protocol::options::RECORDER_VARIABLE;
+use crate::formats::protocol::ELF_NOTES;
 use crate::sys::files::Output;
 
 pub const AGENT_FILE_NAME: &str = "libjitprof.so";
@@ -38,22 +39,31 @@ impl AgentFile {
         Ok(Self { installed, carried })
     }
 
+    /// Fails if the library is the agent of another version. The JVM says best what is wrong with a
+    /// file that is no agent at all.
+    pub fn of_our_version(self) -> Result<Self> {
+        let Some(path) = &self.installed else {
+            return Ok(self);
+        };
+        if has_other_notes(path) == Some(true) {
+            let remedy = match named_by_user()? {
+                Some(_) => "Unset JITPROF_AGENT, or set it to this version's agent",
+                None => "Remove that file, or replace it with this version's",
+            };
+            bail!(
+                "{} is the agent of another version of jitprof. {remedy}",
+                path.display()
+            );
+        }
+        Ok(self)
+    }
+
     pub fn bytes(&self) -> Result<Cow<'static, [u8]>> {
         let Some(path) = &self.installed else {
             return Ok(self.carried.into());
         };
         let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         Ok(bytes.into())
-    }
-
-    /// Whether it writes the watermarks that our own samplers need. One of an earlier release does
-    /// not, and has never heard of the variable that `record` sets for it.
-    pub fn can_be_followed(&self) -> Result<bool> {
-        if self.installed.is_none() {
-            return Ok(true);
-        }
-        let sign = regex::bytes::Regex::new(RECORDER_VARIABLE)?;
-        Ok(sign.is_match(&self.bytes()?))
     }
 
     /// A path that lasts. The carried copy is unpacked under a name made from its contents, so a
@@ -79,6 +89,12 @@ impl AgentFile {
         }
         Ok(unpack_outside_home(&self.bytes()?).unwrap_or(path))
     }
+}
+
+fn has_other_notes(library: &Path) -> Option<bool> {
+    let bytes = ReadCache::new(File::open(library).ok()?);
+    let elf = object::File::parse(&bytes).ok()?;
+    Some(elf.section_by_name(".note.jitprof")?.data().ok()? != ELF_NOTES)
 }
 
 fn named_by_user() -> Result<Option<PathBuf>> {

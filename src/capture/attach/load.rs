@@ -4,6 +4,7 @@
 //! calls its entry point again, with our options. The protocol returns just a number, so the agent
 //! writes its reply to a file that we name.
 
+use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -12,10 +13,26 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::protocol::{AttachRequest, AttachResponse};
 use super::workspace::LockedFile;
 use super::{AGENT_FILE_NAME, AgentFile, Target, Workspace};
+use crate::base::Pid;
 use crate::base::text::single_line;
-use crate::formats::protocol::options::path_option;
+use crate::formats::protocol::options::{Request, path_option, version_option};
 use crate::formats::protocol::reply::{Reply, Status};
 use crate::sys::procfs;
+
+/// The JVM has an agent that we cannot work with, and an agent can never be unloaded.
+#[derive(Debug)]
+pub struct AgentOfOtherVersion(pub Pid);
+
+impl fmt::Display for AgentOfOtherVersion {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            formatter,
+            "JVM {} has the agent of another version of jitprof, and keeps it until it exits. \
+             Restart that JVM",
+            self.0
+        )
+    }
+}
 
 /// What came of calling the agent.
 pub(super) struct AgentAnswer {
@@ -31,14 +48,8 @@ impl AgentAnswer {
         self.code == status as i32
     }
 
-    /// Whether the agent is of a release that does not know this option.
-    pub fn refuses_option(&self, name: &str) -> bool {
-        let error = self.reply.error.as_deref().unwrap_or_default();
-        self.has_status(Status::BadOption) && error.starts_with(&format!("unknown option '{name}'"))
-    }
-
     /// Fails unless the agent is recording.
-    pub fn check_started(&self) -> Result<()> {
+    pub fn started(self) -> Result<Self> {
         if let Some(error) = &self.reply.error {
             bail!("the agent could not start: {error}");
         }
@@ -47,13 +58,7 @@ impl AgentAnswer {
             "the agent could not start: it returned {}",
             self.code
         );
-        Ok(())
-    }
-
-    /// The reply of an agent that is recording.
-    pub fn into_reply(self) -> Result<Reply> {
-        self.check_started()?;
-        Ok(self.reply)
+        Ok(self)
     }
 }
 
@@ -64,13 +69,14 @@ impl Target {
     /// that in the workspace.
     pub fn attach(&self, workspace: &Workspace, agent: &AgentFile, options: &str) -> Result<Reply> {
         if self.has_home() {
-            let answer = self.load_agent(workspace, agent, options)?;
+            let answer = self.load_agent(workspace, agent, &Request::Attach, options)?;
             if !answer.has_status(Status::CannotWrite) {
-                return answer.into_reply();
+                return Ok(answer.started()?.reply);
             }
         }
         let options = format!("{},{options}", workspace.dir_option());
-        self.load_agent(workspace, agent, &options)?.into_reply()
+        let answer = self.load_agent(workspace, agent, &Request::Attach, &options)?;
+        Ok(answer.started()?.reply)
     }
 
     /// Stops the agent, if the JVM has one.
@@ -78,7 +84,7 @@ impl Target {
         if !self.has_agent() {
             return Ok(Reply::default());
         }
-        Ok(self.call_agent(workspace, "detach")?.reply)
+        Ok(self.call_agent(workspace, &Request::Detach)?.reply)
     }
 
     /// Calls the agent, after giving the JVM its library if it has no agent yet. A second copy could
@@ -87,16 +93,18 @@ impl Target {
         &self,
         workspace: &Workspace,
         agent: &AgentFile,
+        request: &Request,
         options: &str,
     ) -> Result<AgentAnswer> {
         if self.has_agent() {
-            return self.call_agent(workspace, options);
+            return self.request_load(workspace, None, request, options);
         }
         if workspace.is_noexec() {
-            return self.request_load(workspace, Some(&self.lasting_path_of(agent)?), options);
+            let library = self.lasting_path_of(agent)?;
+            return self.request_load(workspace, Some(&library), request, options);
         }
         let placed = workspace.place(AGENT_FILE_NAME, &agent.bytes()?)?;
-        self.request_load(workspace, Some(&placed.path_inside), options)
+        self.request_load(workspace, Some(&placed.path_inside), request, options)
     }
 
     /// The path of the installed agent, if this JVM finds the same library there.
@@ -123,8 +131,12 @@ impl Target {
     }
 
     /// Calls the agent that the JVM has loaded already.
-    pub(super) fn call_agent(&self, workspace: &Workspace, options: &str) -> Result<AgentAnswer> {
-        self.request_load(workspace, None, options)
+    pub(super) fn call_agent(
+        &self,
+        workspace: &Workspace,
+        request: &Request,
+    ) -> Result<AgentAnswer> {
+        self.request_load(workspace, None, request, "")
     }
 
     /// `library` is the agent's path as the JVM sees it, or `None` for the one that is loaded.
@@ -132,6 +144,7 @@ impl Target {
         &self,
         workspace: &Workspace,
         library: Option<&Path>,
+        request: &Request,
         options: &str,
     ) -> Result<AgentAnswer> {
         let reply_file = workspace.place("reply", b"")?;
@@ -139,7 +152,11 @@ impl Target {
             .lock()
             .with_context(|| format!("cannot lock {}", reply_file.path_inside.display()))?;
         let reply_option = path_option("reply", &reply_file.path_inside);
-        let options = format!("{reply_option},log=quiet,{options}");
+        let version = request
+            .needs_same_version()
+            .then(version_option)
+            .unwrap_or_default();
+        let options = format!("{reply_option},{version},{request},log=quiet,{options}");
 
         let response = self.request(match library {
             Some(path) => AttachRequest::load_file(&path.to_string_lossy(), &options),
@@ -153,9 +170,13 @@ impl Target {
         let reply = reply_file
             .read()
             .context("cannot read the agent's answer")?;
+        let reply = Reply::parse(&reply);
+        if reply.is_of_other_version && request.needs_same_version() {
+            bail!(AgentOfOtherVersion(self.pid));
+        }
         Ok(AgentAnswer {
             code,
-            reply: Reply::parse(&reply),
+            reply,
             reply_file: locked,
         })
     }

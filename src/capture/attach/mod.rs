@@ -30,6 +30,7 @@ mod workspace;
 pub use agent_file::{AGENT_FILE_NAME, AgentFile};
 pub use find::{NamedJvm, find_jvm, is_jvm, may_be_jvm};
 pub use lease::Lease;
+pub use load::AgentOfOtherVersion;
 pub use target::Target;
 pub use workspace::Workspace;
 

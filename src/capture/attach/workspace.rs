@@ -80,11 +80,6 @@ impl<'a> Workspace<'a> {
         Ok(workspace)
     }
 
-    /// The folder's path as the target sees it.
-    pub fn path_inside(&self) -> &Path {
-        &self.path_inside
-    }
-
     /// The agent's option that puts the dump here.
     pub(super) fn dir_option(&self) -> String {
         path_option("dir", &self.path_inside)

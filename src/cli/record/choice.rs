@@ -23,9 +23,6 @@ pub const USUAL_FREQUENCY: u32 = 997;
 /// A wall-clock profile takes only its stacks from CPU samples, and so needs fewer.
 const FREQUENCY_FOR_WALL: u32 = 199;
 
-pub const AGENT_TOO_OLD: &str =
-    "the agent is of an earlier release, which works only with --sampler perf";
-
 /// Before this, a stream of signals can keep a thread from ever finishing a fork. The JDK starts
 /// processes without one, and distributions have backported the fix.
 const FIRST_KERNEL_WITH_SAFE_FORK: KernelVersion = KernelVersion {

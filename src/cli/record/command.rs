@@ -9,12 +9,12 @@ use std::path::Path;
 use std::process::Child;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 
 use super::allocations::{fit_to_release, release_of_launcher};
 use super::background::Background;
-use super::choice::{AGENT_TOO_OLD, ChosenSampler, choose_sampler};
+use super::choice::{ChosenSampler, choose_sampler};
 use super::data_file::DataFile;
 use super::dump_home::DumpHome;
 use super::gate::{Gate, check_program};
@@ -29,7 +29,7 @@ use crate::capture::attach::AgentFile;
 use crate::capture::kept::{Keeper, LibraryWatch, WatchedJvms};
 use crate::capture::sampler::{Samplers, Subject, listen_for_command};
 use crate::cli::reporting::CollectedProfile;
-use crate::formats::protocol::options::RECORDER_VARIABLE;
+use crate::formats::protocol::options::{RECORDER_VARIABLE, version_option};
 use crate::sys::process::{is_running, send_signal};
 
 /// How long a command gets to shut down after an interrupt. We go on recording meanwhile.
@@ -56,13 +56,13 @@ pub fn record_command(
         samplers,
         stacks,
         hidden_options,
-    } = prepare(command[0].as_ref(), settings, agent, say)?;
+    } = prepare(command[0].as_ref(), settings, say)?;
     let agent_options = settings.agent_options_for(stacks);
     let jvm_flags = with_agent(&agent.path_for_any_user()?, &agent_options)?;
     tool_options::check_length(&jvm_flags, release_of_launcher(command[0].as_ref()), say)?;
 
     let mut dump_home = DumpHome::beside(data.destination());
-    let hidden_options = format!("{hidden_options},{}", dump_home.options()?);
+    let hidden_options = [version_option(), hidden_options, dump_home.options()?].join(",");
 
     let mut gate = Gate::create(data.scratch())?;
     let child = gate
@@ -124,20 +124,8 @@ struct Preparation {
     hidden_options: String,
 }
 
-fn prepare(
-    program: &Path,
-    settings: &RecordSettings,
-    agent: &AgentFile,
-    say: Say,
-) -> Result<Preparation> {
-    let chosen = if agent.can_be_followed()? {
-        choose_sampler(settings, None, say)?
-    } else if settings.can_use_perf() {
-        ChosenSampler::Perf
-    } else {
-        bail!("{AGENT_TOO_OLD}. Unset JITPROF_AGENT, or remove the libjitprof.so beside jitprof");
-    };
-    Ok(match chosen {
+fn prepare(program: &Path, settings: &RecordSettings, say: Say) -> Result<Preparation> {
+    Ok(match choose_sampler(settings, None, say)? {
         ChosenSampler::Perf => {
             perf_version()?;
             Preparation {

@@ -103,10 +103,6 @@ impl RecordSettings {
         self.java.needs_agent(&self.events)
     }
 
-    fn can_use_perf(&self) -> bool {
-        matches!(self.sampler, SamplerName::Auto | SamplerName::Perf) && !self.has_java_events()
-    }
-
     /// Copies of the stack cannot be unwound without a dump.
     fn stacks_for_own_sampler(&self) -> StackMode {
         let usual = if self.has_dump() {

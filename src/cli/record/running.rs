@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::allocations::fit_to_release;
-use super::choice::{AGENT_TOO_OLD, ChosenSampler, choose_sampler};
+use super::choice::{ChosenSampler, choose_sampler};
 use super::data_file::DataFile;
 use super::interrupts::{Interrupts, WaitEnd};
 use super::own::{LiveRecorder, LiveTask, RunningDump};
@@ -115,25 +115,17 @@ impl LeasedSession<'_> {
         say: Say,
     ) -> Result<Box<dyn Recorder>> {
         self.libraries.look_at_all(&mut self.keeper);
-        let mut own = match chosen {
-            ChosenSampler::Perf => return self.start_perf(lease),
-            _ if !lease.can_be_followed() && self.settings.can_use_perf() => {
-                return self.start_perf(lease);
-            }
-            _ if !lease.can_be_followed() => {
-                bail!("{AGENT_TOO_OLD}. A JVM keeps its agent until it exits")
-            }
-            ChosenSampler::Own(own) => own,
+        let ChosenSampler::Own(mut own) = chosen else {
+            return self.start_perf(lease);
         };
         fit_to_release(&mut own.plan, lease.reply.release, self.settings, say)?;
         let samplers = own.into_samplers(|| lease.connect_sampler())?;
 
         let pid = self.target.pid;
-        let is_temporary = lease.is_dump_temporary();
         let known_dump = lease.reply.dump.clone().map(|path| RunningDump {
             pid,
             path,
-            is_temporary,
+            is_temporary: lease.reply.temporary,
         });
         let task = LiveTask {
             samplers,
@@ -152,7 +144,7 @@ impl LeasedSession<'_> {
         let pid = target.pid;
         // A lasting dump on the host is read where it lies, and needs no copy.
         if let Some(dump) = &lease.reply.dump
-            && (target.is_foreign || lease.is_dump_temporary())
+            && (target.is_foreign || lease.reply.temporary)
         {
             let held = self.keeper.hold_dump(target, dump);
             held.with_context(|| format!("cannot read {} of JVM {pid}", shown(dump)))?;

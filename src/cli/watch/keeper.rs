@@ -10,11 +10,11 @@ use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 
 use super::crash::CrashWitness;
 use crate::base::Pid;
-use crate::capture::attach::{AgentFile, Lease, Target};
+use crate::capture::attach::{AgentFile, AgentOfOtherVersion, Lease, Target};
 use crate::output::store::{JvmLabels, Log};
 use crate::sys::limits::cannot_start_thread;
 
@@ -125,6 +125,10 @@ impl Keeper<'_> {
                 Ok(Waking::ForGood) => break,
                 Ok(Waking::ToGoOn) => Some(PAUSE_AFTER_LOSS),
                 Err(_) if self.wait(&target, Some(TIME_TO_EXIT)) == Waking::ForGood => break,
+                Err(error) if error.is::<AgentOfOtherVersion>() => {
+                    self.report_failure(&error);
+                    None
+                }
                 Err(error) => {
                     self.report_failure(&error);
                     failures = PAUSES_AFTER_FAILURES.len().min(failures + 1);
@@ -165,10 +169,6 @@ impl Keeper<'_> {
     }
 
     fn attachment_of(&self, lease: &Lease) -> Result<Attachment> {
-        ensure!(
-            lease.can_be_followed(),
-            "it has the agent of an earlier release, and keeps that until it exits. Restart it"
-        );
         let dump = lease.reply.dump.clone();
         let connect = || lease.connect_sampler();
         Ok(Attachment {

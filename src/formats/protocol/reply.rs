@@ -1,9 +1,9 @@
-//! The agent's answer to `jitprof attach` and `detach`: a status, and lines of a word, a space and
-//! a text.
+//! The agent's reply to a request: a status, and lines of a word, a space and a text.
 
 use std::fmt;
 use std::path::PathBuf;
 
+use super::VERSION;
 use crate::base::Warnings;
 use crate::base::text::single_line;
 
@@ -18,6 +18,8 @@ pub enum Status {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reply {
+    /// The agent has another version of the protocol, and has refused any request but a detach.
+    pub is_of_other_version: bool,
     /// Whether this call started or stopped a recording, rather than finding that done already.
     pub changed: bool,
     /// The dump's path as the JVM sees it.
@@ -28,18 +30,23 @@ pub struct Reply {
     pub frame_pointers: bool,
     /// Whether the table that names interpreted frames is recorded.
     pub interpreted: bool,
-    /// The JDK's feature release, such as 21. An earlier agent does not tell.
+    /// The JDK's feature release, such as 21.  
     pub release: Option<u32>,
     pub warnings: Vec<String>,
     pub error: Option<String>,
 }
 
 impl Reply {
-    /// Unknown words are skipped, since the agent in a JVM may be of another release.
+    /// Unknown words are skipped, so that a reply of any version can be read up to its version.
     pub fn parse(text: &str) -> Self {
-        let mut reply = Self::default();
+        // An agent that cannot write its reply leaves the file empty.
+        let mut reply = Self {
+            is_of_other_version: !text.is_empty(),
+            ..Self::default()
+        };
         for (word, text) in text.lines().filter_map(|line| line.split_once(' ')) {
             match word {
+                "protocol" => reply.is_of_other_version = text.parse() != Ok(VERSION),
                 "changed" => reply.changed = text == "true",
                 "dump" => reply.dump = Some(text.into()),
                 "temporary" => reply.temporary = text == "true",
@@ -61,6 +68,7 @@ impl Reply {
 
 impl fmt::Display for Reply {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "protocol {VERSION}")?;
         writeln!(f, "changed {}", self.changed)?;
         writeln!(f, "temporary {}", self.temporary)?;
         writeln!(f, "framepointers {}", self.frame_pointers)?;

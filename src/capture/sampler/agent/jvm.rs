@@ -13,11 +13,12 @@ use crate::base::bytes::Cursor;
 use crate::base::machine::Machine;
 use crate::base::text::single_line;
 use crate::base::{Address, Pid, Tid, Time};
+use crate::capture::attach::AgentOfOtherVersion;
 use crate::capture::sampler::Inbox;
 use crate::capture::wall::WallClock;
 use crate::formats::protocol::sampling::{
-    self, AgentMessage, EventBatch, LARGEST_TIMER_COPY, REGISTER_COUNT, SamplingOrder, TimerSample,
-    WallReader,
+    self, AgentMessage, EventBatch, HELLO, LARGEST_TIMER_COPY, REGISTER_COUNT, SamplingOrder,
+    TimerSample, WallReader,
 };
 use crate::model::{
     ChainKind, JavaFrame, JvmReport, MetricId, Register, Registers, ReportContent, ReportedEvent,
@@ -32,8 +33,10 @@ pub struct ConnectedJvm {
     pub pid: Pid,
     /// `None` once the agent has hung up.
     control: Option<OwnedFd>,
+    has_said_hello: bool,
     /// Its agent has said that the order is in effect.
     pub has_begun: bool,
+    has_sent_garbage: bool,
     pub sample_sockets: Vec<OwnedFd>,
     tasks: JvmTasks,
     /// `None` if perf events tell of its changes.
@@ -67,16 +70,16 @@ impl ConnectedJvm {
             }
         }
         // If this fails the JVM has ended, as the next read will show.
-        let _ = socket::send(
-            control.as_raw_fd(),
-            &sampling::encode(&order),
-            MsgFlags::MSG_NOSIGNAL,
-        );
+        for message in [&HELLO[..], &sampling::encode(&order)] {
+            let _ = socket::send(control.as_raw_fd(), message, MsgFlags::MSG_NOSIGNAL);
+        }
 
         Self {
             pid,
             control: Some(control),
+            has_said_hello: false,
             has_begun: false,
+            has_sent_garbage: false,
             sample_sockets: Vec::new(),
             tasks: JvmTasks::new(pid, scans.is_some()),
             scans,
@@ -146,15 +149,31 @@ impl ConnectedJvm {
             .map(|control| receive(control, buffer))
         {
             Some(Received::Message(bytes)) => {
-                if let Some(message) = sampling::decode(bytes) {
-                    self.take_message(message, inbox);
-                }
+                self.take_bytes(bytes, inbox);
                 return true;
             }
             Some(Received::HangUp) => self.control = None,
             Some(Received::Nothing) | None => {}
         }
         false
+    }
+
+    fn take_bytes(&mut self, bytes: &[u8], inbox: &Inbox) {
+        if !std::mem::replace(&mut self.has_said_hello, true) {
+            if bytes != HELLO {
+                inbox.add_warning(AgentOfOtherVersion(self.pid).to_string());
+                self.control = None;
+                self.sample_sockets.clear();
+            }
+        } else if let Some(message) = sampling::decode(bytes) {
+            self.take_message(message, inbox);
+        } else if !std::mem::replace(&mut self.has_sent_garbage, true) {
+            inbox.add_warning(format!(
+                "JVM {} has sent a message that cannot be read, so its profile may lack events. \
+                 Please report this",
+                self.pid
+            ));
+        }
     }
 
     fn take_message(&mut self, message: AgentMessage, inbox: &Inbox) {
@@ -293,15 +312,12 @@ fn receive<'a>(socket: &OwnedFd, buffer: &'a mut [u8]) -> Received<'a> {
     }
 }
 
-/// A message that is too short is passed over.
+/// A malformed message counts as a lost sample.
 fn add_timer_sample(pid: Pid, message: &[u8], inbox: &Inbox) {
     let mut cursor = Cursor::new(message);
-    let Some(header) = TimerSample::read(&mut cursor) else {
-        return;
-    };
-    if !has_come(header.time) {
+    let Some(header) = TimerSample::read(&mut cursor).filter(|header| has_come(header.time)) else {
         return inbox.add_lost(1);
-    }
+    };
     let task = Task {
         pid,
         tid: header.tid,
@@ -325,25 +341,25 @@ fn add_timer_sample(pid: Pid, message: &[u8], inbox: &Inbox) {
         sample.task.tid = Tid(pid.0);
         sample.chain_kind = ChainKind::NotSampled;
     } else {
-        return;
+        return inbox.add_lost(1);
     }
     inbox.add_lost(header.lost);
     inbox.add_sample(&sample);
 }
 
-/// What is delivered if an agent in this process sends these messages. Each counts once as a message
-/// of its first connection, and once as a timer's sample.
+/// What is delivered if an agent in this process sends these `messages` on its first connection,
+/// and these `samples` on another.
 #[cfg(any(test, feature = "_fuzzing"))]
-pub fn batch_of<'a>(messages: impl IntoIterator<Item = &'a [u8]>) -> crate::model::Batch {
+pub fn batch_of(messages: &[&[u8]], samples: &[&[u8]]) -> crate::model::Batch {
     let inbox = Inbox::default();
     let pid = Pid(std::process::id());
     let control = std::os::unix::net::UnixDatagram::unbound().expect("no socket");
     let mut jvm = ConnectedJvm::start(pid, control.into(), SamplingOrder::default(), None, &inbox);
     for message in messages {
-        if let Some(decoded) = sampling::decode(message) {
-            jvm.take_message(decoded, &inbox);
-        }
-        add_timer_sample(pid, message, &inbox);
+        jvm.take_bytes(message, &inbox);
+    }
+    for sample in samples {
+        add_timer_sample(pid, sample, &inbox);
     }
     inbox.set_complete_until(clock::now());
     inbox.take()
@@ -352,7 +368,7 @@ pub fn batch_of<'a>(messages: impl IntoIterator<Item = &'a [u8]>) -> crate::mode
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Sight;
+    use crate::model::{Batch, Sight};
 
     /// A look at a thread, and a sample of the timer.
     fn messages_at(time: Time) -> [Vec<u8>; 2] {
@@ -375,9 +391,21 @@ mod tests {
     }
 
     #[test]
+    fn another_version_and_malformed_messages_are_told_of_once() {
+        let warnings_of = |batch: Batch| batch.warnings.iter().collect::<Vec<_>>().join("\n");
+        assert!(warnings_of(batch_of(&[b"jitprof\0"], &[])).contains("another version"));
+
+        let garbage: &[u8] = &[0xff; 3];
+        let batch = batch_of(&[&HELLO, garbage, garbage], &[garbage]);
+        assert_eq!(batch.lost, 1);
+        assert_eq!(warnings_of(batch).matches("cannot be read").count(), 1);
+    }
+
+    #[test]
     fn what_an_agent_dates_in_the_future_counts_as_lost() {
         let counts_at = |time| {
-            let batch = batch_of(messages_at(time).iter().map(Vec::as_slice));
+            let [message, sample] = messages_at(time);
+            let batch = batch_of(&[&HELLO, &message], &[&sample]);
             (batch.reports.len(), batch.samples.len(), batch.lost)
         };
         assert_eq!(counts_at(clock::now()), (1, 1, 0));

@@ -1,19 +1,22 @@
 //! The agent's option string. `docs/agent.md` is the reference.
 
 mod item;
+mod request;
 
 use std::path::{Path, PathBuf};
 
 pub use item::nearest;
 use item::{OptionItem, escape, split_items};
+pub use request::Request;
 use wildmatch::WildMatch;
 
+use super::VERSION;
 use crate::hotspot::names::Style;
 
 pub const ENVIRONMENT_VARIABLE: &str = "JITPROF_OPTIONS";
 
-/// `jitprof record` gives a command's JVMs their hidden options in this variable. An older agent
-/// ignores it, where an unknown option would stop the JVM.
+/// `jitprof record` gives a command's JVMs their hidden options in this variable. They would not
+/// fit well in `JAVA_TOOL_OPTIONS`, which every JVM prints, and which JDK 8 limits to 1023 bytes.
 pub const RECORDER_VARIABLE: &str = "JITPROF_RECORDER_OPTIONS";
 
 /// Makes `Options`, its defaults, its parser and the help text from one list.
@@ -31,12 +34,13 @@ macro_rules! declare_options {
     )*) => {
         #[derive(Clone, Debug, PartialEq)]
         pub struct Options {
+            pub request: Request,
             $($(#[$doc])* pub $name: $type,)*
         }
 
         impl Default for Options {
             fn default() -> Self {
-                Self { $($name: $default,)* }
+                Self { request: Request::default(), $($name: $default,)* }
             }
         }
 
@@ -47,7 +51,7 @@ macro_rules! declare_options {
                         let read: fn(OptionItem) -> Result<$type, String> = $read;
                         self.$name = read(item)?;
                     })*
-                    unknown => return Err(unknown_option(unknown)),
+                    _ => self.request = Request::read(item)?,
                 }
                 Ok(())
             }
@@ -125,20 +129,15 @@ declare_options! {
         help: "help                     print this",
     }
 
-    /// `jitprof detach` passes this to end the session.
-    detach: bool {
-        default: false,
-        read: |item| item.switch(),
+    /// The command's version of the protocol.
+    protocol: Option<u64> {
+        default: None,
+        read: |item| item.number().map(Some),
     }
     /// An existing file for the agent's answer, which the attach protocol has no room for.
     reply: Option<PathBuf> {
         default: None,
         read: |item| item.path("FILE").map(Some),
-    }
-    /// `jitprof record -p` passes this to record only for as long as it locks the reply's file.
-    lease: bool {
-        default: false,
-        read: |item| item.switch(),
     }
     /// `jitprof watch` passes this with its lease. The files may rotate whenever they have grown by
     /// this much.
@@ -151,12 +150,12 @@ declare_options! {
         default: false,
         read: |item| item.switch(),
     }
-    /// The socket of a recording that has work for the agent's sampler thread.
+    /// At start-up, the socket of a recording that has work for the agent's sampler thread.
     sampler: Option<PathBuf> {
         default: None,
         read: |item| item.path("SOCKET").map(Some),
     }
-    /// That recording gives its order at once, so a JVM that is starting waits for it.
+    /// The recording sends its order at once, so a JVM that is starting waits for it.
     prompt: bool {
         default: false,
         read: |item| item.switch(),
@@ -177,11 +176,6 @@ declare_options! {
         default: None,
         read: |item| item.number().map(Some),
     }
-    /// `jitprof record -p` passes this as it ends, with the path that its first reply had.
-    release: Option<PathBuf> {
-        default: None,
-        read: |item| item.path("FILE").map(Some),
-    }
 }
 
 impl Options {
@@ -189,6 +183,11 @@ impl Options {
     /// for.
     pub fn wants_scopes(&self) -> bool {
         self.jitdump && (self.lines || self.inlines)
+    }
+
+    /// Whether the command that has passed these options has our version of the protocol.
+    pub fn has_our_version(&self) -> bool {
+        self.protocol == Some(VERSION.into())
     }
 
     /// Applies the items of `text` in order, up to the first bad one.
@@ -247,6 +246,12 @@ impl Trampolines {
             Err(message) => Err(format!("{message}, or a pattern such as com.example.*")),
         }
     }
+}
+
+/// The option by which a command states its version. An agent stops reading at an option that it
+/// does not know, so only `reply` may come before this one.
+pub fn version_option() -> String {
+    format!("protocol={VERSION}")
 }
 
 /// An option whose value is a path.

@@ -1,12 +1,10 @@
 //! What the command and the agent say to each other about samples.
 //!
 //! The command listens on a Unix socket that keeps messages apart, and the agent makes several
-//! connections to it. On the first, the command sends a [`SamplingOrder`], and the agent sends
-//! [`AgentMessage`]s. The others are for the timer's samples. The command ends the order by
-//! shutting the first connection down for writing, and the agent hangs up once it has sent all that
-//! it has.
-//!
-//! A JVM keeps its agent, so these types may only gain variants, and an order fields at its end.
+//! connections to it. On the first, each side sends [`HELLO`]. Then the command sends a
+//! [`SamplingOrder`], and the agent sends [`AgentMessage`]s. The other connections are for the
+//! timer's samples. The command ends the order by shutting the first connection down for writing,
+//! and the agent hangs up once it has sent all that it has.
 
 mod java_events;
 mod timer;
@@ -21,8 +19,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use timer::{LARGEST_TIMER_COPY, REGISTER_COUNT, TimerOrder, TimerSample};
 
+use super::VERSION;
 use crate::model::{JavaThreadNews, WallLook};
 
+/// A side that gets any other first message hangs up.
+pub const HELLO: [u8; 8] = [b'j', b'i', b't', b'p', b'r', b'o', b'f', VERSION];
 /// No message is larger.
 pub const LARGEST_MESSAGE: usize = LARGEST_TIMER_COPY as usize + 4096;
 
@@ -62,9 +63,10 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
     postcard::to_allocvec(message).unwrap_or_default()
 }
 
-/// `None` for a message that is malformed, or of a later release.
+/// `None` for a malformed message.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
-    postcard::from_bytes(bytes).ok()
+    let (message, rest) = postcard::take_from_bytes(bytes).ok()?;
+    rest.is_empty().then_some(message)
 }
 
 /// The command's side. Accepting a connection never waits.
