@@ -12,7 +12,7 @@ use super::atomic_time::AtomicTime;
 use super::feature::{Context, Feature};
 use super::jvmti::{Capability, EntryPoint, Jvmti, JvmtiError, JvmtiEvent};
 use super::session::Session;
-use crate::base::{Time, Warnings};
+use crate::base::Time;
 use crate::formats::meta::Pause;
 use crate::formats::protocol::options::Options;
 use crate::sys::clock;
@@ -32,12 +32,7 @@ pub struct Collections {
 }
 
 impl Feature for Collections {
-    fn enable_events(
-        &self,
-        _: &Options,
-        _: EntryPoint,
-        _: &mut Warnings,
-    ) -> Result<(), JvmtiError> {
+    fn enable_events(&self, _: &Options, _: EntryPoint) -> Result<(), JvmtiError> {
         self.jvm
             .add_capabilities(&[Capability::GenerateGarbageCollectionEvents])?;
         // In this order, we never hear of the start of a collection without hearing of its end.

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use super::error::AgentError;
 use super::jvmti::{EntryHandler, EntryPoint, JavaVm, ThisLibrary};
@@ -16,6 +17,9 @@ use crate::formats::protocol::options::{
 };
 use crate::formats::protocol::reply::{Reply, Status};
 
+/// A JVM that is starting waits up to this long for its recording to begin. Otherwise the program
+/// could run for a while before a busy command has sent its order.
+const START_UP_TIMEOUT: Duration = Duration::from_secs(2);
 const RECORDER_OF_OTHER_VERSION: &str = "the jitprof record that has started this JVM is of another \
                                          version than the agent, which will not follow it. Use the \
                                          agent that came with that jitprof";
@@ -85,7 +89,7 @@ fn serve(
         Request::Attach | Request::Lease => agent.attach(options.clone(), reply)?,
         Request::Release(lease) => agent.release(lease, reply),
         Request::Connect(socket) => {
-            let connected = agent.sampling.connect(socket, None);
+            let connected = agent.sampling.connect(socket, None, Duration::ZERO);
             connected.map_err(|problem| AgentError::new(Status::Unsupported, problem))?;
         }
         Request::Detach => agent.detach(reply),
@@ -95,13 +99,16 @@ fn serve(
 
 fn start_up(agent: &'static Agent, options: &Options) -> Result<(), AgentError> {
     agent.arm(options.clone())?;
-    if let Some(socket) = &options.sampler {
-        match agent.sampling.connect(socket, options.listener) {
-            Ok(beginning) if options.prompt => beginning.wait(),
-            Ok(_) => {}
-            // The command has started this JVM after its recording has ended.
-            Err(problem) => log::debug(problem),
-        }
+    let timeout = if options.prompt {
+        START_UP_TIMEOUT
+    } else {
+        Duration::ZERO
+    };
+    if let Some(socket) = &options.sampler
+        && let Err(problem) = agent.sampling.connect(socket, options.listener, timeout)
+    {
+        // The command has started this JVM after its recording has ended.
+        log::debug(problem);
     }
     Ok(())
 }

@@ -25,51 +25,37 @@ pub struct Context {
 pub trait Feature: Sync {
     /// Takes the capabilities and turns on the events that a session needs from its beginning. At
     /// start-up this runs once for each `-agentpath`, before the session exists.
-    fn enable_events(
-        &self,
-        _options: &Options,
-        _entry_point: EntryPoint,
-        _warnings: &mut Warnings,
-    ) -> Result<(), JvmtiError> {
+    fn enable_events(&self, _: &Options, _: EntryPoint) -> Result<(), JvmtiError> {
         Ok(())
     }
 
     /// Sets up the state for a new session, before any event can reach that session. The JVM must
     /// not be called, since other threads may be waiting.
-    fn begin_session(&self, _session: &Arc<Session>) {}
+    fn begin_session(&self, _: &Arc<Session>) {}
 
     /// Records what the JVM had before the events were on. The JVM is up by now.
-    fn record_existing(
-        &self,
-        _session: &Session,
-        _warnings: &mut Warnings,
-    ) -> Result<(), JvmtiError> {
+    fn record_existing(&self, _: &Session, _: &mut Warnings) -> Result<(), JvmtiError> {
         Ok(())
     }
 
     /// Applies the options of a later attach, which shares the running session.
-    fn join(
-        &self,
-        _session: &Session,
-        _options: &Options,
-        _warnings: &mut Warnings,
-    ) -> Result<(), JvmtiError> {
+    fn join(&self, _: &Session, _: &Options, _: &mut Warnings) -> Result<(), JvmtiError> {
         Ok(())
     }
 
     /// Does the work that no event prompts, and returns the time until more is due. The poller
     /// thread calls this, and may not call the JVM.
-    fn poll(&self, _session: &Session) -> Duration {
+    fn poll(&self, _: &Session) -> Duration {
         Duration::MAX
     }
 
     /// All that samples before the resulting time need of this feature is on record.
-    fn complete_until(&self, _session: &Session) -> Time {
+    fn complete_until(&self, _: &Session) -> Time {
         Time::NEVER
     }
 
     /// Records what no event has reported yet, because someone is about to read the files.
-    fn record_remaining(&self, _session: &Session) {}
+    fn record_remaining(&self, _: &Session) {}
 
     /// Turns off every event that the feature may have turned on for the session.
     fn disable_events(&self) {}
@@ -82,7 +68,7 @@ pub trait Feature: Sync {
     fn on_vm_death(&self) {}
 
     /// Runs on the platform thread that is starting.
-    fn on_thread_start(&self, _thread: JThread) {}
+    fn on_thread_start(&self, _: JThread) {}
 
     /// Runs on the platform thread that is ending.
     fn on_thread_end(&self) {}

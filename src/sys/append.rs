@@ -93,10 +93,17 @@ impl AppendFile {
     }
 }
 
+impl Write for AppendFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.append(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 fn file_size_limit() -> Option<u64> {
     let (soft_limit, _) = getrlimit(Resource::RLIMIT_FSIZE).ok()?;
-    if soft_limit == RLIM_INFINITY {
-        return None;
-    }
-    Some(soft_limit)
+    (soft_limit != RLIM_INFINITY).then_some(soft_limit)
 }

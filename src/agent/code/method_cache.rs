@@ -15,6 +15,7 @@ use crate::agent::method_info::MethodInfo;
 use crate::agent::session::Session;
 use crate::agent::sink::MetaBuffer;
 use crate::formats::meta::MethodId;
+use crate::hotspot::names::{Style, set_method_name};
 
 /// Each compiled method that is alive explains this many entries of the cache.
 const METHODS_PER_LIVE_METHOD: usize = 4;
@@ -88,12 +89,7 @@ struct SlotContents {
     lines: LineSpan,
 }
 
-pub struct MethodSignature<'a> {
-    pub class: &'a str,
-    pub name: &'a str,
-    pub descriptor: &'a str,
-}
-
+#[derive(Default)]
 pub struct MethodCache<Id> {
     known: FxHashMap<Id, CachedMethod>,
     text: String,
@@ -109,22 +105,7 @@ pub struct MethodCache<Id> {
     definitions: MetaBuffer,
 }
 
-impl<Id> Default for MethodCache<Id> {
-    fn default() -> Self {
-        Self {
-            known: FxHashMap::default(),
-            text: String::new(),
-            described: 0,
-            scratch: MethodInfo::default(),
-            load: LoadNumber::NONE,
-            slots: Vec::new(),
-            lines: LineBuffer::default(),
-            definitions: MetaBuffer::default(),
-        }
-    }
-}
-
-impl<Id: Copy + Eq + Hash> MethodCache<Id> {
+impl<Id: Copy + Default + Eq + Hash> MethodCache<Id> {
     /// Makes all earlier slots invalid. `live_methods` counts the compiled methods that are alive.
     pub fn begin_load(&mut self, live_methods: usize) {
         if self.described > SLACK + METHODS_PER_LIVE_METHOD * live_methods
@@ -186,14 +167,21 @@ impl<Id: Copy + Eq + Hash> MethodCache<Id> {
         &self.definitions
     }
 
-    pub fn signature(&self, slot: MethodSlot) -> MethodSignature<'_> {
+    /// Replaces `name` with the name of the method in `slot`.
+    pub fn spell(&self, slot: MethodSlot, style: Style, name: &mut String) {
         let names = self.contents(slot).names;
         let text = |start: u32, end: u32| &self.text[start as usize..end as usize];
-        MethodSignature {
-            class: text(names.class, names.name),
-            name: text(names.name, names.descriptor),
-            descriptor: text(names.descriptor, names.file),
-        }
+        let (class, method) = (
+            text(names.class, names.name),
+            text(names.name, names.descriptor),
+        );
+        set_method_name(
+            name,
+            style,
+            class,
+            method,
+            text(names.descriptor, names.file),
+        );
     }
 
     /// The path is empty if it is unknown.

@@ -51,17 +51,9 @@ pub struct Code {
 }
 
 impl Feature for Code {
-    fn enable_events(
-        &self,
-        _: &Options,
-        entry_point: EntryPoint,
-        warnings: &mut Warnings,
-    ) -> Result<(), JvmtiError> {
+    fn enable_events(&self, _: &Options, entry_point: EntryPoint) -> Result<(), JvmtiError> {
         let jvm = self.context.jvm;
         let sources = CodeSources::choose(self.context, entry_point);
-        if let Some(bug) = sources.unavoidable_bug {
-            warnings.add(bug.warning(self.context.version));
-        }
         if sources.new_methods == Discovery::Jvmti {
             jvm.add_capabilities(&[Capability::GenerateCompiledMethodLoadEvents])?;
             // In this order, we never hear of a load without hearing of its unload.
@@ -143,6 +135,12 @@ impl Code {
             backlog: Arc::default(),
             state: RwLock::default(),
         }
+    }
+
+    /// A warning, if this JVM has a bug that a session cannot go around.
+    pub fn risk(&self, entry_point: EntryPoint) -> Option<String> {
+        let bug = CodeSources::choose(self.context, entry_point).unavoidable_bug?;
+        Some(bug.warning(self.context.version))
     }
 
     /// `None` once `session` has been ended, even if another has begun since.

@@ -122,8 +122,8 @@ impl CodeState {
             let window = self.unload_window(now);
             let times = CodeTimes {
                 now,
-                earliest_unload: window.earliest,
-                latest_unload: window.latest,
+                earliest_unload: window.start,
+                latest_unload: window.end,
                 last_seen: self.last_seen.load(),
                 not_before: Time::ORIGIN,
             };

@@ -11,7 +11,6 @@ use crate::agent::sink::MethodCode;
 use crate::base::Address;
 use crate::base::machine::Machine;
 use crate::formats::meta;
-use crate::hotspot::names::set_method_name;
 use crate::jitdump::{Function, Line};
 
 /// Our own bytecode index for code that stands for no line at all.
@@ -33,7 +32,7 @@ pub struct Translation<'a, Id> {
     cache: &'a MethodCache<Id>,
 }
 
-impl<Id: Copy + Eq + Hash> Translation<'_, Id> {
+impl<Id: Copy + Default + Eq + Hash> Translation<'_, Id> {
     pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
         self.line_rows.iter().map(|row| {
             let file = self.cache.source_file(row.source.method);
@@ -68,6 +67,7 @@ struct ReportedFrame<Id> {
 }
 
 /// Translates one method at a time, and keeps its buffers from each to the next.
+#[derive(Default)]
 pub struct Translator<Id> {
     cache: MethodCache<Id>,
     code: Vec<u8>,
@@ -80,21 +80,7 @@ pub struct Translator<Id> {
     meta_frames: Vec<meta::ScopeFrame>,
 }
 
-impl<Id> Default for Translator<Id> {
-    fn default() -> Self {
-        Self {
-            cache: MethodCache::default(),
-            code: Vec::new(),
-            name: String::new(),
-            scopes: meta::ScopesBuilder::default(),
-            line_rows: Vec::new(),
-            reported_frames: Vec::new(),
-            meta_frames: Vec::new(),
-        }
-    }
-}
-
-impl<Id: Copy + Eq + Hash> Translator<Id> {
+impl<Id: Copy + Default + Eq + Hash> Translator<Id> {
     /// This must be called when a translation was not recorded, since later ones would rely on the
     /// methods that it defined.
     pub fn forget_methods(&mut self) {
@@ -135,14 +121,8 @@ impl<Id: Copy + Eq + Hash> Translator<Id> {
         }
 
         let slot = self.cache.slot_for(described.method, source, session);
-        let signature = self.cache.signature(slot);
-        set_method_name(
-            &mut self.name,
-            session.options.names,
-            signature.class,
-            signature.name,
-            signature.descriptor,
-        );
+        self.cache
+            .spell(slot, session.options.names, &mut self.name);
         Some(Translation {
             method: MethodCode {
                 function: Function::new(&self.name, code.start.0, &self.code),

@@ -4,6 +4,7 @@
 //! That is of use only if we have looked lately. Most unloading follows a collection, so after each
 //! the timer thread looks again and again, until the queue is empty.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::sources::{Discovery, Unloading};
@@ -32,12 +33,6 @@ impl EmptyQueueTimes {
     pub fn latest(&self) -> Time {
         self.latest.load()
     }
-}
-
-/// The times between which a method that is still on record can have been unloaded.
-pub struct UnloadWindow {
-    pub earliest: Time,
-    pub latest: Time,
 }
 
 impl CodeState {
@@ -84,7 +79,8 @@ impl CodeState {
         }
     }
 
-    pub fn unload_window(&self, now: Time) -> UnloadWindow {
+    /// The times between which a method that is still on record can have been unloaded.
+    pub fn unload_window(&self, now: Time) -> Range<Time> {
         let evidence = Evidence {
             unloading: self.sources.unloading,
             last_pause: self.collections.last_end(),
@@ -108,7 +104,7 @@ struct Evidence {
 }
 
 impl Evidence {
-    fn window(&self, now: Time) -> UnloadWindow {
+    fn window(&self, now: Time) -> Range<Time> {
         let latest = match self.unloading {
             Unloading::AtAnyTime => now,
             Unloading::AfterPauses | Unloading::InPauses => self.last_pause.unwrap_or(now),
@@ -121,7 +117,7 @@ impl Evidence {
         } else {
             self.seen_empty.min(latest)
         };
-        UnloadWindow { earliest, latest }
+        earliest..latest
     }
 }
 
@@ -138,14 +134,9 @@ mod tests {
         may_have_seen_a_safepoint: false,
     };
 
-    fn bounds(evidence: &Evidence) -> [Time; 2] {
-        let window = evidence.window(NOW);
-        [window.earliest, window.latest]
-    }
-
     #[test]
     fn the_only_pause_since_the_queue_was_empty_has_done_it() {
-        assert_eq!(bounds(&EMPTY_BETWEEN_PAUSES), [Time(200), Time(200)]);
+        assert_eq!(EMPTY_BETWEEN_PAUSES.window(NOW), Time(200)..Time(200));
     }
 
     #[test]
@@ -154,7 +145,7 @@ mod tests {
             seen_empty: Time(90),
             ..EMPTY_BETWEEN_PAUSES
         };
-        assert_eq!(bounds(&empty_before_both), [Time(90), Time(200)]);
+        assert_eq!(empty_before_both.window(NOW), Time(90)..Time(200));
     }
 
     #[test]
@@ -163,7 +154,7 @@ mod tests {
             may_have_seen_a_safepoint: true,
             ..EMPTY_BETWEEN_PAUSES
         };
-        assert_eq!(bounds(&unsure), [Time(101), Time(200)]);
+        assert_eq!(unsure.window(NOW), Time(101)..Time(200));
     }
 
     #[test]
@@ -172,6 +163,6 @@ mod tests {
             unloading: Unloading::AtAnyTime,
             ..EMPTY_BETWEEN_PAUSES
         };
-        assert_eq!(bounds(&with_sweeper), [Time(101), NOW]);
+        assert_eq!(with_sweeper.window(NOW), Time(101)..NOW);
     }
 }

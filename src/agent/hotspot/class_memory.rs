@@ -2,13 +2,15 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use super::memory::read;
+use super::memory::{ProcessMemory, read};
 use crate::agent::jvmti::JClass;
 use crate::hotspot::memory::{Memory, WORD};
 use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
 
 /// Where a class lists its methods.
 pub struct MethodArrays {
+    /// The address of the variable that says where a `java.lang.Class` holds its `Klass*`.
+    klass_offset_variable: usize,
     /// The offset of `InstanceKlass::_methods`, which points to an `Array<Method*>`.
     methods: usize,
     // These two are in that array.
@@ -19,10 +21,17 @@ pub struct MethodArrays {
 impl MethodArrays {
     pub fn probe(structs: &VmStructs) -> Result<Self, Missing> {
         Ok(Self {
+            klass_offset_variable: structs.static_address("java_lang_Class::_klass_offset")?,
             methods: structs.offset("InstanceKlass::_methods")?,
             length: structs.int_field("Array<Klass*>::_length")?,
             data: structs.offset("Array<Method*>::_data")?,
         })
+    }
+
+    /// Where a `java.lang.Class` holds its `Klass*`.
+    pub fn klass_offset(&self) -> u32 {
+        // SAFETY: this is a static `int`, which the JVM set as it started.
+        unsafe { read(self.klass_offset_variable) }
     }
 
     pub fn field_in(&self, instance_klass: usize) -> usize {
@@ -74,12 +83,11 @@ impl<'class> ClassMemory<'class> {
         }
     }
 
-    pub fn methods_field(&self) -> usize {
-        self.methods_field
-    }
-
-    pub fn methods_array(&self) -> usize {
-        self.methods_array
+    pub fn methods_field(&self) -> MethodsField {
+        MethodsField {
+            address: self.methods_field,
+            value: self.methods_array,
+        }
     }
 
     fn is_redefined(&self) -> bool {
@@ -102,5 +110,19 @@ impl Memory for ClassMemory<'_> {
             return None;
         }
         Some(())
+    }
+}
+
+/// Where a class points to its array of methods, and what it has there. A redefinition changes that.
+#[derive(Clone, Copy)]
+pub struct MethodsField {
+    pub address: usize,
+    value: usize,
+}
+
+impl MethodsField {
+    /// The class may be gone, so this makes the kernel read.
+    pub fn has_changed(self, memory: &ProcessMemory) -> bool {
+        memory.word(self.address) != Some(self.value)
     }
 }

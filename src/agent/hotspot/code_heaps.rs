@@ -204,12 +204,6 @@ impl Memory for CommittedHeap {
     }
 }
 
-/// An array of pointers to `CodeHeap`s, which may be null.
-struct HeapPointers {
-    first: usize,
-    count: usize,
-}
-
 impl HeapList {
     fn probe(structs: &VmStructs) -> Result<Self, Missing> {
         if let Ok(variable) = structs.static_address("CodeCache::_heap") {
@@ -225,35 +219,28 @@ impl HeapList {
     }
 
     fn addresses(&self) -> impl Iterator<Item = usize> {
-        let HeapPointers { first, count } = self.pointers();
+        let (first, count) = self.array().unwrap_or_default();
         (0..count)
             // SAFETY: the position is inside the array, which no longer changes once there is code.
             .map(move |position| unsafe { read::<usize>(first + position * WORD) })
             .filter(|&heap| heap != 0)
     }
 
-    fn pointers(&self) -> HeapPointers {
+    /// The start and the length of the array of pointers to `CodeHeap`s, which may be null.
+    fn array(&self) -> Option<(usize, usize)> {
+        // SAFETY: `variable` is a static field. The array that it points to is filled before any code
+        // is generated, and never freed.
+        let memory = unsafe { DirectMemory::new() };
         match *self {
-            Self::One(variable) => HeapPointers {
-                first: variable,
-                count: 1,
-            },
+            Self::One(variable) => Some((variable, 1)),
             Self::Many {
                 variable,
                 len,
                 data,
             } => {
-                // SAFETY: this is a static field.
-                let array = unsafe { read::<usize>(variable) };
-                if array == 0 {
-                    return HeapPointers { first: 0, count: 0 };
-                }
-                HeapPointers {
-                    // SAFETY: the array is filled before any code is generated, and never freed.
-                    first: unsafe { read(array + data) },
-                    // SAFETY: this is another field of that array.
-                    count: unsafe { read_int(len, array) } as usize,
-                }
+                let array = memory.pointer(variable, 0)?;
+                let count = len.value_in(&memory, array)?;
+                Some((memory.pointer(array, data)?, count as usize))
             }
         }
     }

@@ -42,18 +42,14 @@ impl InterpreterLayout {
         let in_wrapper = |field| structs.offset(field).map(|offset| (anchor + offset) as u32);
         let sender_sp_slot = structs.constant("frame::interpreter_frame_sender_sp_offset");
         let call_wrapper_slot = structs.constant("frame::entry_frame_call_wrapper_offset");
-        let (sender_sp_slot, method_slot, bytecode_slot) = match release {
-            8 => (
-                sender_sp_slot.unwrap_or(SENDER_SP_SLOT),
-                METHOD_SLOT,
-                BYTECODE_SLOT_OF_JDK_8,
-            ),
-            ..=NEWEST_KNOWN_RELEASE => (
-                sender_sp_slot.unwrap_or(SENDER_SP_SLOT),
-                METHOD_SLOT,
-                BYTECODE_SLOT,
-            ),
-            _ => (sender_sp_slot?, UNKNOWN_SLOT, UNKNOWN_SLOT),
+        let (method_slot, bytecode_slot) = match release {
+            8 => (METHOD_SLOT, BYTECODE_SLOT_OF_JDK_8),
+            ..=NEWEST_KNOWN_RELEASE => (METHOD_SLOT, BYTECODE_SLOT),
+            _ => (UNKNOWN_SLOT, UNKNOWN_SLOT),
+        };
+        let sender_sp_slot = match sender_sp_slot {
+            Err(_) if release <= NEWEST_KNOWN_RELEASE => SENDER_SP_SLOT,
+            stated => stated?,
         };
         Ok(Self {
             queue_variable: structs.static_address("AbstractInterpreter::_code")?,

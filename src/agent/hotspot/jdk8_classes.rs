@@ -8,7 +8,6 @@ use std::ptr;
 
 use super::class_memory::{ClassMemory, MethodArrays};
 use super::flags::VmFlags;
-use super::memory::read;
 use super::metadata::{MetadataLayout, RawMethod};
 use crate::agent::jvmti::{JClass, Jvmti};
 use crate::hotspot::vmstructs::{Missing, VmStructs};
@@ -21,8 +20,6 @@ const FIELD_ID_INSTANCE_MASK: usize = 0b10;
 
 /// One of these exists only for a JDK 8 that does not verify field ids.
 pub struct Jdk8Classes {
-    /// The address of the variable that says where a `java.lang.Class` holds its `Klass*`.
-    klass_offset_variable: usize,
     arrays: MethodArrays,
     metadata: MetadataLayout,
 }
@@ -34,7 +31,6 @@ impl Jdk8Classes {
             return Err(Missing::new("unchecked JNI fields"));
         }
         Ok(Self {
-            klass_offset_variable: structs.static_address("java_lang_Class::_klass_offset")?,
             arrays: MethodArrays::probe(structs)?,
             metadata: MetadataLayout::probe(structs)?,
         })
@@ -75,8 +71,7 @@ impl Jdk8Classes {
     /// This relies on how JDK 8 encodes ids, which no specification promises. A JVM that verifies
     /// ids would refuse ours with a fatal error, and that is why `probe` rules such a JVM out.
     fn klass_of(&self, jvm: Jvmti, class: JClass) -> Option<usize> {
-        // SAFETY: this is a static `int`, which the JVM set as it started.
-        let offset = unsafe { read::<u32>(self.klass_offset_variable) } as usize;
+        let offset = self.arrays.klass_offset() as usize;
         let forged_id =
             ptr::without_provenance_mut((offset << FIELD_ID_OFFSET_SHIFT) | FIELD_ID_INSTANCE_MASK);
         // SAFETY: this is a JDK 8 that verifies no ids, so it takes the id for just the offset. The

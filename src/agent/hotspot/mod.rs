@@ -30,6 +30,7 @@ mod threads;
 use std::ops::Range;
 
 pub use blobs::{BlobLayout, FoundBlob};
+pub use class_memory::MethodsField;
 pub use code_cache::{BlobHeader, CodeCache, CompileId};
 pub use code_heaps::HeapSize;
 pub use critical_natives::has_critical_twin;
@@ -42,7 +43,6 @@ pub use memory::ProcessMemory;
 pub use metadata::{MethodLocation, RawClass, RawMethod};
 pub use method_ids::MethodLayout;
 pub use nmethods::{Nmethod, NmethodLayout};
-pub use opaque_ids::MethodsField;
 use stub_list::NamedStub;
 use threads::{ThreadLayout, ThreadList};
 
@@ -93,16 +93,14 @@ impl Hotspot {
     pub fn probe(structs: &VmStructs, release: u32) -> Self {
         let flags = VmFlags::probe(structs);
         let code_cache = CodeCache::probe(structs);
-        let blobs = if code_cache.is_ok() {
-            BlobLayout::probe(structs).ok()
-        } else {
-            None
-        };
-        let nmethods = if blobs.is_some() && RELEASES_WITH_READABLE_METHODS.contains(&release) {
-            NmethodLayout::probe(structs).ok()
-        } else {
-            None
-        };
+        let blobs = BlobLayout::probe(structs)
+            .ok()
+            .filter(|_| code_cache.is_ok());
+        let has_readable_methods =
+            blobs.is_some() && RELEASES_WITH_READABLE_METHODS.contains(&release);
+        let nmethods = NmethodLayout::probe(structs)
+            .ok()
+            .filter(|_| has_readable_methods);
         let jdk8_classes = match &flags {
             Ok(flags) if release == 8 => Jdk8Classes::probe(structs, flags).ok(),
             _ => None,

@@ -9,18 +9,14 @@ use std::sync::OnceLock;
 use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 
-use super::class_memory::{ClassMemory, MethodArrays};
-use super::memory::{ProcessMemory, read};
+use super::class_memory::{ClassMemory, MethodArrays, MethodsField};
 use super::metadata::{MethodLocation, MethodNames, RawMethod};
 use crate::agent::jvmti::{JClass, JMethodId, Jvmti, ObjectReader};
 use crate::agent::method_info::MethodInfo;
 use crate::base::Address;
-use crate::hotspot::memory::Memory;
 use crate::hotspot::vmstructs::{Missing, VmStructs};
 
 pub struct OpaqueIds {
-    /// The address of the variable that says where a `java.lang.Class` holds its `Klass*`.
-    klass_offset_variable: usize,
     arrays: MethodArrays,
     names: MethodNames,
     reader: OnceLock<ObjectReader>,
@@ -31,24 +27,9 @@ pub struct OpaqueIds {
 /// The methods of one class, by name and descriptor.
 pub struct ClassMethods(FxHashMap<(String, String), MethodLocation>);
 
-/// Where a class points to its array of methods, and what it has there. A redefinition changes that.
-#[derive(Clone, Copy)]
-pub struct MethodsField {
-    pub address: usize,
-    value: usize,
-}
-
-impl MethodsField {
-    /// The class may be gone, so this makes the kernel read.
-    pub fn has_changed(self, memory: &ProcessMemory) -> bool {
-        memory.word(self.address) != Some(self.value)
-    }
-}
-
 impl OpaqueIds {
     pub(super) fn probe(structs: &VmStructs) -> Result<Self, Missing> {
         Ok(Self {
-            klass_offset_variable: structs.static_address("java_lang_Class::_klass_offset")?,
             arrays: MethodArrays::probe(structs)?,
             names: MethodNames::probe(structs)?,
             reader: OnceLock::new(),
@@ -107,19 +88,14 @@ impl OpaqueIds {
     }
 
     pub fn methods_field(&self, jvm: Jvmti, class: JClass) -> Option<MethodsField> {
-        let memory = self.memory_of(jvm, class)?;
-        Some(MethodsField {
-            address: memory.methods_field(),
-            value: memory.methods_array(),
-        })
+        Some(self.memory_of(jvm, class)?.methods_field())
     }
 
     fn memory_of<'class>(&self, jvm: Jvmti, class: JClass<'class>) -> Option<ClassMemory<'class>> {
         if !jvm.is_prepared(class) {
             return None;
         }
-        // SAFETY: this is a static `int`, which the JVM set as it started.
-        let offset = unsafe { read::<u32>(self.klass_offset_variable) };
+        let offset = self.arrays.klass_offset();
         // SAFETY: the JVM says that every `java.lang.Class` has a pointer there.
         let klass = unsafe { jvm.read_word_in_class(self.reader.get()?, class, offset) }?;
         if klass == 0 {

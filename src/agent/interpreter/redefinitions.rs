@@ -143,12 +143,12 @@ impl Redefinitions {
             table.jvm.with_weak_class(&finished.class, |class| {
                 self.record_class(table, class, finished.announced);
             });
-            table.jvm.delete_weak_class(finished.class);
+            table.jvm.delete_weak(finished.class);
         }
     }
 
     fn add_pending(&self, jvm: Jvmti, class: JClass, announced: Time, witness: Witness) {
-        if let Some(class) = jvm.new_weak_class(class) {
+        if let Some(class) = jvm.new_weak(class) {
             self.pending.lock().push(Redefinition {
                 announced,
                 class,
@@ -159,7 +159,7 @@ impl Redefinitions {
 
     pub fn forget(&self, jvm: Jvmti, is_wanted: impl Fn(&Redefinition) -> bool) {
         for redefinition in self.take_pending(is_wanted) {
-            jvm.delete_weak_class(redefinition.class);
+            jvm.delete_weak(redefinition.class);
         }
     }
 

@@ -39,14 +39,14 @@ impl FollowedObjects {
         if self.count.load(Ordering::Relaxed) >= MOST_OBJECTS {
             return None;
         }
-        let weak = jvm.new_weak_object(object)?;
+        let weak = jvm.new_weak(object)?;
         self.count.fetch_add(1, Ordering::Relaxed);
         let id = LiveId(self.next_id.fetch_add(1, Ordering::Relaxed));
         Some(FollowedObject { id, weak })
     }
 
     fn forget(&self, jvm: Jvmti, object: FollowedObject) -> LiveId {
-        jvm.delete_weak_object(object.weak);
+        jvm.delete_weak(object.weak);
         self.count.fetch_sub(1, Ordering::Relaxed);
         object.id
     }

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use jni::sys::{_jobject, JNIEnv, JNINativeMethod, jboolean, jclass, jsize, jvalue};
 
-use super::{JvmtiError, sys};
+use super::JvmtiError;
 
 const CALLER_CLASS: &CStr = c"jitprof/BootCaller";
 const CALLER_NAME: &CStr = c"call";
@@ -28,10 +28,7 @@ pub unsafe fn check(jni: *mut JNIEnv, function: &'static str) -> Result<(), Jvmt
     }
     // SAFETY: the same holds here.
     unsafe { ((**jni).v1_2.ExceptionClear)(jni) };
-    Err(JvmtiError {
-        function,
-        code: sys::JVMTI_ERROR_NOT_AVAILABLE,
-    })
+    Err(JvmtiError::not_available(function))
 }
 
 /// What to do to the native methods of a class.

@@ -32,19 +32,14 @@ impl<Id> InlineScope<'_, Id> {
     }
 }
 
-/// A range of compiled code of which we know only the bytecode index in the method itself.
-struct OutermostScope {
-    end: Address,
-    bci: i32,
-}
-
 /// What a CompiledMethodLoad event says.
 pub struct MethodLoad<'event> {
     pub method: JMethodId,
     pub code: Range<Address>,
     inline_info: &'event [sys::PCStackInfo],
-    /// These stand in where the event has no inline info, as in a replay on JDK 8.
-    outermost_scopes: Vec<OutermostScope>,
+    /// The end and the bytecode index of each range of the method itself. These ranges stand in where
+    /// the event has no inline info, as in a replay on JDK 8.
+    outermost_scopes: Vec<(Address, i32)>,
 }
 
 impl MethodLoad<'_> {
@@ -61,9 +56,9 @@ impl MethodLoad<'_> {
         let inline_info = unsafe { find_inline_info(compile_info) };
         let mut outermost_scopes = Vec::new();
         if inline_info.is_empty() {
-            outermost_scopes.extend(map.iter().map(|entry| OutermostScope {
-                end: Address::from_usize(entry.start_address.addr()),
-                bci: entry.location as i32,
+            outermost_scopes.extend(map.iter().map(|entry| {
+                let end = Address::from_usize(entry.start_address.addr());
+                (end, entry.location as i32)
             }));
         }
         Self {
@@ -77,10 +72,10 @@ impl MethodLoad<'_> {
     /// The scopes come in ascending order of address.
     pub fn scopes(&self) -> impl Iterator<Item = InlineScope<'_>> {
         // At least one of the two lists is empty.
-        let without_inlining = self.outermost_scopes.iter().map(|scope| InlineScope {
-            end: scope.end,
+        let without_inlining = self.outermost_scopes.iter().map(|(end, bci)| InlineScope {
+            end: *end,
             methods: slice::from_ref(&self.method),
-            bcis: slice::from_ref(&scope.bci),
+            bcis: slice::from_ref(bci),
         });
         let with_inlining = self.inline_info.iter().map(|info| InlineScope {
             end: Address::from_usize(info.pc.addr()),

@@ -61,27 +61,18 @@ impl<T> Drop for JvmtiArray<T> {
 }
 
 /// A string that JVMTI has allocated for us. Dropping it frees it.
-pub struct JvmtiString {
-    jvmti: Jvmti,
-    text: *mut c_char,
-}
+pub struct JvmtiString(JvmtiArray<c_char>);
 
 impl JvmtiString {
     /// # Safety
     /// `text` must be null, or a string allocated by JVMTI that nothing else uses.
     pub unsafe fn new(jvmti: Jvmti, text: *mut c_char) -> Self {
-        Self { jvmti, text }
+        // SAFETY: the caller guarantees it. The length is not known, and freeing needs none.
+        Self(unsafe { JvmtiArray::new(jvmti, text, 0) })
     }
 
     pub fn decode(&self) -> Cow<'_, str> {
         // SAFETY: by the contract of `new`, the string lasts until we free it.
-        unsafe { borrow_string(self.text) }
-    }
-}
-
-impl Drop for JvmtiString {
-    fn drop(&mut self) {
-        // SAFETY: by the contract of `new`, the memory is ours to free. JVMTI ignores null.
-        let _ = unsafe { call!(self.jvmti, Deallocate, self.text.cast()) };
+        unsafe { borrow_string(self.0.items) }
     }
 }

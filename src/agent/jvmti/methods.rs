@@ -16,7 +16,7 @@ use crate::formats::meta::LineStart;
 /// `JClass` that we hold. An id does not do that itself. Under a concurrent collector, the JVM can
 /// answer for a class that it is about to unload, and then reads freed memory (JDK-8339725). An id
 /// that is kept longer serves only for comparison.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct JMethodId(usize);
 

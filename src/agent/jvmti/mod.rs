@@ -15,6 +15,7 @@ mod object_reader;
 mod objects;
 mod other_copies;
 mod park;
+mod references;
 mod sys;
 mod threads;
 
@@ -22,7 +23,6 @@ use std::ffi::c_void;
 use std::{fmt, ptr};
 
 pub use callbacks::{AllocationListener, Listeners, LockListener, MountListener, VmListener};
-pub use classes::{JClass, WeakClass};
 pub use code::{InlineScope, MethodLoad};
 pub use entry::{EntryHandler, EntryPoint, ThisLibrary};
 pub use events::{Capability, JvmtiEvent};
@@ -30,9 +30,9 @@ use foreign::JvmtiString;
 use jni::sys::{JNI_OK, JNI_VERSION_1_6, JNIEnv, JavaVM};
 pub use methods::JMethodId;
 pub use object_reader::ObjectReader;
-pub use objects::{JObject, WeakObject};
 pub use park::is_park_hook;
-pub use threads::{Attachment, JThread};
+pub use references::{JClass, JObject, JThread, WeakClass, WeakObject};
+pub use threads::Attachment;
 
 use crate::hotspot::known_bugs::JvmVersion;
 
@@ -59,6 +59,11 @@ pub struct JvmtiError {
 }
 
 impl JvmtiError {
+    fn not_available(function: &'static str) -> Self {
+        let code = sys::JVMTI_ERROR_NOT_AVAILABLE;
+        Self { function, code }
+    }
+
     fn check(function: &'static str, code: sys::jvmtiError) -> Result<(), Self> {
         if code == sys::JVMTI_ERROR_NONE {
             Ok(())
@@ -105,16 +110,9 @@ unsafe impl Sync for Jvmti {}
 impl Jvmti {
     /// Creates an environment, with no event enabled yet.
     pub fn new(vm: JavaVm) -> Result<Self, JvmtiError> {
-        let Some(env) = vm.get_env(sys::JVMTI_VERSION_1_2 as i32) else {
-            return Err(JvmtiError {
-                function: "GetEnv",
-                code: sys::JVMTI_ERROR_NOT_AVAILABLE,
-            });
-        };
-        let jvmti = Self {
-            env: env.cast(),
-            vm,
-        };
+        let env = vm.get_env(sys::JVMTI_VERSION_1_2 as i32);
+        let env = env.ok_or(JvmtiError::not_available("GetEnv"))?.cast();
+        let jvmti = Self { env, vm };
         let table = callbacks::table();
         let size = size_of_val(&table) as i32;
         // SAFETY: the JVM copies at most `size` bytes of the table.

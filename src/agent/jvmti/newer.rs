@@ -89,10 +89,7 @@ impl Jvmti {
                 found = Some(event.extension_event_index);
             }
         }
-        found.ok_or(JvmtiError {
-            function: "GetExtensionEvents",
-            code: sys::JVMTI_ERROR_NOT_AVAILABLE,
-        })
+        found.ok_or(JvmtiError::not_available("GetExtensionEvents"))
     }
 }
 

@@ -107,10 +107,7 @@ impl Jvmti {
     /// # Safety
     /// `Unsafe.park` must be bound to `next`, or have been.
     pub unsafe fn hook_park(self, unsafe_class: &CStr, next: Address) -> Result<(), JvmtiError> {
-        let hook = hook_before(next).ok_or(JvmtiError {
-            function: "RegisterNatives",
-            code: sys::JVMTI_ERROR_NOT_AVAILABLE,
-        })?;
+        let hook = hook_before(next).ok_or(JvmtiError::not_available("RegisterNatives"))?;
         let binding = JNINativeMethod {
             name: NAME.as_ptr().cast_mut(),
             signature: DESCRIPTOR.as_ptr().cast_mut(),

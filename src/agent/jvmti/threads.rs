@@ -1,37 +1,19 @@
 //! Asking the JVM about threads.
 
 use std::ffi::CStr;
-use std::marker::PhantomData;
 use std::ptr;
 use std::sync::OnceLock;
 
 use jni::sys::{JNI_OK, JNI_VERSION_1_6, JNI_VERSION_19, JNIEnv, JavaVMAttachArgs, jfieldID};
 
 use super::foreign::{JvmtiArray, JvmtiString, borrow_array};
-use super::{JMethodId, JObject, JavaVm, Jvmti, JvmtiError, call, sys};
+use super::{JMethodId, JObject, JThread, JavaVm, Jvmti, JvmtiError, call, sys};
 use crate::base::{Address, Time};
 
 /// Beside one for each thread, a listing has at most this many local references at a time.
 const SPARE_REFERENCES: i32 = 16;
 /// The most characters that we keep of a thread's name.
 const LONGEST_NAME: usize = 1024;
-
-/// A thread, kept alive by a local reference for the length of a callback or closure.
-#[derive(Clone, Copy)]
-pub struct JThread<'frame> {
-    raw: sys::jthread,
-    frame: PhantomData<&'frame ()>,
-}
-
-impl JThread<'_> {
-    /// The result must not be used once the local reference `raw` has ended.
-    pub(super) fn new(raw: sys::jthread) -> Self {
-        Self {
-            raw,
-            frame: PhantomData,
-        }
-    }
-}
 
 /// An instance field of `java.lang.Thread`, which is looked up when it is first read.
 struct ThreadField {

@@ -103,13 +103,16 @@ impl Agent {
         // A session that has stopped by itself may have left its events on.
         self.end_session();
         log::set_level(options.log);
+        if let Some(risk) = self.code.risk(EntryPoint::OnAttach) {
+            warnings.add(risk);
+        }
         let session = start_with_open_files(options, holder, warnings)?;
         session.set_attaching(true);
         self.begin_session(&session);
 
         // The events come first and the listing second. So code that is in both is recorded once,
         // and no code is in neither.
-        self.enable_events(&session.options, EntryPoint::OnAttach, warnings)
+        self.enable_events(&session.options, EntryPoint::OnAttach)
             .and_then(|()| self.record_existing(&session, warnings))
             .map_err(|error| self.give_up(error))?;
         flush(&session, warnings);

@@ -151,7 +151,6 @@ impl Agent {
         &'static self,
         options: &Options,
         entry_point: EntryPoint,
-        warnings: &mut Warnings,
     ) -> Result<(), JvmtiError> {
         let jvm = self.context.jvm;
         jvm.set_listeners(self.java_events.listeners_with(self));
@@ -160,7 +159,7 @@ impl Agent {
         // VMDeath is never turned off. It costs nothing, and lets a last warning get out.
         jvm.enable(JvmtiEvent::VmDeath)?;
         for feature in self.features() {
-            feature.enable_events(options, entry_point, warnings)?;
+            feature.enable_events(options, entry_point)?;
         }
         Ok(())
     }

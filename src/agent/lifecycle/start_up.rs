@@ -10,7 +10,6 @@ use crate::agent::jvmti::{EntryPoint, JvmtiEvent};
 use crate::agent::log;
 use crate::agent::session::Session;
 use crate::agent::sink::SessionEnd;
-use crate::base::Warnings;
 use crate::formats::protocol::options::Options;
 
 impl Agent {
@@ -21,7 +20,11 @@ impl Agent {
             return Ok(());
         };
         let earlier = self.armed.lock().replace((options.clone(), holder));
-        let is_first = earlier.is_none();
+        if earlier.is_none()
+            && let Some(risk) = self.code.risk(EntryPoint::OnLoad)
+        {
+            log::warn(risk);
+        }
         let had_frame_pointers = earlier.is_some_and(|(earlier, _)| earlier.framepointers);
         if options.framepointers != had_frame_pointers {
             self.default_frame_pointers_to(options.framepointers);
@@ -34,14 +37,9 @@ impl Agent {
             memory.touch_own_stack();
         }
 
-        let mut warnings = Warnings::default();
-        let enabled = self
-            .enable_events(&options, EntryPoint::OnLoad, &mut warnings)
-            .and_then(|()| self.context.jvm.enable(JvmtiEvent::VmInit));
-        if is_first {
-            log::warn_of_all(&warnings);
-        }
-        enabled.map_err(|error| self.give_up(error))
+        self.enable_events(&options, EntryPoint::OnLoad)
+            .and_then(|()| self.context.jvm.enable(JvmtiEvent::VmInit))
+            .map_err(|error| self.give_up(error))
     }
 
     pub fn armed_options(&self) -> Option<Options> {

@@ -24,12 +24,7 @@ pub struct Natives {
 }
 
 impl Feature for Natives {
-    fn enable_events(
-        &self,
-        options: &Options,
-        _: EntryPoint,
-        _: &mut Warnings,
-    ) -> Result<(), JvmtiError> {
+    fn enable_events(&self, options: &Options, _: EntryPoint) -> Result<(), JvmtiError> {
         if options.trampolines == Trampolines::None {
             // An earlier `-agentpath` may have turned the event on.
             self.disable_events();

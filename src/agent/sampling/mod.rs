@@ -26,20 +26,6 @@ use crate::sys::current_tid;
 
 /// How often we pass on events, and news of threads.
 const ROUND: Duration = Duration::from_millis(20);
-/// A JVM that is starting waits no longer than this for its recording to begin.
-const START_UP_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// A sampler thread that may not have begun its work yet.
-pub struct Beginning(mpsc::Receiver<()>);
-
-impl Beginning {
-    /// Without this wait, a program could run for a while before a busy command has sent its order.
-    pub fn wait(self) {
-        // After a timeout the recording begins late, and after a hang-up there is none.
-        let _ = self.0.recv_timeout(START_UP_TIMEOUT);
-    }
-}
-
 pub struct Sampling {
     context: &'static Context,
     java_events: &'static JavaEvents,
@@ -83,8 +69,13 @@ impl Sampling {
         }
     }
 
-    /// Connects to a recording, without waiting for it. The work begins with the recording's order.
-    pub fn connect(&'static self, name: &Path, listener: Option<u64>) -> Result<Beginning, String> {
+    /// Connects to a recording, and gives it up to `timeout` to begin the work with its order.
+    pub fn connect(
+        &'static self,
+        name: &Path,
+        listener: Option<u64>,
+        timeout: Duration,
+    ) -> Result<(), String> {
         let connection = Connection::open(name, listener)
             .map_err(|error| format!("cannot connect to {}: {}", name.display(), error.desc()))?;
         let connection = Arc::new(connection);
@@ -97,7 +88,9 @@ impl Sampling {
                 connection.report(PANIC_MESSAGE.to_owned());
             }
         })?;
-        Ok(Beginning(beginning))
+        // After a timeout the recording begins late, and after a hang-up there is none.
+        let _ = beginning.recv_timeout(timeout);
+        Ok(())
     }
 
     fn serve(

@@ -47,29 +47,13 @@ pub struct BatchedEntry {
 /// Entries, one after another.
 #[derive(Default)]
 pub struct QueueBatch {
-    meta: Vec<u8>,
-    dump: Vec<u8>,
-    perf_map: Vec<u8>,
-    entries: Vec<BatchedEntry>,
+    pub meta: Vec<u8>,
+    pub dump: Vec<u8>,
+    pub perf_map: Vec<u8>,
+    pub entries: Vec<BatchedEntry>,
 }
 
 impl QueueBatch {
-    pub fn meta(&self) -> &[u8] {
-        &self.meta
-    }
-
-    pub fn dump(&self) -> &[u8] {
-        &self.dump
-    }
-
-    pub fn perf_map(&self) -> &[u8] {
-        &self.perf_map
-    }
-
-    pub fn entries(&self) -> &[BatchedEntry] {
-        &self.entries
-    }
-
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

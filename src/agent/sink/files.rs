@@ -77,7 +77,7 @@ impl SessionFiles {
         {
             return Err(dump_folder::cannot_write(dump.writer.path(), &error));
         }
-        self.append_to_perf_map(&batch.perf_map()[..end.perf_map], &mut written.perf_map)?;
+        self.append_to_perf_map(&batch.perf_map[..end.perf_map], &mut written.perf_map)?;
         // What was meant for a file that we do not have counts as written.
         written.meta = written.meta.max(end.meta);
         written.dump = written.dump.max(end.dump);
@@ -275,9 +275,9 @@ impl DumpAndMeta {
     ) -> io::Result<()> {
         let size_before = written.meta + written.dump;
         // The meta file comes first, so whoever can read a load can read all about it too.
-        append_unwritten(&mut self.meta, &batch.meta()[..end.meta], &mut written.meta)?;
+        append_unwritten(&mut self.meta, &batch.meta[..end.meta], &mut written.meta)?;
         let dump = self.writer.file();
-        append_unwritten(dump, &batch.dump()[..end.dump], &mut written.dump)?;
+        append_unwritten(dump, &batch.dump[..end.dump], &mut written.dump)?;
         self.size += (written.meta + written.dump - size_before) as u64;
         Ok(())
     }

@@ -17,15 +17,11 @@ use crate::formats::meta;
 /// A load must hold as many bytes as it covers, so a long stretch is marked in pieces.
 const LARGEST_PLACEHOLDER: u64 = 1 << 20;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum RepairProgress {
-    Unfinished,
-    Done,
-}
-
+#[derive(Default)]
 pub struct DroppedRecords {
-    began: Time,
-    count: u64,
+    /// When the queue was found full.
+    pub began: Time,
+    pub count: u64,
     /// For each address of code, the earliest time from which a dropped record held it.
     code: RangeMap<Address, Time>,
     /// The same for each `Method*`.
@@ -36,19 +32,8 @@ impl DroppedRecords {
     pub fn new(began: Time) -> Self {
         Self {
             began,
-            count: 0,
-            code: RangeMap::new(),
-            methods: FxHashMap::default(),
+            ..Self::default()
         }
-    }
-
-    /// When the queue was found full.
-    pub fn began(&self) -> Time {
-        self.began
-    }
-
-    pub fn count(&self) -> u64 {
-        self.count
     }
 
     pub fn drop_code(&mut self, range: &Range<Address>, since: Time) {
@@ -64,8 +49,8 @@ impl DroppedRecords {
         self.methods.entry(address).or_insert(since);
     }
 
-    /// Stages the next piece of what makes the files true again.
-    pub fn stage_repair(&mut self, staging: &mut StagingArea, now: Time) -> RepairProgress {
+    /// Stages the next piece of what makes the files true again, and says whether it was the last.
+    pub fn stage_repair(&mut self, staging: &mut StagingArea, now: Time) -> bool {
         if let Some((range, &since)) = self.code.first_range_value() {
             let piece = range.start..range.end.min(range.start + LARGEST_PLACEHOLDER);
             let index = staging.stage_placeholder(&piece, since);
@@ -74,7 +59,7 @@ impl DroppedRecords {
                 is_in_doubt: false,
             });
             self.code.remove(piece);
-            return RepairProgress::Unfinished;
+            return false;
         }
         for (address, since) in self.methods.drain() {
             staging.stage_meta(meta::DroppedMethod {
@@ -87,6 +72,6 @@ impl DroppedRecords {
             until: now,
             records: self.count,
         });
-        RepairProgress::Done
+        true
     }
 }

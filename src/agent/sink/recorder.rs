@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::loss::{DroppedRecords, RepairProgress};
+use super::loss::DroppedRecords;
 use super::meta_buffer::{MetaBuffer, WritableRecord};
 use super::occupancy::{CodeTimes, Compilation, Occupancy, OccupantKind, Tenancy};
 use super::queue::{CAPACITY, Queue};
@@ -97,10 +97,10 @@ impl Recorder {
         let Some(loss) = &mut self.loss else {
             return Ok(());
         };
-        let progress = loss.stage_repair(&mut self.staging, now);
+        let is_repaired = loss.stage_repair(&mut self.staging, now);
         self.staging.commit(now)?;
-        if progress == RepairProgress::Done {
-            let count = loss.count();
+        if is_repaired {
+            let count = loss.count;
             self.loss = None;
             self.report_first_loss(count);
         }
@@ -122,12 +122,13 @@ impl Recorder {
     /// Queues the last records, and closes the queue.
     pub fn close(mut self, now: Time, end: SessionEnd) {
         if !matches!(end, SessionEnd::Failure(_)) {
-            self.repair_without_waiting(now);
+            // Nothing is queued after the end, so the last repair need not wait for room.
+            while self.is_dropping() && self.repair_piece(now).is_ok() {}
         }
         self.staging.discard();
         match (&self.loss, end) {
             // Nothing on record can be trusted from the start of a loss that was not repaired.
-            (Some(unrepaired), _) => self.add_stop(unrepaired.began()),
+            (Some(unrepaired), _) => self.add_stop(unrepaired.began),
             (None, SessionEnd::Exit) => self.add_watermark(now, Time::NEVER, MethodId::default()),
             (None, SessionEnd::Stop | SessionEnd::Failure(_)) => self.add_stop(now),
         }
@@ -135,15 +136,6 @@ impl Recorder {
         match end {
             SessionEnd::Failure(message) => stop_recording(self.staging.queue(), message),
             SessionEnd::Exit | SessionEnd::Stop => self.staging.queue().close(),
-        }
-    }
-
-    /// Nothing is queued after the end, so the last repair need not wait for room.
-    fn repair_without_waiting(&mut self, now: Time) {
-        while self.is_dropping() {
-            if self.repair_piece(now).is_err() {
-                return;
-            }
         }
     }
 
@@ -297,7 +289,7 @@ impl Recorder {
         definition: &MetaBuffer,
     ) {
         if let Some(loss) = &mut self.loss {
-            let since = function.timestamp.map_or(loss.began(), Time);
+            let since = function.timestamp.map_or(loss.began, Time);
             loss.drop_code(&range_of(function), since);
             return;
         }

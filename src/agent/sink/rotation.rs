@@ -5,7 +5,7 @@
 //! all that they need in one place.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, BufWriter, IntoInnerError, Write};
 use std::path::Path;
 
 use super::files::DumpAndMeta;
@@ -14,7 +14,6 @@ use super::meta_buffer::MetaBuffer;
 use crate::formats::meta::{SegmentEnd, SegmentStart};
 use crate::formats::protocol::dump_folder::{self, NEXT_SEGMENT};
 use crate::jitdump::file_name::meta_path;
-use crate::sys::append::AppendFile;
 
 const WRITE_SIZE: usize = 256 << 10;
 
@@ -59,19 +58,19 @@ impl Rotation {
         dump_folder::create_private(folder)?;
         let mut next = DumpAndMeta::create_in(folder)?;
 
-        let mut out = Gatherer::new(next.writer.file());
-        live.copy_dump(dump, |bytes| out.write(bytes))?;
-        out.flush()?;
+        let mut out = BufWriter::with_capacity(WRITE_SIZE, next.writer.file());
+        live.copy_dump(dump, |bytes| out.write_all(bytes))?;
+        out.into_inner().map_err(IntoInnerError::into_error)?;
 
         let omitted_now = size_of(dump)?.saturating_sub(size_of(next.writer.file().file())?);
         let start = SegmentStart {
             number: self.start.number + 1,
             omitted: self.start.omitted + omitted_now,
         };
-        let mut out = Gatherer::new(&mut next.meta);
-        out.write(MetaBuffer::of(start).bytes())?;
-        live.copy_meta(meta, |bytes| out.write(bytes))?;
-        out.flush()?;
+        let mut out = BufWriter::with_capacity(WRITE_SIZE, &mut next.meta);
+        out.write_all(MetaBuffer::of(start).bytes())?;
+        live.copy_meta(meta, |bytes| out.write_all(bytes))?;
+        out.into_inner().map_err(IntoInnerError::into_error)?;
         Ok((next, start))
     }
 
@@ -111,33 +110,4 @@ fn is_shortage(error: &io::Error) -> bool {
 
 fn size_of(file: &File) -> io::Result<u64> {
     Ok(file.metadata()?.len())
-}
-
-/// Gathers small records into large writes.
-struct Gatherer<'a> {
-    file: &'a mut AppendFile,
-    gathered: Vec<u8>,
-}
-
-impl<'a> Gatherer<'a> {
-    fn new(file: &'a mut AppendFile) -> Self {
-        Self {
-            file,
-            gathered: Vec::new(),
-        }
-    }
-
-    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.gathered.extend_from_slice(bytes);
-        if self.gathered.len() >= WRITE_SIZE {
-            self.flush()?;
-        }
-        Ok(())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.append(&self.gathered)?;
-        self.gathered.clear();
-        Ok(())
-    }
 }

@@ -126,7 +126,7 @@ fn rotate_if_due(queue: &Queue, holders: &Holders, files: &mut SessionFiles) -> 
 fn write_batch(queue: &Queue, files: &mut SessionFiles, batch: &QueueBatch) -> Result<(), String> {
     let piece_number = |entry: &BatchedEntry| entry.end.size() / PIECE_SIZE;
     let pieces = batch
-        .entries()
+        .entries
         .chunk_by(|first, second| piece_number(first) == piece_number(second));
     let mut written = BatchPosition::default();
     for piece in pieces {

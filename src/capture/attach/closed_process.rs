@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::Target;
-use super::protocol::AttachRequest;
 use super::signal::has_signal_dispatcher;
 use crate::base::Pid;
 use crate::sys::procfs;
 
+/// The diagnostic command that prints the JVM's `/proc/self/maps`.
+const PRINT_MAPS: &str = "VM.dynlibs";
 /// A JVM is asked again when it has loaded a library, or after this long.
 const MAPS_LIFETIME: Duration = Duration::from_secs(1);
 
@@ -39,12 +40,12 @@ impl Target {
         let pid = self.pid;
         let mut library_size = procfs::library_size(pid);
         let mut asked_at = Instant::now();
-        let mut maps = self.request(AttachRequest::mappings())?.text;
+        let mut maps = self.request("jcmd", &[PRINT_MAPS])?.text;
         procfs::read_maps_through(pid, move || {
             let size = procfs::library_size(pid);
             if size != library_size || asked_at.elapsed() >= MAPS_LIFETIME {
                 (library_size, asked_at) = (size, Instant::now());
-                let response = self.request_if_listening(AttachRequest::mappings());
+                let response = self.request_if_listening("jcmd", &[PRINT_MAPS]);
                 maps = response.ok_or(io::ErrorKind::NotFound)?.text;
             }
             Ok(maps.clone())

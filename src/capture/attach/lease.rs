@@ -1,11 +1,12 @@
 //! Having the agent record for only as long as we live, together with whoever else wants it to.
 
+use std::fs::File;
 use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
 
 use anyhow::Result;
 
 use super::load::AgentAnswer;
-use super::workspace::LockedFile;
 use super::{AgentFile, Target, Workspace};
 use crate::base::Warnings;
 use crate::formats::protocol::options::Request;
@@ -18,7 +19,8 @@ pub struct Lease<'a> {
     /// The dump lies here if we started the agent.
     _workspace: Workspace<'a>,
     /// The lease lasts while we keep this file locked. The agent keeps it open, and tries the lock.
-    lock: LockedFile,
+    _lock: File,
+    lock_path: PathBuf,
     /// What the agent said when the lease began.
     pub reply: Reply,
 }
@@ -36,7 +38,8 @@ impl<'a> Lease<'a> {
         Ok(Self {
             target,
             _workspace: workspace,
-            lock: answer.reply_file,
+            _lock: answer.reply_file,
+            lock_path: answer.reply_path,
             reply: answer.reply,
         })
     }
@@ -44,10 +47,10 @@ impl<'a> Lease<'a> {
     /// Has the agent connect to a new socket, over which it takes orders and sends samples.
     pub fn connect_sampler(&self) -> Result<UnixListener> {
         let workspace = Workspace::create(self.target)?;
-        let socket = workspace.listen()?;
+        let (socket, listener) = workspace.listen()?;
         let request = Request::Connect(socket.path_inside.clone());
         self.target.call_agent(&workspace, &request)?.started()?;
-        Ok(socket.listener.try_clone()?)
+        Ok(listener)
     }
 
     /// Has the agent bring its files up to date, and stop unless someone else still wants it.
@@ -71,7 +74,7 @@ impl<'a> Lease<'a> {
         // We need a new workspace. If someone else has detached the agent meanwhile, it has removed
         // our first one together with the dump.
         let workspace = Workspace::create(self.target)?;
-        let request = Request::Release(self.lock.path_inside.clone());
+        let request = Request::Release(self.lock_path.clone());
         Ok(self.target.call_agent(&workspace, &request)?.reply)
     }
 }

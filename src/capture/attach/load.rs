@@ -5,19 +5,21 @@
 //! writes its reply to a file that we name.
 
 use std::fmt;
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::protocol::{AttachRequest, AttachResponse};
-use super::workspace::LockedFile;
+use super::protocol::AttachResponse;
 use super::{AGENT_FILE_NAME, AgentFile, Target, Workspace};
 use crate::base::Pid;
 use crate::base::text::single_line;
 use crate::formats::protocol::options::{Request, path_option, version_option};
 use crate::formats::protocol::reply::{Reply, Status};
 use crate::sys::procfs;
+
+const LONGEST_REPLY: u64 = 64 << 10;
 
 /// The JVM has an agent that we cannot work with, and an agent can never be unloaded.
 #[derive(Debug)]
@@ -40,7 +42,9 @@ pub(super) struct AgentAnswer {
     code: i32,
     pub reply: Reply,
     /// The file that held the reply. A lease is the lock on it.
-    pub reply_file: LockedFile,
+    pub reply_file: File,
+    /// The path that the file had, by which the agent knows it.
+    pub reply_path: PathBuf,
 }
 
 impl AgentAnswer {
@@ -103,7 +107,7 @@ impl Target {
             let library = self.lasting_path_of(agent)?;
             return self.request_load(workspace, Some(&library), request, options);
         }
-        let placed = workspace.place(AGENT_FILE_NAME, &agent.bytes()?)?;
+        let (placed, _) = workspace.place(AGENT_FILE_NAME, &agent.bytes()?)?;
         self.request_load(workspace, Some(&placed.path_inside), request, options)
     }
 
@@ -147,37 +151,39 @@ impl Target {
         request: &Request,
         options: &str,
     ) -> Result<AgentAnswer> {
-        let reply_file = workspace.place("reply", b"")?;
-        let locked = reply_file
-            .lock()
-            .with_context(|| format!("cannot lock {}", reply_file.path_inside.display()))?;
-        let reply_option = path_option("reply", &reply_file.path_inside);
+        let (entry, reply_file) = workspace.place("reply", b"")?;
+        let reply_path = entry.path_inside.clone();
+        let locked = reply_file.lock();
+        locked.with_context(|| format!("cannot lock {}", reply_path.display()))?;
+        let reply_option = path_option("reply", &reply_path);
         let version = request
             .needs_same_version()
             .then(version_option)
             .unwrap_or_default();
         let options = format!("{reply_option},{version},{request},log=quiet,{options}");
 
-        let response = self.request(match library {
-            Some(path) => AttachRequest::load_file(&path.to_string_lossy(), &options),
+        let (name, is_absolute_path) = match library {
+            Some(path) => (path.to_string_lossy(), "true"),
             // The loader knows the loaded library by its soname, even after its file is gone.
-            None => AttachRequest::load_by_name("jitprof", &options),
-        })?;
+            None => ("jitprof".into(), "false"),
+        };
+        let response = self.request("load", &[&name, is_absolute_path, &options])?;
         let Some(code) = code_of_agent(&response) else {
             return Err(explain_refusal(&response.text, library));
         };
 
-        let reply = reply_file
-            .read()
-            .context("cannot read the agent's answer")?;
-        let reply = Reply::parse(&reply);
+        let mut bytes = Vec::new();
+        let read = (&reply_file).take(LONGEST_REPLY).read_to_end(&mut bytes);
+        read.context("cannot read the agent's reply")?;
+        let reply = Reply::parse(&String::from_utf8_lossy(&bytes));
         if reply.is_of_other_version && request.needs_same_version() {
             bail!(AgentOfOtherVersion(self.pid));
         }
         Ok(AgentAnswer {
             code,
             reply,
-            reply_file: locked,
+            reply_file,
+            reply_path,
         })
     }
 

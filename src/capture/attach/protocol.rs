@@ -19,58 +19,17 @@ const LONGEST_ARGUMENT: usize = 1024;
 /// This holds the mappings of a JVM with 65,530 of them, which is the kernel's usual limit.
 const LONGEST_RESPONSE: u64 = 16 << 20;
 
-pub struct AttachRequest {
-    operation: &'static str,
-    arguments: [String; 3],
-}
-
-impl AttachRequest {
-    /// Asks for the system properties, as lines of `name=value`.
-    pub fn properties() -> Self {
-        Self::new("properties", ["", "", ""])
+/// `arguments` are at most three, and the others are empty.
+fn encode(operation: &str, arguments: &[&str]) -> Result<String> {
+    let mut encoded = format!("{PROTOCOL_VERSION}\0{operation}\0");
+    for argument in arguments.iter().chain(&[""; 3]).take(3) {
+        ensure!(
+            argument.len() < LONGEST_ARGUMENT,
+            "the agent's options are longer than the {LONGEST_ARGUMENT} bytes that a JVM accepts"
+        );
+        encoded.extend([argument, "\0"]);
     }
-
-    /// Asks for one `-XX` flag, spelled as on a command line.
-    pub fn print_flag(name: &str) -> Self {
-        Self::new("printflag", [name, "", ""])
-    }
-
-    /// Asks for the text of the JVM's `/proc/self/maps`.
-    pub fn mappings() -> Self {
-        Self::new("jcmd", ["VM.dynlibs", "", ""])
-    }
-
-    /// Has the JVM load the agent at `path`, and call it.
-    pub fn load_file(path: &str, options: &str) -> Self {
-        let is_absolute_path = "true";
-        Self::new("load", [path, is_absolute_path, options])
-    }
-
-    /// Has the JVM find the agent `libNAME.so` by itself, and call it.
-    pub fn load_by_name(name: &str, options: &str) -> Self {
-        let is_absolute_path = "false";
-        Self::new("load", [name, is_absolute_path, options])
-    }
-
-    fn new(operation: &'static str, arguments: [&str; 3]) -> Self {
-        Self {
-            operation,
-            arguments: arguments.map(String::from),
-        }
-    }
-
-    fn encode(&self) -> Result<String> {
-        let mut encoded = format!("{PROTOCOL_VERSION}\0{}\0", self.operation);
-        for argument in &self.arguments {
-            ensure!(
-                argument.len() < LONGEST_ARGUMENT,
-                "the agent's options are longer than the {LONGEST_ARGUMENT} bytes that a JVM \
-                 accepts"
-            );
-            encoded.extend([argument, "\0"]);
-        }
-        Ok(encoded)
-    }
+    Ok(encoded)
 }
 
 pub struct AttachResponse {
@@ -91,9 +50,9 @@ impl AttachResponse {
 }
 
 impl Target {
-    pub(super) fn request(&self, request: AttachRequest) -> Result<AttachResponse> {
+    pub(super) fn request(&self, operation: &str, arguments: &[&str]) -> Result<AttachResponse> {
         let pid = self.pid;
-        let encoded = request.encode()?;
+        let encoded = encode(operation, arguments)?;
         let socket = self.connect()?;
         let response = exchange(socket, encoded.as_bytes()).with_context(|| {
             format!(
@@ -106,12 +65,18 @@ impl Target {
     }
 
     /// As [`Self::request`], but it sends no signal and does not wait for a JVM that is stopped.
-    pub(super) fn request_if_listening(&self, request: AttachRequest) -> Option<AttachResponse> {
+    pub(super) fn request_if_listening(
+        &self,
+        operation: &str,
+        arguments: &[&str],
+    ) -> Option<AttachResponse> {
         if !self.is_alive() || self.is_stopped() {
             return None;
         }
         let socket = self.try_connect().ok()??;
-        AttachResponse::parse(&exchange(socket, request.encode().ok()?.as_bytes()).ok()?)
+        AttachResponse::parse(
+            &exchange(socket, encode(operation, arguments).ok()?.as_bytes()).ok()?,
+        )
     }
 }
 

@@ -4,7 +4,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
@@ -25,8 +25,6 @@ use crate::sys::files::Root;
 use crate::sys::procfs;
 
 const SOCKET_NAME: &str = "sampler";
-
-const LONGEST_REPLY: u64 = 64 << 10;
 
 /// Dropping it removes the folder, unless a dump is left in it.
 pub struct Workspace<'a> {
@@ -86,58 +84,47 @@ impl<'a> Workspace<'a> {
     }
 
     /// Writes a new file, which belongs to the target's user.
-    pub(super) fn place(&self, name: &'static str, contents: &[u8]) -> Result<PlacedFile<'_>> {
-        self.create_file(name, contents).with_context(|| {
-            format!(
-                "cannot write {} for JVM {}; free some space there",
-                self.path_inside.join(name).display(),
-                self.target.pid
-            )
-        })
-    }
-
-    fn create_file(&self, name: &'static str, contents: &[u8]) -> io::Result<PlacedFile<'_>> {
-        let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-        // The folder is private. The group's bits are for the JVM's user, if we have stayed root.
-        let mode = Mode::S_IRWXU | Mode::S_IRWXG;
-        let create = || Ok(openat(&self.folder, name, flags, mode)?);
-        let mut placed = PlacedFile {
-            workspace: self,
-            name,
-            file: self.target.rights.run(create)?.into(),
-            path_inside: self.path_inside.join(name),
+    pub(super) fn place(&self, name: &'static str, contents: &[u8]) -> Result<(Entry<'_>, File)> {
+        let create = || {
+            let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+            // The folder is private. The group's bits are for the JVM's user, if we have stayed root.
+            let mode = Mode::S_IRWXU | Mode::S_IRWXG;
+            let mut file = File::from(openat(&self.folder, name, flags, mode)?);
+            file.write_all(contents).map(|()| file)
         };
-        placed.file.write_all(contents)?;
-        Ok(placed)
+        let entry = self.entry(name);
+        let file = self.target.rights.run(create).with_context(|| {
+            let (path, pid) = (entry.path_inside.display(), self.target.pid);
+            format!("cannot write {path} for JVM {pid}; free some space there")
+        })?;
+        Ok((entry, file))
     }
 
     /// Makes a socket for the agent's samples, which belongs to the target's user.
-    pub(super) fn listen(&self) -> Result<PlacedSocket<'_>> {
+    pub(super) fn listen(&self) -> Result<(Entry<'_>, UnixListener)> {
         let path = Root::path_of(&self.folder).join(SOCKET_NAME);
-        let path_inside = self.path_inside.join(SOCKET_NAME);
-        let listener = self
-            .target
-            .rights
-            .run(|| {
-                let listener = sampling::listen(&path)?;
-                // A socket's mode is cut by the umask, whatever its folder has been shared with.
-                if self.target.rights.stays_root() {
-                    fs::set_permissions(&path, Permissions::from_mode(0o770))?;
-                }
-                Ok(listener)
-            })
-            .with_context(|| {
-                format!(
-                    "cannot make the socket {} for JVM {}",
-                    path_inside.display(),
-                    self.target.pid
-                )
-            })?;
-        Ok(PlacedSocket {
+        let listen = || {
+            let listener = sampling::listen(&path)?;
+            // A socket's mode is cut by the umask, whatever its folder has been shared with.
+            if self.target.rights.stays_root() {
+                fs::set_permissions(&path, Permissions::from_mode(0o770))?;
+            }
+            Ok(listener)
+        };
+        let entry = self.entry(SOCKET_NAME);
+        let listener = self.target.rights.run(listen).with_context(|| {
+            let (path, pid) = (entry.path_inside.display(), self.target.pid);
+            format!("cannot make the socket {path} for JVM {pid}")
+        })?;
+        Ok((entry, listener))
+    }
+
+    fn entry(&self, name: &'static str) -> Entry<'_> {
+        Entry {
             workspace: self,
-            listener,
-            path_inside,
-        })
+            name,
+            path_inside: self.path_inside.join(name),
+        }
     }
 
     /// Removes the dump that the agent wrote here, if any.
@@ -162,57 +149,15 @@ impl Drop for Workspace<'_> {
     }
 }
 
-/// A socket in a workspace. Dropping it removes its name, and leaves its connections.
-pub(super) struct PlacedSocket<'a> {
-    workspace: &'a Workspace<'a>,
-    pub listener: UnixListener,
-    /// The socket's path as the target sees it.
-    pub path_inside: PathBuf,
-}
-
-impl Drop for PlacedSocket<'_> {
-    fn drop(&mut self) {
-        let workspace = self.workspace;
-        workspace.unlink(&workspace.folder, SOCKET_NAME, UnlinkatFlags::NoRemoveDir);
-    }
-}
-
-/// A file in a workspace. Dropping it removes the file.
-pub(super) struct PlacedFile<'a> {
+/// A name in a workspace. Dropping the entry removes the name, and leaves open what it has named.
+pub(super) struct Entry<'a> {
     workspace: &'a Workspace<'a>,
     name: &'static str,
-    file: File,
-    /// The file's path as the target sees it.
+    /// The entry's path as the target sees it.
     pub path_inside: PathBuf,
 }
 
-/// A placed file that stays locked until this is dropped, even after the file has been removed.
-pub(super) struct LockedFile {
-    /// The path that the file had, by which the agent knows it.
-    pub path_inside: PathBuf,
-    _file: File,
-}
-
-impl PlacedFile<'_> {
-    pub fn lock(&self) -> io::Result<LockedFile> {
-        self.file.lock()?;
-        Ok(LockedFile {
-            path_inside: self.path_inside.clone(),
-            _file: self.file.try_clone()?,
-        })
-    }
-
-    /// The text that the agent has written to the file.
-    pub fn read(&self) -> io::Result<String> {
-        let mut file = &self.file;
-        file.rewind()?;
-        let mut bytes = Vec::new();
-        file.take(LONGEST_REPLY).read_to_end(&mut bytes)?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
-    }
-}
-
-impl Drop for PlacedFile<'_> {
+impl Drop for Entry<'_> {
     fn drop(&mut self) {
         let workspace = self.workspace;
         workspace.unlink(&workspace.folder, self.name, UnlinkatFlags::NoRemoveDir);

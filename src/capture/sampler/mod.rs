@@ -11,6 +11,7 @@ mod inbox;
 mod plan;
 mod scan;
 
+use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
@@ -24,6 +25,7 @@ use agent::{AgentSampler, CpuSource};
 use anyhow::{Context, Result, anyhow};
 pub use direct::{DirectSampler, Refusal, check_access};
 use inbox::Inbox;
+use nix::poll::{PollFd, PollFlags, ppoll};
 pub use plan::{JavaSettings, RecordedEvent, SamplingPlan, StackCapture, UnknownEvent};
 
 use crate::base::Pid;
@@ -223,6 +225,19 @@ impl Drop for Sampling {
     fn drop(&mut self) {
         self.stop();
     }
+}
+
+/// Says whether any may be ready.
+fn wait_for_any<'a>(
+    descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
+    patience: Duration,
+) -> bool {
+    let mut watched: Vec<_> = descriptors
+        .into_iter()
+        .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
+        .collect();
+    // A failure only makes the caller read sooner than it needs to.
+    ppoll(&mut watched, Some(patience.into()), None) != Ok(0)
 }
 
 fn collect_until_closed(sampler: &mut dyn Sampler, inbox: &Inbox, errands: &Receiver<Errand>) {

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use object::{Object, ReadCache};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use crate::base::text::single_line;
 use crate::base::{Address, Pid, Tid, Time};
@@ -89,59 +89,6 @@ impl MappingScan {
         let bytes = ReadCache::new(file);
         let elf = object::File::parse(&bytes).ok()?;
         Some(elf.build_id().ok()??.to_vec())
-    }
-}
-
-/// Finds the threads that a process has gained and lost, under the ids that it knows them by.
-pub struct ThreadScan {
-    pid: Pid,
-    is_in_own_namespace: bool,
-    /// By our id for each.
-    known: FxHashMap<Tid, Task>,
-}
-
-impl ThreadScan {
-    pub fn new(pid: Pid) -> Self {
-        let is_in_own_namespace = procfs::innermost_pid(pid).is_some_and(|inner| inner != pid);
-        Self {
-            pid,
-            is_in_own_namespace,
-            known: FxHashMap::default(),
-        }
-    }
-
-    /// What has happened since the last call, which was at `since`.
-    pub fn changes(&mut self, since: Time, now: Time) -> Vec<(Time, Change)> {
-        let mut gone = std::mem::take(&mut self.known);
-        let mut changes = Vec::new();
-        for tid in procfs::thread_ids(self.pid) {
-            if let Some(task) = gone.remove(&tid) {
-                self.known.insert(tid, task);
-            } else if let Some(task) = self.task_of(tid) {
-                self.known.insert(tid, task);
-                changes.extend(name_of(task, tid).map(|change| (since, change)));
-            }
-        }
-        changes.extend(gone.into_values().map(|task| (now, Change::Exit(task))));
-        changes
-    }
-
-    fn task_of(&self, tid: Tid) -> Option<Task> {
-        let is_leader = tid.0 == self.pid.0;
-        // The first thread keeps our id, by which it is known for the first.
-        let tid = if self.is_in_own_namespace && !is_leader {
-            procfs::innermost_tid(tid)?
-        } else {
-            tid
-        };
-        Some(Task { pid: self.pid, tid })
-    }
-
-    /// The end of every thread that is known.
-    pub fn exits(self, now: Time) -> impl Iterator<Item = (Time, Change)> {
-        self.known
-            .into_values()
-            .map(move |task| (now, Change::Exit(task)))
     }
 }
 

@@ -9,6 +9,7 @@ use crate::base::{Address, Tid, Time};
 use crate::model::BlockedThread;
 use crate::sys::procfs::BlockedCall;
 
+#[derive(Default)]
 pub struct WatchedThread {
     pub tid: Tid,
     pub looked_at: Time,
@@ -34,15 +35,7 @@ impl WatchedThread {
         Self {
             tid,
             looked_at: since,
-            ran_at: None,
-            counts_when_copied: None,
-            java_thread_when_copied: None,
-            copied_call: None,
-            unreported: Duration::ZERO,
-            has_had_a_look: false,
-            is_blocked: false,
-            counts_at_last_look: None,
-            ledger: Ledger::default(),
+            ..Self::default()
         }
     }
 

@@ -3,9 +3,9 @@
 
 mod acl;
 mod kept;
-mod live;
 mod loaded_elf;
 mod mapped;
+mod of_process;
 mod output;
 mod paths;
 mod root;
@@ -14,10 +14,10 @@ mod truncation;
 
 pub use acl::share_folder;
 pub use kept::{find_kept_file, kept_file, kept_folder};
-pub use live::open_mapped_elf;
 #[cfg(feature = "_fuzzing")]
 pub use loaded_elf::rebuild as rebuild_loaded_elf;
 pub use mapped::{Custody, map, private_copy};
+pub use of_process::open_mapped_elf;
 pub use output::{Output, STAGING_PREFIX, without_path};
 pub use paths::{path_from, shown, with_suffix, without_deleted_suffix};
 pub use root::Root;

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use nix::time::ClockId;
@@ -20,8 +21,7 @@ pub struct StartTicks(u64);
 
 /// The letter for a process's state, such as `S` for asleep.
 pub fn state(process: impl Display) -> Option<char> {
-    let stat = super::read(process, "stat").ok()?;
-    field(&stat, STATE)?.chars().next()
+    read_field(process, STATE)
 }
 
 pub fn is_asleep(thread: impl Display) -> bool {
@@ -29,17 +29,12 @@ pub fn is_asleep(thread: impl Display) -> bool {
 }
 
 pub fn start_ticks(process: impl Display) -> Option<StartTicks> {
-    let stat = super::read(process, "stat").ok()?;
-    field(&stat, STARTTIME)?.parse().ok().map(StartTicks)
+    read_field(process, STARTTIME).map(StartTicks)
 }
 
 /// How a process has ended, if it is a zombie.
 pub fn exit_status(process: impl Display) -> Option<ExitStatus> {
-    let stat = super::read(process, "stat").ok()?;
-    field(&stat, EXIT_CODE)?
-        .parse()
-        .ok()
-        .map(ExitStatus::from_raw)
+    read_field(process, EXIT_CODE).map(ExitStatus::from_raw)
 }
 
 /// When a process started, on the clock that dates files.
@@ -50,6 +45,11 @@ pub fn started_at(process: impl Display) -> Option<SystemTime> {
     let boot_to_now = Duration::from(ClockId::CLOCK_BOOTTIME.now().ok()?);
     let age = boot_to_now.checked_sub(boot_to_start)?;
     SystemTime::now().checked_sub(age)
+}
+
+fn read_field<T: FromStr>(process: impl Display, number: usize) -> Option<T> {
+    let stat = super::read(process, "stat").ok()?;
+    field(&stat, number)?.parse().ok()
 }
 
 /// The second field is the command's name in parentheses. That name may itself hold spaces and

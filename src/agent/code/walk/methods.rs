@@ -174,7 +174,7 @@ impl<'a> MethodReader<'a> {
 }
 
 /// A method's position among those that this walk has read. It stands in for a `jmethodID`.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct ReadId(usize);
 
 struct ReadMethod {

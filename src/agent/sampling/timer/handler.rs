@@ -37,7 +37,7 @@ static OUTLETS: [RwLock<Option<Outlet>>; MOST_OUTLETS] =
     [const { RwLock::new(None) }; MOST_OUTLETS];
 
 /// Where the samples of one recording go.
-pub struct Outlet {
+struct Outlet {
     sockets: Arc<[OwnedFd]>,
     stack_size: usize,
     /// The periods of the samples that have found no room, and have not been reported yet.
@@ -45,27 +45,25 @@ pub struct Outlet {
     balances: Arc<Balances>,
 }
 
-impl Outlet {
-    pub fn new(sockets: Arc<[OwnedFd]>, stack_size: u32, balances: Arc<Balances>) -> Self {
-        Self {
-            balances,
-            sockets,
-            stack_size: stack_size as usize,
-            lost: AtomicU64::new(0),
-        }
-    }
-}
-
 /// An outlet's place where the handler finds it. Once this is dropped, no handler uses the outlet.
 pub struct OutletSlot(usize);
 
 impl OutletSlot {
-    pub fn claim(outlet: Outlet) -> Result<Self, String> {
+    pub fn claim(
+        sockets: Arc<[OwnedFd]>,
+        stack_size: u32,
+        balances: Arc<Balances>,
+    ) -> Result<Self, String> {
         for (number, slot) in OUTLETS.iter().enumerate() {
             if let Some(mut place) = slot.try_write()
                 && place.is_none()
             {
-                *place = Some(outlet);
+                *place = Some(Outlet {
+                    sockets,
+                    stack_size: stack_size as usize,
+                    lost: AtomicU64::new(0),
+                    balances,
+                });
                 return Ok(Self(number));
             }
         }

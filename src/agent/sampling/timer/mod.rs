@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use balances::Balances;
 use clocks::CpuClock;
-use handler::{Outlet, OutletSlot, SampleSignal};
+use handler::{OutletSlot, SampleSignal};
 use missed_ticks::CpuTimes;
 use parking_lot::RwLock;
 use table::ThreadTimers;
@@ -64,12 +64,8 @@ impl<'a> TimerSampling<'a> {
         let stack_size = order.stack_size.min(connection.largest_stack());
         let signal = SampleSignal::install()?;
         let balances = Arc::new(Balances::new(order.period));
-        let outlet = Outlet::new(
-            connection.sample_sockets(),
-            stack_size,
-            Arc::clone(&balances),
-        );
-        let slot = OutletSlot::claim(outlet)?;
+        let sockets = connection.sample_sockets();
+        let slot = OutletSlot::claim(sockets, stack_size, Arc::clone(&balances))?;
         let timers = Arc::new(ThreadTimers::new(
             signal,
             slot.address(),

@@ -123,7 +123,7 @@ impl ConnectedJvm {
             && inbox.has_room_for_reports()
         {
             wall.sweep_if_due(&mut |look| {
-                inbox.add_report(report_of(self.tasks.of_outer(look.tid), look));
+                add_wall_report(self.tasks.of_outer(look.tid), look, inbox)
             });
         }
     }
@@ -143,17 +143,16 @@ impl ConnectedJvm {
 
     /// Takes one message, and says whether there was one.
     pub fn read_message(&mut self, buffer: &mut [u8], inbox: &Inbox) -> bool {
-        match self
-            .control
-            .as_ref()
-            .map(|control| receive(control, buffer))
-        {
-            Some(Received::Message(bytes)) => {
+        let Some(control) = &self.control else {
+            return false;
+        };
+        match receive(control, buffer) {
+            Received::Message(bytes) => {
                 self.take_bytes(bytes, inbox);
                 return true;
             }
-            Some(Received::HangUp) => self.control = None,
-            Some(Received::Nothing) | None => {}
+            Received::HangUp => self.control = None,
+            Received::Nothing => {}
         }
         false
     }
@@ -185,20 +184,10 @@ impl ConnectedJvm {
             AgentMessage::Begun => self.has_begun = true,
             AgentMessage::Events(batch) => self.take_events(batch, inbox),
             AgentMessage::Freed(list) => {
-                let report = JvmReport {
-                    task,
-                    time: list.time,
-                    content: ReportContent::Freed(list.ids),
-                };
-                add_agents_report(report, inbox);
+                add_report(task, list.time, ReportContent::Freed(list.ids), inbox)
             }
             AgentMessage::Survivors(list) => {
-                let report = JvmReport {
-                    task,
-                    time: list.time,
-                    content: ReportContent::Survivors(list.ids),
-                };
-                add_agents_report(report, inbox);
+                add_report(task, list.time, ReportContent::Survivors(list.ids), inbox)
             }
             AgentMessage::JavaThreads(mut news) => {
                 self.tasks.refresh();
@@ -210,8 +199,7 @@ impl ConnectedJvm {
                 }
             }
             AgentMessage::Wall(look) => {
-                let report = report_of(self.tasks.of_inner(look.tid), look);
-                add_agents_report(report, inbox);
+                add_wall_report(self.tasks.of_inner(look.tid), look, inbox);
             }
         }
     }
@@ -227,12 +215,8 @@ impl ConnectedJvm {
                     .unwrap_or_default(),
                 virtual_thread: event.virtual_thread,
             };
-            let report = JvmReport {
-                task: self.tasks.of_inner(event.tid),
-                time: event.time,
-                content: ReportContent::Event(reported),
-            };
-            add_agents_report(report, inbox);
+            let task = self.tasks.of_inner(event.tid);
+            add_report(task, event.time, ReportContent::Event(reported), inbox);
         }
         inbox.add_lost(batch.lost);
         if let Some(mounts_until) = &mut self.mounts_until {
@@ -263,25 +247,19 @@ impl ConnectedJvm {
 
     fn finish_wall(&mut self, inbox: &Inbox) {
         if let Some(wall) = self.wall.take() {
-            wall.finish(&mut |look| {
-                inbox.add_report(report_of(self.tasks.of_outer(look.tid), look));
-            });
+            wall.finish(&mut |look| add_wall_report(self.tasks.of_outer(look.tid), look, inbox));
         }
     }
 }
 
-fn report_of(task: Task, look: WallLook) -> JvmReport {
-    let WallLook {
-        time,
-        elapsed,
-        sight,
-        ..
-    } = look;
-    JvmReport {
+fn add_wall_report(task: Task, look: WallLook, inbox: &Inbox) {
+    let (elapsed, sight) = (look.elapsed, look.sight);
+    add_report(
         task,
-        time,
-        content: ReportContent::Wall { elapsed, sight },
-    }
+        look.time,
+        ReportContent::Wall { elapsed, sight },
+        inbox,
+    );
 }
 
 /// Whatever waits for its time is held in memory, so a time that has not come must not get in. The
@@ -290,9 +268,13 @@ fn has_come(time: Time) -> bool {
     time <= clock::now()
 }
 
-fn add_agents_report(report: JvmReport, inbox: &Inbox) {
-    if has_come(report.time) {
-        inbox.add_report(report);
+fn add_report(task: Task, time: Time, content: ReportContent, inbox: &Inbox) {
+    if has_come(time) {
+        inbox.add_report(JvmReport {
+            task,
+            time,
+            content,
+        });
     } else {
         inbox.add_lost(1);
     }

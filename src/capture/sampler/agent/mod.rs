@@ -6,7 +6,7 @@ mod scans;
 mod tasks;
 
 use std::hash::{BuildHasher, RandomState};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
@@ -14,13 +14,12 @@ use anyhow::{Context, Result};
 use jvm::ConnectedJvm;
 #[cfg(feature = "_fuzzing")]
 pub use jvm::batch_of;
-use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::socket::{self, sockopt};
 use nix::unistd::geteuid;
 use rustc_hash::FxHashSet;
 use scans::Scans;
 
-use super::{Inbox, LEISURELY_WAIT, Sampler, SamplingPlan, StackCapture, Subject};
+use super::{Inbox, LEISURELY_WAIT, Sampler, SamplingPlan, StackCapture, Subject, wait_for_any};
 use crate::base::{Pid, Tid, Time};
 use crate::formats::protocol::sampling::{
     self, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingOrder, TimerOrder, WallReader,
@@ -143,13 +142,8 @@ impl AgentSampler {
             pid,
             tid: Tid(pid.0),
         };
-        inbox.add_changes([(
-            now,
-            Change::Exec {
-                task,
-                name: String::new(),
-            },
-        )]);
+        let name = String::new();
+        inbox.add_changes([(now, Change::Exec { task, name })]);
         Scans::start(pid, now, inbox)
     }
 
@@ -248,17 +242,4 @@ fn welcome_peer_of(socket: &OwnedFd, subject: Subject) -> Option<Pid> {
     // A daemon loses its parent, but keeps its user.
     let is_welcome = peer.uid() == geteuid().as_raw() || ancestry.any(|pid| pid == subject.pid());
     is_welcome.then_some(pid)
-}
-
-/// Says whether any may be ready.
-fn wait_for_any<'a>(
-    descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
-    patience: Duration,
-) -> bool {
-    let mut watched: Vec<_> = descriptors
-        .into_iter()
-        .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
-        .collect();
-    // After a failure we only look sooner than we need to.
-    ppoll(&mut watched, Some(patience.into()), None) != Ok(0)
 }

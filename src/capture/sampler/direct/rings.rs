@@ -5,11 +5,10 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{SysconfVar, sysconf};
 
 use crate::base::Tid;
-use crate::capture::sampler::SamplingPlan;
+use crate::capture::sampler::{SamplingPlan, wait_for_any};
 use crate::formats::perfdata::{Counter, EventId, EventSpec, PerfRecord, Rate, flag};
 use crate::sys::current_tid;
 use crate::sys::perf_event::{PerfEvent, RingBuffer};
@@ -113,16 +112,9 @@ impl Rings {
 
     /// Returns when a ring is a quarter full, or after `patience`.
     pub fn wait(&self, patience: Duration) {
-        let descriptors = self.0.iter().map(|ring| ring.buffer.as_fd());
-        let mut watched: Vec<_> = descriptors
-            .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
-            .collect();
-        let milliseconds = patience.as_micros().div_ceil(1000);
-        // After a failure we only look sooner than we need to.
-        let _ = poll(
-            &mut watched,
-            PollTimeout::try_from(milliseconds).unwrap_or(PollTimeout::ZERO),
-        );
+        // Whole milliseconds keep a short timeout from making the caller spin.
+        let timeout = Duration::from_millis(patience.as_micros().div_ceil(1000) as u64);
+        wait_for_any(self.0.iter().map(|ring| ring.buffer.as_fd()), timeout);
     }
 
     pub fn unread(&self) -> Unread {

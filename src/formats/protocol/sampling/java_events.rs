@@ -65,19 +65,12 @@ pub struct JavaEvent<Stack> {
 
 impl<Stack> JavaEvent<Stack> {
     pub fn map_stack<Other>(self, convert: impl FnOnce(Stack) -> Other) -> JavaEvent<Other> {
-        let Self {
-            tid,
-            time,
-            kind,
-            stack,
-            virtual_thread,
-        } = self;
         JavaEvent {
-            tid,
-            time,
-            kind,
-            stack: convert(stack),
-            virtual_thread,
+            tid: self.tid,
+            time: self.time,
+            kind: self.kind,
+            stack: convert(self.stack),
+            virtual_thread: self.virtual_thread,
         }
     }
 

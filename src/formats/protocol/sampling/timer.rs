@@ -38,14 +38,8 @@ pub struct TimerSample {
 impl TimerSample {
     /// This allocates nothing, so a signal handler may call it.
     pub fn to_words(self) -> [[u8; 8]; 5] {
-        let Self {
-            tid,
-            time,
-            periods,
-            lost,
-            is_full,
-        } = self;
-        [tid.0.into(), time.0, periods, lost, is_full.into()].map(u64::to_le_bytes)
+        let (tid, is_full) = (self.tid.0.into(), self.is_full.into());
+        [tid, self.time.0, self.periods, self.lost, is_full].map(u64::to_le_bytes)
     }
 
     pub fn read(cursor: &mut Cursor) -> Option<Self> {

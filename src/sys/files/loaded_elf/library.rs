@@ -4,17 +4,44 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use libc::PT_LOAD;
+use object::elf::{ELFMAG, FileHeader64, PT_LOAD, ProgramFlags, ProgramHeader64, ProgramType};
+use object::{LittleEndian as LE, pod};
 
-use super::format::{E_PHNUM, E_PHOFF, EHDR_SIZE, ELFMAG, ElfSegment, PHDR_SIZE};
 use crate::base::Address;
-use crate::base::bytes::Cursor;
+
+/// A header that describes a larger file than this is taken to be damaged.
+const LARGEST_FILE: u64 = 1 << 30;
+
+/// What a program header says.
+pub struct ElfSegment {
+    p_type: ProgramType,
+    pub p_flags: ProgramFlags,
+    pub p_offset: u64,
+    /// Where the bytes that come from the file lie, before the loader adds its bias.
+    pub addresses: Range<u64>,
+    pub p_align: u64,
+}
+
+impl ElfSegment {
+    fn of(header: &ProgramHeader64<LE>) -> Option<Self> {
+        let (p_offset, p_vaddr) = (header.p_offset.get(LE), header.p_vaddr.get(LE));
+        let p_filesz = header.p_filesz.get(LE);
+        (p_offset.checked_add(p_filesz)? <= LARGEST_FILE).then_some(Self {
+            p_type: header.p_type.get(LE),
+            p_flags: header.p_flags.get(LE),
+            p_offset,
+            addresses: p_vaddr..p_vaddr.checked_add(p_filesz)?,
+            p_align: header.p_align.get(LE),
+        })
+    }
+}
 
 pub struct LoadedLibrary<'a> {
     memory: &'a File,
     /// What the loader has added to every address of the file.
     bias: u64,
-    segments: Vec<ElfSegment>,
+    /// In the order of their program headers.
+    pub segments: Vec<ElfSegment>,
 }
 
 impl<'a> LoadedLibrary<'a> {
@@ -42,12 +69,7 @@ impl<'a> LoadedLibrary<'a> {
         address.checked_sub(self.bias).unwrap_or(address)
     }
 
-    /// All segments, in the order of their program headers.
-    pub fn segments(&self) -> &[ElfSegment] {
-        &self.segments
-    }
-
-    pub fn segments_of_type(&self, p_type: u32) -> impl Iterator<Item = &ElfSegment> {
+    pub fn segments_of_type(&self, p_type: ProgramType) -> impl Iterator<Item = &ElfSegment> {
         self.segments
             .iter()
             .filter(move |segment| segment.p_type == p_type)
@@ -65,15 +87,16 @@ impl<'a> LoadedLibrary<'a> {
 }
 
 fn read_program_headers(memory: &File, start: Address) -> Option<Vec<ElfSegment>> {
-    let file_header = read_memory(memory, start, EHDR_SIZE)?;
-    if !file_header.starts_with(&ELFMAG) {
+    let bytes = read_memory(memory, start, size_of::<FileHeader64<LE>>())?;
+    let (header, _) = pod::from_bytes::<FileHeader64<LE>>(&bytes).ok()?;
+    if header.e_ident.magic != ELFMAG {
         return None;
     }
-    let e_phoff = Cursor::new(&file_header[E_PHOFF..]).u64()?;
-    let e_phnum = Cursor::new(&file_header[E_PHNUM..]).u16()?;
-    let table_start = Address(start.0.checked_add(e_phoff)?);
-    let table = read_memory(memory, table_start, usize::from(e_phnum) * PHDR_SIZE)?;
-    table.chunks(PHDR_SIZE).map(ElfSegment::parse).collect()
+    let table_start = Address(start.0.checked_add(header.e_phoff.get(LE))?);
+    let table_size = usize::from(header.e_phnum.get(LE)) * size_of::<ProgramHeader64<LE>>();
+    let table = read_memory(memory, table_start, table_size)?;
+    let headers = pod::slice_from_all_bytes(&table).ok()?;
+    headers.iter().map(ElfSegment::of).collect()
 }
 
 fn read_memory(memory: &File, start: Address, size: usize) -> Option<Vec<u8>> {

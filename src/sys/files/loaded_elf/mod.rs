@@ -4,45 +4,44 @@
 //! for what the program headers and the dynamic section lead to. Writable segments are left blank,
 //! since they hold the process's own data.
 
-mod format;
 mod library;
 mod sections;
 
 use std::fs::File;
 
-pub use format::ELFMAG;
-use format::{
-    E_PHOFF, E_SHENTSIZE, E_SHNUM, E_SHOFF, E_SHSTRNDX, EHDR_SIZE, PHDR_SIZE, RebuiltSection,
-    SHDR_ALIGNMENT, SHDR_SIZE, SHT_STRTAB,
-};
 use library::LoadedLibrary;
+use object::elf::{
+    ELFMAG, FileHeader64, PF_W, PT_LOAD, ProgramHeader64, SHT_STRTAB, SectionHeader64,
+};
+use object::{LittleEndian as LE, pod};
+use sections::RebuiltSection;
 
 use crate::base::Address;
-use crate::base::bytes::Cursor;
 
 /// `memory` is the process's `/proc/PID/mem`, and `start` the address of the file's first byte.
 pub fn rebuild(memory: &File, start: Address) -> Option<Vec<u8>> {
     let library = LoadedLibrary::open(memory, start)?;
     let mut file = copy_read_only_segments(&library)?;
-    if !file.starts_with(&ELFMAG) || file.len() < EHDR_SIZE {
-        return None;
-    }
     blank_writable_segments(&library, &mut file)?;
     append_section_headers(&library, &mut file)?;
     Some(file)
 }
 
+fn header_of(file: &mut [u8]) -> Option<&mut FileHeader64<LE>> {
+    let (header, _) = pod::from_bytes_mut::<FileHeader64<LE>>(file).ok()?;
+    (header.e_ident.magic == ELFMAG).then_some(header)
+}
+
 /// Puts each segment at the offset that it had in the original file.
 fn copy_read_only_segments(library: &LoadedLibrary) -> Option<Vec<u8>> {
     let mut file = Vec::new();
-    for segment in library.segments_of_type(libc::PT_LOAD) {
-        if segment.is_writable() {
-            continue;
+    for segment in library.segments_of_type(PT_LOAD) {
+        if !segment.p_flags.contains(PF_W) {
+            let bytes = library.read(&segment.addresses)?;
+            let place = segment.p_offset as usize..segment.p_offset as usize + bytes.len();
+            file.resize(file.len().max(place.end), 0);
+            file[place].copy_from_slice(&bytes);
         }
-        let bytes = library.read(&segment.addresses)?;
-        let offset = segment.p_offset as usize;
-        file.resize(file.len().max(offset + bytes.len()), 0);
-        overwrite(&mut file, offset, &bytes);
     }
     Some(file)
 }
@@ -50,11 +49,13 @@ fn copy_read_only_segments(library: &LoadedLibrary) -> Option<Vec<u8>> {
 /// The bytes of writable segments are not in the new file. So their program headers, and those of
 /// anything inside them, become `PT_NULL`.
 fn blank_writable_segments(library: &LoadedLibrary, file: &mut [u8]) -> Option<()> {
-    let e_phoff = Cursor::new(&file[E_PHOFF..]).u64()? as usize;
-    let headers = file.get_mut(e_phoff..)?.chunks_exact_mut(PHDR_SIZE);
-    for (header, segment) in headers.zip(library.segments()) {
+    let e_phoff = header_of(file)?.e_phoff.get(LE) as usize;
+    let headers = file
+        .get_mut(e_phoff..)?
+        .chunks_exact_mut(size_of::<ProgramHeader64<LE>>());
+    for (header, segment) in headers.zip(&library.segments) {
         if let Some(holder) = library.segment_loaded_at(segment.addresses.start)
-            && holder.is_writable()
+            && holder.p_flags.contains(PF_W)
         {
             header.fill(0);
         }
@@ -64,10 +65,11 @@ fn blank_writable_segments(library: &LoadedLibrary, file: &mut [u8]) -> Option<(
 
 /// Appends the names of the sections and then their headers, and points the file header at those.
 fn append_section_headers(library: &LoadedLibrary, file: &mut Vec<u8>) -> Option<()> {
+    const HEADER_SIZE: usize = size_of::<SectionHeader64<LE>>();
     // The table of names starts with the empty name and its own. The headers start with a null one.
     let mut names = b"\0.shstrtab\0".to_vec();
     let offset_of_own_name = 1;
-    let mut headers = vec![0; SHDR_SIZE];
+    let mut headers = vec![0; HEADER_SIZE];
 
     for section in sections::find(library)? {
         let sh_offset = library.file_offset_of(section.addresses.start)?;
@@ -75,32 +77,28 @@ fn append_section_headers(library: &LoadedLibrary, file: &mut Vec<u8>) -> Option
         names.extend(section.name.as_bytes());
         names.push(0);
     }
-
     let name_table = RebuiltSection {
         name: ".shstrtab",
         sh_type: SHT_STRTAB,
-        sh_flags: 0,
         addresses: 0..names.len() as u64,
         sh_addralign: 1,
+        ..RebuiltSection::default()
     };
     name_table.push_header(&mut headers, offset_of_own_name, file.len() as u64);
     file.extend(names);
-    file.resize(file.len().next_multiple_of(SHDR_ALIGNMENT), 0);
 
+    file.resize(file.len().next_multiple_of(align_of::<u64>()), 0);
     let e_shoff = file.len() as u64;
-    let e_shentsize = SHDR_SIZE as u16;
-    let e_shnum = u16::try_from(headers.len() / SHDR_SIZE).ok()?;
-    let e_shstrndx = e_shnum - 1;
-    overwrite(file, E_SHOFF, &e_shoff.to_le_bytes());
-    overwrite(file, E_SHENTSIZE, &e_shentsize.to_le_bytes());
-    overwrite(file, E_SHNUM, &e_shnum.to_le_bytes());
-    overwrite(file, E_SHSTRNDX, &e_shstrndx.to_le_bytes());
+    let e_shnum = u16::try_from(headers.len() / HEADER_SIZE).ok()?;
     file.extend(headers);
+    let header = header_of(file)?;
+    header.e_shoff.set(LE, e_shoff);
+    header.e_shentsize.set(LE, HEADER_SIZE as u16);
+    header.e_shnum.set(LE, e_shnum);
+    header
+        .e_shstrndx
+        .set(LE, object::elf::SymbolSection(e_shnum - 1));
     Some(())
-}
-
-fn overwrite(file: &mut [u8], offset: usize, bytes: &[u8]) {
-    file[offset..offset + bytes.len()].copy_from_slice(bytes);
 }
 
 #[cfg(test)]

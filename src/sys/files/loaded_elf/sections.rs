@@ -2,18 +2,18 @@
 
 use std::ops::Range;
 
-use libc::{PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD, PT_NOTE};
-
-use super::format::{
-    DT_GNU_HASH, DT_HASH, DT_STRSZ, DT_STRTAB, DT_SYMTAB, DT_VERSYM, ElfSegment, RebuiltSection,
-    SHF_ALLOC, SHF_EXECINSTR, SHT_DYNSYM, SHT_NOTE, SHT_PROGBITS, SHT_STRTAB, SYM_ALIGNMENT,
-    SYM_SIZE,
+use object::elf::{
+    DT_GNU_HASH, DT_HASH, DT_STRSZ, DT_STRTAB, DT_SYMTAB, DT_VERSYM, Dyn64, DynamicTag, PF_X,
+    PT_DYNAMIC, PT_GNU_EH_FRAME, PT_LOAD, PT_NOTE, SHF_ALLOC, SHF_EXECINSTR, SHT_DYNSYM, SHT_NOTE,
+    SHT_PROGBITS, SHT_STRTAB, SectionFlags, SectionHeader64, SectionType, Sym64,
 };
-use super::library::LoadedLibrary;
+use object::{LittleEndian as LE, U32, U64, pod};
+
+use super::library::{ElfSegment, LoadedLibrary};
 use crate::base::bytes::Cursor;
 
 /// The tables that linkers put after the symbols.
-const TABLES_AFTER_SYMBOLS: [u64; 4] = [DT_HASH, DT_STRTAB, DT_GNU_HASH, DT_VERSYM];
+const TABLES_AFTER_SYMBOLS: [DynamicTag; 4] = [DT_HASH, DT_STRTAB, DT_GNU_HASH, DT_VERSYM];
 
 // Every linker starts `.eh_frame_hdr` with version 1, and gives `eh_frame_ptr` as a signed 32-bit
 // distance from that field itself.
@@ -22,17 +22,51 @@ const DW_EH_PE_SDATA4: u8 = 0x0b;
 const EH_FRAME_HDR_START: [u8; 2] = [1, DW_EH_PE_PCREL | DW_EH_PE_SDATA4];
 const EH_FRAME_PTR_OFFSET: usize = 4;
 
+const SYM_SIZE: u64 = size_of::<Sym64<LE>>() as u64;
+/// In the sections that we make, the dynamic strings come first after the null section.
+const DYNSTR_INDEX: u32 = 1;
+
+/// A section for which we make a header.
+#[derive(Default)]
+pub struct RebuiltSection {
+    pub name: &'static str,
+    pub sh_type: SectionType,
+    pub sh_flags: SectionFlags,
+    pub addresses: Range<u64>,
+    pub sh_addralign: u64,
+}
+
+impl RebuiltSection {
+    /// `sh_name` is the offset of the section's name in the table of names, and `sh_offset` that of
+    /// its bytes in the file.
+    pub fn push_header(&self, headers: &mut Vec<u8>, sh_name: u32, sh_offset: u64) {
+        let is_symbol_table = self.sh_type == SHT_DYNSYM;
+        headers.extend(pod::bytes_of(&SectionHeader64 {
+            sh_name: U32::new(LE, sh_name),
+            sh_type: U32::new(LE, self.sh_type),
+            sh_flags: U64::new(LE, self.sh_flags),
+            sh_addr: U64::new(LE, self.addresses.start),
+            sh_offset: U64::new(LE, sh_offset),
+            sh_size: U64::new(LE, self.addresses.end - self.addresses.start),
+            sh_link: U32::new(LE, if is_symbol_table { DYNSTR_INDEX } else { 0 }),
+            sh_info: U32::new(LE, 0),
+            sh_addralign: U64::new(LE, self.sh_addralign),
+            sh_entsize: U64::new(LE, if is_symbol_table { SYM_SIZE } else { 0 }),
+        }));
+    }
+}
+
 /// The sections that symbolizers and unwinders need. `.dynstr` comes first.
 pub fn find(library: &LoadedLibrary) -> Option<Vec<RebuiltSection>> {
     let dynamic = DynamicSection::read(library)?;
     let strings = loaded_section(".dynstr", SHT_STRTAB, dynamic.strings()?);
 
     let mut symbols = loaded_section(".dynsym", SHT_DYNSYM, dynamic.symbols()?);
-    symbols.sh_addralign = SYM_ALIGNMENT;
+    symbols.sh_addralign = align_of::<u64>() as u64;
 
     let code = library
         .segments_of_type(PT_LOAD)
-        .find(|segment| segment.is_executable())?;
+        .find(|segment| segment.p_flags.contains(PF_X))?;
     let mut text = loaded_section(".text", SHT_PROGBITS, code.addresses.clone());
     text.sh_flags |= SHF_EXECINSTR;
 
@@ -52,7 +86,11 @@ pub fn find(library: &LoadedLibrary) -> Option<Vec<RebuiltSection>> {
     Some(sections)
 }
 
-fn loaded_section(name: &'static str, sh_type: u32, addresses: Range<u64>) -> RebuiltSection {
+fn loaded_section(
+    name: &'static str,
+    sh_type: SectionType,
+    addresses: Range<u64>,
+) -> RebuiltSection {
     RebuiltSection {
         name,
         sh_type,
@@ -109,19 +147,15 @@ impl<'a> DynamicSection<'a> {
 
     /// glibc adds the bias to the addresses in these entries as it loads the library, unless their
     /// page is read-only.
-    fn address(&self, tag: u64) -> Option<u64> {
+    fn address(&self, tag: DynamicTag) -> Option<u64> {
         Some(self.library.without_bias(self.value(tag)?))
     }
 
     /// The value of the first entry with this tag.
-    fn value(&self, tag: u64) -> Option<u64> {
-        let mut entries = Cursor::new(&self.bytes);
-        loop {
-            let d_tag = entries.u64()?;
-            let d_val = entries.u64()?;
-            if d_tag == tag {
-                return Some(d_val);
-            }
-        }
+    fn value(&self, tag: DynamicTag) -> Option<u64> {
+        let count = self.bytes.len() / size_of::<Dyn64<LE>>();
+        let (entries, _) = pod::slice_from_bytes::<Dyn64<LE>>(&self.bytes, count).ok()?;
+        let entry = entries.iter().find(|entry| entry.d_tag.get(LE) == tag)?;
+        Some(entry.d_val.get(LE))
     }
 }

@@ -6,8 +6,9 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 
-use super::Root;
-use super::loaded_elf::{self, ELFMAG};
+use object::elf::ELFMAG;
+
+use super::{Root, loaded_elf};
 use crate::base::{Address, Pid};
 use crate::sys::procfs::{self, Mapping};
 use crate::sys::syscalls::create_memory_file;
@@ -20,10 +21,7 @@ pub fn open_mapped_elf(pid: Pid, all: &[Mapping], mapping: &Mapping) -> Option<F
     let Ok(file) = open_mapped_file(pid, mapping) else {
         return rebuild_from_memory(pid, start_of_file(all, mapping)?);
     };
-    if !is_elf(&file) {
-        return None;
-    }
-    Some(file)
+    is_elf(&file).then_some(file)
 }
 
 fn open_mapped_file(pid: Pid, mapping: &Mapping) -> io::Result<File> {
