@@ -25,7 +25,7 @@ const MOST_SAMPLE_SOCKETS: usize = 16;
 const SEND_BUFFER_SIZE: usize = 4 * LARGEST_MESSAGE;
 
 /// We hang up on a command that has read nothing for this long.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Connection {
     control: OwnedFd,
@@ -77,7 +77,7 @@ impl Connection {
         }
         let order = sampling::decode(&self.receive()?);
         if order.is_none() {
-            self.report(
+            self.send_problem(
                 "the agent cannot read what it is to sample. Please report this".to_owned(),
             );
         }
@@ -86,7 +86,7 @@ impl Connection {
 
     /// Waits for one message. `None` if the command hangs up first.
     fn receive(&self) -> Option<Vec<u8>> {
-        while !self.has_news(Duration::MAX) {}
+        while !self.has_input(Duration::MAX) {}
         let mut bytes = [0; 1024];
         let size = socket::recv(self.control.as_raw_fd(), &mut bytes, MsgFlags::empty()).ok()?;
         (size > 0).then(|| bytes[..size].to_vec())
@@ -94,19 +94,19 @@ impl Connection {
 
     /// Waits for the command to say something, and says whether it did in time. After its order it
     /// says nothing but that the order has ended.
-    pub fn has_news(&self, patience: Duration) -> bool {
-        !self.wait_for(PollFlags::POLLIN, patience).is_empty()
+    pub fn has_input(&self, timeout: Duration) -> bool {
+        !self.wait_for(PollFlags::POLLIN, timeout).is_empty()
     }
 
     /// Whether anything that we send will still be read.
-    pub fn is_heard(&self) -> bool {
+    pub fn has_reader(&self) -> bool {
         !self.is_broken.load(Ordering::Relaxed)
             && self.wait_for(PollFlags::empty(), Duration::ZERO).is_empty()
     }
 
     /// The result also tells of an error or a hang-up.
-    fn wait_for(&self, wanted: PollFlags, patience: Duration) -> PollFlags {
-        let milliseconds = patience.as_micros().div_ceil(1000);
+    fn wait_for(&self, wanted: PollFlags, timeout: Duration) -> PollFlags {
+        let milliseconds = timeout.as_micros().div_ceil(1000);
         let timeout = PollTimeout::try_from(milliseconds).unwrap_or(PollTimeout::MAX);
         let mut watched = [PollFd::new(self.control.as_fd(), wanted)];
         match poll(&mut watched, timeout) {
@@ -117,19 +117,19 @@ impl Connection {
     }
 
     /// All that is sent from now on waits for room for at most this long in all.
-    pub fn hurry(&self, patience: Duration) {
-        self.deadline.store(clock::now() + patience);
+    pub fn set_deadline(&self, timeout: Duration) {
+        self.deadline.store(clock::now() + timeout);
     }
 
-    fn patience(&self) -> Duration {
+    fn timeout(&self) -> Duration {
         match self.deadline.load() {
-            Time::ORIGIN => PATIENCE,
+            Time::ORIGIN => TIMEOUT,
             deadline => deadline.since(clock::now()),
         }
     }
 
     /// The command shows this to its user.
-    pub fn report(&self, problem: String) {
+    pub fn send_problem(&self, problem: String) {
         self.send(&AgentMessage::Problem(problem));
     }
 
@@ -143,8 +143,7 @@ impl Connection {
             match socket::send(self.control.as_raw_fd(), message, MsgFlags::MSG_NOSIGNAL) {
                 Ok(_) => return,
                 Err(Errno::EAGAIN)
-                    if self.wait_for(PollFlags::POLLOUT, self.patience()) == PollFlags::POLLOUT => {
-                }
+                    if self.wait_for(PollFlags::POLLOUT, self.timeout()) == PollFlags::POLLOUT => {}
                 Err(_) => {
                     self.is_broken.store(true, Ordering::Relaxed);
                     // This wakes the thread that serves the order, and tells the command.

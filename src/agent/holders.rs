@@ -27,7 +27,7 @@ pub enum Holder {
     },
 }
 
-/// A watch follows the files from one segment to the next, and is in no hurry.
+/// A watch follows the files from one segment to the next, and is in no set_deadline.
 #[derive(Clone, Copy)]
 pub struct WatchTerms {
     least_growth: u64,

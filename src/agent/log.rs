@@ -16,7 +16,7 @@ use crate::formats::protocol::options::LogLevel;
 
 /// Debug lines are dropped while this many lines wait. Other messages are few, and are all kept.
 const MOST_WAITING_LINES: usize = 10_000;
-const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct WaitingLines {
     lines: Vec<String>,
@@ -79,7 +79,7 @@ fn enqueue(level: LogLevel, message: impl Display) {
 pub fn flush() {
     let mut waiting = WAITING.lock();
     if waiting.has_thread {
-        ALL_WRITTEN.wait_for(&mut waiting, FLUSH_PATIENCE);
+        ALL_WRITTEN.wait_for(&mut waiting, FLUSH_TIMEOUT);
     } else if !waiting.lines.is_empty() {
         // No thread could be started, and this is the only way left to say why nothing is recorded.
         drop(waiting);

@@ -20,12 +20,12 @@ use crate::sys::clock;
 
 /// How long a session waits for its files to be made. Only stock perf needs them first: it takes
 /// code for unnamed if the code cache has grown between the session's start and the dump's marker.
-const OPENING_PATIENCE: Duration = Duration::from_millis(500);
+const OPENING_TIMEOUT: Duration = Duration::from_millis(500);
 /// A reader takes a file whose last watermark is older than this to have been cut off, and names no
 /// later method.
 const WATERMARK_LIFETIME: Duration = Duration::from_secs(2);
 
-const OUT_OF_IDS: &str = "it has named four billion methods. Attach again";
+const OUT_OF_IDS: &str = "the agent has named four billion methods. Attach again";
 
 pub struct Session {
     pub options: Options,
@@ -49,7 +49,7 @@ impl Session {
         queue.set_temporary(has_temporary_dump(&options));
         let holders = Arc::new(Holders::new(holder));
         start_writer(&queue, &holders, &options, entry_point);
-        queue.wait_until_opened(OPENING_PATIENCE);
+        queue.wait_until_opened(OPENING_TIMEOUT);
 
         let start_time = clock::now();
         let recorder = Recorder::new(Arc::clone(&queue), &options, start_time);

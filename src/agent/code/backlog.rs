@@ -11,12 +11,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::idle_place::{Idleness, Look, SleepingPlaces};
+use super::idle_place::{Idleness, Observation, SleepingPlaces};
 use crate::agent::jvmti::Jvmti;
 use crate::base::{Tid, Time};
 use crate::sys::{clock, procfs};
 
-const PATIENCE: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_millis(100);
 const POLL_INTERVAL: Duration = Duration::from_micros(50);
 /// The JVM may start its Service Thread just after VMInit, so we search more than once. But if it
 /// has none, we must not list its threads for ever.
@@ -68,7 +68,7 @@ impl EventBacklog {
     pub fn wait_until_empty(&self, jvm: Jvmti) -> bool {
         let start = clock::now();
         let mut earlier_deliveries = None;
-        while self.service_thread().is_some() && clock::now().since(start) < PATIENCE {
+        while self.service_thread().is_some() && clock::now().since(start) < TIMEOUT {
             // One sight of the thread asleep proves nothing, since the world may be stopped. It
             // must still be asleep, having delivered nothing, after the world has gone on.
             // A short program ends before we could be sure of anything else.
@@ -84,7 +84,7 @@ impl EventBacklog {
     }
 
     /// How many events there have been, if the Service Thread is idle outside our callbacks.
-    /// `occasion` is as in a [`Look`].
+    /// `occasion` is as in a [`Observation`].
     fn deliveries_if_idle(&self, at_least: Idleness, occasion: Time) -> Option<u64> {
         let returned = self.deliveries_returned.load(Ordering::Acquire);
         let is_idle = self.idleness(self.service_thread()?, occasion) >= at_least;
@@ -98,7 +98,7 @@ impl EventBacklog {
     fn idleness(&self, tid: Tid, occasion: Time) -> Idleness {
         let thread = procfs::own_thread(tid);
         match procfs::blocked_call(&thread) {
-            Ok(call) => self.sleeping_places.lock().take_in(&Look {
+            Ok(call) => self.sleeping_places.lock().update(&Observation {
                 stack_pointer: call.map(|call| call.stack_pointer),
                 time: clock::now(),
                 occasion,

@@ -26,7 +26,7 @@ pub enum Idleness {
     Sure,
 }
 
-pub struct Look {
+pub struct Observation {
     /// This is `None` if the thread was awake.
     pub stack_pointer: Option<Address>,
     pub time: Time,
@@ -45,17 +45,17 @@ struct SleepingPlace {
 #[derive(Default)]
 pub struct SleepingPlaces {
     places: Vec<SleepingPlace>,
-    last_look: Time,
+    last_poll: Time,
 }
 
 impl SleepingPlaces {
     /// Learns from a look at the thread, and judges it.
-    pub fn take_in(&mut self, look: &Look) -> Idleness {
+    pub fn update(&mut self, seen: &Observation) -> Idleness {
         // We look most often when the thread is busy, so a look counts for the time since the last.
-        let counts_from = self.last_look.max(look.occasion);
-        let weight = look.time.since(counts_from).min(MOST_WEIGHT);
-        self.last_look = look.time;
-        let Some(stack_pointer) = look.stack_pointer else {
+        let counts_from = self.last_poll.max(seen.occasion);
+        let weight = seen.time.since(counts_from).min(MOST_WEIGHT);
+        self.last_poll = seen.time;
+        let Some(stack_pointer) = seen.stack_pointer else {
             return Idleness::Busy;
         };
         self.add_time(stack_pointer, weight);
@@ -117,9 +117,9 @@ mod tests {
             self.last_collection = self.now;
         }
 
-        fn look_after(&mut self, milliseconds: u64, stack_pointer: Option<Address>) -> Idleness {
+        fn poll_after(&mut self, milliseconds: u64, stack_pointer: Option<Address>) -> Idleness {
             self.now = self.now + Duration::from_millis(milliseconds);
-            self.places.take_in(&Look {
+            self.places.update(&Observation {
                 stack_pointer,
                 time: self.now,
                 occasion: self.last_collection,
@@ -128,55 +128,55 @@ mod tests {
     }
 
     #[test]
-    fn many_quick_looks_at_a_wait_for_a_lock_do_not_make_it_idle() {
+    fn many_quick_polls_of_a_wait_for_a_lock_do_not_make_it_idle() {
         let mut observer = Observer::default();
-        assert_eq!(observer.look_after(100, IDLE), Sure);
-        assert_eq!(observer.look_after(100, IDLE), Sure);
-        assert_eq!(observer.look_after(2, AWAKE), Busy);
+        assert_eq!(observer.poll_after(100, IDLE), Sure);
+        assert_eq!(observer.poll_after(100, IDLE), Sure);
+        assert_eq!(observer.poll_after(2, AWAKE), Busy);
         for _ in 0..40 {
-            assert_eq!(observer.look_after(2, ON_A_LOCK), Busy);
+            assert_eq!(observer.poll_after(2, ON_A_LOCK), Busy);
         }
-        assert_eq!(observer.look_after(2, IDLE), Sure);
+        assert_eq!(observer.poll_after(2, IDLE), Sure);
     }
 
     #[test]
-    fn a_first_look_just_after_a_collection_is_not_relied_on_and_is_soon_outweighed() {
+    fn a_first_poll_just_after_a_collection_is_not_relied_on_and_is_soon_outweighed() {
         let mut observer = Observer::default();
         observer.collect_after(5000);
-        assert_eq!(observer.look_after(1, AT_A_SAFEPOINT), Likely);
-        assert_eq!(observer.look_after(100, IDLE), Sure);
-        assert_eq!(observer.look_after(2, AT_A_SAFEPOINT), Busy);
+        assert_eq!(observer.poll_after(1, AT_A_SAFEPOINT), Likely);
+        assert_eq!(observer.poll_after(100, IDLE), Sure);
+        assert_eq!(observer.poll_after(2, AT_A_SAFEPOINT), Busy);
     }
 
     #[test]
-    fn a_look_after_an_hour_does_not_count_for_the_hour() {
+    fn a_poll_after_an_hour_does_not_count_for_the_hour() {
         let mut observer = Observer::default();
         for _ in 0..3 {
-            observer.look_after(100, IDLE);
+            observer.poll_after(100, IDLE);
         }
-        assert_eq!(observer.look_after(3_600_000, ON_A_LOCK), Busy);
-        assert_eq!(observer.look_after(2, IDLE), Sure);
+        assert_eq!(observer.poll_after(3_600_000, ON_A_LOCK), Busy);
+        assert_eq!(observer.poll_after(2, IDLE), Sure);
     }
 
     #[test]
     fn a_safepoint_that_is_seen_after_every_collection_does_not_pass_for_idleness() {
         let mut observer = Observer::default();
-        observer.look_after(100, IDLE);
+        observer.poll_after(100, IDLE);
         for _ in 0..1000 {
             observer.collect_after(90);
-            assert_eq!(observer.look_after(1, AT_A_SAFEPOINT), Busy);
-            assert_eq!(observer.look_after(2, IDLE), Sure);
-            assert_eq!(observer.look_after(2, IDLE), Sure);
+            assert_eq!(observer.poll_after(1, AT_A_SAFEPOINT), Busy);
+            assert_eq!(observer.poll_after(2, IDLE), Sure);
+            assert_eq!(observer.poll_after(2, IDLE), Sure);
         }
     }
 
     #[test]
     fn no_place_is_sure_while_two_have_about_the_same_time() {
         let mut observer = Observer::default();
-        observer.look_after(100, IDLE);
-        assert_eq!(observer.look_after(99, ON_A_LOCK), Busy);
-        assert_eq!(observer.look_after(2, ON_A_LOCK), Likely);
-        assert_eq!(observer.look_after(100, IDLE), Likely);
-        assert_eq!(observer.look_after(2, IDLE), Sure);
+        observer.poll_after(100, IDLE);
+        assert_eq!(observer.poll_after(99, ON_A_LOCK), Busy);
+        assert_eq!(observer.poll_after(2, ON_A_LOCK), Likely);
+        assert_eq!(observer.poll_after(100, IDLE), Likely);
+        assert_eq!(observer.poll_after(2, IDLE), Sure);
     }
 }

@@ -16,12 +16,12 @@ use crate::sys::clock::{self, CpuStopwatch};
 use crate::sys::cpu_budget::CpuBudget;
 
 /// A redefinition that has not happened after this long has failed.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// A redefinition holds the watermarks back for this long, which is less than a reader waits.
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
 /// An agent may redefine thousands of classes at once. A look at them all that takes longer than
 /// this is followed by a pause, since the application's threads do the looking.
-const QUICK_LOOK: Duration = Duration::from_micros(200);
+const QUICK_POLL: Duration = Duration::from_micros(200);
 /// That pause is this many times as long as the look.
 const PAUSE_FACTOR: u32 = 20;
 
@@ -112,7 +112,7 @@ impl Redefinitions {
         let cost = CpuStopwatch::start();
         self.record_finished(table);
         let used = cost.used();
-        if used > QUICK_LOOK {
+        if used > QUICK_POLL {
             self.budget.lock().charge(used, start);
         }
     }
@@ -120,7 +120,7 @@ impl Redefinitions {
     /// Records the classes whose redefinition is done, and forgets those whose redefinition has failed.
     pub fn record_finished(&self, table: &MethodTable) {
         self.record_finished_among(table, |_| true);
-        let given_up_before = clock::now() - PATIENCE;
+        let given_up_before = clock::now() - TIMEOUT;
         self.forget(table.jvm, |pending| pending.announced < given_up_before);
     }
 

@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 
 use super::buffers::{BufferedEvent, Buffers};
 use super::intervals::{DEFAULT_INTERVAL, Intervals};
-use super::live::FollowedObjects;
-use super::sample_points::{SamplePoints, Verdict};
+use super::sample_points::{Decision, SamplePoints};
+use super::survivors::FollowedObjects;
 use super::thinning::Thinning;
 use super::{EventSource, draw_below};
 use crate::agent::feature::Context;
@@ -146,8 +146,8 @@ impl AllocationListener for Allocations {
     fn on_sampled_allocation(&self, thread: JThread, object: JObject, size: u64) {
         let sampler = self.own_sampler(thread);
         let interval = self.interval.load(Ordering::Relaxed);
-        let verdict = self.points.on_event(sampler.as_ref(), size, interval);
-        let Verdict::Sample { interval: drawn_at } = verdict else {
+        let decision = self.points.on_event(sampler.as_ref(), size, interval);
+        let Decision::Sample { interval: drawn_at } = decision else {
             return;
         };
         let thinning = self.thinning_factor.load(Ordering::Relaxed);

@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 
 use parking_lot::Mutex;
 
-use super::live::FollowedObject;
+use super::survivors::FollowedObject;
 use crate::agent::feature::Context;
 use crate::agent::jvmti::JThread;
 use crate::base::Time;

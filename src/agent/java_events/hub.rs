@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::EventSource;
 use super::buffers::Buffers;
-use super::live::{FollowedObjects, LiveObjects, Proof};
+use super::survivors::{FollowedObjects, Proof, Survivors};
 use crate::agent::connection::Connection;
 use crate::agent::jvmti::Jvmti;
 use crate::formats::protocol::sampling::{
@@ -20,7 +20,7 @@ use crate::sys::clock;
 const BATCH_SIZE: usize = 64 << 10;
 
 /// The thread that ends the JVM waits no longer than this for a recording to take its last events.
-const PATIENCE_AT_EXIT: Duration = Duration::from_secs(1);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Subscriber {
     connection: Arc<Connection>,
@@ -33,7 +33,7 @@ pub struct Hub {
     switched_on: JavaEventOrder,
     subscribers: Vec<Subscriber>,
     buffers: &'static Buffers,
-    pub live: LiveObjects,
+    pub survivors: Survivors,
     pub has_vm_died: bool,
 }
 
@@ -48,7 +48,7 @@ impl Hub {
             switched_on: JavaEventOrder::default(),
             subscribers: Vec::new(),
             buffers,
-            live: LiveObjects::new(followed),
+            survivors: Survivors::new(followed),
             has_vm_died: false,
         }
     }
@@ -78,8 +78,8 @@ impl Hub {
     /// Does the work of each round that calls the JVM.
     pub fn poll(&mut self, jvm: Jvmti) {
         self.for_each_source(EventSource::poll);
-        if self.live.is_purge_due() {
-            self.live.purge(jvm, &self.live_connections());
+        if self.survivors.is_purge_due() {
+            self.survivors.purge(jvm, &self.survivor_connections());
         }
     }
 
@@ -90,7 +90,7 @@ impl Hub {
             .filter_map(|&source| action(source).err())
         {
             for subscriber in &self.subscribers {
-                subscriber.connection.report(problem.clone());
+                subscriber.connection.send_problem(problem.clone());
             }
         }
     }
@@ -105,7 +105,7 @@ impl Hub {
         let mut batch = BatchBuilder::default();
         for buffered in events {
             if let Some(object) = buffered.object {
-                self.live.add(object);
+                self.survivors.add(object);
             }
             batch.add(buffered.event);
             if batch.size >= BATCH_SIZE {
@@ -131,7 +131,7 @@ impl Hub {
     }
 
     /// Those that want to know which objects survive.
-    fn live_connections(&self) -> Vec<Arc<Connection>> {
+    fn survivor_connections(&self) -> Vec<Arc<Connection>> {
         let live = self
             .subscribers
             .iter()
@@ -143,8 +143,8 @@ impl Hub {
     pub fn free_what_is_unwanted(&mut self, jvm: Jvmti) {
         // This takes the events that came while the JVM was being told to stop.
         self.pass_events_on();
-        if self.live_connections().is_empty() {
-            self.live.forget_all(jvm);
+        if self.survivor_connections().is_empty() {
+            self.survivors.forget_all(jvm);
         }
     }
 
@@ -154,12 +154,12 @@ impl Hub {
             return;
         }
         for subscriber in &self.subscribers {
-            subscriber.connection.hurry(PATIENCE_AT_EXIT);
+            subscriber.connection.set_deadline(EXIT_TIMEOUT);
         }
         self.pass_events_on();
-        let connections = self.live_connections();
+        let connections = self.survivor_connections();
         if !connections.is_empty() {
-            self.live.send_survivors(jvm, Proof::HeapWalk, &connections);
+            self.survivors.send(jvm, Proof::HeapWalk, &connections);
         }
         self.subscribers.clear();
     }

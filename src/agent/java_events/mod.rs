@@ -10,12 +10,12 @@ mod allocations;
 mod buffers;
 mod hub;
 mod intervals;
-mod live;
 mod locks;
 mod mounts;
 mod park_hook;
 mod sample_points;
 mod subscription;
+mod survivors;
 mod thinning;
 
 use std::hash::BuildHasher;
@@ -123,7 +123,7 @@ impl JavaEvents {
     /// For a thread of the JVM's, before it starts a sampler thread.
     pub fn note_phase(&self) {
         self.has_vm_started
-            .fetch_or(self.jvm.is_live(), Ordering::Relaxed);
+            .fetch_or(self.jvm.is_in_live_phase(), Ordering::Relaxed);
     }
 
     pub fn must_keep_thread_events(&self) -> bool {

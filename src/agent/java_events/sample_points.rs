@@ -72,7 +72,7 @@ impl NextSample {
 }
 
 /// What one of the JVM's allocation events is.
-pub enum Verdict {
+pub enum Decision {
     /// The object lies before the next point.
     NoSample,
     /// `interval` is the mean distance at which the sample was drawn. `None` if the JVM drew it as
@@ -94,9 +94,9 @@ impl SamplePoints {
 
     /// Judges the event for an object of `size` bytes, and arranges for the next. Without `sampler`,
     /// the JVM chooses the samples.
-    pub fn on_event(&self, sampler: Option<&HeapSampler>, size: u64, interval: u32) -> Verdict {
+    pub fn on_event(&self, sampler: Option<&HeapSampler>, size: u64, interval: u32) -> Decision {
         let last = NEXT_SAMPLE.get();
-        let sample = Verdict::Sample {
+        let sample = Decision::Sample {
             interval: last.interval,
         };
         let Some(sampler) = sampler else {
@@ -111,7 +111,7 @@ impl SamplePoints {
             && let Some(left) = distance.checked_sub(last.progress(sampler, size, generation))
         {
             self.aim(sampler, size, left, last.interval);
-            return Verdict::NoSample;
+            return Decision::NoSample;
         }
         if !self.is_trusted() && last.has_predicted(sampler, size) {
             self.true_predictions.fetch_add(1, Ordering::Relaxed);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::JavaEvents;
 use super::hub::Hub;
-use super::live::Proof;
+use super::survivors::Proof;
 use crate::agent::connection::Connection;
 use crate::agent::jvmti::Attachment;
 use crate::formats::protocol::sampling::JavaEventOrder;
@@ -90,9 +90,9 @@ impl<'a> Subscription<'a> {
             }
             thread::sleep(ATTACH_PAUSE);
         }
-        self.connection.report(
-            "allocations and locks are not recorded, since it has no room for another thread. Give \
-             it more memory"
+        self.connection.send_problem(
+            "allocations and locks are not recorded, since the JVM has no room for another \
+             thread. Give the JVM more memory"
                 .to_owned(),
         );
         ThreadState::Refused
@@ -102,7 +102,7 @@ impl<'a> Subscription<'a> {
     fn collect_if_wanted(&mut self) -> Option<Proof> {
         let may_call_jvm = self.may_call_jvm(&self.events.hub.lock());
         // A collection stops the application, so a recording that was killed gets none.
-        let is_wanted = may_call_jvm && self.order.is_live() && self.connection.is_heard();
+        let is_wanted = may_call_jvm && self.order.is_live() && self.connection.has_reader();
         // If the JVM exits meanwhile this may never return, so we hold no lock.
         is_wanted.then(|| {
             self.events
@@ -125,7 +125,7 @@ impl Drop for Subscription<'_> {
         }
         hub.switch_sources();
         if let Some(proof) = proof {
-            hub.live.send_survivors(
+            hub.survivors.send(
                 self.events.jvm,
                 proof,
                 std::slice::from_ref(self.connection),

@@ -161,7 +161,7 @@ impl Jvmti {
     }
 
     /// Whether the JVM has finished starting, and has not ended.
-    pub fn is_live(self) -> bool {
+    pub fn is_in_live_phase(self) -> bool {
         self.is_in_phase(sys::JVMTI_PHASE_LIVE)
     }
 

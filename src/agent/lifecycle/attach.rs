@@ -22,7 +22,7 @@ const STOPPED_EARLY: &str = "the agent stopped during this recording, so later s
                              names. Either someone ran jitprof detach, or the JVM's stderr says \
                              why";
 /// How long an attach waits for its files to be made.
-const OPENING_PATIENCE: Duration = Duration::from_secs(5);
+const OPENING_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Agent {
     /// Starts a session, or joins the one that is recording.
@@ -169,7 +169,7 @@ fn start_with_open_files(
     warnings: &mut Warnings,
 ) -> Result<Arc<Session>, AgentError> {
     let session = Session::start(options, EntryPoint::OnAttach, holder);
-    let Some(opened) = session.queue.wait_until_opened(OPENING_PATIENCE) else {
+    let Some(opened) = session.queue.wait_until_opened(OPENING_TIMEOUT) else {
         session.stop(SessionEnd::Stop);
         let message = session.queue.failure().unwrap_or(STALLED_DISK.to_owned());
         return Err(AgentError::new(Status::CannotWrite, message));

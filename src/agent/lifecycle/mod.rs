@@ -125,7 +125,7 @@ impl Agent {
     /// The agent's own threads cannot call the JVM, so a session that stopped on one of them has
     /// left its events on. The first event after that turns them off.
     fn try_to_end_stopped_session(&self, stopped: &Arc<Session>) {
-        if !self.context.jvm.is_live() {
+        if !self.context.jvm.is_in_live_phase() {
             return;
         }
         let Some(_switching) = self.switching.try_lock() else {

@@ -18,7 +18,7 @@ use crate::sys::clock;
 /// The longest that the thread sleeps, and the shortest time between two watermarks.
 const TICK: Duration = Duration::from_millis(100);
 /// While only watches hold the session, the thread sleeps for up to this long.
-const LEISURELY_TICK: Duration = Duration::from_millis(750);
+const WATCH_TICK: Duration = Duration::from_millis(750);
 /// While nothing is loaded and no recording is following us, watermarks are this far apart.
 const QUIET_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -54,7 +54,7 @@ impl Poller {
         loop {
             self.session.repair_loss();
             let mut pause = if self.session.holders.are_all_watches() {
-                LEISURELY_TICK
+                WATCH_TICK
             } else {
                 TICK
             };

@@ -85,7 +85,7 @@ impl Sampling {
             if let Some(order) = connection.wait_for_order()
                 && thread::panics(|| self.serve(&connection, order, &has_begun))
             {
-                connection.report(PANIC_MESSAGE.to_owned());
+                connection.send_problem(PANIC_MESSAGE.to_owned());
             }
         })?;
         // After a timeout the recording begins late, and after a hang-up there is none.
@@ -101,7 +101,9 @@ impl Sampling {
     ) {
         let mut timer = order.timer.and_then(|order| {
             let started = TimerSampling::start(&self.timers, order, connection);
-            started.map_err(|problem| connection.report(problem)).ok()
+            started
+                .map_err(|problem| connection.send_problem(problem))
+                .ok()
         });
         let mut wall = order
             .wall
@@ -124,7 +126,7 @@ impl Sampling {
                 Some(Ok(until_due)) => pause = pause.min(until_due),
                 Some(Err(problem)) => {
                     timer = None;
-                    connection.report(problem);
+                    connection.send_problem(problem);
                 }
                 None => {}
             }
@@ -134,7 +136,7 @@ impl Sampling {
             if let Some(subscription) = &mut subscription {
                 subscription.pass_events_on();
             }
-            if connection.has_news(pause) {
+            if connection.has_input(pause) {
                 break;
             }
         }

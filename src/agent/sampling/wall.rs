@@ -48,12 +48,12 @@ impl<'a> WallHelper<'a> {
         if reader == WallReader::Agent {
             match WallClock::open("self", connection.largest_stack() as usize) {
                 Ok(opened) => {
-                    if let Some(flaw) = opened.flaw() {
-                        connection.report(flaw.to_owned());
+                    if let Some(limitation) = opened.limitation() {
+                        connection.send_problem(limitation.to_owned());
                     }
                     clock = Some(opened);
                 }
-                Err(error) => connection.report(why_no_wall_profile(&error)),
+                Err(error) => connection.send_problem(why_no_wall_profile(&error)),
             }
         }
         let layout = context.hotspot.threads.as_ref();

@@ -10,9 +10,9 @@
 
 mod batch;
 mod files;
-mod live_set;
 mod loss;
 mod meta_buffer;
+mod needed_records;
 mod occupancy;
 mod queue;
 mod recorder;

@@ -125,7 +125,7 @@ impl CodeTimes {
 
 /// When new code took its addresses.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Tenancy {
+pub struct LoadTime {
     /// From this time on, no other code can have run there.
     pub since: Time,
     /// The new code may have run from this earlier time on, though we cannot tell it from the old.
@@ -182,7 +182,7 @@ impl Occupancy {
         kind: OccupantKind,
         times: CodeTimes,
         mut on_end: impl FnMut(CodeIndex, Time),
-    ) -> Option<Tenancy> {
+    ) -> Option<LoadTime> {
         let mut in_the_way = Vec::new();
         for (old_range, state) in self.ranges.overlapping(range) {
             let Some(old_kind) = state.kind() else {
@@ -212,7 +212,7 @@ impl Occupancy {
             since = since.max(state.since);
             perhaps_since = perhaps_since.max(state.perhaps_since);
         }
-        Some(Tenancy {
+        Some(LoadTime {
             since,
             in_doubt_since: (perhaps_since < since).then_some(perhaps_since),
         })
@@ -365,7 +365,7 @@ mod tests {
             range: Range<u64>,
             kind: OccupantKind,
             now: Time,
-        ) -> Option<Tenancy> {
+        ) -> Option<LoadTime> {
             let range = addresses(range);
             let on_end = |index, time| self.ends.push(EndedLoad { index, time });
             let tenancy = self.map.make_room(&range, kind, times_at(now), on_end)?;
@@ -447,7 +447,7 @@ mod tests {
         scene.unload_with(2, Address(100), Time(105), |_, _| true);
         assert_eq!(scene.take_ends(), [ended(0, Time(55)), ended(1, Time(90))]);
 
-        let in_doubt = Tenancy {
+        let in_doubt = LoadTime {
             since: Time(100),
             in_doubt_since: Some(Time(90)),
         };
@@ -455,7 +455,7 @@ mod tests {
             scene.load_for_tenancy(50..150, reported(3), Time(106)),
             Some(in_doubt)
         );
-        let certain = Tenancy {
+        let certain = LoadTime {
             since: Time(55),
             in_doubt_since: None,
         };

@@ -16,7 +16,7 @@ pub const CAPACITY: usize = 32 << 20;
 /// spares a busy JVM the cost of waking it for each event.
 const GATHERING_TIME: Duration = Duration::from_millis(5);
 /// Whoever waits for the writer gives up after this long.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What the writer thread found when it made the files.
 #[derive(Clone, Default)]
@@ -149,12 +149,12 @@ impl Queue {
 /// Waiting for the writer, which is only for the start and the end of a session and for an attach.
 impl Queue {
     /// `None` if the files could not be made, or have not been made in that time.
-    pub fn wait_until_opened(&self, patience: Duration) -> Option<OpenedFiles> {
+    pub fn wait_until_opened(&self, timeout: Duration) -> Option<OpenedFiles> {
         let mut state = self.state.lock();
         self.progress.wait_while_for(
             &mut state,
             |state| state.opened.is_none() && !state.is_finished,
-            patience,
+            timeout,
         );
         state.opened.clone()
     }
@@ -190,13 +190,13 @@ impl Queue {
         !state.is_closed
     }
 
-    /// Says whether `is_done` came true, or the writer ended, before our patience ran out.
+    /// Says whether `is_done` came true, or the writer ended, before our timeout ran out.
     fn wait_for_writer(
         &self,
         mut state: MutexGuard<QueueState>,
         is_done: impl Fn(&QueueState) -> bool,
     ) -> bool {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !state.is_finished && !is_done(&state) {
             if self.progress.wait_until(&mut state, deadline).timed_out() {
                 return false;
@@ -208,7 +208,7 @@ impl Queue {
 
 /// What the writer thread does.
 impl Queue {
-    pub(super) fn report_opened(&self, opened: OpenedFiles) {
+    pub(super) fn mark_opened(&self, opened: OpenedFiles) {
         self.state.lock().opened = Some(opened);
         self.progress.notify_all();
     }
@@ -232,23 +232,23 @@ impl Queue {
         !batch.is_empty()
     }
 
-    pub(super) fn report_written(&self, bytes: usize) {
+    pub(super) fn mark_written(&self, bytes: usize) {
         self.state.lock().written += bytes;
         self.progress.notify_all();
     }
 
-    pub(super) fn report_rotating(&self) {
+    pub(super) fn mark_rotating(&self) {
         self.state.lock().is_rotating = true;
     }
 
-    pub(super) fn report_rotated(&self, removed_bytes: u64) {
+    pub(super) fn mark_rotated(&self, removed_bytes: u64) {
         let mut state = self.state.lock();
         state.is_rotating = false;
         state.removed += removed_bytes;
         self.progress.notify_all();
     }
 
-    pub(super) fn report_finished(&self) {
+    pub(super) fn mark_finished(&self) {
         let mut state = self.state.lock();
         state.is_finished = true;
         state.waiting = QueueBatch::default();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::loss::DroppedRecords;
 use super::meta_buffer::{MetaBuffer, WritableRecord};
-use super::occupancy::{CodeTimes, Compilation, Occupancy, OccupantKind, Tenancy};
+use super::occupancy::{CodeTimes, Compilation, LoadTime, Occupancy, OccupantKind};
 use super::queue::{CAPACITY, Queue};
 use super::staging::StagingArea;
 use super::writer::stop_recording;
@@ -47,7 +47,7 @@ pub struct Recorder {
     /// are dropped. Unloads are not: they stay staged, and there can be no more of them than there
     /// were loads on record.
     loss: Option<DroppedRecords>,
-    has_reported_loss: bool,
+    has_warned_of_loss: bool,
     /// Frame layouts are of no use without the VM's record, so until then they wait here.
     early_layouts: Option<MetaBuffer>,
 }
@@ -59,7 +59,7 @@ impl Recorder {
             staging: StagingArea::new(queue, options),
             occupancy: Occupancy::new(start_time),
             loss: None,
-            has_reported_loss: false,
+            has_warned_of_loss: false,
             early_layouts: Some(MetaBuffer::default()),
         }
     }
@@ -102,16 +102,16 @@ impl Recorder {
         if is_repaired {
             let count = loss.count;
             self.loss = None;
-            self.report_first_loss(count);
+            self.warn_of_first_loss(count);
         }
         Ok(())
     }
 
-    fn report_first_loss(&mut self, count: u64) {
-        if count == 0 || self.has_reported_loss {
+    fn warn_of_first_loss(&mut self, count: u64) {
+        if count == 0 || self.has_warned_of_loss {
             return;
         }
-        self.has_reported_loss = true;
+        self.has_warned_of_loss = true;
         log::warn(format_args!(
             "{count} records were dropped, because the disk fell {} MB behind. Their samples will \
              have no names. Choose a faster disk with the option dir=PATH",
@@ -326,7 +326,7 @@ impl Recorder {
     ) -> Option<CodeIndex> {
         let range = range_of(&function);
         let on_end = |index, time| self.staging.stage_unload(index, time);
-        let Tenancy {
+        let LoadTime {
             since,
             in_doubt_since,
         } = self.occupancy.make_room(&range, kind, times, on_end)?;

@@ -9,8 +9,8 @@ use std::io::{self, BufWriter, IntoInnerError, Write};
 use std::path::Path;
 
 use super::files::DumpAndMeta;
-use super::live_set::LiveSet;
 use super::meta_buffer::MetaBuffer;
+use super::needed_records::NeededRecords;
 use crate::formats::meta::{SegmentEnd, SegmentStart};
 use crate::formats::protocol::dump_folder::{self, NEXT_SEGMENT};
 use crate::jitdump::file_name::meta_path;
@@ -54,12 +54,12 @@ impl Rotation {
         folder: &Path,
     ) -> io::Result<(DumpAndMeta, SegmentStart)> {
         let (dump, meta) = (current.writer.file().file(), current.meta.file());
-        let live = LiveSet::of(meta)?;
+        let needed = NeededRecords::of(meta)?;
         dump_folder::create_private(folder)?;
         let mut next = DumpAndMeta::create_in(folder)?;
 
         let mut out = BufWriter::with_capacity(WRITE_SIZE, next.writer.file());
-        live.copy_dump(dump, |bytes| out.write_all(bytes))?;
+        needed.copy_dump(dump, |bytes| out.write_all(bytes))?;
         out.into_inner().map_err(IntoInnerError::into_error)?;
 
         let omitted_now = size_of(dump)?.saturating_sub(size_of(next.writer.file().file())?);
@@ -69,7 +69,7 @@ impl Rotation {
         };
         let mut out = BufWriter::with_capacity(WRITE_SIZE, &mut next.meta);
         out.write_all(MetaBuffer::of(start).bytes())?;
-        live.copy_meta(meta, |bytes| out.write_all(bytes))?;
+        needed.copy_meta(meta, |bytes| out.write_all(bytes))?;
         out.into_inner().map_err(IntoInnerError::into_error)?;
         Ok((next, start))
     }

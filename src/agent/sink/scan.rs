@@ -80,7 +80,7 @@ fn scan(
         buffer.drain(..taken);
     }
     if !buffer.is_empty() {
-        return Err(io::Error::other("something else has written to it"));
+        return Err(io::Error::other("another program has written to the file"));
     }
     Ok(())
 }

@@ -36,11 +36,11 @@ pub fn start_writer(
         if thread::panics(|| run(&queue, &holders, &options, entry_point)) {
             stop_recording(&queue, PANIC_MESSAGE);
         }
-        queue.report_finished();
+        queue.mark_finished();
     });
     if let Err(error) = spawned {
         fail_to_start(queue, &error, entry_point);
-        queue.report_finished();
+        queue.mark_finished();
     }
 }
 
@@ -63,7 +63,7 @@ fn run(queue: &Queue, holders: &Holders, options: &Options, entry_point: EntryPo
     if entry_point == EntryPoint::OnLoad {
         log::warn_of_all(&warnings);
     }
-    queue.report_opened(OpenedFiles {
+    queue.mark_opened(OpenedFiles {
         dump_path,
         warnings,
     });
@@ -117,9 +117,9 @@ fn rotate_if_due(queue: &Queue, holders: &Holders, files: &mut SessionFiles) -> 
         return Ok(());
     }
     // Whoever joins from now on waits for us. We ask again for those who have joined just before.
-    queue.report_rotating();
+    queue.mark_rotating();
     let removed = if is_due(files) { files.rotate() } else { Ok(0) };
-    queue.report_rotated(*removed.as_ref().unwrap_or(&0));
+    queue.mark_rotated(*removed.as_ref().unwrap_or(&0));
     removed.map(drop)
 }
 
@@ -132,7 +132,7 @@ fn write_batch(queue: &Queue, files: &mut SessionFiles, batch: &QueueBatch) -> R
     for piece in pieces {
         let size_before = written.size();
         write_piece(files, batch, piece, &mut written)?;
-        queue.report_written(written.size() - size_before);
+        queue.mark_written(written.size() - size_before);
     }
     Ok(())
 }

@@ -180,7 +180,7 @@ fn create_folder_of_ours(folder: &Path) -> io::Result<()> {
     if !is_ours || statvfs(folder)?.flags().contains(FsFlags::ST_NOEXEC) {
         return Err(io::Error::new(
             io::ErrorKind::PermissionDenied,
-            "it is not ours, or is noexec",
+            "the folder is not ours, or is noexec",
         ));
     }
     fs::set_permissions(folder, Permissions::from_mode(FOLDER_MODE))

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::load::AgentAnswer;
+use super::load::AgentResponse;
 use super::{AgentFile, Target, Workspace};
 use crate::base::Warnings;
 use crate::formats::protocol::options::Request;
@@ -33,7 +33,7 @@ impl<'a> Lease<'a> {
         let answer = target.load_agent(&workspace, agent, &Request::Lease, &options);
         // A JVM that is killed during the attach leaves its dump behind.
         let answer = answer
-            .and_then(AgentAnswer::started)
+            .and_then(AgentResponse::started)
             .inspect_err(|_| workspace.discard_dump())?;
         Ok(Self {
             target,

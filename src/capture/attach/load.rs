@@ -37,7 +37,7 @@ impl fmt::Display for AgentOfOtherVersion {
 }
 
 /// What came of calling the agent.
-pub(super) struct AgentAnswer {
+pub(super) struct AgentResponse {
     /// What the agent's entry point returned.
     code: i32,
     pub reply: Reply,
@@ -47,7 +47,7 @@ pub(super) struct AgentAnswer {
     pub reply_path: PathBuf,
 }
 
-impl AgentAnswer {
+impl AgentResponse {
     fn has_status(&self, status: Status) -> bool {
         self.code == status as i32
     }
@@ -99,7 +99,7 @@ impl Target {
         agent: &AgentFile,
         request: &Request,
         options: &str,
-    ) -> Result<AgentAnswer> {
+    ) -> Result<AgentResponse> {
         if self.has_agent() {
             return self.request_load(workspace, None, request, options);
         }
@@ -139,7 +139,7 @@ impl Target {
         &self,
         workspace: &Workspace,
         request: &Request,
-    ) -> Result<AgentAnswer> {
+    ) -> Result<AgentResponse> {
         self.request_load(workspace, None, request, "")
     }
 
@@ -150,7 +150,7 @@ impl Target {
         library: Option<&Path>,
         request: &Request,
         options: &str,
-    ) -> Result<AgentAnswer> {
+    ) -> Result<AgentResponse> {
         let (entry, reply_file) = workspace.place("reply", b"")?;
         let reply_path = entry.path_inside.clone();
         let locked = reply_file.lock();
@@ -179,7 +179,7 @@ impl Target {
         if reply.is_of_other_version && request.needs_same_version() {
             bail!(AgentOfOtherVersion(self.pid));
         }
-        Ok(AgentAnswer {
+        Ok(AgentResponse {
             code,
             reply,
             reply_file,

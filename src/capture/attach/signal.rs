@@ -118,7 +118,7 @@ impl Target {
         // A JVM that is opening the socket just now has it under a temporary name for a moment, but
         // has a trigger too.
         let is_deleted =
-            self.has_attach_socket_open() && !trigger.is_live() && self.try_connect()?.is_none();
+            self.has_attach_socket_open() && !trigger.is_current() && self.try_connect()?.is_none();
         if !is_deleted {
             return Ok(());
         }

@@ -57,7 +57,7 @@ impl<'a> Trigger<'a> {
 
     fn create_or_replace(&self) -> io::Result<TriggerMaker> {
         let maker = self.create_unless_present()?;
-        if maker == TriggerMaker::ThisClient || self.is_live() {
+        if maker == TriggerMaker::ThisClient || self.is_current() {
             return Ok(maker);
         }
         self.remove();
@@ -80,7 +80,7 @@ impl<'a> Trigger<'a> {
 
     /// Whether a client has made the file for this JVM. Whatever else is there might be a link,
     /// have an owner that the JVM does not accept, or be left from an earlier process with its pid.
-    pub fn is_live(&self) -> bool {
+    pub fn is_current(&self) -> bool {
         let Ok(file) = self.symlink_metadata() else {
             return false;
         };

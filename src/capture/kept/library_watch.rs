@@ -54,7 +54,7 @@ impl<'a> LibraryWatch<'a> {
     }
 
     /// Has `keeper` hold what is new, unless it is too soon to look again.
-    pub fn look_if_due(&mut self, keeper: &mut Keeper) {
+    pub fn poll_if_due(&mut self, keeper: &mut Keeper) {
         let now = clock::now();
         if now < self.next_turn {
             return;
@@ -63,36 +63,36 @@ impl<'a> LibraryWatch<'a> {
 
         let cost = CpuStopwatch::start();
         if self.rounds.due_at() <= now {
-            self.look_at_all(keeper);
+            self.poll_all(keeper);
             self.rounds.charge(cost.used(), now);
         } else if self.changes.due_at() <= now {
-            self.look_at_changed(keeper);
+            self.poll_changed(keeper);
             self.changes.charge(cost.used(), now);
         }
     }
 
     /// Has `keeper` hold every library that is loaded now.
-    pub fn look_at_all(&mut self, keeper: &mut Keeper) {
+    pub fn poll_all(&mut self, keeper: &mut Keeper) {
         let processes = match &self.jvms {
             WatchedJvms::Running(target) => vec![target.pid],
             WatchedJvms::Below(roots) => roots.iter().copied().flat_map(procfs::family).collect(),
         };
         self.known_sizes.clear();
         for pid in processes {
-            self.look_at(pid, keeper);
+            self.poll_one(pid, keeper);
         }
     }
 
-    fn look_at_changed(&mut self, keeper: &mut Keeper) {
+    fn poll_changed(&mut self, keeper: &mut Keeper) {
         let has_changed =
             |&pid: &Pid, size: &mut Kilobytes| procfs::library_size(pid) != Some(*size);
         let changed: Vec<_> = self.known_sizes.extract_if(has_changed).collect();
         for (pid, _) in changed {
-            self.look_at(pid, keeper);
+            self.poll_one(pid, keeper);
         }
     }
 
-    fn look_at(&mut self, pid: Pid, keeper: &mut Keeper) {
+    fn poll_one(&mut self, pid: Pid, keeper: &mut Keeper) {
         // The size is read first, so that a library that comes during this look leads to another.
         let size = procfs::library_size(pid);
         let mappings = procfs::mappings(pid).unwrap_or_default();

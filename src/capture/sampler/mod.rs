@@ -34,7 +34,7 @@ use crate::sys::clock;
 use crate::sys::limits::cannot_start_thread;
 
 /// While nothing happens, a sampler with a continuous plan sleeps this long.
-const LEISURELY_WAIT: Duration = Duration::from_millis(200);
+const IDLE_WAIT: Duration = Duration::from_millis(200);
 
 /// What is to be sampled, together with all that it starts from then on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,14 +114,14 @@ trait Sampler: Send {
 }
 
 /// Work for a sampler's own thread.
-type Errand = Box<dyn FnOnce(&mut dyn Sampler, &Inbox) + Send>;
+type Job = Box<dyn FnOnce(&mut dyn Sampler, &Inbox) + Send>;
 
 /// The samplers at work.
 pub struct Sampling {
     plan: SamplingPlan,
     inboxes: Vec<Arc<Inbox>>,
     /// A thread ends when its channel is closed.
-    errands: Vec<Sender<Errand>>,
+    jobs: Vec<Sender<Job>>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -131,7 +131,7 @@ impl Sampling {
         let mut sampling = Self {
             plan: samplers.plan,
             inboxes: Vec::new(),
-            errands: Vec::new(),
+            jobs: Vec::new(),
             threads: Vec::new(),
         };
         if let Some(direct) = samplers.direct {
@@ -150,12 +150,12 @@ impl Sampling {
         }
         self.inboxes.push(Arc::clone(&inbox));
 
-        let (sender, errands) = channel();
+        let (sender, jobs) = channel();
         let thread = thread::Builder::new()
             .name("jitprof-collect".to_owned())
-            .spawn(move || collect_until_closed(&mut sampler, &inbox, &errands));
+            .spawn(move || collect_until_closed(&mut sampler, &inbox, &jobs));
         let thread = thread.map_err(|error| anyhow!(cannot_start_thread(&error)))?;
-        self.errands.push(sender);
+        self.jobs.push(sender);
         self.threads.push(thread);
         Ok(())
     }
@@ -181,11 +181,11 @@ impl Sampling {
         work: impl Fn(&mut dyn Sampler, &Inbox) -> Result<()> + Clone + Send + 'static,
     ) -> Result<()> {
         let mut answers = Vec::new();
-        for errands in &self.errands {
+        for jobs in &self.jobs {
             let (answer, receiver) = channel();
             let work = work.clone();
             // If either end has gone, the wait below says so.
-            let _ = errands.send(Box::new(move |sampler, inbox| {
+            let _ = jobs.send(Box::new(move |sampler, inbox| {
                 let _ = answer.send(work(sampler, inbox));
             }));
             answers.push(receiver);
@@ -213,7 +213,7 @@ impl Sampling {
 
     /// No samples are taken after this. The last ones are then ready to be taken.
     pub fn stop(&mut self) {
-        self.errands.clear();
+        self.jobs.clear();
         for thread in self.threads.drain(..) {
             // A panic has been reported already, and what was sampled is still of use.
             let _ = thread.join();
@@ -230,20 +230,20 @@ impl Drop for Sampling {
 /// Says whether any may be ready.
 fn wait_for_any<'a>(
     descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
-    patience: Duration,
+    timeout: Duration,
 ) -> bool {
     let mut watched: Vec<_> = descriptors
         .into_iter()
         .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
         .collect();
     // A failure only makes the caller read sooner than it needs to.
-    ppoll(&mut watched, Some(patience.into()), None) != Ok(0)
+    ppoll(&mut watched, Some(timeout.into()), None) != Ok(0)
 }
 
-fn collect_until_closed(sampler: &mut dyn Sampler, inbox: &Inbox, errands: &Receiver<Errand>) {
+fn collect_until_closed(sampler: &mut dyn Sampler, inbox: &Inbox, jobs: &Receiver<Job>) {
     loop {
-        match errands.try_recv() {
-            Ok(errand) => errand(sampler, inbox),
+        match jobs.try_recv() {
+            Ok(job) => job(sampler, inbox),
             Err(TryRecvError::Empty) => sampler.collect(inbox),
             Err(TryRecvError::Disconnected) => return sampler.finish(inbox),
         }

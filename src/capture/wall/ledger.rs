@@ -117,11 +117,11 @@ mod tests {
 
     /// Each look is 10 ms after the last, and has the milliseconds counted and whether the thread
     /// is blocked. The thread is blocked at first. The result has the portions in milliseconds.
-    fn portions(looks: &[(u64, bool)]) -> Vec<[u128; 3]> {
+    fn portions(polls: &[(u64, bool)]) -> Vec<[u128; 3]> {
         let mut ledger = Ledger::default();
         let mut was_blocked = true;
         let mut all = Vec::new();
-        for &(counted, is_blocked) in looks {
+        for &(counted, is_blocked) in polls {
             let Portions {
                 before,
                 running,
@@ -141,12 +141,12 @@ mod tests {
     }
 
     #[test]
-    fn a_burst_between_two_looks_is_not_missed() {
+    fn a_burst_between_two_polls_is_not_missed() {
         assert_eq!(portions(&[(4, true)]), [[3, 4, 3]]);
     }
 
     #[test]
-    fn blocked_time_that_no_look_has_seen_goes_to_the_stacks_on_both_sides() {
+    fn blocked_time_that_no_poll_has_seen_goes_to_the_stacks_on_both_sides() {
         assert_eq!(
             portions(&[(3, false), (4, false), (2, true)]),
             [[7, 3, 0], [0, 4, 0], [3, 2, 11]]
@@ -155,17 +155,17 @@ mod tests {
 
     #[test]
     fn a_long_wait_for_a_processor_counts_once_and_as_running() {
-        let mut looks = vec![(10, false)];
-        looks.extend([(0, false); 9]);
-        looks.extend([(95, true), (0, true)]);
-        let all = portions(&looks);
+        let mut polls = vec![(10, false)];
+        polls.extend([(0, false); 9]);
+        polls.extend([(95, true), (0, true)]);
+        let all = portions(&polls);
         let running: u128 = all.iter().map(|[_, running, _]| running).sum();
         assert_eq!(running, 105);
         assert_eq!(all[11], [5, 0, 5]);
     }
 
     #[test]
-    fn waits_that_no_look_sees_do_not_count_as_running() {
+    fn waits_that_no_poll_sees_do_not_count_as_running() {
         let mut ledger = Ledger::default();
         let interval = Interval {
             elapsed: Duration::from_millis(10),
@@ -187,8 +187,8 @@ mod tests {
 
     #[test]
     fn stolen_time_does_not_pile_up_for_a_rare_wait() {
-        let mut looks = vec![(9, false); 1000];
-        looks.push((9, true));
-        assert!(portions(&looks)[1000][2] <= 50);
+        let mut polls = vec![(9, false); 1000];
+        polls.push((9, true));
+        assert!(portions(&polls)[1000][2] <= 50);
     }
 }

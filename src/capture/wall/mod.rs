@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use reader::{Reading, ThreadReader};
 use rustc_hash::{FxHashMap, FxHashSet};
-use thread::WatchedThread;
+use thread::PolledThread;
 
 use crate::base::phases::Phases;
 use crate::base::{Address, Tid, Time};
@@ -52,10 +52,10 @@ pub struct WallClock {
     layout: Option<JavaThreadLayout>,
     /// By the ids that `reader` has for them.
     java_threads: FxHashMap<Tid, Address>,
-    watched: FxHashSet<Tid>,
-    active: Vec<WatchedThread>,
+    known: FxHashSet<Tid>,
+    active: Vec<PolledThread>,
     /// The one that we have looked at longest ago comes first.
-    resting: VecDeque<WatchedThread>,
+    resting: VecDeque<PolledThread>,
     listed_at: Time,
     /// The most threads that there have been at once.
     most_threads: usize,
@@ -75,7 +75,7 @@ impl WallClock {
             reader: ThreadReader::open(process, stack_size)?,
             layout: None,
             java_threads: FxHashMap::default(),
-            watched: FxHashSet::default(),
+            known: FxHashSet::default(),
             active: Vec::new(),
             resting: VecDeque::new(),
             listed_at: now,
@@ -89,7 +89,7 @@ impl WallClock {
     }
 
     /// What makes the profile less exact on this kernel, if anything.
-    pub fn flaw(&self) -> Option<&'static str> {
+    pub fn limitation(&self) -> Option<&'static str> {
         (!self.reader.has_schedule_counts()).then_some(
             "running time is only an estimate, and brief runs and waits may be missed, since this \
              kernel has no /proc/PID/schedstat. -e cpu measures it",
@@ -122,15 +122,15 @@ impl WallClock {
             return;
         }
         let mut additions = Vec::new();
-        if now.since(self.listed_at) >= LISTING_PAUSE_PER_THREAD * self.watched.len() as u32 {
+        if now.since(self.listed_at) >= LISTING_PAUSE_PER_THREAD * self.known.len() as u32 {
             additions = self.list_threads(now);
         }
         let cost = CpuStopwatch::start();
         let active = std::mem::take(&mut self.active);
-        self.look_at_all(active, report);
+        self.poll_all(active, report);
         self.active_budget.charge(cost.used(), clock::now());
         // Each of these costs a copy of its stack only once, so no pause has to pay for it.
-        self.look_at_all(additions, report);
+        self.poll_all(additions, report);
         self.give_resting_turns(now, report);
 
         let mean_pause = TICK.max(self.active_budget.time_until_due() / INSTALMENTS);
@@ -146,13 +146,13 @@ impl WallClock {
         // have not been looked at for a while, and we take them to have rested until now.
         if self.reader.threads().len() <= 1 {
             for thread in &mut self.resting {
-                thread.unreported += now.since(thread.looked_at);
+                thread.unreported += now.since(thread.polled_at);
             }
         } else {
             let mut all = self.list_threads(now);
             all.append(&mut self.active);
             all.extend(self.resting.drain(..));
-            self.look_at_all(all, report);
+            self.poll_all(all, report);
         }
         for thread in self.active.iter_mut().chain(&mut self.resting) {
             thread.close(clock::now(), report);
@@ -164,15 +164,15 @@ impl WallClock {
     ///
     /// Returns those by which there are now more threads than ever. Others count as active, so that
     /// pauses pay for threads that keep coming and going.
-    fn list_threads(&mut self, now: Time) -> Vec<WatchedThread> {
+    fn list_threads(&mut self, now: Time) -> Vec<PolledThread> {
         let mut additions = Vec::new();
         for tid in self.reader.threads() {
-            if !self.watched.insert(tid) {
+            if !self.known.insert(tid) {
                 continue;
             }
-            let thread = WatchedThread::new(tid, self.listed_at);
-            if self.watched.len() > self.most_threads {
-                self.most_threads = self.watched.len();
+            let thread = PolledThread::new(tid, self.listed_at);
+            if self.known.len() > self.most_threads {
+                self.most_threads = self.known.len();
                 additions.push(thread);
             } else {
                 self.active.push(thread);
@@ -192,23 +192,23 @@ impl WallClock {
             .ceil() as usize;
         let rested = self
             .resting
-            .partition_point(|thread| now.since(thread.looked_at) >= SHORTEST_REST);
+            .partition_point(|thread| now.since(thread.polled_at) >= SHORTEST_REST);
         let turns = earned.min(rested);
 
         let cost = CpuStopwatch::start();
         let due = self.resting.drain(..turns).collect();
-        self.look_at_all(due, report);
+        self.poll_all(due, report);
         self.resting_budget.charge(cost.used(), self.turns_from);
         self.turns_from = self.resting_budget.due_at().max(now);
     }
 
-    fn look_at_all(&mut self, threads: Vec<WatchedThread>, report: &mut dyn FnMut(WallLook)) {
+    fn poll_all(&mut self, threads: Vec<PolledThread>, report: &mut dyn FnMut(WallLook)) {
         for mut thread in threads {
-            if !self.look_at(&mut thread, report) {
-                self.watched.remove(&thread.tid);
+            if !self.poll_one(&mut thread, report) {
+                self.known.remove(&thread.tid);
             } else if thread
                 .ran_at
-                .is_some_and(|time| thread.looked_at.since(time) < TIME_TO_REST)
+                .is_some_and(|time| thread.polled_at.since(time) < TIME_TO_REST)
             {
                 self.active.push(thread);
             } else {
@@ -218,19 +218,18 @@ impl WallClock {
     }
 
     /// Says whether the thread still exists.
-    fn look_at(&mut self, thread: &mut WatchedThread, report: &mut dyn FnMut(WallLook)) -> bool {
+    fn poll_one(&mut self, thread: &mut PolledThread, report: &mut dyn FnMut(WallLook)) -> bool {
         let tid = thread.tid;
         let counts = self.reader.schedule_counts(tid);
         let time = clock::now();
-        let elapsed = time.since(thread.looked_at);
+        let elapsed = time.since(thread.polled_at);
         let java_thread = self.java_threads.get(&tid).copied();
 
         let is_unmoved = counts.is_some() && counts == thread.counts_when_copied;
         if is_unmoved && java_thread == thread.java_thread_when_copied {
-            thread.looked_at = time;
+            thread.polled_at = time;
             thread.unreported += elapsed;
-            if thread.unreported
-                >= SHORTEST_REPEAT.max(REPEAT_PER_THREAD * self.watched.len() as u32)
+            if thread.unreported >= SHORTEST_REPEAT.max(REPEAT_PER_THREAD * self.known.len() as u32)
             {
                 thread.report_unmoved(time, report);
             }
@@ -238,7 +237,7 @@ impl WallClock {
         }
 
         let mut reading = self.reader.read(tid, counts, java_thread.zip(self.layout));
-        if let Reading::Glimpsed(call) = reading
+        if let Reading::WokeEarly(call) = reading
             && thread.copied_call != Some(call)
         {
             reading = self
@@ -255,7 +254,7 @@ impl WallClock {
             blocked.runs_no_java = java_thread.is_none() && !self.java_threads.is_empty();
             counts_of_copy = *counts;
         }
-        let sight = thread.sight_of(reading);
+        let sight = thread.state_of(reading);
         if matches!(sight, Sight::Gone) {
             thread.close(time, report);
             report(WallLook {

@@ -19,7 +19,7 @@ const BLIND_COPY_SIZE: usize = 32 << 10;
 const LARGEST_STACK: u64 = 1 << 32;
 
 /// A thread that wakes while we copy its stack gets this many more tries.
-const TRIES_AFTER_GLIMPSE: usize = 12;
+const RETRIES: usize = 12;
 
 /// What one look at a thread finds.
 pub enum Reading {
@@ -30,7 +30,7 @@ pub enum Reading {
         counts: Option<ScheduleCounts>,
     },
     /// It was blocked in this call, but woke before we had copied its stack.
-    Glimpsed(BlockedCall),
+    WokeEarly(BlockedCall),
     Gone,
 }
 
@@ -125,7 +125,7 @@ impl ThreadReader {
         if has_stayed {
             Reading::Copied { thread, counts }
         } else {
-            Reading::Glimpsed(call)
+            Reading::WokeEarly(call)
         }
     }
 
@@ -137,10 +137,10 @@ impl ThreadReader {
         call: BlockedCall,
         java_thread: Option<(Address, JavaThreadLayout)>,
     ) -> Reading {
-        (0..TRIES_AFTER_GLIMPSE)
+        (0..RETRIES)
             .map(|_| self.read(tid, self.schedule_counts(tid), java_thread))
             .find(|reading| matches!(reading, Reading::Copied { thread, .. } if thread.call() == call))
-            .unwrap_or(Reading::Glimpsed(call))
+            .unwrap_or(Reading::WokeEarly(call))
     }
 
     fn copy_blocked(

@@ -215,7 +215,7 @@ impl LaunchedCommand {
                     }
                 }
                 progress.update();
-                libraries.look_if_due(keeper);
+                libraries.poll_if_due(keeper);
                 !recorder.work(say)
             });
         }
@@ -225,7 +225,7 @@ impl LaunchedCommand {
             .is_some_and(|left| !left.processes.is_empty());
         if self.interrupted_by.is_some() {
             self.wait_until(Some(GRACE), |_| {
-                libraries.look_if_due(keeper);
+                libraries.poll_if_due(keeper);
                 recorder.work(say);
                 false
             });
@@ -233,7 +233,7 @@ impl LaunchedCommand {
         recorder.stop(say);
         // A command that runs on may have loaded a library since our last look.
         if has_background || is_running(&mut self.child) {
-            libraries.look_at_all(keeper);
+            libraries.poll_all(keeper);
         }
     }
 

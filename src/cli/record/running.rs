@@ -114,7 +114,7 @@ impl LeasedSession<'_> {
         lease: &Lease,
         say: Say,
     ) -> Result<Box<dyn Recorder>> {
-        self.libraries.look_at_all(&mut self.keeper);
+        self.libraries.poll_all(&mut self.keeper);
         let ChosenSampler::Own(mut own) = chosen else {
             return self.start_perf(lease);
         };
@@ -171,12 +171,12 @@ impl LeasedSession<'_> {
         let progress = RecordingProgress::new(duration);
         interrupts.wait(duration, POLL_INTERVAL, || {
             progress.update();
-            self.libraries.look_if_due(&mut self.keeper);
+            self.libraries.poll_if_due(&mut self.keeper);
             !recorder.work(say) || !target.is_alive()
         });
         drop(progress);
         recorder.stop(say);
-        self.libraries.look_at_all(&mut self.keeper);
+        self.libraries.poll_all(&mut self.keeper);
     }
 }
 

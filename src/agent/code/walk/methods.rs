@@ -25,7 +25,7 @@ pub enum NmethodKind {
 
 /// What became of a method that was offered to the recorder.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum OfferResult {
+enum ReadResult {
     Recorded,
     /// The queue was full.
     Dropped,
@@ -86,24 +86,24 @@ impl<'a> MethodReader<'a> {
         if !self.layout.is_installed(cache, self.memory, nmethod) {
             return None;
         }
-        let result = self.read_and_offer(blob, kind, nmethod, live_methods)?;
-        if result != OfferResult::Recorded {
+        let result = self.read_and_record(blob, kind, nmethod, live_methods)?;
+        if result != ReadResult::Recorded {
             self.translator.forget_methods();
         }
         match result {
-            OfferResult::Recorded | OfferResult::Dropped => Some(nmethod),
-            OfferResult::TooLate => None,
+            ReadResult::Recorded | ReadResult::Dropped => Some(nmethod),
+            ReadResult::TooLate => None,
         }
     }
 
     /// `None` if the method cannot be read.
-    fn read_and_offer(
+    fn read_and_record(
         &mut self,
         blob: &FoundBlob,
         kind: NmethodKind,
         nmethod: Nmethod,
         live_methods: usize,
-    ) -> Option<OfferResult> {
+    ) -> Option<ReadResult> {
         let WalkContext {
             state,
             hotspot,
@@ -138,19 +138,19 @@ impl<'a> MethodReader<'a> {
             // also proves that no event for a successor has been recorded, which we would wrongly
             // end.
             if !self.layout.is_alive(cache, nmethod) {
-                return OfferResult::TooLate;
+                return ReadResult::TooLate;
             }
             times.not_before = self.not_before;
             let compilation = Compilation::found_by_walk(nmethod.compile_id);
             let lines = translation.lines();
             recorder.add_method(&translation.method, lines, compilation, header, times);
             if recorder.is_dropping() {
-                OfferResult::Dropped
+                ReadResult::Dropped
             } else {
-                OfferResult::Recorded
+                ReadResult::Recorded
             }
         });
-        Some(result.unwrap_or(OfferResult::TooLate))
+        Some(result.unwrap_or(ReadResult::TooLate))
     }
 
     /// `address` is a `Method*` that `holder` refers to.

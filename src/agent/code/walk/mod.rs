@@ -69,7 +69,7 @@ impl BlobKind {
 }
 
 /// A blob that a walk has recorded, and whose end later walks must notice.
-struct WatchedBlob {
+struct TrackedBlob {
     blob: FoundBlob,
     /// This is `None` for a stub.
     nmethod: Option<Nmethod>,
@@ -77,7 +77,7 @@ struct WatchedBlob {
 
 /// What has become of a watched blob.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum BlobFate {
+enum BlobState {
     Alive,
     /// It is a dead method that still holds its memory.
     DeadInPlace,
@@ -97,7 +97,7 @@ struct WalkContext<'a> {
 #[derive(Default)]
 pub struct HeapWalker {
     /// The key is the address of the blob's header.
-    watched: FxHashMap<Address, WatchedBlob>,
+    tracked: FxHashMap<Address, TrackedBlob>,
     /// The key is the address of a name. There are only a few hundred, since they are literals.
     kinds: FxHashMap<Address, BlobKind>,
     has_listed_named_stubs: bool,
@@ -158,7 +158,7 @@ impl HeapWalker {
                 self.owed = wanted;
                 return;
             };
-            let blobs = self.unwatched_blobs(context);
+            let blobs = self.untracked_blobs(context);
             self.learn_kinds(&memory, &blobs);
             self.budget.charge(cost.used(), clock::now());
             if wanted.stubs {
@@ -175,23 +175,23 @@ impl HeapWalker {
         let sources = state.sources;
         let events_tell_all =
             sources.stubs == Discovery::Jvmti && sources.new_methods == Discovery::Jvmti;
-        self.is_needed = !events_tell_all || !self.watched.is_empty();
+        self.is_needed = !events_tell_all || !self.tracked.is_empty();
     }
 
     fn retire_dead_code(&mut self, context: WalkContext) {
-        self.watched.retain(|_, watched| {
-            let fate = context.fate_of(watched);
-            if fate != BlobFate::Alive {
-                context.retire(watched, fate);
+        self.tracked.retain(|_, tracked| {
+            let state = context.state_of(tracked);
+            if state != BlobState::Alive {
+                context.retire(tracked, state);
             }
-            fate == BlobFate::Alive
+            state == BlobState::Alive
         });
     }
 
-    fn unwatched_blobs(&self, context: WalkContext) -> Vec<FoundBlob> {
+    fn untracked_blobs(&self, context: WalkContext) -> Vec<FoundBlob> {
         let headers = context.cache.headers().into_iter();
         headers
-            .filter(|header| !self.watched.contains_key(header))
+            .filter(|header| !self.tracked.contains_key(header))
             .filter_map(|header| context.blobs.blob_at(context.cache, header))
             .collect()
     }
@@ -240,7 +240,7 @@ impl HeapWalker {
             };
             // A scratch buffer is not recorded, so its end must not end anything either.
             if !stub.is_scratch() {
-                self.watch(blob, None);
+                self.track(blob, None);
                 listed.push(stub);
             }
         }
@@ -262,17 +262,17 @@ impl HeapWalker {
             if let Some(&BlobKind::Nmethod(kind)) = self.kinds.get(&blob.name)
                 && let Some(nmethod) = reader.record(blob, kind)
             {
-                self.watch(blob, Some(nmethod));
+                self.track(blob, Some(nmethod));
             }
         }
     }
 
-    fn watch(&mut self, blob: &FoundBlob, nmethod: Option<Nmethod>) {
-        let watched = WatchedBlob {
+    fn track(&mut self, blob: &FoundBlob, nmethod: Option<Nmethod>) {
+        let tracked = TrackedBlob {
             blob: blob.clone(),
             nmethod,
         };
-        self.watched.insert(blob.header, watched);
+        self.tracked.insert(blob.header, tracked);
     }
 }
 
@@ -293,30 +293,30 @@ impl<'a> WalkContext<'a> {
         self.blobs.blob_at(self.cache, blob.header).as_ref() == Some(blob)
     }
 
-    fn fate_of(self, watched: &WatchedBlob) -> BlobFate {
-        if !self.is_still_there(&watched.blob) {
-            return BlobFate::Gone;
+    fn state_of(self, tracked: &TrackedBlob) -> BlobState {
+        if !self.is_still_there(&tracked.blob) {
+            return BlobState::Gone;
         }
-        let (Some(nmethod), Some(layout)) = (watched.nmethod, &self.hotspot.nmethods) else {
-            return BlobFate::Alive;
+        let (Some(nmethod), Some(layout)) = (tracked.nmethod, &self.hotspot.nmethods) else {
+            return BlobState::Alive;
         };
         if layout.is_alive(self.cache, nmethod) {
-            BlobFate::Alive
+            BlobState::Alive
         } else if layout.compile_id_at(self.cache, nmethod.header) == Some(nmethod.compile_id) {
-            BlobFate::DeadInPlace
+            BlobState::DeadInPlace
         } else {
-            BlobFate::Gone
+            BlobState::Gone
         }
     }
 
-    fn retire(self, watched: &WatchedBlob, fate: BlobFate) {
-        let compile_id = watched.nmethod.map(|nmethod| nmethod.compile_id);
+    fn retire(self, tracked: &TrackedBlob, state: BlobState) {
+        let compile_id = tracked.nmethod.map(|nmethod| nmethod.compile_id);
         self.state.record(|recorder, mut times| {
-            if fate == BlobFate::DeadInPlace {
+            if state == BlobState::DeadInPlace {
                 // While a dead method still holds its memory, no other code can have run there.
                 times.last_seen = times.now;
             }
-            recorder.retire_found_code(&watched.blob.code, compile_id, times);
+            recorder.retire_found_code(&tracked.blob.code, compile_id, times);
         });
     }
 }

@@ -50,7 +50,7 @@ pub struct TimerSampling<'a> {
     polled_at: Time,
     /// The process's CPU time at the last look.
     cpu_time: Duration,
-    has_reported_refusal: bool,
+    has_warned_of_refusal: bool,
     /// `None` once we have warned that ticks are missed.
     cpu_times_at_start: Option<CpuTimes>,
 }
@@ -82,7 +82,7 @@ impl<'a> TimerSampling<'a> {
                 .with_first_pause(FIRST_PAUSE),
             polled_at: clock::now(),
             cpu_time: Duration::ZERO,
-            has_reported_refusal: false,
+            has_warned_of_refusal: false,
             cpu_times_at_start: CpuClock::Exact.time_of_process().and_then(CpuTimes::beside),
         })
     }
@@ -92,7 +92,7 @@ impl<'a> TimerSampling<'a> {
         if self.budget.time_until_due().is_zero() {
             self.timers.signal().check_still_ours()?;
             let cost = CpuStopwatch::start();
-            self.timers.look_for_threads();
+            self.timers.update_threads();
             self.timers.settle();
             let cpu_time = CpuClock::Exact.time_of_process().unwrap_or_default();
             self.warn_of_missed_ticks(cpu_time, connection);
@@ -103,11 +103,11 @@ impl<'a> TimerSampling<'a> {
                 self.budget.charge(cost.used(), now);
             }
         }
-        if !self.has_reported_refusal
+        if !self.has_warned_of_refusal
             && let Some(refusal) = self.timers.refusal()
         {
-            connection.report(refusal);
-            self.has_reported_refusal = true;
+            connection.send_problem(refusal);
+            self.has_warned_of_refusal = true;
         }
         Ok(self.budget.time_until_due())
     }
@@ -117,7 +117,7 @@ impl<'a> TimerSampling<'a> {
             && let Some(warning) =
                 CpuTimes::beside(cpu_time).and_then(|now| now.warning_since(start))
         {
-            connection.report(warning);
+            connection.send_problem(warning);
             self.cpu_times_at_start = None;
         }
     }

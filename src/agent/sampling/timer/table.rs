@@ -140,7 +140,7 @@ impl ThreadTimers {
     }
 
     /// Adds timers for the threads that have none, and deletes those of threads that have ended.
-    pub fn look_for_threads(&self) {
+    pub fn update_threads(&self) {
         let listed_at = clock::now();
         let mut threads: FxHashSet<Tid> = procfs::thread_ids("self").into_iter().collect();
 

@@ -60,8 +60,8 @@ impl ConnectedJvm {
         if order.wall.is_some() {
             match WallClock::open(&pid.to_string(), LARGEST_TIMER_COPY as usize) {
                 Ok(clock) => {
-                    if let Some(flaw) = clock.flaw() {
-                        inbox.add_warning(format!("in JVM {pid}, {flaw}"));
+                    if let Some(limitation) = clock.limitation() {
+                        inbox.add_warning(format!("in JVM {pid}, {limitation}"));
                     }
                     wall = Some(clock);
                 }
@@ -96,7 +96,7 @@ impl ConnectedJvm {
         self.control.as_ref().map(AsFd::as_fd)
     }
 
-    /// How long we may wait before the next call of [`Self::look_if_due`].
+    /// How long we may wait before the next call of [`Self::poll_if_due`].
     pub fn time_until_due(&self) -> Duration {
         let scan = self.scans.iter().map(|scans| scans.budget.time_until_due());
         let wall = self.wall.iter().map(WallClock::time_until_due);
@@ -113,7 +113,7 @@ impl ConnectedJvm {
     }
 
     /// `jvm_count` says how many JVMs share the time that we spend on scans.
-    pub fn look_if_due(&mut self, jvm_count: u32, inbox: &Inbox) {
+    pub fn poll_if_due(&mut self, jvm_count: u32, inbox: &Inbox) {
         if let Some(scans) = &mut self.scans
             && scans.budget.time_until_due().is_zero()
         {

@@ -19,7 +19,7 @@ use nix::unistd::geteuid;
 use rustc_hash::FxHashSet;
 use scans::Scans;
 
-use super::{Inbox, LEISURELY_WAIT, Sampler, SamplingPlan, StackCapture, Subject, wait_for_any};
+use super::{IDLE_WAIT, Inbox, Sampler, SamplingPlan, StackCapture, Subject, wait_for_any};
 use crate::base::{Pid, Tid, Time};
 use crate::formats::protocol::sampling::{
     self, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingOrder, TimerOrder, WallReader,
@@ -30,10 +30,10 @@ use crate::sys::{clock, procfs};
 const LONGEST_WAIT: Duration = Duration::from_millis(20);
 
 /// We wait this long for an agent's first message, and for its last.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// To tell which objects survive, the JVM must first collect all its heap.
-const PATIENCE_WITH_COLLECTION: Duration = Duration::from_secs(60);
+const TIMEOUT_WITH_COLLECTION: Duration = Duration::from_secs(60);
 
 /// What samples the threads that run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,7 +84,7 @@ impl AgentSampler {
             order,
             cpu,
             longest_wait: if plan.is_continuous {
-                LEISURELY_WAIT
+                IDLE_WAIT
             } else {
                 LONGEST_WAIT
             },
@@ -99,16 +99,16 @@ impl AgentSampler {
     /// Says whether there is anything to read or to accept.
     fn wait_for_messages(&self, inbox: &Inbox) -> bool {
         let mut descriptors = Vec::from_iter(self.listener.as_ref().map(AsFd::as_fd));
-        let mut patience = self.longest_wait;
+        let mut timeout = self.longest_wait;
         let has_room = inbox.has_room_for_reports();
         for jvm in &self.jvms {
             descriptors.extend(jvm.sample_sockets.iter().map(AsFd::as_fd));
             if has_room {
                 descriptors.extend(jvm.control());
-                patience = patience.min(jvm.time_until_due());
+                timeout = timeout.min(jvm.time_until_due());
             }
         }
-        wait_for_any(descriptors, patience)
+        wait_for_any(descriptors, timeout)
     }
 
     fn accept_connections(&mut self, inbox: &Inbox) {
@@ -119,7 +119,7 @@ impl AgentSampler {
 
     fn take_connections(&mut self, sockets: Vec<OwnedFd>, subject: Subject, inbox: &Inbox) {
         for socket in sockets {
-            let Some(pid) = welcome_peer_of(&socket, subject) else {
+            let Some(pid) = accepted_peer_of(&socket, subject) else {
                 continue;
             };
             if let Some(jvm) = self.jvms.iter_mut().find(|jvm| jvm.pid == pid) {
@@ -166,7 +166,7 @@ impl Sampler for AgentSampler {
         self.subject = Some(subject);
         self.accept_connections(inbox);
         // A script may start its load as soon as we say that we are recording.
-        let deadline = clock::now() + PATIENCE;
+        let deadline = clock::now() + TIMEOUT;
         while self.jvms.iter().any(|jvm| !jvm.has_begun) && clock::now() < deadline {
             self.collect(inbox);
         }
@@ -188,18 +188,18 @@ impl Sampler for AgentSampler {
     }
 
     fn collect(&mut self, inbox: &Inbox) {
-        let has_news = self.wait_for_messages(inbox);
+        let has_input = self.wait_for_messages(inbox);
         let now = clock::now();
         self.read_messages(inbox);
         // The kernel makes a socket before it sees that none is wanted, so trying is not cheap.
-        if has_news {
+        if has_input {
             self.accept_connections(inbox);
         }
 
         let mut complete_until = now;
         let jvm_count = self.jvms.len() as u32;
         for jvm in &mut self.jvms {
-            jvm.look_if_due(jvm_count, inbox);
+            jvm.poll_if_due(jvm_count, inbox);
             complete_until = complete_until.min(jvm.complete_until(now));
         }
         inbox.set_complete_until(complete_until);
@@ -212,12 +212,12 @@ impl Sampler for AgentSampler {
             jvm.end_order(inbox);
         }
 
-        let patience = if self.order.events.is_live() {
-            PATIENCE_WITH_COLLECTION
+        let timeout = if self.order.events.is_live() {
+            TIMEOUT_WITH_COLLECTION
         } else {
-            PATIENCE
+            TIMEOUT
         };
-        let deadline = clock::now() + patience;
+        let deadline = clock::now() + timeout;
         for mut jvm in self.jvms.drain(..) {
             while jvm.is_connected() && clock::now() < deadline {
                 if !jvm.read_message(&mut self.message, inbox) && jvm.is_connected() {
@@ -234,12 +234,12 @@ fn waiting_connections(listener: &UnixListener) -> Vec<OwnedFd> {
 }
 
 /// Anyone can connect to a command's socket, but only its own processes may add to a recording.
-fn welcome_peer_of(socket: &OwnedFd, subject: Subject) -> Option<Pid> {
+fn accepted_peer_of(socket: &OwnedFd, subject: Subject) -> Option<Pid> {
     let peer = socket::getsockopt(socket, sockopt::PeerCredentials).ok()?;
     let pid = Pid(peer.pid().try_into().ok()?);
     let mut ancestry = std::iter::successors(Some(pid), |&pid| procfs::parent(pid));
 
     // A daemon loses its parent, but keeps its user.
-    let is_welcome = peer.uid() == geteuid().as_raw() || ancestry.any(|pid| pid == subject.pid());
-    is_welcome.then_some(pid)
+    let is_accepted = peer.uid() == geteuid().as_raw() || ancestry.any(|pid| pid == subject.pid());
+    is_accepted.then_some(pid)
 }

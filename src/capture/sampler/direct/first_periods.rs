@@ -11,7 +11,7 @@
 //! - A *probe* is opened for a thread that exists. It fires once, and covers one period.
 //! - A *scout* is opened for a thread that keeps starting others, which may have done their work
 //!   before they could get probes. They inherit it, and it covers their first periods
-//!   (`scout_weights.rs`). It cannot be stopped after those, so we replace it often.
+//!   (`inherited_weights.rs`). It cannot be stopped after those, so we replace it often.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -19,8 +19,8 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::access::{kernel_spec, open_idle_event};
+use super::inherited_weights::{self, COVERED_PERIODS, InheritedPeriods};
 use super::rings::{OpenEvent, Rings};
-use super::scout_weights::{self, COVERED_PERIODS, ScoutPeriods};
 use crate::base::phases::Phases;
 use crate::base::{Tid, Time};
 use crate::capture::sampler::SamplingPlan;
@@ -35,17 +35,17 @@ const MOST_EVENTS: usize = 32_768;
 const PROBES_AT_A_TIME: usize = 32;
 
 /// A thread gets a scout once it has started this many threads, which a JVM does not as it starts.
-const CHURN_FOR_A_SCOUT: u32 = 64;
+const CHURN_FOR_INHERITED_TIMER: u32 = 64;
 /// A child that has ended counts as this many, since it shows that each task gets a thread.
 const CHURN_OF_AN_END: u32 = 16;
 /// A scout is replaced after this long, if its thread has had any churn meanwhile.
-const SCOUT_LIFE: Duration = Duration::from_secs(2);
+const INHERITED_TIMER_LIFETIME: Duration = Duration::from_secs(2);
 /// A scout's period changes this often, so that its children get many different ones.
-const SCOUT_TURN: Duration = Duration::from_millis(3);
+const PERIOD_CHANGE_INTERVAL: Duration = Duration::from_millis(3);
 /// Once no thread has started for this long, the period changes only this often.
-const SLOW_SCOUT_TURN: Duration = Duration::from_millis(50);
+const IDLE_PERIOD_CHANGE_INTERVAL: Duration = Duration::from_millis(50);
 /// A thread takes about this long to start. A shorter period would only fill the rings.
-const SHORTEST_SCOUT_PERIOD: Duration = Duration::from_micros(50);
+const SHORTEST_INHERITED_PERIOD: Duration = Duration::from_micros(50);
 /// A scout goes on firing at its period, which would slow down a thread that turns out to be busy.
 /// So it is replaced once a thread has had this many samples that we had no use for.
 const MOST_WASTED_SAMPLES: u32 = 64;
@@ -63,7 +63,7 @@ pub struct FirstPeriods {
     waiting: VecDeque<Tid>,
     probes: FxHashMap<EventId, OpenEvent>,
     /// By the thread that each was opened for.
-    scouts: FxHashMap<Tid, Scout>,
+    inherited: FxHashMap<Tid, InheritedTimer>,
     most_events: usize,
     fired: FiredTimers,
     phases: Phases,
@@ -91,10 +91,10 @@ enum Cover {
     None,
     Probes,
     /// From the scout of this ancestor.
-    Scout(Tid),
+    Inherited(Tid),
 }
 
-struct Scout {
+struct InheritedTimer {
     events: Vec<OpenEvent>,
     /// Between threads whose events are all the same, the kernel swaps those in place of stopping
     /// and starting them. The scout would then end with some child, and keep its last period. This
@@ -103,11 +103,11 @@ struct Scout {
     opened: Time,
     expires: Time,
     /// When its period last changed.
-    turned: Time,
-    periods: ScoutPeriods,
+    period_changed_at: Time,
+    periods: InheritedPeriods,
 }
 
-impl Scout {
+impl InheritedTimer {
     fn open(rings: &Rings, regular: EventSpec, creator: Tid) -> nix::Result<Self> {
         let mark = open_idle_event(regular, creator)?;
         let spec = EventSpec {
@@ -123,9 +123,9 @@ impl Scout {
             events,
             _mark: mark,
             opened,
-            expires: opened + SCOUT_LIFE,
-            turned: Time::ORIGIN,
-            periods: ScoutPeriods::default(),
+            expires: opened + INHERITED_TIMER_LIFETIME,
+            period_changed_at: Time::ORIGIN,
+            periods: InheritedPeriods::default(),
         })
     }
 }
@@ -165,7 +165,7 @@ impl FirstPeriods {
             threads: FxHashMap::default(),
             waiting: VecDeque::new(),
             probes: FxHashMap::default(),
-            scouts: FxHashMap::default(),
+            inherited: FxHashMap::default(),
             most_events: most_events.min(MOST_EVENTS),
             fired: FiredTimers::default(),
             phases: Phases::default(),
@@ -184,9 +184,9 @@ impl FirstPeriods {
         }
         let cover = parent.map_or(Cover::None, |parent| self.cover_for_child_of(parent, start));
         match cover {
-            Cover::Scout(creator) => {
-                if let Some(scout) = self.scouts.get_mut(&creator) {
-                    scout.periods.count_heir();
+            Cover::Inherited(creator) => {
+                if let Some(timer) = self.inherited.get_mut(&creator) {
+                    timer.periods.count_inheritor();
                 }
             }
             Cover::None | Cover::Probes => self.waiting.push_back(tid),
@@ -205,15 +205,15 @@ impl FirstPeriods {
 
     fn cover_for_child_of(&mut self, parent: Tid, start: Time) -> Cover {
         if self
-            .scouts
+            .inherited
             .get(&parent)
-            .is_some_and(|scout| scout.opened < start)
+            .is_some_and(|timer| timer.opened < start)
         {
-            return Cover::Scout(parent);
+            return Cover::Inherited(parent);
         }
         // Nothing has told of the start of a command's first thread.
         match self.threads.entry(parent).or_default().cover {
-            inherited @ Cover::Scout(_) => inherited,
+            inherited @ Cover::Inherited(_) => inherited,
             Cover::None | Cover::Probes => Cover::None,
         }
     }
@@ -232,9 +232,9 @@ impl FirstPeriods {
         if let Some(tid) = parent
             && let Some(parent) = self.threads.get_mut(&tid)
         {
-            let was_below = parent.churn < CHURN_FOR_A_SCOUT;
+            let was_below = parent.churn < CHURN_FOR_INHERITED_TIMER;
             parent.churn = parent.churn.saturating_add(amount);
-            if was_below && parent.churn >= CHURN_FOR_A_SCOUT {
+            if was_below && parent.churn >= CHURN_FOR_INHERITED_TIMER {
                 self.waiting.push_front(tid);
             }
         }
@@ -250,7 +250,7 @@ impl FirstPeriods {
         if let Some(thread) = self.threads.get_mut(&sample.tid) {
             let is_counted = thread.counted.contains(&sample.cpu);
             covered = match thread.cover {
-                Cover::Scout(_) => COVERED_PERIODS,
+                Cover::Inherited(_) => COVERED_PERIODS,
                 Cover::Probes => 1,
                 Cover::None => is_counted.into(),
             };
@@ -280,16 +280,16 @@ impl FirstPeriods {
             thread.counted.push(sample.cpu);
             return 1;
         }
-        let Cover::Scout(creator) = thread.cover else {
+        let Cover::Inherited(creator) = thread.cover else {
             return 0;
         };
         let period = Duration::from_nanos(sample.period).div_duration_f64(self.period);
-        let weight = scout_weights::weight_of(number, period);
+        let weight = inherited_weights::weight_of(number, period);
         thread.wasted_samples += u32::from(weight == 0.0);
         if thread.wasted_samples >= MOST_WASTED_SAMPLES
-            && let Some(scout) = self.scouts.get_mut(&creator)
+            && let Some(timer) = self.inherited.get_mut(&creator)
         {
-            scout.expires = Time::ORIGIN;
+            timer.expires = Time::ORIGIN;
         }
         self.whole_periods(weight)
     }
@@ -301,47 +301,51 @@ impl FirstPeriods {
     }
 
     /// Opens and closes what is due. Returns the time until more is.
-    pub fn tend(&mut self, rings: &Rings) -> Duration {
+    pub fn poll(&mut self, rings: &Rings) -> Duration {
         let now = clock::now();
-        self.replace_old_scouts(rings, now);
+        self.replace_old_inherited(rings, now);
 
         let enough = self.probes.len() + PROBES_AT_A_TIME;
         while self.probes.len() < enough
             && let Some(tid) = self.waiting.pop_front()
         {
-            self.open_scout_if_due(rings, tid, CHURN_FOR_A_SCOUT);
+            self.open_inherited_if_due(rings, tid, CHURN_FOR_INHERITED_TIMER);
             self.open_probes(rings, tid);
         }
 
-        let turn = if now.since(self.last_start) < SLOW_SCOUT_TURN {
-            SCOUT_TURN
+        let interval = if now.since(self.last_start) < IDLE_PERIOD_CHANGE_INTERVAL {
+            PERIOD_CHANGE_INTERVAL
         } else {
-            SLOW_SCOUT_TURN
+            IDLE_PERIOD_CHANGE_INTERVAL
         };
-        for scout in self
-            .scouts
+        for timer in self
+            .inherited
             .values_mut()
-            .filter(|scout| scout.turned + turn <= now)
+            .filter(|timer| timer.period_changed_at + interval <= now)
         {
-            let period = scout.periods.draw(&mut self.phases, self.period);
-            let period = period.max(SHORTEST_SCOUT_PERIOD);
-            for open in &scout.events {
+            let period = timer.periods.draw(&mut self.phases, self.period);
+            let period = period.max(SHORTEST_INHERITED_PERIOD);
+            for open in &timer.events {
                 // This fails only once the thread has ended.
                 let _ = open.event.set_period(period.as_nanos() as u64);
             }
-            scout.turned = now;
+            timer.period_changed_at = now;
         }
 
         if !self.waiting.is_empty() {
             return Duration::ZERO;
         }
-        let next_turn = self.scouts.values().map(|scout| scout.turned + turn).min();
-        next_turn.unwrap_or(Time::NEVER).since(now)
+        let next_change = self
+            .inherited
+            .values()
+            .map(|timer| timer.period_changed_at + interval)
+            .min();
+        next_change.unwrap_or(Time::NEVER).since(now)
     }
 
     fn has_room_for_events(&self, rings: &Rings) -> bool {
         let processors = rings.processors().len();
-        self.probes.len() + (self.scouts.len() + 1) * processors <= self.most_events
+        self.probes.len() + (self.inherited.len() + 1) * processors <= self.most_events
     }
 
     fn open_probes(&mut self, rings: &Rings, tid: Tid) {
@@ -375,30 +379,30 @@ impl FirstPeriods {
         thread.cover = Cover::Probes;
     }
 
-    fn open_scout_if_due(&mut self, rings: &Rings, tid: Tid, least_churn: u32) {
-        let has_room = self.has_room_for_events(rings) && !self.scouts.contains_key(&tid);
+    fn open_inherited_if_due(&mut self, rings: &Rings, tid: Tid, least_churn: u32) {
+        let has_room = self.has_room_for_events(rings) && !self.inherited.contains_key(&tid);
         let Some(thread) = self.threads.get_mut(&tid) else {
             return;
         };
         // The children of a thread that has inherited a scout inherit that too.
-        if !has_room || thread.churn < least_churn || matches!(thread.cover, Cover::Scout(_)) {
+        if !has_room || thread.churn < least_churn || matches!(thread.cover, Cover::Inherited(_)) {
             return;
         }
         thread.churn = 0;
         // Without a scout, the children still get their regular samples.
-        if let Ok(scout) = Scout::open(rings, self.spec, tid) {
-            self.scouts.insert(tid, scout);
+        if let Ok(timer) = InheritedTimer::open(rings, self.spec, tid) {
+            self.inherited.insert(tid, timer);
         }
     }
 
     /// Closing a scout ends all its copies. The threads that have outlived it get probes.
-    fn replace_old_scouts(&mut self, rings: &Rings, now: Time) {
-        let old = self.scouts.extract_if(|_, scout| scout.expires <= now);
+    fn replace_old_inherited(&mut self, rings: &Rings, now: Time) {
+        let old = self.inherited.extract_if(|_, timer| timer.expires <= now);
         let creators: Vec<Tid> = old.map(|(creator, _)| creator).collect();
         for creator in creators {
-            self.open_scout_if_due(rings, creator, 1);
+            self.open_inherited_if_due(rings, creator, 1);
             for (&tid, thread) in &mut self.threads {
-                if thread.cover == Cover::Scout(creator) {
+                if thread.cover == Cover::Inherited(creator) {
                     thread.cover = Cover::None;
                     self.waiting.push_back(tid);
                 }

@@ -5,8 +5,8 @@
 
 mod access;
 mod first_periods;
+mod inherited_weights;
 mod rings;
-mod scout_weights;
 mod throttling;
 
 use std::os::unix::net::UnixListener;
@@ -22,7 +22,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use throttling::{THROTTLED, Throttling};
 
 use super::scan::{MappingScan, name_of};
-use super::{Inbox, LEISURELY_WAIT, Sampler, SamplingPlan, Subject};
+use super::{IDLE_WAIT, Inbox, Sampler, SamplingPlan, Subject};
 use crate::base::{Pid, Tid, Time, Warnings};
 use crate::formats::perfdata::{
     EventAttrs, EventId, ListedIds, SampleRecord, Sideband, ThrottleRecord, change_of, flag,
@@ -35,7 +35,7 @@ use crate::sys::{clock, procfs};
 const LONGEST_WAIT: Duration = Duration::from_millis(10);
 
 /// New threads need their probes soon, so we stay alert for this long after one has started.
-const ALERT_TIME: Duration = Duration::from_millis(500);
+const FAST_POLLING_TIME: Duration = Duration::from_millis(500);
 
 /// The kernel takes a record's time a moment before we can read the record.
 const WRITING_MARGIN: Duration = Duration::from_millis(2);
@@ -249,7 +249,7 @@ impl DirectSampler {
             if let Some(throttle) = ThrottleRecord::parse(record)
                 && let Some(event) = self.events.get(&throttle.id)
                 && event.is_clock
-                && let missed @ 1.. = self.throttling.take_in(throttle)
+                && let missed @ 1.. = self.throttling.update(throttle)
             {
                 inbox.add_lost(missed);
                 if !std::mem::replace(&mut self.has_been_throttled, true) {
@@ -382,16 +382,16 @@ impl Sampler for DirectSampler {
     }
 
     fn collect(&mut self, inbox: &Inbox) {
-        let is_calm = clock::now().since(self.last_thread_start) > ALERT_TIME;
-        let mut patience = if self.plan.is_continuous && is_calm {
-            LEISURELY_WAIT
+        let is_idle = clock::now().since(self.last_thread_start) > FAST_POLLING_TIME;
+        let mut timeout = if self.plan.is_continuous && is_idle {
+            IDLE_WAIT
         } else {
             LONGEST_WAIT
         };
         if let Some(first_periods) = &mut self.first_periods {
-            patience = patience.min(first_periods.tend(&self.rings));
+            timeout = timeout.min(first_periods.poll(&self.rings));
         }
-        self.rings.wait(patience);
+        self.rings.wait(timeout);
         self.read_rings(inbox);
     }
 

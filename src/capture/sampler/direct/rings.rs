@@ -110,10 +110,10 @@ impl Rings {
         Ok(opened)
     }
 
-    /// Returns when a ring is a quarter full, or after `patience`.
-    pub fn wait(&self, patience: Duration) {
+    /// Returns when a ring is a quarter full, or after `timeout`.
+    pub fn wait(&self, timeout: Duration) {
         // Whole milliseconds keep a short timeout from making the caller spin.
-        let timeout = Duration::from_millis(patience.as_micros().div_ceil(1000) as u64);
+        let timeout = Duration::from_millis(timeout.as_micros().div_ceil(1000) as u64);
         wait_for_any(self.0.iter().map(|ring| ring.buffer.as_fd()), timeout);
     }
 

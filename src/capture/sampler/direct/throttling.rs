@@ -37,7 +37,7 @@ impl Throttling {
     }
 
     /// Returns how many more samples are now known to be missing.
-    pub fn take_in(&mut self, record: ThrottleRecord) -> u64 {
+    pub fn update(&mut self, record: ThrottleRecord) -> u64 {
         if record.is_stop {
             self.stopped.insert(record.stream_id, record.time);
         } else if let Some(since) = self.stopped.remove(&record.stream_id) {
@@ -60,16 +60,16 @@ mod tests {
             tick: Duration::from_millis(4),
             ..Throttling::new(Duration::from_millis(1))
         };
-        let mut take_in = |is_stop, microseconds| {
-            throttling.take_in(ThrottleRecord {
+        let mut update = |is_stop, microseconds| {
+            throttling.update(ThrottleRecord {
                 is_stop,
                 time: Time::ORIGIN + Duration::from_micros(microseconds),
                 id: EventId(1),
                 stream_id: EventId(2),
             })
         };
-        assert_eq!([take_in(true, 1000), take_in(false, 3500)], [0, 2]);
-        assert_eq!([take_in(true, 5000), take_in(false, 900_000)], [0, 4]);
-        assert_eq!([take_in(true, 901_000), take_in(false, 901_600)], [0, 1]);
+        assert_eq!([update(true, 1000), update(false, 3500)], [0, 2]);
+        assert_eq!([update(true, 5000), update(false, 900_000)], [0, 4]);
+        assert_eq!([update(true, 901_000), update(false, 901_600)], [0, 1]);
     }
 }

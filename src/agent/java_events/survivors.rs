@@ -18,7 +18,7 @@ const SMALLEST_GROWTH: usize = 4096;
 /// A full list cannot grow, so then we look this often.
 const PAUSE_WHEN_FULL: Duration = Duration::from_millis(500);
 
-const PATIENCE_FOR_SURVIVORS: Duration = Duration::from_secs(2);
+const SURVIVORS_TIMEOUT: Duration = Duration::from_secs(2);
 const IDS_PER_MESSAGE: usize = 8192;
 
 pub struct FollowedObject {
@@ -74,14 +74,14 @@ pub enum Proof {
 }
 
 /// All methods that take the JVM must run on a thread of the JVM's.
-pub struct LiveObjects {
+pub struct Survivors {
     followed: &'static FollowedObjects,
     objects: Vec<FollowedObject>,
     next_purge_at: usize,
     purged_at: Time,
 }
 
-impl LiveObjects {
+impl Survivors {
     pub fn new(followed: &'static FollowedObjects) -> Self {
         Self {
             followed,
@@ -115,18 +115,18 @@ impl LiveObjects {
         send_ids(&ids, AgentMessage::Freed, connections);
     }
 
-    pub fn send_survivors(&self, jvm: Jvmti, proof: Proof, connections: &[Arc<Connection>]) {
+    pub fn send(&self, jvm: Jvmti, proof: Proof, connections: &[Arc<Connection>]) {
         match self.survivors(jvm, proof) {
             Ok(ids) => {
                 // The proof may have taken longer than any earlier deadline allowed.
                 for connection in connections {
-                    connection.hurry(PATIENCE_FOR_SURVIVORS);
+                    connection.set_deadline(SURVIVORS_TIMEOUT);
                 }
                 send_ids(&ids, AgentMessage::Survivors, connections);
             }
             Err(error) => {
                 for connection in connections {
-                    connection.report(format!(
+                    connection.send_problem(format!(
                         "nothing tells which objects are still in use: {error}"
                     ));
                 }

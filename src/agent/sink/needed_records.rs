@@ -20,7 +20,7 @@ struct Assignment {
 }
 
 #[derive(Default)]
-pub struct LiveSet {
+pub struct NeededRecords {
     /// The code that was unloaded, and the placeholders, which only end the names of such code.
     ended_code: FxHashSet<CodeIndex>,
     /// Each of these ids has one record that tells where its method is interpreted.
@@ -32,7 +32,7 @@ pub struct LiveSet {
     watermark: Vec<u8>,
 }
 
-impl LiveSet {
+impl NeededRecords {
     pub fn of(meta: &File) -> io::Result<Self> {
         let mut set = Self::default();
         let mut assignments = Vec::new();

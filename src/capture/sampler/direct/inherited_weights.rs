@@ -18,25 +18,25 @@ pub const COVERED_PERIODS: u32 = 8;
 /// Spreads a scout's periods evenly over the threads that inherit them. Even shares of the time would
 /// not do, since a short period slows a thread down, and so fewer start meanwhile.
 #[derive(Default)]
-pub struct ScoutPeriods {
+pub struct InheritedPeriods {
     /// How many threads have inherited a period of each range.
-    heirs: [u32; RANGES],
+    inheritors: [u32; RANGES],
     current_range: usize,
 }
 
-impl ScoutPeriods {
-    pub fn count_heir(&mut self) {
-        self.heirs[self.current_range] += 1;
+impl InheritedPeriods {
+    pub fn count_inheritor(&mut self) {
+        self.inheritors[self.current_range] += 1;
     }
 
-    /// The next period, from a range that has had the fewest heirs.
+    /// The next period, from a range that has had the fewest inheritors.
     pub fn draw(&mut self, phases: &mut Phases, regular: Duration) -> Duration {
-        let fewest = self.heirs.into_iter().min();
+        let fewest = self.inheritors.into_iter().min();
         loop {
             let period = phases.next_part_of(regular);
             let range = (period.div_duration_f64(regular) * RANGES as f64) as usize;
             self.current_range = range.min(RANGES - 1);
-            if Some(self.heirs[self.current_range]) == fewest {
+            if Some(self.inheritors[self.current_range]) == fewest {
                 return period;
             }
         }
@@ -81,15 +81,22 @@ mod tests {
     #[test]
     fn periods_under_which_fewer_threads_start_are_drawn_more_often() {
         let regular = Duration::from_millis(1);
-        let (mut periods, mut phases) = (ScoutPeriods::default(), Phases::default());
+        let (mut periods, mut phases) = (InheritedPeriods::default(), Phases::default());
         for _ in 0..4000 {
             let is_short = periods.draw(&mut phases, regular) < regular / 8;
             for _ in 0..if is_short { 6 } else { 9 } {
-                periods.count_heir();
+                periods.count_inheritor();
             }
         }
-        let (fewest, most) = (periods.heirs.iter().min(), periods.heirs.iter().max());
-        assert!(most.unwrap() - fewest.unwrap() < 100, "{:?}", periods.heirs);
+        let (fewest, most) = (
+            periods.inheritors.iter().min(),
+            periods.inheritors.iter().max(),
+        );
+        assert!(
+            most.unwrap() - fewest.unwrap() < 100,
+            "{:?}",
+            periods.inheritors
+        );
     }
 
     #[test]
