@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::base::Time;
 
-/// It starts at `Time::ORIGIN`. Its loads and stores order no other memory.
+/// The default is `Time::ORIGIN`. Loads and stores order no other memory.
 #[derive(Default)]
 pub struct AtomicTime(AtomicU64);
 

@@ -1,6 +1,7 @@
 //! The feature that notes when the garbage collector runs.
 //!
-//! Its events come while the world is stopped, so it does little more than note the time.
+//! The collector's events come while the world is stopped, so the feature does little more than
+//! note the time.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -31,7 +31,7 @@ pub struct Connection {
     control: OwnedFd,
     sample_sockets: Arc<[OwnedFd]>,
     is_broken: AtomicBool,
-    /// If it is set, we wait for room no longer than until then.
+    /// The time after which we wait for room no longer, or `Time::ORIGIN` for none.
     deadline: AtomicTime,
 }
 
@@ -128,7 +128,7 @@ impl Connection {
         }
     }
 
-    /// The command shows this to its user.
+    /// The command shows `problem` to its user.
     pub fn send_problem(&self, problem: String) {
         self.send(&AgentMessage::Problem(problem));
     }
@@ -137,7 +137,8 @@ impl Connection {
         self.send_encoded(&sampling::encode(message));
     }
 
-    /// This waits for room. Later messages may rest on this one, so if it cannot go, none does.
+    /// Waits for room. Later messages may depend on this one, so if it cannot be sent, the
+    /// connection ends.
     pub fn send_encoded(&self, message: &[u8]) {
         while !self.is_broken.load(Ordering::Relaxed) {
             match socket::send(self.control.as_raw_fd(), message, MsgFlags::MSG_NOSIGNAL) {
@@ -146,7 +147,7 @@ impl Connection {
                     if self.wait_for(PollFlags::POLLOUT, self.timeout()) == PollFlags::POLLOUT => {}
                 Err(_) => {
                     self.is_broken.store(true, Ordering::Relaxed);
-                    // This wakes the thread that serves the order, and tells the command.
+                    // Shutting down wakes the thread that serves the order, and tells the command.
                     let _ = socket::shutdown(self.control.as_raw_fd(), Shutdown::Both);
                 }
             }

@@ -1,4 +1,4 @@
-//! Who wants a session to go on. It ends when nobody does.
+//! The holders of a session, who want it to go on. A session ends with its last holder.
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io;
@@ -11,23 +11,26 @@ use parking_lot::Mutex;
 use crate::formats::protocol::dump_folder::folder_of_recording;
 use crate::formats::protocol::options::Options;
 
-/// A watch opens the files just after it has taken its lease. They stay as they are for this long.
+/// A watch opens the files just after it has taken its lease. The files do not rotate for this
+/// long.
 const TIME_TO_OPEN: Duration = Duration::from_secs(5);
 
 pub enum Holder {
     /// The JVM's command line or `jitprof attach`, which hold the session until a detach.
     UntilDetach,
-    /// A `jitprof record` or `watch`, which holds it for as long as it keeps this file locked. The kernel
-    /// unlocks the file however that process ends, and the lock shows in every namespace.
+    /// A `jitprof record` or `watch`, which holds the session for as long as it keeps this file
+    /// locked. The kernel unlocks the file however that process ends, and the lock shows in every
+    /// namespace.
     Lease {
         path: PathBuf,
         file: File,
-        /// Only a `jitprof watch` has these.
+        /// Only a `jitprof watch` has terms.
         watch: Option<WatchTerms>,
     },
 }
 
-/// A watch follows the files from one segment to the next, and is in no set_deadline.
+/// What a watch asks for. A watch follows the files from one segment to the next, so they may
+/// rotate.
 #[derive(Clone, Copy)]
 pub struct WatchTerms {
     least_growth: u64,
@@ -94,7 +97,8 @@ impl Holder {
     }
 }
 
-/// The holders of one session. Once there is none it stays so, since the session is then ending.
+/// The holders of one session. Once the list is empty it stays empty, since the session is then
+/// ending.
 pub struct Holders(Mutex<Vec<Holder>>);
 
 impl Holders {

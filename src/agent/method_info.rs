@@ -1,4 +1,4 @@
-//! Who a method is, whether JVMTI has told us or we have read it from the JVM's metadata.
+//! A method's names, whether JVMTI has told us or we have read it from the JVM's metadata.
 
 use std::borrow::Cow;
 
@@ -6,11 +6,11 @@ use crate::hotspot::names::{Style, method_name, set_source_path, stable_class_na
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct MethodInfo {
-    /// The class's name, with slashes. It is the same from run to run.
+    /// The class's name, with slashes. The name is the same from run to run.
     pub class: String,
     pub name: String,
     pub descriptor: String,
-    /// The source file's path, which starts with its package's folder. It is empty if unknown.
+    /// The source file's path, which starts with its package's folder. Empty if unknown.
     pub file: String,
 }
 

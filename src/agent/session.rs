@@ -35,7 +35,7 @@ pub struct Session {
     pub holders: Arc<Holders>,
     pub method_ids: MethodIds,
 
-    /// This is `None` once recording has stopped.
+    /// `None` once recording has stopped.
     recorder: Mutex<Option<Recorder>>,
     /// Values whose destructors undo what the session has done to the JVM.
     guards: Mutex<Vec<Box<dyn Send>>>,
@@ -167,7 +167,8 @@ impl Pace {
 
     pub fn wait_for_room(&mut self, session: &Session) {
         if self.may_wait {
-            // After one stall it waits no more, and records are dropped as any others would be.
+            // After one stall the listing waits no more, and records are dropped as any others
+            // would be.
             self.may_wait = session.queue.wait_for_room();
         }
     }

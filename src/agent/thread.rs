@@ -9,7 +9,7 @@ use crate::sys::limits::cannot_start_thread;
 /// Starts a thread named `jitprof-ROLE`, which runs until `work` returns. The kernel keeps seven
 /// bytes of `role`.
 ///
-/// All its signals are blocked, so none that is meant for the JVM or the application is delivered
+/// The thread blocks all signals, so none that is meant for the JVM or the application is delivered
 /// to it, and a write to a closed pipe or past the file size limit only fails.
 pub fn spawn(role: &str, work: impl FnOnce() + Send + 'static) -> Result<(), String> {
     // A thread inherits the mask of its creator. Blocking them in the new thread would leave a
@@ -19,7 +19,7 @@ pub fn spawn(role: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Str
     let spawned = std::thread::Builder::new()
         .name(format!("jitprof-{role}"))
         .spawn(work);
-    // This cannot fail, since the same call has just succeeded.
+    // Restoring the mask cannot fail, since the same call has just succeeded.
     let _ = our_mask.thread_set_mask();
     spawned
         .map(drop)

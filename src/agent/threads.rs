@@ -1,10 +1,10 @@
-//! The feature that records the names of Java threads, of which the kernel keeps only 15 bytes. It
-//! is on while `jitprof record` follows the files.
+//! The feature that records the names of Java threads, of which the kernel keeps only 15 bytes. The
+//! feature is on while `jitprof record` follows the files.
 //!
 //! No event tells that a thread has been renamed. So we record its name when it starts, when it
-//! ends, and when a recording does.
+//! ends, and when a recording ends.
 //!
-//! It also keeps the list of the JVM's objects for those threads, for wall-clock profiles.
+//! The feature also keeps the list of the JVM's objects for those threads, for wall-clock profiles.
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -26,7 +26,7 @@ const MAIN_THREAD_AFTERWARDS: &str = "DestroyJavaVM";
 #[derive(Clone, Default)]
 pub struct JavaThreadList {
     addresses: FxHashMap<Tid, Address>,
-    /// This grows with every change.
+    /// The version grows with every change.
     version: u64,
 }
 

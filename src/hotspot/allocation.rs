@@ -31,7 +31,7 @@ mod tests {
         const INTERVAL: u32 = 512 << 10;
         let bytes = |size: u64| (size as f64 * objects_per_sample(size, INTERVAL)).round();
         assert_eq!(bytes(64), f64::from(INTERVAL) + 32.0);
-        // Its chance is 1 - 1/e.
+        // The object's chance is 1 - 1/e.
         assert_eq!(bytes(INTERVAL.into()), 829_411.0);
         assert_eq!(bytes(1 << 30), f64::from(1 << 30));
     }

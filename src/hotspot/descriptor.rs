@@ -19,7 +19,7 @@ pub struct Parameter<'a> {
     pub element: &'a str,
     /// Whether `element` is a primitive. A class may have the same name as one.
     pub is_primitive: bool,
-    /// This is zero unless the parameter is an array.
+    /// Zero unless the parameter is an array.
     pub dimensions: usize,
 }
 

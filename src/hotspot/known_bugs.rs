@@ -36,9 +36,9 @@ pub enum Operation {
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Bug {
-    /// Its number in the JDK Bug System.
+    /// The bug's number in the JDK Bug System.
     pub number: u32,
-    /// What sets it off.
+    /// What sets the bug off.
     pub operation: Operation,
     /// The first feature release that has it.
     since: u32,
@@ -108,7 +108,8 @@ pub const BUGS: [Bug; 8] = [
         fixed_in: 22,
         backports: &[],
     },
-    // That waits for all switches of virtual threads, one of which may be waiting for the monitor.
+    // Taking a stack waits for all switches of virtual threads, one of which may be waiting for the
+    // monitor.
     Bug {
         number: 8_346_727,
         operation: Operation::FollowMonitors,

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::descriptor;
 use crate::base::text::{single_line, source_file};
 
-/// This follows the method's name in the name of a trampoline.
+/// What follows the method's name in the name of a trampoline.
 pub const NATIVE_MARK: &str = " [native]";
 
 /// The Java style spells `I` as `int`, so a name can be longer than its parts. This much room for

@@ -48,7 +48,8 @@ fn is_c2_runtime(name: &str) -> bool {
 
 fn is_upcall(name: &str) -> bool {
     match name.strip_prefix("upcall_stub") {
-        // These two only serve the upcall stubs, and call no Java code themselves.
+        // The handler and the loader of targets only serve the upcall stubs, and call no Java code
+        // themselves.
         Some(rest) => !rest.starts_with("_exception") && !rest.starts_with("_load"),
         None => name == "UpcallStub",
     }

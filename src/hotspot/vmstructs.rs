@@ -38,12 +38,12 @@ impl fmt::Display for Missing {
 #[derive(Clone, Copy, Debug)]
 pub struct IntField {
     offset: usize,
-    /// This is 1, 2, 4 or 8 bytes.
+    /// 1, 2, 4 or 8 bytes.
     width: usize,
 }
 
 impl IntField {
-    /// Its value in `object`, as a signed number.
+    /// The field's value in `object`, as a signed number.
     pub fn value_in(self, memory: &impl Memory, object: usize) -> Option<i64> {
         let address = object.checked_add(self.offset)?;
         Some(match self.width {
@@ -54,7 +54,7 @@ impl IntField {
         })
     }
 
-    /// Its value in `object`, for a field of HotSpot's type `u2`.
+    /// The field's value in `object`, for a field of HotSpot's type `u2`.
     pub fn u16_in(self, memory: &impl Memory, object: usize) -> Option<u16> {
         self.value_in(memory, object).map(|value| value as u16)
     }

@@ -1,4 +1,4 @@
-//! Listing a folder that may be missing, closed to us, or changing while we look.
+//! Listing a folder that may be missing, closed to us, or changing while we read it.
 
 use std::fs::DirEntry;
 use std::path::Path;

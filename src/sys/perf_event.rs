@@ -19,7 +19,7 @@ use crate::base::Tid;
 /// No attr is larger, so the kernel never reads more than this, whatever size one states.
 const LARGEST_ATTR: usize = 1 << 16;
 
-/// Closing it also ends the copies that threads have inherited.
+/// Closing an event also ends the copies that threads have inherited.
 pub struct PerfEvent(OwnedFd);
 
 impl PerfEvent {
@@ -57,7 +57,7 @@ impl PerfEvent {
         Ok(Self(unsafe { OwnedFd::from_raw_fd(descriptor) }))
     }
 
-    /// The number by which its samples refer to it.
+    /// The number by which samples refer to the event.
     pub fn id(&self) -> nix::Result<u64> {
         let mut id = 0;
         // SAFETY: `id` is a valid place for the result.
@@ -157,7 +157,7 @@ impl RingBuffer {
     }
 }
 
-/// It is readable once the records have passed the owner's watermark.
+/// The buffer is readable once the records have passed the owner's watermark.
 impl AsFd for RingBuffer {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.owner.0.as_fd()

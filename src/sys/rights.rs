@@ -18,7 +18,7 @@ use crate::sys::procfs::{self, Capability};
 
 #[derive(Clone, Copy)]
 pub struct Rights {
-    /// Those of the JVM.
+    /// The JVM's ids.
     pub theirs: Credentials,
     /// We are root and cannot take on their ids, as in a pod that has dropped most capabilities.
     stays_root: bool,

@@ -40,7 +40,7 @@ impl PidFd {
     }
 }
 
-/// It can be read once the process has ended.
+/// The handle can be read once the process has ended.
 impl AsFd for PidFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
@@ -87,7 +87,7 @@ pub fn set_ids_of_this_thread(user: Uid, group: Gid) -> io::Result<()> {
 /// Has each large block of memory mapped by itself, so that it goes back to the kernel when it is
 /// freed. Otherwise glibc soon takes them from the heap, where they leave holes.
 pub fn map_large_blocks_apart() {
-    /// This is glibc's own first value, which it raises unless it has been set.
+    /// The threshold that glibc starts with, and then raises unless it has been set.
     const LARGE_BLOCK: libc::c_int = 128 << 10;
 
     // SAFETY: this call takes no pointers. It changes only how later blocks are allocated.

@@ -2,7 +2,8 @@
 //!
 //! The JVM's Service Thread delivers events about code some time after the code has begun to run,
 //! and they carry no time. Nothing exports its queue, but the thread is idle only when that is
-//! empty. It also sleeps on locks, and while the world is stopped, which `idle_place` tells apart.
+//! empty. The thread also sleeps on locks, and while the world is stopped, which `idle_place` tells
+//! apart.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -28,7 +29,7 @@ pub struct EventBacklog {
     searches: AtomicU64,
     sleeping_places: Mutex<SleepingPlaces>,
     confuses_waits: AtomicBool,
-    /// These two count the callbacks for queued events.
+    /// How many callbacks for queued events have begun, and how many have returned.
     deliveries_begun: AtomicU64,
     deliveries_returned: AtomicU64,
 }
@@ -44,7 +45,7 @@ impl Drop for Delivery<'_> {
 
 impl EventBacklog {
     /// The callback for a queued event must hold the result. The thread may sleep on a lock of ours
-    /// in there, which would otherwise pass for an empty queue.
+    /// in the callback, which would otherwise pass for an empty queue.
     pub fn begin_delivery(&self) -> Delivery<'_> {
         self.deliveries_begun.fetch_add(1, Ordering::Release);
         Delivery(self)
@@ -69,9 +70,9 @@ impl EventBacklog {
         let start = clock::now();
         let mut earlier_deliveries = None;
         while self.service_thread().is_some() && clock::now().since(start) < TIMEOUT {
-            // One sight of the thread asleep proves nothing, since the world may be stopped. It
-            // must still be asleep, having delivered nothing, after the world has gone on.
-            // A short program ends before we could be sure of anything else.
+            // Seeing the thread asleep once proves nothing, since the world may be stopped. The
+            // thread must still be asleep, having delivered nothing, after the world has gone on.
+            // `Likely` is enough here, because a short program ends before we could be sure.
             let deliveries = self.deliveries_if_idle(Idleness::Likely, start);
             if deliveries.is_some() && deliveries == earlier_deliveries {
                 return true;
@@ -104,7 +105,7 @@ impl EventBacklog {
                 occasion,
             }),
             // A process with file capabilities may not read even its own threads' calls. Any sleep
-            // must then pass for idleness, which is why our callers look twice.
+            // must then pass for idleness, which is why our callers poll twice.
             Err(_) if procfs::is_asleep(&thread) => {
                 self.confuses_waits.store(true, Ordering::Relaxed);
                 Idleness::Sure

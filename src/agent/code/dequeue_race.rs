@@ -43,8 +43,8 @@ pub fn let_service_thread_take_its_event(hotspot: &Hotspot, backlog: &EventBackl
     }
 }
 
-/// Whether a thread is sure to go on by itself. In doubt it is not, as under an emulator whose
-/// calls have other numbers, or else every pause would last until the timeout.
+/// Whether a thread is sure to go on by itself. In doubt the answer is no, as under an emulator
+/// whose calls have other numbers. Otherwise every pause would last until the timeout.
 fn is_waking(tid: Tid) -> bool {
     let thread = procfs::own_thread(tid);
     // The file `syscall` still shows the wait of a thread that is being woken, and `stat` does not.

@@ -1,37 +1,39 @@
 //! Telling a thread that waits for work from one that only waits for a lock or a safepoint.
 //!
-//! Both are asleep to the kernel, but each kind of wait has its own stack pointer. A thread that is
-//! mostly idle spends more time at that of its idle wait than at any other.
+//! The kernel shows both threads as asleep, but each kind of wait has its own stack pointer. A
+//! mostly idle thread spends more time at the stack pointer of its idle wait than at any other.
 
 use std::time::Duration;
 
 use crate::base::{Address, Time};
 
-/// A thread has a dozen places to sleep at. This only bounds our memory if that is ever not so.
+/// A thread has a dozen places to sleep at. The limit only bounds our memory if a thread ever has
+/// more.
 const MOST_PLACES: usize = 64;
-/// No look counts for more than this. Hours can pass between two sessions, and the first look of
+/// No poll counts for more than this. Hours can pass between two sessions, and the first poll of
 /// the second must not outweigh all that follow.
 const MOST_WEIGHT: Duration = Duration::from_millis(100);
-/// A place is surely the idle one once it has this much time, and `LEAD` times that of any other.
-/// After a collection we keep looking until it is seen at such a place, so the true one pulls ahead.
+/// A place is surely the idle one once the thread has slept there this long, and `LEAD` times as
+/// long as anywhere else. After a collection we poll until the thread is at such a place, so the
+/// true idle place keeps gaining time.
 const LEAST_EVIDENCE: Duration = Duration::from_millis(20);
 const LEAD: u32 = 2;
 
-/// What a look says of the thread, from least idle to most.
+/// What a poll says of the thread, from least idle to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Idleness {
     Busy,
-    /// It sleeps where it has slept most, but we have seen too little to rely on that.
+    /// The thread sleeps where it has slept most, but we have seen too little to rely on that.
     Likely,
     Sure,
 }
 
 pub struct Observation {
-    /// This is `None` if the thread was awake.
+    /// `None` if the thread was awake.
     pub stack_pointer: Option<Address>,
     pub time: Time,
-    /// When the occasion for this look arose, such as the end of a collection. The thread is then
-    /// often still held at the safepoint, so the look says nothing about the time before.
+    /// When the reason for this poll arose, such as the end of a collection. The thread is then
+    /// often still held at the safepoint, so the poll says nothing about the time before.
     pub occasion: Time,
 }
 
@@ -49,9 +51,10 @@ pub struct SleepingPlaces {
 }
 
 impl SleepingPlaces {
-    /// Learns from a look at the thread, and judges it.
+    /// Adds one poll's result to the estimates, and says how idle the thread is.
     pub fn update(&mut self, seen: &Observation) -> Idleness {
-        // We look most often when the thread is busy, so a look counts for the time since the last.
+        // We poll most often when the thread is busy, so a poll counts for the time since the last
+        // one.
         let counts_from = self.last_poll.max(seen.occasion);
         let weight = seen.time.since(counts_from).min(MOST_WEIGHT);
         self.last_poll = seen.time;

@@ -21,10 +21,11 @@ use crate::hotspot::names::{Style, set_method_name};
 const METHODS_PER_LIVE_METHOD: usize = 4;
 /// The cache starts afresh when it holds this many methods more than the live code can explain.
 const SLACK: usize = 8192;
-/// It also starts afresh when it holds this many bytes of text, so that offsets fit in 32 bits.
+/// The cache also starts afresh when it holds this many bytes of text, so that offsets fit in 32
+/// bits.
 const MOST_TEXT: usize = 1 << 30;
 
-/// What can say who a method is: the JVM, or what a walk has read from its metadata.
+/// Where a method's names and lines come from: the JVM, or what a walk has read from its metadata.
 pub trait MethodSource {
     type Id: Copy + Eq + Hash;
 
@@ -77,7 +78,7 @@ struct CachedMethod {
     lines_hash: u64,
     names: NameOffsets,
     meta_id: MethodId,
-    /// The last load that held it, and its slot in that load.
+    /// The last load that held the method, and its slot in that load.
     load: LoadNumber,
     slot: MethodSlot,
 }
@@ -97,11 +98,11 @@ pub struct MethodCache<Id> {
     described: usize,
     scratch: MethodInfo,
 
-    // The rest is about the current load.
+    // The fields below are about the current load.
     load: LoadNumber,
     slots: Vec<SlotContents>,
     lines: LineBuffer,
-    /// The meta records for its methods that are new or have changed.
+    /// The meta records for the load's methods that are new or have changed.
     definitions: MetaBuffer,
 }
 
@@ -120,7 +121,7 @@ impl<Id: Copy + Default + Eq + Hash> MethodCache<Id> {
         self.definitions.clear();
     }
 
-    /// The method's slot in the current load. This asks `source` for what the cache lacks.
+    /// The method's slot in the current load. Asks `source` for what the cache lacks.
     pub fn slot_for(
         &mut self,
         method: Id,
@@ -184,7 +185,7 @@ impl<Id: Copy + Default + Eq + Hash> MethodCache<Id> {
         );
     }
 
-    /// The path is empty if it is unknown.
+    /// Empty if the path is unknown.
     pub fn source_file(&self, slot: MethodSlot) -> &[u8] {
         let names = self.contents(slot).names;
         &self.text.as_bytes()[names.file as usize..names.end as usize]

@@ -23,8 +23,8 @@ pub fn record_reported_method(
         compile_id: header.map_or(CompileId::UNKNOWN, |header| header.compile_id),
     };
     // On JDK 8 another agent's replay reaches us too, with nothing to keep the classes of its ids
-    // alive. It brings only what we have, so this check keeps us from asking the JVM about those
-    // ids.
+    // alive. Such a replay brings only methods that are on record, so this check keeps us from
+    // asking the JVM about those ids.
     let Some(live_methods) = live_methods_if_new(session, &code, compilation) else {
         return;
     };

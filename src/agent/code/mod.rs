@@ -2,7 +2,7 @@
 //!
 //! We hear of code in three ways, and `sources` chooses among them:
 //!
-//! - The JVM reports it in events, as it happens.
+//! - The JVM sends an event for each new piece of code.
 //! - `replay` has the JVM report again what exists.
 //! - `walk` reads the code heap, where events or replays could crash the JVM.
 //!

@@ -1,7 +1,7 @@
 //! Having the JVM report the code that exists.
 //!
-//! The JVM delivers those events on the thread that asks, through the same callbacks as any others.
-//! A thread-local variable tells them apart.
+//! The JVM delivers the events of a replay on the thread that asks, through the same callbacks as
+//! any others. A thread-local variable tells the two kinds apart.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -16,8 +16,8 @@ use crate::agent::session::Pace;
 use crate::base::{Address, Time};
 
 struct MethodReplay {
-    /// Another session may have taken its place before the replay ends, and the translator's ids
-    /// hold only for this one.
+    /// The session for which the replay began. Another may have begun before the replay ends, and
+    /// the translator's ids hold only for the first.
     state: Arc<CodeState>,
     /// A debugger may suspend the replaying thread, so it must not hold the session's translator.
     translator: Translator<JMethodId>,
@@ -27,7 +27,7 @@ struct MethodReplay {
 thread_local! {
     /// While this thread replays stubs, this holds those that have been reported so far.
     static STUBS: RefCell<Option<Vec<ListedBlob>>> = const { RefCell::new(None) };
-    /// This is set while this thread replays methods.
+    /// Set while this thread replays methods.
     static METHODS: RefCell<Option<Box<MethodReplay>>> = const { RefCell::new(None) };
 }
 

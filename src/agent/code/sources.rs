@@ -11,7 +11,7 @@ const FIRST_RELEASE_WITHOUT_SWEEPER: u32 = 20;
 /// A way to find code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Discovery {
-    /// The JVM reports it, in events or in a replay.
+    /// The JVM reports the code, in events or in a replay.
     Jvmti,
     Walk,
 }
@@ -19,11 +19,11 @@ pub enum Discovery {
 /// When the JVM frees the code of methods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unloading {
-    /// A sweeper thread does it.
+    /// A sweeper thread frees methods.
     AtAnyTime,
-    /// A concurrent collector does it, to methods that have not run since its last pause.
+    /// A concurrent collector frees methods that have not run since its last pause.
     AfterPauses,
-    /// The collector does it while the world is stopped.
+    /// The collector frees methods while the world is stopped.
     InPauses,
 }
 
@@ -44,7 +44,8 @@ pub struct CodeSources {
     pub stubs: Discovery,
     /// How we find the methods that are compiled during the session.
     pub new_methods: Discovery,
-    /// How we find those whose events came before the session, or will not come before its end.
+    /// How we find the methods whose events came before the session, or will not come before its
+    /// end.
     pub existing_methods: Discovery,
     pub unloading: Unloading,
     /// The first of this JVM's bugs that we cannot go around.

@@ -47,8 +47,8 @@ impl CodeState {
     pub fn new(code: &Code, session: &Arc<Session>) -> Self {
         let sources = CodeSources::choose(code.context, session.entry_point);
         // The JVM records lines and inlining between safepoints exactly while an agent has method
-        // events on. That takes room in the code cache, so we turn it off where we would not use it.
-        // Where walks replace the events, we turn it on.
+        // events on. Those records take room in the code cache, so we turn them off where we would
+        // not use it. Where walks replace the events, we turn them on.
         let wants_scopes = session.options.wants_scopes();
         if wants_scopes != (sources.new_methods == Discovery::Jvmti)
             && let Ok(flags) = &code.context.hotspot.flags

@@ -22,8 +22,8 @@ pub struct ListedBlob {
 }
 
 impl ListedBlob {
-    /// Whether it is a buffer in which code is assembled but never runs. Those are freed without an
-    /// event, so a record for one would keep its successors from being dated back.
+    /// Whether the blob is a buffer in which code is assembled but never runs. Such buffers are
+    /// freed without an event, so a record for one would keep its successors from being dated back.
     pub fn is_scratch(&self) -> bool {
         let is_in_name = |part: &&str| self.name.contains(part);
         self.name == "adapters" || SCRATCH_NAME_PARTS.iter().any(is_in_name)
@@ -46,7 +46,7 @@ pub fn record_reported_stub(state: &CodeState, name: &str, code: &Range<Address>
 
 /// Records those of `blobs` that are new. They were not there yet at the time `not_before`.
 pub fn record_listed_blobs(state: &CodeState, mut blobs: Vec<ListedBlob>, not_before: Time) {
-    // Most of them have had an event of their own.
+    // Most blobs have had an event of their own.
     state.session.ask_recorder(|recorder| {
         blobs.retain(|blob| !recorder.knows_stub(&blob.code) && !blob.is_scratch());
     });

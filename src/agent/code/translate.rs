@@ -21,7 +21,7 @@ pub struct DescribedMethod<Id, S> {
     pub method: Id,
     pub code: Range<Address>,
     pub is_native_wrapper: bool,
-    /// This yields `InlineScope`s in ascending order of address.
+    /// `InlineScope`s, in ascending order of address.
     pub scopes: S,
 }
 
@@ -81,8 +81,8 @@ pub struct Translator<Id> {
 }
 
 impl<Id: Copy + Default + Eq + Hash> Translator<Id> {
-    /// This must be called when a translation was not recorded, since later ones would rely on the
-    /// methods that it defined.
+    /// Call this when a translation was not recorded. Later translations would otherwise refer to
+    /// methods that only the lost one has defined.
     pub fn forget_methods(&mut self) {
         self.cache = MethodCache::default();
     }
@@ -164,7 +164,7 @@ impl<Id: Copy + Default + Eq + Hash> Translator<Id> {
         } else {
             self.scopes.push(end, &self.meta_frames[..1]);
         }
-        // Most ranges go on with the line before them, and then we need not look whether they
+        // Most ranges go on with the line before them, and then we need not check whether they
         // follow a call.
         if !self.last_row_is_for(innermost) {
             self.add_row(LineEntry {

@@ -1,8 +1,8 @@
 //! Telling when a method was unloaded, which its event does not.
 //!
 //! The event was queued after the JVM's queue was last empty, so the method was still there then.
-//! That is of use only if we have looked lately. Most unloading follows a collection, so after each
-//! the timer thread looks again and again, until the queue is empty.
+//! That bound is tight only if we have polled the queue lately. Most unloading follows a
+//! collection, so after each collection the poller thread polls until the queue is empty.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -14,16 +14,16 @@ use crate::base::Time;
 use crate::sys::clock;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
-/// After a collection, we look that often for at most this long.
+/// After a collection, we poll the queue for at most this long.
 const POLLING_TIME: Duration = Duration::from_millis(100);
 
-/// When the JVM's queue of events was seen empty. Only the timer thread changes it.
+/// When the JVM's queue of events was seen empty. Only the poller thread changes these times.
 #[derive(Default)]
 pub struct EmptyQueueTimes {
-    /// A wait for a lock can pass for an empty queue where the kernel tells us too little. So a
-    /// sighting counts only once the next look agrees.
+    /// A wait for a lock can pass for an empty queue where the kernel tells us too little. So an
+    /// empty queue counts only once the next poll agrees.
     unconfirmed: AtomicTime,
-    /// These two are the earlier and the later of the last two looks that agreed.
+    /// The earlier and the later of the last two polls that agreed.
     confirmed: AtomicTime,
     latest: AtomicTime,
 }

@@ -11,11 +11,12 @@ use crate::base::Address;
 use crate::hotspot::memory::Memory;
 use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
 
-/// Two of these are equal only if the same kind of code lies at the same place.
+/// Two found blobs are equal only if the same kind of code lies at the same place.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FoundBlob {
     pub header: Address,
-    /// The address of its name, which is a literal of the JVM's and tells what kind of blob it is.
+    /// The address of the blob's name, which is a literal of the JVM's and tells what kind of blob
+    /// it is.
     pub name: Address,
     pub code: Range<Address>,
 }

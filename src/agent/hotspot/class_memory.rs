@@ -13,7 +13,7 @@ pub struct MethodArrays {
     klass_offset_variable: usize,
     /// The offset of `InstanceKlass::_methods`, which points to an `Array<Method*>`.
     methods: usize,
-    // These two are in that array.
+    // Fields of that array.
     length: IntField,
     data: usize,
 }
@@ -66,7 +66,7 @@ pub struct ClassMemory<'class> {
     methods_field: usize,
     /// What that field held when we began.
     methods_array: usize,
-    /// This keeps the class alive.
+    /// The reference keeps the class alive.
     _class: JClass<'class>,
 }
 
@@ -121,7 +121,7 @@ pub struct MethodsField {
 }
 
 impl MethodsField {
-    /// The class may be gone, so this makes the kernel read.
+    /// The class may be gone, so the kernel does the reading.
     pub fn has_changed(self, memory: &ProcessMemory) -> bool {
         memory.word(self.address) != Some(self.value)
     }

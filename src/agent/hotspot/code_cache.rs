@@ -29,11 +29,12 @@ impl CompileId {
 /// What a blob's header says.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BlobHeader {
-    /// This is 0 if unknown, and for code that no compiler made.
+    /// 0 if the tier is unknown, and for code that no compiler made.
     pub tier: u8,
     pub is_osr: bool,
     pub compile_id: CompileId,
-    /// Its `index` is for the recorder to fill in. Its size is 0 for code that declares no frame.
+    /// The layout's `index` is for the recorder to fill in. The size is 0 for code that declares no
+    /// frame.
     pub frame: FrameLayout,
 }
 
@@ -72,7 +73,7 @@ impl PlaceField {
 
 pub struct CodeCache {
     heaps: CodeHeaps,
-    // These are in a `CodeBlob`.
+    // Fields of a `CodeBlob`.
     code_begin: PlaceField,
     frame_size_in_words: IntField,
     frame_complete_offset: IntField,

@@ -29,16 +29,16 @@ enum HeapList {
 /// Where HotSpot keeps what we read of a heap. A `usize` here is an offset, unless it is a size.
 pub struct CodeHeaps {
     list: HeapList,
-    // These are in a `CodeHeap`. The first two are `VirtualSpace`s.
+    // Fields of a `CodeHeap`. The first two are `VirtualSpace`s.
     memory: usize,
     segmap: usize,
     log2_segment_size: IntField,
-    // These are in a `VirtualSpace`, and bound its committed part.
+    // Fields of a `VirtualSpace`, which bound its committed part.
     low: usize,
     high: usize,
-    /// This bounds its reserved part, which also starts at `low`.
+    /// The end of the space's reserved part, which also starts at `low`.
     high_boundary: Option<usize>,
-    // These are about the `HeapBlock` with which each block starts.
+    // The size and the fields of the `HeapBlock` with which each block starts.
     block_header_size: usize,
     block_length: IntField,
     block_used: IntField,
@@ -152,7 +152,7 @@ impl CodeHeaps {
     }
 
     /// # Safety
-    /// `heap` must be one of the JVM's `CodeHeap`s. Those are created before any code, and never
+    /// `heap` must be one of the JVM's `CodeHeap`s. Heaps are created before any code, and never
     /// freed.
     unsafe fn committed_heap(&self, heap: usize) -> CommittedHeap {
         let committed_part = |space: usize| {

@@ -50,7 +50,7 @@ impl VmFlag {
     }
 }
 
-/// Puts `DebugNonSafepoints` back to its default when it is dropped.
+/// Puts `DebugNonSafepoints` back to its default when the override is dropped.
 pub struct FlagOverride(VmFlag);
 
 impl Drop for FlagOverride {
@@ -103,7 +103,7 @@ impl VmFlags {
         self.is_on("CheckJNICalls") || self.is_on("VerifyJNIFields")
     }
 
-    /// Sets `PreserveFramePointer`, unless the user has set it. This is only for start-up, before
+    /// Sets `PreserveFramePointer`, unless the user has set it. Call this only at start-up, before
     /// any code is generated: compiled code and the JVM's stack walker must agree on the flag.
     pub fn default_frame_pointers_to(&self, on: bool) -> Result<(), Missing> {
         let Some(flag) = self.find(PRESERVE_FRAME_POINTER) else {
@@ -119,8 +119,8 @@ impl VmFlags {
     /// Decides whether the compilers record lines and inlining between safepoints too, unless the
     /// user has.
     ///
-    /// While the flag has its default origin, the JVM ignores its value, and records them for any
-    /// agent that follows compiled methods.
+    /// While the flag has its default origin, the JVM ignores its value, and records lines and
+    /// inlining for any agent that follows compiled methods.
     pub fn override_debug_non_safepoints(&self, on: bool) -> Option<FlagOverride> {
         let flag = self.find("DebugNonSafepoints")?;
         if !flag.is_default() {

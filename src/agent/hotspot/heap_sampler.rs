@@ -17,7 +17,8 @@ const LARGEST_TLAB: usize = 1 << 32;
 /// How well a release counts a thread's bytes down to its next sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Counting {
-    /// As `Lagging`. After an object outside the TLAB, it also samples nothing in the rest of that.
+    /// As `Lagging`, and after an object outside the TLAB, the JVM also samples nothing in the rest
+    /// of the TLAB.
     Forgetful,
     /// When an object goes outside the TLAB, the bytes inside have not been counted yet. They are
     /// counted later, and often more than once (JDK-8356372).
@@ -36,7 +37,7 @@ pub struct HeapSamplerLayout {
     tlab_top: usize,
     tlab_end: usize,
     thread_size: usize,
-    /// No table has this either, so it is learnt from a thread.
+    /// No table has this offset either, so it is learnt from a thread.
     jni_environment: OnceLock<usize>,
 }
 
@@ -147,8 +148,9 @@ impl HeapSampler<'_> {
         unsafe { ptr::with_exposed_provenance_mut::<usize>(address).write_volatile(bytes as usize) }
     }
 
-    /// Has the JVM look at the countdown after at most `bytes` more in the TLAB, by moving the end
-    /// that compiled code checks. The JVM does that for its own samples, and keeps the true end apart.
+    /// Has the JVM check the countdown after at most `bytes` more in the TLAB, by moving the end
+    /// that compiled code checks. The JVM does that for its own samples, and keeps the true end
+    /// apart.
     pub fn end_tlab_after(&self, bytes: u64) {
         let address = self.java_thread + self.layout.tlab_end;
         // SAFETY: this is an aligned word of the calling thread's own `JavaThread`.

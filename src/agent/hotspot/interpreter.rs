@@ -27,7 +27,7 @@ const UNKNOWN_SLOT: i32 = 0;
 pub struct InterpreterLayout {
     /// The address of `AbstractInterpreter::_code`, which points to a `StubQueue`.
     queue_variable: usize,
-    // These two are in that queue.
+    // Fields of the `StubQueue`.
     stub_buffer: usize,
     buffer_limit: IntField,
     /// The address of `StubRoutines::_call_stub_return_address`.

@@ -18,7 +18,7 @@ use crate::hotspot::vmstructs::{Missing, VmStructs};
 const FIELD_ID_OFFSET_SHIFT: u32 = 2;
 const FIELD_ID_INSTANCE_MASK: usize = 0b10;
 
-/// One of these exists only for a JDK 8 that does not verify field ids.
+/// This reader exists only for a JDK 8 that does not verify field ids.
 pub struct Jdk8Classes {
     arrays: MethodArrays,
     metadata: MetadataLayout,
@@ -68,8 +68,9 @@ impl Jdk8Classes {
     /// move it at any moment. JNI's `GetLongField` reads safely, but `GetFieldID` gives no id for
     /// an injected field. So we build the id that it would give.
     ///
-    /// This relies on how JDK 8 encodes ids, which no specification promises. A JVM that verifies
-    /// ids would refuse ours with a fatal error, and that is why `probe` rules such a JVM out.
+    /// The forged id relies on how JDK 8 encodes ids, which no specification promises. A JVM that
+    /// verifies ids would refuse ours with a fatal error, and that is why `probe` rules such a JVM
+    /// out.
     fn klass_of(&self, jvm: Jvmti, class: JClass) -> Option<usize> {
         let offset = self.arrays.klass_offset() as usize;
         let forged_id =

@@ -32,7 +32,7 @@ pub unsafe fn read_int(field: IntField, object: usize) -> i64 {
     field.value_in(&memory, object).unwrap_or_default()
 }
 
-/// Reads with no check of the address, for the JVM's static tables. Those have thousands of
+/// Reads with no check of the address, for the JVM's static tables. The tables have thousands of
 /// entries, and a system call for each would slow the JVM's start.
 pub struct DirectMemory(());
 
@@ -75,7 +75,7 @@ impl ProcessMemory {
     }
 
     /// Has the kernel bring in the pages of this thread's stack that its callers have not touched.
-    /// Its copy of a stack ends at the first such page.
+    /// The kernel's copy of a stack ends at the first such page.
     pub fn touch_own_stack(&self) {
         const SMALLEST_PAGE: usize = 4096;
         const LARGEST_COPY: usize = 64 << 10;
@@ -100,8 +100,8 @@ impl ProcessMemory {
         let source = ptr::without_provenance(address);
         // SAFETY: only the kernel reads through the pointer, and it checks the address.
         let written = unsafe { libc::write(self.writer.as_raw_fd(), source, piece.len()) };
-        // This runs after a failure too, so that no part of this piece stays in the pipe for the
-        // next.
+        // The pipe is emptied after a failure too, so that no part of this piece stays in the pipe
+        // for the next.
         let read = (&self.reader).read(piece).ok()?;
         if written != piece.len() as isize || read != piece.len() {
             return None;

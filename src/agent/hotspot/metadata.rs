@@ -19,7 +19,7 @@ const NO_ENTRY: u16 = 0;
 /// The addresses that an interpreted frame of a method holds.
 #[derive(Clone, Copy, Default)]
 pub struct MethodLocation {
-    /// Its `Method*`.
+    /// The method's `Method*`.
     pub method: Address,
     pub bytecodes: Address,
     pub code_size: u32,
@@ -41,7 +41,7 @@ impl RawMethod {
         info.set_name_and_descriptor(&name, &descriptor);
     }
 
-    /// The entries of its line table, in the order of the class file.
+    /// The entries of the method's line table, in the order of the class file.
     pub fn lines(&self) -> impl Iterator<Item = LineStart> {
         CompressedLines::new(&self.compressed_lines)
     }
@@ -51,7 +51,7 @@ impl RawMethod {
 #[derive(Default)]
 pub struct RawClass {
     pub name: Vec<u8>,
-    /// This is empty if the class names none.
+    /// Empty if the class names none.
     pub source_file: Vec<u8>,
 }
 
@@ -59,7 +59,7 @@ pub struct RawClass {
 #[derive(Clone, Copy)]
 enum SourceFileField {
     InClass(IntField),
-    /// It has been there since JDK 15.
+    /// The constant pool has held the index since JDK 15.
     InConstantPool(IntField),
 }
 
@@ -77,10 +77,10 @@ impl SourceFileField {
 /// size.
 #[derive(Clone)]
 pub struct MethodNames {
-    // This is in a `Method`.
+    // A field of a `Method`.
     const_method: usize,
 
-    // These are about a `ConstMethod`.
+    // Fields of a `ConstMethod`.
     const_method_header_size: usize,
     code_size: IntField,
     constants: usize,
@@ -89,7 +89,7 @@ pub struct MethodNames {
 
     pool_header_size: usize,
 
-    // These are in a `Symbol`.
+    // Fields of a `Symbol`.
     symbol_length: IntField,
     symbol_body: usize,
 }
@@ -151,12 +151,12 @@ impl MethodNames {
     }
 }
 
-/// The same for a method's lines, and for its class.
+/// Where HotSpot keeps a method's lines and its class.
 #[derive(Clone)]
 pub struct MetadataLayout {
     names: MethodNames,
 
-    // These are about a `ConstMethod`.
+    // Fields of a `ConstMethod`.
     const_method_words: IntField,
     flags: IntField,
     /// The bit in `flags` that says whether a line table follows the bytecodes.
@@ -164,7 +164,7 @@ pub struct MetadataLayout {
 
     pool_holder: usize,
 
-    // These are about an `InstanceKlass`.
+    // Fields of an `InstanceKlass`.
     class_name: usize,
     class_constants: usize,
     source_file_name_index: SourceFileField,

@@ -61,9 +61,9 @@ pub struct Hotspot {
     /// Whether calls may go to `JavaCritical_` functions.
     pub uses_critical_natives: bool,
     pub code_cache: Result<CodeCache, Missing>,
-    /// This is known only together with the code cache.
+    /// Known only together with the code cache.
     pub blobs: Option<BlobLayout>,
-    /// This is known only together with `blobs`.
+    /// Known only together with `blobs`.
     pub nmethods: Option<NmethodLayout>,
     interpreter: Result<InterpreterLayout, Missing>,
     pub methods: Result<MethodLayout, Missing>,

@@ -22,7 +22,7 @@ const IN_USE: i64 = 0;
 /// HotSpot's `serialized_null`. As an offset into the scopes, it stands for no scope.
 const SERIALIZED_NULL: usize = 0;
 
-// These bound the work on a list that is read while it changes.
+// Limits on the work on a list that is read while it changes.
 const MOST_OSR_NMETHODS: usize = 4096;
 const DEEPEST_INLINING: usize = 256;
 
@@ -30,7 +30,7 @@ const DEEPEST_INLINING: usize = 256;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Nmethod {
     pub header: Address,
-    /// Its `Method*`.
+    /// The nmethod's `Method*`.
     pub method: Address,
     pub compile_id: CompileId,
 }
@@ -39,24 +39,24 @@ pub struct Nmethod {
 #[derive(Default)]
 pub struct RawScopes {
     pub ranges: Vec<RawScopeRange>,
-    /// These are `Method*`s, innermost first within each range.
+    /// `Method*`s, innermost first within each range.
     pub methods: Vec<Address>,
     pub bcis: Vec<i32>,
 }
 
 pub struct RawScopeRange {
     pub end: Address,
-    /// Its part of the `methods` and `bcis` of `RawScopes`.
+    /// The range's part of the `methods` and `bcis` of `RawScopes`.
     pub frames: Range<usize>,
 }
 
 /// An nmethod's debug information.
 struct ScopeSections {
-    /// The address of its table of `Method*`s.
+    /// The address of the nmethod's table of `Method*`s.
     metadata_table: usize,
-    /// A copy of its compressed scopes.
+    /// A copy of the compressed scopes.
     scopes_data: Vec<u8>,
-    /// Where its `PcDesc`s are. Each leads from a place in the code to the innermost scope there.
+    /// Where the `PcDesc`s are. Each leads from a place in the code to the innermost scope there.
     pc_descs: Range<usize>,
 }
 
@@ -68,7 +68,7 @@ pub struct NmethodLayout {
     /// `InstanceKlass::_osr_nmethods_head`, which starts the list of a class's other nmethods.
     class_osr_head: usize,
 
-    // These are in an `nmethod`.
+    // Fields of an `nmethod`.
     method: usize,
     compile_id: IntField,
     state: IntField,
@@ -80,7 +80,7 @@ pub struct NmethodLayout {
     pc_descs: PlaceField,
     dependencies: PlaceField,
 
-    // These are about a `PcDesc`.
+    // The size and the fields of a `PcDesc`.
     pc_desc_size: usize,
     pc_offset: IntField,
     scope_decode_offset: IntField,
@@ -137,8 +137,8 @@ impl NmethodLayout {
         self.nmethod_at(cache, nmethod.header) == Some(nmethod)
     }
 
-    /// Whether the compiler has finished it. JDK 8 has no state for that, but nothing points to an
-    /// unfinished one.
+    /// Whether the compiler has finished the nmethod. JDK 8 has no state for that, but nothing
+    /// points to an unfinished one.
     pub fn is_installed(
         &self,
         cache: &CodeCache,

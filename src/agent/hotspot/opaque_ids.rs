@@ -1,7 +1,8 @@
 //! Finding the `Method*` of each `jmethodID` where the id is only a number, as it is from JDK 26 on.
 //!
-//! A class's metadata lists its methods with their names and descriptors, and JVMTI tells those for
-//! each id. Within a class they are unique, so they pair the two.
+//! A class's metadata lists its methods with their names and descriptors, and JVMTI tells the same
+//! for each id. Within a class a name and a descriptor are unique, so they pair each id with its
+//! `Method*`.
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
@@ -20,7 +21,7 @@ pub struct OpaqueIds {
     arrays: MethodArrays,
     names: MethodNames,
     reader: OnceLock<ObjectReader>,
-    /// It is never held across a call into the JVM.
+    /// This lock is never held across a call into the JVM.
     known: RwLock<KnownIds>,
 }
 

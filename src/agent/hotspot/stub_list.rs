@@ -1,9 +1,9 @@
 //! The names of the stubs that share a blob, such as the routines that copy arrays.
 //!
-//! HotSpot keeps them in a linked list of `StubCodeDesc`, which it exports neither as a symbol nor
-//! in VMStructs. So we look through the JVM's static variables for a pointer that leads to such a
-//! list. A list is believed only if every entry has a name and lies in the code cache, and one is
-//! the call stub, whose address we know from elsewhere.
+//! HotSpot keeps those names in a linked list of `StubCodeDesc`, which it exports neither as a
+//! symbol nor in VMStructs. So we search the JVM's static variables for a pointer that leads to
+//! such a list. A list is believed only if every entry has a name and lies in the code cache, and
+//! one is the call stub, whose address we know from elsewhere.
 
 use std::ops::Range;
 

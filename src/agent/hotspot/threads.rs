@@ -7,9 +7,9 @@ use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
 use crate::model::JavaThreadLayout;
 
 pub struct ThreadLayout {
-    /// This is in a `JavaThread`, and points to an `OSThread`.
+    /// The field of a `JavaThread` that points to an `OSThread`.
     osthread: usize,
-    /// This is in that.
+    /// A field of the `OSThread`.
     thread_id: usize,
     /// What a wall-clock profile reads of a blocked thread.
     pub for_wall: Option<JavaThreadLayout>,

@@ -45,8 +45,8 @@ impl<'a> MethodTable<'a> {
 
     /// Records the methods of `class`, as valid from the time `since`.
     ///
-    /// That includes abstract methods, which have no frames. Native ones do have frames, and the
-    /// two cannot be told apart here.
+    /// Abstract methods are recorded too, though they have no frames. They cannot be told from
+    /// native methods here, and those do have frames.
     pub fn add_class(&self, class: JClass, since: Time) -> Result<(), UnreadClass> {
         let mut rows = ClassRows::new(&self.session.method_ids, since);
         if self.jvm.describe_class(class, &mut rows.info).is_err() {
@@ -117,7 +117,7 @@ struct ClassRows<'a> {
     /// The `Method*` of each method in `records`.
     addresses: Vec<Address>,
 
-    // These describe the method that is added next.
+    // The description of the method that is added next.
     info: MethodInfo,
     lines: LineBuffer,
     packed_lines: Vec<u8>,

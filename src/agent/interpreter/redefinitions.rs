@@ -1,7 +1,7 @@
 //! Noticing that a class has been redefined, which gives its methods new addresses.
 //!
-//! An event announces a redefinition, but none tells when it is done. That shows when the class's
-//! methods have new `Method*`s. A class that could not be read waits in the same list.
+//! An event announces a redefinition, but none tells when it is done. The end shows when the
+//! class's methods have new `Method*`s. A class that could not be read waits in the same list.
 
 use std::cell::LazyCell;
 use std::time::Duration;
@@ -19,10 +19,10 @@ use crate::sys::cpu_budget::CpuBudget;
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// A redefinition holds the watermarks back for this long, which is less than a reader waits.
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
-/// An agent may redefine thousands of classes at once. A look at them all that takes longer than
-/// this is followed by a pause, since the application's threads do the looking.
+/// An agent may redefine thousands of classes at once. A poll of all those classes that takes
+/// longer than this is followed by a pause, since the application's threads do the polling.
 const QUICK_POLL: Duration = Duration::from_micros(200);
-/// That pause is this many times as long as the look.
+/// The pause is this many times as long as the poll.
 const PAUSE_FACTOR: u32 = 20;
 
 /// Only a thread of the JVM's can give the weak references back, and a session may end on one of
@@ -46,7 +46,7 @@ enum Witness {
         /// unloaded by then (JDK-8339725). We read only the word that it points to, which the JVM
         /// never frees.
         id: JMethodId,
-        /// Its `Method*` before the redefinition.
+        /// The method's `Method*` before the redefinition.
         old_address: Option<Address>,
     },
     /// For a JVM whose ids point to nothing.
@@ -84,7 +84,7 @@ impl Redefinitions {
         }
     }
 
-    /// Begins to watch a class that is about to be redefined.
+    /// Begins to wait for the new methods of a class that is about to be redefined.
     pub fn expect(&self, table: &MethodTable, class: JClass) {
         let Some(witness) = Witness::of(table, class) else {
             return;
@@ -96,7 +96,7 @@ impl Redefinitions {
         self.add_pending(table.jvm, class, clock::now(), witness);
     }
 
-    /// Records the methods of `class` as valid from the time `since`: now, or else at a later look.
+    /// Records the methods of `class` as valid from the time `since`: now, or else at a later poll.
     pub fn record_class(&self, table: &MethodTable, class: JClass, since: Time) {
         if table.add_class(class, since).is_err() {
             self.add_pending(table.jvm, class, since, Witness::Unread);

@@ -130,7 +130,7 @@ impl Hub {
         }
     }
 
-    /// Those that want to know which objects survive.
+    /// The recordings that want to know which objects survive.
     fn survivor_connections(&self) -> Vec<Arc<Connection>> {
         let live = self
             .subscribers
@@ -141,7 +141,7 @@ impl Hub {
     }
 
     pub fn free_what_is_unwanted(&mut self, jvm: Jvmti) {
-        // This takes the events that came while the JVM was being told to stop.
+        // More events may have come while the JVM was being told to stop.
         self.pass_events_on();
         if self.survivor_connections().is_empty() {
             self.survivors.forget_all(jvm);

@@ -2,7 +2,8 @@
 //!
 //! A thread draws the distance to its next sample when it starts, and at each sample. Setting the
 //! JVM's interval does not make it draw again, and a sample must be weighed by the interval of its
-//! draw. A thread that has had a sample remembers that itself. This is for the others.
+//! draw. A thread that has had a sample remembers that interval itself. This table is for the other
+//! threads.
 
 use rustc_hash::FxHashMap;
 
@@ -34,7 +35,7 @@ impl Intervals {
             .collect();
     }
 
-    /// This forgets the thread, whose id may pass to a later one.
+    /// Also forgets the thread, whose id may pass to a later one.
     pub fn take_for_first_sample(&mut self, tid: Tid) -> u32 {
         let interval = self.at_start.remove(&tid).or(self.current);
         interval.unwrap_or(DEFAULT_INTERVAL)

@@ -71,8 +71,8 @@ pub struct JavaEvents {
 impl Feature for JavaEvents {
     /// Recordings that have connected while the JVM started get their events from here on.
     fn on_vm_init(&self) {
-        // A sampler thread that sees the JVM as started takes the lock, and may keep it until the JVM
-        // takes new threads. That is only after this call, so we take the lock first.
+        // A sampler thread that sees the JVM as started takes the lock, and may keep it until the
+        // JVM takes new threads. The JVM does so only after this call, so we take the lock first.
         let mut hub = self.hub.lock();
         self.has_vm_started.store(true, Ordering::Relaxed);
         hub.switch_sources();

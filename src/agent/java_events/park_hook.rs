@@ -11,9 +11,9 @@ use crate::base::Address;
 pub struct ParkHook {
     method: Option<JMethodId>,
     /// What the method was bound to after our last try. Another agent may have wrapped our hook, so
-    /// this need not be one.
+    /// the function need not be one of ours.
     bound_to: Option<Address>,
-    /// Why that try failed.
+    /// Why the last try failed.
     failure: Option<String>,
     pub has_told_of_failure: bool,
 }

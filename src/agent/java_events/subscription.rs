@@ -16,8 +16,9 @@ use crate::formats::protocol::sampling::JavaEventOrder;
 const ATTACH_TRIES: u32 = 50;
 const ATTACH_PAUSE: Duration = Duration::from_millis(10);
 
-/// Only a thread that the JVM knows may turn events on or off. Making one known takes some of the
-/// Java heap, which may be full by the end of a recording. So ours is known from the start.
+/// Only a thread that the JVM knows may turn events on or off. Attaching a thread takes some of the
+/// Java heap, which may be full by the end of a recording. So the sampler thread attaches at the
+/// start.
 enum ThreadState {
     /// The JVM has not finished starting.
     Waiting,

@@ -13,9 +13,9 @@ use crate::sys::clock;
 
 /// At the usual interval, this many samples stand for 128 GB.
 const MOST_OBJECTS: usize = 1 << 18;
-/// We look for collected objects whenever the list has grown by half, or by this many.
+/// We search for collected objects whenever the list has grown by half, or by this many.
 const SMALLEST_GROWTH: usize = 4096;
-/// A full list cannot grow, so then we look this often.
+/// A full list cannot grow, so then we search this often.
 const PAUSE_WHEN_FULL: Duration = Duration::from_millis(500);
 
 const SURVIVORS_TIMEOUT: Duration = Duration::from_secs(2);
@@ -64,12 +64,13 @@ impl FollowedObjects {
 /// How we learn that an object is still in use.
 #[derive(Clone, Copy)]
 pub enum Proof {
-    /// It has survived a full collection. Objects from `first_new` on have come after that began.
+    /// The object has survived a full collection. Objects from `first_new` on have come after the
+    /// collection began.
     Collection { first_new: LiveId },
-    /// The JVM has refused one.
+    /// The JVM has refused to collect.
     Failed(JvmtiError),
-    /// A walk of the heap reaches it. That is slower, but the JVM stops a concurrent collector
-    /// before it tells of its exit, and a collection would then never end.
+    /// A walk of the Java heap reaches the object. A heap walk is slower, but the JVM stops a
+    /// concurrent collector before it tells of its exit, and a collection would then never end.
     HeapWalk,
 }
 

@@ -140,7 +140,7 @@ unsafe fn call_static(
     }
 }
 
-/// This is the native method. It leaves any exception to its caller.
+/// The native method of our class, which leaves any exception to its caller.
 unsafe extern "C" fn call(jni: *mut JNIEnv, caller: jclass, class: jclass, is_inner: jboolean) {
     let Some(binding) = BINDING.get() else {
         return;

@@ -1,7 +1,7 @@
 //! The functions that the JVM calls with events.
 //!
-//! Each wraps its arguments in safe types and calls a listener. Events arrive on many threads at
-//! once.
+//! Each function wraps its arguments in safe types and calls a listener. Events arrive on many
+//! threads at once.
 
 use std::ffi::{c_char, c_uchar, c_void};
 use std::ops::Range;
@@ -32,7 +32,8 @@ pub trait VmListener: Sync {
     /// Gives the address to bind the method to instead of `target`, if any.
     fn on_native_bind(&self, method: JMethodId, target: Address) -> Option<Address>;
 
-    // The world is stopped during these two, so they must not wait for a lock or call the JVM.
+    // The world is stopped during a collection's events, so their handlers must not wait for a lock
+    // or call the JVM.
     fn on_collection_start(&self);
     fn on_collection_finish(&self);
 
@@ -40,7 +41,7 @@ pub trait VmListener: Sync {
     /// The class has not changed yet.
     fn on_class_redefinition(&self, class: JClass);
 
-    // These two run on the thread that they are about.
+    // A thread's events run on that thread.
     fn on_thread_start(&self, thread: JThread);
     fn on_thread_end(&self, thread: JThread);
 }
@@ -55,13 +56,14 @@ pub trait LockListener: Sync {
     /// The thread holds the monitor by now.
     fn on_monitor_wait_end(&self, thread: JThread, monitor: JObject);
 
-    /// Gives the time, if it wants to hear of the end. It must not call the JVM.
+    /// Gives the time, if the listener wants to hear of the park's end. The listener must not call
+    /// the JVM.
     fn on_park_start(&self) -> Option<Time>;
 
     fn on_park_end(&self, start: Time);
 }
 
-/// These run on the carrier, while the virtual thread is mounted.
+/// Both events run on the carrier, while the virtual thread is mounted.
 pub trait MountListener: Sync {
     fn on_mount(&self, thread: JThread);
 

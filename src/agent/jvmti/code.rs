@@ -1,4 +1,4 @@
-//! Generated code as events describe it.
+//! Generated code as events describe that code.
 
 use std::ffi::c_void;
 use std::ops::Range;
@@ -26,7 +26,7 @@ pub struct InlineScope<'event, Id = JMethodId> {
 }
 
 impl<Id> InlineScope<'_, Id> {
-    /// How many frames it has.
+    /// How many frames the scope has.
     pub fn depth(&self) -> usize {
         self.methods.len().min(self.bcis.len())
     }

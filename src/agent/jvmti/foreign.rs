@@ -29,7 +29,7 @@ pub unsafe fn borrow_string<'a>(text: *const c_char) -> Cow<'a, str> {
     from_modified_utf8(text.to_bytes())
 }
 
-/// An array that JVMTI has allocated for us. Dropping it frees it.
+/// An array that JVMTI has allocated for us. Dropping the wrapper frees the memory.
 pub struct JvmtiArray<T> {
     jvmti: Jvmti,
     items: *mut T,
@@ -60,7 +60,7 @@ impl<T> Drop for JvmtiArray<T> {
     }
 }
 
-/// A string that JVMTI has allocated for us. Dropping it frees it.
+/// A string that JVMTI has allocated for us. Dropping the wrapper frees the memory.
 pub struct JvmtiString(JvmtiArray<c_char>);
 
 impl JvmtiString {

@@ -12,7 +12,7 @@ use crate::formats::meta::LineStart;
 
 /// A `jmethodID` that the JVM gave us.
 ///
-/// Pass it to the JVM only while something keeps its class alive: the event that named it, or a
+/// Pass an id to the JVM only while something keeps its class alive: the event that named it, or a
 /// `JClass` that we hold. An id does not do that itself. Under a concurrent collector, the JVM can
 /// answer for a class that it is about to unload, and then reads freed memory (JDK-8339725). An id
 /// that is kept longer serves only for comparison.
@@ -59,7 +59,8 @@ impl Jvmti {
         let result = self
             .describe_class(JClass::new(class), info)
             .and_then(|()| self.read_name_and_descriptor(method, info));
-        // One callback can look at thousands of classes, so we do not leave this to the JVM.
+        // One callback can describe thousands of classes, so we do not leave the references for the
+        // JVM to delete.
         // SAFETY: JVMTI has made this local reference for us, and we have finished with it.
         unsafe { self.delete_local_ref(class) };
         result

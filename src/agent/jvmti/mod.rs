@@ -1,4 +1,4 @@
-//! A safe face for the parts of JVMTI and JNI that the agent uses. It decides nothing.
+//! Safe wrappers for the parts of JVMTI and JNI that the agent uses. They hold no policy.
 
 #![allow(unsafe_code)]
 
@@ -180,7 +180,7 @@ impl Jvmti {
 
     /// Returns only when the world is not stopped.
     ///
-    /// It makes a call that is bound to fail. The JVM enters its VM state, which waits for any
+    /// We make a call that is bound to fail. The JVM enters its VM state, which waits for any
     /// safepoint, before it refuses the null object.
     pub fn pass_safepoint(self) {
         let mut hash = 0;

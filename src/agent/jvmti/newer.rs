@@ -12,7 +12,7 @@ use super::{Jvmti, JvmtiError, call};
 
 pub const JVMTI_EVENT_SAMPLED_OBJECT_ALLOC: u32 = 86;
 
-// These are positions among the bits of `jvmtiCapabilities`.
+// Positions among the bits of `jvmtiCapabilities`.
 pub const CAN_GENERATE_SAMPLED_OBJECT_ALLOC_EVENTS: usize = 43;
 pub const CAN_SUPPORT_VIRTUAL_THREADS: usize = 44;
 
@@ -25,7 +25,8 @@ const FIRST_RELEASE_WITH_HEAP_SAMPLING: u32 = 11;
 pub type ThreadEventCallback = extern "C" fn(*mut jvmtiEnv, *mut JNIEnv, jthread);
 
 impl Jvmti {
-    /// The interval holds for the whole JVM. This takes the capability for sampled allocations.
+    /// The interval holds for the whole JVM. Setting it takes the capability for sampled
+    /// allocations.
     pub fn set_heap_sampling_interval(self, bytes: u32) -> Result<(), JvmtiError> {
         type Function = unsafe extern "C" fn(*mut jvmtiEnv, jint) -> sys::jvmtiError;
 

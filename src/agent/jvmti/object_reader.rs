@@ -32,8 +32,8 @@ impl Jvmti {
             .and(reader.filter(|reader| !reader.instance.is_null()))
     }
 
-    /// Reads a word of the `java.lang.Class` object itself. This runs a native method, so it fails
-    /// if the thread's stack is nearly used up.
+    /// Reads a word of the `java.lang.Class` object itself. The read runs a native method, so it
+    /// fails if the thread's stack is nearly used up.
     ///
     /// # Safety
     /// Every such object must have an aligned word at `offset`.

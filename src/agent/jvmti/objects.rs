@@ -25,9 +25,9 @@ impl Jvmti {
         unsafe { call!(self, ForceGarbageCollection) }
     }
 
-    /// For each of these objects, whether it can be reached from the roots. This walks the heap
-    /// while the world is stopped, and needs no collector. It leaves tags on them, and takes the
-    /// capability for that.
+    /// For each of these objects, whether it can be reached from the roots. The JVM walks the heap
+    /// while the world is stopped, and needs no collector. The objects keep their tags, which take
+    /// a capability.
     pub fn find_reachable<'a>(
         self,
         objects: impl Iterator<Item = &'a WeakObject>,
@@ -35,7 +35,7 @@ impl Jvmti {
         let mut is_reached = Vec::new();
         for weak in objects {
             is_reached.push(false);
-            // This fails for an object that has been collected, which then is not reached.
+            // Tagging fails for an object that has been collected, which then is not reached.
             // SAFETY: the reference is valid, and JVMTI takes a weak one as it does any other.
             let _ = unsafe { call!(self, SetTag, weak.raw, is_reached.len() as jlong) };
         }

@@ -1,7 +1,7 @@
 //! Finding a copy of this library that was loaded earlier, from another path.
 //!
-//! Two copies would each record everything. So each carries an ELF note, and later ones hand over
-//! to the first.
+//! Two copies would each record everything. So each copy carries an ELF note, and later ones hand
+//! over to the first.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;

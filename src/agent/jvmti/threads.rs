@@ -19,7 +19,7 @@ const LONGEST_NAME: usize = 1024;
 struct ThreadField {
     name: &'static CStr,
     signature: &'static CStr,
-    /// The bits of its `jfieldID`. `None` if this JVM lacks the field.
+    /// The bits of the field's `jfieldID`. `None` if this JVM lacks the field.
     id: OnceLock<Option<usize>>,
 }
 
@@ -63,7 +63,8 @@ impl Jvmti {
             unsafe { call!(self, GetAllThreads, &mut count, &mut threads) }?;
             // SAFETY: JVMTI has just allocated `count` references for us.
             let threads = unsafe { JvmtiArray::new(self, threads, count) };
-            // HotSpot has room for any number. This only keeps -Xcheck:jni from warning of them.
+            // HotSpot has room for any number. Asking for the room only keeps -Xcheck:jni from
+            // warning of the references.
             // SAFETY: this is the thread's own environment.
             unsafe { ((**jni).v1_2.EnsureLocalCapacity)(jni, count + SPARE_REFERENCES) };
             for &thread in threads.as_slice() {
@@ -188,7 +189,7 @@ impl Jvmti {
         let _ = unsafe { call!(self, SetThreadLocalStorage, thread.raw, bits) };
     }
 
-    /// This is `Time::ORIGIN` until one has been stored.
+    /// `Time::ORIGIN` until a time has been stored.
     pub fn time_stored_in(self, thread: JThread) -> Time {
         let mut bits = ptr::null_mut();
         // SAFETY: `thread` is a live reference, and `bits` is a valid place for the result.
@@ -214,8 +215,9 @@ impl Jvmti {
     }
 }
 
-/// The JVM knows the thread that holds this. One that ended meanwhile would crash it, so dropping
-/// this detaches the thread. It cannot go to another thread.
+/// Proof that the JVM knows the calling thread. A thread that ended while attached would crash the
+/// JVM, so dropping the attachment detaches the thread. An attachment cannot move to another
+/// thread.
 pub struct Attachment(JavaVm);
 
 impl Drop for Attachment {

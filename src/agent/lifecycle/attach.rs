@@ -84,7 +84,7 @@ impl Agent {
             // The user will want the dump after the detach.
             session.queue.set_temporary(false);
         }
-        // It may be in a long sleep, which only a watch can afford.
+        // The poller may be in a long sleep, which only a watch can afford.
         session.queue.wake_poller();
         for feature in self.features() {
             feature

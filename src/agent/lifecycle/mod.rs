@@ -48,11 +48,11 @@ pub struct Agent {
     /// The session that the JVM's first event will start. By then every `-agentpath` has had its
     /// say.
     armed: Mutex<Option<(Options, Holder)>>,
-    /// This is locked for writing only to swap the pointer, so that even a collection's callback
-    /// may read it.
+    /// This lock is taken for writing only to swap the pointer, so that even a collection's
+    /// callback may read the session.
     session: RwLock<Option<Arc<Session>>>,
-    /// This is held while events are turned on or off in a running JVM. A callback only ever tries
-    /// it.
+    /// This lock is held while events are turned on or off in a running JVM. A callback only ever
+    /// tries it.
     switching: Mutex<()>,
 }
 

@@ -30,7 +30,7 @@ impl Agent {
             self.default_frame_pointers_to(options.framepointers);
         }
         // The function that starts the JVM, and has called us, has large buffers that it never
-        // uses.
+        // touches. The kernel's copy of this thread's stack would end at the first of those pages.
         if options.followed
             && let Ok(memory) = ProcessMemory::open()
         {

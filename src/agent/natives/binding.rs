@@ -27,8 +27,7 @@ pub struct Bindings {
 /// What a stub stands for.
 #[derive(PartialEq, Eq, Hash)]
 struct BindingKey {
-    /// This is a name rather than an id, so that a class that is loaded again and again reuses its
-    /// stubs.
+    /// A name rather than an id, so that a class that is loaded again and again reuses its stubs.
     method: MethodInfo,
     /// A stub never changes its target, because another agent may hold it as the original function.
     target: Address,

@@ -112,7 +112,7 @@ impl Sampling {
             .events
             .is_any()
             .then(|| Subscription::start(self.java_events, connection, order.events));
-        // This fails if nobody waits.
+        // Sending fails if nobody waits.
         let _ = has_begun.send(());
         connection.send(&AgentMessage::Begun);
 

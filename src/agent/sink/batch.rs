@@ -9,7 +9,7 @@ const USUAL_BUFFER_SIZE: usize = 256 << 10;
 #[derive(Clone, Copy)]
 pub struct QueueEntry<'a> {
     pub time: Time,
-    /// It should reach the disk at once.
+    /// The entry should reach the disk at once.
     pub is_urgent: bool,
     pub meta: &'a [u8],
     pub dump: &'a [u8],
@@ -31,7 +31,7 @@ pub struct BatchPosition {
 }
 
 impl BatchPosition {
-    /// The bytes of its batch up to here.
+    /// The bytes of the batch up to here.
     pub fn size(&self) -> usize {
         self.meta + self.dump + self.perf_map
     }

@@ -18,10 +18,10 @@ use crate::jitdump::{self, file_name};
 use crate::perfmap;
 use crate::sys::append::AppendFile;
 
-/// How often to look whether the dump is still there.
+/// How often to check whether the dump is still there.
 const DELETION_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Dropping it closes them all.
+/// A session's open files.
 pub struct SessionFiles {
     dump: Option<DumpAndMeta>,
     perf_map: Option<AppendFile>,
@@ -137,7 +137,7 @@ impl SessionFiles {
         }
     }
 
-    /// As [`Self::deleted_dump`], but it looks only now and then.
+    /// As [`Self::deleted_dump`], but checks only now and then.
     pub fn deleted_dump_if_due(&mut self) -> Option<PathBuf> {
         if self.last_deletion_check.elapsed() < DELETION_CHECK_INTERVAL {
             return None;
@@ -185,7 +185,7 @@ fn append_unwritten(file: &mut AppendFile, bytes: &[u8], written: &mut usize) ->
 pub(super) struct DumpAndMeta {
     pub writer: jitdump::Writer,
     pub meta: AppendFile,
-    /// That of both files, give or take their headers.
+    /// The size of both files, give or take their headers.
     pub size: u64,
 }
 

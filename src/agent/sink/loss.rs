@@ -24,7 +24,7 @@ pub struct DroppedRecords {
     pub count: u64,
     /// For each address of code, the earliest time from which a dropped record held it.
     code: RangeMap<Address, Time>,
-    /// The same for each `Method*`.
+    /// For each `Method*`, the earliest time from which a dropped record held it.
     methods: FxHashMap<Address, Time>,
 }
 

@@ -105,8 +105,8 @@ impl MethodIds {
         self.next.load(Ordering::Relaxed) > u32::MAX - RESERVE
     }
 
-    /// No record that is still to be queued refers to an earlier id. This allows a second lifetime
-    /// for the records that other threads are making at this moment.
+    /// No record that is still to be queued refers to an earlier id. The result allows a second
+    /// lifetime for the records that other threads are making at this moment.
     pub fn oldest_in_use(&self) -> MethodId {
         MethodId(
             self.next

@@ -99,7 +99,7 @@ impl NeededRecords {
         !self.ended_code.contains(&index)
     }
 
-    /// Passes on the bytes of the live records of the dump.
+    /// Passes on the bytes of the needed records of the dump.
     pub fn copy_dump(
         &self,
         dump: &File,
@@ -119,7 +119,7 @@ impl NeededRecords {
         })
     }
 
-    /// The same for the meta file.
+    /// Passes on the bytes of the needed records of the meta file.
     pub fn copy_meta(
         &self,
         meta: &File,

@@ -17,7 +17,7 @@ const SMALLEST_GAP: u64 = 64;
 /// Tells one compiled method from another at the same addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Compilation {
-    /// This is `None` if a walk of the code heap found it. No event will then tell of its end.
+    /// `None` if a walk of the code heap found the method. No event will then tell of its end.
     pub method: Option<JMethodId>,
     pub compile_id: CompileId,
 }
@@ -30,7 +30,8 @@ impl Compilation {
         }
     }
 
-    /// Unlike `==`, this takes what a walk has found for the same as its event.
+    /// Unlike `==`, this counts a method that a walk has found as equal to the same method from an
+    /// event.
     pub fn is_same(self, other: Self) -> bool {
         let methods_agree = match (self.method, other.method) {
             (Some(ours), Some(theirs)) => ours == theirs,
@@ -45,8 +46,8 @@ pub enum OccupantKind {
     Method(Compilation),
     /// A stub that has had an event of its own.
     Stub,
-    /// A stub that was seen only in a replay or a walk. It may be a container that gains stubs
-    /// later.
+    /// A stub that was seen only in a replay or a walk. Such a stub may be a container that gains
+    /// stubs later.
     Listed,
 }
 
@@ -63,9 +64,9 @@ impl OccupantKind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct OccupyingCode {
-    /// The index of its load. This is `None` if its record was dropped.
+    /// The index of the code's load. `None` if that record was dropped.
     index: Option<CodeIndex>,
-    /// Where it starts. Without this, the map would merge equal neighbours.
+    /// Where the code starts. Without this field, the map would merge equal neighbours.
     address: Address,
     kind: OccupantKind,
 }
@@ -75,7 +76,8 @@ struct OccupyingCode {
 struct RangeState {
     /// When the occupant's load is dated, or when the addresses became free.
     since: Time,
-    /// Free addresses may in truth have been free from this time on. It is never after `since`.
+    /// Free addresses may in truth have been free from this time on. This time is never after
+    /// `since`.
     perhaps_since: Time,
     occupant: Option<OccupyingCode>,
 }
@@ -97,8 +99,8 @@ pub struct CodeTimes {
     pub latest_unload: Time,
     /// When a method that a walk had found, and that is gone now, was last known to be there.
     pub last_seen: Time,
-    /// New code was not there yet at this time. This is `Time::ORIGIN` if all we know is when its
-    /// addresses became free.
+    /// New code was not there yet at this time. `Time::ORIGIN` if all we know is when its addresses
+    /// became free.
     pub not_before: Time,
 }
 
@@ -112,8 +114,8 @@ impl CodeTimes {
         }
     }
 
-    /// The time from which they may get its successor's. A method ended at some unknown time
-    /// between the two, so samples of that time get neither name.
+    /// The time from which samples may get the name of the occupant's successor. A method ended at
+    /// some unknown time between `end_of` and this time, so samples in between get neither name.
     fn free_after(self, kind: OccupantKind) -> Time {
         if kind.is_reported_method() {
             self.latest_unload

@@ -1,6 +1,6 @@
 //! The bounded queue between the JVM's threads and the writer thread.
 //!
-//! Its lock is held only to copy or swap buffers, never across I/O.
+//! The queue's lock is held only to copy or swap buffers, never across I/O.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -12,8 +12,8 @@ use crate::base::Warnings;
 
 /// The most bytes that wait for the disk, give or take one event's.
 pub const CAPACITY: usize = 32 << 20;
-/// After a write, the writer lets records gather for this long. That bounds its system calls, and
-/// spares a busy JVM the cost of waking it for each event.
+/// After a write, the writer lets records gather for this long. The wait bounds its system calls,
+/// and spares a busy JVM the cost of waking it for each event.
 const GATHERING_TIME: Duration = Duration::from_millis(5);
 /// Whoever waits for the writer gives up after this long.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -29,7 +29,7 @@ pub struct OpenedFiles {
 #[derive(Default)]
 struct QueueState {
     waiting: QueueBatch,
-    /// These two count bytes since the queue was made.
+    /// How many bytes have been pushed and written since the queue was made.
     pushed: usize,
     written: usize,
     /// How many of the written bytes rotations have removed.
@@ -61,11 +61,11 @@ impl QueueState {
 #[derive(Default)]
 pub struct Queue {
     state: Mutex<QueueState>,
-    /// The writer waits on this one.
+    /// The writer waits here for entries.
     work: Condvar,
-    /// Those who wait for the writer do so on this one.
+    /// Other threads wait here for the writer.
     progress: Condvar,
-    /// The timer thread sleeps on this one.
+    /// The poller thread sleeps here.
     closing: Condvar,
 }
 
@@ -99,7 +99,7 @@ impl Queue {
         }
     }
 
-    /// This does nothing unless the timer thread is asleep.
+    /// Does nothing unless the poller thread is asleep.
     pub fn wake_poller(&self) {
         self.closing.notify_all();
     }
@@ -190,7 +190,7 @@ impl Queue {
         !state.is_closed
     }
 
-    /// Says whether `is_done` came true, or the writer ended, before our timeout ran out.
+    /// Says whether `is_done` came true, or the writer ended, before the timeout.
     fn wait_for_writer(
         &self,
         mut state: MutexGuard<QueueState>,

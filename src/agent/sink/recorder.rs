@@ -52,7 +52,7 @@ pub struct Recorder {
     early_layouts: Option<MetaBuffer>,
 }
 
-/// The recorder's own life: queueing, losses and the end.
+/// Queueing, losses, and the end of the session.
 impl Recorder {
     pub fn new(queue: Arc<Queue>, options: &Options, start_time: Time) -> Self {
         Self {

@@ -1,8 +1,8 @@
 //! Keeping the files small while `jitprof watch` follows them for months.
 //!
-//! A *segment* is a dump and its meta file. The next one begins with a copy of the live records of
-//! the last, and then takes its path. So the JVM is asked for nothing, and whoever joins later finds
-//! all that they need in one place.
+//! A *segment* is a dump and its meta file. The next one begins with a copy of the needed records
+//! of the last, and then takes its path. So the JVM is asked for nothing, and whoever joins later
+//! finds everything in one place.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, IntoInnerError, Write};

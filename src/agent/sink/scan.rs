@@ -21,7 +21,7 @@ pub fn scan_meta(
     })
 }
 
-/// The same for a dump.
+/// Calls `visit` with each record of a dump, and with its bytes.
 pub fn scan_dump(
     file: &File,
     mut visit: impl FnMut(Record, &[u8]) -> io::Result<()>,
@@ -58,7 +58,8 @@ where
     Ok(taken)
 }
 
-/// `take_records` says how many bytes it has taken. It gets the others again, with more after them.
+/// `take_records` says how many bytes it has taken. The next call gets the other bytes again, with
+/// more after them.
 fn scan(
     file: &File,
     start: u64,

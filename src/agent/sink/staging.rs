@@ -22,11 +22,11 @@ pub struct StagingArea {
     /// The most bytes that all files together may take.
     limit: u64,
 
-    // These count the bytes that have gone to the queue.
+    // The bytes that have gone to the queue.
     queued_dump_size: u64,
     queued_total_size: u64,
 
-    // These hold what is staged for each file.
+    // What is staged for each file.
     meta: MetaBuffer,
     dump: jitdump::Encoder,
     perf_map: String,

@@ -116,7 +116,8 @@ fn rotate_if_due(queue: &Queue, holders: &Holders, files: &mut SessionFiles) -> 
     if !is_due(files) {
         return Ok(());
     }
-    // Whoever joins from now on waits for us. We ask again for those who have joined just before.
+    // A holder that joins from now on waits for the rotation. One may have joined just before, so
+    // we check again.
     queue.mark_rotating();
     let removed = if is_due(files) { files.rotate() } else { Ok(0) };
     queue.mark_rotated(*removed.as_ref().unwrap_or(&0));

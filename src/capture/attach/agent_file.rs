@@ -109,7 +109,7 @@ fn named_by_user() -> Result<Option<PathBuf>> {
     Ok(Some(path))
 }
 
-/// Looks beside the executable, and in the `lib` that belongs to its `bin`.
+/// Searches beside the executable, and in the `lib` that belongs to its `bin`.
 fn installed_with_executable() -> Option<PathBuf> {
     let executable = env::current_exe().ok()?;
     let bin = executable.parent()?;

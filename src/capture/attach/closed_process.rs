@@ -1,7 +1,8 @@
 //! A JVM whose mappings and root the kernel does not show us.
 //!
-//! That is so if `java` has file capabilities, or if we are root without `CAP_SYS_PTRACE`. If such a
-//! JVM has our mounts, it can still be attached to, and then tells its mappings itself.
+//! The kernel hides them if `java` has file capabilities, or if we are root without
+//! `CAP_SYS_PTRACE`. If such a JVM has our mounts, it can still be attached to, and then tells its
+//! mappings itself.
 
 use std::io;
 use std::time::{Duration, Instant};

@@ -84,12 +84,12 @@ pub fn find_jvm(wanted: &str) -> Result<Pid> {
 
 pub struct NamedJvm {
     pub pid: Pid,
-    /// What it runs, as [`main_of`] gives it.
+    /// What the JVM runs, as [`main_of`] gives it.
     pub main: String,
 }
 
 impl NamedJvm {
-    /// Gives `None` for a process that is not a JVM, or that we may not look at.
+    /// Gives `None` for a process that is not a JVM, or that we may not inspect.
     pub fn of(pid: Pid) -> Option<Self> {
         let is_jvm = match procfs::mappings(pid) {
             Ok(mappings) => is_jvm(&mappings),
@@ -107,7 +107,7 @@ impl NamedJvm {
         is_called(&self.main, wanted)
     }
 
-    /// Its main class, or its jar or source file without the folder and the extension.
+    /// The JVM's main class, or its jar or source file without the folder and the extension.
     pub fn program(&self) -> &str {
         let name = after_last('/', &self.main);
         without_extension(name).unwrap_or(name)

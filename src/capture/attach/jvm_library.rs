@@ -17,7 +17,7 @@ const DESCRIPTION: &str = r" VM \((?<version>[0-9][^)\x00]*)\) for linux-";
 pub struct JvmLibrary {
     /// Where the file's first byte lies in the JVM's memory.
     pub start: Address,
-    /// The JVM's user may change it at any time, so it must not be mapped.
+    /// The JVM's user may change the file at any time, so it must not be mapped.
     pub file: File,
 }
 

@@ -12,11 +12,11 @@ use anyhow::{Context, Result, ensure};
 use super::Target;
 
 const PROTOCOL_VERSION: u32 = 1;
-/// This is long because the agent lists all compiled code before its load returns.
+/// The timeout is long because the agent lists all compiled code before its load returns.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
 /// In bytes, with the NUL.
 const LONGEST_ARGUMENT: usize = 1024;
-/// This holds the mappings of a JVM with 65,530 of them, which is the kernel's usual limit.
+/// Enough for the mappings of a JVM with 65,530 of them, which is the kernel's usual limit.
 const LONGEST_RESPONSE: u64 = 16 << 20;
 
 /// `arguments` are at most three, and the others are empty.
@@ -33,7 +33,7 @@ fn encode(operation: &str, arguments: &[&str]) -> Result<String> {
 }
 
 pub struct AttachResponse {
-    /// This is 0 if the JVM has carried out the operation.
+    /// 0 if the JVM has carried out the operation.
     pub status: i32,
     pub text: String,
 }
@@ -64,7 +64,7 @@ impl Target {
             .with_context(|| format!("JVM {pid} hung up without an answer; it may be exiting"))
     }
 
-    /// As [`Self::request`], but it sends no signal and does not wait for a JVM that is stopped.
+    /// As [`Self::request`], but sends no signal and does not wait for a JVM that is stopped.
     pub(super) fn request_if_listening(
         &self,
         operation: &str,

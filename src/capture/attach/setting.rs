@@ -1,7 +1,7 @@
 //! Whether a JVM runs with `-XX:+DisableAttachMechanism`, learnt without signalling it.
 //!
 //! The JVM's memory and its performance counters tell the flag's value wherever it came from. Where
-//! we may read neither, we look in every place from which the `java` launcher takes flags.
+//! we may read neither, we search every place from which the `java` launcher takes flags.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -20,7 +20,7 @@ const FLAG: &str = "DisableAttachMechanism";
 const COUNTER: &str = "sun.rt.jvmCapabilities";
 /// The environment variables that hold flags.
 const VARIABLES: [&str; 3] = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"];
-/// Each of these is followed by the path of a file with more flags.
+/// Each prefix is followed by the path of a file with more flags.
 const FILE_PREFIXES: [&str; 3] = ["@", "-XX:VMOptionsFile=", "-XX:Flags="];
 /// Files can name further files, but the JVM follows no chain that is longer than a few.
 const MOST_FILES: usize = 64;

@@ -35,8 +35,8 @@ impl Target {
         if !procfs::catches_signal(self.pid, Signal::SIGQUIT) || !is_still_jvm() {
             return false;
         }
-        // In a program that embeds a JVM, the handler may be the program's own. So we also look for
-        // the thread that acts on the JVM's signals.
+        // In a program that embeds a JVM, the handler may be the program's own. So we also check
+        // for the thread that acts on the JVM's signals.
         has_signal_dispatcher(self.pid) || self.is_early_jdk_8_that_has_started()
     }
 
@@ -54,7 +54,7 @@ impl Target {
         version.is_some_and(|version| version.release == 8) && self.has_java_launcher()
     }
 
-    /// Sees to it that one signal is on its way, which may be another client's.
+    /// Makes sure that one signal is on its way, which may be another client's.
     pub(super) fn ask_for_socket(&self, trigger: &Trigger) -> Result<()> {
         self.check_attach_is_enabled()?;
         self.check_root_is_accepted()?;
@@ -64,7 +64,7 @@ impl Target {
         if trigger.create()? == TriggerMaker::AnotherClient {
             return Ok(());
         }
-        // Another client may have finished with its own trigger since we looked for the socket.
+        // Another client may have finished with its own trigger since we checked for the socket.
         if self.try_connect()?.is_some() {
             return Ok(());
         }

@@ -29,29 +29,29 @@ const DEAD: char = 'X';
 const STOPPED_BY_SIGNAL: char = 'T';
 const STOPPED_BY_TRACER: char = 't';
 
-// We look this often whether a JVM has ended. A handle wakes us when it does.
+// How often we check whether a JVM has ended. A handle wakes us when it does.
 const SLEEP_WITHOUT_HANDLE: Duration = Duration::from_secs(1);
 const SLEEP_WITH_HANDLE: Duration = Duration::from_secs(60);
 
 pub struct Target {
     pub pid: Pid,
-    /// The pid by which it knows itself.
+    /// The pid by which the JVM knows itself.
     pub inner_pid: Pid,
     pub(super) root: Root,
-    /// Whether it sees other files than we do, as in a container.
+    /// Whether the JVM sees other files than we do, as in a container.
     pub is_foreign: bool,
     pub(super) rights: Rights,
-    /// Whether the kernel shows us its mappings.
+    /// Whether the kernel shows us the JVM's mappings.
     pub(super) is_readable: bool,
-    /// This tells it from a later process with the same pid.
+    /// The start time tells the JVM from a later process with the same pid.
     start: StartTicks,
-    /// This keeps a signal from reaching such a process. It is `None` before Linux 5.3.
+    /// The handle keeps a signal from reaching such a process. `None` before Linux 5.3.
     handle: Option<PidFd>,
 }
 
 impl Target {
-    /// Fails unless it is a HotSpot JVM that could load the agent. Nothing is done to any other
-    /// process.
+    /// Fails unless the process is a HotSpot JVM that could load the agent. Nothing is done to any
+    /// other process.
     pub fn open(pid: Pid) -> Result<Self> {
         let target = Self::identify(pid)?;
         if !target.is_readable {
@@ -105,7 +105,7 @@ impl Target {
         }
         while self.is_alive() && clock::now() < deadline {
             let sleep = deadline.since(clock::now()).min(longest_sleep);
-            // After a signal, or a failure, we look again.
+            // After a signal, or a failure, we check again.
             if ppoll(&mut watched, Some(sleep.into()), None).is_ok()
                 && watched[0].any() == Some(true)
             {
@@ -115,7 +115,8 @@ impl Target {
         false
     }
 
-    /// The signal that has ended the JVM. This is known only until its parent has waited for it.
+    /// The signal that has ended the JVM. The signal is known only until the JVM's parent has
+    /// waited for it.
     pub fn fatal_signal(&self) -> Option<Signal> {
         let status = procfs::exit_status(self.pid)?;
         let number = self.state().and(status.signal())?;
@@ -142,7 +143,7 @@ impl Target {
         Some(state)
     }
 
-    /// The mappings that it has now. There are none once it is gone.
+    /// The mappings that the JVM has now. There are none once it is gone.
     pub fn mappings(&self) -> Vec<Mapping> {
         procfs::mappings(self.pid).unwrap_or_default()
     }

@@ -99,8 +99,8 @@ impl<'a> Trigger<'a> {
         file.modified().is_ok_and(|made| made >= started)
     }
 
-    /// The JVM looks for the file in its working folder first. If it finds one there it looks no
-    /// further, even if it does not accept that one's owner.
+    /// The JVM tries its working folder first. A trigger there hides ours, even if the JVM does not
+    /// accept that trigger's owner.
     pub fn check_is_not_hidden(&self) -> Result<()> {
         let pid = self.target.pid;
         let working_folder = procfs::path(pid, "cwd");

@@ -26,7 +26,7 @@ use crate::sys::procfs;
 
 const SOCKET_NAME: &str = "sampler";
 
-/// Dropping it removes the folder, unless a dump is left in it.
+/// Dropping a workspace removes the folder, unless a dump is left in it.
 pub struct Workspace<'a> {
     target: &'a Target,
     parent: OwnedFd,

@@ -1,9 +1,9 @@
-//! Looking for the libraries that JVMs load, before they are gone.
+//! Polling for the libraries that JVMs load, before they are gone.
 //!
-//! A library may be deleted as its JVM exits, so we must see it soon after it is loaded. A look at
+//! A library may be deleted as its JVM exits, so we must see it soon after it is loaded. A poll of
 //! all processes costs time for each of their threads, and is therefore rare where those are many.
-//! Between two such rounds we ask only how much library code each JVM has, which is cheap, and look
-//! at a JVM when that has changed.
+//! Between two such rounds we ask only how much library code each JVM has, which is cheap, and read
+//! a JVM's mappings when that amount has changed.
 
 use std::time::Duration;
 
@@ -18,12 +18,12 @@ use crate::sys::procfs::{self, Kilobytes};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
-/// Over time, each kind of look takes no more than one part in this many of a core.
+/// Over time, each kind of poll takes no more than one part in this many of a core.
 const TIME_PER_CPU_TIME: u32 = 400;
 /// With this much CPU time to start with, rounds are frequent while a command starts its JVMs.
 const ADVANCE_FOR_ROUNDS: Duration = Duration::from_millis(10);
-/// This is enough for a JVM with thousands of threads to load dozens of libraries in a row. It runs
-/// out only if a program keeps mapping code of its own.
+/// Enough for a JVM with thousands of threads to load dozens of libraries in a row. The advance
+/// runs out only if a program keeps mapping code of its own.
 const ADVANCE_FOR_CHANGES: Duration = Duration::from_millis(250);
 
 /// The JVMs whose libraries are wanted.
@@ -35,7 +35,7 @@ pub enum WatchedJvms<'a> {
 
 pub struct LibraryWatch<'a> {
     pub jvms: WatchedJvms<'a>,
-    /// How much library code each JVM had at our last look.
+    /// How much library code each JVM had at our last poll.
     known_sizes: FxHashMap<Pid, Kilobytes>,
     next_turn: Time,
     rounds: CpuBudget,
@@ -53,7 +53,7 @@ impl<'a> LibraryWatch<'a> {
         }
     }
 
-    /// Has `keeper` hold what is new, unless it is too soon to look again.
+    /// Has `keeper` hold what is new, unless it is too soon to poll again.
     pub fn poll_if_due(&mut self, keeper: &mut Keeper) {
         let now = clock::now();
         if now < self.next_turn {
@@ -93,7 +93,7 @@ impl<'a> LibraryWatch<'a> {
     }
 
     fn poll_one(&mut self, pid: Pid, keeper: &mut Keeper) {
-        // The size is read first, so that a library that comes during this look leads to another.
+        // The size is read first, so that a library that comes during this poll leads to another.
         let size = procfs::library_size(pid);
         let mappings = procfs::mappings(pid).unwrap_or_default();
         if !is_jvm(&mappings) {

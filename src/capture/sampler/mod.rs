@@ -2,8 +2,8 @@
 //!
 //! `direct` asks the kernel for samples. `agent` listens to the agents of JVMs, for the timer's
 //! samples and for all that only a JVM can tell. Each runs on a thread that does little else, since
-//! their buffers hold only some milliseconds. It puts what it finds in an `inbox`, from which the
-//! recorder takes that in its own time.
+//! their buffers hold only some milliseconds. A sampler puts what it finds in an `inbox`, which the
+//! recorder empties in its own time.
 
 mod agent;
 mod direct;
@@ -83,7 +83,7 @@ impl Samplers {
         self.agent.is_some()
     }
 
-    /// Has them take the connections to this socket, for as long as they sample.
+    /// Has the samplers take the connections to this socket, for as long as they sample.
     pub fn listen_on(&mut self, listener: UnixListener) {
         if let Some(agent) = &mut self.agent {
             agent.listener = Some(listener);

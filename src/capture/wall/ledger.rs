@@ -1,11 +1,11 @@
-//! Sharing out the time between two looks at a thread.
+//! Sharing out the time between two polls of a thread.
 //!
 //! The kernel counts how long a thread has run, so that part needs no sampling. The rest it has
 //! spent blocked, and that goes to the stacks that we have seen it blocked in.
 
 use std::time::Duration;
 
-/// Blocked time waits for a stack for at most this many looks' worth. A thread that is never seen
+/// Blocked time waits for a stack for at most this many polls' worth. A thread that is never seen
 /// blocked has lost that time to a hypervisor, is still waiting for a processor, or waits too
 /// briefly to be seen.
 const LONGEST_DEBT: u32 = 4;
@@ -14,7 +14,7 @@ const LONGEST_DEBT: u32 = 4;
 /// often does so because it keeps blocking.
 const SHORTEST_SLICE: Duration = Duration::from_micros(500);
 
-/// What we know of the time between two looks.
+/// What we know of the time between two polls.
 #[derive(Clone, Copy)]
 pub struct Interval {
     pub elapsed: Duration,
@@ -31,9 +31,9 @@ pub struct Portions {
     /// For the stack in which the thread was last seen blocked.
     pub before: Duration,
     pub running: Duration,
-    /// For the stack of the later look.
+    /// For the stack of the later poll.
     pub after: Duration,
-    /// For waits that no look has seen.
+    /// For waits that no poll has seen.
     pub unseen: Duration,
 }
 
@@ -78,7 +78,7 @@ impl Ledger {
         let (before, after) = match (was_blocked, is_blocked) {
             (true, true) => (blocked / 2, blocked / 2),
             (true, false) => (blocked, Duration::ZERO),
-            // The waits that lie between looks at a running thread are as likely to have been in
+            // The waits that lie between polls of a running thread are as likely to have been in
             // the last stack as in this one.
             (false, true) if self.has_been_seen_blocked => {
                 let earlier = debt.min(blocked) / 2;
@@ -105,7 +105,8 @@ impl Ledger {
         }
     }
 
-    /// For a thread that we look at no more. It was running when we last did.
+    /// The time that is left of a thread that we poll no more. The thread was running at the last
+    /// poll.
     pub fn close(&mut self) -> Duration {
         std::mem::take(&mut self.unexplained)
     }
@@ -115,7 +116,7 @@ impl Ledger {
 mod tests {
     use super::*;
 
-    /// Each look is 10 ms after the last, and has the milliseconds counted and whether the thread
+    /// Each poll is 10 ms after the last, and has the milliseconds counted and whether the thread
     /// is blocked. The thread is blocked at first. The result has the portions in milliseconds.
     fn portions(polls: &[(u64, bool)]) -> Vec<[u128; 3]> {
         let mut ledger = Ledger::default();

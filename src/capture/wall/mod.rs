@@ -1,7 +1,7 @@
 //! Where the threads of a JVM spend their elapsed time, learnt without disturbing them.
 //!
-//! We look at each thread now and then, and `ledger.rs` shares out the time since the last look.
-//! The command does this from outside. Where the kernel forbids that, the agent does it for its own
+//! We poll each thread now and then, and `ledger.rs` shares out the time since the last poll. The
+//! command does this from outside. Where the kernel forbids that, the agent does it for its own
 //! process, by the same means.
 
 mod ledger;
@@ -22,11 +22,11 @@ use crate::model::{JavaThreadLayout, JavaThreadNews, Sight, WallLook};
 use crate::sys::clock::{self, CpuStopwatch};
 use crate::sys::cpu_budget::CpuBudget;
 
-/// The mean time between two looks at a thread, at best.
+/// The mean time between two polls of a thread, at best.
 const TICK: Duration = Duration::from_millis(5);
-/// The pauses between looks add up to this many times their CPU time, which bounds our cost. The
+/// The pauses between polls add up to this many times their CPU time, which bounds our cost. The
 /// active threads and the resting ones have pauses of their own. Otherwise a large idle pool would
-/// leave few looks for the threads that work.
+/// leave few polls for the threads that work.
 const ACTIVE_PAUSE_FACTOR: u32 = 100;
 const RESTING_PAUSE_FACTOR: u32 = 150;
 /// One pause pays only this part of what is owed. So a single costly sweep is followed by several
@@ -37,13 +37,14 @@ const INSTALMENTS: u32 = 8;
 const TIME_TO_REST: Duration = Duration::from_secs(5);
 /// Resting threads take turns, at most one in this much time, however many they are.
 const RESTING_TURN: Duration = Duration::from_micros(800);
-/// However few they are, each has its turn no more often than this.
+/// However few threads rest, each has its turn no more often than this.
 const SHORTEST_REST: Duration = Duration::from_millis(50);
 
 /// For each thread, this much time lies between two listings of all of them.
 const LISTING_PAUSE_PER_THREAD: Duration = Duration::from_micros(500);
 
-/// A thread that does not move is reported again after this long, or after so much for each thread.
+/// The time of a thread that does not move is passed on again after this long, or after so much for
+/// each thread.
 const SHORTEST_REPEAT: Duration = Duration::from_millis(100);
 const REPEAT_PER_THREAD: Duration = Duration::from_millis(2);
 
@@ -54,7 +55,7 @@ pub struct WallClock {
     java_threads: FxHashMap<Tid, Address>,
     known: FxHashSet<Tid>,
     active: Vec<PolledThread>,
-    /// The one that we have looked at longest ago comes first.
+    /// The thread that we have polled longest ago comes first.
     resting: VecDeque<PolledThread>,
     listed_at: Time,
     /// The most threads that there have been at once.
@@ -68,7 +69,7 @@ pub struct WallClock {
 }
 
 impl WallClock {
-    /// `process` is a folder of `/proc`. This fails if we may not read its threads.
+    /// `process` is a folder of `/proc`. Fails if we may not read the process's threads.
     pub fn open(process: &str, stack_size: usize) -> io::Result<Self> {
         let now = clock::now();
         Ok(Self {
@@ -115,8 +116,8 @@ impl WallClock {
         self.next_sweep.since(clock::now())
     }
 
-    /// Looks at the threads whose turn it is.
-    pub fn sweep_if_due(&mut self, report: &mut dyn FnMut(WallLook)) {
+    /// Polls the threads whose turn it is.
+    pub fn sweep_if_due(&mut self, emit: &mut dyn FnMut(WallLook)) {
         let now = clock::now();
         if now < self.next_sweep {
             return;
@@ -127,11 +128,11 @@ impl WallClock {
         }
         let cost = CpuStopwatch::start();
         let active = std::mem::take(&mut self.active);
-        self.poll_all(active, report);
+        self.poll_all(active, emit);
         self.active_budget.charge(cost.used(), clock::now());
-        // Each of these costs a copy of its stack only once, so no pause has to pay for it.
-        self.poll_all(additions, report);
-        self.give_resting_turns(now, report);
+        // Each added thread costs a copy of its stack only once, so no pause has to pay for it.
+        self.poll_all(additions, emit);
+        self.give_resting_turns(now, emit);
 
         let mean_pause = TICK.max(self.active_budget.time_until_due() / INSTALMENTS);
         // A fixed pause could lock on to a thread's own rhythm.
@@ -139,31 +140,31 @@ impl WallClock {
         self.next_sweep = clock::now() + pause;
     }
 
-    /// Looks at every thread for the last time.
-    pub fn finish(mut self, report: &mut dyn FnMut(WallLook)) {
+    /// Polls every thread for the last time.
+    pub fn finish(mut self, emit: &mut dyn FnMut(WallLook)) {
         let now = clock::now();
         // A process that has ended leaves at most its first thread. The threads that were resting
-        // have not been looked at for a while, and we take them to have rested until now.
+        // have not been polled for a while, and we take them to have rested until now.
         if self.reader.threads().len() <= 1 {
             for thread in &mut self.resting {
-                thread.unreported += now.since(thread.polled_at);
+                thread.pending += now.since(thread.polled_at);
             }
         } else {
             let mut all = self.list_threads(now);
             all.append(&mut self.active);
             all.extend(self.resting.drain(..));
-            self.poll_all(all, report);
+            self.poll_all(all, emit);
         }
         for thread in self.active.iter_mut().chain(&mut self.resting) {
-            thread.close(clock::now(), report);
+            thread.close(clock::now(), emit);
         }
     }
 
     /// A new thread may have started at any time since the last listing. Giving it all that time
     /// makes up for the threads that come and go between two.
     ///
-    /// Returns those by which there are now more threads than ever. Others count as active, so that
-    /// pauses pay for threads that keep coming and going.
+    /// Returns the new threads that raise the count above its earlier peak. Other new threads count
+    /// as active, so that pauses pay for threads that keep coming and going.
     fn list_threads(&mut self, now: Time) -> Vec<PolledThread> {
         let mut additions = Vec::new();
         for tid in self.reader.threads() {
@@ -182,7 +183,7 @@ impl WallClock {
         additions
     }
 
-    fn give_resting_turns(&mut self, now: Time, report: &mut dyn FnMut(WallLook)) {
+    fn give_resting_turns(&mut self, now: Time, emit: &mut dyn FnMut(WallLook)) {
         if now < self.turns_from {
             return;
         }
@@ -197,14 +198,14 @@ impl WallClock {
 
         let cost = CpuStopwatch::start();
         let due = self.resting.drain(..turns).collect();
-        self.poll_all(due, report);
+        self.poll_all(due, emit);
         self.resting_budget.charge(cost.used(), self.turns_from);
         self.turns_from = self.resting_budget.due_at().max(now);
     }
 
-    fn poll_all(&mut self, threads: Vec<PolledThread>, report: &mut dyn FnMut(WallLook)) {
+    fn poll_all(&mut self, threads: Vec<PolledThread>, emit: &mut dyn FnMut(WallLook)) {
         for mut thread in threads {
-            if !self.poll_one(&mut thread, report) {
+            if !self.poll_one(&mut thread, emit) {
                 self.known.remove(&thread.tid);
             } else if thread
                 .ran_at
@@ -218,7 +219,7 @@ impl WallClock {
     }
 
     /// Says whether the thread still exists.
-    fn poll_one(&mut self, thread: &mut PolledThread, report: &mut dyn FnMut(WallLook)) -> bool {
+    fn poll_one(&mut self, thread: &mut PolledThread, emit: &mut dyn FnMut(WallLook)) -> bool {
         let tid = thread.tid;
         let counts = self.reader.schedule_counts(tid);
         let time = clock::now();
@@ -228,10 +229,9 @@ impl WallClock {
         let is_unmoved = counts.is_some() && counts == thread.counts_when_copied;
         if is_unmoved && java_thread == thread.java_thread_when_copied {
             thread.polled_at = time;
-            thread.unreported += elapsed;
-            if thread.unreported >= SHORTEST_REPEAT.max(REPEAT_PER_THREAD * self.known.len() as u32)
-            {
-                thread.report_unmoved(time, report);
+            thread.pending += elapsed;
+            if thread.pending >= SHORTEST_REPEAT.max(REPEAT_PER_THREAD * self.known.len() as u32) {
+                thread.emit_unmoved(time, emit);
             }
             return true;
         }
@@ -256,8 +256,8 @@ impl WallClock {
         }
         let sight = thread.state_of(reading);
         if matches!(sight, Sight::Gone) {
-            thread.close(time, report);
-            report(WallLook {
+            thread.close(time, emit);
+            emit(WallLook {
                 tid,
                 time,
                 elapsed,
@@ -266,7 +266,7 @@ impl WallClock {
             return false;
         }
 
-        thread.report_interval(time, sight, counts_of_copy.or(counts), report);
+        thread.emit_interval(time, sight, counts_of_copy.or(counts), emit);
         thread.counts_when_copied = counts_of_copy;
         thread.java_thread_when_copied = java_thread;
         true

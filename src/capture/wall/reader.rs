@@ -21,15 +21,15 @@ const LARGEST_STACK: u64 = 1 << 32;
 /// A thread that wakes while we copy its stack gets this many more tries.
 const RETRIES: usize = 12;
 
-/// What one look at a thread finds.
+/// What one poll of a thread finds.
 pub enum Reading {
     Running,
     Copied {
         thread: BlockedThread,
-        /// These hold for as long as its stack stays as it is.
+        /// The counts hold for as long as the thread's stack stays as it is.
         counts: Option<ScheduleCounts>,
     },
-    /// It was blocked in this call, but woke before we had copied its stack.
+    /// The thread was blocked in this call, but woke before we had copied its stack.
     WokeEarly(BlockedCall),
     Gone,
 }
@@ -39,7 +39,7 @@ pub enum Reading {
 pub struct ScheduleCounts {
     /// On a processor, and waiting for one.
     pub time_running: Duration,
-    /// How often it has come onto a processor.
+    /// How often the thread has come onto a processor.
     pub turns: u64,
 }
 
@@ -52,7 +52,7 @@ struct JavaThreadState {
 
 pub struct ThreadReader {
     process: String,
-    /// Its folder `task`.
+    /// The process's folder `task`.
     tasks: File,
     memory: File,
     stack_size: usize,
@@ -74,8 +74,8 @@ impl ThreadReader {
         procfs::thread_ids(&self.process)
     }
 
-    /// `None` once the thread is gone. This is called thousands of times a second, so it takes the
-    /// fewest system calls that it can.
+    /// `None` once the thread is gone. This function runs thousands of times a second, so it makes
+    /// the fewest system calls that it can.
     fn read_line(&self, tid: Tid, file: &str) -> Option<String> {
         let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC;
         let opened = openat(&self.tasks, &*format!("{tid}/{file}"), flags, Mode::empty()).ok()?;

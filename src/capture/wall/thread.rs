@@ -1,4 +1,4 @@
-//! What we remember of one thread between two looks, and what we report of it.
+//! What we remember of one thread between two polls, and how its time is passed on.
 
 use std::time::Duration;
 
@@ -13,16 +13,16 @@ use crate::sys::procfs::BlockedCall;
 pub struct PolledThread {
     pub tid: Tid,
     pub polled_at: Time,
-    /// When it was last seen to have run. The first look cannot tell.
+    /// When the thread was last seen to have run. The first poll cannot tell.
     pub ran_at: Option<Time>,
-    /// These stay the same for as long as it is blocked where its stack was copied.
+    /// The counts stay the same for as long as the thread is blocked where its stack was copied.
     pub counts_when_copied: Option<ScheduleCounts>,
-    /// What we knew of it then.
+    /// The thread's `JavaThread`, as far as we knew it when the stack was copied.
     pub java_thread_when_copied: Option<Address>,
-    /// The call in which it was last seen blocked, if we have its stack there.
+    /// The call in which the thread was last seen blocked, if we have its stack there.
     pub copied_call: Option<BlockedCall>,
-    /// How long it has been there since we last said so.
-    pub unreported: Duration,
+    /// How long the thread has been in that call since we last passed on its time.
+    pub pending: Duration,
     has_been_polled: bool,
     is_blocked: bool,
     counts_at_last_poll: Option<ScheduleCounts>,
@@ -30,7 +30,7 @@ pub struct PolledThread {
 }
 
 impl PolledThread {
-    /// Its time counts from `since`.
+    /// The thread's time counts from `since`.
     pub fn new(tid: Tid, since: Time) -> Self {
         Self {
             tid,
@@ -57,17 +57,17 @@ impl PolledThread {
         }
     }
 
-    /// Shares out the time from the last look until the one at `time`.
-    pub fn report_interval(
+    /// Shares out the time from the last poll until the one at `time`.
+    pub fn emit_interval(
         &mut self,
         time: Time,
         sight: Sight,
         counts: Option<ScheduleCounts>,
-        report: &mut dyn FnMut(WallLook),
+        emit: &mut dyn FnMut(WallLook),
     ) {
         let is_blocked = !matches!(sight, Sight::Running);
-        // The time before the first look stands for all the threads that have come and gone unseen.
-        // The CPU samples of those count their running time.
+        // The time before the first poll stands for all the threads that have come and gone unseen.
+        // The CPU samples of those threads count their running time.
         if !std::mem::replace(&mut self.has_been_polled, true) && !is_blocked {
             self.polled_at = time;
         }
@@ -83,21 +83,17 @@ impl PolledThread {
             is_blocked,
         });
 
-        self.unreported += portions.before;
-        self.report_unmoved(self.after_last_poll(), report);
+        self.pending += portions.before;
+        self.emit_unmoved(self.after_last_poll(), emit);
         if !is_blocked || counted.is_some_and(|time| !time.is_zero()) {
             self.ran_at = Some(time);
         }
-        // This must come after the CPU samples of that run, which have counted most of it.
-        self.report_at(time, portions.running, Sight::Running, report);
-        self.report_at(
-            self.polled_at,
-            portions.unseen,
-            Sight::BlockedUnseen,
-            report,
-        );
+        // The running time must come after the CPU samples of that run, which have counted most of
+        // it.
+        self.emit_at(time, portions.running, Sight::Running, emit);
+        self.emit_at(self.polled_at, portions.unseen, Sight::BlockedUnseen, emit);
         if is_blocked {
-            report(WallLook {
+            emit(WallLook {
                 tid: self.tid,
                 time,
                 elapsed: portions.after,
@@ -110,34 +106,29 @@ impl PolledThread {
         self.counts_at_last_poll = counts;
     }
 
-    pub fn report_unmoved(&mut self, time: Time, report: &mut dyn FnMut(WallLook)) {
-        let elapsed = std::mem::take(&mut self.unreported);
-        self.report_at(time, elapsed, Sight::Unmoved, report);
+    pub fn emit_unmoved(&mut self, time: Time, emit: &mut dyn FnMut(WallLook)) {
+        let elapsed = std::mem::take(&mut self.pending);
+        self.emit_at(time, elapsed, Sight::Unmoved, emit);
     }
 
-    /// The date for the rest of a wait that has ended since the last look. At any later one, the
-    /// code of its stack may have been replaced. At the look's own, it would merge with that look's
-    /// sample in a flight recording, which `--from` would then cut in another way.
+    /// The time at which to date the rest of a wait that has ended since the last poll. At any
+    /// later time, the code in its stack may have been replaced. At the last poll's own time, it
+    /// would merge with that poll's sample in a flight recording, and `--from` would then cut the
+    /// recording differently.
     fn after_last_poll(&self) -> Time {
         self.polled_at.next()
     }
 
-    /// Reports all the time that is left.
-    pub fn close(&mut self, time: Time, report: &mut dyn FnMut(WallLook)) {
-        self.report_unmoved(self.after_last_poll(), report);
+    /// Passes on all the time that is left.
+    pub fn close(&mut self, time: Time, emit: &mut dyn FnMut(WallLook)) {
+        self.emit_unmoved(self.after_last_poll(), emit);
         let elapsed = self.ledger.close();
-        self.report_at(time, elapsed, Sight::Running, report);
+        self.emit_at(time, elapsed, Sight::Running, emit);
     }
 
-    fn report_at(
-        &self,
-        time: Time,
-        elapsed: Duration,
-        sight: Sight,
-        report: &mut dyn FnMut(WallLook),
-    ) {
+    fn emit_at(&self, time: Time, elapsed: Duration, sight: Sight, emit: &mut dyn FnMut(WallLook)) {
         if !elapsed.is_zero() {
-            report(WallLook {
+            emit(WallLook {
                 tid: self.tid,
                 time,
                 elapsed,

@@ -7,7 +7,7 @@ use nix::unistd::Uid;
 
 use crate::sys::syscalls::set_attribute;
 
-// These are from the kernel's `posix_acl_xattr.h` and `posix_acl.h`.
+// From the kernel's `posix_acl_xattr.h` and `posix_acl.h`.
 const POSIX_ACL_XATTR_VERSION: u32 = 2;
 const ACL_USER_OBJ: u16 = 0x01;
 const ACL_USER: u16 = 0x02;

@@ -31,10 +31,10 @@ pub fn map(file: &File) -> io::Result<Bytes> {
 /// How the files of other processes are read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Custody {
-    /// They are mapped. If one is cut short meanwhile, we end with a message.
+    /// The files are mapped. If one is cut short meanwhile, we end with a message.
     #[default]
     InPlace,
-    /// They are copied, so that nothing which is done to them can end us.
+    /// The files are copied, so that nothing which is done to them can end us.
     Copied,
 }
 

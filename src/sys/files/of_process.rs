@@ -1,4 +1,4 @@
-//! The files that a live process has mapped, even those that have been deleted since.
+//! The files that a running process has mapped, even those that have been deleted since.
 //!
 //! JNI libraries are often unpacked from a jar, loaded, and deleted at once.
 

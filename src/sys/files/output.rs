@@ -14,8 +14,8 @@ pub const STAGING_PREFIX: &str = ".jitprof-";
 const BUFFER_SIZE: usize = 256 << 10;
 
 pub enum Output {
-    /// A temporary file, and the path to which `commit` renames it. That replaces a symlink rather
-    /// than following it.
+    /// A temporary file, and the path to which `commit` renames it. A rename replaces a symlink
+    /// rather than following it.
     Staged(NamedTempFile, PathBuf),
     /// Standard output, a FIFO or a device.
     Stream(File),
@@ -43,7 +43,8 @@ impl Output {
 
     /// Starts a file that takes the name `path` once it is committed.
     pub fn staged(path: &Path, mode: u32) -> io::Result<Self> {
-        // If the library opened it, an error would name the temporary file in place of the cause.
+        // If the library opened the file, an error would name the temporary file in place of the
+        // cause.
         let mut options = File::options();
         options.read(true).write(true).create_new(true).mode(mode);
         let file = tempfile::Builder::new()

@@ -31,7 +31,7 @@ impl Root {
         Self::at(&procfs::path(pid, "root"))
     }
 
-    /// The root of a live process, if that process sees other files than we do.
+    /// The root of a running process, if that process sees other files than we do.
     pub fn of_foreign(pid: Pid) -> Option<Self> {
         if FileSystemView::of(pid)? == FileSystemView::of("self")? {
             return None;

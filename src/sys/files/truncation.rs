@@ -1,7 +1,7 @@
 //! Ending with a message when a mapped file is cut short while we read it.
 //!
-//! A read beyond the new end raises SIGBUS, and nothing can then give the reader its bytes. This
-//! covers the mappings that libraries make for us too.
+//! A read beyond the new end raises SIGBUS, and nothing can then give the reader its bytes. The
+//! handler covers the mappings that libraries make for us too.
 
 #![allow(unsafe_code)]
 
@@ -19,9 +19,9 @@ use crate::sys::procfs;
 pub fn report_truncation() {
     let handler = SigHandler::SigAction(on_bus_error);
     let action = SigAction::new(handler, SaFlags::empty(), SigSet::empty());
-    // SAFETY: the handler allocates only after a fault in a mapped input. That is raised by the
-    // read itself, on the thread that made it, and no input is read while the allocator's lock or
-    // any other that the handler needs is held.
+    // SAFETY: the handler allocates only after a fault in a mapped input. The fault is raised by
+    // the read itself, on the thread that made it, and no input is read while the allocator's lock
+    // or any other that the handler needs is held.
     let _ = unsafe { sigaction(Signal::SIGBUS, &action) };
 }
 

@@ -33,7 +33,7 @@ fn parse_address(word: &str) -> Option<Address> {
     u64::from_str_radix(digits, 16).ok().map(Address)
 }
 
-/// This fails without the right to trace the thread.
+/// Fails without the right to trace the thread.
 pub fn blocked_call(thread: impl Display) -> io::Result<Option<BlockedCall>> {
     Ok(BlockedCall::parse(&super::read(thread, "syscall")?))
 }

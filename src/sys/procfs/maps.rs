@@ -30,7 +30,7 @@ pub struct Mapping {
     pub path: Option<PathBuf>,
     /// Whether the file has lost that name since it was mapped.
     pub is_deleted: bool,
-    /// Whether it is the library that the kernel puts into every process.
+    /// Whether the mapping is the library that the kernel puts into every process.
     pub is_vdso: bool,
 }
 

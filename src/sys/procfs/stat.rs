@@ -9,13 +9,13 @@ use std::time::{Duration, SystemTime};
 use nix::time::ClockId;
 use nix::unistd::{SysconfVar, sysconf};
 
-/// This is the first field after the command's name.
+/// The first field after the command's name.
 const STATE: usize = 3;
 const STARTTIME: usize = 22;
 const EXIT_CODE: usize = 52;
 
-/// When a process started, in clock ticks since boot. This tells it from an earlier process with
-/// the same pid.
+/// When a process started, in clock ticks since boot. The time tells the process from an earlier
+/// process with the same pid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StartTicks(u64);
 

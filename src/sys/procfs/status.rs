@@ -11,12 +11,12 @@ pub fn thread_group(pid: Pid) -> Option<Pid> {
     words_of(pid, "Tgid")?.first()?.parse().ok()
 }
 
-/// The pid by which a live process knows itself.
+/// The pid by which a running process knows itself.
 pub fn innermost_pid(pid: Pid) -> Option<Pid> {
     words_of(pid, "NStgid")?.last()?.parse().ok()
 }
 
-/// The id by which a live thread knows itself.
+/// The id by which a running thread knows itself.
 pub fn innermost_tid(tid: Tid) -> Option<Tid> {
     words_of(Pid(tid.0), "NSpid")?.last()?.parse().ok().map(Tid)
 }
@@ -28,8 +28,9 @@ pub fn parent(pid: Pid) -> Option<Pid> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Kilobytes(u64);
 
-/// How much of a live process's memory is executable and not writable, apart from its own program.
-/// The kernel keeps count of this, so it is as cheap to ask of a large process as of a small one.
+/// How much of a running process's memory is executable and not writable, apart from its own
+/// program. The kernel keeps count of this, so it is as cheap to ask of a large process as of a
+/// small one.
 pub fn library_size(pid: Pid) -> Option<Kilobytes> {
     words_of(pid, "VmLib")?.first()?.parse().ok().map(Kilobytes)
 }
@@ -51,7 +52,7 @@ pub enum Capability {
     Setuid = 7,
 }
 
-/// Whether this process has it in effect.
+/// Whether this process has the capability in effect.
 pub fn has_capability(capability: Capability) -> bool {
     mask_of(Pid(std::process::id()), "CapEff").is_some_and(|mask| mask >> capability as u8 & 1 != 0)
 }

@@ -8,14 +8,15 @@ use crate::sys::procfs;
 /// The two ids of each of a process's threads.
 pub struct ThreadIds {
     pid: Pid,
-    /// From ours to theirs, for the threads that ran at the last refresh.
+    /// From our ids to the process's own, for the threads that ran at the last refresh.
     inner: FxHashMap<Tid, Tid>,
-    /// From theirs to ours, for those and for the threads that ran at the refresh before.
+    /// From the process's own ids to ours, for the threads that ran at either of the last two
+    /// refreshes.
     outer: FxHashMap<Tid, Tid>,
 }
 
 impl ThreadIds {
-    /// It knows no thread until it is refreshed.
+    /// No thread is known before the first refresh.
     pub fn new(pid: Pid) -> Self {
         Self {
             pid,

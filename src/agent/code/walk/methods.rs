@@ -33,7 +33,7 @@ enum ReadResult {
     TooLate,
 }
 
-/// Remembers what was read from a `Method*`. That address can pass to another method, but not while
+/// Remembers what was read from a `Method*`. The address can pass to another method, but not while
 /// `witness` is alive.
 struct WitnessedMethod {
     id: ReadId,
@@ -72,7 +72,7 @@ impl<'a> MethodReader<'a> {
         })
     }
 
-    /// Returns the nmethod for later walks to watch. `None` if it is dead, unfinished, or on record
+    /// Returns the nmethod for later walks to track. `None` if it is dead, unfinished, or on record
     /// already.
     pub fn record(&mut self, blob: &FoundBlob, kind: NmethodKind) -> Option<Nmethod> {
         let WalkContext { state, cache, .. } = self.context;
@@ -134,9 +134,9 @@ impl<'a> MethodReader<'a> {
 
         self.pace.wait_for_room(session);
         let result = state.record(|recorder, mut times| {
-            // This proves that all we have read is this method's. Under the recorder's lock, it
-            // also proves that no event for a successor has been recorded, which we would wrongly
-            // end.
+            // A method that is still alive proves that all we have read is its own. Under the
+            // recorder's lock, the check also proves that no event for a successor has been
+            // recorded, which we would wrongly end.
             if !self.layout.is_alive(cache, nmethod) {
                 return ReadResult::TooLate;
             }

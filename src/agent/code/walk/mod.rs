@@ -27,7 +27,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const SHORTEST_PAUSE_FOR_METHODS: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// What a walk looks for.
+/// What a walk searches for.
 #[derive(Clone, Copy, Default)]
 pub struct WantedCode {
     pub stubs: bool,
@@ -71,7 +71,7 @@ impl BlobKind {
 /// A blob that a walk has recorded, and whose end later walks must notice.
 struct TrackedBlob {
     blob: FoundBlob,
-    /// This is `None` for a stub.
+    /// `None` for a stub.
     nmethod: Option<Nmethod>,
 }
 
@@ -79,7 +79,7 @@ struct TrackedBlob {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum BlobState {
     Alive,
-    /// It is a dead method that still holds its memory.
+    /// The blob is a dead method that still holds its memory.
     DeadInPlace,
     Gone,
 }
@@ -101,11 +101,11 @@ pub struct HeapWalker {
     /// The key is the address of a name. There are only a few hundred, since they are literals.
     kinds: FxHashMap<Address, BlobKind>,
     has_listed_named_stubs: bool,
-    /// What a walk was asked for and could not look for.
+    /// What a walk was asked for and could not search for.
     owed: WantedCode,
     /// When the last complete walk began. Before the first, this is `Time::ORIGIN`.
     last_start: Time,
-    /// Whether there is any code to find or to watch.
+    /// Whether there is any code to find or to track.
     is_needed: bool,
     /// Only the search is charged, which every walk has, and not the recording of new code.
     budget: CpuBudget,

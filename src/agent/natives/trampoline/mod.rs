@@ -38,7 +38,7 @@ use crate::sys::clock;
 /// The bytes from one stub to the next. After each is room where perf maps its unwind table.
 const STRIDE: usize = 256;
 const STUBS_PER_BLOCK: usize = 64;
-/// This bounds our memory if a program binds ever new functions.
+/// A bound on our memory, in case a program binds ever new functions.
 const MOST_STUBS: usize = 1 << 16;
 /// In place of a count of stack words, this makes a stub jump to its target instead of calling it.
 const JUST_JUMP: i64 = -1;

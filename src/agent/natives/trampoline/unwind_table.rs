@@ -25,7 +25,7 @@ const CIE_VERSION: u8 = 1;
 const AUGMENTATION: &[u8] = b"zR\0";
 /// Code advances count in bytes.
 const CODE_ALIGNMENT_FACTOR: u8 = 1;
-/// Saved registers count in words below the CFA. This is -8 as a signed LEB128 number.
+/// Saved registers count in words below the CFA. The byte is -8 as a signed LEB128 number.
 const DATA_ALIGNMENT_FACTOR: u8 = 0x78;
 const EH_FRAME_HDR_VERSION: u8 = 1;
 
@@ -63,7 +63,7 @@ pub struct FrameStep {
 pub struct FrameRules {
     pub return_address_register: u8,
     pub on_entry: &'static [FrameRule],
-    /// These are in ascending order of offset.
+    /// In ascending order of offset.
     pub steps: &'static [FrameStep],
 }
 
@@ -116,7 +116,7 @@ fn fde(rules: &FrameRules, position: i32, code_position: i32, code_size: usize) 
     let augmentation_data_length = 0;
 
     let mut body = Vec::new();
-    // This is the distance back to the CIE, which is at position 0.
+    // The distance back to the CIE, which is at position 0.
     push_field(&mut body, cie_pointer_position);
     push_field(&mut body, code_position - pc_begin_position);
     push_field(&mut body, code_size as i32);

@@ -24,7 +24,7 @@ const MOST_OWED: Duration = Duration::from_millis(500);
 /// Less time than this is not reported as not sampled, since chance alone leaves as much.
 const LEAST_REPORTED: Duration = Duration::from_millis(50);
 
-/// Both are in nanoseconds.
+/// Both balances are in nanoseconds.
 #[derive(Default)]
 struct AgeClass {
     /// The exact time less that of the ticks, since the last [`Balances::settle`]. Samples are

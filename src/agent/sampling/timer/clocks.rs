@@ -1,7 +1,7 @@
 //! The kernel's two ways to count CPU time.
 //!
-//! It looks at timers only on its tick. On a busy machine it also starts a waiting thread just after
-//! a tick, so work that is shorter than a tick is seldom seen by one.
+//! The kernel checks timers only on its tick. On a busy machine it also starts a waiting thread
+//! just after a tick, so work that is shorter than a tick is seldom seen by one.
 
 use std::time::Duration;
 
@@ -19,8 +19,8 @@ const THIS_PROCESS: libc::clockid_t = 0;
 
 #[derive(Clone, Copy)]
 pub enum CpuClock {
-    /// It counts the ticks that find a thread running. That gives samples to threads however little
-    /// they run, and `balances.rs` corrects their weights.
+    /// This clock counts the ticks that find a thread running. Threads then get samples however
+    /// little they run, and `balances.rs` corrects their weights.
     Ticks,
     /// What ticks have missed goes to the thread's next sample. What it runs after its last tick is
     /// lost.

@@ -12,7 +12,7 @@ use nix::sys::time::TimeSpec;
 use super::clocks::CpuClock;
 use crate::base::Tid;
 
-/// Dropping it deletes the timer. It holds the kernel's id: the C library's type is a pointer.
+/// The kernel's id of a timer, which is deleted on drop. The C library's type would be a pointer.
 pub struct ThreadCpuTimer(c_int);
 
 impl ThreadCpuTimer {
@@ -34,7 +34,7 @@ impl ThreadCpuTimer {
         Ok(Self(id))
     }
 
-    /// It fires after `first`, and from then on after each `period`.
+    /// The timer fires after `first`, and from then on after each `period`.
     pub fn start(self, first: Duration, period: Duration) -> io::Result<Self> {
         let times = libc::itimerspec {
             it_value: *TimeSpec::from(first).as_ref(),

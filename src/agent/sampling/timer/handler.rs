@@ -1,7 +1,8 @@
 //! The signal handler, and what it may use.
 //!
-//! It can interrupt any code, so it allocates nothing, waits for nothing and never reads the stack
-//! itself. The kernel copies that into a socket, and answers a bad address with an error.
+//! The handler can interrupt any code, so it allocates nothing, waits for nothing and never reads
+//! the stack itself. The kernel copies the stack into a socket, and answers a bad address with an
+//! error.
 
 #![allow(unsafe_code)]
 
@@ -45,7 +46,8 @@ struct Outlet {
     balances: Arc<Balances>,
 }
 
-/// An outlet's place where the handler finds it. Once this is dropped, no handler uses the outlet.
+/// The place where the handler finds an outlet. Once the slot is dropped, no handler uses the
+/// outlet.
 pub struct OutletSlot(usize);
 
 impl OutletSlot {
@@ -116,8 +118,8 @@ impl Drop for OutletSlot {
     }
 }
 
-/// A signal that has our handler. That stays for good, since a signal may still be on its way when
-/// its timer is deleted, and would otherwise end the process.
+/// A signal that has our handler. The handler stays for good, since a signal may still be on its
+/// way when its timer is deleted, and would otherwise end the process.
 #[derive(Clone, Copy)]
 pub struct SampleSignal(c_int);
 
@@ -280,7 +282,7 @@ impl Interrupted {
 }
 
 impl Outlet {
-    /// This takes over the count of what has been lost so far.
+    /// The header takes over the count of what has been lost so far.
     fn header(&self, periods: u64) -> TimerSample {
         TimerSample {
             tid: current_tid(),

@@ -27,28 +27,28 @@ use crate::formats::protocol::sampling::TimerOrder;
 use crate::sys::clock::{self, CpuStopwatch};
 use crate::sys::cpu_budget::CpuBudget;
 
-/// No event tells of the JVM's own threads, so we look for them. Most start with the JVM, so the
+/// No event tells of the JVM's own threads, so we poll for them. Most start with the JVM, so the
 /// pause starts short and doubles.
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const USUAL_PAUSE: Duration = Duration::from_millis(100);
-/// With many threads, the pause grows to this many times the CPU time of a look, up to the longest.
+/// With many threads, the pause grows to this many times the CPU time of a poll, up to the longest.
 const PAUSE_FACTOR: u32 = 200;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// A JVM starts threads of its own only when it has work for them. One that has run for less than
-/// one part in this many of a pause is idle, and gets the longest.
+/// A JVM starts threads of its own only when it has work for them. A JVM that has run for less than
+/// one part in this many of a pause is idle, and gets the longest pause.
 const IDLE_PARTS: u32 = 50;
 
 /// The timers of each recording that is sampling.
 pub type RunningTimers = RwLock<Vec<Arc<ThreadTimers>>>;
 
-/// Dropping it ends the sampling.
+/// One recording's use of the timer sampler. Sampling ends on drop.
 pub struct TimerSampling<'a> {
     running: &'a RunningTimers,
     timers: Arc<ThreadTimers>,
     _slot: OutletSlot,
     budget: CpuBudget,
     polled_at: Time,
-    /// The process's CPU time at the last look.
+    /// The process's CPU time at the last poll.
     cpu_time: Duration,
     has_warned_of_refusal: bool,
     /// `None` once we have warned that ticks are missed.
@@ -87,7 +87,7 @@ impl<'a> TimerSampling<'a> {
         })
     }
 
-    /// Looks for new threads if that is due. Returns the time until it is again.
+    /// Polls for new threads if that is due. Returns the time until the next poll.
     pub fn poll(&mut self, connection: &Connection) -> Result<Duration, String> {
         if self.budget.time_until_due().is_zero() {
             self.timers.signal().check_still_ours()?;

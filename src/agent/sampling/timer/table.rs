@@ -25,7 +25,7 @@ const SHARE_OF_PENDING_SIGNALS: u64 = 4;
 /// clock, since what it runs after its last tick is by then a small part.
 const TIME_BEFORE_EXACT_CLOCK: Duration = Duration::from_millis(100);
 
-/// Dropping it deletes the timers.
+/// One recording's timers, which are deleted on drop.
 pub struct ThreadTimers {
     signal: SampleSignal,
     outlet: OutletAddress,
@@ -48,14 +48,14 @@ struct TimerTable {
 
 struct DatedTimer {
     made: Time,
-    /// `None` once it has moved to the exact clock.
+    /// `None` once the timer has moved to the exact clock.
     on_ticks: Option<TickAges>,
     _timer: ThreadCpuTimer,
 }
 
-/// Both are CPU times of a thread whose timer is on the clock of ticks.
+/// Two CPU times of a thread whose timer is on the clock of ticks.
 struct TickAges {
-    /// The balances have its exact time up to here.
+    /// The balances have the thread's exact time up to here.
     counted_until: Duration,
     moves_at: Duration,
 }
@@ -152,7 +152,7 @@ impl ThreadTimers {
         drop(ended);
 
         // A thread that blocks the signal may mean to wait for it, or let it in only during a
-        // blocking call. A new thread blocks all for a moment, so we ask again at each look.
+        // blocking call. A new thread blocks all for a moment, so we ask again at each poll.
         for tid in threads {
             if !procfs::blocks_signal(tid, self.signal.number()) {
                 self.add_on(CpuClock::Ticks, tid);

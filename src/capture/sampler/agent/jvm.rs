@@ -34,14 +34,14 @@ pub struct ConnectedJvm {
     /// `None` once the agent has hung up.
     control: Option<OwnedFd>,
     has_said_hello: bool,
-    /// Its agent has said that the order is in effect.
+    /// The agent has said that the order is in effect.
     pub has_begun: bool,
     has_sent_garbage: bool,
     pub sample_sockets: Vec<OwnedFd>,
     tasks: JvmTasks,
     /// `None` if perf events tell of its changes.
     scans: Option<Scans>,
-    /// `None` unless we read its threads ourselves.
+    /// `None` unless we read the JVM's threads ourselves.
     wall: Option<WallClock>,
     /// If virtual threads are followed, the time up to which we have all their mounts.
     mounts_until: Option<Time>,
@@ -103,7 +103,7 @@ impl ConnectedJvm {
         scan.chain(wall).min().unwrap_or(Duration::MAX)
     }
 
-    /// Whatever else is still to come of this JVM, samples up to this time need not wait for it.
+    /// Samples up to the resulting time need not wait for any further news of this JVM.
     pub fn complete_until(&self, now: Time) -> Time {
         let changes = self.scans.as_ref().map_or(now, |scans| scans.scanned_at);
         changes.min(
@@ -262,8 +262,8 @@ fn add_wall_report(task: Task, look: WallLook, inbox: &Inbox) {
     );
 }
 
-/// Whatever waits for its time is held in memory, so a time that has not come must not get in. The
-/// JVM may be another user's, or its clock may have jumped.
+/// The stream holds a sample in memory until the sample's time has come, so times in the future
+/// must be refused. The JVM may be another user's, or its clock may have jumped.
 fn has_come(time: Time) -> bool {
     time <= clock::now()
 }
@@ -352,7 +352,7 @@ mod tests {
     use super::*;
     use crate::model::{Batch, Sight};
 
-    /// A look at a thread, and a sample of the timer.
+    /// A wall-clock poll of a thread, and a sample of the timer.
     fn messages_at(time: Time) -> [Vec<u8>; 2] {
         let look = WallLook {
             tid: Tid(7),

@@ -1,5 +1,5 @@
 //! The command's half of what the agent samples. `agent/sampling` is the other, and
-//! `control/sampling` has the messages.
+//! `formats/protocol/sampling` has the messages.
 
 mod jvm;
 mod scans;
@@ -38,7 +38,7 @@ const TIMEOUT_WITH_COLLECTION: Duration = Duration::from_secs(60);
 /// What samples the threads that run.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CpuSource {
-    /// Its events also tell of threads and mappings.
+    /// The kernel's events also tell of threads and mappings.
     Kernel,
     Timer,
     Nothing,

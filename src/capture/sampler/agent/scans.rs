@@ -1,4 +1,4 @@
-//! Looking at a JVM now and then, for the changes that no perf event tells us of.
+//! Scanning a JVM's `/proc` now and then, for the changes that no perf event tells us of.
 
 use std::time::Duration;
 
@@ -13,12 +13,12 @@ use crate::sys::cpu_budget::CpuBudget;
 use crate::sys::procfs;
 
 /// A JVM loads most of its libraries as it starts, and may not live long. So the pause between two
-/// looks at it starts short, and doubles up to the usual.
+/// scans starts short, and doubles up to the usual.
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const USUAL_PAUSE: Duration = Duration::from_millis(100);
 
-/// The pause grows to this many times the CPU time of a look at every JVM. Samples wait for the
-/// next look, so there is a limit.
+/// The pause grows to this many times the CPU time of a scan of every JVM. Samples wait for the
+/// next scan, so there is a limit.
 const PAUSE_FACTOR: u32 = 200;
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
@@ -28,13 +28,13 @@ pub struct Scans {
     mappings: MappingScan,
     /// By our id for each thread, the task with the id that the JVM knows it by.
     threads: FxHashMap<Tid, Task>,
-    /// When the last look at the process began.
+    /// When the last scan of the process began.
     pub scanned_at: Time,
     pub budget: CpuBudget,
 }
 
 impl Scans {
-    /// Takes the first look, and dates what it finds `since`.
+    /// Makes the first scan, and dates what it finds `since`.
     pub fn start(pid: Pid, since: Time, inbox: &Inbox) -> Self {
         let mut scans = Self {
             mappings: MappingScan::new(pid),

@@ -19,7 +19,7 @@ use crate::sys::limits::memory_cap_advice;
 use crate::sys::perf_event::PerfEvent;
 use crate::sys::procfs;
 
-/// This stands for whichever processor a thread is on.
+/// A number that stands for whichever processor a thread is on.
 const ANY_PROCESSOR: u32 = u32::MAX;
 
 /// We leave this many descriptors for files.
@@ -34,7 +34,7 @@ const SAMPLE_TYPE: u32 = PERF_SAMPLE_IDENTIFIER
     | PERF_SAMPLE_PERIOD
     | PERF_SAMPLE_CALLCHAIN;
 
-/// Why the direct sampler cannot work. Its text is the cause, and `remedy` has the rest.
+/// Why the direct sampler cannot work. Its text is the cause, and `remedy` says what to do.
 #[derive(Debug)]
 pub enum Refusal {
     /// A filter on system calls refuses perf_event_open, or the kernel lacks it.
@@ -65,7 +65,7 @@ impl Refusal {
             Self::NoSystemCall => {
                 "Let the seccomp filter pass it; Docker does with --cap-add PERFMON".to_owned()
             }
-            // Those levels know nothing of CAP_PERFMON.
+            // The levels above 2 know nothing of CAP_PERFMON.
             Self::Paranoid(_) => {
                 "Have root run sysctl kernel.perf_event_paranoid=2, or run as root with \
                  CAP_SYS_ADMIN"

@@ -9,9 +9,9 @@
 //! The second timer is one of two kinds:
 //!
 //! - A *probe* is opened for a thread that exists. It fires once, and covers one period.
-//! - A *scout* is opened for a thread that keeps starting others, which may have done their work
-//!   before they could get probes. They inherit it, and it covers their first periods
-//!   (`inherited_weights.rs`). It cannot be stopped after those, so we replace it often.
+//! - An *inherited timer* is opened for a thread that keeps starting others, which may have done
+//!   their work before they could get probes. The children inherit the timer, and it covers their
+//!   first periods (`inherited_weights.rs`). It cannot be stopped after those, so we replace it often.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -29,25 +29,27 @@ use crate::model::MetricId;
 use crate::sys::clock;
 use crate::sys::perf_event::PerfEvent;
 
-/// The most probes and scouts that are open at a time, on all processors together.
+/// The most probes and inherited timers that are open at a time, on all processors together.
 const MOST_EVENTS: usize = 32_768;
 /// The rings fill meanwhile, so we open about this many probes before we read them again.
 const PROBES_AT_A_TIME: usize = 32;
 
-/// A thread gets a scout once it has started this many threads, which a JVM does not as it starts.
+/// A thread gets an inherited timer once it has started this many threads, which a JVM does not as
+/// it starts.
 const CHURN_FOR_INHERITED_TIMER: u32 = 64;
 /// A child that has ended counts as this many, since it shows that each task gets a thread.
 const CHURN_OF_AN_END: u32 = 16;
-/// A scout is replaced after this long, if its thread has had any churn meanwhile.
+/// An inherited timer is replaced after this long, if its thread has had any churn meanwhile.
 const INHERITED_TIMER_LIFETIME: Duration = Duration::from_secs(2);
-/// A scout's period changes this often, so that its children get many different ones.
+/// An inherited timer's period changes this often, so that its thread's children get many different
+/// ones.
 const PERIOD_CHANGE_INTERVAL: Duration = Duration::from_millis(3);
 /// Once no thread has started for this long, the period changes only this often.
 const IDLE_PERIOD_CHANGE_INTERVAL: Duration = Duration::from_millis(50);
 /// A thread takes about this long to start. A shorter period would only fill the rings.
 const SHORTEST_INHERITED_PERIOD: Duration = Duration::from_micros(50);
-/// A scout goes on firing at its period, which would slow down a thread that turns out to be busy.
-/// So it is replaced once a thread has had this many samples that we had no use for.
+/// An inherited timer goes on firing at its period, which would slow down a thread that turns out
+/// to be busy. So it is replaced once a thread has had this many samples that we had no use for.
 const MOST_WASTED_SAMPLES: u32 = 64;
 
 /// We remember at least this many of the timers that have fired.
@@ -55,7 +57,7 @@ const REMEMBERED_TIMERS: usize = 1 << 16;
 
 pub struct FirstPeriods {
     metric: MetricId,
-    /// That of the regular timer.
+    /// The settings of the regular timer.
     spec: EventSpec,
     period: Duration,
     threads: FxHashMap<Tid, FollowedThread>,
@@ -68,7 +70,7 @@ pub struct FirstPeriods {
     fired: FiredTimers,
     phases: Phases,
     last_start: Time,
-    /// A sample weighs whole periods. This is the fraction that is carried over to the next.
+    /// A sample weighs whole periods. This fraction is carried over to the next sample.
     carried: f64,
 }
 
@@ -76,10 +78,10 @@ pub struct FirstPeriods {
 struct FollowedThread {
     parent: Option<Tid>,
     cover: Cover,
-    /// The processors on which its first period has been counted.
+    /// The processors on which the thread's first period has been counted.
     counted: Vec<u32>,
     probes: Vec<EventId>,
-    /// The starts and ends of its children since it last got a scout.
+    /// The starts and ends of the thread's children since the thread last got an inherited timer.
     churn: u32,
     wasted_samples: u32,
 }
@@ -90,19 +92,19 @@ enum Cover {
     #[default]
     None,
     Probes,
-    /// From the scout of this ancestor.
+    /// From the inherited timer of this ancestor.
     Inherited(Tid),
 }
 
 struct InheritedTimer {
     events: Vec<OpenEvent>,
-    /// Between threads whose events are all the same, the kernel swaps those in place of stopping
-    /// and starting them. The scout would then end with some child, and keep its last period. This
-    /// event, which no child inherits, prevents that.
+    /// Between threads whose events are all the same, the kernel swaps the events in place of
+    /// stopping and starting them. The inherited timer would then end with some child, and keep its
+    /// last period. This event, which no child inherits, prevents that.
     _mark: PerfEvent,
     opened: Time,
     expires: Time,
-    /// When its period last changed.
+    /// When the timer's period last changed.
     period_changed_at: Time,
     periods: InheritedPeriods,
 }
@@ -263,10 +265,11 @@ impl FirstPeriods {
         self.whole_periods(own_period + if takes_over { 0.5 } else { 0.0 })
     }
 
-    /// The same for a sample of a probe or a scout.
+    /// How many periods a sample of a probe or an inherited timer stands for.
     pub fn weigh_early(&mut self, sample: &SampleRecord) -> u64 {
         let is_probe = self.probes.remove(&sample.identifier).is_some();
-        // A scout also fires on the thread that it was opened for, which is not its purpose.
+        // An inherited timer also fires on the thread that it was opened for, which is not its
+        // purpose.
         let is_inherited = sample.stream_id != sample.identifier;
         let number = match (is_probe, is_inherited) {
             (true, _) => 1,
@@ -326,7 +329,7 @@ impl FirstPeriods {
             let period = timer.periods.draw(&mut self.phases, self.period);
             let period = period.max(SHORTEST_INHERITED_PERIOD);
             for open in &timer.events {
-                // This fails only once the thread has ended.
+                // Setting the period fails only once the thread has ended.
                 let _ = open.event.set_period(period.as_nanos() as u64);
             }
             timer.period_changed_at = now;
@@ -384,18 +387,19 @@ impl FirstPeriods {
         let Some(thread) = self.threads.get_mut(&tid) else {
             return;
         };
-        // The children of a thread that has inherited a scout inherit that too.
+        // A thread that has inherited a timer passes that timer on to its own children.
         if !has_room || thread.churn < least_churn || matches!(thread.cover, Cover::Inherited(_)) {
             return;
         }
         thread.churn = 0;
-        // Without a scout, the children still get their regular samples.
+        // Without an inherited timer, the children still get their regular samples.
         if let Ok(timer) = InheritedTimer::open(rings, self.spec, tid) {
             self.inherited.insert(tid, timer);
         }
     }
 
-    /// Closing a scout ends all its copies. The threads that have outlived it get probes.
+    /// Closing an inherited timer ends all its copies. The threads that have outlived it get
+    /// probes.
     fn replace_old_inherited(&mut self, rings: &Rings, now: Time) {
         let old = self.inherited.extract_if(|_, timer| timer.expires <= now);
         let creators: Vec<Tid> = old.map(|(creator, _)| creator).collect();

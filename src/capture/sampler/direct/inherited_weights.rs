@@ -1,22 +1,23 @@
-//! A scout's periods, and how many regular periods each of its samples stands for.
+//! An inherited timer's periods, and how many regular periods each of its samples stands for.
 //!
-//! A thread's regular timer fires at the same times of every thread's life, so threads of one length
-//! would all have the same error, and all be seen at the same place. A scout's period is drawn evenly
-//! from a regular period, and so its samples can cover the start of a thread's life evenly.
+//! A thread's regular timer fires at the same times of every thread's life, so threads of one
+//! length would all have the same error, and all be seen at the same place. An inherited timer's
+//! period is drawn evenly from a regular period, and so its samples can cover the start of a
+//! thread's life evenly.
 
 use std::time::Duration;
 
 use crate::base::phases::Phases;
 
-/// A scout's periods are counted in this many equal ranges.
+/// An inherited timer's periods are counted in this many equal ranges.
 const RANGES: usize = 16;
 
-/// A scout covers this many regular periods of a thread's time on a processor. After those, the
-/// half period by which the regular timer can be off is at most 6%.
+/// An inherited timer covers this many regular periods of a thread's time on a processor. After
+/// that many, the half period by which the regular timer can be off is at most 6%.
 pub const COVERED_PERIODS: u32 = 8;
 
-/// Spreads a scout's periods evenly over the threads that inherit them. Even shares of the time would
-/// not do, since a short period slows a thread down, and so fewer start meanwhile.
+/// Spreads an inherited timer's periods evenly over the threads that inherit them. Even shares of
+/// the time would not do, since a short period slows a thread down, and so fewer start meanwhile.
 #[derive(Default)]
 pub struct InheritedPeriods {
     /// How many threads have inherited a period of each range.
@@ -43,8 +44,8 @@ impl InheritedPeriods {
     }
 }
 
-/// The weight of a scout's `number`th sample, counted from 1. `period` is the scout's, as a part of
-/// the regular period.
+/// The weight of an inherited timer's `number`th sample, counted from 1. `period` is that timer's,
+/// as a part of the regular period.
 pub fn weight_of(number: u32, period: f64) -> f64 {
     // The first sample falls anywhere in the first regular period.
     if number == 1 {

@@ -1,7 +1,7 @@
 //! The sampler that calls perf_event_open itself.
 //!
-//! It opens an event for each thread on each processor, which the threads and processes that start
-//! later inherit. `first_periods.rs` sees to it that threads which run little get their share.
+//! The sampler opens an event for each thread on each processor, which the threads and processes
+//! that start later inherit. `first_periods.rs` gives threads that run little their share.
 
 mod access;
 mod first_periods;
@@ -40,19 +40,19 @@ const FAST_POLLING_TIME: Duration = Duration::from_millis(500);
 /// The kernel takes a record's time a moment before we can read the record.
 const WRITING_MARGIN: Duration = Duration::from_millis(2);
 
-/// After a loss we look for the mappings that we may have missed, but at most this often.
+/// After a loss we scan for the mappings that we may have missed, but at most this often.
 const RESCAN_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Threads that start while we open events need events too, so we list them up to this many times.
 const MOST_LISTINGS: usize = 8;
 
-/// These make the first event tell of processes, threads and mappings too.
+/// The flags that make the first event tell of processes, threads and mappings too.
 const SIDEBAND: u64 = flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK;
 
 pub struct DirectSampler {
     plan: SamplingPlan,
     rings: Rings,
-    /// It says how every record in the rings is laid out.
+    /// How every record in the rings is laid out.
     layout: EventAttrs,
     sideband: u64,
     events: FxHashMap<EventId, RegularEvent>,
@@ -75,7 +75,7 @@ struct RegularEvent {
     _event: PerfEvent,
     metric: MetricId,
     is_clock: bool,
-    /// The thread that it was opened for.
+    /// The thread that the event was opened for.
     root: Task,
 }
 

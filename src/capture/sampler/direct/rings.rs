@@ -122,7 +122,7 @@ impl Rings {
         Unread(self.0.iter().map(size_of).collect())
     }
 
-    /// Visits those records, one ring after another.
+    /// Visits the records that `unread` covers, one ring after another.
     pub fn visit(&self, unread: &Unread, mut visit: impl FnMut(&PerfRecord)) {
         for (ring, &size) in self.0.iter().zip(&unread.0) {
             let [first, second] = ring.buffer.unread();

@@ -34,7 +34,7 @@ impl Request {
         }
     }
 
-    /// A detach does not, so that the user can stop the agent of any release.
+    /// Only a detach works across versions, so that the user can stop the agent of any release.
     pub fn needs_same_version(&self) -> bool {
         *self != Self::Detach
     }

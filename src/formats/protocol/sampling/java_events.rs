@@ -74,7 +74,7 @@ impl<Stack> JavaEvent<Stack> {
         }
     }
 
-    /// About how many bytes it takes, apart from its stack.
+    /// About how many bytes the event takes, apart from its stack.
     pub fn size(&self) -> usize {
         let class = match &self.kind {
             JavaEventKind::Allocation { class, .. } | JavaEventKind::Wait { class, .. } => class,

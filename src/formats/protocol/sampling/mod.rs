@@ -50,7 +50,7 @@ pub enum AgentMessage {
     Events(EventBatch),
     /// These objects have been collected.
     Freed(ObjectList),
-    /// These were still reachable when the order ended.
+    /// These objects were still reachable when the order ended.
     Survivors(ObjectList),
     JavaThreads(JavaThreadNews),
     Wall(WallLook),

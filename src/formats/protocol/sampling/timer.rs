@@ -27,7 +27,7 @@ pub struct TimerSample {
     /// In the JVM's own namespace.
     pub tid: Tid,
     pub time: Time,
-    /// How many periods it stands for. The kernel looks at timers only on its tick.
+    /// How many periods the sample stands for. The kernel checks timers only on its tick.
     pub periods: u64,
     /// How many periods' samples have found no room in the socket since the last that did.
     pub lost: u64,
@@ -36,7 +36,7 @@ pub struct TimerSample {
 }
 
 impl TimerSample {
-    /// This allocates nothing, so a signal handler may call it.
+    /// Allocates nothing, so a signal handler may call it.
     pub fn to_words(self) -> [[u8; 8]; 5] {
         let (tid, is_full) = (self.tid.0.into(), self.is_full.into());
         [tid, self.time.0, self.periods, self.lost, is_full].map(u64::to_le_bytes)
