@@ -110,11 +110,6 @@ impl Interpreter {
         MethodTable::of(self.context, session).filter(|_| self.is_wanted())
     }
 
-    /// Whether the session records the table.
-    pub fn is_recorded(&self, session: &Session) -> bool {
-        self.table_of(session).is_some()
-    }
-
     pub fn on_class_prepare(&self, session: &Session, class: JClass) {
         if let Some(table) = self.table_of(session) {
             self.redefinitions.poll(&table);

@@ -54,7 +54,6 @@ impl Agent {
 
         reply.dump = session.queue.dump_path();
         reply.temporary = session.queue.is_temporary();
-        reply.interpreted = self.interpreter.is_recorded(&session);
         reply.release = Some(self.context.version.release);
         reply.frame_pointers = self.context.hotspot.keeps_frame_pointers();
         Ok(())

@@ -28,8 +28,6 @@ pub struct Reply {
     pub temporary: bool,
     /// Whether the JVM's compiled code keeps frame pointers.
     pub frame_pointers: bool,
-    /// Whether the table that names interpreted frames is recorded.
-    pub interpreted: bool,
     /// The JDK's feature release, such as 21.  
     pub release: Option<u32>,
     pub warnings: Vec<String>,
@@ -51,7 +49,6 @@ impl Reply {
                 "dump" => reply.dump = Some(text.into()),
                 "temporary" => reply.temporary = text == "true",
                 "framepointers" => reply.frame_pointers = text == "true",
-                "interpreted" => reply.interpreted = text == "true",
                 "release" => reply.release = text.parse().ok(),
                 "warning" => reply.warnings.push(single_line(text).into_owned()),
                 "error" => reply.error = Some(single_line(text).into_owned()),
@@ -72,7 +69,6 @@ impl fmt::Display for Reply {
         writeln!(f, "changed {}", self.changed)?;
         writeln!(f, "temporary {}", self.temporary)?;
         writeln!(f, "framepointers {}", self.frame_pointers)?;
-        writeln!(f, "interpreted {}", self.interpreted)?;
         if let Some(path) = &self.dump {
             writeln!(f, "dump {}", path.display())?;
         }
