@@ -14,7 +14,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use crate::analysis::aggregate::{self, ProfileRequest};
 use crate::analysis::codemap::{CodeMap, DumpBytes, LoneDump, SearchPaths};
 use crate::analysis::import::{Budget, FlightRecording, PprofFile, ThreadRoots, read_collapsed};
-use crate::analysis::perf_file::{PerfFile, Source};
+use crate::analysis::perf_file::PerfFile;
 use crate::analysis::symbols::{Kallsyms, KernelNamer, LinesWanted, Naming, Symbols};
 use crate::analysis::unwind::Unwinder;
 use crate::base::machine::Machine;

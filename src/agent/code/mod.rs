@@ -159,7 +159,7 @@ impl Code {
         let is_reused = |code: &_, compile_id| self.context.hotspot.is_reused(code, compile_id);
         if let Some(state) = self.state_of(session) {
             state.record(|recorder, times| {
-                recorder.unload_method(method, address, times, is_reused)
+                recorder.unload_method(method, address, times, is_reused);
             });
         }
     }

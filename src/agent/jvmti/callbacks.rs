@@ -258,7 +258,7 @@ extern "C" fn monitor_contended_entered(
 ) {
     deliver(|to| {
         to.locks
-            .on_monitor_wait_end(JThread::new(thread), JObject::new(monitor))
+            .on_monitor_wait_end(JThread::new(thread), JObject::new(monitor));
     });
 }
 
@@ -290,7 +290,7 @@ extern "C" fn class_file_load_hook(
     if !class_being_redefined.is_null() {
         deliver(|to| {
             to.vm
-                .on_class_redefinition(JClass::new(class_being_redefined))
+                .on_class_redefinition(JClass::new(class_being_redefined));
         });
     }
 }

@@ -123,7 +123,7 @@ impl ConnectedJvm {
             && inbox.has_room_for_reports()
         {
             wall.sweep_if_due(&mut |look| {
-                add_wall_report(self.tasks.of_outer(look.tid), look, inbox)
+                add_wall_report(self.tasks.of_outer(look.tid), look, inbox);
             });
         }
     }
@@ -184,10 +184,10 @@ impl ConnectedJvm {
             AgentMessage::Begun => self.has_begun = true,
             AgentMessage::Events(batch) => self.take_events(batch, inbox),
             AgentMessage::Freed(list) => {
-                add_report(task, list.time, ReportContent::Freed(list.ids), inbox)
+                add_report(task, list.time, ReportContent::Freed(list.ids), inbox);
             }
             AgentMessage::Survivors(list) => {
-                add_report(task, list.time, ReportContent::Survivors(list.ids), inbox)
+                add_report(task, list.time, ReportContent::Survivors(list.ids), inbox);
             }
             AgentMessage::JavaThreads(mut news) => {
                 self.tasks.refresh();
