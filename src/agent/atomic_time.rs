@@ -4,15 +4,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::base::Time;
 
-/// It starts at `Time::ORIGIN`. Its loads and stores order no other memory.
+/// The default is `Time::ORIGIN`. Loads and stores order no other memory.
 #[derive(Default)]
 pub struct AtomicTime(AtomicU64);
 
 impl AtomicTime {
-    pub const fn new() -> Self {
-        Self(AtomicU64::new(0))
-    }
-
     pub fn load(&self) -> Time {
         Time(self.0.load(Ordering::Relaxed))
     }

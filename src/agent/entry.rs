@@ -5,14 +5,24 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use super::error::AgentError;
-use super::jvmti::{Arrival, EntryHandler, JavaVm, ThisLibrary};
+use super::jvmti::{EntryHandler, EntryPoint, JavaVm, ThisLibrary};
 use super::lifecycle::Agent;
-use super::{log, sampling};
+use super::log;
 use crate::formats::protocol::dump_folder;
-use crate::formats::protocol::options::{ENVIRONMENT_VARIABLE, HELP, Options, RECORDER_VARIABLE};
+use crate::formats::protocol::options::{
+    ENVIRONMENT_VARIABLE, HELP, Options, RECORDER_VARIABLE, Request,
+};
 use crate::formats::protocol::reply::{Reply, Status};
+
+/// A JVM that is starting waits up to this long for its recording to begin. Otherwise the program
+/// could run for a while before a busy command has sent its order.
+const START_UP_TIMEOUT: Duration = Duration::from_secs(2);
+const RECORDER_OF_OTHER_VERSION: &str = "the jitprof record that has started this JVM is of another \
+                                         version than the agent, which will not follow it. Use the \
+                                         agent that came with that jitprof";
 
 /// One agent serves however many times the library is loaded. On a JVM that cannot have one, this
 /// says why.
@@ -21,12 +31,12 @@ static AGENT: OnceLock<Result<Agent, AgentError>> = OnceLock::new();
 impl EntryHandler for ThisLibrary {
     const RESULT_AFTER_PANIC: i32 = Status::Unsupported as i32;
 
-    fn on_arrival(vm: JavaVm, arrival: Arrival, option_text: &[u8]) -> i32 {
-        serve_and_reply(vm, arrival, option_text) as i32
+    fn on_entry(vm: JavaVm, entry_point: EntryPoint, option_text: &[u8]) -> i32 {
+        serve_and_reply(vm, entry_point, option_text) as i32
     }
 }
 
-fn serve_and_reply(vm: JavaVm, arrival: Arrival, option_text: &[u8]) -> Status {
+fn serve_and_reply(vm: JavaVm, entry_point: EntryPoint, option_text: &[u8]) -> Status {
     // Our own warning replaces the default message and backtrace.
     std::panic::set_hook(Box::new(|panic| log::debug(panic)));
 
@@ -34,17 +44,19 @@ fn serve_and_reply(vm: JavaVm, arrival: Arrival, option_text: &[u8]) -> Status {
     let was_refused_before = matches!(AGENT.get(), Some(Err(_)));
     let mut options = Options::default();
     let mut reply = Reply::default();
-    let result = read_options(&mut options, arrival, option_text)
-        .and_then(|()| serve(vm, arrival, &options, &mut reply));
+    let parsed = read_options(&mut options, entry_point, option_text, &mut reply);
+    let result = check_version(&options)
+        .and(parsed.map_err(|problem| AgentError::new(Status::BadOption, problem)))
+        .and_then(|()| serve(vm, entry_point, &options, &mut reply));
 
     let mut status = Status::Ok;
     if let Err(error) = result {
         // Of all failures at start-up, only a mistake in the options may stop the JVM.
-        if arrival == Arrival::Attach || matches!(error, AgentError::BadOption(_)) {
-            status = error.status();
-            reply.error = Some(error.to_string());
+        if entry_point == EntryPoint::OnAttach || error.status == Status::BadOption {
+            status = error.status;
+            reply.error = Some(error.message);
         } else if !was_refused_before {
-            reply.warnings.push(error.to_string());
+            reply.warnings.push(error.message);
         }
     }
     send_reply(&reply, options.reply.as_deref());
@@ -52,32 +64,51 @@ fn serve_and_reply(vm: JavaVm, arrival: Arrival, option_text: &[u8]) -> Status {
     status
 }
 
+/// Only the command asks for a reply. Its options mean nothing to us unless it has our version.
+fn check_version(options: &Options) -> Result<(), AgentError> {
+    if options.reply.is_none() || options.has_our_version() || !options.request.needs_same_version()
+    {
+        return Ok(());
+    }
+    let message = "the JVM has the agent of another version of jitprof. Restart the JVM";
+    Err(AgentError::new(Status::Unsupported, message))
+}
+
 fn serve(
     vm: JavaVm,
-    arrival: Arrival,
+    entry_point: EntryPoint,
     options: &Options,
     reply: &mut Reply,
 ) -> Result<(), AgentError> {
     let agent = AGENT.get_or_init(|| Agent::new(vm));
     let agent = agent.as_ref().map_err(AgentError::clone)?;
-    if arrival == Arrival::StartUp {
-        agent.arm(options.clone())?;
-        if let Some(socket) = &options.sampler {
-            match sampling::connect(agent, socket, options.listener) {
-                Ok(beginning) if options.prompt => beginning.wait(),
-                Ok(_) => {}
-                // This is a JVM that the command starts after its recording has ended.
-                Err(problem) => log::debug(problem),
-            }
+    if entry_point == EntryPoint::OnLoad {
+        return start_up(agent, options);
+    }
+    match &options.request {
+        Request::Attach | Request::Lease => agent.attach(options.clone(), reply)?,
+        Request::Release(lease) => agent.release(lease, reply),
+        Request::Connect(socket) => {
+            let connected = agent.sampling.connect(socket, None, Duration::ZERO);
+            connected.map_err(|problem| AgentError::new(Status::Unsupported, problem))?;
         }
-    } else if let Some(socket) = &options.sampler {
-        sampling::connect(agent, socket, options.listener).map_err(AgentError::Unsupported)?;
-    } else if options.detach {
-        agent.detach(reply);
-    } else if let Some(lease) = &options.release {
-        agent.release(lease, reply);
+        Request::Detach => agent.detach(reply),
+    }
+    Ok(())
+}
+
+fn start_up(agent: &'static Agent, options: &Options) -> Result<(), AgentError> {
+    agent.arm(options.clone())?;
+    let timeout = if options.prompt {
+        START_UP_TIMEOUT
     } else {
-        agent.attach(options.clone(), reply)?;
+        Duration::ZERO
+    };
+    if let Some(socket) = &options.sampler
+        && let Err(problem) = agent.sampling.connect(socket, options.listener, timeout)
+    {
+        // The command has started this JVM after its recording has ended.
+        log::debug(problem);
     }
     Ok(())
 }
@@ -106,9 +137,14 @@ fn append_reply(reply: &Reply, path: &Path) -> io::Result<()> {
 }
 
 /// Even after an error, `options` holds what was read before it, which may name the reply's file.
-fn read_options(options: &mut Options, arrival: Arrival, text: &[u8]) -> Result<(), AgentError> {
+fn read_options(
+    options: &mut Options,
+    entry_point: EntryPoint,
+    text: &[u8],
+    reply: &mut Reply,
+) -> Result<(), String> {
     let mut environment_result = Ok(());
-    if let Some(earlier) = earlier_options(arrival) {
+    if let Some(earlier) = earlier_options(entry_point) {
         // JAVA_TOOL_OPTIONS comes before the command line, so a second load refines the first. That
         // load is the user's own, whose dump is to outlast any recording.
         *options = Options {
@@ -121,19 +157,21 @@ fn read_options(options: &mut Options, arrival: Arrival, text: &[u8]) -> Result<
         let from_environment = std::env::var_os(ENVIRONMENT_VARIABLE).unwrap_or_default();
         environment_result = apply_options(options, from_environment.as_encoded_bytes());
         let is_first_load = AGENT.get().is_none();
-        if arrival == Arrival::StartUp
+        if entry_point == EntryPoint::OnLoad
             && is_first_load
             && let Some(from_recorder) = std::env::var_os(RECORDER_VARIABLE)
         {
-            // A later release may pass what we do not know, which must not stop the JVM.
-            let _ = apply_options(options, from_recorder.as_encoded_bytes());
+            let mut with_hidden = options.clone();
+            let applied = apply_options(&mut with_hidden, from_recorder.as_encoded_bytes());
+            if applied.is_ok() && with_hidden.has_our_version() {
+                *options = with_hidden;
+            } else {
+                reply.warnings.push(RECORDER_OF_OTHER_VERSION.to_owned());
+            }
         }
     }
-    apply_options(options, text).map_err(AgentError::BadOption)?;
-    if let Err(message) = environment_result {
-        let message = format!("in {ENVIRONMENT_VARIABLE}: {message}");
-        return Err(AgentError::BadOption(message));
-    }
+    apply_options(options, text)?;
+    environment_result.map_err(|problem| format!("in {ENVIRONMENT_VARIABLE}: {problem}"))?;
     if options.dir.is_some() || dump_folder::is_named_in_environment() {
         options.recording = None;
     }
@@ -144,9 +182,9 @@ fn read_options(options: &mut Options, arrival: Arrival, text: &[u8]) -> Result<
 }
 
 /// The options of an earlier `-agentpath` of this same start-up.
-fn earlier_options(arrival: Arrival) -> Option<Options> {
-    match (arrival, AGENT.get()) {
-        (Arrival::StartUp, Some(Ok(agent))) => agent.armed_options(),
+fn earlier_options(entry_point: EntryPoint) -> Option<Options> {
+    match (entry_point, AGENT.get()) {
+        (EntryPoint::OnLoad, Some(Ok(agent))) => agent.armed_options(),
         _ => None,
     }
 }

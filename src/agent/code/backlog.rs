@@ -2,7 +2,8 @@
 //!
 //! The JVM's Service Thread delivers events about code some time after the code has begun to run,
 //! and they carry no time. Nothing exports its queue, but the thread is idle only when that is
-//! empty. It also sleeps on locks, and while the world is stopped, which `idle_place` tells apart.
+//! empty. The thread also sleeps on locks, and while the world is stopped, which `idle_place` tells
+//! apart.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -11,33 +12,24 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::idle_place::{Idleness, Look, SleepingPlaces};
+use super::idle_place::{Idleness, Observation, SleepingPlaces};
 use crate::agent::jvmti::Jvmti;
 use crate::base::{Tid, Time};
 use crate::sys::{clock, procfs};
 
-const PATIENCE: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_millis(100);
 const POLL_INTERVAL: Duration = Duration::from_micros(50);
 /// The JVM may start its Service Thread just after VMInit, so we search more than once. But if it
 /// has none, we must not list its threads for ever.
 const MOST_SEARCHES: u64 = 50;
 
-/// The JVM has one queue, whichever session its events are for.
-pub static BACKLOG: EventBacklog = EventBacklog {
-    service_thread: OnceLock::new(),
-    searches: AtomicU64::new(0),
-    sleeping_places: Mutex::new(SleepingPlaces::new()),
-    tells_waits_apart: AtomicBool::new(true),
-    deliveries_begun: AtomicU64::new(0),
-    deliveries_returned: AtomicU64::new(0),
-};
-
+#[derive(Default)]
 pub struct EventBacklog {
     service_thread: OnceLock<Tid>,
     searches: AtomicU64,
     sleeping_places: Mutex<SleepingPlaces>,
-    tells_waits_apart: AtomicBool,
-    /// These two count the callbacks for queued events.
+    confuses_waits: AtomicBool,
+    /// How many callbacks for queued events have begun, and how many have returned.
     deliveries_begun: AtomicU64,
     deliveries_returned: AtomicU64,
 }
@@ -53,21 +45,21 @@ impl Drop for Delivery<'_> {
 
 impl EventBacklog {
     /// The callback for a queued event must hold the result. The thread may sleep on a lock of ours
-    /// in there, which would otherwise pass for an empty queue.
+    /// in the callback, which would otherwise pass for an empty queue.
     pub fn begin_delivery(&self) -> Delivery<'_> {
         self.deliveries_begun.fetch_add(1, Ordering::Release);
         Delivery(self)
     }
 
     /// Whether the queue is empty, provided that no collection is in progress.
-    pub fn looks_empty(&self, end_of_last_collection: Time) -> bool {
+    pub fn seems_empty(&self, end_of_last_collection: Time) -> bool {
         let deliveries = self.deliveries_if_idle(Idleness::Sure, end_of_last_collection);
         deliveries.is_some()
     }
 
-    /// If this is false, the queue also looks empty while the Service Thread is held at a safepoint.
-    pub fn tells_waits_apart(&self) -> bool {
-        self.tells_waits_apart.load(Ordering::Relaxed)
+    /// Whether the queue also seems empty while the Service Thread is held at a safepoint.
+    pub fn confuses_waits(&self) -> bool {
+        self.confuses_waits.load(Ordering::Relaxed)
     }
 
     /// Waits briefly for the queue to empty, and says whether it did.
@@ -77,10 +69,10 @@ impl EventBacklog {
     pub fn wait_until_empty(&self, jvm: Jvmti) -> bool {
         let start = clock::now();
         let mut earlier_deliveries = None;
-        while self.service_thread().is_some() && clock::now().since(start) < PATIENCE {
-            // One sight of the thread asleep proves nothing, since the world may be stopped. It
-            // must still be asleep, having delivered nothing, after the world has gone on.
-            // A short program ends before we could be sure of anything else.
+        while self.service_thread().is_some() && clock::now().since(start) < TIMEOUT {
+            // Seeing the thread asleep once proves nothing, since the world may be stopped. The
+            // thread must still be asleep, having delivered nothing, after the world has gone on.
+            // `Likely` is enough here, because a short program ends before we could be sure.
             let deliveries = self.deliveries_if_idle(Idleness::Likely, start);
             if deliveries.is_some() && deliveries == earlier_deliveries {
                 return true;
@@ -93,7 +85,7 @@ impl EventBacklog {
     }
 
     /// How many events there have been, if the Service Thread is idle outside our callbacks.
-    /// `occasion` is as in a [`Look`].
+    /// `occasion` is as in a [`Observation`].
     fn deliveries_if_idle(&self, at_least: Idleness, occasion: Time) -> Option<u64> {
         let returned = self.deliveries_returned.load(Ordering::Acquire);
         let is_idle = self.idleness(self.service_thread()?, occasion) >= at_least;
@@ -107,15 +99,15 @@ impl EventBacklog {
     fn idleness(&self, tid: Tid, occasion: Time) -> Idleness {
         let thread = procfs::own_thread(tid);
         match procfs::blocked_call(&thread) {
-            Ok(call) => self.sleeping_places.lock().take_in(&Look {
+            Ok(call) => self.sleeping_places.lock().update(&Observation {
                 stack_pointer: call.map(|call| call.stack_pointer),
                 time: clock::now(),
                 occasion,
             }),
             // A process with file capabilities may not read even its own threads' calls. Any sleep
-            // must then pass for idleness, which is why our callers look twice.
+            // must then pass for idleness, which is why our callers poll twice.
             Err(_) if procfs::is_asleep(&thread) => {
-                self.tells_waits_apart.store(false, Ordering::Relaxed);
+                self.confuses_waits.store(true, Ordering::Relaxed);
                 Idleness::Sure
             }
             Err(_) => Idleness::Busy,

@@ -1,37 +1,39 @@
 //! Telling a thread that waits for work from one that only waits for a lock or a safepoint.
 //!
-//! Both are asleep to the kernel, but each kind of wait has its own stack pointer. A thread that is
-//! mostly idle spends more time at that of its idle wait than at any other.
+//! The kernel shows both threads as asleep, but each kind of wait has its own stack pointer. A
+//! mostly idle thread spends more time at the stack pointer of its idle wait than at any other.
 
 use std::time::Duration;
 
 use crate::base::{Address, Time};
 
-/// A thread has a dozen places to sleep at. This only bounds our memory if that is ever not so.
+/// A thread has a dozen places to sleep at. The limit only bounds our memory if a thread ever has
+/// more.
 const MOST_PLACES: usize = 64;
-/// No look counts for more than this. Hours can pass between two sessions, and the first look of
+/// No poll counts for more than this. Hours can pass between two sessions, and the first poll of
 /// the second must not outweigh all that follow.
 const MOST_WEIGHT: Duration = Duration::from_millis(100);
-/// A place is surely the idle one once it has this much time, and `LEAD` times that of any other.
-/// After a collection we keep looking until it is seen at such a place, so the true one pulls ahead.
+/// A place is surely the idle one once the thread has slept there this long, and `LEAD` times as
+/// long as anywhere else. After a collection we poll until the thread is at such a place, so the
+/// true idle place keeps gaining time.
 const LEAST_EVIDENCE: Duration = Duration::from_millis(20);
 const LEAD: u32 = 2;
 
-/// What a look says of the thread, from least idle to most.
+/// What a poll says of the thread, from least idle to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Idleness {
     Busy,
-    /// It sleeps where it has slept most, but we have seen too little to rely on that.
+    /// The thread sleeps where it has slept most, but we have seen too little to rely on that.
     Likely,
     Sure,
 }
 
-pub struct Look {
-    /// This is `None` if the thread was awake.
+pub struct Observation {
+    /// `None` if the thread was awake.
     pub stack_pointer: Option<Address>,
     pub time: Time,
-    /// When the occasion for this look arose, such as the end of a collection. The thread is then
-    /// often still held at the safepoint, so the look says nothing about the time before.
+    /// When the reason for this poll arose, such as the end of a collection. The thread is then
+    /// often still held at the safepoint, so the poll says nothing about the time before.
     pub occasion: Time,
 }
 
@@ -42,26 +44,21 @@ struct SleepingPlace {
 }
 
 /// Where one thread has been seen asleep.
+#[derive(Default)]
 pub struct SleepingPlaces {
     places: Vec<SleepingPlace>,
-    last_look: Time,
+    last_poll: Time,
 }
 
 impl SleepingPlaces {
-    pub const fn new() -> Self {
-        Self {
-            places: Vec::new(),
-            last_look: Time::ORIGIN,
-        }
-    }
-
-    /// Learns from a look at the thread, and judges it.
-    pub fn take_in(&mut self, look: &Look) -> Idleness {
-        // We look most often when the thread is busy, so a look counts for the time since the last.
-        let counts_from = self.last_look.max(look.occasion);
-        let weight = look.time.since(counts_from).min(MOST_WEIGHT);
-        self.last_look = look.time;
-        let Some(stack_pointer) = look.stack_pointer else {
+    /// Adds one poll's result to the estimates, and says how idle the thread is.
+    pub fn update(&mut self, seen: &Observation) -> Idleness {
+        // We poll most often when the thread is busy, so a poll counts for the time since the last
+        // one.
+        let counts_from = self.last_poll.max(seen.occasion);
+        let weight = seen.time.since(counts_from).min(MOST_WEIGHT);
+        self.last_poll = seen.time;
+        let Some(stack_pointer) = seen.stack_pointer else {
             return Idleness::Busy;
         };
         self.add_time(stack_pointer, weight);
@@ -110,6 +107,7 @@ mod tests {
     const AT_A_SAFEPOINT: Option<Address> = Some(Address(0x70d8));
     const AWAKE: Option<Address> = None;
 
+    #[derive(Default)]
     struct Observer {
         places: SleepingPlaces,
         now: Time,
@@ -117,22 +115,14 @@ mod tests {
     }
 
     impl Observer {
-        fn new() -> Self {
-            Self {
-                places: SleepingPlaces::new(),
-                now: Time::ORIGIN,
-                last_collection: Time::ORIGIN,
-            }
-        }
-
         fn collect_after(&mut self, milliseconds: u64) {
             self.now = self.now + Duration::from_millis(milliseconds);
             self.last_collection = self.now;
         }
 
-        fn look_after(&mut self, milliseconds: u64, stack_pointer: Option<Address>) -> Idleness {
+        fn poll_after(&mut self, milliseconds: u64, stack_pointer: Option<Address>) -> Idleness {
             self.now = self.now + Duration::from_millis(milliseconds);
-            self.places.take_in(&Look {
+            self.places.update(&Observation {
                 stack_pointer,
                 time: self.now,
                 occasion: self.last_collection,
@@ -141,55 +131,55 @@ mod tests {
     }
 
     #[test]
-    fn many_quick_looks_at_a_wait_for_a_lock_do_not_make_it_idle() {
-        let mut observer = Observer::new();
-        assert_eq!(observer.look_after(100, IDLE), Sure);
-        assert_eq!(observer.look_after(100, IDLE), Sure);
-        assert_eq!(observer.look_after(2, AWAKE), Busy);
+    fn many_quick_polls_of_a_wait_for_a_lock_do_not_make_it_idle() {
+        let mut observer = Observer::default();
+        assert_eq!(observer.poll_after(100, IDLE), Sure);
+        assert_eq!(observer.poll_after(100, IDLE), Sure);
+        assert_eq!(observer.poll_after(2, AWAKE), Busy);
         for _ in 0..40 {
-            assert_eq!(observer.look_after(2, ON_A_LOCK), Busy);
+            assert_eq!(observer.poll_after(2, ON_A_LOCK), Busy);
         }
-        assert_eq!(observer.look_after(2, IDLE), Sure);
+        assert_eq!(observer.poll_after(2, IDLE), Sure);
     }
 
     #[test]
-    fn a_first_look_just_after_a_collection_is_not_relied_on_and_is_soon_outweighed() {
-        let mut observer = Observer::new();
+    fn a_first_poll_just_after_a_collection_is_not_relied_on_and_is_soon_outweighed() {
+        let mut observer = Observer::default();
         observer.collect_after(5000);
-        assert_eq!(observer.look_after(1, AT_A_SAFEPOINT), Likely);
-        assert_eq!(observer.look_after(100, IDLE), Sure);
-        assert_eq!(observer.look_after(2, AT_A_SAFEPOINT), Busy);
+        assert_eq!(observer.poll_after(1, AT_A_SAFEPOINT), Likely);
+        assert_eq!(observer.poll_after(100, IDLE), Sure);
+        assert_eq!(observer.poll_after(2, AT_A_SAFEPOINT), Busy);
     }
 
     #[test]
-    fn a_look_after_an_hour_does_not_count_for_the_hour() {
-        let mut observer = Observer::new();
+    fn a_poll_after_an_hour_does_not_count_for_the_hour() {
+        let mut observer = Observer::default();
         for _ in 0..3 {
-            observer.look_after(100, IDLE);
+            observer.poll_after(100, IDLE);
         }
-        assert_eq!(observer.look_after(3_600_000, ON_A_LOCK), Busy);
-        assert_eq!(observer.look_after(2, IDLE), Sure);
+        assert_eq!(observer.poll_after(3_600_000, ON_A_LOCK), Busy);
+        assert_eq!(observer.poll_after(2, IDLE), Sure);
     }
 
     #[test]
     fn a_safepoint_that_is_seen_after_every_collection_does_not_pass_for_idleness() {
-        let mut observer = Observer::new();
-        observer.look_after(100, IDLE);
+        let mut observer = Observer::default();
+        observer.poll_after(100, IDLE);
         for _ in 0..1000 {
             observer.collect_after(90);
-            assert_eq!(observer.look_after(1, AT_A_SAFEPOINT), Busy);
-            assert_eq!(observer.look_after(2, IDLE), Sure);
-            assert_eq!(observer.look_after(2, IDLE), Sure);
+            assert_eq!(observer.poll_after(1, AT_A_SAFEPOINT), Busy);
+            assert_eq!(observer.poll_after(2, IDLE), Sure);
+            assert_eq!(observer.poll_after(2, IDLE), Sure);
         }
     }
 
     #[test]
     fn no_place_is_sure_while_two_have_about_the_same_time() {
-        let mut observer = Observer::new();
-        observer.look_after(100, IDLE);
-        assert_eq!(observer.look_after(99, ON_A_LOCK), Busy);
-        assert_eq!(observer.look_after(2, ON_A_LOCK), Likely);
-        assert_eq!(observer.look_after(100, IDLE), Likely);
-        assert_eq!(observer.look_after(2, IDLE), Sure);
+        let mut observer = Observer::default();
+        observer.poll_after(100, IDLE);
+        assert_eq!(observer.poll_after(99, ON_A_LOCK), Busy);
+        assert_eq!(observer.poll_after(2, ON_A_LOCK), Likely);
+        assert_eq!(observer.poll_after(100, IDLE), Likely);
+        assert_eq!(observer.poll_after(2, IDLE), Sure);
     }
 }

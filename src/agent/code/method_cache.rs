@@ -15,15 +15,17 @@ use crate::agent::method_info::MethodInfo;
 use crate::agent::session::Session;
 use crate::agent::sink::MetaBuffer;
 use crate::formats::meta::MethodId;
+use crate::hotspot::names::{Style, set_method_name};
 
 /// Each compiled method that is alive explains this many entries of the cache.
 const METHODS_PER_LIVE_METHOD: usize = 4;
 /// The cache starts afresh when it holds this many methods more than the live code can explain.
 const SLACK: usize = 8192;
-/// It also starts afresh when it holds this many bytes of text, so that offsets fit in 32 bits.
+/// The cache also starts afresh when it holds this many bytes of text, so that offsets fit in 32
+/// bits.
 const MOST_TEXT: usize = 1 << 30;
 
-/// What can say who a method is: the JVM, or what a walk has read from its metadata.
+/// Where a method's names and lines come from: the JVM, or what a walk has read from its metadata.
 pub trait MethodSource {
     type Id: Copy + Eq + Hash;
 
@@ -76,7 +78,7 @@ struct CachedMethod {
     lines_hash: u64,
     names: NameOffsets,
     meta_id: MethodId,
-    /// The last load that held it, and its slot in that load.
+    /// The last load that held the method, and its slot in that load.
     load: LoadNumber,
     slot: MethodSlot,
 }
@@ -88,12 +90,7 @@ struct SlotContents {
     lines: LineSpan,
 }
 
-pub struct MethodSignature<'a> {
-    pub class: &'a str,
-    pub name: &'a str,
-    pub descriptor: &'a str,
-}
-
+#[derive(Default)]
 pub struct MethodCache<Id> {
     known: FxHashMap<Id, CachedMethod>,
     text: String,
@@ -101,30 +98,15 @@ pub struct MethodCache<Id> {
     described: usize,
     scratch: MethodInfo,
 
-    // The rest is about the current load.
+    // The fields below are about the current load.
     load: LoadNumber,
     slots: Vec<SlotContents>,
     lines: LineBuffer,
-    /// The meta records for its methods that are new or have changed.
+    /// The meta records for the load's methods that are new or have changed.
     definitions: MetaBuffer,
 }
 
-impl<Id> Default for MethodCache<Id> {
-    fn default() -> Self {
-        Self {
-            known: FxHashMap::default(),
-            text: String::new(),
-            described: 0,
-            scratch: MethodInfo::default(),
-            load: LoadNumber::NONE,
-            slots: Vec::new(),
-            lines: LineBuffer::default(),
-            definitions: MetaBuffer::default(),
-        }
-    }
-}
-
-impl<Id: Copy + Eq + Hash> MethodCache<Id> {
+impl<Id: Copy + Default + Eq + Hash> MethodCache<Id> {
     /// Makes all earlier slots invalid. `live_methods` counts the compiled methods that are alive.
     pub fn begin_load(&mut self, live_methods: usize) {
         if self.described > SLACK + METHODS_PER_LIVE_METHOD * live_methods
@@ -139,7 +121,7 @@ impl<Id: Copy + Eq + Hash> MethodCache<Id> {
         self.definitions.clear();
     }
 
-    /// The method's slot in the current load. This asks `source` for what the cache lacks.
+    /// The method's slot in the current load. Asks `source` for what the cache lacks.
     pub fn slot_for(
         &mut self,
         method: Id,
@@ -186,17 +168,24 @@ impl<Id: Copy + Eq + Hash> MethodCache<Id> {
         &self.definitions
     }
 
-    pub fn signature(&self, slot: MethodSlot) -> MethodSignature<'_> {
+    /// Replaces `name` with the name of the method in `slot`.
+    pub fn spell(&self, slot: MethodSlot, style: Style, name: &mut String) {
         let names = self.contents(slot).names;
         let text = |start: u32, end: u32| &self.text[start as usize..end as usize];
-        MethodSignature {
-            class: text(names.class, names.name),
-            name: text(names.name, names.descriptor),
-            descriptor: text(names.descriptor, names.file),
-        }
+        let (class, method) = (
+            text(names.class, names.name),
+            text(names.name, names.descriptor),
+        );
+        set_method_name(
+            name,
+            style,
+            class,
+            method,
+            text(names.descriptor, names.file),
+        );
     }
 
-    /// The path is empty if it is unknown.
+    /// Empty if the path is unknown.
     pub fn source_file(&self, slot: MethodSlot) -> &[u8] {
         let names = self.contents(slot).names;
         &self.text.as_bytes()[names.file as usize..names.end as usize]

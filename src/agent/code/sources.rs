@@ -1,17 +1,17 @@
 //! Where a session learns of code: from JVMTI where that is safe, and otherwise by walking the code
-//! heap. `java/known_bugs.rs` has the bug and the releases behind each choice.
+//! heap. `hotspot/known_bugs.rs` has the bug and the releases behind each choice.
 
+use crate::agent::feature::Context;
 use crate::agent::hotspot::Hotspot;
-use crate::agent::jvmti::Arrival;
-use crate::base::Warnings;
-use crate::hotspot::known_bugs::{JvmVersion, Operation};
+use crate::agent::jvmti::EntryPoint;
+use crate::hotspot::known_bugs::{Bug, JvmVersion, Operation};
 
 const FIRST_RELEASE_WITHOUT_SWEEPER: u32 = 20;
 
 /// A way to find code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Discovery {
-    /// The JVM reports it, in events or in a replay.
+    /// The JVM reports the code, in events or in a replay.
     Jvmti,
     Walk,
 }
@@ -19,11 +19,11 @@ pub enum Discovery {
 /// When the JVM frees the code of methods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unloading {
-    /// A sweeper thread does it.
+    /// A sweeper thread frees methods.
     AtAnyTime,
-    /// A concurrent collector does it, to methods that have not run since its last pause.
+    /// A concurrent collector frees methods that have not run since its last pause.
     AfterPauses,
-    /// The collector does it while the world is stopped.
+    /// The collector frees methods while the world is stopped.
     InPauses,
 }
 
@@ -44,22 +44,20 @@ pub struct CodeSources {
     pub stubs: Discovery,
     /// How we find the methods that are compiled during the session.
     pub new_methods: Discovery,
-    /// How we find those whose events came before the session, or will not come before its end.
+    /// How we find the methods whose events came before the session, or will not come before its
+    /// end.
     pub existing_methods: Discovery,
     pub unloading: Unloading,
+    /// The first of this JVM's bugs that we cannot go around.
+    pub unavoidable_bug: Option<&'static Bug>,
 }
 
 impl CodeSources {
-    /// Adds one warning to `risks` if this JVM has a bug that we cannot go around.
-    pub fn choose(
-        version: JvmVersion,
-        arrival: Arrival,
-        hotspot: &Hotspot,
-        risks: &mut Warnings,
-    ) -> Self {
+    pub fn choose(context: &Context, entry_point: EntryPoint) -> Self {
+        let (version, hotspot) = (context.version, &context.hotspot);
         let can_walk_methods = hotspot.nmethods.is_some();
         let can_walk_stubs = hotspot.blobs.is_some();
-        let mut first_unavoidable_bug = None;
+        let mut unavoidable_bug = None;
         let mut discovery_for = |operation, can_walk| {
             let Some(bug) = version.bug_in(operation) else {
                 return Discovery::Jvmti;
@@ -67,7 +65,7 @@ impl CodeSources {
             if can_walk {
                 return Discovery::Walk;
             }
-            first_unavoidable_bug.get_or_insert(bug);
+            unavoidable_bug.get_or_insert(bug);
             Discovery::Jvmti
         };
 
@@ -77,19 +75,17 @@ impl CodeSources {
             Discovery::Walk => Discovery::Walk,
             Discovery::Jvmti => discovery_for(Operation::ReplayMethods, can_walk_methods),
         };
-        let stubs = match arrival {
+        let stubs = match entry_point {
             // No Java code runs yet, so nothing can race with turning the event on (JDK-8212155).
-            Arrival::StartUp => Discovery::Jvmti,
-            Arrival::Attach => discovery_for(Operation::StartStubEvents, can_walk_stubs),
+            EntryPoint::OnLoad => Discovery::Jvmti,
+            EntryPoint::OnAttach => discovery_for(Operation::StartStubEvents, can_walk_stubs),
         };
-        if let Some(bug) = first_unavoidable_bug {
-            risks.add(bug.warning(version));
-        }
         Self {
             stubs,
             new_methods,
             existing_methods,
             unloading: Unloading::of(version, hotspot),
+            unavoidable_bug,
         }
     }
 }

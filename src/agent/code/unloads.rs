@@ -1,94 +1,95 @@
 //! Telling when a method was unloaded, which its event does not.
 //!
 //! The event was queued after the JVM's queue was last empty, so the method was still there then.
-//! That is of use only if we have looked lately. Most unloading follows a collection, so after each
-//! the timer thread looks again and again, until the queue is empty.
+//! That bound is tight only if we have polled the queue lately. Most unloading follows a
+//! collection, so after each collection the poller thread polls until the queue is empty.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use super::backlog::BACKLOG;
 use super::sources::{Discovery, Unloading};
+use super::state::CodeState;
 use crate::agent::atomic_time::AtomicTime;
-use crate::agent::session::Session;
 use crate::base::Time;
 use crate::sys::clock;
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(2);
-/// After a collection, we look that often for at most this long.
-const LONGEST_WATCH: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
+/// After a collection, we poll the queue for at most this long.
+const POLLING_TIME: Duration = Duration::from_millis(100);
 
-/// When the JVM's queue of events was seen empty. Only the timer thread changes it.
+/// When the JVM's queue of events was seen empty. Only the poller thread changes these times.
 #[derive(Default)]
-pub struct Sightings {
-    /// A wait for a lock can pass for an empty queue where the kernel tells us too little. So a
-    /// sighting counts only once the next look agrees.
+pub struct EmptyQueueTimes {
+    /// A wait for a lock can pass for an empty queue where the kernel tells us too little. So an
+    /// empty queue counts only once the next poll agrees.
     unconfirmed: AtomicTime,
-    /// These two are the earlier and the later of the last two looks that agreed.
+    /// The earlier and the later of the last two polls that agreed.
     confirmed: AtomicTime,
     latest: AtomicTime,
 }
 
-impl Sightings {
+impl EmptyQueueTimes {
     /// Every event that was queued before this time has been delivered.
     pub fn latest(&self) -> Time {
         self.latest.load()
     }
 }
 
-/// The times between which a method that is still on record can have been unloaded.
-pub struct UnloadWindow {
-    pub earliest: Time,
-    pub latest: Time,
-}
+impl CodeState {
+    /// Notes whether the JVM has delivered every event about the code that it has generated so far.
+    pub fn poll_queue(&self) {
+        let times = &self.empty_queue;
+        let now = clock::now();
+        if self.sources.new_methods == Discovery::Walk {
+            return times.latest.store(now);
+        }
 
-/// Notes whether the JVM has delivered every event about the code that it has generated so far.
-pub fn look_at_queue(session: &Session) {
-    let sightings = &session.code.sightings;
-    let now = clock::now();
-    if session.code.sources.new_methods == Discovery::Walk {
-        return sightings.latest.store(now);
+        let last_end = || self.collections.last_end().unwrap_or(Time::ORIGIN);
+        if self.collections.is_in_progress() || !self.backlog.seems_empty(last_end()) {
+            return times.unconfirmed.store(Time::ORIGIN);
+        }
+        let earlier = times.unconfirmed.load();
+        if now.since(earlier) < POLL_INTERVAL {
+            // Two polls in the same moment would agree on any wait.
+            return;
+        }
+        if earlier != Time::ORIGIN {
+            times.confirmed.store(earlier);
+            times.latest.store(now);
+        }
+        times.unconfirmed.store(now);
     }
-    let collections = &session.collections;
-    let is_empty = !collections.is_in_progress()
-        && BACKLOG.looks_empty(collections.last_end().unwrap_or(Time::ORIGIN));
-    if !is_empty {
-        return sightings.unconfirmed.store(Time::ORIGIN);
-    }
-    let earlier = sightings.unconfirmed.load();
-    if now.since(earlier) < LOOK_INTERVAL {
-        // Two looks in the same moment would agree on any wait.
-        return;
-    }
-    if earlier != Time::ORIGIN {
-        sightings.confirmed.store(earlier);
-        sightings.latest.store(now);
-    }
-    sightings.unconfirmed.store(now);
-}
 
-/// Looks at the queue if a collection has just ended. Returns the time until the next such look.
-pub fn watch_after_collection(session: &Session) -> Option<Duration> {
-    let last_end = session.collections.last_end()?;
-    let is_unsettled = || {
-        session.code.sources.new_methods == Discovery::Jvmti
-            && session.code.sightings.confirmed.load() < last_end
-            && clock::now().since(last_end) < LONGEST_WATCH
-    };
-    if is_unsettled() {
-        look_at_queue(session);
+    /// Polls the queue if a collection has just ended. Returns the time until the next such poll.
+    pub fn poll_queue_after_collection(&self) -> Duration {
+        let is_unsettled = || {
+            self.collections.last_end().is_some_and(|last_end| {
+                self.sources.new_methods == Discovery::Jvmti
+                    && self.empty_queue.confirmed.load() < last_end
+                    && clock::now().since(last_end) < POLLING_TIME
+            })
+        };
+        if is_unsettled() {
+            self.poll_queue();
+        }
+        if is_unsettled() {
+            POLL_INTERVAL
+        } else {
+            Duration::MAX
+        }
     }
-    is_unsettled().then_some(LOOK_INTERVAL)
-}
 
-pub fn unload_window(session: &Session, now: Time) -> UnloadWindow {
-    let evidence = Evidence {
-        unloading: session.code.sources.unloading,
-        last_pause: session.collections.last_end(),
-        pause_before_last: session.collections.end_before_last(),
-        seen_empty: session.code.sightings.confirmed.load(),
-        may_have_seen_a_safepoint: !BACKLOG.tells_waits_apart(),
-    };
-    evidence.window(now)
+    /// The times between which a method that is still on record can have been unloaded.
+    pub fn unload_window(&self, now: Time) -> Range<Time> {
+        let evidence = Evidence {
+            unloading: self.sources.unloading,
+            last_pause: self.collections.last_end(),
+            pause_before_last: self.collections.end_before_last(),
+            seen_empty: self.empty_queue.confirmed.load(),
+            may_have_seen_a_safepoint: self.backlog.confuses_waits(),
+        };
+        evidence.window(now)
+    }
 }
 
 /// What we know about the time of an unloading. A pause is given by its end.
@@ -103,7 +104,7 @@ struct Evidence {
 }
 
 impl Evidence {
-    fn window(&self, now: Time) -> UnloadWindow {
+    fn window(&self, now: Time) -> Range<Time> {
         let latest = match self.unloading {
             Unloading::AtAnyTime => now,
             Unloading::AfterPauses | Unloading::InPauses => self.last_pause.unwrap_or(now),
@@ -116,7 +117,7 @@ impl Evidence {
         } else {
             self.seen_empty.min(latest)
         };
-        UnloadWindow { earliest, latest }
+        earliest..latest
     }
 }
 
@@ -133,14 +134,9 @@ mod tests {
         may_have_seen_a_safepoint: false,
     };
 
-    fn bounds(evidence: &Evidence) -> [Time; 2] {
-        let window = evidence.window(NOW);
-        [window.earliest, window.latest]
-    }
-
     #[test]
     fn the_only_pause_since_the_queue_was_empty_has_done_it() {
-        assert_eq!(bounds(&EMPTY_BETWEEN_PAUSES), [Time(200), Time(200)]);
+        assert_eq!(EMPTY_BETWEEN_PAUSES.window(NOW), Time(200)..Time(200));
     }
 
     #[test]
@@ -149,7 +145,7 @@ mod tests {
             seen_empty: Time(90),
             ..EMPTY_BETWEEN_PAUSES
         };
-        assert_eq!(bounds(&empty_before_both), [Time(90), Time(200)]);
+        assert_eq!(empty_before_both.window(NOW), Time(90)..Time(200));
     }
 
     #[test]
@@ -158,7 +154,7 @@ mod tests {
             may_have_seen_a_safepoint: true,
             ..EMPTY_BETWEEN_PAUSES
         };
-        assert_eq!(bounds(&unsure), [Time(101), Time(200)]);
+        assert_eq!(unsure.window(NOW), Time(101)..Time(200));
     }
 
     #[test]
@@ -167,6 +163,6 @@ mod tests {
             unloading: Unloading::AtAnyTime,
             ..EMPTY_BETWEEN_PAUSES
         };
-        assert_eq!(bounds(&with_sweeper), [Time(101), NOW]);
+        assert_eq!(with_sweeper.window(NOW), Time(101)..NOW);
     }
 }

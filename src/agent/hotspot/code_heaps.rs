@@ -4,10 +4,10 @@
 //! memory, which only grows.
 
 use std::ops::Range;
-use std::ptr;
 
-use super::memory::{Memory, WORD, read};
-use super::vmstructs::{IntField, Missing, VmStructs};
+use super::memory::{DirectMemory, read, read_int};
+use crate::hotspot::memory::{Memory, WORD};
+use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
 
 // The segment map has a mark for each segment, which is the unit of allocation. Any mark but these
 // two is a distance back towards the first segment of the block.
@@ -29,16 +29,16 @@ enum HeapList {
 /// Where HotSpot keeps what we read of a heap. A `usize` here is an offset, unless it is a size.
 pub struct CodeHeaps {
     list: HeapList,
-    // These are in a `CodeHeap`. The first two are `VirtualSpace`s.
+    // Fields of a `CodeHeap`. The first two are `VirtualSpace`s.
     memory: usize,
     segmap: usize,
     log2_segment_size: IntField,
-    // These are in a `VirtualSpace`, and bound its committed part.
+    // Fields of a `VirtualSpace`, which bound its committed part.
     low: usize,
     high: usize,
-    /// This bounds its reserved part, which also starts at `low`.
+    /// The end of the space's reserved part, which also starts at `low`.
     high_boundary: Option<usize>,
-    // These are about the `HeapBlock` with which each block starts.
+    // The size and the fields of the `HeapBlock` with which each block starts.
     block_header_size: usize,
     block_length: IntField,
     block_used: IntField,
@@ -152,7 +152,7 @@ impl CodeHeaps {
     }
 
     /// # Safety
-    /// `heap` must be one of the JVM's `CodeHeap`s. Those are created before any code, and never
+    /// `heap` must be one of the JVM's `CodeHeap`s. Heaps are created before any code, and never
     /// freed.
     unsafe fn committed_heap(&self, heap: usize) -> CommittedHeap {
         let committed_part = |space: usize| {
@@ -167,7 +167,7 @@ impl CodeHeaps {
             memory: committed_part(heap + self.memory),
             segment_map: committed_part(heap + self.segmap),
             // SAFETY: this is a field of the heap.
-            log2_segment_size: unsafe { self.log2_segment_size.read(heap) } as u32,
+            log2_segment_size: unsafe { read_int(self.log2_segment_size, heap) } as u32,
         }
     }
 }
@@ -199,20 +199,9 @@ impl Memory for CommittedHeap {
         if address < self.memory.start || address.checked_add(bytes.len())? > self.memory.end {
             return None;
         }
-        let source = ptr::with_exposed_provenance(address);
-        // SAFETY: the source is committed, and HotSpot never gives that memory back. The JVM may
-        // write there meanwhile, which Rust's model does not cover. But no reference to the source
-        // is formed, each byte is read once into our own buffer, and callers treat that as
-        // untrusted input.
-        unsafe { ptr::copy_nonoverlapping(source, bytes.as_mut_ptr(), bytes.len()) };
-        Some(())
+        // SAFETY: the bytes are committed, and HotSpot never gives that memory back.
+        unsafe { DirectMemory::new() }.copy(address, bytes)
     }
-}
-
-/// An array of pointers to `CodeHeap`s, which may be null.
-struct HeapPointers {
-    first: usize,
-    count: usize,
 }
 
 impl HeapList {
@@ -230,35 +219,28 @@ impl HeapList {
     }
 
     fn addresses(&self) -> impl Iterator<Item = usize> {
-        let HeapPointers { first, count } = self.pointers();
+        let (first, count) = self.array().unwrap_or_default();
         (0..count)
             // SAFETY: the position is inside the array, which no longer changes once there is code.
             .map(move |position| unsafe { read::<usize>(first + position * WORD) })
             .filter(|&heap| heap != 0)
     }
 
-    fn pointers(&self) -> HeapPointers {
+    /// The start and the length of the array of pointers to `CodeHeap`s, which may be null.
+    fn array(&self) -> Option<(usize, usize)> {
+        // SAFETY: `variable` is a static field. The array that it points to is filled before any code
+        // is generated, and never freed.
+        let memory = unsafe { DirectMemory::new() };
         match *self {
-            Self::One(variable) => HeapPointers {
-                first: variable,
-                count: 1,
-            },
+            Self::One(variable) => Some((variable, 1)),
             Self::Many {
                 variable,
                 len,
                 data,
             } => {
-                // SAFETY: this is a static field.
-                let array = unsafe { read::<usize>(variable) };
-                if array == 0 {
-                    return HeapPointers { first: 0, count: 0 };
-                }
-                HeapPointers {
-                    // SAFETY: the array is filled before any code is generated, and never freed.
-                    first: unsafe { read(array + data) },
-                    // SAFETY: this is another field of that array.
-                    count: unsafe { len.read(array) } as usize,
-                }
+                let array = memory.pointer(variable, 0)?;
+                let count = len.value_in(&memory, array)?;
+                Some((memory.pointer(array, data)?, count as usize))
             }
         }
     }

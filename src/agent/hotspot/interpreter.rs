@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::memory::read;
-use super::vmstructs::{IntField, Missing, VmStructs};
+use super::memory::{read, read_int};
 use crate::base::Address;
 use crate::formats::meta;
 use crate::hotspot::known_bugs::NEWEST_KNOWN_RELEASE;
+use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
 
 // These slots of an interpreter frame count in words from its frame pointer. HotSpot exports only
 // the first, and only on some builds. They hold in every release that we know, and an unwinder
@@ -27,7 +27,7 @@ const UNKNOWN_SLOT: i32 = 0;
 pub struct InterpreterLayout {
     /// The address of `AbstractInterpreter::_code`, which points to a `StubQueue`.
     queue_variable: usize,
-    // These two are in that queue.
+    // Fields of the `StubQueue`.
     stub_buffer: usize,
     buffer_limit: IntField,
     /// The address of `StubRoutines::_call_stub_return_address`.
@@ -42,18 +42,14 @@ impl InterpreterLayout {
         let in_wrapper = |field| structs.offset(field).map(|offset| (anchor + offset) as u32);
         let sender_sp_slot = structs.constant("frame::interpreter_frame_sender_sp_offset");
         let call_wrapper_slot = structs.constant("frame::entry_frame_call_wrapper_offset");
-        let (sender_sp_slot, method_slot, bytecode_slot) = match release {
-            8 => (
-                sender_sp_slot.unwrap_or(SENDER_SP_SLOT),
-                METHOD_SLOT,
-                BYTECODE_SLOT_OF_JDK_8,
-            ),
-            ..=NEWEST_KNOWN_RELEASE => (
-                sender_sp_slot.unwrap_or(SENDER_SP_SLOT),
-                METHOD_SLOT,
-                BYTECODE_SLOT,
-            ),
-            _ => (sender_sp_slot?, UNKNOWN_SLOT, UNKNOWN_SLOT),
+        let (method_slot, bytecode_slot) = match release {
+            8 => (METHOD_SLOT, BYTECODE_SLOT_OF_JDK_8),
+            ..=NEWEST_KNOWN_RELEASE => (METHOD_SLOT, BYTECODE_SLOT),
+            _ => (UNKNOWN_SLOT, UNKNOWN_SLOT),
+        };
+        let sender_sp_slot = match sender_sp_slot {
+            Err(_) if release <= NEWEST_KNOWN_RELEASE => SENDER_SP_SLOT,
+            stated => stated?,
         };
         Ok(Self {
             queue_variable: structs.static_address("AbstractInterpreter::_code")?,
@@ -95,7 +91,7 @@ impl InterpreterLayout {
         // SAFETY: this is a field of the queue, which is never freed.
         let start = Address(unsafe { read(queue + self.stub_buffer) });
         // SAFETY: so is this.
-        let size = unsafe { self.buffer_limit.read(queue) };
+        let size = unsafe { read_int(self.buffer_limit, queue) };
         Some(start..start + size as u64)
     }
 

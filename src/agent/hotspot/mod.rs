@@ -26,32 +26,30 @@ mod nmethods;
 mod opaque_ids;
 mod stub_list;
 mod threads;
-mod vmstructs;
 
 use std::ops::Range;
 
 pub use blobs::{BlobLayout, FoundBlob};
+pub use class_memory::MethodsField;
 pub use code_cache::{BlobHeader, CodeCache, CompileId};
 pub use code_heaps::HeapSize;
 pub use critical_natives::has_critical_twin;
-pub use flags::FlagOverride;
 use flags::VmFlags;
 pub use heap_sampler::{Counting, HeapSampler, HeapSamplerLayout};
 pub use interpreter::InterpreterLayout;
 pub use jdk8_classes::Jdk8Classes;
-use memory::Memory;
+use memory::DirectMemory;
 pub use memory::ProcessMemory;
 pub use metadata::{MethodLocation, RawClass, RawMethod};
 pub use method_ids::MethodLayout;
 pub use nmethods::{Nmethod, NmethodLayout};
-pub use opaque_ids::MethodsField;
 use stub_list::NamedStub;
 use threads::{ThreadLayout, ThreadList};
-use vmstructs::Missing;
-pub use vmstructs::VmStructs;
 
 use crate::base::Address;
 use crate::hotspot::known_bugs::{NEWEST_KNOWN_RELEASE, RELEASES_WITH_READABLE_METHODS};
+use crate::hotspot::memory::Memory;
+use crate::hotspot::vmstructs::{Missing, VmStructs};
 
 /// Where the code cache's layout is unknown, a greater size is taken for a mistake.
 const LARGEST_UNCHECKED_CODE: usize = 16 << 20;
@@ -63,9 +61,9 @@ pub struct Hotspot {
     /// Whether calls may go to `JavaCritical_` functions.
     pub uses_critical_natives: bool,
     pub code_cache: Result<CodeCache, Missing>,
-    /// This is known only together with the code cache.
+    /// Known only together with the code cache.
     pub blobs: Option<BlobLayout>,
-    /// This is known only together with `blobs`.
+    /// Known only together with `blobs`.
     pub nmethods: Option<NmethodLayout>,
     interpreter: Result<InterpreterLayout, Missing>,
     pub methods: Result<MethodLayout, Missing>,
@@ -75,20 +73,34 @@ pub struct Hotspot {
     pub heap_sampler: Option<HeapSamplerLayout>,
 }
 
+/// The tables of the JVM that we are in. `None` if it exports none, and so is not HotSpot.
+pub fn own_vmstructs() -> Option<VmStructs> {
+    // A null handle stands for the global scope, where a statically linked JVM is found.
+    // SAFETY: with RTLD_NOLOAD nothing is loaded and no constructor runs.
+    let libjvm =
+        unsafe { libc::dlopen(c"libjvm.so".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    // SAFETY: the reader follows only our own JVM's variables, which lead to its constant tables and
+    // their literals. A literal is read no further than the page of its NUL.
+    let memory = unsafe { DirectMemory::new() };
+    VmStructs::read(&memory, |name| {
+        // SAFETY: the handle came from `dlopen` or is null, and the name ends in a NUL.
+        let variable = unsafe { libc::dlsym(libjvm, name.as_ptr()) };
+        (!variable.is_null()).then(|| variable.expose_provenance())
+    })
+}
+
 impl Hotspot {
     pub fn probe(structs: &VmStructs, release: u32) -> Self {
         let flags = VmFlags::probe(structs);
         let code_cache = CodeCache::probe(structs);
-        let blobs = if code_cache.is_ok() {
-            BlobLayout::probe(structs).ok()
-        } else {
-            None
-        };
-        let nmethods = if blobs.is_some() && RELEASES_WITH_READABLE_METHODS.contains(&release) {
-            NmethodLayout::probe(structs).ok()
-        } else {
-            None
-        };
+        let blobs = BlobLayout::probe(structs)
+            .ok()
+            .filter(|_| code_cache.is_ok());
+        let has_readable_methods =
+            blobs.is_some() && RELEASES_WITH_READABLE_METHODS.contains(&release);
+        let nmethods = NmethodLayout::probe(structs)
+            .ok()
+            .filter(|_| has_readable_methods);
         let jdk8_classes = match &flags {
             Ok(flags) if release == 8 => Jdk8Classes::probe(structs, flags).ok(),
             _ => None,
@@ -220,7 +232,7 @@ mod tests {
 
     #[test]
     fn a_process_without_the_tables_is_not_hotspot() {
-        assert!(VmStructs::of_this_process().is_none());
+        assert!(own_vmstructs().is_none());
     }
 
     #[test]

@@ -1,15 +1,16 @@
 //! The names of the stubs that share a blob, such as the routines that copy arrays.
 //!
-//! HotSpot keeps them in a linked list of `StubCodeDesc`, which it exports neither as a symbol nor
-//! in VMStructs. So we look through the JVM's static variables for a pointer that leads to such a
-//! list. A list is believed only if every entry has a name and lies in the code cache, and one is
-//! the call stub, whose address we know from elsewhere.
+//! HotSpot keeps those names in a linked list of `StubCodeDesc`, which it exports neither as a
+//! symbol nor in VMStructs. So we search the JVM's static variables for a pointer that leads to
+//! such a list. A list is believed only if every entry has a name and lies in the code cache, and
+//! one is the call stub, whose address we know from elsewhere.
 
 use std::ops::Range;
 
 use super::code_cache::CodeCache;
-use super::memory::{Memory, ProcessMemory, WORD};
+use super::memory::ProcessMemory;
 use crate::base::Address;
+use crate::hotspot::memory::{Memory, WORD};
 use crate::sys::procfs;
 
 // In words, a `StubCodeDesc` has the next entry, a group and a name. JDK 8 then has a serial

@@ -1,8 +1,8 @@
 //! Recording the `Method*`, the name and the lines of each method of a class.
 
+use crate::agent::feature::Context;
 use crate::agent::hotspot::{Jdk8Classes, MethodLayout, MethodLocation};
 use crate::agent::jvmti::{JClass, Jvmti};
-use crate::agent::lifecycle::Agent;
 use crate::agent::line_buffer::{LineBuffer, LineSpan};
 use crate::agent::method_info::MethodInfo;
 use crate::agent::session::Session;
@@ -19,15 +19,15 @@ pub struct MethodTable<'a> {
 }
 
 impl<'a> MethodTable<'a> {
-    /// `None` if the session wants no table, or if it or the JVM cannot have one.
-    pub fn of(agent: &'a Agent, session: &'a Session) -> Option<Self> {
-        if !session.interpreter.is_wanted() || !session.options.jitdump {
+    /// `None` if the session or the JVM cannot have a table.
+    pub fn of(context: &'a Context, session: &'a Session) -> Option<Self> {
+        if !session.options.jitdump {
             return None;
         }
         Some(Self {
-            jvm: agent.jvm,
-            layout: agent.hotspot.methods.as_ref().ok()?,
-            jdk8_classes: agent.hotspot.jdk8_classes.as_ref(),
+            jvm: context.jvm,
+            layout: context.hotspot.methods.as_ref().ok()?,
+            jdk8_classes: context.hotspot.jdk8_classes.as_ref(),
             session,
         })
     }
@@ -45,8 +45,8 @@ impl<'a> MethodTable<'a> {
 
     /// Records the methods of `class`, as valid from the time `since`.
     ///
-    /// That includes abstract methods, which have no frames. Native ones do have frames, and the
-    /// two cannot be told apart here.
+    /// Abstract methods are recorded too, though they have no frames. They cannot be told from
+    /// native methods here, and those do have frames.
     pub fn add_class(&self, class: JClass, since: Time) -> Result<(), UnreadClass> {
         let mut rows = ClassRows::new(&self.session.method_ids, since);
         if self.jvm.describe_class(class, &mut rows.info).is_err() {
@@ -117,7 +117,7 @@ struct ClassRows<'a> {
     /// The `Method*` of each method in `records`.
     addresses: Vec<Address>,
 
-    // These describe the method that is added next.
+    // The description of the method that is added next.
     info: MethodInfo,
     lines: LineBuffer,
     packed_lines: Vec<u8>,

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use jni::sys::{_jobject, JNIEnv, JNINativeMethod, jboolean, jclass, jsize, jvalue};
 
-use super::{JvmtiError, sys};
+use super::JvmtiError;
 
 const CALLER_CLASS: &CStr = c"jitprof/BootCaller";
 const CALLER_NAME: &CStr = c"call";
@@ -28,10 +28,7 @@ pub unsafe fn check(jni: *mut JNIEnv, function: &'static str) -> Result<(), Jvmt
     }
     // SAFETY: the same holds here.
     unsafe { ((**jni).v1_2.ExceptionClear)(jni) };
-    Err(JvmtiError {
-        function,
-        code: sys::JVMTI_ERROR_NOT_AVAILABLE,
-    })
+    Err(JvmtiError::not_available(function))
 }
 
 /// What to do to the native methods of a class.
@@ -143,7 +140,7 @@ unsafe fn call_static(
     }
 }
 
-/// This is the native method. It leaves any exception to its caller.
+/// The native method of our class, which leaves any exception to its caller.
 unsafe extern "C" fn call(jni: *mut JNIEnv, caller: jclass, class: jclass, is_inner: jboolean) {
     let Some(binding) = BINDING.get() else {
         return;

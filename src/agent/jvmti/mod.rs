@@ -1,4 +1,4 @@
-//! A safe face for the parts of JVMTI and JNI that the agent uses. It decides nothing.
+//! Safe wrappers for the parts of JVMTI and JNI that the agent uses. They hold no policy.
 
 #![allow(unsafe_code)]
 
@@ -15,27 +15,24 @@ mod object_reader;
 mod objects;
 mod other_copies;
 mod park;
+mod references;
 mod sys;
 mod threads;
 
 use std::ffi::c_void;
 use std::{fmt, ptr};
 
-pub use callbacks::{
-    AllocationListener, ClassListener, CodeListener, CollectionListener, Listener, LockListener,
-    MountListener, NativeBindListener, ThreadListener, VmListener,
-};
-pub use classes::{JClass, WeakClass};
+pub use callbacks::{AllocationListener, Listeners, LockListener, MountListener, VmListener};
 pub use code::{InlineScope, MethodLoad};
-pub use entry::{Arrival, EntryHandler, ThisLibrary};
+pub use entry::{EntryHandler, EntryPoint, ThisLibrary};
 pub use events::{Capability, JvmtiEvent};
 use foreign::JvmtiString;
 use jni::sys::{JNI_OK, JNI_VERSION_1_6, JNIEnv, JavaVM};
 pub use methods::JMethodId;
 pub use object_reader::ObjectReader;
-pub use objects::{JObject, WeakObject};
 pub use park::is_park_hook;
-pub use threads::{Attachment, JThread};
+pub use references::{JClass, JObject, JThread, WeakClass, WeakObject};
+pub use threads::Attachment;
 
 use crate::hotspot::known_bugs::JvmVersion;
 
@@ -62,6 +59,11 @@ pub struct JvmtiError {
 }
 
 impl JvmtiError {
+    fn not_available(function: &'static str) -> Self {
+        let code = sys::JVMTI_ERROR_NOT_AVAILABLE;
+        Self { function, code }
+    }
+
     fn check(function: &'static str, code: sys::jvmtiError) -> Result<(), Self> {
         if code == sys::JVMTI_ERROR_NONE {
             Ok(())
@@ -108,16 +110,9 @@ unsafe impl Sync for Jvmti {}
 impl Jvmti {
     /// Creates an environment, with no event enabled yet.
     pub fn new(vm: JavaVm) -> Result<Self, JvmtiError> {
-        let Some(env) = vm.get_env(sys::JVMTI_VERSION_1_2 as i32) else {
-            return Err(JvmtiError {
-                function: "GetEnv",
-                code: sys::JVMTI_ERROR_NOT_AVAILABLE,
-            });
-        };
-        let jvmti = Self {
-            env: env.cast(),
-            vm,
-        };
+        let env = vm.get_env(sys::JVMTI_VERSION_1_2 as i32);
+        let env = env.ok_or(JvmtiError::not_available("GetEnv"))?.cast();
+        let jvmti = Self { env, vm };
         let table = callbacks::table();
         let size = size_of_val(&table) as i32;
         // SAFETY: the JVM copies at most `size` bytes of the table.
@@ -166,7 +161,7 @@ impl Jvmti {
     }
 
     /// Whether the JVM has finished starting, and has not ended.
-    pub fn is_live(self) -> bool {
+    pub fn is_in_live_phase(self) -> bool {
         self.is_in_phase(sys::JVMTI_PHASE_LIVE)
     }
 
@@ -185,7 +180,7 @@ impl Jvmti {
 
     /// Returns only when the world is not stopped.
     ///
-    /// It makes a call that is bound to fail. The JVM enters its VM state, which waits for any
+    /// We make a call that is bound to fail. The JVM enters its VM state, which waits for any
     /// safepoint, before it refuses the null object.
     pub fn pass_safepoint(self) {
         let mut hash = 0;

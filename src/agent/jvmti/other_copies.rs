@@ -1,7 +1,7 @@
 //! Finding a copy of this library that was loaded earlier, from another path.
 //!
-//! Two copies would each record everything. So each carries an ELF note, and later ones hand over
-//! to the first.
+//! Two copies would each record everything. So each copy carries an ELF note, and later ones hand
+//! over to the first.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
@@ -10,25 +10,24 @@ use jni::sys::{JavaVM, jint};
 use libc::{Elf64_Phdr, dl_phdr_info};
 
 use super::foreign::borrow_array;
+use crate::formats::protocol::{ELF_NOTES, MARKER_NOTE_SIZE};
 
-type EntryPoint = unsafe extern "C" fn(*mut JavaVM, *const c_char, *mut c_void) -> jint;
+type EntryFunction = unsafe extern "C" fn(*mut JavaVM, *const c_char, *mut c_void) -> jint;
 
 // What a callback tells `dl_iterate_phdr`.
 const GO_ON: c_int = 0;
 const STOP: c_int = 1;
 
 #[repr(C, align(4))]
-struct ElfNote([u8; 20]);
+struct ElfNotes([u8; ELF_NOTES.len()]);
 
-/// The note's fields are the size of its name, the size of its description, its type and its name.
-/// Other releases look for exactly these bytes.
 #[used]
 #[unsafe(link_section = ".note.jitprof")]
-static NOTE: ElfNote = ElfNote(*b"\x08\0\0\0\0\0\0\0\x01\0\0\0jitprof\0");
+static NOTES: ElfNotes = ElfNotes(ELF_NOTES);
 
 /// `symbol` must name one of the agent's entry points. The result is `None` if this copy is the
 /// first.
-pub fn entry_point_of_first(symbol: &CStr) -> Option<EntryPoint> {
+pub fn entry_point_of_first(symbol: &CStr) -> Option<EntryFunction> {
     let path = path_of_earlier_copy()?;
     // SAFETY: with RTLD_NOLOAD nothing is loaded and no constructor runs.
     let library = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
@@ -39,7 +38,7 @@ pub fn entry_point_of_first(symbol: &CStr) -> Option<EntryPoint> {
     let address = unsafe { libc::dlsym(library, symbol.as_ptr()) };
     // SAFETY: the library's note says that `symbol` is an entry point like ours, and the library is
     // never unloaded. A null address becomes `None`.
-    unsafe { std::mem::transmute::<*mut c_void, Option<EntryPoint>>(address) }
+    unsafe { std::mem::transmute::<*mut c_void, Option<EntryFunction>>(address) }
 }
 
 fn path_of_earlier_copy() -> Option<CString> {
@@ -64,7 +63,7 @@ unsafe extern "C" fn visit_library(
     let Some(note) = (unsafe { find_note(library) }) else {
         return GO_ON;
     };
-    if note.as_ptr() != NOTE.0.as_ptr() {
+    if note.as_ptr() != NOTES.0.as_ptr() {
         // SAFETY: the loader's name for a library ends in a NUL.
         let name = unsafe { CStr::from_ptr(library.dlpi_name) };
         // SAFETY: the caller guarantees the type of `path`.
@@ -86,7 +85,8 @@ unsafe fn find_note(library: &dl_phdr_info) -> Option<&[u8]> {
         let start = ptr::with_exposed_provenance::<u8>(address as usize);
         // SAFETY: a readable loaded segment holds all these bytes.
         let notes = unsafe { borrow_array(start, segment.p_memsz as i32) };
-        if let Some(note) = notes.windows(NOTE.0.len()).find(|&bytes| bytes == NOTE.0) {
+        let marker = &NOTES.0[..MARKER_NOTE_SIZE];
+        if let Some(note) = notes.windows(marker.len()).find(|&bytes| bytes == marker) {
             return Some(note);
         }
     }

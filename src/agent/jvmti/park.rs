@@ -57,7 +57,7 @@ unsafe extern "C" fn park<const HOOK: usize>(
     ENTERED_HOOKS.set(outer_hooks | (1 << HOOK));
     let mut start = None;
     if outer_hooks == 0 {
-        deliver(|listener| start = listener.on_park_start());
+        deliver(|to| start = to.locks.on_park_start());
     }
 
     let next = ptr::with_exposed_provenance::<()>(next.to_usize());
@@ -75,7 +75,7 @@ unsafe extern "C" fn park<const HOOK: usize>(
     // SAFETY: this is the thread's own environment.
     let has_exception = unsafe { ((**jni).v1_2.ExceptionCheck)(jni) };
     if !has_exception {
-        deliver(|listener| listener.on_park_end(start));
+        deliver(|to| to.locks.on_park_end(start));
     }
 }
 
@@ -107,10 +107,7 @@ impl Jvmti {
     /// # Safety
     /// `Unsafe.park` must be bound to `next`, or have been.
     pub unsafe fn hook_park(self, unsafe_class: &CStr, next: Address) -> Result<(), JvmtiError> {
-        let hook = hook_before(next).ok_or(JvmtiError {
-            function: "RegisterNatives",
-            code: sys::JVMTI_ERROR_NOT_AVAILABLE,
-        })?;
+        let hook = hook_before(next).ok_or(JvmtiError::not_available("RegisterNatives"))?;
         let binding = JNINativeMethod {
             name: NAME.as_ptr().cast_mut(),
             signature: DESCRIPTOR.as_ptr().cast_mut(),

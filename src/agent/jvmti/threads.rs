@@ -1,41 +1,25 @@
 //! Asking the JVM about threads.
 
 use std::ffi::CStr;
-use std::marker::PhantomData;
 use std::ptr;
 use std::sync::OnceLock;
 
 use jni::sys::{JNI_OK, JNI_VERSION_1_6, JNI_VERSION_19, JNIEnv, JavaVMAttachArgs, jfieldID};
 
 use super::foreign::{JvmtiArray, JvmtiString, borrow_array};
-use super::{JMethodId, JObject, JavaVm, Jvmti, JvmtiError, call, sys};
+use super::{JMethodId, JObject, JThread, JavaVm, Jvmti, JvmtiError, call, sys};
 use crate::base::{Address, Time};
 
 /// Beside one for each thread, a listing has at most this many local references at a time.
 const SPARE_REFERENCES: i32 = 16;
-
-/// A thread, kept alive by a local reference for the length of a callback or closure.
-#[derive(Clone, Copy)]
-pub struct JThread<'frame> {
-    raw: sys::jthread,
-    frame: PhantomData<&'frame ()>,
-}
-
-impl JThread<'_> {
-    /// The result must not be used once the local reference `raw` has ended.
-    pub(super) fn new(raw: sys::jthread) -> Self {
-        Self {
-            raw,
-            frame: PhantomData,
-        }
-    }
-}
+/// The most characters that we keep of a thread's name.
+const LONGEST_NAME: usize = 1024;
 
 /// An instance field of `java.lang.Thread`, which is looked up when it is first read.
 struct ThreadField {
     name: &'static CStr,
     signature: &'static CStr,
-    /// The bits of its `jfieldID`. `None` if this JVM lacks the field.
+    /// The bits of the field's `jfieldID`. `None` if this JVM lacks the field.
     id: OnceLock<Option<usize>>,
 }
 
@@ -53,7 +37,7 @@ static PARK_BLOCKER: ThreadField = ThreadField {
 };
 
 impl Jvmti {
-    /// `None` while the JVM is starting.
+    /// A long name is cut. `None` while the JVM is starting.
     pub fn thread_name(self, thread: JThread) -> Option<String> {
         // SAFETY: the struct holds only numbers and pointers, for which zero is valid.
         let mut info: sys::jvmtiThreadInfo = unsafe { std::mem::zeroed() };
@@ -67,7 +51,7 @@ impl Jvmti {
                 unsafe { self.delete_local_ref(reference) };
             }
         }
-        Some(name.decode().into_owned())
+        Some(name.decode().chars().take(LONGEST_NAME).collect())
     }
 
     /// Calls `visit` with every platform thread that the application can see.
@@ -79,7 +63,8 @@ impl Jvmti {
             unsafe { call!(self, GetAllThreads, &mut count, &mut threads) }?;
             // SAFETY: JVMTI has just allocated `count` references for us.
             let threads = unsafe { JvmtiArray::new(self, threads, count) };
-            // HotSpot has room for any number. This only keeps -Xcheck:jni from warning of them.
+            // HotSpot has room for any number. Asking for the room only keeps -Xcheck:jni from
+            // warning of the references.
             // SAFETY: this is the thread's own environment.
             unsafe { ((**jni).v1_2.EnsureLocalCapacity)(jni, count + SPARE_REFERENCES) };
             for &thread in threads.as_slice() {
@@ -204,7 +189,7 @@ impl Jvmti {
         let _ = unsafe { call!(self, SetThreadLocalStorage, thread.raw, bits) };
     }
 
-    /// This is `Time::ORIGIN` until one has been stored.
+    /// `Time::ORIGIN` until a time has been stored.
     pub fn time_stored_in(self, thread: JThread) -> Time {
         let mut bits = ptr::null_mut();
         // SAFETY: `thread` is a live reference, and `bits` is a valid place for the result.
@@ -230,8 +215,9 @@ impl Jvmti {
     }
 }
 
-/// The JVM knows the thread that holds this. One that ended meanwhile would crash it, so dropping
-/// this detaches the thread. It cannot go to another thread.
+/// Proof that the JVM knows the calling thread. A thread that ended while attached would crash the
+/// JVM, so dropping the attachment detaches the thread. An attachment cannot move to another
+/// thread.
 pub struct Attachment(JavaVm);
 
 impl Drop for Attachment {

@@ -9,7 +9,7 @@ const USUAL_BUFFER_SIZE: usize = 256 << 10;
 #[derive(Clone, Copy)]
 pub struct QueueEntry<'a> {
     pub time: Time,
-    /// It should reach the disk at once.
+    /// The entry should reach the disk at once.
     pub is_urgent: bool,
     pub meta: &'a [u8],
     pub dump: &'a [u8],
@@ -31,7 +31,7 @@ pub struct BatchPosition {
 }
 
 impl BatchPosition {
-    /// The bytes of its batch up to here.
+    /// The bytes of the batch up to here.
     pub fn size(&self) -> usize {
         self.meta + self.dump + self.perf_map
     }
@@ -47,29 +47,13 @@ pub struct BatchedEntry {
 /// Entries, one after another.
 #[derive(Default)]
 pub struct QueueBatch {
-    meta: Vec<u8>,
-    dump: Vec<u8>,
-    perf_map: Vec<u8>,
-    entries: Vec<BatchedEntry>,
+    pub meta: Vec<u8>,
+    pub dump: Vec<u8>,
+    pub perf_map: Vec<u8>,
+    pub entries: Vec<BatchedEntry>,
 }
 
 impl QueueBatch {
-    pub fn meta(&self) -> &[u8] {
-        &self.meta
-    }
-
-    pub fn dump(&self) -> &[u8] {
-        &self.dump
-    }
-
-    pub fn perf_map(&self) -> &[u8] {
-        &self.perf_map
-    }
-
-    pub fn entries(&self) -> &[BatchedEntry] {
-        &self.entries
-    }
-
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

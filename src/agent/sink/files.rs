@@ -13,15 +13,15 @@ use crate::agent::log;
 use crate::base::{Time, Warnings};
 use crate::formats::meta;
 use crate::formats::protocol::dump_folder::{self, FALLBACK_PREFIX, PREFIX, TEMPORARY_PARENTS};
-use crate::formats::protocol::options::Options;
+use crate::formats::protocol::options::{Options, Request};
 use crate::jitdump::{self, file_name};
 use crate::perfmap;
 use crate::sys::append::AppendFile;
 
-/// How often to look whether the dump is still there.
+/// How often to check whether the dump is still there.
 const DELETION_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Dropping it closes them all.
+/// A session's open files.
 pub struct SessionFiles {
     dump: Option<DumpAndMeta>,
     perf_map: Option<AppendFile>,
@@ -77,7 +77,7 @@ impl SessionFiles {
         {
             return Err(dump_folder::cannot_write(dump.writer.path(), &error));
         }
-        self.append_to_perf_map(&batch.perf_map()[..end.perf_map], &mut written.perf_map)?;
+        self.append_to_perf_map(&batch.perf_map[..end.perf_map], &mut written.perf_map)?;
         // What was meant for a file that we do not have counts as written.
         written.meta = written.meta.max(end.meta);
         written.dump = written.dump.max(end.dump);
@@ -137,7 +137,7 @@ impl SessionFiles {
         }
     }
 
-    /// As [`Self::deleted_dump`], but it looks only now and then.
+    /// As [`Self::deleted_dump`], but checks only now and then.
     pub fn deleted_dump_if_due(&mut self) -> Option<PathBuf> {
         if self.last_deletion_check.elapsed() < DELETION_CHECK_INTERVAL {
             return None;
@@ -185,7 +185,7 @@ fn append_unwritten(file: &mut AppendFile, bytes: &[u8], written: &mut usize) ->
 pub(super) struct DumpAndMeta {
     pub writer: jitdump::Writer,
     pub meta: AppendFile,
-    /// That of both files, give or take their headers.
+    /// The size of both files, give or take their headers.
     pub size: u64,
 }
 
@@ -222,7 +222,7 @@ impl DumpAndMeta {
 
         // The holder of a lease learns of the dump from the reply.
         if let Err(error) = dump.writer.mark()
-            && !options.lease
+            && options.request != Request::Lease
         {
             let path = dump.writer.path().display();
             warnings.add(format!(
@@ -275,9 +275,9 @@ impl DumpAndMeta {
     ) -> io::Result<()> {
         let size_before = written.meta + written.dump;
         // The meta file comes first, so whoever can read a load can read all about it too.
-        append_unwritten(&mut self.meta, &batch.meta()[..end.meta], &mut written.meta)?;
+        append_unwritten(&mut self.meta, &batch.meta[..end.meta], &mut written.meta)?;
         let dump = self.writer.file();
-        append_unwritten(dump, &batch.dump()[..end.dump], &mut written.dump)?;
+        append_unwritten(dump, &batch.dump[..end.dump], &mut written.dump)?;
         self.size += (written.meta + written.dump - size_before) as u64;
         Ok(())
     }

@@ -10,9 +10,9 @@
 
 mod batch;
 mod files;
-mod live_set;
 mod loss;
 mod meta_buffer;
+mod needed_records;
 mod occupancy;
 mod queue;
 mod recorder;
@@ -25,4 +25,4 @@ pub use meta_buffer::{MetaBuffer, MethodIds};
 pub use occupancy::{CodeTimes, Compilation};
 pub use queue::Queue;
 pub use recorder::{MethodCode, Recorder, SessionEnd};
-pub use writer::{Announcer, start_writer};
+pub use writer::start_writer;

@@ -1,6 +1,6 @@
 //! The bounded queue between the JVM's threads and the writer thread.
 //!
-//! Its lock is held only to copy or swap buffers, never across I/O.
+//! The queue's lock is held only to copy or swap buffers, never across I/O.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -12,11 +12,11 @@ use crate::base::Warnings;
 
 /// The most bytes that wait for the disk, give or take one event's.
 pub const CAPACITY: usize = 32 << 20;
-/// After a write, the writer lets records gather for this long. That bounds its system calls, and
-/// spares a busy JVM the cost of waking it for each event.
+/// After a write, the writer lets records gather for this long. The wait bounds its system calls,
+/// and spares a busy JVM the cost of waking it for each event.
 const GATHERING_TIME: Duration = Duration::from_millis(5);
 /// Whoever waits for the writer gives up after this long.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What the writer thread found when it made the files.
 #[derive(Clone, Default)]
@@ -29,7 +29,7 @@ pub struct OpenedFiles {
 #[derive(Default)]
 struct QueueState {
     waiting: QueueBatch,
-    /// These two count bytes since the queue was made.
+    /// How many bytes have been pushed and written since the queue was made.
     pushed: usize,
     written: usize,
     /// How many of the written bytes rotations have removed.
@@ -61,11 +61,11 @@ impl QueueState {
 #[derive(Default)]
 pub struct Queue {
     state: Mutex<QueueState>,
-    /// The writer waits on this one.
+    /// The writer waits here for entries.
     work: Condvar,
-    /// Those who wait for the writer do so on this one.
+    /// Other threads wait here for the writer.
     progress: Condvar,
-    /// The timer thread sleeps on this one.
+    /// The poller thread sleeps here.
     closing: Condvar,
 }
 
@@ -99,8 +99,8 @@ impl Queue {
         }
     }
 
-    /// This does nothing unless the timer thread is asleep.
-    pub fn wake_timer(&self) {
+    /// Does nothing unless the poller thread is asleep.
+    pub fn wake_poller(&self) {
         self.closing.notify_all();
     }
 
@@ -149,12 +149,12 @@ impl Queue {
 /// Waiting for the writer, which is only for the start and the end of a session and for an attach.
 impl Queue {
     /// `None` if the files could not be made, or have not been made in that time.
-    pub fn wait_until_opened(&self, patience: Duration) -> Option<OpenedFiles> {
+    pub fn wait_until_opened(&self, timeout: Duration) -> Option<OpenedFiles> {
         let mut state = self.state.lock();
         self.progress.wait_while_for(
             &mut state,
             |state| state.opened.is_none() && !state.is_finished,
-            patience,
+            timeout,
         );
         state.opened.clone()
     }
@@ -190,13 +190,13 @@ impl Queue {
         !state.is_closed
     }
 
-    /// Says whether `is_done` came true, or the writer ended, before our patience ran out.
+    /// Says whether `is_done` came true, or the writer ended, before the timeout.
     fn wait_for_writer(
         &self,
         mut state: MutexGuard<QueueState>,
         is_done: impl Fn(&QueueState) -> bool,
     ) -> bool {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !state.is_finished && !is_done(&state) {
             if self.progress.wait_until(&mut state, deadline).timed_out() {
                 return false;
@@ -208,7 +208,7 @@ impl Queue {
 
 /// What the writer thread does.
 impl Queue {
-    pub(super) fn report_opened(&self, opened: OpenedFiles) {
+    pub(super) fn mark_opened(&self, opened: OpenedFiles) {
         self.state.lock().opened = Some(opened);
         self.progress.notify_all();
     }
@@ -232,23 +232,23 @@ impl Queue {
         !batch.is_empty()
     }
 
-    pub(super) fn report_written(&self, bytes: usize) {
+    pub(super) fn mark_written(&self, bytes: usize) {
         self.state.lock().written += bytes;
         self.progress.notify_all();
     }
 
-    pub(super) fn report_rotating(&self) {
+    pub(super) fn mark_rotating(&self) {
         self.state.lock().is_rotating = true;
     }
 
-    pub(super) fn report_rotated(&self, removed_bytes: u64) {
+    pub(super) fn mark_rotated(&self, removed_bytes: u64) {
         let mut state = self.state.lock();
         state.is_rotating = false;
         state.removed += removed_bytes;
         self.progress.notify_all();
     }
 
-    pub(super) fn report_finished(&self) {
+    pub(super) fn mark_finished(&self) {
         let mut state = self.state.lock();
         state.is_finished = true;
         state.waiting = QueueBatch::default();

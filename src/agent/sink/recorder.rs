@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::loss::{DroppedRecords, RepairProgress};
+use super::loss::DroppedRecords;
 use super::meta_buffer::{MetaBuffer, WritableRecord};
-use super::occupancy::{CodeTimes, Compilation, Occupancy, OccupantKind, Tenancy};
+use super::occupancy::{CodeTimes, Compilation, LoadTime, Occupancy, OccupantKind};
 use super::queue::{CAPACITY, Queue};
 use super::staging::StagingArea;
 use super::writer::stop_recording;
@@ -47,19 +47,19 @@ pub struct Recorder {
     /// are dropped. Unloads are not: they stay staged, and there can be no more of them than there
     /// were loads on record.
     loss: Option<DroppedRecords>,
-    has_reported_loss: bool,
+    has_warned_of_loss: bool,
     /// Frame layouts are of no use without the VM's record, so until then they wait here.
     early_layouts: Option<MetaBuffer>,
 }
 
-/// The recorder's own life: queueing, losses and the end.
+/// Queueing, losses, and the end of the session.
 impl Recorder {
     pub fn new(queue: Arc<Queue>, options: &Options, start_time: Time) -> Self {
         Self {
             staging: StagingArea::new(queue, options),
             occupancy: Occupancy::new(start_time),
             loss: None,
-            has_reported_loss: false,
+            has_warned_of_loss: false,
             early_layouts: Some(MetaBuffer::default()),
         }
     }
@@ -97,21 +97,21 @@ impl Recorder {
         let Some(loss) = &mut self.loss else {
             return Ok(());
         };
-        let progress = loss.stage_repair(&mut self.staging, now);
+        let is_repaired = loss.stage_repair(&mut self.staging, now);
         self.staging.commit(now)?;
-        if progress == RepairProgress::Done {
-            let count = loss.count();
+        if is_repaired {
+            let count = loss.count;
             self.loss = None;
-            self.report_first_loss(count);
+            self.warn_of_first_loss(count);
         }
         Ok(())
     }
 
-    fn report_first_loss(&mut self, count: u64) {
-        if count == 0 || self.has_reported_loss {
+    fn warn_of_first_loss(&mut self, count: u64) {
+        if count == 0 || self.has_warned_of_loss {
             return;
         }
-        self.has_reported_loss = true;
+        self.has_warned_of_loss = true;
         log::warn(format_args!(
             "{count} records were dropped, because the disk fell {} MB behind. Their samples will \
              have no names. Choose a faster disk with the option dir=PATH",
@@ -122,12 +122,13 @@ impl Recorder {
     /// Queues the last records, and closes the queue.
     pub fn close(mut self, now: Time, end: SessionEnd) {
         if !matches!(end, SessionEnd::Failure(_)) {
-            self.repair_without_waiting(now);
+            // Nothing is queued after the end, so the last repair need not wait for room.
+            while self.is_dropping() && self.repair_piece(now).is_ok() {}
         }
         self.staging.discard();
         match (&self.loss, end) {
             // Nothing on record can be trusted from the start of a loss that was not repaired.
-            (Some(unrepaired), _) => self.add_stop(unrepaired.began()),
+            (Some(unrepaired), _) => self.add_stop(unrepaired.began),
             (None, SessionEnd::Exit) => self.add_watermark(now, Time::NEVER, MethodId::default()),
             (None, SessionEnd::Stop | SessionEnd::Failure(_)) => self.add_stop(now),
         }
@@ -135,15 +136,6 @@ impl Recorder {
         match end {
             SessionEnd::Failure(message) => stop_recording(self.staging.queue(), message),
             SessionEnd::Exit | SessionEnd::Stop => self.staging.queue().close(),
-        }
-    }
-
-    /// Nothing is queued after the end, so the last repair need not wait for room.
-    fn repair_without_waiting(&mut self, now: Time) {
-        while self.is_dropping() {
-            if self.repair_piece(now).is_err() {
-                return;
-            }
         }
     }
 
@@ -297,7 +289,7 @@ impl Recorder {
         definition: &MetaBuffer,
     ) {
         if let Some(loss) = &mut self.loss {
-            let since = function.timestamp.map_or(loss.began(), Time);
+            let since = function.timestamp.map_or(loss.began, Time);
             loss.drop_code(&range_of(function), since);
             return;
         }
@@ -334,7 +326,7 @@ impl Recorder {
     ) -> Option<CodeIndex> {
         let range = range_of(&function);
         let on_end = |index, time| self.staging.stage_unload(index, time);
-        let Tenancy {
+        let LoadTime {
             since,
             in_doubt_since,
         } = self.occupancy.make_room(&range, kind, times, on_end)?;

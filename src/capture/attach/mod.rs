@@ -19,8 +19,7 @@ mod lease;
 mod load;
 mod protocol;
 mod questions;
-mod remote_flag;
-mod rights;
+mod remote_memory;
 mod setting;
 mod signal;
 mod socket;
@@ -31,7 +30,7 @@ mod workspace;
 pub use agent_file::{AGENT_FILE_NAME, AgentFile};
 pub use find::{NamedJvm, find_jvm, is_jvm, may_be_jvm};
 pub use lease::Lease;
-pub use rights::open_as_process;
+pub use load::AgentOfOtherVersion;
 pub use target::Target;
 pub use workspace::Workspace;
 

@@ -57,7 +57,7 @@ impl<'a> Trigger<'a> {
 
     fn create_or_replace(&self) -> io::Result<TriggerMaker> {
         let maker = self.create_unless_present()?;
-        if maker == TriggerMaker::ThisClient || self.is_live() {
+        if maker == TriggerMaker::ThisClient || self.is_current() {
             return Ok(maker);
         }
         self.remove();
@@ -80,7 +80,7 @@ impl<'a> Trigger<'a> {
 
     /// Whether a client has made the file for this JVM. Whatever else is there might be a link,
     /// have an owner that the JVM does not accept, or be left from an earlier process with its pid.
-    pub fn is_live(&self) -> bool {
+    pub fn is_current(&self) -> bool {
         let Ok(file) = self.symlink_metadata() else {
             return false;
         };
@@ -99,8 +99,8 @@ impl<'a> Trigger<'a> {
         file.modified().is_ok_and(|made| made >= started)
     }
 
-    /// The JVM looks for the file in its working folder first. If it finds one there it looks no
-    /// further, even if it does not accept that one's owner.
+    /// The JVM tries its working folder first. A trigger there hides ours, even if the JVM does not
+    /// accept that trigger's owner.
     pub fn check_is_not_hidden(&self) -> Result<()> {
         let pid = self.target.pid;
         let working_folder = procfs::path(pid, "cwd");

@@ -2,8 +2,8 @@
 //!
 //! `direct` asks the kernel for samples. `agent` listens to the agents of JVMs, for the timer's
 //! samples and for all that only a JVM can tell. Each runs on a thread that does little else, since
-//! their buffers hold only some milliseconds. It puts what it finds in an `inbox`, from which the
-//! recorder takes that in its own time.
+//! their buffers hold only some milliseconds. A sampler puts what it finds in an `inbox`, which the
+//! recorder empties in its own time.
 
 mod agent;
 mod direct;
@@ -11,6 +11,7 @@ mod inbox;
 mod plan;
 mod scan;
 
+use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
@@ -24,6 +25,7 @@ use agent::{AgentSampler, CpuSource};
 use anyhow::{Context, Result, anyhow};
 pub use direct::{DirectSampler, Refusal, check_access};
 use inbox::Inbox;
+use nix::poll::{PollFd, PollFlags, ppoll};
 pub use plan::{JavaSettings, RecordedEvent, SamplingPlan, StackCapture, UnknownEvent};
 
 use crate::base::Pid;
@@ -32,7 +34,7 @@ use crate::sys::clock;
 use crate::sys::limits::cannot_start_thread;
 
 /// While nothing happens, a sampler with a continuous plan sleeps this long.
-const LEISURELY_WAIT: Duration = Duration::from_millis(200);
+const IDLE_WAIT: Duration = Duration::from_millis(200);
 
 /// What is to be sampled, together with all that it starts from then on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +83,7 @@ impl Samplers {
         self.agent.is_some()
     }
 
-    /// Has them take the connections to this socket, for as long as they sample.
+    /// Has the samplers take the connections to this socket, for as long as they sample.
     pub fn listen_on(&mut self, listener: UnixListener) {
         if let Some(agent) = &mut self.agent {
             agent.listener = Some(listener);
@@ -112,14 +114,14 @@ trait Sampler: Send {
 }
 
 /// Work for a sampler's own thread.
-type Errand = Box<dyn FnOnce(&mut dyn Sampler, &Inbox) + Send>;
+type Job = Box<dyn FnOnce(&mut dyn Sampler, &Inbox) + Send>;
 
 /// The samplers at work.
 pub struct Sampling {
     plan: SamplingPlan,
     inboxes: Vec<Arc<Inbox>>,
     /// A thread ends when its channel is closed.
-    errands: Vec<Sender<Errand>>,
+    jobs: Vec<Sender<Job>>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -129,7 +131,7 @@ impl Sampling {
         let mut sampling = Self {
             plan: samplers.plan,
             inboxes: Vec::new(),
-            errands: Vec::new(),
+            jobs: Vec::new(),
             threads: Vec::new(),
         };
         if let Some(direct) = samplers.direct {
@@ -148,12 +150,12 @@ impl Sampling {
         }
         self.inboxes.push(Arc::clone(&inbox));
 
-        let (sender, errands) = channel();
+        let (sender, jobs) = channel();
         let thread = thread::Builder::new()
             .name("jitprof-collect".to_owned())
-            .spawn(move || collect_until_closed(&mut sampler, &inbox, &errands));
+            .spawn(move || collect_until_closed(&mut sampler, &inbox, &jobs));
         let thread = thread.map_err(|error| anyhow!(cannot_start_thread(&error)))?;
-        self.errands.push(sender);
+        self.jobs.push(sender);
         self.threads.push(thread);
         Ok(())
     }
@@ -179,11 +181,11 @@ impl Sampling {
         work: impl Fn(&mut dyn Sampler, &Inbox) -> Result<()> + Clone + Send + 'static,
     ) -> Result<()> {
         let mut answers = Vec::new();
-        for errands in &self.errands {
+        for jobs in &self.jobs {
             let (answer, receiver) = channel();
             let work = work.clone();
             // If either end has gone, the wait below says so.
-            let _ = errands.send(Box::new(move |sampler, inbox| {
+            let _ = jobs.send(Box::new(move |sampler, inbox| {
                 let _ = answer.send(work(sampler, inbox));
             }));
             answers.push(receiver);
@@ -211,7 +213,7 @@ impl Sampling {
 
     /// No samples are taken after this. The last ones are then ready to be taken.
     pub fn stop(&mut self) {
-        self.errands.clear();
+        self.jobs.clear();
         for thread in self.threads.drain(..) {
             // A panic has been reported already, and what was sampled is still of use.
             let _ = thread.join();
@@ -225,10 +227,23 @@ impl Drop for Sampling {
     }
 }
 
-fn collect_until_closed(sampler: &mut dyn Sampler, inbox: &Inbox, errands: &Receiver<Errand>) {
+/// Says whether any may be ready.
+fn wait_for_any<'a>(
+    descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
+    timeout: Duration,
+) -> bool {
+    let mut watched: Vec<_> = descriptors
+        .into_iter()
+        .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
+        .collect();
+    // A failure only makes the caller read sooner than it needs to.
+    ppoll(&mut watched, Some(timeout.into()), None) != Ok(0)
+}
+
+fn collect_until_closed(sampler: &mut dyn Sampler, inbox: &Inbox, jobs: &Receiver<Job>) {
     loop {
-        match errands.try_recv() {
-            Ok(errand) => errand(sampler, inbox),
+        match jobs.try_recv() {
+            Ok(job) => job(sampler, inbox),
             Err(TryRecvError::Empty) => sampler.collect(inbox),
             Err(TryRecvError::Disconnected) => return sampler.finish(inbox),
         }

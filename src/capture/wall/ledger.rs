@@ -1,11 +1,11 @@
-//! Sharing out the time between two looks at a thread.
+//! Sharing out the time between two polls of a thread.
 //!
 //! The kernel counts how long a thread has run, so that part needs no sampling. The rest it has
 //! spent blocked, and that goes to the stacks that we have seen it blocked in.
 
 use std::time::Duration;
 
-/// Blocked time waits for a stack for at most this many looks' worth. A thread that is never seen
+/// Blocked time waits for a stack for at most this many polls' worth. A thread that is never seen
 /// blocked has lost that time to a hypervisor, is still waiting for a processor, or waits too
 /// briefly to be seen.
 const LONGEST_DEBT: u32 = 4;
@@ -14,7 +14,7 @@ const LONGEST_DEBT: u32 = 4;
 /// often does so because it keeps blocking.
 const SHORTEST_SLICE: Duration = Duration::from_micros(500);
 
-/// What we know of the time between two looks.
+/// What we know of the time between two polls.
 #[derive(Clone, Copy)]
 pub struct Interval {
     pub elapsed: Duration,
@@ -31,9 +31,9 @@ pub struct Portions {
     /// For the stack in which the thread was last seen blocked.
     pub before: Duration,
     pub running: Duration,
-    /// For the stack of the later look.
+    /// For the stack of the later poll.
     pub after: Duration,
-    /// For waits that no look has seen.
+    /// For waits that no poll has seen.
     pub unseen: Duration,
 }
 
@@ -78,7 +78,7 @@ impl Ledger {
         let (before, after) = match (was_blocked, is_blocked) {
             (true, true) => (blocked / 2, blocked / 2),
             (true, false) => (blocked, Duration::ZERO),
-            // The waits that lie between looks at a running thread are as likely to have been in
+            // The waits that lie between polls of a running thread are as likely to have been in
             // the last stack as in this one.
             (false, true) if self.has_been_seen_blocked => {
                 let earlier = debt.min(blocked) / 2;
@@ -105,7 +105,8 @@ impl Ledger {
         }
     }
 
-    /// For a thread that we look at no more. It was running when we last did.
+    /// The time that is left of a thread that we poll no more. The thread was running at the last
+    /// poll.
     pub fn close(&mut self) -> Duration {
         std::mem::take(&mut self.unexplained)
     }
@@ -115,13 +116,13 @@ impl Ledger {
 mod tests {
     use super::*;
 
-    /// Each look is 10 ms after the last, and has the milliseconds counted and whether the thread
+    /// Each poll is 10 ms after the last, and has the milliseconds counted and whether the thread
     /// is blocked. The thread is blocked at first. The result has the portions in milliseconds.
-    fn portions(looks: &[(u64, bool)]) -> Vec<[u128; 3]> {
+    fn portions(polls: &[(u64, bool)]) -> Vec<[u128; 3]> {
         let mut ledger = Ledger::default();
         let mut was_blocked = true;
         let mut all = Vec::new();
-        for &(counted, is_blocked) in looks {
+        for &(counted, is_blocked) in polls {
             let Portions {
                 before,
                 running,
@@ -141,12 +142,12 @@ mod tests {
     }
 
     #[test]
-    fn a_burst_between_two_looks_is_not_missed() {
+    fn a_burst_between_two_polls_is_not_missed() {
         assert_eq!(portions(&[(4, true)]), [[3, 4, 3]]);
     }
 
     #[test]
-    fn blocked_time_that_no_look_has_seen_goes_to_the_stacks_on_both_sides() {
+    fn blocked_time_that_no_poll_has_seen_goes_to_the_stacks_on_both_sides() {
         assert_eq!(
             portions(&[(3, false), (4, false), (2, true)]),
             [[7, 3, 0], [0, 4, 0], [3, 2, 11]]
@@ -155,17 +156,17 @@ mod tests {
 
     #[test]
     fn a_long_wait_for_a_processor_counts_once_and_as_running() {
-        let mut looks = vec![(10, false)];
-        looks.extend([(0, false); 9]);
-        looks.extend([(95, true), (0, true)]);
-        let all = portions(&looks);
+        let mut polls = vec![(10, false)];
+        polls.extend([(0, false); 9]);
+        polls.extend([(95, true), (0, true)]);
+        let all = portions(&polls);
         let running: u128 = all.iter().map(|[_, running, _]| running).sum();
         assert_eq!(running, 105);
         assert_eq!(all[11], [5, 0, 5]);
     }
 
     #[test]
-    fn waits_that_no_look_sees_do_not_count_as_running() {
+    fn waits_that_no_poll_sees_do_not_count_as_running() {
         let mut ledger = Ledger::default();
         let interval = Interval {
             elapsed: Duration::from_millis(10),
@@ -187,8 +188,8 @@ mod tests {
 
     #[test]
     fn stolen_time_does_not_pile_up_for_a_rare_wait() {
-        let mut looks = vec![(9, false); 1000];
-        looks.push((9, true));
-        assert!(portions(&looks)[1000][2] <= 50);
+        let mut polls = vec![(9, false); 1000];
+        polls.push((9, true));
+        assert!(portions(&polls)[1000][2] <= 50);
     }
 }

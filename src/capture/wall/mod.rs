@@ -1,7 +1,7 @@
 //! Where the threads of a JVM spend their elapsed time, learnt without disturbing them.
 //!
-//! We look at each thread now and then, and `ledger.rs` shares out the time since the last look.
-//! The command does this from outside. Where the kernel forbids that, the agent does it for its own
+//! We poll each thread now and then, and `ledger.rs` shares out the time since the last poll. The
+//! command does this from outside. Where the kernel forbids that, the agent does it for its own
 //! process, by the same means.
 
 mod ledger;
@@ -14,18 +14,19 @@ use std::time::Duration;
 
 use reader::{Reading, ThreadReader};
 use rustc_hash::{FxHashMap, FxHashSet};
-use thread::WatchedThread;
+use thread::PolledThread;
 
 use crate::base::phases::Phases;
 use crate::base::{Address, Tid, Time};
 use crate::model::{JavaThreadLayout, JavaThreadNews, Sight, WallLook};
-use crate::sys::clock::{self, CpuTimer};
+use crate::sys::clock::{self, CpuStopwatch};
+use crate::sys::cpu_budget::CpuBudget;
 
-/// The mean time between two looks at a thread, at best.
+/// The mean time between two polls of a thread, at best.
 const TICK: Duration = Duration::from_millis(5);
-/// The pauses between looks add up to this many times their CPU time, which bounds our cost. The
+/// The pauses between polls add up to this many times their CPU time, which bounds our cost. The
 /// active threads and the resting ones have pauses of their own. Otherwise a large idle pool would
-/// leave few looks for the threads that work.
+/// leave few polls for the threads that work.
 const ACTIVE_PAUSE_FACTOR: u32 = 100;
 const RESTING_PAUSE_FACTOR: u32 = 150;
 /// One pause pays only this part of what is owed. So a single costly sweep is followed by several
@@ -36,13 +37,14 @@ const INSTALMENTS: u32 = 8;
 const TIME_TO_REST: Duration = Duration::from_secs(5);
 /// Resting threads take turns, at most one in this much time, however many they are.
 const RESTING_TURN: Duration = Duration::from_micros(800);
-/// However few they are, each has its turn no more often than this.
+/// However few threads rest, each has its turn no more often than this.
 const SHORTEST_REST: Duration = Duration::from_millis(50);
 
 /// For each thread, this much time lies between two listings of all of them.
 const LISTING_PAUSE_PER_THREAD: Duration = Duration::from_micros(500);
 
-/// A thread that does not move is reported again after this long, or after so much for each thread.
+/// The time of a thread that does not move is passed on again after this long, or after so much for
+/// each thread.
 const SHORTEST_REPEAT: Duration = Duration::from_millis(100);
 const REPEAT_PER_THREAD: Duration = Duration::from_millis(2);
 
@@ -51,42 +53,44 @@ pub struct WallClock {
     layout: Option<JavaThreadLayout>,
     /// By the ids that `reader` has for them.
     java_threads: FxHashMap<Tid, Address>,
-    watched: FxHashSet<Tid>,
-    active: Vec<WatchedThread>,
-    /// The one that we have looked at longest ago comes first.
-    resting: VecDeque<WatchedThread>,
+    known: FxHashSet<Tid>,
+    active: Vec<PolledThread>,
+    /// The thread that we have polled longest ago comes first.
+    resting: VecDeque<PolledThread>,
     listed_at: Time,
     /// The most threads that there have been at once.
     most_threads: usize,
     /// Resting threads earn their next turns from this time on, which may lie ahead.
     turns_from: Time,
     next_sweep: Time,
-    owed_pause: Duration,
+    active_budget: CpuBudget,
+    resting_budget: CpuBudget,
     phases: Phases,
 }
 
 impl WallClock {
-    /// `process` is a folder of `/proc`. This fails if we may not read its threads.
+    /// `process` is a folder of `/proc`. Fails if we may not read the process's threads.
     pub fn open(process: &str, stack_size: usize) -> io::Result<Self> {
         let now = clock::now();
         Ok(Self {
             reader: ThreadReader::open(process, stack_size)?,
             layout: None,
             java_threads: FxHashMap::default(),
-            watched: FxHashSet::default(),
+            known: FxHashSet::default(),
             active: Vec::new(),
             resting: VecDeque::new(),
             listed_at: now,
             most_threads: 0,
             turns_from: now,
             next_sweep: Time::NEVER,
-            owed_pause: Duration::ZERO,
+            active_budget: CpuBudget::one_part_in(ACTIVE_PAUSE_FACTOR),
+            resting_budget: CpuBudget::one_part_in(RESTING_PAUSE_FACTOR),
             phases: Phases::default(),
         })
     }
 
     /// What makes the profile less exact on this kernel, if anything.
-    pub fn flaw(&self) -> Option<&'static str> {
+    pub fn limitation(&self) -> Option<&'static str> {
         (!self.reader.has_schedule_counts()).then_some(
             "running time is only an estimate, and brief runs and waits may be missed, since this \
              kernel has no /proc/PID/schedstat. -e cpu measures it",
@@ -112,65 +116,64 @@ impl WallClock {
         self.next_sweep.since(clock::now())
     }
 
-    /// Looks at the threads whose turn it is.
-    pub fn sweep_if_due(&mut self, report: &mut dyn FnMut(WallLook)) {
+    /// Polls the threads whose turn it is.
+    pub fn sweep_if_due(&mut self, emit: &mut dyn FnMut(WallLook)) {
         let now = clock::now();
         if now < self.next_sweep {
             return;
         }
         let mut additions = Vec::new();
-        if now.since(self.listed_at) >= LISTING_PAUSE_PER_THREAD * self.watched.len() as u32 {
+        if now.since(self.listed_at) >= LISTING_PAUSE_PER_THREAD * self.known.len() as u32 {
             additions = self.list_threads(now);
         }
-        let cost = CpuTimer::start();
+        let cost = CpuStopwatch::start();
         let active = std::mem::take(&mut self.active);
-        self.look_at_all(active, report);
-        self.owed_pause += ACTIVE_PAUSE_FACTOR * cost.used();
-        // Each of these costs a copy of its stack only once, so no pause has to pay for it.
-        self.look_at_all(additions, report);
-        self.give_resting_turns(now, report);
+        self.poll_all(active, emit);
+        self.active_budget.charge(cost.used(), clock::now());
+        // Each added thread costs a copy of its stack only once, so no pause has to pay for it.
+        self.poll_all(additions, emit);
+        self.give_resting_turns(now, emit);
 
-        let mean_pause = TICK.max(self.owed_pause / INSTALMENTS);
+        let mean_pause = TICK.max(self.active_budget.time_until_due() / INSTALMENTS);
         // A fixed pause could lock on to a thread's own rhythm.
         let pause = mean_pause / 2 + self.phases.next_part_of(mean_pause);
-        self.owed_pause = self.owed_pause.saturating_sub(pause);
         self.next_sweep = clock::now() + pause;
     }
 
-    /// Looks at every thread for the last time.
-    pub fn finish(mut self, report: &mut dyn FnMut(WallLook)) {
+    /// Polls every thread for the last time.
+    pub fn finish(mut self, emit: &mut dyn FnMut(WallLook)) {
         let now = clock::now();
         // A process that has ended leaves at most its first thread. The threads that were resting
-        // have not been looked at for a while, and we take them to have rested until now.
+        // have not been polled for a while, and we take them to have rested until now.
         if self.reader.threads().len() <= 1 {
             for thread in &mut self.resting {
-                thread.unreported += now.since(thread.looked_at);
+                thread.pending += now.since(thread.polled_at);
             }
         } else {
             let mut all = self.list_threads(now);
             all.append(&mut self.active);
             all.extend(self.resting.drain(..));
-            self.look_at_all(all, report);
+            self.poll_all(all, emit);
         }
         for thread in self.active.iter_mut().chain(&mut self.resting) {
-            thread.close(clock::now(), report);
+            thread.close(clock::now(), emit);
         }
     }
 
     /// A new thread may have started at any time since the last listing. Giving it all that time
     /// makes up for the threads that come and go between two.
     ///
-    /// Returns those by which there are now more threads than ever. Others count as active, so that
-    /// pauses pay for threads that keep coming and going.
-    fn list_threads(&mut self, now: Time) -> Vec<WatchedThread> {
+    /// Returns the new threads that raise the count above its earlier peak. Other new threads count
+    /// as active, so that pauses pay for threads that keep coming and going.
+    fn list_threads(&mut self, now: Time) -> Vec<PolledThread> {
         let mut additions = Vec::new();
         for tid in self.reader.threads() {
-            if !self.watched.insert(tid) {
+            if !self.known.insert(tid) {
                 continue;
             }
-            let thread = WatchedThread::new(tid, self.listed_at);
-            if self.watched.len() > self.most_threads {
-                self.most_threads = self.watched.len();
+            let thread = PolledThread::new(tid, self.listed_at);
+            if self.known.len() > self.most_threads {
+                self.most_threads = self.known.len();
                 additions.push(thread);
             } else {
                 self.active.push(thread);
@@ -180,7 +183,7 @@ impl WallClock {
         additions
     }
 
-    fn give_resting_turns(&mut self, now: Time, report: &mut dyn FnMut(WallLook)) {
+    fn give_resting_turns(&mut self, now: Time, emit: &mut dyn FnMut(WallLook)) {
         if now < self.turns_from {
             return;
         }
@@ -190,23 +193,23 @@ impl WallClock {
             .ceil() as usize;
         let rested = self
             .resting
-            .partition_point(|thread| now.since(thread.looked_at) >= SHORTEST_REST);
+            .partition_point(|thread| now.since(thread.polled_at) >= SHORTEST_REST);
         let turns = earned.min(rested);
 
-        let cost = CpuTimer::start();
+        let cost = CpuStopwatch::start();
         let due = self.resting.drain(..turns).collect();
-        self.look_at_all(due, report);
-        let paid = now.since(self.turns_from);
-        self.turns_from = now + (RESTING_PAUSE_FACTOR * cost.used()).saturating_sub(paid);
+        self.poll_all(due, emit);
+        self.resting_budget.charge(cost.used(), self.turns_from);
+        self.turns_from = self.resting_budget.due_at().max(now);
     }
 
-    fn look_at_all(&mut self, threads: Vec<WatchedThread>, report: &mut dyn FnMut(WallLook)) {
+    fn poll_all(&mut self, threads: Vec<PolledThread>, emit: &mut dyn FnMut(WallLook)) {
         for mut thread in threads {
-            if !self.look_at(&mut thread, report) {
-                self.watched.remove(&thread.tid);
+            if !self.poll_one(&mut thread, emit) {
+                self.known.remove(&thread.tid);
             } else if thread
                 .ran_at
-                .is_some_and(|time| thread.looked_at.since(time) < TIME_TO_REST)
+                .is_some_and(|time| thread.polled_at.since(time) < TIME_TO_REST)
             {
                 self.active.push(thread);
             } else {
@@ -216,27 +219,25 @@ impl WallClock {
     }
 
     /// Says whether the thread still exists.
-    fn look_at(&mut self, thread: &mut WatchedThread, report: &mut dyn FnMut(WallLook)) -> bool {
+    fn poll_one(&mut self, thread: &mut PolledThread, emit: &mut dyn FnMut(WallLook)) -> bool {
         let tid = thread.tid;
         let counts = self.reader.schedule_counts(tid);
         let time = clock::now();
-        let elapsed = time.since(thread.looked_at);
+        let elapsed = time.since(thread.polled_at);
         let java_thread = self.java_threads.get(&tid).copied();
 
         let is_unmoved = counts.is_some() && counts == thread.counts_when_copied;
         if is_unmoved && java_thread == thread.java_thread_when_copied {
-            thread.looked_at = time;
-            thread.unreported += elapsed;
-            if thread.unreported
-                >= SHORTEST_REPEAT.max(REPEAT_PER_THREAD * self.watched.len() as u32)
-            {
-                thread.report_unmoved(time, report);
+            thread.polled_at = time;
+            thread.pending += elapsed;
+            if thread.pending >= SHORTEST_REPEAT.max(REPEAT_PER_THREAD * self.known.len() as u32) {
+                thread.emit_unmoved(time, emit);
             }
             return true;
         }
 
         let mut reading = self.reader.read(tid, counts, java_thread.zip(self.layout));
-        if let Reading::Glimpsed(call) = reading
+        if let Reading::WokeEarly(call) = reading
             && thread.copied_call != Some(call)
         {
             reading = self
@@ -253,10 +254,10 @@ impl WallClock {
             blocked.runs_no_java = java_thread.is_none() && !self.java_threads.is_empty();
             counts_of_copy = *counts;
         }
-        let sight = thread.sight_of(reading);
+        let sight = thread.state_of(reading);
         if matches!(sight, Sight::Gone) {
-            thread.close(time, report);
-            report(WallLook {
+            thread.close(time, emit);
+            emit(WallLook {
                 tid,
                 time,
                 elapsed,
@@ -265,7 +266,7 @@ impl WallClock {
             return false;
         }
 
-        thread.report_interval(time, sight, counts_of_copy.or(counts), report);
+        thread.emit_interval(time, sight, counts_of_copy.or(counts), emit);
         thread.counts_when_copied = counts_of_copy;
         thread.java_thread_when_copied = java_thread;
         true

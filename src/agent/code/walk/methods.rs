@@ -6,7 +6,6 @@ use rustc_hash::FxHashMap;
 use super::WalkContext;
 use crate::agent::code::method_cache::MethodSource;
 use crate::agent::code::methods::live_methods_if_new;
-use crate::agent::code::record_code;
 use crate::agent::code::translate::{DescribedMethod, Translator};
 use crate::agent::hotspot::{
     FoundBlob, Nmethod, NmethodLayout, ProcessMemory, RawClass, RawMethod,
@@ -26,7 +25,7 @@ pub enum NmethodKind {
 
 /// What became of a method that was offered to the recorder.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum OfferResult {
+enum ReadResult {
     Recorded,
     /// The queue was full.
     Dropped,
@@ -34,7 +33,7 @@ enum OfferResult {
     TooLate,
 }
 
-/// Remembers what was read from a `Method*`. That address can pass to another method, but not while
+/// Remembers what was read from a `Method*`. The address can pass to another method, but not while
 /// `witness` is alive.
 struct WitnessedMethod {
     id: ReadId,
@@ -69,48 +68,49 @@ impl<'a> MethodReader<'a> {
             read: ReadMethods::default(),
             witnessed: FxHashMap::default(),
             translator: Translator::default(),
-            pace: Pace::new(context.session),
+            pace: Pace::new(&context.state.session),
         })
     }
 
-    /// Returns the nmethod for later walks to watch. `None` if it is dead, unfinished, or on record
+    /// Returns the nmethod for later walks to track. `None` if it is dead, unfinished, or on record
     /// already.
     pub fn record(&mut self, blob: &FoundBlob, kind: NmethodKind) -> Option<Nmethod> {
-        let WalkContext { session, cache, .. } = self.context;
+        let WalkContext { state, cache, .. } = self.context;
         let nmethod = self.layout.nmethod_at(cache, blob.header)?;
         // The blob was listed a while ago, and another method may have taken its header since.
         if !self.context.is_still_there(blob) {
             return None;
         }
         let compilation = Compilation::found_by_walk(nmethod.compile_id);
-        let live_methods = live_methods_if_new(session, &blob.code, compilation)?;
+        let live_methods = live_methods_if_new(&state.session, &blob.code, compilation)?;
         if !self.layout.is_installed(cache, self.memory, nmethod) {
             return None;
         }
-        let result = self.read_and_offer(blob, kind, nmethod, live_methods)?;
-        if result != OfferResult::Recorded {
+        let result = self.read_and_record(blob, kind, nmethod, live_methods)?;
+        if result != ReadResult::Recorded {
             self.translator.forget_methods();
         }
         match result {
-            OfferResult::Recorded | OfferResult::Dropped => Some(nmethod),
-            OfferResult::TooLate => None,
+            ReadResult::Recorded | ReadResult::Dropped => Some(nmethod),
+            ReadResult::TooLate => None,
         }
     }
 
     /// `None` if the method cannot be read.
-    fn read_and_offer(
+    fn read_and_record(
         &mut self,
         blob: &FoundBlob,
         kind: NmethodKind,
         nmethod: Nmethod,
         live_methods: usize,
-    ) -> Option<OfferResult> {
+    ) -> Option<ReadResult> {
         let WalkContext {
-            session,
+            state,
             hotspot,
             cache,
             ..
         } = self.context;
+        let session = &*state.session;
         let method = self.read_method(nmethod.method, nmethod)?;
         let scopes = self.layout.read_scopes(cache, blob)?;
         let mut inlined = Vec::with_capacity(scopes.methods.len());
@@ -133,24 +133,24 @@ impl<'a> MethodReader<'a> {
         let header = hotspot.method_header(&blob.code);
 
         self.pace.wait_for_room(session);
-        let result = record_code(session, |recorder, mut times| {
-            // This proves that all we have read is this method's. Under the recorder's lock, it
-            // also proves that no event for a successor has been recorded, which we would wrongly
-            // end.
+        let result = state.record(|recorder, mut times| {
+            // A method that is still alive proves that all we have read is its own. Under the
+            // recorder's lock, the check also proves that no event for a successor has been
+            // recorded, which we would wrongly end.
             if !self.layout.is_alive(cache, nmethod) {
-                return OfferResult::TooLate;
+                return ReadResult::TooLate;
             }
             times.not_before = self.not_before;
             let compilation = Compilation::found_by_walk(nmethod.compile_id);
             let lines = translation.lines();
             recorder.add_method(&translation.method, lines, compilation, header, times);
             if recorder.is_dropping() {
-                OfferResult::Dropped
+                ReadResult::Dropped
             } else {
-                OfferResult::Recorded
+                ReadResult::Recorded
             }
         });
-        Some(result.unwrap_or(OfferResult::TooLate))
+        Some(result.unwrap_or(ReadResult::TooLate))
     }
 
     /// `address` is a `Method*` that `holder` refers to.
@@ -174,7 +174,7 @@ impl<'a> MethodReader<'a> {
 }
 
 /// A method's position among those that this walk has read. It stands in for a `jmethodID`.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct ReadId(usize);
 
 struct ReadMethod {

@@ -10,13 +10,13 @@ use std::time::Duration;
 use methods::{MethodReader, NmethodKind};
 use rustc_hash::FxHashMap;
 
-use super::record_code;
-use super::sources::Discovery;
+use super::sources::{CodeSources, Discovery};
+use super::state::CodeState;
 use super::stubs::{ListedBlob, record_listed_blobs};
 use crate::agent::hotspot::{BlobLayout, CodeCache, FoundBlob, Hotspot, Nmethod, ProcessMemory};
-use crate::agent::session::Session;
 use crate::base::{Address, Time};
-use crate::sys::clock::{self, CpuTimer};
+use crate::sys::clock::{self, CpuStopwatch};
+use crate::sys::cpu_budget::CpuBudget;
 
 /// Between walks we pause for this many times the CPU time of the last one, so they take about 2%
 /// of a core at most.
@@ -27,7 +27,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const SHORTEST_PAUSE_FOR_METHODS: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// What a walk looks for.
+/// What a walk searches for.
 #[derive(Clone, Copy, Default)]
 pub struct WantedCode {
     pub stubs: bool,
@@ -69,17 +69,17 @@ impl BlobKind {
 }
 
 /// A blob that a walk has recorded, and whose end later walks must notice.
-struct WatchedBlob {
+struct TrackedBlob {
     blob: FoundBlob,
-    /// This is `None` for a stub.
+    /// `None` for a stub.
     nmethod: Option<Nmethod>,
 }
 
 /// What has become of a watched blob.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum BlobFate {
+enum BlobState {
     Alive,
-    /// It is a dead method that still holds its memory.
+    /// The blob is a dead method that still holds its memory.
     DeadInPlace,
     Gone,
 }
@@ -87,7 +87,7 @@ enum BlobFate {
 /// What every step of one walk needs.
 #[derive(Clone, Copy)]
 struct WalkContext<'a> {
-    session: &'a Session,
+    state: &'a CodeState,
     hotspot: &'a Hotspot,
     cache: &'a CodeCache,
     blobs: &'a BlobLayout,
@@ -97,52 +97,70 @@ struct WalkContext<'a> {
 #[derive(Default)]
 pub struct HeapWalker {
     /// The key is the address of the blob's header.
-    watched: FxHashMap<Address, WatchedBlob>,
+    tracked: FxHashMap<Address, TrackedBlob>,
     /// The key is the address of a name. There are only a few hundred, since they are literals.
     kinds: FxHashMap<Address, BlobKind>,
     has_listed_named_stubs: bool,
-    /// What a walk was asked for and could not look for.
+    /// What a walk was asked for and could not search for.
     owed: WantedCode,
     /// When the last complete walk began. Before the first, this is `Time::ORIGIN`.
     last_start: Time,
-    /// This is `None` while there is nothing to look for or to watch.
-    next_start: Option<Time>,
+    /// Whether there is any code to find or to track.
+    is_needed: bool,
+    /// Only the search is charged, which every walk has, and not the recording of new code.
+    budget: CpuBudget,
 }
 
 impl HeapWalker {
-    pub fn time_until_due(&self) -> Option<Duration> {
-        Some(self.next_start?.since(clock::now()))
+    pub fn new(sources: CodeSources) -> Self {
+        let shortest = match sources.new_methods {
+            Discovery::Walk => SHORTEST_PAUSE_FOR_METHODS,
+            Discovery::Jvmti => SHORTEST_PAUSE,
+        };
+        Self {
+            budget: CpuBudget::one_part_in(PAUSE_FACTOR).with_pauses(shortest..=LONGEST_PAUSE),
+            ..Self::default()
+        }
+    }
+
+    pub fn time_until_due(&self) -> Duration {
+        if self.is_needed {
+            self.budget.time_until_due()
+        } else {
+            Duration::MAX
+        }
     }
 
     /// All code that ran before this time, and that only a walk finds, has been found.
     pub fn complete_until(&self) -> Time {
-        if self.next_start.is_some() {
+        if self.is_needed {
             self.last_start
         } else {
             Time::NEVER
         }
     }
 
-    pub fn walk(&mut self, session: &Session, hotspot: &Hotspot, wanted: WantedCode) {
-        let Some(context) = WalkContext::new(session, hotspot) else {
+    pub fn walk(&mut self, state: &CodeState, wanted: WantedCode) {
+        let Some(context) = WalkContext::new(state) else {
             return;
         };
         let start = clock::now();
-        let cost = CpuTimer::start();
+        let cost = CpuStopwatch::start();
+        self.is_needed = true;
         self.retire_dead_code(context);
-        session.code.last_seen.store(start);
+        state.last_seen.store(start);
 
         let wanted = wanted.together_with(std::mem::take(&mut self.owed));
         if wanted.is_any() {
             let Ok(memory) = ProcessMemory::open() else {
                 // The process has no spare descriptor for the pipe, so the next walk tries again.
-                self.schedule_next(session, cost);
+                self.budget.charge(cost.used(), clock::now());
                 self.owed = wanted;
                 return;
             };
-            let blobs = self.unwatched_blobs(context);
+            let blobs = self.untracked_blobs(context);
             self.learn_kinds(&memory, &blobs);
-            self.schedule_next(session, cost);
+            self.budget.charge(cost.used(), clock::now());
             if wanted.stubs {
                 self.record_stubs(context, &memory, &blobs);
             }
@@ -150,43 +168,30 @@ impl HeapWalker {
                 self.record_methods(context, &memory, &blobs);
             }
         } else {
-            self.schedule_next(session, cost);
+            self.budget.charge(cost.used(), clock::now());
         }
         self.last_start = start;
 
-        let sources = session.code.sources;
+        let sources = state.sources;
         let events_tell_all =
             sources.stubs == Discovery::Jvmti && sources.new_methods == Discovery::Jvmti;
-        if events_tell_all && self.watched.is_empty() {
-            self.next_start = None;
-        }
-    }
-
-    /// The pause goes by the cost of looking, which every walk has, and not by that of recording
-    /// what is new.
-    fn schedule_next(&mut self, session: &Session, cost: CpuTimer) {
-        let shortest = match session.code.sources.new_methods {
-            Discovery::Walk => SHORTEST_PAUSE_FOR_METHODS,
-            Discovery::Jvmti => SHORTEST_PAUSE,
-        };
-        let pause = (cost.used() * PAUSE_FACTOR).clamp(shortest, LONGEST_PAUSE);
-        self.next_start = Some(clock::now() + pause);
+        self.is_needed = !events_tell_all || !self.tracked.is_empty();
     }
 
     fn retire_dead_code(&mut self, context: WalkContext) {
-        self.watched.retain(|_, watched| {
-            let fate = context.fate_of(watched);
-            if fate != BlobFate::Alive {
-                context.retire(watched, fate);
+        self.tracked.retain(|_, tracked| {
+            let state = context.state_of(tracked);
+            if state != BlobState::Alive {
+                context.retire(tracked, state);
             }
-            fate == BlobFate::Alive
+            state == BlobState::Alive
         });
     }
 
-    fn unwatched_blobs(&self, context: WalkContext) -> Vec<FoundBlob> {
+    fn untracked_blobs(&self, context: WalkContext) -> Vec<FoundBlob> {
         let headers = context.cache.headers().into_iter();
         headers
-            .filter(|header| !self.watched.contains_key(header))
+            .filter(|header| !self.tracked.contains_key(header))
             .filter_map(|header| context.blobs.blob_at(context.cache, header))
             .collect()
     }
@@ -206,11 +211,11 @@ impl HeapWalker {
     /// Where walks are the only source of methods, we do not know what else has lain in a blob's
     /// place. A collection can free a method that no walk has seen. Without one, the JVM needs
     /// several sweeps of the cache to do that.
-    fn not_before(&self, session: &Session) -> Time {
-        if session.code.sources.new_methods == Discovery::Jvmti {
+    fn not_before(&self, state: &CodeState) -> Time {
+        if state.sources.new_methods == Discovery::Jvmti {
             return Time::ORIGIN;
         }
-        let last_collection = session.collections.last_end().unwrap_or(Time::ORIGIN);
+        let last_collection = state.collections.last_end().unwrap_or(Time::ORIGIN);
         self.last_start.max(last_collection)
     }
 
@@ -235,12 +240,12 @@ impl HeapWalker {
             };
             // A scratch buffer is not recorded, so its end must not end anything either.
             if !stub.is_scratch() {
-                self.watch(blob, None);
+                self.track(blob, None);
                 listed.push(stub);
             }
         }
-        let not_before = self.not_before(context.session);
-        record_listed_blobs(context.session, context.hotspot, listed, not_before);
+        let not_before = self.not_before(context.state);
+        record_listed_blobs(context.state, listed, not_before);
     }
 
     fn record_methods(
@@ -249,7 +254,7 @@ impl HeapWalker {
         memory: &ProcessMemory,
         blobs: &[FoundBlob],
     ) {
-        let not_before = self.not_before(context.session);
+        let not_before = self.not_before(context.state);
         let Some(mut reader) = MethodReader::new(context, memory, not_before) else {
             return;
         };
@@ -257,25 +262,26 @@ impl HeapWalker {
             if let Some(&BlobKind::Nmethod(kind)) = self.kinds.get(&blob.name)
                 && let Some(nmethod) = reader.record(blob, kind)
             {
-                self.watch(blob, Some(nmethod));
+                self.track(blob, Some(nmethod));
             }
         }
     }
 
-    fn watch(&mut self, blob: &FoundBlob, nmethod: Option<Nmethod>) {
-        let watched = WatchedBlob {
+    fn track(&mut self, blob: &FoundBlob, nmethod: Option<Nmethod>) {
+        let tracked = TrackedBlob {
             blob: blob.clone(),
             nmethod,
         };
-        self.watched.insert(blob.header, watched);
+        self.tracked.insert(blob.header, tracked);
     }
 }
 
 impl<'a> WalkContext<'a> {
     /// `None` if this JVM's code heap cannot be walked.
-    fn new(session: &'a Session, hotspot: &'a Hotspot) -> Option<Self> {
+    fn new(state: &'a CodeState) -> Option<Self> {
+        let hotspot = &state.context.hotspot;
         Some(Self {
-            session,
+            state,
             hotspot,
             cache: hotspot.code_cache.as_ref().ok()?,
             blobs: hotspot.blobs.as_ref()?,
@@ -287,30 +293,30 @@ impl<'a> WalkContext<'a> {
         self.blobs.blob_at(self.cache, blob.header).as_ref() == Some(blob)
     }
 
-    fn fate_of(self, watched: &WatchedBlob) -> BlobFate {
-        if !self.is_still_there(&watched.blob) {
-            return BlobFate::Gone;
+    fn state_of(self, tracked: &TrackedBlob) -> BlobState {
+        if !self.is_still_there(&tracked.blob) {
+            return BlobState::Gone;
         }
-        let (Some(nmethod), Some(layout)) = (watched.nmethod, &self.hotspot.nmethods) else {
-            return BlobFate::Alive;
+        let (Some(nmethod), Some(layout)) = (tracked.nmethod, &self.hotspot.nmethods) else {
+            return BlobState::Alive;
         };
         if layout.is_alive(self.cache, nmethod) {
-            BlobFate::Alive
+            BlobState::Alive
         } else if layout.compile_id_at(self.cache, nmethod.header) == Some(nmethod.compile_id) {
-            BlobFate::DeadInPlace
+            BlobState::DeadInPlace
         } else {
-            BlobFate::Gone
+            BlobState::Gone
         }
     }
 
-    fn retire(self, watched: &WatchedBlob, fate: BlobFate) {
-        let compile_id = watched.nmethod.map(|nmethod| nmethod.compile_id);
-        record_code(self.session, |recorder, mut times| {
-            if fate == BlobFate::DeadInPlace {
+    fn retire(self, tracked: &TrackedBlob, state: BlobState) {
+        let compile_id = tracked.nmethod.map(|nmethod| nmethod.compile_id);
+        self.state.record(|recorder, mut times| {
+            if state == BlobState::DeadInPlace {
                 // While a dead method still holds its memory, no other code can have run there.
                 times.last_seen = times.now;
             }
-            recorder.retire_found_code(&watched.blob.code, compile_id, times);
+            recorder.retire_found_code(&tracked.blob.code, compile_id, times);
         });
     }
 }

@@ -38,7 +38,7 @@ use crate::sys::clock;
 /// The bytes from one stub to the next. After each is room where perf maps its unwind table.
 const STRIDE: usize = 256;
 const STUBS_PER_BLOCK: usize = 64;
-/// This bounds our memory if a program binds ever new functions.
+/// A bound on our memory, in case a program binds ever new functions.
 const MOST_STUBS: usize = 1 << 16;
 /// In place of a count of stack words, this makes a stub jump to its target instead of calling it.
 const JUST_JUMP: i64 = -1;
@@ -110,6 +110,7 @@ impl TrampolineStub {
 }
 
 /// Hands out stubs, and never takes one back.
+#[derive(Default)]
 pub struct StubPool {
     runtime: Option<&'static Runtime>,
     unused: Vec<TrampolineStub>,
@@ -117,14 +118,6 @@ pub struct StubPool {
 }
 
 impl StubPool {
-    pub const fn new() -> Self {
-        Self {
-            runtime: None,
-            unused: Vec::new(),
-            made: 0,
-        }
-    }
-
     /// A stub that jumps to `target`.
     pub fn take(&mut self, target: Address) -> io::Result<TrampolineStub> {
         if self.unused.is_empty() {

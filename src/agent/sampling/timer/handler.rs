@@ -1,7 +1,8 @@
 //! The signal handler, and what it may use.
 //!
-//! It can interrupt any code, so it allocates nothing, waits for nothing and never reads the stack
-//! itself. The kernel copies that into a socket, and answers a bad address with an error.
+//! The handler can interrupt any code, so it allocates nothing, waits for nothing and never reads
+//! the stack itself. The kernel copies the stack into a socket, and answers a bad address with an
+//! error.
 
 #![allow(unsafe_code)]
 
@@ -37,7 +38,7 @@ static OUTLETS: [RwLock<Option<Outlet>>; MOST_OUTLETS] =
     [const { RwLock::new(None) }; MOST_OUTLETS];
 
 /// Where the samples of one recording go.
-pub struct Outlet {
+struct Outlet {
     sockets: Arc<[OwnedFd]>,
     stack_size: usize,
     /// The periods of the samples that have found no room, and have not been reported yet.
@@ -45,27 +46,26 @@ pub struct Outlet {
     balances: Arc<Balances>,
 }
 
-impl Outlet {
-    pub fn new(sockets: Arc<[OwnedFd]>, stack_size: u32, balances: Arc<Balances>) -> Self {
-        Self {
-            balances,
-            sockets,
-            stack_size: stack_size as usize,
-            lost: AtomicU64::new(0),
-        }
-    }
-}
-
-/// An outlet's place where the handler finds it. Once this is dropped, no handler uses the outlet.
+/// The place where the handler finds an outlet. Once the slot is dropped, no handler uses the
+/// outlet.
 pub struct OutletSlot(usize);
 
 impl OutletSlot {
-    pub fn claim(outlet: Outlet) -> Result<Self, String> {
+    pub fn claim(
+        sockets: Arc<[OwnedFd]>,
+        stack_size: u32,
+        balances: Arc<Balances>,
+    ) -> Result<Self, String> {
         for (number, slot) in OUTLETS.iter().enumerate() {
             if let Some(mut place) = slot.try_write()
                 && place.is_none()
             {
-                *place = Some(outlet);
+                *place = Some(Outlet {
+                    sockets,
+                    stack_size: stack_size as usize,
+                    lost: AtomicU64::new(0),
+                    balances,
+                });
                 return Ok(Self(number));
             }
         }
@@ -118,8 +118,8 @@ impl Drop for OutletSlot {
     }
 }
 
-/// A signal that has our handler. That stays for good, since a signal may still be on its way when
-/// its timer is deleted, and would otherwise end the process.
+/// A signal that has our handler. The handler stays for good, since a signal may still be on its
+/// way when its timer is deleted, and would otherwise end the process.
 #[derive(Clone, Copy)]
 pub struct SampleSignal(c_int);
 
@@ -282,7 +282,7 @@ impl Interrupted {
 }
 
 impl Outlet {
-    /// This takes over the count of what has been lost so far.
+    /// The header takes over the count of what has been lost so far.
     fn header(&self, periods: u64) -> TimerSample {
         TimerSample {
             tid: current_tid(),

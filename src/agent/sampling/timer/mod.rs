@@ -16,121 +16,100 @@ use std::time::Duration;
 
 use balances::Balances;
 use clocks::CpuClock;
-use handler::{Outlet, OutletSlot, SampleSignal};
+use handler::{OutletSlot, SampleSignal};
 use missed_ticks::CpuTimes;
-use nix::sys::signal::SigSet;
 use parking_lot::RwLock;
 use table::ThreadTimers;
 
-use super::Connection;
+use crate::agent::connection::Connection;
 use crate::base::Time;
 use crate::formats::protocol::sampling::TimerOrder;
-use crate::sys::clock::{self, CpuTimer};
-use crate::sys::current_tid;
+use crate::sys::clock::{self, CpuStopwatch};
+use crate::sys::cpu_budget::CpuBudget;
 
-/// No event tells of the JVM's own threads, so we look for them. Most start with the JVM, so the
+/// No event tells of the JVM's own threads, so we poll for them. Most start with the JVM, so the
 /// pause starts short and doubles.
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const USUAL_PAUSE: Duration = Duration::from_millis(100);
-/// With many threads, the pause grows to this many times the CPU time of a look, up to the longest.
+/// With many threads, the pause grows to this many times the CPU time of a poll, up to the longest.
 const PAUSE_FACTOR: u32 = 200;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// A JVM starts threads of its own only when it has work for them. One that has run for less than
-/// one part in this many of a pause is idle, and gets the longest.
+/// A JVM starts threads of its own only when it has work for them. A JVM that has run for less than
+/// one part in this many of a pause is idle, and gets the longest pause.
 const IDLE_PARTS: u32 = 50;
 
 /// The timers of each recording that is sampling.
-static RUNNING: RwLock<Vec<Arc<ThreadTimers>>> = RwLock::new(Vec::new());
+pub type RunningTimers = RwLock<Vec<Arc<ThreadTimers>>>;
 
-/// Gives the calling thread its timers at once, since it may end before we look for threads again.
-pub fn add_this_thread() {
-    for timers in RUNNING.read().iter() {
-        if SigSet::thread_get_mask().is_ok_and(|blocked| !timers.signal().is_in(&blocked)) {
-            timers.add(current_tid());
-        }
-    }
-}
-
-/// Frees the timers of the calling thread, which is ending.
-pub fn remove_this_thread() {
-    for timers in RUNNING.read().iter() {
-        timers.remove(current_tid());
-    }
-}
-
-/// Reports the time that no sample will stand for any more, since the JVM is exiting.
-pub fn on_vm_death() {
-    for timers in RUNNING.read().iter() {
-        timers.close_balances();
-    }
-}
-
-/// Dropping it ends the sampling.
-pub struct TimerSampling {
+/// One recording's use of the timer sampler. Sampling ends on drop.
+pub struct TimerSampling<'a> {
+    running: &'a RunningTimers,
     timers: Arc<ThreadTimers>,
     _slot: OutletSlot,
-    pause: Duration,
-    next_look: Time,
-    /// The process's CPU time at the last look.
+    budget: CpuBudget,
+    polled_at: Time,
+    /// The process's CPU time at the last poll.
     cpu_time: Duration,
-    has_reported_refusal: bool,
+    has_warned_of_refusal: bool,
     /// `None` once we have warned that ticks are missed.
     cpu_times_at_start: Option<CpuTimes>,
 }
 
-impl TimerSampling {
-    pub fn start(order: TimerOrder, connection: &Connection) -> Result<Self, String> {
+impl<'a> TimerSampling<'a> {
+    pub fn start(
+        running: &'a RunningTimers,
+        order: TimerOrder,
+        connection: &Connection,
+    ) -> Result<Self, String> {
         let stack_size = order.stack_size.min(connection.largest_stack());
         let signal = SampleSignal::install()?;
         let balances = Arc::new(Balances::new(order.period));
-        let outlet = Outlet::new(
-            connection.sample_sockets(),
-            stack_size,
-            Arc::clone(&balances),
-        );
-        let slot = OutletSlot::claim(outlet)?;
+        let sockets = connection.sample_sockets();
+        let slot = OutletSlot::claim(sockets, stack_size, Arc::clone(&balances))?;
         let timers = Arc::new(ThreadTimers::new(
             signal,
             slot.address(),
             balances,
             order.period,
         ));
-        RUNNING.write().push(Arc::clone(&timers));
+        running.write().push(Arc::clone(&timers));
         Ok(Self {
+            running,
             timers,
             _slot: slot,
-            pause: FIRST_PAUSE,
-            next_look: Time::ORIGIN,
+            budget: CpuBudget::one_part_in(PAUSE_FACTOR)
+                .with_pauses(USUAL_PAUSE..=LONGEST_PAUSE)
+                .with_first_pause(FIRST_PAUSE),
+            polled_at: clock::now(),
             cpu_time: Duration::ZERO,
-            has_reported_refusal: false,
+            has_warned_of_refusal: false,
             cpu_times_at_start: CpuClock::Exact.time_of_process().and_then(CpuTimes::beside),
         })
     }
 
-    /// Looks for new threads if that is due. Returns the time until it is again.
-    pub fn tend(&mut self, connection: &Connection) -> Result<Duration, String> {
-        if clock::now() >= self.next_look {
+    /// Polls for new threads if that is due. Returns the time until the next poll.
+    pub fn poll(&mut self, connection: &Connection) -> Result<Duration, String> {
+        if self.budget.time_until_due().is_zero() {
             self.timers.signal().check_still_ours()?;
-            let cost = CpuTimer::start();
-            self.timers.look_for_threads();
+            let cost = CpuStopwatch::start();
+            self.timers.update_threads();
             self.timers.settle();
             let cpu_time = CpuClock::Exact.time_of_process().unwrap_or_default();
             self.warn_of_missed_ticks(cpu_time, connection);
-            let settled_pause = if self.has_been_idle(cpu_time) {
-                LONGEST_PAUSE
+            let now = clock::now();
+            if self.has_been_idle(cpu_time, now) {
+                self.budget.rest(now);
             } else {
-                (PAUSE_FACTOR * cost.used()).clamp(USUAL_PAUSE, LONGEST_PAUSE)
-            };
-            self.next_look = clock::now() + self.pause.min(settled_pause);
-            self.pause = settled_pause.min(2 * self.pause);
+                self.budget.charge(cost.used(), now);
+            }
         }
-        if !self.has_reported_refusal
+        if !self.has_warned_of_refusal
             && let Some(refusal) = self.timers.refusal()
         {
-            connection.report(refusal);
-            self.has_reported_refusal = true;
+            connection.send_problem(refusal);
+            self.has_warned_of_refusal = true;
         }
-        Ok(self.next_look.since(clock::now()))
+        Ok(self.budget.time_until_due())
     }
 
     fn warn_of_missed_ticks(&mut self, cpu_time: Duration, connection: &Connection) {
@@ -138,22 +117,23 @@ impl TimerSampling {
             && let Some(warning) =
                 CpuTimes::beside(cpu_time).and_then(|now| now.warning_since(start))
         {
-            connection.report(warning);
+            connection.send_problem(warning);
             self.cpu_times_at_start = None;
         }
     }
 
     /// Whether the process has hardly run since the last call.
-    fn has_been_idle(&mut self, cpu_time: Duration) -> bool {
+    fn has_been_idle(&mut self, cpu_time: Duration, now: Time) -> bool {
         let earlier = std::mem::replace(&mut self.cpu_time, cpu_time);
-        self.cpu_time.saturating_sub(earlier) < self.pause / IDLE_PARTS
+        let pause = now.since(std::mem::replace(&mut self.polled_at, now));
+        cpu_time.saturating_sub(earlier) < pause / IDLE_PARTS
     }
 }
 
-impl Drop for TimerSampling {
+impl Drop for TimerSampling<'_> {
     fn drop(&mut self) {
         self.timers.close_balances();
-        RUNNING
+        self.running
             .write()
             .retain(|timers| !Arc::ptr_eq(timers, &self.timers));
     }

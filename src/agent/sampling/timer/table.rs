@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::signal::SigSet;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -14,7 +15,7 @@ use super::cpu_timer::ThreadCpuTimer;
 use super::handler::{OutletAddress, SampleSignal};
 use crate::base::phases::Phases;
 use crate::base::{Tid, Time};
-use crate::sys::{clock, procfs};
+use crate::sys::{clock, current_tid, procfs};
 
 /// Each timer counts as a pending signal, of which a user may have only so many. The JDK needs some
 /// to wake threads that are blocked in I/O, so we take at most one in this many.
@@ -24,7 +25,7 @@ const SHARE_OF_PENDING_SIGNALS: u64 = 4;
 /// clock, since what it runs after its last tick is by then a small part.
 const TIME_BEFORE_EXACT_CLOCK: Duration = Duration::from_millis(100);
 
-/// Dropping it deletes the timers.
+/// One recording's timers, which are deleted on drop.
 pub struct ThreadTimers {
     signal: SampleSignal,
     outlet: OutletAddress,
@@ -47,14 +48,14 @@ struct TimerTable {
 
 struct DatedTimer {
     made: Time,
-    /// `None` once it has moved to the exact clock.
+    /// `None` once the timer has moved to the exact clock.
     on_ticks: Option<TickAges>,
     _timer: ThreadCpuTimer,
 }
 
-/// Both are CPU times of a thread whose timer is on the clock of ticks.
+/// Two CPU times of a thread whose timer is on the clock of ticks.
 struct TickAges {
-    /// The balances have its exact time up to here.
+    /// The balances have the thread's exact time up to here.
     counted_until: Duration,
     moves_at: Duration,
 }
@@ -84,11 +85,13 @@ impl ThreadTimers {
         self.signal
     }
 
-    /// Replaces any timer that the id has, which may be that of an earlier thread.
-    pub fn add(&self, tid: Tid) {
-        self.add_on(CpuClock::Ticks, tid);
+    pub fn add_this_thread(&self) {
+        if SigSet::thread_get_mask().is_ok_and(|blocked| !self.signal.is_in(&blocked)) {
+            self.add_on(CpuClock::Ticks, current_tid());
+        }
     }
 
+    /// Replaces any timer that the id has, which may be that of an earlier thread.
     fn add_on(&self, cpu_clock: CpuClock, tid: Tid) {
         let mut state = self.state.lock();
         if state.timers.len() as u64 >= self.most_timers {
@@ -137,7 +140,7 @@ impl ThreadTimers {
     }
 
     /// Adds timers for the threads that have none, and deletes those of threads that have ended.
-    pub fn look_for_threads(&self) {
+    pub fn update_threads(&self) {
         let listed_at = clock::now();
         let mut threads: FxHashSet<Tid> = procfs::thread_ids("self").into_iter().collect();
 
@@ -149,10 +152,10 @@ impl ThreadTimers {
         drop(ended);
 
         // A thread that blocks the signal may mean to wait for it, or let it in only during a
-        // blocking call. A new thread blocks all for a moment, so we ask again at each look.
+        // blocking call. A new thread blocks all for a moment, so we ask again at each poll.
         for tid in threads {
             if !procfs::blocks_signal(tid, self.signal.number()) {
-                self.add(tid);
+                self.add_on(CpuClock::Ticks, tid);
             }
         }
     }

@@ -13,11 +13,12 @@ use crate::base::bytes::Cursor;
 use crate::base::machine::Machine;
 use crate::base::text::single_line;
 use crate::base::{Address, Pid, Tid, Time};
+use crate::capture::attach::AgentOfOtherVersion;
 use crate::capture::sampler::Inbox;
 use crate::capture::wall::WallClock;
 use crate::formats::protocol::sampling::{
-    self, AgentMessage, EventBatch, LARGEST_TIMER_COPY, REGISTER_COUNT, SamplingOrder, TimerSample,
-    WallReader,
+    self, AgentMessage, EventBatch, HELLO, LARGEST_TIMER_COPY, REGISTER_COUNT, SamplingOrder,
+    TimerSample, WallReader,
 };
 use crate::model::{
     ChainKind, JavaFrame, JvmReport, MetricId, Register, Registers, ReportContent, ReportedEvent,
@@ -32,13 +33,15 @@ pub struct ConnectedJvm {
     pub pid: Pid,
     /// `None` once the agent has hung up.
     control: Option<OwnedFd>,
-    /// Its agent has said that the order is in effect.
+    has_said_hello: bool,
+    /// The agent has said that the order is in effect.
     pub has_begun: bool,
+    has_sent_garbage: bool,
     pub sample_sockets: Vec<OwnedFd>,
     tasks: JvmTasks,
     /// `None` if perf events tell of its changes.
     scans: Option<Scans>,
-    /// `None` unless we read its threads ourselves.
+    /// `None` unless we read the JVM's threads ourselves.
     wall: Option<WallClock>,
     /// If virtual threads are followed, the time up to which we have all their mounts.
     mounts_until: Option<Time>,
@@ -57,8 +60,8 @@ impl ConnectedJvm {
         if order.wall.is_some() {
             match WallClock::open(&pid.to_string(), LARGEST_TIMER_COPY as usize) {
                 Ok(clock) => {
-                    if let Some(flaw) = clock.flaw() {
-                        inbox.add_warning(format!("in JVM {pid}, {flaw}"));
+                    if let Some(limitation) = clock.limitation() {
+                        inbox.add_warning(format!("in JVM {pid}, {limitation}"));
                     }
                     wall = Some(clock);
                 }
@@ -67,16 +70,16 @@ impl ConnectedJvm {
             }
         }
         // If this fails the JVM has ended, as the next read will show.
-        let _ = socket::send(
-            control.as_raw_fd(),
-            &sampling::encode(&order),
-            MsgFlags::MSG_NOSIGNAL,
-        );
+        for message in [&HELLO[..], &sampling::encode(&order)] {
+            let _ = socket::send(control.as_raw_fd(), message, MsgFlags::MSG_NOSIGNAL);
+        }
 
         Self {
             pid,
             control: Some(control),
+            has_said_hello: false,
             has_begun: false,
+            has_sent_garbage: false,
             sample_sockets: Vec::new(),
             tasks: JvmTasks::new(pid, scans.is_some()),
             scans,
@@ -93,20 +96,14 @@ impl ConnectedJvm {
         self.control.as_ref().map(AsFd::as_fd)
     }
 
-    /// How long we may wait before the next call of [`Self::look_if_due`].
+    /// How long we may wait before the next call of [`Self::poll_if_due`].
     pub fn time_until_due(&self) -> Duration {
-        let scan = self
-            .scans
-            .as_ref()
-            .map_or(Duration::MAX, Scans::time_until_due);
-        scan.min(
-            self.wall
-                .as_ref()
-                .map_or(Duration::MAX, WallClock::time_until_due),
-        )
+        let scan = self.scans.iter().map(|scans| scans.budget.time_until_due());
+        let wall = self.wall.iter().map(WallClock::time_until_due);
+        scan.chain(wall).min().unwrap_or(Duration::MAX)
     }
 
-    /// Whatever else is still to come of this JVM, samples up to this time need not wait for it.
+    /// Samples up to the resulting time need not wait for any further news of this JVM.
     pub fn complete_until(&self, now: Time) -> Time {
         let changes = self.scans.as_ref().map_or(now, |scans| scans.scanned_at);
         changes.min(
@@ -116,18 +113,17 @@ impl ConnectedJvm {
     }
 
     /// `jvm_count` says how many JVMs share the time that we spend on scans.
-    pub fn look_if_due(&mut self, jvm_count: u32, inbox: &Inbox) {
+    pub fn poll_if_due(&mut self, jvm_count: u32, inbox: &Inbox) {
         if let Some(scans) = &mut self.scans
-            && scans.time_until_due().is_zero()
+            && scans.budget.time_until_due().is_zero()
         {
-            scans.jvm_count = jvm_count;
-            scans.scan(inbox);
+            scans.scan(jvm_count, inbox);
         }
         if let Some(wall) = &mut self.wall
             && inbox.has_room_for_reports()
         {
             wall.sweep_if_due(&mut |look| {
-                inbox.add_report(report_of(self.tasks.of_outer(look.tid), look));
+                add_wall_report(self.tasks.of_outer(look.tid), look, inbox);
             });
         }
     }
@@ -147,21 +143,36 @@ impl ConnectedJvm {
 
     /// Takes one message, and says whether there was one.
     pub fn read_message(&mut self, buffer: &mut [u8], inbox: &Inbox) -> bool {
-        match self
-            .control
-            .as_ref()
-            .map(|control| receive(control, buffer))
-        {
-            Some(Received::Message(bytes)) => {
-                if let Some(message) = sampling::decode(bytes) {
-                    self.take_message(message, inbox);
-                }
+        let Some(control) = &self.control else {
+            return false;
+        };
+        match receive(control, buffer) {
+            Received::Message(bytes) => {
+                self.take_bytes(bytes, inbox);
                 return true;
             }
-            Some(Received::HangUp) => self.control = None,
-            Some(Received::Nothing) | None => {}
+            Received::HangUp => self.control = None,
+            Received::Nothing => {}
         }
         false
+    }
+
+    fn take_bytes(&mut self, bytes: &[u8], inbox: &Inbox) {
+        if !std::mem::replace(&mut self.has_said_hello, true) {
+            if bytes != HELLO {
+                inbox.add_warning(AgentOfOtherVersion(self.pid).to_string());
+                self.control = None;
+                self.sample_sockets.clear();
+            }
+        } else if let Some(message) = sampling::decode(bytes) {
+            self.take_message(message, inbox);
+        } else if !std::mem::replace(&mut self.has_sent_garbage, true) {
+            inbox.add_warning(format!(
+                "JVM {} has sent a message that cannot be read, so its profile may lack events. \
+                 Please report this",
+                self.pid
+            ));
+        }
     }
 
     fn take_message(&mut self, message: AgentMessage, inbox: &Inbox) {
@@ -173,20 +184,10 @@ impl ConnectedJvm {
             AgentMessage::Begun => self.has_begun = true,
             AgentMessage::Events(batch) => self.take_events(batch, inbox),
             AgentMessage::Freed(list) => {
-                let report = JvmReport {
-                    task,
-                    time: list.time,
-                    content: ReportContent::Freed(list.ids),
-                };
-                add_agents_report(report, inbox);
+                add_report(task, list.time, ReportContent::Freed(list.ids), inbox);
             }
             AgentMessage::Survivors(list) => {
-                let report = JvmReport {
-                    task,
-                    time: list.time,
-                    content: ReportContent::Survivors(list.ids),
-                };
-                add_agents_report(report, inbox);
+                add_report(task, list.time, ReportContent::Survivors(list.ids), inbox);
             }
             AgentMessage::JavaThreads(mut news) => {
                 self.tasks.refresh();
@@ -198,8 +199,7 @@ impl ConnectedJvm {
                 }
             }
             AgentMessage::Wall(look) => {
-                let report = report_of(self.tasks.of_inner(look.tid), look);
-                add_agents_report(report, inbox);
+                add_wall_report(self.tasks.of_inner(look.tid), look, inbox);
             }
         }
     }
@@ -215,12 +215,8 @@ impl ConnectedJvm {
                     .unwrap_or_default(),
                 virtual_thread: event.virtual_thread,
             };
-            let report = JvmReport {
-                task: self.tasks.of_inner(event.tid),
-                time: event.time,
-                content: ReportContent::Event(reported),
-            };
-            add_agents_report(report, inbox);
+            let task = self.tasks.of_inner(event.tid);
+            add_report(task, event.time, ReportContent::Event(reported), inbox);
         }
         inbox.add_lost(batch.lost);
         if let Some(mounts_until) = &mut self.mounts_until {
@@ -237,7 +233,7 @@ impl ConnectedJvm {
             let _ = socket::shutdown(control.as_raw_fd(), Shutdown::Write);
         }
         if let Some(scans) = &mut self.scans {
-            scans.scan(inbox);
+            scans.scan(1, inbox);
         }
     }
 
@@ -251,36 +247,34 @@ impl ConnectedJvm {
 
     fn finish_wall(&mut self, inbox: &Inbox) {
         if let Some(wall) = self.wall.take() {
-            wall.finish(&mut |look| {
-                inbox.add_report(report_of(self.tasks.of_outer(look.tid), look));
-            });
+            wall.finish(&mut |look| add_wall_report(self.tasks.of_outer(look.tid), look, inbox));
         }
     }
 }
 
-fn report_of(task: Task, look: WallLook) -> JvmReport {
-    let WallLook {
-        time,
-        elapsed,
-        sight,
-        ..
-    } = look;
-    JvmReport {
+fn add_wall_report(task: Task, look: WallLook, inbox: &Inbox) {
+    let (elapsed, sight) = (look.elapsed, look.sight);
+    add_report(
         task,
-        time,
-        content: ReportContent::Wall { elapsed, sight },
-    }
+        look.time,
+        ReportContent::Wall { elapsed, sight },
+        inbox,
+    );
 }
 
-/// Whatever waits for its time is held in memory, so a time that has not come must not get in. The
-/// JVM may be another user's, or its clock may have jumped.
+/// The stream holds a sample in memory until the sample's time has come, so times in the future
+/// must be refused. The JVM may be another user's, or its clock may have jumped.
 fn has_come(time: Time) -> bool {
     time <= clock::now()
 }
 
-fn add_agents_report(report: JvmReport, inbox: &Inbox) {
-    if has_come(report.time) {
-        inbox.add_report(report);
+fn add_report(task: Task, time: Time, content: ReportContent, inbox: &Inbox) {
+    if has_come(time) {
+        inbox.add_report(JvmReport {
+            task,
+            time,
+            content,
+        });
     } else {
         inbox.add_lost(1);
     }
@@ -300,15 +294,12 @@ fn receive<'a>(socket: &OwnedFd, buffer: &'a mut [u8]) -> Received<'a> {
     }
 }
 
-/// A message that is too short is passed over.
+/// A malformed message counts as a lost sample.
 fn add_timer_sample(pid: Pid, message: &[u8], inbox: &Inbox) {
     let mut cursor = Cursor::new(message);
-    let Some(header) = TimerSample::read(&mut cursor) else {
-        return;
-    };
-    if !has_come(header.time) {
+    let Some(header) = TimerSample::read(&mut cursor).filter(|header| has_come(header.time)) else {
         return inbox.add_lost(1);
-    }
+    };
     let task = Task {
         pid,
         tid: header.tid,
@@ -332,25 +323,25 @@ fn add_timer_sample(pid: Pid, message: &[u8], inbox: &Inbox) {
         sample.task.tid = Tid(pid.0);
         sample.chain_kind = ChainKind::NotSampled;
     } else {
-        return;
+        return inbox.add_lost(1);
     }
     inbox.add_lost(header.lost);
     inbox.add_sample(&sample);
 }
 
-/// What is delivered if an agent in this process sends these messages. Each counts once as a message
-/// of its first connection, and once as a timer's sample.
+/// What is delivered if an agent in this process sends these `messages` on its first connection,
+/// and these `samples` on another.
 #[cfg(any(test, feature = "_fuzzing"))]
-pub fn batch_of<'a>(messages: impl IntoIterator<Item = &'a [u8]>) -> crate::model::Batch {
+pub fn batch_of(messages: &[&[u8]], samples: &[&[u8]]) -> crate::model::Batch {
     let inbox = Inbox::default();
     let pid = Pid(std::process::id());
     let control = std::os::unix::net::UnixDatagram::unbound().expect("no socket");
     let mut jvm = ConnectedJvm::start(pid, control.into(), SamplingOrder::default(), None, &inbox);
     for message in messages {
-        if let Some(decoded) = sampling::decode(message) {
-            jvm.take_message(decoded, &inbox);
-        }
-        add_timer_sample(pid, message, &inbox);
+        jvm.take_bytes(message, &inbox);
+    }
+    for sample in samples {
+        add_timer_sample(pid, sample, &inbox);
     }
     inbox.set_complete_until(clock::now());
     inbox.take()
@@ -359,9 +350,9 @@ pub fn batch_of<'a>(messages: impl IntoIterator<Item = &'a [u8]>) -> crate::mode
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Sight;
+    use crate::model::{Batch, Sight};
 
-    /// A look at a thread, and a sample of the timer.
+    /// A wall-clock poll of a thread, and a sample of the timer.
     fn messages_at(time: Time) -> [Vec<u8>; 2] {
         let look = WallLook {
             tid: Tid(7),
@@ -382,9 +373,21 @@ mod tests {
     }
 
     #[test]
+    fn another_version_and_malformed_messages_are_told_of_once() {
+        let warnings_of = |batch: Batch| batch.warnings.iter().collect::<Vec<_>>().join("\n");
+        assert!(warnings_of(batch_of(&[b"jitprof\0"], &[])).contains("another version"));
+
+        let garbage: &[u8] = &[0xff; 3];
+        let batch = batch_of(&[&HELLO, garbage, garbage], &[garbage]);
+        assert_eq!(batch.lost, 1);
+        assert_eq!(warnings_of(batch).matches("cannot be read").count(), 1);
+    }
+
+    #[test]
     fn what_an_agent_dates_in_the_future_counts_as_lost() {
         let counts_at = |time| {
-            let batch = batch_of(messages_at(time).iter().map(Vec::as_slice));
+            let [message, sample] = messages_at(time);
+            let batch = batch_of(&[&HELLO, &message], &[&sample]);
             (batch.reports.len(), batch.samples.len(), batch.lost)
         };
         assert_eq!(counts_at(clock::now()), (1, 1, 0));

@@ -1,12 +1,12 @@
 //! The sampler that calls perf_event_open itself.
 //!
-//! It opens an event for each thread on each processor, which the threads and processes that start
-//! later inherit. `first_periods.rs` sees to it that threads which run little get their share.
+//! The sampler opens an event for each thread on each processor, which the threads and processes
+//! that start later inherit. `first_periods.rs` gives threads that run little their share.
 
 mod access;
 mod first_periods;
+mod inherited_weights;
 mod rings;
-mod scout_weights;
 mod throttling;
 
 use std::os::unix::net::UnixListener;
@@ -22,7 +22,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use throttling::{THROTTLED, Throttling};
 
 use super::scan::{MappingScan, name_of};
-use super::{Inbox, LEISURELY_WAIT, Sampler, SamplingPlan, Subject};
+use super::{IDLE_WAIT, Inbox, Sampler, SamplingPlan, Subject};
 use crate::base::{Pid, Tid, Time, Warnings};
 use crate::formats::perfdata::{
     EventAttrs, EventId, ListedIds, SampleRecord, Sideband, ThrottleRecord, change_of, flag,
@@ -35,24 +35,24 @@ use crate::sys::{clock, procfs};
 const LONGEST_WAIT: Duration = Duration::from_millis(10);
 
 /// New threads need their probes soon, so we stay alert for this long after one has started.
-const ALERT_TIME: Duration = Duration::from_millis(500);
+const FAST_POLLING_TIME: Duration = Duration::from_millis(500);
 
 /// The kernel takes a record's time a moment before we can read the record.
 const WRITING_MARGIN: Duration = Duration::from_millis(2);
 
-/// After a loss we look for the mappings that we may have missed, but at most this often.
+/// After a loss we scan for the mappings that we may have missed, but at most this often.
 const RESCAN_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Threads that start while we open events need events too, so we list them up to this many times.
 const MOST_LISTINGS: usize = 8;
 
-/// These make the first event tell of processes, threads and mappings too.
+/// The flags that make the first event tell of processes, threads and mappings too.
 const SIDEBAND: u64 = flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK;
 
 pub struct DirectSampler {
     plan: SamplingPlan,
     rings: Rings,
-    /// It says how every record in the rings is laid out.
+    /// How every record in the rings is laid out.
     layout: EventAttrs,
     sideband: u64,
     events: FxHashMap<EventId, RegularEvent>,
@@ -75,7 +75,7 @@ struct RegularEvent {
     _event: PerfEvent,
     metric: MetricId,
     is_clock: bool,
-    /// The thread that it was opened for.
+    /// The thread that the event was opened for.
     root: Task,
 }
 
@@ -249,7 +249,7 @@ impl DirectSampler {
             if let Some(throttle) = ThrottleRecord::parse(record)
                 && let Some(event) = self.events.get(&throttle.id)
                 && event.is_clock
-                && let missed @ 1.. = self.throttling.take_in(throttle)
+                && let missed @ 1.. = self.throttling.update(throttle)
             {
                 inbox.add_lost(missed);
                 if !std::mem::replace(&mut self.has_been_throttled, true) {
@@ -382,16 +382,16 @@ impl Sampler for DirectSampler {
     }
 
     fn collect(&mut self, inbox: &Inbox) {
-        let is_calm = clock::now().since(self.last_thread_start) > ALERT_TIME;
-        let mut patience = if self.plan.is_continuous && is_calm {
-            LEISURELY_WAIT
+        let is_idle = clock::now().since(self.last_thread_start) > FAST_POLLING_TIME;
+        let mut timeout = if self.plan.is_continuous && is_idle {
+            IDLE_WAIT
         } else {
             LONGEST_WAIT
         };
         if let Some(first_periods) = &mut self.first_periods {
-            patience = patience.min(first_periods.tend(&self.rings));
+            timeout = timeout.min(first_periods.poll(&self.rings));
         }
-        self.rings.wait(patience);
+        self.rings.wait(timeout);
         self.read_rings(inbox);
     }
 

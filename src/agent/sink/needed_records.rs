@@ -20,7 +20,7 @@ struct Assignment {
 }
 
 #[derive(Default)]
-pub struct LiveSet {
+pub struct NeededRecords {
     /// The code that was unloaded, and the placeholders, which only end the names of such code.
     ended_code: FxHashSet<CodeIndex>,
     /// Each of these ids has one record that tells where its method is interpreted.
@@ -32,7 +32,7 @@ pub struct LiveSet {
     watermark: Vec<u8>,
 }
 
-impl LiveSet {
+impl NeededRecords {
     pub fn of(meta: &File) -> io::Result<Self> {
         let mut set = Self::default();
         let mut assignments = Vec::new();
@@ -99,7 +99,7 @@ impl LiveSet {
         !self.ended_code.contains(&index)
     }
 
-    /// Passes on the bytes of the live records of the dump.
+    /// Passes on the bytes of the needed records of the dump.
     pub fn copy_dump(
         &self,
         dump: &File,
@@ -119,7 +119,7 @@ impl LiveSet {
         })
     }
 
-    /// The same for the meta file.
+    /// Passes on the bytes of the needed records of the meta file.
     pub fn copy_meta(
         &self,
         meta: &File,

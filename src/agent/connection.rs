@@ -10,10 +10,10 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{self, MsgFlags, Shutdown, sockopt};
 
-use crate::agent::atomic_time::AtomicTime;
+use super::atomic_time::AtomicTime;
 use crate::base::Time;
 use crate::formats::protocol::sampling::{
-    self, AgentMessage, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingOrder,
+    self, AgentMessage, HELLO, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingOrder,
 };
 use crate::sys::clock;
 
@@ -25,13 +25,13 @@ const MOST_SAMPLE_SOCKETS: usize = 16;
 const SEND_BUFFER_SIZE: usize = 4 * LARGEST_MESSAGE;
 
 /// We hang up on a command that has read nothing for this long.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Connection {
     control: OwnedFd,
     sample_sockets: Arc<[OwnedFd]>,
     is_broken: AtomicBool,
-    /// If it is set, we wait for room no longer than until then.
+    /// The time after which we wait for room no longer, or `Time::ORIGIN` for none.
     deadline: AtomicTime,
 }
 
@@ -54,7 +54,7 @@ impl Connection {
                 .map(|_| open_one())
                 .collect::<nix::Result<_>>()?,
             is_broken: AtomicBool::new(false),
-            deadline: AtomicTime::new(),
+            deadline: AtomicTime::default(),
         })
     }
 
@@ -68,29 +68,45 @@ impl Connection {
         LARGEST_TIMER_COPY.min(buffer_size as u32 / 4 * 3)
     }
 
-    /// `None` if the command hangs up first.
+    /// Exchanges hellos, and takes the order. `None` if there is none that we can follow.
     pub fn wait_for_order(&self) -> Option<SamplingOrder> {
-        while !self.has_news(Duration::MAX) {}
+        self.send_encoded(&HELLO);
+        // A command of another version sees that in our hello, and tells its user.
+        if self.receive()? != HELLO {
+            return None;
+        }
+        let order = sampling::decode(&self.receive()?);
+        if order.is_none() {
+            self.send_problem(
+                "the agent cannot read what it is to sample. Please report this".to_owned(),
+            );
+        }
+        order
+    }
+
+    /// Waits for one message. `None` if the command hangs up first.
+    fn receive(&self) -> Option<Vec<u8>> {
+        while !self.has_input(Duration::MAX) {}
         let mut bytes = [0; 1024];
         let size = socket::recv(self.control.as_raw_fd(), &mut bytes, MsgFlags::empty()).ok()?;
-        sampling::decode(&bytes[..size])
+        (size > 0).then(|| bytes[..size].to_vec())
     }
 
     /// Waits for the command to say something, and says whether it did in time. After its order it
     /// says nothing but that the order has ended.
-    pub fn has_news(&self, patience: Duration) -> bool {
-        !self.wait_for(PollFlags::POLLIN, patience).is_empty()
+    pub fn has_input(&self, timeout: Duration) -> bool {
+        !self.wait_for(PollFlags::POLLIN, timeout).is_empty()
     }
 
     /// Whether anything that we send will still be read.
-    pub fn is_heard(&self) -> bool {
+    pub fn has_reader(&self) -> bool {
         !self.is_broken.load(Ordering::Relaxed)
             && self.wait_for(PollFlags::empty(), Duration::ZERO).is_empty()
     }
 
     /// The result also tells of an error or a hang-up.
-    fn wait_for(&self, wanted: PollFlags, patience: Duration) -> PollFlags {
-        let milliseconds = patience.as_micros().div_ceil(1000);
+    fn wait_for(&self, wanted: PollFlags, timeout: Duration) -> PollFlags {
+        let milliseconds = timeout.as_micros().div_ceil(1000);
         let timeout = PollTimeout::try_from(milliseconds).unwrap_or(PollTimeout::MAX);
         let mut watched = [PollFd::new(self.control.as_fd(), wanted)];
         match poll(&mut watched, timeout) {
@@ -101,19 +117,19 @@ impl Connection {
     }
 
     /// All that is sent from now on waits for room for at most this long in all.
-    pub fn hurry(&self, patience: Duration) {
-        self.deadline.store(clock::now() + patience);
+    pub fn set_deadline(&self, timeout: Duration) {
+        self.deadline.store(clock::now() + timeout);
     }
 
-    fn patience(&self) -> Duration {
+    fn timeout(&self) -> Duration {
         match self.deadline.load() {
-            Time::ORIGIN => PATIENCE,
+            Time::ORIGIN => TIMEOUT,
             deadline => deadline.since(clock::now()),
         }
     }
 
-    /// The command shows this to its user.
-    pub fn report(&self, problem: String) {
+    /// The command shows `problem` to its user.
+    pub fn send_problem(&self, problem: String) {
         self.send(&AgentMessage::Problem(problem));
     }
 
@@ -121,17 +137,17 @@ impl Connection {
         self.send_encoded(&sampling::encode(message));
     }
 
-    /// This waits for room. Later messages may rest on this one, so if it cannot go, none does.
+    /// Waits for room. Later messages may depend on this one, so if it cannot be sent, the
+    /// connection ends.
     pub fn send_encoded(&self, message: &[u8]) {
         while !self.is_broken.load(Ordering::Relaxed) {
             match socket::send(self.control.as_raw_fd(), message, MsgFlags::MSG_NOSIGNAL) {
                 Ok(_) => return,
                 Err(Errno::EAGAIN)
-                    if self.wait_for(PollFlags::POLLOUT, self.patience()) == PollFlags::POLLOUT => {
-                }
+                    if self.wait_for(PollFlags::POLLOUT, self.timeout()) == PollFlags::POLLOUT => {}
                 Err(_) => {
                     self.is_broken.store(true, Ordering::Relaxed);
-                    // This wakes the thread that serves the order, and tells the command.
+                    // Shutting down wakes the thread that serves the order, and tells the command.
                     let _ = socket::shutdown(self.control.as_raw_fd(), Shutdown::Both);
                 }
             }
