@@ -4,16 +4,16 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::sys::utsname::uname;
+use rustc_hash::FxHashMap;
 
 use crate::analysis::codemap::{CodeMap, TaskIds};
 use crate::analysis::stream::Sink;
 use crate::analysis::unwind::{Step, stored_chain};
 use crate::base::{Address, Pid, Time, Warnings};
-use crate::capture::kept::KeptDumps;
 use crate::formats::perfdata::{
     EventAttrs, Features, FileId, MmapRecord, OwnSample, PerfWriter, RecordMaker, TaskRecord,
 };
@@ -30,7 +30,8 @@ pub struct RecordingFile {
     records: RecordMaker,
     /// For each event, the period of a sample that weighs 1.
     unit_periods: Vec<u64>,
-    pub dumps: KeptDumps,
+    /// For the path that a process has for its dump, the one at which stock perf will find that.
+    pub dump_paths: FxHashMap<(Pid, PathBuf), PathBuf>,
     /// The time of the latest record.
     written_until: Time,
     round_start: Time,
@@ -43,12 +44,7 @@ pub struct RecordingFile {
 }
 
 impl RecordingFile {
-    pub fn create(
-        path: &Path,
-        events: EventAttrs,
-        facts: Facts,
-        dumps: KeptDumps,
-    ) -> io::Result<Self> {
+    pub fn create(path: &Path, events: EventAttrs, facts: Facts) -> io::Result<Self> {
         let file = File::options()
             .write(true)
             .create_new(true)
@@ -69,7 +65,7 @@ impl RecordingFile {
         Ok(Self {
             records,
             unit_periods,
-            dumps,
+            dump_paths: FxHashMap::default(),
             written_until: Time::ORIGIN,
             round_start: Time::ORIGIN,
             facts,
@@ -110,7 +106,7 @@ impl Sink for RecordingFile {
                 .records
                 .mapping(&mapping_of(*pid, range, file.as_ref()), time),
             Change::Dump { pid, path } => {
-                let path = self.dumps.add(*pid, path, false);
+                let path = self.dump_paths.get(&(*pid, path.clone())).unwrap_or(path);
                 let mapping = MmapRecord {
                     path: path.as_os_str().as_encoded_bytes(),
                     ..mapping_of(*pid, &DUMP_MAPPING, None)
@@ -169,7 +165,6 @@ impl Sink for RecordingFile {
 
     /// From now on, the file opens with all that has been written, even if we never finish it.
     fn end_round(&mut self, _map: &CodeMap, _limit: Time) -> io::Result<()> {
-        self.dumps.catch_up()?;
         if self.written_until.since(self.round_start) >= PERF_ROUND {
             self.round_start = self.written_until;
             self.records.end_of_round()?;

@@ -12,9 +12,7 @@ use crate::analysis::symbols::Symbols;
 use crate::analysis::unwind::{Site, Step};
 use crate::base::table::{Table, filled};
 use crate::hotspot::names::NATIVE_MARK;
-use crate::model::profile::{
-    Amount, Bin, BinKey, NodeId, Observation, Profile, ProfileBuilder, Verdict,
-};
+use crate::model::profile::{Bin, BinKey, NodeId, Observation, Profile, ProfileBuilder, Verdict};
 use crate::model::{Cut, FrameId, FrameKind, FrameTable};
 
 const BINS_FREED_AT_ONCE: usize = 1 << 15;

@@ -105,7 +105,7 @@ impl<'a> LibraryWatch<'a> {
         };
         keeper.hold_libraries(pid, &mappings, container);
         if matches!(self.jvms, WatchedJvms::Below(_)) {
-            keeper.hold_fallback_dump(pid, &mappings);
+            keeper.keep_fallback_dump(pid, &mappings);
         }
         if let Some(size) = size {
             self.known_sizes.insert(pid, size);

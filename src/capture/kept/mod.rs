@@ -1,28 +1,31 @@
 //! Keeping a process's files with its recording, for when they are gone: a container's files, a
 //! temporary dump, and libraries that the JVM deletes after loading them or as it exits.
 //!
-//! An open file outlives its process, its mounts and its name. So we only hold files open while
-//! we record, and copy them at the end.
+//! An open file outlives its process, its mounts and its name. So a library is only held open while we
+//! record, and is copied at the end if need be. A dump is linked or copied at once, and the copy grows
+//! with it, so that the recording has its names even if we are killed.
 
-mod dumps;
 mod library_watch;
 
 use std::collections::BTreeMap;
 use std::fs::{DirBuilder, File};
-use std::io::{self, Read, Seek, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-pub use dumps::KeptDumps;
 pub use library_watch::{LibraryWatch, WatchedJvms};
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::unistd::{geteuid, linkat};
 
 use crate::base::Pid;
 use crate::capture::attach::{AGENT_FILE_NAME, Target};
 use crate::formats::protocol::dump_folder::is_in_fallback_folder;
 use crate::jitdump::file_name::{meta_path, pid_of_dump};
-use crate::sys::files::{self, Output, Root, kept_file};
+use crate::sys::files::{self, Output, Root, kept_file, kept_folder};
+use crate::sys::procfs;
 use crate::sys::procfs::Mapping;
+use crate::sys::rights::opener_for;
 
 /// A file as a process sees it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,38 +54,118 @@ enum HeldFile {
     Skipped,
 }
 
-#[derive(Default)]
+struct GrowingCopy {
+    pid: Pid,
+    original: File,
+    copy: File,
+}
+
 pub struct Keeper {
-    /// Files are copied in this order. A dump sorts before its meta file, whose copy is therefore
-    /// at least as far along.
-    files: BTreeMap<ProcessPath, HeldFile>,
+    folder: PathBuf,
+    libraries: BTreeMap<ProcessPath, HeldFile>,
     open_on_host: BTreeMap<HostFile, Rc<File>>,
+    /// For each dump, the path at which stock perf will find it.
+    dumps: BTreeMap<ProcessPath, PathBuf>,
+    /// A dump comes before its meta file, whose copy is therefore at least as far along.
+    copies: Vec<GrowingCopy>,
     /// The dumps that are removed once they have been copied.
     fallback_dumps: Vec<(Target, PathBuf)>,
+    /// Why a copy could not be started. [`Self::catch_up`] returns this error.
+    failure: Option<io::Error>,
 }
 
 impl Keeper {
-    /// Holds a dump and its meta file. `dump` is the path that the JVM sees.
-    pub fn hold_dump(&mut self, target: &Target, dump: &Path) -> io::Result<()> {
-        let pid = target.pid;
-        for path in [dump.to_owned(), meta_path(dump)] {
-            let held = HeldFile::Unreachable(target.open_file(&path)?);
-            self.files.insert(ProcessPath { pid, path }, held);
+    pub fn new(recording: &Path) -> Self {
+        Self {
+            folder: kept_folder(recording),
+            libraries: BTreeMap::new(),
+            open_on_host: BTreeMap::new(),
+            dumps: BTreeMap::new(),
+            copies: Vec::new(),
+            fallback_dumps: Vec::new(),
+            failure: None,
         }
+    }
+
+    /// Starts to keep a dump and its meta file, unless we do already. `dump` is the path that the JVM
+    /// sees. Returns the path at which stock perf will find the dump. If a file cannot be read, a report
+    /// says so.
+    pub fn keep_dump(&mut self, pid: Pid, dump: &Path, is_temporary: bool) -> PathBuf {
+        let key = ProcessPath {
+            pid,
+            path: dump.to_owned(),
+        };
+        if dump.starts_with(&self.folder) {
+            return key.path;
+        } else if let Some(stored) = self.dumps.get(&key) {
+            return stored.clone();
+        }
+        for path in [dump, &meta_path(dump)] {
+            if let Ok(original) = opener_for(pid).and_then(|open| open(path))
+                && let Err(error) = self.start_copy(pid, original, path)
+            {
+                self.failure = Some(error);
+            }
+        }
+        let stays_in_reach =
+            !is_temporary && !is_in_fallback_folder(dump) && Root::of_foreign(pid).is_none();
+        let stored = if stays_in_reach {
+            dump.to_owned()
+        } else {
+            kept_file(&self.folder, pid, dump)
+        };
+        self.dumps.entry(key).or_insert(stored).clone()
+    }
+
+    /// Keeps a JVM's dump if that lies in a temporary folder, since the JVM could not reach ours.
+    pub fn keep_fallback_dump(&mut self, pid: Pid, mappings: &[Mapping]) {
+        let mut paths = mappings.iter().filter_map(|mapping| mapping.path.as_ref());
+        if let Some(path) = paths.find(|path| is_in_fallback_folder(path))
+            && self
+                .fallback_dumps
+                .iter()
+                .all(|(target, known)| (target.pid, known) != (pid, path))
+            && let Ok(target) = Target::open(pid)
+            && self.keep_dump(pid, path, true).exists()
+        {
+            self.fallback_dumps.push((target, path.clone()));
+        }
+    }
+
+    fn start_copy(&mut self, pid: Pid, original: File, path: &Path) -> io::Result<()> {
+        let kept = self.make_room_for(pid, path)?;
+        // A link takes no room, but would let another user change what we have recorded.
+        let is_ours = original.metadata()?.uid() == geteuid().as_raw();
+        let follow = AtFlags::AT_SYMLINK_FOLLOW;
+        if is_ours && linkat(AT_FDCWD, &Root::path_of(&original), AT_FDCWD, &kept, follow).is_ok() {
+            return Ok(());
+        }
+        let copy = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&kept)?;
+        self.copies.push(GrowingCopy {
+            pid,
+            original,
+            copy,
+        });
         Ok(())
     }
 
-    /// Holds a JVM's dump if that lies in a temporary folder, since the JVM could not reach ours.
-    pub fn hold_fallback_dump(&mut self, pid: Pid, mappings: &[Mapping]) {
-        let mut paths = mappings.iter().filter_map(|mapping| mapping.path.clone());
-        if let Some(path) = paths.find(|path| is_in_fallback_folder(path))
-            && let dump = (ProcessPath { pid, path })
-            && !self.files.contains_key(&dump)
-            && let Ok(target) = Target::open(pid)
-            && self.hold_dump(&target, &dump.path).is_ok()
-        {
-            self.fallback_dumps.push((target, dump.path));
+    /// Copies what the dumps have gained, and closes those whose writers are gone.
+    pub fn catch_up(&mut self) -> io::Result<()> {
+        if let Some(failure) = self.failure.take() {
+            return Err(failure);
         }
+        for mut growing in std::mem::take(&mut self.copies) {
+            let may_grow = procfs::path(growing.pid, "").exists();
+            io::copy(&mut growing.original, &mut growing.copy)?;
+            if may_grow {
+                self.copies.push(growing);
+            }
+        }
+        Ok(())
     }
 
     /// Holds the libraries among the mappings of a JVM. `container` is that JVM, if only it can see
@@ -94,7 +177,7 @@ impl Keeper {
             };
             let file = ProcessPath { pid, path };
             // A JVM maps its dump as if it were code. Whether that is kept is not for us to decide.
-            if self.files.contains_key(&file) || pid_of_dump(&file.path).is_some() {
+            if self.libraries.contains_key(&file) || pid_of_dump(&file.path).is_some() {
                 continue;
             }
             let held = if mapping.is_deleted {
@@ -110,7 +193,7 @@ impl Keeper {
             // A file that could not be opened may have been deleted just now, which the next look
             // will show.
             if let Some(held) = held {
-                self.files.insert(file, held);
+                self.libraries.insert(file, held);
             }
         }
     }
@@ -128,31 +211,39 @@ impl Keeper {
         Some(HeldFile::InPlace(file))
     }
 
-    /// Copies to the kept folder `folder` whatever a report could not find otherwise.
-    /// `placed_agent` is the library that we placed for a running JVM, if we did.
-    pub fn save(self, folder: &Path, placed_agent: Option<&[u8]>) -> io::Result<()> {
-        for (ProcessPath { pid, path }, held) in &self.files {
-            let copy = kept_file(folder, *pid, path);
-            match held {
-                HeldFile::Unreachable(file) => copy_file(file, &copy)?,
-                HeldFile::InPlace(file) => {
-                    let is_deleted = file.metadata()?.nlink() == 0;
-                    if is_deleted {
-                        copy_file(file, &copy)?;
-                    }
+    /// Completes the kept folder with whatever a report could not find otherwise. `placed_agent` is the
+    /// library that we placed for a running JVM, if we did.
+    pub fn save(mut self, placed_agent: Option<&[u8]>) -> io::Result<()> {
+        self.catch_up()?;
+        for (ProcessPath { pid, path }, held) in &self.libraries {
+            let mut contents: Box<dyn Read> = match (held, placed_agent) {
+                (HeldFile::Unreachable(file), _) => Box::new(rewound(file)?),
+                (HeldFile::InPlace(file), _) if file.metadata()?.nlink() == 0 => {
+                    Box::new(rewound(file)?)
                 }
-                HeldFile::PlacedAgent => {
-                    if let Some(library) = placed_agent {
-                        create_private(&copy)?.fill(|out| out.write_all(library))?;
-                    }
-                }
-                HeldFile::Skipped => {}
-            }
+                (HeldFile::PlacedAgent, Some(library)) => Box::new(library),
+                _ => continue,
+            };
+            let copy = Output::staged(&self.make_room_for(*pid, path)?, 0o600)?;
+            copy.fill(|out| io::copy(&mut contents, out).map(drop))?;
         }
         for (target, dump) in &self.fallback_dumps {
             target.remove_dump(dump);
         }
         Ok(())
+    }
+
+    /// Returns the path for the copy of a file, and makes the folders above it so that only we can read
+    /// them.
+    fn make_room_for(&self, pid: Pid, path: &Path) -> io::Result<PathBuf> {
+        let kept = kept_file(&self.folder, pid, path);
+        if let Some(folder) = kept.parent() {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(folder)?;
+        }
+        Ok(kept)
     }
 }
 
@@ -167,21 +258,8 @@ fn open_deleted(pid: Pid, all: &[Mapping], mapping: &Mapping) -> HeldFile {
     }
 }
 
-/// Copies as much as the file has now, since a dump may be growing.
-fn copy_file(mut file: &File, copy: &Path) -> io::Result<()> {
-    let output = create_private(copy)?;
+/// As much of the file as it has now, since its owner may go on adding to it.
+fn rewound(mut file: &File) -> io::Result<impl Read> {
     file.rewind()?;
-    let mut contents = file.take(file.metadata()?.len());
-    output.fill(|out| io::copy(&mut contents, out).map(drop))
-}
-
-/// Starts a file, and makes the folders above it, so that only we can read them.
-fn create_private(path: &Path) -> io::Result<Output> {
-    if let Some(folder) = path.parent() {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(folder)?;
-    }
-    Output::staged(path, 0o600)
+    Ok(file.take(file.metadata()?.len()))
 }

@@ -107,11 +107,10 @@ pub fn record_command(
     let mut recorder = ready.inspect_err(|_| launched.end_at_gate())?;
     gate.open()?;
 
-    let mut keeper = Keeper::default();
-    launched.sample(settings, &mut *recorder, &mut keeper, say);
-    let profile = recorder.finish(say);
+    launched.sample(settings, &mut *recorder, &mut data.kept, say);
+    let profile = recorder.finish(&mut data.kept, say);
     let placed_agent = None;
-    data.commit(keeper, placed_agent)?;
+    data.commit(placed_agent)?;
     Ok((launched, profile))
 }
 
@@ -216,7 +215,7 @@ impl LaunchedCommand {
                 }
                 progress.update();
                 libraries.poll_if_due(keeper);
-                !recorder.work(say)
+                !recorder.work(keeper, say)
             });
         }
         let has_background = self
@@ -226,7 +225,7 @@ impl LaunchedCommand {
         if self.interrupted_by.is_some() {
             self.wait_until(Some(GRACE), |_| {
                 libraries.poll_if_due(keeper);
-                recorder.work(say);
+                recorder.work(keeper, say);
                 false
             });
         }

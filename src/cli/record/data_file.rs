@@ -16,6 +16,8 @@ pub struct DataFile {
     staging: TempDir,
     has_made_way: bool,
     is_in_place: bool,
+    /// Nothing may be kept before [`Self::make_way`].
+    pub kept: Keeper,
 }
 
 impl DataFile {
@@ -38,6 +40,7 @@ impl DataFile {
             .with_context(cannot_write)?;
         Ok(Self {
             destination: folder.join(name),
+            kept: Keeper::new(&folder.join(name)),
             staging,
             has_made_way: false,
             is_in_place: false,
@@ -63,11 +66,11 @@ impl DataFile {
         self.scratch().join("perf.data")
     }
 
-    /// Puts the recording in place, with the files that `keeper` holds. `placed_agent` is as for
+    /// Puts the recording in place, with its kept folder. `placed_agent` is as for
     /// [`Keeper::save`].
-    pub fn commit(mut self, keeper: Keeper, placed_agent: Option<&[u8]>) -> Result<()> {
+    pub fn commit(mut self, placed_agent: Option<&[u8]>) -> Result<()> {
         self.move_into_place()?;
-        let saved = keeper.save(&kept_folder(&self.destination), placed_agent);
+        let saved = self.kept.save(placed_agent);
         saved.with_context(|| {
             format!(
                 "cannot keep the JVM's files in {}; free some space",

@@ -39,7 +39,7 @@ pub struct RecordArguments {
     pid: Option<String>,
     /// What takes the samples
     #[arg(long, default_value = "auto")]
-    sampler: SamplerFlag,
+    sampler: SamplerName,
     /// Samples per second [default: 997; 199 for wall without cpu, and for perf with --stacks full]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
     frequency: Option<u32>,
@@ -76,7 +76,7 @@ pub struct RecordArguments {
     delay: Option<Duration>,
     /// How stacks are taken [default: full; for perf, fp if the JVM has frame pointers]
     #[arg(long)]
-    stacks: Option<StacksFlag>,
+    stacks: Option<StackMode>,
     /// How much of the stack --stacks full copies for each sample: up to 64K, or 256K with
     /// --sampler timer [default: the most; 32K for perf]
     #[arg(long, value_name = "SIZE", value_parser = parse_stack_size)]
@@ -95,47 +95,6 @@ pub struct RecordArguments {
     command: Vec<OsString>,
     #[command(flatten)]
     shape: ShapeFlags,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum SamplerFlag {
-    /// direct; timer where that is refused; perf for --perf-arg, PERF or an event that only it
-    /// knows
-    Auto,
-    /// The kernel's perf events, with no perf binary
-    Direct,
-    /// The perf binary
-    Perf,
-    /// A timer on each thread of a JVM: needs no rights, but has no kernel frames
-    Timer,
-}
-
-impl From<SamplerFlag> for SamplerName {
-    fn from(flag: SamplerFlag) -> Self {
-        match flag {
-            SamplerFlag::Auto => Self::Auto,
-            SamplerFlag::Direct => Self::Direct,
-            SamplerFlag::Perf => Self::Perf,
-            SamplerFlag::Timer => Self::Timer,
-        }
-    }
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum StacksFlag {
-    /// Follow frame pointers: cheap, but interpreted methods read "Interpreter"
-    Fp,
-    /// Copy the stack and unwind it: names interpreted methods, and needs no frame pointers
-    Full,
-}
-
-impl From<StacksFlag> for StackMode {
-    fn from(flag: StacksFlag) -> Self {
-        match flag {
-            StacksFlag::Fp => Self::FramePointers,
-            StacksFlag::Full => Self::Full,
-        }
-    }
 }
 
 /// Rounds the size down to one that a sampler takes.
@@ -172,7 +131,7 @@ impl RecordArguments {
         let report = Report::prepare(self.shape, Some(output.path.clone()), &[&data.path])?;
         let settings = RecordSettings {
             report: report.needs(),
-            sampler: self.sampler.into(),
+            sampler: self.sampler,
             data: data.path.clone(),
             frequency: self.frequency,
             events: self.event,
@@ -185,7 +144,7 @@ impl RecordArguments {
             },
             delay: self.delay.unwrap_or_default(),
             duration: self.duration,
-            stacks: self.stacks.map(StackMode::from),
+            stacks: self.stacks,
             stack_size: self.stack_size,
             perf_arguments: self.perf_arg,
             agent_options: self.agent_options.join(","),

@@ -45,24 +45,30 @@ pub use probe::{check_permission, perf_version};
 pub use running::record_running;
 
 use crate::base::Pid;
+use crate::capture::kept::Keeper;
 use crate::capture::sampler::JavaSettings;
 use crate::cli::reporting::{CollectedProfile, ReportNeeds};
 use crate::formats::protocol::options::Options;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum SamplerName {
+    /// direct; timer where that is refused; perf for --perf-arg, PERF or an event that only it
+    /// knows
     Auto,
+    /// The kernel's perf events, with no perf binary
     Direct,
+    /// The perf binary
     Perf,
+    /// A timer on each thread of a JVM: needs no rights, but has no kernel frames
     Timer,
 }
 
-/// How the stack of each sample is taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum StackMode {
-    /// The kernel follows frame pointers.
+    /// Follow frame pointers: cheap, but interpreted methods read "Interpreter"
+    #[value(name = "fp")]
     FramePointers,
-    /// The top of the stack is copied, and we unwind that.
+    /// Copy the stack and unwind it: names interpreted methods, and needs no frame pointers
     Full,
 }
 
@@ -132,14 +138,14 @@ trait Recorder {
     fn resume(&mut self, background: &[Pid]) -> Result<()>;
 
     /// Does what is due, and says whether it is still recording. It is called again and again.
-    fn work(&mut self, say: Say) -> bool;
+    fn work(&mut self, kept: &mut Keeper, say: Say) -> bool;
 
     /// Takes no more samples.
     fn stop(&mut self, say: Say);
 
     /// Completes the recording. What it has is worth a report even after a failure, so that is only
     /// a warning. Without a profile, the report must read the recording.
-    fn finish(self: Box<Self>, say: Say) -> Option<CollectedProfile>;
+    fn finish(self: Box<Self>, kept: &mut Keeper, say: Say) -> Option<CollectedProfile>;
 }
 
 fn boxed(recorder: impl Recorder + 'static) -> Box<dyn Recorder> {

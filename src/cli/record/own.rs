@@ -14,7 +14,7 @@ use crate::analysis::codemap::{GrowingDumps, SearchPaths, ThreadNames};
 use crate::analysis::stream::Stream;
 use crate::analysis::symbols::{CommonFiles, KernelNamer, Symbols};
 use crate::base::{Pid, Time, Warnings};
-use crate::capture::kept::KeptDumps;
+use crate::capture::kept::Keeper;
 use crate::capture::sampler::{Samplers, Sampling, Subject};
 use crate::cli::reporting::{CollectedProfile, ReportNeeds};
 use crate::model::Change;
@@ -81,13 +81,8 @@ impl LiveRecorder {
         } else {
             Stage::Sampling(Sampling::start(samplers, Some(subject))?)
         };
-        let file = RecordingFile::create(
-            &data.staged(),
-            plan.recorded_events(),
-            facts.clone(),
-            KeptDumps::new(data.destination()),
-        )
-        .with_context(|| data.cannot_write())?;
+        let file = RecordingFile::create(&data.staged(), plan.recorded_events(), facts.clone())
+            .with_context(|| data.cannot_write())?;
         let profile = Some(ProfileSink::open_ended(&facts, task.report.timing));
         let paths = SearchPaths::default();
         let dumps = GrowingDumps::new(&paths, thread_names)?;
@@ -101,7 +96,12 @@ impl LiveRecorder {
             is_temporary,
         }) = task.known_dump
         {
-            stream.sink.file.dumps.add(pid, &path, is_temporary);
+            let stored = data.kept.keep_dump(pid, &path, is_temporary);
+            stream
+                .sink
+                .file
+                .dump_paths
+                .insert((pid, path.clone()), stored);
             stream.add_change(Time::ORIGIN, Change::Dump { pid, path });
         }
         Ok(Self {
@@ -118,7 +118,7 @@ impl LiveRecorder {
     }
 
     /// Takes what the sampler has, and writes the samples that have waited for long enough.
-    fn run_round(&mut self) -> io::Result<()> {
+    fn run_round(&mut self, kept: &mut Keeper) -> io::Result<()> {
         let Stage::Sampling(sampling) = &self.stage else {
             return Ok(());
         };
@@ -126,10 +126,16 @@ impl LiveRecorder {
         // A dump may be gone by the time that its change has had its turn.
         for (_, change) in &batch.changes {
             if let Change::Dump { pid, path } = change {
-                self.stream.sink.file.dumps.add(*pid, path, false);
+                let stored = kept.keep_dump(*pid, path, false);
+                self.stream
+                    .sink
+                    .file
+                    .dump_paths
+                    .insert((*pid, path.clone()), stored);
             }
         }
         let limit = self.stream.run_round(batch)?;
+        kept.catch_up()?;
 
         self.stream.sink.drop_profile_if_large(&self.stream.map);
         if self.stream.sink.profile.is_none() {
@@ -143,15 +149,14 @@ impl LiveRecorder {
         Ok(())
     }
 
-    fn write_the_rest(&mut self) -> io::Result<()> {
+    fn write_the_rest(&mut self, kept: &mut Keeper) -> io::Result<()> {
         let stopped_at = self.stopped_at.unwrap_or_else(clock::now);
-        self.run_round()?;
+        self.run_round(kept)?;
         while self.stream.waits_for_code_before(stopped_at, clock::now()) {
             thread::sleep(LAST_ROUNDS);
-            self.run_round()?;
+            self.run_round(kept)?;
         }
-        self.stream.finish()?;
-        self.stream.sink.file.dumps.catch_up()
+        self.stream.finish()
     }
 
     fn say_warnings(&mut self, say: Say) {
@@ -175,10 +180,10 @@ impl Recorder for LiveRecorder {
         Ok(())
     }
 
-    fn work(&mut self, say: Say) -> bool {
+    fn work(&mut self, kept: &mut Keeper, say: Say) -> bool {
         if self.write_failure.is_none() && clock::now() >= self.next_round {
             self.next_round = clock::now() + ROUND;
-            self.write_failure = self.run_round().err();
+            self.write_failure = self.run_round(kept).err();
             self.say_warnings(say);
         }
         self.write_failure.is_none()
@@ -191,10 +196,10 @@ impl Recorder for LiveRecorder {
         self.stopped_at = Some(clock::now());
     }
 
-    fn finish(mut self: Box<Self>, say: Say) -> Option<CollectedProfile> {
+    fn finish(mut self: Box<Self>, kept: &mut Keeper, say: Say) -> Option<CollectedProfile> {
         let result = match self.write_failure.take() {
             Some(failure) => Err(failure),
-            None => self.write_the_rest(),
+            None => self.write_the_rest(kept),
         };
         self.say_warnings(say);
         let sampled = self.started_at..self.stopped_at.unwrap_or_else(clock::now);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use super::allocations::fit_to_release;
 use super::choice::{ChosenSampler, choose_sampler};
@@ -16,11 +16,10 @@ use super::{
 };
 use crate::base::Time;
 use crate::capture::attach::{AgentFile, LATE_ATTACH_NOTICE, Lease, Target};
-use crate::capture::kept::{Keeper, LibraryWatch, WatchedJvms};
+use crate::capture::kept::{LibraryWatch, WatchedJvms};
 use crate::capture::sampler::Subject;
 use crate::cli::reporting::CollectedProfile;
 use crate::sys::clock;
-use crate::sys::files::shown;
 
 /// To see whether the JVM is alive takes two reads of `/proc`. Done more often, that costs more
 /// than to sample an idle JVM.
@@ -55,7 +54,6 @@ pub fn record_running(
         settings,
         stacks,
         data,
-        keeper: Keeper::default(),
         libraries: LibraryWatch::new(WatchedJvms::Running(target)),
         began: clock::now(),
     };
@@ -67,8 +65,8 @@ pub fn record_running(
     }
     // The agent must stop even if the recorder has failed. It then writes its last records.
     release(lease, say);
-    let profile = recorder?.finish(say);
-    session.data.commit(session.keeper, Some(&library))?;
+    let profile = recorder?.finish(&mut session.data.kept, say);
+    session.data.commit(Some(&library))?;
     Ok(profile)
 }
 
@@ -100,8 +98,6 @@ struct LeasedSession<'a> {
     settings: &'a RecordSettings,
     stacks: StackMode,
     data: DataFile,
-    /// It has the files that belong with the recording.
-    keeper: Keeper,
     libraries: LibraryWatch<'a>,
     /// This is just before the lease was taken.
     began: Time,
@@ -114,7 +110,7 @@ impl LeasedSession<'_> {
         lease: &Lease,
         say: Say,
     ) -> Result<Box<dyn Recorder>> {
-        self.libraries.poll_all(&mut self.keeper);
+        self.libraries.poll_all(&mut self.data.kept);
         let ChosenSampler::Own(mut own) = chosen else {
             return self.start_perf(lease);
         };
@@ -140,23 +136,22 @@ impl LeasedSession<'_> {
     }
 
     fn start_perf(&mut self, lease: &Lease) -> Result<Box<dyn Recorder>> {
-        let target = self.target;
-        let pid = target.pid;
-        // A lasting dump on the host is read where it lies, and needs no copy.
-        if let Some(dump) = &lease.reply.dump
-            && (target.is_foreign || lease.reply.temporary)
-        {
-            let held = self.keeper.hold_dump(target, dump);
-            held.with_context(|| format!("cannot read {} of JVM {pid}", shown(dump)))?;
-        }
-        let task = PerfTask {
+        let pid = self.target.pid;
+        let perf = Perf::start(&PerfTask {
             settings: self.settings,
             stacks: self.stacks,
             pid,
             data: &self.data,
             starts_paused: false,
-        };
-        Perf::start(&task).map(boxed)
+        })?;
+        self.data.make_way()?;
+        // A lasting dump on the host is read where it lies, and needs no copy.
+        if let Some(dump) = &lease.reply.dump
+            && (self.target.is_foreign || lease.reply.temporary)
+        {
+            self.data.kept.keep_dump(pid, dump, true);
+        }
+        Ok(boxed(perf))
     }
 
     /// Records until the time is up, the user interrupts, or the JVM exits.
@@ -171,12 +166,12 @@ impl LeasedSession<'_> {
         let progress = RecordingProgress::new(duration);
         interrupts.wait(duration, POLL_INTERVAL, || {
             progress.update();
-            self.libraries.poll_if_due(&mut self.keeper);
-            !recorder.work(say) || !target.is_alive()
+            self.libraries.poll_if_due(&mut self.data.kept);
+            !recorder.work(&mut self.data.kept, say) || !target.is_alive()
         });
         drop(progress);
         recorder.stop(say);
-        self.libraries.poll_all(&mut self.keeper);
+        self.libraries.poll_all(&mut self.data.kept);
     }
 }
 
