@@ -13,7 +13,7 @@ use nix::sys::socket::{self, MsgFlags, Shutdown, sockopt};
 use super::atomic_time::AtomicTime;
 use crate::base::Time;
 use crate::formats::protocol::sampling::{
-    self, AgentMessage, HELLO, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingOrder,
+    self, AgentMessage, HELLO, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingConfig,
 };
 use crate::sys::clock;
 
@@ -69,7 +69,7 @@ impl Connection {
     }
 
     /// Exchanges hellos, and takes the order. `None` if there is none that we can follow.
-    pub fn wait_for_order(&self) -> Option<SamplingOrder> {
+    pub fn wait_for_order(&self) -> Option<SamplingConfig> {
         self.send_encoded(&HELLO);
         // A command of another version sees that in our hello, and tells its user.
         if self.receive()? != HELLO {

@@ -7,11 +7,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use super::reporting::{
-    BaselineTimes, ChoiceFlags, FilterFlags, Needs, ShapeFlags, ensure_same_event, read_exhibit,
+    BaselineTimes, ChoiceFlags, FilterFlags, Needs, ShapeFlags, ensure_same_event, read_profile,
     weigh_alike,
 };
 use crate::output::report::gate::{Limit, ensure_judgeable, judge_growth, parse_percent};
-use crate::output::report::{Exhibit, Format, Labels, View};
+use crate::output::report::{Format, NameDetails, ShownProfile, View};
 
 const FAILED_LIMIT_STATUS: u8 = 3;
 
@@ -58,11 +58,11 @@ fn cannot_judge(path: &Path) -> String {
 impl CheckArguments {
     pub fn run(self) -> Result<ExitCode> {
         let shape = ShapeFlags::of_filters(self.filters);
-        let read = |path: &Path, choice: &ChoiceFlags| -> Result<Exhibit> {
-            let mut exhibit = read_exhibit(path, choice, &shape, Needs::of(Format::Text))?;
-            ensure_judgeable(&exhibit).with_context(|| cannot_judge(path))?;
-            exhibit.profile.weigh_in_time(exhibit.metric);
-            Ok(exhibit)
+        let read = |path: &Path, choice: &ChoiceFlags| -> Result<ShownProfile> {
+            let mut shown = read_profile(path, choice, &shape, Needs::of(Format::Text))?;
+            ensure_judgeable(&shown).with_context(|| cannot_judge(path))?;
+            shown.profile.weigh_in_time(shown.metric);
+            Ok(shown)
         };
 
         let mut current = read(&self.input, &self.choice)?;
@@ -79,7 +79,7 @@ impl CheckArguments {
             let judge = || {
                 ensure_same_event(&baseline, &current)?;
                 weigh_alike(&mut baseline, &mut current)?;
-                let mut view = View::new("", vec![baseline, current], Labels::default());
+                let mut view = View::new("", vec![baseline, current], NameDetails::default());
                 view.is_absolute = true;
                 judge_growth(&view, limit)
             };

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::reporting::{ChoiceFlags, FilterFlags, Needs, ShapeFlags, read_exhibit};
+use super::reporting::{ChoiceFlags, FilterFlags, Needs, ShapeFlags, read_profile};
 use crate::analysis::jit::{JitAccount, RecordedCode};
 use crate::analysis::symbols::Symbols;
 use crate::model::profile::Pattern;
-use crate::output::report::{Annotation, CompilationReport, Exhibit, Labels, Sources, View};
+use crate::output::report::{
+    Annotation, CompilationReport, NameDetails, ShownProfile, Sources, View,
+};
 
 /// Without a pattern, the text lists this many methods.
 const HOTTEST_METHODS: usize = 20;
@@ -48,7 +50,7 @@ pub struct AnnotateArguments {
 
 /// A recording's samples, and its compiled code.
 struct Evidence {
-    exhibit: Exhibit,
+    shown: ShownProfile,
     code: RecordedCode,
     symbols: Symbols,
     account: JitAccount,
@@ -63,12 +65,11 @@ impl Evidence {
                 path.display()
             )
         };
-        let mut exhibit =
-            read_exhibit(path, choice, &ShapeFlags::of_filters(filters), Needs::CODE)?;
-        let (code, symbols) = exhibit.code.take().with_context(lacks_code)?;
+        let mut shown = read_profile(path, choice, &ShapeFlags::of_filters(filters), Needs::CODE)?;
+        let (code, symbols) = shown.code.take().with_context(lacks_code)?;
         let account = code.account(None).with_context(lacks_code)?;
         Ok(Self {
-            exhibit,
+            shown,
             code,
             symbols,
             account,
@@ -84,9 +85,8 @@ fn no_match(pattern: &Pattern) -> String {
 
 impl JitArguments {
     pub fn run(self) -> Result<()> {
-        let Evidence {
-            exhibit, account, ..
-        } = Evidence::read(&self.input, &self.choice, self.filters)?;
+        let Evidence { shown, account, .. } =
+            Evidence::read(&self.input, &self.choice, self.filters)?;
         let mut methods: Vec<_> = account.methods.iter().collect();
         let mut most_methods = HOTTEST_METHODS;
         if let Some(pattern) = &self.pattern {
@@ -98,7 +98,7 @@ impl JitArguments {
         let report = CompilationReport {
             account: &account,
             methods,
-            origin: exhibit.profile.start_of_source,
+            origin: shown.profile.start_of_source,
         };
         let mut out = BufWriter::new(io::stdout().lock());
         if self.json {
@@ -114,7 +114,7 @@ impl AnnotateArguments {
     pub fn run(self) -> Result<()> {
         let sources = Sources::open(&self.source)?;
         let Evidence {
-            exhibit,
+            shown,
             code,
             mut symbols,
             account,
@@ -137,7 +137,7 @@ impl AnnotateArguments {
         }
         versions.sort_by_key(|(_, compilation)| std::cmp::Reverse(compilation.samples));
 
-        let view = View::new("", vec![exhibit], Labels::default());
+        let view = View::new("", vec![shown], NameDetails::default());
         let is_sampled = |(function, is_java): (&_, bool)| is_java && pattern.is_match(function);
         let names = view.functions.iter().map(|function| function.name.as_str());
         ensure!(

@@ -7,7 +7,8 @@ use crate::base::machine::Machine;
 use crate::base::{Address, Pid, Tid, Time};
 use crate::jitdump::{Encoder, Function};
 use crate::model::{
-    Change, Clock, Facts, FileIdentity, MappedFile, Metric, MetricId, Processor, Sample, Task, Unit,
+    Change, Clock, FileIdentity, MappedFile, Metric, MetricId, Processor, Sample, SourceInfo, Task,
+    Unit,
 };
 use crate::output::image::{Image, ImageFunction};
 
@@ -33,8 +34,8 @@ pub fn metric(name: &str, unit: Unit) -> Metric {
 }
 
 /// Those of a finished x86-64 recording with one metric.
-pub fn facts() -> Facts {
-    Facts {
+pub fn info() -> SourceInfo {
+    SourceInfo {
         metrics: vec![metric("cpu-clock", Unit::Samples)].into(),
         span: Time::ORIGIN..Time::NEVER,
         processor: Processor::Known(Machine::X86_64),

@@ -35,7 +35,7 @@ use crate::model::{EventName, MetricId, Processor};
 use crate::output::image::{Image, ImageFunction};
 use crate::output::inject::{InjectSettings, inject};
 use crate::output::report::gate::Limit;
-use crate::output::report::{Exhibit, Format, Labels, View, write_jfr};
+use crate::output::report::{Format, NameDetails, ShownProfile, View, write_jfr};
 use crate::output::store::{JvmLabels, UserLabel, parse_retry_after};
 use crate::sys::clock::monotonic_offset;
 use crate::sys::files::{Output, rebuild_loaded_elf};
@@ -135,9 +135,9 @@ const NAMING: Naming = Naming {
 
 fn profile_of(recording: &Recording) -> Result<Profile> {
     let file = PerfFile::open(recording, &mut Warnings::default())?;
-    let facts = &file.facts;
-    let request = ProfileRequest::for_all(&facts.metrics, &facts.span, Format::Html.timing());
-    let symbols = Symbols::new(NAMING, KernelNamer::default(), facts);
+    let info = &file.info;
+    let request = ProfileRequest::for_all(&info.metrics, &info.span, Format::Html.timing());
+    let symbols = Symbols::new(NAMING, KernelNamer::default(), info);
     aggregate::profile_of(file, &SearchPaths::default(), request, symbols)
         .map(|outcome| outcome.profile)
 }
@@ -157,11 +157,11 @@ fn write_reports(profile: Result<Profile>) {
     if !profile.metrics.is_empty() {
         write_jfr(&profile, &mut io::sink()).expect("a sink takes anything");
     }
-    let exhibit = Exhibit::new(profile, MetricId::from(0));
+    let shown = ShownProfile::new(profile, MetricId::from(0));
     let view = View::new(
         "",
-        vec![exhibit],
-        Labels {
+        vec![shown],
+        NameDetails {
             threads: true,
             lines: false,
             kinds: true,
@@ -268,7 +268,7 @@ static UNWINDER_SEED: LazyLock<UnwinderSeed> = LazyLock::new(|| {
 
 fn map_for(recording: &Recording, machine: Machine) -> Result<CodeMap> {
     let mut file = PerfFile::open(recording, &mut Warnings::default())?;
-    file.facts.processor = Processor::Known(machine);
+    file.info.processor = Processor::Known(machine);
     file.whole_map(&SearchPaths::default())
 }
 

@@ -1,6 +1,6 @@
 //! What a source hands over at a time.
 
-use super::{Change, JvmReport, OwnedSample};
+use super::{Change, JvmUpdate, OwnedSample};
 use crate::base::{Pid, Time, Warnings};
 
 #[derive(Default)]
@@ -8,7 +8,7 @@ pub struct Batch {
     /// None of these three is in time order.
     pub changes: Vec<(Time, Change)>,
     pub samples: Vec<OwnedSample>,
-    pub reports: Vec<JvmReport>,
+    pub updates: Vec<JvmUpdate>,
     /// For some JVMs, a time up to which all their events have been delivered.
     pub events_until: Vec<(Pid, Time)>,
     /// How many samples have found no room, here or on the way here.
@@ -23,14 +23,14 @@ impl Batch {
     pub fn retain_processes(&mut self, is_wanted: impl Fn(Pid) -> bool) {
         self.changes.retain(|(_, change)| is_wanted(change.pid()));
         self.samples.retain(|held| is_wanted(held.task().pid));
-        self.reports.retain(|report| is_wanted(report.task.pid));
+        self.updates.retain(|update| is_wanted(update.task.pid));
     }
 
     /// Makes one of what two samplers have delivered.
     pub fn join(mut self, mut other: Self) -> Self {
         self.changes.append(&mut other.changes);
         self.samples.append(&mut other.samples);
-        self.reports.append(&mut other.reports);
+        self.updates.append(&mut other.updates);
         self.events_until.append(&mut other.events_until);
         self.lost = self.lost.saturating_add(other.lost);
         self.complete_until = self.complete_until.min(other.complete_until);

@@ -21,7 +21,7 @@ pub struct JavaFrame {
 
 /// The agent's number for a sampled object that it follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct LiveId(pub u64);
+pub struct ObjectId(pub u64);
 
 /// A class is given by its JVMTI signature.
 #[derive(Debug, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ pub enum JavaEventKind {
         interval: u32,
         /// The agent has taken one in this many of the JVM's samples.
         thinning: u32,
-        live_id: Option<LiveId>,
+        object_id: Option<ObjectId>,
     },
     /// Short waits are sampled, so that one can stand for more than its own `duration`.
     Wait {

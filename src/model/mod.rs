@@ -12,14 +12,12 @@ mod event_name;
 #[cfg(feature = "cli")]
 mod events;
 #[cfg(feature = "cli")]
-mod facts;
-#[cfg(feature = "cli")]
 mod frame;
 #[cfg(feature = "cli")]
 mod frame_kind;
 mod java_event;
 #[cfg(feature = "cli")]
-mod jvm_event;
+mod jvm_update;
 #[cfg(feature = "cli")]
 mod metric;
 #[cfg(feature = "cli")]
@@ -29,11 +27,16 @@ pub mod profile;
 #[cfg(feature = "cli")]
 mod sample;
 #[cfg(feature = "cli")]
+mod source_info;
+#[cfg(feature = "cli")]
 mod thread_state;
 mod wall;
 
-pub use java_event::{DEEPEST_JAVA_STACK, JavaEventKind, JavaFrame, LiveId};
-pub use wall::{BlockedThread, JavaFrameAnchor, JavaThreadLayout, JavaThreadNews, Sight, WallLook};
+pub use java_event::{DEEPEST_JAVA_STACK, JavaEventKind, JavaFrame, ObjectId};
+pub use wall::{
+    BlockedThread, JavaFrameAnchor, JavaThreadChanges, JavaThreadLayout, ThreadObservation,
+    WallSample,
+};
 #[cfg(feature = "cli")]
 pub use {
     batch::{Batch, loss_warning},
@@ -41,12 +44,12 @@ pub use {
     cut::Cut,
     event_name::{EventName, OFF_CPU_EVENT},
     events::{EVENTS, Event, JavaMetric, StoreTypes, ValueTypes},
-    facts::{Clock, Facts, Processor, WallClockSamples},
     frame::{Frame, FrameId, FrameTable, Symbol, SymbolId},
     frame_kind::FrameKind,
-    jvm_event::{JvmReport, ReportContent, ReportedEvent},
+    jvm_update::{JavaEventRecord, JvmUpdate, UpdateContent},
     metric::{Metric, MetricId, Reach, Unit, choose_metric},
     owned_sample::OwnedSample,
     sample::{Chain, ChainKind, Register, Registers, Sample, SampleDetail, StackCopy},
+    source_info::{Clock, Processor, SourceInfo, WallClockSamples},
     thread_state::ThreadState,
 };

@@ -9,15 +9,15 @@ use crate::sys::procfs::BlockedCall;
 
 /// What a thread has done for some time.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct WallLook {
+pub struct WallSample {
     pub tid: Tid,
     pub time: Time,
     pub elapsed: Duration,
-    pub sight: Sight,
+    pub observation: ThreadObservation,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Sight {
+pub enum ThreadObservation {
     /// It is on a processor, or waits for one. Its stack cannot be read from outside.
     Running,
     Blocked(BlockedThread),
@@ -31,7 +31,7 @@ pub enum Sight {
 
 /// How the JVM's Java threads have changed. Ids are those of its own namespace.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct JavaThreadNews {
+pub struct JavaThreadChanges {
     pub layout: Option<JavaThreadLayout>,
     /// For each thread, the address of its `JavaThread`, or `None` if it has none any more.
     pub changes: Vec<(Tid, Option<Address>)>,

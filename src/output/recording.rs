@@ -17,7 +17,7 @@ use crate::base::{Address, Pid, Time, Warnings};
 use crate::formats::perfdata::{
     EventAttrs, Features, FileId, MmapRecord, OwnSample, PerfWriter, RecordMaker, TaskRecord,
 };
-use crate::model::{ChainKind, Change, Facts, MappedFile, Sample, Task, loss_warning};
+use crate::model::{ChainKind, Change, MappedFile, Sample, SourceInfo, Task, loss_warning};
 
 /// perf takes a record for out of order if it is later than a whole round. A wall-clock sample can
 /// be as late as the time between two looks at its thread, which is seconds among thousands.
@@ -35,7 +35,7 @@ pub struct RecordingFile {
     /// The time of the latest record.
     written_until: Time,
     round_start: Time,
-    facts: Facts,
+    info: SourceInfo,
     /// From the first sample to just after the last.
     samples: Range<Time>,
     lost: u64,
@@ -44,19 +44,19 @@ pub struct RecordingFile {
 }
 
 impl RecordingFile {
-    pub fn create(path: &Path, events: EventAttrs, facts: Facts) -> io::Result<Self> {
+    pub fn create(path: &Path, events: EventAttrs, info: SourceInfo) -> io::Result<Self> {
         let file = File::options()
             .write(true)
             .create_new(true)
             .mode(0o600)
             .open(path)?;
-        let unit_periods = facts.metrics.iter().map(|metric| {
+        let unit_periods = info.metrics.iter().map(|metric| {
             let interval = metric.interval.filter(|_| metric.is_cpu_time);
             interval.map_or(1, |interval| interval.as_nanos() as u64)
         });
         let unit_periods = unit_periods.collect();
         let mut records = RecordMaker::new(PerfWriter::file(&file, &events)?, events);
-        if let Some(start) = facts.kernel_start {
+        if let Some(start) = info.kernel_start {
             records.kernel_mapping(start)?;
         }
         // A file without any record would pass for one that perf has left unfinished.
@@ -68,7 +68,7 @@ impl RecordingFile {
             dump_paths: FxHashMap::default(),
             written_until: Time::ORIGIN,
             round_start: Time::ORIGIN,
-            facts,
+            info,
             samples: Time::NEVER..Time::ORIGIN,
             lost: 0,
             chain: Vec::new(),
@@ -77,7 +77,7 @@ impl RecordingFile {
 
     /// `sampled` is the time in which the samplers ran. Returns what a reader of the file will learn
     /// from it beforehand.
-    pub fn finish(&mut self, sampled: Range<Time>) -> io::Result<(Facts, Warnings)> {
+    pub fn finish(&mut self, sampled: Range<Time>) -> io::Result<(SourceInfo, Warnings)> {
         let system = uname()?;
         let architecture = system.machine().to_string_lossy();
         let release = system.release().to_string_lossy();
@@ -87,14 +87,14 @@ impl RecordingFile {
         features.set_sample_time(sampled.clone());
         self.records.writer.finish(features)?;
 
-        let mut facts = self.facts.clone();
-        facts.clock.origin_date = Some(origin_date);
-        facts.span = sampled.start.min(self.samples.start)..sampled.end.max(self.samples.end);
+        let mut info = self.info.clone();
+        info.clock.origin_date = Some(origin_date);
+        info.span = sampled.start.min(self.samples.start)..sampled.end.max(self.samples.end);
         let mut warnings = Warnings::default();
         if self.lost > 0 {
             warnings.add(loss_warning(self.lost));
         }
-        Ok((facts, warnings))
+        Ok((info, warnings))
     }
 }
 
@@ -132,13 +132,13 @@ impl Sink for RecordingFile {
         steps: &[Step],
     ) -> io::Result<()> {
         self.written_until = self.written_until.max(sample.time);
-        self.facts.metrics[sample.metric].has_samples = true;
+        self.info.metrics[sample.metric].has_samples = true;
         self.samples =
             self.samples.start.min(sample.time)..self.samples.end.max(sample.time.next());
         self.chain.clear();
         match sample.chain_kind {
             ChainKind::Unwound | ChainKind::NotSampled => {
-                self.chain.extend(stored_chain(map, steps))
+                self.chain.extend(stored_chain(map, steps));
             }
             _ => self.chain.extend(sample.user_chain.iter()),
         }

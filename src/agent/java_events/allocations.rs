@@ -14,7 +14,7 @@ use crate::agent::feature::Context;
 use crate::agent::hotspot::HeapSampler;
 use crate::agent::jvmti::{AllocationListener, Capability, JObject, JThread, JvmtiEvent};
 use crate::base::Time;
-use crate::formats::protocol::sampling::{AllocationOrder, JavaEventOrder};
+use crate::formats::protocol::sampling::{AllocationConfig, JavaEventConfig};
 use crate::hotspot::allocation::{LACKS_ALLOCATION_EVENTS, has_allocation_events};
 use crate::hotspot::known_bugs::Operation;
 use crate::model::JavaEventKind;
@@ -36,16 +36,16 @@ pub struct Allocations {
 }
 
 impl EventSource for Allocations {
-    fn switch(&self, earlier: JavaEventOrder, wanted: JavaEventOrder) -> Result<(), String> {
+    fn switch(&self, earlier: JavaEventConfig, wanted: JavaEventConfig) -> Result<(), String> {
         if wanted.allocations == earlier.allocations {
             return Ok(());
         }
         let interval = wanted
             .allocations
-            .map_or(DEFAULT_INTERVAL, |order| order.interval);
+            .map_or(DEFAULT_INTERVAL, |config| config.interval);
         self.intervals.lock().change_to(interval);
-        if let Some(order) = wanted.allocations {
-            return self.turn_on(order);
+        if let Some(config) = wanted.allocations {
+            return self.turn_on(config);
         }
         let jvm = self.context.jvm;
         self.is_on.store(false, Ordering::Relaxed);
@@ -57,7 +57,7 @@ impl EventSource for Allocations {
         Ok(())
     }
 
-    fn before_sending(&self, events: &mut [BufferedEvent], wanted: JavaEventOrder, now: Time) {
+    fn before_sending(&self, events: &mut [BufferedEvent], wanted: JavaEventConfig, now: Time) {
         let mut all_thinning = self.thinning.lock();
         for buffered in events {
             let event = &mut buffered.event;
@@ -72,7 +72,7 @@ impl EventSource for Allocations {
             }
         }
         let fitting = all_thinning.factor(now);
-        let may_thin = wanted.allocations.is_some_and(|order| order.may_thin);
+        let may_thin = wanted.allocations.is_some_and(|config| config.may_thin);
         let factor = if may_thin { fitting } else { 1 };
         self.thinning_factor.store(factor, Ordering::Relaxed);
     }
@@ -100,7 +100,7 @@ impl Allocations {
         self.must_keep_thread_events.load(Ordering::Relaxed)
     }
 
-    fn turn_on(&self, order: AllocationOrder) -> Result<(), String> {
+    fn turn_on(&self, config: AllocationConfig) -> Result<(), String> {
         let Context { jvm, version, .. } = *self.context;
         if !has_allocation_events(version.release) {
             return Err(LACKS_ALLOCATION_EVENTS.to_owned());
@@ -116,12 +116,13 @@ impl Allocations {
         if let Some(layout) = &self.context.hotspot.heap_sampler {
             layout.locate_jni_environment(jvm);
         }
-        self.interval.store(order.interval, Ordering::Relaxed);
+        self.interval.store(config.interval, Ordering::Relaxed);
         if !self.is_on.swap(true, Ordering::Relaxed) {
             self.points.begin_generation();
         }
-        self.follows_objects.store(order.is_live, Ordering::Relaxed);
-        jvm.set_heap_sampling_interval(order.interval)
+        self.follows_objects
+            .store(config.is_live, Ordering::Relaxed);
+        jvm.set_heap_sampling_interval(config.interval)
             .and_then(|()| jvm.enable(JvmtiEvent::SampledObjectAlloc))
             .map_err(|error| format!("allocations are not recorded: {error}"))
     }
@@ -169,7 +170,7 @@ impl AllocationListener for Allocations {
             size,
             interval: drawn_at.unwrap_or(DEFAULT_INTERVAL),
             thinning,
-            live_id: followed.as_ref().map(|followed| followed.id),
+            object_id: followed.as_ref().map(|followed| followed.id),
         };
         self.buffers.push(BufferedEvent {
             object: followed,

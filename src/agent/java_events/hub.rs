@@ -11,7 +11,7 @@ use super::survivors::{FollowedObjects, Proof, Survivors};
 use crate::agent::connection::Connection;
 use crate::agent::jvmti::Jvmti;
 use crate::formats::protocol::sampling::{
-    self, AgentMessage, EventBatch, JavaEvent, JavaEventOrder,
+    self, AgentMessage, EventBatch, JavaEvent, JavaEventConfig,
 };
 use crate::model::JavaFrame;
 use crate::sys::clock;
@@ -24,13 +24,13 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Subscriber {
     connection: Arc<Connection>,
-    order: JavaEventOrder,
+    config: JavaEventConfig,
 }
 
 pub struct Hub {
     sources: Vec<&'static dyn EventSource>,
     /// What the sources were last switched to.
-    switched_on: JavaEventOrder,
+    switched_on: JavaEventConfig,
     subscribers: Vec<Subscriber>,
     buffers: &'static Buffers,
     pub survivors: Survivors,
@@ -45,7 +45,7 @@ impl Hub {
     ) -> Self {
         Self {
             sources,
-            switched_on: JavaEventOrder::default(),
+            switched_on: JavaEventConfig::default(),
             subscribers: Vec::new(),
             buffers,
             survivors: Survivors::new(followed),
@@ -53,8 +53,8 @@ impl Hub {
         }
     }
 
-    pub fn subscribe(&mut self, connection: Arc<Connection>, order: JavaEventOrder) {
-        self.subscribers.push(Subscriber { connection, order });
+    pub fn subscribe(&mut self, connection: Arc<Connection>, config: JavaEventConfig) {
+        self.subscribers.push(Subscriber { connection, config });
     }
 
     pub fn unsubscribe(&mut self, connection: &Arc<Connection>) {
@@ -62,9 +62,9 @@ impl Hub {
             .retain(|subscriber| !Arc::ptr_eq(&subscriber.connection, connection));
     }
 
-    fn all_that_is_wanted(&self) -> JavaEventOrder {
-        let orders = self.subscribers.iter().map(|subscriber| subscriber.order);
-        orders.fold(JavaEventOrder::default(), JavaEventOrder::merge)
+    fn all_that_is_wanted(&self) -> JavaEventConfig {
+        let orders = self.subscribers.iter().map(|subscriber| subscriber.config);
+        orders.fold(JavaEventConfig::default(), JavaEventConfig::merge)
     }
 
     /// Turns on what is wanted, and off what is not. The calling thread must be known to the JVM.
@@ -135,7 +135,7 @@ impl Hub {
         let live = self
             .subscribers
             .iter()
-            .filter(|subscriber| subscriber.order.is_live());
+            .filter(|subscriber| subscriber.config.is_live());
         live.map(|subscriber| Arc::clone(&subscriber.connection))
             .collect()
     }

@@ -13,7 +13,7 @@ use crate::agent::atomic_time::AtomicTime;
 use crate::agent::feature::Context;
 use crate::agent::jvmti::{Capability, JObject, JThread, JvmtiEvent, LockListener};
 use crate::base::Time;
-use crate::formats::protocol::sampling::JavaEventOrder;
+use crate::formats::protocol::sampling::JavaEventConfig;
 use crate::hotspot::known_bugs::Operation;
 use crate::hotspot::locks::lock_behind;
 use crate::hotspot::names::stable_class_name;
@@ -40,7 +40,7 @@ pub struct Locks {
 }
 
 impl EventSource for Locks {
-    fn switch(&self, earlier: JavaEventOrder, wanted: JavaEventOrder) -> Result<(), String> {
+    fn switch(&self, earlier: JavaEventConfig, wanted: JavaEventConfig) -> Result<(), String> {
         // A recording that has just come must hear of a failure too.
         self.park_hook.lock().has_told_of_failure = false;
         if wanted.lock_threshold == earlier.lock_threshold {

@@ -34,7 +34,7 @@ pub use subscription::Subscription;
 use super::feature::{Context, Feature};
 use super::jvmti::{JThread, Jvmti, Listeners, VmListener};
 use crate::base::Time;
-use crate::formats::protocol::sampling::JavaEventOrder;
+use crate::formats::protocol::sampling::JavaEventConfig;
 use crate::sys::clock;
 
 /// How long an exit waits for a sampler thread to finish what it is doing.
@@ -45,7 +45,7 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(6);
 trait EventSource: Sync {
     /// Has the JVM send what `wanted` asks of this source, and no more. The last call's `wanted` is
     /// now `earlier`.
-    fn switch(&self, earlier: JavaEventOrder, wanted: JavaEventOrder) -> Result<(), String>;
+    fn switch(&self, earlier: JavaEventConfig, wanted: JavaEventConfig) -> Result<(), String>;
 
     /// Runs after each switch and in each round, on a thread that may call the JVM.
     fn poll(&self) -> Result<(), String> {
@@ -53,7 +53,7 @@ trait EventSource: Sync {
     }
 
     /// Sees the events of all sources up to `now`, before they are sent.
-    fn before_sending(&self, _events: &mut [BufferedEvent], _wanted: JavaEventOrder, _now: Time) {}
+    fn before_sending(&self, _events: &mut [BufferedEvent], _wanted: JavaEventConfig, _now: Time) {}
 }
 
 pub struct JavaEvents {

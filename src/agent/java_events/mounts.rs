@@ -11,7 +11,7 @@ use super::buffers::{BufferedEvent, Buffers};
 use super::locks::Locks;
 use crate::agent::feature::Context;
 use crate::agent::jvmti::{Capability, JThread, MountListener};
-use crate::formats::protocol::sampling::JavaEventOrder;
+use crate::formats::protocol::sampling::JavaEventConfig;
 use crate::model::JavaEventKind;
 use crate::sys::clock;
 
@@ -46,12 +46,12 @@ impl Mounts {
 }
 
 impl EventSource for Mounts {
-    fn switch(&self, earlier: JavaEventOrder, wanted: JavaEventOrder) -> Result<(), String> {
+    fn switch(&self, earlier: JavaEventConfig, wanted: JavaEventConfig) -> Result<(), String> {
         let Context { jvm, version, .. } = *self.context;
         // `None` if the events are not needed, and otherwise whether they are to be recorded.
-        let need_of = |order: JavaEventOrder| {
-            let is_needed = order.virtual_threads || order.lock_threshold.is_some();
-            is_needed.then_some(order.virtual_threads)
+        let need_of = |config: JavaEventConfig| {
+            let is_needed = config.virtual_threads || config.lock_threshold.is_some();
+            is_needed.then_some(config.virtual_threads)
         };
         let need = need_of(wanted);
         if need == need_of(earlier) || version.release < FIRST_RELEASE_WITH_VIRTUAL_THREADS {

@@ -10,7 +10,7 @@ use super::hub::Hub;
 use super::survivors::Proof;
 use crate::agent::connection::Connection;
 use crate::agent::jvmti::Attachment;
-use crate::formats::protocol::sampling::JavaEventOrder;
+use crate::formats::protocol::sampling::JavaEventConfig;
 
 /// The JVM takes no new thread until it has quite started, so we try this often.
 const ATTACH_TRIES: u32 = 50;
@@ -32,7 +32,7 @@ enum ThreadState {
 pub struct Subscription<'a> {
     events: &'a JavaEvents,
     connection: &'a Arc<Connection>,
-    order: JavaEventOrder,
+    config: JavaEventConfig,
     thread: ThreadState,
 }
 
@@ -40,12 +40,12 @@ impl<'a> Subscription<'a> {
     pub fn start(
         events: &'a JavaEvents,
         connection: &'a Arc<Connection>,
-        order: JavaEventOrder,
+        config: JavaEventConfig,
     ) -> Self {
         let mut subscription = Self {
             events,
             connection,
-            order,
+            config,
             thread: ThreadState::Waiting,
         };
         let mut hub = events.hub.lock();
@@ -56,7 +56,7 @@ impl<'a> Subscription<'a> {
 
         // What is in the buffers is from before this recording.
         hub.pass_events_on();
-        hub.subscribe(Arc::clone(connection), order);
+        hub.subscribe(Arc::clone(connection), config);
         if may_call_jvm {
             hub.switch_sources();
         }
@@ -103,7 +103,7 @@ impl<'a> Subscription<'a> {
     fn collect_if_wanted(&mut self) -> Option<Proof> {
         let may_call_jvm = self.may_call_jvm(&self.events.hub.lock());
         // A collection stops the application, so a recording that was killed gets none.
-        let is_wanted = may_call_jvm && self.order.is_live() && self.connection.has_reader();
+        let is_wanted = may_call_jvm && self.config.is_live() && self.connection.has_reader();
         // If the JVM exits meanwhile this may never return, so we hold no lock.
         is_wanted.then(|| {
             self.events

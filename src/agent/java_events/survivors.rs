@@ -8,7 +8,7 @@ use crate::agent::connection::Connection;
 use crate::agent::jvmti::{Capability, JObject, Jvmti, JvmtiError, WeakObject};
 use crate::base::Time;
 use crate::formats::protocol::sampling::{AgentMessage, ObjectList};
-use crate::model::LiveId;
+use crate::model::ObjectId;
 use crate::sys::clock;
 
 /// At the usual interval, this many samples stand for 128 GB.
@@ -22,7 +22,7 @@ const SURVIVORS_TIMEOUT: Duration = Duration::from_secs(2);
 const IDS_PER_MESSAGE: usize = 8192;
 
 pub struct FollowedObject {
-    pub id: LiveId,
+    pub id: ObjectId,
     weak: WeakObject,
 }
 
@@ -41,11 +41,11 @@ impl FollowedObjects {
         }
         let weak = jvm.new_weak(object)?;
         self.count.fetch_add(1, Ordering::Relaxed);
-        let id = LiveId(self.next_id.fetch_add(1, Ordering::Relaxed));
+        let id = ObjectId(self.next_id.fetch_add(1, Ordering::Relaxed));
         Some(FollowedObject { id, weak })
     }
 
-    fn forget(&self, jvm: Jvmti, object: FollowedObject) -> LiveId {
+    fn forget(&self, jvm: Jvmti, object: FollowedObject) -> ObjectId {
         jvm.delete_weak(object.weak);
         self.count.fetch_sub(1, Ordering::Relaxed);
         object.id
@@ -53,7 +53,7 @@ impl FollowedObjects {
 
     /// Has the JVM collect its heap, after which only the objects in use are left.
     pub fn prove_by_collection(&self, jvm: Jvmti) -> Proof {
-        let first_new = LiveId(self.next_id.load(Ordering::Relaxed));
+        let first_new = ObjectId(self.next_id.load(Ordering::Relaxed));
         match jvm.collect_garbage() {
             Ok(()) => Proof::Collection { first_new },
             Err(error) => Proof::Failed(error),
@@ -66,7 +66,7 @@ impl FollowedObjects {
 pub enum Proof {
     /// The object has survived a full collection. Objects from `first_new` on have come after the
     /// collection began.
-    Collection { first_new: LiveId },
+    Collection { first_new: ObjectId },
     /// The JVM has refused to collect.
     Failed(JvmtiError),
     /// A walk of the Java heap reaches the object. A heap walk is slower, but the JVM stops a
@@ -135,7 +135,7 @@ impl Survivors {
         }
     }
 
-    fn survivors(&self, jvm: Jvmti, proof: Proof) -> Result<Vec<LiveId>, JvmtiError> {
+    fn survivors(&self, jvm: Jvmti, proof: Proof) -> Result<Vec<ObjectId>, JvmtiError> {
         let is_in_use = match proof {
             Proof::Failed(error) => return Err(error),
             Proof::Collection { first_new } => {
@@ -166,7 +166,7 @@ impl Survivors {
 
 /// Sends at least one message, since an empty list is an answer too.
 fn send_ids(
-    ids: &[LiveId],
+    ids: &[ObjectId],
     message_for: fn(ObjectList) -> AgentMessage,
     connections: &[Arc<Connection>],
 ) {

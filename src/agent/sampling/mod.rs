@@ -21,7 +21,7 @@ use super::java_events::{JavaEvents, Subscription};
 use super::jvmti::JThread;
 use super::thread;
 use super::threads::Threads;
-use crate::formats::protocol::sampling::{AgentMessage, SamplingOrder};
+use crate::formats::protocol::sampling::{AgentMessage, SamplingConfig};
 use crate::sys::current_tid;
 
 /// How often we pass on events, and news of threads.
@@ -82,8 +82,8 @@ impl Sampling {
         self.java_events.note_phase();
         let (has_begun, beginning) = mpsc::channel();
         thread::spawn("sampler", move || {
-            if let Some(order) = connection.wait_for_order()
-                && thread::panics(|| self.serve(&connection, order, &has_begun))
+            if let Some(config) = connection.wait_for_order()
+                && thread::panics(|| self.serve(&connection, config, &has_begun))
             {
                 connection.send_problem(PANIC_MESSAGE.to_owned());
             }
@@ -96,22 +96,22 @@ impl Sampling {
     fn serve(
         &self,
         connection: &Arc<Connection>,
-        order: SamplingOrder,
+        config: SamplingConfig,
         has_begun: &mpsc::Sender<()>,
     ) {
-        let mut timer = order.timer.and_then(|order| {
-            let started = TimerSampling::start(&self.timers, order, connection);
+        let mut timer = config.timer.and_then(|config| {
+            let started = TimerSampling::start(&self.timers, config, connection);
             started
                 .map_err(|problem| connection.send_problem(problem))
                 .ok()
         });
-        let mut wall = order
+        let mut wall = config
             .wall
             .map(|reader| WallHelper::start(self.context, self.threads, connection, reader));
-        let mut subscription = order
+        let mut subscription = config
             .events
             .is_any()
-            .then(|| Subscription::start(self.java_events, connection, order.events));
+            .then(|| Subscription::start(self.java_events, connection, config.events));
         // Sending fails if nobody waits.
         let _ = has_begun.send(());
         connection.send(&AgentMessage::Begun);

@@ -10,7 +10,7 @@ use crate::agent::threads::{JavaThreadList, Threads};
 use crate::base::{Address, Tid};
 use crate::capture::wall::WallClock;
 use crate::formats::protocol::sampling::{AgentMessage, WallReader};
-use crate::model::{JavaThreadLayout, JavaThreadNews};
+use crate::model::{JavaThreadChanges, JavaThreadLayout};
 
 /// One message tells of at most this many threads.
 const THREADS_PER_MESSAGE: usize = 4096;
@@ -81,7 +81,7 @@ impl<'a> WallHelper<'a> {
     }
 
     fn tell(&mut self, changes: &[(Tid, Option<Address>)]) {
-        let news = JavaThreadNews {
+        let news = JavaThreadChanges {
             layout: self.layout,
             changes: changes.to_vec(),
         };

@@ -31,7 +31,7 @@ use crate::base::{Pid, Time, Warnings};
 use crate::model::profile::{
     Amount, Bin, Coverage, Filter, Profile, ProfileBuilder, ThreadNumber, Timing,
 };
-use crate::model::{Facts, Metric, MetricId, Sample, Unit};
+use crate::model::{Metric, MetricId, Sample, SourceInfo, Unit};
 use crate::sys::parallel::join;
 
 /// Which samples are wanted, and what the profile is to know of them.
@@ -79,7 +79,7 @@ pub fn profile_of(
     request: ProfileRequest,
     symbols: Symbols,
 ) -> Result<Outcome> {
-    let mut stream = file.start_stream(paths, ProfileSink::new(&file.facts, request.clone()))?;
+    let mut stream = file.start_stream(paths, ProfileSink::new(&file.info, request.clone()))?;
     // Symbols cannot leave the thread that has read them, so the samples take the other thread.
     let common_files = CommonFiles::of(&stream.map);
     let send_samples = || {
@@ -89,7 +89,7 @@ pub fn profile_of(
     join(|| symbols.preload(&common_files), send_samples).1?;
     Ok(stream
         .sink
-        .into_profile(stream.map, &file.facts, request, symbols))
+        .into_profile(stream.map, &file.info, request, symbols))
 }
 
 /// The tree numbers a thread by its position here. Each has the last process that it ran in.
@@ -134,11 +134,11 @@ impl Sink for ProfileSink {
 }
 
 impl ProfileSink {
-    pub fn new(facts: &Facts, request: ProfileRequest) -> Self {
+    pub fn new(info: &SourceInfo, request: ProfileRequest) -> Self {
         Self {
-            chosen_time: ChosenTime::new(&request.span, &facts.span),
+            chosen_time: ChosenTime::new(&request.span, &info.span),
             request,
-            metrics: facts.metrics.clone(),
+            metrics: info.metrics.clone(),
             tree: SampleTree::default(),
             threads: IndexMap::default(),
             has_sums: false,
@@ -146,15 +146,15 @@ impl ProfileSink {
     }
 
     /// For a source whose end is not known yet. Its profile can be of any of its metrics.
-    pub fn open_ended(facts: &Facts, timing: Timing) -> Self {
+    pub fn open_ended(info: &SourceInfo, timing: Timing) -> Self {
         // Only the end will tell where the slices lie.
         let timing = match timing {
             Timing::None => Timing::None,
             Timing::Slices(_) | Timing::Exact => Timing::Exact,
         };
         Self::new(
-            facts,
-            ProfileRequest::for_all(&facts.metrics, &facts.span, timing),
+            info,
+            ProfileRequest::for_all(&info.metrics, &info.span, timing),
         )
     }
 
@@ -189,7 +189,7 @@ impl ProfileSink {
     pub fn into_profile(
         self,
         mut map: CodeMap,
-        facts: &Facts,
+        info: &SourceInfo,
         request: ProfileRequest,
         mut symbols: Symbols,
     ) -> Outcome {
@@ -200,7 +200,7 @@ impl ProfileSink {
             timing,
             ..
         } = request.clone();
-        let mut builder = ProfileBuilder::new(facts.metrics.clone(), span.clone(), filter, timing);
+        let mut builder = ProfileBuilder::new(info.metrics.clone(), span.clone(), filter, timing);
         let (stacks, mut bins) = self.tree.finish();
         bins.retain(|bin| metrics.contains(&bin.key.metric));
         let is_in_jvm = add_threads(&mut builder, &mut bins, &self.threads, &map);
@@ -212,21 +212,21 @@ impl ProfileSink {
         }
         let mut missing_symbols = Warnings::default();
         symbols.explain(&map, &mut missing_symbols);
-        let coverage = coverage_of(&map, &facts.span).of_part(&span, &facts.span);
+        let coverage = coverage_of(&map, &info.span).of_part(&span, &info.span);
         let (has_dumps, has_jvm) = (map.processes.has_announced_dump(), map.has_any_jvm());
         let table = symbols.take_table(&map);
         // The profile is about to grow, so the map and the symbols go now unless the code is wanted.
         let code = request.wants_code.then_some((map, symbols));
 
-        let mut tallies: Table<MetricId, Tally> = filled(facts.metrics.len(), Tally::default());
+        let mut tallies: Table<MetricId, Tally> = filled(info.metrics.len(), Tally::default());
         let mut hits = Vec::new();
         namer.add_all(&mut builder, &table, bins, |Bin { key, amount }, flaws| {
             tallies[key.metric].count(key.thread, is_in_jvm[key.thread], flaws, amount.samples);
             if request.wants_code && key.metric == metrics[0] {
-                hits.push((key.stack, hit_count(amount, facts.metrics[key.metric].unit)));
+                hits.push((key.stack, hit_count(amount, info.metrics[key.metric].unit)));
             }
         });
-        for (metric, tally) in facts.metrics.iter().zip(&tallies) {
+        for (metric, tally) in info.metrics.iter().zip(&tallies) {
             let prefix = if metrics.len() > 1 {
                 &format!("{}: ", metric.name)
             } else {
@@ -239,8 +239,8 @@ impl ProfileSink {
         warnings.append(missing_symbols);
 
         let profile = Profile {
-            origin_date: facts.clock.origin_date,
-            start_of_source: facts.span.start,
+            origin_date: info.clock.origin_date,
+            start_of_source: info.span.start,
             coverage,
             warnings,
             ..builder.finish()

@@ -12,7 +12,9 @@ use crate::analysis::symbols::Symbols;
 use crate::analysis::unwind::{Site, Step};
 use crate::base::table::{Table, filled};
 use crate::hotspot::names::NATIVE_MARK;
-use crate::model::profile::{Bin, BinKey, NodeId, Observation, Profile, ProfileBuilder, Verdict};
+use crate::model::profile::{
+    Bin, BinKey, FilterMatch, NodeId, Observation, Profile, ProfileBuilder,
+};
 use crate::model::{Cut, FrameId, FrameKind, FrameTable};
 
 const BINS_FREED_AT_ONCE: usize = 1 << 15;
@@ -29,7 +31,7 @@ struct NamedLocation {
 /// What the filter and the warnings need to know of a location, or of a whole stack.
 #[derive(Clone, Copy, Default)]
 struct Summary {
-    verdict: Verdict,
+    filter_match: FilterMatch,
     flaws: StackFlaws,
 }
 
@@ -102,7 +104,7 @@ impl<'a> TreeNamer<'a> {
                 amount,
             } = bin;
             let summary = self.summarise(builder, table, stack);
-            if builder.admits(summary.verdict)
+            if builder.admits(summary.filter_match)
                 && let Some(named) = self.copy_stack(builder, stack)
             {
                 builder.add_at(
@@ -143,7 +145,7 @@ impl<'a> TreeNamer<'a> {
         for &node in self.path.iter().rev() {
             let own = self.locations[nodes[node].item].summary;
             outer = Some(outer.map_or(own, |outer| Summary {
-                verdict: outer.verdict.and(own.verdict),
+                filter_match: outer.filter_match.and(own.filter_match),
                 flaws: outer.flaws.with_callee(own.flaws),
             }));
             self.nodes[node].summary = outer;
@@ -180,7 +182,7 @@ impl<'a> TreeNamer<'a> {
         }
         for frame in &mut self.frames[frames.start as usize..frames.end as usize] {
             let adopted = builder.adopt(table, *frame);
-            summary.verdict = summary.verdict.and(adopted.verdict);
+            summary.filter_match = summary.filter_match.and(adopted.filter_match);
             *frame = adopted.frame;
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::analysis::codemap::Gap;
+use crate::analysis::codemap::UnnamedReason;
 use crate::formats::perfdata::LARGEST_STACK_COPY;
 use crate::formats::protocol::sampling::LARGEST_TIMER_COPY;
 use crate::model::profile::ThreadNumber;
@@ -14,7 +14,7 @@ use crate::model::{Cut, DEEPEST_JAVA_STACK, Metric};
 #[derive(Clone, Copy, Default)]
 pub struct StackFlaws {
     /// Why generated code in it has no name.
-    pub unnamed: Option<Gap>,
+    pub unnamed: Option<UnnamedReason>,
     /// Frames are missing between two that are known.
     pub has_inner_gap: bool,
     /// It lacks frames that a virtual thread has on the heap.
@@ -47,7 +47,7 @@ struct FlawCounts {
     inner_gaps: u64,
     frozen: u64,
     deferred: u64,
-    unnamed: BTreeMap<Gap, u64>,
+    unnamed: BTreeMap<UnnamedReason, u64>,
 }
 
 #[derive(Clone, Default)]
@@ -222,9 +222,9 @@ fn broken_text(metric: &Metric, has_jvm: bool) -> String {
     }
 }
 
-fn unnamed_text(gap: Gap) -> String {
+fn unnamed_text(gap: UnnamedReason) -> String {
     let mut text = format!("have frames without a name, {}", gap.reason());
-    if gap == Gap::NoDump {
+    if gap == UnnamedReason::NoDump {
         text += ". Names need the dump of an agent that ran meanwhile";
     }
     text

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 
 use super::scopes::ScopeTable;
-use super::{DumpId, Gap};
+use super::{DumpId, UnnamedReason};
 use crate::base::text::code_name;
 use crate::base::{Address, Time};
 use crate::formats::meta::{CodeIndex, FrameLayout, MethodId, ScopeFrame, Scopes};
@@ -59,7 +59,7 @@ pub enum Origin {
         erases_mark: bool,
     },
     /// It only stands for code that the agent could not name.
-    Placeholder(Gap),
+    Placeholder(UnnamedReason),
 }
 
 /// A compiled Java method, or the JVM's wrapper around a native one.

@@ -22,7 +22,7 @@ pub use code::{CodeId, CompiledCode, LoadedCode, Origin, UnwindTables};
 use dump::DumpFiles;
 pub use dump::{Dump, DumpBytes, DumpId, DumpMethod, InterpretedMethod, NamedThread};
 pub use modules::{Module, ModuleFile, ModuleId, ModuleKind, Modules};
-pub use place::{Gap, Place};
+pub use place::{Place, UnnamedReason};
 use processes::Backing;
 pub use processes::{ProcessId, Processes, TaskIds, ThreadId};
 pub use resolver::Resolver;
@@ -35,8 +35,8 @@ use timeline::Entry;
 
 use crate::base::machine::Machine;
 use crate::base::{Pid, Time, Warnings};
-use crate::model::{Change, Clock, Facts, Processor};
-use crate::sys::files::Custody;
+use crate::model::{Change, Clock, Processor, SourceInfo};
+use crate::sys::files::FileAccess;
 
 /// This changes whenever an answer of the map may have, so that caches know to start afresh.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -70,16 +70,16 @@ pub struct CodeMap {
 }
 
 impl CodeMap {
-    pub fn new(facts: &Facts, paths: &SearchPaths) -> Self {
+    pub fn new(info: &SourceInfo, paths: &SearchPaths) -> Self {
         Self {
             processes: Processes::default(),
-            modules: Modules::new(paths, facts.is_from_this_kernel),
+            modules: Modules::new(paths, info.is_from_this_kernel),
             dumps: SlotMap::with_key(),
             store: CodeStore::with_key(),
             announced: Vec::new(),
-            processor: facts.processor,
-            clock: facts.clock.clone(),
-            has_stack_copies: facts
+            processor: info.processor,
+            clock: info.clock.clone(),
+            has_stack_copies: info
                 .metrics
                 .iter()
                 .any(|metric| metric.stack_copy_size.is_some()),
@@ -231,7 +231,7 @@ impl LoneDump {
         let (_, bytes) = DumpFiles::open(
             |path: &Path| std::fs::File::open(path),
             path,
-            Custody::InPlace,
+            FileAccess::Mapped,
         )?;
         Ok(Self::read(bytes)?)
     }

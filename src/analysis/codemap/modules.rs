@@ -16,7 +16,7 @@ use super::SearchPaths;
 use crate::base::Pid;
 use crate::base::text::hex;
 use crate::model::FileIdentity;
-use crate::sys::files::{self, Custody, Root};
+use crate::sys::files::{self, FileAccess, Root};
 use crate::sys::procfs;
 
 /// perf keeps no more of a build-id than this.
@@ -53,7 +53,7 @@ pub struct Module {
     pub kind: ModuleKind,
     /// A process that has mapped it, through which it may still be reached.
     pid: Pid,
-    custody: Custody,
+    access: FileAccess,
     /// It is looked for only when a sample needs it.
     file: OnceLock<Option<ModuleFile>>,
 }
@@ -74,7 +74,7 @@ pub struct Modules {
     /// The folder of files that were kept with the recording.
     kept: Option<PathBuf>,
     is_from_this_kernel: bool,
-    custody: Custody,
+    access: FileAccess,
     closed_files: u64,
 }
 
@@ -85,7 +85,7 @@ impl Modules {
             ids: FxHashMap::default(),
             kept: paths.kept.clone(),
             is_from_this_kernel,
-            custody: paths.custody,
+            access: paths.access,
             closed_files: 0,
         }
     }
@@ -99,7 +99,7 @@ impl Modules {
             identity: identity.clone(),
             kind,
             pid,
-            custody: self.custody,
+            access: self.access,
             file: OnceLock::new(),
         };
         let id = self.all.insert(module);
@@ -187,7 +187,7 @@ impl Modules {
         }
         let found = self
             .in_kept_folder(module)
-            .or_else(|| module.at(module.identity.path.clone(), Likeness::SameFile))
+            .or_else(|| module.at(module.identity.path.clone(), MatchBy::Inode))
             .or_else(|| module.in_container())
             .or_else(|| module.in_live_process())
             .or_else(|| module.in_perf_cache())?;
@@ -197,7 +197,7 @@ impl Modules {
     /// Each container has a JDK of its own, and each JVM an agent of its own, but most are equal.
     /// They share one copy, and so its symbols. A build-id would not do, as any file can claim one.
     fn equal_copy(&self, file: &ModuleFile) -> Option<&ModuleFile> {
-        if self.custody != Custody::Copied {
+        if self.access != FileAccess::Copied {
             return None;
         }
         self.all
@@ -208,14 +208,14 @@ impl Modules {
 
     fn in_kept_folder(&self, module: &Module) -> Option<ModuleFile> {
         let copy = files::find_kept_file(self.kept.as_ref()?, module.pid, &module.identity.path)?;
-        module.at(copy, Likeness::Copy)
+        module.at(copy, MatchBy::Copy)
     }
 }
 
 /// What a file must be if no build-id identifies the module.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Likeness {
-    SameFile,
+enum MatchBy {
+    Inode,
     /// It was copied from the module, so its inode tells nothing.
     Copy,
 }
@@ -233,13 +233,13 @@ impl Module {
         files::without_deleted_suffix(&self.identity.path)
     }
 
-    fn at(&self, path: PathBuf, likeness: Likeness) -> Option<ModuleFile> {
+    fn at(&self, path: PathBuf, match_by: MatchBy) -> Option<ModuleFile> {
         let file = Root::ours()
             .ok()?
             .open(&std::path::absolute(&path).ok()?)
             .ok()?;
-        let mut found = self.take_if_same(file, likeness)?;
-        if self.custody == Custody::InPlace {
+        let mut found = self.take_if_same(file, match_by)?;
+        if self.access == FileAccess::Mapped {
             // An injected recording has more files than we may have descriptors.
             found.path = path;
             found.handle = None;
@@ -249,7 +249,7 @@ impl Module {
 
     fn in_container(&self) -> Option<ModuleFile> {
         let file = Root::of_foreign(self.pid)?.open(&self.identity.path).ok()?;
-        self.take_if_same(file, Likeness::SameFile)
+        self.take_if_same(file, MatchBy::Inode)
     }
 
     fn in_live_process(&self) -> Option<ModuleFile> {
@@ -258,7 +258,7 @@ impl Module {
             mapping.path.as_deref() == Some(self.path()) && self.may_have_inode(mapping.inode)
         })?;
         let file = files::open_mapped_elf(self.pid, &mappings, mapping)?;
-        self.take_if_same(file, Likeness::Copy)
+        self.take_if_same(file, MatchBy::Copy)
     }
 
     fn in_perf_cache(&self) -> Option<ModuleFile> {
@@ -267,7 +267,7 @@ impl Module {
         let home = PathBuf::from(std::env::var_os("HOME")?);
         self.at(
             home.join(format!(".debug/.build-id/{folder}/{name}/elf")),
-            Likeness::Copy,
+            MatchBy::Copy,
         )
     }
 
@@ -278,14 +278,14 @@ impl Module {
             .is_none_or(|own| own as u32 == inode as u32)
     }
 
-    fn take_if_same(&self, mut file: File, likeness: Likeness) -> Option<ModuleFile> {
+    fn take_if_same(&self, mut file: File, match_by: MatchBy) -> Option<ModuleFile> {
         if self.identity.build_id.is_none()
-            && likeness == Likeness::SameFile
+            && match_by == MatchBy::Inode
             && !self.may_have_inode(file.metadata().ok()?.ino())
         {
             return None;
         }
-        if self.custody == Custody::Copied {
+        if self.access == FileAccess::Copied {
             file = files::private_copy(&file).ok()?;
         }
         let bytes = files::map(&file).ok()?;

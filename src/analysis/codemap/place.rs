@@ -24,7 +24,7 @@ pub enum Place {
         offset: u64,
     },
     /// Executable memory that neither a file nor a dump accounts for.
-    Anonymous(Gap),
+    Anonymous(UnnamedReason),
     Unmapped,
 }
 
@@ -36,7 +36,7 @@ impl Place {
 
 /// Why generated code has no name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Gap {
+pub enum UnnamedReason {
     NoDump,
     NotInDump,
     /// What the dump has there was gone by then.
@@ -50,7 +50,7 @@ pub enum Gap {
     Ambiguous,
 }
 
-impl Gap {
+impl UnnamedReason {
     /// This follows a count of samples in a message.
     pub fn reason(self) -> &'static str {
         match self {
@@ -68,7 +68,7 @@ impl Gap {
 /// When a piece of code loses its name, and why.
 pub(super) struct CodeEnd {
     pub time: Time,
-    pub gap: Gap,
+    pub reason: UnnamedReason,
 }
 
 /// What the dumps of a process say of an address.
@@ -76,7 +76,7 @@ enum InDumps {
     /// This is the answer, whatever is mapped there.
     Decided(Place),
     /// The code that was there has ended.
-    Ended(Gap),
+    Ended(UnnamedReason),
     Nothing,
 }
 
@@ -128,9 +128,9 @@ impl CodeMap {
                 valid,
             };
         }
-        if let InDumps::Ended(gap) = in_dumps.found {
+        if let InDumps::Ended(reason) = in_dumps.found {
             return Answer {
-                found: Place::Anonymous(gap),
+                found: Place::Anonymous(reason),
                 valid,
             };
         }
@@ -148,8 +148,8 @@ impl CodeMap {
         }
         let found = match backing {
             None => Place::Unmapped,
-            Some(_) if process.dumps.is_empty() => Place::Anonymous(Gap::NoDump),
-            Some(_) => Place::Anonymous(Gap::NotInDump),
+            Some(_) if process.dumps.is_empty() => Place::Anonymous(UnnamedReason::NoDump),
+            Some(_) => Place::Anonymous(UnnamedReason::NotInDump),
         };
         Answer { found, valid }
     }
@@ -161,18 +161,18 @@ impl CodeMap {
         } = process.code.find(address, time);
         let found = match entry.map(|entry| entry.value) {
             None => InDumps::Nothing,
-            Some(Occupant::Nameless(gap)) => InDumps::Decided(Place::Anonymous(gap)),
-            Some(Occupant::Gone(gap)) => InDumps::Ended(gap),
+            Some(Occupant::Nameless(reason)) => InDumps::Decided(Place::Anonymous(reason)),
+            Some(Occupant::Gone(reason)) => InDumps::Ended(reason),
             Some(Occupant::Code(id)) => {
                 let end = CodeEnd::of(self.code(id), self.dump_of(id).trusted_until());
-                if let Origin::Placeholder(gap) = self.code(id).origin {
-                    InDumps::Decided(Place::Anonymous(gap))
+                if let Origin::Placeholder(reason) = self.code(id).origin {
+                    InDumps::Decided(Place::Anonymous(reason))
                 } else if time < end.time {
                     valid.end = valid.end.min(end.time);
                     InDumps::Decided(self.place_in(id, address))
                 } else {
                     valid.start = valid.start.max(end.time);
-                    InDumps::Ended(end.gap)
+                    InDumps::Ended(end.reason)
                 }
             }
         };
@@ -204,12 +204,12 @@ impl CodeEnd {
         if code.is_method() && dump_end <= code.lifetime.end {
             Self {
                 time: dump_end,
-                gap: Gap::AfterStop,
+                reason: UnnamedReason::AfterStop,
             }
         } else {
             Self {
                 time: code.lifetime.end,
-                gap: Gap::Unloaded,
+                reason: UnnamedReason::Unloaded,
             }
         }
     }

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::SlotMap;
 
 use super::timeline::Timeline;
-use super::{CodeId, DumpId, Gap, ModuleId};
+use super::{CodeId, DumpId, ModuleId, UnnamedReason};
 use crate::base::{Address, Pid, Tid, Time};
 use crate::model::{Change, Task, Thread};
 
@@ -53,9 +53,9 @@ pub(super) enum Backing {
 pub(super) enum Occupant {
     Code(CodeId),
     /// There is code, but we cannot know its name.
-    Nameless(Gap),
+    Nameless(UnnamedReason),
     /// There was code, which has ended and been retired. A file may have been mapped there since.
-    Gone(Gap),
+    Gone(UnnamedReason),
 }
 
 struct ThreadLife {

@@ -80,11 +80,11 @@ impl CodeMap {
             };
             let code = &self.store[id];
             let end = CodeEnd::of(code, self.dumps[code.dump].dump.final_end());
-            if let Origin::Placeholder(gap) = code.origin {
-                entry.value = Occupant::Nameless(gap);
+            if let Origin::Placeholder(reason) = code.origin {
+                entry.value = Occupant::Nameless(reason);
             } else if end.time <= horizon {
                 // With one time for all, neighbours that have ended merge into one entry.
-                entry.value = Occupant::Gone(end.gap);
+                entry.value = Occupant::Gone(end.reason);
                 entry.from = Time::ORIGIN;
             }
         });

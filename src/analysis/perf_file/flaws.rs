@@ -1,11 +1,11 @@
 //! Warnings about the way in which a recording was made.
 
-use super::survey::Survey;
+use super::first_pass::FirstPass;
 use crate::base::Warnings;
 use crate::formats::perfdata::Recording;
 use crate::model::loss_warning;
 
-pub fn warn_of_flaws(recording: &Recording, survey: &Survey, warnings: &mut Warnings) {
+pub fn warn_of_flaws(recording: &Recording, first_pass: &FirstPass, warnings: &mut Warnings) {
     if recording.is_own() && recording.features.architecture().is_none() {
         warnings.add(
             "jitprof record did not finish this recording, so its last samples are missing. Stop \
@@ -18,7 +18,7 @@ pub fn warn_of_flaws(recording: &Recording, survey: &Survey, warnings: &mut Warn
              SIGINT or SIGTERM",
         );
     }
-    match survey.lost() {
+    match first_pass.lost() {
         0 => {}
         lost if recording.is_own() => warnings.add(loss_warning(lost)),
         lost => warnings.add(format!(
@@ -26,7 +26,7 @@ pub fn warn_of_flaws(recording: &Recording, survey: &Survey, warnings: &mut Warn
              (-m32M, which jitprof record takes as --perf-arg=-m32M)"
         )),
     }
-    if survey.lacks_mappings {
+    if first_pass.lacks_mappings {
         warnings.add(
             "perf ran out of time in listing the libraries of a process, so some have no names. \
              Pass perf record a higher --proc-map-timeout, in milliseconds",

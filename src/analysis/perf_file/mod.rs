@@ -1,30 +1,30 @@
 //! A finished perf.data as a source.
 //!
-//! A first pass (`survey.rs`) collects the changes, so that the code map can answer for any time. The
+//! A first pass (`first_pass.rs`) collects the changes, so that the code map can answer for any time. The
 //! second pass can then take the samples in the order of the file, which is only roughly that of time.
 
 mod deferred;
+mod first_pass;
 mod flaws;
-mod survey;
 
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 pub use deferred::DeferredChains;
+use first_pass::{FirstPass, is_made_up};
 use flaws::warn_of_flaws;
-use survey::{Survey, is_made_up};
 
 use crate::analysis::codemap::{CodeMap, CodeSource, FinishedDumps, SearchPaths};
 use crate::analysis::stream::{Sink, Stream};
 use crate::base::machine::Machine;
 use crate::base::{Time, Warnings};
 use crate::formats::perfdata::{Recording, metrics_of};
-use crate::model::{Batch, Clock, Facts, Processor, Task};
+use crate::model::{Batch, Clock, Processor, SourceInfo, Task};
 
 pub struct PerfFile<'a> {
     recording: &'a Recording,
-    pub facts: Facts,
-    survey: Survey,
+    pub info: SourceInfo,
+    first_pass: FirstPass,
     /// The time of the last sample or change.
     end: Time,
 }
@@ -38,7 +38,7 @@ impl<'a> PerfFile<'a> {
         // perf writes only when a buffer fills, so the usual advice for no samples is of no use.
         let is_from_killed_perf = recording.was_killed && !recording.is_own();
         ensure!(
-            !is_from_killed_perf || file.survey.has_samples.contains(&true),
+            !is_from_killed_perf || file.first_pass.has_samples.contains(&true),
             "it holds no samples, because perf has not written those that it took. Record again, \
              and let perf finish"
         );
@@ -47,46 +47,46 @@ impl<'a> PerfFile<'a> {
 
     /// For a caller that copies a recording, and so has a use for one without samples.
     pub fn open_even_if_empty(recording: &'a Recording, warnings: &mut Warnings) -> Result<Self> {
-        let survey = Survey::of(recording)?;
-        warn_of_flaws(recording, &survey, warnings);
-        let facts = facts_of(recording, &survey);
+        let first_pass = FirstPass::of(recording)?;
+        warn_of_flaws(recording, &first_pass, warnings);
+        let info = info_of(recording, &first_pass);
         Ok(Self {
             recording,
-            end: facts.span.end,
-            facts,
-            survey,
+            end: info.span.end,
+            info,
+            first_pass,
         })
     }
 
     pub fn into_deferred_chains(self) -> DeferredChains {
-        self.survey.deferred_chains
+        self.first_pass.deferred_chains
     }
 
     /// Every thread that has a sample.
     fn sampled_tasks(&self) -> Vec<Task> {
-        let mut tasks: Vec<_> = self.survey.sampled_tasks.iter().copied().collect();
+        let mut tasks: Vec<_> = self.first_pass.sampled_tasks.iter().copied().collect();
         tasks.sort_unstable_by_key(|task| (task.tid, task.pid));
         tasks
     }
 
     /// A map with every change and every dump, which answers for any sample in any order.
     pub fn whole_map(&self, paths: &SearchPaths) -> Result<CodeMap> {
-        let mut map = CodeMap::new(&self.facts, paths);
-        for (time, change) in &self.survey.changes {
+        let mut map = CodeMap::new(&self.info, paths);
+        for (time, change) in &self.first_pass.changes {
             map.apply(*time, change.clone());
         }
         for task in self.sampled_tasks() {
             map.processes.identify(task, Time::ORIGIN);
         }
-        FinishedDumps::new(&self.facts, paths)?.update(&mut map, Time::NEVER);
+        FinishedDumps::new(&self.info, paths)?.update(&mut map, Time::NEVER);
         Ok(map)
     }
 
     /// A stream that has had every change, and is ready for [`Self::send_samples`].
     pub fn start_stream<S: Sink>(&mut self, paths: &SearchPaths, sink: S) -> Result<Stream<S>> {
-        let dumps = FinishedDumps::new(&self.facts, paths)?;
-        let mut stream = Stream::new(&self.facts, paths, dumps, sink);
-        for (time, change) in std::mem::take(&mut self.survey.changes) {
+        let dumps = FinishedDumps::new(&self.info, paths)?;
+        let mut stream = Stream::new(&self.info, paths, dumps, sink);
+        for (time, change) in std::mem::take(&mut self.first_pass.changes) {
             self.end = self.end.max(time);
             stream.add_change(time, change);
         }
@@ -102,9 +102,12 @@ impl<'a> PerfFile<'a> {
         self.recording.visit_records(|record| {
             if record.is_sample() {
                 let stored = self.recording.sample(record)?;
-                let mut sample = self.survey.deferred_chains.whole_sample(events, &stored);
+                let mut sample = self
+                    .first_pass
+                    .deferred_chains
+                    .whole_sample(events, &stored);
                 if events.all()[stored.event].has_fields_in_raw_data() {
-                    sample.task = self.survey.task_of_wait(sample.task);
+                    sample.task = self.first_pass.task_of_wait(sample.task);
                 }
                 if is_made_up(sample.time) {
                     (sample.is_sum, sample.time) = (true, self.end);
@@ -116,7 +119,7 @@ impl<'a> PerfFile<'a> {
     }
 }
 
-fn facts_of(recording: &Recording, survey: &Survey) -> Facts {
+fn info_of(recording: &Recording, first_pass: &FirstPass) -> SourceInfo {
     let events = recording.events.all();
     let mut clock = Clock {
         origin_date: recording.features.origin_date(),
@@ -124,7 +127,7 @@ fn facts_of(recording: &Recording, survey: &Survey) -> Facts {
     };
     if events.iter().all(|event| event.has_times()) {
         clock.is_monotonic = events.iter().all(|event| event.is_monotonic());
-        if let Some(conversion) = survey.time_conversion {
+        if let Some(conversion) = first_pass.time_conversion {
             clock.from_cycles = Some(Arc::new(move |cycles| conversion.convert(cycles)));
         }
     }
@@ -137,16 +140,16 @@ fn facts_of(recording: &Recording, survey: &Survey) -> Facts {
     let stated = recording.features.sample_time();
     let spans = stated.filter(|_| recording.is_own()).into_iter();
     let span = spans
-        .chain(survey.span.clone())
+        .chain(first_pass.span.clone())
         .reduce(|first, second| first.start.min(second.start)..first.end.max(second.end))
         .unwrap_or(Time::ORIGIN..Time::ORIGIN.next());
-    Facts {
-        metrics: metrics_of(events, &survey.has_samples),
+    SourceInfo {
+        metrics: metrics_of(events, &first_pass.has_samples),
         span,
         processor,
         clock,
         is_from_this_kernel: recording.features.kernel_release().is_none_or(is_ours),
-        kernel_start: survey.kernel_start,
+        kernel_start: first_pass.kernel_start,
         wall_clock: None,
     }
 }

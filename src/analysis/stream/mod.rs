@@ -1,12 +1,12 @@
 //! The way of every sample: wait until the code map has its code, unwind it, and hand it to a sink.
 //!
-//! `report`, `record` and `watch` differ only in what feeds the stream and in its [`Sink`]. Code runs
+//! `update`, `record` and `watch` differ only in what feeds the stream and in its [`Sink`]. Code runs
 //! before the map hears of it, so the samples of a running JVM come in batches, and wait. Those of a
 //! finished recording need not.
 
 mod changes;
 mod java_stacks;
-mod jvm_events;
+mod jvm_updates;
 mod queue;
 mod running_time;
 mod sink;
@@ -20,7 +20,7 @@ use std::io;
 use std::time::Duration;
 
 use changes::PendingChanges;
-use jvm_events::JvmState;
+use jvm_updates::JvmState;
 use queue::{SampleQueue, TimeQueue};
 pub use sink::Sink;
 
@@ -28,7 +28,9 @@ use crate::analysis::codemap::{CodeMap, CodeSource, ProcessId, SearchPaths};
 use crate::analysis::unwind::{Step, Unwinder, mark_cuts, unname_reused_code};
 use crate::base::table::Table;
 use crate::base::{Pid, Time, Warnings};
-use crate::model::{Batch, ChainKind, Change, Facts, JvmReport, Metric, MetricId, Sample, Task};
+use crate::model::{
+    Batch, ChainKind, Change, JvmUpdate, Metric, MetricId, Sample, SourceInfo, Task,
+};
 
 /// A sample waits for its code for at most this long. The map then names no method that it cannot
 /// vouch for.
@@ -46,7 +48,7 @@ pub struct Stream<S> {
     /// The map has all code that ran up to this time.
     code_until: Time,
     waiting_samples: SampleQueue,
-    waiting_reports: TimeQueue<JvmReport>,
+    waiting_updates: TimeQueue<JvmUpdate>,
     changes: PendingChanges,
     jvms: JvmState,
     unwinder: Unwinder,
@@ -56,23 +58,23 @@ pub struct Stream<S> {
 
 impl<S: Sink> Stream<S> {
     pub fn new(
-        facts: &Facts,
+        info: &SourceInfo,
         paths: &SearchPaths,
         code_source: impl CodeSource + 'static,
         sink: S,
     ) -> Self {
         Self {
-            map: CodeMap::new(facts, paths),
+            map: CodeMap::new(info, paths),
             sink,
             warnings: Warnings::default(),
             has_given_up_waiting: false,
-            metrics: facts.metrics.clone(),
+            metrics: info.metrics.clone(),
             code_source: Box::new(code_source),
             code_until: Time::ORIGIN,
             waiting_samples: SampleQueue::default(),
-            waiting_reports: TimeQueue::default(),
+            waiting_updates: TimeQueue::default(),
             changes: PendingChanges::default(),
-            jvms: JvmState::new(facts.wall_clock),
+            jvms: JvmState::new(info.wall_clock),
             unwinder: Unwinder::default(),
             steps: Vec::new(),
         }
@@ -156,8 +158,8 @@ impl<S: Sink> Stream<S> {
         for sample in batch.samples {
             self.waiting_samples.push(sample);
         }
-        for report in batch.reports {
-            self.waiting_reports.push(report.time, report);
+        for update in batch.updates {
+            self.waiting_updates.push(update.time, update);
         }
         for (pid, time) in batch.events_until {
             self.jvms.virtual_threads.set_known_until(pid, time);
@@ -176,7 +178,7 @@ impl<S: Sink> Stream<S> {
     fn earliest_waiting(&self) -> Time {
         self.waiting_samples
             .earliest()
-            .min(self.waiting_reports.earliest())
+            .min(self.waiting_updates.earliest())
     }
 
     fn release_until(&mut self, limit: Time) -> io::Result<()> {
@@ -184,17 +186,17 @@ impl<S: Sink> Stream<S> {
             self.changes.add_whole_name(task, thread);
         }
         while let Some(sample) = self.waiting_samples.pop_until(limit) {
-            self.release_reports_until(sample.time())?;
+            self.release_updates_until(sample.time())?;
             self.add_sample(&sample.sample())?;
         }
-        self.release_reports_until(limit)?;
+        self.release_updates_until(limit)?;
         self.release_changes_until(limit)?;
         self.sink.end_round(&self.map, limit)
     }
 
-    fn release_reports_until(&mut self, limit: Time) -> io::Result<()> {
-        while let Some((_, report)) = self.waiting_reports.pop_until(limit) {
-            self.add_report(report)?;
+    fn release_updates_until(&mut self, limit: Time) -> io::Result<()> {
+        while let Some((_, update)) = self.waiting_updates.pop_until(limit) {
+            self.add_update(update)?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::base::{Pid, Time, Warnings};
-use crate::model::{LiveId, Task};
+use crate::model::{ObjectId, Task};
 
 /// A sample of allocations or of waits, without its stack.
 pub struct JavaSample {
@@ -18,20 +18,20 @@ pub struct JavaSample {
 }
 
 /// A sample, and its stack as a recording would hold it.
-type Candidate = (JavaSample, Arc<[u8]>);
+type TrackedObject = (JavaSample, Arc<[u8]>);
 
 /// The agent follows only so many objects, which bounds this too.
 #[derive(Default)]
-pub struct Candidates {
-    of_jvms: FxHashMap<Pid, FxHashMap<LiveId, Candidate>>,
+pub struct TrackedObjects {
+    of_jvms: FxHashMap<Pid, FxHashMap<ObjectId, TrackedObject>>,
     /// The JVMs that have told of their survivors.
     answered: FxHashSet<Pid>,
     /// Most objects come from a few places, so each chain is held once.
     chains: FxHashSet<Arc<[u8]>>,
 }
 
-impl Candidates {
-    pub fn add(&mut self, id: LiveId, sample: JavaSample, mut chain: Arc<[u8]>) {
+impl TrackedObjects {
+    pub fn add(&mut self, id: ObjectId, sample: JavaSample, mut chain: Arc<[u8]>) {
         match self.chains.get(&chain) {
             Some(shared) => chain = Arc::clone(shared),
             None => drop(self.chains.insert(Arc::clone(&chain))),
@@ -42,17 +42,17 @@ impl Candidates {
             .insert(id, (sample, chain));
     }
 
-    pub fn forget(&mut self, pid: Pid, ids: &[LiveId]) {
+    pub fn forget(&mut self, pid: Pid, ids: &[ObjectId]) {
         drop(self.take(pid, ids));
         self.chains.retain(|chain| Arc::strong_count(chain) > 1);
     }
 
-    pub fn take_survivors(&mut self, pid: Pid, ids: &[LiveId]) -> Vec<Candidate> {
+    pub fn take_survivors(&mut self, pid: Pid, ids: &[ObjectId]) -> Vec<TrackedObject> {
         self.answered.insert(pid);
         self.take(pid, ids)
     }
 
-    fn take(&mut self, pid: Pid, ids: &[LiveId]) -> Vec<Candidate> {
+    fn take(&mut self, pid: Pid, ids: &[ObjectId]) -> Vec<TrackedObject> {
         let samples = self.of_jvms.entry(pid).or_default();
         ids.iter().filter_map(|id| samples.remove(id)).collect()
     }

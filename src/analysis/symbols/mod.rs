@@ -17,12 +17,12 @@ pub use kernel::Kallsyms;
 pub use kernel::KernelNamer;
 use perf_map::PerfMaps;
 
-use crate::analysis::codemap::{CodeMap, Gap, ModuleKind, Place, ProcessId};
+use crate::analysis::codemap::{CodeMap, ModuleKind, Place, ProcessId, UnnamedReason};
 use crate::analysis::unwind::{Site, Step};
 use crate::base::{Address, Pid, Time, Warnings};
 use crate::hotspot::names::{Style, restyle};
 use crate::hotspot::stub_kind::StubKind;
-use crate::model::{Facts, FrameId, FrameKind, FrameTable};
+use crate::model::{FrameId, FrameKind, FrameTable, SourceInfo};
 use crate::sys::files::shown;
 
 /// What frames are to say. What is not wanted is not looked up.
@@ -53,8 +53,8 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    pub fn new(naming: Naming, mut kernel: KernelNamer, facts: &Facts) -> Self {
-        kernel.sampled_start = facts.kernel_start.filter(|_| facts.is_from_this_kernel);
+    pub fn new(naming: Naming, mut kernel: KernelNamer, info: &SourceInfo) -> Self {
+        kernel.sampled_start = info.kernel_start.filter(|_| info.is_from_this_kernel);
         Self {
             table: FrameTable::default(),
             naming,
@@ -84,9 +84,14 @@ impl Symbols {
     }
 
     /// The frame for generated code that the code map cannot name, if the process's perf map can.
-    pub fn frame_in_perf_map(&mut self, pid: Pid, address: Address, gap: Gap) -> Option<FrameId> {
+    pub fn frame_in_perf_map(
+        &mut self,
+        pid: Pid,
+        address: Address,
+        gap: UnnamedReason,
+    ) -> Option<FrameId> {
         // A perf map has no times, so it cannot know better than a dump that has them.
-        if !matches!(gap, Gap::NoDump | Gap::NotInDump) {
+        if !matches!(gap, UnnamedReason::NoDump | UnnamedReason::NotInDump) {
             return None;
         }
         let name = self.perf_maps.name_at(pid, address)?;

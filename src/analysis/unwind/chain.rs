@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::stored::site_of_code;
 use super::{Cut, Site, Step};
-use crate::analysis::codemap::{CodeMap, Gap, Generation, Place, ProcessId, Resolver};
+use crate::analysis::codemap::{CodeMap, Generation, Place, ProcessId, Resolver, UnnamedReason};
 use crate::base::Time;
 use crate::model::{ChainKind, Sample};
 
@@ -151,7 +151,7 @@ pub fn unname_reused_code(map: &CodeMap, process: ProcessId, steps: &mut [Step])
                 map.code(id).range.start.saturating_add(offset.into()),
             )
         {
-            step.site = Site::At(Place::Anonymous(Gap::Ambiguous));
+            step.site = Site::At(Place::Anonymous(UnnamedReason::Ambiguous));
         }
     }
 }

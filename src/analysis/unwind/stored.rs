@@ -5,7 +5,7 @@
 //! has the layout.
 
 use super::{Cut, MethodLine, Site, Step};
-use crate::analysis::codemap::{CodeMap, Gap, Place, ProcessId};
+use crate::analysis::codemap::{CodeMap, Place, ProcessId, UnnamedReason};
 use crate::base::{Address, Time};
 use crate::formats::meta::MethodId;
 
@@ -77,7 +77,7 @@ pub fn site_of_code(map: &CodeMap, process: ProcessId, time: Time, entry: Addres
             method: MethodId((entry.0 >> METHOD_SHIFT) as u32),
             line: (entry.0 as u16).into(),
         }),
-        None => Site::At(Place::Anonymous(Gap::NoDump)),
+        None => Site::At(Place::Anonymous(UnnamedReason::NoDump)),
     };
     Some(match (entry.0 >> KIND_SHIFT) as u8 {
         INTERPRETED => site_of_method(Site::Interpreted),

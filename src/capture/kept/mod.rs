@@ -5,7 +5,7 @@
 //! record, and is copied at the end if need be. A dump is linked or copied at once, and the copy grows
 //! with it, so that the recording has its names even if we are killed.
 
-mod library_watch;
+mod library_poller;
 
 use std::collections::BTreeMap;
 use std::fs::{DirBuilder, File};
@@ -14,7 +14,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-pub use library_watch::{LibraryWatch, WatchedJvms};
+pub use library_poller::{LibraryPoller, PolledJvms};
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{geteuid, linkat};
 
@@ -60,7 +60,7 @@ struct GrowingCopy {
     copy: File,
 }
 
-pub struct Keeper {
+pub struct KeptFiles {
     folder: PathBuf,
     libraries: BTreeMap<ProcessPath, HeldFile>,
     open_on_host: BTreeMap<HostFile, Rc<File>>,
@@ -74,7 +74,7 @@ pub struct Keeper {
     failure: Option<io::Error>,
 }
 
-impl Keeper {
+impl KeptFiles {
     pub fn new(recording: &Path) -> Self {
         Self {
             folder: kept_folder(recording),

@@ -3,14 +3,14 @@
 use parking_lot::Mutex;
 
 use crate::base::{Pid, Time};
-use crate::model::{Batch, Change, JvmReport, OwnedSample, Sample};
+use crate::model::{Batch, Change, JvmUpdate, OwnedSample, Sample};
 
 /// If the recorder falls this many bytes behind, further samples are lost.
 const MOST_BYTES: usize = 128 << 20;
 
 /// A report may rest on earlier ones, so none can be dropped here. Past this many bytes of them,
 /// the sampler takes no more, and the agent counts what it then loses.
-const MOST_REPORT_BYTES: usize = 64 << 20;
+const MOST_UPDATE_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
 pub struct Inbox(Mutex<Contents>);
@@ -19,7 +19,7 @@ pub struct Inbox(Mutex<Contents>);
 struct Contents {
     batch: Batch,
     sample_bytes: usize,
-    report_bytes: usize,
+    update_bytes: usize,
 }
 
 impl Inbox {
@@ -38,14 +38,14 @@ impl Inbox {
         contents.batch.samples.push(held);
     }
 
-    pub fn add_report(&self, report: JvmReport) {
+    pub fn add_update(&self, update: JvmUpdate) {
         let mut contents = self.0.lock();
-        contents.report_bytes += report.size();
-        contents.batch.reports.push(report);
+        contents.update_bytes += update.size();
+        contents.batch.updates.push(update);
     }
 
-    pub fn has_room_for_reports(&self) -> bool {
-        self.0.lock().report_bytes < MOST_REPORT_BYTES
+    pub fn has_room_for_updates(&self) -> bool {
+        self.0.lock().update_bytes < MOST_UPDATE_BYTES
     }
 
     pub fn set_events_until(&self, pid: Pid, time: Time) {

@@ -203,7 +203,7 @@ impl Sampling {
         for metric in batch.samples.iter_mut().map(OwnedSample::metric_mut) {
             *metric = self.plan.metric_of_sampled(*metric);
         }
-        batch.reports.retain(|report| self.plan.wants(report));
+        batch.updates.retain(|update| self.plan.wants(update));
         let has_stopped = self.threads.is_empty();
         if has_stopped {
             batch.complete_until = now;

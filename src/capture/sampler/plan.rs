@@ -8,10 +8,10 @@ use crate::formats::perfdata::{
     Counter, EventAttrs, EventSpec, JAVA_SAMPLE_TYPE, LARGEST_STACK_COPY, OWN_SAMPLE_TYPE, Rate,
     flag, metric_of,
 };
-use crate::formats::protocol::sampling::{AllocationOrder, JavaEventOrder};
+use crate::formats::protocol::sampling::{AllocationConfig, JavaEventConfig};
 use crate::model::{
-    Clock, Event, Facts, JavaEventKind, JavaMetric, JvmReport, MetricId, Processor, ReportContent,
-    WallClockSamples,
+    Clock, Event, JavaEventKind, JavaMetric, JvmUpdate, MetricId, Processor, SourceInfo,
+    UpdateContent, WallClockSamples,
 };
 use crate::sys::{clock, kernel};
 
@@ -212,9 +212,9 @@ impl SamplingPlan {
     }
 
     /// What the samplers tell the stream beforehand.
-    pub fn facts(&self) -> Facts {
+    pub fn info(&self) -> SourceInfo {
         let clock = self.cpu_event().filter(|_| self.has(JavaMetric::Wall));
-        Facts {
+        SourceInfo {
             metrics: self.recorded_events().all().iter().map(metric_of).collect(),
             span: Time::ORIGIN..Time::NEVER,
             processor: Processor::Known(Machine::HOST),
@@ -239,8 +239,8 @@ impl SamplingPlan {
     }
 
     /// An agent that serves several recordings sends each of them what any of them wants.
-    pub(super) fn wants(&self, report: &JvmReport) -> bool {
-        let ReportContent::Event(event) = &report.content else {
+    pub(super) fn wants(&self, update: &JvmUpdate) -> bool {
+        let UpdateContent::Event(event) = &update.content else {
             return true;
         };
         match event.kind {
@@ -252,8 +252,8 @@ impl SamplingPlan {
         }
     }
 
-    pub fn java_event_order(&self) -> JavaEventOrder {
-        let allocations = AllocationOrder {
+    pub fn java_event_config(&self) -> JavaEventConfig {
+        let allocations = AllocationConfig {
             interval: self
                 .java
                 .allocation_interval
@@ -261,7 +261,7 @@ impl SamplingPlan {
             may_thin: self.java.allocation_interval.is_none() && !self.has(JavaMetric::Live),
             is_live: self.has(JavaMetric::Live),
         };
-        JavaEventOrder {
+        JavaEventConfig {
             allocations: self.has_allocations().then_some(allocations),
             lock_threshold: self
                 .has(JavaMetric::Lock)
@@ -272,7 +272,7 @@ impl SamplingPlan {
 
     /// Whether the agent has anything to tell, beside samples of the timer's.
     pub fn needs_agent(&self) -> bool {
-        self.has(JavaMetric::Wall) || self.java_event_order().is_any()
+        self.has(JavaMetric::Wall) || self.java_event_config().is_any()
     }
 
     pub fn has_kernel_frames(&self) -> bool {

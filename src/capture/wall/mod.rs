@@ -18,7 +18,7 @@ use thread::PolledThread;
 
 use crate::base::phases::Phases;
 use crate::base::{Address, Tid, Time};
-use crate::model::{JavaThreadLayout, JavaThreadNews, Sight, WallLook};
+use crate::model::{JavaThreadChanges, JavaThreadLayout, ThreadObservation, WallSample};
 use crate::sys::clock::{self, CpuStopwatch};
 use crate::sys::cpu_budget::CpuBudget;
 
@@ -99,7 +99,7 @@ impl WallClock {
 
     /// The ids in `news` must be those that `/proc` has. Sweeps begin with the first news, since
     /// every stack would be copied once more after that.
-    pub fn take_news(&mut self, news: JavaThreadNews) {
+    pub fn take_news(&mut self, news: JavaThreadChanges) {
         if self.next_sweep == Time::NEVER {
             self.next_sweep = clock::now();
         }
@@ -117,7 +117,7 @@ impl WallClock {
     }
 
     /// Polls the threads whose turn it is.
-    pub fn sweep_if_due(&mut self, emit: &mut dyn FnMut(WallLook)) {
+    pub fn sweep_if_due(&mut self, emit: &mut dyn FnMut(WallSample)) {
         let now = clock::now();
         if now < self.next_sweep {
             return;
@@ -141,7 +141,7 @@ impl WallClock {
     }
 
     /// Polls every thread for the last time.
-    pub fn finish(mut self, emit: &mut dyn FnMut(WallLook)) {
+    pub fn finish(mut self, emit: &mut dyn FnMut(WallSample)) {
         let now = clock::now();
         // A process that has ended leaves at most its first thread. The threads that were resting
         // have not been polled for a while, and we take them to have rested until now.
@@ -183,7 +183,7 @@ impl WallClock {
         additions
     }
 
-    fn give_resting_turns(&mut self, now: Time, emit: &mut dyn FnMut(WallLook)) {
+    fn give_resting_turns(&mut self, now: Time, emit: &mut dyn FnMut(WallSample)) {
         if now < self.turns_from {
             return;
         }
@@ -203,7 +203,7 @@ impl WallClock {
         self.turns_from = self.resting_budget.due_at().max(now);
     }
 
-    fn poll_all(&mut self, threads: Vec<PolledThread>, emit: &mut dyn FnMut(WallLook)) {
+    fn poll_all(&mut self, threads: Vec<PolledThread>, emit: &mut dyn FnMut(WallSample)) {
         for mut thread in threads {
             if !self.poll_one(&mut thread, emit) {
                 self.known.remove(&thread.tid);
@@ -219,7 +219,7 @@ impl WallClock {
     }
 
     /// Says whether the thread still exists.
-    fn poll_one(&mut self, thread: &mut PolledThread, emit: &mut dyn FnMut(WallLook)) -> bool {
+    fn poll_one(&mut self, thread: &mut PolledThread, emit: &mut dyn FnMut(WallSample)) -> bool {
         let tid = thread.tid;
         let counts = self.reader.schedule_counts(tid);
         let time = clock::now();
@@ -254,19 +254,19 @@ impl WallClock {
             blocked.runs_no_java = java_thread.is_none() && !self.java_threads.is_empty();
             counts_of_copy = *counts;
         }
-        let sight = thread.state_of(reading);
-        if matches!(sight, Sight::Gone) {
+        let observation = thread.state_of(reading);
+        if matches!(observation, ThreadObservation::Gone) {
             thread.close(time, emit);
-            emit(WallLook {
+            emit(WallSample {
                 tid,
                 time,
                 elapsed,
-                sight,
+                observation,
             });
             return false;
         }
 
-        thread.emit_interval(time, sight, counts_of_copy.or(counts), emit);
+        thread.emit_interval(time, observation, counts_of_copy.or(counts), emit);
         thread.counts_when_copied = counts_of_copy;
         thread.java_thread_when_copied = java_thread;
         true

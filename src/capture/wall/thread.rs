@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::ledger::{Interval, Ledger};
 use super::reader::{Reading, ScheduleCounts};
-use super::{Sight, WallLook};
+use super::{ThreadObservation, WallSample};
 use crate::base::{Address, Tid, Time};
 use crate::model::BlockedThread;
 use crate::sys::procfs::BlockedCall;
@@ -39,20 +39,22 @@ impl PolledThread {
         }
     }
 
-    pub fn state_of(&mut self, reading: Reading) -> Sight {
+    pub fn state_of(&mut self, reading: Reading) -> ThreadObservation {
         match reading {
-            Reading::Running => Sight::Running,
-            Reading::Gone => Sight::Gone,
+            Reading::Running => ThreadObservation::Running,
+            Reading::Gone => ThreadObservation::Gone,
             Reading::Copied { thread, .. } => {
                 self.copied_call = Some(thread.call());
-                Sight::Blocked(thread)
+                ThreadObservation::Blocked(thread)
             }
             // A wait that is about as short as a copy is caught whole only now and then. The same
             // call at the same depth goes to the stack that we did catch.
-            Reading::WokeEarly(call) if self.copied_call == Some(call) => Sight::Unmoved,
+            Reading::WokeEarly(call) if self.copied_call == Some(call) => {
+                ThreadObservation::Unmoved
+            }
             Reading::WokeEarly(call) => {
                 self.copied_call = None;
-                Sight::Blocked(BlockedThread::without_stack(call))
+                ThreadObservation::Blocked(BlockedThread::without_stack(call))
             }
         }
     }
@@ -61,11 +63,11 @@ impl PolledThread {
     pub fn emit_interval(
         &mut self,
         time: Time,
-        sight: Sight,
+        observation: ThreadObservation,
         counts: Option<ScheduleCounts>,
-        emit: &mut dyn FnMut(WallLook),
+        emit: &mut dyn FnMut(WallSample),
     ) {
-        let is_blocked = !matches!(sight, Sight::Running);
+        let is_blocked = !matches!(observation, ThreadObservation::Running);
         // The time before the first poll stands for all the threads that have come and gone unseen.
         // The CPU samples of those threads count their running time.
         if !std::mem::replace(&mut self.has_been_polled, true) && !is_blocked {
@@ -90,14 +92,19 @@ impl PolledThread {
         }
         // The running time must come after the CPU samples of that run, which have counted most of
         // it.
-        self.emit_at(time, portions.running, Sight::Running, emit);
-        self.emit_at(self.polled_at, portions.unseen, Sight::BlockedUnseen, emit);
+        self.emit_at(time, portions.running, ThreadObservation::Running, emit);
+        self.emit_at(
+            self.polled_at,
+            portions.unseen,
+            ThreadObservation::BlockedUnseen,
+            emit,
+        );
         if is_blocked {
-            emit(WallLook {
+            emit(WallSample {
                 tid: self.tid,
                 time,
                 elapsed: portions.after,
-                sight,
+                observation,
             });
         }
 
@@ -106,9 +113,9 @@ impl PolledThread {
         self.counts_at_last_poll = counts;
     }
 
-    pub fn emit_unmoved(&mut self, time: Time, emit: &mut dyn FnMut(WallLook)) {
+    pub fn emit_unmoved(&mut self, time: Time, emit: &mut dyn FnMut(WallSample)) {
         let elapsed = std::mem::take(&mut self.pending);
-        self.emit_at(time, elapsed, Sight::Unmoved, emit);
+        self.emit_at(time, elapsed, ThreadObservation::Unmoved, emit);
     }
 
     /// The time at which to date the rest of a wait that has ended since the last poll. At any
@@ -120,19 +127,25 @@ impl PolledThread {
     }
 
     /// Passes on all the time that is left.
-    pub fn close(&mut self, time: Time, emit: &mut dyn FnMut(WallLook)) {
+    pub fn close(&mut self, time: Time, emit: &mut dyn FnMut(WallSample)) {
         self.emit_unmoved(self.after_last_poll(), emit);
         let elapsed = self.ledger.close();
-        self.emit_at(time, elapsed, Sight::Running, emit);
+        self.emit_at(time, elapsed, ThreadObservation::Running, emit);
     }
 
-    fn emit_at(&self, time: Time, elapsed: Duration, sight: Sight, emit: &mut dyn FnMut(WallLook)) {
+    fn emit_at(
+        &self,
+        time: Time,
+        elapsed: Duration,
+        observation: ThreadObservation,
+        emit: &mut dyn FnMut(WallSample),
+    ) {
         if !elapsed.is_zero() {
-            emit(WallLook {
+            emit(WallSample {
                 tid: self.tid,
                 time,
                 elapsed,
-                sight,
+                observation,
             });
         }
     }

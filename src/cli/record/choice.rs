@@ -169,23 +169,23 @@ pub fn choose_sampler(
     if needs_perf {
         return Ok(ChosenSampler::Perf);
     }
-    let wish = SamplerWish {
+    let wanted = SamplerSettings {
         name: settings.sampler,
         stack_size: settings.stack_size,
     };
-    choose_own_sampler(wish, plan, running, say).map(ChosenSampler::Own)
+    choose_own_sampler(wanted, plan, running, say).map(ChosenSampler::Own)
 }
 
 /// What the user has said of the sampler.
 #[derive(Clone, Copy)]
-pub struct SamplerWish {
+pub struct SamplerSettings {
     pub name: SamplerName,
     pub stack_size: Option<u32>,
 }
 
 /// As [`choose_sampler`], where perf is no choice.
 pub fn choose_own_sampler(
-    wish: SamplerWish,
+    wanted: SamplerSettings,
     plan: SamplingPlan,
     running: Option<Pid>,
     say: Say,
@@ -193,8 +193,8 @@ pub fn choose_own_sampler(
     if plan.events.is_empty() {
         return Ok(OwnSampler { plan, direct: None });
     }
-    if wish.name == SamplerName::Timer {
-        return Ok(timer_for(wish, plan, say));
+    if wanted.name == SamplerName::Timer {
+        return Ok(timer_for(wanted, plan, say));
     }
     let mut warnings = Warnings::default();
     match DirectSampler::prepare(plan.clone(), running, &mut warnings) {
@@ -207,12 +207,12 @@ pub fn choose_own_sampler(
                 direct: Some(Box::new(sampler)),
             })
         }
-        Err(refusal) => fall_back(wish, plan, &refusal, say),
+        Err(refusal) => fall_back(wanted, plan, &refusal, say),
     }
 }
 
 fn fall_back(
-    wish: SamplerWish,
+    wanted: SamplerSettings,
     plan: SamplingPlan,
     refusal: &Refusal,
     say: Say,
@@ -221,14 +221,14 @@ fn fall_back(
     if !refusal.is_about_access() || !suits_timer(&plan) {
         bail!("{refusal}. {remedy}");
     }
-    if wish.name == SamplerName::Direct {
+    if wanted.name == SamplerName::Direct {
         bail!("{refusal}. {remedy}. Or use --sampler timer");
     }
     say(&format!(
         "{refusal}, so using --sampler timer: it has no kernel frames, sees only JVMs, and samples \
          no faster than the kernel's tick. {remedy}"
     ));
-    Ok(timer_for(wish, plan, say))
+    Ok(timer_for(wanted, plan, say))
 }
 
 fn calls_for_perf(settings: &RecordSettings, plan: &SamplingPlan) -> bool {
@@ -265,7 +265,7 @@ fn suits_timer(plan: &SamplingPlan) -> bool {
 }
 
 /// No kernel follows frame pointers for the timer, so it always copies the stack.
-fn timer_for(wish: SamplerWish, plan: SamplingPlan, say: Say) -> OwnSampler {
+fn timer_for(wanted: SamplerSettings, plan: SamplingPlan, say: Say) -> OwnSampler {
     if let Some(kernel) = KernelVersion::running()
         && kernel < FIRST_KERNEL_WITH_SAFE_TIMER
     {
@@ -281,7 +281,7 @@ fn timer_for(wish: SamplerWish, plan: SamplingPlan, say: Say) -> OwnSampler {
         }
         warn(say, &format!("{risk}. --sampler direct cannot"));
     }
-    let stacks = StackCapture::Copies(wish.stack_size.unwrap_or(LARGEST_TIMER_COPY));
+    let stacks = StackCapture::Copies(wanted.stack_size.unwrap_or(LARGEST_TIMER_COPY));
     OwnSampler {
         plan: SamplingPlan {
             stacks,

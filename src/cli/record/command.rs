@@ -19,14 +19,14 @@ use super::data_file::DataFile;
 use super::dump_home::DumpHome;
 use super::gate::{Gate, check_program};
 use super::interrupts::{Interrupts, WaitEnd};
-use super::own::{LiveRecorder, LiveTask};
+use super::own::{OwnRecorder, OwnRecorderSettings};
 use super::perf::{Perf, PerfTask};
 use super::progress::RecordingProgress;
 use super::tool_options::{self, with_agent};
 use super::{RecordSettings, Recorder, Say, StackMode, boxed, perf_version, warn};
 use crate::base::{Pid, Time};
 use crate::capture::attach::AgentFile;
-use crate::capture::kept::{Keeper, LibraryWatch, WatchedJvms};
+use crate::capture::kept::{KeptFiles, LibraryPoller, PolledJvms};
 use crate::capture::sampler::{Samplers, Subject, listen_for_command};
 use crate::cli::reporting::CollectedProfile;
 use crate::formats::protocol::options::{RECORDER_VARIABLE, version_option};
@@ -76,7 +76,7 @@ pub fn record_command(
     let pid = launched.pid();
     let starts_paused = !settings.delay.is_zero();
     let started = match samplers {
-        Some(samplers) => LiveRecorder::start(LiveTask {
+        Some(samplers) => OwnRecorder::start(OwnRecorderSettings {
             samplers,
             subject: if starts_paused {
                 Subject::Family(pid)
@@ -199,23 +199,23 @@ impl LaunchedCommand {
         &mut self,
         settings: &RecordSettings,
         recorder: &mut dyn Recorder,
-        keeper: &mut Keeper,
+        kept: &mut KeptFiles,
         say: Say,
     ) {
-        let mut libraries = LibraryWatch::new(WatchedJvms::Below(vec![self.pid()]));
+        let mut libraries = LibraryPoller::new(PolledJvms::Below(vec![self.pid()]));
         if self.wait_out_delay(settings.delay, recorder, say) {
             let progress = RecordingProgress::beside_command(settings.duration);
             let mut has_told = false;
             self.wait_until(settings.duration, |background| {
                 if !background.is_empty() {
-                    libraries.jvms = WatchedJvms::Below(background.to_vec());
+                    libraries.jvms = PolledJvms::Below(background.to_vec());
                     if !std::mem::replace(&mut has_told, true) {
                         say(FOLLOWING_BACKGROUND);
                     }
                 }
                 progress.update();
-                libraries.poll_if_due(keeper);
-                !recorder.work(keeper, say)
+                libraries.poll_if_due(kept);
+                !recorder.work(kept, say)
             });
         }
         let has_background = self
@@ -224,15 +224,15 @@ impl LaunchedCommand {
             .is_some_and(|left| !left.processes.is_empty());
         if self.interrupted_by.is_some() {
             self.wait_until(Some(GRACE), |_| {
-                libraries.poll_if_due(keeper);
-                recorder.work(keeper, say);
+                libraries.poll_if_due(kept);
+                recorder.work(kept, say);
                 false
             });
         }
         recorder.stop(say);
         // A command that runs on may have loaded a library since our last look.
         if has_background || is_running(&mut self.child) {
-            libraries.poll_all(keeper);
+            libraries.poll_all(kept);
         }
     }
 

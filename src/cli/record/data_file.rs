@@ -6,7 +6,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use crate::capture::kept::Keeper;
+use crate::capture::kept::KeptFiles;
 use crate::formats::perfdata::Recording;
 use crate::sys::files::{STAGING_PREFIX, kept_folder, with_suffix, without_path};
 
@@ -17,7 +17,7 @@ pub struct DataFile {
     has_made_way: bool,
     is_in_place: bool,
     /// Nothing may be kept before [`Self::make_way`].
-    pub kept: Keeper,
+    pub kept: KeptFiles,
 }
 
 impl DataFile {
@@ -40,7 +40,7 @@ impl DataFile {
             .with_context(cannot_write)?;
         Ok(Self {
             destination: folder.join(name),
-            kept: Keeper::new(&folder.join(name)),
+            kept: KeptFiles::new(&folder.join(name)),
             staging,
             has_made_way: false,
             is_in_place: false,
@@ -67,7 +67,7 @@ impl DataFile {
     }
 
     /// Puts the recording in place, with its kept folder. `placed_agent` is as for
-    /// [`Keeper::save`].
+    /// [`KeptFiles::save`].
     pub fn commit(mut self, placed_agent: Option<&[u8]>) -> Result<()> {
         self.move_into_place()?;
         let saved = self.kept.save(placed_agent);

@@ -2,7 +2,7 @@
 //!
 //! `command` and `running` hold the steps of those two. Both have `choice` pick a sampler, and then
 //! drive a recorder: `live` for our own samplers, or `perf` for the perf binary. `keep` holds on to
-//! files that may be gone later, `library_watch` finds the libraries among them, and `data_file`
+//! files that may be gone later, `library_poller` finds the libraries among them, and `data_file`
 //! puts the result in place.
 
 mod allocations;
@@ -31,7 +31,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 pub use choice::{
-    SamplerWish, USUAL_FREQUENCY, choose_own_sampler, contradiction_in, is_perf_named,
+    SamplerSettings, USUAL_FREQUENCY, choose_own_sampler, contradiction_in, is_perf_named,
     misspelt_event,
 };
 pub use claim::Claim;
@@ -45,7 +45,7 @@ pub use probe::{check_permission, perf_version};
 pub use running::record_running;
 
 use crate::base::Pid;
-use crate::capture::kept::Keeper;
+use crate::capture::kept::KeptFiles;
 use crate::capture::sampler::JavaSettings;
 use crate::cli::reporting::{CollectedProfile, ReportNeeds};
 use crate::formats::protocol::options::Options;
@@ -138,14 +138,14 @@ trait Recorder {
     fn resume(&mut self, background: &[Pid]) -> Result<()>;
 
     /// Does what is due, and says whether it is still recording. It is called again and again.
-    fn work(&mut self, kept: &mut Keeper, say: Say) -> bool;
+    fn work(&mut self, kept: &mut KeptFiles, say: Say) -> bool;
 
     /// Takes no more samples.
     fn stop(&mut self, say: Say);
 
     /// Completes the recording. What it has is worth a report even after a failure, so that is only
     /// a warning. Without a profile, the report must read the recording.
-    fn finish(self: Box<Self>, kept: &mut Keeper, say: Say) -> Option<CollectedProfile>;
+    fn finish(self: Box<Self>, kept: &mut KeptFiles, say: Say) -> Option<CollectedProfile>;
 }
 
 fn boxed(recorder: impl Recorder + 'static) -> Box<dyn Recorder> {

@@ -14,7 +14,7 @@ use crate::analysis::codemap::{GrowingDumps, SearchPaths, ThreadNames};
 use crate::analysis::stream::Stream;
 use crate::analysis::symbols::{CommonFiles, KernelNamer, Symbols};
 use crate::base::{Pid, Time, Warnings};
-use crate::capture::kept::Keeper;
+use crate::capture::kept::KeptFiles;
 use crate::capture::sampler::{Samplers, Sampling, Subject};
 use crate::cli::reporting::{CollectedProfile, ReportNeeds};
 use crate::model::Change;
@@ -26,7 +26,7 @@ const ROUND: Duration = Duration::from_millis(100);
 /// At the end, we look this often for the watermark that passes the last sample.
 const LAST_ROUNDS: Duration = Duration::from_millis(5);
 
-pub struct LiveTask<'a> {
+pub struct OwnRecorderSettings<'a> {
     pub samplers: Samplers,
     pub subject: Subject,
     pub report: ReportNeeds,
@@ -53,7 +53,7 @@ enum Stage {
     Failed,
 }
 
-pub struct LiveRecorder {
+pub struct OwnRecorder {
     stage: Stage,
     stream: Stream<RecordSinks>,
     symbols: Symbols,
@@ -65,28 +65,28 @@ pub struct LiveRecorder {
     write_failure: Option<io::Error>,
 }
 
-impl LiveRecorder {
-    pub fn start(task: LiveTask) -> Result<Self> {
-        let LiveTask {
+impl OwnRecorder {
+    pub fn start(task: OwnRecorderSettings) -> Result<Self> {
+        let OwnRecorderSettings {
             samplers,
             subject,
             data,
             ..
         } = task;
         let plan = samplers.plan.clone();
-        let facts = plan.facts();
+        let info = plan.info();
         let thread_names = ThreadNames::new(task.names_since, samplers.has_inner_tids());
         let stage = if task.starts_paused {
             Stage::Paused(Box::new(samplers), subject)
         } else {
             Stage::Sampling(Sampling::start(samplers, Some(subject))?)
         };
-        let file = RecordingFile::create(&data.staged(), plan.recorded_events(), facts.clone())
+        let file = RecordingFile::create(&data.staged(), plan.recorded_events(), info.clone())
             .with_context(|| data.cannot_write())?;
-        let profile = Some(ProfileSink::open_ended(&facts, task.report.timing));
+        let profile = Some(ProfileSink::open_ended(&info, task.report.timing));
         let paths = SearchPaths::default();
         let dumps = GrowingDumps::new(&paths, thread_names)?;
-        let mut stream = Stream::new(&facts, &paths, dumps, RecordSinks { file, profile });
+        let mut stream = Stream::new(&info, &paths, dumps, RecordSinks { file, profile });
         let kernel = KernelNamer::fetch_if(plan.has_kernel_frames());
         // The recording takes its name now, so that it is there even if we are killed.
         data.move_into_place()?;
@@ -107,7 +107,7 @@ impl LiveRecorder {
         Ok(Self {
             stage,
             stream,
-            symbols: Symbols::new(task.report.naming, kernel, &facts),
+            symbols: Symbols::new(task.report.naming, kernel, &info),
             has_preloaded_symbols: false,
             destination: data.destination().to_owned(),
             next_round: Time::ORIGIN,
@@ -118,7 +118,7 @@ impl LiveRecorder {
     }
 
     /// Takes what the sampler has, and writes the samples that have waited for long enough.
-    fn run_round(&mut self, kept: &mut Keeper) -> io::Result<()> {
+    fn run_round(&mut self, kept: &mut KeptFiles) -> io::Result<()> {
         let Stage::Sampling(sampling) = &self.stage else {
             return Ok(());
         };
@@ -149,7 +149,7 @@ impl LiveRecorder {
         Ok(())
     }
 
-    fn write_the_rest(&mut self, kept: &mut Keeper) -> io::Result<()> {
+    fn write_the_rest(&mut self, kept: &mut KeptFiles) -> io::Result<()> {
         let stopped_at = self.stopped_at.unwrap_or_else(clock::now);
         self.run_round(kept)?;
         while self.stream.waits_for_code_before(stopped_at, clock::now()) {
@@ -166,7 +166,7 @@ impl LiveRecorder {
     }
 }
 
-impl Recorder for LiveRecorder {
+impl Recorder for OwnRecorder {
     fn resume(&mut self, background: &[Pid]) -> Result<()> {
         if let Stage::Paused(samplers, subject) = std::mem::replace(&mut self.stage, Stage::Failed)
         {
@@ -180,7 +180,7 @@ impl Recorder for LiveRecorder {
         Ok(())
     }
 
-    fn work(&mut self, kept: &mut Keeper, say: Say) -> bool {
+    fn work(&mut self, kept: &mut KeptFiles, say: Say) -> bool {
         if self.write_failure.is_none() && clock::now() >= self.next_round {
             self.next_round = clock::now() + ROUND;
             self.write_failure = self.run_round(kept).err();
@@ -196,7 +196,7 @@ impl Recorder for LiveRecorder {
         self.stopped_at = Some(clock::now());
     }
 
-    fn finish(mut self: Box<Self>, kept: &mut Keeper, say: Say) -> Option<CollectedProfile> {
+    fn finish(mut self: Box<Self>, kept: &mut KeptFiles, say: Say) -> Option<CollectedProfile> {
         let result = match self.write_failure.take() {
             Some(failure) => Err(failure),
             None => self.write_the_rest(kept),
@@ -216,11 +216,11 @@ impl Recorder for LiveRecorder {
         }
 
         // Code that came too late for its samples can still name them in a report of the file.
-        let (facts, warnings) = finished
+        let (info, warnings) = finished
             .ok()
             .filter(|_| !self.stream.has_given_up_waiting)?;
         Some(CollectedProfile {
-            facts,
+            info,
             warnings,
             samples: self.stream.sink.profile?,
             map: self.stream.map,

@@ -26,7 +26,7 @@ use super::perf_flags::PerfFlags;
 use super::probe::perf_command;
 use super::{RecordSettings, Recorder, Say, StackMode, own_subcommand, warn};
 use crate::base::Pid;
-use crate::capture::kept::Keeper;
+use crate::capture::kept::KeptFiles;
 use crate::cli::reporting::CollectedProfile;
 use crate::sys::process::{is_running, send_signal};
 
@@ -158,7 +158,7 @@ impl Recorder for Perf {
         self.tell(ENABLE)
     }
 
-    fn work(&mut self, _kept: &mut Keeper, _say: Say) -> bool {
+    fn work(&mut self, _kept: &mut KeptFiles, _say: Say) -> bool {
         !self.has_ended()
     }
 
@@ -169,7 +169,7 @@ impl Recorder for Perf {
     }
 
     /// perf has finished its file when it stopped.
-    fn finish(self: Box<Self>, _kept: &mut Keeper, _say: Say) -> Option<CollectedProfile> {
+    fn finish(self: Box<Self>, _kept: &mut KeptFiles, _say: Say) -> Option<CollectedProfile> {
         None
     }
 }

@@ -8,7 +8,7 @@ use super::allocations::fit_to_release;
 use super::choice::{ChosenSampler, choose_sampler};
 use super::data_file::DataFile;
 use super::interrupts::{Interrupts, WaitEnd};
-use super::own::{LiveRecorder, LiveTask, RunningDump};
+use super::own::{OwnRecorder, OwnRecorderSettings, RunningDump};
 use super::perf::{Perf, PerfTask};
 use super::progress::RecordingProgress;
 use super::{
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::base::Time;
 use crate::capture::attach::{AgentFile, LATE_ATTACH_NOTICE, Lease, Target};
-use crate::capture::kept::{LibraryWatch, WatchedJvms};
+use crate::capture::kept::{LibraryPoller, PolledJvms};
 use crate::capture::sampler::Subject;
 use crate::cli::reporting::CollectedProfile;
 use crate::sys::clock;
@@ -54,7 +54,7 @@ pub fn record_running(
         settings,
         stacks,
         data,
-        libraries: LibraryWatch::new(WatchedJvms::Running(target)),
+        libraries: LibraryPoller::new(PolledJvms::Running(target)),
         began: clock::now(),
     };
     let lease = Lease::take(target, agent, &settings.agent_options_for(stacks))?;
@@ -98,7 +98,7 @@ struct LeasedSession<'a> {
     settings: &'a RecordSettings,
     stacks: StackMode,
     data: DataFile,
-    libraries: LibraryWatch<'a>,
+    libraries: LibraryPoller<'a>,
     /// This is just before the lease was taken.
     began: Time,
 }
@@ -123,7 +123,7 @@ impl LeasedSession<'_> {
             path,
             is_temporary: lease.reply.temporary,
         });
-        let task = LiveTask {
+        let task = OwnRecorderSettings {
             samplers,
             subject: Subject::Process(pid),
             report: self.settings.report,
@@ -132,7 +132,7 @@ impl LeasedSession<'_> {
             names_since: self.began,
             known_dump,
         };
-        LiveRecorder::start(task).map(boxed)
+        OwnRecorder::start(task).map(boxed)
     }
 
     fn start_perf(&mut self, lease: &Lease) -> Result<Box<dyn Recorder>> {

@@ -10,7 +10,7 @@ use crate::analysis::symbols::{LinesWanted, Naming};
 use crate::base::Pid;
 use crate::hotspot::names::Style;
 use crate::model::profile::{Filter, Grouping, Pattern, Relation};
-use crate::output::report::{Format, Labels};
+use crate::output::report::{Format, NameDetails};
 
 /// Which samples of an existing recording to take.
 #[derive(clap::Args, Clone, Default)]
@@ -191,8 +191,8 @@ impl ShapeFlags {
             .map(|pattern| (pattern, Relation::Callees)))
     }
 
-    pub(super) fn labels(&self) -> Labels {
-        Labels {
+    pub(super) fn labels(&self) -> NameDetails {
+        NameDetails {
             threads: self.threads,
             lines: self.lines,
             kinds: self.kinds,

@@ -20,7 +20,7 @@ use crate::base::Warnings;
 use crate::model::Metric;
 use crate::model::profile::Grouping;
 use crate::output::report::{
-    Durations, Exhibit, Focus, Format, Sources, View, spell_count, write_jfr,
+    Durations, Focus, Format, ShownProfile, Sources, View, spell_count, write_jfr,
 };
 use crate::sys::files::Output;
 use crate::sys::process::map_large_blocks_apart;
@@ -80,14 +80,14 @@ impl Report {
         collected: Option<CollectedProfile>,
         default_title: &str,
     ) -> Result<()> {
-        let exhibit = exhibit_of(
+        let shown = shown_profile_of(
             path,
             collected,
             choice,
             &self.shape,
             Needs::all_of(self.format),
         )?;
-        self.write_exhibits(vec![exhibit], default_title)
+        self.write_profiles(vec![shown], default_title)
     }
 
     /// With two inputs, compares them.
@@ -97,25 +97,29 @@ impl Report {
         } else {
             Needs::of(self.format)
         };
-        let mut exhibits = Vec::new();
+        let mut profiles = Vec::new();
         for (path, choice) in inputs {
-            exhibits.push(read_exhibit(path, choice, &self.shape, needs)?);
+            profiles.push(read_profile(path, choice, &self.shape, needs)?);
         }
-        self.write_exhibits(exhibits, default_title)
+        self.write_profiles(profiles, default_title)
     }
 
-    fn write_exhibits(mut self, mut exhibits: Vec<Exhibit>, default_title: &str) -> Result<()> {
-        if let [before, after] = &mut exhibits[..] {
+    fn write_profiles(
+        mut self,
+        mut profiles: Vec<ShownProfile>,
+        default_title: &str,
+    ) -> Result<()> {
+        if let [before, after] = &mut profiles[..] {
             ensure_same_event(before, after)?;
             if self.is_absolute {
                 weigh_alike(before, after)?;
             }
         }
-        let focus = self.reshape(&mut exhibits)?;
+        let focus = self.reshape(&mut profiles)?;
 
         let is_file = matches!(self.output, Output::Staged(..));
         let (written, samples) = if self.format == Format::Jfr {
-            let profile = &exhibits[0].profile;
+            let profile = &profiles[0].profile;
             let samples = profile
                 .bins
                 .iter()
@@ -125,7 +129,7 @@ impl Report {
         } else {
             let view = View {
                 focus,
-                ..self.view_of(exhibits, default_title)
+                ..self.view_of(profiles, default_title)
             };
             (
                 self.output
@@ -144,14 +148,14 @@ impl Report {
         Ok(())
     }
 
-    fn view_of(&mut self, mut exhibits: Vec<Exhibit>, default_title: &str) -> View {
+    fn view_of(&mut self, mut profiles: Vec<ShownProfile>, default_title: &str) -> View {
         let title = self
             .shape
             .title
             .clone()
-            .unwrap_or_else(|| with_program(default_title, &exhibits));
-        let code = exhibits[0].code.take();
-        let mut view = View::new(&title, exhibits, self.shape.labels());
+            .unwrap_or_else(|| with_program(default_title, &profiles));
+        let code = profiles[0].code.take();
+        let mut view = View::new(&title, profiles, self.shape.labels());
         view.is_absolute = self.is_absolute;
         // These formats have no room for a rate, so they show both sides at one length.
         if let Some((durations, common)) = view.durations.zip(view.common_duration())
@@ -172,15 +176,15 @@ impl Report {
         view
     }
 
-    fn reshape(&self, exhibits: &mut [Exhibit]) -> Result<Option<Focus>> {
+    fn reshape(&self, profiles: &mut [ShownProfile]) -> Result<Option<Focus>> {
         let mut focus = None;
         if let Some((pattern, relation)) = self.shape.focus() {
-            let whole = exhibits[0].amount().weight;
-            for exhibit in exhibits.iter_mut() {
-                exhibit.profile.focus_on(pattern, relation);
+            let whole = profiles[0].amount().weight;
+            for shown in profiles.iter_mut() {
+                shown.profile.focus_on(pattern, relation);
             }
             ensure!(
-                exhibits.iter().any(|exhibit| exhibit.profile.has_weight()),
+                profiles.iter().any(|shown| shown.profile.has_weight()),
                 "'{pattern}' matches no frame. Take a name from a report without that flag"
             );
             focus = Some(Focus {
@@ -189,18 +193,18 @@ impl Report {
                 whole,
             });
         }
-        for exhibit in exhibits {
-            exhibit.profile.group_by(self.shape.by);
+        for shown in profiles {
+            shown.profile.group_by(self.shape.by);
         }
         Ok(focus)
     }
 }
 
 /// Puts the name of the program in front of a title that lacks it.
-fn with_program(title: &str, exhibits: &[Exhibit]) -> String {
-    let program = exhibits.iter().find_map(|exhibit| {
-        let stated = exhibit.code.as_ref().and_then(|(code, _)| code.program());
-        stated.or_else(|| exhibit.profile.main_class())
+fn with_program(title: &str, profiles: &[ShownProfile]) -> String {
+    let program = profiles.iter().find_map(|shown| {
+        let stated = shown.code.as_ref().and_then(|(code, _)| code.program());
+        stated.or_else(|| shown.profile.main_class())
     });
     match program {
         Some(program) if !title.contains(program) => format!("{program} ({title})"),
@@ -210,22 +214,22 @@ fn with_program(title: &str, exhibits: &[Exhibit]) -> String {
 
 /// Reads the samples that the flags choose, and says what is wrong with them. There is at least one,
 /// unless the event has none at all.
-pub fn read_exhibit(
+pub fn read_profile(
     path: &Path,
     choice: &ChoiceFlags,
     shape: &ShapeFlags,
     needs: Needs,
-) -> Result<Exhibit> {
-    exhibit_of(path, None, choice, shape, needs)
+) -> Result<ShownProfile> {
+    shown_profile_of(path, None, choice, shape, needs)
 }
 
-fn exhibit_of(
+fn shown_profile_of(
     path: &Path,
     collected: Option<CollectedProfile>,
     choice: &ChoiceFlags,
     shape: &ShapeFlags,
     needs: Needs,
-) -> Result<Exhibit> {
+) -> Result<ShownProfile> {
     map_large_blocks_apart();
     let mut warnings = Warnings::default();
     let read = ProfileReader {
@@ -235,31 +239,31 @@ fn exhibit_of(
     }
     .read(path, collected, &mut warnings);
     warn_all(&warnings);
-    let mut exhibit = read.with_context(|| input::cannot_read(path))?;
-    exhibit.profile.warnings = warnings;
+    let mut shown = read.with_context(|| input::cannot_read(path))?;
+    shown.profile.warnings = warnings;
 
     if shape.keeps_only_java() {
-        exhibit.profile.keep_java();
+        shown.profile.keep_java();
     }
     // Of several events, the filters may have left only a later one.
-    let sampled = exhibit.profile.bins.iter().map(|bin| bin.key.metric);
-    exhibit.metric = sampled.min().unwrap_or(exhibit.metric);
-    let has_none = exhibit.metric().is_some_and(|metric| !metric.has_samples);
-    let metrics = exhibit.profile.metrics.iter_enumerated();
+    let sampled = shown.profile.bins.iter().map(|bin| bin.key.metric);
+    shown.metric = sampled.min().unwrap_or(shown.metric);
+    let has_none = shown.metric().is_some_and(|metric| !metric.has_samples);
+    let metrics = shown.profile.metrics.iter_enumerated();
     for (id, metric) in metrics.filter(|(_, metric)| !metric.has_samples) {
         // Of perf's events, many are only there for their side effects.
-        if id == exhibit.metric
+        if id == shown.metric
             || (needs.every_event && choice.event.is_none() && metric.java.is_some())
         {
             say(&metric.meaning_of_none());
         }
     }
     ensure!(
-        has_none || exhibit.profile.has_weight(),
+        has_none || shown.profile.has_weight(),
         "no samples of {} are left to show. Loosen the filters, or record for longer",
         path.display()
     );
-    Ok(exhibit)
+    Ok(shown)
 }
 
 fn format_of(path: &Path) -> Result<Format> {
@@ -276,7 +280,7 @@ fn format_of(path: &Path) -> Result<Format> {
     ))
 }
 
-pub fn ensure_same_event(before: &Exhibit, after: &Exhibit) -> Result<()> {
+pub fn ensure_same_event(before: &ShownProfile, after: &ShownProfile) -> Result<()> {
     let (Some(before), Some(after)) = (before.metric(), after.metric()) else {
         return Ok(());
     };
@@ -295,7 +299,7 @@ pub fn ensure_same_event(before: &Exhibit, after: &Exhibit) -> Result<()> {
 
 /// Gives two profiles of one event the same unit, and two stretches the same length, so that their
 /// weights can be compared.
-pub fn weigh_alike(before: &mut Exhibit, after: &mut Exhibit) -> Result<()> {
+pub fn weigh_alike(before: &mut ShownProfile, after: &mut ShownProfile) -> Result<()> {
     before.profile.weigh_in_time(before.metric);
     after.profile.weigh_in_time(after.metric);
     let manner = |metric: &Metric| (metric.unit, metric.reach, metric.name.ends_with(":u"));

@@ -24,8 +24,8 @@ use crate::formats::jfr::starts_like_jfr;
 use crate::formats::perfdata::Recording;
 use crate::formats::period_name::PeriodName;
 use crate::model::profile::{Profile, Timing};
-use crate::model::{Facts, Metric, MetricId, choose_metric};
-use crate::output::report::{Exhibit, Format};
+use crate::model::{Metric, MetricId, SourceInfo, choose_metric};
+use crate::output::report::{Format, ShownProfile};
 use crate::sys::files;
 
 const NO_JVM_WARNING: &str = "the command started no JVM that loaded the agent. If it hands its \
@@ -78,7 +78,7 @@ pub struct ReportNeeds {
 
 /// All that reading a recording would give, collected while it was made.
 pub struct CollectedProfile {
-    pub facts: Facts,
+    pub info: SourceInfo,
     pub warnings: Warnings,
     pub samples: ProfileSink,
     pub map: CodeMap,
@@ -98,16 +98,16 @@ impl ProfileReader<'_> {
         path: &Path,
         collected: Option<CollectedProfile>,
         warnings: &mut Warnings,
-    ) -> Result<Exhibit> {
-        let mut exhibit = match collected {
+    ) -> Result<ShownProfile> {
+        let mut shown = match collected {
             Some(collected) => self.name_collected(collected, path, warnings)?,
             None => self.read_input(path, warnings)?,
         };
-        warnings.append(std::mem::take(&mut exhibit.profile.warnings));
-        Ok(exhibit)
+        warnings.append(std::mem::take(&mut shown.profile.warnings));
+        Ok(shown)
     }
 
-    fn read_input(&self, path: &Path, warnings: &mut Warnings) -> Result<Exhibit> {
+    fn read_input(&self, path: &Path, warnings: &mut Warnings) -> Result<ShownProfile> {
         Ok(match Input::open(path)? {
             Input::Periods(names) => self.read_folder(path, names, warnings)?,
             _ if self.choice.service.is_some() => {
@@ -131,7 +131,7 @@ impl ProfileReader<'_> {
         budget: Budget,
         path: &Path,
         warnings: &mut Warnings,
-    ) -> Result<Exhibit> {
+    ) -> Result<ShownProfile> {
         if starts_like_jfr(bytes) {
             return self.read_flight_recording(bytes, budget, warnings);
         }
@@ -145,7 +145,7 @@ impl ProfileReader<'_> {
         }
     }
 
-    fn read_pprof(&self, file: PprofFile, warnings: &mut Warnings) -> Result<Exhibit> {
+    fn read_pprof(&self, file: PprofFile, warnings: &mut Warnings) -> Result<ShownProfile> {
         if self.choice.has_times() {
             return wrong_call("the samples of one pprof have no times; drop --from and --to");
         }
@@ -159,7 +159,7 @@ impl ProfileReader<'_> {
         }
         let request = self.request(metrics, file.span.clone());
         let profile = file.profile(&request, self.shape.naming(self.needs.format))?;
-        Ok(Exhibit::new(profile, request.metrics[0]))
+        Ok(ShownProfile::new(profile, request.metrics[0]))
     }
 
     fn read_folder(
@@ -167,14 +167,14 @@ impl ProfileReader<'_> {
         path: &Path,
         names: Vec<PeriodName>,
         warnings: &mut Warnings,
-    ) -> Result<Exhibit> {
+    ) -> Result<ShownProfile> {
         let folder = WatchFolder::open(path, names, self.choice.service.as_deref())?;
         let request = self.request(
             self.wanted_metrics(&folder.metrics, warnings)?,
             self.chosen_part_of(&folder.span, Some(Duration::ZERO))?,
         );
         let profile = folder.profile(&request, self.shape.naming(self.needs.format))?;
-        Ok(Exhibit::new(profile, request.metrics[0]))
+        Ok(ShownProfile::new(profile, request.metrics[0]))
     }
 
     fn read_recording(
@@ -182,16 +182,16 @@ impl ProfileReader<'_> {
         recording: &Recording,
         path: &Path,
         warnings: &mut Warnings,
-    ) -> Result<Exhibit> {
+    ) -> Result<ShownProfile> {
         // The kernel is slow to list its symbols, and can do so during the survey.
         let kernel = KernelNamer::fetch_if(true);
         let file = PerfFile::open(recording, warnings)?;
-        let request = self.request_for(&file.facts, warnings)?;
+        let request = self.request_for(&file.info, warnings)?;
         let metric = request.metrics[0];
-        let symbols = Symbols::new(self.shape.naming(self.needs.format), kernel, &file.facts);
+        let symbols = Symbols::new(self.shape.naming(self.needs.format), kernel, &file.info);
         let paths = input::search_paths(path, &self.choice.dump);
         let outcome = profile_of(file, &paths, request, symbols)?;
-        Ok(self.exhibit_of(outcome, metric, warnings))
+        Ok(self.shown_profile_of(outcome, metric, warnings))
     }
 
     fn name_collected(
@@ -199,9 +199,9 @@ impl ProfileReader<'_> {
         collected: CollectedProfile,
         path: &Path,
         warnings: &mut Warnings,
-    ) -> Result<Exhibit> {
+    ) -> Result<ShownProfile> {
         let CollectedProfile {
-            facts,
+            info,
             samples,
             mut map,
             mut symbols,
@@ -212,20 +212,25 @@ impl ProfileReader<'_> {
         map.modules
             .search_again(input::search_paths(path, &[]).kept);
         symbols.forget_files(&map);
-        let request = self.request_for(&facts, warnings)?;
+        let request = self.request_for(&info, warnings)?;
         let metric = request.metrics[0];
-        let outcome = samples.into_profile(map, &facts, request, symbols);
-        Ok(self.exhibit_of(outcome, metric, warnings))
+        let outcome = samples.into_profile(map, &info, request, symbols);
+        Ok(self.shown_profile_of(outcome, metric, warnings))
     }
 
-    fn request_for(&self, facts: &Facts, warnings: &mut Warnings) -> Result<ProfileRequest> {
+    fn request_for(&self, info: &SourceInfo, warnings: &mut Warnings) -> Result<ProfileRequest> {
         Ok(self.request(
-            self.wanted_metrics(&facts.metrics, warnings)?,
-            self.chosen_part_of_recording(&facts.span, facts.clock.origin_date)?,
+            self.wanted_metrics(&info.metrics, warnings)?,
+            self.chosen_part_of_recording(&info.span, info.clock.origin_date)?,
         ))
     }
 
-    fn exhibit_of(&self, outcome: Outcome, metric: MetricId, warnings: &mut Warnings) -> Exhibit {
+    fn shown_profile_of(
+        &self,
+        outcome: Outcome,
+        metric: MetricId,
+        warnings: &mut Warnings,
+    ) -> ShownProfile {
         let Outcome {
             profile,
             code,
@@ -234,7 +239,7 @@ impl ProfileReader<'_> {
         if self.choice.expects_java && !has_dumps {
             warnings.add(NO_JVM_WARNING);
         }
-        Exhibit {
+        ShownProfile {
             profile,
             metric,
             code,
@@ -246,7 +251,7 @@ impl ProfileReader<'_> {
         bytes: &[u8],
         budget: Budget,
         warnings: &mut Warnings,
-    ) -> Result<Exhibit> {
+    ) -> Result<ShownProfile> {
         let recording = FlightRecording::open(bytes, budget, warnings)?;
         let request = self.request(
             self.wanted_metrics(&recording.metrics, warnings)?,
@@ -254,7 +259,7 @@ impl ProfileReader<'_> {
         );
         let profile = recording.profile(&request, self.shape.naming(self.needs.format))?;
         let start_of_source = recording.span.start;
-        Ok(Exhibit::new(
+        Ok(ShownProfile::new(
             Profile {
                 start_of_source,
                 ..profile
@@ -321,7 +326,7 @@ impl ProfileReader<'_> {
         Ok(start..end)
     }
 
-    fn read_collapsed(&self, bytes: &[u8], budget: Budget) -> Result<Exhibit> {
+    fn read_collapsed(&self, bytes: &[u8], budget: Budget) -> Result<ShownProfile> {
         ensure!(
             !bytes.is_empty(),
             "it is empty. Expected a perf recording, a flight recording, a pprof, or collapsed stacks"
@@ -343,6 +348,6 @@ impl ProfileReader<'_> {
                 "collapsed stacks have no events or times, so they make no flight recording. Choose another output",
             );
         }
-        Ok(Exhibit::new(profile, MetricId::from(0)))
+        Ok(ShownProfile::new(profile, MetricId::from(0)))
     }
 }

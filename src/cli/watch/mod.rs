@@ -5,13 +5,13 @@
 //! ```
 //!
 //! `watcher` drives all this in rounds, on one thread. It never waits for a JVM or for the store:
-//! each JVM's `keeper` does the attaching, and the store's courier does the sending. All JVMs share
+//! each JVM's `lease_holder` does the attaching, and the store's courier does the sending. All JVMs share
 //! the samplers and the code map, so a library that they share is read once.
 
 mod crash;
 mod finder;
 mod flags;
-mod keeper;
+mod lease_holder;
 mod watcher;
 
 use std::time::Duration;

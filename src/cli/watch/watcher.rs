@@ -9,20 +9,20 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::WatchSettings;
 use super::finder::Finder;
-use super::keeper::{Attaching, Attachment, KeeperHandle, News, PAUSE_AFTER_LOSS};
+use super::lease_holder::{Attaching, Attachment, HolderHandle, LeaseEvent, PAUSE_AFTER_LOSS};
 use crate::analysis::codemap::{GrowingDumps, SearchPaths, ThreadNames};
 use crate::analysis::stream::Stream;
 use crate::analysis::symbols::KernelNamer;
 use crate::base::{Pid, Time};
 use crate::capture::attach::{AgentFile, NamedJvm};
 use crate::capture::sampler::{JavaSettings, Samplers, Sampling, SamplingPlan, StackCapture};
-use crate::cli::record::{Interrupts, SamplerWish, choose_own_sampler};
+use crate::cli::record::{Interrupts, SamplerSettings, choose_own_sampler};
 use crate::formats::perfdata::LARGEST_STACK_COPY;
 use crate::hotspot::allocation::has_allocation_events;
 use crate::model::{Change, JavaMetric, MetricId};
 use crate::output::store::{JvmLabels, Log, Periods, Store, ThrottledCount};
 use crate::sys::clock;
-use crate::sys::files::{Custody, without_path};
+use crate::sys::files::{FileAccess, without_path};
 use crate::sys::process::map_large_blocks_apart;
 use crate::sys::procfs::{self, StartTicks};
 
@@ -48,7 +48,7 @@ pub fn watch(settings: &WatchSettings, agent: &AgentFile, log: Log) -> Result<()
         .map_or(Time::NEVER, |time| clock::now() + time);
     while clock::now() < end && interrupts.take_pending().is_none() && !watcher.is_over() {
         watcher.take_on_new_jvms();
-        watcher.take_news(ROUND.min(end.since(clock::now())))?;
+        watcher.take_lease_events(ROUND.min(end.since(clock::now())))?;
         watcher.run_round()?;
     }
     watcher.finish()
@@ -57,8 +57,8 @@ pub fn watch(settings: &WatchSettings, agent: &AgentFile, log: Log) -> Result<()
 struct KnownJvm {
     labels: Arc<JvmLabels>,
     /// `None` once the keeper has ended, or has been told to.
-    keeper: Option<KeeperHandle>,
-    is_keeper_done: bool,
+    lease_holder: Option<HolderHandle>,
+    is_holder_done: bool,
     was_sampled: bool,
     start: Option<StartTicks>,
     stage: Stage,
@@ -81,7 +81,7 @@ struct Watcher<'a> {
     log: Log,
     finder: Finder,
     attaching: Arc<Attaching>,
-    news: Receiver<(Pid, News)>,
+    lease_events: Receiver<(Pid, LeaseEvent)>,
     jvms: FxHashMap<Pid, KnownJvm>,
     crashed_services: FxHashSet<String>,
     has_sampled: bool,
@@ -101,12 +101,12 @@ impl<'a> Watcher<'a> {
             anyhow!("cannot copy libraries: {cause}. Set TMPDIR to a folder that can be written")
         })?;
         let samplers = prepare_samplers(settings, log)?;
-        let (sender, news) = channel();
+        let (sender, lease_events) = channel();
         let attaching = Attaching {
             agent: agent.clone(),
             options: format!("{AGENT_OPTIONS},{}", settings.agent_options),
             needs_socket: samplers.needs_socket(),
-            news: sender,
+            lease_events: sender,
             log,
         };
         Ok(Self {
@@ -114,7 +114,7 @@ impl<'a> Watcher<'a> {
             log,
             finder: Finder::new(settings.jvms.clone()),
             attaching: Arc::new(attaching),
-            news,
+            lease_events,
             jvms: FxHashMap::default(),
             crashed_services: FxHashSet::default(),
             has_sampled: false,
@@ -142,11 +142,11 @@ impl<'a> Watcher<'a> {
             self.stop_sampling(pid)?;
         }
         for jvm in self.jvms.values_mut() {
-            jvm.keeper = None;
+            jvm.lease_holder = None;
         }
         let deadline = clock::now() + TIME_TO_DETACH;
-        while self.jvms.values().any(|jvm| !jvm.is_keeper_done) && clock::now() < deadline {
-            self.take_news(deadline.since(clock::now()))?;
+        while self.jvms.values().any(|jvm| !jvm.is_holder_done) && clock::now() < deadline {
+            self.take_lease_events(deadline.since(clock::now()))?;
         }
 
         self.run_round()?;
@@ -180,39 +180,44 @@ impl Watcher<'_> {
                 "a JVM of that service has crashed while it was watched"
             ))
         } else {
-            KeeperHandle::start(Arc::clone(&labels), Arc::clone(&self.attaching))
+            HolderHandle::start(Arc::clone(&labels), Arc::clone(&self.attaching))
         };
         if let Err(error) = &started {
             (self.log)(&format!("skipping {labels}: {error:#}"));
         }
         KnownJvm {
             labels,
-            is_keeper_done: started.is_err(),
+            is_holder_done: started.is_err(),
             was_sampled: false,
             start: procfs::start_ticks(found.pid),
             stage: match started {
                 Ok(_) => Stage::Attaching,
                 Err(_) => Stage::Unsampled,
             },
-            keeper: started.ok(),
+            lease_holder: started.ok(),
         }
     }
 
-    /// Waits for the first news for at most `patience`.
-    fn take_news(&mut self, patience: Duration) -> Result<()> {
-        let first = self.news.recv_timeout(patience).ok();
-        let all: Vec<_> = first.into_iter().chain(self.news.try_iter()).collect();
-        for (pid, news) in all {
+    /// Waits for the first news for at most `timeout`.
+    fn take_lease_events(&mut self, timeout: Duration) -> Result<()> {
+        let first = self.lease_events.recv_timeout(timeout).ok();
+        let all: Vec<_> = first
+            .into_iter()
+            .chain(self.lease_events.try_iter())
+            .collect();
+        for (pid, lease_events) in all {
             let Some(jvm) = self.jvms.get_mut(&pid) else {
                 continue;
             };
-            match news {
-                News::Attached(_) if self.is_ending => {}
-                News::Attached(attachment) => self.start_sampling(pid, attachment)?,
-                News::NotAttached if jvm.stage == Stage::Attaching => jvm.stage = Stage::Unsampled,
-                News::NotAttached => {}
-                News::Detached => self.stop_sampling(pid)?,
-                News::Done { crash } => self.note_keeper_done(pid, crash),
+            match lease_events {
+                LeaseEvent::Attached(_) if self.is_ending => {}
+                LeaseEvent::Attached(attachment) => self.start_sampling(pid, attachment)?,
+                LeaseEvent::NotAttached if jvm.stage == Stage::Attaching => {
+                    jvm.stage = Stage::Unsampled;
+                }
+                LeaseEvent::NotAttached => {}
+                LeaseEvent::Detached => self.stop_sampling(pid)?,
+                LeaseEvent::Done { crash } => self.note_holder_done(pid, crash),
             }
         }
         Ok(())
@@ -225,7 +230,7 @@ impl Watcher<'_> {
         let labels = &jvm.labels;
         if let Err(error) = self.sampling.add(pid, attachment.listener) {
             (self.log)(&format!("skipping {labels}: {error:#}"));
-            jvm.keeper = None;
+            jvm.lease_holder = None;
             jvm.stage = Stage::Unsampled;
             return self.sampling.remove(pid);
         }
@@ -260,7 +265,7 @@ impl Watcher<'_> {
         Ok(())
     }
 
-    fn note_keeper_done(&mut self, pid: Pid, crash: Option<String>) {
+    fn note_holder_done(&mut self, pid: Pid, crash: Option<String>) {
         let Some(jvm) = self.jvms.get_mut(&pid) else {
             return;
         };
@@ -271,11 +276,11 @@ impl Watcher<'_> {
                  attaches to no more JVMs of that service until this watch is restarted"
             ));
             self.crashed_services.insert(labels.own_service.clone());
-        } else if jvm.keeper.is_some() && jvm.was_sampled {
+        } else if jvm.lease_holder.is_some() && jvm.was_sampled {
             (self.log)(&format!("{labels} has ended"));
         }
-        jvm.keeper = None;
-        jvm.is_keeper_done = true;
+        jvm.lease_holder = None;
+        jvm.is_holder_done = true;
         if jvm.stage == Stage::Attaching {
             jvm.stage = Stage::Unsampled;
         }
@@ -309,7 +314,7 @@ impl Watcher<'_> {
                 let is_overdue = self.stream.map.next_watermark_due(pid) < clock::now();
                 *silent_rounds = if is_overdue { *silent_rounds + 1 } else { 0 };
                 if *silent_rounds >= MOST_SILENT_ROUNDS
-                    && let Some(keeper) = &mut jvm.keeper
+                    && let Some(lease_holder) = &mut jvm.lease_holder
                 {
                     (self.log)(&format!(
                         "warning: the agent in {} has fallen silent: it was detached, its files \
@@ -317,7 +322,7 @@ impl Watcher<'_> {
                          {PAUSE_AFTER_LOSS:?}",
                         jvm.labels
                     ));
-                    keeper.start_over();
+                    lease_holder.start_over();
                     self.stop_sampling(pid)?;
                 }
             }
@@ -327,7 +332,7 @@ impl Watcher<'_> {
                 self.stream.sink.remove_jvm(pid);
             }
             // A JVM that is skipped is remembered while it lives, so that it is not found again.
-            Stage::Unsampled if jvm.is_keeper_done && !is_running(pid, jvm.start) => {
+            Stage::Unsampled if jvm.is_holder_done && !is_running(pid, jvm.start) => {
                 self.jvms.remove(&pid);
                 self.finder.forget_pid(pid);
             }
@@ -370,25 +375,25 @@ fn prepare_samplers(settings: &WatchSettings, log: Log) -> Result<Samplers> {
     let mut plan = SamplingPlan::new(&Vec::from_iter(names), java, settings.frequency, stacks)
         .expect("the samplers know every event that can be watched");
     plan.is_continuous = true;
-    let wish = SamplerWish {
+    let wanted = SamplerSettings {
         name: settings.sampler,
         stack_size: None,
     };
-    Ok(choose_own_sampler(wish, plan, None, &log)?.into_unconnected())
+    Ok(choose_own_sampler(wanted, plan, None, &log)?.into_unconnected())
 }
 
 pub fn stream_for(samplers: &Samplers, period: Duration) -> Result<Stream<Periods>> {
-    let facts = samplers.plan.facts();
+    let info = samplers.plan.info();
     let paths = SearchPaths {
-        custody: Custody::Copied,
+        access: FileAccess::Copied,
         ..SearchPaths::default()
     };
     let thread_names = ThreadNames::new(clock::now(), samplers.has_inner_tids());
     let dumps = GrowingDumps::new(&paths, thread_names)?;
     let periods = Periods::new(
-        &facts,
+        &info,
         period,
         KernelNamer::fetch_if(samplers.plan.has_kernel_frames()),
     );
-    Ok(Stream::new(&facts, &paths, dumps, periods))
+    Ok(Stream::new(&info, &paths, dumps, periods))
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 
-use super::filter::Verdict;
+use super::filter::FilterMatch;
 use super::{Amount, Bin, BinKey, Filter, NodeId, Profile, ThreadNumber};
 use crate::base::Time;
 use crate::base::table::Table;
@@ -65,7 +65,7 @@ pub struct Observation {
 #[derive(Clone, Copy)]
 pub struct Adopted {
     pub frame: FrameId,
-    pub verdict: Verdict,
+    pub filter_match: FilterMatch,
 }
 
 /// A frame of a stack that was added earlier, and the stack from the root up to it.
@@ -74,7 +74,7 @@ struct PathStep {
     /// In the caller's table.
     frame: FrameId,
     node: NodeId,
-    verdict: Verdict,
+    filter_match: FilterMatch,
 }
 
 pub struct ProfileBuilder {
@@ -149,8 +149,8 @@ impl ProfileBuilder {
     }
 
     /// Whether the filter admits a stack whose frames together have this verdict.
-    pub fn admits(&self, verdict: Verdict) -> bool {
-        self.filter.admits(verdict)
+    pub fn admits(&self, filter_match: FilterMatch) -> bool {
+        self.filter.admits(filter_match)
     }
 
     /// The stack that an adopted frame ends, when `caller` has called it.
@@ -183,24 +183,27 @@ impl ProfileBuilder {
         path.truncate(shared);
         let new_frames = &stack[..stack.len() - shared];
 
-        let shared_verdict = path.last().map(|step| step.verdict).unwrap_or_default();
-        let mut verdict = shared_verdict;
+        let shared_match = path
+            .last()
+            .map(|step| step.filter_match)
+            .unwrap_or_default();
+        let mut filter_match = shared_match;
         for &frame in new_frames {
-            verdict = verdict.and(self.adopt(table, frame).verdict);
+            filter_match = filter_match.and(self.adopt(table, frame).filter_match);
         }
-        if !self.filter.admits(verdict) {
+        if !self.filter.admits(filter_match) {
             return None;
         }
 
-        let mut verdict = shared_verdict;
+        let mut filter_match = shared_match;
         for &frame in new_frames.iter().rev() {
             let adopted = self.adopt(table, frame);
-            verdict = verdict.and(adopted.verdict);
+            filter_match = filter_match.and(adopted.filter_match);
             let node = self.stack(path.last().map(|step| step.node), adopted.frame);
             path.push(PathStep {
                 frame,
                 node,
-                verdict,
+                filter_match,
             });
         }
         path.last().map(|step| step.node)
@@ -219,7 +222,7 @@ impl ProfileBuilder {
                 symbol: own_symbol,
                 ..table.frames()[id]
             }),
-            verdict: self.filter.judge(symbol, &table.frames()[id]),
+            filter_match: self.filter.judge(symbol, &table.frames()[id]),
         };
         self.adopted.resize(table.frames().len(), None);
         self.adopted[id] = Some(adopted);

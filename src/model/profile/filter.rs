@@ -18,12 +18,12 @@ pub struct Filter {
 
 /// What the filter makes of one frame, or of several together.
 #[derive(Clone, Copy, Default)]
-pub struct Verdict {
+pub struct FilterMatch {
     is_included: bool,
     is_excluded: bool,
 }
 
-impl Verdict {
+impl FilterMatch {
     pub fn and(self, other: Self) -> Self {
         Self {
             is_included: self.is_included || other.is_included,
@@ -33,7 +33,7 @@ impl Verdict {
 }
 
 impl Filter {
-    pub(super) fn judge(&self, symbol: &Symbol, frame: &Frame) -> Verdict {
+    pub(super) fn judge(&self, symbol: &Symbol, frame: &Frame) -> FilterMatch {
         let respelled = self.style.map(|style| Symbol {
             name: restyle(&symbol.name, style),
             ..symbol.clone()
@@ -44,15 +44,15 @@ impl Filter {
                 .iter()
                 .any(|pattern| pattern.matches_frame(symbol, frame))
         };
-        Verdict {
+        FilterMatch {
             is_included: matches(&self.include),
             is_excluded: matches(&self.exclude),
         }
     }
 
-    /// `verdict` is that of all the frames of a stack.
-    pub(super) fn admits(&self, verdict: Verdict) -> bool {
-        (verdict.is_included || self.include.is_empty()) && !verdict.is_excluded
+    /// `filter_match` is that of all the frames of a stack.
+    pub(super) fn admits(&self, filter_match: FilterMatch) -> bool {
+        (filter_match.is_included || self.include.is_empty()) && !filter_match.is_excluded
     }
 
     pub(super) fn admits_thread(&self, thread: &Thread) -> bool {

@@ -14,7 +14,7 @@ use std::time::Duration;
 pub use activity::Activity;
 pub use builder::{Observation, ProfileBuilder, Timing};
 pub use coverage::Coverage;
-pub use filter::{Filter, Verdict};
+pub use filter::{Filter, FilterMatch};
 pub use pattern::Pattern;
 pub use reshape::{Grouping, Relation};
 pub use tree::{Children, Merged, Node, NodeId, Tree, Visit};

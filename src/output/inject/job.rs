@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::analysis::codemap::{CodeMap, Gap, Place, ProcessId, SearchPaths};
+use crate::analysis::codemap::{CodeMap, Place, ProcessId, SearchPaths, UnnamedReason};
 use crate::analysis::perf_file::DeferredChains;
 use crate::analysis::unwind::{Site, Step, Unwinder};
 use crate::formats::perfdata::{EventAttr, Recording, SampleRecord};
@@ -115,7 +115,9 @@ impl<'a> InjectJob<'a> {
 /// site.
 pub fn is_stale(site: Site) -> bool {
     match site {
-        Site::At(Place::Anonymous(gap)) => !matches!(gap, Gap::NoDump | Gap::NotInDump),
+        Site::At(Place::Anonymous(gap)) => {
+            !matches!(gap, UnnamedReason::NoDump | UnnamedReason::NotInDump)
+        }
         _ => false,
     }
 }

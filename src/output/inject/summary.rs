@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::analysis::codemap::{Gap, Place};
+use crate::analysis::codemap::{Place, UnnamedReason};
 
 /// Counts the samples that were taken in generated code.
 #[derive(Default)]
 pub struct Summary {
     named: u64,
-    unnamed: BTreeMap<Gap, u64>,
+    unnamed: BTreeMap<UnnamedReason, u64>,
     elsewhere: u64,
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::Exhibit;
+use super::ShownProfile;
 use crate::model::profile::Coverage;
 
 #[derive(Clone, Copy, Debug)]
@@ -16,10 +16,11 @@ pub struct Durations {
 
 impl Durations {
     /// `None` unless both are known.
-    pub fn of(first: &Exhibit, second: &Exhibit) -> Option<Self> {
-        let is_stretch = |side: &Exhibit| side.profile.coverage != Coverage::Run;
+    pub fn of(first: &ShownProfile, second: &ShownProfile) -> Option<Self> {
+        let is_stretch = |side: &ShownProfile| side.profile.coverage != Coverage::Run;
         // The ends of two runs are like work only if as much is left out of each.
-        let skipped = |side: &Exhibit| side.profile.span.start.since(side.profile.start_of_source);
+        let skipped =
+            |side: &ShownProfile| side.profile.span.start.since(side.profile.start_of_source);
         Some(Self {
             first: first.profile.duration()?,
             second: second.profile.duration()?,

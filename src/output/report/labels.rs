@@ -10,7 +10,7 @@ use crate::model::{Frame, FrameId, FrameKind, FrameTable, Symbol, Thread};
 
 /// What becomes part of the names in a report.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Labels {
+pub struct NameDetails {
     /// Each stack starts with its thread.
     pub threads: bool,
     pub lines: bool,
@@ -34,8 +34,8 @@ pub struct ShownFrame {
     pub kind: FrameKind,
 }
 
-pub struct Labeller {
-    pub labels: Labels,
+pub struct NameSpeller {
+    pub labels: NameDetails,
     /// Thread ids differ between the two sides of a comparison, so there they are left out.
     shows_thread_ids: bool,
     /// The names that stand for functions of several modules.
@@ -46,8 +46,11 @@ pub struct Labeller {
     frame_ids: FxHashMap<ShownFrame, FrameId>,
 }
 
-impl Labeller {
-    pub fn new<'a>(labels: Labels, profiles: impl ExactSizeIterator<Item = &'a Profile>) -> Self {
+impl NameSpeller {
+    pub fn new<'a>(
+        labels: NameDetails,
+        profiles: impl ExactSizeIterator<Item = &'a Profile>,
+    ) -> Self {
         let shows_thread_ids = profiles.len() == 1;
         // Each profile is judged alone, since a library may have another name in the next one.
         let mut ambiguous = FxHashSet::default();

@@ -33,9 +33,9 @@ pub use durations::Durations;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 pub use jfr::write_jfr;
-pub use labels::Labels;
+pub use labels::NameDetails;
 pub use sources::Sources;
-pub use view::{Exhibit, Focus, View};
+pub use view::{Focus, ShownProfile, View};
 
 use crate::model::profile::Timing;
 

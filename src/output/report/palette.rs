@@ -95,11 +95,11 @@ mod tests {
     }
 
     /// In CIELAB, where a distance of 2 can just be seen.
-    fn as_seen(kind: FrameKind, sight: &Matrix) -> [f64; 3] {
+    fn as_seen(kind: FrameKind, observation: &Matrix) -> [f64; 3] {
         let [_, channels @ ..] = Swatch::of(kind).colour.0.to_be_bytes();
         let linear =
             channels.map(|channel| ((f64::from(channel) / 255.0 + 0.055) / 1.055).powf(2.4));
-        let [reddish, light, bluish] = times(&TO_XYZ, times(sight, linear)).map(f64::cbrt);
+        let [reddish, light, bluish] = times(&TO_XYZ, times(observation, linear)).map(f64::cbrt);
         [
             116.0 * light - 16.0,
             500.0 * (reddish - light),
@@ -111,12 +111,12 @@ mod tests {
     fn the_kinds_can_be_told_apart_with_colour_blindness() {
         let mut kinds = FrameKind::ALL.to_vec();
         kinds.retain(|kind| !matches!(kind, FrameKind::Compiled | FrameKind::Java));
-        for sight in &SIGHTS {
+        for observation in &SIGHTS {
             for (position, &first) in kinds.iter().enumerate() {
                 for &second in &kinds[..position] {
-                    let pairs = as_seen(first, sight)
+                    let pairs = as_seen(first, observation)
                         .into_iter()
-                        .zip(as_seen(second, sight));
+                        .zip(as_seen(second, observation));
                     let distance = pairs.map(|(a, b)| (a - b).powi(2)).sum::<f64>().sqrt();
                     assert!(distance > 18.0, "{first:?} and {second:?}: {distance}");
                 }

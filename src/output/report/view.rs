@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::amounts;
 use super::durations::Durations;
-use super::labels::{FunctionId, Labeller, Labels, ShownFrame, ShownFunction};
+use super::labels::{FunctionId, NameDetails, NameSpeller, ShownFrame, ShownFunction};
 use super::noise::Estimate;
 use super::sides::{Side, Weights};
 use super::sources::Sources;
@@ -24,14 +24,14 @@ use crate::model::profile::{
 use crate::model::{FrameId, JavaMetric, Metric, MetricId, Reach, Thread, Unit};
 
 /// A profile, and the metric of it that is to be shown.
-pub struct Exhibit {
+pub struct ShownProfile {
     pub profile: Profile,
     pub metric: MetricId,
     /// Only if it was asked for, and the input is a recording.
     pub code: Option<(RecordedCode, Symbols)>,
 }
 
-impl Exhibit {
+impl ShownProfile {
     pub fn new(profile: Profile, metric: MetricId) -> Self {
         Self {
             profile,
@@ -138,19 +138,23 @@ pub struct FunctionTree {
 
 impl View {
     /// Two exhibits make a comparison.
-    pub fn new(title: &str, exhibits: Vec<Exhibit>, labels: Labels) -> Self {
-        let mut labeller = Labeller::new(labels, exhibits.iter().map(|exhibit| &exhibit.profile));
+    pub fn new(title: &str, profiles: Vec<ShownProfile>, labels: NameDetails) -> Self {
+        let mut speller = NameSpeller::new(labels, profiles.iter().map(|shown| &shown.profile));
         let mut view = Self {
             title: single_line(title).into_owned(),
-            metric: exhibits.iter().rev().find_map(Exhibit::metric).cloned(),
-            is_comparison: exhibits.len() > 1,
+            metric: profiles
+                .iter()
+                .rev()
+                .find_map(ShownProfile::metric)
+                .cloned(),
+            is_comparison: profiles.len() > 1,
             has_thread_roots: labels.threads,
             ..Self::default()
         };
-        if let [first, second] = &exhibits[..] {
+        if let [first, second] = &profiles[..] {
             view.durations = Durations::of(first, second);
         }
-        if let [only] = &exhibits[..] {
+        if let [only] = &profiles[..] {
             view.span = only.profile.span.clone();
             view.coverage = only.profile.coverage;
             view.origin_date = only.profile.origin_date;
@@ -163,23 +167,23 @@ impl View {
             view.other_metrics = others.map(|(_, other)| other.name.clone()).collect();
             view.warnings = only.profile.warnings.clone();
         }
-        for (side, exhibit) in [Side::First, Side::Second].into_iter().zip(exhibits) {
-            view.add(side, exhibit, &mut labeller);
+        for (side, shown) in [Side::First, Side::Second].into_iter().zip(profiles) {
+            view.add(side, shown, &mut speller);
         }
-        (view.functions, view.frames) = labeller.finish();
+        (view.functions, view.frames) = speller.finish();
         view
     }
 
-    fn add(&mut self, side: Side, exhibit: Exhibit, labeller: &mut Labeller) {
-        let Exhibit {
+    fn add(&mut self, side: Side, shown: ShownProfile, speller: &mut NameSpeller) {
+        let ShownProfile {
             mut profile,
             metric,
             ..
-        } = exhibit;
-        let frames = labeller.label_all(&profile.frames);
+        } = shown;
+        let frames = speller.label_all(&profile.frames);
         let keeps_ids = frames.iter_enumerated().all(|(old, &new)| old == new);
         // The tree is most of a profile, and mostly serves as it is.
-        let takes_tree = side == Side::First && keeps_ids && !labeller.labels.threads;
+        let takes_tree = side == Side::First && keeps_ids && !speller.labels.threads;
         if takes_tree {
             self.stacks = std::mem::take(&mut profile.stacks);
         }
@@ -196,7 +200,7 @@ impl View {
             let mut stack = bin.key.stack;
             if !takes_tree {
                 let root = *roots.entry(bin.key.thread).or_insert_with(|| {
-                    let frame = labeller.thread_root(&profile.threads[bin.key.thread])?;
+                    let frame = speller.thread_root(&profile.threads[bin.key.thread])?;
                     Some(self.stacks.child(None, frame))
                 });
                 stack = graft.copy(stack, root, &mut self.stacks);

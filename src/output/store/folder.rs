@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use prost::Message;
 
 use super::series::Series;
-use super::{Carrier, Failure, Parcel, gzipped};
+use super::{Failure, Parcel, Transport, gzipped};
 use crate::base::Time;
 use crate::formats::period_name::{PeriodName, service_in_name};
 use crate::formats::pprof::{NamedFrame, STRETCH_COMMENT, THREAD_LABEL};
@@ -85,7 +85,7 @@ fn encode(series: Series) -> Vec<u8> {
     writer.builder.pprof.encode_to_vec()
 }
 
-pub struct FolderCarrier {
+pub struct FolderTransport {
     path: PathBuf,
     limits: FolderLimits,
     /// What our files take, as far as we know.
@@ -93,7 +93,7 @@ pub struct FolderCarrier {
     next_sweep: Time,
 }
 
-impl FolderCarrier {
+impl FolderTransport {
     pub fn open(path: &Path, limits: FolderLimits) -> Result<Self> {
         let tried = fs::create_dir_all(path).and_then(|()| Output::staged(&path.join("a"), 0));
         tried.map_err(|error| {
@@ -154,7 +154,7 @@ impl FolderCarrier {
     }
 }
 
-impl Carrier for FolderCarrier {
+impl Transport for FolderTransport {
     fn name(&self) -> String {
         self.path.display().to_string()
     }

@@ -12,7 +12,7 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use super::credentials::{Authorization, Secret};
-use super::{Carrier, Failure, Parcel, otlp};
+use super::{Failure, Parcel, Transport, otlp};
 use crate::base::text::{shortened, single_line};
 use crate::output::store::Log;
 
@@ -57,7 +57,7 @@ pub struct UrlSettings {
     pub authorization: Option<Authorization>,
 }
 
-pub struct HttpCarrier {
+pub struct HttpTransport {
     agent: Agent,
     url: String,
     protocol: Protocol,
@@ -65,7 +65,7 @@ pub struct HttpCarrier {
     authorization: Option<Authorization>,
 }
 
-impl HttpCarrier {
+impl HttpTransport {
     pub fn new(settings: &UrlSettings, log: Log) -> Result<Self> {
         let is_encrypted = settings.url.scheme_str() == Some("https");
         if let Some(authorization) = &settings.authorization {
@@ -126,7 +126,7 @@ impl HttpCarrier {
     }
 }
 
-impl Carrier for HttpCarrier {
+impl Transport for HttpTransport {
     fn name(&self) -> String {
         self.url.clone()
     }

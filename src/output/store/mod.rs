@@ -1,7 +1,7 @@
 //! Where profiles go: to a folder, or to a URL.
 //!
 //! A period is packed at once into *parcels*, each of which is one file or one request. They wait in
-//! the `outbox`, from which a thread of its own hands them to a `Carrier`.
+//! the `outbox`, from which a thread of its own hands them to a `Transport`.
 
 mod credentials;
 mod folder;
@@ -23,9 +23,9 @@ use anyhow::Result;
 pub use credentials::{Authorization, CredentialSource, Scheme};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use folder::FolderCarrier;
 pub use folder::FolderLimits;
-use http::HttpCarrier;
+use folder::FolderTransport;
+use http::HttpTransport;
 #[cfg(feature = "_fuzzing")]
 pub use http::parse_retry_after;
 pub use http::{Protocol, UrlSettings};
@@ -56,7 +56,7 @@ enum Failure {
     Refused(String),
 }
 
-trait Carrier: Send {
+trait Transport: Send {
     /// The store, as a log names it.
     fn name(&self) -> String;
 
@@ -77,21 +77,22 @@ pub struct Store {
 impl Store {
     /// Fails for whatever can be known to be wrong before the first parcel.
     pub fn open(destination: &Destination, queue_size: usize, log: Log) -> Result<Self> {
-        let (pack, carrier): (Packer, Box<dyn Carrier>) = match destination {
-            Destination::Folder(path, limits) => {
-                (folder::pack, Box::new(FolderCarrier::open(path, *limits)?))
-            }
+        let (pack, transport): (Packer, Box<dyn Transport>) = match destination {
+            Destination::Folder(path, limits) => (
+                folder::pack,
+                Box::new(FolderTransport::open(path, *limits)?),
+            ),
             Destination::Url(settings) => {
                 let pack = match settings.protocol {
                     Protocol::Pyroscope => pyroscope::pack,
                     Protocol::Otlp => otlp::pack,
                 };
-                (pack, Box::new(HttpCarrier::new(settings, log)?))
+                (pack, Box::new(HttpTransport::new(settings, log)?))
             }
         };
         Ok(Self {
             pack,
-            outbox: Outbox::start(carrier, queue_size, log)?,
+            outbox: Outbox::start(transport, queue_size, log)?,
         })
     }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 use parking_lot::{Condvar, Mutex};
 
-use super::{Carrier, Failure, Parcel};
+use super::{Failure, Parcel, Transport};
 use crate::base::phases::Phases;
 use crate::output::report::spell_count;
 use crate::output::store::{Log, ThrottledCount};
@@ -87,16 +87,16 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn start(carrier: Box<dyn Carrier>, capacity: usize, log: Log) -> Result<Self> {
+    pub fn start(transport: Box<dyn Transport>, capacity: usize, log: Log) -> Result<Self> {
         let shared = Arc::new(Shared {
             state: Mutex::default(),
             changed: Condvar::new(),
-            store_name: carrier.name(),
+            store_name: transport.name(),
             log,
         });
         let mut courier = Courier {
             shared: Arc::clone(&shared),
-            carrier,
+            transport,
             back_off: None,
             failures: ThrottledCount::default(),
             has_told_of_failure: false,
@@ -159,7 +159,7 @@ impl Outbox {
 
 struct Courier {
     shared: Arc<Shared>,
-    carrier: Box<dyn Carrier>,
+    transport: Box<dyn Transport>,
     /// The longest pause after the last attempt, if that has failed.
     back_off: Option<Duration>,
     failures: ThrottledCount,
@@ -171,7 +171,7 @@ impl Courier {
     fn run(&mut self) {
         loop {
             let next = self.take_next();
-            match self.carrier.deliver(&next.parcel) {
+            match self.transport.deliver(&next.parcel) {
                 Ok(()) => self.note_stored(),
                 Err(Failure::Refused(reason)) => self.note_refused(&reason),
                 Err(Failure::Temporary { reason, pause }) => {
@@ -189,7 +189,7 @@ impl Courier {
         self.shared.changed.notify_all();
         loop {
             match state.pop_oldest() {
-                Some(next) if next.since.elapsed() > self.carrier.longest_wait() => {
+                Some(next) if next.since.elapsed() > self.transport.longest_wait() => {
                     state.dropped.add(1);
                 }
                 Some(next) => {

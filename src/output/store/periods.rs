@@ -16,7 +16,7 @@ use crate::analysis::unwind::Step;
 use crate::base::table::Table;
 use crate::base::{Pid, Time};
 use crate::model::profile::{Filter, Profile, ProfileBuilder, ThreadNumber, Timing};
-use crate::model::{Event, Facts, Metric, MetricId, Sample};
+use crate::model::{Event, Metric, MetricId, Sample, SourceInfo};
 use crate::sys::clock;
 
 /// Two readings of the clocks never quite agree. A greater difference than this means that someone
@@ -83,20 +83,20 @@ pub struct Periods {
 }
 
 impl Periods {
-    pub fn new(facts: &Facts, length: Duration, kernel: KernelNamer) -> Self {
+    pub fn new(info: &SourceInfo, length: Duration, kernel: KernelNamer) -> Self {
         let naming = Naming {
             inlines: true,
             lines: LinesWanted::OfGeneratedCode,
             ..Naming::default()
         };
         Self {
-            metrics: facts.metrics.clone(),
+            metrics: info.metrics.clone(),
             length,
             origin_date: clock::origin_date(),
             jvms: FxHashMap::default(),
             finished: Vec::new(),
             lost_samples: 0,
-            symbols: Symbols::new(naming, kernel, facts),
+            symbols: Symbols::new(naming, kernel, info),
         }
     }
 

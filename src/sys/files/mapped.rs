@@ -30,10 +30,10 @@ pub fn map(file: &File) -> io::Result<Bytes> {
 
 /// How the files of other processes are read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Custody {
+pub enum FileAccess {
     /// The files are mapped. If one is cut short meanwhile, we end with a message.
     #[default]
-    InPlace,
+    Mapped,
     /// The files are copied, so that nothing which is done to them can end us.
     Copied,
 }

@@ -16,7 +16,7 @@ pub use acl::share_folder;
 pub use kept::{find_kept_file, kept_file, kept_folder};
 #[cfg(feature = "_fuzzing")]
 pub use loaded_elf::rebuild as rebuild_loaded_elf;
-pub use mapped::{Custody, map, private_copy};
+pub use mapped::{FileAccess, map, private_copy};
 pub use of_process::open_mapped_elf;
 pub use output::{Output, STAGING_PREFIX, without_path};
 pub use paths::{path_from, shown, with_suffix, without_deleted_suffix};

@@ -23,7 +23,7 @@ use table::ThreadTimers;
 
 use crate::agent::connection::Connection;
 use crate::base::Time;
-use crate::formats::protocol::sampling::TimerOrder;
+use crate::formats::protocol::sampling::TimerConfig;
 use crate::sys::clock::{self, CpuStopwatch};
 use crate::sys::cpu_budget::CpuBudget;
 
@@ -58,19 +58,19 @@ pub struct TimerSampling<'a> {
 impl<'a> TimerSampling<'a> {
     pub fn start(
         running: &'a RunningTimers,
-        order: TimerOrder,
+        config: TimerConfig,
         connection: &Connection,
     ) -> Result<Self, String> {
-        let stack_size = order.stack_size.min(connection.largest_stack());
+        let stack_size = config.stack_size.min(connection.largest_stack());
         let signal = SampleSignal::install()?;
-        let balances = Arc::new(Balances::new(order.period));
+        let balances = Arc::new(Balances::new(config.period));
         let sockets = connection.sample_sockets();
         let slot = OutletSlot::claim(sockets, stack_size, Arc::clone(&balances))?;
         let timers = Arc::new(ThreadTimers::new(
             signal,
             slot.address(),
             balances,
-            order.period,
+            config.period,
         ));
         running.write().push(Arc::clone(&timers));
         Ok(Self {

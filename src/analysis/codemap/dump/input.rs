@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use crate::formats::meta::{self, MetaReader, MetaRecord, SegmentEnd};
 use crate::jitdump::file_name::meta_path;
-use crate::sys::files::{self, Custody};
+use crate::sys::files::{self, FileAccess};
 
 /// Files that are copied are read at most this many bytes at a time.
 const LARGEST_COPIED_PIECE: u64 = 32 << 20;
@@ -53,17 +53,17 @@ impl DumpFiles {
     pub fn open(
         open_file: impl FileOpener,
         path: &Path,
-        custody: Custody,
+        access: FileAccess,
     ) -> io::Result<(Self, DumpBytes)> {
-        let open_one = |path: &Path| GrowingFile::open(open_file(path)?, custody);
+        let open_one = |path: &Path| GrowingFile::open(open_file(path)?, access);
         let (dump, dump_bytes) = open_one(path)?;
         let (meta, meta_bytes) = open_one(&meta_path(path)).ok().unzip();
         let files = Self {
             dump,
             meta,
-            largest_piece: match custody {
-                Custody::InPlace => u64::MAX,
-                Custody::Copied => LARGEST_COPIED_PIECE,
+            largest_piece: match access {
+                FileAccess::Mapped => u64::MAX,
+                FileAccess::Copied => LARGEST_COPIED_PIECE,
             },
             path: path.to_owned(),
             open_file: Box::new(open_file),
@@ -120,11 +120,11 @@ struct GrowingFile {
 
 impl GrowingFile {
     /// Also gives its first piece.
-    fn open(file: File, custody: Custody) -> io::Result<(Self, Bytes)> {
+    fn open(file: File, access: FileAccess) -> io::Result<(Self, Bytes)> {
         let mut growing = Self { file, position: 0 };
-        let bytes = match custody {
-            Custody::InPlace => files::map(&growing.file)?,
-            Custody::Copied => growing.read_more(LARGEST_COPIED_PIECE)?,
+        let bytes = match access {
+            FileAccess::Mapped => files::map(&growing.file)?,
+            FileAccess::Copied => growing.read_more(LARGEST_COPIED_PIECE)?,
         };
         growing.position = bytes.len() as u64;
         Ok((growing, bytes))

@@ -37,7 +37,7 @@ impl InterpretedMethod {
 }
 
 /// From this time on, a `Method*` stands for this method. `None` if we cannot tell for which.
-struct Tenure {
+struct Assignment {
     from: Time,
     method: Option<InterpretedMethod>,
 }
@@ -51,7 +51,7 @@ pub struct MethodDirectory {
     /// The record that defines each method. Most are never asked for, so they stay undecoded.
     definitions: DenseMap<MethodId, Bytes>,
     /// For each `Method*`, in time order. Few addresses are ever used twice.
-    tenures: DenseMap<Address, SmallVec<[Tenure; 1]>>,
+    assignments: DenseMap<Address, SmallVec<[Assignment; 1]>>,
 }
 
 impl MethodDirectory {
@@ -88,14 +88,14 @@ impl MethodDirectory {
         from: Option<Time>,
         method: Option<InterpretedMethod>,
     ) {
-        let tenures = self.tenures.entry(address).or_default();
+        let assignments = self.assignments.entry(address).or_default();
         if let Some(from) = from {
-            let position = tenures.partition_point(|tenure| tenure.from <= from);
-            tenures.insert(position, Tenure { from, method });
-        } else if let Some(only) = tenures.first_mut() {
+            let position = assignments.partition_point(|assignment| assignment.from <= from);
+            assignments.insert(position, Assignment { from, method });
+        } else if let Some(only) = assignments.first_mut() {
             only.method = None;
         } else {
-            tenures.push(Tenure {
+            assignments.push(Assignment {
                 from: Time::ORIGIN,
                 method,
             });
@@ -107,17 +107,17 @@ impl MethodDirectory {
         address: Address,
         time: Time,
     ) -> Option<&InterpretedMethod> {
-        let tenures = self.tenures.get(&address)?;
-        let begun = tenures.partition_point(|tenure| tenure.from <= time);
-        tenures[..begun].last()?.method.as_ref()
+        let assignments = self.assignments.get(&address)?;
+        let begun = assignments.partition_point(|assignment| assignment.from <= time);
+        assignments[..begun].last()?.method.as_ref()
     }
 
     #[cfg(feature = "_fuzzing")]
     pub fn all_interpreted(&self) -> impl Iterator<Item = &InterpretedMethod> {
-        self.tenures
+        self.assignments
             .values()
             .flatten()
-            .filter_map(|tenure| tenure.method.as_ref())
+            .filter_map(|assignment| assignment.method.as_ref())
     }
 
     pub fn len(&self) -> usize {
@@ -127,37 +127,38 @@ impl MethodDirectory {
     /// Forgets the methods that no sample from `horizon` on can need. `in_code` are those that
     /// compiled code still refers to, and later records may refer to those from `oldest` on.
     pub fn retire(&mut self, horizon: Time, in_code: &FxHashSet<MethodId>, oldest: MethodId) {
-        self.retire_tenures(horizon);
-        let tenures = self.tenures.values().flatten();
-        let methods = tenures.filter_map(|tenure| tenure.method.as_ref());
+        self.retire_assignments(horizon);
+        let assignments = self.assignments.values().flatten();
+        let methods = assignments.filter_map(|assignment| assignment.method.as_ref());
         let interpreted: FxHashSet<_> = methods.map(|method| method.id).collect();
         self.definitions
             .retain(|id, _| *id >= oldest || in_code.contains(id) || interpreted.contains(id));
     }
 
     /// Drops the tenures whose address, or any of whose memory, has passed on by `horizon`.
-    fn retire_tenures(&mut self, horizon: Time) {
+    fn retire_assignments(&mut self, horizon: Time) {
         let mut current = Vec::new();
-        for (&address, tenures) in &mut self.tenures {
-            let begun = tenures.partition_point(|tenure| tenure.from <= horizon);
+        for (&address, assignments) in &mut self.assignments {
+            let begun = assignments.partition_point(|assignment| assignment.from <= horizon);
             if begun > 0 {
-                tenures.drain(..begun - 1);
-                current.push((tenures[0].from, address));
+                assignments.drain(..begun - 1);
+                current.push((assignments[0].from, address));
             }
         }
         current.sort_unstable();
 
         let mut claims = MemoryClaims::default();
         for &(_, address) in current.iter().rev() {
-            let Some(tenures) = self.tenures.get_mut(&address) else {
+            let Some(assignments) = self.assignments.get_mut(&address) else {
                 continue;
             };
-            let method = tenures[0].method.as_ref();
+            let method = assignments[0].method.as_ref();
             let bytecodes = method.map_or(address..address, InterpretedMethod::bytecodes);
             if !claims.claim(address, bytecodes) {
-                tenures.remove(0);
+                assignments.remove(0);
             }
         }
-        self.tenures.retain(|_, tenures| !tenures.is_empty());
+        self.assignments
+            .retain(|_, assignments| !assignments.is_empty());
     }
 }

@@ -12,7 +12,9 @@ use super::{
     Dating, Dump, DumpBytes, DumpId, Expectation, InterpretedMethod, MethodDirectory, NamedThread,
 };
 use crate::analysis::codemap::code::{CodeStore, PackedLines};
-use crate::analysis::codemap::{CodeId, CompiledCode, Gap, LoadedCode, Origin, UnwindTables};
+use crate::analysis::codemap::{
+    CodeId, CompiledCode, LoadedCode, Origin, UnnamedReason, UnwindTables,
+};
 use crate::base::text::single_line;
 use crate::base::{Address, Time};
 use crate::formats::meta::{self, CodeIndex, MetaReader, MetaRecord};
@@ -113,13 +115,13 @@ impl Dump {
         {
             reading.meta.append(meta);
         }
-        let mut intake = Intake {
+        let mut records = RecordReader {
             dump: self,
             reading: &mut reading,
             store,
         };
-        let added = intake.read_dump();
-        intake.read_meta(Patience::WaitForDump);
+        let added = records.read_dump();
+        records.read_meta(MissingCode::Wait);
         self.bytes_read = reading.dump.end() + reading.meta.end();
         self.reading = Some(reading);
         added
@@ -130,12 +132,12 @@ impl Dump {
         let Some(mut reading) = self.reading.take() else {
             return;
         };
-        let mut intake = Intake {
+        let mut records = RecordReader {
             dump: self,
             reading: &mut reading,
             store,
         };
-        intake.read_meta(Patience::SkipMissingCode);
+        records.read_meta(MissingCode::Skip);
 
         // While the agent runs, it is normal for its meta file to be ahead of its dump.
         let size = reading.dump.end();
@@ -172,19 +174,19 @@ impl Dump {
 
 /// What to do with a meta record that is about a part of the dump which has not been read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Patience {
-    WaitForDump,
-    SkipMissingCode,
+enum MissingCode {
+    Wait,
+    Skip,
 }
 
 /// A dump while it takes in records.
-struct Intake<'a> {
+struct RecordReader<'a> {
     dump: &'a mut Dump,
     reading: &'a mut Reading,
     store: &'a mut CodeStore,
 }
 
-impl Intake<'_> {
+impl RecordReader<'_> {
     fn read_dump(&mut self) -> Vec<CodeId> {
         let mut added = Vec::new();
         if self.reading.has_lost_framing {
@@ -295,14 +297,14 @@ impl Intake<'_> {
         self.store.get_mut(*self.reading.by_index.get(&index)?)
     }
 
-    fn read_meta(&mut self, patience: Patience) {
+    fn read_meta(&mut self, missing_code: MissingCode) {
         let unread = self.reading.meta.clone();
         let mut reader = MetaReader::new(&unread.bytes, unread.offset);
         let mut rest = reader.unread();
         while let Some(record) = reader.next() {
             let stored = &rest[..rest.len() - reader.unread().len()];
             match record {
-                Ok(record) if patience == Patience::WaitForDump && self.is_ahead(&record) => break,
+                Ok(record) if missing_code == MissingCode::Wait && self.is_ahead(&record) => break,
                 Ok(record) => self.add_meta_record(record, stored, &unread),
                 Err(fault) => self.dump.add_fault(format!("in its meta file: {fault}")),
             }
@@ -352,12 +354,12 @@ impl Intake<'_> {
                 );
             }
             MetaRecord::DroppedCode(dropped) => {
-                let gap = if dropped.is_in_doubt {
-                    Gap::InDoubt
+                let reason = if dropped.is_in_doubt {
+                    UnnamedReason::InDoubt
                 } else {
-                    Gap::Dropped
+                    UnnamedReason::Dropped
                 };
-                self.set_origin(dropped.index, Origin::Placeholder(gap));
+                self.set_origin(dropped.index, Origin::Placeholder(reason));
             }
             MetaRecord::FrameLayout(frame) => {
                 if let Some(code) = self.code_mut(frame.index) {

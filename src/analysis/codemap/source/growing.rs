@@ -11,14 +11,14 @@ use crate::analysis::codemap::dump::DumpFiles;
 use crate::analysis::codemap::{CodeMap, DumpId, KnownDump, NamedThread};
 use crate::base::Time;
 use crate::model::Task;
-use crate::sys::files::Custody;
+use crate::sys::files::FileAccess;
 
 /// We hold at most this many bytes of a copied dump that are of no use yet.
 const LARGEST_BACKLOG: usize = 256 << 20;
 
 pub struct GrowingDumps {
     locator: Locator,
-    custody: Custody,
+    access: FileAccess,
     /// The files that have not been read to their end.
     files: SecondaryMap<DumpId, DumpFiles>,
     thread_names: ThreadNames,
@@ -29,7 +29,7 @@ impl GrowingDumps {
         let is_clock_monotonic = true;
         Ok(Self {
             locator: Locator::new(paths, is_clock_monotonic)?,
-            custody: paths.custody,
+            access: paths.access,
             files: SecondaryMap::new(),
             thread_names,
         })
@@ -45,7 +45,7 @@ impl GrowingDumps {
             files.move_to_next_segment(end)?;
             read_piece(files, map, id)?;
         }
-        if self.custody == Custody::Copied && map.dump(id).backlog() > LARGEST_BACKLOG {
+        if self.access == FileAccess::Copied && map.dump(id).backlog() > LARGEST_BACKLOG {
             return Err(io::Error::other("it holds no more whole records"));
         }
         Ok(())
@@ -78,7 +78,7 @@ impl CodeSource for GrowingDumps {
                 dump.add_fault(format!("it cannot be read any more: {error}"));
             }
             // What follows damage in a file that we distrust could only do harm.
-            let is_abandoned = self.custody == Custody::Copied && !dump.faults.is_empty();
+            let is_abandoned = self.access == FileAccess::Copied && !dump.faults.is_empty();
             if result.is_err() || is_abandoned || ended.contains(&provenance.process) {
                 self.files.remove(id);
                 map.finish_dump(id);

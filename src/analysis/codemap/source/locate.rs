@@ -14,7 +14,7 @@ use crate::analysis::codemap::processes::{Backing, ProcessId, Processes};
 use crate::base::{Address, Time, Warnings};
 use crate::jitdump::file_name::pid_of_dump;
 use crate::jitdump::{self, Payload};
-use crate::sys::files::{Custody, Root, shown};
+use crate::sys::files::{FileAccess, Root, shown};
 use crate::sys::rights::opener_for;
 
 const DEEPEST_FOLDER: usize = 16;
@@ -26,7 +26,7 @@ pub struct SearchPaths {
     pub dumps: Vec<PathBuf>,
     /// The folder kept beside the recording.
     pub kept: Option<PathBuf>,
-    pub custody: Custody,
+    pub access: FileAccess,
 }
 
 /// A process has said where its dump is.
@@ -55,7 +55,7 @@ pub struct Candidate {
 }
 
 /// A dump in one of the search paths.
-struct Offer {
+struct FoundDump {
     path: PathBuf,
     /// It is known to belong to the recording, rather than only to lie in a folder that was named.
     is_certain: bool,
@@ -65,21 +65,21 @@ struct Offer {
 
 pub struct Locator {
     /// Those that no process has taken yet.
-    offers: Vec<Offer>,
+    found_dumps: Vec<FoundDump>,
     /// The announcements whose dumps were not found, with the reasons.
     missing: Vec<(Announcement, anyhow::Error)>,
     is_clock_monotonic: bool,
-    custody: Custody,
+    access: FileAccess,
 }
 
 impl Locator {
     /// Fails if a path that the user has named is of no use.
     pub fn new(paths: &SearchPaths, is_clock_monotonic: bool) -> Result<Self> {
-        let mut offers = Vec::new();
+        let mut found_dumps = Vec::new();
         for path in &paths.dumps {
             let cannot_read = || format!("cannot read --dump {}", path.display());
             if !path.metadata().with_context(cannot_read)?.is_dir() {
-                offers.push(Offer {
+                found_dumps.push(FoundDump {
                     path: path.clone(),
                     is_certain: true,
                     is_kept: false,
@@ -92,7 +92,7 @@ impl Locator {
                 "--dump {} holds no jit-PID.dump; name the folder that does",
                 path.display()
             );
-            offers.extend(inside.into_iter().map(|path| Offer {
+            found_dumps.extend(inside.into_iter().map(|path| FoundDump {
                 path,
                 is_certain: false,
                 is_kept: false,
@@ -100,17 +100,17 @@ impl Locator {
         }
         if let Some(folder) = &paths.kept {
             let kept = dumps_below(folder, 0).unwrap_or_default();
-            offers.extend(kept.into_iter().map(|path| Offer {
+            found_dumps.extend(kept.into_iter().map(|path| FoundDump {
                 path,
                 is_certain: true,
                 is_kept: true,
             }));
         }
         Ok(Self {
-            offers,
+            found_dumps,
             missing: Vec::new(),
             is_clock_monotonic,
-            custody: paths.custody,
+            access: paths.access,
         })
     }
 
@@ -140,15 +140,15 @@ impl Locator {
             has_lasting_folder,
             announced: announcement.time,
         };
-        if let Some((offer, dump)) = self.take_best_offer(&announcement) {
-            let original = Candidate::open_local(&announcement.path, self.custody);
-            let is_copy = offer.is_kept
-                && offer.path.canonicalize().ok() != announcement.path.canonicalize().ok()
+        if let Some((found, dump)) = self.take_best_match(&announcement) {
+            let original = Candidate::open_local(&announcement.path, self.access);
+            let is_copy = found.is_kept
+                && found.path.canonicalize().ok() != announcement.path.canonicalize().ok()
                 && original.is_ok_and(|original| original.header == dump.header);
             let provenance = if is_copy {
                 provenance(&announcement.path, true)
             } else {
-                provenance(&offer.path, !offer.is_kept)
+                provenance(&found.path, !found.is_kept)
             };
             return Some((provenance, dump));
         }
@@ -156,12 +156,12 @@ impl Locator {
         let pid = processes.get(announcement.process).pid;
         let is_local = Root::of_foreign(pid).is_none();
         if let Ok(open_file) = opener_for(pid)
-            && let Ok(dump) = Candidate::open(open_file, path, self.custody)
+            && let Ok(dump) = Candidate::open(open_file, path, self.access)
             && self.is_of_this_run(&dump, announcement.time)
         {
             return Some((provenance(path, is_local), dump));
         }
-        let error = match Candidate::open_local(path, self.custody) {
+        let error = match Candidate::open_local(path, self.access) {
             Ok(dump) if self.is_of_this_run(&dump, announcement.time) => {
                 return Some((provenance(path, true), dump));
             }
@@ -178,34 +178,31 @@ impl Locator {
 
     /// Every container's JVM may be pid 1, so a dump's name alone does not decide. We prefer one in
     /// a folder of the announced name, and then the one made closest to the announcement.
-    fn take_best_offer(&mut self, announcement: &Announcement) -> Option<(Offer, Candidate)> {
+    fn take_best_match(&mut self, announcement: &Announcement) -> Option<(FoundDump, Candidate)> {
         let folder_name = |path: &Path| {
             path.parent()
                 .and_then(Path::file_name)
                 .map(ToOwned::to_owned)
         };
         let mut best = None;
-        for (position, offer) in self.offers.iter().enumerate() {
-            if offer.path.file_name() != announcement.path.file_name() {
+        for (position, found) in self.found_dumps.iter().enumerate() {
+            if found.path.file_name() != announcement.path.file_name() {
                 continue;
             }
-            let Ok(dump) = Candidate::open_local(&offer.path, self.custody) else {
+            let Ok(dump) = Candidate::open_local(&found.path, self.access) else {
                 continue;
             };
-            if !offer.is_certain && !self.is_of_this_run(&dump, announcement.time) {
+            if !found.is_certain && !self.is_of_this_run(&dump, announcement.time) {
                 continue;
             }
-            let is_in_other_folder = folder_name(&offer.path) != folder_name(&announcement.path);
-            let demerits = (is_in_other_folder, self.distance(&dump, announcement.time));
-            if best
-                .as_ref()
-                .is_none_or(|(fewest, _, _)| demerits < *fewest)
-            {
-                best = Some((demerits, position, dump));
+            let is_in_other_folder = folder_name(&found.path) != folder_name(&announcement.path);
+            let rank = (is_in_other_folder, self.distance(&dump, announcement.time));
+            if best.as_ref().is_none_or(|(fewest, _, _)| rank < *fewest) {
+                best = Some((rank, position, dump));
             }
         }
         let (_, position, dump) = best?;
-        Some((self.offers.remove(position), dump))
+        Some((self.found_dumps.remove(position), dump))
     }
 
     fn is_of_this_run(&self, dump: &Candidate, announced: Time) -> bool {
@@ -227,24 +224,24 @@ impl Locator {
         processes: &Processes,
         warnings: &mut Warnings,
     ) -> Option<(Provenance, Candidate)> {
-        while !self.offers.is_empty() {
-            let offer = self.offers.remove(0);
-            match adopt(&offer, processes, self.custody) {
+        while !self.found_dumps.is_empty() {
+            let found = self.found_dumps.remove(0);
+            match adopt(&found, processes, self.access) {
                 Ok((process, dump)) => {
                     self.missing
                         .retain(|(announcement, _)| announcement.process != process);
                     return Some((
                         Provenance {
                             process,
-                            path: offer.path,
-                            has_lasting_folder: !offer.is_kept,
+                            path: found.path,
+                            has_lasting_folder: !found.is_kept,
                             announced: Time::ORIGIN,
                         },
                         dump,
                     ));
                 }
-                Err(error) if offer.is_certain => {
-                    warnings.add(format!("cannot use {}: {error:#}", shown(&offer.path)));
+                Err(error) if found.is_certain => {
+                    warnings.add(format!("cannot use {}: {error:#}", shown(&found.path)));
                 }
                 Err(_) => {}
             }
@@ -265,8 +262,12 @@ impl Locator {
 }
 
 /// Finds the process of a dump that none has announced, by where the dump's code lies.
-fn adopt(offer: &Offer, processes: &Processes, custody: Custody) -> Result<(ProcessId, Candidate)> {
-    let dump = Candidate::open_local(&offer.path, custody)?;
+fn adopt(
+    found: &FoundDump,
+    processes: &Processes,
+    access: FileAccess,
+) -> Result<(ProcessId, Candidate)> {
+    let dump = Candidate::open_local(&found.path, access)?;
     let address = dump.first_address().context("it holds no code")?;
     let mut hosts = Vec::new();
     for (id, process) in &processes.all {
@@ -281,7 +282,7 @@ fn adopt(offer: &Offer, processes: &Processes, custody: Custody) -> Result<(Proc
         .rfind(|&&id| processes.get(id).pid.0 == dump.header.pid);
     match (with_its_pid, &hosts[..]) {
         (Some(&id), _) => Ok((id, dump)),
-        (None, &[only]) if offer.is_certain => Ok((only, dump)),
+        (None, &[only]) if found.is_certain => Ok((only, dump)),
         _ => bail!("no process of the recording has its code"),
     }
 }
@@ -303,8 +304,8 @@ fn dumps_below(folder: &Path, depth: usize) -> io::Result<Vec<PathBuf>> {
 }
 
 impl Candidate {
-    fn open(open_file: impl FileOpener, path: &Path, custody: Custody) -> Result<Self> {
-        let (files, bytes) = DumpFiles::open(open_file, path, custody)?;
+    fn open(open_file: impl FileOpener, path: &Path, access: FileAccess) -> Result<Self> {
+        let (files, bytes) = DumpFiles::open(open_file, path, access)?;
         let header = *jitdump::Reader::new(&bytes.dump)?.header();
         Ok(Self {
             files,
@@ -313,9 +314,9 @@ impl Candidate {
         })
     }
 
-    fn open_local(path: &Path, custody: Custody) -> Result<Self> {
+    fn open_local(path: &Path, access: FileAccess) -> Result<Self> {
         let open_file = |path: &Path| Root::ours()?.open(&path.canonicalize()?);
-        Self::open(open_file, path, custody)
+        Self::open(open_file, path, access)
     }
 
     fn records(&self) -> impl Iterator<Item = jitdump::Record<'_>> {

@@ -16,9 +16,11 @@ pub use thread_names::ThreadNames;
 use super::dump::Expectation;
 use super::processes::{Occupant, Process};
 use super::timeline::Entry;
-use super::{CodeId, CodeMap, Dump, DumpBytes, DumpId, Gap, KnownDump, LoadedCode, NamedThread};
+use super::{
+    CodeId, CodeMap, Dump, DumpBytes, DumpId, KnownDump, LoadedCode, NamedThread, UnnamedReason,
+};
 use crate::base::Time;
-use crate::model::{Facts, Task};
+use crate::model::{SourceInfo, Task};
 use crate::sys::files::shown;
 
 pub trait CodeSource: Send {
@@ -42,10 +44,10 @@ pub struct FinishedDumps {
 
 impl FinishedDumps {
     /// Fails if a path that the user has named is of no use.
-    pub fn new(facts: &Facts, paths: &SearchPaths) -> Result<Self> {
+    pub fn new(info: &SourceInfo, paths: &SearchPaths) -> Result<Self> {
         Ok(Self {
-            locator: Locator::new(paths, facts.clock.is_monotonic)?,
-            last_sample: facts.span.end,
+            locator: Locator::new(paths, info.clock.is_monotonic)?,
+            last_sample: info.span.end,
         })
     }
 }
@@ -154,7 +156,7 @@ impl Process {
             self.code.add(Entry {
                 range: earlier.start.max(code.range.start)..earlier.end.min(code.range.end),
                 from: Time::ORIGIN,
-                value: Occupant::Nameless(Gap::Ambiguous),
+                value: Occupant::Nameless(UnnamedReason::Ambiguous),
             });
         }
         self.undated_code.insert(code.range.clone());

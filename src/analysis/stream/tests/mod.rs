@@ -5,7 +5,7 @@ mod script;
 use std::time::Duration;
 
 use proptest::prelude::*;
-use script::{Playhead, Script, ScriptFiles};
+use script::{Progress, Script, ScriptFiles};
 
 use super::{Sink, Stream};
 use crate::analysis::aggregate::{Outcome, ProfileRequest, ProfileSink};
@@ -17,41 +17,39 @@ use crate::dev::fakes;
 use crate::dev::testing::seeded;
 use crate::jitdump::Function;
 use crate::model::profile::{NodeId, Profile, Timing};
-use crate::model::{Batch, Change, Facts, OwnedSample, Sample, Unit};
-use crate::output::report::{Exhibit, Format, Labels, View};
+use crate::model::{Batch, Change, OwnedSample, Sample, SourceInfo, Unit};
+use crate::output::report::{Format, NameDetails, ShownProfile, View};
 use crate::output::store::{JvmLabels, Periods};
 
 fn growing_stream<S: Sink>(sink: S) -> Stream<S> {
     let paths = SearchPaths::default();
     let dumps = GrowingDumps::new(&paths, ThreadNames::new(Time::ORIGIN, false)).unwrap();
-    Stream::new(&fakes::facts(), &paths, dumps, sink)
+    Stream::new(&fakes::info(), &paths, dumps, sink)
 }
 
-fn named(mut stream: Stream<ProfileSink>, facts: &Facts) -> Outcome {
+fn named(mut stream: Stream<ProfileSink>, info: &SourceInfo) -> Outcome {
     stream.finish().unwrap();
     let request = ProfileRequest {
         wants_code: true,
-        ..ProfileRequest::for_all(&facts.metrics, &facts.span, Timing::Exact)
+        ..ProfileRequest::for_all(&info.metrics, &info.span, Timing::Exact)
     };
     let naming = Naming {
         inlines: true,
         ..Naming::default()
     };
-    let symbols = Symbols::new(naming, KernelNamer::default(), facts);
-    stream
-        .sink
-        .into_profile(stream.map, facts, request, symbols)
+    let symbols = Symbols::new(naming, KernelNamer::default(), info);
+    stream.sink.into_profile(stream.map, info, request, symbols)
 }
 
 /// As `report` makes it, when the files are complete.
-fn reported(facts: &Facts, batch: Batch) -> Outcome {
+fn reported(info: &SourceInfo, batch: Batch) -> Outcome {
     let paths = SearchPaths::default();
-    let dumps = FinishedDumps::new(facts, &paths).unwrap();
+    let dumps = FinishedDumps::new(info, &paths).unwrap();
     let mut stream = Stream::new(
-        facts,
+        info,
         &paths,
         dumps,
-        ProfileSink::open_ended(facts, Timing::Exact),
+        ProfileSink::open_ended(info, Timing::Exact),
     );
     let changes = Batch {
         changes: batch.changes,
@@ -62,25 +60,25 @@ fn reported(facts: &Facts, batch: Batch) -> Outcome {
     for sample in &batch.samples {
         stream.add_sample(&sample.sample()).unwrap();
     }
-    named(stream, facts)
+    named(stream, info)
 }
 
 /// As `record` makes it, with a round after each step.
-fn recorded(script: &Script, steps: &[Playhead]) -> Profile {
+fn recorded(script: &Script, steps: &[Progress]) -> Profile {
     let mut files = ScriptFiles::new(script);
-    let mut stream = growing_stream(ProfileSink::open_ended(&fakes::facts(), Timing::Exact));
+    let mut stream = growing_stream(ProfileSink::open_ended(&fakes::info(), Timing::Exact));
     for &step in steps {
         stream.run_round(files.advance_to(step)).unwrap();
     }
     assert!(!stream.has_given_up_waiting);
-    named(stream, &fakes::facts()).profile
+    named(stream, &fakes::info()).profile
 }
 
 /// As `watch` makes it, which retires code meanwhile.
-fn watched(script: &Script, steps: &[Playhead]) -> Profile {
+fn watched(script: &Script, steps: &[Progress]) -> Profile {
     let mut files = ScriptFiles::new(script);
     let mut periods = Periods::new(
-        &fakes::facts(),
+        &fakes::info(),
         Duration::from_secs(3600),
         KernelNamer::default(),
     );
@@ -119,12 +117,12 @@ fn stacks_by_time(profile: &Profile) -> Vec<(Time, String)> {
 }
 
 /// Steps through the script in pieces of these sizes, over and over.
-fn steps_of(script: &Script, pieces: &[Playhead]) -> Vec<Playhead> {
+fn steps_of(script: &Script, pieces: &[Progress]) -> Vec<Progress> {
     let end = script.end();
     let mut at = script.watermarks[0];
     let mut steps = vec![at];
     for piece in pieces.iter().cycle() {
-        at = Playhead {
+        at = Progress {
             dump: end.dump.min(at.dump + piece.dump),
             meta: end.meta.min(at.meta + piece.meta),
             samples: end.samples.min(at.samples + piece.samples),
@@ -137,9 +135,9 @@ fn steps_of(script: &Script, pieces: &[Playhead]) -> Vec<Playhead> {
     steps
 }
 
-fn any_piece() -> impl Strategy<Value = Playhead> {
+fn any_piece() -> impl Strategy<Value = Progress> {
     let size = || prop_oneof![1..8_usize, 1..200_usize, 1..20_000_usize];
-    (size(), size(), size()).prop_map(|(dump, meta, samples)| Playhead {
+    (size(), size(), size()).prop_map(|(dump, meta, samples)| Progress {
         dump,
         meta,
         samples,
@@ -159,7 +157,7 @@ proptest! {
         let truth = script.samples.iter().map(|sample| (sample.time, sample.truth.clone()));
         let truth: Vec<_> = truth.collect();
         let mut files = ScriptFiles::new(&script);
-        let whole = reported(&fakes::facts(), files.advance_to(script.end())).profile;
+        let whole = reported(&fakes::info(), files.advance_to(script.end())).profile;
         prop_assert_eq!(&stacks_by_time(&whole), &truth);
 
         let steps = steps_of(&script, &pieces);
@@ -173,7 +171,7 @@ fn code_whose_records_a_kill_has_lost_never_gets_an_older_name() {
     let script = Script::new(1, 3000);
     // The kill comes 10 ms after the last write.
     let written = script.watermarks[40];
-    let end = Playhead {
+    let end = Progress {
         samples: script.watermarks[42].samples,
         ..written
     };
@@ -181,7 +179,7 @@ fn code_whose_records_a_kill_has_lost_never_gets_an_older_name() {
     let mut batch = files.advance_to(end);
     let killed_at = script.samples[end.samples - 1].time.next();
     batch.changes.push((killed_at, Change::Exit(fakes::TASK)));
-    let stacks = stacks_by_time(&reported(&fakes::facts(), batch).profile);
+    let stacks = stacks_by_time(&reported(&fakes::info(), batch).profile);
     assert_eq!(stacks.len(), end.samples);
 
     let (before, after) = stacks.split_at(written.samples);
@@ -216,7 +214,7 @@ fn memory_stays_flat_while_code_comes_and_goes() {
 fn the_compiled_versions_of_a_method_are_told_apart() {
     let script = Script::new(1, 1000);
     let mut files = ScriptFiles::new(&script);
-    let outcome = reported(&fakes::facts(), files.advance_to(script.end()));
+    let outcome = reported(&fakes::info(), files.advance_to(script.end()));
     let account = outcome.code.unwrap().0.account(None).unwrap();
     let method = account
         .methods
@@ -231,17 +229,17 @@ fn the_compiled_versions_of_a_method_are_told_apart() {
 }
 
 fn collapsed(profile: Profile, metric: usize) -> String {
-    let exhibit = Exhibit::new(profile, metric.into());
+    let shown = ShownProfile::new(profile, metric.into());
     let mut text = Vec::new();
-    let view = View::new("", vec![exhibit], Labels::default());
+    let view = View::new("", vec![shown], NameDetails::default());
     Format::Collapsed.write(&view, 0, &mut text).unwrap();
     String::from_utf8(text).unwrap()
 }
 
 #[test]
 fn a_profile_holds_several_metrics_with_absolute_times() {
-    let mut facts = fakes::facts();
-    facts.metrics.push(fakes::metric("cycles", Unit::Counts));
+    let mut info = fakes::info();
+    info.metrics.push(fakes::metric("cycles", Unit::Counts));
     let weighted = Sample {
         metric: 1.into(),
         weight: 700,
@@ -254,7 +252,7 @@ fn a_profile_holds_several_metrics_with_absolute_times() {
             .collect(),
         ..Batch::default()
     };
-    let profile = reported(&facts, batch).profile;
+    let profile = reported(&info, batch).profile;
     let unit_and_time =
         |bin: &crate::model::profile::Bin| (profile.metrics[bin.key.metric].unit, bin.key.time);
     let bins: Vec<_> = profile.bins.iter().map(unit_and_time).collect();
@@ -286,7 +284,7 @@ fn functions_of_one_name_in_two_libraries_stay_apart() {
             }));
         }
     }
-    let profile = reported(&fakes::facts(), batch).profile;
+    let profile = reported(&fakes::info(), batch).profile;
     assert_eq!(
         collapsed(profile, 0),
         "init [liba.so] 1\ninit [libb.so] 1\nonly_a 1\nonly_b 1\n"
@@ -297,8 +295,8 @@ fn functions_of_one_name_in_two_libraries_stay_apart() {
 fn a_sample_stops_waiting_for_a_dump_that_has_stalled() {
     let script = Script::new(1, 100);
     let mut files = ScriptFiles::new(&script);
-    let mut stream = growing_stream(ProfileSink::open_ended(&fakes::facts(), Timing::None));
-    let stalled = Playhead {
+    let mut stream = growing_stream(ProfileSink::open_ended(&fakes::info(), Timing::None));
+    let stalled = Progress {
         samples: script.end().samples,
         ..script.watermarks[1]
     };

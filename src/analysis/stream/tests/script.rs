@@ -27,7 +27,7 @@ const TICKS_PER_WATERMARK: u32 = 50;
 
 /// How much of each of its three parts a script has given out.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Playhead {
+pub struct Progress {
     pub dump: usize,
     pub meta: usize,
     pub samples: usize,
@@ -52,7 +52,7 @@ pub struct Script {
     meta: Vec<u8>,
     pub samples: Vec<ScriptedSample>,
     /// How far all was at each watermark. The first has only the files' headers.
-    pub watermarks: Vec<Playhead>,
+    pub watermarks: Vec<Progress>,
     places: Vec<Option<Resident>>,
     last_method: MethodId,
     now: Time,
@@ -89,8 +89,8 @@ impl Script {
         script
     }
 
-    pub fn end(&self) -> Playhead {
-        Playhead {
+    pub fn end(&self) -> Progress {
+        Progress {
             dump: self.dump.bytes().len(),
             meta: self.meta.len(),
             samples: self.samples.len(),
@@ -192,7 +192,7 @@ pub struct ScriptFiles<'a> {
     folder: TempDir,
     dump: File,
     meta: File,
-    done: Playhead,
+    done: Progress,
 }
 
 impl<'a> ScriptFiles<'a> {
@@ -204,12 +204,12 @@ impl<'a> ScriptFiles<'a> {
             dump: create("jit-1.dump"),
             meta: create("jit-1.meta"),
             folder,
-            done: Playhead::default(),
+            done: Progress::default(),
         }
     }
 
     /// Writes the files up to `step`, and returns what a sampler has found meanwhile.
-    pub fn advance_to(&mut self, step: Playhead) -> Batch {
+    pub fn advance_to(&mut self, step: Progress) -> Batch {
         let Self { script, done, .. } = *self;
         self.meta
             .write_all(&script.meta[done.meta..step.meta])

@@ -9,7 +9,7 @@ use crate::base::{Address, Time};
 use crate::dev::fakes::{self, TASK};
 use crate::formats::meta::{self, CodeIndex, FrameLayout, MethodId};
 use crate::jitdump::{Encoder, Function, Unwinding};
-use crate::model::{Chain, ChainKind, Change, Facts, Processor, Sample, StackCopy};
+use crate::model::{Chain, ChainKind, Change, Processor, Sample, SourceInfo, StackCopy};
 use crate::sys::clock;
 
 pub const CALL: [u8; 5] = [0xe8, 0, 0, 0, 0];
@@ -248,12 +248,12 @@ impl FakeProcess {
         std::fs::write(dump.with_extension("meta"), &self.meta).unwrap();
         write_jvm_library(&folder.join("libjvm"));
 
-        let facts = Facts {
+        let info = SourceInfo {
             processor: Processor::Known(self.machine),
-            ..fakes::facts()
+            ..fakes::info()
         };
         let paths = SearchPaths::default();
-        let mut map = CodeMap::new(&facts, &paths);
+        let mut map = CodeMap::new(&info, &paths);
         for change in [
             fakes::map_region(CODE_CACHE, None),
             fakes::map_region(JVM_LIBRARY, Some(&folder.join("libjvm"))),
@@ -265,7 +265,7 @@ impl FakeProcess {
         ] {
             map.apply(Time::ORIGIN, change);
         }
-        FinishedDumps::new(&facts, &paths)
+        FinishedDumps::new(&info, &paths)
             .unwrap()
             .update(&mut map, Time::NEVER);
         map

@@ -17,12 +17,12 @@ use crate::capture::attach::AgentOfOtherVersion;
 use crate::capture::sampler::Inbox;
 use crate::capture::wall::WallClock;
 use crate::formats::protocol::sampling::{
-    self, AgentMessage, EventBatch, HELLO, LARGEST_TIMER_COPY, REGISTER_COUNT, SamplingOrder,
+    self, AgentMessage, EventBatch, HELLO, LARGEST_TIMER_COPY, REGISTER_COUNT, SamplingConfig,
     TimerSample, WallReader,
 };
 use crate::model::{
-    ChainKind, JavaFrame, JvmReport, MetricId, Register, Registers, ReportContent, ReportedEvent,
-    Sample, StackCopy, Task, WallLook,
+    ChainKind, JavaEventRecord, JavaFrame, JvmUpdate, MetricId, Register, Registers, Sample,
+    StackCopy, Task, UpdateContent, WallSample,
 };
 use crate::sys::clock;
 
@@ -52,12 +52,12 @@ impl ConnectedJvm {
     pub fn start(
         pid: Pid,
         control: OwnedFd,
-        mut order: SamplingOrder,
+        mut config: SamplingConfig,
         scans: Option<Scans>,
         inbox: &Inbox,
     ) -> Self {
         let mut wall = None;
-        if order.wall.is_some() {
+        if config.wall.is_some() {
             match WallClock::open(&pid.to_string(), LARGEST_TIMER_COPY as usize) {
                 Ok(clock) => {
                     if let Some(limitation) = clock.limitation() {
@@ -66,11 +66,11 @@ impl ConnectedJvm {
                     wall = Some(clock);
                 }
                 // The agent may read what we may not, and otherwise says why it cannot.
-                Err(_) => order.wall = Some(WallReader::Agent),
+                Err(_) => config.wall = Some(WallReader::Agent),
             }
         }
         // If this fails the JVM has ended, as the next read will show.
-        for message in [&HELLO[..], &sampling::encode(&order)] {
+        for message in [&HELLO[..], &sampling::encode(&config)] {
             let _ = socket::send(control.as_raw_fd(), message, MsgFlags::MSG_NOSIGNAL);
         }
 
@@ -84,7 +84,7 @@ impl ConnectedJvm {
             tasks: JvmTasks::new(pid, scans.is_some()),
             scans,
             wall,
-            mounts_until: order.events.virtual_threads.then(clock::now),
+            mounts_until: config.events.virtual_threads.then(clock::now),
         }
     }
 
@@ -120,7 +120,7 @@ impl ConnectedJvm {
             scans.scan(jvm_count, inbox);
         }
         if let Some(wall) = &mut self.wall
-            && inbox.has_room_for_reports()
+            && inbox.has_room_for_updates()
         {
             wall.sweep_if_due(&mut |look| {
                 add_wall_report(self.tasks.of_outer(look.tid), look, inbox);
@@ -184,10 +184,10 @@ impl ConnectedJvm {
             AgentMessage::Begun => self.has_begun = true,
             AgentMessage::Events(batch) => self.take_events(batch, inbox),
             AgentMessage::Freed(list) => {
-                add_report(task, list.time, ReportContent::Freed(list.ids), inbox);
+                add_update(task, list.time, UpdateContent::Freed(list.ids), inbox);
             }
             AgentMessage::Survivors(list) => {
-                add_report(task, list.time, ReportContent::Survivors(list.ids), inbox);
+                add_update(task, list.time, UpdateContent::Survivors(list.ids), inbox);
             }
             AgentMessage::JavaThreads(mut news) => {
                 self.tasks.refresh();
@@ -207,7 +207,7 @@ impl ConnectedJvm {
     fn take_events(&mut self, batch: EventBatch, inbox: &Inbox) {
         let stacks: Vec<Arc<[JavaFrame]>> = batch.stacks.into_iter().map(Arc::from).collect();
         for event in batch.events {
-            let reported = ReportedEvent {
+            let reported = JavaEventRecord {
                 kind: event.kind,
                 stack: stacks
                     .get(event.stack as usize)
@@ -216,7 +216,7 @@ impl ConnectedJvm {
                 virtual_thread: event.virtual_thread,
             };
             let task = self.tasks.of_inner(event.tid);
-            add_report(task, event.time, ReportContent::Event(reported), inbox);
+            add_update(task, event.time, UpdateContent::Event(reported), inbox);
         }
         inbox.add_lost(batch.lost);
         if let Some(mounts_until) = &mut self.mounts_until {
@@ -252,12 +252,15 @@ impl ConnectedJvm {
     }
 }
 
-fn add_wall_report(task: Task, look: WallLook, inbox: &Inbox) {
-    let (elapsed, sight) = (look.elapsed, look.sight);
-    add_report(
+fn add_wall_report(task: Task, look: WallSample, inbox: &Inbox) {
+    let (elapsed, observation) = (look.elapsed, look.observation);
+    add_update(
         task,
         look.time,
-        ReportContent::Wall { elapsed, sight },
+        UpdateContent::Wall {
+            elapsed,
+            observation,
+        },
         inbox,
     );
 }
@@ -268,9 +271,9 @@ fn has_come(time: Time) -> bool {
     time <= clock::now()
 }
 
-fn add_report(task: Task, time: Time, content: ReportContent, inbox: &Inbox) {
+fn add_update(task: Task, time: Time, content: UpdateContent, inbox: &Inbox) {
     if has_come(time) {
-        inbox.add_report(JvmReport {
+        inbox.add_update(JvmUpdate {
             task,
             time,
             content,
@@ -336,7 +339,7 @@ pub fn batch_of(messages: &[&[u8]], samples: &[&[u8]]) -> crate::model::Batch {
     let inbox = Inbox::default();
     let pid = Pid(std::process::id());
     let control = std::os::unix::net::UnixDatagram::unbound().expect("no socket");
-    let mut jvm = ConnectedJvm::start(pid, control.into(), SamplingOrder::default(), None, &inbox);
+    let mut jvm = ConnectedJvm::start(pid, control.into(), SamplingConfig::default(), None, &inbox);
     for message in messages {
         jvm.take_bytes(message, &inbox);
     }
@@ -350,15 +353,15 @@ pub fn batch_of(messages: &[&[u8]], samples: &[&[u8]]) -> crate::model::Batch {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Batch, Sight};
+    use crate::model::{Batch, ThreadObservation};
 
     /// A wall-clock poll of a thread, and a sample of the timer.
     fn messages_at(time: Time) -> [Vec<u8>; 2] {
-        let look = WallLook {
+        let look = WallSample {
             tid: Tid(7),
             time,
             elapsed: Duration::from_millis(5),
-            sight: Sight::Running,
+            observation: ThreadObservation::Running,
         };
         let header = TimerSample {
             tid: Tid(7),
@@ -388,7 +391,7 @@ mod tests {
         let counts_at = |time| {
             let [message, sample] = messages_at(time);
             let batch = batch_of(&[&HELLO, &message], &[&sample]);
-            (batch.reports.len(), batch.samples.len(), batch.lost)
+            (batch.updates.len(), batch.samples.len(), batch.lost)
         };
         assert_eq!(counts_at(clock::now()), (1, 1, 0));
         assert_eq!(

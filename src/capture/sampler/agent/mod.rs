@@ -22,7 +22,7 @@ use scans::Scans;
 use super::{IDLE_WAIT, Inbox, Sampler, SamplingPlan, StackCapture, Subject, wait_for_any};
 use crate::base::{Pid, Tid, Time};
 use crate::formats::protocol::sampling::{
-    self, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingOrder, TimerOrder, WallReader,
+    self, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingConfig, TimerConfig, WallReader,
 };
 use crate::model::{Change, JavaMetric, Task};
 use crate::sys::{clock, procfs};
@@ -53,7 +53,7 @@ pub fn listen_for_command() -> Result<(UnixListener, String)> {
 }
 
 pub struct AgentSampler {
-    order: SamplingOrder,
+    config: SamplingConfig,
     cpu: CpuSource,
     longest_wait: Duration,
     /// `None` if each JVM comes with a socket of its own.
@@ -72,16 +72,16 @@ impl AgentSampler {
             StackCapture::Copies(size) => size,
             StackCapture::Chains => LARGEST_TIMER_COPY,
         };
-        let order = SamplingOrder {
-            timer: (cpu == CpuSource::Timer).then(|| TimerOrder {
+        let config = SamplingConfig {
+            timer: (cpu == CpuSource::Timer).then(|| TimerConfig {
                 period: plan.period(),
                 stack_size,
             }),
             wall: plan.has(JavaMetric::Wall).then_some(WallReader::Command),
-            events: plan.java_event_order(),
+            events: plan.java_event_config(),
         };
         Self {
-            order,
+            config,
             cpu,
             longest_wait: if plan.is_continuous {
                 IDLE_WAIT
@@ -100,7 +100,7 @@ impl AgentSampler {
     fn wait_for_messages(&self, inbox: &Inbox) -> bool {
         let mut descriptors = Vec::from_iter(self.listener.as_ref().map(AsFd::as_fd));
         let mut timeout = self.longest_wait;
-        let has_room = inbox.has_room_for_reports();
+        let has_room = inbox.has_room_for_updates();
         for jvm in &self.jvms {
             descriptors.extend(jvm.sample_sockets.iter().map(AsFd::as_fd));
             if has_room {
@@ -127,7 +127,7 @@ impl AgentSampler {
             } else {
                 let scans = (self.cpu != CpuSource::Kernel).then(|| self.start_scans(pid, inbox));
                 self.jvms
-                    .push(ConnectedJvm::start(pid, socket, self.order, scans, inbox));
+                    .push(ConnectedJvm::start(pid, socket, self.config, scans, inbox));
             }
         }
     }
@@ -150,7 +150,7 @@ impl AgentSampler {
     /// Reads what has come, and forgets the JVMs that have hung up.
     fn read_messages(&mut self, inbox: &Inbox) {
         for jvm in &mut self.jvms {
-            while inbox.has_room_for_reports() && jvm.read_message(&mut self.message, inbox) {}
+            while inbox.has_room_for_updates() && jvm.read_message(&mut self.message, inbox) {}
             jvm.read_samples(&mut self.message, inbox);
         }
         let has_hung_up =
@@ -212,7 +212,7 @@ impl Sampler for AgentSampler {
             jvm.end_order(inbox);
         }
 
-        let timeout = if self.order.events.is_live() {
+        let timeout = if self.config.events.is_live() {
             TIMEOUT_WITH_COLLECTION
         } else {
             TIMEOUT

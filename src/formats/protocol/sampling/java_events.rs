@@ -5,17 +5,17 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Tid, Time};
-use crate::model::{JavaEventKind, JavaFrame, LiveId};
+use crate::model::{JavaEventKind, JavaFrame, ObjectId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct JavaEventOrder {
-    pub allocations: Option<AllocationOrder>,
+pub struct JavaEventConfig {
+    pub allocations: Option<AllocationConfig>,
     /// Waits for locks are wanted, if they last at least this long.
     pub lock_threshold: Option<Duration>,
     pub virtual_threads: bool,
 }
 
-impl JavaEventOrder {
+impl JavaEventConfig {
     pub fn is_any(&self) -> bool {
         *self != Self::default()
     }
@@ -42,7 +42,7 @@ impl JavaEventOrder {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AllocationOrder {
+pub struct AllocationConfig {
     /// The mean number of bytes that a thread allocates between two samples.
     pub interval: u32,
     /// The agent may take fewer samples, to bound their cost.
@@ -99,5 +99,5 @@ pub struct EventBatch {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ObjectList {
     pub time: Time,
-    pub ids: Vec<LiveId>,
+    pub ids: Vec<ObjectId>,
 }

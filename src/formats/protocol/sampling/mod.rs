@@ -2,7 +2,7 @@
 //!
 //! The command listens on a Unix socket that keeps messages apart, and the agent makes several
 //! connections to it. On the first, each side sends [`HELLO`]. Then the command sends a
-//! [`SamplingOrder`], and the agent sends [`AgentMessage`]s. The other connections are for the
+//! [`SamplingConfig`], and the agent sends [`AgentMessage`]s. The other connections are for the
 //! timer's samples. The command ends the order by shutting the first connection down for writing,
 //! and the agent hangs up once it has sent all that it has.
 
@@ -13,14 +13,14 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 
-pub use java_events::{AllocationOrder, EventBatch, JavaEvent, JavaEventOrder, ObjectList};
+pub use java_events::{AllocationConfig, EventBatch, JavaEvent, JavaEventConfig, ObjectList};
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-pub use timer::{LARGEST_TIMER_COPY, REGISTER_COUNT, TimerOrder, TimerSample};
+pub use timer::{LARGEST_TIMER_COPY, REGISTER_COUNT, TimerConfig, TimerSample};
 
 use super::VERSION;
-use crate::model::{JavaThreadNews, WallLook};
+use crate::model::{JavaThreadChanges, WallSample};
 
 /// A side that gets any other first message hangs up.
 pub const HELLO: [u8; 8] = [b'j', b'i', b't', b'p', b'r', b'o', b'f', VERSION];
@@ -29,10 +29,10 @@ pub const LARGEST_MESSAGE: usize = LARGEST_TIMER_COPY as usize + 4096;
 
 /// Tells the agent what to do from now on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SamplingOrder {
-    pub timer: Option<TimerOrder>,
+pub struct SamplingConfig {
+    pub timer: Option<TimerConfig>,
     pub wall: Option<WallReader>,
-    pub events: JavaEventOrder,
+    pub events: JavaEventConfig,
 }
 
 /// Who reads the threads for a wall-clock profile.
@@ -52,8 +52,8 @@ pub enum AgentMessage {
     Freed(ObjectList),
     /// These objects were still reachable when the order ended.
     Survivors(ObjectList),
-    JavaThreads(JavaThreadNews),
-    Wall(WallLook),
+    JavaThreads(JavaThreadChanges),
+    Wall(WallSample),
     /// The order is in effect.
     Begun,
 }

@@ -14,7 +14,7 @@ pub const LARGEST_TIMER_COPY: u32 = 256 << 10;
 pub const REGISTER_COUNT: usize = Machine::HOST.sampled_registers().len();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TimerOrder {
+pub struct TimerConfig {
     /// How much of a thread's CPU time lies between two samples.
     pub period: Duration,
     pub stack_size: u32,

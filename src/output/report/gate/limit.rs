@@ -9,7 +9,7 @@ use crate::base::units::{parse_duration, parse_size};
 use crate::model::Unit;
 use crate::model::profile::Pattern;
 use crate::output::report::sides::percent;
-use crate::output::report::{Exhibit, amounts};
+use crate::output::report::{ShownProfile, amounts};
 
 #[derive(Clone, Debug)]
 pub struct Limit {
@@ -49,18 +49,18 @@ impl FromStr for Limit {
 
 impl Limit {
     /// The exhibit must be weighed in time, if it can be.
-    pub fn judge(&self, exhibit: &Exhibit) -> Result<Judgement> {
+    pub fn judge(&self, shown: &ShownProfile) -> Result<Judgement> {
         let Self { pattern, bound } = self;
-        let profile = &exhibit.profile;
+        let profile = &shown.profile;
         let has_match = profile.stacks_with(&profile.frames_matching(pattern));
-        let weight = exhibit.amount_in(|leaf| has_match[leaf]).weight;
+        let weight = shown.amount_in(|leaf| has_match[leaf]).weight;
         ensure!(
             weight > 0,
             "'{pattern}' matches no frame. Take a name from jitprof report, or drop this limit"
         );
 
-        let unit = exhibit.metric().map_or(Unit::Samples, |metric| metric.unit);
-        let share = percent(weight, exhibit.amount().weight);
+        let unit = shown.metric().map_or(Unit::Samples, |metric| metric.unit);
+        let share = percent(weight, shown.amount().weight);
         let passes = match parse_percent(bound) {
             Some(most) => share <= most,
             None => weight <= self.bound_in(unit)?,

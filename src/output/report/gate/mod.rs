@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 pub use growth::judge_growth;
 pub use limit::{Limit, parse_percent};
 
-use super::Exhibit;
+use super::ShownProfile;
 use super::sides::percent;
 use crate::base::table::Table;
 use crate::hotspot::stub_kind::INTERPRETER;
@@ -35,15 +35,15 @@ impl Judgement {
 }
 
 /// Fails if a method could be in this profile and yet not show.
-pub fn ensure_judgeable(exhibit: &Exhibit) -> Result<()> {
-    let whole = exhibit.amount();
+pub fn ensure_judgeable(shown: &ShownProfile) -> Result<()> {
+    let whole = shown.amount();
     ensure!(
         whole.samples >= FEWEST_SAMPLES,
         "it has only {} of the {FEWEST_SAMPLES} samples that are needed. Record for longer, or loosen the filters",
         whole.samples
     );
 
-    let profile = &exhibit.profile;
+    let profile = &shown.profile;
     let frames_named = |names: &[&str]| -> Table<FrameId, bool> {
         let ids = profile.frames.frames().keys();
         ids.map(|id| names.contains(&&*profile.frames.symbol_of(id).name))
@@ -53,7 +53,7 @@ pub fn ensure_judgeable(exhibit: &Exhibit) -> Result<()> {
         profile.stacks_with(&frames_named(&["[unknown code]", Cut::TooDeep.name()]));
     // These two are usual among a stack's outer frames, where frame pointers were followed.
     let is_nameless = frames_named(&["[unknown]", INTERPRETER]);
-    let unnamed = exhibit
+    let unnamed = shown
         .amount_in(|leaf| hides_methods[leaf] || is_nameless[profile.stacks.nodes()[leaf].item]);
     ensure!(
         unnamed.weight <= whole.weight / 2,

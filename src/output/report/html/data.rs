@@ -61,7 +61,7 @@ struct FunctionColumns<'a> {
 enum Role {
     Native,
     Java,
-    Gap,
+    UnnamedReason,
     Thread,
     Label,
 }
@@ -179,7 +179,7 @@ fn frame_columns(view: &View) -> FrameColumns {
             _ if is_thread[usize::from(frame.function)] => Role::Thread,
             kind if kind.is_java_named(name) => Role::Java,
             FrameKind::Label => Role::Label,
-            FrameKind::Other if name.starts_with('[') => Role::Gap,
+            FrameKind::Other if name.starts_with('[') => Role::UnnamedReason,
             _ => Role::Native,
         }
     };

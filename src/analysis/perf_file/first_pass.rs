@@ -22,7 +22,7 @@ pub fn is_made_up(time: Time) -> bool {
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct FirstPass {
     /// In time order.
     pub changes: Vec<(Time, Change)>,
     /// For each event.
@@ -42,28 +42,28 @@ pub struct Survey {
     lost_samples: u64,
 }
 
-impl Survey {
+impl FirstPass {
     pub fn of(recording: &Recording) -> Result<Self> {
         let has_samples = vec![false; recording.events.all().len()];
-        let mut survey = Self {
+        let mut first_pass = Self {
             has_samples,
             ..Self::default()
         };
         let listed_ids = recording.features.build_ids();
         recording.visit_records(|record| {
             if record.is_sample() {
-                survey.add_sample(&recording.sample(record)?);
+                first_pass.add_sample(&recording.sample(record)?);
             } else if let Some(sideband) = Sideband::parse(record) {
                 let time = recording.events.time_of(record).unwrap_or(Time::ORIGIN);
-                survey.add_sideband(time, sideband, &listed_ids);
-                survey.lacks_mappings |= record.ends_mappings_early();
+                first_pass.add_sideband(time, sideband, &listed_ids);
+                first_pass.lacks_mappings |= record.ends_mappings_early();
             } else if let Some(deferred) = DeferredRecord::parse(&recording.events, record) {
-                survey.deferred_chains.add(&deferred);
+                first_pass.deferred_chains.add(&deferred);
             }
             Ok(())
         })?;
-        survey.changes.sort_by_key(|&(time, _)| time);
-        Ok(survey)
+        first_pass.changes.sort_by_key(|&(time, _)| time);
+        Ok(first_pass)
     }
 
     pub fn lost(&self) -> u64 {
@@ -113,7 +113,7 @@ impl Survey {
             }
             Sideband::Lost(count) => self.lost_records = self.lost_records.saturating_add(count),
             Sideband::LostSamples(count) => {
-                self.lost_samples = self.lost_samples.saturating_add(count)
+                self.lost_samples = self.lost_samples.saturating_add(count);
             }
             Sideband::TimeConv(conversion) => self.time_conversion = Some(conversion),
         }

@@ -4,27 +4,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::Time;
-use crate::model::{JavaEventKind, JavaFrame, LiveId, Sight, Task};
+use crate::model::{JavaEventKind, JavaFrame, ObjectId, Task, ThreadObservation};
 
-pub struct JvmReport {
+pub struct JvmUpdate {
     pub task: Task,
     pub time: Time,
-    pub content: ReportContent,
+    pub content: UpdateContent,
 }
 
-pub enum ReportContent {
+pub enum UpdateContent {
     Wall {
         elapsed: Duration,
-        sight: Sight,
+        observation: ThreadObservation,
     },
-    Event(ReportedEvent),
+    Event(JavaEventRecord),
     /// These objects have been collected. The task is any of the JVM's.
-    Freed(Vec<LiveId>),
+    Freed(Vec<ObjectId>),
     /// These were still reachable at the end. The task is any of the JVM's.
-    Survivors(Vec<LiveId>),
+    Survivors(Vec<ObjectId>),
 }
 
-pub struct ReportedEvent {
+pub struct JavaEventRecord {
     pub kind: JavaEventKind,
     /// Innermost first.
     pub stack: Arc<[JavaFrame]>,
@@ -32,18 +32,18 @@ pub struct ReportedEvent {
     pub virtual_thread: Option<String>,
 }
 
-impl JvmReport {
+impl JvmUpdate {
     /// At most about this many bytes are held for it.
     pub fn size(&self) -> usize {
         size_of::<Self>()
             + match &self.content {
-                ReportContent::Wall {
-                    sight: Sight::Blocked(thread),
+                UpdateContent::Wall {
+                    observation: ThreadObservation::Blocked(thread),
                     ..
                 } => thread.stack.len(),
-                ReportContent::Wall { .. } => 0,
-                ReportContent::Event(event) => size_of_val(&*event.stack),
-                ReportContent::Freed(ids) | ReportContent::Survivors(ids) => size_of_val(&ids[..]),
+                UpdateContent::Wall { .. } => 0,
+                UpdateContent::Event(event) => size_of_val(&*event.stack),
+                UpdateContent::Freed(ids) | UpdateContent::Survivors(ids) => size_of_val(&ids[..]),
             }
     }
 }

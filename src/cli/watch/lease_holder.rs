@@ -37,11 +37,11 @@ pub struct Attaching {
     pub options: String,
     /// Whether the agent has to connect to the samplers.
     pub needs_socket: bool,
-    pub news: Sender<(Pid, News)>,
+    pub lease_events: Sender<(Pid, LeaseEvent)>,
     pub log: Log,
 }
 
-pub enum News {
+pub enum LeaseEvent {
     Attached(Attachment),
     /// The first attempt, or a later one, has come to nothing. The keeper has said why.
     NotAttached,
@@ -62,21 +62,21 @@ pub struct Attachment {
 }
 
 /// Our end of a keeper. Dropping it has the keeper detach, and end.
-pub struct KeeperHandle(PipeWriter);
+pub struct HolderHandle(PipeWriter);
 
-impl KeeperHandle {
+impl HolderHandle {
     pub fn start(labels: Arc<JvmLabels>, attaching: Arc<Attaching>) -> Result<Self> {
         let (orders, handle) = io::pipe()?;
         let work = move || {
-            let mut keeper = Keeper {
+            let mut lease_holder = LeaseHolder {
                 labels: &labels,
                 attaching: &attaching,
                 orders,
                 witness: None,
                 last_failure: String::new(),
             };
-            let crash = keeper.run();
-            keeper.tell(News::Done { crash });
+            let crash = lease_holder.run();
+            lease_holder.tell(LeaseEvent::Done { crash });
         };
         let spawned = thread::Builder::new()
             .name("jitprof-keeper".into())
@@ -92,7 +92,7 @@ impl KeeperHandle {
     }
 }
 
-struct Keeper<'a> {
+struct LeaseHolder<'a> {
     labels: &'a JvmLabels,
     attaching: &'a Attaching,
     /// A byte has us start over, and the pipe's end has us stop.
@@ -109,7 +109,7 @@ enum Waking {
     ToGoOn,
 }
 
-impl Keeper<'_> {
+impl LeaseHolder<'_> {
     /// Returns the evidence of a crash, if the JVM has had one.
     fn run(&mut self) -> Option<String> {
         let target = match Target::open(self.labels.pid) {
@@ -161,10 +161,10 @@ impl Keeper<'_> {
             }
         };
         self.last_failure.clear();
-        self.tell(News::Attached(attachment));
+        self.tell(LeaseEvent::Attached(attachment));
         let waking = self.wait(target, None);
         self.release(lease);
-        self.tell(News::Detached);
+        self.tell(LeaseEvent::Detached);
         Ok(waking)
     }
 
@@ -202,7 +202,7 @@ impl Keeper<'_> {
             (self.attaching.log)(&format!("skipping {}: {failure}", self.labels));
             self.last_failure = failure;
         }
-        self.tell(News::NotAttached);
+        self.tell(LeaseEvent::NotAttached);
     }
 
     fn warn_of<'w>(&self, warnings: impl IntoIterator<Item = &'w str>) {
@@ -211,8 +211,11 @@ impl Keeper<'_> {
         }
     }
 
-    fn tell(&self, news: News) {
+    fn tell(&self, lease_events: LeaseEvent) {
         // If this fails the watch has ended, and has given up waiting for us.
-        let _ = self.attaching.news.send((self.labels.pid, news));
+        let _ = self
+            .attaching
+            .lease_events
+            .send((self.labels.pid, lease_events));
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::Keeper;
+use super::KeptFiles;
 use crate::base::{Pid, Time};
 use crate::capture::attach::{Target, is_jvm};
 use crate::sys::clock::{self, CpuStopwatch};
@@ -27,14 +27,14 @@ const ADVANCE_FOR_ROUNDS: Duration = Duration::from_millis(10);
 const ADVANCE_FOR_CHANGES: Duration = Duration::from_millis(250);
 
 /// The JVMs whose libraries are wanted.
-pub enum WatchedJvms<'a> {
+pub enum PolledJvms<'a> {
     Running(&'a Target),
     /// Every JVM among these processes and their descendants.
     Below(Vec<Pid>),
 }
 
-pub struct LibraryWatch<'a> {
-    pub jvms: WatchedJvms<'a>,
+pub struct LibraryPoller<'a> {
+    pub jvms: PolledJvms<'a>,
     /// How much library code each JVM had at our last poll.
     known_sizes: FxHashMap<Pid, Kilobytes>,
     next_turn: Time,
@@ -42,8 +42,8 @@ pub struct LibraryWatch<'a> {
     changes: CpuBudget,
 }
 
-impl<'a> LibraryWatch<'a> {
-    pub fn new(jvms: WatchedJvms<'a>) -> Self {
+impl<'a> LibraryPoller<'a> {
+    pub fn new(jvms: PolledJvms<'a>) -> Self {
         Self {
             jvms,
             known_sizes: FxHashMap::default(),
@@ -53,8 +53,8 @@ impl<'a> LibraryWatch<'a> {
         }
     }
 
-    /// Has `keeper` hold what is new, unless it is too soon to poll again.
-    pub fn poll_if_due(&mut self, keeper: &mut Keeper) {
+    /// Has `kept` hold what is new, unless it is too soon to poll again.
+    pub fn poll_if_due(&mut self, kept: &mut KeptFiles) {
         let now = clock::now();
         if now < self.next_turn {
             return;
@@ -63,36 +63,36 @@ impl<'a> LibraryWatch<'a> {
 
         let cost = CpuStopwatch::start();
         if self.rounds.due_at() <= now {
-            self.poll_all(keeper);
+            self.poll_all(kept);
             self.rounds.charge(cost.used(), now);
         } else if self.changes.due_at() <= now {
-            self.poll_changed(keeper);
+            self.poll_changed(kept);
             self.changes.charge(cost.used(), now);
         }
     }
 
-    /// Has `keeper` hold every library that is loaded now.
-    pub fn poll_all(&mut self, keeper: &mut Keeper) {
+    /// Has `kept` hold every library that is loaded now.
+    pub fn poll_all(&mut self, kept: &mut KeptFiles) {
         let processes = match &self.jvms {
-            WatchedJvms::Running(target) => vec![target.pid],
-            WatchedJvms::Below(roots) => roots.iter().copied().flat_map(procfs::family).collect(),
+            PolledJvms::Running(target) => vec![target.pid],
+            PolledJvms::Below(roots) => roots.iter().copied().flat_map(procfs::family).collect(),
         };
         self.known_sizes.clear();
         for pid in processes {
-            self.poll_one(pid, keeper);
+            self.poll_one(pid, kept);
         }
     }
 
-    fn poll_changed(&mut self, keeper: &mut Keeper) {
+    fn poll_changed(&mut self, kept: &mut KeptFiles) {
         let has_changed =
             |&pid: &Pid, size: &mut Kilobytes| procfs::library_size(pid) != Some(*size);
         let changed: Vec<_> = self.known_sizes.extract_if(has_changed).collect();
         for (pid, _) in changed {
-            self.poll_one(pid, keeper);
+            self.poll_one(pid, kept);
         }
     }
 
-    fn poll_one(&mut self, pid: Pid, keeper: &mut Keeper) {
+    fn poll_one(&mut self, pid: Pid, kept: &mut KeptFiles) {
         // The size is read first, so that a library that comes during this poll leads to another.
         let size = procfs::library_size(pid);
         let mappings = procfs::mappings(pid).unwrap_or_default();
@@ -100,12 +100,12 @@ impl<'a> LibraryWatch<'a> {
             return;
         }
         let container = match self.jvms {
-            WatchedJvms::Running(target) if target.is_foreign => Some(target),
+            PolledJvms::Running(target) if target.is_foreign => Some(target),
             _ => None,
         };
-        keeper.hold_libraries(pid, &mappings, container);
-        if matches!(self.jvms, WatchedJvms::Below(_)) {
-            keeper.keep_fallback_dump(pid, &mappings);
+        kept.hold_libraries(pid, &mappings, container);
+        if matches!(self.jvms, PolledJvms::Below(_)) {
+            kept.keep_fallback_dump(pid, &mappings);
         }
         if let Some(size) = size {
             self.known_sizes.insert(pid, size);

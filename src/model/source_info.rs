@@ -9,7 +9,7 @@ use crate::base::table::Table;
 use crate::base::{Address, Time};
 
 #[derive(Clone)]
-pub struct Facts {
+pub struct SourceInfo {
     pub metrics: Table<MetricId, Metric>,
     /// The time that its samples cover, or that a live source is asked to cover.
     pub span: Range<Time>,

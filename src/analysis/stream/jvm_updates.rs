@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::running_time::{RunningTimes, Unsampled};
-use super::survivors::{Candidates, JavaSample};
+use super::survivors::{JavaSample, TrackedObjects};
 use super::virtual_threads::VirtualThreads;
 use super::wall::{BlockedStack, WallThreads};
 use super::{Sink, Stream, java_stacks};
@@ -15,8 +15,8 @@ use crate::base::{Pid, Time};
 use crate::hotspot::allocation::objects_per_sample;
 use crate::hotspot::names::type_name;
 use crate::model::{
-    Chain, ChainKind, Cut, JavaEventKind, JavaMetric, JvmReport, MetricId, ReportContent,
-    ReportedEvent, Sample, SampleDetail, Sight, Task, ThreadState, WallClockSamples,
+    Chain, ChainKind, Cut, JavaEventKind, JavaEventRecord, JavaMetric, JvmUpdate, MetricId, Sample,
+    SampleDetail, Task, ThreadObservation, ThreadState, UpdateContent, WallClockSamples,
 };
 
 /// What must be remembered from one report to the next.
@@ -26,7 +26,7 @@ pub struct JvmState {
     /// The metric whose samples give running time its stacks.
     clock: Option<MetricId>,
     running_times: RunningTimes,
-    candidates: Candidates,
+    tracked_objects: TrackedObjects,
 }
 
 impl JvmState {
@@ -36,7 +36,7 @@ impl JvmState {
             wall: WallThreads::default(),
             clock: clock.map(|clock| clock.metric),
             running_times: RunningTimes::new(clock.map(|clock| clock.period).unwrap_or_default()),
-            candidates: Candidates::default(),
+            tracked_objects: TrackedObjects::default(),
         }
     }
 
@@ -52,21 +52,24 @@ impl JvmState {
 }
 
 impl<S: Sink> Stream<S> {
-    pub(super) fn add_report(&mut self, report: JvmReport) -> io::Result<()> {
-        let JvmReport {
+    pub(super) fn add_update(&mut self, update: JvmUpdate) -> io::Result<()> {
+        let JvmUpdate {
             task,
             time,
             content,
-        } = report;
+        } = update;
         match content {
-            ReportContent::Wall { elapsed, sight } => self.add_sight(task, time, elapsed, sight),
-            ReportContent::Event(event) => self.add_event(task, time, event),
-            ReportContent::Freed(ids) => {
-                self.jvms.candidates.forget(task.pid, &ids);
+            UpdateContent::Wall {
+                elapsed,
+                observation,
+            } => self.add_observation(task, time, elapsed, observation),
+            UpdateContent::Event(event) => self.add_event(task, time, event),
+            UpdateContent::Freed(ids) => {
+                self.jvms.tracked_objects.forget(task.pid, &ids);
                 Ok(())
             }
-            ReportContent::Survivors(ids) => {
-                for (sample, chain) in self.jvms.candidates.take_survivors(task.pid, &ids) {
+            UpdateContent::Survivors(ids) => {
+                for (sample, chain) in self.jvms.tracked_objects.take_survivors(task.pid, &ids) {
                     self.restore_steps(sample.task, sample.time, &chain);
                     self.pass_on_java(JavaMetric::Live, &sample)?;
                 }
@@ -100,7 +103,9 @@ impl<S: Sink> Stream<S> {
     }
 
     pub(super) fn finish_jvms(&mut self) -> io::Result<()> {
-        self.jvms.candidates.warn_of_unanswered(&mut self.warnings);
+        self.jvms
+            .tracked_objects
+            .warn_of_unanswered(&mut self.warnings);
         let unsampled = self.jvms.running_times.close_processes(|_| true);
         self.add_unsampled(unsampled)?;
         self.sink.end_round(&self.map, Time::NEVER)
@@ -117,20 +122,20 @@ impl<S: Sink> Stream<S> {
         task
     }
 
-    fn add_sight(
+    fn add_observation(
         &mut self,
         task: Task,
         time: Time,
         elapsed: Duration,
-        sight: Sight,
+        observation: ThreadObservation,
     ) -> io::Result<()> {
         self.jvms.running_times.begin(task.pid);
-        match sight {
-            Sight::Running => {
+        match observation {
+            ThreadObservation::Running => {
                 self.jvms.running_times.credit(task, time, elapsed);
                 Ok(())
             }
-            Sight::Blocked(thread) => {
+            ThreadObservation::Blocked(thread) => {
                 let process = self.process_of(task, time);
                 self.unwinder
                     .unwind_blocked(&self.map, process, time, &thread, &mut self.steps);
@@ -142,18 +147,18 @@ impl<S: Sink> Stream<S> {
                 self.jvms.wall.blocked.insert(task, stack.clone());
                 self.pass_on_wall(bare(stack.task, time), elapsed, stack.state)
             }
-            Sight::Unmoved => {
+            ThreadObservation::Unmoved => {
                 let Some(stack) = self.jvms.wall.blocked.get(&task).cloned() else {
                     return Ok(());
                 };
                 self.restore_steps(stack.task, time, &stack.chain);
                 self.pass_on_wall(bare(stack.task, time), elapsed, stack.state)
             }
-            Sight::BlockedUnseen => {
+            ThreadObservation::BlockedUnseen => {
                 self.steps = vec![Step::cut(Cut::Unsampled)];
                 self.pass_on_wall(bare(task, time), elapsed, ThreadState::SystemCall)
             }
-            Sight::Gone => {
+            ThreadObservation::Gone => {
                 self.jvms.wall.blocked.remove(&task);
                 let unsampled = self.jvms.running_times.close(task);
                 self.add_unsampled(unsampled)
@@ -174,8 +179,8 @@ impl<S: Sink> Stream<S> {
         Ok(())
     }
 
-    fn add_event(&mut self, task: Task, time: Time, event: ReportedEvent) -> io::Result<()> {
-        let (metric, class, weight, count, live_id) = match event.kind {
+    fn add_event(&mut self, task: Task, time: Time, event: JavaEventRecord) -> io::Result<()> {
+        let (metric, class, weight, count, object_id) = match event.kind {
             JavaEventKind::Mount => {
                 let name = event.virtual_thread.unwrap_or_default();
                 self.jvms.virtual_threads.mount(task, name, event.stack);
@@ -190,11 +195,11 @@ impl<S: Sink> Stream<S> {
                 size,
                 interval,
                 thinning,
-                live_id,
+                object_id,
             } => {
                 let count = f64::from(thinning) * objects_per_sample(size, interval);
                 let bytes = (count * size as f64).round() as u64;
-                (JavaMetric::Alloc, class, bytes, count, live_id)
+                (JavaMetric::Alloc, class, bytes, count, object_id)
             }
             JavaEventKind::Wait {
                 class,
@@ -221,9 +226,9 @@ impl<S: Sink> Stream<S> {
             class: type_name(&class),
         };
         self.pass_on_java(metric, &sample)?;
-        if let Some(id) = live_id.filter(|_| self.id_of(JavaMetric::Live).is_some()) {
+        if let Some(id) = object_id.filter(|_| self.id_of(JavaMetric::Live).is_some()) {
             let chain = self.store_steps();
-            self.jvms.candidates.add(id, sample, chain);
+            self.jvms.tracked_objects.add(id, sample, chain);
         }
         Ok(())
     }
