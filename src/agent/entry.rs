@@ -18,15 +18,22 @@ use crate::formats::protocol::options::{
 use crate::formats::protocol::reply::{Reply, Status};
 
 /// A JVM that is starting waits up to this long for its recording to begin. Otherwise the program
-/// could run for a while before a busy command has sent its order.
+/// could run for a while before a busy command has sent its config.
 const START_UP_TIMEOUT: Duration = Duration::from_secs(2);
 const RECORDER_OF_OTHER_VERSION: &str = "the jitprof record that has started this JVM is of another \
-                                         version than the agent, which will not follow it. Use the \
-                                         agent that came with that jitprof";
+                                         version than the agent, which therefore records nothing. \
+                                         Use the agent that came with that jitprof";
 
 /// One agent serves however many times the library is loaded. On a JVM that cannot have one, this
 /// says why.
 static AGENT: OnceLock<Result<Agent, AgentError>> = OnceLock::new();
+
+/// The `jitprof record` that has started this JVM.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Recorder {
+    NoneOrOurs,
+    OfOtherVersion,
+}
 
 impl EntryHandler for ThisLibrary {
     const RESULT_AFTER_PANIC: i32 = Status::Unsupported as i32;
@@ -44,10 +51,10 @@ fn serve_and_reply(vm: JavaVm, entry_point: EntryPoint, option_text: &[u8]) -> S
     let was_refused_before = matches!(AGENT.get(), Some(Err(_)));
     let mut options = Options::default();
     let mut reply = Reply::default();
-    let parsed = read_options(&mut options, entry_point, option_text, &mut reply);
+    let parsed = read_options(&mut options, entry_point, option_text);
     let result = check_version(&options)
         .and(parsed.map_err(|problem| AgentError::new(Status::BadOption, problem)))
-        .and_then(|()| serve(vm, entry_point, &options, &mut reply));
+        .and_then(|recorder| serve(vm, entry_point, recorder, &options, &mut reply));
 
     let mut status = Status::Ok;
     if let Err(error) = result {
@@ -77,11 +84,19 @@ fn check_version(options: &Options) -> Result<(), AgentError> {
 fn serve(
     vm: JavaVm,
     entry_point: EntryPoint,
+    recorder: Recorder,
     options: &Options,
     reply: &mut Reply,
 ) -> Result<(), AgentError> {
     let agent = AGENT.get_or_init(|| Agent::new(vm));
     let agent = agent.as_ref().map_err(AgentError::clone)?;
+    // Without that recorder's options, a session would have no lease, and so would never end.
+    if recorder == Recorder::OfOtherVersion {
+        return Err(AgentError::new(
+            Status::Unsupported,
+            RECORDER_OF_OTHER_VERSION,
+        ));
+    }
     if entry_point == EntryPoint::OnLoad {
         return start_up(agent, options);
     }
@@ -141,8 +156,8 @@ fn read_options(
     options: &mut Options,
     entry_point: EntryPoint,
     text: &[u8],
-    reply: &mut Reply,
-) -> Result<(), String> {
+) -> Result<Recorder, String> {
+    let mut recorder = Recorder::NoneOrOurs;
     let mut environment_result = Ok(());
     if let Some(earlier) = earlier_options(entry_point) {
         // JAVA_TOOL_OPTIONS comes before the command line, so a second load refines the first. That
@@ -166,7 +181,7 @@ fn read_options(
             if applied.is_ok() && with_hidden.has_our_version() {
                 *options = with_hidden;
             } else {
-                reply.warnings.push(RECORDER_OF_OTHER_VERSION.to_owned());
+                recorder = Recorder::OfOtherVersion;
             }
         }
     }
@@ -178,7 +193,7 @@ fn read_options(
     if options.help {
         log::always(HELP);
     }
-    Ok(())
+    Ok(recorder)
 }
 
 /// The options of an earlier `-agentpath` of this same start-up.

@@ -1,6 +1,7 @@
 //! `record` collects its profile while it records. That report must be the one that `report` makes later.
 
 use std::fs;
+use std::process::Stdio;
 
 use crate::args;
 use crate::support::churn::{COMPILE_AT_ONCE, Churn, ChurnLog};
@@ -15,7 +16,8 @@ fn assert_equals_later_report(sandbox: &Sandbox, file: &str, shape: &str, what: 
     let shape = args!["--title same -o", file, shape];
     let _ = fs::remove_file(sandbox.path("perf.data"));
     let record = args![jitprof(), "record", shape.clone(), what];
-    let mut recorder = Running::spawn(&mut sandbox.command(&record));
+    let log = fs::File::create(sandbox.path("record.log")).unwrap();
+    let mut recorder = Running::spawn(sandbox.command(&record).stdout(Stdio::null()).stderr(log));
     wait_until(|| fs::rename(sandbox.path("perf.data"), sandbox.path("away.data")).is_ok());
     assert!(recorder.child.wait().unwrap().success(), "{record:?}");
     let at_once = sandbox.read_bytes(file);

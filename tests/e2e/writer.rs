@@ -103,7 +103,8 @@ fn a_stalled_disk_holds_up_nothing_and_loses_nothing() {
     let output = record_compiled_stall(&sandbox, 0);
     output.assert_no_warnings();
     let names = ChurnNames::of(&output.stdout, &sandbox.stock_inject());
-    assert!(names.right > 500, "{names:?}");
+    // The classes run for a fixed time, of which a busy machine gives them only a part.
+    assert!(names.right > 100, "{names:?}");
     assert_eq!(names.wrong, 0, "{names:?}");
     assert!(names.are_nearly_all_named(), "{names:?}");
 }

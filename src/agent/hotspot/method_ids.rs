@@ -69,9 +69,9 @@ impl MethodLayout {
             return Ok(());
         }
         // SAFETY: we have read the word through which the JVM itself calls the method.
-        unsafe { jvm.hook_park(unsafe_class, next) }.map_err(describe)?;
-        // An agent that wraps each new binding in its one function now calls our hook, which calls it.
-        if jvm.break_circle_of_hooks(unsafe_class).map_err(describe)? {
+        let is_hooked = unsafe { jvm.hook_park(unsafe_class, next) }.map_err(describe)?;
+        // An agent that wraps each new binding in its one function would call our hook, which calls it.
+        if !is_hooked {
             return Err("another agent wraps Unsafe.park. Run the JVM without that agent".into());
         }
         Ok(())

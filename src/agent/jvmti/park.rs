@@ -102,33 +102,30 @@ impl Jvmti {
         Ok(JMethodId::new(method.cast()))
     }
 
-    /// Binds `Unsafe.park` to a hook that calls `next`.
+    /// Binds `Unsafe.park` to a hook that calls `next`, and tries a park that returns at once. If the hook
+    /// and another agent's function then call each other, this binds the native methods of `Unsafe` to the
+    /// JVM's own functions again, and returns false.
     ///
     /// # Safety
     /// `Unsafe.park` must be bound to `next`, or have been.
-    pub unsafe fn hook_park(self, unsafe_class: &CStr, next: Address) -> Result<(), JvmtiError> {
+    pub unsafe fn hook_park(self, unsafe_class: &CStr, next: Address) -> Result<bool, JvmtiError> {
         let hook = hook_before(next).ok_or(JvmtiError::not_available("RegisterNatives"))?;
         let binding = JNINativeMethod {
             name: NAME.as_ptr().cast_mut(),
             signature: DESCRIPTOR.as_ptr().cast_mut(),
             fnPtr: (hook as *const ()).cast_mut().cast(),
         };
-        self.with_class(unsafe_class, |jni, class| {
-            // SAFETY: the hook has that method's signature, and is never unloaded.
-            unsafe { bind_quietly(jni, class, Binding::One(binding)) }
-        })
-    }
-
-    /// Tries a park that returns at once. If a hook and another agent's function call each other, this
-    /// binds the native methods of `Unsafe` to the JVM's own functions again, and returns true.
-    pub fn break_circle_of_hooks(self, unsafe_class: &CStr) -> Result<bool, JvmtiError> {
         let method = self.park_method(unsafe_class)?;
         HAS_MET_CIRCLE.set(false);
         self.with_class(unsafe_class, |jni, class| {
-            // SAFETY: `class` is a live reference. `Unsafe` has no fields for a constructor to set.
+            // A full heap can refuse the object, and a hook must not stay bound without its trial.
+            // SAFETY: `class` is a valid reference. `Unsafe` has no fields for a constructor to set.
             let instance = unsafe { ((**jni).v1_2.AllocObject)(jni, class) };
             // SAFETY: only our call can have thrown.
             unsafe { check(jni, "AllocObject") }?;
+            // SAFETY: the hook has that method's signature, and is never unloaded.
+            unsafe { bind_quietly(jni, class, Binding::One(binding)) }?;
+
             let until_the_epoch = [jvalue { z: true }, jvalue { j: 0 }];
             // SAFETY: the method is of this object's class, and takes these arguments.
             unsafe {
@@ -140,14 +137,15 @@ impl Jvmti {
                 );
             }
             // SAFETY: only our call can have thrown.
-            unsafe { check(jni, "Unsafe.park") }?;
+            let trial = unsafe { check(jni, "Unsafe.park") };
             if !HAS_MET_CIRCLE.get() {
-                return Ok(());
+                return trial;
             }
-            // SAFETY: this is the thread's own environment, and a live reference.
+            // SAFETY: this is the thread's own environment, and a valid reference. `check` has cleared any
+            // exception.
             unsafe { bind_quietly(jni, class, Binding::Originals) }
         })?;
-        Ok(HAS_MET_CIRCLE.get())
+        Ok(!HAS_MET_CIRCLE.get())
     }
 
     /// Calls `work` with the thread's own environment and a live reference to the named class.

@@ -3,6 +3,7 @@
 //! The queue's lock is held only to copy or swap buffers, never across I/O.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -67,6 +68,7 @@ pub struct Queue {
     progress: Condvar,
     /// The poller thread sleeps here.
     closing: Condvar,
+    is_poller_wanted: AtomicBool,
 }
 
 /// What the JVM's threads do. None of this waits.
@@ -99,8 +101,10 @@ impl Queue {
         }
     }
 
-    /// Does nothing unless the poller thread is asleep.
+    /// If the poller thread is awake, it skips its next sleep. This takes no lock, so a collector's
+    /// callback may call it.
     pub fn wake_poller(&self) {
+        self.is_poller_wanted.store(true, Ordering::Relaxed);
         self.closing.notify_all();
     }
 
@@ -180,13 +184,14 @@ impl Queue {
         self.wait_for_writer(state, |state| !state.is_closed && state.written >= goal)
     }
 
-    /// Sleeps for `time`, or until the queue is closed or the timer is woken. Says whether the
+    /// Sleeps for `time`, or until the queue is closed or the poller is woken. Says whether the
     /// queue is still open.
     pub fn stays_open_for(&self, time: Duration) -> bool {
         let mut state = self.state.lock();
-        if !state.is_closed {
+        if !state.is_closed && !self.is_poller_wanted.load(Ordering::Relaxed) {
             self.closing.wait_for(&mut state, time);
         }
+        self.is_poller_wanted.store(false, Ordering::Relaxed);
         !state.is_closed
     }
 

@@ -88,7 +88,11 @@ impl Target {
         if !self.has_agent() {
             return Ok(Reply::default());
         }
-        Ok(self.call_agent(workspace, &Request::Detach)?.reply)
+        let reply = self.call_agent(workspace, &Request::Detach)?.reply;
+        match &reply.error {
+            Some(error) => bail!("the agent could not stop: {error}"),
+            None => Ok(reply),
+        }
     }
 
     /// Calls the agent, after giving the JVM its library if it has no agent yet. A second copy could

@@ -3,7 +3,7 @@
 //!
 //! A JVM keeps its first agent until it exits, so a command can meet the agent of another release.
 //! The two work together only if they have the same [`VERSION`]. To find that out, every version
-//! keeps the options `reply` and `protocol`, the reply's lines `protocol` and `error`, the socket's
+//! keeps the options `reply` and `protocol`, the reply's lines `protocol`, `error` and `changed`, the socket's
 //! hello, and the ELF notes. Every version also takes the request `detach` from every other.
 
 pub mod dump_folder;

@@ -25,6 +25,9 @@ pub enum Request {
 impl Request {
     pub(super) fn read(item: OptionItem) -> Result<Self, String> {
         match item.name {
+            name @ ("attach" | "lease" | "detach") if item.value.is_some() => {
+                Err(format!("option '{name}' takes no value"))
+            }
             "attach" => Ok(Self::Attach),
             "lease" => Ok(Self::Lease),
             "release" => item.path("FILE").map(Self::Release),
