@@ -129,13 +129,8 @@ impl Modules {
     pub fn search_again(&mut self, kept: Option<PathBuf>) {
         self.kept = kept;
         for module in self.all.values_mut() {
-            self.closed_files += u64::from(
-                module
-                    .file
-                    .take()
-                    .flatten()
-                    .is_some_and(|file| file.handle.is_some()),
-            );
+            let file = module.file.take().flatten();
+            self.closed_files += u64::from(file.is_some_and(|file| file.handle.is_some()));
         }
     }
 

@@ -199,11 +199,7 @@ impl Processes {
 
     pub(super) fn fork(&mut self, child: Task, parent: Task, copies_memory: bool, time: Time) {
         if child.pid != parent.pid {
-            let source = if copies_memory {
-                self.process_at(parent.pid, time)
-            } else {
-                None
-            };
+            let source = self.process_at(parent.pid, time).filter(|_| copies_memory);
             self.start_process(child.pid, time, source);
         }
         // A sample can come before the fork of its thread.

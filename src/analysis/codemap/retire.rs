@@ -95,12 +95,8 @@ impl CodeMap {
         self.dumps
             .retain(|_, known| self.processes.all.contains_key(known.provenance.process));
         let mut reachable = FxHashSet::<CodeId>::default();
-        for entry in self
-            .processes
-            .all
-            .values()
-            .flat_map(|process| process.code.entries())
-        {
+        let processes = self.processes.all.values();
+        for entry in processes.flat_map(|process| process.code.entries()) {
             if let Occupant::Code(id) = entry.value {
                 reachable.insert(id);
             }

@@ -13,15 +13,9 @@ use crate::formats::perfdata::{
 };
 use crate::model::{Chain, ChainKind, Sample};
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct ChainKey {
-    tid: Tid,
-    cookie: Cookie,
-}
-
 #[derive(Default)]
 pub struct DeferredChains {
-    by_key: FxHashMap<ChainKey, Arc<[u8]>>,
+    by_key: FxHashMap<(Tid, Cookie), Arc<[u8]>>,
     /// Most chains come many times, and are held once.
     distinct: FxHashSet<Arc<[u8]>>,
 }
@@ -35,11 +29,7 @@ impl DeferredChains {
             self.distinct.insert(Arc::clone(&new));
             new
         };
-        let key = ChainKey {
-            tid: record.tid,
-            cookie: record.cookie,
-        };
-        self.by_key.insert(key, chain);
+        self.by_key.insert((record.tid, record.cookie), chain);
     }
 
     /// As [`sample_of`], with the sample's user chain if that was deferred.
@@ -50,8 +40,7 @@ impl DeferredChains {
     ) -> Sample<'a> {
         let mut sample = sample_of(events, record);
         if let Some(cookie) = record.deferred_cookie() {
-            let tid = record.tid;
-            match self.by_key.get(&ChainKey { tid, cookie }) {
+            match self.by_key.get(&(record.tid, cookie)) {
                 Some(chain) if !chain.is_empty() => {
                     sample.user_chain = Chain(chain);
                     sample.chain_kind = if sample.user_chain.len() == DEFERRED_MAX_STACK {

@@ -19,7 +19,7 @@ use crate::analysis::stream::{Sink, Stream};
 use crate::base::machine::Machine;
 use crate::base::{Time, Warnings};
 use crate::formats::perfdata::{Recording, metrics_of};
-use crate::model::{Batch, Clock, Processor, SourceInfo, Task};
+use crate::model::{Batch, Clock, Processor, SourceInfo};
 
 pub struct PerfFile<'a> {
     recording: &'a Recording,
@@ -62,20 +62,15 @@ impl<'a> PerfFile<'a> {
         self.first_pass.deferred_chains
     }
 
-    /// Every thread that has a sample.
-    fn sampled_tasks(&self) -> Vec<Task> {
-        let mut tasks: Vec<_> = self.first_pass.sampled_tasks.iter().copied().collect();
-        tasks.sort_unstable_by_key(|task| (task.tid, task.pid));
-        tasks
-    }
-
     /// A map with every change and every dump, which answers for any sample in any order.
     pub fn whole_map(&self, paths: &SearchPaths) -> Result<CodeMap> {
         let mut map = CodeMap::new(&self.info, paths);
         for (time, change) in &self.first_pass.changes {
             map.apply(*time, change.clone());
         }
-        for task in self.sampled_tasks() {
+        let mut tasks: Vec<_> = self.first_pass.sampled_tasks.iter().copied().collect();
+        tasks.sort_unstable_by_key(|task| (task.tid, task.pid));
+        for task in tasks {
             map.processes.identify(task, Time::ORIGIN);
         }
         FinishedDumps::new(&self.info, paths)?.update(&mut map, Time::NEVER);

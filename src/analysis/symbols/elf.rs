@@ -6,6 +6,8 @@ use std::path::Path;
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 
+use crate::model::{Frame, FrameKind, SymbolId};
+
 /// The function at an offset of a file.
 pub struct ElfFunction {
     /// From its start up to that offset. Another symbol may start inside it further on.
@@ -25,7 +27,7 @@ pub struct SourceFrame {
 
 /// Where in a file to look for a symbol.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Lookup {
+pub enum Lookup {
     SymbolTable,
     DebugInfo,
 }
@@ -35,8 +37,8 @@ pub struct ElfSymbols {
     with_sources: Symbolizer,
 }
 
-impl ElfSymbols {
-    pub fn new() -> Self {
+impl Default for ElfSymbols {
+    fn default() -> Self {
         let builder = || Symbolizer::builder().enable_auto_reload(false);
         Self {
             names_only: builder()
@@ -46,20 +48,18 @@ impl ElfSymbols {
             with_sources: builder().build(),
         }
     }
+}
 
+impl ElfSymbols {
     /// Debug info is slow to open, so for a name alone it is the last resort.
     pub fn function(&self, path: &Path, offset: u64) -> Option<ElfFunction> {
         find(&self.names_only, path, offset, Lookup::SymbolTable)
             .or_else(|| find(&self.names_only, path, offset, Lookup::DebugInfo))
     }
 
-    /// Looking for any offset has that read.
-    pub fn read_symbol_table(&self, path: &Path) {
-        find(&self.names_only, path, 0, Lookup::SymbolTable);
-    }
-
-    pub fn read_debug_symbols(&self, path: &Path) {
-        find(&self.names_only, path, 0, Lookup::DebugInfo);
+    /// Reads a file's symbols ahead of need, which a lookup of any offset does.
+    pub fn preload(&self, path: &Path, lookup: Lookup) {
+        find(&self.names_only, path, 0, lookup);
     }
 
     pub fn function_with_sources(&self, path: &Path, offset: u64) -> Option<ElfFunction> {
@@ -69,7 +69,7 @@ impl ElfSymbols {
 
     /// Frees what `function_with_sources` has loaded so far.
     pub fn close_debug_info(&mut self) {
-        self.with_sources = Self::new().with_sources;
+        self.with_sources = Self::default().with_sources;
     }
 }
 
@@ -104,6 +104,11 @@ impl SourceFrame {
             file: file.unwrap_or_default(),
             line: source.and_then(|source| source.line).unwrap_or(0),
         }
+    }
+
+    pub fn frame(&self, symbol: SymbolId, kind: FrameKind) -> Frame {
+        let line = self.line;
+        Frame { symbol, line, kind }
     }
 }
 

@@ -3,22 +3,16 @@
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
-use super::elf::{ElfFunction, ElfSymbols, SourceFrame, without_parameters};
+use super::elf::{ElfFunction, ElfSymbols, Lookup, SourceFrame, without_parameters};
 use super::{FrameId, FrameTable, LinesWanted, Naming};
 use crate::analysis::codemap::{CodeMap, Module, ModuleFile, ModuleId, ModuleKind};
 use crate::formats::image_kinds::ImageKinds;
 use crate::hotspot::names::restyle;
 use crate::hotspot::stub_kind::StubKind;
-use crate::model::{Frame, FrameKind};
+use crate::model::FrameKind;
 
 /// Stock `perf inject` makes thousands of images, and each open one holds a descriptor.
 const MOST_OPEN_IMAGES: usize = 256;
-
-#[derive(PartialEq, Eq, Hash)]
-struct FileOffset {
-    module: ModuleId,
-    offset: u64,
-}
 
 /// The files whose symbols nearly every stack of a JVM needs.
 pub struct CommonFiles {
@@ -36,6 +30,7 @@ impl CommonFiles {
     }
 }
 
+#[derive(Default)]
 pub struct FileNamer {
     naming: Naming,
     elf: ElfSymbols,
@@ -46,18 +41,14 @@ pub struct FileNamer {
     functions: FxHashMap<ModuleId, RangeMap<u64, FrameId>>,
     /// Those of each image in which a frame has been named.
     image_kinds: FxHashMap<ModuleId, ImageKinds>,
-    is_return_barrier: FxHashMap<FileOffset, bool>,
+    is_return_barrier: FxHashMap<(ModuleId, u64), bool>,
 }
 
 impl FileNamer {
     pub fn new(naming: Naming) -> Self {
         Self {
             naming,
-            elf: ElfSymbols::new(),
-            closed_files: 0,
-            functions: FxHashMap::default(),
-            image_kinds: FxHashMap::default(),
-            is_return_barrier: FxHashMap::default(),
+            ..Self::default()
         }
     }
 
@@ -66,17 +57,17 @@ impl FileNamer {
         // What has been read of a file is known by its path, and keeps the file mapped.
         if self.closed_files != map.modules.closed_files() {
             self.closed_files = map.modules.closed_files();
-            self.elf = ElfSymbols::new();
+            self.elf = ElfSymbols::default();
         }
     }
 
     pub fn preload(&self, files: &CommonFiles) {
         if let Some(file) = &files.jvm {
-            self.elf.read_symbol_table(&file.path);
+            self.elf.preload(&file.path, Lookup::SymbolTable);
         }
         // Every thread starts in functions of the C library that only its debug info names.
         if let Some(file) = &files.c_library {
-            self.elf.read_debug_symbols(&file.path);
+            self.elf.preload(&file.path, Lookup::DebugInfo);
         }
     }
 
@@ -118,11 +109,7 @@ impl FileNamer {
         let mut frame_of = |source: &SourceFrame| {
             let name = without_parameters(&source.name);
             let symbol = table.add_symbol(name, Some(&file_name), &source.file);
-            table.add_frame(Frame {
-                symbol,
-                line: source.line,
-                kind,
-            })
+            table.add_frame(source.frame(symbol, kind))
         };
         out.extend(function.inlined.iter().rev().map(&mut frame_of));
         let frame = frame_of(&function.outermost);
@@ -163,16 +150,9 @@ impl FileNamer {
         out: &mut Vec<FrameId>,
     ) {
         let mut add = |source: &SourceFrame, kind| {
-            let symbol = table.add_symbol(
-                &restyle(&source.name, self.naming.style),
-                None,
-                &source.file,
-            );
-            out.push(table.add_frame(Frame {
-                symbol,
-                line: source.line,
-                kind,
-            }));
+            let name = restyle(&source.name, self.naming.style);
+            let symbol = table.add_symbol(&name, None, &source.file);
+            out.push(table.add_frame(source.frame(symbol, kind)));
         };
         for inlined in function.inlined.iter().rev() {
             add(inlined, FrameKind::Inlined);
@@ -203,7 +183,7 @@ impl FileNamer {
         }
         *self
             .is_return_barrier
-            .entry(FileOffset { module, offset })
+            .entry((module, offset))
             .or_insert_with(|| {
                 let file = map.modules.file(module);
                 let function =

@@ -9,6 +9,7 @@ use crate::analysis::unwind::MethodLine;
 use crate::hotspot::names::restyle;
 use crate::model::{Frame, FrameKind, SymbolId};
 
+#[derive(Default)]
 pub struct CodeNamer {
     naming: Naming,
     scopes: LastScopes,
@@ -19,8 +20,7 @@ impl CodeNamer {
     pub fn new(naming: Naming) -> Self {
         Self {
             naming,
-            scopes: LastScopes::default(),
-            symbols: FxHashMap::default(),
+            ..Self::default()
         }
     }
 
@@ -44,62 +44,34 @@ impl CodeNamer {
             if is_inlined && !self.naming.inlines {
                 continue;
             }
-            let frame = Frame {
-                symbol: self.symbol(
-                    map,
-                    DumpMethod {
-                        dump: code.dump,
-                        method: scope.method,
-                    },
-                    table,
-                ),
-                line: self.line_if_wanted(scope.line),
-                kind: if is_inlined {
-                    FrameKind::Inlined
-                } else {
-                    code.kind()
-                },
+            let at = MethodLine {
+                dump: code.dump,
+                method: scope.method,
+                line: scope.line,
             };
-            out.push(table.add_frame(frame));
+            let kind = if is_inlined {
+                FrameKind::Inlined
+            } else {
+                code.kind()
+            };
+            out.push(self.method_frame(map, at, kind, table));
         }
     }
 
-    pub fn frame_without_code(
+    pub fn method_frame(
         &mut self,
         map: &CodeMap,
         at: MethodLine,
         kind: FrameKind,
         table: &mut FrameTable,
     ) -> FrameId {
-        let frame = Frame {
-            symbol: self.symbol(
-                map,
-                DumpMethod {
-                    dump: at.dump,
-                    method: at.method,
-                },
-                table,
-            ),
-            line: self.line_if_wanted(at.line),
-            kind,
-        };
-        table.add_frame(frame)
-    }
-
-    fn line_if_wanted(&self, line: u32) -> u32 {
-        if self.naming.lines == LinesWanted::None {
-            0
-        } else {
-            line
-        }
-    }
-
-    fn symbol(&mut self, map: &CodeMap, key: DumpMethod, table: &mut FrameTable) -> SymbolId {
-        *self.symbols.entry(key).or_insert_with(|| {
-            let methods = &map.dump(key.dump).methods;
-            let name = methods.name(key.method, self.naming.style);
-            table.add_symbol(&name, None, methods.file(key.method))
-        })
+        let symbol = *self.symbols.entry(at.dump_method()).or_insert_with(|| {
+            let methods = &map.dump(at.dump).methods;
+            let name = methods.name(at.method, self.naming.style);
+            table.add_symbol(&name, None, methods.file(at.method))
+        });
+        let line = self.naming.line_if_wanted(at.line);
+        table.add_frame(Frame { symbol, line, kind })
     }
 
     /// For a stub, or for code of another runtime. Only the dump's own line entries tell its line.

@@ -62,10 +62,8 @@ impl Kallsyms {
     }
 
     fn symbol_at(&self, address: Address) -> Option<&KernelSymbol> {
-        self.symbols[..self
-            .symbols
-            .partition_point(|symbol| symbol.address <= address)]
-            .last()
+        let is_at_or_below = |symbol: &KernelSymbol| symbol.address <= address;
+        self.symbols[..self.symbols.partition_point(is_at_or_below)].last()
     }
 
     /// A reboot moves the kernel, so a recording's addresses may not be today's.
@@ -97,7 +95,8 @@ pub struct KernelNamer {
     /// Where the sampled kernel's code began, if it may be the one that we run on.
     pub(super) sampled_start: Option<Address>,
     frames: FxHashMap<Address, FrameId>,
-    has_failed: bool,
+    /// Whether a frame has gone without a name because the symbols are of no use.
+    pub(super) has_failed: bool,
 }
 
 impl KernelNamer {
@@ -114,11 +113,6 @@ impl KernelNamer {
             fetching: fetching.ok(),
             ..Self::default()
         }
-    }
-
-    /// Whether a frame has gone without a name because the symbols are of no use.
-    pub(super) fn has_failed(&self) -> bool {
-        self.has_failed
     }
 
     pub(super) fn forget_frames(&mut self) {

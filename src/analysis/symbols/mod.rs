@@ -34,6 +34,15 @@ pub struct Naming {
     pub lines: LinesWanted,
 }
 
+impl Naming {
+    pub fn line_if_wanted(self, line: u32) -> u32 {
+        match self.lines {
+            LinesWanted::None => 0,
+            LinesWanted::OfGeneratedCode | LinesWanted::All => line,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum LinesWanted {
     #[default]
@@ -147,24 +156,16 @@ impl Symbols {
 
     /// Adds the site's frames to `out`, innermost first.
     pub fn name(&mut self, map: &CodeMap, site: Site, out: &mut Vec<FrameId>) {
-        let table = &mut self.table;
+        let (table, code) = (&mut self.table, &mut self.code);
         match site {
-            Site::At(Place::Code { id, offset }) => self.code.name(map, id, offset, table, out),
+            Site::At(Place::Code { id, offset }) => code.name(map, id, offset, table, out),
             Site::At(Place::File { module, offset }) => {
                 self.files.name(map, module, offset, table, out);
             }
-            Site::Interpreted(line) => {
-                out.push(
-                    self.code
-                        .frame_without_code(map, line, FrameKind::Interpreted, table),
-                );
+            Site::Interpreted(at) => {
+                out.push(code.method_frame(map, at, FrameKind::Interpreted, table))
             }
-            Site::Java(line) => {
-                out.push(
-                    self.code
-                        .frame_without_code(map, line, FrameKind::Java, table),
-                );
-            }
+            Site::Java(at) => out.push(code.method_frame(map, at, FrameKind::Java, table)),
             Site::Cut(cut) => out.push(table.add_plain_frame(cut.name(), FrameKind::Other)),
             Site::At(Place::Anonymous(_) | Place::Unmapped) => {
                 out.push(table.add_plain_frame("[unknown]", FrameKind::Other));
@@ -188,23 +189,20 @@ impl Symbols {
 
     /// Says which frames have no names for lack of a file.
     pub fn explain(&self, map: &CodeMap, warnings: &mut Warnings) {
-        if self.kernel.has_failed() {
+        if self.kernel.has_failed {
             warnings.add(
                 "kernel frames have no names. They need /proc/kallsyms to be readable, on the boot \
                  that was recorded",
             );
         }
-        let which = match &map.modules.missing()[..] {
+        let missing = map.modules.missing();
+        let which = match &missing[..] {
             [] => return,
             [only] => shown(only),
             [first, others @ ..] => format!("{} and {} more files", shown(first), others.len()),
         };
-        let remedy = if map
-            .modules
-            .missing()
-            .iter()
-            .any(|path| ModuleKind::of(path) == ModuleKind::Image)
-        {
+        let is_image = |path| ModuleKind::of(path) == ModuleKind::Image;
+        let remedy = if missing.into_iter().any(is_image) {
             "An injected recording needs its images where they were written, so run inject again"
         } else {
             "Run the report where it was made, with the folder FILE.jitprof beside the recording if it had one"

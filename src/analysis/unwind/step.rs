@@ -35,6 +35,15 @@ pub struct MethodLine {
     pub line: u32,
 }
 
+impl MethodLine {
+    pub fn dump_method(self) -> DumpMethod {
+        DumpMethod {
+            dump: self.dump,
+            method: self.method,
+        }
+    }
+}
+
 impl Step {
     pub(super) fn at(address: Address, place: Place) -> Self {
         Self {
@@ -53,10 +62,7 @@ impl Step {
     /// The Java methods that it stands for, innermost first.
     pub fn methods(self, map: &CodeMap) -> SmallVec<[DumpMethod; 4]> {
         match self.site {
-            Site::Interpreted(at) | Site::Java(at) => smallvec![DumpMethod {
-                dump: at.dump,
-                method: at.method
-            }],
+            Site::Interpreted(at) | Site::Java(at) => smallvec![at.dump_method()],
             Site::At(Place::Code { id, offset }) => {
                 let code = map.code(id);
                 let in_dump = |method| DumpMethod {

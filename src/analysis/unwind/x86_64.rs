@@ -137,14 +137,8 @@ fn size_below_frame_pointer(code: &[u8]) -> Option<u64> {
     let mut size = None;
     for instruction in instructions(code).take(LONGEST_NATIVE_PROLOGUE) {
         let is_link = instruction.opcode() == Opcode::MOV
-            && instruction.operand(0)
-                == Operand::Register {
-                    reg: RegSpec::rbp(),
-                }
-            && instruction.operand(1)
-                == Operand::Register {
-                    reg: RegSpec::rsp(),
-                };
+            && has_operand(&instruction, 0, RegSpec::rbp())
+            && has_operand(&instruction, 1, RegSpec::rsp());
         match effect_of(&instruction) {
             _ if is_link => size = Some(0),
             _ if size.is_none() => {}
@@ -167,11 +161,13 @@ fn instructions(mut code: &[u8]) -> impl Iterator<Item = Instruction> {
     })
 }
 
+fn has_operand(instruction: &Instruction, position: u8, reg: RegSpec) -> bool {
+    position < instruction.operand_count()
+        && instruction.operand(position) == Operand::Register { reg }
+}
+
 fn effect_of(instruction: &Instruction) -> StackEffect {
-    let writes = |register| {
-        instruction.operand_count() > 0
-            && instruction.operand(0) == Operand::Register { reg: register }
-    };
+    let writes = |register| has_operand(instruction, 0, register);
     let releases_immediate = |sign: i64| match instruction.operand(1) {
         Operand::ImmediateI8 { imm } => StackEffect::Releases(sign * i64::from(imm)),
         Operand::ImmediateI32 { imm } => StackEffect::Releases(sign * i64::from(imm)),

@@ -83,10 +83,6 @@ impl Dump {
         !matches!(self.dating, Dating::Undated(_))
     }
 
-    pub fn is_finished(&self) -> bool {
-        self.reading.is_none()
-    }
-
     /// All code that ran up to this time has been read. Another writer's dump will never tell, so
     /// there is no use in waiting for it.
     pub fn complete_until(&self) -> Time {
@@ -111,7 +107,7 @@ impl Dump {
 
     /// Whether nothing more will be read.
     fn has_ended(&self) -> bool {
-        self.is_finished() || self.agent_has_ended()
+        self.reading.is_none() || self.agent_has_ended()
     }
 
     /// The agent ends its files with a stop, or at exit with a watermark that never expires.

@@ -244,11 +244,7 @@ impl RecordReader<'_> {
         self.dump.is_hotspot |= is_interpreter;
         let address = Address(load.address);
         let index = CodeIndex(load.index);
-        let from = self
-            .dump
-            .dating
-            .convert(record.timestamp)
-            .unwrap_or(Time::ORIGIN);
+        let from = self.date(Time(record.timestamp)).unwrap_or(Time::ORIGIN);
         let id = self.store.insert(LoadedCode {
             dump: self.dump.id,
             index,
@@ -278,7 +274,7 @@ impl RecordReader<'_> {
 
     fn add_move(&mut self, record: &jitdump::Record, moved: &jitdump::Move) -> Option<CodeId> {
         let index = CodeIndex(moved.index);
-        let time = self.dump.dating.convert(record.timestamp);
+        let time = self.date(Time(record.timestamp));
         let old = self.code_mut(index)?;
         old.lifetime.end = time.unwrap_or(Time::NEVER);
 
@@ -323,12 +319,8 @@ impl RecordReader<'_> {
             | MetaRecord::DroppedCode(meta::DroppedCode { index, .. })
             | MetaRecord::Unload(meta::Unload { index, .. }) => *index,
             MetaRecord::Watermark(watermark) => {
-                return watermark.dump_size
-                    > self
-                        .reading
-                        .dump
-                        .offset
-                        .saturating_add(self.reading.omitted);
+                let Reading { dump, omitted, .. } = &*self.reading;
+                return watermark.dump_size > dump.offset.saturating_add(*omitted);
             }
             _ => return false,
         };
@@ -340,18 +332,12 @@ impl RecordReader<'_> {
         match record {
             MetaRecord::Method(method) => self.dump.methods.define(method.id, unread.keep(stored)),
             MetaRecord::Compiled(compiled) => self.add_compiled(&compiled, unread),
-            MetaRecord::Trampoline(meta::Trampoline {
-                index,
-                method,
-                erases_mark,
-            }) => {
-                self.set_origin(
-                    index,
-                    Origin::Trampoline {
-                        method,
-                        erases_mark,
-                    },
-                );
+            MetaRecord::Trampoline(trampoline) => {
+                let origin = Origin::Trampoline {
+                    method: trampoline.method,
+                    erases_mark: trampoline.erases_mark,
+                };
+                self.set_origin(trampoline.index, origin);
             }
             MetaRecord::DroppedCode(dropped) => {
                 let reason = if dropped.is_in_doubt {

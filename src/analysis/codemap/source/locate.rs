@@ -4,14 +4,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::analysis::codemap::CodeMap;
 use crate::analysis::codemap::dump::{
     ANNOUNCEMENT_TOLERANCE, DumpBytes, DumpFiles, FileOpener, may_be_monotonic,
 };
 use crate::analysis::codemap::processes::{Backing, ProcessId, Processes};
-use crate::base::{Address, Time, Warnings};
+use crate::base::{Address, Time};
 use crate::jitdump::file_name::pid_of_dump;
 use crate::jitdump::{self, Payload};
 use crate::sys::files::{FileAccess, Root, shown};
@@ -66,8 +66,7 @@ struct FoundDump {
 pub struct Locator {
     /// Those that no process has taken yet.
     found_dumps: Vec<FoundDump>,
-    /// The announcements whose dumps were not found, with the reasons.
-    missing: Vec<(Announcement, anyhow::Error)>,
+
     is_clock_monotonic: bool,
     access: FileAccess,
 }
@@ -108,7 +107,7 @@ impl Locator {
         }
         Ok(Self {
             found_dumps,
-            missing: Vec::new(),
+
             is_clock_monotonic,
             access: paths.access,
         })
@@ -118,29 +117,56 @@ impl Locator {
     /// is placed by the mappings of all processes, so the map should have had those.
     pub fn find_all(&mut self, map: &mut CodeMap) -> Vec<(Provenance, Candidate)> {
         let mut found = Vec::new();
+        let mut missing = Vec::new();
         for announcement in std::mem::take(&mut map.announced) {
-            found.extend(self.find(announcement, &map.processes));
+            match self.find(&announcement, &map.processes) {
+                Ok(dump) => found.push(dump),
+                Err(error) => missing.push((announcement, error)),
+            }
         }
-        while let Some(dump) = self.next_unannounced(&map.processes, &mut map.warnings) {
-            found.push(dump);
+        for unannounced in self.found_dumps.drain(..) {
+            match adopt(&unannounced, &map.processes, self.access) {
+                Ok((process, dump)) => {
+                    missing.retain(|(announcement, _)| announcement.process != process);
+                    let provenance = Provenance {
+                        process,
+                        path: unannounced.path,
+                        has_lasting_folder: !unannounced.is_kept,
+                        announced: Time::ORIGIN,
+                    };
+                    found.push((provenance, dump));
+                }
+                Err(error) if unannounced.is_certain => {
+                    let path = shown(&unannounced.path);
+                    map.warnings.add(format!("cannot use {path}: {error:#}"));
+                }
+                Err(_) => {}
+            }
         }
-        self.warn_of_missing(&map.processes, &mut map.warnings);
+        for (announcement, error) in missing {
+            map.warnings.add(format!(
+                "cannot use {}: {error:#}. Generated code of process {} has no names; if the dump \
+                 has moved, pass --dump PATH",
+                shown(&announcement.path),
+                map.processes.get(announcement.process).pid
+            ));
+        }
         found
     }
 
-    /// Finds the dump that was announced. If that fails, `warn_of_missing` says why.
+    /// Finds the dump that was announced.
     fn find(
         &mut self,
-        announcement: Announcement,
+        announcement: &Announcement,
         processes: &Processes,
-    ) -> Option<(Provenance, Candidate)> {
+    ) -> Result<(Provenance, Candidate)> {
         let provenance = |path: &Path, has_lasting_folder| Provenance {
             process: announcement.process,
             path: path.to_owned(),
             has_lasting_folder,
             announced: announcement.time,
         };
-        if let Some((found, dump)) = self.take_best_match(&announcement) {
+        if let Some((found, dump)) = self.take_best_match(announcement) {
             let original = Candidate::open_local(&announcement.path, self.access);
             let is_copy = found.is_kept
                 && found.path.canonicalize().ok() != announcement.path.canonicalize().ok()
@@ -150,7 +176,7 @@ impl Locator {
             } else {
                 provenance(&found.path, !found.is_kept)
             };
-            return Some((provenance, dump));
+            return Ok((provenance, dump));
         }
         let path = &announcement.path;
         let pid = processes.get(announcement.process).pid;
@@ -159,21 +185,17 @@ impl Locator {
             && let Ok(dump) = Candidate::open(open_file, path, self.access)
             && self.is_of_this_run(&dump, announcement.time)
         {
-            return Some((provenance(path, is_local), dump));
+            return Ok((provenance(path, is_local), dump));
         }
-        let error = match Candidate::open_local(path, self.access) {
-            Ok(dump) if self.is_of_this_run(&dump, announcement.time) => {
-                return Some((provenance(path, true), dump));
-            }
-            Ok(dump) if dump.bytes.meta.is_some() => anyhow!("it is from another run"),
-            Ok(_) => anyhow!(
-                "it is from another run, or its writer uses another clock. If it is from this \
-                 run, name that file with --dump"
-            ),
-            Err(error) => error,
-        };
-        self.missing.push((announcement, error));
-        None
+        let dump = Candidate::open_local(path, self.access)?;
+        if self.is_of_this_run(&dump, announcement.time) {
+            return Ok((provenance(path, true), dump));
+        }
+        ensure!(dump.bytes.meta.is_none(), "it is from another run");
+        bail!(
+            "it is from another run, or its writer uses another clock. If it is from this run, \
+             name that file with --dump"
+        )
     }
 
     /// Every container's JVM may be pid 1, so a dump's name alone does not decide. We prefer one in
@@ -216,48 +238,6 @@ impl Locator {
         }
         let created = Time(dump.header.timestamp);
         created.since(announced).max(announced.since(created))
-    }
-
-    /// The next offered dump that no process has announced, but that belongs to one.
-    fn next_unannounced(
-        &mut self,
-        processes: &Processes,
-        warnings: &mut Warnings,
-    ) -> Option<(Provenance, Candidate)> {
-        while !self.found_dumps.is_empty() {
-            let found = self.found_dumps.remove(0);
-            match adopt(&found, processes, self.access) {
-                Ok((process, dump)) => {
-                    self.missing
-                        .retain(|(announcement, _)| announcement.process != process);
-                    return Some((
-                        Provenance {
-                            process,
-                            path: found.path,
-                            has_lasting_folder: !found.is_kept,
-                            announced: Time::ORIGIN,
-                        },
-                        dump,
-                    ));
-                }
-                Err(error) if found.is_certain => {
-                    warnings.add(format!("cannot use {}: {error:#}", shown(&found.path)));
-                }
-                Err(_) => {}
-            }
-        }
-        None
-    }
-
-    fn warn_of_missing(&mut self, processes: &Processes, warnings: &mut Warnings) {
-        for (announcement, error) in self.missing.drain(..) {
-            warnings.add(format!(
-                "cannot use {}: {error:#}. Generated code of process {} has no names; if the dump \
-                 has moved, pass --dump PATH",
-                shown(&announcement.path),
-                processes.get(announcement.process).pid
-            ));
-        }
     }
 }
 

@@ -107,9 +107,7 @@ impl CodeMap {
     }
 
     fn warn_of_flaws(&mut self, id: DumpId) {
-        let KnownDump {
-            dump, provenance, ..
-        } = &self.dumps[id];
+        let KnownDump { dump, provenance } = &self.dumps[id];
         let path = shown(&provenance.path);
         let dropped = dump.dropped_records;
         if dropped > 0 {

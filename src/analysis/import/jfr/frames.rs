@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::survey::Writer;
 use crate::analysis::import::collector::{Collector, DEEPEST_STACK, UNKNOWN};
-use crate::analysis::symbols::{LinesWanted, Naming};
+use crate::analysis::symbols::Naming;
 use crate::formats::jfr::vocabulary::{
     CLASS, FRAME_TYPE, FRAME_TYPES, KERNEL_DESCRIPTOR, METHOD, NATIVE_DESCRIPTOR, OWN_METHOD,
     RARE_KINDS, STACK_FRAME, STACK_TRACE, THREAD_STATE, state_named,
@@ -149,7 +149,6 @@ impl<'a> FrameNamer<'a> {
         let method = kind.position_of("method");
         let frame_type = kind.position_of("type");
         let line = kind.position_of("lineNumber");
-        let wants_lines = self.naming.lines != LinesWanted::None;
 
         let mut is_truncated = stack.number("truncated") != 0;
         stack.visit_elements(
@@ -160,15 +159,11 @@ impl<'a> FrameNamer<'a> {
                     is_truncated = true;
                     return;
                 }
-                let line = if wants_lines {
-                    fields.number_at(line) as i32
-                } else {
-                    0
-                };
+                let line = (fields.number_at(line) as i32).max(0).cast_unsigned();
                 let key = FrameKey {
                     method: ConstantId(fields.number_at(method)),
                     frame_type: ConstantId(fields.number_at(frame_type)),
-                    line: line.max(0).cast_unsigned(),
+                    line: self.naming.line_if_wanted(line),
                 };
                 out.extend(self.frame(key, collector));
             },

@@ -37,7 +37,7 @@ pub struct Route<'types, 'a> {
 
 /// All that the events of one chunk have given.
 pub struct Harvest<'types, 'a> {
-    surveyed: &'types SurveyedChunk<'a>,
+    pub surveyed: &'types SurveyedChunk<'a>,
     pub routes: Vec<Route<'types, 'a>>,
     pub sums: FxHashMap<SampleKey, Amount>,
     pub pools: Pools<'types, 'a>,

@@ -70,7 +70,7 @@ impl<'a> SampleReader<'a> {
             surveyed
                 .chunk
                 .visit_events(|event| harvest.add(&event, &self.earlier_bytes, place))?;
-            self.add_to_profile(harvest, surveyed)?;
+            self.add_to_profile(harvest)?;
         }
         Ok(())
     }
@@ -112,11 +112,8 @@ impl<'a> SampleReader<'a> {
         Some((time, Amount { weight, ..amount }))
     }
 
-    fn add_to_profile(
-        &mut self,
-        mut harvest: Harvest,
-        surveyed: &SurveyedChunk,
-    ) -> Result<(), TooLarge> {
+    fn add_to_profile(&mut self, mut harvest: Harvest) -> Result<(), TooLarge> {
+        let surveyed = harvest.surveyed;
         let mut sums: Vec<_> = std::mem::take(&mut harvest.sums).into_iter().collect();
         sums.sort_unstable_by_key(|&(key, _)| key);
 
@@ -196,11 +193,9 @@ impl<'a> SampleReader<'a> {
 /// `pid` is that of the JVM which has written the chunk.
 fn thread_of(pools: &Pools, id: ConstantId, pid: Pid) -> Thread {
     let Some(thread) = pools.get(THREAD, id) else {
+        let tid = Tid::default();
         return Thread {
-            task: Task {
-                pid,
-                tid: Tid::default(),
-            },
+            task: Task { pid, tid },
             name: "unknown thread".to_owned(),
         };
     };

@@ -104,12 +104,9 @@ pub fn metric_name(text: &str) -> String {
 }
 
 fn cpu_metric(stated: Option<Duration>) -> Metric {
-    let or_usual = |stated: Duration| {
-        if stated.is_zero() {
-            USUAL_CPU_INTERVAL
-        } else {
-            stated
-        }
+    let or_usual = |stated| match stated {
+        Duration::ZERO => USUAL_CPU_INTERVAL,
+        _ => stated,
     };
     Metric {
         interval: stated.map(or_usual),

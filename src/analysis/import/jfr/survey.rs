@@ -53,8 +53,7 @@ pub struct SurveyedChunk<'a> {
 }
 
 /// How many events each type has, by the type's name.
-#[derive(Default)]
-struct TypeCounts(BTreeMap<String, u64>);
+type TypeCounts = BTreeMap<String, u64>;
 
 pub struct Surveyor {
     pub budget: Budget,
@@ -169,7 +168,7 @@ impl Surveyor {
                 &mut self.unread
             };
             self.budget.spend(ENTRY_COST);
-            *counts.0.entry(name.clone()).or_default() += tally.count;
+            *counts.entry(name.clone()).or_default() += tally.count;
         }
     }
 
@@ -190,7 +189,7 @@ impl Surveyor {
                 });
             }
         }
-        match (self.unread.list(), metrics.is_empty()) {
+        match (list_types(&self.unread), metrics.is_empty()) {
             (None, false) => {}
             (Some(list), false) => warnings.add(format!(
                 "these events have stacks, but are not read: {list}. The JDK's jfr print --events shows them"
@@ -200,7 +199,7 @@ impl Surveyor {
                  jfr print --events, or record cpu, wall, alloc or lock"
             ),
             (None, true) => {
-                let others = self.unread_of_jdk.list();
+                let others = list_types(&self.unread_of_jdk);
                 let others = others.map(|list| format!(", and has stacks only in {list}"));
                 bail!(
                     "it is a flight recording without samples{}. Record for longer, with \
@@ -213,19 +212,17 @@ impl Surveyor {
     }
 }
 
-impl TypeCounts {
-    /// Such as `profiler.Malloc (299), profiler.NativeLock (3)`, with the commonest first.
-    fn list(&self) -> Option<String> {
-        let mut counts: Vec<_> = self.0.iter().collect();
-        counts.sort_by_key(|&(_, &count)| std::cmp::Reverse(count));
-        let mut parts: Vec<_> = (counts.iter().take(MOST_NAMED_TYPES))
-            .map(|(name, count)| format!("{} ({count})", single_line(name)))
-            .collect();
-        if counts.len() > MOST_NAMED_TYPES {
-            parts.push(format!("and {} more", counts.len() - MOST_NAMED_TYPES));
-        }
-        (!parts.is_empty()).then(|| parts.join(", "))
+/// Such as `profiler.Malloc (299), profiler.NativeLock (3)`, with the commonest first.
+fn list_types(counts: &TypeCounts) -> Option<String> {
+    let mut counts: Vec<_> = counts.iter().collect();
+    counts.sort_by_key(|&(_, &count)| std::cmp::Reverse(count));
+    let mut parts: Vec<_> = (counts.iter().take(MOST_NAMED_TYPES))
+        .map(|(name, count)| format!("{} ({count})", single_line(name)))
+        .collect();
+    if counts.len() > MOST_NAMED_TYPES {
+        parts.push(format!("and {} more", counts.len() - MOST_NAMED_TYPES));
     }
+    (!parts.is_empty()).then(|| parts.join(", "))
 }
 
 fn own_feeds(findings: &Findings) -> Vec<Feed> {

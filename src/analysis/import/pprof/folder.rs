@@ -112,7 +112,7 @@ impl WatchFolder {
                     let span = span_of(&file.pprof);
                     covered += span.end.since(span.start.max(covered_until));
                     covered_until = covered_until.max(span.end);
-                    reader.add_input(file.stored_size);
+                    reader.collector.budget.add_input(file.stored_size);
                     let added = reader.add(&file.pprof, &measures_of(&file.pprof)[0], metric);
                     added.with_context(|| {
                         format!("{name}, which is to be moved out of the folder")

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::index::IndexedPprof;
 use crate::analysis::import::TooLarge;
 use crate::analysis::import::collector::{Collector, DEEPEST_STACK};
-use crate::analysis::symbols::{LinesWanted, Naming};
+use crate::analysis::symbols::Naming;
 use crate::formats::pprof::{PprofSample, parse_mapping_name};
 use crate::hotspot::names::restyle;
 use crate::model::{Frame, FrameId, FrameKind};
@@ -90,10 +90,8 @@ impl<'a> FileFrames<'a> {
             }
             let file = pprof.string(function.filename);
             let symbol = collector.symbol(&restyle(name, self.naming.style), module, &file);
-            let line = match self.naming.lines {
-                LinesWanted::None => 0,
-                _ => line.line.try_into().unwrap_or(0),
-            };
+            let stated_line = line.line.try_into().unwrap_or(0);
+            let line = self.naming.line_if_wanted(stated_line);
             self.frames
                 .push(collector.frame(Frame { symbol, line, kind }));
         }

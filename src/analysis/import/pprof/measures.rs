@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::index::IndexedPprof;
 use crate::base::text::single_line;
-use crate::formats::pprof::{REACH_COMMENT, ValueType};
+use crate::formats::pprof::REACH_COMMENT;
 use crate::model::{EVENTS, Event, Metric, Reach, Unit};
 
 const SAMPLES: &str = "samples";
@@ -37,11 +37,11 @@ pub fn measures_of(pprof: &IndexedPprof) -> Vec<Measure> {
         if Some(column) == samples || is_count(name) {
             continue;
         }
-        let value_type = pprof.head.sample_type[column];
+        let unit = pprof.string(pprof.head.sample_type[column].unit);
         measures.push(Measure {
-            metric: Some(metric_of(pprof, value_type, column)),
+            metric: Some(metric_of(pprof, name, &unit, column)),
             weight: column,
-            nanoseconds: nanoseconds_in(&pprof.string(value_type.unit)),
+            nanoseconds: nanoseconds_in(&unit),
             samples,
             // Every writer puts it just before its weight.
             count: column
@@ -63,12 +63,8 @@ pub fn measures_of(pprof: &IndexedPprof) -> Vec<Measure> {
     measures
 }
 
-fn metric_of(pprof: &IndexedPprof, value_type: ValueType, column: usize) -> Metric {
-    let (name, unit) = (
-        pprof.string(value_type.r#type),
-        pprof.string(value_type.unit),
-    );
-    let unit = match &*unit {
+fn metric_of(pprof: &IndexedPprof, name: &str, unit: &str, column: usize) -> Metric {
+    let unit = match unit {
         "bytes" => Unit::Bytes,
         time if nanoseconds_in(time).is_some() => Unit::Microseconds,
         _ => Unit::Counts,
@@ -78,10 +74,10 @@ fn metric_of(pprof: &IndexedPprof, value_type: ValueType, column: usize) -> Metr
     }
     let is_meant = |event: &&Event| {
         let in_stores = event.in_stores.as_ref().map(|types| types.values.weight);
-        event.unit == unit && (event.pprof.weight == name || in_stores == Some(&name))
+        event.unit == unit && (event.pprof.weight == name || in_stores == Some(name))
     };
     let java = EVENTS.iter().find(is_meant).and_then(|event| event.java);
-    let name = java.map_or(single_line(&name), |java| java.name().into());
+    let name = java.map_or(single_line(name), |java| java.name().into());
     Metric {
         java,
         has_samples: pprof.is_column_used[column],

@@ -23,7 +23,7 @@ const NANOSECONDS_PER_MICROSECOND: u64 = 1000;
 pub struct PprofReader<'a> {
     request: &'a ProfileRequest,
     naming: Naming,
-    collector: Collector,
+    pub collector: Collector,
     periods: Table<MetricId, Option<CpuPeriod>>,
     /// The nanoseconds that rounding has taken from the samples so far. The next one gets them.
     remainder: u64,
@@ -67,11 +67,6 @@ impl<'a> PprofReader<'a> {
             remainder: 0,
             has_negative_values: false,
         }
-    }
-
-    /// Raises the budget for a further file.
-    pub fn add_input(&mut self, stored_size: u64) {
-        self.collector.budget.add_input(stored_size);
     }
 
     /// A pprof's samples have no times, so all get that of its start.

@@ -61,6 +61,10 @@ struct BitField {
 }
 
 impl BitField {
+    const fn new(lowest: u32, width: u32) -> Self {
+        Self { lowest, width }
+    }
+
     fn unsigned(self, word: u32) -> u32 {
         word >> self.lowest & ((1 << self.width) - 1)
     }
@@ -72,38 +76,14 @@ impl BitField {
 }
 
 // These have their names in the Arm Architecture Reference Manual.
-const IMM7: BitField = BitField {
-    lowest: 15,
-    width: 7,
-};
-const IMM9: BitField = BitField {
-    lowest: 12,
-    width: 9,
-};
-const IMM12: BitField = BitField {
-    lowest: 10,
-    width: 12,
-};
-const SH: BitField = BitField {
-    lowest: 22,
-    width: 1,
-};
-const OPC: BitField = BitField {
-    lowest: 30,
-    width: 2,
-};
-const V: BitField = BitField {
-    lowest: 26,
-    width: 1,
-};
-const Q: BitField = BitField {
-    lowest: 30,
-    width: 1,
-};
-const OPCODE: BitField = BitField {
-    lowest: 12,
-    width: 4,
-};
+const IMM7: BitField = BitField::new(15, 7);
+const IMM9: BitField = BitField::new(12, 9);
+const IMM12: BitField = BitField::new(10, 12);
+const SH: BitField = BitField::new(22, 1);
+const OPC: BitField = BitField::new(30, 2);
+const V: BitField = BitField::new(26, 1);
+const Q: BitField = BitField::new(30, 1);
+const OPCODE: BitField = BitField::new(12, 4);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FrameInstruction {

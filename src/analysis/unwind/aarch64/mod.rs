@@ -103,13 +103,8 @@ fn stub_shape(point: CodePoint) -> Shape {
     match frame_instructions(point.before()).next_back() {
         Some(FrameInstruction::PushPair(pushed)) => Shape::Saved(pushed),
         Some(FrameInstruction::PopPair) => Shape::Bare(0),
-        _ => {
-            if has_linked {
-                Shape::Linked
-            } else {
-                Shape::Bare(0)
-            }
-        }
+        _ if has_linked => Shape::Linked,
+        _ => Shape::Bare(0),
     }
 }
 

@@ -10,11 +10,7 @@ use crate::base::Address;
 
 impl StackWalk<'_> {
     /// `frame`, with its frame pointer if it is in generated code and something tells that.
-    pub(in crate::analysis::unwind) fn with_noted_frame_pointer(
-        &mut self,
-        frame: MachineFrame,
-        place: Place,
-    ) -> MachineFrame {
+    pub fn with_noted_frame_pointer(&mut self, frame: MachineFrame, place: Place) -> MachineFrame {
         let (UNKNOWN_REGISTER, Place::Code { id, .. }) = (frame.fp, place) else {
             return frame;
         };
@@ -34,7 +30,7 @@ impl StackWalk<'_> {
     /// The caller of a library's function whose unwind table goes by the frame pointer. Its
     /// prologue says how far above the stack pointer that is, unless it has taken more stack since.
     /// So this is a guess.
-    pub(in crate::analysis::unwind) fn caller_by_prologue(
+    pub fn caller_by_prologue(
         &mut self,
         frame: MachineFrame,
         place: Place,

@@ -33,7 +33,7 @@ struct TrampolineMark {
 
 impl StackWalk<'_> {
     /// Checks the caller that unwind tables gave.
-    pub(in crate::analysis::unwind) fn check_native_caller(
+    pub fn check_native_caller(
         &mut self,
         found: Result<Option<MachineFrame>, Cut>,
     ) -> Result<Option<MachineFrame>, Cut> {
@@ -47,10 +47,7 @@ impl StackWalk<'_> {
 
     /// The caller of a leaf that has left its return address where the call put it, as assembly
     /// routines do.
-    pub(in crate::analysis::unwind) fn caller_of_bare_leaf(
-        &self,
-        frame: MachineFrame,
-    ) -> Option<MachineFrame> {
+    pub fn caller_of_bare_leaf(&self, frame: MachineFrame) -> Option<MachineFrame> {
         if frame.is_interrupted {
             self.caller_by(frame, Shape::Bare(0)).ok()
         } else {
@@ -59,7 +56,7 @@ impl StackWalk<'_> {
     }
 
     /// Whether `pc` is the end of a call, in code whose bytes we have.
-    pub(in crate::analysis::unwind) fn follows_call(&mut self, pc: Address) -> bool {
+    pub fn follows_call(&mut self, pc: Address) -> bool {
         let Place::File { module, offset } = self.find(pc - 1) else {
             return self.caller_at(pc).is_some();
         };
@@ -70,10 +67,7 @@ impl StackWalk<'_> {
 
     /// The caller of the last step, whose code has no unwind table. It adds a cut if frames may lie
     /// between the two.
-    pub(in crate::analysis::unwind) fn caller_without_tables(
-        &mut self,
-        frame: MachineFrame,
-    ) -> Result<MachineFrame, Cut> {
+    pub fn caller_without_tables(&mut self, frame: MachineFrame) -> Result<MachineFrame, Cut> {
         let linked = self.caller_by(frame, Shape::Linked).ok();
         let linked = linked.filter(|caller| self.may_return_to(caller.pc));
 
@@ -110,11 +104,7 @@ impl StackWalk<'_> {
 
     /// After a failure at `frame`: takes back what was only guessed, and finds a Java frame further
     /// out that is certain.
-    pub(in crate::analysis::unwind) fn resume(
-        &mut self,
-        frame: MachineFrame,
-        is_native: bool,
-    ) -> Option<MachineFrame> {
+    pub fn resume(&mut self, frame: MachineFrame, is_native: bool) -> Option<MachineFrame> {
         let mut sp = frame.sp;
         let mut anchor = self.anchor.take();
         if let Some(guess) = self.guess.take() {
