@@ -15,7 +15,7 @@ use crate::hotspot::stub_kind::StubKind;
 use crate::jitdump::{Lines, Unwinding};
 use crate::model::FrameKind;
 
-/// This is far deeper than any compiler inlines. It bounds what a damaged file can cost.
+/// No compiler inlines nearly this deep. The limit bounds what a damaged file can cost.
 const DEEPEST_INLINING: usize = 256;
 
 slotmap::new_key_type! {
@@ -36,7 +36,7 @@ pub struct LoadedCode {
     pub load_address: Address,
     pub range: Range<Address>,
     pub lifetime: Range<Time>,
-    /// It came to this place by a move.
+    /// The code came to this address by a move record.
     pub is_moved: bool,
     pub(super) name: Bytes,
     pub bytes: Bytes,
@@ -58,7 +58,7 @@ pub enum Origin {
         method: MethodId,
         erases_mark: bool,
     },
-    /// It only stands for code that the agent could not name.
+    /// The load only stands for code that the agent could not name.
     Placeholder(UnnamedReason),
 }
 
@@ -66,7 +66,8 @@ pub enum Origin {
 #[derive(Clone, Debug)]
 pub struct CompiledCode {
     pub method: MethodId,
-    /// When the agent heard of it. Its lifetime is dated back from there, perhaps a long way.
+    /// When the agent got the JVM's event for the code. The code's lifetime is dated back from
+    /// there, perhaps a long way.
     pub reported: Time,
     pub tier: u8,
     pub osr: bool,

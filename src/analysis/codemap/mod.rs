@@ -38,7 +38,7 @@ use crate::base::{Pid, Time, Warnings};
 use crate::model::{Change, Clock, Processor, SourceInfo};
 use crate::sys::files::FileAccess;
 
-/// This changes whenever an answer of the map may have, so that caches know to start afresh.
+/// A counter that advances whenever an answer of the map may have changed, to invalidate caches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Generation(u64);
 
@@ -58,14 +58,14 @@ pub struct CodeMap {
     pub modules: Modules,
     dumps: SlotMap<DumpId, KnownDump>,
     store: CodeStore,
-    /// The dumps that have been announced since the code source last looked for any.
+    /// The dumps that have been announced since the code source's last update.
     announced: Vec<Announcement>,
     processor: Processor,
     clock: Clock,
     has_stack_copies: bool,
     generation: Generation,
     size_when_retired: usize,
-    /// What the dumps have told that the user should know.
+    /// Warnings about missing or damaged dumps.
     pub warnings: Warnings,
 }
 
@@ -89,7 +89,8 @@ impl CodeMap {
         }
     }
 
-    /// Threads get their names apart from this, by [`Processes::name_thread`].
+    /// Applies a change of processes or mappings. Threads are named separately, by
+    /// [`Processes::name_thread`].
     pub fn apply(&mut self, time: Time, change: Change) {
         match change {
             Change::Map { pid, range, file } => {

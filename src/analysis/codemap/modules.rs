@@ -29,7 +29,7 @@ slotmap::new_key_type! {
 /// What a mapped file is, as far as its name tells.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ModuleKind {
-    /// `inject` or `perf inject` wrote it, for generated code.
+    /// A file that `inject` or `perf inject` wrote for generated code.
     Image,
     Jvm,
     Native,
@@ -51,19 +51,19 @@ impl ModuleKind {
 pub struct Module {
     identity: FileIdentity,
     pub kind: ModuleKind,
-    /// A process that has mapped it, through which it may still be reached.
+    /// A process that has mapped the file, through which the file may still be reached.
     pid: Pid,
     access: FileAccess,
-    /// It is looked for only when a sample needs it.
+    /// The file is searched for only when a sample needs it.
     file: OnceLock<Option<ModuleFile>>,
 }
 
 #[derive(Clone)]
 pub struct ModuleFile {
-    /// This leads to exactly that file for as long as it is held.
+    /// A path that leads to exactly this file for as long as the `ModuleFile` is held.
     pub path: PathBuf,
     pub bytes: Bytes,
-    /// It keeps a path in `/proc/self/fd` alive.
+    /// Keeps `path` valid, if that is in `/proc/self/fd`.
     handle: Option<Arc<File>>,
 }
 
@@ -125,7 +125,7 @@ impl Modules {
         self.ids.retain(|_, id| self.all.contains_key(*id));
     }
 
-    /// Has every file be looked for again, also in the kept folder `kept`.
+    /// Forgets every file, so that each is searched for again, also in the kept folder `kept`.
     pub fn search_again(&mut self, kept: Option<PathBuf>) {
         self.kept = kept;
         for module in self.all.values_mut() {
@@ -134,7 +134,8 @@ impl Modules {
         }
     }
 
-    /// When this grows, the path of a closed file may pass to another.
+    /// How many files have been closed. When the count grows, the path of a closed file may pass to
+    /// another.
     pub fn closed_files(&self) -> u64 {
         self.closed_files
     }
@@ -154,7 +155,8 @@ impl Modules {
         module.file.get_or_init(|| self.find(module)).as_ref()
     }
 
-    /// The file of the first module that `is_wanted`. Asking does not count as needing it.
+    /// The file of the first module that `is_wanted`. If the file is not found, `missing` does not
+    /// list it.
     pub fn first_file(&self, is_wanted: impl Fn(&Module) -> bool) -> Option<&ModuleFile> {
         let module = self.all.values().find(|module| is_wanted(module))?;
         let found = self.find(module)?;
@@ -184,7 +186,7 @@ impl Modules {
             .in_kept_folder(module)
             .or_else(|| module.at(module.identity.path.clone(), MatchBy::Inode))
             .or_else(|| module.in_container())
-            .or_else(|| module.in_live_process())
+            .or_else(|| module.in_running_process())
             .or_else(|| module.in_perf_cache())?;
         Some(self.equal_copy(&found).cloned().unwrap_or(found))
     }
@@ -211,12 +213,12 @@ impl Modules {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum MatchBy {
     Inode,
-    /// It was copied from the module, so its inode tells nothing.
+    /// The file was copied from the module, so its inode tells nothing.
     Copy,
 }
 
 impl Module {
-    /// Without its folder, and without the kernel's note that it was deleted.
+    /// The file's name, without its folder and without the kernel's note that it was deleted.
     pub fn file_name(&self) -> std::borrow::Cow<'_, str> {
         self.path()
             .file_name()
@@ -247,7 +249,7 @@ impl Module {
         self.take_if_same(file, MatchBy::Inode)
     }
 
-    fn in_live_process(&self) -> Option<ModuleFile> {
+    fn in_running_process(&self) -> Option<ModuleFile> {
         let mappings = procfs::mappings(self.pid).ok()?;
         let mapping = mappings.iter().find(|mapping| {
             mapping.path.as_deref() == Some(self.path()) && self.may_have_inode(mapping.inode)

@@ -8,9 +8,10 @@ use super::timeline::Answer;
 use super::{CodeId, CodeMap, ModuleId, Origin, ProcessId};
 use crate::base::{Address, Time};
 
-/// Other writers report code after it has begun to run. We believe that they can be this late.
-const LATEST_REPORT: Duration = Duration::from_secs(5);
-/// This bounds the walk up a chain of forks.
+/// Other writers write a load after its code has begun to run. We accept a delay of up to this
+/// long.
+const LONGEST_LOAD_DELAY: Duration = Duration::from_secs(5);
+/// A lookup follows a chain of forks through at most this many parents.
 const MOST_ANCESTORS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -51,7 +52,7 @@ pub enum UnnamedReason {
 }
 
 impl UnnamedReason {
-    /// This follows a count of samples in a message.
+    /// The words that follow a count of samples in a message.
     pub fn reason(self) -> &'static str {
         match self {
             Self::NoDump => "in a process without a usable dump",
@@ -73,7 +74,7 @@ pub(super) struct CodeEnd {
 
 /// What the dumps of a process say of an address.
 enum InDumps {
-    /// This is the answer, whatever is mapped there.
+    /// The dumps decide the place, whatever is mapped there.
     Decided(Place),
     /// The code that was there has ended.
     Ended(UnnamedReason),
@@ -135,8 +136,8 @@ impl CodeMap {
             };
         }
 
-        if let Some(id) = self.find_reported_late(process, address, time) {
-            let earliest = self.code(id).lifetime.start - LATEST_REPORT;
+        if let Some(id) = self.find_late_load(process, address, time) {
+            let earliest = self.code(id).lifetime.start - LONGEST_LOAD_DELAY;
             if time >= earliest {
                 valid.start = valid.start.max(earliest);
                 return Answer {
@@ -180,12 +181,7 @@ impl CodeMap {
     }
 
     /// The next code at `address`, if its writer does not date its loads back as our agent does.
-    fn find_reported_late(
-        &self,
-        process: &Process,
-        address: Address,
-        time: Time,
-    ) -> Option<CodeId> {
+    fn find_late_load(&self, process: &Process, address: Address, time: Time) -> Option<CodeId> {
         match process.code.find_next(address, time)?.value {
             Occupant::Code(id) if !self.dump_of(id).has_meta => Some(id),
             _ => None,
@@ -199,7 +195,7 @@ impl CodeMap {
 }
 
 impl CodeEnd {
-    /// `dump_end` is when the code's dump ceases to vouch for its methods.
+    /// `dump_end` is the time from which the code's dump is no longer trusted for methods.
     pub fn of(code: &super::LoadedCode, dump_end: Time) -> Self {
         if code.is_method() && dump_end <= code.lifetime.end {
             Self {

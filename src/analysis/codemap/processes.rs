@@ -58,7 +58,7 @@ pub(super) enum Occupant {
     Gone(UnnamedReason),
 }
 
-struct ThreadLife {
+struct ThreadEntry {
     thread: Thread,
     start: Time,
     end: Option<Time>,
@@ -77,14 +77,14 @@ pub struct TaskIds {
 #[derive(Default)]
 pub struct Processes {
     pub(super) all: SlotMap<ProcessId, Process>,
-    threads: SlotMap<ThreadId, ThreadLife>,
-    /// Those that have had each number, in time order.
+    threads: SlotMap<ThreadId, ThreadEntry>,
+    /// The processes that have had each pid, and the threads that have had each tid, in time order.
     by_pid: FxHashMap<Pid, Vec<ProcessId>>,
     by_tid: FxHashMap<Tid, Vec<ThreadId>>,
 }
 
 /// The last of `history` that `has_begun`, or else the first. A sample can be a little earlier than
-/// the report that its thread has started.
+/// the record of its thread's start.
 fn current<Id: Copy>(history: &[Id], has_begun: impl Fn(Id) -> bool) -> Option<Id> {
     let begun = history.partition_point(|&id| has_begun(id));
     history.get(begun.saturating_sub(1)).copied()
@@ -133,7 +133,7 @@ impl Processes {
             self.threads[predecessor].end.get_or_insert(start);
         }
         let name = String::new();
-        let id = self.threads.insert(ThreadLife {
+        let id = self.threads.insert(ThreadEntry {
             thread: Thread { task, name },
             start,
             end: None,
@@ -221,14 +221,14 @@ impl Processes {
         }
     }
 
-    /// Has every process with this pid, and its threads, count as having ended long ago.
+    /// Marks every process with this pid, and its threads, as having ended long ago.
     pub(super) fn end_at_once(&mut self, pid: Pid) {
         for process in self.all.values_mut().filter(|process| process.pid == pid) {
             process.replaced = Some(Time::ORIGIN);
         }
-        for life in self.threads.values_mut() {
-            if life.thread.task.pid == pid {
-                life.end = Some(Time::ORIGIN);
+        for entry in self.threads.values_mut() {
+            if entry.thread.task.pid == pid {
+                entry.end = Some(Time::ORIGIN);
             }
         }
     }
@@ -237,12 +237,12 @@ impl Processes {
     pub(super) fn ended_before(&self, time: Time) -> FxHashSet<ProcessId> {
         let is_past = |end: Option<Time>| end.is_some_and(|end| end < time);
         let has_ended = |process: &Process| {
-            let is_running = |life: &ThreadLife| {
-                let task = life.thread.task;
+            let is_running = |entry: &ThreadEntry| {
+                let task = entry.thread.task;
                 task.pid == process.pid
-                    && life.is_announced
+                    && entry.is_announced
                     && !task.is_virtual()
-                    && !is_past(life.end)
+                    && !is_past(entry.end)
             };
             is_past(process.replaced)
                 || (is_past(process.leader_exit) && !self.threads.values().any(is_running))
@@ -254,8 +254,8 @@ impl Processes {
             .collect()
     }
 
-    /// Forgets the threads and processes that have ended before `horizon`, unless a process that
-    /// lives on began with their memory.
+    /// Forgets the threads and processes that have ended before `horizon`, unless a process that is
+    /// still running began with their memory.
     pub(super) fn retire(&mut self, horizon: Time) {
         let mut ended = self.ended_before(horizon);
         for parent in self.all.values().filter_map(|process| process.parent) {
@@ -268,7 +268,7 @@ impl Processes {
         });
 
         self.threads
-            .retain(|_, life| life.is_announced && life.end.is_none_or(|end| end >= horizon));
+            .retain(|_, entry| entry.is_announced && entry.end.is_none_or(|end| end >= horizon));
         self.by_tid.retain(|_, history| {
             history.retain(|&id| self.threads.contains_key(id));
             !history.is_empty()

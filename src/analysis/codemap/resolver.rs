@@ -15,7 +15,7 @@ struct Question {
 #[derive(Default)]
 pub struct Resolver {
     answers: FxHashMap<Question, Answer<Place>>,
-    /// That of the map when it gave these answers.
+    /// The map's generation when it gave these answers.
     generation: Generation,
 }
 

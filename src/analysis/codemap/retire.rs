@@ -8,7 +8,7 @@ use super::{CodeId, CodeMap, DumpId, Origin, ProcessId};
 use crate::base::{Pid, Time};
 use crate::formats::meta::MethodId;
 
-/// A map smaller than this is not worth the work.
+/// A map smaller than this is not worth retiring anything from.
 const SMALLEST_RETIRED_SIZE: usize = 1024;
 
 impl CodeMap {
@@ -41,7 +41,7 @@ impl CodeMap {
         self.generation.advance();
     }
 
-    /// How many things it holds that retiring can free.
+    /// How many things the map holds that retiring can free.
     pub fn size(&self) -> usize {
         let processes = self.processes.all.values();
         let mappings: usize = processes
@@ -57,7 +57,8 @@ impl CodeMap {
         self.store.len() + mappings + methods + self.processes.thread_count()
     }
 
-    /// A forked process looks at its parent's memory as it was at the fork, so that must stay.
+    /// A forked process is resolved in its parent's memory as it was at the fork, so that must
+    /// stay.
     fn horizon_of_each_process(&self, horizon: Time) -> FxHashMap<ProcessId, Time> {
         let mut horizons: FxHashMap<_, _> =
             self.processes.all.keys().map(|id| (id, horizon)).collect();

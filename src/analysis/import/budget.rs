@@ -7,7 +7,7 @@ use std::fmt;
 
 /// What any input may take, however small it is.
 const BASE_BYTES: u64 = 256 << 20;
-/// What each byte on disk adds to that.
+/// What each byte on disk adds to the budget.
 const BYTES_PER_STORED_BYTE: u64 = 500;
 
 /// Counts bytes of memory. Work that keeps no memory is counted by the bytes that it reads.
@@ -28,7 +28,7 @@ impl Budget {
         budget
     }
 
-    /// For a further file of the same profile.
+    /// Raises the budget for a further file of the same profile.
     pub fn add_input(&mut self, stored_size: u64) {
         let share = stored_size.saturating_mul(BYTES_PER_STORED_BYTE);
         self.allowed = self.allowed.saturating_add(share);

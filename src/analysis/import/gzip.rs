@@ -18,7 +18,7 @@ pub fn is_gzipped(file: &File) -> bool {
     file.read_exact_at(&mut start, 0).is_ok() && start == MAGIC
 }
 
-/// Gives an unnamed file.
+/// Unpacks into a temporary file that has no name.
 pub fn unpack(packed: &File) -> Result<File> {
     const REMEDY: &str =
         "If gunzip takes it, set TMPDIR to a folder with more room; otherwise copy it again";

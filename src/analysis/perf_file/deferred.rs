@@ -1,7 +1,8 @@
 //! Joining samples with the call chains that the kernel has recorded after them.
 //!
-//! A chain can come minutes after its sample, if the thread blocks in the kernel. It can also be
-//! earlier in the file, if the thread has moved to another processor. So all are collected first.
+//! A chain can come minutes after its sample, if the thread blocks in the kernel. A chain can also
+//! be earlier in the file, if the thread has moved to another processor. So all are collected
+//! first.
 
 use std::sync::Arc;
 

@@ -25,7 +25,7 @@ pub fn is_made_up(time: Time) -> bool {
 pub struct FirstPass {
     /// In time order.
     pub changes: Vec<(Time, Change)>,
-    /// For each event.
+    /// For each event, whether it has a sample.
     pub has_samples: Vec<bool>,
     pub sampled_tasks: FxHashSet<Task>,
     pub time_conversion: Option<TimeConv>,
@@ -70,7 +70,7 @@ impl FirstPass {
         self.lost_records.max(self.lost_samples)
     }
 
-    /// The thread that an off-CPU sample is of. For the long waits that it reports one by one, perf
+    /// The thread that an off-CPU sample is of. For the long waits that it records one by one, perf
     /// stores the ids of the process and the thread in each other's places, unless it is very new.
     pub fn task_of_wait(&self, stated: Task) -> Task {
         let swapped = Task {

@@ -10,7 +10,8 @@ use crate::model::{Frame, FrameKind, SymbolId};
 
 /// The function at an offset of a file.
 pub struct ElfFunction {
-    /// From its start up to that offset. Another symbol may start inside it further on.
+    /// From the function's start up to the offset that was looked up. Another symbol may start
+    /// inside it further on.
     pub known_offsets: Range<u64>,
     pub outermost: SourceFrame,
     /// What is inlined at that offset, outermost first.

@@ -34,12 +34,12 @@ impl CommonFiles {
 pub struct FileNamer {
     naming: Naming,
     elf: ElfSymbols,
-    /// How many files the map had closed when that was made.
+    /// How many files the map had closed when `elf` was made.
     closed_files: u64,
     /// The frame for the known offsets of each native function, where its name is all that is
     /// wanted.
     functions: FxHashMap<ModuleId, RangeMap<u64, FrameId>>,
-    /// Those of each image in which a frame has been named.
+    /// The frame kinds of each image in which a frame has been named.
     image_kinds: FxHashMap<ModuleId, ImageKinds>,
     is_return_barrier: FxHashMap<(ModuleId, u64), bool>,
 }

@@ -74,7 +74,8 @@ impl CodeNamer {
         table.add_frame(Frame { symbol, line, kind })
     }
 
-    /// For a stub, or for code of another runtime. Only the dump's own line entries tell its line.
+    /// The frame for a stub, or for code of another runtime. Only the dump's own line entries tell
+    /// its line.
     fn frame_without_scopes(
         &self,
         map: &CodeMap,

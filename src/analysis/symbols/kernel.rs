@@ -16,7 +16,7 @@ use crate::model::{Frame, FrameKind};
 
 const MODULE: &str = "kernel";
 /// Only symbols of per-processor data lie before the kernel's code, at least this far off.
-const GAP_BEFORE_CODE: u64 = 1 << 20;
+const DISTANCE_BEFORE_CODE: u64 = 1 << 20;
 
 struct KernelSymbol {
     address: Address,
@@ -26,7 +26,7 @@ struct KernelSymbol {
 
 #[derive(Default)]
 pub struct Kallsyms {
-    /// All of them, one after the other. That is half the size of the kernel's list.
+    /// All names, one after the other, which takes half the size of the kernel's list.
     names: String,
     /// In ascending order of address, with only the first of several names for one address.
     symbols: Vec<KernelSymbol>,
@@ -73,7 +73,7 @@ impl Kallsyms {
             .is_some_and(|symbol| symbol.address == start);
         let before = self.symbol_at(start - 1);
         has_symbol_there
-            && before.is_none_or(|before| start.offset_from(before.address) > GAP_BEFORE_CODE)
+            && before.is_none_or(|before| start.offset_from(before.address) > DISTANCE_BEFORE_CODE)
     }
 }
 
@@ -90,7 +90,7 @@ fn parse_line(line: &str) -> Option<(Address, &str)> {
 pub struct KernelNamer {
     /// The thread that is reading the symbols.
     fetching: Option<JoinHandle<Option<Kallsyms>>>,
-    /// `None` if they are not there yet, or are of no use.
+    /// `None` if the symbols have not been read yet, or are of no use.
     symbols: Option<Kallsyms>,
     /// Where the sampled kernel's code began, if it may be the one that we run on.
     pub(super) sampled_start: Option<Address>,

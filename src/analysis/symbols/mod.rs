@@ -25,7 +25,7 @@ use crate::hotspot::stub_kind::StubKind;
 use crate::model::{FrameId, FrameKind, FrameTable, SourceInfo};
 use crate::sys::files::shown;
 
-/// What frames are to say. What is not wanted is not looked up.
+/// How frames are named, and in what detail. Detail that is not wanted is not looked up.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Naming {
     pub style: Style,
@@ -48,7 +48,7 @@ pub enum LinesWanted {
     #[default]
     None,
     OfGeneratedCode,
-    /// Of native code too, whose debug info is slow to read.
+    /// Lines of native code too, whose debug info is slow to read.
     All,
 }
 
@@ -97,10 +97,10 @@ impl Symbols {
         &mut self,
         pid: Pid,
         address: Address,
-        gap: UnnamedReason,
+        reason: UnnamedReason,
     ) -> Option<FrameId> {
         // A perf map has no times, so it cannot know better than a dump that has them.
-        if !matches!(gap, UnnamedReason::NoDump | UnnamedReason::NotInDump) {
+        if !matches!(reason, UnnamedReason::NoDump | UnnamedReason::NotInDump) {
             return None;
         }
         let name = self.perf_maps.name_at(pid, address)?;
@@ -182,7 +182,7 @@ impl Symbols {
         std::mem::take(&mut self.table)
     }
 
-    /// For when the map has closed files, whose paths may pass to others.
+    /// Drops what was read from files if the map has closed any, since their paths may be reused.
     pub fn forget_files(&mut self, map: &CodeMap) {
         self.files.forget_frames(map);
     }

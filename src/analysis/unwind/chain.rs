@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use super::stored::site_of_code;
+use super::stored::site_of_pseudo_address;
 use super::{Cut, Site, Step};
 use crate::analysis::codemap::{CodeMap, Generation, Place, ProcessId, Resolver, UnnamedReason};
 use crate::base::Time;
 use crate::model::{ChainKind, Sample};
 
-/// Threads share this many, which bounds the memory. Frames are compared, so sharing costs only
-/// time.
+/// Threads share this many remembered chains, which bounds the memory. Frames are compared, so
+/// sharing costs only time.
 const REMEMBERED_CHAINS: usize = 64;
 
 /// A caller in an earlier sample.
@@ -26,7 +26,7 @@ struct KnownCaller {
 pub struct ChainResolver {
     /// Outermost first.
     last_chains: Vec<Vec<KnownCaller>>,
-    /// That of the map when it gave their places.
+    /// The map's generation when it gave the places in `last_chains`.
     generation: Generation,
 }
 
@@ -55,14 +55,15 @@ impl ChainResolver {
         let Some(leaf) = addresses.next().or(sample.user_ip) else {
             return 0;
         };
-        // The kernel's walk can go astray and find any word, so only our own chains have codes.
+        // The kernel's walk can go astray and find any word, so only our own chains have
+        // pseudo-addresses.
         let decode = |address| {
             if !sample.is_unwound() {
                 return None;
             }
             Some(Step {
                 address,
-                site: site_of_code(map, process, time, address)?,
+                site: site_of_pseudo_address(map, process, time, address)?,
             })
         };
         // Leaves are too many to be worth caching, and would make memory grow with the samples.
@@ -85,7 +86,7 @@ impl ChainResolver {
         chain.truncate(repeated);
         for address in outermost_first.skip(repeated) {
             let (step, valid_until) = if let Some(step) = decode(address) {
-                (step, end_of_code(map, step.site))
+                (step, end_of_validity(map, step.site))
             } else {
                 let answer = resolver.find(map, process, address - 1, time);
                 (Step::at(address, answer.found), answer.valid.end)
@@ -101,8 +102,9 @@ impl ChainResolver {
     }
 }
 
-/// Until when a code stands for the same site. The next dump gives its ids to other methods.
-fn end_of_code(map: &CodeMap, site: Site) -> Time {
+/// Until when a pseudo-address stands for the same site. The next dump gives its ids to other
+/// methods.
+fn end_of_validity(map: &CodeMap, site: Site) -> Time {
     match site {
         Site::Interpreted(at) | Site::Java(at) => map.dump(at.dump).trusted_until(),
         Site::Cut(_) => Time::NEVER,

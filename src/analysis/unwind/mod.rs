@@ -38,7 +38,7 @@ use crate::model::{BlockedThread, Cut, Sample};
 pub struct Unwinder {
     pub resolver: Resolver,
     chains: ChainResolver,
-    /// It is made for the first copy, since only the dumps may tell the processor.
+    /// Created for the first stack copy, since only the dumps may tell the processor.
     native: Option<NativeUnwinder>,
 }
 

@@ -39,7 +39,7 @@ impl<'a> CodePoint<'a> {
         &self.code[self.offset.min(self.code.len())..]
     }
 
-    /// Whether it lies among the call stubs and handlers that follow a method's body.
+    /// Whether the point lies among the call stubs and handlers that follow a method's body.
     pub fn is_after_body(self, layout: &FrameLayout) -> bool {
         layout.stubs != 0 && self.offset >= layout.stubs as usize
     }
@@ -54,7 +54,7 @@ pub struct Rules {
     pub pc: Register,
     pub sp: Register,
     pub fp: Register,
-    /// This holds the return address after a call, on a processor that does not push it.
+    /// Holds the return address after a call, on a processor that does not push it.
     pub link: Option<Register>,
     /// The bits of a return address that are no signature.
     pub return_address_mask: u64,
@@ -74,10 +74,10 @@ pub struct Rules {
     pub held_return: &'static [Register],
     /// The shape of a compiled method that was interrupted at a point, with this stack pointer.
     pub method_shape: fn(CodePoint, &FrameLayout, Address) -> Shape,
-    /// The same for a stub that declares no frame.
+    /// The shape of a stub that declares no frame, and was interrupted at a point.
     pub stub_shape: fn(CodePoint) -> Shape,
     /// The shape of an adapter that was interrupted at a point, or `None` if it has saved registers
-    /// there. This is only for a processor whose adapters leave the return address in `link`.
+    /// there. Only for a processor whose adapters leave the return address in `link`.
     pub adapter_shape: Option<fn(CodePoint) -> Option<Shape>>,
     /// Whether the prologue of this code points the frame pointer at its frame.
     pub sets_frame_pointer: fn(&[u8]) -> bool,
@@ -91,12 +91,12 @@ pub struct Rules {
 /// What an instruction of a compiled method does to the stack pointer.
 #[derive(Clone, Copy)]
 pub enum StackEffect {
-    /// It raises it by this many bytes, which may be 0 or fewer.
+    /// Raises the stack pointer by this many bytes, which may be 0 or fewer.
     Releases(i64),
-    /// It restores the caller's frame pointer, so the instruction before it has released the frame
+    /// Restores the caller's frame pointer, so the previous instruction has released the frame
     /// itself.
     EndsFrame,
-    /// It jumps, or sets the stack pointer in another way.
+    /// Jumps, or sets the stack pointer in another way.
     Unknown,
 }
 

@@ -9,8 +9,8 @@ use crate::model::{BlockedThread, JavaFrameAnchor, Register, Sample, StackCopy};
 /// No frame is this large, so a word that far beyond the copy was never a stack address.
 const IMPOSSIBLE_FRAME_SIZE: u64 = 1 << 20;
 
-/// This stands for the value of a register that we were not told. Nothing lies at this address.
-/// Null would not do, since that ends a chain of frames.
+/// Stands for the value of a register that the sample lacks. Nothing lies at this address. Null
+/// would not do, since that ends a chain of frames.
 pub const UNKNOWN_REGISTER: Address = Address(8);
 
 /// One frame, as the processor sees it.

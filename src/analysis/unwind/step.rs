@@ -59,7 +59,7 @@ impl Step {
         }
     }
 
-    /// The Java methods that it stands for, innermost first.
+    /// The Java methods that the step stands for, innermost first.
     pub fn methods(self, map: &CodeMap) -> SmallVec<[DumpMethod; 4]> {
         match self.site {
             Site::Interpreted(at) | Site::Java(at) => smallvec![at.dump_method()],

@@ -1,15 +1,15 @@
 //! Steps as the call chain of a recording of ours.
 //!
 //! A frame that has an address of its own is stored as that, so stock perf can name it. Any other
-//! is stored as a *code*: a word that no process can have as an address. `docs/recording-format.md`
-//! has the layout.
+//! is stored as a *pseudo-address*: a tagged word that no process can have as an address.
+//! `docs/recording-format.md` has the layout.
 
 use super::{Cut, MethodLine, Site, Step};
 use crate::analysis::codemap::{CodeMap, Place, ProcessId, UnnamedReason};
 use crate::base::{Address, Time};
 use crate::formats::meta::MethodId;
 
-/// The top byte of every code.
+/// The top byte of every pseudo-address.
 const TAG: u64 = 0x4b;
 const TAG_SHIFT: u32 = 56;
 const KIND_SHIFT: u32 = 48;
@@ -30,9 +30,9 @@ pub fn stored_chain(map: &CodeMap, steps: &[Step]) -> impl Iterator<Item = Addre
         .iter()
         .enumerate()
         .map(|(depth, step)| match step.site {
-            Site::Interpreted(at) => code(INTERPRETED, at.method, at.line),
-            Site::Java(at) => code(JAVA, at.method, at.line),
-            Site::Cut(cut) => code(kind_of(cut), MethodId::default(), 0),
+            Site::Interpreted(at) => pseudo_address(INTERPRETED, at.method, at.line),
+            Site::Java(at) => pseudo_address(JAVA, at.method, at.line),
+            Site::Cut(cut) => pseudo_address(kind_of(cut), MethodId::default(), 0),
             // A caller is looked up one byte before its address. So for one that has stopped at a
             // safepoint, rather than called, we store the byte after.
             Site::At(Place::Code { id, offset }) if depth > 0 => {
@@ -52,7 +52,7 @@ fn kind_of(cut: Cut) -> u8 {
     }
 }
 
-fn code(kind: u8, method: MethodId, line: u32) -> Address {
+fn pseudo_address(kind: u8, method: MethodId, line: u32) -> Address {
     let line = u16::try_from(line).unwrap_or(0);
     Address(
         TAG << TAG_SHIFT
@@ -62,12 +62,18 @@ fn code(kind: u8, method: MethodId, line: u32) -> Address {
     )
 }
 
+/// Whether an entry of a stored chain is a pseudo-address.
 pub fn is_code(entry: Address) -> bool {
     entry.0 >> TAG_SHIFT == TAG
 }
 
 /// What an entry of a stored chain stands for. `None` if it is a plain address.
-pub fn site_of_code(map: &CodeMap, process: ProcessId, time: Time, entry: Address) -> Option<Site> {
+pub fn site_of_pseudo_address(
+    map: &CodeMap,
+    process: ProcessId,
+    time: Time,
+    entry: Address,
+) -> Option<Site> {
     if !is_code(entry) {
         return None;
     }
@@ -86,7 +92,7 @@ pub fn site_of_code(map: &CodeMap, process: ProcessId, time: Time, entry: Addres
         FROZEN => Site::Cut(Cut::Frozen),
         TOO_DEEP => Site::Cut(Cut::TooDeep),
         UNREADABLE => Site::Cut(Cut::Unreadable),
-        // This covers a kind that a later release has added.
+        // `BROKEN`, and any kind that a later release has added.
         _ => Site::Cut(Cut::Broken),
     })
 }

@@ -10,10 +10,10 @@ use crate::analysis::codemap::{CodeMap, Place, Resolver};
 use crate::base::Address;
 use crate::hotspot::stub_kind::StubKind;
 
-/// This is more than fit in the largest copy.
+/// More frames than fit in the largest stack copy.
 const MOST_FRAMES: usize = 4096;
 
-/// The files of `hotspot` add the rules for the JVM's own frames to this.
+/// The state of one stack walk. The methods for the JVM's own frames are in `hotspot`.
 pub struct StackWalk<'a> {
     pub(super) map: &'a CodeMap,
     pub(super) rules: &'static Rules,
@@ -23,8 +23,8 @@ pub struct StackWalk<'a> {
     /// The Java frame that called the native code which we are in, as the JVM noted it.
     pub(super) anchor: Option<MachineFrame>,
     pub(super) guess: Option<Guess>,
-    /// The stack pointer at which the walk last resumed. It only ever resumes further out, so it
-    /// ends.
+    /// The stack pointer at which the walk last resumed. The walk only ever resumes further out, so
+    /// it cannot loop.
     pub(super) last_resumed_at: Address,
     pub(super) native: &'a mut NativeUnwinder,
     resolver: &'a mut Resolver,

@@ -43,7 +43,7 @@ const RET: u8 = 0xc3;
 /// A method's prologue follows the check of its inline cache, and lies within this many bytes.
 const LONGEST_METHOD_ENTRY: usize = 128;
 const LONGEST_STUB_ENTRY: usize = 64;
-/// This is in instructions.
+/// A native function's prologue has at most this many instructions.
 const LONGEST_NATIVE_PROLOGUE: usize = 48;
 
 /// Whether `code` starts with `mov rbp, rsp`, which has two encodings.
@@ -51,17 +51,17 @@ fn links_frame(code: &[u8]) -> bool {
     matches!(code, [0x48, 0x8b, 0xec, ..] | [0x48, 0x89, 0xe5, ..])
 }
 
-/// Whether it starts with `push rbp; mov rbp, rsp`.
+/// Whether `code` starts with `push rbp; mov rbp, rsp`.
 fn pushes_and_links(code: &[u8]) -> bool {
     matches!(code, [PUSH_RBP, rest @ ..] if links_frame(rest))
 }
 
-/// Whether it starts with `mov [rsp + n], rbp`.
+/// Whether `code` starts with `mov [rsp + n], rbp`.
 fn stores_rbp(code: &[u8]) -> bool {
     matches!(code, [0x48, 0x89, 0x6c | 0xac, 0x24, ..])
 }
 
-/// The `n` of a `sub rsp, n` that it starts with.
+/// The `n` of a `sub rsp, n` that `code` starts with.
 fn bytes_reserved_by(code: &[u8]) -> Option<u64> {
     match code {
         [0x48, 0x83, 0xec, size, ..] => Some((*size).into()),
@@ -91,8 +91,8 @@ fn method_shape(point: CodePoint, layout: &FrameLayout, sp: Address) -> Shape {
     Shape::Saved(size)
 }
 
-/// This is so between a prologue's push and its reserving the rest of the frame, and again just
-/// before an epilogue's pop.
+/// Only rbp is pushed between a prologue's push and its reserving the rest of the frame, and again
+/// just before an epilogue's pop.
 fn has_only_rbp_pushed(point: CodePoint, frame_size: u64) -> bool {
     let has_just_pushed = point.before().ends_with(&[PUSH_RBP]);
     let has_just_linked = point
@@ -151,7 +151,7 @@ fn size_below_frame_pointer(code: &[u8]) -> Option<u64> {
     size?.try_into().ok()
 }
 
-/// Decodes up to the first that is invalid.
+/// Decodes up to the first invalid instruction.
 fn instructions(mut code: &[u8]) -> impl Iterator<Item = Instruction> {
     let decoder = InstDecoder::default();
     std::iter::from_fn(move || {

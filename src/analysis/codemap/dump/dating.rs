@@ -16,7 +16,8 @@ use crate::model::Clock;
 pub const ANNOUNCEMENT_TOLERANCE: Duration = Duration::from_secs(60);
 /// A count of cycles is not this close to the time of the announcement by chance.
 const CLOSE_MATCH: Duration = Duration::from_millis(100);
-/// This is in September 2001 on the wall clock, and no machine has been up for those 31 years.
+/// On the wall clock, this time is in September 2001, and no machine has been up for those 31
+/// years.
 const EARLIEST_WALL_CLOCK_TIME: u64 = 1_000_000_000_000_000_000;
 
 /// Whether a dump's timestamp can be a time since the machine started.
@@ -28,7 +29,7 @@ pub fn may_be_monotonic(timestamp: u64) -> bool {
 #[derive(Clone)]
 pub enum Dating {
     SameClock,
-    /// The same, though its header says that they count cycles.
+    /// The dump is on the samples' clock, though its header says that its times count cycles.
     SameClockDespiteFlag,
     FromCycles(Arc<dyn Fn(u64) -> Time + Send + Sync>),
     /// The clocks do not compare, so only what holds at all times is of use.
@@ -38,26 +39,26 @@ pub enum Dating {
 /// Why a dump's times are of no use.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mismatch {
-    /// The recording's are not on `CLOCK_MONOTONIC`.
+    /// The recording's times are not on `CLOCK_MONOTONIC`.
     RecordingsClock,
     NoTimes,
     WallClock,
     OtherClock,
-    /// They count cycles, and the recording does not say how long those take.
+    /// The dump's times count cycles, and the recording does not say how long those take.
     Cycles,
-    /// They are said to count cycles, and as such do not fit the recording.
+    /// The dump's times are said to count cycles, and as such do not fit the recording.
     NotCycles,
 }
 
 /// What a finished recording says of the time in which a dump was written.
 #[derive(Clone, Copy)]
-pub struct Expectation {
+pub struct ExpectedTimes {
     /// `Time::ORIGIN` if the dump is older than the recording, or was not announced.
     pub announced: Time,
     pub last_sample: Time,
 }
 
-impl Expectation {
+impl ExpectedTimes {
     fn window(self) -> RangeInclusive<Time> {
         let end = self.last_sample.max(self.announced);
         self.announced - ANNOUNCEMENT_TOLERANCE..=end + ANNOUNCEMENT_TOLERANCE
@@ -105,7 +106,7 @@ impl LoadTimes {
 }
 
 impl Dating {
-    /// Takes the header at its word.
+    /// The dating that the header states, unchecked.
     pub fn as_stated(header: &Header, clock: &Clock) -> Self {
         match &clock.from_cycles {
             Some(convert) if header.arch_timestamps => Self::FromCycles(Arc::clone(convert)),
@@ -115,8 +116,8 @@ impl Dating {
         }
     }
 
-    /// Checks the header's word against the times of the loads.
-    pub fn judged(reader: jitdump::Reader, clock: &Clock, expected: Expectation) -> Self {
+    /// Checks what the header states against the times of the loads.
+    pub fn checked(reader: jitdump::Reader, clock: &Clock, expected: ExpectedTimes) -> Self {
         let header = *reader.header();
         let stated = Self::as_stated(&header, clock);
         let Some(loads) = LoadTimes::of(reader) else {

@@ -36,13 +36,13 @@ impl DumpBytes {
 
 /// A dump and its meta file, each open at the end of what has been read.
 ///
-/// The dump is always read first. The agent writes the meta file first, so that is then at least as
-/// far along.
+/// The dump is always read first. The agent writes the meta file first, so the meta file is then at
+/// least as far along as the dump.
 pub struct DumpFiles {
     dump: GrowingFile,
     meta: Option<GrowingFile>,
     largest_piece: u64,
-    /// These two lead to the next segment.
+    /// `path` and `open_file` serve to open the next segment.
     path: PathBuf,
     open_file: Box<dyn FileOpener>,
 }
@@ -114,12 +114,12 @@ fn segment_number(start_of_meta: &[u8]) -> Option<u64> {
 
 struct GrowingFile {
     file: File,
-    /// It has been read up to here.
+    /// The file has been read up to this offset.
     position: u64,
 }
 
 impl GrowingFile {
-    /// Also gives its first piece.
+    /// Also returns the file's first piece.
     fn open(file: File, access: FileAccess) -> io::Result<(Self, Bytes)> {
         let mut growing = Self { file, position: 0 };
         let bytes = match access {
@@ -145,9 +145,9 @@ impl GrowingFile {
 #[derive(Clone, Default)]
 pub struct Unread {
     pub bytes: Bytes,
-    /// Where they start in the file.
+    /// Where `bytes` start in the file.
     pub offset: u64,
-    /// They are all from the file's first piece, which is in memory only once however much of it
+    /// `bytes` are all from the file's first piece, which is in memory only once however much of it
     /// is kept.
     is_first_piece: bool,
 }
@@ -180,8 +180,9 @@ impl Unread {
         self.offset + self.bytes.len() as u64
     }
 
-    /// Makes a part of these bytes last. A part of a later piece is copied, since code that lives
-    /// long would otherwise keep each piece that it came with in memory.
+    /// Returns a part of these bytes that the caller can keep. A part of a later piece is copied,
+    /// since code that stays loaded for long would otherwise keep each piece that it came with in
+    /// memory.
     pub fn keep(&self, part: &[u8]) -> Bytes {
         if self.is_first_piece {
             self.bytes.slice_ref(part)

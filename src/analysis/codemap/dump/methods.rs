@@ -21,7 +21,7 @@ pub struct InterpretedMethod {
 }
 
 impl InterpretedMethod {
-    /// This is empty for a native method.
+    /// The addresses of the method's bytecodes. Empty for a native method.
     pub fn bytecodes(&self) -> Range<Address> {
         let start = self.first_bytecode;
         start..start.saturating_add(self.bytecodes_size.into())
@@ -43,7 +43,7 @@ struct Assignment {
 }
 
 /// A plain hash map can be more than half empty, and these tables are most of what a watch keeps
-/// for each JVM. This one has only an index in each empty place.
+/// for each JVM. An `IndexMap` wastes only an index for each empty slot.
 type DenseMap<Key, Value> = IndexMap<Key, Value, FxBuildHasher>;
 
 #[derive(Default)]
@@ -135,7 +135,7 @@ impl MethodDirectory {
             .retain(|id, _| *id >= oldest || in_code.contains(id) || interpreted.contains(id));
     }
 
-    /// Drops the tenures whose address, or any of whose memory, has passed on by `horizon`.
+    /// Drops the assignments whose address, or any of whose memory, has been reused by `horizon`.
     fn retire_assignments(&mut self, horizon: Time) {
         let mut current = Vec::new();
         for (&address, assignments) in &mut self.assignments {

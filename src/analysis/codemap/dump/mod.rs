@@ -8,7 +8,7 @@ mod reading;
 use std::ops::Range;
 use std::time::Duration;
 
-pub use dating::{ANNOUNCEMENT_TOLERANCE, Dating, Expectation, may_be_monotonic};
+pub use dating::{ANNOUNCEMENT_TOLERANCE, Dating, ExpectedTimes, may_be_monotonic};
 pub use input::{DumpBytes, DumpFiles, FileOpener};
 pub use methods::{InterpretedMethod, MethodDirectory};
 use reading::Reading;
@@ -42,9 +42,9 @@ pub struct NamedThread {
 
 pub struct Dump {
     pub header: Header,
-    /// Our agent wrote it, so its loads are dated back already.
+    /// Our agent wrote the dump, so its loads are dated back already.
     pub has_meta: bool,
-    /// It holds a JVM's code, whichever agent wrote it.
+    /// The dump holds a JVM's code, whichever agent wrote it.
     pub is_hotspot: bool,
     pub vm: Option<meta::Vm>,
     /// How the dump spells methods.
@@ -57,7 +57,7 @@ pub struct Dump {
     pub faults: Vec<String>,
     /// What the JVM runs. Empty if unknown.
     pub program: String,
-    /// The garbage collector's.
+    /// The garbage collector's pauses.
     pub pauses: Vec<Range<Time>>,
     pub heap_sizes: Vec<meta::CodeHeapSize>,
     pub(super) thread_names: Vec<NamedThread>,
@@ -137,7 +137,7 @@ impl Dump {
     /// A JVM that is killed takes its last records with it, and those may have told of new code at
     /// old addresses.
     fn start_of_lost_records(&self) -> Time {
-        /// This is how long the JVM may take to deliver an event, and the agent to write it.
+        /// How long the JVM may take to deliver an event, and the agent to write it.
         const TIME_IN_FLIGHT: Duration = Duration::from_millis(25);
 
         match (self.process_end, self.last_watermark) {
@@ -148,7 +148,7 @@ impl Dump {
         }
     }
 
-    /// The same, but only if no later record can move it.
+    /// As `trusted_until`, but `Time::NEVER` while a later record can still move that time.
     pub fn final_end(&self) -> Time {
         if self.has_ended() {
             self.trusted_until()

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::input::Unread;
 use super::{
-    Dating, Dump, DumpBytes, DumpId, Expectation, InterpretedMethod, MethodDirectory, NamedThread,
+    Dating, Dump, DumpBytes, DumpId, ExpectedTimes, InterpretedMethod, MethodDirectory, NamedThread,
 };
 use crate::analysis::codemap::code::{CodeStore, PackedLines};
 use crate::analysis::codemap::{
@@ -37,7 +37,7 @@ pub struct Reading {
     by_index: FxHashMap<CodeIndex, CodeId>,
     highest_index: Option<CodeIndex>,
     /// The loads, in file order, that the meta file is not yet known to have passed.
-    unsettled: Vec<CodeId>,
+    unclassified: Vec<CodeId>,
     has_found_style: bool,
     /// Watermarks count this many bytes that came before the first segment that we have read.
     omitted: u64,
@@ -51,7 +51,7 @@ impl Dump {
         id: DumpId,
         first: DumpBytes,
         clock: &Clock,
-        expected: Option<Expectation>,
+        expected: Option<ExpectedTimes>,
     ) -> Result<Self, jitdump::Error> {
         let reader = jitdump::Reader::new(&first.dump)?;
         let header = *reader.header();
@@ -74,7 +74,7 @@ impl Dump {
             }
         }
         let dating = match expected {
-            Some(expected) if !has_meta => Dating::judged(reader, clock, expected),
+            Some(expected) if !has_meta => Dating::checked(reader, clock, expected),
             _ => Dating::as_stated(&header, clock),
         };
         Ok(Self {
@@ -147,10 +147,10 @@ impl Dump {
                 "it is cut short at offset {size}, of {written} bytes that the agent wrote"
             ));
         }
-        if !reading.unsettled.is_empty() {
+        if !reading.unclassified.is_empty() {
             self.faults.push(format!(
                 "its meta file is cut short, and says nothing of the last {} loads",
-                reading.unsettled.len()
+                reading.unclassified.len()
             ));
         }
     }
@@ -167,7 +167,7 @@ impl Dump {
     pub fn forget_retired(&mut self, store: &CodeStore) {
         if let Some(reading) = &mut self.reading {
             reading.by_index.retain(|_, id| store.contains_key(*id));
-            reading.unsettled.retain(|id| store.contains_key(*id));
+            reading.unclassified.retain(|id| store.contains_key(*id));
         }
     }
 }
@@ -179,7 +179,7 @@ enum MissingCode {
     Skip,
 }
 
-/// A dump while it takes in records.
+/// Adds the records of a dump and its meta file to a `Dump`, and their code to the store.
 struct RecordReader<'a> {
     dump: &'a mut Dump,
     reading: &'a mut Reading,
@@ -267,7 +267,7 @@ impl RecordReader<'_> {
         self.reading.by_index.insert(index, id);
         self.reading.highest_index = self.reading.highest_index.max(Some(index));
         if self.dump.has_meta {
-            self.reading.unsettled.push(id);
+            self.reading.unclassified.push(id);
         }
         id
     }
@@ -307,7 +307,7 @@ impl RecordReader<'_> {
             rest = reader.unread();
         }
         self.reading.meta.leave(rest.len());
-        self.settle_stubs();
+        self.classify_stubs();
     }
 
     /// Whether the record is about a part of the dump that has not been read.
@@ -406,7 +406,7 @@ impl RecordReader<'_> {
         }
     }
 
-    /// A time of the meta file on the samples' clock, if the two compare.
+    /// A time of the dump or its meta file on the samples' clock, if the two compare.
     fn date(&self, time: Time) -> Option<Time> {
         self.dump.dating.convert(time.0)
     }
@@ -441,26 +441,28 @@ impl RecordReader<'_> {
         }
     }
 
-    /// A load that the meta file has passed without a word is one of the JVM's stubs.
+    /// A load that the meta file has passed without describing it is one of the JVM's stubs.
     ///
     /// The meta file has passed a load if it tells of a later one, or has a later watermark. It has
     /// passed the loads after that too, unless one is named like a method, which shows that the
     /// meta file is behind.
-    fn settle_stubs(&mut self) {
-        let unsettled = &mut self.reading.unsettled;
-        let vouched_size = self.dump.last_watermark.map_or(0, |last| last.dump_size);
+    fn classify_stubs(&mut self) {
+        let unclassified = &mut self.reading.unclassified;
+        let watermark_size = self.dump.last_watermark.map_or(0, |last| last.dump_size);
         let is_passed = |code: &LoadedCode| {
-            !matches!(code.origin, Origin::Undescribed) || code.record_offset < vouched_size
+            !matches!(code.origin, Origin::Undescribed) || code.record_offset < watermark_size
         };
-        let last_passed = unsettled.iter().rposition(|&id| is_passed(&self.store[id]));
+        let last_passed = unclassified
+            .iter()
+            .rposition(|&id| is_passed(&self.store[id]));
         let mut passed = last_passed.map_or(0, |position| position + 1);
-        if !unsettled[passed..]
+        if !unclassified[passed..]
             .iter()
             .any(|&id| looks_like_method(&self.store[id].name()))
         {
-            passed = unsettled.len();
+            passed = unclassified.len();
         }
-        for id in unsettled.drain(..passed) {
+        for id in unclassified.drain(..passed) {
             let code = &mut self.store[id];
             if matches!(code.origin, Origin::Undescribed) {
                 code.origin = Origin::Stub(StubKind::of(&code.name()));

@@ -36,7 +36,7 @@ impl GrowingDumps {
     }
 
     /// Reads one more piece of a dump, and follows it into its next segment if it ends there.
-    fn read_on(&mut self, map: &mut CodeMap, id: DumpId) -> io::Result<()> {
+    fn poll(&mut self, map: &mut CodeMap, id: DumpId) -> io::Result<()> {
         let files = &mut self.files[id];
         read_piece(files, map, id)?;
         if let Some(end) = map.dumps[id].dump.segment_end.take() {
@@ -72,7 +72,7 @@ impl CodeSource for GrowingDumps {
 
         let ended = map.processes.ended_before(now);
         for id in self.files.keys().collect::<Vec<_>>() {
-            let result = self.read_on(map, id);
+            let result = self.poll(map, id);
             let KnownDump { dump, provenance } = &mut map.dumps[id];
             if let Err(error) = &result {
                 dump.add_fault(format!("it cannot be read any more: {error}"));

@@ -19,7 +19,7 @@ use crate::sys::rights::opener_for;
 
 const DEEPEST_FOLDER: usize = 16;
 
-/// Where to look for files, besides the paths that the processes used.
+/// Where to search for files, besides the paths that the processes used.
 #[derive(Clone, Debug, Default)]
 pub struct SearchPaths {
     /// Dumps, or folders of them, that the user named.
@@ -36,14 +36,14 @@ pub struct Announcement {
     pub time: Time,
 }
 
-/// Whose a dump is, and where it was found.
+/// Which process a dump belongs to, and where it was found.
 pub struct Provenance {
     pub process: ProcessId,
     pub path: PathBuf,
     /// Whether files beside `path` would last. A container's do not, and the kept folder makes way
     /// for the next recording's.
     pub has_lasting_folder: bool,
-    /// `Time::ORIGIN` if that was before the recording, or never.
+    /// When the process announced the dump. `Time::ORIGIN` if before the recording, or never.
     pub announced: Time,
 }
 
@@ -57,14 +57,15 @@ pub struct Candidate {
 /// A dump in one of the search paths.
 struct FoundDump {
     path: PathBuf,
-    /// It is known to belong to the recording, rather than only to lie in a folder that was named.
+    /// The dump is known to belong to the recording, rather than only to lie in a folder that was
+    /// named.
     is_certain: bool,
-    /// It is in the kept folder.
+    /// The dump is in the kept folder.
     is_kept: bool,
 }
 
 pub struct Locator {
-    /// Those that no process has taken yet.
+    /// The dumps in the search paths that have not been matched to a process yet.
     found_dumps: Vec<FoundDump>,
 
     is_clock_monotonic: bool,
@@ -125,7 +126,7 @@ impl Locator {
             }
         }
         for unannounced in self.found_dumps.drain(..) {
-            match adopt(&unannounced, &map.processes, self.access) {
+            match find_owner(&unannounced, &map.processes, self.access) {
                 Ok((process, dump)) => {
                     missing.retain(|(announcement, _)| announcement.process != process);
                     let provenance = Provenance {
@@ -242,32 +243,32 @@ impl Locator {
 }
 
 /// Finds the process of a dump that none has announced, by where the dump's code lies.
-fn adopt(
+fn find_owner(
     found: &FoundDump,
     processes: &Processes,
     access: FileAccess,
 ) -> Result<(ProcessId, Candidate)> {
     let dump = Candidate::open_local(&found.path, access)?;
     let address = dump.first_address().context("it holds no code")?;
-    let mut hosts = Vec::new();
+    let mut owners = Vec::new();
     for (id, process) in &processes.all {
         let mapping = process.mappings.find(address, Time::NEVER).found;
         if mapping.is_some_and(|mapping| mapping.value == Backing::Anonymous) {
-            hosts.push(id);
+            owners.push(id);
         }
     }
     // A process in a container has another pid than the one in its dump.
-    let with_its_pid = hosts
+    let with_its_pid = owners
         .iter()
         .rfind(|&&id| processes.get(id).pid.0 == dump.header.pid);
-    match (with_its_pid, &hosts[..]) {
+    match (with_its_pid, &owners[..]) {
         (Some(&id), _) => Ok((id, dump)),
         (None, &[only]) if found.is_certain => Ok((only, dump)),
         _ => bail!("no process of the recording has its code"),
     }
 }
 
-/// In order of path.
+/// The dumps in a folder and its subfolders, sorted by path.
 fn dumps_below(folder: &Path, depth: usize) -> io::Result<Vec<PathBuf>> {
     let mut dumps = Vec::new();
     for entry in folder.read_dir()? {
@@ -313,8 +314,9 @@ impl Candidate {
         })
     }
 
-    /// Some writers, V8 among them, put the wall-clock time in the header. That lies beyond all
-    /// their records, unless those have it too. Others leave all times at zero.
+    /// Some writers, V8 among them, put the wall-clock time in the header. Such a time lies beyond
+    /// all their records, unless those are on the wall clock too. Other writers leave all times at
+    /// zero.
     fn has_monotonic_header(&self) -> bool {
         let mut records = self.records().peekable();
         let is_empty = records.peek().is_none();

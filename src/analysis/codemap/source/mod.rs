@@ -13,7 +13,7 @@ pub use locate::{Announcement, Provenance, SearchPaths};
 use locate::{Candidate, Locator};
 pub use thread_names::ThreadNames;
 
-use super::dump::Expectation;
+use super::dump::ExpectedTimes;
 use super::processes::{Occupant, Process};
 use super::timeline::Entry;
 use super::{
@@ -55,7 +55,7 @@ impl FinishedDumps {
 impl CodeSource for FinishedDumps {
     fn update(&mut self, map: &mut CodeMap, _now: Time) -> Time {
         for (provenance, Candidate { bytes, .. }) in self.locator.find_all(map) {
-            let expected = Expectation {
+            let expected = ExpectedTimes {
                 announced: provenance.announced,
                 last_sample: self.last_sample,
             };
@@ -74,7 +74,7 @@ impl CodeMap {
         &mut self,
         provenance: Provenance,
         first: DumpBytes,
-        expected: Option<Expectation>,
+        expected: Option<ExpectedTimes>,
     ) -> Option<DumpId> {
         let process = provenance.process;
         let added = self.dumps.try_insert_with_key(|id| {
@@ -103,10 +103,10 @@ impl CodeMap {
         known.dump.finish(&mut self.store);
         known.dump.process_end = self.processes.get(known.provenance.process).leader_exit;
         self.generation.advance();
-        self.warn_of_flaws(id);
+        self.warn_of_dump(id);
     }
 
-    fn warn_of_flaws(&mut self, id: DumpId) {
+    fn warn_of_dump(&mut self, id: DumpId) {
         let KnownDump { dump, provenance } = &self.dumps[id];
         let path = shown(&provenance.path);
         let dropped = dump.dropped_records;

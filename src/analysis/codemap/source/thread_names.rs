@@ -12,7 +12,7 @@ pub struct ThreadNames {
     since: Time,
     /// The samples have the ids that the JVM has.
     has_inner_tids: bool,
-    /// For the JVMs in containers.
+    /// Translates the thread ids of each JVM that runs in a container.
     ids: FxHashMap<Pid, ThreadIds>,
 }
 

@@ -5,9 +5,9 @@ use anyhow::{Result, bail, ensure};
 use super::EXPECTED;
 use crate::base::Warnings;
 
-/// The labels of a spreadsheet's row of totals, in lower case. An empty one leaves a bare number,
-/// which is a stray line.
-const TOTAL_LABELS: [&str; 6] = ["total", "totals", "grand total", "subtotal", "sum", "all"];
+/// The headings of a spreadsheet's row of totals, in lower case. An empty heading leaves a bare
+/// number, which is a stray line.
+const TOTAL_HEADINGS: [&str; 6] = ["total", "totals", "grand total", "subtotal", "sum", "all"];
 /// Among fewer stacks, a last count often equals the sum of the others by chance.
 const FEWEST_STACKS_OF_A_SUM: u64 = 3;
 
@@ -19,7 +19,7 @@ pub enum Count {
 
 impl Count {
     pub fn parse(word: &str) -> Option<Self> {
-        // This keeps out `inf`, `NaN` and numbers below zero.
+        // Rust would also parse `inf`, `NaN` and numbers below zero, which are no counts.
         if !word.starts_with(|first: char| first.is_ascii_digit() || matches!(first, '.' | '+')) {
             return None;
         }
@@ -37,12 +37,12 @@ impl Count {
     }
 }
 
-/// What the counts of a file have been like.
+/// Statistics of a file's counts, by which to round them and to detect a misread format.
 #[derive(Default)]
 pub struct Counts {
     lines: u64,
     sum: f64,
-    /// What rounding has taken from the lines so far. The next one makes up for it.
+    /// What rounding has taken from the lines so far. The next line makes up for it.
     remainder: f64,
     has_fractions: bool,
     /// The first line whose count is like `1.234`.
@@ -53,7 +53,7 @@ pub struct Counts {
     has_ungrouped_counts: bool,
     stray_lines: u64,
     first_stray_line: u64,
-    /// Those of the stray lines that have several frames.
+    /// How many of the stray lines have several frames.
     broken_stacks: u64,
     total_row_warning: Option<String>,
 }
@@ -81,8 +81,8 @@ impl Counts {
         if !is_sum || stack.contains(';') {
             return false;
         }
-        let label = stack.trim_end_matches([':', ',', ' ']).to_lowercase();
-        let is_total = TOTAL_LABELS.contains(&label.as_str());
+        let heading = stack.trim_end_matches([':', ',', ' ']).to_lowercase();
+        let is_total = TOTAL_HEADINGS.contains(&heading.as_str());
         if is_total {
             self.total_row_warning = Some(format!(
                 "line {number} is left out, since it is the total of the others"
@@ -95,7 +95,7 @@ impl Counts {
         is_total
     }
 
-    /// For a line that ends in a count, which may be only the last group of a number's digits.
+    /// Checks that the count which ends a line is not just the last group of a number's digits.
     pub fn check_spelling(&mut self, number: u64, line: &str) -> Result<()> {
         if let Some((_, cell)) = line.rsplit_once('\t') {
             ensure!(

@@ -27,7 +27,7 @@ pub enum ThreadRoots {
     Dropped,
 }
 
-/// Such a file does not say what it measures, so the profile lists no metric.
+/// Collapsed stacks do not say what they measure, so the profile lists no metric.
 pub fn read_collapsed(
     bytes: &[u8],
     mut budget: Budget,
@@ -170,7 +170,7 @@ impl StackReader {
     }
 }
 
-/// From `[main tid=12]`, as we and async-profiler write it.
+/// Parses a thread frame such as `[main tid=12]`, as we and async-profiler write it.
 fn parse_thread(frame: &str) -> Option<(&str, Tid)> {
     let (name, tid) = frame
         .strip_prefix('[')?

@@ -14,7 +14,8 @@ use super::counts::Count;
 const LONGEST_LINE: usize = 16 << 20;
 const CELL_SEPARATORS: [char; 3] = ['\t', ';', ','];
 
-/// Each with its number, and without padding. Comments and empty lines are left out.
+/// The lines of `text`, each with its number and without padding. Comments and empty lines are left
+/// out.
 pub fn lines_of(text: &str) -> impl Iterator<Item = (u64, &str)> {
     let lines = text.lines().flat_map(|line| line.split('\r'));
     (1..)
@@ -33,13 +34,13 @@ fn without_padding(line: &str) -> &str {
     }
 }
 
-/// A stack may start with such a mark too, as in `#1;run 5`.
+/// A stack may start with `#` too, as in `#1;run 5`.
 fn is_comment(line: &str) -> bool {
     let line = line.strip_prefix('"').unwrap_or(line);
     line.starts_with("# ") || (line.starts_with('#') && !line.contains(';'))
 }
 
-/// What holds for all lines of one file.
+/// The separators and columns that all lines of one file share.
 pub struct Dialect {
     /// A tab, if a spreadsheet has had a cell for each frame and has saved those with tabs.
     pub frame_separator: char,

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::survey::{SurveyedChunk, Writer};
+use super::first_pass::{ChunkInfo, Writer};
 use crate::analysis::import::Budget;
 use crate::base::Time;
 use crate::formats::jfr::vocabulary::{ALLOCATION_SAMPLE, THREAD};
@@ -22,7 +22,7 @@ const THREAD_GROUP: &str = "jdk.types.ThreadGroup";
 const GROUP_OF_CARRIERS: &str = "CarrierThreads";
 
 /// A recording's next chunk starts at the very time at which the last one ends.
-const LONGEST_SEAM: Duration = Duration::from_millis(1);
+const CHUNK_TIME_TOLERANCE: Duration = Duration::from_millis(1);
 /// The first samples of carriers are sought among this many. The JDK takes 300 a second.
 const MOST_EARLY_SAMPLES: usize = 1 << 16;
 const MOST_CARRIERS: usize = 1024;
@@ -41,7 +41,8 @@ struct AllocationSample {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum ThreadKind {
     Platform,
-    /// Its samples weigh what its carrier has allocated, and do not say which carrier that is.
+    /// A virtual thread's samples weigh what its carrier has allocated, and do not say which
+    /// carrier that is.
     Virtual,
     Carrier,
 }
@@ -61,20 +62,20 @@ struct Run {
     early_samples: Vec<AllocationSample>,
 }
 
-pub fn earlier_bytes(chunks: &[SurveyedChunk], budget: &mut Budget) -> EarlierBytes {
+pub fn earlier_bytes(chunks: &[ChunkInfo], budget: &mut Budget) -> EarlierBytes {
     let of_jdk: Vec<_> = (chunks.iter())
-        .filter(|surveyed| surveyed.writer == Writer::Jdk)
+        .filter(|info| info.writer == Writer::Jdk)
         .collect();
-    let continues = |first: &&SurveyedChunk, second: &&SurveyedChunk| {
+    let continues = |first: &&ChunkInfo, second: &&ChunkInfo| {
         let (end, start) = (first.chunk.clock.span.end, second.chunk.clock.span.start);
-        end.since(start).max(start.since(end)) <= LONGEST_SEAM
+        end.since(start).max(start.since(end)) <= CHUNK_TIME_TOLERANCE
     };
     let mut bytes = EarlierBytes::default();
     for chunks in of_jdk.chunk_by(continues) {
         let mut run = Run::default();
-        for surveyed in chunks {
-            // The pass that reads the samples reports a damaged chunk.
-            let _ = run.read(surveyed, budget);
+        for info in chunks {
+            // The pass that reads the samples warns of a damaged chunk.
+            let _ = run.read(info, budget);
         }
         run.finish(&mut bytes);
     }
@@ -82,8 +83,8 @@ pub fn earlier_bytes(chunks: &[SurveyedChunk], budget: &mut Budget) -> EarlierBy
 }
 
 impl Run {
-    fn read(&mut self, surveyed: &SurveyedChunk, budget: &mut Budget) -> anyhow::Result<()> {
-        let chunk = &surveyed.chunk;
+    fn read(&mut self, info: &ChunkInfo, budget: &mut Budget) -> anyhow::Result<()> {
+        let chunk = &info.chunk;
         let types = chunk.types()?;
         let mut records: Vec<_> = [ALLOCATION_SAMPLE, THREAD_START, THREAD_STATISTICS]
             .into_iter()

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use rustc_hash::FxHashMap;
 
-use super::survey::Writer;
+use super::first_pass::Writer;
 use crate::analysis::import::collector::{Collector, DEEPEST_STACK, UNKNOWN};
 use crate::analysis::symbols::Naming;
 use crate::formats::jfr::vocabulary::{
@@ -16,7 +16,7 @@ use crate::hotspot::locks::lock_behind;
 use crate::hotspot::names::{NATIVE_MARK, method_name, stable_class_name, type_name};
 use crate::model::{Frame, FrameId, FrameKind, SymbolId, ThreadState};
 
-/// What a `jitprof.Method` has said.
+/// The contents of a `jitprof.Method` event.
 #[derive(Default)]
 struct MethodNote<'a> {
     source_file: Cow<'a, str>,
@@ -25,7 +25,7 @@ struct MethodNote<'a> {
     module: Cow<'a, str>,
 }
 
-/// What a sample is about.
+/// The thread state or the class that a sample's label frame names.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Subject {
     State(ConstantId),
@@ -57,9 +57,9 @@ pub struct FrameNamer<'a> {
     naming: Naming,
     /// `None` for a frame that is not wanted.
     frames: FxHashMap<FrameKey, Option<FrameId>>,
-    /// Each by a key without a line.
+    /// The symbol and the kind of each method, by a key whose line is 0.
     methods: FxHashMap<FrameKey, (SymbolId, FrameKind)>,
-    labels: FxHashMap<Subject, FrameId>,
+    label_frames: FxHashMap<Subject, FrameId>,
     last_stack: NamedStack,
 }
 
@@ -77,13 +77,13 @@ impl<'a> FrameNamer<'a> {
             naming,
             frames: FxHashMap::default(),
             methods: FxHashMap::default(),
-            labels: FxHashMap::default(),
+            label_frames: FxHashMap::default(),
             last_stack: NamedStack::default(),
         }
     }
 
-    pub fn label(&mut self, subject: Subject, collector: &mut Collector) -> FrameId {
-        if let Some(&known) = self.labels.get(&subject) {
+    pub fn label_frame(&mut self, subject: Subject, collector: &mut Collector) -> FrameId {
+        if let Some(&known) = self.label_frames.get(&subject) {
             return known;
         }
         let name = match subject {
@@ -102,12 +102,12 @@ impl<'a> FrameNamer<'a> {
                 class => class.replace('/', "."),
             },
         };
-        let label = collector.plain_frame(&name, FrameKind::Label);
-        self.labels.insert(subject, label);
-        label
+        let label_frame = collector.plain_frame(&name, FrameKind::Label);
+        self.label_frames.insert(subject, label_frame);
+        label_frame
     }
 
-    /// With slashes, and the same in every run.
+    /// A class's name with slashes, without the parts that differ from run to run.
     fn class_name(&self, id: ConstantId) -> String {
         let name = self.pools.text_of(CLASS, id, "name");
         if self.writer == Writer::Jitprof || name.starts_with('[') {

@@ -3,14 +3,14 @@
 //! A first pass finds the chunks and what they measure. A second adds up the wanted samples of one
 //! chunk at a time, and names only the stacks that those have.
 
-mod carriers;
 mod earlier_bytes;
-mod findings;
+mod event_types;
+mod first_pass;
 mod frames;
-mod harvest;
 mod samples;
+mod scan;
 mod settings;
-mod survey;
+mod sums;
 #[cfg(test)]
 mod tests;
 
@@ -18,8 +18,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use first_pass::{ChunkInfo, FirstPass, Writer};
 use samples::SampleReader;
-use survey::{SurveyedChunk, Surveyor, Writer};
 
 use super::{Budget, TooLarge};
 use crate::analysis::aggregate::ProfileRequest;
@@ -38,7 +38,7 @@ const REMEDY_FOR_DAMAGE: &str =
     "Copy the file again, once its writer has stopped or dumped the recording";
 
 pub struct FlightRecording<'a> {
-    chunks: Vec<SurveyedChunk<'a>>,
+    chunks: Vec<ChunkInfo<'a>>,
     budget: Budget,
     pub metrics: Table<MetricId, Metric>,
     /// Counted from the Unix epoch.
@@ -47,18 +47,18 @@ pub struct FlightRecording<'a> {
 
 impl<'a> FlightRecording<'a> {
     pub fn open(bytes: &'a [u8], budget: Budget, warnings: &mut Warnings) -> Result<Self> {
-        let mut surveyor = Surveyor::new(budget);
+        let mut first_pass = FirstPass::new(budget);
         let mut chunks = Vec::new();
         let mut damage = Vec::new();
         let mut offset = 0;
         while offset < bytes.len() {
             match Chunk::at_start_of(&bytes[offset..])
-                .and_then(|chunk| surveyor.survey(chunk, offset))
+                .and_then(|chunk| first_pass.read_chunk(chunk, offset))
             {
-                Ok(surveyed) => {
-                    offset += surveyed.chunk.bytes.len();
-                    chunks.push(surveyed);
-                    surveyor.budget.check()?;
+                Ok(info) => {
+                    offset += info.chunk.bytes.len();
+                    chunks.push(info);
+                    first_pass.budget.check()?;
                 }
                 Err(error) => {
                     damage.push(describe_damage(offset, &error));
@@ -72,18 +72,16 @@ impl<'a> FlightRecording<'a> {
             }
         }
 
-        let spans = chunks
-            .iter()
-            .map(|surveyed| surveyed.chunk.clock.span.clone());
+        let spans = chunks.iter().map(|info| info.chunk.clock.span.clone());
         let Some(span) = spans.reduce(|all, next| all.start.min(next.start)..all.end.max(next.end))
         else {
             bail!("{}", damage.first().map_or("it is empty", String::as_str));
         };
-        for flaw in damage {
-            warnings.add(flaw);
+        for message in damage {
+            warnings.add(message);
         }
-        let budget = surveyor.budget;
-        let metrics = surveyor.finish(&mut chunks, warnings)?;
+        let budget = first_pass.budget;
+        let metrics = first_pass.finish(&mut chunks, warnings)?;
         Ok(Self {
             chunks,
             budget,
@@ -96,18 +94,18 @@ impl<'a> FlightRecording<'a> {
         let mut reader = SampleReader::new(self, request, naming);
         let mut warnings = Warnings::default();
         let mut damaged_chunks = 0;
-        for surveyed in &self.chunks {
-            if let Err(error) = reader.read(surveyed) {
+        for info in &self.chunks {
+            if let Err(error) = reader.read(info) {
                 if error.is::<TooLarge>() {
                     return Err(error);
                 }
-                let flaw = describe_damage(surveyed.offset, &error);
+                let message = describe_damage(info.offset, &error);
                 damaged_chunks += 1;
                 ensure!(
                     damaged_chunks < self.chunks.len().min(MOST_DAMAGED_CHUNKS),
-                    flaw
+                    message
                 );
-                warnings.add(flaw);
+                warnings.add(message);
             }
         }
         let mut profile = reader.finish();
@@ -119,19 +117,24 @@ impl<'a> FlightRecording<'a> {
 
     fn coverage(&self) -> Coverage {
         let whole = Coverage::Stretch(self.span.end.since(self.span.start));
-        let mut lives = self.chunks.iter().map(|surveyed| surveyed.life);
+        let mut lifetimes = self.chunks.iter().map(|info| info.lifetime);
         let began_late = |jvm_start| self.span.start.since(jvm_start) > LONGEST_JVM_START;
         match self.chunks[0].writer {
-            Writer::Jitprof => (lives.filter_map(|life| life.stretch))
+            Writer::Jitprof => (lifetimes.filter_map(|lifetime| lifetime.stretch))
                 .reduce(Duration::saturating_add)
                 .map_or(Coverage::Run, Coverage::Stretch),
-            Writer::Jdk if lives.any(|life| life.has_shutdown) => Coverage::Run,
+            Writer::Jdk if lifetimes.any(|lifetime| lifetime.has_shutdown) => Coverage::Run,
             Writer::Jdk => whole,
-            // It does not note the JVM's end, but is usually either attached or left on for a whole run.
-            Writer::AsyncProfiler if lives.filter_map(|life| life.jvm_start).any(began_late) => {
-                whole
+            // async-profiler does not note the JVM's end, but is usually either attached or left on
+            // for a whole run.
+            Writer::AsyncProfiler => {
+                let mut jvm_starts = lifetimes.filter_map(|lifetime| lifetime.jvm_start);
+                if jvm_starts.any(began_late) {
+                    whole
+                } else {
+                    Coverage::Run
+                }
             }
-            Writer::AsyncProfiler => Coverage::Run,
         }
     }
 }

@@ -4,11 +4,11 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::FlightRecording;
-use super::carriers::{Carrier, Layout};
 use super::earlier_bytes::{EarlierBytes, earlier_bytes};
+use super::event_types::{EventType, Layout};
+use super::first_pass::{ChunkInfo, MetricSource, Writer};
 use super::frames::{FrameNamer, Subject};
-use super::harvest::{Harvest, Route};
-use super::survey::{Feed, SurveyedChunk, Writer};
+use super::sums::{ChunkSums, WantedSource};
 use crate::analysis::aggregate::{ChosenTime, Extent, ProfileRequest};
 use crate::analysis::import::TooLarge;
 use crate::analysis::import::collector::Collector;
@@ -27,7 +27,7 @@ pub struct SampleReader<'a> {
     naming: Naming,
     collector: Collector,
     earlier_bytes: EarlierBytes,
-    /// Of the samples that the profile has got.
+    /// How many samples the profile has, and how many of their stack traces the JDK truncated.
     samples: u64,
     cut_by_jdk: u64,
 }
@@ -54,55 +54,56 @@ impl<'a> SampleReader<'a> {
             samples: 0,
             cut_by_jdk: 0,
         };
-        let mut feeds = recording.chunks.iter().flat_map(|chunk| &chunk.feeds);
-        if feeds.any(|feed| feed.carrier == Carrier::Allocation && reader.wanted(feed).is_some()) {
+        let mut sources = recording.chunks.iter().flat_map(|chunk| &chunk.sources);
+        if sources.any(|source| {
+            source.event_type == EventType::Allocation && reader.wanted(source).is_some()
+        }) {
             reader.earlier_bytes = earlier_bytes(&recording.chunks, &mut reader.collector.budget);
         }
         reader
     }
 
     /// A damaged chunk adds nothing.
-    pub fn read(&mut self, surveyed: &SurveyedChunk) -> Result<()> {
-        let types = surveyed.chunk.types()?;
-        let mut harvest = Harvest::new(surveyed, &types, self.routes_of(surveyed, &types));
-        if !harvest.routes.is_empty() {
+    pub fn read(&mut self, info: &ChunkInfo) -> Result<()> {
+        let types = info.chunk.types()?;
+        let mut chunk_sums = ChunkSums::new(info, &types, self.wanted_sources_of(info, &types));
+        if !chunk_sums.wanted_sources.is_empty() {
             let place = |time, amount, extent| self.place_in_time(time, amount, extent);
-            surveyed
-                .chunk
-                .visit_events(|event| harvest.add(&event, &self.earlier_bytes, place))?;
-            self.add_to_profile(harvest)?;
+            info.chunk
+                .visit_events(|event| chunk_sums.add(&event, &self.earlier_bytes, place))?;
+            self.add_to_profile(chunk_sums)?;
         }
         Ok(())
     }
 
-    fn wanted(&self, feed: &Feed) -> Option<MetricId> {
+    fn wanted(&self, source: &MetricSource) -> Option<MetricId> {
         let mut wanted = self.request.metrics.iter().copied();
-        wanted.find(|&id| self.recording.metrics[id].name == feed.metric.name)
+        wanted.find(|&id| self.recording.metrics[id].name == source.metric.name)
     }
 
-    fn routes_of<'types, 'bytes>(
+    fn wanted_sources_of<'types, 'bytes>(
         &self,
-        surveyed: &'types SurveyedChunk,
+        info: &'types ChunkInfo,
         types: &'types Types,
-    ) -> Vec<Route<'types, 'bytes>> {
-        let route_of = |feed: &'types Feed| {
-            let kind = types.get(feed.event_type)?;
-            Some(Route {
-                feed,
-                metric: self.wanted(feed)?,
-                extent: match surveyed.writer {
-                    Writer::Jitprof => Extent::of_own(&feed.metric),
+    ) -> Vec<WantedSource<'types, 'bytes>> {
+        let wanted_source_of = |source: &'types MetricSource| {
+            let kind = types.get(source.type_id)?;
+            Some(WantedSource {
+                source,
+                metric: self.wanted(source)?,
+                extent: match info.writer {
+                    Writer::Jitprof => Extent::of_own(&source.metric),
                     Writer::Jdk | Writer::AsyncProfiler => Extent::Moment,
                 },
                 layout: Layout::of(kind),
                 event: Record::new(types, kind),
             })
         };
-        surveyed.feeds.iter().filter_map(route_of).collect()
+        info.sources.iter().filter_map(wanted_source_of).collect()
     }
 
-    /// The time under which a sample is added up, and how much of it counts. That is nothing if it
-    /// lies outside the wanted part.
+    /// The time under which a sample is added up, and how much of it counts. `None` if the sample
+    /// lies outside the wanted time.
     fn place_in_time(&self, time: Time, amount: Amount, extent: Extent) -> Option<(Time, Amount)> {
         let ProfileRequest { span, timing, .. } = self.request;
         // A last sample can come just after the end that its chunk states.
@@ -112,25 +113,25 @@ impl<'a> SampleReader<'a> {
         Some((time, Amount { weight, ..amount }))
     }
 
-    fn add_to_profile(&mut self, mut harvest: Harvest) -> Result<(), TooLarge> {
-        let surveyed = harvest.surveyed;
-        let mut sums: Vec<_> = std::mem::take(&mut harvest.sums).into_iter().collect();
+    fn add_to_profile(&mut self, mut chunk_sums: ChunkSums) -> Result<(), TooLarge> {
+        let info = chunk_sums.info;
+        let mut sums: Vec<_> = std::mem::take(&mut chunk_sums.by_key).into_iter().collect();
         sums.sort_unstable_by_key(|&(key, _)| key);
 
-        let pools = &harvest.pools;
-        let mut namer = FrameNamer::new(pools, &harvest.method_notes, surveyed.writer, self.naming);
+        let pools = &chunk_sums.pools;
+        let mut namer = FrameNamer::new(pools, &chunk_sums.method_notes, info.writer, self.naming);
         let mut threads = FxHashMap::default();
         let mut frames = Vec::new();
         for (key, amount) in sums {
             self.collector.budget.spend(pools.take_bytes_read());
             self.collector.budget.check()?;
-            let Route { feed, metric, .. } = harvest.routes[key.route];
-            if !feed.selection.admits(pools, key.subject) {
+            let WantedSource { source, metric, .. } = chunk_sums.wanted_sources[key.wanted];
+            if !source.selection.admits(pools, key.subject) {
                 continue;
             }
             let thread = *threads.entry(key.thread).or_insert_with(|| {
-                let mut thread = thread_of(pools, key.thread, surveyed.pid);
-                thread.task = *harvest.tasks.get(&key.thread).unwrap_or(&thread.task);
+                let mut thread = thread_of(pools, key.thread, info.pid);
+                thread.task = *chunk_sums.tasks.get(&key.thread).unwrap_or(&thread.task);
                 self.number_of(thread)
             });
             let Some(thread) = thread else {
@@ -141,10 +142,10 @@ impl<'a> SampleReader<'a> {
             if let Some(java) = self.recording.metrics[metric].java {
                 let subject = match java {
                     JavaMetric::Wall => Subject::State(key.subject),
-                    _ if feed.carrier == Carrier::Park => Subject::Parked(key.subject),
+                    _ if source.event_type == EventType::Park => Subject::Parked(key.subject),
                     _ => Subject::Class(key.subject),
                 };
-                frames.push(namer.label(subject, &mut self.collector));
+                frames.push(namer.label_frame(subject, &mut self.collector));
             }
             let stack = namer.stack(key.stack, &mut self.collector);
             frames.extend(&stack.frames);
@@ -156,7 +157,7 @@ impl<'a> SampleReader<'a> {
             };
             if self.collector.add(observation, &frames)? {
                 self.samples = self.samples.saturating_add(amount.samples);
-                if stack.is_truncated && surveyed.writer == Writer::Jdk {
+                if stack.is_truncated && info.writer == Writer::Jdk {
                     self.cut_by_jdk = self.cut_by_jdk.saturating_add(amount.samples);
                 }
             }
@@ -203,7 +204,7 @@ fn thread_of(pools: &Pools, id: ConstantId, pid: Pid) -> Thread {
     if name.is_empty() {
         name = pools.text(&thread, "osName");
     }
-    // There can be millions of these, and they count as one.
+    // There can be millions of unnamed virtual threads, so they count as one thread.
     if name.is_empty() && thread.number("virtual") != 0 {
         name = "virtual threads".into();
     }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::carriers::{Carrier, Selection};
-use super::survey::Writer;
+use super::event_types::{EventType, Selection};
+use super::first_pass::Writer;
 use crate::base::Pid;
 use crate::base::text::{shortened, single_line};
 use crate::base::units::parse_duration;
@@ -16,13 +16,13 @@ const USUAL_WALL_INTERVAL: Duration = Duration::from_millis(50);
 const CPU_TIME_EVENTS: [&str; 5] = ["", "cpu", "cpu-clock", "ctimer", "itimer"];
 const LONGEST_METRIC_NAME: usize = 256;
 
-/// A writer states these once, and they hold for its later chunks too.
+/// A writer states its settings once, and they hold for its later chunks too.
 #[derive(Clone, Default)]
 pub struct Settings {
     pub pid: Pid,
     /// The JDK's time between execution samples.
     period: Option<Duration>,
-    /// These three are async-profiler's.
+    /// `event`, `interval` and `wall` are async-profiler's options of those names.
     event: String,
     interval: Option<Duration>,
     wall: Option<Duration>,
@@ -32,13 +32,13 @@ pub struct Settings {
 
 impl Settings {
     /// `subject` is the type of event that the setting is for.
-    pub fn set(&mut self, subject: Option<Carrier>, name: &str, value: &str) {
+    pub fn set(&mut self, subject: Option<EventType>, name: &str, value: &str) {
         let nanoseconds = value.parse().ok().map(Duration::from_nanos);
         match (name, subject) {
-            ("period", Some(Carrier::Execution)) => self.period = parse_duration(value).ok(),
-            ("interval", Some(Carrier::Execution)) => self.interval = nanoseconds,
-            ("interval", Some(Carrier::DatadogCpu)) => self.datadog_cpu = nanoseconds,
-            ("interval", Some(Carrier::DatadogWall)) => self.datadog_wall = nanoseconds,
+            ("period", Some(EventType::Execution)) => self.period = parse_duration(value).ok(),
+            ("interval", Some(EventType::Execution)) => self.interval = nanoseconds,
+            ("interval", Some(EventType::DatadogCpu)) => self.datadog_cpu = nanoseconds,
+            ("interval", Some(EventType::DatadogWall)) => self.datadog_wall = nanoseconds,
             ("wall", _) => self.wall = nanoseconds,
             ("event", _) => self.event = metric_name(value),
             _ => {}
@@ -48,39 +48,40 @@ impl Settings {
     /// The metrics to which a type's events belong. `has` tells which other types the chunk has.
     pub fn metrics_of(
         &self,
-        carrier: Carrier,
+        event_type: EventType,
         writer: Writer,
-        has: impl Fn(Carrier) -> bool,
+        has: impl Fn(EventType) -> bool,
     ) -> Vec<(Metric, Selection)> {
-        let metric = match carrier {
-            Carrier::Execution if writer == Writer::Jdk => {
+        let metric = match event_type {
+            EventType::Execution if writer == Writer::Jdk => {
                 jdk_metric("cpu", Unit::Samples, self.period)
             }
-            Carrier::Execution => return self.async_profilers_metrics(has(Carrier::Wall)),
-            Carrier::DatadogCpu => cpu_metric(self.datadog_cpu),
-            Carrier::CpuTime => jdk_metric("cpu-time", Unit::Microseconds, None),
-            Carrier::NativeMethod => Metric {
+            EventType::Execution => return self.async_profilers_metrics(has(EventType::Wall)),
+            EventType::DatadogCpu => cpu_metric(self.datadog_cpu),
+            EventType::CpuTime => jdk_metric("cpu-time", Unit::Microseconds, None),
+            EventType::NativeMethod => Metric {
                 is_cpu_time: false,
                 ..jdk_metric("native", Unit::Samples, None)
             },
-            Carrier::Wall => wall_metric(self.wall.or(self.interval)),
-            Carrier::DatadogWall => wall_metric(self.datadog_wall),
+            EventType::Wall => wall_metric(self.wall.or(self.interval)),
+            EventType::DatadogWall => wall_metric(self.datadog_wall),
             // Both kinds of event would count each byte.
-            Carrier::NewTlab | Carrier::OutsideTlab if has(Carrier::Allocation) => {
+            EventType::NewTlab | EventType::OutsideTlab if has(EventType::Allocation) => {
                 return Vec::new();
             }
-            Carrier::Allocation
-            | Carrier::DatadogAllocation
-            | Carrier::NewTlab
-            | Carrier::OutsideTlab => java_metric(JavaMetric::Alloc),
-            Carrier::Live => java_metric(JavaMetric::Live),
-            Carrier::Monitor => java_metric(JavaMetric::Lock),
-            Carrier::Park => return vec![(java_metric(JavaMetric::Lock), Selection::Locks)],
+            EventType::Allocation
+            | EventType::DatadogAllocation
+            | EventType::NewTlab
+            | EventType::OutsideTlab => java_metric(JavaMetric::Alloc),
+            EventType::LiveObject => java_metric(JavaMetric::Live),
+            EventType::Monitor => java_metric(JavaMetric::Lock),
+            EventType::Park => return vec![(java_metric(JavaMetric::Lock), Selection::Locks)],
         };
         vec![(metric, Selection::All)]
     }
 
-    /// What its execution samples measure. Older releases have no other type for wall-clock time.
+    /// What async-profiler's execution samples measure. Older releases have no other type for
+    /// wall-clock time.
     fn async_profilers_metrics(&self, has_wall_events: bool) -> Vec<(Metric, Selection)> {
         let wall = wall_metric(self.wall.or(self.interval));
         if self.event == "wall" || (self.event.is_empty() && self.wall.is_some()) {

@@ -281,7 +281,7 @@ fn names_in_the_java_style_stay_as_they_are() {
     assert_eq!(contents(&again), contents(&profile));
 }
 
-/// Its one stack is a lambda that has called `read`.
+/// A chunk whose one stack is a lambda that has called `read`.
 fn write_pools_of_async_profiler(schema: &Schema, out: &mut Encoder) {
     out.number(6);
     let frame_types = FRAME_TYPES.map(|(name, _)| name);

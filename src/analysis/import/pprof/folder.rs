@@ -31,7 +31,7 @@ pub struct WatchFolder {
     path: PathBuf,
     /// In time order.
     names: Vec<PeriodName>,
-    /// That of each metric.
+    /// The event of each metric.
     events: Table<MetricId, &'static Event>,
     pub metrics: Table<MetricId, Metric>,
     pub span: Range<Time>,
@@ -48,7 +48,7 @@ impl WatchFolder {
         Ok(names)
     }
 
-    /// With `service`, the files of others are passed over.
+    /// With `service`, the files of other services are passed over.
     pub fn open(path: &Path, mut names: Vec<PeriodName>, service: Option<&str>) -> Result<Self> {
         if let Some(service) = service {
             keep_service(&mut names, service)?;
@@ -104,7 +104,8 @@ impl WatchFolder {
         );
 
         let mut failures = Vec::new();
-        // The periods of several JVMs overlap, and a watch that was stopped leaves gaps.
+        // The periods of several JVMs overlap, and no period covers the time in which a watch was
+        // stopped.
         let (mut covered, mut covered_until) = (Duration::ZERO, Time::ORIGIN);
         for &(name, metric) in &chosen {
             match self.read(name) {

@@ -17,7 +17,7 @@ pub struct FileFrames<'a> {
     naming: Naming,
     /// For each location that a sample has had, its part of `frames`.
     locations: FxHashMap<u64, Range<usize>>,
-    /// Those of each location have the innermost first.
+    /// The frames of all locations. Each location has its innermost frame first.
     frames: Vec<FrameId>,
 }
 

@@ -16,7 +16,7 @@ use crate::formats::pprof::{Function, Location, Mapping, Pprof, PprofSample};
 
 /// An unpacked pprof must have fewer bytes than this.
 pub const LARGEST_PPROF: usize = 256 << 20;
-/// That of a sample or a location. The deepest stack that we keep needs a fifth of it.
+/// The size limit of a sample or a location. The deepest stack that we keep needs a fifth of it.
 const LARGEST_ENTRY: usize = 1 << 20;
 /// Many entries can refer to one string, so a longer one is cut.
 const LONGEST_STRING: usize = 16 << 10;
@@ -39,7 +39,7 @@ type Offset = u32;
 
 pub struct IndexedPprof {
     bytes: Bytes,
-    /// All but the tables.
+    /// The pprof's fields, apart from its samples, mappings, locations, functions and strings.
     pub head: Pprof,
     /// For each column, whether it has a value above zero.
     pub is_column_used: [bool; MOST_COLUMNS],
@@ -50,9 +50,9 @@ pub struct IndexedPprof {
 
 struct Field<'a> {
     number: u32,
-    /// With its key.
+    /// The field's bytes, with its key.
     whole: &'a [u8],
-    /// Empty unless it is a message, a string or a packed list.
+    /// Empty unless the field is a message, a string or a packed list.
     contents: &'a [u8],
 }
 
@@ -168,7 +168,8 @@ impl IndexedPprof {
     }
 }
 
-/// How many strings there are, and how many entries with ids. This takes no memory.
+/// How many strings there are, and how many entries with ids. Counting takes no memory, so the
+/// budget can be checked before any is taken.
 fn count_entries(bytes: &[u8]) -> Result<(usize, usize)> {
     let (mut strings, mut entries, mut largest) = (0, 0, 0);
     let mut rest = bytes;

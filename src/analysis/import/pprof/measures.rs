@@ -25,7 +25,7 @@ pub struct Measure {
     pub count: Option<usize>,
 }
 
-/// There is at least one, since a pprof has a column. Only a lone measure can lack a metric.
+/// Returns at least one measure, since a pprof has a column. Only a lone measure can lack a metric.
 pub fn measures_of(pprof: &IndexedPprof) -> Vec<Measure> {
     let types = pprof.head.sample_type.iter();
     let names: Vec<_> = types.map(|column| pprof.string(column.r#type)).collect();
@@ -43,7 +43,7 @@ pub fn measures_of(pprof: &IndexedPprof) -> Vec<Measure> {
             weight: column,
             nanoseconds: nanoseconds_in(&unit),
             samples,
-            // Every writer puts it just before its weight.
+            // Every writer puts the column of counts just before that of their weight.
             count: column
                 .checked_sub(1)
                 .filter(|&before| is_count(&names[before])),
@@ -85,7 +85,7 @@ fn metric_of(pprof: &IndexedPprof, name: &str, unit: &str, column: usize) -> Met
     }
 }
 
-/// It is named as a recording's would be, so that the two can be compared.
+/// The metric is named as a recording's would be, so that the two can be compared.
 fn cpu_metric(pprof: &IndexedPprof, column: usize) -> Metric {
     let interval = cpu_interval_of(pprof);
     let unit = if interval.is_some() {

@@ -27,7 +27,7 @@ use crate::formats::pprof::{REACH_COMMENT, STRETCH_COMMENT};
 use crate::model::profile::{Coverage, Profile};
 use crate::model::{Metric, MetricId};
 
-/// On a clock that starts at the Unix epoch.
+/// The time that a pprof covers, counted from the Unix epoch.
 fn span_of(pprof: &IndexedPprof) -> Range<Time> {
     let start = Time(pprof.head.time_nanos);
     start..start + Duration::from_nanos(pprof.head.duration_nanos)
@@ -48,7 +48,7 @@ fn coverage_of(pprof: &IndexedPprof) -> Coverage {
 pub struct PprofFile {
     pprof: IndexedPprof,
     budget: Budget,
-    /// Empty if it does not say what it measures.
+    /// Empty if the file does not say what it measures.
     pub metrics: Table<MetricId, Metric>,
     pub span: Range<Time>,
 }

@@ -25,7 +25,7 @@ pub struct PprofReader<'a> {
     naming: Naming,
     pub collector: Collector,
     periods: Table<MetricId, Option<CpuPeriod>>,
-    /// The nanoseconds that rounding has taken from the samples so far. The next one gets them.
+    /// The nanoseconds that rounding has taken from the samples so far. The next sample gets them.
     remainder: u64,
     has_negative_values: bool,
     has_dates: bool,

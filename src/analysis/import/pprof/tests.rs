@@ -168,9 +168,9 @@ fn a_folder_offers_only_the_events_of_which_it_has_samples() {
         ("alloc", pprof_with(&alloc, &[])),
         ("lock", pprof_with(&lock, &[])),
     ]);
-    let offers = folder
+    let metrics = folder
         .metrics
         .iter()
         .map(|metric| (&*metric.name, metric.has_samples));
-    assert_eq!(Vec::from_iter(offers), [("alloc", true), ("lock", false)]);
+    assert_eq!(Vec::from_iter(metrics), [("alloc", true), ("lock", false)]);
 }

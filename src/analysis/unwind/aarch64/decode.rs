@@ -75,7 +75,7 @@ impl BitField {
     }
 }
 
-// These have their names in the Arm Architecture Reference Manual.
+// The fields have the names that they have in the Arm Architecture Reference Manual.
 const IMM7: BitField = BitField::new(15, 7);
 const IMM9: BitField = BitField::new(12, 9);
 const IMM12: BitField = BitField::new(10, 12);
@@ -87,18 +87,18 @@ const OPCODE: BitField = BitField::new(12, 4);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FrameInstruction {
-    /// It lowers sp by this many bytes, and stores the frame pointer and the return address there.
+    /// Lowers sp by this many bytes, and stores the frame pointer and the return address there.
     PushPair(u64),
     StorePair,
     PopPair,
     LoadPair,
-    /// It lowers sp by this many bytes.
+    /// Lowers sp by this many bytes.
     Reserve(u64),
-    /// It lowers sp by a register.
+    /// Lowers sp by a register.
     ReserveLarge,
     Release,
     Link,
-    /// It jumps or returns, so what follows is reached from elsewhere.
+    /// A jump or a return, so what follows is reached from elsewhere.
     Leave,
     Other,
 }
@@ -115,7 +115,7 @@ pub fn points_fp_at_stack(word: u32) -> bool {
     SET_FRAME_POINTER.matches(word)
 }
 
-/// Whether it pushes or pops any registers.
+/// Whether the instruction pushes or pops any registers.
 pub fn transfers_moving_sp(word: u32) -> bool {
     [PAIR_MOVING_SP, SINGLE_MOVING_SP, VECTORS_MOVING_SP]
         .iter()

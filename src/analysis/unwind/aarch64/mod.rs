@@ -32,7 +32,7 @@ pub static RULES: Rules = Rules {
     return_address_mask: u64::MAX >> 16,
     bytecode: PERF_REG_ARM64_X22,
     method: PERF_REG_ARM64_X12,
-    // It is x19 from JDK 20 on, and x13 before.
+    // The register is x19 from JDK 20 on, and x13 before.
     sender_sp: &[PERF_REG_ARM64_X19, PERF_REG_ARM64_X13],
     overlaps_interpreted_frames: true,
     held_return: &[PERF_REG_ARM64_LR],
@@ -40,7 +40,7 @@ pub static RULES: Rules = Rules {
     stub_shape,
     adapter_shape: Some(adapter_shape),
     sets_frame_pointer,
-    // Its compilers describe a frame of a fixed size by the stack pointer.
+    // AArch64's compilers describe a frame of a fixed size by the stack pointer.
     size_below_frame_pointer: |_| None,
     borrowed_stack,
 };
@@ -51,7 +51,7 @@ const LONGEST_EXIT: usize = 6;
 /// A frame is linked within this many instructions of the code's start.
 const LONGEST_ENTRY: usize = 32;
 
-/// Those among the next few instructions that work on the frame, up to the first jump.
+/// The instructions among the next few that work on the frame, up to the first jump.
 fn nearby(
     instructions: impl Iterator<Item = FrameInstruction>,
 ) -> impl Iterator<Item = FrameInstruction> {
@@ -124,7 +124,7 @@ fn adapter_shape(point: CodePoint) -> Option<Shape> {
 }
 
 fn borrowed_stack(point: CodePoint) -> u64 {
-    // This is the middle of an epilogue, and what follows releases the frame itself.
+    // The point is in the middle of an epilogue, and what follows releases the frame itself.
     if frame_instructions(point.before()).next_back() == Some(FrameInstruction::LoadPair) {
         return 0;
     }

@@ -1,7 +1,7 @@
 //! Finding the frame pointer of a blocked thread, of which the kernel does not tell.
 //!
-//! It comes to light by itself once a function has saved it. These rules are for the frames that
-//! need it before then.
+//! The walk finds the frame pointer on the stack once a function has saved it. These rules are for
+//! the frames that need it before then.
 
 use crate::analysis::codemap::{Origin, Place};
 use crate::analysis::unwind::snapshot::{MachineFrame, UNKNOWN_REGISTER};

@@ -13,8 +13,8 @@ use crate::model::Cut;
 /// What may be at a return address.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Caller {
-    /// The interpreter, or the stub through which native code calls Java. These go by the frame
-    /// pointer alone.
+    /// The interpreter, or the stub through which native code calls Java. Both find their frames by
+    /// the frame pointer alone.
     Linked,
     Compiled,
     /// The stub through which native code calls Java when it uses java.lang.foreign.
@@ -101,7 +101,9 @@ impl StackWalk<'_> {
                 }
             };
             let is_certain = certainty == Certainty::Known && attempt == 0;
-            if self.is_allowed(caller.pc, allowed) && (is_certain || self.leads_on(caller)) {
+            if self.is_allowed(caller.pc, allowed)
+                && (is_certain || self.has_credible_caller(caller))
+            {
                 return Ok(caller);
             }
         }
@@ -109,7 +111,7 @@ impl StackWalk<'_> {
     }
 
     /// Whether a compiled frame has a return address where its size says. Other frames pass.
-    pub(super) fn leads_on(&mut self, frame: MachineFrame) -> bool {
+    pub(super) fn has_credible_caller(&mut self, frame: MachineFrame) -> bool {
         let Place::Code { id, .. } = self.find(frame.position()) else {
             return true;
         };

@@ -76,7 +76,7 @@ impl StackWalk<'_> {
         (shape, None)
     }
 
-    /// A deoptimised frame keeps the pc of its call in a slot. This puts that in its step.
+    /// A deoptimised frame keeps the pc of its call in a slot. Puts that pc in the frame's step.
     fn restore_original_pc(&mut self, at: JvmFrame, layout: &FrameLayout) -> Result<(), Cut> {
         let pc = self
             .snapshot

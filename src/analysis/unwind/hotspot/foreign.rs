@@ -15,7 +15,7 @@ use crate::base::Address;
 use crate::model::Cut;
 
 /// The walk has followed a frame pointer out of code without tables, and has not yet seen that it
-/// was right to. This is how things stood before.
+/// was right to. The fields hold the walk's state from before the guess.
 #[derive(Clone, Copy)]
 pub struct Guess {
     step_count: usize,
@@ -26,8 +26,8 @@ pub struct Guess {
 /// The frame of one of our trampolines, as its mark on the stack tells it.
 struct TrampolineMark {
     frame: MachineFrame,
-    /// The trampoline erases its mark when it returns, so the call is in progress. Those of an
-    /// earlier release leave their marks behind.
+    /// The trampoline erases its mark when it returns, so the call is in progress. Trampolines of
+    /// an earlier release leave their marks behind.
     is_proof: bool,
 }
 
@@ -65,7 +65,7 @@ impl StackWalk<'_> {
         before.is_some_and(|code| self.rules.machine.ends_in_native_call(code))
     }
 
-    /// The caller of the last step, whose code has no unwind table. It adds a cut if frames may lie
+    /// The caller of the last step, whose code has no unwind table. Adds a cut if frames may lie
     /// between the two.
     pub fn caller_without_tables(&mut self, frame: MachineFrame) -> Result<MachineFrame, Cut> {
         let linked = self.caller_by(frame, Shape::Linked).ok();
@@ -82,7 +82,7 @@ impl StackWalk<'_> {
         }
 
         let caller = linked.ok_or(Cut::Broken)?;
-        if !self.leads_on(caller) {
+        if !self.has_credible_caller(caller) {
             return Err(Cut::Broken);
         }
         if !self.reads_like_last_step(caller) {

@@ -158,7 +158,8 @@ impl<'a> StackWalk<'a> {
         sender_sp: Address,
     ) -> Result<MachineFrame, Cut> {
         let caller = self.caller_by(frame, Shape::Linked)?;
-        // Such a caller goes by its frame pointer alone, so it can do without its own `sender_sp`.
+        // A linked caller goes by its frame pointer alone, so it can do without its own
+        // `sender_sp`.
         if self.rules.overlaps_interpreted_frames
             && self.caller_at(caller.pc) == Some(Caller::Linked)
         {
@@ -262,7 +263,7 @@ impl<'a> StackWalk<'a> {
             .filter(|&sp| sp >= at_call && sp.offset_from(frame.sp) < NEARBY)
             .filter(|sp| sp.is_aligned_to(16))
             .map(|sp| MachineFrame::caller(candidate.pc, sp, frame.fp))
-            .filter(|&caller| self.leads_on(caller));
+            .filter(|&caller| self.has_credible_caller(caller));
         let likeliest = credible.next()?;
         // Where every frame ends in a pair at a multiple of 16, a stale value often leads on too.
         let is_in_doubt = has_link && credible.any(|other| other != likeliest);

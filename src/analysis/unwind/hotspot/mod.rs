@@ -27,14 +27,14 @@ struct JvmFrame<'a> {
     id: CodeId,
     code: &'a LoadedCode,
     vm: &'a Vm,
-    /// It is the first of the walk, so the sample's registers are its own.
+    /// The frame is the first of the walk, so the sample's registers are its own.
     is_leaf: bool,
-    /// The frame that it has called is a Java method's.
+    /// The frame's callee is a Java method's.
     has_called_java: bool,
 }
 
 impl<'a> JvmFrame<'a> {
-    /// Where it will go on.
+    /// The point in its code at which the frame will continue.
     fn point(&self) -> CodePoint<'a> {
         point_in(self.code, self.frame.pc)
     }

@@ -23,7 +23,8 @@ enum CallerRule {
         /// pointer.
         goes_by_fp: bool,
         size: i64,
-        /// Each of these two is still in its register unless it is saved.
+        /// Where the frame pointer and the link register are saved. `None` if still in the
+        /// register.
         saved_fp: Option<i64>,
         saved_link: Option<i64>,
     },
@@ -39,7 +40,7 @@ const BY_FRAME_RECORD: CallerRule = CallerRule::Some {
 
 #[derive(Default)]
 pub struct TableRules {
-    /// For each place that has made a call. Leaves are too many to be worth remembering.
+    /// The rule for each place that has made a call. Leaves are too many to be worth remembering.
     known: FxHashMap<(TableOwner, u64), Option<CallerRule>>,
     context: Box<UnwindContext<usize>>,
 }

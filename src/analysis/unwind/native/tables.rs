@@ -25,7 +25,7 @@ pub struct Tables {
     pub base: u64,
     pub text: Range<u64>,
     pub eh_frame: SectionBytes,
-    /// It lists the functions that `eh_frame` covers.
+    /// Lists the functions that `eh_frame` covers.
     pub eh_frame_hdr: Option<SectionBytes>,
 }
 

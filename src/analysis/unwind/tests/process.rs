@@ -56,7 +56,7 @@ struct FakeLoad {
 /// What the interpreter holds of a method.
 #[derive(Clone, Copy)]
 pub struct FakeMethod {
-    /// Its `Method*`.
+    /// The method's `Method*`.
     pub address: u64,
     pub bytecodes: u64,
 }
@@ -93,7 +93,7 @@ impl FakeProcess {
 
     fn load(&mut self, name: &str, code: &[u8], unwinding: Option<Unwinding>) -> FakeLoad {
         let address = self.next_code;
-        // The next code follows without a gap, as the JVM's stubs do.
+        // The next code follows without padding, as the JVM's stubs do.
         self.next_code += code.len() as u64;
         let mut function = Function::new(name, address, code);
         function.unwinding = unwinding;
@@ -209,7 +209,7 @@ impl FakeProcess {
         names
     }
 
-    /// The same, after the stack has been stored as a call chain of ours.
+    /// The names of the frames, after the stack has been stored as a call chain of ours.
     fn names_after_storing(&self, sample: &Sample) -> Vec<String> {
         let folder = tempfile::tempdir().unwrap();
         let map = self.code_map(folder.path());

@@ -126,7 +126,7 @@ impl FakeThread {
         self.enter_compiled_before(name, &[NOP])
     }
 
-    /// The same, with the code that follows that call.
+    /// A compiled method with a frame of 48 bytes, and with the code that follows its call.
     pub fn enter_compiled_before(&mut self, name: &str, rest: &[u8]) -> &mut Self {
         let address = self
             .process

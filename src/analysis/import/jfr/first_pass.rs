@@ -6,8 +6,8 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 
-use super::carriers::{Carrier, Selection};
-use super::findings::{Findings, Life, MOST_METRICS, MOST_WARNINGS, WallEpoch};
+use super::event_types::{EventType, Selection};
+use super::scan::{ChunkScan, Lifetime, MOST_METRICS, MOST_WARNINGS, WallEpoch};
 use super::settings::Settings;
 use crate::analysis::import::Budget;
 use crate::base::table::Table;
@@ -17,9 +17,9 @@ use crate::formats::jfr::vocabulary::OWN_METRIC;
 use crate::formats::jfr::{Chunk, Pools, TypeId, Types};
 use crate::model::{Metric, MetricId};
 
-/// The bytes that a surveyed chunk or a feed takes, at most.
+/// The bytes that a `ChunkInfo` or a `MetricSource` takes, at most.
 const ENTRY_COST: usize = 512;
-/// A message names this many types.
+/// A message names at most this many event types.
 const MOST_NAMED_TYPES: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,31 +31,31 @@ pub enum Writer {
 }
 
 /// The events of one type that belong to one metric.
-pub struct Feed {
-    pub event_type: TypeId,
-    pub carrier: Carrier,
+pub struct MetricSource {
+    pub type_id: TypeId,
+    pub event_type: EventType,
     pub selection: Selection,
     pub metric: Metric,
-    /// A report shows the metric with the lowest.
+    /// By default, a report shows the metric with the lowest rank.
     rank: usize,
 }
 
-pub struct SurveyedChunk<'a> {
+pub struct ChunkInfo<'a> {
     pub chunk: Chunk<'a>,
-    /// In the file.
+    /// Where the chunk starts in the file.
     pub offset: usize,
     pub writer: Writer,
     pub pid: Pid,
-    pub feeds: Vec<Feed>,
+    pub sources: Vec<MetricSource>,
     /// In time order.
     pub epochs: Vec<WallEpoch>,
-    pub life: Life,
+    pub lifetime: Lifetime,
 }
 
 /// How many events each type has, by the type's name.
 type TypeCounts = BTreeMap<String, u64>;
 
-pub struct Surveyor {
+pub struct FirstPass {
     pub budget: Budget,
     settings: Settings,
     /// The names of the metrics of which some chunk has a sample.
@@ -69,7 +69,7 @@ pub struct Surveyor {
     unread_of_jdk: TypeCounts,
 }
 
-impl Surveyor {
+impl FirstPass {
     pub fn new(budget: Budget) -> Self {
         Self {
             budget,
@@ -82,10 +82,10 @@ impl Surveyor {
         }
     }
 
-    /// A chunk that fails tells nothing.
-    pub fn survey<'a>(&mut self, chunk: Chunk<'a>, offset: usize) -> Result<SurveyedChunk<'a>> {
+    /// Finds what a chunk's events measure. A damaged chunk leaves the settings as they were.
+    pub fn read_chunk<'a>(&mut self, chunk: Chunk<'a>, offset: usize) -> Result<ChunkInfo<'a>> {
         let types = chunk.types()?;
-        let findings = Findings::of(&chunk, &types, self.settings.clone())?;
+        let scan = ChunkScan::of(&chunk, &types, self.settings.clone())?;
         let writer = if types.named(OWN_METRIC).is_some() {
             Writer::Jitprof
         } else if types.named("jdk.GarbageCollection").is_some() {
@@ -93,73 +93,73 @@ impl Surveyor {
         } else {
             Writer::AsyncProfiler
         };
-        let mut feeds = match writer {
-            Writer::Jitprof => own_feeds(&findings),
-            Writer::Jdk | Writer::AsyncProfiler => usual_feeds(&findings, &types, writer),
+        let mut sources = match writer {
+            Writer::Jitprof => own_sources(&scan),
+            Writer::Jdk | Writer::AsyncProfiler => usual_sources(&scan, &types, writer),
         };
-        self.keep_sampled(&mut feeds, &findings, &chunk, &types)?;
-        for (_, metric) in &findings.notes.own_metrics {
+        self.keep_sampled(&mut sources, &scan, &chunk, &types)?;
+        for (_, metric) in &scan.notes.own_metrics {
             if self.own_metrics.len() < MOST_METRICS && !self.own_metrics.contains(metric) {
                 self.own_metrics.push(metric.clone());
             }
         }
-        self.count_unread(&feeds, &findings, writer);
+        self.count_unread(&sources, &scan, writer);
 
-        let mut notes = findings.notes;
+        let mut notes = scan.notes;
         self.budget
-            .spend(ENTRY_COST * (1 + feeds.len()) + size_of_val(&notes.epochs[..]));
+            .spend(ENTRY_COST * (1 + sources.len()) + size_of_val(&notes.epochs[..]));
         self.warnings.append(&mut notes.warnings);
         self.warnings.truncate(MOST_WARNINGS);
         self.settings = notes.settings;
-        Ok(SurveyedChunk {
+        Ok(ChunkInfo {
             chunk,
             offset,
             writer,
             pid: self.settings.pid,
-            feeds,
+            sources,
             epochs: notes.epochs,
-            life: notes.life,
+            lifetime: notes.lifetime,
         })
     }
 
-    /// Drops the feeds that would offer a metric without samples, as threads do that park only to
-    /// wait for work. That takes the chunk's constants, so a metric is tested only until it passes.
+    /// Drops the sources whose metric would have no samples, as when threads park only to wait for
+    /// work. The test needs the chunk's constant pools, so a metric is tested only until it passes.
     fn keep_sampled(
         &mut self,
-        feeds: &mut Vec<Feed>,
-        findings: &Findings,
+        sources: &mut Vec<MetricSource>,
+        scan: &ChunkScan,
         chunk: &Chunk,
         types: &Types,
     ) -> Result<()> {
         let mut pools = None;
-        for feed in &*feeds {
-            if self.sampled.contains(&feed.metric.name) || self.sampled.len() == MOST_METRICS {
+        for source in &*sources {
+            if self.sampled.contains(&source.metric.name) || self.sampled.len() == MOST_METRICS {
                 continue;
             }
-            let mut has_samples = feed.selection == Selection::All;
+            let mut has_samples = source.selection == Selection::All;
             if !has_samples {
                 let pools = match &mut pools {
                     Some(known) => known,
                     None => pools.insert(Pools::of(chunk, types)?),
                 };
-                let mut subjects = findings.tallies[&feed.event_type].subjects.iter();
+                let mut subjects = scan.by_type[&source.type_id].subjects.iter();
                 has_samples = subjects.any(|&subject| {
                     self.budget.spend(pools.take_bytes_read());
-                    self.budget.is_exceeded() || feed.selection.admits(pools, subject)
+                    self.budget.is_exceeded() || source.selection.admits(pools, subject)
                 });
             }
             if has_samples {
-                self.sampled.push(feed.metric.name.clone());
+                self.sampled.push(source.metric.name.clone());
             }
         }
-        feeds.retain(|feed| self.sampled.contains(&feed.metric.name));
+        sources.retain(|source| self.sampled.contains(&source.metric.name));
         Ok(())
     }
 
-    fn count_unread(&mut self, feeds: &[Feed], findings: &Findings, writer: Writer) {
-        for (&id, tally) in &findings.tallies {
-            let name = &tally.event.kind.name;
-            if !tally.has_stacks || feeds.iter().any(|feed| feed.event_type == id) {
+    fn count_unread(&mut self, sources: &[MetricSource], scan: &ChunkScan, writer: Writer) {
+        for (&id, stats) in &scan.by_type {
+            let name = &stats.event.kind.name;
+            if !stats.has_stacks || sources.iter().any(|source| source.type_id == id) {
                 continue;
             }
             let counts = if writer == Writer::Jdk && name.starts_with("jdk.") {
@@ -168,14 +168,15 @@ impl Surveyor {
                 &mut self.unread
             };
             self.budget.spend(ENTRY_COST);
-            *counts.entry(name.clone()).or_default() += tally.count;
+            *counts.entry(name.clone()).or_default() += stats.count;
         }
     }
 
-    /// There is at least one metric. `warnings` also gets those that a file of ours has kept.
+    /// Returns the file's metrics, of which there is at least one. `warnings` also gets those that
+    /// a file of ours has kept.
     pub fn finish(
         self,
-        chunks: &mut [SurveyedChunk],
+        chunks: &mut [ChunkInfo],
         warnings: &mut Warnings,
     ) -> Result<Table<MetricId, Metric>> {
         warnings.append(self.warnings.into());
@@ -225,77 +226,77 @@ fn list_types(counts: &TypeCounts) -> Option<String> {
     (!parts.is_empty()).then(|| parts.join(", "))
 }
 
-fn own_feeds(findings: &Findings) -> Vec<Feed> {
-    let mut feeds = Vec::new();
-    for (rank, (event_type, metric)) in findings.notes.own_metrics.iter().enumerate() {
-        if let Some(tally) = findings.tallies.get(event_type) {
-            feeds.push(Feed {
-                event_type: *event_type,
-                carrier: Carrier::of(tally.event.kind),
+fn own_sources(scan: &ChunkScan) -> Vec<MetricSource> {
+    let mut sources = Vec::new();
+    for (rank, (type_id, metric)) in scan.notes.own_metrics.iter().enumerate() {
+        if let Some(stats) = scan.by_type.get(type_id) {
+            sources.push(MetricSource {
+                type_id: *type_id,
+                event_type: EventType::of(stats.event.kind),
                 selection: Selection::All,
                 metric: metric.clone(),
                 rank,
             });
         }
     }
-    feeds
+    sources
 }
 
-fn usual_feeds(findings: &Findings, types: &Types, writer: Writer) -> Vec<Feed> {
+fn usual_sources(scan: &ChunkScan, types: &Types, writer: Writer) -> Vec<MetricSource> {
     let mut present = Vec::new();
-    for (name, carrier) in Carrier::BY_NAME {
+    for (name, event_type) in EventType::BY_NAME {
         if let Some(kind) = types.named(name)
             && kind.name == name
-            && findings.tallies.contains_key(&kind.id)
+            && scan.by_type.contains_key(&kind.id)
         {
-            present.push((kind.id, carrier));
+            present.push((kind.id, event_type));
         }
     }
-    let has = |wanted| present.iter().any(|&(_, carrier)| carrier == wanted);
+    let has = |wanted| present.iter().any(|&(_, event_type)| event_type == wanted);
 
-    let mut feeds = Vec::new();
-    for &(event_type, carrier) in &present {
-        let metrics = findings.notes.settings.metrics_of(carrier, writer, has);
-        feeds.extend(metrics.into_iter().map(|(metric, selection)| Feed {
+    let mut sources = Vec::new();
+    for &(type_id, event_type) in &present {
+        let metrics = scan.notes.settings.metrics_of(event_type, writer, has);
+        sources.extend(metrics.into_iter().map(|(metric, selection)| MetricSource {
+            type_id,
             event_type,
-            carrier,
             selection,
             metric,
-            rank: carrier as usize,
+            rank: event_type as usize,
         }));
     }
-    feeds
+    sources
 }
 
 /// Datadog's agent joins the JDK's chunks to those of its own profiler, of the same time. Where both
 /// have sampled a metric, their sum would count everything twice.
-fn prefer_datadog(chunks: &mut [SurveyedChunk], warnings: &mut Warnings) {
+fn prefer_datadog(chunks: &mut [ChunkInfo], warnings: &mut Warnings) {
     let mut covered = FxHashMap::<String, Range<Time>>::default();
-    for surveyed in &*chunks {
-        let span = &surveyed.chunk.clock.span;
-        for feed in surveyed
-            .feeds
+    for info in &*chunks {
+        let span = &info.chunk.clock.span;
+        for source in info
+            .sources
             .iter()
-            .filter(|feed| feed.carrier.is_datadogs())
+            .filter(|source| source.event_type.is_datadogs())
         {
-            let all = covered.entry(feed.metric.name.clone());
+            let all = covered.entry(source.metric.name.clone());
             let all = all.or_insert(span.clone());
             *all = all.start.min(span.start)..all.end.max(span.end);
         }
     }
     let mut left_out = std::collections::BTreeSet::new();
-    for surveyed in chunks
+    for info in chunks
         .iter_mut()
         .filter(|chunk| chunk.writer == Writer::Jdk)
     {
-        let span = &surveyed.chunk.clock.span;
-        let is_doubled = |feed: &mut Feed| {
-            let all = covered.get(&feed.metric.name);
-            !feed.carrier.is_datadogs()
+        let span = &info.chunk.clock.span;
+        let is_doubled = |source: &mut MetricSource| {
+            let all = covered.get(&source.metric.name);
+            !source.event_type.is_datadogs()
                 && all.is_some_and(|all| all.start < span.end && span.start < all.end)
         };
-        let doubled = surveyed.feeds.extract_if(.., is_doubled);
-        left_out.extend(doubled.map(|feed| feed.carrier.name()));
+        let doubled = info.sources.extract_if(.., is_doubled);
+        left_out.extend(doubled.map(|source| source.event_type.name()));
     }
     if !left_out.is_empty() {
         warnings.add(format!(
@@ -305,15 +306,15 @@ fn prefer_datadog(chunks: &mut [SurveyedChunk], warnings: &mut Warnings) {
     }
 }
 
-fn metrics_of(chunks: &[SurveyedChunk]) -> Table<MetricId, Metric> {
+fn metrics_of(chunks: &[ChunkInfo]) -> Table<MetricId, Metric> {
     let mut ranked: Vec<(usize, Metric)> = Vec::new();
-    for feed in chunks.iter().flat_map(|surveyed| &surveyed.feeds) {
+    for source in chunks.iter().flat_map(|info| &info.sources) {
         let mut known = ranked.iter_mut().map(|(_, metric)| metric);
-        match known.find(|known| known.name == feed.metric.name) {
+        match known.find(|known| known.name == source.metric.name) {
             // Samples of two rates say nothing about time.
-            Some(known) if known.interval != feed.metric.interval => known.interval = None,
+            Some(known) if known.interval != source.metric.interval => known.interval = None,
             Some(_) => {}
-            None => ranked.push((feed.rank, feed.metric.clone())),
+            None => ranked.push((source.rank, source.metric.clone())),
         }
     }
     ranked.sort_by_key(|&(rank, _)| rank);

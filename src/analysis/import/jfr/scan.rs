@@ -1,11 +1,11 @@
-//! What one pass over the events of a chunk tells, without naming any stack.
+//! Scanning the events of one chunk for the first pass, which names no stack trace.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::carriers::{Carrier, Layout};
+use super::event_types::{EventType, Layout};
 use super::settings::{Settings, metric_name};
 use crate::base::text::single_line;
 use crate::base::{Pid, Time};
@@ -16,7 +16,7 @@ use crate::formats::jfr::vocabulary::{
 use crate::formats::jfr::{Chunk, ConstantId, FieldPosition, Record, Type, TypeId, Types};
 use crate::model::{JavaMetric, Metric, Reach, Unit};
 
-/// A file of ours has a few of each. More are passed over.
+/// A file of ours has a few metrics and warnings. Any beyond these limits are skipped.
 pub const MOST_METRICS: usize = 256;
 pub const MOST_WARNINGS: usize = 64;
 /// Datadog's chunks last a minute, and have at most an epoch for each tick.
@@ -30,8 +30,8 @@ pub struct WallEpoch {
     pub threads_per_sample: f64,
 }
 
-/// The events of one type.
-pub struct TypeTally<'types, 'a> {
+/// Statistics of a chunk's events of one type.
+pub struct TypeStats<'types, 'a> {
     pub event: Record<'types, 'a>,
     pub count: u64,
     pub has_stacks: bool,
@@ -50,83 +50,83 @@ enum Purpose {
     None,
 }
 
-pub struct Findings<'types, 'a> {
-    pub tallies: FxHashMap<TypeId, TypeTally<'types, 'a>>,
-    pub notes: Notes,
+pub struct ChunkScan<'types, 'a> {
+    pub by_type: FxHashMap<TypeId, TypeStats<'types, 'a>>,
+    pub notes: RecordingNotes,
 }
 
-/// What the events have told that are about the recording itself.
+/// The contents of the events that describe the recording itself.
 #[derive(Default)]
-pub struct Notes {
+pub struct RecordingNotes {
     pub settings: Settings,
     pub own_metrics: Vec<(TypeId, Metric)>,
     pub warnings: Vec<String>,
     pub epochs: Vec<WallEpoch>,
-    pub life: Life,
+    pub lifetime: Lifetime,
 }
 
-/// What a chunk tells of its place in the program's life.
+/// Which part of the JVM's lifetime a chunk covers.
 #[derive(Clone, Copy, Default)]
-pub struct Life {
+pub struct Lifetime {
     pub jvm_start: Option<Time>,
     pub has_shutdown: bool,
-    /// Only a file of ours states it.
+    /// How long a program that ran on was profiled. Only a file of ours states this.
     pub stretch: Option<Duration>,
 }
 
-impl<'types, 'a> Findings<'types, 'a> {
+impl<'types, 'a> ChunkScan<'types, 'a> {
     /// `settings` are those of the chunks before.
     pub fn of(chunk: &Chunk<'a>, types: &'types Types, settings: Settings) -> Result<Self> {
-        let mut tallies = FxHashMap::default();
-        let mut notes = Notes {
+        let mut by_type = FxHashMap::default();
+        let mut notes = RecordingNotes {
             settings,
-            ..Notes::default()
+            ..RecordingNotes::default()
         };
         chunk.visit_events(|event| {
-            let tally = match tallies.get_mut(&event.kind) {
+            let stats = match by_type.get_mut(&event.kind) {
                 Some(known) => known,
                 None => match types.get(event.kind) {
-                    Some(kind) => tallies
+                    Some(kind) => by_type
                         .entry(kind.id)
-                        .or_insert(TypeTally::new(types, kind)),
+                        .or_insert(TypeStats::new(types, kind)),
                     None => return Some(()),
                 },
             };
-            tally.count += 1;
-            match tally.purpose {
+            stats.count += 1;
+            match stats.purpose {
                 Purpose::Note => {
-                    tally.event.read(event.fields)?;
-                    notes.add(&tally.event, chunk, types);
+                    stats.event.read(event.fields)?;
+                    notes.add(&stats.event, chunk, types);
                 }
                 Purpose::Subject(subject) => {
-                    tally.event.read(event.fields)?;
-                    let subject = ConstantId(tally.event.number_at(subject));
-                    tally.subjects.insert(subject);
+                    stats.event.read(event.fields)?;
+                    let subject = ConstantId(stats.event.number_at(subject));
+                    stats.subjects.insert(subject);
                 }
                 // A malformed event of a type that we do not read does no harm.
-                Purpose::Stack(stack) if !tally.has_stacks => {
-                    tally.has_stacks = tally.event.read(event.fields).is_some()
-                        && tally.event.number_at(stack) != 0;
+                Purpose::Stack(stack) if !stats.has_stacks => {
+                    stats.has_stacks = stats.event.read(event.fields).is_some()
+                        && stats.event.number_at(stack) != 0;
                 }
                 Purpose::Stack(_) | Purpose::None => {}
             }
             Some(())
         })?;
         notes.epochs.sort_by_key(|epoch| epoch.start);
-        Ok(Self { tallies, notes })
+        Ok(Self { by_type, notes })
     }
 }
 
-impl<'types> TypeTally<'types, '_> {
+impl<'types> TypeStats<'types, '_> {
     fn new(types: &'types Types, kind: &'types Type) -> Self {
         let stack = kind.position_of("stackTrace");
-        let purpose = match (kind.name.as_str(), Carrier::named(&kind.name)) {
+        let purpose = match (kind.name.as_str(), EventType::named(&kind.name)) {
             (
                 ACTIVE_SETTING | JVM_INFORMATION | SHUTDOWN | OWN_METRIC | OWN_STRETCH
                 | OWN_WARNING | DATADOG_WALL_EPOCH,
                 _,
             ) => Purpose::Note,
-            (_, Some(Carrier::Execution | Carrier::Park)) => {
+            (_, Some(EventType::Execution | EventType::Park)) => {
                 Purpose::Subject(Layout::of(kind).subject)
             }
             (_, None) if stack.exists() => Purpose::Stack(stack),
@@ -142,29 +142,28 @@ impl<'types> TypeTally<'types, '_> {
     }
 }
 
-impl Notes {
+impl RecordingNotes {
     fn add(&mut self, event: &Record, chunk: &Chunk, types: &Types) {
         match event.kind.name.as_str() {
             ACTIVE_SETTING => {
                 let subject = types.get(TypeId(event.number("id")));
-                let subject = subject.and_then(|kind| Carrier::named(&kind.name));
+                let subject = subject.and_then(|kind| EventType::named(&kind.name));
                 self.settings
                     .set(subject, &event.text("name"), &event.text("value"));
             }
             JVM_INFORMATION => {
                 self.settings.pid = Pid(event.number("pid") as u32);
                 let milliseconds = event.number("jvmStartTime");
-                self.life.jvm_start = Some(Time(milliseconds.saturating_mul(1_000_000)));
+                self.lifetime.jvm_start = Some(Time(milliseconds.saturating_mul(1_000_000)));
             }
-            SHUTDOWN => self.life.has_shutdown = true,
+            SHUTDOWN => self.lifetime.has_shutdown = true,
             OWN_STRETCH => {
-                self.life.stretch = Some(chunk.clock.duration_of(event.number("duration")));
+                self.lifetime.stretch = Some(chunk.clock.duration_of(event.number("duration")));
             }
             OWN_METRIC if self.own_metrics.len() < MOST_METRICS => {
-                let event_type = TypeId(event.number("eventType"));
-                if self.own_metrics.iter().all(|known| known.0 != event_type) {
-                    self.own_metrics
-                        .push((event_type, own_metric(event, chunk)));
+                let type_id = TypeId(event.number("eventType"));
+                if self.own_metrics.iter().all(|known| known.0 != type_id) {
+                    self.own_metrics.push((type_id, own_metric(event, chunk)));
                 }
             }
             OWN_WARNING if self.warnings.len() < MOST_WARNINGS => self

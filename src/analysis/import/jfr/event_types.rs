@@ -1,4 +1,4 @@
-//! The types of event that carry samples, and what one such event stands for.
+//! The JFR event types that hold samples, and what one such event stands for.
 
 use std::time::Duration;
 
@@ -13,9 +13,9 @@ use crate::formats::jfr::{ChunkClock, ConstantId, FieldPosition, Pools, Record, 
 use crate::hotspot::locks::lock_behind;
 use crate::model::profile::Amount;
 
-/// A report shows the metric of the earliest of these that a file has.
+/// By default, a report shows the metric of the first type in this list that a file has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Carrier {
+pub enum EventType {
     Execution,
     DatadogCpu,
     CpuTime,
@@ -27,13 +27,13 @@ pub enum Carrier {
     DatadogAllocation,
     NewTlab,
     OutsideTlab,
-    Live,
+    LiveObject,
     Monitor,
     Park,
 }
 
-impl Carrier {
-    /// In the order in which they are declared.
+impl EventType {
+    /// In the order of the variants, since `name` indexes this table.
     pub const BY_NAME: [(&str, Self); 13] = [
         (EXECUTION_SAMPLE, Self::Execution),
         (DATADOG_CPU_SAMPLE, Self::DatadogCpu),
@@ -45,17 +45,17 @@ impl Carrier {
         (DATADOG_ALLOCATION_SAMPLE, Self::DatadogAllocation),
         (ALLOCATION_IN_NEW_TLAB, Self::NewTlab),
         (ALLOCATION_OUTSIDE_TLAB, Self::OutsideTlab),
-        (LIVE_OBJECT, Self::Live),
+        (LIVE_OBJECT, Self::LiveObject),
         (MONITOR_ENTER, Self::Monitor),
         (THREAD_PARK, Self::Park),
     ];
 
     pub fn named(name: &str) -> Option<Self> {
         let known = Self::BY_NAME.into_iter().find(|&(known, _)| known == name);
-        known.map(|(_, carrier)| carrier)
+        known.map(|(_, event_type)| event_type)
     }
 
-    /// Our own further types have the fields of an execution sample.
+    /// The event types that only jitprof writes have the fields of an execution sample.
     pub fn of(kind: &Type) -> Self {
         Self::named(&kind.name).unwrap_or(Self::Execution)
     }
@@ -97,44 +97,44 @@ impl Selection {
 
 /// Where the events of one type have what we need. The fields differ from release to release.
 pub struct Layout {
-    pub carrier: Carrier,
+    pub event_type: EventType,
     start: FieldPosition,
     pub thread: FieldPosition,
     pub stack: FieldPosition,
     /// A thread's state or a class.
     pub subject: FieldPosition,
-    /// What the weight comes from.
+    /// The field from which the weight is computed.
     measure: FieldPosition,
     object_size: FieldPosition,
 }
 
 impl Layout {
     pub fn of(kind: &Type) -> Self {
-        let carrier = Carrier::of(kind);
-        let (thread, subject, measure) = match carrier {
-            Carrier::Execution | Carrier::NativeMethod | Carrier::Wall => {
+        let event_type = EventType::of(kind);
+        let (thread, subject, measure) = match event_type {
+            EventType::Execution | EventType::NativeMethod | EventType::Wall => {
                 ("sampledThread", "state", "samples")
             }
-            Carrier::DatadogCpu | Carrier::DatadogWall => ("eventThread", "state", "weight"),
-            Carrier::CpuTime => ("eventThread", "state", "samplingPeriod"),
-            Carrier::Allocation | Carrier::DatadogAllocation => {
+            EventType::DatadogCpu | EventType::DatadogWall => ("eventThread", "state", "weight"),
+            EventType::CpuTime => ("eventThread", "state", "samplingPeriod"),
+            EventType::Allocation | EventType::DatadogAllocation => {
                 ("eventThread", "objectClass", "weight")
             }
-            Carrier::NewTlab => ("eventThread", "objectClass", "tlabSize"),
-            Carrier::OutsideTlab | Carrier::Live => {
+            EventType::NewTlab => ("eventThread", "objectClass", "tlabSize"),
+            EventType::OutsideTlab | EventType::LiveObject => {
                 ("eventThread", "objectClass", "allocationSize")
             }
-            Carrier::Monitor => ("eventThread", "monitorClass", "duration"),
-            Carrier::Park => ("eventThread", "parkedClass", "duration"),
+            EventType::Monitor => ("eventThread", "monitorClass", "duration"),
+            EventType::Park => ("eventThread", "parkedClass", "duration"),
         };
         Self {
-            carrier,
+            event_type,
             start: kind.position_of("startTime"),
             thread: kind.position_of(thread),
             stack: kind.position_of("stackTrace"),
             subject: kind.position_of(subject),
             measure: kind.position_of(measure),
-            object_size: kind.position_of(if carrier == Carrier::DatadogAllocation {
+            object_size: kind.position_of(if event_type == EventType::DatadogAllocation {
                 "size"
             } else {
                 "allocationSize"
@@ -145,7 +145,7 @@ impl Layout {
     /// A wait is dated by its end, as in our own recordings.
     pub fn time_of(&self, event: &Record, clock: &ChunkClock) -> Time {
         let mut ticks = event.number_at(self.start);
-        if matches!(self.carrier, Carrier::Monitor | Carrier::Park) {
+        if matches!(self.event_type, EventType::Monitor | EventType::Park) {
             ticks = ticks.wrapping_add_signed(event.number_at(self.measure).cast_signed().max(0));
         }
         clock.time_of(ticks)
@@ -166,12 +166,12 @@ impl Layout {
             weight,
             thousandths,
         };
-        match self.carrier {
-            Carrier::Execution
-            | Carrier::NativeMethod
-            | Carrier::Wall
-            | Carrier::DatadogCpu
-            | Carrier::DatadogWall => {
+        match self.event_type {
+            EventType::Execution
+            | EventType::NativeMethod
+            | EventType::Wall
+            | EventType::DatadogCpu
+            | EventType::DatadogWall => {
                 let samples = measure.max(1);
                 let each = wall_interval.map_or(1, |interval| interval.as_micros() as u64);
                 Amount {
@@ -180,14 +180,17 @@ impl Layout {
                     thousandths: 0,
                 }
             }
-            Carrier::CpuTime => one_sample(microseconds(), 0),
-            Carrier::Monitor | Carrier::Park => one_sample(microseconds(), 1000),
-            Carrier::DatadogAllocation => {
+            EventType::CpuTime => one_sample(microseconds(), 0),
+            EventType::Monitor | EventType::Park => one_sample(microseconds(), 1000),
+            EventType::DatadogAllocation => {
                 let objects = f64::from(event.float_at(self.measure).unwrap_or(1.0));
                 let bytes = objects * event.number_at(self.object_size) as f64;
                 one_sample(bytes.round() as u64, (1000.0 * objects).round() as u64)
             }
-            Carrier::Allocation | Carrier::NewTlab | Carrier::OutsideTlab | Carrier::Live => {
+            EventType::Allocation
+            | EventType::NewTlab
+            | EventType::OutsideTlab
+            | EventType::LiveObject => {
                 let bytes = measure.cast_signed().max(0).cast_unsigned();
                 let objects = bytes
                     .saturating_mul(1000)

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::carriers::Layout;
 use super::earlier_bytes::EarlierBytes;
-use super::findings::WallEpoch;
-use super::survey::{Feed, SurveyedChunk};
+use super::event_types::Layout;
+use super::first_pass::{ChunkInfo, MetricSource};
+use super::scan::WallEpoch;
 use crate::analysis::aggregate::Extent;
 use crate::base::{Pid, Tid, Time};
 use crate::formats::jfr::vocabulary::{OWN_AMOUNT, OWN_METHOD, OWN_THREAD};
@@ -15,60 +15,60 @@ use crate::formats::jfr::{CHECKPOINT, ConstantId, Pools, RawEvent, Record, Types
 use crate::model::profile::Amount;
 use crate::model::{JavaMetric, MetricId, Task};
 
-/// What the samples have in common that are added up. The order puts those of one stack together.
+/// Samples with equal keys are added up. Sorting by key puts the samples of one stack together.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SampleKey {
     pub stack: ConstantId,
     pub subject: ConstantId,
-    /// A position among the chunk's routes.
-    pub route: usize,
+    /// A position among the chunk's wanted sources.
+    pub wanted: usize,
     pub thread: ConstantId,
     pub time: Time,
 }
 
-/// A feed whose metric is wanted.
-pub struct Route<'types, 'a> {
-    pub feed: &'types Feed,
+/// A source whose metric the user has asked for, with what is needed to decode its events.
+pub struct WantedSource<'types, 'a> {
+    pub source: &'types MetricSource,
     pub metric: MetricId,
     pub extent: Extent,
     pub layout: Layout,
     pub event: Record<'types, 'a>,
 }
 
-/// All that the events of one chunk have given.
-pub struct Harvest<'types, 'a> {
-    pub surveyed: &'types SurveyedChunk<'a>,
-    pub routes: Vec<Route<'types, 'a>>,
-    pub sums: FxHashMap<SampleKey, Amount>,
+/// The summed samples of one chunk, and the constants and notes that name them.
+pub struct ChunkSums<'types, 'a> {
+    pub info: &'types ChunkInfo<'a>,
+    pub wanted_sources: Vec<WantedSource<'types, 'a>>,
+    pub by_key: FxHashMap<SampleKey, Amount>,
     pub pools: Pools<'types, 'a>,
     /// The fields of each method's `jitprof.Method`.
     pub method_notes: FxHashMap<ConstantId, &'a [u8]>,
-    /// What each thread's `jitprof.Thread` has said.
+    /// The ids from each thread's `jitprof.Thread` event.
     pub tasks: FxHashMap<ConstantId, Task>,
-    /// For the types of our own that bear on samples.
+    /// A decoder for each of jitprof's own event types that describe samples.
     own_events: Vec<Record<'types, 'a>>,
-    /// What a `jitprof.Amount` has said of the event that follows it.
-    announced: Option<(Time, Amount)>,
+    /// The time and the amount that a `jitprof.Amount` states for the event that follows it.
+    next_amount: Option<(Time, Amount)>,
 }
 
-impl<'types, 'a> Harvest<'types, 'a> {
+impl<'types, 'a> ChunkSums<'types, 'a> {
     pub fn new(
-        surveyed: &'types SurveyedChunk<'a>,
+        info: &'types ChunkInfo<'a>,
         types: &'types Types,
-        routes: Vec<Route<'types, 'a>>,
+        wanted_sources: Vec<WantedSource<'types, 'a>>,
     ) -> Self {
         let own_types = [OWN_AMOUNT, OWN_METHOD, OWN_THREAD].map(|name| types.named(name));
         Self {
-            surveyed,
-            routes,
-            sums: FxHashMap::default(),
+            info,
+            wanted_sources,
+            by_key: FxHashMap::default(),
             pools: Pools::new(types),
             method_notes: FxHashMap::default(),
             tasks: FxHashMap::default(),
             own_events: (own_types.into_iter().flatten())
                 .map(|kind| Record::new(types, kind))
                 .collect(),
-            announced: None,
+            next_amount: None,
         }
     }
 
@@ -83,32 +83,32 @@ impl<'types, 'a> Harvest<'types, 'a> {
         if event.kind == CHECKPOINT {
             return self.pools.add_checkpoint(event.fields);
         }
-        let announced = self.announced.take();
-        // Such an event repeats the one before it, for other tools.
-        if announced.is_some_and(|(_, amount)| amount == Amount::default()) {
+        let next_amount = self.next_amount.take();
+        // An event with an amount of zero repeats the one before it, for other tools.
+        if next_amount.is_some_and(|(_, amount)| amount == Amount::default()) {
             return Some(());
         }
-        for (position, route) in self.routes.iter_mut().enumerate() {
-            if route.feed.event_type != event.kind {
+        for (position, wanted) in self.wanted_sources.iter_mut().enumerate() {
+            if wanted.source.type_id != event.kind {
                 continue;
             }
-            route.event.read(event.fields)?;
-            let (time, mut amount) = announced.unwrap_or_else(|| route.measure(self.surveyed));
+            wanted.event.read(event.fields)?;
+            let (time, mut amount) = next_amount.unwrap_or_else(|| wanted.measure(self.info));
             if let Some(&bytes) = earlier_bytes.get(&event.id()) {
                 amount.weight = amount.weight.saturating_sub(bytes);
             }
-            let Some((time, amount)) = place(time, amount, route.extent) else {
+            let Some((time, amount)) = place(time, amount, wanted.extent) else {
                 continue;
             };
-            let constant = |position| ConstantId(route.event.number_at(position));
+            let constant = |position| ConstantId(wanted.event.number_at(position));
             let key = SampleKey {
-                stack: constant(route.layout.stack),
-                subject: constant(route.layout.subject),
-                route: position,
-                thread: constant(route.layout.thread),
+                stack: constant(wanted.layout.stack),
+                subject: constant(wanted.layout.subject),
+                wanted: position,
+                thread: constant(wanted.layout.thread),
                 time,
             };
-            *self.sums.entry(key).or_default() += amount;
+            *self.by_key.entry(key).or_default() += amount;
         }
         self.add_own_event(event)
     }
@@ -126,8 +126,8 @@ impl<'types, 'a> Harvest<'types, 'a> {
                     weight: fields.number("weight"),
                     thousandths: fields.number("thousandths"),
                 };
-                let clock = &self.surveyed.chunk.clock;
-                self.announced = Some((clock.time_of(fields.number("startTime")), amount));
+                let clock = &self.info.chunk.clock;
+                self.next_amount = Some((clock.time_of(fields.number("startTime")), amount));
             }
             OWN_METHOD => {
                 self.method_notes
@@ -145,15 +145,15 @@ impl<'types, 'a> Harvest<'types, 'a> {
     }
 }
 
-impl Route<'_, '_> {
+impl WantedSource<'_, '_> {
     /// The time and the amount of the event that has been read.
-    fn measure(&self, surveyed: &SurveyedChunk) -> (Time, Amount) {
-        let (clock, metric) = (&surveyed.chunk.clock, &self.feed.metric);
+    fn measure(&self, info: &ChunkInfo) -> (Time, Amount) {
+        let (clock, metric) = (&info.chunk.clock, &self.source.metric);
         let time = self.layout.time_of(&self.event, clock);
         let wall_interval = metric
             .interval
             .filter(|_| metric.java == Some(JavaMetric::Wall))
-            .map(|interval| stretched(interval, &surveyed.epochs, time));
+            .map(|interval| stretched(interval, &info.epochs, time));
         (
             time,
             self.layout.amount_of(&self.event, clock, wall_interval),
