@@ -25,7 +25,7 @@ use crate::hotspot::stub_kind::StubKind;
 use crate::model::{FrameId, FrameKind, FrameTable, SourceInfo};
 use crate::sys::files::shown;
 
-/// What frames are to say. What is not wanted is not looked up.
+/// How frames are named, and in what detail. Detail that is not wanted is not looked up.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Naming {
     pub style: Style,
@@ -34,12 +34,21 @@ pub struct Naming {
     pub lines: LinesWanted,
 }
 
+impl Naming {
+    pub fn line_if_wanted(self, line: u32) -> u32 {
+        match self.lines {
+            LinesWanted::None => 0,
+            LinesWanted::OfGeneratedCode | LinesWanted::All => line,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum LinesWanted {
     #[default]
     None,
     OfGeneratedCode,
-    /// Of native code too, whose debug info is slow to read.
+    /// Lines of native code too, whose debug info is slow to read.
     All,
 }
 
@@ -88,10 +97,10 @@ impl Symbols {
         &mut self,
         pid: Pid,
         address: Address,
-        gap: UnnamedReason,
+        reason: UnnamedReason,
     ) -> Option<FrameId> {
         // A perf map has no times, so it cannot know better than a dump that has them.
-        if !matches!(gap, UnnamedReason::NoDump | UnnamedReason::NotInDump) {
+        if !matches!(reason, UnnamedReason::NoDump | UnnamedReason::NotInDump) {
             return None;
         }
         let name = self.perf_maps.name_at(pid, address)?;
@@ -147,24 +156,16 @@ impl Symbols {
 
     /// Adds the site's frames to `out`, innermost first.
     pub fn name(&mut self, map: &CodeMap, site: Site, out: &mut Vec<FrameId>) {
-        let table = &mut self.table;
+        let (table, code) = (&mut self.table, &mut self.code);
         match site {
-            Site::At(Place::Code { id, offset }) => self.code.name(map, id, offset, table, out),
+            Site::At(Place::Code { id, offset }) => code.name(map, id, offset, table, out),
             Site::At(Place::File { module, offset }) => {
                 self.files.name(map, module, offset, table, out);
             }
-            Site::Interpreted(line) => {
-                out.push(
-                    self.code
-                        .frame_without_code(map, line, FrameKind::Interpreted, table),
-                );
+            Site::Interpreted(at) => {
+                out.push(code.method_frame(map, at, FrameKind::Interpreted, table))
             }
-            Site::Java(line) => {
-                out.push(
-                    self.code
-                        .frame_without_code(map, line, FrameKind::Java, table),
-                );
-            }
+            Site::Java(at) => out.push(code.method_frame(map, at, FrameKind::Java, table)),
             Site::Cut(cut) => out.push(table.add_plain_frame(cut.name(), FrameKind::Other)),
             Site::At(Place::Anonymous(_) | Place::Unmapped) => {
                 out.push(table.add_plain_frame("[unknown]", FrameKind::Other));
@@ -181,30 +182,27 @@ impl Symbols {
         std::mem::take(&mut self.table)
     }
 
-    /// For when the map has closed files, whose paths may pass to others.
+    /// Drops what was read from files if the map has closed any, since their paths may be reused.
     pub fn forget_files(&mut self, map: &CodeMap) {
         self.files.forget_frames(map);
     }
 
     /// Says which frames have no names for lack of a file.
     pub fn explain(&self, map: &CodeMap, warnings: &mut Warnings) {
-        if self.kernel.has_failed() {
+        if self.kernel.has_failed {
             warnings.add(
                 "kernel frames have no names. They need /proc/kallsyms to be readable, on the boot \
                  that was recorded",
             );
         }
-        let which = match &map.modules.missing()[..] {
+        let missing = map.modules.missing();
+        let which = match &missing[..] {
             [] => return,
             [only] => shown(only),
             [first, others @ ..] => format!("{} and {} more files", shown(first), others.len()),
         };
-        let remedy = if map
-            .modules
-            .missing()
-            .iter()
-            .any(|path| ModuleKind::of(path) == ModuleKind::Image)
-        {
+        let is_image = |path| ModuleKind::of(path) == ModuleKind::Image;
+        let remedy = if missing.into_iter().any(is_image) {
             "An injected recording needs its images where they were written, so run inject again"
         } else {
             "Run the report where it was made, with the folder FILE.jitprof beside the recording if it had one"

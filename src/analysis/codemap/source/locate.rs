@@ -4,14 +4,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::analysis::codemap::CodeMap;
 use crate::analysis::codemap::dump::{
     ANNOUNCEMENT_TOLERANCE, DumpBytes, DumpFiles, FileOpener, may_be_monotonic,
 };
 use crate::analysis::codemap::processes::{Backing, ProcessId, Processes};
-use crate::base::{Address, Time, Warnings};
+use crate::base::{Address, Time};
 use crate::jitdump::file_name::pid_of_dump;
 use crate::jitdump::{self, Payload};
 use crate::sys::files::{FileAccess, Root, shown};
@@ -19,7 +19,7 @@ use crate::sys::rights::opener_for;
 
 const DEEPEST_FOLDER: usize = 16;
 
-/// Where to look for files, besides the paths that the processes used.
+/// Where to search for files, besides the paths that the processes used.
 #[derive(Clone, Debug, Default)]
 pub struct SearchPaths {
     /// Dumps, or folders of them, that the user named.
@@ -36,14 +36,14 @@ pub struct Announcement {
     pub time: Time,
 }
 
-/// Whose a dump is, and where it was found.
+/// Which process a dump belongs to, and where it was found.
 pub struct Provenance {
     pub process: ProcessId,
     pub path: PathBuf,
     /// Whether files beside `path` would last. A container's do not, and the kept folder makes way
     /// for the next recording's.
     pub has_lasting_folder: bool,
-    /// `Time::ORIGIN` if that was before the recording, or never.
+    /// When the process announced the dump. `Time::ORIGIN` if before the recording, or never.
     pub announced: Time,
 }
 
@@ -57,17 +57,17 @@ pub struct Candidate {
 /// A dump in one of the search paths.
 struct FoundDump {
     path: PathBuf,
-    /// It is known to belong to the recording, rather than only to lie in a folder that was named.
+    /// The dump is known to belong to the recording, rather than only to lie in a folder that was
+    /// named.
     is_certain: bool,
-    /// It is in the kept folder.
+    /// The dump is in the kept folder.
     is_kept: bool,
 }
 
 pub struct Locator {
-    /// Those that no process has taken yet.
+    /// The dumps in the search paths that have not been matched to a process yet.
     found_dumps: Vec<FoundDump>,
-    /// The announcements whose dumps were not found, with the reasons.
-    missing: Vec<(Announcement, anyhow::Error)>,
+
     is_clock_monotonic: bool,
     access: FileAccess,
 }
@@ -108,7 +108,7 @@ impl Locator {
         }
         Ok(Self {
             found_dumps,
-            missing: Vec::new(),
+
             is_clock_monotonic,
             access: paths.access,
         })
@@ -118,29 +118,56 @@ impl Locator {
     /// is placed by the mappings of all processes, so the map should have had those.
     pub fn find_all(&mut self, map: &mut CodeMap) -> Vec<(Provenance, Candidate)> {
         let mut found = Vec::new();
+        let mut missing = Vec::new();
         for announcement in std::mem::take(&mut map.announced) {
-            found.extend(self.find(announcement, &map.processes));
+            match self.find(&announcement, &map.processes) {
+                Ok(dump) => found.push(dump),
+                Err(error) => missing.push((announcement, error)),
+            }
         }
-        while let Some(dump) = self.next_unannounced(&map.processes, &mut map.warnings) {
-            found.push(dump);
+        for unannounced in self.found_dumps.drain(..) {
+            match find_owner(&unannounced, &map.processes, self.access) {
+                Ok((process, dump)) => {
+                    missing.retain(|(announcement, _)| announcement.process != process);
+                    let provenance = Provenance {
+                        process,
+                        path: unannounced.path,
+                        has_lasting_folder: !unannounced.is_kept,
+                        announced: Time::ORIGIN,
+                    };
+                    found.push((provenance, dump));
+                }
+                Err(error) if unannounced.is_certain => {
+                    let path = shown(&unannounced.path);
+                    map.warnings.add(format!("cannot use {path}: {error:#}"));
+                }
+                Err(_) => {}
+            }
         }
-        self.warn_of_missing(&map.processes, &mut map.warnings);
+        for (announcement, error) in missing {
+            map.warnings.add(format!(
+                "cannot use {}: {error:#}. Generated code of process {} has no names; if the dump \
+                 has moved, pass --dump PATH",
+                shown(&announcement.path),
+                map.processes.get(announcement.process).pid
+            ));
+        }
         found
     }
 
-    /// Finds the dump that was announced. If that fails, `warn_of_missing` says why.
+    /// Finds the dump that was announced.
     fn find(
         &mut self,
-        announcement: Announcement,
+        announcement: &Announcement,
         processes: &Processes,
-    ) -> Option<(Provenance, Candidate)> {
+    ) -> Result<(Provenance, Candidate)> {
         let provenance = |path: &Path, has_lasting_folder| Provenance {
             process: announcement.process,
             path: path.to_owned(),
             has_lasting_folder,
             announced: announcement.time,
         };
-        if let Some((found, dump)) = self.take_best_match(&announcement) {
+        if let Some((found, dump)) = self.take_best_match(announcement) {
             let original = Candidate::open_local(&announcement.path, self.access);
             let is_copy = found.is_kept
                 && found.path.canonicalize().ok() != announcement.path.canonicalize().ok()
@@ -150,7 +177,7 @@ impl Locator {
             } else {
                 provenance(&found.path, !found.is_kept)
             };
-            return Some((provenance, dump));
+            return Ok((provenance, dump));
         }
         let path = &announcement.path;
         let pid = processes.get(announcement.process).pid;
@@ -159,21 +186,17 @@ impl Locator {
             && let Ok(dump) = Candidate::open(open_file, path, self.access)
             && self.is_of_this_run(&dump, announcement.time)
         {
-            return Some((provenance(path, is_local), dump));
+            return Ok((provenance(path, is_local), dump));
         }
-        let error = match Candidate::open_local(path, self.access) {
-            Ok(dump) if self.is_of_this_run(&dump, announcement.time) => {
-                return Some((provenance(path, true), dump));
-            }
-            Ok(dump) if dump.bytes.meta.is_some() => anyhow!("it is from another run"),
-            Ok(_) => anyhow!(
-                "it is from another run, or its writer uses another clock. If it is from this \
-                 run, name that file with --dump"
-            ),
-            Err(error) => error,
-        };
-        self.missing.push((announcement, error));
-        None
+        let dump = Candidate::open_local(path, self.access)?;
+        if self.is_of_this_run(&dump, announcement.time) {
+            return Ok((provenance(path, true), dump));
+        }
+        ensure!(dump.bytes.meta.is_none(), "it is from another run");
+        bail!(
+            "it is from another run, or its writer uses another clock. If it is from this run, \
+             name that file with --dump"
+        )
     }
 
     /// Every container's JVM may be pid 1, so a dump's name alone does not decide. We prefer one in
@@ -217,77 +240,35 @@ impl Locator {
         let created = Time(dump.header.timestamp);
         created.since(announced).max(announced.since(created))
     }
-
-    /// The next offered dump that no process has announced, but that belongs to one.
-    fn next_unannounced(
-        &mut self,
-        processes: &Processes,
-        warnings: &mut Warnings,
-    ) -> Option<(Provenance, Candidate)> {
-        while !self.found_dumps.is_empty() {
-            let found = self.found_dumps.remove(0);
-            match adopt(&found, processes, self.access) {
-                Ok((process, dump)) => {
-                    self.missing
-                        .retain(|(announcement, _)| announcement.process != process);
-                    return Some((
-                        Provenance {
-                            process,
-                            path: found.path,
-                            has_lasting_folder: !found.is_kept,
-                            announced: Time::ORIGIN,
-                        },
-                        dump,
-                    ));
-                }
-                Err(error) if found.is_certain => {
-                    warnings.add(format!("cannot use {}: {error:#}", shown(&found.path)));
-                }
-                Err(_) => {}
-            }
-        }
-        None
-    }
-
-    fn warn_of_missing(&mut self, processes: &Processes, warnings: &mut Warnings) {
-        for (announcement, error) in self.missing.drain(..) {
-            warnings.add(format!(
-                "cannot use {}: {error:#}. Generated code of process {} has no names; if the dump \
-                 has moved, pass --dump PATH",
-                shown(&announcement.path),
-                processes.get(announcement.process).pid
-            ));
-        }
-    }
 }
 
 /// Finds the process of a dump that none has announced, by where the dump's code lies.
-fn adopt(
+fn find_owner(
     found: &FoundDump,
     processes: &Processes,
     access: FileAccess,
 ) -> Result<(ProcessId, Candidate)> {
     let dump = Candidate::open_local(&found.path, access)?;
     let address = dump.first_address().context("it holds no code")?;
-    let mut hosts = Vec::new();
+    let mut owners = Vec::new();
     for (id, process) in &processes.all {
         let mapping = process.mappings.find(address, Time::NEVER).found;
         if mapping.is_some_and(|mapping| mapping.value == Backing::Anonymous) {
-            hosts.push(id);
+            owners.push(id);
         }
     }
     // A process in a container has another pid than the one in its dump.
-    let with_its_pid = hosts
+    let with_its_pid = owners
         .iter()
         .rfind(|&&id| processes.get(id).pid.0 == dump.header.pid);
-    match (with_its_pid, &hosts[..]) {
+    match (with_its_pid, &owners[..]) {
         (Some(&id), _) => Ok((id, dump)),
         (None, &[only]) if found.is_certain => Ok((only, dump)),
         _ => bail!("no process of the recording has its code"),
     }
 }
 
-/// In order of path.
+/// The dumps in a folder and its subfolders, sorted by path.
 fn dumps_below(folder: &Path, depth: usize) -> io::Result<Vec<PathBuf>> {
     let mut dumps = Vec::new();
     for entry in folder.read_dir()? {
@@ -333,8 +314,9 @@ impl Candidate {
         })
     }
 
-    /// Some writers, V8 among them, put the wall-clock time in the header. That lies beyond all
-    /// their records, unless those have it too. Others leave all times at zero.
+    /// Some writers, V8 among them, put the wall-clock time in the header. Such a time lies beyond
+    /// all their records, unless those are on the wall clock too. Other writers leave all times at
+    /// zero.
     fn has_monotonic_header(&self) -> bool {
         let mut records = self.records().peekable();
         let is_empty = records.peek().is_none();
