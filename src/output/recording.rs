@@ -173,19 +173,23 @@ impl Sink for RecordingFile {
     }
 }
 
+pub(super) fn anonymous_mapping(pid: Pid, start: Address, size: u64) -> MmapRecord<'static> {
+    MmapRecord {
+        pid,
+        start,
+        size,
+        file_offset: 0,
+        path: b"//anon",
+        id: FileId::Unknown,
+    }
+}
+
 fn mapping_of<'a>(
     pid: Pid,
     range: &Range<Address>,
     file: Option<&'a MappedFile>,
 ) -> MmapRecord<'a> {
-    let mut mapping = MmapRecord {
-        pid,
-        start: range.start,
-        size: range.end.offset_from(range.start),
-        file_offset: 0,
-        path: b"//anon",
-        id: FileId::Unknown,
-    };
+    let mut mapping = anonymous_mapping(pid, range.start, range.end.offset_from(range.start));
     if let Some(MappedFile { identity, offset }) = file {
         mapping.file_offset = *offset;
         mapping.path = identity.path.as_os_str().as_encoded_bytes();

@@ -97,16 +97,16 @@ impl ElfLayout {
             sections: vec![note, text],
         };
 
-        if let Some(tables) = unwind::merge(image, layout.end()) {
-            let frames = ElfSection::mapped(".eh_frame", layout.end(), 8, tables.eh_frame);
-            let header = ElfSection::mapped(".eh_frame_hdr", frames.end(), 4, tables.eh_frame_hdr);
+        if let Some((frames, header)) = unwind::merge(image, layout.end()) {
+            let frames = ElfSection::mapped(".eh_frame", layout.end(), 8, frames);
+            let header = ElfSection::mapped(".eh_frame_hdr", frames.end(), 4, header);
             layout.segments.push(header.segment(elf::PT_GNU_EH_FRAME));
             layout.sections.extend([frames, header]);
         }
         layout.segments.insert(0, load_segment(layout.end()));
 
-        for section in dwarf::sections(image).map_err(io::Error::other)? {
-            layout.add_unmapped(section.name, section.bytes);
+        for (name, bytes) in dwarf::sections(image).map_err(io::Error::other)? {
+            layout.add_unmapped(name, bytes);
         }
         let mut kinds = ImageKinds::default();
         for placed in &image.functions {

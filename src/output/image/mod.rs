@@ -40,7 +40,7 @@ pub struct Body<'a> {
     pub code: &'a LoadedCode,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct SourceLine<'a> {
     pub file: &'a str,
     pub line: u32,
@@ -117,8 +117,12 @@ impl PlacedFunction<'_> {
 pub struct Image<'a> {
     machine: Machine,
     functions: Table<ImageFunctionId, PlacedFunction<'a>>,
-    text_end: u64,
-    build_id: [u8; 20],
+    pub text_end: u64,
+    /// An MD5 of the load addresses, code and names, padded to perf's size.
+    ///
+    /// A faster hash would give the same code another id than released versions gave it, and
+    /// recordings find their images by that id.
+    pub build_id: [u8; 20],
 }
 
 impl<'a> Image<'a> {
@@ -143,14 +147,6 @@ impl<'a> Image<'a> {
         }
     }
 
-    /// An MD5 of the load addresses, code and names, padded to perf's size.
-    ///
-    /// A faster hash would give the same code another id than released versions gave it, and
-    /// recordings find their images by that id.
-    pub fn build_id(&self) -> &[u8; 20] {
-        &self.build_id
-    }
-
     pub fn offset_of(&self, function: ImageFunctionId) -> u64 {
         self.functions[function].offset
     }
@@ -159,10 +155,6 @@ impl<'a> Image<'a> {
     pub fn offset_in(&self, stand_in: StandIn) -> u64 {
         let placed = &self.functions[stand_in.function];
         placed.offset + placed.function.stand_in_offset(stand_in.position as usize) + 1
-    }
-
-    pub fn text_end(&self) -> u64 {
-        self.text_end
     }
 
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {

@@ -14,12 +14,6 @@ const PC_BEGIN_OFFSET: usize = 8;
 /// In the search table, `eh_frame_ptr` follows the version and three encodings.
 const EH_FRAME_PTR_OFFSET: u64 = 4;
 
-pub struct MergedTables {
-    pub eh_frame: Vec<u8>,
-    /// It follows `eh_frame` directly.
-    pub eh_frame_hdr: Vec<u8>,
-}
-
 /// Where in the image some code starts, and where the entry for it is.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct SearchRow {
@@ -38,8 +32,9 @@ struct MovableEntry {
     offset_in_code: u64,
 }
 
-/// Makes `.eh_frame` for the offset `start` of the image. `None` if no function has a table.
-pub fn merge(image: &Image, start: u64) -> Option<MergedTables> {
+/// Makes `.eh_frame` for the offset `start` of the image, and the `.eh_frame_hdr` that follows it
+/// directly. `None` if no function has a table.
+pub fn merge(image: &Image, start: u64) -> Option<(Vec<u8>, Vec<u8>)> {
     let mut eh_frame = Vec::new();
     let mut rows = Vec::new();
     for placed in &image.functions {
@@ -67,10 +62,7 @@ pub fn merge(image: &Image, start: u64) -> Option<MergedTables> {
     // An entry of length 0 ends the table.
     eh_frame.resize(eh_frame.len().next_multiple_of(4) + LENGTH_SIZE, 0);
     let eh_frame_hdr = search_table(rows, start, start + eh_frame.len() as u64);
-    Some(MergedTables {
-        eh_frame,
-        eh_frame_hdr,
-    })
+    Some((eh_frame, eh_frame_hdr))
 }
 
 fn distance(from: u64, to: u64) -> [u8; 4] {

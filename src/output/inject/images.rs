@@ -13,8 +13,9 @@ use crate::analysis::codemap::{CodeMap, ProcessId};
 use crate::base::machine::Machine;
 use crate::base::text::hex;
 use crate::base::{Address, Time};
-use crate::formats::perfdata::{FileId, MmapRecord};
+use crate::formats::perfdata::MmapRecord;
 use crate::output::image::{Image, StandIn};
+use crate::output::recording::anonymous_mapping;
 use crate::sys::files::Output;
 
 /// The whole image is mapped here once more, for its stand-ins. No real process has such an
@@ -45,7 +46,7 @@ impl<'a> ProcessImage<'a> {
         let image = Image::new(machine, std::mem::take(&mut plan.functions));
         let pid = job.map.processes.get(process).pid;
         // The id in the name keeps a second inject from replacing the first one's image.
-        let name = format!("jitted-{pid}-{}.so", hex(&image.build_id()[..8]));
+        let name = format!("jitted-{pid}-{}.so", hex(&image.build_id[..8]));
         let beside_dump = own_folder_of_dump(job.map, process);
         let folder = beside_dump.as_ref().unwrap_or(&job.settings.image_folder);
         Self {
@@ -68,12 +69,8 @@ impl<'a> ProcessImage<'a> {
     pub fn mappings(&self, job: &InjectJob) -> Vec<DatedMapping<'_>> {
         let process = job.map.processes.get(self.process);
         let whole_image = MmapRecord {
-            pid: process.pid,
-            start: STAND_IN_BASE,
-            size: self.image.text_end(),
-            file_offset: 0,
             path: self.path_bytes(),
-            id: FileId::Unknown,
+            ..anonymous_mapping(process.pid, STAND_IN_BASE, self.image.text_end)
         };
         // A fork would discard an earlier mapping, and time 0 would jump perf's queue.
         let earliest = process.start.next();
@@ -119,11 +116,7 @@ fn own_folder_of_dump(map: &CodeMap, process: ProcessId) -> Option<PathBuf> {
     let mut provenances = map.dumps().map(|known| &known.provenance);
     let dump = provenances.find(|dump| dump.process == process && dump.has_lasting_folder)?;
     let folder = dump.path.canonicalize().ok()?.parent()?.to_owned();
-    if is_ours_to_write(&folder) {
-        Some(folder)
-    } else {
-        None
-    }
+    is_ours_to_write(&folder).then_some(folder)
 }
 
 fn is_ours_to_write(folder: &Path) -> bool {

@@ -61,12 +61,10 @@ pub fn inject(
         )
     };
     let write_images = || {
-        if settings.writes_images {
-            for image in images.values() {
-                image.write()?;
-            }
+        if !settings.writes_images {
+            return Ok(());
         }
-        anyhow::Ok(())
+        images.values().try_for_each(ProcessImage::write)
     };
     let (recording_written, images_written) = join(write_recording, write_images);
     images_written?;

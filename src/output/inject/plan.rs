@@ -31,12 +31,6 @@ enum Subject<'a> {
     Cut(Cut),
 }
 
-#[derive(PartialEq, Eq, Hash)]
-struct FunctionLine {
-    function: ImageFunctionId,
-    line: u32,
-}
-
 pub struct CodeUse {
     pub function: ImageFunctionId,
     /// The time of the earliest sample that touched it.
@@ -49,7 +43,7 @@ pub struct ImagePlan<'a> {
     pub used: FxHashMap<CodeId, CodeUse>,
     subjects: FxHashMap<Subject<'a>, ImageFunctionId>,
     /// The position of each line among its function's stand-ins.
-    positions: FxHashMap<FunctionLine, u32>,
+    positions: FxHashMap<(ImageFunctionId, u32), u32>,
     /// For each site, the part of `stand_ins` that replaces it in a call chain.
     replacements: FxHashMap<Site, Range<usize>>,
     stand_ins: Vec<StandIn>,
@@ -90,7 +84,7 @@ impl<'a> ImagePlan<'a> {
             Site::Cut(cut) => {
                 let make = || ImageFunction::without_code(cut.name().into(), FrameKind::Other);
                 let function = self.add_function(Subject::Cut(cut), make);
-                self.add_stand_in(function, SourceLine::default());
+                self.add_stand_in(function, "", 0);
             }
             Site::At(Place::Code { id, offset }) if job.settings.inlines => {
                 self.add_inlined_frames(job.map, id, offset, time);
@@ -125,13 +119,7 @@ impl<'a> ImagePlan<'a> {
         // more. This stand-in lies inside the real symbol, so perf still counts one function.
         let function = self.use_code(map, id, time);
         let file = map.dump_of(id).methods.file(outermost.method);
-        self.add_stand_in(
-            function,
-            SourceLine {
-                file,
-                line: outermost.line,
-            },
-        );
+        self.add_stand_in(function, file, outermost.line);
     }
 
     fn add_method(&mut self, map: &'a CodeMap, at: MethodLine, kind: FrameKind) {
@@ -152,13 +140,7 @@ impl<'a> ImagePlan<'a> {
             make,
         );
         let file = definition.map_or("", |method| method.file);
-        self.add_stand_in(
-            function,
-            SourceLine {
-                file,
-                line: at.line,
-            },
-        );
+        self.add_stand_in(function, file, at.line);
     }
 
     fn add_function(
@@ -172,14 +154,10 @@ impl<'a> ImagePlan<'a> {
             .or_insert_with(|| self.functions.push_and_get_key(make()))
     }
 
-    fn add_stand_in(&mut self, function: ImageFunctionId, source: SourceLine<'a>) {
+    fn add_stand_in(&mut self, function: ImageFunctionId, file: &'a str, line: u32) {
         let of_function = &mut self.functions[function].stand_ins;
-        let key = FunctionLine {
-            function,
-            line: source.line,
-        };
-        let position = *self.positions.entry(key).or_insert_with(|| {
-            of_function.push(source);
+        let position = *self.positions.entry((function, line)).or_insert_with(|| {
+            of_function.push(SourceLine { file, line });
             of_function.len() as u32 - 1
         });
         self.stand_ins.push(StandIn { function, position });

@@ -14,10 +14,11 @@ use crate::analysis::codemap::ProcessId;
 use crate::analysis::unwind::{Step, Unwinder, is_code};
 use crate::base::{Address, Pid, Time, Warnings};
 use crate::formats::perfdata::{
-    DEFAULT_MAX_STACK, DeferredRecord, EventAttrs, Features, FileId, MmapRecord, PerfRecord,
-    PerfWriter, Sideband, announced_dump, set_own_address,
+    DEFAULT_MAX_STACK, DeferredRecord, EventAttrs, Features, MmapRecord, PerfRecord, PerfWriter,
+    Sideband, announced_dump, set_own_address,
 };
 use crate::model::{Chain, MetricId, Sample, Task};
+use crate::output::recording::anonymous_mapping;
 use crate::sys::files::{self, Output};
 
 const CANNOT_WRITE: &str = "cannot write the output";
@@ -58,7 +59,7 @@ pub fn rewrite(
     let mut features = job.recording.features.clone();
     let mut pending = Vec::new();
     for image in images.values() {
-        features.add_build_id(image.path_bytes(), image.image.build_id());
+        features.add_build_id(image.path_bytes(), &image.image.build_id);
         pending.extend(image.mappings(job));
     }
     pending.sort_by_key(|dated| dated.time);
@@ -267,14 +268,7 @@ impl Rewriter<'_> {
     /// Maps one nameless byte over each address for which perf would show a name that is over.
     fn hide_stale_names(&mut self, sample: &Sample) -> Result<()> {
         for step in self.steps.iter().filter(|step| is_stale(step.site)) {
-            let hole = MmapRecord {
-                pid: sample.task.pid,
-                start: step.address,
-                size: 1,
-                file_offset: 0,
-                path: b"//anon",
-                id: FileId::Unknown,
-            };
+            let hole = anonymous_mapping(sample.task.pid, step.address, 1);
             self.out.write_mapping(&hole, sample.time)?;
         }
         Ok(())

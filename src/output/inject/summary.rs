@@ -8,9 +8,9 @@ use crate::analysis::codemap::{Place, UnnamedReason};
 /// Counts the samples that were taken in generated code.
 #[derive(Default)]
 pub struct Summary {
-    named: u64,
+    pub(super) named: u64,
     unnamed: BTreeMap<UnnamedReason, u64>,
-    elsewhere: u64,
+    pub(super) elsewhere: u64,
 }
 
 impl Summary {
@@ -20,15 +20,6 @@ impl Summary {
             Place::Anonymous(gap) => *self.unnamed.entry(gap).or_default() += 1,
             Place::File { .. } | Place::Unmapped => self.elsewhere += 1,
         }
-    }
-
-    /// The JVM has told of its stack, so it is in a Java method.
-    pub fn count_java_sample(&mut self) {
-        self.named += 1;
-    }
-
-    pub fn count_kernel_sample(&mut self) {
-        self.elsewhere += 1;
     }
 
     pub fn add(&mut self, other: Self) {

@@ -48,8 +48,9 @@ pub fn find<'a>(job: &InjectJob<'a>, unwinder: &mut Unwinder) -> Result<Usage<'a
         || Half::new(job, unwinder).walk(0),
         || Half::new(job, &mut Unwinder::default()).walk(1),
     );
-    let mut all = even?;
-    all.add(odd?);
+    let (mut all, odd) = (even?, odd?);
+    all.needs.extend(odd.needs);
+    all.summary.add(odd.summary);
     // An image is then the same whichever thread found what.
     all.needs.sort_by_key(|need| need.sample);
 
@@ -71,7 +72,7 @@ pub fn find<'a>(job: &InjectJob<'a>, unwinder: &mut Unwinder) -> Result<Usage<'a
     Ok(Usage {
         plans,
         summary: all.summary,
-        has_stale_sites: all.has_stale_sites,
+        has_stale_sites: all.has_stale_sites || odd.has_stale_sites,
     })
 }
 
@@ -81,14 +82,6 @@ struct Findings {
     needs: Vec<Need>,
     summary: Summary,
     has_stale_sites: bool,
-}
-
-impl Findings {
-    fn add(&mut self, other: Self) {
-        self.needs.extend(other.needs);
-        self.summary.add(other.summary);
-        self.has_stale_sites |= other.has_stale_sites;
-    }
 }
 
 /// One thread's walk over its half of the samples.
@@ -157,10 +150,13 @@ impl<'a> Half<'a> {
     /// perf looks up the sample's own address, whatever its chain starts with.
     fn use_leaf(&mut self, process: ProcessId, sample: &Sample, steps: &[Step]) {
         let Some(ip) = sample.user_ip else {
-            return self.findings.summary.count_kernel_sample();
+            self.findings.summary.elsewhere += 1;
+            return;
         };
         if sample.is_unwound() && is_code(ip) {
-            return self.findings.summary.count_java_sample();
+            // The JVM itself supplied this stack, so the sample is in a Java method.
+            self.findings.summary.named += 1;
+            return;
         }
         let place = match steps.first() {
             Some(&Step {
@@ -212,8 +208,7 @@ impl<'a> Half<'a> {
             return;
         };
         let wanted = SiteInImage { owner, site };
-        let is_new = self.sites.insert(wanted);
-        if is_new {
+        if self.sites.insert(wanted) {
             self.add_need(time, Needed::StandIns(wanted));
         }
     }

@@ -80,13 +80,9 @@ impl Annotation<'_> {
         for bin in &view.bins {
             counted.clear();
             let frames = view
-                .stacks
-                .ancestry(bin.stack)
-                .map(|node| view.frame_at(node));
-            for (depth, frame) in frames
-                .filter(|frame| frame.kind != FrameKind::Label)
-                .enumerate()
-            {
+                .frames_of(bin.stack)
+                .filter(|frame| frame.kind != FrameKind::Label);
+            for (depth, frame) in frames.enumerate() {
                 if is_match[frame.function] && counted.insert((frame.function, frame.line)) {
                     let line = functions
                         .entry(frame.function)

@@ -38,12 +38,7 @@ impl CompilationReport<'_> {
     pub fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
         let mut all = Vec::new();
         for method in &self.methods {
-            all.extend(
-                method
-                    .compilations
-                    .iter()
-                    .map(|compilation| (method, compilation)),
-            );
+            all.extend(std::iter::repeat(method).zip(&method.compilations));
         }
         all.sort_by_key(|(_, compilation)| compilation.start);
         for (method, compilation) in all {
@@ -94,18 +89,15 @@ impl CompilationReport<'_> {
                 )?;
             }
             for compilation in &method.compilations {
-                let Compilation {
-                    tier,
-                    size,
-                    samples,
-                    ..
-                } = compilation;
                 let start = seconds_since(self.origin, compilation.start);
                 let fate = spell_fate(compilation, self.origin);
                 writeln!(
                     out,
-                    "{start:>8.3} s  {:<12} {tier:>4} {size:>8} {samples:>8}  {fate}",
-                    compilation.label()
+                    "{start:>8.3} s  {:<12} {:>4} {:>8} {:>8}  {fate}",
+                    compilation.label(),
+                    compilation.tier,
+                    compilation.size,
+                    compilation.samples
                 )?;
             }
         }
@@ -118,7 +110,7 @@ impl CompilationReport<'_> {
 
     fn write_totals(&self, out: &mut impl Write) -> io::Result<()> {
         let all = || self.methods.iter().flat_map(|method| &method.compilations);
-        let count_of = |kind| all().filter(|compilation| compilation.kind == kind).count();
+        let of_kind = |kind| all().filter(move |compilation| compilation.kind == kind);
         let compiled_methods = self
             .methods
             .iter()
@@ -129,18 +121,13 @@ impl CompilationReport<'_> {
             "{} of {}: {} by C1, {} by C2, {} unloaded",
             spell_count(all().count() as u64, "compilation"),
             spell_count(compiled_methods as u64, "method"),
-            count_of(FrameKind::C1),
-            count_of(FrameKind::C2),
+            of_kind(FrameKind::C1).count(),
+            of_kind(FrameKind::C2).count(),
             all()
                 .filter(|compilation| compilation.fate == Fate::Unloaded)
                 .count(),
         )?;
-        let samples_of = |kind| {
-            all()
-                .filter(|compilation| compilation.kind == kind)
-                .map(|compilation| compilation.samples)
-                .sum::<u64>()
-        };
+        let samples_of = |kind| of_kind(kind).map(|each| each.samples).sum::<u64>();
         writeln!(
             out,
             "Of {}: {} interpreted, {} in C1's code, {} in C2's",

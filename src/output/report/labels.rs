@@ -34,14 +34,15 @@ pub struct ShownFrame {
     pub kind: FrameKind,
 }
 
+#[derive(Default)]
 pub struct NameSpeller {
     pub labels: NameDetails,
     /// Thread ids differ between the two sides of a comparison, so there they are left out.
     shows_thread_ids: bool,
     /// The names that stand for functions of several modules.
     ambiguous: FxHashSet<String>,
-    functions: Table<FunctionId, ShownFunction>,
-    frames: Table<FrameId, ShownFrame>,
+    pub functions: Table<FunctionId, ShownFunction>,
+    pub frames: Table<FrameId, ShownFrame>,
     function_ids: FxHashMap<String, FunctionId>,
     frame_ids: FxHashMap<ShownFrame, FrameId>,
 }
@@ -66,10 +67,7 @@ impl NameSpeller {
             labels,
             shows_thread_ids,
             ambiguous,
-            functions: Table::new(),
-            frames: Table::new(),
-            function_ids: FxHashMap::default(),
-            frame_ids: FxHashMap::default(),
+            ..Self::default()
         }
     }
 
@@ -79,11 +77,7 @@ impl NameSpeller {
         for frame in table.frames() {
             let symbol = &table.symbols()[frame.symbol];
             let function = self.add_function(self.label(symbol, frame), &symbol.file);
-            shown.push(self.add_frame(ShownFrame {
-                function,
-                line: frame.line,
-                kind: frame.kind,
-            }));
+            shown.push(self.add_frame(function, frame.line, frame.kind));
         }
         shown
     }
@@ -100,11 +94,7 @@ impl NameSpeller {
             format!("[{name}]")
         };
         let function = self.add_function(label, "");
-        Some(self.add_frame(ShownFrame {
-            function,
-            line: 0,
-            kind: FrameKind::Other,
-        }))
+        Some(self.add_frame(function, 0, FrameKind::Other))
     }
 
     fn label(&self, symbol: &Symbol, frame: &Frame) -> String {
@@ -138,14 +128,15 @@ impl NameSpeller {
         id
     }
 
-    fn add_frame(&mut self, frame: ShownFrame) -> FrameId {
+    fn add_frame(&mut self, function: FunctionId, line: u32, kind: FrameKind) -> FrameId {
+        let frame = ShownFrame {
+            function,
+            line,
+            kind,
+        };
         *self
             .frame_ids
             .entry(frame)
             .or_insert_with(|| self.frames.push_and_get_key(frame))
-    }
-
-    pub fn finish(self) -> (Table<FunctionId, ShownFunction>, Table<FrameId, ShownFrame>) {
-        (self.functions, self.frames)
     }
 }

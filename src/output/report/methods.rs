@@ -77,11 +77,7 @@ pub fn method_rows(view: &View) -> Vec<MethodRow<'_>> {
 fn add_own_weights(view: &View, rows: &mut Table<FunctionId, MethodRow>) {
     for bin in &view.bins {
         let estimate = Estimate::of_bin(bin);
-        let functions = || {
-            view.stacks
-                .ancestry(bin.stack)
-                .map(|node| view.frame_at(node).function)
-        };
+        let functions = || view.frames_of(bin.stack).map(|frame| frame.function);
         let innermost_java = functions().find(|&function| rows[function].is_java);
         if let Some(method) = innermost_java {
             rows[method].own_with_native += estimate;

@@ -10,7 +10,6 @@ mod firefox;
 pub mod gate;
 mod html;
 mod jfr;
-mod json;
 mod labels;
 mod methods;
 mod noise;
@@ -121,7 +120,7 @@ impl Format {
         match self {
             Self::Text if view.is_comparison => comparison::write(view, rows, out),
             Self::Text => text::write(view, rows, out),
-            Self::Json => json::write(view, rows, out),
+            Self::Json => summary::write_json(view, rows, out),
             Self::Html => html::write(view, out),
             Self::Svg => svg::write(view, out),
             Self::Collapsed => collapsed::write(view, out),
@@ -139,9 +138,6 @@ fn write_gzipped(
 ) -> io::Result<()> {
     let mut buffered = BufWriter::with_capacity(1 << 16, GzEncoder::new(out, Compression::fast()));
     write(view, &mut buffered)?;
-    let encoder = buffered
-        .into_inner()
-        .map_err(io::IntoInnerError::into_error)?;
-    encoder.finish()?;
+    buffered.into_inner()?.finish()?;
     Ok(())
 }

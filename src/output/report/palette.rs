@@ -2,17 +2,13 @@
 
 use std::fmt;
 
+use serde::{Serialize, Serializer};
+
 use crate::model::FrameKind;
 
 /// Red, green and blue, a byte each. It is displayed as `#rrggbb`.
 #[derive(Clone, Copy)]
 pub struct Colour(pub u32);
-
-impl Colour {
-    pub fn from_rgb(red: u8, green: u8, blue: u8) -> Self {
-        Self(u32::from_be_bytes([0, red, green, blue]))
-    }
-}
 
 impl fmt::Display for Colour {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -21,10 +17,15 @@ impl fmt::Display for Colour {
 }
 
 /// An entry of a legend.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize)]
 pub struct Swatch {
     pub label: &'static str,
+    #[serde(rename = "color", serialize_with = "as_text")]
     pub colour: Colour,
+}
+
+fn as_text<S: Serializer>(colour: &Colour, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_str(colour)
 }
 
 impl Swatch {

@@ -16,7 +16,8 @@ use crate::output::pprof::{Column, PprofWriter};
 
 /// pprof shows the last column unless it is told otherwise.
 fn columns_of(view: &View) -> Vec<Column<'_>> {
-    let Some(metric) = view.weighted_metric() else {
+    let metric = view.metric.as_ref();
+    let Some(metric) = metric.filter(|metric| metric.unit != Unit::Samples) else {
         return vec![Column::SAMPLES];
     };
     let types = metric

@@ -114,21 +114,13 @@ impl Sources {
             (None, _) => return None,
         };
 
-        let mut bytes = Vec::new();
-        match found.archive {
-            Some(archive) => self.archives[archive]
-                .by_name(found.path.to_str()?)
-                .ok()?
-                .take(LARGEST_FILE)
-                .read_to_end(&mut bytes)
-                .ok()?,
-            None if found.path.is_file() => File::open(&found.path)
-                .ok()?
-                .take(LARGEST_FILE)
-                .read_to_end(&mut bytes)
-                .ok()?,
+        let reader: Box<dyn Read + '_> = match found.archive {
+            Some(archive) => Box::new(self.archives[archive].by_name(found.path.to_str()?).ok()?),
+            None if found.path.is_file() => Box::new(File::open(&found.path).ok()?),
             None => return None,
         };
+        let mut bytes = Vec::new();
+        reader.take(LARGEST_FILE).read_to_end(&mut bytes).ok()?;
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         let shown = |line: &str| {
             single_line(line.trim())

@@ -1,6 +1,7 @@
 //! The figures that sum a profile up. `text.rs` and `json.rs` both show these.
 
 use std::cmp::Reverse;
+use std::io::{self, Write};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -73,6 +74,11 @@ pub struct ActivityFigures {
     pub percent: Option<f64>,
 }
 
+pub fn write_json(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, &Summary::of(view, rows))?;
+    writeln!(out)
+}
+
 impl<'a> Summary<'a> {
     /// No list has more than `rows` entries.
     pub fn of(view: &'a View, rows: usize) -> Self {
@@ -119,10 +125,7 @@ impl<'a> Summary<'a> {
         };
 
         // For callers, every stack has been made to end in the same method.
-        let has_leaves = view
-            .focus
-            .as_ref()
-            .is_none_or(|focus| focus.relation != Relation::Callers);
+        let has_leaves = !view.is_focused_on(Relation::Callers);
         if has_leaves {
             self.by_self = top(&methods, rows, |method| method.own.weights.first)
                 .map(figures)
@@ -209,11 +212,7 @@ fn labels(view: &View, rows: usize) -> Vec<Part<'_>> {
 
 /// The methods right next to the one in focus, if that side was asked for.
 fn neighbours(view: &View, relation: Relation, rows: usize) -> Vec<Part<'_>> {
-    if view
-        .focus
-        .as_ref()
-        .is_none_or(|focus| focus.relation != relation)
-    {
+    if !view.is_focused_on(relation) {
         return Vec::new();
     }
     parts_by(view, rows, false, |leaf| {
@@ -222,16 +221,11 @@ fn neighbours(view: &View, relation: Relation, rows: usize) -> Vec<Part<'_>> {
         if view.has_thread_roots {
             leaf_first.pop();
         }
-        match relation {
-            Relation::Callers => leaf_first
-                .get(1)
-                .map_or(NO_CALLER, |&node| name_at(view, node)),
-            Relation::Callees => leaf_first
-                .iter()
-                .rev()
-                .nth(1)
-                .map_or(NO_CALLEE, |&node| name_at(view, node)),
-        }
+        let (neighbour, placeholder) = match relation {
+            Relation::Callers => (leaf_first.get(1), NO_CALLER),
+            Relation::Callees => (leaf_first.iter().rev().nth(1), NO_CALLEE),
+        };
+        neighbour.map_or(placeholder, |&node| name_at(view, node))
     })
 }
 
@@ -239,10 +233,7 @@ fn neighbours(view: &View, relation: Relation, rows: usize) -> Vec<Part<'_>> {
 fn activities(view: &View, whole: u64) -> Vec<ActivityFigures> {
     let has_true_leaves = view.java_metric().is_none()
         && view.grouping != Grouping::Thread
-        && view
-            .focus
-            .as_ref()
-            .is_none_or(|focus| focus.relation != Relation::Callers);
+        && !view.is_focused_on(Relation::Callers);
     if !has_true_leaves {
         return Vec::new();
     }

@@ -154,14 +154,10 @@ fn write_header(view: &View, height: usize, out: &mut impl Write) -> io::Result<
 fn write_legend(view: &View, bars: &[Bar], out: &mut impl Write) -> io::Result<()> {
     let mut swatches = Vec::new();
     if view.is_comparison {
-        swatches.push(Swatch {
-            label: "grew",
-            colour: change_colour(1.0),
-        });
-        swatches.push(Swatch {
-            label: "shrank",
-            colour: change_colour(-1.0),
-        });
+        for (label, change) in [("grew", 1.0), ("shrank", -1.0)] {
+            let colour = change_colour(change);
+            swatches.push(Swatch { label, colour });
+        }
     } else {
         let is_shown = |kind: &FrameKind| bars.iter().any(|bar| bar.kind == *kind);
         swatches.extend(FrameKind::ALL.into_iter().filter(is_shown).map(Swatch::of));
@@ -230,5 +226,5 @@ fn change_colour(change: f64) -> Colour {
     let faded = (235.0 - 160.0 * change.abs().sqrt()) as u8;
     let red = if change > 0.0 { FULL } else { faded };
     let blue = if change < 0.0 { FULL } else { faded };
-    Colour::from_rgb(red, faded, blue)
+    Colour(u32::from_be_bytes([0, red, faded, blue]))
 }

@@ -11,33 +11,18 @@ use crate::model::{Event, Unit};
 struct TextWriter<'a, Out> {
     view: &'a View,
     out: &'a mut Out,
-    /// What a row stands for, and several of those.
-    noun: &'static str,
-    plural: &'static str,
 }
 
 pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
     let summary = Summary::of(view, rows);
     let (noun, plural) = view.grouping.nouns();
-    let mut writer = TextWriter {
-        view,
-        out,
-        noun,
-        plural,
-    };
+    let mut writer = TextWriter { view, out };
 
     writer.write_header(&summary)?;
     if let Some(focus) = &view.focus {
-        writer.write_parts(
-            &format!("Callers of {}", focus.pattern),
-            noun,
-            &summary.callers,
-        )?;
-        writer.write_parts(
-            &format!("Callees of {}", focus.pattern),
-            noun,
-            &summary.callees,
-        )?;
+        for (side, parts) in [("Callers", &summary.callers), ("Callees", &summary.callees)] {
+            writer.write_parts(&format!("{side} of {}", focus.pattern), noun, parts)?;
+        }
     }
     if let Some(metric) = view.java_metric() {
         let subject = metric.event().label;
@@ -55,7 +40,7 @@ pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
 
 impl<Out: Write> TextWriter<'_, Out> {
     fn write_header(&mut self, summary: &Summary) -> io::Result<()> {
-        let Self { view, out, .. } = self;
+        let Self { view, out } = self;
         write!(out, "{}", amounts::spell_count(summary.samples, "sample"))?;
         if let Some((event, seconds)) = summary.event.zip(summary.duration_seconds) {
             write!(out, " of {event} over {seconds:.2} s")?;
@@ -145,28 +130,20 @@ impl<Out: Write> TextWriter<'_, Out> {
             return Ok(());
         }
         let amount_heading = self.amount_heading();
+        let (noun, plural) = self.view.grouping.nouns();
+        let quantity = self.view.quantity();
+        writeln!(self.out, "\nTop {plural} by {measure} {quantity}")?;
         writeln!(
             self.out,
-            "\nTop {} by {measure} {}",
-            self.plural,
-            self.view.quantity()
-        )?;
-        writeln!(
-            self.out,
-            "{:>8} {:>8} {amount_heading:>12}  {}",
-            "self", "total", self.noun
+            "{:>8} {:>8} {amount_heading:>12}  {noun}",
+            "self", "total"
         )?;
         for method in methods {
-            let MethodFigures {
-                name,
-                own_percent,
-                total_percent,
-                ..
-            } = method;
             let amount = amounts::spell(amount_of(method), self.view.unit());
             writeln!(
                 self.out,
-                "{own_percent:>7.2}% {total_percent:>7.2}% {amount:>12}  {name}"
+                "{:>7.2}% {:>7.2}% {amount:>12}  {}",
+                method.own_percent, method.total_percent, method.name
             )?;
         }
         Ok(())

@@ -170,7 +170,8 @@ impl View {
         for (side, shown) in [Side::First, Side::Second].into_iter().zip(profiles) {
             view.add(side, shown, &mut speller);
         }
-        (view.functions, view.frames) = speller.finish();
+        view.functions = speller.functions;
+        view.frames = speller.frames;
         view
     }
 
@@ -263,13 +264,6 @@ impl View {
                 });
             }
         }
-    }
-
-    /// The metric, if weights count something other than samples.
-    pub fn weighted_metric(&self) -> Option<&Metric> {
-        self.metric
-            .as_ref()
-            .filter(|metric| metric.unit != Unit::Samples)
     }
 
     pub fn java_metric(&self) -> Option<JavaMetric> {
@@ -385,6 +379,15 @@ impl View {
 
     pub fn frame_at(&self, node: NodeId) -> ShownFrame {
         self.frames[self.stacks.nodes()[node].item]
+    }
+
+    /// The frames of the stack that ends at `leaf`, leaf first.
+    pub fn frames_of(&self, leaf: NodeId) -> impl Iterator<Item = ShownFrame> {
+        self.stacks.ancestry(leaf).map(|node| self.frame_at(node))
+    }
+
+    pub fn is_focused_on(&self, relation: Relation) -> bool {
+        self.focus.as_ref().map(|focus| focus.relation) == Some(relation)
     }
 
     pub fn by_function(&self) -> FunctionTree {

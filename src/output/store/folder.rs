@@ -33,7 +33,7 @@ pub struct FolderLimits {
     pub size: u64,
 }
 
-pub fn pack(series: Series) -> Vec<Parcel> {
+pub fn file_name(series: Series) -> String {
     let Series { period, event, .. } = series;
     let name = PeriodName {
         start: Timestamp::try_from(UNIX_EPOCH + period.date).unwrap_or_default(),
@@ -41,13 +41,11 @@ pub fn pack(series: Series) -> Vec<Parcel> {
         pid: period.labels.pid,
         event,
     };
-    vec![Parcel {
-        file_name: name.to_string(),
-        body: gzipped(&encode(series)),
-    }]
+    name.to_string()
 }
 
-fn encode(series: Series) -> Vec<u8> {
+/// A series makes exactly one file.
+pub fn pack(series: Series) -> Vec<Vec<u8>> {
     let Period {
         profile, labels, ..
     } = series.period;
@@ -82,7 +80,7 @@ fn encode(series: Series) -> Vec<u8> {
         }
         writer.builder.add_sample(sample);
     }
-    writer.builder.pprof.encode_to_vec()
+    vec![gzipped(&writer.builder.pprof.encode_to_vec())]
 }
 
 pub struct FolderTransport {

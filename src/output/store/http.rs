@@ -48,6 +48,7 @@ impl Protocol {
     }
 }
 
+#[derive(Clone)]
 pub struct UrlSettings {
     /// It has a scheme and a host, and neither credentials nor a query.
     pub url: Uri,
@@ -60,9 +61,7 @@ pub struct UrlSettings {
 pub struct HttpTransport {
     agent: Agent,
     url: String,
-    protocol: Protocol,
-    tenant: Option<String>,
-    authorization: Option<Authorization>,
+    settings: UrlSettings,
 }
 
 impl HttpTransport {
@@ -88,15 +87,13 @@ impl HttpTransport {
         Ok(Self {
             agent: config.build().new_agent(),
             url: format!("{base}{path}"),
-            protocol: settings.protocol,
-            tenant: settings.tenant.clone(),
-            authorization: settings.authorization.clone(),
+            settings: settings.clone(),
         })
     }
 
     fn post(&self, body: &[u8], secret: Option<&Secret>) -> Result<Response<Body>, ureq::Error> {
         let mut request = self.agent.post(&self.url);
-        request = match self.protocol {
+        request = match self.settings.protocol {
             Protocol::Pyroscope => request
                 .content_type("application/proto")
                 .header("Connect-Protocol-Version", "1"),
@@ -104,7 +101,7 @@ impl HttpTransport {
                 .content_type("application/x-protobuf")
                 .header(header::CONTENT_ENCODING, "gzip"),
         };
-        if let Some(tenant) = &self.tenant {
+        if let Some(tenant) = &self.settings.tenant {
             request = request.header(TENANT_HEADER, tenant);
         }
         if let Some(secret) = secret {
@@ -116,9 +113,9 @@ impl HttpTransport {
     /// The store's own words for why it has not stored a parcel. `None` if it has.
     fn complaint_in(&self, status: StatusCode, body: &[u8]) -> Option<String> {
         if status.is_success() {
-            return otlp::rejection_in(body).filter(|_| self.protocol == Protocol::Otlp);
+            return otlp::rejection_in(body).filter(|_| self.settings.protocol == Protocol::Otlp);
         }
-        let stated = match self.protocol {
+        let stated = match self.settings.protocol {
             Protocol::Pyroscope => message_in_json(body),
             Protocol::Otlp => otlp::reason_in(body),
         };
@@ -136,7 +133,11 @@ impl Transport for HttpTransport {
             reason,
             pause: Duration::ZERO,
         };
-        let secret = self.authorization.as_ref().map(Authorization::read);
+        let secret = self
+            .settings
+            .authorization
+            .as_ref()
+            .map(Authorization::read);
         let secret = secret
             .transpose()
             .map_err(|error| for_now(format!("{error:#}")))?;
@@ -163,7 +164,7 @@ impl Transport for HttpTransport {
             shortened(&complaint, LONGEST_REASON),
             remedy(status)
         );
-        if !self.protocol.is_temporary(status) {
+        if !self.settings.protocol.is_temporary(status) {
             return Err(Failure::Refused(reason));
         }
         let retry_after = response.headers().get(header::RETRY_AFTER);

@@ -17,7 +17,7 @@ mod throttle;
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 pub use credentials::{Authorization, CredentialSource, Scheme};
@@ -41,9 +41,10 @@ pub enum Destination {
 }
 
 struct Parcel {
-    /// Empty for a request.
+    /// Only a folder uses the name.
     file_name: String,
     body: Vec<u8>,
+    created: Instant,
 }
 
 /// Why a parcel has not been stored.
@@ -66,8 +67,8 @@ trait Transport: Send {
     fn longest_wait(&self) -> Duration;
 }
 
-/// Makes the parcels for one event of a period.
-type Packer = fn(Series) -> Vec<Parcel>;
+/// Encodes one event of a period as the bodies of its parcels.
+type Packer = fn(Series) -> Vec<Vec<u8>>;
 
 pub struct Store {
     pack: Packer,
@@ -99,12 +100,17 @@ impl Store {
     /// This never waits for the store.
     pub fn send(&self, period: &Period) {
         for &(event, metric) in &period.events {
-            for parcel in (self.pack)(Series {
+            let series = Series {
                 period,
                 event,
                 metric,
-            }) {
-                self.outbox.add(parcel);
+            };
+            for body in (self.pack)(series) {
+                self.outbox.add(Parcel {
+                    file_name: folder::file_name(series),
+                    body,
+                    created: Instant::now(),
+                });
             }
         }
     }
@@ -120,11 +126,6 @@ fn gzipped(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
     let written = encoder.write_all(bytes).and_then(|()| encoder.finish());
     written.expect("writing to memory cannot fail")
-}
-
-/// By this, a store can tell that a parcel is one which it has had before.
-fn random_id() -> uuid::Uuid {
-    uuid::Uuid::new_v4()
 }
 
 /// Tells the user what is going on. Any thread may call it.

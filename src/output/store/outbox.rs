@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use parking_lot::{Condvar, Mutex};
@@ -23,21 +23,16 @@ const TIME_TO_FLUSH: Duration = Duration::from_secs(10);
 /// About this much memory goes with a parcel, beside its body.
 const PARCEL_OVERHEAD: usize = 256;
 
-struct WaitingParcel {
-    parcel: Parcel,
-    since: Instant,
-}
-
-impl WaitingParcel {
+impl Parcel {
     fn size(&self) -> usize {
-        self.parcel.body.len() + PARCEL_OVERHEAD
+        self.body.len() + PARCEL_OVERHEAD
     }
 }
 
 #[derive(Default)]
 struct State {
     /// Oldest first.
-    waiting: VecDeque<WaitingParcel>,
+    waiting: VecDeque<Parcel>,
     size: usize,
     /// The courier has one more, which is not among those.
     is_delivering: bool,
@@ -48,7 +43,7 @@ struct State {
 }
 
 impl State {
-    fn pop_oldest(&mut self) -> Option<WaitingParcel> {
+    fn pop_oldest(&mut self) -> Option<Parcel> {
         let oldest = self.waiting.pop_front()?;
         self.size -= oldest.size();
         Some(oldest)
@@ -65,20 +60,6 @@ struct Shared {
     changed: Condvar,
     store_name: String,
     log: Log,
-}
-
-impl Shared {
-    fn tell_of_dropped(&self) {
-        let news = self.state.lock().dropped.take_news();
-        if let Some(total) = news {
-            (self.log)(&format!(
-                "warning: {} dropped so far, because {} has not taken them in time. --queue-size \
-                 says how much may wait",
-                spell_count(total, "profile"),
-                self.store_name
-            ));
-        }
-    }
 }
 
 pub struct Outbox {
@@ -109,20 +90,24 @@ impl Outbox {
     }
 
     /// If the queue is full, the oldest parcels make way.
-    pub fn add(&self, parcel: Parcel) {
-        let newest = WaitingParcel {
-            parcel,
-            since: Instant::now(),
-        };
+    pub fn add(&self, newest: Parcel) {
         let mut state = self.shared.state.lock();
         while state.size + newest.size() > self.capacity && state.pop_oldest().is_some() {
             state.dropped.add(1);
         }
         state.size += newest.size();
         state.waiting.push_back(newest);
+        let news = state.dropped.take_news();
         drop(state);
         self.shared.changed.notify_all();
-        self.shared.tell_of_dropped();
+        if let Some(total) = news {
+            (self.shared.log)(&format!(
+                "warning: {} dropped so far, because {} has not taken them in time. --queue-size \
+                 says how much may wait",
+                spell_count(total, "profile"),
+                self.shared.store_name
+            ));
+        }
     }
 
     /// The courier may still be waiting for an answer afterwards. It ends with the process.
@@ -171,7 +156,7 @@ impl Courier {
     fn run(&mut self) {
         loop {
             let next = self.take_next();
-            match self.transport.deliver(&next.parcel) {
+            match self.transport.deliver(&next) {
                 Ok(()) => self.note_stored(),
                 Err(Failure::Refused(reason)) => self.note_refused(&reason),
                 Err(Failure::Temporary { reason, pause }) => {
@@ -183,13 +168,13 @@ impl Courier {
         }
     }
 
-    fn take_next(&self) -> WaitingParcel {
+    fn take_next(&self) -> Parcel {
         let mut state = self.shared.state.lock();
         state.is_delivering = false;
         self.shared.changed.notify_all();
         loop {
             match state.pop_oldest() {
-                Some(next) if next.since.elapsed() > self.transport.longest_wait() => {
+                Some(next) if next.created.elapsed() > self.transport.longest_wait() => {
                     state.dropped.add(1);
                 }
                 Some(next) => {
@@ -224,7 +209,7 @@ impl Courier {
     }
 
     /// It is the first to be sent again, and the first to make way.
-    fn put_back(&mut self, oldest: WaitingParcel, reason: &str) {
+    fn put_back(&mut self, oldest: Parcel, reason: &str) {
         let mut state = self.shared.state.lock();
         state.size += oldest.size();
         state.waiting.push_front(oldest);

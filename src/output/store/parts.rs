@@ -27,8 +27,9 @@ const LONGEST_FILE: usize = 256;
 /// starts this many nanoseconds later.
 const PART_OFFSET: u64 = 1_000_000;
 
-/// There is at least one. Threads are added up, since a store would make a series of each.
-pub fn parts_of(series: Series, columns: &[Column]) -> Vec<Pprof> {
+/// Returns what `encode` makes of each part. There is always at least one part. Threads are added
+/// up, since a store would make a series of each.
+pub fn encode_parts<T>(series: Series, columns: &[Column], encode: impl Fn(Pprof) -> T) -> Vec<T> {
     let table = &series.period.profile.frames;
     let texts: Table<SymbolId, _> = (table.symbols().iter())
         .map(|symbol| {
@@ -73,5 +74,5 @@ pub fn parts_of(series: Series, columns: &[Column]) -> Vec<Pprof> {
         part.builder.add_sample(sample);
     }
     parts.push(part.builder.pprof);
-    parts
+    parts.into_iter().map(encode).collect()
 }

@@ -1,10 +1,11 @@
 //! Requests for Pyroscope's Push API. The messages are those of its `push.proto`.
 
 use prost::Message;
+use uuid::Uuid;
 
-use super::parts::parts_of;
+use super::gzipped;
+use super::parts::encode_parts;
 use super::series::Series;
-use super::{Parcel, gzipped, random_id};
 use crate::formats::pprof::Pprof;
 use crate::model::StoreTypes;
 use crate::output::pprof::Column;
@@ -41,7 +42,7 @@ struct RawSample {
 
 /// Each request has one profile. Of several, Pyroscope could store some and then fail, and sending
 /// the request again would count those twice.
-pub fn pack(series: Series) -> Vec<Parcel> {
+pub fn pack(series: Series) -> Vec<Vec<u8>> {
     let StoreTypes { name, values, .. } = *series.store_types();
     // Without the second, Pyroscope may take allocations for running totals.
     let own = [("__name__", name), ("__delta__", "false")];
@@ -54,23 +55,18 @@ pub fn pack(series: Series) -> Vec<Parcel> {
         })
         .collect();
 
-    let parcel_of = |part: Pprof| {
+    let body_of = |part: Pprof| {
         let sample = RawSample {
             raw_profile: gzipped(&part.encode_to_vec()),
-            id: random_id().to_string(),
+            // The id lets Pyroscope recognise a retry.
+            id: Uuid::new_v4().to_string(),
         };
         let series = vec![RawProfileSeries {
             labels: labels.clone(),
             samples: vec![sample],
         }];
-        Parcel {
-            file_name: String::new(),
-            body: PushRequest { series }.encode_to_vec(),
-        }
+        PushRequest { series }.encode_to_vec()
     };
     let columns = Column::for_store(values, series.metric());
-    parts_of(series, &columns)
-        .into_iter()
-        .map(parcel_of)
-        .collect()
+    encode_parts(series, &columns, body_of)
 }

@@ -19,11 +19,6 @@ use crate::sys::parallel::join;
 /// Readers parse a whole unit to answer for one address, so units are kept small.
 const FUNCTIONS_PER_UNIT: usize = 32;
 
-pub struct DebugSection {
-    pub name: &'static str,
-    pub bytes: Vec<u8>,
-}
-
 /// One part's share of a section.
 #[derive(Clone)]
 struct Piece {
@@ -48,7 +43,8 @@ impl RelocateWriter for Piece {
     }
 }
 
-pub fn sections(image: &Image) -> write::Result<Vec<DebugSection>> {
+/// The name and the bytes of each debug section that is not empty.
+pub fn sections(image: &Image) -> write::Result<Vec<(&'static str, Vec<u8>)>> {
     let units: Vec<_> = image.functions.raw.chunks(FUNCTIONS_PER_UNIT).collect();
     let middle = units.partition_point(|unit| span_of(unit).start < image.text_end / 2);
     let write_first = || write_part(&units[..middle], image.machine);
@@ -72,22 +68,12 @@ pub fn sections(image: &Image) -> write::Result<Vec<DebugSection>> {
             bytes.extend(rest.bytes.take());
         }
         if id == SectionId::DebugInfo {
-            let ranges = address_ranges(&bytes, &units);
-            linked.insert(
-                0,
-                DebugSection {
-                    name: ".debug_aranges",
-                    bytes: ranges,
-                },
-            );
+            linked.insert(0, (".debug_aranges", address_ranges(&bytes, &units)));
         }
-        linked.push(DebugSection {
-            name: id.name(),
-            bytes,
-        });
+        linked.push((id.name(), bytes));
         write::Result::Ok(())
     })?;
-    linked.retain(|section| !section.bytes.is_empty());
+    linked.retain(|(_, bytes)| !bytes.is_empty());
     Ok(linked)
 }
 

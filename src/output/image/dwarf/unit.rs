@@ -73,10 +73,7 @@ impl<'a, 'names> UnitBuilder<'a, 'names> {
             origins: FxHashMap::default(),
         };
         let root = builder.unit.root();
-        builder
-            .unit
-            .get_mut(root)
-            .set(DW_AT_name, AttributeValue::String(UNIT_NAME.to_vec()));
+        builder.set(root, DW_AT_name, AttributeValue::String(UNIT_NAME.to_vec()));
         builder.set_range(root, span);
         builder
     }
@@ -102,24 +99,22 @@ impl<'a, 'names> UnitBuilder<'a, 'names> {
 
     fn add_subprogram(&mut self, name: StringId) -> UnitEntryId {
         let id = self.unit.add(self.unit.root(), DW_TAG_subprogram);
-        let entry = self.unit.get_mut(id);
-        entry.set(DW_AT_name, AttributeValue::StringRef(name));
+        self.set(id, DW_AT_name, AttributeValue::StringRef(name));
         // Without this, GNU addr2line calls the innermost inlined method by the enclosing symbol's
         // name.
-        entry.set(DW_AT_linkage_name, AttributeValue::StringRef(name));
+        self.set(id, DW_AT_linkage_name, AttributeValue::StringRef(name));
         id
     }
 
+    fn set(&mut self, id: UnitEntryId, attribute: gimli::DwAt, value: AttributeValue) {
+        self.unit.get_mut(id).set(attribute, value);
+    }
+
     fn set_range(&mut self, id: UnitEntryId, range: &Range<u64>) {
-        let entry = self.unit.get_mut(id);
-        entry.set(
-            DW_AT_low_pc,
-            AttributeValue::Address(write::Address::Constant(range.start)),
-        );
-        entry.set(
-            DW_AT_high_pc,
-            AttributeValue::Udata(range.end - range.start),
-        );
+        let start = write::Address::Constant(range.start);
+        let size = range.end - range.start;
+        self.set(id, DW_AT_low_pc, AttributeValue::Address(start));
+        self.set(id, DW_AT_high_pc, AttributeValue::Udata(size));
     }
 
     fn set_ranges(&mut self, id: UnitEntryId, ranges: &[Range<u64>]) {
@@ -131,9 +126,7 @@ impl<'a, 'names> UnitBuilder<'a, 'names> {
             end: range.end - self.start,
         });
         let list = self.unit.ranges.add(RangeList(pairs.collect()));
-        self.unit
-            .get_mut(id)
-            .set(DW_AT_ranges, AttributeValue::RangeListRef(list));
+        self.set(id, DW_AT_ranges, AttributeValue::RangeListRef(list));
     }
 
     fn add_lines(&mut self, placed: &PlacedFunction<'a>) {
@@ -180,15 +173,16 @@ impl<'a, 'names> UnitBuilder<'a, 'names> {
         let origin = self.origin_of(body, call);
         let id = self.unit.add(parent, DW_TAG_inlined_subroutine);
         self.unit.get_mut(id).reserve(5);
-        self.unit
-            .get_mut(id)
-            .set(DW_AT_abstract_origin, AttributeValue::UnitRef(origin));
+        self.set(id, DW_AT_abstract_origin, AttributeValue::UnitRef(origin));
         // A file is worth naming only in a unit that has a line table.
         if call.key.line != 0 {
             let file = self.add_file(body.dump.methods.file(call.caller).as_bytes());
-            let entry = self.unit.get_mut(id);
-            entry.set(DW_AT_call_file, AttributeValue::FileIndex(Some(file)));
-            entry.set(DW_AT_call_line, AttributeValue::Udata(call.key.line.into()));
+            self.set(id, DW_AT_call_file, AttributeValue::FileIndex(Some(file)));
+            self.set(
+                id,
+                DW_AT_call_line,
+                AttributeValue::Udata(call.key.line.into()),
+            );
         }
         id
     }
@@ -209,9 +203,7 @@ impl<'a, 'names> UnitBuilder<'a, 'names> {
         let add_name = || strings.add(body.dump.methods.name(key.method, body.dump.style));
         let name = *of_methods.entry(key).or_insert_with(add_name);
         let origin = self.add_subprogram(name);
-        self.unit
-            .get_mut(origin)
-            .set(DW_AT_inline, AttributeValue::Inline(DW_INL_inlined));
+        self.set(origin, DW_AT_inline, AttributeValue::Inline(DW_INL_inlined));
         self.origins.insert(key, origin);
         origin
     }

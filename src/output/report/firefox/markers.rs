@@ -126,10 +126,7 @@ pub fn markers_of(view: &View) -> BTreeMap<Pid, Vec<Marker<'_>>> {
 fn samples_by_tier(view: &View) -> BTreeMap<(Pid, u32), [u64; TIERS.len()]> {
     let mut slices = BTreeMap::<_, [u64; TIERS.len()]>::new();
     for bin in &view.bins {
-        let mut kinds = view
-            .stacks
-            .ancestry(bin.stack)
-            .map(|node| view.frame_at(node).kind);
+        let mut kinds = view.frames_of(bin.stack).map(|frame| frame.kind);
         if let Some(tier) = kinds.find_map(|kind| TIERS.iter().position(|&tier| tier == kind)) {
             let slice = Timing::slice_of(bin.time, &view.span, SLICES);
             slices

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::{Result, ensure};
 
-use super::Judgement;
+use super::{Judgement, verdict_line};
 use crate::output::report::View;
 use crate::output::report::comparison::{spell_durations, spell_growth, spell_sides};
 use crate::output::report::methods::method_rows;
@@ -58,8 +58,7 @@ pub fn judge_growth(view: &View, limit: f64) -> Result<Judgement> {
     if let Some(durations) = spell_durations(view) {
         write!(reason, "; {durations}")?;
     }
-    let mut judgement = Judgement::new(!has_whole_grown, &reason);
-    judgement.passes = passes;
+    let mut text = verdict_line(!has_whole_grown, &reason);
     for method in methods.iter().take(MOST_METHODS) {
         let [before, after] = spell_sides(view, method.total);
         let reason = format!(
@@ -67,14 +66,11 @@ pub fn judge_growth(view: &View, limit: f64) -> Result<Judgement> {
             method.name,
             spell_growth(method.total)
         );
-        judgement.text += &Judgement::new(false, &reason).text;
+        text += &verdict_line(false, &reason);
     }
     if methods.len() > MOST_METHODS {
-        writeln!(
-            judgement.text,
-            "      and {} more methods",
-            methods.len() - MOST_METHODS
-        )?;
+        let rest = methods.len() - MOST_METHODS;
+        writeln!(text, "      and {rest} more methods")?;
     }
-    Ok(judgement)
+    Ok(Judgement { passes, text })
 }

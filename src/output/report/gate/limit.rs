@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::Judgement;
+use super::{Judgement, verdict_line};
 use crate::base::units::{parse_duration, parse_size};
 use crate::model::Unit;
 use crate::model::profile::Pattern;
@@ -67,10 +67,10 @@ impl Limit {
         };
         let relation = if passes { "within" } else { "over" };
         let amount = amounts::spell(weight, unit);
-        Ok(Judgement::new(
-            passes,
-            &format!("{pattern} has {share:.2}% ({amount}), {relation} its limit of {bound}"),
-        ))
+        let reason =
+            format!("{pattern} has {share:.2}% ({amount}), {relation} its limit of {bound}");
+        let text = verdict_line(passes, &reason);
+        Ok(Judgement { passes, text })
     }
 
     fn bound_in(&self, unit: Unit) -> Result<u64> {

@@ -24,14 +24,9 @@ pub struct Judgement {
     pub text: String,
 }
 
-impl Judgement {
-    fn new(passes: bool, reason: &str) -> Self {
-        let verdict = if passes { "ok  " } else { "FAIL" };
-        Self {
-            passes,
-            text: format!("{verdict}  {reason}\n"),
-        }
-    }
+/// One line of a verdict's text.
+fn verdict_line(passes: bool, reason: &str) -> String {
+    format!("{}  {reason}\n", if passes { "ok  " } else { "FAIL" })
 }
 
 /// Fails if a method could be in this profile and yet not show.

@@ -28,7 +28,7 @@ struct PageData<'a> {
     duration_ms: f64,
     buckets: u32,
     notes: Vec<&'a str>,
-    kinds: [PageKind; FrameKind::ALL.len()],
+    kinds: [Swatch; FrameKind::ALL.len()],
     functions: FunctionColumns<'a>,
     threads: Vec<&'a str>,
     frames: FrameColumns,
@@ -42,12 +42,6 @@ struct PageData<'a> {
 struct PageEvent<'a> {
     name: &'a str,
     unit: &'a str,
-}
-
-#[derive(Serialize)]
-struct PageKind {
-    label: &'static str,
-    color: String,
 }
 
 #[derive(Serialize)]
@@ -114,6 +108,8 @@ pub fn write_data(view: &View, out: &mut impl Write) -> io::Result<()> {
     let bins = bins_of_events.iter().copied().flatten();
     let stacks = StackColumns::new(view.stacks.nodes(), bins.map(|bin| bin.stack));
 
+    let functions = view.functions.iter();
+    let (name, file) = functions.map(|each| (&*each.name, &*each.file)).unzip();
     let duration = view.duration();
     let data = PageData {
         title: &view.title,
@@ -124,19 +120,8 @@ pub fn write_data(view: &View, out: &mut impl Write) -> io::Result<()> {
         duration_ms: duration.as_nanos() as f64 / 1e6,
         buckets: if duration.is_zero() { 0 } else { TIME_SLICES },
         notes: view.warnings.iter().collect(),
-        kinds: FrameKind::ALL.map(page_kind),
-        functions: FunctionColumns {
-            name: view
-                .functions
-                .iter()
-                .map(|function| &*function.name)
-                .collect(),
-            file: view
-                .functions
-                .iter()
-                .map(|function| &*function.file)
-                .collect(),
-        },
+        kinds: FrameKind::ALL.map(Swatch::of),
+        functions: FunctionColumns { name, file },
         threads: view.threads.iter().map(|thread| &*thread.name).collect(),
         frames: frame_columns(view),
         samples: sample_columns(view, &bins_of_events, &stacks),
@@ -145,14 +130,6 @@ pub fn write_data(view: &View, out: &mut impl Write) -> io::Result<()> {
         jit: view.jit.as_ref().map(|account| JitData::of(view, account)),
     };
     Ok(data.serialize(&mut serde_json::Serializer::with_formatter(out, ScriptSafe))?)
-}
-
-fn page_kind(kind: FrameKind) -> PageKind {
-    let swatch = Swatch::of(kind);
-    PageKind {
-        label: swatch.label,
-        color: swatch.colour.to_string(),
-    }
 }
 
 /// The page refers to a row by its position.

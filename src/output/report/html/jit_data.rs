@@ -1,5 +1,7 @@
 //! What the page shows of the JVM's compilers and collector. `jit-data.js` describes its shape.
 
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 
 use super::data::TIME_SLICES;
@@ -149,17 +151,13 @@ fn page_compilation(compilation: &Compilation, origin: Time) -> PageCompilation 
 }
 
 fn page_listing(listing: &Listing, origin: Time) -> PageListing<'_> {
-    let mut positions = Vec::new();
-    let mut known = rustc_hash::FxHashMap::default();
+    let mut positions = IndexSet::<_, FxBuildHasher>::default();
     let mut scopes = Vec::new();
     for scope in &listing.scopes {
         let mut frames = Vec::new();
         for frame in scope {
             let position = (&*frame.method, &*frame.file, frame.line);
-            frames.push(*known.entry(position).or_insert_with(|| {
-                positions.push(position);
-                positions.len() - 1
-            }));
+            frames.push(positions.insert_full(position).0);
         }
         scopes.push(frames);
     }
@@ -178,7 +176,7 @@ fn page_listing(listing: &Listing, origin: Time) -> PageListing<'_> {
     PageListing {
         method: &listing.method,
         compilation: page_compilation(&listing.compilation, origin),
-        positions,
+        positions: positions.into_iter().collect(),
         scopes,
         rows: rows.collect(),
     }

@@ -11,20 +11,15 @@ use std::io::{self, Write};
 pub use self::data::TIME_SLICES;
 use super::View;
 
-/// The source of one JavaScript module.
-struct PageScript {
-    file_name: &'static str,
-    source: &'static str,
-}
-
 macro_rules! embed {
     ($($file_name:literal),* $(,)?) => {
-        [$(PageScript { file_name: $file_name, source: include_str!($file_name) }),*]
+        [$(($file_name, include_str!($file_name))),*]
     };
 }
 
-/// The order does not matter, since the browser follows the imports from `main.js`.
-const SCRIPTS: &[PageScript] = &embed![
+/// Each module's file name and source. The browser follows the imports from `main.js`, so the
+/// sequence does not matter.
+const SCRIPTS: &[(&str, &str)] = &embed![
     "actions.js",
     "box-columns.js",
     "call-tree.js",
@@ -95,10 +90,10 @@ fn copy_until<'a>(
 /// such as `page/dom.js`, to a `data:` URL that holds the module's source.
 fn write_import_map(out: &mut impl Write) -> io::Result<()> {
     let mut imports = serde_json::Map::new();
-    for script in SCRIPTS {
-        let name = format!("page/{}", script.file_name);
+    for (file_name, source) in SCRIPTS {
+        let name = format!("page/{file_name}");
         // Without this comment, a stack trace would name the module by its whole URL.
-        let source = format!("{}//# sourceURL={name}", script.source);
+        let source = format!("{source}//# sourceURL={name}");
         imports.insert(name, data_url(&source).into());
     }
     serde_json::to_writer_pretty(out, &serde_json::json!({ "imports": imports }))?;
@@ -136,10 +131,7 @@ mod tests {
             .map(|entry| entry.unwrap().file_name().into_string().unwrap())
             .filter(|name| name.ends_with(".js"))
             .collect();
-        let embedded: BTreeSet<_> = SCRIPTS
-            .iter()
-            .map(|script| script.file_name.to_owned())
-            .collect();
+        let embedded: BTreeSet<_> = SCRIPTS.iter().map(|&(name, _)| name.to_owned()).collect();
         assert_eq!(embedded, present);
     }
 

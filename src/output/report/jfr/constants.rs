@@ -6,12 +6,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::method_parts::{MethodParts, class_name_of_label};
 use crate::formats::jfr::vocabulary::{
-    CLASS, FRAME_TYPE, FRAME_TYPES, METHOD, PACKAGE, RARE_KINDS, STACK_TRACE, STATE_OF_CPU_SAMPLE,
-    SYMBOL, THREAD, THREAD_STATE, UNKNOWN_STATE, state_name,
+    CLASS, FRAME_TYPE, FRAME_TYPES, METHOD, PACKAGE, RARE_KINDS, STACK_TRACE, SYMBOL, THREAD,
+    THREAD_STATE,
 };
 use crate::formats::jfr::{Encoder, Schema};
 use crate::model::profile::{NodeId, Profile, ThreadNumber};
-use crate::model::{Cut, FrameId, FrameKind, SymbolId, Task, ThreadState};
+use crate::model::{Cut, FrameId, FrameKind, SymbolId, Task};
 
 /// The id that refers to nothing.
 pub const NONE: u64 = 0;
@@ -141,18 +141,7 @@ impl<'a> Constants<'a> {
         })
     }
 
-    pub fn state_of_cpu_sample(&mut self) -> u64 {
-        self.states.id_of(STATE_OF_CPU_SAMPLE, |fields| {
-            fields.text(STATE_OF_CPU_SAMPLE);
-        })
-    }
-
-    /// That of a wall-clock sample with this label.
-    pub fn state(&mut self, label: &str) -> u64 {
-        let state = ThreadState::ALL
-            .into_iter()
-            .find(|state| state.name() == label);
-        let name = state.map_or(UNKNOWN_STATE, state_name);
+    pub fn state(&mut self, name: &'static str) -> u64 {
         self.states.id_of(name, |fields| fields.text(name))
     }
 
@@ -274,17 +263,12 @@ impl<'a> Constants<'a> {
     }
 
     pub fn write(self, schema: &Schema, out: &mut Encoder) {
-        let mut frame_types = Encoder::default();
+        let mut frame_types = Pool::default();
         for (id, (description, _)) in (0..).zip(FRAME_TYPES) {
-            frame_types.number(id);
-            frame_types.text(description);
+            frame_types.id_or(id, id, |fields| fields.text(description));
         }
         let mut pools = vec![
-            FinishedPool {
-                name: FRAME_TYPE,
-                size: FRAME_TYPES.len(),
-                encoded: frame_types,
-            },
+            frame_types.finish(FRAME_TYPE),
             self.states.finish(THREAD_STATE),
             self.threads.finish(THREAD),
             self.stacks.finish(STACK_TRACE),

@@ -13,12 +13,13 @@ use repeats::Repetition;
 use crate::base::table::Table;
 use crate::formats::jfr::vocabulary::{
     ACTIVE_SETTING, ALLOCATION_SAMPLE, EXECUTION_SAMPLE, LIVE_OBJECT, MONITOR_ENTER, OWN_AMOUNT,
-    OWN_METHOD, OWN_METRIC, OWN_STRETCH, OWN_THREAD, OWN_WARNING, THREAD_PARK, WALL_CLOCK_SAMPLE,
+    OWN_METHOD, OWN_METRIC, OWN_STRETCH, OWN_THREAD, OWN_WARNING, STATE_OF_CPU_SAMPLE, THREAD_PARK,
+    UNKNOWN_STATE, WALL_CLOCK_SAMPLE, state_name,
 };
-use crate::formats::jfr::{ChunkWriter, Schema, TypeId, written_types};
+use crate::formats::jfr::{ChunkWriter, Encoder, Schema, TypeId, written_types};
 use crate::hotspot::locks::lock_behind;
 use crate::model::profile::{Amount, Bin, Coverage, NodeId, Profile};
-use crate::model::{FrameKind, JavaMetric, MetricId, Unit};
+use crate::model::{FrameKind, JavaMetric, MetricId, ThreadState, Unit};
 
 /// The value of a time that is not known.
 const NO_TIME: u64 = i64::MIN as u64;
@@ -110,19 +111,15 @@ impl<'a> EventWriter<'a> {
         if metric.java == Some(JavaMetric::Lock) {
             event_types.push(self.park_type);
         }
+        let is_cpu_time = metric.is_cpu_time.into();
+        let texts = [
+            &*metric.name,
+            metric.unit.stored_name(),
+            metric.reach.stored_name(),
+        ];
         for event_type in event_types {
-            self.chunk
-                .add_event(self.schema.id_of(OWN_METRIC), |fields| {
-                    fields.numbers(&[
-                        0,
-                        event_type.0,
-                        interval.unwrap_or(NO_TIME),
-                        metric.is_cpu_time.into(),
-                    ]);
-                    fields.text(&metric.name);
-                    fields.text(metric.unit.stored_name());
-                    fields.text(metric.reach.stored_name());
-                });
+            let numbers = [0, event_type.0, interval.unwrap_or(NO_TIME), is_cpu_time];
+            self.write_event(self.schema.id_of(OWN_METRIC), &numbers, &texts);
         }
 
         // The tools that read async-profiler's files go by these settings.
@@ -149,12 +146,16 @@ impl<'a> EventWriter<'a> {
     }
 
     fn write_setting(&mut self, name: &str, value: &str) {
-        self.chunk
-            .add_event(self.schema.id_of(ACTIVE_SETTING), |fields| {
-                fields.numbers(&[0, self.schema.id_of(EXECUTION_SAMPLE).0]);
-                fields.text(name);
-                fields.text(value);
-            });
+        let numbers = [0, self.schema.id_of(EXECUTION_SAMPLE).0];
+        self.write_event(self.schema.id_of(ACTIVE_SETTING), &numbers, &[name, value]);
+    }
+
+    /// Writes an event whose numeric fields all come before its strings.
+    fn write_event(&mut self, event_type: TypeId, numbers: &[u64], texts: &[&str]) {
+        self.chunk.add_event(event_type, |fields| {
+            fields.numbers(numbers);
+            texts.iter().for_each(|text| fields.text(text));
+        });
     }
 
     fn write_bin(&mut self, bin: &Bin, event_type: TypeId) {
@@ -169,8 +170,8 @@ impl<'a> EventWriter<'a> {
         let (label, leaf) = self.split_off_label(bin.key.stack);
         let stack = leaf.map_or(NONE, |leaf| self.constants.stack(leaf));
         let subject = match metric.java {
-            None => self.constants.state_of_cpu_sample(),
-            Some(JavaMetric::Wall) => self.constants.state(label),
+            None => self.constants.state(STATE_OF_CPU_SAMPLE),
+            Some(JavaMetric::Wall) => self.constants.state(state_of_label(label)),
             Some(_) => self.constants.class_of_label(label),
         };
         let nanoseconds = weight.saturating_mul(1000);
@@ -180,47 +181,32 @@ impl<'a> EventWriter<'a> {
         let needs_amounts = !(metric.unit == Unit::Samples && events == weight);
         let is_park = metric.java == Some(JavaMetric::Lock)
             && lock_behind(&label.replace('.', "/")).is_some();
+        let event_type = if is_park { self.park_type } else { event_type };
         // The first event has all of the amount, and its repeats have none.
         let mut amount = [time, samples, weight, thousandths];
         for (start, duration) in waits_before(time, nanoseconds, events) {
             if needs_amounts {
-                self.write_numbers(self.amount_type, &std::mem::take(&mut amount));
+                self.write_event(self.amount_type, &std::mem::take(&mut amount), &[]);
             }
-            let (event_type, fields): (_, &[u64]) = match metric.java {
-                None => (event_type, &[time, thread, stack, subject]),
-                Some(JavaMetric::Wall) => (
-                    event_type,
-                    &[
-                        time,
-                        thread,
-                        stack,
-                        subject,
-                        wall_intervals(nanoseconds),
-                        nanoseconds,
-                    ],
-                ),
-                Some(JavaMetric::Alloc) => (event_type, &[time, thread, stack, subject, weight]),
-                Some(JavaMetric::Live) => {
-                    (event_type, &[time, thread, stack, subject, weight, time])
-                }
-                Some(JavaMetric::Lock) if is_park => (
-                    self.park_type,
-                    &[
-                        start, duration, thread, stack, subject, NO_TIME, NO_TIME, NONE,
-                    ],
-                ),
-                Some(JavaMetric::Lock) => (
-                    event_type,
-                    &[start, duration, thread, stack, subject, NONE, NONE],
-                ),
+            let fields: &[u64] = match metric.java {
+                None => &[time, thread, stack, subject],
+                Some(JavaMetric::Wall) => &[
+                    time,
+                    thread,
+                    stack,
+                    subject,
+                    wall_intervals(nanoseconds),
+                    nanoseconds,
+                ],
+                Some(JavaMetric::Alloc) => &[time, thread, stack, subject, weight],
+                Some(JavaMetric::Live) => &[time, thread, stack, subject, weight, time],
+                Some(JavaMetric::Lock) if is_park => &[
+                    start, duration, thread, stack, subject, NO_TIME, NO_TIME, NONE,
+                ],
+                Some(JavaMetric::Lock) => &[start, duration, thread, stack, subject, NONE, NONE],
             };
-            self.write_numbers(event_type, fields);
+            self.write_event(event_type, fields, &[]);
         }
-    }
-
-    fn write_numbers(&mut self, event_type: TypeId, numbers: &[u64]) {
-        self.chunk
-            .add_event(event_type, |fields| fields.numbers(numbers));
     }
 
     /// The label in which a stack ends, or an empty one, and the leaf of the rest.
@@ -234,43 +220,36 @@ impl<'a> EventWriter<'a> {
         }
     }
 
-    fn finish(self, out: &mut dyn Write) -> io::Result<()> {
-        let Self {
-            profile,
-            schema,
-            mut chunk,
-            constants,
-            ..
-        } = self;
-        let method_type = schema.id_of(OWN_METHOD);
-        for note in &constants.notes {
-            chunk.add_event(method_type, |fields| {
-                fields.numbers(&[0, note.method]);
-                fields.text(note.source_file);
-                fields.text(note.rare_kind);
-                fields.text(note.module);
-            });
+    fn finish(mut self, out: &mut dyn Write) -> io::Result<()> {
+        let profile = self.profile;
+        let method_type = self.schema.id_of(OWN_METHOD);
+        for note in std::mem::take(&mut self.constants.notes) {
+            let texts = [note.source_file, note.rare_kind, note.module];
+            self.write_event(method_type, &[0, note.method], &texts);
         }
-        for &(thread, task) in &constants.tasks {
-            chunk.add_event(schema.id_of(OWN_THREAD), |fields| {
-                fields.numbers(&[0, thread, task.pid.0.into(), task.tid.0.into()]);
-            });
+        for (thread, task) in std::mem::take(&mut self.constants.tasks) {
+            let numbers = [0, thread, task.pid.0.into(), task.tid.0.into()];
+            self.write_event(self.schema.id_of(OWN_THREAD), &numbers, &[]);
         }
         if let Coverage::Stretch(duration) = profile.coverage {
-            chunk.add_event(schema.id_of(OWN_STRETCH), |fields| {
-                fields.numbers(&[0, duration.as_nanos() as u64]);
-            });
+            let numbers = [0, duration.as_nanos() as u64];
+            self.write_event(self.schema.id_of(OWN_STRETCH), &numbers, &[]);
         }
         for warning in profile.warnings.iter() {
-            chunk.add_event(schema.id_of(OWN_WARNING), |fields| {
-                fields.number(0);
-                fields.text(warning);
-            });
+            self.write_event(self.schema.id_of(OWN_WARNING), &[0], &[warning]);
         }
         let origin = profile.origin_date.unwrap_or_default();
         let span = profile.span.start + origin..profile.span.end + origin;
-        chunk.finish(span, |pools| constants.write(schema, pools), out)
+        let write_pools = |pools: &mut Encoder| self.constants.write(self.schema, pools);
+        self.chunk.finish(span, write_pools, out)
     }
+}
+
+/// JFR's name for the thread state in a wall-clock sample's label frame.
+fn state_of_label(label: &str) -> &'static str {
+    let mut states = ThreadState::ALL.into_iter();
+    let state = states.find(|state| state.name() == label);
+    state.map_or(UNKNOWN_STATE, state_name)
 }
 
 fn wall_intervals(nanoseconds: u64) -> u64 {

@@ -13,29 +13,24 @@ use messages::{
     Value,
 };
 use prost::Message;
+use uuid::Uuid;
 
-use super::parts::parts_of;
+use super::gzipped;
+use super::parts::encode_parts;
 use super::series::Series;
-use super::{Parcel, gzipped, random_id};
 use crate::formats::pprof::{self, Pprof};
 use crate::output::pprof::Column;
 use crate::output::store::JvmLabels;
 
 /// Each body is gzipped.
-pub fn pack(series: Series) -> Vec<Parcel> {
+pub fn pack(series: Series) -> Vec<Vec<u8>> {
     let columns = match series.event.java {
         // This is what OpenTelemetry's own profiler sends for CPU time.
         None => vec![Column::weight("samples", "count")],
         Some(_) => Column::for_store(series.event.pprof, series.metric()),
     };
-    let parcel_of = |part| Parcel {
-        file_name: String::new(),
-        body: gzipped(&request_of(part, &series.period.labels).encode_to_vec()),
-    };
-    parts_of(series, &columns)
-        .into_iter()
-        .map(parcel_of)
-        .collect()
+    let body_of = |part| gzipped(&request_of(part, &series.period.labels).encode_to_vec());
+    encode_parts(series, &columns, body_of)
 }
 
 fn request_of(part: Pprof, labels: &JvmLabels) -> ExportRequest {
@@ -86,7 +81,8 @@ fn profile_of(part: &Pprof, column: usize) -> Profile {
         duration_nano: part.duration_nanos,
         period_type: part.period_type,
         period: part.period,
-        profile_id: random_id().into_bytes().into(),
+        // The id lets a store recognise a retry.
+        profile_id: Uuid::new_v4().into_bytes().into(),
     }
 }
 
