@@ -89,7 +89,7 @@ impl<'a> PprofWriter<'a> {
         }
     }
 
-    /// Adds the frame to the pprof's tables, the first time that it is asked for.
+    /// Adds the frame to the pprof's tables, the first time that it is needed.
     pub fn location(&mut self, frame: FrameId) -> u64 {
         *self.locations[frame].get_or_insert_with(|| self.builder.location(self.frames[frame]))
     }

@@ -19,18 +19,18 @@ use crate::formats::perfdata::{
 };
 use crate::model::{ChainKind, Change, MappedFile, Sample, SourceInfo, Task, loss_warning};
 
-/// perf takes a record for out of order if it is later than a whole round. A wall-clock sample can
-/// be as late as the time between two looks at its thread, which is seconds among thousands.
+/// perf rejects a record as unsorted if it comes more than a round late. A wall-clock sample can be
+/// as late as the time between two polls of its thread: seconds, with thousands of threads.
 const PERF_ROUND: Duration = Duration::from_secs(10);
 
-/// A process announces its dump by mapping it. We do not keep where, and say that it is here.
+/// A process announces its dump by mapping it. We keep no address, and record this one.
 const DUMP_MAPPING: Range<Address> = Address(0x1000)..Address(0x2000);
 
 pub struct RecordingFile {
     records: RecordMaker,
     /// For each event, the period of a sample that weighs 1.
     unit_periods: Vec<u64>,
-    /// For the path that a process has for its dump, the one at which stock perf will find that.
+    /// From a dump's path as its process sees it, to the path at which stock perf will find it.
     pub dump_paths: FxHashMap<(Pid, PathBuf), PathBuf>,
     /// The time of the latest record.
     written_until: Time,
@@ -39,7 +39,7 @@ pub struct RecordingFile {
     /// From the first sample to just after the last.
     samples: Range<Time>,
     lost: u64,
-    /// The chain of the current sample. It is a field so that its memory is reused.
+    /// The chain of the current sample. The buffer is a field so that its memory is reused.
     chain: Vec<Address>,
 }
 
@@ -75,8 +75,8 @@ impl RecordingFile {
         })
     }
 
-    /// `sampled` is the time in which the samplers ran. Returns what a reader of the file will learn
-    /// from it beforehand.
+    /// `sampled` is the time in which the samplers ran. Returns the source info and the warnings
+    /// that reading the file back would give.
     pub fn finish(&mut self, sampled: Range<Time>) -> io::Result<(SourceInfo, Warnings)> {
         let system = uname()?;
         let architecture = system.machine().to_string_lossy();
@@ -163,7 +163,7 @@ impl Sink for RecordingFile {
         self.records.lost(count, self.written_until)
     }
 
-    /// From now on, the file opens with all that has been written, even if we never finish it.
+    /// Checkpoints the file, so that all written so far can be read even if we never finish it.
     fn end_round(&mut self, _map: &CodeMap, _limit: Time) -> io::Result<()> {
         if self.written_until.since(self.round_start) >= PERF_ROUND {
             self.round_start = self.written_until;

@@ -1,5 +1,5 @@
-//! The ELF container. This is the only place that uses `object`'s writer, whose interface changes
-//! often.
+//! The ELF container. This file is the only place that uses `object`'s writer, whose interface
+//! changes often.
 
 use std::io::{self, Write};
 
@@ -22,7 +22,7 @@ struct ElfSection {
     offset: u64,
     size: u64,
     alignment: u64,
-    /// That of `.text` is empty, since it is written from the functions.
+    /// Empty for `.text`, which is written straight from the functions.
     data: Vec<u8>,
 }
 
@@ -173,7 +173,7 @@ struct Reserved {
     function_names: Vec<StringId>,
 }
 
-/// The writer wants to hear of every part, in file order, before it writes any.
+/// `object`'s writer needs room reserved for every part, in file order, before it writes any.
 fn reserve<'a>(
     image: &'a Image,
     layout: &ElfLayout,

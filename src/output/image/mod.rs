@@ -17,7 +17,7 @@ use crate::base::machine::Machine;
 use crate::base::table::{Table, table_id};
 use crate::model::FrameKind;
 
-/// The ELF headers and the build-id lie before this.
+/// The ELF headers and the build-id lie before this offset.
 const TEXT_START: u64 = 0x200;
 const FUNCTION_ALIGNMENT: u64 = 16;
 const STAND_IN_SIZE: u64 = 4;
@@ -27,9 +27,9 @@ table_id!(ImageFunctionId);
 pub struct ImageFunction<'a> {
     pub name: Cow<'a, str>,
     pub kind: FrameKind,
-    /// A method that appears only inlined or interpreted has none.
+    /// `None` for a method that appears only inlined or interpreted.
     pub body: Option<Body<'a>>,
-    /// Each of these gets a few bytes after the code, so that a call chain can name it.
+    /// Each stand-in gets a few bytes after the code, so that a call chain can name it.
     pub stand_ins: Vec<SourceLine<'a>>,
 }
 
@@ -151,7 +151,7 @@ impl<'a> Image<'a> {
         self.functions[function].offset
     }
 
-    /// This lies inside the stand-in even when a tool looks one byte before it.
+    /// An offset that is inside the stand-in even if a tool subtracts 1, as from a return address.
     pub fn offset_in(&self, stand_in: StandIn) -> u64 {
         let placed = &self.functions[stand_in.function];
         placed.offset + placed.function.stand_in_offset(stand_in.position as usize) + 1

@@ -65,7 +65,7 @@ impl<'a> ProcessImage<'a> {
         STAND_IN_BASE + self.image.offset_in(stand_in)
     }
 
-    /// Where times are equal, the later one hides the earlier.
+    /// The image's mappings. Of two with equal times, the later in the list hides the earlier.
     pub fn mappings(&self, job: &InjectJob) -> Vec<DatedMapping<'_>> {
         let process = job.map.processes.get(self.process);
         let whole_image = MmapRecord {
@@ -111,7 +111,7 @@ impl<'a> ProcessImage<'a> {
     }
 }
 
-/// Someone else's folder could change under us, and they could swap the image.
+/// The dump's folder, if we own it. Another owner could swap the image.
 fn own_folder_of_dump(map: &CodeMap, process: ProcessId) -> Option<PathBuf> {
     let mut provenances = map.dumps().map(|known| &known.provenance);
     let dump = provenances.find(|dump| dump.process == process && dump.has_lasting_folder)?;

@@ -10,7 +10,7 @@ use crate::model::Sample;
 
 pub struct InjectSettings {
     pub paths: SearchPaths,
-    /// Inlined methods get frames of their own in call chains.
+    /// Whether inlined methods get frames of their own in call chains.
     pub inlines: bool,
     pub writes_images: bool,
     /// For images that cannot go beside their dump.
@@ -22,7 +22,7 @@ pub struct InjectJob<'a> {
     pub map: &'a CodeMap,
     deferred_chains: &'a DeferredChains,
     pub settings: &'a InjectSettings,
-    /// Copies of the stack become call chains. Only our agent's dumps allow that.
+    /// Whether stack copies become call chains. Only our agent's dumps allow that.
     pub unwinds: bool,
 }
 
@@ -111,12 +111,12 @@ impl<'a> InjectJob<'a> {
     }
 }
 
-/// perf knows nothing of unloading, and would go on showing the last name that it had for such a
-/// site.
+/// Whether a site's code has been unloaded, or its name is otherwise out of date. perf knows
+/// nothing of unloading, and would go on showing the last name that it had.
 pub fn is_stale(site: Site) -> bool {
     match site {
-        Site::At(Place::Anonymous(gap)) => {
-            !matches!(gap, UnnamedReason::NoDump | UnnamedReason::NotInDump)
+        Site::At(Place::Anonymous(reason)) => {
+            !matches!(reason, UnnamedReason::NoDump | UnnamedReason::NotInDump)
         }
         _ => false,
     }

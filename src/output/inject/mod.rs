@@ -1,8 +1,8 @@
 //! Rewriting a recording so that stock perf can name generated code: one image for each process,
 //! holding only the code that was sampled.
 //!
-//! It is the one user of the code map that works on perf's own records, since it must write them
-//! out again in their order. So it fills the map first, and retires nothing.
+//! `inject` alone works on perf's own records, since it must write them out again in the same
+//! sequence. So it fills the code map first, and retires no code.
 
 mod images;
 mod job;

@@ -33,7 +33,7 @@ enum Subject<'a> {
 
 pub struct CodeUse {
     pub function: ImageFunctionId,
-    /// The time of the earliest sample that touched it.
+    /// The time of the earliest sample that touched the code.
     pub first: Time,
 }
 
@@ -94,7 +94,7 @@ impl<'a> ImagePlan<'a> {
         self.replacements.insert(site, start..self.stand_ins.len());
     }
 
-    /// Leaf first. Empty if the site stays as it is.
+    /// The stand-ins that replace a site, leaf first. Empty if the site stays as it is.
     pub fn stand_ins_for(&self, site: Site) -> &[StandIn] {
         self.replacements
             .get(&site)

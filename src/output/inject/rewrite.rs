@@ -27,8 +27,8 @@ struct Rewriter<'a> {
     job: &'a InjectJob<'a>,
     images: &'a ProcessImages<'a>,
     unwinder: Unwinder,
-    /// Otherwise they are all copied as they are.
-    looks_at_samples: bool,
+    /// Whether samples are parsed. If not, they are all copied unchanged.
+    parses_samples: bool,
     out: RecordOutput,
     /// Our mappings that are still to be written, the earliest last.
     pending: Vec<DatedMapping<'a>>,
@@ -36,12 +36,12 @@ struct Rewriter<'a> {
     mapped: FxHashMap<Pid, RangeSet<Address>>,
     /// The most frames that a rewritten chain has had.
     deepest: usize,
-    /// These two are the current sample's, and are kept for their memory.
+    /// The current sample's steps and chain. They are fields so that their memory is reused.
     steps: Vec<Step>,
     chain: Vec<Address>,
 }
 
-/// Where records go, and the room in which we make our own.
+/// Where records go, and the buffer in which we build our own.
 struct RecordOutput {
     writer: PerfWriter,
     events: EventAttrs,
@@ -76,7 +76,7 @@ pub fn rewrite(
         job,
         images,
         unwinder,
-        looks_at_samples: has_stale_sites || job.uses_stand_ins(),
+        parses_samples: has_stale_sites || job.uses_stand_ins(),
         out: RecordOutput::start(job, &features, output).context(CANNOT_WRITE)?,
         pending,
         mapped,
@@ -103,7 +103,7 @@ impl RecordOutput {
             events.drop_stack_copies();
         }
         let writer = match output {
-            // Its features are among its records, and are copied with them.
+            // A piped recording's features are among its records, and are copied with them.
             _ if job.recording.is_pipe => {
                 PerfWriter::pipe(output.file(), &events, &Features::default())
             }
@@ -135,14 +135,14 @@ impl RecordOutput {
 
 impl Rewriter<'_> {
     fn write_record(&mut self, record: &PerfRecord) -> Result<()> {
-        // Just before the first record that is no earlier, a mapping leaves perf's rounds as
-        // sortable as they were.
+        // Each mapping goes just before the first record that is no earlier, so that perf can still
+        // sort the records round by round.
         match self.job.recording.events.time_of(record) {
             Some(time) => self.write_mappings_until(time)?,
             None if record.is_sample() => self.write_mappings_until(Time::NEVER)?,
             None => {}
         }
-        if record.is_sample() && self.looks_at_samples {
+        if record.is_sample() && self.parses_samples {
             self.write_sample(record)
         } else if let Some(Sideband::Mmap(mapping)) = Sideband::parse(record) {
             self.write_own_mapping(record, &mapping)
@@ -162,7 +162,7 @@ impl Rewriter<'_> {
         Ok(())
     }
 
-    /// For a mapping that the process itself made.
+    /// Copies, redirects or drops a mapping that the process itself made.
     fn write_own_mapping(&mut self, record: &PerfRecord, mapping: &MmapRecord) -> Result<()> {
         if self.announces_used_dump(mapping) || self.would_hide_code(mapping) {
             return Ok(());
@@ -189,7 +189,7 @@ impl Rewriter<'_> {
         })
     }
 
-    /// The kernel reports the whole region again whenever a code cache grows.
+    /// The kernel records the whole region again whenever a code cache grows.
     fn would_hide_code(&self, mapping: &MmapRecord) -> bool {
         let range = mapping.range();
         mapping.is_anonymous()
@@ -227,7 +227,7 @@ impl Rewriter<'_> {
             .max(self.chain.len() + sample.kernel_chain.len());
         let was_unwound = self.job.event_of(&sample).stack_copy_size().is_some();
         stored.rewrite(&self.chain, !was_unwound, &mut self.out.made);
-        // A sample that the JVM has told of has no address, and perf lists it by that.
+        // A sample whose stack came from the JVM has no address, but perf lists samples by address.
         if sample.is_unwound()
             && is_code(stored.ip)
             && let Some(&leaf) = self.chain.first()
@@ -265,7 +265,7 @@ impl Rewriter<'_> {
         }
     }
 
-    /// Maps one nameless byte over each address for which perf would show a name that is over.
+    /// Maps one nameless byte over each address for which perf would show a stale name.
     fn hide_stale_names(&mut self, sample: &Sample) -> Result<()> {
         for step in self.steps.iter().filter(|step| is_stale(step.site)) {
             let hole = anonymous_mapping(sample.task.pid, step.address, 1);

@@ -17,7 +17,7 @@ impl Summary {
     pub fn count(&mut self, place: Place) {
         match place {
             Place::Code { .. } => self.named += 1,
-            Place::Anonymous(gap) => *self.unnamed.entry(gap).or_default() += 1,
+            Place::Anonymous(reason) => *self.unnamed.entry(reason).or_default() += 1,
             Place::File { .. } | Place::Unmapped => self.elsewhere += 1,
         }
     }
@@ -25,8 +25,8 @@ impl Summary {
     pub fn add(&mut self, other: Self) {
         self.named += other.named;
         self.elsewhere += other.elsewhere;
-        for (gap, count) in other.unnamed {
-            *self.unnamed.entry(gap).or_default() += count;
+        for (reason, count) in other.unnamed {
+            *self.unnamed.entry(reason).or_default() += count;
         }
     }
 }
@@ -43,7 +43,7 @@ impl fmt::Display for Summary {
             let reasons: Vec<_> = self
                 .unnamed
                 .iter()
-                .map(|(gap, count)| format!("{count} {}", gap.reason()))
+                .map(|(unnamed, count)| format!("{count} {}", unnamed.reason()))
                 .collect();
             write!(formatter, " ({})", reasons.join(", "))?;
         }

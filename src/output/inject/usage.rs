@@ -1,4 +1,4 @@
-//! The pass that finds out which code the samples use. Two threads each walk half of the samples.
+//! The pass that finds out which code the samples use. Two threads each scan half of the samples.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ use crate::model::Sample;
 use crate::sys::parallel::join;
 
 /// How many samples in a row go to one thread. Neighbouring samples share most of their frames.
-const TURN: u64 = 512;
+const BATCH_SIZE: u64 = 512;
 
 pub struct Usage<'a> {
     pub plans: BTreeMap<ProcessId, ImagePlan<'a>>,
@@ -45,13 +45,13 @@ struct SiteInImage {
 
 pub fn find<'a>(job: &InjectJob<'a>, unwinder: &mut Unwinder) -> Result<Usage<'a>> {
     let (even, odd) = join(
-        || Half::new(job, unwinder).walk(0),
-        || Half::new(job, &mut Unwinder::default()).walk(1),
+        || HalfScan::new(job, unwinder).scan(0),
+        || HalfScan::new(job, &mut Unwinder::default()).scan(1),
     );
     let (mut all, odd) = (even?, odd?);
     all.needs.extend(odd.needs);
     all.summary.add(odd.summary);
-    // An image is then the same whichever thread found what.
+    // Sorting makes an image independent of which thread found what.
     all.needs.sort_by_key(|need| need.sample);
 
     let mut plans = BTreeMap::<ProcessId, ImagePlan>::new();
@@ -78,14 +78,14 @@ pub fn find<'a>(job: &InjectJob<'a>, unwinder: &mut Unwinder) -> Result<Usage<'a
 
 #[derive(Default)]
 struct Findings {
-    /// What was new, or was needed earlier than was known.
+    /// Each need that was new, or had an earlier time than was known.
     needs: Vec<Need>,
     summary: Summary,
     has_stale_sites: bool,
 }
 
-/// One thread's walk over its half of the samples.
-struct Half<'a> {
+/// One thread's scan over its half of the samples.
+struct HalfScan<'a> {
     job: &'a InjectJob<'a>,
     unwinder: &'a mut Unwinder,
     findings: Findings,
@@ -96,7 +96,7 @@ struct Half<'a> {
     position: u64,
 }
 
-impl<'a> Half<'a> {
+impl<'a> HalfScan<'a> {
     fn new(job: &'a InjectJob<'a>, unwinder: &'a mut Unwinder) -> Self {
         Self {
             job,
@@ -108,12 +108,12 @@ impl<'a> Half<'a> {
         }
     }
 
-    fn walk(mut self, parity: u64) -> Result<Findings> {
+    fn scan(mut self, parity: u64) -> Result<Findings> {
         let recording = self.job.recording;
         let mut steps = Vec::new();
         recording.visit_records(|record| {
             if record.is_sample() {
-                if self.position / TURN % 2 == parity {
+                if self.position / BATCH_SIZE % 2 == parity {
                     self.add(&self.job.sample_of(&recording.sample(record)?), &mut steps);
                 }
                 self.position += 1;

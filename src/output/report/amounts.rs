@@ -5,12 +5,12 @@ use std::time::Duration;
 use crate::base::Time;
 use crate::model::Unit;
 
-/// `noun` is in the singular.
+/// Such as `1 sample` or `2 samples`. `noun` is in the singular.
 pub fn spell_count(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Below zero for an earlier time.
+/// Negative if `time` is before `origin`.
 pub fn seconds_since(origin: Time, time: Time) -> f64 {
     time.since(origin).as_secs_f64() - origin.since(time).as_secs_f64()
 }

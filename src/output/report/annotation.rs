@@ -7,14 +7,14 @@ use rustc_hash::FxHashSet;
 
 use super::amounts::{seconds_since, spell_count};
 use super::compilations::spell_fate;
-use super::labels::FunctionId;
+use super::names::FunctionId;
 use super::sources::Sources;
 use super::view::View;
 use crate::analysis::jit::{Listing, ListingRow, MethodHistory, SourcePosition};
 use crate::model::FrameKind;
 use crate::model::profile::Pattern;
 
-/// The page shows this too.
+/// The limits of a machine code listing. The HTML page shows them too.
 pub const CAVEATS: &str = "The bytes were copied when the code was loaded. Since then the JVM may have patched the calls marked *, the \
                            addresses of objects and classes, C1's uses of classes that were not loaded yet, and the entry of code \
                            that it has given up. A sample mostly falls on the instruction after the slow one.";
@@ -67,7 +67,7 @@ impl Annotation<'_> {
         }
     }
 
-    /// For each Java method that matches, wherever and however it ran.
+    /// The samples of each line of each Java method that matches, wherever and however it ran.
     fn samples_by_line(&self) -> BTreeMap<FunctionId, BTreeMap<u32, LineSamples>> {
         let view = self.view;
         let mut is_match = view.java_functions();

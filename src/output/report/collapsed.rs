@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::labels::FunctionId;
+use super::names::FunctionId;
 use super::view::View;
 use crate::base::table::Table;
 use crate::model::profile::{Children, Visit};

@@ -64,7 +64,7 @@ fn write_shares(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()
                 let [before, after] = spell_sides(view, estimate);
                 real_changes.push(format!(
                     "{:>8} {:>+7.2} {before:>12} {after:>12}  {}",
-                    measure.label(),
+                    measure.name(),
                     shares.change(),
                     method.name
                 ));
@@ -181,6 +181,6 @@ pub fn spell_growth(estimate: Estimate) -> String {
 }
 
 fn write_heading(view: &View, measure: Measure, out: &mut impl Write) -> io::Result<()> {
-    let (label, quantity) = (measure.label(), view.quantity());
-    writeln!(out, "\nLargest changes in {label} {quantity}")
+    let (name, quantity) = (measure.name(), view.quantity());
+    writeln!(out, "\nLargest changes in {name} {quantity}")
 }

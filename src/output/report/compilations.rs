@@ -11,7 +11,7 @@ use crate::model::FrameKind;
 
 const FATES: &str = "The JVM does not tell when it deoptimises, so code may be out of use before it is replaced or unloaded.";
 
-/// Its fields are those of the JSON format, so their names stay.
+/// The field names are part of the JSON format, so they must not change.
 #[derive(Serialize)]
 struct JsonCompilation<'a> {
     method: &'a str,
@@ -27,7 +27,7 @@ struct JsonCompilation<'a> {
 
 pub struct CompilationReport<'a> {
     pub account: &'a JitAccount,
-    /// Those of the account that are to be shown.
+    /// The methods of `account` that are to be shown.
     pub methods: Vec<&'a MethodHistory>,
     /// Times are counted from here.
     pub origin: Time,

@@ -15,10 +15,11 @@ pub struct Durations {
 }
 
 impl Durations {
-    /// `None` unless both are known.
+    /// `None` unless both durations are known.
     pub fn of(first: &ShownProfile, second: &ShownProfile) -> Option<Self> {
         let is_stretch = |side: &ShownProfile| side.profile.coverage != Coverage::Run;
-        // The ends of two runs are like work only if as much is left out of each.
+        // Two runs that are cut at the start do the same work only if equally much is cut from
+        // each.
         let skipped =
             |side: &ShownProfile| side.profile.span.start.since(side.profile.start_of_source);
         Some(Self {

@@ -1,6 +1,6 @@
 //! Self and total weights for each function.
 
-use super::labels::FunctionId;
+use super::names::FunctionId;
 use super::noise::Estimate;
 use super::view::View;
 use crate::base::table::{Table, filled};
@@ -11,14 +11,14 @@ use crate::model::profile::{Children, NodeId, Visit};
 pub struct MethodRow<'a> {
     pub name: &'a str,
     pub is_java: bool,
-    /// It is a class or a state, and no method.
+    /// The row is a label frame's class or state, and not a method.
     pub is_label: bool,
-    /// Of the stacks that end in it. One that ends in a label counts for its innermost Java method,
-    /// since all threads wait in the same few native functions.
+    /// The weight of the stacks that end in this method. A stack that ends in a label frame counts
+    /// for its innermost Java method, since all threads wait in the same few native functions.
     pub own: Estimate,
-    /// Of the stacks whose innermost Java method it is.
+    /// The weight of the stacks whose innermost Java method this is.
     pub own_with_native: Estimate,
-    /// Of the stacks that hold it. A recursive stack counts once.
+    /// The weight of the stacks that hold this method. A recursive stack counts once.
     pub total: Estimate,
 }
 
@@ -31,7 +31,7 @@ pub enum Measure {
 impl Measure {
     pub const ALL: [Self; 2] = [Self::Own, Self::Total];
 
-    pub fn label(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Own => "self",
             Self::Total => "total",
@@ -48,7 +48,7 @@ impl MethodRow<'_> {
     }
 }
 
-/// In order of name.
+/// A row for each function that has weight, sorted by name.
 pub fn method_rows(view: &View) -> Vec<MethodRow<'_>> {
     let mut rows: Table<FunctionId, MethodRow> = Table::new();
     for (function, is_java) in view.functions.iter().zip(view.java_functions()) {

@@ -10,8 +10,8 @@ mod firefox;
 pub mod gate;
 mod html;
 mod jfr;
-mod labels;
 mod methods;
+mod names;
 mod noise;
 mod palette;
 mod pprof;
@@ -32,7 +32,7 @@ pub use durations::Durations;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 pub use jfr::write_jfr;
-pub use labels::NameDetails;
+pub use names::NameDetails;
 pub use sources::Sources;
 pub use view::{Focus, ShownProfile, View};
 
@@ -47,7 +47,7 @@ pub enum Format {
     Collapsed,
     Pprof,
     Firefox,
-    /// It holds every event of a profile, so [`write_jfr`] writes it, and not from a view.
+    /// JFR holds every event of a profile, so [`write_jfr`] writes it without a view.
     Jfr,
 }
 
@@ -63,7 +63,7 @@ impl Format {
         Self::Text,
     ];
 
-    /// The usual one comes first.
+    /// The usual extension comes first.
     pub fn extensions(self) -> &'static [&'static str] {
         match self {
             Self::Text => &[".txt"],
@@ -91,7 +91,7 @@ impl Format {
         matches!(self, Self::Jfr | Self::Html)
     }
 
-    /// Whether it shows what the JVM's compilers and collector did.
+    /// Whether the format shows what the JVM's compilers and collector did.
     pub fn shows_jit(self) -> bool {
         matches!(self, Self::Html | Self::Firefox)
     }
@@ -100,13 +100,13 @@ impl Format {
         matches!(self, Self::Text | Self::Html | Self::Svg | Self::Collapsed)
     }
 
-    /// Whether it has a place for lines, other than in names. Leaving them out keeps a profile
-    /// small.
+    /// Whether the format has a place for lines, other than in names. Leaving them out keeps a
+    /// profile small.
     pub fn shows_lines(self) -> bool {
         matches!(self, Self::Html | Self::Pprof | Self::Firefox | Self::Jfr)
     }
 
-    /// How precisely it shows when samples were taken.
+    /// How precisely the format shows when samples were taken.
     pub fn timing(self) -> Timing {
         match self {
             Self::Text | Self::Json | Self::Svg | Self::Collapsed | Self::Pprof => Timing::None,

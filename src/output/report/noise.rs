@@ -11,7 +11,7 @@ use super::view::ShownBin;
 /// Chance makes a change of this many standard deviations about once in 370 times.
 pub const SURE: f64 = 3.0;
 
-/// This is once in 16,000 times, for when many methods are tried.
+/// Chance reaches this threshold once in 16,000 times, which suits testing many methods.
 pub const VERY_SURE: f64 = 4.0;
 
 /// The weight of some samples on each side, and how far that can be trusted.
@@ -59,7 +59,7 @@ impl Estimate {
         self.change().abs() > deviations * self.deviation()
     }
 
-    /// Whether its share of `whole`, which includes it, has changed.
+    /// Whether this part's share of `whole` has changed.
     pub fn has_changed_share(self, whole: Self, deviations: f64) -> bool {
         let shares = self.weights.shares_of(whole.weights);
         // If nothing has changed, the best guess at the share is the same for both sides.
@@ -83,7 +83,7 @@ impl AddAssign for Estimate {
 mod tests {
     use super::*;
 
-    /// So many samples on each side, of this weight each.
+    /// `first` and `second` samples on the two sides, of `weight` each.
     fn samples(first: u64, second: u64, weight: u64) -> Estimate {
         let variance = |count| (count * weight * weight) as f64;
         Estimate {

@@ -1,4 +1,4 @@
-//! One label and colour for each kind of frame, in every output.
+//! One name and colour for each kind of frame, in every output.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 
 use crate::model::FrameKind;
 
-/// Red, green and blue, a byte each. It is displayed as `#rrggbb`.
+/// Red, green and blue, a byte each, displayed as `#rrggbb`.
 #[derive(Clone, Copy)]
 pub struct Colour(pub u32);
 
@@ -19,7 +19,8 @@ impl fmt::Display for Colour {
 /// An entry of a legend.
 #[derive(Clone, Copy, Serialize)]
 pub struct Swatch {
-    pub label: &'static str,
+    #[serde(rename = "label")]
+    pub name: &'static str,
     #[serde(rename = "color", serialize_with = "as_text")]
     pub colour: Colour,
 }
@@ -32,7 +33,7 @@ impl Swatch {
     /// The colours stay apart for people who lack any one kind of cone. Only Java code of no known
     /// tier lies between the two greens, since it may be either.
     pub fn of(kind: FrameKind) -> Self {
-        let (label, colour) = match kind {
+        let (name, colour) = match kind {
             FrameKind::C2 => ("C2", 0x53_a1_7d),
             FrameKind::C1 => ("C1", 0xd5_ec_c8),
             FrameKind::Compiled => ("compiled", 0x8c_c4_a4),
@@ -46,7 +47,7 @@ impl Swatch {
             FrameKind::Label => ("class or state", 0xb1_eb_ff),
         };
         Self {
-            label,
+            name,
             colour: Colour(colour),
         }
     }
@@ -58,9 +59,9 @@ mod tests {
 
     type Matrix = [[f64; 3]; 3];
 
-    /// Normal sight, and then protanopia, deuteranopia and tritanopia, as Machado, Oliveira and
+    /// Normal vision, and then protanopia, deuteranopia and tritanopia, as Machado, Oliveira and
     /// Fernandes (2009) model them on linear RGB.
-    const SIGHTS: [Matrix; 4] = [
+    const VISIONS: [Matrix; 4] = [
         [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]],
         [
             [0.152, 1.053, -0.205],
@@ -96,11 +97,11 @@ mod tests {
     }
 
     /// In CIELAB, where a distance of 2 can just be seen.
-    fn as_seen(kind: FrameKind, observation: &Matrix) -> [f64; 3] {
+    fn as_seen(kind: FrameKind, vision: &Matrix) -> [f64; 3] {
         let [_, channels @ ..] = Swatch::of(kind).colour.0.to_be_bytes();
         let linear =
             channels.map(|channel| ((f64::from(channel) / 255.0 + 0.055) / 1.055).powf(2.4));
-        let [reddish, light, bluish] = times(&TO_XYZ, times(observation, linear)).map(f64::cbrt);
+        let [reddish, light, bluish] = times(&TO_XYZ, times(vision, linear)).map(f64::cbrt);
         [
             116.0 * light - 16.0,
             500.0 * (reddish - light),
@@ -112,12 +113,12 @@ mod tests {
     fn the_kinds_can_be_told_apart_with_colour_blindness() {
         let mut kinds = FrameKind::ALL.to_vec();
         kinds.retain(|kind| !matches!(kind, FrameKind::Compiled | FrameKind::Java));
-        for observation in &SIGHTS {
+        for vision in &VISIONS {
             for (position, &first) in kinds.iter().enumerate() {
                 for &second in &kinds[..position] {
-                    let pairs = as_seen(first, observation)
+                    let pairs = as_seen(first, vision)
                         .into_iter()
-                        .zip(as_seen(second, observation));
+                        .zip(as_seen(second, vision));
                     let distance = pairs.map(|(a, b)| (a - b).powi(2)).sum::<f64>().sqrt();
                     assert!(distance > 18.0, "{first:?} and {second:?}: {distance}");
                 }

@@ -30,7 +30,7 @@ pub struct Sources {
     archives: Vec<ZipArchive<File>>,
     /// By file name, in the order of the user's paths.
     candidates: FxHashMap<String, Vec<Candidate>>,
-    /// By the name that the profile has. One that was not found has no lines.
+    /// The lines of each file, by the profile's name for it. Empty if the file was not found.
     files: FxHashMap<String, Vec<String>>,
 }
 
@@ -87,7 +87,7 @@ impl Sources {
             .push(Candidate { path, archive });
     }
 
-    /// Whether the user has named any place to look.
+    /// Whether the user has named any place that has files.
     pub fn has_files(&self) -> bool {
         !self.candidates.is_empty()
     }

@@ -1,4 +1,4 @@
-//! The figures that sum a profile up. `text.rs` and `json.rs` both show these.
+//! The figures that sum a profile up. The text and the JSON report both show them.
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
@@ -7,8 +7,8 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::labels::FunctionId;
 use super::methods::{MethodRow, method_rows};
+use super::names::FunctionId;
 use super::sides::percent;
 use super::view::View;
 use crate::base::table::Table;
@@ -22,7 +22,7 @@ const SHORTEST_SPAN_FOR_CORES: Duration = Duration::from_millis(20);
 const NO_CALLER: &str = "[root]";
 const NO_CALLEE: &str = "[self]";
 
-/// Its fields are those of the JSON format, so their names stay. What was not measured is `None`.
+/// The field names are part of the JSON format, so they must not change. `None` means unmeasured.
 #[derive(Serialize)]
 pub struct Summary<'a> {
     pub event: Option<&'a str>,
@@ -34,7 +34,7 @@ pub struct Summary<'a> {
     pub duration_seconds: Option<f64>,
     pub cpu_seconds: Option<f64>,
     pub cores: Option<f64>,
-    /// Each with the native code and the kernel's that it has called.
+    /// Java methods, each including the native and kernel code that it has called.
     pub hot_java: Vec<Part<'a>>,
     pub by_self: Vec<MethodFigures<'a>>,
     pub by_total: Vec<MethodFigures<'a>>,
@@ -51,7 +51,7 @@ pub struct Part<'a> {
     pub name: &'a str,
     pub amount: u64,
     pub percent: f64,
-    /// Objects or waits.
+    /// The number of objects or waits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
 }
@@ -131,7 +131,7 @@ impl<'a> Summary<'a> {
                 .map(figures)
                 .collect();
         }
-        // Where the two would say the same, the table of self amounts serves.
+        // Without native code `hot_java` would repeat `by_self`, so it stays empty.
         let calls_native_code = methods
             .iter()
             .any(|method| !method.is_java && !method.own.weights.is_zero());
@@ -163,7 +163,7 @@ impl<'a> Part<'a> {
     }
 }
 
-/// The heaviest first, and none without weight.
+/// The `rows` heaviest methods, heaviest first, and none without weight.
 fn top<'rows, 'a>(
     methods: &'rows [MethodRow<'a>],
     rows: usize,
@@ -269,7 +269,7 @@ fn could_be_seen(view: &View, activity: Activity) -> bool {
     }
 }
 
-/// In the order of [`Activity::ALL`].
+/// The weight of each activity, indexed like [`Activity::ALL`].
 fn weights_by_activity(view: &View) -> [u64; Activity::ALL.len()] {
     let of_thread: Table<ThreadNumber, _> = view
         .threads
@@ -287,7 +287,7 @@ fn weights_by_activity(view: &View) -> [u64; Activity::ALL.len()] {
     weights
 }
 
-/// For each stack, what the outermost of its telling functions says.
+/// For each stack, the activity of the outermost function that implies one.
 fn background_work_of_stacks(view: &View) -> Table<NodeId, Option<Activity>> {
     let of_function: Table<FunctionId, _> = view
         .functions

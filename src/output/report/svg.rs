@@ -9,7 +9,7 @@ use crate::base::table::{Table, filled};
 use crate::model::profile::{Children, NodeId, Visit};
 use crate::model::{FrameKind, Unit};
 
-// These are in pixels.
+// Sizes in pixels.
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;
 const ROW: usize = 16;
@@ -154,21 +154,21 @@ fn write_header(view: &View, height: usize, out: &mut impl Write) -> io::Result<
 fn write_legend(view: &View, bars: &[Bar], out: &mut impl Write) -> io::Result<()> {
     let mut swatches = Vec::new();
     if view.is_comparison {
-        for (label, change) in [("grew", 1.0), ("shrank", -1.0)] {
+        for (name, change) in [("grew", 1.0), ("shrank", -1.0)] {
             let colour = change_colour(change);
-            swatches.push(Swatch { label, colour });
+            swatches.push(Swatch { name, colour });
         }
     } else {
         let is_shown = |kind: &FrameKind| bars.iter().any(|bar| bar.kind == *kind);
         swatches.extend(FrameKind::ALL.into_iter().filter(is_shown).map(Swatch::of));
     }
     let mut x = MARGIN;
-    for Swatch { label, colour } in swatches {
+    for Swatch { name, colour } in swatches {
         write!(
             out,
             r#"<rect x="{x}" y="31" width="11" height="11" fill="{colour}"/>"#
         )?;
-        writeln!(out, r#"<text x="{}" y="41">{label}</text>"#, x + 15.0)?;
+        writeln!(out, r#"<text x="{}" y="41">{name}</text>"#, x + 15.0)?;
         x += LEGEND_STEP;
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! A profile's summary as tables. Those that answer the user's question come first.
+//! A profile's summary as tables. The tables that answer the user's question come first.
 
 use std::io::{self, Write};
 

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::amounts;
 use super::durations::Durations;
-use super::labels::{FunctionId, NameDetails, NameSpeller, ShownFrame, ShownFunction};
+use super::names::{FunctionId, NameDetails, NameSpeller, ShownFrame, ShownFunction};
 use super::noise::Estimate;
 use super::sides::{Side, Weights};
 use super::sources::Sources;
@@ -27,7 +27,7 @@ use crate::model::{FrameId, JavaMetric, Metric, MetricId, Reach, Thread, Unit};
 pub struct ShownProfile {
     pub profile: Profile,
     pub metric: MetricId,
-    /// Only if it was asked for, and the input is a recording.
+    /// The generated code, if it was asked for and the input is a recording.
     pub code: Option<(RecordedCode, Symbols)>,
 }
 
@@ -44,7 +44,7 @@ impl ShownProfile {
         self.amount_in(|_| true)
     }
 
-    /// That of the stacks which `accepts`.
+    /// The amount of the stacks whose leaf `accepts` returns true for.
     pub fn amount_in(&self, accepts: impl Fn(NodeId) -> bool) -> Amount {
         let mut sum = Amount::default();
         for bin in &self.profile.bins {
@@ -70,12 +70,12 @@ pub struct View {
     pub is_comparison: bool,
     /// A comparison is of weights, and not of each side's shares.
     pub is_absolute: bool,
-    /// Those of a comparison's sides, if both are known.
+    /// The durations of a comparison's sides, if both are known.
     pub durations: Option<Durations>,
     pub has_thread_roots: bool,
     pub grouping: Grouping,
     pub focus: Option<Focus>,
-    /// Empty if unknown, and in a comparison.
+    /// The time covered. Empty if unknown, and in a comparison.
     pub span: Range<Time>,
     pub coverage: Coverage,
     /// The time that is shown as zero.
@@ -89,7 +89,7 @@ pub struct View {
     pub bins: Vec<ShownBin>,
     /// The other metrics that a single profile holds. They share the stacks and the threads.
     pub further: Vec<FurtherMetric>,
-    /// Those of a single profile. A comparison has none.
+    /// The warnings of a single profile. A comparison has none.
     pub warnings: Warnings,
     pub jit: Option<JitAccount>,
     pub source_lines: Vec<SourceLine>,
@@ -111,7 +111,7 @@ pub struct SourceLine {
 pub struct Focus {
     pub pattern: String,
     pub relation: Relation,
-    /// The weight of the profile before that.
+    /// The weight of the profile before the cut.
     pub whole: u64,
 }
 
@@ -119,7 +119,7 @@ pub struct Focus {
 pub struct ShownBin {
     pub side: Side,
     pub thread: ThreadNumber,
-    /// The leaf of its stack.
+    /// The leaf of the bin's stack.
     pub stack: NodeId,
     pub time: Time,
     pub amount: Amount,
@@ -137,9 +137,9 @@ pub struct FunctionTree {
 }
 
 impl View {
-    /// Two exhibits make a comparison.
-    pub fn new(title: &str, profiles: Vec<ShownProfile>, labels: NameDetails) -> Self {
-        let mut speller = NameSpeller::new(labels, profiles.iter().map(|shown| &shown.profile));
+    /// Two profiles make a comparison.
+    pub fn new(title: &str, profiles: Vec<ShownProfile>, details: NameDetails) -> Self {
+        let mut speller = NameSpeller::new(details, profiles.iter().map(|shown| &shown.profile));
         let mut view = Self {
             title: single_line(title).into_owned(),
             metric: profiles
@@ -148,7 +148,7 @@ impl View {
                 .find_map(ShownProfile::metric)
                 .cloned(),
             is_comparison: profiles.len() > 1,
-            has_thread_roots: labels.threads,
+            has_thread_roots: details.threads,
             ..Self::default()
         };
         if let [first, second] = &profiles[..] {
@@ -181,14 +181,14 @@ impl View {
             metric,
             ..
         } = shown;
-        let frames = speller.label_all(&profile.frames);
+        let frames = speller.spell_all(&profile.frames);
         let keeps_ids = frames.iter_enumerated().all(|(old, &new)| old == new);
         // The tree is most of a profile, and mostly serves as it is.
-        let takes_tree = side == Side::First && keeps_ids && !speller.labels.threads;
+        let takes_tree = side == Side::First && keeps_ids && !speller.details.threads;
         if takes_tree {
             self.stacks = std::mem::take(&mut profile.stacks);
         }
-        let mut graft = Graft {
+        let mut copier = StackCopier {
             from: &profile.stacks,
             frames: &frames,
             copies: FxHashMap::default(),
@@ -204,10 +204,10 @@ impl View {
                     let frame = speller.thread_root(&profile.threads[bin.key.thread])?;
                     Some(self.stacks.child(None, frame))
                 });
-                stack = graft.copy(stack, root, &mut self.stacks);
+                stack = copier.copy(stack, root, &mut self.stacks);
             }
             let mut amount = bin.amount;
-            // A report counts such a sample once for each interval that it stands for.
+            // A report counts a sample once for each interval that it stands for.
             if profile
                 .metrics
                 .get(bin.key.metric)
@@ -418,26 +418,26 @@ impl FunctionTree {
 }
 
 /// Copies stacks from a profile's tree into a view's.
-struct Graft<'a> {
+struct StackCopier<'a> {
     from: &'a Tree<FrameId>,
     /// What each of the profile's frames is in the view.
     frames: &'a Table<FrameId, FrameId>,
-    copies: FxHashMap<GraftedNode, NodeId>,
+    copies: FxHashMap<CopyKey, NodeId>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct GraftedNode {
+struct CopyKey {
     original: NodeId,
     root: Option<NodeId>,
 }
 
-impl Graft<'_> {
+impl StackCopier<'_> {
     /// Copies the stack that ends at `leaf`, below `root` if there is one. Returns its new leaf.
     fn copy(&mut self, leaf: NodeId, root: Option<NodeId>, into: &mut Tree<FrameId>) -> NodeId {
         let mut parent = root;
         let mut uncopied = Vec::new();
         for original in self.from.ancestry(leaf) {
-            if let Some(&copy) = self.copies.get(&GraftedNode { original, root }) {
+            if let Some(&copy) = self.copies.get(&CopyKey { original, root }) {
                 parent = Some(copy);
                 break;
             }
@@ -445,10 +445,10 @@ impl Graft<'_> {
         }
         for &original in uncopied.iter().rev() {
             let copy = into.child(parent, self.frames[self.from.nodes()[original].item]);
-            self.copies.insert(GraftedNode { original, root }, copy);
+            self.copies.insert(CopyKey { original, root }, copy);
             parent = Some(copy);
         }
-        self.copies[&GraftedNode {
+        self.copies[&CopyKey {
             original: leaf,
             root,
         }]

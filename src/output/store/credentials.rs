@@ -1,4 +1,4 @@
-//! What a store wants to see of us. Nothing here can be printed.
+//! The credentials for a store. No type here has `Debug` or `Display`, so none can be logged.
 
 use std::fs::File;
 use std::io::Read;
@@ -20,9 +20,9 @@ pub enum Scheme {
 
 #[derive(Clone)]
 pub enum CredentialSource {
-    /// By its name.
+    /// The name of an environment variable.
     Variable(&'static str),
-    /// It is read for each request, so it can be replaced while we run.
+    /// The file is read for each request, so it can be replaced while we run.
     File(PathBuf),
 }
 
@@ -80,7 +80,7 @@ impl Secret {
         }
     }
 
-    /// A store may quote what it has refused.
+    /// Redacts the secret, since a store's error may quote the credentials that it has refused.
     pub fn hide_in(&self, text: &str) -> String {
         let mut hidden = text.replace(&BASE64_STANDARD.encode(&self.text), HIDDEN);
         hidden = hidden.replace(&self.text, HIDDEN);

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use prost::Message;
 
 use super::series::Series;
-use super::{Failure, Parcel, Transport, gzipped};
+use super::{Failure, Transport, Upload, gzipped};
 use crate::base::Time;
 use crate::formats::period_name::{PeriodName, service_in_name};
 use crate::formats::pprof::{NamedFrame, STRETCH_COMMENT, THREAD_LABEL};
@@ -21,8 +21,8 @@ use crate::sys::files::{Output, STAGING_PREFIX};
 
 /// A file takes whole blocks of the disk, however small it is.
 const BLOCK_SIZE: u64 = 4096;
-/// A sweep reads the whole folder, so it frees this part of the limit on size at once, and comes
-/// once in this part of the limit on age.
+/// A sweep reads the whole folder, so it should be rare. It frees an extra 1/N of the size limit,
+/// and is otherwise due once in 1/N of the age limit.
 const SWEEP_PART: u32 = 10;
 /// An unfinished file that is this old was left by a watch that was killed.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60 * 60);
@@ -45,7 +45,7 @@ pub fn file_name(series: Series) -> String {
 }
 
 /// A series makes exactly one file.
-pub fn pack(series: Series) -> Vec<Vec<u8>> {
+pub fn encode(series: Series) -> Vec<Vec<u8>> {
     let Period {
         profile, labels, ..
     } = series.period;
@@ -86,7 +86,7 @@ pub fn pack(series: Series) -> Vec<Vec<u8>> {
 pub struct FolderTransport {
     path: PathBuf,
     limits: FolderLimits,
-    /// What our files take, as far as we know.
+    /// The disk space that our files take, as far as we know.
     size: u64,
     next_sweep: Time,
 }
@@ -106,14 +106,14 @@ impl FolderTransport {
         })
     }
 
-    fn store(&mut self, parcel: &Parcel) -> io::Result<()> {
+    fn store(&mut self, upload: &Upload) -> io::Result<()> {
         fs::create_dir_all(&self.path)?;
-        let size = size_on_disk(parcel.body.len() as u64);
+        let size = size_on_disk(upload.body.len() as u64);
         if self.size + size > self.limits.size || clock::now() >= self.next_sweep {
             self.sweep(size)?;
         }
-        let output = Output::staged(&self.path.join(&parcel.file_name), 0o666)?;
-        output.fill(|out| out.write_all(&parcel.body))?;
+        let output = Output::staged(&self.path.join(&upload.file_name), 0o666)?;
+        output.fill(|out| out.write_all(&upload.body))?;
         self.size += size;
         Ok(())
     }
@@ -157,18 +157,18 @@ impl Transport for FolderTransport {
         self.path.display().to_string()
     }
 
-    fn deliver(&mut self, parcel: &Parcel) -> Result<(), Failure> {
-        if size_on_disk(parcel.body.len() as u64) > self.limits.size {
+    fn send(&mut self, upload: &Upload) -> Result<(), Failure> {
+        if size_on_disk(upload.body.len() as u64) > self.limits.size {
             let reason = "it alone is larger than --max-size. Raise that";
             return Err(Failure::Refused(reason.to_owned()));
         }
-        self.store(parcel).map_err(|error| Failure::Temporary {
+        self.store(upload).map_err(|error| Failure::Temporary {
             reason: error.to_string(),
             pause: Duration::ZERO,
         })
     }
 
-    fn longest_wait(&self) -> Duration {
+    fn max_age(&self) -> Duration {
         self.limits.age
     }
 }

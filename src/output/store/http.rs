@@ -1,4 +1,4 @@
-//! Sending parcels to a URL, and making sense of the answers.
+//! Posting uploads to a URL, and interpreting the responses.
 
 use std::io::Read;
 use std::net::IpAddr;
@@ -12,16 +12,16 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use super::credentials::{Authorization, Secret};
-use super::{Failure, Parcel, Transport, otlp};
+use super::{Failure, Transport, Upload, otlp};
 use crate::base::text::{shortened, single_line};
 use crate::output::store::Log;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Pyroscope refuses a profile that is older than an hour.
-const LONGEST_WAIT: Duration = Duration::from_secs(55 * 60);
+const MAX_AGE: Duration = Duration::from_secs(55 * 60);
 /// We pause for no longer than this, whatever a store asks for.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(5 * 60);
-const LONGEST_ANSWER: u64 = 64 << 10;
+const LONGEST_RESPONSE: u64 = 64 << 10;
 const LONGEST_REASON: usize = 500;
 const TENANT_HEADER: &str = "X-Scope-OrgID";
 
@@ -39,7 +39,7 @@ impl Protocol {
         }
     }
 
-    /// Whether its documents say to send the request again.
+    /// Whether the protocol's specification says to retry after this status.
     fn is_temporary(self, status: StatusCode) -> bool {
         match self {
             Self::Pyroscope => matches!(status.as_u16(), 408 | 429 | 500..=599),
@@ -50,10 +50,10 @@ impl Protocol {
 
 #[derive(Clone)]
 pub struct UrlSettings {
-    /// It has a scheme and a host, and neither credentials nor a query.
+    /// The URL has a scheme and a host, and neither credentials nor a query.
     pub url: Uri,
     pub protocol: Protocol,
-    /// It is fit for a header.
+    /// The tenant is a valid header value.
     pub tenant: Option<String>,
     pub authorization: Option<Authorization>,
 }
@@ -110,8 +110,8 @@ impl HttpTransport {
         request.send(body)
     }
 
-    /// The store's own words for why it has not stored a parcel. `None` if it has.
-    fn complaint_in(&self, status: StatusCode, body: &[u8]) -> Option<String> {
+    /// The store's error message for an upload that it has not stored. `None` on success.
+    fn error_in(&self, status: StatusCode, body: &[u8]) -> Option<String> {
         if status.is_success() {
             return otlp::rejection_in(body).filter(|_| self.settings.protocol == Protocol::Otlp);
         }
@@ -128,8 +128,8 @@ impl Transport for HttpTransport {
         self.url.clone()
     }
 
-    fn deliver(&mut self, parcel: &Parcel) -> Result<(), Failure> {
-        let for_now = |reason: String| Failure::Temporary {
+    fn send(&mut self, upload: &Upload) -> Result<(), Failure> {
+        let temporary = |reason: String| Failure::Temporary {
             reason,
             pause: Duration::ZERO,
         };
@@ -140,28 +140,28 @@ impl Transport for HttpTransport {
             .map(Authorization::read);
         let secret = secret
             .transpose()
-            .map_err(|error| for_now(format!("{error:#}")))?;
-        let posted = self.post(&parcel.body, secret.as_ref());
-        let mut response = posted.map_err(|error| for_now(error.to_string()))?;
+            .map_err(|error| temporary(format!("{error:#}")))?;
+        let posted = self.post(&upload.body, secret.as_ref());
+        let mut response = posted.map_err(|error| temporary(error.to_string()))?;
 
         let status = response.status();
         let mut body = Vec::new();
-        // The status is the answer, even if its reason is cut off.
+        // The status decides, even if the body is cut off.
         let _ = response
             .body_mut()
             .as_reader()
-            .take(LONGEST_ANSWER)
+            .take(LONGEST_RESPONSE)
             .read_to_end(&mut body);
-        let Some(mut complaint) = self.complaint_in(status, &body) else {
+        let Some(mut message) = self.error_in(status, &body) else {
             return Ok(());
         };
         if let Some(secret) = &secret {
-            complaint = secret.hide_in(&complaint);
+            message = secret.hide_in(&message);
         }
-        let complaint = single_line(complaint.trim());
+        let message = single_line(message.trim());
         let reason = format!(
             "{status}: {}{}",
-            shortened(&complaint, LONGEST_REASON),
+            shortened(&message, LONGEST_REASON),
             remedy(status)
         );
         if !self.settings.protocol.is_temporary(status) {
@@ -175,8 +175,8 @@ impl Transport for HttpTransport {
         })
     }
 
-    fn longest_wait(&self) -> Duration {
-        LONGEST_WAIT
+    fn max_age(&self) -> Duration {
+        MAX_AGE
     }
 }
 
@@ -226,7 +226,7 @@ fn message_in_json(body: &[u8]) -> Option<String> {
     Some(error.get("message")?.as_str()?.to_owned())
 }
 
-/// It is a number of seconds, or a date.
+/// Parses `Retry-After`, which is a number of seconds, or a date.
 pub fn parse_retry_after(value: &str) -> Option<Duration> {
     if let Ok(seconds) = value.trim().parse() {
         return Some(Duration::from_secs(seconds));

@@ -23,7 +23,7 @@ const OWN_LABELS: [(&str, &str); 4] = [
     (PID_LABEL, "process.pid"),
 ];
 
-// These keep us within Pyroscope's default limits. It allows 30 labels, and we and it add some.
+// Pyroscope's default limits. Of its 30 labels, some are set by jitprof and by Pyroscope itself.
 pub const MOST_USER_LABELS: usize = 20;
 const LONGEST_KEY: usize = 1024;
 const LONGEST_VALUE: usize = 2048;
@@ -68,9 +68,9 @@ impl FromStr for UserLabel {
 /// Each value is one line of text.
 pub struct JvmLabels {
     pub pid: Pid,
-    /// What the JVM itself says that it is. The user's label may be another, and shared by all.
+    /// The JVM's own service name. The user's label may override it, with one name for all JVMs.
     pub own_service: String,
-    /// By their keys without dots, in which keys differ for every store.
+    /// Keyed with `_` for `.`, since some stores take `a.b` and `a_b` for the same key.
     labels: BTreeMap<String, UserLabel>,
 }
 
@@ -115,7 +115,7 @@ impl JvmLabels {
             .map(|(key, label)| (&**key, &*label.value))
     }
 
-    /// The same for OpenTelemetry.
+    /// Keys and values, with OpenTelemetry's dotted keys.
     pub fn dotted(&self) -> impl Iterator<Item = (&str, &str)> {
         self.labels.values().map(|label| {
             let own = OWN_LABELS.iter().find(|&&(plain, _)| plain == label.key);
@@ -147,7 +147,7 @@ fn as_value(text: &str) -> String {
     }
 }
 
-/// A JVM that reports to OpenTelemetry has been told its name, and should have the same with us.
+/// A JVM that exports to OpenTelemetry already has a service name, so its profiles use that too.
 fn service_of(jvm: &NamedJvm) -> String {
     let command_line = procfs::read(jvm.pid, "cmdline").unwrap_or_default();
     let mut words = command_line.rsplit('\0');
@@ -158,7 +158,7 @@ fn service_of(jvm: &NamedJvm) -> String {
         .unwrap_or_else(|| jvm.program().to_owned())
 }
 
-/// The id that its runtime has given it, or else the number of its pid namespace.
+/// The container id from the process's control group, or else its pid namespace.
 fn container_of(pid: Pid) -> Option<String> {
     if let Some(id) = container_id_in(&procfs::read(pid, "cgroup").ok()?) {
         return Some(id.to_owned());

@@ -1,17 +1,17 @@
 //! Where profiles go: to a folder, or to a URL.
 //!
-//! A period is packed at once into *parcels*, each of which is one file or one request. They wait in
-//! the `outbox`, from which a thread of its own hands them to a `Transport`.
+//! A period is encoded at once into uploads, each of which is one file or one request. Uploads wait
+//! in the queue, from which the sender thread hands them to a `Transport`.
 
 mod credentials;
 mod folder;
 mod http;
 mod labels;
 mod otlp;
-mod outbox;
 mod parts;
 mod periods;
 mod pyroscope;
+mod queue;
 mod series;
 mod throttle;
 
@@ -30,8 +30,8 @@ use http::HttpTransport;
 pub use http::parse_retry_after;
 pub use http::{Protocol, UrlSettings};
 pub use labels::{JvmLabels, MOST_USER_LABELS, UserLabel};
-use outbox::Outbox;
 pub use periods::{Period, Periods};
+use queue::UploadQueue;
 use series::Series;
 pub use throttle::ThrottledCount;
 
@@ -40,16 +40,16 @@ pub enum Destination {
     Url(UrlSettings),
 }
 
-struct Parcel {
+struct Upload {
     /// Only a folder uses the name.
     file_name: String,
     body: Vec<u8>,
     created: Instant,
 }
 
-/// Why a parcel has not been stored.
+/// Why an upload has not been stored.
 enum Failure {
-    /// The same parcel may be taken later, but not before the pause that the store has asked for.
+    /// A retry may succeed, but not before the pause that the store has asked for.
     Temporary {
         reason: String,
         pause: Duration,
@@ -61,43 +61,43 @@ trait Transport: Send {
     /// The store, as a log names it.
     fn name(&self) -> String;
 
-    fn deliver(&mut self, parcel: &Parcel) -> Result<(), Failure>;
+    fn send(&mut self, upload: &Upload) -> Result<(), Failure>;
 
-    /// A parcel that has waited for this long is of no use to the store.
-    fn longest_wait(&self) -> Duration;
+    /// An upload that has waited for this long is of no use to the store.
+    fn max_age(&self) -> Duration;
 }
 
-/// Encodes one event of a period as the bodies of its parcels.
-type Packer = fn(Series) -> Vec<Vec<u8>>;
+/// Encodes one event of a period as the bodies of its uploads.
+type Encoder = fn(Series) -> Vec<Vec<u8>>;
 
 pub struct Store {
-    pack: Packer,
-    outbox: Outbox,
+    encode: Encoder,
+    queue: UploadQueue,
 }
 
 impl Store {
-    /// Fails for whatever can be known to be wrong before the first parcel.
+    /// Fails for whatever can be known to be wrong before the first upload.
     pub fn open(destination: &Destination, queue_size: usize, log: Log) -> Result<Self> {
-        let (pack, transport): (Packer, Box<dyn Transport>) = match destination {
+        let (encode, transport): (Encoder, Box<dyn Transport>) = match destination {
             Destination::Folder(path, limits) => (
-                folder::pack,
+                folder::encode,
                 Box::new(FolderTransport::open(path, *limits)?),
             ),
             Destination::Url(settings) => {
-                let pack = match settings.protocol {
-                    Protocol::Pyroscope => pyroscope::pack,
-                    Protocol::Otlp => otlp::pack,
+                let encode = match settings.protocol {
+                    Protocol::Pyroscope => pyroscope::encode,
+                    Protocol::Otlp => otlp::encode,
                 };
-                (pack, Box::new(HttpTransport::new(settings, log)?))
+                (encode, Box::new(HttpTransport::new(settings, log)?))
             }
         };
         Ok(Self {
-            pack,
-            outbox: Outbox::start(transport, queue_size, log)?,
+            encode,
+            queue: UploadQueue::start(transport, queue_size, log)?,
         })
     }
 
-    /// This never waits for the store.
+    /// Queues a period, and never waits for the store.
     pub fn send(&self, period: &Period) {
         for &(event, metric) in &period.events {
             let series = Series {
@@ -105,8 +105,8 @@ impl Store {
                 event,
                 metric,
             };
-            for body in (self.pack)(series) {
-                self.outbox.add(Parcel {
+            for body in (self.encode)(series) {
+                self.queue.add(Upload {
                     file_name: folder::file_name(series),
                     body,
                     created: Instant::now(),
@@ -115,10 +115,10 @@ impl Store {
         }
     }
 
-    /// Gives the store a little time for what is left, and says how it all went. Fails if the store
-    /// has taken nothing of all that there was.
+    /// Flushes the queue, with a timeout, and logs the totals. Fails if there were uploads and the
+    /// store has accepted none.
     pub fn close(self) -> Result<()> {
-        self.outbox.close()
+        self.queue.close()
     }
 }
 
@@ -128,5 +128,5 @@ fn gzipped(bytes: &[u8]) -> Vec<u8> {
     written.expect("writing to memory cannot fail")
 }
 
-/// Tells the user what is going on. Any thread may call it.
+/// Logs a line for the user, from any thread.
 pub type Log = fn(&str);

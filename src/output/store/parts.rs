@@ -28,7 +28,7 @@ const LONGEST_FILE: usize = 256;
 const PART_OFFSET: u64 = 1_000_000;
 
 /// Returns what `encode` makes of each part. There is always at least one part. Threads are added
-/// up, since a store would make a series of each.
+/// up, or a store would make a series of each.
 pub fn encode_parts<T>(series: Series, columns: &[Column], encode: impl Fn(Pprof) -> T) -> Vec<T> {
     let table = &series.period.profile.frames;
     let texts: Table<SymbolId, _> = (table.symbols().iter())

@@ -26,7 +26,7 @@ const LEAST_CLOCK_STEP: Duration = Duration::from_secs(1);
 /// What one JVM has done in one period.
 pub struct Period {
     pub labels: Arc<JvmLabels>,
-    /// When it began, after the Unix epoch.
+    /// When the period began, after the Unix epoch.
     pub date: Duration,
     pub length: Duration,
     /// The events that this JVM has, each with its number in the profile.
@@ -37,7 +37,7 @@ pub struct Period {
 struct WatchedJvm {
     labels: Arc<JvmLabels>,
     events: Vec<(&'static Event, MetricId)>,
-    /// When its sampling has ended. No period goes beyond that.
+    /// When the JVM's sampling ended. No period goes beyond that.
     end: Time,
     current: OpenPeriod,
 }
@@ -47,7 +47,7 @@ struct OpenPeriod {
     builder: ProfileBuilder,
     /// The samples of the current round, which `builder` does not have yet.
     unnamed: SampleTree,
-    /// Threads of one name are one thread of the profile.
+    /// Threads with the same name become one thread of the profile.
     threads: FxHashMap<String, ThreadNumber>,
 }
 
@@ -76,7 +76,7 @@ pub struct Periods {
     length: Duration,
     origin_date: Duration,
     jvms: FxHashMap<Pid, WatchedJvm>,
-    /// These two are for the watcher to take.
+    /// The watcher takes `finished` and `lost_samples` after each round.
     pub finished: Vec<Period>,
     pub lost_samples: u64,
     symbols: Symbols,
@@ -100,7 +100,7 @@ impl Periods {
         }
     }
 
-    /// Its first period starts now.
+    /// The JVM's first period starts now.
     pub fn add_jvm(&mut self, labels: Arc<JvmLabels>, events: Vec<(&'static Event, MetricId)>) {
         let jvm = WatchedJvm {
             labels,
@@ -117,7 +117,7 @@ impl Periods {
         }
     }
 
-    /// Finishes its last period.
+    /// Finishes the JVM's last period.
     pub fn remove_jvm(&mut self, pid: Pid) {
         self.finish_period(pid);
         self.jvms.remove(&pid);

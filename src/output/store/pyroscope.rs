@@ -42,9 +42,9 @@ struct RawSample {
 
 /// Each request has one profile. Of several, Pyroscope could store some and then fail, and sending
 /// the request again would count those twice.
-pub fn pack(series: Series) -> Vec<Vec<u8>> {
+pub fn encode(series: Series) -> Vec<Vec<u8>> {
     let StoreTypes { name, values, .. } = *series.store_types();
-    // Without the second, Pyroscope may take allocations for running totals.
+    // Without `__delta__`, Pyroscope may take allocations for running totals.
     let own = [("__name__", name), ("__delta__", "false")];
     let labels: Vec<_> = own
         .into_iter()

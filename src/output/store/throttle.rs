@@ -1,17 +1,17 @@
-//! Keeping a trouble that lasts from filling the log.
+//! Rate limiting for the log lines about a lasting fault.
 
 use std::time::Duration;
 
 use crate::base::Time;
 use crate::sys::clock;
 
-const QUIET_TIME: Duration = Duration::from_secs(60);
+const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Counts how often something has happened, and says when that is worth a line.
 #[derive(Default)]
 pub struct ThrottledCount {
     total: u64,
-    told: u64,
+    logged: u64,
     quiet_until: Time,
 }
 
@@ -24,13 +24,13 @@ impl ThrottledCount {
         self.total
     }
 
-    /// The total, if it has grown and has not been told lately.
+    /// The total, if it has grown and has not been logged lately.
     pub fn take_news(&mut self) -> Option<u64> {
-        if self.total == self.told || clock::now() < self.quiet_until {
+        if self.total == self.logged || clock::now() < self.quiet_until {
             return None;
         }
-        self.quiet_until = clock::now() + QUIET_TIME;
-        self.told = self.total;
+        self.quiet_until = clock::now() + LOG_INTERVAL;
+        self.logged = self.total;
         Some(self.total)
     }
 }

@@ -15,7 +15,7 @@ table_id!(CallId);
 /// What tells the inlined calls of one method apart.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct CallKey {
-    /// The inlined call that it is part of.
+    /// The inlined call that this call is part of.
     pub parent: Option<CallId>,
     /// The caller's line.
     pub line: u32,
@@ -25,7 +25,7 @@ pub struct CallKey {
 pub struct InlinedCall {
     pub key: CallKey,
     pub caller: MethodId,
-    /// These are offsets in the image.
+    /// The call's code, as offsets in the image.
     pub ranges: Vec<Range<u64>>,
 }
 
@@ -38,7 +38,8 @@ pub struct InlinedCalls {
 }
 
 impl InlinedCalls {
-    /// For code that lies at `offset` of an image. Parents come before their children.
+    /// The inlined calls of code that lies at `offset` of an image. Parents come before their
+    /// children.
     pub fn of(code: &LoadedCode, offset: u64, machine: Machine) -> Table<CallId, InlinedCall> {
         let mut calls = Self::default();
         let mut start = 0;
@@ -53,7 +54,7 @@ impl InlinedCalls {
         calls.all
     }
 
-    /// Makes the path that of `frames`, which are outermost first.
+    /// Sets `path` to the calls in `frames`, which are outermost first.
     fn follow(&mut self, frames: &[ScopeFrame]) {
         let mut parent = None;
         let calls = frames.iter().zip(frames.iter().skip(1));

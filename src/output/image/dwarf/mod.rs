@@ -19,11 +19,11 @@ use crate::sys::parallel::join;
 /// Readers parse a whole unit to answer for one address, so units are kept small.
 const FUNCTIONS_PER_UNIT: usize = 32;
 
-/// One part's share of a section.
+/// The piece of a section that one part contributes.
 #[derive(Clone)]
 struct Piece {
     bytes: EndianVec<LittleEndian>,
-    /// Its 32-bit offsets into the part's other pieces, which read 0 until they are linked.
+    /// The 32-bit offsets into the part's other pieces, which read 0 until they are linked.
     offsets: Vec<Relocation>,
 }
 
@@ -77,7 +77,7 @@ pub fn sections(image: &Image) -> write::Result<Vec<(&'static str, Vec<u8>)>> {
     Ok(linked)
 }
 
-/// A unit is never empty.
+/// The offsets that a unit's code covers. A unit is never empty.
 fn span_of(unit: &[PlacedFunction]) -> Range<u64> {
     unit[0].offset..unit[unit.len() - 1].end()
 }

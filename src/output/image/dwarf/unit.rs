@@ -35,7 +35,7 @@ pub struct PartNames {
     of_methods: FxHashMap<DumpMethod, StringId>,
 }
 
-/// From this offset in a function on, its code is of this line.
+/// The source line of a function's code, from `offset` up to the next row.
 struct LineRow<'a> {
     offset: u64,
     file: &'a [u8],
@@ -100,8 +100,8 @@ impl<'a, 'names> UnitBuilder<'a, 'names> {
     fn add_subprogram(&mut self, name: StringId) -> UnitEntryId {
         let id = self.unit.add(self.unit.root(), DW_TAG_subprogram);
         self.set(id, DW_AT_name, AttributeValue::StringRef(name));
-        // Without this, GNU addr2line calls the innermost inlined method by the enclosing symbol's
-        // name.
+        // Without a linkage name, GNU addr2line gives the innermost inlined method the name of the
+        // enclosing symbol.
         self.set(id, DW_AT_linkage_name, AttributeValue::StringRef(name));
         id
     }
@@ -209,7 +209,7 @@ impl<'a, 'names> UnitBuilder<'a, 'names> {
     }
 }
 
-/// Those of the function's code, and then those of its stand-ins.
+/// The line rows of the function's code, and then those of its stand-ins.
 fn line_rows<'a>(function: &ImageFunction<'a>) -> impl Iterator<Item = LineRow<'a>> {
     let of_code = function.body.into_iter().flat_map(|Body { code, .. }| {
         let rows = code.lines().map(|entry| LineRow {

@@ -36,7 +36,7 @@ pub enum MarkerData<'a> {
         compiler: String,
         size: usize,
     },
-    /// Each is a share of the samples in Java code, from 0 to 1.
+    /// Each field is a share of the samples in Java code, from 0 to 1.
     JavaTiers { interpreted: f64, c1: f64, c2: f64 },
 }
 
@@ -73,7 +73,7 @@ pub fn schemas() -> Value {
     ])
 }
 
-/// Those of each process.
+/// The markers of each process.
 pub fn markers_of(view: &View) -> BTreeMap<Pid, Vec<Marker<'_>>> {
     let mut markers = BTreeMap::<_, Vec<_>>::new();
     let Some(account) = &view.jit else {
@@ -121,7 +121,7 @@ pub fn markers_of(view: &View) -> BTreeMap<Pid, Vec<Marker<'_>>> {
     markers
 }
 
-/// For each process and slice of time, in the order of [`TIERS`]. A sample goes by its innermost
+/// The samples in each of the [`TIERS`], by process and time slice. A sample goes by its innermost
 /// Java frame that is not inlined.
 fn samples_by_tier(view: &View) -> BTreeMap<(Pid, u32), [u64; TIERS.len()]> {
     let mut slices = BTreeMap::<_, [u64; TIERS.len()]>::new();

@@ -59,11 +59,11 @@ fn meta_of(view: &View) -> Value {
     let interval = view.metric.as_ref().and_then(|metric| metric.interval);
     let start = (view.origin_date).map(|date| date + view.origin.since(Time::ORIGIN));
     let categories = FrameKind::ALL.map(|kind| {
-        json!({ "name": Swatch::of(kind).label, "color": colour_of(kind), "subcategories": ["Other"] })
+        json!({ "name": Swatch::of(kind).name, "color": colour_of(kind), "subcategories": ["Other"] })
     });
     json!({
         "preprocessedProfileVersion": FORMAT_VERSION,
-        // That of the unprocessed format, which the profiler demands but does not use.
+        // The version of the unprocessed format, which the profiler demands but does not use.
         "version": 24,
         "product": view.title,
         "processType": 0,
@@ -72,7 +72,7 @@ fn meta_of(view: &View) -> Value {
         "sampleUnits": { "time": "ms", "eventDelay": "ms", "threadCPUDelta": "µs" },
         "categories": categories,
         "markerSchema": markers::schemas(),
-        // These keep the profiler from asking Mozilla's servers for symbols and sources.
+        // These flags keep the profiler from asking Mozilla's servers for symbols and sources.
         "symbolicated": true,
         "sourceCodeIsNotOnSearchfox": true,
         "usesOnlyOneStackType": true,

@@ -11,7 +11,7 @@ use super::markers::Marker;
 use super::milliseconds;
 use crate::model::profile::NodeId;
 use crate::model::{FrameKind, JavaMetric, Thread, ThreadState, Unit};
-use crate::output::report::labels::{FunctionId, ShownFrame};
+use crate::output::report::names::{FunctionId, ShownFrame};
 use crate::output::report::view::{ShownBin, View};
 
 /// The values of a marker's `phase`.
@@ -41,7 +41,7 @@ struct SampleTable {
     time: Vec<f64>,
     weight: Vec<Number>,
     weight_type: &'static str,
-    /// In microseconds. Without it, the profiler draws its graph from the samples alone.
+    /// In microseconds. Without CPU times, the profiler draws its graph from the samples alone.
     #[serde(rename = "threadCPUDelta", skip_serializing_if = "Option::is_none")]
     cpu_time: Option<Vec<u64>>,
 }
@@ -91,7 +91,7 @@ pub fn thread_json(
     }
 }
 
-/// Each table adds the rows to which it refers, so they are made in the order of these fields.
+/// Each table adds the rows to which it refers, so the tables are built as listed here, top first.
 struct Tables<'a> {
     view: &'a View,
     stacks: StackTable,

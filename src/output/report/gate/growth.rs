@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::{Result, ensure};
 
-use super::{Judgement, verdict_line};
+use super::{Verdict, verdict_line};
 use crate::output::report::View;
 use crate::output::report::comparison::{spell_durations, spell_growth, spell_sides};
 use crate::output::report::methods::method_rows;
@@ -18,7 +18,7 @@ const SMALLEST_SHARE: f64 = 5.0;
 const MOST_METHODS: usize = 20;
 
 /// `view` compares the baseline with the new profile, and `limit` is in percent.
-pub fn judge_growth(view: &View, limit: f64) -> Result<Judgement> {
+pub fn judge_growth(view: &View, limit: f64) -> Result<Verdict> {
     let whole = view.total_estimate();
     let exceeds = |estimate: Estimate, deviations| {
         estimate.change() > limit / 100.0 * estimate.weights.first as f64
@@ -34,7 +34,7 @@ pub fn judge_growth(view: &View, limit: f64) -> Result<Judgement> {
         let matters = percent(method.total.weights.second, whole.weights.second) >= SMALLEST_SHARE;
         matters && exceeds(method.total, VERY_SURE)
     });
-    // Every caller of a slower method has grown too, so the one that has by itself comes first.
+    // Every caller of a slower method has grown too, so those whose own time grew come first.
     methods.sort_by(|a, b| {
         b.own_with_native
             .change()
@@ -72,5 +72,5 @@ pub fn judge_growth(view: &View, limit: f64) -> Result<Judgement> {
         let rest = methods.len() - MOST_METHODS;
         writeln!(text, "      and {rest} more methods")?;
     }
-    Ok(Judgement { passes, text })
+    Ok(Verdict { passes, text })
 }

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{Judgement, verdict_line};
+use super::{Verdict, verdict_line};
 use crate::base::units::{parse_duration, parse_size};
 use crate::model::Unit;
 use crate::model::profile::Pattern;
@@ -14,11 +14,11 @@ use crate::output::report::{ShownProfile, amounts};
 #[derive(Clone, Debug)]
 pub struct Limit {
     pattern: Pattern,
-    /// As the user has spelled it. Only the profile's unit tells whether `10m` is a time or a size.
+    /// The limit as typed. Only the profile's unit tells whether `10m` is a time or a size.
     bound: String,
 }
 
-/// From `25%`.
+/// Parses a percentage such as `25%`.
 pub fn parse_percent(text: &str) -> Option<f64> {
     let number: f64 = text.trim().strip_suffix('%')?.trim_end().parse().ok()?;
     (number.is_finite() && number >= 0.0).then_some(number)
@@ -48,8 +48,8 @@ impl FromStr for Limit {
 }
 
 impl Limit {
-    /// The exhibit must be weighed in time, if it can be.
-    pub fn judge(&self, shown: &ShownProfile) -> Result<Judgement> {
+    /// Checks the limit. The profile's weights must already be times, if they can be.
+    pub fn judge(&self, shown: &ShownProfile) -> Result<Verdict> {
         let Self { pattern, bound } = self;
         let profile = &shown.profile;
         let has_match = profile.stacks_with(&profile.frames_matching(pattern));
@@ -70,7 +70,7 @@ impl Limit {
         let reason =
             format!("{pattern} has {share:.2}% ({amount}), {relation} its limit of {bound}");
         let text = verdict_line(passes, &reason);
-        Ok(Judgement { passes, text })
+        Ok(Verdict { passes, text })
     }
 
     fn bound_in(&self, unit: Unit) -> Result<u64> {

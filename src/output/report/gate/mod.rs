@@ -1,6 +1,6 @@
-//! Judging a profile against limits, for CI.
+//! Checking a profile against limits, for CI.
 //!
-//! A judgement is a pass or a failure only if the profile can bear it out. Otherwise it is an error.
+//! A check passes or fails only if the profile has the evidence. Otherwise it ends in an error.
 
 mod growth;
 mod limit;
@@ -18,9 +18,9 @@ use crate::model::{Cut, FrameId};
 /// With fewer samples, a share is uncertain by ten points or more.
 const FEWEST_SAMPLES: u64 = 100;
 
-pub struct Judgement {
+pub struct Verdict {
     pub passes: bool,
-    /// Some lines that say why.
+    /// The lines that explain the verdict.
     pub text: String,
 }
 
@@ -46,7 +46,7 @@ pub fn ensure_judgeable(shown: &ShownProfile) -> Result<()> {
     };
     let hides_methods =
         profile.stacks_with(&frames_named(&["[unknown code]", Cut::TooDeep.name()]));
-    // These two are usual among a stack's outer frames, where frame pointers were followed.
+    // These two names are usual among a stack's outer frames, where frame pointers were followed.
     let is_nameless = frames_named(&["[unknown]", INTERPRETER]);
     let unnamed = shown
         .amount_in(|leaf| hides_methods[leaf] || is_nameless[profile.stacks.nodes()[leaf].item]);

@@ -11,7 +11,7 @@ use super::stack_columns::StackColumns;
 use crate::model::FrameKind;
 use crate::model::profile::Timing;
 use crate::output::report::amounts::seconds_since;
-use crate::output::report::labels::ShownFrame;
+use crate::output::report::names::ShownFrame;
 use crate::output::report::palette::Swatch;
 use crate::output::report::view::{ShownBin, SourceLine, View};
 
@@ -50,12 +50,12 @@ struct FunctionColumns<'a> {
     file: Vec<&'a str>,
 }
 
-/// What a frame is to the page's ways of leaving frames out. `profile.js` has the same numbers.
+/// The class by which the page's filters hide a frame. `profile.js` has the same numbers.
 #[derive(Clone, Copy)]
 enum Role {
     Native,
     Java,
-    UnnamedReason,
+    Gap,
     Thread,
     Label,
 }
@@ -156,7 +156,7 @@ fn frame_columns(view: &View) -> FrameColumns {
             _ if is_thread[usize::from(frame.function)] => Role::Thread,
             kind if kind.is_java_named(name) => Role::Java,
             FrameKind::Label => Role::Label,
-            FrameKind::Other if name.starts_with('[') => Role::UnnamedReason,
+            FrameKind::Other if name.starts_with('[') => Role::Gap,
             _ => Role::Native,
         }
     };

@@ -23,7 +23,7 @@ pub struct JitData<'a> {
     method_count: usize,
     listings: Vec<PageListing<'a>>,
     caveats: &'static str,
-    /// These two have an entry for each slice of time.
+    /// `compiled` and `paused_ms` have an entry for each slice of time.
     compiled: Vec<u32>,
     paused_ms: Option<Vec<f64>>,
 }
@@ -64,8 +64,8 @@ struct PageListing<'a> {
     rows: Vec<PageRow<'a>>,
 }
 
-/// There are too many of these to name their fields each time. They are the offset, the scope, the
-/// samples, those in calls, the text, the note, the target, and whether it may be patched.
+/// A listing's row, as a tuple to keep the page small: the offset, the scope, the samples, the
+/// samples in calls, the text, the note, the target, and whether the JVM may have patched it.
 #[derive(Serialize)]
 struct PageRow<'a>(u32, usize, u64, u64, &'a str, &'a str, Option<u32>, u8);
 

@@ -100,7 +100,7 @@ fn write_import_map(out: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
-/// Escapes no more than it must, which keeps the page small and its source legible.
+/// Escapes as little as possible, which keeps the page small and its source legible.
 fn data_url(javascript: &str) -> String {
     // The first three mean something in a URL, and `<` could end the script element.
     const RESERVED: &[u8] = b"%#?<";

@@ -7,8 +7,8 @@ use serde::{Serialize, Serializer};
 #[derive(Default, Serialize)]
 pub struct Packed {
     length: usize,
-    /// Each has one byte of every number, and the lowest comes first. There are as many as the
-    /// largest number needs.
+    /// Each plane has one byte of every number, the lowest byte first. There are as many planes as
+    /// the largest number needs.
     #[serde(serialize_with = "highest_first_in_base64")]
     planes: Vec<Vec<u8>>,
 }

@@ -55,7 +55,7 @@ impl StackColumns {
     }
 }
 
-/// The ways down a tree whose nodes know only their parents.
+/// Links to children and siblings, for a tree whose nodes know only their parents.
 struct Links {
     first_root: Option<NodeId>,
     first_child: Table<NodeId, Option<NodeId>>,
@@ -73,7 +73,7 @@ impl Links {
             first_child: filled(nodes.len(), None),
             next_sibling: filled(nodes.len(), None),
         };
-        // Children come after their parents, so this way each node's are linked before it is.
+        // Children come after their parents, so in reverse a node's children are linked before it.
         for (id, node) in nodes.iter_enumerated().rev() {
             if !is_sampled(id) && links.first_child[id].is_none() {
                 continue;

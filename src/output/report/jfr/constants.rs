@@ -69,11 +69,11 @@ struct FinishedPool {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct MethodKey {
     symbol: SymbolId,
-    /// The name of its frames' kind, if their type does not tell that. Otherwise it is empty.
+    /// The name of the frames' kind, if JFR's frame type cannot express it. Otherwise empty.
     rare_kind: &'static str,
 }
 
-/// What the pool of methods has no room for.
+/// The details of a method for which JFR's pool of methods has no field.
 pub struct MethodNote<'a> {
     pub method: u64,
     pub source_file: &'a str,
@@ -82,7 +82,7 @@ pub struct MethodNote<'a> {
     pub module: &'a str,
 }
 
-/// A frame's fields, in their order.
+/// A frame's method, line, bytecode index and type.
 type FrameFields = [u64; 4];
 
 pub struct Constants<'a> {
@@ -97,7 +97,7 @@ pub struct Constants<'a> {
     frames: FxHashMap<FrameId, FrameFields>,
     thread_ids: FxHashSet<u64>,
     pub notes: Vec<MethodNote<'a>>,
-    /// For the id of each thread. Mission Control complains of further fields in a thread itself.
+    /// The task of each thread id. Mission Control complains of further fields in a thread itself.
     pub tasks: Vec<(u64, Task)>,
 }
 
@@ -146,7 +146,7 @@ impl<'a> Constants<'a> {
     }
 
     pub fn class_of_label(&mut self, label: &str) -> u64 {
-        // A label such as `[unknown]` is no class, and would be taken for a malformed array.
+        // A label frame such as `[unknown]` is no class, and would be taken for a malformed array.
         if label.is_empty() || label.starts_with('[') {
             NONE
         } else {
@@ -233,7 +233,7 @@ impl<'a> Constants<'a> {
         method
     }
 
-    /// `name` has slashes.
+    /// `name` is in the JVM's internal form, such as `java/lang/String`.
     fn class(&mut self, name: &str) -> u64 {
         if let Some(&known) = self.classes.ids.get(name) {
             return known;
@@ -257,7 +257,7 @@ impl<'a> Constants<'a> {
             .id_of(text.to_owned(), |fields| fields.text(text))
     }
 
-    /// The bytes of the stacks, which are nearly all.
+    /// The size of the pool of stacks, which is nearly the size of all pools.
     pub fn size(&self) -> usize {
         self.stacks.encoded.0.len()
     }

@@ -11,7 +11,7 @@ use crate::model::{FrameKind, Symbol};
 const UNKNOWN_RESULT: &str = "Lunknown;";
 
 pub struct MethodParts<'a> {
-    /// With slashes. For what is no Java method, its library or nothing.
+    /// The class with slashes. For a function that is no Java method, its library or nothing.
     pub class: Cow<'a, str>,
     pub name: &'a str,
     pub descriptor: Cow<'a, str>,

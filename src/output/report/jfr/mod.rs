@@ -23,10 +23,10 @@ use crate::model::{FrameKind, JavaMetric, MetricId, ThreadState, Unit};
 
 /// The value of a time that is not known.
 const NO_TIME: u64 = i64::MIN as u64;
-/// Other tools weigh a wall-clock event as its number of samples times this.
+/// Other tools weigh a wall-clock event as its number of samples times this interval.
 const WALL_INTERVAL: Duration = Duration::from_micros(100);
 
-/// The profile needs exact times, and keeps most if its names are in the JVM's style.
+/// Writes a profile that has exact times. Names in the JVM's style lose the least detail.
 pub fn write_jfr(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let type_names = type_names_of(profile);
     let mut declarations = written_types::all();
@@ -209,7 +209,8 @@ impl<'a> EventWriter<'a> {
         }
     }
 
-    /// The label in which a stack ends, or an empty one, and the leaf of the rest.
+    /// The name of a stack's label frame, or "" if it has none, and the leaf of the remaining
+    /// stack.
     fn split_off_label(&self, leaf: NodeId) -> (&'a str, Option<NodeId>) {
         let Profile { stacks, frames, .. } = self.profile;
         let node = stacks.nodes()[leaf];

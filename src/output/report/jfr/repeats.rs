@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::model::profile::{Amount, Profile};
 use crate::model::{JavaMetric, MetricId, Unit};
 
-/// Beside a few events for each bin, a metric gets at most this many. They take up to 30 MB.
+/// Beside a few events for each bin, a metric gets at most this many, which take up to 30 MB.
 const MOST_EXTRA_EVENTS: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
@@ -45,7 +45,7 @@ impl Repetition {
         }
     }
 
-    /// At least one.
+    /// How many events to write for a bin: at least one.
     pub fn events_for(self, amount: Amount) -> u64 {
         let events = match self {
             Self::None => 1,

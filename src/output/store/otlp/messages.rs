@@ -132,7 +132,7 @@ pub struct InstrumentationScope {
     pub version: String,
 }
 
-/// Its value types are laid out as pprof's are.
+/// A profile's value types are laid out as pprof's are.
 #[derive(Message)]
 pub struct Profile {
     #[prost(message, required, tag = "1")]

@@ -1,6 +1,6 @@
-//! Requests for OTLP profiles over HTTP, and what its answers say.
+//! Requests for OTLP profiles over HTTP, and the errors in their responses.
 //!
-//! A request is made from a pprof. The ids of ours run from 1 in table order, so they are the
+//! A request is made from a pprof. Our pprofs' ids run from 1 in table order, so they are the
 //! positions in OTLP's tables, whose first entries are empty.
 
 mod messages;
@@ -22,8 +22,8 @@ use crate::formats::pprof::{self, Pprof};
 use crate::output::pprof::Column;
 use crate::output::store::JvmLabels;
 
-/// Each body is gzipped.
-pub fn pack(series: Series) -> Vec<Vec<u8>> {
+/// A gzipped request body for each part of the series.
+pub fn encode(series: Series) -> Vec<Vec<u8>> {
     let columns = match series.event.java {
         // This is what OpenTelemetry's own profiler sends for CPU time.
         None => vec![Column::weight("samples", "count")],
@@ -112,13 +112,13 @@ fn dictionary_of(part: Pprof) -> Dictionary {
     }
 }
 
-/// An answer of success can still say that profiles were rejected, and why.
+/// A successful response can still say that profiles were rejected, and why.
 pub fn rejection_in(body: &[u8]) -> Option<String> {
     let partial = ExportResponse::decode(body).ok()?.partial_success?;
     (partial.rejected_profiles > 0).then_some(partial.error_message)
 }
 
-/// The reason in the body of any other answer, unless that is not OTLP's.
+/// The reason in the body of an error response, if that body is an OTLP status.
 pub fn reason_in(body: &[u8]) -> Option<String> {
     let message = Status::decode(body).ok()?.message;
     (!message.is_empty()).then_some(message)

@@ -1,5 +1,4 @@
-//! The bounded queue of parcels, and the courier: the thread that empties it, however slow the store
-//! is.
+//! The bounded queue of uploads, and the sender thread that empties it, however slow the store is.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use parking_lot::{Condvar, Mutex};
 
-use super::{Failure, Parcel, Transport};
+use super::{Failure, Transport, Upload};
 use crate::base::phases::Phases;
 use crate::output::report::spell_count;
 use crate::output::store::{Log, ThrottledCount};
@@ -19,23 +18,23 @@ use crate::sys::limits::cannot_start_thread;
 const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
 /// At the end, the store gets this long to take what is left.
-const TIME_TO_FLUSH: Duration = Duration::from_secs(10);
-/// About this much memory goes with a parcel, beside its body.
-const PARCEL_OVERHEAD: usize = 256;
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
+/// About this much memory goes with an upload, beside its body.
+const UPLOAD_OVERHEAD: usize = 256;
 
-impl Parcel {
+impl Upload {
     fn size(&self) -> usize {
-        self.body.len() + PARCEL_OVERHEAD
+        self.body.len() + UPLOAD_OVERHEAD
     }
 }
 
 #[derive(Default)]
 struct State {
     /// Oldest first.
-    waiting: VecDeque<Parcel>,
+    waiting: VecDeque<Upload>,
     size: usize,
-    /// The courier has one more, which is not among those.
-    is_delivering: bool,
+    /// The sender has an upload in flight, which is not in `waiting`.
+    is_sending: bool,
     is_closing: bool,
     stored: u64,
     refused: ThrottledCount,
@@ -43,31 +42,31 @@ struct State {
 }
 
 impl State {
-    fn pop_oldest(&mut self) -> Option<Parcel> {
+    fn pop_oldest(&mut self) -> Option<Upload> {
         let oldest = self.waiting.pop_front()?;
         self.size -= oldest.size();
         Some(oldest)
     }
 
     fn unsent(&self) -> u64 {
-        self.waiting.len() as u64 + u64::from(self.is_delivering)
+        self.waiting.len() as u64 + u64::from(self.is_sending)
     }
 }
 
 struct Shared {
     state: Mutex<State>,
-    /// Whoever changes the state tells the other side by this.
+    /// Signalled whenever `state` changes.
     changed: Condvar,
     store_name: String,
     log: Log,
 }
 
-pub struct Outbox {
+pub struct UploadQueue {
     shared: Arc<Shared>,
     capacity: usize,
 }
 
-impl Outbox {
+impl UploadQueue {
     pub fn start(transport: Box<dyn Transport>, capacity: usize, log: Log) -> Result<Self> {
         let shared = Arc::new(Shared {
             state: Mutex::default(),
@@ -75,32 +74,32 @@ impl Outbox {
             store_name: transport.name(),
             log,
         });
-        let mut courier = Courier {
+        let mut sender = Sender {
             shared: Arc::clone(&shared),
             transport,
             back_off: None,
             failures: ThrottledCount::default(),
-            has_told_of_failure: false,
+            has_logged_failure: false,
             phases: Phases::random(),
         };
-        let builder = thread::Builder::new().name("jitprof-courier".into());
-        let spawned = builder.spawn(move || courier.run());
+        let builder = thread::Builder::new().name("jitprof-sender".into());
+        let spawned = builder.spawn(move || sender.run());
         spawned.map_err(|error| anyhow!(cannot_start_thread(&error)))?;
         Ok(Self { shared, capacity })
     }
 
-    /// If the queue is full, the oldest parcels make way.
-    pub fn add(&self, newest: Parcel) {
+    /// If the queue is full, the oldest uploads make way.
+    pub fn add(&self, newest: Upload) {
         let mut state = self.shared.state.lock();
         while state.size + newest.size() > self.capacity && state.pop_oldest().is_some() {
             state.dropped.add(1);
         }
         state.size += newest.size();
         state.waiting.push_back(newest);
-        let news = state.dropped.take_news();
+        let to_log = state.dropped.take_news();
         drop(state);
         self.shared.changed.notify_all();
-        if let Some(total) = news {
+        if let Some(total) = to_log {
             (self.shared.log)(&format!(
                 "warning: {} dropped so far, because {} has not taken them in time. --queue-size \
                  says how much may wait",
@@ -110,7 +109,7 @@ impl Outbox {
         }
     }
 
-    /// The courier may still be waiting for an answer afterwards. It ends with the process.
+    /// The sender may still be waiting for a response afterwards. Its thread ends with the process.
     pub fn close(self) -> Result<()> {
         let Shared {
             state,
@@ -121,7 +120,7 @@ impl Outbox {
         let mut state = state.lock();
         state.is_closing = true;
         changed.notify_all();
-        changed.wait_while_for(&mut state, |state| state.unsent() > 0, TIME_TO_FLUSH);
+        changed.wait_while_for(&mut state, |state| state.unsent() > 0, FLUSH_TIMEOUT);
 
         let stored = format!(
             "stored {} in {store_name}",
@@ -135,28 +134,28 @@ impl Outbox {
             log(&stored);
             return Ok(());
         }
-        let account = format!("{stored}; {refused} refused, {dropped} dropped");
-        ensure!(state.stored > 0, "{account}. The warnings above say why");
-        log(&format!("warning: {account}"));
+        let totals = format!("{stored}; {refused} refused, {dropped} dropped");
+        ensure!(state.stored > 0, "{totals}. The warnings above say why");
+        log(&format!("warning: {totals}"));
         Ok(())
     }
 }
 
-struct Courier {
+struct Sender {
     shared: Arc<Shared>,
     transport: Box<dyn Transport>,
     /// The longest pause after the last attempt, if that has failed.
     back_off: Option<Duration>,
     failures: ThrottledCount,
-    has_told_of_failure: bool,
+    has_logged_failure: bool,
     phases: Phases,
 }
 
-impl Courier {
+impl Sender {
     fn run(&mut self) {
         loop {
             let next = self.take_next();
-            match self.transport.deliver(&next) {
+            match self.transport.send(&next) {
                 Ok(()) => self.note_stored(),
                 Err(Failure::Refused(reason)) => self.note_refused(&reason),
                 Err(Failure::Temporary { reason, pause }) => {
@@ -168,17 +167,17 @@ impl Courier {
         }
     }
 
-    fn take_next(&self) -> Parcel {
+    fn take_next(&self) -> Upload {
         let mut state = self.shared.state.lock();
-        state.is_delivering = false;
+        state.is_sending = false;
         self.shared.changed.notify_all();
         loop {
             match state.pop_oldest() {
-                Some(next) if next.created.elapsed() > self.transport.longest_wait() => {
+                Some(next) if next.created.elapsed() > self.transport.max_age() => {
                     state.dropped.add(1);
                 }
                 Some(next) => {
-                    state.is_delivering = true;
+                    state.is_sending = true;
                     return next;
                 }
                 None => self.shared.changed.wait(&mut state),
@@ -188,7 +187,7 @@ impl Courier {
 
     fn note_stored(&mut self) {
         self.back_off = None;
-        if std::mem::take(&mut self.has_told_of_failure) {
+        if std::mem::take(&mut self.has_logged_failure) {
             (self.shared.log)(&format!("{} takes profiles again", self.shared.store_name));
         }
         self.shared.state.lock().stored += 1;
@@ -198,9 +197,9 @@ impl Courier {
         self.back_off = None;
         let mut state = self.shared.state.lock();
         state.refused.add(1);
-        let news = state.refused.take_news();
+        let to_log = state.refused.take_news();
         drop(state);
-        if let Some(total) = news {
+        if let Some(total) = to_log {
             (self.shared.log)(&format!(
                 "warning: {} has refused a profile, {total} so far: {reason}",
                 self.shared.store_name
@@ -208,17 +207,17 @@ impl Courier {
         }
     }
 
-    /// It is the first to be sent again, and the first to make way.
-    fn put_back(&mut self, oldest: Parcel, reason: &str) {
+    /// Requeues a failed upload at the front: it is the first to be retried, or to be dropped.
+    fn put_back(&mut self, oldest: Upload, reason: &str) {
         let mut state = self.shared.state.lock();
         state.size += oldest.size();
         state.waiting.push_front(oldest);
-        state.is_delivering = false;
+        state.is_sending = false;
         drop(state);
 
         self.failures.add(1);
         if self.failures.take_news().is_some() {
-            self.has_told_of_failure = true;
+            self.has_logged_failure = true;
             (self.shared.log)(&format!(
                 "warning: {} takes no profiles, so they wait and are sent again: {reason}",
                 self.shared.store_name

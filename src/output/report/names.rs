@@ -1,4 +1,4 @@
-//! How frames are spelled in a report. A profile knows nothing of these labels.
+//! How frames are spelled in a report. A profile knows nothing of these display names.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -22,7 +22,7 @@ table_id!(FunctionId);
 /// What a report adds up under one name.
 pub struct ShownFunction {
     pub name: String,
-    /// Its source file. Empty if unknown.
+    /// The source file. Empty if unknown.
     pub file: String,
 }
 
@@ -36,7 +36,7 @@ pub struct ShownFrame {
 
 #[derive(Default)]
 pub struct NameSpeller {
-    pub labels: NameDetails,
+    pub details: NameDetails,
     /// Thread ids differ between the two sides of a comparison, so there they are left out.
     shows_thread_ids: bool,
     /// The names that stand for functions of several modules.
@@ -49,11 +49,11 @@ pub struct NameSpeller {
 
 impl NameSpeller {
     pub fn new<'a>(
-        labels: NameDetails,
+        details: NameDetails,
         profiles: impl ExactSizeIterator<Item = &'a Profile>,
     ) -> Self {
         let shows_thread_ids = profiles.len() == 1;
-        // Each profile is judged alone, since a library may have another name in the next one.
+        // Each profile is checked alone, since a library may have another name in the next one.
         let mut ambiguous = FxHashSet::default();
         for profile in profiles {
             let mut seen = FxHashSet::default();
@@ -64,7 +64,7 @@ impl NameSpeller {
             }
         }
         Self {
-            labels,
+            details,
             shows_thread_ids,
             ambiguous,
             ..Self::default()
@@ -72,53 +72,53 @@ impl NameSpeller {
     }
 
     /// Returns what each frame of `table` is in the report.
-    pub fn label_all(&mut self, table: &FrameTable) -> Table<FrameId, FrameId> {
+    pub fn spell_all(&mut self, table: &FrameTable) -> Table<FrameId, FrameId> {
         let mut shown = Table::with_capacity(table.frames().len());
         for frame in table.frames() {
             let symbol = &table.symbols()[frame.symbol];
-            let function = self.add_function(self.label(symbol, frame), &symbol.file);
+            let function = self.add_function(self.spell(symbol, frame), &symbol.file);
             shown.push(self.add_frame(function, frame.line, frame.kind));
         }
         shown
     }
 
-    /// The frame that a thread's stacks start with, if they are to.
+    /// The frame that a thread's stacks start with, if threads are to be shown.
     pub fn thread_root(&mut self, thread: &Thread) -> Option<FrameId> {
-        if !self.labels.threads {
+        if !self.details.threads {
             return None;
         }
         let name = single_line(&thread.name);
-        let label = if self.shows_thread_ids && thread.task.tid != Tid::default() {
+        let name = if self.shows_thread_ids && thread.task.tid != Tid::default() {
             format!("[{name} tid={}]", thread.task.tid)
         } else {
             format!("[{name}]")
         };
-        let function = self.add_function(label, "");
+        let function = self.add_function(name, "");
         Some(self.add_frame(function, 0, FrameKind::Other))
     }
 
-    fn label(&self, symbol: &Symbol, frame: &Frame) -> String {
-        let mut label = symbol.name.clone();
+    fn spell(&self, symbol: &Symbol, frame: &Frame) -> String {
+        let mut name = symbol.name.clone();
         if let Some(module) = &symbol.module
             && self.ambiguous.contains(&symbol.name)
             // There is only one kernel, so its function can keep the plain name.
             && frame.kind != FrameKind::Kernel
         {
-            label += &format!(" [{}]", module.trim_matches(['[', ']']));
+            name += &format!(" [{}]", module.trim_matches(['[', ']']));
         }
-        if self.labels.lines && frame.line != 0 {
-            label += &format!(":{}", frame.line);
+        if self.details.lines && frame.line != 0 {
+            name += &format!(":{}", frame.line);
         }
-        if self.labels.kinds {
-            label += frame.kind.suffix();
+        if self.details.kinds {
+            name += frame.kind.suffix();
         }
-        label
+        name
     }
 
-    fn add_function(&mut self, label: String, file: &str) -> FunctionId {
-        let id = *self.function_ids.entry(label).or_insert_with_key(|label| {
+    fn add_function(&mut self, name: String, file: &str) -> FunctionId {
+        let id = *self.function_ids.entry(name).or_insert_with_key(|name| {
             self.functions.push_and_get_key(ShownFunction {
-                name: label.clone(),
+                name: name.clone(),
                 file: String::new(),
             })
         });
