@@ -1,5 +1,5 @@
-//! The ELF container. This is the only place that uses `object`'s writer, whose interface changes
-//! often.
+//! The ELF container. This file is the only place that uses `object`'s writer, whose interface
+//! changes often.
 
 use std::io::{self, Write};
 
@@ -22,7 +22,7 @@ struct ElfSection {
     offset: u64,
     size: u64,
     alignment: u64,
-    /// That of `.text` is empty, since it is written from the functions.
+    /// Empty for `.text`, which is written straight from the functions.
     data: Vec<u8>,
 }
 
@@ -97,16 +97,16 @@ impl ElfLayout {
             sections: vec![note, text],
         };
 
-        if let Some(tables) = unwind::merge(image, layout.end()) {
-            let frames = ElfSection::mapped(".eh_frame", layout.end(), 8, tables.eh_frame);
-            let header = ElfSection::mapped(".eh_frame_hdr", frames.end(), 4, tables.eh_frame_hdr);
+        if let Some((frames, header)) = unwind::merge(image, layout.end()) {
+            let frames = ElfSection::mapped(".eh_frame", layout.end(), 8, frames);
+            let header = ElfSection::mapped(".eh_frame_hdr", frames.end(), 4, header);
             layout.segments.push(header.segment(elf::PT_GNU_EH_FRAME));
             layout.sections.extend([frames, header]);
         }
         layout.segments.insert(0, load_segment(layout.end()));
 
-        for section in dwarf::sections(image).map_err(io::Error::other)? {
-            layout.add_unmapped(section.name, section.bytes);
+        for (name, bytes) in dwarf::sections(image).map_err(io::Error::other)? {
+            layout.add_unmapped(name, bytes);
         }
         let mut kinds = ImageKinds::default();
         for placed in &image.functions {
@@ -173,7 +173,7 @@ struct Reserved {
     function_names: Vec<StringId>,
 }
 
-/// The writer wants to hear of every part, in file order, before it writes any.
+/// `object`'s writer needs room reserved for every part, in file order, before it writes any.
 fn reserve<'a>(
     image: &'a Image,
     layout: &ElfLayout,

@@ -17,7 +17,7 @@ use crate::base::machine::Machine;
 use crate::base::table::{Table, table_id};
 use crate::model::FrameKind;
 
-/// The ELF headers and the build-id lie before this.
+/// The ELF headers and the build-id lie before this offset.
 const TEXT_START: u64 = 0x200;
 const FUNCTION_ALIGNMENT: u64 = 16;
 const STAND_IN_SIZE: u64 = 4;
@@ -27,9 +27,9 @@ table_id!(ImageFunctionId);
 pub struct ImageFunction<'a> {
     pub name: Cow<'a, str>,
     pub kind: FrameKind,
-    /// A method that appears only inlined or interpreted has none.
+    /// `None` for a method that appears only inlined or interpreted.
     pub body: Option<Body<'a>>,
-    /// Each of these gets a few bytes after the code, so that a call chain can name it.
+    /// Each stand-in gets a few bytes after the code, so that a call chain can name it.
     pub stand_ins: Vec<SourceLine<'a>>,
 }
 
@@ -40,7 +40,7 @@ pub struct Body<'a> {
     pub code: &'a LoadedCode,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct SourceLine<'a> {
     pub file: &'a str,
     pub line: u32,
@@ -117,8 +117,12 @@ impl PlacedFunction<'_> {
 pub struct Image<'a> {
     machine: Machine,
     functions: Table<ImageFunctionId, PlacedFunction<'a>>,
-    text_end: u64,
-    build_id: [u8; 20],
+    pub text_end: u64,
+    /// An MD5 of the load addresses, code and names, padded to perf's size.
+    ///
+    /// A faster hash would give the same code another id than released versions gave it, and
+    /// recordings find their images by that id.
+    pub build_id: [u8; 20],
 }
 
 impl<'a> Image<'a> {
@@ -143,26 +147,14 @@ impl<'a> Image<'a> {
         }
     }
 
-    /// An MD5 of the load addresses, code and names, padded to perf's size.
-    ///
-    /// A faster hash would give the same code another id than released versions gave it, and
-    /// recordings find their images by that id.
-    pub fn build_id(&self) -> &[u8; 20] {
-        &self.build_id
-    }
-
     pub fn offset_of(&self, function: ImageFunctionId) -> u64 {
         self.functions[function].offset
     }
 
-    /// This lies inside the stand-in even when a tool looks one byte before it.
+    /// An offset that is inside the stand-in even if a tool subtracts 1, as from a return address.
     pub fn offset_in(&self, stand_in: StandIn) -> u64 {
         let placed = &self.functions[stand_in.function];
         placed.offset + placed.function.stand_in_offset(stand_in.position as usize) + 1
-    }
-
-    pub fn text_end(&self) -> u64 {
-        self.text_end
     }
 
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {

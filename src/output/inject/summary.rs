@@ -8,34 +8,25 @@ use crate::analysis::codemap::{Place, UnnamedReason};
 /// Counts the samples that were taken in generated code.
 #[derive(Default)]
 pub struct Summary {
-    named: u64,
+    pub(super) named: u64,
     unnamed: BTreeMap<UnnamedReason, u64>,
-    elsewhere: u64,
+    pub(super) elsewhere: u64,
 }
 
 impl Summary {
     pub fn count(&mut self, place: Place) {
         match place {
             Place::Code { .. } => self.named += 1,
-            Place::Anonymous(gap) => *self.unnamed.entry(gap).or_default() += 1,
+            Place::Anonymous(reason) => *self.unnamed.entry(reason).or_default() += 1,
             Place::File { .. } | Place::Unmapped => self.elsewhere += 1,
         }
-    }
-
-    /// The JVM has told of its stack, so it is in a Java method.
-    pub fn count_java_sample(&mut self) {
-        self.named += 1;
-    }
-
-    pub fn count_kernel_sample(&mut self) {
-        self.elsewhere += 1;
     }
 
     pub fn add(&mut self, other: Self) {
         self.named += other.named;
         self.elsewhere += other.elsewhere;
-        for (gap, count) in other.unnamed {
-            *self.unnamed.entry(gap).or_default() += count;
+        for (reason, count) in other.unnamed {
+            *self.unnamed.entry(reason).or_default() += count;
         }
     }
 }
@@ -52,7 +43,7 @@ impl fmt::Display for Summary {
             let reasons: Vec<_> = self
                 .unnamed
                 .iter()
-                .map(|(gap, count)| format!("{count} {}", gap.reason()))
+                .map(|(unnamed, count)| format!("{count} {}", unnamed.reason()))
                 .collect();
             write!(formatter, " ({})", reasons.join(", "))?;
         }

@@ -30,7 +30,7 @@ pub struct Sources {
     archives: Vec<ZipArchive<File>>,
     /// By file name, in the order of the user's paths.
     candidates: FxHashMap<String, Vec<Candidate>>,
-    /// By the name that the profile has. One that was not found has no lines.
+    /// The lines of each file, by the profile's name for it. Empty if the file was not found.
     files: FxHashMap<String, Vec<String>>,
 }
 
@@ -87,7 +87,7 @@ impl Sources {
             .push(Candidate { path, archive });
     }
 
-    /// Whether the user has named any place to look.
+    /// Whether the user has named any place that has files.
     pub fn has_files(&self) -> bool {
         !self.candidates.is_empty()
     }
@@ -114,21 +114,13 @@ impl Sources {
             (None, _) => return None,
         };
 
-        let mut bytes = Vec::new();
-        match found.archive {
-            Some(archive) => self.archives[archive]
-                .by_name(found.path.to_str()?)
-                .ok()?
-                .take(LARGEST_FILE)
-                .read_to_end(&mut bytes)
-                .ok()?,
-            None if found.path.is_file() => File::open(&found.path)
-                .ok()?
-                .take(LARGEST_FILE)
-                .read_to_end(&mut bytes)
-                .ok()?,
+        let reader: Box<dyn Read + '_> = match found.archive {
+            Some(archive) => Box::new(self.archives[archive].by_name(found.path.to_str()?).ok()?),
+            None if found.path.is_file() => Box::new(File::open(&found.path).ok()?),
             None => return None,
         };
+        let mut bytes = Vec::new();
+        reader.take(LARGEST_FILE).read_to_end(&mut bytes).ok()?;
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         let shown = |line: &str| {
             single_line(line.trim())

@@ -1,5 +1,7 @@
 //! What the page shows of the JVM's compilers and collector. `jit-data.js` describes its shape.
 
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 
 use super::data::TIME_SLICES;
@@ -21,7 +23,7 @@ pub struct JitData<'a> {
     method_count: usize,
     listings: Vec<PageListing<'a>>,
     caveats: &'static str,
-    /// These two have an entry for each slice of time.
+    /// `compiled` and `paused_ms` have an entry for each slice of time.
     compiled: Vec<u32>,
     paused_ms: Option<Vec<f64>>,
 }
@@ -62,8 +64,8 @@ struct PageListing<'a> {
     rows: Vec<PageRow<'a>>,
 }
 
-/// There are too many of these to name their fields each time. They are the offset, the scope, the
-/// samples, those in calls, the text, the note, the target, and whether it may be patched.
+/// A listing's row, as a tuple to keep the page small: the offset, the scope, the samples, the
+/// samples in calls, the text, the note, the target, and whether the JVM may have patched it.
 #[derive(Serialize)]
 struct PageRow<'a>(u32, usize, u64, u64, &'a str, &'a str, Option<u32>, u8);
 
@@ -149,17 +151,13 @@ fn page_compilation(compilation: &Compilation, origin: Time) -> PageCompilation 
 }
 
 fn page_listing(listing: &Listing, origin: Time) -> PageListing<'_> {
-    let mut positions = Vec::new();
-    let mut known = rustc_hash::FxHashMap::default();
+    let mut positions = IndexSet::<_, FxBuildHasher>::default();
     let mut scopes = Vec::new();
     for scope in &listing.scopes {
         let mut frames = Vec::new();
         for frame in scope {
             let position = (&*frame.method, &*frame.file, frame.line);
-            frames.push(*known.entry(position).or_insert_with(|| {
-                positions.push(position);
-                positions.len() - 1
-            }));
+            frames.push(positions.insert_full(position).0);
         }
         scopes.push(frames);
     }
@@ -178,7 +176,7 @@ fn page_listing(listing: &Listing, origin: Time) -> PageListing<'_> {
     PageListing {
         method: &listing.method,
         compilation: page_compilation(&listing.compilation, origin),
-        positions,
+        positions: positions.into_iter().collect(),
         scopes,
         rows: rows.collect(),
     }

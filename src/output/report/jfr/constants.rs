@@ -6,12 +6,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::method_parts::{MethodParts, class_name_of_label};
 use crate::formats::jfr::vocabulary::{
-    CLASS, FRAME_TYPE, FRAME_TYPES, METHOD, PACKAGE, RARE_KINDS, STACK_TRACE, STATE_OF_CPU_SAMPLE,
-    SYMBOL, THREAD, THREAD_STATE, UNKNOWN_STATE, state_name,
+    CLASS, FRAME_TYPE, FRAME_TYPES, METHOD, PACKAGE, RARE_KINDS, STACK_TRACE, SYMBOL, THREAD,
+    THREAD_STATE,
 };
 use crate::formats::jfr::{Encoder, Schema};
 use crate::model::profile::{NodeId, Profile, ThreadNumber};
-use crate::model::{Cut, FrameId, FrameKind, SymbolId, Task, ThreadState};
+use crate::model::{Cut, FrameId, FrameKind, SymbolId, Task};
 
 /// The id that refers to nothing.
 pub const NONE: u64 = 0;
@@ -69,11 +69,11 @@ struct FinishedPool {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct MethodKey {
     symbol: SymbolId,
-    /// The name of its frames' kind, if their type does not tell that. Otherwise it is empty.
+    /// The name of the frames' kind, if JFR's frame type cannot express it. Otherwise empty.
     rare_kind: &'static str,
 }
 
-/// What the pool of methods has no room for.
+/// The details of a method for which JFR's pool of methods has no field.
 pub struct MethodNote<'a> {
     pub method: u64,
     pub source_file: &'a str,
@@ -82,7 +82,7 @@ pub struct MethodNote<'a> {
     pub module: &'a str,
 }
 
-/// A frame's fields, in their order.
+/// A frame's method, line, bytecode index and type.
 type FrameFields = [u64; 4];
 
 pub struct Constants<'a> {
@@ -97,7 +97,7 @@ pub struct Constants<'a> {
     frames: FxHashMap<FrameId, FrameFields>,
     thread_ids: FxHashSet<u64>,
     pub notes: Vec<MethodNote<'a>>,
-    /// For the id of each thread. Mission Control complains of further fields in a thread itself.
+    /// The task of each thread id. Mission Control complains of further fields in a thread itself.
     pub tasks: Vec<(u64, Task)>,
 }
 
@@ -141,23 +141,12 @@ impl<'a> Constants<'a> {
         })
     }
 
-    pub fn state_of_cpu_sample(&mut self) -> u64 {
-        self.states.id_of(STATE_OF_CPU_SAMPLE, |fields| {
-            fields.text(STATE_OF_CPU_SAMPLE);
-        })
-    }
-
-    /// That of a wall-clock sample with this label.
-    pub fn state(&mut self, label: &str) -> u64 {
-        let state = ThreadState::ALL
-            .into_iter()
-            .find(|state| state.name() == label);
-        let name = state.map_or(UNKNOWN_STATE, state_name);
+    pub fn state(&mut self, name: &'static str) -> u64 {
         self.states.id_of(name, |fields| fields.text(name))
     }
 
     pub fn class_of_label(&mut self, label: &str) -> u64 {
-        // A label such as `[unknown]` is no class, and would be taken for a malformed array.
+        // A label frame such as `[unknown]` is no class, and would be taken for a malformed array.
         if label.is_empty() || label.starts_with('[') {
             NONE
         } else {
@@ -244,7 +233,7 @@ impl<'a> Constants<'a> {
         method
     }
 
-    /// `name` has slashes.
+    /// `name` is in the JVM's internal form, such as `java/lang/String`.
     fn class(&mut self, name: &str) -> u64 {
         if let Some(&known) = self.classes.ids.get(name) {
             return known;
@@ -268,23 +257,18 @@ impl<'a> Constants<'a> {
             .id_of(text.to_owned(), |fields| fields.text(text))
     }
 
-    /// The bytes of the stacks, which are nearly all.
+    /// The size of the pool of stacks, which is nearly the size of all pools.
     pub fn size(&self) -> usize {
         self.stacks.encoded.0.len()
     }
 
     pub fn write(self, schema: &Schema, out: &mut Encoder) {
-        let mut frame_types = Encoder::default();
+        let mut frame_types = Pool::default();
         for (id, (description, _)) in (0..).zip(FRAME_TYPES) {
-            frame_types.number(id);
-            frame_types.text(description);
+            frame_types.id_or(id, id, |fields| fields.text(description));
         }
         let mut pools = vec![
-            FinishedPool {
-                name: FRAME_TYPE,
-                size: FRAME_TYPES.len(),
-                encoded: frame_types,
-            },
+            frame_types.finish(FRAME_TYPE),
             self.states.finish(THREAD_STATE),
             self.threads.finish(THREAD),
             self.stacks.finish(STACK_TRACE),
