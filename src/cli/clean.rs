@@ -40,70 +40,42 @@ pub struct CleanArguments {
 }
 
 impl CleanArguments {
+    /// Prints the path of each dump before removing it, the oldest first.
     pub fn run(self) -> Result<()> {
-        let settings = CleanSettings {
-            folder: self.folder,
-            older_than: self.older_than,
-            max_size: self.max_size,
-            is_dry_run: self.dry_run,
-        };
-        let CleanTotals { dumps, bytes } = clean(&settings, &mut io::stdout())?;
+        let parent = parent_folder(self.folder)?;
+        let mut dumps = finished_dumps_below(&parent);
+        dumps.sort_by_key(|dump| Reverse(dump.age));
+        let total_size: u64 = dumps.iter().map(|dump| dump.size).sum();
+
+        let mut count = 0;
+        let mut bytes = 0;
+        for dump in &dumps {
+            let size_left = total_size - bytes;
+            let is_too_much = self.max_size.is_some_and(|limit| size_left > limit);
+            if dump.age < self.older_than && !is_too_much {
+                break;
+            }
+            count += 1;
+            bytes += dump.size;
+            writeln!(io::stdout(), "{}", shown(&dump.path))?;
+            if self.dry_run {
+                continue;
+            }
+            dump.remove()?;
+            if let Some(folder) = dump.path.parent().filter(|folder| *folder != parent) {
+                // The removal fails, as it should, while the folder holds anything else.
+                let _ = fs::remove_dir(folder);
+            }
+        }
         let verb = if self.dry_run {
             "would remove"
         } else {
             "removed"
         };
         let megabytes = bytes as f64 / BYTES_PER_MEGABYTE;
-        say(&format!("{verb} {dumps} dumps, {megabytes:.1} MB"));
+        say(&format!("{verb} {count} dumps, {megabytes:.1} MB"));
         Ok(())
     }
-}
-
-pub struct CleanSettings {
-    /// The folder that holds the dumps, or their folders. `None` stands for the agent's default.
-    pub folder: Option<PathBuf>,
-    /// A dump goes if none of its files has changed for this long.
-    pub older_than: Duration,
-    /// Newer dumps go too, until the finished ones that are left have at most this many bytes.
-    pub max_size: Option<u64>,
-    /// If so, dumps are only listed and counted.
-    pub is_dry_run: bool,
-}
-
-/// What was removed, or would have been.
-#[derive(Default)]
-pub struct CleanTotals {
-    pub dumps: u64,
-    pub bytes: u64,
-}
-
-/// Writes the path of each dump to `listing` before removing it. The oldest comes first.
-pub fn clean(settings: &CleanSettings, listing: &mut impl Write) -> Result<CleanTotals> {
-    let parent = parent_folder(settings)?;
-    let mut dumps = finished_dumps_below(&parent);
-    dumps.sort_by_key(|dump| Reverse(dump.age));
-    let total_size: u64 = dumps.iter().map(|dump| dump.size).sum();
-
-    let mut totals = CleanTotals::default();
-    for dump in &dumps {
-        let size_left = total_size - totals.bytes;
-        let is_too_much = settings.max_size.is_some_and(|limit| size_left > limit);
-        if dump.age < settings.older_than && !is_too_much {
-            break;
-        }
-        totals.dumps += 1;
-        totals.bytes += dump.size;
-        writeln!(listing, "{}", shown(&dump.path))?;
-        if settings.is_dry_run {
-            continue;
-        }
-        dump.remove()?;
-        if let Some(folder) = dump.path.parent().filter(|folder| *folder != parent) {
-            // This fails, as it should, while the folder holds anything else.
-            let _ = fs::remove_dir(folder);
-        }
-    }
-    Ok(totals)
 }
 
 fn finished_dumps_below(parent: &Path) -> Vec<FinishedDump> {
@@ -120,15 +92,15 @@ fn finished_dumps_below(parent: &Path) -> Vec<FinishedDump> {
 }
 
 /// The default folder need not exist, but one that the user has named must.
-fn parent_folder(settings: &CleanSettings) -> Result<PathBuf> {
-    let Some(named) = &settings.folder else {
+fn parent_folder(named: Option<PathBuf>) -> Result<PathBuf> {
+    let Some(named) = named else {
         return dump_folder::default_parent()
             .context("HOME is not set; name the folder that holds the dumps");
     };
     named
         .read_dir()
         .with_context(|| format!("cannot read the folder {}", named.display()))?;
-    Ok(named.clone())
+    Ok(named)
 }
 
 /// The folders that the agent has made in `parent`.

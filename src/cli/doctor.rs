@@ -24,43 +24,46 @@ const MEGABYTE: u64 = 1 << 20;
 /// With less room than this for dumps, the check of their folder fails.
 const FEWEST_FREE_MEGABYTES: u64 = 100;
 
-/// What came of checking one thing.
-pub struct Diagnosis {
-    pub subject: &'static str,
-    /// What was found, or the fault and how to mend it.
-    pub outcome: Result<String>,
-}
-
 /// Runs every check. A failure to find the agent counts as a fault in the check of the JVM.
-pub fn examine(agent: Result<AgentFile>) -> Vec<Diagnosis> {
-    let mut diagnoses = Vec::new();
-    let mut add = |subject, outcome| diagnoses.push(Diagnosis { subject, outcome });
-
+pub fn run(agent: Result<AgentFile>) -> Result<()> {
     // Only a user who has named a perf needs one.
     let perf = record::perf_version();
-    let is_perf_usable = perf.is_ok() && record::check_permission().is_ok();
-    match perf {
-        Err(error) if !record::is_perf_named() => add("perf", Ok(format!("optional: {error}"))),
-        perf => add("perf", perf),
-    }
+    let has_perf = perf.is_ok() && record::check_permission().is_ok();
+    let perf = match perf {
+        Err(error) if !record::is_perf_named() => Ok(format!("optional: {error}")),
+        perf => perf,
+    };
 
     let plan = SamplingPlan::usual(USUAL_FREQUENCY);
     let direct = DirectSampler::prepare(plan.clone(), None, &mut Warnings::default());
-    add("permissions", Ok(describe_permissions(&direct)));
     let agent = agent.and_then(|agent| agent.path());
     let timer = match &agent {
         Ok(agent) => try_timer(agent, plan),
         Err(_) => Err(anyhow!("there is no agent")),
     };
-    let trials = SamplerTrials {
-        has_direct: direct.is_ok(),
-        has_perf: is_perf_usable,
-        timer,
-    };
-    add("samplers", describe_samplers(trials));
-    add("JVM", agent.and_then(|agent| check_jvm(&agent)));
-    add("dump folder", check_dump_folder());
-    diagnoses
+    let checks = [
+        ("perf", perf),
+        ("permissions", Ok(describe_permissions(&direct))),
+        (
+            "samplers",
+            describe_samplers(direct.is_ok(), has_perf, timer),
+        ),
+        ("JVM", agent.and_then(|agent| check_jvm(&agent))),
+        ("dump folder", check_dump_folder()),
+    ];
+
+    for (subject, outcome) in &checks {
+        match outcome {
+            Ok(finding) => writeln!(io::stdout(), "ok     {subject}: {finding}")?,
+            Err(fault) => writeln!(io::stdout(), "FAULT  {subject}: {fault:#}")?,
+        }
+    }
+    let faults = checks
+        .iter()
+        .filter(|(_, outcome)| outcome.is_err())
+        .count();
+    ensure!(faults == 0, "{faults} of {} checks failed", checks.len());
+    Ok(())
 }
 
 fn describe_permissions(direct: &Result<DirectSampler, Refusal>) -> String {
@@ -75,19 +78,8 @@ fn describe_permissions(direct: &Result<DirectSampler, Refusal>) -> String {
     }
 }
 
-struct SamplerTrials {
-    has_direct: bool,
-    has_perf: bool,
-    timer: Result<()>,
-}
-
 /// This fails only if `record` would have no sampler at all.
-fn describe_samplers(trials: SamplerTrials) -> Result<String> {
-    let SamplerTrials {
-        has_direct,
-        has_perf,
-        timer,
-    } = trials;
+fn describe_samplers(has_direct: bool, has_perf: bool, timer: Result<()>) -> Result<String> {
     let all = [
         ("direct", has_direct),
         ("perf", has_perf),
@@ -222,20 +214,4 @@ fn check_dump_folder() -> Result<String> {
 fn create_trial_folder(parent: &Path) -> io::Result<TempDir> {
     dump_folder::create_private(parent)?;
     tempfile::tempdir_in(parent).map_err(without_path)
-}
-
-pub fn run(agent: Result<AgentFile>) -> Result<()> {
-    let diagnoses = examine(agent);
-    let mut faults = 0;
-    for Diagnosis { subject, outcome } in &diagnoses {
-        match outcome {
-            Ok(finding) => writeln!(io::stdout(), "ok     {subject}: {finding}")?,
-            Err(fault) => {
-                faults += 1;
-                writeln!(io::stdout(), "FAULT  {subject}: {fault:#}")?;
-            }
-        }
-    }
-    ensure!(faults == 0, "{faults} of {} checks failed", diagnoses.len());
-    Ok(())
 }

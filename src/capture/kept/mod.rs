@@ -8,9 +8,9 @@
 mod library_poller;
 
 use std::collections::BTreeMap;
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -20,11 +20,10 @@ use nix::unistd::{geteuid, linkat};
 
 use crate::base::Pid;
 use crate::capture::attach::{AGENT_FILE_NAME, Target};
-use crate::formats::protocol::dump_folder::is_in_fallback_folder;
+use crate::formats::protocol::dump_folder::{create_private, is_in_fallback_folder};
 use crate::jitdump::file_name::{meta_path, pid_of_dump};
 use crate::sys::files::{self, Output, Root, kept_file, kept_folder};
-use crate::sys::procfs;
-use crate::sys::procfs::Mapping;
+use crate::sys::procfs::{self, Mapping};
 use crate::sys::rights::opener_for;
 
 /// A file as a process sees it.
@@ -60,6 +59,7 @@ struct GrowingCopy {
     copy: File,
 }
 
+#[derive(Default)]
 pub struct KeptFiles {
     folder: PathBuf,
     libraries: BTreeMap<ProcessPath, HeldFile>,
@@ -78,12 +78,7 @@ impl KeptFiles {
     pub fn new(recording: &Path) -> Self {
         Self {
             folder: kept_folder(recording),
-            libraries: BTreeMap::new(),
-            open_on_host: BTreeMap::new(),
-            dumps: BTreeMap::new(),
-            copies: Vec::new(),
-            fallback_dumps: Vec::new(),
-            failure: None,
+            ..Self::default()
         }
     }
 
@@ -238,10 +233,7 @@ impl KeptFiles {
     fn make_room_for(&self, pid: Pid, path: &Path) -> io::Result<PathBuf> {
         let kept = kept_file(&self.folder, pid, path);
         if let Some(folder) = kept.parent() {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(folder)?;
+            create_private(folder)?;
         }
         Ok(kept)
     }

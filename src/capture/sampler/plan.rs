@@ -59,17 +59,10 @@ pub struct JavaSettings {
 
 impl JavaSettings {
     fn implied_names<'a>(self) -> impl Iterator<Item = &'a str> {
-        let implied = [
-            (
-                self.allocation_interval.is_some() || self.is_live,
-                JavaMetric::Alloc,
-            ),
-            (self.lock_threshold.is_some(), JavaMetric::Lock),
-        ];
-        implied
-            .into_iter()
-            .filter(|&(is_set, _)| is_set)
-            .map(|(_, metric)| metric.name())
+        let wants_alloc = self.allocation_interval.is_some() || self.is_live;
+        let alloc = wants_alloc.then_some(JavaMetric::Alloc);
+        let lock = self.lock_threshold.map(|_| JavaMetric::Lock);
+        alloc.into_iter().chain(lock).map(|metric| metric.name())
     }
 
     /// Whether these settings, or any of these names, ask for what only the agent can give.
@@ -176,14 +169,6 @@ impl SamplingPlan {
             .expect("the default event is known")
     }
 
-    /// The number that the recording has for an event, if it has the event.
-    fn id_of(&self, event: RecordedEvent) -> Option<MetricId> {
-        self.recorded
-            .iter()
-            .position(|&recorded| recorded == event)
-            .map(MetricId::from)
-    }
-
     pub fn has(&self, metric: JavaMetric) -> bool {
         self.recorded.contains(&RecordedEvent::Java(metric))
     }
@@ -234,8 +219,9 @@ impl SamplingPlan {
 
     /// A sampler numbers its events by their positions in `events`, and a recording by `recorded`.
     pub(super) fn metric_of_sampled(&self, position: MetricId) -> MetricId {
-        let recorded = self.id_of(RecordedEvent::Sampled(position));
-        recorded.unwrap_or(self.recorded.len().into())
+        let sampled = RecordedEvent::Sampled(position);
+        let recorded = self.recorded.iter().position(|&event| event == sampled);
+        recorded.unwrap_or(self.recorded.len()).into()
     }
 
     /// An agent that serves several recordings sends each of them what any of them wants.

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
+use super::RecordSettings;
 use super::gate::find_program;
-use super::{RecordSettings, Say, warn};
 use crate::capture::sampler::SamplingPlan;
+use crate::cli::warn;
 use crate::hotspot::allocation::{LACKS_ALLOCATION_EVENTS, has_allocation_events};
 
 /// `Some(8)` if `program` is a launcher of JDK 8, the last release to have `rt.jar`. A script may
@@ -26,7 +27,6 @@ pub fn fit_to_release(
     plan: &mut SamplingPlan,
     release: Option<u32>,
     settings: &RecordSettings,
-    say: Say,
 ) -> Result<()> {
     let Some(release) =
         release.filter(|&release| plan.has_allocations() && !has_allocation_events(release))
@@ -34,11 +34,11 @@ pub fn fit_to_release(
         return Ok(());
     };
     ensure!(
-        settings.wants_all,
+        settings.all,
         "JDK {release} cannot sample allocations. Use JDK 11 or later, or --all for the other \
          events"
     );
-    warn(say, LACKS_ALLOCATION_EVENTS);
+    warn(LACKS_ALLOCATION_EVENTS);
     plan.drop_allocations();
     Ok(())
 }

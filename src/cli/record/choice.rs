@@ -1,17 +1,17 @@
 //! Choosing a sampler.
 
-use std::env;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use super::probe::{perf_knows, perf_version};
-use super::{RecordSettings, SamplerName, Say, StackMode, warn};
+use super::perf::{is_perf_named, perf_knows, perf_version};
+use super::{RecordSettings, SamplerName, StackMode};
 use crate::base::{Pid, Warnings};
 use crate::capture::sampler::{
-    DirectSampler, RecordedEvent, Refusal, Samplers, SamplingPlan, StackCapture, UnknownEvent,
+    DirectSampler, RecordedEvent, Samplers, SamplingPlan, StackCapture, UnknownEvent,
 };
+use crate::cli::{say, warn, warn_all};
 use crate::formats::perfdata::LARGEST_STACK_COPY;
 use crate::formats::protocol::options::nearest;
 use crate::formats::protocol::sampling::LARGEST_TIMER_COPY;
@@ -114,7 +114,7 @@ pub fn contradiction_in(settings: &RecordSettings) -> Option<String> {
     if matches!(settings.sampler, SamplerName::Auto | SamplerName::Perf) {
         return None;
     }
-    if !settings.perf_arguments.is_empty() {
+    if !settings.perf_arg.is_empty() {
         return Some("--perf-arg is for perf. Drop it, or --sampler".to_owned());
     }
     match plan_for(settings) {
@@ -132,7 +132,7 @@ pub fn contradiction_in(settings: &RecordSettings) -> Option<String> {
 
 fn obstacle_to_java_events(settings: &RecordSettings) -> Option<String> {
     const SUBJECT: &str = "wall, alloc, lock and --virtual-threads";
-    if settings.sampler == SamplerName::Perf || !settings.perf_arguments.is_empty() {
+    if settings.sampler == SamplerName::Perf || !settings.perf_arg.is_empty() {
         return Some(format!(
             "{SUBJECT} need a sampler of ours. Drop --sampler perf and --perf-arg"
         ));
@@ -146,18 +146,14 @@ fn obstacle_to_java_events(settings: &RecordSettings) -> Option<String> {
     if !settings.has_dump() {
         return Some(format!("{SUBJECT} need the agent's dump. Drop jitdump=off"));
     }
-    if settings.java.virtual_threads && settings.stacks == Some(StackMode::FramePointers) {
+    if settings.virtual_threads && settings.stacks == Some(StackMode::FramePointers) {
         return Some("--virtual-threads needs copies of the stack. Drop --stacks fp".to_owned());
     }
     None
 }
 
 /// `running` is the process to be sampled, if it exists already.
-pub fn choose_sampler(
-    settings: &RecordSettings,
-    running: Option<Pid>,
-    say: Say,
-) -> Result<ChosenSampler> {
+pub fn choose_sampler(settings: &RecordSettings, running: Option<Pid>) -> Result<ChosenSampler> {
     let Ok(plan) = plan_for(settings) else {
         return Ok(ChosenSampler::Perf);
     };
@@ -169,66 +165,45 @@ pub fn choose_sampler(
     if needs_perf {
         return Ok(ChosenSampler::Perf);
     }
-    let wanted = SamplerSettings {
-        name: settings.sampler,
-        stack_size: settings.stack_size,
-    };
-    choose_own_sampler(wanted, plan, running, say).map(ChosenSampler::Own)
-}
-
-/// What the user has said of the sampler.
-#[derive(Clone, Copy)]
-pub struct SamplerSettings {
-    pub name: SamplerName,
-    pub stack_size: Option<u32>,
+    choose_own_sampler(settings.sampler, settings.stack_size, plan, running).map(ChosenSampler::Own)
 }
 
 /// As [`choose_sampler`], where perf is no choice.
 pub fn choose_own_sampler(
-    wanted: SamplerSettings,
+    name: SamplerName,
+    stack_size: Option<u32>,
     plan: SamplingPlan,
     running: Option<Pid>,
-    say: Say,
 ) -> Result<OwnSampler> {
     if plan.events.is_empty() {
         return Ok(OwnSampler { plan, direct: None });
     }
-    if wanted.name == SamplerName::Timer {
-        return Ok(timer_for(wanted, plan, say));
+    if name == SamplerName::Timer {
+        return Ok(timer_for(stack_size, plan));
     }
     let mut warnings = Warnings::default();
-    match DirectSampler::prepare(plan.clone(), running, &mut warnings) {
+    let refusal = match DirectSampler::prepare(plan.clone(), running, &mut warnings) {
         Ok(sampler) => {
-            for warning in warnings.iter() {
-                warn(say, warning);
-            }
-            Ok(OwnSampler {
+            warn_all(&warnings);
+            return Ok(OwnSampler {
                 plan: sampler.plan().clone(),
                 direct: Some(Box::new(sampler)),
-            })
+            });
         }
-        Err(refusal) => fall_back(wanted, plan, &refusal, say),
-    }
-}
-
-fn fall_back(
-    wanted: SamplerSettings,
-    plan: SamplingPlan,
-    refusal: &Refusal,
-    say: Say,
-) -> Result<OwnSampler> {
+        Err(refusal) => refusal,
+    };
     let remedy = refusal.remedy();
     if !refusal.is_about_access() || !suits_timer(&plan) {
         bail!("{refusal}. {remedy}");
     }
-    if wanted.name == SamplerName::Direct {
+    if name == SamplerName::Direct {
         bail!("{refusal}. {remedy}. Or use --sampler timer");
     }
     say(&format!(
         "{refusal}, so using --sampler timer: it has no kernel frames, sees only JVMs, and samples \
          no faster than the kernel's tick. {remedy}"
     ));
-    Ok(timer_for(wanted, plan, say))
+    Ok(timer_for(stack_size, plan))
 }
 
 fn calls_for_perf(settings: &RecordSettings, plan: &SamplingPlan) -> bool {
@@ -238,12 +213,7 @@ fn calls_for_perf(settings: &RecordSettings, plan: &SamplingPlan) -> bool {
     // A processor with two kinds of core needs an event for each, which perf knows how to make.
     let is_hybrid = Path::new("/sys/bus/event_source/devices/cpu_atom").exists();
     let uses_hardware = plan.events.iter().any(|event| !event.counter.is_software());
-    !settings.perf_arguments.is_empty() || is_perf_named() || (is_hybrid && uses_hardware)
-}
-
-/// Whether the user has named a perf in the environment.
-pub fn is_perf_named() -> bool {
-    env::var_os("PERF").is_some_and(|path| !path.is_empty())
+    !settings.perf_arg.is_empty() || is_perf_named() || (is_hybrid && uses_hardware)
 }
 
 fn plan_for(settings: &RecordSettings) -> Result<SamplingPlan, UnknownEvent> {
@@ -252,7 +222,7 @@ fn plan_for(settings: &RecordSettings) -> Result<SamplingPlan, UnknownEvent> {
         StackMode::Full => StackCapture::Copies(settings.stack_size.unwrap_or(LARGEST_STACK_COPY)),
     };
     let frequency = settings.frequency.unwrap_or(USUAL_FREQUENCY);
-    let mut plan = SamplingPlan::new(&settings.events, settings.java, frequency, stacks)?;
+    let mut plan = SamplingPlan::new(&settings.event, settings.java(), frequency, stacks)?;
     let is_from_jvm = |event: &RecordedEvent| matches!(event, RecordedEvent::Java(_));
     if settings.frequency.is_none() && plan.recorded.iter().all(is_from_jvm) {
         plan.frequency = FREQUENCY_FOR_WALL;
@@ -265,7 +235,7 @@ fn suits_timer(plan: &SamplingPlan) -> bool {
 }
 
 /// No kernel follows frame pointers for the timer, so it always copies the stack.
-fn timer_for(wanted: SamplerSettings, plan: SamplingPlan, say: Say) -> OwnSampler {
+fn timer_for(stack_size: Option<u32>, plan: SamplingPlan) -> OwnSampler {
     if let Some(kernel) = KernelVersion::running()
         && kernel < FIRST_KERNEL_WITH_SAFE_TIMER
     {
@@ -279,9 +249,9 @@ fn timer_for(wanted: SamplerSettings, plan: SamplingPlan, say: Say) -> OwnSample
                  fork until the recording ends"
             );
         }
-        warn(say, &format!("{risk}. --sampler direct cannot"));
+        warn(&format!("{risk}. --sampler direct cannot"));
     }
-    let stacks = StackCapture::Copies(wanted.stack_size.unwrap_or(LARGEST_TIMER_COPY));
+    let stacks = StackCapture::Copies(stack_size.unwrap_or(LARGEST_TIMER_COPY));
     OwnSampler {
         plan: SamplingPlan {
             stacks,

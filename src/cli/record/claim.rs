@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::Say;
+use crate::cli::say;
 use crate::sys::files::{STAGING_PREFIX, shown};
 
 /// A file that `record` is going to write, and that no other `record` writes while this exists.
@@ -19,7 +19,7 @@ pub struct Claim {
 impl Claim {
     /// Claims the file that the user has `named` with `flag`. Without one, it claims `default`, or
     /// else the first of `perf-2.data`, `perf-3.data` and so on that is free.
-    pub fn take(named: Option<PathBuf>, default: &str, flag: &str, say: Say) -> Result<Self> {
+    pub fn take(named: Option<PathBuf>, default: &str, flag: &str) -> Result<Self> {
         if let Some(path) = named {
             return match Self::try_take(&path) {
                 Some(claim) => Ok(claim),
@@ -46,27 +46,19 @@ impl Claim {
     /// `None` if another process has the file.
     fn try_take(path: &Path) -> Option<Self> {
         let is_shared = path == Path::new("-") || path.metadata().is_ok_and(|file| !file.is_file());
-        let lock = match path.file_name() {
-            Some(name) if !is_shared => {
-                let lock_name: [OsString; 3] = [STAGING_PREFIX.into(), name.into(), ".lock".into()];
-                LockFile::take(path.with_file_name(OsString::from_iter(lock_name)))
-            }
-            _ => Err(Refused::Impossible),
-        };
-        match lock {
-            Err(Refused::Taken) => None,
-            // Whoever writes the file will say what is wrong with its folder.
-            lock => Some(Self {
-                path: path.to_owned(),
-                _lock: lock.ok(),
-            }),
+        let lock = path.file_name().filter(|_| !is_shared).map(|name| {
+            let lock_name: [OsString; 3] = [STAGING_PREFIX.into(), name.into(), ".lock".into()];
+            LockFile::take(path.with_file_name(OsString::from_iter(lock_name)))
+        });
+        if let Some(Err(TryLockError::WouldBlock)) = lock {
+            return None;
         }
+        Some(Self {
+            path: path.to_owned(),
+            // After any other failure, whoever writes the file will say what is wrong with its folder.
+            _lock: lock.and_then(Result::ok),
+        })
     }
-}
-
-enum Refused {
-    Taken,
-    Impossible,
 }
 
 /// A hidden file beside the claimed one, which itself may not exist yet and is replaced by a rename.
@@ -76,19 +68,16 @@ struct LockFile {
 }
 
 impl LockFile {
-    fn take(path: PathBuf) -> Result<Self, Refused> {
+    fn take(path: PathBuf) -> Result<Self, TryLockError> {
         loop {
             let file = File::options()
                 .read(true)
                 .custom_flags(libc::O_CREAT | libc::O_NOFOLLOW | libc::O_NONBLOCK)
                 .open(&path)
-                .map_err(|_| Refused::Impossible)?;
-            file.try_lock().map_err(|error| match error {
-                TryLockError::WouldBlock => Refused::Taken,
-                TryLockError::Error(_) => Refused::Impossible,
-            })?;
+                .map_err(TryLockError::Error)?;
+            file.try_lock()?;
             // The last holder may have removed the file between our two calls.
-            if file.metadata().map_err(|_| Refused::Impossible)?.nlink() > 0 {
+            if file.metadata().map_err(TryLockError::Error)?.nlink() > 0 {
                 return Ok(Self { path, _file: file });
             }
         }

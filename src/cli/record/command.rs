@@ -23,12 +23,13 @@ use super::own::{OwnRecorder, OwnRecorderSettings};
 use super::perf::{Perf, PerfTask};
 use super::progress::RecordingProgress;
 use super::tool_options::{self, with_agent};
-use super::{RecordSettings, Recorder, Say, StackMode, boxed, perf_version, warn};
+use super::{RecordSettings, Recorder, StackMode, boxed, perf_version};
 use crate::base::{Pid, Time};
 use crate::capture::attach::AgentFile;
 use crate::capture::kept::{KeptFiles, LibraryPoller, PolledJvms};
-use crate::capture::sampler::{Samplers, Subject, listen_for_command};
-use crate::cli::reporting::CollectedProfile;
+use crate::capture::sampler::{Subject, listen_for_command};
+use crate::cli::reporting::{CollectedProfile, ReportNeeds};
+use crate::cli::{say, warn};
 use crate::formats::protocol::options::{RECORDER_VARIABLE, version_option};
 use crate::sys::process::{is_running, send_signal};
 
@@ -46,23 +47,42 @@ const FOLLOWING_BACKGROUND: &str =
 pub fn record_command(
     command: &[OsString],
     settings: &RecordSettings,
+    destination: &Path,
+    report: ReportNeeds,
     agent: &AgentFile,
-    say: Say,
 ) -> Result<(LaunchedCommand, Option<CollectedProfile>)> {
     // Find out what would fail before anything is started.
     check_program(command[0].as_ref())?;
-    let mut data = DataFile::new(&settings.data)?;
-    let Preparation {
-        samplers,
-        stacks,
-        hidden_options,
-    } = prepare(command[0].as_ref(), settings, say)?;
+    let mut data = DataFile::new(destination)?;
+    let release = release_of_launcher(command[0].as_ref());
+    let mut hidden_options = vec![version_option()];
+    let (samplers, stacks) = match choose_sampler(settings, None)? {
+        ChosenSampler::Perf => {
+            perf_version()?;
+            (None, settings.stacks.unwrap_or(StackMode::FramePointers))
+        }
+        ChosenSampler::Own(mut own) => {
+            fit_to_release(&mut own.plan, release, settings)?;
+            let stacks = own.stack_mode();
+            hidden_options.push("followed".to_owned());
+            let samplers = own.into_samplers(|| {
+                let (listener, options) = listen_for_command()?;
+                hidden_options.push(options);
+                if settings.delay().is_zero() {
+                    hidden_options.push("prompt".to_owned());
+                }
+                Ok(listener)
+            })?;
+            (Some(samplers), stacks)
+        }
+    };
     let agent_options = settings.agent_options_for(stacks);
     let jvm_flags = with_agent(&agent.path_for_any_user()?, &agent_options)?;
-    tool_options::check_length(&jvm_flags, release_of_launcher(command[0].as_ref()), say)?;
+    tool_options::check_length(&jvm_flags, release)?;
 
     let mut dump_home = DumpHome::beside(data.destination());
-    let hidden_options = [version_option(), hidden_options, dump_home.options()?].join(",");
+    hidden_options.push(dump_home.options()?);
+    let hidden_options = hidden_options.join(",");
 
     let mut gate = Gate::create(data.scratch())?;
     let child = gate
@@ -74,7 +94,7 @@ pub fn record_command(
     let background = settings.duration.map(|_| Background::new(hidden_options));
     let mut launched = LaunchedCommand::new(child, background)?;
     let pid = launched.pid();
-    let starts_paused = !settings.delay.is_zero();
+    let starts_paused = !settings.delay().is_zero();
     let started = match samplers {
         Some(samplers) => OwnRecorder::start(OwnRecorderSettings {
             samplers,
@@ -83,7 +103,7 @@ pub fn record_command(
             } else {
                 Subject::Starting(pid)
             },
-            report: settings.report,
+            report,
             data: &mut data,
             starts_paused,
             names_since: Time::ORIGIN,
@@ -107,51 +127,11 @@ pub fn record_command(
     let mut recorder = ready.inspect_err(|_| launched.end_at_gate())?;
     gate.open()?;
 
-    launched.sample(settings, &mut *recorder, &mut data.kept, say);
-    let profile = recorder.finish(&mut data.kept, say);
+    launched.sample(settings, &mut *recorder, &mut data.kept);
+    let profile = recorder.finish(&mut data.kept);
     let placed_agent = None;
     data.commit(placed_agent)?;
     Ok((launched, profile))
-}
-
-/// What must be settled before the command starts.
-struct Preparation {
-    /// `None` stands for perf.
-    samplers: Option<Samplers>,
-    stacks: StackMode,
-    /// For the agent.
-    hidden_options: String,
-}
-
-fn prepare(program: &Path, settings: &RecordSettings, say: Say) -> Result<Preparation> {
-    Ok(match choose_sampler(settings, None, say)? {
-        ChosenSampler::Perf => {
-            perf_version()?;
-            Preparation {
-                samplers: None,
-                stacks: settings.stacks.unwrap_or(StackMode::FramePointers),
-                hidden_options: String::new(),
-            }
-        }
-        ChosenSampler::Own(mut own) => {
-            fit_to_release(&mut own.plan, release_of_launcher(program), settings, say)?;
-            let stacks = own.stack_mode();
-            let mut hidden_options = "followed".to_owned();
-            let samplers = own.into_samplers(|| {
-                let (listener, options) = listen_for_command()?;
-                hidden_options += &format!(",{options}");
-                if settings.delay.is_zero() {
-                    hidden_options += ",prompt";
-                }
-                Ok(listener)
-            })?;
-            Preparation {
-                samplers: Some(samplers),
-                stacks,
-                hidden_options,
-            }
-        }
-    })
 }
 
 /// A command that we have started.
@@ -162,7 +142,8 @@ pub struct LaunchedCommand {
     interrupts: Interrupts,
     /// The last signal by which the user has asked us to stop.
     interrupted_by: Option<Signal>,
-    has_ended_in_delay: bool,
+    /// The command ended, or the user interrupted it, before the recording began.
+    pub has_ended_in_delay: bool,
 }
 
 impl LaunchedCommand {
@@ -182,11 +163,6 @@ impl LaunchedCommand {
         Pid(self.child.id())
     }
 
-    /// Whether it ended, or the user interrupted it, before the recording began.
-    pub fn has_ended_in_delay(&self) -> bool {
-        self.has_ended_in_delay
-    }
-
     /// Ends the child, which is still waiting at the gate.
     fn end_at_gate(&mut self) {
         if self.child.kill().is_ok() {
@@ -200,10 +176,9 @@ impl LaunchedCommand {
         settings: &RecordSettings,
         recorder: &mut dyn Recorder,
         kept: &mut KeptFiles,
-        say: Say,
     ) {
         let mut libraries = LibraryPoller::new(PolledJvms::Below(vec![self.pid()]));
-        if self.wait_out_delay(settings.delay, recorder, say) {
+        if self.wait_out_delay(settings.delay(), recorder) {
             let progress = RecordingProgress::beside_command(settings.duration);
             let mut has_told = false;
             self.wait_until(settings.duration, |background| {
@@ -215,7 +190,7 @@ impl LaunchedCommand {
                 }
                 progress.update();
                 libraries.poll_if_due(kept);
-                !recorder.work(kept, say)
+                !recorder.work(kept)
             });
         }
         let has_background = self
@@ -225,11 +200,11 @@ impl LaunchedCommand {
         if self.interrupted_by.is_some() {
             self.wait_until(Some(GRACE), |_| {
                 libraries.poll_if_due(kept);
-                recorder.work(kept, say);
+                recorder.work(kept);
                 false
             });
         }
-        recorder.stop(say);
+        recorder.stop();
         // A command that runs on may have loaded a library since our last look.
         if has_background || is_running(&mut self.child) {
             libraries.poll_all(kept);
@@ -237,7 +212,7 @@ impl LaunchedCommand {
     }
 
     /// Resumes the recorder after the delay, and says whether it is sampling now.
-    fn wait_out_delay(&mut self, delay: Duration, recorder: &mut dyn Recorder, say: Say) -> bool {
+    fn wait_out_delay(&mut self, delay: Duration, recorder: &mut dyn Recorder) -> bool {
         if delay.is_zero() {
             return true;
         }
@@ -248,7 +223,7 @@ impl LaunchedCommand {
         let background = self.background.as_ref().map(|left| &left.processes[..]);
         let resumed = recorder.resume(background.unwrap_or_default());
         if let Err(error) = &resumed {
-            warn(say, &format!("nothing is recorded: {error:#}"));
+            warn(&format!("nothing is recorded: {error:#}"));
         }
         resumed.is_ok()
     }
@@ -282,7 +257,7 @@ impl LaunchedCommand {
     }
 
     /// Waits for the command, and gives its exit status as a shell would.
-    pub fn finish(mut self, say: Say) -> u8 {
+    pub fn finish(mut self) -> u8 {
         if self.interrupted_by.is_none() && is_running(&mut self.child) {
             say("the recording has ended and the command runs on; Ctrl-C stops it");
             if self.wait(None) != WaitEnd::Done {

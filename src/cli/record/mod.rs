@@ -17,37 +17,26 @@ mod gate;
 mod interrupts;
 mod own;
 mod perf;
-mod perf_failure;
-mod perf_flags;
-mod probe;
 mod progress;
 mod running;
 mod sinks;
 mod tool_options;
 
-use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
-pub use choice::{
-    SamplerSettings, USUAL_FREQUENCY, choose_own_sampler, contradiction_in, is_perf_named,
-    misspelt_event,
-};
-pub use claim::Claim;
-pub use command::record_command;
+pub use choice::{USUAL_FREQUENCY, choose_own_sampler};
+use flags::RecordSettings;
 pub use flags::{ALL_EVENTS, RecordArguments};
 pub use gate::exec_when_gate_opens;
 pub use interrupts::Interrupts;
-pub use perf::exec_perf_tied_to_parent;
-pub use perf_flags::refusal_of_perf_argument;
-pub use probe::{check_permission, perf_version};
-pub use running::record_running;
+pub use perf::{check_permission, exec_perf_tied_to_parent, is_perf_named, perf_version};
 
 use crate::base::Pid;
 use crate::capture::kept::KeptFiles;
 use crate::capture::sampler::JavaSettings;
-use crate::cli::reporting::{CollectedProfile, ReportNeeds};
+use crate::cli::reporting::CollectedProfile;
 use crate::formats::protocol::options::Options;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -72,41 +61,28 @@ pub enum StackMode {
     Full,
 }
 
-#[derive(Clone, Debug)]
-pub struct RecordSettings {
-    pub sampler: SamplerName,
-    /// Where the recording goes.
-    pub data: PathBuf,
-    /// Samples per second. `None` picks a rate that suits the stack mode.
-    pub frequency: Option<u32>,
-    /// The events under our names or perf's. If there are none, we pick one.
-    pub events: Vec<String>,
-    /// The user has asked for all events, and so for those that the JVM has.
-    pub wants_all: bool,
-    pub java: JavaSettings,
-    pub delay: Duration,
-    /// `None` records until the program ends or the user interrupts.
-    pub duration: Option<Duration>,
-    /// `None` picks the mode that suits the JVM.
-    pub stacks: Option<StackMode>,
-    /// How many bytes of the stack [`StackMode::Full`] copies. `None` leaves it to the sampler.
-    pub stack_size: Option<u32>,
-    /// The user's own arguments for `perf record`.
-    pub perf_arguments: Vec<String>,
-    /// The user's own options for the agent.
-    pub agent_options: String,
-    pub report: ReportNeeds,
-}
-
 impl RecordSettings {
+    fn java(&self) -> JavaSettings {
+        JavaSettings {
+            allocation_interval: self.alloc_interval,
+            is_live: self.live,
+            lock_threshold: self.lock_threshold,
+            virtual_threads: self.virtual_threads,
+        }
+    }
+
+    fn delay(&self) -> Duration {
+        self.delay.unwrap_or_default()
+    }
+
     fn has_dump(&self) -> bool {
         let mut options = Options::default();
-        options.apply(&self.agent_options).is_ok() && options.jitdump
+        options.apply(&self.agent_options.join(",")).is_ok() && options.jitdump
     }
 
     /// Whether anything is wanted that perf cannot record.
     fn has_java_events(&self) -> bool {
-        self.java.needs_agent(&self.events)
+        self.java().needs_agent(&self.event)
     }
 
     /// Copies of the stack cannot be unwound without a dump.
@@ -126,7 +102,7 @@ impl RecordSettings {
             StackMode::FramePointers => "log=quiet",
             StackMode::Full => "log=quiet,interpreted,framepointers=off",
         };
-        let all = format!("{ours},{}", self.agent_options);
+        let all = format!("{ours},{}", self.agent_options.join(","));
         all.trim_end_matches(',').to_owned()
     }
 }
@@ -138,25 +114,18 @@ trait Recorder {
     fn resume(&mut self, background: &[Pid]) -> Result<()>;
 
     /// Does what is due, and says whether it is still recording. It is called again and again.
-    fn work(&mut self, kept: &mut KeptFiles, say: Say) -> bool;
+    fn work(&mut self, kept: &mut KeptFiles) -> bool;
 
     /// Takes no more samples.
-    fn stop(&mut self, say: Say);
+    fn stop(&mut self);
 
     /// Completes the recording. What it has is worth a report even after a failure, so that is only
     /// a warning. Without a profile, the report must read the recording.
-    fn finish(self: Box<Self>, kept: &mut KeptFiles, say: Say) -> Option<CollectedProfile>;
+    fn finish(self: Box<Self>, kept: &mut KeptFiles) -> Option<CollectedProfile>;
 }
 
 fn boxed(recorder: impl Recorder + 'static) -> Box<dyn Recorder> {
     Box::new(recorder)
-}
-
-/// Tells the user what is going on, as it happens.
-pub type Say<'a> = &'a dyn Fn(&str);
-
-fn warn(say: Say, warning: &str) {
-    say(&format!("warning: {warning}"));
 }
 
 /// Runs one of this executable's hidden subcommands. Each prepares the child process in some way,

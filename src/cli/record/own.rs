@@ -6,9 +6,9 @@ use std::{io, thread};
 
 use anyhow::{Context, Result};
 
+use super::Recorder;
 use super::data_file::DataFile;
 use super::sinks::RecordSinks;
-use super::{Recorder, Say, warn};
 use crate::analysis::aggregate::ProfileSink;
 use crate::analysis::codemap::{GrowingDumps, SearchPaths, ThreadNames};
 use crate::analysis::stream::Stream;
@@ -17,6 +17,7 @@ use crate::base::{Pid, Time, Warnings};
 use crate::capture::kept::KeptFiles;
 use crate::capture::sampler::{Samplers, Sampling, Subject};
 use crate::cli::reporting::{CollectedProfile, ReportNeeds};
+use crate::cli::{warn, warn_all};
 use crate::model::Change;
 use crate::output::recording::RecordingFile;
 use crate::sys::clock;
@@ -90,18 +91,11 @@ impl OwnRecorder {
         let kernel = KernelNamer::fetch_if(plan.has_kernel_frames());
         // The recording takes its name now, so that it is there even if we are killed.
         data.move_into_place()?;
-        if let Some(RunningDump {
-            pid,
-            path,
-            is_temporary,
-        }) = task.known_dump
-        {
-            let stored = data.kept.keep_dump(pid, &path, is_temporary);
-            stream
-                .sink
-                .file
-                .dump_paths
-                .insert((pid, path.clone()), stored);
+        if let Some(dump) = task.known_dump {
+            let RunningDump { pid, path, .. } = dump;
+            let stored = data.kept.keep_dump(pid, &path, dump.is_temporary);
+            let dump_paths = &mut stream.sink.file.dump_paths;
+            dump_paths.insert((pid, path.clone()), stored);
             stream.add_change(Time::ORIGIN, Change::Dump { pid, path });
         }
         Ok(Self {
@@ -127,11 +121,8 @@ impl OwnRecorder {
         for (_, change) in &batch.changes {
             if let Change::Dump { pid, path } = change {
                 let stored = kept.keep_dump(*pid, path, false);
-                self.stream
-                    .sink
-                    .file
-                    .dump_paths
-                    .insert((*pid, path.clone()), stored);
+                let dump_paths = &mut self.stream.sink.file.dump_paths;
+                dump_paths.insert((*pid, path.clone()), stored);
             }
         }
         let limit = self.stream.run_round(batch)?;
@@ -158,12 +149,6 @@ impl OwnRecorder {
         }
         self.stream.finish()
     }
-
-    fn say_warnings(&mut self, say: Say) {
-        for warning in std::mem::take(&mut self.stream.warnings).iter() {
-            warn(say, warning);
-        }
-    }
 }
 
 impl Recorder for OwnRecorder {
@@ -180,39 +165,36 @@ impl Recorder for OwnRecorder {
         Ok(())
     }
 
-    fn work(&mut self, kept: &mut KeptFiles, say: Say) -> bool {
+    fn work(&mut self, kept: &mut KeptFiles) -> bool {
         if self.write_failure.is_none() && clock::now() >= self.next_round {
             self.next_round = clock::now() + ROUND;
             self.write_failure = self.run_round(kept).err();
-            self.say_warnings(say);
+            warn_all(&std::mem::take(&mut self.stream.warnings));
         }
         self.write_failure.is_none()
     }
 
-    fn stop(&mut self, _say: Say) {
+    fn stop(&mut self) {
         if let Stage::Sampling(sampling) = &mut self.stage {
             sampling.stop();
         }
         self.stopped_at = Some(clock::now());
     }
 
-    fn finish(mut self: Box<Self>, kept: &mut KeptFiles, say: Say) -> Option<CollectedProfile> {
+    fn finish(mut self: Box<Self>, kept: &mut KeptFiles) -> Option<CollectedProfile> {
         let result = match self.write_failure.take() {
             Some(failure) => Err(failure),
             None => self.write_the_rest(kept),
         };
-        self.say_warnings(say);
+        warn_all(&std::mem::take(&mut self.stream.warnings));
         let sampled = self.started_at..self.stopped_at.unwrap_or_else(clock::now);
         let finished = result.and_then(|()| self.stream.sink.file.finish(sampled));
         if let Err(error) = &finished {
             let path = self.destination.display();
-            warn(
-                say,
-                &format!(
-                    "the recording has ended early: cannot write {path}: {error}. It has the \
+            warn(&format!(
+                "the recording has ended early: cannot write {path}: {error}. It has the \
                      samples up to then. Free some space there, or name another disk with --data"
-                ),
-            );
+            ));
         }
 
         // Code that came too late for its samples can still name them in a report of the file.

@@ -11,7 +11,7 @@ const QUIET_TIME: Duration = Duration::from_secs(1);
 /// Dropping it clears its line.
 pub struct RecordingProgress {
     start: Instant,
-    bar: Option<ProgressBar>,
+    bar: ProgressBar,
 }
 
 impl RecordingProgress {
@@ -31,7 +31,7 @@ impl RecordingProgress {
         let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
         Self {
             start: Instant::now(),
-            bar: Some(bar),
+            bar,
         }
     }
 
@@ -40,7 +40,7 @@ impl RecordingProgress {
         if io::stdout().is_terminal() {
             return Self {
                 start: Instant::now(),
-                bar: None,
+                bar: ProgressBar::hidden(),
             };
         }
         Self::new(duration)
@@ -48,11 +48,8 @@ impl RecordingProgress {
 
     pub fn update(&self) {
         let elapsed = self.start.elapsed();
-        if let Some(bar) = &self.bar
-            && elapsed >= QUIET_TIME
-            && bar.position() != elapsed.as_secs()
-        {
-            bar.set_position(elapsed.as_secs());
+        if elapsed >= QUIET_TIME && self.bar.position() != elapsed.as_secs() {
+            self.bar.set_position(elapsed.as_secs());
         }
     }
 }

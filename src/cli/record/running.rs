@@ -1,5 +1,6 @@
 //! Recording a JVM that is running, and leaving it as it was.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -11,14 +12,13 @@ use super::interrupts::{Interrupts, WaitEnd};
 use super::own::{OwnRecorder, OwnRecorderSettings, RunningDump};
 use super::perf::{Perf, PerfTask};
 use super::progress::RecordingProgress;
-use super::{
-    RecordSettings, Recorder, Say, StackMode, boxed, check_permission, perf_version, warn,
-};
+use super::{RecordSettings, Recorder, StackMode, boxed, check_permission, perf_version};
 use crate::base::Time;
 use crate::capture::attach::{AgentFile, LATE_ATTACH_NOTICE, Lease, Target};
 use crate::capture::kept::{LibraryPoller, PolledJvms};
 use crate::capture::sampler::Subject;
-use crate::cli::reporting::CollectedProfile;
+use crate::cli::reporting::{CollectedProfile, ReportNeeds};
+use crate::cli::{say, warn, warn_all};
 use crate::sys::clock;
 
 /// To see whether the JVM is alive takes two reads of `/proc`. Done more often, that costs more
@@ -28,50 +28,55 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 pub fn record_running(
     target: &Target,
     settings: &RecordSettings,
+    destination: &Path,
+    report: ReportNeeds,
     agent: &AgentFile,
-    say: Say,
 ) -> Result<Option<CollectedProfile>> {
     // Find out what would fail before the JVM is touched any further.
-    let chosen = choose_sampler(settings, Some(target.pid), say)?;
+    let chosen = choose_sampler(settings, Some(target.pid))?;
     if matches!(chosen, ChosenSampler::Perf) {
         perf_version()?;
         check_permission()?;
     }
-    let data = DataFile::new(&settings.data)?;
+    let data = DataFile::new(destination)?;
     let library = agent.bytes()?;
 
     let mut interrupts = Interrupts::catch()?;
     let has_exited = || !target.is_alive();
-    if interrupts.wait(Some(settings.delay), POLL_INTERVAL, has_exited) != WaitEnd::TimeUp {
+    if interrupts.wait(Some(settings.delay()), POLL_INTERVAL, has_exited) != WaitEnd::TimeUp {
         bail!("the recording was cancelled, or the JVM exited, before it began");
     }
     let stacks = match &chosen {
-        ChosenSampler::Perf => choose_stack_mode(target, settings, say)?,
+        ChosenSampler::Perf => choose_stack_mode(target, settings)?,
         ChosenSampler::Own(own) => own.stack_mode(),
     };
     let mut session = LeasedSession {
         target,
         settings,
+        report,
         stacks,
         data,
         libraries: LibraryPoller::new(PolledJvms::Running(target)),
         began: clock::now(),
     };
     let lease = Lease::take(target, agent, &settings.agent_options_for(stacks))?;
-    announce(&lease, say);
-    let mut recorder = session.start_recorder(chosen, &lease, say);
+    warn_all(&lease.reply.warnings.clone().into());
+    if lease.reply.changed {
+        say(LATE_ATTACH_NOTICE);
+    }
+    let mut recorder = session.start_recorder(chosen, &lease);
     if let Ok(recorder) = &mut recorder {
-        session.sample(&mut **recorder, &mut interrupts, say);
+        session.sample(&mut **recorder, &mut interrupts);
     }
     // The agent must stop even if the recorder has failed. It then writes its last records.
-    release(lease, say);
-    let profile = recorder?.finish(&mut session.data.kept, say);
+    release(lease);
+    let profile = recorder?.finish(&mut session.data.kept);
     session.data.commit(Some(&library))?;
     Ok(profile)
 }
 
 /// For perf, whose copies of the stack are costly.
-fn choose_stack_mode(target: &Target, settings: &RecordSettings, say: Say) -> Result<StackMode> {
+fn choose_stack_mode(target: &Target, settings: &RecordSettings) -> Result<StackMode> {
     if let Some(chosen) = settings.stacks {
         return Ok(chosen);
     }
@@ -82,20 +87,10 @@ fn choose_stack_mode(target: &Target, settings: &RecordSettings, say: Say) -> Re
     Ok(StackMode::Full)
 }
 
-/// Passes on what the agent said when the lease began.
-fn announce(lease: &Lease, say: Say) {
-    for warning in &lease.reply.warnings {
-        warn(say, warning);
-    }
-    let has_just_started = lease.reply.changed;
-    if has_just_started {
-        say(LATE_ATTACH_NOTICE);
-    }
-}
-
 struct LeasedSession<'a> {
     target: &'a Target,
     settings: &'a RecordSettings,
+    report: ReportNeeds,
     stacks: StackMode,
     data: DataFile,
     libraries: LibraryPoller<'a>,
@@ -108,13 +103,12 @@ impl LeasedSession<'_> {
         &mut self,
         chosen: ChosenSampler,
         lease: &Lease,
-        say: Say,
     ) -> Result<Box<dyn Recorder>> {
         self.libraries.poll_all(&mut self.data.kept);
         let ChosenSampler::Own(mut own) = chosen else {
             return self.start_perf(lease);
         };
-        fit_to_release(&mut own.plan, lease.reply.release, self.settings, say)?;
+        fit_to_release(&mut own.plan, lease.reply.release, self.settings)?;
         let samplers = own.into_samplers(|| lease.connect_sampler())?;
 
         let pid = self.target.pid;
@@ -126,7 +120,7 @@ impl LeasedSession<'_> {
         let task = OwnRecorderSettings {
             samplers,
             subject: Subject::Process(pid),
-            report: self.settings.report,
+            report: self.report,
             data: &mut self.data,
             starts_paused: false,
             names_since: self.began,
@@ -155,7 +149,7 @@ impl LeasedSession<'_> {
     }
 
     /// Records until the time is up, the user interrupts, or the JVM exits.
-    fn sample(&mut self, recorder: &mut dyn Recorder, interrupts: &mut Interrupts, say: Say) {
+    fn sample(&mut self, recorder: &mut dyn Recorder, interrupts: &mut Interrupts) {
         let target = self.target;
         let pid = target.pid;
         let duration = self.settings.duration;
@@ -167,25 +161,21 @@ impl LeasedSession<'_> {
         interrupts.wait(duration, POLL_INTERVAL, || {
             progress.update();
             self.libraries.poll_if_due(&mut self.data.kept);
-            !recorder.work(&mut self.data.kept, say) || !target.is_alive()
+            !recorder.work(&mut self.data.kept) || !target.is_alive()
         });
         drop(progress);
-        recorder.stop(say);
+        recorder.stop();
         self.libraries.poll_all(&mut self.data.kept);
     }
 }
 
 /// A failure here is only a warning, since the recording is still of use.
-fn release(lease: Lease, say: Say) {
+fn release(lease: Lease) {
     match lease.release() {
-        Ok(warnings) => {
-            for warning in warnings.iter() {
-                warn(say, warning);
-            }
-        }
+        Ok(warnings) => warn_all(&warnings),
         Err(error) => {
             let effect = "the last samples may have no names, and the agent may still be running";
-            warn(say, &format!("{effect}: {error:#}"));
+            warn(&format!("{effect}: {error:#}"));
         }
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Say, warn};
+use crate::cli::warn;
 
 /// Every JVM takes flags from this variable, however it is started.
 pub const VARIABLE: &str = "JAVA_TOOL_OPTIONS";
@@ -37,7 +37,7 @@ pub fn with_agent(agent: &Path, options: &str) -> Result<OsString> {
 
 /// Fails if a JVM of this release would ignore `value`, and with it the user's own flags. If the
 /// release is unknown, this warns where our flag is what makes the value too long.
-pub fn check_length(value: &OsStr, release: Option<u32>, say: Say) -> Result<()> {
+pub fn check_length(value: &OsStr, release: Option<u32>) -> Result<()> {
     if value.len() <= LONGEST_FOR_JDK_8 {
         return Ok(());
     }
@@ -48,10 +48,7 @@ pub fn check_length(value: &OsStr, release: Option<u32>, say: Say) -> Result<()>
     );
     ensure!(release != Some(8), problem);
     if env::var_os(VARIABLE).unwrap_or_default().len() <= LONGEST_FOR_JDK_8 {
-        warn(
-            say,
-            &format!("{problem}, if the command starts that release"),
-        );
+        warn(&format!("{problem}, if the command starts that release"));
     }
     Ok(())
 }

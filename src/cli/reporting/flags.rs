@@ -162,16 +162,10 @@ impl ShapeFlags {
     }
 
     pub(super) fn filter(&self, format: Format) -> Filter {
-        let FilterFlags {
-            include,
-            exclude,
-            thread,
-            ..
-        } = &self.filters;
         Filter {
-            include: include.clone(),
-            exclude: exclude.clone(),
-            threads: thread.clone(),
+            include: self.filters.include.clone(),
+            exclude: self.filters.exclude.clone(),
+            threads: self.filters.thread.clone(),
             style: (format == Format::Jfr).then_some(self.filters.names),
         }
     }
@@ -181,14 +175,11 @@ impl ShapeFlags {
     }
 
     pub(super) fn focus(&self) -> Option<(&Pattern, Relation)> {
-        let callers = self
-            .callers
-            .as_ref()
-            .map(|pattern| (pattern, Relation::Callers));
-        callers.or(self
-            .callees
-            .as_ref()
-            .map(|pattern| (pattern, Relation::Callees)))
+        match (&self.callers, &self.callees) {
+            (Some(pattern), _) => Some((pattern, Relation::Callers)),
+            (_, Some(pattern)) => Some((pattern, Relation::Callees)),
+            _ => None,
+        }
     }
 
     pub(super) fn labels(&self) -> NameDetails {

@@ -39,15 +39,7 @@ pub struct Report {
 impl Report {
     pub fn prepare(shape: ShapeFlags, path: Option<PathBuf>, inputs: &[&Path]) -> Result<Self> {
         let path = path.unwrap_or("-".into());
-        let format = match shape.format {
-            Some(format) => format,
-            None => format_of(&path)?,
-        };
-        if format == Format::Jfr && (shape.focus().is_some() || shape.by != Grouping::Method) {
-            return wrong_call(
-                "a flight recording holds whole stacks. Use --callers, --callees and --by when you report on it",
-            );
-        }
+        let format = Self::choose_format(&shape, &path)?;
         input::protect(inputs, &path)?;
         let sources = Sources::open(&shape.source)?;
         let output = Output::named(&path, 0o666)?;
@@ -62,6 +54,16 @@ impl Report {
             output,
             sources,
         })
+    }
+
+    pub fn choose_format(shape: &ShapeFlags, path: &Path) -> Result<Format> {
+        let format = shape.format.map_or_else(|| format_of(path), Ok)?;
+        if format == Format::Jfr && (shape.focus().is_some() || shape.by != Grouping::Method) {
+            return wrong_call(
+                "a flight recording holds whole stacks. Use --callers, --callees and --by when you report on it",
+            );
+        }
+        Ok(format)
     }
 
     pub fn needs(&self) -> ReportNeeds {

@@ -23,7 +23,7 @@ use crate::cli::wrong_call;
 use crate::formats::jfr::starts_like_jfr;
 use crate::formats::perfdata::Recording;
 use crate::formats::period_name::PeriodName;
-use crate::model::profile::{Profile, Timing};
+use crate::model::profile::Timing;
 use crate::model::{Metric, MetricId, SourceInfo, choose_metric};
 use crate::output::report::{Format, ShownProfile};
 use crate::sys::files;
@@ -231,18 +231,13 @@ impl ProfileReader<'_> {
         metric: MetricId,
         warnings: &mut Warnings,
     ) -> ShownProfile {
-        let Outcome {
-            profile,
-            code,
-            has_dumps,
-        } = outcome;
-        if self.choice.expects_java && !has_dumps {
+        if self.choice.expects_java && !outcome.has_dumps {
             warnings.add(NO_JVM_WARNING);
         }
         ShownProfile {
-            profile,
+            profile: outcome.profile,
             metric,
-            code,
+            code: outcome.code,
         }
     }
 
@@ -257,15 +252,9 @@ impl ProfileReader<'_> {
             self.wanted_metrics(&recording.metrics, warnings)?,
             self.chosen_part_of_recording(&recording.span, Some(Duration::ZERO))?,
         );
-        let profile = recording.profile(&request, self.shape.naming(self.needs.format))?;
-        let start_of_source = recording.span.start;
-        Ok(ShownProfile::new(
-            Profile {
-                start_of_source,
-                ..profile
-            },
-            request.metrics[0],
-        ))
+        let mut profile = recording.profile(&request, self.shape.naming(self.needs.format))?;
+        profile.start_of_source = recording.span.start;
+        Ok(ShownProfile::new(profile, request.metrics[0]))
     }
 
     /// The one to show comes first.

@@ -14,7 +14,7 @@ const LISTING_INTERVAL: Duration = Duration::from_millis(500);
 /// cost too much, so the pause between two looks at one doubles, up to this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct WantedJvms {
     pub all: bool,
     pub pids: Vec<Pid>,
@@ -42,7 +42,7 @@ struct NextLook {
 }
 
 pub struct Finder {
-    wanted: WantedJvms,
+    pub wanted: WantedJvms,
     /// For each process that the last listing had.
     looks: FxHashMap<Pid, NextLook>,
     next_listing: Time,

@@ -1,7 +1,7 @@
 //! `jitprof watch`
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,12 +9,12 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, ValueEnum};
 use ureq::http::Uri;
 
+use super::finder::WantedJvms;
+use super::watcher::watch;
 use crate::base::units::{parse_duration, parse_size};
 use crate::capture::attach::{AgentFile, Target};
 use crate::cli::attach::check_agent_options;
-use crate::cli::record::SamplerName;
-use crate::cli::watch::{WantedJvms, WatchSettings, watch};
-use crate::cli::{say, wrong_call};
+use crate::cli::wrong_call;
 use crate::model::Event;
 use crate::output::store::{
     Authorization, CredentialSource, Destination, FolderLimits, MOST_USER_LABELS, Protocol, Scheme,
@@ -51,29 +51,29 @@ pub struct WatchArguments {
     to: PathBuf,
     /// How long each period lasts, from 1s to 30m
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_period)]
-    every: Duration,
+    pub(super) every: Duration,
     /// A label for every profile; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
-    label: Vec<UserLabel>,
+    pub(super) label: Vec<UserLabel>,
     /// What to measure; may be repeated
     #[arg(short, long, default_value = "cpu", value_delimiter = ',', value_parser = event_parser())]
-    event: Vec<&'static Event>,
+    pub(super) event: Vec<&'static Event>,
     /// Samples for each second of a thread's CPU time
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 99)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    frequency: u32,
+    pub(super) frequency: u32,
     /// Stop after this long, such as 30s or 2h [default: at SIGTERM or Ctrl-C]
     #[arg(short, long, value_name = "TIME", value_parser = parse_duration)]
-    duration: Option<Duration>,
+    pub(super) duration: Option<Duration>,
     /// What takes the samples
     #[arg(long, default_value = "auto")]
-    sampler: SamplerFlag,
+    pub(super) sampler: SamplerFlag,
     /// How much may wait for a store that is slow or down; past that, the oldest profiles go
     #[arg(long, value_name = "SIZE", default_value = "32M", value_parser = parse_size)]
-    queue_size: u64,
+    pub(super) queue_size: u64,
     /// Options for the agent, such as trampolines=off
     #[arg(long, value_name = "OPTIONS")]
-    agent_options: Vec<String>,
+    pub(super) agent_options: Vec<String>,
     #[command(flatten)]
     folder: FolderFlags,
     #[command(flatten)]
@@ -109,7 +109,7 @@ struct UrlFlags {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum SamplerFlag {
+pub(super) enum SamplerFlag {
     /// direct, and timer where that is refused
     Auto,
     /// The kernel's perf events
@@ -161,32 +161,17 @@ impl WatchArguments {
                 "stores take few labels. Give at most {MOST_USER_LABELS}"
             ));
         }
-        let agent_options = self.agent_options.join(",");
-        check_agent_options(&agent_options)?;
+        check_agent_options(&self.agent_options.join(","))?;
         self.event.sort();
         self.event.dedup();
-        let settings = WatchSettings {
-            destination: destination_of(self.to, self.folder, self.url)?,
-            jvms: wanted_jvms(self.pid, self.all_jvms)?,
-            period: self.every,
-            labels: self.label,
-            events: self.event,
-            frequency: self.frequency,
-            sampler: match self.sampler {
-                SamplerFlag::Auto => SamplerName::Auto,
-                SamplerFlag::Direct => SamplerName::Direct,
-                SamplerFlag::Timer => SamplerName::Timer,
-            },
-            duration: self.duration,
-            agent_options,
-            queue_size: self.queue_size as usize,
-        };
-        watch(&settings, agent, say)
+        let destination = destination_of(&self.to, &self.folder, &self.url)?;
+        let jvms = wanted_jvms(&self.pid, self.all_jvms)?;
+        watch(&self, jvms, &destination, agent)
     }
 }
 
 /// A pid must be that of a JVM now. A name may be that of one which is still to start.
-fn wanted_jvms(words: Vec<String>, all: bool) -> Result<WantedJvms> {
+fn wanted_jvms(words: &[String], all: bool) -> Result<WantedJvms> {
     let mut wanted = WantedJvms {
         all,
         ..WantedJvms::default()
@@ -194,13 +179,13 @@ fn wanted_jvms(words: Vec<String>, all: bool) -> Result<WantedJvms> {
     for word in words {
         match word.parse() {
             Ok(pid) => wanted.pids.push(Target::open(pid)?.pid),
-            Err(_) => wanted.names.push(word),
+            Err(_) => wanted.names.push(word.clone()),
         }
     }
     Ok(wanted)
 }
 
-fn destination_of(to: PathBuf, folder: FolderFlags, url: UrlFlags) -> Result<Destination> {
+fn destination_of(to: &Path, folder: &FolderFlags, url: &UrlFlags) -> Result<Destination> {
     let text = to.to_string_lossy();
     if text.contains("://") {
         if folder.max_age.is_some() || folder.max_size.is_some() {
@@ -210,7 +195,7 @@ fn destination_of(to: PathBuf, folder: FolderFlags, url: UrlFlags) -> Result<Des
             url: parse_url(&text)?,
             protocol: url.protocol.unwrap_or(Protocol::Pyroscope),
             authorization: url.authorization()?,
-            tenant: url.tenant,
+            tenant: url.tenant.clone(),
         }));
     }
     let has_port = text
@@ -226,7 +211,7 @@ fn destination_of(to: PathBuf, folder: FolderFlags, url: UrlFlags) -> Result<Des
         age: folder.max_age.unwrap_or(USUAL_LIMITS.age),
         size: folder.max_size.unwrap_or(USUAL_LIMITS.size),
     };
-    Ok(Destination::Folder(to, limits))
+    Ok(Destination::Folder(to.to_owned(), limits))
 }
 
 /// No message repeats the text, which may hold a password.

@@ -15,7 +15,8 @@ use anyhow::{Context, Result, anyhow};
 use super::crash::CrashWitness;
 use crate::base::Pid;
 use crate::capture::attach::{AgentFile, AgentOfOtherVersion, Lease, Target};
-use crate::output::store::{JvmLabels, Log};
+use crate::cli::{say, warn};
+use crate::output::store::JvmLabels;
 use crate::sys::limits::cannot_start_thread;
 
 /// The pauses before further attempts to attach. A JVM that has just started may not be ready. The
@@ -38,7 +39,6 @@ pub struct Attaching {
     /// Whether the agent has to connect to the samplers.
     pub needs_socket: bool,
     pub lease_events: Sender<(Pid, LeaseEvent)>,
-    pub log: Log,
 }
 
 pub enum LeaseEvent {
@@ -151,7 +151,9 @@ impl LeaseHolder<'_> {
         self.witness = Some(CrashWitness::new(target, &target.error_file()?));
         let Attaching { agent, options, .. } = self.attaching;
         let lease = Lease::take(target, agent, options)?;
-        self.warn_of(lease.reply.warnings.iter().map(String::as_str));
+        for warning in &lease.reply.warnings {
+            warn(&format!("{}: {warning}", self.labels));
+        }
 
         let attachment = match self.attachment_of(&lease) {
             Ok(attachment) => attachment,
@@ -182,7 +184,7 @@ impl LeaseHolder<'_> {
     fn release(&self, lease: Lease) {
         // Without a release, the agent finds within a second that the lease has ended.
         if let Err(error) = lease.release() {
-            self.warn_of([&*format!("{error:#}")]);
+            warn(&format!("{}: {error:#}", self.labels));
         }
     }
 
@@ -199,23 +201,14 @@ impl LeaseHolder<'_> {
     fn report_failure(&mut self, error: &anyhow::Error) {
         let failure = format!("{error:#}");
         if failure != self.last_failure {
-            (self.attaching.log)(&format!("skipping {}: {failure}", self.labels));
+            say(&format!("skipping {}: {failure}", self.labels));
             self.last_failure = failure;
         }
         self.tell(LeaseEvent::NotAttached);
     }
 
-    fn warn_of<'w>(&self, warnings: impl IntoIterator<Item = &'w str>) {
-        for warning in warnings {
-            (self.attaching.log)(&format!("warning: {}: {warning}", self.labels));
-        }
-    }
-
-    fn tell(&self, lease_events: LeaseEvent) {
-        // If this fails the watch has ended, and has given up waiting for us.
-        let _ = self
-            .attaching
-            .lease_events
-            .send((self.labels.pid, lease_events));
+    fn tell(&self, event: LeaseEvent) {
+        // A send fails only if the watch has ended, and has given up waiting for this thread.
+        let _ = self.attaching.lease_events.send((self.labels.pid, event));
     }
 }

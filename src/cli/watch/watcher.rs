@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::WatchSettings;
-use super::finder::Finder;
+use super::finder::{Finder, WantedJvms};
+use super::flags::{SamplerFlag, WatchArguments};
 use super::lease_holder::{Attaching, Attachment, HolderHandle, LeaseEvent, PAUSE_AFTER_LOSS};
 use crate::analysis::codemap::{GrowingDumps, SearchPaths, ThreadNames};
 use crate::analysis::stream::Stream;
@@ -16,11 +16,12 @@ use crate::analysis::symbols::KernelNamer;
 use crate::base::{Pid, Time};
 use crate::capture::attach::{AgentFile, NamedJvm};
 use crate::capture::sampler::{JavaSettings, Samplers, Sampling, SamplingPlan, StackCapture};
-use crate::cli::record::{Interrupts, SamplerSettings, choose_own_sampler};
+use crate::cli::record::{Interrupts, SamplerName, choose_own_sampler};
+use crate::cli::{say, warn, warn_all};
 use crate::formats::perfdata::LARGEST_STACK_COPY;
 use crate::hotspot::allocation::has_allocation_events;
 use crate::model::{Change, JavaMetric, MetricId};
-use crate::output::store::{JvmLabels, Log, Periods, Store, ThrottledCount};
+use crate::output::store::{Destination, JvmLabels, Periods, Store, ThrottledCount};
 use crate::sys::clock;
 use crate::sys::files::{FileAccess, without_path};
 use crate::sys::process::map_large_blocks_apart;
@@ -39,10 +40,15 @@ const MOST_SILENT_ROUNDS: u32 = 20;
 const TIME_TO_DETACH: Duration = Duration::from_secs(5);
 
 /// Watches until the time is up, a signal comes, or no JVM is left to wait for.
-pub fn watch(settings: &WatchSettings, agent: &AgentFile, log: Log) -> Result<()> {
+pub fn watch(
+    settings: &WatchArguments,
+    jvms: WantedJvms,
+    destination: &Destination,
+    agent: &AgentFile,
+) -> Result<()> {
     map_large_blocks_apart();
     let mut interrupts = Interrupts::catch()?;
-    let mut watcher = Watcher::start(settings, agent, log)?;
+    let mut watcher = Watcher::start(settings, jvms, destination, agent)?;
     let end = settings
         .duration
         .map_or(Time::NEVER, |time| clock::now() + time);
@@ -77,8 +83,7 @@ enum Stage {
 }
 
 struct Watcher<'a> {
-    settings: &'a WatchSettings,
-    log: Log,
+    settings: &'a WatchArguments,
     finder: Finder,
     attaching: Arc<Attaching>,
     lease_events: Receiver<(Pid, LeaseEvent)>,
@@ -94,32 +99,35 @@ struct Watcher<'a> {
 
 /// Starting and ending.
 impl<'a> Watcher<'a> {
-    fn start(settings: &'a WatchSettings, agent: &AgentFile, log: Log) -> Result<Self> {
-        let store = Store::open(&settings.destination, settings.queue_size, log)?;
+    fn start(
+        settings: &'a WatchArguments,
+        jvms: WantedJvms,
+        destination: &Destination,
+        agent: &AgentFile,
+    ) -> Result<Self> {
+        let store = Store::open(destination, settings.queue_size as usize, say)?;
         tempfile::tempfile().map_err(|error| {
             let cause = without_path(error);
             anyhow!("cannot copy libraries: {cause}. Set TMPDIR to a folder that can be written")
         })?;
-        let samplers = prepare_samplers(settings, log)?;
+        let samplers = prepare_samplers(settings)?;
         let (sender, lease_events) = channel();
         let attaching = Attaching {
             agent: agent.clone(),
-            options: format!("{AGENT_OPTIONS},{}", settings.agent_options),
+            options: format!("{AGENT_OPTIONS},{}", settings.agent_options.join(",")),
             needs_socket: samplers.needs_socket(),
             lease_events: sender,
-            log,
         };
         Ok(Self {
             settings,
-            log,
-            finder: Finder::new(settings.jvms.clone()),
+            finder: Finder::new(jvms),
             attaching: Arc::new(attaching),
             lease_events,
             jvms: FxHashMap::default(),
             crashed_services: FxHashSet::default(),
             has_sampled: false,
             is_ending: false,
-            stream: stream_for(&samplers, settings.period)?,
+            stream: stream_for(&samplers, settings.every)?,
             sampling: Sampling::start(samplers, None)?,
             lost_samples: ThrottledCount::default(),
             store,
@@ -129,7 +137,7 @@ impl<'a> Watcher<'a> {
     /// Whether every JVM that was named by its pid has ended, or none of them could be watched.
     fn is_over(&self) -> bool {
         let are_all_skipped = !self.has_sampled
-            && !self.settings.jvms.is_open_ended()
+            && !self.finder.wanted.is_open_ended()
             && !self.jvms.is_empty()
             && self.jvms.values().all(|jvm| jvm.stage == Stage::Unsampled);
         are_all_skipped || (self.finder.is_exhausted() && self.jvms.is_empty())
@@ -157,7 +165,7 @@ impl<'a> Watcher<'a> {
         self.pass_on_results();
         self.store.close()?;
         ensure!(
-            self.has_sampled || self.settings.jvms.all,
+            self.has_sampled || self.finder.wanted.all,
             "no JVM was watched. Check what -p names, and any line above that skips a JVM"
         );
         Ok(())
@@ -174,7 +182,7 @@ impl Watcher<'_> {
     }
 
     fn take_on(&self, found: &NamedJvm) -> KnownJvm {
-        let labels = Arc::new(JvmLabels::of(found, &self.settings.labels));
+        let labels = Arc::new(JvmLabels::of(found, &self.settings.label));
         let started = if self.crashed_services.contains(&labels.own_service) {
             Err(anyhow!(
                 "a JVM of that service has crashed while it was watched"
@@ -183,7 +191,7 @@ impl Watcher<'_> {
             HolderHandle::start(Arc::clone(&labels), Arc::clone(&self.attaching))
         };
         if let Err(error) = &started {
-            (self.log)(&format!("skipping {labels}: {error:#}"));
+            say(&format!("skipping {labels}: {error:#}"));
         }
         KnownJvm {
             labels,
@@ -205,11 +213,11 @@ impl Watcher<'_> {
             .into_iter()
             .chain(self.lease_events.try_iter())
             .collect();
-        for (pid, lease_events) in all {
+        for (pid, event) in all {
             let Some(jvm) = self.jvms.get_mut(&pid) else {
                 continue;
             };
-            match lease_events {
+            match event {
                 LeaseEvent::Attached(_) if self.is_ending => {}
                 LeaseEvent::Attached(attachment) => self.start_sampling(pid, attachment)?,
                 LeaseEvent::NotAttached if jvm.stage == Stage::Attaching => {
@@ -229,13 +237,13 @@ impl Watcher<'_> {
         };
         let labels = &jvm.labels;
         if let Err(error) = self.sampling.add(pid, attachment.listener) {
-            (self.log)(&format!("skipping {labels}: {error:#}"));
+            say(&format!("skipping {labels}: {error:#}"));
             jvm.lease_holder = None;
             jvm.stage = Stage::Unsampled;
             return self.sampling.remove(pid);
         }
         let has_allocations = attachment.release.is_none_or(has_allocation_events);
-        let events = (0..).map(MetricId::from).zip(&self.settings.events);
+        let events = (0..).map(MetricId::from).zip(&self.settings.event);
         let events = events
             .filter(|&(_, &event)| has_allocations || event.java != Some(JavaMetric::Alloc))
             .map(|(metric, &event)| (event, metric));
@@ -246,7 +254,7 @@ impl Watcher<'_> {
         self.stream
             .add_change(Time::ORIGIN, Change::Dump { pid, path });
 
-        (self.log)(&format!("watching {labels}"));
+        say(&format!("watching {labels}"));
         jvm.stage = Stage::Sampled { silent_rounds: 0 };
         jvm.was_sampled = true;
         self.has_sampled = true;
@@ -271,13 +279,13 @@ impl Watcher<'_> {
         };
         let labels = &jvm.labels;
         if let Some(evidence) = crash {
-            (self.log)(&format!(
-                "warning: {labels} has crashed, and {evidence}. In case jitprof was the cause, it \
+            warn(&format!(
+                "{labels} has crashed, and {evidence}. In case jitprof was the cause, it \
                  attaches to no more JVMs of that service until this watch is restarted"
             ));
             self.crashed_services.insert(labels.own_service.clone());
         } else if jvm.lease_holder.is_some() && jvm.was_sampled {
-            (self.log)(&format!("{labels} has ended"));
+            say(&format!("{labels} has ended"));
         }
         jvm.lease_holder = None;
         jvm.is_holder_done = true;
@@ -316,8 +324,8 @@ impl Watcher<'_> {
                 if *silent_rounds >= MOST_SILENT_ROUNDS
                     && let Some(lease_holder) = &mut jvm.lease_holder
                 {
-                    (self.log)(&format!(
-                        "warning: the agent in {} has fallen silent: it was detached, its files \
+                    warn(&format!(
+                        "the agent in {} has fallen silent: it was detached, its files \
                          were changed, or the JVM is stopped. Attaching again in \
                          {PAUSE_AFTER_LOSS:?}",
                         jvm.labels
@@ -349,16 +357,13 @@ impl Watcher<'_> {
         self.lost_samples
             .add(std::mem::take(&mut sink.lost_samples));
         if let Some(total) = self.lost_samples.take_news() {
-            (self.log)(&format!(
-                "warning: {total} samples have been lost so far, because jitprof fell behind. \
+            warn(&format!(
+                "{total} samples have been lost so far, because jitprof fell behind. \
                  Lower -F, or give it more CPU time"
             ));
         }
-        let mut warnings = std::mem::take(&mut self.stream.map.warnings);
-        warnings.append(std::mem::take(&mut self.stream.warnings));
-        for warning in warnings.iter() {
-            (self.log)(&format!("warning: {warning}"));
-        }
+        warn_all(&std::mem::take(&mut self.stream.map.warnings));
+        warn_all(&std::mem::take(&mut self.stream.warnings));
     }
 }
 
@@ -368,18 +373,19 @@ fn is_running(pid: Pid, start: Option<StartTicks>) -> bool {
 }
 
 /// The events of its recording are those of the settings, in their order.
-fn prepare_samplers(settings: &WatchSettings, log: Log) -> Result<Samplers> {
-    let names = settings.events.iter().map(|event| event.name.to_owned());
+fn prepare_samplers(settings: &WatchArguments) -> Result<Samplers> {
+    let names = settings.event.iter().map(|event| event.name.to_owned());
     let stacks = StackCapture::Copies(LARGEST_STACK_COPY);
     let java = JavaSettings::default();
     let mut plan = SamplingPlan::new(&Vec::from_iter(names), java, settings.frequency, stacks)
         .expect("the samplers know every event that can be watched");
     plan.is_continuous = true;
-    let wanted = SamplerSettings {
-        name: settings.sampler,
-        stack_size: None,
+    let name = match settings.sampler {
+        SamplerFlag::Auto => SamplerName::Auto,
+        SamplerFlag::Direct => SamplerName::Direct,
+        SamplerFlag::Timer => SamplerName::Timer,
     };
-    Ok(choose_own_sampler(wanted, plan, None, &log)?.into_unconnected())
+    Ok(choose_own_sampler(name, None, plan, None)?.into_unconnected())
 }
 
 pub fn stream_for(samplers: &Samplers, period: Duration) -> Result<Stream<Periods>> {

@@ -1,6 +1,6 @@
 //! Writing the metadata: the types that a chunk declares.
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexSet;
 
 use super::vocabulary::STRING;
 use super::{Encoder, TypeId};
@@ -75,27 +75,18 @@ impl Schema {
         for name in PRIMITIVES {
             declarations.push(Declaration::new(name, "", Role::Value, &[]));
         }
-        let value = |meaning| {
-            [FieldSpec {
+        let annotation = |name, meaning| {
+            let value = FieldSpec {
                 name: "value",
                 kind: STRING,
                 meaning,
-            }]
+            };
+            Declaration::new(name, "", Role::Annotation, &[value])
         };
         for name in [LABEL, TIMESTAMP, TIMESPAN, DATA_AMOUNT] {
-            declarations.push(Declaration::new(
-                name,
-                "",
-                Role::Annotation,
-                &value(Meaning::Plain),
-            ));
+            declarations.push(annotation(name, Meaning::Plain));
         }
-        declarations.push(Declaration::new(
-            CATEGORY,
-            "",
-            Role::Annotation,
-            &value(Meaning::Array),
-        ));
+        declarations.push(annotation(CATEGORY, Meaning::Array));
         declarations.push(Declaration::new(CONTENT_TYPE, "", Role::Annotation, &[]));
         Self(declarations)
     }
@@ -121,13 +112,13 @@ impl Schema {
             ..Element::new("root")
         };
 
-        let mut strings = Strings::default();
+        let mut strings = IndexSet::new();
         let mut tree = Encoder::default();
         root.write(&mut strings, &mut tree);
 
         // Its time, its duration and its own id come first.
-        out.numbers(&[0, 0, 1, strings.in_order.len() as u64]);
-        for string in strings.in_order {
+        out.numbers(&[0, 0, 1, strings.len() as u64]);
+        for string in strings {
             out.text(string);
         }
         out.0.extend(tree.0);
@@ -212,30 +203,16 @@ impl Element {
         self
     }
 
-    fn write<'a>(&'a self, strings: &mut Strings<'a>, out: &mut Encoder) {
-        out.numbers(&[strings.position_of(self.name), self.attributes.len() as u64]);
+    /// Elements refer to their strings by position in `strings`.
+    fn write<'a>(&'a self, strings: &mut IndexSet<&'a str>, out: &mut Encoder) {
+        let mut position_of = |string: &'a str| strings.insert_full(string).0 as u64;
+        out.numbers(&[position_of(self.name), self.attributes.len() as u64]);
         for (key, value) in &self.attributes {
-            out.numbers(&[strings.position_of(key), strings.position_of(value)]);
+            out.numbers(&[position_of(key), position_of(value)]);
         }
         out.number(self.children.len() as u64);
         for child in &self.children {
             child.write(strings, out);
         }
-    }
-}
-
-/// Elements refer to their strings by position.
-#[derive(Default)]
-struct Strings<'a> {
-    in_order: Vec<&'a str>,
-    positions: FxHashMap<&'a str, u64>,
-}
-
-impl<'a> Strings<'a> {
-    fn position_of(&mut self, string: &'a str) -> u64 {
-        *self.positions.entry(string).or_insert_with(|| {
-            self.in_order.push(string);
-            self.in_order.len() as u64 - 1
-        })
     }
 }

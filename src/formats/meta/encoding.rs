@@ -1,6 +1,6 @@
 //! How records and their fields become bytes.
 
-use super::{CodeIndex, MethodId};
+use super::{CodeIndex, LineTable, MethodId, Scopes};
 use crate::base::bytes::{Cursor, from_zigzag};
 use crate::base::{Address, Tid, Time};
 
@@ -43,21 +43,21 @@ macro_rules! narrow_fields {
 }
 narrow_fields!(u32, u8);
 
-/// Stores each of these types as the number inside it.
+/// Stores each of these types as the value inside it.
 macro_rules! newtype_fields {
-    ($($type:ident),*) => {$(
-        impl Field<'_> for $type {
+    ($life:lifetime: $($type:ty),*) => {$(
+        impl<$life> Field<$life> for $type {
             fn write(&self, out: &mut Vec<u8>) {
                 self.0.write(out);
             }
 
-            fn read(cursor: &mut Cursor) -> Option<Self> {
+            fn read(cursor: &mut Cursor<$life>) -> Option<Self> {
                 Field::read(cursor).map(Self)
             }
         }
     )*};
 }
-newtype_fields!(Address, CodeIndex, MethodId, Tid, Time);
+newtype_fields!('a: Address, CodeIndex, MethodId, Tid, Time, LineTable<'a>, Scopes<'a>);
 
 impl Field<'_> for bool {
     fn write(&self, out: &mut Vec<u8>) {

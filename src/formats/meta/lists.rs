@@ -46,16 +46,6 @@ impl Scopes<'_> {
     }
 }
 
-impl<'a> Field<'a> for Scopes<'a> {
-    fn write(&self, out: &mut Vec<u8>) {
-        self.0.write(out);
-    }
-
-    fn read(cursor: &mut Cursor<'a>) -> Option<Self> {
-        Field::read(cursor).map(Self)
-    }
-}
-
 /// Packs scopes, merging neighbours that are equal.
 #[derive(Default)]
 pub struct ScopesBuilder {
@@ -156,15 +146,5 @@ impl<'a> LineTable<'a> {
             start.line = start.line.wrapping_add_signed(line_step);
         }
         start.line
-    }
-}
-
-impl<'a> Field<'a> for LineTable<'a> {
-    fn write(&self, out: &mut Vec<u8>) {
-        self.0.write(out);
-    }
-
-    fn read(cursor: &mut Cursor<'a>) -> Option<Self> {
-        Field::read(cursor).map(Self)
     }
 }

@@ -168,7 +168,7 @@ impl EventAttr {
 
     /// If we have made its call chains from copies of the stack, the size of those.
     pub fn unwound_copy_size(&self) -> Option<u32> {
-        let size = u32::from_le_bytes(self.field(offset_of!(perf_event_attr, sample_stack_user)));
+        let size = self.sample_stack_user();
         (self.is_own() && size > 0).then_some(size)
     }
 
@@ -201,6 +201,10 @@ impl EventAttr {
         self.u64_at(offset_of!(perf_event_attr, sample_regs_user))
     }
 
+    fn sample_stack_user(&self) -> u32 {
+        u32::from_le_bytes(self.field(offset_of!(perf_event_attr, sample_stack_user)))
+    }
+
     /// Whether it was recorded with `-k mono`.
     pub fn is_monotonic(&self) -> bool {
         let clock = i32::from_le_bytes(self.field(offset_of!(perf_event_attr, clockid)));
@@ -223,12 +227,7 @@ impl EventAttr {
     /// How many bytes of the stack each sample copies, if any.
     pub fn stack_copy_size(&self) -> Option<u32> {
         let has_copies = self.has(PERF_SAMPLE_STACK_USER) && self.has(PERF_SAMPLE_REGS_USER);
-        if !has_copies || !self.has_call_chains() {
-            return None;
-        }
-        Some(u32::from_le_bytes(
-            self.field(offset_of!(perf_event_attr, sample_stack_user)),
-        ))
+        (has_copies && self.has_call_chains()).then(|| self.sample_stack_user())
     }
 
     /// Whether its copies of the stack are taken later than its registers. A precise event has the

@@ -69,14 +69,14 @@ fn change_of_mapping(mapping: &MmapRecord, listed_ids: &ListedIds) -> Change {
     if let Some(path) = announced_dump(mapping) {
         return Change::Dump { pid, path };
     }
-    let range = mapping.range();
-    if mapping.is_anonymous() {
-        return Change::Map {
-            pid,
-            range,
-            file: None,
-        };
+    Change::Map {
+        pid,
+        range: mapping.range(),
+        file: (!mapping.is_anonymous()).then(|| mapped_file(mapping, listed_ids)),
     }
+}
+
+fn mapped_file(mapping: &MmapRecord, listed_ids: &ListedIds) -> MappedFile {
     let mut identity = FileIdentity {
         path: path_from(mapping.path),
         inode: None,
@@ -87,14 +87,9 @@ fn change_of_mapping(mapping: &MmapRecord, listed_ids: &ListedIds) -> Change {
         FileId::Inode(inode) => identity.inode = Some(inode),
         FileId::Unknown => {}
     }
-    let file = MappedFile {
+    MappedFile {
         identity,
         offset: mapping.file_offset,
-    };
-    Change::Map {
-        pid,
-        range,
-        file: Some(file),
     }
 }
 

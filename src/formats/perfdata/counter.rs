@@ -102,10 +102,7 @@ impl Counter {
 
     /// Takes a usual name, or `r` and a processor's own number in hex.
     pub fn by_name(wanted: &str) -> Option<Self> {
-        if let Some((_, counter)) = named_counters()
-            .into_iter()
-            .find(|(name, _)| name == wanted)
-        {
+        if let Some((_, counter)) = named_counters().find(|(name, _)| name == wanted) {
             return Some(counter);
         }
         Some(Self {
@@ -115,7 +112,7 @@ impl Counter {
     }
 
     pub fn names() -> impl Iterator<Item = String> {
-        named_counters().into_iter().map(|(name, _)| name)
+        named_counters().map(|(name, _)| name)
     }
 
     pub fn of_java(metric: JavaMetric) -> Self {
@@ -132,10 +129,7 @@ impl Counter {
         }
         let on_any_core = self.on_any_core();
         let Self { kind, config } = on_any_core;
-        match named_counters()
-            .into_iter()
-            .find(|&(_, counter)| counter == on_any_core)
-        {
+        match named_counters().find(|&(_, counter)| counter == on_any_core) {
             Some((name, _)) => name,
             None if self == Self::DUMMY => "dummy".to_owned(),
             None if self == Self::BPF_OUTPUT => "bpf-output".to_owned(),
@@ -172,19 +166,15 @@ impl Counter {
     }
 }
 
-fn named_counters() -> Vec<(String, Counter)> {
+fn named_counters() -> impl Iterator<Item = (String, Counter)> {
     let mut all = Vec::new();
-    for &(name, config) in HARDWARE {
-        all.push((
-            name.to_owned(),
-            Counter::new(kernel::PERF_TYPE_HARDWARE, config),
-        ));
-    }
-    for &(name, config) in SOFTWARE {
-        all.push((
-            name.to_owned(),
-            Counter::new(kernel::PERF_TYPE_SOFTWARE, config),
-        ));
+    for (kind, counters) in [
+        (kernel::PERF_TYPE_HARDWARE, HARDWARE),
+        (kernel::PERF_TYPE_SOFTWARE, SOFTWARE),
+    ] {
+        for &(name, config) in counters {
+            all.push((name.to_owned(), Counter::new(kind, config)));
+        }
     }
     for (cache_name, cache) in CACHES {
         for (operation_name, operation) in CACHE_OPERATIONS {
@@ -192,5 +182,5 @@ fn named_counters() -> Vec<(String, Counter)> {
             all.push((format!("{cache_name}-{operation_name}"), counter));
         }
     }
-    all
+    all.into_iter()
 }

@@ -149,16 +149,11 @@ impl Features {
             return;
         };
         let misc = (PERF_RECORD_MISC_USER | PERF_RECORD_MISC_BUILD_ID_SIZE) as u16;
-        let no_type = [0; 4];
-        table.extend(
-            [
-                &no_type[..],
-                &misc.to_le_bytes(),
-                &size.to_le_bytes(),
-                &body,
-            ]
-            .concat(),
-        );
+        let no_type = [0u8; 4];
+        table.extend(no_type);
+        table.extend(misc.to_le_bytes());
+        table.extend(size.to_le_bytes());
+        table.extend(body);
     }
 }
 

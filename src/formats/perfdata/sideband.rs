@@ -313,11 +313,7 @@ impl TimeConv {
                 conversion.time_mask = mask;
             }
         }
-        if conversion.time_mult == 0 {
-            None
-        } else {
-            Some(conversion)
-        }
+        (conversion.time_mult != 0).then_some(conversion)
     }
 
     pub fn convert(&self, cycles: u64) -> Time {

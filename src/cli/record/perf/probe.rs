@@ -1,12 +1,12 @@
 //! Finding perf, and what it may do on this machine.
 
 use std::path::Path;
-use std::process::{self, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::{env, io};
 
 use anyhow::{Result, anyhow, bail};
 
-use super::perf_failure::explain_failure;
+use super::failure::explain_failure;
 use crate::sys::folder::readable_entries;
 use crate::sys::limits::memory_cap_advice;
 
@@ -22,6 +22,11 @@ const HOW_TO_INSTALL: &str = "Install it (Debian: apt install linux-perf; \
 pub fn perf_command() -> Command {
     let named = env::var_os("PERF").filter(|path| !path.is_empty());
     Command::new(named.unwrap_or("perf".into()))
+}
+
+/// Whether the user has named a perf in the environment.
+pub fn is_perf_named() -> bool {
+    env::var_os("PERF").is_some_and(|path| !path.is_empty())
 }
 
 /// What `perf --version` says. This fails if there is no perf that runs.
@@ -55,7 +60,12 @@ fn does_not_run(cause: &str) -> anyhow::Error {
 
 /// Samples a real event for a moment, and fails if perf may sample nothing at all.
 pub fn check_permission() -> Result<()> {
-    let output = record_briefly("cpu-clock:u")?;
+    let output = perf_command()
+        .arg("record")
+        .args(NO_EXTRA_WORK)
+        .args(["-e", "cpu-clock:u", "-o", "/dev/null", "--", "true"])
+        .stdin(Stdio::null())
+        .output()?;
     if output.status.success() {
         return Ok(());
     }
@@ -72,15 +82,6 @@ pub fn perf_knows(event: &str) -> bool {
         .stdin(Stdio::null())
         .output();
     parsed.is_ok_and(|output| output.status.success())
-}
-
-fn record_briefly(event: &str) -> io::Result<process::Output> {
-    perf_command()
-        .arg("record")
-        .args(NO_EXTRA_WORK)
-        .args(["-e", event, "-o", "/dev/null", "--", "true"])
-        .stdin(Stdio::null())
-        .output()
 }
 
 /// Whether the processor can count cycles for us. In many virtual machines it cannot.

@@ -3,6 +3,10 @@
 //! We talk to perf through two FIFOs. It reads commands from one, and acknowledges each on the
 //! other. The first acknowledgement tells us that it is ready.
 
+mod failure;
+mod flags;
+mod probe;
+
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, Write};
@@ -15,19 +19,22 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use failure::{SamplingNotAllowed, explain_failure};
+use flags::PerfFlags;
+pub use flags::refusal_of_perf_argument;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
+use probe::perf_command;
+pub use probe::{check_permission, is_perf_named, perf_knows, perf_version};
 
 use super::data_file::DataFile;
-use super::perf_failure::{SamplingNotAllowed, explain_failure};
-use super::perf_flags::PerfFlags;
-use super::probe::perf_command;
-use super::{RecordSettings, Recorder, Say, StackMode, own_subcommand, warn};
+use super::{RecordSettings, Recorder, StackMode, own_subcommand};
 use crate::base::Pid;
 use crate::capture::kept::KeptFiles;
 use crate::cli::reporting::CollectedProfile;
+use crate::cli::warn;
 use crate::sys::process::{is_running, send_signal};
 
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -113,7 +120,7 @@ impl Perf {
         self.fifos.send(command)?;
         let start = Instant::now();
         while !self.fifos.take_acknowledgement() {
-            if self.has_ended() {
+            if !is_running(&mut self.child) {
                 let status = self.child.wait()?;
                 return Err(self.failure(status));
             }
@@ -125,13 +132,9 @@ impl Perf {
         Ok(())
     }
 
-    fn has_ended(&mut self) -> bool {
-        !is_running(&mut self.child)
-    }
-
     /// Has perf finish its file.
     fn interrupt(&mut self) -> Result<()> {
-        if !self.has_ended() {
+        if is_running(&mut self.child) {
             send_signal(Pid(self.child.id()), Signal::SIGINT)?;
         }
         // When perf has finished its file, it ends by raising the signal that stopped it.
@@ -158,18 +161,18 @@ impl Recorder for Perf {
         self.tell(ENABLE)
     }
 
-    fn work(&mut self, _kept: &mut KeptFiles, _say: Say) -> bool {
-        !self.has_ended()
+    fn work(&mut self, _kept: &mut KeptFiles) -> bool {
+        is_running(&mut self.child)
     }
 
-    fn stop(&mut self, say: Say) {
+    fn stop(&mut self) {
         if let Err(error) = self.interrupt() {
-            warn(say, &format!("the recording may be incomplete: {error}"));
+            warn(&format!("the recording may be incomplete: {error}"));
         }
     }
 
     /// perf has finished its file when it stopped.
-    fn finish(self: Box<Self>, _kept: &mut KeptFiles, _say: Say) -> Option<CollectedProfile> {
+    fn finish(self: Box<Self>, _kept: &mut KeptFiles) -> Option<CollectedProfile> {
         None
     }
 }

@@ -4,9 +4,9 @@ use std::ffi::OsString;
 
 use nix::unistd::geteuid;
 
-use super::perf::PerfTask;
+use super::PerfTask;
 use super::probe::{NO_EXTRA_WORK, has_hardware_counters};
-use super::{RecordSettings, StackMode, USUAL_FREQUENCY};
+use crate::cli::record::{RecordSettings, StackMode, USUAL_FREQUENCY};
 
 // perf compresses and writes each copy of a stack, so those come less often and are smaller.
 const FULL_STACK_FREQUENCY: u32 = 199;
@@ -44,9 +44,7 @@ impl<'a> PerfFlags<'a> {
 
     /// Stops asking for the kernel's frames. Says whether that changed anything.
     pub fn give_up_kernel(&mut self) -> bool {
-        let was_asking = !self.is_user_space_only;
-        self.is_user_space_only = true;
-        was_asking
+        !std::mem::replace(&mut self.is_user_space_only, true)
     }
 
     /// Stops asking for one of the extras. Says whether one was left.
@@ -68,7 +66,7 @@ impl<'a> PerfFlags<'a> {
         arguments.extend(self.extras.iter().map(OsString::from));
         arguments.push(format!("--pid={}", task.pid).into());
         arguments.extend(["-o".into(), task.data.staged().into()]);
-        arguments.extend(task.settings.perf_arguments.iter().map(OsString::from));
+        arguments.extend(task.settings.perf_arg.iter().map(OsString::from));
         arguments
     }
 }
@@ -77,11 +75,11 @@ impl<'a> PerfFlags<'a> {
 fn required_flags(task: &PerfTask) -> Vec<String> {
     let settings = task.settings;
     let mut flags = Vec::new();
-    for event in &settings.events {
+    for event in &settings.event {
         let event = if event == "cpu" { "cpu-clock" } else { event };
         flags.push(format!("--event={event}"));
     }
-    if settings.events.is_empty()
+    if settings.event.is_empty()
         && let Some(event) = default_event(task.stacks, has_hardware_counters())
     {
         flags.push(format!("--event={event}"));
@@ -123,7 +121,7 @@ fn default_event(stacks: StackMode, has_hardware_counters: bool) -> Option<&'sta
 fn asks_for_period(settings: &RecordSettings) -> bool {
     let is_period =
         |argument: &String| argument.starts_with("-c") || argument.starts_with("--count");
-    settings.perf_arguments.iter().any(is_period)
+    settings.perf_arg.iter().any(is_period)
 }
 
 fn extra_flags(stacks: StackMode) -> Vec<&'static str> {
@@ -142,36 +140,13 @@ fn extra_flags(stacks: StackMode) -> Vec<&'static str> {
     flags
 }
 
-/// One of perf's long options, which it also accepts in abbreviated forms.
-struct LongOption {
-    whole: &'static str,
-    shortest: &'static str,
-}
-
-impl LongOption {
-    fn is_meant_by(&self, name: &str) -> bool {
-        self.whole.starts_with(name) && name.starts_with(self.shortest)
-    }
-}
-
-/// With these options, perf writes other files than the one that we name.
-const OPTIONS_FOR_OTHER_FILES: [LongOption; 4] = [
-    LongOption {
-        whole: "--switch-output-event",
-        shortest: "--switch-o",
-    },
-    LongOption {
-        whole: "--switch-max-files",
-        shortest: "--switch-m",
-    },
-    LongOption {
-        whole: "--timestamp-filename",
-        shortest: "--timestamp-f",
-    },
-    LongOption {
-        whole: "--output",
-        shortest: "--ou",
-    },
+/// With these options, perf writes other files than the one that we name. Each comes with the
+/// shortest abbreviation that perf accepts for it.
+const OPTIONS_FOR_OTHER_FILES: [(&str, &str); 4] = [
+    ("--switch-output-event", "--switch-o"),
+    ("--switch-max-files", "--switch-m"),
+    ("--timestamp-filename", "--timestamp-f"),
+    ("--output", "--ou"),
 ];
 
 /// Why `record` cannot pass this argument on to perf, or `None` if it can.
@@ -192,7 +167,8 @@ pub fn refusal_of_perf_argument(argument: &str) -> Option<String> {
 
 fn writes_other_files(argument: &str) -> bool {
     let name = argument.split_once('=').map_or(argument, |(name, _)| name);
-    let is_meant = |option: &LongOption| option.is_meant_by(name);
+    let is_meant =
+        |&(whole, shortest): &(&str, &str)| whole.starts_with(name) && name.starts_with(shortest);
     argument.starts_with("-o") || OPTIONS_FOR_OTHER_FILES.iter().any(is_meant)
 }
 
