@@ -8,13 +8,13 @@ const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// Parts of a period that are spread evenly, however few are taken.
 ///
-/// A timer that first fires after a whole period never samples a thread that runs for less. One
+/// A timer that first fires after a whole period never samples a thread that runs for less. A timer
 /// that first fires after such a part samples every thread in proportion to its time.
 #[derive(Default)]
 pub struct Phases(u64);
 
 impl Phases {
-    /// These differ from one process to the next.
+    /// Phases that differ from one process to the next.
     pub fn random() -> Self {
         Self(RandomState::new().hash_one(0))
     }

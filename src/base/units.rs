@@ -29,7 +29,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 /// The two parts of a text such as `1.5 GB`.
 struct Quantity {
     number: f64,
-    /// This is in lower case, and may be empty.
+    /// The unit in lower case, which may be empty.
     unit: String,
 }
 

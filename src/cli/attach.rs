@@ -13,7 +13,7 @@ use crate::formats::protocol::reply::Reply;
 use crate::sys::files::shown;
 
 /// How long a user at a terminal gets to cancel an attach that could harm the JVM.
-const TIME_TO_THINK: Duration = Duration::from_secs(5);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct AttachArguments {
@@ -79,8 +79,8 @@ pub fn open_target(wanted: &str) -> Result<Target> {
     if let Some(risk) = target.risk()? {
         warn(&risk);
         if io::stderr().is_terminal() {
-            say(&format!("attaching in {TIME_TO_THINK:?}; Ctrl-C cancels"));
-            thread::sleep(TIME_TO_THINK);
+            say(&format!("attaching in {CANCEL_TIMEOUT:?}; Ctrl-C cancels"));
+            thread::sleep(CANCEL_TIMEOUT);
         }
     }
     Ok(target)

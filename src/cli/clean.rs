@@ -1,4 +1,5 @@
-//! Removing the dumps of JVMs that are gone, and the images that were made from them.
+//! `jitprof clean`: removing the dumps of JVMs that are gone, and the images that were made from
+//! them.
 //!
 //! We know a dump for ours by its meta file, so the dumps of other JITs are left alone.
 
@@ -120,7 +121,7 @@ fn sorted_entries(folder: &Path, is_wanted: fn(&FileType) -> bool) -> Vec<PathBu
     paths
 }
 
-/// This is empty for a name that is not UTF-8, which none of ours is.
+/// The file name of a path. Empty for a name that is not UTF-8, which none of ours is.
 fn name_of(path: &Path) -> &str {
     path.file_name()
         .and_then(|name| name.to_str())
@@ -130,17 +131,17 @@ fn name_of(path: &Path) -> &str {
 /// A dump that our agent wrote, and whose JVM is gone.
 struct FinishedDump {
     path: PathBuf,
-    /// All its files. The meta file is the last, so that an interrupted run can be finished.
+    /// All the dump's files. The meta file is the last, so that an interrupted run can be finished.
     files: Vec<PathBuf>,
     /// The time since any of its files has changed.
     age: Duration,
-    /// That of all its files, in bytes.
+    /// The size of all its files, in bytes.
     size: u64,
 }
 
 impl FinishedDump {
-    /// Gives `None` unless `meta_file` is the meta file of such a dump. `neighbours` are all the
-    /// files in its folder.
+    /// Gives `None` unless `meta_file` is the meta file of a finished dump. `neighbours` are all
+    /// the files in its folder.
     fn of_meta_file(meta_file: &Path, neighbours: &[PathBuf]) -> Option<Self> {
         let pid = pid_of_meta(meta_file)?;
         let mut file = File::open(meta_file).ok()?;

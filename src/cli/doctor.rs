@@ -1,4 +1,5 @@
-//! Checking that this machine can profile Java, by trying each thing that a recording needs.
+//! `jitprof doctor`: checking that this machine can profile Java, by trying each thing that a
+//! recording needs.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -21,7 +22,7 @@ use crate::jitdump;
 use crate::sys::files::without_path;
 
 const MEGABYTE: u64 = 1 << 20;
-/// With less room than this for dumps, the check of their folder fails.
+/// The check of the dump folder fails if less space is free.
 const FEWEST_FREE_MEGABYTES: u64 = 100;
 
 /// Runs every check. A failure to find the agent counts as a fault in the check of the JVM.
@@ -78,7 +79,7 @@ fn describe_permissions(direct: &Result<DirectSampler, Refusal>) -> String {
     }
 }
 
-/// This fails only if `record` would have no sampler at all.
+/// Lists the samplers that work. Fails only if `record` would have no sampler at all.
 fn describe_samplers(has_direct: bool, has_perf: bool, timer: Result<()>) -> Result<String> {
     let all = [
         ("direct", has_direct),
@@ -133,9 +134,9 @@ fn check_jvm(agent: &Path) -> Result<String> {
     let printed = [output.stderr, output.stdout].concat();
     let printed = String::from_utf8_lossy(&printed);
 
-    // This is how we learn of a bug that the agent cannot avoid, since it warns of those.
-    if let Some(complaint) = printed.lines().find(|line| line.starts_with("jitprof:")) {
-        bail!("{complaint}");
+    // The agent prints a warning for each JVM bug that it cannot avoid.
+    if let Some(warning) = printed.lines().find(|line| line.starts_with("jitprof:")) {
+        bail!("{warning}");
     }
     ensure!(
         output.status.success(),

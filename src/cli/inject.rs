@@ -69,13 +69,13 @@ impl InjectArguments {
         match Input::open(&self.input).context(cannot_read.clone())? {
             Input::Recording(recording) => Ok(*recording),
             Input::Periods(_) => bail!("{cannot_read}; -i takes the output of perf record"),
-            // This fails, and tells what is wrong with the file.
+            // Opening the file as a recording fails, with an error that says what is wrong with it.
             Input::Other(file, _) => Recording::open(file)
                 .with_context(|| format!("{cannot_read}; -i takes the output of perf record")),
         }
     }
 
-    /// For a stream, this is the working folder.
+    /// The folder for the images: the output's, or the working folder if the output is a stream.
     fn folder_of(&self, output: &Output) -> PathBuf {
         let here = Path::new(".");
         match (output, self.output.parent()) {

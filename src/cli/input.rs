@@ -18,14 +18,14 @@ use crate::formats::period_name::PeriodName;
 use crate::sys::files;
 
 /// Work shorter than this needs no progress bar.
-const QUIET_TIME: Duration = Duration::from_secs(1);
+const PROGRESS_DELAY: Duration = Duration::from_secs(1);
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 
 pub enum Input {
     Recording(Box<Recording>),
     /// The files that `watch` has written in a folder. There is at least one.
     Periods(Vec<PeriodName>),
-    /// Any file that does not start like a recording, unpacked, and what reading it may take.
+    /// Any file that does not start like a recording, unpacked, and the limits on reading it.
     Other(File, Budget),
 }
 
@@ -161,7 +161,7 @@ pub fn with_progress<T>(recording: &Recording, passes: u64, work: impl FnOnce() 
 
 fn show_progress(recording: &Recording, passes: u64, end_of_work: &Receiver<()>) {
     let work_outlasts = |time| end_of_work.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
-    if !work_outlasts(QUIET_TIME) {
+    if !work_outlasts(PROGRESS_DELAY) {
         return;
     }
     let style = ProgressStyle::with_template("jitprof: {wide_bar} {percent}%");

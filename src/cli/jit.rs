@@ -49,14 +49,14 @@ pub struct AnnotateArguments {
 }
 
 /// A recording's samples, and its compiled code.
-struct Evidence {
+struct ProfileWithCode {
     shown: ShownProfile,
     code: RecordedCode,
     symbols: Symbols,
     account: JitAccount,
 }
 
-impl Evidence {
+impl ProfileWithCode {
     fn read(path: &Path, choice: &ChoiceFlags, filters: FilterFlags) -> Result<Self> {
         let lacks_code = || {
             format!(
@@ -85,8 +85,8 @@ fn no_match(pattern: &Pattern) -> String {
 
 impl JitArguments {
     pub fn run(self) -> Result<()> {
-        let Evidence { shown, account, .. } =
-            Evidence::read(&self.input, &self.choice, self.filters)?;
+        let ProfileWithCode { shown, account, .. } =
+            ProfileWithCode::read(&self.input, &self.choice, self.filters)?;
         let mut methods: Vec<_> = account.methods.iter().collect();
         let mut most_methods = HOTTEST_METHODS;
         if let Some(pattern) = &self.pattern {
@@ -113,12 +113,12 @@ impl JitArguments {
 impl AnnotateArguments {
     pub fn run(self) -> Result<()> {
         let sources = Sources::open(&self.source)?;
-        let Evidence {
+        let ProfileWithCode {
             shown,
             code,
             mut symbols,
             account,
-        } = Evidence::read(&self.input, &self.choice, self.filters)?;
+        } = ProfileWithCode::read(&self.input, &self.choice, self.filters)?;
         let pattern = &self.pattern;
 
         let hosts = code.hosts_of(|name| pattern.is_match(name));

@@ -1,5 +1,5 @@
-//! The `jitprof` command: a file for each subcommand, holding its flags and turning them into plain
-//! settings.
+//! The `jitprof` command: a file or folder for each subcommand, with its flags and the code that
+//! runs it. `input` and `reporting` are shared by several.
 
 mod attach;
 mod check;
@@ -117,7 +117,7 @@ pub fn main(carried_agent: &'static [u8]) -> ExitCode {
     report_truncation();
     match run(CommandLine::parse().command, carried_agent) {
         Ok(status) => status,
-        Err(error) => report_error(&error),
+        Err(error) => exit_status_after(&error),
     }
 }
 
@@ -160,7 +160,7 @@ fn print_completions(shell: clap_complete::Shell) -> io::Result<()> {
     io::stdout().write_all(&script)
 }
 
-/// A shell offers file names for every value of which it is told nothing.
+/// Stops a shell from offering file names, which it does for any flag without a hint.
 fn with_offered_values(flag: Arg) -> Arg {
     let takes_value = flag.get_action().takes_values() && !flag.is_positional();
     let is_undescribed =
@@ -176,7 +176,7 @@ fn with_offered_values(flag: Arg) -> Arg {
 }
 
 /// Tells the user of an error that has ended the command, and picks the exit status.
-fn report_error(error: &anyhow::Error) -> ExitCode {
+fn exit_status_after(error: &anyhow::Error) -> ExitCode {
     // The reader of our output, such as `head`, has all that it wants.
     if is_broken_pipe(error) {
         return ExitCode::SUCCESS;
@@ -210,8 +210,8 @@ fn wrong_call<T>(message: impl Into<String>) -> Result<T> {
     Err(WrongCall(message.into()).into())
 }
 
-/// Prints a line on standard error. It takes one write, so that the output of a command that we
-/// have started cannot split it.
+/// Prints a line on standard error. The line takes one write, so that the output of a command that
+/// we have started cannot split it.
 fn say(message: &str) {
     let line = format!("jitprof: {message}\n");
     let _ = io::stderr().write_all(line.as_bytes());

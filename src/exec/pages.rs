@@ -11,7 +11,7 @@ use nix::unistd::{SysconfVar, sysconf};
 /// Address space is reserved this much at a time. Neighbouring pages merge into one mapping, so
 /// many additions do not exhaust the process's map count.
 const REGION_SIZE: usize = 1 << 20;
-/// We assume this if the system does not state its page size.
+/// The page size to assume if the system does not state its page size.
 const USUAL_PAGE_SIZE: usize = 4096;
 
 #[derive(Debug, Default)]

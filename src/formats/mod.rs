@@ -1,4 +1,5 @@
-//! The file formats that are not part of the public API. They know bytes, and no policy.
+//! The file formats that are not part of the public API. These modules encode and decode, and leave
+//! decisions to their callers.
 
 #[cfg(feature = "cli")]
 pub mod image_kinds;

@@ -12,7 +12,7 @@ use crate::base::Pid;
 use crate::model::Event;
 
 const EXTENSION: &str = ".pb.gz";
-/// It has no colon, which some tools take for a host's name.
+/// The date has no colon, which some tools take for a host's name.
 const DATE_FORMAT: &str = "%Y-%m-%dT%H-%M-%S%.3fZ";
 const LONGEST_SERVICE: usize = 100;
 

@@ -9,7 +9,7 @@ use std::ptr::{self, NonNull};
 
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
-/// The kernel rounds this up to one page.
+/// The kernel rounds this length up to one page.
 const LENGTH: NonZeroUsize = NonZeroUsize::MIN;
 
 /// One executable page of the dump. perf records only executable mappings, and `perf record -p`
@@ -17,7 +17,7 @@ const LENGTH: NonZeroUsize = NonZeroUsize::MIN;
 /// mapping.
 #[derive(Debug)]
 pub struct MarkerPage {
-    /// A pointer would tie the writer to one thread, so this is a number.
+    /// A pointer would tie the writer to one thread, so the address is kept as a number.
     address: usize,
 }
 

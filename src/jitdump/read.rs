@@ -62,11 +62,11 @@ pub struct Header {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Record<'a> {
-    /// Its position in the file.
+    /// The record's position in the file.
     pub offset: u64,
-    /// From when it holds. Records need not be in time order.
+    /// The time from which the record holds. Records need not be in time order.
     pub timestamp: u64,
-    /// What it says.
+    /// The record's contents.
     pub payload: Payload<'a>,
 }
 
@@ -105,7 +105,7 @@ pub struct Load<'a> {
     pub address: u64,
     /// Identifies the code within the dump.
     pub index: u64,
-    /// In no guaranteed encoding.
+    /// The code's name, in no guaranteed encoding.
     pub name: &'a [u8],
     /// The machine code.
     pub code: &'a [u8],
@@ -121,9 +121,9 @@ pub struct Move {
     pub tid: u32,
     /// Where the code was.
     pub old_address: u64,
-    /// Where it is now.
+    /// Where the code is now.
     pub new_address: u64,
-    /// In bytes.
+    /// The code's size in bytes.
     pub size: u64,
     /// The index of its load.
     pub index: u64,
@@ -155,7 +155,8 @@ impl Lines<'_> {
     }
 }
 
-/// These let the command keep a record's entries packed, and decode them when a sample needs them.
+/// These methods let the command keep a record's entries packed, and decode them when a sample
+/// needs them.
 #[cfg(feature = "cli")]
 impl<'a> Lines<'a> {
     pub(crate) fn unpack(packed: &'a [u8], declared: u64, big_endian: bool) -> Self {

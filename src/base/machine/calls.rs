@@ -48,7 +48,7 @@ mod x86_64 {
         )
     }
 
-    /// This includes calls through memory.
+    /// Indirect calls include those through memory.
     pub fn ends_in_indirect_call(code: &[u8]) -> bool {
         INDIRECT_CALL_LENGTHS
             .into_iter()

@@ -2,8 +2,8 @@
 //!
 //! A library may be deleted as its JVM exits, so we must see it soon after it is loaded. A poll of
 //! all processes costs time for each of their threads, and is therefore rare where those are many.
-//! Between two such rounds we ask only how much library code each JVM has, which is cheap, and read
-//! a JVM's mappings when that amount has changed.
+//! Between two such full polls we ask only how much library code each JVM has, which is cheap, and
+//! read a JVM's mappings when that amount has changed.
 
 use std::time::Duration;
 
@@ -20,8 +20,8 @@ const INTERVAL: Duration = Duration::from_millis(100);
 
 /// Over time, each kind of poll takes no more than one part in this many of a core.
 const TIME_PER_CPU_TIME: u32 = 400;
-/// With this much CPU time to start with, rounds are frequent while a command starts its JVMs.
-const ADVANCE_FOR_ROUNDS: Duration = Duration::from_millis(10);
+/// With this much CPU time to start with, full polls are frequent while a command starts its JVMs.
+const ADVANCE_FOR_FULL_POLLS: Duration = Duration::from_millis(10);
 /// Enough for a JVM with thousands of threads to load dozens of libraries in a row. The advance
 /// runs out only if a program keeps mapping code of its own.
 const ADVANCE_FOR_CHANGES: Duration = Duration::from_millis(250);
@@ -37,8 +37,8 @@ pub struct LibraryPoller<'a> {
     pub jvms: PolledJvms<'a>,
     /// How much library code each JVM had at our last poll.
     known_sizes: FxHashMap<Pid, Kilobytes>,
-    next_turn: Time,
-    rounds: CpuBudget,
+    next_poll: Time,
+    full_polls: CpuBudget,
     changes: CpuBudget,
 }
 
@@ -47,8 +47,9 @@ impl<'a> LibraryPoller<'a> {
         Self {
             jvms,
             known_sizes: FxHashMap::default(),
-            next_turn: Time::ORIGIN,
-            rounds: CpuBudget::one_part_in(TIME_PER_CPU_TIME).with_advance(ADVANCE_FOR_ROUNDS),
+            next_poll: Time::ORIGIN,
+            full_polls: CpuBudget::one_part_in(TIME_PER_CPU_TIME)
+                .with_advance(ADVANCE_FOR_FULL_POLLS),
             changes: CpuBudget::one_part_in(TIME_PER_CPU_TIME).with_advance(ADVANCE_FOR_CHANGES),
         }
     }
@@ -56,15 +57,15 @@ impl<'a> LibraryPoller<'a> {
     /// Has `kept` hold what is new, unless it is too soon to poll again.
     pub fn poll_if_due(&mut self, kept: &mut KeptFiles) {
         let now = clock::now();
-        if now < self.next_turn {
+        if now < self.next_poll {
             return;
         }
-        self.next_turn = now + INTERVAL;
+        self.next_poll = now + INTERVAL;
 
         let cost = CpuStopwatch::start();
-        if self.rounds.due_at() <= now {
+        if self.full_polls.due_at() <= now {
             self.poll_all(kept);
-            self.rounds.charge(cost.used(), now);
+            self.full_polls.charge(cost.used(), now);
         } else if self.changes.due_at() <= now {
             self.poll_changed(kept);
             self.changes.charge(cost.used(), now);

@@ -41,15 +41,15 @@ struct HostFile {
 }
 
 enum HeldFile {
-    /// No report could find it at its path, so it is always copied.
+    /// No report could find the file at its path, so it is always copied.
     Unreachable(File),
-    /// It is copied only if it has been deleted by the end. Processes that map the same file share
-    /// one descriptor.
+    /// The file is copied only if it has been deleted by the end. Processes that map the same file
+    /// share one descriptor.
     InPlace(Rc<File>),
     /// The copy of the agent that we placed for the JVM and have removed, where we may not read it
     /// back.
     PlacedAgent,
-    /// It cannot be opened or needs no copy, and we do not look at it again.
+    /// The file cannot be opened or needs no copy, and is not tried again.
     Skipped,
 }
 
@@ -128,7 +128,7 @@ impl KeptFiles {
     }
 
     fn start_copy(&mut self, pid: Pid, original: File, path: &Path) -> io::Result<()> {
-        let kept = self.make_room_for(pid, path)?;
+        let kept = self.prepare_path(pid, path)?;
         // A link takes no room, but would let another user change what we have recorded.
         let is_ours = original.metadata()?.uid() == geteuid().as_raw();
         let follow = AtFlags::AT_SYMLINK_FOLLOW;
@@ -171,7 +171,7 @@ impl KeptFiles {
                 continue;
             };
             let file = ProcessPath { pid, path };
-            // A JVM maps its dump as if it were code. Whether that is kept is not for us to decide.
+            // A JVM maps its dump as if it were code. Dumps are left to `keep_dump`.
             if self.libraries.contains_key(&file) || pid_of_dump(&file.path).is_some() {
                 continue;
             }
@@ -185,7 +185,7 @@ impl KeptFiles {
             } else {
                 self.open_in_place(&file.path, mapping.inode)
             };
-            // A file that could not be opened may have been deleted just now, which the next look
+            // A file that could not be opened may have been deleted just now, which the next poll
             // will show.
             if let Some(held) = held {
                 self.libraries.insert(file, held);
@@ -219,7 +219,7 @@ impl KeptFiles {
                 (HeldFile::PlacedAgent, Some(library)) => Box::new(library),
                 _ => continue,
             };
-            let copy = Output::staged(&self.make_room_for(*pid, path)?, 0o600)?;
+            let copy = Output::staged(&self.prepare_path(*pid, path)?, 0o600)?;
             copy.fill(|out| io::copy(&mut contents, out).map(drop))?;
         }
         for (target, dump) in &self.fallback_dumps {
@@ -230,7 +230,7 @@ impl KeptFiles {
 
     /// Returns the path for the copy of a file, and makes the folders above it so that only we can read
     /// them.
-    fn make_room_for(&self, pid: Pid, path: &Path) -> io::Result<PathBuf> {
+    fn prepare_path(&self, pid: Pid, path: &Path) -> io::Result<PathBuf> {
         let kept = kept_file(&self.folder, pid, path);
         if let Some(folder) = kept.parent() {
             create_private(folder)?;
@@ -239,7 +239,7 @@ impl KeptFiles {
     }
 }
 
-/// Gets at a file that is mapped but has no name any more.
+/// Opens a file that is mapped but has no name any more.
 fn open_deleted(pid: Pid, all: &[Mapping], mapping: &Mapping) -> HeldFile {
     if let Some(file) = files::open_mapped_elf(pid, all, mapping) {
         HeldFile::Unreachable(file)

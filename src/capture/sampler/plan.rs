@@ -38,7 +38,7 @@ pub enum Privilege {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PlannedEvent {
-    /// Without a modifier.
+    /// The event's name, without a modifier.
     name: String,
     pub counter: Counter,
     pub privilege: Privilege,
@@ -48,7 +48,8 @@ pub struct PlannedEvent {
 #[derive(Debug, PartialEq, Eq)]
 pub struct UnknownEvent(pub String);
 
-/// How the events that come from the JVM are to be taken. Setting one asks for its event.
+/// How the events that come from the JVM are to be taken. Setting an option also asks for its
+/// event.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct JavaSettings {
     pub allocation_interval: Option<u32>,
@@ -78,16 +79,16 @@ impl JavaSettings {
 /// An event of the recording.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RecordedEvent {
-    /// By its position among those that are sampled.
+    /// An event of the kernel or the timer sampler, by its position in [`SamplingPlan::events`].
     Sampled(MetricId),
     Java(JavaMetric),
 }
 
 #[derive(Clone, Debug)]
 pub struct SamplingPlan {
-    /// What the kernel or the timer samples. This is empty if the JVM tells all that is wanted.
+    /// What the kernel or the timer samples. Empty if all wanted events come from the JVM.
     pub events: Vec<PlannedEvent>,
-    /// In the user's order. There is at least one.
+    /// The recording's events, in the user's order. There is at least one.
     pub recorded: Vec<RecordedEvent>,
     pub java: JavaSettings,
     /// Samples for each second of a thread's time on a processor.
@@ -156,13 +157,13 @@ impl SamplingPlan {
         JavaMetric::by_name(event).is_some() || PlannedEvent::parse(event).is_some()
     }
 
-    /// Our own come first.
+    /// The names of all known events, our own first.
     pub fn event_names() -> Vec<String> {
         let own = Event::watched().map(|event| event.name.to_owned());
         own.chain(Counter::names()).collect()
     }
 
-    /// For whole stacks of the default event.
+    /// A plan for whole stacks of the default event.
     pub fn usual(frequency: u32) -> Self {
         let stacks = StackCapture::Copies(LARGEST_STACK_COPY);
         Self::new(&[], JavaSettings::default(), frequency, stacks)
@@ -196,7 +197,7 @@ impl SamplingPlan {
             .map(MetricId::from)
     }
 
-    /// What the samplers tell the stream beforehand.
+    /// What the stream must know of the samplers before their first sample.
     pub fn info(&self) -> SourceInfo {
         let clock = self.cpu_event().filter(|_| self.has(JavaMetric::Wall));
         SourceInfo {
@@ -357,7 +358,7 @@ impl PlannedEvent {
         })
     }
 
-    /// As perf spells it.
+    /// The name with its modifier, as perf spells it.
     pub fn full_name(&self) -> String {
         let modifier = match self.privilege {
             Privilege::Any => "",
@@ -374,7 +375,8 @@ impl PlannedEvent {
             || matches!(&*name, "context-switches" | "cpu-migrations")
     }
 
-    /// Whether it is all of a thread's time on a processor, which a timer can sample too.
+    /// Whether the event counts all of a thread's time on a processor, which a timer can sample
+    /// too.
     pub fn is_cpu_time(&self) -> bool {
         self.counter.is_clock() && self.privilege == Privilege::Any
     }

@@ -36,7 +36,7 @@ pub fn check(path: &Path, mut reader: Reader, faults: Vec<String>) -> Result<()>
         let count = checker.faults.len();
         bail!("{file} has {count} faults; the records around them are still usable");
     }
-    // A writer that is running or was killed leaves this, and every reader copes.
+    // A writer that is running or was killed leaves an unfinished record, and every reader copes.
     let tail = reader.unread().len();
     if tail > 0 {
         warn(&format!(

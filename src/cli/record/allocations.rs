@@ -22,7 +22,8 @@ pub fn release_of_launcher(program: &Path) -> Option<u32> {
         .then_some(8)
 }
 
-/// Takes allocations out of the plan if this release lacks them, and the user can do without.
+/// Takes allocations out of the plan if this release lacks them, and only `--all` has asked for
+/// them.
 pub fn fit_to_release(
     plan: &mut SamplingPlan,
     release: Option<u32>,

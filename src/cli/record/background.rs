@@ -10,13 +10,13 @@ use crate::formats::protocol::options::RECORDER_VARIABLE;
 use crate::sys::procfs;
 
 /// A script may end before the process that it has started has become a JVM.
-const TIME_TO_START_A_JVM: Duration = Duration::from_secs(2);
+const JVM_START_TIMEOUT: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Background {
-    /// The value of the variable, which no other recording's processes have.
+    /// The value of [`RECORDER_VARIABLE`], which no other recording's processes have.
     mark: String,
-    /// Those that ran at the last poll.
+    /// The processes that ran at the last poll.
     pub processes: Vec<Pid>,
     has_jvm: bool,
     /// When a JVM or the command was last seen running. `None` until the command has ended.
@@ -35,7 +35,8 @@ impl Background {
         }
     }
 
-    /// For when the command itself has ended: whether a JVM of its runs, or may be about to.
+    /// Whether the command, which has ended, has left a JVM that is running or may be about to
+    /// start.
     pub fn is_active(&mut self) -> bool {
         let now = Instant::now();
         let last_active = *self.last_active.get_or_insert(now);
@@ -46,7 +47,7 @@ impl Background {
         if self.has_jvm {
             self.last_active = Some(now);
         }
-        !self.processes.is_empty() && now - last_active < TIME_TO_START_A_JVM
+        !self.processes.is_empty() && now - last_active < JVM_START_TIMEOUT
     }
 
     /// Searching all processes is costly, so it is done only while no JVM is known.

@@ -17,20 +17,20 @@ use crate::formats::protocol::options::nearest;
 use crate::formats::protocol::sampling::LARGEST_TIMER_COPY;
 use crate::sys::kernel::KernelVersion;
 
-/// This is prime, so that sampling does not lock on to periodic work.
+/// The rate is prime, so that sampling does not lock on to periodic work.
 pub const USUAL_FREQUENCY: u32 = 997;
 
 /// A wall-clock profile takes only its stacks from CPU samples, and so needs fewer.
 const FREQUENCY_FOR_WALL: u32 = 199;
 
-/// Before this, a stream of signals can keep a thread from ever finishing a fork. The JDK starts
-/// processes without one, and distributions have backported the fix.
+/// On older kernels, a stream of signals can keep a thread from ever finishing a fork. The JDK
+/// starts processes without one, and distributions have backported the fix.
 const FIRST_KERNEL_WITH_SAFE_FORK: KernelVersion = KernelVersion {
     major: 4,
     minor: 19,
 };
 
-/// From this on, a timer on CPU time sends its signal only as the thread leaves the kernel.
+/// From this kernel on, a timer on CPU time sends its signal only as the thread leaves the kernel.
 const FIRST_KERNEL_WITH_SAFE_TIMER: KernelVersion = KernelVersion {
     major: 5,
     minor: if cfg!(target_arch = "aarch64") {
@@ -47,7 +47,7 @@ pub enum ChosenSampler {
 
 pub struct OwnSampler {
     pub plan: SamplingPlan,
-    /// Without it, the timer takes the plan's sampled events.
+    /// Without a direct sampler, the timer sampler takes the plan's sampled events.
     direct: Option<Box<DirectSampler>>,
 }
 
@@ -96,11 +96,11 @@ pub fn misspelt_event(settings: &RecordSettings) -> Option<String> {
 }
 
 /// Why these settings cannot go together, if so.
-pub fn contradiction_in(settings: &RecordSettings) -> Option<String> {
+pub fn conflict_in(settings: &RecordSettings) -> Option<String> {
     if settings.has_java_events()
-        && let Some(contradiction) = obstacle_to_java_events(settings)
+        && let Some(conflict) = conflict_with_java_events(settings)
     {
-        return Some(contradiction);
+        return Some(conflict);
     }
     let passes_kernels_limit = settings
         .stack_size
@@ -130,7 +130,7 @@ pub fn contradiction_in(settings: &RecordSettings) -> Option<String> {
     }
 }
 
-fn obstacle_to_java_events(settings: &RecordSettings) -> Option<String> {
+fn conflict_with_java_events(settings: &RecordSettings) -> Option<String> {
     const SUBJECT: &str = "wall, alloc, lock and --virtual-threads";
     if settings.sampler == SamplerName::Perf || !settings.perf_arg.is_empty() {
         return Some(format!(
@@ -234,7 +234,7 @@ fn suits_timer(plan: &SamplingPlan) -> bool {
     plan.events.len() <= 1 && plan.events.iter().all(|event| event.is_cpu_time())
 }
 
-/// No kernel follows frame pointers for the timer, so it always copies the stack.
+/// No kernel follows frame pointers for the timer sampler, so it always copies the stack.
 fn timer_for(stack_size: Option<u32>, plan: SamplingPlan) -> OwnSampler {
     if let Some(kernel) = KernelVersion::running()
         && kernel < FIRST_KERNEL_WITH_SAFE_TIMER

@@ -19,8 +19,8 @@ use super::data_file::DataFile;
 use super::dump_home::DumpHome;
 use super::gate::{Gate, check_program};
 use super::interrupts::{Interrupts, WaitEnd};
-use super::own::{OwnRecorder, OwnRecorderSettings};
-use super::perf::{Perf, PerfTask};
+use super::own::{OwnRecorder, OwnRecorderConfig};
+use super::perf::{Perf, PerfConfig};
 use super::progress::RecordingProgress;
 use super::tool_options::{self, with_agent};
 use super::{RecordSettings, Recorder, StackMode, boxed, perf_version};
@@ -34,16 +34,18 @@ use crate::formats::protocol::options::{RECORDER_VARIABLE, version_option};
 use crate::sys::process::{is_running, send_signal};
 
 /// How long a command gets to shut down after an interrupt. We go on recording meanwhile.
-const GRACE: Duration = Duration::from_secs(3);
-/// The user waits for the report from the moment that the command ends, so we look often.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
+/// The user waits for the report from the moment that the command ends, so we poll often.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
-/// A shell adds the signal's number to this, for the status of a command that a signal has ended.
+/// A shell adds the signal's number to this base, for the status of a command that a signal has
+/// ended.
 const SIGNAL_STATUS_BASE: i32 = 128;
 
 const FOLLOWING_BACKGROUND: &str =
     "the command has ended, so recording what it has left running until -d is over";
 
-/// Starts `command`, and returns once its recording is complete. It may still be running then.
+/// Starts `command`, and returns once its recording is complete. The command may still be running
+/// then.
 pub fn record_command(
     command: &[OsString],
     settings: &RecordSettings,
@@ -96,7 +98,7 @@ pub fn record_command(
     let pid = launched.pid();
     let starts_paused = !settings.delay().is_zero();
     let started = match samplers {
-        Some(samplers) => OwnRecorder::start(OwnRecorderSettings {
+        Some(samplers) => OwnRecorder::start(OwnRecorderConfig {
             samplers,
             subject: if starts_paused {
                 Subject::Family(pid)
@@ -110,7 +112,7 @@ pub fn record_command(
             known_dump: None,
         })
         .map(boxed),
-        None => Perf::start(&PerfTask {
+        None => Perf::start(&PerfConfig {
             settings,
             stacks,
             pid,
@@ -120,7 +122,7 @@ pub fn record_command(
         .map(boxed),
     };
     let ready = started.and_then(|recorder| {
-        data.make_way()?;
+        data.rotate_old()?;
         dump_home.create().with_context(|| data.cannot_write())?;
         Ok(recorder)
     });
@@ -180,11 +182,11 @@ impl LaunchedCommand {
         let mut libraries = LibraryPoller::new(PolledJvms::Below(vec![self.pid()]));
         if self.wait_out_delay(settings.delay(), recorder) {
             let progress = RecordingProgress::beside_command(settings.duration);
-            let mut has_told = false;
+            let mut has_announced = false;
             self.wait_until(settings.duration, |background| {
                 if !background.is_empty() {
                     libraries.jvms = PolledJvms::Below(background.to_vec());
-                    if !std::mem::replace(&mut has_told, true) {
+                    if !std::mem::replace(&mut has_announced, true) {
                         say(FOLLOWING_BACKGROUND);
                     }
                 }
@@ -198,14 +200,14 @@ impl LaunchedCommand {
             .take()
             .is_some_and(|left| !left.processes.is_empty());
         if self.interrupted_by.is_some() {
-            self.wait_until(Some(GRACE), |_| {
+            self.wait_until(Some(SHUTDOWN_TIMEOUT), |_| {
                 libraries.poll_if_due(kept);
                 recorder.work(kept);
                 false
             });
         }
         recorder.stop();
-        // A command that runs on may have loaded a library since our last look.
+        // A command that runs on may have loaded a library since the last poll.
         if has_background || is_running(&mut self.child) {
             libraries.poll_all(kept);
         }
@@ -216,7 +218,7 @@ impl LaunchedCommand {
         if delay.is_zero() {
             return true;
         }
-        if self.wait(Some(delay)) != WaitEnd::TimeUp {
+        if self.wait(Some(delay)) != WaitEnd::TimedOut {
             self.has_ended_in_delay = true;
             return false;
         }
@@ -229,15 +231,15 @@ impl LaunchedCommand {
     }
 
     /// Waits until the command ends, the time is up, or the user interrupts.
-    fn wait(&mut self, limit: Option<Duration>) -> WaitEnd {
-        self.wait_until(limit, |_| false)
+    fn wait(&mut self, timeout: Option<Duration>) -> WaitEnd {
+        self.wait_until(timeout, |_| false)
     }
 
-    /// Waits as [`wait`](Self::wait) does, but no longer than until `is_done`. That is given the
+    /// Waits as [`wait`](Self::wait) does, but no longer than until `is_done`. `is_done` gets the
     /// processes in the background, once the command itself has ended.
     fn wait_until(
         &mut self,
-        limit: Option<Duration>,
+        timeout: Option<Duration>,
         mut is_done: impl FnMut(&[Pid]) -> bool,
     ) -> WaitEnd {
         let is_over = || match &mut self.background {
@@ -245,7 +247,7 @@ impl LaunchedCommand {
             Some(background) => !background.is_active() || is_done(&background.processes),
             None => true,
         };
-        let end = self.interrupts.wait(limit, POLL_INTERVAL, is_over);
+        let end = self.interrupts.wait(timeout, POLL_INTERVAL, is_over);
         if let WaitEnd::Interrupted(interrupt) = end {
             self.interrupted_by = Some(interrupt.signal);
             // We pass on a signal that the command has not had already.
@@ -261,7 +263,7 @@ impl LaunchedCommand {
         if self.interrupted_by.is_none() && is_running(&mut self.child) {
             say("the recording has ended and the command runs on; Ctrl-C stops it");
             if self.wait(None) != WaitEnd::Done {
-                self.wait(Some(GRACE));
+                self.wait(Some(SHUTDOWN_TIMEOUT));
             }
         }
         let interrupt = self.interrupted_by.map_or(0, |signal| signal as i32);

@@ -1,4 +1,5 @@
-//! A recording that takes its name only when it is worth having.
+//! The file of a recording. It is staged under another name, so that a failed start leaves the
+//! earlier recording in place.
 
 use std::path::{self, Path, PathBuf};
 use std::{fs, io};
@@ -12,11 +13,12 @@ use crate::sys::files::{STAGING_PREFIX, kept_folder, with_suffix, without_path};
 
 pub struct DataFile {
     destination: PathBuf,
-    /// This lies beside the destination, so that a rename can move the recording there.
+    /// The staging folder lies beside the destination, so that a rename can move the recording
+    /// there.
     staging: TempDir,
-    has_made_way: bool,
+    has_rotated_old: bool,
     is_in_place: bool,
-    /// Nothing may be kept before [`Self::make_way`].
+    /// Nothing may be kept before [`Self::rotate_old`].
     pub kept: KeptFiles,
 }
 
@@ -30,7 +32,8 @@ impl DataFile {
         let absolute = path::absolute(destination).with_context(cannot_write)?;
         ensure!(may_be_replaced(&absolute), cannot_write());
         let folder = absolute.parent().with_context(cannot_write)?;
-        // The kernel tells of a dump by a path without links, which we compare with this one.
+        // The kernel tells of a dump by a path without links, which we compare with the
+        // destination.
         let folder = folder.canonicalize().with_context(cannot_write)?;
         let name = absolute.file_name().with_context(cannot_write)?;
         let staging = tempfile::Builder::new()
@@ -42,7 +45,7 @@ impl DataFile {
             destination: folder.join(name),
             kept: KeptFiles::new(&folder.join(name)),
             staging,
-            has_made_way: false,
+            has_rotated_old: false,
             is_in_place: false,
         })
     }
@@ -81,8 +84,8 @@ impl DataFile {
 
     /// Frees the recording's name and that of its kept folder. Like perf, this keeps the recording
     /// that was there with `.old` added to its name.
-    pub fn make_way(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.has_made_way, true) {
+    pub fn rotate_old(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.has_rotated_old, true) {
             return Ok(());
         }
         let result = if self.destination.exists() {
@@ -97,7 +100,7 @@ impl DataFile {
         if std::mem::replace(&mut self.is_in_place, true) {
             return Ok(());
         }
-        self.make_way()?;
+        self.rotate_old()?;
         fs::rename(self.staged(), &self.destination).with_context(|| self.cannot_write())
     }
 }

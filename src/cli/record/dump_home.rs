@@ -13,7 +13,7 @@ use crate::sys::files::kept_folder;
 
 pub struct DumpHome {
     path: PathBuf,
-    /// The agents record for as long as this keeps the folder locked.
+    /// The agents record for as long as the folder stays locked.
     lock: Option<File>,
 }
 
@@ -37,7 +37,7 @@ impl DumpHome {
         Ok(format!("{path},recording_inode={inode}"))
     }
 
-    /// The earlier recording's kept folder must have made way.
+    /// Makes and locks the folder. The earlier recording's kept folder must have been moved away.
     pub fn create(&mut self) -> io::Result<()> {
         dump_folder::create_private(&self.path)?;
         let folder = File::open(&self.path)?;

@@ -1,4 +1,4 @@
-//! `jitprof record`
+//! The flags of `jitprof record`, and the steps from them to a written report.
 
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
-use super::choice::{contradiction_in, misspelt_event};
-use super::claim::Claim;
+use super::choice::{conflict_in, misspelt_event};
 use super::command::record_command;
+use super::lock::OutputLock;
 use super::perf::refusal_of_perf_argument;
 use super::running::record_running;
 use super::{SamplerName, StackMode};
@@ -27,7 +27,7 @@ const DEFAULT_DATA: &str = "perf.data";
 const DEFAULT_OUTPUT: &str = "profile.html";
 const ACCEPTED_ALLOCATION_INTERVALS: RangeInclusive<u64> = 1..=1 << 30;
 const ACCEPTED_STACK_SIZES: RangeInclusive<u64> = 256..=LARGEST_TIMER_COPY as u64;
-/// The kernel's limit is a word less than this, but goes by this name.
+/// Users write 64K for the kernel's limit on a stack copy, which is in fact a word less.
 const NOMINAL_KERNEL_LIMIT: u32 = 64 << 10;
 /// The kernel copies a stack in whole words of this many bytes.
 const WORD_SIZE: u32 = 8;
@@ -135,8 +135,8 @@ impl RecordArguments {
         }
         self.check()?;
         let settings = &self.settings;
-        let data = Claim::take(settings.data.clone(), DEFAULT_DATA, "--data")?;
-        let output = Claim::take(self.output, DEFAULT_OUTPUT, "-o")?;
+        let data = OutputLock::take(settings.data.clone(), DEFAULT_DATA, "--data")?;
+        let output = OutputLock::take(self.output, DEFAULT_OUTPUT, "-o")?;
         let report = Report::prepare(self.shape, Some(output.path.clone()), &[&data.path])?;
 
         if let Some(wanted) = self.pid {
@@ -151,7 +151,7 @@ impl RecordArguments {
             record_command(&self.command, settings, &data.path, report.needs(), agent)?;
         let command_line = self.command.join(" ".as_ref());
         let title = command_line.to_string_lossy();
-        let reported = if launched.has_ended_in_delay {
+        let written = if launched.has_ended_in_delay {
             Err(anyhow!(
                 "the command ended before --delay had passed, so nothing was recorded. Shorten the delay"
             ))
@@ -161,11 +161,11 @@ impl RecordArguments {
         // The command may run on for a long time, so the names are free and the user hears of a
         // failure now.
         drop((data, output));
-        if let Err(error) = &reported {
+        if let Err(error) = &written {
             say_error(error);
         }
         let status = launched.finish();
-        if status == 0 && reported.is_err() {
+        if status == 0 && written.is_err() {
             return Ok(ExitCode::from(FAILURE_STATUS));
         }
         Ok(ExitCode::from(status))
@@ -185,7 +185,7 @@ impl RecordArguments {
         let mistake = perf_arguments
             .find_map(|argument| refusal_of_perf_argument(argument))
             .or_else(|| misspelt_event(settings))
-            .or_else(|| contradiction_in(settings));
+            .or_else(|| conflict_in(settings));
         mistake.map_or(Ok(()), wrong_call)
     }
 }

@@ -48,7 +48,7 @@ impl Gate {
     }
 }
 
-/// The child's side: waits until the gate opens, then becomes the command. It returns only to fail.
+/// The child's side: waits until the gate opens, then becomes the command. Returns only on failure.
 pub fn exec_when_gate_opens(fifo: &Path, command: &[OsString]) -> Result<()> {
     File::open(fifo)?
         .read_exact(&mut [0])

@@ -14,7 +14,7 @@ const CAUGHT_SIGNALS: [libc::c_int; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIG
 pub enum WaitEnd {
     /// What we were waiting for has happened.
     Done,
-    TimeUp,
+    TimedOut,
     Interrupted(Interrupt),
 }
 
@@ -35,11 +35,11 @@ impl Interrupts {
         SignalsInfo::new(CAUGHT_SIGNALS).map(Self)
     }
 
-    /// Calls `is_done` once in each `interval`, until it says yes, `limit` has passed, or a signal
-    /// has arrived.
+    /// Calls `is_done` once in each `interval`, until it says yes, `timeout` has passed, or a
+    /// signal has arrived.
     pub fn wait(
         &mut self,
-        limit: Option<Duration>,
+        timeout: Option<Duration>,
         interval: Duration,
         mut is_done: impl FnMut() -> bool,
     ) -> WaitEnd {
@@ -51,10 +51,11 @@ impl Interrupts {
             if is_done() {
                 return WaitEnd::Done;
             }
-            let time_left =
-                limit.map_or(Duration::MAX, |limit| limit.saturating_sub(start.elapsed()));
+            let time_left = timeout.map_or(Duration::MAX, |timeout| {
+                timeout.saturating_sub(start.elapsed())
+            });
             if time_left.is_zero() {
-                return WaitEnd::TimeUp;
+                return WaitEnd::TimedOut;
             }
             thread::sleep(interval.min(time_left));
         }

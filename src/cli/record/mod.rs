@@ -1,20 +1,20 @@
-//! A whole session: of a command that we start, or of a JVM that is running.
+//! `jitprof record`: profiling a command that we start, or a JVM that is running.
 //!
-//! `command` and `running` hold the steps of those two. Both have `choice` pick a sampler, and then
-//! drive a recorder: `live` for our own samplers, or `perf` for the perf binary. `keep` holds on to
-//! files that may be gone later, `library_poller` finds the libraries among them, and `data_file`
-//! puts the result in place.
+//! `flags` checks the call and has `lock` reserve the output files. `command` and `running` hold
+//! the steps of the two kinds of recording. Both have `choice` pick a sampler, and then drive a
+//! recorder: `own` for our own samplers, or `perf` for the perf binary. `data_file` puts the result
+//! in place, with the files that `capture::kept` has saved for it.
 
 mod allocations;
 mod background;
 mod choice;
-mod claim;
 mod command;
 mod data_file;
 mod dump_home;
 mod flags;
 mod gate;
 mod interrupts;
+mod lock;
 mod own;
 mod perf;
 mod progress;
@@ -109,18 +109,18 @@ impl RecordSettings {
 
 /// What takes the samples and writes the recording.
 trait Recorder {
-    /// Starts to sample, if it was made paused. `background` are the processes that the command has
-    /// left behind meanwhile.
+    /// Starts to sample, if the recorder was started paused. `background` are the processes that
+    /// the command has left behind meanwhile.
     fn resume(&mut self, background: &[Pid]) -> Result<()>;
 
-    /// Does what is due, and says whether it is still recording. It is called again and again.
+    /// Does what is due, and says whether the recorder is still recording. The caller polls this.
     fn work(&mut self, kept: &mut KeptFiles) -> bool;
 
     /// Takes no more samples.
     fn stop(&mut self);
 
-    /// Completes the recording. What it has is worth a report even after a failure, so that is only
-    /// a warning. Without a profile, the report must read the recording.
+    /// Completes the recording. A failure is only a warning, since the samples so far are worth a
+    /// report. Without a profile, the report must read the recording.
     fn finish(self: Box<Self>, kept: &mut KeptFiles) -> Option<CollectedProfile>;
 }
 

@@ -22,17 +22,17 @@ use crate::model::Change;
 use crate::output::recording::RecordingFile;
 use crate::sys::clock;
 
-/// The agent writes a watermark this often, so there is no use in looking more often.
-const ROUND: Duration = Duration::from_millis(100);
-/// At the end, we look this often for the watermark that passes the last sample.
-const LAST_ROUNDS: Duration = Duration::from_millis(5);
+/// The agent writes a watermark this often, so polling more often gains nothing.
+const ROUND_INTERVAL: Duration = Duration::from_millis(100);
+/// At the end, we poll this often for the watermark that passes the last sample.
+const FINAL_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-pub struct OwnRecorderSettings<'a> {
+pub struct OwnRecorderConfig<'a> {
     pub samplers: Samplers,
     pub subject: Subject,
     pub report: ReportNeeds,
     pub data: &'a mut DataFile,
-    /// If so, no samples are taken until [`Recorder::resume`].
+    /// If set, no samples are taken until [`Recorder::resume`].
     pub starts_paused: bool,
     /// The names that a JVM has given its threads before this time are out of date.
     pub names_since: Time,
@@ -43,14 +43,14 @@ pub struct OwnRecorderSettings<'a> {
 pub struct RunningDump {
     pub pid: Pid,
     pub path: PathBuf,
-    /// It will not be at that path for long.
+    /// The agent removes the dump when its session ends.
     pub is_temporary: bool,
 }
 
 enum Stage {
     Paused(Box<Samplers>, Subject),
     Sampling(Sampling),
-    /// It could not be resumed.
+    /// Sampling could not be resumed.
     Failed,
 }
 
@@ -67,31 +67,31 @@ pub struct OwnRecorder {
 }
 
 impl OwnRecorder {
-    pub fn start(task: OwnRecorderSettings) -> Result<Self> {
-        let OwnRecorderSettings {
+    pub fn start(config: OwnRecorderConfig) -> Result<Self> {
+        let OwnRecorderConfig {
             samplers,
             subject,
             data,
             ..
-        } = task;
+        } = config;
         let plan = samplers.plan.clone();
         let info = plan.info();
-        let thread_names = ThreadNames::new(task.names_since, samplers.has_inner_tids());
-        let stage = if task.starts_paused {
+        let thread_names = ThreadNames::new(config.names_since, samplers.has_inner_tids());
+        let stage = if config.starts_paused {
             Stage::Paused(Box::new(samplers), subject)
         } else {
             Stage::Sampling(Sampling::start(samplers, Some(subject))?)
         };
         let file = RecordingFile::create(&data.staged(), plan.recorded_events(), info.clone())
             .with_context(|| data.cannot_write())?;
-        let profile = Some(ProfileSink::open_ended(&info, task.report.timing));
+        let profile = Some(ProfileSink::open_ended(&info, config.report.timing));
         let paths = SearchPaths::default();
         let dumps = GrowingDumps::new(&paths, thread_names)?;
         let mut stream = Stream::new(&info, &paths, dumps, RecordSinks { file, profile });
         let kernel = KernelNamer::fetch_if(plan.has_kernel_frames());
         // The recording takes its name now, so that it is there even if we are killed.
         data.move_into_place()?;
-        if let Some(dump) = task.known_dump {
+        if let Some(dump) = config.known_dump {
             let RunningDump { pid, path, .. } = dump;
             let stored = data.kept.keep_dump(pid, &path, dump.is_temporary);
             let dump_paths = &mut stream.sink.file.dump_paths;
@@ -101,7 +101,7 @@ impl OwnRecorder {
         Ok(Self {
             stage,
             stream,
-            symbols: Symbols::new(task.report.naming, kernel, &info),
+            symbols: Symbols::new(config.report.naming, kernel, &info),
             has_preloaded_symbols: false,
             destination: data.destination().to_owned(),
             next_round: Time::ORIGIN,
@@ -117,7 +117,7 @@ impl OwnRecorder {
             return Ok(());
         };
         let batch = sampling.take();
-        // A dump may be gone by the time that its change has had its turn.
+        // A dump may be gone by the time that the stream reaches its change.
         for (_, change) in &batch.changes {
             if let Change::Dump { pid, path } = change {
                 let stored = kept.keep_dump(*pid, path, false);
@@ -131,7 +131,7 @@ impl OwnRecorder {
         self.stream.sink.drop_profile_if_large(&self.stream.map);
         if self.stream.sink.profile.is_none() {
             self.stream.retire_code(limit);
-            // The report will find these again.
+            // The report will find these warnings again.
             self.stream.map.warnings = Warnings::default();
         } else if !self.has_preloaded_symbols && self.stream.map.has_any_jvm() {
             self.has_preloaded_symbols = true;
@@ -140,11 +140,11 @@ impl OwnRecorder {
         Ok(())
     }
 
-    fn write_the_rest(&mut self, kept: &mut KeptFiles) -> io::Result<()> {
+    fn drain(&mut self, kept: &mut KeptFiles) -> io::Result<()> {
         let stopped_at = self.stopped_at.unwrap_or_else(clock::now);
         self.run_round(kept)?;
         while self.stream.waits_for_code_before(stopped_at, clock::now()) {
-            thread::sleep(LAST_ROUNDS);
+            thread::sleep(FINAL_POLL_INTERVAL);
             self.run_round(kept)?;
         }
         self.stream.finish()
@@ -167,7 +167,7 @@ impl Recorder for OwnRecorder {
 
     fn work(&mut self, kept: &mut KeptFiles) -> bool {
         if self.write_failure.is_none() && clock::now() >= self.next_round {
-            self.next_round = clock::now() + ROUND;
+            self.next_round = clock::now() + ROUND_INTERVAL;
             self.write_failure = self.run_round(kept).err();
             warn_all(&std::mem::take(&mut self.stream.warnings));
         }
@@ -184,7 +184,7 @@ impl Recorder for OwnRecorder {
     fn finish(mut self: Box<Self>, kept: &mut KeptFiles) -> Option<CollectedProfile> {
         let result = match self.write_failure.take() {
             Some(failure) => Err(failure),
-            None => self.write_the_rest(kept),
+            None => self.drain(kept),
         };
         warn_all(&std::mem::take(&mut self.stream.warnings));
         let sampled = self.started_at..self.stopped_at.unwrap_or_else(clock::now);

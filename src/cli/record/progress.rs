@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// A recording shorter than this needs no progress bar.
-const QUIET_TIME: Duration = Duration::from_secs(1);
+const PROGRESS_DELAY: Duration = Duration::from_secs(1);
 
-/// Dropping it clears its line.
+/// A progress bar, which clears its line when it is dropped.
 pub struct RecordingProgress {
     start: Instant,
     bar: ProgressBar,
 }
 
 impl RecordingProgress {
-    /// It shows nothing unless standard error is a terminal.
+    /// The bar shows nothing unless standard error is a terminal.
     pub fn new(duration: Option<Duration>) -> Self {
         let (bar, template) = match duration {
             Some(duration) => (
@@ -48,7 +48,7 @@ impl RecordingProgress {
 
     pub fn update(&self) {
         let elapsed = self.start.elapsed();
-        if elapsed >= QUIET_TIME && self.bar.position() != elapsed.as_secs() {
+        if elapsed >= PROGRESS_DELAY && self.bar.position() != elapsed.as_secs() {
             self.bar.set_position(elapsed.as_secs());
         }
     }

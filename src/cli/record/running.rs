@@ -9,8 +9,8 @@ use super::allocations::fit_to_release;
 use super::choice::{ChosenSampler, choose_sampler};
 use super::data_file::DataFile;
 use super::interrupts::{Interrupts, WaitEnd};
-use super::own::{OwnRecorder, OwnRecorderSettings, RunningDump};
-use super::perf::{Perf, PerfTask};
+use super::own::{OwnRecorder, OwnRecorderConfig, RunningDump};
+use super::perf::{Perf, PerfConfig};
 use super::progress::RecordingProgress;
 use super::{RecordSettings, Recorder, StackMode, boxed, check_permission, perf_version};
 use crate::base::Time;
@@ -21,8 +21,8 @@ use crate::cli::reporting::{CollectedProfile, ReportNeeds};
 use crate::cli::{say, warn, warn_all};
 use crate::sys::clock;
 
-/// To see whether the JVM is alive takes two reads of `/proc`. Done more often, that costs more
-/// than to sample an idle JVM.
+/// Each check that the JVM is running takes two reads of `/proc`. Polling more often would cost
+/// more than sampling an idle JVM.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub fn record_running(
@@ -43,14 +43,14 @@ pub fn record_running(
 
     let mut interrupts = Interrupts::catch()?;
     let has_exited = || !target.is_alive();
-    if interrupts.wait(Some(settings.delay()), POLL_INTERVAL, has_exited) != WaitEnd::TimeUp {
+    if interrupts.wait(Some(settings.delay()), POLL_INTERVAL, has_exited) != WaitEnd::TimedOut {
         bail!("the recording was cancelled, or the JVM exited, before it began");
     }
     let stacks = match &chosen {
         ChosenSampler::Perf => choose_stack_mode(target, settings)?,
         ChosenSampler::Own(own) => own.stack_mode(),
     };
-    let mut session = LeasedSession {
+    let mut session = AttachedRecording {
         target,
         settings,
         report,
@@ -75,7 +75,7 @@ pub fn record_running(
     Ok(profile)
 }
 
-/// For perf, whose copies of the stack are costly.
+/// Prefers frame pointers, since perf's copies of the stack are costly.
 fn choose_stack_mode(target: &Target, settings: &RecordSettings) -> Result<StackMode> {
     if let Some(chosen) = settings.stacks {
         return Ok(chosen);
@@ -87,18 +87,18 @@ fn choose_stack_mode(target: &Target, settings: &RecordSettings) -> Result<Stack
     Ok(StackMode::Full)
 }
 
-struct LeasedSession<'a> {
+struct AttachedRecording<'a> {
     target: &'a Target,
     settings: &'a RecordSettings,
     report: ReportNeeds,
     stacks: StackMode,
     data: DataFile,
     libraries: LibraryPoller<'a>,
-    /// This is just before the lease was taken.
+    /// The time just before the lease was taken.
     began: Time,
 }
 
-impl LeasedSession<'_> {
+impl AttachedRecording<'_> {
     fn start_recorder(
         &mut self,
         chosen: ChosenSampler,
@@ -117,7 +117,7 @@ impl LeasedSession<'_> {
             path,
             is_temporary: lease.reply.temporary,
         });
-        let task = OwnRecorderSettings {
+        let config = OwnRecorderConfig {
             samplers,
             subject: Subject::Process(pid),
             report: self.report,
@@ -126,19 +126,19 @@ impl LeasedSession<'_> {
             names_since: self.began,
             known_dump,
         };
-        OwnRecorder::start(task).map(boxed)
+        OwnRecorder::start(config).map(boxed)
     }
 
     fn start_perf(&mut self, lease: &Lease) -> Result<Box<dyn Recorder>> {
         let pid = self.target.pid;
-        let perf = Perf::start(&PerfTask {
+        let perf = Perf::start(&PerfConfig {
             settings: self.settings,
             stacks: self.stacks,
             pid,
             data: &self.data,
             starts_paused: false,
         })?;
-        self.data.make_way()?;
+        self.data.rotate_old()?;
         // A lasting dump on the host is read where it lies, and needs no copy.
         if let Some(dump) = &lease.reply.dump
             && (self.target.is_foreign || lease.reply.temporary)

@@ -36,7 +36,7 @@ pub fn with_agent(agent: &Path, options: &str) -> Result<OsString> {
 }
 
 /// Fails if a JVM of this release would ignore `value`, and with it the user's own flags. If the
-/// release is unknown, this warns where our flag is what makes the value too long.
+/// release is unknown, only warns, and only where our flag is what makes the value too long.
 pub fn check_length(value: &OsStr, release: Option<u32>) -> Result<()> {
     if value.len() <= LONGEST_FOR_JDK_8 {
         return Ok(());

@@ -182,7 +182,7 @@ impl ShapeFlags {
         }
     }
 
-    pub(super) fn labels(&self) -> NameDetails {
+    pub(super) fn name_details(&self) -> NameDetails {
         NameDetails {
             threads: self.threads,
             lines: self.lines,

@@ -1,5 +1,5 @@
-//! From inputs to a written report, for `record`, `report` and `diff`. `check` reads its
-//! inputs this way too.
+//! From inputs to a written report, for `record`, `report` and `diff`. `check`, `jit` and
+//! `annotate` read their inputs this way too.
 
 mod flags;
 mod reading;
@@ -92,7 +92,7 @@ impl Report {
         self.write_profiles(vec![shown], default_title)
     }
 
-    /// With two inputs, compares them.
+    /// Writes the report of one input, or the comparison of two.
     pub fn write(self, inputs: &[(&Path, &ChoiceFlags)], default_title: &str) -> Result<()> {
         let needs = if inputs.len() == 1 {
             Needs::all_of(self.format)
@@ -157,7 +157,7 @@ impl Report {
             .clone()
             .unwrap_or_else(|| with_program(default_title, &profiles));
         let code = profiles[0].code.take();
-        let mut view = View::new(&title, profiles, self.shape.labels());
+        let mut view = View::new(&title, profiles, self.shape.name_details());
         view.is_absolute = self.is_absolute;
         // These formats have no room for a rate, so they show both sides at one length.
         if let Some((durations, common)) = view.durations.zip(view.common_duration())

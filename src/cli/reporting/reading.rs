@@ -183,7 +183,8 @@ impl ProfileReader<'_> {
         path: &Path,
         warnings: &mut Warnings,
     ) -> Result<ShownProfile> {
-        // The kernel is slow to list its symbols, and can do so during the survey.
+        // The kernel is slow to list its symbols, and can do so during the first pass over the
+        // recording.
         let kernel = KernelNamer::fetch_if(true);
         let file = PerfFile::open(recording, warnings)?;
         let request = self.request_for(&file.info, warnings)?;
@@ -257,7 +258,7 @@ impl ProfileReader<'_> {
         Ok(ShownProfile::new(profile, request.metrics[0]))
     }
 
-    /// The one to show comes first.
+    /// The metrics to read. The metric to show comes first.
     fn wanted_metrics(
         &self,
         metrics: &Table<MetricId, Metric>,
@@ -326,7 +327,7 @@ impl ProfileReader<'_> {
             );
         }
         // A report that is split by thread gives the stacks such roots again.
-        let roots = if self.shape.labels().threads {
+        let roots = if self.shape.name_details().threads {
             ThreadRoots::Dropped
         } else {
             ThreadRoots::Kept

@@ -1,6 +1,7 @@
 //! Telling whether a JVM that has ended has crashed.
 //!
-//! It is not our child, so we seldom learn its exit status. But a JVM that crashes writes a report.
+//! The JVM is not our child, so we seldom learn its exit status. But a JVM that crashes writes a
+//! crash log (`hs_err_pid*.log`).
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -23,21 +24,21 @@ const SIGNALS_OF_A_CRASH: [Signal; 6] = [
     Signal::SIGTRAP,
 ];
 
-/// Where a report would appear.
-struct ReportPlace {
-    /// It is held open, since a container's files go out of reach when its JVM ends.
+/// Where a crash log would appear.
+struct CrashLog {
+    /// The folder is held open, since a container's files go out of reach when its JVM ends.
     folder: OwnedFd,
-    /// As the JVM sees it.
+    /// The log's path as the JVM sees it.
     path: PathBuf,
 }
 
-pub struct CrashWitness {
-    places: Vec<ReportPlace>,
-    /// In seconds since the Unix epoch. An older report is of an earlier JVM with the same pid.
+pub struct CrashDetector {
+    logs: Vec<CrashLog>,
+    /// In seconds since the Unix epoch. An older log is of an earlier JVM with the same pid.
     since: i64,
 }
 
-impl CrashWitness {
+impl CrashDetector {
     /// `error_file` is the JVM's flag of that name.
     pub fn new(target: &Target, error_file: &str) -> Self {
         let pid = target.inner_pid.to_string();
@@ -50,22 +51,22 @@ impl CrashWitness {
         if !error_file.is_empty() {
             paths.push(working_folder.join(error_file.replace("%p", &pid).replace("%%", "%")));
         }
-        let place_of = |path: PathBuf| {
+        let log_at = |path: PathBuf| {
             let folder = target.locate(path.parent()?).ok()?;
-            Some(ReportPlace { folder, path })
+            Some(CrashLog { folder, path })
         };
         let now = SystemTime::now().duration_since(UNIX_EPOCH);
         Self {
-            places: paths.into_iter().filter_map(place_of).collect(),
+            logs: paths.into_iter().filter_map(log_at).collect(),
             // The clock that dates files lags a little.
             since: now.map_or(0, |now| now.as_secs() as i64 - 1),
         }
     }
 
-    /// What shows that the JVM has crashed, if anything does.
-    pub fn evidence(&self, target: &Target) -> Option<String> {
-        if let Some(place) = self.places.iter().find(|place| self.has_report(place)) {
-            return Some(format!("its report is {}", shown(&place.path)));
+    /// What shows that the JVM has crashed, worded for a warning. `None` if nothing does.
+    pub fn crash_description(&self, target: &Target) -> Option<String> {
+        if let Some(log) = self.logs.iter().find(|log| self.is_written(log)) {
+            return Some(format!("its report is {}", shown(&log.path)));
         }
         let signal = target.fatal_signal()?;
         SIGNALS_OF_A_CRASH
@@ -73,9 +74,9 @@ impl CrashWitness {
             .then(|| format!("it died of {signal}"))
     }
 
-    fn has_report(&self, place: &ReportPlace) -> bool {
-        let name = place.path.file_name().unwrap_or_default();
-        let status = fstatat(&place.folder, name, AtFlags::AT_SYMLINK_NOFOLLOW);
+    fn is_written(&self, log: &CrashLog) -> bool {
+        let name = log.path.file_name().unwrap_or_default();
+        let status = fstatat(&log.folder, name, AtFlags::AT_SYMLINK_NOFOLLOW);
         status.is_ok_and(|status| status.st_size > 0 && status.st_mtime >= self.since)
     }
 }

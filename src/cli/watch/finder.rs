@@ -11,8 +11,8 @@ use crate::sys::{clock, procfs};
 const LISTING_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A script may become a JVM at any time. Reading the maps of every process in every listing would
-/// cost too much, so the pause between two looks at one doubles, up to this.
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// cost too much, so the interval between two polls of a process doubles, up to this limit.
+const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct WantedJvms {
@@ -36,15 +36,15 @@ impl WantedJvms {
 }
 
 #[derive(Clone, Copy)]
-struct NextLook {
+struct NextPoll {
     due: Time,
-    pause: Duration,
+    interval: Duration,
 }
 
 pub struct Finder {
     pub wanted: WantedJvms,
-    /// For each process that the last listing had.
-    looks: FxHashMap<Pid, NextLook>,
+    /// When to poll each process of the last listing again.
+    polls: FxHashMap<Pid, NextPoll>,
     next_listing: Time,
 }
 
@@ -52,13 +52,13 @@ impl Finder {
     pub fn new(wanted: WantedJvms) -> Self {
         Self {
             wanted,
-            looks: FxHashMap::default(),
+            polls: FxHashMap::default(),
             next_listing: Time::ORIGIN,
         }
     }
 
-    /// The wanted JVMs among the processes whose turn it is. A JVM comes again and again, unless it
-    /// `is_taken`.
+    /// The wanted JVMs among the processes that are due for a poll. A JVM is returned at each poll,
+    /// unless it `is_taken`.
     pub fn find(&mut self, is_taken: impl Fn(Pid) -> bool) -> Vec<NamedJvm> {
         let now = clock::now();
         if now < self.next_listing {
@@ -71,19 +71,19 @@ impl Finder {
             self.wanted.pids.clone()
         };
 
-        let earlier = std::mem::take(&mut self.looks);
+        let earlier = std::mem::take(&mut self.polls);
         let mut found = Vec::new();
         for pid in pids.into_iter().filter(|&pid| !is_taken(pid)) {
-            let mut look = earlier.get(&pid).copied().unwrap_or(NextLook {
+            let mut poll = earlier.get(&pid).copied().unwrap_or(NextPoll {
                 due: now,
-                pause: LISTING_INTERVAL,
+                interval: LISTING_INTERVAL,
             });
-            if look.due <= now {
+            if poll.due <= now {
                 found.extend(NamedJvm::of(pid).filter(|jvm| self.wanted.includes(jvm)));
-                look.due = now + look.pause;
-                look.pause = LONGEST_PAUSE.min(2 * look.pause);
+                poll.due = now + poll.interval;
+                poll.interval = LONGEST_POLL_INTERVAL.min(2 * poll.interval);
             }
-            self.looks.insert(pid, look);
+            self.polls.insert(pid, poll);
         }
         found
     }

@@ -1,4 +1,4 @@
-//! `jitprof watch`
+//! The flags of `jitprof watch`, and their checks.
 
 use std::env;
 use std::path::{Path, PathBuf};

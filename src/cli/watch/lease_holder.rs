@@ -1,5 +1,6 @@
 //! The thread that deals with one JVM from when it is found until it ends: it attaches, holds the
-//! lease, and tries again after a failure. Any of that can take a minute, which only it waits for.
+//! lease, and tries again after a failure. Each step can take a minute, and must not hold up the
+//! other JVMs.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
@@ -12,28 +13,28 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::crash::CrashWitness;
+use super::crash::CrashDetector;
 use crate::base::Pid;
 use crate::capture::attach::{AgentFile, AgentOfOtherVersion, Lease, Target};
 use crate::cli::{say, warn};
 use crate::output::store::JvmLabels;
 use crate::sys::limits::cannot_start_thread;
 
-/// The pauses before further attempts to attach. A JVM that has just started may not be ready. The
-/// last pause is repeated.
-const PAUSES_AFTER_FAILURES: [Duration; 4] = [
+/// The delays before further attempts to attach. A JVM that has just started may not be ready. The
+/// last delay is repeated.
+const RETRY_DELAYS: [Duration; 4] = [
     Duration::from_secs(2),
     Duration::from_secs(30),
     Duration::from_secs(10 * 60),
     Duration::from_secs(6 * 60 * 60),
 ];
 /// Someone may have detached the agent on purpose, so we do not come back at once.
-pub const PAUSE_AFTER_LOSS: Duration = Duration::from_secs(60);
+pub const REATTACH_DELAY: Duration = Duration::from_secs(60);
 /// A JVM that is exiting refuses us a moment before it is gone.
-const TIME_TO_EXIT: Duration = Duration::from_millis(500);
+const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// What all keepers share.
-pub struct Attaching {
+/// What all lease holders share.
+pub struct AttachContext {
     pub agent: AgentFile,
     pub options: String,
     /// Whether the agent has to connect to the samplers.
@@ -43,113 +44,116 @@ pub struct Attaching {
 
 pub enum LeaseEvent {
     Attached(Attachment),
-    /// The first attempt, or a later one, has come to nothing. The keeper has said why.
+    /// The first attempt, or a later one, has come to nothing. The lease holder has logged why.
     NotAttached,
     /// The agent has written its last records for us.
     Detached,
-    /// Nothing follows this. It has the evidence if the JVM has crashed.
+    /// The lease holder's last event. `crash` describes the JVM's crash, if it had one.
     Done {
         crash: Option<String>,
     },
 }
 
 pub struct Attachment {
-    /// As the JVM sees it.
+    /// The dump's path as the JVM sees it.
     pub dump: PathBuf,
     pub release: Option<u32>,
-    /// The agent has connected to it, if it had to.
+    /// The socket that the agent has connected to, if the samplers need one.
     pub listener: Option<UnixListener>,
 }
 
-/// Our end of a keeper. Dropping it has the keeper detach, and end.
+/// The watcher's handle on a lease holder. Dropping the handle has the holder detach and end.
 pub struct HolderHandle(PipeWriter);
 
 impl HolderHandle {
-    pub fn start(labels: Arc<JvmLabels>, attaching: Arc<Attaching>) -> Result<Self> {
-        let (orders, handle) = io::pipe()?;
+    pub fn start(labels: Arc<JvmLabels>, attach_context: Arc<AttachContext>) -> Result<Self> {
+        let (requests, handle) = io::pipe()?;
         let work = move || {
             let mut lease_holder = LeaseHolder {
                 labels: &labels,
-                attaching: &attaching,
-                orders,
-                witness: None,
+                attach_context: &attach_context,
+                requests,
+                crash_detector: None,
                 last_failure: String::new(),
             };
             let crash = lease_holder.run();
-            lease_holder.tell(LeaseEvent::Done { crash });
+            lease_holder.send(LeaseEvent::Done { crash });
         };
         let spawned = thread::Builder::new()
-            .name("jitprof-keeper".into())
+            .name("jitprof-lease".into())
             .spawn(work);
         spawned.map_err(|error| anyhow!(cannot_start_thread(&error)))?;
         Ok(Self(handle))
     }
 
-    /// Has the keeper detach, and attach again later.
-    pub fn start_over(&mut self) {
-        // If this fails the keeper has ended, and has told us so.
+    /// Has the lease holder detach, and attach again later.
+    pub fn reattach(&mut self) {
+        // The write fails only if the lease holder has ended, and has sent `Done`.
         let _ = self.0.write_all(b"!");
     }
 }
 
 struct LeaseHolder<'a> {
     labels: &'a JvmLabels,
-    attaching: &'a Attaching,
-    /// A byte has us start over, and the pipe's end has us stop.
-    orders: PipeReader,
-    witness: Option<CrashWitness>,
+    attach_context: &'a AttachContext,
+    /// From the watcher: a byte asks for a new attach, and the pipe's end asks for a stop.
+    requests: PipeReader,
+    crash_detector: Option<CrashDetector>,
     last_failure: String,
 }
 
 /// Why a wait has ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Waking {
+enum WaitEnd {
     /// The JVM has ended, or the watch has.
-    ForGood,
-    ToGoOn,
+    Stop,
+    Retry,
 }
 
 impl LeaseHolder<'_> {
-    /// Returns the evidence of a crash, if the JVM has had one.
+    /// Returns the description of a crash, if the JVM has had one.
     fn run(&mut self) -> Option<String> {
         let target = match Target::open(self.labels.pid) {
             Ok(target) => target,
             Err(error) => {
-                self.report_failure(&error);
+                self.log_failure(&error);
                 return None;
             }
         };
         let mut failures = 0;
         loop {
-            let pause = match self.attach_and_hold(&target) {
-                Ok(Waking::ForGood) => break,
-                Ok(Waking::ToGoOn) => Some(PAUSE_AFTER_LOSS),
-                Err(_) if self.wait(&target, Some(TIME_TO_EXIT)) == Waking::ForGood => break,
+            let delay = match self.attach_and_hold(&target) {
+                Ok(WaitEnd::Stop) => break,
+                Ok(WaitEnd::Retry) => Some(REATTACH_DELAY),
+                Err(_) if self.wait(&target, Some(EXIT_TIMEOUT)) == WaitEnd::Stop => break,
                 Err(error) if error.is::<AgentOfOtherVersion>() => {
-                    self.report_failure(&error);
+                    self.log_failure(&error);
                     None
                 }
                 Err(error) => {
-                    self.report_failure(&error);
-                    failures = PAUSES_AFTER_FAILURES.len().min(failures + 1);
-                    Some(PAUSES_AFTER_FAILURES[failures - 1])
+                    self.log_failure(&error);
+                    failures = RETRY_DELAYS.len().min(failures + 1);
+                    Some(RETRY_DELAYS[failures - 1])
                 }
             };
-            if self.wait(&target, pause) == Waking::ForGood {
+            if self.wait(&target, delay) == WaitEnd::Stop {
                 break;
             }
         }
-        let witness = self.witness.as_ref().filter(|_| !target.is_alive())?;
-        witness.evidence(&target)
+        let crash_detector = self
+            .crash_detector
+            .as_ref()
+            .filter(|_| !target.is_alive())?;
+        crash_detector.crash_description(&target)
     }
 
-    fn attach_and_hold(&mut self, target: &Target) -> Result<Waking> {
+    fn attach_and_hold(&mut self, target: &Target) -> Result<WaitEnd> {
         if let Some(risk) = target.risk()? {
-            self.report_failure(&anyhow!(risk));
+            self.log_failure(&anyhow!(risk));
             return Ok(self.wait(target, None));
         }
-        self.witness = Some(CrashWitness::new(target, &target.error_file()?));
-        let Attaching { agent, options, .. } = self.attaching;
+        self.crash_detector = Some(CrashDetector::new(target, &target.error_file()?));
+        let AttachContext { agent, options, .. } = self.attach_context;
         let lease = Lease::take(target, agent, options)?;
         for warning in &lease.reply.warnings {
             warn(&format!("{}: {warning}", self.labels));
@@ -163,11 +167,11 @@ impl LeaseHolder<'_> {
             }
         };
         self.last_failure.clear();
-        self.tell(LeaseEvent::Attached(attachment));
-        let waking = self.wait(target, None);
+        self.send(LeaseEvent::Attached(attachment));
+        let end = self.wait(target, None);
         self.release(lease);
-        self.tell(LeaseEvent::Detached);
-        Ok(waking)
+        self.send(LeaseEvent::Detached);
+        Ok(end)
     }
 
     fn attachment_of(&self, lease: &Lease) -> Result<Attachment> {
@@ -177,7 +181,7 @@ impl LeaseHolder<'_> {
             dump: dump
                 .context("its agent writes no dump. Run it without the option jitdump=off")?,
             release: lease.reply.release,
-            listener: self.attaching.needs_socket.then(connect).transpose()?,
+            listener: self.attach_context.needs_socket.then(connect).transpose()?,
         })
     }
 
@@ -188,27 +192,30 @@ impl LeaseHolder<'_> {
         }
     }
 
-    fn wait(&mut self, target: &Target, limit: Option<Duration>) -> Waking {
-        let has_order = target.wait_for_end_or(self.orders.as_fd(), limit);
-        let is_dismissed = has_order && !matches!(self.orders.read(&mut [0]), Ok(1));
-        if is_dismissed || !target.is_alive() {
-            Waking::ForGood
+    fn wait(&mut self, target: &Target, timeout: Option<Duration>) -> WaitEnd {
+        let has_request = target.wait_for_end_or(self.requests.as_fd(), timeout);
+        let is_closed = has_request && !matches!(self.requests.read(&mut [0]), Ok(1));
+        if is_closed || !target.is_alive() {
+            WaitEnd::Stop
         } else {
-            Waking::ToGoOn
+            WaitEnd::Retry
         }
     }
 
-    fn report_failure(&mut self, error: &anyhow::Error) {
+    fn log_failure(&mut self, error: &anyhow::Error) {
         let failure = format!("{error:#}");
         if failure != self.last_failure {
             say(&format!("skipping {}: {failure}", self.labels));
             self.last_failure = failure;
         }
-        self.tell(LeaseEvent::NotAttached);
+        self.send(LeaseEvent::NotAttached);
     }
 
-    fn tell(&self, event: LeaseEvent) {
+    fn send(&self, event: LeaseEvent) {
         // A send fails only if the watch has ended, and has given up waiting for this thread.
-        let _ = self.attaching.lease_events.send((self.labels.pid, event));
+        let _ = self
+            .attach_context
+            .lease_events
+            .send((self.labels.pid, event));
     }
 }

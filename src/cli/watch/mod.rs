@@ -1,12 +1,12 @@
-//! Profiling a host's JVMs for months, a period at a time.
+//! `jitprof watch`: profiling a host's JVMs for months, a period at a time.
 //!
 //! ```text
-//! finder -> keeper (a thread for each JVM) -> samplers -> live stream -> periods -> store
+//! finder -> lease holder (a thread for each JVM) -> samplers -> stream -> periods -> store
 //! ```
 //!
 //! `watcher` drives all this in rounds, on one thread. It never waits for a JVM or for the store:
-//! each JVM's `lease_holder` does the attaching, and the store's courier does the sending. All JVMs share
-//! the samplers and the code map, so a library that they share is read once.
+//! each JVM's `lease_holder` does the attaching, and the store's own thread does the sending. All
+//! JVMs share the samplers and the code map, so a library that they share is read once.
 
 mod crash;
 mod finder;

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::finder::{Finder, WantedJvms};
 use super::flags::{SamplerFlag, WatchArguments};
-use super::lease_holder::{Attaching, Attachment, HolderHandle, LeaseEvent, PAUSE_AFTER_LOSS};
+use super::lease_holder::{AttachContext, Attachment, HolderHandle, LeaseEvent, REATTACH_DELAY};
 use crate::analysis::codemap::{GrowingDumps, SearchPaths, ThreadNames};
 use crate::analysis::stream::Stream;
 use crate::analysis::symbols::KernelNamer;
@@ -27,9 +27,9 @@ use crate::sys::files::{FileAccess, without_path};
 use crate::sys::process::map_large_blocks_apart;
 use crate::sys::procfs::{self, StartTicks};
 
-const ROUND: Duration = Duration::from_millis(250);
+const ROUND_INTERVAL: Duration = Duration::from_millis(250);
 
-/// The agent's files rotate when they have doubled, and have grown by at least that much.
+/// The agent's files rotate when they have doubled, and have grown by at least `segment`.
 const AGENT_OPTIONS: &str = "interpreted,framepointers=off,segment=16M";
 
 /// We give up on an agent whose watermark has been overdue for this many rounds. Counting rounds
@@ -37,24 +37,24 @@ const AGENT_OPTIONS: &str = "interpreted,framepointers=off,segment=16M";
 const MOST_SILENT_ROUNDS: u32 = 20;
 
 /// At the end, we wait this long for the agents to write their last records.
-const TIME_TO_DETACH: Duration = Duration::from_secs(5);
+const DETACH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Watches until the time is up, a signal comes, or no JVM is left to wait for.
 pub fn watch(
-    settings: &WatchArguments,
+    flags: &WatchArguments,
     jvms: WantedJvms,
     destination: &Destination,
     agent: &AgentFile,
 ) -> Result<()> {
     map_large_blocks_apart();
     let mut interrupts = Interrupts::catch()?;
-    let mut watcher = Watcher::start(settings, jvms, destination, agent)?;
-    let end = settings
+    let mut watcher = Watcher::start(flags, jvms, destination, agent)?;
+    let end = flags
         .duration
         .map_or(Time::NEVER, |time| clock::now() + time);
     while clock::now() < end && interrupts.take_pending().is_none() && !watcher.is_over() {
-        watcher.take_on_new_jvms();
-        watcher.take_lease_events(ROUND.min(end.since(clock::now())))?;
+        watcher.add_new_jvms();
+        watcher.take_lease_events(ROUND_INTERVAL.min(end.since(clock::now())))?;
         watcher.run_round()?;
     }
     watcher.finish()
@@ -62,7 +62,7 @@ pub fn watch(
 
 struct KnownJvm {
     labels: Arc<JvmLabels>,
-    /// `None` once the keeper has ended, or has been told to.
+    /// `None` once the lease holder has ended, or has been told to.
     lease_holder: Option<HolderHandle>,
     is_holder_done: bool,
     was_sampled: bool,
@@ -73,19 +73,19 @@ struct KnownJvm {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Attaching,
-    /// It is skipped, for now or for good.
+    /// The JVM is skipped, for now or for good.
     Unsampled,
     Sampled {
         silent_rounds: u32,
     },
-    /// Its sampling has ended at this time, and its last samples are on their way.
+    /// The JVM's sampling has ended at this time, and its last samples are on their way.
     Draining(Time),
 }
 
 struct Watcher<'a> {
-    settings: &'a WatchArguments,
+    flags: &'a WatchArguments,
     finder: Finder,
-    attaching: Arc<Attaching>,
+    attach_context: Arc<AttachContext>,
     lease_events: Receiver<(Pid, LeaseEvent)>,
     jvms: FxHashMap<Pid, KnownJvm>,
     crashed_services: FxHashSet<String>,
@@ -100,34 +100,34 @@ struct Watcher<'a> {
 /// Starting and ending.
 impl<'a> Watcher<'a> {
     fn start(
-        settings: &'a WatchArguments,
+        flags: &'a WatchArguments,
         jvms: WantedJvms,
         destination: &Destination,
         agent: &AgentFile,
     ) -> Result<Self> {
-        let store = Store::open(destination, settings.queue_size as usize, say)?;
+        let store = Store::open(destination, flags.queue_size as usize, say)?;
         tempfile::tempfile().map_err(|error| {
             let cause = without_path(error);
             anyhow!("cannot copy libraries: {cause}. Set TMPDIR to a folder that can be written")
         })?;
-        let samplers = prepare_samplers(settings)?;
+        let samplers = prepare_samplers(flags)?;
         let (sender, lease_events) = channel();
-        let attaching = Attaching {
+        let attach_context = AttachContext {
             agent: agent.clone(),
-            options: format!("{AGENT_OPTIONS},{}", settings.agent_options.join(",")),
+            options: format!("{AGENT_OPTIONS},{}", flags.agent_options.join(",")),
             needs_socket: samplers.needs_socket(),
             lease_events: sender,
         };
         Ok(Self {
-            settings,
+            flags,
             finder: Finder::new(jvms),
-            attaching: Arc::new(attaching),
+            attach_context: Arc::new(attach_context),
             lease_events,
             jvms: FxHashMap::default(),
             crashed_services: FxHashSet::default(),
             has_sampled: false,
             is_ending: false,
-            stream: stream_for(&samplers, settings.every)?,
+            stream: stream_for(&samplers, flags.every)?,
             sampling: Sampling::start(samplers, None)?,
             lost_samples: ThrottledCount::default(),
             store,
@@ -152,7 +152,7 @@ impl<'a> Watcher<'a> {
         for jvm in self.jvms.values_mut() {
             jvm.lease_holder = None;
         }
-        let deadline = clock::now() + TIME_TO_DETACH;
+        let deadline = clock::now() + DETACH_TIMEOUT;
         while self.jvms.values().any(|jvm| !jvm.is_holder_done) && clock::now() < deadline {
             self.take_lease_events(deadline.since(clock::now()))?;
         }
@@ -162,7 +162,7 @@ impl<'a> Watcher<'a> {
         for &pid in self.jvms.keys() {
             self.stream.sink.remove_jvm(pid);
         }
-        self.pass_on_results();
+        self.send_periods_and_warnings();
         self.store.close()?;
         ensure!(
             self.has_sampled || self.finder.wanted.all,
@@ -174,21 +174,21 @@ impl<'a> Watcher<'a> {
 
 /// What happens to JVMs.
 impl Watcher<'_> {
-    fn take_on_new_jvms(&mut self) {
+    fn add_new_jvms(&mut self) {
         for found in self.finder.find(|pid| self.jvms.contains_key(&pid)) {
-            let jvm = self.take_on(&found);
+            let jvm = self.start_holder(&found);
             self.jvms.insert(found.pid, jvm);
         }
     }
 
-    fn take_on(&self, found: &NamedJvm) -> KnownJvm {
-        let labels = Arc::new(JvmLabels::of(found, &self.settings.label));
+    fn start_holder(&self, found: &NamedJvm) -> KnownJvm {
+        let labels = Arc::new(JvmLabels::of(found, &self.flags.label));
         let started = if self.crashed_services.contains(&labels.own_service) {
             Err(anyhow!(
                 "a JVM of that service has crashed while it was watched"
             ))
         } else {
-            HolderHandle::start(Arc::clone(&labels), Arc::clone(&self.attaching))
+            HolderHandle::start(Arc::clone(&labels), Arc::clone(&self.attach_context))
         };
         if let Err(error) = &started {
             say(&format!("skipping {labels}: {error:#}"));
@@ -206,7 +206,7 @@ impl Watcher<'_> {
         }
     }
 
-    /// Waits for the first news for at most `timeout`.
+    /// Handles all pending lease events, after waiting at most `timeout` for the first.
     fn take_lease_events(&mut self, timeout: Duration) -> Result<()> {
         let first = self.lease_events.recv_timeout(timeout).ok();
         let all: Vec<_> = first
@@ -243,7 +243,7 @@ impl Watcher<'_> {
             return self.sampling.remove(pid);
         }
         let has_allocations = attachment.release.is_none_or(has_allocation_events);
-        let events = (0..).map(MetricId::from).zip(&self.settings.event);
+        let events = (0..).map(MetricId::from).zip(&self.flags.event);
         let events = events
             .filter(|&(_, &event)| has_allocations || event.java != Some(JavaMetric::Alloc))
             .map(|(metric, &event)| (event, metric));
@@ -278,9 +278,9 @@ impl Watcher<'_> {
             return;
         };
         let labels = &jvm.labels;
-        if let Some(evidence) = crash {
+        if let Some(crash_description) = crash {
             warn(&format!(
-                "{labels} has crashed, and {evidence}. In case jitprof was the cause, it \
+                "{labels} has crashed, and {crash_description}. In case jitprof was the cause, it \
                  attaches to no more JVMs of that service until this watch is restarted"
             ));
             self.crashed_services.insert(labels.own_service.clone());
@@ -306,14 +306,15 @@ impl Watcher<'_> {
         let limit = self.stream.run_round(batch)?;
         self.stream.retire_code(limit);
         for pid in self.jvms.keys().copied().collect::<Vec<_>>() {
-            self.tend(pid, limit)?;
+            self.update_stage(pid, limit)?;
         }
-        self.pass_on_results();
+        self.send_periods_and_warnings();
         Ok(())
     }
 
-    /// All samples up to `limit` are in their periods.
-    fn tend(&mut self, pid: Pid, limit: Time) -> Result<()> {
+    /// Moves a JVM to its next stage, if that is due. All samples up to `limit` are in their
+    /// periods.
+    fn update_stage(&mut self, pid: Pid, limit: Time) -> Result<()> {
         let Some(jvm) = self.jvms.get_mut(&pid) else {
             return Ok(());
         };
@@ -327,10 +328,10 @@ impl Watcher<'_> {
                     warn(&format!(
                         "the agent in {} has fallen silent: it was detached, its files \
                          were changed, or the JVM is stopped. Attaching again in \
-                         {PAUSE_AFTER_LOSS:?}",
+                         {REATTACH_DELAY:?}",
                         jvm.labels
                     ));
-                    lease_holder.start_over();
+                    lease_holder.reattach();
                     self.stop_sampling(pid)?;
                 }
             }
@@ -339,7 +340,7 @@ impl Watcher<'_> {
                 self.stream.forget_process(pid, limit)?;
                 self.stream.sink.remove_jvm(pid);
             }
-            // A JVM that is skipped is remembered while it lives, so that it is not found again.
+            // A JVM that is skipped is remembered while it runs, so that it is not found again.
             Stage::Unsampled if jvm.is_holder_done && !is_running(pid, jvm.start) => {
                 self.jvms.remove(&pid);
                 self.finder.forget_pid(pid);
@@ -349,7 +350,7 @@ impl Watcher<'_> {
         Ok(())
     }
 
-    fn pass_on_results(&mut self) {
+    fn send_periods_and_warnings(&mut self) {
         let sink = &mut self.stream.sink;
         for period in sink.finished.drain(..) {
             self.store.send(&period);
@@ -372,15 +373,15 @@ fn is_running(pid: Pid, start: Option<StartTicks>) -> bool {
     start.is_some() && procfs::start_ticks(pid) == start && procfs::state(pid) != Some(ZOMBIE)
 }
 
-/// The events of its recording are those of the settings, in their order.
-fn prepare_samplers(settings: &WatchArguments) -> Result<Samplers> {
-    let names = settings.event.iter().map(|event| event.name.to_owned());
+/// The plan's events are in the order of `--event`, by which `start_sampling` numbers the metrics.
+fn prepare_samplers(flags: &WatchArguments) -> Result<Samplers> {
+    let names = flags.event.iter().map(|event| event.name.to_owned());
     let stacks = StackCapture::Copies(LARGEST_STACK_COPY);
     let java = JavaSettings::default();
-    let mut plan = SamplingPlan::new(&Vec::from_iter(names), java, settings.frequency, stacks)
+    let mut plan = SamplingPlan::new(&Vec::from_iter(names), java, flags.frequency, stacks)
         .expect("the samplers know every event that can be watched");
     plan.is_continuous = true;
-    let name = match settings.sampler {
+    let name = match flags.sampler {
         SamplerFlag::Auto => SamplerName::Auto,
         SamplerFlag::Direct => SamplerName::Direct,
         SamplerFlag::Timer => SamplerName::Timer,

@@ -13,7 +13,7 @@ use crate::base::bytes::Cursor;
 use crate::base::{NANOSECONDS_PER_SECOND, Time};
 
 const MAGIC: &[u8] = b"FLR\0";
-/// That of OpenJDK 8 and 11, and of all later releases.
+/// The format version of OpenJDK 8 and 11, and of all later releases.
 const MAJOR_VERSION: u16 = 2;
 const HEADER_SIZE: usize = 68;
 /// The flag for numbers of variable length, which every writer uses.
@@ -38,7 +38,7 @@ pub fn find_chunk(bytes: &[u8]) -> Option<usize> {
 
 #[derive(Clone)]
 pub struct Chunk<'a> {
-    /// With its header.
+    /// The whole chunk, with its header.
     pub bytes: &'a [u8],
     pub clock: ChunkClock,
     metadata_offset: usize,
@@ -227,7 +227,7 @@ impl ChunkWriter {
 
         let checkpoint_offset = HEADER_SIZE + self.events.0.len();
         self.add_event(CHECKPOINT, |fields| {
-            // Its time, its duration, and how far away the checkpoint before it is.
+            // The checkpoint's time, its duration, and the distance to the checkpoint before it.
             fields.numbers(&[0, 0, 0, IS_FLUSH]);
             write_pools(fields);
         });

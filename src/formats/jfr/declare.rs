@@ -17,7 +17,7 @@ const CATEGORY: &str = "jdk.jfr.Category";
 const TIMESTAMP: &str = "jdk.jfr.Timestamp";
 const TIMESPAN: &str = "jdk.jfr.Timespan";
 const DATA_AMOUNT: &str = "jdk.jfr.DataAmount";
-/// This marks the annotations that give a number its unit.
+/// The annotation that marks the annotations that give a number its unit.
 const CONTENT_TYPE: &str = "jdk.jfr.ContentType";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub enum Role {
     Value,
     /// A value that stands for its only field.
     Wrapper,
-    /// Of this category, as a viewer groups events.
+    /// An event, with the category under which a viewer groups it.
     Event(&'static str),
     Annotation,
 }
@@ -70,7 +70,7 @@ impl Declaration {
 pub struct Schema(Vec<Declaration>);
 
 impl Schema {
-    /// It also gets the primitives and the annotations.
+    /// Adds the primitives and the annotations to `declarations`.
     pub fn new(mut declarations: Vec<Declaration>) -> Self {
         for name in PRIMITIVES {
             declarations.push(Declaration::new(name, "", Role::Value, &[]));
@@ -116,7 +116,7 @@ impl Schema {
         let mut tree = Encoder::default();
         root.write(&mut strings, &mut tree);
 
-        // Its time, its duration and its own id come first.
+        // The event's time, its duration and its own id come first.
         out.numbers(&[0, 0, 1, strings.len() as u64]);
         for string in strings {
             out.text(string);

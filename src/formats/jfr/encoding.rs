@@ -28,7 +28,7 @@ pub struct Decoder<'a>(pub &'a [u8]);
 pub enum Text<'a> {
     Utf8(&'a [u8]),
     Latin1(&'a [u8]),
-    /// A number for each unit.
+    /// A number for each UTF-16 code unit.
     Utf16(&'a [u8]),
     InPool(ConstantId),
 }
@@ -125,7 +125,7 @@ fn join_groups(bytes: u64) -> u64 {
 }
 
 impl<'a> Text<'a> {
-    /// One that lies in a pool reads as empty. [`super::Pools::text`] looks it up.
+    /// A string that lies in a pool reads as empty. [`super::Pools::text`] looks it up.
     pub fn decode(self) -> Cow<'a, str> {
         let cut = |bytes: &'a [u8]| &bytes[..bytes.len().min(LONGEST_TEXT)];
         match self {

@@ -13,7 +13,7 @@ use crate::base::text::shortened;
 const DEEPEST_ELEMENT: usize = 16;
 /// A type may have this many fields. Real ones have up to about 30.
 const MOST_FIELDS: usize = 1024;
-/// Of strings, and of types and fields together. The JDK has about 2,000 of each.
+/// The limit on strings, and on types and fields together. The JDK has about 2,000 of each.
 const MOST_ENTRIES: u64 = 1 << 17;
 /// The JDK's metadata has about 100 KB.
 const LARGEST_METADATA: usize = 16 << 20;
@@ -22,10 +22,10 @@ const LONGEST_NAME: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Encoding {
-    /// Also the id of a constant.
+    /// A number, or the id of a constant.
     Number,
     Byte,
-    /// Of this many bytes.
+    /// A float of this many bytes.
     Float(u64),
     Text,
     /// The fields of this type.
@@ -70,7 +70,7 @@ pub struct Types {
 impl Types {
     pub(super) fn parse(event: &[u8]) -> Option<Self> {
         let mut decoder = Decoder(event);
-        // Its time, its duration and its own id.
+        // Skip the event's time, its duration and its own id.
         decoder.skip_numbers(3)?;
         let mut strings = Vec::new();
         let count = decoder.number()?;
@@ -126,7 +126,7 @@ struct Parser<'a> {
     room: u64,
 }
 
-/// Those that say how values are encoded.
+/// The attributes of an element that say how values are encoded.
 #[derive(Default)]
 struct Attributes<'a> {
     name: &'a str,

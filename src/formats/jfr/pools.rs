@@ -11,7 +11,7 @@ use super::record::skip_value;
 use super::vocabulary::{STRING, SYMBOL};
 use super::{CHECKPOINT, Chunk, ConstantId, Record, TypeId, Types};
 
-/// Where each constant lies. It is decoded only when it is asked for.
+/// Where each constant lies. A constant is decoded only when it is asked for.
 pub struct Pools<'types, 'a> {
     pub types: &'types Types,
     by_type: FxHashMap<TypeId, FxHashMap<ConstantId, &'a [u8]>>,
@@ -42,10 +42,11 @@ impl<'types, 'a> Pools<'types, 'a> {
         self.bytes_read.take()
     }
 
-    /// `None` if it is malformed.
+    /// `None` if the checkpoint is malformed.
     pub fn add_checkpoint(&mut self, fields: &'a [u8]) -> Option<()> {
         let mut decoder = Decoder(fields);
-        // Its time, its duration, how far away the one before it is, and why it was written.
+        // Skip the checkpoint's time, its duration, the distance to the checkpoint before it, and
+        // why it was written.
         decoder.skip_numbers(3)?;
         decoder.byte()?;
         for _ in 0..decoder.number()? {

@@ -24,12 +24,12 @@ enum Value<'a> {
     Number(u64),
     Float(f32),
     Text(Text<'a>),
-    /// Its length, and then its elements.
+    /// The array's length, and then its elements.
     Array(Decoder<'a>),
     Other,
 }
 
-/// The values of one event or constant. It can be read into again and again.
+/// The values of one event or constant. A record can be reused for many reads.
 pub struct Record<'types, 'a> {
     pub kind: &'types Type,
     types: &'types Types,
@@ -186,7 +186,8 @@ fn skip_array(types: &Types, element: Encoding, decoder: &mut Decoder, depth: us
     Some(())
 }
 
-/// Most of a file is the frames of stack traces, which are such, and so take a quicker way.
+/// Whether every field is a single number. Stack frames are such a type and fill most of a file, so
+/// these types have a fast path.
 fn has_only_numbers(kind: &Type) -> bool {
     let mut fields = kind.fields.iter();
     !kind.fields.is_empty()

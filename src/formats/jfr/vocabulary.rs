@@ -87,7 +87,7 @@ pub const RARE_KINDS: [RareKind; 3] = [
 
 /// async-profiler's state for a sample of CPU time, as opposed to one of wall-clock time.
 pub const STATE_OF_CPU_SAMPLE: &str = "STATE_DEFAULT";
-/// Ours for wall-clock time in which the thread's state is not known.
+/// Our state for wall-clock time in which the thread's state is not known.
 pub const UNKNOWN_STATE: &str = "STATE_UNKNOWN";
 
 /// The state that a name means, as we, async-profiler or Datadog's profiler spell it.

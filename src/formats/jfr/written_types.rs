@@ -1,5 +1,5 @@
-//! The types of our flight recordings. Those that others have too have the same fields, in the
-//! same order.
+//! The types of our flight recordings. A type that other writers also have gets the same fields, in
+//! the same order.
 
 use super::declare::{Declaration, FieldSpec, Meaning, Role};
 use super::vocabulary::{

@@ -1,4 +1,5 @@
-//! Telling which interpreted methods are dead. No record says so, but their memory passes to others.
+//! Telling which interpreted methods have been unloaded. No record says so, but their memory passes
+//! to others.
 
 use std::ops::Range;
 
@@ -14,7 +15,8 @@ const SMALLEST_METHOD: u64 = 64;
 pub struct MemoryClaims(RangeSet<Address>);
 
 impl MemoryClaims {
-    /// Says whether the method may be alive, which it is not if a later one has any of its memory.
+    /// Marks a method's memory as used, and says whether the method may still be loaded. It has
+    /// been unloaded if a later method has any of that memory.
     pub fn claim(&mut self, method: Address, bytecodes: Range<Address>) -> bool {
         let parts = [method..method.saturating_add(SMALLEST_METHOD), bytecodes];
         let parts = parts.iter().filter(|part| !part.is_empty());

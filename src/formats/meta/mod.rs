@@ -50,8 +50,8 @@ records! {
         index: CodeIndex,
         method: MethodId,
     } optional {
-        /// It erases its frame's mark when it returns, so a mark on a stack proves that the call is
-        /// in progress.
+        /// The trampoline erases its frame's mark when it returns, so a mark on a stack proves that
+        /// the call is in progress.
         erases_mark: bool,
     }
     /// A load's code no longer runs from this time on.
@@ -83,7 +83,7 @@ records! {
         bytecode_slot: i32,
         /// Where Java code returns to when native code called it.
         call_stub_return: Address,
-        /// That stub's frame points at a call wrapper, which holds the Java frame before it at
+        /// The call stub's frame points at a call wrapper, which holds the Java frame before it at
         /// the following offsets. The slot is 0 if the JVM does not tell it.
         call_wrapper_slot: i32,
         wrapper_sp: u32,
@@ -136,7 +136,8 @@ records! {
     /// The main class, jar or source file that the JVM runs, without its arguments.
     16 => Program<'a> { name: &'a str }
 
-    /// The files begin with the live records of earlier ones, whose place they have taken.
+    /// The files begin with the records that are still needed from the earlier files which they
+    /// replace.
     17 => SegmentStart {
         /// The first files of a session would have 0.
         number: u64,

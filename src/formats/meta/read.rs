@@ -17,7 +17,8 @@ pub fn check_header(file: &[u8]) -> Result<&[u8], String> {
     }
 }
 
-/// Iterates over records. A last one that is cut off ends it quietly, and stays unread.
+/// Iterates over records. A last record that is cut off ends the iteration without an error, and
+/// stays unread.
 #[derive(Clone, Copy)]
 pub struct MetaReader<'a> {
     unread: &'a [u8],

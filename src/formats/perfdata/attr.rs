@@ -35,7 +35,7 @@ const SAMPLE_START: [SampleField; 6] = [
     PERF_SAMPLE_ID,
 ];
 
-/// The same for the `sample_id` that ends every other record of the kernel's.
+/// The fields of the `sample_id` that ends every other record of the kernel's.
 const SAMPLE_ID: [SampleField; 6] = [
     PERF_SAMPLE_TID,
     PERF_SAMPLE_TIME,
@@ -50,8 +50,8 @@ const OFF_CPU_MAX_STACK: usize = 32;
 
 /// The events whose samples are read in a way of their own. Only their names tell them apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Peculiarity {
-    /// That of `perf record --off-cpu`. A sample's period is the nanoseconds of a wait.
+enum SpecialEvent {
+    /// The event of `perf record --off-cpu`. A sample's period is the nanoseconds of a wait.
     OffCpu,
     /// A tracepoint of the scheduler, which gives nanoseconds as the period of each sample.
     SchedulerStatistic,
@@ -60,14 +60,15 @@ enum Peculiarity {
 /// One event that perf recorded.
 #[derive(Clone, Debug)]
 pub struct EventAttr {
-    /// Its `perf_event_attr` as it is stored, with the fields that a newer kernel has added.
+    /// The event's `perf_event_attr` as it is stored, with the fields that a newer kernel has
+    /// added.
     pub(super) bytes: Vec<u8>,
-    /// The ids by which records refer to it.
+    /// The ids by which records refer to the event.
     pub(super) ids: Vec<u64>,
-    /// A copy of that field, which is asked for many times in each record.
+    /// A copy of the attr's `sample_type`, which is read many times in each record.
     sample_type: u64,
     pub name: String,
-    peculiarity: Option<Peculiarity>,
+    special: Option<SpecialEvent>,
 }
 
 impl EventAttr {
@@ -83,10 +84,11 @@ impl EventAttr {
                 .collect(),
             sample_type: 0,
             name: String::new(),
-            peculiarity: None,
+            special: None,
         };
         event.sample_type = event.u64_at(offset_of!(perf_event_attr, sample_type));
-        // This serves a recording that has lost its feature sections, where the names are stored.
+        // The usual name serves a recording that has lost its feature sections, where the names are
+        // stored.
         event.name = event.usual_name();
         event
     }
@@ -103,19 +105,19 @@ impl EventAttr {
         }
     }
 
-    /// Gives it the name that the recording has stored.
+    /// Gives the event the name that the recording has stored.
     pub(super) fn set_name(&mut self, name: String) {
         if self.counter() == Counter::BPF_OUTPUT && name.starts_with(OFF_CPU_EVENT) {
-            self.peculiarity = Some(Peculiarity::OffCpu);
+            self.special = Some(SpecialEvent::OffCpu);
         } else if name.starts_with("sched:sched_stat_") {
-            self.peculiarity = Some(Peculiarity::SchedulerStatistic);
+            self.special = Some(SpecialEvent::SchedulerStatistic);
         }
         self.name = name;
     }
 
     /// Whether its samples are waits, as `perf record --off-cpu` takes them.
     pub fn is_off_cpu(&self) -> bool {
-        self.peculiarity == Some(Peculiarity::OffCpu)
+        self.special == Some(SpecialEvent::OffCpu)
     }
 
     /// Whether the thread, period and chain of each sample are in its raw data.
@@ -161,7 +163,7 @@ impl EventAttr {
         }
     }
 
-    /// Whether one of our own samplers has recorded it.
+    /// Whether one of our own samplers has recorded the event.
     pub fn is_own(&self) -> bool {
         self.u64_at(CONFIG2) == OWN_EVENT
     }
@@ -205,7 +207,7 @@ impl EventAttr {
         u32::from_le_bytes(self.field(offset_of!(perf_event_attr, sample_stack_user)))
     }
 
-    /// Whether it was recorded with `-k mono`.
+    /// Whether the event was recorded with `-k mono`.
     pub fn is_monotonic(&self) -> bool {
         let clock = i32::from_le_bytes(self.field(offset_of!(perf_event_attr, clockid)));
         self.has_flag(USE_CLOCKID) && clock == libc::CLOCK_MONOTONIC
@@ -253,7 +255,7 @@ impl EventAttr {
     /// reach a frequency.
     pub fn has_varying_period(&self) -> bool {
         let is_tuned = self.has_flag(FREQ) && !self.counter().is_clock();
-        self.has(PERF_SAMPLE_PERIOD) && (is_tuned || self.peculiarity.is_some())
+        self.has(PERF_SAMPLE_PERIOD) && (is_tuned || self.special.is_some())
     }
 
     /// What a sample with this period weighs. Only our own recordings have clock samples that stand
@@ -283,7 +285,7 @@ impl EventAttr {
         }
     }
 
-    /// Makes it describe samples whose stack copies have been turned into call chains.
+    /// Makes the event describe samples whose stack copies have been turned into call chains.
     fn drop_stack_copies(&mut self) {
         if self.stack_copy_size().is_none() {
             return;
@@ -375,7 +377,7 @@ impl EventAttrs {
         &self.list
     }
 
-    /// Makes them describe a recording whose stack copies have been turned into call chains.
+    /// Makes the events describe a recording whose stack copies have been turned into call chains.
     pub fn drop_stack_copies(&mut self) {
         for event in &mut self.list {
             event.drop_stack_copies();

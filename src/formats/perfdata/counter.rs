@@ -87,9 +87,9 @@ impl Counter {
         Self::new(kernel::PERF_TYPE_SOFTWARE, kernel::PERF_COUNT_SW_CPU_CLOCK);
     const TASK_CLOCK: Self =
         Self::new(kernel::PERF_TYPE_SOFTWARE, kernel::PERF_COUNT_SW_TASK_CLOCK);
-    /// It counts nothing.
+    /// An event that counts nothing.
     pub const DUMMY: Self = Self::new(kernel::PERF_TYPE_SOFTWARE, kernel::PERF_COUNT_SW_DUMMY);
-    /// A BPF program writes its samples.
+    /// An event whose samples a BPF program writes.
     pub(super) const BPF_OUTPUT: Self =
         Self::new(kernel::PERF_TYPE_SOFTWARE, kernel::PERF_COUNT_SW_BPF_OUTPUT);
 

@@ -15,7 +15,7 @@ pub(super) const PERF_CONTEXT_USER_DEFERRED: u64 = -640i64 as u64;
 /// The kernel collects such a chain in one page of 4 KB, after a header of two words.
 pub const DEFERRED_MAX_STACK: usize = 510;
 
-/// It stands for one stay of one thread in the kernel.
+/// A cookie identifies one stay of one thread in the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cookie(pub u64);
 

@@ -39,7 +39,7 @@ const HOST_KERNEL_ID: i32 = -1;
 pub struct Features(pub(super) BTreeMap<u64, Vec<u8>>);
 
 impl Features {
-    /// Those of a recording of ours. The two texts are as by `uname -m` and `uname -r`.
+    /// The features of a recording of ours. The two texts are as by `uname -m` and `uname -r`.
     pub fn new(events: &EventAttrs, architecture: &str, kernel_release: &str) -> Self {
         let events = events.all();
         let mut descriptions = Vec::new();
@@ -63,12 +63,12 @@ impl Features {
         let mut section = [CLOCK_DATA_VERSION, libc::CLOCK_MONOTONIC as u32]
             .map(u32::to_le_bytes)
             .concat();
-        // These are the readings of the two clocks at one moment.
+        // The section ends with the readings of the two clocks at one moment.
         section.extend([date.as_nanos() as u64, 0].map(u64::to_le_bytes).concat());
         self.0.insert(HEADER_CLOCK_DATA, section);
     }
 
-    /// perf notes this only if it was given a clock.
+    /// The date of the clock's origin. perf notes it only if it was given a clock.
     pub fn origin_date(&self) -> Option<Duration> {
         let mut section = self.section(HEADER_CLOCK_DATA);
         let _version = section.u32()?;

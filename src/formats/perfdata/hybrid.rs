@@ -5,11 +5,11 @@ use rustc_hash::FxHashMap;
 use super::EventAttr;
 use crate::model::EventName;
 
-/// No processor has more kinds of core. This bounds the work for a damaged list of events.
+/// No processor has more kinds of core. The limit bounds the work for a damaged list of events.
 const MOST_KINDS_OF_CORE: usize = 8;
 
 pub struct HybridEvent {
-    /// The name that asks perf for it on every kind of core.
+    /// The name that asks perf for the event on every kind of core.
     pub name: String,
     /// The position of the event for each kind of core. All take their samples alike.
     pub parts: Vec<usize>,

@@ -24,7 +24,7 @@ pub const OWN_SAMPLE_TYPE: u32 = PERF_SAMPLE_IDENTIFIER
     | PERF_SAMPLE_PERIOD
     | PERF_SAMPLE_CALLCHAIN;
 
-/// Those of a sample that has a [`SampleDetail`].
+/// The fields of a sample that has a [`SampleDetail`].
 pub const JAVA_SAMPLE_TYPE: u32 = OWN_SAMPLE_TYPE | PERF_SAMPLE_RAW;
 
 /// The kernel's own mapping has this in place of a process.
@@ -157,7 +157,7 @@ impl RecordMaker {
         self.write(PERF_RECORD_LOST, 0, &[fields.as_flattened(), &sample_id])
     }
 
-    /// perf holds records back to sort them. This lets it go on with those of the round before.
+    /// perf holds records back to sort them. This record lets it process those of the round before.
     pub fn end_of_round(&mut self) -> io::Result<()> {
         self.write(PERF_RECORD_FINISHED_ROUND, 0, &[])
     }

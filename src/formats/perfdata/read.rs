@@ -29,7 +29,7 @@ const LARGEST_ATTR: u64 = 4096;
 pub struct Recording {
     pub events: EventAttrs,
     pub features: Features,
-    /// Its events and features are records of the stream.
+    /// The recording's events and features are records of the stream.
     pub is_pipe: bool,
     /// perf did not finish the file, so it has no features.
     pub was_killed: bool,
@@ -129,7 +129,7 @@ impl Recording {
         })
     }
 
-    /// Whether one of our own samplers has made it.
+    /// Whether one of our own samplers has made the recording.
     pub fn is_own(&self) -> bool {
         self.events.all()[0].is_own()
     }
@@ -142,7 +142,7 @@ impl Recording {
             .sum()
     }
 
-    /// This grows as the records are read, by `size` for each pass over them.
+    /// The count grows as the records are read, by `size` for each pass over them.
     pub fn bytes_read(&self) -> u64 {
         self.bytes_read.load(Ordering::Relaxed)
     }
@@ -178,20 +178,17 @@ fn number_of_part(path: &Path) -> Option<u32> {
 fn read_pipe_preamble(part: &Part) -> Result<Preamble> {
     let mut preamble = Preamble::default();
     let mut held = 0;
-    let unreported = AtomicU64::new(0);
-    let mut records = StoredRecords::new(part, &unreported);
+    let uncounted = AtomicU64::new(0);
+    let mut records = StoredRecords::new(part, &uncounted);
     while records.advance()? {
         let Some(record) = records.current() else {
             break;
         };
-        if preamble
-            .add(&record)
-            .with_context(|| records.where_it_is())?
-        {
+        if preamble.add(&record).with_context(|| records.location())? {
             held += record.bytes.len() as u64;
         }
         if held > HEADER_BUDGET {
-            let place = records.where_it_is();
+            let place = records.location();
             bail!("{place}: its events and features take more than {HEADER_BUDGET} bytes");
         }
     }

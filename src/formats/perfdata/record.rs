@@ -80,7 +80,7 @@ impl<'a> PerfRecord<'a> {
         self.kind == PERF_RECORD_SAMPLE
     }
 
-    /// Whether it is about user space.
+    /// Whether the record is about user space.
     pub fn is_from_user(&self) -> bool {
         self.misc & PERF_RECORD_MISC_CPUMODE_MASK == PERF_RECORD_MISC_USER
     }

@@ -138,7 +138,7 @@ impl<'a> SampleRecord<'a> {
         Some(())
     }
 
-    /// If the user-space part of its chain is in a record of its own, the cookie of that.
+    /// If the user-space part of its chain is in a record of its own, that record's cookie.
     pub fn deferred_cookie(&self) -> Option<Cookie> {
         match *self.chain.as_chunks().0 {
             [.., context, cookie] if u64::from_le_bytes(context) == PERF_CONTEXT_USER_DEFERRED => {
@@ -238,7 +238,7 @@ fn take_raw_data<'a>(body: &mut Cursor<'a>, event: &EventAttr) -> Option<&'a [u8
 
 /// Changes the address of a sample that we have written.
 pub fn set_own_address(record: &mut [u8], address: Address) {
-    // It follows the event's identifier.
+    // The address follows the event's identifier.
     let offset = HEADER_SIZE + size_of::<u64>();
     if let Some(field) = record.get_mut(offset..).and_then(<[u8]>::first_chunk_mut) {
         *field = address.0.to_le_bytes();

@@ -58,7 +58,7 @@ pub struct EventSpec {
     pub sample_regs_user: u64,
     pub sample_stack_user: u32,
     pub wakeup_watermark: u32,
-    /// It describes an event of our own recording, and is not for the kernel.
+    /// The spec describes an event of our own recording, and is not for the kernel.
     pub is_own: bool,
 }
 

@@ -11,10 +11,10 @@ use zstd::stream::raw::{Decoder, Operation};
 use super::FileSection;
 use super::record::{Attachment, PERF_RECORD_COMPRESSED, PERF_RECORD_COMPRESSED2, PerfRecord};
 
-/// This holds several of the largest record, and stays in the processor's cache.
+/// The window holds several of the largest record, and stays in the processor's cache.
 const WINDOW_SIZE: usize = 1 << 18;
 
-/// A stretch of a file that holds records.
+/// A range of a file that holds records.
 pub(super) struct Part {
     pub file: File,
     pub range: Range<u64>,
@@ -62,7 +62,7 @@ pub(super) struct StoredRecords<'a> {
 }
 
 impl<'a> StoredRecords<'a> {
-    /// It adds to `bytes_read` as it goes.
+    /// The reader adds to `bytes_read` as it goes.
     pub fn new(part: &'a Part, bytes_read: &'a AtomicU64) -> Self {
         let current = FileSection {
             offset: part.range.start,
@@ -132,7 +132,7 @@ impl<'a> StoredRecords<'a> {
         Some(record)
     }
 
-    pub fn where_it_is(&self) -> String {
+    pub fn location(&self) -> String {
         format!("in the record at offset {}", self.current.offset)
     }
 }
@@ -178,7 +178,7 @@ impl Decompressor {
 /// The records of a part, with compressed ones replaced by what they hold.
 pub struct RecordStream<'a> {
     stored: StoredRecords<'a>,
-    /// It is made when the first compressed record comes.
+    /// The decompressor is made when the first compressed record comes.
     decompressor: Option<Decompressor>,
     is_inside_compressed: bool,
 }
@@ -203,7 +203,7 @@ impl<'a> RecordStream<'a> {
             _ => self.stored.current(),
         };
         if let Some(record) = record {
-            visit(&record).with_context(|| self.stored.where_it_is())?;
+            visit(&record).with_context(|| self.stored.location())?;
         }
         Ok(true)
     }
@@ -213,7 +213,7 @@ impl<'a> RecordStream<'a> {
             if self.is_inside_compressed {
                 if self
                     .advance_inside()
-                    .with_context(|| self.stored.where_it_is())?
+                    .with_context(|| self.stored.location())?
                 {
                     return Ok(true);
                 }

@@ -35,7 +35,7 @@ struct FileLayout {
     data_offset: u64,
 }
 
-/// These describe how the input was stored, not the output.
+/// Whether a feature describes how the input was stored, not the output.
 fn is_about_storage(feature: u64) -> bool {
     matches!(feature, HEADER_COMPRESSED | HEADER_DIR_FORMAT)
 }
@@ -79,7 +79,7 @@ impl PerfWriter {
             match feature {
                 HEADER_TRACING_DATA => writer.write_tracing_data(data)?,
                 HEADER_BUILD_ID => writer.write_build_ids(features)?,
-                // This is an index of places in a file, which a pipe does not have.
+                // This feature is an index of places in a file, which a pipe does not have.
                 HEADER_AUXTRACE => {}
                 HEADER_COMPRESSED | HEADER_DIR_FORMAT => {}
                 _ => {
@@ -225,7 +225,7 @@ impl PerfWriter {
         self.out.get_ref().write_all_at(&header, 0)
     }
 
-    /// A table of their sections comes first.
+    /// Writes the table of feature sections, and then the sections.
     fn write_features(&mut self, features: &Features) -> io::Result<()> {
         let mut offset = self.position + FileSection::STORED_SIZE * features.0.len() as u64;
         for data in features.0.values() {

@@ -49,7 +49,7 @@ struct LocationKey {
 pub struct PprofBuilder {
     pub pprof: Pprof,
     strings: FxHashMap<String, u64>,
-    /// By the position of the file name.
+    /// Each mapping's id, by the position of its file name.
     mappings: FxHashMap<u64, u64>,
     functions: FxHashMap<FunctionKey, u64>,
     locations: FxHashMap<LocationKey, u64>,

@@ -135,7 +135,8 @@ fn mark_of(kind: FrameKind) -> &'static str {
     }
 }
 
-/// The kind and the module that a mapping's file name tells. That of another writer tells neither.
+/// The kind and the module that a mapping's file name tells. A name from another writer tells
+/// neither.
 pub fn parse_mapping_name(name: &str) -> (FrameKind, Option<&str>) {
     let (mark, module) = match name.split_once(' ') {
         Some((mark, module)) => (mark, Some(module)),

@@ -28,7 +28,7 @@ pub struct Reply {
     pub temporary: bool,
     /// Whether the JVM's compiled code keeps frame pointers.
     pub frame_pointers: bool,
-    /// The JDK's feature release, such as 21.  
+    /// The JDK's feature release, such as 21.
     pub release: Option<u32>,
     pub warnings: Vec<String>,
     pub error: Option<String>,

@@ -1,4 +1,4 @@
-//! Telling from what a failed perf has left why it failed, and what helps.
+//! Turning a failed perf's exit status and output into a cause and a remedy.
 
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
@@ -11,19 +11,19 @@ use crate::capture::sampler::{Refusal, check_access};
 use crate::sys::limits::memory_cap_advice;
 
 /// perf says one of these when the kernel does not let it sample.
-const SIGNS_OF_NO_PERMISSION: [&str; 4] = [
+const NO_PERMISSION_MESSAGES: [&str; 4] = [
     "perf_event_paranoid",
     "No permission",
     "Operation not permitted",
-    // This is ENOSYS from perf_event_open, as a seccomp filter can give.
+    // 38 is ENOSYS from perf_event_open, as a seccomp filter can give.
     "returned with 38",
 ];
-const SIGN_OF_NO_LOCKED_MEMORY: &str = "Permission error mapping pages";
-const SIGN_OF_FULL_DISK: &str = "No space left on device";
+const NO_LOCKED_MEMORY_MESSAGE: &str = "Permission error mapping pages";
+const FULL_DISK_MESSAGE: &str = "No space left on device";
 
-/// Each line of perf's warnings about the kernel's symbols has one of these. It prints those for
-/// most ordinary users and goes on, so they say nothing about a later failure.
-const SIGNS_OF_HARMLESS_LINE: [&str; 6] = [
+/// Each line of perf's warnings about the kernel's symbols has one of these. perf prints those
+/// warnings for most ordinary users and goes on, so they say nothing about a later failure.
+const HARMLESS_LINE_WORDS: [&str; 6] = [
     "kallsyms",
     "kptr_restrict",
     "vmlinux",
@@ -31,7 +31,7 @@ const SIGNS_OF_HARMLESS_LINE: [&str; 6] = [
     "kexec",
     "relocation symbol",
 ];
-const SIGN_OF_UNKNOWN_EVENT: &str = "event syntax error";
+const UNKNOWN_EVENT_MESSAGE: &str = "event syntax error";
 /// An error repeats at most this many of the lines that perf printed.
 const MOST_LINES_SHOWN: usize = 8;
 
@@ -71,21 +71,21 @@ pub fn explain_failure(status: ExitStatus, printed: &str) -> anyhow::Error {
     {
         return anyhow!("perf was killed by {signal}. {}", remedy_for_signal(signal));
     }
-    let lines = telling_lines(printed);
+    let lines = relevant_lines(printed);
     let says = |sign: &str| lines.iter().any(|line| line.contains(sign));
-    if says(SIGN_OF_NO_LOCKED_MEMORY) {
+    if says(NO_LOCKED_MEMORY_MESSAGE) {
         return anyhow!(
             "perf may not lock enough memory for its buffers. Raise the limit with ulimit -l, end \
              this user's other recordings, or ask for less with --perf-arg=-m16"
         );
     }
-    if says(SIGN_OF_FULL_DISK) {
+    if says(FULL_DISK_MESSAGE) {
         return anyhow!(
             "perf has filled its disk. Free some space there, or name another disk \
                         with --data"
         );
     }
-    if SIGNS_OF_NO_PERMISSION.into_iter().any(says) {
+    if NO_PERMISSION_MESSAGES.into_iter().any(says) {
         let refusal = check_access().err();
         return SamplingNotAllowed { refusal }.into();
     }
@@ -94,7 +94,7 @@ pub fn explain_failure(status: ExitStatus, printed: &str) -> anyhow::Error {
         message += "\n  ";
         message += line;
     }
-    if says(SIGN_OF_UNKNOWN_EVENT) {
+    if says(UNKNOWN_EVENT_MESSAGE) {
         message += "\njitprof's own events are cpu, wall, alloc and lock";
     }
     if let Some(advice) = memory_cap_advice() {
@@ -104,12 +104,8 @@ pub fn explain_failure(status: ExitStatus, printed: &str) -> anyhow::Error {
     anyhow!(message)
 }
 
-fn telling_lines(printed: &str) -> Vec<&str> {
-    let is_harmless = |line: &str| {
-        SIGNS_OF_HARMLESS_LINE
-            .iter()
-            .any(|sign| line.contains(sign))
-    };
+fn relevant_lines(printed: &str) -> Vec<&str> {
+    let is_harmless = |line: &str| HARMLESS_LINE_WORDS.iter().any(|sign| line.contains(sign));
     printed
         .lines()
         .map(str::trim)

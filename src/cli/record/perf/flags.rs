@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use nix::unistd::geteuid;
 
-use super::PerfTask;
+use super::PerfConfig;
 use super::probe::{NO_EXTRA_WORK, has_hardware_counters};
 use crate::cli::record::{RecordSettings, StackMode, USUAL_FREQUENCY};
 
@@ -17,28 +17,28 @@ const MONOTONIC_CLOCK: [&str; 2] = ["-k", "mono"];
 /// Has perf take no samples until it is told to.
 const START_PAUSED: &str = "--delay=-1";
 /// perf gives up listing a process's mappings after half a second, and a JVM can have 100,000.
-const TIME_FOR_MAPPINGS: &str = "--proc-map-timeout=10000";
+const PROC_MAP_TIMEOUT: &str = "--proc-map-timeout=10000";
 /// Where perf may not sample the kernel, it falls back to user space by itself. But it still asks
 /// for kernel call chains then, which newer kernels refuse.
 const USER_SPACE_ONLY: [&str; 2] = ["--all-user", "--user-callchains"];
 
 /// What we ask of perf. When perf refuses, we can ask for less.
 pub struct PerfFlags<'a> {
-    task: &'a PerfTask<'a>,
+    config: &'a PerfConfig<'a>,
     required: Vec<String>,
     is_user_space_only: bool,
-    /// Each of these is worth having, but some builds of perf, kernels and memory limits refuse it.
+    /// Flags that are worth having, but that some builds of perf, kernels and memory limits refuse.
     /// The last is the first to go.
     extras: Vec<&'static str>,
 }
 
 impl<'a> PerfFlags<'a> {
-    pub fn new(task: &'a PerfTask) -> Self {
+    pub fn new(config: &'a PerfConfig) -> Self {
         Self {
-            task,
-            required: required_flags(task),
+            config,
+            required: required_flags(config),
             is_user_space_only: false,
-            extras: extra_flags(task.stacks),
+            extras: extra_flags(config.stacks),
         }
     }
 
@@ -54,37 +54,37 @@ impl<'a> PerfFlags<'a> {
 
     /// Everything that follows `perf`. The user's own arguments come last, and so win.
     pub fn to_arguments(&self) -> Vec<OsString> {
-        let task = self.task;
+        let config = self.config;
         let mut arguments = vec![OsString::from("record")];
         arguments.extend(MONOTONIC_CLOCK.map(OsString::from));
         arguments.extend(NO_EXTRA_WORK.map(OsString::from));
-        arguments.push(TIME_FOR_MAPPINGS.into());
+        arguments.push(PROC_MAP_TIMEOUT.into());
         arguments.extend(self.required.iter().map(OsString::from));
         if self.is_user_space_only {
             arguments.extend(USER_SPACE_ONLY.map(OsString::from));
         }
         arguments.extend(self.extras.iter().map(OsString::from));
-        arguments.push(format!("--pid={}", task.pid).into());
-        arguments.extend(["-o".into(), task.data.staged().into()]);
-        arguments.extend(task.settings.perf_arg.iter().map(OsString::from));
+        arguments.push(format!("--pid={}", config.pid).into());
+        arguments.extend(["-o".into(), config.data.staged().into()]);
+        arguments.extend(config.settings.perf_arg.iter().map(OsString::from));
         arguments
     }
 }
 
 /// The flags that say what to sample, how, and how often.
-fn required_flags(task: &PerfTask) -> Vec<String> {
-    let settings = task.settings;
+fn required_flags(config: &PerfConfig) -> Vec<String> {
+    let settings = config.settings;
     let mut flags = Vec::new();
     for event in &settings.event {
         let event = if event == "cpu" { "cpu-clock" } else { event };
         flags.push(format!("--event={event}"));
     }
     if settings.event.is_empty()
-        && let Some(event) = default_event(task.stacks, has_hardware_counters())
+        && let Some(event) = default_event(config.stacks, has_hardware_counters())
     {
         flags.push(format!("--event={event}"));
     }
-    flags.push(match task.stacks {
+    flags.push(match config.stacks {
         StackMode::FramePointers => "--call-graph=fp".to_owned(),
         StackMode::Full => format!(
             "--call-graph=dwarf,{}",
@@ -92,13 +92,13 @@ fn required_flags(task: &PerfTask) -> Vec<String> {
         ),
     });
     if !asks_for_period(settings) {
-        let frequency = settings.frequency.unwrap_or(match task.stacks {
+        let frequency = settings.frequency.unwrap_or(match config.stacks {
             StackMode::FramePointers => USUAL_FREQUENCY,
             StackMode::Full => FULL_STACK_FREQUENCY,
         });
         flags.push(format!("--freq={frequency}"));
     }
-    if task.starts_paused {
+    if config.starts_paused {
         flags.push(START_PAUSED.to_owned());
     }
     flags
@@ -111,7 +111,7 @@ fn default_event(stacks: StackMode, has_hardware_counters: bool) -> Option<&'sta
         return Some("cpu-clock");
     }
     match stacks {
-        // A precise event reports the registers of an earlier instant than its copy of the stack.
+        // A precise event records the registers of an earlier instant than its copy of the stack.
         StackMode::Full => Some("cycles"),
         StackMode::FramePointers => None,
     }

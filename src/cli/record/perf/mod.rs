@@ -49,8 +49,8 @@ const ENABLE: &str = "enable";
 /// The command that perf only acknowledges.
 const PING: &str = "ping";
 
-/// The child's side: becomes a perf that stops if we are killed, rather than sample for ever. It
-/// returns only to fail.
+/// The child's side: becomes a perf that stops if we are killed, rather than sample for ever.
+/// Returns only on failure.
 pub fn exec_perf_tied_to_parent(arguments: &[OsString]) -> Result<()> {
     set_pdeathsig(Signal::SIGINT)?;
     let error = perf_command().args(arguments).exec();
@@ -58,12 +58,12 @@ pub fn exec_perf_tied_to_parent(arguments: &[OsString]) -> Result<()> {
 }
 
 /// What perf is to record, and where.
-pub struct PerfTask<'a> {
+pub struct PerfConfig<'a> {
     pub settings: &'a RecordSettings,
     pub stacks: StackMode,
     pub pid: Pid,
     pub data: &'a DataFile,
-    /// If so, perf takes no samples until [`Perf::resume`].
+    /// If set, perf takes no samples until [`Perf::resume`].
     pub starts_paused: bool,
 }
 
@@ -76,11 +76,11 @@ pub struct Perf {
 }
 
 impl Perf {
-    /// Returns once perf is ready. For as long as perf refuses, this asks it for less.
-    pub fn start(task: &PerfTask) -> Result<Self> {
-        let mut flags = PerfFlags::new(task);
+    /// Returns once perf is ready. Each time that perf refuses, it is retried with fewer flags.
+    pub fn start(config: &PerfConfig) -> Result<Self> {
+        let mut flags = PerfFlags::new(config);
         loop {
-            let error = match Self::try_start(task, &flags) {
+            let error = match Self::try_start(config, &flags) {
                 Ok(perf) => return Ok(perf),
                 Err(error) => error,
             };
@@ -95,8 +95,8 @@ impl Perf {
         }
     }
 
-    fn try_start(task: &PerfTask, flags: &PerfFlags) -> Result<Self> {
-        let scratch = task.data.scratch();
+    fn try_start(config: &PerfConfig, flags: &PerfFlags) -> Result<Self> {
+        let scratch = config.data.scratch();
         let fifos = ControlFifos::create(scratch)?;
         let log = tempfile::tempfile_in(scratch)?;
         let child = own_subcommand("tied-perf")
@@ -111,12 +111,12 @@ impl Perf {
             .spawn()
             .context("cannot run perf")?;
         let mut perf = Self { child, fifos, log };
-        perf.tell(if task.starts_paused { PING } else { ENABLE })?;
+        perf.request(if config.starts_paused { PING } else { ENABLE })?;
         Ok(perf)
     }
 
     /// Sends a command, and waits until perf has acknowledged it.
-    fn tell(&mut self, command: &str) -> Result<()> {
+    fn request(&mut self, command: &str) -> Result<()> {
         self.fifos.send(command)?;
         let start = Instant::now();
         while !self.fifos.take_acknowledgement() {
@@ -158,7 +158,7 @@ impl Perf {
 impl Recorder for Perf {
     /// perf has followed every process from the start.
     fn resume(&mut self, _background: &[Pid]) -> Result<()> {
-        self.tell(ENABLE)
+        self.request(ENABLE)
     }
 
     fn work(&mut self, _kept: &mut KeptFiles) -> bool {
@@ -217,7 +217,7 @@ impl ControlFifos {
         self.commands.write_all(format!("{command}\n").as_bytes())
     }
 
-    /// Says whether perf has answered since the last call. It does not wait.
+    /// Says whether perf has answered since the last call. Never blocks.
     fn take_acknowledgement(&mut self) -> bool {
         // The answer is always the word "ack", so its text does not matter.
         let mut answer = [0; 16];

@@ -29,7 +29,7 @@ pub fn is_perf_named() -> bool {
     env::var_os("PERF").is_some_and(|path| !path.is_empty())
 }
 
-/// What `perf --version` says. This fails if there is no perf that runs.
+/// What `perf --version` says. Fails if there is no perf that runs.
 pub fn perf_version() -> Result<String> {
     let output = perf_command()
         .arg("--version")
@@ -51,8 +51,8 @@ pub fn perf_version() -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
-/// Under a cap on memory, perf cannot load its libraries. Otherwise it is mostly a distribution's
-/// script, which has found no perf for the running kernel.
+/// Under a cap on memory, perf cannot load its libraries. Otherwise the cause is mostly a
+/// distribution's script, which has found no perf for the running kernel.
 fn does_not_run(cause: &str) -> anyhow::Error {
     let remedy = memory_cap_advice().unwrap_or(HOW_TO_INSTALL.to_owned());
     anyhow!("perf does not run: {cause}. {remedy}")
@@ -75,7 +75,7 @@ pub fn check_permission() -> Result<()> {
     ))
 }
 
-/// Whether there is a perf, and that takes `event` for the name of one. Nothing is recorded.
+/// Whether perf is installed and knows `event`. Nothing is recorded.
 pub fn perf_knows(event: &str) -> bool {
     let parsed = perf_command()
         .args(["record", "--dry-run", "-e", event])

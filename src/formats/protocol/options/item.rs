@@ -15,7 +15,7 @@ const SWITCH_VALUES: [(&str, bool); 8] = [
     ("0", false),
 ];
 
-/// One item. Where a method takes an `example`, that is a value for its error message to suggest.
+/// An item of an option string. A method's `example` is a value for its error message to suggest.
 #[derive(Clone, Copy)]
 pub struct OptionItem<'a> {
     pub name: &'a str,

@@ -155,12 +155,12 @@ declare_options! {
         default: None,
         read: |item| item.path("SOCKET").map(Some),
     }
-    /// The recording sends its order at once, so a JVM that is starting waits for it.
+    /// The recording sends its config at once, so a JVM that is starting waits for it.
     prompt: bool {
         default: false,
         read: |item| item.switch(),
     }
-    /// If anyone could have made that socket, the user who must be listening on it.
+    /// If anyone could have made the socket of `sampler`, the user who must be listening on it.
     listener: Option<u64> {
         default: None,
         read: |item| item.number().map(Some),
@@ -171,7 +171,7 @@ declare_options! {
         default: None,
         read: |item| item.path("FOLDER").map(Some),
     }
-    /// The inode of the folder that holds that recording. A JVM that sees another has other mounts.
+    /// The inode of the folder that holds the recording. A JVM that sees another has other mounts.
     recording_inode: Option<u64> {
         default: None,
         read: |item| item.number().map(Some),

@@ -20,7 +20,8 @@ impl JavaEventConfig {
         *self != Self::default()
     }
 
-    /// What serves both recordings. The JVM has one interval for allocations, which stays ours.
+    /// The config that serves both recordings. The JVM has one interval for allocations, so that of
+    /// `self` wins.
     pub fn merge(self, other: Self) -> Self {
         let mut allocations = self.allocations.or(other.allocations);
         if let Some((merged, other)) = allocations.as_mut().zip(other.allocations) {
@@ -59,7 +60,7 @@ pub struct JavaEvent<Stack> {
     pub time: Time,
     pub kind: JavaEventKind,
     pub stack: Stack,
-    /// If the event is a virtual thread's, that one's name, which may be empty.
+    /// If the event is a virtual thread's, that thread's name, which may be empty.
     pub virtual_thread: Option<String>,
 }
 

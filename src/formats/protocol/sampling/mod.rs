@@ -3,8 +3,8 @@
 //! The command listens on a Unix socket that keeps messages apart, and the agent makes several
 //! connections to it. On the first, each side sends [`HELLO`]. Then the command sends a
 //! [`SamplingConfig`], and the agent sends [`AgentMessage`]s. The other connections are for the
-//! timer's samples. The command ends the order by shutting the first connection down for writing,
-//! and the agent hangs up once it has sent all that it has.
+//! timer's samples. The command ends the sampling by shutting the first connection down for
+//! writing, and the agent hangs up once it has sent all that it has.
 
 mod java_events;
 mod timer;
@@ -50,11 +50,11 @@ pub enum AgentMessage {
     Events(EventBatch),
     /// These objects have been collected.
     Freed(ObjectList),
-    /// These objects were still reachable when the order ended.
+    /// These objects were still reachable when sampling ended.
     Survivors(ObjectList),
     JavaThreads(JavaThreadChanges),
     Wall(WallSample),
-    /// The order is in effect.
+    /// The config is in effect.
     Begun,
 }
 

@@ -10,40 +10,41 @@ use anyhow::{Result, bail};
 use crate::cli::say;
 use crate::sys::files::{STAGING_PREFIX, shown};
 
-/// A file that `record` is going to write, and that no other `record` writes while this exists.
-pub struct Claim {
+/// A file that `record` is going to write, and that no other `record` writes until the lock is
+/// dropped.
+pub struct OutputLock {
     pub path: PathBuf,
     _lock: Option<LockFile>,
 }
 
-impl Claim {
-    /// Claims the file that the user has `named` with `flag`. Without one, it claims `default`, or
-    /// else the first of `perf-2.data`, `perf-3.data` and so on that is free.
+impl OutputLock {
+    /// Locks the file that the user has `named` with `flag`. Without one, locks `default`, or else
+    /// the first of `perf-2.data`, `perf-3.data` and so on that is free.
     pub fn take(named: Option<PathBuf>, default: &str, flag: &str) -> Result<Self> {
         if let Some(path) = named {
             return match Self::try_take(&path) {
-                Some(claim) => Ok(claim),
+                Some(lock) => Ok(lock),
                 None => bail!(
                     "another jitprof record is writing {}. Name another file with {flag}",
                     shown(&path)
                 ),
             };
         }
-        if let Some(claim) = Self::try_take(default.as_ref()) {
-            return Ok(claim);
+        if let Some(lock) = Self::try_take(default.as_ref()) {
+            return Ok(lock);
         }
         let (stem, extension) = default.split_once('.').unwrap_or((default, ""));
-        let claim = (2u32..)
+        let lock = (2u32..)
             .find_map(|number| Self::try_take(format!("{stem}-{number}.{extension}").as_ref()))
             .expect("some name is free");
         say(&format!(
             "another jitprof record is writing {default}, so this one writes {}",
-            shown(&claim.path)
+            shown(&lock.path)
         ));
-        Ok(claim)
+        Ok(lock)
     }
 
-    /// `None` if another process has the file.
+    /// `None` if another process has locked the file.
     fn try_take(path: &Path) -> Option<Self> {
         let is_shared = path == Path::new("-") || path.metadata().is_ok_and(|file| !file.is_file());
         let lock = path.file_name().filter(|_| !is_shared).map(|name| {
@@ -61,7 +62,8 @@ impl Claim {
     }
 }
 
-/// A hidden file beside the claimed one, which itself may not exist yet and is replaced by a rename.
+/// A hidden file beside the output. The output cannot hold the lock, since it may not exist yet and
+/// is replaced by a rename.
 struct LockFile {
     path: PathBuf,
     _file: File,
