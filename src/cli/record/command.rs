@@ -19,50 +19,72 @@ use super::data_file::DataFile;
 use super::dump_home::DumpHome;
 use super::gate::{Gate, check_program};
 use super::interrupts::{Interrupts, WaitEnd};
-use super::own::{OwnRecorder, OwnRecorderSettings};
-use super::perf::{Perf, PerfTask};
+use super::own::{OwnRecorder, OwnRecorderConfig};
+use super::perf::{Perf, PerfConfig};
 use super::progress::RecordingProgress;
 use super::tool_options::{self, with_agent};
-use super::{RecordSettings, Recorder, Say, StackMode, boxed, perf_version, warn};
+use super::{RecordSettings, Recorder, StackMode, boxed, perf_version};
 use crate::base::{Pid, Time};
 use crate::capture::attach::AgentFile;
 use crate::capture::kept::{KeptFiles, LibraryPoller, PolledJvms};
-use crate::capture::sampler::{Samplers, Subject, listen_for_command};
-use crate::cli::reporting::CollectedProfile;
+use crate::capture::sampler::{Subject, listen_for_command};
+use crate::cli::reporting::{CollectedProfile, ReportNeeds};
+use crate::cli::{say, warn};
 use crate::formats::protocol::options::{RECORDER_VARIABLE, version_option};
 use crate::sys::process::{is_running, send_signal};
 
 /// How long a command gets to shut down after an interrupt. We go on recording meanwhile.
-const GRACE: Duration = Duration::from_secs(3);
-/// The user waits for the report from the moment that the command ends, so we look often.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
+/// The user waits for the report from the moment that the command ends, so we poll often.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
-/// A shell adds the signal's number to this, for the status of a command that a signal has ended.
+/// A shell adds the signal's number to this base, for the status of a command that a signal has
+/// ended.
 const SIGNAL_STATUS_BASE: i32 = 128;
 
 const FOLLOWING_BACKGROUND: &str =
     "the command has ended, so recording what it has left running until -d is over";
 
-/// Starts `command`, and returns once its recording is complete. It may still be running then.
+/// Starts `command`, and returns once its recording is complete. The command may still be running
+/// then.
 pub fn record_command(
     command: &[OsString],
     settings: &RecordSettings,
+    destination: &Path,
+    report: ReportNeeds,
     agent: &AgentFile,
-    say: Say,
 ) -> Result<(LaunchedCommand, Option<CollectedProfile>)> {
     // Find out what would fail before anything is started.
     check_program(command[0].as_ref())?;
-    let mut data = DataFile::new(&settings.data)?;
-    let Preparation {
-        samplers,
-        stacks,
-        hidden_options,
-    } = prepare(command[0].as_ref(), settings, say)?;
+    let mut data = DataFile::new(destination)?;
+    let release = release_of_launcher(command[0].as_ref());
+    let mut hidden_options = vec![version_option()];
+    let (samplers, stacks) = match choose_sampler(settings, None)? {
+        ChosenSampler::Perf => {
+            perf_version()?;
+            (None, settings.stacks.unwrap_or(StackMode::FramePointers))
+        }
+        ChosenSampler::Own(mut own) => {
+            fit_to_release(&mut own.plan, release, settings)?;
+            let stacks = own.stack_mode();
+            hidden_options.push("followed".to_owned());
+            let samplers = own.into_samplers(|| {
+                let (listener, options) = listen_for_command()?;
+                hidden_options.push(options);
+                if settings.delay().is_zero() {
+                    hidden_options.push("prompt".to_owned());
+                }
+                Ok(listener)
+            })?;
+            (Some(samplers), stacks)
+        }
+    };
     let agent_options = settings.agent_options_for(stacks);
     let jvm_flags = with_agent(&agent.path_for_any_user()?, &agent_options)?;
-    tool_options::check_length(&jvm_flags, release_of_launcher(command[0].as_ref()), say)?;
+    tool_options::check_length(&jvm_flags, release)?;
 
     let mut dump_home = DumpHome::beside(data.destination());
-    let hidden_options = [version_option(), hidden_options, dump_home.options()?].join(",");
+    hidden_options.push(dump_home.options()?);
+    let hidden_options = hidden_options.join(",");
 
     let mut gate = Gate::create(data.scratch())?;
     let child = gate
@@ -74,23 +96,23 @@ pub fn record_command(
     let background = settings.duration.map(|_| Background::new(hidden_options));
     let mut launched = LaunchedCommand::new(child, background)?;
     let pid = launched.pid();
-    let starts_paused = !settings.delay.is_zero();
+    let starts_paused = !settings.delay().is_zero();
     let started = match samplers {
-        Some(samplers) => OwnRecorder::start(OwnRecorderSettings {
+        Some(samplers) => OwnRecorder::start(OwnRecorderConfig {
             samplers,
             subject: if starts_paused {
                 Subject::Family(pid)
             } else {
                 Subject::Starting(pid)
             },
-            report: settings.report,
+            report,
             data: &mut data,
             starts_paused,
             names_since: Time::ORIGIN,
             known_dump: None,
         })
         .map(boxed),
-        None => Perf::start(&PerfTask {
+        None => Perf::start(&PerfConfig {
             settings,
             stacks,
             pid,
@@ -100,58 +122,18 @@ pub fn record_command(
         .map(boxed),
     };
     let ready = started.and_then(|recorder| {
-        data.make_way()?;
+        data.rotate_old()?;
         dump_home.create().with_context(|| data.cannot_write())?;
         Ok(recorder)
     });
     let mut recorder = ready.inspect_err(|_| launched.end_at_gate())?;
     gate.open()?;
 
-    launched.sample(settings, &mut *recorder, &mut data.kept, say);
-    let profile = recorder.finish(&mut data.kept, say);
+    launched.sample(settings, &mut *recorder, &mut data.kept);
+    let profile = recorder.finish(&mut data.kept);
     let placed_agent = None;
     data.commit(placed_agent)?;
     Ok((launched, profile))
-}
-
-/// What must be settled before the command starts.
-struct Preparation {
-    /// `None` stands for perf.
-    samplers: Option<Samplers>,
-    stacks: StackMode,
-    /// For the agent.
-    hidden_options: String,
-}
-
-fn prepare(program: &Path, settings: &RecordSettings, say: Say) -> Result<Preparation> {
-    Ok(match choose_sampler(settings, None, say)? {
-        ChosenSampler::Perf => {
-            perf_version()?;
-            Preparation {
-                samplers: None,
-                stacks: settings.stacks.unwrap_or(StackMode::FramePointers),
-                hidden_options: String::new(),
-            }
-        }
-        ChosenSampler::Own(mut own) => {
-            fit_to_release(&mut own.plan, release_of_launcher(program), settings, say)?;
-            let stacks = own.stack_mode();
-            let mut hidden_options = "followed".to_owned();
-            let samplers = own.into_samplers(|| {
-                let (listener, options) = listen_for_command()?;
-                hidden_options += &format!(",{options}");
-                if settings.delay.is_zero() {
-                    hidden_options += ",prompt";
-                }
-                Ok(listener)
-            })?;
-            Preparation {
-                samplers: Some(samplers),
-                stacks,
-                hidden_options,
-            }
-        }
-    })
 }
 
 /// A command that we have started.
@@ -162,7 +144,8 @@ pub struct LaunchedCommand {
     interrupts: Interrupts,
     /// The last signal by which the user has asked us to stop.
     interrupted_by: Option<Signal>,
-    has_ended_in_delay: bool,
+    /// The command ended, or the user interrupted it, before the recording began.
+    pub has_ended_in_delay: bool,
 }
 
 impl LaunchedCommand {
@@ -182,11 +165,6 @@ impl LaunchedCommand {
         Pid(self.child.id())
     }
 
-    /// Whether it ended, or the user interrupted it, before the recording began.
-    pub fn has_ended_in_delay(&self) -> bool {
-        self.has_ended_in_delay
-    }
-
     /// Ends the child, which is still waiting at the gate.
     fn end_at_gate(&mut self) {
         if self.child.kill().is_ok() {
@@ -200,22 +178,21 @@ impl LaunchedCommand {
         settings: &RecordSettings,
         recorder: &mut dyn Recorder,
         kept: &mut KeptFiles,
-        say: Say,
     ) {
         let mut libraries = LibraryPoller::new(PolledJvms::Below(vec![self.pid()]));
-        if self.wait_out_delay(settings.delay, recorder, say) {
+        if self.wait_out_delay(settings.delay(), recorder) {
             let progress = RecordingProgress::beside_command(settings.duration);
-            let mut has_told = false;
+            let mut has_announced = false;
             self.wait_until(settings.duration, |background| {
                 if !background.is_empty() {
                     libraries.jvms = PolledJvms::Below(background.to_vec());
-                    if !std::mem::replace(&mut has_told, true) {
+                    if !std::mem::replace(&mut has_announced, true) {
                         say(FOLLOWING_BACKGROUND);
                     }
                 }
                 progress.update();
                 libraries.poll_if_due(kept);
-                !recorder.work(kept, say)
+                !recorder.work(kept)
             });
         }
         let has_background = self
@@ -223,46 +200,46 @@ impl LaunchedCommand {
             .take()
             .is_some_and(|left| !left.processes.is_empty());
         if self.interrupted_by.is_some() {
-            self.wait_until(Some(GRACE), |_| {
+            self.wait_until(Some(SHUTDOWN_TIMEOUT), |_| {
                 libraries.poll_if_due(kept);
-                recorder.work(kept, say);
+                recorder.work(kept);
                 false
             });
         }
-        recorder.stop(say);
-        // A command that runs on may have loaded a library since our last look.
+        recorder.stop();
+        // A command that runs on may have loaded a library since the last poll.
         if has_background || is_running(&mut self.child) {
             libraries.poll_all(kept);
         }
     }
 
     /// Resumes the recorder after the delay, and says whether it is sampling now.
-    fn wait_out_delay(&mut self, delay: Duration, recorder: &mut dyn Recorder, say: Say) -> bool {
+    fn wait_out_delay(&mut self, delay: Duration, recorder: &mut dyn Recorder) -> bool {
         if delay.is_zero() {
             return true;
         }
-        if self.wait(Some(delay)) != WaitEnd::TimeUp {
+        if self.wait(Some(delay)) != WaitEnd::TimedOut {
             self.has_ended_in_delay = true;
             return false;
         }
         let background = self.background.as_ref().map(|left| &left.processes[..]);
         let resumed = recorder.resume(background.unwrap_or_default());
         if let Err(error) = &resumed {
-            warn(say, &format!("nothing is recorded: {error:#}"));
+            warn(&format!("nothing is recorded: {error:#}"));
         }
         resumed.is_ok()
     }
 
     /// Waits until the command ends, the time is up, or the user interrupts.
-    fn wait(&mut self, limit: Option<Duration>) -> WaitEnd {
-        self.wait_until(limit, |_| false)
+    fn wait(&mut self, timeout: Option<Duration>) -> WaitEnd {
+        self.wait_until(timeout, |_| false)
     }
 
-    /// Waits as [`wait`](Self::wait) does, but no longer than until `is_done`. That is given the
+    /// Waits as [`wait`](Self::wait) does, but no longer than until `is_done`. `is_done` gets the
     /// processes in the background, once the command itself has ended.
     fn wait_until(
         &mut self,
-        limit: Option<Duration>,
+        timeout: Option<Duration>,
         mut is_done: impl FnMut(&[Pid]) -> bool,
     ) -> WaitEnd {
         let is_over = || match &mut self.background {
@@ -270,7 +247,7 @@ impl LaunchedCommand {
             Some(background) => !background.is_active() || is_done(&background.processes),
             None => true,
         };
-        let end = self.interrupts.wait(limit, POLL_INTERVAL, is_over);
+        let end = self.interrupts.wait(timeout, POLL_INTERVAL, is_over);
         if let WaitEnd::Interrupted(interrupt) = end {
             self.interrupted_by = Some(interrupt.signal);
             // We pass on a signal that the command has not had already.
@@ -282,11 +259,11 @@ impl LaunchedCommand {
     }
 
     /// Waits for the command, and gives its exit status as a shell would.
-    pub fn finish(mut self, say: Say) -> u8 {
+    pub fn finish(mut self) -> u8 {
         if self.interrupted_by.is_none() && is_running(&mut self.child) {
             say("the recording has ended and the command runs on; Ctrl-C stops it");
             if self.wait(None) != WaitEnd::Done {
-                self.wait(Some(GRACE));
+                self.wait(Some(SHUTDOWN_TIMEOUT));
             }
         }
         let interrupt = self.interrupted_by.map_or(0, |signal| signal as i32);

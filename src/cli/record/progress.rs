@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// A recording shorter than this needs no progress bar.
-const QUIET_TIME: Duration = Duration::from_secs(1);
+const PROGRESS_DELAY: Duration = Duration::from_secs(1);
 
-/// Dropping it clears its line.
+/// A progress bar, which clears its line when it is dropped.
 pub struct RecordingProgress {
     start: Instant,
-    bar: Option<ProgressBar>,
+    bar: ProgressBar,
 }
 
 impl RecordingProgress {
-    /// It shows nothing unless standard error is a terminal.
+    /// The bar shows nothing unless standard error is a terminal.
     pub fn new(duration: Option<Duration>) -> Self {
         let (bar, template) = match duration {
             Some(duration) => (
@@ -31,7 +31,7 @@ impl RecordingProgress {
         let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
         Self {
             start: Instant::now(),
-            bar: Some(bar),
+            bar,
         }
     }
 
@@ -40,7 +40,7 @@ impl RecordingProgress {
         if io::stdout().is_terminal() {
             return Self {
                 start: Instant::now(),
-                bar: None,
+                bar: ProgressBar::hidden(),
             };
         }
         Self::new(duration)
@@ -48,11 +48,8 @@ impl RecordingProgress {
 
     pub fn update(&self) {
         let elapsed = self.start.elapsed();
-        if let Some(bar) = &self.bar
-            && elapsed >= QUIET_TIME
-            && bar.position() != elapsed.as_secs()
-        {
-            bar.set_position(elapsed.as_secs());
+        if elapsed >= PROGRESS_DELAY && self.bar.position() != elapsed.as_secs() {
+            self.bar.set_position(elapsed.as_secs());
         }
     }
 }

@@ -1,5 +1,5 @@
-//! From inputs to a written report, for `record`, `report` and `diff`. `check` reads its
-//! inputs this way too.
+//! From inputs to a written report, for `record`, `report` and `diff`. `check`, `jit` and
+//! `annotate` read their inputs this way too.
 
 mod flags;
 mod reading;
@@ -39,15 +39,7 @@ pub struct Report {
 impl Report {
     pub fn prepare(shape: ShapeFlags, path: Option<PathBuf>, inputs: &[&Path]) -> Result<Self> {
         let path = path.unwrap_or("-".into());
-        let format = match shape.format {
-            Some(format) => format,
-            None => format_of(&path)?,
-        };
-        if format == Format::Jfr && (shape.focus().is_some() || shape.by != Grouping::Method) {
-            return wrong_call(
-                "a flight recording holds whole stacks. Use --callers, --callees and --by when you report on it",
-            );
-        }
+        let format = Self::choose_format(&shape, &path)?;
         input::protect(inputs, &path)?;
         let sources = Sources::open(&shape.source)?;
         let output = Output::named(&path, 0o666)?;
@@ -62,6 +54,16 @@ impl Report {
             output,
             sources,
         })
+    }
+
+    pub fn choose_format(shape: &ShapeFlags, path: &Path) -> Result<Format> {
+        let format = shape.format.map_or_else(|| format_of(path), Ok)?;
+        if format == Format::Jfr && (shape.focus().is_some() || shape.by != Grouping::Method) {
+            return wrong_call(
+                "a flight recording holds whole stacks. Use --callers, --callees and --by when you report on it",
+            );
+        }
+        Ok(format)
     }
 
     pub fn needs(&self) -> ReportNeeds {
@@ -90,7 +92,7 @@ impl Report {
         self.write_profiles(vec![shown], default_title)
     }
 
-    /// With two inputs, compares them.
+    /// Writes the report of one input, or the comparison of two.
     pub fn write(self, inputs: &[(&Path, &ChoiceFlags)], default_title: &str) -> Result<()> {
         let needs = if inputs.len() == 1 {
             Needs::all_of(self.format)
@@ -155,7 +157,7 @@ impl Report {
             .clone()
             .unwrap_or_else(|| with_program(default_title, &profiles));
         let code = profiles[0].code.take();
-        let mut view = View::new(&title, profiles, self.shape.labels());
+        let mut view = View::new(&title, profiles, self.shape.name_details());
         view.is_absolute = self.is_absolute;
         // These formats have no room for a rate, so they show both sides at one length.
         if let Some((durations, common)) = view.durations.zip(view.common_duration())

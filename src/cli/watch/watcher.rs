@@ -7,28 +7,29 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::WatchSettings;
-use super::finder::Finder;
-use super::lease_holder::{Attaching, Attachment, HolderHandle, LeaseEvent, PAUSE_AFTER_LOSS};
+use super::finder::{Finder, WantedJvms};
+use super::flags::{SamplerFlag, WatchArguments};
+use super::lease_holder::{AttachContext, Attachment, HolderHandle, LeaseEvent, REATTACH_DELAY};
 use crate::analysis::codemap::{GrowingDumps, SearchPaths, ThreadNames};
 use crate::analysis::stream::Stream;
 use crate::analysis::symbols::KernelNamer;
 use crate::base::{Pid, Time};
 use crate::capture::attach::{AgentFile, NamedJvm};
 use crate::capture::sampler::{JavaSettings, Samplers, Sampling, SamplingPlan, StackCapture};
-use crate::cli::record::{Interrupts, SamplerSettings, choose_own_sampler};
+use crate::cli::record::{Interrupts, SamplerName, choose_own_sampler};
+use crate::cli::{say, warn, warn_all};
 use crate::formats::perfdata::LARGEST_STACK_COPY;
 use crate::hotspot::allocation::has_allocation_events;
 use crate::model::{Change, JavaMetric, MetricId};
-use crate::output::store::{JvmLabels, Log, Periods, Store, ThrottledCount};
+use crate::output::store::{Destination, JvmLabels, Periods, Store, ThrottledCount};
 use crate::sys::clock;
 use crate::sys::files::{FileAccess, without_path};
 use crate::sys::process::map_large_blocks_apart;
 use crate::sys::procfs::{self, StartTicks};
 
-const ROUND: Duration = Duration::from_millis(250);
+const ROUND_INTERVAL: Duration = Duration::from_millis(250);
 
-/// The agent's files rotate when they have doubled, and have grown by at least that much.
+/// The agent's files rotate when they have doubled, and have grown by at least `segment`.
 const AGENT_OPTIONS: &str = "interpreted,framepointers=off,segment=16M";
 
 /// We give up on an agent whose watermark has been overdue for this many rounds. Counting rounds
@@ -36,19 +37,24 @@ const AGENT_OPTIONS: &str = "interpreted,framepointers=off,segment=16M";
 const MOST_SILENT_ROUNDS: u32 = 20;
 
 /// At the end, we wait this long for the agents to write their last records.
-const TIME_TO_DETACH: Duration = Duration::from_secs(5);
+const DETACH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Watches until the time is up, a signal comes, or no JVM is left to wait for.
-pub fn watch(settings: &WatchSettings, agent: &AgentFile, log: Log) -> Result<()> {
+pub fn watch(
+    flags: &WatchArguments,
+    jvms: WantedJvms,
+    destination: &Destination,
+    agent: &AgentFile,
+) -> Result<()> {
     map_large_blocks_apart();
     let mut interrupts = Interrupts::catch()?;
-    let mut watcher = Watcher::start(settings, agent, log)?;
-    let end = settings
+    let mut watcher = Watcher::start(flags, jvms, destination, agent)?;
+    let end = flags
         .duration
         .map_or(Time::NEVER, |time| clock::now() + time);
     while clock::now() < end && interrupts.take_pending().is_none() && !watcher.is_over() {
-        watcher.take_on_new_jvms();
-        watcher.take_lease_events(ROUND.min(end.since(clock::now())))?;
+        watcher.add_new_jvms();
+        watcher.take_lease_events(ROUND_INTERVAL.min(end.since(clock::now())))?;
         watcher.run_round()?;
     }
     watcher.finish()
@@ -56,7 +62,7 @@ pub fn watch(settings: &WatchSettings, agent: &AgentFile, log: Log) -> Result<()
 
 struct KnownJvm {
     labels: Arc<JvmLabels>,
-    /// `None` once the keeper has ended, or has been told to.
+    /// `None` once the lease holder has ended, or has been told to.
     lease_holder: Option<HolderHandle>,
     is_holder_done: bool,
     was_sampled: bool,
@@ -67,20 +73,19 @@ struct KnownJvm {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Attaching,
-    /// It is skipped, for now or for good.
+    /// The JVM is skipped, for now or for good.
     Unsampled,
     Sampled {
         silent_rounds: u32,
     },
-    /// Its sampling has ended at this time, and its last samples are on their way.
+    /// The JVM's sampling has ended at this time, and its last samples are on their way.
     Draining(Time),
 }
 
 struct Watcher<'a> {
-    settings: &'a WatchSettings,
-    log: Log,
+    flags: &'a WatchArguments,
     finder: Finder,
-    attaching: Arc<Attaching>,
+    attach_context: Arc<AttachContext>,
     lease_events: Receiver<(Pid, LeaseEvent)>,
     jvms: FxHashMap<Pid, KnownJvm>,
     crashed_services: FxHashSet<String>,
@@ -94,32 +99,35 @@ struct Watcher<'a> {
 
 /// Starting and ending.
 impl<'a> Watcher<'a> {
-    fn start(settings: &'a WatchSettings, agent: &AgentFile, log: Log) -> Result<Self> {
-        let store = Store::open(&settings.destination, settings.queue_size, log)?;
+    fn start(
+        flags: &'a WatchArguments,
+        jvms: WantedJvms,
+        destination: &Destination,
+        agent: &AgentFile,
+    ) -> Result<Self> {
+        let store = Store::open(destination, flags.queue_size as usize, say)?;
         tempfile::tempfile().map_err(|error| {
             let cause = without_path(error);
             anyhow!("cannot copy libraries: {cause}. Set TMPDIR to a folder that can be written")
         })?;
-        let samplers = prepare_samplers(settings, log)?;
+        let samplers = prepare_samplers(flags)?;
         let (sender, lease_events) = channel();
-        let attaching = Attaching {
+        let attach_context = AttachContext {
             agent: agent.clone(),
-            options: format!("{AGENT_OPTIONS},{}", settings.agent_options),
+            options: format!("{AGENT_OPTIONS},{}", flags.agent_options.join(",")),
             needs_socket: samplers.needs_socket(),
             lease_events: sender,
-            log,
         };
         Ok(Self {
-            settings,
-            log,
-            finder: Finder::new(settings.jvms.clone()),
-            attaching: Arc::new(attaching),
+            flags,
+            finder: Finder::new(jvms),
+            attach_context: Arc::new(attach_context),
             lease_events,
             jvms: FxHashMap::default(),
             crashed_services: FxHashSet::default(),
             has_sampled: false,
             is_ending: false,
-            stream: stream_for(&samplers, settings.period)?,
+            stream: stream_for(&samplers, flags.every)?,
             sampling: Sampling::start(samplers, None)?,
             lost_samples: ThrottledCount::default(),
             store,
@@ -129,7 +137,7 @@ impl<'a> Watcher<'a> {
     /// Whether every JVM that was named by its pid has ended, or none of them could be watched.
     fn is_over(&self) -> bool {
         let are_all_skipped = !self.has_sampled
-            && !self.settings.jvms.is_open_ended()
+            && !self.finder.wanted.is_open_ended()
             && !self.jvms.is_empty()
             && self.jvms.values().all(|jvm| jvm.stage == Stage::Unsampled);
         are_all_skipped || (self.finder.is_exhausted() && self.jvms.is_empty())
@@ -144,7 +152,7 @@ impl<'a> Watcher<'a> {
         for jvm in self.jvms.values_mut() {
             jvm.lease_holder = None;
         }
-        let deadline = clock::now() + TIME_TO_DETACH;
+        let deadline = clock::now() + DETACH_TIMEOUT;
         while self.jvms.values().any(|jvm| !jvm.is_holder_done) && clock::now() < deadline {
             self.take_lease_events(deadline.since(clock::now()))?;
         }
@@ -154,10 +162,10 @@ impl<'a> Watcher<'a> {
         for &pid in self.jvms.keys() {
             self.stream.sink.remove_jvm(pid);
         }
-        self.pass_on_results();
+        self.send_periods_and_warnings();
         self.store.close()?;
         ensure!(
-            self.has_sampled || self.settings.jvms.all,
+            self.has_sampled || self.finder.wanted.all,
             "no JVM was watched. Check what -p names, and any line above that skips a JVM"
         );
         Ok(())
@@ -166,24 +174,24 @@ impl<'a> Watcher<'a> {
 
 /// What happens to JVMs.
 impl Watcher<'_> {
-    fn take_on_new_jvms(&mut self) {
+    fn add_new_jvms(&mut self) {
         for found in self.finder.find(|pid| self.jvms.contains_key(&pid)) {
-            let jvm = self.take_on(&found);
+            let jvm = self.start_holder(&found);
             self.jvms.insert(found.pid, jvm);
         }
     }
 
-    fn take_on(&self, found: &NamedJvm) -> KnownJvm {
-        let labels = Arc::new(JvmLabels::of(found, &self.settings.labels));
+    fn start_holder(&self, found: &NamedJvm) -> KnownJvm {
+        let labels = Arc::new(JvmLabels::of(found, &self.flags.label));
         let started = if self.crashed_services.contains(&labels.own_service) {
             Err(anyhow!(
                 "a JVM of that service has crashed while it was watched"
             ))
         } else {
-            HolderHandle::start(Arc::clone(&labels), Arc::clone(&self.attaching))
+            HolderHandle::start(Arc::clone(&labels), Arc::clone(&self.attach_context))
         };
         if let Err(error) = &started {
-            (self.log)(&format!("skipping {labels}: {error:#}"));
+            say(&format!("skipping {labels}: {error:#}"));
         }
         KnownJvm {
             labels,
@@ -198,18 +206,18 @@ impl Watcher<'_> {
         }
     }
 
-    /// Waits for the first news for at most `timeout`.
+    /// Handles all pending lease events, after waiting at most `timeout` for the first.
     fn take_lease_events(&mut self, timeout: Duration) -> Result<()> {
         let first = self.lease_events.recv_timeout(timeout).ok();
         let all: Vec<_> = first
             .into_iter()
             .chain(self.lease_events.try_iter())
             .collect();
-        for (pid, lease_events) in all {
+        for (pid, event) in all {
             let Some(jvm) = self.jvms.get_mut(&pid) else {
                 continue;
             };
-            match lease_events {
+            match event {
                 LeaseEvent::Attached(_) if self.is_ending => {}
                 LeaseEvent::Attached(attachment) => self.start_sampling(pid, attachment)?,
                 LeaseEvent::NotAttached if jvm.stage == Stage::Attaching => {
@@ -229,13 +237,13 @@ impl Watcher<'_> {
         };
         let labels = &jvm.labels;
         if let Err(error) = self.sampling.add(pid, attachment.listener) {
-            (self.log)(&format!("skipping {labels}: {error:#}"));
+            say(&format!("skipping {labels}: {error:#}"));
             jvm.lease_holder = None;
             jvm.stage = Stage::Unsampled;
             return self.sampling.remove(pid);
         }
         let has_allocations = attachment.release.is_none_or(has_allocation_events);
-        let events = (0..).map(MetricId::from).zip(&self.settings.events);
+        let events = (0..).map(MetricId::from).zip(&self.flags.event);
         let events = events
             .filter(|&(_, &event)| has_allocations || event.java != Some(JavaMetric::Alloc))
             .map(|(metric, &event)| (event, metric));
@@ -246,7 +254,7 @@ impl Watcher<'_> {
         self.stream
             .add_change(Time::ORIGIN, Change::Dump { pid, path });
 
-        (self.log)(&format!("watching {labels}"));
+        say(&format!("watching {labels}"));
         jvm.stage = Stage::Sampled { silent_rounds: 0 };
         jvm.was_sampled = true;
         self.has_sampled = true;
@@ -270,14 +278,14 @@ impl Watcher<'_> {
             return;
         };
         let labels = &jvm.labels;
-        if let Some(evidence) = crash {
-            (self.log)(&format!(
-                "warning: {labels} has crashed, and {evidence}. In case jitprof was the cause, it \
+        if let Some(crash_description) = crash {
+            warn(&format!(
+                "{labels} has crashed, and {crash_description}. In case jitprof was the cause, it \
                  attaches to no more JVMs of that service until this watch is restarted"
             ));
             self.crashed_services.insert(labels.own_service.clone());
         } else if jvm.lease_holder.is_some() && jvm.was_sampled {
-            (self.log)(&format!("{labels} has ended"));
+            say(&format!("{labels} has ended"));
         }
         jvm.lease_holder = None;
         jvm.is_holder_done = true;
@@ -298,14 +306,15 @@ impl Watcher<'_> {
         let limit = self.stream.run_round(batch)?;
         self.stream.retire_code(limit);
         for pid in self.jvms.keys().copied().collect::<Vec<_>>() {
-            self.tend(pid, limit)?;
+            self.update_stage(pid, limit)?;
         }
-        self.pass_on_results();
+        self.send_periods_and_warnings();
         Ok(())
     }
 
-    /// All samples up to `limit` are in their periods.
-    fn tend(&mut self, pid: Pid, limit: Time) -> Result<()> {
+    /// Moves a JVM to its next stage, if that is due. All samples up to `limit` are in their
+    /// periods.
+    fn update_stage(&mut self, pid: Pid, limit: Time) -> Result<()> {
         let Some(jvm) = self.jvms.get_mut(&pid) else {
             return Ok(());
         };
@@ -316,13 +325,13 @@ impl Watcher<'_> {
                 if *silent_rounds >= MOST_SILENT_ROUNDS
                     && let Some(lease_holder) = &mut jvm.lease_holder
                 {
-                    (self.log)(&format!(
-                        "warning: the agent in {} has fallen silent: it was detached, its files \
+                    warn(&format!(
+                        "the agent in {} has fallen silent: it was detached, its files \
                          were changed, or the JVM is stopped. Attaching again in \
-                         {PAUSE_AFTER_LOSS:?}",
+                         {REATTACH_DELAY:?}",
                         jvm.labels
                     ));
-                    lease_holder.start_over();
+                    lease_holder.reattach();
                     self.stop_sampling(pid)?;
                 }
             }
@@ -331,7 +340,7 @@ impl Watcher<'_> {
                 self.stream.forget_process(pid, limit)?;
                 self.stream.sink.remove_jvm(pid);
             }
-            // A JVM that is skipped is remembered while it lives, so that it is not found again.
+            // A JVM that is skipped is remembered while it runs, so that it is not found again.
             Stage::Unsampled if jvm.is_holder_done && !is_running(pid, jvm.start) => {
                 self.jvms.remove(&pid);
                 self.finder.forget_pid(pid);
@@ -341,7 +350,7 @@ impl Watcher<'_> {
         Ok(())
     }
 
-    fn pass_on_results(&mut self) {
+    fn send_periods_and_warnings(&mut self) {
         let sink = &mut self.stream.sink;
         for period in sink.finished.drain(..) {
             self.store.send(&period);
@@ -349,16 +358,13 @@ impl Watcher<'_> {
         self.lost_samples
             .add(std::mem::take(&mut sink.lost_samples));
         if let Some(total) = self.lost_samples.take_news() {
-            (self.log)(&format!(
-                "warning: {total} samples have been lost so far, because jitprof fell behind. \
+            warn(&format!(
+                "{total} samples have been lost so far, because jitprof fell behind. \
                  Lower -F, or give it more CPU time"
             ));
         }
-        let mut warnings = std::mem::take(&mut self.stream.map.warnings);
-        warnings.append(std::mem::take(&mut self.stream.warnings));
-        for warning in warnings.iter() {
-            (self.log)(&format!("warning: {warning}"));
-        }
+        warn_all(&std::mem::take(&mut self.stream.map.warnings));
+        warn_all(&std::mem::take(&mut self.stream.warnings));
     }
 }
 
@@ -367,19 +373,20 @@ fn is_running(pid: Pid, start: Option<StartTicks>) -> bool {
     start.is_some() && procfs::start_ticks(pid) == start && procfs::state(pid) != Some(ZOMBIE)
 }
 
-/// The events of its recording are those of the settings, in their order.
-fn prepare_samplers(settings: &WatchSettings, log: Log) -> Result<Samplers> {
-    let names = settings.events.iter().map(|event| event.name.to_owned());
+/// The plan's events are in the order of `--event`, by which `start_sampling` numbers the metrics.
+fn prepare_samplers(flags: &WatchArguments) -> Result<Samplers> {
+    let names = flags.event.iter().map(|event| event.name.to_owned());
     let stacks = StackCapture::Copies(LARGEST_STACK_COPY);
     let java = JavaSettings::default();
-    let mut plan = SamplingPlan::new(&Vec::from_iter(names), java, settings.frequency, stacks)
+    let mut plan = SamplingPlan::new(&Vec::from_iter(names), java, flags.frequency, stacks)
         .expect("the samplers know every event that can be watched");
     plan.is_continuous = true;
-    let wanted = SamplerSettings {
-        name: settings.sampler,
-        stack_size: None,
+    let name = match flags.sampler {
+        SamplerFlag::Auto => SamplerName::Auto,
+        SamplerFlag::Direct => SamplerName::Direct,
+        SamplerFlag::Timer => SamplerName::Timer,
     };
-    Ok(choose_own_sampler(wanted, plan, None, &log)?.into_unconnected())
+    Ok(choose_own_sampler(name, None, plan, None)?.into_unconnected())
 }
 
 pub fn stream_for(samplers: &Samplers, period: Duration) -> Result<Stream<Periods>> {

@@ -3,6 +3,10 @@
 //! We talk to perf through two FIFOs. It reads commands from one, and acknowledges each on the
 //! other. The first acknowledgement tells us that it is ready.
 
+mod failure;
+mod flags;
+mod probe;
+
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, Write};
@@ -15,19 +19,22 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use failure::{SamplingNotAllowed, explain_failure};
+use flags::PerfFlags;
+pub use flags::refusal_of_perf_argument;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
+use probe::perf_command;
+pub use probe::{check_permission, is_perf_named, perf_knows, perf_version};
 
 use super::data_file::DataFile;
-use super::perf_failure::{SamplingNotAllowed, explain_failure};
-use super::perf_flags::PerfFlags;
-use super::probe::perf_command;
-use super::{RecordSettings, Recorder, Say, StackMode, own_subcommand, warn};
+use super::{RecordSettings, Recorder, StackMode, own_subcommand};
 use crate::base::Pid;
 use crate::capture::kept::KeptFiles;
 use crate::cli::reporting::CollectedProfile;
+use crate::cli::warn;
 use crate::sys::process::{is_running, send_signal};
 
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -42,8 +49,8 @@ const ENABLE: &str = "enable";
 /// The command that perf only acknowledges.
 const PING: &str = "ping";
 
-/// The child's side: becomes a perf that stops if we are killed, rather than sample for ever. It
-/// returns only to fail.
+/// The child's side: becomes a perf that stops if we are killed, rather than sample for ever.
+/// Returns only on failure.
 pub fn exec_perf_tied_to_parent(arguments: &[OsString]) -> Result<()> {
     set_pdeathsig(Signal::SIGINT)?;
     let error = perf_command().args(arguments).exec();
@@ -51,12 +58,12 @@ pub fn exec_perf_tied_to_parent(arguments: &[OsString]) -> Result<()> {
 }
 
 /// What perf is to record, and where.
-pub struct PerfTask<'a> {
+pub struct PerfConfig<'a> {
     pub settings: &'a RecordSettings,
     pub stacks: StackMode,
     pub pid: Pid,
     pub data: &'a DataFile,
-    /// If so, perf takes no samples until [`Perf::resume`].
+    /// If set, perf takes no samples until [`Perf::resume`].
     pub starts_paused: bool,
 }
 
@@ -69,11 +76,11 @@ pub struct Perf {
 }
 
 impl Perf {
-    /// Returns once perf is ready. For as long as perf refuses, this asks it for less.
-    pub fn start(task: &PerfTask) -> Result<Self> {
-        let mut flags = PerfFlags::new(task);
+    /// Returns once perf is ready. Each time that perf refuses, it is retried with fewer flags.
+    pub fn start(config: &PerfConfig) -> Result<Self> {
+        let mut flags = PerfFlags::new(config);
         loop {
-            let error = match Self::try_start(task, &flags) {
+            let error = match Self::try_start(config, &flags) {
                 Ok(perf) => return Ok(perf),
                 Err(error) => error,
             };
@@ -88,8 +95,8 @@ impl Perf {
         }
     }
 
-    fn try_start(task: &PerfTask, flags: &PerfFlags) -> Result<Self> {
-        let scratch = task.data.scratch();
+    fn try_start(config: &PerfConfig, flags: &PerfFlags) -> Result<Self> {
+        let scratch = config.data.scratch();
         let fifos = ControlFifos::create(scratch)?;
         let log = tempfile::tempfile_in(scratch)?;
         let child = own_subcommand("tied-perf")
@@ -104,16 +111,16 @@ impl Perf {
             .spawn()
             .context("cannot run perf")?;
         let mut perf = Self { child, fifos, log };
-        perf.tell(if task.starts_paused { PING } else { ENABLE })?;
+        perf.request(if config.starts_paused { PING } else { ENABLE })?;
         Ok(perf)
     }
 
     /// Sends a command, and waits until perf has acknowledged it.
-    fn tell(&mut self, command: &str) -> Result<()> {
+    fn request(&mut self, command: &str) -> Result<()> {
         self.fifos.send(command)?;
         let start = Instant::now();
         while !self.fifos.take_acknowledgement() {
-            if self.has_ended() {
+            if !is_running(&mut self.child) {
                 let status = self.child.wait()?;
                 return Err(self.failure(status));
             }
@@ -125,13 +132,9 @@ impl Perf {
         Ok(())
     }
 
-    fn has_ended(&mut self) -> bool {
-        !is_running(&mut self.child)
-    }
-
     /// Has perf finish its file.
     fn interrupt(&mut self) -> Result<()> {
-        if !self.has_ended() {
+        if is_running(&mut self.child) {
             send_signal(Pid(self.child.id()), Signal::SIGINT)?;
         }
         // When perf has finished its file, it ends by raising the signal that stopped it.
@@ -155,21 +158,21 @@ impl Perf {
 impl Recorder for Perf {
     /// perf has followed every process from the start.
     fn resume(&mut self, _background: &[Pid]) -> Result<()> {
-        self.tell(ENABLE)
+        self.request(ENABLE)
     }
 
-    fn work(&mut self, _kept: &mut KeptFiles, _say: Say) -> bool {
-        !self.has_ended()
+    fn work(&mut self, _kept: &mut KeptFiles) -> bool {
+        is_running(&mut self.child)
     }
 
-    fn stop(&mut self, say: Say) {
+    fn stop(&mut self) {
         if let Err(error) = self.interrupt() {
-            warn(say, &format!("the recording may be incomplete: {error}"));
+            warn(&format!("the recording may be incomplete: {error}"));
         }
     }
 
     /// perf has finished its file when it stopped.
-    fn finish(self: Box<Self>, _kept: &mut KeptFiles, _say: Say) -> Option<CollectedProfile> {
+    fn finish(self: Box<Self>, _kept: &mut KeptFiles) -> Option<CollectedProfile> {
         None
     }
 }
@@ -214,7 +217,7 @@ impl ControlFifos {
         self.commands.write_all(format!("{command}\n").as_bytes())
     }
 
-    /// Says whether perf has answered since the last call. It does not wait.
+    /// Says whether perf has answered since the last call. Never blocks.
     fn take_acknowledgement(&mut self) -> bool {
         // The answer is always the word "ack", so its text does not matter.
         let mut answer = [0; 16];

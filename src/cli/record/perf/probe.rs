@@ -1,12 +1,12 @@
 //! Finding perf, and what it may do on this machine.
 
 use std::path::Path;
-use std::process::{self, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::{env, io};
 
 use anyhow::{Result, anyhow, bail};
 
-use super::perf_failure::explain_failure;
+use super::failure::explain_failure;
 use crate::sys::folder::readable_entries;
 use crate::sys::limits::memory_cap_advice;
 
@@ -24,7 +24,12 @@ pub fn perf_command() -> Command {
     Command::new(named.unwrap_or("perf".into()))
 }
 
-/// What `perf --version` says. This fails if there is no perf that runs.
+/// Whether the user has named a perf in the environment.
+pub fn is_perf_named() -> bool {
+    env::var_os("PERF").is_some_and(|path| !path.is_empty())
+}
+
+/// What `perf --version` says. Fails if there is no perf that runs.
 pub fn perf_version() -> Result<String> {
     let output = perf_command()
         .arg("--version")
@@ -46,8 +51,8 @@ pub fn perf_version() -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
-/// Under a cap on memory, perf cannot load its libraries. Otherwise it is mostly a distribution's
-/// script, which has found no perf for the running kernel.
+/// Under a cap on memory, perf cannot load its libraries. Otherwise the cause is mostly a
+/// distribution's script, which has found no perf for the running kernel.
 fn does_not_run(cause: &str) -> anyhow::Error {
     let remedy = memory_cap_advice().unwrap_or(HOW_TO_INSTALL.to_owned());
     anyhow!("perf does not run: {cause}. {remedy}")
@@ -55,7 +60,12 @@ fn does_not_run(cause: &str) -> anyhow::Error {
 
 /// Samples a real event for a moment, and fails if perf may sample nothing at all.
 pub fn check_permission() -> Result<()> {
-    let output = record_briefly("cpu-clock:u")?;
+    let output = perf_command()
+        .arg("record")
+        .args(NO_EXTRA_WORK)
+        .args(["-e", "cpu-clock:u", "-o", "/dev/null", "--", "true"])
+        .stdin(Stdio::null())
+        .output()?;
     if output.status.success() {
         return Ok(());
     }
@@ -65,22 +75,13 @@ pub fn check_permission() -> Result<()> {
     ))
 }
 
-/// Whether there is a perf, and that takes `event` for the name of one. Nothing is recorded.
+/// Whether perf is installed and knows `event`. Nothing is recorded.
 pub fn perf_knows(event: &str) -> bool {
     let parsed = perf_command()
         .args(["record", "--dry-run", "-e", event])
         .stdin(Stdio::null())
         .output();
     parsed.is_ok_and(|output| output.status.success())
-}
-
-fn record_briefly(event: &str) -> io::Result<process::Output> {
-    perf_command()
-        .arg("record")
-        .args(NO_EXTRA_WORK)
-        .args(["-e", event, "-o", "/dev/null", "--", "true"])
-        .stdin(Stdio::null())
-        .output()
 }
 
 /// Whether the processor can count cycles for us. In many virtual machines it cannot.

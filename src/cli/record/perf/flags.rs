@@ -4,9 +4,9 @@ use std::ffi::OsString;
 
 use nix::unistd::geteuid;
 
-use super::perf::PerfTask;
+use super::PerfConfig;
 use super::probe::{NO_EXTRA_WORK, has_hardware_counters};
-use super::{RecordSettings, StackMode, USUAL_FREQUENCY};
+use crate::cli::record::{RecordSettings, StackMode, USUAL_FREQUENCY};
 
 // perf compresses and writes each copy of a stack, so those come less often and are smaller.
 const FULL_STACK_FREQUENCY: u32 = 199;
@@ -17,36 +17,34 @@ const MONOTONIC_CLOCK: [&str; 2] = ["-k", "mono"];
 /// Has perf take no samples until it is told to.
 const START_PAUSED: &str = "--delay=-1";
 /// perf gives up listing a process's mappings after half a second, and a JVM can have 100,000.
-const TIME_FOR_MAPPINGS: &str = "--proc-map-timeout=10000";
+const PROC_MAP_TIMEOUT: &str = "--proc-map-timeout=10000";
 /// Where perf may not sample the kernel, it falls back to user space by itself. But it still asks
 /// for kernel call chains then, which newer kernels refuse.
 const USER_SPACE_ONLY: [&str; 2] = ["--all-user", "--user-callchains"];
 
 /// What we ask of perf. When perf refuses, we can ask for less.
 pub struct PerfFlags<'a> {
-    task: &'a PerfTask<'a>,
+    config: &'a PerfConfig<'a>,
     required: Vec<String>,
     is_user_space_only: bool,
-    /// Each of these is worth having, but some builds of perf, kernels and memory limits refuse it.
+    /// Flags that are worth having, but that some builds of perf, kernels and memory limits refuse.
     /// The last is the first to go.
     extras: Vec<&'static str>,
 }
 
 impl<'a> PerfFlags<'a> {
-    pub fn new(task: &'a PerfTask) -> Self {
+    pub fn new(config: &'a PerfConfig) -> Self {
         Self {
-            task,
-            required: required_flags(task),
+            config,
+            required: required_flags(config),
             is_user_space_only: false,
-            extras: extra_flags(task.stacks),
+            extras: extra_flags(config.stacks),
         }
     }
 
     /// Stops asking for the kernel's frames. Says whether that changed anything.
     pub fn give_up_kernel(&mut self) -> bool {
-        let was_asking = !self.is_user_space_only;
-        self.is_user_space_only = true;
-        was_asking
+        !std::mem::replace(&mut self.is_user_space_only, true)
     }
 
     /// Stops asking for one of the extras. Says whether one was left.
@@ -56,37 +54,37 @@ impl<'a> PerfFlags<'a> {
 
     /// Everything that follows `perf`. The user's own arguments come last, and so win.
     pub fn to_arguments(&self) -> Vec<OsString> {
-        let task = self.task;
+        let config = self.config;
         let mut arguments = vec![OsString::from("record")];
         arguments.extend(MONOTONIC_CLOCK.map(OsString::from));
         arguments.extend(NO_EXTRA_WORK.map(OsString::from));
-        arguments.push(TIME_FOR_MAPPINGS.into());
+        arguments.push(PROC_MAP_TIMEOUT.into());
         arguments.extend(self.required.iter().map(OsString::from));
         if self.is_user_space_only {
             arguments.extend(USER_SPACE_ONLY.map(OsString::from));
         }
         arguments.extend(self.extras.iter().map(OsString::from));
-        arguments.push(format!("--pid={}", task.pid).into());
-        arguments.extend(["-o".into(), task.data.staged().into()]);
-        arguments.extend(task.settings.perf_arguments.iter().map(OsString::from));
+        arguments.push(format!("--pid={}", config.pid).into());
+        arguments.extend(["-o".into(), config.data.staged().into()]);
+        arguments.extend(config.settings.perf_arg.iter().map(OsString::from));
         arguments
     }
 }
 
 /// The flags that say what to sample, how, and how often.
-fn required_flags(task: &PerfTask) -> Vec<String> {
-    let settings = task.settings;
+fn required_flags(config: &PerfConfig) -> Vec<String> {
+    let settings = config.settings;
     let mut flags = Vec::new();
-    for event in &settings.events {
+    for event in &settings.event {
         let event = if event == "cpu" { "cpu-clock" } else { event };
         flags.push(format!("--event={event}"));
     }
-    if settings.events.is_empty()
-        && let Some(event) = default_event(task.stacks, has_hardware_counters())
+    if settings.event.is_empty()
+        && let Some(event) = default_event(config.stacks, has_hardware_counters())
     {
         flags.push(format!("--event={event}"));
     }
-    flags.push(match task.stacks {
+    flags.push(match config.stacks {
         StackMode::FramePointers => "--call-graph=fp".to_owned(),
         StackMode::Full => format!(
             "--call-graph=dwarf,{}",
@@ -94,13 +92,13 @@ fn required_flags(task: &PerfTask) -> Vec<String> {
         ),
     });
     if !asks_for_period(settings) {
-        let frequency = settings.frequency.unwrap_or(match task.stacks {
+        let frequency = settings.frequency.unwrap_or(match config.stacks {
             StackMode::FramePointers => USUAL_FREQUENCY,
             StackMode::Full => FULL_STACK_FREQUENCY,
         });
         flags.push(format!("--freq={frequency}"));
     }
-    if task.starts_paused {
+    if config.starts_paused {
         flags.push(START_PAUSED.to_owned());
     }
     flags
@@ -113,7 +111,7 @@ fn default_event(stacks: StackMode, has_hardware_counters: bool) -> Option<&'sta
         return Some("cpu-clock");
     }
     match stacks {
-        // A precise event reports the registers of an earlier instant than its copy of the stack.
+        // A precise event records the registers of an earlier instant than its copy of the stack.
         StackMode::Full => Some("cycles"),
         StackMode::FramePointers => None,
     }
@@ -123,7 +121,7 @@ fn default_event(stacks: StackMode, has_hardware_counters: bool) -> Option<&'sta
 fn asks_for_period(settings: &RecordSettings) -> bool {
     let is_period =
         |argument: &String| argument.starts_with("-c") || argument.starts_with("--count");
-    settings.perf_arguments.iter().any(is_period)
+    settings.perf_arg.iter().any(is_period)
 }
 
 fn extra_flags(stacks: StackMode) -> Vec<&'static str> {
@@ -142,36 +140,13 @@ fn extra_flags(stacks: StackMode) -> Vec<&'static str> {
     flags
 }
 
-/// One of perf's long options, which it also accepts in abbreviated forms.
-struct LongOption {
-    whole: &'static str,
-    shortest: &'static str,
-}
-
-impl LongOption {
-    fn is_meant_by(&self, name: &str) -> bool {
-        self.whole.starts_with(name) && name.starts_with(self.shortest)
-    }
-}
-
-/// With these options, perf writes other files than the one that we name.
-const OPTIONS_FOR_OTHER_FILES: [LongOption; 4] = [
-    LongOption {
-        whole: "--switch-output-event",
-        shortest: "--switch-o",
-    },
-    LongOption {
-        whole: "--switch-max-files",
-        shortest: "--switch-m",
-    },
-    LongOption {
-        whole: "--timestamp-filename",
-        shortest: "--timestamp-f",
-    },
-    LongOption {
-        whole: "--output",
-        shortest: "--ou",
-    },
+/// With these options, perf writes other files than the one that we name. Each comes with the
+/// shortest abbreviation that perf accepts for it.
+const OPTIONS_FOR_OTHER_FILES: [(&str, &str); 4] = [
+    ("--switch-output-event", "--switch-o"),
+    ("--switch-max-files", "--switch-m"),
+    ("--timestamp-filename", "--timestamp-f"),
+    ("--output", "--ou"),
 ];
 
 /// Why `record` cannot pass this argument on to perf, or `None` if it can.
@@ -192,7 +167,8 @@ pub fn refusal_of_perf_argument(argument: &str) -> Option<String> {
 
 fn writes_other_files(argument: &str) -> bool {
     let name = argument.split_once('=').map_or(argument, |(name, _)| name);
-    let is_meant = |option: &LongOption| option.is_meant_by(name);
+    let is_meant =
+        |&(whole, shortest): &(&str, &str)| whole.starts_with(name) && name.starts_with(shortest);
     argument.starts_with("-o") || OPTIONS_FOR_OTHER_FILES.iter().any(is_meant)
 }
 
