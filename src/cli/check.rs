@@ -10,7 +10,7 @@ use super::reporting::{
     BaselineTimes, ChoiceFlags, FilterFlags, Needs, ShapeFlags, ensure_same_event, read_profile,
     weigh_alike,
 };
-use crate::output::report::gate::{Limit, ensure_judgeable, judge_growth, parse_percent};
+use crate::output::report::gate::{Limit, check_growth, ensure_checkable, parse_percent};
 use crate::output::report::{Format, NameDetails, ShownProfile, View};
 
 const FAILED_LIMIT_STATUS: u8 = 3;
@@ -60,7 +60,7 @@ impl CheckArguments {
         let shape = ShapeFlags::of_filters(self.filters);
         let read = |path: &Path, choice: &ChoiceFlags| -> Result<ShownProfile> {
             let mut shown = read_profile(path, choice, &shape, Needs::of(Format::Text))?;
-            ensure_judgeable(&shown).with_context(|| cannot_judge(path))?;
+            ensure_checkable(&shown).with_context(|| cannot_judge(path))?;
             shown.profile.weigh_in_time(shown.metric);
             Ok(shown)
         };
@@ -81,7 +81,7 @@ impl CheckArguments {
                 weigh_alike(&mut baseline, &mut current)?;
                 let mut view = View::new("", vec![baseline, current], NameDetails::default());
                 view.is_absolute = true;
-                judge_growth(&view, limit)
+                check_growth(&view, limit)
             };
             let against = || format!("{} against {}", cannot_judge(&self.input), path.display());
             judgements.push(judge().with_context(against)?);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::reporting::{ChoiceFlags, FilterFlags, Needs, ShapeFlags, read_profile};
-use crate::analysis::jit::{JitAccount, RecordedCode};
+use crate::analysis::jit::{JitSummary, RecordedCode};
 use crate::analysis::symbols::Symbols;
 use crate::model::profile::Pattern;
 use crate::output::report::{
@@ -53,7 +53,7 @@ struct ProfileWithCode {
     shown: ShownProfile,
     code: RecordedCode,
     symbols: Symbols,
-    account: JitAccount,
+    summary: JitSummary,
 }
 
 impl ProfileWithCode {
@@ -67,12 +67,12 @@ impl ProfileWithCode {
         };
         let mut shown = read_profile(path, choice, &ShapeFlags::of_filters(filters), Needs::CODE)?;
         let (code, symbols) = shown.code.take().with_context(lacks_code)?;
-        let account = code.account(None).with_context(lacks_code)?;
+        let summary = code.summary(None).with_context(lacks_code)?;
         Ok(Self {
             shown,
             code,
             symbols,
-            account,
+            summary,
         })
     }
 }
@@ -85,9 +85,9 @@ fn no_match(pattern: &Pattern) -> String {
 
 impl JitArguments {
     pub fn run(self) -> Result<()> {
-        let ProfileWithCode { shown, account, .. } =
+        let ProfileWithCode { shown, summary, .. } =
             ProfileWithCode::read(&self.input, &self.choice, self.filters)?;
-        let mut methods: Vec<_> = account.methods.iter().collect();
+        let mut methods: Vec<_> = summary.methods.iter().collect();
         let mut most_methods = HOTTEST_METHODS;
         if let Some(pattern) = &self.pattern {
             methods.retain(|method| pattern.is_match(&method.name));
@@ -96,7 +96,7 @@ impl JitArguments {
         }
 
         let report = CompilationReport {
-            account: &account,
+            summary: &summary,
             methods,
             origin: shown.profile.start_of_source,
         };
@@ -117,14 +117,14 @@ impl AnnotateArguments {
             shown,
             code,
             mut symbols,
-            account,
+            summary,
         } = ProfileWithCode::read(&self.input, &self.choice, self.filters)?;
         let pattern = &self.pattern;
 
         let hosts = code.hosts_of(|name| pattern.is_match(name));
         let mut methods = Vec::new();
         let mut versions = Vec::new();
-        for method in &account.methods {
+        for method in &summary.methods {
             let is_match = pattern.is_match(&method.name);
             if is_match {
                 methods.push(method);

@@ -33,7 +33,7 @@ pub use {reporting::TimeBound, watch::stream_for};
 use crate::base::Warnings;
 use crate::capture::attach::AgentFile;
 use crate::cli::record::{exec_perf_tied_to_parent, exec_when_gate_opens};
-use crate::sys::files::report_truncation;
+use crate::sys::files::handle_truncation;
 use crate::sys::limits::memory_cap_advice;
 
 const FAILURE_STATUS: u8 = 1;
@@ -114,7 +114,7 @@ enum Command {
 
 /// `carried_agent` is the library that the executable embeds.
 pub fn main(carried_agent: &'static [u8]) -> ExitCode {
-    report_truncation();
+    handle_truncation();
     match run(CommandLine::parse().command, carried_agent) {
         Ok(status) => status,
         Err(error) => exit_status_after(&error),

@@ -41,7 +41,7 @@ pub enum Change {
         path: PathBuf,
     },
     /// A thread or a process has started. A new process begins with a copy of its parent's memory
-    /// if `copies_memory` is set; otherwise it was there before the sampler, which reports its
+    /// if `copies_memory` is set; otherwise it was there before the sampler, which lists its
     /// memory anew.
     Fork {
         child: Task,

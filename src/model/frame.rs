@@ -11,14 +11,14 @@ table_id!(FrameId);
 
 /// A Java method, a native function or a stub, or something that stands where one would.
 ///
-/// Its texts hold no control characters.
+/// The texts hold no control characters.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Symbol {
     pub name: String,
     /// The name of the file that holds a native function, without its folder. Generated code has
     /// none.
     pub module: Option<String>,
-    /// Its source file. Empty if unknown.
+    /// The source file. Empty if unknown.
     pub file: String,
 }
 

@@ -13,7 +13,7 @@ pub const DEEPEST_JAVA_STACK: usize = 2048;
 /// need not ask the JVM for any name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct JavaFrame {
-    /// Its `Method*`.
+    /// The frame's `Method*`.
     pub method: Address,
     /// The index of its bytecode. A native method has none.
     pub bci: Option<u16>,

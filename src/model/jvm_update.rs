@@ -1,4 +1,4 @@
-//! What a JVM's agent has told, or a look at one of its threads has shown.
+//! What a JVM's agent has told, or a poll of one of its threads has shown.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,9 +18,9 @@ pub enum UpdateContent {
         observation: ThreadObservation,
     },
     Event(JavaEventRecord),
-    /// These objects have been collected. The task is any of the JVM's.
+    /// Sampled objects that have been collected. The task is any of the JVM's.
     Freed(Vec<ObjectId>),
-    /// These were still reachable at the end. The task is any of the JVM's.
+    /// Sampled objects that were still reachable at the end. The task is any of the JVM's.
     Survivors(Vec<ObjectId>),
 }
 

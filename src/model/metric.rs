@@ -15,7 +15,7 @@ table_id!(MetricId);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Metric {
     pub name: String,
-    /// If it is one of those, each stack ends in a label.
+    /// Each stack of a Java metric ends in a label frame.
     pub java: Option<JavaMetric>,
     pub unit: Unit,
     /// The intended time between samples, where that is known.
@@ -34,7 +34,7 @@ pub struct Metric {
 }
 
 impl Metric {
-    /// One from a file that has named frames, and of which nothing else is known.
+    /// A metric of an imported file, which tells nothing else about its sampling.
     pub fn named(name: &str, unit: Unit, reach: Reach) -> Self {
         Self {
             name: name.to_owned(),

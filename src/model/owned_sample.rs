@@ -5,7 +5,7 @@ use crate::base::Time;
 
 /// A sample that owns its bytes.
 pub struct OwnedSample {
-    /// Its slices are empty, since their bytes are in `bytes`.
+    /// The sample with empty slices, whose contents are in `bytes`.
     fields: Sample<'static>,
     /// The kernel's chain, the user chain, the registers, the label and the stack, in this order.
     bytes: Vec<u8>,

@@ -1,4 +1,4 @@
-//! One look at a thread. It borrows its bytes from the source's buffer.
+//! A sample: one thread's stack at one moment. It borrows its bytes from the source's buffer.
 
 use super::{MetricId, Task};
 use crate::base::{Address, Time};
@@ -33,7 +33,7 @@ pub struct Sample<'a> {
     /// The same if it was in the kernel.
     pub kernel_ip: Option<Address>,
     pub kernel_chain: Chain<'a>,
-    /// This is empty if the user stack was copied instead.
+    /// Empty if the user stack was copied instead.
     pub user_chain: Chain<'a>,
     pub chain_kind: ChainKind,
     pub copy: StackCopy<'a>,
@@ -41,7 +41,7 @@ pub struct Sample<'a> {
 }
 
 impl Sample<'_> {
-    /// One that has no stack yet.
+    /// A sample that has no stack yet.
     pub fn bare(metric: MetricId, task: Task, time: Time, weight: u64) -> Self {
         Self {
             metric,
@@ -114,7 +114,7 @@ pub struct Register(pub u8);
 
 #[derive(Clone, Copy, Default)]
 pub struct Registers<'a> {
-    /// This has a bit for each register that is there.
+    /// A bit for each register that is there.
     pub mask: u64,
     /// A little-endian word for each of those, in ascending order of number.
     pub values: &'a [u8],

@@ -11,11 +11,11 @@ use crate::base::{Address, Time};
 #[derive(Clone)]
 pub struct SourceInfo {
     pub metrics: Table<MetricId, Metric>,
-    /// The time that its samples cover, or that a live source is asked to cover.
+    /// The time that the samples cover. For samplers that are still running, this is all time.
     pub span: Range<Time>,
     pub processor: Processor,
     pub clock: Clock,
-    /// It was sampled under the kernel that we run on, whose symbols and vDSO therefore apply.
+    /// The samples were taken under the kernel that we run on, whose symbols and vDSO therefore apply.
     pub is_from_this_kernel: bool,
     /// Where that kernel's code began.
     pub kernel_start: Option<Address>,

@@ -1,18 +1,18 @@
 //! What a thread is doing, in a wall-clock profile.
 
-/// What a thread is doing. It is the last frame of a wall-clock stack.
+/// What a thread is doing. The state is the last frame of a wall-clock stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ThreadState {
-    /// It is on a processor, or waits for one.
+    /// The thread is on a processor, or waits for one.
     Running,
     Sleeping,
     Parked,
-    /// It is in `Object.wait`.
+    /// The thread is in `Object.wait`.
     Waiting,
-    /// It waits to enter a monitor.
+    /// The thread waits to enter a monitor.
     Blocked,
     SystemCall,
-    /// It waits for work.
+    /// The thread waits for work.
     Idle,
 }
 

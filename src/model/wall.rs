@@ -18,14 +18,14 @@ pub struct WallSample {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ThreadObservation {
-    /// It is on a processor, or waits for one. Its stack cannot be read from outside.
+    /// The thread is on a processor, or waits for one. Its stack cannot be read from outside.
     Running,
     Blocked(BlockedThread),
-    /// It is still, or again, where it was last seen blocked.
+    /// The thread is still, or again, where it was last seen blocked.
     Unmoved,
-    /// It has ended, and no more looks follow.
+    /// The thread has ended, and no more samples follow.
     Gone,
-    /// It has waited too briefly for any look to see where.
+    /// The thread has waited too briefly for any poll to see where.
     BlockedUnseen,
 }
 
@@ -61,7 +61,7 @@ pub struct JavaFrameAnchor {
 pub struct BlockedThread {
     pub sp: Address,
     pub pc: Address,
-    /// It waits to enter a `synchronized` block.
+    /// The thread waits to enter a `synchronized` block.
     pub is_on_monitor: bool,
     pub anchor: Option<JavaFrameAnchor>,
     /// The agent lists the threads that may run Java code, and this one is not among them.
@@ -73,7 +73,7 @@ pub struct BlockedThread {
 }
 
 impl BlockedThread {
-    /// Its innermost frame is known, and the gap above that will be marked.
+    /// Only the innermost frame is known, and the gap above it will be marked.
     pub fn without_stack(call: BlockedCall) -> Self {
         Self {
             sp: call.stack_pointer,

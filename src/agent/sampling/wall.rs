@@ -86,7 +86,7 @@ impl<'a> WallHelper<'a> {
             changes: changes.to_vec(),
         };
         match &mut self.clock {
-            Some(clock) => clock.take_news(news),
+            Some(clock) => clock.apply_changes(news),
             None => self.connection.send(&AgentMessage::JavaThreads(news)),
         }
     }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 
 use super::scan::{scan_dump, scan_meta};
 use crate::base::Address;
-use crate::formats::meta::{CodeIndex, MemoryClaims, MetaRecord, MethodId};
+use crate::formats::meta::{CodeIndex, MetaRecord, MethodId, UsedMemory};
 use crate::jitdump::Payload;
 
 /// A record that gives a `Method*` to a method, or takes it away.
@@ -41,7 +41,7 @@ impl NeededRecords {
             Ok(())
         })?;
 
-        let mut claims = MemoryClaims::default();
+        let mut claims = UsedMemory::default();
         for assignment in assignments.into_iter().rev() {
             if claims.claim(assignment.address, assignment.bytecodes) {
                 set.interpreted.extend(assignment.method);

@@ -10,13 +10,13 @@ use crate::model::{JavaMetric, Metric};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Extent {
     Moment,
-    /// It is that many microseconds, which end with the sample. For a thread that does not move,
+    /// The weight is microseconds, which end with the sample. For a thread that does not move,
     /// that can be many seconds, and so more than all of the chosen time.
     TimeBefore,
 }
 
 impl Extent {
-    /// That of the samples which jitprof itself takes of a metric.
+    /// The extent of the samples which jitprof itself takes of a metric.
     pub fn of_own(metric: &Metric) -> Self {
         match metric.java {
             Some(JavaMetric::Wall) => Self::TimeBefore,
@@ -28,7 +28,7 @@ impl Extent {
 /// The part of a recording that `--from` and `--to` have chosen.
 pub struct ChosenTime {
     span: Range<Time>,
-    /// Its start, unless it is all of the recording. The first samples stand for time before the
+    /// The span's start, unless it is the whole recording. The first samples stand for time before the
     /// recording's span, and a report of the whole must keep that.
     cut_at_start: Option<Time>,
 }

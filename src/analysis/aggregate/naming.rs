@@ -21,10 +21,10 @@ const BINS_FREED_AT_ONCE: usize = 1 << 15;
 
 #[derive(Clone, Default)]
 struct NamedLocation {
-    /// Its part of [`TreeNamer::frames`], innermost first.
+    /// The location's part of [`TreeNamer::frames`], innermost first.
     frames: Range<u32>,
     summary: Summary,
-    /// The profile has its frames, and their verdict is in `summary`.
+    /// The profile has its frames, and what the filter makes of them is in `summary`.
     is_adopted: bool,
 }
 
@@ -37,9 +37,9 @@ struct Summary {
 
 #[derive(Clone, Copy, Default)]
 struct NodeState {
-    /// That of the stack from the root to the node.
+    /// The summary of the stack from the root to the node.
     summary: Option<Summary>,
-    /// That stack in the profile, once a sample that the filter admits has passed through it.
+    /// The same stack in the profile, once a sample that the filter admits has passed through it.
     stack: Option<NodeId>,
 }
 

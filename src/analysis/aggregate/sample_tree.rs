@@ -46,7 +46,7 @@ struct Notes {
 struct NotedSample {
     observation: Observation,
     taken_at: Time,
-    /// Its stack is this many locations of its thread's last stack, and then `new` of its own.
+    /// The sample's stack is this many locations of its thread's last stack, and then `new` of its own.
     shared: usize,
     new: usize,
 }

@@ -17,11 +17,11 @@ pub struct StackFlaws {
     pub unnamed: Option<UnnamedReason>,
     /// Frames are missing between two that are known.
     pub has_inner_gap: bool,
-    /// It lacks frames that a virtual thread has on the heap.
+    /// The stack lacks frames that a virtual thread has on the heap.
     pub has_frozen_frames: bool,
     /// Why its outermost frames are missing.
     pub cut: Option<Cut>,
-    /// This is no flaw, but tells whose flaws matter.
+    /// The stack has a Java frame. Warnings count only the threads that run Java code.
     pub has_java: bool,
 }
 

@@ -23,7 +23,7 @@ const MOST_OF_A_KIND: usize = 5;
 pub struct Finding {
     /// `None` if it is about the whole JVM.
     pub method: Option<String>,
-    /// It goes on from the method's name, if there is one.
+    /// The sentence, which goes on from the method's name, if there is one.
     pub text: String,
 }
 

@@ -38,14 +38,14 @@ pub struct Compilation {
     pub kind: FrameKind,
     /// 0 for the JVM's wrapper around a native method, or if unknown.
     pub tier: u8,
-    /// It was compiled for a loop that was already running: on-stack replacement.
+    /// The code was compiled for a loop that was already running: on-stack replacement.
     pub osr: bool,
     pub is_wrapper: bool,
     pub size: usize,
     pub start: Time,
     pub unloaded: Option<Time>,
     pub fate: Fate,
-    /// Those in this code itself, whatever is inlined there.
+    /// The samples in this code itself, whatever is inlined there.
     pub samples: u64,
 }
 

@@ -48,7 +48,7 @@ pub struct ListingRow {
     /// A position among the listing's scopes.
     pub scope: usize,
     pub samples: u64,
-    /// Those in what it had called.
+    /// The samples in what the instruction had called.
     pub call_samples: u64,
 }
 

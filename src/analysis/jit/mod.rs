@@ -39,8 +39,8 @@ pub struct Pause {
 
 /// What a report shows of the JVMs, beside their samples.
 #[derive(Default)]
-pub struct JitAccount {
-    /// Those with the most samples come first.
+pub struct JitSummary {
+    /// The methods with the most samples come first.
     pub methods: Vec<MethodHistory>,
     pub findings: Vec<Finding>,
     /// `None` if the agent has not recorded them.
@@ -62,7 +62,7 @@ impl RecordedCode {
     }
 
     /// `None` unless our agent has recorded a JVM. With `symbols`, it has the listings of the hottest code.
-    pub fn account(&self, symbols: Option<&mut Symbols>) -> Option<JitAccount> {
+    pub fn summary(&self, symbols: Option<&mut Symbols>) -> Option<JitSummary> {
         self.jvms().next()?;
         let list = || {
             let methods = self.histories();
@@ -71,7 +71,7 @@ impl RecordedCode {
         };
         let ((methods, listings), mut findings) = join(list, || self.findings_in_samples());
         findings.extend(recompiled_methods(&methods));
-        Some(JitAccount {
+        Some(JitSummary {
             findings,
             methods,
             pauses: self.pauses(),

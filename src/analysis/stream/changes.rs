@@ -39,7 +39,9 @@ impl PendingChanges {
         while let Some((time, pending)) = self.queue.pop_until(limit) {
             self.note_passed(time);
             match pending {
-                Pending::Change(change) if self.is_news(&change) => return Some((time, change)),
+                Pending::Change(change) if self.adds_information(&change) => {
+                    return Some((time, change));
+                }
                 Pending::Change(_) => {}
                 Pending::WholeName(
                     task,
@@ -70,8 +72,8 @@ impl PendingChanges {
         self.whole_names.retain(|task, _| task.pid != pid);
     }
 
-    /// The JVM tells the kernel a thread's name after it has told the agent, and that is no news.
-    fn is_news(&mut self, change: &Change) -> bool {
+    /// The JVM tells the kernel a thread's name after it has told the agent, so that rename adds nothing.
+    fn adds_information(&mut self, change: &Change) -> bool {
         if let Change::Rename { task, name } = change
             && let Some(whole) = self.whole_names.get(task)
             && is_short_form(name, whole)

@@ -19,7 +19,7 @@ use crate::model::{
     SampleDetail, Task, ThreadObservation, ThreadState, UpdateContent, WallClockSamples,
 };
 
-/// What must be remembered from one report to the next.
+/// What must be remembered from one update to the next.
 pub struct JvmState {
     pub virtual_threads: VirtualThreads,
     pub wall: WallThreads,

@@ -1,6 +1,6 @@
 //! Giving the time that threads run to the stacks of their CPU samples, for a wall-clock profile.
 //!
-//! Looks at a thread tell how long it has run or waited for a processor, but only afterwards. So each
+//! Polls of a thread tell how long it has run or waited for a processor, but only afterwards. So each
 //! CPU sample counts its own time at once, and an account for each thread settles the difference.
 
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::model::Task;
 
 /// The kernel's count of a running thread's time lags by up to a tick.
 const LONGEST_TICK: Duration = Duration::from_millis(10);
-/// A thread that no look has found this long after its last sample has ended.
+/// A thread that no poll has found this long after its last sample has ended.
 const TIME_TO_BE_FOUND: Duration = Duration::from_secs(10);
 const MOST_ADVANCE_OF_A_PROCESS: Duration = Duration::from_secs(1);
 
@@ -25,9 +25,9 @@ pub struct Unsampled {
 
 #[derive(Default)]
 struct Account {
-    /// What looks have found, and no sample has counted. This or `advance` is zero.
+    /// What polls have found, and no sample has counted. Either this or `advance` is zero.
     credit: Duration,
-    /// What samples have counted, and no look has found.
+    /// What samples have counted, and no poll has found.
     advance: Duration,
     /// The part of `advance` that the next samples must give back, as after a hypervisor's theft.
     excess: Duration,
@@ -47,7 +47,7 @@ pub struct RunningTimes {
     /// The time between two CPU samples.
     period: Duration,
     accounts: FxHashMap<Task, Account>,
-    /// For each process that is looked at, the advance of the threads that have ended. Chance gives
+    /// For each process that is polled, the advance of the threads that have ended. Chance gives
     /// one short thread the samples that another lacks.
     advances: FxHashMap<Pid, Duration>,
     next_purge: Time,
@@ -68,10 +68,10 @@ impl RunningTimes {
         self.advances.entry(pid).or_default();
     }
 
-    /// A look has found that a thread has run. The sums saturate, since an agent may say anything.
+    /// A poll has found that a thread has run. The sums saturate, since an agent may say anything.
     pub fn credit(&mut self, task: Task, time: Time, elapsed: Duration) {
         let account = self.accounts.entry(task).or_default();
-        // No look will find the time of the samples before a thread's first.
+        // No poll will find the time of the samples before a thread's first.
         if !std::mem::replace(&mut account.is_found, true) {
             account.advance = account.advance.min(elapsed);
         }
@@ -170,7 +170,7 @@ mod tests {
     }
 
     #[test]
-    fn samples_never_get_far_ahead_of_the_looks() {
+    fn samples_never_get_far_ahead_of_the_polls() {
         let mut times = times();
         let mut total = Duration::ZERO;
         for _ in 0..1000 {

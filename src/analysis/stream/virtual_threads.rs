@@ -34,7 +34,7 @@ struct NameInJvm {
     name: String,
 }
 
-/// It must be told of mounts and asked about samples in time order.
+/// Which virtual thread is on each carrier. Mounts and samples must come in time order.
 #[derive(Default)]
 pub struct VirtualThreads {
     /// By carrier.

@@ -1,4 +1,4 @@
-//! What a wall-clock profile must remember of each thread between two looks.
+//! What a wall-clock profile must remember of each thread between two polls.
 
 use std::sync::Arc;
 

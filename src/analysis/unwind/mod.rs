@@ -26,7 +26,7 @@ use native::NativeUnwinder;
 use rules::{CodePoint, Rules, Shape};
 use snapshot::Snapshot;
 pub use step::{MethodLine, Site, Step};
-pub use stored::{is_code, stored_chain};
+pub use stored::{is_pseudo_address, stored_chain};
 use walk::StackWalk;
 
 use crate::analysis::codemap::{CodeMap, Place, ProcessId, Resolver};

@@ -63,7 +63,7 @@ fn pseudo_address(kind: u8, method: MethodId, line: u32) -> Address {
 }
 
 /// Whether an entry of a stored chain is a pseudo-address.
-pub fn is_code(entry: Address) -> bool {
+pub fn is_pseudo_address(entry: Address) -> bool {
     entry.0 >> TAG_SHIFT == TAG
 }
 
@@ -74,7 +74,7 @@ pub fn site_of_pseudo_address(
     time: Time,
     entry: Address,
 ) -> Option<Site> {
-    if !is_code(entry) {
+    if !is_pseudo_address(entry) {
         return None;
     }
     let site_of_method = |site_for: fn(MethodLine) -> Site| match map.agent_dump_at(process, time) {

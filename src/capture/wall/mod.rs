@@ -99,7 +99,7 @@ impl WallClock {
 
     /// The ids in `news` must be those that `/proc` has. Sweeps begin with the first news, since
     /// every stack would be copied once more after that.
-    pub fn take_news(&mut self, news: JavaThreadChanges) {
+    pub fn apply_changes(&mut self, news: JavaThreadChanges) {
         if self.next_sweep == Time::NEVER {
             self.next_sweep = clock::now();
         }

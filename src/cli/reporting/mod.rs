@@ -170,7 +170,7 @@ impl Report {
         }
         view.grouping = self.shape.by;
         if let Some((code, mut symbols)) = code {
-            view.jit = code.account((self.format == Format::Html).then_some(&mut symbols));
+            view.jit = code.summary((self.format == Format::Html).then_some(&mut symbols));
         }
         if self.sources.has_files() {
             view.add_source_lines(&mut self.sources);

@@ -357,7 +357,7 @@ impl Watcher<'_> {
         }
         self.lost_samples
             .add(std::mem::take(&mut sink.lost_samples));
-        if let Some(total) = self.lost_samples.take_news() {
+        if let Some(total) = self.lost_samples.take_if_due() {
             warn(&format!(
                 "{total} samples have been lost so far, because jitprof fell behind. \
                  Lower -F, or give it more CPU time"

@@ -12,9 +12,9 @@ const SMALLEST_METHOD: u64 = 64;
 
 /// The memory of the methods that have been visited. They must be visited latest first.
 #[derive(Default)]
-pub struct MemoryClaims(RangeSet<Address>);
+pub struct UsedMemory(RangeSet<Address>);
 
-impl MemoryClaims {
+impl UsedMemory {
     /// Marks a method's memory as used, and says whether the method may still be loaded. It has
     /// been unloaded if a later method has any of that memory.
     pub fn claim(&mut self, method: Address, bytecodes: Range<Address>) -> bool {
@@ -32,7 +32,7 @@ mod tests {
 
     #[test]
     fn a_method_is_dead_once_a_later_one_has_any_of_its_memory() {
-        let mut claims = MemoryClaims::default();
+        let mut claims = UsedMemory::default();
         let mut claim = |method, bytecodes: Range<u64>| {
             claims.claim(
                 Address(method),

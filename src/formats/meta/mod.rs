@@ -7,7 +7,7 @@ mod read;
 #[cfg(test)]
 mod tests;
 
-pub use claims::MemoryClaims;
+pub use claims::UsedMemory;
 use encoding::{Field, records};
 pub use lists::{LineStart, LineTable, ScopeFrame, Scopes, ScopesBuilder};
 pub use read::{MetaReader, check_header};

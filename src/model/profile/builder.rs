@@ -13,7 +13,7 @@ use crate::base::Time;
 use crate::base::table::Table;
 use crate::model::{Frame, FrameId, FrameTable, Metric, MetricId, Thread};
 
-/// This keeps sums of weights far from overflowing, whatever a file claims.
+/// The limit that keeps sums of weights far from overflowing, whatever a file claims.
 const GREATEST_TOTAL: u64 = 1 << 62;
 /// Threads share this many last stacks, which bounds the memory. Frames are compared, so sharing
 /// costs only time.
@@ -23,9 +23,9 @@ const REMEMBERED_STACKS: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Timing {
     None,
-    /// Its span is cut into this many slices, and a sample has the time at which its slice starts.
+    /// The profile's span is cut into this many slices, and a sample has the time at which its slice starts.
     Slices(u32),
-    /// This is the only form whose memory grows with the number of samples.
+    /// The only timing whose memory grows with the number of samples.
     Exact,
 }
 
@@ -148,7 +148,7 @@ impl ProfileBuilder {
         });
     }
 
-    /// Whether the filter admits a stack whose frames together have this verdict.
+    /// Whether the filter admits a stack whose frames together match like this.
     pub fn admits(&self, filter_match: FilterMatch) -> bool {
         self.filter.admits(filter_match)
     }

@@ -81,7 +81,7 @@ impl Amount {
     }
 }
 
-/// This saturates, since amounts come from files.
+/// The sums saturate, since amounts come from files.
 impl AddAssign for Amount {
     fn add_assign(&mut self, other: Self) {
         self.samples = self.samples.saturating_add(other.samples);

@@ -7,7 +7,7 @@ use regex::Regex;
 
 use crate::model::{Frame, Symbol};
 
-/// It matches a name that holds its text as it stands, or a match of it as a regular expression.
+/// A name matches if it contains the text itself, or a match of the text as a regular expression.
 #[derive(Clone, Debug)]
 pub struct Pattern {
     text: String,
@@ -62,7 +62,7 @@ impl Pattern {
                 .is_some_and(|expression| expression.is_match(name))
     }
 
-    /// This also takes a name together with what a report has added to it.
+    /// Also matches the name as a report spells it, with a library, a line or a kind added.
     pub fn matches_frame(&self, symbol: &Symbol, frame: &Frame) -> bool {
         if self.is_match(&symbol.name) {
             return true;

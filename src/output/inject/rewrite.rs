@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::images::{DatedMapping, ProcessImages};
 use super::job::{InjectJob, is_stale};
 use crate::analysis::codemap::ProcessId;
-use crate::analysis::unwind::{Step, Unwinder, is_code};
+use crate::analysis::unwind::{Step, Unwinder, is_pseudo_address};
 use crate::base::{Address, Pid, Time, Warnings};
 use crate::formats::perfdata::{
     DEFAULT_MAX_STACK, DeferredRecord, EventAttrs, Features, MmapRecord, PerfRecord, PerfWriter,
@@ -229,7 +229,7 @@ impl Rewriter<'_> {
         stored.rewrite(&self.chain, !was_unwound, &mut self.out.made);
         // A sample whose stack came from the JVM has no address, but perf lists samples by address.
         if sample.is_unwound()
-            && is_code(stored.ip)
+            && is_pseudo_address(stored.ip)
             && let Some(&leaf) = self.chain.first()
         {
             set_own_address(&mut self.out.made, leaf);

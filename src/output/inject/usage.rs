@@ -10,7 +10,7 @@ use super::job::{InjectJob, is_stale};
 use super::plan::ImagePlan;
 use super::summary::Summary;
 use crate::analysis::codemap::{CodeId, Place, ProcessId};
-use crate::analysis::unwind::{Site, Step, Unwinder, is_code};
+use crate::analysis::unwind::{Site, Step, Unwinder, is_pseudo_address};
 use crate::base::{Address, Time};
 use crate::model::Sample;
 use crate::sys::parallel::join;
@@ -153,7 +153,7 @@ impl<'a> HalfScan<'a> {
             self.findings.summary.elsewhere += 1;
             return;
         };
-        if sample.is_unwound() && is_code(ip) {
+        if sample.is_unwound() && is_pseudo_address(ip) {
             // The JVM itself supplied this stack, so the sample is in a Java method.
             self.findings.summary.named += 1;
             return;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::amounts::{seconds_since, spell_count};
-use crate::analysis::jit::{Compilation, Fate, JitAccount, MethodHistory};
+use crate::analysis::jit::{Compilation, Fate, JitSummary, MethodHistory};
 use crate::base::Time;
 use crate::model::FrameKind;
 
@@ -26,7 +26,7 @@ struct JsonCompilation<'a> {
 }
 
 pub struct CompilationReport<'a> {
-    pub account: &'a JitAccount,
+    pub account: &'a JitSummary,
     /// The methods of `account` that are to be shown.
     pub methods: Vec<&'a MethodHistory>,
     /// Times are counted from here.

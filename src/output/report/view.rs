@@ -13,7 +13,7 @@ use super::names::{FunctionId, NameDetails, NameSpeller, ShownFrame, ShownFuncti
 use super::noise::Estimate;
 use super::sides::{Side, Weights};
 use super::sources::Sources;
-use crate::analysis::jit::{JitAccount, RecordedCode};
+use crate::analysis::jit::{JitSummary, RecordedCode};
 use crate::analysis::symbols::Symbols;
 use crate::base::table::{Table, filled};
 use crate::base::text::single_line;
@@ -91,7 +91,7 @@ pub struct View {
     pub further: Vec<FurtherMetric>,
     /// The warnings of a single profile. A comparison has none.
     pub warnings: Warnings,
-    pub jit: Option<JitAccount>,
+    pub jit: Option<JitSummary>,
     pub source_lines: Vec<SourceLine>,
 }
 

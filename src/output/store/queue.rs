@@ -96,7 +96,7 @@ impl UploadQueue {
         }
         state.size += newest.size();
         state.waiting.push_back(newest);
-        let to_log = state.dropped.take_news();
+        let to_log = state.dropped.take_if_due();
         drop(state);
         self.shared.changed.notify_all();
         if let Some(total) = to_log {
@@ -197,7 +197,7 @@ impl Sender {
         self.back_off = None;
         let mut state = self.shared.state.lock();
         state.refused.add(1);
-        let to_log = state.refused.take_news();
+        let to_log = state.refused.take_if_due();
         drop(state);
         if let Some(total) = to_log {
             (self.shared.log)(&format!(
@@ -216,7 +216,7 @@ impl Sender {
         drop(state);
 
         self.failures.add(1);
-        if self.failures.take_news().is_some() {
+        if self.failures.take_if_due().is_some() {
             self.has_logged_failure = true;
             (self.shared.log)(&format!(
                 "warning: {} takes no profiles, so they wait and are sent again: {reason}",

@@ -25,7 +25,7 @@ impl ThrottledCount {
     }
 
     /// The total, if it has grown and has not been logged lately.
-    pub fn take_news(&mut self) -> Option<u64> {
+    pub fn take_if_due(&mut self) -> Option<u64> {
         if self.total == self.logged || clock::now() < self.quiet_until {
             return None;
         }

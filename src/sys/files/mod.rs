@@ -22,4 +22,4 @@ pub use output::{Output, STAGING_PREFIX, without_path};
 pub use paths::{path_from, shown, with_suffix, without_deleted_suffix};
 pub use root::Root;
 pub use search::find_in_file;
-pub use truncation::report_truncation;
+pub use truncation::handle_truncation;

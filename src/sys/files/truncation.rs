@@ -16,7 +16,7 @@ use super::{STAGING_PREFIX, shown};
 use crate::sys::procfs;
 
 /// From now on, such a read ends the process with status 1.
-pub fn report_truncation() {
+pub fn handle_truncation() {
     let handler = SigHandler::SigAction(on_bus_error);
     let action = SigAction::new(handler, SaFlags::empty(), SigSet::empty());
     // SAFETY: the handler allocates only after a fault in a mapped input. The fault is raised by

@@ -8,7 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::base::{Address, Time};
-use crate::formats::meta::{self, LineTable, MemoryClaims, MetaReader, MetaRecord, MethodId};
+use crate::formats::meta::{self, LineTable, MetaReader, MetaRecord, MethodId, UsedMemory};
 use crate::hotspot::names::{Style, method_name, without_serial_number};
 
 /// A method as the interpreter runs it.
@@ -147,7 +147,7 @@ impl MethodDirectory {
         }
         current.sort_unstable();
 
-        let mut claims = MemoryClaims::default();
+        let mut claims = UsedMemory::default();
         for &(_, address) in current.iter().rev() {
             let Some(assignments) = self.assignments.get_mut(&address) else {
                 continue;

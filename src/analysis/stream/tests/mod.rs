@@ -215,8 +215,8 @@ fn the_compiled_versions_of_a_method_are_told_apart() {
     let script = Script::new(1, 1000);
     let mut files = ScriptFiles::new(&script);
     let outcome = reported(&fakes::info(), files.advance_to(script.end()));
-    let account = outcome.code.unwrap().0.account(None).unwrap();
-    let method = account
+    let summary = outcome.code.unwrap().0.summary(None).unwrap();
+    let method = summary
         .methods
         .iter()
         .find(|method| method.name == "C.m1()")

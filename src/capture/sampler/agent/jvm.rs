@@ -195,7 +195,7 @@ impl ConnectedJvm {
                     *tid = self.tasks.outer_tid(*tid);
                 }
                 if let Some(wall) = &mut self.wall {
-                    wall.take_news(news);
+                    wall.apply_changes(news);
                 }
             }
             AgentMessage::Wall(look) => {

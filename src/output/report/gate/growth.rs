@@ -18,7 +18,7 @@ const SMALLEST_SHARE: f64 = 5.0;
 const MOST_METHODS: usize = 20;
 
 /// `view` compares the baseline with the new profile, and `limit` is in percent.
-pub fn judge_growth(view: &View, limit: f64) -> Result<Verdict> {
+pub fn check_growth(view: &View, limit: f64) -> Result<Verdict> {
     let whole = view.total_estimate();
     let exceeds = |estimate: Estimate, deviations| {
         estimate.change() > limit / 100.0 * estimate.weights.first as f64

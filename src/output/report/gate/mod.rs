@@ -6,7 +6,7 @@ mod growth;
 mod limit;
 
 use anyhow::{Result, ensure};
-pub use growth::judge_growth;
+pub use growth::check_growth;
 pub use limit::{Limit, parse_percent};
 
 use super::ShownProfile;
@@ -30,7 +30,7 @@ fn verdict_line(passes: bool, reason: &str) -> String {
 }
 
 /// Fails if a method could be in this profile and yet not show.
-pub fn ensure_judgeable(shown: &ShownProfile) -> Result<()> {
+pub fn ensure_checkable(shown: &ShownProfile) -> Result<()> {
     let whole = shown.amount();
     ensure!(
         whole.samples >= FEWEST_SAMPLES,

@@ -5,7 +5,7 @@ use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 
 use super::data::TIME_SLICES;
-use crate::analysis::jit::{Compilation, JitAccount, Listing, MethodHistory};
+use crate::analysis::jit::{Compilation, JitSummary, Listing, MethodHistory};
 use crate::base::Time;
 use crate::model::profile::Timing;
 use crate::output::report::amounts::seconds_since;
@@ -70,7 +70,7 @@ struct PageListing<'a> {
 struct PageRow<'a>(u32, usize, u64, u64, &'a str, &'a str, Option<u32>, u8);
 
 impl<'a> JitData<'a> {
-    pub fn of(view: &View, account: &'a JitAccount) -> Self {
+    pub fn of(view: &View, account: &'a JitSummary) -> Self {
         let mut compiled = vec![0; TIME_SLICES as usize];
         for compilation in account
             .methods
@@ -107,7 +107,7 @@ impl<'a> JitData<'a> {
     }
 }
 
-fn paused_by_slice(view: &View, account: &JitAccount) -> Option<Vec<f64>> {
+fn paused_by_slice(view: &View, account: &JitSummary) -> Option<Vec<f64>> {
     let start_of = |slice: u32| view.span.start + view.duration() * slice / TIME_SLICES;
     let slice_of = |time| Timing::slice_of(time, &view.span, TIME_SLICES);
     let mut paused = vec![0.0; TIME_SLICES as usize];
