@@ -26,8 +26,8 @@ struct JsonCompilation<'a> {
 }
 
 pub struct CompilationReport<'a> {
-    pub account: &'a JitSummary,
-    /// The methods of `account` that are to be shown.
+    pub summary: &'a JitSummary,
+    /// The methods of `summary` that are to be shown.
     pub methods: Vec<&'a MethodHistory>,
     /// Times are counted from here.
     pub origin: Time,
@@ -65,10 +65,10 @@ impl CompilationReport<'_> {
         self.write_totals(out)?;
         self.write_findings(out)?;
         let has_several_jvms = self
-            .account
+            .summary
             .methods
             .iter()
-            .any(|method| method.pid != self.account.methods[0].pid);
+            .any(|method| method.pid != self.summary.methods[0].pid);
         for method in self.methods.iter().take(most_methods) {
             let process = if has_several_jvms {
                 format!(" in JVM {}", method.pid)
@@ -131,7 +131,7 @@ impl CompilationReport<'_> {
         writeln!(
             out,
             "Of {}: {} interpreted, {} in C1's code, {} in C2's",
-            spell_count(self.account.samples, "sample"),
+            spell_count(self.summary.samples, "sample"),
             self.methods
                 .iter()
                 .map(|method| method.interpreted_samples)
@@ -143,7 +143,7 @@ impl CompilationReport<'_> {
 
     fn write_findings(&self, out: &mut impl Write) -> io::Result<()> {
         let mut lines = Vec::new();
-        for finding in &self.account.findings {
+        for finding in &self.summary.findings {
             match &finding.method {
                 None => lines.push(finding.text.clone()),
                 Some(name) if self.methods.iter().any(|method| method.name == *name) => {
