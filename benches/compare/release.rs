@@ -1,4 +1,4 @@
-//! `report` and `inject`, beside those of the last release, on the same recordings.
+//! `report` and `inject` beside those of the last release, on the same recordings, and the end of `record`.
 
 use std::path::PathBuf;
 
@@ -28,6 +28,9 @@ pub fn against_last_release() {
         javac(args![])
     ];
     compare_on("javac with full stacks", with_full_stacks);
+
+    let [ours, theirs] = crate::samplers::seconds_to_page(&last_release());
+    LAST_RELEASE.compare("from javac's exit to the page", "s", ours, theirs);
 }
 
 fn compare_on(name: &str, record: Vec<String>) {

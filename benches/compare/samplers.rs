@@ -1,10 +1,11 @@
 //! What recording costs, and whether small threads get their share.
 
+use std::path::Path;
 use std::thread;
 use std::time::SystemTime;
 
 use crate::args;
-use crate::measure::{Peer, in_turns, median, megabytes, print_figure, runs};
+use crate::measure::{Peer, in_turns, median, medians, megabytes, print_figure, runs};
 use crate::support::jdks::{Jdk, java};
 use crate::support::sandbox::Sandbox;
 use crate::support::words::one_word;
@@ -82,6 +83,19 @@ pub fn costs() {
             );
         }
     }
+}
+
+/// From the exit of javac until the default `record` has written its page, for this build and for
+/// `other`.
+pub fn seconds_to_page(other: &Path) -> [f64; 2] {
+    let ours = Contender::recorded("ours", "");
+    let theirs = Contender {
+        recorder: args![other, "record --"],
+        ..Contender::recorded("theirs", "")
+    };
+    medians(runs(), [ours, theirs], |contender| {
+        run_javac(contender).seconds_to_report
+    })
 }
 
 /// The machine's speed drifts by more than the contenders differ. Here they all run at once, so

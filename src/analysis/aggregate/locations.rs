@@ -1,18 +1,16 @@
 //! The entries of unnamed stacks, each with an id.
 
-use std::hash::{Hash, Hasher};
-
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::analysis::codemap::{Place, ProcessId};
+use crate::analysis::codemap::{CodeId, ModuleId, Place, ProcessId};
 use crate::analysis::jit::LocationId;
 use crate::analysis::unwind::{Site, Step};
 use crate::base::table::Table;
 use crate::base::{Address, Time};
 
 /// One entry of a stack, which can stand for several frames where methods were inlined.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Location {
     User {
         process: ProcessId,
@@ -26,41 +24,36 @@ pub enum Location {
     Unknown,
 }
 
-/// Every new frame of every sample is hashed, so this takes only the words that nearly always
-/// tell locations apart.
-impl Hash for Location {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        match self {
-            Self::User { step, .. } => match step.site {
-                Site::At(Place::Code { id, offset }) => (id, offset).hash(state),
-                Site::At(_) => step.address.hash(state),
-                site => site.hash(state),
-            },
-            Self::Kernel(address) => address.hash(state),
-            Self::Label(position) => position.hash(state),
-            Self::Unknown => {}
-        }
-    }
-}
-
 #[derive(Default)]
 pub struct Locations {
-    /// Leaves are many and rare, and would crowd the callers out of the processor's cache.
-    callers: FxHashMap<Location, LocationId>,
-    leaves: FxHashMap<Location, LocationId>,
+    /// Nearly all locations are in code or in a file. Each new frame of each sample is looked up, which
+    /// takes as long as the table takes to come from memory. So those have small keys, and the callers a
+    /// table without the many rare leaves.
+    in_code: [FxHashMap<(CodeId, u32), LocationId>; 2],
+    in_files: [FxHashMap<(ModuleId, u32), LocationId>; 2],
+    others: FxHashMap<Location, LocationId>,
     /// Each location, and the time of a sample that has it.
     pub all: Table<LocationId, (Location, Time)>,
     pub labels: IndexSet<Box<[u8]>, FxBuildHasher>,
 }
 
 impl Locations {
+    #[inline]
     pub fn id_of(&mut self, location: Location, time: Time) -> LocationId {
-        let ids = match location {
-            Location::User { is_leaf: true, .. } => &mut self.leaves,
-            _ => &mut self.callers,
-        };
-        *ids.entry(location)
-            .or_insert_with(|| self.all.push_and_get_key((location, time)))
+        let add = || self.all.push_and_get_key((location, time));
+        if let Location::User { step, is_leaf, .. } = location {
+            let table = usize::from(is_leaf);
+            if let Site::At(Place::Code { id, offset }) = step.site {
+                return *self.in_code[table].entry((id, offset)).or_insert_with(add);
+            } else if let Site::At(Place::File { module, offset }) = step.site
+                && let Ok(offset) = offset.try_into()
+            {
+                return *self.in_files[table]
+                    .entry((module, offset))
+                    .or_insert_with(add);
+            }
+        }
+        *self.others.entry(location).or_insert_with(add)
     }
 
     pub fn id_of_label(&mut self, label: &[u8], time: Time) -> LocationId {
@@ -71,6 +64,10 @@ impl Locations {
 
     /// Frees the memory that finding an id takes.
     pub fn freeze(&mut self) {
-        (self.callers, self.leaves) = (FxHashMap::default(), FxHashMap::default());
+        *self = Self {
+            all: std::mem::take(&mut self.all),
+            labels: std::mem::take(&mut self.labels),
+            ..Self::default()
+        };
     }
 }

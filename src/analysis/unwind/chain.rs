@@ -124,7 +124,8 @@ pub fn mark_cuts(sample: &Sample, steps: &mut Vec<Step>) {
     };
     // Code that uses the frame pointer for data sends the kernel's walk astray.
     let mut callers = steps.iter().skip(1);
-    if let Some(credible_callers) = callers.position(|step| step.site == Site::At(Place::Unmapped))
+    if let Some(credible_callers) =
+        callers.position(|step| matches!(step.site, Site::At(Place::Unmapped)))
     {
         steps.truncate(1 + credible_callers);
     } else if is_at_limit {

@@ -7,7 +7,7 @@ use crate::base::Address;
 use crate::formats::meta::MethodId;
 use crate::model::Cut;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Step {
     /// As a call chain holds it: for a caller, the return address.
     pub address: Address,

@@ -96,10 +96,10 @@ fn mapped_file(mapping: &MmapRecord, listed_ids: &ListedIds) -> MappedFile {
 /// What a record of one of these events says, in the form that every source shares.
 pub fn sample_of<'a>(events: &EventAttrs, record: &SampleRecord<'a>) -> Sample<'a> {
     let event = &events.all()[record.event];
-    let depth = Chain(record.kernel_chain()).len() + Chain(record.user_chain()).len();
+    let (kernel_chain, user_chain) = (Chain(record.kernel_chain()), Chain(record.user_chain()));
     let chain_kind = if event.has_unwound_chains() {
         ChainKind::Unwound
-    } else if depth == event.max_stack() {
+    } else if kernel_chain.len() + user_chain.len() == event.max_stack() {
         ChainKind::AtDepthLimit
     } else {
         ChainKind::FramePointers
@@ -114,8 +114,8 @@ pub fn sample_of<'a>(events: &EventAttrs, record: &SampleRecord<'a>) -> Sample<'
         weight: event.weight_of(record.period),
         user_ip: record.record.is_from_user().then_some(record.ip),
         kernel_ip: record.record.is_from_kernel().then_some(record.ip),
-        kernel_chain: Chain(record.kernel_chain()),
-        user_chain: Chain(record.user_chain()),
+        kernel_chain,
+        user_chain,
         chain_kind,
         is_sum: false,
         detail: event
