@@ -43,3 +43,9 @@ fn wait_for<T>(thread: ScopedJoinHandle<T>) -> T {
         Err(panic) => panic::resume_unwind(panic),
     }
 }
+
+/// Frees a large value on another thread, so that nobody waits for that. Without a further thread, the
+/// value is freed here.
+pub fn drop_in_background(value: impl Send + 'static) {
+    let _ = thread::Builder::new().spawn(move || drop(value));
+}

@@ -32,7 +32,7 @@ use crate::model::profile::{
     Amount, Bin, Coverage, Filter, Profile, ProfileBuilder, ThreadNumber, Timing,
 };
 use crate::model::{Metric, MetricId, Sample, SourceInfo, Unit};
-use crate::sys::parallel::join;
+use crate::sys::parallel::{drop_in_background, join};
 
 /// Which samples are wanted, and what the profile is to know of them.
 #[derive(Clone)]
@@ -216,7 +216,13 @@ impl ProfileSink {
         let (has_dumps, has_jvm) = (map.processes.has_announced_dump(), map.has_any_jvm());
         let table = symbols.take_table(&map);
         // The profile is about to grow, so the map and the symbols go now unless the code is wanted.
-        let code = request.wants_code.then_some((map, symbols));
+        let code = if request.wants_code {
+            Some((map, symbols))
+        } else {
+            drop_in_background(map);
+            drop(symbols);
+            None
+        };
 
         let mut tallies: Table<MetricId, Tally> = filled(info.metrics.len(), Tally::default());
         let mut hits = Vec::new();

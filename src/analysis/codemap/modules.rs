@@ -64,7 +64,7 @@ pub struct ModuleFile {
     pub path: PathBuf,
     pub bytes: Bytes,
     /// Keeps `path` valid, if that is in `/proc/self/fd`.
-    handle: Option<Arc<File>>,
+    _handle: Option<Arc<File>>,
 }
 
 /// A module is kept until the map retires it, since the next process mostly maps the same files.
@@ -76,6 +76,8 @@ pub struct Modules {
     is_from_this_kernel: bool,
     access: FileAccess,
     closed_files: u64,
+    /// Symbols are cached by path, so these stay open, and their paths cannot pass to other files.
+    replaced: Vec<ModuleFile>,
 }
 
 impl Modules {
@@ -87,6 +89,7 @@ impl Modules {
             is_from_this_kernel,
             access: paths.access,
             closed_files: 0,
+            replaced: Vec::new(),
         }
     }
 
@@ -125,13 +128,14 @@ impl Modules {
         self.ids.retain(|_, id| self.all.contains_key(*id));
     }
 
-    /// Forgets every file, so that each is searched for again, also in the kept folder `kept`.
+    /// Has every file be searched for again, now also in the kept folder `kept`.
     pub fn search_again(&mut self, kept: Option<PathBuf>) {
         self.kept = kept;
-        for module in self.all.values_mut() {
-            let file = module.file.take().flatten();
-            self.closed_files += u64::from(file.is_some_and(|file| file.handle.is_some()));
-        }
+        let found = self
+            .all
+            .values_mut()
+            .filter_map(|module| module.file.take()?);
+        self.replaced.extend(found);
     }
 
     /// How many files have been closed. When the count grows, the path of a closed file may pass to
@@ -239,7 +243,7 @@ impl Module {
         if self.access == FileAccess::Mapped {
             // An injected recording has more files than we may have descriptors.
             found.path = path;
-            found.handle = None;
+            found._handle = None;
         }
         Some(found)
     }
@@ -304,7 +308,7 @@ impl ModuleFile {
         Self {
             path: Root::path_of(&file),
             bytes,
-            handle: Some(Arc::new(file)),
+            _handle: Some(Arc::new(file)),
         }
     }
 }

@@ -176,15 +176,10 @@ impl Symbols {
     /// Starts a new table, and returns the old one. What has been read from files is kept.
     pub fn take_table(&mut self, map: &CodeMap) -> FrameTable {
         self.code = CodeNamer::new(self.naming);
-        self.forget_files(map);
+        self.files.forget_frames(map);
         self.kernel.forget_frames();
         self.perf_maps = PerfMaps::default();
         std::mem::take(&mut self.table)
-    }
-
-    /// Drops what was read from files if the map has closed any, since their paths may be reused.
-    pub fn forget_files(&mut self, map: &CodeMap) {
-        self.files.forget_frames(map);
     }
 
     /// Says which frames have no names for lack of a file.

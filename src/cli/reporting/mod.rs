@@ -23,6 +23,7 @@ use crate::output::report::{
     Durations, Focus, Format, ShownProfile, Sources, View, spell_count, write_jfr,
 };
 use crate::sys::files::Output;
+use crate::sys::parallel::drop_in_background;
 use crate::sys::process::map_large_blocks_apart;
 
 /// A report whose destination has been checked, so that a mistake shows before any long work.
@@ -171,6 +172,7 @@ impl Report {
         view.grouping = self.shape.by;
         if let Some((code, mut symbols)) = code {
             view.jit = code.summary((self.format == Format::Html).then_some(&mut symbols));
+            drop_in_background(code);
         }
         if self.sources.has_files() {
             view.add_source_lines(&mut self.sources);

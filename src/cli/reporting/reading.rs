@@ -205,14 +205,13 @@ impl ProfileReader<'_> {
             info,
             samples,
             mut map,
-            mut symbols,
+            symbols,
             ..
         } = collected;
         warnings.append(collected.warnings);
         // Libraries that have gone meanwhile are now in the kept folder.
         map.modules
             .search_again(input::search_paths(path, &[]).kept);
-        symbols.forget_files(&map);
         let request = self.request_for(&info, warnings)?;
         let metric = request.metrics[0];
         let outcome = samples.into_profile(map, &info, request, symbols);
