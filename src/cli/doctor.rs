@@ -45,10 +45,7 @@ pub fn run(agent: Result<AgentFile>) -> Result<()> {
     let checks = [
         ("perf", perf),
         ("permissions", Ok(describe_permissions(&direct))),
-        (
-            "samplers",
-            describe_samplers(direct.is_ok(), has_perf, timer),
-        ),
+        ("samplers", describe_samplers(&direct, has_perf, timer)),
         ("JVM", agent.and_then(|agent| check_jvm(&agent))),
         ("dump folder", check_dump_folder()),
     ];
@@ -80,9 +77,13 @@ fn describe_permissions(direct: &Result<DirectSampler, Refusal>) -> String {
 }
 
 /// Lists the samplers that work. Fails only if `record` would have no sampler at all.
-fn describe_samplers(has_direct: bool, has_perf: bool, timer: Result<()>) -> Result<String> {
+fn describe_samplers(
+    direct: &Result<DirectSampler, Refusal>,
+    has_perf: bool,
+    timer: Result<()>,
+) -> Result<String> {
     let all = [
-        ("direct", has_direct),
+        ("direct", direct.is_ok()),
         ("perf", has_perf),
         ("timer", timer.is_ok()),
     ];
@@ -97,7 +98,7 @@ fn describe_samplers(has_direct: bool, has_perf: bool, timer: Result<()>) -> Res
             "PERF is set, but that perf cannot sample here. Unset it"
         );
         "perf"
-    } else if has_direct {
+    } else if direct.is_ok() {
         "direct"
     } else {
         timer.context("neither direct nor timer works here")?;

@@ -163,7 +163,7 @@ impl Symbols {
                 self.files.name(map, module, offset, table, out);
             }
             Site::Interpreted(at) => {
-                out.push(code.method_frame(map, at, FrameKind::Interpreted, table))
+                out.push(code.method_frame(map, at, FrameKind::Interpreted, table));
             }
             Site::Java(at) => out.push(code.method_frame(map, at, FrameKind::Java, table)),
             Site::Cut(cut) => out.push(table.add_plain_frame(cut.name(), FrameKind::Other)),

@@ -27,7 +27,7 @@ use super::{RecordSettings, Recorder, StackMode, boxed, perf_version};
 use crate::base::{Pid, Time};
 use crate::capture::attach::AgentFile;
 use crate::capture::kept::{KeptFiles, LibraryPoller, PolledJvms};
-use crate::capture::sampler::{Subject, listen_for_command};
+use crate::capture::sampler::{Samplers, Subject, listen_for_command};
 use crate::cli::reporting::{CollectedProfile, ReportNeeds};
 use crate::cli::{say, warn};
 use crate::formats::protocol::options::{RECORDER_VARIABLE, version_option};
@@ -58,26 +58,7 @@ pub fn record_command(
     let mut data = DataFile::new(destination)?;
     let release = release_of_launcher(command[0].as_ref());
     let mut hidden_options = vec![version_option()];
-    let (samplers, stacks) = match choose_sampler(settings, None)? {
-        ChosenSampler::Perf => {
-            perf_version()?;
-            (None, settings.stacks.unwrap_or(StackMode::FramePointers))
-        }
-        ChosenSampler::Own(mut own) => {
-            fit_to_release(&mut own.plan, release, settings)?;
-            let stacks = own.stack_mode();
-            hidden_options.push("followed".to_owned());
-            let samplers = own.into_samplers(|| {
-                let (listener, options) = listen_for_command()?;
-                hidden_options.push(options);
-                if settings.delay().is_zero() {
-                    hidden_options.push("prompt".to_owned());
-                }
-                Ok(listener)
-            })?;
-            (Some(samplers), stacks)
-        }
-    };
+    let (samplers, stacks) = prepare_samplers(settings, release, &mut hidden_options)?;
     let agent_options = settings.agent_options_for(stacks);
     let jvm_flags = with_agent(&agent.path_for_any_user()?, &agent_options)?;
     tool_options::check_length(&jvm_flags, release)?;
@@ -134,6 +115,34 @@ pub fn record_command(
     let placed_agent = None;
     data.commit(placed_agent)?;
     Ok((launched, profile))
+}
+
+/// Chooses the sampler, and adds the options that it needs of the agent. The samplers are `None` for perf.
+fn prepare_samplers(
+    settings: &RecordSettings,
+    release: Option<u32>,
+    hidden_options: &mut Vec<String>,
+) -> Result<(Option<Samplers>, StackMode)> {
+    Ok(match choose_sampler(settings, None)? {
+        ChosenSampler::Perf => {
+            perf_version()?;
+            (None, settings.stacks.unwrap_or(StackMode::FramePointers))
+        }
+        ChosenSampler::Own(mut own) => {
+            fit_to_release(&mut own.plan, release, settings)?;
+            let stacks = own.stack_mode();
+            hidden_options.push("followed".to_owned());
+            let samplers = own.into_samplers(|| {
+                let (listener, options) = listen_for_command()?;
+                hidden_options.push(options);
+                if settings.delay().is_zero() {
+                    hidden_options.push("prompt".to_owned());
+                }
+                Ok(listener)
+            })?;
+            (Some(samplers), stacks)
+        }
+    })
 }
 
 /// A command that we have started.

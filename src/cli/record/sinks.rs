@@ -12,7 +12,7 @@ use crate::output::recording::RecordingFile;
 
 /// While it collects a profile, `record` must keep all of the JVMs' code. Once that and the samples take
 /// this many bytes it stops, and the report reads the recording instead.
-const LARGEST_PROFILE: usize = 256 << 20;
+const LARGEST_PROFILE: usize = 128 << 20;
 
 pub struct RecordSinks {
     pub file: RecordingFile,
