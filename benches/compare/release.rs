@@ -29,7 +29,7 @@ pub fn against_last_release() {
     ];
     compare_on("javac with full stacks", with_full_stacks);
 
-    let [ours, theirs] = crate::samplers::seconds_to_page(&last_release());
+    let [ours, theirs] = crate::samplers::seconds_to_page(last_release());
     LAST_RELEASE.compare("from javac's exit to the page", "s", ours, theirs);
 }
 

@@ -1,6 +1,6 @@
 //! What recording costs, and whether small threads get their share.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::thread;
 use std::time::SystemTime;
 
@@ -87,7 +87,7 @@ pub fn costs() {
 
 /// From the exit of javac until the default `record` has written its page, for this build and for
 /// `other`.
-pub fn seconds_to_page(other: &Path) -> [f64; 2] {
+pub fn seconds_to_page(other: PathBuf) -> [f64; 2] {
     let ours = Contender::recorded("ours", "");
     let theirs = Contender {
         recorder: args![other, "record --"],
