@@ -1,4 +1,4 @@
-// From a profile as the tests write it to the form that src/output/report/html/profile.js describes.
+// From a profile as the tests write it to the form that the page's profile.js describes.
 
 /** @import { Profile } from "./profiles.mjs" */
 

@@ -1,4 +1,4 @@
-// Builds pages from the sources the way src/output/report/html/mod.rs does, so the tests need no Rust.
+// Builds pages from the sources as the report's html/mod.rs does, so the tests need no Rust.
 import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
