@@ -233,31 +233,26 @@ impl Processes {
         }
     }
 
-    /// The processes that can have no sample from `time` on.
-    pub(super) fn ended_before(&self, time: Time) -> FxHashSet<ProcessId> {
+    /// Whether the process can have no sample from `time` on.
+    pub(super) fn has_ended_before(&self, id: ProcessId, time: Time) -> bool {
+        let process = &self.all[id];
         let is_past = |end: Option<Time>| end.is_some_and(|end| end < time);
-        let has_ended = |process: &Process| {
-            let is_running = |entry: &ThreadEntry| {
-                let task = entry.thread.task;
-                task.pid == process.pid
-                    && entry.is_announced
-                    && !task.is_virtual()
-                    && !is_past(entry.end)
-            };
-            is_past(process.replaced)
-                || (is_past(process.leader_exit) && !self.threads.values().any(is_running))
+        let is_running = |entry: &ThreadEntry| {
+            let task = entry.thread.task;
+            task.pid == process.pid
+                && entry.is_announced
+                && !task.is_virtual()
+                && !is_past(entry.end)
         };
-        self.all
-            .iter()
-            .filter(|(_, process)| has_ended(process))
-            .map(|(id, _)| id)
-            .collect()
+        is_past(process.replaced)
+            || (is_past(process.leader_exit) && !self.threads.values().any(is_running))
     }
 
     /// Forgets the threads and processes that have ended before `horizon`, unless a process that is
     /// still running began with their memory.
     pub(super) fn retire(&mut self, horizon: Time) {
-        let mut ended = self.ended_before(horizon);
+        let has_ended = |&id: &ProcessId| self.has_ended_before(id, horizon);
+        let mut ended: FxHashSet<_> = self.all.keys().filter(has_ended).collect();
         for parent in self.all.values().filter_map(|process| process.parent) {
             ended.remove(&parent);
         }
@@ -275,7 +270,7 @@ impl Processes {
         });
     }
 
-    pub(super) fn thread_count(&self) -> usize {
+    pub fn thread_count(&self) -> usize {
         self.threads.len()
     }
 }

@@ -13,6 +13,8 @@ use crate::output::recording::RecordingFile;
 /// While it collects a profile, `record` must keep all of the JVMs' code. Once that and the samples take
 /// this many bytes it stops, and the report reads the recording instead.
 const LARGEST_PROFILE: usize = 128 << 20;
+/// About what the code map keeps of each thread, which adds up where a program starts one for each task.
+const BYTES_PER_THREAD: usize = 256;
 
 pub struct RecordSinks {
     pub file: RecordingFile,
@@ -21,8 +23,10 @@ pub struct RecordSinks {
 
 impl RecordSinks {
     pub fn drop_profile_if_large(&mut self, map: &CodeMap) {
-        self.profile
-            .take_if(|profile| profile.size() + map.bytes_read() as usize > LARGEST_PROFILE);
+        self.profile.take_if(|profile| {
+            let of_threads = map.processes.thread_count() * BYTES_PER_THREAD;
+            profile.size() + map.bytes_read() as usize + of_threads > LARGEST_PROFILE
+        });
     }
 }
 

@@ -70,7 +70,6 @@ impl CodeSource for GrowingDumps {
             }
         }
 
-        let ended = map.processes.ended_before(now);
         for id in self.files.keys().collect::<Vec<_>>() {
             let result = self.poll(map, id);
             let KnownDump { dump, provenance } = &mut map.dumps[id];
@@ -79,7 +78,8 @@ impl CodeSource for GrowingDumps {
             }
             // What follows damage in a file that we distrust could only do harm.
             let is_abandoned = self.access == FileAccess::Copied && !dump.faults.is_empty();
-            if result.is_err() || is_abandoned || ended.contains(&provenance.process) {
+            let has_ended = map.processes.has_ended_before(provenance.process, now);
+            if result.is_err() || is_abandoned || has_ended {
                 self.files.remove(id);
                 map.finish_dump(id);
             }
