@@ -9,8 +9,6 @@ set -euo pipefail
 
 install() {
     need_test_tools
-    try_to need_conda perf6.3 linux-perf=6.3
-    try_to need_unpacked perf6.12 bookworm-backports amd64 linux-perf
     try_to need_arm_jvm
 }
 

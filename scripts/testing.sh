@@ -49,6 +49,8 @@ need_test_tools() {
         liblz4-java libxerial-sqlite-jdbc-java libzstd-jni-java
     for release in 8 11 17 21 25; do try_to need_jdk "$release"; done
     try_to need_old_jdks
+    try_to need_conda perf6.3 linux-perf=6.3
+    try_to need_unpacked perf6.12 bookworm-backports amd64 linux-perf
     try_to need_perf_agent
     try_to need_pprof
     try_to need_readers
