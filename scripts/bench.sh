@@ -11,6 +11,8 @@ need_unpacked perf6.12 bookworm-backports amd64 linux-perf
 need_jdks
 need_perf_agent
 need_async_profiler
+need_class_path spring-boot org.springframework.boot:spring-boot-starter-webmvc:4.2.0
+need_class_path kafka org.apache.kafka:kafka_2.13:4.4.0
 need_release "${RELEASES[-1]}"
 export JITPROF_LAST_RELEASE=$TOOLS/release-${RELEASES[-1]}/bin/jitprof
 [ -x "$TOOLS/samply/bin/samply" ] || cargo install --quiet --locked --root "$TOOLS/samply" samply@0.13.1

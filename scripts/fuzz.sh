@@ -7,7 +7,7 @@ set -euo pipefail
 cd "$ROOT"
 
 seconds=${1:-600}
-targets=(jitdump meta perfdata perfmap collapsed jfr pprof texts messages library signatures unwinder)
+targets=(jitdump meta perfdata perfmap collapsed jfr pprof texts messages library signatures unwinder jvm)
 [ $# -gt 1 ] || set -- "$seconds" "${targets[@]}"
 shift
 work=$TARGET/fuzz

@@ -195,6 +195,22 @@ need_jars() {
     done
 }
 
+# need_class_path NAME GROUP:NAME:VERSION: fills $TOOLS/NAME with that artifact and all that it depends on.
+need_class_path() {
+    local folder=$TOOLS/$1 group name version
+    [ ! -d "$folder" ] || return 0
+    IFS=: read -r group name version <<<"$2"
+    have mvn || need_packages maven
+    say "fetching $2"
+    mkdir -p "$folder.new"
+    echo "<project><modelVersion>4.0.0</modelVersion><groupId>bench</groupId><artifactId>$1</artifactId><version>1</version>
+        <dependencies><dependency><groupId>$group</groupId><artifactId>$name</artifactId><version>$version</version></dependency>
+        </dependencies></project>" >"$folder.new/pom.xml"
+    mvn -q -B -f "$folder.new/pom.xml" org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
+        -DoutputDirectory="$folder.new" >&2
+    mv "$folder.new" "$folder"
+}
+
 # The agent of async-profiler, which is a peer in the benchmarks, and the other profiler in the tests.
 need_async_profiler() {
     [ ! -s "$TOOLS/libasyncProfiler.so" ] || return 0

@@ -30,6 +30,8 @@ mod formats;
 mod hotspot;
 #[cfg(feature = "_agent-code")]
 mod model;
+#[cfg(feature = "_agent-code")]
+mod reader;
 
 #[cfg(feature = "cli")]
 mod analysis;

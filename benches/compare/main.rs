@@ -13,8 +13,10 @@ mod gate;
 mod java_events;
 mod measure;
 mod offline;
+mod programs;
 mod release;
 mod samplers;
+mod together;
 mod tomcat;
 mod watch;
 mod whole_stacks;
@@ -41,7 +43,8 @@ const SECTIONS: &[Section] = &[
     section("jfr", flight_recordings::reading),
     section("gate", gate::alarms),
     section("samplers", samplers::costs),
-    section("together", samplers::costs_at_once),
+    section("together", together::javac),
+    section("programs", together::other_programs),
     section("shares", samplers::shares),
     section("stacks", whole_stacks::completeness),
     section("tomcat", tomcat::beside_jfr),
@@ -49,7 +52,9 @@ const SECTIONS: &[Section] = &[
     section("peer", async_profiler::truth),
     section("events", java_events::costs),
     section("throughput", tomcat::throughput),
+    section("capacity", tomcat::capacity),
     section("watch", watch::costs),
+    section("memory", watch::memory),
     section("sums", watch::accuracy),
     section("watched", tomcat::under_watch),
     section("attach", attach::attach),

@@ -1,7 +1,6 @@
 //! What recording costs, and whether small threads get their share.
 
 use std::path::PathBuf;
-use std::thread;
 use std::time::SystemTime;
 
 use crate::args;
@@ -10,7 +9,7 @@ use crate::support::jdks::{Jdk, java};
 use crate::support::sandbox::Sandbox;
 use crate::support::words::one_word;
 use crate::support::{jitprof, number_after};
-use crate::workload::{JFR, async_profiler, javac};
+use crate::workload::{JFR, javac};
 
 struct RecordingCost {
     seconds: f64,
@@ -96,48 +95,6 @@ pub fn seconds_to_page(other: PathBuf) -> [f64; 2] {
     medians(runs(), [ours, theirs], |contender| {
         run_javac(contender).seconds_to_report
     })
-}
-
-/// The machine's speed drifts by more than the contenders differ. Here they all run at once, so
-/// they share each drift, and we compare their CPU times.
-pub fn costs_at_once() {
-    let contenders = [
-        Contender::alone("no profiler", args![]),
-        Contender::recorded("the default", ""),
-        Contender::recorded("-F 99", "-F 99"),
-        Contender::alone(
-            "async-profiler, 1 ms",
-            args![async_profiler("interval=1ms,file=peer.html")],
-        ),
-        Contender::alone(
-            "its default, 10 ms",
-            args![async_profiler("file=peer.html")],
-        ),
-        Contender::alone("JFR", args![JFR]),
-    ];
-    let run_all = |_| {
-        thread::scope(|scope| {
-            let running = contenders
-                .each_ref()
-                .map(|contender| scope.spawn(|| run_javac(contender)));
-            running.map(|javac| javac.join().unwrap())
-        })
-    };
-    let rounds: Vec<_> = (0..runs()).map(run_all).collect();
-
-    for (index, contender) in contenders.iter().enumerate().skip(1) {
-        let ratio = |figure: fn(&RecordingCost) -> f64| {
-            median(&rounds, |round| {
-                figure(&round[index]) / round[0].cpu_seconds
-            })
-        };
-        let what = format!("the JVM's CPU time under {}", contender.name);
-        print_figure(&what, "x", ratio(|cost| cost.cpu_seconds));
-        if !contender.recorder.is_empty() {
-            let with_ours = ratio(|cost| cost.cpu_seconds + cost.recorder_cpu_seconds);
-            print_figure("  with jitprof's own", "x", with_ours);
-        }
-    }
 }
 
 fn run_javac(contender: &Contender) -> RecordingCost {

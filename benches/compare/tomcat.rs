@@ -9,7 +9,7 @@ use flate2::read::GzDecoder;
 use crate::args;
 use crate::measure::{Peer, medians, print_figure, short_runs};
 use crate::support::jdks::Jdk;
-use crate::support::process::{Running, signal};
+use crate::support::process::{Running, cpu_time, signal};
 use crate::support::sandbox::Sandbox;
 use crate::support::store::TestStore;
 use crate::support::store::push::pprof_in_push;
@@ -222,6 +222,31 @@ pub fn throughput() {
             results[0],
         );
     }
+}
+
+/// How many busy cores the one thread that unwinds could serve at the default rate.
+pub fn capacity() {
+    let sandbox = Sandbox::new();
+    let tomcat = Tomcat::start(&sandbox, "");
+    let recorder = tomcat.record("");
+    let times = || {
+        let schedstat =
+            std::fs::read_to_string(format!("/proc/{0}/task/{0}/schedstat", recorder.pid()))
+                .unwrap();
+        (
+            cpu_time(tomcat.jvm.pid()).as_secs_f64(),
+            number_after("ran ", &format!("ran {schedstat}")) / 1e9,
+        )
+    };
+    tomcat.load(3);
+    let before = times();
+    tomcat.load(10);
+    let after = times();
+    print_figure(
+        "busy cores that one thread unwinds",
+        "",
+        (after.0 - before.0) / (after.1 - before.1),
+    );
 }
 
 /// The throughput with and without a watch, and the size of what that sends.

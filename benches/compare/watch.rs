@@ -1,5 +1,6 @@
 //! What a watch costs while its JVMs are idle, and how near its sums come.
 
+use crate::support::process::heap_kilobytes;
 use std::time::Instant;
 
 use crate::args;
@@ -96,4 +97,23 @@ fn stolen_seconds() -> f64 {
     let statistics = std::fs::read_to_string("/proc/stat").unwrap();
     let ticks = statistics.split_whitespace().nth(STEAL_COLUMN).unwrap();
     ticks.parse::<f64>().unwrap() / TICKS_PER_SECOND
+}
+
+/// What a second warm service adds to a watch's memory, since the first also brings the libraries' symbols.
+pub fn memory() {
+    let (sandbox, program) = (Sandbox::new(), crate::programs::Program::spring_boot());
+    let services = [(); 2].map(|()| sandbox.start(args![program.command(args![]), "serve"]));
+    let [one, both] = [1, 2].map(|count| {
+        let pids: Vec<_> = services[..count]
+            .iter()
+            .map(|service| service.pid().to_string())
+            .collect();
+        let watch = sandbox.watch(args!["--to profiles -p", pids]);
+        sleep_ms(25_000);
+        let kilobytes = heap_kilobytes(watch.process.pid()).unwrap();
+        watch.stop().success();
+        kilobytes as f64 / 1000.0
+    });
+    print_figure("a watch of one Spring Boot service", "MB", one);
+    print_figure("  more for a second", "MB", both - one);
 }

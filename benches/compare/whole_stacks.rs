@@ -2,29 +2,12 @@
 
 use crate::args;
 use crate::measure::print_figure;
+use crate::programs::Program;
 use crate::support::jitprof;
 use crate::support::sandbox::Sandbox;
 use crate::support::stacks::{Stack, Stacks};
 use crate::support::words::one_word;
 use crate::workload::javac;
-
-/// The workload has this many times over, with a number in place of `#`.
-const SCALA_OBJECT: &str = "object Part# {
-    sealed trait Expr
-    case class Num(n: Int) extends Expr
-    case class Add(a: Expr, b: Expr) extends Expr
-    def eval(e: Expr): Int = e match {
-        case Num(n) => n
-        case Add(Num(0), b) => eval(b)
-        case Add(a, b) => eval(a) + eval(b)
-    }
-    def table(xs: List[Int]): Map[Int, String] =
-        (for (x <- xs; y <- xs if x < y; z <- Some(x + y)) yield (z, Add(Num(x), Num(y))))
-            .groupBy(_._1 % 7)
-            .map { case (k, vs) => k -> vs.map(v => eval(v._2)).sorted.mkString }
-}
-";
-const SCALA_OBJECTS: u32 = 60;
 
 const GROOVY_SCRIPT: &str = "def fib; fib = { n -> n < 2 ? n : fib(n - 1) + fib(n - 2) }
     3000.times { i -> (1..200).collect { it * i }.findAll { it % 3 }.sum(0) + fib(12) }
@@ -35,16 +18,11 @@ const CLOJURE_SCRIPT: &str =
 
 pub fn completeness() {
     let sandbox = Sandbox::new();
-    let numbered = |number: u32| SCALA_OBJECT.replace('#', &number.to_string());
-    sandbox.write(
-        "Parts.scala",
-        (0..SCALA_OBJECTS).map(numbered).collect::<String>(),
-    );
-    let scalac = args!["scalac Parts.scala"];
+    let scalac = Program::scalac();
     for (name, sampler, command) in [
         ("javac", "auto", javac(args![])),
-        ("scalac", "auto", scalac.clone()),
-        ("scalac with the timer", "timer", scalac),
+        ("scalac", "auto", scalac.command(args![])),
+        ("scalac with the timer", "timer", scalac.command(args![])),
         (
             "Groovy",
             "auto",

@@ -118,7 +118,9 @@ check_mixed_releases() {
     run "$OLD" attach "$JVM"
     before=$(open_files)
     refuses "$restart" "$NEW" attach "$JVM"
-    refuses "$restart" "$NEW" record -p "$JVM" -d 500ms -o mixed.collapsed
+    refuses "$restart" "$NEW" record -p "$JVM" -e lock -d 500ms -o mixed.collapsed
+    run "$NEW" record -p "$JVM" -d 500ms -o mixed.collapsed
+    grep -q "without the agent.*$restart" "$WORK/stderr" || die "record did not go on without the agent"
     "$NEW" watch -p "$JVM" --to mixed 2>watch.log &
     watch=$!
     # A watch tries again two seconds after any other failure.

@@ -3,6 +3,8 @@
 //! The collector's events come while the world is stopped, so the feature does little more than
 //! note the time.
 
+use super::recordings::Recordings;
+use crate::formats::protocol::sampling::Note;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -21,9 +23,13 @@ use crate::sys::clock;
 /// The poller thread is woken after each pause, so only a starved one lets this many pile up.
 const MOST_UNRECORDED_PAUSES: usize = 256;
 
-/// What the current session has seen of the collector.
+/// Each announcement costs a recording a round.
+const SHORTEST_ANNOUNCED_GAP: Duration = Duration::from_millis(2);
+
+/// What the events have told of the collector.
 pub struct Collections {
     jvm: Jvmti,
+    recordings: &'static Recordings,
     is_in_progress: AtomicBool,
     last_start: AtomicTime,
     /// The list never grows, and its lock is held only to add or take one pause.
@@ -58,10 +64,10 @@ impl Feature for Collections {
     fn disable_events(&self) {
         self.jvm.disable(JvmtiEvent::GarbageCollectionStart);
         self.jvm.disable(JvmtiEvent::GarbageCollectionFinish);
+        self.is_in_progress.store(false, Ordering::Relaxed);
     }
 
     fn clean_up(&self) {
-        self.is_in_progress.store(false, Ordering::Relaxed);
         self.unrecorded.lock().clear();
         self.last_end.store(Time::ORIGIN);
         self.end_before_last.store(Time::ORIGIN);
@@ -69,9 +75,10 @@ impl Feature for Collections {
 }
 
 impl Collections {
-    pub fn new(context: &Context) -> Self {
+    pub fn new(context: &Context, recordings: &'static Recordings) -> Self {
         Self {
             jvm: context.jvm,
+            recordings,
             is_in_progress: AtomicBool::default(),
             last_start: AtomicTime::default(),
             unrecorded: Mutex::new(VecDeque::with_capacity(MOST_UNRECORDED_PAUSES)),
@@ -81,22 +88,31 @@ impl Collections {
     }
 
     pub fn on_start(&self) {
-        self.last_start.store(clock::now());
+        let now = clock::now();
+        if now.since(self.last_start.load()) > SHORTEST_ANNOUNCED_GAP {
+            self.recordings.announce_collection();
+        }
+        self.last_start.store(now);
         self.is_in_progress.store(true, Ordering::Relaxed);
     }
 
-    pub fn on_finish(&self, session: &Session) {
+    pub fn on_finish(&self, session: Option<&Session>) {
         self.end_before_last.store(self.last_end.load());
         let (from, until) = (self.last_start.load(), clock::now());
         self.last_end.store(until);
-        // A session that began during the collection has not seen its start.
-        if self.is_in_progress.swap(false, Ordering::Relaxed) {
+        // Events that went on during the collection have not told of its start.
+        let is_whole = self.is_in_progress.swap(false, Ordering::Relaxed);
+        if is_whole {
+            self.recordings.tell(&Note::Pause(from..until));
+        }
+        if let Some(session) = session {
             let mut unrecorded = self.unrecorded.lock();
-            if unrecorded.len() < MOST_UNRECORDED_PAUSES {
+            if is_whole && unrecorded.len() < MOST_UNRECORDED_PAUSES {
                 unrecorded.push_back(Pause { from, until });
             }
+            drop(unrecorded);
+            session.queue.wake_poller();
         }
-        session.queue.wake_poller();
     }
 
     fn take_pause(&self) -> Option<Pause> {

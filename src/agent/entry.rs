@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use super::error::AgentError;
 use super::jvmti::{EntryHandler, EntryPoint, JavaVm, ThisLibrary};
@@ -17,9 +16,6 @@ use crate::formats::protocol::options::{
 };
 use crate::formats::protocol::reply::{Reply, Status};
 
-/// A JVM that is starting waits up to this long for its recording to begin. Otherwise the program
-/// could run for a while before a busy command has sent its config.
-const START_UP_TIMEOUT: Duration = Duration::from_secs(2);
 const RECORDER_OF_OTHER_VERSION: &str = "the jitprof record that has started this JVM is of another \
                                          version than the agent, which therefore records nothing. \
                                          Use the agent that came with that jitprof";
@@ -98,32 +94,13 @@ fn serve(
         ));
     }
     if entry_point == EntryPoint::OnLoad {
-        return start_up(agent, options);
+        return agent.arm(options);
     }
     match &options.request {
         Request::Attach | Request::Lease => agent.attach(options.clone(), reply)?,
         Request::Release(lease) => agent.release(lease, reply),
-        Request::Connect(socket) => {
-            let connected = agent.sampling.connect(socket, None, Duration::ZERO);
-            connected.map_err(|problem| AgentError::new(Status::Unsupported, problem))?;
-        }
+        Request::Connect(socket) => agent.connect(socket, options, reply)?,
         Request::Detach => agent.detach(reply),
-    }
-    Ok(())
-}
-
-fn start_up(agent: &'static Agent, options: &Options) -> Result<(), AgentError> {
-    agent.arm(options.clone())?;
-    let timeout = if options.prompt {
-        START_UP_TIMEOUT
-    } else {
-        Duration::ZERO
-    };
-    if let Some(socket) = &options.sampler
-        && let Err(problem) = agent.sampling.connect(socket, options.listener, timeout)
-    {
-        // The command has started this JVM after its recording has ended.
-        log::debug(problem);
     }
     Ok(())
 }
@@ -199,7 +176,7 @@ fn read_options(
 /// The options of an earlier `-agentpath` of this same start-up.
 fn earlier_options(entry_point: EntryPoint) -> Option<Options> {
     match (entry_point, AGENT.get()) {
-        (EntryPoint::OnLoad, Some(Ok(agent))) => agent.armed_options(),
+        (EntryPoint::OnLoad, Some(Ok(agent))) => agent.start_up_options(),
         _ => None,
     }
 }

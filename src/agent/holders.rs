@@ -4,42 +4,23 @@ use std::fs::{File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use crate::formats::protocol::dump_folder::folder_of_recording;
 use crate::formats::protocol::options::Options;
 
-/// A watch opens the files just after it has taken its lease. The files do not rotate for this
-/// long.
-const TIME_TO_OPEN: Duration = Duration::from_secs(5);
-
 pub enum Holder {
     /// The JVM's command line or `jitprof attach`, which hold the session until a detach.
     UntilDetach,
-    /// A `jitprof record` or `watch`, which holds the session for as long as it keeps this file
+    /// A `jitprof record`, which holds the session for as long as it keeps this file
     /// locked. The kernel unlocks the file however that process ends, and the lock shows in every
     /// namespace.
-    Lease {
-        path: PathBuf,
-        file: File,
-        /// Only a `jitprof watch` has terms.
-        watch: Option<WatchTerms>,
-    },
-}
-
-/// What a watch asks for. A watch follows the files from one segment to the next, so they may
-/// rotate.
-#[derive(Clone, Copy)]
-pub struct WatchTerms {
-    least_growth: u64,
-    since: Instant,
+    Lease { path: PathBuf, file: File },
 }
 
 impl Holder {
-    /// A watch says by how much the files must grow before they rotate.
-    pub fn lease_on(path: &Path, least_growth: Option<u64>) -> io::Result<Self> {
+    pub fn lease_on(path: &Path) -> io::Result<Self> {
         let file = OpenOptions::new()
             .read(true)
             .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
@@ -47,10 +28,6 @@ impl Holder {
         Ok(Self::Lease {
             path: path.to_owned(),
             file,
-            watch: least_growth.map(|least_growth| WatchTerms {
-                least_growth,
-                since: Instant::now(),
-            }),
         })
     }
 
@@ -60,7 +37,7 @@ impl Holder {
         let Some(folder) = &options.recording else {
             return Some(Self::UntilDetach);
         };
-        match Self::lease_on(folder, None) {
+        match Self::lease_on(folder) {
             Ok(lease) => lease.still_holds().then_some(lease),
             Err(error) => {
                 let outer = folder_of_recording(folder).metadata();
@@ -69,13 +46,6 @@ impl Holder {
                 let is_gone = error.kind() == io::ErrorKind::NotFound && sees_the_same;
                 (!is_gone).then_some(Self::UntilDetach)
             }
-        }
-    }
-
-    fn watch_terms(&self) -> Option<WatchTerms> {
-        match self {
-            Self::Lease { watch, .. } => *watch,
-            Self::UntilDetach => None,
         }
     }
 
@@ -145,24 +115,6 @@ impl Holders {
 
     pub fn has_lease(&self) -> bool {
         self.0.lock().iter().any(Holder::is_lease)
-    }
-
-    pub fn are_all_watches(&self) -> bool {
-        let holders = self.0.lock();
-        holders.iter().all(|holder| holder.watch_terms().is_some())
-    }
-
-    /// By how much the files must grow before they rotate. `None` if anyone needs them whole.
-    pub fn growth_for_rotation(&self) -> Option<u64> {
-        let mut growth = None;
-        for holder in self.0.lock().iter() {
-            let terms = holder.watch_terms()?;
-            if terms.since.elapsed() < TIME_TO_OPEN {
-                return None;
-            }
-            growth = growth.max(Some(terms.least_growth));
-        }
-        growth
     }
 
     pub fn clear(&self) {

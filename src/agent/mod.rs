@@ -11,8 +11,9 @@
 //! - `java_events` takes allocations, waits for locks, and mounts of virtual threads.
 //! - `sampling` serves each recording that has connected.
 //!
-//! A feature learns of the JVM through `jvmti` and `hotspot`. The first five hand their records to
-//! `sink`, which takes them to the disk. The last two send theirs over a `connection`.
+//! A feature learns of the JVM through `jvmti` and `hotspot`. For a session, the first four hand their
+//! records to `sink`, which takes them to the disk. The `recordings` of our own samplers need no session,
+//! and each gets what it cannot read itself over a `connection`.
 
 mod atomic_time;
 mod code;
@@ -27,10 +28,10 @@ mod interpreter;
 mod java_events;
 mod jvmti;
 mod lifecycle;
-mod line_buffer;
 mod log;
-mod method_info;
 mod natives;
+mod recompile;
+mod recordings;
 mod sampling;
 mod session;
 mod sink;

@@ -32,7 +32,7 @@ pub struct Session {
     pub entry_point: EntryPoint,
     pub start_time: Time,
     pub queue: Arc<Queue>,
-    pub holders: Arc<Holders>,
+    pub holders: Holders,
     pub method_ids: MethodIds,
 
     /// `None` once recording has stopped.
@@ -47,8 +47,8 @@ impl Session {
     pub fn start(options: Options, entry_point: EntryPoint, holder: Holder) -> Self {
         let queue = Arc::new(Queue::default());
         queue.set_temporary(has_temporary_dump(&options));
-        let holders = Arc::new(Holders::new(holder));
-        start_writer(&queue, &holders, &options, entry_point);
+        let holders = Holders::new(holder);
+        start_writer(&queue, &options, entry_point);
         queue.wait_until_opened(OPENING_TIMEOUT);
 
         let start_time = clock::now();
@@ -68,11 +68,6 @@ impl Session {
 
     pub fn is_recording(&self) -> bool {
         self.queue.is_open()
-    }
-
-    /// Whether `jitprof record` is reading the files as they grow.
-    pub fn is_followed(&self) -> bool {
-        self.options.followed || self.holders.has_lease()
     }
 
     /// Has the writer finish the files, without waiting for it. A failure gives one warning.
@@ -102,9 +97,9 @@ impl Session {
         if self.method_ids.are_running_out() {
             return self.stop(SessionEnd::Failure(OUT_OF_IDS));
         }
-        let oldest_method = self.method_ids.oldest_in_use();
+
         self.record(|recorder, now| {
-            recorder.add_watermark(complete_until, now + WATERMARK_LIFETIME, oldest_method);
+            recorder.add_watermark(complete_until, now + WATERMARK_LIFETIME);
         });
     }
 

@@ -7,4 +7,6 @@ pub mod kept;
 #[cfg(feature = "cli")]
 pub mod sampler;
 // The agent runs this too, where the command may not read the JVM's threads.
+#[cfg(feature = "cli")]
+pub mod remote_memory;
 pub mod wall;

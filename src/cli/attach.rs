@@ -36,6 +36,7 @@ impl AttachArguments {
         let options = self.options.join(",");
         check_agent_options(&options)?;
         let target = open_target(&self.jvm)?;
+        warn_of_risk(&target)?;
         let reply = target.attach(&Workspace::create(&target)?, agent, &options)?;
         warn_all(&reply.warnings.clone().into());
         if reply.changed {
@@ -49,7 +50,7 @@ impl AttachArguments {
 
 impl DetachArguments {
     pub fn run(self) -> Result<()> {
-        let target = Target::open(find_jvm(&self.jvm)?)?;
+        let target = open_target(&self.jvm)?;
         let reply = target.detach(&Workspace::create(&target)?)?;
         warn_all(&reply.warnings.into());
         if reply.changed {
@@ -73,9 +74,12 @@ pub fn check_agent_options(text: &str) -> Result<()> {
     Ok(())
 }
 
-/// Finds a JVM that is to get the agent, and warns first if that could harm it.
 pub fn open_target(wanted: &str) -> Result<Target> {
-    let target = Target::open(find_jvm(wanted)?)?;
+    Target::open(find_jvm(wanted)?)
+}
+
+/// For a JVM that is to get the agent. Fails if it cannot be asked.
+pub fn warn_of_risk(target: &Target) -> Result<()> {
     if let Some(risk) = target.risk()? {
         warn(&risk);
         if io::stderr().is_terminal() {
@@ -83,7 +87,7 @@ pub fn open_target(wanted: &str) -> Result<Target> {
             thread::sleep(CANCEL_TIMEOUT);
         }
     }
-    Ok(target)
+    Ok(())
 }
 
 fn say_started(target: &Target, reply: &Reply) {

@@ -129,10 +129,12 @@ impl AnnotateArguments {
             if is_match {
                 methods.push(method);
             }
-            let wanted = method
-                .compilations
-                .iter()
-                .filter(|compilation| is_match || hosts.binary_search(&compilation.code).is_ok());
+            let wanted = method.compilations.iter().filter(|compilation| {
+                is_match
+                    || compilation
+                        .code
+                        .is_some_and(|code| hosts.binary_search(&code).is_ok())
+            });
             versions.extend(wanted.map(|compilation| (method, compilation)));
         }
         versions.sort_by_key(|(_, compilation)| std::cmp::Reverse(compilation.samples));

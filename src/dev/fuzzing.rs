@@ -1,6 +1,9 @@
 //! What `scripts/fuzz.sh` feeds with arbitrary bytes. None of it may panic, hang or take unbounded
 //! memory.
 
+use crate::analysis::codemap::{CodeSource, DumpPlace, FakeSource, Unread};
+use crate::base::Time;
+use crate::reader::fake_jvm::{self, FakeJvm};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -63,6 +66,7 @@ pub fn target(name: &str) -> Option<fn(&[u8])> {
         "library" => |data| drop(rebuild_loaded_elf(&in_memory(data), Address::NULL)),
         "signatures" => |data| fuzz_signature(&String::from_utf8_lossy(data)),
         "unwinder" => fuzz_unwinder,
+        "jvm" => fuzz_jvm_memory,
         _ => return None,
     })
 }
@@ -226,7 +230,7 @@ fn fuzz_messages(data: &[u8]) {
         ..plan_for("cpu,wall,alloc,lock").expect("these events are known")
     };
     let samplers = Samplers::new(plan, None);
-    let mut stream = stream_for(&samplers, Duration::from_secs(10)).expect("no stream");
+    let mut stream = stream_for(&samplers, Duration::from_secs(10), Options::default());
     let jvm = NamedJvm {
         pid: Pid(std::process::id()),
         main: "Main".to_owned(),
@@ -239,6 +243,43 @@ fn fuzz_messages(data: &[u8]) {
     let batch = batch_of(&messages, &messages[1..]);
     stream.run_round(batch).expect("periods are in memory");
     stream.finish().expect("periods are in memory");
+}
+
+/// The data is changes to the memory of a JVM, each an offset and a byte. All its code and metadata is read
+/// before them and after.
+fn fuzz_jvm_memory(data: &[u8]) {
+    let (jvm, pid) = (FakeJvm::default(), Pid(u32::MAX >> 1));
+    for place in 0..fake_jvm::PLACES {
+        jvm.compile(place, place + 1, "outer", "inlined");
+    }
+    let folder = tempfile::tempdir().expect("no folder");
+    let mut source = FakeSource::new(
+        pid,
+        jvm.clone(),
+        Some(DumpPlace::In(folder.path().to_owned())),
+    );
+    let info = plan_for("cpu").expect("this event is known").info();
+    let mut map = CodeMap::new(&info, &SearchPaths::default());
+    let process = map.processes.process_or_new(pid, Time::ORIGIN);
+
+    for changes in data.split(|&byte| byte == 0xfe).take(4) {
+        for &[low, high, byte] in changes.as_chunks().0 {
+            jvm.put(
+                fake_jvm::BASE + usize::from(u16::from_le_bytes([low, high])) % fake_jvm::SIZE,
+                &[byte],
+            );
+        }
+        source.update(&mut map).expect("no room");
+        for address in (fake_jvm::BASE..fake_jvm::BASE + fake_jvm::SIZE)
+            .step_by(32)
+            .map(Address::from_usize)
+        {
+            source.read(&mut map, process, Unread::Code(address), Time::NEVER);
+            source.read(&mut map, process, Unread::Method(address), Time::NEVER);
+        }
+        source.end_round(&mut map, Time::NEVER).expect("no room");
+        jvm.collect(std::iter::empty());
+    }
 }
 
 fn fuzz_signature(text: &str) {

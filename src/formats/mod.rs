@@ -13,3 +13,4 @@ pub mod period_name;
 #[cfg(feature = "cli")]
 pub mod pprof;
 pub mod protocol;
+pub mod trampoline;

@@ -13,6 +13,8 @@ pub const RELEASES_WITH_READABLE_METHODS: [u32; 5] = [8, 9, 10, 11, 17];
 /// What HotSpot does not state of itself, we assume of no later release than this.
 pub const NEWEST_KNOWN_RELEASE: u32 = 27;
 
+pub const FIRST_RELEASE_WITHOUT_SWEEPER: u32 = 20;
+
 /// JDK 8 gives the version of its HotSpot as its own, and that starts with this number.
 const HOTSPOT_OF_JDK_8: u32 = 25;
 
@@ -211,6 +213,13 @@ impl fmt::Display for JvmVersion {
             release => write!(formatter, "JDK {release}.0.{}", self.update),
         }
     }
+}
+
+/// Tests have an older JVM treated as a later one. The other way round would not be safe.
+pub fn assumed_release(version: JvmVersion) -> u32 {
+    let stated = std::env::var("JITPROF_ASSUME_RELEASE").ok();
+    let stated = stated.and_then(|text| text.parse().ok());
+    version.release.max(stated.unwrap_or(0))
 }
 
 #[cfg(test)]

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 /// The size of a pointer in the JVM.
 pub const WORD: usize = size_of::<usize>();
-/// No name that the JVM gives its own types, flags and stubs comes near this length.
-const LONGEST_NAME: usize = 256;
+/// No name of a type, a flag, a stub or a main class comes near this length.
+const LONGEST_NAME: usize = 512;
 /// A string is read in pieces that end at multiples of this size, so no piece crosses a page.
 const STRING_PIECE: usize = 64;
 
@@ -16,6 +16,21 @@ const STRING_PIECE: usize = 64;
 pub trait Memory {
     /// Fills `bytes` from `address`.
     fn copy(&self, address: usize, bytes: &mut [u8]) -> Option<()>;
+
+    /// Appends the bytes of each range in turn, up to the first that cannot be read. Returns how many
+    /// it has read. The caller bounds their sizes.
+    fn append_all(&self, ranges: &[Range<usize>], bytes: &mut Vec<u8>) -> usize {
+        let is_appended = |range: &&Range<usize>| {
+            let start = bytes.len();
+            bytes.resize(start + range.len(), 0);
+            let is_read = self.copy(range.start, &mut bytes[start..]).is_some();
+            if !is_read {
+                bytes.truncate(start);
+            }
+            is_read
+        };
+        ranges.iter().take_while(is_appended).count()
+    }
 
     fn array<const N: usize>(&self, address: usize) -> Option<[u8; N]> {
         let mut bytes = [0; N];
@@ -42,6 +57,24 @@ pub trait Memory {
 
     /// The C string at `address`, read into `buffer`. `None` if it is too long to be a name.
     fn name<'a>(&self, address: usize, buffer: &'a mut NameBuffer) -> Option<&'a str> {
+        self.name_before(0, address, buffer)
+    }
+
+    /// The C string at `address`, if it is short and all printable ASCII, as the names of the JVM's
+    /// code are.
+    fn name_at(&self, address: usize) -> Option<String> {
+        let name = self.name(address, &mut NameBuffer::default())?.to_owned();
+        let is_printable = name.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+        (is_printable && !name.is_empty()).then_some(name)
+    }
+
+    /// As [`Self::name`], but ends at the first `separator` too.
+    fn name_before<'a>(
+        &self,
+        separator: u8,
+        address: usize,
+        buffer: &'a mut NameBuffer,
+    ) -> Option<&'a str> {
         let mut length = 0;
         loop {
             let start = address.checked_add(length)?;
@@ -49,7 +82,10 @@ pub trait Memory {
                 .0
                 .get_mut(length..length + STRING_PIECE - start % STRING_PIECE)?;
             self.copy(start, piece)?;
-            match piece.iter().position(|&byte| byte == 0) {
+            match piece
+                .iter()
+                .position(|&byte| byte == 0 || byte == separator)
+            {
                 Some(end) => return str::from_utf8(&buffer.0[..length + end]).ok(),
                 None => length += piece.len(),
             }
@@ -63,5 +99,14 @@ pub struct NameBuffer([u8; LONGEST_NAME]);
 impl Default for NameBuffer {
     fn default() -> Self {
         Self([0; LONGEST_NAME])
+    }
+}
+
+/// A copy of some of the JVM's memory, whose addresses count from its start.
+impl Memory for &[u8] {
+    #[inline]
+    fn copy(&self, address: usize, bytes: &mut [u8]) -> Option<()> {
+        bytes.copy_from_slice(self.get(address..)?.get(..bytes.len())?);
+        Some(())
     }
 }

@@ -205,7 +205,7 @@ fn without_hidden_class_suffix(class: &str) -> &str {
     const FEWEST_ADDRESS_DIGITS: usize = 8;
     const FEWEST_HASH_DIGITS: usize = 5;
 
-    let Some((base, suffix)) = class.rsplit_once(['/', '.']) else {
+    let Some((base, suffix)) = class.rsplit_once(['/', '.', '+']) else {
         return class;
     };
     let is_address = suffix
@@ -267,6 +267,9 @@ fn is_reflection_accessor(package: &str, simple_name: &str) -> bool {
         && simple_name.starts_with("Generated")
         && simple_name.ends_with("Accessor")
 }
+
+/// The name of generated code that we cannot name.
+pub const UNKNOWN_CODE: &str = "[unknown code]";
 
 #[cfg(test)]
 mod tests {

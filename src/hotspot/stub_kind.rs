@@ -11,6 +11,8 @@ pub enum StubKind {
     /// A virtual thread that has been resumed returns here, to fetch more of its frames from the
     /// heap.
     ReturnBarrier,
+    /// A compiled method calls this on its first entry after a collection.
+    EntryBarrier,
     /// Stops a compiled method at a poll.
     Safepoint,
     /// A call into the JVM that C2 has compiled like a method.
@@ -28,6 +30,8 @@ impl StubKind {
             Self::Adapter
         } else if name.contains("return barrier") || name.contains("returnBarrier") {
             Self::ReturnBarrier
+        } else if name.contains("entry_barrier") {
+            Self::EntryBarrier
         } else if name.contains("SafepointBlob") {
             Self::Safepoint
         } else if is_c2_runtime(name) {
@@ -66,7 +70,7 @@ mod tests {
             ("I2C/C2I adapters(0xba)", StubKind::Adapter),
             ("Cont thaw return barrier", StubKind::ReturnBarrier),
             ("cont_returnBarrier", StubKind::ReturnBarrier),
-            ("nmethod_entry_barrier", StubKind::Other),
+            ("nmethod_entry_barrier", StubKind::EntryBarrier),
             ("g1_pre_barrier_slow", StubKind::Other),
             ("SafepointBlob", StubKind::Safepoint),
             ("_new_instance_Java", StubKind::C2Runtime),

@@ -235,6 +235,38 @@ impl Table {
     }
 }
 
+#[cfg(any(test, feature = "_fuzzing"))]
+impl VmStructs {
+    /// Each field has its name, its width, and its offset, which serves as its address too.
+    pub fn made_up(
+        fields: &[(&str, usize, usize)],
+        sizes: &[(&str, usize)],
+        constants: &[(&str, i32)],
+    ) -> Self {
+        let field = |&(name, width, offset): &(&str, usize, usize)| {
+            (
+                name.to_owned(),
+                Field {
+                    width: Some(width),
+                    offset,
+                    address: offset,
+                },
+            )
+        };
+        Self {
+            fields: fields.iter().map(field).collect(),
+            sizes: sizes
+                .iter()
+                .map(|&(name, size)| (name.to_owned(), size))
+                .collect(),
+            constants: constants
+                .iter()
+                .map(|&(name, value)| (name.to_owned(), value))
+                .collect(),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,7 +7,6 @@ use std::ops::Range;
 
 use super::{
     CLOSE, DEBUG_INFO, Function, HEADER_SIZE, LOAD, Line, MAGIC, MOVE, UNWINDING_INFO, Unwinding,
-    now,
 };
 use crate::base::machine::Machine;
 use crate::base::text::code_name;
@@ -17,10 +16,12 @@ use crate::sys::clock;
 /// The specification calls itself version 2, but perf refuses anything above 1.
 const VERSION: u32 = 1;
 
-/// Collects the records of one dump of this process, and numbers its loads.
+/// Collects the records of one dump, and numbers its loads.
 #[derive(Debug)]
 pub struct Encoder {
     pid: Pid,
+    /// `None` for the thread that encodes each record.
+    tid: Option<Tid>,
     next_code_index: u64,
     bytes: Vec<u8>,
 }
@@ -29,8 +30,18 @@ impl Encoder {
     pub fn new() -> Self {
         Self {
             pid: Pid(std::process::id()),
+            tid: None,
             next_code_index: 0,
             bytes: Vec::new(),
+        }
+    }
+
+    /// For the code of another process.
+    pub fn of_process(pid: Pid) -> Self {
+        Self {
+            pid,
+            tid: Some(Tid(pid.0)),
+            ..Self::new()
         }
     }
 
@@ -46,11 +57,16 @@ impl Encoder {
 
     /// Adds the header with which a dump starts.
     pub fn header(&mut self) {
+        self.header_at(clock::now());
+    }
+
+    /// Adds the header of a dump that begins at `time`.
+    pub fn header_at(&mut self, time: Time) {
         let elf_mach = Machine::HOST as u32;
         let pad1 = 0;
         let flags = 0;
         self.put_u32s([MAGIC, VERSION, HEADER_SIZE, elf_mach, pad1, self.pid.0]);
-        self.put_u64s([now(), flags]);
+        self.put_u64s([time.0, flags]);
     }
 
     /// Adds a record that the code with this code index now runs at another address.
@@ -173,7 +189,7 @@ impl Encoder {
     }
 
     fn put_pid_and_tid(&mut self) {
-        self.put_u32s([self.pid.0, this_thread().0]);
+        self.put_u32s([self.pid.0, self.tid.unwrap_or_else(this_thread).0]);
     }
 
     fn put_u32s<const N: usize>(&mut self, values: [u32; N]) {

@@ -257,12 +257,6 @@ impl<'a> Reader<'a> {
     pub fn unread(&self) -> &'a [u8] {
         self.unread
     }
-
-    /// Whether no further bytes could make another record readable.
-    #[cfg(feature = "cli")]
-    pub(crate) fn has_lost_framing(&self) -> bool {
-        self.lost_framing
-    }
 }
 
 impl<'a> Iterator for Reader<'a> {

@@ -94,13 +94,6 @@ impl Writer {
         Ok(())
     }
 
-    /// Moves the dump, over any file that has that path.
-    pub(crate) fn rename(&mut self, path: PathBuf) -> io::Result<()> {
-        fs::rename(&self.path, &path)?;
-        self.path = path;
-        Ok(())
-    }
-
     /// Where the dump is.
     pub fn path(&self) -> &Path {
         &self.path

@@ -1,7 +1,10 @@
 //! What a source hands over at a time.
 
 use super::{Change, JvmUpdate, OwnedSample};
+use super::{NamedThread, Task};
 use crate::base::{Pid, Time, Warnings};
+use std::ops::Range;
+use std::os::fd::OwnedFd;
 
 #[derive(Default)]
 pub struct Batch {
@@ -9,13 +12,35 @@ pub struct Batch {
     pub changes: Vec<(Time, Change)>,
     pub samples: Vec<OwnedSample>,
     pub updates: Vec<JvmUpdate>,
+    /// Copies that agents have made of stacks which are too deep for the kernel. They weigh nothing.
+    pub deep_copies: Vec<OwnedSample>,
     /// For some JVMs, a time up to which all their events have been delivered.
     pub events_until: Vec<(Pid, Time)>,
+    /// The whole names that JVMs have for their threads.
+    pub thread_names: Vec<(Task, NamedThread)>,
+    /// The times for which collectors have stopped their applications.
+    pub pauses: Vec<(Pid, Range<Time>)>,
+    /// What has become of the connections to agents, in order for each JVM.
+    pub agents: Vec<(Pid, AgentNews)>,
     /// How many samples have found no room, here or on the way here.
     pub lost: u64,
     /// Every change before this time has been delivered.
     pub complete_until: Time,
     pub warnings: Warnings,
+}
+
+pub enum AgentNews {
+    /// An agent has connected. Its JVM does not exit at once while this socket is open.
+    Linked {
+        link: OwnedFd,
+        /// The agent answers requests for memory on the socket.
+        serves_memory: bool,
+    },
+    /// A collection has begun, which may free the code of the samples so far.
+    Collecting,
+    /// The JVM is exiting, and this batch has its last samples.
+    Exiting,
+    HungUp,
 }
 
 impl Batch {
@@ -24,6 +49,8 @@ impl Batch {
         self.changes.retain(|(_, change)| is_wanted(change.pid()));
         self.samples.retain(|held| is_wanted(held.task().pid));
         self.updates.retain(|update| is_wanted(update.task.pid));
+        self.thread_names.retain(|(task, _)| is_wanted(task.pid));
+        self.agents.retain(|&(pid, _)| is_wanted(pid));
     }
 
     /// Makes one of what two samplers have delivered.
@@ -31,7 +58,11 @@ impl Batch {
         self.changes.append(&mut other.changes);
         self.samples.append(&mut other.samples);
         self.updates.append(&mut other.updates);
+        self.deep_copies.append(&mut other.deep_copies);
         self.events_until.append(&mut other.events_until);
+        self.thread_names.append(&mut other.thread_names);
+        self.pauses.append(&mut other.pauses);
+        self.agents.append(&mut other.agents);
         self.lost = self.lost.saturating_add(other.lost);
         self.complete_until = self.complete_until.min(other.complete_until);
         self.warnings.append(other.warnings);

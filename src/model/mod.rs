@@ -20,6 +20,7 @@ mod java_event;
 mod jvm_update;
 #[cfg(feature = "cli")]
 mod metric;
+mod named_thread;
 #[cfg(feature = "cli")]
 mod owned_sample;
 #[cfg(feature = "cli")]
@@ -33,13 +34,14 @@ mod thread_state;
 mod wall;
 
 pub use java_event::{DEEPEST_JAVA_STACK, JavaEventKind, JavaFrame, ObjectId};
+pub use named_thread::NamedThread;
 pub use wall::{
     BlockedThread, JavaFrameAnchor, JavaThreadChanges, JavaThreadLayout, ThreadObservation,
     WallSample,
 };
 #[cfg(feature = "cli")]
 pub use {
-    batch::{Batch, loss_warning},
+    batch::{AgentNews, Batch, loss_warning},
     change::{Change, FileIdentity, MappedFile, Task, Thread},
     cut::Cut,
     event_name::{EventName, OFF_CPU_EVENT},

@@ -1,5 +1,6 @@
 //! What reading a thread shows for a wall-clock profile.
 
+use rustc_hash::FxHashMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -91,5 +92,22 @@ impl BlockedThread {
             stack_pointer: self.sp,
             instruction_pointer: self.pc,
         }
+    }
+}
+
+impl JavaThreadChanges {
+    /// The changes that turn one list of threads into another.
+    pub fn between(
+        earlier: &FxHashMap<Tid, Address>,
+        now: &FxHashMap<Tid, Address>,
+    ) -> Vec<(Tid, Option<Address>)> {
+        let ended = earlier.keys().filter(|tid| !now.contains_key(tid));
+        let started = now
+            .iter()
+            .filter(|&(tid, address)| earlier.get(tid) != Some(address));
+        ended
+            .map(|&tid| (tid, None))
+            .chain(started.map(|(&tid, &address)| (tid, Some(address))))
+            .collect()
     }
 }

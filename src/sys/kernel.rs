@@ -15,6 +15,16 @@ pub struct KernelVersion {
 }
 
 impl KernelVersion {
+    /// From this kernel on, a timer on CPU time sends its signal only as the thread leaves the kernel.
+    pub const FIRST_WITH_SAFE_TIMER: Self = Self {
+        major: 5,
+        minor: if cfg!(target_arch = "aarch64") {
+            16
+        } else {
+            10
+        },
+    };
+
     pub fn running() -> Option<Self> {
         let system = uname().ok()?;
         let mut numbers = system.release().to_str()?.split(['.', '-', '+']);

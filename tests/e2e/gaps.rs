@@ -113,6 +113,52 @@ fn a_barriers_slow_path_has_its_callers() {
     whole_stacks_in_barriers(Jdk::V25, "-XX:+ExplicitGCInvokesConcurrent");
 }
 
+#[test]
+fn an_entry_barrier_has_its_callers() {
+    for jdk in [Jdk::V21, Jdk::V25] {
+        let sandbox = Sandbox::new();
+        sandbox.record_full_stacks(args![java(jdk), "-Xmx64m Collected 1500"]);
+        sandbox
+            .stacks("-I entry_barrier")
+            .assert_percent(90, |stack| {
+                stack.contains("JavaMain;") && !stack.contains("[unknown caller]")
+            });
+    }
+}
+
+#[test]
+fn a_socket_call_with_a_large_native_frame_has_its_callers_and_its_kernel_frames() {
+    let sandbox = Sandbox::new();
+    sandbox.run(args![
+        jitprof(),
+        "record -o a.txt --",
+        java(Jdk::V8),
+        "Echo 1500"
+    ]);
+    let stacks = sandbox.stacks("-I Java_java_net_Socket(In|Out)putStream_socket");
+    stacks.assert_percent(80, |stack| stack.contains(";Echo."));
+    stacks.assert_percent(30, |stack| {
+        stack.contains(";Echo.") && stack.contains("tcp_")
+    });
+}
+
+#[test]
+fn tables_for_debuggers_serve_too() {
+    let sandbox = Sandbox::new();
+    let compiler =
+        "cc -O2 -g -fomit-frame-pointer -fno-asynchronous-unwind-tables -fno-unwind-tables";
+    let library = sandbox.build_library(compiler, source("native/unpacked.c"));
+    sandbox.record_full_stacks(args![
+        java(Jdk::usual()),
+        "Unpacked",
+        library,
+        "at-exit 400 burn"
+    ]);
+    sandbox.stacks("-I crunch").assert_percent(99, |stack| {
+        stack.contains("[native];Java_Unpacked_burn;crunch")
+    });
+}
+
 /// The frames of proxies and reflective accessors in a run of `Generated`. The JVM numbers such
 /// classes, so making others first changes their own names.
 fn generated_frames(jdk: Jdk, others_made_first: u32) -> BTreeSet<String> {
@@ -142,7 +188,7 @@ fn a_copy_that_ends_at_an_untouched_page_is_not_called_too_large() {
     let program = unpacked(&sandbox, "at-exit", 500, "sparse");
     let output = sandbox.run(args![
         jitprof(),
-        "record --stacks full --stack-size 64K -F 999 -o a.txt --",
+        "record --no-agent -F 999 -o a.txt --",
         java(Jdk::usual()),
         program
     ]);

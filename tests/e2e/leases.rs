@@ -45,11 +45,17 @@ struct Recorder<'a> {
 }
 
 impl<'a> Recorder<'a> {
-    /// Returns once it is sampling.
+    /// Returns once it is sampling. It uses perf, for which the agent writes a dump.
     fn start(sandbox: &'a Sandbox, jvm: &Running, name: &'a str) -> Self {
+        Self::with_sampler("perf", sandbox, jvm, name)
+    }
+
+    fn with_sampler(sampler: &str, sandbox: &'a Sandbox, jvm: &Running, name: &'a str) -> Self {
         let record = args![
             jitprof(),
-            "record -F 499 -o /dev/null --format text --data",
+            "record --sampler",
+            sampler,
+            "-F 499 -o /dev/null --format text --data",
             format!("{name}.data"),
             "-p",
             jvm.pid()
@@ -80,7 +86,12 @@ impl<'a> Recorder<'a> {
         let_run_for_ms(self.jvm_pid, 400);
         signal(self.process.pid(), "TERM");
         assert!(self.process.wait().success());
-        assert!(!self.log().contains("warning"));
+        let log = self.log();
+        assert!(
+            log.lines()
+                .all(|line| !line.contains("warning") || line.contains("--recompile")),
+            "{log}"
+        );
         let stacks = self.stacks();
         let named = stacks.count(|stack| stack.contains("demo.Hot.main(") && stack.contains(SPIN));
         assert!(named > 50, "{stacks:#?}");
@@ -159,20 +170,38 @@ fn an_attach_during_a_recording_lasts_until_the_detach() {
 
 #[test]
 fn both_sides_hear_of_a_detach_during_a_recording() {
+    for sampler in ["perf", "timer"] {
+        let sandbox = Sandbox::new();
+        let jvm = start_jvm(&sandbox, Jdk::usual());
+        let mut record = Recorder::with_sampler(sampler, &sandbox, &jvm, "record");
+        sandbox
+            .detach(jvm.pid())
+            .says(0, &["record is running", "has stopped"]);
+        sleep_ms(1000);
+        signal(record.process.pid(), "TERM");
+        record.process.wait();
+        assert!(
+            record
+                .log()
+                .contains("the agent stopped during this recording"),
+            "{}",
+            record.log()
+        );
+    }
+}
+
+#[test]
+fn recordings_that_read_the_jvm_overlap_and_leave_nothing_in_it() {
     let sandbox = Sandbox::new();
-    let jvm = start_jvm(&sandbox, Jdk::usual());
-    let mut record = Recorder::start(&sandbox, &jvm, "record");
-    sandbox
-        .detach(jvm.pid())
-        .says(0, &["record is running", "has stopped"]);
-    sleep_ms(200);
-    signal(record.process.pid(), "TERM");
-    record.process.wait();
-    assert!(
-        record
-            .log()
-            .contains("the agent stopped during this recording")
-    );
+    let jvm = start_jvm(&sandbox, Jdk::V21);
+    let own_files = open_files(&jvm);
+    let [first, killed, last] = [("direct", "first"), ("timer", "killed"), ("timer", "last")]
+        .map(|(sampler, name)| Recorder::with_sampler(sampler, &sandbox, &jvm, name));
+    assert_eq!(open_files(&jvm), own_files);
+    first.finish();
+    drop(killed);
+    last.finish();
+    wait_until(|| agent_threads(jvm.pid()).is_empty());
 }
 
 #[test]

@@ -35,6 +35,7 @@ mod old_jvms;
 mod other_inputs;
 mod other_profilers;
 mod other_readers;
+mod reading;
 mod record;
 mod record_files;
 mod remedies;

@@ -29,7 +29,7 @@ fn interpreted_methods_have_their_names_without_reading_through_an_id() {
         let sandbox = Sandbox::new();
         let record = args![
             record_as(26),
-            "record -o a.txt --agent-options log=debug --",
+            "record --sampler perf --stacks full -F 999 -o a.txt --agent-options log=debug --",
             java(jdk)
         ];
         let chains = args!["-Xint -Xcheck:jni Chains", sandbox.native("natives"), "400"];

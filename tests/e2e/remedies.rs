@@ -134,7 +134,7 @@ fn a_jvm_that_refuses_to_be_attached() {
         let command = args![java(Jdk::V21), flag, HOT];
         let jvm = sandbox.start(args![command, UNTIL_KILLED]);
         sandbox
-            .try_run(args![jitprof(), "record -d 100ms -p", jvm.pid()])
+            .try_run(args![jitprof(), "record -e alloc -d 100ms -p", jvm.pid()])
             .says(1, &["under jitprof record -- COMMAND"]);
         drop(jvm);
         let restarted = args![jitprof(), "record -o a.txt --", command, "250"];

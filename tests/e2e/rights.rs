@@ -17,7 +17,7 @@ fn start_users_jvm(sandbox: &Sandbox, launcher: Vec<String>) -> Running {
 
 #[track_caller]
 fn assert_profiled(sandbox: &Sandbox, output: Output, jvm: &mut Running) {
-    output.success().assert_no_warnings();
+    output.success().assert_no_warnings_after_attach();
     let is_whole = |stack: &str| stack.contains("JavaMain;") && stack.contains("demo.Hot.main(");
     let stacks = sandbox.stacks(&format!("-I {SPIN}"));
     stacks.assert_percent(97, is_whole);
@@ -105,6 +105,13 @@ fn a_jvm_that_can_write_only_to_noexec_mounts_loads_the_installed_agent() {
             format!("JITPROF_AGENT={}", hidden.display()),
             record
         ])
-        .says(1, &["only to noexec mounts", "JITPROF_AGENT"]);
+        .says(
+            0,
+            &[
+                "without the agent",
+                "only to noexec mounts",
+                "JITPROF_AGENT",
+            ],
+        );
     assert_profiled(&sandbox, sandbox.try_run(record), &mut jvm);
 }

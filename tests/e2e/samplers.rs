@@ -145,14 +145,18 @@ fn a_stack_that_is_too_deep_never_gets_the_wrong_caller() {
             && stack.contains("Deep.main")
     };
 
-    let output = sandbox.record_full_stacks_by("direct", deep.clone());
+    let output = sandbox.record_full_stacks_by("direct --no-agent", deep.clone());
     output.says(0, &["are cut short", "--sampler timer"]);
     sandbox.stacks("-I workFor").assert_percent(100, is_marked);
 
-    sandbox.record_full_stacks_by("timer", deep);
-    let stacks = sandbox.stacks("-I workFor");
-    stacks.assert_percent(95, is_right);
-    stacks.assert_percent(100, |stack| is_right(stack) || stack.starts_with('['));
+    for sampler in ["direct", "timer"] {
+        sandbox.record_full_stacks_by(sampler, deep.clone());
+        let stacks = sandbox.stacks("-I workFor");
+        stacks.assert_percent(95, is_right);
+        stacks.assert_percent(100, |stack| is_right(stack) || stack.starts_with('['));
+        stacks.assert_percent(25, |stack| stack.contains("workForLeft"));
+        stacks.assert_percent(25, |stack| stack.contains("workForRight"));
+    }
 }
 
 #[test]

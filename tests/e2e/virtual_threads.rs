@@ -1,7 +1,10 @@
 //! Virtual threads in CPU, allocation and lock profiles.
 
+use crate::args;
 use crate::locks::assert_true_waits;
 use crate::support::jdks::Jdk;
+use crate::support::jdks::java;
+use crate::support::jitprof;
 use crate::support::number_after;
 use crate::support::sandbox::Sandbox;
 use crate::support::stacks::Stacks;
@@ -115,4 +118,22 @@ fn their_waits_for_locks_count() {
             stacks.assert_percent(100, |stack| stack.starts_with("[locker tid="));
         }
     }
+}
+
+#[test]
+fn a_wait_as_the_carrier_has_the_virtual_threads_frames() {
+    let sandbox = Sandbox::new();
+    let jvm = args![
+        java(Jdk::V21),
+        "-Djdk.virtualThreadScheduler.parallelism=6 Sleepers 1000"
+    ];
+    sandbox.run(args![
+        jitprof(),
+        "record -e lock --lock-threshold 0 -o a.txt --",
+        jvm
+    ]);
+    let stacks = sandbox.stacks("-I DelayedWorkQueue.offer");
+    stacks.assert_percent(100, |stack| {
+        stack.contains("Sleepers.napUntil(") && stack.contains("Unsafe.park(")
+    });
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::support::churn::{Churn, ChurnLog, SMALL_HEAP};
 use crate::support::jdks::{Jdk, java};
-use crate::support::process::{dump_of, heap_kilobytes};
+use crate::support::process::heap_kilobytes;
 use crate::support::sandbox::Sandbox;
 use crate::support::store::{Answer, TestStore, assert_no_gap};
 use crate::support::{number_after, sleep_ms, wait_until};
@@ -17,7 +17,6 @@ use crate::{args, scaled};
 struct Peaks {
     watch_kilobytes: u64,
     descriptors: u64,
-    dump_kilobytes: u64,
     folder_kilobytes: u64,
 }
 
@@ -26,7 +25,6 @@ impl Peaks {
         let mut peaks = Self::default();
         let descriptors_of = |pid| fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as u64;
         let kilobytes_of = |path: &Path| path.metadata().map_or(0, |file| file.len() >> 10);
-        let dump = &dump_of(jvm);
 
         let end = Instant::now() + time;
         while Instant::now() < end {
@@ -35,13 +33,11 @@ impl Peaks {
                 .iter()
                 .map(|path| kilobytes_of(path))
                 .sum();
-            let in_dump = kilobytes_of(dump) + kilobytes_of(&dump.with_extension("meta"));
             peaks = Self {
                 watch_kilobytes: peaks.watch_kilobytes.max(heap_kilobytes(watch).unwrap()),
                 descriptors: peaks
                     .descriptors
                     .max(descriptors_of(watch) + descriptors_of(jvm)),
-                dump_kilobytes: peaks.dump_kilobytes.max(in_dump),
                 folder_kilobytes: peaks.folder_kilobytes.max(in_folder),
             };
             sleep_ms(200);
@@ -76,7 +72,6 @@ fn an_hour_of_class_churn_leaves_memory_descriptors_and_disk_flat() {
     watch.stop().success().assert_no_warnings();
 
     assert!(last.watch_kilobytes < first.watch_kilobytes.max(second.watch_kilobytes) * 11 / 10);
-    assert!(last.dump_kilobytes < first.dump_kilobytes.max(second.dump_kilobytes) * 11 / 10);
     assert!(last.descriptors <= first.descriptors + 4);
     assert!(last.folder_kilobytes <= 2048);
     let recent = sandbox.stacks("-i profiles -e cpu --from -2m --thread main");

@@ -46,6 +46,18 @@ impl Output {
         assert!(self.warnings().is_empty(), "{}", self.stderr);
     }
 
+    /// Code that was compiled before an attach may bring one warning.
+    #[track_caller]
+    pub fn assert_no_warnings_after_attach(&self) {
+        assert!(
+            self.warnings()
+                .iter()
+                .all(|line| line.contains("--recompile")),
+            "{}",
+            self.stderr
+        );
+    }
+
     /// Asserts that there is just one warning, and that it holds `part`.
     #[track_caller]
     pub fn assert_one_warning(&self, part: &str) {

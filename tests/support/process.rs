@@ -91,18 +91,6 @@ pub fn mappings(pid: u32) -> String {
     fs::read_to_string(format!("/proc/{pid}/maps")).unwrap()
 }
 
-/// The dump that a JVM's agent has mapped. In a rotation, the file at that path may be a later one.
-pub fn dump_of(pid: u32) -> PathBuf {
-    let all = mappings(pid);
-    let line = all
-        .lines()
-        .find(|line| line.contains(".dump"))
-        .expect("no dump is mapped");
-    line[line.find('/').unwrap()..]
-        .trim_end_matches(" (deleted)")
-        .into()
-}
-
 /// The first word of a field of `/proc/PID/status`, or `None` once the process or field is gone.
 /// A thread's id serves as well as a pid.
 pub fn status_field(pid: u32, field: &str) -> Option<String> {

@@ -10,12 +10,12 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 use crate::agent::jvmti::{JMethodId, Jvmti};
-use crate::agent::line_buffer::{LineBuffer, LineSpan};
-use crate::agent::method_info::MethodInfo;
 use crate::agent::session::Session;
 use crate::agent::sink::MetaBuffer;
 use crate::formats::meta::MethodId;
 use crate::hotspot::names::{Style, set_method_name};
+use crate::reader::MethodInfo;
+use crate::reader::{LineBuffer, LineSpan};
 
 /// Each compiled method that is alive explains this many entries of the cache.
 const METHODS_PER_LIVE_METHOD: usize = 4;
@@ -141,10 +141,7 @@ impl<Id: Copy + Default + Eq + Hash> MethodCache<Id> {
         };
         let lines_hash = self.lines.hash_of(lines);
         let is_new = cached.load == LoadNumber::NONE;
-        if is_new
-            || cached.lines_hash != lines_hash
-            || session.method_ids.has_expired(cached.meta_id)
-        {
+        if is_new || cached.lines_hash != lines_hash {
             let info = &mut self.scratch;
             if source.fill_in(method, info).is_none() {
                 *info = unknown_method();
@@ -195,10 +192,9 @@ impl<Id: Copy + Default + Eq + Hash> MethodCache<Id> {
         self.contents(slot).meta_id
     }
 
-    /// The line is 0 if it is unknown. A negative index stands for the method's entry.
-    pub fn line_at(&self, slot: MethodSlot, bci: i32) -> u32 {
-        let table = self.contents(slot).lines;
-        self.lines.line_at(table, bci.max(0) as u32)
+    /// The line is 0 if it is unknown.
+    pub fn line_at(&self, slot: MethodSlot, bci: u32) -> u32 {
+        self.lines.line_at(self.contents(slot).lines, bci)
     }
 
     fn contents(&self, slot: MethodSlot) -> &SlotContents {

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use super::state::CodeState;
 use super::translate::{DescribedMethod, Translator};
-use crate::agent::hotspot::CompileId;
 use crate::agent::jvmti::{JMethodId, MethodLoad};
 use crate::agent::session::Session;
 use crate::agent::sink::Compilation;
 use crate::base::Address;
+use crate::reader::CompileId;
 
 pub fn record_reported_method(
     state: &CodeState,

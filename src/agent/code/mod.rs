@@ -33,7 +33,7 @@ use state::{CodeState, CodeToList};
 
 use super::collections::Collections;
 use super::feature::{Context, Feature};
-use super::hotspot::InterpreterLayout;
+
 use super::jvmti::{Capability, EntryPoint, JMethodId, JvmtiError, JvmtiEvent, MethodLoad};
 use super::log;
 use super::session::Session;
@@ -76,8 +76,7 @@ impl Feature for Code {
             return Ok(());
         };
         state.list_code(CodeToList::StubsAndMethods)?;
-        let interpreter = self.context.hotspot.unwindable_interpreter().ok();
-        let vm = interpreter.and_then(InterpreterLayout::describe_vm);
+        let vm = self.context.hotspot.describe_vm();
         // The arguments are left out, since they may hold secrets.
         let command = self.context.jvm.property(c"sun.java.command");
         let name = command.split(' ').next().unwrap_or_default();

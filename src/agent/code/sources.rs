@@ -4,9 +4,8 @@
 use crate::agent::feature::Context;
 use crate::agent::hotspot::Hotspot;
 use crate::agent::jvmti::EntryPoint;
+use crate::hotspot::known_bugs::FIRST_RELEASE_WITHOUT_SWEEPER;
 use crate::hotspot::known_bugs::{Bug, JvmVersion, Operation};
-
-const FIRST_RELEASE_WITHOUT_SWEEPER: u32 = 20;
 
 /// A way to find code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +55,7 @@ impl CodeSources {
     pub fn choose(context: &Context, entry_point: EntryPoint) -> Self {
         let (version, hotspot) = (context.version, &context.hotspot);
         let can_walk_methods = hotspot.nmethods.is_some();
-        let can_walk_stubs = hotspot.blobs.is_some();
+        let can_walk_stubs = hotspot.code_cache.is_ok();
         let mut unavoidable_bug = None;
         let mut discovery_for = |operation, can_walk| {
             let Some(bug) = version.bug_in(operation) else {

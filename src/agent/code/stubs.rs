@@ -1,19 +1,12 @@
 //! Recording stubs, which are all generated code that is not a Java method.
 
+use crate::reader::is_scratch_buffer;
 use std::ops::Range;
 
 use super::state::CodeState;
 use crate::agent::sink::CodeTimes;
 use crate::base::{Address, Time};
 use crate::jitdump::Function;
-
-/// A blob whose name contains one of these is a scratch buffer.
-const SCRATCH_NAME_PARTS: [&str; 4] = [
-    "temporary CodeBuffer",
-    "Compile::",
-    "Temp Buffer",
-    "static buffer",
-];
 
 /// A stub, or a container of stubs, as a replay or a walk lists it.
 pub struct ListedBlob {
@@ -25,8 +18,7 @@ impl ListedBlob {
     /// Whether the blob is a buffer in which code is assembled but never runs. Such buffers are
     /// freed without an event, so a record for one would keep its successors from being dated back.
     pub fn is_scratch(&self) -> bool {
-        let is_in_name = |part: &&str| self.name.contains(part);
-        self.name == "adapters" || SCRATCH_NAME_PARTS.iter().any(is_in_name)
+        is_scratch_buffer(&self.name)
     }
 }
 

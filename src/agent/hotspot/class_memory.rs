@@ -121,6 +121,13 @@ pub struct MethodsField {
 }
 
 impl MethodsField {
+    /// # Safety
+    /// The class must be alive.
+    pub unsafe fn is_current(self) -> bool {
+        // SAFETY: this is a field of the class.
+        unsafe { read::<usize>(self.address) == self.value }
+    }
+
     /// The class may be gone, so the kernel does the reading.
     pub fn has_changed(self, memory: &ProcessMemory) -> bool {
         memory.word(self.address) != Some(self.value)

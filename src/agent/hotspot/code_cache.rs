@@ -1,157 +1,83 @@
-//! The code cache, and the header of the blob in each of its blocks.
+//! The code cache of our own JVM.
 //!
-//! A blob is one allocation in the code cache: a compiled method, one stub, or a buffer of many.
+//! We cannot take the code cache's lock, so every read is checked against the committed memory of a
+//! heap, which only grows.
 
 use std::ops::Range;
 
-use super::code_heaps::{CodeHeaps, HeapSize};
+use super::memory::DirectMemory;
 use crate::base::Address;
-use crate::formats::meta::FrameLayout;
-use crate::hotspot::memory::{Memory, WORD};
-use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
-
-/// HotSpot's `InvocationEntryBci`: the `_entry_bci` of a method that is not an on-stack
-/// replacement.
-const INVOCATION_ENTRY_BCI: i64 = -1;
+use crate::hotspot::memory::Memory;
+use crate::hotspot::vmstructs::{Missing, VmStructs};
+use crate::reader::{BlobHeader, BlobLayout, FoundBlob, Heap, HeapLayout, HeapSize};
 
 /// Every blob takes at least this many bytes, if only for its header.
 const SMALLEST_BLOB: usize = 32;
 
-/// The JVM's serial number for a compilation.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CompileId(pub u32);
-
-impl CompileId {
-    /// The id of a stub, and of a method whose header cannot be read.
-    pub const UNKNOWN: Self = Self(0);
-}
-
-/// What a blob's header says.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct BlobHeader {
-    /// 0 if the tier is unknown, and for code that no compiler made.
-    pub tier: u8,
-    pub is_osr: bool,
-    pub compile_id: CompileId,
-    /// The layout's `index` is for the recorder to fill in. The size is 0 for code that declares no
-    /// frame.
-    pub frame: FrameLayout,
-}
-
-/// A field of a header that tells of a place in the blob. Releases differ on whether they store
-/// that as a pointer or as an offset from the header.
-#[derive(Clone, Copy)]
-pub(super) enum PlaceField {
-    Pointer(usize),
-    Offset(IntField),
-}
-
-impl PlaceField {
-    /// Takes the first of the fields named by `offsets` that exists, or else the field named by
-    /// `pointer`.
-    pub(super) fn probe(
-        structs: &VmStructs,
-        pointer: &'static str,
-        offsets: &[&'static str],
-    ) -> Result<Self, Missing> {
-        match offsets.iter().find_map(|name| structs.int_field(name).ok()) {
-            Some(offset) => Ok(Self::Offset(offset)),
-            None => structs.offset(pointer).map(Self::Pointer),
-        }
-    }
-
-    /// The address of the place in the blob whose header is at `header`.
-    pub(super) fn read(self, cache: &CodeCache, header: usize) -> Option<usize> {
-        match self {
-            Self::Pointer(field) => cache.pointer(header, field),
-            Self::Offset(field) => {
-                header.checked_add_signed(field.value_in(cache, header)? as isize)
-            }
-        }
-    }
-}
-
 pub struct CodeCache {
-    heaps: CodeHeaps,
-    // Fields of a `CodeBlob`.
-    code_begin: PlaceField,
-    frame_size_in_words: IntField,
-    frame_complete_offset: IntField,
-    nmethod: NmethodHeaderFields,
+    layout: HeapLayout,
+    blobs: BlobLayout,
+    /// Only [`Self::heaps`] reads through this.
+    heap_list: DirectMemory,
 }
 
-/// The fields that the header of a compiled method has beyond those of any blob.
-struct NmethodHeaderFields {
-    comp_level: IntField,
-    compile_id: IntField,
-    entry_bci: IntField,
-    orig_pc_offset: IntField,
-    stubs: PlaceField,
-    deopt_handler: Option<PlaceField>,
-    deopt_mh_handler: Option<PlaceField>,
-}
-
-impl NmethodHeaderFields {
-    fn probe(structs: &VmStructs) -> Result<Self, Missing> {
-        let deopt_handler = PlaceField::probe(
-            structs,
-            "CompiledMethod::_deopt_handler_begin",
-            &[
-                "nmethod::_deoptimize_offset",
-                "nmethod::_deopt_handler_offset",
-                "nmethod::_deopt_handler_entry_offset",
-            ],
-        );
-        let deopt_mh_handler = PlaceField::probe(
-            structs,
-            "CompiledMethod::_deopt_mh_handler_begin",
-            &[
-                "nmethod::_deoptimize_mh_offset",
-                "nmethod::_deopt_mh_handler_offset",
-            ],
-        );
-        Ok(Self {
-            comp_level: structs.int_field("nmethod::_comp_level")?,
-            compile_id: structs.int_field("nmethod::_compile_id")?,
-            entry_bci: structs.int_field("nmethod::_entry_bci")?,
-            orig_pc_offset: structs.int_field("nmethod::_orig_pc_offset")?,
-            stubs: PlaceField::Offset(structs.int_field("nmethod::_stub_offset")?),
-            deopt_handler: deopt_handler.ok(),
-            deopt_mh_handler: deopt_mh_handler.ok(),
-        })
-    }
-}
+/// Reads only the committed parts of one heap and of its segment map.
+struct HeapMemory<'a>(&'a Heap);
 
 impl CodeCache {
     pub(super) fn probe(structs: &VmStructs) -> Result<Self, Missing> {
         Ok(Self {
-            heaps: CodeHeaps::probe(structs)?,
-            nmethod: NmethodHeaderFields::probe(structs)?,
-            code_begin: PlaceField::probe(
-                structs,
-                "CodeBlob::_code_begin",
-                &["CodeBlob::_code_offset"],
-            )?,
-            frame_size_in_words: structs.int_field("CodeBlob::_frame_size")?,
-            frame_complete_offset: structs.int_field("CodeBlob::_frame_complete_offset")?,
+            layout: HeapLayout::probe(structs)?,
+            blobs: BlobLayout::probe(structs)?,
+            // SAFETY: only our own JVM's list of heaps and its `CodeHeap`s are read, by the layout that
+            // it describes. They are made before any code, and never freed.
+            heap_list: unsafe { DirectMemory::new() },
         })
+    }
+
+    pub(super) fn heaps(&self) -> impl Iterator<Item = Heap> {
+        self.layout.heaps(&self.heap_list)
     }
 
     /// The address of every blob's header. One that is allocated or freed meanwhile may be missed.
     pub fn headers(&self) -> Vec<Address> {
-        let mut headers = Vec::new();
-        self.heaps
-            .for_each_header(|header| headers.push(Address::from_usize(header)));
+        let (mut headers, mut marks) = (Vec::new(), Vec::new());
+        for heap in self.heaps() {
+            let memory = HeapMemory(&heap);
+            let all = self
+                .layout
+                .headers(&memory, &heap, &mut marks)
+                .into_iter()
+                .flatten();
+            let in_use =
+                all.filter(|&header| self.layout.block_of(&memory, &heap, header).is_some());
+            headers.extend(in_use.map(Address::from_usize));
+        }
         headers
     }
 
     pub fn heap_sizes(&self) -> Vec<HeapSize> {
-        self.heaps.sizes()
+        self.heaps().filter_map(|heap| heap.size()).collect()
     }
 
     /// The allocated block that `address` lies in: from its blob's header to its end.
     pub(super) fn block_at(&self, address: usize) -> Option<Range<usize>> {
-        self.heaps.block_at(address)
+        let heap = self
+            .heaps()
+            .find(|heap| heap.committed.contains(&address))?;
+        self.layout.block_around(&HeapMemory(&heap), &heap, address)
+    }
+
+    /// The blob that `address` lies in.
+    pub fn blob_around(&self, address: Address) -> Option<FoundBlob> {
+        self.blobs
+            .blob_in(self, &self.block_at(address.to_usize())?)
+    }
+
+    /// The blob whose header is at `header`, if one is there now.
+    pub fn blob_at(&self, header: Address) -> Option<FoundBlob> {
+        self.blob_around(header)
+            .filter(|blob| blob.header == header)
     }
 
     pub(super) fn has_in_one_blob(&self, code: &Range<usize>) -> bool {
@@ -165,34 +91,10 @@ impl CodeCache {
         probes.any(|address| self.block_at(address).is_some())
     }
 
-    pub(super) fn code_begin(&self, header: usize) -> Option<usize> {
-        self.code_begin.read(self, header)
-    }
-
     /// The header of the compiled method whose code is exactly `code`.
     pub(super) fn method_header(&self, code: &Range<Address>) -> Option<BlobHeader> {
-        let header = self.header_before(code.start)?;
-        let fields = &self.nmethod;
-        let value_of = |field: IntField| field.value_in(self, header);
-        // In a frame layout, 0 stands for a place that the method does not have.
-        let offset_of = |field: PlaceField| match field.read(self, header).map(Address::from_usize)
-        {
-            Some(address) if code.contains(&address) => address.offset_from(code.start) as u32,
-            _ => 0,
-        };
-        let frame = FrameLayout {
-            stubs: offset_of(fields.stubs),
-            deopt_handler: fields.deopt_handler.map_or(0, offset_of),
-            deopt_method_handle_handler: fields.deopt_mh_handler.map_or(0, offset_of),
-            original_pc: u32::try_from(value_of(fields.orig_pc_offset)?).unwrap_or(0),
-            ..self.frame_of(header)?
-        };
-        Some(BlobHeader {
-            tier: u8::try_from(value_of(fields.comp_level)?).unwrap_or(0),
-            is_osr: value_of(fields.entry_bci)? != INVOCATION_ENTRY_BCI,
-            compile_id: CompileId(value_of(fields.compile_id)? as u32),
-            frame,
-        })
+        self.blobs
+            .method_header(self, self.header_before(code.start)?, code)
     }
 
     /// The header of the blob whose code starts where `code` does. Stubs that share a blob have no
@@ -200,7 +102,7 @@ impl CodeCache {
     pub(super) fn stub_header(&self, code: &Range<Address>) -> Option<BlobHeader> {
         let header = self.header_before(code.start)?;
         Some(BlobHeader {
-            frame: self.frame_of(header)?,
+            frame: self.blobs.frame_of(self, header)?,
             ..BlobHeader::default()
         })
     }
@@ -209,23 +111,25 @@ impl CodeCache {
     fn header_before(&self, code_start: Address) -> Option<usize> {
         let code_start = code_start.to_usize();
         let header = self.block_at(code_start)?.start;
-        (self.code_begin(header)? == code_start).then_some(header)
-    }
-
-    /// The JVM marks what a blob does not have with a negative number, for which we write 0.
-    fn frame_of(&self, header: usize) -> Option<FrameLayout> {
-        let words = self.frame_size_in_words.value_in(self, header)?;
-        let complete = self.frame_complete_offset.value_in(self, header)?;
-        Some(FrameLayout {
-            size: u32::try_from(words * WORD as i64).unwrap_or(0),
-            complete: u32::try_from(complete).unwrap_or(0),
-            ..FrameLayout::default()
-        })
+        (self.blobs.code_begin(self, header)? == code_start).then_some(header)
     }
 }
 
 impl Memory for CodeCache {
     fn copy(&self, address: usize, bytes: &mut [u8]) -> Option<()> {
-        self.heaps.copy(address, bytes)
+        self.heaps()
+            .find_map(|heap| HeapMemory(&heap).copy(address, bytes))
+    }
+}
+
+impl Memory for HeapMemory<'_> {
+    fn copy(&self, address: usize, bytes: &mut [u8]) -> Option<()> {
+        let end = address.checked_add(bytes.len())?;
+        let holds_all = |part: &Range<usize>| part.start <= address && end <= part.end;
+        if !holds_all(&self.0.committed) && !holds_all(&self.0.segment_map) {
+            return None;
+        }
+        // SAFETY: the bytes are committed, and HotSpot never gives that memory back.
+        unsafe { DirectMemory::new() }.copy(address, bytes)
     }
 }

@@ -8,9 +8,9 @@ use std::ptr;
 
 use super::class_memory::{ClassMemory, MethodArrays};
 use super::flags::VmFlags;
-use super::metadata::{MetadataLayout, RawMethod};
 use crate::agent::jvmti::{JClass, Jvmti};
 use crate::hotspot::vmstructs::{Missing, VmStructs};
+use crate::reader::{MetadataLayout, RawMethod};
 
 // JDK 8's `jfieldIDWorkaround` makes the id of an instance field from its offset and two tag bits.
 // One bit says that it is an instance field. The other says that the id also holds a hash of the
@@ -32,7 +32,7 @@ impl Jdk8Classes {
         }
         Ok(Self {
             arrays: MethodArrays::probe(structs)?,
-            metadata: MetadataLayout::probe(structs)?,
+            metadata: MetadataLayout::probe(structs, 8)?,
         })
     }
 

@@ -7,7 +7,7 @@ use std::ptr;
 
 use nix::fcntl::OFlag;
 
-use crate::hotspot::memory::{Memory, NameBuffer};
+use crate::hotspot::memory::Memory;
 use crate::hotspot::vmstructs::IntField;
 
 /// A pipe holds at least one page, so a write of this size into an empty one never waits.
@@ -86,14 +86,6 @@ impl ProcessMemory {
                 return;
             }
         }
-    }
-
-    /// The C string at `address`, if it is short and all printable ASCII, as the names of the JVM's
-    /// code are.
-    pub fn name_at(&self, address: usize) -> Option<String> {
-        let name = self.name(address, &mut NameBuffer::default())?.to_owned();
-        let is_printable = name.bytes().all(|byte| matches!(byte, b' '..=b'~'));
-        (is_printable && !name.is_empty()).then_some(name)
     }
 
     fn copy_piece(&self, address: usize, piece: &mut [u8]) -> Option<()> {

@@ -1,16 +1,17 @@
 //! From a `jmethodID` to the `Method*` that it stands for, which is what an interpreted frame
 //! holds.
 
+use crate::agent::jvmti::JThread;
 use std::ffi::CStr;
 use std::sync::atomic::{Ordering, fence};
 
 use super::memory::{ProcessMemory, read, read_int};
-use super::metadata::MethodLocation;
 use super::opaque_ids::OpaqueIds;
 use crate::agent::jvmti::{JClass, JMethodId, Jvmti, JvmtiError, is_park_hook};
 use crate::base::Address;
 use crate::hotspot::memory::{Memory, WORD};
 use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
+use crate::reader::MethodLocation;
 use crate::sys::procfs::{self, Mapping};
 
 /// From the next release on, a `jmethodID` is no longer a pointer.
@@ -41,11 +42,46 @@ impl MethodLayout {
         })
     }
 
-    /// The `Method*` that `id` stands for now. `None` if the method is dead, or is not known.
-    pub fn method_address(&self, id: JMethodId) -> Option<Address> {
-        if let Some(opaque_ids) = &self.opaque_ids {
-            return opaque_ids.method_address(id);
+    /// The `Method*` of each frame of the calling thread, innermost first, with its location. It is null
+    /// where it is unknown.
+    pub fn visit_own_stack(
+        &self,
+        jvm: Jvmti,
+        thread: JThread,
+        depth: usize,
+        mut visit: impl FnMut(Address, i64),
+    ) {
+        jvm.visit_own_stack(thread, depth, |id, location| {
+            // SAFETY: the method has a frame on this thread's stack, which keeps its class alive.
+            visit(
+                unsafe { self.method_address(jvm, id) }.unwrap_or_default(),
+                location,
+            );
+        });
+    }
+
+    /// The `Method*` that `id` stands for now.
+    ///
+    /// # Safety
+    /// The method's class must stay alive throughout the call.
+    unsafe fn method_address(&self, jvm: Jvmti, id: JMethodId) -> Option<Address> {
+        match &self.opaque_ids {
+            // SAFETY: the caller guarantees it.
+            Some(opaque_ids) => unsafe { opaque_ids.method_address(jvm, id) },
+            None => Self::behind_plain_id(id),
         }
+    }
+
+    /// The `Method*` that `id` stands for now. `None` if the method is dead, or ids are opaque.
+    pub fn plain_method_address(&self, id: JMethodId) -> Option<Address> {
+        self.opaque_ids
+            .is_none()
+            .then(|| Self::behind_plain_id(id))
+            .flatten()
+    }
+
+    /// Only for a release whose ids are pointers. `None` if the method is dead.
+    fn behind_plain_id(id: JMethodId) -> Option<Address> {
         if id.to_usize() == 0 {
             return None;
         }
@@ -62,7 +98,7 @@ impl MethodLayout {
     pub fn hook_park(&self, jvm: Jvmti, unsafe_class: &CStr) -> Result<(), String> {
         let describe = |error: JvmtiError| error.to_string();
         let method = jvm.park_method(unsafe_class).map_err(describe)?;
-        let next = self.native_function(method);
+        let next = self.park_function(jvm, method);
         let next = next.filter(|&function| is_executable(function));
         let next = next.ok_or("the function of Unsafe.park cannot be found")?;
         if is_park_hook(next) {
@@ -78,12 +114,17 @@ impl MethodLayout {
     }
 
     /// The function that a native method is bound to.
-    pub fn native_function(&self, id: JMethodId) -> Option<Address> {
-        let method = self.method_address(id)?.to_usize();
+    fn function_of(&self, method: Address) -> Option<Address> {
         let memory = ProcessMemory::open().ok()?;
         memory
-            .pointer(method, self.method_size)
+            .pointer(method.to_usize(), self.method_size)
             .map(Address::from_usize)
+    }
+
+    /// The function that `Unsafe.park` is bound to. `id` must be that of `Jvmti::park_method`.
+    pub fn park_function(&self, jvm: Jvmti, id: JMethodId) -> Option<Address> {
+        // SAFETY: the classes of the boot loader are never unloaded.
+        self.function_of(unsafe { self.method_address(jvm, id) }?)
     }
 
     /// `id` must be a method of `_class`, which is asked for as proof that the class is alive.
@@ -92,13 +133,13 @@ impl MethodLayout {
         if self.opaque_ids.is_some() {
             return None;
         }
-        let method = self.method_address(id)?;
+        let method = Self::behind_plain_id(id)?;
         // SAFETY: a live class's metadata stays mapped, even what a redefinition frees.
         let const_method = unsafe { read::<usize>(method.to_usize() + self.const_method) };
         // Freed memory may hold anything, so the pointer is followed only if the method was still
         // current after we read it. Without the fence, AArch64 could read the id first.
         fence(Ordering::Acquire);
-        if self.method_address(id)? != method {
+        if Self::behind_plain_id(id)? != method {
             return None;
         }
         // SAFETY: the pointer was read from a current method, so it leads into that metadata too.

@@ -1,50 +1,42 @@
 //! What JVMTI does not tell, read from HotSpot's own structures.
 //!
-//! Fields are found by name in the VMStructs tables that `libjvm.so` exports for debuggers. If one
-//! is missing, the feature that needs it is off. Three things are in no table, and whatever is read
-//! through them is checked: three slots of an interpreter frame (`interpreter.rs`), the list of
-//! stubs (`stub_list.rs`), and the countdown to an allocation sample (`heap_sampler.rs`).
-//!
-//! Inside this module, a pointer into the JVM is a `usize`. What leaves it is an `Address`.
+//! `reader` knows most of those structures, and this module gives it safe ways to read them. Fields are
+//! found by name in the VMStructs tables that `libjvm.so` exports for debuggers. If one is missing, the
+//! feature that needs it is off.
 
 #![allow(unsafe_code)]
 
-mod blobs;
 mod class_memory;
 mod code_cache;
-mod code_heaps;
-mod compressed;
 mod critical_natives;
 mod flags;
 mod heap_sampler;
-mod interpreter;
 mod jdk8_classes;
 mod memory;
-mod metadata;
 mod method_ids;
-mod nmethods;
 mod opaque_ids;
-mod stub_list;
-mod threads;
 
+use crate::formats::meta;
+use crate::hotspot::stub_kind::INTERPRETER;
+use crate::reader::stub_list::{self, NamedStub};
+use crate::reader::{
+    BlobHeader, CompileId, InterpreterLayout, Nmethod, NmethodLayout, ThreadLayout, ThreadList,
+};
+use crate::sys::procfs;
 use std::ops::Range;
 
-pub use blobs::{BlobLayout, FoundBlob};
+use std::sync::atomic::{AtomicU8, Ordering, fence};
+
 pub use class_memory::MethodsField;
-pub use code_cache::{BlobHeader, CodeCache, CompileId};
-pub use code_heaps::HeapSize;
+pub use code_cache::CodeCache;
 pub use critical_natives::has_critical_twin;
+pub use flags::FlagOverride;
 use flags::VmFlags;
 pub use heap_sampler::{Counting, HeapSampler, HeapSamplerLayout};
-pub use interpreter::InterpreterLayout;
 pub use jdk8_classes::Jdk8Classes;
 use memory::DirectMemory;
 pub use memory::ProcessMemory;
-pub use metadata::{MethodLocation, RawClass, RawMethod};
 pub use method_ids::MethodLayout;
-pub use nmethods::{Nmethod, NmethodLayout};
-use stub_list::NamedStub;
-use threads::{ThreadLayout, ThreadList};
 
 use crate::base::Address;
 use crate::hotspot::known_bugs::{NEWEST_KNOWN_RELEASE, RELEASES_WITH_READABLE_METHODS};
@@ -54,6 +46,9 @@ use crate::hotspot::vmstructs::{Missing, VmStructs};
 /// Where the code cache's layout is unknown, a greater size is taken for a mistake.
 const LARGEST_UNCHECKED_CODE: usize = 16 << 20;
 
+/// From this release on, the Service Thread can race with a collection for the method of an event.
+const FIRST_RELEASE_WITH_DEQUEUE_RACE: u32 = 13;
+
 /// What we can read of this JVM.
 pub struct Hotspot {
     pub is_newer_than_known: bool,
@@ -61,9 +56,8 @@ pub struct Hotspot {
     /// Whether calls may go to `JavaCritical_` functions.
     pub uses_critical_natives: bool,
     pub code_cache: Result<CodeCache, Missing>,
+
     /// Known only together with the code cache.
-    pub blobs: Option<BlobLayout>,
-    /// Known only together with `blobs`.
     pub nmethods: Option<NmethodLayout>,
     interpreter: Result<InterpreterLayout, Missing>,
     pub methods: Result<MethodLayout, Missing>,
@@ -71,6 +65,8 @@ pub struct Hotspot {
     pub threads: Option<ThreadLayout>,
     pub thread_list: Option<ThreadList>,
     pub heap_sampler: Option<HeapSamplerLayout>,
+    /// The address of one of `JvmtiExport`'s static switches, which lie side by side.
+    jvmti_switch: Option<usize>,
 }
 
 /// The tables of the JVM that we are in. `None` if it exports none, and so is not HotSpot.
@@ -93,12 +89,9 @@ impl Hotspot {
     pub fn probe(structs: &VmStructs, release: u32) -> Self {
         let flags = VmFlags::probe(structs);
         let code_cache = CodeCache::probe(structs);
-        let blobs = BlobLayout::probe(structs)
-            .ok()
-            .filter(|_| code_cache.is_ok());
         let has_readable_methods =
-            blobs.is_some() && RELEASES_WITH_READABLE_METHODS.contains(&release);
-        let nmethods = NmethodLayout::probe(structs)
+            code_cache.is_ok() && RELEASES_WITH_READABLE_METHODS.contains(&release);
+        let nmethods = NmethodLayout::probe(structs, release)
             .ok()
             .filter(|_| has_readable_methods);
         let jdk8_classes = match &flags {
@@ -110,19 +103,41 @@ impl Hotspot {
             uses_critical_natives: flags.as_ref().is_ok_and(VmFlags::uses_critical_natives),
             flags,
             code_cache,
-            blobs,
             nmethods,
             interpreter: InterpreterLayout::probe(structs, release),
             methods: MethodLayout::probe(structs, release),
             jdk8_classes,
             threads: ThreadLayout::probe(structs).ok(),
-            thread_list: ThreadList::probe(structs).ok(),
+            thread_list: ThreadList::probe(structs)
+                .ok()
+                .filter(|_| release >= FIRST_RELEASE_WITH_DEQUEUE_RACE),
             heap_sampler: HeapSamplerLayout::probe(structs, release).ok(),
+            jvmti_switch: structs
+                .static_address("JvmtiExport::_can_hotswap_or_post_breakpoint")
+                .ok(),
         }
     }
 
     pub fn keeps_frame_pointers(&self) -> bool {
         self.flags.as_ref().is_ok_and(VmFlags::keeps_frame_pointers)
+    }
+
+    /// Clears the switch at `address`, which is to be `JvmtiExport::_all_dependencies_are_recorded`. The JVM
+    /// then does more than it needs to at the next redefinition. Says whether the address was credible.
+    pub fn forget_dependencies(&self, address: usize) -> bool {
+        const FARTHEST: usize = 64;
+        let is_near = self
+            .jvmti_switch
+            .is_some_and(|other| (1..=FARTHEST).contains(&address.abs_diff(other)));
+        // SAFETY: the byte lies right beside one of the JVM's static variables, so it is among those too.
+        let switch = is_near
+            .then(|| unsafe { AtomicU8::from_ptr(std::ptr::with_exposed_provenance_mut(address)) });
+        switch.is_some_and(|switch| {
+            switch
+                .compare_exchange(1, 0, Ordering::SeqCst, Ordering::SeqCst)
+                .is_ok()
+                || switch.load(Ordering::SeqCst) == 0
+        })
     }
 
     pub fn may_unload_concurrently(&self) -> bool {
@@ -165,21 +180,17 @@ impl Hotspot {
     pub fn whole_method(&self, claimed: &Range<Address>) -> Range<Address> {
         if self.nmethods.is_some()
             && !claimed.is_empty()
-            && let Some(blob) = self.blob_around(claimed.start)
+            && let Some(blob) = self
+                .code_cache
+                .as_ref()
+                .ok()
+                .and_then(|cache| cache.blob_around(claimed.start))
             && blob.code.start == claimed.start
             && blob.code.end >= claimed.end
         {
             return blob.code;
         }
         claimed.clone()
-    }
-
-    fn blob_around(&self, address: Address) -> Option<FoundBlob> {
-        let cache = self.code_cache.as_ref().ok()?;
-        let header = cache.block_at(address.to_usize())?.start;
-        self.blobs
-            .as_ref()?
-            .blob_at(cache, Address::from_usize(header))
     }
 
     /// What the header of the compiled method at `code` says.
@@ -204,23 +215,42 @@ impl Hotspot {
         self.code_cache.as_ref().ok()?.stub_header(code)
     }
 
+    /// What an unwinder must know of the JVM. `None` until the JVM has generated its interpreter.
+    pub fn describe_vm(&self) -> Option<meta::Vm> {
+        // SAFETY: only two of our own JVM's static fields are read, and a queue that is never freed.
+        let memory = unsafe { DirectMemory::new() };
+        self.unwindable_interpreter().ok()?.describe_vm(&memory)
+    }
+
+    /// Whether an nmethod that a walk has found is still there, and alive.
+    pub fn is_alive(&self, nmethod: Nmethod) -> bool {
+        // The answer vouches for earlier reads, which AArch64 could otherwise make after this one.
+        fence(Ordering::Acquire);
+        let readers = self.nmethods.as_ref().zip(self.code_cache.as_ref().ok());
+        readers.and_then(|(layout, cache)| layout.nmethod_at(cache, nmethod.header))
+            == Some(nmethod)
+    }
+
     /// The stubs that a blob's header does not tell of: those that share one, if their list is
     /// found, and the interpreter.
     pub fn named_stubs(&self, memory: &ProcessMemory) -> Vec<NamedStub> {
-        let (Ok(cache), Ok(interpreter)) = (&self.code_cache, &self.interpreter) else {
+        let (Ok(cache), Ok(interpreter), Some(vm)) =
+            (&self.code_cache, &self.interpreter, self.describe_vm())
+        else {
             return Vec::new();
         };
-        let Some(interpreter_code) = interpreter.code() else {
-            return Vec::new();
-        };
-        let any_variable = interpreter.call_stub_return_variable();
-        let in_call_stub = interpreter.call_stub_return();
-        let mut stubs = stub_list::find(cache, memory, any_variable, in_call_stub);
+        let heaps: Vec<_> = cache.heaps().collect();
+        let mappings = procfs::mappings("self").unwrap_or_default();
+        let static_data = stub_list::static_data_around(interpreter.any_variable(), &mappings);
+        let variable = stub_list::find_variable(memory, &heaps, &static_data, vm.call_stub_return);
+        let mut stubs = variable.map_or_else(Vec::new, |variable| {
+            stub_list::read(memory, &heaps, variable)
+        });
         // JDK 11 shortens the interpreter's block without telling its blob, which a walk therefore
         // does not believe.
         stubs.push(NamedStub {
-            name: "Interpreter".to_owned(),
-            code: interpreter_code,
+            name: INTERPRETER.to_owned(),
+            code: vm.interpreter_start..vm.interpreter_end,
         });
         stubs
     }
@@ -242,7 +272,7 @@ mod tests {
         assert!(hotspot.code_cache.is_err());
         assert!(hotspot.interpreter.is_err());
         assert!(hotspot.methods.is_err());
-        assert!(hotspot.blobs.is_none());
+
         assert!(hotspot.nmethods.is_none());
     }
 

@@ -4,29 +4,47 @@
 //! for each id. Within a class a name and a descriptor are unique, so they pair each id with its
 //! `Method*`.
 
-use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 
 use super::class_memory::{ClassMemory, MethodArrays, MethodsField};
-use super::metadata::{MethodLocation, MethodNames, RawMethod};
 use crate::agent::jvmti::{JClass, JMethodId, Jvmti, ObjectReader};
-use crate::agent::method_info::MethodInfo;
 use crate::base::Address;
 use crate::hotspot::vmstructs::{Missing, VmStructs};
+use crate::reader::MethodInfo;
+use crate::reader::{MethodLocation, MethodNames, RawMethod};
 
 pub struct OpaqueIds {
     arrays: MethodArrays,
     names: MethodNames,
     reader: OnceLock<ObjectReader>,
     /// This lock is never held across a call into the JVM.
-    known: RwLock<KnownIds>,
+    known: RwLock<FxHashMap<usize, KnownId>>,
+}
+
+/// Nothing tells when a method is unloaded, so all ids are forgotten once there are this many.
+const MOST_KNOWN_IDS: usize = 1 << 16;
+
+/// What an id stands for, until its class is redefined.
+#[derive(Clone, Copy)]
+struct KnownId {
+    method: Address,
+    of_class: MethodsField,
 }
 
 /// The methods of one class, by name and descriptor.
 pub struct ClassMethods(FxHashMap<(String, String), MethodLocation>);
+
+impl ClassMethods {
+    /// Finds the method that `info` describes.
+    pub fn location_of(&self, info: &MethodInfo) -> Option<MethodLocation> {
+        self.0
+            .get(&(info.name.clone(), info.descriptor.clone()))
+            .copied()
+    }
+}
 
 impl OpaqueIds {
     pub(super) fn probe(structs: &VmStructs) -> Result<Self, Missing> {
@@ -65,27 +83,29 @@ impl OpaqueIds {
         Some(ClassMethods(methods))
     }
 
-    /// Finds the method that `info` describes, and remembers it as that of `id`.
-    pub fn pair(
-        &self,
-        id: JMethodId,
-        info: &MethodInfo,
-        methods: &ClassMethods,
-    ) -> Option<MethodLocation> {
-        let location = *methods
-            .0
-            .get(&(info.name.clone(), info.descriptor.clone()))?;
-        self.known.write().insert(id.to_usize(), location.method);
-        Some(location)
-    }
+    /// # Safety
+    /// The method's class must stay alive throughout the call.
+    pub(super) unsafe fn method_address(&self, jvm: Jvmti, id: JMethodId) -> Option<Address> {
+        let known = self.known.read().get(&id.to_usize()).copied();
+        // SAFETY: no id is used twice, so the field is that of the method's class, which is alive.
+        if let Some(known) = known.filter(|known| unsafe { known.of_class.is_current() }) {
+            return Some(known.method);
+        }
+        let mut info = MethodInfo::default();
+        jvm.read_name_and_descriptor(id, &mut info).ok()?;
+        let find_in = |class: JClass| {
+            let of_class = self.methods_field(jvm, class)?;
+            let method = self.methods_of(jvm, class)?.location_of(&info)?.method;
+            Some(KnownId { method, of_class })
+        };
+        let found = jvm.with_class_of(id, find_in).ok()??;
 
-    pub(super) fn method_address(&self, id: JMethodId) -> Option<Address> {
-        self.known.read().by_id.get(&id.to_usize()).copied()
-    }
-
-    /// No class is paired while no session records, so what we know would go stale.
-    pub fn forget_all(&self) {
-        *self.known.write() = KnownIds::default();
+        let mut known = self.known.write();
+        if known.len() >= MOST_KNOWN_IDS {
+            known.clear();
+        }
+        known.insert(id.to_usize(), found);
+        Some(found.method)
     }
 
     pub fn methods_field(&self, jvm: Jvmti, class: JClass) -> Option<MethodsField> {
@@ -105,49 +125,5 @@ impl OpaqueIds {
         // SAFETY: a prepared class has an InstanceKlass, and this is its field. Our callers ask only
         // for addresses that follow from its array by the layout that the JVM states.
         Some(unsafe { ClassMemory::new(class, self.arrays.field_in(klass)) })
-    }
-}
-
-/// Nothing tells when a method is unloaded, so it stays until another takes its memory.
-#[derive(Default)]
-struct KnownIds {
-    by_id: FxHashMap<usize, Address>,
-    by_address: BTreeMap<Address, usize>,
-}
-
-impl KnownIds {
-    fn insert(&mut self, id: usize, address: Address) {
-        /// No two live methods are this close.
-        const NEAR: u64 = 32;
-
-        if let Some(before_redefinition) = self.by_id.insert(id, address) {
-            self.by_address.remove(&before_redefinition);
-        }
-        while let Some((&dead, &dead_id)) =
-            self.by_address.range(address - NEAR..address + NEAR).next()
-        {
-            self.by_address.remove(&dead);
-            self.by_id.remove(&dead_id);
-        }
-        self.by_address.insert(address, id);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_method_is_forgotten_when_another_takes_its_memory() {
-        let mut known = KnownIds::default();
-        for (id, address) in [(1, 1000), (2, 1088), (3, 1008), (2, 2000), (4, 1088)] {
-            known.insert(id, Address(address));
-        }
-        let left = known
-            .by_address
-            .iter()
-            .map(|(address, &id)| (id, address.0));
-        assert_eq!(Vec::from_iter(left), [(3, 1008), (4, 1088), (2, 2000)]);
-        assert_eq!(known.by_id.len(), 3);
     }
 }

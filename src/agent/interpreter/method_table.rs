@@ -1,14 +1,15 @@
 //! Recording the `Method*`, the name and the lines of each method of a class.
 
 use crate::agent::feature::Context;
-use crate::agent::hotspot::{Jdk8Classes, MethodLayout, MethodLocation};
+use crate::agent::hotspot::{Jdk8Classes, MethodLayout};
 use crate::agent::jvmti::{JClass, Jvmti};
-use crate::agent::line_buffer::{LineBuffer, LineSpan};
-use crate::agent::method_info::MethodInfo;
 use crate::agent::session::Session;
 use crate::agent::sink::{MetaBuffer, MethodIds};
 use crate::base::{Address, Time};
 use crate::formats::meta;
+use crate::reader::MethodInfo;
+use crate::reader::MethodLocation;
+use crate::reader::{LineBuffer, LineSpan};
 
 /// The way to add to one session's table. The table itself is only in the meta file.
 pub struct MethodTable<'a> {
@@ -79,7 +80,7 @@ impl<'a> MethodTable<'a> {
         let methods = self.jvm.methods_of(class);
         let listed = match &self.layout.opaque_ids {
             Some(ids) if !methods.is_empty() => {
-                Some((ids, ids.methods_of(self.jvm, class).ok_or(UnreadClass)?))
+                Some(ids.methods_of(self.jvm, class).ok_or(UnreadClass)?)
             }
             _ => None,
         };
@@ -89,7 +90,7 @@ impl<'a> MethodTable<'a> {
                 continue;
             }
             let location = match &listed {
-                Some((ids, methods)) => ids.pair(method, &rows.info, methods),
+                Some(methods) => methods.location_of(&rows.info),
                 None => self.layout.locate(class, method),
             };
             let Some(location) = location else {

@@ -80,11 +80,6 @@ impl Feature for Interpreter {
 
     fn clean_up(&self) {
         self.redefinitions.forget(self.context.jvm, |_| true);
-        if let Ok(layout) = &self.context.hotspot.methods
-            && let Some(ids) = &layout.opaque_ids
-        {
-            ids.forget_all();
-        }
     }
 }
 
@@ -140,16 +135,15 @@ impl Interpreter {
     ) -> Result<(), JvmtiError> {
         let (jvm, source) = (table.jvm, table.source_name());
         log::debug(format_args!("the method table comes from {source}"));
-        if let Some(ids) = &table.layout.opaque_ids {
-            ids.forget_all();
-            if !ids.prepare(jvm) {
-                self.set_wanted(false);
-                warnings.add(
-                    "interpreted frames will have no names, since the JVM would not let us read its \
+        if let Some(ids) = &table.layout.opaque_ids
+            && !ids.prepare(jvm)
+        {
+            self.set_wanted(false);
+            warnings.add(
+                "interpreted frames will have no names, since the JVM would not let us read its \
                      classes. If its heap was full, try again; otherwise use a later jitprof",
-                );
-                return Ok(());
-            }
+            );
+            return Ok(());
         }
         // Without the capability, the hook is told of RedefineClasses but not of RetransformClasses.
         jvm.add_capabilities(&[Capability::RetransformClasses])?;

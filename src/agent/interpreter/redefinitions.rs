@@ -61,7 +61,7 @@ impl Witness {
             return ids.methods_field(table.jvm, class).map(Self::Field);
         }
         let id = *table.jvm.methods_of(class).first()?;
-        let old_address = table.layout.method_address(id);
+        let old_address = table.layout.plain_method_address(id);
         Some(Self::Method { id, old_address })
     }
 
@@ -131,7 +131,9 @@ impl Redefinitions {
     ) {
         let memory = LazyCell::new(|| ProcessMemory::open().ok());
         let is_finished = |witness: Witness| match witness {
-            Witness::Method { id, old_address } => table.layout.method_address(id) != old_address,
+            Witness::Method { id, old_address } => {
+                table.layout.plain_method_address(id) != old_address
+            }
             Witness::Field(field) => memory
                 .as_ref()
                 .is_some_and(|memory| field.has_changed(memory)),

@@ -93,9 +93,9 @@ impl Buffers {
         let Context { jvm, hotspot, .. } = self.context;
         let mut buffered = BufferedEvent::new(kind);
         if let Ok(layout) = &hotspot.methods {
-            jvm.visit_own_stack(thread, DEEPEST_JAVA_STACK, |method, location| {
+            layout.visit_own_stack(*jvm, thread, DEEPEST_JAVA_STACK, |method, location| {
                 buffered.event.stack.push(JavaFrame {
-                    method: layout.method_address(method).unwrap_or_default(),
+                    method,
                     bci: location.try_into().ok(),
                 });
             });

@@ -189,8 +189,13 @@ impl LockListener for Locks {
         if self.is_on()
             && let Some(duration) = self.sample_wait(start)
         {
-            self.context.jvm.with_current_thread(|thread| {
-                if let Some(blocker) = self.context.jvm.park_blocker_of(thread) {
+            let jvm = self.context.jvm;
+            jvm.with_current_thread(|thread| {
+                // On JDK 21, a virtual thread acts as its carrier while it wakes another, or sets its own alarm.
+                let of_carrier = jvm
+                    .carrier_of(thread)
+                    .and_then(|carrier| jvm.park_blocker_of(carrier));
+                if let Some(blocker) = of_carrier.or_else(|| jvm.park_blocker_of(thread)) {
                     self.record_park(duration, thread, blocker);
                 }
             });

@@ -42,11 +42,11 @@ impl ParkHook {
         };
         self.method = Some(method);
 
-        let function = layout.native_function(method);
+        let function = layout.park_function(context.jvm, method);
         let is_replaced = function.is_some() && function != self.bound_to;
         if is_replaced || self.bound_to.is_none() {
             self.failure = layout.hook_park(context.jvm, class).err();
-            self.bound_to = layout.native_function(method);
+            self.bound_to = layout.park_function(context.jvm, method);
         }
         self.failure.clone().map_or(Ok(()), Err)
     }

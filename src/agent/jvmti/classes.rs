@@ -6,9 +6,25 @@ use jni::sys::jfieldID;
 
 use super::foreign::{JvmtiArray, JvmtiString};
 use super::{JClass, JMethodId, Jvmti, JvmtiError, call, sys};
-use crate::agent::method_info::MethodInfo;
+use crate::reader::MethodInfo;
 
 impl Jvmti {
+    /// Has the agents that transform classes do so again for a class of the boot loader.
+    pub fn retransform_boot_class(self, name: &std::ffi::CStr) -> Result<(), JvmtiError> {
+        self.in_local_frame("RetransformClasses", |jni| {
+            // SAFETY: this is the thread's own environment, whose table never changes under a call.
+            let functions = unsafe { &(**jni).v1_2 };
+            // SAFETY: the name ends in a NUL.
+            let class = unsafe { (functions.FindClass)(jni, name.as_ptr()) };
+            if class.is_null() {
+                // SAFETY: this is the thread's own environment, and the exception is of our making.
+                unsafe { (functions.ExceptionClear)(jni) };
+            }
+            // SAFETY: the array is one reference, which is live or null. JVMTI refuses null.
+            unsafe { call!(self, RetransformClasses, 1, &class) }
+        })
+    }
+
     /// Sets the parts of a method's description that its class decides.
     pub fn describe_class(self, class: JClass, info: &mut MethodInfo) -> Result<(), JvmtiError> {
         let signature = self.signature_of(class)?;

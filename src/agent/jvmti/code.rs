@@ -25,13 +25,6 @@ pub struct InlineScope<'event, Id = JMethodId> {
     pub bcis: &'event [i32],
 }
 
-impl<Id> InlineScope<'_, Id> {
-    /// How many frames the scope has.
-    pub fn depth(&self) -> usize {
-        self.methods.len().min(self.bcis.len())
-    }
-}
-
 /// What a CompiledMethodLoad event says.
 pub struct MethodLoad<'event> {
     pub method: JMethodId,

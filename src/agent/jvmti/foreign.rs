@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ffi::{CStr, c_char};
 
 use super::{Jvmti, call, sys};
-use crate::agent::method_info::from_modified_utf8;
+use crate::reader::from_modified_utf8;
 
 /// # Safety
 /// `items` must be null, or point to `count` items that last for `'a`.

@@ -6,9 +6,9 @@ use jni::sys::jmethodID;
 
 use super::foreign::{JvmtiArray, JvmtiString};
 use super::{JClass, Jvmti, JvmtiError, call, sys};
-use crate::agent::line_buffer::{LineBuffer, LineSpan};
-use crate::agent::method_info::MethodInfo;
 use crate::formats::meta::LineStart;
+use crate::reader::MethodInfo;
+use crate::reader::{LineBuffer, LineSpan};
 
 /// A `jmethodID` that the JVM gave us.
 ///
@@ -47,23 +47,30 @@ impl Jvmti {
         Ok(info)
     }
 
-    /// Like `describe_method`, but uses the memory of `info` again.
     pub fn describe_method_into(
         self,
         method: JMethodId,
         info: &mut MethodInfo,
     ) -> Result<(), JvmtiError> {
+        self.with_class_of(method, |class| self.describe_class(class, info))??;
+        self.read_name_and_descriptor(method, info)
+    }
+
+    /// Calls `visit` with the class that declares `method`.
+    pub fn with_class_of<T>(
+        self,
+        method: JMethodId,
+        visit: impl FnOnce(JClass) -> T,
+    ) -> Result<T, JvmtiError> {
         let mut class = ptr::null_mut();
         // SAFETY: the method's class is alive, and `class` is a valid place for the result.
         unsafe { call!(self, GetMethodDeclaringClass, method.raw(), &mut class) }?;
-        let result = self
-            .describe_class(JClass::new(class), info)
-            .and_then(|()| self.read_name_and_descriptor(method, info));
+        let result = visit(JClass::new(class));
         // One callback can describe thousands of classes, so we do not leave the references for the
         // JVM to delete.
         // SAFETY: JVMTI has made this local reference for us, and we have finished with it.
         unsafe { self.delete_local_ref(class) };
-        result
+        Ok(result)
     }
 
     /// Sets the parts of a method's description that its class does not decide.

@@ -15,8 +15,10 @@ const SPARE_REFERENCES: i32 = 16;
 /// The most characters that we keep of a thread's name.
 const LONGEST_NAME: usize = 1024;
 
-/// An instance field of `java.lang.Thread`, which is looked up when it is first read.
+/// An instance field of a thread, which is looked up when it is first read.
 struct ThreadField {
+    /// The field is of `VirtualThread`, which is final, and not of `Thread`.
+    is_of_virtual_thread: bool,
     name: &'static CStr,
     signature: &'static CStr,
     /// The bits of the field's `jfieldID`. `None` if this JVM lacks the field.
@@ -25,14 +27,23 @@ struct ThreadField {
 
 /// HotSpot keeps the address of its own object for the thread here.
 static EETOP: ThreadField = ThreadField {
+    is_of_virtual_thread: false,
     name: c"eetop",
     signature: c"J",
     id: OnceLock::new(),
 };
 /// While a thread is parked, this is what it waits for.
 static PARK_BLOCKER: ThreadField = ThreadField {
+    is_of_virtual_thread: false,
     name: c"parkBlocker",
     signature: c"Ljava/lang/Object;",
+    id: OnceLock::new(),
+};
+
+static CARRIER: ThreadField = ThreadField {
+    is_of_virtual_thread: true,
+    name: c"carrierThread",
+    signature: c"Ljava/lang/Thread;",
     id: OnceLock::new(),
 };
 
@@ -102,7 +113,11 @@ impl Jvmti {
             if !superclass.is_null() {
                 thread_class = class;
             }
-            class = superclass;
+            class = if field.is_of_virtual_thread {
+                ptr::null_mut()
+            } else {
+                superclass
+            };
         }
         if thread_class.is_null() {
             return None;
@@ -137,6 +152,19 @@ impl Jvmti {
         // `java.lang.Thread`, and the id is that of a reference field of that class.
         let blocker = unsafe { ((**jni).v1_1.GetObjectField)(jni, thread.raw, field) };
         (!blocker.is_null()).then(|| JObject::new(blocker))
+    }
+
+    /// The platform thread that a virtual thread is mounted on. The reference lasts until the caller's frame ends.
+    pub fn carrier_of<'frame>(self, thread: JThread<'frame>) -> Option<JThread<'frame>> {
+        // A JVM without continuations has another class of virtual thread, which lacks the field.
+        let field = self
+            .is_virtual(thread)
+            .then(|| self.id_of(&CARRIER, thread))??;
+        let jni = self.jni()?;
+        // SAFETY: this is the thread's own environment, and `thread` is a live reference to a virtual thread.
+        // A JVM has only one class of those, and the id is that of a reference field of that class.
+        let carrier = unsafe { ((**jni).v1_1.GetObjectField)(jni, thread.raw, field) };
+        (!carrier.is_null()).then(|| JThread::new(carrier))
     }
 
     pub fn is_virtual(self, thread: JThread) -> bool {

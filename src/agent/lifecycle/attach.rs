@@ -17,7 +17,8 @@ use crate::formats::protocol::options::{Options, Request};
 use crate::formats::protocol::reply::{Reply, Status};
 
 const LEASE_CUT_SHORT: &str =
-    "a jitprof record is running, or a jitprof watch, and its later samples will have no names";
+    "a jitprof record is running with perf, and its later samples will have no names";
+const RECORDING_CUT_OFF: &str = "a jitprof record is running, or a jitprof watch, and goes on without what only the agent tells";
 const STOPPED_EARLY: &str = "the agent stopped during this recording, so later samples have no \
                              names. Either someone ran jitprof detach, or the JVM's stderr says \
                              why";
@@ -76,15 +77,10 @@ impl Agent {
         options: &Options,
         warnings: &mut Warnings,
     ) -> Result<Arc<Session>, AgentError> {
-        if !session.queue.wait_for_rotation() {
-            return Err(AgentError::new(Status::CannotWrite, STALLED_DISK));
-        }
         if options.request != Request::Lease {
             // The user will want the dump after the detach.
             session.queue.set_temporary(false);
         }
-        // The poller may be in a long sleep, which only a watch can afford.
-        session.queue.wake_poller();
         for feature in self.features() {
             feature
                 .join(&session, options, warnings)
@@ -122,9 +118,15 @@ impl Agent {
         Ok(session)
     }
 
-    /// Ends the session, whoever holds it.
+    /// Ends the session, whoever holds it, and hangs up on every recording.
     pub fn detach(&self, reply: &mut Reply) {
         let _switching = self.switching.lock();
+        if self.recordings.are_any() {
+            self.recordings.hang_up();
+            reply.changed = true;
+            reply.warnings.push(RECORDING_CUT_OFF.to_owned());
+        }
+
         let Some(session) = self.current_session() else {
             return;
         };
@@ -132,7 +134,7 @@ impl Agent {
             reply.warnings.push(LEASE_CUT_SHORT.to_owned());
         }
         self.record_remaining(&session);
-        reply.changed = session.is_recording();
+        reply.changed |= session.is_recording();
         self.end_session();
         flush_and_name_dump(&session, reply);
     }
@@ -179,12 +181,13 @@ fn start_with_open_files(
 
 fn holder_for(options: &Options) -> Result<Holder, AgentError> {
     match &options.reply {
-        Some(path) if options.request == Request::Lease => Holder::lease_on(path, options.segment)
-            .map_err(|error| {
+        Some(path) if options.request == Request::Lease => {
+            Holder::lease_on(path).map_err(|error| {
                 let path = path.display();
                 let message = format!("cannot open the lease {path}: {error}");
                 AgentError::new(Status::BadOption, message)
-            }),
+            })
+        }
         _ => Ok(Holder::UntilDetach),
     }
 }

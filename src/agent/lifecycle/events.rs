@@ -1,6 +1,7 @@
 //! Which features each of the JVM's events goes to.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 
 use super::Agent;
 use crate::agent::error::PANIC_MESSAGE;
@@ -12,12 +13,18 @@ use crate::base::{Address, Warnings};
 
 impl VmListener for Agent {
     fn on_vm_init(&'static self) {
-        let Some(session) = self.session_for_event() else {
-            return;
-        };
+        self.is_jvm_up.store(true, Ordering::Relaxed);
+        self.natives.name_early_stubs();
         let mut warnings = Warnings::default();
-        if let Err(error) = self.record_existing(&session, &mut warnings) {
+        if let Some(session) = self.session_for_event()
+            && let Err(error) = self.record_existing(&session, &mut warnings)
+        {
             warnings.add(self.give_up(error).message);
+        }
+        if self.recordings.are_any() {
+            self.start_serving(&mut warnings);
+        } else {
+            self.disable_unwanted_events();
         }
         log::warn_of_all(&warnings);
         for feature in self.features() {
@@ -26,6 +33,8 @@ impl VmListener for Agent {
     }
 
     fn on_vm_death(&self) {
+        self.recordings.hold_the_exit();
+        self.is_jvm_up.store(false, Ordering::Relaxed);
         for feature in self.features() {
             feature.on_vm_death();
         }
@@ -75,23 +84,26 @@ impl VmListener for Agent {
         if is_park_hook(target) {
             return None;
         }
-        let session = self.session_for_event()?;
-        self.natives.trampoline_for(&session, method, target)
+        let session = self.session_for_event();
+        if session.is_none() && !self.recordings.are_any() {
+            return None;
+        }
+        // Once the JVM is up, the session gets all the stubs that exist.
+        let session = session.filter(|_| self.is_jvm_up.load(Ordering::Relaxed));
+        self.natives
+            .trampoline_for(session.as_deref(), method, target)
     }
 
     // A collection's events use `current_session`, since `session_for_event` may wait for the disk
     // or call the JVM.
     fn on_collection_start(&self) {
-        if self.current_session().is_some() {
-            self.collections.on_start();
-        }
+        self.collections.on_start();
         self.code.on_collection_start();
     }
 
     fn on_collection_finish(&self) {
-        if let Some(session) = self.current_session() {
-            self.collections.on_finish(&session);
-        }
+        self.collections
+            .on_finish(self.current_session().as_deref());
     }
 
     fn on_class_prepare(&self, class: JClass) {
@@ -114,20 +126,14 @@ impl VmListener for Agent {
         for feature in self.features() {
             feature.on_thread_start(thread);
         }
-        if let Some(session) = self.session_for_event() {
-            self.threads
-                .record_own_name(&session, thread, Moment::Running);
-        }
+        self.threads.tell_own_name(thread, Moment::Running);
     }
 
     fn on_thread_end(&self, thread: JThread) {
         if self.context.jvm.is_virtual(thread) {
             return;
         }
-        if let Some(session) = self.session_for_event() {
-            self.threads
-                .record_own_name(&session, thread, Moment::Ending);
-        }
+        self.threads.tell_own_name(thread, Moment::Ending);
         for feature in self.features() {
             feature.on_thread_end();
         }

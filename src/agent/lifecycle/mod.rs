@@ -1,15 +1,20 @@
 //! Starting, sharing and ending sessions.
 //!
 //! `start_up` follows a JVM that has the agent on its command line, and `attach` serves the command
-//! in a running JVM. This file has the steps that both take. During a session, `events` hands each
+//! in a running JVM. `connect` serves a recording of our own samplers, which needs no
+//! session. This file has the steps that they share. During a session, `events` hands each
 //! of the JVM's events to the features, and `poller` gives them time for the rest.
 
 mod attach;
+mod connect;
 mod events;
 mod poller;
 mod start_up;
 
+use super::hotspot::FlagOverride;
+use super::recordings::Recordings;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::{Mutex, RwLock};
 
@@ -29,7 +34,7 @@ use super::sink::SessionEnd;
 use super::threads::Threads;
 use crate::base::Warnings;
 use crate::formats::protocol::options::Options;
-use crate::hotspot::known_bugs::JvmVersion;
+use crate::hotspot::known_bugs::assumed_release;
 use crate::sys::clock;
 
 const STALLED_DISK: &str =
@@ -38,13 +43,20 @@ const STALLED_DISK: &str =
 /// The features, and the session if there is one. The agent lasts as long as the process.
 pub struct Agent {
     context: &'static Context,
-    pub sampling: Sampling,
+    sampling: Sampling,
     java_events: &'static JavaEvents,
     collections: &'static Collections,
     natives: Natives,
     code: Code,
     interpreter: Interpreter,
     threads: &'static Threads,
+    recordings: &'static Recordings,
+    /// Set while recordings need the compilers to note lines and inlining between safepoints.
+    exact_scopes: Mutex<Option<FlagOverride>>,
+    /// From VMInit or an attach until VMDeath. The JVM does not tell its phase to a thread that it does not know.
+    is_jvm_up: AtomicBool,
+    /// The options of the last `-agentpath`, which a later one refines.
+    start_up_options: Mutex<Option<Options>>,
     /// The session that the JVM's first event will start. By then every `-agentpath` has had its
     /// say.
     armed: Mutex<Option<(Options, Holder)>>,
@@ -71,9 +83,10 @@ impl Agent {
             hotspot,
             version,
         }));
-        let collections: &Collections = Box::leak(Box::new(Collections::new(context)));
+        let recordings: &Recordings = Box::leak(Box::default());
+        let collections: &Collections = Box::leak(Box::new(Collections::new(context, recordings)));
         let java_events: &JavaEvents = Box::leak(Box::new(JavaEvents::new(context)));
-        let threads: &Threads = Box::leak(Box::new(Threads::new(context, java_events)));
+        let threads: &Threads = Box::leak(Box::new(Threads::new(context, java_events, recordings)));
         Ok(Self {
             context,
             sampling: Sampling::new(context, java_events, threads),
@@ -83,6 +96,10 @@ impl Agent {
             code: Code::new(context, collections),
             interpreter: Interpreter::new(context),
             threads,
+            recordings,
+            exact_scopes: Mutex::default(),
+            is_jvm_up: AtomicBool::default(),
+            start_up_options: Mutex::default(),
             armed: Mutex::default(),
             session: RwLock::default(),
             switching: Mutex::default(),
@@ -147,21 +164,44 @@ impl Agent {
         *self.session.write() = Some(Arc::clone(session));
     }
 
-    fn enable_events(
-        &'static self,
-        options: &Options,
-        entry_point: EntryPoint,
-    ) -> Result<(), JvmtiError> {
+    /// Turns on what sessions and recordings need alike.
+    fn enable_basic_events(&'static self) -> Result<(), JvmtiError> {
         let jvm = self.context.jvm;
         jvm.set_listeners(self.java_events.listeners_with(self));
         // Every feature that describes a method needs these.
         jvm.add_capabilities(&[Capability::GetLineNumbers, Capability::GetSourceFileName])?;
         // VMDeath is never turned off. It costs nothing, and lets a last warning get out.
-        jvm.enable(JvmtiEvent::VmDeath)?;
+        jvm.enable(JvmtiEvent::VmDeath)
+    }
+
+    fn enable_events(
+        &'static self,
+        options: &Options,
+        entry_point: EntryPoint,
+    ) -> Result<(), JvmtiError> {
+        self.enable_basic_events()?;
         for feature in self.features() {
             feature.enable_events(options, entry_point)?;
         }
         Ok(())
+    }
+
+    /// The features whose events both a session and a recording need.
+    fn shared_features(&self) -> [&dyn Feature; 2] {
+        [self.collections, &self.natives]
+    }
+
+    /// Turns off what only recordings need if there are none, and the shared events if there is no session either.
+    fn disable_unwanted_events(&self) {
+        if self.recordings.are_any() {
+            return;
+        }
+        self.threads.stop();
+        if self.current_session().is_none() && self.armed.lock().is_none() {
+            for feature in self.shared_features() {
+                feature.disable_events();
+            }
+        }
     }
 
     /// Records what exists already, once the JVM is up, and starts the poller thread.
@@ -191,11 +231,11 @@ impl Agent {
 
     /// Turns the events off and stops the session. Its threads then end by themselves.
     fn end_session(&self) {
-        for feature in self.features() {
-            feature.disable_events();
-        }
+        self.code.disable_events();
+        self.interpreter.disable_events();
         *self.armed.lock() = None;
         let ended = self.session.write().take();
+        self.disable_unwanted_events();
         if let Some(session) = ended {
             session.stop(SessionEnd::Stop);
         }
@@ -209,11 +249,4 @@ impl Agent {
         self.end_session();
         AgentError::unsupported_jvm(error)
     }
-}
-
-/// Tests have an older JVM treated as a later one. The other way round would not be safe.
-fn assumed_release(version: JvmVersion) -> u32 {
-    let stated = std::env::var("JITPROF_ASSUME_RELEASE").ok();
-    let stated = stated.and_then(|text| text.parse().ok());
-    version.release.max(stated.unwrap_or(0))
 }

@@ -7,19 +7,18 @@ use std::time::Duration;
 
 use super::Agent;
 use crate::agent::error::PANIC_MESSAGE;
-use crate::agent::hotspot::HeapSize;
 use crate::agent::session::Session;
 use crate::agent::sink::{Recorder, SessionEnd};
 use crate::agent::thread;
 use crate::base::Time;
 use crate::formats::meta::CodeHeapSize;
+use crate::reader::HeapSize;
 use crate::sys::clock;
 
 /// The longest that the thread sleeps, and the shortest time between two watermarks.
 const TICK: Duration = Duration::from_millis(100);
-/// While only watches hold the session, the thread sleeps for up to this long.
-const WATCH_TICK: Duration = Duration::from_millis(750);
-/// While nothing is loaded and no recording is following us, watermarks are this far apart.
+
+/// While nothing is loaded, watermarks are this far apart.
 const QUIET_INTERVAL: Duration = Duration::from_secs(1);
 
 struct Poller {
@@ -53,11 +52,7 @@ impl Poller {
     fn run(&mut self) {
         loop {
             self.session.repair_loss();
-            let mut pause = if self.session.holders.are_all_watches() {
-                WATCH_TICK
-            } else {
-                TICK
-            };
+            let mut pause = TICK;
             for feature in self.agent.features() {
                 pause = pause.min(feature.poll(&self.session));
             }
@@ -86,6 +81,7 @@ impl Poller {
                         heap,
                         committed: size.committed,
                         reserved: size.reserved,
+                        lacks_pauses: false,
                     });
                 });
             }
@@ -108,11 +104,7 @@ impl Poller {
 
     fn watermark_interval(&self) -> Duration {
         let has_new_loads = self.dump_size() != self.dump_size_at_last_watermark;
-        if has_new_loads || self.session.is_followed() {
-            TICK
-        } else {
-            QUIET_INTERVAL
-        }
+        if has_new_loads { TICK } else { QUIET_INTERVAL }
     }
 
     fn dump_size(&self) -> u64 {

@@ -14,37 +14,59 @@ use crate::formats::protocol::options::Options;
 
 impl Agent {
     /// Prepares to record from the JVM's start. A later `-agentpath` replaces the options.
-    pub fn arm(&'static self, options: Options) -> Result<(), AgentError> {
+    pub fn arm(&'static self, options: &Options) -> Result<(), AgentError> {
         log::set_level(options.log);
-        let Some(holder) = Holder::at_start_up(&options) else {
+        let Some(holder) = Holder::at_start_up(options) else {
             return Ok(());
         };
+        let earlier = self.start_up_options.lock().replace(options.clone());
+        let had_frame_pointers = earlier.is_some_and(|earlier| earlier.framepointers);
+        if options.framepointers != had_frame_pointers {
+            self.default_frame_pointers_to(options.framepointers);
+        }
+        self.context
+            .jvm
+            .enable(JvmtiEvent::VmInit)
+            .map_err(|error| self.give_up(error))?;
+
+        let Some(socket) = &options.sampler else {
+            return self.arm_session(options.clone(), holder);
+        };
+        // The function that starts the JVM, and has called us, has large buffers that it never
+        // touches. The kernel's copy of this thread's stack would end at the first of those pages.
+        if let Ok(memory) = ProcessMemory::open() {
+            memory.touch_own_stack();
+        }
+        if let Err(error) = self.add_recording(socket, options, EntryPoint::OnLoad) {
+            // The command has started this JVM after its recording has ended.
+            log::debug(error.message);
+        }
+        if !options.perfmap {
+            return Ok(());
+        }
+        // The recording writes the dump itself.
+        self.arm_session(
+            Options {
+                jitdump: false,
+                ..options.clone()
+            },
+            holder,
+        )
+    }
+
+    fn arm_session(&'static self, options: Options, holder: Holder) -> Result<(), AgentError> {
         let earlier = self.armed.lock().replace((options.clone(), holder));
         if earlier.is_none()
             && let Some(risk) = self.code.risk(EntryPoint::OnLoad)
         {
             log::warn(risk);
         }
-        let had_frame_pointers = earlier.is_some_and(|(earlier, _)| earlier.framepointers);
-        if options.framepointers != had_frame_pointers {
-            self.default_frame_pointers_to(options.framepointers);
-        }
-        // The function that starts the JVM, and has called us, has large buffers that it never
-        // touches. The kernel's copy of this thread's stack would end at the first of those pages.
-        if options.followed
-            && let Ok(memory) = ProcessMemory::open()
-        {
-            memory.touch_own_stack();
-        }
-
         self.enable_events(&options, EntryPoint::OnLoad)
-            .and_then(|()| self.context.jvm.enable(JvmtiEvent::VmInit))
             .map_err(|error| self.give_up(error))
     }
 
-    pub fn armed_options(&self) -> Option<Options> {
-        let armed = self.armed.lock();
-        armed.as_ref().map(|(options, _)| options.clone())
+    pub fn start_up_options(&self) -> Option<Options> {
+        self.start_up_options.lock().clone()
     }
 
     fn default_frame_pointers_to(&self, on: bool) {

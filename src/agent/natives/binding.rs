@@ -7,13 +7,13 @@ use super::trampoline::{StubPool, TrampolineStub};
 use crate::agent::hotspot::has_critical_twin;
 use crate::agent::jvmti::JMethodId;
 use crate::agent::log;
-use crate::agent::method_info::MethodInfo;
 use crate::agent::session::Session;
 use crate::agent::sink::MetaBuffer;
 use crate::base::Address;
 use crate::formats::protocol::options::Trampolines;
 use crate::hotspot::descriptor;
 use crate::hotspot::names::{NATIVE_MARK, Style};
+use crate::reader::MethodInfo;
 
 #[derive(Default)]
 pub struct Bindings {
@@ -78,13 +78,13 @@ impl Natives {
     /// The stub for any other method. `None` if the method is to be bound to `target` itself.
     pub fn named_stub_for(
         &self,
-        session: &Session,
+        session: Option<&Session>,
         method: JMethodId,
         target: Address,
     ) -> Option<TrampolineStub> {
         let info = self.context.jvm.describe_method(method).ok()?;
         let parameters = descriptor::parameters(&info.descriptor)?;
-        if !is_wanted(session, &info) {
+        if !self.is_wanted(&info) {
             return None;
         }
         let may_be_critical = self.context.hotspot.uses_critical_natives
@@ -103,13 +103,16 @@ impl Natives {
         }
         let stub = bindings.new_stub(target)?;
         stub.start_calling_with(&parameters);
-        record_stub(session, &info, stub, &mut MetaBuffer::default());
+        stub.publish_names(&info);
+        if let Some(session) = session {
+            record_stub(session, &info, stub, &mut MetaBuffer::default());
+        }
         bindings.named.insert(key, stub);
         Some(stub)
     }
 
-    /// Names and records the early stubs, once the JVM is up.
-    pub fn name_early_stubs(&self, session: &Session) {
+    /// Names the early stubs, once the JVM is up.
+    pub fn name_early_stubs(&self) {
         let early = std::mem::take(&mut self.bindings.lock().early);
         let mut named = Vec::new();
         for binding in early {
@@ -119,38 +122,35 @@ impl Natives {
             }
         }
         for (key, stub) in &named {
-            if is_wanted(session, &key.method)
+            stub.publish_names(&key.method);
+            if self.is_wanted(&key.method)
                 && let Some(parameters) = descriptor::parameters(&key.method.descriptor)
             {
                 stub.start_calling_with(&parameters);
             }
         }
-        let mut scratch = MetaBuffer::default();
-        for (key, stub) in &named {
-            record_stub(session, &key.method, *stub, &mut scratch);
-        }
         self.bindings.lock().named.extend(named);
     }
 
-    /// Gives a new session the stubs that earlier ones made.
-    pub fn record_earlier_stubs(&self, session: &Session) {
+    fn is_wanted(&self, info: &MethodInfo) -> bool {
+        match &*self.wanted.read() {
+            Trampolines::All => true,
+            Trampolines::None => false,
+            Trampolines::Matching(glob) => {
+                let full = info.display_name(Style::Java);
+                let without_parameters = full.rsplit_once('(').map_or(&*full, |(name, _)| name);
+                let short = info.display_name(Style::Short);
+                glob.matches(&full) || glob.matches(without_parameters) || glob.matches(&short)
+            }
+        }
+    }
+
+    /// Gives a new session the stubs that exist.
+    pub fn record_all_stubs(&self, session: &Session) {
         let bindings = self.bindings.lock();
         let mut scratch = MetaBuffer::default();
         for (key, &stub) in &bindings.named {
             record_stub(session, &key.method, stub, &mut scratch);
-        }
-    }
-}
-
-fn is_wanted(session: &Session, info: &MethodInfo) -> bool {
-    match &session.options.trampolines {
-        Trampolines::All => true,
-        Trampolines::None => false,
-        Trampolines::Matching(glob) => {
-            let full = info.display_name(Style::Java);
-            let without_parameters = full.rsplit_once('(').map_or(&*full, |(name, _)| name);
-            let short = info.display_name(Style::Short);
-            glob.matches(&full) || glob.matches(without_parameters) || glob.matches(&short)
         }
     }
 }

@@ -9,6 +9,7 @@ mod trampoline;
 
 use binding::Bindings;
 use parking_lot::Mutex;
+use parking_lot::RwLock;
 
 use super::feature::{Context, Feature};
 use super::jvmti::{Capability, EntryPoint, JMethodId, JvmtiError, JvmtiEvent};
@@ -21,10 +22,13 @@ pub struct Natives {
     /// Stubs last as long as the process: a thread may be in one at any time, and a method stays
     /// bound after a detach. This lock is taken before the recorder's, and never across a JVM call.
     bindings: Mutex<Bindings>,
+    /// Which methods get a trampoline, by the latest options.
+    wanted: RwLock<Trampolines>,
 }
 
 impl Feature for Natives {
     fn enable_events(&self, options: &Options, _: EntryPoint) -> Result<(), JvmtiError> {
+        self.wanted.write().clone_from(&options.trampolines);
         if options.trampolines == Trampolines::None {
             // An earlier `-agentpath` may have turned the event on.
             self.disable_events();
@@ -36,10 +40,7 @@ impl Feature for Natives {
     }
 
     fn record_existing(&self, session: &Session, _: &mut Warnings) -> Result<(), JvmtiError> {
-        match session.entry_point {
-            EntryPoint::OnLoad => self.name_early_stubs(session),
-            EntryPoint::OnAttach => self.record_earlier_stubs(session),
-        }
+        self.record_all_stubs(session);
         Ok(())
     }
 
@@ -51,13 +52,17 @@ impl Feature for Natives {
 impl Natives {
     pub fn new(context: &'static Context) -> Self {
         let bindings = Mutex::default();
-        Self { context, bindings }
+        Self {
+            context,
+            bindings,
+            wanted: RwLock::new(Trampolines::None),
+        }
     }
 
     /// The address to bind `method` to. `None` if it is to be bound to `target` itself.
     pub fn trampoline_for(
         &self,
-        session: &Session,
+        session: Option<&Session>,
         method: JMethodId,
         target: Address,
     ) -> Option<Address> {

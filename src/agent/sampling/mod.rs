@@ -2,16 +2,16 @@
 //! however the command ends, all that it has asked for ends too.
 //!
 //! The thread runs the `timer` sampler, helps with `wall`-clock profiles, and passes on the Java
-//! events.
+//! events and the notes. Another serves the JVM's `memory`, where that is needed.
 
+mod memory;
 mod timer;
 mod wall;
 
-use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use timer::{RunningTimers, TimerSampling};
+use timer::{DeepCopies, RunningTimers, TimerSampling};
 use wall::WallHelper;
 
 use super::connection::Connection;
@@ -69,16 +69,13 @@ impl Sampling {
         }
     }
 
-    /// Connects to a recording, and gives it up to `timeout` to begin the work with its order.
-    pub fn connect(
+    /// Starts the thread for a recording, which calls `on_end` last. The result gets a message, or is
+    /// disconnected, once the recording's order is in effect.
+    pub fn start_thread(
         &'static self,
-        name: &Path,
-        listener: Option<u64>,
-        timeout: Duration,
-    ) -> Result<(), String> {
-        let connection = Connection::open(name, listener)
-            .map_err(|error| format!("cannot connect to {}: {}", name.display(), error.desc()))?;
-        let connection = Arc::new(connection);
+        connection: Arc<Connection>,
+        on_end: impl FnOnce(&Arc<Connection>) + Send + 'static,
+    ) -> Result<mpsc::Receiver<()>, String> {
         self.java_events.note_phase();
         let (has_begun, beginning) = mpsc::channel();
         thread::spawn("sampler", move || {
@@ -87,10 +84,10 @@ impl Sampling {
             {
                 connection.send_problem(PANIC_MESSAGE.to_owned());
             }
+            drop(has_begun);
+            thread::panics(|| on_end(&connection));
         })?;
-        // After a timeout the recording begins late, and after a hang-up there is none.
-        let _ = beginning.recv_timeout(timeout);
-        Ok(())
+        Ok(beginning)
     }
 
     fn serve(
@@ -99,6 +96,11 @@ impl Sampling {
         config: SamplingConfig,
         has_begun: &mpsc::Sender<()>,
     ) {
+        if config.serves_memory
+            && let Err(problem) = memory::serve(&connection.link)
+        {
+            connection.send_problem(problem);
+        }
         let mut timer = config.timer.and_then(|config| {
             let started = TimerSampling::start(&self.timers, config, connection);
             started
@@ -116,11 +118,12 @@ impl Sampling {
         let _ = has_begun.send(());
         connection.send(&AgentMessage::Begun);
 
+        let mut deep_copies: Option<DeepCopies> = None;
         loop {
             let mut pause = if wall.is_some() || subscription.is_some() {
                 ROUND
             } else {
-                Duration::MAX
+                config.note_interval
             };
             match timer.as_mut().map(|timer| timer.poll(connection)) {
                 Some(Ok(until_due)) => pause = pause.min(until_due),
@@ -136,13 +139,23 @@ impl Sampling {
             if let Some(subscription) = &mut subscription {
                 subscription.pass_events_on();
             }
+            connection.send_notes();
+            deep_copies.take_if(|copies| !copies.has_signal());
             if connection.has_input(pause) {
-                break;
+                let Some(request) = connection.next_request() else {
+                    break;
+                };
+                deep_copies = deep_copies.or_else(|| DeepCopies::start(request, connection));
+                if let Some(copies) = &mut deep_copies
+                    && copies.has_signal()
+                {
+                    copies.add(request);
+                }
             }
         }
 
         // What follows can take a while, and is no part of the recording.
-        drop(timer);
+        drop((timer, deep_copies));
         if let Some(wall) = wall {
             wall.finish();
         }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::batch::{BatchPosition, QueueBatch};
 use super::meta_buffer::MetaBuffer;
-use super::rotation::Rotation;
+
 use crate::agent::log;
 use crate::base::{Time, Warnings};
 use crate::formats::meta;
@@ -26,7 +26,6 @@ pub struct SessionFiles {
     dump: Option<DumpAndMeta>,
     perf_map: Option<AppendFile>,
     last_deletion_check: Instant,
-    rotation: Rotation,
 }
 
 impl SessionFiles {
@@ -36,7 +35,6 @@ impl SessionFiles {
             dump: None,
             perf_map: None,
             last_deletion_check: Instant::now(),
-            rotation: Rotation::default(),
         };
         if options.perfmap {
             match open_perf_map() {
@@ -114,29 +112,6 @@ impl SessionFiles {
         }
     }
 
-    pub fn is_rotation_due(&self, least_growth: u64) -> bool {
-        let dump = self.dump.as_ref();
-        dump.is_some_and(|dump| self.rotation.is_due(dump, least_growth))
-    }
-
-    /// Returns by how many bytes the files have shrunk.
-    pub fn rotate(&mut self) -> Result<u64, String> {
-        let Some(dump) = &mut self.dump else {
-            return Ok(0);
-        };
-        let size_before = dump.size;
-        match self.rotation.rotate(dump) {
-            Ok(()) => {
-                log::debug(format_args!("rotated {size_before} bytes to {}", dump.size));
-                Ok(size_before.saturating_sub(dump.size))
-            }
-            Err(error) => Err(format!(
-                "cannot rotate {}: {error}. Keep other programs away from that folder",
-                dump.writer.path().display()
-            )),
-        }
-    }
-
     /// As [`Self::deleted_dump`], but checks only now and then.
     pub fn deleted_dump_if_due(&mut self) -> Option<PathBuf> {
         if self.last_deletion_check.elapsed() < DELETION_CHECK_INTERVAL {
@@ -182,11 +157,9 @@ fn append_unwritten(file: &mut AppendFile, bytes: &[u8], written: &mut usize) ->
     Ok(())
 }
 
-pub(super) struct DumpAndMeta {
-    pub writer: jitdump::Writer,
-    pub meta: AppendFile,
-    /// The size of both files, give or take their headers.
-    pub size: u64,
+struct DumpAndMeta {
+    writer: jitdump::Writer,
+    meta: AppendFile,
 }
 
 impl DumpAndMeta {
@@ -252,14 +225,10 @@ impl DumpAndMeta {
         Self::create_in(&dump_folder::create_unique(parent, PREFIX)?)
     }
 
-    pub fn create_in(folder: &Path) -> io::Result<Self> {
+    fn create_in(folder: &Path) -> io::Result<Self> {
         let writer = jitdump::Writer::create_unmarked(folder)?;
         match create_meta_file(&file_name::meta_path(writer.path())) {
-            Ok(meta) => Ok(Self {
-                writer,
-                meta,
-                size: 0,
-            }),
+            Ok(meta) => Ok(Self { writer, meta }),
             Err(error) => {
                 let _ = fs::remove_file(writer.path());
                 Err(error)
@@ -273,12 +242,11 @@ impl DumpAndMeta {
         written: &mut BatchPosition,
         end: BatchPosition,
     ) -> io::Result<()> {
-        let size_before = written.meta + written.dump;
         // The meta file comes first, so whoever can read a load can read all about it too.
         append_unwritten(&mut self.meta, &batch.meta[..end.meta], &mut written.meta)?;
         let dump = self.writer.file();
         append_unwritten(dump, &batch.dump[..end.dump], &mut written.dump)?;
-        self.size += (written.meta + written.dump - size_before) as u64;
+
         Ok(())
     }
 }

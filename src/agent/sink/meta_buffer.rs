@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use crate::agent::method_info::MethodInfo;
 use crate::formats::meta::{self, MethodId};
+use crate::reader::MethodInfo;
 
 /// Whole meta records, encoded one after another.
 #[derive(Default)]
@@ -61,17 +61,12 @@ writable_records! {
     meta::Loss,
     meta::DroppedCode,
     meta::DroppedMethod,
-    meta::ThreadName<'_>,
+
     meta::Pause,
     meta::CodeHeapSize,
     meta::Program<'_>,
-    meta::SegmentStart,
-    meta::SegmentEnd,
-}
 
-/// An id is used only until this many later ones have been handed out, so that a reader which
-/// follows the file for days can forget old methods.
-const ID_LIFETIME: u32 = 1 << 16;
+}
 
 /// Hands out the ids by which one meta file knows methods.
 #[derive(Default)]
@@ -83,19 +78,8 @@ impl MethodIds {
     /// Gives a method a new id, and adds the record that says so to `records`.
     pub fn define(&self, info: &MethodInfo, records: &mut MetaBuffer) -> MethodId {
         let id = MethodId(self.next.fetch_add(1, Ordering::Relaxed));
-        records.push(meta::Method {
-            id,
-            class: &info.class,
-            name: &info.name,
-            descriptor: &info.descriptor,
-            file: &info.file,
-        });
+        records.push(info.as_record(id));
         id
-    }
-
-    /// Whether the method must be defined anew before another record refers to it.
-    pub fn has_expired(&self, id: MethodId) -> bool {
-        self.next.load(Ordering::Relaxed) - id.0 > ID_LIFETIME
     }
 
     /// An id must never get a second meaning. Those that are left last for far longer than the
@@ -103,15 +87,5 @@ impl MethodIds {
     pub fn are_running_out(&self) -> bool {
         const RESERVE: u32 = 1 << 28;
         self.next.load(Ordering::Relaxed) > u32::MAX - RESERVE
-    }
-
-    /// No record that is still to be queued refers to an earlier id. The result allows a second
-    /// lifetime for the records that other threads are making at this moment.
-    pub fn oldest_in_use(&self) -> MethodId {
-        MethodId(
-            self.next
-                .load(Ordering::Relaxed)
-                .saturating_sub(2 * ID_LIFETIME),
-        )
     }
 }

@@ -6,18 +6,17 @@
 //! ```
 //!
 //! The recorder dates code by `occupancy`, and keeps track in `loss` of what it drops while the
-//! queue is full. For a watch, the writer replaces the files now and then, in `rotation`.
+//! queue is full.
 
 mod batch;
 mod files;
 mod loss;
 mod meta_buffer;
-mod needed_records;
+
 mod occupancy;
 mod queue;
 mod recorder;
-mod rotation;
-mod scan;
+
 mod staging;
 mod writer;
 

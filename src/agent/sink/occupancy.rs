@@ -6,10 +6,10 @@ use std::ops::Range;
 
 use rangemap::RangeMap;
 
-use crate::agent::hotspot::CompileId;
 use crate::agent::jvmti::JMethodId;
 use crate::base::{Address, Time};
 use crate::formats::meta::CodeIndex;
+use crate::reader::CompileId;
 
 /// Gaps in a container that are smaller than this are only alignment.
 const SMALLEST_GAP: u64 = 64;

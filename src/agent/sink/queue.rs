@@ -33,10 +33,7 @@ struct QueueState {
     /// How many bytes have been pushed and written since the queue was made.
     pushed: usize,
     written: usize,
-    /// How many of the written bytes rotations have removed.
-    removed: u64,
-    /// The writer may be replacing the files.
-    is_rotating: bool,
+
     /// The writer is to take what waits without letting more gather.
     is_urgent: bool,
     is_writer_idle: bool,
@@ -136,10 +133,6 @@ impl Queue {
         self.state.lock().opened.as_ref()?.dump_path.clone()
     }
 
-    pub fn removed_bytes(&self) -> u64 {
-        self.state.lock().removed
-    }
-
     /// Decides whether the writer removes the dump, its meta file and their folder when it ends.
     pub fn set_temporary(&self, is_temporary: bool) {
         self.state.lock().is_temporary = is_temporary;
@@ -166,12 +159,6 @@ impl Queue {
     /// Says whether there is room now, which there is not if the disk has stalled.
     pub fn wait_for_room(&self) -> bool {
         self.wait_for_writer(self.state.lock(), QueueState::is_half_empty)
-    }
-
-    /// Says whether no rotation is under way now. A holder that was added before this call is seen
-    /// by every later one.
-    pub fn wait_for_rotation(&self) -> bool {
-        self.wait_for_writer(self.state.lock(), |state| !state.is_rotating)
     }
 
     /// Says whether all that was pushed before is written now, and the files are closed if the
@@ -239,17 +226,6 @@ impl Queue {
 
     pub(super) fn mark_written(&self, bytes: usize) {
         self.state.lock().written += bytes;
-        self.progress.notify_all();
-    }
-
-    pub(super) fn mark_rotating(&self) {
-        self.state.lock().is_rotating = true;
-    }
-
-    pub(super) fn mark_rotated(&self, removed_bytes: u64) {
-        let mut state = self.state.lock();
-        state.is_rotating = false;
-        state.removed += removed_bytes;
         self.progress.notify_all();
     }
 

@@ -9,13 +9,13 @@ use super::occupancy::{CodeTimes, Compilation, LoadTime, Occupancy, OccupantKind
 use super::queue::{CAPACITY, Queue};
 use super::staging::StagingArea;
 use super::writer::stop_recording;
-use crate::agent::hotspot::{BlobHeader, CompileId};
 use crate::agent::jvmti::JMethodId;
 use crate::agent::log;
 use crate::base::{Address, Time};
 use crate::formats::meta::{self, CodeIndex, MethodId};
 use crate::formats::protocol::options::Options;
 use crate::jitdump::{Function, Line};
+use crate::reader::{BlobHeader, CompileId};
 
 const BYTES_PER_MB: usize = 1 << 20;
 
@@ -129,7 +129,7 @@ impl Recorder {
         match (&self.loss, end) {
             // Nothing on record can be trusted from the start of a loss that was not repaired.
             (Some(unrepaired), _) => self.add_stop(unrepaired.began),
-            (None, SessionEnd::Exit) => self.add_watermark(now, Time::NEVER, MethodId::default()),
+            (None, SessionEnd::Exit) => self.add_watermark(now, Time::NEVER),
             (None, SessionEnd::Stop | SessionEnd::Failure(_)) => self.add_stop(now),
         }
         self.staging.commit_past_limit(now);
@@ -171,14 +171,13 @@ impl Recorder {
 /// What an event can add, inside `transact`.
 impl Recorder {
     /// Says that all code which ran before `time` is on record, and that another such record
-    /// follows by `expires`. No later record may refer to a method before `oldest_method`.
-    pub fn add_watermark(&mut self, time: Time, expires: Time, oldest_method: MethodId) {
+    /// follows by `expires`.
+    pub fn add_watermark(&mut self, time: Time, expires: Time) {
         if !self.is_dropping() {
             self.staging.stage_meta(meta::Watermark {
                 time,
                 dump_size: self.staging.dump_size(),
                 expires,
-                oldest_method,
             });
         }
     }
@@ -226,6 +225,7 @@ impl Recorder {
             osr: header.is_osr,
             native: method.is_native_wrapper,
             scopes: method.scopes,
+            ..meta::Compiled::default()
         });
     }
 

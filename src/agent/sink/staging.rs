@@ -1,5 +1,6 @@
 //! Collecting the records of one event, and handing them to the queue as one entry.
 
+use crate::hotspot::names::UNKNOWN_CODE;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,9 +12,6 @@ use crate::formats::meta::{self, CodeIndex};
 use crate::formats::protocol::options::Options;
 use crate::jitdump::{self, Function, Line};
 use crate::perfmap;
-
-/// What stock perf shows for code that we cannot name.
-const PLACEHOLDER_NAME: &str = "[unknown code]";
 
 pub struct StagingArea {
     queue: Arc<Queue>,
@@ -75,7 +73,7 @@ impl StagingArea {
     /// Stages a blank load, which keeps earlier code from lending its name in stock perf too.
     pub fn stage_placeholder(&mut self, range: &Range<Address>, since: Time) -> CodeIndex {
         let blank = vec![0; range.end.offset_from(range.start) as usize];
-        let mut placeholder = Function::new(PLACEHOLDER_NAME, range.start.0, &blank);
+        let mut placeholder = Function::new(UNKNOWN_CODE, range.start.0, &blank);
         placeholder.timestamp = Some(since.0);
         self.stage_load(&placeholder, [])
     }
@@ -98,12 +96,7 @@ impl StagingArea {
     /// Queues what is staged. Fails, and discards it, if it would pass the limit.
     pub fn commit(&mut self, now: Time) -> Result<(), String> {
         self.queued_total_size += self.as_entry(now).size() as u64;
-        if self.queued_total_size > self.limit
-            && self
-                .queued_total_size
-                .saturating_sub(self.queue.removed_bytes())
-                > self.limit
-        {
+        if self.queued_total_size > self.limit {
             self.discard();
             return Err(format!(
                 "the output has reached its limit of {} bytes. Raise it with the option limit=SIZE",

@@ -8,7 +8,6 @@ use super::batch::{BatchPosition, BatchedEntry, QueueBatch};
 use super::files::SessionFiles;
 use super::queue::{OpenedFiles, Queue};
 use crate::agent::error::PANIC_MESSAGE;
-use crate::agent::holders::Holders;
 use crate::agent::jvmti::EntryPoint;
 use crate::agent::{log, thread};
 use crate::base::Warnings;
@@ -22,18 +21,13 @@ const PIECE_SIZE: usize = 1 << 20;
 
 /// Starts the thread that empties `queue` into new files. If that fails, the queue is closed and
 /// says why.
-pub fn start_writer(
-    queue: &Arc<Queue>,
-    holders: &Arc<Holders>,
-    options: &Options,
-    entry_point: EntryPoint,
-) {
+pub fn start_writer(queue: &Arc<Queue>, options: &Options, entry_point: EntryPoint) {
     let thread_queue = Arc::clone(queue);
-    let holders = Arc::clone(holders);
+
     let options = options.clone();
     let spawned = thread::spawn("writer", move || {
         let queue = thread_queue;
-        if thread::panics(|| run(&queue, &holders, &options, entry_point)) {
+        if thread::panics(|| run(&queue, &options, entry_point)) {
             stop_recording(&queue, PANIC_MESSAGE);
         }
         queue.mark_finished();
@@ -44,7 +38,7 @@ pub fn start_writer(
     }
 }
 
-fn run(queue: &Queue, holders: &Holders, options: &Options, entry_point: EntryPoint) {
+fn run(queue: &Queue, options: &Options, entry_point: EntryPoint) {
     let mut warnings = Warnings::default();
     let mut files = match SessionFiles::create(options, &mut warnings) {
         Ok(files) => files,
@@ -68,7 +62,7 @@ fn run(queue: &Queue, holders: &Holders, options: &Options, entry_point: EntryPo
         warnings,
     });
 
-    if let Err(message) = write_until_closed(queue, holders, &mut files) {
+    if let Err(message) = write_until_closed(queue, &mut files) {
         stop_recording(queue, &message);
     }
     if queue.is_temporary() {
@@ -76,18 +70,13 @@ fn run(queue: &Queue, holders: &Holders, options: &Options, entry_point: EntryPo
     }
 }
 
-fn write_until_closed(
-    queue: &Queue,
-    holders: &Holders,
-    files: &mut SessionFiles,
-) -> Result<(), String> {
+fn write_until_closed(queue: &Queue, files: &mut SessionFiles) -> Result<(), String> {
     let mut batch = QueueBatch::default();
     while queue.take_batch(&mut batch) {
         write_batch(queue, files, &batch)?;
         if let Some(dump) = files.deleted_dump_if_due() {
             return stop_after_deletion(queue, &dump);
         }
-        rotate_if_due(queue, holders, files)?;
     }
     // Whoever gave up on a temporary dump may have removed it, and that is no failure.
     match files.deleted_dump() {
@@ -106,22 +95,6 @@ fn stop_after_deletion(queue: &Queue, dump: &Path) -> Result<(), String> {
         queue.fail(&message);
     }
     Err(message)
-}
-
-fn rotate_if_due(queue: &Queue, holders: &Holders, files: &mut SessionFiles) -> Result<(), String> {
-    let is_due = |files: &SessionFiles| {
-        let growth = holders.growth_for_rotation();
-        growth.is_some_and(|growth| files.is_rotation_due(growth)) && queue.is_temporary()
-    };
-    if !is_due(files) {
-        return Ok(());
-    }
-    // A holder that joins from now on waits for the rotation. One may have joined just before, so
-    // we check again.
-    queue.mark_rotating();
-    let removed = if is_due(files) { files.rotate() } else { Ok(0) };
-    queue.mark_rotated(*removed.as_ref().unwrap_or(&0));
-    removed.map(drop)
 }
 
 fn write_batch(queue: &Queue, files: &mut SessionFiles, batch: &QueueBatch) -> Result<(), String> {

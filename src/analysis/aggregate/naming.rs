@@ -264,6 +264,13 @@ fn name_location(
                 symbols.name(map, step.site, frames);
             }
             match step.site {
+                // A caller waits at a safepoint, so only a leaf can be misplaced.
+                Site::At(Place::Code { id, .. }) if is_leaf => {
+                    flaws.is_coarse = map
+                        .code(id)
+                        .compiled()
+                        .is_some_and(|compiled| compiled.is_coarse);
+                }
                 Site::Cut(Cut::Frozen) => flaws.has_frozen_frames = true,
                 Site::Cut(cut) => flaws.cut = Some(cut),
                 _ => {}

@@ -23,6 +23,8 @@ pub struct StackFlaws {
     pub cut: Option<Cut>,
     /// The stack has a Java frame. Warnings count only the threads that run Java code.
     pub has_java: bool,
+    /// The innermost Java frame is in code whose lines and inlining are known only at its safepoints.
+    pub is_coarse: bool,
 }
 
 impl StackFlaws {
@@ -34,6 +36,11 @@ impl StackFlaws {
             has_frozen_frames: self.has_frozen_frames || callee.has_frozen_frames,
             cut: self.cut,
             has_java: self.has_java || callee.has_java,
+            is_coarse: if callee.has_java {
+                callee.is_coarse
+            } else {
+                self.is_coarse
+            },
         }
     }
 }
@@ -47,6 +54,7 @@ struct FlawCounts {
     inner_gaps: u64,
     frozen: u64,
     deferred: u64,
+    coarse: u64,
     unnamed: BTreeMap<UnnamedReason, u64>,
 }
 
@@ -87,6 +95,7 @@ impl Tally {
         counts.samples += samples;
         counts.inner_gaps += samples * u64::from(stack.has_inner_gap);
         counts.frozen += samples * u64::from(stack.has_frozen_frames);
+        counts.coarse += samples * u64::from(stack.is_coarse);
         match stack.cut {
             Some(Cut::TooDeep) => counts.too_deep += samples,
             Some(Cut::Unreadable) => counts.unreadable += samples,
@@ -140,6 +149,7 @@ impl FlawCounts {
         self.inner_gaps += other.inner_gaps;
         self.frozen += other.frozen;
         self.deferred += other.deferred;
+        self.coarse += other.coarse;
         for (&gap, count) in &other.unnamed {
             *self.unnamed.entry(gap).or_default() += count;
         }
@@ -162,6 +172,7 @@ impl FlawCounts {
         add_if_notable(self.deferred, DEFERRED_TEXT.to_owned());
         add_if_notable(self.inner_gaps, INNER_GAP_TEXT.to_owned());
         add_if_notable(self.frozen, FROZEN_TEXT.to_owned());
+        add_if_notable(self.coarse, COARSE_TEXT.to_owned());
         for (&gap, &count) in &self.unnamed {
             add_if_notable(count, unnamed_text(gap));
         }
@@ -174,6 +185,9 @@ const UNREADABLE_TEXT: &str = "are cut short at a page that the kernel could not
 const DEFERRED_TEXT: &str = "lack their user-space callers, which the kernel had put off until a \
                              moment that the recording does not have. Record with --call-graph \
                              fp, without defer";
+const COARSE_TEXT: &str = "end in code that has lines and inlining only at its safepoints, so an inlined method's time may \
+                           go to its neighbour. Add --recompile to record -p, or restart the JVM with \
+                           -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
 const USE_WALL: &str = "For a JVM, jitprof record -e wall has whole stacks";
 const INNER_GAP_TEXT: &str =
     "have a gap, marked [unknown caller], such as code without unwind tables leaves";

@@ -36,6 +36,8 @@ pub struct LoadedCode {
     pub load_address: Address,
     pub range: Range<Address>,
     pub lifetime: Range<Time>,
+    /// For a running JVM: the code is known to have been in its place up to this time.
+    pub checked_until: Time,
     /// The code came to this address by a move record.
     pub is_moved: bool,
     pub(super) name: Bytes,
@@ -72,6 +74,10 @@ pub struct CompiledCode {
     pub tier: u8,
     pub osr: bool,
     pub is_wrapper: bool,
+    /// The JVM's serial number for it, or 0 if the dump does not tell.
+    pub compile_id: u32,
+    /// The JVM has noted its lines and inlining only at its safepoints.
+    pub is_coarse: bool,
     pub(super) packed_scopes: Bytes,
     /// Most code is never sampled, so its scopes are unpacked only when they are first needed.
     pub(super) scopes: OnceLock<Box<ScopeTable>>,
@@ -132,11 +138,7 @@ impl LoadedCode {
 
     pub fn kind(&self) -> FrameKind {
         match &self.origin {
-            Origin::Method(compiled) => match compiled.tier {
-                1..=3 => FrameKind::C1,
-                4 => FrameKind::C2,
-                _ => FrameKind::Compiled,
-            },
+            Origin::Method(compiled) => kind_of_tier(compiled.tier),
             Origin::Trampoline { .. } => FrameKind::Native,
             Origin::Stub(StubKind::Interpreter) => FrameKind::Interpreted,
             Origin::Stub(_) | Origin::Placeholder(_) => FrameKind::Jvm,
@@ -168,5 +170,14 @@ impl LoadedCode {
         table
             .into_iter()
             .flat_map(move |table| table.frames_at(offset))
+    }
+}
+
+/// What kind of frame a compiled method of this tier has.
+pub fn kind_of_tier(tier: u8) -> FrameKind {
+    match tier {
+        1..=3 => FrameKind::C1,
+        4 => FrameKind::C2,
+        _ => FrameKind::Compiled,
     }
 }

@@ -10,33 +10,36 @@ mod place;
 mod processes;
 mod resolver;
 mod retire;
+mod running;
 mod scopes;
 mod source;
 mod timeline;
 
+use crate::base::Address;
 use std::path::Path;
 
 use anyhow::Result;
 use code::CodeStore;
-pub use code::{CodeId, CompiledCode, LoadedCode, Origin, UnwindTables};
-use dump::DumpFiles;
-pub use dump::{Dump, DumpBytes, DumpId, DumpMethod, InterpretedMethod, NamedThread};
+pub use code::{CodeId, CompiledCode, LoadedCode, Origin, UnwindTables, kind_of_tier};
+pub use dump::{Dump, DumpBytes, DumpId, DumpMethod, InterpretedMethod};
 pub use modules::{Module, ModuleFile, ModuleId, ModuleKind, Modules};
 pub use place::{Place, UnnamedReason};
 use processes::Backing;
 pub use processes::{ProcessId, Processes, TaskIds, ThreadId};
 pub use resolver::Resolver;
+#[cfg(any(test, feature = "_fuzzing"))]
+pub use running::FakeSource;
+pub use running::{DumpPlace, ReadingOptions, RunningJvms};
 pub use scopes::LastScopes;
 use slotmap::SlotMap;
 use source::Announcement;
-pub use source::{CodeSource, FinishedDumps, GrowingDumps, Provenance, SearchPaths, ThreadNames};
+pub use source::{CodeSource, FinishedDumps, Provenance, SearchPaths, Unread};
 pub use timeline::Answer;
 use timeline::Entry;
 
 use crate::base::machine::Machine;
-use crate::base::{Pid, Time, Warnings};
+use crate::base::{Time, Warnings};
 use crate::model::{Change, Clock, Processor, SourceInfo};
-use crate::sys::files::FileAccess;
 
 /// A counter that advances whenever an answer of the map may have changed, to invalidate caches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,6 +49,16 @@ impl Generation {
     fn advance(&mut self) {
         self.0 += 1;
     }
+}
+
+/// A process has mapped code of `libjvm.so`.
+struct JvmMapping {
+    process: ProcessId,
+    time: Time,
+    module: ModuleId,
+    start: Address,
+    /// Where in the file the mapping starts.
+    offset: u64,
 }
 
 pub struct KnownDump {
@@ -60,6 +73,8 @@ pub struct CodeMap {
     store: CodeStore,
     /// The dumps that have been announced since the code source's last update.
     announced: Vec<Announcement>,
+    /// The mappings of `libjvm.so` since then.
+    jvm_mappings: Vec<JvmMapping>,
     processor: Processor,
     clock: Clock,
     has_stack_copies: bool,
@@ -77,6 +92,7 @@ impl CodeMap {
             dumps: SlotMap::with_key(),
             store: CodeStore::with_key(),
             announced: Vec::new(),
+            jvm_mappings: Vec::new(),
             processor: info.processor,
             clock: info.clock.clone(),
             has_stack_copies: info
@@ -103,6 +119,18 @@ impl CodeMap {
                     None => Backing::Anonymous,
                 };
                 let process = self.processes.process_or_new(pid, time);
+                if let Backing::File { module, base } = backing
+                    && self.modules.get(module).kind == ModuleKind::Jvm
+                {
+                    let (start, offset) = (range.start, range.start.offset_from(base));
+                    self.jvm_mappings.push(JvmMapping {
+                        process,
+                        time,
+                        module,
+                        start,
+                        offset,
+                    });
+                }
                 self.processes.all[process].mappings.add(Entry {
                     range,
                     from: time,
@@ -186,17 +214,6 @@ impl CodeMap {
         (time < self.dump(latest).trusted_until()).then_some(latest)
     }
 
-    /// When the agent in a running JVM has promised its next watermark. `Time::ORIGIN` if it has
-    /// promised none that we could read.
-    pub fn next_watermark_due(&self, pid: Pid) -> Time {
-        let process = self.processes.process_at(pid, Time::NEVER);
-        let dumps = self
-            .dumps()
-            .filter(|known| Some(known.provenance.process) == process);
-        let promises = dumps.map(|known| known.dump.next_watermark_due());
-        promises.max().unwrap_or(Time::ORIGIN)
-    }
-
     /// The size of the dumps and meta files that have been read.
     pub fn bytes_read(&self) -> u64 {
         self.dumps().map(|known| known.dump.bytes_read).sum()
@@ -229,11 +246,7 @@ pub struct LoneDump {
 
 impl LoneDump {
     pub fn open(path: &Path) -> Result<Self> {
-        let (_, bytes) = DumpFiles::open(
-            |path: &Path| std::fs::File::open(path),
-            path,
-            FileAccess::Mapped,
-        )?;
+        let bytes = DumpBytes::open(|path| std::fs::File::open(path), path)?;
         Ok(Self::read(bytes)?)
     }
 
@@ -245,9 +258,9 @@ impl LoneDump {
             from_cycles: Some(std::sync::Arc::new(Time)),
         };
         let mut store = CodeStore::with_key();
-        let mut dump = Dump::new(DumpId::default(), bytes, &clock, None)?;
-        dump.read(&DumpBytes::default(), &mut store);
-        dump.finish(&mut store);
+        let (mut dump, records) = Dump::new(DumpId::default(), bytes, &clock, None)?;
+        dump.read(&records, &mut store);
+        dump.finish();
         Ok(Self {
             dump,
             code: store.into_iter().map(|(_, code)| code).collect(),

@@ -30,6 +30,8 @@ pub enum Place {
 }
 
 impl Place {
+    pub const UNREAD: Self = Self::Anonymous(UnnamedReason::Unread);
+
     pub fn is_in(self, code: CodeId) -> bool {
         matches!(self, Self::Code { id, .. } if id == code)
     }
@@ -45,10 +47,12 @@ pub enum UnnamedReason {
     AfterStop,
     /// The agent dropped its record.
     Dropped,
-    /// The address passed to other code before the JVM said that it was free.
+    /// The address may have passed to other code, at a time that we cannot tell.
     InDoubt,
     /// The address had several occupants, and no common clock tells them apart.
     Ambiguous,
+    /// Reading the running JVM may tell. No sink gets this.
+    Unread,
 }
 
 impl UnnamedReason {
@@ -56,11 +60,11 @@ impl UnnamedReason {
     pub fn reason(self) -> &'static str {
         match self {
             Self::NoDump => "in a process without a usable dump",
-            Self::NotInDump => "in code that the dump lacks",
+            Self::NotInDump | Self::Unread => "in code that the dump lacks",
             Self::Unloaded => "where the dump's code had been unloaded",
             Self::AfterStop => "after the agent had stopped",
             Self::Dropped => "whose record the agent had dropped",
-            Self::InDoubt => "at reused addresses, while the JVM's events were late",
+            Self::InDoubt => "in code that the JVM may have replaced before jitprof learnt of it",
             Self::Ambiguous => "at reused addresses, with no times to tell the code apart",
         }
     }
@@ -102,6 +106,18 @@ impl CodeMap {
         answer
     }
 
+    /// For an address in the stack of a thread that has not moved: the code that was last there still is.
+    pub fn vouch_for(&mut self, process: ProcessId, address: Address, time: Time) {
+        let entry = self.processes.get(process).code.find(address, time).found;
+        if let Some(Occupant::Code(id)) = entry.map(|entry| entry.value)
+            && let code = &mut self.store[id]
+            && code.lifetime.end == Time::NEVER
+            && !matches!(code.origin, Origin::Placeholder(_))
+        {
+            code.checked_until = code.checked_until.max(time);
+        }
+    }
+
     /// Whether the process has had more than one piece of generated code at this address.
     pub fn was_reused(&self, process: ProcessId, address: Address) -> bool {
         let code = &self.processes.get(process).code;
@@ -127,6 +143,14 @@ impl CodeMap {
             return Answer {
                 found: Place::File { module, offset },
                 valid,
+            };
+        }
+        if process.is_read_on_demand
+            && (backing.is_some() || !matches!(in_dumps.found, InDumps::Nothing))
+        {
+            return Answer {
+                found: Place::UNREAD,
+                valid: time..time,
             };
         }
         if let InDumps::Ended(reason) = in_dumps.found {
@@ -165,8 +189,14 @@ impl CodeMap {
             Some(Occupant::Nameless(reason)) => InDumps::Decided(Place::Anonymous(reason)),
             Some(Occupant::Gone(reason)) => InDumps::Ended(reason),
             Some(Occupant::Code(id)) => {
-                let end = CodeEnd::of(self.code(id), self.dump_of(id).trusted_until());
-                if let Origin::Placeholder(reason) = self.code(id).origin {
+                let code = self.code(id);
+                let end = CodeEnd::of(code, self.dump_of(id).trusted_until());
+                if process.is_read_on_demand {
+                    valid.end = valid.end.min(code.checked_until.next());
+                }
+                if process.is_read_on_demand && time > code.checked_until {
+                    InDumps::Ended(UnnamedReason::Unread)
+                } else if let Origin::Placeholder(reason) = code.origin {
                     InDumps::Decided(Place::Anonymous(reason))
                 } else if time < end.time {
                     valid.end = valid.end.min(end.time);

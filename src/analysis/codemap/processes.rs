@@ -31,6 +31,8 @@ pub struct Process {
     /// The paths of the dumps that it has announced, and those that were found.
     pub(super) announced: FxHashSet<PathBuf>,
     pub(super) dumps: Vec<DumpId>,
+    /// The process is a running JVM, whose code is read when a sample needs it.
+    pub(super) is_read_on_demand: bool,
     /// When its pid passed to another process or program.
     replaced: Option<Time>,
     /// When its first thread ended. Its others may run on.

@@ -41,7 +41,7 @@ impl Resolver {
         let answer = map.find(process, address, time);
         // Stack words that only look like addresses would grow this cache without bound, and they
         // are quick to look up anyway.
-        if answer.found != Place::Unmapped {
+        if !matches!(answer.found, Place::Unmapped | Place::UNREAD) {
             self.answers.insert(question, answer.clone());
         }
         answer

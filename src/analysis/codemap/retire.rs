@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::place::CodeEnd;
 use super::processes::{Backing, Occupant};
-use super::{CodeId, CodeMap, DumpId, Origin, ProcessId};
+use super::{CodeId, CodeMap, DumpId, DumpMethod, Origin, ProcessId};
 use crate::base::{Pid, Time};
 use crate::formats::meta::MethodId;
 
@@ -12,37 +12,34 @@ use crate::formats::meta::MethodId;
 const SMALLEST_RETIRED_SIZE: usize = 1024;
 
 impl CodeMap {
-    /// Retires what has ended before `horizon`, if the map has doubled since it last did. So the
-    /// work is proportional to the growth. Says whether it did; ids from before may then be stale.
-    pub fn retire_if_due(&mut self, horizon: Time) -> bool {
-        if self.size() < SMALLEST_RETIRED_SIZE.max(2 * self.size_when_retired) {
-            return false;
-        }
-        self.retire(horizon);
-        true
+    /// Whether the map has doubled since it last retired anything. If it retires only then, the work is
+    /// proportional to the growth.
+    pub fn is_retiring_due(&self) -> bool {
+        self.size() >= SMALLEST_RETIRED_SIZE.max(2 * self.size_when_retired)
     }
 
-    /// Retires a process, as if it had ended before `horizon`. Ids from before may then be stale.
-    pub fn retire_process(&mut self, pid: Pid, horizon: Time) {
+    /// Has the next retiring take a process as if it had ended long ago.
+    pub fn end_process(&mut self, pid: Pid) {
         self.processes.end_at_once(pid);
-        self.retire(horizon);
     }
 
-    fn retire(&mut self, horizon: Time) {
+    /// Retires what has ended before `horizon`, apart from the methods `in_use`. Ids from before may then be
+    /// stale.
+    pub fn retire(&mut self, horizon: Time, in_use: impl Iterator<Item = DumpMethod>) {
         self.processes.retire(horizon);
         let horizons = self.horizon_of_each_process(horizon);
         for (&process, &horizon) in &horizons {
             self.retire_addresses(process, horizon);
         }
         self.retire_code();
-        self.retire_methods(&horizons);
+        self.retire_methods(&horizons, in_use);
         self.retire_modules();
         self.size_when_retired = self.size();
         self.generation.advance();
     }
 
     /// How many things the map holds that retiring can free.
-    pub fn size(&self) -> usize {
+    fn size(&self) -> usize {
         let processes = self.processes.all.values();
         let mappings: usize = processes
             .map(|process| process.mappings.entries().len())
@@ -51,7 +48,7 @@ impl CodeMap {
             .dumps
             .values()
             .map(|known| {
-                known.dump.methods.len() + known.dump.pauses.len() + known.dump.heap_sizes.len()
+                known.dump.methods.len() + known.dump.pauses.len() + known.dump.compilations.len()
             })
             .sum();
         self.store.len() + mappings + methods + self.processes.thread_count()
@@ -80,10 +77,9 @@ impl CodeMap {
                 return;
             };
             let code = &self.store[id];
-            let end = CodeEnd::of(code, self.dumps[code.dump].dump.final_end());
-            if let Origin::Placeholder(reason) = code.origin {
-                entry.value = Occupant::Nameless(reason);
-            } else if end.time <= horizon {
+            let end = CodeEnd::of(code, self.dumps[code.dump].dump.trusted_until());
+            let is_placeholder = matches!(code.origin, Origin::Placeholder(_));
+            if end.time <= horizon || (is_placeholder && code.checked_until < horizon) {
                 // With one time for all, neighbours that have ended merge into one entry.
                 entry.value = Occupant::Gone(end.reason);
                 entry.from = Time::ORIGIN;
@@ -107,6 +103,7 @@ impl CodeMap {
             known.dump.forget_retired(&self.store);
             known.dump.pauses.clear();
             known.dump.heap_sizes.clear();
+            known.dump.compilations = FxHashMap::default();
         }
     }
 
@@ -122,8 +119,15 @@ impl CodeMap {
         self.modules.retire(&users);
     }
 
-    fn retire_methods(&mut self, horizons: &FxHashMap<ProcessId, Time>) {
+    fn retire_methods(
+        &mut self,
+        horizons: &FxHashMap<ProcessId, Time>,
+        in_use: impl Iterator<Item = DumpMethod>,
+    ) {
         let mut in_code = FxHashMap::<DumpId, FxHashSet<MethodId>>::default();
+        for DumpMethod { dump, method } in in_use {
+            in_code.entry(dump).or_default().insert(method);
+        }
         for code in self.store.values() {
             let methods = in_code.entry(code.dump).or_default();
             match &code.origin {
@@ -135,11 +139,11 @@ impl CodeMap {
         }
         for (id, known) in &mut self.dumps {
             let horizon = horizons[&known.provenance.process];
-            let oldest = known.dump.oldest_method();
+
             known
                 .dump
                 .methods
-                .retire(horizon, in_code.entry(id).or_default(), oldest);
+                .retire(horizon, in_code.entry(id).or_default());
         }
     }
 }

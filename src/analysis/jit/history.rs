@@ -1,5 +1,8 @@
 //! Each method's compilations, in the order of time.
 
+use crate::analysis::codemap::kind_of_tier;
+use crate::formats::meta;
+use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
@@ -23,6 +26,10 @@ pub enum Fate {
 }
 
 impl Fate {
+    fn by_unloading(unloaded: Option<Time>) -> Self {
+        unloaded.map_or(Self::Loaded, |_| Self::Unloaded)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Loaded => "loaded",
@@ -34,13 +41,16 @@ impl Fate {
 
 #[derive(Clone)]
 pub struct Compilation {
-    pub code: CodeId,
+    /// `None` if no sample has needed the code, which is then not in the dump.
+    pub code: Option<CodeId>,
     pub kind: FrameKind,
     /// 0 for the JVM's wrapper around a native method, or if unknown.
     pub tier: u8,
     /// The code was compiled for a loop that was already running: on-stack replacement.
     pub osr: bool,
     pub is_wrapper: bool,
+    /// The JVM's serial number for it, or 0 if that is unknown.
+    compile_id: u32,
     pub size: usize,
     pub start: Time,
     pub unloaded: Option<Time>,
@@ -50,6 +60,22 @@ pub struct Compilation {
 }
 
 impl Compilation {
+    fn without_code(listed: meta::Compilation, unloaded: Option<Time>) -> Self {
+        Self {
+            code: None,
+            kind: kind_of_tier(listed.tier),
+            tier: listed.tier,
+            osr: listed.osr,
+            is_wrapper: listed.native,
+            compile_id: listed.id,
+            size: listed.size as usize,
+            start: listed.time,
+            unloaded,
+            fate: Fate::by_unloading(unloaded),
+            samples: 0,
+        }
+    }
+
     /// Such as `C2` or `C1 OSR`.
     pub fn label(&self) -> String {
         let compiler = match self.kind {
@@ -88,8 +114,18 @@ impl MethodHistory {
     /// At an attach the JVM lists its code in the order of addresses. So only a compilation from
     /// `start` on is known to have come after the others.
     fn sort_and_find_replaced(&mut self, start: Time) {
-        self.compilations
-            .sort_by_key(|compilation| compilation.start);
+        if self.compilations.iter().all(|one| one.compile_id != 0) {
+            // A census dates a compilation to when it finds it, so one may be found after its successor.
+            self.compilations.sort_by_key(|one| one.compile_id);
+            let mut next_start = Time::NEVER;
+            for one in self.compilations.iter_mut().rev() {
+                one.start = one.start.min(next_start);
+                next_start = one.start;
+            }
+        } else {
+            self.compilations
+                .sort_by_key(|one| (one.start, one.compile_id));
+        }
         let is_entered_by_calls =
             |compilation: &&mut Compilation| !compilation.osr && !self.is_generated;
         let mut earlier = self.compilations.iter_mut().filter(is_entered_by_calls);
@@ -124,6 +160,7 @@ impl RecordedCode {
             self.history_in(&mut histories, method).interpreted_samples += samples;
         }
         let samples_by_code = self.hits.own_by_code();
+        let mut with_code = FxHashSet::default();
         for (id, code) in self.map.all_code() {
             let Some(compiled) = code
                 .compiled()
@@ -131,7 +168,16 @@ impl RecordedCode {
             else {
                 continue;
             };
-            let unloaded = Some(code.lifetime.end).filter(|&end| end != Time::NEVER);
+            with_code.insert((code.dump, compiled.compile_id));
+            let listed = self
+                .map
+                .dump(code.dump)
+                .compilations
+                .get(&compiled.compile_id);
+            let unloaded = match listed {
+                Some(&(_, freed)) => freed,
+                None => Some(code.lifetime.end).filter(|&end| end != Time::NEVER),
+            };
             let method = DumpMethod {
                 dump: code.dump,
                 method: compiled.method,
@@ -139,23 +185,35 @@ impl RecordedCode {
             self.history_in(&mut histories, method)
                 .compilations
                 .push(Compilation {
-                    code: id,
+                    code: Some(id),
                     kind: code.kind(),
                     tier: compiled.tier,
                     osr: compiled.osr,
                     is_wrapper: compiled.is_wrapper,
+                    compile_id: compiled.compile_id,
                     size: code.bytes.len(),
                     start: compiled.reported.min(code.lifetime.end),
                     unloaded,
-                    fate: if unloaded.is_some() {
-                        Fate::Unloaded
-                    } else {
-                        Fate::Loaded
-                    },
+                    fate: Fate::by_unloading(unloaded),
                     samples: samples_by_code.get(&id).copied().unwrap_or(0),
                 });
         }
 
+        for dump in self.jvms().map(|(_, dump)| dump) {
+            let unsampled = dump
+                .compilations
+                .values()
+                .filter(|(listed, _)| !with_code.contains(&(dump.id, listed.id)));
+            for &(listed, freed) in unsampled {
+                let method = DumpMethod {
+                    dump: dump.id,
+                    method: listed.method,
+                };
+                self.history_in(&mut histories, method)
+                    .compilations
+                    .push(Compilation::without_code(listed, freed));
+            }
+        }
         let mut histories: Vec<_> = histories.into_values().collect();
         for history in &mut histories {
             history.sort_and_find_replaced(self.start);

@@ -60,7 +60,7 @@ struct HitsInCode {
 }
 
 impl RecordedCode {
-    /// Lists each of these compilations, in the same order.
+    /// Lists each of these compilations whose code the dump has, in the same order.
     pub fn listings(
         &self,
         wanted: &[(&MethodHistory, &Compilation)],
@@ -68,7 +68,7 @@ impl RecordedCode {
     ) -> Vec<Listing> {
         let mut hits: FxHashMap<CodeId, HitsInCode> = wanted
             .iter()
-            .map(|(_, compilation)| (compilation.code, HitsInCode::default()))
+            .filter_map(|(_, compilation)| Some((compilation.code?, HitsInCode::default())))
             .collect();
         for &(spot, samples) in &self.hits.own {
             if let Some(in_code) = hits.get_mut(&spot.code) {
@@ -82,8 +82,11 @@ impl RecordedCode {
 
         let mut listings = Vec::new();
         for (method, compilation) in wanted {
-            let mut listing = self.list(&method.name, compilation, symbols);
-            self.add_hits(&mut listing.rows, &hits[&compilation.code]);
+            let Some(code) = compilation.code else {
+                continue;
+            };
+            let mut listing = self.list(&method.name, compilation, code, symbols);
+            self.add_hits(&mut listing.rows, &hits[&code]);
             listings.push(listing);
         }
         listings
@@ -141,8 +144,14 @@ impl RecordedCode {
         hosts
     }
 
-    fn list(&self, method: &str, compilation: &Compilation, symbols: &mut Symbols) -> Listing {
-        let code = self.map.code(compilation.code);
+    fn list(
+        &self,
+        method: &str,
+        compilation: &Compilation,
+        id: CodeId,
+        symbols: &mut Symbols,
+    ) -> Listing {
+        let code = self.map.code(id);
         let machine = self.map.dump(code.dump).machine();
         let mut listing = Listing {
             method: method.to_owned(),

@@ -118,7 +118,7 @@ impl RecordedCode {
     fn pauses(&self) -> Option<Vec<Pause>> {
         let mut pauses = Vec::new();
         for (pid, dump) in self.jvms() {
-            if dump.heap_sizes.is_empty() || !dump.is_dated() {
+            if dump.heap_sizes.last().is_none_or(|size| size.lacks_pauses) || !dump.is_dated() {
                 return None;
             }
             pauses.extend(dump.pauses.iter().map(|span| Pause {

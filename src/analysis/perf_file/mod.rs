@@ -73,7 +73,7 @@ impl<'a> PerfFile<'a> {
         for task in tasks {
             map.processes.identify(task, Time::ORIGIN);
         }
-        FinishedDumps::new(&self.info, paths)?.update(&mut map, Time::NEVER);
+        FinishedDumps::new(&self.info, paths)?.update(&mut map)?;
         Ok(map)
     }
 

@@ -5,9 +5,9 @@
 use rustc_hash::FxHashMap;
 
 use super::queue::TimeQueue;
-use crate::analysis::codemap::NamedThread;
 use crate::base::{Pid, Time};
 use crate::hotspot::thread_name::is_short_form;
+use crate::model::NamedThread;
 use crate::model::{Change, Task};
 
 #[derive(Default)]

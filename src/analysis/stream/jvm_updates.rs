@@ -1,6 +1,8 @@
 //! Turning what only a JVM can tell into samples: the states of its threads, its allocations, its
 //! waits for locks, and its virtual threads.
 
+use crate::analysis::codemap::CodeSource;
+use crate::model::BlockedThread;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,7 +53,7 @@ impl JvmState {
     }
 }
 
-impl<S: Sink> Stream<S> {
+impl<S: Sink, C: CodeSource> Stream<S, C> {
     pub(super) fn add_update(&mut self, update: JvmUpdate) -> io::Result<()> {
         let JvmUpdate {
             task,
@@ -82,6 +84,13 @@ impl<S: Sink> Stream<S> {
     /// the thread that the sample counts for.
     pub(super) fn complete_virtual_thread(&mut self, carrier: Task, time: Time) -> Task {
         let process = self.process_of(carrier, time);
+        if let Some(stack) = self
+            .jvms
+            .virtual_threads
+            .frozen_frames(carrier, &self.steps)
+        {
+            self.read_methods(carrier, time, &stack);
+        }
         let threads = &mut self.jvms.virtual_threads;
         let name = threads.complete(&self.map, process, carrier, time, &mut self.steps);
         self.task_for(carrier, name, time)
@@ -98,6 +107,7 @@ impl<S: Sink> Stream<S> {
             .running_times
             .close_processes(|other| other == pid);
         self.jvms.wall.blocked.retain(|task, _| task.pid != pid);
+        self.jvms.wall.unread.retain(|task, _| task.pid != pid);
         self.jvms.virtual_threads.forget_process(pid);
         self.add_unsampled(unsampled)
     }
@@ -135,22 +145,18 @@ impl<S: Sink> Stream<S> {
                 self.jvms.running_times.credit(task, time, elapsed);
                 Ok(())
             }
-            ThreadObservation::Blocked(thread) => {
-                let process = self.process_of(task, time);
-                self.unwinder
-                    .unwind_blocked(&self.map, process, time, &thread, &mut self.steps);
-                let stack = BlockedStack {
-                    task: self.complete_virtual_thread(task, time),
-                    state: self.jvms.wall.state_of(&self.map, &self.steps, &thread),
-                    chain: self.store_steps(),
-                };
-                self.jvms.wall.blocked.insert(task, stack.clone());
-                self.pass_on_wall(bare(stack.task, time), elapsed, stack.state)
-            }
+            ThreadObservation::Blocked(thread) => self.add_blocked(task, time, elapsed, thread),
             ThreadObservation::Unmoved => {
+                if let Some(thread) = self.jvms.wall.unread.remove(&task) {
+                    let result = self.add_blocked(task, time, elapsed, thread);
+                    // What cannot be read the second time never will be.
+                    self.jvms.wall.unread.remove(&task);
+                    return result;
+                }
                 let Some(stack) = self.jvms.wall.blocked.get(&task).cloned() else {
                     return Ok(());
                 };
+                self.vouch_for(task, time, Chain(&stack.chain));
                 self.restore_steps(stack.task, time, &stack.chain);
                 self.pass_on_wall(bare(stack.task, time), elapsed, stack.state)
             }
@@ -160,10 +166,33 @@ impl<S: Sink> Stream<S> {
             }
             ThreadObservation::Gone => {
                 self.jvms.wall.blocked.remove(&task);
+                self.jvms.wall.unread.remove(&task);
                 let unsampled = self.jvms.running_times.close(task);
                 self.add_unsampled(unsampled)
             }
         }
+    }
+
+    fn add_blocked(
+        &mut self,
+        task: Task,
+        time: Time,
+        elapsed: Duration,
+        thread: BlockedThread,
+    ) -> io::Result<()> {
+        let has_read_all = self.unwind_blocked(task, time, &thread);
+        self.settle_gaps(task, time);
+        let stack = BlockedStack {
+            task: self.complete_virtual_thread(task, time),
+            state: self.jvms.wall.state_of(&self.map, &self.steps, &thread),
+            chain: self.store_steps(),
+        };
+        self.jvms.wall.blocked.insert(task, stack.clone());
+        self.jvms.wall.unread.remove(&task);
+        if !has_read_all {
+            self.jvms.wall.unread.insert(task, thread);
+        }
+        self.pass_on_wall(bare(stack.task, time), elapsed, stack.state)
     }
 
     fn add_unsampled(&mut self, all: impl IntoIterator<Item = Unsampled>) -> io::Result<()> {
@@ -244,6 +273,7 @@ impl<S: Sink> Stream<S> {
             user_chain: Chain(chain),
             ..bare(task, time)
         });
+        self.settle_gaps(task, time);
     }
 
     fn pass_on_wall(

@@ -1,13 +1,15 @@
-//! The way of every sample: wait until the code map has its code, unwind it, and hand it to a sink.
+//! The way of every sample: unwind it, and hand it to a sink.
 //!
-//! `update`, `record` and `watch` differ only in what feeds the stream and in its [`Sink`]. Code runs
-//! before the map hears of it, so the samples of a running JVM come in batches, and wait. Those of a
-//! finished recording need not.
+//! `report`, `record` and `watch` differ only in what feeds the stream, in its [`CodeSource`] and in its
+//! [`Sink`]. The samples of a running JVM come in batches. Each is unwound at once, while the JVM still has
+//! its code, and then waits until all that came before it is known. Those of a finished recording need not.
 
 mod changes;
+mod deep_stacks;
 mod java_stacks;
 mod jvm_updates;
 mod queue;
+mod reading;
 mod running_time;
 mod sink;
 mod survivors;
@@ -16,37 +18,36 @@ mod tests;
 mod virtual_threads;
 mod wall;
 
+use crate::analysis::codemap::FinishedDumps;
+use queue::WaitingSample;
 use std::io;
-use std::time::Duration;
 
 use changes::PendingChanges;
+use deep_stacks::DeepStacks;
 use jvm_updates::JvmState;
 use queue::{SampleQueue, TimeQueue};
 pub use sink::Sink;
 
 use crate::analysis::codemap::{CodeMap, CodeSource, ProcessId, SearchPaths};
-use crate::analysis::unwind::{Step, Unwinder, mark_cuts, unname_reused_code};
+use crate::analysis::unwind::{Step, Unwinder};
 use crate::base::table::Table;
 use crate::base::{Pid, Time, Warnings};
 use crate::model::{
     Batch, ChainKind, Change, JvmUpdate, Metric, MetricId, Sample, SourceInfo, Task,
 };
 
-/// A sample waits for its code for at most this long. The map then names no method that it cannot
-/// vouch for.
-const LONGEST_WAIT: Duration = Duration::from_secs(3);
-
-pub struct Stream<S> {
+pub struct Stream<S, C = FinishedDumps> {
     pub map: CodeMap,
+    pub code: C,
     pub sink: S,
     /// What the samplers have told that the user should know.
     pub warnings: Warnings,
-    /// Some sample has gone on before the map had its code, which may have come since.
-    pub has_given_up_waiting: bool,
+    pub deep_stacks: DeepStacks,
+
     metrics: Table<MetricId, Metric>,
-    code_source: Box<dyn CodeSource>,
-    /// The map has all code that ran up to this time.
-    code_until: Time,
+
+    /// Every change before this time has come, and all code from before it can be read.
+    complete_until: Time,
     waiting_samples: SampleQueue,
     waiting_updates: TimeQueue<JvmUpdate>,
     changes: PendingChanges,
@@ -56,21 +57,17 @@ pub struct Stream<S> {
     steps: Vec<Step>,
 }
 
-impl<S: Sink> Stream<S> {
-    pub fn new(
-        info: &SourceInfo,
-        paths: &SearchPaths,
-        code_source: impl CodeSource + 'static,
-        sink: S,
-    ) -> Self {
+impl<S: Sink, C: CodeSource> Stream<S, C> {
+    pub fn new(info: &SourceInfo, paths: &SearchPaths, code: C, sink: S) -> Self {
         Self {
             map: CodeMap::new(info, paths),
             sink,
             warnings: Warnings::default(),
-            has_given_up_waiting: false,
+            deep_stacks: DeepStacks::default(),
+
             metrics: info.metrics.clone(),
-            code_source: Box::new(code_source),
-            code_until: Time::ORIGIN,
+            code,
+            complete_until: Time::ORIGIN,
             waiting_samples: SampleQueue::default(),
             waiting_updates: TimeQueue::default(),
             changes: PendingChanges::default(),
@@ -86,79 +83,42 @@ impl<S: Sink> Stream<S> {
         self.map.apply(time, change);
     }
 
-    /// Takes in a batch, brings the map up to date, and passes on the samples whose wait is over.
-    /// Returns the time up to which it is.
+    /// Takes in a batch, and passes on the samples whose wait is over. Returns the time up to which it is.
     pub fn run_round(&mut self, batch: Batch) -> io::Result<Time> {
-        let now = batch.complete_until;
         self.take_in(batch)?;
-        self.code_until = self.code_source.update(&mut self.map, now);
-        let limit = self.end_of_waiting(now).min(now);
-        self.release_until(limit)?;
-        Ok(limit)
+        self.release()
     }
 
-    /// Unwinds a sample whose wait is over, and hands it to the sink.
-    pub fn add_sample(&mut self, sample: &Sample) -> io::Result<()> {
-        let is_wanted = self.metrics.get(sample.metric).is_some() && self.sink.wants(sample);
-        let running_time = self.jvms.running_time_of(sample);
-        if !is_wanted && running_time.is_none() {
-            return Ok(());
-        }
-
-        let mut sample = *sample;
-        self.unwind(&sample);
-        if sample.has_stack_copy() {
-            sample.chain_kind = ChainKind::Unwound;
-            sample.task = self.complete_virtual_thread(sample.task, sample.time);
-        }
-        if is_wanted {
-            self.pass_on(&sample)?;
-        }
-        running_time.map_or(Ok(()), |elapsed| self.add_running_time(&sample, elapsed))
-    }
-
-    /// Whether a sample from before `time` would gain by another round.
-    pub fn waits_for_code_before(&self, time: Time, now: Time) -> bool {
-        self.earliest_waiting() != Time::NEVER && self.end_of_waiting(now) < time
-    }
-
-    /// Passes on all that is left. No round follows this.
-    pub fn finish(&mut self) -> io::Result<()> {
-        self.code_source.finish(&mut self.map);
-        self.code_until = Time::NEVER;
-        self.release_until(Time::NEVER)?;
-        self.finish_jvms()
-    }
-
-    /// Frees the code that no sample from `horizon` on can hit, if there is enough of it. The sink must
-    /// hold no steps.
-    pub fn retire_code(&mut self, horizon: Time) {
-        if self.map.retire_if_due(self.earliest_waiting().min(horizon)) {
-            self.forget_code();
-        }
-    }
-
-    /// Frees all that is held for a process, whose samples end before `horizon`. A round must have
-    /// reached that time.
-    pub fn forget_process(&mut self, pid: Pid, horizon: Time) -> io::Result<()> {
-        self.forget_jvm(pid)?;
-        self.sink.end_round(&self.map, horizon)?;
-        self.changes.forget_process(pid);
-        self.map.retire_process(pid, horizon);
-        self.forget_code();
-        Ok(())
-    }
-
-    fn take_in(&mut self, mut batch: Batch) -> io::Result<()> {
+    /// Brings the map up to date, and reads the code that the batch needs.
+    pub fn take_in(&mut self, mut batch: Batch) -> io::Result<()> {
+        self.code.take_from(&mut batch);
         self.warnings.append(batch.warnings);
+
         batch.changes.sort_by_key(|&(time, _)| time);
         for (time, change) in batch.changes {
             self.add_change(time, change);
         }
+        for (time, change) in self.code.update(&mut self.map)? {
+            self.add_change(time, change);
+        }
+        self.complete_until = batch.complete_until.min(self.code.unreadable_since());
+        for (task, thread) in batch.thread_names {
+            self.changes.add_whole_name(task, thread);
+        }
         for sample in batch.samples {
-            self.waiting_samples.push(sample);
+            let waiting = self.unwind_early(sample);
+            self.waiting_samples
+                .extend(self.deep_stacks.hold_if_cut(waiting));
+        }
+        for copy in batch.deep_copies {
+            if self.deep_stacks.awaits(copy.task()) {
+                let copy = self.unwind_early(copy);
+                self.waiting_samples
+                    .extend(self.deep_stacks.complete(&self.map, &copy));
+            }
         }
         for update in batch.updates {
+            self.read_for_update(&update);
             self.waiting_updates.push(update.time, update);
         }
         for (pid, time) in batch.events_until {
@@ -170,28 +130,75 @@ impl<S: Sink> Stream<S> {
         Ok(())
     }
 
-    fn end_of_waiting(&self, now: Time) -> Time {
-        self.code_until.max(now - LONGEST_WAIT)
-    }
-
-    /// [`Time::NEVER`] if nothing waits.
-    fn earliest_waiting(&self) -> Time {
+    /// Passes on the samples whose wait is over. Returns the time up to which it is.
+    pub fn release(&mut self) -> io::Result<Time> {
         self.waiting_samples
-            .earliest()
-            .min(self.waiting_updates.earliest())
-    }
-
-    fn release_until(&mut self, limit: Time) -> io::Result<()> {
-        for (task, thread) in self.code_source.take_thread_names(&mut self.map) {
-            self.changes.add_whole_name(task, thread);
-        }
-        while let Some(sample) = self.waiting_samples.pop_until(limit) {
+            .extend(self.deep_stacks.take_overdue(self.complete_until));
+        let limit = self.complete_until.min(self.deep_stacks.earliest());
+        while let Some(WaitingSample { sample, steps }) = self.waiting_samples.pop_until(limit) {
             self.release_updates_until(sample.time())?;
-            self.add_sample(&sample.sample())?;
+            self.add_with_steps(&sample.sample(), steps)?;
         }
         self.release_updates_until(limit)?;
         self.release_changes_until(limit)?;
-        self.sink.end_round(&self.map, limit)
+        self.code.end_round(&mut self.map, limit)?;
+        self.sink.end_round(&self.map, limit)?;
+        Ok(limit)
+    }
+
+    /// Unwinds a sample whose wait is over, and hands it to the sink.
+    pub fn add_sample(&mut self, sample: &Sample) -> io::Result<()> {
+        self.add_with_steps(sample, None)
+    }
+
+    /// Passes on all that is left. No round follows this.
+    pub fn finish(&mut self) -> io::Result<()> {
+        self.complete_until = Time::NEVER;
+        self.release()?;
+        self.finish_jvms()
+    }
+
+    /// Frees the code that no sample from `horizon` on can hit, if there is enough of it. The sink must
+    /// hold no steps.
+    pub fn retire_code(&mut self, horizon: Time) {
+        if self.map.is_retiring_due() {
+            self.retire(horizon);
+        }
+    }
+
+    /// Frees all that is held for a process, whose samples end before `horizon`. A round must have
+    /// reached that time.
+    pub fn forget_process(&mut self, pid: Pid, horizon: Time) -> io::Result<()> {
+        self.forget_jvm(pid)?;
+        self.sink.end_round(&self.map, horizon)?;
+        self.changes.forget_process(pid);
+        self.deep_stacks.forget_process(pid);
+        self.map.end_process(pid);
+        self.retire(horizon);
+        Ok(())
+    }
+
+    /// `steps` are those of the sample's stack, if it has been unwound already.
+    fn add_with_steps(&mut self, sample: &Sample, steps: Option<Vec<Step>>) -> io::Result<()> {
+        let is_wanted = self.metrics.get(sample.metric).is_some() && self.sink.wants(sample);
+        let running_time = self.jvms.running_time_of(sample);
+        if !is_wanted && running_time.is_none() {
+            return Ok(());
+        }
+        let mut sample = *sample;
+        match steps {
+            Some(steps) => self.steps = steps,
+            None => self.unwind(&sample),
+        }
+        self.settle_gaps(sample.task, sample.time);
+        if sample.has_stack_copy() {
+            sample.chain_kind = ChainKind::Unwound;
+            sample.task = self.complete_virtual_thread(sample.task, sample.time);
+        }
+        if is_wanted {
+            self.pass_on(&sample)?;
+        }
+        running_time.map_or(Ok(()), |elapsed| self.add_running_time(&sample, elapsed))
     }
 
     fn release_updates_until(&mut self, limit: Time) -> io::Result<()> {
@@ -209,26 +216,8 @@ impl<S: Sink> Stream<S> {
         Ok(())
     }
 
-    /// Fills `self.steps` from the sample's call chain, or from its copy of the stack.
-    fn unwind(&mut self, sample: &Sample) {
-        let process = self.process_of(sample.task, sample.time);
-        let Self {
-            map,
-            unwinder,
-            steps,
-            ..
-        } = self;
-        unwinder.unwind(map, process, sample, steps);
-        mark_cuts(sample, steps);
-        unwinder.add_caller_of_leaf(map, process, sample, steps);
-        if sample.is_sum {
-            unname_reused_code(map, process, steps);
-        }
-    }
-
     /// Hands the sink a sample whose stack is in `self.steps`.
     fn pass_on(&mut self, sample: &Sample) -> io::Result<()> {
-        self.has_given_up_waiting |= sample.time > self.code_until;
         self.release_changes_until(sample.time)?;
         self.changes.note_passed(sample.time);
         let ids = self.map.processes.identify(sample.task, sample.time);
@@ -239,7 +228,18 @@ impl<S: Sink> Stream<S> {
         self.map.processes.process_or_new(task.pid, time)
     }
 
-    fn forget_code(&mut self) {
+    fn retire(&mut self, horizon: Time) {
+        let horizon = horizon
+            .min(self.waiting_samples.earliest())
+            .min(self.deep_stacks.earliest())
+            .min(self.waiting_updates.earliest());
+        let in_stacks: Vec<_> = self
+            .jvms
+            .wall
+            .methods_in_stacks(&self.map, horizon)
+            .collect();
+        self.map
+            .retire(horizon, self.code.methods_in_use().chain(in_stacks));
         self.unwinder.forget_code();
         self.jvms.wall.forget_methods();
         self.sink.forget_code(&self.map);

@@ -1,5 +1,6 @@
-//! Putting in time order what waits until the code map has its code.
+//! Putting in time order what waits until all that came before it is known.
 
+use crate::analysis::unwind::Step;
 use std::collections::BTreeMap;
 
 use crate::base::Time;
@@ -42,16 +43,30 @@ impl<Item> TimeQueue<Item> {
     }
 }
 
+pub struct WaitingSample {
+    pub sample: OwnedSample,
+    /// `None` if the sample is to be unwound when its wait is over.
+    pub steps: Option<Vec<Step>>,
+}
+
+impl WaitingSample {
+    fn size(&self) -> usize {
+        self.sample.size() + self.steps.as_deref().map_or(0, size_of_val)
+    }
+}
+
 #[derive(Default)]
 pub struct SampleQueue {
-    samples: TimeQueue<OwnedSample>,
+    samples: TimeQueue<WaitingSample>,
     bytes: usize,
 }
 
 impl SampleQueue {
-    pub fn push(&mut self, sample: OwnedSample) {
-        self.bytes += sample.size();
-        self.samples.push(sample.time(), sample);
+    pub fn extend(&mut self, samples: impl IntoIterator<Item = WaitingSample>) {
+        for waiting in samples {
+            self.bytes += waiting.size();
+            self.samples.push(waiting.sample.time(), waiting);
+        }
     }
 
     pub fn earliest(&self) -> Time {
@@ -59,7 +74,7 @@ impl SampleQueue {
     }
 
     /// The earliest sample, if it is no later than `limit` or the queue is overfull.
-    pub fn pop_until(&mut self, limit: Time) -> Option<OwnedSample> {
+    pub fn pop_until(&mut self, limit: Time) -> Option<WaitingSample> {
         let is_overfull = self.bytes > MOST_BYTES;
         let limit = if is_overfull { Time::NEVER } else { limit };
         let (_, sample) = self.samples.pop_until(limit)?;
@@ -73,24 +88,28 @@ mod tests {
     use super::*;
     use crate::model::{MetricId, Sample, StackCopy, Task};
 
-    fn sample_at(time: u64, stack: &[u8]) -> OwnedSample {
-        OwnedSample::new(&Sample {
+    fn sample_at(time: u64, stack: &[u8]) -> WaitingSample {
+        let sample = OwnedSample::new(&Sample {
             copy: StackCopy {
                 bytes: stack,
                 ..StackCopy::default()
             },
             ..Sample::bare(MetricId::from(0), Task::default(), Time(time), 1)
-        })
+        });
+        WaitingSample {
+            sample,
+            steps: None,
+        }
     }
 
     #[test]
     fn samples_leave_by_time_and_then_as_they_came() {
         let mut queue = SampleQueue::default();
         for (time, stack) in [(3, b"d"), (1, b"a"), (2, b"b"), (2, b"c")] {
-            queue.push(sample_at(time, stack));
+            queue.extend([sample_at(time, stack)]);
         }
         let mut left = Vec::new();
-        while let Some(sample) = queue.pop_until(Time(2)) {
+        while let Some(WaitingSample { sample, .. }) = queue.pop_until(Time(2)) {
             left.extend_from_slice(sample.sample().copy.bytes);
         }
         assert_eq!(left, b"abc");
@@ -101,10 +120,10 @@ mod tests {
     fn an_overfull_queue_lets_its_earliest_go() {
         let stack = vec![0; MOST_BYTES / 2];
         let mut queue = SampleQueue::default();
-        queue.push(sample_at(9, &stack));
+        queue.extend([sample_at(9, &stack)]);
         assert!(queue.pop_until(Time(0)).is_none());
-        queue.push(sample_at(8, &stack));
-        assert_eq!(queue.pop_until(Time(0)).unwrap().time(), Time(8));
+        queue.extend([sample_at(8, &stack)]);
+        assert_eq!(queue.pop_until(Time(0)).unwrap().sample.time(), Time(8));
         assert!(queue.pop_until(Time(0)).is_none());
     }
 }

@@ -67,6 +67,14 @@ impl VirtualThreads {
         self.tids.retain(|name, _| name.pid != pid);
     }
 
+    /// The stack at the last mount on `carrier`, if `steps` need that to be whole.
+    pub fn frozen_frames(&self, carrier: Task, steps: &[Step]) -> Option<Arc<[JavaFrame]>> {
+        let mount = self.mounted.get(&carrier)?;
+        steps
+            .contains(&Step::cut(Cut::Frozen))
+            .then(|| Arc::clone(&mount.stack))
+    }
+
     /// If a virtual thread was running on `carrier`, makes `steps` its stack, and returns its name.
     pub fn complete(
         &mut self,

@@ -1,5 +1,8 @@
 //! What a wall-clock profile must remember of each thread between two polls.
 
+use crate::analysis::unwind::methods_in_chain;
+use crate::base::Time;
+use crate::model::Chain;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -21,6 +24,8 @@ pub struct BlockedStack {
 #[derive(Default)]
 pub struct WallThreads {
     pub blocked: FxHashMap<Task, BlockedStack>,
+    /// The copies of the stacks whose code could not all be read. If the thread stays, it can be.
+    pub unread: FxHashMap<Task, BlockedThread>,
     /// What each method that we have met says of a thread's state.
     states: FxHashMap<DumpMethod, Option<ThreadState>>,
 }
@@ -59,6 +64,19 @@ impl WallThreads {
             return ThreadState::Idle;
         }
         of_innermost.unwrap_or(ThreadState::SystemCall)
+    }
+
+    /// The methods that the stored stacks refer to by their ids.
+    pub fn methods_in_stacks(&self, map: &CodeMap, now: Time) -> impl Iterator<Item = DumpMethod> {
+        let in_stack = move |(task, stack): (&Task, &BlockedStack)| {
+            let dump = map.agent_dump_at(map.processes.process_at(task.pid, Time::NEVER)?, now)?;
+            Some(
+                methods_in_chain(&Chain(&stack.chain))
+                    .map(|method| DumpMethod { dump, method })
+                    .collect::<Vec<_>>(),
+            )
+        };
+        self.blocked.iter().filter_map(in_stack).flatten()
     }
 
     /// Frees what is held for methods that the map may have retired.

@@ -11,6 +11,8 @@ mod chain;
 mod entry;
 mod hotspot;
 mod native;
+mod needs;
+mod reuse;
 mod rules;
 mod snapshot;
 mod step;
@@ -23,23 +25,34 @@ mod x86_64;
 use chain::ChainResolver;
 pub use chain::{mark_cuts, unname_reused_code};
 use native::NativeUnwinder;
+use needs::Needs;
+use reuse::{LastStacks, Trail};
 use rules::{CodePoint, Rules, Shape};
 use snapshot::Snapshot;
 pub use step::{MethodLine, Site, Step};
-pub use stored::{is_pseudo_address, stored_chain};
+pub use stored::{is_pseudo_address, methods_in_chain, stored_chain};
 use walk::StackWalk;
 
 use crate::analysis::codemap::{CodeMap, Place, ProcessId, Resolver};
 use crate::base::machine::Machine;
-use crate::base::{Address, Time};
+use crate::base::{Address, Tid, Time};
 use crate::model::{BlockedThread, Cut, Sample};
 
 #[derive(Default)]
 pub struct Unwinder {
     pub resolver: Resolver,
+    pub needs: Needs,
     chains: ChainResolver,
+    trail: Trail,
+    last_stacks: LastStacks,
     /// Created for the first stack copy, since only the dumps may tell the processor.
     native: Option<NativeUnwinder>,
+}
+
+#[derive(Clone, Copy)]
+enum Start<'a> {
+    Sampled(&'a Sample<'a>, &'static Rules),
+    Blocked(&'a BlockedThread, Time),
 }
 
 impl Unwinder {
@@ -54,9 +67,14 @@ impl Unwinder {
     ) -> usize {
         if sample.user_chain.is_empty()
             && let Some(machine) = map.machine()
-            && let Some(snapshot) = Snapshot::of(sample, process, rules_of(machine))
+            && self.walk(
+                map,
+                sample.task.tid,
+                Start::Sampled(sample, rules_of(machine)),
+                process,
+                steps,
+            )
         {
-            self.walk(map, snapshot, steps);
             return 0;
         }
         self.resolve_chain(map, process, sample, steps)
@@ -67,24 +85,56 @@ impl Unwinder {
         &mut self,
         map: &CodeMap,
         process: ProcessId,
-        time: Time,
+        (tid, time): (Tid, Time),
         thread: &BlockedThread,
         steps: &mut Vec<Step>,
     ) {
-        let snapshot = Snapshot::of_blocked(thread, process, time, rules_of(Machine::HOST));
-        self.walk(map, snapshot, steps);
+        self.walk(map, tid, Start::Blocked(thread, time), process, steps);
         // The thread woke before its stack was copied, however small that was.
-        if thread.stack.is_empty() && steps.pop_if(|step| step.is_cut()).is_some() {
+        if !self.needs.are_any()
+            && thread.stack.is_empty()
+            && steps.pop_if(|step| step.is_cut()).is_some()
+        {
             steps.push(Step::cut(Cut::Unsampled));
         }
     }
 
-    fn walk(&mut self, map: &CodeMap, snapshot: Snapshot, steps: &mut Vec<Step>) {
-        steps.clear();
+    /// Says whether there were registers to start from.
+    fn walk(
+        &mut self,
+        map: &CodeMap,
+        tid: Tid,
+        start: Start,
+        process: ProcessId,
+        steps: &mut Vec<Step>,
+    ) -> bool {
+        let snapshot = match start {
+            Start::Sampled(sample, rules) => Snapshot::of(sample, process, rules, &self.trail),
+            Start::Blocked(thread, time) => Some(Snapshot::of_blocked(
+                thread,
+                process,
+                time,
+                rules_of(Machine::HOST),
+                &self.trail,
+            )),
+        };
+        let Some(snapshot) = snapshot else {
+            return false;
+        };
         let native = self
             .native
             .get_or_insert_with(|| NativeUnwinder::new(snapshot.rules.machine));
-        StackWalk::new(map, &mut self.resolver, native, snapshot, steps).run();
+        let from = self.needs.checkpoint.take();
+        self.needs.checkpoint = StackWalk::new(
+            map,
+            &mut self.resolver,
+            native,
+            &self.needs,
+            snapshot,
+            steps,
+        )
+        .run(from, self.last_stacks.of(tid));
+        true
     }
 
     /// As [`Self::unwind`], but leaves a copy of the stack alone.
@@ -145,7 +195,17 @@ impl Unwinder {
     /// Frees what is held for code that the map has retired.
     pub fn forget_code(&mut self) {
         self.native = None;
+        self.last_stacks = LastStacks::default();
     }
+}
+
+/// For a sample of this machine.
+pub fn stack_pointer_of(sample: &Sample) -> Option<Address> {
+    sample
+        .copy
+        .registers
+        .get(rules_of(Machine::HOST).sp)
+        .map(Address)
 }
 
 fn rules_of(machine: Machine) -> &'static Rules {

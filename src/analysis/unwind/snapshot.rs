@@ -1,10 +1,12 @@
 //! What a sample holds of a thread, and the registers that say where one of its frames is.
 
 use super::Cut;
+use super::reuse::Trail;
 use super::rules::Rules;
 use crate::analysis::codemap::ProcessId;
 use crate::base::{Address, Time};
 use crate::model::{BlockedThread, JavaFrameAnchor, Register, Sample, StackCopy};
+use std::ops::Range;
 
 /// No frame is this large, so a word that far beyond the copy was never a stack address.
 const IMPOSSIBLE_FRAME_SIZE: u64 = 1 << 20;
@@ -55,11 +57,17 @@ pub struct Snapshot<'a> {
     /// The innermost Java frame, if the JVM has noted it and we have read that.
     pub anchor: Option<JavaFrameAnchor>,
     copy: StackCopy<'a>,
+    pub trail: &'a Trail,
 }
 
 impl<'a> Snapshot<'a> {
     /// `None` if the sample lacks the registers that unwinding starts from.
-    pub fn of(sample: &Sample<'a>, process: ProcessId, rules: &'static Rules) -> Option<Self> {
+    pub fn of(
+        sample: &Sample<'a>,
+        process: ProcessId,
+        rules: &'static Rules,
+        trail: &'a Trail,
+    ) -> Option<Self> {
         let register = |register| sample.copy.registers.get(register).map(Address);
         let leaf = MachineFrame {
             pc: register(rules.pc)?,
@@ -74,6 +82,7 @@ impl<'a> Snapshot<'a> {
             leaf,
             anchor: None,
             copy: sample.copy,
+            trail,
         })
     }
 
@@ -82,8 +91,10 @@ impl<'a> Snapshot<'a> {
         process: ProcessId,
         time: Time,
         rules: &'static Rules,
+        trail: &'a Trail,
     ) -> Self {
         Self {
+            trail,
             process,
             time,
             rules,
@@ -117,13 +128,43 @@ impl<'a> Snapshot<'a> {
         Address(return_address.0 & self.rules.return_address_mask)
     }
 
-    /// The address just past the copy.
-    pub fn end(&self) -> Address {
-        self.leaf.sp.saturating_add(self.copy.bytes.len() as u64)
+    /// The addresses in `range` whose words point `distance` bytes above themselves. Too many words are read
+    /// to note, so this walk is not reused.
+    pub fn words_that_point_above(
+        self,
+        range: Range<Address>,
+        distance: u64,
+    ) -> impl Iterator<Item = Address> {
+        self.trail.narrow_to(&Range::default());
+        let skipped = range.start.0.saturating_sub(self.leaf.sp.0) / 8;
+        let words = self
+            .copy
+            .bytes
+            .as_chunks()
+            .0
+            .iter()
+            .enumerate()
+            .skip(skipped as usize);
+        let placed = words.map(move |(position, &word)| {
+            (
+                self.leaf.sp + 8 * position as u64,
+                Address(u64::from_le_bytes(word)),
+            )
+        });
+        placed
+            .take_while(move |&(address, _)| address < range.end)
+            .filter_map(move |(address, word)| (word == address + distance).then_some(address))
     }
 
     /// The word of the stack at `address`, or why we do not have it.
     pub fn read(&self, address: Address) -> Result<Address, Cut> {
+        let word = self.peek(address);
+        self.trail.note_read((address, word));
+        word
+    }
+
+    /// As [`Self::read`], but no part of the walk.
+    pub fn peek(&self, address: Address) -> Result<Address, Cut> {
         let offset = address.offset_from(self.leaf.sp);
         if address < self.leaf.sp || !offset.is_multiple_of(8) {
             return Err(Cut::Broken);

@@ -8,6 +8,7 @@ use super::{Cut, MethodLine, Site, Step};
 use crate::analysis::codemap::{CodeMap, Place, ProcessId, UnnamedReason};
 use crate::base::{Address, Time};
 use crate::formats::meta::MethodId;
+use crate::model::Chain;
 
 /// The top byte of every pseudo-address.
 const TAG: u64 = 0x4b;
@@ -95,4 +96,10 @@ pub fn site_of_pseudo_address(
         // `BROKEN`, and any kind that a later release has added.
         _ => Site::Cut(Cut::Broken),
     })
+}
+
+/// The methods that the pseudo-addresses of a stored chain refer to.
+pub fn methods_in_chain(chain: &Chain) -> impl Iterator<Item = MethodId> {
+    let pseudo_addresses = chain.iter().filter(|&entry| is_pseudo_address(entry));
+    pseudo_addresses.map(|entry| MethodId((entry.0 >> METHOD_SHIFT) as u32))
 }

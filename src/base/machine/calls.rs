@@ -12,6 +12,15 @@ impl Machine {
         }
     }
 
+    pub fn ends_in_system_call(self, code: &[u8]) -> bool {
+        const SYSCALL: [u8; 2] = [0x0f, 0x05];
+        const SVC_0: [u8; 4] = [0x01, 0x00, 0x00, 0xd4];
+        match self {
+            Self::X86_64 => code.ends_with(&SYSCALL),
+            Self::Aarch64 => code.ends_with(&SVC_0),
+        }
+    }
+
     /// Whether `code` ends in any call that a C compiler emits.
     pub fn ends_in_native_call(self, code: &[u8]) -> bool {
         self.ends_in_call(code) || (self == Self::X86_64 && x86_64::ends_in_indirect_call(code))

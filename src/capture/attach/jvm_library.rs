@@ -1,5 +1,9 @@
 //! A JVM's `libjvm.so`, which tells us about the JVM when that cannot be asked.
 
+use crate::capture::remote_memory::RemoteMemory;
+use crate::hotspot::flag_table::FlagTable;
+use crate::reader::read_vmstructs;
+use object::{Object, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind};
 use std::fs::File;
 
 use regex::bytes::Regex;
@@ -41,6 +45,33 @@ impl JvmLibrary {
 }
 
 impl Target {
+    /// Whether a `-XX` switch is on. `None` if the memory may not be read, or has no such flag.
+    pub(super) fn read_switch(&self, name: &str) -> Option<bool> {
+        let JvmLibrary { start, file } = JvmLibrary::of(self)?;
+        let bytes = ReadCache::new(file);
+        let library = object::File::parse(&bytes).ok()?;
+        let load_bias = start.0.checked_sub(library.segments().next()?.address())?;
+        let memory = RemoteMemory::Direct(self.pid);
+        FlagTable::probe(&read_vmstructs(&memory, &library, load_bias)?)
+            .ok()?
+            .is_on(&memory, name)
+    }
+
+    /// The address of a one-byte variable that the JVM does not export. `None` if its library has been stripped.
+    pub fn address_of(&self, symbol: &str) -> Option<u64> {
+        let JvmLibrary { start, file } = JvmLibrary::of(self)?;
+        let bytes = ReadCache::new(file);
+        let library = object::File::parse(&bytes).ok()?;
+        let load_bias = start.0.checked_sub(library.segments().next()?.address())?;
+        let is_variable =
+            |found: &object::Symbol<_>| found.kind() == SymbolKind::Data && found.size() == 1;
+        let found = library
+            .symbols()
+            .filter(is_variable)
+            .find(|found| found.name() == Ok(symbol))?;
+        load_bias.checked_add(found.address())
+    }
+
     /// The version that the JVM's library states. Learning it does nothing to the JVM.
     pub(super) fn library_version(&self) -> Option<JvmVersion> {
         let library = JvmLibrary::of(self)?;

@@ -1,7 +1,6 @@
 //! Having the agent record for only as long as we live, together with whoever else wants it to.
 
 use std::fs::File;
-use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -42,15 +41,6 @@ impl<'a> Lease<'a> {
             lock_path: answer.reply_path,
             reply: answer.reply,
         })
-    }
-
-    /// Has the agent connect to a new socket, over which it takes orders and sends samples.
-    pub fn connect_sampler(&self) -> Result<UnixListener> {
-        let workspace = Workspace::create(self.target)?;
-        let (socket, listener) = workspace.listen()?;
-        let request = Request::Connect(socket.path_inside.clone());
-        self.target.call_agent(&workspace, &request)?.started()?;
-        Ok(listener)
     }
 
     /// Has the agent bring its files up to date, and stop unless someone else still wants it.

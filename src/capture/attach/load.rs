@@ -7,6 +7,7 @@
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -81,6 +82,15 @@ impl Target {
         let options = format!("{},{options}", workspace.dir_option());
         let answer = self.load_agent(workspace, agent, &Request::Attach, &options)?;
         Ok(answer.started()?.reply)
+    }
+
+    /// Has the agent connect to a new socket, and serve a recording for as long as that stays connected.
+    pub fn connect_agent(&self, agent: &AgentFile, options: &str) -> Result<(Reply, UnixListener)> {
+        let workspace = Workspace::create(self)?;
+        let (socket, listener) = workspace.listen()?;
+        let request = Request::Connect(socket.path_inside.clone());
+        let answer = self.load_agent(&workspace, agent, &request, options)?;
+        Ok((answer.started()?.reply, listener))
     }
 
     /// Stops the agent, if the JVM has one.

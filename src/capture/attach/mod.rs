@@ -9,7 +9,8 @@
 //!    it open one.
 //! 4. `protocol` asks the JVM to load the agent, and `load` reads the agent's reply from a file.
 //!
-//! `jitprof record -p` and `watch` do the same through `lease`, so that the agent stops when we do.
+//! For our own samplers, the agent then connects to a socket of ours. For perf it records under a
+//! `lease`. Either way it stops when we do.
 
 mod agent_file;
 mod closed_process;
@@ -19,7 +20,7 @@ mod lease;
 mod load;
 mod protocol;
 mod questions;
-mod remote_memory;
+
 mod setting;
 mod signal;
 mod socket;

@@ -15,7 +15,7 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 use super::closed_process::check_is_jvm_beside_us;
 use super::find::{has_mapped, is_jvm};
 use crate::base::{Pid, Time};
-use crate::formats::protocol::dump_folder::NEXT_SEGMENT;
+
 use crate::jitdump::file_name::meta_path;
 use crate::sys::clock;
 use crate::sys::files::Root;
@@ -174,14 +174,6 @@ impl Target {
     /// Removes a dump, its meta file and their folder if that is then empty, with no more rights
     /// than the JVM has.
     pub fn remove_dump(&self, dump: &Path) {
-        // A JVM that is killed in a rotation leaves the next segment.
-        if let Some(name) = dump.file_name() {
-            self.remove_segment(&dump.with_file_name(NEXT_SEGMENT).join(name));
-        }
-        self.remove_segment(dump);
-    }
-
-    fn remove_segment(&self, dump: &Path) {
         let _ = self.unlink(dump, UnlinkatFlags::NoRemoveDir);
         let _ = self.unlink(&meta_path(dump), UnlinkatFlags::NoRemoveDir);
         if let Some(folder) = dump.parent() {

@@ -112,6 +112,16 @@ impl KeptFiles {
         self.dumps.entry(key).or_insert(stored).clone()
     }
 
+    /// Keeps a dump that we write ourselves, unless it is in the kept folder already.
+    pub fn keep_own_dump(&mut self, pid: Pid, dump: &Path) -> io::Result<()> {
+        if dump.starts_with(&self.folder) {
+            return Ok(());
+        }
+        [dump, &meta_path(dump)]
+            .into_iter()
+            .try_for_each(|path| self.start_copy(pid, File::open(path)?, path))
+    }
+
     /// Keeps a JVM's dump if that lies in a temporary folder, since the JVM could not reach ours.
     pub fn keep_fallback_dump(&mut self, pid: Pid, mappings: &[Mapping]) {
         let mut paths = mappings.iter().filter_map(|mapping| mapping.path.as_ref());

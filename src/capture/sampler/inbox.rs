@@ -1,19 +1,37 @@
 //! What a sampler has found, until the recorder takes it.
 
+use crate::model::{AgentNews, NamedThread, Task};
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::Mutex;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, Thread};
+use std::time::Duration;
 
 use crate::base::{Pid, Time};
 use crate::model::{Batch, Change, JvmUpdate, OwnedSample, Sample};
 
-/// If the recorder falls this many bytes behind, further samples are lost.
-const MOST_BYTES: usize = 128 << 20;
+/// Once the recorder is this many bytes behind, samples are thinned out.
+const MOST_BYTES_AT_FULL_RATE: usize = 32 << 20;
+/// Each further such amount halves the rate.
+const BYTES_PER_HALVING: usize = 16 << 20;
+const THINNED: &str = "samples came faster than jitprof could unwind them, so for a while it kept fewer, each with more weight. Lower the rate with -F";
 
 /// A report may rest on earlier ones, so none can be dropped here. Past this many bytes of them,
 /// the sampler takes no more, and the agent counts what it then loses.
 const MOST_UPDATE_BYTES: usize = 64 << 20;
 
-#[derive(Default)]
-pub struct Inbox(Mutex<Contents>);
+pub struct Inbox {
+    contents: Mutex<Contents>,
+    /// Ends the sampler's wait.
+    alarm: EventFd,
+    /// The thread that empties the inbox.
+    recorder: Thread,
+    has_thinned: AtomicBool,
+}
 
 #[derive(Default)]
 struct Contents {
@@ -23,52 +41,161 @@ struct Contents {
 }
 
 impl Inbox {
-    pub fn add_changes(&self, changes: impl IntoIterator<Item = (Time, Change)>) {
-        self.0.lock().batch.changes.extend(changes);
+    /// For the calling thread to empty.
+    pub fn new() -> nix::Result<Self> {
+        Ok(Self {
+            contents: Mutex::default(),
+            alarm: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+            recorder: thread::current(),
+            has_thinned: AtomicBool::new(false),
+        })
     }
 
+    pub fn wake_sampler(&self) {
+        // The count cannot overflow, since each wait empties it.
+        let _ = self.alarm.write(1);
+    }
+
+    /// Waits until the sampler is woken, `timeout` has passed, or any of `descriptors` may be ready. Says
+    /// whether one may be.
+    pub fn wait_for_any<'a>(
+        &'a self,
+        descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
+        timeout: Duration,
+    ) -> bool {
+        let all = [self.alarm.as_fd()].into_iter().chain(descriptors);
+        let mut watched: Vec<_> = all
+            .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
+            .collect();
+        // A failure only makes the caller read sooner than it needs to.
+        let ready = ppoll(&mut watched, Some(timeout.into()), None);
+        let is_woken = watched[0].any() == Some(true) && self.alarm.read().is_ok();
+        ready != Ok(is_woken.into())
+    }
+
+    pub fn add_thread_name(&self, task: Task, thread: NamedThread) {
+        let mut contents = self.contents.lock();
+        contents.update_bytes += size_of::<(Task, NamedThread)>() + thread.name.len();
+        contents.batch.thread_names.push((task, thread));
+    }
+
+    pub fn add_pause(&self, pid: Pid, span: Range<Time>) {
+        let mut contents = self.contents.lock();
+        contents.update_bytes += size_of::<(Pid, Range<Time>)>();
+        contents.batch.pauses.push((pid, span));
+    }
+
+    /// Such news cannot wait, so this wakes the recorder.
+    pub fn add_agent_news(&self, pid: Pid, news: AgentNews) {
+        let mut contents = self.contents.lock();
+        contents.update_bytes += size_of::<(Pid, AgentNews)>();
+        contents.batch.agents.push((pid, news));
+        self.recorder.unpark();
+    }
+
+    pub fn has_agent_news(&self) -> bool {
+        !self.contents.lock().batch.agents.is_empty()
+    }
+
+    pub fn add_changes(&self, changes: impl IntoIterator<Item = (Time, Change)>) {
+        self.contents.lock().batch.changes.extend(changes);
+    }
+
+    /// A sample that is kept by chance weighs as much more, so amounts stay true.
     pub fn add_sample(&self, sample: &Sample) {
-        let held = OwnedSample::new(sample);
-        let mut contents = self.0.lock();
-        if contents.sample_bytes >= MOST_BYTES {
-            contents.batch.lost += 1;
+        let excess = self
+            .contents
+            .lock()
+            .sample_bytes
+            .checked_sub(MOST_BYTES_AT_FULL_RATE);
+        let one_in = excess.map_or(1, |bytes| {
+            2u64.saturating_pow(1 + (bytes / BYTES_PER_HALVING) as u32)
+        });
+        if one_in > 1
+            && !BuildHasherDefault::<DefaultHasher>::new()
+                .hash_one(sample.time)
+                .is_multiple_of(one_in)
+        {
             return;
+        }
+        let held = OwnedSample::new(&Sample {
+            weight: sample.weight.saturating_mul(one_in),
+            ..*sample
+        });
+        let mut contents = self.contents.lock();
+        if one_in > 1 && !self.has_thinned.swap(true, Ordering::Relaxed) {
+            contents.batch.warnings.add(THINNED.to_owned());
         }
         contents.sample_bytes += held.size();
         contents.batch.samples.push(held);
     }
 
+    pub fn add_deep_copy(&self, copy: &Sample) {
+        let held = OwnedSample::new(copy);
+        let mut contents = self.contents.lock();
+        if contents.sample_bytes < MOST_BYTES_AT_FULL_RATE {
+            contents.sample_bytes += held.size();
+            contents.batch.deep_copies.push(held);
+        }
+    }
+
     pub fn add_update(&self, update: JvmUpdate) {
-        let mut contents = self.0.lock();
+        let mut contents = self.contents.lock();
         contents.update_bytes += update.size();
         contents.batch.updates.push(update);
     }
 
     pub fn has_room_for_updates(&self) -> bool {
-        self.0.lock().update_bytes < MOST_UPDATE_BYTES
+        self.contents.lock().update_bytes < MOST_UPDATE_BYTES
     }
 
     pub fn set_events_until(&self, pid: Pid, time: Time) {
-        self.0.lock().batch.events_until.push((pid, time));
+        self.contents.lock().batch.events_until.push((pid, time));
     }
 
     pub fn add_lost(&self, count: u64) {
-        let batch = &mut self.0.lock().batch;
+        let batch = &mut self.contents.lock().batch;
         batch.lost = batch.lost.saturating_add(count);
     }
 
     pub fn add_warning(&self, warning: String) {
-        self.0.lock().batch.warnings.add(warning);
+        self.contents.lock().batch.warnings.add(warning);
     }
 
     pub fn set_complete_until(&self, time: Time) {
-        self.0.lock().batch.complete_until = time;
+        self.contents.lock().batch.complete_until = time;
     }
 
     pub fn take(&self) -> Batch {
-        let mut contents = self.0.lock();
+        let mut contents = self.contents.lock();
         let taken = std::mem::take(&mut *contents).batch;
         contents.batch.complete_until = taken.complete_until;
         taken
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{MetricId, StackCopy};
+
+    #[test]
+    fn a_recorder_that_is_behind_gets_fewer_samples_of_the_same_total_weight() {
+        const SAMPLES: u64 = 40_000;
+        let (inbox, stack) = (Inbox::new().unwrap(), [0; 8192]);
+        for time in 0..SAMPLES {
+            let copy = StackCopy {
+                bytes: &stack,
+                ..StackCopy::default()
+            };
+            inbox.add_sample(&Sample {
+                copy,
+                ..Sample::bare(MetricId::from(0), Task::default(), Time(time), 1)
+            });
+        }
+        let batch = inbox.take();
+        let weight: u64 = batch.samples.iter().map(|held| held.sample().weight).sum();
+        assert!(batch.samples.len() < SAMPLES as usize / 3 && batch.lost == 0);
+        assert!(weight.abs_diff(SAMPLES) < SAMPLES / 10, "{weight}");
     }
 }

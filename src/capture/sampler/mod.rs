@@ -11,7 +11,7 @@ mod inbox;
 mod plan;
 mod scan;
 
-use std::os::fd::BorrowedFd;
+use crate::reader::ThreadList;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
@@ -25,12 +25,14 @@ use agent::{AgentSampler, CpuSource};
 use anyhow::{Context, Result, anyhow};
 pub use direct::{DirectSampler, Refusal, check_access};
 use inbox::Inbox;
-use nix::poll::{PollFd, PollFlags, ppoll};
 pub use plan::{JavaSettings, RecordedEvent, SamplingPlan, StackCapture, UnknownEvent};
 
-use crate::base::Pid;
-use crate::model::{Batch, OwnedSample};
+use crate::base::{Address, Pid};
+use crate::formats::perfdata::LARGEST_STACK_COPY;
+use crate::formats::protocol::sampling::DeepCopyRequest;
+use crate::model::{Batch, MetricId, OwnedSample, Task};
 use crate::sys::clock;
+use crate::sys::kernel::KernelVersion;
 use crate::sys::limits::cannot_start_thread;
 
 /// While nothing happens, a sampler with a continuous plan sleeps this long.
@@ -54,11 +56,11 @@ impl Subject {
     }
 }
 
-/// The samplers of one recording. There is at least one.
+/// The samplers of one recording.
 pub struct Samplers {
     pub plan: SamplingPlan,
     direct: Option<Box<DirectSampler>>,
-    agent: Option<AgentSampler>,
+    agent: AgentSampler,
 }
 
 impl Samplers {
@@ -69,8 +71,7 @@ impl Samplers {
             None if plan.events.is_empty() => CpuSource::Nothing,
             None => CpuSource::Timer,
         };
-        let needs_agent = plan.needs_agent() || direct.is_none();
-        let agent = needs_agent.then(|| AgentSampler::new(&plan, cpu));
+        let agent = AgentSampler::new(&plan, cpu);
         Self {
             plan,
             direct,
@@ -78,21 +79,25 @@ impl Samplers {
         }
     }
 
-    /// Whether agents have to connect to us.
-    pub fn needs_socket(&self) -> bool {
-        self.agent.is_some()
-    }
-
     /// Has the samplers take the connections to this socket, for as long as they sample.
     pub fn listen_on(&mut self, listener: UnixListener) {
-        if let Some(agent) = &mut self.agent {
-            agent.listener = Some(listener);
-        }
+        self.agent.listener = Some(listener);
     }
 
-    /// Whether threads get the ids that they have inside their container.
-    pub fn has_inner_tids(&self) -> bool {
-        self.direct.is_none()
+    /// The metric whose cut samples get deep copies. A user who has chosen smaller copies wants none.
+    pub fn deeply_copied_metric(&self) -> Option<MetricId> {
+        let is_wanted = self.direct.is_some()
+            && self.plan.stacks == StackCapture::Copies(LARGEST_STACK_COPY)
+            && KernelVersion::running() >= Some(KernelVersion::FIRST_WITH_SAFE_TIMER);
+        Some(
+            self.plan
+                .metric_of_sampled(self.plan.cpu_event().filter(|_| is_wanted)?),
+        )
+    }
+
+    /// Whether the kernel takes all the samples that the plan has, so that they need no agent.
+    pub fn can_do_without_agent(&self) -> bool {
+        self.direct.is_some() && !self.plan.java_event_config().is_any()
     }
 }
 
@@ -105,6 +110,14 @@ trait Sampler: Send {
 
     /// Hands over what is left of that JVM, and frees all that is held for it.
     fn remove(&mut self, pid: Pid, inbox: &Inbox);
+
+    /// Polls the threads of a JVM for a wall-clock profile, unless its agent has connected.
+    fn poll_threads(&mut self, _pid: Pid, _threads: ThreadList, _inbox: &Inbox) {}
+
+    fn request_deep_copies(&mut self, _pid: Pid, _request: DeepCopyRequest) {}
+
+    /// Hands over at once the samples that wait in a buffer.
+    fn flush(&mut self, _inbox: &Inbox) {}
 
     /// Waits a moment for samples, and hands over what has come.
     fn collect(&mut self, inbox: &Inbox);
@@ -119,8 +132,8 @@ type Job = Box<dyn FnOnce(&mut dyn Sampler, &Inbox) + Send>;
 /// The samplers at work.
 pub struct Sampling {
     plan: SamplingPlan,
+    /// The agents' comes first. A sampler's thread ends when its channel is closed.
     inboxes: Vec<Arc<Inbox>>,
-    /// A thread ends when its channel is closed.
     jobs: Vec<Sender<Job>>,
     threads: Vec<JoinHandle<()>>,
 }
@@ -137,14 +150,14 @@ impl Sampling {
         if let Some(direct) = samplers.direct {
             sampling.run(*direct, subject)?;
         }
-        if let Some(agent) = samplers.agent {
-            sampling.run(agent, subject)?;
-        }
+        sampling.run(samplers.agent, subject)?;
+        sampling.inboxes.reverse();
+        sampling.jobs.reverse();
         Ok(sampling)
     }
 
     fn run(&mut self, mut sampler: impl Sampler + 'static, subject: Option<Subject>) -> Result<()> {
-        let inbox = Arc::<Inbox>::default();
+        let inbox = Arc::new(Inbox::new()?);
         if let Some(subject) = subject {
             sampler.start(subject, &inbox)?;
         }
@@ -175,31 +188,77 @@ impl Sampling {
         })
     }
 
+    /// For a JVM that can be read from outside.
+    pub fn poll_threads(&self, pid: Pid, threads: ThreadList) -> Result<()> {
+        self.have_each(move |sampler, inbox| {
+            sampler.poll_threads(pid, threads, inbox);
+            Ok(())
+        })
+    }
+
+    /// Has each thread's agent copy its stack while its stack pointer is at most that address.
+    pub fn request_deep_copies(&self, threads: impl Iterator<Item = (Task, Address)>) {
+        let period = self.plan.period();
+        for (task, highest_sp) in threads.take_while(|_| !self.jobs.is_empty()) {
+            let request = DeepCopyRequest {
+                tid: task.tid,
+                highest_sp,
+                period,
+            };
+            self.start_job(0, move |sampler, _| {
+                sampler.request_deep_copies(task.pid, request);
+                Ok(())
+            });
+        }
+    }
+
     /// Has each sampler's thread do `work`, and waits for them all.
     fn have_each(
         &self,
         work: impl Fn(&mut dyn Sampler, &Inbox) -> Result<()> + Clone + Send + 'static,
     ) -> Result<()> {
-        let mut answers = Vec::new();
-        for jobs in &self.jobs {
-            let (answer, receiver) = channel();
-            let work = work.clone();
-            // If either end has gone, the wait below says so.
-            let _ = jobs.send(Box::new(move |sampler, inbox| {
-                let _ = answer.send(work(sampler, inbox));
-            }));
-            answers.push(receiver);
-        }
+        let answers: Vec<_> = (0..self.jobs.len())
+            .map(|position| self.start_job(position, work.clone()))
+            .collect();
         answers
             .iter()
             .try_for_each(|answer| answer.recv().context("a sampler has stopped")?)
     }
 
-    /// What has come since the last call.
+    fn start_job(
+        &self,
+        position: usize,
+        work: impl FnOnce(&mut dyn Sampler, &Inbox) -> Result<()> + Send + 'static,
+    ) -> Receiver<Result<()>> {
+        let (answer, receiver) = channel();
+        // If either end has gone, the wait for the answer says so.
+        let _ = self.jobs[position].send(Box::new(move |sampler, inbox| {
+            let _ = answer.send(work(sampler, inbox));
+        }));
+        self.inboxes[position].wake_sampler();
+        receiver
+    }
+
+    /// Waits for at most `timeout`, and says whether an agent has news that should not wait.
+    pub fn wait_for_news(&self, timeout: Duration) -> bool {
+        thread::park_timeout(timeout);
+        self.inboxes[0].has_agent_news()
+    }
+
+    /// What has come since the last call, with the samples up to this moment.
     pub fn take(&self) -> Batch {
         let now = clock::now();
-        let batches = self.inboxes.iter().map(|inbox| inbox.take());
-        let mut batch = batches.reduce(Batch::join).unwrap_or_default();
+        let mut batch = self.inboxes[0].take();
+        for position in 1..self.inboxes.len() {
+            if !self.jobs.is_empty() {
+                let flush = |sampler: &mut dyn Sampler, inbox: &Inbox| {
+                    sampler.flush(inbox);
+                    Ok(())
+                };
+                let _ = self.start_job(position, flush).recv();
+            }
+            batch = self.inboxes[position].take().join(batch);
+        }
         for metric in batch.samples.iter_mut().map(OwnedSample::metric_mut) {
             *metric = self.plan.metric_of_sampled(*metric);
         }
@@ -214,6 +273,9 @@ impl Sampling {
     /// No samples are taken after this. The last ones are then ready to be taken.
     pub fn stop(&mut self) {
         self.jobs.clear();
+        for inbox in &self.inboxes {
+            inbox.wake_sampler();
+        }
         for thread in self.threads.drain(..) {
             // A panic has been reported already, and what was sampled is still of use.
             let _ = thread.join();
@@ -225,19 +287,6 @@ impl Drop for Sampling {
     fn drop(&mut self) {
         self.stop();
     }
-}
-
-/// Says whether any may be ready.
-fn wait_for_any<'a>(
-    descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
-    timeout: Duration,
-) -> bool {
-    let mut watched: Vec<_> = descriptors
-        .into_iter()
-        .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN))
-        .collect();
-    // A failure only makes the caller read sooner than it needs to.
-    ppoll(&mut watched, Some(timeout.into()), None) != Ok(0)
 }
 
 fn collect_until_closed(sampler: &mut dyn Sampler, inbox: &Inbox, jobs: &Receiver<Job>) {

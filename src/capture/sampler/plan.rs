@@ -188,7 +188,7 @@ impl SamplingPlan {
     }
 
     /// The sampled event whose stacks stand for the time that threads run.
-    fn cpu_event(&self) -> Option<MetricId> {
+    pub(super) fn cpu_event(&self) -> Option<MetricId> {
         let is_candidate =
             |event: &PlannedEvent| event.counter.is_clock() && event.privilege != Privilege::Kernel;
         let position = self.events.iter().position(PlannedEvent::is_cpu_time);

@@ -1,6 +1,5 @@
 //! Choosing a sampler.
 
-use std::os::unix::net::UnixListener;
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -30,16 +29,6 @@ const FIRST_KERNEL_WITH_SAFE_FORK: KernelVersion = KernelVersion {
     minor: 19,
 };
 
-/// From this kernel on, a timer on CPU time sends its signal only as the thread leaves the kernel.
-const FIRST_KERNEL_WITH_SAFE_TIMER: KernelVersion = KernelVersion {
-    major: 5,
-    minor: if cfg!(target_arch = "aarch64") {
-        16
-    } else {
-        10
-    },
-};
-
 pub enum ChosenSampler {
     Perf,
     Own(OwnSampler),
@@ -59,16 +48,7 @@ impl OwnSampler {
         }
     }
 
-    /// `listen` makes the socket that agents connect to. It is called only if they need to.
-    pub fn into_samplers(self, listen: impl FnOnce() -> Result<UnixListener>) -> Result<Samplers> {
-        let mut samplers = self.into_unconnected();
-        if samplers.needs_socket() {
-            samplers.listen_on(listen()?);
-        }
-        Ok(samplers)
-    }
-
-    pub fn into_unconnected(self) -> Samplers {
+    pub fn into_samplers(self) -> Samplers {
         Samplers::new(self.plan, self.direct)
     }
 }
@@ -97,6 +77,9 @@ pub fn misspelt_event(settings: &RecordSettings) -> Option<String> {
 
 /// Why these settings cannot go together, if so.
 pub fn conflict_in(settings: &RecordSettings) -> Option<String> {
+    if let Some(conflict) = conflict_with_reading(settings) {
+        return Some(conflict);
+    }
     if settings.has_java_events()
         && let Some(conflict) = conflict_with_java_events(settings)
     {
@@ -130,6 +113,30 @@ pub fn conflict_in(settings: &RecordSettings) -> Option<String> {
     }
 }
 
+/// `--no-agent` and `--recompile` are for our own samplers, which read the JVM.
+fn conflict_with_reading(settings: &RecordSettings) -> Option<String> {
+    let plan = plan_for(settings)
+        .ok()
+        .filter(|_| settings.sampler != SamplerName::Perf && settings.perf_arg.is_empty());
+    let conflict = match plan {
+        None if settings.recompile => {
+            "--recompile needs a sampler of ours. Drop --sampler perf, --perf-arg, and events that only perf knows"
+        }
+        _ if !settings.no_agent => return None,
+        None => {
+            "--no-agent needs the sampler direct. Drop --sampler perf, and events that only perf knows"
+        }
+        Some(_) if settings.sampler == SamplerName::Timer => {
+            "the timer sampler is in the agent. Drop --sampler timer, or --no-agent"
+        }
+        Some(plan) if plan.java_event_config().is_any() => {
+            "alloc and lock need the agent. Drop them, or --no-agent"
+        }
+        Some(_) => return None,
+    };
+    Some(conflict.to_owned())
+}
+
 fn conflict_with_java_events(settings: &RecordSettings) -> Option<String> {
     const SUBJECT: &str = "wall, alloc, lock and --virtual-threads";
     if settings.sampler == SamplerName::Perf || !settings.perf_arg.is_empty() {
@@ -157,7 +164,12 @@ pub fn choose_sampler(settings: &RecordSettings, running: Option<Pid>) -> Result
     let Ok(plan) = plan_for(settings) else {
         return Ok(ChosenSampler::Perf);
     };
-    let needs_perf = match settings.sampler {
+    let name = if settings.no_agent {
+        SamplerName::Direct
+    } else {
+        settings.sampler
+    };
+    let needs_perf = match name {
         SamplerName::Perf => true,
         SamplerName::Auto => calls_for_perf(settings, &plan),
         SamplerName::Direct | SamplerName::Timer => false,
@@ -165,7 +177,7 @@ pub fn choose_sampler(settings: &RecordSettings, running: Option<Pid>) -> Result
     if needs_perf {
         return Ok(ChosenSampler::Perf);
     }
-    choose_own_sampler(settings.sampler, settings.stack_size, plan, running).map(ChosenSampler::Own)
+    choose_own_sampler(name, settings.stack_size, plan, running).map(ChosenSampler::Own)
 }
 
 /// As [`choose_sampler`], where perf is no choice.
@@ -207,7 +219,7 @@ pub fn choose_own_sampler(
 }
 
 fn calls_for_perf(settings: &RecordSettings, plan: &SamplingPlan) -> bool {
-    if plan.needs_agent() {
+    if plan.needs_agent() || settings.recompile {
         return false;
     }
     // A processor with two kinds of core needs an event for each, which perf knows how to make.
@@ -237,11 +249,12 @@ fn suits_timer(plan: &SamplingPlan) -> bool {
 /// No kernel follows frame pointers for the timer sampler, so it always copies the stack.
 fn timer_for(stack_size: Option<u32>, plan: SamplingPlan) -> OwnSampler {
     if let Some(kernel) = KernelVersion::running()
-        && kernel < FIRST_KERNEL_WITH_SAFE_TIMER
+        && kernel < KernelVersion::FIRST_WITH_SAFE_TIMER
     {
         let mut risk = format!(
-            "before Linux {FIRST_KERNEL_WITH_SAFE_TIMER}, the timer sampler can make a call of \
-             native code fail with EINTR"
+            "before Linux {}, the timer sampler can make a call of \
+             native code fail with EINTR",
+            KernelVersion::FIRST_WITH_SAFE_TIMER
         );
         if kernel < FIRST_KERNEL_WITH_SAFE_FORK {
             risk += &format!(

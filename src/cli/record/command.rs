@@ -3,6 +3,10 @@
 //! The command is our child, not perf's, so that it keeps its exit status and outlives the
 //! recording. It waits at a gate until the sampler is following it.
 
+use super::no_agent;
+use crate::formats::protocol::dump_folder;
+use crate::formats::protocol::options::ENVIRONMENT_VARIABLE;
+use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -24,7 +28,7 @@ use super::perf::{Perf, PerfConfig};
 use super::progress::RecordingProgress;
 use super::tool_options::{self, with_agent};
 use super::{RecordSettings, Recorder, StackMode, boxed, perf_version};
-use crate::base::{Pid, Time};
+use crate::base::Pid;
 use crate::capture::attach::AgentFile;
 use crate::capture::kept::{KeptFiles, LibraryPoller, PolledJvms};
 use crate::capture::sampler::{Samplers, Subject, listen_for_command};
@@ -57,16 +61,20 @@ pub fn record_command(
     check_program(command[0].as_ref())?;
     let mut data = DataFile::new(destination)?;
     let release = release_of_launcher(command[0].as_ref());
-    let mut hidden_options = vec![version_option()];
-    let (samplers, stacks) = prepare_samplers(settings, release, &mut hidden_options)?;
-    let agent_options = settings.agent_options_for(stacks);
-    let jvm_flags = with_agent(&agent.path_for_any_user()?, &agent_options)?;
+    let environment = env::var(ENVIRONMENT_VARIABLE).ok();
+    let options = settings.users_options(environment.as_deref());
+    let dump_parent =
+        dump_folder::default_parent().filter(|_| dump_folder::is_named_in_environment());
+    let Launch {
+        samplers,
+        stacks,
+        jvm_flags,
+        mut hidden_options,
+    } = Launch::prepare(command, settings, release, agent)?;
     tool_options::check_length(&jvm_flags, release)?;
-
     let mut dump_home = DumpHome::beside(data.destination());
     hidden_options.push(dump_home.options()?);
     let hidden_options = hidden_options.join(",");
-
     let mut gate = Gate::create(data.scratch())?;
     let child = gate
         .waiting_command(command)
@@ -89,8 +97,8 @@ pub fn record_command(
             report,
             data: &mut data,
             starts_paused,
-            names_since: Time::ORIGIN,
-            known_dump: None,
+            options,
+            dump_parent,
         })
         .map(boxed),
         None => Perf::start(&PerfConfig {
@@ -117,32 +125,66 @@ pub fn record_command(
     Ok((launched, profile))
 }
 
-/// Chooses the sampler, and adds the options that it needs of the agent. The samplers are `None` for perf.
-fn prepare_samplers(
-    settings: &RecordSettings,
-    release: Option<u32>,
-    hidden_options: &mut Vec<String>,
-) -> Result<(Option<Samplers>, StackMode)> {
-    Ok(match choose_sampler(settings, None)? {
-        ChosenSampler::Perf => {
-            perf_version()?;
-            (None, settings.stacks.unwrap_or(StackMode::FramePointers))
+/// How a command is sampled, and what its JVMs are told.
+struct Launch {
+    /// `None` for perf.
+    samplers: Option<Samplers>,
+    stacks: StackMode,
+    jvm_flags: OsString,
+    hidden_options: Vec<String>,
+}
+
+impl Launch {
+    fn prepare(
+        command: &[OsString],
+        settings: &RecordSettings,
+        release: Option<u32>,
+        agent: &AgentFile,
+    ) -> Result<Self> {
+        let mut hidden_options = vec![version_option()];
+        let (mut samplers, stacks) = match choose_sampler(settings, None)? {
+            ChosenSampler::Perf => {
+                perf_version()?;
+                (None, settings.stacks.unwrap_or(StackMode::FramePointers))
+            }
+            ChosenSampler::Own(mut own) => {
+                fit_to_release(&mut own.plan, release, settings)?;
+                let stacks = own.stack_mode();
+                (Some(own.into_samplers()), stacks)
+            }
+        };
+        if let Some(own) = &mut samplers {
+            let refusal = no_agent::refusal_by(command)
+                .filter(|_| !settings.no_agent && release.is_none_or(|release| release >= 17));
+            if let Some(cause) = &refusal {
+                no_agent::check_possible(own, None).with_context(|| cause.clone())?;
+                say(&no_agent::without_agent_notice(cause));
+            }
+            if settings.no_agent || refusal.is_some() {
+                let jvm_flags = tool_options::with_flags(no_agent::flags_for(stacks));
+                return Ok(Self {
+                    samplers,
+                    stacks,
+                    jvm_flags,
+                    hidden_options,
+                });
+            }
+            let (listener, options) = listen_for_command()?;
+            own.listen_on(listener);
+            hidden_options.push(options);
+            if settings.delay().is_zero() {
+                hidden_options.push("prompt".to_owned());
+            }
         }
-        ChosenSampler::Own(mut own) => {
-            fit_to_release(&mut own.plan, release, settings)?;
-            let stacks = own.stack_mode();
-            hidden_options.push("followed".to_owned());
-            let samplers = own.into_samplers(|| {
-                let (listener, options) = listen_for_command()?;
-                hidden_options.push(options);
-                if settings.delay().is_zero() {
-                    hidden_options.push("prompt".to_owned());
-                }
-                Ok(listener)
-            })?;
-            (Some(samplers), stacks)
-        }
-    })
+        let agent_options = settings.agent_options_for(stacks, samplers.is_none());
+        let jvm_flags = with_agent(&agent.path_for_any_user()?, &agent_options)?;
+        Ok(Self {
+            samplers,
+            stacks,
+            jvm_flags,
+            hidden_options,
+        })
+    }
 }
 
 /// A command that we have started.
@@ -189,10 +231,10 @@ impl LaunchedCommand {
         kept: &mut KeptFiles,
     ) {
         let mut libraries = LibraryPoller::new(PolledJvms::Below(vec![self.pid()]));
-        if self.wait_out_delay(settings.delay(), recorder) {
+        if self.wait_out_delay(settings.delay(), recorder, kept) {
             let progress = RecordingProgress::beside_command(settings.duration);
             let mut has_announced = false;
-            self.wait_until(settings.duration, |background| {
+            self.wait_until(settings.duration, Duration::ZERO, |background| {
                 if !background.is_empty() {
                     libraries.jvms = PolledJvms::Below(background.to_vec());
                     if !std::mem::replace(&mut has_announced, true) {
@@ -201,7 +243,7 @@ impl LaunchedCommand {
                 }
                 progress.update();
                 libraries.poll_if_due(kept);
-                !recorder.work(kept)
+                !recorder.work_for(POLL_INTERVAL, kept)
             });
         }
         let has_background = self
@@ -209,9 +251,9 @@ impl LaunchedCommand {
             .take()
             .is_some_and(|left| !left.processes.is_empty());
         if self.interrupted_by.is_some() {
-            self.wait_until(Some(SHUTDOWN_TIMEOUT), |_| {
+            self.wait_until(Some(SHUTDOWN_TIMEOUT), Duration::ZERO, |_| {
                 libraries.poll_if_due(kept);
-                recorder.work(kept);
+                recorder.work_for(POLL_INTERVAL, kept);
                 false
             });
         }
@@ -223,7 +265,12 @@ impl LaunchedCommand {
     }
 
     /// Resumes the recorder after the delay, and says whether it is sampling now.
-    fn wait_out_delay(&mut self, delay: Duration, recorder: &mut dyn Recorder) -> bool {
+    fn wait_out_delay(
+        &mut self,
+        delay: Duration,
+        recorder: &mut dyn Recorder,
+        kept: &mut KeptFiles,
+    ) -> bool {
         if delay.is_zero() {
             return true;
         }
@@ -232,7 +279,7 @@ impl LaunchedCommand {
             return false;
         }
         let background = self.background.as_ref().map(|left| &left.processes[..]);
-        let resumed = recorder.resume(background.unwrap_or_default());
+        let resumed = recorder.resume(background.unwrap_or_default(), kept);
         if let Err(error) = &resumed {
             warn(&format!("nothing is recorded: {error:#}"));
         }
@@ -241,14 +288,15 @@ impl LaunchedCommand {
 
     /// Waits until the command ends, the time is up, or the user interrupts.
     fn wait(&mut self, timeout: Option<Duration>) -> WaitEnd {
-        self.wait_until(timeout, |_| false)
+        self.wait_until(timeout, POLL_INTERVAL, |_| false)
     }
 
     /// Waits as [`wait`](Self::wait) does, but no longer than until `is_done`. `is_done` gets the
-    /// processes in the background, once the command itself has ended.
+    /// processes in the background, once the command itself has ended. `pause` lies between two calls.
     fn wait_until(
         &mut self,
         timeout: Option<Duration>,
+        pause: Duration,
         mut is_done: impl FnMut(&[Pid]) -> bool,
     ) -> WaitEnd {
         let is_over = || match &mut self.background {
@@ -256,7 +304,7 @@ impl LaunchedCommand {
             Some(background) => !background.is_active() || is_done(&background.processes),
             None => true,
         };
-        let end = self.interrupts.wait(timeout, POLL_INTERVAL, is_over);
+        let end = self.interrupts.wait(timeout, pause, is_over);
         if let WaitEnd::Interrupted(interrupt) = end {
             self.interrupted_by = Some(interrupt.signal);
             // We pass on a signal that the command has not had already.

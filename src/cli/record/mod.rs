@@ -15,6 +15,7 @@ mod flags;
 mod gate;
 mod interrupts;
 mod lock;
+mod no_agent;
 mod own;
 mod perf;
 mod progress;
@@ -31,6 +32,7 @@ use flags::RecordSettings;
 pub use flags::{ALL_EVENTS, RecordArguments};
 pub use gate::exec_when_gate_opens;
 pub use interrupts::Interrupts;
+pub use no_agent::without_agent_notice;
 pub use perf::{check_permission, exec_perf_tied_to_parent, is_perf_named, perf_version};
 
 use crate::base::Pid;
@@ -75,9 +77,17 @@ impl RecordSettings {
         self.delay.unwrap_or_default()
     }
 
-    fn has_dump(&self) -> bool {
+    /// The user's options for the agent. Those in the environment count only for a command's JVMs.
+    fn users_options(&self, environment: Option<&str>) -> Options {
         let mut options = Options::default();
-        options.apply(&self.agent_options.join(",")).is_ok() && options.jitdump
+        // The flags have been checked, and the agent reports a mistake in the environment.
+        let _ = options.apply(environment.unwrap_or_default());
+        let _ = options.apply(&self.agent_options.join(","));
+        options
+    }
+
+    fn has_dump(&self) -> bool {
+        self.users_options(None).jitdump
     }
 
     /// Whether anything is wanted that perf cannot record.
@@ -96,11 +106,11 @@ impl RecordSettings {
     }
 
     /// All the options for the agent. The user's own come last, and so win.
-    fn agent_options_for(&self, stacks: StackMode) -> String {
+    fn agent_options_for(&self, stacks: StackMode, is_for_perf: bool) -> String {
         let ours = match stacks {
-            StackMode::FramePointers if self.has_java_events() => "log=quiet,interpreted",
             StackMode::FramePointers => "log=quiet",
-            StackMode::Full => "log=quiet,interpreted,framepointers=off",
+            StackMode::Full if is_for_perf => "log=quiet,interpreted,framepointers=off",
+            StackMode::Full => "log=quiet,framepointers=off",
         };
         let all = format!("{ours},{}", self.agent_options.join(","));
         all.trim_end_matches(',').to_owned()
@@ -111,10 +121,10 @@ impl RecordSettings {
 trait Recorder {
     /// Starts to sample, if the recorder was started paused. `background` are the processes that
     /// the command has left behind meanwhile.
-    fn resume(&mut self, background: &[Pid]) -> Result<()>;
+    fn resume(&mut self, background: &[Pid], kept: &mut KeptFiles) -> Result<()>;
 
-    /// Does what is due, and says whether the recorder is still recording. The caller polls this.
-    fn work(&mut self, kept: &mut KeptFiles) -> bool;
+    /// Does what is due for about that long, and says whether the recorder is still recording.
+    fn work_for(&mut self, time: Duration, kept: &mut KeptFiles) -> bool;
 
     /// Takes no more samples.
     fn stop(&mut self);

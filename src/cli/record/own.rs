@@ -1,5 +1,9 @@
 //! Recording with one of our own samplers.
 
+use crate::analysis::codemap::{CodeSource, DumpPlace, ReadingOptions, RunningJvms};
+use crate::formats::protocol::options::Options;
+use crate::sys::files::kept_folder;
+use std::path;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{io, thread};
@@ -10,22 +14,25 @@ use super::Recorder;
 use super::data_file::DataFile;
 use super::sinks::RecordSinks;
 use crate::analysis::aggregate::ProfileSink;
-use crate::analysis::codemap::{GrowingDumps, SearchPaths, ThreadNames};
+use crate::analysis::codemap::SearchPaths;
 use crate::analysis::stream::Stream;
 use crate::analysis::symbols::{CommonFiles, KernelNamer, Symbols};
-use crate::base::{Pid, Time, Warnings};
+use crate::base::{Pid, Time};
 use crate::capture::kept::KeptFiles;
 use crate::capture::sampler::{Samplers, Sampling, Subject};
 use crate::cli::reporting::{CollectedProfile, ReportNeeds};
 use crate::cli::{warn, warn_all};
-use crate::model::Change;
+use crate::model::{AgentNews, Change};
 use crate::output::recording::RecordingFile;
-use crate::sys::clock;
+use crate::sys::{clock, procfs};
 
-/// The agent writes a watermark this often, so polling more often gains nothing.
-const ROUND_INTERVAL: Duration = Duration::from_millis(100);
-/// At the end, we poll this often for the watermark that passes the last sample.
-const FINAL_POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// Samples are unwound at least this often. Less often would be cheaper, but more of the code that is new
+/// would be in doubt after a major collection.
+const INTAKE_INTERVAL: Duration = Duration::from_millis(50);
+/// A JVM that still runs this long after its agent has hung up is not exiting.
+const TIME_TO_EXIT: Duration = Duration::from_millis(500);
+/// The recording is brought up to date this often.
+const RELEASE_INTERVAL: Duration = Duration::from_millis(95);
 
 pub struct OwnRecorderConfig<'a> {
     pub samplers: Samplers,
@@ -34,17 +41,10 @@ pub struct OwnRecorderConfig<'a> {
     pub data: &'a mut DataFile,
     /// If set, no samples are taken until [`Recorder::resume`].
     pub starts_paused: bool,
-    /// The names that a JVM has given its threads before this time are out of date.
-    pub names_since: Time,
-    pub known_dump: Option<RunningDump>,
-}
-
-/// The dump of a running JVM, as its agent has named it.
-pub struct RunningDump {
-    pub pid: Pid,
-    pub path: PathBuf,
-    /// The agent removes the dump when its session ends.
-    pub is_temporary: bool,
+    /// The user's options for the agent, of which some are about the dump.
+    pub options: Options,
+    /// Where the environment says that dumps go.
+    pub dump_parent: Option<PathBuf>,
 }
 
 enum Stage {
@@ -56,13 +56,17 @@ enum Stage {
 
 pub struct OwnRecorder {
     stage: Stage,
-    stream: Stream<RecordSinks>,
+    stream: Stream<RecordSinks, RunningJvms>,
     symbols: Symbols,
     has_preloaded_symbols: bool,
     destination: PathBuf,
-    next_round: Time,
+    next_intake: Time,
+    next_release: Time,
+    /// No sample is older than this.
     started_at: Time,
     stopped_at: Option<Time>,
+    /// When the agents of these JVMs have hung up, as they also do when their JVMs end.
+    hang_ups: Vec<(Pid, Time)>,
     write_failure: Option<io::Error>,
 }
 
@@ -76,7 +80,17 @@ impl OwnRecorder {
         } = config;
         let plan = samplers.plan.clone();
         let info = plan.info();
-        let thread_names = ThreadNames::new(config.names_since, samplers.has_inner_tids());
+        let deeply_copied = samplers.deeply_copied_metric();
+        let place = match (&config.options.dir, config.dump_parent) {
+            (Some(folder), _) => DumpPlace::In(path::absolute(folder)?),
+            (None, Some(parent)) => DumpPlace::Below(path::absolute(parent)?),
+            (None, None) => DumpPlace::Below(kept_folder(data.destination())),
+        };
+        let code = RunningJvms::new(ReadingOptions {
+            dump: config.options,
+            place: Some(place),
+        });
+        let started_at = clock::now();
         let stage = if config.starts_paused {
             Stage::Paused(Box::new(samplers), subject)
         } else {
@@ -85,54 +99,108 @@ impl OwnRecorder {
         let file = RecordingFile::create(&data.staged(), plan.recorded_events(), info.clone())
             .with_context(|| data.cannot_write())?;
         let profile = Some(ProfileSink::open_ended(&info, config.report.timing));
-        let paths = SearchPaths::default();
-        let dumps = GrowingDumps::new(&paths, thread_names)?;
-        let mut stream = Stream::new(&info, &paths, dumps, RecordSinks { file, profile });
+        let mut stream = Stream::new(
+            &info,
+            &SearchPaths::default(),
+            code,
+            RecordSinks { file, profile },
+        );
+        stream.deep_stacks.metric = deeply_copied;
         let kernel = KernelNamer::fetch_if(plan.has_kernel_frames());
         // The recording takes its name now, so that it is there even if we are killed.
         data.move_into_place()?;
-        if let Some(dump) = config.known_dump {
-            let RunningDump { pid, path, .. } = dump;
-            let stored = data.kept.keep_dump(pid, &path, dump.is_temporary);
-            let dump_paths = &mut stream.sink.file.dump_paths;
-            dump_paths.insert((pid, path.clone()), stored);
-            stream.add_change(Time::ORIGIN, Change::Dump { pid, path });
-        }
-        Ok(Self {
+        let mut recorder = Self {
             stage,
             stream,
             symbols: Symbols::new(config.report.naming, kernel, &info),
             has_preloaded_symbols: false,
             destination: data.destination().to_owned(),
-            next_round: Time::ORIGIN,
-            started_at: clock::now(),
+            next_intake: Time::ORIGIN,
+            next_release: Time::ORIGIN,
+            started_at,
             stopped_at: None,
+            hang_ups: Vec::new(),
             write_failure: None,
-        })
+        };
+        if !matches!(subject, Subject::Starting(_)) {
+            recorder.open_running_jvms(&mut data.kept);
+        }
+        Ok(recorder)
     }
 
-    /// Takes what the sampler has, and writes the samples that have waited for long enough.
+    /// The recording of JVMs that are running begins once they can be read. Nothing would tell whether the
+    /// code of an earlier sample is still there.
+    fn open_running_jvms(&mut self, kept: &mut KeptFiles) {
+        self.started_at = Time::NEVER;
+        self.write_failure = self.run_round(kept).err();
+        self.started_at = clock::now();
+    }
+
+    /// Takes what the samplers have, and unwinds it. Writes it if that is due, or a JVM's exit waits for it.
     fn run_round(&mut self, kept: &mut KeptFiles) -> io::Result<()> {
         let Stage::Sampling(sampling) = &self.stage else {
             return Ok(());
         };
-        let batch = sampling.take();
-        // A dump may be gone by the time that the stream reaches its change.
+        let now = clock::now();
+        let mut batch = sampling.take();
+        batch
+            .samples
+            .retain(|sample| sample.time() >= self.started_at);
+        let hung_up = batch
+            .agents
+            .iter()
+            .filter(|(_, news)| matches!(news, AgentNews::HungUp));
+        self.hang_ups.extend(hung_up.map(|&(pid, _)| (pid, now)));
+        for (pid, _) in self
+            .hang_ups
+            .extract_if(.., |&mut (_, time)| now.since(time) > TIME_TO_EXIT)
+        {
+            if procfs::mappings(pid)
+                .is_ok_and(|all| all.iter().any(|mapping| mapping.file_name() == "libjvm.so"))
+            {
+                warn(&format!(
+                    "in JVM {pid}, the agent stopped during this recording, so what only it tells is missing from here on. Either someone ran jitprof detach, or the JVM's stderr says why"
+                ));
+            }
+        }
+        self.stream.code.take_from(&mut batch);
+        // Another runtime's dump is read only by the report. It may be gone by the time that the stream
+        // reaches its change.
         for (_, change) in &batch.changes {
             if let Change::Dump { pid, path } = change {
                 let stored = kept.keep_dump(*pid, path, false);
-                let dump_paths = &mut self.stream.sink.file.dump_paths;
-                dump_paths.insert((*pid, path.clone()), stored);
+                self.stream
+                    .sink
+                    .file
+                    .dump_paths
+                    .insert((*pid, path.clone()), stored);
+                self.stream.sink.profile = None;
             }
         }
-        let limit = self.stream.run_round(batch)?;
-        kept.catch_up()?;
+        self.stream.take_in(batch)?;
+        sampling.request_deep_copies(self.stream.deep_stacks.requests.drain());
+        let code = &mut self.stream.code;
+        self.next_intake = now + code.longest_delay(INTAKE_INTERVAL);
+        for (pid, path) in code.new_dumps.drain(..) {
+            kept.keep_own_dump(pid, &path)?;
+        }
+        for (pid, threads) in code.new_thread_lists.drain(..) {
+            // This fails only if the sampling has ended.
+            let _ = sampling.poll_threads(pid, threads);
+        }
+        if now >= self.next_release || code.holds_exit() {
+            self.next_release = now + RELEASE_INTERVAL;
+            self.release(kept)?;
+        }
+        Ok(())
+    }
 
+    fn release(&mut self, kept: &mut KeptFiles) -> io::Result<()> {
+        let limit = self.stream.release()?;
+        kept.catch_up()?;
         self.stream.sink.drop_profile_if_large(&self.stream.map);
         if self.stream.sink.profile.is_none() {
             self.stream.retire_code(limit);
-            // The report will find these warnings again.
-            self.stream.map.warnings = Warnings::default();
         } else if !self.has_preloaded_symbols && self.stream.map.has_any_jvm() {
             self.has_preloaded_symbols = true;
             self.symbols.preload(&CommonFiles::of(&self.stream.map));
@@ -140,19 +208,14 @@ impl OwnRecorder {
         Ok(())
     }
 
-    fn drain(&mut self, kept: &mut KeptFiles) -> io::Result<()> {
-        let stopped_at = self.stopped_at.unwrap_or_else(clock::now);
-        self.run_round(kept)?;
-        while self.stream.waits_for_code_before(stopped_at, clock::now()) {
-            thread::sleep(FINAL_POLL_INTERVAL);
-            self.run_round(kept)?;
-        }
-        self.stream.finish()
+    fn show_warnings(&mut self) {
+        warn_all(&std::mem::take(&mut self.stream.warnings));
+        warn_all(&std::mem::take(&mut self.stream.code.warnings));
     }
 }
 
 impl Recorder for OwnRecorder {
-    fn resume(&mut self, background: &[Pid]) -> Result<()> {
+    fn resume(&mut self, background: &[Pid], kept: &mut KeptFiles) -> Result<()> {
         if let Stage::Paused(samplers, subject) = std::mem::replace(&mut self.stage, Stage::Failed)
         {
             let sampling = Sampling::start(*samplers, Some(subject))?;
@@ -160,17 +223,24 @@ impl Recorder for OwnRecorder {
                 sampling.add(pid, None)?;
             }
             self.stage = Stage::Sampling(sampling);
-            self.started_at = clock::now();
+            self.open_running_jvms(kept);
         }
         Ok(())
     }
 
-    fn work(&mut self, kept: &mut KeptFiles) -> bool {
-        if self.write_failure.is_none() && clock::now() >= self.next_round {
-            self.next_round = clock::now() + ROUND_INTERVAL;
-            self.write_failure = self.run_round(kept).err();
-            warn_all(&std::mem::take(&mut self.stream.warnings));
+    fn work_for(&mut self, time: Duration, kept: &mut KeptFiles) -> bool {
+        let end = clock::now() + time;
+        while let (Stage::Sampling(sampling), None) = (&self.stage, &self.write_failure) {
+            let has_news = sampling.wait_for_news(end.min(self.next_intake).since(clock::now()));
+            if has_news || clock::now() >= self.next_intake {
+                self.write_failure = self.run_round(kept).err();
+                self.show_warnings();
+            }
+            if clock::now() >= end {
+                return true;
+            }
         }
+        thread::sleep(end.since(clock::now()));
         self.write_failure.is_none()
     }
 
@@ -184,9 +254,9 @@ impl Recorder for OwnRecorder {
     fn finish(mut self: Box<Self>, kept: &mut KeptFiles) -> Option<CollectedProfile> {
         let result = match self.write_failure.take() {
             Some(failure) => Err(failure),
-            None => self.drain(kept),
+            None => self.run_round(kept).and_then(|()| self.stream.finish()),
         };
-        warn_all(&std::mem::take(&mut self.stream.warnings));
+        self.show_warnings();
         let sampled = self.started_at..self.stopped_at.unwrap_or_else(clock::now);
         let finished = result.and_then(|()| self.stream.sink.file.finish(sampled));
         if let Err(error) = &finished {
@@ -197,10 +267,7 @@ impl Recorder for OwnRecorder {
             ));
         }
 
-        // Code that came too late for its samples can still name them in a report of the file.
-        let (info, warnings) = finished
-            .ok()
-            .filter(|_| !self.stream.has_given_up_waiting)?;
+        let (info, warnings) = finished.ok()?;
         Some(CollectedProfile {
             info,
             warnings,

@@ -1,5 +1,8 @@
 //! Recording a JVM that is running, and leaving it as it was.
 
+use super::choice::OwnSampler;
+use super::no_agent;
+use crate::formats::protocol::reply::Reply;
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,7 +12,7 @@ use super::allocations::fit_to_release;
 use super::choice::{ChosenSampler, choose_sampler};
 use super::data_file::DataFile;
 use super::interrupts::{Interrupts, WaitEnd};
-use super::own::{OwnRecorder, OwnRecorderConfig, RunningDump};
+use super::own::{OwnRecorder, OwnRecorderConfig};
 use super::perf::{Perf, PerfConfig};
 use super::progress::RecordingProgress;
 use super::{RecordSettings, Recorder, StackMode, boxed, check_permission, perf_version};
@@ -17,6 +20,7 @@ use crate::base::Time;
 use crate::capture::attach::{AgentFile, LATE_ATTACH_NOTICE, Lease, Target};
 use crate::capture::kept::{LibraryPoller, PolledJvms};
 use crate::capture::sampler::Subject;
+use crate::cli::attach::warn_of_risk;
 use crate::cli::reporting::{CollectedProfile, ReportNeeds};
 use crate::cli::{say, warn, warn_all};
 use crate::sys::clock;
@@ -24,6 +28,8 @@ use crate::sys::clock;
 /// Each check that the JVM is running takes two reads of `/proc`. Polling more often would cost
 /// more than sampling an idle JVM.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+const DEPENDENCY_FLAG: &str = "_ZN11JvmtiExport30_all_dependencies_are_recordedE";
 
 pub fn record_running(
     target: &Target,
@@ -33,6 +39,7 @@ pub fn record_running(
     agent: &AgentFile,
 ) -> Result<Option<CollectedProfile>> {
     // Find out what would fail before the JVM is touched any further.
+    let asked = (!settings.no_agent).then(|| warn_of_risk(target));
     let chosen = choose_sampler(settings, Some(target.pid))?;
     if matches!(chosen, ChosenSampler::Perf) {
         perf_version()?;
@@ -46,30 +53,26 @@ pub fn record_running(
     if interrupts.wait(Some(settings.delay()), POLL_INTERVAL, has_exited) != WaitEnd::TimedOut {
         bail!("the recording was cancelled, or the JVM exited, before it began");
     }
-    let stacks = match &chosen {
-        ChosenSampler::Perf => choose_stack_mode(target, settings)?,
-        ChosenSampler::Own(own) => own.stack_mode(),
-    };
     let mut session = AttachedRecording {
         target,
         settings,
         report,
-        stacks,
         data,
+        agent,
         libraries: LibraryPoller::new(PolledJvms::Running(target)),
-        began: clock::now(),
+        lease: None,
     };
-    let lease = Lease::take(target, agent, &settings.agent_options_for(stacks))?;
-    warn_all(&lease.reply.warnings.clone().into());
-    if lease.reply.changed {
-        say(LATE_ATTACH_NOTICE);
-    }
-    let mut recorder = session.start_recorder(chosen, &lease);
+    let mut recorder = match chosen {
+        ChosenSampler::Perf => asked.transpose().and_then(|_| session.start_perf()),
+        ChosenSampler::Own(own) => session.start_own(own, asked),
+    };
     if let Ok(recorder) = &mut recorder {
         session.sample(&mut **recorder, &mut interrupts);
     }
     // The agent must stop even if the recorder has failed. It then writes its last records.
-    release(lease);
+    if let Some(lease) = session.lease.take() {
+        release(lease);
+    }
     let profile = recorder?.finish(&mut session.data.kept);
     session.data.commit(Some(&library))?;
     Ok(profile)
@@ -91,57 +94,95 @@ struct AttachedRecording<'a> {
     target: &'a Target,
     settings: &'a RecordSettings,
     report: ReportNeeds,
-    stacks: StackMode,
+    agent: &'a AgentFile,
     data: DataFile,
     libraries: LibraryPoller<'a>,
-    /// The time just before the lease was taken.
-    began: Time,
+    /// Only perf and a perf map need the agent to write files.
+    lease: Option<Lease<'a>>,
 }
 
-impl AttachedRecording<'_> {
-    fn start_recorder(
+impl<'a> AttachedRecording<'a> {
+    /// `asked` tells whether the JVM has answered a question, unless it is to get no agent.
+    fn start_own(
         &mut self,
-        chosen: ChosenSampler,
-        lease: &Lease,
+        mut own: OwnSampler,
+        asked: Option<Result<()>>,
     ) -> Result<Box<dyn Recorder>> {
-        self.libraries.poll_all(&mut self.data.kept);
-        let ChosenSampler::Own(mut own) = chosen else {
-            return self.start_perf(lease);
-        };
-        fit_to_release(&mut own.plan, lease.reply.release, self.settings)?;
-        let samplers = own.into_samplers(|| lease.connect_sampler())?;
-
-        let pid = self.target.pid;
-        let known_dump = lease.reply.dump.clone().map(|path| RunningDump {
-            pid,
-            path,
-            is_temporary: lease.reply.temporary,
+        let (pid, stacks) = (self.target.pid, own.stack_mode());
+        let options = self.settings.users_options(None);
+        let mut agent_options = self.settings.agent_options_for(stacks, false);
+        if self.settings.recompile {
+            agent_options += ",recompile";
+            if let Some(address) = self.target.address_of(DEPENDENCY_FLAG) {
+                agent_options = format!("{agent_options},dependency_flag={address}");
+            }
+        }
+        let connected = asked.map(|asked| {
+            asked.and_then(|()| self.target.connect_agent(self.agent, &agent_options))
         });
+        if let Some(Ok((reply, _))) = &connected {
+            warn_all(&reply.warnings.clone().into());
+            fit_to_release(&mut own.plan, reply.release, self.settings)?;
+        }
+        let mut samplers = own.into_samplers();
+        match connected {
+            Some(Ok((_, listener))) => {
+                samplers.listen_on(listener);
+                if options.perfmap {
+                    self.take_lease(&format!("{agent_options},jitdump=off"))?;
+                }
+            }
+            Some(Err(error)) => {
+                if self.settings.recompile
+                    || !self.target.is_alive()
+                    || no_agent::check_possible(&samplers, Some(pid)).is_err()
+                {
+                    return Err(error);
+                }
+                say(&no_agent::without_agent_notice(&format!("{error:#}")));
+            }
+            None => no_agent::check_possible(&samplers, Some(pid))?,
+        }
+        self.libraries.poll_all(&mut self.data.kept);
         let config = OwnRecorderConfig {
             samplers,
             subject: Subject::Process(pid),
             report: self.report,
             data: &mut self.data,
             starts_paused: false,
-            names_since: self.began,
-            known_dump,
+            options,
+            dump_parent: None,
         };
         OwnRecorder::start(config).map(boxed)
     }
 
-    fn start_perf(&mut self, lease: &Lease) -> Result<Box<dyn Recorder>> {
+    fn take_lease(&mut self, options: &str) -> Result<Reply> {
+        let lease = self
+            .lease
+            .insert(Lease::take(self.target, self.agent, options)?);
+        warn_all(&lease.reply.warnings.clone().into());
+        Ok(lease.reply.clone())
+    }
+
+    fn start_perf(&mut self) -> Result<Box<dyn Recorder>> {
         let pid = self.target.pid;
+        let stacks = choose_stack_mode(self.target, self.settings)?;
+        let reply = self.take_lease(&self.settings.agent_options_for(stacks, true))?;
+        if reply.changed {
+            say(LATE_ATTACH_NOTICE);
+        }
+        self.libraries.poll_all(&mut self.data.kept);
         let perf = Perf::start(&PerfConfig {
             settings: self.settings,
-            stacks: self.stacks,
+            stacks,
             pid,
             data: &self.data,
             starts_paused: false,
         })?;
         self.data.rotate_old()?;
         // A lasting dump on the host is read where it lies, and needs no copy.
-        if let Some(dump) = &lease.reply.dump
-            && (self.target.is_foreign || lease.reply.temporary)
+        if let Some(dump) = &reply.dump
+            && (self.target.is_foreign || reply.temporary)
         {
             self.data.kept.keep_dump(pid, dump, true);
         }
@@ -158,12 +199,19 @@ impl AttachedRecording<'_> {
             None => say(&format!("recording JVM {pid} until Ctrl-C")),
         }
         let progress = RecordingProgress::new(duration);
-        interrupts.wait(duration, POLL_INTERVAL, || {
+        let end = duration.map_or(Time::NEVER, |duration| clock::now() + duration);
+        interrupts.wait(duration, Duration::ZERO, || {
             progress.update();
             self.libraries.poll_if_due(&mut self.data.kept);
-            !recorder.work(&mut self.data.kept) || !target.is_alive()
+            !recorder.work_for(
+                POLL_INTERVAL.min(end.since(clock::now())),
+                &mut self.data.kept,
+            ) || !target.is_alive()
         });
         drop(progress);
+        if !target.is_alive() {
+            say(&format!("JVM {pid} has ended"));
+        }
         recorder.stop();
         self.libraries.poll_all(&mut self.data.kept);
     }

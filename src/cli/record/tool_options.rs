@@ -26,13 +26,18 @@ pub fn with_agent(agent: &Path, options: &str) -> Result<OsString> {
             agent.display()
         )
     })?;
-    let mut flags = OsString::from(quoted(&format!("-agentpath:{path}={options}")));
+    Ok(with_flags(&quoted(&format!("-agentpath:{path}={options}"))))
+}
+
+/// The value of [`VARIABLE`] with these flags before the user's own.
+pub fn with_flags(ours: &str) -> OsString {
+    let mut flags = OsString::from(ours);
     let users_flags = env::var_os(VARIABLE).unwrap_or_default();
     if !users_flags.is_empty() {
         flags.push(" ");
         flags.push(users_flags);
     }
-    Ok(flags)
+    flags
 }
 
 /// Fails if a JVM of this release would ignore `value`, and with it the user's own flags. If the

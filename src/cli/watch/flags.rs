@@ -74,6 +74,9 @@ pub struct WatchArguments {
     /// Options for the agent, such as trampolines=off
     #[arg(long, value_name = "OPTIONS")]
     pub(super) agent_options: Vec<String>,
+    /// Load nothing into the JVMs; this has only cpu and wall
+    #[arg(long)]
+    pub(super) no_agent: bool,
     #[command(flatten)]
     folder: FolderFlags,
     #[command(flatten)]

@@ -1,17 +1,17 @@
 //! `jitprof watch`: profiling a host's JVMs for months, a period at a time.
 //!
 //! ```text
-//! finder -> lease holder (a thread for each JVM) -> samplers -> stream -> periods -> store
+//! finder -> attacher (a thread for each JVM) -> samplers -> stream -> periods -> store
 //! ```
 //!
 //! `watcher` drives all this in rounds, on one thread. It never waits for a JVM or for the store:
-//! each JVM's `lease_holder` does the attaching, and the store's own thread does the sending. All
+//! each JVM's `attacher` does the attaching, and the store's own thread does the sending. All
 //! JVMs share the samplers and the code map, so a library that they share is read once.
 
+mod attacher;
 mod crash;
 mod finder;
 mod flags;
-mod lease_holder;
 mod watcher;
 
 pub use flags::WatchArguments;

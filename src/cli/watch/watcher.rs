@@ -1,16 +1,21 @@
 //! The rounds of a watch, and what becomes of each JVM in them.
 
+use super::attacher::AgentUse;
+use crate::cli::wrong_call;
+use crate::formats::protocol::options::Options;
+use crate::model::AgentNews;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::attacher::{AttachContext, AttachEvent, AttacherHandle, Attachment, REATTACH_DELAY};
 use super::finder::{Finder, WantedJvms};
 use super::flags::{SamplerFlag, WatchArguments};
-use super::lease_holder::{AttachContext, Attachment, HolderHandle, LeaseEvent, REATTACH_DELAY};
-use crate::analysis::codemap::{GrowingDumps, SearchPaths, ThreadNames};
+use crate::analysis::codemap::{ReadingOptions, RunningJvms, SearchPaths};
 use crate::analysis::stream::Stream;
 use crate::analysis::symbols::KernelNamer;
 use crate::base::{Pid, Time};
@@ -20,7 +25,7 @@ use crate::cli::record::{Interrupts, SamplerName, choose_own_sampler};
 use crate::cli::{say, warn, warn_all};
 use crate::formats::perfdata::LARGEST_STACK_COPY;
 use crate::hotspot::allocation::has_allocation_events;
-use crate::model::{Change, JavaMetric, MetricId};
+use crate::model::{JavaMetric, MetricId};
 use crate::output::store::{Destination, JvmLabels, Periods, Store, ThrottledCount};
 use crate::sys::clock;
 use crate::sys::files::{FileAccess, without_path};
@@ -29,14 +34,9 @@ use crate::sys::procfs::{self, StartTicks};
 
 const ROUND_INTERVAL: Duration = Duration::from_millis(250);
 
-/// The agent's files rotate when they have doubled, and have grown by at least `segment`.
-const AGENT_OPTIONS: &str = "interpreted,framepointers=off,segment=16M";
-
-/// We give up on an agent whose watermark has been overdue for this many rounds. Counting rounds
-/// leaves out the time for which we were stopped too.
-const MOST_SILENT_ROUNDS: u32 = 20;
-
-/// At the end, we wait this long for the agents to write their last records.
+/// A JVM that is still there this long after its agent has hung up is not exiting.
+const TIME_TO_EXIT: Duration = Duration::from_secs(1);
+/// At the end, we wait this long for the attaches that are under way to remove their files.
 const DETACH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Watches until the time is up, a signal comes, or no JVM is left to wait for.
@@ -54,7 +54,11 @@ pub fn watch(
         .map_or(Time::NEVER, |time| clock::now() + time);
     while clock::now() < end && interrupts.take_pending().is_none() && !watcher.is_over() {
         watcher.add_new_jvms();
-        watcher.take_lease_events(ROUND_INTERVAL.min(end.since(clock::now())))?;
+        let delay = watcher.stream.code.longest_delay(ROUND_INTERVAL);
+        watcher
+            .sampling
+            .wait_for_news(delay.min(end.since(clock::now())));
+        watcher.take_attach_events(Duration::ZERO)?;
         watcher.run_round()?;
     }
     watcher.finish()
@@ -62,10 +66,12 @@ pub fn watch(
 
 struct KnownJvm {
     labels: Arc<JvmLabels>,
-    /// `None` once the lease holder has ended, or has been told to.
-    lease_holder: Option<HolderHandle>,
-    is_holder_done: bool,
+    /// `None` once the attacher has ended, or has been told to.
+    attacher: Option<AttacherHandle>,
+    is_attacher_done: bool,
     was_sampled: bool,
+    /// When its agent has hung up, as it also does when the JVM ends.
+    hung_up_at: Option<Time>,
     start: Option<StartTicks>,
     stage: Stage,
 }
@@ -75,9 +81,8 @@ enum Stage {
     Attaching,
     /// The JVM is skipped, for now or for good.
     Unsampled,
-    Sampled {
-        silent_rounds: u32,
-    },
+    /// The JVM's samples count from this time on, at which it could be read.
+    Sampled(Time),
     /// The JVM's sampling has ended at this time, and its last samples are on their way.
     Draining(Time),
 }
@@ -86,13 +91,13 @@ struct Watcher<'a> {
     flags: &'a WatchArguments,
     finder: Finder,
     attach_context: Arc<AttachContext>,
-    lease_events: Receiver<(Pid, LeaseEvent)>,
+    attach_events: Receiver<(Pid, AttachEvent)>,
     jvms: FxHashMap<Pid, KnownJvm>,
     crashed_services: FxHashSet<String>,
     has_sampled: bool,
     is_ending: bool,
     sampling: Sampling,
-    stream: Stream<Periods>,
+    stream: Stream<Periods, RunningJvms>,
     lost_samples: ThrottledCount,
     store: Store,
 }
@@ -111,23 +116,28 @@ impl<'a> Watcher<'a> {
             anyhow!("cannot copy libraries: {cause}. Set TMPDIR to a folder that can be written")
         })?;
         let samplers = prepare_samplers(flags)?;
-        let (sender, lease_events) = channel();
+        let mut options = Options::default();
+        options
+            .apply(&flags.agent_options.join(","))
+            .map_err(|problem| anyhow!(problem))?;
+        let (sender, attach_events) = channel();
         let attach_context = AttachContext {
             agent: agent.clone(),
-            options: format!("{AGENT_OPTIONS},{}", flags.agent_options.join(",")),
-            needs_socket: samplers.needs_socket(),
-            lease_events: sender,
+            options: flags.agent_options.join(","),
+            agent_use: agent_use(flags, &samplers)?,
+            watcher: thread::current(),
+            attach_events: sender,
         };
         Ok(Self {
             flags,
             finder: Finder::new(jvms),
             attach_context: Arc::new(attach_context),
-            lease_events,
+            attach_events,
             jvms: FxHashMap::default(),
             crashed_services: FxHashSet::default(),
             has_sampled: false,
             is_ending: false,
-            stream: stream_for(&samplers, flags.every)?,
+            stream: stream_for(&samplers, flags.every, options),
             sampling: Sampling::start(samplers, None)?,
             lost_samples: ThrottledCount::default(),
             store,
@@ -150,11 +160,11 @@ impl<'a> Watcher<'a> {
             self.stop_sampling(pid)?;
         }
         for jvm in self.jvms.values_mut() {
-            jvm.lease_holder = None;
+            jvm.attacher = None;
         }
         let deadline = clock::now() + DETACH_TIMEOUT;
-        while self.jvms.values().any(|jvm| !jvm.is_holder_done) && clock::now() < deadline {
-            self.take_lease_events(deadline.since(clock::now()))?;
+        while self.jvms.values().any(|jvm| !jvm.is_attacher_done) && clock::now() < deadline {
+            self.take_attach_events(deadline.since(clock::now()))?;
         }
 
         self.run_round()?;
@@ -176,56 +186,60 @@ impl<'a> Watcher<'a> {
 impl Watcher<'_> {
     fn add_new_jvms(&mut self) {
         for found in self.finder.find(|pid| self.jvms.contains_key(&pid)) {
-            let jvm = self.start_holder(&found);
+            let jvm = self.start_attacher(&found);
             self.jvms.insert(found.pid, jvm);
         }
     }
 
-    fn start_holder(&self, found: &NamedJvm) -> KnownJvm {
+    fn start_attacher(&self, found: &NamedJvm) -> KnownJvm {
         let labels = Arc::new(JvmLabels::of(found, &self.flags.label));
         let started = if self.crashed_services.contains(&labels.own_service) {
             Err(anyhow!(
                 "a JVM of that service has crashed while it was watched"
             ))
         } else {
-            HolderHandle::start(Arc::clone(&labels), Arc::clone(&self.attach_context))
+            AttacherHandle::start(Arc::clone(&labels), Arc::clone(&self.attach_context))
         };
         if let Err(error) = &started {
             say(&format!("skipping {labels}: {error:#}"));
         }
         KnownJvm {
             labels,
-            is_holder_done: started.is_err(),
+            is_attacher_done: started.is_err(),
             was_sampled: false,
+            hung_up_at: None,
             start: procfs::start_ticks(found.pid),
             stage: match started {
                 Ok(_) => Stage::Attaching,
                 Err(_) => Stage::Unsampled,
             },
-            lease_holder: started.ok(),
+            attacher: started.ok(),
         }
     }
 
-    /// Handles all pending lease events, after waiting at most `timeout` for the first.
-    fn take_lease_events(&mut self, timeout: Duration) -> Result<()> {
-        let first = self.lease_events.recv_timeout(timeout).ok();
+    /// Handles all pending attach events, after waiting at most `timeout` for the first.
+    fn take_attach_events(&mut self, timeout: Duration) -> Result<()> {
+        let first = self.attach_events.recv_timeout(timeout).ok();
         let all: Vec<_> = first
             .into_iter()
-            .chain(self.lease_events.try_iter())
+            .chain(self.attach_events.try_iter())
             .collect();
         for (pid, event) in all {
             let Some(jvm) = self.jvms.get_mut(&pid) else {
                 continue;
             };
             match event {
-                LeaseEvent::Attached(_) if self.is_ending => {}
-                LeaseEvent::Attached(attachment) => self.start_sampling(pid, attachment)?,
-                LeaseEvent::NotAttached if jvm.stage == Stage::Attaching => {
+                AttachEvent::Attached(_) if self.is_ending => {}
+                AttachEvent::Attached(attachment) => self.start_sampling(pid, attachment)?,
+                AttachEvent::NotAttached if jvm.stage == Stage::Attaching => {
                     jvm.stage = Stage::Unsampled;
                 }
-                LeaseEvent::NotAttached => {}
-                LeaseEvent::Detached => self.stop_sampling(pid)?,
-                LeaseEvent::Done { crash } => self.note_holder_done(pid, crash),
+                AttachEvent::NotAttached => {}
+
+                AttachEvent::Done { crash } => {
+                    self.stop_sampling(pid)?;
+                    self.note_attacher_done(pid, crash);
+                }
             }
         }
         Ok(())
@@ -238,7 +252,7 @@ impl Watcher<'_> {
         let labels = &jvm.labels;
         if let Err(error) = self.sampling.add(pid, attachment.listener) {
             say(&format!("skipping {labels}: {error:#}"));
-            jvm.lease_holder = None;
+            jvm.attacher = None;
             jvm.stage = Stage::Unsampled;
             return self.sampling.remove(pid);
         }
@@ -250,20 +264,25 @@ impl Watcher<'_> {
         self.stream
             .sink
             .add_jvm(Arc::clone(labels), events.collect());
-        let path = attachment.dump;
-        self.stream
-            .add_change(Time::ORIGIN, Change::Dump { pid, path });
-
-        say(&format!("watching {labels}"));
-        jvm.stage = Stage::Sampled { silent_rounds: 0 };
+        jvm.stage = Stage::Sampled(Time::NEVER);
         jvm.was_sampled = true;
+        jvm.hung_up_at = None;
         self.has_sampled = true;
+
+        // Nothing would tell whether the code of a sample is still there if it is older than the JVM's reader.
+        self.run_round()?;
+        if let Some(jvm) = self.jvms.get_mut(&pid)
+            && jvm.stage == Stage::Sampled(Time::NEVER)
+        {
+            jvm.stage = Stage::Sampled(clock::now());
+            say(&format!("watching {}", jvm.labels));
+        }
         Ok(())
     }
 
     fn stop_sampling(&mut self, pid: Pid) -> Result<()> {
         if let Some(jvm) = self.jvms.get_mut(&pid)
-            && matches!(jvm.stage, Stage::Sampled { .. })
+            && matches!(jvm.stage, Stage::Sampled(_))
         {
             let end = clock::now();
             jvm.stage = Stage::Draining(end);
@@ -273,7 +292,7 @@ impl Watcher<'_> {
         Ok(())
     }
 
-    fn note_holder_done(&mut self, pid: Pid, crash: Option<String>) {
+    fn note_attacher_done(&mut self, pid: Pid, crash: Option<String>) {
         let Some(jvm) = self.jvms.get_mut(&pid) else {
             return;
         };
@@ -284,11 +303,11 @@ impl Watcher<'_> {
                  attaches to no more JVMs of that service until this watch is restarted"
             ));
             self.crashed_services.insert(labels.own_service.clone());
-        } else if jvm.lease_holder.is_some() && jvm.was_sampled {
+        } else if jvm.attacher.is_some() && jvm.was_sampled {
             say(&format!("{labels} has ended"));
         }
-        jvm.lease_holder = None;
-        jvm.is_holder_done = true;
+        jvm.attacher = None;
+        jvm.is_attacher_done = true;
         if jvm.stage == Stage::Attaching {
             jvm.stage = Stage::Unsampled;
         }
@@ -301,9 +320,22 @@ impl Watcher<'_> {
         let mut batch = self.sampling.take();
         batch.retain_processes(|pid| {
             let stage = self.jvms.get(&pid).map(|jvm| jvm.stage);
-            matches!(stage, Some(Stage::Sampled { .. } | Stage::Draining(_)))
+            matches!(stage, Some(Stage::Sampled(_) | Stage::Draining(_)))
         });
+        batch.samples.retain(|sample| !matches!(self.jvms[&sample.task().pid].stage, Stage::Sampled(since) if sample.time() < since));
+        for (pid, news) in &batch.agents {
+            if matches!(news, AgentNews::HungUp)
+                && let Some(jvm) = self.jvms.get_mut(pid)
+            {
+                jvm.hung_up_at = Some(clock::now());
+            }
+        }
         let limit = self.stream.run_round(batch)?;
+        self.sampling
+            .request_deep_copies(self.stream.deep_stacks.requests.drain());
+        for (pid, threads) in self.stream.code.new_thread_lists.drain(..) {
+            self.sampling.poll_threads(pid, threads)?;
+        }
         self.stream.retire_code(limit);
         for pid in self.jvms.keys().copied().collect::<Vec<_>>() {
             self.update_stage(pid, limit)?;
@@ -319,19 +351,17 @@ impl Watcher<'_> {
             return Ok(());
         };
         match &mut jvm.stage {
-            Stage::Sampled { silent_rounds } => {
-                let is_overdue = self.stream.map.next_watermark_due(pid) < clock::now();
-                *silent_rounds = if is_overdue { *silent_rounds + 1 } else { 0 };
-                if *silent_rounds >= MOST_SILENT_ROUNDS
-                    && let Some(lease_holder) = &mut jvm.lease_holder
+            Stage::Sampled(_) => {
+                if jvm
+                    .hung_up_at
+                    .is_some_and(|time| clock::now().since(time) > TIME_TO_EXIT)
+                    && let Some(attacher) = &mut jvm.attacher
                 {
                     warn(&format!(
-                        "the agent in {} has fallen silent: it was detached, its files \
-                         were changed, or the JVM is stopped. Attaching again in \
-                         {REATTACH_DELAY:?}",
+                        "the agent in {} has hung up, as after jitprof detach. Attaching again in {REATTACH_DELAY:?}",
                         jvm.labels
                     ));
-                    lease_holder.reattach();
+                    attacher.reattach();
                     self.stop_sampling(pid)?;
                 }
             }
@@ -341,7 +371,7 @@ impl Watcher<'_> {
                 self.stream.sink.remove_jvm(pid);
             }
             // A JVM that is skipped is remembered while it runs, so that it is not found again.
-            Stage::Unsampled if jvm.is_holder_done && !is_running(pid, jvm.start) => {
+            Stage::Unsampled if jvm.is_attacher_done && !is_running(pid, jvm.start) => {
                 self.jvms.remove(&pid);
                 self.finder.forget_pid(pid);
             }
@@ -363,7 +393,7 @@ impl Watcher<'_> {
                  Lower -F, or give it more CPU time"
             ));
         }
-        warn_all(&std::mem::take(&mut self.stream.map.warnings));
+        warn_all(&std::mem::take(&mut self.stream.code.warnings));
         warn_all(&std::mem::take(&mut self.stream.warnings));
     }
 }
@@ -386,21 +416,42 @@ fn prepare_samplers(flags: &WatchArguments) -> Result<Samplers> {
         SamplerFlag::Direct => SamplerName::Direct,
         SamplerFlag::Timer => SamplerName::Timer,
     };
-    Ok(choose_own_sampler(name, None, plan, None)?.into_unconnected())
+    let name = if flags.no_agent && name == SamplerName::Auto {
+        SamplerName::Direct
+    } else {
+        name
+    };
+    Ok(choose_own_sampler(name, None, plan, None)?.into_samplers())
 }
 
-pub fn stream_for(samplers: &Samplers, period: Duration) -> Result<Stream<Periods>> {
+fn agent_use(flags: &WatchArguments, samplers: &Samplers) -> Result<AgentUse> {
+    match (flags.no_agent, samplers.can_do_without_agent()) {
+        (true, true) => Ok(AgentUse::Never),
+        (true, false) => wrong_call(
+            "--no-agent has only cpu and wall, with the sampler direct. Drop the other events, --sampler, or --no-agent",
+        ),
+        (false, true) => Ok(AgentUse::WhereHarmless),
+        (false, false) => Ok(AgentUse::Always),
+    }
+}
+
+pub fn stream_for(
+    samplers: &Samplers,
+    period: Duration,
+    dump: Options,
+) -> Stream<Periods, RunningJvms> {
     let info = samplers.plan.info();
     let paths = SearchPaths {
         access: FileAccess::Copied,
         ..SearchPaths::default()
     };
-    let thread_names = ThreadNames::new(clock::now(), samplers.has_inner_tids());
-    let dumps = GrowingDumps::new(&paths, thread_names)?;
+    let code = RunningJvms::new(ReadingOptions { dump, place: None });
     let periods = Periods::new(
         &info,
         period,
         KernelNamer::fetch_if(samplers.plan.has_kernel_frames()),
     );
-    Ok(Stream::new(&info, &paths, dumps, periods))
+    let mut stream = Stream::new(&info, &paths, code, periods);
+    stream.deep_stacks.metric = samplers.deeply_copied_metric();
+    stream
 }

@@ -148,6 +148,7 @@ macro_rules! records {
             }
 
             impl $(<$life>)? $name $(<$life>)? {
+                #[allow(dead_code, reason = "some records are only in the files of earlier releases")]
                 pub fn write(&self, out: &mut Vec<u8>) {
                     encoding::write_record(out, $kind, |out| {
                         $(self.$field.write(out);)*

@@ -89,6 +89,11 @@ impl ScopesBuilder {
     pub fn finish(&mut self) -> Scopes<'_> {
         self.pack_last_range();
         self.frames.clear();
+        self.packed()
+    }
+
+    /// The scopes, once they are finished.
+    pub fn packed(&self) -> Scopes<'_> {
         Scopes(&self.packed)
     }
 

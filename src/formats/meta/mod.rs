@@ -1,18 +1,16 @@
 //! `jit-PID.meta`: what a jitdump cannot say. `docs/meta-format.md` specifies it.
 
-mod claims;
 mod encoding;
 mod lists;
 mod read;
 #[cfg(test)]
 mod tests;
 
-pub use claims::UsedMemory;
 use encoding::{Field, records};
 pub use lists::{LineStart, LineTable, ScopeFrame, Scopes, ScopesBuilder};
 pub use read::{MetaReader, check_header};
 
-use crate::base::{Address, Tid, Time};
+use crate::base::{Address, Time};
 
 const MAGIC: &[u8; 8] = b"JITPMETA";
 const VERSION: u32 = 1;
@@ -44,6 +42,11 @@ records! {
         osr: bool,
         native: bool,
         scopes: Scopes<'a>,
+    } optional {
+        /// The `id` of the code's [`Compilation`].
+        compile_id: u32,
+        /// The JVM has noted the code's lines and inlining only at its safepoints.
+        is_coarse: bool,
     }
     /// A load of the dump is our trampoline for a native method.
     3 => Trampoline {
@@ -108,36 +111,34 @@ records! {
         /// The agent writes its next watermark before this time. Without one, the file says nothing
         /// of later times.
         expires: Time,
-    } optional {
-        /// No later record refers to a method with a smaller id, so a reader may forget those.
-        oldest_method: MethodId,
     }
+
     /// The queue to the writer thread was full between these times, and this many records were
     /// dropped.
     10 => Loss { from: Time, until: Time, records: u64 }
     /// A load of the dump only stands for code whose record was dropped. It ends the names of
     /// earlier code there.
     11 => DroppedCode { index: CodeIndex } optional {
-        /// No record was dropped. The addresses passed to other code before we heard that they were
-        /// free, at a time that we cannot tell.
+        /// No record was dropped. The addresses may have passed to other code, at a time that we cannot
+        /// tell.
         is_in_doubt: bool,
     }
     /// From `time` on, the `Method*` at `address` belongs to a method whose record was dropped.
     12 => DroppedMethod { time: Time, address: Address }
 
-    /// A Java thread has this name. Its id is the one that it has in the JVM's own namespace.
-    13 => ThreadName<'a> { time: Time, tid: Tid, name: &'a str, is_ending: bool }
-
     /// The garbage collector has stopped the application between these times.
     14 => Pause { from: Time, until: Time }
-    /// One of the heaps of the code cache has grown to this size. An agent that writes these also
-    /// writes every pause.
-    15 => CodeHeapSize { time: Time, heap: u32, committed: u64, reserved: u64 }
+    /// One of the heaps of the code cache has grown to this size.
+    15 => CodeHeapSize { time: Time, heap: u32, committed: u64, reserved: u64 } optional {
+        /// Nobody has recorded the collector's pauses. Otherwise a file with these records has them all.
+        lacks_pauses: bool,
+    }
+
     /// The main class, jar or source file that the JVM runs, without its arguments.
     16 => Program<'a> { name: &'a str }
 
-    /// The files begin with the records that are still needed from the earlier files which they
-    /// replace.
+    /// The files begin with the records that were still needed from earlier files, which they have
+    /// replaced. Only an earlier release has written this.
     17 => SegmentStart {
         /// The first files of a session would have 0.
         number: u64,
@@ -145,9 +146,21 @@ records! {
         /// those too.
         omitted: u64,
     }
-    /// The session goes on in new files at the same paths. Their records before these offsets are
-    /// only copies.
-    18 => SegmentEnd { next_number: u64, dump_start: u64, meta_start: u64 }
+    /// The JVM has this compiled method. Its code is in the dump only if a sample has needed that.
+    19 => Compilation {
+        /// The JVM's serial number for it.
+        id: u32,
+        /// When it was first seen.
+        time: Time,
+        method: MethodId,
+        tier: u8,
+        osr: bool,
+        native: bool,
+        size: u32,
+    }
+
+    /// The code of a [`Compilation`] was found to be freed at this time.
+    20 => CompilationEnd { id: u32, time: Time }
 }
 
 /// The bytes with which every meta file starts.

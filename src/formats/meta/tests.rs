@@ -76,6 +76,7 @@ fn records_about_methods_read_as_they_were_released() {
         osr: true,
         native: false,
         scopes: scopes.finish(),
+        ..Compiled::default()
     };
     assert_reads_as(
         b"\x02\x12\x03\xac\x02\x07\x04\x01\x00\x0a\x10\x00\x01\x07\x05\x08\x01\x01\x09\x06",
@@ -154,14 +155,13 @@ fn records_about_time_and_loss_read_as_they_were_released() {
     assert_reads_as(b"\x04\x02\x03\x64", MetaRecord::Unload(unload));
     assert_reads_as(b"\x05\x01\x65", MetaRecord::Stop(Stop { time: Time(101) }));
 
-    let mut watermark = Watermark {
+    let watermark = Watermark {
         time: Time(1),
         dump_size: 2,
         expires: Time(3),
-        oldest_method: MethodId(0),
     };
     assert_reads_as(b"\x09\x03\x01\x02\x03", MetaRecord::Watermark(watermark));
-    watermark.oldest_method = MethodId(4);
+    // An earlier release has written a further field.
     assert_reads_as(
         b"\x09\x04\x01\x02\x03\x04",
         MetaRecord::Watermark(watermark),
@@ -186,14 +186,34 @@ fn records_about_time_and_loss_read_as_they_were_released() {
 }
 
 #[test]
-fn a_thread_name_keeps_its_bytes() {
-    let name = ThreadName {
-        time: Time(1),
-        tid: Tid(2),
-        name: "ab",
-        is_ending: true,
+fn records_about_compilations_keep_their_bytes() {
+    let compilation = Compilation {
+        id: 1,
+        time: Time(2),
+        method: MethodId(3),
+        tier: 4,
+        osr: true,
+        native: false,
+        size: 5,
     };
-    assert_reads_as(b"\x0d\x06\x01\x02\x02ab\x01", MetaRecord::ThreadName(name));
+    assert_reads_as(
+        b"\x13\x07\x01\x02\x03\x04\x01\x00\x05",
+        MetaRecord::Compilation(compilation),
+    );
+    let end = CompilationEnd {
+        id: 1,
+        time: Time(2),
+    };
+    assert_reads_as(b"\x14\x02\x01\x02", MetaRecord::CompilationEnd(end));
+    let compiled = Compiled {
+        compile_id: 9,
+        is_coarse: true,
+        ..Compiled::default()
+    };
+    assert_reads_as(
+        b"\x02\x09\0\0\0\0\0\0\0\x09\x01",
+        MetaRecord::Compiled(compiled),
+    );
 }
 
 #[test]
@@ -208,6 +228,7 @@ fn records_about_the_jvm_keep_their_bytes() {
         heap: 2,
         committed: 3,
         reserved: 4,
+        lacks_pauses: false,
     };
     assert_reads_as(b"\x0f\x04\x01\x02\x03\x04", MetaRecord::CodeHeapSize(size));
     let program = Program { name: "App" };
@@ -221,12 +242,6 @@ fn records_about_segments_keep_their_bytes() {
         omitted: 2,
     };
     assert_reads_as(b"\x11\x02\x01\x02", MetaRecord::SegmentStart(start));
-    let end = SegmentEnd {
-        next_number: 1,
-        dump_start: 2,
-        meta_start: 3,
-    };
-    assert_reads_as(b"\x12\x03\x01\x02\x03", MetaRecord::SegmentEnd(end));
 }
 
 #[test]

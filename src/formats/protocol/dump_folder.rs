@@ -12,8 +12,6 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub const PREFIX: &str = "java-jit-";
 /// Where such folders go, below a home folder.
 pub const DEBUG_JIT: &str = ".debug/jit";
-/// The folder beside a dump in which the agent makes the files that are to replace it.
-pub const NEXT_SEGMENT: &str = "next";
 
 /// Where a temporary folder goes, in the order in which they are tried.
 pub const TEMPORARY_PARENTS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];

@@ -2,20 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 
 use super::{TO_FOLDER, WORK, start_worker};
 use crate::args;
 use crate::support::jdks::{Jdk, java};
-use crate::support::process::{agent_threads, child_of, dump_of, let_run_for_ms, mappings};
+use crate::support::process::{agent_threads, child_of, let_run_for_ms, mappings};
 use crate::support::programs::UNTIL_KILLED;
 use crate::support::sandbox::{AS_ORDINARY_USER, Sandbox};
 use crate::support::words::one_word;
 use crate::support::{ROOT, jitprof, tool, wait_until};
 
 /// Each JVM starts its work once it is watched. One exits, one is killed, one is in a container of
-/// its own, and one refuses us.
+/// its own, and one refuses our agent.
 const COMINGS_AND_GOINGS: &str = r#"
     jitprof=$1; shift
     await() { until grep -q "$1" watch.log; do sleep 0.05; done; }
@@ -26,11 +25,11 @@ const COMINGS_AND_GOINGS: &str = r#"
     "$jitprof" watch --all-jvms --every 1s --to profiles 2>watch.log & watch=$!
     work early; kill $early; await "(early) has ended"
     start killed "$@" -Dgate=killed.gate Watched work 500; killed=$!
-    work killed; kill -9 $killed; await "(killed) has ended"
+    work killed; sleep 0.5; kill -9 $killed; await "(killed) has ended"
     start killed "$@" -Dgate=never Watched work 0; await "watching JVM $! "
     start closed "$@" -XX:+DisableAttachMechanism -Dgate=never Watched work 0
     start boxed unshare --pid --fork --mount-proc "$@" -Dgate=boxed.gate Watched work 500
-    work boxed; await "skipping.*(closed)"
+    work boxed; await "watching.*(closed)"
     kill $watch; wait $watch
 "#;
 
@@ -55,7 +54,7 @@ fn each_jvm_has_its_profiles_however_it_starts_and_ends() {
     let tags = args![tool("pprof"), "-tags", sandbox.profiles("_boxed_")];
     assert!(sandbox.run(tags).stdout.contains("container"));
     let merged = sandbox.try_run(args![jitprof(), "report -i profiles"]);
-    merged.says(0, &["boxed, early, killed", "--service"]);
+    merged.says(0, &["boxed, ", "early, killed", "--service"]);
 }
 
 #[test]
@@ -166,21 +165,18 @@ fn a_watch_of_pids_ends_with_them_and_a_killed_one_leaves_nothing() {
     let jvm = start_worker(&sandbox, Jdk::V11, 0);
     let killed = sandbox.watch(args![TO_FOLDER, "-p", jvm.pid()]);
     killed.wait_until_watching(jvm.pid());
-    let dump = dump_of(jvm.pid());
     drop(killed);
     wait_until(|| agent_threads(jvm.pid()).is_empty());
-    assert!(!dump.parent().unwrap().exists());
 
     let watch = sandbox.watch(args![TO_FOLDER, "-p", jvm.pid()]);
     watch.wait_until_watching(jvm.pid());
-    let dump = dump_of(jvm.pid());
     drop(jvm);
     watch.wait().says(0, &["has ended"]);
-    assert!(!dump.parent().unwrap().exists());
+    assert!(sandbox.find(".dump").is_empty());
 }
 
 #[test]
-fn files_that_are_cut_or_spoilt_cannot_end_a_watch() {
+fn a_library_that_is_cut_cannot_end_a_watch() {
     let sandbox = Sandbox::new();
     let natives = sandbox.native("natives");
     // A smaller file is never mapped.
@@ -190,30 +186,19 @@ fn files_that_are_cut_or_spoilt_cannot_end_a_watch() {
         .unwrap()
         .set_len(1 << 20)
         .unwrap();
-    let start = || sandbox.start(args![java(Jdk::V21), "Watched work", UNTIL_KILLED]);
-    let (cut, spoilt, healthy) = (
-        start_worker(&sandbox, Jdk::V21, 0),
-        start_worker(&sandbox, Jdk::V8, 0),
-        start(),
-    );
+    let healthy = sandbox.start(args![java(Jdk::V21), "Watched work", UNTIL_KILLED]);
     let user = sandbox.start(args![java(Jdk::V21), "Watched native", natives]);
-    let pids = [&cut, &spoilt, &healthy, &user]
-        .map(|jvm| jvm.pid().to_string())
-        .to_vec();
+    let pids = [&healthy, &user].map(|jvm| jvm.pid().to_string()).to_vec();
     let watch = sandbox.watch(args![TO_FOLDER, "-p", pids]);
-    wait_until(|| watch.log().matches("watching").count() == 4);
+    wait_until(|| watch.log().matches("watching").count() == 2);
     let_run_for_ms(user.pid(), 1000);
     wait_until(|| sandbox.profiles(&format!("_{}_", user.pid())).len() >= 2);
     assert!(!mappings(watch.process.pid()).contains(&*sandbox.path("").to_string_lossy()));
 
     fs::write(&natives, "").unwrap();
-    fs::write(dump_of(cut.pid()), "").unwrap();
-    let meta = dump_of(spoilt.pid()).with_extension("meta");
-    let mut meta = fs::File::options().append(true).open(meta).unwrap();
-    meta.write_all(&[2, 1, 0xff].repeat(1 << 20)).unwrap();
-    wait_until(|| watch.log().matches("has fallen silent").count() == 2);
-    wait_until(|| agent_threads(cut.pid()).is_empty() && agent_threads(spoilt.pid()).is_empty());
-    watch.stop().says(0, &["cut short", "malformed record"]);
+    let so_far = sandbox.profiles("").len();
+    wait_until(|| sandbox.profiles("").len() > so_far + 1);
+    watch.stop().success();
 
     let of_healthy = sandbox.stacks(&format!("-i profiles --pid {}", healthy.pid()));
     of_healthy.assert_percent(90, |stack| stack.contains(WORK));

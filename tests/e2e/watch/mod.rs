@@ -2,7 +2,7 @@
 
 mod folder;
 mod jvms;
-mod rotation;
+
 mod url;
 
 use std::io::{BufRead, BufReader};

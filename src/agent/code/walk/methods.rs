@@ -7,21 +7,14 @@ use super::WalkContext;
 use crate::agent::code::method_cache::MethodSource;
 use crate::agent::code::methods::live_methods_if_new;
 use crate::agent::code::translate::{DescribedMethod, Translator};
-use crate::agent::hotspot::{
-    FoundBlob, Nmethod, NmethodLayout, ProcessMemory, RawClass, RawMethod,
-};
+use crate::agent::hotspot::ProcessMemory;
 use crate::agent::jvmti::InlineScope;
-use crate::agent::line_buffer::{LineBuffer, LineSpan};
-use crate::agent::method_info::{MethodInfo, from_modified_utf8};
 use crate::agent::session::Pace;
 use crate::agent::sink::Compilation;
 use crate::base::{Address, Time};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum NmethodKind {
-    JavaMethod,
-    NativeWrapper,
-}
+use crate::reader::MethodInfo;
+use crate::reader::{FoundBlob, Nmethod, NmethodLayout, RawClass, RawMethod};
+use crate::reader::{LineBuffer, LineSpan};
 
 /// What became of a method that was offered to the recorder.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,7 +67,7 @@ impl<'a> MethodReader<'a> {
 
     /// Returns the nmethod for later walks to track. `None` if it is dead, unfinished, or on record
     /// already.
-    pub fn record(&mut self, blob: &FoundBlob, kind: NmethodKind) -> Option<Nmethod> {
+    pub fn record(&mut self, blob: &FoundBlob, is_wrapper: bool) -> Option<Nmethod> {
         let WalkContext { state, cache, .. } = self.context;
         let nmethod = self.layout.nmethod_at(cache, blob.header)?;
         // The blob was listed a while ago, and another method may have taken its header since.
@@ -83,10 +76,10 @@ impl<'a> MethodReader<'a> {
         }
         let compilation = Compilation::found_by_walk(nmethod.compile_id);
         let live_methods = live_methods_if_new(&state.session, &blob.code, compilation)?;
-        if !self.layout.is_installed(cache, self.memory, nmethod) {
+        if !self.layout.is_installed(self.memory, nmethod) {
             return None;
         }
-        let result = self.read_and_record(blob, kind, nmethod, live_methods)?;
+        let result = self.read_and_record(blob, is_wrapper, nmethod, live_methods)?;
         if result != ReadResult::Recorded {
             self.translator.forget_methods();
         }
@@ -100,7 +93,7 @@ impl<'a> MethodReader<'a> {
     fn read_and_record(
         &mut self,
         blob: &FoundBlob,
-        kind: NmethodKind,
+        is_wrapper: bool,
         nmethod: Nmethod,
         live_methods: usize,
     ) -> Option<ReadResult> {
@@ -112,19 +105,25 @@ impl<'a> MethodReader<'a> {
         } = self.context;
         let session = &*state.session;
         let method = self.read_method(nmethod.method, nmethod)?;
-        let scopes = self.layout.read_scopes(cache, blob)?;
-        let mut inlined = Vec::with_capacity(scopes.methods.len());
-        for &address in &scopes.methods {
-            inlined.push(self.read_method(address, nmethod)?);
-        }
+        // Each range has its end, and its part of `inlined` and `bcis`, innermost first.
+        let (mut ranges, mut inlined, mut bcis) = (Vec::new(), Vec::new(), Vec::new());
+        self.layout.visit_scopes(cache, nmethod, |end, scopes| {
+            let first = inlined.len();
+            for scope in scopes.iter().rev() {
+                inlined.push(self.read_method(scope.method, nmethod)?);
+                bcis.push(scope.bci);
+            }
+            ranges.push((blob.code.start + u64::from(end), first..inlined.len()));
+            Some(())
+        })?;
         let described = DescribedMethod {
             method,
             code: blob.code.clone(),
-            is_native_wrapper: kind == NmethodKind::NativeWrapper,
-            scopes: scopes.ranges.iter().map(|range| InlineScope {
-                end: range.end,
-                methods: &inlined[range.frames.clone()],
-                bcis: &scopes.bcis[range.frames.clone()],
+            is_native_wrapper: is_wrapper,
+            scopes: ranges.iter().map(|(end, frames)| InlineScope {
+                end: *end,
+                methods: &inlined[frames.clone()],
+                bcis: &bcis[frames.clone()],
             }),
         };
         let translator = &mut self.translator;
@@ -137,7 +136,7 @@ impl<'a> MethodReader<'a> {
             // A method that is still alive proves that all we have read is its own. Under the
             // recorder's lock, the check also proves that no event for a successor has been
             // recorded, which we would wrongly end.
-            if !self.layout.is_alive(cache, nmethod) {
+            if !hotspot.is_alive(nmethod) {
                 return ReadResult::TooLate;
             }
             times.not_before = self.not_before;
@@ -156,13 +155,17 @@ impl<'a> MethodReader<'a> {
     /// `address` is a `Method*` that `holder` refers to.
     fn read_method(&mut self, address: Address, holder: Nmethod) -> Option<ReadId> {
         if let Some(known) = self.witnessed.get_mut(&address)
-            && (known.witness == holder || self.layout.is_alive(self.context.cache, known.witness))
+            && (known.witness == holder || self.context.hotspot.is_alive(known.witness))
         {
             known.witness = holder;
             return Some(known.id);
         }
-        let method = self.layout.read_method(self.memory, address)?;
-        let class = self.layout.read_class_of(self.memory, address)?;
+        let (metadata, mut method) = (&self.layout.metadata, RawMethod::default());
+        metadata.read_method(self.memory, address.to_usize(), &mut method)?;
+        let class = metadata.read_class(
+            self.memory,
+            metadata.holder_of(self.memory, address.to_usize())?,
+        )?;
         let id = self.read.add(&class, &method);
         let witnessed = WitnessedMethod {
             id,
@@ -192,10 +195,7 @@ struct ReadMethods {
 impl ReadMethods {
     fn add(&mut self, class: &RawClass, method: &RawMethod) -> ReadId {
         let mut info = MethodInfo::default();
-        info.set_class(
-            &from_modified_utf8(&class.name),
-            &from_modified_utf8(&class.source_file),
-        );
+        class.copy_name_and_file(&mut info);
         method.copy_name_and_descriptor(&mut info);
         let lines = self.lines.add_table(method.lines());
 

@@ -7,14 +7,15 @@ mod methods;
 
 use std::time::Duration;
 
-use methods::{MethodReader, NmethodKind};
+use methods::MethodReader;
 use rustc_hash::FxHashMap;
 
 use super::sources::{CodeSources, Discovery};
 use super::state::CodeState;
 use super::stubs::{ListedBlob, record_listed_blobs};
-use crate::agent::hotspot::{BlobLayout, CodeCache, FoundBlob, Hotspot, Nmethod, ProcessMemory};
+use crate::agent::hotspot::{CodeCache, Hotspot, ProcessMemory};
 use crate::base::{Address, Time};
+use crate::reader::{BlobKind, FoundBlob, Nmethod};
 use crate::sys::clock::{self, CpuStopwatch};
 use crate::sys::cpu_budget::CpuBudget;
 
@@ -47,27 +48,6 @@ impl WantedCode {
     }
 }
 
-/// What a blob's name says about it.
-enum BlobKind {
-    Nmethod(NmethodKind),
-    Stub(String),
-    /// The header was read while the JVM was writing it.
-    Unreadable,
-}
-
-impl BlobKind {
-    fn of(blob: &FoundBlob, memory: &ProcessMemory) -> Self {
-        let Some(name) = memory.name_at(blob.name.to_usize()) else {
-            return Self::Unreadable;
-        };
-        match name.as_str() {
-            "nmethod" => Self::Nmethod(NmethodKind::JavaMethod),
-            "native nmethod" => Self::Nmethod(NmethodKind::NativeWrapper),
-            _ => Self::Stub(name),
-        }
-    }
-}
-
 /// A blob that a walk has recorded, and whose end later walks must notice.
 struct TrackedBlob {
     blob: FoundBlob,
@@ -90,7 +70,6 @@ struct WalkContext<'a> {
     state: &'a CodeState,
     hotspot: &'a Hotspot,
     cache: &'a CodeCache,
-    blobs: &'a BlobLayout,
 }
 
 /// What is kept from one walk to the next.
@@ -192,17 +171,16 @@ impl HeapWalker {
         let headers = context.cache.headers().into_iter();
         headers
             .filter(|header| !self.tracked.contains_key(header))
-            .filter_map(|header| context.blobs.blob_at(context.cache, header))
+            .filter_map(|header| context.cache.blob_at(header))
             .collect()
     }
 
     fn learn_kinds(&mut self, memory: &ProcessMemory, blobs: &[FoundBlob]) {
-        self.kinds
-            .retain(|_, kind| !matches!(kind, BlobKind::Unreadable));
         for blob in blobs {
-            self.kinds
-                .entry(blob.name)
-                .or_insert_with(|| BlobKind::of(blob, memory));
+            if !self.kinds.contains_key(&blob.name) {
+                self.kinds
+                    .extend(BlobKind::of(blob, memory).map(|kind| (blob.name, kind)));
+            }
         }
     }
 
@@ -259,8 +237,8 @@ impl HeapWalker {
             return;
         };
         for blob in blobs {
-            if let Some(&BlobKind::Nmethod(kind)) = self.kinds.get(&blob.name)
-                && let Some(nmethod) = reader.record(blob, kind)
+            if let Some(&BlobKind::Nmethod { is_wrapper }) = self.kinds.get(&blob.name)
+                && let Some(nmethod) = reader.record(blob, is_wrapper)
             {
                 self.track(blob, Some(nmethod));
             }
@@ -284,13 +262,12 @@ impl<'a> WalkContext<'a> {
             state,
             hotspot,
             cache: hotspot.code_cache.as_ref().ok()?,
-            blobs: hotspot.blobs.as_ref()?,
         })
     }
 
     /// Whether the same kind of code still lies where `blob` was found.
     fn is_still_there(self, blob: &FoundBlob) -> bool {
-        self.blobs.blob_at(self.cache, blob.header).as_ref() == Some(blob)
+        self.cache.blob_at(blob.header).as_ref() == Some(blob)
     }
 
     fn state_of(self, tracked: &TrackedBlob) -> BlobState {
@@ -300,7 +277,7 @@ impl<'a> WalkContext<'a> {
         let (Some(nmethod), Some(layout)) = (tracked.nmethod, &self.hotspot.nmethods) else {
             return BlobState::Alive;
         };
-        if layout.is_alive(self.cache, nmethod) {
+        if self.hotspot.is_alive(nmethod) {
             BlobState::Alive
         } else if layout.compile_id_at(self.cache, nmethod.header) == Some(nmethod.compile_id) {
             BlobState::DeadInPlace

@@ -27,6 +27,8 @@ const MOST_OUTLETS: usize = 8;
 
 /// A signal's value is the number of its outlet, with this bit if its timer is on the clock of ticks.
 const ON_TICKS: usize = MOST_OUTLETS.next_power_of_two();
+/// For a deep copy, the bits from this one up are an address that the stack pointer must be below.
+const DEPTH_UNIT: usize = 2 * ON_TICKS;
 
 /// Programs take real-time signals from either end of their range, and the JDK takes one near the
 /// top. So we keep this far from both.
@@ -56,6 +58,8 @@ impl OutletSlot {
         stack_size: u32,
         balances: Arc<Balances>,
     ) -> Result<Self, String> {
+        // The first reading of the clock allocates, so it must not be a handler's.
+        clock::now();
         for (number, slot) in OUTLETS.iter().enumerate() {
             if let Some(mut place) = slot.try_write()
                 && place.is_none()
@@ -90,6 +94,11 @@ impl OutletAddress {
             CpuClock::Exact => self.0,
             CpuClock::Ticks => self.0 | ON_TICKS,
         }
+    }
+
+    /// The value with which a timer asks for a copy that stands for no time.
+    pub fn deep_copy_value(self, highest_sp: usize) -> usize {
+        highest_sp.saturating_add(DEPTH_UNIT) & !(DEPTH_UNIT - 1) | self.0
     }
 
     /// Tells the command of CPU time that no sample stands for.
@@ -203,7 +212,7 @@ extern "C" fn on_signal(
     if info.si_code != libc::SI_TIMER {
         return;
     }
-    let place = OUTLETS.get(info.si_value & !ON_TICKS);
+    let place = OUTLETS.get(info.si_value % ON_TICKS);
     let Some(slot) = place.and_then(RwLock::try_read) else {
         return;
     };
@@ -214,13 +223,12 @@ extern "C" fn on_signal(
     let interrupted_errno = Errno::last_raw();
     // SAFETY: the kernel passes the registers of the interrupted code, which last until we return.
     let interrupted = Interrupted::of(unsafe { &(*context).uc_mcontext });
-    let mut periods = 1 + u64::from(info.si_overrun.unsigned_abs());
-    if info.si_value & ON_TICKS == 0 {
-        outlet.balances.add_exact_sample(periods);
-    } else if let Some(age) = CpuClock::Exact.time_of_thread(current_tid()) {
-        periods = outlet.balances.weigh(age, periods);
-    }
-    if periods > 0 {
+    let due = 1 + u64::from(info.si_overrun.unsigned_abs());
+    let periods = match info.si_value & !(DEPTH_UNIT - 1) {
+        0 => Some(outlet.weigh(due, info.si_value & ON_TICKS != 0)).filter(|&periods| periods > 0),
+        limit => (interrupted.sp < limit).then_some(0),
+    };
+    if let Some(periods) = periods {
         outlet.send_sample(&interrupted, periods);
     }
     Errno::set_raw(interrupted_errno);
@@ -282,6 +290,16 @@ impl Interrupted {
 }
 
 impl Outlet {
+    /// How many periods a sample stands for, if its timer has been `due` that often.
+    fn weigh(&self, due: u64, is_on_ticks: bool) -> u64 {
+        if !is_on_ticks {
+            self.balances.add_exact_sample(due);
+            return due;
+        }
+        let age = CpuClock::Exact.time_of_thread(current_tid());
+        age.map_or(due, |age| self.balances.weigh(age, due))
+    }
+
     /// The header takes over the count of what has been lost so far.
     fn header(&self, periods: u64) -> TimerSample {
         TimerSample {

@@ -7,6 +7,7 @@
 mod balances;
 mod clocks;
 mod cpu_timer;
+mod deep_copies;
 mod handler;
 mod missed_ticks;
 mod table;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use balances::Balances;
 use clocks::CpuClock;
+pub use deep_copies::DeepCopies;
 use handler::{OutletSlot, SampleSignal};
 use missed_ticks::CpuTimes;
 use parking_lot::RwLock;

@@ -60,6 +60,11 @@ struct TickAges {
     moves_at: Duration,
 }
 
+pub fn most_timers() -> u64 {
+    let (limit, _) = getrlimit(Resource::RLIMIT_SIGPENDING).unwrap_or_default();
+    limit / SHARE_OF_PENDING_SIGNALS
+}
+
 impl ThreadTimers {
     pub fn new(
         signal: SampleSignal,
@@ -67,9 +72,8 @@ impl ThreadTimers {
         balances: Arc<Balances>,
         period: Duration,
     ) -> Self {
-        let (limit, _) = getrlimit(Resource::RLIMIT_SIGPENDING).unwrap_or_default();
         Self {
-            most_timers: limit / SHARE_OF_PENDING_SIGNALS,
+            most_timers: most_timers(),
             signal,
             outlet,
             balances,

@@ -8,19 +8,36 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::base::{Address, Time};
-use crate::formats::meta::{self, LineTable, MetaReader, MetaRecord, MethodId, UsedMemory};
+use crate::formats::meta::{self, LineTable, MetaReader, MetaRecord, MethodId};
 use crate::hotspot::names::{Style, method_name, without_serial_number};
 
 /// A method as the interpreter runs it.
 #[derive(Clone, Debug)]
 pub struct InterpretedMethod {
     pub id: MethodId,
-    pub(super) first_bytecode: Address,
-    pub(super) bytecodes_size: u32,
-    pub(super) packed_lines: Bytes,
+    first_bytecode: Address,
+    bytecodes_size: u32,
+    packed_lines: Bytes,
+    /// For a running JVM: the method is known to have had its address up to this time.
+    pub checked_until: Time,
 }
 
 impl InterpretedMethod {
+    pub fn new(
+        id: MethodId,
+        first_bytecode: Address,
+        bytecodes_size: u32,
+        packed_lines: Bytes,
+    ) -> Self {
+        Self {
+            id,
+            first_bytecode,
+            bytecodes_size,
+            packed_lines,
+            checked_until: Time::NEVER,
+        }
+    }
+
     /// The addresses of the method's bytecodes. Empty for a native method.
     pub fn bytecodes(&self) -> Range<Address> {
         let start = self.first_bytecode;
@@ -82,7 +99,7 @@ impl MethodDirectory {
 
     /// Gives a `Method*` to `method`. Without a time, an address that has had several methods
     /// stands for none of them.
-    pub(super) fn assign(
+    pub fn assign(
         &mut self,
         address: Address,
         from: Option<Time>,
@@ -106,10 +123,24 @@ impl MethodDirectory {
         &self,
         address: Address,
         time: Time,
-    ) -> Option<&InterpretedMethod> {
+    ) -> Option<(&InterpretedMethod, Range<Time>)> {
         let assignments = self.assignments.get(&address)?;
         let begun = assignments.partition_point(|assignment| assignment.from <= time);
-        assignments[..begun].last()?.method.as_ref()
+        let Assignment { from, method } = assignments[..begun].last()?;
+        let method = method
+            .as_ref()
+            .filter(|method| time <= method.checked_until)?;
+        let next = assignments.get(begun).map_or(Time::NEVER, |next| next.from);
+        Some((method, *from..next.min(method.checked_until)))
+    }
+
+    /// The last method that a `Method*` has been given to.
+    pub fn latest_at(&mut self, address: Address) -> Option<&mut InterpretedMethod> {
+        self.assignments
+            .get_mut(&address)?
+            .last_mut()?
+            .method
+            .as_mut()
     }
 
     #[cfg(feature = "_fuzzing")]
@@ -124,41 +155,22 @@ impl MethodDirectory {
         self.definitions.len()
     }
 
-    /// Forgets the methods that no sample from `horizon` on can need. `in_code` are those that
-    /// compiled code still refers to, and later records may refer to those from `oldest` on.
-    pub fn retire(&mut self, horizon: Time, in_code: &FxHashSet<MethodId>, oldest: MethodId) {
-        self.retire_assignments(horizon);
-        let assignments = self.assignments.values().flatten();
-        let methods = assignments.filter_map(|assignment| assignment.method.as_ref());
-        let interpreted: FxHashSet<_> = methods.map(|method| method.id).collect();
-        self.definitions
-            .retain(|id, _| *id >= oldest || in_code.contains(id) || interpreted.contains(id));
-    }
-
-    /// Drops the assignments whose address, or any of whose memory, has been reused by `horizon`.
-    fn retire_assignments(&mut self, horizon: Time) {
-        let mut current = Vec::new();
-        for (&address, assignments) in &mut self.assignments {
-            let begun = assignments.partition_point(|assignment| assignment.from <= horizon);
-            if begun > 0 {
-                assignments.drain(..begun - 1);
-                current.push((assignments[0].from, address));
-            }
-        }
-        current.sort_unstable();
-
-        let mut claims = UsedMemory::default();
-        for &(_, address) in current.iter().rev() {
-            let Some(assignments) = self.assignments.get_mut(&address) else {
-                continue;
+    /// Forgets the methods that no sample from `horizon` on can need, unless they are `in_use`.
+    pub fn retire(&mut self, horizon: Time, in_use: &FxHashSet<MethodId>) {
+        let mut assigned = FxHashSet::default();
+        self.assignments.retain(|_, assignments| {
+            let is_needed = |method: &InterpretedMethod| {
+                method.checked_until >= horizon || in_use.contains(&method.id)
             };
-            let method = assignments[0].method.as_ref();
-            let bytecodes = method.map_or(address..address, InterpretedMethod::bytecodes);
-            if !claims.claim(address, bytecodes) {
-                assignments.remove(0);
-            }
-        }
-        self.assignments
-            .retain(|_, assignments| !assignments.is_empty());
+            assignments.retain(|assignment| assignment.method.as_ref().is_some_and(is_needed));
+            assigned.extend(
+                assignments
+                    .iter()
+                    .filter_map(|assignment| Some(assignment.method.as_ref()?.id)),
+            );
+            !assignments.is_empty()
+        });
+        self.definitions
+            .retain(|id, _| in_use.contains(id) || assigned.contains(id));
     }
 }

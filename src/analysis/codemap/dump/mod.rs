@@ -1,21 +1,23 @@
-//! What one dump and its meta file have said so far. `reading.rs` adds to it as the files grow.
+//! What one dump and its meta file have said so far. `reading.rs` adds to it.
 
 mod dating;
 mod input;
 mod methods;
 mod reading;
 
+use super::Answer;
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::time::Duration;
 
 pub use dating::{ANNOUNCEMENT_TOLERANCE, Dating, ExpectedTimes, may_be_monotonic};
-pub use input::{DumpBytes, DumpFiles, FileOpener};
+pub use input::DumpBytes;
 pub use methods::{InterpretedMethod, MethodDirectory};
 use reading::Reading;
 
 use super::{LoadedCode, Origin};
 use crate::base::machine::Machine;
-use crate::base::{Address, Tid, Time};
+use crate::base::{Address, Time};
 use crate::formats::meta::{self, MethodId};
 use crate::hotspot::names::{NATIVE_MARK, Style};
 use crate::jitdump::Header;
@@ -31,14 +33,8 @@ pub struct DumpMethod {
     pub method: MethodId,
 }
 
-/// What a Java thread is called from some time on.
-pub struct NamedThread {
-    pub time: Time,
-    /// In the JVM's own namespace.
-    pub tid: Tid,
-    pub name: String,
-    pub is_ending: bool,
-}
+/// Each compilation that a list of the code cache has shown, by its id, and when it was found freed.
+pub type ListedCompilations = FxHashMap<u32, (meta::Compilation, Option<Time>)>;
 
 pub struct Dump {
     pub header: Header,
@@ -60,10 +56,11 @@ pub struct Dump {
     /// The garbage collector's pauses.
     pub pauses: Vec<Range<Time>>,
     pub heap_sizes: Vec<meta::CodeHeapSize>,
-    pub(super) thread_names: Vec<NamedThread>,
-    /// The files that are being read have ended, and the session goes on in others.
-    pub(super) segment_end: Option<meta::SegmentEnd>,
-    id: DumpId,
+    pub compilations: ListedCompilations,
+    /// The dump is of a running JVM, and gets what samples need when they need it.
+    pub is_read_on_demand: bool,
+
+    pub id: DumpId,
     pub(super) dating: Dating,
     /// When the agent stopped following the JVM, or could no longer write.
     stopped: Option<Time>,
@@ -83,31 +80,12 @@ impl Dump {
         !matches!(self.dating, Dating::Undated(_))
     }
 
-    /// All code that ran up to this time has been read. Another writer's dump will never tell, so
-    /// there is no use in waiting for it.
-    pub fn complete_until(&self) -> Time {
-        if self.has_ended() || !self.has_meta {
-            return Time::NEVER;
-        }
-        self.last_watermark.map_or(Time::ORIGIN, |last| last.time)
-    }
-
-    pub fn next_watermark_due(&self) -> Time {
-        self.last_watermark
-            .map_or(Time::ORIGIN, |last| last.expires)
-    }
-
     /// A damaged file can have a fault in every other byte, so only the first ones are kept.
-    pub(super) fn add_fault(&mut self, fault: String) {
+    fn add_fault(&mut self, fault: String) {
         const MOST_FAULTS: usize = 1000;
         if self.faults.len() < MOST_FAULTS {
             self.faults.push(fault);
         }
-    }
-
-    /// Whether nothing more will be read.
-    fn has_ended(&self) -> bool {
-        self.reading.is_none() || self.agent_has_ended()
     }
 
     /// The agent ends its files with a stop, or at exit with a watermark that never expires.
@@ -123,9 +101,7 @@ impl Dump {
         if !self.has_meta || !self.is_dated() {
             return Time::NEVER;
         }
-        if !self.has_ended() {
-            return self.complete_until().next();
-        }
+
         // A file that lacks the watermark which it promised was cut off, by a kill or by a disk
         // that is full or stalled.
         let expiry = self.last_watermark.map_or(Time::NEVER, |last| last.expires);
@@ -148,20 +124,6 @@ impl Dump {
         }
     }
 
-    /// As `trusted_until`, but `Time::NEVER` while a later record can still move that time.
-    pub fn final_end(&self) -> Time {
-        if self.has_ended() {
-            self.trusted_until()
-        } else {
-            Time::NEVER
-        }
-    }
-
-    /// No later record refers to a method with a smaller id.
-    pub fn oldest_method(&self) -> MethodId {
-        self.last_watermark.unwrap_or_default().oldest_method
-    }
-
     /// The code's name in another style, where the meta file allows that.
     pub fn styled_name(&self, code: &LoadedCode, style: Style) -> String {
         match &code.origin {
@@ -175,9 +137,25 @@ impl Dump {
 
     /// The method that a `Method*` stood for at `time`.
     pub fn interpreted_at(&self, address: Address, time: Time) -> Option<&InterpretedMethod> {
-        if time >= self.trusted_until() {
-            return None;
+        self.interpreted_during(address, time).found
+    }
+
+    /// The same, with the times around `time` for which that holds.
+    pub fn interpreted_during(
+        &self,
+        address: Address,
+        time: Time,
+    ) -> Answer<Option<&InterpretedMethod>> {
+        let known = self.methods.interpreted_at(address, time);
+        match known.filter(|_| time < self.trusted_until()) {
+            Some((method, span)) => Answer {
+                found: Some(method),
+                valid: span.start..span.end.min(self.trusted_until()),
+            },
+            None => Answer {
+                found: None,
+                valid: time..time,
+            },
         }
-        self.methods.interpreted_at(address, time)
     }
 }

@@ -1,15 +1,15 @@
-//! Taking in the records of a dump and its meta file, in pieces of any size.
+//! Taking in the records of a dump and its meta file.
 //!
-//! The meta file is written first, so it may tell of code that the dump does not have yet. Reading
-//! it then pauses at that record, until the dump has caught up or has ended.
+//! The files of a recording come whole. The code that we read from a running JVM comes in many pieces.
 
+use bytes::Bytes;
 use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
 
-use super::input::Unread;
 use super::{
-    Dating, Dump, DumpBytes, DumpId, ExpectedTimes, InterpretedMethod, MethodDirectory, NamedThread,
+    Dating, Dump, DumpBytes, DumpId, ExpectedTimes, InterpretedMethod, ListedCompilations,
+    MethodDirectory,
 };
 use crate::analysis::codemap::code::{CodeStore, PackedLines};
 use crate::analysis::codemap::{
@@ -26,16 +26,15 @@ use crate::model::Clock;
 /// What must be remembered from one piece to the next.
 #[derive(Default)]
 pub struct Reading {
-    dump: Unread,
-    meta: Unread,
-    /// The dump has a record of an impossible size, after which nothing can be read.
-    has_lost_framing: bool,
+    /// The bytes of each file before the next piece.
+    dump_size: u64,
+    meta_size: u64,
     /// Line entries and unwind tables belong to the next load in the file.
     next_lines: Option<PackedLines>,
     next_tables: Option<Box<UnwindTables>>,
     /// The latest place of each load.
     by_index: FxHashMap<CodeIndex, CodeId>,
-    highest_index: Option<CodeIndex>,
+
     /// The loads, in file order, that the meta file is not yet known to have passed.
     unclassified: Vec<CodeId>,
     has_found_style: bool,
@@ -44,7 +43,7 @@ pub struct Reading {
 }
 
 impl Dump {
-    /// Reads only the headers. `read` takes in the rest of `first`.
+    /// Reads only the headers, and returns the rest of `first` for `read`.
     ///
     /// With `expected`, the times of another writer's dump are checked against it.
     pub fn new(
@@ -52,23 +51,25 @@ impl Dump {
         first: DumpBytes,
         clock: &Clock,
         expected: Option<ExpectedTimes>,
-    ) -> Result<Self, jitdump::Error> {
+    ) -> Result<(Self, DumpBytes), jitdump::Error> {
         let reader = jitdump::Reader::new(&first.dump)?;
         let header = *reader.header();
+        let mut rest = DumpBytes {
+            dump: first.dump.slice_ref(reader.unread()),
+            meta: None,
+        };
         let mut reading = Reading {
-            dump: Unread::new(first.dump.clone()),
+            dump_size: (first.dump.len() - rest.dump.len()) as u64,
             ..Reading::default()
         };
-        reading.dump.leave(reader.unread().len());
-
         let mut has_meta = false;
         let mut faults = Vec::new();
         if let Some(bytes) = &first.meta {
             match meta::check_header(bytes) {
                 Ok(records) => {
                     has_meta = true;
-                    reading.meta = Unread::new(bytes.clone());
-                    reading.meta.leave(records.len());
+                    reading.meta_size = (bytes.len() - records.len()) as u64;
+                    rest.meta = Some(bytes.slice_ref(records));
                 }
                 Err(fault) => faults.push(format!("in its meta file: {fault}")),
             }
@@ -77,7 +78,7 @@ impl Dump {
             Some(expected) if !has_meta => Dating::checked(reader, clock, expected),
             _ => Dating::as_stated(&header, clock),
         };
-        Ok(Self {
+        let dump = Self {
             header,
             has_meta,
             is_hotspot: false,
@@ -87,60 +88,48 @@ impl Dump {
             dropped_records: 0,
             bytes_read: 0,
             faults,
-            thread_names: Vec::new(),
+            compilations: ListedCompilations::default(),
+            is_read_on_demand: false,
             program: String::new(),
             pauses: Vec::new(),
             heap_sizes: Vec::new(),
-            segment_end: None,
+
             id,
             dating,
             stopped: None,
             last_watermark: None,
             process_end: None,
             reading: Some(reading),
-        })
+        };
+        Ok((dump, rest))
     }
 
-    /// Takes in every whole record, with `more` added to the files. Returns the new code, which it
-    /// has put in `store`.
-    pub fn read(&mut self, more: &DumpBytes, store: &mut CodeStore) -> Vec<CodeId> {
+    /// Takes in the next piece. Returns the new code, which it has put in `store`.
+    pub fn read(&mut self, piece: &DumpBytes, store: &mut CodeStore) -> Vec<CodeId> {
         let Some(mut reading) = self.reading.take() else {
             return Vec::new();
         };
-        if !reading.has_lost_framing {
-            reading.dump.append(&more.dump);
-        }
-        if let Some(meta) = &more.meta
-            && self.has_meta
-        {
-            reading.meta.append(meta);
-        }
         let mut records = RecordReader {
             dump: self,
             reading: &mut reading,
             store,
         };
-        let added = records.read_dump();
-        records.read_meta(MissingCode::Wait);
-        self.bytes_read = reading.dump.end() + reading.meta.end();
+        let added = records.read_dump(&piece.dump);
+        if let Some(meta) = &piece.meta {
+            records.read_meta(meta);
+        }
+        self.bytes_read = reading.dump_size + reading.meta_size;
         self.reading = Some(reading);
         added
     }
 
     /// Takes the files to have ended, and notes if either is shorter than the other says.
-    pub fn finish(&mut self, store: &mut CodeStore) {
-        let Some(mut reading) = self.reading.take() else {
+    pub fn finish(&mut self) {
+        let Some(reading) = self.reading.take() else {
             return;
         };
-        let mut records = RecordReader {
-            dump: self,
-            reading: &mut reading,
-            store,
-        };
-        records.read_meta(MissingCode::Skip);
-
         // While the agent runs, it is normal for its meta file to be ahead of its dump.
-        let size = reading.dump.end();
+        let size = reading.dump_size;
         let written = self.last_watermark.map_or(0, |last| last.dump_size);
         if self.agent_has_ended() && size < written {
             self.faults.push(format!(
@@ -155,14 +144,6 @@ impl Dump {
         }
     }
 
-    /// How many bytes have been read, and are no whole records or must wait for others.
-    pub fn backlog(&self) -> usize {
-        let reading = self.reading.as_ref();
-        reading.map_or(0, |reading| {
-            reading.dump.bytes.len() + reading.meta.bytes.len()
-        })
-    }
-
     /// Drops what refers to code that is no longer in `store`.
     pub fn forget_retired(&mut self, store: &CodeStore) {
         if let Some(reading) = &mut self.reading {
@@ -170,13 +151,6 @@ impl Dump {
             reading.unclassified.retain(|id| store.contains_key(*id));
         }
     }
-}
-
-/// What to do with a meta record that is about a part of the dump which has not been read.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum MissingCode {
-    Wait,
-    Skip,
 }
 
 /// Adds the records of a dump and its meta file to a `Dump`, and their code to the store.
@@ -187,16 +161,12 @@ struct RecordReader<'a> {
 }
 
 impl RecordReader<'_> {
-    fn read_dump(&mut self) -> Vec<CodeId> {
+    fn read_dump(&mut self, piece: &Bytes) -> Vec<CodeId> {
         let mut added = Vec::new();
-        if self.reading.has_lost_framing {
-            return added;
-        }
-        let unread = self.reading.dump.clone();
-        let mut reader = jitdump::Reader::resume(self.dump.header, &unread.bytes, unread.offset);
+        let mut reader = jitdump::Reader::resume(self.dump.header, piece, self.reading.dump_size);
         for record in &mut reader {
             match record {
-                Ok(record) => added.extend(self.add_record(&record, &unread)),
+                Ok(record) => added.extend(self.add_record(&record, piece)),
                 Err(fault) => {
                     self.dump.add_fault(fault.to_string());
                     self.reading.next_lines = None;
@@ -204,27 +174,26 @@ impl RecordReader<'_> {
                 }
             }
         }
-        self.reading.has_lost_framing = reader.has_lost_framing();
-        self.reading.dump.leave(reader.unread().len());
+        self.reading.dump_size += piece.len() as u64;
         added
     }
 
     /// Returns the code that the record puts somewhere, if any.
-    fn add_record(&mut self, record: &jitdump::Record, unread: &Unread) -> Option<CodeId> {
+    fn add_record(&mut self, record: &jitdump::Record, piece: &Bytes) -> Option<CodeId> {
         match &record.payload {
-            Payload::Load(load) => return Some(self.add_load(record, load, unread)),
+            Payload::Load(load) => return Some(self.add_load(record, load, piece)),
             Payload::Move(moved) => return self.add_move(record, moved),
             Payload::DebugInfo(info) => {
                 self.reading.next_lines = Some(PackedLines {
-                    bytes: unread.keep(info.lines.packed()),
+                    bytes: piece.slice_ref(info.lines.packed()),
                     declared: info.lines.declared(),
                     big_endian: self.dump.header.big_endian,
                 });
             }
             Payload::Unwinding(tables) => {
                 self.reading.next_tables = Some(Box::new(UnwindTables {
-                    eh_frame: unread.keep(tables.eh_frame),
-                    eh_frame_hdr: unread.keep(tables.eh_frame_hdr),
+                    eh_frame: piece.slice_ref(tables.eh_frame),
+                    eh_frame_hdr: piece.slice_ref(tables.eh_frame_hdr),
                     mapped: tables.mapped,
                 }));
             }
@@ -237,7 +206,7 @@ impl RecordReader<'_> {
         &mut self,
         record: &jitdump::Record,
         load: &jitdump::Load,
-        unread: &Unread,
+        piece: &Bytes,
     ) -> CodeId {
         // The interpreter is the one stub that we can treat rightly without a meta file.
         let is_interpreter = load.name == INTERPRETER.as_bytes();
@@ -252,9 +221,10 @@ impl RecordReader<'_> {
             load_address: address,
             range: address..address.saturating_add(load.code.len() as u64),
             lifetime: from..Time::NEVER,
+            checked_until: Time::NEVER,
             is_moved: false,
-            name: unread.keep(load.name),
-            bytes: unread.keep(load.code),
+            name: piece.slice_ref(load.name),
+            bytes: piece.slice_ref(load.code),
             lines: self.reading.next_lines.take(),
             unwind_tables: self.reading.next_tables.take(),
             origin: if is_interpreter {
@@ -265,7 +235,7 @@ impl RecordReader<'_> {
             frame: None,
         });
         self.reading.by_index.insert(index, id);
-        self.reading.highest_index = self.reading.highest_index.max(Some(index));
+
         if self.dump.has_meta {
             self.reading.unclassified.push(id);
         }
@@ -293,45 +263,28 @@ impl RecordReader<'_> {
         self.store.get_mut(*self.reading.by_index.get(&index)?)
     }
 
-    fn read_meta(&mut self, missing_code: MissingCode) {
-        let unread = self.reading.meta.clone();
-        let mut reader = MetaReader::new(&unread.bytes, unread.offset);
+    fn read_meta(&mut self, piece: &Bytes) {
+        let mut reader = MetaReader::new(piece, self.reading.meta_size);
         let mut rest = reader.unread();
         while let Some(record) = reader.next() {
             let stored = &rest[..rest.len() - reader.unread().len()];
             match record {
-                Ok(record) if missing_code == MissingCode::Wait && self.is_ahead(&record) => break,
-                Ok(record) => self.add_meta_record(record, stored, &unread),
+                Ok(record) => self.add_meta_record(record, stored, piece),
                 Err(fault) => self.dump.add_fault(format!("in its meta file: {fault}")),
             }
             rest = reader.unread();
         }
-        self.reading.meta.leave(rest.len());
+        self.reading.meta_size += piece.len() as u64;
         self.classify_stubs();
     }
 
-    /// Whether the record is about a part of the dump that has not been read.
-    fn is_ahead(&self, record: &MetaRecord) -> bool {
-        let index = match record {
-            MetaRecord::Compiled(meta::Compiled { index, .. })
-            | MetaRecord::Trampoline(meta::Trampoline { index, .. })
-            | MetaRecord::FrameLayout(meta::FrameLayout { index, .. })
-            | MetaRecord::DroppedCode(meta::DroppedCode { index, .. })
-            | MetaRecord::Unload(meta::Unload { index, .. }) => *index,
-            MetaRecord::Watermark(watermark) => {
-                let Reading { dump, omitted, .. } = &*self.reading;
-                return watermark.dump_size > dump.offset.saturating_add(*omitted);
-            }
-            _ => return false,
-        };
-        Some(index) > self.reading.highest_index
-    }
-
     /// `stored` are the record's bytes.
-    fn add_meta_record(&mut self, record: MetaRecord, stored: &[u8], unread: &Unread) {
+    fn add_meta_record(&mut self, record: MetaRecord, stored: &[u8], piece: &Bytes) {
         match record {
-            MetaRecord::Method(method) => self.dump.methods.define(method.id, unread.keep(stored)),
-            MetaRecord::Compiled(compiled) => self.add_compiled(&compiled, unread),
+            MetaRecord::Method(method) => {
+                self.dump.methods.define(method.id, piece.slice_ref(stored));
+            }
+            MetaRecord::Compiled(compiled) => self.add_compiled(&compiled, piece),
             MetaRecord::Trampoline(trampoline) => {
                 let origin = Origin::Trampoline {
                     method: trampoline.method,
@@ -360,12 +313,9 @@ impl RecordReader<'_> {
                 }
             }
             MetaRecord::Interpreted(record) => {
-                let method = InterpretedMethod {
-                    id: record.method,
-                    first_bytecode: record.bytecodes,
-                    bytecodes_size: record.size,
-                    packed_lines: unread.keep(record.lines.0),
-                };
+                let lines = piece.slice_ref(record.lines.0);
+                let method =
+                    InterpretedMethod::new(record.method, record.bytecodes, record.size, lines);
                 let from = self.date(record.time);
                 self.dump.methods.assign(record.address, from, Some(method));
             }
@@ -386,17 +336,20 @@ impl RecordReader<'_> {
                 self.dump.last_watermark = Some(watermark);
             }
             MetaRecord::SegmentStart(start) => self.reading.omitted = start.omitted,
-            MetaRecord::SegmentEnd(end) => self.dump.segment_end = Some(end),
+            MetaRecord::Compilation(compilation) => {
+                self.dump
+                    .compilations
+                    .insert(compilation.id, (compilation, None));
+            }
+            MetaRecord::CompilationEnd(end) => {
+                if let Some((_, freed)) = self.dump.compilations.get_mut(&end.id) {
+                    *freed = Some(end.time);
+                }
+            }
             MetaRecord::Stop(stop) => self.dump.stopped = Some(stop.time),
             MetaRecord::Loss(loss) => {
                 self.dump.dropped_records = self.dump.dropped_records.saturating_add(loss.records);
             }
-            MetaRecord::ThreadName(thread) => self.dump.thread_names.push(NamedThread {
-                time: thread.time,
-                tid: thread.tid,
-                name: thread.name.to_owned(),
-                is_ending: thread.is_ending,
-            }),
             MetaRecord::Pause(pause) => self.dump.pauses.push(pause.from..pause.until),
             MetaRecord::CodeHeapSize(size) => self.dump.heap_sizes.push(size),
             MetaRecord::Program(program) => {
@@ -417,14 +370,16 @@ impl RecordReader<'_> {
         }
     }
 
-    fn add_compiled(&mut self, record: &meta::Compiled, unread: &Unread) {
+    fn add_compiled(&mut self, record: &meta::Compiled, piece: &Bytes) {
         let compiled = CompiledCode {
             method: record.method,
             reported: record.reported,
             tier: record.tier,
             osr: record.osr,
             is_wrapper: record.native,
-            packed_scopes: unread.keep(record.scopes.0),
+            compile_id: record.compile_id,
+            is_coarse: record.is_coarse,
+            packed_scopes: piece.slice_ref(record.scopes.0),
             scopes: OnceLock::new(),
         };
         self.set_origin(record.index, Origin::Method(compiled));

@@ -1,5 +1,6 @@
 //! Finding the dumps that belong to a recording's processes.
 
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -7,9 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::analysis::codemap::CodeMap;
-use crate::analysis::codemap::dump::{
-    ANNOUNCEMENT_TOLERANCE, DumpBytes, DumpFiles, FileOpener, may_be_monotonic,
-};
+use crate::analysis::codemap::dump::{ANNOUNCEMENT_TOLERANCE, DumpBytes, may_be_monotonic};
 use crate::analysis::codemap::processes::{Backing, ProcessId, Processes};
 use crate::base::{Address, Time};
 use crate::jitdump::file_name::pid_of_dump;
@@ -49,7 +48,6 @@ pub struct Provenance {
 
 /// An open dump whose header is sound.
 pub struct Candidate {
-    pub files: DumpFiles,
     pub bytes: DumpBytes,
     header: jitdump::Header,
 }
@@ -69,7 +67,6 @@ pub struct Locator {
     found_dumps: Vec<FoundDump>,
 
     is_clock_monotonic: bool,
-    access: FileAccess,
 }
 
 impl Locator {
@@ -110,7 +107,6 @@ impl Locator {
             found_dumps,
 
             is_clock_monotonic,
-            access: paths.access,
         })
     }
 
@@ -126,7 +122,7 @@ impl Locator {
             }
         }
         for unannounced in self.found_dumps.drain(..) {
-            match find_owner(&unannounced, &map.processes, self.access) {
+            match find_owner(&unannounced, &map.processes) {
                 Ok((process, dump)) => {
                     missing.retain(|(announcement, _)| announcement.process != process);
                     let provenance = Provenance {
@@ -168,7 +164,7 @@ impl Locator {
             announced: announcement.time,
         };
         if let Some((found, dump)) = self.take_best_match(announcement) {
-            let original = Candidate::open_local(&announcement.path, self.access);
+            let original = Candidate::open_local(&announcement.path);
             let is_copy = found.is_kept
                 && found.path.canonicalize().ok() != announcement.path.canonicalize().ok()
                 && original.is_ok_and(|original| original.header == dump.header);
@@ -183,12 +179,12 @@ impl Locator {
         let pid = processes.get(announcement.process).pid;
         let is_local = Root::of_foreign(pid).is_none();
         if let Ok(open_file) = opener_for(pid)
-            && let Ok(dump) = Candidate::open(open_file, path, self.access)
+            && let Ok(dump) = Candidate::open(open_file, path)
             && self.is_of_this_run(&dump, announcement.time)
         {
             return Ok((provenance(path, is_local), dump));
         }
-        let dump = Candidate::open_local(path, self.access)?;
+        let dump = Candidate::open_local(path)?;
         if self.is_of_this_run(&dump, announcement.time) {
             return Ok((provenance(path, true), dump));
         }
@@ -212,7 +208,7 @@ impl Locator {
             if found.path.file_name() != announcement.path.file_name() {
                 continue;
             }
-            let Ok(dump) = Candidate::open_local(&found.path, self.access) else {
+            let Ok(dump) = Candidate::open_local(&found.path) else {
                 continue;
             };
             if !found.is_certain && !self.is_of_this_run(&dump, announcement.time) {
@@ -243,12 +239,8 @@ impl Locator {
 }
 
 /// Finds the process of a dump that none has announced, by where the dump's code lies.
-fn find_owner(
-    found: &FoundDump,
-    processes: &Processes,
-    access: FileAccess,
-) -> Result<(ProcessId, Candidate)> {
-    let dump = Candidate::open_local(&found.path, access)?;
+fn find_owner(found: &FoundDump, processes: &Processes) -> Result<(ProcessId, Candidate)> {
+    let dump = Candidate::open_local(&found.path)?;
     let address = dump.first_address().context("it holds no code")?;
     let mut owners = Vec::new();
     for (id, process) in &processes.all {
@@ -285,19 +277,15 @@ fn dumps_below(folder: &Path, depth: usize) -> io::Result<Vec<PathBuf>> {
 }
 
 impl Candidate {
-    fn open(open_file: impl FileOpener, path: &Path, access: FileAccess) -> Result<Self> {
-        let (files, bytes) = DumpFiles::open(open_file, path, access)?;
+    fn open(open_file: impl Fn(&Path) -> io::Result<File>, path: &Path) -> Result<Self> {
+        let bytes = DumpBytes::open(open_file, path)?;
         let header = *jitdump::Reader::new(&bytes.dump)?.header();
-        Ok(Self {
-            files,
-            bytes,
-            header,
-        })
+        Ok(Self { bytes, header })
     }
 
-    fn open_local(path: &Path, access: FileAccess) -> Result<Self> {
+    fn open_local(path: &Path) -> Result<Self> {
         let open_file = |path: &Path| Root::ours()?.open(&path.canonicalize()?);
-        Self::open(open_file, path, access)
+        Self::open(open_file, path)
     }
 
     fn records(&self) -> impl Iterator<Item = jitdump::Record<'_>> {

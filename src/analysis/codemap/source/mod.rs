@@ -1,39 +1,65 @@
 //! Where the code map learns of generated code.
 //!
-//! [`FinishedDumps`] reads the dumps of a recording whole, and [`GrowingDumps`] follows those of JVMs
-//! that are running. `locate.rs` finds the files for both.
+//! [`FinishedDumps`] reads the dumps of a recording whole, and `locate.rs` finds those. The other source is
+//! [`RunningJvms`](super::RunningJvms).
 
-mod growing;
 mod locate;
-mod thread_names;
 
+use super::{DumpMethod, ProcessId};
+use crate::base::Address;
+use crate::model::{Batch, Change};
 use anyhow::Result;
-pub use growing::GrowingDumps;
+use std::io;
+
 pub use locate::{Announcement, Provenance, SearchPaths};
 use locate::{Candidate, Locator};
-pub use thread_names::ThreadNames;
 
 use super::dump::ExpectedTimes;
 use super::processes::{Occupant, Process};
 use super::timeline::Entry;
-use super::{
-    CodeId, CodeMap, Dump, DumpBytes, DumpId, KnownDump, LoadedCode, NamedThread, UnnamedReason,
-};
+use super::{CodeId, CodeMap, Dump, DumpBytes, DumpId, KnownDump, LoadedCode, UnnamedReason};
 use crate::base::Time;
-use crate::model::{SourceInfo, Task};
+use crate::model::SourceInfo;
 use crate::sys::files::shown;
 
+/// What a sample needs of a running JVM, and the map lacks or has not checked up to the sample's time.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Unread {
+    Code(Address),
+    /// The address is a `Method*`, if it is anything.
+    Method(Address),
+}
+
+/// Only a source that reads on demand has more to do than `update`.
 pub trait CodeSource: Send {
-    /// Adds to the map the code that has become known. The map has had every change before `now`.
-    /// Returns the time up to which the map has all code that has run.
-    fn update(&mut self, map: &mut CodeMap, now: Time) -> Time;
+    const READS_ON_DEMAND: bool = false;
 
-    /// Adds what is left. No update follows.
-    fn finish(&mut self, _map: &mut CodeMap) {}
+    /// Takes from a batch what is for the source, before the map has the batch's changes.
+    fn take_from(&mut self, _batch: &mut Batch) {}
 
-    /// The whole names of threads that JVMs have given since the last call.
-    fn take_thread_names(&mut self, _map: &mut CodeMap) -> Vec<(Task, NamedThread)> {
-        Vec::new()
+    /// Adds to the map what its latest changes have made known. Returns changes of the source's own.
+    fn update(&mut self, map: &mut CodeMap) -> io::Result<Vec<(Time, Change)>>;
+
+    /// Samples from this time on may have code that can be read only later.
+    fn unreadable_since(&self) -> Time {
+        Time::NEVER
+    }
+
+    /// Adds to the map what can be learnt for a sample at `time`.
+    fn read(&mut self, _map: &mut CodeMap, _process: ProcessId, _unread: Unread, _time: Time) {}
+
+    /// A stack has an address that could not be read. Makes sure that no later report names it either.
+    fn give_up(&mut self, _map: &mut CodeMap, _process: ProcessId, _address: Address, _time: Time) {
+    }
+
+    /// Every sample up to `limit` has been unwound. The sinks make those last after this.
+    fn end_round(&mut self, _map: &mut CodeMap, _limit: Time) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// The methods that the source may still refer to.
+    fn methods_in_use(&self) -> impl Iterator<Item = DumpMethod> {
+        std::iter::empty()
     }
 }
 
@@ -53,7 +79,7 @@ impl FinishedDumps {
 }
 
 impl CodeSource for FinishedDumps {
-    fn update(&mut self, map: &mut CodeMap, _now: Time) -> Time {
+    fn update(&mut self, map: &mut CodeMap) -> io::Result<Vec<(Time, Change)>> {
         for (provenance, Candidate { bytes, .. }) in self.locator.find_all(map) {
             let expected = ExpectedTimes {
                 announced: provenance.announced,
@@ -63,44 +89,51 @@ impl CodeSource for FinishedDumps {
                 map.finish_dump(id);
             }
         }
-        Time::NEVER
+        Ok(Vec::new())
     }
 }
 
 impl CodeMap {
     /// Adds a dump with the code of its first bytes. `None` if its header is refused, which the locator
     /// has ruled out.
-    fn add_dump(
+    pub(super) fn add_dump(
         &mut self,
         provenance: Provenance,
         first: DumpBytes,
         expected: Option<ExpectedTimes>,
     ) -> Option<DumpId> {
         let process = provenance.process;
+        let mut records = DumpBytes::default();
         let added = self.dumps.try_insert_with_key(|id| {
-            Dump::new(id, first, &self.clock, expected).map(|dump| KnownDump { dump, provenance })
+            Dump::new(id, first, &self.clock, expected).map(|(dump, rest)| {
+                records = rest;
+                KnownDump { dump, provenance }
+            })
         });
         let id = added.ok()?;
         self.processes.all[process].dumps.push(id);
-        self.extend_dump(id, &DumpBytes::default());
+        self.extend_dump(id, &records);
+        self.generation.advance();
         Some(id)
     }
 
-    fn extend_dump(&mut self, id: DumpId, more: &DumpBytes) {
+    /// Returns the last of the new code. The caller advances the generation if an answer may have changed.
+    pub(super) fn extend_dump(&mut self, id: DumpId, piece: &DumpBytes) -> Option<CodeId> {
         let known = &mut self.dumps[id];
         let process = &mut self.processes.all[known.provenance.process];
-        for code in known.dump.read(more, &mut self.store) {
+        let added = known.dump.read(piece, &mut self.store);
+        for &code in &added {
             process.add_code(code, &self.store[code]);
             if !known.dump.is_dated() {
                 process.mark_reuse(&self.store[code]);
             }
         }
-        self.generation.advance();
+        added.last().copied()
     }
 
     fn finish_dump(&mut self, id: DumpId) {
         let known = &mut self.dumps[id];
-        known.dump.finish(&mut self.store);
+        known.dump.finish();
         known.dump.process_end = self.processes.get(known.provenance.process).leader_exit;
         self.generation.advance();
         self.warn_of_dump(id);

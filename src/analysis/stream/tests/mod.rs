@@ -1,33 +1,24 @@
 //! The stream with its real sinks, on samples whose true answer is known.
 
+mod running_jvm;
 mod script;
-
-use std::time::Duration;
 
 use proptest::prelude::*;
 use script::{Progress, Script, ScriptFiles};
 
-use super::{Sink, Stream};
+use super::Stream;
 use crate::analysis::aggregate::{Outcome, ProfileRequest, ProfileSink};
-use crate::analysis::codemap::{FinishedDumps, GrowingDumps, SearchPaths, ThreadNames};
+use crate::analysis::codemap::{CodeSource, FinishedDumps, SearchPaths};
 use crate::analysis::symbols::{KernelNamer, Naming, Symbols};
 use crate::base::{Address, Time};
-use crate::capture::attach::NamedJvm;
 use crate::dev::fakes;
 use crate::dev::testing::seeded;
 use crate::jitdump::Function;
 use crate::model::profile::{NodeId, Profile, Timing};
 use crate::model::{Batch, Change, OwnedSample, Sample, SourceInfo, Unit};
 use crate::output::report::{Format, NameDetails, ShownProfile, View};
-use crate::output::store::{JvmLabels, Periods};
 
-fn growing_stream<S: Sink>(sink: S) -> Stream<S> {
-    let paths = SearchPaths::default();
-    let dumps = GrowingDumps::new(&paths, ThreadNames::new(Time::ORIGIN, false)).unwrap();
-    Stream::new(&fakes::info(), &paths, dumps, sink)
-}
-
-fn named(mut stream: Stream<ProfileSink>, info: &SourceInfo) -> Outcome {
+fn named(mut stream: Stream<ProfileSink, impl CodeSource>, info: &SourceInfo) -> Outcome {
     stream.finish().unwrap();
     let request = ProfileRequest {
         wants_code: true,
@@ -63,40 +54,6 @@ fn reported(info: &SourceInfo, batch: Batch) -> Outcome {
     named(stream, info)
 }
 
-/// As `record` makes it, with a round after each step.
-fn recorded(script: &Script, steps: &[Progress]) -> Profile {
-    let mut files = ScriptFiles::new(script);
-    let mut stream = growing_stream(ProfileSink::open_ended(&fakes::info(), Timing::Exact));
-    for &step in steps {
-        stream.run_round(files.advance_to(step)).unwrap();
-    }
-    assert!(!stream.has_given_up_waiting);
-    named(stream, &fakes::info()).profile
-}
-
-/// As `watch` makes it, which retires code meanwhile.
-fn watched(script: &Script, steps: &[Progress]) -> Profile {
-    let mut files = ScriptFiles::new(script);
-    let mut periods = Periods::new(
-        &fakes::info(),
-        Duration::from_secs(3600),
-        KernelNamer::default(),
-    );
-    let jvm = NamedJvm {
-        pid: fakes::TASK.pid,
-        main: "C".to_owned(),
-    };
-    periods.add_jvm(JvmLabels::of(&jvm, &[]).into(), Vec::new());
-    let mut stream = growing_stream(periods);
-    for &step in steps {
-        let limit = stream.run_round(files.advance_to(step)).unwrap();
-        stream.retire_code(limit);
-    }
-    stream.finish().unwrap();
-    stream.sink.remove_jvm(jvm.pid);
-    stream.sink.finished.remove(0).profile
-}
-
 /// Each bin's time and its frames, outermost first.
 fn stacks_by_time(profile: &Profile) -> Vec<(Time, String)> {
     let name_at = |node: NodeId| {
@@ -116,43 +73,11 @@ fn stacks_by_time(profile: &Profile) -> Vec<(Time, String)> {
     stacks
 }
 
-/// Steps through the script in pieces of these sizes, over and over.
-fn steps_of(script: &Script, pieces: &[Progress]) -> Vec<Progress> {
-    let end = script.end();
-    let mut at = script.watermarks[0];
-    let mut steps = vec![at];
-    for piece in pieces.iter().cycle() {
-        at = Progress {
-            dump: end.dump.min(at.dump + piece.dump),
-            meta: end.meta.min(at.meta + piece.meta),
-            samples: end.samples.min(at.samples + piece.samples),
-        };
-        steps.push(at);
-        if at.dump == end.dump && at.meta == end.meta && at.samples == end.samples {
-            break;
-        }
-    }
-    steps
-}
-
-fn any_piece() -> impl Strategy<Value = Progress> {
-    let size = || prop_oneof![1..8_usize, 1..200_usize, 1..20_000_usize];
-    (size(), size(), size()).prop_map(|(dump, meta, samples)| Progress {
-        dump,
-        meta,
-        samples,
-    })
-}
-
 proptest! {
     #![proptest_config(seeded(32))]
 
-    /// The script is long enough for the map to retire code meanwhile.
     #[test]
-    fn pieces_of_any_size_give_the_profile_of_the_whole(
-        seed: u64,
-        pieces in prop::collection::vec(any_piece(), 1..6),
-    ) {
+    fn each_sample_has_the_code_that_its_dump_had_then(seed: u64) {
         let script = Script::new(seed, 3000);
         let truth = script.samples.iter().map(|sample| (sample.time, sample.truth.clone()));
         let truth: Vec<_> = truth.collect();
@@ -160,10 +85,7 @@ proptest! {
         let whole = reported(&fakes::info(), files.advance_to(script.end())).profile;
         prop_assert_eq!(&stacks_by_time(&whole), &truth);
 
-        let steps = steps_of(&script, &pieces);
-        prop_assert_eq!(stacks_by_time(&recorded(&script, &steps)), truth);
-        prop_assert_eq!(collapsed(watched(&script, &steps), 0), collapsed(whole, 0));
-    }
+        }
 }
 
 #[test]
@@ -189,25 +111,6 @@ fn code_whose_records_a_kill_has_lost_never_gets_an_older_name() {
     for (_, stack) in after {
         assert_eq!(stack, "[unknown code]");
     }
-}
-
-#[test]
-fn memory_stays_flat_while_code_comes_and_goes() {
-    let peak_heap = |ticks| {
-        let script = Script::new(1, ticks);
-        let heap = allocation_counter::measure(|| {
-            let profile = watched(&script, &script.watermarks);
-            let samples: u64 = profile.bins.iter().map(|bin| bin.amount.samples).sum();
-            assert_eq!(samples, script.samples.len() as u64);
-        });
-        heap.bytes_max
-    };
-    let short = peak_heap(20_000);
-    let long = peak_heap(200_000);
-    assert!(
-        long <= short + short / 10,
-        "{short} bytes, and {long} at ten times the length"
-    );
 }
 
 #[test]
@@ -289,26 +192,4 @@ fn functions_of_one_name_in_two_libraries_stay_apart() {
         collapsed(profile, 0),
         "init [liba.so] 1\ninit [libb.so] 1\nonly_a 1\nonly_b 1\n"
     );
-}
-
-#[test]
-fn a_sample_stops_waiting_for_a_dump_that_has_stalled() {
-    let script = Script::new(1, 100);
-    let mut files = ScriptFiles::new(&script);
-    let mut stream = growing_stream(ProfileSink::open_ended(&fakes::info(), Timing::None));
-    let stalled = Progress {
-        samples: script.end().samples,
-        ..script.watermarks[1]
-    };
-    let batch = files.advance_to(stalled);
-    let now = batch.complete_until;
-    stream.run_round(batch).unwrap();
-    assert!(stream.waits_for_code_before(now, now) && !stream.has_given_up_waiting);
-
-    let later = Batch {
-        complete_until: now + super::LONGEST_WAIT,
-        ..Batch::default()
-    };
-    stream.run_round(later).unwrap();
-    assert!(!stream.waits_for_code_before(now, now) && stream.has_given_up_waiting);
 }

@@ -175,7 +175,6 @@ impl Script {
             time: self.now,
             dump_size: self.dump.bytes().len() as u64,
             expires: self.now + Duration::from_secs(1),
-            oldest_method: self.last_method,
         };
         watermark.write(&mut self.meta);
         self.watermarks.push(self.end());

@@ -158,15 +158,11 @@ impl StackWalk<'_> {
         from: Address,
         until: Address,
     ) -> Option<MachineFrame> {
-        let end = until.min(self.snapshot.end());
-        for address in (from.0..end.0).step_by(8) {
-            if let Some(mark) = self.mark_at(Address(address))
-                && mark.is_proof
-            {
-                return Some(mark.frame);
-            }
-        }
-        None
+        let snapshot = self.snapshot;
+        let mut marks = snapshot.words_that_point_above(from..until, FRAME_RECORD_SIZE);
+        marks
+            .find_map(|address| self.mark_at(address).filter(|mark| mark.is_proof))
+            .map(|mark| mark.frame)
     }
 
     /// A trampoline's mark is its inner frame: a pointer to its outer frame, which lies right

@@ -2,7 +2,7 @@
 
 use super::JvmFrame;
 use super::callers::{Caller, JAVA_CALLERS};
-use crate::analysis::codemap::InterpretedMethod;
+use crate::analysis::codemap::{Answer, InterpretedMethod, Unread};
 use crate::analysis::unwind::rules::Shape;
 use crate::analysis::unwind::snapshot::MachineFrame;
 use crate::analysis::unwind::walk::StackWalk;
@@ -134,9 +134,14 @@ impl<'a> StackWalk<'a> {
         if at.vm.method_slot == 0 {
             return None;
         }
-        self.map
-            .dump(at.code.dump)
-            .interpreted_at(pointer?, self.snapshot.time)
+        let (dump, pointer) = (self.map.dump(at.code.dump), pointer?);
+        let Answer { found, valid } = dump.interpreted_during(pointer, self.snapshot.time);
+        if found.is_none() && dump.is_read_on_demand {
+            self.note_need(Unread::Method(pointer));
+        } else {
+            self.snapshot.trail.narrow_to(&valid);
+        }
+        found
     }
 
     fn name_last_step(&mut self, at: JvmFrame, method: &InterpretedMethod, bytecode: Address) {

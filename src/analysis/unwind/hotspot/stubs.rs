@@ -1,7 +1,7 @@
 //! Frames of the JVM's stubs.
 
 use super::JvmFrame;
-use super::callers::{ANY_CALLER, Certainty, JAVA_CALLERS};
+use super::callers::{ANY_CALLER, Caller, Certainty, JAVA_CALLERS};
 use crate::analysis::codemap::Place;
 use crate::analysis::unwind::rules::Shape;
 use crate::analysis::unwind::snapshot::MachineFrame;
@@ -12,16 +12,51 @@ use crate::model::Cut;
 /// A stub without a frame pushes at most this many registers.
 const MOST_PUSHED_WORDS: u64 = 6;
 
+/// The entry barrier saves the registers that hold arguments.
+const LARGEST_BARRIER_FRAME: u64 = 1024;
+
 impl StackWalk<'_> {
     pub(super) fn caller_of_stub(&mut self, at: JvmFrame) -> Result<MachineFrame, Cut> {
         // The barrier is fetching frames from the heap, and the stack is in no state that we know.
         if at.code.is_stub(StubKind::ReturnBarrier) {
             return Err(Cut::Broken);
         }
-        if at.frame.is_interrupted {
+        if at.code.is_stub(StubKind::EntryBarrier) && self.rules.link.is_none() {
+            self.caller_of_entry_barrier(at)
+        } else if at.frame.is_interrupted {
             self.caller_of_interrupted_stub(at)
         } else {
             self.caller_of_waiting_stub(at)
+        }
+    }
+
+    /// On x86-64, the barrier pushes one word between its return address and its saved frame pointer.
+    fn caller_of_entry_barrier(&mut self, at: JvmFrame) -> Result<MachineFrame, Cut> {
+        let JvmFrame { frame, .. } = at;
+        let linked = self.snapshot.slot(frame.fp, 2).and_then(|pc| {
+            Ok(MachineFrame::caller(
+                pc,
+                frame.fp.add_words(3),
+                self.snapshot.read(frame.fp)?,
+            ))
+        });
+        let edges: &[_] = if frame.is_interrupted {
+            &[Shape::Bare(0), Shape::Bare(8), Shape::Bare(16)]
+        } else {
+            &[]
+        };
+
+        let is_in_method = |walk: &mut Self, caller: MachineFrame| {
+            walk.is_allowed(caller.pc, &[Caller::Compiled]) && walk.has_credible_caller(caller)
+        };
+        match linked {
+            Ok(caller)
+                if frame.fp.offset_from(frame.sp) < LARGEST_BARRIER_FRAME
+                    && is_in_method(self, caller) =>
+            {
+                Ok(caller)
+            }
+            _ => self.first_credible(frame, edges, Certainty::Guess, &[Caller::Compiled]),
         }
     }
 

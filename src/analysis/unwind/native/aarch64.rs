@@ -83,10 +83,7 @@ fn rule_at(place: TablePlace, context: &mut UnwindContext<usize>) -> Option<Call
     let Some(entry) = tables.entry(offset) else {
         return Some(BY_FRAME_RECORD);
     };
-    let address = tables.base.wrapping_add(offset);
-    let row = entry.unwind_info_for_address(&tables.section(), &tables.bases(), context, address);
-    let row = row.ok()?;
-
+    let row = tables.row(&entry, offset, context)?;
     let link = row.register(entry.cie().return_address_register());
     if link == Some(RegisterRule::Undefined) {
         return Some(CallerRule::None);
@@ -153,7 +150,7 @@ mod tests {
     };
 
     use super::*;
-    use crate::analysis::unwind::native::tables::{SectionBytes, Tables};
+    use crate::analysis::unwind::native::tables::{SectionBytes, TableFormat, Tables};
 
     /// As GCC describes `paciasp; stp x29, x30, [sp, #-48]!` under `-mbranch-protection`.
     fn tables_of_signing_function() -> Tables {
@@ -177,11 +174,13 @@ mod tests {
         Tables {
             base: 0,
             text: 0..64,
-            eh_frame: SectionBytes {
-                addresses: 64..1000,
-                bytes: section.0.into_vec().into(),
+            format: TableFormat::EhFrame {
+                entries: SectionBytes {
+                    addresses: 64..1000,
+                    bytes: section.0.into_vec().into(),
+                },
+                header: None,
             },
-            eh_frame_hdr: None,
         }
     }
 

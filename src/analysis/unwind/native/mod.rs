@@ -5,7 +5,7 @@ mod tables;
 mod x86_64;
 
 use rustc_hash::FxHashMap;
-use tables::Tables;
+use tables::{TableSection, Tables};
 
 use super::Cut;
 use super::snapshot::{MachineFrame, Snapshot};
@@ -18,7 +18,7 @@ const LARGEST_OFFSET: u64 = 1 << 32;
 /// What a set of tables belongs to.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum TableOwner {
-    File(ModuleId),
+    File(ModuleId, TableSection),
     Code(CodeId),
 }
 
@@ -38,20 +38,35 @@ impl LoadedTables {
     fn locate(&mut self, map: &CodeMap, place: Place) -> Option<TablePlace<'_>> {
         let (owner, offset) = match place {
             Place::File { module, offset } if offset < LARGEST_OFFSET => {
-                (TableOwner::File(module), offset)
+                let for_debuggers = TableOwner::File(module, TableSection::DebugFrame);
+                let is_there = self
+                    .load(map, for_debuggers)
+                    .is_some_and(|tables| tables.cover(offset));
+                (
+                    if is_there {
+                        for_debuggers
+                    } else {
+                        TableOwner::File(module, TableSection::EhFrame)
+                    },
+                    offset,
+                )
             }
             Place::Code { id, offset } => (TableOwner::Code(id), offset.into()),
             _ => return None,
         };
-        let tables = self.0.entry(owner).or_insert_with(|| match owner {
-            TableOwner::File(id) => Tables::of_file(&map.modules.file(id)?.bytes),
-            TableOwner::Code(id) => Tables::of_code(map.code(id)),
-        });
         Some(TablePlace {
             owner,
-            tables: tables.as_ref()?,
+            tables: self.load(map, owner)?,
             offset,
         })
+    }
+
+    fn load(&mut self, map: &CodeMap, owner: TableOwner) -> Option<&Tables> {
+        let tables = self.0.entry(owner).or_insert_with(|| match owner {
+            TableOwner::File(id, section) => Tables::of_file(&map.modules.file(id)?.bytes, section),
+            TableOwner::Code(id) => Tables::of_code(map.code(id)),
+        });
+        tables.as_ref()
     }
 }
 

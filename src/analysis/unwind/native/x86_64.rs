@@ -5,7 +5,7 @@ use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
 use rustc_hash::FxHashMap;
 
-use super::tables::Tables;
+use super::tables::{TableFormat, Tables};
 use super::{LARGEST_OFFSET, TableOwner, TablePlace};
 use crate::analysis::unwind::snapshot::{MachineFrame, Snapshot};
 use crate::base::Address;
@@ -66,16 +66,23 @@ impl Framehop {
         // Regions lie apart, so that a return address just past one is not in the next.
         let start = 2 * LARGEST_OFFSET * (self.regions.len() as u64 + 1);
         *self.regions.entry(owner).or_insert_with(|| {
-            let header = tables.eh_frame_hdr.as_ref();
-            let sections = ExplicitModuleSectionInfo {
+            let mut sections = ExplicitModuleSectionInfo {
                 base_svma: tables.base,
                 text_svma: Some(tables.text.clone()),
-                eh_frame_svma: Some(tables.eh_frame.addresses.clone()),
-                eh_frame: Some(tables.eh_frame.bytes.clone()),
-                eh_frame_hdr_svma: header.map(|header| header.addresses.clone()),
-                eh_frame_hdr: header.map(|header| header.bytes.clone()),
                 ..ExplicitModuleSectionInfo::default()
             };
+            match &tables.format {
+                TableFormat::EhFrame { entries, header } => {
+                    sections.eh_frame_svma = Some(entries.addresses.clone());
+                    sections.eh_frame = Some(entries.bytes.clone());
+                    sections.eh_frame_hdr_svma =
+                        header.as_ref().map(|header| header.addresses.clone());
+                    sections.eh_frame_hdr = header.as_ref().map(|header| header.bytes.clone());
+                }
+                TableFormat::DebugFrame { entries, .. } => {
+                    sections.debug_frame = Some(entries.clone());
+                }
+            }
             let region = start..start + LARGEST_OFFSET;
             self.unwinder
                 .add_module(Module::new(String::new(), region, start, sections));

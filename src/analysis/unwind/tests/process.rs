@@ -1,5 +1,6 @@
 //! For tests: the code of a JVM that never ran, with its dump and its libraries.
 
+use crate::analysis::unwind::reuse::LastStack;
 use std::path::Path;
 
 use crate::analysis::codemap::{CodeMap, CodeSource, FinishedDumps, Place, SearchPaths};
@@ -206,7 +207,33 @@ impl FakeProcess {
         };
         let names = self.resolve(&sample);
         assert_eq!(self.names_after_storing(&sample), names);
+        self.check_reuse(&sample);
         names
+    }
+
+    /// Changes one word of the stack at a time. A walk that follows the unchanged one must find what a first does.
+    fn check_reuse(&self, sample: &Sample) {
+        const MOST_WORDS: usize = 256;
+        let folder = tempfile::tempdir().unwrap();
+        let map = self.code_map(folder.path());
+        let process = map.processes.process_at(TASK.pid, sample.time).unwrap();
+        let (mut unwinder, mut first, mut later) = (Unwinder::default(), Vec::new(), Vec::new());
+        for offset in (0..sample.copy.bytes.len()).step_by(8).take(MOST_WORDS) {
+            let mut bytes = sample.copy.bytes.to_vec();
+            bytes[offset] ^= 0x20;
+            let changed = Sample {
+                copy: StackCopy {
+                    bytes: &bytes,
+                    ..sample.copy
+                },
+                ..*sample
+            };
+            *unwinder.last_stacks.of(TASK.tid) = LastStack::default();
+            unwinder.unwind(&map, process, &changed, &mut first);
+            unwinder.unwind(&map, process, sample, &mut later);
+            unwinder.unwind(&map, process, &changed, &mut later);
+            assert_eq!(later, first, "at offset {offset}");
+        }
     }
 
     /// The names of the frames, after the stack has been stored as a call chain of ours.
@@ -267,7 +294,8 @@ impl FakeProcess {
         }
         FinishedDumps::new(&info, &paths)
             .unwrap()
-            .update(&mut map, Time::NEVER);
+            .update(&mut map)
+            .unwrap();
         map
     }
 }

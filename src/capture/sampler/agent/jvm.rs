@@ -1,5 +1,8 @@
 //! One JVM whose agent has connected.
 
+use crate::capture::remote_memory::RemoteMemory;
+use crate::formats::protocol::sampling::Note;
+use crate::model::AgentNews;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,13 +15,13 @@ use super::tasks::JvmTasks;
 use crate::base::bytes::Cursor;
 use crate::base::machine::Machine;
 use crate::base::text::single_line;
-use crate::base::{Address, Pid, Tid, Time};
+use crate::base::{Address, Pid, Time};
 use crate::capture::attach::AgentOfOtherVersion;
 use crate::capture::sampler::Inbox;
 use crate::capture::wall::WallClock;
 use crate::formats::protocol::sampling::{
-    self, AgentMessage, EventBatch, HELLO, LARGEST_TIMER_COPY, REGISTER_COUNT, SamplingConfig,
-    TimerSample, WallReader,
+    self, AgentMessage, DeepCopyRequest, EventBatch, HELLO, LARGEST_TIMER_COPY, REGISTER_COUNT,
+    SamplingConfig, TimerSample, WallReader,
 };
 use crate::model::{
     ChainKind, JavaEventRecord, JavaFrame, JvmUpdate, MetricId, Register, Registers, Sample,
@@ -29,6 +32,14 @@ use crate::sys::clock;
 /// Samples wait at most this long to learn which virtual threads they are of.
 const LONGEST_WAIT_FOR_MOUNTS: Duration = Duration::from_secs(2);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Exit {
+    NotYet,
+    /// The agent holds the JVM's exit, and the recorder does not know yet.
+    Told,
+    Announced,
+}
+
 pub struct ConnectedJvm {
     pub pid: Pid,
     /// `None` once the agent has hung up.
@@ -37,6 +48,9 @@ pub struct ConnectedJvm {
     /// The agent has said that the order is in effect.
     pub has_begun: bool,
     has_sent_garbage: bool,
+    serves_memory: bool,
+    is_linked: bool,
+    exit: Exit,
     pub sample_sockets: Vec<OwnedFd>,
     tasks: JvmTasks,
     /// `None` if perf events tell of its changes.
@@ -56,6 +70,7 @@ impl ConnectedJvm {
         scans: Option<Scans>,
         inbox: &Inbox,
     ) -> Self {
+        config.serves_memory = !RemoteMemory::is_allowed(pid);
         let mut wall = None;
         if config.wall.is_some() {
             match WallClock::open(&pid.to_string(), LARGEST_TIMER_COPY as usize) {
@@ -80,11 +95,53 @@ impl ConnectedJvm {
             has_said_hello: false,
             has_begun: false,
             has_sent_garbage: false,
+            serves_memory: config.serves_memory,
+            is_linked: false,
+            exit: Exit::NotYet,
             sample_sockets: Vec::new(),
             tasks: JvmTasks::new(pid, scans.is_some()),
             scans,
             wall,
             mounts_until: config.events.virtual_threads.then(clock::now),
+        }
+    }
+
+    /// A request that finds no room is dropped, and the thread's stacks stay marked as cut.
+    pub fn request_deep_copies(&mut self, mut request: DeepCopyRequest) {
+        request.tid = self.tasks.inner_tid(request.tid);
+        if let Some(control) = &self.control {
+            let _ = socket::send(
+                control.as_raw_fd(),
+                &sampling::encode(&request),
+                MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT,
+            );
+        }
+    }
+
+    /// Takes a further connection of the agent's.
+    pub fn add_socket(&mut self, socket: OwnedFd, inbox: &Inbox) {
+        if std::mem::replace(&mut self.is_linked, true) {
+            self.sample_sockets.push(socket);
+        } else {
+            inbox.add_agent_news(
+                self.pid,
+                AgentNews::Linked {
+                    link: socket,
+                    serves_memory: self.serves_memory,
+                },
+            );
+        }
+    }
+
+    pub fn has_told_of_exit(&self) -> bool {
+        self.exit != Exit::NotYet
+    }
+
+    /// Tells the recorder if the JVM is exiting. Its last samples must be in the inbox.
+    pub fn announce_exit(&mut self, inbox: &Inbox) {
+        if self.exit == Exit::Told {
+            self.exit = Exit::Announced;
+            inbox.add_agent_news(self.pid, AgentNews::Exiting);
         }
     }
 
@@ -115,7 +172,7 @@ impl ConnectedJvm {
     /// `jvm_count` says how many JVMs share the time that we spend on scans.
     pub fn poll_if_due(&mut self, jvm_count: u32, inbox: &Inbox) {
         if let Some(scans) = &mut self.scans
-            && scans.budget.time_until_due().is_zero()
+            && (scans.budget.time_until_due().is_zero() || self.exit == Exit::Told)
         {
             scans.scan(jvm_count, inbox);
         }
@@ -123,17 +180,16 @@ impl ConnectedJvm {
             && inbox.has_room_for_updates()
         {
             wall.sweep_if_due(&mut |look| {
-                add_wall_report(self.tasks.of_outer(look.tid), look, inbox);
+                add_wall_sample(self.tasks.of_outer(look.tid), look, inbox);
             });
         }
     }
 
     pub fn read_samples(&mut self, buffer: &mut [u8], inbox: &Inbox) {
-        let pid = self.pid;
         self.sample_sockets.retain(|socket| {
             loop {
                 match receive(socket, buffer) {
-                    Received::Message(bytes) => add_timer_sample(pid, bytes, inbox),
+                    Received::Message(bytes) => add_timer_sample(&mut self.tasks, bytes, inbox),
                     Received::Nothing => return true,
                     Received::HangUp => return false,
                 };
@@ -182,6 +238,13 @@ impl ConnectedJvm {
                 inbox.add_warning(format!("in JVM {}, {}", self.pid, single_line(&text)));
             }
             AgentMessage::Begun => self.has_begun = true,
+            AgentMessage::Collecting => inbox.add_agent_news(self.pid, AgentNews::Collecting),
+            AgentMessage::Notes(notes) => self.take_notes(notes, inbox),
+            AgentMessage::Exiting if self.exit == Exit::NotYet => {
+                self.exit = Exit::Told;
+                self.finish_wall(inbox);
+            }
+            AgentMessage::Exiting => {}
             AgentMessage::Events(batch) => self.take_events(batch, inbox),
             AgentMessage::Freed(list) => {
                 add_update(task, list.time, UpdateContent::Freed(list.ids), inbox);
@@ -199,7 +262,20 @@ impl ConnectedJvm {
                 }
             }
             AgentMessage::Wall(look) => {
-                add_wall_report(self.tasks.of_inner(look.tid), look, inbox);
+                add_wall_sample(self.tasks.of_inner(look.tid), look, inbox);
+            }
+        }
+    }
+
+    fn take_notes(&mut self, notes: Vec<Note>, inbox: &Inbox) {
+        for note in notes {
+            match note {
+                Note::ThreadName(tid, mut thread) if has_come(thread.time) => {
+                    thread.name = single_line(&thread.name).into_owned();
+                    inbox.add_thread_name(self.tasks.of_inner(tid), thread);
+                }
+                Note::ThreadName(..) => {}
+                Note::Pause(span) => inbox.add_pause(self.pid, span),
             }
         }
     }
@@ -247,12 +323,12 @@ impl ConnectedJvm {
 
     fn finish_wall(&mut self, inbox: &Inbox) {
         if let Some(wall) = self.wall.take() {
-            wall.finish(&mut |look| add_wall_report(self.tasks.of_outer(look.tid), look, inbox));
+            wall.finish(&mut |look| add_wall_sample(self.tasks.of_outer(look.tid), look, inbox));
         }
     }
 }
 
-fn add_wall_report(task: Task, look: WallSample, inbox: &Inbox) {
+pub(super) fn add_wall_sample(task: Task, look: WallSample, inbox: &Inbox) {
     let (elapsed, observation) = (look.elapsed, look.observation);
     add_update(
         task,
@@ -298,14 +374,14 @@ fn receive<'a>(socket: &OwnedFd, buffer: &'a mut [u8]) -> Received<'a> {
 }
 
 /// A malformed message counts as a lost sample.
-fn add_timer_sample(pid: Pid, message: &[u8], inbox: &Inbox) {
+fn add_timer_sample(tasks: &mut JvmTasks, message: &[u8], inbox: &Inbox) {
     let mut cursor = Cursor::new(message);
     let Some(header) = TimerSample::read(&mut cursor).filter(|header| has_come(header.time)) else {
         return inbox.add_lost(1);
     };
     let task = Task {
-        pid,
         tid: header.tid,
+        ..tasks.leader()
     };
     let mut sample = Sample::bare(MetricId::from(0), task, header.time, header.periods);
     if let Some(values) = cursor.take(8 * REGISTER_COUNT as u64) {
@@ -323,20 +399,25 @@ fn add_timer_sample(pid: Pid, message: &[u8], inbox: &Inbox) {
         };
     } else if cursor.rest().is_empty() {
         // The time is that of many threads, so it goes to the process as a whole.
-        sample.task.tid = Tid(pid.0);
+        sample.task = tasks.leader();
         sample.chain_kind = ChainKind::NotSampled;
     } else {
         return inbox.add_lost(1);
     }
     inbox.add_lost(header.lost);
-    inbox.add_sample(&sample);
+    if header.periods == 0 {
+        sample.task = tasks.of_inner(header.tid);
+        inbox.add_deep_copy(&sample);
+    } else {
+        inbox.add_sample(&sample);
+    }
 }
 
 /// What is delivered if an agent in this process sends these `messages` on its first connection,
 /// and these `samples` on another.
 #[cfg(any(test, feature = "_fuzzing"))]
 pub fn batch_of(messages: &[&[u8]], samples: &[&[u8]]) -> crate::model::Batch {
-    let inbox = Inbox::default();
+    let inbox = Inbox::new().expect("no inbox");
     let pid = Pid(std::process::id());
     let control = std::os::unix::net::UnixDatagram::unbound().expect("no socket");
     let mut jvm = ConnectedJvm::start(pid, control.into(), SamplingConfig::default(), None, &inbox);
@@ -344,7 +425,7 @@ pub fn batch_of(messages: &[&[u8]], samples: &[&[u8]]) -> crate::model::Batch {
         jvm.take_bytes(message, &inbox);
     }
     for sample in samples {
-        add_timer_sample(pid, sample, &inbox);
+        add_timer_sample(&mut jvm.tasks, sample, &inbox);
     }
     inbox.set_complete_until(clock::now());
     inbox.take()
@@ -353,6 +434,7 @@ pub fn batch_of(messages: &[&[u8]], samples: &[&[u8]]) -> crate::model::Batch {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::Tid;
     use crate::model::{Batch, ThreadObservation};
 
     /// A wall-clock poll of a thread, and a sample of the timer.

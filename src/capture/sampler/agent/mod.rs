@@ -4,11 +4,15 @@
 mod jvm;
 mod scans;
 mod tasks;
+mod unconnected;
 
+use crate::model::AgentNews;
+use crate::reader::ThreadList;
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
+use unconnected::UnconnectedJvm;
 
 use anyhow::{Context, Result};
 use jvm::ConnectedJvm;
@@ -19,16 +23,19 @@ use nix::unistd::geteuid;
 use rustc_hash::FxHashSet;
 use scans::Scans;
 
-use super::{IDLE_WAIT, Inbox, Sampler, SamplingPlan, StackCapture, Subject, wait_for_any};
+use super::{IDLE_WAIT, Inbox, Sampler, SamplingPlan, StackCapture, Subject};
 use crate::base::{Pid, Tid, Time};
 use crate::formats::protocol::sampling::{
-    self, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingConfig, TimerConfig, WallReader,
+    self, DeepCopyRequest, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingConfig, TimerConfig,
+    WallReader,
 };
 use crate::model::{Change, JavaMetric, Task};
 use crate::sys::{clock, procfs};
 
 const LONGEST_WAIT: Duration = Duration::from_millis(20);
 
+const NOTE_INTERVAL: Duration = Duration::from_millis(100);
+const CONTINUOUS_NOTE_INTERVAL: Duration = Duration::from_millis(750);
 /// We wait this long for an agent's first message, and for its last.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -56,11 +63,14 @@ pub struct AgentSampler {
     config: SamplingConfig,
     cpu: CpuSource,
     longest_wait: Duration,
+    /// The agents tell nothing that a sample must wait for.
+    has_only_notes: bool,
     /// `None` if each JVM comes with a socket of its own.
     pub listener: Option<UnixListener>,
     /// `None` until sampling starts.
     subject: Option<Subject>,
     jvms: Vec<ConnectedJvm>,
+    unconnected: Vec<UnconnectedJvm>,
     /// Every process that has connected.
     seen: FxHashSet<Pid>,
     message: Vec<u8>,
@@ -79,11 +89,21 @@ impl AgentSampler {
             }),
             wall: plan.has(JavaMetric::Wall).then_some(WallReader::Command),
             events: plan.java_event_config(),
+            serves_memory: false,
+            note_interval: if plan.is_continuous {
+                CONTINUOUS_NOTE_INTERVAL
+            } else {
+                NOTE_INTERVAL
+            },
         };
+        let has_only_notes = cpu == CpuSource::Kernel && !plan.needs_agent();
         Self {
             config,
             cpu,
-            longest_wait: if plan.is_continuous {
+            has_only_notes,
+            longest_wait: if has_only_notes {
+                Duration::from_secs(3600)
+            } else if plan.is_continuous {
                 IDLE_WAIT
             } else {
                 LONGEST_WAIT
@@ -91,6 +111,7 @@ impl AgentSampler {
             listener: None,
             subject: None,
             jvms: Vec::new(),
+            unconnected: Vec::new(),
             seen: FxHashSet::default(),
             message: vec![0; LARGEST_MESSAGE],
         }
@@ -108,7 +129,16 @@ impl AgentSampler {
                 timeout = timeout.min(jvm.time_until_due());
             }
         }
-        wait_for_any(descriptors, timeout)
+        if has_room {
+            timeout = self
+                .unconnected
+                .iter()
+                .map(UnconnectedJvm::time_until_due)
+                .fold(timeout, Duration::min);
+        } else {
+            timeout = timeout.min(IDLE_WAIT);
+        }
+        inbox.wait_for_any(descriptors, timeout)
     }
 
     fn accept_connections(&mut self, inbox: &Inbox) {
@@ -123,7 +153,7 @@ impl AgentSampler {
                 continue;
             };
             if let Some(jvm) = self.jvms.iter_mut().find(|jvm| jvm.pid == pid) {
-                jvm.sample_sockets.push(socket);
+                jvm.add_socket(socket, inbox);
             } else {
                 let scans = (self.cpu != CpuSource::Kernel).then(|| self.start_scans(pid, inbox));
                 self.jvms
@@ -147,6 +177,17 @@ impl AgentSampler {
         Scans::start(pid, now, inbox)
     }
 
+    /// Samples up to the resulting time need not wait for any further news of an agent's.
+    fn complete_until(&self, now: Time) -> Time {
+        if self.has_only_notes {
+            return Time::NEVER;
+        }
+        self.jvms
+            .iter()
+            .map(|jvm| jvm.complete_until(now))
+            .fold(now, Time::min)
+    }
+
     /// Reads what has come, and forgets the JVMs that have hung up.
     fn read_messages(&mut self, inbox: &Inbox) {
         for jvm in &mut self.jvms {
@@ -156,6 +197,7 @@ impl AgentSampler {
         let has_hung_up =
             |jvm: &mut ConnectedJvm| !jvm.is_connected() && jvm.sample_sockets.is_empty();
         for jvm in self.jvms.extract_if(.., has_hung_up) {
+            inbox.add_agent_news(jvm.pid, AgentNews::HungUp);
             jvm.end(inbox);
         }
     }
@@ -164,6 +206,7 @@ impl AgentSampler {
 impl Sampler for AgentSampler {
     fn start(&mut self, subject: Subject, inbox: &Inbox) -> Result<()> {
         self.subject = Some(subject);
+        inbox.set_complete_until(self.complete_until(clock::now()));
         self.accept_connections(inbox);
         // A script may start its load as soon as we say that we are recording.
         let deadline = clock::now() + TIMEOUT;
@@ -184,6 +227,9 @@ impl Sampler for AgentSampler {
         for jvm in self.jvms.extract_if(.., |jvm| jvm.pid == pid) {
             jvm.end(inbox);
         }
+        for mut jvm in self.unconnected.extract_if(.., |jvm| jvm.pid == pid) {
+            jvm.finish(inbox);
+        }
         self.seen.remove(&pid);
     }
 
@@ -196,16 +242,34 @@ impl Sampler for AgentSampler {
             self.accept_connections(inbox);
         }
 
-        let mut complete_until = now;
         let jvm_count = self.jvms.len() as u32;
         for jvm in &mut self.jvms {
             jvm.poll_if_due(jvm_count, inbox);
-            complete_until = complete_until.min(jvm.complete_until(now));
         }
-        inbox.set_complete_until(complete_until);
+        self.unconnected.retain_mut(|jvm| jvm.poll_if_due(inbox));
+        inbox.set_complete_until(self.complete_until(now));
+        for jvm in &mut self.jvms {
+            jvm.announce_exit(inbox);
+        }
+    }
+
+    fn request_deep_copies(&mut self, pid: Pid, request: DeepCopyRequest) {
+        if let Some(jvm) = self.jvms.iter_mut().find(|jvm| jvm.pid == pid) {
+            jvm.request_deep_copies(request);
+        }
+    }
+
+    fn poll_threads(&mut self, pid: Pid, threads: ThreadList, inbox: &Inbox) {
+        if self.config.wall.is_some() && self.jvms.iter().all(|jvm| jvm.pid != pid) {
+            self.unconnected
+                .extend(UnconnectedJvm::start(pid, threads, inbox));
+        }
     }
 
     fn finish(&mut self, inbox: &Inbox) {
+        for jvm in &mut self.unconnected {
+            jvm.finish(inbox);
+        }
         self.read_messages(inbox);
         for jvm in &mut self.jvms {
             jvm.sample_sockets.clear();
@@ -219,9 +283,10 @@ impl Sampler for AgentSampler {
         };
         let deadline = clock::now() + timeout;
         for mut jvm in self.jvms.drain(..) {
-            while jvm.is_connected() && clock::now() < deadline {
+            // An agent whose JVM is exiting has sent all, and waits for us.
+            while jvm.is_connected() && !jvm.has_told_of_exit() && clock::now() < deadline {
                 if !jvm.read_message(&mut self.message, inbox) && jvm.is_connected() {
-                    wait_for_any(jvm.control(), LONGEST_WAIT);
+                    inbox.wait_for_any(jvm.control(), LONGEST_WAIT);
                 }
             }
         }

@@ -67,6 +67,10 @@ impl JvmTasks {
         Task { pid: self.pid, tid }
     }
 
+    pub fn inner_tid(&mut self, outer: Tid) -> Tid {
+        self.translate(outer, ThreadIds::inner)
+    }
+
     pub fn outer_tid(&mut self, inner: Tid) -> Tid {
         self.translate(inner, ThreadIds::outer)
     }

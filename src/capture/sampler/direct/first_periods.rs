@@ -13,6 +13,7 @@
 //!   their work before they could get probes. The children inherit the timer, and it covers their
 //!   first periods (`inherited_weights.rs`). It cannot be stopped after those, so we replace it often.
 
+use super::processors::affinity_of;
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -116,7 +117,7 @@ impl InheritedTimer {
             flags: regular.flags | flag::INHERIT,
             ..regular
         };
-        let events = rings.open_events(spec, creator, |_| true)?;
+        let events = rings.open_events(spec, creator, affinity_of(creator))?;
         for open in &events {
             open.event.enable()?;
         }
@@ -359,9 +360,10 @@ impl FirstPeriods {
         if !has_room || thread.cover != Cover::None {
             return;
         }
+        let is_allowed = affinity_of(tid);
         for processor in rings
             .processors()
-            .filter(|processor| !thread.counted.contains(processor))
+            .filter(|&processor| is_allowed(processor) && !thread.counted.contains(&processor))
         {
             let part = self.phases.next_part_of(self.period);
             let spec = EventSpec {

@@ -6,6 +6,7 @@
 mod access;
 mod first_periods;
 mod inherited_weights;
+mod processors;
 mod rings;
 mod throttling;
 
@@ -17,6 +18,7 @@ use access::{kernel_spec, try_event};
 use anyhow::{Result, anyhow};
 use first_periods::FirstPeriods;
 use nix::errno::Errno;
+use processors::Processors;
 use rings::{Rings, Unread};
 use rustc_hash::{FxHashMap, FxHashSet};
 use throttling::{THROTTLED, Throttling};
@@ -43,6 +45,9 @@ const WRITING_MARGIN: Duration = Duration::from_millis(2);
 /// After a loss we scan for the mappings that we may have missed, but at most this often.
 const RESCAN_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Processors can come online, and a cpuset can grow.
+const PROCESSOR_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
 /// Threads that start while we open events need events too, so we list them up to this many times.
 const MOST_LISTINGS: usize = 8;
 
@@ -59,6 +64,9 @@ pub struct DirectSampler {
     /// For each thread, the one whose events count for it. A thread that starts while we open
     /// events may inherit them, and get its own too.
     roots: FxHashMap<Tid, Tid>,
+    /// What is sampled, and the processors that its events are open on.
+    subjects: FxHashMap<Pid, (Subject, Processors)>,
+    processors_checked_at: Time,
     first_periods: Option<FirstPeriods>,
     throttling: Throttling,
     has_been_throttled: bool,
@@ -104,7 +112,7 @@ impl DirectSampler {
                 Some(other) => Refusal::of_error(other, first_event),
             })?;
         if let Some(pid) = running {
-            access::check_process(&plan, pid, rings.processors().len())?;
+            access::check_process(&plan, pid, processors::allowed_for(pid).len())?;
         }
 
         let mut spec = kernel_spec(&plan, first_event);
@@ -124,6 +132,8 @@ impl DirectSampler {
             },
             events: FxHashMap::default(),
             roots: FxHashMap::default(),
+            subjects: FxHashMap::default(),
+            processors_checked_at: Time::ORIGIN,
             first_periods: None,
             has_been_throttled: false,
             processes: FxHashMap::default(),
@@ -136,6 +146,70 @@ impl DirectSampler {
 
     pub fn plan(&self) -> &SamplingPlan {
         &self.plan
+    }
+
+    fn open_for_all_threads(&mut self, subject: Subject, inbox: &Inbox) -> Result<Vec<Task>> {
+        let mut tasks = Vec::new();
+        for _ in 0..MOST_LISTINGS {
+            let opened = self.open_for_new_threads(subject, inbox);
+            let opened = opened.map_err(|refusal| anyhow!("{refusal}. {}", refusal.remedy()))?;
+            if opened.is_empty() {
+                break;
+            }
+            tasks.extend(opened);
+        }
+        Ok(tasks)
+    }
+
+    /// Opens all events anew if a process can run on a processor that has none for it. An event that has been inherited cannot be added to.
+    fn follow_processors(&mut self, inbox: &Inbox) -> Result<()> {
+        let now = clock::now();
+        if now.since(self.processors_checked_at) < PROCESSOR_CHECK_INTERVAL {
+            return Ok(());
+        }
+        self.processors_checked_at = now;
+        let (online, mut has_grown) = (processors::online(), false);
+        for (&root, (subject, open)) in self
+            .subjects
+            .iter_mut()
+            .filter(|(_, (_, open))| !open.is_superset(&online))
+        {
+            let is_own = |&pid: &Pid| pid == root || !matches!(subject, Subject::Process(_));
+            for pid in self
+                .processes
+                .keys()
+                .copied()
+                .chain([root])
+                .filter(is_own)
+                .filter(|&pid| procfs::state(pid).is_some())
+            {
+                for processor in processors::allowed_for(pid) {
+                    has_grown |= open.insert(processor);
+                }
+            }
+        }
+        if !has_grown {
+            return Ok(());
+        }
+        self.rings.add_missing(&online)?;
+        self.read_rings(inbox);
+        self.events.clear();
+        self.roots.clear();
+        self.lost_since.get_or_insert(self.complete_until);
+        for subject in self
+            .subjects
+            .values()
+            .map(|&(subject, _)| subject)
+            .collect::<Vec<_>>()
+        {
+            let running = if let Subject::Starting(pid) = subject {
+                Subject::Family(pid)
+            } else {
+                subject
+            };
+            self.open_for_all_threads(running, inbox)?;
+        }
+        Ok(())
     }
 
     /// Opens events for the threads that have none, and returns those threads.
@@ -166,6 +240,7 @@ impl DirectSampler {
 
     fn open_for_thread(&mut self, task: Task, subject: Subject) -> Result<(), Refusal> {
         let starts_at_exec = matches!(subject, Subject::Starting(_));
+        let (_, allowed) = &self.subjects[&subject.pid()];
         for (position, planned) in self.plan.events.iter().enumerate() {
             let mut spec = kernel_spec(&self.plan, planned);
             spec.flags |= flag::INHERIT;
@@ -175,7 +250,10 @@ impl DirectSampler {
             if starts_at_exec {
                 spec.flags |= flag::ENABLE_ON_EXEC;
             }
-            let opened = match self.rings.open_events(spec, task.tid, |_| true) {
+            let opened = match self
+                .rings
+                .open_events(spec, task.tid, |processor| allowed.contains(&processor))
+            {
                 Ok(opened) => opened,
                 // The thread has ended since it was listed.
                 Err(Errno::ESRCH) => return Ok(()),
@@ -328,15 +406,11 @@ impl DirectSampler {
 impl Sampler for DirectSampler {
     fn start(&mut self, subject: Subject, inbox: &Inbox) -> Result<()> {
         let most_events = access::raise_descriptor_limit();
-        let mut tasks = Vec::new();
-        for _ in 0..MOST_LISTINGS {
-            let opened = self.open_for_new_threads(subject, inbox);
-            let opened = opened.map_err(|refusal| anyhow!("{refusal}. {}", refusal.remedy()))?;
-            if opened.is_empty() {
-                break;
-            }
-            tasks.extend(opened);
-        }
+        self.subjects.insert(
+            subject.pid(),
+            (subject, processors::allowed_for(subject.pid())),
+        );
+        let tasks = self.open_for_all_threads(subject, inbox)?;
 
         if self.first_periods.is_none() {
             let spare_events = most_events.saturating_sub(self.events.len());
@@ -369,6 +443,7 @@ impl Sampler for DirectSampler {
 
     fn remove(&mut self, pid: Pid, inbox: &Inbox) {
         self.read_rings(inbox);
+        self.subjects.remove(&pid);
         let closed = self.events.extract_if(|_, event| event.root.pid == pid);
         let mut roots: FxHashSet<Tid> = closed.map(|(_, event)| event.root.tid).collect();
         // A thread for which no event could be opened is a root too.
@@ -381,6 +456,10 @@ impl Sampler for DirectSampler {
         self.processes.remove(&pid);
     }
 
+    fn flush(&mut self, inbox: &Inbox) {
+        self.read_rings(inbox);
+    }
+
     fn collect(&mut self, inbox: &Inbox) {
         let is_idle = clock::now().since(self.last_thread_start) > FAST_POLLING_TIME;
         let mut timeout = if self.plan.is_continuous && is_idle {
@@ -391,8 +470,13 @@ impl Sampler for DirectSampler {
         if let Some(first_periods) = &mut self.first_periods {
             timeout = timeout.min(first_periods.poll(&self.rings));
         }
-        self.rings.wait(timeout);
+        self.rings.wait(inbox, timeout);
         self.read_rings(inbox);
+        if let Err(error) = self.follow_processors(inbox) {
+            inbox.add_warning(format!(
+                "samples are missing, since more processors have come into use: {error:#}"
+            ));
+        }
     }
 
     fn finish(&mut self, inbox: &Inbox) {

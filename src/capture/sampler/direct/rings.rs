@@ -4,11 +4,9 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use nix::errno::Errno;
-use nix::unistd::{SysconfVar, sysconf};
-
+use super::processors::{self, Processors};
 use crate::base::Tid;
-use crate::capture::sampler::{SamplingPlan, wait_for_any};
+use crate::capture::sampler::{Inbox, SamplingPlan};
 use crate::formats::perfdata::{Counter, EventId, EventSpec, PerfRecord, Rate, flag};
 use crate::sys::current_tid;
 use crate::sys::perf_event::{PerfEvent, RingBuffer};
@@ -28,7 +26,10 @@ struct Ring {
     buffer: RingBuffer,
 }
 
-pub struct Rings(Vec<Ring>);
+pub struct Rings {
+    all: Vec<Ring>,
+    size: usize,
+}
 
 /// An event that writes to one of the rings. It takes no samples until it is enabled.
 pub struct OpenEvent {
@@ -43,47 +44,47 @@ impl Rings {
     /// Maps the largest rings that the limit on locked memory allows. If that allows none, the
     /// error is of the kind `PermissionDenied`.
     pub fn map(plan: &SamplingPlan) -> io::Result<Self> {
-        let processors = sysconf(SysconfVar::_NPROCESSORS_CONF)?.unwrap_or(1) as u32;
+        let processors = processors::online();
         let mut size = LARGEST_RING;
         if plan.is_continuous {
             let wanted = CONTINUOUS_BYTES_PER_HERTZ * plan.frequency as usize;
             size = wanted.next_power_of_two().clamp(4 * SMALLEST_RING, size);
         }
-        while size > SMALLEST_RING && size * processors as usize > MOST_BYTES_IN_ALL {
+        while size > SMALLEST_RING && size * processors.len() > MOST_BYTES_IN_ALL {
             size /= 2;
         }
         loop {
-            match Self::map_with_size(processors, size) {
+            let mut rings = Self {
+                all: Vec::new(),
+                size,
+            };
+            match rings.add_missing(&processors) {
                 Err(_) if size > SMALLEST_RING => size /= 2,
-                result => return result,
+                result => return result.map(|()| rings),
             }
         }
     }
 
-    fn map_with_size(processors: u32, size: usize) -> io::Result<Self> {
+    pub fn add_missing(&mut self, processors: &Processors) -> io::Result<()> {
+        let size = self.size;
         // A ring needs an event to own it. One on ourselves outlasts every thread that we sample.
         let owner = EventSpec {
             flags: flag::DISABLED | flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV | flag::WATERMARK,
             wakeup_watermark: size as u32 / 4,
             ..EventSpec::new(Counter::DUMMY, Rate::Period(0))
         };
-        let mut rings = Vec::new();
-        for processor in 0..processors {
-            match PerfEvent::open(&owner.to_bytes(), current_tid(), processor) {
-                Ok(event) => rings.push(Ring {
-                    processor,
-                    buffer: RingBuffer::map(event, size)?,
-                }),
-                // That processor is offline.
-                Err(Errno::ENODEV) => {}
-                Err(error) => return Err(error.into()),
-            }
+        for processor in processors - &self.processors().collect() {
+            let event = PerfEvent::open(&owner.to_bytes(), current_tid(), processor)?;
+            self.all.push(Ring {
+                processor,
+                buffer: RingBuffer::map(event, size)?,
+            });
         }
-        Ok(Self(rings))
+        Ok(())
     }
 
     pub fn processors(&self) -> impl ExactSizeIterator<Item = u32> {
-        self.0.iter().map(|ring| ring.processor)
+        self.all.iter().map(|ring| ring.processor)
     }
 
     /// Opens an event for a thread on each processor that `is_wanted`.
@@ -99,7 +100,7 @@ impl Rings {
         }
         .to_bytes();
         let mut opened = Vec::new();
-        for ring in self.0.iter().filter(|ring| is_wanted(ring.processor)) {
+        for ring in self.all.iter().filter(|ring| is_wanted(ring.processor)) {
             let event = PerfEvent::open(&attr, thread, ring.processor)?;
             event.write_to(&ring.buffer)?;
             opened.push(OpenEvent {
@@ -110,21 +111,21 @@ impl Rings {
         Ok(opened)
     }
 
-    /// Returns when a ring is a quarter full, or after `timeout`.
-    pub fn wait(&self, timeout: Duration) {
+    /// Returns when a ring is a quarter full, when the sampler is woken, or after `timeout`.
+    pub fn wait(&self, inbox: &Inbox, timeout: Duration) {
         // Whole milliseconds keep a short timeout from making the caller spin.
         let timeout = Duration::from_millis(timeout.as_micros().div_ceil(1000) as u64);
-        wait_for_any(self.0.iter().map(|ring| ring.buffer.as_fd()), timeout);
+        inbox.wait_for_any(self.all.iter().map(|ring| ring.buffer.as_fd()), timeout);
     }
 
     pub fn unread(&self) -> Unread {
         let size_of = |ring: &Ring| ring.buffer.unread().iter().map(|part| part.len()).sum();
-        Unread(self.0.iter().map(size_of).collect())
+        Unread(self.all.iter().map(size_of).collect())
     }
 
     /// Visits the records that `unread` covers, one ring after another.
     pub fn visit(&self, unread: &Unread, mut visit: impl FnMut(&PerfRecord)) {
-        for (ring, &size) in self.0.iter().zip(&unread.0) {
+        for (ring, &size) in self.all.iter().zip(&unread.0) {
             let [first, second] = ring.buffer.unread();
             let first = &first[..size.min(first.len())];
             visit_records(first, &second[..size - first.len()], &mut visit);
@@ -132,7 +133,7 @@ impl Rings {
     }
 
     pub fn give_back(&mut self, unread: Unread) {
-        for (ring, size) in self.0.iter_mut().zip(unread.0) {
+        for (ring, size) in self.all.iter_mut().zip(unread.0) {
             ring.buffer.give_back(size);
         }
     }

@@ -157,11 +157,12 @@ impl Perf {
 
 impl Recorder for Perf {
     /// perf has followed every process from the start.
-    fn resume(&mut self, _background: &[Pid]) -> Result<()> {
+    fn resume(&mut self, _background: &[Pid], _kept: &mut KeptFiles) -> Result<()> {
         self.request(ENABLE)
     }
 
-    fn work(&mut self, _kept: &mut KeptFiles) -> bool {
+    fn work_for(&mut self, time: Duration, _kept: &mut KeptFiles) -> bool {
+        std::thread::sleep(time);
         is_running(&mut self.child)
     }
 

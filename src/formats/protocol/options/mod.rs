@@ -139,18 +139,19 @@ declare_options! {
         default: None,
         read: |item| item.path("FILE").map(Some),
     }
-    /// `jitprof watch` passes this with its lease. The files may rotate whenever they have grown by
-    /// this much.
-    segment: Option<u64> {
-        default: None,
-        read: |item| item.size().map(Some),
-    }
-    /// `jitprof record` passes this when it reads the files as they grow. A lease says the same.
-    followed: bool {
+
+
+    /// With the request `connect`, has the JVM compile its code anew.
+    recompile: bool {
         default: false,
         read: |item| item.switch(),
     }
-    /// At start-up, the socket of a recording that has work for the agent's sampler thread.
+    /// For `recompile`, the address of the JVM's `_all_dependencies_are_recorded`, which only its symbols tell.
+dependency_flag: Option<u64> {
+        default: None,
+        read: |item| item.number().map(Some),
+    }
+    /// At start-up, the socket of a recording that reads the JVM's code itself.
     sampler: Option<PathBuf> {
         default: None,
         read: |item| item.path("SOCKET").map(Some),

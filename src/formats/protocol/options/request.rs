@@ -16,9 +16,9 @@ pub enum Request {
     Lease,
     /// Ends the lease whose reply had this path.
     Release(PathBuf),
-    /// Starts a sampler thread for the recording that listens on this socket.
+    /// Serves the recording that listens on this socket, for as long as it stays connected.
     Connect(PathBuf),
-    /// Ends the session, whoever holds it.
+    /// Ends the session, whoever holds it, and hangs up on every recording.
     Detach,
 }
 

@@ -2,22 +2,28 @@
 //!
 //! The command listens on a Unix socket that keeps messages apart, and the agent makes several
 //! connections to it. On the first, each side sends [`HELLO`]. Then the command sends a
-//! [`SamplingConfig`], and the agent sends [`AgentMessage`]s. The other connections are for the
-//! timer's samples. The command ends the sampling by shutting the first connection down for
-//! writing, and the agent hangs up once it has sent all that it has.
+//! [`SamplingConfig`] and any [`DeepCopyRequest`]s, and the agent sends [`AgentMessage`]s. The second is
+//! the *link*: the agent holds the JVM's exit until the command closes it, and answers on it the
+//! requests of `memory.rs`. The others are for the timer's samples. The command ends the sampling by
+//! shutting the first connection down for writing, and the agent hangs up once it has sent all that it has.
 
 mod java_events;
+pub mod memory;
 mod timer;
 
+use crate::base::{Tid, Time};
+use crate::model::NamedThread;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
+use std::time::Duration;
 
 pub use java_events::{AllocationConfig, EventBatch, JavaEvent, JavaEventConfig, ObjectList};
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-pub use timer::{LARGEST_TIMER_COPY, REGISTER_COUNT, TimerConfig, TimerSample};
+pub use timer::{DeepCopyRequest, LARGEST_TIMER_COPY, REGISTER_COUNT, TimerConfig, TimerSample};
 
 use super::VERSION;
 use crate::model::{JavaThreadChanges, WallSample};
@@ -33,6 +39,19 @@ pub struct SamplingConfig {
     pub timer: Option<TimerConfig>,
     pub wall: Option<WallReader>,
     pub events: JavaEventConfig,
+    /// The command may not read the JVM's memory itself.
+    pub serves_memory: bool,
+    /// How long a [`Note`] may wait in the agent.
+    pub note_interval: Duration,
+}
+
+/// What a recording cannot read from outside.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Note {
+    /// The id is that of the JVM's own namespace.
+    ThreadName(Tid, NamedThread),
+    /// The garbage collector has stopped the application.
+    Pause(Range<Time>),
 }
 
 /// Who reads the threads for a wall-clock profile.
@@ -56,6 +75,11 @@ pub enum AgentMessage {
     Wall(WallSample),
     /// The config is in effect.
     Begun,
+    Notes(Vec<Note>),
+    /// A collection has begun.
+    Collecting,
+    /// The JVM is exiting, and waits for the link to be closed.
+    Exiting,
 }
 
 pub fn encode(message: &impl Serialize) -> Vec<u8> {

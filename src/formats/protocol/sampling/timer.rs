@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::bytes::Cursor;
 use crate::base::machine::Machine;
-use crate::base::{Tid, Time};
+use crate::base::{Address, Tid, Time};
 
 /// The most bytes of a stack that one message holds.
 pub const LARGEST_TIMER_COPY: u32 = 256 << 10;
@@ -18,6 +18,16 @@ pub struct TimerConfig {
     /// How much of a thread's CPU time lies between two samples.
     pub period: Duration,
     pub stack_size: u32,
+}
+
+/// Asks for copies of one thread's stack. They come as the timer's samples do, but stand for no periods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeepCopyRequest {
+    /// In the JVM's own namespace.
+    pub tid: Tid,
+    /// No copy is made while the stack pointer is above this. Null ends the copies.
+    pub highest_sp: Address,
+    pub period: Duration,
 }
 
 /// The start of a message. A word for each of [`Machine::sampled_registers`] follows, and then the

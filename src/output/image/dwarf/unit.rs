@@ -131,7 +131,7 @@ impl<'a, 'names> UnitBuilder<'a, 'names> {
 
     fn add_lines(&mut self, placed: &PlacedFunction<'a>) {
         let mut last_offset = None;
-        for LineRow { offset, file, line } in line_rows(&placed.function) {
+        for LineRow { offset, file, line } in line_rows(&placed.function, self.machine) {
             match last_offset {
                 None => {
                     let start = write::Address::Constant(placed.offset);
@@ -210,15 +210,14 @@ impl<'a, 'names> UnitBuilder<'a, 'names> {
 }
 
 /// The line rows of the function's code, and then those of its stand-ins.
-fn line_rows<'a>(function: &ImageFunction<'a>) -> impl Iterator<Item = LineRow<'a>> {
-    let of_code = function.body.into_iter().flat_map(|Body { code, .. }| {
-        let rows = code.lines().map(|entry| LineRow {
-            offset: entry.address.wrapping_sub(code.load_address.0),
-            file: entry.file,
-            line: entry.line,
-        });
-        rows.filter(|row| row.offset < code.bytes.len() as u64)
-    });
+fn line_rows<'a>(
+    function: &ImageFunction<'a>,
+    machine: Machine,
+) -> impl Iterator<Item = LineRow<'a>> {
+    let of_code = function
+        .body
+        .into_iter()
+        .flat_map(move |body| rows_of_code(body, machine));
     let of_stand_ins = function
         .stand_ins
         .iter()
@@ -229,4 +228,37 @@ fn line_rows<'a>(function: &ImageFunction<'a>) -> impl Iterator<Item = LineRow<'
             line: stand_in.line,
         });
     of_code.chain(of_stand_ins)
+}
+
+/// From the dump's line entries. Where it has none, the scopes tell.
+fn rows_of_code(Body { code, dump, .. }: Body<'_>, machine: Machine) -> Vec<LineRow<'_>> {
+    let of_entries = code.lines().map(|entry| LineRow {
+        offset: entry.address.wrapping_sub(code.load_address.0),
+        file: entry.file,
+        line: entry.line,
+    });
+    let mut rows: Vec<_> = of_entries
+        .filter(|row| row.offset < code.bytes.len() as u64)
+        .collect();
+    if !rows.is_empty() {
+        return rows;
+    }
+    let (mut start, mut last) = (0, None);
+    code.visit_scopes(|end, frames| {
+        let end = machine.stretch_over_return(&code.bytes, end);
+        if let Some(&innermost) = frames.last().filter(|_| end > start) {
+            if last.replace(innermost) != Some(innermost) {
+                rows.push(LineRow {
+                    offset: start.into(),
+                    file: dump.methods.file(innermost.method).as_bytes(),
+                    line: innermost.line,
+                });
+            }
+            start = end;
+        }
+    });
+    if rows.iter().all(|row| row.line == 0) {
+        rows.clear();
+    }
+    rows
 }

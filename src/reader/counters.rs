@@ -1,0 +1,144 @@
+//! The JVM's counts of the events after which it may free code or metadata.
+
+use std::ops::Range;
+
+use crate::hotspot::memory::Memory;
+use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
+
+/// The JVM allows at most 2 MB of performance counters.
+const LARGEST_PERF_MEMORY: usize = 2 << 20;
+
+/// Where the counts of one JVM are. Most are among its performance counters, which `-XX:-UsePerfData`
+/// turns off.
+pub struct Counters {
+    /// In the order of the fields of [`Counts`], with `major_pauses` last. It is a sum of several.
+    places: Vec<Range<usize>>,
+    has_perf_data: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    /// The JVM has an agent of any kind, which may have redefined classes.
+    pub can_redefine: bool,
+    pub unloaded_classes: Option<u64>,
+    pub safepoints: Option<u64>,
+    /// Changes at the end of each pause of a collection that can free code or metadata. Nothing takes the
+    /// place of what a pause frees before then. Without performance counters, this counts every collection.
+    pub major_pauses: u64,
+}
+
+impl Counters {
+    /// The JVM must have started.
+    pub fn find(memory: &impl Memory, structs: &VmStructs) -> Result<Self, Missing> {
+        let can_redefine =
+            structs.static_address("JvmtiExport::_can_hotswap_or_post_breakpoint")?;
+        let mut places = vec![place(can_redefine, 1)];
+        let of_perf_data = PerfData::probe(structs)
+            .ok()
+            .and_then(|layout| layout.places(memory));
+        let has_perf_data = of_perf_data.is_some();
+        if let Some(counters) = of_perf_data {
+            places.extend(counters.into_iter().map(|counter| place(counter, 8)));
+        } else {
+            let heap = memory.pointer(structs.static_address("Universe::_collectedHeap")?, 0);
+            let heap = heap.ok_or_else(|| Missing::new("its heap"))?;
+            places.push(place(
+                heap.saturating_add(structs.offset("CollectedHeap::_total_collections")?),
+                4,
+            ));
+        }
+        Ok(Self {
+            places,
+            has_perf_data,
+        })
+    }
+
+    pub fn read(&self, memory: &impl Memory) -> Option<Counts> {
+        let mut bytes = Vec::with_capacity(8 * self.places.len());
+        if memory.append_all(&self.places, &mut bytes) < self.places.len() {
+            return None;
+        }
+        let mut rest = &bytes[..];
+        let mut values = self.places.iter().filter_map(|place| {
+            let digits = rest.split_off(..place.len())?.iter().rev();
+            Some(digits.fold(0, |value, &byte| value << 8 | u64::from(byte)))
+        });
+        Some(Counts {
+            can_redefine: values.next()? != 0,
+            unloaded_classes: self.has_perf_data.then(|| values.next()).flatten(),
+            safepoints: self.has_perf_data.then(|| values.next()).flatten(),
+            major_pauses: values.fold(0, u64::wrapping_add),
+        })
+    }
+}
+
+fn place(address: usize, size: usize) -> Range<usize> {
+    address..address.saturating_add(size)
+}
+
+/// Where HotSpot keeps its performance counters: a prologue, and then entries that each have a name.
+struct PerfData {
+    // The static variables that point to the prologue, and past the last entry.
+    prologue: usize,
+    top: usize,
+    first_entry: IntField,
+    // Fields of an entry.
+    length: IntField,
+    name_offset: IntField,
+    data_offset: IntField,
+}
+
+impl PerfData {
+    fn probe(structs: &VmStructs) -> Result<Self, Missing> {
+        Ok(Self {
+            prologue: structs.static_address("PerfMemory::_prologue")?,
+            top: structs.static_address("PerfMemory::_top")?,
+            first_entry: structs.int_field("PerfDataPrologue::entry_offset")?,
+            length: structs.int_field("PerfDataEntry::entry_length")?,
+            name_offset: structs.int_field("PerfDataEntry::name_offset")?,
+            data_offset: structs.int_field("PerfDataEntry::data_offset")?,
+        })
+    }
+
+    /// The addresses of the counters of unloaded classes, of safepoints, and of major pauses.
+    fn places(&self, memory: &impl Memory) -> Option<Vec<usize>> {
+        let start = memory.pointer(self.prologue, 0)?;
+        let size = memory
+            .word(self.top)?
+            .checked_sub(start)?
+            .min(LARGEST_PERF_MEMORY);
+        let mut bytes = Vec::new();
+        memory.copy_range(start..start + size, &mut bytes)?;
+        let copy = &bytes[..];
+        let number_at =
+            |entry: usize, field: IntField| usize::try_from(field.value_in(&copy, entry)?).ok();
+
+        let mut counters = Vec::new();
+        let mut entry = number_at(0, self.first_entry)?;
+        while let Some(length @ 1..) = number_at(entry, self.length) {
+            let name = copy.get(entry.checked_add(number_at(entry, self.name_offset)?)?..)?;
+            let name = &name[..memchr::memchr(0, name)?];
+            counters.push((
+                name,
+                (start + entry).checked_add(number_at(entry, self.data_offset)?)?,
+            ));
+            entry = entry.checked_add(length)?;
+        }
+        let find = |wanted: &str| {
+            counters
+                .iter()
+                .find(|(name, _)| *name == wanted.as_bytes())
+                .map(|&(_, address)| address)
+        };
+
+        let mut places = vec![
+            find("java.cls.unloadedClasses")?,
+            find("sun.rt.safepoints")?,
+        ];
+        // Under every collector, number 0 counts only young collections, which free neither.
+        places.extend(
+            (1..=2).filter_map(|number| find(&format!("sun.gc.collector.{number}.lastExitTime"))),
+        );
+        (places.len() > 2).then_some(places)
+    }
+}

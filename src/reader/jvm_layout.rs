@@ -1,0 +1,77 @@
+//! All that the command must know of another process's JVM to read its code.
+
+use object::{Object, ObjectSymbol};
+
+use super::{BlobLayout, HeapLayout, InterpreterLayout, NmethodLayout, ReadAhead, ThreadList};
+use crate::hotspot::known_bugs::{JvmVersion, assumed_release};
+use crate::hotspot::memory::{Memory, NameBuffer};
+use crate::hotspot::vmstructs::{Missing, VmStructs};
+
+/// Reads the tables of a `libjvm.so` whose addresses are `load_bias` greater in `memory` than in the file.
+pub fn read_vmstructs<'a>(
+    memory: &impl Memory,
+    library: &impl Object<'a>,
+    load_bias: u64,
+) -> Option<VmStructs> {
+    let symbols = library
+        .dynamic_symbols()
+        .filter_map(|symbol| Some((symbol.name_bytes().ok()?, symbol.address())));
+    let tables: Vec<_> = symbols
+        .filter(|(name, _)| name.starts_with(b"gHotSpotVM"))
+        .collect();
+    VmStructs::read(&ReadAhead::new(memory), |wanted| {
+        let (_, address) = tables.iter().find(|(name, _)| *name == wanted.to_bytes())?;
+        Some(load_bias.checked_add(*address)? as usize)
+    })
+}
+
+pub struct JvmLayout {
+    pub release: u32,
+    pub heaps: HeapLayout,
+    pub blobs: BlobLayout,
+    pub nmethods: NmethodLayout,
+    pub interpreter: InterpreterLayout,
+    pub threads: Option<ThreadList>,
+    // The addresses of static variables.
+    thread_count: usize,
+    command: Option<usize>,
+}
+
+impl JvmLayout {
+    pub fn probe(memory: &impl Memory, structs: &VmStructs) -> Result<Self, Missing> {
+        const VERSION: &str = "Abstract_VM_Version::_s_vm_release";
+
+        let text = memory
+            .pointer(structs.static_address(VERSION)?, 0)
+            .and_then(|text| memory.name_at(text));
+        let version = text
+            .as_deref()
+            .and_then(JvmVersion::parse)
+            .ok_or_else(|| Missing::new(VERSION))?;
+        Ok(Self {
+            release: assumed_release(version),
+            heaps: HeapLayout::probe(structs)?,
+            blobs: BlobLayout::probe(structs)?,
+            nmethods: NmethodLayout::probe(structs, version.release)?,
+            interpreter: InterpreterLayout::probe(structs, assumed_release(version))?,
+            threads: ThreadList::probe(structs).ok(),
+            thread_count: structs.static_address("Threads::_number_of_threads")?,
+            command: structs.static_address("Arguments::_java_command").ok(),
+        })
+    }
+
+    /// Whether the JVM has a second Java thread, which Java code has started.
+    pub fn has_run_java_code(&self, memory: &impl Memory) -> bool {
+        memory
+            .array(self.thread_count)
+            .is_some_and(|count| i32::from_ne_bytes(count) > 1)
+    }
+
+    /// The main class, jar or source file. The arguments are left out, since they may hold secrets.
+    pub fn program(&self, memory: &impl Memory) -> Option<String> {
+        let command = memory.pointer(self.command?, 0)?;
+        memory
+            .name_before(b' ', command, &mut NameBuffer::default())
+            .map(String::from)
+    }
+}
