@@ -157,6 +157,6 @@ mod tests {
         );
         assert_eq!(name_of(b"a\nb\0"), None);
         assert_eq!(name_of(b"\0"), None);
-        assert_eq!(name_of(&[b'a'; 400]), None);
+        assert_eq!(name_of(&[b'a'; 1000]), None);
     }
 }
