@@ -50,10 +50,7 @@ impl DeepStacks {
     /// Keeps the sample if it is cut, and otherwise gives it back.
     pub fn hold_if_cut(&mut self, waiting: WaitingSample) -> Option<WaitingSample> {
         let sample = waiting.sample.sample();
-        let outermost = waiting.steps.as_deref().and_then(<[Step]>::last);
-        let is_cut = [Cut::TooDeep, Cut::Unreadable]
-            .iter()
-            .any(|&cut| outermost == Some(&Step::cut(cut)));
+        let is_cut = ends_in(&waiting, Cut::TooDeep) || ends_in(&waiting, Cut::Unreadable);
         let has_room = self.threads.len() < MOST_THREADS || self.threads.contains_key(&sample.task);
         let is_wanted = is_cut && has_room && self.metric == Some(sample.metric);
         let Some(sp) = stack_pointer_of(&sample).filter(|_| is_wanted) else {
@@ -61,7 +58,7 @@ impl DeepStacks {
         };
         let thread = self.threads.entry(sample.task).or_default();
         thread.last_cut = sample.time.max(thread.last_cut);
-        if is_too_deep(&waiting) {
+        if ends_in(&waiting, Cut::TooDeep) {
             thread.too_deep_sp = sp.max(thread.too_deep_sp);
         } else if thread.unreadable < FEWEST_UNREADABLE {
             thread.unreadable += 1;
@@ -91,18 +88,14 @@ impl DeepStacks {
     /// copy from the same call, and keeps its kernel frames.
     pub fn complete(&mut self, map: &CodeMap, copy: &WaitingSample) -> Vec<WaitingSample> {
         let deep = copy.sample.sample();
-        let is_whole = copy
-            .steps
-            .as_deref()
-            .and_then(<[Step]>::last)
-            .is_some_and(|step| !step.is_cut());
+        let is_whole = outermost_step(copy).is_some_and(|step| !step.is_cut());
         let Some(thread) = self.threads.get_mut(&deep.task).filter(|_| is_whole) else {
             return Vec::new();
         };
         let call = system_call_of(map, copy);
         let sp = stack_pointer_of(&deep);
         let has_same_cause = |cut: &WaitingSample| match (cut.steps.as_deref(), &copy.steps) {
-            _ if is_too_deep(cut) => sp <= Some(thread.too_deep_sp),
+            _ if ends_in(cut, Cut::TooDeep) => sp <= Some(thread.too_deep_sp),
             (Some([_, .., large_frame, _]), Some(steps)) => steps.contains(large_frame),
             _ => sp == stack_pointer_of(&cut.sample.sample()),
         };
@@ -187,6 +180,10 @@ fn system_call_of(map: &CodeMap, waiting: &WaitingSample) -> Option<Address> {
         .then_some(leaf.address)
 }
 
-fn is_too_deep(waiting: &WaitingSample) -> bool {
-    waiting.steps.as_ref().and_then(|steps| steps.last()) == Some(&Step::cut(Cut::TooDeep))
+fn outermost_step(waiting: &WaitingSample) -> Option<&Step> {
+    waiting.steps.as_ref()?.last()
+}
+
+fn ends_in(waiting: &WaitingSample, cut: Cut) -> bool {
+    outermost_step(waiting) == Some(&Step::cut(cut))
 }

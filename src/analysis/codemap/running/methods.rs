@@ -29,6 +29,25 @@ struct Known<T> {
     used_at: Time,
 }
 
+impl<T: Clone> Known<T> {
+    fn new(value: T, round: Time) -> Self {
+        Self {
+            value,
+            read_at: round,
+            used_at: round,
+        }
+    }
+
+    /// `None` if the JVM may have freed it since it was read.
+    fn use_in(&mut self, round: Time, frees: &Frees) -> Option<T> {
+        if self.read_at < round && !frees.has_kept_metadata(self.read_at) {
+            return None;
+        }
+        self.used_at = round;
+        Some(self.value.clone())
+    }
+}
+
 pub struct Method {
     pub id: MethodId,
     pub info: MethodInfo,
@@ -93,10 +112,9 @@ impl<M: Memory> MethodReader<'_, M> {
     pub fn get(&mut self, address: Address) -> Option<Arc<Method>> {
         let round = self.round;
         if let Some(known) = self.methods.known.get_mut(&address)
-            && (known.read_at >= round || self.frees.has_kept_metadata(known.read_at))
+            && let Some(method) = known.use_in(round, self.frees)
         {
-            known.used_at = round;
-            return Some(Arc::clone(&known.value));
+            return Some(method);
         }
         let Some(mut method) = self.read(address) else {
             self.methods.known.remove(&address);
@@ -113,14 +131,9 @@ impl<M: Memory> MethodReader<'_, M> {
             method.id = self.records.define(&method.info)?;
             Arc::new(method)
         };
-        self.methods.known.insert(
-            address,
-            Known {
-                value: Arc::clone(&value),
-                read_at: round,
-                used_at: round,
-            },
-        );
+        self.methods
+            .known
+            .insert(address, Known::new(Arc::clone(&value), round));
         Some(value)
     }
 
@@ -154,10 +167,9 @@ impl<M: Memory> MethodReader<'_, M> {
     fn class_at(&mut self, address: usize) -> Option<MethodInfo> {
         let round = self.round;
         if let Some(known) = self.methods.classes.get_mut(&address)
-            && (known.read_at >= round || self.frees.has_kept_metadata(known.read_at))
+            && let Some(info) = known.use_in(round, self.frees)
         {
-            known.used_at = round;
-            return Some(known.value.clone());
+            return Some(info);
         }
         let class = self.layout.read_class(self.memory, address)?;
         if class.name.is_empty() || class.name.contains(&0) {
@@ -165,14 +177,9 @@ impl<M: Memory> MethodReader<'_, M> {
         }
         let mut info = MethodInfo::default();
         class.copy_name_and_file(&mut info);
-        self.methods.classes.insert(
-            address,
-            Known {
-                value: info.clone(),
-                read_at: round,
-                used_at: round,
-            },
-        );
+        self.methods
+            .classes
+            .insert(address, Known::new(info.clone(), round));
         Some(info)
     }
 }
