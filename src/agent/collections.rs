@@ -104,6 +104,10 @@ impl Collections {
         let is_whole = self.is_in_progress.swap(false, Ordering::Relaxed);
         if is_whole {
             self.recordings.tell(&Note::Pause(from..until));
+            // What is sampled from now on is in doubt until a recording has seen that the pause is over.
+            if until.since(from) > SHORTEST_ANNOUNCED_GAP {
+                self.recordings.announce_collection();
+            }
         }
         if let Some(session) = session {
             let mut unrecorded = self.unrecorded.lock();

@@ -13,6 +13,8 @@ pub const RELEASES_WITH_READABLE_METHODS: [u32; 5] = [8, 9, 10, 11, 17];
 /// What HotSpot does not state of itself, we assume of no later release than this.
 pub const NEWEST_KNOWN_RELEASE: u32 = 27;
 
+/// Before this release, the sweeper scans the stacks only at safepoints.
+pub const FIRST_RELEASE_SCANNING_BY_HANDSHAKE: u32 = 12;
 pub const FIRST_RELEASE_WITHOUT_SWEEPER: u32 = 20;
 
 /// JDK 8 gives the version of its HotSpot as its own, and that starts with this number.

@@ -36,7 +36,7 @@ pub enum AgentNews {
         /// The agent answers requests for memory on the socket.
         serves_memory: bool,
     },
-    /// A collection has begun, which may free the code of the samples so far.
+    /// A collection has begun or ended, which may free the code of the samples so far.
     Collecting,
     /// The JVM is exiting, and this batch has its last samples.
     Exiting,

@@ -5,6 +5,9 @@ use std::ops::Range;
 use crate::hotspot::memory::Memory;
 use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
 
+/// The variable in which the sweeper counts its scans of the stacks. The JVM's tables do not have it.
+pub const SCAN_COUNT: &str = "_ZN14NMethodSweeper11_traversalsE";
+
 /// The JVM allows at most 2 MB of performance counters.
 const LARGEST_PERF_MEMORY: usize = 2 << 20;
 
@@ -14,25 +17,35 @@ pub struct Counters {
     /// In the order of the fields of [`Counts`], with `major_pauses` last. It is a sum of several.
     places: Vec<Range<usize>>,
     has_perf_data: bool,
+    has_scans: bool,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
     /// The JVM has an agent of any kind, which may have redefined classes.
     pub can_redefine: bool,
+    /// The sweeper's scans of the stacks.
+    pub scans: Option<u64>,
     pub unloaded_classes: Option<u64>,
     pub safepoints: Option<u64>,
+    /// How long the VM Thread has spent on its operations. Known only where `safepoints` is.
+    pub operation_time: u64,
     /// Changes at the end of each pause of a collection that can free code or metadata. Nothing takes the
     /// place of what a pause frees before then. Without performance counters, this counts every collection.
     pub major_pauses: u64,
 }
 
 impl Counters {
-    /// The JVM must have started.
-    pub fn find(memory: &impl Memory, structs: &VmStructs) -> Result<Self, Missing> {
+    /// The JVM must have started. `scans` is the address of [`SCAN_COUNT`], unless `libjvm.so` lacks that symbol.
+    pub fn find(
+        memory: &impl Memory,
+        structs: &VmStructs,
+        scans: Option<usize>,
+    ) -> Result<Self, Missing> {
         let can_redefine =
             structs.static_address("JvmtiExport::_can_hotswap_or_post_breakpoint")?;
         let mut places = vec![place(can_redefine, 1)];
+        places.extend(scans.map(|count| place(count, 8)));
         let of_perf_data = PerfData::probe(structs)
             .ok()
             .and_then(|layout| layout.places(memory));
@@ -50,6 +63,7 @@ impl Counters {
         Ok(Self {
             places,
             has_perf_data,
+            has_scans: scans.is_some(),
         })
     }
 
@@ -65,8 +79,14 @@ impl Counters {
         });
         Some(Counts {
             can_redefine: values.next()? != 0,
+            scans: self.has_scans.then(|| values.next()).flatten(),
             unloaded_classes: self.has_perf_data.then(|| values.next()).flatten(),
             safepoints: self.has_perf_data.then(|| values.next()).flatten(),
+            operation_time: if self.has_perf_data {
+                values.next()?
+            } else {
+                0
+            },
             major_pauses: values.fold(0, u64::wrapping_add),
         })
     }
@@ -100,7 +120,7 @@ impl PerfData {
         })
     }
 
-    /// The addresses of the counters of unloaded classes, of safepoints, and of major pauses.
+    /// The addresses of the counters of unloaded classes, of safepoints, of operations, and of major pauses.
     fn places(&self, memory: &impl Memory) -> Option<Vec<usize>> {
         let start = memory.pointer(self.prologue, 0)?;
         let size = memory
@@ -134,11 +154,12 @@ impl PerfData {
         let mut places = vec![
             find("java.cls.unloadedClasses")?,
             find("sun.rt.safepoints")?,
+            find("sun.threads.vmOperationTime")?,
         ];
         // Under every collector, number 0 counts only young collections, which free neither.
         places.extend(
             (1..=2).filter_map(|number| find(&format!("sun.gc.collector.{number}.lastExitTime"))),
         );
-        (places.len() > 2).then_some(places)
+        (places.len() > 3).then_some(places)
     }
 }

@@ -1,11 +1,30 @@
 //! All that the command must know of another process's JVM to read its code.
 
-use object::{Object, ObjectSymbol};
+use object::{Object, ObjectSegment, ObjectSymbol};
 
 use super::{BlobLayout, HeapLayout, InterpreterLayout, NmethodLayout, ReadAhead, ThreadList};
 use crate::hotspot::known_bugs::{JvmVersion, assumed_release};
 use crate::hotspot::memory::{Memory, NameBuffer};
 use crate::hotspot::vmstructs::{Missing, VmStructs};
+
+const LARGEST_PAGE: u64 = 64 << 10;
+
+/// How much greater a library's addresses are in a process than in the file, if the process has mapped code from that
+/// `offset` of the file at `start`.
+pub fn load_bias<'a>(library: &impl Object<'a>, start: u64, offset: u64) -> Option<u64> {
+    // A mapping starts at the page before its segment, and may be a later part of one.
+    let segment = library.segments().find(|segment| {
+        let (first, size) = segment.file_range();
+        segment.permissions().executable()
+            && first < offset.saturating_add(LARGEST_PAGE)
+            && offset < first.saturating_add(size)
+    })?;
+    let address_in_file = segment
+        .address()
+        .wrapping_add(offset)
+        .wrapping_sub(segment.file_range().0);
+    Some(start.wrapping_sub(address_in_file))
+}
 
 /// Reads the tables of a `libjvm.so` whose addresses are `load_bias` greater in `memory` than in the file.
 pub fn read_vmstructs<'a>(

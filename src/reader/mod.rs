@@ -41,9 +41,9 @@ pub use threads::{ThreadLayout, ThreadList};
 pub use translate::{ScopeMethods, ScopeTranslator};
 
 #[cfg(feature = "cli")]
-pub use counters::{Counters, Counts};
+pub use counters::{Counters, Counts, SCAN_COUNT};
 #[cfg(feature = "cli")]
-pub use jvm_layout::{JvmLayout, read_vmstructs};
+pub use jvm_layout::{JvmLayout, load_bias, read_vmstructs};
 #[cfg(feature = "cli")]
 pub use read_ahead::ReadAhead;
 #[cfg(feature = "cli")]

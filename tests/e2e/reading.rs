@@ -7,6 +7,7 @@ use crate::support::jitprof;
 use crate::support::process::{mappings, signal};
 use crate::support::programs::{HOT, SPIN, UNTIL_KILLED, classes};
 use crate::support::sandbox::Sandbox;
+use crate::support::words::one_word;
 use crate::{args, on_every_jdk};
 
 on_every_jdk!(
@@ -192,4 +193,22 @@ fn recompiling_gives_an_inlined_method_its_time() {
             .stacks("-I Inlined.main")
             .assert_percent(60, |stack| stack.contains("Inlined.hot("));
     }
+}
+
+/// The sweeper's thread takes turns as it starts, and a JVM whose recorder comes late has run much by then.
+#[test]
+fn the_start_of_the_sweeper_puts_no_code_in_doubt() {
+    let sandbox = Sandbox::new();
+    let stop_recorder = "kill -STOP $PPID; (sleep 0.3; kill -CONT $PPID) & exec \"$@\"";
+    let jvm = args![java(Jdk::V17), "-Dtimes=300 Parent true"];
+    sandbox.run(args![
+        jitprof(),
+        "record -o a.txt -F 299 -- sh -c",
+        one_word(stop_recorder),
+        "-",
+        jvm
+    ]);
+    let stacks = sandbox.stacks("-I JavaMain");
+    assert!(stacks.total() > 10, "{stacks:?}");
+    assert_eq!(stacks.count_with("[unknown code]"), 0, "{stacks:?}");
 }

@@ -45,31 +45,34 @@ impl JvmLibrary {
 }
 
 impl Target {
-    /// Whether a `-XX` switch is on. `None` if the memory may not be read, or has no such flag.
-    pub(super) fn read_switch(&self, name: &str) -> Option<bool> {
+    /// Calls `read` with the JVM's library, and with how much greater its addresses are in the JVM.
+    fn read_library<T>(
+        &self,
+        read: impl FnOnce(&object::File<&ReadCache<File>>, u64) -> Option<T>,
+    ) -> Option<T> {
         let JvmLibrary { start, file } = JvmLibrary::of(self)?;
         let bytes = ReadCache::new(file);
         let library = object::File::parse(&bytes).ok()?;
-        let load_bias = start.0.checked_sub(library.segments().next()?.address())?;
+        read(
+            &library,
+            start.0.checked_sub(library.segments().next()?.address())?,
+        )
+    }
+
+    /// Whether a `-XX` switch is on. `None` if the memory may not be read, or has no such flag.
+    pub(super) fn read_switch(&self, name: &str) -> Option<bool> {
         let memory = RemoteMemory::Direct(self.pid);
-        FlagTable::probe(&read_vmstructs(&memory, &library, load_bias)?)
-            .ok()?
-            .is_on(&memory, name)
+        let structs = self.read_library(|library, bias| read_vmstructs(&memory, library, bias))?;
+        FlagTable::probe(&structs).ok()?.is_on(&memory, name)
     }
 
     /// The address of a one-byte variable that the JVM does not export. `None` if its library has been stripped.
     pub fn address_of(&self, symbol: &str) -> Option<u64> {
-        let JvmLibrary { start, file } = JvmLibrary::of(self)?;
-        let bytes = ReadCache::new(file);
-        let library = object::File::parse(&bytes).ok()?;
-        let load_bias = start.0.checked_sub(library.segments().next()?.address())?;
-        let is_variable =
-            |found: &object::Symbol<_>| found.kind() == SymbolKind::Data && found.size() == 1;
-        let found = library
-            .symbols()
-            .filter(is_variable)
-            .find(|found| found.name() == Ok(symbol))?;
-        load_bias.checked_add(found.address())
+        self.read_library(|library, bias| {
+            let found = library.symbol_by_name(symbol)?;
+            let is_variable = found.kind() == SymbolKind::Data && found.size() == 1;
+            bias.checked_add(found.address()).filter(|_| is_variable)
+        })
     }
 
     /// The version that the JVM's library states. Learning it does nothing to the JVM.

@@ -44,8 +44,14 @@ impl CodeSource for FakeSource {
         }
         let process = map.processes.process_or_new(self.pid, Time::ORIGIN);
         let mut records = Records::start(map, process, clock::now(), &self.options)?;
-        let reader =
-            JvmReader::with_tables(self.pid, &FakeJvm::tables(), &self.jvm, None, &mut records);
+        let reader = JvmReader::with_tables(
+            self.pid,
+            &FakeJvm::tables(),
+            |_| None,
+            &self.jvm,
+            None,
+            &mut records,
+        );
         records.commit(map);
         self.reading = reader.ok().map(|reader| (reader, records));
         Ok(Vec::new())

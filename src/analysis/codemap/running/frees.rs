@@ -9,7 +9,9 @@ use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use crate::base::{Pid, Time};
-use crate::hotspot::known_bugs::FIRST_RELEASE_WITHOUT_SWEEPER;
+use crate::hotspot::known_bugs::{
+    FIRST_RELEASE_SCANNING_BY_HANDSHAKE, FIRST_RELEASE_WITHOUT_SWEEPER,
+};
 use crate::hotspot::memory::Memory;
 use crate::reader::{Counters, Counts};
 use crate::sys::clock::{self, CpuStopwatch};
@@ -26,29 +28,51 @@ const SWEEPER_NAME: &str = "Sweeper thread";
 const SWEEPER_SEARCH: usize = 512;
 const SEARCH_PAUSE_FACTOR: u32 = 200;
 
-/// What counts the sweeper's scans of the stacks, at least once for each.
-enum Sweeps {
-    NoSweeper,
-    /// JDK 8 scans at safepoints.
-    Safepoints,
-    /// The sweeper's thread has not started, and may never.
+/// The thread that sweeps. It blocks between two sweeps, so each gives it another turn on a processor.
+enum Sweeper {
+    /// On JDK 8 the compilers sweep.
+    NoThread,
+    /// The thread has not started, and may never.
     Searching(CpuBudget),
-    /// The thread blocks for each scan, so it gets another turn on a processor. This is its `schedstat`.
-    Turns(Option<File>),
+    /// This is the thread's `schedstat`.
+    Found(Option<File>),
+}
+
+/// A count that grows with each sweep, and for other reasons too.
+#[derive(Default)]
+struct SweepCount {
+    count: u64,
+    /// When we have seen it grow for the last time, and for the last but one.
+    last: Time,
+    last_but_one: Time,
+}
+
+impl SweepCount {
+    /// Where nothing tells the count, it may have grown by any amount.
+    fn update(&mut self, count: Option<u64>, now: Time) {
+        match count.map(|count| count.wrapping_sub(std::mem::replace(&mut self.count, count))) {
+            Some(0) => {}
+            Some(1) => self.last_but_one = std::mem::replace(&mut self.last, now),
+            _ => (self.last_but_one, self.last) = (now, now),
+        }
+    }
 }
 
 pub struct Frees {
     pid: Pid,
     counters: Counters,
     counts: Counts,
-    sweeps: Sweeps,
-    sweep_count: u64,
-    /// When we last saw that count grow.
-    last_sweep: Time,
+    release: u32,
+    sweeper: Sweeper,
+    /// Freeing code takes two of each, so either count can clear a doubt.
+    scans: SweepCount,
+    turns: SweepCount,
     /// No metadata that was on a stack at this time or later has been freed.
     pub metadata: Time,
     /// The same for compiled code.
     pub code: Time,
+    /// The same for code that lies where the sweeper never comes.
+    pub unswept_code: Time,
 }
 
 impl Frees {
@@ -57,24 +81,23 @@ impl Frees {
             pid,
             counters,
             counts: Counts::default(),
-            sweeps: match release {
-                FIRST_RELEASE_WITHOUT_SWEEPER.. => Sweeps::NoSweeper,
-                8 => Sweeps::Safepoints,
-                _ => find_sweeper(pid).unwrap_or_else(|| {
-                    Sweeps::Searching(CpuBudget::one_part_in(SEARCH_PAUSE_FACTOR))
-                }),
+            release,
+            sweeper: match release {
+                8 | FIRST_RELEASE_WITHOUT_SWEEPER.. => Sweeper::NoThread,
+                _ => Sweeper::Searching(CpuBudget::one_part_in(SEARCH_PAUSE_FACTOR)),
             },
-            sweep_count: 0,
-            last_sweep: Time::ORIGIN,
+            scans: SweepCount::default(),
+            turns: SweepCount::default(),
             metadata: Time::ORIGIN,
             code: Time::ORIGIN,
+            unswept_code: Time::ORIGIN,
         }
     }
 
     /// Brings the times up to this moment. They then hold for all that has been read before it.
     pub fn poll(&mut self, memory: &impl Memory) -> Option<()> {
         let counts = self.counters.read(memory)?;
-        let new_sweeps = self.count_new_sweeps(counts);
+        let turns = self.count_turns(counts);
         let now = clock::now();
         let earlier = std::mem::replace(&mut self.counts, counts);
 
@@ -86,16 +109,20 @@ impl Frees {
             self.metadata = now;
         }
         if has_paused || may_have_unloaded {
-            self.code = now;
+            (self.code, self.unswept_code) = (now, now);
         }
-        if new_sweeps > 0 {
-            let last_but_one = if new_sweeps == 1 {
-                self.last_sweep
-            } else {
-                now
-            };
+        if self.release < FIRST_RELEASE_WITHOUT_SWEEPER {
+            self.scans.update(counts.scans.or(counts.safepoints), now);
+            // A handshake has no count, but its time adds to that of the VM Thread's operations.
+            if counts.scans.is_none()
+                && self.release >= FIRST_RELEASE_SCANNING_BY_HANDSHAKE
+                && counts.operation_time != earlier.operation_time
+            {
+                self.scans.update(None, now);
+            }
+            self.turns.update(turns, now);
+            let last_but_one = self.scans.last_but_one.min(self.turns.last_but_one);
             self.code = self.code.max(last_but_one.min(now - QUICKEST_SWEEPS));
-            self.last_sweep = now;
         }
         Some(())
     }
@@ -107,36 +134,31 @@ impl Frees {
 
     /// The same for a compiled method.
     pub fn has_kept_code(&self, read_at: Time) -> bool {
-        is_well_after(read_at, self.code.max(self.last_sweep))
+        is_well_after(read_at, self.code.max(self.turns.last))
     }
 
     /// Whether no collection or sweep has been seen for a while.
     pub fn is_quiet(&self, now: Time, last_collection: Time) -> bool {
-        is_well_after(now, last_collection.max(self.code).max(self.last_sweep))
+        is_well_after(now, last_collection.max(self.code).max(self.turns.last))
     }
 
-    /// Where nothing tells, the sweeper may have run any number of times.
-    fn count_new_sweeps(&mut self, counts: Counts) -> u64 {
-        let count = match &mut self.sweeps {
-            Sweeps::NoSweeper => return 0,
-            Sweeps::Safepoints => counts.safepoints,
-            Sweeps::Turns(file) => file.as_ref().and_then(turns_in),
-            Sweeps::Searching(budget) => {
-                if budget.time_until_due().is_zero() {
-                    let cost = CpuStopwatch::start();
-                    let found = find_sweeper(self.pid);
-                    budget.charge(cost.used(), clock::now());
-                    if let Some(Sweeps::Turns(file)) = found {
-                        self.sweep_count = file.as_ref().and_then(turns_in).unwrap_or(0);
-                        self.sweeps = Sweeps::Turns(file);
-                    }
-                }
-                return 0;
+    /// A count that grows with each of the sweeper's turns.
+    fn count_turns(&mut self, counts: Counts) -> Option<u64> {
+        if let Sweeper::Searching(budget) = &mut self.sweeper
+            && budget.time_until_due().is_zero()
+        {
+            let cost = CpuStopwatch::start();
+            let found = find_sweeper(self.pid);
+            budget.charge(cost.used(), clock::now());
+            if let Some(found) = found {
+                self.sweeper = found;
             }
-        };
-        count.map_or(u64::MAX, |count| {
-            count.wrapping_sub(std::mem::replace(&mut self.sweep_count, count))
-        })
+        }
+        match &self.sweeper {
+            Sweeper::NoThread => counts.safepoints,
+            Sweeper::Searching(_) => Some(0),
+            Sweeper::Found(schedstat) => schedstat.as_ref().and_then(turns_in),
+        }
     }
 }
 
@@ -144,14 +166,14 @@ fn is_well_after(time: Time, last_change: Time) -> bool {
     last_change == Time::ORIGIN || time.since(last_change) > TIME_TO_FINISH
 }
 
-fn find_sweeper(pid: Pid) -> Option<Sweeps> {
+fn find_sweeper(pid: Pid) -> Option<Sweeper> {
     let mut threads = procfs::thread_ids(pid)
         .into_iter()
         .take(SWEEPER_SEARCH)
         .map(|tid| format!("{pid}/task/{tid}"));
     let sweeper =
         threads.find(|thread| procfs::thread_name(thread).as_deref() == Some(SWEEPER_NAME))?;
-    Some(Sweeps::Turns(
+    Some(Sweeper::Found(
         File::open(procfs::path(sweeper, "schedstat")).ok(),
     ))
 }

@@ -1,9 +1,10 @@
 //! The reader of one JVM: opening it, its rounds, and interpreted methods.
 
 use crate::analysis::codemap::{DumpMethod, Unread};
+use std::ops::Range;
 use std::time::Duration;
 
-use object::{Object, ObjectSegment};
+use object::{Object, ObjectSymbol};
 use rustc_hash::FxHashMap;
 
 use super::census::Census;
@@ -16,12 +17,12 @@ use crate::analysis::codemap::{CodeMap, JvmMapping};
 use crate::base::{Address, Pid, Time};
 use crate::capture::remote_memory::RemoteMemory;
 use crate::formats::meta::{self};
-use crate::hotspot::known_bugs::NEWEST_KNOWN_RELEASE;
+use crate::hotspot::known_bugs::{FIRST_RELEASE_WITHOUT_SWEEPER, NEWEST_KNOWN_RELEASE};
 use crate::hotspot::memory::Memory;
 use crate::hotspot::vmstructs::{Missing, VmStructs};
 use crate::reader::{
-    BlobKind, Counters, FoundBlob, Heap, JvmLayout, Nmethod, ReadAhead, ScopeTranslator,
-    read_vmstructs,
+    BlobKind, Counters, FoundBlob, Heap, JvmLayout, Nmethod, ReadAhead, SCAN_COUNT,
+    ScopeTranslator, load_bias, read_vmstructs,
 };
 use crate::sys::clock;
 
@@ -31,7 +32,6 @@ const LONGEST_IDLE_TIME: Duration = Duration::from_secs(20);
 const LONGEST_UNSEEN_TIME: Duration = Duration::from_secs(1);
 /// Blobs have a few hundred names, which are literals. More than this many are forgotten.
 const MOST_BLOB_NAMES: usize = 4096;
-const LARGEST_PAGE: u64 = 64 << 10;
 
 pub enum OpenError {
     /// The JVM has run no Java code yet.
@@ -105,9 +105,13 @@ impl JvmReader {
             .modules
             .file(library.module)
             .ok_or(OpenError::NoLibrary)?;
-        let structs = tables_of(&file.bytes, library, memory).ok_or(OpenError::NoTables)?;
+        let elf = object::File::parse(&*file.bytes).map_err(|_| OpenError::NoTables)?;
+        let bias = load_bias(&elf, library.start.0, library.offset).ok_or(OpenError::NoTables)?;
+        let structs = read_vmstructs(memory, &elf, bias).ok_or(OpenError::NoTables)?;
+        let find_symbol =
+            |name: &str| Some(bias.wrapping_add(elf.symbol_by_name(name)?.address()) as usize);
         let pid = map.processes.get(library.process).pid;
-        let reader = Self::with_tables(pid, &structs, memory, sampled, records)?;
+        let reader = Self::with_tables(pid, &structs, find_symbol, memory, sampled, records)?;
         records.commit(map);
         Ok(reader)
     }
@@ -115,6 +119,7 @@ impl JvmReader {
     pub(super) fn with_tables(
         pid: Pid,
         structs: &VmStructs,
+        find_symbol: impl Fn(&str) -> Option<usize>,
         memory: &impl Memory,
         sampled: Option<Address>,
         records: &mut Records,
@@ -129,7 +134,10 @@ impl JvmReader {
         if !is_interpreted && !layout.has_run_java_code(memory) {
             return Err(OpenError::Starting);
         }
-        let counters = Counters::find(memory, structs).map_err(OpenError::Lacks)?;
+        let scans = (layout.release < FIRST_RELEASE_WITHOUT_SWEEPER)
+            .then(|| find_symbol(SCAN_COUNT))
+            .flatten();
+        let counters = Counters::find(memory, structs, scans).map_err(OpenError::Lacks)?;
         let mut frees = Frees::new(pid, layout.release, counters);
         frees.poll(memory).ok_or(OpenError::NoTables)?;
 
@@ -159,6 +167,12 @@ impl JvmReader {
 
     pub fn layout(&self) -> &JvmLayout {
         &self.cache.layout
+    }
+
+    /// All that the heaps of the code cache may come to hold.
+    pub fn code_heaps(&self) -> impl Iterator<Item = Range<Address>> {
+        let reserved = self.cache.heaps.iter().map(Heap::reserved);
+        reserved.map(|heap| Address::from_usize(heap.start)..Address::from_usize(heap.end))
     }
 
     pub fn known_methods(&self, records: &Records) -> impl Iterator<Item = DumpMethod> {
@@ -298,27 +312,6 @@ impl JvmReader {
             self.code.forget_unused_since(map, records, oldest);
         }
     }
-}
-
-fn tables_of(file: &[u8], mapping: &JvmMapping, memory: &impl Memory) -> Option<VmStructs> {
-    let library = object::File::parse(file).ok()?;
-    // A mapping starts at the page before its segment, and may be a later part of one.
-    let has_begun = |segment: &object::Segment| {
-        let (offset, size) = segment.file_range();
-        offset < mapping.offset.saturating_add(LARGEST_PAGE)
-            && mapping.offset < offset.saturating_add(size)
-    };
-    let is_code = |segment: &object::Segment| segment.permissions().executable();
-    let segment = library.segments().filter(is_code).find(has_begun)?;
-    let address_in_file = segment
-        .address()
-        .wrapping_add(mapping.offset)
-        .wrapping_sub(segment.file_range().0);
-    read_vmstructs(
-        memory,
-        &library,
-        mapping.start.0.wrapping_sub(address_in_file),
-    )
 }
 
 impl CodeCache {

@@ -73,6 +73,8 @@ pub struct RunningJvms {
     /// The links of agents whose JVMs we have not found yet.
     early_links: FxHashMap<Pid, (OwnedFd, bool)>,
     pace: Pace,
+    /// The changes that the next update returns.
+    announcements: Vec<(Time, Change)>,
     /// The dumps that have been begun since the caller last took them.
     pub new_dumps: Vec<(Pid, PathBuf)>,
     /// The JVMs that have become readable since then.
@@ -87,7 +89,6 @@ struct RunningJvm {
     memory: RemoteMemory,
     /// The JVM's exit waits while we hold this socket, or one that serves `memory`.
     link: Option<OwnedFd>,
-
     is_exiting: bool,
     /// When its agent last told of a collection. [`Time::NEVER`] while nothing would tell.
     last_collection: Time,
@@ -108,6 +109,7 @@ impl RunningJvms {
             pauses: Vec::new(),
             early_links: FxHashMap::default(),
             pace: Pace::default(),
+            announcements: Vec::new(),
             new_dumps: Vec::new(),
             new_thread_lists: Vec::new(),
             warnings: Warnings::default(),
@@ -129,8 +131,7 @@ impl RunningJvms {
         self.jvms.values().any(|jvm| jvm.is_exiting)
     }
 
-    fn add_new_jvms(&mut self, map: &mut CodeMap) -> io::Result<Vec<(Time, Change)>> {
-        let mut announcements = Vec::new();
+    fn add_new_jvms(&mut self, map: &mut CodeMap) -> io::Result<()> {
         for library in std::mem::take(&mut map.jvm_mappings) {
             let process = library.process;
             if !self.options.dump.jitdump
@@ -144,7 +145,7 @@ impl RunningJvms {
                 Records::start(map, process, library.time.max(self.created), &self.options)?;
             if let Some(path) = records.path() {
                 self.new_dumps.push((pid, path.to_owned()));
-                announcements.push((
+                self.announcements.push((
                     library.time,
                     Change::Dump {
                         pid,
@@ -158,7 +159,6 @@ impl RunningJvms {
                 found: clock::now(),
                 memory: RemoteMemory::Direct(pid),
                 link: None,
-
                 is_exiting: false,
                 last_collection: Time::NEVER,
                 records,
@@ -170,7 +170,7 @@ impl RunningJvms {
             }
             self.jvms.insert(process, jvm);
         }
-        Ok(announcements)
+        Ok(())
     }
 
     fn take_news(&mut self, map: &CodeMap) {
@@ -238,6 +238,19 @@ impl RunningJvms {
                 }
                 self.new_thread_lists
                     .extend(reader.layout().threads.map(|threads| (pid, threads)));
+                // Without perf events we hear late that a heap has grown, and by then its code may be in doubt.
+                let mapping_of = |range| {
+                    (
+                        jvm.records.start,
+                        Change::Map {
+                            pid,
+                            range,
+                            file: None,
+                        },
+                    )
+                };
+                self.announcements
+                    .extend(reader.code_heaps().map(mapping_of));
                 jvm.reader = Some(reader);
             }
             Err(OpenError::Starting) => {}
@@ -330,7 +343,7 @@ impl CodeSource for RunningJvms {
         map.announced.clear();
         self.jvms
             .retain(|&process, _| map.processes.all.contains_key(process));
-        let announcements = self.add_new_jvms(map)?;
+        self.add_new_jvms(map)?;
         self.take_news(map);
         let processes: FxHashSet<_> = self.jvms.keys().copied().collect();
         for process in processes {
@@ -338,7 +351,7 @@ impl CodeSource for RunningJvms {
                 jvm.begin_round(map);
             }
         }
-        Ok(announcements)
+        Ok(std::mem::take(&mut self.announcements))
     }
 
     /// A JVM runs some stubs before it has made what we need to read them.

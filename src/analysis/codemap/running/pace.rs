@@ -7,7 +7,7 @@ use crate::base::Time;
 const SHORTEST_DELAY: Duration = Duration::from_millis(1);
 /// Each round that has a name in doubt halves the delay this many times.
 const HALVINGS_PER_DOUBT: u32 = 3;
-const MOST_HALVINGS: u32 = 10;
+const MOST_HALVINGS: u32 = 14;
 /// The delay doubles again after each such time without doubt.
 const TIME_TO_DOUBLE: Duration = Duration::from_secs(1);
 

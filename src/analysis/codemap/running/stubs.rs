@@ -14,7 +14,7 @@ use crate::hotspot::names::NATIVE_MARK;
 use crate::hotspot::stub_kind::INTERPRETER;
 use crate::jitdump::Function;
 use crate::reader::stub_list::{self, NamedStub};
-use crate::reader::{MethodInfo, ReadAhead, VTABLE_CHUNK, is_scratch_buffer, vtable_stub_at};
+use crate::reader::{Heap, MethodInfo, ReadAhead, VTABLE_CHUNK, is_scratch_buffer, vtable_stub_at};
 use crate::sys::procfs;
 
 /// Code in a shared blob that no stub claims is taken in pieces of up to this size, since the JVM may
@@ -102,9 +102,19 @@ impl JvmReader {
         if !self.cache.still_has(&ReadAhead::new(memory), &resident) {
             return None;
         }
-        let from = self
-            .frees
-            .code
+        // Of several heaps, the one with the interpreter never has a compiled method.
+        let is_among_stubs = |heap: &Heap| {
+            [blob.header, self.vm.interpreter_start]
+                .iter()
+                .all(|address| heap.committed.contains(&address.to_usize()))
+        };
+        let is_unswept = self.cache.heaps.len() > 1 && self.cache.heaps.iter().any(is_among_stubs);
+        let last_free = if is_unswept {
+            self.frees.unswept_code
+        } else {
+            self.frees.code
+        };
+        let from = last_free
             .min(self.census.seen_since(&resident))
             .max(self.code.make_room(map, records, &blob.code));
         let index = records.add_load(Function::new(name, blob.code.start.0, bytes), from);

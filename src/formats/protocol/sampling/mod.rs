@@ -76,7 +76,7 @@ pub enum AgentMessage {
     /// The config is in effect.
     Begun,
     Notes(Vec<Note>),
-    /// A collection has begun.
+    /// A collection has begun or ended.
     Collecting,
     /// The JVM is exiting, and waits for the link to be closed.
     Exiting,
