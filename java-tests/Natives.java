@@ -20,6 +20,9 @@ public class Natives {
     /** Binds registered to one of two functions. */
     static native void register(int which);
 
+    /** Has a signal handler spin. */
+    static native void raise();
+
     static native void fail(String message);
 
     /** Calls calledBack, and returns its argument afterwards. */
@@ -39,6 +42,11 @@ public class Natives {
                 }
                 for (long end = System.nanoTime() + amount * 1_000_000; System.nanoTime() < end; ) {
                     caller(100_000);
+                }
+                break;
+            case "signal":
+                for (long end = System.nanoTime() + amount * 1_000_000; System.nanoTime() < end; ) {
+                    raise();
                 }
                 break;
             case "time":

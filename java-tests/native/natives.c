@@ -1,5 +1,6 @@
 /* The native half of Natives.java. */
 #include <jni.h>
+#include <signal.h>
 
 /* Inlined, so that the functions below are leaves that need no frame of their own. */
 static inline __attribute__((always_inline)) jlong churn(jint rounds) {
@@ -32,6 +33,18 @@ static jlong negative(JNIEnv *env, jclass class, jint rounds) {
 JNIEXPORT void Java_Natives_register(JNIEnv *env, jclass class, jint which) {
     JNINativeMethod method = {"registered", "(I)J", which ? (void *) negative : (void *) positive};
     (*env)->RegisterNatives(env, class, &method, 1);
+}
+
+static volatile jlong handler_state;
+
+static void spin_in_handler(int number) {
+    handler_state = churn(100000 + (jint) (handler_state & 1));
+}
+
+JNIEXPORT void Java_Natives_raise(JNIEnv *env, jclass class) {
+    struct sigaction action = {.sa_handler = spin_in_handler};
+    sigaction(SIGWINCH, &action, NULL);
+    raise(SIGWINCH);
 }
 
 JNIEXPORT void Java_Natives_fail(JNIEnv *env, jclass class, jstring message) {

@@ -304,3 +304,17 @@ fn a_dump_that_was_cut_short_is_named() {
         &[".dump is damaged", "cut short at offset", "without a name"],
     );
 }
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_signal_handler_has_the_callers_of_what_it_has_interrupted() {
+    let sandbox = Sandbox::new();
+    let jvm = args![java(Jdk::usual()), sandbox.natives_program(), "signal 400"];
+    sandbox.run(args![jitprof(), "record -o a.txt --", jvm]);
+    let stacks = sandbox.stacks("-I natives.so");
+    assert!(stacks.total() > 50, "{stacks:?}");
+    stacks.assert_percent(98, |stack| {
+        stack.contains("Natives.main(java.lang.String[]);Natives.raise()")
+            && !stack.contains("[unknown")
+    });
+}

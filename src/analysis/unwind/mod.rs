@@ -14,6 +14,7 @@ mod native;
 mod needs;
 mod reuse;
 mod rules;
+mod signal;
 mod snapshot;
 mod step;
 mod stored;

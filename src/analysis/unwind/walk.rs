@@ -241,6 +241,9 @@ impl<'a> StackWalk<'a> {
         place: Place,
     ) -> Result<Option<MachineFrame>, Cut> {
         self.steps.push(Step::at(frame.pc, place));
+        if let Some(interrupted) = self.interrupted_by_signal(frame, place) {
+            return self.check_native_caller(interrupted.map(Some));
+        }
         let has_table = self.native.has_table(self.map, frame, place);
         if !has_table && !frame.is_interrupted && is_in_entry_code(self.map, place) {
             return Ok(None);
