@@ -61,7 +61,10 @@ impl Annotation<'_> {
             self.write_listing(listing, out)?;
         }
         if listings.is_empty() {
-            writeln!(out, "None of this was compiled.")
+            writeln!(
+                out,
+                "The recording has no machine code that is known to be of this."
+            )
         } else {
             writeln!(out, "{CAVEATS}")
         }

@@ -89,11 +89,16 @@ impl CompilationReport<'_> {
                 )?;
             }
             for compilation in &method.compilations {
-                let start = seconds_since(self.origin, compilation.start);
+                // Of code that was there when the recording began, only that much is known.
+                let start = if compilation.start < self.origin {
+                    "earlier".to_owned()
+                } else {
+                    format!("{:.3} s", seconds_since(self.origin, compilation.start))
+                };
                 let fate = spell_fate(compilation, self.origin);
                 writeln!(
                     out,
-                    "{start:>8.3} s  {:<12} {:>4} {:>8} {:>8}  {fate}",
+                    "{start:>10}  {:<12} {:>4} {:>8} {:>8}  {fate}",
                     compilation.label(),
                     compilation.tier,
                     compilation.size,
