@@ -53,9 +53,13 @@ fn compare_on(program: &Program) {
         })
     };
     let rounds: Vec<_> = (0..runs()).map(run_all).collect();
-    let added = |position: usize| {
+    let added_in = |round: &[Cost], position: usize| {
+        100.0 * (round[position].cpu_seconds / round[0].cpu_seconds - 1.0)
+    };
+    let added = |position: usize| median(&rounds, |round| added_in(round, position));
+    let deviation = |position: usize| {
         median(&rounds, |round| {
-            100.0 * (round[position].cpu_seconds / round[0].cpu_seconds - 1.0)
+            (added_in(round, position) - added(position)).abs()
         })
     };
 
@@ -71,6 +75,7 @@ fn compare_on(program: &Program) {
             added(ours),
             added(ours + 1),
         );
+        print_figure("    our median deviation", "points", deviation(ours));
         print_figure("    the floor", "%", added(ours + 2));
         print_figure(
             "    our files",

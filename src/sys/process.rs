@@ -2,9 +2,11 @@
 
 use std::io;
 use std::process::Child;
+use std::thread;
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Gid, Uid, getegid, geteuid};
 
 pub use super::syscalls::{PidFd, map_large_blocks_apart};
@@ -23,6 +25,20 @@ pub fn send_signal(pid: Pid, signal: Signal) -> nix::Result<()> {
 /// A child whose state cannot be learnt counts as ended.
 pub fn is_running(child: &mut Child) -> bool {
     matches!(child.try_wait(), Ok(None))
+}
+
+/// Has the calling thread unparked when that child ends. Without a spare thread, its parking only times out.
+pub fn unpark_at_end_of(child: &Child) {
+    let (pid, caller) = (
+        nix::unistd::Pid::from_raw(child.id() as i32),
+        thread::current(),
+    );
+    let _ = thread::Builder::new().spawn(move || {
+        while waitid(Id::Pid(pid), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT) == Err(Errno::EINTR)
+        {
+        }
+        caller.unpark();
+    });
 }
 
 /// The effective user and group of a process, which decide what it may do.

@@ -3,7 +3,7 @@
 //! A library may be deleted as its JVM exits, so we must see it soon after it is loaded. A poll of
 //! all processes costs time for each of their threads, and is therefore rare where those are many.
 //! Between two such full polls we ask only how much library code each JVM has, which is cheap, and
-//! read a JVM's mappings when that amount has changed.
+//! read a JVM's mappings when that amount has changed. Where the kernel tells of each mapping, neither is needed.
 
 use std::time::Duration;
 
@@ -57,7 +57,9 @@ impl<'a> LibraryPoller<'a> {
     /// Has `kept` hold what is new, unless it is too soon to poll again.
     pub fn poll_if_due(&mut self, kept: &mut KeptFiles) {
         let now = clock::now();
-        if now < self.next_poll {
+        if kept.mappers.is_some() {
+            return self.poll_mappers(kept, now);
+        } else if now < self.next_poll {
             return;
         }
         self.next_poll = now + INTERVAL;
@@ -82,6 +84,23 @@ impl<'a> LibraryPoller<'a> {
         for pid in processes {
             self.poll_one(pid, kept);
         }
+    }
+
+    fn poll_mappers(&mut self, kept: &mut KeptFiles, now: Time) {
+        let Some(mappers) = kept
+            .mappers
+            .as_mut()
+            .filter(|mappers| !mappers.is_empty() && self.changes.due_at() <= now)
+        else {
+            return;
+        };
+        let cost = CpuStopwatch::start();
+        for pid in std::mem::take(mappers) {
+            if !matches!(self.jvms, PolledJvms::Running(target) if target.pid != pid) {
+                self.poll_one(pid, kept);
+            }
+        }
+        self.changes.charge(cost.used(), now);
     }
 
     fn poll_changed(&mut self, kept: &mut KeptFiles) {

@@ -17,11 +17,13 @@ use std::rc::Rc;
 pub use library_poller::{LibraryPoller, PolledJvms};
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{geteuid, linkat};
+use rustc_hash::FxHashSet;
 
 use crate::base::Pid;
 use crate::capture::attach::{AGENT_FILE_NAME, Target};
 use crate::formats::protocol::dump_folder::{create_private, is_in_fallback_folder};
 use crate::jitdump::file_name::{meta_path, pid_of_dump};
+use crate::model::Change;
 use crate::sys::files::{self, Output, Root, kept_file, kept_folder};
 use crate::sys::procfs::{self, Mapping};
 use crate::sys::rights::opener_for;
@@ -62,6 +64,8 @@ struct GrowingCopy {
 #[derive(Default)]
 pub struct KeptFiles {
     folder: PathBuf,
+    /// The processes that have mapped a file since they were last polled. `None` if nothing tells of that.
+    pub mappers: Option<FxHashSet<Pid>>,
     libraries: BTreeMap<ProcessPath, HeldFile>,
     open_on_host: BTreeMap<HostFile, Rc<File>>,
     /// For each dump, the path at which stock perf will find it.
@@ -79,6 +83,19 @@ impl KeptFiles {
         Self {
             folder: kept_folder(recording),
             ..Self::default()
+        }
+    }
+
+    pub fn note_mappings<'a>(&mut self, changes: impl Iterator<Item = &'a Change>) {
+        let mappers = changes.filter_map(|change| match *change {
+            Change::Map {
+                pid, file: Some(_), ..
+            }
+            | Change::Dump { pid, .. } => Some(pid),
+            _ => None,
+        });
+        if let Some(known) = &mut self.mappers {
+            known.extend(mappers);
         }
     }
 

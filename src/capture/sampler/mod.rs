@@ -35,7 +35,7 @@ use crate::sys::clock;
 use crate::sys::kernel::KernelVersion;
 use crate::sys::limits::cannot_start_thread;
 
-/// While nothing happens, a sampler with a continuous plan sleeps this long.
+/// A sampler that expects nothing urgent sleeps this long.
 const IDLE_WAIT: Duration = Duration::from_millis(200);
 
 /// What is to be sampled, together with all that it starts from then on.
@@ -93,6 +93,11 @@ impl Samplers {
             self.plan
                 .metric_of_sampled(self.plan.cpu_event().filter(|_| is_wanted)?),
         )
+    }
+
+    /// Whether each new mapping of code comes in the next batch.
+    pub fn tells_of_mappings(&self) -> bool {
+        self.direct.is_some()
     }
 
     /// Whether the kernel takes all the samples that the plan has, so that they need no agent.

@@ -28,19 +28,20 @@ use super::perf::{Perf, PerfConfig};
 use super::progress::RecordingProgress;
 use super::tool_options::{self, with_agent};
 use super::{RecordSettings, Recorder, StackMode, boxed, perf_version};
-use crate::base::Pid;
+use crate::base::{Pid, Time};
 use crate::capture::attach::AgentFile;
 use crate::capture::kept::{KeptFiles, LibraryPoller, PolledJvms};
 use crate::capture::sampler::{Samplers, Subject, listen_for_command};
 use crate::cli::reporting::{CollectedProfile, ReportNeeds};
 use crate::cli::{say, warn};
 use crate::formats::protocol::options::{RECORDER_VARIABLE, version_option};
-use crate::sys::process::{is_running, send_signal};
+use crate::sys::clock;
+use crate::sys::process::{is_running, send_signal, unpark_at_end_of};
 
 /// How long a command gets to shut down after an interrupt. We go on recording meanwhile.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
-/// The user waits for the report from the moment that the command ends, so we poll often.
-const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// A signal is noticed within this time, and the command's end at once.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A shell adds the signal's number to this base, for the status of a command that a signal has
 /// ended.
 const SIGNAL_STATUS_BASE: i32 = 128;
@@ -203,6 +204,7 @@ impl LaunchedCommand {
     /// We catch signals only once the child exists, so that it inherits the dispositions that we
     /// were given.
     fn new(child: Child, background: Option<Background>) -> Result<Self> {
+        unpark_at_end_of(&child);
         Ok(Self {
             child,
             background,
@@ -234,6 +236,9 @@ impl LaunchedCommand {
         if self.wait_out_delay(settings.delay(), recorder, kept) {
             let progress = RecordingProgress::beside_command(settings.duration);
             let mut has_announced = false;
+            let end = settings
+                .duration
+                .map_or(Time::NEVER, |duration| clock::now() + duration);
             self.wait_until(settings.duration, Duration::ZERO, |background| {
                 if !background.is_empty() {
                     libraries.jvms = PolledJvms::Below(background.to_vec());
@@ -243,7 +248,7 @@ impl LaunchedCommand {
                 }
                 progress.update();
                 libraries.poll_if_due(kept);
-                !recorder.work_for(POLL_INTERVAL, kept)
+                !recorder.work_for(POLL_INTERVAL.min(end.since(clock::now())), kept)
             });
         }
         let has_background = self

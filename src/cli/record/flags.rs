@@ -104,11 +104,9 @@ pub struct RecordSettings {
     /// Load nothing into the JVM; this has only cpu, wall and perf's usual events
     #[arg(long, conflicts_with_all = ["all", "alloc_interval", "live", "lock_threshold", "virtual_threads", "perf_arg", "recompile"])]
     pub no_agent: bool,
-
     /// With -p, have the JVM compile its code anew, so that all of it has exact lines and inlining
     #[arg(long, requires = "pid", conflicts_with = "command")]
     pub recompile: bool,
-
     /// Options for the agent, such as trampolines=off,limit=1G
     #[arg(long, value_name = "OPTIONS")]
     pub agent_options: Vec<String>,

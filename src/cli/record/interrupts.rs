@@ -57,7 +57,7 @@ impl Interrupts {
             if time_left.is_zero() {
                 return WaitEnd::TimedOut;
             }
-            thread::sleep(interval.min(time_left));
+            thread::park_timeout(interval.min(time_left));
         }
     }
 

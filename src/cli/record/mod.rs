@@ -123,7 +123,7 @@ trait Recorder {
     /// the command has left behind meanwhile.
     fn resume(&mut self, background: &[Pid], kept: &mut KeptFiles) -> Result<()>;
 
-    /// Does what is due for about that long, and says whether the recorder is still recording.
+    /// Parks for at most that long, does what is due, and says whether the recorder is still recording.
     fn work_for(&mut self, time: Duration, kept: &mut KeptFiles) -> bool;
 
     /// Takes no more samples.

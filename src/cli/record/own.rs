@@ -9,6 +9,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::{Context, Result};
+use rustc_hash::FxHashSet;
 
 use super::Recorder;
 use super::data_file::DataFile;
@@ -90,6 +91,7 @@ impl OwnRecorder {
             dump: config.options,
             place: Some(place),
         });
+        data.kept.mappers = samplers.tells_of_mappings().then(FxHashSet::default);
         let started_at = clock::now();
         let stage = if config.starts_paused {
             Stage::Paused(Box::new(samplers), subject)
@@ -163,6 +165,7 @@ impl OwnRecorder {
                 ));
             }
         }
+        kept.note_mappings(batch.changes.iter().map(|(_, change)| change));
         self.stream.code.take_from(&mut batch);
         // Another runtime's dump is read only by the report. It may be gone by the time that the stream
         // reaches its change.
@@ -229,18 +232,15 @@ impl Recorder for OwnRecorder {
     }
 
     fn work_for(&mut self, time: Duration, kept: &mut KeptFiles) -> bool {
-        let end = clock::now() + time;
-        while let (Stage::Sampling(sampling), None) = (&self.stage, &self.write_failure) {
-            let has_news = sampling.wait_for_news(end.min(self.next_intake).since(clock::now()));
-            if has_news || clock::now() >= self.next_intake {
-                self.write_failure = self.run_round(kept).err();
-                self.show_warnings();
-            }
-            if clock::now() >= end {
-                return true;
-            }
+        let (Stage::Sampling(sampling), None) = (&self.stage, &self.write_failure) else {
+            thread::park_timeout(time);
+            return self.write_failure.is_none();
+        };
+        let has_news = sampling.wait_for_news(time.min(self.next_intake.since(clock::now())));
+        if has_news || clock::now() >= self.next_intake {
+            self.write_failure = self.run_round(kept).err();
+            self.show_warnings();
         }
-        thread::sleep(end.since(clock::now()));
         self.write_failure.is_none()
     }
 

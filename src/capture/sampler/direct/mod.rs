@@ -462,11 +462,7 @@ impl Sampler for DirectSampler {
 
     fn collect(&mut self, inbox: &Inbox) {
         let is_idle = clock::now().since(self.last_thread_start) > FAST_POLLING_TIME;
-        let mut timeout = if self.plan.is_continuous && is_idle {
-            IDLE_WAIT
-        } else {
-            LONGEST_WAIT
-        };
+        let mut timeout = if is_idle { IDLE_WAIT } else { LONGEST_WAIT };
         if let Some(first_periods) = &mut self.first_periods {
             timeout = timeout.min(first_periods.poll(&self.rings));
         }

@@ -162,7 +162,7 @@ impl Recorder for Perf {
     }
 
     fn work_for(&mut self, time: Duration, _kept: &mut KeptFiles) -> bool {
-        std::thread::sleep(time);
+        std::thread::park_timeout(time);
         is_running(&mut self.child)
     }
 
