@@ -9,10 +9,32 @@ fn main() {
     // By this name a later attach reaches the loaded library, even after its file is gone.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libjitprof.so");
 
+    #[cfg(feature = "_agent-code")]
+    if let Err(error) = link_for_musl_too() {
+        println!("cargo::error=cannot write in OUT_DIR: {error}");
+    }
     #[cfg(feature = "agent")]
     if let Err(message) = prepare_agent() {
         println!("cargo::error={message}");
     }
+}
+
+/// musl's loader answers to the names of glibc's libraries, but has no `libgcc_s` and no `ld-linux`. So the linker
+/// finds these scripts first, which lead to a static unwinder, and to the C library without its loader.
+#[cfg(feature = "_agent-code")]
+fn link_for_musl_too() -> std::io::Result<()> {
+    use std::env::{var, var_os};
+
+    if var("CARGO_CFG_TARGET_ENV").as_deref() != Ok("gnu") {
+        return Ok(());
+    }
+    let folder = std::path::Path::new(&var_os("OUT_DIR").unwrap_or_default()).join("link");
+    std::fs::create_dir_all(&folder)?;
+    std::fs::write(folder.join("libgcc_s.so"), "GROUP(-lgcc_eh -lgcc)")?;
+    std::fs::write(folder.join("libc.so"), "GROUP(-l:libc.so.6 -lc_nonshared)")?;
+    println!("cargo::rustc-cdylib-link-arg=-L{}", folder.display());
+    println!("cargo::rustc-cdylib-link-arg=-Wl,--wrap=_dl_find_object");
+    Ok(())
 }
 
 #[cfg(feature = "agent")]

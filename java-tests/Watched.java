@@ -11,12 +11,20 @@ import java.util.Random;
  * <li>"native": stays in native code of the library args[1] until it is killed.
  * <li>"idle": sleeps.
  * </ul>
+ *
+ * With -Dsleepers=N it has that many further threads, and with -Dvirtual=true it has used a virtual one.
  */
 public class Watched {
     static final Object LOCK = new Object();
     static volatile byte[] kept;
 
     public static void main(String[] args) throws Exception {
+        for (int left = Integer.getInteger("sleepers", 0); left > 0; left--) {
+            Script.start("sleeper", () -> Thread.sleep(Long.MAX_VALUE));
+        }
+        if (Boolean.getBoolean("virtual")) {
+            Script.start(Script.virtualThreads(), "virtual", () -> Thread.sleep(1)).join();
+        }
         Script.begin();
         switch (args[0]) {
             case "work":

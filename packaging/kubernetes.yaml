@@ -14,6 +14,9 @@ spec:
     spec:
       hostPID: true
       automountServiceAccountToken: false
+      # Nodes with taints have JVMs too.
+      tolerations:
+        - operator: Exists
       containers:
         - name: watch
           image: jitprof:0.1.0
@@ -41,8 +44,11 @@ spec:
               type: Unconfined
             appArmorProfile:
               type: Unconfined
+            seLinuxOptions:
+              type: spc_t
             capabilities:
               drop: [ALL]
+              # On Debian's and Ubuntu's kernels, add SYS_ADMIN for the direct sampler.
               add: [SYS_PTRACE, PERFMON, IPC_LOCK, SYSLOG, SETUID, SETGID, KILL, DAC_READ_SEARCH]
           resources:
             requests:

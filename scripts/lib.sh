@@ -175,11 +175,19 @@ need_node_modules() {
     cp "$tests/package-lock.json" "$tests/node_modules/.installed-lock.json"
 }
 
+own_go() {
+    need_conda go go-nocgo
+    CGO_ENABLED=0 GOCACHE=$TOOLS/go/cache GOMODCACHE=$TOOLS/go/modules GOFLAGS=-modcacherw "$TOOLS/go/bin/go" "$@"
+}
+
 # Go's pprof. `go tool` would build it anew for each home folder.
 need_pprof() {
-    [ ! -x "$TOOLS/pprof" ] || return 0
-    need_conda go go-nocgo
-    CGO_ENABLED=0 GOCACHE=$TOOLS/go/cache "$TOOLS/go/bin/go" build -o "$TOOLS/pprof" cmd/pprof
+    [ -x "$TOOLS/pprof" ] || own_go build -o "$TOOLS/pprof" cmd/pprof
+}
+
+# The OpenTelemetry collector's receiver of OTLP.
+need_collector() {
+    own_go -C "$ROOT/tests/collector" build -buildvcs=false -trimpath -o "$TOOLS/collector"
 }
 
 # need_jars GROUP:ARTIFACT:VERSION...: fetches each from Maven Central, as $TOOLS/jars/ARTIFACT-VERSION.jar.

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Builds a tarball and a .deb for each architecture, into target/packages: scripts/package.sh [x86_64] [aarch64].
+# The tarball's command is static, so it runs on Alpine too. That of the .deb uses the system's C library.
 # Each is unpacked outside the checkout and tried on a real JVM, under qemu for aarch64.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
@@ -9,6 +10,8 @@ cd "$ROOT"
 
 need_basics
 need_packages binutils
+# The first glibc that can look up a host without loading a module.
+need_conda static-glibc sysroot_linux-64=2.34 sysroot_linux-aarch64=2.34
 version=$(sed -n 's/^version = "\(.*\)"$/\1/p' Cargo.toml)
 description=$(sed -n 's/^description = "\(.*\)"$/\1/p' Cargo.toml)
 out=$TARGET/packages
@@ -49,6 +52,7 @@ try() {
     [ "$(printf '%s\n' "$newest" GLIBC_2.17 | sort -V | tail -1)" = GLIBC_2.17 ] || die "$agent needs $newest"
     on "$1" "$java" "-agentpath:$agent=dir=$2/dump,log=quiet" -version 2>/dev/null
     on "$1" "$2/bin/jitprof" dump --check "$2"/dump/*.dump
+    [ "$1" = aarch64 ] || (cd "$2" && bin/jitprof record -o profile.txt -- "$java" -version 2>&1 | grep 'wrote profile.txt')
 }
 
 for arch in "$@"; do
@@ -59,11 +63,14 @@ for arch in "$@"; do
     esac
     cross_cargo "$arch" build
     name=jitprof-$version-$arch-linux deb=jitprof_${version}_$debian_arch.deb work=$scratch/$arch
+    lay_out "$arch" "$work/deb/usr"
+    # These compilers give every program a search path, on which one that is static and position-independent crashes.
+    cross_cargo "$arch" rustc --bin jitprof -- -C target-feature=+crt-static -C relocation-model=static \
+        -C "link-arg=--sysroot=$TOOLS/static-glibc/$arch-conda-linux-gnu/sysroot"
     lay_out "$arch" "$work/$name"
     tar -C "$work" --owner 0 --group 0 -czf "$work/$name.tar.gz" "$name"
 
     mkdir -p "$work/deb/DEBIAN" "$work/tried"
-    mv "$work/$name" "$work/deb/usr"
     install -D -m 644 -t "$work/deb/usr/lib/systemd/system" packaging/jitprof-watch.service
     printf '%s\n' "Package: jitprof" "Version: $version" "Architecture: $debian_arch" "Section: devel" "Priority: optional" \
         "Maintainer: The jitprof developers" "Depends: libc6 (>= 2.17), libgcc-s1 | libgcc1" \
@@ -72,6 +79,7 @@ for arch in "$@"; do
 
     tar -C "$work/tried" -xf "$work/$name.tar.gz"
     dpkg-deb -x "$work/$deb" "$work/tried"
+    ! readelf -dl "$work/tried/$name/bin/jitprof" | grep -E 'NEEDED|INTERP' || die "the tarball's command is not static"
     try "$arch" "$work/tried/$name"
     try "$arch" "$work/tried/usr"
     mv "$work/$name.tar.gz" "$work/$deb" "$out"

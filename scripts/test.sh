@@ -38,11 +38,17 @@ lint_c() {
     cppcheck --quiet --error-exitcode=1 --enable=warning,portability -DJNIEXPORT= java-tests/native
 }
 
+lint_go() {
+    "$TOOLS/go/bin/gofmt" -d tests/collector | diff /dev/null -
+    own_go -C tests/collector vet -trimpath
+}
+
 check_other_languages() {
     if_at_hand shellcheck shellcheck -x .ci/run scripts/*.sh scripts/compat/*.sh tests/arm64/*.sh
     if_at_hand "$TOOLS/jdk17" if_at_hand "$TOOLS/jdk25" if_at_hand "$TOOLS/jars" \
         if_at_hand /usr/share/java/zstd-jni.jar lint_java
     if_at_hand cppcheck lint_c
+    if_at_hand "$TOOLS/collector" lint_go
     if_at_hand chromium if_at_hand tests/viewer/node_modules scripts/test-viewer.sh
 }
 

@@ -45,7 +45,7 @@ if_at_hand() {
 
 need_test_tools() {
     local release
-    try_to need_packages binutils libtraceevent1 libxml2-utils llvm openssl procps protobuf-compiler util-linux \
+    try_to need_packages binutils libtraceevent1 libxml2-utils llvm musl-tools openssl procps protobuf-compiler util-linux \
         liblz4-java libxerial-sqlite-jdbc-java libzstd-jni-java
     for release in 8 11 17 21 25; do try_to need_jdk "$release"; done
     try_to need_old_jdks
@@ -53,6 +53,7 @@ need_test_tools() {
     try_to need_unpacked perf6.12 bookworm-backports amd64 linux-perf
     try_to need_perf_agent
     try_to need_pprof
+    try_to need_collector
     try_to need_readers
     try_to need_node_modules
     have chromium || try_to need_packages chromium

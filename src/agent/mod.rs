@@ -37,3 +37,5 @@ mod session;
 mod sink;
 mod thread;
 mod threads;
+#[cfg(target_env = "gnu")]
+mod unwinder_support;

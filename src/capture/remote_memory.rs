@@ -1,6 +1,6 @@
 //! Reading the memory of another process, which is not stopped for that.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io::IoSliceMut;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -18,10 +18,14 @@ use crate::formats::protocol::sampling;
 use crate::formats::protocol::sampling::memory::{MOST_BYTES, MOST_RANGES, MemoryRequest};
 use crate::hotspot::memory::Memory;
 use crate::sys::clock;
+use crate::sys::cpu_budget::CpuBudget;
 
-/// An agent has this long to reply. One that does not is left alone for ten times as long, so that a
-/// stopped JVM holds us up little.
 const REPLY_TIMEOUT: Duration = Duration::from_millis(200);
+/// Replies that are slower than this take at most one part in so many of our time, so that a JVM which is
+/// stopped or slow holds up the others little.
+const SLOW_REPLY: Duration = Duration::from_millis(10);
+const TIME_PER_SLOW_REPLY: u32 = 10;
+const SLOW_REPLIES_IN_ADVANCE: Duration = Duration::from_secs(1);
 
 pub enum RemoteMemory {
     /// The kernel allows this to whoever may trace the process.
@@ -33,7 +37,7 @@ pub enum RemoteMemory {
 pub struct AgentMemory {
     link: OwnedFd,
     last_number: Cell<u8>,
-    silent_until: Cell<Time>,
+    waiting: RefCell<CpuBudget>,
 }
 
 impl RemoteMemory {
@@ -41,7 +45,9 @@ impl RemoteMemory {
         Self::Served(AgentMemory {
             link,
             last_number: Cell::default(),
-            silent_until: Cell::default(),
+            waiting: CpuBudget::one_part_in(TIME_PER_SLOW_REPLY)
+                .with_advance(SLOW_REPLIES_IN_ADVANCE)
+                .into(),
         })
     }
 
@@ -80,10 +86,19 @@ fn read_directly(pid: Pid, ranges: &[Range<usize>], bytes: &mut [u8]) -> nix::Re
 
 impl AgentMemory {
     fn read(&self, ranges: &[Range<usize>], bytes: &mut [u8]) -> Option<usize> {
-        let now = clock::now();
-        if now < self.silent_until.get() {
+        let (start, mut waiting) = (clock::now(), self.waiting.borrow_mut());
+        if start < waiting.due_at() {
             return None;
         }
+        let size = self.request(ranges, bytes, start + REPLY_TIMEOUT);
+        let now = clock::now();
+        if now.since(start) > SLOW_REPLY {
+            waiting.charge(now.since(start), now);
+        }
+        size
+    }
+
+    fn request(&self, ranges: &[Range<usize>], bytes: &mut [u8], deadline: Time) -> Option<usize> {
         let number = self.last_number.get().wrapping_add(1);
         self.last_number.set(number);
         let request = sampling::encode(&MemoryRequest {
@@ -93,7 +108,6 @@ impl AgentMemory {
         let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
         socket::send(self.link.as_raw_fd(), &request, flags).ok()?;
 
-        let deadline = now + REPLY_TIMEOUT;
         let mut reply = vec![0; 1 + bytes.len()];
         while clock::now() < deadline {
             let mut watched = [PollFd::new(self.link.as_fd(), PollFlags::POLLIN)];
@@ -111,7 +125,6 @@ impl AgentMemory {
                 _ => return None,
             }
         }
-        self.silent_until.set(deadline + 10 * REPLY_TIMEOUT);
         None
     }
 }

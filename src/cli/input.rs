@@ -131,7 +131,6 @@ pub fn search_paths(recording: &Path, dumps: &[PathBuf]) -> SearchPaths {
     SearchPaths {
         dumps: dumps.to_vec(),
         kept,
-        ..SearchPaths::default()
     }
 }
 

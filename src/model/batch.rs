@@ -5,6 +5,7 @@ use super::{NamedThread, Task};
 use crate::base::{Pid, Time, Warnings};
 use std::ops::Range;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 #[derive(Default)]
 pub struct Batch {
@@ -22,6 +23,8 @@ pub struct Batch {
     pub pauses: Vec<(Pid, Range<Time>)>,
     /// What has become of the connections to agents, in order for each JVM.
     pub agents: Vec<(Pid, AgentNews)>,
+    /// The CPU time that taking in each JVM's messages has cost.
+    pub costs: Vec<(Pid, Duration)>,
     /// How many samples have found no room, here or on the way here.
     pub lost: u64,
     /// Every change before this time has been delivered.
@@ -49,6 +52,7 @@ impl Batch {
         self.changes.retain(|(_, change)| is_wanted(change.pid()));
         self.samples.retain(|held| is_wanted(held.task().pid));
         self.updates.retain(|update| is_wanted(update.task.pid));
+        self.deep_copies.retain(|held| is_wanted(held.task().pid));
         self.thread_names.retain(|(task, _)| is_wanted(task.pid));
         self.agents.retain(|&(pid, _)| is_wanted(pid));
     }
@@ -63,6 +67,7 @@ impl Batch {
         self.thread_names.append(&mut other.thread_names);
         self.pauses.append(&mut other.pauses);
         self.agents.append(&mut other.agents);
+        self.costs.append(&mut other.costs);
         self.lost = self.lost.saturating_add(other.lost);
         self.complete_until = self.complete_until.min(other.complete_until);
         self.warnings.append(other.warnings);

@@ -62,6 +62,17 @@ pub enum Change {
 
 impl Change {
     /// The process that it changes, or starts.
+    /// About how many bytes are held for it, wherever it is taken in.
+    pub fn size(&self) -> usize {
+        let path = match self {
+            Self::Map {
+                file: Some(file), ..
+            } => file.identity.path.as_os_str().len(),
+            _ => 0,
+        };
+        3 * (size_of::<Self>() + path)
+    }
+
     pub fn pid(&self) -> Pid {
         match self {
             Self::Map { pid, .. } | Self::Dump { pid, .. } => *pid,

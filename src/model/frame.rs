@@ -44,6 +44,7 @@ pub struct FrameTable {
     frames: Table<FrameId, Frame>,
     symbol_ids: FxHashMap<SymbolKey, SymbolId>,
     frame_ids: FxHashMap<Frame, FrameId>,
+    bytes_of_names: usize,
 }
 
 impl FrameTable {
@@ -53,6 +54,10 @@ impl FrameTable {
 
     pub fn frames(&self) -> &Table<FrameId, Frame> {
         &self.frames
+    }
+
+    pub fn bytes_of_names(&self) -> usize {
+        self.bytes_of_names
     }
 
     pub fn symbol_of(&self, frame: FrameId) -> &Symbol {
@@ -66,6 +71,7 @@ impl FrameTable {
             module: module.map(|module| single_line(module).into_owned()),
         };
         let id = *self.symbol_ids.entry(key).or_insert_with_key(|key| {
+            self.bytes_of_names += 2 * (size_of::<Symbol>() + name.len()) + file.len();
             self.symbols.push_and_get_key(Symbol {
                 name: key.name.clone(),
                 module: key.module.clone(),

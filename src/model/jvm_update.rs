@@ -42,7 +42,16 @@ impl JvmUpdate {
                     ..
                 } => thread.stack.len(),
                 UpdateContent::Wall { .. } => 0,
-                UpdateContent::Event(event) => size_of_val(&*event.stack),
+                UpdateContent::Event(event) => {
+                    let class = match &event.kind {
+                        JavaEventKind::Allocation { class, .. }
+                        | JavaEventKind::Wait { class, .. } => class.len(),
+                        JavaEventKind::Mount | JavaEventKind::Unmount => 0,
+                    };
+                    size_of_val(&*event.stack)
+                        + class
+                        + event.virtual_thread.as_ref().map_or(0, String::len)
+                }
                 UpdateContent::Freed(ids) | UpdateContent::Survivors(ids) => size_of_val(&ids[..]),
             }
     }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::base::Address;
 use crate::hotspot::memory::Memory;
 use crate::hotspot::vmstructs::VmStructs;
 
@@ -162,8 +161,9 @@ impl FakeJvm {
         VmStructs::made_up(FIELDS, SIZES, &[("ConstMethod::_has_linenumber_table", 1)])
     }
 
-    pub fn code_at(place: usize) -> Address {
-        Address::from_usize(header_at(place) + CODE)
+    #[cfg(test)]
+    pub fn code_at(place: usize) -> crate::base::Address {
+        crate::base::Address::from_usize(header_at(place) + CODE)
     }
 
     /// Puts `C.outer()` in a place that is free, with `C.inlined()` in it.

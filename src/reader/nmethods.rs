@@ -25,6 +25,7 @@ const DEEPEST_INLINING: usize = 256;
 const LARGEST_SECTION: usize = 16 << 20;
 /// Decoding takes at most this many scopes for each byte of the sections. Real methods have under one.
 const MOST_SCOPES_PER_BYTE: usize = 4;
+const MOST_SCOPES: usize = 4 << 20;
 
 /// Tells one nmethod from another that takes its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,7 +177,8 @@ impl NmethodLayout {
         memory.copy_range(sections.scopes_data, &mut scopes_data)?;
         memory.copy_range(sections.pc_descs, &mut pc_descs)?;
         let mut decoder = ScopeDecoder {
-            scopes_left: MOST_SCOPES_PER_BYTE * (scopes_data.len() + pc_descs.len()),
+            scopes_left: MOST_SCOPES
+                .min(MOST_SCOPES_PER_BYTE * (scopes_data.len() + pc_descs.len())),
             scopes_data,
             number_form: self.number_form,
             metadata_table: sections.metadata_table,

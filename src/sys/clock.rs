@@ -58,7 +58,7 @@ impl CpuStopwatch {
     }
 
     /// The CPU time since the start. Only the thread that started the timer can ask for it.
-    pub fn used(self) -> Duration {
+    pub fn used(&self) -> Duration {
         read(ClockId::CLOCK_THREAD_CPUTIME_ID).saturating_sub(self.used_at_start)
     }
 }

@@ -2,7 +2,9 @@
 
 use std::io;
 use std::panic;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, ScopedJoinHandle};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -35,6 +37,17 @@ pub fn on_own_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io
             Err(error) => Err(io::Error::other(cannot_start_thread(&error))),
         },
     )
+}
+
+/// Runs `work` on a thread of its own, which is left behind if it has not ended within `timeout`.
+pub fn within<T: Send + 'static>(
+    timeout: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, RecvTimeoutError> {
+    let (sender, result) = mpsc::channel();
+    // A thread that cannot start drops the sender, as one that panics does.
+    let _ = thread::Builder::new().spawn(move || sender.send(work()).is_ok());
+    result.recv_timeout(timeout)
 }
 
 fn wait_for<T>(thread: ScopedJoinHandle<T>) -> T {

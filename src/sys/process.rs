@@ -9,7 +9,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Gid, Uid, getegid, geteuid};
 
-pub use super::syscalls::{PidFd, map_large_blocks_apart};
+pub use super::syscalls::PidFd;
 use super::{parallel, procfs, syscalls};
 use crate::base::Pid;
 

@@ -92,7 +92,9 @@ impl Rights {
 
 /// Opens the files that a process names, as it sees them and with no more rights than it has. The
 /// opener keeps the process's root and ids, so it still works after the process has exited.
-pub fn opener_for(pid: Pid) -> io::Result<impl Fn(&Path) -> io::Result<File>> {
+pub fn opener_for(
+    pid: Pid,
+) -> io::Result<impl Fn(&Path) -> io::Result<File> + Send + Sync + use<>> {
     let root = Root::of_foreign(pid).map_or_else(Root::ours, Ok)?;
     let rights = Credentials::of(pid).and_then(|theirs| Rights::towards(pid, theirs).ok());
     Ok(move |path: &Path| match rights {

@@ -84,16 +84,6 @@ pub fn set_ids_of_this_thread(user: Uid, group: Gid) -> io::Result<()> {
     Ok(())
 }
 
-/// Has each large block of memory mapped by itself, so that it goes back to the kernel when it is
-/// freed. Otherwise glibc soon takes them from the heap, where they leave holes.
-pub fn map_large_blocks_apart() {
-    /// The threshold that glibc starts with, and then raises unless it has been set.
-    const LARGE_BLOCK: libc::c_int = 128 << 10;
-
-    // SAFETY: this call takes no pointers. It changes only how later blocks are allocated.
-    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, LARGE_BLOCK) };
-}
-
 /// A call that fails returns -1, and leaves the cause in `errno`.
 fn check(result: c_long) -> io::Result<c_long> {
     if result == -1 {

@@ -29,6 +29,8 @@ mod layers;
 mod leases;
 mod library;
 mod locks;
+#[cfg(target_arch = "x86_64")]
+mod musl;
 mod newer_jvms;
 mod newer_perf;
 mod old_jvms;

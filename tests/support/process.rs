@@ -72,7 +72,10 @@ fn read_for_a_second(pipe: ChildStdout) -> String {
 
 /// The first child of a process that we started.
 pub fn child_of(pid: u32) -> u32 {
-    let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let children: String = threads
+        .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
+        .collect();
     let first = children.split_whitespace().next().expect("no child");
     first.parse().unwrap()
 }

@@ -192,6 +192,33 @@ describe("filters", () => {
       assert.ok(await viewer.page.isHidden("#empty"));
     }));
 
+  test("a folder's periods are drawn and chosen whole, by the time of day", () => {
+    const samples = [0, 5].map((bucket) => ({ stack: [`from${bucket}`], count: 10, bucket }));
+    const folder = {
+      ...profileOf(samples),
+      buckets: 10,
+      durationMs: 600_000,
+      clock: { zeroMs: Date.UTC(2026, 4, 17, 14, 30), zone: "CEST" },
+      periods: [0, 5].map((bucket) => ({ bucket, from: bucket, until: bucket + 5 })),
+    };
+    return view(folder, async (viewer) => {
+      assert.match(await viewer.text("summary-detail"), /from 2026-05-17 14:30:00 CEST$/);
+      const colors = await viewer.page.$eval("#timeline", (element) => {
+        const canvas = /** @type {HTMLCanvasElement} */ (element);
+        const colorAt = (/** @type {number} */ x) =>
+          canvas
+            .getContext("2d")
+            ?.getImageData(x * canvas.width, 20, 1, 1)
+            .data.join();
+        return [0.05, 0.35, 0.95].map(colorAt);
+      });
+      assert.equal(new Set(colors).size, 1);
+      await viewer.dragTimeline(0.65, 0.75);
+      assert.equal(await viewer.text("range"), "14:35:00 – 14:40:00");
+      assert.equal(await viewer.graph(), "all; from5");
+    });
+  });
+
   test("a range can be chosen by keyboard", () =>
     view(example, async (viewer) => {
       await viewer.press("s", "ArrowRight", "Shift+ArrowRight");

@@ -46,6 +46,8 @@ function emptyProfile() {
     isDiff: false,
     isAbsolute: false,
     startMs: 0,
+    clock: /** @type {{zeroMs: number, zone: string} | null} */ (null),
+    periods: /** @type {{bucket: number, from: number, until: number}[]} */ ([]),
     durationMs: 10000,
     buckets: 10,
     notes: strings(),

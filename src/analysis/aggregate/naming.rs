@@ -254,7 +254,7 @@ fn name_location(
                 let pid = map.processes.get(process).pid;
                 frames.push(
                     symbols
-                        .frame_in_perf_map(pid, step.address, gap)
+                        .frame_in_perf_map(map, pid, step.address, gap)
                         .unwrap_or_else(|| {
                             flaws.unnamed = Some(gap);
                             symbols.plain_frame("[unknown code]", FrameKind::Other)

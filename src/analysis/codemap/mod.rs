@@ -3,8 +3,10 @@
 //! The map learns of processes and their mappings from a source's changes, and of generated code
 //! from a [`CodeSource`]. `place.rs` answers questions, and `retire.rs` forgets what is over.
 
+mod budget;
 mod code;
 mod dump;
+mod library_copy;
 mod modules;
 mod place;
 mod processes;
@@ -19,6 +21,7 @@ use crate::base::Address;
 use std::path::Path;
 
 use anyhow::Result;
+pub use budget::{Budgets, JvmBudget, Meter};
 use code::CodeStore;
 pub use code::{CodeId, CompiledCode, LoadedCode, Origin, UnwindTables, kind_of_tier};
 pub use dump::{Dump, DumpBytes, DumpId, DumpMethod, InterpretedMethod};
@@ -69,6 +72,7 @@ pub struct KnownDump {
 pub struct CodeMap {
     pub processes: Processes,
     pub modules: Modules,
+    pub budgets: Budgets,
     dumps: SlotMap<DumpId, KnownDump>,
     store: CodeStore,
     /// The dumps that have been announced since the code source's last update.
@@ -89,6 +93,7 @@ impl CodeMap {
         Self {
             processes: Processes::default(),
             modules: Modules::new(paths, info.is_from_this_kernel),
+            budgets: Budgets::default(),
             dumps: SlotMap::with_key(),
             store: CodeStore::with_key(),
             announced: Vec::new(),
@@ -113,7 +118,7 @@ impl CodeMap {
                 self.generation.advance();
                 let backing = match file {
                     Some(file) => Backing::File {
-                        module: self.modules.add(file.identity, pid),
+                        module: self.modules.add(file.identity, pid, self.budgets.of(pid)),
                         base: range.start - file.offset,
                     },
                     None => Backing::Anonymous,

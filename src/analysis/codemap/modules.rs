@@ -13,10 +13,12 @@ use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
 use super::SearchPaths;
+use super::budget::{JvmBudget, LibraryCharge};
+use super::library_copy::{LibraryCopy, copy_library};
 use crate::base::Pid;
 use crate::base::text::hex;
 use crate::model::FileIdentity;
-use crate::sys::files::{self, FileAccess, Root};
+use crate::sys::files::{self, Root, shown};
 use crate::sys::procfs;
 
 /// perf keeps no more of a build-id than this.
@@ -53,7 +55,8 @@ pub struct Module {
     pub kind: ModuleKind,
     /// A process that has mapped the file, through which the file may still be reached.
     pid: Pid,
-    access: FileAccess,
+    /// The JVM that has mapped the file, if that is not trusted. No other JVM then shares the module.
+    budget: Option<Arc<JvmBudget>>,
     /// The file is searched for only when a sample needs it.
     file: OnceLock<Option<ModuleFile>>,
 }
@@ -64,17 +67,18 @@ pub struct ModuleFile {
     pub path: PathBuf,
     pub bytes: Bytes,
     /// Keeps `path` valid, if that is in `/proc/self/fd`.
-    _handle: Option<Arc<File>>,
+    handle: Option<Arc<File>>,
+    /// Only a private copy has one.
+    charge: Option<Arc<LibraryCharge>>,
 }
 
 /// A module is kept until the map retires it, since the next process mostly maps the same files.
 pub struct Modules {
     all: SlotMap<ModuleId, Module>,
-    ids: FxHashMap<FileIdentity, ModuleId>,
+    ids: FxHashMap<(FileIdentity, Option<Pid>), ModuleId>,
     /// The folder of files that were kept with the recording.
     kept: Option<PathBuf>,
     is_from_this_kernel: bool,
-    access: FileAccess,
     closed_files: u64,
     /// Symbols are cached by path, so these stay open, and their paths cannot pass to other files.
     replaced: Vec<ModuleFile>,
@@ -87,27 +91,37 @@ impl Modules {
             ids: FxHashMap::default(),
             kept: paths.kept.clone(),
             is_from_this_kernel,
-            access: paths.access,
             closed_files: 0,
             replaced: Vec::new(),
         }
     }
 
-    pub(super) fn add(&mut self, identity: FileIdentity, pid: Pid) -> ModuleId {
-        if let Some(&id) = self.ids.get(&identity) {
-            return id;
-        }
-        let kind = ModuleKind::of(&identity.path);
-        let module = Module {
-            identity: identity.clone(),
-            kind,
-            pid,
-            access: self.access,
-            file: OnceLock::new(),
-        };
-        let id = self.all.insert(module);
-        self.ids.insert(identity, id);
-        id
+    pub(super) fn add(
+        &mut self,
+        identity: FileIdentity,
+        pid: Pid,
+        budget: Option<&Arc<JvmBudget>>,
+    ) -> ModuleId {
+        // A name such as `[vdso]` is the kernel's.
+        let budget = budget.filter(|_| identity.path.is_absolute());
+        let key = (identity, budget.map(|budget| budget.pid));
+        *self.ids.entry(key).or_insert_with_key(|(identity, _)| {
+            self.all.insert(Module {
+                identity: identity.clone(),
+                kind: ModuleKind::of(&identity.path),
+                pid,
+                budget: budget.cloned(),
+                file: OnceLock::new(),
+            })
+        })
+    }
+
+    /// The bytes that the modules of these processes take, apart from their files.
+    pub(super) fn memory_of(&self, is_charged: impl Fn(Pid) -> bool) -> usize {
+        let charged = self.all.values().filter(|module| is_charged(module.pid));
+        charged
+            .map(|module| 2 * (size_of::<Module>() + module.identity.path.as_os_str().len()))
+            .sum()
     }
 
     /// Keeps only the modules of `users`, which has for each a process that maps it.
@@ -186,25 +200,68 @@ impl Modules {
                 None
             };
         }
-        let found = self
-            .in_kept_folder(module)
+        if let Some(budget) = &module.budget {
+            return self.private_copy(module, budget);
+        }
+        self.in_kept_folder(module)
             .or_else(|| module.at(module.identity.path.clone(), MatchBy::Inode))
             .or_else(|| module.in_container())
-            .or_else(|| module.in_running_process())
-            .or_else(|| module.in_perf_cache())?;
-        Some(self.equal_copy(&found).cloned().unwrap_or(found))
+            .or_else(|| {
+                module.take_if_same(
+                    open_in_running_process(module.pid, &module.identity)?,
+                    MatchBy::Copy,
+                )
+            })
+            .or_else(|| module.in_perf_cache())
     }
 
-    /// Each container has a JDK of its own, and each JVM an agent of its own, but most are equal.
-    /// They share one copy, and so its symbols. A build-id would not do, as any file can claim one.
-    fn equal_copy(&self, file: &ModuleFile) -> Option<&ModuleFile> {
-        if self.access != FileAccess::Copied {
-            return None;
-        }
-        self.all
+    fn private_copy(&self, module: &Module, budget: &Arc<JvmBudget>) -> Option<ModuleFile> {
+        let opened = self
+            .all
             .values()
-            .filter_map(|module| module.file.get()?.as_ref())
-            .find(|copy| copy.bytes == file.bytes)
+            .filter_map(|module| module.file.get()?.as_ref());
+        let copies = opened.filter(|file| file.charge.is_some());
+        let mut known: Vec<_> = copies
+            .clone()
+            .filter_map(|copy| copy.handle.clone())
+            .collect();
+        known.sort_by_key(Arc::as_ptr);
+        known.dedup_by_key(|file| Arc::as_ptr(file));
+
+        let (pid, identity, opener) = (module.pid, module.identity.clone(), Arc::clone(budget));
+        let kept = self
+            .kept
+            .as_ref()
+            .and_then(|kept| files::find_kept_file(kept, pid, &identity.path));
+        let find = move || {
+            let is_mapped = |file: &File| {
+                file.metadata()
+                    .is_ok_and(|file| may_have_inode(&identity, file.ino()))
+            };
+            kept.and_then(|path| File::open(path).ok())
+                .or_else(|| (opener.open)(&identity.path).ok().filter(is_mapped))
+                .or_else(|| open_in_running_process(pid, &identity))
+        };
+        budget.excess().is_none().then_some(())?;
+        let copied = copy_library(budget, known, find);
+        let refuse = |cause| {
+            budget.note_refusal(format!(
+                "{} has no names, since {cause}",
+                shown(module.path())
+            ));
+        };
+        let LibraryCopy { file, charge } = copied.map_err(refuse).ok()??;
+
+        let same = copies.into_iter().find(|copy| {
+            copy.handle
+                .as_ref()
+                .is_some_and(|handle| Arc::ptr_eq(handle, &file))
+        });
+        let bytes = same.map_or_else(|| files::map(&file).ok(), |same| Some(same.bytes.clone()))?;
+        module.has_build_id_of(&bytes).then(|| ModuleFile {
+            charge: Some(Arc::new(charge)),
+            ..ModuleFile::held_open(file, bytes)
+        })
     }
 
     fn in_kept_folder(&self, module: &Module) -> Option<ModuleFile> {
@@ -239,27 +296,17 @@ impl Module {
             .ok()?
             .open(&std::path::absolute(&path).ok()?)
             .ok()?;
-        let mut found = self.take_if_same(file, match_by)?;
-        if self.access == FileAccess::Mapped {
-            // An injected recording has more files than we may have descriptors.
-            found.path = path;
-            found._handle = None;
-        }
-        Some(found)
+        // An injected recording has more files than we may have descriptors.
+        Some(ModuleFile {
+            path,
+            handle: None,
+            ..self.take_if_same(file, match_by)?
+        })
     }
 
     fn in_container(&self) -> Option<ModuleFile> {
         let file = Root::of_foreign(self.pid)?.open(&self.identity.path).ok()?;
         self.take_if_same(file, MatchBy::Inode)
-    }
-
-    fn in_running_process(&self) -> Option<ModuleFile> {
-        let mappings = procfs::mappings(self.pid).ok()?;
-        let mapping = mappings.iter().find(|mapping| {
-            mapping.path.as_deref() == Some(self.path()) && self.may_have_inode(mapping.inode)
-        })?;
-        let file = files::open_mapped_elf(self.pid, &mappings, mapping)?;
-        self.take_if_same(file, MatchBy::Copy)
     }
 
     fn in_perf_cache(&self) -> Option<ModuleFile> {
@@ -272,45 +319,55 @@ impl Module {
         )
     }
 
-    /// An overlay file system may add high bits to an inode's number.
-    fn may_have_inode(&self, inode: u64) -> bool {
-        self.identity
-            .inode
-            .is_none_or(|own| own as u32 == inode as u32)
-    }
-
-    fn take_if_same(&self, mut file: File, match_by: MatchBy) -> Option<ModuleFile> {
+    fn take_if_same(&self, file: File, match_by: MatchBy) -> Option<ModuleFile> {
         if self.identity.build_id.is_none()
             && match_by == MatchBy::Inode
-            && !self.may_have_inode(file.metadata().ok()?.ino())
+            && !may_have_inode(&self.identity, file.metadata().ok()?.ino())
         {
             return None;
         }
-        if self.access == FileAccess::Copied {
-            file = files::private_copy(&file).ok()?;
-        }
         let bytes = files::map(&file).ok()?;
-        let elf = object::File::parse(&*bytes).ok()?;
-        if let Some(wanted) = &self.identity.build_id {
-            let id = elf.build_id().ok()??;
-            // An older perf pads a short id with zeros.
-            if !wanted.starts_with(&id[..id.len().min(LONGEST_BUILD_ID)]) {
-                return None;
-            }
-        }
-        Some(ModuleFile::held_open(file, bytes.clone()))
+        self.has_build_id_of(&bytes)
+            .then(|| ModuleFile::held_open(Arc::new(file), bytes))
+    }
+
+    /// Any ELF file will do for a module without a build-id.
+    fn has_build_id_of(&self, file: &[u8]) -> bool {
+        object::File::parse(file).is_ok_and(|elf| {
+            self.identity.build_id.as_ref().is_none_or(|wanted| {
+                // An older perf pads a short id with zeros.
+                matches!(elf.build_id(), Ok(Some(id)) if wanted.starts_with(&id[..id.len().min(LONGEST_BUILD_ID)]))
+            })
+        })
     }
 }
 
 impl ModuleFile {
     /// For a file that has no path of its own among ours.
-    fn held_open(file: File, bytes: Bytes) -> Self {
+    fn held_open(file: Arc<File>, bytes: Bytes) -> Self {
         Self {
-            path: Root::path_of(&file),
+            path: Root::path_of(&*file),
             bytes,
-            _handle: Some(Arc::new(file)),
+            handle: Some(file),
+            charge: None,
         }
     }
+}
+
+fn open_in_running_process(pid: Pid, identity: &FileIdentity) -> Option<File> {
+    let (mappings, path) = (
+        procfs::mappings(pid).ok()?,
+        files::without_deleted_suffix(&identity.path),
+    );
+    let mapping = mappings.iter().find(|mapping| {
+        mapping.path.as_deref() == Some(path) && may_have_inode(identity, mapping.inode)
+    })?;
+    files::open_mapped_elf(pid, &mappings, mapping)
+}
+
+/// An overlay file system may add high bits to an inode's number.
+fn may_have_inode(identity: &FileIdentity, inode: u64) -> bool {
+    identity.inode.is_none_or(|own| own as u32 == inode as u32)
 }
 
 /// A kernel gives every process the same vDSO, so a copy of ours serves.
@@ -324,5 +381,5 @@ fn own_vdso() -> Option<ModuleFile> {
         .ok()?;
     let mut file = tempfile::tempfile().ok()?;
     file.write_all(&bytes).ok()?;
-    Some(ModuleFile::held_open(file, bytes.into()))
+    Some(ModuleFile::held_open(Arc::new(file), bytes.into()))
 }

@@ -272,6 +272,16 @@ impl Processes {
         });
     }
 
+    pub(super) fn memory_of_threads(&self, is_charged: impl Fn(Pid) -> bool) -> usize {
+        let charged = self
+            .threads
+            .values()
+            .filter(|entry| is_charged(entry.thread.task.pid));
+        charged
+            .map(|entry| 2 * size_of::<ThreadEntry>() + entry.thread.name.len())
+            .sum()
+    }
+
     pub fn thread_count(&self) -> usize {
         self.threads.len()
     }

@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::place::CodeEnd;
 use super::processes::{Backing, Occupant};
-use super::{CodeId, CodeMap, DumpId, DumpMethod, Origin, ProcessId};
+use super::{CodeId, CodeMap, DumpId, DumpMethod, LoadedCode, Origin, ProcessId};
 use crate::base::{Pid, Time};
 use crate::formats::meta::MethodId;
 
@@ -13,9 +13,10 @@ const SMALLEST_RETIRED_SIZE: usize = 1024;
 
 impl CodeMap {
     /// Whether the map has doubled since it last retired anything. If it retires only then, the work is
-    /// proportional to the growth.
+    /// proportional to the growth. A JVM is also not to be charged for what could be retired.
     pub fn is_retiring_due(&self) -> bool {
         self.size() >= SMALLEST_RETIRED_SIZE.max(2 * self.size_when_retired)
+            || self.budgets.iter().any(|budget| budget.needs_measuring())
     }
 
     /// Has the next retiring take a process as if it had ended long ago.
@@ -36,6 +37,42 @@ impl CodeMap {
         self.retire_modules();
         self.size_when_retired = self.size();
         self.generation.advance();
+    }
+
+    /// About how many bytes the map holds for these processes.
+    pub fn memory_of(&self, is_charged: impl Fn(Pid) -> bool) -> usize {
+        const BYTES_PER_ENTRY: usize = 128;
+        let is_of_charged = |dump: DumpId| is_charged(self.processes.get(self.owner_of(dump)).pid);
+        let code = self.store.values().filter(|code| is_of_charged(code.dump));
+        let size_of_code = |code: &LoadedCode| {
+            size_of::<LoadedCode>()
+                + code.name.len()
+                + code.bytes.len()
+                + code
+                    .compiled()
+                    .map_or(0, |compiled| compiled.packed_scopes.len())
+        };
+        let methods = self
+            .dumps
+            .keys()
+            .filter(|&dump| is_of_charged(dump))
+            .map(|dump| self.dump(dump).methods.memory());
+        let processes = self
+            .processes
+            .all
+            .values()
+            .filter(|process| is_charged(process.pid));
+        let entries = processes.map(|process| {
+            BYTES_PER_ENTRY * (process.mappings.entries().len() + process.code.entries().len())
+        });
+        let of_others =
+            self.modules.memory_of(&is_charged) + self.processes.memory_of_threads(&is_charged);
+        of_others
+            + code
+                .map(size_of_code)
+                .chain(methods)
+                .chain(entries)
+                .sum::<usize>()
     }
 
     /// How many things the map holds that retiring can free.
@@ -139,7 +176,6 @@ impl CodeMap {
         }
         for (id, known) in &mut self.dumps {
             let horizon = horizons[&known.provenance.process];
-
             known
                 .dump
                 .methods

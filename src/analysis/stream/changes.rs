@@ -68,6 +68,16 @@ impl PendingChanges {
         self.passed_until = self.passed_until.max(time);
     }
 
+    pub fn memory_of(&self, is_charged: impl Fn(Pid) -> bool) -> usize {
+        let charged = self
+            .whole_names
+            .iter()
+            .filter(|(task, _)| is_charged(task.pid));
+        charged
+            .map(|entry| 2 * size_of::<(Task, String)>() + entry.1.len())
+            .sum()
+    }
+
     pub fn forget_process(&mut self, pid: Pid) {
         self.whole_names.retain(|task, _| task.pid != pid);
     }

@@ -42,6 +42,28 @@ impl JvmState {
         }
     }
 
+    /// About how many bytes it holds for these processes. Virtual threads and tracked objects have limits of their own.
+    pub fn memory_of(&self, is_charged: impl Fn(Pid) -> bool) -> usize {
+        const BYTES_PER_THREAD: usize = 256;
+        let chains = self
+            .wall
+            .blocked
+            .iter()
+            .map(|(task, stack)| (task, stack.chain.len()));
+        let copies = self
+            .wall
+            .unread
+            .iter()
+            .map(|(task, thread)| (task, thread.stack.len()));
+        let threads = chains
+            .chain(copies)
+            .chain(self.running_times.tasks().map(|task| (task, 0)));
+        threads
+            .filter(|(task, _)| is_charged(task.pid))
+            .map(|(_, size)| BYTES_PER_THREAD + size)
+            .sum()
+    }
+
     /// The wall-clock time that a CPU sample stands for, if any. Time that is not sampled belongs to
     /// the whole process, and `wall` has each thread's own.
     pub fn running_time_of(&mut self, sample: &Sample) -> Option<Duration> {

@@ -4,6 +4,7 @@
 //! [`Sink`]. The samples of a running JVM come in batches. Each is unwound at once, while the JVM still has
 //! its code, and then waits until all that came before it is known. Those of a finished recording need not.
 
+mod budgets;
 mod changes;
 mod deep_stacks;
 mod java_stacks;
@@ -18,17 +19,17 @@ mod tests;
 mod virtual_threads;
 mod wall;
 
-use crate::analysis::codemap::FinishedDumps;
-use queue::WaitingSample;
 use std::io;
+use std::time::Duration;
 
+use budgets::FREE_TIME_PER_SAMPLE;
 use changes::PendingChanges;
 use deep_stacks::DeepStacks;
 use jvm_updates::JvmState;
-use queue::{SampleQueue, TimeQueue};
+use queue::{SampleQueue, TimeQueue, WaitingSample};
 pub use sink::Sink;
 
-use crate::analysis::codemap::{CodeMap, CodeSource, ProcessId, SearchPaths};
+use crate::analysis::codemap::{CodeMap, CodeSource, FinishedDumps, Meter, ProcessId, SearchPaths};
 use crate::analysis::unwind::{Step, Unwinder};
 use crate::base::table::Table;
 use crate::base::{Pid, Time, Warnings};
@@ -53,6 +54,8 @@ pub struct Stream<S, C = FinishedDumps> {
     changes: PendingChanges,
     jvms: JvmState,
     unwinder: Unwinder,
+    /// Runs while we work for a JVM that has a budget.
+    meter: Option<Meter>,
     /// The stack of the current sample. It is a field so that its memory is reused.
     steps: Vec<Step>,
 }
@@ -64,7 +67,6 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
             sink,
             warnings: Warnings::default(),
             deep_stacks: DeepStacks::default(),
-
             metrics: info.metrics.clone(),
             code,
             complete_until: Time::ORIGIN,
@@ -73,6 +75,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
             changes: PendingChanges::default(),
             jvms: JvmState::new(info.wall_clock),
             unwinder: Unwinder::default(),
+            meter: None,
             steps: Vec::new(),
         }
     }
@@ -94,33 +97,53 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         self.code.take_from(&mut batch);
         self.warnings.append(batch.warnings);
 
+        for (pid, cost) in batch.costs {
+            if let Some(budget) = self.map.budgets.of(pid) {
+                budget.charge_time(cost);
+            }
+        }
         batch.changes.sort_by_key(|&(time, _)| time);
         for (time, change) in batch.changes {
+            self.work_for(change.pid(), change.size(), Duration::ZERO);
             self.add_change(time, change);
         }
+        self.meter = None;
         for (time, change) in self.code.update(&mut self.map)? {
             self.add_change(time, change);
         }
         self.complete_until = batch.complete_until.min(self.code.unreadable_since());
         for (task, thread) in batch.thread_names {
-            self.changes.add_whole_name(task, thread);
+            if self.work_for(
+                task.pid,
+                2 * (size_of::<Change>() + thread.name.len()),
+                Duration::ZERO,
+            ) {
+                self.changes.add_whole_name(task, thread);
+            }
         }
         for sample in batch.samples {
-            let waiting = self.unwind_early(sample);
-            self.waiting_samples
-                .extend(self.deep_stacks.hold_if_cut(waiting));
+            if self.work_for(sample.task().pid, 0, FREE_TIME_PER_SAMPLE) {
+                let waiting = self.unwind_early(sample);
+                self.waiting_samples
+                    .extend(self.deep_stacks.hold_if_cut(waiting));
+            }
         }
         for copy in batch.deep_copies {
-            if self.deep_stacks.awaits(copy.task()) {
+            if self.deep_stacks.awaits(copy.task())
+                && self.work_for(copy.task().pid, 0, FREE_TIME_PER_SAMPLE)
+            {
                 let copy = self.unwind_early(copy);
                 self.waiting_samples
                     .extend(self.deep_stacks.complete(&self.map, &copy));
             }
         }
         for update in batch.updates {
-            self.read_for_update(&update);
-            self.waiting_updates.push(update.time, update);
+            if self.work_for(update.task.pid, update.size(), Duration::ZERO) {
+                self.read_for_update(&update);
+                self.waiting_updates.push(update.time, update);
+            }
         }
+        self.meter = None;
         for (pid, time) in batch.events_until {
             self.jvms.virtual_threads.set_known_until(pid, time);
         }
@@ -137,9 +160,12 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         let limit = self.complete_until.min(self.deep_stacks.earliest());
         while let Some(WaitingSample { sample, steps }) = self.waiting_samples.pop_until(limit) {
             self.release_updates_until(sample.time())?;
-            self.add_with_steps(&sample.sample(), steps)?;
+            if self.work_for(sample.task().pid, 0, FREE_TIME_PER_SAMPLE) {
+                self.add_with_steps(&sample.sample(), steps)?;
+            }
         }
         self.release_updates_until(limit)?;
+        self.meter = None;
         self.release_changes_until(limit)?;
         self.code.end_round(&mut self.map, limit)?;
         self.sink.end_round(&self.map, limit)?;
@@ -174,6 +200,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         self.changes.forget_process(pid);
         self.deep_stacks.forget_process(pid);
         self.map.end_process(pid);
+        self.map.budgets.remove(pid);
         self.retire(horizon);
         Ok(())
     }
@@ -203,7 +230,9 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
 
     fn release_updates_until(&mut self, limit: Time) -> io::Result<()> {
         while let Some((_, update)) = self.waiting_updates.pop_until(limit) {
-            self.add_update(update)?;
+            if self.work_for(update.task.pid, 0, Duration::ZERO) {
+                self.add_update(update)?;
+            }
         }
         Ok(())
     }

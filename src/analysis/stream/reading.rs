@@ -160,6 +160,9 @@ for step in steps.iter().skip(1).filter(is_stub) {
             for unread in self.unwinder.needs.take() {
                 self.code.read(&mut self.map, process, unread, time);
             }
+            if let Some(meter) = &mut self.meter {
+                meter.settle();
+            }
         }
     }
 }

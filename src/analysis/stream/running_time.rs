@@ -63,6 +63,10 @@ impl RunningTimes {
         }
     }
 
+    pub fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.accounts.keys()
+    }
+
     /// From now on, the CPU samples of this process count.
     pub fn begin(&mut self, pid: Pid) {
         self.advances.entry(pid).or_default();

@@ -4,7 +4,7 @@ use std::io;
 
 use crate::analysis::codemap::{CodeMap, TaskIds};
 use crate::analysis::unwind::Step;
-use crate::base::Time;
+use crate::base::{Pid, Time};
 use crate::model::{Change, Sample};
 
 /// A sink gets the samples that are ready, and before each one the changes up to its time. Samples come
@@ -35,6 +35,11 @@ pub trait Sink {
     /// Every sample up to `limit` has come, apart from stragglers.
     fn end_round(&mut self, _map: &CodeMap, _limit: Time) -> io::Result<()> {
         Ok(())
+    }
+
+    /// About how many bytes the sink holds for these processes. It charges their budgets itself.
+    fn memory_of(&self, _is_charged: impl Fn(Pid) -> bool) -> usize {
+        0
     }
 
     /// The map has retired code, so the ids that it gave before may be stale.

@@ -95,12 +95,16 @@ impl Symbols {
     /// The frame for generated code that the code map cannot name, if the process's perf map can.
     pub fn frame_in_perf_map(
         &mut self,
+        map: &CodeMap,
         pid: Pid,
         address: Address,
         reason: UnnamedReason,
     ) -> Option<FrameId> {
-        // A perf map has no times, so it cannot know better than a dump that has them.
-        if !matches!(reason, UnnamedReason::NoDump | UnnamedReason::NotInDump) {
+        // A perf map has no times, so it cannot know better than a dump that has them. A JVM with a budget
+        // is read from its memory alone.
+        if !matches!(reason, UnnamedReason::NoDump | UnnamedReason::NotInDump)
+            || map.budgets.of(pid).is_some()
+        {
             return None;
         }
         let name = self.perf_maps.name_at(pid, address)?;

@@ -2,7 +2,9 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 
+use nix::unistd::{Uid, geteuid};
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
@@ -10,8 +12,9 @@ use crate::base::{Address, Pid};
 use crate::perfmap;
 use crate::sys::files::Root;
 use crate::sys::procfs;
+use crate::sys::rights::opener_for;
 
-/// Any user may have written the file, so we read no more of it than this.
+/// Another user may have written the file, so we read no more of it than this.
 const LARGEST_MAP: u64 = 256 << 20;
 
 /// Each process's map is read when it is first needed.
@@ -31,11 +34,7 @@ impl PerfMaps {
 /// Where lines overlap, the later one wins.
 fn read(pid: Pid) -> Option<RangeMap<Address, String>> {
     let mut text = Vec::new();
-    open_in_container(pid)
-        .or_else(|| open_on_host(pid))?
-        .take(LARGEST_MAP)
-        .read_to_end(&mut text)
-        .ok()?;
+    open(pid)?.take(LARGEST_MAP).read_to_end(&mut text).ok()?;
     let mut names = RangeMap::new();
     for (start, size, name) in perfmap::parse(&text) {
         let range = Address(start)..Address(start).saturating_add(size);
@@ -46,12 +45,13 @@ fn read(pid: Pid) -> Option<RangeMap<Address, String>> {
     Some(names)
 }
 
-fn open_in_container(pid: Pid) -> Option<File> {
-    let root = Root::of_foreign(pid)?;
-    root.open(&perfmap::path_for(procfs::innermost_pid(pid)?.0))
-        .ok()
-}
-
-fn open_on_host(pid: Pid) -> Option<File> {
-    Root::ours().ok()?.open(&perfmap::path_for(pid.0)).ok()
+/// Anyone can make a file of this name. So it counts only if it is root's, ours, or of the user who runs that process.
+fn open(pid: Pid) -> Option<File> {
+    let inner_pid = Root::of_foreign(pid)
+        .and_then(|_| procfs::innermost_pid(pid))
+        .unwrap_or(pid);
+    let file = opener_for(pid).ok()?(&perfmap::path_for(inner_pid.0)).ok()?;
+    let owner = Uid::from_raw(file.metadata().ok()?.uid());
+    (owner.is_root() || owner == geteuid() || Some(owner) == procfs::effective_user(pid))
+        .then_some(file)
 }

@@ -10,6 +10,7 @@ mod aarch64;
 mod chain;
 mod entry;
 mod hotspot;
+mod musl;
 mod native;
 mod needs;
 mod reuse;

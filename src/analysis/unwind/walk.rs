@@ -248,6 +248,9 @@ impl<'a> StackWalk<'a> {
         if !has_table && !frame.is_interrupted && is_in_entry_code(self.map, place) {
             return Ok(None);
         }
+        if !has_table && let Some(caller) = self.caller_in_musl(frame, place) {
+            return self.check_native_caller(Ok(caller));
+        }
         if has_table || self.keeps_frame_pointer(place) {
             let caller = self
                 .native

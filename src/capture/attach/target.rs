@@ -209,10 +209,5 @@ fn check_can_load_agent(pid: Pid, mappings: &[Mapping]) -> Result<()> {
         !has_mapped(mappings, "libj9vm"),
         "process {pid} is an OpenJ9 JVM; jitprof needs HotSpot"
     );
-    ensure!(
-        !has_mapped(mappings, "ld-musl-") || cfg!(target_env = "musl"),
-        "process {pid} uses the musl C library, on which this agent cannot load. \
-         Use a glibc-based image, or a jitprof built on musl"
-    );
     Ok(())
 }

@@ -9,7 +9,7 @@ mod library_poller;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -27,6 +27,12 @@ use crate::model::Change;
 use crate::sys::files::{self, Output, Root, kept_file, kept_folder};
 use crate::sys::procfs::{self, Mapping};
 use crate::sys::rights::opener_for;
+
+/// A JVM may be another user's, who must not be able to fill our disk. The agent's own limit is half of this.
+const LARGEST_DUMP: u64 = 8 << 30;
+const MOST_LIBRARY_BYTES: u64 = 4 << 30;
+/// The unit in which the kernel tells how much disk a file takes.
+const BLOCK_SIZE: u64 = 512;
 
 /// A file as a process sees it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -180,9 +186,13 @@ impl KeptFiles {
         if let Some(failure) = self.failure.take() {
             return Err(failure);
         }
-        for mut growing in std::mem::take(&mut self.copies) {
+        for growing in std::mem::take(&mut self.copies) {
             let may_grow = procfs::path(growing.pid, "").exists();
-            io::copy(&mut growing.original, &mut growing.copy)?;
+            files::extend_copy(
+                &growing.copy,
+                &growing.original,
+                size_to_copy(&growing.original, LARGEST_DUMP)?,
+            )?;
             if may_grow {
                 self.copies.push(growing);
             }
@@ -237,17 +247,23 @@ impl KeptFiles {
     /// library that we placed for a running JVM, if we did.
     pub fn save(mut self, placed_agent: Option<&[u8]>) -> io::Result<()> {
         self.catch_up()?;
+        let mut room_left = BTreeMap::new();
         for (ProcessPath { pid, path }, held) in &self.libraries {
-            let mut contents: Box<dyn Read> = match (held, placed_agent) {
-                (HeldFile::Unreachable(file), _) => Box::new(rewound(file)?),
-                (HeldFile::InPlace(file), _) if file.metadata()?.nlink() == 0 => {
-                    Box::new(rewound(file)?)
+            let stage = || Output::staged(&self.prepare_path(*pid, path)?, 0o600);
+            let original = match (held, placed_agent) {
+                (HeldFile::Unreachable(file), _) => file,
+                (HeldFile::InPlace(file), _) if file.metadata()?.nlink() == 0 => file,
+                (HeldFile::PlacedAgent, Some(library)) => {
+                    stage()?.fill(|out| out.write_all(library))?;
+                    continue;
                 }
-                (HeldFile::PlacedAgent, Some(library)) => Box::new(library),
                 _ => continue,
             };
-            let copy = Output::staged(&self.prepare_path(*pid, path)?, 0o600)?;
-            copy.fill(|out| io::copy(&mut contents, out).map(drop))?;
+            let room = room_left.entry(*pid).or_insert(MOST_LIBRARY_BYTES);
+            let (size, copy) = (size_to_copy(original, *room)?, stage()?);
+            *room -= size.min(BLOCK_SIZE * original.metadata()?.blocks());
+            files::extend_copy(copy.file(), original, size)?;
+            copy.commit()?;
         }
         for (target, dump) in &self.fallback_dumps {
             target.remove_dump(dump);
@@ -278,7 +294,12 @@ fn open_deleted(pid: Pid, all: &[Mapping], mapping: &Mapping) -> HeldFile {
 }
 
 /// As much of the file as it has now, since its owner may go on adding to it.
-fn rewound(mut file: &File) -> io::Result<impl Read> {
-    file.rewind()?;
-    Ok(file.take(file.metadata()?.len()))
+fn size_to_copy(file: &File, limit: u64) -> io::Result<u64> {
+    let size = file.metadata()?.len();
+    if size > limit {
+        let cause =
+            format!("a process has a file of {size} bytes, and only {limit} more are kept for it");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
+    }
+    Ok(size)
 }

@@ -56,6 +56,15 @@ impl Subject {
     }
 }
 
+/// A JVM that is running, and is to be sampled from now on.
+pub struct AddedJvm {
+    pub pid: Pid,
+    /// The socket that its agent has connected to, if that is not the samplers' own.
+    pub listener: Option<UnixListener>,
+    /// The timer is to stand in for the direct sampler.
+    pub needs_timer: bool,
+}
+
 /// The samplers of one recording.
 pub struct Samplers {
     pub plan: SamplingPlan,
@@ -110,8 +119,12 @@ impl Samplers {
 trait Sampler: Send {
     fn start(&mut self, subject: Subject, inbox: &Inbox) -> Result<()>;
 
-    /// Samples one more JVM. If it has had to connect, it has done so to `listener`.
-    fn add(&mut self, pid: Pid, listener: Option<&UnixListener>, inbox: &Inbox) -> Result<()>;
+    /// Fails if one more JVM, of this size, would take too much of what all share.
+    fn check_room(&self, _pid: Pid) -> Result<()> {
+        Ok(())
+    }
+
+    fn add(&mut self, jvm: &AddedJvm, inbox: &Inbox) -> Result<()>;
 
     /// Hands over what is left of that JVM, and frees all that is held for it.
     fn remove(&mut self, pid: Pid, inbox: &Inbox);
@@ -178,11 +191,15 @@ impl Sampling {
         Ok(())
     }
 
-    /// Starts to sample a running JVM. If its agent has had to connect, it has done so to
-    /// `listener`. After a failure, the caller must remove the JVM.
-    pub fn add(&self, pid: Pid, listener: Option<UnixListener>) -> Result<()> {
-        let listener = Arc::new(listener);
-        self.have_each(move |sampler, inbox| sampler.add(pid, (*listener).as_ref(), inbox))
+    /// Fails if that JVM is too large for the direct sampler.
+    pub fn check_room(&self, pid: Pid) -> Result<()> {
+        self.have_each(move |sampler, _| sampler.check_room(pid))
+    }
+
+    /// After a failure, the caller must remove the JVM.
+    pub fn add(&self, jvm: AddedJvm) -> Result<()> {
+        let jvm = Arc::new(jvm);
+        self.have_each(move |sampler, inbox| sampler.add(&jvm, inbox))
     }
 
     /// The last samples of that JVM are then ready to be taken.

@@ -22,6 +22,9 @@ use crate::model::{JavaThreadChanges, JavaThreadLayout, ThreadObservation, WallS
 use crate::sys::clock::{self, CpuStopwatch};
 use crate::sys::cpu_budget::CpuBudget;
 
+/// An agent may name any number. The stacks of further ones are unwound as those of native threads.
+const MOST_JAVA_THREADS: usize = 1 << 18;
+
 /// The mean time between two polls of a thread, at best.
 const TICK: Duration = Duration::from_millis(5);
 /// The pauses between polls add up to this many times their CPU time, which bounds our cost. The
@@ -106,8 +109,10 @@ impl WallClock {
         self.layout = news.layout;
         for (tid, java_thread) in news.changes {
             match java_thread {
-                Some(address) => self.java_threads.insert(tid, address),
-                None => self.java_threads.remove(&tid),
+                Some(address) if self.java_threads.len() < MOST_JAVA_THREADS => {
+                    self.java_threads.insert(tid, address)
+                }
+                _ => self.java_threads.remove(&tid),
             };
         }
     }

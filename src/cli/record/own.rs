@@ -1,6 +1,6 @@
 //! Recording with one of our own samplers.
 
-use crate::analysis::codemap::{CodeSource, DumpPlace, ReadingOptions, RunningJvms};
+use crate::analysis::codemap::{CodeSource, DumpPlace, JvmBudget, ReadingOptions, RunningJvms};
 use crate::formats::protocol::options::Options;
 use crate::sys::files::kept_folder;
 use std::path;
@@ -9,6 +9,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::{Context, Result};
+use nix::unistd::geteuid;
 use rustc_hash::FxHashSet;
 
 use super::Recorder;
@@ -19,12 +20,14 @@ use crate::analysis::codemap::SearchPaths;
 use crate::analysis::stream::Stream;
 use crate::analysis::symbols::{CommonFiles, KernelNamer, Symbols};
 use crate::base::{Pid, Time};
+use crate::capture::attach::is_jvm;
 use crate::capture::kept::KeptFiles;
-use crate::capture::sampler::{Samplers, Sampling, Subject};
+use crate::capture::sampler::{AddedJvm, Samplers, Sampling, Subject};
 use crate::cli::reporting::{CollectedProfile, ReportNeeds};
 use crate::cli::{warn, warn_all};
 use crate::model::{AgentNews, Change};
 use crate::output::recording::RecordingFile;
+use crate::sys::rights::opener_for;
 use crate::sys::{clock, procfs};
 
 /// Samples are unwound at least this often. Less often would be cheaper, but more of the code that is new
@@ -108,6 +111,11 @@ impl OwnRecorder {
             RecordSinks { file, profile },
         );
         stream.deep_stacks.metric = deeply_copied;
+        if let Subject::Process(pid) = subject
+            && procfs::effective_user(pid) != Some(geteuid())
+        {
+            stream.map.budgets.of_others = Some(JvmBudget::new(pid, opener_for(pid)?));
+        }
         let kernel = KernelNamer::fetch_if(plan.has_kernel_frames());
         // The recording takes its name now, so that it is there even if we are killed.
         data.move_into_place()?;
@@ -157,9 +165,7 @@ impl OwnRecorder {
             .hang_ups
             .extract_if(.., |&mut (_, time)| now.since(time) > TIME_TO_EXIT)
         {
-            if procfs::mappings(pid)
-                .is_ok_and(|all| all.iter().any(|mapping| mapping.file_name() == "libjvm.so"))
-            {
+            if procfs::mappings(pid).is_ok_and(|mappings| is_jvm(&mappings)) {
                 warn(&format!(
                     "in JVM {pid}, the agent stopped during this recording, so what only it tells is missing from here on. Either someone ran jitprof detach, or the JVM's stderr says why"
                 ));
@@ -208,6 +214,7 @@ impl OwnRecorder {
             self.has_preloaded_symbols = true;
             self.symbols.preload(&CommonFiles::of(&self.stream.map));
         }
+        self.stream.check_budgets();
         Ok(())
     }
 
@@ -223,7 +230,11 @@ impl Recorder for OwnRecorder {
         {
             let sampling = Sampling::start(*samplers, Some(subject))?;
             for &pid in background {
-                sampling.add(pid, None)?;
+                sampling.add(AddedJvm {
+                    pid,
+                    listener: None,
+                    needs_timer: false,
+                })?;
             }
             self.stage = Stage::Sampling(sampling);
             self.open_running_jvms(kept);
@@ -240,6 +251,15 @@ impl Recorder for OwnRecorder {
         if has_news || clock::now() >= self.next_intake {
             self.write_failure = self.run_round(kept).err();
             self.show_warnings();
+        }
+        if let Some(budget) = &self.stream.map.budgets.of_others
+            && let Some(excess) = budget.excess()
+        {
+            warn(&format!(
+                "the recording of JVM {} ends early, since {excess}. Lower -F, or record it as its own user",
+                budget.pid
+            ));
+            return false;
         }
         self.write_failure.is_none()
     }

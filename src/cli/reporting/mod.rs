@@ -24,7 +24,6 @@ use crate::output::report::{
 };
 use crate::sys::files::Output;
 use crate::sys::parallel::drop_in_background;
-use crate::sys::process::map_large_blocks_apart;
 
 /// A report whose destination has been checked, so that a mistake shows before any long work.
 pub struct Report {
@@ -234,7 +233,6 @@ fn shown_profile_of(
     shape: &ShapeFlags,
     needs: Needs,
 ) -> Result<ShownProfile> {
-    map_large_blocks_apart();
     let mut warnings = Warnings::default();
     let read = ProfileReader {
         choice,

@@ -1,28 +1,28 @@
-//! The thread that deals with one JVM from when it is found until it ends: it has the agent connect,
-//! and tries again after a failure. Each step can take a minute, and must not hold up the
+//! The thread that deals with one JVM from when it is found until it ends: it reads its labels, has the
+//! agent connect, and tries again after a failure. Each step can take a minute, and must not hold up the
 //! other JVMs.
 
-use crate::capture::remote_memory::RemoteMemory;
-use crate::cli::record::without_agent_notice;
-use crate::sys::procfs;
-use anyhow::bail;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
-use std::thread;
-use std::thread::Thread;
+use std::thread::{self, Thread};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail, ensure};
 
-use super::crash::CrashDetector;
+use super::crash::{BAR_TIME, Bars, CrashDetector, Program};
+use crate::analysis::codemap::JvmBudget;
 use crate::base::Pid;
-use crate::capture::attach::{AgentFile, AgentOfOtherVersion, Target};
+use crate::capture::attach::{AgentFile, AgentOfOtherVersion, NamedJvm, Target};
+use crate::capture::remote_memory::RemoteMemory;
+use crate::cli::record::without_agent_notice;
 use crate::cli::{say, warn};
-use crate::output::store::JvmLabels;
+use crate::output::store::{JvmLabels, UserLabel};
 use crate::sys::limits::cannot_start_thread;
+use crate::sys::procfs;
+use crate::sys::rights::opener_for;
 
 /// The delays before further attempts to attach. A JVM that has just started may not be ready. The
 /// last delay is repeated.
@@ -37,11 +37,16 @@ pub const REATTACH_DELAY: Duration = Duration::from_secs(60);
 /// A JVM that is exiting refuses us a moment before it is gone.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 
+/// A reply may have any number.
+const MOST_WARNINGS: usize = 8;
+
 /// What all attachers share.
 pub struct AttachContext {
     pub agent: AgentFile,
     pub options: String,
     pub agent_use: AgentUse,
+    pub labels: Vec<UserLabel>,
+    pub bars: Bars,
     pub attach_events: Sender<(Pid, AttachEvent)>,
     /// The watcher's thread, which each event wakes.
     pub watcher: Thread,
@@ -60,35 +65,47 @@ pub enum AttachEvent {
     Attached(Attachment),
     /// The first attempt, or a later one, has come to nothing. The attacher has logged why.
     NotAttached,
-
-    /// The attacher's last event. `crash` describes the JVM's crash, if it had one.
+    /// The attacher's last event.
     Done {
-        crash: Option<String>,
+        has_crashed: bool,
     },
 }
 
 pub struct Attachment {
+    pub labels: Arc<JvmLabels>,
+    pub budget: Arc<JvmBudget>,
     pub release: Option<u32>,
     /// The socket that the agent has connected to. `None` for a JVM that is watched without the agent.
     pub listener: Option<UnixListener>,
 }
 
-/// The watcher's handle on a attacher. Dropping the handle ends the attacher.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Request {
+    AttachLater,
+    /// Only the agent can sample this JVM.
+    AttachWithAgent,
+}
+
+/// The watcher's handle on an attacher. Dropping the handle ends the attacher.
 pub struct AttacherHandle(PipeWriter);
 
 impl AttacherHandle {
-    pub fn start(labels: Arc<JvmLabels>, attach_context: Arc<AttachContext>) -> Result<Self> {
+    pub fn start(jvm: NamedJvm, context: Arc<AttachContext>) -> Result<Self> {
         let (requests, handle) = io::pipe()?;
         let work = move || {
+            let labels = Arc::new(JvmLabels::of(&jvm, &context.labels));
             let mut attacher = Attacher {
-                labels: &labels,
-                attach_context: &attach_context,
+                jvm,
+                program: None,
+                labels,
+                context: &context,
+                agent_use: context.agent_use,
                 requests,
                 crash_detector: None,
                 last_failure: String::new(),
             };
-            let crash = attacher.run();
-            attacher.send(AttachEvent::Done { crash });
+            let has_crashed = attacher.run();
+            attacher.send(AttachEvent::Done { has_crashed });
         };
         let spawned = thread::Builder::new()
             .name("jitprof-attach".into())
@@ -97,17 +114,20 @@ impl AttacherHandle {
         Ok(Self(handle))
     }
 
-    /// Has the attacher attach again later.
-    pub fn reattach(&mut self) {
+    pub fn request(&mut self, request: Request) {
         // The write fails only if the attacher has ended, and has sent `Done`.
-        let _ = self.0.write_all(b"!");
+        let _ = self.0.write_all(&[request as u8]);
     }
 }
 
 struct Attacher<'a> {
-    labels: &'a JvmLabels,
-    attach_context: &'a AttachContext,
-    /// From the watcher: a byte asks for a new attach, and the pipe's end asks for a stop.
+    labels: Arc<JvmLabels>,
+    jvm: NamedJvm,
+    /// Known once the JVM has answered. While it starts, it changes its working folder for a moment.
+    program: Option<Program>,
+    context: &'a AttachContext,
+    agent_use: AgentUse,
+    /// From the watcher: each byte is a [`Request`], and the pipe's end asks for a stop.
     requests: PipeReader,
     crash_detector: Option<CrashDetector>,
     last_failure: String,
@@ -118,104 +138,141 @@ struct Attacher<'a> {
 enum WaitEnd {
     /// The JVM has ended, or the watch has.
     Stop,
+    /// The time is up, or the watcher has asked for a later attach.
     Retry,
+    NeedsAgent,
 }
 
 impl Attacher<'_> {
-    /// Returns the description of a crash, if the JVM has had one.
-    fn run(&mut self) -> Option<String> {
+    /// Says whether the JVM has crashed with the agent.
+    fn run(&mut self) -> bool {
         let target = match Target::open(self.labels.pid) {
             Ok(target) => target,
             Err(error) => {
                 self.log_failure(&error);
-                return None;
+                return false;
             }
         };
+        self.attach_until_stopped(&target);
+        let detector = self.crash_detector.as_ref().filter(|_| !target.is_alive());
+        let Some(description) = detector.and_then(|detector| detector.crash_description(&target))
+        else {
+            return false;
+        };
+        if let Some(program) = self.program.take() {
+            self.context.bars.add(program);
+        }
+        warn(&format!(
+            "{} has crashed, and {description}. In case jitprof was the cause, that program gets no agent for {} minutes",
+            self.labels,
+            BAR_TIME.as_secs() / 60
+        ));
+        true
+    }
+
+    fn attach_until_stopped(&mut self, target: &Target) {
         let mut failures = 0;
         loop {
-            let delay = match self.attach_and_wait(&target) {
-                Ok(WaitEnd::Stop) => break,
+            let delay = match self.attach_and_wait(target) {
+                Ok(WaitEnd::Stop) => return,
                 Ok(WaitEnd::Retry) => Some(REATTACH_DELAY),
-                Err(_) if self.wait(&target, Some(EXIT_TIMEOUT)) == WaitEnd::Stop => break,
-                Err(error) if error.is::<AgentOfOtherVersion>() => {
-                    self.log_failure(&error);
-                    None
+                Ok(WaitEnd::NeedsAgent) => {
+                    self.agent_use = AgentUse::Always;
+                    continue;
                 }
+                Err(_) if self.wait(target, Some(EXIT_TIMEOUT)) == WaitEnd::Stop => return,
                 Err(error) => {
                     self.log_failure(&error);
-                    failures = RETRY_DELAYS.len().min(failures + 1);
-                    Some(RETRY_DELAYS[failures - 1])
+                    let barred_for = self.barred_for();
+                    if error.is::<AgentOfOtherVersion>() {
+                        None
+                    } else if barred_for.is_zero() {
+                        failures = RETRY_DELAYS.len().min(failures + 1);
+                        Some(RETRY_DELAYS[failures - 1])
+                    } else {
+                        Some(barred_for)
+                    }
                 }
             };
-            if self.wait(&target, delay) == WaitEnd::Stop {
-                break;
+            if self.wait(target, delay) == WaitEnd::Stop {
+                return;
             }
         }
-        let crash_detector = self
-            .crash_detector
-            .as_ref()
-            .filter(|_| !target.is_alive())?;
-        crash_detector.crash_description(&target)
     }
 
     fn attach_and_wait(&mut self, target: &Target) -> Result<WaitEnd> {
-        let attachment = self.attach(target)?;
+        let budget = JvmBudget::new(target.pid, opener_for(target.pid)?);
+        let (release, listener) = self.attach(target)?.unzip();
         self.last_failure.clear();
-        self.send(AttachEvent::Attached(attachment));
+        self.send(AttachEvent::Attached(Attachment {
+            labels: Arc::clone(&self.labels),
+            budget,
+            release: release.flatten(),
+            listener,
+        }));
         Ok(self.wait(target, None))
     }
 
-    fn attach(&mut self, target: &Target) -> Result<Attachment> {
-        let agent_use = self.attach_context.agent_use;
-        let can_do_without = agent_use != AgentUse::Always && RemoteMemory::is_allowed(target.pid);
-        let cause = match agent_use {
-            AgentUse::Never if can_do_without => None,
+    /// Returns the JVM's release and the agent's socket, unless the JVM is to do without the agent.
+    fn attach(&mut self, target: &Target) -> Result<Option<(Option<u32>, UnixListener)>> {
+        let can_do_without =
+            self.agent_use != AgentUse::Always && RemoteMemory::is_allowed(target.pid);
+        let cause = match self.agent_use {
+            AgentUse::Never if can_do_without => return Ok(None),
             AgentUse::Never => {
                 bail!("its memory may not be read. Run jitprof as root, or drop --no-agent")
             }
             _ if can_do_without && has_virtual_threads(target.pid) => {
-                Some("any agent makes its virtual threads switch more slowly".to_owned())
+                "any agent makes its virtual threads switch more slowly".to_owned()
             }
             _ => match self.connect_agent(target) {
                 Err(error)
                     if can_do_without && self.wait(target, Some(EXIT_TIMEOUT)) != WaitEnd::Stop =>
                 {
-                    Some(format!("{error:#}"))
+                    format!("{error:#}")
                 }
-                result => return result,
+                result => return result.map(Some),
             },
         };
-        if let Some(cause) = cause {
-            say(&format!(
-                "{}: {}",
-                self.labels,
-                without_agent_notice(&cause)
-            ));
-        }
-        Ok(Attachment {
-            release: None,
-            listener: None,
-        })
+        say(&format!(
+            "{}: {}",
+            self.labels,
+            without_agent_notice(&cause)
+        ));
+        Ok(None)
     }
 
-    fn connect_agent(&mut self, target: &Target) -> Result<Attachment> {
-        self.crash_detector = Some(CrashDetector::new(target, &target.error_file()?));
-        let AttachContext { agent, options, .. } = self.attach_context;
+    fn connect_agent(&mut self, target: &Target) -> Result<(Option<u32>, UnixListener)> {
+        let AttachContext { agent, options, .. } = self.context;
+        let error_file = target.error_file()?;
+        self.program = Some(Program::of(&self.jvm, &self.labels.own_service));
+        ensure!(
+            self.barred_for().is_zero(),
+            "its program has lately crashed with the agent"
+        );
+        self.crash_detector = Some(CrashDetector::new(target, &error_file));
         let (reply, listener) = target.connect_agent(agent, options)?;
-        for warning in &reply.warnings {
+        for warning in reply.warnings.iter().take(MOST_WARNINGS) {
             warn(&format!("{}: {warning}", self.labels));
         }
-        Ok(Attachment {
-            release: reply.release,
-            listener: Some(listener),
+        Ok((reply.release, listener))
+    }
+
+    fn barred_for(&self) -> Duration {
+        let program = self.program.as_ref();
+        program.map_or(Duration::ZERO, |program| {
+            self.context.bars.time_left(program)
         })
     }
 
     fn wait(&mut self, target: &Target, timeout: Option<Duration>) -> WaitEnd {
+        let mut request = [Request::AttachLater as u8];
         let has_request = target.wait_for_end_or(self.requests.as_fd(), timeout);
-        let is_closed = has_request && !matches!(self.requests.read(&mut [0]), Ok(1));
+        let is_closed = has_request && !matches!(self.requests.read(&mut request), Ok(1));
         if is_closed || !target.is_alive() {
             WaitEnd::Stop
+        } else if request == [Request::AttachWithAgent as u8] {
+            WaitEnd::NeedsAgent
         } else {
             WaitEnd::Retry
         }
@@ -232,11 +289,8 @@ impl Attacher<'_> {
 
     fn send(&self, event: AttachEvent) {
         // A send fails only if the watch has ended, and has given up waiting for this thread.
-        let _ = self
-            .attach_context
-            .attach_events
-            .send((self.labels.pid, event));
-        self.attach_context.watcher.unpark();
+        let _ = self.context.attach_events.send((self.labels.pid, event));
+        self.context.watcher.unpark();
     }
 }
 

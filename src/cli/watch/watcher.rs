@@ -1,18 +1,18 @@
 //! The rounds of a watch, and what becomes of each JVM in them.
 
-use super::attacher::AgentUse;
-use crate::cli::wrong_call;
-use crate::formats::protocol::options::Options;
-use crate::model::AgentNews;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use rustc_hash::{FxHashMap, FxHashSet};
+use nix::sys::prctl::set_thp_disable;
+use rustc_hash::FxHashMap;
 
-use super::attacher::{AttachContext, AttachEvent, AttacherHandle, Attachment, REATTACH_DELAY};
+use super::attacher::{
+    AgentUse, AttachContext, AttachEvent, AttacherHandle, Attachment, REATTACH_DELAY, Request,
+};
+use super::crash::Bars;
 use super::finder::{Finder, WantedJvms};
 use super::flags::{SamplerFlag, WatchArguments};
 use crate::analysis::codemap::{ReadingOptions, RunningJvms, SearchPaths};
@@ -20,16 +20,18 @@ use crate::analysis::stream::Stream;
 use crate::analysis::symbols::KernelNamer;
 use crate::base::{Pid, Time};
 use crate::capture::attach::{AgentFile, NamedJvm};
-use crate::capture::sampler::{JavaSettings, Samplers, Sampling, SamplingPlan, StackCapture};
+use crate::capture::sampler::{
+    AddedJvm, JavaSettings, Samplers, Sampling, SamplingPlan, StackCapture,
+};
 use crate::cli::record::{Interrupts, SamplerName, choose_own_sampler};
-use crate::cli::{say, warn, warn_all};
+use crate::cli::{say, warn, warn_all, wrong_call};
 use crate::formats::perfdata::LARGEST_STACK_COPY;
+use crate::formats::protocol::options::Options;
 use crate::hotspot::allocation::has_allocation_events;
-use crate::model::{JavaMetric, MetricId};
+use crate::model::{AgentNews, JavaMetric, MetricId};
 use crate::output::store::{Destination, JvmLabels, Periods, Store, ThrottledCount};
 use crate::sys::clock;
-use crate::sys::files::{FileAccess, without_path};
-use crate::sys::process::map_large_blocks_apart;
+use crate::sys::files::without_path;
 use crate::sys::procfs::{self, StartTicks};
 
 const ROUND_INTERVAL: Duration = Duration::from_millis(250);
@@ -46,7 +48,8 @@ pub fn watch(
     destination: &Destination,
     agent: &AgentFile,
 ) -> Result<()> {
-    map_large_blocks_apart();
+    // Huge pages would make each thread's small heap take megabytes.
+    let _ = set_thp_disable(true);
     let mut interrupts = Interrupts::catch()?;
     let mut watcher = Watcher::start(flags, jvms, destination, agent)?;
     let end = flags
@@ -65,11 +68,11 @@ pub fn watch(
 }
 
 struct KnownJvm {
-    labels: Arc<JvmLabels>,
+    /// `None` until the JVM has been sampled.
+    labels: Option<Arc<JvmLabels>>,
     /// `None` once the attacher has ended, or has been told to.
     attacher: Option<AttacherHandle>,
     is_attacher_done: bool,
-    was_sampled: bool,
     /// When its agent has hung up, as it also does when the JVM ends.
     hung_up_at: Option<Time>,
     start: Option<StartTicks>,
@@ -93,7 +96,6 @@ struct Watcher<'a> {
     attach_context: Arc<AttachContext>,
     attach_events: Receiver<(Pid, AttachEvent)>,
     jvms: FxHashMap<Pid, KnownJvm>,
-    crashed_services: FxHashSet<String>,
     has_sampled: bool,
     is_ending: bool,
     sampling: Sampling,
@@ -125,6 +127,8 @@ impl<'a> Watcher<'a> {
             agent: agent.clone(),
             options: flags.agent_options.join(","),
             agent_use: agent_use(flags, &samplers)?,
+            labels: flags.label.clone(),
+            bars: Bars::default(),
             watcher: thread::current(),
             attach_events: sender,
         };
@@ -134,7 +138,6 @@ impl<'a> Watcher<'a> {
             attach_context: Arc::new(attach_context),
             attach_events,
             jvms: FxHashMap::default(),
-            crashed_services: FxHashSet::default(),
             has_sampled: false,
             is_ending: false,
             stream: stream_for(&samplers, flags.every, options),
@@ -186,29 +189,21 @@ impl<'a> Watcher<'a> {
 impl Watcher<'_> {
     fn add_new_jvms(&mut self) {
         for found in self.finder.find(|pid| self.jvms.contains_key(&pid)) {
-            let jvm = self.start_attacher(&found);
-            self.jvms.insert(found.pid, jvm);
+            self.jvms.insert(found.pid, self.start_attacher(found));
         }
     }
 
-    fn start_attacher(&self, found: &NamedJvm) -> KnownJvm {
-        let labels = Arc::new(JvmLabels::of(found, &self.flags.label));
-        let started = if self.crashed_services.contains(&labels.own_service) {
-            Err(anyhow!(
-                "a JVM of that service has crashed while it was watched"
-            ))
-        } else {
-            AttacherHandle::start(Arc::clone(&labels), Arc::clone(&self.attach_context))
-        };
+    fn start_attacher(&self, found: NamedJvm) -> KnownJvm {
+        let pid = found.pid;
+        let started = AttacherHandle::start(found, Arc::clone(&self.attach_context));
         if let Err(error) = &started {
-            say(&format!("skipping {labels}: {error:#}"));
+            say(&format!("skipping JVM {pid}: {error:#}"));
         }
         KnownJvm {
-            labels,
+            labels: None,
             is_attacher_done: started.is_err(),
-            was_sampled: false,
             hung_up_at: None,
-            start: procfs::start_ticks(found.pid),
+            start: procfs::start_ticks(pid),
             stage: match started {
                 Ok(_) => Stage::Attaching,
                 Err(_) => Stage::Unsampled,
@@ -235,10 +230,9 @@ impl Watcher<'_> {
                     jvm.stage = Stage::Unsampled;
                 }
                 AttachEvent::NotAttached => {}
-
-                AttachEvent::Done { crash } => {
+                AttachEvent::Done { has_crashed } => {
                     self.stop_sampling(pid)?;
-                    self.note_attacher_done(pid, crash);
+                    self.note_attacher_done(pid, has_crashed);
                 }
             }
         }
@@ -249,23 +243,52 @@ impl Watcher<'_> {
         let Some(jvm) = self.jvms.get_mut(&pid) else {
             return Ok(());
         };
-        let labels = &jvm.labels;
-        if let Err(error) = self.sampling.add(pid, attachment.listener) {
+        let Attachment {
+            labels,
+            budget,
+            release,
+            listener,
+        } = attachment;
+        let lack_of_room = self.sampling.check_room(pid).err();
+        let may_use_timer = matches!(self.flags.sampler, SamplerFlag::Auto) && !self.flags.no_agent;
+        let added = match (lack_of_room, &mut jvm.attacher) {
+            (Some(lack), _) if !may_use_timer => Err(anyhow!(
+                "{lack}. Drop --sampler and --no-agent, or raise the limit with ulimit -n"
+            )),
+            (Some(_), Some(attacher)) if listener.is_none() => {
+                attacher.request(Request::AttachWithAgent);
+                return Ok(());
+            }
+            (lack, _) => {
+                if let Some(lack) = &lack {
+                    say(&format!(
+                        "{labels} gets the timer sampler, which has no kernel frames: {lack}"
+                    ));
+                }
+                self.sampling.add(AddedJvm {
+                    pid,
+                    listener,
+                    needs_timer: lack.is_some(),
+                })
+            }
+        };
+        if let Err(error) = added {
             say(&format!("skipping {labels}: {error:#}"));
             jvm.attacher = None;
             jvm.stage = Stage::Unsampled;
             return self.sampling.remove(pid);
         }
-        let has_allocations = attachment.release.is_none_or(has_allocation_events);
+        let has_allocations = release.is_none_or(has_allocation_events);
         let events = (0..).map(MetricId::from).zip(&self.flags.event);
         let events = events
             .filter(|&(_, &event)| has_allocations || event.java != Some(JavaMetric::Alloc))
             .map(|(metric, &event)| (event, metric));
         self.stream
             .sink
-            .add_jvm(Arc::clone(labels), events.collect());
+            .add_jvm(Arc::clone(&labels), events.collect());
+        self.stream.map.budgets.add(budget);
         jvm.stage = Stage::Sampled(Time::NEVER);
-        jvm.was_sampled = true;
+        jvm.labels = Some(Arc::clone(&labels));
         jvm.hung_up_at = None;
         self.has_sampled = true;
 
@@ -275,7 +298,7 @@ impl Watcher<'_> {
             && jvm.stage == Stage::Sampled(Time::NEVER)
         {
             jvm.stage = Stage::Sampled(clock::now());
-            say(&format!("watching {}", jvm.labels));
+            say(&format!("watching {labels}"));
         }
         Ok(())
     }
@@ -292,18 +315,15 @@ impl Watcher<'_> {
         Ok(())
     }
 
-    fn note_attacher_done(&mut self, pid: Pid, crash: Option<String>) {
+    fn note_attacher_done(&mut self, pid: Pid, has_crashed: bool) {
         let Some(jvm) = self.jvms.get_mut(&pid) else {
             return;
         };
-        let labels = &jvm.labels;
-        if let Some(crash_description) = crash {
-            warn(&format!(
-                "{labels} has crashed, and {crash_description}. In case jitprof was the cause, it \
-                 attaches to no more JVMs of that service until this watch is restarted"
-            ));
-            self.crashed_services.insert(labels.own_service.clone());
-        } else if jvm.attacher.is_some() && jvm.was_sampled {
+        if let Some(labels) = jvm
+            .labels
+            .as_ref()
+            .filter(|_| !has_crashed && jvm.attacher.is_some())
+        {
             say(&format!("{labels} has ended"));
         }
         jvm.attacher = None;
@@ -337,6 +357,7 @@ impl Watcher<'_> {
             self.sampling.poll_threads(pid, threads)?;
         }
         self.stream.retire_code(limit);
+        self.stream.check_budgets();
         for pid in self.jvms.keys().copied().collect::<Vec<_>>() {
             self.update_stage(pid, limit)?;
         }
@@ -352,16 +373,27 @@ impl Watcher<'_> {
         };
         match &mut jvm.stage {
             Stage::Sampled(_) => {
-                if jvm
+                let (Some(labels), Some(attacher)) = (&jvm.labels, &mut jvm.attacher) else {
+                    return Ok(());
+                };
+                if let Some(excess) = self
+                    .stream
+                    .map
+                    .budgets
+                    .of(pid)
+                    .and_then(|budget| budget.excess())
+                {
+                    say(&format!("skipping {labels}: {excess}"));
+                    jvm.attacher = None;
+                    self.stop_sampling(pid)?;
+                } else if jvm
                     .hung_up_at
                     .is_some_and(|time| clock::now().since(time) > TIME_TO_EXIT)
-                    && let Some(attacher) = &mut jvm.attacher
                 {
                     warn(&format!(
-                        "the agent in {} has hung up, as after jitprof detach. Attaching again in {REATTACH_DELAY:?}",
-                        jvm.labels
+                        "the agent in {labels} has hung up, as after jitprof detach. Attaching again in {REATTACH_DELAY:?}"
                     ));
-                    attacher.reattach();
+                    attacher.request(Request::AttachLater);
                     self.stop_sampling(pid)?;
                 }
             }
@@ -441,17 +473,13 @@ pub fn stream_for(
     dump: Options,
 ) -> Stream<Periods, RunningJvms> {
     let info = samplers.plan.info();
-    let paths = SearchPaths {
-        access: FileAccess::Copied,
-        ..SearchPaths::default()
-    };
     let code = RunningJvms::new(ReadingOptions { dump, place: None });
     let periods = Periods::new(
         &info,
         period,
         KernelNamer::fetch_if(samplers.plan.has_kernel_frames()),
     );
-    let mut stream = Stream::new(&info, &paths, code, periods);
+    let mut stream = Stream::new(&info, &SearchPaths::default(), code, periods);
     stream.deep_stacks.metric = samplers.deeply_copied_metric();
     stream
 }

@@ -119,7 +119,7 @@ pub fn signed(value: u64) -> i64 {
 
 /// pprof has no field for a frame's kind, so we give each kind a mapping of its own. The mapping's
 /// file name starts with this, and a space and the module may follow.
-fn mark_of(kind: FrameKind) -> &'static str {
+pub fn mark_of(kind: FrameKind) -> &'static str {
     match kind {
         FrameKind::C2 => "[c2]",
         FrameKind::C1 => "[c1]",

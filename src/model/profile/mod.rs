@@ -39,6 +39,8 @@ pub struct Profile {
     pub start_of_source: Time,
     /// How long after the Unix epoch that clock read zero, if that is known.
     pub origin_date: Option<Duration>,
+    /// The periods that have been added up, if it is of a watch's folder. Their samples have their starts as times.
+    pub periods: Vec<Range<Time>>,
     pub frames: FrameTable,
     /// Each path from a root is a stack.
     pub stacks: Tree<FrameId>,
@@ -104,6 +106,13 @@ impl Profile {
             .nodes()
             .iter()
             .find_map(|node| classes[node.item])
+    }
+
+    /// About how many bytes its stacks and frames take while it is built.
+    pub fn memory(&self) -> usize {
+        const BYTES_PER_ENTRY: usize = 48;
+        let entries = self.stacks.nodes().len() + self.bins.len() + self.frames.frames().len();
+        BYTES_PER_ENTRY * entries + self.frames.bytes_of_names()
     }
 
     /// Whether anything was measured at all.

@@ -32,6 +32,9 @@ pub struct Summary<'a> {
     pub samples: u64,
     pub amount: u64,
     pub duration_seconds: Option<f64>,
+    /// Only a watch's folder has these dates.
+    pub start: Option<String>,
+    pub end: Option<String>,
     pub cpu_seconds: Option<f64>,
     pub cores: Option<f64>,
     /// Java methods, each including the native and kernel code that it has called.
@@ -85,7 +88,11 @@ impl<'a> Summary<'a> {
         let amount = view.total_weights().first;
         let cpu_time = view.cpu_time();
         let has_cores = view.duration() >= SHORTEST_SPAN_FOR_CORES;
+        let [start, end] =
+            [0, 1].map(|side| Some(view.dates()?[side].strftime("%FT%T%.3f%:z").to_string()));
         let mut summary = Self {
+            start,
+            end,
             event: view.metric.as_ref().map(|metric| &*metric.name),
             other_events: &view.other_metrics,
             unit: view.unit_name(),

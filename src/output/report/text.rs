@@ -45,6 +45,19 @@ impl<Out: Write> TextWriter<'_, Out> {
         if let Some((event, seconds)) = summary.event.zip(summary.duration_seconds) {
             write!(out, " of {event} over {seconds:.2} s")?;
         }
+        if let Some([start, end]) = view.dates() {
+            let day = if start.date() == end.date() {
+                ""
+            } else {
+                "%F "
+            };
+            write!(
+                out,
+                ", from {} to {}",
+                start.strftime("%F %T"),
+                end.strftime(&format!("{day}%T %Z"))
+            )?;
+        }
         if let Some(seconds) = summary.cpu_seconds {
             write!(out, "\n{seconds:.2} s {}", Event::CPU.meaning)?;
         }

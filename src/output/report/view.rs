@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
 use rustc_hash::FxHashMap;
 
 use super::amounts;
@@ -82,6 +84,8 @@ pub struct View {
     pub origin: Time,
     /// How long after the Unix epoch the clock of those times read zero, if that is known.
     pub origin_date: Option<Duration>,
+    /// Only a watch's folder has any.
+    pub periods: Vec<Range<Time>>,
     pub functions: Table<FunctionId, ShownFunction>,
     pub frames: Table<FrameId, ShownFrame>,
     pub stacks: Tree<FrameId>,
@@ -159,6 +163,7 @@ impl View {
             view.coverage = only.profile.coverage;
             view.origin_date = only.profile.origin_date;
             view.origin = only.profile.start_of_source;
+            view.periods = only.profile.periods.clone();
             let others = only
                 .profile
                 .metrics
@@ -314,6 +319,17 @@ impl View {
         } else {
             "time"
         }
+    }
+
+    /// The local times of day at which it starts and ends, for a watch's folder. People know an incident by those.
+    pub fn dates(&self) -> Option<[ZonedDateTime; 2]> {
+        let origin = self.origin_date.filter(|_| !self.periods.is_empty())?;
+        let date_of = |time: Time| {
+            let date = Timestamp::UNIX_EPOCH.checked_add(origin + time.since(Time::ORIGIN));
+            date.ok()
+                .map(|date| date.to_zoned_datetime(TimeZone::system()))
+        };
+        Some([date_of(self.span.start)?, date_of(self.span.end)?])
     }
 
     pub fn duration(&self) -> Duration {

@@ -7,10 +7,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use prost::Message;
 
 use super::series::Series;
-use super::{Failure, Transport, Upload, gzipped};
+use super::{Failure, Scope, Transport, Upload, gzipped};
 use crate::base::Time;
 use crate::formats::period_name::{PeriodName, service_in_name};
 use crate::formats::pprof::{NamedFrame, STRETCH_COMMENT, THREAD_LABEL};
@@ -86,6 +87,11 @@ pub fn encode(series: Series) -> Vec<Vec<u8>> {
 pub struct FolderTransport {
     path: PathBuf,
     limits: FolderLimits,
+    usage: Mutex<Usage>,
+}
+
+#[derive(Default)]
+struct Usage {
     /// The disk space that our files take, as far as we know.
     size: u64,
     next_sweep: Time,
@@ -101,26 +107,26 @@ impl FolderTransport {
         Ok(Self {
             path: path.to_owned(),
             limits,
-            size: 0,
-            next_sweep: Time::ORIGIN,
+            usage: Mutex::default(),
         })
     }
 
-    fn store(&mut self, upload: &Upload) -> io::Result<()> {
+    fn store(&self, upload: &Upload) -> io::Result<()> {
+        let usage = &mut *self.usage.lock();
         fs::create_dir_all(&self.path)?;
         let size = size_on_disk(upload.body.len() as u64);
-        if self.size + size > self.limits.size || clock::now() >= self.next_sweep {
-            self.sweep(size)?;
+        if usage.size + size > self.limits.size || clock::now() >= usage.next_sweep {
+            self.sweep(usage, size)?;
         }
         let output = Output::staged(&self.path.join(&upload.file_name), 0o666)?;
         output.fill(|out| out.write_all(&upload.body))?;
-        self.size += size;
+        usage.size += size;
         Ok(())
     }
 
     /// Removes the files that are too old, and more of the oldest unless `needed` bytes fit. Only
     /// files with names like ours are touched.
-    fn sweep(&mut self, needed: u64) -> io::Result<()> {
+    fn sweep(&self, usage: &mut Usage, needed: u64) -> io::Result<()> {
         let mut files = Vec::new();
         for entry in self.path.read_dir()?.flatten() {
             let name = entry.file_name();
@@ -134,20 +140,20 @@ impl FolderTransport {
         files.sort_unstable();
 
         let FolderLimits { age, size: limit } = self.limits;
-        self.size = files.iter().map(|(_, size)| size).sum();
+        usage.size = files.iter().map(|(_, size)| size).sum();
         let mut goal = limit.saturating_sub(needed);
-        if self.size > goal {
+        if usage.size > goal {
             goal = goal.saturating_sub(limit / u64::from(SWEEP_PART));
         }
         let oldest_kept = Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN);
         for (name, size) in files {
-            if self.size <= goal && name.start >= oldest_kept {
+            if usage.size <= goal && name.start >= oldest_kept {
                 break;
             }
             remove(&self.path.join(name.to_string()))?;
-            self.size -= size;
+            usage.size -= size;
         }
-        self.next_sweep = clock::now() + age / SWEEP_PART;
+        usage.next_sweep = clock::now() + age / SWEEP_PART;
         Ok(())
     }
 }
@@ -157,7 +163,7 @@ impl Transport for FolderTransport {
         self.path.display().to_string()
     }
 
-    fn send(&mut self, upload: &Upload) -> Result<(), Failure> {
+    fn send(&self, upload: &Upload) -> Result<(), Failure> {
         if size_on_disk(upload.body.len() as u64) > self.limits.size {
             let reason = "it alone is larger than --max-size. Raise that";
             return Err(Failure::Refused(reason.to_owned()));
@@ -165,7 +171,12 @@ impl Transport for FolderTransport {
         self.store(upload).map_err(|error| Failure::Temporary {
             reason: error.to_string(),
             pause: Duration::ZERO,
+            scope: Scope::Store,
         })
+    }
+
+    fn most_at_once(&self) -> usize {
+        1
     }
 
     fn max_age(&self) -> Duration {

@@ -1,27 +1,33 @@
 //! Posting uploads to a URL, and interpreting the responses.
 
+use std::env;
 use std::io::Read;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use jiff::Timestamp;
 use ureq::http::{Response, StatusCode, Uri, header};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, Body};
+use ureq::{Agent, Body, Proxy};
 
 use super::credentials::{Authorization, Secret};
-use super::{Failure, Transport, Upload, otlp};
+use super::proxy::{host_of, proxy_for};
+use super::{Failure, Scope, Transport, Upload, otlp};
 use crate::base::text::{shortened, single_line};
 use crate::output::store::Log;
 
+/// Pyroscope answers only when it flushes, twice a second. So this many requests at once store 250 profiles a second.
+const MOST_REQUESTS: usize = 128;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Pyroscope refuses a profile that is older than an hour.
 const MAX_AGE: Duration = Duration::from_secs(55 * 60);
 /// We pause for no longer than this, whatever a store asks for.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(5 * 60);
 const LONGEST_RESPONSE: u64 = 64 << 10;
+/// Each connection has two buffers, and a head must fit in one.
+const BUFFER_SIZE: usize = 64 << 10;
 const LONGEST_REASON: usize = 500;
 const TENANT_HEADER: &str = "X-Scope-OrgID";
 
@@ -39,11 +45,26 @@ impl Protocol {
         }
     }
 
-    /// Whether the protocol's specification says to retry after this status.
-    fn is_temporary(self, status: StatusCode) -> bool {
-        match self {
-            Self::Pyroscope => matches!(status.as_u16(), 408 | 429 | 500..=599),
-            Self::Otlp => matches!(status.as_u16(), 429 | 502 | 503 | 504),
+    /// What a status is about, if it is one to retry after. A 429 can be for one service's quota, or for new series.
+    fn scope_of(self, status: StatusCode) -> Option<Scope> {
+        match (self, status.as_u16()) {
+            (_, 429) => Some(Scope::Series),
+            (Self::Pyroscope, 408 | 500..=599) | (Self::Otlp, 502..=504) => Some(Scope::Store),
+            // OTLP has no retry after this, but Pyroscope gives it for passing faults.
+            (Self::Otlp, 500) => Some(Scope::Upload),
+            _ => None,
+        }
+    }
+
+    fn remedy(self, status: StatusCode) -> &'static str {
+        match (self, status.as_u16()) {
+            (_, 401 | 403) => ". Check the credentials and --tenant",
+            (_, 407) => ". Check the credentials in the proxy's variable",
+            (_, 300..=399 | 404 | 405 | 415) => ". Check the URL and --protocol",
+            (Self::Otlp, 400 | 500) => {
+                ". OTLP needs a collector from 0.148 on, or Pyroscope from 1.20 on"
+            }
+            _ => "",
         }
     }
 }
@@ -77,6 +98,11 @@ impl HttpTransport {
             .http_status_as_error(false)
             // A redirection could lead the credentials anywhere.
             .max_redirects(0)
+            .proxy(choose_proxy(settings, log)?)
+            .max_idle_connections(MOST_REQUESTS)
+            .max_idle_connections_per_host(MOST_REQUESTS)
+            .input_buffer_size(BUFFER_SIZE)
+            .output_buffer_size(BUFFER_SIZE)
             .timeout_global(Some(REQUEST_TIMEOUT))
             .user_agent(concat!("jitprof/", env!("CARGO_PKG_VERSION")))
             .tls_config(tls_config(is_encrypted)?);
@@ -128,10 +154,11 @@ impl Transport for HttpTransport {
         self.url.clone()
     }
 
-    fn send(&mut self, upload: &Upload) -> Result<(), Failure> {
+    fn send(&self, upload: &Upload) -> Result<(), Failure> {
         let temporary = |reason: String| Failure::Temporary {
             reason,
             pause: Duration::ZERO,
+            scope: Scope::Store,
         };
         let secret = self
             .settings
@@ -162,17 +189,22 @@ impl Transport for HttpTransport {
         let reason = format!(
             "{status}: {}{}",
             shortened(&message, LONGEST_REASON),
-            remedy(status)
+            self.settings.protocol.remedy(status)
         );
-        if !self.settings.protocol.is_temporary(status) {
+        let Some(scope) = self.settings.protocol.scope_of(status) else {
             return Err(Failure::Refused(reason));
-        }
+        };
         let retry_after = response.headers().get(header::RETRY_AFTER);
         let pause = retry_after.and_then(|value| parse_retry_after(value.to_str().ok()?));
         Err(Failure::Temporary {
             reason,
             pause: pause.unwrap_or_default().min(LONGEST_RETRY_AFTER),
+            scope,
         })
+    }
+
+    fn most_at_once(&self) -> usize {
+        MOST_REQUESTS
     }
 
     fn max_age(&self) -> Duration {
@@ -180,12 +212,28 @@ impl Transport for HttpTransport {
     }
 }
 
-fn remedy(status: StatusCode) -> &'static str {
-    match status.as_u16() {
-        401 | 403 => ". Check the credentials and --tenant",
-        300..=399 | 404 | 405 | 415 => ". Check the URL and --protocol",
-        _ => "",
+fn choose_proxy(settings: &UrlSettings, log: Log) -> Result<Option<Proxy>> {
+    let variable = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
+    let Some((name, value)) = proxy_for(&settings.url, variable) else {
+        return Ok(None);
+    };
+    // Whoever sends credentials in the clear to this very machine counts on their staying here.
+    if settings.authorization.is_some()
+        && settings.url.scheme_str() == Some("http")
+        && is_local(&settings.url)
+    {
+        return Ok(None);
     }
+    // No message repeats the value, which may hold a password.
+    let proxy = Proxy::new(&value).map_err(|_| {
+        anyhow!("{name} is no proxy that can be used. Expected one such as http://host:3128")
+    })?;
+    log(&format!(
+        "sending through the proxy {}:{}, as {name} says",
+        proxy.host(),
+        proxy.port()
+    ));
+    Ok(Some(proxy))
 }
 
 /// We trust the authorities that the machine trusts.
@@ -214,7 +262,7 @@ fn tls_config(is_needed: bool) -> Result<TlsConfig> {
 }
 
 fn is_local(url: &Uri) -> bool {
-    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let host = host_of(url);
     host == "localhost"
         || host
             .parse()

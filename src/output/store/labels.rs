@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use nix::sys::utsname::uname;
 
+use super::otel_settings::{SERVICE_NAME, resource_attributes};
+use super::pod;
 use crate::base::Pid;
 use crate::base::text::{shortened, single_line};
 use crate::capture::attach::NamedJvm;
@@ -14,10 +16,14 @@ use crate::sys::procfs;
 
 const HOST_LABEL: &str = "host";
 const CONTAINER_LABEL: &str = "container";
+const NAMESPACE_LABEL: &str = "namespace";
+const POD_LABEL: &str = "pod";
 
 /// Our own labels, each with the name that OpenTelemetry has for it.
-const OWN_LABELS: [(&str, &str); 4] = [
-    (SERVICE_LABEL, "service.name"),
+const OWN_LABELS: [(&str, &str); 6] = [
+    (SERVICE_LABEL, SERVICE_NAME),
+    (NAMESPACE_LABEL, "k8s.namespace.name"),
+    (POD_LABEL, "k8s.pod.name"),
     (HOST_LABEL, "host.name"),
     (CONTAINER_LABEL, "container.id"),
     (PID_LABEL, "process.pid"),
@@ -25,6 +31,7 @@ const OWN_LABELS: [(&str, &str); 4] = [
 
 // Pyroscope's default limits. Of its 30 labels, some are set by jitprof and by Pyroscope itself.
 pub const MOST_USER_LABELS: usize = 20;
+const MOST_LABELS: usize = MOST_USER_LABELS + OWN_LABELS.len();
 const LONGEST_KEY: usize = 1024;
 const LONGEST_VALUE: usize = 2048;
 
@@ -53,16 +60,22 @@ impl FromStr for UserLabel {
         if value.trim().is_empty() || value.len() > LONGEST_VALUE {
             return Err(format!("a value has from 1 to {LONGEST_VALUE} bytes"));
         }
-        let own = OWN_LABELS.iter().find(|&&(_, dotted)| dotted == key);
-        let key = own.map_or(key, |&(plain, _)| plain);
-        if [PID_LABEL, THREAD_LABEL].contains(&key) {
-            return Err(format!("jitprof sets {key} itself. Choose another key"));
+        if [PID_LABEL, THREAD_LABEL].contains(&plain_key(key)) {
+            return Err(format!(
+                "jitprof sets {} itself. Choose another key",
+                plain_key(key)
+            ));
         }
         Ok(Self {
-            key: key.to_owned(),
+            key: plain_key(key).to_owned(),
             value: single_line(value).into_owned(),
         })
     }
+}
+
+fn plain_key(key: &str) -> &str {
+    let own = OWN_LABELS.iter().find(|&&(_, dotted)| dotted == key);
+    own.map_or(key, |&(plain, _)| plain)
 }
 
 /// Each value is one line of text.
@@ -75,12 +88,34 @@ pub struct JvmLabels {
 }
 
 impl JvmLabels {
+    /// This reads the JVM's files, which can take any time.
     pub fn of(jvm: &NamedJvm, from_user: &[UserLabel]) -> Self {
         let mut labels = Self {
             pid: jvm.pid,
-            own_service: as_value(&service_of(jvm)),
+            own_service: String::new(),
             labels: BTreeMap::new(),
         };
+        let command_line = procfs::read(jvm.pid, "cmdline").unwrap_or_default();
+        let mut attributes = resource_attributes(&command_line, |name| {
+            procfs::environment_variable(jvm.pid, name)
+        });
+        let is_in_pod = pod::is_in_pod(jvm.pid);
+        for (key, find) in [
+            (NAMESPACE_LABEL, pod::namespace_of as fn(_) -> _),
+            (POD_LABEL, pod::pod_of),
+        ] {
+            let stated = attributes.iter().find(|(name, _)| plain_key(name) == key);
+            if let Some(value) = stated
+                .map(|(_, value)| value.clone())
+                .or_else(|| is_in_pod.then(|| find(jvm.pid))?)
+            {
+                labels.set(key, &value);
+            }
+        }
+        let service = attributes
+            .remove(SERVICE_NAME)
+            .or_else(|| labels.workload());
+        labels.own_service = as_value(service.as_deref().unwrap_or(jvm.program()));
         labels.set(SERVICE_LABEL, &labels.own_service.clone());
         // A store takes two profiles with the same labels and time for copies of one.
         labels.set(PID_LABEL, &jvm.pid.to_string());
@@ -93,7 +128,27 @@ impl JvmLabels {
         for label in from_user {
             labels.set(&label.key, &label.value);
         }
+        // A JVM does not get to replace what we or the user have said of it.
+        for label in attributes
+            .iter()
+            .filter_map(|(key, value)| format!("{key}={value}").parse::<UserLabel>().ok())
+        {
+            if labels.labels.len() < MOST_LABELS
+                && !labels.labels.contains_key(&label.key.replace('.', "_"))
+            {
+                labels.set(&label.key, &label.value);
+            }
+        }
         labels
+    }
+
+    /// `NAMESPACE/WORKLOAD`, since most JVMs of a cluster run a jar of the same name.
+    fn workload(&self) -> Option<String> {
+        let workload = pod::workload_of(&self.labels.get(POD_LABEL)?.value);
+        let namespace = self.labels.get(NAMESPACE_LABEL);
+        Some(namespace.map_or(workload.to_owned(), |namespace| {
+            format!("{}/{workload}", namespace.value)
+        }))
     }
 
     fn set(&mut self, key: &str, value: &str) {
@@ -145,17 +200,6 @@ fn as_value(text: &str) -> String {
         "" => "unknown".to_owned(),
         trimmed => shortened(trimmed, LONGEST_VALUE).into_owned(),
     }
-}
-
-/// A JVM that exports to OpenTelemetry already has a service name, so its profiles use that too.
-fn service_of(jvm: &NamedJvm) -> String {
-    let command_line = procfs::read(jvm.pid, "cmdline").unwrap_or_default();
-    let mut words = command_line.rsplit('\0');
-    let property = words.find_map(|word| word.strip_prefix("-Dotel.service.name="));
-    property
-        .map(str::to_owned)
-        .or_else(|| procfs::environment_variable(jvm.pid, "OTEL_SERVICE_NAME"))
-        .unwrap_or_else(|| jvm.program().to_owned())
 }
 
 /// The container id from the process's control group, or else its pid namespace.

@@ -1,15 +1,19 @@
 //! Where profiles go: to a folder, or to a URL.
 //!
 //! A period is encoded at once into uploads, each of which is one file or one request. Uploads wait
-//! in the queue, from which the sender thread hands them to a `Transport`.
+//! in the queue, from which sender threads hand them to a `Transport`.
 
+mod backlog;
 mod credentials;
 mod folder;
 mod http;
 mod labels;
+mod otel_settings;
 mod otlp;
 mod parts;
 mod periods;
+mod pod;
+mod proxy;
 mod pyroscope;
 mod queue;
 mod series;
@@ -35,12 +39,18 @@ use queue::UploadQueue;
 use series::Series;
 pub use throttle::ThrottledCount;
 
+use crate::base::Pid;
+
 pub enum Destination {
     Folder(PathBuf, FolderLimits),
     Url(UrlSettings),
 }
 
+/// One event of one JVM. A store must get the profiles of a series in order.
+type SeriesId = (Pid, &'static str);
+
 struct Upload {
+    series: SeriesId,
     /// Only a folder uses the name.
     file_name: String,
     body: Vec<u8>,
@@ -53,15 +63,28 @@ enum Failure {
     Temporary {
         reason: String,
         pause: Duration,
+        scope: Scope,
     },
     Refused(String),
 }
 
-trait Transport: Send {
+/// What a temporary failure is about.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scope {
+    Store,
+    Series,
+    /// The upload itself may be at fault, so it gets only a few retries.
+    Upload,
+}
+
+trait Transport: Send + Sync {
     /// The store, as a log names it.
     fn name(&self) -> String;
 
-    fn send(&mut self, upload: &Upload) -> Result<(), Failure>;
+    fn send(&self, upload: &Upload) -> Result<(), Failure>;
+
+    /// How many uploads may be on their way at a time.
+    fn most_at_once(&self) -> usize;
 
     /// An upload that has waited for this long is of no use to the store.
     fn max_age(&self) -> Duration;
@@ -107,6 +130,7 @@ impl Store {
             };
             for body in (self.encode)(series) {
                 self.queue.add(Upload {
+                    series: (period.labels.pid, event.name),
                     file_name: folder::file_name(series),
                     body,
                     created: Instant::now(),

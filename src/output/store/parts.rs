@@ -10,7 +10,7 @@ use crate::base::table::Table;
 use crate::base::text::shortened;
 use crate::formats::pprof::{NamedFrame, Pprof};
 use crate::model::profile::{Amount, NodeId};
-use crate::model::{Frame, SymbolId};
+use crate::model::{Frame, FrameKind, SymbolId};
 use crate::output::pprof::Column;
 
 const MOST_SAMPLES: usize = 16_000;
@@ -39,17 +39,30 @@ pub fn encode_parts<T>(series: Series, columns: &[Column], encode: impl Fn(Pprof
             )
         })
         .collect();
-    // A store has no use for a frame's kind, so frames that differ only in that are one.
+    // A store tells only Java, native and kernel frames apart, so frames that differ in no more are one.
+    let key_of = |&Frame { symbol, line, kind }| {
+        let kind = match kind {
+            FrameKind::Kernel => FrameKind::Kernel,
+            FrameKind::Native | FrameKind::Jvm => FrameKind::Native,
+            _ => FrameKind::Other,
+        };
+        (symbol, line, kind)
+    };
     let mut first_at_line = FxHashMap::default();
     let mut frames = Table::new();
-    for (id, &Frame { symbol, line, .. }) in table.frames().iter_enumerated() {
-        first_at_line.entry((symbol, line)).or_insert(id);
-        frames.push(NamedFrame::plain(&texts[symbol].0, &texts[symbol].1, line));
+    for (id, frame) in table.frames().iter_enumerated() {
+        let key @ (symbol, line, kind) = key_of(frame);
+        first_at_line.entry(key).or_insert(id);
+        frames.push(NamedFrame {
+            kind,
+            ..NamedFrame::plain(&texts[symbol].0, &texts[symbol].1, line)
+        });
     }
-    let merged = series.period.profile.stacks.merge(|id| {
-        let Frame { symbol, line, .. } = table.frames()[id];
-        first_at_line[&(symbol, line)]
-    });
+    let merged = series
+        .period
+        .profile
+        .stacks
+        .merge(|id| first_at_line[&key_of(&table.frames()[id])]);
     let mut amounts = BTreeMap::<NodeId, Amount>::new();
     for bin in series.bins() {
         *amounts.entry(merged.new_nodes[bin.key.stack]).or_default() += bin.amount;

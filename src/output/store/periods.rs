@@ -16,12 +16,15 @@ use crate::analysis::unwind::Step;
 use crate::base::table::Table;
 use crate::base::{Pid, Time};
 use crate::model::profile::{Filter, Profile, ProfileBuilder, ThreadNumber, Timing};
-use crate::model::{Event, Metric, MetricId, Sample, SourceInfo};
+use crate::model::{Event, Metric, MetricId, Sample, SourceInfo, Thread};
 use crate::sys::clock;
 
 /// Two readings of the clocks never quite agree. A greater difference than this means that someone
 /// has set the date.
 const LEAST_CLOCK_STEP: Duration = Duration::from_secs(1);
+
+/// A step can stand for 256 frames, so only this many are named before the JVM is charged for them.
+const MOST_UNNAMED_STEPS: usize = 16 << 10;
 
 /// What one JVM has done in one period.
 pub struct Period {
@@ -47,6 +50,7 @@ struct OpenPeriod {
     builder: ProfileBuilder,
     /// The samples of the current round, which `builder` does not have yet.
     unnamed: SampleTree,
+    unnamed_steps: usize,
     /// Threads with the same name become one thread of the profile.
     threads: FxHashMap<String, ThreadNumber>,
 }
@@ -59,16 +63,32 @@ impl OpenPeriod {
             builder: ProfileBuilder::new(metrics.clone(), span.clone(), filter, Timing::None),
             span,
             unnamed: SampleTree::default(),
+            unnamed_steps: 0,
             threads: FxHashMap::default(),
         }
     }
 
     /// The map may retire code after each round, so no sample stays unnamed for longer.
-    fn name_samples(&mut self, map: &CodeMap, symbols: &mut Symbols) {
+    fn name_samples(&mut self, pid: Pid, map: &CodeMap, symbols: &mut Symbols) {
+        if std::mem::take(&mut self.unnamed_steps) == 0 {
+            return;
+        }
+        let before = self.memory();
         let (stacks, bins) = std::mem::take(&mut self.unnamed).finish();
         let namer = TreeNamer::new(&stacks, &bins, map, symbols);
         namer.add_all(&mut self.builder, symbols.table(), bins, |_, _| {});
+        if let Some(budget) = map.budgets.of(pid) {
+            budget.charge_memory(self.memory() - before);
+        }
     }
+
+    fn memory(&self) -> usize {
+        self.builder.profile().memory()
+    }
+}
+
+fn memory_of_thread(name: &str) -> usize {
+    2 * (size_of::<Thread>() + name.len())
 }
 
 pub struct Periods {
@@ -129,7 +149,7 @@ impl Periods {
             && jvm.current.span.end <= time
             && jvm.current.span.end < jvm.end
         {
-            jvm.current.name_samples(map, &mut self.symbols);
+            jvm.current.name_samples(pid, map, &mut self.symbols);
             self.finish_period(pid);
         }
     }
@@ -173,12 +193,23 @@ impl Sink for Periods {
             span,
             builder,
             unnamed,
+            unnamed_steps,
             threads,
         } = &mut jvm.current;
         let thread = map.processes.thread(ids.thread);
         let number = threads.entry(thread.name.clone());
-        let number = *number.or_insert_with(|| builder.add_thread(thread.clone()));
+        let number = *number.or_insert_with(|| {
+            if let Some(budget) = map.budgets.of(sample.task.pid) {
+                budget.charge_memory(memory_of_thread(&thread.name));
+            }
+            builder.add_thread(thread.clone())
+        });
         unnamed.add(ids.process, number, span.start, sample, steps);
+        *unnamed_steps += 1 + steps.len();
+        if *unnamed_steps > MOST_UNNAMED_STEPS {
+            jvm.current
+                .name_samples(sample.task.pid, map, &mut self.symbols);
+        }
         Ok(())
     }
 
@@ -188,13 +219,33 @@ impl Sink for Periods {
     }
 
     fn end_round(&mut self, map: &CodeMap, limit: Time) -> io::Result<()> {
-        for jvm in self.jvms.values_mut() {
-            jvm.current.name_samples(map, &mut self.symbols);
+        for (&pid, jvm) in self
+            .jvms
+            .iter_mut()
+            .filter(|(_, jvm)| jvm.current.unnamed_steps > 0)
+        {
+            let _meter = map.budgets.meter(pid, Duration::ZERO);
+            jvm.current.name_samples(pid, map, &mut self.symbols);
         }
         for pid in self.jvms.keys().copied().collect::<Vec<_>>() {
             self.advance(map, pid, limit.min(clock::now()));
         }
         Ok(())
+    }
+
+    fn memory_of(&self, is_charged: impl Fn(Pid) -> bool) -> usize {
+        let charged = self.jvms.iter().filter(|&(&pid, _)| is_charged(pid));
+        charged
+            .map(|(_, jvm)| {
+                jvm.current.memory()
+                    + jvm
+                        .current
+                        .threads
+                        .keys()
+                        .map(|name| memory_of_thread(name))
+                        .sum::<usize>()
+            })
+            .sum()
     }
 
     fn forget_code(&mut self, map: &CodeMap) {

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io;
 use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
@@ -26,30 +26,6 @@ pub fn map(file: &File) -> io::Result<Bytes> {
     // SIGBUS, which `truncation.rs` turns into a message.
     let mapping = unsafe { memmap2::Mmap::map(file)? };
     Ok(Bytes::from_owner(mapping))
-}
-
-/// How the files of other processes are read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum FileAccess {
-    /// The files are mapped. If one is cut short meanwhile, we end with a message.
-    #[default]
-    Mapped,
-    /// The files are copied, so that nothing which is done to them can end us.
-    Copied,
-}
-
-/// An unnamed copy of a file. Nobody else can change the copy.
-pub fn private_copy(mut file: &File) -> io::Result<File> {
-    const LARGEST_COPY: u64 = 1 << 30;
-
-    let size = file.metadata()?.len();
-    if size > LARGEST_COPY {
-        return Err(io::ErrorKind::FileTooLarge.into());
-    }
-    let mut copy = tempfile::tempfile()?;
-    file.rewind()?;
-    io::copy(&mut file.take(size), &mut copy)?;
-    Ok(copy)
 }
 
 #[cfg(test)]

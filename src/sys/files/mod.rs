@@ -2,6 +2,7 @@
 //! process's root.
 
 mod acl;
+mod copy;
 mod kept;
 mod loaded_elf;
 mod mapped;
@@ -13,10 +14,11 @@ mod search;
 mod truncation;
 
 pub use acl::share_folder;
+pub use copy::{extend_copy, start_alike};
 pub use kept::{find_kept_file, kept_file, kept_folder};
 #[cfg(feature = "_fuzzing")]
 pub use loaded_elf::rebuild as rebuild_loaded_elf;
-pub use mapped::{FileAccess, map, private_copy};
+pub use mapped::map;
 pub use of_process::open_mapped_elf;
 pub use output::{Output, STAGING_PREFIX, without_path};
 pub use paths::{path_from, shown, with_suffix, without_deleted_suffix};

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
@@ -97,7 +97,11 @@ fn open_if_regular(handle: &OwnedFd) -> io::Result<File> {
             "not a regular file",
         ));
     }
-    File::open(Root::path_of(handle))
+    // The file's owner could hold up even root's open with a lease.
+    File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(Root::path_of(handle))
 }
 
 fn file_type(handle: &OwnedFd) -> io::Result<libc::mode_t> {

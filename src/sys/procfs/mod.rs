@@ -12,6 +12,7 @@ mod status;
 mod thread_ids;
 
 use std::fmt::Display;
+use std::io::Read;
 use std::path::PathBuf;
 use std::{fs, io};
 
@@ -37,7 +38,12 @@ pub fn path(process: impl Display, file: &str) -> PathBuf {
 /// The text of one of a process's files. Names and arguments in it may hold any bytes, so those
 /// that are not UTF-8 are replaced.
 pub fn read(process: impl Display, file: &str) -> io::Result<String> {
-    let bytes = fs::read(path(process, file))?;
+    // A process can give itself hundreds of megabytes of mappings' names.
+    const MOST_BYTES: u64 = 32 << 20;
+    let mut bytes = Vec::with_capacity(1024);
+    fs::File::open(path(process, file))?
+        .take(MOST_BYTES)
+        .read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 

@@ -6,10 +6,12 @@ use super::{TO_FOLDER, WORK, let_work, start_worker};
 use crate::args;
 use crate::support::jdks::{Jdk, java};
 use crate::support::process::{agent_threads, cpu_time};
+use crate::support::programs::UNTIL_KILLED;
 use crate::support::sandbox::Sandbox;
 use crate::support::store::push::profiles_in_pprof;
 use crate::support::store::{StoredProfile, assert_no_gap, sum_with};
 use crate::support::truth::assert_near;
+use crate::support::words::one_word;
 use crate::support::{jitprof, number_after, tool, wait_until};
 
 fn cpu_profiles(sandbox: &Sandbox) -> Vec<StoredProfile> {
@@ -208,4 +210,47 @@ fn a_wrong_call_is_refused_before_any_jvm_is_touched() {
             .says(code, &[part]);
         assert!(!output.stderr.contains("hush"), "{flags}");
     }
+}
+
+#[test]
+fn a_report_of_a_folder_tells_the_time_of_day() {
+    let sandbox = Sandbox::new();
+    let jvm = sandbox.start(args![java(Jdk::V21), "Watched work", UNTIL_KILLED]);
+    sandbox
+        .watch(args![TO_FOLDER, "-d 3s -p", jvm.pid()])
+        .wait()
+        .success();
+    let first = sandbox.profiles("").remove(0);
+    let name = first.file_name().unwrap().to_str().unwrap();
+    let (day, time) = (&name[..10], name[11..19].replace('-', ":"));
+    let local = sandbox
+        .run(args![
+            "env TZ=IST-5:30 date",
+            one_word("+%F %T"),
+            "-d",
+            format!("{day}T{time}Z")
+        ])
+        .stdout;
+    for output in ["a.txt", "a.json", "a.html"] {
+        sandbox.run(args![
+            "env TZ=IST-5:30",
+            jitprof(),
+            "report -i profiles -o",
+            output
+        ]);
+    }
+    let (text, json) = (sandbox.read("a.txt"), sandbox.read("a.json"));
+    assert!(
+        text.contains(&format!("from {} to ", local.trim())) && text.contains(" IST\n"),
+        "{text}"
+    );
+    assert!(
+        json.contains(&local.trim().replace(' ', "T")) && json.contains("+05:30"),
+        "{json}"
+    );
+    assert!(
+        sandbox
+            .read("a.html")
+            .contains(r#""zone":"IST"},"periods":[{"bucket":0,"#)
+    );
 }

@@ -121,7 +121,7 @@ fn names_are_equal_across_jvms() {
 }
 
 #[test]
-fn a_crash_keeps_us_from_that_service_and_from_no_other() {
+fn a_crash_keeps_the_agent_from_that_program_and_from_no_other() {
     let sandbox = Sandbox::new();
     let start = |service: &str, flags: &str| {
         let flags = args![format!("-Dotel.service.name={service}"), flags];
@@ -145,12 +145,22 @@ fn a_crash_keeps_us_from_that_service_and_from_no_other() {
 
     let second = start("shop", "-Dgate=never");
     let other = start("bank", "-Dgate=never");
-    watch.wait_for(&format!(
-        "skipping JVM {} (shop): a JVM of that service",
-        second.pid()
-    ));
-    watch.wait_until_watching(other.pid());
-    assert!(!mappings(second.pid()).contains("libjitprof"));
+    let elsewhere = args![
+        "env -C reports",
+        java(Jdk::usual()),
+        "-Dotel.service.name=shop -Dgate=never Watched$Doomed"
+    ];
+    let namesake = sandbox.start(elsewhere);
+    watch.wait_for("its program has lately crashed with the agent");
+    for (jvm, has_agent) in [(&second, false), (&other, true), (&namesake, true)] {
+        watch.wait_until_watching(jvm.pid());
+        assert_eq!(
+            mappings(jvm.pid()).contains("libjitprof"),
+            has_agent,
+            "{}",
+            watch.log()
+        );
+    }
     watch.stop().success();
     assert!(
         !sandbox
@@ -230,5 +240,40 @@ fn equal_libraries_share_one_copy() {
     for jvm in &jvms {
         let stacks = sandbox.stacks(&format!("-i profiles --pid {}", jvm.pid()));
         assert!(stacks.count_with("Java_Natives_") > 0, "{stacks:#?}");
+    }
+}
+
+#[test]
+fn a_jvm_that_is_too_large_for_the_direct_sampler_gets_the_timer() {
+    let sandbox = Sandbox::new();
+    let start =
+        |flags: &str| sandbox.start(args![java(Jdk::V21), flags, "Watched work", UNTIL_KILLED]);
+    let small = start("-XX:ActiveProcessorCount=1");
+    let large = [
+        start("-Dsleepers=1000"),
+        start("-Dsleepers=1000 -Dvirtual=true"),
+    ];
+    // The limit leaves room for 40 threads on each processor.
+    let limit = 256 + 80 * std::thread::available_parallelism().unwrap().get().min(12);
+    let tool = args!["prlimit", format!("--nofile={limit}"), jitprof()];
+    let watch = sandbox.watch_with(
+        tool,
+        args![TO_FOLDER, "-p", small.pid(), large[0].pid(), large[1].pid()],
+    );
+    let jvms = [&small, &large[0], &large[1]];
+    wait_until(|| {
+        jvms.iter()
+            .all(|jvm| sandbox.profiles(&format!("_{}_", jvm.pid())).len() >= 2)
+    });
+    let log = watch.stop().success().stderr;
+    for jvm in &large {
+        assert!(
+            log.contains(&format!("JVM {} (Watched) gets the timer", jvm.pid())),
+            "{log}"
+        );
+    }
+    for jvm in jvms {
+        let stacks = sandbox.stacks(&format!("-i profiles --pid {}", jvm.pid()));
+        stacks.assert_percent(50, |stack| stack.contains(WORK));
     }
 }

@@ -1,8 +1,10 @@
 //! `jitprof watch`. Only a pid namespace of the test's own is ever given `--all-jvms`.
 
 mod folder;
+mod hostile;
 mod jvms;
-
+mod kubernetes;
+mod stores;
 mod url;
 
 use std::io::{BufRead, BufReader};

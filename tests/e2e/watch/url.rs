@@ -36,7 +36,7 @@ const KINDS: [(&str, &str, &str, &str); 4] = [
     (
         "memory",
         "alloc_in_new_tlab_bytes:bytes:space:bytes",
-        "alloc_space:bytes:space:bytes",
+        "alloc_space:bytes:memory:bytes",
         "contend();byte[]",
     ),
     (

@@ -10,6 +10,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::{Duration, SystemTime};
 
 use flate2::read::GzDecoder;
 use nix::sys::socket::{setsockopt, sockopt};
@@ -46,6 +47,8 @@ impl Request {
 pub enum Answer {
     /// It stores the request's profiles, unless they break a rule.
     Judge,
+    /// It judges at once, and answers at the next multiple of this time, as Pyroscope does when it has flushed.
+    OnTick(Duration),
     /// The status, any further lines of the head, and the body.
     Refuse(u16, &'static str, Vec<u8>),
     /// It says nothing until the client gives up.
@@ -154,8 +157,15 @@ impl Server {
             let mut records = self.records.lock().unwrap();
             let answer = (self.policy)(records.requests.len(), &request);
             records.requests.push(request.clone());
+            let wait = match answer {
+                Answer::OnTick(tick) => {
+                    tick.as_nanos()
+                        - SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() % tick.as_nanos()
+                }
+                _ => 0,
+            };
             let (status, head, body) = match answer {
-                Answer::Judge => judge(&request, &mut records),
+                Answer::Judge | Answer::OnTick(_) => judge(&request, &mut records),
                 Answer::Refuse(status, head, body) => (status, head, body),
                 Answer::Hang => continue,
                 Answer::Reset => {
@@ -167,6 +177,7 @@ impl Server {
                 }
             };
             drop(records);
+            thread::sleep(Duration::from_nanos(wait as u64));
             let head = format!(
                 "HTTP/1.1 {status} X\r\n{head}Content-Length: {}\r\n\r\n",
                 body.len()
@@ -194,7 +205,13 @@ fn read_request(stream: &mut impl BufRead) -> Option<Request> {
         (header.name.to_ascii_lowercase(), value)
     };
     let mut request = Request {
-        path: parsed.path?.to_owned(),
+        // A request to a proxy has the whole URL.
+        path: parsed
+            .path?
+            .parse::<ureq::http::Uri>()
+            .ok()?
+            .path()
+            .to_owned(),
         headers: parsed.headers.iter().map(entry_of).collect(),
         body: Vec::new(),
     };

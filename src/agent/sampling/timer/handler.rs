@@ -273,17 +273,15 @@ impl Interrupted {
     /// How many bytes of stack lie above the stack pointer. On a stack that the application has
     /// made for itself, this can be any number.
     fn stack_depth(&self) -> usize {
-        unsafe extern "C" {
-            /// Where the stack of the process's first thread begins.
-            safe static __libc_stack_end: usize;
-        }
-        // For any other thread, glibc keeps its descriptor just above its stack.
+        // glibc and musl keep a thread's descriptor just above its stack, except for the first thread.
         // SAFETY: this only reads the thread pointer, and a signal handler may call it.
         let descriptor = unsafe { libc::pthread_self() } as usize;
         let top = if descriptor > self.sp {
             descriptor
         } else {
-            __libc_stack_end
+            // The kernel has put these bytes above the first thread's frames.
+            // SAFETY: this only searches a list that never changes.
+            unsafe { libc::getauxval(libc::AT_RANDOM) as usize }
         };
         top.saturating_sub(self.sp)
     }

@@ -151,6 +151,21 @@ impl MethodDirectory {
             .filter_map(|assignment| assignment.method.as_ref())
     }
 
+    /// About how many bytes it holds.
+    pub fn memory(&self) -> usize {
+        let interpreted = self
+            .assignments
+            .values()
+            .flatten()
+            .filter_map(|assignment| assignment.method.as_ref());
+        let sizes = interpreted
+            .map(|method| &method.packed_lines)
+            .chain(self.definitions.values());
+        sizes
+            .map(|bytes| size_of::<Assignment>() + bytes.len())
+            .sum()
+    }
+
     pub fn len(&self) -> usize {
         self.definitions.len()
     }

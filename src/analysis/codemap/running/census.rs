@@ -130,7 +130,8 @@ impl JvmReader {
         records: &mut Records,
         is_last: bool,
     ) -> Option<()> {
-        records.path()?;
+        records.path().filter(|_| records.has_room())?;
+        let _meter = map.budgets.meter(self.pid, Duration::ZERO);
         if !is_last && !self.census.search_budget.time_until_due().is_zero() {
             return None;
         }

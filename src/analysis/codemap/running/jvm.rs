@@ -191,6 +191,7 @@ impl JvmReader {
         records: &mut Records,
         unread: Unread,
     ) -> Option<Time> {
+        records.has_room().then_some(())?;
         self.poll_once(memory)?;
         match unread {
             Unread::Code(address) => self.read_code(map, memory, records, address),

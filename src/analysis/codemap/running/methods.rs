@@ -14,6 +14,8 @@ use crate::reader::{MetadataLayout, MethodInfo, MethodLocation, RawMethod, Scope
 
 /// Linux maps nothing below this address.
 const LOWEST_ADDRESS: Address = Address(1 << 16);
+/// A class file has 16 bits for the length of a table of lines.
+const MOST_LINES: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Methods {
@@ -82,6 +84,19 @@ impl Methods {
             .map(|(&address, known)| (address, known.value.id, known.read_at))
     }
 
+    /// About how many bytes it holds.
+    pub fn memory(&self) -> usize {
+        let classes = self
+            .classes
+            .values()
+            .map(|known| memory_of_names(&known.value));
+        self.known
+            .values()
+            .map(|known| known.value.memory())
+            .chain(classes)
+            .sum()
+    }
+
     pub fn forget_unused_since(&mut self, time: Time) {
         self.known.retain(|_, known| known.used_at >= time);
         self.classes.retain(|_, known| known.used_at >= time);
@@ -94,7 +109,19 @@ impl Methods {
     }
 }
 
+fn memory_of_names(info: &MethodInfo) -> usize {
+    size_of::<MethodInfo>()
+        + info.class.len()
+        + info.name.len()
+        + info.descriptor.len()
+        + info.file.len()
+}
+
 impl Method {
+    fn memory(&self) -> usize {
+        memory_of_names(&self.info) + size_of_val(&self.lines[..])
+    }
+
     pub fn as_interpreted(&self) -> InterpretedMethod {
         let mut packed = Vec::new();
         LineTable::pack(&self.lines, &mut packed);
@@ -128,6 +155,8 @@ impl<M: Memory> MethodReader<'_, M> {
         let value = if let Some(known) = self.methods.known.get(&address).filter(is_same) {
             Arc::clone(&known.value)
         } else {
+            // Its names and lines are held again by its class, and by the map.
+            self.records.charge(3 * method.memory());
             method.id = self.records.define(&method.info)?;
             Arc::new(method)
         };
@@ -139,7 +168,10 @@ impl<M: Memory> MethodReader<'_, M> {
 
     /// The result has no id yet.
     fn read(&mut self, address: Address) -> Option<Method> {
-        if address < LOWEST_ADDRESS || !address.is_aligned_to(WORD as u64) {
+        if address < LOWEST_ADDRESS
+            || !address.is_aligned_to(WORD as u64)
+            || !self.records.has_room()
+        {
             return None;
         }
         self.layout
@@ -152,7 +184,11 @@ impl<M: Memory> MethodReader<'_, M> {
         raw.copy_name_and_descriptor(&mut info);
         let mut lines: Vec<_> = raw
             .lines()
-            .take_while(|_| self.records.options.lines)
+            .take(if self.records.options.lines {
+                MOST_LINES
+            } else {
+                0
+            })
             .collect();
         lines.sort_by_key(|start| start.bci);
         Some(Method {

@@ -228,6 +228,12 @@ impl RunningJvms {
             return Some(jvm);
         }
         let pid = jvm.pid;
+        if !jvm.records.has_room() {
+            return None;
+        }
+        let _meter = sampled
+            .is_none()
+            .then(|| map.budgets.meter(pid, Duration::ZERO));
         match JvmReader::open(map, &jvm.library, &jvm.memory, sampled, &mut jvm.records) {
             Ok(reader) => {
                 if reader.layout().release > NEWEST_KNOWN_RELEASE {
@@ -326,11 +332,12 @@ impl RunningJvm {
 impl CodeSource for RunningJvms {
     const READS_ON_DEMAND: bool = true;
 
-    /// A JVM may have our agent write a dump too, for its own user. Our recording has no use for that.
+    /// A JVM may have our agent write a dump too, for its own user. Our recording has no use for that, and a watch for no dump at all.
     fn take_from(&mut self, batch: &mut Batch) {
         self.news.append(&mut batch.agents);
         self.pauses.append(&mut batch.pauses);
         batch.changes.retain(|(_, change)| match change {
+            Change::Dump { .. } if self.options.place.is_none() => false,
             Change::Dump { pid, path } => {
                 let meta = meta_path(path);
                 !meta.exists() && opener_for(*pid).and_then(|open| open(&meta)).is_err()
@@ -430,6 +437,13 @@ impl CodeSource for RunningJvms {
                 .has_ended_before(process, limit - TIME_AFTER_END)
         });
         Ok(())
+    }
+
+    fn memory_of(&self, is_charged: impl Fn(Pid) -> bool) -> usize {
+        let charged = self.jvms.values().filter(|jvm| is_charged(jvm.pid));
+        charged
+            .filter_map(|jvm| Some(jvm.reader.as_ref()?.methods.memory()))
+            .sum()
     }
 
     fn methods_in_use(&self) -> impl Iterator<Item = DumpMethod> {

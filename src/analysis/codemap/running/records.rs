@@ -2,11 +2,14 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::ReadingOptions;
-use crate::analysis::codemap::{CodeId, CodeMap, DumpBytes, DumpId, ProcessId, Provenance};
+use crate::analysis::codemap::{
+    CodeId, CodeMap, DumpBytes, DumpId, JvmBudget, LoadedCode, ProcessId, Provenance,
+};
 use crate::base::{Pid, Time};
 use crate::formats::meta::{self, CodeIndex, MethodId};
 use crate::formats::protocol::dump_folder::{self, PREFIX};
@@ -39,6 +42,7 @@ pub struct Records {
     last_method: MethodId,
     files: Option<Files>,
     has_stopped: bool,
+    budget: Option<Arc<JvmBudget>>,
 }
 
 struct Files {
@@ -96,11 +100,23 @@ impl Records {
             last_method: MethodId::default(),
             files,
             has_stopped: false,
+            budget: map.budgets.of(pid).cloned(),
         })
     }
 
     pub fn path(&self) -> Option<&Path> {
         self.files.as_ref().map(|files| &*files.path)
+    }
+
+    /// Whether the JVM's budget allows more to be read.
+    pub fn has_room(&self) -> bool {
+        self.budget.as_ref().is_none_or(|budget| budget.has_room())
+    }
+
+    pub fn charge(&self, bytes: usize) {
+        if let Some(budget) = &self.budget {
+            budget.charge_memory(bytes);
+        }
     }
 
     /// Gives a method a new id. No id gets a second meaning, so there is none after four billion.
@@ -129,6 +145,7 @@ impl Records {
             dump: Bytes::copy_from_slice(self.dump.bytes()),
             meta: Some(Bytes::copy_from_slice(&self.meta)),
         };
+        self.charge(size_of::<LoadedCode>() + piece.dump.len() + self.meta.len());
         self.dump.clear();
         self.meta.clear();
         map.extend_dump(self.id, &piece)

@@ -13,7 +13,7 @@ use crate::analysis::codemap::processes::{Backing, ProcessId, Processes};
 use crate::base::{Address, Time};
 use crate::jitdump::file_name::pid_of_dump;
 use crate::jitdump::{self, Payload};
-use crate::sys::files::{FileAccess, Root, shown};
+use crate::sys::files::{Root, shown};
 use crate::sys::rights::opener_for;
 
 const DEEPEST_FOLDER: usize = 16;
@@ -25,7 +25,6 @@ pub struct SearchPaths {
     pub dumps: Vec<PathBuf>,
     /// The folder kept beside the recording.
     pub kept: Option<PathBuf>,
-    pub access: FileAccess,
 }
 
 /// A process has said where its dump is.

@@ -18,6 +18,7 @@ use super::dump::ExpectedTimes;
 use super::processes::{Occupant, Process};
 use super::timeline::Entry;
 use super::{CodeId, CodeMap, Dump, DumpBytes, DumpId, KnownDump, LoadedCode, UnnamedReason};
+use crate::base::Pid;
 use crate::base::Time;
 use crate::model::SourceInfo;
 use crate::sys::files::shown;
@@ -55,6 +56,11 @@ pub trait CodeSource: Send {
     /// Every sample up to `limit` has been unwound. The sinks make those last after this.
     fn end_round(&mut self, _map: &mut CodeMap, _limit: Time) -> io::Result<()> {
         Ok(())
+    }
+
+    /// About how many bytes the source holds for these processes.
+    fn memory_of(&self, _is_charged: impl Fn(Pid) -> bool) -> usize {
+        0
     }
 
     /// The methods that the source may still refer to.

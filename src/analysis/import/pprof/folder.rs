@@ -103,7 +103,7 @@ impl WatchFolder {
             Budget::for_input(0),
         );
 
-        let mut failures = Vec::new();
+        let (mut failures, mut periods) = (Vec::new(), Vec::new());
         // The periods of several JVMs overlap, and no period covers the time in which a watch was
         // stopped.
         let (mut covered, mut covered_until) = (Duration::ZERO, Time::ORIGIN);
@@ -113,6 +113,7 @@ impl WatchFolder {
                     let span = span_of(&file.pprof);
                     covered += span.end.since(span.start.max(covered_until));
                     covered_until = covered_until.max(span.end);
+                    periods.push(span);
                     reader.collector.budget.add_input(file.stored_size);
                     let added = reader.add(&file.pprof, &measures_of(&file.pprof)[0], metric);
                     added.with_context(|| {
@@ -124,6 +125,7 @@ impl WatchFolder {
         }
         let mut profile = reader.finish();
         profile.coverage = Coverage::Stretch(covered);
+        profile.periods = periods;
         if let Some(first) = failures.first() {
             let count = failures.len();
             profile.warnings.add(format!(

@@ -14,7 +14,7 @@ use super::scans::Scans;
 use super::tasks::JvmTasks;
 use crate::base::bytes::Cursor;
 use crate::base::machine::Machine;
-use crate::base::text::single_line;
+use crate::base::text::{shortened, single_line};
 use crate::base::{Address, Pid, Time};
 use crate::capture::attach::AgentOfOtherVersion;
 use crate::capture::sampler::Inbox;
@@ -24,13 +24,24 @@ use crate::formats::protocol::sampling::{
     SamplingConfig, TimerSample, WallReader,
 };
 use crate::model::{
-    ChainKind, JavaEventRecord, JavaFrame, JvmUpdate, MetricId, Register, Registers, Sample,
-    StackCopy, Task, UpdateContent, WallSample,
+    ChainKind, DEEPEST_JAVA_STACK, JavaEventRecord, JavaFrame, JvmUpdate, MetricId, Register,
+    Registers, Sample, StackCopy, Task, UpdateContent, WallSample,
 };
 use crate::sys::clock;
 
 /// Samples wait at most this long to learn which virtual threads they are of.
 const LONGEST_WAIT_FOR_MOUNTS: Duration = Duration::from_secs(2);
+
+// An agent is not trusted, so all that it sends has a limit.
+const MOST_SOCKETS: usize = 64;
+/// A socket gets this much of our attention before the next one does. An agent's buffer holds less.
+const BYTES_PER_TURN: usize = 4 << 20;
+/// A message counts this much more than its size, as it does in that buffer.
+const MESSAGE_OVERHEAD: usize = 512;
+const MOST_PROBLEMS: u32 = 8;
+const LONGEST_TEXT: usize = 1024;
+/// Each announcement of a collection costs the recorder a round.
+const SHORTEST_ANNOUNCED_GAP: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Exit {
@@ -48,6 +59,9 @@ pub struct ConnectedJvm {
     /// The agent has said that the order is in effect.
     pub has_begun: bool,
     has_sent_garbage: bool,
+    problems: u32,
+    last_announcement: Time,
+    has_timer: bool,
     serves_memory: bool,
     is_linked: bool,
     exit: Exit,
@@ -95,6 +109,9 @@ impl ConnectedJvm {
             has_said_hello: false,
             has_begun: false,
             has_sent_garbage: false,
+            problems: 0,
+            last_announcement: Time::ORIGIN,
+            has_timer: config.timer.is_some(),
             serves_memory: config.serves_memory,
             is_linked: false,
             exit: Exit::NotYet,
@@ -109,7 +126,7 @@ impl ConnectedJvm {
     /// A request that finds no room is dropped, and the thread's stacks stay marked as cut.
     pub fn request_deep_copies(&mut self, mut request: DeepCopyRequest) {
         request.tid = self.tasks.inner_tid(request.tid);
-        if let Some(control) = &self.control {
+        if let Some(control) = self.control.as_ref().filter(|_| !self.has_timer) {
             let _ = socket::send(
                 control.as_raw_fd(),
                 &sampling::encode(&request),
@@ -122,6 +139,7 @@ impl ConnectedJvm {
     pub fn add_socket(&mut self, socket: OwnedFd, inbox: &Inbox) {
         if std::mem::replace(&mut self.is_linked, true) {
             self.sample_sockets.push(socket);
+            self.sample_sockets.truncate(MOST_SOCKETS);
         } else {
             inbox.add_agent_news(
                 self.pid,
@@ -131,6 +149,10 @@ impl ConnectedJvm {
                 },
             );
         }
+    }
+
+    pub fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.sample_sockets.iter().map(AsFd::as_fd)
     }
 
     pub fn has_told_of_exit(&self) -> bool {
@@ -143,6 +165,11 @@ impl ConnectedJvm {
             self.exit = Exit::Announced;
             inbox.add_agent_news(self.pid, AgentNews::Exiting);
         }
+    }
+
+    /// Whether samples must wait for our scans of this JVM.
+    pub fn is_scanned(&self) -> bool {
+        self.scans.is_some()
     }
 
     pub fn is_connected(&self) -> bool {
@@ -177,7 +204,7 @@ impl ConnectedJvm {
             scans.scan(jvm_count, inbox);
         }
         if let Some(wall) = &mut self.wall
-            && inbox.has_room_for_updates()
+            && inbox.has_room_for_updates(self.pid)
         {
             wall.sweep_if_due(&mut |look| {
                 add_wall_sample(self.tasks.of_outer(look.tid), look, inbox);
@@ -185,32 +212,42 @@ impl ConnectedJvm {
         }
     }
 
-    pub fn read_samples(&mut self, buffer: &mut [u8], inbox: &Inbox) {
+    /// Takes one turn's worth of what has come.
+    pub fn read_all(&mut self, buffer: &mut [u8], inbox: &Inbox) {
+        let mut taken = 0;
+        while taken < BYTES_PER_TURN
+            && inbox.has_room_for_updates(self.pid)
+            && let Some(size) = self.read_message(buffer, inbox)
+        {
+            taken += size + MESSAGE_OVERHEAD;
+        }
         self.sample_sockets.retain(|socket| {
-            loop {
+            let mut taken = 0;
+            while taken < BYTES_PER_TURN {
                 match receive(socket, buffer) {
-                    Received::Message(bytes) => add_timer_sample(&mut self.tasks, bytes, inbox),
-                    Received::Nothing => return true,
+                    Received::Message(bytes) => {
+                        add_timer_sample(&mut self.tasks, bytes, inbox);
+                        taken += bytes.len() + MESSAGE_OVERHEAD;
+                    }
+                    Received::Nothing => break,
                     Received::HangUp => return false,
-                };
+                }
             }
+            true
         });
     }
 
-    /// Takes one message, and says whether there was one.
-    pub fn read_message(&mut self, buffer: &mut [u8], inbox: &Inbox) -> bool {
-        let Some(control) = &self.control else {
-            return false;
-        };
-        match receive(control, buffer) {
+    /// Takes one message, and returns its size.
+    fn read_message(&mut self, buffer: &mut [u8], inbox: &Inbox) -> Option<usize> {
+        match receive(self.control.as_ref()?, buffer) {
             Received::Message(bytes) => {
                 self.take_bytes(bytes, inbox);
-                return true;
+                return Some(bytes.len());
             }
             Received::HangUp => self.control = None,
             Received::Nothing => {}
         }
-        false
+        None
     }
 
     fn take_bytes(&mut self, bytes: &[u8], inbox: &Inbox) {
@@ -234,11 +271,19 @@ impl ConnectedJvm {
     fn take_message(&mut self, message: AgentMessage, inbox: &Inbox) {
         let task = self.tasks.leader();
         match message {
-            AgentMessage::Problem(text) => {
-                inbox.add_warning(format!("in JVM {}, {}", self.pid, single_line(&text)));
+            AgentMessage::Problem(text) if self.problems < MOST_PROBLEMS => {
+                self.problems += 1;
+                inbox.add_warning(format!("in JVM {}, {}", self.pid, tamed(&text)));
             }
+            AgentMessage::Problem(_) => {}
             AgentMessage::Begun => self.has_begun = true,
-            AgentMessage::Collecting => inbox.add_agent_news(self.pid, AgentNews::Collecting),
+            AgentMessage::Collecting => {
+                let now = clock::now();
+                if now.since(self.last_announcement) > SHORTEST_ANNOUNCED_GAP {
+                    self.last_announcement = now;
+                    inbox.add_agent_news(self.pid, AgentNews::Collecting);
+                }
+            }
             AgentMessage::Notes(notes) => self.take_notes(notes, inbox),
             AgentMessage::Exiting if self.exit == Exit::NotYet => {
                 self.exit = Exit::Told;
@@ -271,7 +316,7 @@ impl ConnectedJvm {
         for note in notes {
             match note {
                 Note::ThreadName(tid, mut thread) if has_come(thread.time) => {
-                    thread.name = single_line(&thread.name).into_owned();
+                    thread.name = tamed(&thread.name);
                     inbox.add_thread_name(self.tasks.of_inner(tid), thread);
                 }
                 Note::ThreadName(..) => {}
@@ -281,7 +326,9 @@ impl ConnectedJvm {
     }
 
     fn take_events(&mut self, batch: EventBatch, inbox: &Inbox) {
-        let stacks: Vec<Arc<[JavaFrame]>> = batch.stacks.into_iter().map(Arc::from).collect();
+        let shortened_stack =
+            |stack: &Vec<JavaFrame>| Arc::from(&stack[..stack.len().min(DEEPEST_JAVA_STACK)]);
+        let stacks: Vec<Arc<[JavaFrame]>> = batch.stacks.iter().map(shortened_stack).collect();
         for event in batch.events {
             let reported = JavaEventRecord {
                 kind: event.kind,
@@ -289,7 +336,7 @@ impl ConnectedJvm {
                     .get(event.stack as usize)
                     .cloned()
                     .unwrap_or_default(),
-                virtual_thread: event.virtual_thread,
+                virtual_thread: event.virtual_thread.as_deref().map(tamed),
             };
             let task = self.tasks.of_inner(event.tid);
             add_update(task, event.time, UpdateContent::Event(reported), inbox);
@@ -326,6 +373,10 @@ impl ConnectedJvm {
             wall.finish(&mut |look| add_wall_sample(self.tasks.of_outer(look.tid), look, inbox));
         }
     }
+}
+
+fn tamed(text: &str) -> String {
+    single_line(&shortened(text, LONGEST_TEXT)).into_owned()
 }
 
 pub(super) fn add_wall_sample(task: Task, look: WallSample, inbox: &Inbox) {

@@ -23,14 +23,15 @@ use nix::unistd::geteuid;
 use rustc_hash::FxHashSet;
 use scans::Scans;
 
-use super::{IDLE_WAIT, Inbox, Sampler, SamplingPlan, StackCapture, Subject};
+use super::{AddedJvm, IDLE_WAIT, Inbox, Sampler, SamplingPlan, StackCapture, Subject};
 use crate::base::{Pid, Tid, Time};
 use crate::formats::protocol::sampling::{
     self, DeepCopyRequest, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingConfig, TimerConfig,
     WallReader,
 };
 use crate::model::{Change, JavaMetric, Task};
-use crate::sys::{clock, procfs};
+use crate::sys::clock::{self, CpuStopwatch};
+use crate::sys::procfs;
 
 const LONGEST_WAIT: Duration = Duration::from_millis(20);
 
@@ -61,6 +62,8 @@ pub fn listen_for_command() -> Result<(UnixListener, String)> {
 
 pub struct AgentSampler {
     config: SamplingConfig,
+    /// For a JVM that the direct sampler has no room for.
+    spare_timer: TimerConfig,
     cpu: CpuSource,
     longest_wait: Duration,
     /// The agents tell nothing that a sample must wait for.
@@ -99,6 +102,10 @@ impl AgentSampler {
         let has_only_notes = cpu == CpuSource::Kernel && !plan.needs_agent();
         Self {
             config,
+            spare_timer: TimerConfig {
+                period: plan.period(),
+                stack_size: LARGEST_TIMER_COPY,
+            },
             cpu,
             has_only_notes,
             longest_wait: if has_only_notes {
@@ -117,37 +124,56 @@ impl AgentSampler {
         }
     }
 
-    /// Says whether there is anything to read or to accept.
-    fn wait_for_messages(&self, inbox: &Inbox) -> bool {
-        let mut descriptors = Vec::from_iter(self.listener.as_ref().map(AsFd::as_fd));
+    /// Says which JVMs have anything to read, and whether there is a connection to accept.
+    fn wait_for_messages(&self, inbox: &Inbox) -> (FxHashSet<Pid>, bool) {
+        let mut watched = Vec::from_iter(
+            self.listener
+                .as_ref()
+                .map(|listener| (None, listener.as_fd())),
+        );
         let mut timeout = self.longest_wait;
-        let has_room = inbox.has_room_for_updates();
+        let mut wait_at_most = |pid, time| {
+            let has_room = inbox.has_room_for_updates(pid);
+            timeout = timeout.min(if has_room { time } else { LONGEST_WAIT });
+            has_room
+        };
         for jvm in &self.jvms {
-            descriptors.extend(jvm.sample_sockets.iter().map(AsFd::as_fd));
-            if has_room {
-                descriptors.extend(jvm.control());
-                timeout = timeout.min(jvm.time_until_due());
-            }
+            let control = jvm
+                .control()
+                .filter(|_| wait_at_most(jvm.pid, jvm.time_until_due()));
+            watched.extend(
+                jvm.sockets()
+                    .chain(control)
+                    .map(|socket| (Some(jvm.pid), socket)),
+            );
         }
-        if has_room {
-            timeout = self
-                .unconnected
-                .iter()
-                .map(UnconnectedJvm::time_until_due)
-                .fold(timeout, Duration::min);
-        } else {
-            timeout = timeout.min(IDLE_WAIT);
+        for jvm in &self.unconnected {
+            wait_at_most(jvm.pid, jvm.time_until_due());
         }
-        inbox.wait_for_any(descriptors, timeout)
+        let are_ready = inbox.wait_for_any(watched.iter().map(|&(_, socket)| socket), timeout);
+        let ready = watched
+            .iter()
+            .zip(are_ready)
+            .filter_map(|(&(owner, _), is_ready)| is_ready.then_some(owner));
+        (
+            ready.clone().flatten().collect(),
+            ready.clone().any(|owner| owner.is_none()),
+        )
     }
 
     fn accept_connections(&mut self, inbox: &Inbox) {
         if let Some((listener, subject)) = self.listener.as_ref().zip(self.subject) {
-            self.take_connections(waiting_connections(listener), subject, inbox);
+            self.take_connections(waiting_connections(listener), subject, self.config, inbox);
         }
     }
 
-    fn take_connections(&mut self, sockets: Vec<OwnedFd>, subject: Subject, inbox: &Inbox) {
+    fn take_connections(
+        &mut self,
+        sockets: Vec<OwnedFd>,
+        subject: Subject,
+        config: SamplingConfig,
+        inbox: &Inbox,
+    ) {
         for socket in sockets {
             let Some(pid) = accepted_peer_of(&socket, subject) else {
                 continue;
@@ -155,9 +181,10 @@ impl AgentSampler {
             if let Some(jvm) = self.jvms.iter_mut().find(|jvm| jvm.pid == pid) {
                 jvm.add_socket(socket, inbox);
             } else {
-                let scans = (self.cpu != CpuSource::Kernel).then(|| self.start_scans(pid, inbox));
+                let scans = (self.cpu != CpuSource::Kernel || config.timer.is_some())
+                    .then(|| self.start_scans(pid, inbox));
                 self.jvms
-                    .push(ConnectedJvm::start(pid, socket, self.config, scans, inbox));
+                    .push(ConnectedJvm::start(pid, socket, config, scans, inbox));
             }
         }
     }
@@ -179,20 +206,26 @@ impl AgentSampler {
 
     /// Samples up to the resulting time need not wait for any further news of an agent's.
     fn complete_until(&self, now: Time) -> Time {
-        if self.has_only_notes {
-            return Time::NEVER;
-        }
-        self.jvms
+        let awaited = self
+            .jvms
             .iter()
+            .filter(|jvm| !self.has_only_notes || jvm.is_scanned());
+        let latest = if self.has_only_notes {
+            Time::NEVER
+        } else {
+            now
+        };
+        awaited
             .map(|jvm| jvm.complete_until(now))
-            .fold(now, Time::min)
+            .fold(latest, Time::min)
     }
 
-    /// Reads what has come, and forgets the JVMs that have hung up.
-    fn read_messages(&mut self, inbox: &Inbox) {
-        for jvm in &mut self.jvms {
-            while inbox.has_room_for_updates() && jvm.read_message(&mut self.message, inbox) {}
-            jvm.read_samples(&mut self.message, inbox);
+    /// Reads what has come of the JVMs that are wanted, and forgets those that have hung up.
+    fn read_messages(&mut self, is_wanted: impl Fn(Pid) -> bool, inbox: &Inbox) {
+        for jvm in self.jvms.iter_mut().filter(|jvm| is_wanted(jvm.pid)) {
+            let cost = CpuStopwatch::start();
+            jvm.read_all(&mut self.message, inbox);
+            inbox.add_cost(jvm.pid, cost.used());
         }
         let has_hung_up =
             |jvm: &mut ConnectedJvm| !jvm.is_connected() && jvm.sample_sockets.is_empty();
@@ -216,14 +249,30 @@ impl Sampler for AgentSampler {
         Ok(())
     }
 
-    fn add(&mut self, pid: Pid, listener: Option<&UnixListener>, inbox: &Inbox) -> Result<()> {
-        let sockets = listener.map(waiting_connections).unwrap_or_default();
-        self.take_connections(sockets, Subject::Process(pid), inbox);
+    fn add(&mut self, jvm: &AddedJvm, inbox: &Inbox) -> Result<()> {
+        let sockets = jvm
+            .listener
+            .as_ref()
+            .map(waiting_connections)
+            .unwrap_or_default();
+        let timer = self
+            .config
+            .timer
+            .or(jvm.needs_timer.then_some(self.spare_timer));
+        self.take_connections(
+            sockets,
+            Subject::Process(jvm.pid),
+            SamplingConfig {
+                timer,
+                ..self.config
+            },
+            inbox,
+        );
         Ok(())
     }
 
     fn remove(&mut self, pid: Pid, inbox: &Inbox) {
-        self.read_messages(inbox);
+        self.read_messages(|other| other == pid, inbox);
         for jvm in self.jvms.extract_if(.., |jvm| jvm.pid == pid) {
             jvm.end(inbox);
         }
@@ -234,11 +283,10 @@ impl Sampler for AgentSampler {
     }
 
     fn collect(&mut self, inbox: &Inbox) {
-        let has_input = self.wait_for_messages(inbox);
+        let (ready, has_connection) = self.wait_for_messages(inbox);
         let now = clock::now();
-        self.read_messages(inbox);
-        // The kernel makes a socket before it sees that none is wanted, so trying is not cheap.
-        if has_input {
+        self.read_messages(|pid| ready.contains(&pid), inbox);
+        if has_connection {
             self.accept_connections(inbox);
         }
 
@@ -270,31 +318,41 @@ impl Sampler for AgentSampler {
         for jvm in &mut self.unconnected {
             jvm.finish(inbox);
         }
-        self.read_messages(inbox);
+        self.read_messages(|_| true, inbox);
         for jvm in &mut self.jvms {
             jvm.sample_sockets.clear();
             jvm.end_order(inbox);
         }
 
+        inbox.make_room_for_last_updates();
         let timeout = if self.config.events.is_live() {
             TIMEOUT_WITH_COLLECTION
         } else {
             TIMEOUT
         };
         let deadline = clock::now() + timeout;
-        for mut jvm in self.jvms.drain(..) {
-            // An agent whose JVM is exiting has sent all, and waits for us.
-            while jvm.is_connected() && !jvm.has_told_of_exit() && clock::now() < deadline {
-                if !jvm.read_message(&mut self.message, inbox) && jvm.is_connected() {
-                    inbox.wait_for_any(jvm.control(), LONGEST_WAIT);
-                }
+        // An agent whose JVM is exiting has sent all, and waits for us.
+        let has_more = |jvm: &ConnectedJvm| jvm.is_connected() && !jvm.has_told_of_exit();
+        while self.jvms.iter().any(has_more) && clock::now() < deadline {
+            inbox.wait_for_any(
+                self.jvms
+                    .iter()
+                    .filter(|jvm| has_more(jvm))
+                    .filter_map(ConnectedJvm::control),
+                LONGEST_WAIT,
+            );
+            for jvm in self.jvms.iter_mut().filter(|jvm| has_more(jvm)) {
+                jvm.read_all(&mut self.message, inbox);
             }
         }
+        self.jvms.clear();
     }
 }
 
 fn waiting_connections(listener: &UnixListener) -> Vec<OwnedFd> {
-    let connections = listener.incoming().map_while(Result::ok);
+    // A flood of connections would never end.
+    const MOST_AT_ONCE: usize = 256;
+    let connections = listener.incoming().map_while(Result::ok).take(MOST_AT_ONCE);
     connections.map(OwnedFd::from).collect()
 }
 

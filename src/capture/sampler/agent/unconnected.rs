@@ -70,7 +70,7 @@ impl UnconnectedJvm {
             self.budget.charge(cost.used(), clock::now());
         }
         if let Some(wall) = &mut self.wall
-            && inbox.has_room_for_updates()
+            && inbox.has_room_for_updates(self.pid)
         {
             wall.sweep_if_due(&mut |sample| {
                 add_wall_sample(self.tasks.of_outer(sample.tid), sample, inbox);

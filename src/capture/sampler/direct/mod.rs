@@ -10,12 +10,11 @@ mod processors;
 mod rings;
 mod throttling;
 
-use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
 pub use access::{Refusal, check_access};
 use access::{kernel_spec, try_event};
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use first_periods::FirstPeriods;
 use nix::errno::Errno;
 use processors::Processors;
@@ -24,7 +23,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use throttling::{THROTTLED, Throttling};
 
 use super::scan::{MappingScan, name_of};
-use super::{IDLE_WAIT, Inbox, Sampler, SamplingPlan, Subject};
+use super::{AddedJvm, IDLE_WAIT, Inbox, Sampler, SamplingPlan, Subject};
 use crate::base::{Pid, Tid, Time, Warnings};
 use crate::formats::perfdata::{
     EventAttrs, EventId, ListedIds, SampleRecord, Sideband, ThrottleRecord, change_of, flag,
@@ -50,6 +49,9 @@ const PROCESSOR_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Threads that start while we open events need events too, so we list them up to this many times.
 const MOST_LISTINGS: usize = 8;
+
+/// Each event takes memory of the kernel's, and time to open, in which a watch takes no other JVM in.
+const MOST_EVENTS_OF_ONE_JVM: usize = 1 << 16;
 
 /// The flags that make the first event tell of processes, threads and mappings too.
 const SIDEBAND: u64 = flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK;
@@ -413,7 +415,12 @@ impl Sampler for DirectSampler {
         let tasks = self.open_for_all_threads(subject, inbox)?;
 
         if self.first_periods.is_none() {
-            let spare_events = most_events.saturating_sub(self.events.len());
+            // A watch keeps half for the JVMs that come later, and a quarter for their sockets and files.
+            let spare_events = if self.plan.is_continuous {
+                most_events / 4
+            } else {
+                most_events.saturating_sub(self.events.len())
+            };
             self.first_periods = FirstPeriods::new(&self.plan, spare_events);
         }
         if matches!(subject, Subject::Starting(_)) {
@@ -435,10 +442,31 @@ impl Sampler for DirectSampler {
         Ok(())
     }
 
-    fn add(&mut self, pid: Pid, _listener: Option<&UnixListener>, inbox: &Inbox) -> Result<()> {
+    fn check_room(&self, pid: Pid) -> Result<()> {
+        let threads = procfs::thread_ids(pid).len();
+        let needed = threads * processors::allowed_for(pid).len() * self.plan.events.len();
+        let for_all = access::raise_descriptor_limit() / 2;
+        let room = MOST_EVENTS_OF_ONE_JVM.min(for_all.saturating_sub(self.events.len()));
+        ensure!(
+            needed <= room,
+            "the direct sampler needs {needed} open files for its {threads} threads, and has room for {room}"
+        );
+        Ok(())
+    }
+
+    fn add(&mut self, jvm: &AddedJvm, inbox: &Inbox) -> Result<()> {
+        if jvm.needs_timer {
+            // It may have inherited the events of a JVM that has started it.
+            self.roots.extend(
+                procfs::thread_ids(jvm.pid)
+                    .into_iter()
+                    .map(|tid| (tid, tid)),
+            );
+            return Ok(());
+        }
         // If a JVM of ours has started this one, we have had samples of it, and passed them over.
-        self.processes.remove(&pid);
-        self.start(Subject::Process(pid), inbox)
+        self.processes.remove(&jvm.pid);
+        self.start(Subject::Process(jvm.pid), inbox)
     }
 
     fn remove(&mut self, pid: Pid, inbox: &Inbox) {

@@ -1,5 +1,6 @@
 //! A view as the JSON that the page embeds. `profile.js` describes its shape.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::Serialize;
@@ -27,6 +28,8 @@ struct PageData<'a> {
     start_ms: f64,
     duration_ms: f64,
     buckets: u32,
+    clock: Option<Clock>,
+    periods: Vec<PeriodExtent>,
     notes: Vec<&'a str>,
     kinds: [Swatch; FrameKind::ALL.len()],
     functions: FunctionColumns<'a>,
@@ -36,6 +39,23 @@ struct PageData<'a> {
     stacks: StackColumns,
     source_lines: &'a [SourceLine],
     jit: Option<JitData<'a>>,
+}
+
+/// The time of day, in the command's time zone.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Clock {
+    /// What it reads when the profile's times read zero, counted as if the zone were UTC.
+    zero_ms: f64,
+    zone: String,
+}
+
+/// The time that the periods cover which start in one bucket, in buckets.
+#[derive(Serialize)]
+struct PeriodExtent {
+    bucket: u32,
+    from: f64,
+    until: f64,
 }
 
 #[derive(Serialize)]
@@ -111,12 +131,20 @@ pub fn write_data(view: &View, out: &mut impl Write) -> io::Result<()> {
     let functions = view.functions.iter();
     let (name, file) = functions.map(|each| (&*each.name, &*each.file)).unzip();
     let duration = view.duration();
+    let start_ms = 1000.0 * seconds_since(view.origin, view.span.start);
     let data = PageData {
         title: &view.title,
         events,
         is_diff: view.is_comparison,
         is_absolute: view.is_absolute,
-        start_ms: 1000.0 * seconds_since(view.origin, view.span.start),
+        start_ms,
+        clock: view.dates().map(|[start, _]| Clock {
+            zero_ms: start.timestamp().as_millisecond() as f64
+                + 1000.0 * f64::from(start.offset().seconds())
+                - start_ms,
+            zone: start.strftime("%Z").to_string(),
+        }),
+        periods: period_extents(view),
         duration_ms: duration.as_nanos() as f64 / 1e6,
         buckets: if duration.is_zero() { 0 } else { TIME_SLICES },
         notes: view.warnings.iter().collect(),
@@ -130,6 +158,25 @@ pub fn write_data(view: &View, out: &mut impl Write) -> io::Result<()> {
         jit: view.jit.as_ref().map(|account| JitData::of(view, account)),
     };
     Ok(data.serialize(&mut serde_json::Serializer::with_formatter(out, ScriptSafe))?)
+}
+
+fn period_extents(view: &View) -> Vec<PeriodExtent> {
+    let length = seconds_since(view.span.start, view.span.end).max(f64::EPSILON);
+    let position_of = |time| {
+        f64::from(TIME_SLICES) * (seconds_since(view.span.start, time) / length).clamp(0.0, 1.0)
+    };
+    let mut extents = BTreeMap::new();
+    for period in &view.periods {
+        let bucket = Timing::slice_of(period.start, &view.span, TIME_SLICES);
+        let (from, until) = (position_of(period.start), position_of(period.end));
+        let extent = extents.entry(bucket).or_insert(PeriodExtent {
+            bucket,
+            from,
+            until,
+        });
+        (extent.from, extent.until) = (extent.from.min(from), extent.until.max(until));
+    }
+    extents.into_values().collect()
 }
 
 /// The page refers to a row by its position.

@@ -104,3 +104,29 @@ export function formatTime(milliseconds) {
 function rounded(value, decimals) {
   return Number(value.toFixed(decimals));
 }
+
+/**
+ * A moment of the profile: the time of day if it has a clock, and otherwise the time since its
+ * start.
+ * @param {number} milliseconds
+ */
+export function formatMoment(milliseconds) {
+  if (!profile.clock) return formatTime(milliseconds);
+  const [day, time] = clockAt(milliseconds);
+  const isOneDay = clockAt(profile.startMs)[0] === clockAt(profile.startMs + profile.durationMs)[0];
+  return isOneDay ? time : `${day.slice("YYYY-".length)} ${time}`;
+}
+
+/** When the profile starts, with its date and its zone. Empty if it has no clock. */
+export function formatStart() {
+  return profile.clock ? `from ${clockAt(profile.startMs).join(" ")} ${profile.clock.zone}` : "";
+}
+
+/**
+ * The day, and the time to the second.
+ * @param {number} milliseconds
+ */
+function clockAt(milliseconds) {
+  const date = new Date(Math.round((profile.clock?.zeroMs ?? 0) + milliseconds));
+  return date.toISOString().split(/[T.]/, 2);
+}

@@ -47,6 +47,7 @@ const SCRIPTS: &[(&str, &str)] = &embed![
     "neighbours.js",
     "packed.js",
     "pattern.js",
+    "periods.js",
     "profile.js",
     "search.js",
     "selection.js",

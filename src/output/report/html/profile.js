@@ -25,6 +25,9 @@ export const Role = { NATIVE: 0, JAVA: 1, GAP: 2, THREAD: 3, LABEL: 4 };
  * @property {number} startMs When its time starts, counted from the recording's start.
  * @property {number} durationMs
  * @property {number} buckets How many equal slices the time is cut into, or 0 without time data.
+ * @property {{zeroMs: number, zone: string} | null} clock The time of day at which times read zero.
+ * @property {{bucket: number, from: number, until: number}[]} periods For a watch's folder: the
+ *   time that the samples of a bucket cover, in buckets and in order.
  * @property {string[]} notes
  * @property {{label: string, color: string}[]} kinds
  * @property {{name: string[], file: string[]}} functions

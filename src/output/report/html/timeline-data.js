@@ -1,6 +1,7 @@
 // What the timeline shows of each bucket.
 
 import { lazy, NONE, rememberLast } from "page/helpers.js";
+import { overPeriods } from "page/periods.js";
 import { markFrames, profile } from "page/profile.js";
 import { newSideWeights, passingSamples } from "page/selection.js";
 import { state } from "page/state.js";
@@ -48,7 +49,7 @@ function sumBuckets(event, stacks, hiddenThreads) {
     if (tier !== NONE) byTier[tier][bucket[sample]] += weight[sample];
   }
   const hasTiers = !profile.isDiff && byTier.some((weights) => weights.some((sum) => sum > 0));
-  return { samples, all, byTier: hasTiers ? byTier : null };
+  return { samples, all: drawn(all), byTier: hasTiers ? byTier.map(overPeriods) : null };
 }
 
 /**
@@ -64,7 +65,12 @@ function sumMatches(samples, search) {
     if (search.matchesStack(stack[sample]))
       (isAfter[sample] ? matched.after : matched.before)[bucket[sample]] += weight[sample];
   }
-  return matched;
+  return drawn(matched);
+}
+
+/** @param {ReturnType<typeof newSideWeights>} weights */
+function drawn({ before, after }) {
+  return { before: overPeriods(before), after: overPeriods(after) };
 }
 
 const bucketSums = rememberLast(sumBuckets);

@@ -3,7 +3,7 @@
 import { themeColors } from "page/colors.js";
 import { prepareCanvas, snapToPixel } from "page/dom.js";
 import { timelineCanvas } from "page/elements.js";
-import { formatTime } from "page/format.js";
+import { formatMoment } from "page/format.js";
 import { profile } from "page/profile.js";
 import { isInRange } from "page/selection.js";
 import { TIERS } from "page/timeline-data.js";
@@ -27,6 +27,29 @@ const TICK_LABEL_PADDING = 4;
 /** The space above the tallest bar of a lane. */
 const LANE_HEADROOM = 2;
 const OPACITY_OUTSIDE_RANGE = 0.4;
+
+/**
+ * A step that a clock reads as round. Its labels are longer than those in seconds.
+ * @param {number} least In milliseconds.
+ */
+function clockStep(least) {
+  const [minute, hour, day] = [60, 3600, 86_400];
+  const steps = [
+    1,
+    5,
+    10,
+    30,
+    minute,
+    5 * minute,
+    10 * minute,
+    30 * minute,
+    hour,
+    3 * hour,
+    6 * hour,
+  ];
+  const seconds = (1.5 * least) / 1000;
+  return 1000 * (steps.find((step) => step >= seconds) ?? day * Math.ceil(seconds / day));
+}
 
 /**
  * The smallest number that is at least `least`, and is 1, 2 or 5 times a power of ten.
@@ -161,13 +184,16 @@ export class TimelinePainter {
     const { context, width, plotHeight } = this;
     if (profile.durationMs <= 0 || width === 0) return;
     context.fillStyle = this.theme.muted;
-    const step = roundStep((profile.durationMs * LEAST_TICK_SPACING) / width);
+    const least = (profile.durationMs * LEAST_TICK_SPACING) / width;
+    const step = profile.clock ? clockStep(least) : roundStep(least);
     const labelY = plotHeight + AXIS_HEIGHT / 2 + 1;
     const { startMs, durationMs } = profile;
-    for (let time = Math.ceil(startMs / step) * step; time < startMs + durationMs; time += step) {
+    const zero = profile.clock?.zeroMs ?? 0;
+    const firstTick = Math.ceil((zero + startMs) / step) * step - zero;
+    for (let time = firstTick; time < startMs + durationMs; time += step) {
       const x = snapToPixel(((time - startMs) / durationMs) * width);
       context.fillRect(x, plotHeight, 1, TICK_HEIGHT);
-      const label = formatTime(time);
+      const label = formatMoment(time);
       const labelX = x + TICK_LABEL_PADDING;
       if (labelX + context.measureText(label).width <= width)
         context.fillText(label, labelX, labelY);

@@ -3,8 +3,9 @@
 import { focusView } from "page/actions.js";
 import { byId, setText } from "page/dom.js";
 import { timelineCanvas } from "page/elements.js";
-import { formatCount, formatTime } from "page/format.js";
+import { formatCount, formatMoment } from "page/format.js";
 import { clamp } from "page/helpers.js";
+import { wholePeriods } from "page/periods.js";
 import { profile } from "page/profile.js";
 import { state, update } from "page/state.js";
 import { TIERS, timelineData } from "page/timeline-data.js";
@@ -34,7 +35,7 @@ function describeRange(range) {
     return `${lanes}Drag to select a time range.`;
   }
   const timeOf = (/** @type {number} */ bucket) =>
-    formatTime(profile.startMs + (bucket * profile.durationMs) / profile.buckets);
+    formatMoment(profile.startMs + (bucket * profile.durationMs) / profile.buckets);
   return `${timeOf(range.first)} – ${timeOf(range.last + 1)}`;
 }
 
@@ -137,7 +138,10 @@ function startDrag(event) {
 function continueDrag(event) {
   if (!drag || (!drag.range && Math.abs(event.clientX - drag.startX) < SHORTEST_DRAG)) return;
   const bucket = bucketUnderPointer(event);
-  drag.range = { first: Math.min(drag.anchor, bucket), last: Math.max(drag.anchor, bucket) };
+  drag.range = wholePeriods({
+    first: Math.min(drag.anchor, bucket),
+    last: Math.max(drag.anchor, bucket),
+  });
   renderTimeline();
 }
 

@@ -3,7 +3,13 @@
 import { changeColor } from "page/colors.js";
 import { byId, element, setText, swatch } from "page/dom.js";
 import { eventSelect, searchInput } from "page/elements.js";
-import { formatCount, formatInteger, formatTime, formatWeightWithUnit } from "page/format.js";
+import {
+  formatCount,
+  formatInteger,
+  formatStart,
+  formatTime,
+  formatWeightWithUnit,
+} from "page/format.js";
 import { NONE, rememberLast } from "page/helpers.js";
 import { hasJava, profile } from "page/profile.js";
 import { matchesOf, state, update } from "page/state.js";
@@ -72,6 +78,7 @@ function renderSummary() {
   const { name } = profile.events[state.event];
   if (name) parts.push(name);
   if (profile.durationMs > 0) parts.push(formatTime(profile.durationMs));
+  if (profile.clock) parts.push(formatStart());
   setText("summary-detail", parts.join(" · "));
 }
 

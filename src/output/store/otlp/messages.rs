@@ -46,7 +46,7 @@ pub struct Dictionary {
     #[prost(bytes = "vec", repeated, tag = "5")]
     pub string_table: Vec<Vec<u8>>,
     #[prost(message, repeated, tag = "6")]
-    pub attribute_table: Vec<()>,
+    pub attribute_table: Vec<KeyValueAndUnit>,
     #[prost(message, repeated, tag = "7")]
     pub stack_table: Vec<Stack>,
 }
@@ -55,6 +55,16 @@ pub struct Dictionary {
 pub struct Location {
     #[prost(message, repeated, tag = "3")]
     pub lines: Vec<Line>,
+    #[prost(uint64, repeated, tag = "4")]
+    pub attribute_indices: Vec<u64>,
+}
+
+#[derive(Message)]
+pub struct KeyValueAndUnit {
+    #[prost(uint64, tag = "1")]
+    pub key_strindex: u64,
+    #[prost(message, optional, tag = "2")]
+    pub value: Option<AnyValue>,
 }
 
 #[derive(Message)]
@@ -157,4 +167,6 @@ pub struct Sample {
     pub stack_index: u64,
     #[prost(int64, repeated, tag = "4")]
     pub values: Vec<i64>,
+    #[prost(fixed64, repeated, tag = "5")]
+    pub timestamps_unix_nano: Vec<u64>,
 }

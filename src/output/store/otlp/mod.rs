@@ -9,8 +9,8 @@ use std::iter::once;
 
 use messages::{
     AnyValue, Dictionary, ExportRequest, ExportResponse, Function, InstrumentationScope, KeyValue,
-    Line, Location, Profile, Resource, ResourceProfiles, Sample, ScopeProfiles, Stack, Status,
-    Value,
+    KeyValueAndUnit, Line, Location, Profile, Resource, ResourceProfiles, Sample, ScopeProfiles,
+    Stack, Status, Value,
 };
 use prost::Message;
 use uuid::Uuid;
@@ -18,9 +18,17 @@ use uuid::Uuid;
 use super::gzipped;
 use super::parts::encode_parts;
 use super::series::Series;
-use crate::formats::pprof::{self, Pprof};
+use crate::formats::pprof::{self, Pprof, mark_of};
+use crate::model::FrameKind;
 use crate::output::pprof::Column;
 use crate::output::store::JvmLabels;
+
+const FRAME_TYPE: &str = "profile.frame.type";
+const FRAME_TYPES: [(&str, FrameKind); 3] = [
+    ("jvm", FrameKind::Other),
+    ("native", FrameKind::Native),
+    ("kernel", FrameKind::Kernel),
+];
 
 /// A gzipped request body for each part of the series.
 pub fn encode(series: Series) -> Vec<Vec<u8>> {
@@ -29,7 +37,18 @@ pub fn encode(series: Series) -> Vec<Vec<u8>> {
         None => vec![Column::weight("samples", "count")],
         Some(_) => Column::for_store(series.event.pprof, series.metric()),
     };
-    let body_of = |part| gzipped(&request_of(part, &series.period.labels).encode_to_vec());
+    let body_of = |mut part: Pprof| {
+        // Pyroscope names a profile by this type, except for CPU time.
+        if let Some(period_type) = part
+            .period_type
+            .as_mut()
+            .filter(|_| series.event.java.is_some())
+        {
+            period_type.r#type = part.string_table.len() as u64;
+            part.string_table.push(series.store_types().name.into());
+        }
+        gzipped(&request_of(part, &series.period.labels).encode_to_vec())
+    };
     encode_parts(series, &columns, body_of)
 }
 
@@ -73,6 +92,8 @@ fn profile_of(part: &Pprof, column: usize) -> Profile {
     let samples = (1..).zip(&part.sample).map(|(stack_index, sample)| Sample {
         stack_index,
         values: vec![sample.value[column]],
+        // Some stores drop a sample that has no time. That of a sum is its period's start.
+        timestamps_unix_nano: vec![part.time_nanos],
     });
     Profile {
         sample_type: part.sample_type[column],
@@ -86,13 +107,31 @@ fn profile_of(part: &Pprof, column: usize) -> Profile {
     }
 }
 
-fn dictionary_of(part: Pprof) -> Dictionary {
+fn dictionary_of(mut part: Pprof) -> Dictionary {
+    let key_strindex = part.string_table.len() as u64;
+    part.string_table.push(FRAME_TYPE.into());
+    let attributes = FRAME_TYPES.map(|(name, _)| KeyValueAndUnit {
+        key_strindex,
+        value: Some(AnyValue {
+            value: Some(Value::String(name.to_owned())),
+        }),
+    });
+    // A mapping's name tells the kind of its frames.
+    let attribute_of = |location: &pprof::Location| {
+        let mark =
+            &part.string_table[part.mapping[location.mapping_id as usize - 1].filename as usize];
+        let position = FRAME_TYPES
+            .iter()
+            .position(|&(_, kind)| mark_of(kind).as_bytes() == mark);
+        1 + position.unwrap_or(0) as u64
+    };
     let line_of = |line: &pprof::Line| Line {
         function_index: line.function_id,
         line: line.line,
     };
     let locations = part.location.iter().map(|location| Location {
         lines: location.line.iter().map(line_of).collect(),
+        attribute_indices: vec![attribute_of(location)],
     });
     let functions = part.function.iter().map(|function| Function {
         name_strindex: function.name,
@@ -107,7 +146,7 @@ fn dictionary_of(part: Pprof) -> Dictionary {
         function_table: once(Function::default()).chain(functions).collect(),
         link_table: vec![()],
         string_table: part.string_table,
-        attribute_table: vec![()],
+        attribute_table: once(KeyValueAndUnit::default()).chain(attributes).collect(),
         stack_table: once(Stack::default()).chain(stacks).collect(),
     }
 }

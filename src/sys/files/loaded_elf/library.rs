@@ -10,7 +10,7 @@ use object::{LittleEndian as LE, pod};
 use crate::base::Address;
 
 /// A header that describes a larger file than this is taken to be damaged.
-const LARGEST_FILE: u64 = 1 << 30;
+const LARGEST_FILE: u64 = 128 << 20;
 
 /// What a program header says.
 pub struct ElfSegment {
