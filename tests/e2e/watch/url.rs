@@ -87,7 +87,10 @@ fn pyroscope_gets_every_event_under_the_types_that_it_knows() {
         assert_eq!(labels["pid"], jvm.pid().to_string());
         assert_eq!(labels["host"], sandbox.run(args!["uname -n"]).stdout.trim());
     }
-    let request = store.requests().remove(0);
+    // The series go side by side, so any may come first.
+    let is_of_cpu = |body: &[u8]| body.windows(11).any(|text| text == b"process_cpu");
+    let mut requests = store.requests().into_iter();
+    let request = requests.find(|request| is_of_cpu(&request.body)).unwrap();
     assert_eq!(request.header("authorization"), "Basic bWU6cGFzcyB3b3Jk");
     assert_eq!(request.header("x-scope-orgid"), "team");
     assert_eq!(request.header("x-evil"), "");
