@@ -98,13 +98,13 @@ fn a_panic_is_caught_under_either_c_library() {
     for (compiler, java) in [("cc", java(Jdk::V25)), ("musl-gcc", java_on_musl(&sandbox))] {
         sandbox.run(args![
             compiler,
-            "-shared -fPIC -o miscount.so",
-            source("native/miscount_write.c")
+            "-shared -fPIC -o date.so",
+            source("native/hide_date.c")
         ]);
 
         let program = args![agent(""), "Watched work 100"];
         sandbox
-            .run(args!["env LD_PRELOAD=./miscount.so", java, program])
+            .run(args!["env LD_PRELOAD=./date.so", java, program])
             .assert_one_warning("internal error");
     }
 }
