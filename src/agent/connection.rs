@@ -1,6 +1,6 @@
 //! The agent's end of a recording's socket.
 
-use crate::formats::protocol::sampling::Note;
+use crate::formats::protocol::sampling::{LaterRequest, Note};
 use parking_lot::Mutex;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
@@ -15,7 +15,7 @@ use nix::sys::socket::{self, MsgFlags, Shutdown, sockopt};
 use super::atomic_time::AtomicTime;
 use crate::base::Time;
 use crate::formats::protocol::sampling::{
-    self, AgentMessage, DeepCopyRequest, HELLO, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingConfig,
+    self, AgentMessage, HELLO, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingConfig,
 };
 use crate::sys::clock;
 
@@ -155,7 +155,7 @@ impl Connection {
     }
 
     /// Waits for one request. `None` if the command has ended its order.
-    pub fn next_request(&self) -> Option<DeepCopyRequest> {
+    pub fn next_request(&self) -> Option<LaterRequest> {
         sampling::decode(&self.receive()?)
     }
 

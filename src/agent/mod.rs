@@ -19,6 +19,7 @@ mod atomic_time;
 mod code;
 mod collections;
 mod connection;
+mod cpu_clocks;
 mod entry;
 mod error;
 mod feature;

@@ -18,6 +18,7 @@ use super::feature::{Context, Feature};
 use super::hotspot::ProcessMemory;
 use super::java_events::JavaEvents;
 use super::jvmti::{JThread, JvmtiError, JvmtiEvent};
+use crate::agent::hotspot::continuations::{CARRIERS, FIRST_RELEASE_WITH_VIRTUAL_THREADS};
 use crate::base::{Address, Tid};
 use crate::sys::current_tid;
 
@@ -65,10 +66,12 @@ impl Feature for Threads {
 
     fn on_thread_start(&self, thread: JThread) {
         let java_thread = self.context.jvm.java_thread_of(thread);
+        self.note_if_carrier(thread, current_tid(), java_thread);
         self.list.lock().set(current_tid(), java_thread);
     }
 
     fn on_thread_end(&self) {
+        CARRIERS.remove(current_tid());
         self.list.lock().set(current_tid(), None);
     }
 }
@@ -101,6 +104,7 @@ impl Threads {
         if !self.java_events.must_keep_thread_events() {
             self.context.jvm.disable(JvmtiEvent::ThreadEnd);
         }
+        CARRIERS.clear();
         let mut list = self.list.lock();
         list.addresses = FxHashMap::default();
         list.version += 1;
@@ -138,10 +142,27 @@ impl Threads {
                 && let Some(name) = jvm.thread_name(thread)
                 && jvm.java_thread_of(thread) == Some(java_thread)
             {
+                self.note_if_carrier(thread, tid, Some(java_thread));
                 self.list.lock().set(tid, Some(java_thread));
                 self.tell_name(tid, name, Moment::Running);
             }
         });
+    }
+
+    fn note_if_carrier(&self, thread: JThread, tid: Tid, java_thread: Option<Address>) {
+        let Context {
+            jvm,
+            hotspot,
+            version,
+        } = self.context;
+        if version.release >= FIRST_RELEASE_WITH_VIRTUAL_THREADS
+            && jvm.class_signature_of(thread.as_object()).as_deref()
+                == Some("Ljdk/internal/misc/CarrierThread;")
+            && let Some(java_thread) = java_thread
+        {
+            jvm.with_frame(|frame| hotspot.has_virtual_threads(frame));
+            CARRIERS.add(tid, java_thread);
+        }
     }
 
     fn tell_name(&self, tid: Tid, name: String, moment: Moment) {

@@ -5,8 +5,10 @@ pub mod attach;
 #[cfg(feature = "cli")]
 pub mod kept;
 #[cfg(feature = "cli")]
-pub mod sampler;
-// The agent runs this too, where the command may not read the JVM's threads.
-#[cfg(feature = "cli")]
 pub mod remote_memory;
+#[cfg(feature = "cli")]
+pub mod sampler;
+
+// The agent runs these too, where the command may not read the JVM.
+pub mod safepoints;
 pub mod wall;

@@ -45,6 +45,7 @@ pub fn info() -> SourceInfo {
             from_cycles: None,
         },
         is_from_this_kernel: false,
+        is_own: true,
         kernel_start: None,
         wall_clock: None,
     }

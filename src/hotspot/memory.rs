@@ -42,6 +42,31 @@ pub trait Memory {
         self.array(address).map(usize::from_ne_bytes)
     }
 
+    /// The word at each address, with one request for them all.
+    fn words(&self, addresses: &[usize]) -> Option<Vec<u64>> {
+        let ranges = Vec::from_iter(
+            addresses
+                .iter()
+                .map(|&start| start..start.saturating_add(WORD)),
+        );
+        let mut bytes = Vec::new();
+        let is_whole = self.append_all(&ranges, &mut bytes) == ranges.len();
+        is_whole.then(|| {
+            bytes
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&word| u64::from_ne_bytes(word))
+                .collect()
+        })
+    }
+
+    /// The 32-bit number at `offset` in `object`.
+    fn int(&self, object: usize, offset: usize) -> Option<i32> {
+        self.array(object.checked_add(offset)?)
+            .map(i32::from_ne_bytes)
+    }
+
     /// The pointer at `offset` in `object`. `None` if it is null.
     fn pointer(&self, object: usize, offset: usize) -> Option<usize> {
         self.word(object.checked_add(offset)?)
@@ -108,5 +133,12 @@ impl Memory for &[u8] {
     fn copy(&self, address: usize, bytes: &mut [u8]) -> Option<()> {
         bytes.copy_from_slice(self.get(address..)?.get(..bytes.len())?);
         Some(())
+    }
+}
+
+/// A process's file `mem`. A signal handler may read it.
+impl Memory for std::fs::File {
+    fn copy(&self, address: usize, bytes: &mut [u8]) -> Option<()> {
+        std::os::unix::fs::FileExt::read_exact_at(self, bytes, address as u64).ok()
     }
 }

@@ -11,6 +11,9 @@ pub enum JavaMetric {
     /// The allocations that were still in use when the recording ended.
     Live = 2,
     Lock = 3,
+    /// The time of `Lock`, by the stacks of the threads that held the locks.
+    Holders = 4,
+    TimeToSafepoint = 5,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +55,7 @@ const fn values(count: Option<&'static str>, weight: &'static str) -> ValueTypes
     ValueTypes { count, weight }
 }
 
-pub static EVENTS: [Event; 5] = [
+pub static EVENTS: [Event; 7] = [
     Event {
         java: None,
         name: "cpu",
@@ -120,6 +123,34 @@ pub static EVENTS: [Event; 5] = [
             name: "mutex",
             values: values(Some("contentions"), "delay"),
             period: ("mutex", "count"),
+        }),
+    },
+    Event {
+        java: Some(JavaMetric::Holders),
+        name: "holders",
+        unit: Unit::Microseconds,
+        label: "lock",
+        meaning: "that other threads waited for the holders of locks",
+        reason_for_none: "No thread was seen to wait for a lock. Use -e wall to see what else they wait for",
+        pprof: values(None, "caused_delay"),
+        in_stores: Some(StoreTypes {
+            name: "holders",
+            values: values(None, "caused_delay"),
+            period: ("wall", "nanoseconds"),
+        }),
+    },
+    Event {
+        java: Some(JavaMetric::TimeToSafepoint),
+        name: "ttsp",
+        unit: Unit::Microseconds,
+        label: "state",
+        meaning: "that the JVM waited for threads to reach a safepoint",
+        reason_for_none: "The JVM has had no safepoint. Record for longer",
+        pprof: values(None, "ttsp"),
+        in_stores: Some(StoreTypes {
+            name: "ttsp",
+            values: values(None, "ttsp"),
+            period: ("wall", "nanoseconds"),
         }),
     },
 ];

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::base::Address;
+use crate::model::ThreadState;
 
 /// A stack with this many frames may have had more.
 pub const DEEPEST_JAVA_STACK: usize = 2048;
@@ -24,7 +25,7 @@ pub struct JavaFrame {
 pub struct ObjectId(pub u64);
 
 /// A class is given by its JVMTI signature.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum JavaEventKind {
     Allocation {
         class: String,
@@ -34,13 +35,45 @@ pub enum JavaEventKind {
         thinning: u32,
         object_id: Option<ObjectId>,
     },
-    /// Short waits are sampled, so that one can stand for more than its own `duration`.
+    /// A wait for a lock, which has lasted `duration` so far. Short waits are sampled and long ones come in
+    /// parts, so the event stands for another time, and for any number of waits.
     Wait {
         class: String,
         duration: Duration,
         stands_for: Duration,
+        count: f64,
+    },
+    /// The thread holds a lock, for which others have waited this long in all. Without a stack, the holder is unknown.
+    Holding {
+        class: String,
+        delay: Duration,
+    },
+    /// The thread waits for a lock that the thread of the next such event holds. The last waits for the first.
+    Deadlocked {
+        class: String,
+        thread: String,
+        is_first: bool,
+        is_last: bool,
+    },
+    /// A virtual thread is on no carrier. It stands for others too, so `elapsed` is the time of them all.
+    Unmounted {
+        state: ThreadState,
+        elapsed: Duration,
     },
     /// A virtual thread begins to run on the carrier, with the stack that it had when it yielded.
     Mount,
     Unmount,
+}
+
+impl JavaEventKind {
+    /// How many bytes its texts have.
+    pub fn text_size(&self) -> usize {
+        match self {
+            Self::Allocation { class, .. }
+            | Self::Wait { class, .. }
+            | Self::Holding { class, .. } => class.len(),
+            Self::Deadlocked { class, thread, .. } => class.len() + thread.len(),
+            Self::Unmounted { .. } | Self::Mount | Self::Unmount => 0,
+        }
+    }
 }

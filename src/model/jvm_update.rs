@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::Time;
-use crate::model::{JavaEventKind, JavaFrame, ObjectId, Task, ThreadObservation};
+use crate::model::{JavaEventKind, JavaFrame, ObjectId, SafepointWait, Task, ThreadObservation};
 
 pub struct JvmUpdate {
     pub task: Task,
@@ -18,6 +18,8 @@ pub enum UpdateContent {
         observation: ThreadObservation,
     },
     Event(JavaEventRecord),
+    /// The update's time is the end of the window. The task is any of the JVM's.
+    SafepointWait(SafepointWait),
     /// Sampled objects that have been collected. The task is any of the JVM's.
     Freed(Vec<ObjectId>),
     /// Sampled objects that were still reachable at the end. The task is any of the JVM's.
@@ -28,6 +30,8 @@ pub struct JavaEventRecord {
     pub kind: JavaEventKind,
     /// Innermost first.
     pub stack: Arc<[JavaFrame]>,
+    /// For a virtual thread that is on no carrier, this [`VirtualCopy`](super::VirtualCopy) takes the place of `stack`.
+    pub frozen: Vec<u8>,
     /// If the event is a virtual thread's, that one's name, which may be empty.
     pub virtual_thread: Option<String>,
 }
@@ -40,16 +44,12 @@ impl JvmUpdate {
                 UpdateContent::Wall {
                     observation: ThreadObservation::Blocked(thread),
                     ..
-                } => thread.stack.len(),
-                UpdateContent::Wall { .. } => 0,
+                } => thread.size(),
+                UpdateContent::Wall { .. } | UpdateContent::SafepointWait(_) => 0,
                 UpdateContent::Event(event) => {
-                    let class = match &event.kind {
-                        JavaEventKind::Allocation { class, .. }
-                        | JavaEventKind::Wait { class, .. } => class.len(),
-                        JavaEventKind::Mount | JavaEventKind::Unmount => 0,
-                    };
                     size_of_val(&*event.stack)
-                        + class
+                        + event.frozen.len()
+                        + event.kind.text_size()
                         + event.virtual_thread.as_ref().map_or(0, String::len)
                 }
                 UpdateContent::Freed(ids) | UpdateContent::Survivors(ids) => size_of_val(&ids[..]),

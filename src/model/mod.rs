@@ -12,6 +12,8 @@ mod event_name;
 #[cfg(feature = "cli")]
 mod events;
 #[cfg(feature = "cli")]
+mod facts;
+#[cfg(feature = "cli")]
 mod frame;
 #[cfg(feature = "cli")]
 mod frame_kind;
@@ -29,15 +31,19 @@ pub mod profile;
 mod sample;
 #[cfg(feature = "cli")]
 mod source_info;
-#[cfg(feature = "cli")]
 mod thread_state;
+mod virtual_copy;
 mod wall;
 
 pub use java_event::{DEEPEST_JAVA_STACK, JavaEventKind, JavaFrame, ObjectId};
 pub use named_thread::NamedThread;
+pub use thread_state::ThreadState;
+pub use virtual_copy::{
+    ContinuationLayout, LARGEST_FROZEN_STACK, LONGEST_VIRTUAL_NAME, PieceKind, ReferenceForm,
+};
 pub use wall::{
-    BlockedThread, JavaFrameAnchor, JavaThreadChanges, JavaThreadLayout, ThreadObservation,
-    WallSample,
+    BlockedThread, JavaFrameAnchor, JavaThreadChanges, JavaThreadLayout, SafepointWait, Stall,
+    ThreadObservation, WallSample,
 };
 #[cfg(feature = "cli")]
 pub use {
@@ -46,6 +52,7 @@ pub use {
     cut::Cut,
     event_name::{EventName, OFF_CPU_EVENT},
     events::{EVENTS, Event, JavaMetric, StoreTypes, ValueTypes},
+    facts::{Deadlock, DeadlockedThread, JvmFacts, Stops},
     frame::{Frame, FrameId, FrameTable, Symbol, SymbolId},
     frame_kind::FrameKind,
     jvm_update::{JavaEventRecord, JvmUpdate, UpdateContent},
@@ -53,5 +60,5 @@ pub use {
     owned_sample::OwnedSample,
     sample::{Chain, ChainKind, Register, Registers, Sample, SampleDetail, StackCopy},
     source_info::{Clock, Processor, SourceInfo, WallClockSamples},
-    thread_state::ThreadState,
+    virtual_copy::VirtualCopy,
 };

@@ -2,17 +2,19 @@
 
 use super::{Chain, MetricId, Sample, Task};
 use crate::base::Time;
+use crate::model::VirtualCopy;
 
 /// A sample that owns its bytes.
 pub struct OwnedSample {
     /// The sample with empty slices, whose contents are in `bytes`.
     fields: Sample<'static>,
-    /// The kernel's chain, the user chain, the registers, the label and the stack, in this order.
+    /// The kernel's chain, the user chain, the registers, the label, the virtual thread and the stack, in this order.
     bytes: Vec<u8>,
     kernel_chain_size: usize,
     user_chain_size: usize,
     registers_size: usize,
     label_size: usize,
+    mounted_size: usize,
 }
 
 impl OwnedSample {
@@ -35,6 +37,7 @@ impl OwnedSample {
             sample.user_chain.0,
             copy.registers.values,
             sample.detail.label,
+            copy.mounted.0,
             copy.bytes,
         ];
         let mut fields = Sample {
@@ -53,6 +56,7 @@ impl OwnedSample {
             user_chain_size: sample.user_chain.0.len(),
             registers_size: copy.registers.values.len(),
             label_size: sample.detail.label.len(),
+            mounted_size: copy.mounted.0.len(),
         }
     }
 
@@ -60,12 +64,14 @@ impl OwnedSample {
         let (kernel_chain, rest) = self.bytes.split_at(self.kernel_chain_size);
         let (user_chain, rest) = rest.split_at(self.user_chain_size);
         let (registers, rest) = rest.split_at(self.registers_size);
-        let (label, stack) = rest.split_at(self.label_size);
+        let (label, rest) = rest.split_at(self.label_size);
+        let (mounted, stack) = rest.split_at(self.mounted_size);
         let mut sample = self.fields;
         sample.kernel_chain = Chain(kernel_chain);
         sample.user_chain = Chain(user_chain);
         sample.copy.registers.values = registers;
         sample.copy.bytes = stack;
+        sample.copy.mounted = VirtualCopy(mounted);
         sample.detail.label = label;
         sample
     }

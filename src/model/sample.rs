@@ -2,6 +2,7 @@
 
 use super::{MetricId, Task};
 use crate::base::{Address, Time};
+use crate::model::VirtualCopy;
 
 /// How a sample's user chain was made, which tells how far it can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,6 +107,8 @@ pub struct StackCopy<'a> {
     /// As much was copied as was asked for. Otherwise the copy stopped at the stack's end, or at a
     /// page that was not in memory.
     pub is_full: bool,
+    /// The virtual thread that the thread was carrying.
+    pub mounted: VirtualCopy<'a>,
 }
 
 /// A register, by its number in the kernel's `perf_regs.h`.

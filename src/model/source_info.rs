@@ -17,6 +17,8 @@ pub struct SourceInfo {
     pub clock: Clock,
     /// The samples were taken under the kernel that we run on, whose symbols and vDSO therefore apply.
     pub is_from_this_kernel: bool,
+    /// One of our own samplers has taken the samples, so its dumps cover just their time.
+    pub is_own: bool,
     /// Where that kernel's code began.
     pub kernel_start: Option<Address>,
     /// `None` unless the source reports running time, which is to get the stacks of CPU samples.

@@ -1,7 +1,9 @@
 //! What a thread is doing, in a wall-clock profile.
 
+use serde::{Deserialize, Serialize};
+
 /// What a thread is doing. The state is the last frame of a wall-clock stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ThreadState {
     /// The thread is on a processor, or waits for one.
     Running,
@@ -14,10 +16,19 @@ pub enum ThreadState {
     SystemCall,
     /// The thread waits for work.
     Idle,
+    /// A virtual thread waits for a carrier.
+    Runnable,
+    /// The thread is stopped at a safepoint, for a collection.
+    GcPause,
+    /// The thread is stopped at any other safepoint.
+    Safepoint,
+    /// The thread waits for the kernel to read a page of a file, or of swap.
+    PageFault,
 }
 
+#[cfg(feature = "cli")]
 impl ThreadState {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 11] = [
         Self::Running,
         Self::Sleeping,
         Self::Parked,
@@ -25,6 +36,10 @@ impl ThreadState {
         Self::Blocked,
         Self::SystemCall,
         Self::Idle,
+        Self::Runnable,
+        Self::GcPause,
+        Self::Safepoint,
+        Self::PageFault,
     ];
 
     pub fn name(self) -> &'static str {
@@ -36,14 +51,18 @@ impl ThreadState {
             Self::Blocked => "[blocked]",
             Self::SystemCall => "[system call]",
             Self::Idle => "[idle]",
+            Self::Runnable => "[runnable]",
+            Self::GcPause => "[gc pause]",
+            Self::Safepoint => "[safepoint]",
+            Self::PageFault => "[page fault]",
         }
     }
 
-    /// What a method says of a thread that is blocked in it. `class` has slashes. `Idle` holds for
-    /// a method anywhere on the stack, and the others only for the innermost.
+    /// What a method says of a thread that is blocked in it. `class` has slashes.
     pub fn of_method(class: &str, method: &str) -> Option<Self> {
         match (class, method) {
-            ("java/lang/Thread", "sleep" | "sleep0" | "sleepNanos0") => Some(Self::Sleeping),
+            ("java/lang/Thread", "sleep" | "sleep0" | "sleepNanos0")
+            | ("java/lang/VirtualThread", "sleepNanos") => Some(Self::Sleeping),
             ("sun/misc/Unsafe" | "jdk/internal/misc/Unsafe", "park") => Some(Self::Parked),
             ("java/lang/Object", "wait" | "wait0") => Some(Self::Waiting),
             other if WAITS_FOR_WORK.contains(&other) => Some(Self::Idle),
@@ -53,6 +72,7 @@ impl ThreadState {
 }
 
 /// None of these runs a task, so all that happens below them is waiting for one.
+#[cfg(feature = "cli")]
 const WAITS_FOR_WORK: [(&str, &str); 12] = [
     ("java/util/concurrent/ThreadPoolExecutor", "getTask"),
     ("java/util/concurrent/ForkJoinPool", "awaitWork"),

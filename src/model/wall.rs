@@ -1,11 +1,13 @@
 //! What reading a thread shows for a wall-clock profile.
 
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Address, Tid, Time};
+use crate::model::{ContinuationLayout, ThreadState};
 use crate::sys::procfs::BlockedCall;
 
 /// What a thread has done for some time.
@@ -21,7 +23,7 @@ pub struct WallSample {
 pub enum ThreadObservation {
     /// The thread is on a processor, or waits for one. Its stack cannot be read from outside.
     Running,
-    Blocked(BlockedThread),
+    Blocked(Box<BlockedThread>),
     /// The thread is still, or again, where it was last seen blocked.
     Unmoved,
     /// The thread has ended, and no more samples follow.
@@ -46,6 +48,29 @@ pub struct JavaThreadLayout {
     pub last_java_sp: u16,
     pub last_java_pc: u16,
     pub last_java_fp: u16,
+    pub thread_state: u16,
+    /// What `thread_state` holds while the thread is in a native method.
+    pub in_native: i32,
+    /// `None` until the JVM has a carrier, and where no agent tells.
+    pub continuations: Option<ContinuationLayout>,
+}
+
+/// The JVM is at a safepoint, or is stopping its threads for one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stall {
+    /// The state of the threads that it has stopped.
+    pub state: ThreadState,
+    /// The function in which a thread stops.
+    pub stopping_code: Range<Address>,
+}
+
+/// The JVM has waited for its threads to reach a safepoint.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SafepointWait {
+    /// The JVM has certainly waited throughout this time, which may be empty.
+    pub window: Range<Time>,
+    /// How long it has waited, there and just around it.
+    pub elapsed: Duration,
 }
 
 /// The Java frame from which a thread has called native code, as the JVM notes it. Its `pc` and its
@@ -62,6 +87,11 @@ pub struct JavaFrameAnchor {
 pub struct BlockedThread {
     pub sp: Address,
     pub pc: Address,
+    pub is_page_fault: bool,
+    pub is_in_native: bool,
+    pub stall: Option<Stall>,
+    /// A [`VirtualCopy`](super::VirtualCopy) of the virtual thread that it carries, if any.
+    pub mounted: Vec<u8>,
     /// The thread waits to enter a `synchronized` block.
     pub is_on_monitor: bool,
     pub anchor: Option<JavaFrameAnchor>,
@@ -79,6 +109,10 @@ impl BlockedThread {
         Self {
             sp: call.stack_pointer,
             pc: call.instruction_pointer,
+            is_page_fault: call.is_page_fault,
+            is_in_native: false,
+            stall: None,
+            mounted: Vec::new(),
             is_on_monitor: false,
             anchor: None,
             runs_no_java: false,
@@ -87,8 +121,14 @@ impl BlockedThread {
         }
     }
 
+    /// How many bytes its copies have.
+    pub fn size(&self) -> usize {
+        self.stack.len() + self.mounted.len()
+    }
+
     pub fn call(&self) -> BlockedCall {
         BlockedCall {
+            is_page_fault: self.is_page_fault,
             stack_pointer: self.sp,
             instruction_pointer: self.pc,
         }

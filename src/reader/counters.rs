@@ -3,13 +3,12 @@
 use std::ops::Range;
 
 use crate::hotspot::memory::Memory;
-use crate::hotspot::vmstructs::{IntField, Missing, VmStructs};
+use crate::hotspot::vmstructs::{Missing, VmStructs};
+use crate::reader::PerfCounters;
+use crate::reader::perf_counters::PerfData;
 
 /// The variable in which the sweeper counts its scans of the stacks. The JVM's tables do not have it.
 pub const SCAN_COUNT: &str = "_ZN14NMethodSweeper11_traversalsE";
-
-/// The JVM allows at most 2 MB of performance counters.
-const LARGEST_PERF_MEMORY: usize = 2 << 20;
 
 /// Where the counts of one JVM are. Most are among its performance counters, which `-XX:-UsePerfData`
 /// turns off.
@@ -48,7 +47,7 @@ impl Counters {
         places.extend(scans.map(|count| place(count, 8)));
         let of_perf_data = PerfData::probe(structs)
             .ok()
-            .and_then(|layout| layout.places(memory));
+            .and_then(|layout| places_among(&layout.counters(memory)?));
         let has_perf_data = of_perf_data.is_some();
         if let Some(counters) = of_perf_data {
             places.extend(counters.into_iter().map(|counter| place(counter, 8)));
@@ -96,70 +95,17 @@ fn place(address: usize, size: usize) -> Range<usize> {
     address..address.saturating_add(size)
 }
 
-/// Where HotSpot keeps its performance counters: a prologue, and then entries that each have a name.
-struct PerfData {
-    // The static variables that point to the prologue, and past the last entry.
-    prologue: usize,
-    top: usize,
-    first_entry: IntField,
-    // Fields of an entry.
-    length: IntField,
-    name_offset: IntField,
-    data_offset: IntField,
-}
-
-impl PerfData {
-    fn probe(structs: &VmStructs) -> Result<Self, Missing> {
-        Ok(Self {
-            prologue: structs.static_address("PerfMemory::_prologue")?,
-            top: structs.static_address("PerfMemory::_top")?,
-            first_entry: structs.int_field("PerfDataPrologue::entry_offset")?,
-            length: structs.int_field("PerfDataEntry::entry_length")?,
-            name_offset: structs.int_field("PerfDataEntry::name_offset")?,
-            data_offset: structs.int_field("PerfDataEntry::data_offset")?,
-        })
-    }
-
-    /// The addresses of the counters of unloaded classes, of safepoints, of operations, and of major pauses.
-    fn places(&self, memory: &impl Memory) -> Option<Vec<usize>> {
-        let start = memory.pointer(self.prologue, 0)?;
-        let size = memory
-            .word(self.top)?
-            .checked_sub(start)?
-            .min(LARGEST_PERF_MEMORY);
-        let mut bytes = Vec::new();
-        memory.copy_range(start..start + size, &mut bytes)?;
-        let copy = &bytes[..];
-        let number_at =
-            |entry: usize, field: IntField| usize::try_from(field.value_in(&copy, entry)?).ok();
-
-        let mut counters = Vec::new();
-        let mut entry = number_at(0, self.first_entry)?;
-        while let Some(length @ 1..) = number_at(entry, self.length) {
-            let name = copy.get(entry.checked_add(number_at(entry, self.name_offset)?)?..)?;
-            let name = &name[..memchr::memchr(0, name)?];
-            counters.push((
-                name,
-                (start + entry).checked_add(number_at(entry, self.data_offset)?)?,
-            ));
-            entry = entry.checked_add(length)?;
-        }
-        let find = |wanted: &str| {
-            counters
-                .iter()
-                .find(|(name, _)| *name == wanted.as_bytes())
-                .map(|&(_, address)| address)
-        };
-
-        let mut places = vec![
-            find("java.cls.unloadedClasses")?,
-            find("sun.rt.safepoints")?,
-            find("sun.threads.vmOperationTime")?,
-        ];
-        // Under every collector, number 0 counts only young collections, which free neither.
-        places.extend(
-            (1..=2).filter_map(|number| find(&format!("sun.gc.collector.{number}.lastExitTime"))),
-        );
-        (places.len() > 3).then_some(places)
-    }
+/// The addresses of the counters of unloaded classes, of safepoints, of operations, and of major pauses.
+fn places_among(counters: &PerfCounters) -> Option<Vec<usize>> {
+    let mut places = vec![
+        counters.find("java.cls.unloadedClasses")?,
+        counters.find("sun.rt.safepoints")?,
+        counters.find("sun.threads.vmOperationTime")?,
+    ];
+    // Under every collector, number 0 counts only young collections, which free neither.
+    places
+        .extend((1..=2).filter_map(|number| {
+            counters.find(&format!("sun.gc.collector.{number}.lastExitTime"))
+        }));
+    (places.len() > 3).then_some(places)
 }

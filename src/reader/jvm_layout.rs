@@ -3,9 +3,11 @@
 use object::{Object, ObjectSegment, ObjectSymbol};
 
 use super::{BlobLayout, HeapLayout, InterpreterLayout, NmethodLayout, ReadAhead, ThreadList};
+use crate::base::Pid;
 use crate::hotspot::known_bugs::{JvmVersion, assumed_release};
 use crate::hotspot::memory::{Memory, NameBuffer};
 use crate::hotspot::vmstructs::{Missing, VmStructs};
+use crate::reader::SafepointLayout;
 
 const LARGEST_PAGE: u64 = 64 << 10;
 
@@ -42,6 +44,14 @@ pub fn read_vmstructs<'a>(
         let (_, address) = tables.iter().find(|(name, _)| *name == wanted.to_bytes())?;
         Some(load_bias.checked_add(*address)? as usize)
     })
+}
+
+/// What the samplers poll of a JVM, once it has started.
+#[derive(Clone)]
+pub struct ReadableJvm {
+    pub pid: Pid,
+    pub threads: Option<ThreadList>,
+    pub safepoints: SafepointLayout,
 }
 
 pub struct JvmLayout {

@@ -10,14 +10,20 @@
 mod blobs;
 mod code_heaps;
 mod compressed;
+mod continuations;
 mod interpreter;
 mod line_buffer;
 mod metadata;
 mod method_info;
+mod monitors;
 mod nmethods;
+mod objects;
+mod perf_counters;
+mod safepoints;
 pub mod stub_list;
 mod threads;
 mod translate;
+mod vitals;
 
 #[cfg(feature = "cli")]
 mod counters;
@@ -32,18 +38,24 @@ mod vtable_stubs;
 
 pub use blobs::{BlobHeader, BlobKind, BlobLayout, CompileId, FoundBlob, is_scratch_buffer};
 pub use code_heaps::{Heap, HeapLayout, HeapSize};
+pub use continuations::MOST_CHUNKS;
 pub use interpreter::InterpreterLayout;
 pub use line_buffer::{LineBuffer, LineSpan, line_at};
 pub use metadata::{MetadataLayout, MethodLocation, MethodNames, RawClass, RawMethod};
 pub use method_info::{MethodInfo, from_modified_utf8};
+pub use monitors::{MonitorLayout, MonitorOwner};
 pub use nmethods::{Nmethod, NmethodLayout};
+pub use objects::{HeapVariables, ObjectLayout, monitor_in_mark};
+pub use perf_counters::PerfCounters;
+pub use safepoints::{SafepointCounts, SafepointLayout};
 pub use threads::{ThreadLayout, ThreadList};
 pub use translate::{ScopeMethods, ScopeTranslator};
+pub use vitals::{VitalsLayout, VitalsReader};
 
 #[cfg(feature = "cli")]
 pub use counters::{Counters, Counts, SCAN_COUNT};
 #[cfg(feature = "cli")]
-pub use jvm_layout::{JvmLayout, load_bias, read_vmstructs};
+pub use jvm_layout::{JvmLayout, ReadableJvm, load_bias, read_vmstructs};
 #[cfg(feature = "cli")]
 pub use read_ahead::ReadAhead;
 #[cfg(feature = "cli")]

@@ -144,5 +144,8 @@ fn probe_for_wall(structs: &VmStructs) -> Option<JavaThreadLayout> {
         last_java_sp: in_anchor("JavaFrameAnchor::_last_Java_sp")?,
         last_java_pc: in_anchor("JavaFrameAnchor::_last_Java_pc")?,
         last_java_fp: in_anchor("JavaFrameAnchor::_last_Java_fp")?,
+        thread_state: either("JavaThread::_thread_state", "Thread::_thread_state")?,
+        in_native: structs.constant("_thread_in_native").ok()?,
+        continuations: None,
     })
 }

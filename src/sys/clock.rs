@@ -10,11 +10,14 @@ use crate::base::{NANOSECONDS_PER_SECOND, Time};
 
 /// By how many nanoseconds our time namespace has put its clock forward. The kernel dates samples
 /// by the host's clock, so times in a dump must leave this out.
-static NAMESPACE_SHIFT: LazyLock<i64> = LazyLock::new(|| {
+static NAMESPACE_SHIFT: LazyLock<i64> = LazyLock::new(|| offset_of("self"));
+
+/// The same for any process.
+pub fn offset_of(process: impl std::fmt::Display) -> i64 {
     // A kernel without time namespaces has no such file.
-    let offsets = procfs::read("self", "timens_offsets").unwrap_or_default();
+    let offsets = procfs::read(process, "timens_offsets").unwrap_or_default();
     monotonic_offset(&offsets).unwrap_or(0)
-});
+}
 
 /// `offsets` has a line for each clock, with its name, seconds and nanoseconds.
 pub fn monotonic_offset(offsets: &str) -> Option<i64> {

@@ -2,6 +2,8 @@
 //! or the JVM's.
 
 pub mod append;
+#[cfg(feature = "_agent-code")]
+pub mod cgroup;
 pub mod clock;
 #[cfg(feature = "_agent-code")]
 pub mod cpu_budget;

@@ -28,6 +28,7 @@ mod jit;
 mod layers;
 mod leases;
 mod library;
+mod lock_holders;
 mod locks;
 #[cfg(target_arch = "x86_64")]
 mod musl;
@@ -48,6 +49,7 @@ mod samplers;
 mod short_threads;
 mod signal;
 mod signatures;
+mod stalls;
 mod stretches;
 mod trampolines;
 mod unload_race;

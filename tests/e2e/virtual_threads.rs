@@ -1,4 +1,4 @@
-//! Virtual threads in CPU, allocation and lock profiles.
+//! Virtual threads in CPU, wall-clock, allocation and lock profiles.
 
 use crate::args;
 use crate::locks::assert_true_waits;
@@ -8,7 +8,7 @@ use crate::support::jitprof;
 use crate::support::number_after;
 use crate::support::sandbox::Sandbox;
 use crate::support::stacks::Stacks;
-use crate::support::truth::Route;
+use crate::support::truth::{Route, assert_near};
 
 const JDKS: [Jdk; 2] = [Jdk::V21, Jdk::V25];
 
@@ -57,10 +57,12 @@ fn a_resumed_thread_has_its_own_handler_and_its_name() {
         (Route::Command, "direct"),
         (Route::Attach, "direct"),
         (Route::Attach, "timer"),
+        (Route::Command, "direct --virtual-threads"),
+        (Route::Attach, "timer --virtual-threads"),
     ];
     for jdk in JDKS {
         for (route, sampler) in ways {
-            let flags = format!("--all --virtual-threads --alloc-interval 64K --sampler {sampler}");
+            let flags = format!("--all --alloc-interval 64K --sampler {sampler}");
             let recorded = sandbox.record_truth(route, jdk, &flags, "Handlers 2000");
             for event in ["cpu", "wall", "alloc"] {
                 assert_right_handlers(&sandbox.stacks(&format!("-t -I workFor -e {event}")));
@@ -85,24 +87,90 @@ fn a_resumed_thread_has_its_own_handler_and_its_name() {
 }
 
 #[test]
-fn without_the_flag_the_gap_is_marked_and_the_flag_is_named() {
+fn frozen_frames_are_there_by_default_and_their_gap_is_marked_without_the_agent() {
     let sandbox = Sandbox::new();
-    let recorded = sandbox.record_truth(
-        Route::Command,
-        Jdk::V21,
-        "-e cpu,alloc --alloc-interval 64K",
-        "Handlers 1000",
-    );
+    sandbox.record_truth(Route::Command, Jdk::V25, "", "Handlers 700");
+    assert_right_handlers(&sandbox.stacks("-t -I workFor"));
+
+    let recorded = sandbox.record_truth(Route::Command, Jdk::V21, "--no-agent", "Handlers 500");
     assert!(
-        recorded.said.contains("--virtual-threads"),
+        recorded.said.contains("frames on the heap"),
         "{}",
         recorded.said
     );
-    let stacks = sandbox.stacks("-e cpu -I workFor");
+    let stacks = sandbox.stacks("-I workFor");
     stacks.assert_percent(100, |stack| {
         stack.contains("[unknown caller]") || stack.contains("Handlers.handle")
     });
-    assert_right_handlers(&sandbox.stacks("-e alloc -t -I workFor"));
+}
+
+#[test]
+fn frozen_frames_are_found_however_the_heap_is_laid_out() {
+    let sandbox = Sandbox::new();
+    for jdk in JDKS {
+        let own = if jdk == Jdk::V21 {
+            "-XX:+UseZGC -XX:+ZGenerational"
+        } else {
+            "-XX:+UseCompactObjectHeaders"
+        };
+        let others =
+            [own, "-XX:-UseCompressedOops", "-Xint", "-Xcheck:jni"].map(|flags| args![flags]);
+        for flags in jdk.collectors().into_iter().chain(others) {
+            let program = format!("{} -Xmx64m Handlers 1000", flags.join(" "));
+            let recorded = sandbox.record_truth(Route::Command, jdk, "-e cpu,wall", &program);
+            println!("{jdk:?} {program}");
+            assert!(!recorded.truth.contains("WARNING"), "{}", recorded.truth);
+            let stacks = sandbox.stacks("-e cpu -I workFor");
+            let fits = |stack: &str, handler: &Handler| {
+                stack.contains(handler.method) == stack.contains(handler.work)
+            };
+            stacks.assert_percent(95, |stack| stack.contains("Handlers.handle"));
+            stacks.assert_percent(100, |stack| {
+                !stack.contains("Handlers.handle")
+                    || HANDLERS.iter().all(|handler| fits(stack, handler))
+            });
+        }
+    }
+}
+
+fn each_part_of_a_request_has_its_true_time(jdk: Jdk, route: Route) {
+    let sandbox = Sandbox::new();
+    let recorded = sandbox.record_truth(route, jdk, "-e wall", "Requests 2500");
+    let stacks = sandbox.stacks("-t -I Requests.handle");
+    let parts = [
+        ("compute", "[running]"),
+        ("nap", "[sleeping]"),
+        ("query", "[parked]"),
+        ("guarded", "[parked]"),
+    ];
+    let truth_of = |part: &str| number_after(&format!("{part} "), &recorded.truth);
+    let truth: f64 = parts.iter().map(|(part, _)| truth_of(part)).sum();
+    assert_near(stacks.total(), truth, 10.0, "all parts");
+    for (part, state) in parts {
+        let frame = format!("Requests.{part}(");
+        let time = stacks.count_with(&frame);
+        let points = 100.0 * (time as f64 / stacks.total() as f64 - truth_of(part) / truth);
+        assert!(points.abs() < 5.0, "{part} is off by {points:.1} points");
+        let in_state = stacks.count(|stack| stack.contains(&frame) && stack.ends_with(state));
+        assert!(
+            2 * in_state > time,
+            "{part}: {in_state} of {time} in {state}"
+        );
+    }
+    stacks.assert_percent(99, |stack| {
+        stack.starts_with("[r\u{e9}qu\u{113}st tid=") && !stack.contains("ForkJoinWorkerThread")
+    });
+    assert!(stacks.count_ending_in("[runnable]") > 0);
+}
+
+#[test]
+fn parked_threads_have_their_true_time_from_the_start() {
+    each_part_of_a_request_has_its_true_time(Jdk::V25, Route::Command);
+}
+
+#[test]
+fn parked_threads_have_their_true_time_after_an_attach() {
+    each_part_of_a_request_has_its_true_time(Jdk::V21, Route::Attach);
 }
 
 #[test]

@@ -51,6 +51,8 @@ function emptyProfile() {
     durationMs: 10000,
     buckets: 10,
     notes: strings(),
+    jvms: strings(),
+    deadlocks: strings(),
     kinds: KINDS,
     functions: { name: strings(), file: strings() },
     frames: { function: numbers(), line: numbers(), kind: numbers() },

@@ -51,12 +51,33 @@ impl MethodLayout {
         depth: usize,
         mut visit: impl FnMut(Address, i64),
     ) {
-        jvm.visit_own_stack(thread, depth, |id, location| {
+        jvm.visit_stack(thread, depth, |id, location| {
             // SAFETY: the method has a frame on this thread's stack, which keeps its class alive.
             visit(
                 unsafe { self.method_address(jvm, id) }.unwrap_or_default(),
                 location,
             );
+        });
+    }
+
+    /// The same for another thread, whose frames may be gone by the time that we see them. Before JDK 16, this stops the world.
+    pub fn visit_other_stack(
+        &self,
+        jvm: Jvmti,
+        thread: JThread,
+        depth: usize,
+        mut visit: impl FnMut(Address, i64),
+    ) {
+        jvm.visit_stack(thread, depth, |id, location| {
+            let method = match &self.opaque_ids {
+                // SAFETY: the reference keeps the class alive. These releases refuse the id of a method that is dead.
+                Some(ids) => jvm
+                    .with_class_of(id, |_| unsafe { ids.method_address(jvm, id) })
+                    .ok()
+                    .flatten(),
+                None => Self::behind_plain_id(id),
+            };
+            visit(method.unwrap_or_default(), location);
         });
     }
 

@@ -8,6 +8,7 @@
 
 mod class_memory;
 mod code_cache;
+pub mod continuations;
 mod critical_natives;
 mod flags;
 mod heap_sampler;
@@ -20,11 +21,13 @@ use crate::formats::meta;
 use crate::hotspot::stub_kind::INTERPRETER;
 use crate::reader::stub_list::{self, NamedStub};
 use crate::reader::{
-    BlobHeader, CompileId, InterpreterLayout, Nmethod, NmethodLayout, ThreadLayout, ThreadList,
+    BlobHeader, CompileId, HeapVariables, InterpreterLayout, MonitorLayout, Nmethod, NmethodLayout,
+    ObjectLayout, ThreadLayout, ThreadList, VitalsLayout,
 };
 use crate::sys::procfs;
 use std::ops::Range;
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering, fence};
 
 pub use class_memory::MethodsField;
@@ -38,6 +41,7 @@ use memory::DirectMemory;
 pub use memory::ProcessMemory;
 pub use method_ids::MethodLayout;
 
+use crate::agent::jvmti::LocalFrame;
 use crate::base::Address;
 use crate::hotspot::known_bugs::{NEWEST_KNOWN_RELEASE, RELEASES_WITH_READABLE_METHODS};
 use crate::hotspot::memory::Memory;
@@ -65,6 +69,11 @@ pub struct Hotspot {
     pub threads: Option<ThreadLayout>,
     pub thread_list: Option<ThreadList>,
     pub heap_sampler: Option<HeapSamplerLayout>,
+    pub monitors: Option<MonitorLayout>,
+    pub vitals: Option<VitalsLayout>,
+    continuations: Option<continuations::Continuations>,
+    heap_variables: Option<HeapVariables>,
+    objects: OnceLock<Option<ObjectLayout>>,
     /// The address of one of `JvmtiExport`'s static switches, which lie side by side.
     jvmti_switch: Option<usize>,
 }
@@ -112,10 +121,38 @@ impl Hotspot {
                 .ok()
                 .filter(|_| release >= FIRST_RELEASE_WITH_DEQUEUE_RACE),
             heap_sampler: HeapSamplerLayout::probe(structs, release).ok(),
+            monitors: MonitorLayout::probe(structs, release).ok(),
+            vitals: VitalsLayout::probe(structs).ok(),
+            continuations: continuations::Continuations::probe(structs)
+                .ok()
+                .filter(|_| release <= NEWEST_KNOWN_RELEASE),
+            heap_variables: HeapVariables::probe(structs).ok(),
+            objects: OnceLock::new(),
             jvmti_switch: structs
                 .static_address("JvmtiExport::_can_hotswap_or_post_breakpoint")
                 .ok(),
         }
+    }
+
+    /// The JVM must have started.
+    pub fn objects(&self) -> Option<&ObjectLayout> {
+        // SAFETY: only our own JVM's flags and static variables are read, and one static structure that they point to.
+        let memory = unsafe { DirectMemory::new() };
+        self.objects
+            .get_or_init(|| self.heap_variables.as_ref()?.read(&memory))
+            .as_ref()
+    }
+
+    /// Whether the JVM has had a virtual thread, and we can read those. The first time, this finds their layout.
+    pub fn has_virtual_threads(&self, frame: LocalFrame) -> bool {
+        if continuations::LAYOUT.get().is_none()
+            && let Some(tables) = &self.continuations
+            && frame.is_initialized(&continuations::VIRTUAL_THREAD)
+            && let Some(objects) = self.objects()
+        {
+            tables.prepare(frame, objects);
+        }
+        continuations::LAYOUT.get().is_some()
     }
 
     pub fn keeps_frame_pointers(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Passing the events of all threads on to every recording that wants any.
 
 use std::sync::Arc;
+use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -25,6 +26,8 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 struct Subscriber {
     connection: Arc<Connection>,
     config: JavaEventConfig,
+    /// Ends its thread.
+    end_order: Sender<()>,
 }
 
 pub struct Hub {
@@ -53,8 +56,17 @@ impl Hub {
         }
     }
 
-    pub fn subscribe(&mut self, connection: Arc<Connection>, config: JavaEventConfig) {
-        self.subscribers.push(Subscriber { connection, config });
+    pub fn subscribe(
+        &mut self,
+        connection: Arc<Connection>,
+        config: JavaEventConfig,
+        end_order: Sender<()>,
+    ) {
+        self.subscribers.push(Subscriber {
+            connection,
+            config,
+            end_order,
+        });
     }
 
     pub fn unsubscribe(&mut self, connection: &Arc<Connection>) {
@@ -75,12 +87,21 @@ impl Hub {
         self.for_each_source(EventSource::poll);
     }
 
-    /// Does the work of each round that calls the JVM.
-    pub fn poll(&mut self, jvm: Jvmti) {
+    /// Has the sources tell of what is still in progress, since a recording is about to end.
+    pub fn settle(&self) {
+        for source in &self.sources {
+            source.settle();
+        }
+    }
+
+    /// Does the work of each round that calls the JVM. Returns the time until a source has more.
+    pub fn poll(&mut self, jvm: Jvmti) -> Duration {
         self.for_each_source(EventSource::poll);
         if self.survivors.is_purge_due() {
             self.survivors.purge(jvm, &self.survivor_connections());
         }
+        let pauses = self.sources.iter().map(|source| source.time_until_due());
+        pauses.fold(Duration::MAX, Duration::min)
     }
 
     fn for_each_source(&self, action: impl Fn(&'static dyn EventSource) -> Result<(), String>) {
@@ -156,12 +177,15 @@ impl Hub {
         for subscriber in &self.subscribers {
             subscriber.connection.set_deadline(EXIT_TIMEOUT);
         }
+        self.settle();
         self.pass_events_on();
         let connections = self.survivor_connections();
         if !connections.is_empty() {
             self.survivors.send(jvm, Proof::HeapWalk, &connections);
         }
-        self.subscribers.clear();
+        for subscriber in self.subscribers.drain(..) {
+            let _ = subscriber.end_order.send(());
+        }
     }
 }
 

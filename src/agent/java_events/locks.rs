@@ -1,6 +1,5 @@
 //! Waits for monitors, and for the locks of `java.util.concurrent`.
 
-use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -9,8 +8,9 @@ use parking_lot::Mutex;
 use super::buffers::Buffers;
 use super::park_hook::ParkHook;
 use super::{EventSource, draw_below};
-use crate::agent::atomic_time::AtomicTime;
 use crate::agent::feature::Context;
+use crate::agent::java_events::wait_starts;
+use crate::agent::java_events::wait_starts::WaitStarts;
 use crate::agent::jvmti::{Capability, JObject, JThread, JvmtiEvent, LockListener};
 use crate::base::Time;
 use crate::formats::protocol::sampling::JavaEventConfig;
@@ -24,16 +24,18 @@ use crate::sys::clock;
 /// this is recorded only by chance, and then stands for this much.
 const SAMPLING_UNIT: Duration = Duration::from_millis(1);
 
-thread_local! {
-    /// When this platform thread began to wait for a monitor.
-    static WAIT_START: Cell<Time> = const { Cell::new(Time::ORIGIN) };
+/// The fields of a [`JavaEventKind::Wait`], before its class is known.
+struct SampledWait {
+    duration: Duration,
+    stands_for: Duration,
+    count: f64,
 }
 
 pub struct Locks {
     context: &'static Context,
     buffers: &'static Buffers,
     is_on: AtomicBool,
-    turned_on_at: AtomicTime,
+    pub starts: WaitStarts,
     threshold_nanoseconds: AtomicU64,
     /// Only the holder of the hub's lock takes this one.
     park_hook: Mutex<ParkHook>,
@@ -57,7 +59,7 @@ impl EventSource for Locks {
         self.threshold_nanoseconds
             .store(threshold.as_nanos() as u64, Ordering::Relaxed);
         if !self.is_on() {
-            self.turned_on_at.store(clock::now());
+            self.starts.turn_on();
             self.is_on.store(true, Ordering::Relaxed);
         }
         self.follow_monitors()
@@ -78,7 +80,7 @@ impl Locks {
             context,
             buffers,
             is_on: AtomicBool::default(),
-            turned_on_at: AtomicTime::default(),
+            starts: WaitStarts::default(),
             threshold_nanoseconds: AtomicU64::default(),
             park_hook: Mutex::default(),
         }
@@ -101,44 +103,58 @@ impl Locks {
             .map_err(|error| error.to_string())
     }
 
-    /// The length of a wait that has just ended. `None` if it is too short, or is not sampled.
-    fn sample_wait(&self, start: Time) -> Option<Duration> {
-        // We may have missed the start, or have an earlier recording's.
-        if start < self.turned_on_at.load() {
-            return None;
-        }
-        let duration = clock::now().since(start);
+    /// For a wait that has just ended, given its thread's mark. `None` if it is too short, or is not sampled.
+    fn sample_wait(&self, mark: Time) -> Option<SampledWait> {
+        let (untold, now) = (self.starts.untold(mark), clock::now());
+        let (duration, part) = (now.since(untold.wait_start), now.since(untold.since));
         if (duration.as_nanos() as u64) < self.threshold_nanoseconds.load(Ordering::Relaxed) {
             return None;
         }
         let draw = draw_below(SAMPLING_UNIT.as_nanos() as u64);
-        (Duration::from_nanos(draw) < duration).then_some(duration)
+        (Duration::from_nanos(draw) < part).then(|| {
+            let stands_for = part.max(SAMPLING_UNIT);
+            let count = if untold.is_whole() {
+                stands_for.div_duration_f64(part)
+            } else {
+                0.0
+            };
+            SampledWait {
+                duration,
+                stands_for,
+                count,
+            }
+        })
     }
 
-    fn record(&self, duration: Duration, thread: JThread, class: String) {
+    fn record(&self, wait: SampledWait, thread: JThread, class: String) {
         if self.buffers.claim_room() {
+            let SampledWait {
+                duration,
+                stands_for,
+                count,
+            } = wait;
             let kind = JavaEventKind::Wait {
                 class,
                 duration,
-                stands_for: duration.max(SAMPLING_UNIT),
+                stands_for,
+                count,
             };
             self.buffers.push(self.buffers.event_of(thread, kind));
         }
     }
 
     /// Records a park if `blocker` is a lock. Most locks park on an inner class of theirs.
-    fn record_park(&self, duration: Duration, thread: JThread, blocker: JObject) {
+    fn record_park(&self, wait: SampledWait, thread: JThread, blocker: JObject) {
         if let Some(signature) = self.context.jvm.class_signature_of(blocker)
             && let Some(lock) = lock_behind(&stable_class_name(&signature))
         {
-            self.record(duration, thread, format!("L{lock};"));
+            self.record(wait, thread, format!("L{lock};"));
         }
     }
 
-    fn take_stored_time(&self, thread: JThread) -> Time {
-        let time = self.context.jvm.time_stored_in(thread);
-        self.context.jvm.store_time_in(thread, Time::ORIGIN);
-        time
+    fn mark(&self, thread: JThread) -> Time {
+        let jvm = self.context.jvm;
+        wait_starts::mark(jvm, jvm.is_virtual(thread).then_some(thread))
     }
 
     /// A virtual thread parks by leaving its carrier, and never comes to `Unsafe.park`.
@@ -151,43 +167,35 @@ impl Locks {
     pub fn on_mount(&self, thread: JThread) {
         if self.is_on()
             && let Some(blocker) = self.context.jvm.park_blocker_of(thread)
-            && let Some(duration) = self.sample_wait(self.take_stored_time(thread))
+            && let Some(wait) = self.sample_wait(wait_starts::mark(self.context.jvm, Some(thread)))
         {
-            self.record_park(duration, thread, blocker);
+            self.record_park(wait, thread, blocker);
         }
     }
 }
 
 impl LockListener for Locks {
     fn on_monitor_wait_start(&self, thread: JThread) {
-        // From JDK 24 on, a virtual thread can end its wait on another carrier.
-        if self.context.jvm.is_virtual(thread) {
-            self.context.jvm.store_time_in(thread, clock::now());
-        } else {
-            WAIT_START.set(clock::now());
-        }
+        self.mark(thread);
     }
 
     fn on_monitor_wait_end(&self, thread: JThread, monitor: JObject) {
-        let start = if self.context.jvm.is_virtual(thread) {
-            self.take_stored_time(thread)
-        } else {
-            WAIT_START.take()
-        };
-        if let Some(duration) = self.sample_wait(start)
+        if let Some(wait) = self.sample_wait(self.mark(thread))
             && let Some(class) = self.context.jvm.class_signature_of(monitor)
         {
-            self.record(duration, thread, class);
+            self.record(wait, thread, class);
         }
     }
 
-    fn on_park_start(&self) -> Option<Time> {
-        self.is_on().then(clock::now)
+    fn on_park_start(&self) {
+        if self.is_on() {
+            wait_starts::mark_platform_thread();
+        }
     }
 
-    fn on_park_end(&self, start: Time) {
+    fn on_park_end(&self) {
         if self.is_on()
-            && let Some(duration) = self.sample_wait(start)
+            && let Some(wait) = self.sample_wait(wait_starts::mark_platform_thread())
         {
             let jvm = self.context.jvm;
             jvm.with_current_thread(|thread| {
@@ -196,7 +204,7 @@ impl LockListener for Locks {
                     .carrier_of(thread)
                     .and_then(|carrier| jvm.park_blocker_of(carrier));
                 if let Some(blocker) = of_carrier.or_else(|| jvm.park_blocker_of(thread)) {
-                    self.record_park(duration, thread, blocker);
+                    self.record_park(wait, thread, blocker);
                 }
             });
         }

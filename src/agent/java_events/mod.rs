@@ -1,24 +1,32 @@
 //! The feature for the events that only the JVM can tell of: `allocations`, waits for `locks`, and
-//! the `mounts` of virtual threads. Each is an [`EventSource`], and is on only while some recording
+//! the `mounts` of virtual threads. Others are polled for: `long_waits` and deadlocks, the `holders` of locks, and `unmounted`
+//! virtual threads. Each is an [`EventSource`], and is on only while some recording
 //! wants it.
 //!
 //! A callback puts its event in a buffer of its own thread's (`buffers.rs`). Each recording's
-//! sampler thread (`subscription.rs`) empties the buffers now and then, for all recordings
+//! thread for events (`subscription.rs`) empties the buffers now and then, for all recordings
 //! (`hub.rs`).
 
 mod allocations;
 mod buffers;
+mod containers;
+mod holders;
 mod hub;
 mod intervals;
 mod locks;
+mod long_waits;
 mod mounts;
 mod park_hook;
 mod sample_points;
 mod subscription;
 mod survivors;
 mod thinning;
+mod unmounted;
+mod wait_starts;
+mod waiters;
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -29,16 +37,19 @@ use locks::Locks;
 use mounts::Mounts;
 use parking_lot::Mutex;
 use rustc_hash::FxBuildHasher;
-pub use subscription::Subscription;
+pub use subscription::SubscriptionThread;
 
 use super::feature::{Context, Feature};
 use super::jvmti::{JThread, Jvmti, Listeners, VmListener};
 use crate::base::Time;
 use crate::formats::protocol::sampling::JavaEventConfig;
 use crate::sys::clock;
+use crate::sys::clock::CpuStopwatch;
+use crate::sys::cpu_budget::CpuBudget;
 
 /// How long an exit waits for a sampler thread to finish what it is doing.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(6);
+const DETACH_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// One kind of event. The hub calls these methods under its lock, and tells the recordings of each
 /// error.
@@ -52,6 +63,14 @@ trait EventSource: Sync {
         Ok(())
     }
 
+    /// When `poll` has more to do, if that is known.
+    fn time_until_due(&self) -> Duration {
+        Duration::MAX
+    }
+
+    /// Tells of what is still in progress. The thread may call the JVM.
+    fn settle(&self) {}
+
     /// Sees the events of all sources up to `now`, before they are sent.
     fn before_sending(&self, _events: &mut [BufferedEvent], _wanted: JavaEventConfig, _now: Time) {}
 }
@@ -63,6 +82,8 @@ pub struct JavaEvents {
     mounts: &'static Mounts,
     /// The JVM does not tell its phase to a thread that it does not know.
     has_vm_started: AtomicBool,
+    /// Each of our threads has a clone while the JVM knows it.
+    attached_threads: Arc<()>,
     /// This lock is held across calls into the JVM, and across waits for a recording. So the only
     /// threads of the JVM's that take it are those that start and end the JVM.
     hub: Mutex<Hub>,
@@ -82,6 +103,11 @@ impl Feature for JavaEvents {
         if let Some(mut hub) = self.hub.try_lock_for(EXIT_TIMEOUT) {
             hub.finish_at_exit(self.jvm);
         }
+        // The JVM's exit would wait 0.3 s for a thread that it knows, and that is in native code.
+        let deadline = clock::now() + DETACH_TIMEOUT;
+        while Arc::strong_count(&self.attached_threads) > 1 && clock::now() < deadline {
+            std::thread::sleep(Duration::from_micros(200));
+        }
     }
 
     fn on_thread_start(&self, thread: JThread) {
@@ -95,8 +121,15 @@ impl JavaEvents {
         let allocations: &Allocations = Box::leak(Box::new(Allocations::new(context, buffers)));
         let locks: &Locks = Box::leak(Box::new(Locks::new(context, buffers)));
         let mounts: &Mounts = Box::leak(Box::new(Mounts::new(context, buffers, locks)));
+        let long_waits = Box::leak(Box::new(long_waits::LongWaits::new(
+            context,
+            buffers,
+            &locks.starts,
+        )));
+        let holders = Box::leak(Box::new(holders::LockHolders::new(context, buffers)));
+        let unmounted = Box::leak(Box::new(unmounted::UnmountedThreads::new(context, buffers)));
         let hub = Hub::new(
-            vec![allocations, locks, mounts],
+            vec![allocations, locks, mounts, long_waits, holders, unmounted],
             buffers,
             &allocations.followed,
         );
@@ -106,6 +139,7 @@ impl JavaEvents {
             locks,
             mounts,
             has_vm_started: AtomicBool::default(),
+            attached_threads: Arc::default(),
             hub: Mutex::new(hub),
         }
     }
@@ -134,4 +168,45 @@ impl JavaEvents {
 /// A number from 0 up to `limit`, by chance. The clock's last digits are as good as random.
 fn draw_below(limit: u64) -> u64 {
     FxBuildHasher.hash_one(clock::now()) % limit
+}
+
+/// Paces a source that polls, and tells it how much time each poll stands for.
+struct Pace {
+    budget: CpuBudget,
+    polled_at: Time,
+    shortest_pause: Duration,
+    earliest: Time,
+}
+
+impl Pace {
+    /// The polls take one part in `parts` of a core, and on average are at least `shortest_pause` apart.
+    fn new(parts: u32, shortest_pause: Duration) -> Self {
+        Self {
+            budget: CpuBudget::one_part_in(parts)
+                .with_pauses(Duration::ZERO..=Duration::from_secs(2)),
+            polled_at: clock::now(),
+            shortest_pause,
+            earliest: Time::ORIGIN,
+        }
+    }
+
+    fn time_until_due(&self) -> Duration {
+        self.budget
+            .time_until_due()
+            .max(self.earliest.since(clock::now()))
+    }
+
+    /// Calls `poll` with the time since the last call.
+    fn run(&mut self, poll: impl FnOnce(Duration)) {
+        let (now, cost) = (clock::now(), CpuStopwatch::start());
+        poll(now.since(std::mem::replace(&mut self.polled_at, now)));
+        self.budget.charge(cost.used(), now);
+        // A fixed pause could lock on to a thread's own rhythm.
+        self.earliest = now + self.shortest_pause.mul_f64(0.5 + draw_fraction());
+    }
+}
+
+/// A number from 0 up to 1, by chance.
+fn draw_fraction() -> f64 {
+    RandomState::new().hash_one(0) as f64 / (u64::MAX as f64).next_up()
 }

@@ -10,12 +10,11 @@ use super::EventSource;
 use super::buffers::{BufferedEvent, Buffers};
 use super::locks::Locks;
 use crate::agent::feature::Context;
+use crate::agent::hotspot::continuations::FIRST_RELEASE_WITH_VIRTUAL_THREADS;
 use crate::agent::jvmti::{Capability, JThread, MountListener};
 use crate::formats::protocol::sampling::JavaEventConfig;
 use crate::model::JavaEventKind;
 use crate::sys::clock;
-
-const FIRST_RELEASE_WITH_VIRTUAL_THREADS: u32 = 21;
 
 thread_local! {
     /// This carrier's last event was a mount.

@@ -1,7 +1,8 @@
-//! The events that one recording has asked for, as its sampler thread serves them.
+//! The events that one recording has asked for, and the thread that serves them.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread;
 use std::time::Duration;
 
@@ -12,24 +13,81 @@ use crate::agent::connection::Connection;
 use crate::agent::jvmti::Attachment;
 use crate::formats::protocol::sampling::JavaEventConfig;
 
+use crate::agent::error::PANIC_MESSAGE;
+use crate::agent::thread as own_thread;
+
+/// How often we pass on the events that the JVM's threads have made.
+const ROUND: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// The JVM takes no new thread until it has quite started, so we try this often.
 const ATTACH_TRIES: u32 = 50;
 const ATTACH_PAUSE: Duration = Duration::from_millis(10);
 
 /// Only a thread that the JVM knows may turn events on or off. Attaching a thread takes some of the
-/// Java heap, which may be full by the end of a recording. So the sampler thread attaches at the
+/// Java heap, which may be full by the end of a recording. So the thread attaches at the
 /// start.
 enum ThreadState {
     /// The JVM has not finished starting.
     Waiting,
     Known {
         _attachment: Attachment,
+        /// This is dropped second.
+        _presence: Arc<()>,
     },
     Refused,
 }
 
+/// Dropping this ends the thread, and waits until it has sent the last events.
+pub struct SubscriptionThread {
+    /// The thread ends at the first message.
+    end_order: Sender<()>,
+    /// Gets a message once the events are on, and is closed when the thread has ended.
+    progress: Receiver<()>,
+}
+
+impl SubscriptionThread {
+    /// Returns once the events are on.
+    pub fn start(
+        events: &'static JavaEvents,
+        connection: &Arc<Connection>,
+        config: JavaEventConfig,
+    ) -> Self {
+        let ((end_order, ending), (has_begun, progress)) = (channel(), channel());
+        let at_exit = end_order.clone();
+        let own_connection = Arc::clone(connection);
+        let spawned = own_thread::spawn("events", move || {
+            let serve = || {
+                let mut subscription =
+                    Subscription::start(events, &own_connection, config, at_exit);
+                let _ = has_begun.send(());
+                while ending.recv_timeout(subscription.run_round())
+                    == Err(RecvTimeoutError::Timeout)
+                {}
+            };
+            if own_thread::panics(serve) {
+                own_connection.send_problem(PANIC_MESSAGE.to_owned());
+            }
+        });
+        if let Err(problem) = spawned {
+            connection.send_problem(problem);
+        }
+        let _ = progress.recv();
+        Self {
+            end_order,
+            progress,
+        }
+    }
+}
+
+impl Drop for SubscriptionThread {
+    fn drop(&mut self) {
+        let _ = self.end_order.send(());
+        let _ = self.progress.recv();
+    }
+}
+
 /// Dropping a subscription sends the last events, and turns off those that nobody else wants.
-pub struct Subscription<'a> {
+struct Subscription<'a> {
     events: &'a JavaEvents,
     connection: &'a Arc<Connection>,
     config: JavaEventConfig,
@@ -37,10 +95,11 @@ pub struct Subscription<'a> {
 }
 
 impl<'a> Subscription<'a> {
-    pub fn start(
+    fn start(
         events: &'a JavaEvents,
         connection: &'a Arc<Connection>,
         config: JavaEventConfig,
+        end_order: Sender<()>,
     ) -> Self {
         let mut subscription = Self {
             events,
@@ -56,19 +115,27 @@ impl<'a> Subscription<'a> {
 
         // What is in the buffers is from before this recording.
         hub.pass_events_on();
-        hub.subscribe(Arc::clone(connection), config);
+        hub.subscribe(Arc::clone(connection), config, end_order);
         if may_call_jvm {
             hub.switch_sources();
         }
         subscription
     }
 
-    pub fn pass_events_on(&mut self) {
+    /// Returns the time until the next round.
+    fn run_round(&mut self) -> Duration {
         let mut hub = self.events.hub.lock();
-        hub.pass_events_on();
+        let mut pause = ROUND;
         if self.may_call_jvm(&hub) {
-            hub.poll(self.events.jvm);
+            let until_due = hub.poll(self.events.jvm);
+            pause = until_due.min(if self.config.has_callbacks() {
+                ROUND
+            } else {
+                LONGEST_PAUSE
+            });
         }
+        hub.pass_events_on();
+        pause
     }
 
     /// Makes this thread known to the JVM, as soon as that can be.
@@ -84,15 +151,16 @@ impl<'a> Subscription<'a> {
 
     fn attach(&self) -> ThreadState {
         for _ in 0..ATTACH_TRIES {
-            if let Some(attachment) = self.events.jvm.attach_this_thread(c"jitprof-sampler") {
+            if let Some(attachment) = self.events.jvm.attach_this_thread(c"jitprof-events") {
                 return ThreadState::Known {
                     _attachment: attachment,
+                    _presence: Arc::clone(&self.events.attached_threads),
                 };
             }
             thread::sleep(ATTACH_PAUSE);
         }
         self.connection.send_problem(
-            "allocations and locks are not recorded, since the JVM has no room for another \
+            "allocations, locks and parked virtual threads are not recorded, since the JVM has no room for another \
              thread. Give the JVM more memory"
                 .to_owned(),
         );
@@ -119,6 +187,9 @@ impl Drop for Subscription<'_> {
         let proof = self.collect_if_wanted();
 
         let mut hub = self.events.hub.lock();
+        if self.may_call_jvm(&hub) {
+            hub.settle();
+        }
         hub.pass_events_on();
         hub.unsubscribe(self.connection);
         if !self.may_call_jvm(&hub) {

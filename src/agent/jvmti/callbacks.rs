@@ -16,7 +16,7 @@ use super::newer::{CallbackTable, ThreadEventCallback};
 use super::sys::{jthread, jvmtiAddrLocationMap, jvmtiEnv, jvmtiEventCallbacks};
 use super::{JClass, JMethodId, JObject, JThread, Jvmti, JvmtiError, MethodLoad};
 use crate::agent::thread::panics;
-use crate::base::{Address, Time};
+use crate::base::Address;
 
 /// Takes the events about the JVM's life, its code, classes and threads.
 pub trait VmListener: Sync {
@@ -56,11 +56,10 @@ pub trait LockListener: Sync {
     /// The thread holds the monitor by now.
     fn on_monitor_wait_end(&self, thread: JThread, monitor: JObject);
 
-    /// Gives the time, if the listener wants to hear of the park's end. The listener must not call
-    /// the JVM.
-    fn on_park_start(&self) -> Option<Time>;
+    /// The listener must not call the JVM.
+    fn on_park_start(&self);
 
-    fn on_park_end(&self, start: Time);
+    fn on_park_end(&self);
 }
 
 /// Both events run on the carrier, while the virtual thread is mounted.

@@ -55,9 +55,8 @@ unsafe extern "C" fn park<const HOOK: usize>(
         return;
     }
     ENTERED_HOOKS.set(outer_hooks | (1 << HOOK));
-    let mut start = None;
     if outer_hooks == 0 {
-        deliver(|to| start = to.locks.on_park_start());
+        deliver(|to| to.locks.on_park_start());
     }
 
     let next = ptr::with_exposed_provenance::<()>(next.to_usize());
@@ -68,14 +67,14 @@ unsafe extern "C" fn park<const HOOK: usize>(
     unsafe { next(jni, this, is_absolute, time) };
     ENTERED_HOOKS.set(outer_hooks);
 
-    let Some(start) = start else {
+    if outer_hooks != 0 {
         return;
-    };
+    }
     // With an exception pending, as after `Thread.stop`, few calls into the JVM are allowed.
     // SAFETY: this is the thread's own environment.
     let has_exception = unsafe { ((**jni).v1_2.ExceptionCheck)(jni) };
     if !has_exception {
-        deliver(|to| to.locks.on_park_end(start));
+        deliver(|to| to.locks.on_park_end());
     }
 }
 

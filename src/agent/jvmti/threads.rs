@@ -179,14 +179,9 @@ impl Jvmti {
         unsafe { ((**jni).v19.IsVirtualThread)(jni, thread.raw) }
     }
 
-    /// Calls `visit` with the frames of the calling thread, innermost first: at most `depth` of
+    /// Calls `visit` with the frames of a thread, innermost first: at most `depth` of
     /// them, each as its method and the index of its bytecode. A native method's is negative.
-    pub fn visit_own_stack(
-        self,
-        thread: JThread,
-        depth: usize,
-        mut visit: impl FnMut(JMethodId, i64),
-    ) {
+    pub fn visit_stack(self, thread: JThread, depth: usize, mut visit: impl FnMut(JMethodId, i64)) {
         let mut frames = Vec::<sys::jvmtiFrameInfo>::with_capacity(depth);
         let mut count = 0;
         let (start, room) = (0, depth as i32);

@@ -3,16 +3,18 @@
 //! dump's disk, so it runs on when that disk stalls.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Agent;
 use crate::agent::error::PANIC_MESSAGE;
+use crate::agent::hotspot::ProcessMemory;
 use crate::agent::session::Session;
 use crate::agent::sink::{Recorder, SessionEnd};
 use crate::agent::thread;
 use crate::base::Time;
 use crate::formats::meta::CodeHeapSize;
-use crate::reader::HeapSize;
+use crate::reader::{HeapSize, VitalsReader};
 use crate::sys::clock;
 
 /// The longest that the thread sleeps, and the shortest time between two watermarks.
@@ -27,6 +29,8 @@ struct Poller {
     last_watermark_at: Time,
     dump_size_at_last_watermark: u64,
     heap_sizes: Vec<HeapSize>,
+    /// `None` until the JVM is up.
+    vitals: Option<(VitalsReader, ProcessMemory)>,
 }
 
 /// Starts the thread, which ends with the session.
@@ -37,6 +41,7 @@ pub fn start(agent: &'static Agent, session: &Arc<Session>) {
         last_watermark_at: Time::ORIGIN,
         dump_size_at_last_watermark: 0,
         heap_sizes: Vec::new(),
+        vitals: None,
     };
     let spawned = thread::spawn("poller", move || {
         if thread::panics(|| poller.run()) {
@@ -57,6 +62,7 @@ impl Poller {
                 pause = pause.min(feature.poll(&self.session));
             }
             self.record_growth_of_code_cache();
+            self.record_vitals();
             self.write_watermark_if_due();
 
             let is_open = self.session.queue.stays_open_for(pause);
@@ -87,6 +93,25 @@ impl Poller {
             }
         }
         self.heap_sizes = sizes;
+    }
+
+    fn record_vitals(&mut self) {
+        if self.vitals.is_none()
+            && self.agent.is_jvm_up.load(Ordering::Relaxed)
+            && let Some(layout) = &self.agent.context.hotspot.vitals
+            && let Ok(memory) = ProcessMemory::open()
+        {
+            let reader = layout.open(&memory, "self", |settings| {
+                self.session
+                    .record(|recorder, _| recorder.add_note(settings));
+            });
+            self.vitals = Some((reader, memory));
+        }
+        if let Some((reader, memory)) = &mut self.vitals
+            && let Some(vitals) = reader.poll(memory, clock::now(), false)
+        {
+            self.session.record(|recorder, _| recorder.add_note(vitals));
+        }
     }
 
     fn write_watermark_if_due(&mut self) {

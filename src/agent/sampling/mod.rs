@@ -1,10 +1,12 @@
 //! The feature that gives each recording a thread, for as long as the recording is connected. So
 //! however the command ends, all that it has asked for ends too.
 //!
-//! The thread runs the `timer` sampler, helps with `wall`-clock profiles, and passes on the Java
-//! events and the notes. Another serves the JVM's `memory`, where that is needed.
+//! The thread runs the `timer` sampler, helps with `wall`-clock profiles, and passes on the notes. It never
+//! calls the JVM meanwhile, so it runs on at a safepoint. Where they are needed, another passes on the Java events, and a
+//! third serves the JVM's `memory`.
 
 mod memory;
+mod safepoints;
 mod timer;
 mod wall;
 
@@ -17,14 +19,18 @@ use wall::WallHelper;
 use super::connection::Connection;
 use super::error::PANIC_MESSAGE;
 use super::feature::{Context, Feature};
-use super::java_events::{JavaEvents, Subscription};
+use super::java_events::{JavaEvents, SubscriptionThread};
 use super::jvmti::JThread;
 use super::thread;
 use super::threads::Threads;
-use crate::formats::protocol::sampling::{AgentMessage, SamplingConfig};
+use crate::formats::protocol::sampling::{AgentMessage, LaterRequest, SamplingConfig};
 use crate::sys::current_tid;
 
-/// How often we pass on events, and news of threads.
+use crate::agent::sampling::safepoints::SafepointWaits;
+use crate::formats::protocol::sampling;
+use crate::reader::SafepointLayout;
+
+/// How often we pass on news of threads.
 const ROUND: Duration = Duration::from_millis(20);
 pub struct Sampling {
     context: &'static Context,
@@ -110,17 +116,18 @@ impl Sampling {
         let mut wall = config
             .wall
             .map(|reader| WallHelper::start(self.context, self.threads, connection, reader));
-        let mut subscription = config
+        let subscription = config
             .events
             .is_any()
-            .then(|| Subscription::start(self.java_events, connection, config.events));
+            .then(|| SubscriptionThread::start(self.java_events, connection, config.events));
         // Sending fails if nobody waits.
         let _ = has_begun.send(());
         connection.send(&AgentMessage::Begun);
 
         let mut deep_copies: Option<DeepCopies> = None;
+        let mut safepoints: Option<SafepointWaits> = None;
         loop {
-            let mut pause = if wall.is_some() || subscription.is_some() {
+            let mut pause = if wall.is_some() {
                 ROUND
             } else {
                 config.note_interval
@@ -136,24 +143,40 @@ impl Sampling {
             if let Some(wall) = &mut wall {
                 pause = pause.min(wall.poll());
             }
-            if let Some(subscription) = &mut subscription {
-                subscription.pass_events_on();
+            if let Some(safepoints) = &mut safepoints {
+                pause = pause.min(safepoints.poll(connection));
             }
             connection.send_notes();
             deep_copies.take_if(|copies| !copies.has_signal());
-            if connection.has_input(pause) {
-                let Some(request) = connection.next_request() else {
-                    break;
-                };
-                deep_copies = deep_copies.or_else(|| DeepCopies::start(request, connection));
-                if let Some(copies) = &mut deep_copies
-                    && copies.has_signal()
-                {
-                    copies.add(request);
+            if !connection.has_input(pause) {
+                continue;
+            }
+            match connection.next_request() {
+                Some(LaterRequest::DeepCopies(request)) => {
+                    deep_copies = deep_copies.or_else(|| DeepCopies::start(request, connection));
+                    if let Some(copies) = &mut deep_copies
+                        && copies.has_signal()
+                    {
+                        copies.add(request);
+                    }
                 }
+                Some(LaterRequest::Safepoints {
+                    layout,
+                    tells_waits,
+                }) => {
+                    let layout: SafepointLayout = sampling::decode(&layout).unwrap_or_default();
+                    if let Some(wall) = &mut wall {
+                        wall.set_safepoints(layout.clone());
+                    }
+                    if tells_waits {
+                        safepoints = SafepointWaits::start(layout)
+                            .map_err(|problem| connection.send_problem(problem))
+                            .ok();
+                    }
+                }
+                None => break,
             }
         }
-
         // What follows can take a while, and is no part of the recording.
         drop((timer, deep_copies));
         if let Some(wall) = wall {

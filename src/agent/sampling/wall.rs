@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use crate::agent::connection::Connection;
 use crate::agent::feature::Context;
+use crate::agent::hotspot::continuations::LAYOUT;
 use crate::agent::threads::{JavaThreadList, Threads};
 use crate::base::{Address, Tid};
 use crate::capture::wall::WallClock;
 use crate::formats::protocol::sampling::{AgentMessage, WallReader};
 use crate::model::{JavaThreadChanges, JavaThreadLayout};
+use crate::reader::SafepointLayout;
 
 /// One message tells of at most this many threads.
 const THREADS_PER_MESSAGE: usize = 4096;
@@ -82,12 +84,21 @@ impl<'a> WallHelper<'a> {
 
     fn tell(&mut self, changes: &[(Tid, Option<Address>)]) {
         let news = JavaThreadChanges {
-            layout: self.layout,
+            layout: self.layout.map(|layout| JavaThreadLayout {
+                continuations: LAYOUT.get().copied(),
+                ..layout
+            }),
             changes: changes.to_vec(),
         };
         match &mut self.clock {
             Some(clock) => clock.apply_changes(news),
             None => self.connection.send(&AgentMessage::JavaThreads(news)),
+        }
+    }
+
+    pub fn set_safepoints(&mut self, layout: SafepointLayout) {
+        if let Some(clock) = &mut self.clock {
+            clock.set_safepoints(layout);
         }
     }
 

@@ -65,6 +65,8 @@ writable_records! {
     meta::Pause,
     meta::CodeHeapSize,
     meta::Program<'_>,
+    meta::Settings<'_>,
+    meta::Vitals,
 
 }
 

@@ -214,6 +214,11 @@ impl ProfileSink {
         symbols.explain(&map, &mut missing_symbols);
         let coverage = coverage_of(&map, &info.span).of_part(&span, &info.span);
         let (has_dumps, has_jvm) = (map.processes.has_announced_dump(), map.has_any_jvm());
+        // A dump that perf has recorded may cover much more time than the samples do.
+        let is_whole = span == info.span && info.is_own;
+        let jvms = map.facts_during((!is_whole).then_some(&span), |pid| {
+            request.pids.is_empty() || request.pids.contains(&pid)
+        });
         let table = symbols.take_table(&map);
         // The profile is about to grow, so the map and the symbols go now unless the code is wanted.
         let code = if request.wants_code {
@@ -249,6 +254,7 @@ impl ProfileSink {
             start_of_source: info.span.start,
             coverage,
             warnings,
+            jvms,
             ..builder.finish()
         };
         let code = code.map(|(map, symbols)| {

@@ -192,8 +192,8 @@ const USE_WALL: &str = "For a JVM, jitprof record -e wall has whole stacks";
 const INNER_GAP_TEXT: &str =
     "have a gap, marked [unknown caller], such as code without unwind tables leaves";
 const FROZEN_TEXT: &str = "have a gap, marked [unknown caller], where a resumed virtual thread has \
-                           frames on the heap. jitprof record --virtual-threads fills it in, \
-                           except in the middle of a switch";
+                           frames on the heap. The agent of jitprof record fills it in, and for \
+                           any other event than cpu and wall needs --virtual-threads";
 
 fn too_deep_text(metric: &Metric) -> String {
     match metric.stack_copy_size {

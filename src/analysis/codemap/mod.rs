@@ -6,6 +6,7 @@
 mod budget;
 mod code;
 mod dump;
+mod facts;
 mod library_copy;
 mod modules;
 mod place;

@@ -139,6 +139,7 @@ impl CodeMap {
         for known in self.dumps.values_mut() {
             known.dump.forget_retired(&self.store);
             known.dump.pauses.clear();
+            known.dump.history.forget_the_past();
             known.dump.heap_sizes.clear();
             known.dump.compilations = FxHashMap::default();
         }

@@ -144,6 +144,7 @@ fn info_of(recording: &Recording, first_pass: &FirstPass) -> SourceInfo {
         processor,
         clock,
         is_from_this_kernel: recording.features.kernel_release().is_none_or(is_ours),
+        is_own: recording.is_own(),
         kernel_start: first_pass.kernel_start,
         wall_clock: None,
     }

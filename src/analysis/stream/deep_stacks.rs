@@ -3,6 +3,8 @@
 //! The kernel copies under 64K of a stack. Once a thread needs more, its agent is asked for larger copies of
 //! it, on a timer. Those *deep copies* weigh nothing. Each takes the place of the cut samples that the
 //! thread has had since the last, so the total stays the kernel's and every stack is one that the thread had.
+//!
+//! The kernel's samples of a virtual thread lack its name and its frozen frames, and get those in the same way.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -11,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::queue::WaitingSample;
 use crate::analysis::codemap::{CodeMap, Place};
-use crate::analysis::unwind::{Site, Step, stack_pointer_of};
+use crate::analysis::unwind::{Site, Step, carrier_frames_from, stack_pointer_of};
 use crate::base::machine::Machine;
 use crate::base::{Address, Pid, Time};
 use crate::model::{Cut, MetricId, OwnedSample, Sample, Task};
@@ -24,6 +26,9 @@ const MOST_THREADS: usize = 4096;
 const TIME_TO_FORGET: Duration = Duration::from_secs(10);
 /// Any thread has a few copies that end at an untouched page, while its stack grows. This many have a lasting cause.
 const FEWEST_UNREADABLE: u32 = 20;
+/// Samples pile up until a thread's first copy. A copy takes only this many, or one part in that many, so the next ones share the rest.
+const USUAL_SHARE: usize = 16;
+const PARTS_OF_A_PILE: usize = 8;
 
 #[derive(Default)]
 pub struct DeepStacks {
@@ -31,7 +36,15 @@ pub struct DeepStacks {
     pub metric: Option<MetricId>,
     /// For the caller to pass on: each thread is to be copied while its stack pointer is at most this. Null ends its copies.
     pub requests: FxHashMap<Task, Address>,
+    /// The samples of virtual threads get deep copies too.
+    pub takes_virtual_threads: bool,
     threads: FxHashMap<Task, DeepThread>,
+}
+
+struct CutSample {
+    waiting: WaitingSample,
+    /// The address after the system call that it is in.
+    call: Option<Address>,
 }
 
 #[derive(Default)]
@@ -43,22 +56,29 @@ struct DeepThread {
     unreadable: u32,
     last_cut: Time,
     /// In time order.
-    waiting: VecDeque<WaitingSample>,
+    waiting: VecDeque<CutSample>,
 }
 
 impl DeepStacks {
     /// Keeps the sample if it is cut, and otherwise gives it back.
-    pub fn hold_if_cut(&mut self, waiting: WaitingSample) -> Option<WaitingSample> {
+    pub fn hold_if_cut(&mut self, map: &CodeMap, waiting: WaitingSample) -> Option<WaitingSample> {
         let sample = waiting.sample.sample();
-        let is_cut = ends_in(&waiting, Cut::TooDeep) || ends_in(&waiting, Cut::Unreadable);
         let has_room = self.threads.len() < MOST_THREADS || self.threads.contains_key(&sample.task);
-        let is_wanted = is_cut && has_room && self.metric == Some(sample.metric);
-        let Some(sp) = stack_pointer_of(&sample).filter(|_| is_wanted) else {
+        if !has_room || self.metric != Some(sample.metric) {
+            return Some(waiting);
+        }
+        let is_cut = ends_in(&waiting, Cut::TooDeep) || ends_in(&waiting, Cut::Unreadable);
+        let lacks_copy = self.takes_virtual_threads
+            && sample.copy.mounted.0.is_empty()
+            && is_of_virtual_thread(map, &waiting);
+        let Some(mut sp) = stack_pointer_of(&sample).filter(|_| is_cut || lacks_copy) else {
             return Some(waiting);
         };
         let thread = self.threads.entry(sample.task).or_default();
         thread.last_cut = sample.time.max(thread.last_cut);
-        if ends_in(&waiting, Cut::TooDeep) {
+        if !is_cut {
+            sp = Address::MAX;
+        } else if ends_in(&waiting, Cut::TooDeep) {
             thread.too_deep_sp = sp.max(thread.too_deep_sp);
         } else if thread.unreadable < FEWEST_UNREADABLE {
             thread.unreadable += 1;
@@ -70,8 +90,9 @@ impl DeepStacks {
         }
         let position = thread
             .waiting
-            .partition_point(|other| other.sample.time() <= sample.time);
-        thread.waiting.insert(position, waiting);
+            .partition_point(|other| other.waiting.sample.time() <= sample.time);
+        let call = system_call_of(map, &waiting);
+        thread.waiting.insert(position, CutSample { waiting, call });
         None
     }
 
@@ -94,25 +115,35 @@ impl DeepStacks {
         };
         let call = system_call_of(map, copy);
         let sp = stack_pointer_of(&deep);
+        let is_virtual = !deep.copy.mounted.0.is_empty() && is_of_virtual_thread(map, copy);
         let has_same_cause = |cut: &WaitingSample| match (cut.steps.as_deref(), &copy.steps) {
             _ if ends_in(cut, Cut::TooDeep) => sp <= Some(thread.too_deep_sp),
+            _ if !ends_in(cut, Cut::Unreadable) => is_virtual,
             (Some([_, .., large_frame, _]), Some(steps)) => steps.contains(large_frame),
             _ => sp == stack_pointer_of(&cut.sample.sample()),
         };
-        let is_alike = |cut: &WaitingSample| {
-            cut.sample.time() <= deep.time
-                && system_call_of(map, cut) == call
-                && has_same_cause(cut)
+        let is_alike = |cut: &CutSample| {
+            cut.waiting.sample.time() <= deep.time
+                && cut.call == call
+                && has_same_cause(&cut.waiting)
+        };
+        let mut share = USUAL_SHARE
+            .max(thread.waiting.iter().filter(|cut| is_alike(cut)).count() / PARTS_OF_A_PILE);
+        let is_taken = |cut: &CutSample| {
+            let is_taken = share > 0 && is_alike(cut);
+            share -= usize::from(is_taken);
+            is_taken
         };
         let (taken, left): (VecDeque<_>, _) = std::mem::take(&mut thread.waiting)
             .into_iter()
-            .partition(is_alike);
+            .partition(is_taken);
         thread.waiting = left;
-        let with_deep_stack = |cut: &WaitingSample| {
-            let cut = cut.sample.sample();
+        let with_deep_stack = |cut: &CutSample| {
+            let cut = cut.waiting.sample.sample();
             let sample = match call {
                 Some(_) => Sample {
                     time: deep.time,
+                    copy: deep.copy,
                     ..cut
                 },
                 None => Sample {
@@ -135,8 +166,8 @@ impl DeepStacks {
         self.threads.retain(|&task, thread| {
             let count = thread
                 .waiting
-                .partition_point(|cut| now.since(cut.sample.time()) > LONGEST_WAIT);
-            overdue.extend(thread.waiting.drain(..count));
+                .partition_point(|cut| now.since(cut.waiting.sample.time()) > LONGEST_WAIT);
+            overdue.extend(thread.waiting.drain(..count).map(|cut| cut.waiting));
             let is_kept = now.since(thread.last_cut) < TIME_TO_FORGET;
             if !is_kept && thread.highest_sp != Address::NULL {
                 self.requests.insert(task, Address::NULL);
@@ -153,7 +184,7 @@ impl DeepStacks {
             .values()
             .filter_map(|thread| thread.waiting.front());
         firsts
-            .map(|cut| cut.sample.time())
+            .map(|cut| cut.waiting.sample.time())
             .min()
             .unwrap_or(Time::NEVER)
     }
@@ -178,6 +209,13 @@ fn system_call_of(map: &CodeMap, waiting: &WaitingSample) -> Option<Address> {
     Machine::HOST
         .ends_in_system_call(before)
         .then_some(leaf.address)
+}
+
+fn is_of_virtual_thread(map: &CodeMap, waiting: &WaitingSample) -> bool {
+    waiting
+        .steps
+        .as_ref()
+        .is_some_and(|steps| carrier_frames_from(map, steps).is_some())
 }
 
 fn outermost_step(waiting: &WaitingSample) -> Option<&Step> {

@@ -1,24 +1,25 @@
-//! Turning what only a JVM can tell into samples: the states of its threads, its allocations, its
-//! waits for locks, and its virtual threads.
+//! Turning what only a JVM can tell into samples. This file has the states of its threads, and `java_events.rs` what its agent
+//! has seen.
 
 use crate::analysis::codemap::CodeSource;
-use crate::model::BlockedThread;
+use crate::model::{BlockedThread, Deadlock, VirtualCopy};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
+
+use rustc_hash::FxHashMap;
 
 use super::running_time::{RunningTimes, Unsampled};
 use super::survivors::{JavaSample, TrackedObjects};
 use super::virtual_threads::VirtualThreads;
 use super::wall::{BlockedStack, WallThreads};
-use super::{Sink, Stream, java_stacks};
-use crate::analysis::unwind::{Step, stored_chain};
+use super::{Sink, Stream};
+use crate::analysis::stream::safepoints::RecentSamples;
+use crate::analysis::unwind::{Step, carrier_frames_from, stored_chain};
 use crate::base::{Pid, Time};
-use crate::hotspot::allocation::objects_per_sample;
-use crate::hotspot::names::type_name;
 use crate::model::{
-    Chain, ChainKind, Cut, JavaEventKind, JavaEventRecord, JavaMetric, JvmUpdate, MetricId, Sample,
-    SampleDetail, Task, ThreadObservation, ThreadState, UpdateContent, WallClockSamples,
+    Chain, ChainKind, Cut, JavaMetric, JvmUpdate, MetricId, Sample, SampleDetail, Task,
+    ThreadObservation, ThreadState, UpdateContent, WallClockSamples,
 };
 
 /// What must be remembered from one update to the next.
@@ -28,7 +29,10 @@ pub struct JvmState {
     /// The metric whose samples give running time its stacks.
     clock: Option<MetricId>,
     running_times: RunningTimes,
-    tracked_objects: TrackedObjects,
+    pub tracked_objects: TrackedObjects,
+    pub recent_samples: RecentSamples,
+    /// The threads so far of the deadlock that each JVM is telling of.
+    pub deadlocks: FxHashMap<Pid, Deadlock>,
 }
 
 impl JvmState {
@@ -39,6 +43,8 @@ impl JvmState {
             clock: clock.map(|clock| clock.metric),
             running_times: RunningTimes::new(clock.map(|clock| clock.period).unwrap_or_default()),
             tracked_objects: TrackedObjects::default(),
+            recent_samples: RecentSamples::default(),
+            deadlocks: FxHashMap::default(),
         }
     }
 
@@ -54,7 +60,7 @@ impl JvmState {
             .wall
             .unread
             .iter()
-            .map(|(task, thread)| (task, thread.stack.len()));
+            .map(|(task, thread)| (task, thread.size()));
         let threads = chains
             .chain(copies)
             .chain(self.running_times.tasks().map(|task| (task, 0)));
@@ -64,10 +70,15 @@ impl JvmState {
             .sum()
     }
 
+    /// Whether a sample is of the clock whose stacks stand for the time that threads run.
+    pub fn is_of_clock(&self, sample: &Sample) -> bool {
+        self.clock == Some(sample.metric) && sample.chain_kind != ChainKind::NotSampled
+    }
+
     /// The wall-clock time that a CPU sample stands for, if any. Time that is not sampled belongs to
     /// the whole process, and `wall` has each thread's own.
     pub fn running_time_of(&mut self, sample: &Sample) -> Option<Duration> {
-        if self.clock != Some(sample.metric) || sample.chain_kind == ChainKind::NotSampled {
+        if !self.is_of_clock(sample) {
             return None;
         }
         self.running_times
@@ -88,6 +99,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
                 observation,
             } => self.add_observation(task, time, elapsed, observation),
             UpdateContent::Event(event) => self.add_event(task, time, event),
+            UpdateContent::SafepointWait(wait) => self.add_safepoint_wait(task, &wait),
             UpdateContent::Freed(ids) => {
                 self.jvms.tracked_objects.forget(task.pid, &ids);
                 Ok(())
@@ -104,7 +116,12 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
 
     /// If `carrier` was running a virtual thread, makes `self.steps` that thread's whole stack. Returns
     /// the thread that the sample counts for.
-    pub(super) fn complete_virtual_thread(&mut self, carrier: Task, time: Time) -> Task {
+    pub(super) fn complete_virtual_thread(
+        &mut self,
+        carrier: Task,
+        time: Time,
+        copy: VirtualCopy,
+    ) -> Task {
         let process = self.process_of(carrier, time);
         if let Some(stack) = self
             .jvms
@@ -114,7 +131,14 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
             self.read_methods(carrier, time, &stack);
         }
         let threads = &mut self.jvms.virtual_threads;
-        let name = threads.complete(&self.map, process, carrier, time, &mut self.steps);
+        let name = threads
+            .complete(&self.map, process, carrier, time, &mut self.steps)
+            .or_else(|| {
+                let name = copy.name()?;
+                self.steps
+                    .truncate(carrier_frames_from(&self.map, &self.steps)?);
+                Some(name)
+            });
         self.task_for(carrier, name, time)
     }
 
@@ -131,6 +155,8 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         self.jvms.wall.blocked.retain(|task, _| task.pid != pid);
         self.jvms.wall.unread.retain(|task, _| task.pid != pid);
         self.jvms.virtual_threads.forget_process(pid);
+        self.jvms.recent_samples.forget_process(pid);
+        self.jvms.deadlocks.remove(&pid);
         self.add_unsampled(unsampled)
     }
 
@@ -143,7 +169,12 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         self.sink.end_round(&self.map, Time::NEVER)
     }
 
-    fn task_for(&mut self, carrier: Task, virtual_thread: Option<String>, time: Time) -> Task {
+    pub(super) fn task_for(
+        &mut self,
+        carrier: Task,
+        virtual_thread: Option<String>,
+        time: Time,
+    ) -> Task {
         let Some(name) = virtual_thread else {
             return carrier;
         };
@@ -200,13 +231,16 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         task: Task,
         time: Time,
         elapsed: Duration,
-        thread: BlockedThread,
+        thread: Box<BlockedThread>,
     ) -> io::Result<()> {
         let has_read_all = self.unwind_blocked(task, time, &thread);
         self.settle_gaps(task, time);
         let stack = BlockedStack {
-            task: self.complete_virtual_thread(task, time),
-            state: self.jvms.wall.state_of(&self.map, &self.steps, &thread),
+            task: self.complete_virtual_thread(task, time, VirtualCopy(&thread.mounted)),
+            state: self
+                .jvms
+                .wall
+                .state_of_blocked(&self.map, &self.steps, &thread),
             chain: self.store_steps(),
         };
         self.jvms.wall.blocked.insert(task, stack.clone());
@@ -230,67 +264,13 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         Ok(())
     }
 
-    fn add_event(&mut self, task: Task, time: Time, event: JavaEventRecord) -> io::Result<()> {
-        let (metric, class, weight, count, object_id) = match event.kind {
-            JavaEventKind::Mount => {
-                let name = event.virtual_thread.unwrap_or_default();
-                self.jvms.virtual_threads.mount(task, name, event.stack);
-                return Ok(());
-            }
-            JavaEventKind::Unmount => {
-                self.jvms.virtual_threads.unmount(task);
-                return Ok(());
-            }
-            JavaEventKind::Allocation {
-                class,
-                size,
-                interval,
-                thinning,
-                object_id,
-            } => {
-                let count = f64::from(thinning) * objects_per_sample(size, interval);
-                let bytes = (count * size as f64).round() as u64;
-                (JavaMetric::Alloc, class, bytes, count, object_id)
-            }
-            JavaEventKind::Wait {
-                class,
-                duration,
-                stands_for,
-            } => {
-                let count = stands_for.div_duration_f64(duration);
-                (
-                    JavaMetric::Lock,
-                    class,
-                    microseconds(stands_for),
-                    count,
-                    None,
-                )
-            }
-        };
-        let process = self.process_of(task, time);
-        java_stacks::find_steps(&self.map, process, time, &event.stack, &mut self.steps);
-        let sample = JavaSample {
-            task: self.task_for(task, event.virtual_thread, time),
-            time,
-            weight,
-            count,
-            class: type_name(&class),
-        };
-        self.pass_on_java(metric, &sample)?;
-        if let Some(id) = object_id.filter(|_| self.id_of(JavaMetric::Live).is_some()) {
-            let chain = self.store_steps();
-            self.jvms.tracked_objects.add(id, sample, chain);
-        }
-        Ok(())
-    }
-
     /// `self.steps` as a recording holds them. Unlike steps, that form outlasts the retiring of code.
-    fn store_steps(&self) -> Arc<[u8]> {
+    pub(super) fn store_steps(&self) -> Arc<[u8]> {
         let chain = stored_chain(&self.map, &self.steps);
         chain.flat_map(|entry| entry.0.to_le_bytes()).collect()
     }
 
-    fn restore_steps(&mut self, task: Task, time: Time, chain: &[u8]) {
+    pub(super) fn restore_steps(&mut self, task: Task, time: Time, chain: &[u8]) {
         self.unwind(&Sample {
             user_chain: Chain(chain),
             ..bare(task, time)
@@ -298,7 +278,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         self.settle_gaps(task, time);
     }
 
-    fn pass_on_wall(
+    pub(super) fn pass_on_wall(
         &mut self,
         base: Sample,
         elapsed: Duration,
@@ -308,7 +288,11 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         self.pass_on_as(JavaMetric::Wall, base, microseconds(elapsed), detail)
     }
 
-    fn pass_on_java(&mut self, metric: JavaMetric, sample: &JavaSample) -> io::Result<()> {
+    pub(super) fn pass_on_java(
+        &mut self,
+        metric: JavaMetric,
+        sample: &JavaSample,
+    ) -> io::Result<()> {
         let detail = SampleDetail::new(&sample.class, sample.count);
         self.pass_on_as(
             metric,
@@ -320,7 +304,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
 
     /// Passes on a sample of `metric` with the stack in `self.steps`, if the source has that metric.
     /// `base` has its thread, its time and any kernel frames.
-    fn pass_on_as(
+    pub(super) fn pass_on_as(
         &mut self,
         metric: JavaMetric,
         base: Sample,
@@ -339,19 +323,19 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         })
     }
 
-    fn id_of(&self, java: JavaMetric) -> Option<MetricId> {
+    pub(super) fn id_of(&self, java: JavaMetric) -> Option<MetricId> {
         self.metrics.position(|metric| metric.java == Some(java))
     }
 }
 
 /// A sample whose metric and weight are still to be set.
-fn bare(task: Task, time: Time) -> Sample<'static> {
+pub(super) fn bare(task: Task, time: Time) -> Sample<'static> {
     Sample {
         chain_kind: ChainKind::Unwound,
         ..Sample::bare(MetricId::from(0), task, time, 0)
     }
 }
 
-fn microseconds(duration: Duration) -> u64 {
+pub(super) fn microseconds(duration: Duration) -> u64 {
     (duration.as_secs_f64() * 1e6).round() as u64
 }

@@ -7,11 +7,13 @@
 mod budgets;
 mod changes;
 mod deep_stacks;
+mod java_events;
 mod java_stacks;
 mod jvm_updates;
 mod queue;
 mod reading;
 mod running_time;
+mod safepoints;
 mod sink;
 mod survivors;
 #[cfg(test)]
@@ -34,7 +36,7 @@ use crate::analysis::unwind::{Step, Unwinder};
 use crate::base::table::Table;
 use crate::base::{Pid, Time, Warnings};
 use crate::model::{
-    Batch, ChainKind, Change, JvmUpdate, Metric, MetricId, Sample, SourceInfo, Task,
+    Batch, ChainKind, Change, JavaMetric, JvmUpdate, Metric, MetricId, Sample, SourceInfo, Task,
 };
 
 pub struct Stream<S, C = FinishedDumps> {
@@ -125,7 +127,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
             if self.work_for(sample.task().pid, 0, FREE_TIME_PER_SAMPLE) {
                 let waiting = self.unwind_early(sample);
                 self.waiting_samples
-                    .extend(self.deep_stacks.hold_if_cut(waiting));
+                    .extend(self.deep_stacks.hold_if_cut(&self.map, waiting));
             }
         }
         for copy in batch.deep_copies {
@@ -209,7 +211,9 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
     fn add_with_steps(&mut self, sample: &Sample, steps: Option<Vec<Step>>) -> io::Result<()> {
         let is_wanted = self.metrics.get(sample.metric).is_some() && self.sink.wants(sample);
         let running_time = self.jvms.running_time_of(sample);
-        if !is_wanted && running_time.is_none() {
+        let may_delay_safepoint =
+            self.jvms.is_of_clock(sample) && self.id_of(JavaMetric::TimeToSafepoint).is_some();
+        if !is_wanted && running_time.is_none() && !may_delay_safepoint {
             return Ok(());
         }
         let mut sample = *sample;
@@ -220,7 +224,11 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         self.settle_gaps(sample.task, sample.time);
         if sample.has_stack_copy() {
             sample.chain_kind = ChainKind::Unwound;
-            sample.task = self.complete_virtual_thread(sample.task, sample.time);
+            sample.task =
+                self.complete_virtual_thread(sample.task, sample.time, sample.copy.mounted);
+        }
+        if may_delay_safepoint {
+            self.keep_for_safepoints(&sample);
         }
         if is_wanted {
             self.pass_on(&sample)?;

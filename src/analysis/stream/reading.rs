@@ -73,6 +73,7 @@ for step in steps.iter().skip(1).filter(is_stub) {
             };
         }
         sample.copy.bytes = &[];
+        sample.copy.mounted = sample.copy.mounted.without_frames();
         WaitingSample {
             sample: OwnedSample::new(&sample),
             steps: Some(self.steps.clone()),
@@ -87,6 +88,9 @@ for step in steps.iter().skip(1).filter(is_stub) {
                 ..
             } => {
                 self.unwind_blocked(update.task, update.time, thread);
+            }
+            UpdateContent::Event(event) if !event.frozen.is_empty() => {
+                self.find_steps_of(update.task, update.time, event)
             }
             // Few mounts have a sample.
             UpdateContent::Event(event) if !matches!(event.kind, JavaEventKind::Mount) => {
@@ -145,7 +149,7 @@ for step in steps.iter().skip(1).filter(is_stub) {
     }
 
     /// Repeats `attempt` until it needs nothing more that can be read.
-    fn read_as_needed(
+    pub(super) fn read_as_needed(
         &mut self,
         process: ProcessId,
         time: Time,

@@ -1,8 +1,7 @@
-//! Giving a sample of a virtual thread that thread's name, and its whole stack.
+//! Giving a sample of a virtual thread that thread's name, and only its own frames.
 //!
-//! The JVM brings only the innermost frames of a resumed virtual thread back to its carrier. The
-//! others have not changed since the thread was mounted, and the agent has told us its stack as it
-//! was then.
+//! Usually the sample comes with a copy of the thread's name and frozen frames. Under `--virtual-threads`, the agent also tells
+//! the thread's stack at each mount. The frames that are still frozen have not changed since.
 
 use std::sync::Arc;
 
@@ -10,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::java_stacks;
 use crate::analysis::codemap::{CodeMap, DumpMethod, ProcessId};
-use crate::analysis::unwind::{Site, Step};
+use crate::analysis::unwind::{Site, Step, carrier_frames_from};
 use crate::base::text::single_line;
 use crate::base::{Pid, Tid, Time};
 use crate::model::{Change, Cut, JavaFrame, Task};
@@ -19,9 +18,6 @@ use crate::model::{Change, Cut, JavaFrame, Task};
 const MOST_NAMES: usize = 1 << 16;
 
 const NAMELESS: &str = "virtual thread";
-
-/// A carrier runs a virtual thread through this method.
-const ENTRY: (&str, &str) = ("jdk/internal/vm/Continuation", "enterSpecial");
 
 struct Mount {
     name: String,
@@ -96,11 +92,7 @@ impl VirtualThreads {
             steps.truncate(gap);
             java_stacks::find_steps(map, process, time, &mount.stack, &mut self.mount_steps);
             add_frozen_frames(map, &self.mount_steps, steps);
-        } else if let Some(entry) = steps.iter().position(|&step| is_entry(map, step)) {
-            // The JVM can tell of a mount while the carrier is still outside the thread's frames.
-            if entry == 0 {
-                return None;
-            }
+        } else if let Some(entry) = carrier_frames_from(map, steps) {
             steps.truncate(entry);
         } else if !steps.last().is_some_and(Step::is_cut) {
             return None;
@@ -137,14 +129,6 @@ impl VirtualThreads {
             });
         (Task { pid, tid }, changes)
     }
-}
-
-fn is_entry(map: &CodeMap, step: Step) -> bool {
-    let definition = step
-        .methods(map)
-        .last()
-        .and_then(|&method| map.dump(method.dump).methods.get(method.method));
-    definition.is_some_and(|method| (method.class, method.name) == ENTRY)
 }
 
 /// Adds to `thawed` what lies beyond its outermost frame in `at_mount`.

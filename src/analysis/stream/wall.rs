@@ -2,7 +2,7 @@
 
 use crate::analysis::unwind::methods_in_chain;
 use crate::base::Time;
-use crate::model::Chain;
+use crate::model::{Chain, Stall};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -25,22 +25,76 @@ pub struct BlockedStack {
 pub struct WallThreads {
     pub blocked: FxHashMap<Task, BlockedStack>,
     /// The copies of the stacks whose code could not all be read. If the thread stays, it can be.
-    pub unread: FxHashMap<Task, BlockedThread>,
+    pub unread: FxHashMap<Task, Box<BlockedThread>>,
     /// What each method that we have met says of a thread's state.
     states: FxHashMap<DumpMethod, Option<ThreadState>>,
 }
 
 impl WallThreads {
-    pub fn state_of(
+    pub fn state_of_blocked(
         &mut self,
         map: &CodeMap,
         steps: &[Step],
         thread: &BlockedThread,
     ) -> ThreadState {
-        if thread.is_on_monitor {
+        let stall = thread.stall.as_ref();
+        let has_stopped = |stall: &&Stall| {
+            steps
+                .iter()
+                .any(|step| stall.stopping_code.contains(&step.address))
+        };
+        if thread.is_page_fault {
+            return ThreadState::PageFault;
+        } else if let Some(stall) = stall.filter(has_stopped) {
+            return stall.state;
+        } else if thread.is_on_monitor {
             return ThreadState::Blocked;
         }
-        let mut states = steps
+        // What waits in the JVM for no reason that we know, waits for the operation or for a lock that it holds.
+        let otherwise = stall
+            .filter(|_| !thread.is_in_native)
+            .map_or(ThreadState::SystemCall, |stall| stall.state);
+        let mut states = self.states_of(map, steps);
+        let Some(of_innermost) = states.next() else {
+            // One of the JVM's own threads has no Java frames, and blocks when it has nothing to do.
+            let is_whole = !steps.iter().any(Step::is_cut);
+            return if is_whole || thread.runs_no_java {
+                ThreadState::Idle
+            } else {
+                otherwise
+            };
+        };
+        if states.any(|state| state == Some(ThreadState::Idle)) {
+            return ThreadState::Idle;
+        }
+        of_innermost.unwrap_or(otherwise)
+    }
+
+    /// The JDK has a virtual thread sleep, or wait for work, by parking it.
+    pub fn state_of_unmounted(
+        &mut self,
+        map: &CodeMap,
+        steps: &[Step],
+        stated: ThreadState,
+    ) -> ThreadState {
+        let says_more =
+            |state: &ThreadState| matches!(state, ThreadState::Sleeping | ThreadState::Idle);
+        let is_waiting = matches!(stated, ThreadState::Parked | ThreadState::Waiting);
+        self.states_of(map, steps)
+            .flatten()
+            .filter(says_more)
+            .last()
+            .filter(|_| is_waiting)
+            .unwrap_or(stated)
+    }
+
+    /// What each Java frame says, innermost first.
+    fn states_of(
+        &mut self,
+        map: &CodeMap,
+        steps: &[Step],
+    ) -> impl Iterator<Item = Option<ThreadState>> {
+        steps
             .iter()
             .flat_map(|step| step.methods(map))
             .map(|method| {
@@ -48,22 +102,7 @@ impl WallThreads {
                     let definition = map.dump(method.dump).methods.get(method.method)?;
                     ThreadState::of_method(definition.class, definition.name)
                 })
-            });
-
-        let Some(of_innermost) = states.next() else {
-            // One of the JVM's own threads has no Java frames, and blocks when it has nothing to
-            // do.
-            let is_whole = !steps.iter().any(Step::is_cut);
-            return if is_whole || thread.runs_no_java {
-                ThreadState::Idle
-            } else {
-                ThreadState::SystemCall
-            };
-        };
-        if states.any(|state| state == Some(ThreadState::Idle)) {
-            return ThreadState::Idle;
-        }
-        of_innermost.unwrap_or(ThreadState::SystemCall)
+            })
     }
 
     /// The methods that the stored stacks refer to by their ids.

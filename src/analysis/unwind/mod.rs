@@ -21,6 +21,7 @@ mod step;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod virtual_threads;
 mod walk;
 mod x86_64;
 
@@ -33,12 +34,13 @@ use rules::{CodePoint, Rules, Shape};
 use snapshot::Snapshot;
 pub use step::{MethodLine, Site, Step};
 pub use stored::{is_pseudo_address, methods_in_chain, stored_chain};
+pub use virtual_threads::carrier_frames_from;
 use walk::StackWalk;
 
 use crate::analysis::codemap::{CodeMap, Place, ProcessId, Resolver};
 use crate::base::machine::Machine;
 use crate::base::{Address, Tid, Time};
-use crate::model::{BlockedThread, Cut, Sample};
+use crate::model::{BlockedThread, Cut, Sample, VirtualCopy};
 
 #[derive(Default)]
 pub struct Unwinder {
@@ -77,6 +79,7 @@ impl Unwinder {
                 steps,
             )
         {
+            self.add_frozen_frames(map, process, sample.time, sample.copy.mounted, steps);
             return 0;
         }
         self.resolve_chain(map, process, sample, steps)
@@ -92,6 +95,7 @@ impl Unwinder {
         steps: &mut Vec<Step>,
     ) {
         self.walk(map, tid, Start::Blocked(thread, time), process, steps);
+        self.add_frozen_frames(map, process, time, VirtualCopy(&thread.mounted), steps);
         // The thread woke before its stack was copied, however small that was.
         if !self.needs.are_any()
             && thread.stack.is_empty()

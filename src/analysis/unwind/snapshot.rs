@@ -113,6 +113,30 @@ impl<'a> Snapshot<'a> {
         }
     }
 
+    /// For the words of a stack chunk, whose own address does not matter.
+    pub fn of_chunk(
+        bytes: &'a [u8],
+        process: ProcessId,
+        time: Time,
+        rules: &'static Rules,
+        trail: &'a Trail,
+    ) -> Self {
+        const ANY_ADDRESS: Address = Address(1 << 40);
+        let leaf = MachineFrame::caller(Address::NULL, ANY_ADDRESS, UNKNOWN_REGISTER);
+        Self {
+            process,
+            time,
+            rules,
+            leaf,
+            anchor: None,
+            copy: StackCopy {
+                bytes,
+                ..StackCopy::default()
+            },
+            trail,
+        }
+    }
+
     /// What a register held in the leaf.
     pub fn register(&self, register: Register) -> Option<Address> {
         self.copy.registers.get(register).map(Address)

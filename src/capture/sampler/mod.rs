@@ -11,7 +11,7 @@ mod inbox;
 mod plan;
 mod scan;
 
-use crate::reader::ThreadList;
+use crate::reader::ReadableJvm;
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
@@ -111,7 +111,7 @@ impl Samplers {
 
     /// Whether the kernel takes all the samples that the plan has, so that they need no agent.
     pub fn can_do_without_agent(&self) -> bool {
-        self.direct.is_some() && !self.plan.java_event_config().is_any()
+        self.direct.is_some() && !self.plan.needs_agent()
     }
 }
 
@@ -129,8 +129,7 @@ trait Sampler: Send {
     /// Hands over what is left of that JVM, and frees all that is held for it.
     fn remove(&mut self, pid: Pid, inbox: &Inbox);
 
-    /// Polls the threads of a JVM for a wall-clock profile, unless its agent has connected.
-    fn poll_threads(&mut self, _pid: Pid, _threads: ThreadList, _inbox: &Inbox) {}
+    fn start_polls(&mut self, _jvm: ReadableJvm, _inbox: &Inbox) {}
 
     fn request_deep_copies(&mut self, _pid: Pid, _request: DeepCopyRequest) {}
 
@@ -210,10 +209,10 @@ impl Sampling {
         })
     }
 
-    /// For a JVM that can be read from outside.
-    pub fn poll_threads(&self, pid: Pid, threads: ThreadList) -> Result<()> {
+    /// Starts the polls that need to know where the JVM keeps its threads and its safepoints.
+    pub fn start_polls(&self, jvm: ReadableJvm) -> Result<()> {
         self.have_each(move |sampler, inbox| {
-            sampler.poll_threads(pid, threads, inbox);
+            sampler.start_polls(jvm.clone(), inbox);
             Ok(())
         })
     }

@@ -19,6 +19,9 @@ use crate::sys::{clock, kernel};
 const CPU: &str = "cpu";
 
 const USUAL_ALLOCATION_INTERVAL: u32 = 512 << 10;
+/// The mean time between two samplings of the virtual threads that are on no carrier.
+const UNMOUNTED_INTERVAL: Duration = Duration::from_millis(25);
+const CONTINUOUS_UNMOUNTED_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StackCapture {
@@ -56,14 +59,20 @@ pub struct JavaSettings {
     pub is_live: bool,
     pub lock_threshold: Option<Duration>,
     pub virtual_threads: bool,
+    pub holders: bool,
 }
 
 impl JavaSettings {
     fn implied_names<'a>(self) -> impl Iterator<Item = &'a str> {
         let wants_alloc = self.allocation_interval.is_some() || self.is_live;
         let alloc = wants_alloc.then_some(JavaMetric::Alloc);
-        let lock = self.lock_threshold.map(|_| JavaMetric::Lock);
-        alloc.into_iter().chain(lock).map(|metric| metric.name())
+        let lock = (self.lock_threshold.is_some() || self.holders).then_some(JavaMetric::Lock);
+        let holders = self.holders.then_some(JavaMetric::Holders);
+        alloc
+            .into_iter()
+            .chain(lock)
+            .chain(holders)
+            .map(|metric| metric.name())
     }
 
     /// Whether these settings, or any of these names, ask for what only the agent can give.
@@ -127,7 +136,7 @@ impl SamplingPlan {
             plan.add(CPU);
         }
         // A thread that runs cannot be read from outside, so its stacks are those of its CPU time.
-        if plan.has(JavaMetric::Wall) && !plan.events.iter().any(PlannedEvent::is_cpu_time) {
+        if plan.needs_running_stacks() && !plan.events.iter().any(PlannedEvent::is_cpu_time) {
             plan.events.extend(PlannedEvent::parse(CPU));
         }
         Ok(plan)
@@ -174,6 +183,10 @@ impl SamplingPlan {
         self.recorded.contains(&RecordedEvent::Java(metric))
     }
 
+    fn needs_running_stacks(&self) -> bool {
+        self.has(JavaMetric::Wall) || self.has(JavaMetric::TimeToSafepoint)
+    }
+
     pub fn has_allocations(&self) -> bool {
         self.has(JavaMetric::Alloc) || self.has(JavaMetric::Live)
     }
@@ -199,7 +212,7 @@ impl SamplingPlan {
 
     /// What the stream must know of the samplers before their first sample.
     pub fn info(&self) -> SourceInfo {
-        let clock = self.cpu_event().filter(|_| self.has(JavaMetric::Wall));
+        let clock = self.cpu_event().filter(|_| self.needs_running_stacks());
         SourceInfo {
             metrics: self.recorded_events().all().iter().map(metric_of).collect(),
             span: Time::ORIGIN..Time::NEVER,
@@ -210,6 +223,7 @@ impl SamplingPlan {
                 from_cycles: None,
             },
             is_from_this_kernel: true,
+            is_own: true,
             kernel_start: kernel::code_start(),
             wall_clock: clock.map(|position| WallClockSamples {
                 metric: self.metric_of_sampled(position),
@@ -235,7 +249,11 @@ impl SamplingPlan {
             JavaEventKind::Wait { duration, .. } => {
                 self.has(JavaMetric::Lock) && Some(duration) >= self.java.lock_threshold
             }
-            JavaEventKind::Mount | JavaEventKind::Unmount => true,
+            JavaEventKind::Holding { .. } => self.has(JavaMetric::Holders),
+            JavaEventKind::Unmounted { .. } => self.has(JavaMetric::Wall),
+            JavaEventKind::Deadlocked { .. } | JavaEventKind::Mount | JavaEventKind::Unmount => {
+                true
+            }
         }
     }
 
@@ -254,12 +272,26 @@ impl SamplingPlan {
                 .has(JavaMetric::Lock)
                 .then(|| self.java.lock_threshold.unwrap_or_default()),
             virtual_threads: self.java.virtual_threads,
+            unmounted_interval: self.has(JavaMetric::Wall).then_some(if self.is_continuous {
+                CONTINUOUS_UNMOUNTED_INTERVAL
+            } else {
+                UNMOUNTED_INTERVAL
+            }),
+            deadlocks: [JavaMetric::Wall, JavaMetric::Lock, JavaMetric::Holders]
+                .into_iter()
+                .any(|metric| self.has(metric)),
+            holders: self.has(JavaMetric::Holders),
         }
     }
 
     /// Whether the agent has anything to tell, beside samples of the timer's.
+    pub fn has_agent_events(&self) -> bool {
+        self.java_event_config().is_any()
+    }
+
+    /// Whether any event would have no samples at all without the agent.
     pub fn needs_agent(&self) -> bool {
-        self.has(JavaMetric::Wall) || self.java_event_config().is_any()
+        self.java_event_config().has_callbacks() || self.has(JavaMetric::Holders)
     }
 
     pub fn has_kernel_frames(&self) -> bool {
@@ -321,7 +353,10 @@ impl SamplingPlan {
             RecordedEvent::Java(metric) => {
                 let spec = EventSpec {
                     sample_type: JAVA_SAMPLE_TYPE,
-                    sample_stack_user: if metric == JavaMetric::Wall {
+                    sample_stack_user: if matches!(
+                        metric,
+                        JavaMetric::Wall | JavaMetric::TimeToSafepoint
+                    ) {
                         self.copy_size()
                     } else {
                         0

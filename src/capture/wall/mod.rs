@@ -19,6 +19,7 @@ use thread::PolledThread;
 use crate::base::phases::Phases;
 use crate::base::{Address, Tid, Time};
 use crate::model::{JavaThreadChanges, JavaThreadLayout, ThreadObservation, WallSample};
+use crate::reader::SafepointLayout;
 use crate::sys::clock::{self, CpuStopwatch};
 use crate::sys::cpu_budget::CpuBudget;
 
@@ -115,6 +116,11 @@ impl WallClock {
                 _ => self.java_threads.remove(&tid),
             };
         }
+    }
+
+    /// Until this is called, no thread reads as stopped by the JVM.
+    pub fn set_safepoints(&mut self, layout: SafepointLayout) {
+        self.reader.safepoints = layout;
     }
 
     pub fn time_until_due(&self) -> Duration {
@@ -231,7 +237,10 @@ impl WallClock {
         let elapsed = time.since(thread.polled_at);
         let java_thread = self.java_threads.get(&tid).copied();
 
-        let is_unmoved = counts.is_some() && counts == thread.counts_when_copied;
+        let is_unmoved = counts.is_some()
+            && counts == thread.counts_when_copied
+            && (thread.stall_when_copied.is_none()
+                || thread.stall_when_copied == self.reader.stall());
         if is_unmoved && java_thread == thread.java_thread_when_copied {
             thread.polled_at = time;
             thread.pending += elapsed;
@@ -258,6 +267,7 @@ impl WallClock {
             // An agent that has been detached lists no threads.
             blocked.runs_no_java = java_thread.is_none() && !self.java_threads.is_empty();
             counts_of_copy = *counts;
+            thread.stall_when_copied.clone_from(&blocked.stall);
         }
         let observation = thread.state_of(reading);
         if matches!(observation, ThreadObservation::Gone) {

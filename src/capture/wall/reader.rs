@@ -9,7 +9,8 @@ use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
 use crate::base::{Address, Tid};
-use crate::model::{BlockedThread, JavaFrameAnchor, JavaThreadLayout};
+use crate::model::{BlockedThread, JavaFrameAnchor, JavaThreadLayout, Stall};
+use crate::reader::SafepointLayout;
 use crate::sys::procfs::{self, BlockedCall};
 
 /// How much we copy of a stack whose end we do not know. The JVM's own threads need little.
@@ -25,7 +26,7 @@ const RETRIES: usize = 12;
 pub enum Reading {
     Running,
     Copied {
-        thread: BlockedThread,
+        thread: Box<BlockedThread>,
         /// The counts hold for as long as the thread's stack stays as it is.
         counts: Option<ScheduleCounts>,
     },
@@ -47,6 +48,7 @@ pub struct ScheduleCounts {
 struct JavaThreadState {
     stack_base: Address,
     is_on_monitor: bool,
+    is_in_native: bool,
     anchor: JavaFrameAnchor,
 }
 
@@ -56,6 +58,7 @@ pub struct ThreadReader {
     tasks: File,
     memory: File,
     stack_size: usize,
+    pub safepoints: SafepointLayout,
 }
 
 impl ThreadReader {
@@ -67,7 +70,20 @@ impl ThreadReader {
             tasks: File::open(procfs::path(process, "task"))?,
             memory: File::open(procfs::path(process, "mem"))?,
             stack_size,
+            safepoints: SafepointLayout::default(),
         })
+    }
+
+    pub fn stall(&self) -> Option<Stall> {
+        self.safepoints.stall(&self.memory)
+    }
+
+    /// Whether a signal, a debugger or a frozen control group holds the thread, outside any system call.
+    fn is_held(&self, tid: Tid) -> bool {
+        matches!(
+            procfs::state(format_args!("{}/task/{tid}", self.process)),
+            Some('T' | 't' | 'S')
+        )
     }
 
     pub fn threads(&self) -> Vec<Tid> {
@@ -114,10 +130,12 @@ impl ThreadReader {
         let Some(line) = self.read_line(tid, "syscall") else {
             return Reading::Gone;
         };
-        let Some(call) = BlockedCall::parse(&line) else {
+        let Some(call) =
+            BlockedCall::parse(&line).filter(|call| !(call.is_page_fault && self.is_held(tid)))
+        else {
             return Reading::Running;
         };
-        let thread = self.copy_blocked(call, java_thread);
+        let thread = Box::new(self.copy_blocked(call, java_thread));
         let has_stayed = match counts {
             Some(_) => self.schedule_counts(tid) == counts,
             None => self.read_line(tid, "syscall") == Some(line),
@@ -149,6 +167,7 @@ impl ThreadReader {
         java_thread: Option<(Address, JavaThreadLayout)>,
     ) -> BlockedThread {
         let sp = call.stack_pointer;
+        let stall = java_thread.and_then(|_| self.stall());
         let state =
             java_thread.and_then(|(address, layout)| self.read_java_thread(address, layout));
         let state = state.filter(|state| state.stack_base.offset_from(sp) < LARGEST_STACK);
@@ -160,9 +179,18 @@ impl ThreadReader {
         let copied = self.memory.read_at(&mut stack, sp.0).unwrap_or(0);
         stack.truncate(copied);
 
+        let carried = java_thread
+            .filter(|_| state.is_some())
+            .and_then(|(address, layout)| {
+                Some(layout.continuations?.copy(&self.memory, address.to_usize()))
+            });
         BlockedThread {
             sp,
             pc: call.instruction_pointer,
+            is_page_fault: call.is_page_fault,
+            is_in_native: state.as_ref().is_some_and(|state| state.is_in_native),
+            stall,
+            mounted: carried.unwrap_or_default(),
             is_on_monitor: state.as_ref().is_some_and(|state| state.is_on_monitor),
             anchor: state
                 .filter(|state| (sp..state.stack_base).contains(&state.anchor.sp))
@@ -184,6 +212,7 @@ impl ThreadReader {
             layout.last_java_sp,
             layout.last_java_pc,
             layout.last_java_fp,
+            layout.thread_state,
         ];
         let mut bytes = vec![0; usize::from(offsets.into_iter().max()?) + size_of::<u64>()];
         self.memory.read_exact_at(&mut bytes, address.0).ok()?;
@@ -195,6 +224,7 @@ impl ThreadReader {
         Some(JavaThreadState {
             stack_base: word_at(layout.stack_base)?,
             is_on_monitor: word_at(layout.current_pending_monitor)? != Address::NULL,
+            is_in_native: word_at(layout.thread_state)?.0 as i32 == layout.in_native,
             anchor: JavaFrameAnchor {
                 sp: word_at(layout.last_java_sp)?,
                 pc: word_at(layout.last_java_pc)?,

@@ -6,7 +6,7 @@ use super::ledger::{Interval, Ledger};
 use super::reader::{Reading, ScheduleCounts};
 use super::{ThreadObservation, WallSample};
 use crate::base::{Address, Tid, Time};
-use crate::model::BlockedThread;
+use crate::model::{BlockedThread, Stall};
 use crate::sys::procfs::BlockedCall;
 
 #[derive(Default)]
@@ -19,6 +19,8 @@ pub struct PolledThread {
     pub counts_when_copied: Option<ScheduleCounts>,
     /// The thread's `JavaThread`, as far as we knew it when the stack was copied.
     pub java_thread_when_copied: Option<Address>,
+    /// The safepoint that the JVM was at then, if any. The thread may wait on after it, for another reason.
+    pub stall_when_copied: Option<Stall>,
     /// The call in which the thread was last seen blocked, if we have its stack there.
     pub copied_call: Option<BlockedCall>,
     /// How long the thread has been in that call since we last passed on its time.
@@ -54,7 +56,7 @@ impl PolledThread {
             }
             Reading::WokeEarly(call) => {
                 self.copied_call = None;
-                ThreadObservation::Blocked(BlockedThread::without_stack(call))
+                ThreadObservation::Blocked(Box::new(BlockedThread::without_stack(call)))
             }
         }
     }

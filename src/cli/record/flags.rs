@@ -57,7 +57,7 @@ pub struct RecordSettings {
     /// Samples per second [default: 997; 199 for wall without cpu, and for perf with --stacks full]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
     pub frequency: Option<u32>,
-    /// What to measure: cpu, wall, alloc, lock or an event of perf's; may be repeated [default:
+    /// What to measure: cpu, wall, alloc, lock, ttsp or an event of perf's; may be repeated [default:
     /// cpu; for perf, cycles if there are any]
     #[arg(short, long)]
     pub event: Vec<String>,
@@ -77,8 +77,11 @@ pub struct RecordSettings {
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub lock_threshold: Option<Duration>,
 
-    /// Give CPU and wall samples of virtual threads their whole stacks and their names; this slows
-    /// each switch between them
+    /// `--holders`, which the report shares.
+    #[arg(skip)]
+    pub holders: bool,
+
+    /// Follow each switch of virtual threads, which slows it, so that every sample of any event keeps its own stack
     #[arg(long)]
     pub virtual_threads: bool,
 
@@ -101,7 +104,7 @@ pub struct RecordSettings {
     /// An argument for perf record, such as --perf-arg=-m4096; may be repeated
     #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
     pub perf_arg: Vec<String>,
-    /// Load nothing into the JVM; this has only cpu, wall and perf's usual events
+    /// Load nothing into the JVM; this has only cpu, wall, ttsp and perf's usual events
     #[arg(long, conflicts_with_all = ["all", "alloc_interval", "live", "lock_threshold", "virtual_threads", "perf_arg", "recompile"])]
     pub no_agent: bool,
     /// With -p, have the JVM compile its code anew, so that all of it has exact lines and inlining
@@ -139,6 +142,7 @@ impl RecordArguments {
         if self.settings.all {
             self.settings.event.push(ALL_EVENTS.to_owned());
         }
+        self.settings.holders = self.shape.holders;
         self.check()?;
         let settings = &self.settings;
         let data = OutputLock::take(settings.data.clone(), DEFAULT_DATA, "--data")?;

@@ -70,6 +70,7 @@ impl RecordSettings {
             is_live: self.live,
             lock_threshold: self.lock_threshold,
             virtual_threads: self.virtual_threads,
+            holders: self.holders,
         }
     }
 

@@ -67,8 +67,10 @@ pub fn refusal_by(command: &[OsString]) -> Option<String> {
 
 /// Fails unless the samplers can do their work without an agent. `pid` is the JVM, if it is running.
 pub fn check_possible(samplers: &Samplers, pid: Option<Pid>) -> Result<()> {
-    if samplers.plan.java_event_config().is_any() {
-        bail!("alloc, lock and --virtual-threads need the agent. -e cpu,wall works without it");
+    if samplers.plan.needs_agent() {
+        bail!(
+            "alloc, lock, --holders and --virtual-threads need the agent. -e cpu,wall works without it"
+        );
     }
     if !samplers.can_do_without_agent() {
         bail!(
@@ -86,6 +88,6 @@ pub fn check_possible(samplers: &Samplers, pid: Option<Pid>) -> Result<()> {
 /// The one line that says why there is no agent, and what is lost.
 pub fn without_agent_notice(cause: &str) -> String {
     format!(
-        "going on without the agent, so threads have only the kernel's 15-byte names, and GC pauses are not recorded: {cause}"
+        "going on without the agent, so threads have only the kernel's 15-byte names, and GC pauses, parked virtual threads and deadlocks are not recorded: {cause}"
     )
 }

@@ -111,6 +111,7 @@ impl OwnRecorder {
             RecordSinks { file, profile },
         );
         stream.deep_stacks.metric = deeply_copied;
+        stream.deep_stacks.takes_virtual_threads = !plan.java.virtual_threads;
         if let Subject::Process(pid) = subject
             && procfs::effective_user(pid) != Some(geteuid())
         {
@@ -193,9 +194,9 @@ impl OwnRecorder {
         for (pid, path) in code.new_dumps.drain(..) {
             kept.keep_own_dump(pid, &path)?;
         }
-        for (pid, threads) in code.new_thread_lists.drain(..) {
+        for jvm in code.newly_readable.drain(..) {
             // This fails only if the sampling has ended.
-            let _ = sampling.poll_threads(pid, threads);
+            let _ = sampling.start_polls(jvm);
         }
         if now >= self.next_release || code.holds_exit() {
             self.next_release = now + RELEASE_INTERVAL;

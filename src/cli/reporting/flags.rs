@@ -124,6 +124,10 @@ pub struct ShapeFlags {
     #[arg(long, value_name = "PATTERN")]
     callees: Option<Pattern>,
 
+    /// For locks, show what their holders did while others waited; record needs this too
+    #[arg(long)]
+    pub holders: bool,
+
     /// What one row or frame stands for
     #[arg(long, value_name = "WHAT", default_value = "method")]
     pub(super) by: Grouping,

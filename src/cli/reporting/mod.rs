@@ -249,7 +249,9 @@ fn shown_profile_of(
     }
     // Of several events, the filters may have left only a later one.
     let sampled = shown.profile.bins.iter().map(|bin| bin.key.metric);
-    shown.metric = sampled.min().unwrap_or(shown.metric);
+    shown.metric = sampled
+        .min_by_key(|&metric| (metric != shown.metric, metric))
+        .unwrap_or(shown.metric);
     let has_none = shown.metric().is_some_and(|metric| !metric.has_samples);
     let metrics = shown.profile.metrics.iter_enumerated();
     for (id, metric) in metrics.filter(|(_, metric)| !metric.has_samples) {

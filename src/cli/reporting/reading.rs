@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 
 use super::time_bound::TimeBound;
@@ -24,7 +24,7 @@ use crate::formats::jfr::starts_like_jfr;
 use crate::formats::perfdata::Recording;
 use crate::formats::period_name::PeriodName;
 use crate::model::profile::Timing;
-use crate::model::{Metric, MetricId, SourceInfo, choose_metric};
+use crate::model::{JavaMetric, Metric, MetricId, SourceInfo, choose_metric};
 use crate::output::report::{Format, ShownProfile};
 use crate::sys::files;
 
@@ -263,7 +263,22 @@ impl ProfileReader<'_> {
         metrics: &Table<MetricId, Metric>,
         warnings: &mut Warnings,
     ) -> Result<Vec<MetricId>> {
-        let event = self.choice.event.as_deref();
+        let mut event = self.choice.event.as_deref();
+        if self.shape.holders {
+            let holders = JavaMetric::Holders;
+            if event.is_some_and(|name| name != JavaMetric::Lock.name() && name != holders.name()) {
+                return wrong_call("--holders is for locks. Drop --event");
+            }
+            let metric = metrics.position(|metric| metric.java == Some(holders));
+            let metric = metric.context("it has no holders of locks. Record with --holders")?;
+            if self.needs.every_event && event.is_none() {
+                let others = metrics
+                    .keys()
+                    .filter(|&id| id != metric && metrics[id].has_samples);
+                return Ok([metric].into_iter().chain(others).collect());
+            }
+            event = Some(holders.name());
+        }
         let mut wanted = Vec::new();
         if event.is_none() && self.needs.every_event {
             let is_whole =

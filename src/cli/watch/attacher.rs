@@ -21,7 +21,6 @@ use crate::cli::record::without_agent_notice;
 use crate::cli::{say, warn};
 use crate::output::store::{JvmLabels, UserLabel};
 use crate::sys::limits::cannot_start_thread;
-use crate::sys::procfs;
 use crate::sys::rights::opener_for;
 
 /// The delays before further attempts to attach. A JVM that has just started may not be ready. The
@@ -56,8 +55,7 @@ pub struct AttachContext {
 pub enum AgentUse {
     /// The samplers need the agent.
     Always,
-    /// The agent is loaded where it can be, and costs the JVM nothing.
-    WhereHarmless,
+    WherePossible,
     Never,
 }
 
@@ -222,9 +220,7 @@ impl Attacher<'_> {
             AgentUse::Never => {
                 bail!("its memory may not be read. Run jitprof as root, or drop --no-agent")
             }
-            _ if can_do_without && has_virtual_threads(target.pid) => {
-                "any agent makes its virtual threads switch more slowly".to_owned()
-            }
+
             _ => match self.connect_agent(target) {
                 Err(error)
                     if can_do_without && self.wait(target, Some(EXIT_TIMEOUT)) != WaitEnd::Stop =>
@@ -292,10 +288,4 @@ impl Attacher<'_> {
         let _ = self.context.attach_events.send((self.labels.pid, event));
         self.context.watcher.unpark();
     }
-}
-
-/// The JDK starts a helper thread with the first virtual thread.
-fn has_virtual_threads(pid: Pid) -> bool {
-    let mut names = procfs::threads(pid).filter_map(procfs::thread_name);
-    names.any(|name| name.starts_with("VirtualThread-"))
 }

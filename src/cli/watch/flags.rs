@@ -15,7 +15,7 @@ use crate::base::units::{parse_duration, parse_size};
 use crate::capture::attach::{AgentFile, Target};
 use crate::cli::attach::check_agent_options;
 use crate::cli::wrong_call;
-use crate::model::Event;
+use crate::model::{Event, JavaMetric};
 use crate::output::store::{
     Authorization, CredentialSource, Destination, FolderLimits, MOST_USER_LABELS, Protocol, Scheme,
     UrlSettings, UserLabel,
@@ -58,6 +58,10 @@ pub struct WatchArguments {
     /// What to measure; may be repeated
     #[arg(short, long, default_value = "cpu", value_delimiter = ',', value_parser = event_parser())]
     pub(super) event: Vec<&'static Event>,
+    /// Measure lock, and what the holders of locks do while others wait
+    #[arg(long)]
+    holders: bool,
+
     /// Samples for each second of a thread's CPU time
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 99)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
@@ -74,7 +78,7 @@ pub struct WatchArguments {
     /// Options for the agent, such as trampolines=off
     #[arg(long, value_name = "OPTIONS")]
     pub(super) agent_options: Vec<String>,
-    /// Load nothing into the JVMs; this has only cpu and wall
+    /// Load nothing into the JVMs; this has only cpu, wall and ttsp
     #[arg(long)]
     pub(super) no_agent: bool,
     #[command(flatten)]
@@ -165,6 +169,10 @@ impl WatchArguments {
             ));
         }
         check_agent_options(&self.agent_options.join(","))?;
+        if self.holders {
+            self.event
+                .extend([JavaMetric::Lock, JavaMetric::Holders].map(JavaMetric::event));
+        }
         self.event.sort();
         self.event.dedup();
         let destination = destination_of(&self.to, &self.folder, &self.url)?;

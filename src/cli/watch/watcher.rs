@@ -73,6 +73,7 @@ struct KnownJvm {
     /// `None` once the attacher has ended, or has been told to.
     attacher: Option<AttacherHandle>,
     is_attacher_done: bool,
+    has_deadlock: bool,
     /// When its agent has hung up, as it also does when the JVM ends.
     hung_up_at: Option<Time>,
     start: Option<StartTicks>,
@@ -172,6 +173,7 @@ impl<'a> Watcher<'a> {
 
         self.run_round()?;
         self.stream.finish()?;
+        self.pass_facts_on();
         for &pid in self.jvms.keys() {
             self.stream.sink.remove_jvm(pid);
         }
@@ -203,6 +205,7 @@ impl Watcher<'_> {
             labels: None,
             is_attacher_done: started.is_err(),
             hung_up_at: None,
+            has_deadlock: false,
             start: procfs::start_ticks(pid),
             stage: match started {
                 Ok(_) => Stage::Attaching,
@@ -353,9 +356,10 @@ impl Watcher<'_> {
         let limit = self.stream.run_round(batch)?;
         self.sampling
             .request_deep_copies(self.stream.deep_stacks.requests.drain());
-        for (pid, threads) in self.stream.code.new_thread_lists.drain(..) {
-            self.sampling.poll_threads(pid, threads)?;
+        for jvm in self.stream.code.newly_readable.drain(..) {
+            self.sampling.start_polls(jvm)?;
         }
+        self.pass_facts_on();
         self.stream.retire_code(limit);
         self.stream.check_budgets();
         for pid in self.jvms.keys().copied().collect::<Vec<_>>() {
@@ -412,6 +416,26 @@ impl Watcher<'_> {
         Ok(())
     }
 
+    fn pass_facts_on(&mut self) {
+        for facts in self.stream.map.take_facts() {
+            if let Some(deadlock) = facts.deadlocks.first()
+                && let Some(KnownJvm {
+                    labels: Some(labels),
+                    has_deadlock: has_told @ false,
+                    ..
+                }) = self.jvms.get_mut(&Pid(facts.pid))
+            {
+                *has_told = true;
+                let names = Vec::from_iter(deadlock.threads.iter().map(|thread| &*thread.name));
+                warn(&format!(
+                    "{labels} has a deadlock between these threads: {}",
+                    names.join(", ")
+                ));
+            }
+            self.stream.sink.add_facts(facts);
+        }
+    }
+
     fn send_periods_and_warnings(&mut self) {
         let sink = &mut self.stream.sink;
         for period in sink.finished.drain(..) {
@@ -460,9 +484,9 @@ fn agent_use(flags: &WatchArguments, samplers: &Samplers) -> Result<AgentUse> {
     match (flags.no_agent, samplers.can_do_without_agent()) {
         (true, true) => Ok(AgentUse::Never),
         (true, false) => wrong_call(
-            "--no-agent has only cpu and wall, with the sampler direct. Drop the other events, --sampler, or --no-agent",
+            "--no-agent has only cpu, wall and ttsp, with the sampler direct. Drop the other events, --sampler, or --no-agent",
         ),
-        (false, true) => Ok(AgentUse::WhereHarmless),
+        (false, true) => Ok(AgentUse::WherePossible),
         (false, false) => Ok(AgentUse::Always),
     }
 }
@@ -481,5 +505,6 @@ pub fn stream_for(
     );
     let mut stream = Stream::new(&info, &SearchPaths::default(), code, periods);
     stream.deep_stacks.metric = samplers.deeply_copied_metric();
+    stream.deep_stacks.takes_virtual_threads = true;
     stream
 }

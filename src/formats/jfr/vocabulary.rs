@@ -40,6 +40,9 @@ pub const OWN_AMOUNT: &str = "jitprof.Amount";
 pub const OWN_METHOD: &str = "jitprof.Method";
 pub const OWN_THREAD: &str = "jitprof.Thread";
 pub const OWN_STRETCH: &str = "jitprof.Stretch";
+pub const OWN_HOLDER: &str = "jitprof.LockHolder";
+pub const OWN_TIME_TO_SAFEPOINT: &str = "jitprof.TimeToSafepoint";
+pub const OWN_JVM: &str = "jitprof.JVM";
 pub const OWN_WARNING: &str = "jitprof.Warning";
 
 /// The descriptors that async-profiler gives to what is no Java method.
@@ -114,5 +117,9 @@ pub fn state_name(state: ThreadState) -> &'static str {
         ThreadState::Blocked => "STATE_BLOCKED_ON_MONITOR_ENTER",
         ThreadState::SystemCall => "STATE_IN_SYSTEM_CALL",
         ThreadState::Idle => "STATE_IDLE",
+        ThreadState::Runnable => "STATE_WAITING_FOR_CARRIER",
+        ThreadState::GcPause => "STATE_IN_GC_PAUSE",
+        ThreadState::Safepoint => "STATE_AT_SAFEPOINT",
+        ThreadState::PageFault => "STATE_IN_PAGE_FAULT",
     }
 }

@@ -8,6 +8,7 @@ use super::vocabulary::{
     OWN_THREAD, OWN_WARNING, PACKAGE, STACK_FRAME, STACK_TRACE, STRING, SYMBOL, THREAD,
     THREAD_PARK, THREAD_STATE, WALL_CLOCK_SAMPLE,
 };
+use crate::formats::jfr::vocabulary::{OWN_HOLDER, OWN_JVM, OWN_TIME_TO_SAFEPOINT};
 
 const fn plain(name: &'static str, kind: &'static str) -> FieldSpec {
     FieldSpec {
@@ -215,12 +216,39 @@ fn own_events() -> Vec<Declaration> {
         plain("pid", "long"),
         plain("tid", "long"),
     ];
+    let holder = [
+        START,
+        EVENT_THREAD,
+        STACK,
+        OBJECT_CLASS,
+        long("delay", Meaning::Duration),
+    ];
+    let time_to_safepoint = [
+        START,
+        SAMPLED_THREAD,
+        STACK,
+        STATE,
+        long("timeSpan", Meaning::Duration),
+    ];
+    let jvm = [
+        START,
+        plain("pid", "long"),
+        plain("summary", STRING),
+        plain("facts", STRING),
+    ];
     let warning = [START, plain("message", STRING)];
     vec![
         event(OWN_METRIC, "What a Type of Event Measures", &metric),
         event(OWN_AMOUNT, "What the Next Sample Stands For", &amount),
         event(OWN_METHOD, "More on a Method", &method),
         event(OWN_THREAD, "More on a Thread", &thread),
+        event(OWN_HOLDER, "Holder of a Lock", &holder),
+        event(
+            OWN_TIME_TO_SAFEPOINT,
+            "Time to Safepoint",
+            &time_to_safepoint,
+        ),
+        event(OWN_JVM, "Facts of the JVM", &jvm),
         event(OWN_WARNING, "Flaw of the Profile", &warning),
         event(
             OWN_STRETCH,

@@ -161,6 +161,30 @@ records! {
 
     /// The code of a [`Compilation`] was found to be freed at this time.
     20 => CompilationEnd { id: u32, time: Time }
+
+    /// How the JVM is set up. What is unknown is empty, or 0.
+    21 => Settings<'a> { version: &'a str, collector: &'a str, heap_limit: u64 }
+
+    /// What has happened in the JVM since the last such record. Durations are in nanoseconds.
+    22 => Vitals {
+        time: Time,
+        has_safepoints: bool,
+        safepoints: u64,
+        safepoint_time: u64,
+        longest_safepoint: u64,
+        /// The part of their time in which the JVM waited for its threads to stop.
+        reaching_time: u64,
+        longest_reaching: u64,
+        /// In bytes, at `time`. 0 if unknown.
+        heap_used: u64,
+        has_throttling: bool,
+        throttled_time: u64,
+        /// Each of the collector's pauses gets a [`Pause`].
+        has_pauses: bool,
+    }
+
+    /// The JVM had a deadlock at this time. The text is JSON, as a report has it.
+    23 => Deadlock<'a> { time: Time, text: &'a str }
 }
 
 /// The bytes with which every meta file starts.

@@ -11,7 +11,7 @@ use crate::formats::perfdata::{FileId, MmapRecord, Sideband};
 use crate::jitdump::file_name::pid_of_dump;
 use crate::model::{
     Chain, ChainKind, Change, FileIdentity, MappedFile, Registers, Sample, SampleDetail, StackCopy,
-    Task,
+    Task, VirtualCopy,
 };
 use crate::sys::files::{path_from, without_deleted_suffix};
 
@@ -129,6 +129,7 @@ pub fn sample_of<'a>(events: &EventAttrs, record: &SampleRecord<'a>) -> Sample<'
             },
             bytes: record.stack,
             is_full: record.is_stack_copy_full,
+            mounted: VirtualCopy::default(),
         },
     }
 }

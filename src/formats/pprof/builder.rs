@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 use super::{
     Function, Label, Line, Location, Mapping, Pprof, PprofSample, REACH_COMMENT, ValueType, mark_of,
 };
-use crate::model::FrameKind;
+use crate::formats::pprof::FACTS_COMMENT;
+use crate::model::{FrameKind, JvmFacts};
 
 /// A tag and a length take at most this many bytes.
 const FRAMING_SIZE: usize = 6;
@@ -115,6 +116,15 @@ impl PprofBuilder {
 
     pub fn add_reach_comment(&mut self, event: &str, reach: &str) {
         self.add_comment(&format!("{REACH_COMMENT}{event} in {reach}"));
+    }
+
+    pub fn add_facts(&mut self, jvms: &[JvmFacts]) {
+        for text in jvms
+            .iter()
+            .filter_map(|facts| serde_json::to_string(facts).ok())
+        {
+            self.add_comment(&format!("{FACTS_COMMENT}{text}"));
+        }
     }
 
     pub fn add_sample(&mut self, sample: PprofSample) {

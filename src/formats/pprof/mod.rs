@@ -17,6 +17,8 @@ pub const SERVICE_LABEL: &str = "service_name";
 pub const REACH_COMMENT: &str = "jitprof sampled: ";
 /// Without this comment, a pprof of ours covers a program's run to its end.
 pub const STRETCH_COMMENT: &str = "jitprof covers: a stretch of a running program";
+/// The facts of one JVM follow, in JSON.
+pub const FACTS_COMMENT: &str = "jitprof JVM: ";
 
 #[derive(Message)]
 pub struct Pprof {

@@ -21,7 +21,7 @@ pub use tree::{Children, Merged, Node, NodeId, Tree, Visit};
 
 use crate::base::table::{Table, table_id};
 use crate::base::{Time, Warnings};
-use crate::model::{FrameId, FrameTable, Metric, MetricId, Thread};
+use crate::model::{FrameId, FrameTable, JvmFacts, Metric, MetricId, Thread};
 
 table_id!(
     /// A thread of one profile.
@@ -46,6 +46,8 @@ pub struct Profile {
     pub stacks: Tree<FrameId>,
     pub threads: Table<ThreadNumber, Thread>,
     pub bins: Vec<Bin>,
+    /// What is known of each JVM, for the time that it covers.
+    pub jvms: Vec<JvmFacts>,
     /// What a reader should know about how complete it is.
     pub warnings: Warnings,
 }

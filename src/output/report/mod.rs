@@ -6,6 +6,7 @@ mod collapsed;
 mod comparison;
 mod compilations;
 mod durations;
+mod facts;
 mod firefox;
 pub mod gate;
 mod html;

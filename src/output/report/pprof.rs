@@ -51,6 +51,7 @@ fn start_pprof(view: &View) -> PprofBuilder {
         head.pprof.duration_nanos = duration.as_nanos() as u64;
         head.add_comment(STRETCH_COMMENT);
     }
+    head.add_facts(&view.jvms);
     for warning in view.warnings.iter() {
         head.add_comment(warning);
     }

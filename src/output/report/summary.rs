@@ -13,7 +13,7 @@ use super::sides::percent;
 use super::view::View;
 use crate::base::table::Table;
 use crate::model::profile::{Activity, Amount, Grouping, NodeId, Relation, ThreadNumber};
-use crate::model::{FrameKind, Reach};
+use crate::model::{FrameKind, JvmFacts, Reach};
 
 /// In less time than this, a few samples would make for any number of cores.
 const SHORTEST_SPAN_FOR_CORES: Duration = Duration::from_millis(20);
@@ -46,6 +46,7 @@ pub struct Summary<'a> {
     pub labels: Vec<Part<'a>>,
     pub callers: Vec<Part<'a>>,
     pub callees: Vec<Part<'a>>,
+    pub jvms: &'a [JvmFacts],
     pub warnings: Vec<&'a str>,
 }
 
@@ -110,6 +111,7 @@ impl<'a> Summary<'a> {
             labels: labels(view, rows),
             callers: neighbours(view, Relation::Callers, rows),
             callees: neighbours(view, Relation::Callees, rows),
+            jvms: &view.jvms,
             warnings: view.warnings.iter().collect(),
         };
         summary.add_methods(view, rows);

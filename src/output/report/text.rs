@@ -7,6 +7,7 @@ use super::sides::percent;
 use super::summary::{MethodFigures, Part, Summary};
 use super::view::View;
 use crate::model::{Event, Unit};
+use crate::output::report::facts;
 
 struct TextWriter<'a, Out> {
     view: &'a View,
@@ -16,6 +17,13 @@ struct TextWriter<'a, Out> {
 pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
     let summary = Summary::of(view, rows);
     let (noun, plural) = view.grouping.nouns();
+    for jvm in view.jvms.iter().filter(|jvm| !jvm.deadlocks.is_empty()) {
+        writeln!(
+            out,
+            "{}\n",
+            Vec::from_iter(facts::deadlock_lines(jvm)).join("\n")
+        )?;
+    }
     let mut writer = TextWriter { view, out };
 
     writer.write_header(&summary)?;
@@ -35,7 +43,11 @@ pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
     )?;
     writer.write_methods("self", &summary.by_self, |method| method.own)?;
     writer.write_methods("total", &summary.by_total, |method| method.total)?;
-    writer.write_activities(&summary)
+    writer.write_activities(&summary)?;
+    for jvm in view.jvms.iter().take(rows) {
+        writeln!(writer.out, "\n{}", facts::lines(jvm).join("\n"))?;
+    }
+    Ok(())
 }
 
 impl<Out: Write> TextWriter<'_, Out> {

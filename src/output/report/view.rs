@@ -23,7 +23,7 @@ use crate::base::{Time, Warnings};
 use crate::model::profile::{
     Amount, Coverage, Grouping, Merged, NodeId, Profile, Relation, ThreadNumber, Tree,
 };
-use crate::model::{FrameId, JavaMetric, Metric, MetricId, Reach, Thread, Unit};
+use crate::model::{FrameId, JavaMetric, JvmFacts, Metric, MetricId, Reach, Thread, Unit};
 
 /// A profile, and the metric of it that is to be shown.
 pub struct ShownProfile {
@@ -95,6 +95,8 @@ pub struct View {
     pub further: Vec<FurtherMetric>,
     /// The warnings of a single profile. A comparison has none.
     pub warnings: Warnings,
+    /// A comparison has none of these either.
+    pub jvms: Vec<JvmFacts>,
     pub jit: Option<JitSummary>,
     pub source_lines: Vec<SourceLine>,
 }
@@ -171,6 +173,7 @@ impl View {
                 .filter(|&(id, other)| id != only.metric && other.has_samples);
             view.other_metrics = others.map(|(_, other)| other.name.clone()).collect();
             view.warnings = only.profile.warnings.clone();
+            view.jvms = only.profile.jvms.clone();
         }
         for (side, shown) in [Side::First, Side::Second].into_iter().zip(profiles) {
             view.add(side, shown, &mut speller);

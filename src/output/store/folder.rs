@@ -67,6 +67,7 @@ pub fn encode(series: Series) -> Vec<Vec<u8>> {
     let builder = &mut writer.builder;
     builder.add_reach_comment(&series.metric().name, series.metric().reach.stored_name());
     builder.add_comment(STRETCH_COMMENT);
+    builder.add_facts(&profile.jvms);
     let labels: Vec<_> = labels
         .plain()
         .map(|(key, value)| builder.label(key, value))

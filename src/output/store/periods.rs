@@ -16,7 +16,7 @@ use crate::analysis::unwind::Step;
 use crate::base::table::Table;
 use crate::base::{Pid, Time};
 use crate::model::profile::{Filter, Profile, ProfileBuilder, ThreadNumber, Timing};
-use crate::model::{Event, Metric, MetricId, Sample, SourceInfo, Thread};
+use crate::model::{Event, JvmFacts, Metric, MetricId, Sample, SourceInfo, Thread};
 use crate::sys::clock;
 
 /// Two readings of the clocks never quite agree. A greater difference than this means that someone
@@ -53,6 +53,7 @@ struct OpenPeriod {
     unnamed_steps: usize,
     /// Threads with the same name become one thread of the profile.
     threads: FxHashMap<String, ThreadNumber>,
+    facts: Vec<JvmFacts>,
 }
 
 impl OpenPeriod {
@@ -65,6 +66,7 @@ impl OpenPeriod {
             unnamed: SampleTree::default(),
             unnamed_steps: 0,
             threads: FxHashMap::default(),
+            facts: Vec::new(),
         }
     }
 
@@ -131,6 +133,13 @@ impl Periods {
         self.jvms.insert(jvm.labels.pid, jvm);
     }
 
+    /// They count for the JVM's current period.
+    pub fn add_facts(&mut self, facts: JvmFacts) {
+        if let Some(jvm) = self.jvms.get_mut(&Pid(facts.pid)) {
+            facts.add_to(&mut jvm.current.facts);
+        }
+    }
+
     pub fn set_end(&mut self, pid: Pid, end: Time) {
         if let Some(jvm) = self.jvms.get_mut(&pid) {
             jvm.end = end;
@@ -172,7 +181,10 @@ impl Periods {
             date: self.origin_date + start.since(Time::ORIGIN),
             length: end.min(jvm.end).since(start),
             events: jvm.events.clone(),
-            profile: period.builder.finish(),
+            profile: Profile {
+                jvms: period.facts,
+                ..period.builder.finish()
+            },
         });
     }
 }
@@ -195,6 +207,7 @@ impl Sink for Periods {
             unnamed,
             unnamed_steps,
             threads,
+            ..
         } = &mut jvm.current;
         let thread = map.processes.thread(ids.thread);
         let number = threads.entry(thread.name.clone());

@@ -5,25 +5,27 @@ use std::io;
 
 use crate::base::Address;
 
-/// Where a thread has made the system call in which it is blocked.
+/// Where a thread has entered the kernel, in which it is blocked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BlockedCall {
     pub stack_pointer: Address,
     pub instruction_pointer: Address,
+    /// The thread is in no system call.
+    pub is_page_fault: bool,
 }
 
 impl BlockedCall {
     /// `line` has the number of the call, its arguments and the two pointers. The result is `None`
-    /// for a thread that runs, or is blocked outside any call.
+    /// for a thread that runs, or is ending. One that a signal has stopped reads as a page fault.
     pub fn parse(line: &str) -> Option<Self> {
         let mut words = line.split_ascii_whitespace();
-        // The kernel has a word or -1 here for a thread that is in no call.
-        words.next()?.parse::<u64>().ok()?;
+        let number: i64 = words.next()?.parse().ok()?;
         let instruction_pointer = parse_address(words.next_back()?)?;
         let stack_pointer = parse_address(words.next_back()?)?;
-        Some(Self {
+        (stack_pointer != Address::NULL).then_some(Self {
             stack_pointer,
             instruction_pointer,
+            is_page_fault: number < 0,
         })
     }
 }
@@ -35,7 +37,7 @@ fn parse_address(word: &str) -> Option<Address> {
 
 /// Fails without the right to trace the thread.
 pub fn blocked_call(thread: impl Display) -> io::Result<Option<BlockedCall>> {
-    Ok(BlockedCall::parse(&super::read(thread, "syscall")?))
+    Ok(BlockedCall::parse(&super::read(thread, "syscall")?).filter(|call| !call.is_page_fault))
 }
 
 /// Whether a thread is seen to wait for a mutex of the C library's, or for some time to pass.
@@ -75,15 +77,21 @@ mod tests {
     }
 
     #[test]
-    fn only_a_thread_in_a_call_has_one() {
+    fn a_thread_is_blocked_in_a_call_or_in_a_page_fault() {
         assert_eq!(
             BlockedCall::parse("202 0x7f10 0x189 0x0 0x0 0x0 0xffffffff 0x7ffe20 0x7f3f16\n"),
             Some(BlockedCall {
+                is_page_fault: false,
                 stack_pointer: Address(0x007f_fe20),
                 instruction_pointer: Address(0x007f_3f16),
             })
         );
         assert_eq!(BlockedCall::parse("running\n"), None);
-        assert_eq!(BlockedCall::parse("-1 0x7ffe20 0x7f3f16\n"), None);
+        assert!(
+            BlockedCall::parse("-1 0x7ffe20 0x7f3f16\n")
+                .unwrap()
+                .is_page_fault
+        );
+        assert_eq!(BlockedCall::parse("-1 0x0 0x0\n"), None);
     }
 }

@@ -9,7 +9,7 @@ use std::{io, ptr};
 use nix::errno::Errno;
 use nix::sys::time::TimeSpec;
 
-use super::clocks::CpuClock;
+use crate::agent::cpu_clocks::CpuClock;
 use crate::base::Tid;
 
 /// The kernel's id of a timer, which is deleted on drop. The C library's type would be a pointer.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::balances::Balances;
-use super::clocks::CpuClock;
 use super::cpu_timer::ThreadCpuTimer;
 use super::handler::{OutletSlot, SampleSignal};
 use crate::agent::connection::Connection;
+use crate::agent::cpu_clocks::CpuClock;
 use crate::base::{Address, Tid};
 use crate::formats::protocol::sampling::DeepCopyRequest;
 use crate::sys::procfs;

@@ -7,6 +7,8 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
+use std::fs::File;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -18,12 +20,17 @@ use nix::sys::signal::SigSet;
 use parking_lot::RwLock;
 
 use super::balances::Balances;
-use super::clocks::CpuClock;
+use crate::agent::cpu_clocks::CpuClock;
+use crate::agent::hotspot::continuations::{CARRIERS, LAYOUT};
 use crate::formats::protocol::sampling::{REGISTER_COUNT, TimerSample};
-use crate::sys::{clock, current_tid};
+use crate::model::PieceKind;
+use crate::reader::MOST_CHUNKS;
+use crate::sys::{clock, current_tid, procfs};
 
 /// This many recordings can sample one JVM at a time.
 const MOST_OUTLETS: usize = 8;
+/// A virtual thread has its name, and its chunks.
+const MOST_PIECES: usize = 1 + MOST_CHUNKS;
 
 /// A signal's value is the number of its outlet, with this bit if its timer is on the clock of ticks.
 const ON_TICKS: usize = MOST_OUTLETS.next_power_of_two();
@@ -46,6 +53,8 @@ struct Outlet {
     /// The periods of the samples that have found no room, and have not been reported yet.
     lost: AtomicU64,
     balances: Arc<Balances>,
+    /// The process's file `mem`, through which the handler follows references.
+    memory: Option<File>,
 }
 
 /// The place where the handler finds an outlet. Once the slot is dropped, no handler uses the
@@ -68,6 +77,7 @@ impl OutletSlot {
                     sockets,
                     stack_size: stack_size as usize,
                     lost: AtomicU64::new(0),
+                    memory: File::open(procfs::path("self", "mem")).ok(),
                     balances,
                 });
                 return Ok(Self(number));
@@ -108,8 +118,8 @@ impl OutletAddress {
             && let Some(outlet) = &*slot
         {
             let header = outlet.header(periods);
-            let mut words = header.to_words();
-            let sent = outlet.send_parts(&mut [part_of(&mut words)]);
+            let words = header.to_words();
+            let sent = outlet.send_parts(&mut [part_of(&words)]);
             outlet.count_if_lost(sent, header);
         }
     }
@@ -306,6 +316,7 @@ impl Outlet {
             periods,
             lost: self.lost.swap(0, Ordering::Relaxed),
             is_full: false,
+            mounted_size: 0,
         }
     }
 
@@ -317,16 +328,23 @@ impl Outlet {
     }
 
     fn send_sample(&self, interrupted: &Interrupted, periods: u64) {
-        let depth = interrupted.stack_depth();
-        let mut sample = TimerSample {
-            is_full: depth > self.stack_size,
-            ..self.header(periods)
-        };
-        let mut result = self.send(sample, interrupted, depth.min(self.stack_size));
+        let mut sample = self.header(periods);
+        let mut mounted = MountedThread::default();
+        if let Some((memory, layout)) = self.memory.as_ref().zip(LAYOUT.get())
+            && let Some(java_thread) = CARRIERS.java_thread_of(sample.tid)
+        {
+            layout.visit_pieces(memory, java_thread, |kind, range| mounted.add(kind, range));
+        }
+        let (depth, room) = (
+            interrupted.stack_depth(),
+            self.stack_size.saturating_sub(mounted.size),
+        );
+        sample.is_full = depth > room;
+        let mut result = self.send(sample, interrupted, &mounted, depth.min(room));
         if result == Err(Errno::EFAULT) {
             // The registers alone still tell where the time went.
             sample.is_full = false;
-            result = self.send(sample, interrupted, 0);
+            result = self.send(sample, interrupted, &MountedThread::default(), 0);
         }
         self.count_if_lost(result, sample);
     }
@@ -335,15 +353,27 @@ impl Outlet {
         &self,
         sample: TimerSample,
         interrupted: &Interrupted,
+        mounted: &MountedThread,
         stack_size: usize,
     ) -> nix::Result<()> {
-        let mut header = sample.to_words();
-        let mut registers = interrupted.registers.map(u64::to_le_bytes);
-        let stack = libc::iovec {
-            iov_base: ptr::without_provenance_mut(interrupted.sp),
-            iov_len: stack_size,
-        };
-        self.send_parts(&mut [part_of(&mut header), part_of(&mut registers), stack])
+        let header = TimerSample {
+            mounted_size: mounted.size as u64,
+            ..sample
+        }
+        .to_words();
+        let registers = interrupted.registers.map(u64::to_le_bytes);
+        let mut parts = [part_at(0, 0); 3 + 2 * MOST_PIECES];
+        (parts[0], parts[1]) = (part_of(&header), part_of(&registers));
+        let pieces = mounted.pieces.iter().take(mounted.count);
+        for (pair, (header, start, size)) in parts[2..].as_chunks_mut().0.iter_mut().zip(pieces) {
+            *pair = [
+                part_of(std::slice::from_ref(header)),
+                part_at(*start, *size),
+            ];
+        }
+        let last = 2 + 2 * mounted.count;
+        parts[last] = part_at(interrupted.sp, stack_size);
+        self.send_parts(&mut parts[..=last])
     }
 
     fn send_parts(&self, parts: &mut [libc::iovec]) -> nix::Result<()> {
@@ -374,9 +404,36 @@ impl Outlet {
     }
 }
 
-fn part_of(words: &mut [[u8; 8]]) -> libc::iovec {
+/// Where the pieces of a [`VirtualCopy`](crate::model::VirtualCopy) lie on the Java heap.
+#[derive(Default)]
+struct MountedThread {
+    /// Each has its header, its address and its size.
+    pieces: [([u8; 8], usize, usize); MOST_PIECES],
+    count: usize,
+    size: usize,
+}
+
+impl MountedThread {
+    fn add(&mut self, kind: PieceKind, range: Range<usize>) {
+        if let Some(piece) = self.pieces.get_mut(self.count) {
+            *piece = (kind.header(range.len()), range.start, range.len());
+            self.count += 1;
+            self.size += size_of_val(&piece.0) + range.len();
+        }
+    }
+}
+
+/// The kernel only reads through a part.
+fn part_of(words: &[[u8; 8]]) -> libc::iovec {
     libc::iovec {
         iov_len: size_of_val(words),
-        iov_base: words.as_mut_ptr().cast(),
+        iov_base: words.as_ptr().cast_mut().cast(),
+    }
+}
+
+fn part_at(address: usize, size: usize) -> libc::iovec {
+    libc::iovec {
+        iov_len: size,
+        iov_base: ptr::without_provenance_mut(address),
     }
 }

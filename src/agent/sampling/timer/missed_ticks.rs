@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::clocks::CpuClock;
+use crate::agent::cpu_clocks::CpuClock;
 
 /// With less CPU time than this, chance alone could make the ticks too few.
 const LEAST_CPU_TIME: Duration = Duration::from_secs(2);

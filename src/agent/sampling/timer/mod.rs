@@ -5,7 +5,6 @@
 //! command at the other end does all the rest.
 
 mod balances;
-mod clocks;
 mod cpu_timer;
 mod deep_copies;
 mod handler;
@@ -15,8 +14,8 @@ mod table;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::agent::cpu_clocks::CpuClock;
 use balances::Balances;
-use clocks::CpuClock;
 pub use deep_copies::DeepCopies;
 use handler::{OutletSlot, SampleSignal};
 use missed_ticks::CpuTimes;

@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::balances::Balances;
-use super::clocks::CpuClock;
 use super::cpu_timer::ThreadCpuTimer;
 use super::handler::{OutletAddress, SampleSignal};
+use crate::agent::cpu_clocks::CpuClock;
 use crate::base::phases::Phases;
 use crate::base::{Tid, Time};
 use crate::sys::{clock, current_tid, procfs};

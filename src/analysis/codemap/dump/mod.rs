@@ -55,6 +55,7 @@ pub struct Dump {
     pub program: String,
     /// The garbage collector's pauses.
     pub pauses: Vec<Range<Time>>,
+    pub(super) history: super::facts::History,
     pub heap_sizes: Vec<meta::CodeHeapSize>,
     pub compilations: ListedCompilations,
     /// The dump is of a running JVM, and gets what samples need when they need it.

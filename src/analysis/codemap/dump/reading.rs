@@ -12,6 +12,7 @@ use super::{
     MethodDirectory,
 };
 use crate::analysis::codemap::code::{CodeStore, PackedLines};
+use crate::analysis::codemap::facts::History;
 use crate::analysis::codemap::{
     CodeId, CompiledCode, LoadedCode, Origin, UnnamedReason, UnwindTables,
 };
@@ -92,6 +93,7 @@ impl Dump {
             is_read_on_demand: false,
             program: String::new(),
             pauses: Vec::new(),
+            history: History::default(),
             heap_sizes: Vec::new(),
 
             id,
@@ -355,7 +357,7 @@ impl RecordReader<'_> {
             MetaRecord::Program(program) => {
                 self.dump.program = single_line(program.name).into_owned();
             }
-            _ => {}
+            other => self.dump.history.add(other),
         }
     }
 

@@ -21,8 +21,8 @@ use crate::hotspot::known_bugs::{FIRST_RELEASE_WITHOUT_SWEEPER, NEWEST_KNOWN_REL
 use crate::hotspot::memory::Memory;
 use crate::hotspot::vmstructs::{Missing, VmStructs};
 use crate::reader::{
-    BlobKind, Counters, FoundBlob, Heap, JvmLayout, Nmethod, ReadAhead, SCAN_COUNT,
-    ScopeTranslator, load_bias, read_vmstructs,
+    BlobKind, Counters, FoundBlob, Heap, JvmLayout, Nmethod, ReadAhead, ReadableJvm, SCAN_COUNT,
+    ScopeTranslator, VitalsLayout, VitalsReader, load_bias, read_vmstructs,
 };
 use crate::sys::clock;
 
@@ -62,6 +62,8 @@ pub struct JvmReader {
     pub(super) cache: CodeCache,
     pub(super) vm: meta::Vm,
     pub(super) frees: Frees,
+    /// `None` if the JVM does not describe its flags.
+    pub(super) vitals: Option<VitalsReader>,
     pub(super) methods: Methods,
     pub(super) code: KnownCode,
     pub(super) shared_stubs: SharedStubs,
@@ -111,7 +113,17 @@ impl JvmReader {
         let find_symbol =
             |name: &str| Some(bias.wrapping_add(elf.symbol_by_name(name)?.address()) as usize);
         let pid = map.processes.get(library.process).pid;
-        let reader = Self::with_tables(pid, &structs, find_symbol, memory, sampled, records)?;
+        let mut reader = Self::with_tables(pid, &structs, find_symbol, memory, sampled, records)?;
+        if let Some(vitals) = &mut reader.vitals {
+            for symbol in elf.symbols() {
+                let start = Address(bias.wrapping_add(symbol.address()));
+                vitals.safepoints.add_symbol(
+                    symbol.name_bytes().unwrap_or_default(),
+                    start..start.saturating_add(symbol.size()),
+                );
+            }
+        }
+        reader.record_vitals(memory, records, false);
         records.commit(map);
         Ok(reader)
     }
@@ -144,9 +156,15 @@ impl JvmReader {
         vm.write(&mut records.meta);
         let name = &layout.program(memory).unwrap_or_default();
         meta::Program { name }.write(&mut records.meta);
+        let vitals = VitalsLayout::probe(structs).ok().map(|layout| {
+            layout.open(&ReadAhead::new(memory), pid, |settings| {
+                settings.write(&mut records.meta)
+            })
+        });
         let now = clock::now();
         Ok(Self {
             pid,
+            vitals,
             cache: CodeCache {
                 heaps: layout.heaps.heaps(memory).collect(),
                 layout,
@@ -163,6 +181,32 @@ impl JvmReader {
             has_polled: false,
             last_forgetting: now,
         })
+    }
+
+    pub fn record_vitals(&mut self, memory: &impl Memory, records: &mut Records, is_last: bool) {
+        if let Some(vitals) = self
+            .vitals
+            .as_mut()
+            .and_then(|reader| reader.poll(memory, clock::now(), is_last))
+        {
+            meta::Vitals {
+                has_pauses: records.has_agent,
+                ..vitals
+            }
+            .write(&mut records.meta);
+        }
+    }
+
+    pub fn as_readable(&self) -> ReadableJvm {
+        ReadableJvm {
+            pid: self.pid,
+            threads: self.layout().threads,
+            safepoints: self
+                .vitals
+                .as_ref()
+                .map(|vitals| vitals.safepoints.clone())
+                .unwrap_or_default(),
+        }
     }
 
     pub fn layout(&self) -> &JvmLayout {

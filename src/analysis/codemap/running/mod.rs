@@ -39,8 +39,8 @@ use crate::formats::meta;
 use crate::formats::protocol::options::Options;
 use crate::hotspot::known_bugs::NEWEST_KNOWN_RELEASE;
 use crate::jitdump::file_name::meta_path;
-use crate::model::{AgentNews, Batch, Change};
-use crate::reader::ThreadList;
+use crate::model::{AgentNews, Batch, Change, Deadlock};
+use crate::reader::ReadableJvm;
 use crate::sys::clock;
 use crate::sys::rights::opener_for;
 
@@ -78,7 +78,7 @@ pub struct RunningJvms {
     /// The dumps that have been begun since the caller last took them.
     pub new_dumps: Vec<(Pid, PathBuf)>,
     /// The JVMs that have become readable since then.
-    pub new_thread_lists: Vec<(Pid, ThreadList)>,
+    pub newly_readable: Vec<ReadableJvm>,
     pub warnings: Warnings,
 }
 
@@ -111,7 +111,7 @@ impl RunningJvms {
             pace: Pace::default(),
             announcements: Vec::new(),
             new_dumps: Vec::new(),
-            new_thread_lists: Vec::new(),
+            newly_readable: Vec::new(),
             warnings: Warnings::default(),
         }
     }
@@ -242,8 +242,7 @@ impl RunningJvms {
                          wall-clock stacks of JVM {pid} they all read Interpreter. Use a later jitprof"
                     ));
                 }
-                self.new_thread_lists
-                    .extend(reader.layout().threads.map(|threads| (pid, threads)));
+                self.newly_readable.push(reader.as_readable());
                 // Without perf events we hear late that a heap has grown, and by then its code may be in doubt.
                 let mapping_of = |range| {
                     (
@@ -321,6 +320,7 @@ impl RunningJvm {
     /// Reads all that later samples can need, and lets the JVM go.
     fn release_exit(&mut self, map: &mut CodeMap) {
         if let Some(reader) = &mut self.reader {
+            reader.record_vitals(&self.memory, &mut self.records, true);
             reader.take_census(map, &self.memory, &mut self.records, true);
             reader.keep_for_good(map, &self.memory, &mut self.records);
         }
@@ -408,6 +408,16 @@ impl CodeSource for RunningJvms {
         }
     }
 
+    fn add_deadlock(&mut self, process: ProcessId, time: Time, deadlock: &Deadlock) {
+        if let Some((jvm, text)) = self
+            .jvms
+            .get_mut(&process)
+            .zip(serde_json::to_string(deadlock).ok())
+        {
+            meta::Deadlock { time, text: &text }.write(&mut jvm.records.meta);
+        }
+    }
+
     fn end_round(&mut self, map: &mut CodeMap, limit: Time) -> io::Result<()> {
         self.jvms
             .retain(|&process, _| map.processes.all.contains_key(process));
@@ -416,6 +426,7 @@ impl CodeSource for RunningJvms {
             if jvm.is_exiting {
                 jvm.release_exit(map);
             } else if let Some(reader) = &mut jvm.reader {
+                reader.record_vitals(&jvm.memory, &mut jvm.records, is_last);
                 reader.take_census(map, &jvm.memory, &mut jvm.records, is_last);
                 reader.forget_what_is_idle(map, &mut jvm.records);
             } else if is_last

@@ -7,7 +7,7 @@ mod locate;
 
 use super::{DumpMethod, ProcessId};
 use crate::base::Address;
-use crate::model::{Batch, Change};
+use crate::model::{Batch, Change, Deadlock};
 use anyhow::Result;
 use std::io;
 
@@ -52,6 +52,9 @@ pub trait CodeSource: Send {
     /// A stack has an address that could not be read. Makes sure that no later report names it either.
     fn give_up(&mut self, _map: &mut CodeMap, _process: ProcessId, _address: Address, _time: Time) {
     }
+
+    /// Keeps a deadlock with the JVM's other facts.
+    fn add_deadlock(&mut self, _process: ProcessId, _time: Time, _deadlock: &Deadlock) {}
 
     /// Every sample up to `limit` has been unwound. The sinks make those last after this.
     fn end_round(&mut self, _map: &mut CodeMap, _limit: Time) -> io::Result<()> {

@@ -6,7 +6,7 @@ use crate::base::Time;
 use crate::formats::jfr::vocabulary::{
     ALLOCATION_IN_NEW_TLAB, ALLOCATION_OUTSIDE_TLAB, ALLOCATION_SAMPLE, CLASS, CPU_TIME_SAMPLE,
     DATADOG_ALLOCATION_SAMPLE, DATADOG_CPU_SAMPLE, DATADOG_WALL_SAMPLE, EXECUTION_SAMPLE,
-    LIVE_OBJECT, MONITOR_ENTER, NATIVE_METHOD_SAMPLE, STATE_OF_CPU_SAMPLE, THREAD_PARK,
+    LIVE_OBJECT, MONITOR_ENTER, NATIVE_METHOD_SAMPLE, OWN_HOLDER, STATE_OF_CPU_SAMPLE, THREAD_PARK,
     THREAD_STATE, WALL_CLOCK_SAMPLE,
 };
 use crate::formats::jfr::{ChunkClock, ConstantId, FieldPosition, Pools, Record, Type};
@@ -55,9 +55,14 @@ impl EventType {
         known.map(|(_, event_type)| event_type)
     }
 
-    /// The event types that only jitprof writes have the fields of an execution sample.
+    /// The event types that only jitprof writes have the fields of an execution sample, or of an allocation sample.
     pub fn of(kind: &Type) -> Self {
-        Self::named(&kind.name).unwrap_or(Self::Execution)
+        let own = if kind.name == OWN_HOLDER {
+            Self::Allocation
+        } else {
+            Self::Execution
+        };
+        Self::named(&kind.name).unwrap_or(own)
     }
 
     pub fn name(self) -> &'static str {

@@ -15,7 +15,7 @@ use crate::base::text::single_line;
 use crate::base::{Pid, Time, Warnings};
 use crate::formats::jfr::vocabulary::OWN_METRIC;
 use crate::formats::jfr::{Chunk, Pools, TypeId, Types};
-use crate::model::{Metric, MetricId};
+use crate::model::{JvmFacts, Metric, MetricId};
 
 /// The bytes that a `ChunkInfo` or a `MetricSource` takes, at most.
 const ENTRY_COST: usize = 512;
@@ -50,6 +50,7 @@ pub struct ChunkInfo<'a> {
     /// In time order.
     pub epochs: Vec<WallEpoch>,
     pub lifetime: Lifetime,
+    pub jvms: Vec<JvmFacts>,
 }
 
 /// How many events each type has, by the type's name.
@@ -119,6 +120,7 @@ impl FirstPass {
             sources,
             epochs: notes.epochs,
             lifetime: notes.lifetime,
+            jvms: notes.jvms,
         })
     }
 

@@ -25,7 +25,7 @@ use super::{Budget, TooLarge};
 use crate::analysis::aggregate::ProfileRequest;
 use crate::analysis::symbols::Naming;
 use crate::base::table::Table;
-use crate::base::{Time, Warnings};
+use crate::base::{Pid, Time, Warnings};
 use crate::formats::jfr::{Chunk, OtherVersion, find_chunk};
 use crate::model::profile::{Coverage, Profile};
 use crate::model::{Metric, MetricId};
@@ -110,6 +110,19 @@ impl<'a> FlightRecording<'a> {
         }
         let mut profile = reader.finish();
         profile.warnings.append(warnings);
+        for facts in self
+            .chunks
+            .iter()
+            .flat_map(|info| &info.jvms)
+            .filter(|facts| request.pids.is_empty() || request.pids.contains(&Pid(facts.pid)))
+        {
+            let facts = if request.span == self.span {
+                facts.clone()
+            } else {
+                facts.lasting()
+            };
+            facts.add_to(&mut profile.jvms);
+        }
         profile.origin_date = Some(Duration::ZERO);
         profile.coverage = self.coverage().of_part(&request.span, &self.span);
         Ok(profile)

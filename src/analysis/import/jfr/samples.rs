@@ -141,7 +141,7 @@ impl<'a> SampleReader<'a> {
             frames.clear();
             if let Some(java) = self.recording.metrics[metric].java {
                 let subject = match java {
-                    JavaMetric::Wall => Subject::State(key.subject),
+                    JavaMetric::Wall | JavaMetric::TimeToSafepoint => Subject::State(key.subject),
                     _ if source.event_type == EventType::Park => Subject::Parked(key.subject),
                     _ => Subject::Class(key.subject),
                 };

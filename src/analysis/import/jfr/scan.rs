@@ -10,11 +10,11 @@ use super::settings::{Settings, metric_name};
 use crate::base::text::single_line;
 use crate::base::{Pid, Time};
 use crate::formats::jfr::vocabulary::{
-    ACTIVE_SETTING, DATADOG_WALL_EPOCH, JVM_INFORMATION, OWN_METRIC, OWN_STRETCH, OWN_WARNING,
-    SHUTDOWN,
+    ACTIVE_SETTING, DATADOG_WALL_EPOCH, JVM_INFORMATION, OWN_JVM, OWN_METRIC, OWN_STRETCH,
+    OWN_WARNING, SHUTDOWN,
 };
 use crate::formats::jfr::{Chunk, ConstantId, FieldPosition, Record, Type, TypeId, Types};
-use crate::model::{JavaMetric, Metric, Reach, Unit};
+use crate::model::{JavaMetric, JvmFacts, Metric, Reach, Unit};
 
 /// A file of ours has a few metrics and warnings. Any beyond these limits are skipped.
 pub const MOST_METRICS: usize = 256;
@@ -61,6 +61,7 @@ pub struct RecordingNotes {
     pub settings: Settings,
     pub own_metrics: Vec<(TypeId, Metric)>,
     pub warnings: Vec<String>,
+    pub jvms: Vec<JvmFacts>,
     pub epochs: Vec<WallEpoch>,
     pub lifetime: Lifetime,
 }
@@ -123,7 +124,7 @@ impl<'types> TypeStats<'types, '_> {
         let purpose = match (kind.name.as_str(), EventType::named(&kind.name)) {
             (
                 ACTIVE_SETTING | JVM_INFORMATION | SHUTDOWN | OWN_METRIC | OWN_STRETCH
-                | OWN_WARNING | DATADOG_WALL_EPOCH,
+                | OWN_WARNING | OWN_JVM | DATADOG_WALL_EPOCH,
                 _,
             ) => Purpose::Note,
             (_, Some(EventType::Execution | EventType::Park)) => {
@@ -157,6 +158,11 @@ impl RecordingNotes {
                 self.lifetime.jvm_start = Some(Time(milliseconds.saturating_mul(1_000_000)));
             }
             SHUTDOWN => self.lifetime.has_shutdown = true,
+            OWN_JVM => {
+                if let Ok(facts) = serde_json::from_str::<JvmFacts>(&event.text("facts")) {
+                    facts.add_to(&mut self.jvms);
+                }
+            }
             OWN_STRETCH => {
                 self.lifetime.stretch = Some(chunk.clock.duration_of(event.number("duration")));
             }

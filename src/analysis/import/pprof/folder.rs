@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashSet;
 
 use super::index::{IndexedPprof, LARGEST_PPROF, check_size};
 use super::measures::measures_of;
@@ -103,7 +104,9 @@ impl WatchFolder {
             Budget::for_input(0),
         );
 
-        let (mut failures, mut periods) = (Vec::new(), Vec::new());
+        let (mut failures, mut periods, mut jvms) = (Vec::new(), Vec::new(), Vec::new());
+        // The file of each event of a period has the same facts.
+        let mut periods_with_facts = FxHashSet::default();
         // The periods of several JVMs overlap, and no period covers the time in which a watch was
         // stopped.
         let (mut covered, mut covered_until) = (Duration::ZERO, Time::ORIGIN);
@@ -114,6 +117,9 @@ impl WatchFolder {
                     covered += span.end.since(span.start.max(covered_until));
                     covered_until = covered_until.max(span.end);
                     periods.push(span);
+                    if periods_with_facts.insert((name.start, name.pid)) {
+                        super::add_facts(&file.pprof, &mut jvms);
+                    }
                     reader.collector.budget.add_input(file.stored_size);
                     let added = reader.add(&file.pprof, &measures_of(&file.pprof)[0], metric);
                     added.with_context(|| {
@@ -126,6 +132,7 @@ impl WatchFolder {
         let mut profile = reader.finish();
         profile.coverage = Coverage::Stretch(covered);
         profile.periods = periods;
+        profile.jvms = jvms;
         if let Some(first) = failures.first() {
             let count = failures.len();
             profile.warnings.add(format!(

@@ -23,9 +23,9 @@ use crate::analysis::aggregate::ProfileRequest;
 use crate::analysis::symbols::Naming;
 use crate::base::Time;
 use crate::base::table::Table;
-use crate::formats::pprof::{REACH_COMMENT, STRETCH_COMMENT};
+use crate::formats::pprof::{FACTS_COMMENT, REACH_COMMENT, STRETCH_COMMENT};
 use crate::model::profile::{Coverage, Profile};
-use crate::model::{Metric, MetricId};
+use crate::model::{JvmFacts, Metric, MetricId};
 
 /// The time that a pprof covers, counted from the Unix epoch.
 fn span_of(pprof: &IndexedPprof) -> Range<Time> {
@@ -42,6 +42,18 @@ fn coverage_of(pprof: &IndexedPprof) -> Coverage {
         return Coverage::Run;
     }
     Coverage::Stretch(duration)
+}
+
+fn add_facts(pprof: &IndexedPprof, all: &mut Vec<JvmFacts>) {
+    for &comment in &pprof.head.comment {
+        if let Some(Ok(facts)) = pprof
+            .string(comment)
+            .strip_prefix(FACTS_COMMENT)
+            .map(serde_json::from_str::<JvmFacts>)
+        {
+            facts.add_to(all);
+        }
+    }
 }
 
 /// One file, of any writer.
@@ -74,7 +86,10 @@ impl PprofFile {
                 reader.add(&self.pprof, measure, position.into())?;
             }
         }
+        let mut jvms = Vec::new();
+        add_facts(&self.pprof, &mut jvms);
         Ok(Profile {
+            jvms,
             coverage: coverage_of(&self.pprof),
             ..reader.finish()
         })

@@ -8,6 +8,9 @@ use crate::analysis::unwind::snapshot::{MachineFrame, UNKNOWN_REGISTER};
 use crate::analysis::unwind::walk::StackWalk;
 use crate::base::Address;
 
+/// How many bytes of arguments a function may have pushed for its call. A call of `syscall` has seven arguments.
+const PUSHED_ARGUMENTS: [u64; 3] = [0, 16, 32];
+
 impl StackWalk<'_> {
     /// `frame`, with its frame pointer if it is in generated code and something tells that.
     pub fn with_noted_frame_pointer(&mut self, frame: MachineFrame, place: Place) -> MachineFrame {
@@ -45,18 +48,18 @@ impl StackWalk<'_> {
             .file(module)?
             .bytes
             .get(usize::try_from(start).ok()?..)?;
-        let linked = MachineFrame {
-            fp: frame.sp + (self.rules.size_below_frame_pointer)(code)?,
-            ..frame
-        };
-
-        let caller = self
-            .native
-            .caller_of(self.map, &self.snapshot, linked, place)
-            .ok()??;
-        if !self.follows_call(caller.pc) {
-            return None;
-        }
+        let lowest = frame.sp + (self.rules.size_below_frame_pointer)(code)?;
+        let caller = PUSHED_ARGUMENTS.into_iter().find_map(|pushed| {
+            let linked = MachineFrame {
+                fp: lowest + pushed,
+                ..frame
+            };
+            let caller = self
+                .native
+                .caller_of(self.map, &self.snapshot, linked, place)
+                .ok()??;
+            self.follows_call(caller.pc).then_some(caller)
+        })?;
         self.begin_guess(frame);
         Some(caller)
     }

@@ -77,7 +77,11 @@ impl StackWalk<'_> {
     }
 
     /// A deoptimised frame keeps the pc of its call in a slot. Puts that pc in the frame's step.
-    fn restore_original_pc(&mut self, at: JvmFrame, layout: &FrameLayout) -> Result<(), Cut> {
+    pub(super) fn restore_original_pc(
+        &mut self,
+        at: JvmFrame,
+        layout: &FrameLayout,
+    ) -> Result<(), Cut> {
         let pc = self
             .snapshot
             .read(at.frame.sp + u64::from(layout.original_pc))?;

@@ -129,7 +129,11 @@ impl<'a> StackWalk<'a> {
         self.method_at(at, Some(self.leaf_register(at, self.rules.method)))
     }
 
-    fn method_at(&self, at: JvmFrame, pointer: Option<Address>) -> Option<&'a InterpretedMethod> {
+    pub(super) fn method_at(
+        &self,
+        at: JvmFrame,
+        pointer: Option<Address>,
+    ) -> Option<&'a InterpretedMethod> {
         // The agent does not know this JVM's interpreter, so its registers may have changed too.
         if at.vm.method_slot == 0 {
             return None;
@@ -144,7 +148,12 @@ impl<'a> StackWalk<'a> {
         found
     }
 
-    fn name_last_step(&mut self, at: JvmFrame, method: &InterpretedMethod, bytecode: Address) {
+    pub(super) fn name_last_step(
+        &mut self,
+        at: JvmFrame,
+        method: &InterpretedMethod,
+        bytecode: Address,
+    ) {
         let line = MethodLine {
             dump: at.code.dump,
             method: method.id,

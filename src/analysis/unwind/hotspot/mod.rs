@@ -4,6 +4,7 @@ mod blocked;
 mod callers;
 mod compiled;
 mod foreign;
+mod frozen;
 mod interpreted;
 mod stubs;
 

@@ -4,7 +4,7 @@ use super::JvmFrame;
 use super::callers::{ANY_CALLER, Caller, Certainty, JAVA_CALLERS};
 use crate::analysis::codemap::Place;
 use crate::analysis::unwind::rules::Shape;
-use crate::analysis::unwind::snapshot::MachineFrame;
+use crate::analysis::unwind::snapshot::{MachineFrame, UNKNOWN_REGISTER};
 use crate::analysis::unwind::walk::StackWalk;
 use crate::hotspot::stub_kind::StubKind;
 use crate::model::Cut;
@@ -115,6 +115,10 @@ impl StackWalk<'_> {
         // On x86-64, whatever a stub without a frame has pushed lies on top of its return address.
         if shape == Shape::Bare(0) && self.rules.link.is_none() {
             shapes.extend((1..=MOST_PUSHED_WORDS).map(|words| Shape::Bare(8 * words)));
+        }
+        // A thread that waits in a page fault does not tell its frame pointer, so we look for the frame's end.
+        if shape == Shape::Linked && at.frame.fp == UNKNOWN_REGISTER {
+            shapes.extend((2..=2 + MOST_PUSHED_WORDS).map(|words| Shape::Saved(8 * words)));
         }
         self.first_credible(at.frame, &shapes, Certainty::Guess, ANY_CALLER)
     }

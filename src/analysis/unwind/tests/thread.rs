@@ -245,6 +245,7 @@ impl FakeThread {
         let bytes: Vec<u8> = (sp..end).step_by(8).flat_map(word_at).collect();
         let values = self.registers.map(u64::to_le_bytes);
         let names = self.process.unwind(StackCopy {
+            mounted: crate::model::VirtualCopy::default(),
             registers: Registers {
                 mask: (1 << values.len()) - 1,
                 values: values.as_flattened(),

@@ -1,8 +1,8 @@
 //! One JVM whose agent has connected.
 
 use crate::capture::remote_memory::RemoteMemory;
-use crate::formats::protocol::sampling::Note;
-use crate::model::AgentNews;
+use crate::formats::protocol::sampling::{LaterRequest, Note};
+use crate::model::{AgentNews, JavaEventKind, SafepointWait, VirtualCopy};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use nix::sys::socket::{self, MsgFlags, Shutdown};
 
 use super::scans::Scans;
 use super::tasks::JvmTasks;
+use crate::base::Tid;
 use crate::base::bytes::Cursor;
 use crate::base::machine::Machine;
 use crate::base::text::{shortened, single_line};
@@ -27,6 +28,7 @@ use crate::model::{
     ChainKind, DEEPEST_JAVA_STACK, JavaEventRecord, JavaFrame, JvmUpdate, MetricId, Register,
     Registers, Sample, StackCopy, Task, UpdateContent, WallSample,
 };
+use crate::reader::SafepointLayout;
 use crate::sys::clock;
 
 /// Samples wait at most this long to learn which virtual threads they are of.
@@ -62,6 +64,9 @@ pub struct ConnectedJvm {
     problems: u32,
     last_announcement: Time,
     has_timer: bool,
+    is_wall_in_agent: bool,
+    /// An agent that serves an earlier recording too may tell of time before this.
+    connected_at: Time,
     serves_memory: bool,
     is_linked: bool,
     exit: Exit,
@@ -112,6 +117,8 @@ impl ConnectedJvm {
             problems: 0,
             last_announcement: Time::ORIGIN,
             has_timer: config.timer.is_some(),
+            is_wall_in_agent: config.wall == Some(WallReader::Agent),
+            connected_at: clock::now(),
             serves_memory: config.serves_memory,
             is_linked: false,
             exit: Exit::NotYet,
@@ -126,10 +133,29 @@ impl ConnectedJvm {
     /// A request that finds no room is dropped, and the thread's stacks stay marked as cut.
     pub fn request_deep_copies(&mut self, mut request: DeepCopyRequest) {
         request.tid = self.tasks.inner_tid(request.tid);
-        if let Some(control) = self.control.as_ref().filter(|_| !self.has_timer) {
+        if !self.has_timer {
+            self.send(&LaterRequest::DeepCopies(request));
+        }
+    }
+
+    /// Whoever reads the threads gets the layout. The agent also tells of waits for safepoints, if asked.
+    pub fn set_safepoints(&mut self, layout: &SafepointLayout, tells_waits: bool) {
+        if let Some(wall) = &mut self.wall {
+            wall.set_safepoints(layout.clone());
+        }
+        if tells_waits || self.is_wall_in_agent {
+            self.send(&LaterRequest::Safepoints {
+                layout: sampling::encode(layout),
+                tells_waits,
+            });
+        }
+    }
+
+    fn send(&self, request: &LaterRequest) {
+        if let Some(control) = &self.control {
             let _ = socket::send(
                 control.as_raw_fd(),
-                &sampling::encode(&request),
+                &sampling::encode(request),
                 MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT,
             );
         }
@@ -306,6 +332,7 @@ impl ConnectedJvm {
                     wall.apply_changes(news);
                 }
             }
+            AgentMessage::SafepointWait(wait) => add_safepoint_wait(self.pid, wait, inbox),
             AgentMessage::Wall(look) => {
                 add_wall_sample(self.tasks.of_inner(look.tid), look, inbox);
             }
@@ -329,9 +356,19 @@ impl ConnectedJvm {
         let shortened_stack =
             |stack: &Vec<JavaFrame>| Arc::from(&stack[..stack.len().min(DEEPEST_JAVA_STACK)]);
         let stacks: Vec<Arc<[JavaFrame]>> = batch.stacks.iter().map(shortened_stack).collect();
-        for event in batch.events {
+        for mut event in batch.events {
+            if let JavaEventKind::Wait {
+                duration,
+                stands_for,
+                ..
+            } = &mut event.kind
+                && stands_for <= duration
+            {
+                *stands_for = event.time.since(self.connected_at).min(*stands_for);
+            }
             let reported = JavaEventRecord {
                 kind: event.kind,
+                frozen: event.frozen,
                 stack: stacks
                     .get(event.stack as usize)
                     .cloned()
@@ -392,6 +429,18 @@ pub(super) fn add_wall_sample(task: Task, look: WallSample, inbox: &Inbox) {
     );
 }
 
+pub(super) fn add_safepoint_wait(pid: Pid, wait: SafepointWait, inbox: &Inbox) {
+    add_update(
+        Task {
+            pid,
+            tid: Tid(pid.0),
+        },
+        wait.window.end,
+        UpdateContent::SafepointWait(wait),
+        inbox,
+    );
+}
+
 /// The stream holds a sample in memory until the sample's time has come, so times in the future
 /// must be refused. The JVM may be another user's, or its clock may have jumped.
 fn has_come(time: Time) -> bool {
@@ -445,6 +494,7 @@ fn add_timer_sample(tasks: &mut JvmTasks, message: &[u8], inbox: &Inbox) {
             .map(Address);
         sample.copy = StackCopy {
             registers,
+            mounted: VirtualCopy(cursor.take(header.mounted_size).unwrap_or_default()),
             bytes: cursor.rest(),
             is_full: header.is_full,
         };
@@ -497,6 +547,7 @@ mod tests {
             observation: ThreadObservation::Running,
         };
         let header = TimerSample {
+            mounted_size: 0,
             tid: Tid(7),
             time,
             periods: 1,

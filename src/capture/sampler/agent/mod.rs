@@ -7,7 +7,7 @@ mod tasks;
 mod unconnected;
 
 use crate::model::AgentNews;
-use crate::reader::ThreadList;
+use crate::reader::ReadableJvm;
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
@@ -25,6 +25,8 @@ use scans::Scans;
 
 use super::{AddedJvm, IDLE_WAIT, Inbox, Sampler, SamplingPlan, StackCapture, Subject};
 use crate::base::{Pid, Tid, Time};
+use crate::capture::remote_memory::RemoteMemory;
+use crate::capture::safepoints::SafepointPoller;
 use crate::formats::protocol::sampling::{
     self, DeepCopyRequest, LARGEST_MESSAGE, LARGEST_TIMER_COPY, SamplingConfig, TimerConfig,
     WallReader,
@@ -74,6 +76,9 @@ pub struct AgentSampler {
     subject: Option<Subject>,
     jvms: Vec<ConnectedJvm>,
     unconnected: Vec<UnconnectedJvm>,
+    has_ttsp: bool,
+    /// For `ttsp`, of each JVM that we may read ourselves.
+    safepoints: Vec<(Pid, SafepointPoller)>,
     /// Every process that has connected.
     seen: FxHashSet<Pid>,
     message: Vec<u8>,
@@ -99,7 +104,7 @@ impl AgentSampler {
                 NOTE_INTERVAL
             },
         };
-        let has_only_notes = cpu == CpuSource::Kernel && !plan.needs_agent();
+        let has_only_notes = cpu == CpuSource::Kernel && !plan.has_agent_events();
         Self {
             config,
             spare_timer: TimerConfig {
@@ -119,6 +124,8 @@ impl AgentSampler {
             subject: None,
             jvms: Vec::new(),
             unconnected: Vec::new(),
+            has_ttsp: plan.has(JavaMetric::TimeToSafepoint),
+            safepoints: Vec::new(),
             seen: FxHashSet::default(),
             message: vec![0; LARGEST_MESSAGE],
         }
@@ -149,6 +156,9 @@ impl AgentSampler {
         }
         for jvm in &self.unconnected {
             wait_at_most(jvm.pid, jvm.time_until_due());
+        }
+        for (pid, poller) in &self.safepoints {
+            wait_at_most(*pid, poller.time_until_due());
         }
         let are_ready = inbox.wait_for_any(watched.iter().map(|&(_, socket)| socket), timeout);
         let ready = watched
@@ -279,6 +289,7 @@ impl Sampler for AgentSampler {
         for mut jvm in self.unconnected.extract_if(.., |jvm| jvm.pid == pid) {
             jvm.finish(inbox);
         }
+        self.safepoints.retain(|&(other, _)| other != pid);
         self.seen.remove(&pid);
     }
 
@@ -295,6 +306,18 @@ impl Sampler for AgentSampler {
             jvm.poll_if_due(jvm_count, inbox);
         }
         self.unconnected.retain_mut(|jvm| jvm.poll_if_due(inbox));
+        self.safepoints.retain_mut(|(pid, poller)| {
+            let Some(waits) = poller.poll_if_due(&RemoteMemory::Direct(*pid)) else {
+                return false;
+            };
+            for wait in waits
+                .into_iter()
+                .filter(|_| inbox.has_room_for_updates(*pid))
+            {
+                jvm::add_safepoint_wait(*pid, wait, inbox);
+            }
+            true
+        });
         inbox.set_complete_until(self.complete_until(now));
         for jvm in &mut self.jvms {
             jvm.announce_exit(inbox);
@@ -307,10 +330,28 @@ impl Sampler for AgentSampler {
         }
     }
 
-    fn poll_threads(&mut self, pid: Pid, threads: ThreadList, inbox: &Inbox) {
-        if self.config.wall.is_some() && self.jvms.iter().all(|jvm| jvm.pid != pid) {
-            self.unconnected
-                .extend(UnconnectedJvm::start(pid, threads, inbox));
+    fn start_polls(&mut self, readable: ReadableJvm, inbox: &Inbox) {
+        let ReadableJvm {
+            pid,
+            threads,
+            safepoints,
+        } = readable;
+        let is_direct = RemoteMemory::is_allowed(pid);
+        if let Some(jvm) = self.jvms.iter_mut().find(|jvm| jvm.pid == pid) {
+            jvm.set_safepoints(&safepoints, self.has_ttsp && !is_direct);
+        } else if let Some(threads) = threads.filter(|_| self.config.wall.is_some()) {
+            self.unconnected.extend(UnconnectedJvm::start(
+                pid,
+                threads,
+                safepoints.clone(),
+                inbox,
+            ));
+        }
+        if self.has_ttsp && is_direct {
+            match SafepointPoller::new(safepoints, clock::offset_of(pid)) {
+                Ok(poller) => self.safepoints.push((pid, poller)),
+                Err(problem) => inbox.add_warning(format!("in JVM {pid}, {problem}")),
+            }
         }
     }
 

@@ -12,7 +12,7 @@ use crate::capture::sampler::inbox::Inbox;
 use crate::capture::wall::WallClock;
 use crate::formats::protocol::sampling::LARGEST_TIMER_COPY;
 use crate::model::JavaThreadChanges;
-use crate::reader::ThreadList;
+use crate::reader::{SafepointLayout, ThreadList};
 use crate::sys::clock::{self, CpuStopwatch};
 use crate::sys::cpu_budget::CpuBudget;
 
@@ -33,7 +33,12 @@ pub struct UnconnectedJvm {
 }
 
 impl UnconnectedJvm {
-    pub fn start(pid: Pid, list: ThreadList, inbox: &Inbox) -> Option<Self> {
+    pub fn start(
+        pid: Pid,
+        list: ThreadList,
+        safepoints: SafepointLayout,
+        inbox: &Inbox,
+    ) -> Option<Self> {
         let opened = WallClock::open(&pid.to_string(), LARGEST_TIMER_COPY as usize);
         let warn = |error| {
             inbox.add_warning(format!(
@@ -41,6 +46,8 @@ impl UnconnectedJvm {
                  Run jitprof as root, with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
             ));
         };
+        let mut wall = opened.map_err(warn).ok()?;
+        wall.set_safepoints(safepoints);
         Some(Self {
             pid,
             list,
@@ -48,7 +55,7 @@ impl UnconnectedJvm {
             budget: CpuBudget::one_part_in(PAUSE_FACTOR)
                 .with_pauses(SHORTEST_PAUSE..=LONGEST_PAUSE),
             tasks: JvmTasks::new(pid, false),
-            wall: Some(opened.map_err(warn).ok()?),
+            wall: Some(wall),
         })
     }
 

@@ -13,11 +13,20 @@ pub struct JavaEventConfig {
     /// Waits for locks are wanted, if they last at least this long.
     pub lock_threshold: Option<Duration>,
     pub virtual_threads: bool,
+    /// Virtual threads that are on no carrier are to be sampled, at most this often.
+    pub unmounted_interval: Option<Duration>,
+    pub deadlocks: bool,
+    pub holders: bool,
 }
 
 impl JavaEventConfig {
     pub fn is_any(&self) -> bool {
         *self != Self::default()
+    }
+
+    /// Whether the JVM's own threads make events, which must be passed on promptly.
+    pub fn has_callbacks(&self) -> bool {
+        self.allocations.is_some() || self.lock_threshold.is_some() || self.virtual_threads
     }
 
     /// The config that serves both recordings. The JVM has one interval for allocations, so that of
@@ -33,6 +42,13 @@ impl JavaEventConfig {
             allocations,
             lock_threshold: thresholds.min(),
             virtual_threads: self.virtual_threads || other.virtual_threads,
+            unmounted_interval: self
+                .unmounted_interval
+                .into_iter()
+                .chain(other.unmounted_interval)
+                .min(),
+            deadlocks: self.deadlocks || other.deadlocks,
+            holders: self.holders || other.holders,
         }
     }
 
@@ -53,13 +69,15 @@ pub struct AllocationConfig {
 }
 
 /// `Stack` is the frames, innermost first, or what stands for them.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JavaEvent<Stack> {
     /// In the JVM's own namespace. For a virtual thread, this is its carrier.
     pub tid: Tid,
     pub time: Time,
     pub kind: JavaEventKind,
     pub stack: Stack,
+    /// For a virtual thread that is on no carrier, a [`VirtualCopy`](crate::model::VirtualCopy) takes the place of `stack`.
+    pub frozen: Vec<u8>,
     /// If the event is a virtual thread's, that thread's name, which may be empty.
     pub virtual_thread: Option<String>,
 }
@@ -71,17 +89,17 @@ impl<Stack> JavaEvent<Stack> {
             time: self.time,
             kind: self.kind,
             stack: convert(self.stack),
+            frozen: self.frozen,
             virtual_thread: self.virtual_thread,
         }
     }
 
     /// About how many bytes the event takes, apart from its stack.
     pub fn size(&self) -> usize {
-        let class = match &self.kind {
-            JavaEventKind::Allocation { class, .. } | JavaEventKind::Wait { class, .. } => class,
-            JavaEventKind::Mount | JavaEventKind::Unmount => "",
-        };
-        size_of::<Self>() + class.len() + self.virtual_thread.as_ref().map_or(0, String::len)
+        size_of::<Self>()
+            + self.kind.text_size()
+            + self.frozen.len()
+            + self.virtual_thread.as_ref().map_or(0, String::len)
     }
 }
 

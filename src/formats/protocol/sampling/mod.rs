@@ -2,7 +2,7 @@
 //!
 //! The command listens on a Unix socket that keeps messages apart, and the agent makes several
 //! connections to it. On the first, each side sends [`HELLO`]. Then the command sends a
-//! [`SamplingConfig`] and any [`DeepCopyRequest`]s, and the agent sends [`AgentMessage`]s. The second is
+//! [`SamplingConfig`] and any [`LaterRequest`]s, and the agent sends [`AgentMessage`]s. The second is
 //! the *link*: the agent holds the JVM's exit until the command closes it, and answers on it the
 //! requests of `memory.rs`. The others are for the timer's samples. The command ends the sampling by
 //! shutting the first connection down for writing, and the agent hangs up once it has sent all that it has.
@@ -12,7 +12,7 @@ pub mod memory;
 mod timer;
 
 use crate::base::{Tid, Time};
-use crate::model::NamedThread;
+use crate::model::{NamedThread, SafepointWait};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
@@ -45,6 +45,17 @@ pub struct SamplingConfig {
     pub note_interval: Duration,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub enum LaterRequest {
+    DeepCopies(DeepCopyRequest),
+    /// For a command that may not read the JVM itself. `layout` is the reader's `SafepointLayout`, encoded. The agent is to
+    /// use it in its wall-clock profile, and perhaps to tell of the JVM's waits for safepoints.
+    Safepoints {
+        layout: Vec<u8>,
+        tells_waits: bool,
+    },
+}
+
 /// What a recording cannot read from outside.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Note {
@@ -73,6 +84,7 @@ pub enum AgentMessage {
     Survivors(ObjectList),
     JavaThreads(JavaThreadChanges),
     Wall(WallSample),
+    SafepointWait(SafepointWait),
     /// The config is in effect.
     Begun,
     Notes(Vec<Note>),

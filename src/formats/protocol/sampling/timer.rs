@@ -30,8 +30,8 @@ pub struct DeepCopyRequest {
     pub period: Duration,
 }
 
-/// The start of a message. A word for each of [`Machine::sampled_registers`] follows, and then the
-/// stack. A message that ends here tells of time that no sample stands for.
+/// The start of a message. A word for each of [`Machine::sampled_registers`] follows, then any
+/// [`VirtualCopy`](crate::model::VirtualCopy), and then the stack. A message that ends here tells of time that no sample stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimerSample {
     /// In the JVM's own namespace.
@@ -43,13 +43,23 @@ pub struct TimerSample {
     pub lost: u64,
     /// The stack goes on beyond the copy.
     pub is_full: bool,
+    /// How many bytes the copy of a virtual thread has.
+    pub mounted_size: u64,
 }
 
 impl TimerSample {
     /// Allocates nothing, so a signal handler may call it.
-    pub fn to_words(self) -> [[u8; 8]; 5] {
+    pub fn to_words(self) -> [[u8; 8]; 6] {
         let (tid, is_full) = (self.tid.0.into(), self.is_full.into());
-        [tid, self.time.0, self.periods, self.lost, is_full].map(u64::to_le_bytes)
+        [
+            tid,
+            self.time.0,
+            self.periods,
+            self.lost,
+            is_full,
+            self.mounted_size,
+        ]
+        .map(u64::to_le_bytes)
     }
 
     pub fn read(cursor: &mut Cursor) -> Option<Self> {
@@ -59,6 +69,7 @@ impl TimerSample {
             periods: cursor.u64()?,
             lost: cursor.u64()?,
             is_full: cursor.u64()? != 0,
+            mounted_size: cursor.u64()?,
         })
     }
 }

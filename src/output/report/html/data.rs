@@ -12,6 +12,7 @@ use super::stack_columns::StackColumns;
 use crate::model::FrameKind;
 use crate::model::profile::Timing;
 use crate::output::report::amounts::seconds_since;
+use crate::output::report::facts;
 use crate::output::report::names::ShownFrame;
 use crate::output::report::palette::Swatch;
 use crate::output::report::view::{ShownBin, SourceLine, View};
@@ -31,6 +32,8 @@ struct PageData<'a> {
     clock: Option<Clock>,
     periods: Vec<PeriodExtent>,
     notes: Vec<&'a str>,
+    jvms: Vec<String>,
+    deadlocks: Vec<String>,
     kinds: [Swatch; FrameKind::ALL.len()],
     functions: FunctionColumns<'a>,
     threads: Vec<&'a str>,
@@ -148,6 +151,8 @@ pub fn write_data(view: &View, out: &mut impl Write) -> io::Result<()> {
         duration_ms: duration.as_nanos() as f64 / 1e6,
         buckets: if duration.is_zero() { 0 } else { TIME_SLICES },
         notes: view.warnings.iter().collect(),
+        jvms: view.jvms.iter().flat_map(facts::lines).collect(),
+        deadlocks: view.jvms.iter().flat_map(facts::deadlock_lines).collect(),
         kinds: FrameKind::ALL.map(Swatch::of),
         functions: FunctionColumns { name, file },
         threads: view.threads.iter().map(|thread| &*thread.name).collect(),

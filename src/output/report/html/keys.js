@@ -107,8 +107,8 @@ function searchKeys(backwards) {
  */
 function activeKeys({ target, shiftKey }) {
   if (threadList.matches(":popover-open")) return threadListKeys();
-  // The browser closes the notes on Escape.
-  if (byId("note-list").matches(":popover-open")) return {};
+  // The browser closes these on Escape.
+  if (["note-list", "jvms"].some((id) => byId(id).matches(":popover-open"))) return {};
   if (target === searchInput) return searchKeys(shiftKey);
   // The list of events keeps the letters, which pick from it.
   if (target === eventSelect) return { Escape: focusView };

@@ -29,6 +29,8 @@ export const Role = { NATIVE: 0, JAVA: 1, GAP: 2, THREAD: 3, LABEL: 4 };
  * @property {{bucket: number, from: number, until: number}[]} periods For a watch's folder: the
  *   time that the samples of a bucket cover, in buckets and in order.
  * @property {string[]} notes
+ * @property {string[]} jvms The facts of each JVM, as the lines of the text report.
+ * @property {string[]} deadlocks The same for their deadlocks.
  * @property {{label: string, color: string}[]} kinds
  * @property {{name: string[], file: string[]}} functions
  * @property {Record<"function" | "line" | "kind" | "role", Packed>} frames

@@ -131,6 +131,11 @@ function fillHeader() {
   document.title = `${profile.title} – jitprof`;
   setText("title", profile.title);
   byId("title").title = profile.title;
+  byId("show-jvms").hidden = profile.jvms.length === 0;
+  setText("jvms", profile.jvms.join("\n"));
+  byId("deadlocks").hidden = profile.deadlocks.length === 0;
+  setText("deadlock-heading", profile.deadlocks[0] ?? "");
+  setText("deadlock-text", profile.deadlocks.slice(1).join("\n"));
   byId("note-count").hidden = profile.notes.length === 0;
   setText("note-count", formatCount(profile.notes.length, "note"));
   for (const note of profile.notes) byId("note-list").append(element("li", "", note));

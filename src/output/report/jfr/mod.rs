@@ -13,13 +13,14 @@ use repeats::Repetition;
 use crate::base::table::Table;
 use crate::formats::jfr::vocabulary::{
     ACTIVE_SETTING, ALLOCATION_SAMPLE, EXECUTION_SAMPLE, LIVE_OBJECT, MONITOR_ENTER, OWN_AMOUNT,
-    OWN_METHOD, OWN_METRIC, OWN_STRETCH, OWN_THREAD, OWN_WARNING, STATE_OF_CPU_SAMPLE, THREAD_PARK,
-    UNKNOWN_STATE, WALL_CLOCK_SAMPLE, state_name,
+    OWN_HOLDER, OWN_JVM, OWN_METHOD, OWN_METRIC, OWN_STRETCH, OWN_THREAD, OWN_TIME_TO_SAFEPOINT,
+    OWN_WARNING, STATE_OF_CPU_SAMPLE, THREAD_PARK, UNKNOWN_STATE, WALL_CLOCK_SAMPLE, state_name,
 };
 use crate::formats::jfr::{ChunkWriter, Encoder, Schema, TypeId, written_types};
 use crate::hotspot::locks::lock_behind;
 use crate::model::profile::{Amount, Bin, Coverage, NodeId, Profile};
 use crate::model::{FrameKind, JavaMetric, MetricId, ThreadState, Unit};
+use crate::output::report::facts;
 
 /// The value of a time that is not known.
 const NO_TIME: u64 = i64::MIN as u64;
@@ -86,6 +87,8 @@ fn type_names_of(profile: &Profile) -> Table<MetricId, Option<String>> {
             Some(JavaMetric::Alloc) => ALLOCATION_SAMPLE.to_owned(),
             Some(JavaMetric::Live) => LIVE_OBJECT.to_owned(),
             Some(JavaMetric::Lock) => MONITOR_ENTER.to_owned(),
+            Some(JavaMetric::Holders) => OWN_HOLDER.to_owned(),
+            Some(JavaMetric::TimeToSafepoint) => OWN_TIME_TO_SAFEPOINT.to_owned(),
             None if kernel_events == 1 => EXECUTION_SAMPLE.to_owned(),
             None => format!("jitprof.Sample{kernel_events}"),
         }));
@@ -171,7 +174,9 @@ impl<'a> EventWriter<'a> {
         let stack = leaf.map_or(NONE, |leaf| self.constants.stack(leaf));
         let subject = match metric.java {
             None => self.constants.state(STATE_OF_CPU_SAMPLE),
-            Some(JavaMetric::Wall) => self.constants.state(state_of_label(label)),
+            Some(JavaMetric::Wall | JavaMetric::TimeToSafepoint) => {
+                self.constants.state(state_of_label(label))
+            }
             Some(_) => self.constants.class_of_label(label),
         };
         let nanoseconds = weight.saturating_mul(1000);
@@ -198,6 +203,9 @@ impl<'a> EventWriter<'a> {
                     wall_intervals(nanoseconds),
                     nanoseconds,
                 ],
+                Some(JavaMetric::Holders | JavaMetric::TimeToSafepoint) => {
+                    &[time, thread, stack, subject, nanoseconds]
+                }
                 Some(JavaMetric::Alloc) => &[time, thread, stack, subject, weight],
                 Some(JavaMetric::Live) => &[time, thread, stack, subject, weight, time],
                 Some(JavaMetric::Lock) if is_park => &[
@@ -235,6 +243,15 @@ impl<'a> EventWriter<'a> {
         if let Coverage::Stretch(duration) = profile.coverage {
             let numbers = [0, duration.as_nanos() as u64];
             self.write_event(self.schema.id_of(OWN_STRETCH), &numbers, &[]);
+        }
+        for jvm in &profile.jvms {
+            let summary =
+                Vec::from_iter(facts::deadlock_lines(jvm).chain(facts::lines(jvm))).join("\n");
+            self.write_event(
+                self.schema.id_of(OWN_JVM),
+                &[0, jvm.pid.into()],
+                &[&summary, &serde_json::to_string(jvm)?],
+            );
         }
         for warning in profile.warnings.iter() {
             self.write_event(self.schema.id_of(OWN_WARNING), &[0], &[warning]);

@@ -1,0 +1,144 @@
+//! A JVM's facts, from the records of its meta file.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::{CodeMap, Dump};
+use crate::base::{Pid, Time};
+use crate::formats::meta::{self, MetaRecord};
+use crate::model::{JvmFacts, Stops};
+
+/// What a meta file has said of its JVM, beside the pauses.
+#[derive(Default)]
+pub struct History {
+    settings: JvmFacts,
+    vitals: Vec<meta::Vitals>,
+    /// When each was seen, and its text. Most are seen again and again, so they share it.
+    deadlocks: Vec<(Time, Arc<str>)>,
+}
+
+impl History {
+    pub(super) fn add(&mut self, record: MetaRecord) {
+        let known = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+        match record {
+            MetaRecord::Settings(settings) => self.settings.add(JvmFacts {
+                version: known(settings.version),
+                collector: known(settings.collector),
+                heap_limit_bytes: Some(settings.heap_limit).filter(|&limit| limit > 0),
+                ..JvmFacts::default()
+            }),
+            MetaRecord::Vitals(vitals) => self.vitals.push(vitals),
+            MetaRecord::Deadlock(meta::Deadlock { time, text }) => {
+                let mut latest = self.deadlocks.iter().rev().take(16).map(|(_, text)| text);
+                let shared = latest.find(|known| ***known == *text).cloned();
+                self.deadlocks
+                    .push((time, shared.unwrap_or_else(|| text.into())));
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn forget_the_past(&mut self) {
+        self.vitals.clear();
+        self.deadlocks.clear();
+    }
+}
+
+impl CodeMap {
+    /// What each JVM's files say of this time. Without one, all that they say counts.
+    pub fn facts_during(
+        &self,
+        span: Option<&Range<Time>>,
+        is_wanted: impl Fn(Pid) -> bool,
+    ) -> Vec<JvmFacts> {
+        let mut dumps = Vec::from_iter(self.dumps().filter(|known| known.dump.has_meta));
+        dumps.sort_by_key(|known| known.dump.header.timestamp);
+        let mut all = Vec::new();
+        for known in dumps {
+            let pid = self.processes.get(known.provenance.process).pid;
+            let facts = facts_of(&known.dump, span.unwrap_or(&(Time::ORIGIN..Time::NEVER)));
+            if is_wanted(pid) && facts != JvmFacts::default() {
+                JvmFacts {
+                    pid: pid.0,
+                    ..facts
+                }
+                .add_to(&mut all);
+            }
+        }
+        all
+    }
+
+    /// What has been learnt of each JVM since the last call.
+    pub fn take_facts(&mut self) -> Vec<JvmFacts> {
+        let all = self.facts_during(None, |_| true);
+        for known in self.dumps.values_mut() {
+            known.dump.history.forget_the_past();
+            known.dump.pauses.clear();
+        }
+        all
+    }
+}
+
+fn facts_of(dump: &Dump, span: &Range<Time>) -> JvmFacts {
+    let seconds = |nanoseconds: u64| nanoseconds as f64 / 1e9;
+    let stops = |count, sum, longest| Stops {
+        count,
+        seconds: seconds(sum),
+        longest_seconds: seconds(longest),
+    };
+    let mut facts = dump.history.settings.clone();
+    for vitals in dump
+        .history
+        .vitals
+        .iter()
+        .filter(|vitals| span.contains(&vitals.time))
+    {
+        let heap = Some(vitals.heap_used).filter(|&used| used > 0);
+        facts.add(JvmFacts {
+            heap_used_bytes: heap,
+            heap_peak_bytes: heap,
+            gc_pauses: vitals.has_pauses.then(Stops::default),
+            safepoints: vitals.has_safepoints.then(|| {
+                stops(
+                    vitals.safepoints,
+                    vitals.safepoint_time,
+                    vitals.longest_safepoint,
+                )
+            }),
+            time_to_safepoint: vitals.has_safepoints.then(|| {
+                stops(
+                    vitals.safepoints,
+                    vitals.reaching_time,
+                    vitals.longest_reaching,
+                )
+            }),
+            throttled_seconds: vitals
+                .has_throttling
+                .then(|| seconds(vitals.throttled_time)),
+            ..JvmFacts::default()
+        });
+    }
+    for pause in dump.pauses.iter().filter(|pause| span.contains(&pause.end)) {
+        let length = pause.end.since(pause.start).as_nanos() as u64;
+        facts.add(JvmFacts {
+            gc_pauses: Some(stops(1, length, length)),
+            ..JvmFacts::default()
+        });
+    }
+    let mut seen = FxHashSet::default();
+    let texts = dump
+        .history
+        .deadlocks
+        .iter()
+        .filter(|(time, text)| span.contains(time) && seen.insert(Arc::as_ptr(text)));
+    let deadlocks = texts
+        .filter_map(|(_, text)| serde_json::from_str(text).ok())
+        .collect();
+    facts.add(JvmFacts {
+        deadlocks,
+        ..JvmFacts::default()
+    });
+    facts
+}

@@ -1,0 +1,187 @@
+//! What a report says of a JVM itself, beside its samples.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::text::{shortened, single_line};
+
+/// A report names no more deadlocks of one JVM.
+const MOST_DEADLOCKS: usize = 8;
+const LONGEST_TEXT: usize = 1024;
+
+/// The field names are part of the JSON format, so they must not change. `None` means unmeasured.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JvmFacts {
+    pub pid: u32,
+    pub version: Option<String>,
+    pub collector: Option<String>,
+    pub heap_limit_bytes: Option<u64>,
+    /// At the last reading.
+    pub heap_used_bytes: Option<u64>,
+    /// At the highest reading.
+    pub heap_peak_bytes: Option<u64>,
+    pub gc_pauses: Option<Stops>,
+    /// These include the pauses.
+    pub safepoints: Option<Stops>,
+    /// The part of each safepoint in which the JVM waited for its threads to stop.
+    pub time_to_safepoint: Option<Stops>,
+    pub throttled_seconds: Option<f64>,
+    pub deadlocks: Vec<Deadlock>,
+}
+
+/// Times for which the application was stopped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stops {
+    pub count: u64,
+    pub seconds: f64,
+    pub longest_seconds: f64,
+}
+
+/// Each thread waits for a lock that the next one holds, and the last for one that the first holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deadlock {
+    pub threads: Vec<DeadlockedThread>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeadlockedThread {
+    pub name: String,
+    /// The class of the lock that it waits for.
+    pub lock: String,
+    /// Innermost first.
+    pub stack: Vec<String>,
+}
+
+impl JvmFacts {
+    /// Takes in the facts of a later time. Their texts may come from any file.
+    pub fn add(&mut self, mut later: Self) {
+        let threads = later
+            .deadlocks
+            .iter_mut()
+            .flat_map(|deadlock| &mut deadlock.threads);
+        let of_threads = threads.flat_map(|thread| {
+            [&mut thread.name, &mut thread.lock]
+                .into_iter()
+                .chain(&mut thread.stack)
+        });
+        for text in of_threads
+            .chain(&mut later.version)
+            .chain(&mut later.collector)
+        {
+            *text = single_line(&shortened(text, LONGEST_TEXT)).into_owned();
+        }
+        self.version = later.version.or(self.version.take());
+        self.collector = later.collector.or(self.collector.take());
+        self.heap_limit_bytes = later.heap_limit_bytes.or(self.heap_limit_bytes);
+        self.heap_used_bytes = later.heap_used_bytes.or(self.heap_used_bytes);
+        self.heap_peak_bytes = later.heap_peak_bytes.max(self.heap_peak_bytes);
+        for (sum, stops) in [
+            (&mut self.gc_pauses, later.gc_pauses),
+            (&mut self.safepoints, later.safepoints),
+            (&mut self.time_to_safepoint, later.time_to_safepoint),
+        ] {
+            if let Some(stops) = stops {
+                sum.get_or_insert_default().add(stops);
+            }
+        }
+        if let Some(seconds) = later.throttled_seconds {
+            *self.throttled_seconds.get_or_insert_default() += seconds;
+        }
+        for deadlock in later.deadlocks {
+            if self.deadlocks.len() < MOST_DEADLOCKS && !self.deadlocks.contains(&deadlock) {
+                self.deadlocks.push(deadlock);
+            }
+        }
+    }
+
+    /// The facts that hold for any part of their time.
+    pub fn lasting(&self) -> Self {
+        Self {
+            pid: self.pid,
+            version: self.version.clone(),
+            collector: self.collector.clone(),
+            heap_limit_bytes: self.heap_limit_bytes,
+            ..Self::default()
+        }
+    }
+
+    /// Adds these facts to those that `all` has of the same JVM.
+    pub fn add_to(self, all: &mut Vec<Self>) {
+        /// A folder can have any number of JVMs. A report tells of the first ones.
+        const MOST_JVMS: usize = 256;
+        let pid = self.pid;
+        if all.len() < MOST_JVMS && all.iter().all(|known| known.pid != pid) {
+            all.push(Self {
+                pid,
+                ..Self::default()
+            });
+        }
+        if let Some(known) = all.iter_mut().find(|known| known.pid == pid) {
+            known.add(self);
+        }
+    }
+}
+
+impl Stops {
+    fn add(&mut self, other: Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.seconds += other.seconds;
+        self.longest_seconds = self.longest_seconds.max(other.longest_seconds);
+    }
+}
+
+impl Deadlock {
+    /// Each thread, with the one that holds its lock.
+    pub fn links(&self) -> impl Iterator<Item = (&DeadlockedThread, &DeadlockedThread)> {
+        self.threads.iter().zip(self.threads.iter().cycle().skip(1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn later_facts_add_up_and_what_nobody_has_measured_stays_unknown() {
+        let stops = |seconds| {
+            Some(Stops {
+                count: 1,
+                seconds,
+                longest_seconds: seconds,
+            })
+        };
+        let of = |pid, heap, seconds| JvmFacts {
+            pid,
+            version: Some("21\n".to_owned()),
+            heap_used_bytes: heap,
+            heap_peak_bytes: heap,
+            gc_pauses: stops(seconds),
+            ..JvmFacts::default()
+        };
+        let mut all = Vec::new();
+        for facts in [
+            of(1, Some(9), 2.0),
+            of(2, None, 8.0),
+            of(1, Some(4), 1.0),
+            of(1, None, 0.5),
+        ] {
+            facts.add_to(&mut all);
+        }
+        let first = &all[0];
+        assert_eq!(
+            first.gc_pauses,
+            Some(Stops {
+                count: 3,
+                seconds: 3.5,
+                longest_seconds: 2.0
+            })
+        );
+        assert_eq!(
+            (first.heap_used_bytes, first.heap_peak_bytes),
+            (Some(4), Some(9))
+        );
+        assert_eq!((first.safepoints, first.throttled_seconds), (None, None));
+        assert!(!first.version.as_ref().unwrap().contains('\n'));
+        assert_eq!(all.len(), 2);
+    }
+}
