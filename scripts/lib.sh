@@ -203,17 +203,19 @@ need_jars() {
     done
 }
 
-# need_class_path NAME GROUP:NAME:VERSION: fills $TOOLS/NAME with that artifact and all that it depends on.
+# need_class_path NAME GROUP:NAME:VERSION...: fills $TOOLS/NAME with those artifacts and all that they depend on.
 need_class_path() {
-    local folder=$TOOLS/$1 group name version
+    local folder=$TOOLS/$1 artifact group name version dependencies=
     [ ! -d "$folder" ] || return 0
-    IFS=: read -r group name version <<<"$2"
+    for artifact in "${@:2}"; do
+        IFS=: read -r group name version <<<"$artifact"
+        dependencies+="<dependency><groupId>$group</groupId><artifactId>$name</artifactId><version>$version</version></dependency>"
+    done
     have mvn || need_packages maven
-    say "fetching $2"
+    say "fetching ${*:2}"
     mkdir -p "$folder.new"
     echo "<project><modelVersion>4.0.0</modelVersion><groupId>bench</groupId><artifactId>$1</artifactId><version>1</version>
-        <dependencies><dependency><groupId>$group</groupId><artifactId>$name</artifactId><version>$version</version></dependency>
-        </dependencies></project>" >"$folder.new/pom.xml"
+        <dependencies>$dependencies</dependencies></project>" >"$folder.new/pom.xml"
     mvn -q -B -f "$folder.new/pom.xml" org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
         -DoutputDirectory="$folder.new" >&2
     mv "$folder.new" "$folder"

@@ -61,7 +61,7 @@ pub fn truth() {
         }
 
         if release >= 21 {
-            sandbox.record_truth(Route::Command, jdk, "--virtual-threads", "Handlers 4000");
+            sandbox.record_truth(Route::Command, jdk, "", "Handlers 4000");
             let stacks = sandbox.stacks("-I Handlers");
             let share = 100.0 * stacks.count_with("Handlers.handle") as f64 / stacks.total() as f64;
             print_figure(
@@ -85,7 +85,7 @@ pub fn cpu_seconds(folder: &str) -> f64 {
 }
 
 /// That of all of jitprof's threads, in the recorder and in the JVM.
-fn our_cpu_seconds(recorder: u32, jvm: u32) -> f64 {
+pub fn our_cpu_seconds(recorder: u32, jvm: u32) -> f64 {
     let threads = std::fs::read_dir(format!("/proc/{recorder}/task")).unwrap();
     let own = threads.map(|thread| thread.unwrap().file_name().into_string().unwrap());
     let in_jvm = agent_threads(jvm).into_values().map(|tid| tid.to_string());

@@ -18,6 +18,7 @@ mod release;
 mod samplers;
 mod together;
 mod tomcat;
+mod virtual_threads;
 mod watch;
 mod whole_stacks;
 mod workload;
@@ -51,6 +52,7 @@ const SECTIONS: &[Section] = &[
     section("truth", java_events::truth),
     section("peer", async_profiler::truth),
     section("events", java_events::costs),
+    section("virtual", virtual_threads::all),
     section("throughput", tomcat::throughput),
     section("capacity", tomcat::capacity),
     section("watch", watch::costs),

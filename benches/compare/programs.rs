@@ -116,7 +116,7 @@ impl Program {
         Self::on_jars("Kafka", "kafka", KAFKA)
     }
 
-    fn on_jars(name: &'static str, folder: &str, source: &str) -> Self {
+    pub fn on_jars(name: &'static str, folder: &str, source: &str) -> Self {
         let (files, jdk) = (Sandbox::new(), Jdk::V21);
         let class_path = format!("{}:{}/*", files.path("").display(), tool(folder).display());
         files.run(args![

@@ -9,6 +9,14 @@ use crate::base::Time;
 pub struct AtomicTime(AtomicU64);
 
 impl AtomicTime {
+    pub const fn origin() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    pub fn raise_to(&self, time: Time) {
+        self.0.fetch_max(time.0, Ordering::Relaxed);
+    }
+
     pub fn load(&self) -> Time {
         Time(self.0.load(Ordering::Relaxed))
     }

@@ -136,7 +136,7 @@ impl Memory for &[u8] {
     }
 }
 
-/// A process's file `mem`. A signal handler may read it.
+/// A process's file `mem`.
 impl Memory for std::fs::File {
     fn copy(&self, address: usize, bytes: &mut [u8]) -> Option<()> {
         std::os::unix::fs::FileExt::read_exact_at(self, bytes, address as u64).ok()

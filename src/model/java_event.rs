@@ -52,8 +52,8 @@ pub enum JavaEventKind {
     Deadlocked {
         class: String,
         thread: String,
-        is_first: bool,
-        is_last: bool,
+        position: u8,
+        count: u8,
     },
     /// A virtual thread is on no carrier. It stands for others too, so `elapsed` is the time of them all.
     Unmounted {

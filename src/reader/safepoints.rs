@@ -34,7 +34,7 @@ const SYNCHRONIZING: i32 = 1;
 /// Only the counters are in the JVM's tables. The rest is from the symbols of `libjvm.so`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SafepointLayout {
-    /// The counters of safepoints that have begun, of the time to reach them, and of their whole time.
+    /// The counters of safepoints that have begun, of the time to reach them, and of the time in them.
     counters: Option<[usize; 3]>,
     state: Option<usize>,
     operation: Option<usize>,
@@ -50,7 +50,7 @@ pub struct SafepointLayout {
 pub struct SafepointCounts {
     pub begun: u64,
     pub reaching_time: u64,
-    pub whole_time: u64,
+    pub stopped_time: u64,
     /// The last safepoint has not been reached yet, as far as we can tell.
     pub is_reaching: bool,
     /// It has not ended yet.
@@ -83,13 +83,13 @@ impl SafepointLayout {
             b"_ZN8VMThread17_cur_vm_operationE" => self.operation = Some(address),
             b"_ZN20SafepointSynchronize5blockEP10JavaThread" => self.stopping_code = place,
             b"_ZN16SafepointTracing29_last_safepoint_begin_time_nsE" => {
-                self.last_times[0] = Some(address)
+                self.last_times[0] = Some(address);
             }
             b"_ZN16SafepointTracing28_last_safepoint_sync_time_nsE" => {
-                self.last_times[1] = Some(address)
+                self.last_times[1] = Some(address);
             }
             b"_ZN16SafepointTracing27_last_safepoint_end_time_nsE" => {
-                self.last_times[2] = Some(address)
+                self.last_times[2] = Some(address);
             }
             // An object points past the first two words of its virtual table.
             _ if is_table_of_collection(name) && self.collections.len() < MOST_COLLECTIONS => {
@@ -124,7 +124,7 @@ impl SafepointLayout {
         let times = self.last_times.into_iter().flatten();
         let addresses = Vec::from_iter(self.counters?.into_iter().chain(self.state).chain(times));
         let words = memory.words(&addresses)?;
-        let (&[begun, reaching_time, whole_time], rest) = words.split_first_chunk()?;
+        let (&[begun, reaching_time, stopped_time], rest) = words.split_first_chunk()?;
         let (state, times) = rest.split_at(usize::from(self.state.is_some()));
         let state = state.first().map_or(NOT_SYNCHRONIZED, |&word| word as i32);
         let last_times = <[u64; 3]>::try_from(times)
@@ -133,7 +133,7 @@ impl SafepointLayout {
         Some(SafepointCounts {
             begun,
             reaching_time,
-            whole_time,
+            stopped_time,
             is_reaching: last_times.map_or(state == SYNCHRONIZING, |[begin, reached, _]| {
                 reached < begin
             }),

@@ -15,6 +15,8 @@ use crate::sys::cgroup::Throttling;
 
 /// Without a safepoint, readings are this far apart.
 const QUIET_INTERVAL: Duration = Duration::from_secs(1);
+/// From this release on, the counter of the time in safepoints leaves out the time to reach them.
+const FIRST_RELEASE_THAT_COUNTS_REACHING_APART: u32 = 13;
 /// The flag of each collector, and its name.
 const COLLECTORS: [(&str, &str); 7] = [
     ("UseG1GC", "G1"),
@@ -38,6 +40,7 @@ pub struct VitalsReader {
     /// The counters of the bytes in use in each space of the heap.
     spaces: Vec<usize>,
     throttling: Option<Throttling>,
+    counts_reaching_apart: bool,
     /// What has been told so far. `None` before the first reading.
     told: Option<Told>,
 }
@@ -70,7 +73,8 @@ impl VitalsLayout {
             .pointer(self.version, 0)
             .and_then(|text| memory.name_at(text))
             .unwrap_or_default();
-        let version = match JvmVersion::parse(&release) {
+        let parsed = JvmVersion::parse(&release);
+        let version = match parsed {
             // The JVM of JDK 8 has a numbering of its own.
             Some(JvmVersion {
                 release: 8, update, ..
@@ -105,6 +109,8 @@ impl VitalsLayout {
                 })
                 .collect(),
             throttling: Throttling::of(process),
+            counts_reaching_apart: parsed
+                .is_some_and(|version| version.release >= FIRST_RELEASE_THAT_COUNTS_REACHING_APART),
             told: None,
         }
     }
@@ -119,7 +125,7 @@ impl VitalsReader {
         }
         let counts = read.unwrap_or_default();
         let is_quiet = |told: &Told| {
-            told.counts.whole_time == counts.whole_time && now.since(told.time) < QUIET_INTERVAL
+            told.counts.stopped_time == counts.stopped_time && now.since(told.time) < QUIET_INTERVAL
         };
         if !is_last && self.told.as_ref().is_some_and(is_quiet) {
             return None;
@@ -131,7 +137,7 @@ impl VitalsReader {
             throttled: self.throttling.as_ref().and_then(Throttling::time),
         };
         let old = self.told.unwrap_or(new);
-        let safepoint_time = counts.whole_time.saturating_sub(old.counts.whole_time);
+        let mut safepoint_time = counts.stopped_time.saturating_sub(old.counts.stopped_time);
         // The JVM counts a safepoint at its beginning, and adds its times later.
         if safepoint_time == 0 {
             (new.ended_safepoints, new.counts) = (old.ended_safepoints, old.counts);
@@ -143,6 +149,9 @@ impl VitalsReader {
             .counts
             .reaching_time
             .saturating_sub(old.counts.reaching_time);
+        if self.counts_reaching_apart {
+            safepoint_time = safepoint_time.saturating_add(reaching_time);
+        }
         let last = counts.last_times.filter(|_| !counts.is_in_progress);
         let throttled = new
             .throttled

@@ -176,6 +176,12 @@ fn assert_culprit(tool: fn(&Sandbox) -> Vec<String>, route: Route, jdk: Jdk) {
             .iter()
             .sum(),
     };
+    // A thread dump takes little time once the threads have stopped.
+    let in_all = 1e6
+        * facts_in(&sandbox, "")["safepoints"]["seconds"]
+            .as_f64()
+            .unwrap();
+    assert_near(in_all as u64, truth, 20.0, "whole safepoints");
     let stacks = sandbox.stacks("-e ttsp");
     assert_near(stacks.total(), truth, 10.0, &format!("{jdk:?}, {route:?}"));
     stacks.assert_percent(90, |stack| stack.contains("Stops.longLoop("));
@@ -200,6 +206,7 @@ fn ttsp_names_the_code_that_holds_up_a_safepoint() {
 fn ttsp_works_on_old_jvms_and_where_only_the_agent_may_read() {
     assert_culprit(|_| args![jitprof()], Route::Attach, Jdk::V8);
     assert_culprit(|_| args![jitprof()], Route::Command, Jdk::V11);
+    assert_culprit(|_| args![jitprof()], Route::Command, Jdk::V17);
     assert_culprit(
         |sandbox| args![sandbox.preloading("refuse_memory"), jitprof()],
         Route::Attach,

@@ -116,7 +116,7 @@ fn frozen_frames_are_found_however_the_heap_is_laid_out() {
         let others =
             [own, "-XX:-UseCompressedOops", "-Xint", "-Xcheck:jni"].map(|flags| args![flags]);
         for flags in jdk.collectors().into_iter().chain(others) {
-            let program = format!("{} -Xmx64m Handlers 1000", flags.join(" "));
+            let program = format!("{} -Xmx256m Handlers 1000", flags.join(" "));
             let recorded = sandbox.record_truth(Route::Command, jdk, "-e cpu,wall", &program);
             println!("{jdk:?} {program}");
             assert!(!recorded.truth.contains("WARNING"), "{}", recorded.truth);

@@ -16,6 +16,8 @@ use crate::sys::procfs::{self, Mapping};
 
 /// From the next release on, a `jmethodID` is no longer a pointer.
 const LAST_RELEASE_WITH_PLAIN_IDS: u32 = 25;
+/// Before this release, taking another thread's stack stops the world, and JDK 8 could touch a thread that has just ended.
+pub const FIRST_RELEASE_WITH_STACK_HANDSHAKES: u32 = 16;
 
 /// A `Method` points to its `ConstMethod`, which its bytecodes follow.
 pub struct MethodLayout {
@@ -60,15 +62,16 @@ impl MethodLayout {
         });
     }
 
-    /// The same for another thread, whose frames may be gone by the time that we see them. Before JDK 16, this stops the world.
-    pub fn visit_other_stack(
+    /// The same for other threads, each given by its position. Their frames may be gone by the time that we see them.
+    pub fn visit_other_stacks(
         &self,
         jvm: Jvmti,
-        thread: JThread,
+        release: u32,
+        threads: &[JThread],
         depth: usize,
-        mut visit: impl FnMut(Address, i64),
+        mut visit: impl FnMut(usize, Address, i64),
     ) {
-        jvm.visit_stack(thread, depth, |id, location| {
+        let mut take = |position, id, location| {
             let method = match &self.opaque_ids {
                 // SAFETY: the reference keeps the class alive. These releases refuse the id of a method that is dead.
                 Some(ids) => jvm
@@ -77,8 +80,14 @@ impl MethodLayout {
                     .flatten(),
                 None => Self::behind_plain_id(id),
             };
-            visit(method.unwrap_or_default(), location);
-        });
+            visit(position, method.unwrap_or_default(), location);
+        };
+        if release < FIRST_RELEASE_WITH_STACK_HANDSHAKES {
+            return jvm.visit_stacks_together(threads, depth, take);
+        }
+        for (position, &thread) in threads.iter().enumerate() {
+            jvm.visit_stack(thread, depth, |id, location| take(position, id, location));
+        }
     }
 
     /// The `Method*` that `id` stands for now.

@@ -39,7 +39,7 @@ pub use heap_sampler::{Counting, HeapSampler, HeapSamplerLayout};
 pub use jdk8_classes::Jdk8Classes;
 use memory::DirectMemory;
 pub use memory::ProcessMemory;
-pub use method_ids::MethodLayout;
+pub use method_ids::{FIRST_RELEASE_WITH_STACK_HANDSHAKES, MethodLayout};
 
 use crate::agent::jvmti::LocalFrame;
 use crate::base::Address;

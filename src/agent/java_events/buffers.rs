@@ -9,9 +9,8 @@ use parking_lot::Mutex;
 
 use super::survivors::FollowedObject;
 use crate::agent::feature::Context;
-use crate::agent::hotspot::continuations::copy_unmounted;
-use crate::agent::jvmti::{JThread, LocalFrame};
-use crate::base::{Tid, Time};
+use crate::agent::jvmti::JThread;
+use crate::base::Time;
 use crate::formats::protocol::sampling::JavaEvent;
 use crate::model::{DEEPEST_JAVA_STACK, JavaEventKind, JavaFrame};
 use crate::sys::{clock, current_tid};
@@ -32,22 +31,27 @@ pub struct BufferedEvent {
     pub is_first_allocation: bool,
 }
 
+impl From<JavaEvent<Vec<JavaFrame>>> for BufferedEvent {
+    fn from(event: JavaEvent<Vec<JavaFrame>>) -> Self {
+        Self {
+            event,
+            object: None,
+            is_first_allocation: false,
+        }
+    }
+}
+
 impl BufferedEvent {
     /// An event of the calling thread, without a stack. [`Buffers::push`] gives it its time.
     pub fn new(kind: JavaEventKind) -> Self {
-        let event = JavaEvent {
+        Self::from(JavaEvent {
             tid: current_tid(),
             time: Time::ORIGIN,
             kind,
             stack: Vec::new(),
             frozen: Vec::new(),
             virtual_thread: None,
-        };
-        Self {
-            event,
-            object: None,
-            is_first_allocation: false,
-        }
+        })
     }
 
     fn size(&self) -> usize {
@@ -104,35 +108,6 @@ impl Buffers {
         }
         if jvm.is_virtual(thread) {
             buffered.event.virtual_thread = Some(jvm.thread_name(thread).unwrap_or_default());
-        }
-        buffered
-    }
-
-    /// An event of another thread, whose id is `tid` unless it is virtual.
-    pub fn event_of_other(
-        &self,
-        frame: LocalFrame,
-        thread: JThread,
-        tid: Option<Tid>,
-        kind: JavaEventKind,
-    ) -> BufferedEvent {
-        let Context { jvm, hotspot, .. } = self.context;
-        let mut buffered = BufferedEvent::new(kind);
-        let event = &mut buffered.event;
-        event.tid = tid.unwrap_or(event.tid);
-        if jvm.is_virtual(thread) {
-            event.virtual_thread = Some(jvm.thread_name(thread).unwrap_or_default());
-            event.frozen = copy_unmounted(frame, thread).unwrap_or_default();
-        }
-        if event.frozen.is_empty()
-            && let Ok(layout) = &hotspot.methods
-        {
-            layout.visit_other_stack(*jvm, thread, DEEPEST_JAVA_STACK, |method, location| {
-                event.stack.push(JavaFrame {
-                    method,
-                    bci: location.try_into().ok(),
-                });
-            });
         }
         buffered
     }

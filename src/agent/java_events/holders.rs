@@ -9,10 +9,11 @@ use parking_lot::Mutex;
 
 use super::buffers::{BufferedEvent, Buffers};
 use super::unmounted::unmounted_state;
-use super::waiters::{ThreadScan, Waiter};
-use super::{EventSource, Pace};
+use super::waiters::{Lock, ThreadScan, Waiter};
+use super::{EventSource, Pace, draw_fraction};
 use crate::agent::cpu_clocks::CpuClock;
 use crate::agent::feature::Context;
+use crate::agent::hotspot::FIRST_RELEASE_WITH_STACK_HANDSHAKES;
 use crate::base::Tid;
 use crate::formats::protocol::sampling::JavaEventConfig;
 use crate::model::{JavaEventKind, ThreadState};
@@ -22,6 +23,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(8);
 /// The polls take at most one part in this many of a core.
 const PAUSE_FACTOR: u32 = 40;
 const VIRTUAL_THREADS_PER_POLL: usize = 32;
+const DRAWS_PER_POLL: u32 = 4;
 
 pub struct LockHolders {
     context: &'static Context,
@@ -50,13 +52,7 @@ impl EventSource for LockHolders {
             pace.run(|elapsed| {
                 self.context.jvm.with_frame(|frame| {
                     let scan = ThreadScan::of(self.context, frame, VIRTUAL_THREADS_PER_POLL)?;
-                    let mut waiters = scan.waiters();
-                    while let Some(&Waiter { lock, .. }) = waiters.first() {
-                        let of_lock = Vec::from_iter(
-                            waiters.extract_if(.., |waiter| scan.is_same(waiter.lock, lock)),
-                        );
-                        self.tell_holder(&scan, &of_lock, elapsed);
-                    }
+                    self.sample(&scan, elapsed);
                     Some(())
                 });
             });
@@ -81,19 +77,53 @@ impl LockHolders {
         }
     }
 
-    /// `waiters` all wait for one lock.
-    fn tell_holder(&self, scan: &ThreadScan, waiters: &[Waiter], elapsed: Duration) {
-        let lock = waiters[0].lock;
+    /// Draws waiters by their weights, and samples the holders of their locks. So the cost does not grow with the number of locks.
+    fn sample(&self, scan: &ThreadScan, elapsed: Duration) {
+        let waiters = scan.waiters();
+        let total: f64 = waiters.iter().map(|waiter| waiter.weight).sum();
+        let draws = if self.context.version.release < FIRST_RELEASE_WITH_STACK_HANDSHAKES {
+            1
+        } else {
+            DRAWS_PER_POLL
+        };
+        let mut drawn: Vec<(Lock, u32)> = Vec::new();
+        for _ in 0..draws {
+            let mut left = total * draw_fraction();
+            let is_drawn = |waiter: &&Waiter| {
+                left -= waiter.weight;
+                left < 0.0
+            };
+            let Some(&Waiter { lock, .. }) = waiters.iter().find(is_drawn) else {
+                return;
+            };
+            match drawn
+                .iter_mut()
+                .find(|(other, _)| scan.is_same(*other, lock))
+            {
+                Some((_, count)) => *count += 1,
+                None => drawn.push((lock, 1)),
+            }
+        }
+        for (lock, count) in drawn {
+            let of_lock = Vec::from_iter(
+                waiters
+                    .iter()
+                    .copied()
+                    .filter(|waiter| scan.is_same(waiter.lock, lock)),
+            );
+            self.tell_holder(scan, lock, &of_lock, elapsed.mul_f64(total) * count / draws);
+        }
+    }
+
+    fn tell_holder(&self, scan: &ThreadScan, lock: Lock, waiters: &[Waiter], delay: Duration) {
         let kind = JavaEventKind::Holding {
             class: scan.class_of(lock),
-            delay: elapsed.mul_f64(waiters.iter().map(|waiter| waiter.weight).sum()),
+            delay,
         };
         let with_stack = || {
             let before = sleep_of(scan, waiters)?;
             let holder = scan.holder_of(lock)?;
-            let event =
-                self.buffers
-                    .event_of_other(scan.frame, holder, scan.tid_of(holder), kind.clone());
+            let event = scan.events_of([(holder, kind.clone())].into_iter()).pop()?;
             let still_holds = scan.id_of(scan.holder_of(lock)?) == scan.id_of(holder);
             (still_holds && sleep_of(scan, waiters)? == before).then_some(event)
         };

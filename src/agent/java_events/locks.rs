@@ -193,10 +193,12 @@ impl LockListener for Locks {
         }
     }
 
+    fn follows_parks(&self) -> bool {
+        self.is_on()
+    }
+
     fn on_park_end(&self) {
-        if self.is_on()
-            && let Some(wait) = self.sample_wait(wait_starts::mark_platform_thread())
-        {
+        if let Some(wait) = self.sample_wait(wait_starts::mark_platform_thread()) {
             let jvm = self.context.jvm;
             jvm.with_current_thread(|thread| {
                 // On JDK 21, a virtual thread acts as its carrier while it wakes another, or sets its own alarm.

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::buffers::{BufferedEvent, Buffers};
-use super::wait_starts::{self, Untold, WaitStarts};
+use super::wait_starts::{self, WaitStarts};
 use super::waiters::{Lock, ThreadScan, Waiter};
 use super::{EventSource, Pace};
 use crate::agent::feature::Context;
@@ -39,8 +39,10 @@ struct Scans {
     /// `None` if only deadlocks are wanted.
     threshold: Option<Duration>,
     /// The last part of each wait, by its thread's id and its start. On old JVMs, taking a stack again would stop the world.
-    parts: FxHashMap<(i64, Time), (String, JavaEvent<Vec<JavaFrame>>)>,
+    parts: LastParts,
 }
+
+type LastParts = FxHashMap<(i64, Time), JavaEvent<Vec<JavaFrame>>>;
 
 impl EventSource for LongWaits {
     fn switch(&self, _: JavaEventConfig, wanted: JavaEventConfig) -> Result<(), String> {
@@ -116,12 +118,12 @@ impl LongWaits {
     }
 
     /// Says whether any thread is in a park that is older than our hook.
-    fn tell_parts(
+    fn tell_parts<'frame>(
         &self,
-        scan: &ThreadScan,
-        waiters: &[Waiter],
+        scan: &ThreadScan<'frame>,
+        waiters: &[Waiter<'frame>],
         takes_all: bool,
-        parts: &mut FxHashMap<(i64, Time), (String, JavaEvent<Vec<JavaFrame>>)>,
+        parts: &mut LastParts,
     ) -> bool {
         let follows_monitors = self
             .context
@@ -130,50 +132,75 @@ impl LongWaits {
             .is_none();
         let now = clock::now();
         let due = self.starts.checkpoint(now, takes_all);
-        let (mut earlier_parts, mut has_unhooked) = (std::mem::take(parts), false);
-        for &Waiter {
-            thread,
-            weight,
-            lock,
-        } in waiters
-        {
-            let (tid, is_parked) = (scan.tid_of(thread), matches!(lock, Lock::Parked(..)));
-            let last_mark = || wait_starts::last_mark(self.context.jvm, thread, tid);
-            let mark = last_mark();
-            let Some(untold @ Untold { wait_start, since }) =
-                due(mark).filter(|_| is_parked || follows_monitors)
-            else {
+        let mark_of = |waiter: &Waiter| {
+            wait_starts::last_mark(self.context.jvm, waiter.thread, scan.tid_of(waiter.thread))
+        };
+        let is_parked = |waiter: &Waiter| matches!(waiter.lock, Lock::Parked(..));
+        let followed = waiters
+            .iter()
+            .filter(|waiter| follows_monitors || is_parked(waiter));
+        let long_waits = Vec::from_iter(followed.filter_map(|waiter| {
+            let mark = mark_of(waiter);
+            let untold = due(mark)?;
+            Some((
+                waiter,
+                mark,
+                untold,
+                (scan.id_of(waiter.thread), untold.wait_start),
+            ))
+        }));
+
+        let mut known = std::mem::take(parts);
+        let new = Vec::from_iter(
+            long_waits
+                .iter()
+                .filter(|(.., key)| !known.contains_key(key)),
+        );
+        let first_part = |lock| JavaEventKind::Wait {
+            class: scan.class_of(lock),
+            duration: Duration::ZERO,
+            stands_for: Duration::ZERO,
+            count: 0.0,
+        };
+        let events = scan.events_of(
+            new.iter()
+                .map(|(waiter, ..)| (waiter.thread, first_part(waiter.lock))),
+        );
+        known.extend(
+            new.iter()
+                .zip(events)
+                .map(|((.., key), buffered)| (*key, buffered.event)),
+        );
+
+        let mut has_unhooked = false;
+        for (waiter, mark, untold, key) in long_waits {
+            // A thread shows its lock a moment before it marks the start of its wait.
+            let Some(mut part) = known.remove(&key).filter(|_| mark_of(waiter) == mark) else {
                 continue;
             };
-            let key = (scan.id_of(thread), wait_start);
-            let (class, event) = earlier_parts.remove(&key).unwrap_or_else(|| {
-                (
-                    scan.class_of(lock),
-                    self.buffers
-                        .event_of_other(scan.frame, thread, tid, JavaEventKind::Unmount)
-                        .event,
-                )
-            });
-            // A thread shows its lock a moment before it marks the start of its wait.
-            if last_mark() != mark {
-                continue;
-            }
-            has_unhooked |= is_parked && tid.is_some() && mark < wait_start;
-            if self.buffers.claim_room() {
-                let mut part = BufferedEvent::new(JavaEventKind::Wait {
-                    class: class.clone(),
-                    duration: now.since(wait_start),
-                    stands_for: now.since(since).mul_f64(weight),
-                    count: if untold.is_whole() { weight } else { 0.0 },
-                });
-                part.event = JavaEvent {
-                    kind: part.event.kind,
-                    time: now,
-                    ..event.clone()
+            has_unhooked |= is_parked(waiter) && part.frozen.is_empty() && mark < untold.wait_start;
+            if let JavaEventKind::Wait {
+                duration,
+                stands_for,
+                count,
+                ..
+            } = &mut part.kind
+            {
+                (*duration, *stands_for) = (
+                    now.since(untold.wait_start),
+                    now.since(untold.since).mul_f64(waiter.weight),
+                );
+                *count = if untold.is_whole() {
+                    waiter.weight
+                } else {
+                    0.0
                 };
-                self.buffers.push(part);
             }
-            parts.insert(key, (class, event));
+            part.time = now;
+            if self.buffers.claim_room() {
+                self.buffers.push(BufferedEvent::from(part.clone()));
+            }
+            parts.insert(key, part);
         }
         has_unhooked
     }
@@ -193,7 +220,7 @@ impl LongWaits {
             .into_iter()
             .filter_map(|lock| cycle_behind(scan, lock, &mut visited));
         for cycle in cycles.take(MOST_CYCLES) {
-            let event_of = |(position, waiter): (usize, &Waiter)| {
+            let event_of = |(position, waiter): (usize, &Waiter<'frame>)| {
                 let kind = JavaEventKind::Deadlocked {
                     class: scan.class_of(waiter.lock),
                     thread: self
@@ -201,17 +228,12 @@ impl LongWaits {
                         .jvm
                         .thread_name(waiter.thread)
                         .unwrap_or_default(),
-                    is_first: position == 0,
-                    is_last: position + 1 == cycle.len(),
+                    position: position as u8,
+                    count: cycle.len() as u8,
                 };
-                self.buffers.event_of_other(
-                    scan.frame,
-                    waiter.thread,
-                    scan.tid_of(waiter.thread),
-                    kind,
-                )
+                (waiter.thread, kind)
             };
-            let events = Vec::from_iter(cycle.iter().enumerate().map(event_of));
+            let events = scan.events_of(cycle.iter().enumerate().map(event_of));
             // The links were read one after the other, so together they may never have held.
             let still_holds = |(waiter, next): (&Waiter<'frame>, &Waiter)| {
                 scan.lock_awaited_by(waiter.thread)

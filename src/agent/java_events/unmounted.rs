@@ -39,7 +39,10 @@ static STATE: Field = VIRTUAL_THREAD.field(c"state", c"I");
 /// `None` for a thread that runs, is switching, or has ended.
 pub fn unmounted_state(frame: LocalFrame, thread: JThread) -> Option<ThreadState> {
     static NUMBERS: OnceLock<[Option<i32>; STATES.len()]> = OnceLock::new();
-    let number = frame.int_in(thread.as_object(), &STATE)?;
+    let number = frame
+        .jvm
+        .is_virtual(thread)
+        .then(|| frame.int_in(thread.as_object(), &STATE))??;
     let numbers =
         NUMBERS.get_or_init(|| STATES.map(|(name, _)| frame.static_int(&VIRTUAL_THREAD, name)));
     Some(STATES[numbers.iter().position(|&other| other == Some(number))?].1)
@@ -96,7 +99,7 @@ impl UnmountedThreads {
                 .context
                 .jvm
                 .with_frame(|frame| self.sample(frame, elapsed))
-                == Some(true)
+                == Some(true);
         });
         has_untracked
     }

@@ -2,17 +2,19 @@
 
 use std::cell::OnceCell;
 
+use super::buffers::BufferedEvent;
 use super::containers::choose_virtual_threads;
 use super::unmounted::unmounted_state;
 use crate::agent::feature::Context;
 use crate::agent::hotspot::ProcessMemory;
+use crate::agent::hotspot::continuations::copy_unmounted;
 use crate::agent::jvmti::{
     BootClass, Field, JObject, JThread, LocalFrame, THREAD, THREAD_SNAPSHOT,
 };
 use crate::base::{Address, Tid};
 use crate::hotspot::locks::lock_behind;
 use crate::hotspot::names::stable_class_name;
-use crate::model::ThreadState;
+use crate::model::{DEEPEST_JAVA_STACK, JavaEventKind, JavaFrame, ThreadState};
 use crate::reader::{MonitorOwner, monitor_in_mark};
 
 /// For a monitor whose object we could not see.
@@ -68,6 +70,10 @@ impl<'frame> ThreadScan<'frame> {
         frame: LocalFrame<'frame>,
         virtual_threads: usize,
     ) -> Option<Self> {
+        // The heap may be full by the time that a lock is contended.
+        for class in [&THREAD, &OWNABLE] {
+            frame.class_object(class);
+        }
         let has_virtual_threads = context.hotspot.has_virtual_threads(frame);
         let is_own = |thread: &JThread| {
             !has_virtual_threads || frame.object_in(thread.as_object(), &CARRIED).is_none()
@@ -103,6 +109,48 @@ impl<'frame> ThreadScan<'frame> {
                 })
             })
             .collect()
+    }
+
+    /// An event of each of these threads, with its stack.
+    pub fn events_of(
+        &self,
+        threads: impl Iterator<Item = (JThread<'frame>, JavaEventKind)>,
+    ) -> Vec<BufferedEvent> {
+        let Context {
+            jvm,
+            hotspot,
+            version,
+        } = self.context;
+        let (mut events, mut running, mut positions) = (Vec::new(), Vec::new(), Vec::new());
+        for (thread, kind) in threads {
+            let mut buffered = BufferedEvent::new(kind);
+            let event = &mut buffered.event;
+            event.tid = self.tid_of(thread).unwrap_or(event.tid);
+            if jvm.is_virtual(thread) {
+                event.virtual_thread = Some(jvm.thread_name(thread).unwrap_or_default());
+                event.frozen = copy_unmounted(self.frame, thread).unwrap_or_default();
+            }
+            if event.frozen.is_empty() {
+                running.push(thread);
+                positions.push(events.len());
+            }
+            events.push(buffered);
+        }
+        if let Ok(layout) = &hotspot.methods {
+            layout.visit_other_stacks(
+                *jvm,
+                version.release,
+                &running,
+                DEEPEST_JAVA_STACK,
+                |position, method, location| {
+                    events[positions[position]].event.stack.push(JavaFrame {
+                        method,
+                        bci: location.try_into().ok(),
+                    });
+                },
+            );
+        }
+        events
     }
 
     /// The number that `Thread.getId` gives.

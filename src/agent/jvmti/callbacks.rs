@@ -59,6 +59,9 @@ pub trait LockListener: Sync {
     /// The listener must not call the JVM.
     fn on_park_start(&self);
 
+    /// Whether it wants to hear of the ends of parks. It must not call the JVM for this either.
+    fn follows_parks(&self) -> bool;
+
     fn on_park_end(&self);
 }
 

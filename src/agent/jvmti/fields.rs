@@ -7,6 +7,7 @@ use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::ptr;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use jni::sys::{JNI_OK, JNIEnv, jclass, jfieldID, jobject, jvalue};
 
@@ -14,12 +15,35 @@ use super::boot_caller::check;
 use super::foreign::JvmtiArray;
 use super::references::Local;
 use super::{JObject, JThread, Jvmti, call, sys};
+use crate::agent::atomic_time::AtomicTime;
+use crate::base::Time;
+use crate::sys::clock;
 
 /// HotSpot has room for any number of local references. Asking for its limit only keeps -Xcheck:jni from warning of them.
 const FRAME_CAPACITY: i32 = 65_536;
 
 pub static THREAD: BootClass = BootClass::new(c"java.lang.Thread");
 static OBJECT_ARRAY: BootClass = BootClass::new(c"[Ljava.lang.Object;");
+
+/// Until this time, we make no call that allocates on the Java heap.
+static ALLOCATION_BARRED_UNTIL: AtomicTime = AtomicTime::origin();
+
+/// An exiting JVM has stopped its concurrent collector, so on a full heap an allocation would wait for good.
+pub fn bar_allocations_for_good() {
+    ALLOCATION_BARRED_UNTIL.store(Time::NEVER);
+}
+
+/// Makes a call that allocates. One that fails may have cost a full collection, so no other follows for a while.
+pub(super) fn allocating<T>(call: impl FnOnce() -> Option<T>) -> Option<T> {
+    const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
+    if clock::now() < ALLOCATION_BARRED_UNTIL.load() {
+        return None;
+    }
+    call().or_else(|| {
+        ALLOCATION_BARRED_UNTIL.raise_to(clock::now() + PAUSE_AFTER_FAILURE);
+        None
+    })
+}
 
 /// A class of the boot loader, which is found when it is first needed.
 pub struct BootClass {
@@ -122,10 +146,11 @@ impl<'frame> LocalFrame<'frame> {
     }
 
     pub fn is_instance(self, object: JObject, class: &BootClass) -> bool {
+        let Some(class) = self.find(class) else {
+            return false;
+        };
         // SAFETY: this is the thread's own environment, and both references are live.
-        self.find(class).is_some_and(|class| unsafe {
-            ((**self.jni).v1_2.IsInstanceOf)(self.jni, object.raw, class)
-        })
+        unsafe { ((**self.jni).v1_2.IsInstanceOf)(self.jni, object.raw, class) }
     }
 
     pub fn is_initialized(self, class: &BootClass) -> bool {
@@ -252,7 +277,7 @@ impl<'frame> LocalFrame<'frame> {
         if class.reference.get().is_none() {
             let _ = class
                 .reference
-                .set(self.load(class.name)?.expose_provenance());
+                .set(allocating(|| self.load(class.name))?.expose_provenance());
         }
         class
             .reference

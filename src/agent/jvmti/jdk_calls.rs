@@ -5,6 +5,7 @@ use std::ptr;
 
 use jni::sys::{jmethodID, jvalue};
 
+use super::fields::allocating;
 use super::{BootClass, JObject, JThread, LocalFrame};
 
 static UNSAFE: BootClass = BootClass::new(c"jdk.internal.misc.Unsafe");
@@ -24,6 +25,11 @@ impl<'frame> LocalFrame<'frame> {
 
     /// Where an instance field lies in its object.
     pub fn offset_of(self, class: &BootClass, field: &CStr) -> Option<u16> {
+        // A field that this JDK lacks is no sign of a full heap.
+        allocating(|| Some(self.ask_for_offset(class, field)))?
+    }
+
+    fn ask_for_offset(self, class: &BootClass, field: &CStr) -> Option<u16> {
         let (instance, method) = self.method_of_unsafe(
             c"objectFieldOffset",
             c"(Ljava/lang/Class;Ljava/lang/String;)J",
@@ -69,7 +75,7 @@ impl<'frame> LocalFrame<'frame> {
         // SAFETY: the method is one of this live object, and takes these arguments. Without an object, it writes to that
         // address, which has room. The caller vouches for the source.
         unsafe {
-            ((**self.jni).v1_2.CallVoidMethodA)(self.jni, instance.raw, method, arguments.as_ptr())
+            ((**self.jni).v1_2.CallVoidMethodA)(self.jni, instance.raw, method, arguments.as_ptr());
         };
         self.has_succeeded()
     }
@@ -84,28 +90,38 @@ impl<'frame> LocalFrame<'frame> {
 
     /// What a thread dump of JDK 25 has of one thread. It holds up only that thread.
     pub fn snapshot_of(self, thread: JThread) -> Option<JObject<'frame>> {
-        const DESCRIPTOR: &CStr = c"(Ljava/lang/Thread;)Ljdk/internal/vm/ThreadSnapshot;";
+        // Later releases also ask whether locks are wanted.
+        const DESCRIPTORS: [&CStr; 2] = [
+            c"(Ljava/lang/Thread;)Ljdk/internal/vm/ThreadSnapshot;",
+            c"(Ljava/lang/Thread;Z)Ljdk/internal/vm/ThreadSnapshot;",
+        ];
         let class = self.find(&THREAD_SNAPSHOT)?;
-        // SAFETY: the class is a live reference, and both strings end in a NUL.
-        let method = unsafe {
-            ((**self.jni).v1_2.GetStaticMethodID)(
-                self.jni,
-                class,
-                c"create".as_ptr(),
-                DESCRIPTOR.as_ptr(),
-            )
-        };
-        self.has_succeeded()?;
-        // SAFETY: the method is a static one of that class, and takes a thread.
-        let snapshot = unsafe {
-            ((**self.jni).v1_2.CallStaticObjectMethodA)(
-                self.jni,
-                class,
-                method,
-                &jvalue { l: thread.raw },
-            )
-        };
-        self.has_succeeded().and(self.local(snapshot))
+        let snapshot = allocating(|| {
+            let method = DESCRIPTORS.into_iter().find_map(|descriptor| {
+                // SAFETY: the class is a live reference, and both strings end in a NUL.
+                let method = unsafe {
+                    ((**self.jni).v1_2.GetStaticMethodID)(
+                        self.jni,
+                        class,
+                        c"create".as_ptr(),
+                        descriptor.as_ptr(),
+                    )
+                };
+                self.has_succeeded().map(|()| method)
+            })?;
+            let arguments = [jvalue { l: thread.raw }, jvalue { z: true }];
+            // SAFETY: the method is a static one of that class, and takes the first or both of these arguments.
+            let snapshot = unsafe {
+                ((**self.jni).v1_2.CallStaticObjectMethodA)(
+                    self.jni,
+                    class,
+                    method,
+                    arguments.as_ptr(),
+                )
+            };
+            self.has_succeeded().map(|()| snapshot)
+        });
+        self.local(snapshot?)
     }
 
     fn method_of_unsafe(

@@ -63,7 +63,7 @@ impl Jvmti {
         visit: impl FnOnce(JClass) -> T,
     ) -> Result<T, JvmtiError> {
         let mut class = ptr::null_mut();
-        // SAFETY: the method's class is alive, and `class` is a valid place for the result.
+        // SAFETY: the method's class is alive, or the release is one that refuses a dead id. `class` is a valid place for the result.
         unsafe { call!(self, GetMethodDeclaringClass, method.raw(), &mut class) }?;
         let result = visit(JClass::new(class));
         // One callback can describe thousands of classes, so we do not leave the references for the

@@ -28,7 +28,7 @@ pub use callbacks::{AllocationListener, Listeners, LockListener, MountListener, 
 pub use code::{InlineScope, MethodLoad};
 pub use entry::{EntryHandler, EntryPoint, ThisLibrary};
 pub use events::{Capability, JvmtiEvent};
-pub use fields::{BootClass, Field, LocalFrame, THREAD};
+pub use fields::{BootClass, Field, LocalFrame, THREAD, bar_allocations_for_good};
 use foreign::JvmtiString;
 pub use jdk_calls::{HASH_MAP, THREAD_SNAPSHOT};
 use jni::sys::{JNI_OK, JNI_VERSION_1_6, JNIEnv, JavaVM};

@@ -67,7 +67,9 @@ unsafe extern "C" fn park<const HOOK: usize>(
     unsafe { next(jni, this, is_absolute, time) };
     ENTERED_HOOKS.set(outer_hooks);
 
-    if outer_hooks != 0 {
+    let mut is_followed = false;
+    deliver(|to| is_followed = outer_hooks == 0 && to.locks.follows_parks());
+    if !is_followed {
         return;
     }
     // With an exception pending, as after `Thread.stop`, few calls into the JVM are allowed.

@@ -205,6 +205,41 @@ impl Jvmti {
         }
     }
 
+    /// The same for several platform threads, each given by its position. This stops the world once.
+    pub fn visit_stacks_together(
+        self,
+        threads: &[JThread],
+        depth: usize,
+        mut visit: impl FnMut(usize, JMethodId, i64),
+    ) {
+        let references = Vec::from_iter(threads.iter().map(|thread| thread.raw));
+        let (count, mut stacks) = (references.len() as i32, ptr::null_mut());
+        // SAFETY: the list has that many live references, and `stacks` is a valid place for the result.
+        if count == 0
+            || unsafe {
+                call!(
+                    self,
+                    GetThreadListStackTraces,
+                    count,
+                    references.as_ptr(),
+                    depth as i32,
+                    &mut stacks
+                )
+            }
+            .is_err()
+        {
+            return;
+        }
+        // SAFETY: JVMTI has just allocated a description of each stack for us, in one block with their frames.
+        let stacks = unsafe { JvmtiArray::new(self, stacks, count) };
+        for (position, stack) in stacks.as_slice().iter().enumerate() {
+            // SAFETY: it has that many frames.
+            for frame in unsafe { borrow_array(stack.frame_buffer, stack.frame_count) } {
+                visit(position, JMethodId::new(frame.method), frame.location);
+            }
+        }
+    }
+
     /// Keeps a time with a thread. Unlike a thread-local variable, it moves with a virtual thread.
     pub fn store_time_in(self, thread: JThread, time: Time) {
         let bits = ptr::without_provenance(time.0 as usize);

@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering;
 
 use super::Agent;
 use crate::agent::error::PANIC_MESSAGE;
-use crate::agent::jvmti::{JClass, JMethodId, JThread, MethodLoad, VmListener, is_park_hook};
+use crate::agent::jvmti::{
+    JClass, JMethodId, JThread, MethodLoad, VmListener, bar_allocations_for_good, is_park_hook,
+};
 use crate::agent::sink::SessionEnd;
 use crate::agent::threads::Moment;
 use crate::agent::{code, log};
@@ -33,6 +35,7 @@ impl VmListener for Agent {
     }
 
     fn on_vm_death(&self) {
+        bar_allocations_for_good();
         self.recordings.hold_the_exit();
         self.is_jvm_up.store(false, Ordering::Relaxed);
         for feature in self.features() {

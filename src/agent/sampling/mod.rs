@@ -163,17 +163,7 @@ impl Sampling {
                 Some(LaterRequest::Safepoints {
                     layout,
                     tells_waits,
-                }) => {
-                    let layout: SafepointLayout = sampling::decode(&layout).unwrap_or_default();
-                    if let Some(wall) = &mut wall {
-                        wall.set_safepoints(layout.clone());
-                    }
-                    if tells_waits {
-                        safepoints = SafepointWaits::start(layout)
-                            .map_err(|problem| connection.send_problem(problem))
-                            .ok();
-                    }
-                }
+                }) => safepoints = take_layout(&layout, tells_waits, wall.as_mut(), connection),
                 None => break,
             }
         }
@@ -184,4 +174,20 @@ impl Sampling {
         }
         drop(subscription);
     }
+}
+
+fn take_layout(
+    encoded: &[u8],
+    tells_waits: bool,
+    wall: Option<&mut WallHelper>,
+    connection: &Connection,
+) -> Option<SafepointWaits> {
+    let layout: SafepointLayout = sampling::decode(encoded)?;
+    if let Some(wall) = wall {
+        wall.set_safepoints(layout.clone());
+    }
+    let started = tells_waits.then(|| SafepointWaits::start(layout))?;
+    started
+        .map_err(|problem| connection.send_problem(problem))
+        .ok()
 }

@@ -31,7 +31,7 @@ use crate::base::{Pid, Time, Warnings};
 use crate::model::profile::{
     Amount, Bin, Coverage, Filter, Profile, ProfileBuilder, ThreadNumber, Timing,
 };
-use crate::model::{Metric, MetricId, Sample, SourceInfo, Unit};
+use crate::model::{JvmFacts, Metric, MetricId, Sample, SourceInfo, Unit};
 use crate::sys::parallel::{drop_in_background, join};
 
 /// Which samples are wanted, and what the profile is to know of them.
@@ -214,11 +214,7 @@ impl ProfileSink {
         symbols.explain(&map, &mut missing_symbols);
         let coverage = coverage_of(&map, &info.span).of_part(&span, &info.span);
         let (has_dumps, has_jvm) = (map.processes.has_announced_dump(), map.has_any_jvm());
-        // A dump that perf has recorded may cover much more time than the samples do.
-        let is_whole = span == info.span && info.is_own;
-        let jvms = map.facts_during((!is_whole).then_some(&span), |pid| {
-            request.pids.is_empty() || request.pids.contains(&pid)
-        });
+        let jvms = facts_for(&request, info, &map);
         let table = symbols.take_table(&map);
         // The profile is about to grow, so the map and the symbols go now unless the code is wanted.
         let code = if request.wants_code {
@@ -302,6 +298,14 @@ fn hit_count(amount: Amount, unit: Unit) -> u64 {
     } else {
         amount.samples
     }
+}
+
+/// A dump that perf has recorded may cover much more time than the samples do.
+fn facts_for(request: &ProfileRequest, info: &SourceInfo, map: &CodeMap) -> Vec<JvmFacts> {
+    let is_whole = request.span == info.span && info.is_own;
+    map.facts_during((!is_whole).then_some(&request.span), |pid| {
+        request.pids.is_empty() || request.pids.contains(&pid)
+    })
 }
 
 fn coverage_of(map: &CodeMap, span: &Range<Time>) -> Coverage {

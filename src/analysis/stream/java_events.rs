@@ -15,8 +15,7 @@ use crate::model::{
     Cut, DeadlockedThread, JavaEventKind, JavaEventRecord, JavaMetric, Task, VirtualCopy,
 };
 
-/// A deadlock's text has at most this many threads, and frames of each.
-const MOST_DEADLOCKED_THREADS: usize = 64;
+/// A deadlock's text has at most this many frames of each thread.
 const MOST_DEADLOCKED_FRAMES: usize = 40;
 
 impl<S: Sink, C: CodeSource> Stream<S, C> {
@@ -38,6 +37,11 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
             }
             _ => self.find_steps_of(task, time, &event),
         }
+        self.add_with_stack(task, time, event)
+    }
+
+    /// The event's stack is in `self.steps`.
+    fn add_with_stack(&mut self, task: Task, time: Time, event: JavaEventRecord) -> io::Result<()> {
         let task = self.task_for(task, event.virtual_thread, time);
         let sample = |class: &str, weight, count| JavaSample {
             task,
@@ -91,15 +95,15 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
             JavaEventKind::Deadlocked {
                 class,
                 thread,
-                is_first,
-                is_last,
+                position,
+                count,
             } => {
                 let thread = DeadlockedThread {
                     name: thread,
                     lock: type_name(&class),
                     stack: self.spell_steps(),
                 };
-                self.add_deadlocked(task, time, thread, is_first, is_last);
+                self.add_deadlocked(task, time, thread, position.into(), count.into());
                 Ok(())
             }
             JavaEventKind::Mount | JavaEventKind::Unmount => Ok(()),
@@ -128,24 +132,14 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         task: Task,
         time: Time,
         thread: DeadlockedThread,
-        is_first: bool,
-        is_last: bool,
+        position: usize,
+        count: usize,
     ) {
         let deadlock = self.jvms.deadlocks.entry(task.pid).or_default();
-        if is_first {
-            deadlock.threads.clear();
-        }
-        if (is_first || !deadlock.threads.is_empty())
-            && deadlock.threads.len() < MOST_DEADLOCKED_THREADS
-        {
-            deadlock.threads.push(thread);
-        }
-        if is_last
-            && let Some(deadlock) = self
-                .jvms
-                .deadlocks
-                .remove(&task.pid)
-                .filter(|deadlock| deadlock.threads.len() > 1)
+        deadlock.threads.truncate(position);
+        deadlock.threads.push(thread);
+        if deadlock.threads.len() == count
+            && let Some(deadlock) = self.jvms.deadlocks.remove(&task.pid)
         {
             let process = self.process_of(task, time);
             self.code.add_deadlock(process, time, &deadlock);

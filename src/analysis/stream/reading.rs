@@ -90,7 +90,7 @@ for step in steps.iter().skip(1).filter(is_stub) {
                 self.unwind_blocked(update.task, update.time, thread);
             }
             UpdateContent::Event(event) if !event.frozen.is_empty() => {
-                self.find_steps_of(update.task, update.time, event)
+                self.find_steps_of(update.task, update.time, event);
             }
             // Few mounts have a sample.
             UpdateContent::Event(event) if !matches!(event.kind, JavaEventKind::Mount) => {

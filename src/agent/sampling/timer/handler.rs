@@ -1,6 +1,6 @@
 //! The signal handler, and what it may use.
 //!
-//! The handler can interrupt any code, so it allocates nothing, waits for nothing and never reads
+//! The handler can interrupt any code, so it allocates nothing, waits for no lock of the process and never reads
 //! the stack itself. The kernel copies the stack into a socket, and answers a bad address with an
 //! error.
 
@@ -23,6 +23,7 @@ use super::balances::Balances;
 use crate::agent::cpu_clocks::CpuClock;
 use crate::agent::hotspot::continuations::{CARRIERS, LAYOUT};
 use crate::formats::protocol::sampling::{REGISTER_COUNT, TimerSample};
+use crate::hotspot::memory::Memory;
 use crate::model::PieceKind;
 use crate::reader::MOST_CHUNKS;
 use crate::sys::{clock, current_tid, procfs};
@@ -54,7 +55,7 @@ struct Outlet {
     lost: AtomicU64,
     balances: Arc<Balances>,
     /// The process's file `mem`, through which the handler follows references.
-    memory: Option<File>,
+    memory: Option<OwnMemory>,
 }
 
 /// The place where the handler finds an outlet. Once the slot is dropped, no handler uses the
@@ -77,7 +78,7 @@ impl OutletSlot {
                     sockets,
                     stack_size: stack_size as usize,
                     lost: AtomicU64::new(0),
-                    memory: File::open(procfs::path("self", "mem")).ok(),
+                    memory: File::open(procfs::path("self", "mem")).ok().map(OwnMemory),
                     balances,
                 });
                 return Ok(Self(number));
@@ -401,6 +402,25 @@ impl Outlet {
             )
         };
         Errno::result(result).map(drop)
+    }
+}
+
+struct OwnMemory(File);
+
+impl Memory for OwnMemory {
+    fn copy(&self, address: usize, bytes: &mut [u8]) -> Option<()> {
+        // The C library's `pread` would let a pending cancellation end the thread here.
+        // SAFETY: the kernel writes at most that many bytes, and checks the address.
+        let read = unsafe {
+            libc::syscall(
+                libc::SYS_pread64,
+                self.0.as_raw_fd(),
+                bytes.as_mut_ptr(),
+                bytes.len(),
+                address,
+            )
+        };
+        (usize::try_from(read) == Ok(bytes.len())).then_some(())
     }
 }
 

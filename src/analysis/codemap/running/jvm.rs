@@ -158,7 +158,7 @@ impl JvmReader {
         meta::Program { name }.write(&mut records.meta);
         let vitals = VitalsLayout::probe(structs).ok().map(|layout| {
             layout.open(&ReadAhead::new(memory), pid, |settings| {
-                settings.write(&mut records.meta)
+                settings.write(&mut records.meta);
             })
         });
         let now = clock::now();
