@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::buffers::{BufferedEvent, Buffers};
-use super::wait_starts::{self, WaitStarts};
+use super::wait_starts::{self, Untold, WaitStarts};
 use super::waiters::{Lock, ThreadScan, Waiter};
 use super::{EventSource, Pace};
 use crate::agent::feature::Context;
@@ -179,24 +179,7 @@ impl LongWaits {
                 continue;
             };
             has_unhooked |= is_parked(waiter) && part.frozen.is_empty() && mark < untold.wait_start;
-            if let JavaEventKind::Wait {
-                duration,
-                stands_for,
-                count,
-                ..
-            } = &mut part.kind
-            {
-                (*duration, *stands_for) = (
-                    now.since(untold.wait_start),
-                    now.since(untold.since).mul_f64(waiter.weight),
-                );
-                *count = if untold.is_whole() {
-                    waiter.weight
-                } else {
-                    0.0
-                };
-            }
-            part.time = now;
+            set_times(&mut part, untold, waiter.weight, now);
             if self.buffers.claim_room() {
                 self.buffers.push(BufferedEvent::from(part.clone()));
             }
@@ -285,4 +268,20 @@ fn cycle_behind<'frame>(
         });
     }
     None
+}
+
+/// Makes `part` stand for the untold part of a wait, up to `now`. Only a wait's first part counts as a wait.
+fn set_times<Stack>(part: &mut JavaEvent<Stack>, untold: Untold, weight: f64, now: Time) {
+    part.time = now;
+    if let JavaEventKind::Wait {
+        duration,
+        stands_for,
+        count,
+        ..
+    } = &mut part.kind
+    {
+        *duration = now.since(untold.wait_start);
+        *stands_for = now.since(untold.since).mul_f64(weight);
+        *count = if untold.is_whole() { weight } else { 0.0 };
+    }
 }

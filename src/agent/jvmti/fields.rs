@@ -155,8 +155,8 @@ impl<'frame> LocalFrame<'frame> {
 
     pub fn is_initialized(self, class: &BootClass) -> bool {
         let mut status = 0;
-        // SAFETY: the reference is live, and `status` is a valid place for the result.
         let is_told = self.find(class).is_some_and(|class| {
+            // SAFETY: the reference is live, and `status` is a valid place for the result.
             unsafe { call!(self.jvm, GetClassStatus, class, &mut status) }.is_ok()
         });
         is_told && status as u32 & sys::JVMTI_CLASS_STATUS_INITIALIZED != 0

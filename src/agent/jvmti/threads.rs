@@ -214,20 +214,22 @@ impl Jvmti {
     ) {
         let references = Vec::from_iter(threads.iter().map(|thread| thread.raw));
         let (count, mut stacks) = (references.len() as i32, ptr::null_mut());
+        if count == 0 {
+            return;
+        }
+        let (list, depth) = (references.as_ptr(), depth as i32);
         // SAFETY: the list has that many live references, and `stacks` is a valid place for the result.
-        if count == 0
-            || unsafe {
-                call!(
-                    self,
-                    GetThreadListStackTraces,
-                    count,
-                    references.as_ptr(),
-                    depth as i32,
-                    &mut stacks
-                )
-            }
-            .is_err()
-        {
+        let result = unsafe {
+            call!(
+                self,
+                GetThreadListStackTraces,
+                count,
+                list,
+                depth,
+                &mut stacks
+            )
+        };
+        if result.is_err() {
             return;
         }
         // SAFETY: JVMTI has just allocated a description of each stack for us, in one block with their frames.
