@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::reporting::{ChoiceFlags, FilterFlags, Needs, ShapeFlags, read_profile};
 use crate::analysis::jit::{JitSummary, RecordedCode};
 use crate::analysis::symbols::Symbols;
+use crate::cli::wrong_call;
 use crate::model::profile::Pattern;
 use crate::output::report::{
     Annotation, CompilationReport, NameDetails, ShownProfile, Sources, View,
@@ -65,7 +66,13 @@ impl ProfileWithCode {
                 path.display()
             )
         };
-        let mut shown = read_profile(path, choice, &ShapeFlags::of_filters(filters), Needs::CODE)?;
+        let shape = ShapeFlags::of_filters(filters);
+        if shape.needs_spans() {
+            return wrong_call(
+                "the samples of machine code are not kept by span. Drop the flags about spans, or use report --lines",
+            );
+        }
+        let mut shown = read_profile(path, choice, &shape, Needs::CODE)?;
         let (code, symbols) = shown.code.take().with_context(lacks_code)?;
         let summary = code.summary(None).with_context(lacks_code)?;
         Ok(Self {

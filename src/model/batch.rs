@@ -3,6 +3,7 @@
 use super::{Change, JvmUpdate, OwnedSample};
 use super::{NamedThread, Task};
 use crate::base::{Pid, Time, Warnings};
+use crate::model::{SpanContext, SpanLog};
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
@@ -21,6 +22,9 @@ pub struct Batch {
     pub thread_names: Vec<(Task, NamedThread)>,
     /// The times for which collectors have stopped their applications.
     pub pauses: Vec<(Pid, Range<Time>)>,
+    /// The spans that threads have entered and left, and those that they have ended.
+    pub span_switches: Vec<(Task, Vec<(Time, SpanContext)>)>,
+    pub span_logs: Vec<(Task, SpanLog)>,
     /// What has become of the connections to agents, in order for each JVM.
     pub agents: Vec<(Pid, AgentNews)>,
     /// The CPU time that taking in each JVM's messages has cost.
@@ -66,6 +70,8 @@ impl Batch {
         self.events_until.append(&mut other.events_until);
         self.thread_names.append(&mut other.thread_names);
         self.pauses.append(&mut other.pauses);
+        self.span_switches.append(&mut other.span_switches);
+        self.span_logs.append(&mut other.span_logs);
         self.agents.append(&mut other.agents);
         self.costs.append(&mut other.costs);
         self.lost = self.lost.saturating_add(other.lost);

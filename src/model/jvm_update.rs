@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::Time;
-use crate::model::{JavaEventKind, JavaFrame, ObjectId, SafepointWait, Task, ThreadObservation};
+use crate::model::{
+    JavaEventKind, JavaFrame, ObjectId, SafepointWait, SpanContext, Task, ThreadObservation,
+};
 
 pub struct JvmUpdate {
     pub task: Task,
@@ -34,6 +36,8 @@ pub struct JavaEventRecord {
     pub frozen: Vec<u8>,
     /// If the event is a virtual thread's, that one's name, which may be empty.
     pub virtual_thread: Option<String>,
+    /// The spans of a virtual thread that is on no carrier.
+    pub spans: Option<SpanContext>,
 }
 
 impl JvmUpdate {

@@ -31,12 +31,14 @@ pub mod profile;
 mod sample;
 #[cfg(feature = "cli")]
 mod source_info;
+mod span;
 mod thread_state;
 mod virtual_copy;
 mod wall;
 
 pub use java_event::{DEEPEST_JAVA_STACK, JavaEventKind, JavaFrame, ObjectId};
 pub use named_thread::NamedThread;
+pub use span::{LONGEST_SPAN_NAME, SpanContext, SpanId, SpanLog};
 pub use thread_state::ThreadState;
 pub use virtual_copy::{
     ContinuationLayout, LARGEST_FROZEN_STACK, LONGEST_VIRTUAL_NAME, PieceKind, ReferenceForm,

@@ -2,7 +2,7 @@
 
 use super::{MetricId, Task};
 use crate::base::{Address, Time};
-use crate::model::VirtualCopy;
+use crate::model::{SpanContext, VirtualCopy};
 
 /// How a sample's user chain was made, which tells how far it can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,7 @@ pub struct Sample<'a> {
     pub chain_kind: ChainKind,
     pub copy: StackCopy<'a>,
     pub detail: SampleDetail<'a>,
+    pub spans: SpanContext,
 }
 
 impl Sample<'_> {
@@ -57,6 +58,7 @@ impl Sample<'_> {
             is_sum: false,
             copy: StackCopy::default(),
             detail: SampleDetail::default(),
+            spans: SpanContext::NONE,
         }
     }
 

@@ -155,6 +155,7 @@ impl Sink for RecordingFile {
             kernel_chain: sample.kernel_chain.0,
             user_chain: &self.chain,
             detail: sample.detail,
+            spans: sample.spans,
         })
     }
 

@@ -51,6 +51,7 @@ impl BufferedEvent {
             stack: Vec::new(),
             frozen: Vec::new(),
             virtual_thread: None,
+            spans: None,
         })
     }
 

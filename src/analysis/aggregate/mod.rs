@@ -57,6 +57,10 @@ impl ProfileRequest {
             wants_code: false,
         }
     }
+
+    fn wants_process(&self, pid: Pid) -> bool {
+        self.pids.is_empty() || self.pids.contains(&pid)
+    }
 }
 
 /// The profile, and the code in which the samples of its first metric were.
@@ -165,12 +169,12 @@ impl ProfileSink {
 
     /// The sample, with the metric and the weight by which it counts in the profile.
     fn wanted_part_of<'a>(&self, sample: &Sample<'a>) -> Option<Sample<'a>> {
-        let ProfileRequest { metrics, pids, .. } = &self.request;
+        let metrics = &self.request.metrics;
         let sum = self.metrics[sample.metric].part_of;
         let metric = sum
             .filter(|sum| metrics.contains(sum))
             .unwrap_or(sample.metric);
-        if !metrics.contains(&metric) || !(pids.is_empty() || pids.contains(&sample.task.pid)) {
+        if !metrics.contains(&metric) || !self.request.wants_process(sample.task.pid) {
             return None;
         }
         let mut weight = sample.weight;
@@ -215,6 +219,9 @@ impl ProfileSink {
         let coverage = coverage_of(&map, &info.span).of_part(&span, &info.span);
         let (has_dumps, has_jvm) = (map.processes.has_announced_dump(), map.has_any_jvm());
         let jvms = facts_for(&request, info, &map);
+        let spans = map
+            .take_spans(|pid| request.wants_process(pid), &mut warnings)
+            .into();
         let table = symbols.take_table(&map);
         // The profile is about to grow, so the map and the symbols go now unless the code is wanted.
         let code = if request.wants_code {
@@ -251,6 +258,7 @@ impl ProfileSink {
             coverage,
             warnings,
             jvms,
+            spans,
             ..builder.finish()
         };
         let code = code.map(|(map, symbols)| {
@@ -304,7 +312,7 @@ fn hit_count(amount: Amount, unit: Unit) -> u64 {
 fn facts_for(request: &ProfileRequest, info: &SourceInfo, map: &CodeMap) -> Vec<JvmFacts> {
     let is_whole = request.span == info.span && info.is_own;
     map.facts_during((!is_whole).then_some(&request.span), |pid| {
-        request.pids.is_empty() || request.pids.contains(&pid)
+        request.wants_process(pid)
     })
 }
 

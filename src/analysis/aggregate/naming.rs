@@ -100,6 +100,7 @@ impl<'a> TreeNamer<'a> {
                         thread,
                         stack,
                         time,
+                        context,
                     },
                 amount,
             } = bin;
@@ -112,6 +113,7 @@ impl<'a> TreeNamer<'a> {
                         metric,
                         thread,
                         time,
+                        spans: self.stacks.contexts.get(context),
                         amount,
                     },
                     named,

@@ -17,7 +17,9 @@ use crate::analysis::unwind::Step;
 use crate::base::Time;
 use crate::base::table::{Table, filled};
 use crate::model::Sample;
-use crate::model::profile::{Amount, Bin, BinKey, NodeId, Observation, ThreadNumber, Tree};
+use crate::model::profile::{
+    Amount, Bin, BinKey, Contexts, NodeId, Observation, ThreadNumber, Tree,
+};
 
 /// Threads share this many last stacks, which bounds the memory. Steps are compared, so sharing costs
 /// only time.
@@ -58,11 +60,13 @@ struct Counts {
     bins: IndexMap<BinKey, (Amount, Time), FxBuildHasher>,
     /// For each thread, the nodes of its last stack, outermost first.
     last_stacks: Vec<Vec<NodeId>>,
+    contexts: Contexts,
 }
 
 pub struct Stacks {
     pub tree: Tree<LocationId>,
     pub locations: Locations,
+    pub contexts: Contexts,
 }
 
 impl SampleTree {
@@ -126,6 +130,7 @@ impl SampleTree {
                 metric: sample.metric,
                 thread,
                 time: shown_time,
+                spans: sample.spans,
                 amount,
             },
             taken_at: time,
@@ -149,7 +154,12 @@ impl SampleTree {
         self.wait_for_counting();
         let mut counts = std::mem::take(&mut *self.counts.lock());
         counts.add(&self.notes);
-        let Counts { mut tree, bins, .. } = counts;
+        let Counts {
+            mut tree,
+            bins,
+            contexts,
+            ..
+        } = counts;
         tree.freeze();
 
         let mut bins: Vec<_> = bins.into_iter().collect();
@@ -158,7 +168,14 @@ impl SampleTree {
             .into_iter()
             .map(|(key, (amount, _))| Bin { key, amount });
         let locations = self.locations;
-        (Stacks { tree, locations }, bins.collect())
+        (
+            Stacks {
+                tree,
+                locations,
+                contexts,
+            },
+            bins.collect(),
+        )
     }
 
     fn count_in_background(&mut self) {
@@ -201,6 +218,7 @@ impl Counts {
                 metric,
                 thread,
                 time,
+                spans,
                 amount,
             } = sample.observation;
             let path = last_of(&mut self.last_stacks, thread);
@@ -213,6 +231,7 @@ impl Counts {
                 thread,
                 stack: path[path.len() - 1],
                 time,
+                context: self.contexts.id_of(spans),
             };
             let (sum, first_sample) = self
                 .bins

@@ -16,6 +16,7 @@ mod retire;
 mod running;
 mod scopes;
 mod source;
+mod spans;
 mod timeline;
 
 use crate::base::Address;

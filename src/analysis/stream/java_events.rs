@@ -12,7 +12,7 @@ use crate::base::text::shortened;
 use crate::hotspot::allocation::objects_per_sample;
 use crate::hotspot::names::{Style, type_name};
 use crate::model::{
-    Cut, DeadlockedThread, JavaEventKind, JavaEventRecord, JavaMetric, Task, VirtualCopy,
+    Cut, DeadlockedThread, JavaEventKind, JavaEventRecord, JavaMetric, Sample, Task, VirtualCopy,
 };
 
 /// A deadlock's text has at most this many frames of each thread.
@@ -42,10 +42,15 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
 
     /// The event's stack is in `self.steps`.
     fn add_with_stack(&mut self, task: Task, time: Time, event: JavaEventRecord) -> io::Result<()> {
+        let spans = event
+            .spans
+            .or_else(|| self.jvms.spans.at(task, time))
+            .unwrap_or_default();
         let task = self.task_for(task, event.virtual_thread, time);
         let sample = |class: &str, weight, count| JavaSample {
             task,
             time,
+            spans,
             weight,
             count,
             class: type_name(class),
@@ -90,7 +95,14 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
                     .jvms
                     .wall
                     .state_of_unmounted(&self.map, &self.steps, state);
-                self.pass_on_wall(bare(task, time), elapsed, state)
+                self.pass_on_wall(
+                    Sample {
+                        spans,
+                        ..bare(task, time)
+                    },
+                    elapsed,
+                    state,
+                )
             }
             JavaEventKind::Deadlocked {
                 class,

@@ -15,6 +15,7 @@ use super::virtual_threads::VirtualThreads;
 use super::wall::{BlockedStack, WallThreads};
 use super::{Sink, Stream};
 use crate::analysis::stream::safepoints::RecentSamples;
+use crate::analysis::stream::span_timelines::SpanTimelines;
 use crate::analysis::unwind::{Step, carrier_frames_from, stored_chain};
 use crate::base::{Pid, Time};
 use crate::model::{
@@ -25,6 +26,7 @@ use crate::model::{
 /// What must be remembered from one update to the next.
 pub struct JvmState {
     pub virtual_threads: VirtualThreads,
+    pub spans: SpanTimelines,
     pub wall: WallThreads,
     /// The metric whose samples give running time its stacks.
     clock: Option<MetricId>,
@@ -39,6 +41,7 @@ impl JvmState {
     pub fn new(clock: Option<WallClockSamples>) -> Self {
         Self {
             virtual_threads: VirtualThreads::default(),
+            spans: SpanTimelines::default(),
             wall: WallThreads::default(),
             clock: clock.map(|clock| clock.metric),
             running_times: RunningTimes::new(clock.map(|clock| clock.period).unwrap_or_default()),
@@ -67,7 +70,8 @@ impl JvmState {
         threads
             .filter(|(task, _)| is_charged(task.pid))
             .map(|(_, size)| BYTES_PER_THREAD + size)
-            .sum()
+            .sum::<usize>()
+            + self.spans.memory_of(&is_charged)
     }
 
     /// Whether a sample is of the clock whose stacks stand for the time that threads run.
@@ -157,6 +161,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         self.jvms.virtual_threads.forget_process(pid);
         self.jvms.recent_samples.forget_process(pid);
         self.jvms.deadlocks.remove(&pid);
+        self.jvms.spans.forget_process(pid);
         self.add_unsampled(unsampled)
     }
 
@@ -211,11 +216,15 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
                 };
                 self.vouch_for(task, time, Chain(&stack.chain));
                 self.restore_steps(stack.task, time, &stack.chain);
-                self.pass_on_wall(bare(stack.task, time), elapsed, stack.state)
+                self.pass_on_wall(self.bare_on(task, stack.task, time), elapsed, stack.state)
             }
             ThreadObservation::BlockedUnseen => {
                 self.steps = vec![Step::cut(Cut::Unsampled)];
-                self.pass_on_wall(bare(task, time), elapsed, ThreadState::SystemCall)
+                self.pass_on_wall(
+                    self.bare_on(task, task, time),
+                    elapsed,
+                    ThreadState::SystemCall,
+                )
             }
             ThreadObservation::Gone => {
                 self.jvms.wall.blocked.remove(&task);
@@ -248,7 +257,15 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         if !has_read_all {
             self.jvms.wall.unread.insert(task, thread);
         }
-        self.pass_on_wall(bare(stack.task, time), elapsed, stack.state)
+        self.pass_on_wall(self.bare_on(task, stack.task, time), elapsed, stack.state)
+    }
+
+    /// A [`bare`] sample of `task`, which is `carrier` or a virtual thread on it, with its spans.
+    fn bare_on(&self, carrier: Task, task: Task, time: Time) -> Sample<'static> {
+        Sample {
+            spans: self.jvms.spans.at(carrier, time).unwrap_or_default(),
+            ..bare(task, time)
+        }
     }
 
     fn add_unsampled(&mut self, all: impl IntoIterator<Item = Unsampled>) -> io::Result<()> {
@@ -296,7 +313,10 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         let detail = SampleDetail::new(&sample.class, sample.count);
         self.pass_on_as(
             metric,
-            bare(sample.task, sample.time),
+            Sample {
+                spans: sample.spans,
+                ..bare(sample.task, sample.time)
+            },
             sample.weight,
             detail,
         )

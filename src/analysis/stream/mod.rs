@@ -15,6 +15,7 @@ mod reading;
 mod running_time;
 mod safepoints;
 mod sink;
+mod span_timelines;
 mod survivors;
 #[cfg(test)]
 mod tests;
@@ -148,7 +149,14 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         self.meter = None;
         for (pid, time) in batch.events_until {
             self.jvms.virtual_threads.set_known_until(pid, time);
+            self.jvms.spans.set_known_until(pid, time);
         }
+        for (task, switches) in batch.span_switches {
+            if self.work_for(task.pid, size_of_val(&switches[..]), Duration::ZERO) {
+                self.jvms.spans.add(task, &switches);
+            }
+        }
+        self.meter = None;
         if batch.lost > 0 {
             self.sink.add_lost(batch.lost)?;
         }
@@ -169,6 +177,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         self.release_updates_until(limit)?;
         self.meter = None;
         self.release_changes_until(limit)?;
+        self.jvms.spans.forget_before(limit);
         self.code.end_round(&mut self.map, limit)?;
         self.sink.end_round(&self.map, limit)?;
         Ok(limit)
@@ -217,6 +226,11 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
             return Ok(());
         }
         let mut sample = *sample;
+        sample.spans = self
+            .jvms
+            .spans
+            .at(sample.task, sample.time)
+            .unwrap_or(sample.spans);
         match steps {
             Some(steps) => self.steps = steps,
             None => self.unwind(&sample),

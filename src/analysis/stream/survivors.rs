@@ -5,12 +5,13 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::base::{Pid, Time, Warnings};
-use crate::model::{ObjectId, Task};
+use crate::model::{ObjectId, SpanContext, Task};
 
 /// A sample of allocations or of waits, without its stack.
 pub struct JavaSample {
     pub task: Task,
     pub time: Time,
+    pub spans: SpanContext,
     pub weight: u64,
     /// How many objects or waits it stands for.
     pub count: f64,

@@ -1,6 +1,6 @@
 //! What a sampler has found, until the recorder takes it.
 
-use crate::model::{AgentNews, NamedThread, Task};
+use crate::model::{AgentNews, NamedThread, SpanLog, Task};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::Mutex;
@@ -110,6 +110,27 @@ impl Inbox {
         let mut contents = self.contents.lock();
         contents.count_update(pid, size_of::<(Pid, Range<Time>)>());
         contents.batch.pauses.push((pid, span));
+    }
+
+    pub fn add_span_log(&self, task: Task, mut log: SpanLog) {
+        let mut contents = self.contents.lock();
+        let names: usize = log
+            .names
+            .iter()
+            .map(|name| size_of::<String>() + name.len())
+            .sum();
+        contents.count_update(
+            task.pid,
+            size_of::<SpanLog>()
+                + size_of_val(&log.switches[..])
+                + size_of_val(&log.ended[..])
+                + names,
+        );
+        contents
+            .batch
+            .span_switches
+            .push((task, std::mem::take(&mut log.switches)));
+        contents.batch.span_logs.push((task, log));
     }
 
     /// Such news cannot wait, so this wakes the recorder.

@@ -53,17 +53,25 @@ pub struct UnknownEvent(pub String);
 
 /// How the events that come from the JVM are to be taken. Setting an option also asks for its
 /// event.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct JavaSettings {
     pub allocation_interval: Option<u32>,
     pub is_live: bool,
     pub lock_threshold: Option<Duration>,
     pub virtual_threads: bool,
     pub holders: bool,
+    /// The spans of OpenTelemetry and of our Java library.
+    pub spans: bool,
+    /// The methods whose calls are spans.
+    pub traced: Vec<String>,
 }
 
 impl JavaSettings {
-    fn implied_names<'a>(self) -> impl Iterator<Item = &'a str> {
+    pub fn has_spans(&self) -> bool {
+        self.spans || !self.traced.is_empty()
+    }
+
+    fn implied_names<'a>(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         let wants_alloc = self.allocation_interval.is_some() || self.is_live;
         let alloc = wants_alloc.then_some(JavaMetric::Alloc);
         let lock = (self.lock_threshold.is_some() || self.holders).then_some(JavaMetric::Lock);
@@ -76,12 +84,14 @@ impl JavaSettings {
     }
 
     /// Whether these settings, or any of these names, ask for what only the agent can give.
-    pub fn needs_agent(self, names: &[String]) -> bool {
+    pub fn needs_agent(&self, names: &[String]) -> bool {
         let mut single_names = names
             .iter()
             .flat_map(|list| list.split(','))
             .chain(self.implied_names());
-        self.virtual_threads || single_names.any(|name| JavaMetric::by_name(name).is_some())
+        self.virtual_threads
+            || self.has_spans()
+            || single_names.any(|name| JavaMetric::by_name(name).is_some())
     }
 }
 
@@ -117,6 +127,7 @@ impl SamplingPlan {
         frequency: u32,
         stacks: StackCapture,
     ) -> Result<Self, UnknownEvent> {
+        let implied = java.implied_names();
         let mut plan = Self {
             events: Vec::new(),
             recorded: Vec::new(),
@@ -126,14 +137,19 @@ impl SamplingPlan {
             is_for_timer: false,
             is_continuous: false,
         };
-        for list in names.iter().map(String::as_str).chain(java.implied_names()) {
+        for list in names.iter().map(String::as_str).chain(implied) {
             for name in list.split(',') {
                 plan.add(name)
                     .ok_or_else(|| UnknownEvent(list.to_owned()))?;
             }
         }
         if plan.recorded.is_empty() {
-            plan.add(CPU);
+            // A request is slow by the clock on the wall.
+            plan.add(if plan.java.has_spans() {
+                JavaMetric::Wall.name()
+            } else {
+                CPU
+            });
         }
         // A thread that runs cannot be read from outside, so its stacks are those of its CPU time.
         if plan.needs_running_stacks() && !plan.events.iter().any(PlannedEvent::is_cpu_time) {
@@ -281,6 +297,8 @@ impl SamplingPlan {
                 .into_iter()
                 .any(|metric| self.has(metric)),
             holders: self.has(JavaMetric::Holders),
+            spans: self.java.has_spans(),
+            library_spans: self.java.spans,
         }
     }
 
@@ -344,7 +362,11 @@ impl SamplingPlan {
             RecordedEvent::Sampled(position) => {
                 let event = &self.events[usize::from(position)];
                 let spec = EventSpec {
-                    sample_type: OWN_SAMPLE_TYPE,
+                    sample_type: if self.java.has_spans() {
+                        JAVA_SAMPLE_TYPE
+                    } else {
+                        OWN_SAMPLE_TYPE
+                    },
                     is_own: true,
                     ..self.spec_of(event)
                 };
@@ -440,20 +462,23 @@ mod tests {
     fn samples_only_what_the_events_need() {
         let usual = JavaSettings::default();
         assert_eq!(
-            recorded(&["lock,cpu", "lock"], usual),
+            recorded(&["lock,cpu", "lock"], usual.clone()),
             ("lock cpu-clock".into(), 1)
         );
-        assert_eq!(recorded(&["alloc"], usual), ("alloc".into(), 0));
-        assert_eq!(recorded(&["wall"], usual), ("wall".into(), 1));
-        assert_eq!(recorded(&["wall,cpu"], usual), ("wall cpu-clock".into(), 1));
+        assert_eq!(recorded(&["alloc"], usual.clone()), ("alloc".into(), 0));
+        assert_eq!(recorded(&["wall"], usual.clone()), ("wall".into(), 1));
+        assert_eq!(
+            recorded(&["wall,cpu"], usual.clone()),
+            ("wall cpu-clock".into(), 1)
+        );
 
         let live = JavaSettings {
             is_live: true,
             ..usual
         };
-        assert_eq!(recorded(&[], live), ("alloc:live".into(), 0));
+        assert_eq!(recorded(&[], live.clone()), ("alloc:live".into(), 0));
         assert_eq!(
-            recorded(&["cpu,alloc"], live),
+            recorded(&["cpu,alloc"], live.clone()),
             ("cpu-clock alloc:live".into(), 1)
         );
     }

@@ -138,7 +138,7 @@ fn conflict_with_reading(settings: &RecordSettings) -> Option<String> {
 }
 
 fn conflict_with_java_events(settings: &RecordSettings) -> Option<String> {
-    const SUBJECT: &str = "wall, alloc, lock and --virtual-threads";
+    const SUBJECT: &str = "wall, alloc, lock, spans and --virtual-threads";
     if settings.sampler == SamplerName::Perf || !settings.perf_arg.is_empty() {
         return Some(format!(
             "{SUBJECT} need a sampler of ours. Drop --sampler perf and --perf-arg"

@@ -58,7 +58,7 @@ pub struct RecordSettings {
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
     pub frequency: Option<u32>,
     /// What to measure: cpu, wall, alloc, lock, ttsp or an event of perf's; may be repeated [default:
-    /// cpu; for perf, cycles if there are any]
+    /// cpu; wall with spans; for perf, cycles if there are any]
     #[arg(short, long)]
     pub event: Vec<String>,
     /// Record cpu, wall, alloc and lock
@@ -85,6 +85,9 @@ pub struct RecordSettings {
     #[arg(long)]
     pub virtual_threads: bool,
 
+    #[command(flatten)]
+    pub spans: SpanSourceFlags,
+
     /// Stop recording after this long, such as 30s or 2m; the program runs on
     #[arg(short, long, value_name = "TIME", value_parser = parse_duration)]
     pub duration: Option<Duration>,
@@ -105,7 +108,7 @@ pub struct RecordSettings {
     #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
     pub perf_arg: Vec<String>,
     /// Load nothing into the JVM; this has only cpu, wall, ttsp and perf's usual events
-    #[arg(long, conflicts_with_all = ["all", "alloc_interval", "live", "lock_threshold", "virtual_threads", "perf_arg", "recompile"])]
+    #[arg(long, conflicts_with_all = ["all", "alloc_interval", "live", "lock_threshold", "virtual_threads", "perf_arg", "recompile", "spans", "trace"])]
     pub no_agent: bool,
     /// With -p, have the JVM compile its code anew, so that all of it has exact lines and inlining
     #[arg(long, requires = "pid", conflicts_with = "command")]
@@ -113,6 +116,40 @@ pub struct RecordSettings {
     /// Options for the agent, such as trampolines=off,limit=1G
     #[arg(long, value_name = "OPTIONS")]
     pub agent_options: Vec<String>,
+}
+
+/// Where spans come from, for `record` and `watch`.
+#[derive(clap::Args)]
+pub struct SpanSourceFlags {
+    /// Note which span each sample is in: OpenTelemetry's, and those of jitprof.Span
+    #[arg(long)]
+    pub spans: bool,
+    /// Make each call of a method a span: Class.method, with * for any text; may be repeated
+    #[arg(long, value_name = "METHOD", value_parser = parse_traced_method)]
+    pub trace: Vec<String>,
+}
+
+/// Takes a method as reports and the JVM spell it too.
+fn parse_traced_method(text: &str) -> Result<String, &'static str> {
+    let name = text
+        .split('(')
+        .next()
+        .unwrap_or_default()
+        .trim()
+        .replace('/', ".")
+        .replace("::", ".")
+        .replace('#', ".");
+    match name.rsplit_once('.') {
+        Some((_, method)) if method.starts_with('<') => {
+            Err("constructors and initialisers cannot be traced. Trace their caller")
+        }
+        Some((class, method)) if !class.is_empty() && !method.is_empty() && name.len() <= 1024 => {
+            Ok(name)
+        }
+        _ => Err(
+            "expected Class.method, such as OrderController.checkout or 'com.shop.*Controller.*'",
+        ),
+    }
 }
 
 /// Rounds the size down to one that a sampler takes.
@@ -190,6 +227,11 @@ impl RecordArguments {
         }
         let output = self.output.as_deref().unwrap_or(Path::new(DEFAULT_OUTPUT));
         Report::choose_format(&self.shape, output)?;
+        if self.shape.needs_spans() && !settings.java().has_spans() {
+            return wrong_call(
+                "the report is to be of spans, and none are recorded. Add --spans or --trace",
+            );
+        }
         check_agent_options(&settings.agent_options.join(","))?;
         let mut perf_arguments = settings.perf_arg.iter();
         let mistake = perf_arguments

@@ -29,7 +29,7 @@ use std::time::Duration;
 use anyhow::Result;
 pub use choice::{USUAL_FREQUENCY, choose_own_sampler};
 use flags::RecordSettings;
-pub use flags::{ALL_EVENTS, RecordArguments};
+pub use flags::{ALL_EVENTS, RecordArguments, SpanSourceFlags};
 pub use gate::exec_when_gate_opens;
 pub use interrupts::Interrupts;
 pub use no_agent::without_agent_notice;
@@ -71,6 +71,8 @@ impl RecordSettings {
             lock_threshold: self.lock_threshold,
             virtual_threads: self.virtual_threads,
             holders: self.holders,
+            spans: self.spans.spans,
+            traced: self.spans.trace.clone(),
         }
     }
 

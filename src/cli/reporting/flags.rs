@@ -9,7 +9,7 @@ use super::time_bound::TimeBound;
 use crate::analysis::symbols::{LinesWanted, Naming};
 use crate::base::Pid;
 use crate::hotspot::names::Style;
-use crate::model::profile::{Filter, Grouping, Pattern, Relation};
+use crate::model::profile::{Filter, Grouping, Pattern, Relation, Slowness, SpanChoice};
 use crate::output::report::{Format, NameDetails};
 
 /// Which samples of an existing recording to take.
@@ -96,6 +96,18 @@ pub struct FilterFlags {
     #[arg(short = 'X', long, value_name = "PATTERN")]
     exclude: Vec<Pattern>,
 
+    /// Only samples in spans whose name matches this pattern
+    #[arg(long, value_name = "PATTERN")]
+    span: Vec<Pattern>,
+
+    /// Only samples in spans that took longer than a time such as 100ms, or a percentile such as p99
+    #[arg(long, value_name = "TIME|pNN")]
+    slower_than: Option<Slowness>,
+
+    /// Only samples of this OpenTelemetry trace
+    #[arg(long, value_name = "ID", value_parser = parse_trace_id)]
+    trace_id: Option<u128>,
+
     /// How Java methods are spelled
     #[arg(long, value_name = "STYLE", default_value = "java")]
     names: Style,
@@ -103,6 +115,13 @@ pub struct FilterFlags {
     /// Count inlined methods towards the method that holds them, as perf report does
     #[arg(long)]
     no_inline: bool,
+}
+
+fn parse_trace_id(text: &str) -> Result<u128, &'static str> {
+    u128::from_str_radix(text, 16)
+        .ok()
+        .filter(|&id| id != 0)
+        .ok_or("expected up to 32 hexadecimal digits")
 }
 
 #[derive(clap::Args, Default)]
@@ -172,6 +191,19 @@ impl ShapeFlags {
             threads: self.filters.thread.clone(),
             style: (format == Format::Jfr).then_some(self.filters.names),
         }
+    }
+
+    pub(super) fn span_choice(&self) -> SpanChoice {
+        SpanChoice {
+            names: self.filters.span.clone(),
+            trace: self.filters.trace_id,
+            slower_than: self.filters.slower_than,
+        }
+    }
+
+    /// Whether the report cannot be made without spans.
+    pub fn needs_spans(&self) -> bool {
+        self.span_choice().is_any() || self.by == Grouping::Span
     }
 
     pub(super) fn keeps_only_java(&self) -> bool {
@@ -278,7 +310,13 @@ impl ValueEnum for Style {
 
 impl ValueEnum for Grouping {
     fn value_variants<'a>() -> &'a [Self] {
-        &[Self::Method, Self::Class, Self::Package, Self::Thread]
+        &[
+            Self::Method,
+            Self::Class,
+            Self::Package,
+            Self::Thread,
+            Self::Span,
+        ]
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {

@@ -18,7 +18,7 @@ pub use time_bound::TimeBound;
 use super::{input, say, warn_all, wrong_call};
 use crate::base::Warnings;
 use crate::model::Metric;
-use crate::model::profile::Grouping;
+use crate::model::profile::{Grouping, NO_SPANS};
 use crate::output::report::{
     Durations, Focus, Format, ShownProfile, Sources, View, spell_count, write_jfr,
 };
@@ -244,6 +244,10 @@ fn shown_profile_of(
     let mut shown = read.with_context(|| input::cannot_read(path))?;
     shown.profile.warnings = warnings;
 
+    if shape.needs_spans() {
+        keep_chosen_spans(&mut shown, shape)
+            .with_context(|| format!("cannot choose spans of {}", path.display()))?;
+    }
     if shape.keeps_only_java() {
         shown.profile.keep_java();
     }
@@ -268,6 +272,21 @@ fn shown_profile_of(
         path.display()
     );
     Ok(shown)
+}
+
+fn keep_chosen_spans(shown: &mut ShownProfile, shape: &ShapeFlags) -> Result<()> {
+    ensure!(!shown.profile.spans.is_empty(), NO_SPANS);
+    let choice = shape.span_choice();
+    if choice.is_any() {
+        let count = shown.profile.keep_spans(&choice)?;
+        say(&format!(
+            "showing the samples of {}",
+            spell_count(count as u64, "span")
+        ));
+        // The counts of machine code are those of all samples.
+        shown.code = None;
+    }
+    Ok(())
 }
 
 fn format_of(path: &Path) -> Result<Format> {

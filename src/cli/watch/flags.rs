@@ -14,6 +14,7 @@ use super::watcher::watch;
 use crate::base::units::{parse_duration, parse_size};
 use crate::capture::attach::{AgentFile, Target};
 use crate::cli::attach::check_agent_options;
+use crate::cli::record::SpanSourceFlags;
 use crate::cli::wrong_call;
 use crate::model::{Event, JavaMetric};
 use crate::output::store::{
@@ -72,6 +73,8 @@ pub struct WatchArguments {
     /// What takes the samples
     #[arg(long, default_value = "auto")]
     pub(super) sampler: SamplerFlag,
+    #[command(flatten)]
+    pub spans: SpanSourceFlags,
     /// How much may wait for a store that is slow or down; past that, the oldest profiles go
     #[arg(long, value_name = "SIZE", default_value = "32M", value_parser = parse_size)]
     pub(super) queue_size: u64,

@@ -434,6 +434,11 @@ impl Watcher<'_> {
             }
             self.stream.sink.add_facts(facts);
         }
+        let spans = self
+            .stream
+            .map
+            .take_spans(|_| true, &mut self.stream.warnings);
+        self.stream.sink.add_spans(spans);
     }
 
     fn send_periods_and_warnings(&mut self) {
@@ -463,7 +468,11 @@ fn is_running(pid: Pid, start: Option<StartTicks>) -> bool {
 fn prepare_samplers(flags: &WatchArguments) -> Result<Samplers> {
     let names = flags.event.iter().map(|event| event.name.to_owned());
     let stacks = StackCapture::Copies(LARGEST_STACK_COPY);
-    let java = JavaSettings::default();
+    let java = JavaSettings {
+        spans: flags.spans.spans,
+        traced: flags.spans.trace.clone(),
+        ..JavaSettings::default()
+    };
     let mut plan = SamplingPlan::new(&Vec::from_iter(names), java, flags.frequency, stacks)
         .expect("the samplers know every event that can be watched");
     plan.is_continuous = true;

@@ -185,6 +185,18 @@ records! {
 
     /// The JVM had a deadlock at this time. The text is JSON, as a report has it.
     23 => Deadlock<'a> { time: Time, text: &'a str }
+
+    /// A span has ended on a thread. An id of 0 means none, and the latency is in nanoseconds.
+    24 => Span<'a> {
+        id: u64,
+        parent: u64,
+        trace_high: u64,
+        trace_low: u64,
+        tid: u32,
+        end: Time,
+        latency: u64,
+        name: &'a str,
+    }
 }
 
 /// The bytes with which every meta file starts.

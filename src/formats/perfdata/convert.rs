@@ -10,8 +10,8 @@ use crate::base::text::single_line;
 use crate::formats::perfdata::{FileId, MmapRecord, Sideband};
 use crate::jitdump::file_name::pid_of_dump;
 use crate::model::{
-    Chain, ChainKind, Change, FileIdentity, MappedFile, Registers, Sample, SampleDetail, StackCopy,
-    Task, VirtualCopy,
+    Chain, ChainKind, Change, FileIdentity, MappedFile, Registers, Sample, StackCopy, Task,
+    VirtualCopy,
 };
 use crate::sys::files::{path_from, without_deleted_suffix};
 
@@ -104,6 +104,8 @@ pub fn sample_of<'a>(events: &EventAttrs, record: &SampleRecord<'a>) -> Sample<'
     } else {
         ChainKind::FramePointers
     };
+    let raw = Some(record.raw).filter(|raw| !raw.is_empty() && event.is_own());
+    let (detail, spans) = raw.and_then(super::detail::parse).unwrap_or_default();
     Sample {
         metric: record.event.into(),
         task: Task {
@@ -118,10 +120,8 @@ pub fn sample_of<'a>(events: &EventAttrs, record: &SampleRecord<'a>) -> Sample<'
         user_chain,
         chain_kind,
         is_sum: false,
-        detail: event
-            .java_metric()
-            .and_then(|_| SampleDetail::parse(record.raw))
-            .unwrap_or_default(),
+        detail,
+        spans,
         copy: StackCopy {
             registers: Registers {
                 mask: record.register_mask,

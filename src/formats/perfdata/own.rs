@@ -14,7 +14,7 @@ use super::sample::chain_entries;
 use super::sideband::padding_after;
 use super::{EventAttrs, MmapRecord, PerfWriter, TaskRecord};
 use crate::base::{Address, Pid, Tid, Time};
-use crate::model::SampleDetail;
+use crate::model::{SampleDetail, SpanContext};
 
 /// The fields of an [`OwnSample`].
 pub const OWN_SAMPLE_TYPE: u32 = PERF_SAMPLE_IDENTIFIER
@@ -24,7 +24,7 @@ pub const OWN_SAMPLE_TYPE: u32 = PERF_SAMPLE_IDENTIFIER
     | PERF_SAMPLE_PERIOD
     | PERF_SAMPLE_CALLCHAIN;
 
-/// The fields of a sample that has a [`SampleDetail`].
+/// The fields of a sample that has a [`SampleDetail`], or may be in a span.
 pub const JAVA_SAMPLE_TYPE: u32 = OWN_SAMPLE_TYPE | PERF_SAMPLE_RAW;
 
 /// The kernel's own mapping has this in place of a process.
@@ -42,6 +42,7 @@ pub struct OwnSample<'a> {
     pub kernel_chain: &'a [u8],
     pub user_chain: &'a [Address],
     pub detail: SampleDetail<'a>,
+    pub spans: SpanContext,
 }
 
 /// Makes records, and writes each as it is made.
@@ -64,7 +65,7 @@ impl RecordMaker {
         let entries = chain_entries(sample.kernel_chain, sample.user_chain);
         let event = &self.events.all()[sample.event];
         let detail = if event.has(PERF_SAMPLE_RAW) {
-            sample.detail.to_field()
+            super::detail::to_field(sample.detail, sample.spans)
         } else {
             Vec::new()
         };

@@ -11,7 +11,7 @@ use super::filter::FilterMatch;
 use super::{Amount, Bin, BinKey, Filter, NodeId, Profile, ThreadNumber};
 use crate::base::Time;
 use crate::base::table::Table;
-use crate::model::{Frame, FrameId, FrameTable, Metric, MetricId, Thread};
+use crate::model::{Frame, FrameId, FrameTable, Metric, MetricId, SpanContext, Thread};
 
 /// The limit that keeps sums of weights far from overflowing, whatever a file claims.
 const GREATEST_TOTAL: u64 = 1 << 62;
@@ -58,6 +58,7 @@ pub struct Observation {
     pub metric: MetricId,
     pub thread: ThreadNumber,
     pub time: Time,
+    pub spans: SpanContext,
     pub amount: Amount,
 }
 
@@ -165,6 +166,7 @@ impl ProfileBuilder {
             thread: observation.thread,
             stack,
             time: self.timing.round(observation.time, &self.profile.span),
+            context: self.profile.contexts.id_of(observation.spans),
         };
         self.add_to_bin(key, observation.amount);
     }

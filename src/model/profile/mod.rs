@@ -6,6 +6,8 @@ mod coverage;
 mod filter;
 mod pattern;
 mod reshape;
+mod span_choice;
+mod spans;
 mod tree;
 
 use std::ops::{AddAssign, Range};
@@ -17,6 +19,8 @@ pub use coverage::Coverage;
 pub use filter::{Filter, FilterMatch};
 pub use pattern::Pattern;
 pub use reshape::{Grouping, Relation};
+pub use span_choice::{NO_SPANS, Slowness, SpanChoice};
+pub use spans::{ContextId, Contexts, Span, SpanIndex, SpanNumber, rank_of_percentile};
 pub use tree::{Children, Merged, Node, NodeId, Tree, Visit};
 
 use crate::base::table::{Table, table_id};
@@ -46,6 +50,9 @@ pub struct Profile {
     pub stacks: Tree<FrameId>,
     pub threads: Table<ThreadNumber, Thread>,
     pub bins: Vec<Bin>,
+    /// In the order in which they ended, for each thread.
+    pub spans: Table<SpanNumber, Span>,
+    pub contexts: Contexts,
     /// What is known of each JVM, for the time that it covers.
     pub jvms: Vec<JvmFacts>,
     /// What a reader should know about how complete it is.
@@ -61,6 +68,8 @@ pub struct BinKey {
     pub stack: NodeId,
     /// As precise as the [`Timing`] asked.
     pub time: Time,
+    /// The spans that they are in.
+    pub context: ContextId,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Bin, NodeId, Pattern, Profile, ThreadNumber};
 use crate::base::table::Table;
 use crate::hotspot::names::class_of_method;
+use crate::model::profile::{BinKey, SpanIndex};
 use crate::model::{Frame, FrameId, FrameKind, FrameTable, MetricId, Unit};
 
 /// Which side of a method is of interest.
@@ -24,9 +25,14 @@ pub enum Grouping {
     Class,
     Package,
     Thread,
+    Span,
 }
 
 impl Grouping {
+    /// Whether a stack's frames are still code.
+    pub fn is_of_code(self) -> bool {
+        !matches!(self, Self::Thread | Self::Span)
+    }
     /// What it is called, and what several are.
     pub fn nouns(self) -> (&'static str, &'static str) {
         match self {
@@ -34,6 +40,7 @@ impl Grouping {
             Self::Class => ("class", "classes"),
             Self::Package => ("package", "packages"),
             Self::Thread => ("thread", "threads"),
+            Self::Span => ("span", "spans"),
         }
     }
 }
@@ -80,7 +87,7 @@ impl Profile {
         let threads: FxHashSet<_> = java_bins.map(|bin| bin.key.thread).collect();
         self.bins.retain(|bin| threads.contains(&bin.key.thread));
 
-        self.change_stacks(|_, frames| {
+        self.change_stacks(|frames| {
             // A gap may hide Java frames, so it stays.
             let first = frames
                 .iter()
@@ -96,7 +103,7 @@ impl Profile {
         let has_match = self.stacks_with(&is_match);
         self.bins.retain(|bin| has_match[bin.key.stack]);
 
-        self.change_stacks(|_, frames| match relation {
+        self.change_stacks(|frames| match relation {
             Relation::Callers => {
                 let outermost = frames.iter().position(|&frame| is_match[frame]);
                 frames.truncate(outermost.map_or(frames.len(), |position| position + 1));
@@ -120,9 +127,41 @@ impl Profile {
                     .map(|thread| &*thread.name)
                     .map(add)
                     .collect();
-                self.change_each(true, |thread, frames| *frames = vec![of_thread[thread]]);
+                self.change_each(
+                    |key| key.thread,
+                    |thread, frames| *frames = vec![of_thread[thread]],
+                );
             }
+            Grouping::Span => self.group_by_span(),
         }
+    }
+
+    /// A sample's stack becomes the names of its spans, outermost first.
+    fn group_by_span(&mut self) {
+        let mut table = std::mem::take(&mut self.frames);
+        let index = SpanIndex::new(self);
+        let mut paths = FxHashMap::default();
+        for bin in &self.bins {
+            paths.entry(bin.key.context).or_insert_with(|| {
+                let mut spans = Vec::from_iter(
+                    index
+                        .spans_of(bin.key.context)
+                        .map(|span| &self.spans[span]),
+                );
+                spans.reverse();
+                spans.sort_by_key(|span| span.time.start);
+                let names = spans
+                    .iter()
+                    .map(|span| &*span.name)
+                    .chain(spans.is_empty().then_some("[no span]"));
+                Vec::from_iter(names.map(|name| table.add_plain_frame(name, FrameKind::Other)))
+            });
+        }
+        self.frames = table;
+        self.change_each(
+            |key| key.context,
+            |context, frames| frames.clone_from(&paths[&context]),
+        );
     }
 
     fn group_frames(&mut self, grouping: Grouping) {
@@ -139,7 +178,7 @@ impl Profile {
             .map(|frame| frame.symbol)
             .collect();
 
-        self.change_stacks(|_, frames| {
+        self.change_stacks(|frames| {
             for frame in frames.iter_mut() {
                 *frame = groups[*frame];
             }
@@ -167,20 +206,20 @@ impl Profile {
         self.scale(id, microseconds);
     }
 
-    fn change_stacks(&mut self, change: impl Fn(ThreadNumber, &mut Vec<FrameId>)) {
-        self.change_each(false, change);
+    fn change_stacks(&mut self, change: impl Fn(&mut Vec<FrameId>)) {
+        self.change_each(|_| (), |(), frames| change(frames));
     }
 
-    /// `change` gets each stack root first, without the label that may end it.
-    fn change_each(
+    /// `change` gets each stack root first, without the label that may end it, and the `part_of` its bin's key that it depends on.
+    fn change_each<Part: Copy + Eq + std::hash::Hash>(
         &mut self,
-        depends_on_thread: bool,
-        change: impl Fn(ThreadNumber, &mut Vec<FrameId>),
+        part_of: impl Fn(&BinKey) -> Part,
+        change: impl Fn(Part, &mut Vec<FrameId>),
     ) {
         let old = std::mem::take(&mut self.stacks);
         let mut new_leaves = FxHashMap::default();
         for Bin { key, .. } in &mut self.bins {
-            let question = (key.stack, depends_on_thread.then_some(key.thread));
+            let question = (key.stack, part_of(key));
             key.stack = *new_leaves.entry(question).or_insert_with(|| {
                 let mut frames: Vec<_> = old
                     .ancestry(key.stack)
@@ -189,7 +228,7 @@ impl Profile {
                 frames.reverse();
                 let label =
                     frames.pop_if(|frame| self.frames.frames()[*frame].kind == FrameKind::Label);
-                change(key.thread, &mut frames);
+                change(question.1, &mut frames);
                 frames.extend(label);
                 let leaf = frames
                     .into_iter()

@@ -12,7 +12,7 @@ use super::names::FunctionId;
 use super::sides::percent;
 use super::view::View;
 use crate::base::table::Table;
-use crate::model::profile::{Activity, Amount, Grouping, NodeId, Relation, ThreadNumber};
+use crate::model::profile::{Activity, Amount, NodeId, Relation, ThreadNumber};
 use crate::model::{FrameKind, JvmFacts, Reach};
 
 /// In less time than this, a few samples would make for any number of cores.
@@ -153,7 +153,7 @@ impl<'a> Summary<'a> {
         if methods.iter().any(|method| method.is_java) {
             methods.retain(|method| method.is_java);
         }
-        if view.grouping != Grouping::Thread {
+        if view.grouping.is_of_code() {
             self.by_total = top(&methods, rows, |method| method.total.weights.first)
                 .map(figures)
                 .collect();
@@ -241,7 +241,7 @@ fn neighbours(view: &View, relation: Relation, rows: usize) -> Vec<Part<'_>> {
 /// Empty unless the leaves of the stacks tell what ran.
 fn activities(view: &View, whole: u64) -> Vec<ActivityFigures> {
     let has_true_leaves = view.java_metric().is_none()
-        && view.grouping != Grouping::Thread
+        && view.grouping.is_of_code()
         && !view.is_focused_on(Relation::Callers);
     if !has_true_leaves {
         return Vec::new();

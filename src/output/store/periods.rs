@@ -15,7 +15,7 @@ use crate::analysis::symbols::{KernelNamer, LinesWanted, Naming, Symbols};
 use crate::analysis::unwind::Step;
 use crate::base::table::Table;
 use crate::base::{Pid, Time};
-use crate::model::profile::{Filter, Profile, ProfileBuilder, ThreadNumber, Timing};
+use crate::model::profile::{Filter, Profile, ProfileBuilder, Span, ThreadNumber, Timing};
 use crate::model::{Event, JvmFacts, Metric, MetricId, Sample, SourceInfo, Thread};
 use crate::sys::clock;
 
@@ -54,6 +54,7 @@ struct OpenPeriod {
     /// Threads with the same name become one thread of the profile.
     threads: FxHashMap<String, ThreadNumber>,
     facts: Vec<JvmFacts>,
+    spans: Vec<Span>,
 }
 
 impl OpenPeriod {
@@ -67,6 +68,7 @@ impl OpenPeriod {
             unnamed_steps: 0,
             threads: FxHashMap::default(),
             facts: Vec::new(),
+            spans: Vec::new(),
         }
     }
 
@@ -140,6 +142,15 @@ impl Periods {
         }
     }
 
+    /// They count for their JVM's current period.
+    pub fn add_spans(&mut self, spans: Vec<Span>) {
+        for span in spans {
+            if let Some(jvm) = self.jvms.get_mut(&span.task.pid) {
+                jvm.current.spans.push(span);
+            }
+        }
+    }
+
     pub fn set_end(&mut self, pid: Pid, end: Time) {
         if let Some(jvm) = self.jvms.get_mut(&pid) {
             jvm.end = end;
@@ -183,6 +194,7 @@ impl Periods {
             events: jvm.events.clone(),
             profile: Profile {
                 jvms: period.facts,
+                spans: period.spans.into(),
                 ..period.builder.finish()
             },
         });

@@ -56,6 +56,7 @@ pub struct Dump {
     /// The garbage collector's pauses.
     pub pauses: Vec<Range<Time>>,
     pub(super) history: super::facts::History,
+    pub spans: super::spans::SpanList,
     pub heap_sizes: Vec<meta::CodeHeapSize>,
     pub compilations: ListedCompilations,
     /// The dump is of a running JVM, and gets what samples need when they need it.

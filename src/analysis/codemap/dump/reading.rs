@@ -13,6 +13,7 @@ use super::{
 };
 use crate::analysis::codemap::code::{CodeStore, PackedLines};
 use crate::analysis::codemap::facts::History;
+use crate::analysis::codemap::spans::SpanList;
 use crate::analysis::codemap::{
     CodeId, CompiledCode, LoadedCode, Origin, UnnamedReason, UnwindTables,
 };
@@ -94,6 +95,7 @@ impl Dump {
             program: String::new(),
             pauses: Vec::new(),
             history: History::default(),
+            spans: SpanList::default(),
             heap_sizes: Vec::new(),
 
             id,
@@ -357,6 +359,7 @@ impl RecordReader<'_> {
             MetaRecord::Program(program) => {
                 self.dump.program = single_line(program.name).into_owned();
             }
+            MetaRecord::Span(span) => self.dump.spans.add(&span),
             other => self.dump.history.add(other),
         }
     }

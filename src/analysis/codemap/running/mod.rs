@@ -39,7 +39,7 @@ use crate::formats::meta;
 use crate::formats::protocol::options::Options;
 use crate::hotspot::known_bugs::NEWEST_KNOWN_RELEASE;
 use crate::jitdump::file_name::meta_path;
-use crate::model::{AgentNews, Batch, Change, Deadlock};
+use crate::model::{AgentNews, Batch, Change, Deadlock, SpanLog, Task};
 use crate::reader::ReadableJvm;
 use crate::sys::clock;
 use crate::sys::rights::opener_for;
@@ -67,9 +67,10 @@ pub struct RunningJvms {
     options: ReadingOptions,
     created: Time,
     jvms: FxHashMap<ProcessId, RunningJvm>,
-    /// What batches have told of agents and pauses, until the next update.
+    /// What batches have told of agents, pauses and spans, until the next update.
     news: Vec<(Pid, AgentNews)>,
     pauses: Vec<(Pid, Range<Time>)>,
+    span_logs: Vec<(Task, SpanLog)>,
     /// The links of agents whose JVMs we have not found yet.
     early_links: FxHashMap<Pid, (OwnedFd, bool)>,
     pace: Pace,
@@ -107,6 +108,7 @@ impl RunningJvms {
             jvms: FxHashMap::default(),
             news: Vec::new(),
             pauses: Vec::new(),
+            span_logs: Vec::new(),
             early_links: FxHashMap::default(),
             pace: Pace::default(),
             announcements: Vec::new(),
@@ -212,6 +214,11 @@ impl RunningJvms {
                     until: span.end,
                 }
                 .write(&mut jvm.records.meta);
+            }
+        }
+        for (task, log) in self.span_logs.drain(..) {
+            if let Some(jvm) = self.jvms.get_mut(&latest(task.pid)) {
+                write_spans(task, &log, jvm);
             }
         }
     }
@@ -329,6 +336,22 @@ impl RunningJvm {
     }
 }
 
+fn write_spans(task: Task, log: &SpanLog, jvm: &mut RunningJvm) {
+    for span in &log.ended {
+        meta::Span {
+            id: span.id.0,
+            parent: span.parent.0,
+            trace_high: span.trace[0],
+            trace_low: span.trace[1],
+            tid: task.tid.0,
+            end: span.end,
+            latency: span.latency.as_nanos() as u64,
+            name: log.names.get(span.name as usize).map_or("", String::as_str),
+        }
+        .write(&mut jvm.records.meta);
+    }
+}
+
 impl CodeSource for RunningJvms {
     const READS_ON_DEMAND: bool = true;
 
@@ -336,6 +359,7 @@ impl CodeSource for RunningJvms {
     fn take_from(&mut self, batch: &mut Batch) {
         self.news.append(&mut batch.agents);
         self.pauses.append(&mut batch.pauses);
+        self.span_logs.append(&mut batch.span_logs);
         batch.changes.retain(|(_, change)| match change {
             Change::Dump { .. } if self.options.place.is_none() => false,
             Change::Dump { pid, path } => {

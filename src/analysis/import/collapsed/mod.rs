@@ -13,7 +13,7 @@ use crate::base::table::Table;
 use crate::base::text::single_line;
 use crate::base::{Tid, Time};
 use crate::model::profile::{Amount, Filter, Observation, Profile, ProfileBuilder, Timing};
-use crate::model::{FrameId, FrameKind, MetricId, Task, Thread};
+use crate::model::{FrameId, FrameKind, MetricId, SpanContext, Task, Thread};
 
 const EXPECTED: &str = "Expected a perf recording, a flight recording, a pprof, or collapsed stacks in UTF-8, such as 'main;work 12'. \
                         From a spreadsheet, save those as text with tabs";
@@ -133,6 +133,7 @@ impl StackReader {
             self.leaf_first.push(self.collector.truncated_frame());
         }
         let observation = Observation {
+            spans: SpanContext::NONE,
             metric: MetricId::from(0),
             thread,
             time: Time::ORIGIN,

@@ -18,7 +18,7 @@ use crate::base::{Pid, Tid, Time};
 use crate::formats::jfr::vocabulary::THREAD;
 use crate::formats::jfr::{ConstantId, Pools, Record, Types};
 use crate::model::profile::{Amount, Observation, Profile, ProfileBuilder, ThreadNumber, Timing};
-use crate::model::{JavaMetric, MetricId, Task, Thread};
+use crate::model::{JavaMetric, MetricId, SpanContext, Task, Thread};
 
 pub struct SampleReader<'a> {
     recording: &'a FlightRecording<'a>,
@@ -150,6 +150,7 @@ impl<'a> SampleReader<'a> {
             let stack = namer.stack(key.stack, &mut self.collector);
             frames.extend(&stack.frames);
             let observation = Observation {
+                spans: SpanContext::NONE,
                 metric,
                 thread,
                 time: key.time,

@@ -21,7 +21,8 @@ use crate::model::profile::{
     Amount, Bin, Filter, NodeId, Observation, Profile, ProfileBuilder, Timing,
 };
 use crate::model::{
-    Frame, FrameKind, FrameTable, JavaMetric, Metric, MetricId, Reach, Task, Thread, Unit,
+    Frame, FrameKind, FrameTable, JavaMetric, Metric, MetricId, Reach, SpanContext, Task, Thread,
+    Unit,
 };
 use crate::output::report::write_jfr;
 
@@ -136,6 +137,7 @@ fn profile_of(samples: &[MadeUpSample]) -> Profile {
             thousandths,
         };
         let observation = Observation {
+            spans: SpanContext::NONE,
             metric: sample.metric.into(),
             thread: threads[sample.thread],
             time: Time(sample.time),
@@ -267,6 +269,7 @@ fn names_in_the_java_style_stay_as_they_are() {
     };
     builder.add(
         Observation {
+            spans: SpanContext::NONE,
             metric: 0.into(),
             thread,
             time: Time(1),

@@ -15,7 +15,7 @@ use crate::base::text::single_line;
 use crate::base::{Tid, Time};
 use crate::formats::pprof::{PID_LABEL, PprofSample, THREAD_LABEL};
 use crate::model::profile::{Amount, Observation, Profile, ProfileBuilder, ThreadNumber};
-use crate::model::{Metric, MetricId, Task, Thread, Unit};
+use crate::model::{Metric, MetricId, SpanContext, Task, Thread, Unit};
 
 const LONGEST_THREAD_NAME: usize = 1024;
 const NANOSECONDS_PER_MICROSECOND: u64 = 1000;
@@ -89,6 +89,7 @@ impl<'a> PprofReader<'a> {
             };
             frames.fill_stack(&sample, &mut self.collector, &mut stack)?;
             let observation = Observation {
+                spans: SpanContext::NONE,
                 metric,
                 thread,
                 time: Time(pprof.head.time_nanos),

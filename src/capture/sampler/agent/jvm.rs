@@ -2,7 +2,9 @@
 
 use crate::capture::remote_memory::RemoteMemory;
 use crate::formats::protocol::sampling::{LaterRequest, Note};
-use crate::model::{AgentNews, JavaEventKind, SafepointWait, VirtualCopy};
+use crate::model::{
+    AgentNews, JavaEventKind, LONGEST_SPAN_NAME, SafepointWait, SpanLog, VirtualCopy,
+};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,8 +33,8 @@ use crate::model::{
 use crate::reader::SafepointLayout;
 use crate::sys::clock;
 
-/// Samples wait at most this long to learn which virtual threads they are of.
-const LONGEST_WAIT_FOR_MOUNTS: Duration = Duration::from_secs(2);
+/// Samples wait at most this long to learn which virtual threads and spans they are of.
+const LONGEST_WAIT_FOR_EVENTS: Duration = Duration::from_secs(2);
 
 // An agent is not trusted, so all that it sends has a limit.
 const MOST_SOCKETS: usize = 64;
@@ -76,8 +78,9 @@ pub struct ConnectedJvm {
     scans: Option<Scans>,
     /// `None` unless we read the JVM's threads ourselves.
     wall: Option<WallClock>,
-    /// If virtual threads are followed, the time up to which we have all their mounts.
-    mounts_until: Option<Time>,
+    /// If virtual threads or spans are followed, the time up to which we have all events.
+    events_until: Option<Time>,
+    wants_spans: bool,
 }
 
 impl ConnectedJvm {
@@ -126,7 +129,8 @@ impl ConnectedJvm {
             tasks: JvmTasks::new(pid, scans.is_some()),
             scans,
             wall,
-            mounts_until: config.events.virtual_threads.then(clock::now),
+            wants_spans: config.events.spans,
+            events_until: config.events.delays_samples().then(clock::now),
         }
     }
 
@@ -217,8 +221,8 @@ impl ConnectedJvm {
     pub fn complete_until(&self, now: Time) -> Time {
         let changes = self.scans.as_ref().map_or(now, |scans| scans.scanned_at);
         changes.min(
-            self.mounts_until
-                .map_or(now, |time| time.max(now - LONGEST_WAIT_FOR_MOUNTS)),
+            self.events_until
+                .map_or(now, |time| time.max(now - LONGEST_WAIT_FOR_EVENTS)),
         )
     }
 
@@ -310,6 +314,8 @@ impl ConnectedJvm {
                     inbox.add_agent_news(self.pid, AgentNews::Collecting);
                 }
             }
+            AgentMessage::Spans(logs) if self.wants_spans => self.take_spans(logs, inbox),
+            AgentMessage::Spans(_) => {}
             AgentMessage::Notes(notes) => self.take_notes(notes, inbox),
             AgentMessage::Exiting if self.exit == Exit::NotYet => {
                 self.exit = Exit::Told;
@@ -352,6 +358,15 @@ impl ConnectedJvm {
         }
     }
 
+    fn take_spans(&mut self, logs: Vec<SpanLog>, inbox: &Inbox) {
+        for mut log in logs {
+            for name in &mut log.names {
+                *name = shortened(name, LONGEST_SPAN_NAME).into_owned();
+            }
+            inbox.add_span_log(self.tasks.of_inner(log.tid), log);
+        }
+    }
+
     fn take_events(&mut self, batch: EventBatch, inbox: &Inbox) {
         let shortened_stack =
             |stack: &Vec<JavaFrame>| Arc::from(&stack[..stack.len().min(DEEPEST_JAVA_STACK)]);
@@ -369,6 +384,7 @@ impl ConnectedJvm {
             let reported = JavaEventRecord {
                 kind: event.kind,
                 frozen: event.frozen,
+                spans: event.spans.filter(|_| self.wants_spans),
                 stack: stacks
                     .get(event.stack as usize)
                     .cloned()
@@ -379,9 +395,9 @@ impl ConnectedJvm {
             add_update(task, event.time, UpdateContent::Event(reported), inbox);
         }
         inbox.add_lost(batch.lost);
-        if let Some(mounts_until) = &mut self.mounts_until {
-            *mounts_until = batch.complete_until.max(*mounts_until);
-            inbox.set_events_until(self.pid, *mounts_until);
+        if let Some(events_until) = &mut self.events_until {
+            *events_until = batch.complete_until.max(*events_until);
+            inbox.set_events_until(self.pid, *events_until);
         }
     }
 

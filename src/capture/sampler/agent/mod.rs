@@ -97,6 +97,7 @@ impl AgentSampler {
             }),
             wall: plan.has(JavaMetric::Wall).then_some(WallReader::Command),
             events: plan.java_event_config(),
+            traced: plan.java.traced.clone(),
             serves_memory: false,
             note_interval: if plan.is_continuous {
                 CONTINUOUS_NOTE_INTERVAL
@@ -173,7 +174,12 @@ impl AgentSampler {
 
     fn accept_connections(&mut self, inbox: &Inbox) {
         if let Some((listener, subject)) = self.listener.as_ref().zip(self.subject) {
-            self.take_connections(waiting_connections(listener), subject, self.config, inbox);
+            self.take_connections(
+                waiting_connections(listener),
+                subject,
+                &self.config.clone(),
+                inbox,
+            );
         }
     }
 
@@ -181,7 +187,7 @@ impl AgentSampler {
         &mut self,
         sockets: Vec<OwnedFd>,
         subject: Subject,
-        config: SamplingConfig,
+        config: &SamplingConfig,
         inbox: &Inbox,
     ) {
         for socket in sockets {
@@ -193,8 +199,13 @@ impl AgentSampler {
             } else {
                 let scans = (self.cpu != CpuSource::Kernel || config.timer.is_some())
                     .then(|| self.start_scans(pid, inbox));
-                self.jvms
-                    .push(ConnectedJvm::start(pid, socket, config, scans, inbox));
+                self.jvms.push(ConnectedJvm::start(
+                    pid,
+                    socket,
+                    config.clone(),
+                    scans,
+                    inbox,
+                ));
             }
         }
     }
@@ -272,9 +283,9 @@ impl Sampler for AgentSampler {
         self.take_connections(
             sockets,
             Subject::Process(jvm.pid),
-            SamplingConfig {
+            &SamplingConfig {
                 timer,
-                ..self.config
+                ..self.config.clone()
             },
             inbox,
         );

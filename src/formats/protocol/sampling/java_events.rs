@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Tid, Time};
-use crate::model::{JavaEventKind, JavaFrame, ObjectId};
+use crate::model::{JavaEventKind, JavaFrame, ObjectId, SpanContext};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JavaEventConfig {
@@ -17,6 +17,10 @@ pub struct JavaEventConfig {
     pub unmounted_interval: Option<Duration>,
     pub deadlocks: bool,
     pub holders: bool,
+    /// Each thread is to log its spans.
+    pub spans: bool,
+    /// Those of OpenTelemetry and of our Java library are among them, beside the calls of traced methods.
+    pub library_spans: bool,
 }
 
 impl JavaEventConfig {
@@ -26,7 +30,12 @@ impl JavaEventConfig {
 
     /// Whether the JVM's own threads make events, which must be passed on promptly.
     pub fn has_callbacks(&self) -> bool {
-        self.allocations.is_some() || self.lock_threshold.is_some() || self.virtual_threads
+        self.allocations.is_some() || self.lock_threshold.is_some() || self.delays_samples()
+    }
+
+    /// Whether a sample can be understood only once all events up to its time have come.
+    pub fn delays_samples(&self) -> bool {
+        self.virtual_threads || self.spans
     }
 
     /// The config that serves both recordings. The JVM has one interval for allocations, so that of
@@ -49,6 +58,8 @@ impl JavaEventConfig {
                 .min(),
             deadlocks: self.deadlocks || other.deadlocks,
             holders: self.holders || other.holders,
+            spans: self.spans || other.spans,
+            library_spans: self.library_spans || other.library_spans,
         }
     }
 
@@ -80,6 +91,8 @@ pub struct JavaEvent<Stack> {
     pub frozen: Vec<u8>,
     /// If the event is a virtual thread's, that thread's name, which may be empty.
     pub virtual_thread: Option<String>,
+    /// The spans of a virtual thread that is on no carrier. Those of any other thread are in the log of its `tid`.
+    pub spans: Option<SpanContext>,
 }
 
 impl<Stack> JavaEvent<Stack> {
@@ -91,6 +104,7 @@ impl<Stack> JavaEvent<Stack> {
             stack: convert(self.stack),
             frozen: self.frozen,
             virtual_thread: self.virtual_thread,
+            spans: self.spans,
         }
     }
 

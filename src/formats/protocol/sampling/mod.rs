@@ -9,10 +9,11 @@
 
 mod java_events;
 pub mod memory;
+
 mod timer;
 
 use crate::base::{Tid, Time};
-use crate::model::{NamedThread, SafepointWait};
+use crate::model::{NamedThread, SafepointWait, SpanLog};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
@@ -23,6 +24,7 @@ pub use java_events::{AllocationConfig, EventBatch, JavaEvent, JavaEventConfig, 
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
 pub use timer::{DeepCopyRequest, LARGEST_TIMER_COPY, REGISTER_COUNT, TimerConfig, TimerSample};
 
 use super::VERSION;
@@ -34,11 +36,13 @@ pub const HELLO: [u8; 8] = [b'j', b'i', b't', b'p', b'r', b'o', b'f', VERSION];
 pub const LARGEST_MESSAGE: usize = LARGEST_TIMER_COPY as usize + 4096;
 
 /// Tells the agent what to do from now on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SamplingConfig {
     pub timer: Option<TimerConfig>,
     pub wall: Option<WallReader>,
     pub events: JavaEventConfig,
+    /// The methods whose calls are spans, each as `Class.method` with `*`.
+    pub traced: Vec<String>,
     /// The command may not read the JVM's memory itself.
     pub serves_memory: bool,
     /// How long a [`Note`] may wait in the agent.
@@ -92,6 +96,8 @@ pub enum AgentMessage {
     Collecting,
     /// The JVM is exiting, and waits for the link to be closed.
     Exiting,
+    /// These come before the [`EventBatch`] that is complete until their time.
+    Spans(Vec<SpanLog>),
 }
 
 pub fn encode(message: &impl Serialize) -> Vec<u8> {

@@ -77,6 +77,7 @@ mod tests {
     fn events(metric: Metric, bins: &[(u64, u64)]) -> Vec<u64> {
         let bin_of = |&(weight, waits): &(u64, u64)| Bin {
             key: BinKey {
+                context: crate::model::profile::ContextId::default(),
                 metric: 0.into(),
                 thread: 0.into(),
                 stack: 0.into(),
