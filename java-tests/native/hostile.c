@@ -116,7 +116,7 @@ static unsigned char *put_number(unsigned char *out, unsigned number) {
 
 /* In the agent's name, tells of problems and of ever more threads. */
 static void flood(void) {
-    enum { PROBLEM = 0, NOTES = 7, THREAD_NAME = 0 };
+    enum { PROBLEM = 0, NOTES = 8, THREAD_NAME = 0 };
     say_ready();
     int socket = agents_socket();
     sleep(2);

@@ -211,7 +211,7 @@ fn jdk_8s_metadata_gives_the_table_that_jvmti_does() {
 }
 
 #[test]
-fn virtual_threads_stand_on_their_carriers() {
+fn a_virtual_threads_stack_starts_at_its_entry_or_on_its_carrier() {
     let sandbox = Sandbox::new();
     sandbox.record_full_stacks(args![java(Jdk::V25), "VirtualThreads 100000"]);
     let stacks = sandbox.stacks("-I renamed_method");
@@ -219,7 +219,11 @@ fn virtual_threads_stand_on_their_carriers() {
     for stack in stacks.iter() {
         let has_carrier = stack.has_frame_with("ForkJoinWorkerThread.run");
         assert!(
-            has_carrier || stack.root() == "[unknown caller]",
+            has_carrier
+                || stack
+                    .root()
+                    .starts_with("jdk.internal.vm.Continuation.enter(")
+                || stack.root() == "[unknown caller]",
             "{stack:#?}"
         );
     }

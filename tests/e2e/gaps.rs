@@ -13,11 +13,11 @@ use crate::support::stacks::Stacks;
 use crate::support::{agent, jitprof, number_after};
 
 #[test]
-fn a_resumed_virtual_thread_has_its_gap_marked() {
+fn a_resumed_virtual_thread_whose_frames_are_not_copied_has_its_gap_marked() {
     let is_whole_or_marked =
         |stack: &str| stack.contains("Resumed.outermost") || stack.contains(";[unknown caller];");
     for jdk in [Jdk::V21, Jdk::V25] {
-        for mode in ["full", "fp"] {
+        for mode in ["full --no-agent", "fp"] {
             let sandbox = Sandbox::new();
             let record = args![
                 jitprof(),

@@ -129,7 +129,7 @@ fn conflict_with_reading(settings: &RecordSettings) -> Option<String> {
         Some(_) if settings.sampler == SamplerName::Timer => {
             "the timer sampler is in the agent. Drop --sampler timer, or --no-agent"
         }
-        Some(plan) if plan.java_event_config().is_any() => {
+        Some(plan) if plan.needs_agent() => {
             "alloc and lock need the agent. Drop them, or --no-agent"
         }
         Some(_) => return None,
@@ -219,7 +219,7 @@ pub fn choose_own_sampler(
 }
 
 fn calls_for_perf(settings: &RecordSettings, plan: &SamplingPlan) -> bool {
-    if plan.needs_agent() || settings.recompile {
+    if settings.has_java_events() || settings.recompile {
         return false;
     }
     // A processor with two kinds of core needs an event for each, which perf knows how to make.
