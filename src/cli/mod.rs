@@ -15,6 +15,7 @@ mod map;
 mod record;
 mod report;
 mod reporting;
+mod spans;
 mod watch;
 
 use std::ffi::OsString;
@@ -68,6 +69,8 @@ enum Command {
     Diff(diff::DiffArguments),
     /// Fail if a method takes too much, or a profile has grown since a baseline
     Check(check::CheckArguments),
+    /// List the latencies of spans, such as requests, and where the slow ones spend their time
+    Spans(spans::SpansArguments),
     /// Profile JVMs all the time, into a folder, Pyroscope or an OpenTelemetry collector
     Watch(Box<watch::WatchArguments>),
     /// Show a method's source lines and machine code, with their samples
@@ -128,6 +131,7 @@ fn run(command: Command, carried_agent: &'static [u8]) -> Result<ExitCode> {
         Command::Report(arguments) => arguments.run()?,
         Command::Diff(arguments) => arguments.run()?,
         Command::Check(arguments) => return arguments.run(),
+        Command::Spans(arguments) => arguments.run()?,
         Command::Watch(arguments) => arguments.run(&find_agent()?)?,
         Command::Annotate(arguments) => arguments.run()?,
         Command::Jit(arguments) => arguments.run()?,

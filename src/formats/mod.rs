@@ -1,6 +1,8 @@
 //! The file formats that are not part of the public API. These modules encode and decode, and leave
 //! decisions to their callers.
 
+#[cfg(feature = "_agent-code")]
+pub mod class_file;
 #[cfg(feature = "cli")]
 pub mod image_kinds;
 #[cfg(feature = "cli")]

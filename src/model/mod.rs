@@ -38,7 +38,7 @@ mod wall;
 
 pub use java_event::{DEEPEST_JAVA_STACK, JavaEventKind, JavaFrame, ObjectId};
 pub use named_thread::NamedThread;
-pub use span::{LONGEST_SPAN_NAME, SpanContext, SpanId, SpanLog};
+pub use span::{EndedSpan, LONGEST_SPAN_NAME, SpanContext, SpanId, SpanLog};
 pub use thread_state::ThreadState;
 pub use virtual_copy::{
     ContinuationLayout, LARGEST_FROZEN_STACK, LONGEST_VIRTUAL_NAME, PieceKind, ReferenceForm,

@@ -57,3 +57,15 @@ pub struct EndedSpan {
     pub end: Time,
     pub latency: Duration,
 }
+
+impl SpanLog {
+    /// About how many bytes it holds. Its encoding takes hardly more.
+    pub fn size(&self) -> usize {
+        let names: usize = self
+            .names
+            .iter()
+            .map(|name| size_of::<String>() + name.len())
+            .sum();
+        size_of::<Self>() + size_of_val(&self.switches[..]) + size_of_val(&self.ended[..]) + names
+    }
+}

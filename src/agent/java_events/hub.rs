@@ -8,11 +8,12 @@ use rustc_hash::FxHashMap;
 
 use super::EventSource;
 use super::buffers::Buffers;
+use super::spans::Spans;
 use super::survivors::{FollowedObjects, Proof, Survivors};
 use crate::agent::connection::Connection;
 use crate::agent::jvmti::Jvmti;
 use crate::formats::protocol::sampling::{
-    self, AgentMessage, EventBatch, JavaEvent, JavaEventConfig,
+    self, AgentMessage, EventBatch, JavaEvent, JavaEventConfig, SamplingConfig,
 };
 use crate::model::JavaFrame;
 use crate::sys::clock;
@@ -26,6 +27,9 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 struct Subscriber {
     connection: Arc<Connection>,
     config: JavaEventConfig,
+    traced: Vec<String>,
+    /// It knows which of the spans that it wants have no source.
+    knows_missing_spans: bool,
     /// Ends its thread.
     end_order: Sender<()>,
 }
@@ -36,6 +40,7 @@ pub struct Hub {
     switched_on: JavaEventConfig,
     subscribers: Vec<Subscriber>,
     buffers: &'static Buffers,
+    spans: &'static Spans,
     pub survivors: Survivors,
     pub has_vm_died: bool,
 }
@@ -44,6 +49,7 @@ impl Hub {
     pub fn new(
         sources: Vec<&'static dyn EventSource>,
         buffers: &'static Buffers,
+        spans: &'static Spans,
         followed: &'static FollowedObjects,
     ) -> Self {
         Self {
@@ -51,6 +57,7 @@ impl Hub {
             switched_on: JavaEventConfig::default(),
             subscribers: Vec::new(),
             buffers,
+            spans,
             survivors: Survivors::new(followed),
             has_vm_died: false,
         }
@@ -59,12 +66,14 @@ impl Hub {
     pub fn subscribe(
         &mut self,
         connection: Arc<Connection>,
-        config: JavaEventConfig,
+        config: &SamplingConfig,
         end_order: Sender<()>,
     ) {
         self.subscribers.push(Subscriber {
             connection,
-            config,
+            config: config.events,
+            traced: config.traced.clone(),
+            knows_missing_spans: false,
             end_order,
         });
     }
@@ -82,9 +91,32 @@ impl Hub {
     /// Turns on what is wanted, and off what is not. The calling thread must be known to the JVM.
     pub fn switch_sources(&mut self) {
         let wanted = self.all_that_is_wanted();
+        self.spans.set_traced(
+            self.subscribers
+                .iter()
+                .flat_map(|subscriber| &subscriber.traced),
+        );
         let earlier = std::mem::replace(&mut self.switched_on, wanted);
         self.for_each_source(|source| source.switch(earlier, wanted));
         self.for_each_source(EventSource::poll);
+    }
+
+    /// Tells a recording, once, which of the spans that it wants have no source. The thread may call the JVM.
+    pub fn tell_of_missing_spans(&mut self, connection: &Arc<Connection>) {
+        for subscriber in self
+            .subscribers
+            .iter_mut()
+            .filter(|subscriber| Arc::ptr_eq(&subscriber.connection, connection))
+        {
+            if !std::mem::replace(&mut subscriber.knows_missing_spans, true) {
+                for problem in self
+                    .spans
+                    .what_is_missing(subscriber.config.library_spans, &subscriber.traced)
+                {
+                    connection.send_problem(problem);
+                }
+            }
+        }
     }
 
     /// Has the sources tell of what is still in progress, since a recording is about to end.
@@ -119,6 +151,9 @@ impl Hub {
     pub fn pass_events_on(&mut self) {
         let complete_until = clock::now();
         let wanted = self.all_that_is_wanted();
+        for logs in self.spans.take_logs() {
+            self.send(&AgentMessage::Spans(logs));
+        }
         let mut events = self.buffers.take_all();
         for source in &self.sources {
             source.before_sending(&mut events, wanted, complete_until);
@@ -130,7 +165,7 @@ impl Hub {
             }
             batch.add(buffered.event);
             if batch.size >= BATCH_SIZE {
-                self.send(std::mem::take(&mut batch).finish());
+                self.send(&AgentMessage::Events(std::mem::take(&mut batch).finish()));
             }
         }
         let last = EventBatch {
@@ -138,14 +173,13 @@ impl Hub {
             complete_until,
             ..batch.finish()
         };
-        // Samples of virtual threads wait until the command knows that no mount is still to come.
-        if !last.events.is_empty() || last.lost > 0 || wanted.virtual_threads {
-            self.send(last);
+        if !last.events.is_empty() || last.lost > 0 || wanted.delays_samples() {
+            self.send(&AgentMessage::Events(last));
         }
     }
 
-    fn send(&self, batch: EventBatch) {
-        let message = sampling::encode(&AgentMessage::Events(batch));
+    fn send(&self, message: &AgentMessage) {
+        let message = sampling::encode(message);
         for subscriber in &self.subscribers {
             subscriber.connection.send_encoded(&message);
         }
@@ -178,6 +212,13 @@ impl Hub {
             subscriber.connection.set_deadline(EXIT_TIMEOUT);
         }
         self.settle();
+        for connection in Vec::from_iter(
+            self.subscribers
+                .iter()
+                .map(|subscriber| Arc::clone(&subscriber.connection)),
+        ) {
+            self.tell_of_missing_spans(&connection);
+        }
         self.pass_events_on();
         let connections = self.survivor_connections();
         if !connections.is_empty() {

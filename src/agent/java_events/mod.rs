@@ -1,4 +1,4 @@
-//! The feature for the events that only the JVM can tell of: `allocations`, waits for `locks`, and
+//! The feature for the events that only the JVM can tell of: `allocations`, waits for `locks`, `spans`, and
 //! the `mounts` of virtual threads. Others are polled for: `long_waits` and deadlocks, the `holders` of locks, and `unmounted`
 //! virtual threads. Each is an [`EventSource`], and is on only while some recording
 //! wants it.
@@ -18,6 +18,7 @@ mod long_waits;
 mod mounts;
 mod park_hook;
 mod sample_points;
+mod spans;
 mod subscription;
 mod survivors;
 mod thinning;
@@ -37,6 +38,7 @@ use locks::Locks;
 use mounts::Mounts;
 use parking_lot::Mutex;
 use rustc_hash::FxBuildHasher;
+use spans::{SPAN_LOGS, Spans};
 pub use subscription::SubscriptionThread;
 
 use super::feature::{Context, Feature};
@@ -80,6 +82,7 @@ pub struct JavaEvents {
     allocations: &'static Allocations,
     locks: &'static Locks,
     mounts: &'static Mounts,
+    spans: &'static Spans,
     /// The JVM does not tell its phase to a thread that it does not know.
     has_vm_started: AtomicBool,
     /// Each of our threads has a clone while the JVM knows it.
@@ -128,9 +131,19 @@ impl JavaEvents {
         )));
         let holders = Box::leak(Box::new(holders::LockHolders::new(context, buffers)));
         let unmounted = Box::leak(Box::new(unmounted::UnmountedThreads::new(context, buffers)));
+        let spans: &Spans = Box::leak(Box::new(Spans::new(context)));
         let hub = Hub::new(
-            vec![allocations, locks, mounts, long_waits, holders, unmounted],
+            vec![
+                allocations,
+                locks,
+                mounts,
+                spans,
+                long_waits,
+                holders,
+                unmounted,
+            ],
             buffers,
+            spans,
             &allocations.followed,
         );
         Self {
@@ -138,6 +151,7 @@ impl JavaEvents {
             allocations,
             locks,
             mounts,
+            spans,
             has_vm_started: AtomicBool::default(),
             attached_threads: Arc::default(),
             hub: Mutex::new(hub),
@@ -151,6 +165,8 @@ impl JavaEvents {
             allocations: self.allocations,
             locks: self.locks,
             mounts: self.mounts,
+            spans: &*SPAN_LOGS,
+            classes: &self.spans.rewriter,
         }
     }
 

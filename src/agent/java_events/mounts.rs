@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::EventSource;
 use super::buffers::{BufferedEvent, Buffers};
 use super::locks::Locks;
+use super::spans::SPAN_LOGS;
 use crate::agent::feature::Context;
 use crate::agent::hotspot::continuations::FIRST_RELEASE_WITH_VIRTUAL_THREADS;
 use crate::agent::jvmti::{Capability, JThread, MountListener};
@@ -25,7 +26,7 @@ pub struct Mounts {
     context: &'static Context,
     buffers: &'static Buffers,
     locks: &'static Locks,
-    /// The JVM's events may be on only for the sake of `locks`.
+    /// The JVM's events may be on only for the sake of `locks` or spans.
     is_recorded: AtomicBool,
 }
 
@@ -49,7 +50,8 @@ impl EventSource for Mounts {
         let Context { jvm, version, .. } = *self.context;
         // `None` if the events are not needed, and otherwise whether they are to be recorded.
         let need_of = |config: JavaEventConfig| {
-            let is_needed = config.virtual_threads || config.lock_threshold.is_some();
+            let is_needed =
+                config.virtual_threads || config.spans || config.lock_threshold.is_some();
             is_needed.then_some(config.virtual_threads)
         };
         let need = need_of(wanted);
@@ -76,6 +78,7 @@ impl MountListener for Mounts {
         // comes too late for such a sample, the sample only keeps its gap.
         let time = clock::now();
         self.locks.on_mount(thread);
+        SPAN_LOGS.on_mount(self.context.jvm, thread);
         if self.is_recorded.load(Ordering::Relaxed) && self.buffers.claim_room() {
             let mut mount = self.buffers.event_of(thread, JavaEventKind::Mount);
             mount.event.time = time;
@@ -86,6 +89,7 @@ impl MountListener for Mounts {
 
     fn on_unmount(&self, thread: JThread) {
         self.locks.on_unmount(thread);
+        SPAN_LOGS.on_unmount(self.context.jvm, thread);
         // An unmount is never dropped, or the next thread's samples would be taken for this one's.
         if OWES_UNMOUNT.take() {
             self.buffers

@@ -11,7 +11,7 @@ use super::hub::Hub;
 use super::survivors::Proof;
 use crate::agent::connection::Connection;
 use crate::agent::jvmti::Attachment;
-use crate::formats::protocol::sampling::JavaEventConfig;
+use crate::formats::protocol::sampling::{JavaEventConfig, SamplingConfig};
 
 use crate::agent::error::PANIC_MESSAGE;
 use crate::agent::thread as own_thread;
@@ -50,7 +50,7 @@ impl SubscriptionThread {
     pub fn start(
         events: &'static JavaEvents,
         connection: &Arc<Connection>,
-        config: JavaEventConfig,
+        config: SamplingConfig,
     ) -> Self {
         let ((end_order, ending), (has_begun, progress)) = (channel(), channel());
         let at_exit = end_order.clone();
@@ -58,7 +58,7 @@ impl SubscriptionThread {
         let spawned = own_thread::spawn("events", move || {
             let serve = || {
                 let mut subscription =
-                    Subscription::start(events, &own_connection, config, at_exit);
+                    Subscription::start(events, &own_connection, &config, at_exit);
                 let _ = has_begun.send(());
                 while ending.recv_timeout(subscription.run_round())
                     == Err(RecvTimeoutError::Timeout)
@@ -98,13 +98,13 @@ impl<'a> Subscription<'a> {
     fn start(
         events: &'a JavaEvents,
         connection: &'a Arc<Connection>,
-        config: JavaEventConfig,
+        config: &SamplingConfig,
         end_order: Sender<()>,
     ) -> Self {
         let mut subscription = Self {
             events,
             connection,
-            config,
+            config: config.events,
             thread: ThreadState::Waiting,
         };
         let mut hub = events.hub.lock();
@@ -118,6 +118,8 @@ impl<'a> Subscription<'a> {
         hub.subscribe(Arc::clone(connection), config, end_order);
         if may_call_jvm {
             hub.switch_sources();
+            // A JVM that is starting has yet to load its classes, and is asked at the end.
+            hub.tell_of_missing_spans(connection);
         }
         subscription
     }
@@ -160,7 +162,7 @@ impl<'a> Subscription<'a> {
             thread::sleep(ATTACH_PAUSE);
         }
         self.connection.send_problem(
-            "allocations, locks and parked virtual threads are not recorded, since the JVM has no room for another \
+            "allocations, locks, spans and parked virtual threads are not recorded, since the JVM has no room for another \
              thread. Give the JVM more memory"
                 .to_owned(),
         );
@@ -189,6 +191,7 @@ impl Drop for Subscription<'_> {
         let mut hub = self.events.hub.lock();
         if self.may_call_jvm(&hub) {
             hub.settle();
+            hub.tell_of_missing_spans(self.connection);
         }
         hub.pass_events_on();
         hub.unsubscribe(self.connection);

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::buffers::{BufferedEvent, Buffers};
 use super::containers::{are_all_tracked, choose_virtual_threads};
+use super::spans::SPAN_LOGS;
 use super::{EventSource, Pace};
 use crate::agent::feature::Context;
 use crate::agent::hotspot::continuations::{
@@ -84,6 +85,7 @@ impl UnmountedThreads {
                     elapsed: elapsed.mul_f64(weight),
                 });
                 buffered.event.frozen = frozen;
+                buffered.event.spans = SPAN_LOGS.of_unmounted(frame, thread);
                 buffered.event.virtual_thread =
                     Some(frame.jvm.thread_name(thread).unwrap_or_default());
                 self.buffers.push(buffered);

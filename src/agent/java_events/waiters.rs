@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 
 use super::buffers::BufferedEvent;
 use super::containers::choose_virtual_threads;
+use super::spans::SPAN_LOGS;
 use super::unmounted::unmounted_state;
 use crate::agent::feature::Context;
 use crate::agent::hotspot::ProcessMemory;
@@ -28,7 +29,7 @@ static OWNABLE: BootClass =
     BootClass::new(c"java.util.concurrent.locks.AbstractOwnableSynchronizer");
 static HELD_LOCK: BootClass = BootClass::new(c"jdk.internal.vm.ThreadSnapshot$ThreadLock");
 static OWNER: Field = OWNABLE.field(c"exclusiveOwnerThread", c"Ljava/lang/Thread;");
-static THREAD_ID: Field = THREAD.field(c"tid", c"J");
+
 static CARRIED: Field = THREAD.field(c"cont", c"Ljdk/internal/vm/Continuation;");
 static BLOCKER: Field = THREAD_SNAPSHOT.field(c"blockerObject", c"Ljava/lang/Object;");
 static HELD_LOCKS: Field =
@@ -129,6 +130,7 @@ impl<'frame> ThreadScan<'frame> {
             if jvm.is_virtual(thread) {
                 event.virtual_thread = Some(jvm.thread_name(thread).unwrap_or_default());
                 event.frozen = copy_unmounted(self.frame, thread).unwrap_or_default();
+                event.spans = SPAN_LOGS.of_unmounted(self.frame, thread);
             }
             if event.frozen.is_empty() {
                 running.push(thread);
@@ -153,11 +155,8 @@ impl<'frame> ThreadScan<'frame> {
         events
     }
 
-    /// The number that `Thread.getId` gives.
     pub fn id_of(&self, thread: JThread) -> i64 {
-        self.frame
-            .long_in(thread.as_object(), &THREAD_ID)
-            .unwrap_or_default()
+        self.frame.id_of(thread).unwrap_or_default()
     }
 
     /// The platform thread that a thread is, or runs on.

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use jni::sys::{_jobject, JNIEnv, JNINativeMethod, jboolean, jclass, jsize, jvalue};
 
 use super::JvmtiError;
+use crate::formats::class_file::class_of_natives;
 
 const CALLER_CLASS: &CStr = c"jitprof/BootCaller";
 const CALLER_NAME: &CStr = c"call";
@@ -70,22 +71,8 @@ unsafe fn caller_class(jni: *mut JNIEnv) -> Result<jclass, JvmtiError> {
     if !known.is_null() {
         return Ok(known);
     }
-    // SAFETY: the caller vouches for the environment, and only our calls run meanwhile.
-    let check = |function| unsafe { check(jni, function) };
-
-    let file = caller_class_file();
-    let (name, boot_loader) = (CALLER_CLASS.as_ptr(), ptr::null_mut());
-    // SAFETY: the name ends in a NUL, and `file` has that many bytes.
-    let caller = unsafe {
-        ((**jni).v1_2.DefineClass)(
-            jni,
-            name,
-            boot_loader,
-            file.as_ptr().cast(),
-            file.len() as jsize,
-        )
-    };
-    check("DefineClass")?;
+    // SAFETY: the caller vouches for the environment.
+    let caller = unsafe { define_natives(jni, CALLER_CLASS, &[(CALLER_NAME, CALLER_DESCRIPTOR)]) }?;
 
     let own_binding = JNINativeMethod {
         name: CALLER_NAME.as_ptr().cast_mut(),
@@ -95,7 +82,8 @@ unsafe fn caller_class(jni: *mut JNIEnv) -> Result<jclass, JvmtiError> {
     // SAFETY: without an exception, `caller` is a live reference. The JVM only reads the strings,
     // and the function has that signature and is never unloaded.
     unsafe { ((**jni).v1_2.RegisterNatives)(jni, caller, &raw const own_binding, 1) };
-    check("RegisterNatives")?;
+    // SAFETY: only our call can have thrown.
+    unsafe { check(jni, "RegisterNatives") }?;
 
     // SAFETY: `caller` is a live reference.
     let global = unsafe { ((**jni).v1_2.NewGlobalRef)(jni, caller) };
@@ -157,69 +145,31 @@ unsafe extern "C" fn call(jni: *mut JNIEnv, caller: jclass, class: jclass, is_in
     }
 }
 
-/// Chapter 4 of the JVM specification has the format.
-fn caller_class_file() -> Vec<u8> {
-    const MAGIC: u32 = 0xcafe_babe;
-    const VERSION_OF_JAVA_8: [u16; 2] = [0, 52];
-    const CONSTANT_UTF8: u8 = 1;
-    const CONSTANT_CLASS: u8 = 7;
-    const ACC_FINAL: u16 = 0x10;
-    const ACC_PRIVATE_STATIC_NATIVE: u16 = 0x2 | 0x8 | 0x100;
-
-    // The entries of the constant pool count from 1.
-    let texts = [
-        CALLER_CLASS,
-        c"java/lang/Object",
-        CALLER_NAME,
-        CALLER_DESCRIPTOR,
-    ];
-    let [
-        own_name,
-        super_name,
-        method_name,
-        descriptor,
-        own_class,
-        super_class,
-        pool_end,
-    ] = [1, 2, 3, 4, 5, 6, 7];
-    let push_numbers = |file: &mut Vec<u8>, numbers: &[u16]| {
-        file.extend(numbers.iter().flat_map(|number| number.to_be_bytes()));
+/// Gives the boot loader a class with these native methods, each a name and a descriptor. Returns a local reference.
+///
+/// # Safety
+/// `jni` must be the calling thread's own environment, without a pending exception.
+pub unsafe fn define_natives(
+    jni: *mut JNIEnv,
+    name: &CStr,
+    methods: &[(&CStr, &CStr)],
+) -> Result<jclass, JvmtiError> {
+    let methods = Vec::from_iter(
+        methods
+            .iter()
+            .map(|(name, descriptor)| (name.to_bytes(), descriptor.to_bytes())),
+    );
+    let (file, boot_loader) = (class_of_natives(name.to_bytes(), &methods), ptr::null_mut());
+    // SAFETY: the caller vouches for the environment. The name ends in a NUL, and `file` has that many bytes.
+    let class = unsafe {
+        ((**jni).v1_2.DefineClass)(
+            jni,
+            name.as_ptr(),
+            boot_loader,
+            file.as_ptr().cast(),
+            file.len() as jsize,
+        )
     };
-
-    let mut file = MAGIC.to_be_bytes().to_vec();
-    push_numbers(&mut file, &VERSION_OF_JAVA_8);
-    push_numbers(&mut file, &[pool_end]);
-    for text in texts {
-        file.push(CONSTANT_UTF8);
-        push_numbers(&mut file, &[text.count_bytes() as u16]);
-        file.extend(text.to_bytes());
-    }
-    for name in [own_name, super_name] {
-        file.push(CONSTANT_CLASS);
-        push_numbers(&mut file, &[name]);
-    }
-
-    let [interface_count, field_count, method_count, attribute_count] = [0, 0, 1, 0];
-    push_numbers(
-        &mut file,
-        &[
-            ACC_FINAL,
-            own_class,
-            super_class,
-            interface_count,
-            field_count,
-            method_count,
-        ],
-    );
-    push_numbers(
-        &mut file,
-        &[
-            ACC_PRIVATE_STATIC_NATIVE,
-            method_name,
-            descriptor,
-            attribute_count,
-        ],
-    );
-    push_numbers(&mut file, &[attribute_count]);
-    file
+    // SAFETY: only our call can have thrown.
+    unsafe { check(jni, "DefineClass") }.map(|()| class)
 }

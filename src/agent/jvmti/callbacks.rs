@@ -77,6 +77,8 @@ pub struct Listeners {
     pub allocations: &'static dyn AllocationListener,
     pub locks: &'static dyn LockListener,
     pub mounts: &'static dyn MountListener,
+    pub spans: &'static dyn super::SpanListener,
+    pub classes: &'static dyn super::ClassRewriter,
 }
 
 static LISTENERS: OnceLock<Listeners> = OnceLock::new();

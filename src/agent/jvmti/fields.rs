@@ -140,6 +140,12 @@ impl<'frame> LocalFrame<'frame> {
             .then(|| Local::new(object.raw))
     }
 
+    /// The number that `Thread.getId` gives.
+    pub fn id_of(self, thread: JThread) -> Option<i64> {
+        static ID: Field = THREAD.field(c"tid", c"J");
+        self.long_in(thread.as_object(), &ID)
+    }
+
     pub fn is_same(self, first: JObject, second: JObject) -> bool {
         // SAFETY: this is the thread's own environment, and both references are live.
         unsafe { ((**self.jni).v1_2.IsSameObject)(self.jni, first.raw, second.raw) }

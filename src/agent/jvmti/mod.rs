@@ -18,6 +18,8 @@ mod objects;
 mod other_copies;
 mod park;
 mod references;
+mod rewriting;
+mod span_hooks;
 mod sys;
 mod threads;
 
@@ -36,6 +38,8 @@ pub use methods::JMethodId;
 pub use object_reader::ObjectReader;
 pub use park::is_park_hook;
 pub use references::{JClass, JObject, JThread, WeakClass, WeakObject};
+pub use rewriting::ClassRewriter;
+pub use span_hooks::{HOOK_CLASS, Hook, SpanListener, TelemetrySpan};
 pub use threads::Attachment;
 
 use crate::hotspot::known_bugs::JvmVersion;

@@ -86,7 +86,7 @@ impl Sampling {
         let (has_begun, beginning) = mpsc::channel();
         thread::spawn("sampler", move || {
             if let Some(config) = connection.wait_for_order()
-                && thread::panics(|| self.serve(&connection, config, &has_begun))
+                && thread::panics(|| self.serve(&connection, &config, &has_begun))
             {
                 connection.send_problem(PANIC_MESSAGE.to_owned());
             }
@@ -99,7 +99,7 @@ impl Sampling {
     fn serve(
         &self,
         connection: &Arc<Connection>,
-        config: SamplingConfig,
+        config: &SamplingConfig,
         has_begun: &mpsc::Sender<()>,
     ) {
         if config.serves_memory
@@ -119,7 +119,7 @@ impl Sampling {
         let subscription = config
             .events
             .is_any()
-            .then(|| SubscriptionThread::start(self.java_events, connection, config.events));
+            .then(|| SubscriptionThread::start(self.java_events, connection, config.clone()));
         // Sending fails if nobody waits.
         let _ = has_begun.send(());
         connection.send(&AgentMessage::Begun);

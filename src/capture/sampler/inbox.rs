@@ -114,18 +114,7 @@ impl Inbox {
 
     pub fn add_span_log(&self, task: Task, mut log: SpanLog) {
         let mut contents = self.contents.lock();
-        let names: usize = log
-            .names
-            .iter()
-            .map(|name| size_of::<String>() + name.len())
-            .sum();
-        contents.count_update(
-            task.pid,
-            size_of::<SpanLog>()
-                + size_of_val(&log.switches[..])
-                + size_of_val(&log.ended[..])
-                + names,
-        );
+        contents.count_update(task.pid, log.size());
         contents
             .batch
             .span_switches

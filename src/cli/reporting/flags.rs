@@ -36,6 +36,8 @@ pub struct ChoiceFlags {
     pub(super) dump: Vec<PathBuf>,
     #[arg(skip)]
     pub(super) expects_java: bool,
+    #[arg(skip)]
+    pub(super) prefers_wall: bool,
 }
 
 impl ChoiceFlags {
@@ -44,6 +46,14 @@ impl ChoiceFlags {
         Self {
             expects_java: true,
             ..Self::default()
+        }
+    }
+
+    /// The same, with wall-clock time as the default event if the input has it.
+    pub fn preferring_wall(self) -> Self {
+        Self {
+            prefers_wall: true,
+            ..self
         }
     }
 

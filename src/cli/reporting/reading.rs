@@ -285,6 +285,11 @@ impl ProfileReader<'_> {
                 |&id: &MetricId| metrics[id].has_samples && metrics[id].part_of.is_none();
             wanted.extend(metrics.keys().filter(is_whole));
         }
+        if self.choice.prefers_wall || self.shape.span_choice().slower_than.is_some() {
+            let wall = metrics
+                .position(|metric| metric.java == Some(JavaMetric::Wall) && metric.has_samples);
+            wanted.extend(wall.filter(|_| wanted.is_empty() && event.is_none()));
+        }
         if wanted.is_empty() {
             wanted.push(choose_metric(metrics, event, warnings)?);
         }

@@ -18,6 +18,7 @@ mod palette;
 mod pprof;
 mod sides;
 mod sources;
+mod spans;
 mod summary;
 mod svg;
 mod text;
@@ -35,6 +36,7 @@ use flate2::write::GzEncoder;
 pub use jfr::write_jfr;
 pub use names::NameDetails;
 pub use sources::Sources;
+pub use spans::SpanReport;
 pub use view::{Focus, ShownProfile, View};
 
 use crate::model::profile::Timing;
