@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::jvm_updates::{bare, microseconds};
+use super::jvm_updates::{bare_in, microseconds};
 use super::survivors::JavaSample;
 use super::{Sink, Stream, java_stacks};
 use crate::analysis::codemap::{CodeSource, Place};
@@ -12,7 +12,7 @@ use crate::base::text::shortened;
 use crate::hotspot::allocation::objects_per_sample;
 use crate::hotspot::names::{Style, type_name};
 use crate::model::{
-    Cut, DeadlockedThread, JavaEventKind, JavaEventRecord, JavaMetric, Sample, Task, VirtualCopy,
+    Cut, DeadlockedThread, JavaEventKind, JavaEventRecord, JavaMetric, Task, VirtualCopy,
 };
 
 /// A deadlock's text has at most this many frames of each thread.
@@ -95,14 +95,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
                     .jvms
                     .wall
                     .state_of_unmounted(&self.map, &self.steps, state);
-                self.pass_on_wall(
-                    Sample {
-                        spans,
-                        ..bare(task, time)
-                    },
-                    elapsed,
-                    state,
-                )
+                self.pass_on_wall(bare_in(spans, task, time), elapsed, state)
             }
             JavaEventKind::Deadlocked {
                 class,

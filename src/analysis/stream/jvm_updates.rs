@@ -2,7 +2,7 @@
 //! has seen.
 
 use crate::analysis::codemap::CodeSource;
-use crate::model::{BlockedThread, Deadlock, VirtualCopy};
+use crate::model::{BlockedThread, Deadlock, SpanContext, VirtualCopy};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -216,15 +216,23 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
                 };
                 self.vouch_for(task, time, Chain(&stack.chain));
                 self.restore_steps(stack.task, time, &stack.chain);
-                self.pass_on_wall(self.bare_on(task, stack.task, time), elapsed, stack.state)
+                // A brief wait goes to the last stack that was like it, and that may be of another span.
+                let has_moved = self
+                    .jvms
+                    .spans
+                    .at(task, time)
+                    .is_some_and(|spans| spans != stack.spans);
+                let spans = if has_moved {
+                    SpanContext::NONE
+                } else {
+                    stack.spans
+                };
+                self.pass_on_wall(bare_in(spans, stack.task, time), elapsed, stack.state)
             }
             ThreadObservation::BlockedUnseen => {
                 self.steps = vec![Step::cut(Cut::Unsampled)];
-                self.pass_on_wall(
-                    self.bare_on(task, task, time),
-                    elapsed,
-                    ThreadState::SystemCall,
-                )
+                let spans = self.jvms.spans.at(task, time).unwrap_or_default();
+                self.pass_on_wall(bare_in(spans, task, time), elapsed, ThreadState::SystemCall)
             }
             ThreadObservation::Gone => {
                 self.jvms.wall.blocked.remove(&task);
@@ -250,6 +258,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
                 .jvms
                 .wall
                 .state_of_blocked(&self.map, &self.steps, &thread),
+            spans: self.jvms.spans.at(task, time).unwrap_or_default(),
             chain: self.store_steps(),
         };
         self.jvms.wall.blocked.insert(task, stack.clone());
@@ -257,15 +266,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         if !has_read_all {
             self.jvms.wall.unread.insert(task, thread);
         }
-        self.pass_on_wall(self.bare_on(task, stack.task, time), elapsed, stack.state)
-    }
-
-    /// A [`bare`] sample of `task`, which is `carrier` or a virtual thread on it, with its spans.
-    fn bare_on(&self, carrier: Task, task: Task, time: Time) -> Sample<'static> {
-        Sample {
-            spans: self.jvms.spans.at(carrier, time).unwrap_or_default(),
-            ..bare(task, time)
-        }
+        self.pass_on_wall(bare_in(stack.spans, stack.task, time), elapsed, stack.state)
     }
 
     fn add_unsampled(&mut self, all: impl IntoIterator<Item = Unsampled>) -> io::Result<()> {
@@ -313,10 +314,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         let detail = SampleDetail::new(&sample.class, sample.count);
         self.pass_on_as(
             metric,
-            Sample {
-                spans: sample.spans,
-                ..bare(sample.task, sample.time)
-            },
+            bare_in(sample.spans, sample.task, sample.time),
             sample.weight,
             detail,
         )
@@ -353,6 +351,13 @@ pub(super) fn bare(task: Task, time: Time) -> Sample<'static> {
     Sample {
         chain_kind: ChainKind::Unwound,
         ..Sample::bare(MetricId::from(0), task, time, 0)
+    }
+}
+
+pub(super) fn bare_in(spans: SpanContext, task: Task, time: Time) -> Sample<'static> {
+    Sample {
+        spans,
+        ..bare(task, time)
     }
 }
 

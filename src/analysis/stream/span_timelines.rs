@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use crate::base::{Pid, Time};
 use crate::model::{SpanContext, Task};
 
-/// A wall-clock sample can come as late as the next poll of its thread. One that is later than this gets no span.
-const HISTORY: Duration = Duration::from_secs(3);
+/// A sample that comes later than this gets no span.
+const HISTORY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct SpanTimelines {

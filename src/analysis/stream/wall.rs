@@ -2,7 +2,7 @@
 
 use crate::analysis::unwind::methods_in_chain;
 use crate::base::Time;
-use crate::model::{Chain, Stall};
+use crate::model::{Chain, SpanContext, Stall};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -18,6 +18,7 @@ pub struct BlockedStack {
     /// looked at, if a virtual thread was pinned to that.
     pub task: Task,
     pub state: ThreadState,
+    pub spans: SpanContext,
     pub chain: Arc<[u8]>,
 }
 

@@ -232,8 +232,9 @@ impl WallClock {
     /// Says whether the thread still exists.
     fn poll_one(&mut self, thread: &mut PolledThread, emit: &mut dyn FnMut(WallSample)) -> bool {
         let tid = thread.tid;
+        // If the counts have not changed after this time, the thread has not moved until it.
+        let mut time = clock::now();
         let counts = self.reader.schedule_counts(tid);
-        let time = clock::now();
         let elapsed = time.since(thread.polled_at);
         let java_thread = self.java_threads.get(&tid).copied();
 
@@ -262,8 +263,10 @@ impl WallClock {
         if let Reading::Copied {
             thread: blocked,
             counts,
+            time: copied_at,
         } = &mut reading
         {
+            time = *copied_at;
             // An agent that has been detached lists no threads.
             blocked.runs_no_java = java_thread.is_none() && !self.java_threads.is_empty();
             counts_of_copy = *counts;

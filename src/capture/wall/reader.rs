@@ -9,6 +9,7 @@ use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
 use crate::base::{Address, Tid};
+use crate::capture::wall::{Time, clock};
 use crate::model::{BlockedThread, JavaFrameAnchor, JavaThreadLayout, Stall};
 use crate::reader::SafepointLayout;
 use crate::sys::procfs::{self, BlockedCall};
@@ -29,6 +30,8 @@ pub enum Reading {
         thread: Box<BlockedThread>,
         /// The counts hold for as long as the thread's stack stays as it is.
         counts: Option<ScheduleCounts>,
+        /// A moment at which the thread had this stack.
+        time: Time,
     },
     /// The thread was blocked in this call, but woke before we had copied its stack.
     WokeEarly(BlockedCall),
@@ -135,13 +138,17 @@ impl ThreadReader {
         else {
             return Reading::Running;
         };
-        let thread = Box::new(self.copy_blocked(call, java_thread));
+        let (time, thread) = (clock::now(), Box::new(self.copy_blocked(call, java_thread)));
         let has_stayed = match counts {
             Some(_) => self.schedule_counts(tid) == counts,
             None => self.read_line(tid, "syscall") == Some(line),
         };
         if has_stayed {
-            Reading::Copied { thread, counts }
+            Reading::Copied {
+                thread,
+                counts,
+                time,
+            }
         } else {
             Reading::WokeEarly(call)
         }

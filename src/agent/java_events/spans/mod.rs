@@ -101,7 +101,7 @@ impl Spans {
                 nearest.unwrap_or_default().join(", ")
             )
         };
-        let library = "--spans has found neither OpenTelemetry nor jitprof.Span among the loaded classes. --trace Class.method needs neither";
+        let library = "--spans has found no span of OpenTelemetry's SDK or of jitprof.Span so far. --trace Class.method needs neither";
         unmatched
             .iter()
             .map(explain)

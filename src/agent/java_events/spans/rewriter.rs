@@ -114,7 +114,7 @@ impl RewriterState {
     fn rewrite(&mut self, name: &str, file: &[u8]) -> Result<Option<Vec<u8>>, Refusal> {
         let mut class = ClassFile::parse(file).ok_or(MALFORMED)?;
         let sources = if let Some(known) = self.rules.known(name) {
-            self.has_found_library = true;
+            self.has_found_library |= matches!(known, KnownClass::Library | KnownClass::SdkSpan(_));
             known.add_hooks(&mut class)?;
             vec![if known == KnownClass::Library {
                 Source::Library
