@@ -11,8 +11,7 @@ import java.util.concurrent.locks.LockSupport;
  * Serves requests, of which one in ten waits for stock, and one in seven ends in an exception. Each
  * hands some work to a pool. All of a request's work is in methods that say whether it is odd or even.
  *
- * <p>Arguments: the class of a {@link Tracer}, platform or virtual, and the number of requests. A
- * negative number has it wait for a line of input first.
+ * <p>Arguments: the class of a {@link Tracer}, platform or virtual, and the number of requests.
  */
 public class Shop {
     /** Makes no spans. */
@@ -118,17 +117,14 @@ public class Shop {
         // This loads the tracer's classes.
         tracer.inSpan("warm-up", () -> tracer.handOver(() -> {}).run());
         int requests = Integer.parseInt(arguments[2]);
-        System.out.println("ready");
-        if (requests < 0) {
-            System.in.read();
-        }
-        AtomicInteger left = new AtomicInteger(Math.abs(requests));
-        workers.invokeAll(Collections.nCopies(3, Executors.callable(() -> work(left))));
+        Script.begin();
+        AtomicInteger left = new AtomicInteger(requests);
+workers.invokeAll(Collections.nCopies(3, Executors.callable(() -> work(left))));
         workers.shutdown();
         pool.shutdown();
         Collections.sort(LATENCIES);
-        System.out.println("requests: " + LATENCIES.size());
-        System.out.println("p99 in us: " + LATENCIES.get(LATENCIES.size() * 99 / 100) / 1000);
-        System.out.println("percent of the slow in the wait: " + 100 * WAITED.get() / IN_SLOW.get());
-    }
+        long p99 = LATENCIES.get(requests * 99 / 100);
+        long share = 100 * WAITED.get() / Math.max(1, IN_SLOW.get());
+        Script.end("p99 in ns: " + p99 + ", percent of the slow in the wait: " + share + " of " + LATENCIES.size());
+}
 }

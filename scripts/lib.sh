@@ -229,6 +229,11 @@ need_async_profiler() {
     unzip -q -j "$TOOLS/jars/async-profiler-4.6.jar" linux-x64/libasyncProfiler.so -d "$TOOLS"
 }
 
+need_opentelemetry() {
+    need_class_path opentelemetry io.opentelemetry:opentelemetry-sdk:1.68.0
+    need_jars io.opentelemetry.javaagent:opentelemetry-javaagent:2.34.0
+}
+
 # need_release COMMIT: unpacks that release from git into $TOOLS/release-COMMIT, and builds its bin/jitprof.
 need_release() {
     local home=$TOOLS/release-$1

@@ -26,9 +26,9 @@ lint_rust() {
 }
 
 lint_java() {
-    local jars=(/usr/share/java/{zstd-jni,lz4-java}.jar "$TOOLS"/jars/{flightrecorder,common}-9.1.2.jar)
+    local jars=(/usr/share/java/{zstd-jni,lz4-java}.jar "$TOOLS"/jars/{flightrecorder,common}-9.1.2.jar "$TOOLS"/opentelemetry/*.jar)
     find java-tests tests/e2e -name '*.java' -not -path '*/jdk25/*' -print0 |
-        xargs -0 "$TOOLS/jdk17/bin/javac" -Xlint:all,-path -Werror -d "$SCRATCH" -cp "$(IFS=: && echo "${jars[*]}")"
+        xargs -0 "$TOOLS/jdk17/bin/javac" -Xlint:all,-path -Werror -d "$SCRATCH" -sourcepath java/src/main/java -cp "$(IFS=: && echo "${jars[*]}")"
     "$TOOLS/jdk25/bin/javac" -Xlint:all -Werror -d "$SCRATCH" java-tests/jdk25/*.java
 }
 
@@ -46,7 +46,7 @@ lint_go() {
 check_other_languages() {
     if_at_hand shellcheck shellcheck -x .ci/run scripts/*.sh scripts/compat/*.sh tests/arm64/*.sh
     if_at_hand "$TOOLS/jdk17" if_at_hand "$TOOLS/jdk25" if_at_hand "$TOOLS/jars" \
-        if_at_hand /usr/share/java/zstd-jni.jar lint_java
+        if_at_hand "$TOOLS/opentelemetry" if_at_hand /usr/share/java/zstd-jni.jar lint_java
     if_at_hand cppcheck lint_c
     if_at_hand "$TOOLS/collector" lint_go
     if_at_hand chromium if_at_hand tests/viewer/node_modules scripts/test-viewer.sh

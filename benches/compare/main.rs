@@ -16,6 +16,7 @@ mod offline;
 mod programs;
 mod release;
 mod samplers;
+mod spans;
 mod together;
 mod tomcat;
 mod virtual_threads;
@@ -53,6 +54,7 @@ const SECTIONS: &[Section] = &[
     section("peer", async_profiler::truth),
     section("events", java_events::costs),
     section("virtual", virtual_threads::all),
+    section("spans", spans::all),
     section("throughput", tomcat::throughput),
     section("capacity", tomcat::capacity),
     section("watch", watch::costs),

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use super::jdks::{Jdk, java, javac_for_all, jni_includes};
 use super::sandbox::Sandbox;
 use super::words::one_word;
-use super::{ROOT, agent, jitprof};
+use super::{ROOT, agent, jitprof, tool};
 use crate::args;
 
 /// Runs `demo.Hot`, with the flags that keep its frames as its comment describes them. The next
@@ -50,6 +50,53 @@ fn build_classes() -> PathBuf {
 /// The folder of the compiled programs.
 pub fn classes() -> PathBuf {
     CLASSES.clone()
+}
+
+/// A class path with all programs, also those of `java-tests/spans`, which need our Java library and OpenTelemetry.
+pub fn classes_with_spans() -> String {
+    static PATH: LazyLock<String> = LazyLock::new(|| {
+        let folder = classes().with_file_name("span-tests");
+        fs::create_dir_all(&folder).unwrap();
+        let path = format!(
+            "{}:{}:{}/*",
+            folder.display(),
+            classes().display(),
+            tool("opentelemetry").display()
+        );
+        let library = Path::new(ROOT).join("java/src/main/java");
+        let sources = ["LibraryTracer", "TelemetryTracer", "SpanFlood", "SpanCost"]
+            .map(|name| source(&format!("spans/{name}.java")));
+        Sandbox::new().run(args![
+            javac_for_all(),
+            "-g -d",
+            folder,
+            "-cp",
+            path,
+            "-sourcepath",
+            library,
+            Vec::from(sources)
+        ]);
+        path
+    });
+    PATH.clone()
+}
+
+/// The flags that start OpenTelemetry's Java agent, so that it makes spans and sends nothing anywhere.
+pub fn telemetry_agent() -> Vec<String> {
+    let settings = [
+        "traces.exporter",
+        "metrics.exporter",
+        "logs.exporter",
+        "javaagent.logging",
+    ]
+    .map(|name| format!("-Dotel.{name}=none"));
+    args![
+        format!(
+            "-javaagent:{}",
+            tool("jars/opentelemetry-javaagent-2.34.0.jar").display()
+        ),
+        Vec::from(settings)
+    ]
 }
 
 pub fn source(name: &str) -> PathBuf {

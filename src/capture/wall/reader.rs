@@ -8,10 +8,11 @@ use std::time::Duration;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
+use crate::base::Time;
 use crate::base::{Address, Tid};
-use crate::capture::wall::{Time, clock};
 use crate::model::{BlockedThread, JavaFrameAnchor, JavaThreadLayout, Stall};
 use crate::reader::SafepointLayout;
+use crate::sys::clock;
 use crate::sys::procfs::{self, BlockedCall};
 
 /// How much we copy of a stack whose end we do not know. The JVM's own threads need little.

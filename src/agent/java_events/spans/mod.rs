@@ -204,7 +204,7 @@ impl Spans {
             sources.iter().any(|source| busiest.contains(source))
         });
         let others = if busiest.len() > 1 {
-            format!(" and {} others", busiest.len() - 1)
+            format!(" and of {} more", busiest.len() - 1)
         } else {
             String::new()
         };
