@@ -62,6 +62,10 @@ const EXAMPLES: &str = "Examples:
 enum Command {
     /// Profile a command or a running JVM, and write a report
     Record(Box<record::RecordArguments>),
+    /// Begin to record a running JVM in the background
+    Start(Box<record::StartArguments>),
+    /// End a recording that start has begun, and write its report
+    Stop(record::StopArguments),
     /// Turn a recording into a flame graph, a table or another tool's format
     Report(report::ReportArguments),
     /// Show what got slower or faster between two profiles
@@ -125,6 +129,8 @@ fn run(command: Command, carried_agent: &'static [u8]) -> Result<ExitCode> {
     let find_agent = || AgentFile::find(carried_agent)?.of_our_version();
     match command {
         Command::Record(arguments) => return arguments.run(&find_agent()?),
+        Command::Start(arguments) => return arguments.run(&find_agent()?),
+        Command::Stop(arguments) => arguments.run()?,
         Command::Report(arguments) => arguments.run()?,
         Command::Diff(arguments) => arguments.run()?,
         Command::Check(arguments) => return arguments.run(),

@@ -50,6 +50,7 @@ mod short_threads;
 mod signal;
 mod signatures;
 mod stalls;
+mod start_stop;
 mod stretches;
 mod trampolines;
 mod unload_race;

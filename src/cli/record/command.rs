@@ -96,6 +96,7 @@ pub fn record_command(
                 Subject::Starting(pid)
             },
             report,
+            collects_profile: true,
             data: &mut data,
             starts_paused,
             options,

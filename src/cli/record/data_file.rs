@@ -69,6 +69,15 @@ impl DataFile {
         self.scratch().join("perf.data")
     }
 
+    /// Where the recording is now.
+    pub fn current_path(&self) -> PathBuf {
+        if self.is_in_place {
+            self.destination.clone()
+        } else {
+            self.staged()
+        }
+    }
+
     /// Puts the recording in place, with its kept folder. `placed_agent` is as for
     /// [`KeptFiles::save`].
     pub fn commit(mut self, placed_agent: Option<&[u8]>) -> Result<()> {

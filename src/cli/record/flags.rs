@@ -39,14 +39,14 @@ pub struct RecordArguments {
     output: Option<PathBuf>,
     /// A running JVM, by pid or main class
     #[arg(short, long, value_name = "PID|NAME", conflicts_with = "command")]
-    pid: Option<String>,
+    pub(super) pid: Option<String>,
     #[command(flatten)]
-    settings: RecordSettings,
+    pub(super) settings: RecordSettings,
     /// The command to profile; every JVM that it starts gets the agent
     #[arg(trailing_var_arg = true, required_unless_present = "pid")]
     command: Vec<OsString>,
     #[command(flatten)]
-    shape: ShapeFlags,
+    pub(super) shape: ShapeFlags,
 }
 
 #[derive(clap::Args)]
@@ -136,23 +136,23 @@ fn parse_allocation_interval(text: &str) -> Result<u32, String> {
     Ok(size as u32)
 }
 
+pub(super) fn title_of_jvm(wanted: &str) -> String {
+    format!("JVM {wanted}")
+}
+
 impl RecordArguments {
     /// Returns the command's own exit status, unless the command succeeded and the report did not.
     pub fn run(mut self, agent: &AgentFile) -> Result<ExitCode> {
-        if self.settings.all {
-            self.settings.event.push(ALL_EVENTS.to_owned());
-        }
-        self.settings.holders = self.shape.holders;
-        self.check()?;
+        self.complete_and_check()?;
         let settings = &self.settings;
-        let data = OutputLock::take(settings.data.clone(), DEFAULT_DATA, "--data")?;
-        let output = OutputLock::take(self.output, DEFAULT_OUTPUT, "-o")?;
+        let (data, output) = self.lock_outputs()?;
         let report = Report::prepare(self.shape, Some(output.path.clone()), &[&data.path])?;
 
         if let Some(wanted) = self.pid {
             let target = open_target(&wanted)?;
-            let profile = record_running(&target, settings, &data.path, report.needs(), agent)?;
-            let title = format!("JVM {wanted}");
+            let profile =
+                record_running(&target, settings, &data.path, report.needs(), agent, None)?;
+            let title = title_of_jvm(&wanted);
             report.write_recorded(&data.path, &ChoiceFlags::default(), profile, &title)?;
             return Ok(ExitCode::SUCCESS);
         }
@@ -179,6 +179,22 @@ impl RecordArguments {
             return Ok(ExitCode::from(FAILURE_STATUS));
         }
         Ok(ExitCode::from(status))
+    }
+
+    /// Gives the settings what other flags imply.
+    pub(super) fn complete_and_check(&mut self) -> Result<()> {
+        if self.settings.all {
+            self.settings.event.push(ALL_EVENTS.to_owned());
+        }
+        self.settings.holders = self.shape.holders;
+        self.check()
+    }
+
+    /// The recording's file, and the report's.
+    pub(super) fn lock_outputs(&self) -> Result<(OutputLock, OutputLock)> {
+        let data = OutputLock::take(self.settings.data.clone(), DEFAULT_DATA, "--data")?;
+        let output = OutputLock::take(self.output.clone(), DEFAULT_OUTPUT, "-o")?;
+        Ok((data, output))
     }
 
     /// Finds a wrong call before any file name is locked, so that it cannot disturb another recording.

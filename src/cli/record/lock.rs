@@ -22,13 +22,7 @@ impl OutputLock {
     /// the first of `perf-2.data`, `perf-3.data` and so on that is free.
     pub fn take(named: Option<PathBuf>, default: &str, flag: &str) -> Result<Self> {
         if let Some(path) = named {
-            return match Self::try_take(&path) {
-                Some(lock) => Ok(lock),
-                None => bail!(
-                    "another jitprof record is writing {}. Name another file with {flag}",
-                    shown(&path)
-                ),
-            };
+            return Self::take_named(path, flag);
         }
         if let Some(lock) = Self::try_take(default.as_ref()) {
             return Ok(lock);
@@ -42,6 +36,16 @@ impl OutputLock {
             shown(&lock.path)
         ));
         Ok(lock)
+    }
+
+    pub fn take_named(path: PathBuf, flag: &str) -> Result<Self> {
+        match Self::try_take(&path) {
+            Some(lock) => Ok(lock),
+            None => bail!(
+                "another jitprof record is writing {}. Name another file with {flag}",
+                shown(&path)
+            ),
+        }
     }
 
     /// `None` if another process has locked the file.
@@ -62,15 +66,15 @@ impl OutputLock {
     }
 }
 
-/// A hidden file beside the output. The output cannot hold the lock, since it may not exist yet and
-/// is replaced by a rename.
-struct LockFile {
+/// A file that exists only to be locked. An output cannot hold its own lock, since it may not exist
+/// yet and is replaced by a rename.
+pub struct LockFile {
     path: PathBuf,
     _file: File,
 }
 
 impl LockFile {
-    fn take(path: PathBuf) -> Result<Self, TryLockError> {
+    pub fn take(path: PathBuf) -> Result<Self, TryLockError> {
         loop {
             let file = File::options()
                 .read(true)

@@ -3,13 +3,15 @@
 //! `flags` checks the call and has `lock` reserve the output files. `command` and `running` hold
 //! the steps of the two kinds of recording. Both have `choice` pick a sampler, and then drive a
 //! recorder: `own` for our own samplers, or `perf` for the perf binary. `data_file` puts the result
-//! in place, with the files that `capture::kept` has saved for it.
+//! in place, with the files that `capture::kept` has saved for it. `detached` has `start` and `stop`,
+//! which run the recording of a running JVM in the background.
 
 mod allocations;
 mod background;
 mod choice;
 mod command;
 mod data_file;
+mod detached;
 mod dump_home;
 mod flags;
 mod gate;
@@ -28,6 +30,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 pub use choice::{USUAL_FREQUENCY, choose_own_sampler};
+pub use detached::{StartArguments, StopArguments};
 use flags::RecordSettings;
 pub use flags::{ALL_EVENTS, RecordArguments};
 pub use gate::exec_when_gate_opens;

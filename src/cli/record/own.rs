@@ -42,6 +42,8 @@ pub struct OwnRecorderConfig<'a> {
     pub samplers: Samplers,
     pub subject: Subject,
     pub report: ReportNeeds,
+    /// If not set, the report must read the recording.
+    pub collects_profile: bool,
     pub data: &'a mut DataFile,
     /// If set, no samples are taken until [`Recorder::resume`].
     pub starts_paused: bool,
@@ -103,7 +105,9 @@ impl OwnRecorder {
         };
         let file = RecordingFile::create(&data.staged(), plan.recorded_events(), info.clone())
             .with_context(|| data.cannot_write())?;
-        let profile = Some(ProfileSink::open_ended(&info, config.report.timing));
+        let profile = config
+            .collects_profile
+            .then(|| ProfileSink::open_ended(&info, config.report.timing));
         let mut stream = Stream::new(
             &info,
             &SearchPaths::default(),

@@ -11,6 +11,7 @@ use anyhow::{Result, bail};
 use super::allocations::fit_to_release;
 use super::choice::{ChosenSampler, choose_sampler};
 use super::data_file::DataFile;
+use super::detached::DetachedRecorder;
 use super::interrupts::{Interrupts, WaitEnd};
 use super::own::{OwnRecorder, OwnRecorderConfig};
 use super::perf::{Perf, PerfConfig};
@@ -31,12 +32,14 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 const DEPENDENCY_FLAG: &str = "_ZN11JvmtiExport30_all_dependencies_are_recordedE";
 
+/// `detached` is given by `start`, whose report another process writes.
 pub fn record_running(
     target: &Target,
     settings: &RecordSettings,
     destination: &Path,
     report: ReportNeeds,
     agent: &AgentFile,
+    detached: Option<&mut DetachedRecorder>,
 ) -> Result<Option<CollectedProfile>> {
     // Find out what would fail before the JVM is touched any further.
     let asked = (!settings.no_agent).then(|| warn_of_risk(target));
@@ -57,6 +60,7 @@ pub fn record_running(
         target,
         settings,
         report,
+        collects_profile: detached.is_none(),
         data,
         agent,
         libraries: LibraryPoller::new(PolledJvms::Running(target)),
@@ -66,16 +70,17 @@ pub fn record_running(
         ChosenSampler::Perf => asked.transpose().and_then(|_| session.start_perf()),
         ChosenSampler::Own(own) => session.start_own(own, asked),
     };
-    if let Ok(recorder) = &mut recorder {
-        session.sample(&mut **recorder, &mut interrupts);
-    }
+    let sampled = match &mut recorder {
+        Ok(recorder) => session.sample(&mut **recorder, &mut interrupts, detached),
+        Err(_) => Ok(()),
+    };
     // The agent must stop even if the recorder has failed. It then writes its last records.
     if let Some(lease) = session.lease.take() {
         release(lease);
     }
     let profile = recorder?.finish(&mut session.data.kept);
     session.data.commit(Some(&library))?;
-    Ok(profile)
+    sampled.map(|()| profile)
 }
 
 /// Prefers frame pointers, since perf's copies of the stack are costly.
@@ -94,6 +99,7 @@ struct AttachedRecording<'a> {
     target: &'a Target,
     settings: &'a RecordSettings,
     report: ReportNeeds,
+    collects_profile: bool,
     agent: &'a AgentFile,
     data: DataFile,
     libraries: LibraryPoller<'a>,
@@ -148,6 +154,7 @@ impl<'a> AttachedRecording<'a> {
             samplers,
             subject: Subject::Process(pid),
             report: self.report,
+            collects_profile: self.collects_profile,
             data: &mut self.data,
             starts_paused: false,
             options,
@@ -189,14 +196,22 @@ impl<'a> AttachedRecording<'a> {
         Ok(boxed(perf))
     }
 
-    /// Records until the time is up, the user interrupts, or the JVM exits.
-    fn sample(&mut self, recorder: &mut dyn Recorder, interrupts: &mut Interrupts) {
+    /// Records until the time is up, the user interrupts or stops it, or the JVM exits.
+    fn sample(
+        &mut self,
+        recorder: &mut dyn Recorder,
+        interrupts: &mut Interrupts,
+        mut detached: Option<&mut DetachedRecorder>,
+    ) -> Result<()> {
         let target = self.target;
         let pid = target.pid;
         let duration = self.settings.duration;
-        match duration {
-            Some(duration) => say(&format!("recording JVM {pid} for {duration:?}")),
-            None => say(&format!("recording JVM {pid} until Ctrl-C")),
+        match (&mut detached, duration) {
+            (Some(detached), _) => detached
+                .detach(&self.data, duration)
+                .inspect_err(|_| recorder.stop())?,
+            (None, Some(duration)) => say(&format!("recording JVM {pid} for {duration:?}")),
+            (None, None) => say(&format!("recording JVM {pid} until Ctrl-C")),
         }
         let progress = RecordingProgress::new(duration);
         let end = duration.map_or(Time::NEVER, |duration| clock::now() + duration);
@@ -207,6 +222,9 @@ impl<'a> AttachedRecording<'a> {
                 POLL_INTERVAL.min(end.since(clock::now())),
                 &mut self.data.kept,
             ) || !target.is_alive()
+                || detached
+                    .as_mut()
+                    .is_some_and(|detached| detached.should_stop(&self.data))
         });
         drop(progress);
         if !target.is_alive() {
@@ -214,6 +232,7 @@ impl<'a> AttachedRecording<'a> {
         }
         recorder.stop();
         self.libraries.poll_all(&mut self.data.kept);
+        Ok(())
     }
 }
 
