@@ -221,6 +221,18 @@ need_class_path() {
     mv "$folder.new" "$folder"
 }
 
+need_jmh() {
+    need_class_path jmh org.openjdk.jmh:jmh-core:1.37 org.openjdk.jmh:jmh-generator-annprocess:1.37
+}
+
+# java_library ARGS...: Maven on the Java library. Checkstyle needs JDK 17, and so short a run gains nothing from C2.
+java_library() {
+    have mvn || need_packages maven
+    need_jdk 17
+    JAVA_HOME=$TOOLS/jdk17 MAVEN_OPTS="-Djansi.noreset=true -XX:TieredStopAtLevel=1 -XX:+UseSerialGC ${MAVEN_OPTS:-}" \
+        mvn -q -B -f "$ROOT/java/pom.xml" "$@"
+}
+
 # The agent of async-profiler, which is a peer in the benchmarks, and the other profiler in the tests.
 need_async_profiler() {
     [ ! -s "$TOOLS/libasyncProfiler.so" ] || return 0

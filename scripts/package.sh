@@ -18,6 +18,9 @@ out=$TARGET/packages
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 mkdir -p "$out"
+java_library -DskipTests package
+jar=java/target/jitprof-$version.jar
+[ -s "$jar" ] || die "there is no $jar; give java/pom.xml the version of Cargo.toml"
 
 # on ARCH COMMAND...
 on() {
@@ -32,6 +35,7 @@ lay_out() {
     install -D "$built/jitprof" "$prefix/bin/jitprof"
     install -D -m 644 "$built/libjitprof.so" "$prefix/lib/libjitprof.so"
     "$TOOLS/cross/bin/$1-conda-linux-gnu-strip" "$prefix/bin/jitprof"
+    install -D -m 644 "$jar" "$prefix/share/java/jitprof.jar"
     install -D -m 644 -t "$prefix/share/doc/jitprof" README.md LICENSE-*
     cp -r docs packaging "$prefix/share/doc/jitprof"
     mkdir -p "$prefix"/share/{man/man1,bash-completion/completions,zsh/vendor-completions,fish/vendor_completions.d}
@@ -51,6 +55,7 @@ try() {
     newest=$(readelf -V "$agent" "$2/bin/jitprof" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -1)
     [ "$(printf '%s\n' "$newest" GLIBC_2.17 | sort -V | tail -1)" = GLIBC_2.17 ] || die "$agent needs $newest"
     on "$1" "$java" "-agentpath:$agent=dir=$2/dump,log=quiet" -version 2>/dev/null
+    "$TOOLS/jdk17/bin/javap" -cp "$2/share/java/jitprof.jar" jitprof.Span jitprof.Jmh >/dev/null
     on "$1" "$2/bin/jitprof" dump --check "$2"/dump/*.dump
     [ "$1" = aarch64 ] || (cd "$2" && bin/jitprof record -o profile.txt -- "$java" -version 2>&1 | grep 'wrote profile.txt')
 }

@@ -47,6 +47,7 @@ check_other_languages() {
     if_at_hand shellcheck shellcheck -x .ci/run scripts/*.sh scripts/compat/*.sh tests/arm64/*.sh
     if_at_hand "$TOOLS/jdk17" if_at_hand "$TOOLS/jdk25" if_at_hand "$TOOLS/jars" \
         if_at_hand /usr/share/java/zstd-jni.jar lint_java
+    if_at_hand mvn if_at_hand "$TOOLS/jdk17" scripts/test-java.sh
     if_at_hand cppcheck lint_c
     if_at_hand "$TOOLS/collector" lint_go
     if_at_hand chromium if_at_hand tests/viewer/node_modules scripts/test-viewer.sh

@@ -55,6 +55,7 @@ need_test_tools() {
     try_to need_pprof
     try_to need_collector
     try_to need_readers
+    try_to need_jmh
     try_to need_node_modules
     have chromium || try_to need_packages chromium
 }

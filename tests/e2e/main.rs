@@ -25,6 +25,7 @@ mod input_limits;
 mod java_events;
 mod jfr;
 mod jit;
+mod jmh;
 mod layers;
 mod leases;
 mod library;
