@@ -1,13 +1,16 @@
 //! `jitprof start` and `jitprof stop`.
 
 use std::fs;
+use std::process::Stdio;
 
 use crate::args;
 use crate::record::spinning;
 use crate::support::commands::SAMPLERS;
 use crate::support::jdks::{Jdk, java};
 use crate::support::output::Output;
-use crate::support::process::{Running, agent_threads, let_run_for_ms, signal, status_field};
+use crate::support::process::{
+    Running, agent_threads, child_of, let_run_for_ms, signal, status_field,
+};
 use crate::support::programs::{HOT, SPIN, UNTIL_KILLED};
 use crate::support::sandbox::Sandbox;
 use crate::support::{jitprof, wait_until};
@@ -161,6 +164,23 @@ fn a_killed_recorder_leaves_its_samples_and_frees_the_jvm() {
     kill_recorder();
     sandbox.run(args![jitprof(), "record -d 100ms -o b.txt -p", jvm.pid()]);
     stop(&sandbox, "").says(1, &["moved or replaced"]);
+}
+
+#[test]
+fn a_killed_start_leaves_no_recorder() {
+    let sandbox = Sandbox::new();
+    let jvm = hot_jvm(&sandbox);
+    let command = args![own_jitprof(&sandbox), "start -D 1s -p", jvm.pid()];
+    let mut start = Running::spawn(sandbox.command(&command).stderr(Stdio::null()));
+    wait_until(|| {
+        sandbox
+            .path(&format!("{}/{}.lock", registry(), jvm.pid()))
+            .exists()
+    });
+    let recorder = child_of(start.pid());
+    start.kill();
+    wait_for_end_of(recorder);
+    stop(&sandbox, "").says(1, &["no recording to stop"]);
 }
 
 #[test]

@@ -127,7 +127,8 @@ impl DetachedRecorder<'_> {
         // If `start` has been killed, its caller does not know of a recording to stop.
         let mut pipe = io::stdout();
         let sent = pipe.write_all(b"\n").and_then(|()| pipe.flush());
-        sent.context("jitprof start was ended before the recording began")?;
+        sent.inspect_err(|_| self.claim.clear())
+            .context("jitprof start was ended before the recording began")?;
         Ok(dup2_stdout(nowhere)?)
     }
 

@@ -229,7 +229,7 @@ impl Claim {
         self.path(STOP_REQUEST).exists()
     }
 
-    fn clear(&self) {
+    pub fn clear(&self) {
         for extension in [ENTRY, LOG, STOP_REQUEST] {
             let _ = fs::remove_file(self.path(extension));
         }
