@@ -74,6 +74,8 @@ connectKeys();
 
 onUpdate(render);
 addEventListener("resize", render);
+// An open banner takes room from the graph.
+byId("deadlocks").addEventListener("toggle", render);
 systemDarkTheme.addEventListener("change", render);
 watchPixelDensity();
 connectHistory();
