@@ -1,6 +1,6 @@
 // From a profile as the tests write it to the form that the page's profile.js describes.
 
-/** @import { Profile } from "./profiles.mjs" */
+/** @import { Profile, Spans } from "./profiles.mjs" */
 
 const JAVA_KINDS = ["C2", "C1", "compiled", "inlined", "interpreted"];
 const ROLES = { native: 0, java: 1, gap: 2, thread: 3, label: 4 };
@@ -74,14 +74,26 @@ function listStacks({ stacks: { up, frame }, samples }) {
   return { columns, rowOfNode };
 }
 
+/** @param {Spans} spans */
+function packSpans({ groups, groupsOfSamples, ...rest }) {
+  const set = groupsOfSamples.flatMap((members, sample) => members.map(() => sample));
+  const members = packTable({ set, group: groupsOfSamples.flat() });
+  return { ...rest, groups: packTable(groups), members };
+}
+
 /** @param {Profile} data */
 export function pack(data) {
-  const { frames, samples } = data;
+  const { frames, samples, spans } = data;
   const { columns, rowOfNode } = listStacks(data);
   return {
     ...data,
     frames: packTable({ ...frames, role: frames.kind.map((_, frame) => roleOf(data, frame)) }),
     stacks: packTable(columns),
-    samples: packTable({ ...samples, stack: samples.stack.map((node) => rowOfNode[node]) }),
+    samples: packTable({
+      ...samples,
+      stack: samples.stack.map((node) => rowOfNode[node]),
+      ...(spans && { spanSet: [...samples.stack.keys()] }),
+    }),
+    spans: spans && packSpans(spans),
   };
 }

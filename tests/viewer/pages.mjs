@@ -13,10 +13,12 @@ export function readSource(name) {
   return readFileSync(new URL(name, SOURCES), "utf8");
 }
 
-function importMap() {
+/** @param {boolean} hasSpans */
+function importMap(hasSpans) {
   /** @type {Record<string, string>} */
   const imports = {};
   for (const name of scriptNames) {
+    if (name.startsWith("span-") && !hasSpans) continue;
     const source = `${readSource(name)}//# sourceURL=page/${name}`;
     imports[`page/${name}`] = `data:text/javascript,${encodeURIComponent(source)}`;
   }
@@ -25,11 +27,13 @@ function importMap() {
 
 /** @param {import("./profiles.mjs").Profile} data */
 function buildPage(data) {
+  const hasSpans = data.spans !== undefined;
   /** @type {Record<string, string>} */
   const parts = {
-    STYLE: readSource("page.css"),
+    STYLE: readSource("page.css") + (hasSpans ? readSource("spans.css") : ""),
+    SPANS: hasSpans ? readSource("spans.html") : "",
     DATA: JSON.stringify(pack(data)).replaceAll("<", "\\u003c"),
-    IMPORTS: importMap(),
+    IMPORTS: importMap(hasSpans),
   };
   return readSource("page.html").replace(/\/\*([A-Z]+)\*\//g, (_, part) => parts[part]);
 }

@@ -28,6 +28,15 @@ const KINDS = Object.entries({
  * @property {number} [event]
  */
 
+/**
+ * @typedef {object} Spans
+ * @property {object[]} names
+ * @property {number} omittedNames
+ * @property {object[]} listed
+ * @property {Record<"name" | "bar", number[]>} groups
+ * @property {number[][]} groupsOfSamples Each sample gets a set of its own.
+ */
+
 /** @typedef {ReturnType<typeof emptyProfile>} Profile */
 
 /** @param {string} label */
@@ -72,6 +81,8 @@ function emptyProfile() {
     sourceLines: [],
     /** @type {object | null} */
     jit: null,
+    /** @type {Spans | undefined} */
+    spans: undefined,
   };
 }
 

@@ -5,7 +5,7 @@ import { readSource, scriptNames } from "./pages.mjs";
 
 test("the template has each placeholder once, in order", () => {
   const placeholders = readSource("page.html").match(/\/\*[A-Z]+\*\//g);
-  assert.deepEqual(placeholders, ["/*STYLE*/", "/*DATA*/", "/*IMPORTS*/"]);
+  assert.deepEqual(placeholders, ["/*STYLE*/", "/*IMPORTS*/", "/*SPANS*/", "/*DATA*/"]);
 });
 
 test("the template forbids network loads", () => {
@@ -20,11 +20,11 @@ test("the template forbids network loads", () => {
 });
 
 test("the style cannot end its element early", () => {
-  assert.doesNotMatch(readSource("page.css"), /<\/style/i);
+  assert.doesNotMatch(readSource("page.css") + readSource("spans.css"), /<\/style/i);
 });
 
 // In a cycle, whether a module sees another's constants would depend on the order of the imports.
-test("main.js reaches every module, and no imports form a cycle", () => {
+test("main.js and span-panel.js reach every module, and no imports form a cycle", () => {
   const reached = new Set();
   /**
    * @param {string} name
@@ -39,5 +39,7 @@ test("main.js reaches every module, and no imports form a cycle", () => {
       visit(imported, path);
   }
   visit("main.js", []);
+  assert.deepEqual(reached, new Set(scriptNames.filter((name) => !name.startsWith("span-"))));
+  visit("span-panel.js", []);
   assert.deepEqual(reached, new Set(scriptNames));
 });

@@ -151,8 +151,17 @@ export class Viewer {
    * @param {number} from A fraction of the timeline's width.
    * @param {number} to
    */
-  async dragTimeline(from, to) {
-    const bounds = await this.page.locator("#timeline").boundingBox();
+  dragTimeline(from, to) {
+    return this.drag("timeline", from, to);
+  }
+
+  /**
+   * @param {string} id
+   * @param {number} from A fraction of the element's width.
+   * @param {number} to
+   */
+  async drag(id, from, to) {
+    const bounds = await this.page.locator(`#${id}`).boundingBox();
     assert.ok(bounds);
     await this.page.mouse.move(bounds.x + bounds.width * from, bounds.y + 10);
     await this.page.mouse.down();

@@ -21,7 +21,7 @@ use crate::base::table::{Table, filled};
 use crate::base::text::single_line;
 use crate::base::{Time, Warnings};
 use crate::model::profile::{
-    Amount, Coverage, Grouping, Merged, NodeId, Profile, Relation, ThreadNumber, Tree,
+    Amount, ContextId, Coverage, Grouping, Merged, NodeId, Profile, Relation, ThreadNumber, Tree,
 };
 use crate::model::{FrameId, JavaMetric, JvmFacts, Metric, MetricId, Reach, Thread, Unit};
 
@@ -97,6 +97,8 @@ pub struct View {
     pub warnings: Warnings,
     /// A comparison has none of these either.
     pub jvms: Vec<JvmFacts>,
+    /// The spans of a single profile and the contexts of its bins, as a profile without samples.
+    pub spans: Profile,
     pub jit: Option<JitSummary>,
     pub source_lines: Vec<SourceLine>,
 }
@@ -128,6 +130,7 @@ pub struct ShownBin {
     /// The leaf of the bin's stack.
     pub stack: NodeId,
     pub time: Time,
+    pub context: ContextId,
     pub amount: Amount,
     /// How many samples were really taken. `amount` may count one as several.
     pub taken: u64,
@@ -234,11 +237,21 @@ impl View {
                 thread,
                 stack,
                 time: bin.key.time,
+                context: bin.key.context,
                 amount,
                 taken: bin.amount.samples,
             });
         }
         self.threads.extend(profile.threads);
+        if !self.is_comparison {
+            self.spans = Profile {
+                span: profile.span,
+                start_of_source: profile.start_of_source,
+                spans: profile.spans,
+                contexts: profile.contexts,
+                ..Profile::default()
+            };
+        }
         for (id, bins) in further_bins {
             self.further.push(FurtherMetric {
                 metric: profile.metrics[id].clone(),

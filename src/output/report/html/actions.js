@@ -26,9 +26,21 @@ export function clearOneFilter() {
     update({ range: null });
   } else if (state.hiddenThreads.size > 0) {
     update({ hiddenThreads: USUAL_CHOICES.hiddenThreads });
+  } else if (state.span !== NONE) {
+    update({ span: NONE });
+  } else if (state.spanName !== NONE) {
+    chooseSpans(state.latencyBars ? state.spanName : NONE);
   } else if (!hasSamples && state.javaOnly) {
     reshape({ javaOnly: false });
   }
+}
+
+/**
+ * @param {number} spanName
+ * @param {Choices["latencyBars"]} latencyBars
+ */
+export function chooseSpans(spanName, latencyBars = null) {
+  update({ spanName, latencyBars, span: NONE });
 }
 
 /** @param {Tab} tab */

@@ -6,8 +6,11 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::ser::Formatter;
 
+use super::TIME_SLICES;
 use super::jit_data::JitData;
 use super::packed::Packed;
+use super::sample_columns::SampleColumns;
+use super::span_data::SpanData;
 use super::stack_columns::StackColumns;
 use crate::model::FrameKind;
 use crate::model::profile::Timing;
@@ -15,9 +18,7 @@ use crate::output::report::amounts::seconds_since;
 use crate::output::report::facts;
 use crate::output::report::names::ShownFrame;
 use crate::output::report::palette::Swatch;
-use crate::output::report::view::{ShownBin, SourceLine, View};
-
-pub const TIME_SLICES: u32 = 240;
+use crate::output::report::view::{SourceLine, View};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -42,6 +43,8 @@ struct PageData<'a> {
     stacks: StackColumns,
     source_lines: &'a [SourceLine],
     jit: Option<JitData<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    spans: Option<SpanData<'a>>,
 }
 
 /// The time of day, in the command's time zone.
@@ -91,17 +94,6 @@ struct FrameColumns {
     role: Packed,
 }
 
-#[derive(Default, Serialize)]
-struct SampleColumns {
-    event: Packed,
-    side: Packed,
-    thread: Packed,
-    stack: Packed,
-    bucket: Packed,
-    count: Packed,
-    weight: Packed,
-}
-
 /// Writes JSON in which no name can end the script element around it.
 struct ScriptSafe;
 
@@ -115,7 +107,7 @@ impl Formatter for ScriptSafe {
     }
 }
 
-pub fn write_data(view: &View, out: &mut impl Write) -> io::Result<()> {
+pub fn write_data(view: &View, spans: Option<SpanData>, out: &mut impl Write) -> io::Result<()> {
     let mut events = vec![PageEvent {
         name: view.metric.as_ref().map_or("", |metric| &metric.name),
         unit: view.unit_name(),
@@ -157,10 +149,11 @@ pub fn write_data(view: &View, out: &mut impl Write) -> io::Result<()> {
         functions: FunctionColumns { name, file },
         threads: view.threads.iter().map(|thread| &*thread.name).collect(),
         frames: frame_columns(view),
-        samples: sample_columns(view, &bins_of_events, &stacks),
+        samples: SampleColumns::new(view, &bins_of_events, &stacks, spans.as_ref()),
         stacks,
         source_lines: &view.source_lines,
         jit: view.jit.as_ref().map(|account| JitData::of(view, account)),
+        spans,
     };
     Ok(data.serialize(&mut serde_json::Serializer::with_formatter(out, ScriptSafe))?)
 }
@@ -218,26 +211,4 @@ fn frame_columns(view: &View) -> FrameColumns {
         kind: Packed::of(&view.frames, |frame| frame.kind as u64),
         role: Packed::of(&view.frames, |frame| role_of(frame) as u64),
     }
-}
-
-fn sample_columns(
-    view: &View,
-    bins_of_events: &[&[ShownBin]],
-    stacks: &StackColumns,
-) -> SampleColumns {
-    let mut samples = SampleColumns::default();
-    for (event, bins) in (0..).zip(bins_of_events) {
-        for bin in *bins {
-            samples.event.push(event);
-            samples.side.push(bin.side as u64);
-            samples.thread.push(row_of(bin.thread));
-            samples.stack.push(stacks.row_of(bin.stack));
-            samples
-                .bucket
-                .push(Timing::slice_of(bin.time, &view.span, TIME_SLICES).into());
-            samples.count.push(bin.amount.samples);
-            samples.weight.push(bin.amount.weight);
-        }
-    }
-    samples
 }

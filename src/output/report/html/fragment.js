@@ -3,8 +3,10 @@
 
 import { NONE } from "page/helpers.js";
 import { profile } from "page/profile.js";
+import { isInBars, spans } from "page/spans.js";
 import { USUAL_CHOICES } from "page/state.js";
 
+/** @import { BucketRange } from "page/selection.js" */
 /** @import { SharedChoices, Tab } from "page/state.js" */
 
 /** @type {Tab[]} */
@@ -34,6 +36,11 @@ function spellSet(numbers) {
   return parts.join(".");
 }
 
+/** @param {BucketRange} range */
+function spellRange({ first, last }) {
+  return `${first}-${last}`;
+}
+
 /** @param {SharedChoices} choices */
 export function parametersOf(choices) {
   const { tab, event, hiddenThreads, range, zoomPath, selectedMethod, searchText } = choices;
@@ -41,7 +48,10 @@ export function parametersOf(choices) {
   if (tab !== USUAL_CHOICES.tab) parameters.set("tab", tab);
   if (event !== USUAL_CHOICES.event) parameters.set("event", profile.events[event].name);
   if (hiddenThreads.size > 0) parameters.set("hide", spellSet(hiddenThreads));
-  if (range) parameters.set("range", `${range.first}-${range.last}`);
+  if (range) parameters.set("range", spellRange(range));
+  if (choices.spanName !== NONE) parameters.set("span", spans.names[choices.spanName].name);
+  if (choices.latencyBars) parameters.set("latency", spellRange(choices.latencyBars));
+  if (choices.span !== NONE) parameters.set("only", String(choices.span));
   for (const [name, choice] of SWITCHES) {
     if (choices[choice]) parameters.set(name, "1");
   }
@@ -83,6 +93,16 @@ function parseThreads(text) {
   return threads.size > 0 ? threads : USUAL_CHOICES.hiddenThreads;
 }
 
+/** @param {URLSearchParams} parameters */
+function parseSpans(parameters) {
+  const spanName = spans.names.findIndex(({ name }) => name === parameters.get("span"));
+  if (spanName === NONE) return {};
+  const barCount = spans.names[spanName].counts.length;
+  const latencyBars = parseRange(parameters.get("latency") ?? "", barCount);
+  const span = parseIndex(parameters.get("only") ?? "", spans.listed.length);
+  return { spanName, latencyBars, span: isInBars(span, spanName, latencyBars) ? span : NONE };
+}
+
 /**
  * @param {string} fragment Without its `#`.
  * @returns {SharedChoices}
@@ -104,6 +124,7 @@ export function choicesOf(fragment) {
     ),
     hiddenThreads: parseThreads(text("hide")),
     range: parseRange(text("range"), profile.buckets),
+    ...parseSpans(parameters),
     zoomPath: zoomPath.includes(NONE) ? [] : zoomPath,
     selectedMethod: parseIndex(text("method"), methodCount),
     searchText: text("search"),

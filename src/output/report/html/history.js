@@ -8,7 +8,7 @@ import { onUpdate, state, update } from "page/state.js";
 /** Browsers refuse a flood of changes to the history, as a key that is held down would make. */
 const QUIET_MS = 100;
 /** These change a little at a time, and a series of such changes is one step for Back. */
-const GRADUAL = ["search", "range"];
+const GRADUAL = ["search", "range", "latency", "only"];
 
 let written = new URLSearchParams();
 /** The parameter that the last step has changed, if it was only one. */

@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 
-use super::data::TIME_SLICES;
+use super::TIME_SLICES;
 use crate::analysis::jit::{Compilation, JitSummary, Listing, MethodHistory};
 use crate::base::Time;
 use crate::model::profile::Timing;

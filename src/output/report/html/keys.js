@@ -14,12 +14,12 @@ import {
 } from "page/actions.js";
 import { ROOT_BOX } from "page/call-tree.js";
 import { byId } from "page/dom.js";
-import { eventSelect, searchInput, timelineCanvas } from "page/elements.js";
+import { searchInput, timelineCanvas } from "page/elements.js";
 import { flameKeys } from "page/flame-input.js";
 import { methodKeys } from "page/methods.js";
 import { isDark, state, update } from "page/state.js";
 import { openThreadList, threadList, threadListKeys } from "page/thread-list.js";
-import { timelineKeys } from "page/timeline.js";
+import { timelineInput } from "page/timeline.js";
 
 /** @import { KeyActions } from "page/actions.js" */
 
@@ -61,6 +61,25 @@ const COMMANDS = [
   { key: "t", run: openThreadList, movesFocus: true },
   { key: "s", run: () => timelineCanvas.focus(), movesFocus: true },
 ];
+
+/**
+ * The controls that take the arrows for themselves, each with its own keys.
+ * @type {Map<EventTarget | null, (shiftKey: boolean) => KeyActions>}
+ */
+const keysOfControls = new Map();
+
+/** @param {Command} command */
+export function addCommand(command) {
+  COMMANDS.push(command);
+}
+
+/**
+ * @param {HTMLElement} control
+ * @param {(shiftKey: boolean) => KeyActions} keys
+ */
+export function setKeysOf(control, keys) {
+  keysOfControls.set(control, keys);
+}
 
 function focusDetails() {
   if (state.tab === "flame") update({ detailsBesideFlame: true });
@@ -110,9 +129,10 @@ function activeKeys({ target, shiftKey }) {
   // The browser closes these on Escape.
   if (["note-list", "jvms"].some((id) => byId(id).matches(":popover-open"))) return {};
   if (target === searchInput) return searchKeys(shiftKey);
-  // The list of events keeps the letters, which pick from it.
-  if (target === eventSelect) return { Escape: focusView };
-  if (target === timelineCanvas) return { ...commandKeys(), ...timelineKeys(shiftKey) };
+  const controlKeys = keysOfControls.get(target);
+  if (controlKeys) return { ...commandKeys(), ...controlKeys(shiftKey) };
+  // A drop-down list keeps the letters, which pick from it.
+  if (target instanceof HTMLSelectElement) return { Escape: focusView };
   // These keep the arrows, which scroll them.
   if (target instanceof Node && byId("details").contains(target))
     return { ...commandKeys(), Escape: focusView };
@@ -138,5 +158,6 @@ export function connectKeys() {
   for (const command of COMMANDS) {
     if (command.button) byId(command.button).addEventListener("click", () => runCommand(command));
   }
+  setKeysOf(timelineCanvas, (shiftKey) => timelineInput.keys(shiftKey));
   document.addEventListener("keydown", onKeyDown);
 }

@@ -3,13 +3,18 @@
 
 mod data;
 mod jit_data;
+mod latencies;
 mod packed;
+mod sample_columns;
+mod span_data;
 mod stack_columns;
 
 use std::io::{self, Write};
 
-pub use self::data::TIME_SLICES;
+use self::span_data::SpanData;
 use super::View;
+
+pub const TIME_SLICES: u32 = 240;
 
 macro_rules! embed {
     ($($file_name:literal),* $(,)?) => {
@@ -49,9 +54,11 @@ const SCRIPTS: &[(&str, &str)] = &embed![
     "pattern.js",
     "periods.js",
     "profile.js",
+    "range-input.js",
     "search.js",
     "selection.js",
     "shapes.js",
+    "spans.js",
     "stack-tree.js",
     "state.js",
     "thread-list.js",
@@ -63,14 +70,34 @@ const SCRIPTS: &[(&str, &str)] = &embed![
     "tooltip.js",
 ];
 
+/// The modules of `spans.html`, which only a page with spans has.
+const SPAN_SCRIPTS: &[(&str, &str)] = &embed![
+    "span-format.js",
+    "span-histogram.js",
+    "span-list.js",
+    "span-panel.js",
+];
+
 pub fn write(view: &View, out: &mut impl Write) -> io::Result<()> {
+    let further_bins = view.further.iter().flat_map(|further| &further.bins);
+    let contexts = view.bins.iter().chain(further_bins).map(|bin| bin.context);
+    let spans = SpanData::of(&view.spans, contexts);
+    let has_spans = spans.is_some();
+
     let template = include_str!("page.html");
     let rest = copy_until(template, "/*STYLE*/", out)?;
     out.write_all(include_bytes!("page.css"))?;
-    let rest = copy_until(rest, "/*DATA*/", out)?;
-    data::write_data(view, out)?;
+    if has_spans {
+        out.write_all(include_bytes!("spans.css"))?;
+    }
     let rest = copy_until(rest, "/*IMPORTS*/", out)?;
-    write_import_map(out)?;
+    write_import_map(has_spans, out)?;
+    let rest = copy_until(rest, "/*SPANS*/", out)?;
+    if has_spans {
+        out.write_all(include_bytes!("spans.html"))?;
+    }
+    let rest = copy_until(rest, "/*DATA*/", out)?;
+    data::write_data(view, spans, out)?;
     out.write_all(rest.as_bytes())
 }
 
@@ -89,9 +116,10 @@ fn copy_until<'a>(
 
 /// Writes the import map that lets modules import each other within one file. It maps each name,
 /// such as `page/dom.js`, to a `data:` URL that holds the module's source.
-fn write_import_map(out: &mut impl Write) -> io::Result<()> {
+fn write_import_map(has_spans: bool, out: &mut impl Write) -> io::Result<()> {
     let mut imports = serde_json::Map::new();
-    for (file_name, source) in SCRIPTS {
+    let span_scripts = if has_spans { SPAN_SCRIPTS } else { &[] };
+    for (file_name, source) in SCRIPTS.iter().chain(span_scripts) {
         let name = format!("page/{file_name}");
         // Without this comment, a stack trace would name the module by its whole URL.
         let source = format!("{source}//# sourceURL={name}");
@@ -121,7 +149,10 @@ fn data_url(javascript: &str) -> String {
 mod tests {
     use std::collections::BTreeSet;
 
-    use super::{SCRIPTS, data_url};
+    use super::{SCRIPTS, SPAN_SCRIPTS, View, data_url, write};
+    use crate::base::Time;
+    use crate::model::profile::Span;
+    use crate::model::{SpanId, Task};
 
     /// The page's own tests take every script in the folder, so they would not miss one here.
     #[test]
@@ -132,8 +163,42 @@ mod tests {
             .map(|entry| entry.unwrap().file_name().into_string().unwrap())
             .filter(|name| name.ends_with(".js"))
             .collect();
-        let embedded: BTreeSet<_> = SCRIPTS.iter().map(|&(name, _)| name.to_owned()).collect();
+        let embedded: BTreeSet<_> = SCRIPTS
+            .iter()
+            .chain(SPAN_SCRIPTS)
+            .map(|&(name, _)| name.to_owned())
+            .collect();
         assert_eq!(embedded, present);
+    }
+
+    #[test]
+    fn only_a_page_with_spans_has_their_parts() {
+        let parts_in = |view: &View| {
+            let mut page = Vec::new();
+            write(view, &mut page).unwrap();
+            let page = String::from_utf8(page).unwrap();
+            let parts = [
+                "#span-panel {",
+                r#""page/span-panel.js": "#,
+                r#"id="span-panel""#,
+                r#""spanSet":"#,
+                r#"{"name":"\u003c/script>","median":7,"#,
+            ];
+            parts.map(|part| page.contains(part))
+        };
+        let mut view = View::default();
+        assert_eq!(parts_in(&view), [false; 5]);
+
+        view.spans.span = Time(0)..Time::NEVER;
+        view.spans.spans.push(Span {
+            id: SpanId(1),
+            parent: SpanId::NONE,
+            trace: 0,
+            name: "</script>".into(),
+            task: Task::default(),
+            time: Time(0)..Time(7),
+        });
+        assert_eq!(parts_in(&view), [true; 5]);
     }
 
     #[test]

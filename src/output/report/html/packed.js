@@ -6,6 +6,9 @@
  * @property {string[]} planes Each has one byte of every number, in Base64. The highest is first.
  */
 
+/** @type {Packed} */
+export const NO_ROWS = { length: 0, planes: [] };
+
 /**
  * @template {Int32Array | Float64Array} Column
  * @param {string[]} planes

@@ -5,11 +5,12 @@
 // function, and "stack" for the index of one of the distinct stacks that were sampled.
 
 import { byId } from "page/dom.js";
-import { unpackAmounts, unpackIndices } from "page/packed.js";
+import { NO_ROWS, unpackAmounts, unpackIndices } from "page/packed.js";
 import { StackTree } from "page/stack-tree.js";
 
 /** @import { JitData } from "page/jit-data.js" */
 /** @import { Packed } from "page/packed.js" */
+/** @import { SpanData } from "page/spans.js" */
 
 /** What a frame is. A label ends a stack, and is a class or a thread's state. */
 export const Role = { NATIVE: 0, JAVA: 1, GAP: 2, THREAD: 3, LABEL: 4 };
@@ -36,9 +37,11 @@ export const Role = { NATIVE: 0, JAVA: 1, GAP: 2, THREAD: 3, LABEL: 4 };
  * @property {Record<"function" | "line" | "kind" | "role", Packed>} frames
  * @property {Record<"length" | "shared" | "frame", Packed>} stacks
  * @property {string[]} threads
- * @property {Record<SampleColumn, Packed>} samples In a diff, side 0 is before and 1 is after.
+ * @property {Record<SampleColumn, Packed> & {spanSet?: Packed}} samples In a diff, side 0 is before
+ *   and 1 is after.
  * @property {{file: string, line: number, text: string}[]} sourceLines
  * @property {JitData | null} jit
+ * @property {SpanData} [spans]
  */
 
 export const profile = loadProfile();
@@ -72,6 +75,7 @@ function loadProfile() {
       bucket: unpackIndices(samples.bucket),
       count: unpackAmounts(samples.count),
       weight: unpackAmounts(samples.weight),
+      spanSet: unpackIndices(samples.spanSet ?? NO_ROWS),
     },
   };
 }

@@ -16,6 +16,7 @@ import { isJavaFrame, profile, Role } from "page/profile.js";
  * @property {StackTree} stacks
  * @property {Set<number>} hiddenThreads
  * @property {BucketRange | null} range Null lets every time pass.
+ * @property {Uint8Array | null} spanSets A 1 for each set of spans that passes. Null lets all pass.
  */
 
 /**
@@ -47,7 +48,7 @@ export function isInRange(range, bucket) {
  * The rows of the samples that pass.
  * @param {Filters} filters
  */
-export function passingSamples({ event, stacks, hiddenThreads, range }) {
+export function passingSamples({ event, stacks, hiddenThreads, range, spanSets }) {
   const { samples } = profile;
   const isHidden = Uint8Array.from(profile.threads, (_, thread) =>
     Number(hiddenThreads.has(thread)),
@@ -57,6 +58,7 @@ export function passingSamples({ event, stacks, hiddenThreads, range }) {
   for (let sample = 0; sample < passing.length; sample++) {
     if (samples.event[sample] !== event || isHidden[samples.thread[sample]]) continue;
     if (range && !isInRange(range, samples.bucket[sample])) continue;
+    if (spanSets && !spanSets[samples.spanSet[sample]]) continue;
     if (!stacks.isLeftOut[samples.stack[sample]]) passing[count++] = sample;
   }
   return passing.subarray(0, count);

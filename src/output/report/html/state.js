@@ -7,6 +7,7 @@ import { matcherFor } from "page/pattern.js";
 import { Search } from "page/search.js";
 import { SampleSelection } from "page/selection.js";
 import { stacksFor } from "page/shapes.js";
+import { markSpanSets } from "page/spans.js";
 
 /** @import { BucketRange } from "page/selection.js" */
 /** @import { StackTree } from "page/stack-tree.js" */
@@ -20,6 +21,9 @@ import { stacksFor } from "page/shapes.js";
  * @property {number} event
  * @property {Set<number>} hiddenThreads
  * @property {BucketRange | null} range Null lets every time pass.
+ * @property {number} spanName NONE lets every sample pass.
+ * @property {BucketRange | null} latencyBars The chosen bars of that name's histogram.
+ * @property {number} span The listed span that is shown alone, or NONE.
  * @property {boolean} javaOnly
  * @property {boolean} showsStartUp
  * @property {boolean} reversed
@@ -46,6 +50,9 @@ export const USUAL_CHOICES = {
   event: 0,
   hiddenThreads: new Set(),
   range: null,
+  spanName: NONE,
+  latencyBars: null,
+  span: NONE,
   javaOnly: false,
   showsStartUp: false,
   reversed: false,
@@ -61,12 +68,14 @@ export const USUAL_CHOICES = {
  * @param {StackTree} stacks
  * @param {Set<number>} hiddenThreads
  * @param {BucketRange | null} range
+ * @param {Uint8Array | null} spanSets
  */
-function select(event, stacks, hiddenThreads, range) {
-  return new SampleSelection({ event, stacks, hiddenThreads, range });
+function select(event, stacks, hiddenThreads, range, spanSets) {
+  return new SampleSelection({ event, stacks, hiddenThreads, range, spanSets });
 }
 
 const selectionOf = rememberLast(select);
+const spanSetsOf = rememberLast(markSpanSets);
 
 /** @type {(selection: SampleSelection, reversed: boolean) => CallTree} */
 const treeOf = rememberLast((selection, reversed) => new CallTree(selection, { reversed }));
@@ -91,9 +100,11 @@ const searchOf = rememberLast(makeSearch);
 function consequencesOf(choices) {
   const { event, hiddenThreads, range, selectedPath } = choices;
   const stacks = stacksFor(choices);
-  const tree = treeOf(selectionOf(event, stacks, hiddenThreads, range), choices.reversed);
+  const spanSets = spanSetsOf(choices.spanName, choices.latencyBars, choices.span);
+  const tree = treeOf(selectionOf(event, stacks, hiddenThreads, range, spanSets), choices.reversed);
   const nearest = tree.follow(selectedPath ?? []);
   return {
+    spanSets,
     tree,
     zoomBox: tree.follow(choices.zoomPath),
     selectedBox: tree.boxes.row[nearest] === selectedPath?.length ? nearest : NONE,
@@ -108,7 +119,11 @@ export const state = {
   selectedPath: null,
   matchIndex: NONE,
   sort: null,
-  tree: treeOf(selectionOf(0, stacksFor(USUAL_CHOICES), USUAL_CHOICES.hiddenThreads, null), false),
+  spanSets: null,
+  tree: treeOf(
+    selectionOf(0, stacksFor(USUAL_CHOICES), USUAL_CHOICES.hiddenThreads, null, null),
+    false,
+  ),
   zoomBox: ROOT_BOX,
   selectedBox: NONE,
   search: null,

@@ -35,10 +35,11 @@ const tierOfStack = lazy(() => {
  * @param {number} event
  * @param {StackTree} stacks
  * @param {Set<number>} hiddenThreads
+ * @param {Uint8Array | null} spanSets
  */
-function sumBuckets(event, stacks, hiddenThreads) {
+function sumBuckets(event, stacks, hiddenThreads, spanSets) {
   const { bucket, stack, weight, isAfter } = profile.samples;
-  const samples = passingSamples({ event, stacks, hiddenThreads, range: null });
+  const samples = passingSamples({ event, stacks, hiddenThreads, range: null, spanSets });
   const all = newSideWeights(profile.buckets);
   const byTier = TIERS.map(() => new Float64Array(profile.buckets));
   const tiers = tierOfStack();
@@ -82,6 +83,7 @@ export function timelineData() {
     state.event,
     state.tree.selection.stacks,
     state.hiddenThreads,
+    state.spanSets,
   );
   return {
     all,
