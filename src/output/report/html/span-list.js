@@ -48,12 +48,14 @@ function fillList(weights, unit, name, bars) {
     (group) => weights[group] > 0 && isInBars(group, name, bars),
   );
   const shown = sampled.filter((group) => group < spans.listed.length).slice(0, MOST_ROWS);
+  // A bare time would read as a second latency.
+  const suffix = unit === "microseconds" ? " sampled" : "";
   const options = shown.map((span) => {
     const { latency, startMs, trace } = spans.listed[span];
     const cells = [
       formatLatency(latency).padStart(7, PADDING),
       `at ${formatMoment(startMs)}`.padEnd(11, PADDING),
-      formatWeightWithUnit(weights[span], unit).padStart(11, PADDING),
+      formatWeightWithUnit(weights[span], unit).padStart(11, PADDING) + suffix,
       trace,
     ];
     return new Option(cells.join(PADDING.repeat(2)), String(span));
