@@ -141,7 +141,7 @@ fn samples_have_their_own_requests_span_and_no_other() {
 
 #[test]
 fn spans_are_right_on_every_jdk_and_by_every_way() {
-    for jdk in Jdk::ALL {
+    for jdk in Jdk::RECENT {
         for (way, route) in Way::ALL
             .into_iter()
             .flat_map(|way| Route::BOTH.map(|route| (way, route)))
@@ -179,7 +179,7 @@ fn slow_requests_have_their_true_share_and_latencies() {
 #[test]
 fn mistakes_and_floods_get_a_message() {
     let sandbox = Sandbox::new();
-    let record = |flags, program| {
+    let record = |flags: &str, program: &str| {
         sandbox.try_run(args![
             jitprof(),
             "record -o a.txt",

@@ -158,7 +158,7 @@ unsafe extern "C" fn close(jni: *mut JNIEnv, _: jclass, span: jlong, name: jstri
     let name = unsafe { read(jni, name, &mut buffer) };
     deliver(|to| {
         to.spans
-            .on_close(SpanId(span as u64), &from_modified_utf8(name))
+            .on_close(SpanId(span as u64), &from_modified_utf8(name));
     });
 }
 

@@ -240,16 +240,7 @@ impl ProfileSink {
                 hits.push((key.stack, hit_count(amount, info.metrics[key.metric].unit)));
             }
         });
-        for (metric, tally) in info.metrics.iter().zip(&tallies) {
-            let prefix = if metrics.len() > 1 {
-                &format!("{}: ", metric.name)
-            } else {
-                ""
-            };
-            for flaw in tally.explain(metric, has_jvm) {
-                warnings.add(format!("{prefix}{flaw}"));
-            }
-        }
+        explain_flaws(info, &tallies, metrics.len(), has_jvm, &mut warnings);
         warnings.append(missing_symbols);
 
         let profile = Profile {
@@ -272,6 +263,25 @@ impl ProfileSink {
             profile,
             code,
             has_dumps,
+        }
+    }
+}
+
+fn explain_flaws(
+    info: &SourceInfo,
+    tallies: &Table<MetricId, Tally>,
+    shown_metrics: usize,
+    has_jvm: bool,
+    warnings: &mut Warnings,
+) {
+    for (metric, tally) in info.metrics.iter().zip(tallies) {
+        let prefix = if shown_metrics > 1 {
+            &format!("{}: ", metric.name)
+        } else {
+            ""
+        };
+        for flaw in tally.explain(metric, has_jvm) {
+            warnings.add(format!("{prefix}{flaw}"));
         }
     }
 }

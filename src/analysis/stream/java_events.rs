@@ -42,10 +42,8 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
 
     /// The event's stack is in `self.steps`.
     fn add_with_stack(&mut self, task: Task, time: Time, event: JavaEventRecord) -> io::Result<()> {
-        let spans = event
-            .spans
-            .or_else(|| self.jvms.spans.at(task, time))
-            .unwrap_or_default();
+        let on_carrier = || self.jvms.spans.at(task, time);
+        let spans = event.spans.or_else(on_carrier).unwrap_or_default();
         let task = self.task_for(task, event.virtual_thread, time);
         let sample = |class: &str, weight, count| JavaSample {
             task,

@@ -265,15 +265,14 @@ impl<'a> Code<'a> {
         Some(bytes)
     }
 
-    fn write(
-        mut self,
-        bytes: &[u8],
-        additions: Additions,
+    fn catches_with(
+        &self,
+        additions: &Additions,
         insertion: &Insertion,
-        pool: &mut Pool,
-        moved: impl Fn(usize) -> Option<u16> + Copy,
-    ) -> Option<Vec<u8>> {
+        moved: impl Fn(usize) -> Option<u16>,
+    ) -> Option<Vec<[u16; 4]>> {
         let handler = moved(self.size)?;
+        // The first entry that covers an instruction wins.
         let mut catches = Vec::new();
         if matches!(insertion.placement, Placement::Guarded) {
             let store_size = if additions.handler.ends_with(&[ARETURN]) {
@@ -307,6 +306,19 @@ impl<'a> Code<'a> {
             catches.push([moved(0)?, handler, handler, ANY_EXCEPTION]);
         }
 
+        Some(catches)
+    }
+
+    fn write(
+        mut self,
+        bytes: &[u8],
+        additions: Additions,
+        insertion: &Insertion,
+        pool: &mut Pool,
+        moved: impl Fn(usize) -> Option<u16> + Copy,
+    ) -> Option<Vec<u8>> {
+        let handler = moved(self.size)?;
+        let catches = self.catches_with(&additions, insertion, moved)?;
         for frame in &mut self.frames {
             frame.relocate(moved)?;
         }
@@ -327,7 +339,7 @@ impl<'a> Code<'a> {
             match pool.text(name)? {
                 b"LineNumberTable" => attributes.push((name, relocated::<2>(table, moved)?)),
                 b"LocalVariableTable" | b"LocalVariableTypeTable" => {
-                    attributes.push((name, relocated::<5>(table, moved)?))
+                    attributes.push((name, relocated::<5>(table, moved)?));
                 }
                 // The JVM reads no other, and their offsets would be wrong.
                 _ => {}

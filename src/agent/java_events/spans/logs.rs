@@ -159,7 +159,7 @@ impl SpanListener for SpanLogs {
 
     fn on_return(&self, method: u16) {
         self.with_own(&self.is_on, |log| {
-            log.leave(|span| span.source == Some(Source::Traced(method)), None)
+            log.leave(|span| span.source == Some(Source::Traced(method)), None);
         });
     }
 
@@ -170,7 +170,7 @@ impl SpanListener for SpanLogs {
 
     fn on_close(&self, id: SpanId, name: &str) {
         self.with_own(&self.follows_library, |log| {
-            log.leave(|span| span.id == id && span.source.is_some(), Some(name))
+            log.leave(|span| span.id == id && span.source.is_some(), Some(name));
         });
     }
 
@@ -180,7 +180,7 @@ impl SpanListener for SpanLogs {
 
     fn on_leave(&self, id: SpanId) {
         self.with_own(&self.follows_library, |log| {
-            log.leave(|span| span.id == id && span.source.is_none(), None)
+            log.leave(|span| span.id == id && span.source.is_none(), None);
         });
     }
 
