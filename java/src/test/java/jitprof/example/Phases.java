@@ -1,6 +1,7 @@
 package jitprof.example;
 
 import org.openjdk.jmh.annotations.Benchmark;
+import org.openjdk.jmh.annotations.CompilerControl;
 import org.openjdk.jmh.annotations.Level;
 import org.openjdk.jmh.annotations.Param;
 import org.openjdk.jmh.annotations.Scope;
@@ -55,6 +56,9 @@ public class Phases {
         return state;
     }
 
+    // Inlined, it would lend its name to some instructions of the loop before it: C2's debug
+    // information is not exact.
+    @CompilerControl(CompilerControl.Mode.DONT_INLINE)
     private static long onlyInWarmUp(long state) {
         for (int i = 0; i < 10 * ROUNDS; i++) {
             state = (state ^ (state >>> 17)) * 37 + i;
