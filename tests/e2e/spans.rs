@@ -128,13 +128,13 @@ fn samples_have_their_own_requests_span_and_no_other() {
         sandbox
             .try_run(args![
                 jitprof(),
-                "check -e wall --slower-than p90 --span checkout --max",
+                "check -e cpu --span odd --span even --max",
                 limit
             ])
             .code
     };
     assert_eq!(
-        [check("awaitStock=20%"), check("awaitStock=100%")],
+        [check("priceOdd=5%"), check("priceOdd=60%")],
         [Some(3), Some(0)]
     );
 }
@@ -265,7 +265,7 @@ fn two_hundred_recordings_leave_a_jvm_as_it_was() {
     let mut jvm = sandbox.start(args![
         java(Jdk::V21),
         flags,
-        Way::TelemetryAgent.shop("virtual", 1_000_000)
+        Way::TelemetryAgent.shop("virtual", 1_000_000).as_str()
     ]);
     let kilobytes_after = |recordings| {
         for _ in 0..recordings {

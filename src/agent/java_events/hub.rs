@@ -69,6 +69,9 @@ impl Hub {
         config: &SamplingConfig,
         end_order: Sender<()>,
     ) {
+        if config.events.spans {
+            self.spans.note_newcomer();
+        }
         self.subscribers.push(Subscriber {
             connection,
             config: config.events,

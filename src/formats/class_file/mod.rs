@@ -99,6 +99,11 @@ impl<'a> ClassFile<'a> {
         })
     }
 
+    /// With slashes.
+    pub fn name(&self) -> Option<&'a [u8]> {
+        self.pool.class_name(self.own_class)
+    }
+
     /// A method can be changed once, and must be ordinary.
     pub fn insert(&mut self, method: &Method, insertion: &Insertion) -> Result<(), Refusal> {
         let code = code::rewritten(

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -18,8 +18,8 @@ use crate::sys::{clock, current_tid};
 
 /// Carriers seldom meet at the lock of one of so many maps.
 const SHARDS: usize = 64;
-/// A virtual thread that leaves its carrier beyond this number loses its spans.
-const MOST_UNMOUNTED: usize = 2 << 20;
+/// Nothing tells of a virtual thread that ends inside a span. So beyond this number, some threads lose their spans.
+const MOST_UNMOUNTED: usize = 1 << 20;
 
 type SharedLog = Arc<Mutex<ThreadLog>>;
 
@@ -34,6 +34,8 @@ pub struct SpanLogs {
     pub is_on: AtomicBool,
     pub follows_library: AtomicBool,
     pub follows_scopes: AtomicBool,
+    /// How often all threads have been taken out of their spans.
+    resets: AtomicU64,
     /// A new log reaches `all` through this channel, so its thread takes no shared lock.
     new_logs: Sender<SharedLog>,
     /// Only the holder of the hub's lock takes this one.
@@ -50,6 +52,7 @@ impl SpanLogs {
             is_on: AtomicBool::default(),
             follows_library: AtomicBool::default(),
             follows_scopes: AtomicBool::default(),
+            resets: AtomicU64::default(),
             new_logs,
             all: Mutex::new((receiver, Vec::new())),
             unmounted: std::array::from_fn(|_| Mutex::default()),
@@ -99,6 +102,7 @@ impl SpanLogs {
     }
 
     pub fn on_unmount(&self, jvm: Jvmti, thread: JThread) {
+        let resets = self.resets.load(Ordering::SeqCst);
         let own = self.with_own(&self.is_on, |log| {
             let own = std::mem::replace(&mut log.open, std::mem::take(&mut log.of_carrier));
             log.log_switch(clock::now());
@@ -108,8 +112,16 @@ impl SpanLogs {
             && let Some(id) = self.id_of(jvm, thread)
         {
             let mut shard = self.shard_of(id).lock();
-            if shard.len() < MOST_UNMOUNTED / SHARDS && self.is_on.load(Ordering::Relaxed) {
+            let is_full = shard.len() == MOST_UNMOUNTED / SHARDS;
+            if is_full {
+                shard.clear();
+            }
+            if self.resets.load(Ordering::SeqCst) == resets {
                 shard.insert(id, own);
+            }
+            drop(shard);
+            if is_full {
+                self.with_own(&self.is_on, |log| log.records.lost += 1);
             }
         }
     }
@@ -128,9 +140,12 @@ impl SpanLogs {
         let (new_logs, logs) = &mut *self.all.lock();
         logs.extend(new_logs.try_iter());
         logs.iter().for_each(|log| log.lock().reset());
+        self.resets.fetch_add(1, Ordering::SeqCst);
         self.unmounted
             .iter()
             .for_each(|shard| *shard.lock() = FxHashMap::default());
+        // A thread may have been mounted meanwhile.
+        logs.iter().for_each(|log| log.lock().reset());
     }
 
     /// Empties each log, and forgets those whose threads have ended.

@@ -14,7 +14,7 @@ use std::time::Duration;
 pub use logs::SPAN_LOGS;
 use parking_lot::Mutex;
 use rewriter::{Rewriter, Rules};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use thread_log::Source;
 use traced::MethodPattern;
 
@@ -41,6 +41,10 @@ struct Control {
     /// The environment that has the rewriter, once the hooks' class is there.
     rewriting: Option<Result<Jvmti, JvmtiError>>,
     patterns: Vec<MethodPattern>,
+    /// A recording that wants spans has begun since the last switch.
+    has_newcomer: bool,
+    /// The threads have been taken out of the scopes that they can no longer be seen to leave.
+    has_left_scopes: bool,
     /// How many spans each source has made since `second_start`.
     counts: FxHashMap<Source, u64>,
     second_start: Time,
@@ -54,6 +58,10 @@ impl Spans {
             rewriter: Rewriter::default(),
             control: Mutex::default(),
         }
+    }
+
+    pub fn note_newcomer(&self) {
+        self.control.lock().has_newcomer = true;
     }
 
     /// For the next `switch`.
@@ -138,6 +146,10 @@ impl Spans {
         for (flag, is_wanted) in flags {
             flag.store(is_wanted, Ordering::Relaxed);
         }
+        SPAN_LOGS.follows_scopes.fetch_and(
+            !self.rewriter.0.lock().has_unhooked_scopes,
+            Ordering::Relaxed,
+        );
     }
 
     fn retransform(&self, frame: LocalFrame, is_affected: impl Fn(&str, &[Source]) -> bool) {
@@ -177,9 +189,15 @@ impl Spans {
         let mut rules = self.rewriter.0.lock().rules.clone();
         control.counts.retain(|&source, _| rules.wants(source));
         let mut busiest = Vec::new();
+        // A round that comes late has the spans of more than a second.
+        let seconds = clock::now()
+            .since(control.second_start)
+            .as_secs_f64()
+            .max(1.0);
+        let most = (seconds * MOST_SPANS_PER_SECOND as f64) as u64;
         // Halving the count leaves the rest of the second some room.
-        if control.counts.values().sum::<u64>() > MOST_SPANS_PER_SECOND {
-            while control.counts.values().sum::<u64>() > MOST_SPANS_PER_SECOND / 2 {
+        if control.counts.values().sum::<u64>() > most {
+            while control.counts.values().sum::<u64>() > most / 2 {
                 let (&source, _) = control.counts.iter().max_by_key(|&(_, count)| count)?;
                 control.counts.remove(&source);
                 busiest.push(source);
@@ -231,18 +249,25 @@ impl EventSource for Spans {
                 format!("spans are not recorded until the JVM is restarted: {error}")
             })?;
         let mut state = self.rewriter.0.lock();
-        if !earlier.spans {
-            state.forget_findings();
-            (control.counts, control.lost) = Default::default();
-        }
         let old = state.rules.clone();
+        let is_anew = std::mem::take(&mut control.has_newcomer);
+        if is_anew {
+            state.forget_findings();
+            state.rules = Rules {
+                dropped: FxHashSet::default(),
+                ..old.clone()
+            };
+            (control.counts, control.lost, control.has_left_scopes) = Default::default();
+            control.second_start = clock::now();
+        }
+        let dropped = state.rules.dropped.clone();
         drop(state);
         let rules = Rules {
             library_spans: wanted.library_spans,
             patterns: control.patterns.clone(),
-            dropped: old.dropped.clone(),
+            dropped,
         };
-        if rules != old {
+        if is_anew || rules != old {
             let new = rules.clone();
             self.apply(jvm, rules, |class, sources| {
                 !sources.is_empty() || new.may_change(class)
@@ -255,15 +280,15 @@ impl EventSource for Spans {
         if !SPAN_LOGS.is_on.load(Ordering::Relaxed) {
             return Ok(());
         }
-        if self.rewriter.0.lock().has_unhooked_scopes
-            && SPAN_LOGS.follows_scopes.swap(false, Ordering::Relaxed)
+        let has_unhooked_scopes = self.rewriter.0.lock().has_unhooked_scopes;
+        if has_unhooked_scopes && !std::mem::replace(&mut self.control.lock().has_left_scopes, true)
         {
             SPAN_LOGS.reset();
         }
         let problem = self.limit_rate();
         let lost = std::mem::take(&mut self.control.lock().lost);
         let loss = || {
-            (lost > 0).then(|| "some spans came faster than jitprof could take them, so they are missing, and their samples have no span".to_owned())
+            (lost > 0).then(|| "the agent has had no room for some spans, so their samples have none. Make fewer spans, and close each on the thread that has opened it".to_owned())
         };
         problem
             .or_else(loss)

@@ -1,11 +1,13 @@
 //! Which classes get hooks, and what has come of that.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::hooks::{KnownClass, for_traced_method};
+use super::logs::SPAN_LOGS;
 use super::thread_log::Source;
 use super::traced::MethodPattern;
 use crate::agent::jvmti::ClassRewriter;
@@ -74,6 +76,12 @@ pub struct RewriterState {
 
 impl ClassRewriter for Rewriter {
     fn rewrite(&self, name: &str, file: &[u8]) -> Option<Vec<u8>> {
+        // A loader need not tell the JVM the name.
+        let name = &*if name.is_empty() {
+            from_modified_utf8(ClassFile::parse(file)?.name()?)
+        } else {
+            name.into()
+        };
         let mut state = self.0.lock();
         state.rules.may_change(name).then_some(())?;
         state.rewrite(name, file).unwrap_or_else(|refusal| {
@@ -84,7 +92,7 @@ impl ClassRewriter for Rewriter {
 }
 
 impl RewriterState {
-    /// For the start of a recording, when no other has spans.
+    /// For the start of a recording, which then finds out for itself. The classes keep their hooks until they are retransformed.
     pub fn forget_findings(&mut self) {
         *self = Self {
             names: std::mem::take(&mut self.names),
@@ -95,10 +103,13 @@ impl RewriterState {
     }
 
     pub fn refuse(&mut self, class: &str, reason: &str) {
-        self.has_unhooked_scopes |= matches!(
+        if matches!(
             KnownClass::of(class),
             Some(KnownClass::Storage(_) | KnownClass::Scope(_))
-        );
+        ) {
+            self.has_unhooked_scopes = true;
+            SPAN_LOGS.follows_scopes.store(false, Ordering::Relaxed);
+        }
         self.tell(format!(
             "{} makes no spans, since {reason}. Trace a caller instead",
             class.replace('/', ".")
