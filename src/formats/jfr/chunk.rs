@@ -63,6 +63,22 @@ impl ChunkClock {
     pub fn time_of(&self, ticks: u64) -> Time {
         self.span.start + self.duration_of(ticks.wrapping_sub(self.start_ticks))
     }
+
+    /// As [`Self::time_of`], but a time before the chunk stays what it is.
+    pub fn exact_time_of(&self, ticks: u64) -> Time {
+        self.time_of(ticks) - self.duration_of(self.start_ticks.wrapping_sub(ticks))
+    }
+
+    /// Whether both count the same ticks, as the chunks of one JVM do.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        const GREATEST_DRIFT: Duration = Duration::from_secs(1);
+
+        let drift = earlier
+            .exact_time_of(self.start_ticks)
+            .0
+            .abs_diff(self.span.start.0);
+        Duration::from_nanos(drift) < GREATEST_DRIFT
+    }
 }
 
 pub struct RawEvent<'a> {

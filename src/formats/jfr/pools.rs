@@ -94,6 +94,15 @@ impl<'types, 'a> Pools<'types, 'a> {
         text.map(Text::decode).unwrap_or_default()
     }
 
+    /// The string in a field that is either a string or the id of one, as a span's tag is.
+    pub fn text_or_string(&self, record: &Record<'types, 'a>, field: &str) -> Cow<'a, str> {
+        if record.raw_text(field).is_some() {
+            return self.text(record, field);
+        }
+        let text = self.string(record.constant(field));
+        text.map(Text::decode).unwrap_or_default()
+    }
+
     fn string(&self, id: ConstantId) -> Option<Text<'a>> {
         Decoder(self.bytes_of(self.types.named(STRING)?.id, id)?).text()
     }

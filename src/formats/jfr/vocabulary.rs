@@ -24,6 +24,8 @@ pub const ALLOCATION_OUTSIDE_TLAB: &str = "jdk.ObjectAllocationOutsideTLAB";
 pub const LIVE_OBJECT: &str = "profiler.LiveObject";
 pub const MONITOR_ENTER: &str = "jdk.JavaMonitorEnter";
 pub const THREAD_PARK: &str = "jdk.ThreadPark";
+pub const SPAN: &str = "profiler.Span";
+pub const METHOD_TRACE: &str = "jdk.MethodTrace";
 pub const ACTIVE_SETTING: &str = "jdk.ActiveSetting";
 pub const JVM_INFORMATION: &str = "jdk.JVMInformation";
 pub const SHUTDOWN: &str = "jdk.Shutdown";
@@ -42,6 +44,7 @@ pub const OWN_THREAD: &str = "jitprof.Thread";
 pub const OWN_STRETCH: &str = "jitprof.Stretch";
 pub const OWN_HOLDER: &str = "jitprof.LockHolder";
 pub const OWN_TIME_TO_SAFEPOINT: &str = "jitprof.TimeToSafepoint";
+pub const OWN_SPAN_IDS: &str = "jitprof.SpanIds";
 pub const OWN_JVM: &str = "jitprof.JVM";
 pub const OWN_WARNING: &str = "jitprof.Warning";
 

@@ -8,7 +8,9 @@ use super::vocabulary::{
     OWN_THREAD, OWN_WARNING, PACKAGE, STACK_FRAME, STACK_TRACE, STRING, SYMBOL, THREAD,
     THREAD_PARK, THREAD_STATE, WALL_CLOCK_SAMPLE,
 };
-use crate::formats::jfr::vocabulary::{OWN_HOLDER, OWN_JVM, OWN_TIME_TO_SAFEPOINT};
+use crate::formats::jfr::vocabulary::{
+    OWN_HOLDER, OWN_JVM, OWN_SPAN_IDS, OWN_TIME_TO_SAFEPOINT, SPAN,
+};
 
 const fn plain(name: &'static str, kind: &'static str) -> FieldSpec {
     FieldSpec {
@@ -50,6 +52,36 @@ pub fn all() -> Vec<Declaration> {
         .into_iter()
         .flatten()
         .collect()
+}
+
+/// The types of a file that has spans. Its `jitprof.Amount` also tells which spans a sample is in.
+pub fn all_with_spans() -> Vec<Declaration> {
+    let mut declarations = all();
+    for amount in declarations
+        .iter_mut()
+        .filter(|declared| declared.name == OWN_AMOUNT)
+    {
+        amount
+            .fields
+            .extend([plain("scopeSpanId", "long"), plain("callSpanId", "long")]);
+    }
+    let span = [START, DURATION, EVENT_THREAD, constant("tag", STRING)];
+    let ids = [
+        START,
+        plain("spanId", "long"),
+        plain("parentId", "long"),
+        plain("traceId", STRING),
+    ];
+    declarations.extend([
+        Declaration::new(SPAN, "Span", Role::Event("Profiling"), &span),
+        Declaration::new(
+            OWN_SPAN_IDS,
+            "Ids of the Next Span",
+            Role::Event("jitprof"),
+            &ids,
+        ),
+    ]);
+    declarations
 }
 
 /// An event with the fields of an execution sample.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::nesting::Ticks;
 use crate::base::Time;
 use crate::formats::jfr::vocabulary::{
     ALLOCATION_IN_NEW_TLAB, ALLOCATION_OUTSIDE_TLAB, ALLOCATION_SAMPLE, CLASS, CPU_TIME_SAMPLE,
@@ -111,6 +112,8 @@ pub struct Layout {
     /// The field from which the weight is computed.
     measure: FieldPosition,
     object_size: FieldPosition,
+    /// When the sampled thing began, and for how long it went on.
+    activity: (FieldPosition, FieldPosition),
 }
 
 impl Layout {
@@ -132,8 +135,15 @@ impl Layout {
             EventType::Monitor => ("eventThread", "monitorClass", "duration"),
             EventType::Park => ("eventThread", "parkedClass", "duration"),
         };
+        let (began, lasted) = match event_type {
+            EventType::LiveObject => ("allocationTime", "duration"),
+            // async-profiler writes one event for all the samples of a thread that has not moved.
+            EventType::Wall => ("startTime", "timeSpan"),
+            _ => ("startTime", "duration"),
+        };
         Self {
             event_type,
+            activity: (kind.position_of(began), kind.position_of(lasted)),
             start: kind.position_of("startTime"),
             thread: kind.position_of(thread),
             stack: kind.position_of("stackTrace"),
@@ -154,6 +164,14 @@ impl Layout {
             ticks = ticks.wrapping_add_signed(event.number_at(self.measure).cast_signed().max(0));
         }
         clock.time_of(ticks)
+    }
+
+    /// A span must cover these ticks for the sample to be in it.
+    pub fn ticks_of(&self, event: &Record) -> Ticks {
+        Ticks::new(
+            event.number_at(self.activity.0),
+            event.number_at(self.activity.1),
+        )
     }
 
     /// `wall_interval` is the time that one sample stands for, if the metric is wall-clock time.

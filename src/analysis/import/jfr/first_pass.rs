@@ -13,8 +13,8 @@ use crate::analysis::import::Budget;
 use crate::base::table::Table;
 use crate::base::text::single_line;
 use crate::base::{Pid, Time, Warnings};
-use crate::formats::jfr::vocabulary::OWN_METRIC;
-use crate::formats::jfr::{Chunk, Pools, TypeId, Types};
+use crate::formats::jfr::vocabulary::{METHOD_TRACE, OWN_METRIC, SPAN};
+use crate::formats::jfr::{Chunk, ChunkClock, Pools, TypeId, Types};
 use crate::model::{JvmFacts, Metric, MetricId};
 
 /// The bytes that a `ChunkInfo` or a `MetricSource` takes, at most.
@@ -22,7 +22,7 @@ const ENTRY_COST: usize = 512;
 /// A message names at most this many event types.
 const MOST_NAMED_TYPES: usize = 8;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Writer {
     Jdk,
     /// Also Datadog's profiler, which is a fork of it.
@@ -46,6 +46,9 @@ pub struct ChunkInfo<'a> {
     pub offset: usize,
     pub writer: Writer,
     pub pid: Pid,
+    /// Chunks with the same number count the same ticks, and give a thread the same id.
+    pub session: usize,
+    pub has_spans: bool,
     pub sources: Vec<MetricSource>,
     /// In time order.
     pub epochs: Vec<WallEpoch>,
@@ -59,6 +62,8 @@ type TypeCounts = BTreeMap<String, u64>;
 pub struct FirstPass {
     pub budget: Budget,
     settings: Settings,
+    /// The session, the JVM and the clock of each writer's last chunk.
+    last_chunks: FxHashMap<Writer, (usize, Pid, ChunkClock)>,
     /// The names of the metrics of which some chunk has a sample.
     sampled: Vec<String>,
     /// What files of ours say that they have recorded, with samples or without.
@@ -75,6 +80,7 @@ impl FirstPass {
         Self {
             budget,
             settings: Settings::default(),
+            last_chunks: FxHashMap::default(),
             sampled: Vec::new(),
             own_metrics: Vec::new(),
             warnings: Vec::new(),
@@ -106,6 +112,9 @@ impl FirstPass {
         }
         self.count_unread(&sources, &scan, writer);
 
+        let mut present = scan.by_type.values().map(|stats| &*stats.event.kind.name);
+        let has_spans = present.any(|name| [SPAN, METHOD_TRACE].contains(&name));
+
         let mut notes = scan.notes;
         self.budget
             .spend(ENTRY_COST * (1 + sources.len()) + size_of_val(&notes.epochs[..]));
@@ -113,6 +122,8 @@ impl FirstPass {
         self.warnings.truncate(MOST_WARNINGS);
         self.settings = notes.settings;
         Ok(ChunkInfo {
+            session: self.session_of(&chunk, offset, writer),
+            has_spans,
             chunk,
             offset,
             writer,
@@ -122,6 +133,22 @@ impl FirstPass {
             lifetime: notes.lifetime,
             jvms: notes.jvms,
         })
+    }
+
+    /// A session's number is the offset of its first chunk.
+    fn session_of(&mut self, chunk: &Chunk, offset: usize, writer: Writer) -> usize {
+        let pid = self.settings.pid;
+        let session = match self.last_chunks.get(&writer) {
+            Some((session, last_pid, clock))
+                if *last_pid == pid && chunk.clock.continues(clock) =>
+            {
+                *session
+            }
+            _ => offset,
+        };
+        self.last_chunks
+            .insert(writer, (session, pid, chunk.clock.clone()));
+        session
     }
 
     /// Drops the sources whose metric would have no samples, as when threads park only to wait for
@@ -164,11 +191,12 @@ impl FirstPass {
             if !stats.has_stacks || sources.iter().any(|source| source.type_id == id) {
                 continue;
             }
-            let counts = if writer == Writer::Jdk && name.starts_with("jdk.") {
-                &mut self.unread_of_jdk
-            } else {
-                &mut self.unread
-            };
+            let counts =
+                if (writer == Writer::Jdk && name.starts_with("jdk.")) || name == METHOD_TRACE {
+                    &mut self.unread_of_jdk
+                } else {
+                    &mut self.unread
+                };
             self.budget.spend(ENTRY_COST);
             *counts.entry(name.clone()).or_default() += stats.count;
         }

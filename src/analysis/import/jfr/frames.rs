@@ -107,15 +107,8 @@ impl<'a> FrameNamer<'a> {
         label_frame
     }
 
-    /// A class's name with slashes, without the parts that differ from run to run.
     fn class_name(&self, id: ConstantId) -> String {
-        let name = self.pools.text_of(CLASS, id, "name");
-        if self.writer == Writer::Jitprof || name.starts_with('[') {
-            return name.into_owned();
-        }
-        // The JDK ends the name of a hidden class in both its address and a hash.
-        let without_address = name.split_once("+0x").map_or(&*name, |(before, _)| before);
-        stable_class_name(&stable_class_name(without_address)).into_owned()
+        class_name(self.pools, id, self.writer)
     }
 
     pub fn stack(&mut self, id: ConstantId, collector: &mut Collector) -> &NamedStack {
@@ -262,4 +255,15 @@ impl<'a> FrameNamer<'a> {
             FrameKind::Native
         }
     }
+}
+
+/// A class's name with slashes, without the parts that differ from run to run.
+pub fn class_name(pools: &Pools, id: ConstantId, writer: Writer) -> String {
+    let name = pools.text_of(CLASS, id, "name");
+    if writer == Writer::Jitprof || name.starts_with('[') {
+        return name.into_owned();
+    }
+    // The JDK ends the name of a hidden class in both its address and a hash.
+    let without_address = name.split_once("+0x").map_or(&*name, |(before, _)| before);
+    stable_class_name(&stable_class_name(without_address)).into_owned()
 }

@@ -1,18 +1,22 @@
 //! The samples of a flight recording, from the JDK, async-profiler, Datadog's profiler or us.
 //!
 //! A first pass finds the chunks and what they measure. A second adds up the wanted samples of one
-//! chunk at a time, and names only the stacks that those have.
+//! chunk at a time, and names only the stacks that those have. Spans are read between the two, since a
+//! span's event can lie in a later chunk than its samples.
 
 mod earlier_bytes;
 mod event_types;
 mod first_pass;
 mod frames;
+mod nesting;
 mod samples;
 mod scan;
 mod settings;
+mod spans;
 mod sums;
 #[cfg(test)]
 mod tests;
+mod threads;
 
 use std::ops::Range;
 use std::time::Duration;
@@ -20,6 +24,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use first_pass::{ChunkInfo, FirstPass, Writer};
 use samples::SampleReader;
+use spans::SpanReader;
 
 use super::{Budget, TooLarge};
 use crate::analysis::aggregate::ProfileRequest;
@@ -91,11 +96,14 @@ impl<'a> FlightRecording<'a> {
     }
 
     pub fn profile(&self, request: &ProfileRequest, naming: Naming) -> Result<Profile> {
-        let mut reader = SampleReader::new(self, request, naming);
         let mut warnings = Warnings::default();
+        let mut span_reader = SpanReader::new(&request.pids, self.span.start, self.budget);
+        let span_results = Vec::from_iter(self.chunks.iter().map(|info| span_reader.read(info)));
+        let mut reader = SampleReader::new(self, request, naming, span_reader.budget);
+        let (spans, nesting) = span_reader.finish(&mut warnings);
         let mut damaged_chunks = 0;
-        for info in &self.chunks {
-            if let Err(error) = reader.read(info) {
+        for (info, span_result) in self.chunks.iter().zip(span_results) {
+            if let Err(error) = span_result.and_then(|()| reader.read(info, &nesting)) {
                 if error.is::<TooLarge>() {
                     return Err(error);
                 }
@@ -109,6 +117,7 @@ impl<'a> FlightRecording<'a> {
             }
         }
         let mut profile = reader.finish();
+        profile.spans = spans;
         profile.warnings.append(warnings);
         for facts in self
             .chunks

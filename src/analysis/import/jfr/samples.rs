@@ -8,17 +8,17 @@ use super::earlier_bytes::{EarlierBytes, earlier_bytes};
 use super::event_types::{EventType, Layout};
 use super::first_pass::{ChunkInfo, MetricSource, Writer};
 use super::frames::{FrameNamer, Subject};
+use super::nesting::Nesting;
 use super::sums::{ChunkSums, WantedSource};
+use super::threads::thread_of;
 use crate::analysis::aggregate::{ChosenTime, Extent, ProfileRequest};
-use crate::analysis::import::TooLarge;
 use crate::analysis::import::collector::Collector;
+use crate::analysis::import::{Budget, TooLarge};
 use crate::analysis::symbols::Naming;
-use crate::base::text::single_line;
-use crate::base::{Pid, Tid, Time};
-use crate::formats::jfr::vocabulary::THREAD;
-use crate::formats::jfr::{ConstantId, Pools, Record, Types};
+use crate::base::Time;
+use crate::formats::jfr::{Record, Types};
 use crate::model::profile::{Amount, Observation, Profile, ProfileBuilder, ThreadNumber, Timing};
-use crate::model::{JavaMetric, MetricId, SpanContext, Task, Thread};
+use crate::model::{JavaMetric, MetricId, Thread};
 
 pub struct SampleReader<'a> {
     recording: &'a FlightRecording<'a>,
@@ -37,6 +37,7 @@ impl<'a> SampleReader<'a> {
         recording: &'a FlightRecording,
         request: &'a ProfileRequest,
         naming: Naming,
+        budget: Budget,
     ) -> Self {
         let builder = ProfileBuilder::new(
             recording.metrics.clone(),
@@ -49,7 +50,7 @@ impl<'a> SampleReader<'a> {
             request,
             chosen_time: ChosenTime::new(&request.span, &recording.span),
             naming,
-            collector: Collector::new(builder, recording.budget),
+            collector: Collector::new(builder, budget),
             earlier_bytes: EarlierBytes::default(),
             samples: 0,
             cut_by_jdk: 0,
@@ -64,9 +65,10 @@ impl<'a> SampleReader<'a> {
     }
 
     /// A damaged chunk adds nothing.
-    pub fn read(&mut self, info: &ChunkInfo) -> Result<()> {
+    pub fn read(&mut self, info: &ChunkInfo, nesting: &Nesting) -> Result<()> {
         let types = info.chunk.types()?;
-        let mut chunk_sums = ChunkSums::new(info, &types, self.wanted_sources_of(info, &types));
+        let mut chunk_sums =
+            ChunkSums::new(info, &types, self.wanted_sources_of(info, &types), nesting);
         if !chunk_sums.wanted_sources.is_empty() {
             let place = |time, amount, extent| self.place_in_time(time, amount, extent);
             info.chunk
@@ -150,7 +152,7 @@ impl<'a> SampleReader<'a> {
             let stack = namer.stack(key.stack, &mut self.collector);
             frames.extend(&stack.frames);
             let observation = Observation {
-                spans: SpanContext::NONE,
+                spans: key.context(),
                 metric,
                 thread,
                 time: key.time,
@@ -189,36 +191,5 @@ impl<'a> SampleReader<'a> {
             ));
         }
         profile
-    }
-}
-
-/// `pid` is that of the JVM which has written the chunk.
-fn thread_of(pools: &Pools, id: ConstantId, pid: Pid) -> Thread {
-    let Some(thread) = pools.get(THREAD, id) else {
-        let tid = Tid::default();
-        return Thread {
-            task: Task { pid, tid },
-            name: "unknown thread".to_owned(),
-        };
-    };
-    let mut name = pools.text(&thread, "javaName");
-    if name.is_empty() {
-        name = pools.text(&thread, "osName");
-    }
-    // There can be millions of unnamed virtual threads, so they count as one thread.
-    if name.is_empty() && thread.number("virtual") != 0 {
-        name = "virtual threads".into();
-    }
-    // Our files have this field if they have no `jitprof.Thread`.
-    let pid = match thread.number("osProcessId") {
-        0 => pid,
-        stated => Pid(stated as u32),
-    };
-    Thread {
-        task: Task {
-            pid,
-            tid: Tid(thread.number("osThreadId") as u32),
-        },
-        name: single_line(&name).into_owned(),
     }
 }

@@ -7,13 +7,14 @@ use rustc_hash::FxHashMap;
 use super::earlier_bytes::EarlierBytes;
 use super::event_types::Layout;
 use super::first_pass::{ChunkInfo, MetricSource};
+use super::nesting::{Nesting, SessionThread};
 use super::scan::WallEpoch;
 use crate::analysis::aggregate::Extent;
 use crate::base::{Pid, Tid, Time};
 use crate::formats::jfr::vocabulary::{OWN_AMOUNT, OWN_METHOD, OWN_THREAD};
 use crate::formats::jfr::{CHECKPOINT, ConstantId, Pools, RawEvent, Record, Types};
 use crate::model::profile::Amount;
-use crate::model::{JavaMetric, MetricId, Task};
+use crate::model::{JavaMetric, MetricId, SpanContext, SpanId, Task};
 
 /// Samples with equal keys are added up. Sorting by key puts the samples of one stack together.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,6 +25,15 @@ pub struct SampleKey {
     pub wanted: usize,
     pub thread: ConstantId,
     pub time: Time,
+    /// The ids of a [`SpanContext`], which has no order.
+    span_ids: [u64; 2],
+}
+
+impl SampleKey {
+    pub fn context(&self) -> SpanContext {
+        let [scope, call] = self.span_ids.map(SpanId);
+        SpanContext { scope, call }
+    }
 }
 
 /// A source whose metric the user has asked for, with what is needed to decode its events.
@@ -47,7 +57,10 @@ pub struct ChunkSums<'types, 'a> {
     pub tasks: FxHashMap<ConstantId, Task>,
     /// A decoder for each of jitprof's own event types that describe samples.
     own_events: Vec<Record<'types, 'a>>,
-    /// The time and the amount that a `jitprof.Amount` states for the event that follows it.
+    nesting: &'types Nesting,
+    /// The ids of the spans that a `jitprof.Amount` states for the event that follows it.
+    next_span_ids: Option<[u64; 2]>,
+    /// The time and the amount that it states.
     next_amount: Option<(Time, Amount)>,
 }
 
@@ -56,6 +69,7 @@ impl<'types, 'a> ChunkSums<'types, 'a> {
         info: &'types ChunkInfo<'a>,
         types: &'types Types,
         wanted_sources: Vec<WantedSource<'types, 'a>>,
+        nesting: &'types Nesting,
     ) -> Self {
         let own_types = [OWN_AMOUNT, OWN_METHOD, OWN_THREAD].map(|name| types.named(name));
         Self {
@@ -68,6 +82,8 @@ impl<'types, 'a> ChunkSums<'types, 'a> {
             own_events: (own_types.into_iter().flatten())
                 .map(|kind| Record::new(types, kind))
                 .collect(),
+            nesting,
+            next_span_ids: None,
             next_amount: None,
         }
     }
@@ -83,7 +99,7 @@ impl<'types, 'a> ChunkSums<'types, 'a> {
         if event.kind == CHECKPOINT {
             return self.pools.add_checkpoint(event.fields);
         }
-        let next_amount = self.next_amount.take();
+        let (next_amount, next_span_ids) = (self.next_amount.take(), self.next_span_ids.take());
         // An event with an amount of zero repeats the one before it, for other tools.
         if next_amount.is_some_and(|(_, amount)| amount == Amount::default()) {
             return Some(());
@@ -101,12 +117,21 @@ impl<'types, 'a> ChunkSums<'types, 'a> {
                 continue;
             };
             let constant = |position| ConstantId(wanted.event.number_at(position));
+            let thread = constant(wanted.layout.thread);
+            let span_ids = next_span_ids.unwrap_or_else(|| {
+                let ticks = wanted.layout.ticks_of(&wanted.event);
+                let call = self
+                    .nesting
+                    .innermost(SessionThread::of(self.info, thread), ticks);
+                [SpanId::NONE.0, call.0]
+            });
             let key = SampleKey {
                 stack: constant(wanted.layout.stack),
                 subject: constant(wanted.layout.subject),
                 wanted: position,
-                thread: constant(wanted.layout.thread),
+                thread,
                 time,
+                span_ids,
             };
             *self.by_key.entry(key).or_default() += amount;
         }
@@ -126,6 +151,8 @@ impl<'types, 'a> ChunkSums<'types, 'a> {
                     weight: fields.number("weight"),
                     thousandths: fields.number("thousandths"),
                 };
+                self.next_span_ids =
+                    Some(["scopeSpanId", "callSpanId"].map(|id| fields.number(id)));
                 let clock = &self.info.chunk.clock;
                 self.next_amount = Some((clock.time_of(fields.number("startTime")), amount));
             }
@@ -134,15 +161,20 @@ impl<'types, 'a> ChunkSums<'types, 'a> {
                     .insert(fields.constant("method"), event.fields);
             }
             _ => {
-                let task = Task {
-                    pid: Pid(fields.number("pid") as u32),
-                    tid: Tid(fields.number("tid") as u32),
-                };
-                self.tasks.insert(fields.constant("thread"), task);
+                self.tasks.extend([stated_task(fields)]);
             }
         }
         Some(())
     }
+}
+
+/// The contents of a `jitprof.Thread` event.
+pub fn stated_task(event: &Record) -> (ConstantId, Task) {
+    let task = Task {
+        pid: Pid(event.number("pid") as u32),
+        tid: Tid(event.number("tid") as u32),
+    };
+    (event.constant("thread"), task)
 }
 
 impl WantedSource<'_, '_> {

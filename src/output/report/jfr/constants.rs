@@ -6,8 +6,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::method_parts::{MethodParts, class_name_of_label};
 use crate::formats::jfr::vocabulary::{
-    CLASS, FRAME_TYPE, FRAME_TYPES, METHOD, PACKAGE, RARE_KINDS, STACK_TRACE, SYMBOL, THREAD,
-    THREAD_STATE,
+    CLASS, FRAME_TYPE, FRAME_TYPES, METHOD, PACKAGE, RARE_KINDS, STACK_TRACE, STRING, SYMBOL,
+    THREAD, THREAD_STATE,
 };
 use crate::formats::jfr::{Encoder, Schema};
 use crate::model::profile::{NodeId, Profile, ThreadNumber};
@@ -73,6 +73,13 @@ struct MethodKey {
     rare_kind: &'static str,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum ThreadKey {
+    Sampled(ThreadNumber),
+    /// It has ended a span, and the profile knows no more of it.
+    Unsampled(Task),
+}
+
 /// The details of a method for which JFR's pool of methods has no field.
 pub struct MethodNote<'a> {
     pub method: u64,
@@ -87,15 +94,17 @@ type FrameFields = [u64; 4];
 
 pub struct Constants<'a> {
     profile: &'a Profile,
-    threads: Pool<ThreadNumber>,
+    threads: Pool<ThreadKey>,
     stacks: Pool<NodeId>,
     methods: Pool<MethodKey>,
     classes: Pool<String>,
     packages: Pool<String>,
     symbols: Pool<String>,
     states: Pool<&'static str>,
+    strings: Pool<&'a str>,
     frames: FxHashMap<FrameId, FrameFields>,
     thread_ids: FxHashSet<u64>,
+    first_thread_of_task: FxHashMap<Task, u64>,
     pub notes: Vec<MethodNote<'a>>,
     /// The task of each thread id. Mission Control complains of further fields in a thread itself.
     pub tasks: Vec<(u64, Task)>,
@@ -112,30 +121,49 @@ impl<'a> Constants<'a> {
             packages: Pool::default(),
             symbols: Pool::default(),
             states: Pool::default(),
+            strings: Pool::default(),
             frames: FxHashMap::default(),
             thread_ids: FxHashSet::default(),
+            first_thread_of_task: FxHashMap::default(),
             notes: Vec::new(),
             tasks: Vec::new(),
         }
     }
 
-    /// async-profiler's converter shows a thread's id as its tid, so the id is the tid where the
-    /// thread has one to itself.
     pub fn thread(&mut self, number: ThreadNumber) -> u64 {
-        if let Some(&known) = self.threads.ids.get(&number) {
+        if let Some(&known) = self.threads.ids.get(&ThreadKey::Sampled(number)) {
             return known;
         }
         let thread = &self.profile.threads[number];
-        let tid = u64::from(thread.task.tid.0);
+        self.add_thread(ThreadKey::Sampled(number), thread.task, &thread.name)
+    }
+
+    /// To be called after all samples' threads are known.
+    pub fn thread_of_task(&mut self, task: Task) -> u64 {
+        match self.first_thread_of_task.get(&task) {
+            Some(&known) => known,
+            None => self.add_thread(ThreadKey::Unsampled(task), task, "thread without samples"),
+        }
+    }
+
+    /// async-profiler's converter shows a thread's id as its tid, so the id is the tid where the
+    /// thread has one to itself.
+    fn add_thread(&mut self, key: ThreadKey, task: Task, name: &str) -> u64 {
+        let tid = u64::from(task.tid.0);
         let is_usable = (1..FIRST_SPARE_THREAD_ID).contains(&tid) && self.thread_ids.insert(tid);
-        let spare_id = FIRST_SPARE_THREAD_ID + usize::from(number) as u64;
+        let position = match key {
+            ThreadKey::Sampled(number) => number.into(),
+            ThreadKey::Unsampled(_) => self.profile.threads.len() + self.tasks.len(),
+        };
+        let spare_id = FIRST_SPARE_THREAD_ID + position as u64;
         let id = if is_usable { tid } else { spare_id };
-        self.tasks.push((id, thread.task));
-        self.threads.id_or(number, id, |fields| {
-            fields.text(&thread.name);
+        self.tasks.push((id, task));
+        self.first_thread_of_task.entry(task).or_insert(id);
+        self.threads.id_or(key, id, |fields| {
+            fields.text(name);
             // Mission Control takes all threads with one tid for the same thread.
             fields.number(if tid == 0 { id } else { tid });
-            fields.text(&thread.name);
+            fields.text(name);
             let unknown_java_id = 0;
             fields.number(unknown_java_id);
         })
@@ -143,6 +171,10 @@ impl<'a> Constants<'a> {
 
     pub fn state(&mut self, name: &'static str) -> u64 {
         self.states.id_of(name, |fields| fields.text(name))
+    }
+
+    pub fn string(&mut self, text: &'a str) -> u64 {
+        self.strings.id_of(text, |fields| fields.text(text))
     }
 
     pub fn class_of_label(&mut self, label: &str) -> u64 {
@@ -276,6 +308,7 @@ impl<'a> Constants<'a> {
             self.classes.finish(CLASS),
             self.packages.finish(PACKAGE),
             self.symbols.finish(SYMBOL),
+            self.strings.finish(STRING),
         ];
         // The JDK's reader refuses an empty pool.
         pools.retain(|pool| pool.size > 0);

@@ -3,6 +3,7 @@
 mod constants;
 mod method_parts;
 mod repeats;
+mod spans;
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -19,7 +20,7 @@ use crate::formats::jfr::vocabulary::{
 use crate::formats::jfr::{ChunkWriter, Encoder, Schema, TypeId, written_types};
 use crate::hotspot::locks::lock_behind;
 use crate::model::profile::{Amount, Bin, Coverage, NodeId, Profile};
-use crate::model::{FrameKind, JavaMetric, MetricId, ThreadState, Unit};
+use crate::model::{FrameKind, JavaMetric, MetricId, SpanContext, ThreadState, Unit};
 use crate::output::report::facts;
 
 /// The value of a time that is not known.
@@ -30,7 +31,11 @@ const WALL_INTERVAL: Duration = Duration::from_micros(100);
 /// Writes a profile that has exact times. Names in the JVM's style lose the least detail.
 pub fn write_jfr(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let type_names = type_names_of(profile);
-    let mut declarations = written_types::all();
+    let mut declarations = if profile.spans.is_empty() {
+        written_types::all()
+    } else {
+        written_types::all_with_spans()
+    };
     for (metric, name) in profile.metrics.iter().zip(&type_names) {
         if let Some(name) = name
             && !declarations.iter().any(|declared| declared.name == *name)
@@ -66,6 +71,7 @@ pub fn write_jfr(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             writer.chunk.check_size(writer.constants.size())?;
         }
     }
+    writer.write_spans()?;
     writer.finish(out)
 }
 
@@ -182,16 +188,31 @@ impl<'a> EventWriter<'a> {
         let nanoseconds = weight.saturating_mul(1000);
 
         let events = self.repetitions[bin.key.metric].events_for(bin.amount);
+        let has_spans = !self.profile.spans.is_empty();
+        let context = self.profile.contexts.get(bin.key.context);
         // Execution samples that are repeated for each interval tell their weight themselves.
-        let needs_amounts = !(metric.unit == Unit::Samples && events == weight);
+        let needs_amounts = !(metric.unit == Unit::Samples && events == weight)
+            || (has_spans && context != SpanContext::NONE);
         let is_park = metric.java == Some(JavaMetric::Lock)
             && lock_behind(&label.replace('.', "/")).is_some();
         let event_type = if is_park { self.park_type } else { event_type };
         // The first event has all of the amount, and its repeats have none.
-        let mut amount = [time, samples, weight, thousandths];
+        let mut amount = [
+            time,
+            samples,
+            weight,
+            thousandths,
+            context.scope.0,
+            context.call.0,
+        ];
+        let amount_fields = if has_spans { 6 } else { 4 };
         for (start, duration) in waits_before(time, nanoseconds, events) {
             if needs_amounts {
-                self.write_event(self.amount_type, &std::mem::take(&mut amount), &[]);
+                self.write_event(
+                    self.amount_type,
+                    &std::mem::take(&mut amount)[..amount_fields],
+                    &[],
+                );
             }
             let fields: &[u64] = match metric.java {
                 None => &[time, thread, stack, subject],
