@@ -1,9 +1,17 @@
 //! From stacks and their amounts to a pprof, for reports and for every store.
 
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
 use crate::base::table::{Table, filled};
-use crate::formats::pprof::{Label, NamedFrame, PprofBuilder, PprofSample, signed};
-use crate::model::profile::{Amount, NodeId, Tree};
-use crate::model::{Cut, FrameId, Metric, Unit, ValueTypes};
+use crate::formats::pprof::{
+    Label, NamedFrame, PprofBuilder, PprofSample, SPAN_ID_LABEL, SPAN_NAME_LABEL, TRACE_ID_LABEL,
+    signed,
+};
+use crate::model::profile::{Amount, ContextId, NodeId, Profile, SpanIndex, Tree};
+use crate::model::{Cut, FrameId, Metric, SpanContext, SpanId, Unit, ValueTypes};
 
 const NANOSECONDS_PER_MICROSECOND: u64 = 1000;
 
@@ -56,6 +64,69 @@ impl<'a> Column<'a> {
             .into_iter()
             .chain([weight])
             .collect()
+    }
+}
+
+/// What a sample's labels tell of its spans. As Pyroscope wants, they tell of the outermost span in the
+/// process, the *local root*. An id of 0 gets no label.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SpanLabels {
+    pub name: Option<Arc<str>>,
+    pub span: u64,
+    pub trace: u128,
+}
+
+pub type LabelsByContext = IndexMap<ContextId, SpanLabels, FxBuildHasher>;
+
+impl SpanLabels {
+    pub fn of_each(
+        contexts: impl Iterator<Item = ContextId>,
+        profile: &Profile,
+    ) -> LabelsByContext {
+        let index = SpanIndex::new(profile);
+        let mut all = LabelsByContext::default();
+        for context in contexts {
+            all.entry(context).or_insert_with(|| {
+                let innermost = Self::first_to_follow(profile.contexts.get(context));
+                let Some(outermost) = index.ancestry(innermost).last() else {
+                    return Self::default();
+                };
+                let span = &profile.spans[outermost];
+                // If its parent has not ended, or was lost, only the trace is known.
+                let root = Some(span).filter(|span| span.parent == SpanId::NONE);
+                Self {
+                    name: root
+                        .map(|root| Arc::clone(&root.name))
+                        .filter(|name| !name.is_empty()),
+                    span: root.map_or(0, |root| root.id.0),
+                    trace: span.trace,
+                }
+            });
+        }
+        all
+    }
+
+    /// The span whose root gives the labels. OpenTelemetry's come first, since a trace leads to those.
+    pub fn first_to_follow(context: SpanContext) -> SpanId {
+        if context.scope == SpanId::NONE {
+            context.call
+        } else {
+            context.scope
+        }
+    }
+
+    pub fn encode(&self, builder: &mut PprofBuilder) -> Vec<Label> {
+        let mut labels = Vec::new();
+        if let Some(name) = &self.name {
+            labels.push(builder.label(SPAN_NAME_LABEL, name));
+        }
+        if self.span != 0 {
+            labels.push(builder.label(SPAN_ID_LABEL, &format!("{:016x}", self.span)));
+        }
+        if self.trace != 0 {
+            labels.push(builder.label(TRACE_ID_LABEL, &format!("{:032x}", self.trace)));
+        }
+        labels
     }
 }
 

@@ -12,6 +12,10 @@ use crate::model::FrameKind;
 pub const THREAD_LABEL: &str = "thread";
 pub const PID_LABEL: &str = "pid";
 pub const SERVICE_LABEL: &str = "service_name";
+/// Pyroscope ignores an id that does not have exactly 16 hexadecimal digits, or 32 for a trace.
+pub const SPAN_ID_LABEL: &str = "span_id";
+pub const TRACE_ID_LABEL: &str = "trace_id";
+pub const SPAN_NAME_LABEL: &str = "span_name";
 
 /// A comment that starts with this goes on with the event, ` in `, and the code that it reaches.
 pub const REACH_COMMENT: &str = "jitprof sampled: ";

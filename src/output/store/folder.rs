@@ -6,15 +6,18 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow};
+use indexmap::IndexMap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use prost::Message;
+use rustc_hash::FxBuildHasher;
 
 use super::series::Series;
 use super::{Failure, Scope, Transport, Upload, gzipped};
 use crate::base::Time;
 use crate::formats::period_name::{PeriodName, service_in_name};
 use crate::formats::pprof::{NamedFrame, STRETCH_COMMENT, THREAD_LABEL};
+use crate::model::profile::Amount;
 use crate::output::pprof::Column;
 use crate::output::store::Period;
 use crate::sys::clock;
@@ -72,9 +75,16 @@ pub fn encode(series: Series) -> Vec<Vec<u8>> {
         .plain()
         .map(|(key, value)| builder.label(key, value))
         .collect();
-    for bin in series.bins() {
-        let mut sample = writer.sample(bin.key.stack, bin.amount, labels.clone());
-        let thread = &profile.threads[bin.key.thread].name;
+    let mut amounts = IndexMap::<_, Amount, FxBuildHasher>::default();
+    for (bin, spans) in series.bins() {
+        *amounts
+            .entry((bin.key.stack, bin.key.thread, spans))
+            .or_default() += bin.amount;
+    }
+    for ((stack, thread, spans), amount) in amounts {
+        let mut sample = writer.sample(stack, amount, labels.clone());
+        sample.label.extend(spans.encode(&mut writer.builder));
+        let thread = &profile.threads[thread].name;
         if !thread.is_empty() {
             sample
                 .label

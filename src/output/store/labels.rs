@@ -5,13 +5,17 @@ use std::os::unix::fs::MetadataExt;
 use std::str::FromStr;
 
 use nix::sys::utsname::uname;
+use parking_lot::Mutex;
 
 use super::otel_settings::{SERVICE_NAME, resource_attributes};
 use super::pod;
+use crate::analysis::import::SpanNames;
 use crate::base::Pid;
 use crate::base::text::{shortened, single_line};
 use crate::capture::attach::NamedJvm;
-use crate::formats::pprof::{PID_LABEL, SERVICE_LABEL, THREAD_LABEL};
+use crate::formats::pprof::{
+    PID_LABEL, SERVICE_LABEL, SPAN_ID_LABEL, SPAN_NAME_LABEL, THREAD_LABEL, TRACE_ID_LABEL,
+};
 use crate::sys::procfs;
 
 const HOST_LABEL: &str = "host";
@@ -28,6 +32,11 @@ const OWN_LABELS: [(&str, &str); 6] = [
     (CONTAINER_LABEL, "container.id"),
     (PID_LABEL, "process.pid"),
 ];
+
+/// A label of the JVM must not have one of these keys, or a sample would have that key twice.
+const SAMPLE_LABELS: [&str; 4] = [THREAD_LABEL, SPAN_ID_LABEL, TRACE_ID_LABEL, SPAN_NAME_LABEL];
+/// Each name is a series for each event, and a tenant of Pyroscope may have 5,000 series.
+pub const MOST_SPAN_NAMES: usize = 100;
 
 // Pyroscope's default limits. Of its 30 labels, some are set by jitprof and by Pyroscope itself.
 pub const MOST_USER_LABELS: usize = 20;
@@ -60,7 +69,7 @@ impl FromStr for UserLabel {
         if value.trim().is_empty() || value.len() > LONGEST_VALUE {
             return Err(format!("a value has from 1 to {LONGEST_VALUE} bytes"));
         }
-        if [PID_LABEL, THREAD_LABEL].contains(&plain_key(key)) {
+        if plain_key(key) == PID_LABEL || SAMPLE_LABELS.contains(&&*key.replace('.', "_")) {
             return Err(format!(
                 "jitprof sets {} itself. Choose another key",
                 plain_key(key)
@@ -85,16 +94,23 @@ pub struct JvmLabels {
     pub own_service: String,
     /// Keyed with `_` for `.`, since some stores take `a.b` and `a_b` for the same key.
     labels: BTreeMap<String, UserLabel>,
+    /// The values that its samples' label `span_name` has had so far.
+    pub(super) span_names: Mutex<SpanNames>,
 }
 
 impl JvmLabels {
-    /// This reads the JVM's files, which can take any time.
-    pub fn of(jvm: &NamedJvm, from_user: &[UserLabel]) -> Self {
-        let mut labels = Self {
-            pid: jvm.pid,
+    pub(super) fn empty(pid: Pid) -> Self {
+        Self {
+            pid,
             own_service: String::new(),
             labels: BTreeMap::new(),
-        };
+            span_names: Mutex::new(SpanNames::new(MOST_SPAN_NAMES)),
+        }
+    }
+
+    /// This reads the JVM's files, which can take any time.
+    pub fn of(jvm: &NamedJvm, from_user: &[UserLabel]) -> Self {
+        let mut labels = Self::empty(jvm.pid);
         let command_line = procfs::read(jvm.pid, "cmdline").unwrap_or_default();
         let mut attributes = resource_attributes(&command_line, |name| {
             procfs::environment_variable(jvm.pid, name)

@@ -17,6 +17,9 @@ mod proxy;
 mod pyroscope;
 mod queue;
 mod series;
+mod spans;
+#[cfg(test)]
+mod tests;
 mod throttle;
 
 use std::io::Write;
@@ -96,6 +99,7 @@ type Encoder = fn(Series) -> Vec<Vec<u8>>;
 pub struct Store {
     encode: Encoder,
     queue: UploadQueue,
+    log: Log,
 }
 
 impl Store {
@@ -117,16 +121,24 @@ impl Store {
         Ok(Self {
             encode,
             queue: UploadQueue::start(transport, queue_size, log)?,
+            log,
         })
     }
 
     /// Queues a period, and never waits for the store.
     pub fn send(&self, period: &Period) {
+        period
+            .profile
+            .warnings
+            .iter()
+            .for_each(|warning| (self.log)(warning));
+        let span_labels = spans::labels_of(period, self.log);
         for &(event, metric) in &period.events {
             let series = Series {
                 period,
                 event,
                 metric,
+                span_labels: &span_labels,
             };
             for body in (self.encode)(series) {
                 self.queue.add(Upload {

@@ -11,7 +11,7 @@ use crate::base::text::shortened;
 use crate::formats::pprof::{NamedFrame, Pprof};
 use crate::model::profile::{Amount, NodeId};
 use crate::model::{Frame, FrameKind, SymbolId};
-use crate::output::pprof::Column;
+use crate::output::pprof::{Column, SpanLabels};
 
 const MOST_SAMPLES: usize = 16_000;
 /// Pyroscope would cut a deeper stack at its leaf, which matters most.
@@ -63,9 +63,11 @@ pub fn encode_parts<T>(series: Series, columns: &[Column], encode: impl Fn(Pprof
         .profile
         .stacks
         .merge(|id| first_at_line[&key_of(&table.frames()[id])]);
-    let mut amounts = BTreeMap::<NodeId, Amount>::new();
-    for bin in series.bins() {
-        *amounts.entry(merged.new_nodes[bin.key.stack]).or_default() += bin.amount;
+    let mut amounts = BTreeMap::<(NodeId, &SpanLabels), Amount>::new();
+    for (bin, spans) in series.bins() {
+        *amounts
+            .entry((merged.new_nodes[bin.key.stack], spans))
+            .or_default() += bin.amount;
     }
 
     let start_part = |number: usize| {
@@ -78,12 +80,13 @@ pub fn encode_parts<T>(series: Series, columns: &[Column], encode: impl Fn(Pprof
     };
     let mut parts = Vec::new();
     let mut part = start_part(0);
-    for (stack, amount) in amounts {
+    for ((stack, spans), amount) in amounts {
         if part.builder.size() >= FULL_SIZE || part.builder.pprof.sample.len() == MOST_SAMPLES {
             let next = start_part(parts.len() + 1);
             parts.push(std::mem::replace(&mut part, next).builder.pprof);
         }
-        let sample = part.sample(stack, amount, Vec::new());
+        let labels = spans.encode(&mut part.builder);
+        let sample = part.sample(stack, amount, labels);
         part.builder.add_sample(sample);
     }
     parts.push(part.builder.pprof);

@@ -8,13 +8,14 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::labels::JvmLabels;
+use super::spans::{PeriodSpans, too_many_spans};
 use crate::analysis::aggregate::{SampleTree, TreeNamer};
 use crate::analysis::codemap::{CodeMap, TaskIds};
 use crate::analysis::stream::Sink;
 use crate::analysis::symbols::{KernelNamer, LinesWanted, Naming, Symbols};
 use crate::analysis::unwind::Step;
 use crate::base::table::Table;
-use crate::base::{Pid, Time};
+use crate::base::{Pid, Time, Warnings};
 use crate::model::profile::{Filter, Profile, ProfileBuilder, Span, ThreadNumber, Timing};
 use crate::model::{Event, JvmFacts, Metric, MetricId, Sample, SourceInfo, Thread};
 use crate::sys::clock;
@@ -42,6 +43,7 @@ struct WatchedJvm {
     events: Vec<(&'static Event, MetricId)>,
     /// When the JVM's sampling ended. No period goes beyond that.
     end: Time,
+    has_warned_of_spans: bool,
     current: OpenPeriod,
 }
 
@@ -54,7 +56,7 @@ struct OpenPeriod {
     /// Threads with the same name become one thread of the profile.
     threads: FxHashMap<String, ThreadNumber>,
     facts: Vec<JvmFacts>,
-    spans: Vec<Span>,
+    spans: PeriodSpans,
 }
 
 impl OpenPeriod {
@@ -68,7 +70,7 @@ impl OpenPeriod {
             unnamed_steps: 0,
             threads: FxHashMap::default(),
             facts: Vec::new(),
-            spans: Vec::new(),
+            spans: PeriodSpans::default(),
         }
     }
 
@@ -87,7 +89,7 @@ impl OpenPeriod {
     }
 
     fn memory(&self) -> usize {
-        self.builder.profile().memory()
+        self.builder.profile().memory() + self.spans.memory()
     }
 }
 
@@ -130,6 +132,7 @@ impl Periods {
             labels,
             events,
             end: Time::NEVER,
+            has_warned_of_spans: false,
             current: OpenPeriod::new(clock::now(), self.length, &self.metrics),
         };
         self.jvms.insert(jvm.labels.pid, jvm);
@@ -142,11 +145,19 @@ impl Periods {
         }
     }
 
-    /// They count for their JVM's current period.
+    /// They count for their JVM's current period, and for those that this round has finished.
     pub fn add_spans(&mut self, spans: Vec<Span>) {
         for span in spans {
+            for Period {
+                labels, profile, ..
+            } in &mut self.finished
+            {
+                if labels.pid == span.task.pid && span.time.start < profile.span.end {
+                    profile.spans.push(span.clone());
+                }
+            }
             if let Some(jvm) = self.jvms.get_mut(&span.task.pid) {
-                jvm.current.spans.push(span);
+                jvm.current.spans.add(span);
             }
         }
     }
@@ -180,8 +191,15 @@ impl Periods {
             return;
         };
         let Range { start, end } = jvm.current.span;
-        let next = OpenPeriod::new(end, self.length, &self.metrics);
+        let next = OpenPeriod {
+            spans: jvm.current.spans.for_period_from(end),
+            ..OpenPeriod::new(end, self.length, &self.metrics)
+        };
         let period = std::mem::replace(&mut jvm.current, next);
+        let mut warnings = Warnings::default();
+        if period.spans.is_incomplete && !std::mem::replace(&mut jvm.has_warned_of_spans, true) {
+            warnings.add(too_many_spans(pid));
+        }
 
         let origin_date = clock::origin_date();
         if origin_date.abs_diff(self.origin_date) > LEAST_CLOCK_STEP {
@@ -194,7 +212,8 @@ impl Periods {
             events: jvm.events.clone(),
             profile: Profile {
                 jvms: period.facts,
-                spans: period.spans.into(),
+                spans: period.spans.ended.into(),
+                warnings,
                 ..period.builder.finish()
             },
         });
@@ -219,6 +238,7 @@ impl Sink for Periods {
             unnamed,
             unnamed_steps,
             threads,
+            spans,
             ..
         } = &mut jvm.current;
         let thread = map.processes.thread(ids.thread);
@@ -229,6 +249,10 @@ impl Sink for Periods {
             }
             builder.add_thread(thread.clone())
         });
+        let sample = &Sample {
+            spans: spans.admit(sample.spans),
+            ..*sample
+        };
         unnamed.add(ids.process, number, span.start, sample, steps);
         *unnamed_steps += 1 + steps.len();
         if *unnamed_steps > MOST_UNNAMED_STEPS {
@@ -254,6 +278,9 @@ impl Sink for Periods {
         }
         for pid in self.jvms.keys().copied().collect::<Vec<_>>() {
             self.advance(map, pid, limit.min(clock::now()));
+        }
+        for jvm in self.jvms.values_mut() {
+            jvm.current.spans.forget_unsampled(limit.min(clock::now()));
         }
         Ok(())
     }

@@ -5,13 +5,15 @@ use crate::base::table::Table;
 use crate::formats::pprof::{NamedFrame, PprofBuilder};
 use crate::model::profile::{Bin, Tree};
 use crate::model::{Event, FrameId, Metric, MetricId, StoreTypes};
-use crate::output::pprof::{Column, PprofWriter};
+use crate::output::pprof::{Column, LabelsByContext, PprofWriter, SpanLabels};
 
 #[derive(Clone, Copy)]
 pub struct Series<'a> {
     pub period: &'a Period,
     pub event: &'static Event,
     pub metric: MetricId,
+    /// It has the context of each bin.
+    pub span_labels: &'a LabelsByContext,
 }
 
 impl<'a> Series<'a> {
@@ -26,9 +28,10 @@ impl<'a> Series<'a> {
             .expect("watch takes only the events that stores have")
     }
 
-    pub fn bins(self) -> impl Iterator<Item = &'a Bin> {
+    pub fn bins(self) -> impl Iterator<Item = (&'a Bin, &'a SpanLabels)> {
         let all = self.period.profile.bins.iter();
         all.filter(move |bin| bin.key.metric == self.metric)
+            .map(move |bin| (bin, &self.span_labels[&bin.key.context]))
     }
 
     /// A pprof with all but its samples.

@@ -42,13 +42,21 @@ pub struct Dictionary {
     #[prost(message, repeated, tag = "3")]
     pub function_table: Vec<Function>,
     #[prost(message, repeated, tag = "4")]
-    pub link_table: Vec<()>,
+    pub link_table: Vec<Link>,
     #[prost(bytes = "vec", repeated, tag = "5")]
     pub string_table: Vec<Vec<u8>>,
     #[prost(message, repeated, tag = "6")]
     pub attribute_table: Vec<KeyValueAndUnit>,
     #[prost(message, repeated, tag = "7")]
     pub stack_table: Vec<Stack>,
+}
+
+#[derive(Message)]
+pub struct Link {
+    #[prost(bytes = "vec", tag = "1")]
+    pub trace_id: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub span_id: Vec<u8>,
 }
 
 #[derive(Message)]
@@ -161,10 +169,14 @@ pub struct Profile {
     pub profile_id: Vec<u8>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct Sample {
     #[prost(uint64, tag = "1")]
     pub stack_index: u64,
+    #[prost(uint64, repeated, tag = "2")]
+    pub attribute_indices: Vec<u64>,
+    #[prost(uint64, tag = "3")]
+    pub link_index: u64,
     #[prost(int64, repeated, tag = "4")]
     pub values: Vec<i64>,
     #[prost(fixed64, repeated, tag = "5")]

@@ -4,21 +4,23 @@
 //! positions in OTLP's tables, whose first entries are empty.
 
 mod messages;
+mod sample_tables;
 
 use std::iter::once;
 
 use messages::{
     AnyValue, Dictionary, ExportRequest, ExportResponse, Function, InstrumentationScope, KeyValue,
     KeyValueAndUnit, Line, Location, Profile, Resource, ResourceProfiles, Sample, ScopeProfiles,
-    Stack, Status, Value,
+    Status, Value,
 };
 use prost::Message;
+use sample_tables::SampleTables;
 use uuid::Uuid;
 
 use super::gzipped;
 use super::parts::encode_parts;
 use super::series::Series;
-use crate::formats::pprof::{self, Pprof, mark_of};
+use crate::formats::pprof::{self, Pprof, SPAN_NAME_LABEL, mark_of};
 use crate::model::FrameKind;
 use crate::output::pprof::Column;
 use crate::output::store::JvmLabels;
@@ -52,14 +54,15 @@ pub fn encode(series: Series) -> Vec<Vec<u8>> {
     encode_parts(series, &columns, body_of)
 }
 
-fn request_of(part: Pprof, labels: &JvmLabels) -> ExportRequest {
+fn request_of(mut part: Pprof, labels: &JvmLabels) -> ExportRequest {
+    let (tables, samples) = SampleTables::of(&mut part, 1 + FRAME_TYPES.len());
     let scope_profiles = vec![ScopeProfiles {
         scope: InstrumentationScope {
             name: env!("CARGO_PKG_NAME").to_owned(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
         },
         profiles: (0..part.sample_type.len())
-            .map(|column| profile_of(&part, column))
+            .map(|column| profile_of(&part, &samples, column))
             .collect(),
     }];
     ExportRequest {
@@ -67,7 +70,7 @@ fn request_of(part: Pprof, labels: &JvmLabels) -> ExportRequest {
             resource: resource_of(labels),
             scope_profiles,
         }],
-        dictionary: dictionary_of(part),
+        dictionary: dictionary_of(part, tables),
     }
 }
 
@@ -88,13 +91,16 @@ fn resource_of(labels: &JvmLabels) -> Resource {
 }
 
 /// A profile of OTLP has only one type of value.
-fn profile_of(part: &Pprof, column: usize) -> Profile {
-    let samples = (1..).zip(&part.sample).map(|(stack_index, sample)| Sample {
-        stack_index,
-        values: vec![sample.value[column]],
-        // Some stores drop a sample that has no time. That of a sum is its period's start.
-        timestamps_unix_nano: vec![part.time_nanos],
-    });
+fn profile_of(part: &Pprof, without_values: &[Sample], column: usize) -> Profile {
+    let samples = without_values
+        .iter()
+        .zip(&part.sample)
+        .map(|(indices, sample)| Sample {
+            values: vec![sample.value[column]],
+            // Some stores drop a sample that has no time. That of a sum is its period's start.
+            timestamps_unix_nano: vec![part.time_nanos],
+            ..indices.clone()
+        });
     Profile {
         sample_type: part.sample_type[column],
         samples: samples.collect(),
@@ -107,15 +113,34 @@ fn profile_of(part: &Pprof, column: usize) -> Profile {
     }
 }
 
-fn dictionary_of(mut part: Pprof) -> Dictionary {
-    let key_strindex = part.string_table.len() as u64;
-    part.string_table.push(FRAME_TYPE.into());
-    let attributes = FRAME_TYPES.map(|(name, _)| KeyValueAndUnit {
-        key_strindex,
-        value: Some(AnyValue {
-            value: Some(Value::String(name.to_owned())),
-        }),
-    });
+/// An attribute for each of `values`. The key joins `strings` unless it is there.
+fn attributes_of<'a>(
+    strings: &mut Vec<Vec<u8>>,
+    key: &str,
+    values: impl Iterator<Item = &'a str>,
+) -> Vec<KeyValueAndUnit> {
+    let attribute_of = |value: &str| {
+        let known = strings.iter().position(|text| text == key.as_bytes());
+        let position = known.unwrap_or_else(|| {
+            strings.push(key.into());
+            strings.len() - 1
+        });
+        KeyValueAndUnit {
+            key_strindex: position as u64,
+            value: Some(AnyValue {
+                value: Some(Value::String(value.to_owned())),
+            }),
+        }
+    };
+    values.map(attribute_of).collect()
+}
+
+fn dictionary_of(mut part: Pprof, tables: SampleTables) -> Dictionary {
+    let strings = &mut part.string_table;
+    let frame_types = FRAME_TYPES.iter().map(|&(name, _)| name);
+    let mut attributes = attributes_of(strings, FRAME_TYPE, frame_types);
+    let span_names = tables.span_names.iter().map(String::as_str);
+    attributes.extend(attributes_of(strings, SPAN_NAME_LABEL, span_names));
     // A mapping's name tells the kind of its frames.
     let attribute_of = |location: &pprof::Location| {
         let mark =
@@ -137,17 +162,14 @@ fn dictionary_of(mut part: Pprof) -> Dictionary {
         name_strindex: function.name,
         filename_strindex: function.filename,
     });
-    let stacks = part.sample.into_iter().map(|sample| Stack {
-        location_indices: sample.location_id,
-    });
     Dictionary {
         mapping_table: vec![()],
         location_table: once(Location::default()).chain(locations).collect(),
         function_table: once(Function::default()).chain(functions).collect(),
-        link_table: vec![()],
+        link_table: tables.link_table(),
         string_table: part.string_table,
         attribute_table: once(KeyValueAndUnit::default()).chain(attributes).collect(),
-        stack_table: once(Stack::default()).chain(stacks).collect(),
+        stack_table: tables.into_stack_table(),
     }
 }
 
