@@ -49,6 +49,7 @@ mod samplers;
 mod short_threads;
 mod signal;
 mod signatures;
+mod span_formats;
 mod stalls;
 mod stretches;
 mod trampolines;
