@@ -1,16 +1,15 @@
 import one.profiler.Span;
 
 /**
- * Serves args[0] requests, or prints "ready" and serves them without end. One in ten is slow, because it runs
- * {@code planted} and then sleeps. Each is in a span of async-profiler, and {@code between} is in none.
+ * Serves args[0] requests. One in ten is slow, because it runs {@code planted} and then sleeps.
+ * Each is in a span of async-profiler, and {@code between} is in none.
  */
 public class NestedCalls {
     private static volatile long sink;
 
     public static void main(String[] args) throws Exception {
-        long count = args.length > 0 ? Long.parseLong(args[0]) : Long.MAX_VALUE;
-        System.out.println("ready");
-        for (long number = 0; number < count; number++) {
+        int count = Integer.parseInt(args[0]);
+        for (int number = 0; number < count; number++) {
             long start = Span.start();
             handle(number % 10 == 9);
             Span.end(start, "GET /cart");
