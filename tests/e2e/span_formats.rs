@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::args;
 use crate::support::jdks::Jdk;
+use crate::support::programs::classes_with_spans;
 use crate::support::sandbox::Sandbox;
 use crate::support::stacks::Stacks;
 use crate::support::store::push::pprof_in_push;
@@ -15,6 +16,16 @@ use crate::support::{ROOT, jitprof, tool};
 
 const HANDLE: &str = "NestedCalls.handle";
 const QUERY: &str = "NestedCalls.query";
+
+/// The command that runs `Shop` under OpenTelemetry's SDK. The kind of its threads and its requests are to follow.
+fn shop_with_telemetry() -> Vec<String> {
+    args![
+        Jdk::V21.tool("java"),
+        "-cp",
+        classes_with_spans(),
+        "Shop TelemetryTracer"
+    ]
+}
 
 impl Sandbox {
     /// Compiles `NestedCalls.java`, and gives the arguments with which a JVM runs it.
@@ -28,25 +39,6 @@ impl Sandbox {
             source
         ]);
         args!["-cp", format!(".:{}", jar.display()), "NestedCalls"]
-    }
-
-    /// The command that runs `Shop` under OpenTelemetry's SDK. Its own arguments are to follow.
-    fn shop_with_telemetry(&self) -> Vec<String> {
-        let class_path = format!(".:{}/*", tool("opentelemetry").display());
-        let sources = ["Shop.java", "spans/TelemetryTracer.java"]
-            .map(|name| format!("{ROOT}/java-tests/{name}"));
-        self.run(args![
-            Jdk::V21.tool("javac"),
-            "-d . -cp",
-            class_path.clone(),
-            sources.to_vec()
-        ]);
-        args![
-            Jdk::V21.tool("java"),
-            "-cp",
-            class_path,
-            "Shop TelemetryTracer"
-        ]
     }
 
     /// `inputs` are pprofs of `Shop`'s wall-clock time, which Go's pprof reads.
@@ -173,7 +165,7 @@ fn our_flight_recording_answers_as_the_recording_does() {
     sandbox.run(args![
         jitprof(),
         record,
-        sandbox.shop_with_telemetry(),
+        shop_with_telemetry(),
         "virtual 80"
     ]);
 
@@ -223,7 +215,7 @@ fn our_flight_recording_answers_as_the_recording_does() {
 #[test]
 fn a_watchs_folder_has_the_labels_of_spans_and_is_read_back() {
     let sandbox = Sandbox::new();
-    let jvm = sandbox.start(args![sandbox.shop_with_telemetry(), "platform 1000000"]);
+    let jvm = sandbox.start(args![shop_with_telemetry(), "platform 1000000"]);
     let watch = sandbox.watch(args![
         "-e wall --spans --every 1s -d 2s --to profiles -p",
         jvm.pid()
@@ -241,7 +233,7 @@ fn pyroscope_gets_the_labels_of_spans() {
         Sandbox::new(),
         TestStore::start(None, |_, _| Answer::Refuse(200, "", Vec::new())),
     );
-    let jvm = sandbox.start(args![sandbox.shop_with_telemetry(), "platform 1000000"]);
+    let jvm = sandbox.start(args![shop_with_telemetry(), "platform 1000000"]);
     let watch = sandbox.watch(args![
         "-e wall --spans -d 2s --to",
         store.url,
@@ -263,7 +255,7 @@ fn the_collectors_own_receiver_gets_links() {
         .unwrap()
         .to_string();
     let mut collector = sandbox.start(args![tool("collector"), address]);
-    let jvm = sandbox.start(args![sandbox.shop_with_telemetry(), "platform 1000000"]);
+    let jvm = sandbox.start(args![shop_with_telemetry(), "platform 1000000"]);
     let watch = sandbox.watch(args![
         "-e wall --spans --protocol otlp -d 2s --to",
         format!("http://{address}"),
