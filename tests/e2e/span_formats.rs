@@ -208,6 +208,12 @@ fn our_flight_recording_answers_as_the_recording_does() {
         assert_eq!(written, recorded, "{question}");
         assert!(recorded.contains("Shop.serve"), "{question}: {recorded}");
     }
+    sandbox.run(args![jitprof(), "report -e wall -i a.jfr -o a.pb.gz"]);
+    sandbox.assert_pprof_leads_from_a_trace_to_its_request(&args!["a.pb.gz"]);
+    assert_eq!(
+        sandbox.stacks("-i a.pb.gz").total(),
+        sandbox.stacks("-e wall").total()
+    );
     let converted = sandbox.converted("a.jfr", "--cpu");
     assert_eq!(converted.total(), sandbox.stacks("-e cpu").total());
 }

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use prost::Message;
+use rustc_hash::FxHashMap;
 
 use super::view::View;
 use crate::base::Time;
@@ -12,7 +13,7 @@ use crate::formats::pprof::{
 };
 use crate::model::Unit;
 use crate::model::profile::{Coverage, ThreadNumber};
-use crate::output::pprof::{Column, PprofWriter};
+use crate::output::pprof::{Column, PprofWriter, SpanLabels};
 
 /// pprof shows the last column unless it is told otherwise.
 fn columns_of(view: &View) -> Vec<Column<'_>> {
@@ -72,6 +73,10 @@ pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
     let thread_labels: Table<ThreadNumber, Label> = threads
         .map(|thread| writer.builder.label(THREAD_LABEL, &thread.name))
         .collect();
+    let contexts = view.bins.iter().map(|bin| bin.context);
+    let span_labels: FxHashMap<_, _> = (SpanLabels::of_each(contexts, &view.spans).into_iter())
+        .map(|(context, labels)| (context, labels.encode(&mut writer.builder)))
+        .collect();
     for frame in view.frames.keys() {
         writer.location(frame);
     }
@@ -79,8 +84,9 @@ pub fn write(view: &View, out: &mut dyn Write) -> io::Result<()> {
 
     // Messages written one after another merge into one, so the samples need not be held.
     for bin in &view.bins {
+        let labels = [&[thread_labels[bin.thread]], &span_labels[&bin.context][..]].concat();
         let part = Pprof {
-            sample: vec![writer.sample(bin.stack, bin.amount, vec![thread_labels[bin.thread]])],
+            sample: vec![writer.sample(bin.stack, bin.amount, labels)],
             ..Pprof::default()
         };
         out.write_all(&part.encode_to_vec())?;
