@@ -235,6 +235,7 @@ fn a_watchs_folder_has_the_labels_of_spans_and_is_read_back() {
 
 #[test]
 fn pyroscope_gets_the_labels_of_spans() {
+    // The store would judge that a sample with a label makes a series, so it only takes the request.
     let (sandbox, store) = (
         Sandbox::new(),
         TestStore::start(None, |_, _| Answer::Refuse(200, "", Vec::new())),
