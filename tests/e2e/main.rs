@@ -50,6 +50,7 @@ mod samplers;
 mod short_threads;
 mod signal;
 mod signatures;
+mod span_formats;
 mod spans;
 mod stalls;
 mod start_stop;
