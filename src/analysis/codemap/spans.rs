@@ -1,26 +1,18 @@
 //! A JVM's spans, from the records of its meta file.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashSet;
-
 use super::CodeMap;
-use crate::base::text::single_line;
 use crate::base::{Pid, Tid, Warnings};
 use crate::formats::meta;
-use crate::model::profile::Span;
+use crate::model::profile::{MOST_SPAN_NAMES, MOST_SPANS, OTHER_SPANS, Span, SpanNames};
 use crate::model::{SpanId, Task};
-
-const MOST_SPANS: usize = 4_000_000;
-const MOST_NAMES: usize = 10_000;
-const OTHER_NAMES: &str = "[other spans]";
 
 #[derive(Default)]
 pub struct SpanList {
     /// Their tasks lack the process.
     spans: Vec<Span>,
-    names: FxHashSet<Arc<str>>,
+    names: SpanNames,
     has_dropped_spans: bool,
 }
 
@@ -30,7 +22,7 @@ impl SpanList {
             self.has_dropped_spans = true;
             return;
         }
-        let name = self.shared(&single_line(record.name));
+        let name = self.names.shared(record.name);
         self.spans.push(Span {
             id: SpanId(record.id),
             parent: SpanId(record.parent),
@@ -44,25 +36,15 @@ impl SpanList {
         });
     }
 
-    fn shared(&mut self, name: &str) -> Arc<str> {
-        let has_place = self.names.len() < MOST_NAMES || self.names.contains(name);
-        let name = if has_place { name } else { OTHER_NAMES };
-        self.names.get(name).cloned().unwrap_or_else(|| {
-            let new = Arc::from(name);
-            self.names.insert(Arc::clone(&new));
-            new
-        })
-    }
-
     fn explain(&self, pid: Pid, warnings: &mut Warnings) {
         if self.has_dropped_spans {
             warnings.add(format!(
                 "JVM {pid} has more than {MOST_SPANS} spans, so the later ones are left out, and their samples have no span. Record for a shorter time"
             ));
         }
-        if self.names.len() > MOST_NAMES {
+        if self.names.has_too_many() {
             warnings.add(format!(
-                "the spans of JVM {pid} have more than {MOST_NAMES} names, so the later ones are all called {OTHER_NAMES}. Keep ids out of their names"
+                "the spans of JVM {pid} have more than {MOST_SPAN_NAMES} names, so the later ones are all called {OTHER_SPANS}. Keep ids out of their names"
             ));
         }
     }

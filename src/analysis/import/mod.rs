@@ -6,10 +6,8 @@ mod collector;
 pub mod gzip;
 mod jfr;
 mod pprof;
-mod span_names;
 
 pub use budget::{Budget, TooLarge};
 pub use collapsed::{ThreadRoots, read_collapsed};
 pub use jfr::FlightRecording;
 pub use pprof::{PprofFile, WatchFolder};
-pub use span_names::{OTHER_SPANS, SpanNames};

@@ -7,6 +7,7 @@ mod filter;
 mod pattern;
 mod reshape;
 mod span_choice;
+mod span_names;
 mod spans;
 mod tree;
 
@@ -20,7 +21,8 @@ pub use filter::{Filter, FilterMatch};
 pub use pattern::Pattern;
 pub use reshape::{Grouping, Relation};
 pub use span_choice::{NO_SPANS, Slowness, SpanChoice};
-pub use spans::{ContextId, Contexts, Span, SpanIndex, SpanNumber, rank_of_percentile};
+pub use span_names::{MOST_SPAN_NAMES, OTHER_SPANS, SpanNames};
+pub use spans::{ContextId, Contexts, MOST_SPANS, Span, SpanIndex, SpanNumber, rank_of_percentile};
 pub use tree::{Children, Merged, Node, NodeId, Tree, Visit};
 
 use crate::base::table::{Table, table_id};

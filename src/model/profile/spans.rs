@@ -12,6 +12,8 @@ use crate::base::Time;
 use crate::base::table::{Table, table_id};
 use crate::model::{SpanContext, SpanId, Task};
 
+/// A profile has at most this many spans of one JVM.
+pub const MOST_SPANS: usize = 4_000_000;
 /// No more ancestors are followed. Those in a file may form a cycle.
 const DEEPEST_NESTING: usize = 256;
 

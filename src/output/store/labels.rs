@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 
 use super::otel_settings::{SERVICE_NAME, resource_attributes};
 use super::pod;
-use crate::analysis::import::SpanNames;
 use crate::base::Pid;
 use crate::base::text::{shortened, single_line};
 use crate::capture::attach::NamedJvm;
 use crate::formats::pprof::{
     PID_LABEL, SERVICE_LABEL, SPAN_ID_LABEL, SPAN_NAME_LABEL, THREAD_LABEL, TRACE_ID_LABEL,
 };
+use crate::model::profile::SpanNames;
 use crate::sys::procfs;
 
 const HOST_LABEL: &str = "host";

@@ -6,8 +6,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::labels::MOST_SPAN_NAMES;
 use super::{Log, Period};
-use crate::analysis::import::OTHER_SPANS;
 use crate::base::{Pid, Time};
+use crate::model::profile::OTHER_SPANS;
 use crate::model::profile::Span;
 use crate::model::{SpanContext, SpanId};
 use crate::output::pprof::{LabelsByContext, SpanLabels};

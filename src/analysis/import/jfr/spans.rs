@@ -11,19 +11,19 @@ use super::frames::class_name;
 use super::nesting::{Nesting, SessionThread, Ticks};
 use super::sums::stated_task;
 use super::threads::thread_of;
+use crate::analysis::import::Budget;
 use crate::analysis::import::collector::UNKNOWN;
-use crate::analysis::import::{Budget, OTHER_SPANS, SpanNames};
 use crate::base::table::Table;
 use crate::base::{Pid, Time, Warnings};
 use crate::formats::jfr::vocabulary::{
     METHOD, METHOD_TRACE, OWN_SPAN_IDS, OWN_THREAD, SPAN, STACK_FRAME, STACK_TRACE,
 };
 use crate::formats::jfr::{ConstantId, Pools, Record};
-use crate::model::profile::{Span, SpanNumber};
+use crate::model::profile::{
+    MOST_SPAN_NAMES, MOST_SPANS, OTHER_SPANS, Span, SpanNames, SpanNumber,
+};
 use crate::model::{SpanId, Task};
 
-const MOST_SPANS: usize = 4_000_000;
-const MOST_NAMES: usize = 10_000;
 /// The bytes that a span takes, with its entries in the indexes.
 const SPAN_COST: usize = 256;
 const NO_TAG: &str = "[no tag]";
@@ -64,7 +64,7 @@ impl<'a> SpanReader<'a> {
         Self {
             pids,
             budget,
-            names: SpanNames::new(MOST_NAMES),
+            names: SpanNames::default(),
             spans: Vec::new(),
             nesting: Nesting::default(),
             // We may write these ids to a file, which someone may join to another.
@@ -196,7 +196,7 @@ impl<'a> SpanReader<'a> {
         }
         if self.names.has_too_many() {
             warnings.add(format!(
-                "the flight recording's spans have more than {MOST_NAMES} names, so the later ones are all called {OTHER_SPANS}. \
+                "the flight recording's spans have more than {MOST_SPAN_NAMES} names, so the later ones are all called {OTHER_SPANS}. \
                  Keep ids out of their names"
             ));
         }

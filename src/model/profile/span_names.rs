@@ -7,12 +7,20 @@ use rustc_hash::FxHashSet;
 use crate::base::text::{shortened, single_line};
 use crate::model::LONGEST_SPAN_NAME;
 
+/// The limit for one JVM's spans in a report.
+pub const MOST_SPAN_NAMES: usize = 10_000;
 /// The name of all spans whose own name came too late.
 pub const OTHER_SPANS: &str = "[other spans]";
 
 pub struct SpanNames {
     names: FxHashSet<Arc<str>>,
     most: usize,
+}
+
+impl Default for SpanNames {
+    fn default() -> Self {
+        Self::new(MOST_SPAN_NAMES)
+    }
 }
 
 impl SpanNames {
