@@ -24,7 +24,8 @@ mod sys;
 mod threads;
 
 use std::ffi::c_void;
-use std::{fmt, ptr};
+use std::time::Instant;
+use std::{fmt, ptr, thread};
 
 pub use callbacks::{AllocationListener, Listeners, LockListener, MountListener, VmListener};
 pub use code::{InlineScope, MethodLoad};
@@ -42,6 +43,7 @@ pub use rewriting::ClassRewriter;
 pub use span_hooks::{HOOK_CLASS, Hook, SpanListener, TelemetrySpan};
 pub use threads::Attachment;
 
+use crate::formats::protocol::{START_UP_POLL, START_UP_TIMEOUT};
 use crate::hotspot::known_bugs::JvmVersion;
 
 /// The JVMTI of JDK 8 has the major version 1.
@@ -116,9 +118,15 @@ unsafe impl Send for Jvmti {}
 unsafe impl Sync for Jvmti {}
 
 impl Jvmti {
-    /// Creates an environment, with no event enabled yet.
+    /// Creates an environment, with no event enabled yet. A JVM that is still starting is waited for.
     pub fn new(vm: JavaVm) -> Result<Self, JvmtiError> {
-        let env = vm.get_env(sys::JVMTI_VERSION_1_2 as i32);
+        let deadline = Instant::now() + START_UP_TIMEOUT;
+        let env = loop {
+            match vm.get_env(sys::JVMTI_VERSION_1_2 as i32) {
+                None if Instant::now() < deadline => thread::sleep(START_UP_POLL),
+                env => break env,
+            }
+        };
         let env = env.ok_or(JvmtiError::not_available("GetEnv"))?.cast();
         let jvmti = Self { env, vm };
         let table = callbacks::table();

@@ -9,6 +9,8 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
@@ -18,6 +20,7 @@ use crate::base::Pid;
 use crate::base::text::single_line;
 use crate::formats::protocol::options::{Request, path_option, version_option};
 use crate::formats::protocol::reply::{Reply, Status};
+use crate::formats::protocol::{START_UP_POLL, START_UP_TIMEOUT};
 use crate::sys::procfs;
 
 const LONGEST_REPLY: u64 = 64 << 10;
@@ -181,7 +184,14 @@ impl Target {
             // The loader knows the loaded library by its soname, even after its file is gone.
             None => ("jitprof".into(), "false"),
         };
-        let response = self.request("load", &[&name, is_absolute_path, &options])?;
+        let deadline = Instant::now() + START_UP_TIMEOUT;
+        let response = loop {
+            let response = self.request("load", &[&name, is_absolute_path, &options])?;
+            if !response.text.contains("live phase") || Instant::now() >= deadline {
+                break response;
+            }
+            thread::sleep(START_UP_POLL);
+        };
         let Some(code) = code_of_agent(&response) else {
             return Err(explain_refusal(&response.text, library));
         };

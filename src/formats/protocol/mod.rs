@@ -11,6 +11,8 @@ pub mod options;
 pub mod reply;
 pub mod sampling;
 
+use std::time::Duration;
+
 /// Raise this with any change to a hidden option, a request, a reply or a message.
 pub const VERSION: u8 = 1;
 
@@ -24,3 +26,8 @@ pub const ELF_NOTES: [u8; 44] = {
 };
 /// The first note marks an agent of any version. The second holds the version.
 pub const MARKER_NOTE_SIZE: usize = 20;
+
+/// A JVM answers an attach a moment before it has finished starting. Until then it has no JVMTI for the agent, and
+/// from JDK 23 on it refuses to load one. Each side waits this long for it.
+pub const START_UP_TIMEOUT: Duration = Duration::from_secs(5);
+pub const START_UP_POLL: Duration = Duration::from_millis(10);
