@@ -160,7 +160,16 @@ fn each_part_of_a_request_has_its_true_time(jdk: Jdk, route: Route) {
     stacks.assert_percent(99, |stack| {
         stack.starts_with("[r\u{e9}qu\u{113}st tid=") && !stack.contains("ForkJoinWorkerThread")
     });
-    assert!(stacks.count_ending_in("[runnable]") > 0);
+}
+
+/// Forty threads that only compute share two carriers at most, so nearly all their time is the wait for one.
+#[test]
+fn a_thread_that_waits_for_a_carrier_is_runnable() {
+    let sandbox = Sandbox::new();
+    let program = "-Djdk.virtualThreadScheduler.parallelism=2 Yielders 1000";
+    sandbox.record_truth(Route::Command, Jdk::V25, "-e wall", program);
+    let stacks = sandbox.stacks("-I Yielders.work");
+    stacks.assert_percent(85, |stack| stack.ends_with("[runnable]"));
 }
 
 #[test]
