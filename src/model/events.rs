@@ -14,6 +14,9 @@ pub enum JavaMetric {
     /// The time of `Lock`, by the stacks of the threads that held the locks.
     Holders = 4,
     TimeToSafepoint = 5,
+    NativeMemory = 6,
+    /// The part of `NativeMemory` that had not been freed when the recording ended.
+    LiveNativeMemory = 7,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,7 +58,7 @@ const fn values(count: Option<&'static str>, weight: &'static str) -> ValueTypes
     ValueTypes { count, weight }
 }
 
-pub static EVENTS: [Event; 7] = [
+pub static EVENTS: [Event; 9] = [
     Event {
         java: None,
         name: "cpu",
@@ -152,6 +155,32 @@ pub static EVENTS: [Event; 7] = [
             values: values(None, "ttsp"),
             period: ("wall", "nanoseconds"),
         }),
+    },
+    Event {
+        java: Some(JavaMetric::NativeMemory),
+        name: "nativemem",
+        unit: Unit::Bytes,
+        label: "call",
+        meaning: "of native memory allocated",
+        reason_for_none: "No call of malloc or mmap was sampled. Record for longer, or with a smaller \
+                          --nativemem-interval",
+        pprof: values(Some("malloc_objects"), "malloc_bytes"),
+        in_stores: Some(StoreTypes {
+            name: "memory",
+            values: values(Some("malloc_objects"), "malloc_bytes"),
+            period: ("space", "bytes"),
+        }),
+    },
+    Event {
+        java: Some(JavaMetric::LiveNativeMemory),
+        name: "nativemem:live",
+        unit: Unit::Bytes,
+        label: "call",
+        meaning: "of native memory not freed at the end",
+        reason_for_none: "All native memory that was sampled has been freed. Record for longer, or with a \
+                          smaller --nativemem-interval",
+        pprof: values(Some("malloc_inuse_objects"), "malloc_inuse_bytes"),
+        in_stores: None,
     },
 ];
 

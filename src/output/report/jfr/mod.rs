@@ -90,8 +90,8 @@ fn type_names_of(profile: &Profile) -> Table<MetricId, Option<String>> {
         kernel_events += usize::from(metric.java.is_none());
         names.push(Some(match metric.java {
             Some(JavaMetric::Wall) => WALL_CLOCK_SAMPLE.to_owned(),
-            Some(JavaMetric::Alloc) => ALLOCATION_SAMPLE.to_owned(),
-            Some(JavaMetric::Live) => LIVE_OBJECT.to_owned(),
+            Some(JavaMetric::Alloc | JavaMetric::NativeMemory) => ALLOCATION_SAMPLE.to_owned(),
+            Some(JavaMetric::Live | JavaMetric::LiveNativeMemory) => LIVE_OBJECT.to_owned(),
             Some(JavaMetric::Lock) => MONITOR_ENTER.to_owned(),
             Some(JavaMetric::Holders) => OWN_HOLDER.to_owned(),
             Some(JavaMetric::TimeToSafepoint) => OWN_TIME_TO_SAFEPOINT.to_owned(),
@@ -227,8 +227,8 @@ impl<'a> EventWriter<'a> {
                 Some(JavaMetric::Holders | JavaMetric::TimeToSafepoint) => {
                     &[time, thread, stack, subject, nanoseconds]
                 }
-                Some(JavaMetric::Alloc) => &[time, thread, stack, subject, weight],
-                Some(JavaMetric::Live) => &[time, thread, stack, subject, weight, time],
+                Some(JavaMetric::Alloc | JavaMetric::NativeMemory) => &[time, thread, stack, subject, weight],
+                Some(JavaMetric::Live | JavaMetric::LiveNativeMemory) => &[time, thread, stack, subject, weight, time],
                 Some(JavaMetric::Lock) if is_park => &[
                     start, duration, thread, stack, subject, NO_TIME, NO_TIME, NONE,
                 ],
