@@ -241,6 +241,12 @@ need_async_profiler() {
     unzip -q -j "$TOOLS/jars/async-profiler-4.6.jar" linux-x64/libasyncProfiler.so -d "$TOOLS"
 }
 
+# The allocators and the native library that the long tests of native memory run with.
+need_native_memory_tools() {
+    need_packages libjemalloc2 libmimalloc2.0 libtcmalloc-minimal4
+    need_jars org.rocksdb:rocksdbjni:11.8.1
+}
+
 need_opentelemetry() {
     need_class_path opentelemetry io.opentelemetry:opentelemetry-sdk:1.68.0
     need_jars io.opentelemetry.javaagent:opentelemetry-javaagent:2.34.0

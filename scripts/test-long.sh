@@ -10,6 +10,7 @@ set -euo pipefail
 install() {
     need_test_tools
     try_to need_arm_jvm
+    try_to need_native_memory_tools
 }
 
 begin_testing

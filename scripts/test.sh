@@ -36,6 +36,7 @@ lint_java() {
 lint_c() {
     local headers=("$TOOLS"/jdk??/include)
     cc -fsyntax-only -Wall -Wextra -Wno-unused-parameter -Werror -I"${headers[0]}"{,/linux} java-tests/native/*.c
+    c++ -fsyntax-only -Wall -Wextra -Werror java-tests/native/*.cpp
     cppcheck --quiet --error-exitcode=1 --enable=warning,portability -DJNIEXPORT= java-tests/native
 }
 

@@ -46,7 +46,7 @@ if_at_hand() {
 need_test_tools() {
     local release
     try_to need_packages binutils libtraceevent1 libxml2-utils llvm musl-tools openssl procps protobuf-compiler util-linux \
-        liblz4-java libxerial-sqlite-jdbc-java libzstd-jni-java
+        g++ libjemalloc2 liblz4-java libxerial-sqlite-jdbc-java libzstd-jni-java
     for release in 8 11 17 21 25; do try_to need_jdk "$release"; done
     try_to need_old_jdks
     try_to need_conda perf6.3 linux-perf=6.3

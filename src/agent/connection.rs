@@ -198,6 +198,10 @@ impl Connection {
         self.send(&AgentMessage::Problem(problem));
     }
 
+    pub fn tell_if_failed<T>(&self, result: Result<T, String>) -> Option<T> {
+        result.map_err(|problem| self.send_problem(problem)).ok()
+    }
+
     pub fn send(&self, message: &AgentMessage) {
         self.send_encoded(&sampling::encode(message));
     }

@@ -6,13 +6,12 @@ use std::num::NonZeroUsize;
 use std::ptr::NonNull;
 
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
-use nix::unistd::{SysconfVar, sysconf};
+
+use crate::sys::page_size;
 
 /// Address space is reserved this much at a time. Neighbouring pages merge into one mapping, so
 /// many additions do not exhaust the process's map count.
 const REGION_SIZE: usize = 1 << 20;
-/// The page size to assume if the system does not state its page size.
-const USUAL_PAGE_SIZE: usize = 4096;
 
 #[derive(Debug, Default)]
 pub struct Pages {
@@ -33,7 +32,7 @@ unsafe impl Send for PageRegion {}
 impl Pages {
     /// Copies `code` to fresh pages and makes them executable.
     pub fn install(&mut self, code: &[u8]) -> io::Result<*const u8> {
-        let size = code.len().next_multiple_of(page_size()?);
+        let size = code.len().next_multiple_of(page_size());
         let region = self.region_with_room_for(size)?;
         // SAFETY: no more of a region is ever used than it has.
         let pages = unsafe { region.start.byte_add(region.used) };
@@ -64,11 +63,6 @@ impl Pages {
         let newest = self.regions.len() - 1;
         Ok(&mut self.regions[newest])
     }
-}
-
-fn page_size() -> io::Result<usize> {
-    let stated = sysconf(SysconfVar::PAGE_SIZE)?;
-    Ok(stated.map_or(USUAL_PAGE_SIZE, |size| size as usize))
 }
 
 impl PageRegion {

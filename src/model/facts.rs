@@ -27,6 +27,25 @@ pub struct JvmFacts {
     pub time_to_safepoint: Option<Stops>,
     pub throttled_seconds: Option<f64>,
     pub deadlocks: Vec<Deadlock>,
+    /// Only a recording of native memory has this.
+    pub memory: Option<MemoryGrowth>,
+}
+
+/// How the memory that a JVM has in RAM has changed between the first reading and the last. The changes add up.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemoryGrowth {
+    /// At even steps from the first reading to the last.
+    pub resident_bytes: Vec<u64>,
+    pub resident_peak_bytes: u64,
+    pub growth_bytes: i64,
+    pub java_heap_bytes: i64,
+    /// The native memory that has been allocated and not freed, in RAM or not.
+    pub unfreed_bytes: i64,
+    /// The part of that which is in RAM. Where this is unmeasured, all of it counts.
+    pub unfreed_resident_bytes: Option<i64>,
+    /// What has been freed, and what the allocator has not returned to the kernel.
+    pub kept_by_allocator_bytes: Option<i64>,
+    pub unexplained_bytes: i64,
 }
 
 /// Times for which the application was stopped.
@@ -74,6 +93,7 @@ impl JvmFacts {
         self.collector = later.collector.or(self.collector.take());
         self.heap_limit_bytes = later.heap_limit_bytes.or(self.heap_limit_bytes);
         self.heap_used_bytes = later.heap_used_bytes.or(self.heap_used_bytes);
+        self.memory = later.memory.or(self.memory.take());
         self.heap_peak_bytes = later.heap_peak_bytes.max(self.heap_peak_bytes);
         for (sum, stops) in [
             (&mut self.gc_pauses, later.gc_pauses),

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use crate::base::Time;
 use crate::model::{
-    JavaEventKind, JavaFrame, ObjectId, SafepointWait, SpanContext, Task, ThreadObservation,
+    JavaEventKind, JavaFrame, NativeRelease, ObjectId, ResidentMemory, SafepointWait, SpanContext,
+    Task, ThreadObservation,
 };
 
 pub struct JvmUpdate {
@@ -26,6 +27,10 @@ pub enum UpdateContent {
     Freed(Vec<ObjectId>),
     /// Sampled objects that were still reachable at the end. The task is any of the JVM's.
     Survivors(Vec<ObjectId>),
+    /// The task is any of the JVM's.
+    NativeRelease(NativeRelease),
+    /// The task is any of the JVM's.
+    Resident(ResidentMemory),
 }
 
 pub struct JavaEventRecord {
@@ -49,7 +54,10 @@ impl JvmUpdate {
                     observation: ThreadObservation::Blocked(thread),
                     ..
                 } => thread.size(),
-                UpdateContent::Wall { .. } | UpdateContent::SafepointWait(_) => 0,
+                UpdateContent::Wall { .. }
+                | UpdateContent::SafepointWait(_)
+                | UpdateContent::NativeRelease(_)
+                | UpdateContent::Resident(_) => 0,
                 UpdateContent::Event(event) => {
                     size_of_val(&*event.stack)
                         + event.frozen.len()

@@ -23,6 +23,7 @@ mod jvm_update;
 #[cfg(feature = "cli")]
 mod metric;
 mod named_thread;
+mod native_memory;
 #[cfg(feature = "cli")]
 mod owned_sample;
 #[cfg(feature = "cli")]
@@ -38,6 +39,7 @@ mod wall;
 
 pub use java_event::{DEEPEST_JAVA_STACK, JavaEventKind, JavaFrame, ObjectId};
 pub use named_thread::NamedThread;
+pub use native_memory::{NativeBlock, NativeCall, NativeRelease, ResidentMemory};
 pub use span::{EndedSpan, LONGEST_SPAN_NAME, SpanContext, SpanId, SpanLog};
 pub use thread_state::ThreadState;
 pub use virtual_copy::{
@@ -54,7 +56,7 @@ pub use {
     cut::Cut,
     event_name::{EventName, OFF_CPU_EVENT},
     events::{EVENTS, Event, JavaMetric, StoreTypes, ValueTypes},
-    facts::{Deadlock, DeadlockedThread, JvmFacts, Stops},
+    facts::{Deadlock, DeadlockedThread, JvmFacts, MemoryGrowth, Stops},
     frame::{Frame, FrameId, FrameTable, Symbol, SymbolId},
     frame_kind::FrameKind,
     jvm_update::{JavaEventRecord, JvmUpdate, UpdateContent},

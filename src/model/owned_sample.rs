@@ -26,6 +26,10 @@ impl OwnedSample {
         &mut self.fields.metric
     }
 
+    pub fn has_block(&self) -> bool {
+        self.fields.block.is_some()
+    }
+
     pub fn time(&self) -> Time {
         self.fields.time
     }
@@ -44,6 +48,7 @@ impl OwnedSample {
             user_ip: sample.user_ip,
             kernel_ip: sample.kernel_ip,
             chain_kind: sample.chain_kind,
+            block: sample.block,
             ..Sample::bare(sample.metric, sample.task, sample.time, sample.weight)
         };
         fields.detail.thousandths = sample.detail.thousandths;

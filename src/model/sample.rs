@@ -2,7 +2,7 @@
 
 use super::{MetricId, Task};
 use crate::base::{Address, Time};
-use crate::model::{SpanContext, VirtualCopy};
+use crate::model::{NativeBlock, SpanContext, VirtualCopy};
 
 /// How a sample's user chain was made, which tells how far it can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +40,9 @@ pub struct Sample<'a> {
     pub copy: StackCopy<'a>,
     pub detail: SampleDetail<'a>,
     pub spans: SpanContext,
+    /// What the thread has just allocated, until the stream has seen the sample. The registers are then
+    /// those with which that call returns.
+    pub block: Option<NativeBlock>,
 }
 
 impl Sample<'_> {
@@ -59,6 +62,7 @@ impl Sample<'_> {
             copy: StackCopy::default(),
             detail: SampleDetail::default(),
             spans: SpanContext::NONE,
+            block: None,
         }
     }
 

@@ -30,3 +30,9 @@ mod syscalls;
 pub fn current_tid() -> crate::base::Tid {
     crate::base::Tid(nix::unistd::gettid().as_raw() as u32)
 }
+
+pub fn page_size() -> usize {
+    const USUAL: usize = 4096;
+    let stated = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE);
+    stated.ok().flatten().map_or(USUAL, |size| size as usize)
+}

@@ -10,7 +10,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 use nix::errno::Errno;
-use nix::unistd::{SysconfVar, sysconf};
 use perf_event_open_sys::bindings::{self, PERF_FLAG_FD_CLOEXEC, perf_event_mmap_page};
 use perf_event_open_sys::ioctls;
 
@@ -103,7 +102,7 @@ pub struct RingBuffer {
 impl RingBuffer {
     /// `size` must be a power of two, and at least a page. It counts as locked memory.
     pub fn map(owner: PerfEvent, size: usize) -> io::Result<Self> {
-        let page_size = sysconf(SysconfVar::PAGE_SIZE)?.ok_or(io::ErrorKind::Unsupported)? as usize;
+        let page_size = super::page_size();
         let memory = MmapOptions::new().len(page_size + size).map_raw(&owner.0)?;
         Ok(Self {
             owner,

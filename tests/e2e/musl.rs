@@ -108,3 +108,22 @@ fn a_panic_is_caught_under_either_c_library() {
             .assert_one_warning("internal error");
     }
 }
+
+/// musl's `calloc` and `aligned_alloc` call its `malloc`.
+#[test]
+fn a_block_of_native_memory_counts_once() {
+    let sandbox = Sandbox::new();
+    let java = java_on_musl(&sandbox);
+    let library = sandbox.build_library("musl-gcc -O1", source("native/native_memory.c"));
+    for call in ["calloc", "aligned_alloc"] {
+        let program = format!("-Dlibrary={} NativeLeaks {call} 20", library.display());
+        sandbox.run(args![
+            jitprof(),
+            "record -o a.txt -e nativemem -- env",
+            java.clone(),
+            program
+        ]);
+        let blocks = sandbox.stacks("-I NativeLeaks.allocate").total() / 100_000;
+        assert!((220..225).contains(&blocks), "{blocks} by {call}");
+    }
+}

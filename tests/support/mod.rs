@@ -9,6 +9,7 @@ pub mod commands;
 pub mod dumps;
 pub mod jdks;
 pub mod meta;
+pub mod native_memory;
 pub mod needs;
 pub mod output;
 pub mod perf;

@@ -44,7 +44,7 @@ pub use method_ids::{FIRST_RELEASE_WITH_STACK_HANDSHAKES, MethodLayout};
 use crate::agent::jvmti::LocalFrame;
 use crate::base::Address;
 use crate::hotspot::known_bugs::{NEWEST_KNOWN_RELEASE, RELEASES_WITH_READABLE_METHODS};
-use crate::hotspot::memory::Memory;
+use crate::hotspot::memory::{Memory, WORD};
 use crate::hotspot::vmstructs::{Missing, VmStructs};
 
 /// Where the code cache's layout is unknown, a greater size is taken for a mistake.
@@ -76,6 +76,8 @@ pub struct Hotspot {
     objects: OnceLock<Option<ObjectLayout>>,
     /// The address of one of `JvmtiExport`'s static switches, which lie side by side.
     jvmti_switch: Option<usize>,
+    /// The variable that points to the heap, and the offsets in that of its first address and of its size in words.
+    java_heap: Option<[usize; 3]>,
 }
 
 /// The tables of the JVM that we are in. `None` if it exports none, and so is not HotSpot.
@@ -92,6 +94,15 @@ pub fn own_vmstructs() -> Option<VmStructs> {
         let variable = unsafe { libc::dlsym(libjvm, name.as_ptr()) };
         (!variable.is_null()).then(|| variable.expose_provenance())
     })
+}
+
+fn probe_java_heap(structs: &VmStructs) -> Result<[usize; 3], Missing> {
+    let reserved = structs.offset("CollectedHeap::_reserved")?;
+    Ok([
+        structs.static_address("Universe::_collectedHeap")?,
+        reserved + structs.offset("MemRegion::_start")?,
+        reserved + structs.offset("MemRegion::_word_size")?,
+    ])
 }
 
 impl Hotspot {
@@ -128,6 +139,7 @@ impl Hotspot {
                 .filter(|_| release <= NEWEST_KNOWN_RELEASE),
             heap_variables: HeapVariables::probe(structs).ok(),
             objects: OnceLock::new(),
+            java_heap: probe_java_heap(structs).ok(),
             jvmti_switch: structs
                 .static_address("JvmtiExport::_can_hotswap_or_post_breakpoint")
                 .ok(),
@@ -141,6 +153,14 @@ impl Hotspot {
         self.objects
             .get_or_init(|| self.heap_variables.as_ref()?.read(&memory))
             .as_ref()
+    }
+
+    /// The addresses that are reserved for the Java heap. The JVM must have started.
+    pub fn java_heap(&self) -> Option<Range<usize>> {
+        let ([variable, start, words], memory) = (self.java_heap?, ProcessMemory::open().ok()?);
+        let heap = memory.pointer(variable, 0)?;
+        let start = memory.pointer(heap, start)?;
+        Some(start..start.checked_add(memory.pointer(heap, words)?.checked_mul(WORD)?)?)
     }
 
     /// Whether the JVM has had a virtual thread, and we can read those. The first time, this finds their layout.

@@ -2,10 +2,12 @@
 //! however the command ends, all that it has asked for ends too.
 //!
 //! The thread runs the `timer` sampler, helps with `wall`-clock profiles, and passes on the notes. It never
-//! calls the JVM meanwhile, so it runs on at a safepoint. Where they are needed, another passes on the Java events, and a
-//! third serves the JVM's `memory`.
+//! calls the JVM meanwhile, so it runs on at a safepoint. Where they are needed, others pass on the Java events,
+//! sample `native_memory`, and serve the JVM's `memory`.
 
 mod memory;
+mod native_memory;
+mod own_stack;
 mod safepoints;
 mod timer;
 mod wall;
@@ -13,6 +15,7 @@ mod wall;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use native_memory::NativeMemory;
 use timer::{DeepCopies, RunningTimers, TimerSampling};
 use wall::WallHelper;
 
@@ -37,14 +40,20 @@ pub struct Sampling {
     java_events: &'static JavaEvents,
     threads: &'static Threads,
     timers: RunningTimers,
+    native_memory: &'static NativeMemory,
 }
 
 impl Feature for Sampling {
+    fn on_vm_init(&self) {
+        self.native_memory.on_vm_init();
+    }
+
     /// Accounts for the time that no sample will stand for any more.
     fn on_vm_death(&self) {
         for timers in self.timers.read().iter() {
             timers.close_balances();
         }
+        self.native_memory.on_vm_death();
     }
 
     /// A thread gets its timers at once, since it may end before we next list the threads.
@@ -72,6 +81,7 @@ impl Sampling {
             java_events,
             threads,
             timers: RunningTimers::default(),
+            native_memory: Box::leak(Box::new(NativeMemory::new(context))),
         }
     }
 
@@ -83,6 +93,7 @@ impl Sampling {
         on_end: impl FnOnce(&Arc<Connection>) + Send + 'static,
     ) -> Result<mpsc::Receiver<()>, String> {
         self.java_events.note_phase();
+        self.native_memory.note_phase();
         let (has_begun, beginning) = mpsc::channel();
         thread::spawn("sampler", move || {
             if let Some(config) = connection.wait_for_order()
@@ -102,16 +113,11 @@ impl Sampling {
         config: &SamplingConfig,
         has_begun: &mpsc::Sender<()>,
     ) {
-        if config.serves_memory
-            && let Err(problem) = memory::serve(&connection.link)
-        {
-            connection.send_problem(problem);
+        if config.serves_memory {
+            connection.tell_if_failed(memory::serve(&connection.link));
         }
         let mut timer = config.timer.and_then(|config| {
-            let started = TimerSampling::start(&self.timers, config, connection);
-            started
-                .map_err(|problem| connection.send_problem(problem))
-                .ok()
+            connection.tell_if_failed(TimerSampling::start(&self.timers, config, connection))
         });
         let mut wall = config
             .wall
@@ -120,6 +126,9 @@ impl Sampling {
             .events
             .is_any()
             .then(|| SubscriptionThread::start(self.java_events, connection, config.clone()));
+        let native_memory = config.native_memory.and_then(|config| {
+            connection.tell_if_failed(self.native_memory.subscribe(connection, config))
+        });
         // Sending fails if nobody waits.
         let _ = has_begun.send(());
         connection.send(&AgentMessage::Begun);
@@ -168,7 +177,7 @@ impl Sampling {
             }
         }
         // What follows can take a while, and is no part of the recording.
-        drop((timer, deep_copies));
+        drop((timer, deep_copies, native_memory));
         if let Some(wall) = wall {
             wall.finish();
         }
@@ -186,8 +195,5 @@ fn take_layout(
     if let Some(wall) = wall {
         wall.set_safepoints(layout.clone());
     }
-    let started = tells_waits.then(|| SafepointWaits::start(layout))?;
-    started
-        .map_err(|problem| connection.send_problem(problem))
-        .ok()
+    connection.tell_if_failed(tells_waits.then(|| SafepointWaits::start(layout))?)
 }

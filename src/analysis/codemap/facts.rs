@@ -8,13 +8,14 @@ use rustc_hash::FxHashSet;
 use super::{CodeMap, Dump};
 use crate::base::{Pid, Time};
 use crate::formats::meta::{self, MetaRecord};
-use crate::model::{JvmFacts, Stops};
+use crate::model::{JvmFacts, MemoryGrowth, Stops};
 
 /// What a meta file has said of its JVM, beside the pauses.
 #[derive(Default)]
 pub struct History {
     settings: JvmFacts,
     vitals: Vec<meta::Vitals>,
+    resident: Vec<meta::Resident>,
     /// When each was seen, and its text. Most are seen again and again, so they share it.
     deadlocks: Vec<(Time, Arc<str>)>,
 }
@@ -30,6 +31,7 @@ impl History {
                 ..JvmFacts::default()
             }),
             MetaRecord::Vitals(vitals) => self.vitals.push(vitals),
+            MetaRecord::Resident(reading) => self.resident.push(reading),
             MetaRecord::Deadlock(meta::Deadlock { time, text }) => {
                 let mut latest = self.deadlocks.iter().rev().take(16).map(|(_, text)| text);
                 let shared = latest.find(|known| ***known == *text).cloned();
@@ -42,6 +44,7 @@ impl History {
 
     pub(super) fn forget_the_past(&mut self) {
         self.vitals.clear();
+        self.resident.clear();
         self.deadlocks.clear();
     }
 }
@@ -138,7 +141,49 @@ fn facts_of(dump: &Dump, span: &Range<Time>) -> JvmFacts {
         .collect();
     facts.add(JvmFacts {
         deadlocks,
+        memory: growth_during(&dump.history.resident, span),
         ..JvmFacts::default()
     });
     facts
+}
+
+fn growth_during(readings: &[meta::Resident], span: &Range<Time>) -> Option<MemoryGrowth> {
+    const MOST_STEPS: usize = 24;
+    let readings = Vec::from_iter(
+        readings
+            .iter()
+            .filter(|reading| span.contains(&reading.time)),
+    );
+    let [first, .., last] = readings[..] else {
+        return None;
+    };
+    let change =
+        |amount: fn(&meta::Resident) -> u64| amount(last).wrapping_sub(amount(first)) as i64;
+    let steps = MOST_STEPS.min(readings.len() - 1) as u32;
+    let at_step = |step| {
+        let time = first.time + last.time.since(first.time) * step / steps;
+        readings[readings
+            .partition_point(|reading| reading.time <= time)
+            .saturating_sub(1)]
+        .total
+    };
+    let (growth, heap, unfreed) = (
+        change(|at| at.total),
+        change(|at| at.java_heap),
+        change(|at| at.unfreed),
+    );
+    let resident = (first.has_unfreed_resident && last.has_unfreed_resident)
+        .then(|| change(|at| at.unfreed_resident));
+    let kept = (first.has_kept && last.has_kept).then(|| change(|at| at.kept));
+    let parts = [heap, resident.unwrap_or(unfreed), kept.unwrap_or(0)];
+    Some(MemoryGrowth {
+        resident_bytes: (0..=steps).map(at_step).collect(),
+        resident_peak_bytes: readings.iter().map(|reading| reading.total).max()?,
+        growth_bytes: growth,
+        java_heap_bytes: heap,
+        unfreed_bytes: unfreed,
+        unfreed_resident_bytes: resident,
+        kept_by_allocator_bytes: kept,
+        unexplained_bytes: parts.into_iter().fold(growth, i64::saturating_sub),
+    })
 }

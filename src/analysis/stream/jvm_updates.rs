@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::native_memory::NativeMemory;
 use super::running_time::{RunningTimes, Unsampled};
 use super::survivors::{JavaSample, TrackedObjects};
 use super::virtual_threads::VirtualThreads;
@@ -32,6 +33,7 @@ pub struct JvmState {
     clock: Option<MetricId>,
     running_times: RunningTimes,
     pub tracked_objects: TrackedObjects,
+    pub native_memory: NativeMemory,
     pub recent_samples: RecentSamples,
     /// The threads so far of the deadlock that each JVM is telling of.
     pub deadlocks: FxHashMap<Pid, Deadlock>,
@@ -46,12 +48,13 @@ impl JvmState {
             clock: clock.map(|clock| clock.metric),
             running_times: RunningTimes::new(clock.map(|clock| clock.period).unwrap_or_default()),
             tracked_objects: TrackedObjects::default(),
+            native_memory: NativeMemory::default(),
             recent_samples: RecentSamples::default(),
             deadlocks: FxHashMap::default(),
         }
     }
 
-    /// About how many bytes it holds for these processes. Virtual threads and tracked objects have limits of their own.
+    /// About how many bytes it holds for these processes. Virtual threads, objects and blocks have limits of their own.
     pub fn memory_of(&self, is_charged: impl Fn(Pid) -> bool) -> usize {
         const BYTES_PER_THREAD: usize = 256;
         let chains = self
@@ -104,6 +107,14 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
             } => self.add_observation(task, time, elapsed, observation),
             UpdateContent::Event(event) => self.add_event(task, time, event),
             UpdateContent::SafepointWait(wait) => self.add_safepoint_wait(task, &wait),
+            UpdateContent::NativeRelease(release) => {
+                self.jvms.native_memory.release(task.pid, time, release);
+                Ok(())
+            }
+            UpdateContent::Resident(reading) => {
+                self.add_resident_memory(task, &reading);
+                Ok(())
+            }
             UpdateContent::Freed(ids) => {
                 self.jvms.tracked_objects.forget(task.pid, &ids);
                 Ok(())
@@ -152,6 +163,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
     }
 
     pub(super) fn forget_jvm(&mut self, pid: Pid) -> io::Result<()> {
+        self.finish_native_memory(|other| other == pid)?;
         let unsampled = self
             .jvms
             .running_times
@@ -166,6 +178,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
     }
 
     pub(super) fn finish_jvms(&mut self) -> io::Result<()> {
+        self.finish_native_memory(|_| true)?;
         self.jvms
             .tracked_objects
             .warn_of_unanswered(&mut self.warnings);

@@ -10,6 +10,7 @@ mod deep_stacks;
 mod java_events;
 mod java_stacks;
 mod jvm_updates;
+mod native_memory;
 mod queue;
 mod reading;
 mod running_time;
@@ -240,6 +241,9 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
             sample.chain_kind = ChainKind::Unwound;
             sample.task =
                 self.complete_virtual_thread(sample.task, sample.time, sample.copy.mounted);
+        }
+        if let Some(block) = sample.block {
+            return self.add_native_block(&sample, block);
         }
         if may_delay_safepoint {
             self.keep_for_safepoints(&sample);

@@ -73,7 +73,7 @@ impl<'a> Snapshot<'a> {
             pc: register(rules.pc)?,
             sp: register(rules.sp)?,
             fp: register(rules.fp)?,
-            is_interrupted: true,
+            is_interrupted: sample.block.is_none(),
         };
         Some(Self {
             process,

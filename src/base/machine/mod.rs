@@ -37,6 +37,15 @@ impl Machine {
         }
     }
 
+    /// The numbers of the frame pointer, the stack pointer and the instruction pointer, which ascend.
+    #[cfg(feature = "cli")]
+    pub const fn frame_registers(self) -> [u8; 3] {
+        match self {
+            Self::X86_64 => [6, 7, 8],
+            Self::Aarch64 => [29, 31, 32],
+        }
+    }
+
     /// A bit for each of the sampled registers.
     pub fn sampled_register_mask(self) -> u64 {
         self.sampled_registers()

@@ -30,7 +30,7 @@ pub use plan::{JavaSettings, RecordedEvent, SamplingPlan, StackCapture, UnknownE
 use crate::base::{Address, Pid};
 use crate::formats::perfdata::LARGEST_STACK_COPY;
 use crate::formats::protocol::sampling::DeepCopyRequest;
-use crate::model::{Batch, MetricId, OwnedSample, Task};
+use crate::model::{Batch, MetricId, Task};
 use crate::sys::clock;
 use crate::sys::kernel::KernelVersion;
 use crate::sys::limits::cannot_start_thread;
@@ -280,8 +280,13 @@ impl Sampling {
             }
             batch = self.inboxes[position].take().join(batch);
         }
-        for metric in batch.samples.iter_mut().map(OwnedSample::metric_mut) {
-            *metric = self.plan.metric_of_sampled(*metric);
+        for sample in &mut batch.samples {
+            let of_block = self
+                .plan
+                .native_memory_metric()
+                .filter(|_| sample.has_block());
+            let metric = sample.metric_mut();
+            *metric = of_block.unwrap_or_else(|| self.plan.metric_of_sampled(*metric));
         }
         batch.updates.retain(|update| self.plan.wants(update));
         let has_stopped = self.threads.is_empty();

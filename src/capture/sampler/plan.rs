@@ -8,7 +8,7 @@ use crate::formats::perfdata::{
     Counter, EventAttrs, EventSpec, JAVA_SAMPLE_TYPE, LARGEST_STACK_COPY, OWN_SAMPLE_TYPE, Rate,
     flag, metric_of,
 };
-use crate::formats::protocol::sampling::{AllocationConfig, JavaEventConfig};
+use crate::formats::protocol::sampling::{AllocationConfig, JavaEventConfig, NativeMemoryConfig};
 use crate::model::{
     Clock, Event, JavaEventKind, JavaMetric, JvmUpdate, MetricId, Processor, SourceInfo,
     UpdateContent, WallClockSamples,
@@ -19,6 +19,19 @@ use crate::sys::{clock, kernel};
 const CPU: &str = "cpu";
 
 const USUAL_ALLOCATION_INTERVAL: u32 = 512 << 10;
+/// Native memory is allocated far more slowly than the Java heap, so a leak needs a finer interval.
+const USUAL_NATIVE_MEMORY: NativeMemoryConfig = NativeMemoryConfig {
+    interval: 64 << 10,
+    highest_rate: Some(1000),
+    follows_blocks: true,
+    round: Duration::from_millis(20),
+};
+const CONTINUOUS_NATIVE_MEMORY: NativeMemoryConfig = NativeMemoryConfig {
+    interval: 512 << 10,
+    highest_rate: Some(100),
+    follows_blocks: false,
+    round: Duration::from_millis(100),
+};
 /// The mean time between two samplings of the virtual threads that are on no carrier.
 const UNMOUNTED_INTERVAL: Duration = Duration::from_millis(25);
 const CONTINUOUS_UNMOUNTED_INTERVAL: Duration = Duration::from_millis(100);
@@ -56,6 +69,8 @@ pub struct UnknownEvent(pub String);
 #[derive(Clone, Debug, Default)]
 pub struct JavaSettings {
     pub allocation_interval: Option<u32>,
+    pub native_memory_interval: Option<u32>,
+    /// For whichever of the two kinds of memory is asked for, or else for the Java heap.
     pub is_live: bool,
     pub lock_threshold: Option<Duration>,
     pub virtual_threads: bool,
@@ -71,13 +86,20 @@ impl JavaSettings {
         self.spans || !self.traced.is_empty()
     }
 
-    fn implied_names<'a>(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        let wants_alloc = self.allocation_interval.is_some() || self.is_live;
+    fn implied_names<'a>(&self, names: &[String]) -> impl Iterator<Item = &'a str> + use<'a> {
+        let native = self
+            .native_memory_interval
+            .map(|_| JavaMetric::NativeMemory);
+        let mut single_names = names.iter().flat_map(|list| list.split(','));
+        let has_native = native.is_some()
+            || single_names.any(|name| name.starts_with(JavaMetric::NativeMemory.name()));
+        let wants_alloc = self.allocation_interval.is_some() || (self.is_live && !has_native);
         let alloc = wants_alloc.then_some(JavaMetric::Alloc);
         let lock = (self.lock_threshold.is_some() || self.holders).then_some(JavaMetric::Lock);
         let holders = self.holders.then_some(JavaMetric::Holders);
         alloc
             .into_iter()
+            .chain(native)
             .chain(lock)
             .chain(holders)
             .map(|metric| metric.name())
@@ -88,7 +110,7 @@ impl JavaSettings {
         let mut single_names = names
             .iter()
             .flat_map(|list| list.split(','))
-            .chain(self.implied_names());
+            .chain(self.implied_names(names));
         self.virtual_threads
             || self.has_spans()
             || single_names.any(|name| JavaMetric::by_name(name).is_some())
@@ -127,7 +149,7 @@ impl SamplingPlan {
         frequency: u32,
         stacks: StackCapture,
     ) -> Result<Self, UnknownEvent> {
-        let implied = java.implied_names();
+        let implied = java.implied_names(names);
         let mut plan = Self {
             events: Vec::new(),
             recorded: Vec::new(),
@@ -162,6 +184,9 @@ impl SamplingPlan {
     fn add(&mut self, name: &str) -> Option<()> {
         let recorded = match JavaMetric::by_name(name) {
             Some(JavaMetric::Alloc) if self.java.is_live => RecordedEvent::Java(JavaMetric::Live),
+            Some(JavaMetric::NativeMemory) if self.java.is_live => {
+                RecordedEvent::Java(JavaMetric::LiveNativeMemory)
+            }
             Some(metric) => RecordedEvent::Java(metric),
             None => {
                 let event = PlannedEvent::parse(name)?;
@@ -255,6 +280,35 @@ impl SamplingPlan {
         recorded.unwrap_or(self.recorded.len()).into()
     }
 
+    /// The metric that samples of native memory come with, if any is wanted.
+    pub(super) fn native_memory_metric(&self) -> Option<MetricId> {
+        let is_native = |event: &RecordedEvent| {
+            matches!(
+                event,
+                RecordedEvent::Java(JavaMetric::NativeMemory | JavaMetric::LiveNativeMemory)
+            )
+        };
+        self.recorded.iter().position(is_native).map(MetricId::from)
+    }
+
+    pub(super) fn native_memory_config(&self) -> Option<NativeMemoryConfig> {
+        self.native_memory_metric()?;
+        let usual = if self.is_continuous {
+            CONTINUOUS_NATIVE_MEMORY
+        } else {
+            USUAL_NATIVE_MEMORY
+        };
+        Some(
+            self.java
+                .native_memory_interval
+                .map_or(usual, |interval| NativeMemoryConfig {
+                    interval,
+                    highest_rate: None,
+                    ..usual
+                }),
+        )
+    }
+
     /// An agent that serves several recordings sends each of them what any of them wants.
     pub(super) fn wants(&self, update: &JvmUpdate) -> bool {
         let UpdateContent::Event(event) = &update.content else {
@@ -304,12 +358,14 @@ impl SamplingPlan {
 
     /// Whether the agent has anything to tell, beside samples of the timer's.
     pub fn has_agent_events(&self) -> bool {
-        self.java_event_config().is_any()
+        self.java_event_config().is_any() || self.native_memory_metric().is_some()
     }
 
     /// Whether any event would have no samples at all without the agent.
     pub fn needs_agent(&self) -> bool {
-        self.java_event_config().has_callbacks() || self.has(JavaMetric::Holders)
+        self.java_event_config().has_callbacks()
+            || self.has(JavaMetric::Holders)
+            || self.native_memory_metric().is_some()
     }
 
     pub fn has_kernel_frames(&self) -> bool {

@@ -71,7 +71,7 @@ pub fn misspelt_event(settings: &RecordSettings) -> Option<String> {
     };
     Some(format!(
         "unknown event '{name}'; did you mean '{nearest}'? jitprof's own events are cpu, wall, \
-         alloc and lock, and {of_perf}"
+         alloc, lock, ttsp and nativemem, and {of_perf}"
     ))
 }
 
@@ -105,7 +105,7 @@ pub fn conflict_in(settings: &RecordSettings) -> Option<String> {
             "only perf may know the event '{name}'. Check its name, or drop --sampler"
         )),
         Ok(plan) if settings.sampler == SamplerName::Timer && !suits_timer(&plan) => Some(
-            "--sampler timer has only the event cpu-clock, beside wall, alloc and lock. \
+            "--sampler timer has only the event cpu-clock, beside those of the JVM. \
                   Drop -e, or --sampler"
                 .to_owned(),
         ),
@@ -130,7 +130,7 @@ fn conflict_with_reading(settings: &RecordSettings) -> Option<String> {
             "the timer sampler is in the agent. Drop --sampler timer, or --no-agent"
         }
         Some(plan) if plan.needs_agent() => {
-            "alloc and lock need the agent. Drop them, or --no-agent"
+            "alloc, lock and nativemem need the agent. Drop them, or --no-agent"
         }
         Some(_) => return None,
     };
@@ -138,7 +138,7 @@ fn conflict_with_reading(settings: &RecordSettings) -> Option<String> {
 }
 
 fn conflict_with_java_events(settings: &RecordSettings) -> Option<String> {
-    const SUBJECT: &str = "wall, alloc, lock, spans and --virtual-threads";
+    const SUBJECT: &str = "wall, alloc, lock, nativemem, spans and --virtual-threads";
     if settings.sampler == SamplerName::Perf || !settings.perf_arg.is_empty() {
         return Some(format!(
             "{SUBJECT} need a sampler of ours. Drop --sampler perf and --perf-arg"

@@ -57,7 +57,7 @@ pub struct RecordSettings {
     /// Samples per second [default: 997; 199 for wall without cpu, and for perf with --stacks full]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
     pub frequency: Option<u32>,
-    /// What to measure: cpu, wall, alloc, lock, ttsp or an event of perf's; may be repeated [default:
+    /// What to measure: cpu, wall, alloc, lock, ttsp, nativemem or an event of perf's; may be repeated [default:
     /// cpu; wall with spans; for perf, cycles if there are any]
     #[arg(short, long)]
     pub event: Vec<String>,
@@ -69,7 +69,11 @@ pub struct RecordSettings {
     #[arg(long, value_name = "SIZE", value_parser = parse_allocation_interval)]
     pub alloc_interval: Option<u32>,
 
-    /// Record alloc, and keep only the objects that are still reachable at the end
+    /// Record nativemem, with a sample for this many bytes on average [default: 64K, and more at a busy place]
+    #[arg(long, value_name = "SIZE", value_parser = parse_allocation_interval)]
+    pub nativemem_interval: Option<u32>,
+
+    /// Keep only what is still in use at the end: the objects of alloc, or the blocks of nativemem
     #[arg(long)]
     pub live: bool,
 
@@ -108,7 +112,7 @@ pub struct RecordSettings {
     #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
     pub perf_arg: Vec<String>,
     /// Load nothing into the JVM; this has only cpu, wall, ttsp and perf's usual events
-    #[arg(long, conflicts_with_all = ["all", "alloc_interval", "live", "lock_threshold", "virtual_threads", "perf_arg", "recompile", "spans", "trace"])]
+    #[arg(long, conflicts_with_all = ["all", "alloc_interval", "nativemem_interval", "live", "lock_threshold", "virtual_threads", "perf_arg", "recompile", "spans", "trace"])]
     pub no_agent: bool,
     /// With -p, have the JVM compile its code anew, so that all of it has exact lines and inlining
     #[arg(long, requires = "pid", conflicts_with = "command")]

@@ -70,6 +70,7 @@ impl RecordSettings {
     fn java(&self) -> JavaSettings {
         JavaSettings {
             allocation_interval: self.alloc_interval,
+            native_memory_interval: self.nativemem_interval,
             is_live: self.live,
             lock_threshold: self.lock_threshold,
             virtual_threads: self.virtual_threads,

@@ -197,6 +197,21 @@ records! {
         latency: u64,
         name: &'a str,
     }
+
+    /// How many bytes of the JVM's memory were in RAM.
+    25 => Resident {
+        time: Time,
+        total: u64,
+        java_heap: u64,
+        /// The native memory that was allocated in the recording and not freed, as its samples tell.
+        unfreed: u64,
+        has_unfreed_resident: bool,
+        /// The part of that which is in RAM.
+        unfreed_resident: u64,
+        has_kept: bool,
+        /// What the allocator holds although it has been freed.
+        kept: u64,
+    }
 }
 
 /// The bytes with which every meta file starts.

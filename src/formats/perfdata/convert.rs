@@ -122,6 +122,7 @@ pub fn sample_of<'a>(events: &EventAttrs, record: &SampleRecord<'a>) -> Sample<'
         is_sum: false,
         detail,
         spans,
+        block: None,
         copy: StackCopy {
             registers: Registers {
                 mask: record.register_mask,

@@ -1,12 +1,12 @@
 //! A JVM's facts as lines of text, for the text report, the page and flight recordings.
 
 use super::amounts::{spell, spell_count};
-use crate::model::{JvmFacts, Stops, Unit};
+use crate::model::{JvmFacts, MemoryGrowth, Stops, Unit};
 
 const UNMEASURED: &str = "not measured";
 
 /// The first line names the JVM.
-pub fn lines(jvm: &JvmFacts) -> [String; 6] {
+pub fn lines(jvm: &JvmFacts) -> Vec<String> {
     let bytes = |bytes| spell(bytes, Unit::Bytes);
     let version = jvm.version.iter().map(|version| format!("JDK {version}"));
     let collector = jvm
@@ -22,10 +22,7 @@ pub fn lines(jvm: &JvmFacts) -> [String; 6] {
         heap.into_iter()
             .filter_map(|(size, words)| Some(format!("{} {words}", bytes(size?)))),
     );
-    let row = |name: &str, value: Option<String>| {
-        format!("  {name:<19}{}", value.as_deref().unwrap_or(UNMEASURED))
-    };
-    [
+    let mut lines = vec![
         Vec::from_iter(
             [format!("JVM {}", jvm.pid)]
                 .into_iter()
@@ -47,7 +44,56 @@ pub fn lines(jvm: &JvmFacts) -> [String; 6] {
             jvm.time_to_safepoint.map(|stops| spell_stops(stops, false)),
         ),
         row("CPU throttled", jvm.throttled_seconds.map(spell_seconds)),
+    ];
+    lines.extend(jvm.memory.iter().flat_map(growth_lines));
+    lines
+}
+
+fn row(name: &str, value: Option<String>) -> String {
+    format!("  {name:<19}{}", value.as_deref().unwrap_or(UNMEASURED))
+}
+
+fn growth_lines(memory: &MemoryGrowth) -> [String; 6] {
+    let bytes = |bytes: Option<&u64>| spell(bytes.copied().unwrap_or(0), Unit::Bytes);
+    let change = |bytes: i64| {
+        let sign = if bytes < 0 { '-' } else { '+' };
+        format!("{sign}{}", spell(bytes.unsigned_abs(), Unit::Bytes))
+    };
+    let resident = &memory.resident_bytes;
+    let course = format!(
+        "{} to {}, {} at the most  {}",
+        bytes(resident.first()),
+        bytes(resident.last()),
+        bytes(Some(&memory.resident_peak_bytes)),
+        sparkline(resident)
+    );
+    let unfreed = change(memory.unfreed_bytes);
+    let unfreed = match memory.unfreed_resident_bytes {
+        Some(resident) => format!(
+            "{}, the resident part of the profile's {unfreed}",
+            change(resident)
+        ),
+        None => format!("{unfreed}, as in the profile, some of which may not be resident"),
+    };
+    let kept = memory.kept_by_allocator_bytes;
+    let kept = kept.map(|kept| format!("{}, freed but not returned to the kernel", change(kept)));
+    [
+        row("resident memory", Some(course)),
+        row("its growth", Some(change(memory.growth_bytes))),
+        row("  Java heap", Some(change(memory.java_heap_bytes))),
+        row("  not freed", Some(unfreed)),
+        row("  kept by malloc", kept),
+        row("  not explained", Some(change(memory.unexplained_bytes))),
     ]
+}
+
+/// A bar for each value, on a scale from 0 to the highest.
+fn sparkline(values: &[u64]) -> String {
+    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let highest = values.iter().copied().fold(1, u64::max) as f64;
+    let bar =
+        |&value: &u64| BARS[(value as f64 / highest * (BARS.len() - 1) as f64).round() as usize];
+    values.iter().map(bar).collect()
 }
 
 pub fn deadlock_lines(jvm: &JvmFacts) -> impl Iterator<Item = String> {

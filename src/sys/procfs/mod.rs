@@ -47,6 +47,22 @@ pub fn read(process: impl Display, file: &str) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// The share of these addresses whose pages are in RAM. `None` if there are none, or the process has ended.
+#[cfg(feature = "cli")]
+pub fn resident_share(pid: Pid, addresses: &[crate::base::Address]) -> Option<f64> {
+    use std::os::unix::fs::FileExt;
+
+    let pagemap = fs::File::open(path(pid, "pagemap")).ok()?;
+    let mut present = 0;
+    for address in addresses {
+        let mut entry = [0; 8];
+        let page = address.0 / super::page_size() as u64;
+        pagemap.read_exact_at(&mut entry, 8 * page).ok()?;
+        present += u64::from_ne_bytes(entry) >> 63;
+    }
+    (!addresses.is_empty()).then(|| present as f64 / addresses.len() as f64)
+}
+
 /// The value that a variable had in a process's environment when that started, unless it was empty.
 pub fn environment_variable(pid: Pid, name: &str) -> Option<String> {
     let environment = read(pid, "environ").ok()?;

@@ -7,8 +7,6 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::fs::File;
-use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -21,17 +19,12 @@ use parking_lot::RwLock;
 
 use super::balances::Balances;
 use crate::agent::cpu_clocks::CpuClock;
-use crate::agent::hotspot::continuations::{CARRIERS, LAYOUT};
+use crate::agent::sampling::own_stack::{MOST_PIECES, MountedThread, OwnMemory, stack_depth};
 use crate::formats::protocol::sampling::{REGISTER_COUNT, TimerSample};
-use crate::hotspot::memory::Memory;
-use crate::model::PieceKind;
-use crate::reader::MOST_CHUNKS;
-use crate::sys::{clock, current_tid, procfs};
+use crate::sys::{clock, current_tid};
 
 /// This many recordings can sample one JVM at a time.
 const MOST_OUTLETS: usize = 8;
-/// A virtual thread has its name, and its chunks.
-const MOST_PIECES: usize = 1 + MOST_CHUNKS;
 
 /// A signal's value is the number of its outlet, with this bit if its timer is on the clock of ticks.
 const ON_TICKS: usize = MOST_OUTLETS.next_power_of_two();
@@ -78,7 +71,7 @@ impl OutletSlot {
                     sockets,
                     stack_size: stack_size as usize,
                     lost: AtomicU64::new(0),
-                    memory: File::open(procfs::path("self", "mem")).ok().map(OwnMemory),
+                    memory: OwnMemory::open().ok(),
                     balances,
                 });
                 return Ok(Self(number));
@@ -280,22 +273,6 @@ impl Interrupted {
             sp: context.sp as usize,
         }
     }
-
-    /// How many bytes of stack lie above the stack pointer. On a stack that the application has
-    /// made for itself, this can be any number.
-    fn stack_depth(&self) -> usize {
-        // glibc and musl keep a thread's descriptor just above its stack, except for the first thread.
-        // SAFETY: this only reads the thread pointer, and a signal handler may call it.
-        let descriptor = unsafe { libc::pthread_self() } as usize;
-        let top = if descriptor > self.sp {
-            descriptor
-        } else {
-            // The kernel has put these bytes above the first thread's frames.
-            // SAFETY: this only searches a list that never changes.
-            unsafe { libc::getauxval(libc::AT_RANDOM) as usize }
-        };
-        top.saturating_sub(self.sp)
-    }
 }
 
 impl Outlet {
@@ -330,14 +307,13 @@ impl Outlet {
 
     fn send_sample(&self, interrupted: &Interrupted, periods: u64) {
         let mut sample = self.header(periods);
-        let mut mounted = MountedThread::default();
-        if let Some((memory, layout)) = self.memory.as_ref().zip(LAYOUT.get())
-            && let Some(java_thread) = CARRIERS.java_thread_of(sample.tid)
-        {
-            layout.visit_pieces(memory, java_thread, |kind, range| mounted.add(kind, range));
-        }
+        let mounted = self
+            .memory
+            .as_ref()
+            .map(|memory| MountedThread::find(memory, sample.tid));
+        let mounted = mounted.unwrap_or_default();
         let (depth, room) = (
-            interrupted.stack_depth(),
+            stack_depth(interrupted.sp),
             self.stack_size.saturating_sub(mounted.size),
         );
         sample.is_full = depth > room;
@@ -365,14 +341,14 @@ impl Outlet {
         let registers = interrupted.registers.map(u64::to_le_bytes);
         let mut parts = [part_at(0, 0); 3 + 2 * MOST_PIECES];
         (parts[0], parts[1]) = (part_of(&header), part_of(&registers));
-        let pieces = mounted.pieces.iter().take(mounted.count);
+        let pieces = mounted.pieces();
         for (pair, (header, start, size)) in parts[2..].as_chunks_mut().0.iter_mut().zip(pieces) {
             *pair = [
                 part_of(std::slice::from_ref(header)),
                 part_at(*start, *size),
             ];
         }
-        let last = 2 + 2 * mounted.count;
+        let last = 2 + 2 * pieces.len();
         parts[last] = part_at(interrupted.sp, stack_size);
         self.send_parts(&mut parts[..=last])
     }
@@ -402,44 +378,6 @@ impl Outlet {
             )
         };
         Errno::result(result).map(drop)
-    }
-}
-
-struct OwnMemory(File);
-
-impl Memory for OwnMemory {
-    fn copy(&self, address: usize, bytes: &mut [u8]) -> Option<()> {
-        // The C library's `pread` would let a pending cancellation end the thread here.
-        // SAFETY: the kernel writes at most that many bytes, and checks the address.
-        let read = unsafe {
-            libc::syscall(
-                libc::SYS_pread64,
-                self.0.as_raw_fd(),
-                bytes.as_mut_ptr(),
-                bytes.len(),
-                address,
-            )
-        };
-        (usize::try_from(read) == Ok(bytes.len())).then_some(())
-    }
-}
-
-/// Where the pieces of a [`VirtualCopy`](crate::model::VirtualCopy) lie on the Java heap.
-#[derive(Default)]
-struct MountedThread {
-    /// Each has its header, its address and its size.
-    pieces: [([u8; 8], usize, usize); MOST_PIECES],
-    count: usize,
-    size: usize,
-}
-
-impl MountedThread {
-    fn add(&mut self, kind: PieceKind, range: Range<usize>) {
-        if let Some(piece) = self.pieces.get_mut(self.count) {
-            *piece = (kind.header(range.len()), range.start, range.len());
-            self.count += 1;
-            self.size += size_of_val(&piece.0) + range.len();
-        }
     }
 }
 

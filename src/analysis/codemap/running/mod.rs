@@ -442,6 +442,16 @@ impl CodeSource for RunningJvms {
         }
     }
 
+    fn add_resident_memory(&mut self, process: ProcessId, reading: &meta::Resident) {
+        if let Some(jvm) = self.jvms.get_mut(&process) {
+            reading.write(&mut jvm.records.meta);
+        }
+    }
+
+    fn resident_share(&self, process: ProcessId, addresses: &[Address]) -> Option<f64> {
+        crate::sys::procfs::resident_share(self.jvms.get(&process)?.pid, addresses)
+    }
+
     fn end_round(&mut self, map: &mut CodeMap, limit: Time) -> io::Result<()> {
         self.jvms
             .retain(|&process, _| map.processes.all.contains_key(process));

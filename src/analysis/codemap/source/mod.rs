@@ -7,6 +7,7 @@ mod locate;
 
 use super::{DumpMethod, ProcessId};
 use crate::base::Address;
+use crate::formats::meta;
 use crate::model::{Batch, Change, Deadlock};
 use anyhow::Result;
 use std::io;
@@ -55,6 +56,14 @@ pub trait CodeSource: Send {
 
     /// Keeps a deadlock with the JVM's other facts.
     fn add_deadlock(&mut self, _process: ProcessId, _time: Time, _deadlock: &Deadlock) {}
+
+    /// The same for a reading of its memory.
+    fn add_resident_memory(&mut self, _process: ProcessId, _reading: &meta::Resident) {}
+
+    /// The share of these addresses whose pages are in RAM now, if that can be read.
+    fn resident_share(&self, _process: ProcessId, _addresses: &[Address]) -> Option<f64> {
+        None
+    }
 
     /// Every sample up to `limit` has been unwound. The sinks make those last after this.
     fn end_round(&mut self, _map: &mut CodeMap, _limit: Time) -> io::Result<()> {

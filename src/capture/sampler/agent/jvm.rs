@@ -23,8 +23,9 @@ use crate::capture::attach::AgentOfOtherVersion;
 use crate::capture::sampler::Inbox;
 use crate::capture::wall::WallClock;
 use crate::formats::protocol::sampling::{
-    self, AgentMessage, DeepCopyRequest, EventBatch, HELLO, LARGEST_TIMER_COPY, REGISTER_COUNT,
-    SamplingConfig, TimerSample, WallReader,
+    self, AgentMessage, DeepCopyRequest, EventBatch, HELLO, LARGEST_TIMER_COPY, NativeAllocation,
+    NativeBatch, NativeEvent, NativeMemoryConfig, REGISTER_COUNT, SamplingConfig, TimerSample,
+    WallReader,
 };
 use crate::model::{
     ChainKind, DEEPEST_JAVA_STACK, JavaEventRecord, JavaFrame, JvmUpdate, MetricId, Register,
@@ -81,6 +82,7 @@ pub struct ConnectedJvm {
     /// If virtual threads or spans are followed, the time up to which we have all events.
     events_until: Option<Time>,
     wants_spans: bool,
+    native_memory: Option<NativeMemoryConfig>,
 }
 
 impl ConnectedJvm {
@@ -129,6 +131,7 @@ impl ConnectedJvm {
             tasks: JvmTasks::new(pid, scans.is_some()),
             scans,
             wall,
+            native_memory: config.native_memory,
             wants_spans: config.events.spans,
             events_until: config.events.delays_samples().then(clock::now),
         }
@@ -316,6 +319,11 @@ impl ConnectedJvm {
             }
             AgentMessage::Spans(logs) if self.wants_spans => self.take_spans(logs, inbox),
             AgentMessage::Spans(_) => {}
+            AgentMessage::NativeMemory(batch) => self.take_native_events(batch, inbox),
+            AgentMessage::Resident(reading) if self.follows_blocks() => {
+                add_update(task, reading.time, UpdateContent::Resident(reading), inbox);
+            }
+            AgentMessage::Resident(_) => {}
             AgentMessage::Notes(notes) => self.take_notes(notes, inbox),
             AgentMessage::Exiting if self.exit == Exit::NotYet => {
                 self.exit = Exit::Told;
@@ -343,6 +351,39 @@ impl ConnectedJvm {
                 add_wall_sample(self.tasks.of_inner(look.tid), look, inbox);
             }
         }
+    }
+
+    fn follows_blocks(&self) -> bool {
+        self.native_memory
+            .is_some_and(|config| config.follows_blocks)
+    }
+
+    fn take_native_events(&mut self, batch: NativeBatch, inbox: &Inbox) {
+        let Some(config) = self.native_memory else {
+            return;
+        };
+        for record in batch.records {
+            match record.event {
+                NativeEvent::Allocation(allocation) if has_come(allocation.time) => {
+                    add_native_sample(
+                        self.tasks.of_inner(allocation.tid),
+                        &allocation,
+                        &record.copy,
+                        inbox,
+                    );
+                }
+                NativeEvent::Release(time, release) if config.follows_blocks => {
+                    add_update(
+                        self.tasks.leader(),
+                        time,
+                        UpdateContent::NativeRelease(release),
+                        inbox,
+                    );
+                }
+                _ => {}
+            }
+        }
+        inbox.add_lost(batch.lost);
     }
 
     fn take_notes(&mut self, notes: Vec<Note>, inbox: &Inbox) {
@@ -487,6 +528,26 @@ fn receive<'a>(socket: &OwnedFd, buffer: &'a mut [u8]) -> Received<'a> {
         Ok(0) | Err(_) => Received::HangUp,
         Ok(size) => Received::Message(&buffer[..size]),
     }
+}
+
+fn add_native_sample(task: Task, allocation: &NativeAllocation, copy: &[u8], inbox: &Inbox) {
+    let (mounted, bytes) = copy.split_at(copy.len().min(allocation.mounted_size as usize));
+    let numbers = Machine::HOST.frame_registers();
+    let values = [allocation.fp, allocation.sp, allocation.pc].map(|word| word.0.to_le_bytes());
+    inbox.add_sample(&Sample {
+        user_ip: Some(allocation.pc - 1),
+        block: Some(allocation.block),
+        copy: StackCopy {
+            registers: Registers {
+                mask: numbers.iter().map(|number| 1 << number).sum(),
+                values: values.as_flattened(),
+            },
+            mounted: VirtualCopy(mounted),
+            bytes,
+            is_full: allocation.is_full,
+        },
+        ..Sample::bare(MetricId::from(0), task, allocation.time, allocation.weight)
+    });
 }
 
 /// A malformed message counts as a lost sample.

@@ -97,6 +97,7 @@ impl AgentSampler {
             }),
             wall: plan.has(JavaMetric::Wall).then_some(WallReader::Command),
             events: plan.java_event_config(),
+            native_memory: plan.native_memory_config(),
             traced: plan.java.traced.clone(),
             serves_memory: false,
             note_interval: if plan.is_continuous {

@@ -95,7 +95,7 @@ pub fn explain_failure(status: ExitStatus, printed: &str) -> anyhow::Error {
         message += line;
     }
     if says(UNKNOWN_EVENT_MESSAGE) {
-        message += "\njitprof's own events are cpu, wall, alloc and lock";
+        message += "\njitprof's own events are cpu, wall, alloc, lock, ttsp and nativemem";
     }
     if let Some(advice) = memory_cap_advice() {
         message += "\n";

@@ -9,11 +9,11 @@
 
 mod java_events;
 pub mod memory;
-
+mod native_memory;
 mod timer;
 
 use crate::base::{Tid, Time};
-use crate::model::{NamedThread, SafepointWait, SpanLog};
+use crate::model::{NamedThread, ResidentMemory, SafepointWait, SpanLog};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
@@ -21,6 +21,9 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use java_events::{AllocationConfig, EventBatch, JavaEvent, JavaEventConfig, ObjectList};
+pub use native_memory::{
+    NativeAllocation, NativeBatch, NativeEvent, NativeMemoryConfig, NativeRecord,
+};
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -41,6 +44,7 @@ pub struct SamplingConfig {
     pub timer: Option<TimerConfig>,
     pub wall: Option<WallReader>,
     pub events: JavaEventConfig,
+    pub native_memory: Option<NativeMemoryConfig>,
     /// The methods whose calls are spans, each as `Class.method` with `*`.
     pub traced: Vec<String>,
     /// The command may not read the JVM's memory itself.
@@ -98,6 +102,8 @@ pub enum AgentMessage {
     Exiting,
     /// These come before the [`EventBatch`] that is complete until their time.
     Spans(Vec<SpanLog>),
+    NativeMemory(NativeBatch),
+    Resident(ResidentMemory),
 }
 
 pub fn encode(message: &impl Serialize) -> Vec<u8> {

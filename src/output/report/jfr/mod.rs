@@ -227,8 +227,12 @@ impl<'a> EventWriter<'a> {
                 Some(JavaMetric::Holders | JavaMetric::TimeToSafepoint) => {
                     &[time, thread, stack, subject, nanoseconds]
                 }
-                Some(JavaMetric::Alloc | JavaMetric::NativeMemory) => &[time, thread, stack, subject, weight],
-                Some(JavaMetric::Live | JavaMetric::LiveNativeMemory) => &[time, thread, stack, subject, weight, time],
+                Some(JavaMetric::Alloc | JavaMetric::NativeMemory) => {
+                    &[time, thread, stack, subject, weight]
+                }
+                Some(JavaMetric::Live | JavaMetric::LiveNativeMemory) => {
+                    &[time, thread, stack, subject, weight, time]
+                }
                 Some(JavaMetric::Lock) if is_park => &[
                     start, duration, thread, stack, subject, NO_TIME, NO_TIME, NONE,
                 ],
