@@ -1,7 +1,10 @@
 import java.util.ArrayList;
 import java.util.List;
 
-/** Loads the library args[0], and runs each further argument as a habit of native_memory.c. Prints what each returns. */
+/**
+ * Loads the library args[0], and runs each further argument as a habit of native_memory.c. Prints what each returns.
+ * With -Dforever=true, it repeats them until it is killed.
+ */
 public class NativeHabits {
     static final List<byte[]> KEPT = new ArrayList<>();
 
@@ -11,6 +14,11 @@ public class NativeHabits {
         Script.begin();
         System.load(args[0]);
         StringBuilder results = new StringBuilder();
+        while (Boolean.getBoolean("forever")) {
+            for (int i = 1; i < args.length; i++) {
+                run(args[i]);
+            }
+        }
         for (int i = 1; i < args.length; i++) {
             results.append(args[i]).append(' ').append(args[i].equals("heap") ? fillHeap() : run(args[i])).append(' ');
         }

@@ -119,12 +119,12 @@ public class Shop {
         int requests = Integer.parseInt(arguments[2]);
         Script.begin();
         AtomicInteger left = new AtomicInteger(requests);
-workers.invokeAll(Collections.nCopies(3, Executors.callable(() -> work(left))));
+        workers.invokeAll(Collections.nCopies(3, Executors.callable(() -> work(left))));
         workers.shutdown();
         pool.shutdown();
         Collections.sort(LATENCIES);
         long p99 = LATENCIES.get(requests * 99 / 100);
         long share = 100 * WAITED.get() / Math.max(1, IN_SLOW.get());
         Script.end("p99 in ns: " + p99 + ", percent of the slow in the wait: " + share + " of " + LATENCIES.size());
-}
+    }
 }

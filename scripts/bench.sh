@@ -6,7 +6,7 @@ set -euo pipefail
 . "$(dirname "$0")/lib.sh"
 
 need_basics
-need_packages libtraceevent1 llvm unzip clojure groovy scala tomcat10 wrk
+need_packages libtraceevent1 llvm unzip clojure g++ groovy scala tomcat10 wrk
 need_unpacked perf6.12 bookworm-backports amd64 linux-perf
 need_jdks
 need_perf_agent

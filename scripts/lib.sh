@@ -243,7 +243,7 @@ need_async_profiler() {
 
 # The allocators and the native library that the long tests of native memory run with.
 need_native_memory_tools() {
-    need_packages libjemalloc2 libmimalloc2.0 libtcmalloc-minimal4
+    need_packages g++ libjemalloc2 libmimalloc2.0 libtcmalloc-minimal4
     need_jars org.rocksdb:rocksdbjni:11.8.1
 }
 

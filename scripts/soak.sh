@@ -10,6 +10,7 @@ export JITPROF_SOAK=${1:-long}
 [[ $JITPROF_SOAK == long || $JITPROF_SOAK == short ]] || die "usage: $0 [long|short [TEST...]]"
 need_basics
 need_jdks
+need_native_memory_tools
 flags=(--nocapture)
 [ "$JITPROF_SOAK" = short ] || flags+=(--include-ignored)
 root_cargo test --locked --release --test soak -- "${flags[@]}" "${@:2}"

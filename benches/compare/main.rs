@@ -12,6 +12,7 @@ mod flight_recordings;
 mod gate;
 mod java_events;
 mod measure;
+mod native_memory;
 mod offline;
 mod programs;
 mod release;
@@ -55,6 +56,7 @@ const SECTIONS: &[Section] = &[
     section("events", java_events::costs),
     section("virtual", virtual_threads::all),
     section("spans", spans::all),
+    section("nativemem", native_memory::costs),
     section("throughput", tomcat::throughput),
     section("capacity", tomcat::capacity),
     section("watch", watch::costs),

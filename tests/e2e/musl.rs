@@ -86,7 +86,9 @@ fn a_running_jvm_is_recorded_and_watched() {
         "{waiting:#?}"
     );
 
-    let watch = sandbox.watch(args!["-F 500 -d 1s --to profiles -p", jvm.pid()]);
+    // The agent is loaded by now, from a file that is gone.
+    let flags = "--sampler timer -F 500 -d 2s --to profiles -p";
+    let watch = sandbox.watch(args![flags, jvm.pid()]);
     watch.wait().success().assert_no_warnings();
     assert_whole(&sandbox, "-i profiles");
 }
@@ -121,7 +123,7 @@ fn a_block_of_native_memory_counts_once() {
             jitprof(),
             "record -o a.txt -e nativemem -- env",
             java.clone(),
-            program
+            program.as_str()
         ]);
         let blocks = sandbox.stacks("-I NativeLeaks.allocate").total() / 100_000;
         assert!((220..225).contains(&blocks), "{blocks} by {call}");

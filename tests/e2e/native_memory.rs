@@ -72,6 +72,15 @@ fn a_leaked_deflater_has_its_true_bytes_and_its_whole_stack() {
     }
 }
 
+/// Returns the line in which `NativeLeaks` tells what it has leaked.
+fn wait_for_leak(jvm: &mut Running) -> String {
+    let lines = BufReader::new(jvm.child.stdout.as_mut().unwrap()).lines();
+    lines
+        .map(Result::unwrap)
+        .find(|line| line.starts_with("leaked "))
+        .unwrap()
+}
+
 /// With the default interval, and a JVM that is killed once it has leaked.
 fn killed_while_recorded(sandbox: &Sandbox, program: &str) -> String {
     let mut jvm = sandbox.start(args![java(Jdk::V25), "-Dgate=gate", program]);
@@ -80,10 +89,7 @@ fn killed_while_recorded(sandbox: &Sandbox, program: &str) -> String {
     let mut recorder = Running::spawn(sandbox.command(&record).stderr(log));
     wait_until(|| sandbox.read("record.log").contains("until Ctrl-C"));
     sandbox.write("gate", "");
-    let mut truth = String::new();
-    BufReader::new(jvm.child.stdout.as_mut().unwrap())
-        .read_line(&mut truth)
-        .unwrap();
+    let truth = wait_for_leak(&mut jvm);
     std::thread::sleep(std::time::Duration::from_millis(300));
     signal(jvm.pid(), "KILL");
     assert!(recorder.wait().success(), "{}", sandbox.read("record.log"));
@@ -158,7 +164,7 @@ fn record_habits(sandbox: &Sandbox, before: Vec<String>, habits: &str) -> Record
         record,
         before,
         java(Jdk::usual()),
-        sandbox.native_habits(),
+        sandbox.native_habits().as_str(),
         habits
     ]);
     Recorded {
@@ -222,7 +228,7 @@ fn other_allocators_are_hooked_too() {
                 record,
                 under_allocator(allocator),
                 java(Jdk::V21),
-                program
+                program.as_str()
             ]);
             assert_leak_is_true(
                 &sandbox,
@@ -383,7 +389,7 @@ fn the_jvm_is_as_it_was_once_the_last_recording_has_ended() {
                 .command(&args![
                     jitprof(),
                     "record -e nativemem",
-                    files,
+                    files.as_str(),
                     "-p",
                     jvm.pid()
                 ])
@@ -413,9 +419,9 @@ fn async_profiler_may_hook_the_same_calls_before_or_after_us() {
         };
         let mut jvm = sandbox.start(args![
             java(Jdk::V21),
-            at_start,
+            at_start.as_str(),
             "-Dgate=gate",
-            leaking(&sandbox, "", "deflater", 100)
+            leaking(&sandbox, "", "deflater", 100).as_str()
         ]);
         let log = std::fs::File::create(sandbox.path("record.log")).unwrap();
         let mut recorder = Running::spawn(
@@ -441,10 +447,7 @@ fn async_profiler_may_hook_the_same_calls_before_or_after_us() {
         signal(recorder.pid(), "INT");
         recorder.wait();
         ask_peer("stop");
-        let mut truth = String::new();
-        BufReader::new(jvm.child.stdout.as_mut().unwrap())
-            .read_line(&mut truth)
-            .unwrap();
-        assert!(truth.starts_with("leaked ") && jvm.is_alive());
+        wait_for_leak(&mut jvm);
+        assert!(jvm.is_alive());
     }
 }

@@ -90,7 +90,8 @@ impl Sandbox {
             ["", "--span NestedCalls.handle", "--span NestedCalls.query"]
                 .map(|choice| self.stacks(&format!("{flags} {choice}")));
         let counts = |stacks: &Stacks| {
-            ["between(", "parse(", "planted("].map(|method| stacks.count_with(method))
+            ["between(", "parse(", "planted("]
+                .map(|method| stacks.count_with(&format!("NestedCalls.{method}")))
         };
         let [between, parse, planted] = counts(&all);
         assert!(between > 0 && parse > 0 && planted > 0, "{all:?}");
@@ -99,7 +100,10 @@ impl Sandbox {
 
         let slow = self.stacks(&format!("{flags} --slower-than 150ms"));
         assert_eq!(slow.count_with("planted("), planted);
-        assert!(2 * slow.count_with("parse(") < parse, "{slow:?}");
+        assert!(
+            2 * slow.count_with("NestedCalls.parse(") < parse,
+            "{slow:?}"
+        );
     }
 }
 

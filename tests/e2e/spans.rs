@@ -81,9 +81,11 @@ fn record_shop(
             } else {
                 own
             };
+            // A carrier has no span while it switches threads, which can take long on a busy machine.
+            let is_own = |stack: &str| stack.contains(own) && !stack.contains("notifyJvmti");
             assert_near(
-                stacks.count_with(own),
-                all.count_with(own) as f64,
+                stacks.count(is_own),
+                all.count(is_own) as f64,
                 if event == "cpu" { 4.0 } else { 15.0 },
                 own,
             );

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use crate::support::churn::{COMPILE_AT_ONCE, Churn, ChurnLog};
 use crate::support::commands::OWN_SAMPLERS;
 use crate::support::jdks::{Jdk, java};
+use crate::support::native_memory::{ALLOCATORS, under_allocator};
 use crate::support::process::{heap_kilobytes, signal};
 use crate::support::sandbox::Sandbox;
 use crate::support::{agent, jitprof, number_after, sleep_ms};
@@ -185,5 +186,42 @@ fn recording_all_events_again_and_again_leaves_nothing_behind() {
         assert!(after.heap_kilobytes < before.heap_kilobytes + HEAP_ALLOWANCE_KILOBYTES);
         assert!(after.code_kilobytes < before.code_kilobytes + CODE_ALLOWANCE_KILOBYTES);
         assert_eq!(after.descriptors, before.descriptors);
+    }
+}
+
+/// Hooks come and go while the program forks, unloads libraries, and allocates in signal handlers.
+#[test]
+fn recording_native_memory_again_and_again_leaves_nothing_behind() {
+    const WARM_UP: u32 = 10;
+    const HEAP_ALLOWANCE_KILOBYTES: u64 = 8000;
+
+    for allocator in [args![]].into_iter().chain(ALLOCATORS.map(under_allocator)) {
+        let sandbox = Sandbox::new();
+        let flags = "-Xint -Xms32m -Xmx32m -XX:+AlwaysPreTouch -XX:+UseSerialGC -Dforever=true";
+        let program = format!(
+            "{} signals forks errors handovers unloads",
+            sandbox.native_habits()
+        );
+        let mut jvm = sandbox.start(args![
+            allocator.clone(),
+            java(Jdk::V21),
+            flags,
+            program.as_str()
+        ]);
+        let pid = jvm.pid();
+        let holdings_after = |recordings: u32| {
+            for _ in 0..recordings {
+                let record = "record -e nativemem,nativemem:live -d 100ms -o a.txt -p";
+                sandbox.run(args![jitprof(), record, pid]);
+            }
+            Holdings::of(&sandbox, Jdk::V21, pid)
+        };
+
+        let before = holdings_after(WARM_UP);
+        let after = holdings_after(scaled(15, 200));
+        println!("{allocator:?}: from {before:?} to {after:?}");
+        assert!(after.heap_kilobytes < before.heap_kilobytes + HEAP_ALLOWANCE_KILOBYTES);
+        // The program has its plugin open for a moment.
+        assert!(after.descriptors.abs_diff(before.descriptors) <= 1 && jvm.is_alive());
     }
 }

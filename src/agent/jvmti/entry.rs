@@ -73,6 +73,7 @@ unsafe fn enter(
             // SAFETY: the entry point of another copy takes the same arguments as ours.
             return unsafe { function(vm, options, reserved) };
         }
+        other_copies::stay_reachable();
         let options = if options.is_null() {
             c""
         } else {

@@ -4,13 +4,16 @@
 //! over to the first.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::fs::File;
 use std::ptr;
+use std::sync::OnceLock;
 
 use jni::sys::{JavaVM, jint};
 use libc::{Elf64_Phdr, dl_phdr_info};
 
 use super::foreign::borrow_array;
 use crate::formats::protocol::{ELF_NOTES, MARKER_NOTE_SIZE};
+use crate::sys::procfs;
 
 type EntryFunction = unsafe extern "C" fn(*mut JavaVM, *const c_char, *mut c_void) -> jint;
 
@@ -39,6 +42,30 @@ pub fn entry_point_of_first(symbol: &CStr) -> Option<EntryFunction> {
     // SAFETY: the library's note says that `symbol` is an entry point like ours, and the library is
     // never unloaded. A null address becomes `None`.
     unsafe { std::mem::transmute::<*mut c_void, Option<EntryFunction>>(address) }
+}
+
+/// A later attach must reach this copy after its file is gone. glibc's loader knows it by its soname, but musl's only
+/// by that file. So there we keep the file open, and the command finds it among the process's descriptors.
+pub fn stay_reachable() {
+    static OWN_FILE: OnceLock<Option<File>> = OnceLock::new();
+    OWN_FILE.get_or_init(|| {
+        // SAFETY: with RTLD_NOLOAD nothing is loaded and no constructor runs.
+        let by_soname = unsafe {
+            libc::dlopen(
+                c"libjitprof.so".as_ptr(),
+                libc::RTLD_LAZY | libc::RTLD_NOLOAD,
+            )
+        };
+        if !by_soname.is_null() {
+            return None;
+        }
+        let own_address = NOTES.0.as_ptr().addr() as u64;
+        let mappings = procfs::mappings("self").ok()?;
+        let own = mappings
+            .into_iter()
+            .find(|mapping| mapping.range.contains(&own_address))?;
+        File::open(own.path?).ok()
+    });
 }
 
 fn path_of_earlier_copy() -> Option<CString> {

@@ -181,8 +181,11 @@ impl Target {
 
         let (name, is_absolute_path) = match library {
             Some(path) => (path.to_string_lossy(), "true"),
-            // The loader knows the loaded library by its soname, even after its file is gone.
-            None => ("jitprof".into(), "false"),
+            // The loaded library's file may be gone. glibc knows its soname, and under musl the agent holds it open.
+            None => match procfs::descriptor_of(self.pid, AGENT_FILE_NAME) {
+                Some(number) => (format!("/proc/self/fd/{number}").into(), "true"),
+                None => ("jitprof".into(), "false"),
+            },
         };
         let deadline = Instant::now() + START_UP_TIMEOUT;
         let response = loop {

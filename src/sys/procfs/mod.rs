@@ -134,6 +134,21 @@ pub fn open_files(process: impl Display) -> impl Iterator<Item = PathBuf> {
     descriptors.filter_map(|descriptor| descriptor.path().read_link().ok())
 }
 
+/// The number of a descriptor with which the process holds a file of this name, which may have been deleted.
+#[cfg(feature = "cli")]
+pub fn descriptor_of(pid: Pid, name: &str) -> Option<u32> {
+    readable_entries(&path(pid, "fd")).find_map(|descriptor| {
+        let file = descriptor.path().read_link().ok()?;
+        let is_meant = file.file_name()?.to_str()?.trim_end_matches(DELETED_SUFFIX) == name;
+        descriptor
+            .file_name()
+            .to_str()?
+            .parse()
+            .ok()
+            .filter(|_| is_meant)
+    })
+}
+
 /// Whether a process holds a Unix socket that was bound to a path that ends in `path_end`. The
 /// socket may have been renamed or deleted since.
 pub fn has_unix_socket(pid: Pid, path_end: &str) -> bool {
