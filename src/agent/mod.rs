@@ -28,6 +28,7 @@ mod hotspot;
 mod interpreter;
 mod java_events;
 mod jvmti;
+mod libraries;
 mod lifecycle;
 mod log;
 mod natives;

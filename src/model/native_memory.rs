@@ -35,6 +35,8 @@ pub struct NativeBlock {
     pub call: NativeCall,
     pub address: Address,
     pub size: u64,
+    /// The agent will tell when the block is freed.
+    pub is_followed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -69,7 +69,6 @@ struct UnfreedBlocks {
 
 #[derive(Default)]
 pub struct NativeMemory {
-    /// A JVM is here from its first reading of resident memory on. Its agent then tells of frees.
     of_jvms: FxHashMap<Pid, UnfreedBlocks>,
     /// Most blocks come from a few places, so each chain is held once.
     chains: FxHashSet<Arc<[u8]>>,
@@ -86,6 +85,7 @@ impl UnfreedBlocks {
             call,
             address,
             size,
+            ..
         } = unfreed.block;
         let has_room = self.allocated.len() + self.mapped.len() < MOST_BLOCKS;
         if has_room && call == NativeCall::Mmap {
@@ -209,8 +209,8 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
             chain: self.jvms.native_memory.shared(chain),
         };
         self.pass_on_block(JavaMetric::NativeMemory, &unfreed)?;
-        let blocks = self.jvms.native_memory.of_jvms.get_mut(&sample.task.pid);
-        if blocks.is_some_and(|blocks| !blocks.add(unfreed)) {
+        let of_jvms = &mut self.jvms.native_memory.of_jvms;
+        if block.is_followed && !of_jvms.entry(sample.task.pid).or_default().add(unfreed) {
             self.sink.add_lost(1)?;
         }
         Ok(())
@@ -274,6 +274,7 @@ mod tests {
                 call,
                 address: Address(address),
                 size,
+                is_followed: true,
             },
             count: 2.0,
             task: Task::default(),

@@ -27,6 +27,12 @@ pub enum Shape {
     Lookup,
 }
 
+impl Shape {
+    pub fn is_of_allocator(self) -> bool {
+        matches!(self, Allocate(..) | Reallocate(_) | Free)
+    }
+}
+
 /// Where the size of the new block is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Size {

@@ -222,20 +222,19 @@ impl Call {
     #[inline(always)]
     fn sample(&self, call: NativeCall, address: usize, size: usize) {
         let sp = ptr::from_ref(self).addr() + size_of::<Self>();
-        if sampler::is_candidate(size as u64, sp) {
+        if let Some(drawn) = sampler::draw(size as u64, sp) {
             let caller = Caller {
                 pc: self.return_address,
                 sp,
                 fp: self.frame_pointer,
             };
-            sampler::sample(
-                &caller,
-                NativeBlock {
-                    call,
-                    address: address_of(address),
-                    size: size as u64,
-                },
-            );
+            let block = NativeBlock {
+                call,
+                address: address_of(address),
+                size: size as u64,
+                is_followed: false,
+            };
+            sampler::sample(&caller, block, drawn);
         }
     }
 

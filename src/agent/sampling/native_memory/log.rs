@@ -11,7 +11,7 @@ use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use nix::sys::mman::{self, MapFlags, ProtFlags};
+use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 use parking_lot::RwLock;
 
 use crate::base::bytes::Cursor;
@@ -75,6 +75,15 @@ impl Buffer {
                 self.start.cast().as_ptr(),
                 std::mem::take(self.used.get_mut()),
             )
+        }
+    }
+
+    /// Returns the pages that a burst has taken, which would count as growth of the JVM.
+    fn trim(&mut self, used: usize) {
+        const USUAL_USE: usize = 512 << 10;
+        if used > USUAL_USE {
+            // SAFETY: the mapping is ours, and nothing in it is needed any more.
+            let _ = unsafe { mman::madvise(self.start, BUFFER_SIZE, MmapAdvise::MADV_DONTNEED) };
         }
     }
 }
@@ -141,7 +150,8 @@ impl Log {
     pub fn drain(&self, mut take: impl FnMut(NativeRecord)) -> bool {
         let mut drain_one = |position: usize| {
             let mut buffer = self.buffers[position % 2].try_write()?;
-            let mut cursor = Cursor::new(buffer.take());
+            let records = buffer.take();
+            let (mut cursor, used) = (Cursor::new(records), records.len());
             while let Some((size, copied)) = cursor.u32().zip(cursor.u32()) {
                 let rest = cursor.take(u64::from(size).checked_sub(HEADER_SIZE as u64)?)?;
                 let (copy, event) = rest.split_at_checked(copied as usize)?;
@@ -150,6 +160,7 @@ impl Log {
                     copy: copy.to_vec(),
                 });
             }
+            buffer.trim(used);
             Some(())
         };
         let active = self.active.load(Ordering::SeqCst);
@@ -175,6 +186,7 @@ mod tests {
             time,
             block: NativeBlock {
                 call: NativeCall::Mmap,
+                is_followed: true,
                 address,
                 size,
             },

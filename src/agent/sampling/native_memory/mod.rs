@@ -1,13 +1,12 @@
 //! Sampling native memory: `malloc`, `mmap` and their kin.
 //!
-//! The `patcher` leads the calls of all `libraries` through `hooks`. There the `sampler` picks some, and copies
+//! The `patcher` leads the calls of all libraries through `hooks`. There the `sampler` picks some, and copies
 //! their stacks to the `log`. The `followed` blocks also get an event when they are freed. This file has the thread that
 //! passes the log on to the recordings. They unwind the stacks and match the frees, so the answer outlasts the JVM.
 
 mod followed;
 mod functions;
 mod hooks;
-mod libraries;
 mod log;
 mod patcher;
 mod resident;
@@ -38,6 +37,9 @@ use crate::sys::cpu_budget::CpuBudget;
 /// Readings of resident memory take one part in this many of a core, and are at least this far apart.
 const TIME_PER_READING: u32 = 100;
 const SHORTEST_READING_PAUSE: Duration = Duration::from_millis(100);
+/// glibc counts its free chunks one by one, and their arena's threads wait meanwhile. Once that has taken this
+/// long, we ask only once more, at the end.
+const SLOW_ALLOCATOR: Duration = Duration::from_millis(1);
 /// A thread that loads a library waits this long for the patcher. Our own thread then patches that library.
 const PATCHER_TIMEOUT: Duration = Duration::from_millis(20);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -49,6 +51,9 @@ const BATCH_SIZE: usize = 64 << 10;
 
 const MISSED_SLOTS: &str = "some libraries call another tool's hooks or another allocator, so nativemem lacks their \
                             calls. Stop any other profiler of native memory";
+
+const NO_READINGS: &str = "the Java heap is not found in /proc/self/smaps, so the growth of memory is not \
+                           accounted for, and the heap's may count as mmap";
 
 pub struct NativeMemory {
     context: &'static Context,
@@ -70,7 +75,8 @@ struct Subscriber {
     connection: Arc<Connection>,
     config: NativeMemoryConfig,
     readings: CpuBudget,
-    has_been_warned: bool,
+    is_allocator_slow: bool,
+    warnings: Vec<&'static str>,
 }
 
 /// Dropping this ends a recording's sampling, and waits until its last events have been sent.
@@ -146,7 +152,8 @@ impl NativeMemory {
             config,
             readings: CpuBudget::one_part_in(TIME_PER_READING)
                 .with_pauses(SHORTEST_READING_PAUSE..=Duration::MAX),
-            has_been_warned: false,
+            is_allocator_slow: false,
+            warnings: Vec::new(),
         });
         self.begin(&mut hub);
         drop(hub);
@@ -165,7 +172,9 @@ impl NativeMemory {
                     .send_problem(format!("nativemem has no samples: {problem}"));
             }
         }
-        hub.send_readings(|subscriber| subscriber.readings.time_until_due().is_zero());
+        for subscriber in &mut hub.subscribers {
+            subscriber.send_reading(hub.allocator, false);
+        }
         hub.configure();
     }
 
@@ -215,12 +224,12 @@ impl NativeMemory {
         let Some(has_missed_slots) = has_missed_slots else {
             return;
         };
-        let mut hub = self.hub.lock();
+        let hub = &mut *self.hub.lock();
         hub.drain();
-        hub.send_readings(|subscriber| subscriber.readings.time_until_due().is_zero());
-        for subscriber in hub.subscribers.iter_mut().filter(|_| has_missed_slots) {
-            if !std::mem::replace(&mut subscriber.has_been_warned, true) {
-                subscriber.connection.send_problem(MISSED_SLOTS.to_owned());
+        for subscriber in &mut hub.subscribers {
+            subscriber.send_reading(hub.allocator, false);
+            if has_missed_slots {
+                subscriber.warn(MISSED_SLOTS);
             }
         }
     }
@@ -251,8 +260,12 @@ impl Hub {
     /// Sends the last of everything to the subscribers that are ending, and forgets those.
     fn finish(&mut self, is_ending: impl Fn(&Subscriber) -> bool) {
         retry(|| self.drain());
-        self.send_readings(&is_ending);
-        self.subscribers.retain(|subscriber| !is_ending(subscriber));
+        for mut subscriber in self
+            .subscribers
+            .extract_if(.., |subscriber| is_ending(subscriber))
+        {
+            subscriber.send_reading(self.allocator, true);
+        }
     }
 
     /// Says whether all events so far have been sent.
@@ -285,21 +298,34 @@ impl Hub {
         send(records);
         is_whole
     }
+}
 
-    fn send_readings(&mut self, is_due: impl Fn(&Subscriber) -> bool) {
-        let wanting = self
-            .subscribers
-            .iter_mut()
-            .filter(|subscriber| subscriber.config.follows_blocks && is_due(subscriber));
-        for subscriber in wanting {
-            let cost = CpuStopwatch::start();
-            let reading = JAVA_HEAP
-                .get()
-                .and_then(|heap| resident::read(&heap.reserved, self.allocator));
-            subscriber.readings.charge(cost.used(), clock::now());
-            if let Some(reading) = reading {
-                subscriber.connection.send(&AgentMessage::Resident(reading));
-            }
+impl Subscriber {
+    /// `is_last` if the recording is ending. Otherwise nothing is read before it is due.
+    fn send_reading(&mut self, allocator: Option<AllocatorCounts>, is_last: bool) {
+        let is_due = is_last || self.readings.time_until_due().is_zero();
+        let Some(heap) = JAVA_HEAP
+            .get()
+            .filter(|_| self.config.follows_blocks && is_due)
+        else {
+            return;
+        };
+        let cost = CpuStopwatch::start();
+        let kept = allocator
+            .filter(|_| is_last || !self.is_allocator_slow)
+            .and_then(AllocatorCounts::kept);
+        self.is_allocator_slow |= cost.used() > SLOW_ALLOCATOR;
+        match resident::read(&heap.reserved, kept) {
+            Some(reading) => self.connection.send(&AgentMessage::Resident(reading)),
+            None => self.warn(NO_READINGS),
+        }
+        self.readings.charge(cost.used(), clock::now());
+    }
+
+    fn warn(&mut self, problem: &'static str) {
+        if !self.warnings.contains(&problem) {
+            self.warnings.push(problem);
+            self.connection.send_problem(problem.to_owned());
         }
     }
 }

@@ -9,8 +9,13 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use nix::errno::Errno;
+
 use super::functions::{FUNCTIONS, Function, Shape};
-use super::libraries::{self, Generation, Library};
+use crate::agent::libraries::{self, Generation, Library, first_definition};
+
+/// A JVM has about 150. Room for them is taken before the loader's lock.
+const MOST_SLOTS: usize = 8192;
 
 /// The files that play a part, by their addresses. None of them is ever unloaded.
 pub struct Roles {
@@ -30,6 +35,8 @@ pub struct Patcher {
     slots: Vec<Slot>,
     /// Which of [`FUNCTIONS`] more than one library defines.
     is_contested: [bool; FUNCTIONS.len()],
+    /// That profiler makes a GOT writable once, perhaps while we do, and then counts on it.
+    has_async_profiler: bool,
     /// Some slot leads to another tool's hook or to another allocator, or could not be changed.
     pub has_missed_slots: bool,
 }
@@ -41,24 +48,12 @@ struct Slot {
     library: Range<usize>,
     /// A value inside the library means that the function has not been called yet.
     may_be_unbound: bool,
+    is_protected: bool,
 }
 
 /// The function that each hook calls, or 0 if it has none. It is set before any slot leads to the hook, and for good.
 pub static TARGETS: [AtomicUsize; FUNCTIONS.len()] =
     [const { AtomicUsize::new(0) }; FUNCTIONS.len()];
-
-/// The first definition of a function, which is the one that the loader gives to all, and its library's range.
-///
-/// `dlsym` would not do. It answers with a PLT entry if the main program takes the function's address.
-pub fn first_definition(name: &std::ffi::CStr) -> Option<(usize, Range<usize>)> {
-    let mut found = None;
-    libraries::for_each(|library| {
-        found = found
-            .take()
-            .or_else(|| Some((library.function(name)?, library.range())));
-    });
-    found
-}
 
 impl Roles {
     /// Also sets [`TARGETS`].
@@ -84,8 +79,7 @@ impl Roles {
     /// A function that is not the allocator's own calls `malloc` or `free`, and is seen there.
     fn is_hooked(&self, function: &Function, library: &Range<usize>) -> bool {
         match function.shape {
-            // The libraries that a JVM starts with come before it, or are these.
-            Shape::Map | Shape::Remap | Shape::Unmap | Shape::Lookup => true,
+            shape if !shape.is_of_allocator() => true,
             _ if function.is_wrapper_in_libc => {
                 *library == self.allocator && *library != self.c_library
             }
@@ -124,7 +118,8 @@ impl Patcher {
             roles,
             hooks,
             generation: Generation::default(),
-            slots: Vec::new(),
+            slots: Vec::with_capacity(MOST_SLOTS),
+            has_async_profiler: false,
             is_contested: [false; FUNCTIONS.len()],
             has_missed_slots: false,
         }
@@ -148,7 +143,7 @@ impl Patcher {
         self.with_slots(|patcher| {
             for slot in &patcher.slots {
                 if slot.value() == patcher.hooks[slot.function] {
-                    slot.replace(patcher.hooks[slot.function], slot.target());
+                    patcher.replace(slot, patcher.hooks[slot.function], slot.target());
                 }
             }
         })
@@ -192,6 +187,7 @@ impl Patcher {
             for (count, function) in definitions.iter_mut().zip(&FUNCTIONS) {
                 *count += usize::from(library.function(function.name).is_some());
             }
+            self.has_async_profiler |= library.function(c"asprof_init").is_some();
             self.add_slots_of(library);
         });
         self.is_contested = definitions.map(|count| count > 1);
@@ -208,7 +204,12 @@ impl Patcher {
             {
                 let is_own =
                     library.function(import.name).is_some() && range != self.roles.c_library;
+                if self.slots.len() == MOST_SLOTS {
+                    self.has_missed_slots = true;
+                    return;
+                }
                 self.slots.push(Slot {
+                    is_protected: import.is_protected,
                     address: import.slot,
                     function,
                     library: range.clone(),
@@ -224,24 +225,54 @@ impl Patcher {
             |slot: &Slot| [slot.target(), self.hooks[slot.function]].contains(&slot.value());
         // A library that was loaded with RTLD_DEEPBIND prefers its own dependencies. So where two libraries
         // define a function, an unbound slot waits until another has shown which allocator this library gets.
-        let gets_our_allocator = slots.iter().any(|slot| {
-            self.is_contested[slot.function]
-                && self.roles.allocator.contains(&slot.target())
-                && is_ours(slot)
-        });
+        let of_allocator = || {
+            let is_telling = |slot: &&Slot| {
+                self.is_contested[slot.function] && FUNCTIONS[slot.function].shape.is_of_allocator()
+            };
+            slots.iter().filter(is_telling)
+        };
+        let gets_our_allocator = of_allocator().any(is_ours)
+            && of_allocator().all(|slot| is_ours(slot) || slot.library.contains(&slot.value()));
         let mut is_whole = true;
         for slot in slots {
             let (value, hook) = (slot.value(), self.hooks[slot.function]);
             let is_inside = slot.library.contains(&value);
             let is_safe = !self.is_contested[slot.function] || gets_our_allocator;
             if value == slot.target() || (is_inside && slot.may_be_unbound && is_safe) {
-                is_whole &= slot.replace(value, hook);
+                is_whole &= self.replace(slot, value, hook);
             } else {
                 is_whole &=
                     value == hook || is_inside || FUNCTIONS[slot.function].shape == Shape::Lookup;
             }
         }
         is_whole
+    }
+
+    /// Leaves the slot alone unless it still holds `old`. Says whether its page could be written.
+    fn replace(&self, slot: &Slot, old: usize, new: usize) -> bool {
+        let page_size = crate::sys::page_size();
+        let protect = |access| {
+            let page = ptr::with_exposed_provenance_mut(slot.address - slot.address % page_size);
+            // SAFETY: the page holds only data that the loader has made read-only, and stays readable.
+            unsafe { libc::mprotect(page, page_size, access) == 0 }
+        };
+        let is_read_only = match slot.try_writing() {
+            Ok(()) => false,
+            Err(Errno::EFAULT)
+                if slot.is_protected && protect(libc::PROT_READ | libc::PROT_WRITE) =>
+            {
+                true
+            }
+            Err(_) => return false,
+        };
+        // SAFETY: the slot is an aligned word of a loaded library, and is writable now. A call through either value
+        // does the same.
+        let word = unsafe { AtomicUsize::from_ptr(slot.pointer()) };
+        let _ = word.compare_exchange(old, new, Ordering::AcqRel, Ordering::Relaxed);
+        if is_read_only && !self.has_async_profiler {
+            protect(libc::PROT_READ);
+        }
+        true
     }
 }
 
@@ -260,37 +291,16 @@ impl Slot {
         unsafe { AtomicUsize::from_ptr(self.pointer()) }.load(Ordering::Relaxed)
     }
 
-    /// Leaves the slot alone unless it still holds `old`. Says whether its page could be written.
-    fn replace(&self, old: usize, new: usize) -> bool {
-        let page_size = crate::sys::page_size();
-        let protect = |access| {
-            let page = ptr::with_exposed_provenance_mut(self.address - self.address % page_size);
-            // SAFETY: the page holds only data, which stays readable.
-            unsafe { libc::mprotect(page, page_size, access) == 0 }
-        };
-        // The loader has made most slots read-only. Another profiler may have undone that, and count on it.
-        let is_read_only = !self.is_writable();
-        if is_read_only && !protect(libc::PROT_READ | libc::PROT_WRITE) {
-            return false;
-        }
-        // SAFETY: the slot is an aligned word of a loaded library, and is writable now. Both values lead to
-        // functions that do the same.
-        let word = unsafe { AtomicUsize::from_ptr(self.pointer()) };
-        let _ = word.compare_exchange(old, new, Ordering::AcqRel, Ordering::Relaxed);
-        if is_read_only {
-            protect(libc::PROT_READ);
-        }
-        true
-    }
-
     /// Has the kernel add 0 to the slot, atomically. On a read-only page, that gives an error and no signal.
-    fn is_writable(&self) -> bool {
+    fn try_writing(&self) -> nix::Result<()> {
         let operation = libc::FUTEX_OP(libc::FUTEX_OP_ADD, 0, libc::FUTEX_OP_CMP_EQ, 0);
         let (command, slot) = (
             libc::FUTEX_WAKE_OP | libc::FUTEX_PRIVATE_FLAG,
             self.pointer(),
         );
         // SAFETY: the kernel checks the address, the value stays as it is, and no thread waits on a slot.
-        unsafe { libc::syscall(libc::SYS_futex, slot, command, 0, 0_usize, slot, operation) >= 0 }
+        let result =
+            unsafe { libc::syscall(libc::SYS_futex, slot, command, 0, 0_usize, slot, operation) };
+        Errno::result(result).map(drop)
     }
 }

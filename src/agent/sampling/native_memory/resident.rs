@@ -58,7 +58,7 @@ impl AllocatorCounts {
     }
 
     /// The bytes that have been freed, and not returned to the kernel.
-    fn kept(self) -> Option<usize> {
+    pub fn kept(self) -> Option<usize> {
         match self {
             // SAFETY: the function takes no arguments, and any thread may call it.
             Self::Glibc(mallinfo2) => Some(unsafe { mallinfo2() }.0[FREE_BYTES]),
@@ -104,18 +104,14 @@ impl AllocatorCounts {
     }
 }
 
-pub fn read(
-    java_heap: &Range<usize>,
-    allocator: Option<AllocatorCounts>,
-) -> Option<ResidentMemory> {
+/// `None` if the kernel does not tell, or the Java heap is not among the mappings.
+pub fn read(java_heap: &Range<usize>, kept: Option<usize>) -> Option<ResidentMemory> {
     let (total, java_heap) = add_up(&procfs::read("self", "smaps").ok()?, java_heap);
-    Some(ResidentMemory {
+    (java_heap > 0).then(|| ResidentMemory {
         time: clock::now(),
         total,
         java_heap,
-        kept_by_allocator: allocator
-            .and_then(AllocatorCounts::kept)
-            .map(|bytes| bytes as u64),
+        kept_by_allocator: kept.map(|bytes| bytes as u64),
     })
 }
 

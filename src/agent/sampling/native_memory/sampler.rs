@@ -46,7 +46,7 @@ pub struct JavaHeap {
 }
 
 /// The state of a random number generator, on a cache line of its own. Threads that share one may draw the
-/// same number, which favours no call.
+/// same number, which favours no call as long as each call draws only once.
 #[repr(align(64))]
 struct Generator(AtomicU64);
 
@@ -88,10 +88,10 @@ fn random(sp: usize) -> u64 {
     (product >> 64) as u64 ^ product as u64
 }
 
-/// Whether a call is sampled at the configured interval.
+/// The call's random number, if that would have it sampled at the configured interval.
 #[inline(always)]
-pub fn is_candidate(size: u64, sp: usize) -> bool {
-    random(sp) < size.saturating_mul(CHANCE_PER_BYTE.load(Relaxed))
+pub fn draw(size: u64, sp: usize) -> Option<u64> {
+    Some(random(sp)).filter(|&drawn| drawn < size.saturating_mul(CHANCE_PER_BYTE.load(Relaxed)))
 }
 
 /// ZGC has no reserved range, and maps its heap from a file in memory.
@@ -108,11 +108,11 @@ pub fn keeping_errno<T>(work: impl FnOnce() -> T) {
     Errno::set_raw(errno);
 }
 
-/// For a call that is a candidate.
+/// `drawn` is the result of [`draw`].
 #[cold]
-pub fn sample(caller: &Caller, block: NativeBlock) {
+pub fn sample(caller: &Caller, block: NativeBlock, drawn: u64) {
     if let Some(sampler) = SAMPLER.try_read().as_deref().and_then(Option::as_ref) {
-        keeping_errno(|| sampler.sample(caller, block));
+        keeping_errno(|| sampler.sample(caller, block, drawn));
     }
 }
 
@@ -202,7 +202,7 @@ impl Sampler {
             * (1.0 + doublings - f64::from(doublings as u32))
     }
 
-    fn sample(&self, caller: &Caller, block: NativeBlock) {
+    fn sample(&self, caller: &Caller, mut block: NativeBlock, drawn: u64) {
         let Some(interval) = u64::MAX.checked_div(CHANCE_PER_BYTE.load(Relaxed)) else {
             return;
         };
@@ -213,12 +213,14 @@ impl Sampler {
         let weight = block
             .size
             .max((interval as f64 * self.thinning(advance)) as u64);
-        let as_candidate = block.size.max(interval);
-        if (u128::from(random(caller.sp)) * u128::from(weight)) >> 64 >= u128::from(as_candidate) {
+        if (u128::from(drawn) * u128::from(weight)) >> 64 >= u128::from(block.size) {
             return;
         }
-        let is_followed = self.follows_blocks.load(Relaxed) && block.call != NativeCall::Mmap;
-        if is_followed && !FOLLOWED.insert(block.address.to_usize()) {
+        block.is_followed = self.follows_blocks.load(Relaxed);
+        if block.is_followed
+            && block.call != NativeCall::Mmap
+            && !FOLLOWED.insert(block.address.to_usize())
+        {
             return;
         }
         if self.highest_rate.load(Relaxed) > 0 {

@@ -364,7 +364,8 @@ impl ConnectedJvm {
         };
         for record in batch.records {
             match record.event {
-                NativeEvent::Allocation(allocation) if has_come(allocation.time) => {
+                NativeEvent::Allocation(mut allocation) if has_come(allocation.time) => {
+                    allocation.block.is_followed &= config.follows_blocks;
                     add_native_sample(
                         self.tasks.of_inner(allocation.tid),
                         &allocation,

@@ -6,7 +6,10 @@
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
-use std::{ptr, slice};
+use std::sync::Once;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+use std::{mem, ptr, slice};
 
 use libc::{Elf64_Phdr, Elf64_Rela, Elf64_Sym};
 
@@ -47,17 +50,71 @@ pub struct Import<'a> {
     pub slot: usize,
     /// Until the first call, the word may lead to the loader.
     pub may_be_lazy: bool,
+    /// The loader has made the word read-only.
+    pub is_protected: bool,
 }
 
-/// Runs `work` while no library can be unloaded. glibc lists a library before it has relocated it.
+/// How many threads are in `while_locked`, and how many in `fork`. A forked child stays in it for good.
+static LOCKING: AtomicUsize = AtomicUsize::new(0);
+static FORKING: AtomicUsize = AtomicUsize::new(0);
+
+/// Runs `work` while no library can be unloaded, unless a fork is under way. glibc lists a library before it
+/// has relocated it. `work` must not allocate, since an allocator may take the loader's lock within its own.
 pub fn while_locked(work: impl FnOnce(Generation)) {
+    static AT_FORK: Once = Once::new();
+    AT_FORK.call_once(hold_forks);
     let mut work = Some(work);
-    iterate(&mut |info| {
-        if let Some(work) = work.take() {
-            work((info.dlpi_adds, info.dlpi_subs));
+    LOCKING.fetch_add(1, SeqCst);
+    if FORKING.load(SeqCst) == 0 {
+        iterate(&mut |info| {
+            if let Some(work) = work.take() {
+                work((info.dlpi_adds, info.dlpi_subs));
+            }
+            false
+        });
+    }
+    LOCKING.fetch_sub(1, SeqCst);
+}
+
+/// A child that glibc forks while we hold the loader's lock could never load a library. musl has no such lock.
+fn hold_forks() {
+    type Handler = Option<extern "C" fn()>;
+    type Register = unsafe extern "C" fn(Handler, Handler, Handler, *mut c_void) -> c_int;
+    extern "C" fn before() {
+        const MOST_PAUSES: u32 = 1000;
+        FORKING.fetch_add(1, SeqCst);
+        for _ in (0..MOST_PAUSES).take_while(|_| LOCKING.load(SeqCst) > 0) {
+            std::thread::sleep(Duration::from_micros(100));
         }
-        false
+    }
+    extern "C" fn after_in_parent() {
+        FORKING.fetch_sub(1, SeqCst);
+    }
+    if let Some((address, _)) = first_definition(c"__register_atfork") {
+        let function: *const () = ptr::with_exposed_provenance(address);
+        // SAFETY: this is how `pthread_atfork` calls the function. The handlers are in a library that is never unloaded.
+        unsafe {
+            mem::transmute::<*const (), Register>(function)(
+                Some(before),
+                Some(after_in_parent),
+                None,
+                ptr::null_mut(),
+            )
+        };
+    }
+}
+
+/// The first definition of a function, which is the one that the loader gives to all, and its library's range.
+///
+/// `dlsym` would not do. It answers with a PLT entry if the main program takes the function's address.
+pub fn first_definition(name: &CStr) -> Option<(usize, Range<usize>)> {
+    let mut found = None;
+    for_each(|library| {
+        found = found
+            .take()
+            .or_else(|| Some((library.function(name)?, library.range())));
     });
+    found
 }
 
 /// Visits the libraries in the order in which they were loaded.
@@ -71,7 +128,7 @@ pub fn for_each(mut visit: impl FnMut(&Library)) {
 
 /// Returns once every library that is listed has been relocated.
 pub fn wait_for_loads() {
-    let mut info = std::mem::MaybeUninit::uninit();
+    let mut info = mem::MaybeUninit::uninit();
     // SAFETY: `dladdr` takes the lock that a `dlopen` holds throughout, and only writes to `info`.
     unsafe { libc::dladdr(wait_for_loads as *const c_void, info.as_mut_ptr()) };
 }
@@ -141,6 +198,18 @@ impl<'a> Library<'a> {
             .ranges_of(libc::PT_LOAD, 0)
             .reduce(|first, next| first.start..next.end);
         whole.unwrap_or_default()
+    }
+
+    /// The contents of each segment of ELF notes that is loaded.
+    pub fn notes(&self) -> impl Iterator<Item = &'a [u8]> {
+        let is_readable = |notes: &Range<usize>| {
+            self.ranges_of(libc::PT_LOAD, libc::PF_R)
+                .any(|loaded| loaded.start <= notes.start && notes.end <= loaded.end)
+        };
+        // SAFETY: a readable loaded segment holds all these bytes.
+        self.ranges_of(libc::PT_NOTE, 0)
+            .filter(is_readable)
+            .map(|notes| unsafe { table(notes.start, notes.len()) })
     }
 
     fn value(&self, tag: i64) -> Option<usize> {
@@ -239,10 +308,14 @@ impl<'a> Library<'a> {
                 let (_, name) =
                     symbols.as_ref().filter(|_| is_wanted)?((relocation.r_info >> 32) as u32)?;
                 let may_be_lazy = kind == ADDRESS_RELOCATIONS[2];
+                let is_protected = self
+                    .ranges_of(libc::PT_GNU_RELRO, 0)
+                    .any(|range| range.contains(&slot));
                 Some(Import {
                     name,
                     slot,
                     may_be_lazy,
+                    is_protected,
                 })
             })
     }
