@@ -168,7 +168,8 @@ pub static EVENTS: [Event; 9] = [
         in_stores: Some(StoreTypes {
             name: "memory",
             values: values(Some("malloc_objects"), "malloc_bytes"),
-            period: ("space", "bytes"),
+            // Pyroscope's parser gives `profiler.Malloc` no period, and that is part of a series' type.
+            period: ("", ""),
         }),
     },
     Event {

@@ -166,8 +166,14 @@ pub fn choose_metric(
     find_metric(metrics, wanted).with_context(|| {
         let whole = metrics.iter().filter(|metric| metric.part_of.is_none());
         let names: Vec<_> = whole.map(|metric| &*metric.name).collect();
+        let of_all = wanted.strip_suffix(":live");
+        let cause = if of_all.is_some_and(|of_all| names.contains(&of_all)) {
+            ", since it does not tell what was freed. Record with --live"
+        } else {
+            ""
+        };
         format!(
-            "it has no event '{wanted}'. Choose from: {}",
+            "it has no event '{wanted}'{cause}. Choose from: {}",
             names.join(", ")
         )
     })

@@ -33,6 +33,7 @@ mod lock_holders;
 mod locks;
 #[cfg(target_arch = "x86_64")]
 mod musl;
+mod native_formats;
 mod newer_jvms;
 mod newer_perf;
 mod old_jvms;

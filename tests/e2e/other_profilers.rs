@@ -7,13 +7,13 @@ use crate::support::sandbox::Sandbox;
 use crate::support::truth::assert_near;
 use crate::support::{ROOT, jitprof, number_after, tool};
 
-const ASYNC_PROFILER: &str = "libasyncProfiler.so";
+pub const ASYNC_PROFILER: &str = "libasyncProfiler.so";
 const DATADOG: &str = "libjavaProfiler.so";
 const MEGABYTE: f64 = (1 << 20) as f64;
 
 impl Sandbox {
     /// Records `program` into `a.jfr`, without a network. Returns what the program prints.
-    fn record_with_agent(&self, library: &str, options: &str, program: &str) -> String {
+    pub fn record_with_agent(&self, library: &str, options: &str, program: &str) -> String {
         let library = tool(library);
         let flag = format!(
             "-agentpath:{}=start,{options},jfr,file=a.jfr",
@@ -23,7 +23,7 @@ impl Sandbox {
         self.run(command).stdout
     }
 
-    fn try_report(&self, flags: &str) -> Output {
+    pub fn try_report(&self, flags: &str) -> Output {
         self.try_run(args![jitprof(), "report", flags])
     }
 }
@@ -60,18 +60,22 @@ fn async_profilers_recording_reads_as_in_its_own_converter() {
 #[test]
 fn events_with_stacks_that_are_not_read_are_named() {
     let sandbox = Sandbox::new();
-    sandbox.record_with_agent(ASYNC_PROFILER, "nativemem=1k", "Contention 50");
-    let remedy = ["profiler.Malloc (", "jfr print --events", "record cpu"];
+    sandbox.record_with_agent(DATADOG, "nativemem=1024", "Contention 50");
+    let remedy = [
+        "datadog.NativeMemoryAllocation (",
+        "jfr print --events",
+        "record cpu",
+    ];
     sandbox.try_report("-i a.jfr").says(1, &remedy);
     let printed = sandbox.run(args![
         Jdk::V21.tool("jfr"),
-        "print --events profiler.Malloc a.jfr"
+        "print --events datadog.NativeMemoryAllocation a.jfr"
     ]);
     assert!(printed.stdout.contains("stackTrace"));
 
-    sandbox.record_with_agent(ASYNC_PROFILER, "nativemem=1k,wall=5ms", "Contention 50");
+    sandbox.record_with_agent(DATADOG, "nativemem=1024,wall=5ms,filter=", "Contention 50");
     let output = sandbox.try_report("-i a.jfr").success();
-    output.assert_one_warning("not read: profiler.Malloc (");
+    output.assert_one_warning("not read: datadog.NativeMemoryAllocation (");
 }
 
 #[test]

@@ -18,7 +18,7 @@ const QUICK_START: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC";
 
 impl Sandbox {
     /// Each event that has a stack, as `MissionControl.java` prints it.
-    fn events_by_mission_control(&self, file: &str) -> Stacks {
+    pub fn events_by_mission_control(&self, file: &str) -> Stacks {
         let jars = format!(
             "{}:{}:/usr/share/java/lz4-java.jar",
             tool("jars/flightrecorder-9.1.2.jar").display(),
@@ -44,7 +44,7 @@ impl Sandbox {
 
     /// Loads a file into the Firefox Profiler, and gives its answer to each command. It runs without a
     /// network, since it knows Mozilla's symbol server, and its daemon ends with the pid namespace.
-    fn ask_firefox<const N: usize>(&self, file: &str, commands: [&str; N]) -> [Value; N] {
+    pub fn ask_firefox<const N: usize>(&self, file: &str, commands: [&str; N]) -> [Value; N] {
         let mut script = format!("profiler-cli load {file}");
         for (number, command) in commands.iter().enumerate() {
             script += &format!(" && profiler-cli {command} --json >{number}.answer");

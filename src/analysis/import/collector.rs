@@ -36,6 +36,10 @@ impl Collector {
         }
     }
 
+    pub fn table(&self) -> &FrameTable {
+        &self.table
+    }
+
     pub fn symbol(&mut self, name: &str, module: Option<&str>, file: &str) -> SymbolId {
         let length = name.len() + module.map_or(0, str::len) + file.len();
         let next = self.table.symbols().next_key();

@@ -69,6 +69,13 @@ impl ChunkClock {
         self.time_of(ticks) - self.duration_of(self.start_ticks.wrapping_sub(ticks))
     }
 
+    /// Whether this chunk starts when the earlier one ends, as the chunks of one recording do.
+    pub fn adjoins(&self, earlier: &Self) -> bool {
+        const TOLERANCE: Duration = Duration::from_millis(1);
+
+        Duration::from_nanos(self.span.start.0.abs_diff(earlier.span.end.0)) <= TOLERANCE
+    }
+
     /// Whether both count the same ticks, as the chunks of one JVM do.
     pub fn continues(&self, earlier: &Self) -> bool {
         const GREATEST_DRIFT: Duration = Duration::from_secs(1);
@@ -86,8 +93,9 @@ pub struct RawEvent<'a> {
     pub fields: &'a [u8],
 }
 
-/// Tells the events of one file apart, for as long as the file stays in memory.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+/// Tells the events of one file apart, for as long as the file stays in memory. Ids are in the
+/// file's order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EventId(usize);
 
 impl RawEvent<'_> {

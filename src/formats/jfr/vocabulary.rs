@@ -22,6 +22,8 @@ pub const ALLOCATION_SAMPLE: &str = "jdk.ObjectAllocationSample";
 pub const ALLOCATION_IN_NEW_TLAB: &str = "jdk.ObjectAllocationInNewTLAB";
 pub const ALLOCATION_OUTSIDE_TLAB: &str = "jdk.ObjectAllocationOutsideTLAB";
 pub const LIVE_OBJECT: &str = "profiler.LiveObject";
+pub const MALLOC: &str = "profiler.Malloc";
+pub const FREE: &str = "profiler.Free";
 pub const MONITOR_ENTER: &str = "jdk.JavaMonitorEnter";
 pub const THREAD_PARK: &str = "jdk.ThreadPark";
 pub const SPAN: &str = "profiler.Span";
@@ -44,6 +46,7 @@ pub const OWN_THREAD: &str = "jitprof.Thread";
 pub const OWN_STRETCH: &str = "jitprof.Stretch";
 pub const OWN_HOLDER: &str = "jitprof.LockHolder";
 pub const OWN_TIME_TO_SAFEPOINT: &str = "jitprof.TimeToSafepoint";
+pub const OWN_UNFREED: &str = "jitprof.UnfreedBlock";
 pub const OWN_SPAN_IDS: &str = "jitprof.SpanIds";
 pub const OWN_JVM: &str = "jitprof.JVM";
 pub const OWN_WARNING: &str = "jitprof.Warning";
@@ -73,7 +76,7 @@ pub struct RareKind {
     pub stand_in: FrameKind,
 }
 
-pub const RARE_KINDS: [RareKind; 3] = [
+pub const RARE_KINDS: [RareKind; 4] = [
     RareKind {
         kind: FrameKind::Compiled,
         name: "compiled",
@@ -87,6 +90,11 @@ pub const RARE_KINDS: [RareKind; 3] = [
     RareKind {
         kind: FrameKind::Other,
         name: "other",
+        stand_in: FrameKind::Native,
+    },
+    RareKind {
+        kind: FrameKind::Label,
+        name: "label",
         stand_in: FrameKind::Native,
     },
 ];

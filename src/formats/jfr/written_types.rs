@@ -9,7 +9,7 @@ use super::vocabulary::{
     THREAD_PARK, THREAD_STATE, WALL_CLOCK_SAMPLE,
 };
 use crate::formats::jfr::vocabulary::{
-    OWN_HOLDER, OWN_JVM, OWN_SPAN_IDS, OWN_TIME_TO_SAFEPOINT, SPAN,
+    FREE, MALLOC, OWN_HOLDER, OWN_JVM, OWN_SPAN_IDS, OWN_TIME_TO_SAFEPOINT, OWN_UNFREED, SPAN,
 };
 
 const fn plain(name: &'static str, kind: &'static str) -> FieldSpec {
@@ -48,10 +48,15 @@ const NAME_SYMBOL: FieldSpec = constant("name", SYMBOL);
 const MODIFIERS: FieldSpec = plain("modifiers", "int");
 
 pub fn all() -> Vec<Declaration> {
-    [constants(), usual_events(), own_events()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        constants(),
+        usual_events(),
+        native_memory_events(),
+        own_events(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// The types of a file that has spans. Its `jitprof.Amount` also tells which spans a sample is in.
@@ -215,6 +220,23 @@ fn usual_events() -> Vec<Declaration> {
             Role::Event("Flight Recorder"),
             &setting,
         ),
+    ]
+}
+
+fn native_memory_events() -> Vec<Declaration> {
+    let event =
+        |name, label, fields| Declaration::new(name, label, Role::Event("Native Memory"), fields);
+    let block = [
+        START,
+        EVENT_THREAD,
+        STACK,
+        ADDRESS,
+        long("size", Meaning::Bytes),
+    ];
+    vec![
+        event(MALLOC, "malloc", &block[..]),
+        event(FREE, "free", &block[..4]),
+        event(OWN_UNFREED, "Block That Was Not Freed", &block[..]),
     ]
 }
 

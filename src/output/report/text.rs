@@ -6,7 +6,7 @@ use super::amounts;
 use super::sides::percent;
 use super::summary::{MethodFigures, Part, Summary};
 use super::view::View;
-use crate::model::{Event, Unit};
+use crate::model::{Event, JavaMetric, Unit};
 use crate::output::report::facts;
 
 struct TextWriter<'a, Out> {
@@ -117,10 +117,11 @@ impl<Out: Write> TextWriter<'_, Out> {
                 String::new()
             }
         };
-        let counted = count_column(if self.view.unit() == Unit::Bytes {
-            "objects"
-        } else {
-            "waits"
+        let java = self.view.metric.as_ref().and_then(|metric| metric.java);
+        let counted = count_column(match (java, self.view.unit()) {
+            (Some(JavaMetric::NativeMemory | JavaMetric::LiveNativeMemory), _) => "blocks",
+            (_, Unit::Bytes) => "objects",
+            _ => "waits",
         });
         let amount_heading = self.amount_heading();
 

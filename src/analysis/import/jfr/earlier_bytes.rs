@@ -6,7 +6,6 @@
 //! which threads began later. Where a file tells neither, the first sample weighs nothing.
 
 use std::cmp::Reverse;
-use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
@@ -21,8 +20,6 @@ const THREAD_STATISTICS: &str = "jdk.ThreadAllocationStatistics";
 const THREAD_GROUP: &str = "jdk.types.ThreadGroup";
 const GROUP_OF_CARRIERS: &str = "CarrierThreads";
 
-/// A recording's next chunk starts at the very time at which the last one ends.
-const CHUNK_TIME_TOLERANCE: Duration = Duration::from_millis(1);
 /// The first samples of carriers are sought among this many. The JDK takes 300 a second.
 const MOST_EARLY_SAMPLES: usize = 1 << 16;
 const MOST_CARRIERS: usize = 1024;
@@ -66,10 +63,8 @@ pub fn earlier_bytes(chunks: &[ChunkInfo], budget: &mut Budget) -> EarlierBytes 
     let of_jdk: Vec<_> = (chunks.iter())
         .filter(|info| info.writer == Writer::Jdk)
         .collect();
-    let continues = |first: &&ChunkInfo, second: &&ChunkInfo| {
-        let (end, start) = (first.chunk.clock.span.end, second.chunk.clock.span.start);
-        end.since(start).max(start.since(end)) <= CHUNK_TIME_TOLERANCE
-    };
+    let continues =
+        |first: &&ChunkInfo, second: &&ChunkInfo| second.chunk.clock.adjoins(&first.chunk.clock);
     let mut bytes = EarlierBytes::default();
     for chunks in of_jdk.chunk_by(continues) {
         let mut run = Run::default();

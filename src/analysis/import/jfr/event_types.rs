@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use super::native_memory::amount_of_block;
 use super::nesting::Ticks;
 use crate::base::Time;
 use crate::formats::jfr::vocabulary::{
     ALLOCATION_IN_NEW_TLAB, ALLOCATION_OUTSIDE_TLAB, ALLOCATION_SAMPLE, CLASS, CPU_TIME_SAMPLE,
     DATADOG_ALLOCATION_SAMPLE, DATADOG_CPU_SAMPLE, DATADOG_WALL_SAMPLE, EXECUTION_SAMPLE,
-    LIVE_OBJECT, MONITOR_ENTER, NATIVE_METHOD_SAMPLE, OWN_HOLDER, STATE_OF_CPU_SAMPLE, THREAD_PARK,
-    THREAD_STATE, WALL_CLOCK_SAMPLE,
+    LIVE_OBJECT, MALLOC, MONITOR_ENTER, NATIVE_METHOD_SAMPLE, OWN_HOLDER, OWN_UNFREED,
+    STATE_OF_CPU_SAMPLE, THREAD_PARK, THREAD_STATE, WALL_CLOCK_SAMPLE,
 };
 use crate::formats::jfr::{ChunkClock, ConstantId, FieldPosition, Pools, Record, Type};
 use crate::hotspot::locks::lock_behind;
@@ -31,11 +32,12 @@ pub enum EventType {
     LiveObject,
     Monitor,
     Park,
+    Malloc,
 }
 
 impl EventType {
     /// In the order of the variants, since `name` indexes this table.
-    pub const BY_NAME: [(&str, Self); 13] = [
+    pub const BY_NAME: [(&str, Self); 14] = [
         (EXECUTION_SAMPLE, Self::Execution),
         (DATADOG_CPU_SAMPLE, Self::DatadogCpu),
         (CPU_TIME_SAMPLE, Self::CpuTime),
@@ -49,6 +51,7 @@ impl EventType {
         (LIVE_OBJECT, Self::LiveObject),
         (MONITOR_ENTER, Self::Monitor),
         (THREAD_PARK, Self::Park),
+        (MALLOC, Self::Malloc),
     ];
 
     pub fn named(name: &str) -> Option<Self> {
@@ -56,12 +59,12 @@ impl EventType {
         known.map(|(_, event_type)| event_type)
     }
 
-    /// The event types that only jitprof writes have the fields of an execution sample, or of an allocation sample.
+    /// An event type that only jitprof writes has the fields of one that others write.
     pub fn of(kind: &Type) -> Self {
-        let own = if kind.name == OWN_HOLDER {
-            Self::Allocation
-        } else {
-            Self::Execution
+        let own = match kind.name.as_str() {
+            OWN_HOLDER => Self::Allocation,
+            OWN_UNFREED => Self::Malloc,
+            _ => Self::Execution,
         };
         Self::named(&kind.name).unwrap_or(own)
     }
@@ -87,13 +90,15 @@ pub enum Selection {
     WallStates,
     /// A thread that parks on anything but a lock waits for work.
     Locks,
+    /// The blocks that no free has matched. [`super::native_memory::Unfreed`] tells those.
+    Unfreed,
 }
 
 impl Selection {
     pub fn admits(self, pools: &Pools, subject: ConstantId) -> bool {
         let is_of_cpu = || pools.text_of(THREAD_STATE, subject, "name") == STATE_OF_CPU_SAMPLE;
         match self {
-            Self::All => true,
+            Self::All | Self::Unfreed => true,
             Self::CpuStates => is_of_cpu(),
             Self::WallStates => !is_of_cpu(),
             Self::Locks => lock_behind(&pools.text_of(CLASS, subject, "name")).is_some(),
@@ -134,6 +139,8 @@ impl Layout {
             }
             EventType::Monitor => ("eventThread", "monitorClass", "duration"),
             EventType::Park => ("eventThread", "parkedClass", "duration"),
+            // It has no subject: the call is the last frame of its stack.
+            EventType::Malloc => ("eventThread", "", "size"),
         };
         let (began, lasted) = match event_type {
             EventType::LiveObject => ("allocationTime", "duration"),
@@ -175,11 +182,13 @@ impl Layout {
     }
 
     /// `wall_interval` is the time that one sample stands for, if the metric is wall-clock time.
+    /// `malloc_interval` is the bytes between two samples of native memory.
     pub fn amount_of(
         &self,
         event: &Record,
         clock: &ChunkClock,
         wall_interval: Option<Duration>,
+        malloc_interval: u64,
     ) -> Amount {
         let measure = event.number_at(self.measure);
         let microseconds =
@@ -205,6 +214,7 @@ impl Layout {
             }
             EventType::CpuTime => one_sample(microseconds(), 0),
             EventType::Monitor | EventType::Park => one_sample(microseconds(), 1000),
+            EventType::Malloc => amount_of_block(measure, malloc_interval),
             EventType::DatadogAllocation => {
                 let objects = f64::from(event.float_at(self.measure).unwrap_or(1.0));
                 let bytes = objects * event.number_at(self.object_size) as f64;

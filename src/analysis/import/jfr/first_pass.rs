@@ -7,13 +7,14 @@ use anyhow::{Result, bail};
 use rustc_hash::FxHashMap;
 
 use super::event_types::{EventType, Selection};
+use super::native_memory::{drop_live_without_frees, warn_of_unknown_interval};
 use super::scan::{ChunkScan, Lifetime, MOST_METRICS, MOST_WARNINGS, WallEpoch};
 use super::settings::Settings;
 use crate::analysis::import::Budget;
 use crate::base::table::Table;
 use crate::base::text::single_line;
 use crate::base::{Pid, Time, Warnings};
-use crate::formats::jfr::vocabulary::{METHOD_TRACE, OWN_METRIC, SPAN};
+use crate::formats::jfr::vocabulary::{FREE, METHOD_TRACE, OWN_METRIC, SPAN};
 use crate::formats::jfr::{Chunk, ChunkClock, Pools, TypeId, Types};
 use crate::model::{JvmFacts, Metric, MetricId};
 
@@ -49,6 +50,9 @@ pub struct ChunkInfo<'a> {
     /// Chunks with the same number count the same ticks, and give a thread the same id.
     pub session: usize,
     pub has_spans: bool,
+    pub has_frees: bool,
+    /// The bytes between the samples of native memory, if the recording states that.
+    pub malloc_interval: Option<u64>,
     pub sources: Vec<MetricSource>,
     /// In time order.
     pub epochs: Vec<WallEpoch>,
@@ -112,8 +116,12 @@ impl FirstPass {
         }
         self.count_unread(&sources, &scan, writer);
 
-        let mut present = scan.by_type.values().map(|stats| &*stats.event.kind.name);
-        let has_spans = present.any(|name| [SPAN, METHOD_TRACE].contains(&name));
+        let has = |name| {
+            scan.by_type
+                .values()
+                .any(|stats| stats.event.kind.name == name)
+        };
+        let (has_spans, has_frees) = (has(SPAN) || has(METHOD_TRACE), has(FREE));
 
         let mut notes = scan.notes;
         self.budget
@@ -124,6 +132,8 @@ impl FirstPass {
         Ok(ChunkInfo {
             session: self.session_of(&chunk, offset, writer),
             has_spans,
+            has_frees,
+            malloc_interval: self.settings.malloc_interval,
             chunk,
             offset,
             writer,
@@ -165,7 +175,7 @@ impl FirstPass {
             if self.sampled.contains(&source.metric.name) || self.sampled.len() == MOST_METRICS {
                 continue;
             }
-            let mut has_samples = source.selection == Selection::All;
+            let mut has_samples = matches!(source.selection, Selection::All | Selection::Unfreed);
             if !has_samples {
                 let pools = match &mut pools {
                     Some(known) => known,
@@ -211,6 +221,8 @@ impl FirstPass {
     ) -> Result<Table<MetricId, Metric>> {
         warnings.append(self.warnings.into());
         prefer_datadog(chunks, warnings);
+        drop_live_without_frees(chunks);
+        warn_of_unknown_interval(chunks, warnings);
         let mut metrics = metrics_of(chunks);
         for metric in self.own_metrics {
             if metrics.iter().all(|known| known.name != metric.name) {
@@ -227,7 +239,7 @@ impl FirstPass {
             )),
             (Some(list), true) => bail!(
                 "it has stacks only in events that jitprof does not read: {list}. See those with the JDK's \
-                 jfr print --events, or record cpu, wall, alloc or lock"
+                 jfr print --events, or record cpu, wall, alloc, lock or nativemem"
             ),
             (None, true) => {
                 let others = list_types(&self.unread_of_jdk);
@@ -243,7 +255,7 @@ impl FirstPass {
     }
 }
 
-/// Such as `profiler.Malloc (299), profiler.NativeLock (3)`, with the commonest first.
+/// Such as `profiler.NativeLock (299), shop.Order (3)`, with the commonest first.
 fn list_types(counts: &TypeCounts) -> Option<String> {
     let mut counts: Vec<_> = counts.iter().collect();
     counts.sort_by_key(|&(_, &count)| std::cmp::Reverse(count));

@@ -8,6 +8,7 @@ mod earlier_bytes;
 mod event_types;
 mod first_pass;
 mod frames;
+mod native_memory;
 mod nesting;
 mod samples;
 mod scan;
@@ -99,7 +100,8 @@ impl<'a> FlightRecording<'a> {
         let mut warnings = Warnings::default();
         let mut span_reader = SpanReader::new(&request.pids, self.span.start, self.budget);
         let span_results = Vec::from_iter(self.chunks.iter().map(|info| span_reader.read(info)));
-        let mut reader = SampleReader::new(self, request, naming, span_reader.budget);
+        let mut reader =
+            SampleReader::new(self, request, naming, span_reader.budget, &mut warnings);
         let (spans, nesting) = span_reader.finish(&mut warnings);
         let mut damaged_chunks = 0;
         for (info, span_result) in self.chunks.iter().zip(span_results) {

@@ -5,9 +5,10 @@ use rustc_hash::FxHashMap;
 
 use super::FlightRecording;
 use super::earlier_bytes::{EarlierBytes, earlier_bytes};
-use super::event_types::{EventType, Layout};
+use super::event_types::{EventType, Layout, Selection};
 use super::first_pass::{ChunkInfo, MetricSource, Writer};
 use super::frames::{FrameNamer, Subject};
+use super::native_memory::{Unfreed, label_call};
 use super::nesting::Nesting;
 use super::sums::{ChunkSums, WantedSource};
 use super::threads::thread_of;
@@ -15,7 +16,7 @@ use crate::analysis::aggregate::{ChosenTime, Extent, ProfileRequest};
 use crate::analysis::import::collector::Collector;
 use crate::analysis::import::{Budget, TooLarge};
 use crate::analysis::symbols::Naming;
-use crate::base::Time;
+use crate::base::{Time, Warnings};
 use crate::formats::jfr::{Record, Types};
 use crate::model::profile::{Amount, Observation, Profile, ProfileBuilder, ThreadNumber, Timing};
 use crate::model::{JavaMetric, MetricId, Thread};
@@ -27,6 +28,7 @@ pub struct SampleReader<'a> {
     naming: Naming,
     collector: Collector,
     earlier_bytes: EarlierBytes,
+    unfreed: Unfreed,
     /// How many samples the profile has, and how many of their stack traces the JDK truncated.
     samples: u64,
     cut_by_jdk: u64,
@@ -38,6 +40,7 @@ impl<'a> SampleReader<'a> {
         request: &'a ProfileRequest,
         naming: Naming,
         budget: Budget,
+        warnings: &mut Warnings,
     ) -> Self {
         let builder = ProfileBuilder::new(
             recording.metrics.clone(),
@@ -52,14 +55,23 @@ impl<'a> SampleReader<'a> {
             naming,
             collector: Collector::new(builder, budget),
             earlier_bytes: EarlierBytes::default(),
+            unfreed: Unfreed::default(),
             samples: 0,
             cut_by_jdk: 0,
         };
-        let mut sources = recording.chunks.iter().flat_map(|chunk| &chunk.sources);
-        if sources.any(|source| {
-            source.event_type == EventType::Allocation && reader.wanted(source).is_some()
-        }) {
+        let sources = recording.chunks.iter().flat_map(|chunk| &chunk.sources);
+        let wanted = Vec::from_iter(sources.filter(|source| reader.wanted(source).is_some()));
+        if wanted
+            .iter()
+            .any(|source| source.event_type == EventType::Allocation)
+        {
             reader.earlier_bytes = earlier_bytes(&recording.chunks, &mut reader.collector.budget);
+        }
+        if wanted
+            .iter()
+            .any(|source| source.selection == Selection::Unfreed)
+        {
+            reader.unfreed = Unfreed::of(&recording.chunks, warnings);
         }
         reader
     }
@@ -71,8 +83,9 @@ impl<'a> SampleReader<'a> {
             ChunkSums::new(info, &types, self.wanted_sources_of(info, &types), nesting);
         if !chunk_sums.wanted_sources.is_empty() {
             let place = |time, amount, extent| self.place_in_time(time, amount, extent);
-            info.chunk
-                .visit_events(|event| chunk_sums.add(&event, &self.earlier_bytes, place))?;
+            info.chunk.visit_events(|event| {
+                chunk_sums.add(&event, &self.earlier_bytes, &self.unfreed, place)
+            })?;
             self.add_to_profile(chunk_sums)?;
         }
         Ok(())
@@ -141,7 +154,8 @@ impl<'a> SampleReader<'a> {
             };
 
             frames.clear();
-            if let Some(java) = self.recording.metrics[metric].java {
+            let is_block = source.event_type == EventType::Malloc;
+            if let Some(java) = self.recording.metrics[metric].java.filter(|_| !is_block) {
                 let subject = match java {
                     JavaMetric::Wall | JavaMetric::TimeToSafepoint => Subject::State(key.subject),
                     _ if source.event_type == EventType::Park => Subject::Parked(key.subject),
@@ -151,6 +165,9 @@ impl<'a> SampleReader<'a> {
             }
             let stack = namer.stack(key.stack, &mut self.collector);
             frames.extend(&stack.frames);
+            if is_block {
+                label_call(&mut frames, &mut self.collector);
+            }
             let observation = Observation {
                 spans: key.context(),
                 metric,

@@ -10,7 +10,7 @@ use super::settings::{Settings, metric_name};
 use crate::base::text::single_line;
 use crate::base::{Pid, Time};
 use crate::formats::jfr::vocabulary::{
-    ACTIVE_SETTING, DATADOG_WALL_EPOCH, JVM_INFORMATION, OWN_JVM, OWN_METRIC, OWN_STRETCH,
+    ACTIVE_SETTING, DATADOG_WALL_EPOCH, FREE, JVM_INFORMATION, OWN_JVM, OWN_METRIC, OWN_STRETCH,
     OWN_WARNING, SHUTDOWN,
 };
 use crate::formats::jfr::{Chunk, ConstantId, FieldPosition, Record, Type, TypeId, Types};
@@ -130,6 +130,7 @@ impl<'types> TypeStats<'types, '_> {
             (_, Some(EventType::Execution | EventType::Park)) => {
                 Purpose::Subject(Layout::of(kind).subject)
             }
+            (FREE, _) => Purpose::None,
             (_, None) if stack.exists() => Purpose::Stack(stack),
             _ => Purpose::None,
         };

@@ -26,6 +26,8 @@ pub struct Settings {
     event: String,
     interval: Option<Duration>,
     wall: Option<Duration>,
+    /// The bytes between async-profiler's samples of native memory.
+    pub malloc_interval: Option<u64>,
     datadog_cpu: Option<Duration>,
     datadog_wall: Option<Duration>,
 }
@@ -39,6 +41,7 @@ impl Settings {
             ("interval", Some(EventType::Execution)) => self.interval = nanoseconds,
             ("interval", Some(EventType::DatadogCpu)) => self.datadog_cpu = nanoseconds,
             ("interval", Some(EventType::DatadogWall)) => self.datadog_wall = nanoseconds,
+            ("nativemem", _) => self.malloc_interval = value.parse().ok(),
             ("wall", _) => self.wall = nanoseconds,
             ("event", _) => self.event = metric_name(value),
             _ => {}
@@ -76,6 +79,15 @@ impl Settings {
             EventType::LiveObject => java_metric(JavaMetric::Live),
             EventType::Monitor => java_metric(JavaMetric::Lock),
             EventType::Park => return vec![(java_metric(JavaMetric::Lock), Selection::Locks)],
+            EventType::Malloc => {
+                return vec![
+                    (java_metric(JavaMetric::NativeMemory), Selection::All),
+                    (
+                        java_metric(JavaMetric::LiveNativeMemory),
+                        Selection::Unfreed,
+                    ),
+                ];
+            }
         };
         vec![(metric, Selection::All)]
     }

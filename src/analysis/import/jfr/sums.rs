@@ -5,8 +5,9 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::earlier_bytes::EarlierBytes;
-use super::event_types::Layout;
+use super::event_types::{Layout, Selection};
 use super::first_pass::{ChunkInfo, MetricSource};
+use super::native_memory::Unfreed;
 use super::nesting::{Nesting, SessionThread};
 use super::scan::WallEpoch;
 use crate::analysis::aggregate::Extent;
@@ -94,6 +95,7 @@ impl<'types, 'a> ChunkSums<'types, 'a> {
         &mut self,
         event: &RawEvent<'a>,
         earlier_bytes: &EarlierBytes,
+        unfreed: &Unfreed,
         place: impl Fn(Time, Amount, Extent) -> Option<(Time, Amount)>,
     ) -> Option<()> {
         if event.kind == CHECKPOINT {
@@ -108,8 +110,16 @@ impl<'types, 'a> ChunkSums<'types, 'a> {
             if wanted.source.type_id != event.kind {
                 continue;
             }
+            let mut malloc_interval = self.info.malloc_interval.unwrap_or(0);
+            if wanted.source.selection == Selection::Unfreed {
+                if !unfreed.events.contains(&event.id()) {
+                    continue;
+                }
+                malloc_interval = malloc_interval.max(unfreed.interval);
+            }
             wanted.event.read(event.fields)?;
-            let (time, mut amount) = next_amount.unwrap_or_else(|| wanted.measure(self.info));
+            let (time, mut amount) =
+                next_amount.unwrap_or_else(|| wanted.measure(self.info, malloc_interval));
             if let Some(&bytes) = earlier_bytes.get(&event.id()) {
                 amount.weight = amount.weight.saturating_sub(bytes);
             }
@@ -179,7 +189,7 @@ pub fn stated_task(event: &Record) -> (ConstantId, Task) {
 
 impl WantedSource<'_, '_> {
     /// The time and the amount of the event that has been read.
-    fn measure(&self, info: &ChunkInfo) -> (Time, Amount) {
+    fn measure(&self, info: &ChunkInfo, malloc_interval: u64) -> (Time, Amount) {
         let (clock, metric) = (&info.chunk.clock, &self.source.metric);
         let time = self.layout.time_of(&self.event, clock);
         let wall_interval = metric
@@ -188,7 +198,8 @@ impl WantedSource<'_, '_> {
             .map(|interval| stretched(interval, &info.epochs, time));
         (
             time,
-            self.layout.amount_of(&self.event, clock, wall_interval),
+            self.layout
+                .amount_of(&self.event, clock, wall_interval, malloc_interval),
         )
     }
 }

@@ -1,3 +1,4 @@
+mod native_memory;
 mod spans;
 
 use std::time::Duration;
@@ -47,13 +48,17 @@ const FRAMES: [(&str, Option<&str>, FrameKind); 15] = [
     ("[unknown caller]", None, FrameKind::Other),
 ];
 
-const LABELS: [&str; 6] = [
+const LABELS: [&str; 10] = [
     "",
     "",
     "[parked]",
     "int[][]",
     "a.B[]",
     "java.util.concurrent.Semaphore",
+    "a.B",
+    "[running]",
+    "malloc",
+    "mmap",
 ];
 
 /// In the order of [`LABELS`].

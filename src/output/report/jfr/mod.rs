@@ -2,6 +2,7 @@
 
 mod constants;
 mod method_parts;
+mod native_memory;
 mod repeats;
 mod spans;
 
@@ -9,17 +10,20 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use constants::{Constants, NONE};
+use native_memory::NativeBlocks;
 use repeats::Repetition;
 
+use crate::base::Time;
 use crate::base::table::Table;
 use crate::formats::jfr::vocabulary::{
-    ACTIVE_SETTING, ALLOCATION_SAMPLE, EXECUTION_SAMPLE, LIVE_OBJECT, MONITOR_ENTER, OWN_AMOUNT,
-    OWN_HOLDER, OWN_JVM, OWN_METHOD, OWN_METRIC, OWN_STRETCH, OWN_THREAD, OWN_TIME_TO_SAFEPOINT,
-    OWN_WARNING, STATE_OF_CPU_SAMPLE, THREAD_PARK, UNKNOWN_STATE, WALL_CLOCK_SAMPLE, state_name,
+    ACTIVE_SETTING, ALLOCATION_SAMPLE, EXECUTION_SAMPLE, LIVE_OBJECT, MALLOC, MONITOR_ENTER,
+    OWN_AMOUNT, OWN_HOLDER, OWN_JVM, OWN_METHOD, OWN_METRIC, OWN_STRETCH, OWN_THREAD,
+    OWN_TIME_TO_SAFEPOINT, OWN_UNFREED, OWN_WARNING, STATE_OF_CPU_SAMPLE, THREAD_PARK,
+    UNKNOWN_STATE, WALL_CLOCK_SAMPLE, state_name,
 };
 use crate::formats::jfr::{ChunkWriter, Encoder, Schema, TypeId, written_types};
 use crate::hotspot::locks::lock_behind;
-use crate::model::profile::{Amount, Bin, Coverage, NodeId, Profile};
+use crate::model::profile::{Bin, Coverage, NodeId, Profile};
 use crate::model::{FrameKind, JavaMetric, MetricId, SpanContext, ThreadState, Unit};
 use crate::output::report::facts;
 
@@ -55,6 +59,7 @@ pub fn write_jfr(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             .keys()
             .map(|id| Repetition::of(profile, id))
             .collect(),
+        native_blocks: NativeBlocks::of(profile),
         amount_type: schema.id_of(OWN_AMOUNT),
         park_type: schema.id_of(THREAD_PARK),
     };
@@ -71,6 +76,7 @@ pub fn write_jfr(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             writer.chunk.check_size(writer.constants.size())?;
         }
     }
+    writer.write_closing_free();
     writer.write_spans()?;
     writer.finish(out)
 }
@@ -78,20 +84,29 @@ pub fn write_jfr(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
 /// The type of event for each chosen metric, and for each that never happened, which is an answer too.
 /// Other tools add up all execution samples, so only the first of the kernel's events gets that type.
 fn type_names_of(profile: &Profile) -> Table<MetricId, Option<String>> {
+    let is_written = |id: MetricId| {
+        let metric = &profile.metrics[id];
+        // Many of perf's events are only there for their side effects.
+        let is_empty_answer = !metric.has_samples && (metric.java.is_some() || metric.is_cpu_time);
+        is_empty_answer || profile.bins.iter().any(|bin| bin.key.metric == id)
+    };
+    let has_all_blocks = (profile.metrics.iter_enumerated())
+        .any(|(id, metric)| metric.java == Some(JavaMetric::NativeMemory) && is_written(id));
     let mut kernel_events = 0;
     let mut names = Table::new();
     for (id, metric) in profile.metrics.iter_enumerated() {
-        // Many of perf's events are only there for their side effects.
-        let is_empty_answer = !metric.has_samples && (metric.java.is_some() || metric.is_cpu_time);
-        if !is_empty_answer && !profile.bins.iter().any(|bin| bin.key.metric == id) {
+        if !is_written(id) {
             names.push(None);
             continue;
         }
         kernel_events += usize::from(metric.java.is_none());
         names.push(Some(match metric.java {
             Some(JavaMetric::Wall) => WALL_CLOCK_SAMPLE.to_owned(),
-            Some(JavaMetric::Alloc | JavaMetric::NativeMemory) => ALLOCATION_SAMPLE.to_owned(),
-            Some(JavaMetric::Live | JavaMetric::LiveNativeMemory) => LIVE_OBJECT.to_owned(),
+            Some(JavaMetric::Alloc) => ALLOCATION_SAMPLE.to_owned(),
+            Some(JavaMetric::Live) => LIVE_OBJECT.to_owned(),
+            // Other tools would count a block twice.
+            Some(JavaMetric::LiveNativeMemory) if has_all_blocks => OWN_UNFREED.to_owned(),
+            Some(JavaMetric::NativeMemory | JavaMetric::LiveNativeMemory) => MALLOC.to_owned(),
             Some(JavaMetric::Lock) => MONITOR_ENTER.to_owned(),
             Some(JavaMetric::Holders) => OWN_HOLDER.to_owned(),
             Some(JavaMetric::TimeToSafepoint) => OWN_TIME_TO_SAFEPOINT.to_owned(),
@@ -108,6 +123,7 @@ struct EventWriter<'a> {
     chunk: ChunkWriter,
     constants: Constants<'a>,
     repetitions: Table<MetricId, Repetition>,
+    native_blocks: NativeBlocks,
     amount_type: TypeId,
     park_type: TypeId,
 }
@@ -167,24 +183,44 @@ impl<'a> EventWriter<'a> {
         });
     }
 
+    fn ticks_of(&self, time: Time) -> u64 {
+        time.since(self.profile.span.start).as_nanos() as u64
+    }
+
+    /// States what the next event stands for: all of a bin, or nothing if it is a repeat.
+    fn write_amount(&mut self, bin: Option<&Bin>) {
+        let fields = bin.map_or([0; 6], |&Bin { key, amount }| {
+            let context = self.profile.contexts.get(key.context);
+            [
+                self.ticks_of(key.time),
+                amount.samples,
+                amount.weight,
+                amount.thousandths,
+                context.scope.0,
+                context.call.0,
+            ]
+        });
+        let count = if self.profile.spans.is_empty() { 4 } else { 6 };
+        self.write_event(self.amount_type, &fields[..count], &[]);
+    }
+
     fn write_bin(&mut self, bin: &Bin, event_type: TypeId) {
         let metric = &self.profile.metrics[bin.key.metric];
-        let Amount {
-            samples,
-            weight,
-            thousandths,
-        } = bin.amount;
-        let time = bin.key.time.since(self.profile.span.start).as_nanos() as u64;
+        let weight = bin.amount.weight;
+        let time = self.ticks_of(bin.key.time);
         let thread = self.constants.thread(bin.key.thread);
         let (label, leaf) = self.split_off_label(bin.key.stack);
-        let stack = leaf.map_or(NONE, |leaf| self.constants.stack(leaf));
         let subject = match metric.java {
             None => self.constants.state(STATE_OF_CPU_SAMPLE),
             Some(JavaMetric::Wall | JavaMetric::TimeToSafepoint) => {
                 self.constants.state(state_of_label(label))
             }
+            Some(JavaMetric::NativeMemory | JavaMetric::LiveNativeMemory) => {
+                return self.write_blocks(bin, event_type);
+            }
             Some(_) => self.constants.class_of_label(label),
         };
+        let stack = leaf.map_or(NONE, |leaf| self.constants.stack(leaf));
         let nanoseconds = weight.saturating_mul(1000);
 
         let events = self.repetitions[bin.key.metric].events_for(bin.amount);
@@ -196,23 +232,10 @@ impl<'a> EventWriter<'a> {
         let is_park = metric.java == Some(JavaMetric::Lock)
             && lock_behind(&label.replace('.', "/")).is_some();
         let event_type = if is_park { self.park_type } else { event_type };
-        // The first event has all of the amount, and its repeats have none.
-        let mut amount = [
-            time,
-            samples,
-            weight,
-            thousandths,
-            context.scope.0,
-            context.call.0,
-        ];
-        let amount_fields = if has_spans { 6 } else { 4 };
+        let mut first = Some(bin);
         for (start, duration) in waits_before(time, nanoseconds, events) {
             if needs_amounts {
-                self.write_event(
-                    self.amount_type,
-                    &std::mem::take(&mut amount)[..amount_fields],
-                    &[],
-                );
+                self.write_amount(first.take());
             }
             let fields: &[u64] = match metric.java {
                 None => &[time, thread, stack, subject],
@@ -227,8 +250,11 @@ impl<'a> EventWriter<'a> {
                 Some(JavaMetric::Holders | JavaMetric::TimeToSafepoint) => {
                     &[time, thread, stack, subject, nanoseconds]
                 }
-                Some(JavaMetric::Alloc | JavaMetric::NativeMemory) => &[time, thread, stack, subject, weight],
-                Some(JavaMetric::Live | JavaMetric::LiveNativeMemory) => &[time, thread, stack, subject, weight, time],
+                Some(JavaMetric::Alloc) => &[time, thread, stack, subject, weight],
+                Some(JavaMetric::Live) => &[time, thread, stack, subject, weight, time],
+                Some(JavaMetric::NativeMemory | JavaMetric::LiveNativeMemory) => {
+                    unreachable!("write_blocks has written the bin")
+                }
                 Some(JavaMetric::Lock) if is_park => &[
                     start, duration, thread, stack, subject, NO_TIME, NO_TIME, NONE,
                 ],
