@@ -168,7 +168,7 @@ pub fn choose_metric(
         let names: Vec<_> = whole.map(|metric| &*metric.name).collect();
         let of_all = wanted.strip_suffix(":live");
         let cause = if of_all.is_some_and(|of_all| names.contains(&of_all)) {
-            ", since it does not tell what was freed. Record with --live"
+            ", since it does not tell what was freed, as jitprof record --live does"
         } else {
             ""
         };

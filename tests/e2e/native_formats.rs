@@ -147,7 +147,10 @@ fn async_profilers_frees_are_matched_across_chunks() {
         .try_report("-i a.jfr -e nativemem:live")
         .success()
         .assert_no_warnings();
-    assert_leak_found(&sandbox.native_stacks("a.jfr", LIVE), 1.0);
+    // async-profiler drops some events of a program that is busy while the chunk changes.
+    let live = sandbox.native_stacks("a.jfr", LIVE);
+    assert_near(bytes_of(&live, "leak"), LEAKED_BYTES, 15.0, "leak");
+    assert!(bytes_of(&live, "hold") < bytes_of(&live, "leak") / 10);
 }
 
 #[test]
@@ -155,6 +158,18 @@ fn our_files_keep_both_events_of_async_profiler() {
     let sandbox = Sandbox::new();
     sandbox.record_deflaters_with_async_profiler("nativemem=100k", 0);
     sandbox.assert_files_keep("a.jfr", &[ALL, LIVE]);
+}
+
+#[test]
+fn our_files_keep_either_event_alone() {
+    let sandbox = Sandbox::new();
+    sandbox.record_deflaters_with_async_profiler("nativemem=100k", 0);
+    for event in [ALL, LIVE] {
+        sandbox.run(args![jitprof(), "report -i a.jfr -o one.jfr -e", event]);
+        let stacks = ["one.jfr", "a.jfr"].map(|file| sandbox.native_stacks(file, event));
+        assert_eq!(sorted(&stacks[0]), sorted(&stacks[1]));
+        sandbox.assert_files_keep("one.jfr", &[event]);
+    }
 }
 
 #[test]

@@ -32,7 +32,7 @@ function roleOf({ kinds, frames, functions }, frame) {
   const kind = kinds[frames.kind[frame]].label;
   const name = functions.name[frames.function[frame]];
   if (JAVA_KINDS.includes(kind)) return ROLES.java;
-  if (kind === "class or state") return ROLES.label;
+  if (kind === "class, call or state") return ROLES.label;
   if (kind !== "other") return ROLES.native;
   return name.includes(" tid=") ? ROLES.thread : ROLES.gap;
 }

@@ -12,7 +12,7 @@ const KINDS = Object.entries({
   JVM: "#af82b8",
   kernel: "#cf9b1f",
   other: "#bab2be",
-  "class or state": "#b1ebff",
+  "class, call or state": "#b1ebff",
 }).map(([label, color]) => ({ label, color }));
 
 /** @typedef {string | {name: string, line?: number, kind?: string, file?: string}} Frame */

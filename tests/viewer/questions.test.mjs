@@ -7,7 +7,7 @@ import { view } from "./viewer.mjs";
 
 /** @param {string} name */
 const native = (name) => ({ name, kind: "native" });
-const bytes = { name: "byte[]", kind: "class or state" };
+const bytes = { name: "byte[]", kind: "class, call or state" };
 const twoEvents = profileOf(
   [
     ...EXAMPLE_SAMPLES,

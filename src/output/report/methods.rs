@@ -11,7 +11,7 @@ use crate::model::profile::{Children, NodeId, Visit};
 pub struct MethodRow<'a> {
     pub name: &'a str,
     pub is_java: bool,
-    /// The row is a label frame's class or state, and not a method.
+    /// The row is a label frame's class, call or state, and not a method.
     pub is_label: bool,
     /// The weight of the stacks that end in this method. A stack that ends in a label frame counts
     /// for its innermost Java method, since all threads wait in the same few native functions.

@@ -44,7 +44,7 @@ impl Swatch {
             FrameKind::Kernel => ("kernel", 0xcf_9b_1f),
             FrameKind::Other => ("other", 0xba_b2_be),
             FrameKind::Java => ("Java", 0x8c_c4_a4),
-            FrameKind::Label => ("class or state", 0xb1_eb_ff),
+            FrameKind::Label => ("class, call or state", 0xb1_eb_ff),
         };
         Self {
             name,

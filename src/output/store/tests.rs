@@ -13,8 +13,10 @@ use crate::base::text::hex;
 use crate::formats::pprof::{Label, Pprof, PprofSample};
 use crate::model::profile::{Amount, Filter, Observation, Profile, ProfileBuilder, Span, Timing};
 use crate::model::{
-    EVENTS, FrameKind, FrameTable, Metric, Reach, SpanContext, SpanId, Task, Thread, Unit,
+    EVENTS, FrameKind, FrameTable, JavaMetric, Metric, MetricId, Reach, SpanContext, SpanId, Task,
+    Thread, Unit,
 };
+use crate::output::pprof::Column;
 
 /// It ends in second 10.
 fn span(id: u64, parent: u64, trace: u128, name: &str) -> Span {
@@ -253,4 +255,32 @@ fn a_user_cannot_set_a_samples_label() {
     for label in ["span_id=1", "span.name=a", "trace_id=1"] {
         assert!(label.parse::<UserLabel>().is_err(), "{label}");
     }
+}
+
+/// Pyroscope has both under the name `memory`, so only their types keep their series apart.
+#[test]
+fn java_and_native_allocations_have_types_of_their_own() {
+    let mut period = period_of(Vec::new(), [[0, 0]]);
+    period.profile.metrics[MetricId::from(0)].unit = Unit::Bytes;
+    let types_of = |java: JavaMetric| {
+        let series = Series {
+            period: &period,
+            event: java.event(),
+            metric: 0.into(),
+            span_labels: &spans::labels_of(&period, |_| {}),
+        };
+        let columns = Column::for_store(series.store_types().values, series.metric());
+        let spell = |pprof: Pprof| {
+            let types = pprof.sample_type.iter().chain(&pprof.period_type);
+            let strings = types.map(|kind| &pprof.string_table[kind.r#type as usize]);
+            Vec::from_iter(strings.map(|text| String::from_utf8_lossy(text))).join(":")
+        };
+        parts::encode_parts(series, &columns, spell).concat()
+    };
+    let java = "alloc_in_new_tlab_objects:alloc_in_new_tlab_bytes:space";
+    assert_eq!(types_of(JavaMetric::Alloc), java);
+    assert_eq!(
+        types_of(JavaMetric::NativeMemory),
+        "malloc_objects:malloc_bytes:"
+    );
 }

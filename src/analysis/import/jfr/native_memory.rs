@@ -17,7 +17,7 @@ use crate::formats::jfr::{Chunk, EventId, Record, Types};
 use crate::model::profile::Amount;
 use crate::model::{FrameId, FrameKind};
 
-/// The table of this many blocks takes about 90 MB.
+/// The table of this many blocks takes up to about 170 MB.
 const MOST_BLOCKS: usize = 1 << 20;
 /// The last frame of async-profiler's stacks is its hook, such as `malloc_hook`.
 const HOOK_SUFFIX: &str = "_hook";

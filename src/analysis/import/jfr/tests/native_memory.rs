@@ -149,8 +149,9 @@ fn our_file_has_the_same_blocks_for_other_tools() {
     let mut bytes = written(&profile.unwrap());
     assert_eq!(weights(std::slice::from_ref(&bytes)).0, [15, 9]);
 
-    let name = b"jitprof.Metric";
-    let position = bytes.windows(name.len()).position(|text| text == name);
-    bytes[position.unwrap()] = b'J';
+    let prefix = b"jitprof.";
+    while let Some(position) = bytes.windows(prefix.len()).position(|text| text == prefix) {
+        bytes[position] = b'J';
+    }
     assert_eq!(weights(&[bytes]).0, [15, 9]);
 }
