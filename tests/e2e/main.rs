@@ -34,6 +34,7 @@ mod locks;
 #[cfg(target_arch = "x86_64")]
 mod musl;
 mod native_formats;
+mod native_memory;
 mod newer_jvms;
 mod newer_perf;
 mod old_jvms;
