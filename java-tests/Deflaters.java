@@ -4,17 +4,20 @@ import java.util.zip.Deflater;
 
 /**
  * Leaks args[0] deflaters, each of which has zlib's 256 KB of buffers and 6 KB of state. It ends ten times as many at
- * once, and as many again after a pause of args[1] milliseconds.
+ * once, and as many again after a pause of args[1] milliseconds. Each leak comes with 100 KB of Java heap.
  */
 public class Deflaters {
     static final List<Deflater> LEAKED = new ArrayList<>();
     static final List<Deflater> HELD = new ArrayList<>();
+    static volatile byte[] sink;
 
     public static void main(String[] args) throws Exception {
         new Deflater().end();
+        Script.begin();
         for (int i = Integer.parseInt(args[0]); i > 0; i--) {
             leak();
             hold();
+            sink = new byte[100_000];
             for (int j = 0; j < 10; j++) {
                 churn();
             }
@@ -23,6 +26,7 @@ public class Deflaters {
         for (Deflater held : HELD) {
             held.end();
         }
+        Script.end("done");
     }
 
     static void leak() {

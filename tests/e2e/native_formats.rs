@@ -1,13 +1,16 @@
 //! Native memory in async-profiler's recordings, and in each of our outputs.
 
+use std::io::{BufRead, BufReader};
+
 use serde_json::Value;
 
 use crate::args;
 use crate::other_profilers::ASYNC_PROFILER;
-use crate::support::jdks::Jdk;
+use crate::support::jdks::{Jdk, java};
 use crate::support::sandbox::Sandbox;
 use crate::support::stacks::Stacks;
-use crate::support::truth::assert_near;
+use crate::support::store::{TestStore, sum_with};
+use crate::support::truth::{Route, assert_near};
 use crate::support::{jitprof, number_after, tool};
 
 /// How many deflaters `Deflaters.java` is told to leak.
@@ -209,4 +212,76 @@ fn the_jdk_mission_control_and_firefox_read_native_memory() {
         functions["functions"][0]["totalSamples"], leaked,
         "{functions}"
     );
+}
+
+#[test]
+fn our_files_keep_our_own_recordings() {
+    for (flags, event) in [("-e nativemem", ALL), ("-e nativemem --live", LIVE)] {
+        let sandbox = Sandbox::new();
+        let program = format!("-Xint Deflaters {LEAKS} 0");
+        sandbox.record_truth(Route::Command, Jdk::V21, flags, &program);
+        let stacks = sandbox.native_stacks("perf.data", event);
+        assert!(bytes_of(&stacks, "leak") > 0 && stacks.count_ending_in(";mmap") > 0);
+        sandbox.assert_files_keep("perf.data", &[event]);
+    }
+}
+
+/// Watches all the work of `Deflaters.java`.
+fn watch_deflaters(sandbox: &Sandbox, store: &str) {
+    let mut jvm = sandbox.start(args![
+        java(Jdk::V21),
+        "-Dgate=gate Deflaters",
+        LEAKS.to_string(),
+        "0"
+    ]);
+    let watch = sandbox.watch(args![
+        "-e alloc,nativemem --every 1s",
+        store,
+        "-p",
+        jvm.pid()
+    ]);
+    watch.wait_until_watching(jvm.pid());
+    sandbox.write("gate", "");
+    let mut stdout = BufReader::new(jvm.child.stdout.as_mut().unwrap());
+    stdout.read_line(&mut String::new()).unwrap();
+    watch.stop().success();
+}
+
+/// Each argument gives an event's bytes in the stacks that hold a text.
+fn assert_kept_apart(of_java: impl Fn(&str) -> u64, of_native: impl Fn(&str) -> u64) {
+    let (array, deflater) = ("String[]);byte[]", "Deflater_init");
+    assert_near(of_native(deflater), 12.0 * LEAKED_BYTES, 20.0, "native");
+    assert!(of_java(array) > 0);
+    assert_eq!([of_java(deflater), of_native(array)], [0, 0]);
+}
+
+#[test]
+fn a_watchs_folder_keeps_java_and_native_memory_apart() {
+    let sandbox = Sandbox::new();
+    watch_deflaters(&sandbox, "--to profiles");
+    let [java, native] = ["alloc", ALL].map(|event| sandbox.native_stacks("profiles", event));
+    assert_kept_apart(|part| java.count_with(part), |part| native.count_with(part));
+    assert_eq!(sandbox.native_calls("profiles", ALL)[0]["name"], "malloc");
+    sandbox.assert_files_keep("profiles", &[ALL]);
+}
+
+#[test]
+fn a_store_keeps_java_and_native_memory_apart() {
+    let pyroscope = [
+        "alloc_in_new_tlab_bytes:bytes:space:bytes",
+        "malloc_bytes:bytes::",
+    ];
+    let otlp = [
+        "alloc_space:bytes:memory:bytes",
+        "malloc_bytes:bytes:memory:",
+    ];
+    for (protocol, kinds) in [("pyroscope", pyroscope), ("otlp", otlp)] {
+        let (sandbox, store) = (Sandbox::new(), TestStore::healthy());
+        watch_deflaters(
+            &sandbox,
+            &format!("--protocol {protocol} --to {}", store.url),
+        );
+        let [java, native] = kinds.map(|kind| store.profiles(kind));
+        assert_kept_apart(|part| sum_with(&java, part), |part| sum_with(&native, part));
+    }
 }
