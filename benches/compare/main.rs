@@ -10,6 +10,7 @@ mod async_profiler;
 mod attach;
 mod flight_recordings;
 mod gate;
+mod heap_holders;
 mod java_events;
 mod measure;
 mod offline;
@@ -53,6 +54,7 @@ const SECTIONS: &[Section] = &[
     section("truth", java_events::truth),
     section("peer", async_profiler::truth),
     section("events", java_events::costs),
+    section("holders", heap_holders::beside_heap_dump),
     section("virtual", virtual_threads::all),
     section("spans", spans::all),
     section("throughput", tomcat::throughput),

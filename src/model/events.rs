@@ -17,6 +17,8 @@ pub enum JavaMetric {
     NativeMemory = 6,
     /// The part of `NativeMemory` that had not been freed when the recording ended.
     LiveNativeMemory = 7,
+    /// The bytes of `Live`, by the paths from a root to the objects.
+    HeapHolders = 8,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,7 +60,7 @@ const fn values(count: Option<&'static str>, weight: &'static str) -> ValueTypes
     ValueTypes { count, weight }
 }
 
-pub static EVENTS: [Event; 9] = [
+pub static EVENTS: [Event; 10] = [
     Event {
         java: None,
         name: "cpu",
@@ -182,6 +184,17 @@ pub static EVENTS: [Event; 9] = [
         pprof: values(Some("malloc_inuse_objects"), "malloc_inuse_bytes"),
         in_stores: None,
     },
+    Event {
+        java: Some(JavaMetric::HeapHolders),
+        name: "alloc:holders",
+        unit: Unit::Bytes,
+        label: "class",
+        meaning: "still reachable at the end, by what holds it",
+        reason_for_none: "No sampled object was still in use at the end. Record for longer, or \
+                          with a smaller --alloc-interval",
+        pprof: values(Some("held_objects"), "held_space"),
+        in_stores: None,
+    },
 ];
 
 impl Event {
@@ -194,6 +207,10 @@ impl Event {
 }
 
 impl JavaMetric {
+    /// The events that `--holders` applies to, each with the event of its holders.
+    pub const WITH_HOLDERS: [(Self, Self); 2] =
+        [(Self::Live, Self::HeapHolders), (Self::Lock, Self::Holders)];
+
     pub fn all() -> impl Iterator<Item = Self> {
         EVENTS.iter().filter_map(|event| event.java)
     }

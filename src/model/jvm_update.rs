@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use crate::base::Time;
 use crate::model::{
-    JavaEventKind, JavaFrame, ObjectId, SafepointWait, SpanContext, Task, ThreadObservation,
+    HeldObjects, JavaEventKind, JavaFrame, ObjectId, SafepointWait, SpanContext, Task,
+    ThreadObservation,
 };
 
 pub struct JvmUpdate {
@@ -26,6 +27,8 @@ pub enum UpdateContent {
     Freed(Vec<ObjectId>),
     /// Sampled objects that were still reachable at the end. The task is any of the JVM's.
     Survivors(Vec<ObjectId>),
+    /// The same, for those whose holders are known.
+    Held(HeldObjects),
 }
 
 pub struct JavaEventRecord {
@@ -57,6 +60,7 @@ impl JvmUpdate {
                         + event.virtual_thread.as_ref().map_or(0, String::len)
                 }
                 UpdateContent::Freed(ids) | UpdateContent::Survivors(ids) => size_of_val(&ids[..]),
+                UpdateContent::Held(held) => held.size(),
             }
     }
 }

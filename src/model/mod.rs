@@ -17,6 +17,7 @@ mod facts;
 mod frame;
 #[cfg(feature = "cli")]
 mod frame_kind;
+mod held_objects;
 mod java_event;
 #[cfg(feature = "cli")]
 mod jvm_update;
@@ -36,6 +37,7 @@ mod thread_state;
 mod virtual_copy;
 mod wall;
 
+pub use held_objects::{HeldObjects, LONGEST_HOLDER_NAME, LONGEST_HOLDER_PATH, UNKNOWN_HOLDER};
 pub use java_event::{DEEPEST_JAVA_STACK, JavaEventKind, JavaFrame, ObjectId};
 pub use named_thread::NamedThread;
 pub use span::{EndedSpan, LONGEST_SPAN_NAME, SpanContext, SpanId, SpanLog};
@@ -60,7 +62,9 @@ pub use {
     jvm_update::{JavaEventRecord, JvmUpdate, UpdateContent},
     metric::{Metric, MetricId, Reach, Unit, choose_metric},
     owned_sample::OwnedSample,
-    sample::{Chain, ChainKind, Register, Registers, Sample, SampleDetail, StackCopy},
+    sample::{
+        Chain, ChainKind, HOLDER_SEPARATOR, Register, Registers, Sample, SampleDetail, StackCopy,
+    },
     source_info::{Clock, Processor, SourceInfo, WallClockSamples},
     virtual_copy::VirtualCopy,
 };

@@ -139,7 +139,7 @@ impl Registers<'_> {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SampleDetail<'a> {
-    /// A class or a thread's state, in UTF-8. It is empty for any other event.
+    /// A class or a thread's state, in UTF-8. It is empty for any other event. A class's holders may come before it.
     pub label: &'a [u8],
     /// How many objects or waits the sample stands for, in thousandths.
     pub thousandths: u64,
@@ -156,3 +156,6 @@ impl<'a> SampleDetail<'a> {
 
 /// A longer label is cut, so that its record has room for the stack.
 const LONGEST_LABEL: usize = 4096;
+
+/// Follows each holder in a label. No class or field can have it in its name.
+pub const HOLDER_SEPARATOR: &str = ";";

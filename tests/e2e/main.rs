@@ -17,6 +17,7 @@ mod deleted_libraries;
 mod dump_commands;
 mod full_stacks;
 mod gaps;
+mod heap_holders;
 mod housekeeping;
 mod images;
 mod inject;

@@ -1,5 +1,6 @@
 //! Passing the events of all threads on to every recording that wants any.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
@@ -8,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::EventSource;
 use super::buffers::Buffers;
+use super::heap_holders::HeapHolders;
 use super::spans::Spans;
 use super::survivors::{FollowedObjects, Proof, Survivors};
 use crate::agent::connection::Connection;
@@ -223,12 +225,29 @@ impl Hub {
             self.tell_of_missing_spans(&connection);
         }
         self.pass_events_on();
-        let connections = self.survivor_connections();
-        if !connections.is_empty() {
-            self.survivors.send(jvm, Proof::HeapWalk, &connections);
-        }
+        self.tell_of_survivors_at_exit(jvm);
         for subscriber in self.subscribers.drain(..) {
             let _ = subscriber.end_order.send(());
+        }
+    }
+
+    /// Recordings that ask the same share one walk of the heap.
+    fn tell_of_survivors_at_exit(&self, jvm: Jvmti) {
+        let mut by_pause = BTreeMap::<_, Vec<_>>::new();
+        for subscriber in self.subscribers.iter().filter(|it| it.config.is_live()) {
+            let connections = by_pause.entry(subscriber.config.holders_pause());
+            let connection = Arc::clone(&subscriber.connection);
+            connections.or_default().push(connection);
+        }
+        for (pause, connections) in by_pause {
+            let holders = pause.map(|pause| self.survivors.find_holders(jvm, pause));
+            let proof = if holders.as_ref().is_some_and(HeapHolders::is_complete) {
+                Proof::Holders
+            } else {
+                Proof::HeapWalk
+            };
+            let holders = holders.unwrap_or_default();
+            self.survivors.send(jvm, proof, &holders, &connections);
         }
     }
 }

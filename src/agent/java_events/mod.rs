@@ -10,6 +10,7 @@
 mod allocations;
 mod buffers;
 mod containers;
+mod heap_holders;
 mod holders;
 mod hub;
 mod intervals;

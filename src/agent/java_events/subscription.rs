@@ -7,6 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::JavaEvents;
+use super::heap_holders::HeapHolders;
 use super::hub::Hub;
 use super::survivors::Proof;
 use crate::agent::connection::Connection;
@@ -169,24 +170,33 @@ impl<'a> Subscription<'a> {
         ThreadState::Refused
     }
 
-    /// Has the JVM collect its heap, unless nobody is to hear which objects survive.
-    fn collect_if_wanted(&mut self) -> Option<Proof> {
-        let may_call_jvm = self.may_call_jvm(&self.events.hub.lock());
-        // A collection stops the application, so a recording that was killed gets none.
-        let is_wanted = may_call_jvm && self.config.is_live() && self.connection.has_reader();
-        // If the JVM exits meanwhile this may never return, so we hold no lock.
-        is_wanted.then(|| {
-            self.events
-                .allocations
-                .followed
-                .prove_by_collection(self.events.jvm)
-        })
+    /// Finds out which objects survive and what holds them, unless nobody is to hear of it.
+    fn prove_if_wanted(&mut self) -> Option<(Proof, HeapHolders)> {
+        let JavaEvents {
+            jvm, allocations, ..
+        } = *self.events;
+        let mut hub = self.events.hub.lock();
+        // Either way of telling stops the application, so a recording that was killed gets neither.
+        if !(self.may_call_jvm(&hub) && self.config.is_live() && self.connection.has_reader()) {
+            return None;
+        }
+        let mut holders = HeapHolders::default();
+        if let Some(pause) = self.config.holders_pause() {
+            hub.pass_events_on();
+            holders = hub.survivors.find_holders(jvm, pause);
+            if holders.is_complete() {
+                return Some((Proof::Holders, holders));
+            }
+        }
+        // If the JVM exits meanwhile a collection may never end, so we hold no lock.
+        drop(hub);
+        Some((allocations.followed.prove_by_collection(jvm), holders))
     }
 }
 
 impl Drop for Subscription<'_> {
     fn drop(&mut self) {
-        let proof = self.collect_if_wanted();
+        let proof = self.prove_if_wanted();
 
         let mut hub = self.events.hub.lock();
         if self.may_call_jvm(&hub) {
@@ -199,10 +209,11 @@ impl Drop for Subscription<'_> {
             return;
         }
         hub.switch_sources();
-        if let Some(proof) = proof {
+        if let Some((proof, holders)) = proof {
             hub.survivors.send(
                 self.events.jvm,
                 proof,
+                &holders,
                 std::slice::from_ref(self.connection),
             );
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
+use super::heap_holders::HeapHolders;
 use crate::agent::connection::Connection;
 use crate::agent::jvmti::{Capability, JObject, Jvmti, JvmtiError, WeakObject};
 use crate::base::Time;
@@ -72,6 +73,8 @@ pub enum Proof {
     /// A walk of the Java heap reaches the object. A heap walk is slower, but the JVM stops a
     /// concurrent collector before it tells of its exit, and a collection would then never end.
     HeapWalk,
+    /// The search for holders has found every object that is in use.
+    Holders,
 }
 
 /// All methods that take the JVM must run on a thread of the JVM's.
@@ -116,13 +119,29 @@ impl Survivors {
         send_ids(&ids, AgentMessage::Freed, connections);
     }
 
-    pub fn send(&self, jvm: Jvmti, proof: Proof, connections: &[Arc<Connection>]) {
-        match self.survivors(jvm, proof) {
-            Ok(ids) => {
-                // The proof may have taken longer than any earlier deadline allowed.
-                for connection in connections {
-                    connection.set_deadline(SURVIVORS_TIMEOUT);
-                }
+    pub fn find_holders(&self, jvm: Jvmti, longest_pause: Duration) -> HeapHolders {
+        let objects = self.objects.iter().map(|object| (object.id, &object.weak));
+        HeapHolders::find(jvm, &Vec::from_iter(objects), longest_pause)
+    }
+
+    /// `proof` decides on the objects that `holders` lacks.
+    pub fn send(
+        &self,
+        jvm: Jvmti,
+        proof: Proof,
+        holders: &HeapHolders,
+        connections: &[Arc<Connection>],
+    ) {
+        let survivors = self.survivors(jvm, proof);
+        // The proof may have taken longer than any earlier deadline allowed.
+        for connection in connections {
+            connection.set_deadline(SURVIVORS_TIMEOUT);
+        }
+        holders.send(connections);
+        match survivors {
+            Ok(mut ids) => {
+                let held = holders.ids();
+                ids.retain(|id| !held.contains(id));
                 send_ids(&ids, AgentMessage::Survivors, connections);
             }
             Err(error) => {
@@ -138,6 +157,7 @@ impl Survivors {
     fn survivors(&self, jvm: Jvmti, proof: Proof) -> Result<Vec<ObjectId>, JvmtiError> {
         let is_in_use = match proof {
             Proof::Failed(error) => return Err(error),
+            Proof::Holders => Vec::new(),
             Proof::Collection { first_new } => {
                 let has_survived = |object: &FollowedObject| {
                     object.id.0 < first_new.0 && !jvm.is_collected(&object.weak)

@@ -10,6 +10,7 @@ mod entry;
 mod events;
 mod fields;
 mod foreign;
+mod heap_walk;
 mod jdk_calls;
 mod methods;
 mod newer;
@@ -33,6 +34,7 @@ pub use entry::{EntryHandler, EntryPoint, ThisLibrary};
 pub use events::{Capability, JvmtiEvent};
 pub use fields::{BootClass, Field, LocalFrame, THREAD, bar_allocations_for_good};
 use foreign::JvmtiString;
+pub use heap_walk::{DeclaredClass, DeclaredField, HeapReference, Next, ReferenceKind, Tag, Tags};
 pub use jdk_calls::{HASH_MAP, THREAD_SNAPSHOT};
 use jni::sys::{JNI_OK, JNI_VERSION_1_6, JNIEnv, JavaVM};
 pub use methods::JMethodId;
@@ -105,7 +107,7 @@ impl JavaVm {
     }
 }
 
-/// A JVMTI environment. It is never disposed of.
+/// A JVMTI environment. Only that of a [`Tags`] is ever disposed of.
 #[derive(Clone, Copy)]
 pub struct Jvmti {
     env: *mut sys::jvmtiEnv,

@@ -15,7 +15,7 @@ use crate::hotspot::names::NATIVE_MARK;
 use crate::model::profile::{
     Bin, BinKey, FilterMatch, NodeId, Observation, Profile, ProfileBuilder,
 };
-use crate::model::{Cut, FrameId, FrameKind, FrameTable};
+use crate::model::{Cut, FrameId, FrameKind, FrameTable, HOLDER_SEPARATOR, LONGEST_HOLDER_PATH};
 
 const BINS_FREED_AT_ONCE: usize = 1 << 15;
 
@@ -241,7 +241,10 @@ fn name_location(
         Location::Kernel(address) => frames.push(symbols.kernel_frame(address)),
         Location::Label(position) => {
             let label = String::from_utf8_lossy(&stacks.locations.labels[position]);
-            frames.push(symbols.plain_frame(&label, FrameKind::Label));
+            let mut names = label.rsplit(HOLDER_SEPARATOR);
+            frames.push(symbols.plain_frame(names.next().unwrap_or_default(), FrameKind::Label));
+            let holders = names.take(LONGEST_HOLDER_PATH);
+            frames.extend(holders.map(|holder| symbols.plain_frame(holder, FrameKind::Other)));
         }
         Location::Unknown => frames.push(symbols.plain_frame("[unknown]", FrameKind::Other)),
         Location::User {

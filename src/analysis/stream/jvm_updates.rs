@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::running_time::{RunningTimes, Unsampled};
-use super::survivors::{JavaSample, TrackedObjects};
+use super::survivors::{JavaSample, NOT_REACHED, TrackedObjects};
 use super::virtual_threads::VirtualThreads;
 use super::wall::{BlockedStack, WallThreads};
 use super::{Sink, Stream};
@@ -108,13 +108,8 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
                 self.jvms.tracked_objects.forget(task.pid, &ids);
                 Ok(())
             }
-            UpdateContent::Survivors(ids) => {
-                for (sample, chain) in self.jvms.tracked_objects.take_survivors(task.pid, &ids) {
-                    self.restore_steps(sample.task, sample.time, &chain);
-                    self.pass_on_java(JavaMetric::Live, &sample)?;
-                }
-                Ok(())
-            }
+            UpdateContent::Survivors(ids) => self.add_survivors(task.pid, &ids, &[NOT_REACHED]),
+            UpdateContent::Held(held) => self.add_survivors(task.pid, &held.ids, &held.path),
         }
     }
 

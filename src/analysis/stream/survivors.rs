@@ -1,11 +1,21 @@
 //! The sampled allocations that are held back until we know whether their objects survive.
 
+use std::io;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::{Sink, Stream};
+use crate::analysis::codemap::CodeSource;
+use crate::base::text::{shortened, single_line};
 use crate::base::{Pid, Time, Warnings};
-use crate::model::{ObjectId, SpanContext, Task};
+use crate::model::{
+    HOLDER_SEPARATOR, JavaMetric, LONGEST_HOLDER_NAME, LONGEST_HOLDER_PATH, ObjectId, SpanContext,
+    Task,
+};
+
+/// The path of a survivor that the search for holders has ended before.
+pub const NOT_REACHED: &str = "[not reached]";
 
 /// A sample of allocations or of waits, without its stack.
 pub struct JavaSample {
@@ -48,7 +58,7 @@ impl TrackedObjects {
         self.chains.retain(|chain| Arc::strong_count(chain) > 1);
     }
 
-    pub fn take_survivors(&mut self, pid: Pid, ids: &[ObjectId]) -> Vec<TrackedObject> {
+    fn take_survivors(&mut self, pid: Pid, ids: &[ObjectId]) -> Vec<TrackedObject> {
         self.answered.insert(pid);
         self.take(pid, ids)
     }
@@ -69,5 +79,29 @@ impl TrackedObjects {
                  allocations. End the recording, as with -d, before the JVM is killed"
             ));
         }
+    }
+}
+
+impl<S: Sink, C: CodeSource> Stream<S, C> {
+    /// Passes on each object by the stack that has allocated it, and by `path`, which holds it.
+    pub(super) fn add_survivors(
+        &mut self,
+        pid: Pid,
+        ids: &[ObjectId],
+        path: &[impl AsRef<str>],
+    ) -> io::Result<()> {
+        let mut holders = String::new();
+        for name in path.iter().take(LONGEST_HOLDER_PATH) {
+            holders += &single_line(&shortened(name.as_ref(), LONGEST_HOLDER_NAME));
+            holders += HOLDER_SEPARATOR;
+        }
+        for (mut sample, chain) in self.jvms.tracked_objects.take_survivors(pid, ids) {
+            self.restore_steps(sample.task, sample.time, &chain);
+            self.pass_on_java(JavaMetric::Live, &sample)?;
+            self.steps.clear();
+            sample.class.insert_str(0, &holders);
+            self.pass_on_java(JavaMetric::HeapHolders, &sample)?;
+        }
+        Ok(())
     }
 }

@@ -19,6 +19,7 @@ use crate::sys::{clock, kernel};
 const CPU: &str = "cpu";
 
 const USUAL_ALLOCATION_INTERVAL: u32 = 512 << 10;
+const USUAL_HOLDERS_PAUSE: Duration = Duration::from_secs(10);
 /// The mean time between two samplings of the virtual threads that are on no carrier.
 const UNMOUNTED_INTERVAL: Duration = Duration::from_millis(25);
 const CONTINUOUS_UNMOUNTED_INTERVAL: Duration = Duration::from_millis(100);
@@ -59,7 +60,9 @@ pub struct JavaSettings {
     pub is_live: bool,
     pub lock_threshold: Option<Duration>,
     pub virtual_threads: bool,
+    /// Those of locks, of live objects, or of both if both are recorded. Alone, it asks for locks.
     pub holders: bool,
+    pub holders_pause: Option<Duration>,
     /// The spans of OpenTelemetry and of our Java library.
     pub spans: bool,
     /// The methods whose calls are spans.
@@ -74,13 +77,9 @@ impl JavaSettings {
     fn implied_names<'a>(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         let wants_alloc = self.allocation_interval.is_some() || self.is_live;
         let alloc = wants_alloc.then_some(JavaMetric::Alloc);
-        let lock = (self.lock_threshold.is_some() || self.holders).then_some(JavaMetric::Lock);
-        let holders = self.holders.then_some(JavaMetric::Holders);
-        alloc
-            .into_iter()
-            .chain(lock)
-            .chain(holders)
-            .map(|metric| metric.name())
+        let wants_lock = self.lock_threshold.is_some() || (self.holders && !self.is_live);
+        let lock = wants_lock.then_some(JavaMetric::Lock);
+        alloc.into_iter().chain(lock).map(|metric| metric.name())
     }
 
     /// Whether these settings, or any of these names, ask for what only the agent can give.
@@ -143,6 +142,11 @@ impl SamplingPlan {
                     .ok_or_else(|| UnknownEvent(list.to_owned()))?;
             }
         }
+        for (metric, holders) in JavaMetric::WITH_HOLDERS {
+            if plan.java.holders && plan.has(metric) {
+                plan.add(holders.name());
+            }
+        }
         if plan.recorded.is_empty() {
             // A request is slow by the clock on the wall.
             plan.add(if plan.java.has_spans() {
@@ -162,6 +166,10 @@ impl SamplingPlan {
     fn add(&mut self, name: &str) -> Option<()> {
         let recorded = match JavaMetric::by_name(name) {
             Some(JavaMetric::Alloc) if self.java.is_live => RecordedEvent::Java(JavaMetric::Live),
+            Some(metric @ JavaMetric::HeapHolders) => {
+                self.add(JavaMetric::Live.name());
+                RecordedEvent::Java(metric)
+            }
             Some(metric) => RecordedEvent::Java(metric),
             None => {
                 let event = PlannedEvent::parse(name)?;
@@ -207,11 +215,17 @@ impl SamplingPlan {
         self.has(JavaMetric::Alloc) || self.has(JavaMetric::Live)
     }
 
+    /// How long the search for what holds the live objects may stop a JVM, if there is to be one.
+    pub fn holders_pause(&self) -> Option<Duration> {
+        let pause = self.java.holders_pause.unwrap_or(USUAL_HOLDERS_PAUSE);
+        self.has(JavaMetric::HeapHolders).then_some(pause)
+    }
+
     pub fn drop_allocations(&mut self) {
         self.recorded.retain(|event| {
             !matches!(
                 event,
-                RecordedEvent::Java(JavaMetric::Alloc | JavaMetric::Live)
+                RecordedEvent::Java(JavaMetric::Alloc | JavaMetric::Live | JavaMetric::HeapHolders)
             )
         });
     }
@@ -281,6 +295,7 @@ impl SamplingPlan {
                 .unwrap_or(USUAL_ALLOCATION_INTERVAL),
             may_thin: self.java.allocation_interval.is_none() && !self.has(JavaMetric::Live),
             is_live: self.has(JavaMetric::Live),
+            holders_pause: self.holders_pause(),
         };
         JavaEventConfig {
             allocations: self.has_allocations().then_some(allocations),

@@ -81,6 +81,10 @@ pub struct RecordSettings {
     #[arg(skip)]
     pub holders: bool,
 
+    /// With --live --holders, stop the JVM for at most this long to find what holds the objects [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = parse_holders_pause, requires_all = ["live", "holders"])]
+    pub holders_pause: Option<Duration>,
+
     /// Follow each switch of virtual threads, which slows it, so that every sample of any event keeps its own stack
     #[arg(long)]
     pub virtual_threads: bool,
@@ -163,6 +167,14 @@ fn parse_stack_size(text: &str) -> Result<u32, String> {
         return Ok(LARGEST_STACK_COPY);
     }
     Ok(size - size % WORD_SIZE)
+}
+
+fn parse_holders_pause(text: &str) -> Result<Duration, String> {
+    let pause = parse_duration(text)?;
+    let is_sensible = (Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&pause);
+    is_sensible
+        .then_some(pause)
+        .ok_or_else(|| "expected a pause from 1ms to 1h".to_owned())
 }
 
 fn parse_allocation_interval(text: &str) -> Result<u32, String> {

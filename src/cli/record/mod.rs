@@ -74,6 +74,7 @@ impl RecordSettings {
             lock_threshold: self.lock_threshold,
             virtual_threads: self.virtual_threads,
             holders: self.holders,
+            holders_pause: self.holders_pause,
             spans: self.spans.spans,
             traced: self.spans.trace.clone(),
         }

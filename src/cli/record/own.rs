@@ -24,7 +24,7 @@ use crate::capture::attach::is_jvm;
 use crate::capture::kept::KeptFiles;
 use crate::capture::sampler::{AddedJvm, Samplers, Sampling, Subject};
 use crate::cli::reporting::{CollectedProfile, ReportNeeds};
-use crate::cli::{warn, warn_all};
+use crate::cli::{say, warn, warn_all};
 use crate::model::{AgentNews, Change};
 use crate::output::recording::RecordingFile;
 use crate::sys::rights::opener_for;
@@ -85,6 +85,12 @@ impl OwnRecorder {
             ..
         } = config;
         let plan = samplers.plan.clone();
+        if let Some(pause) = plan.holders_pause() {
+            say(&format!(
+                "when the recording ends, the JVM is stopped for up to {pause:?} to find what holds its objects \
+                 (--holders-pause). If that is too short, the pause of plain --live follows"
+            ));
+        }
         let info = plan.info();
         let deeply_copied = samplers.deeply_copied_metric();
         let place = match (&config.options.dir, config.dump_parent) {

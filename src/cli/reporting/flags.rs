@@ -153,7 +153,7 @@ pub struct ShapeFlags {
     #[arg(long, value_name = "PATTERN")]
     callees: Option<Pattern>,
 
-    /// For locks, show what their holders did while others waited; record needs this too
+    /// Show what holds the live objects, or what the holders of locks did while others waited; record needs this too
     #[arg(long)]
     pub holders: bool,
 

@@ -265,19 +265,14 @@ impl ProfileReader<'_> {
     ) -> Result<Vec<MetricId>> {
         let mut event = self.choice.event.as_deref();
         if self.shape.holders {
-            let holders = JavaMetric::Holders;
-            if event.is_some_and(|name| name != JavaMetric::Lock.name() && name != holders.name()) {
-                return wrong_call("--holders is for locks. Drop --event");
-            }
-            let metric = metrics.position(|metric| metric.java == Some(holders));
-            let metric = metric.context("it has no holders of locks. Record with --holders")?;
+            let metric = holders_in(metrics, event)?;
             if self.needs.every_event && event.is_none() {
                 let others = metrics
                     .keys()
                     .filter(|&id| id != metric && metrics[id].has_samples);
                 return Ok([metric].into_iter().chain(others).collect());
             }
-            event = Some(holders.name());
+            event = Some(&metrics[metric].name);
         }
         let mut wanted = Vec::new();
         if event.is_none() && self.needs.every_event {
@@ -359,4 +354,29 @@ impl ProfileReader<'_> {
         }
         Ok(ShownProfile::new(profile, MetricId::from(0)))
     }
+}
+
+/// The holders of `event`, or else the first that the recording has.
+fn holders_in(metrics: &Table<MetricId, Metric>, event: Option<&str>) -> Result<MetricId> {
+    let asked = event.map(|name| match JavaMetric::by_name(name) {
+        Some(JavaMetric::Alloc) => Some(JavaMetric::Live),
+        other => other,
+    });
+    let mut candidates = Vec::new();
+    for (metric, holders) in JavaMetric::WITH_HOLDERS {
+        if asked.is_none_or(|asked| asked == Some(metric) || asked == Some(holders)) {
+            candidates.push(Some(holders));
+        }
+    }
+    let absence = match candidates[..] {
+        [] => return wrong_call("--holders is for locks and live objects. Drop --event"),
+        [Some(JavaMetric::Holders)] => "it has no holders of locks. Record with -e lock --holders",
+        [_] => "it has no holders of objects. Record with --live --holders",
+        _ => "it has no holders of locks or objects. Record with --holders, or --live --holders",
+    };
+    let is_candidate = |metric: &Metric| candidates.contains(&metric.java);
+    metrics
+        .position(|metric| is_candidate(metric) && metric.has_samples)
+        .or_else(|| metrics.position(is_candidate))
+        .context(absence)
 }

@@ -43,6 +43,7 @@ pub const OWN_METHOD: &str = "jitprof.Method";
 pub const OWN_THREAD: &str = "jitprof.Thread";
 pub const OWN_STRETCH: &str = "jitprof.Stretch";
 pub const OWN_HOLDER: &str = "jitprof.LockHolder";
+pub const OWN_HELD_OBJECT: &str = "jitprof.HeldObject";
 pub const OWN_TIME_TO_SAFEPOINT: &str = "jitprof.TimeToSafepoint";
 pub const OWN_SPAN_IDS: &str = "jitprof.SpanIds";
 pub const OWN_JVM: &str = "jitprof.JVM";

@@ -9,7 +9,7 @@ use super::vocabulary::{
     THREAD_PARK, THREAD_STATE, WALL_CLOCK_SAMPLE,
 };
 use crate::formats::jfr::vocabulary::{
-    OWN_HOLDER, OWN_JVM, OWN_SPAN_IDS, OWN_TIME_TO_SAFEPOINT, SPAN,
+    OWN_HELD_OBJECT, OWN_HOLDER, OWN_JVM, OWN_SPAN_IDS, OWN_TIME_TO_SAFEPOINT, SPAN,
 };
 
 const fn plain(name: &'static str, kind: &'static str) -> FieldSpec {
@@ -218,6 +218,15 @@ fn usual_events() -> Vec<Declaration> {
     ]
 }
 
+/// Its stack trace is the path from a root.
+const HELD_OBJECT: [FieldSpec; 5] = [
+    START,
+    EVENT_THREAD,
+    STACK,
+    OBJECT_CLASS,
+    long("weight", Meaning::Bytes),
+];
+
 fn own_events() -> Vec<Declaration> {
     let event = |name, label, fields| Declaration::new(name, label, Role::Event("jitprof"), fields);
     let metric = [
@@ -275,6 +284,7 @@ fn own_events() -> Vec<Declaration> {
         event(OWN_METHOD, "More on a Method", &method),
         event(OWN_THREAD, "More on a Thread", &thread),
         event(OWN_HOLDER, "Holder of a Lock", &holder),
+        event(OWN_HELD_OBJECT, "Live Object by Its Holders", &HELD_OBJECT),
         event(
             OWN_TIME_TO_SAFEPOINT,
             "Time to Safepoint",

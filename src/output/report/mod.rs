@@ -9,6 +9,7 @@ mod durations;
 mod facts;
 mod firefox;
 pub mod gate;
+mod holder_tree;
 mod html;
 mod jfr;
 mod methods;

@@ -162,7 +162,7 @@ impl<'a> Summary<'a> {
 }
 
 impl<'a> Part<'a> {
-    fn new(name: &'a str, amount: u64, whole: u64) -> Self {
+    pub fn new(name: &'a str, amount: u64, whole: u64) -> Self {
         Self {
             name,
             amount,

@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
-use super::amounts;
 use super::sides::percent;
 use super::summary::{MethodFigures, Part, Summary};
 use super::view::View;
-use crate::model::{Event, Unit};
+use super::{amounts, holder_tree};
+use crate::model::{Event, JavaMetric, Unit};
 use crate::output::report::facts;
 
 struct TextWriter<'a, Out> {
@@ -32,6 +32,15 @@ pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
             writer.write_parts(&format!("{side} of {}", focus.pattern), noun, parts)?;
         }
     }
+    let has_paths = view.java_metric() == Some(JavaMetric::HeapHolders);
+    if has_paths {
+        let branches = holder_tree::branches(view, rows);
+        let indented = |(depth, part): &(usize, Part)| "  ".repeat(*depth) + part.name;
+        let names: Vec<_> = branches.iter().map(indented).collect();
+        let named = |((_, part), name)| Part { name, ..part };
+        let rows = branches.into_iter().zip(names.iter().map(String::as_str));
+        writer.write_parts("What holds it", "holder", &Vec::from_iter(rows.map(named)))?;
+    }
     if let Some(metric) = view.java_metric() {
         let subject = metric.event().label;
         writer.write_parts(&format!("By {subject}"), subject, &summary.labels)?;
@@ -41,8 +50,10 @@ pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
         noun,
         &summary.hot_java,
     )?;
-    writer.write_methods("self", &summary.by_self, |method| method.own)?;
-    writer.write_methods("total", &summary.by_total, |method| method.total)?;
+    if !has_paths {
+        writer.write_methods("self", &summary.by_self, |method| method.own)?;
+        writer.write_methods("total", &summary.by_total, |method| method.total)?;
+    }
     writer.write_activities(&summary)?;
     for jvm in view.jvms.iter().take(rows) {
         writeln!(writer.out, "\n{}", facts::lines(jvm).join("\n"))?;

@@ -7,8 +7,8 @@ use crate::base::Time;
 use crate::formats::jfr::vocabulary::{
     ALLOCATION_IN_NEW_TLAB, ALLOCATION_OUTSIDE_TLAB, ALLOCATION_SAMPLE, CLASS, CPU_TIME_SAMPLE,
     DATADOG_ALLOCATION_SAMPLE, DATADOG_CPU_SAMPLE, DATADOG_WALL_SAMPLE, EXECUTION_SAMPLE,
-    LIVE_OBJECT, MONITOR_ENTER, NATIVE_METHOD_SAMPLE, OWN_HOLDER, STATE_OF_CPU_SAMPLE, THREAD_PARK,
-    THREAD_STATE, WALL_CLOCK_SAMPLE,
+    LIVE_OBJECT, MONITOR_ENTER, NATIVE_METHOD_SAMPLE, OWN_HELD_OBJECT, OWN_HOLDER,
+    STATE_OF_CPU_SAMPLE, THREAD_PARK, THREAD_STATE, WALL_CLOCK_SAMPLE,
 };
 use crate::formats::jfr::{ChunkClock, ConstantId, FieldPosition, Pools, Record, Type};
 use crate::hotspot::locks::lock_behind;
@@ -58,7 +58,7 @@ impl EventType {
 
     /// The event types that only jitprof writes have the fields of an execution sample, or of an allocation sample.
     pub fn of(kind: &Type) -> Self {
-        let own = if kind.name == OWN_HOLDER {
+        let own = if [OWN_HOLDER, OWN_HELD_OBJECT].contains(&&*kind.name) {
             Self::Allocation
         } else {
             Self::Execution

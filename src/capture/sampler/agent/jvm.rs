@@ -329,6 +329,11 @@ impl ConnectedJvm {
             AgentMessage::Survivors(list) => {
                 add_update(task, list.time, UpdateContent::Survivors(list.ids), inbox);
             }
+            AgentMessage::Held(time, all) => {
+                for held in all {
+                    add_update(task, time, UpdateContent::Held(held), inbox);
+                }
+            }
             AgentMessage::JavaThreads(mut news) => {
                 self.tasks.refresh();
                 for (tid, _) in &mut news.changes {

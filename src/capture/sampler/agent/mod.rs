@@ -378,7 +378,7 @@ impl Sampler for AgentSampler {
 
         inbox.make_room_for_last_updates();
         let timeout = if self.config.events.is_live() {
-            TIMEOUT_WITH_COLLECTION
+            TIMEOUT_WITH_COLLECTION + self.config.events.holders_pause().unwrap_or_default()
         } else {
             TIMEOUT
         };

@@ -67,6 +67,10 @@ impl JavaEventConfig {
         self.allocations
             .is_some_and(|allocations| allocations.is_live)
     }
+
+    pub fn holders_pause(&self) -> Option<Duration> {
+        self.allocations?.holders_pause
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,6 +81,8 @@ pub struct AllocationConfig {
     pub may_thin: bool,
     /// The agent is to tell which of the sampled objects survive.
     pub is_live: bool,
+    /// It is also to find what holds them, and may stop the world for this long to do so.
+    pub holders_pause: Option<Duration>,
 }
 
 /// `Stack` is the frames, innermost first, or what stands for them.

@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 pub use timer::{DeepCopyRequest, LARGEST_TIMER_COPY, REGISTER_COUNT, TimerConfig, TimerSample};
 
 use super::VERSION;
-use crate::model::{JavaThreadChanges, WallSample};
+use crate::model::{HeldObjects, JavaThreadChanges, WallSample};
 
 /// A side that gets any other first message hangs up.
 pub const HELLO: [u8; 8] = [b'j', b'i', b't', b'p', b'r', b'o', b'f', VERSION];
@@ -98,6 +98,8 @@ pub enum AgentMessage {
     Exiting,
     /// These come before the [`EventBatch`] that is complete until their time.
     Spans(Vec<SpanLog>),
+    /// Survivors whose holders are known. `Survivors` then has only the others.
+    Held(Time, Vec<HeldObjects>),
 }
 
 pub fn encode(message: &impl Serialize) -> Vec<u8> {

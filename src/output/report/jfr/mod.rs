@@ -14,8 +14,9 @@ use repeats::Repetition;
 use crate::base::table::Table;
 use crate::formats::jfr::vocabulary::{
     ACTIVE_SETTING, ALLOCATION_SAMPLE, EXECUTION_SAMPLE, LIVE_OBJECT, MONITOR_ENTER, OWN_AMOUNT,
-    OWN_HOLDER, OWN_JVM, OWN_METHOD, OWN_METRIC, OWN_STRETCH, OWN_THREAD, OWN_TIME_TO_SAFEPOINT,
-    OWN_WARNING, STATE_OF_CPU_SAMPLE, THREAD_PARK, UNKNOWN_STATE, WALL_CLOCK_SAMPLE, state_name,
+    OWN_HELD_OBJECT, OWN_HOLDER, OWN_JVM, OWN_METHOD, OWN_METRIC, OWN_STRETCH, OWN_THREAD,
+    OWN_TIME_TO_SAFEPOINT, OWN_WARNING, STATE_OF_CPU_SAMPLE, THREAD_PARK, UNKNOWN_STATE,
+    WALL_CLOCK_SAMPLE, state_name,
 };
 use crate::formats::jfr::{ChunkWriter, Encoder, Schema, TypeId, written_types};
 use crate::hotspot::locks::lock_behind;
@@ -94,6 +95,7 @@ fn type_names_of(profile: &Profile) -> Table<MetricId, Option<String>> {
             Some(JavaMetric::Live | JavaMetric::LiveNativeMemory) => LIVE_OBJECT.to_owned(),
             Some(JavaMetric::Lock) => MONITOR_ENTER.to_owned(),
             Some(JavaMetric::Holders) => OWN_HOLDER.to_owned(),
+            Some(JavaMetric::HeapHolders) => OWN_HELD_OBJECT.to_owned(),
             Some(JavaMetric::TimeToSafepoint) => OWN_TIME_TO_SAFEPOINT.to_owned(),
             None if kernel_events == 1 => EXECUTION_SAMPLE.to_owned(),
             None => format!("jitprof.Sample{kernel_events}"),
@@ -227,8 +229,13 @@ impl<'a> EventWriter<'a> {
                 Some(JavaMetric::Holders | JavaMetric::TimeToSafepoint) => {
                     &[time, thread, stack, subject, nanoseconds]
                 }
-                Some(JavaMetric::Alloc | JavaMetric::NativeMemory) => &[time, thread, stack, subject, weight],
-                Some(JavaMetric::Live | JavaMetric::LiveNativeMemory) => &[time, thread, stack, subject, weight, time],
+                Some(JavaMetric::Alloc | JavaMetric::NativeMemory) => {
+                    &[time, thread, stack, subject, weight]
+                }
+                Some(JavaMetric::Live | JavaMetric::LiveNativeMemory) => {
+                    &[time, thread, stack, subject, weight, time]
+                }
+                Some(JavaMetric::HeapHolders) => &[time, thread, stack, subject, weight],
                 Some(JavaMetric::Lock) if is_park => &[
                     start, duration, thread, stack, subject, NO_TIME, NO_TIME, NONE,
                 ],
