@@ -78,6 +78,8 @@ public class Keepers {
     public static void main(String[] args) throws Exception {
         int small = Integer.parseInt(args[0]);
         Script.begin();
+        // A thread that is older than the recording has drawn its first sample at the JVM's own interval.
+        sink = new byte[16 << 20];
         fillCollections(small);
         fillFields();
         CountDownLatch holding = new CountDownLatch(args.length);

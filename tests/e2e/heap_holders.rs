@@ -112,15 +112,15 @@ fn the_map_that_keeps_one_in_ten_is_the_widest_branch_in_every_format() {
     ];
     assert_eq!(names, expected, "{text}");
 
-    for file in ["a.jfr", "a.pprof", "a.svg", "a.json", "a.html"] {
+    for file in ["a.jfr", "a.pb.gz", "a.svg", "a.json", "a.html"] {
         sandbox.run(args![jitprof(), "report --holders -o", file]);
     }
-    for file in ["a.jfr", "a.pprof"] {
+    for file in ["a.jfr", "a.pb.gz"] {
         let again = sandbox.stacks(&format!("--holders -i {file}"));
         assert_eq!(again.count(|path| path == bodies), found, "{file}");
     }
     let jfr = args![Jdk::V21.tool("jfr"), "print --events HeldObject a.jfr"];
-    let pprof = args![tool("pprof"), "-top -sample_index held_space a.pprof"];
+    let pprof = args![tool("pprof"), "-top -sample_index held_space a.pb.gz"];
     let texts = [jfr, pprof].map(|reader| sandbox.run(reader).stdout);
     for text in texts
         .into_iter()

@@ -96,6 +96,11 @@ impl Jvmti {
         unsafe { call!(self, GetLoadedClasses, &mut count, &mut classes) }?;
         // SAFETY: JVMTI has just allocated `count` references for us.
         let classes = unsafe { JvmtiArray::new(self, classes, count) };
+        if let Some(jni) = self.jni() {
+            // This keeps -Xcheck:jni from warning when `visit` calls JNI. HotSpot has the room in any case.
+            // SAFETY: this is the thread's own environment.
+            unsafe { ((**jni).v1_2.EnsureLocalCapacity)(jni, count) };
+        }
         for &class in classes.as_slice() {
             visit(JClass::new(class));
         }

@@ -52,7 +52,11 @@ impl ChainResolver {
         steps.clear();
         let time = sample.time;
         let mut addresses = sample.user_chain.iter();
-        let Some(leaf) = addresses.next().or(sample.user_ip) else {
+        // A sample of ours that has only a label is stored with the address 0.
+        let user_ip = sample
+            .user_ip
+            .filter(|ip| ip.0 != 0 || !sample.is_unwound());
+        let Some(leaf) = addresses.next().or(user_ip) else {
             return 0;
         };
         // The kernel's walk can go astray and find any word, so only our own chains have
