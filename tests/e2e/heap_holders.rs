@@ -10,7 +10,7 @@ on_every_jdk!(each_kind_of_holder_under_every_collector);
 
 /// An array of `Keepers` is 32 times this interval, so it is as good as always sampled.
 const FLAGS: &str = "--live --holders --alloc-interval 8K";
-const ARRAY_BYTES: u64 = 256 << 10;
+const ARRAY_BYTES: f64 = 262_144.0;
 
 /// The ends of the paths to the arrays of `Keepers`.
 const PATHS: [&str; 17] = [
@@ -52,7 +52,9 @@ fn check_each_kind(route: Route, jdk: Jdk, jvm_flags: &str, small_elements: u32)
     let arrays: Vec<_> = arrays.collect();
     for path in &paths {
         let found = stacks.count_ending_in(&format!("{path};float[]"));
-        assert_eq!(found, ARRAY_BYTES, "{path} in {context}{arrays:#?}");
+        // The size of a header depends on the collector.
+        let context = format!("{path} in {context}{arrays:#?}");
+        assert_near(found, ARRAY_BYTES, 0.01, &context);
     }
     // The arrays that nothing strong holds are no survivors.
     assert_eq!(arrays.len(), paths.len(), "{context}{arrays:#?}");
@@ -85,7 +87,7 @@ fn each_kind_of_holder_under_every_collector(jdk: Jdk) {
 fn the_map_that_keeps_one_in_ten_is_the_widest_branch_in_every_format() {
     let sandbox = Sandbox::new();
     let recorded = sandbox.record_truth(Route::Command, Jdk::V21, FLAGS, "TwoMaps 50000");
-    assert!(recorded.said.contains("stopped for up to 10s"));
+    assert!(recorded.said.contains("for up to 10s"));
     assert_eq!(
         sandbox.run(args!["perf evlist"]).stdout,
         "alloc:live\nalloc:holders\n"
@@ -139,7 +141,7 @@ fn what_the_pause_has_not_reached_is_marked_and_still_counts() {
     for route in Route::BOTH {
         let flags = "--live --holders --holders-pause 1ms --alloc-interval 16K";
         let recorded = sandbox.record_truth(route, Jdk::V17, flags, "FullHeap 32 16");
-        for part in ["stopped for up to 1ms", "Raise --holders-pause"] {
+        for part in ["for up to 1ms", "Raise --holders-pause"] {
             assert!(recorded.said.contains(part), "{}", recorded.said);
         }
         let stacks = sandbox.stacks("--holders");

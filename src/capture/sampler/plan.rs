@@ -496,6 +496,13 @@ mod tests {
             recorded(&["cpu,alloc"], live.clone()),
             ("cpu-clock alloc:live".into(), 1)
         );
+        let held = JavaSettings {
+            holders: true,
+            ..live
+        };
+        assert_eq!(recorded(&[], held.clone()).0, "alloc:live alloc:holders");
+        let both = "lock alloc:live alloc:holders holders";
+        assert_eq!(recorded(&["lock"], held).0, both);
     }
 
     #[test]

@@ -87,7 +87,7 @@ impl OwnRecorder {
         let plan = samplers.plan.clone();
         if let Some(pause) = plan.holders_pause() {
             say(&format!(
-                "when the recording ends, the JVM is stopped for up to {pause:?} to find what holds its objects \
+                "when the recording ends, the JVM is stopped for a search of its heap, for up to {pause:?} \
                  (--holders-pause). If that is too short, the pause of plain --live follows"
             ));
         }
