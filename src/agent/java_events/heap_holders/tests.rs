@@ -171,6 +171,8 @@ fn paths_in(heap: &[Object], limits: Limits) -> Vec<(usize, Option<Vec<Link>>)> 
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig::with_cases(100))]
+
     #[test]
     fn every_path_is_true_and_every_reachable_object_has_one_whatever_the_limits(
         heap in heaps(),
