@@ -126,7 +126,7 @@ fn ends_of(heap: &[Object], classes: &Classes, path: &[Link]) -> Vec<bool> {
 
 /// Mostly trees, whose objects have one path each, with a few shared objects and cycles.
 fn heaps() -> impl Strategy<Value = Vec<Object>> {
-    let object = (1..MAIN, any::<bool>(), any::<[u16; 3]>());
+    let object = (1..MAIN, prop::bool::weighted(0.25), any::<[u16; 3]>());
     prop::collection::vec(object, 4..120).prop_map(|drawn| {
         let empty = |&(class, is_sampled, _): &_| Object {
             class,
@@ -171,13 +171,13 @@ fn paths_in(heap: &[Object], limits: Limits) -> Vec<(usize, Option<Vec<Link>>)> 
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(100))]
+    #![proptest_config(ProptestConfig::with_cases(1000))]
 
     #[test]
     fn every_path_is_true_and_every_reachable_object_has_one_whatever_the_limits(
         heap in heaps(),
         singles in prop::sample::select(vec![0, 200, 10_000]),
-        tickets in prop::sample::select(vec![2, 4, 1000]),
+        tickets in prop::sample::select(vec![2, 3, 1000]),
         large_group in 0..4_u32,
     ) {
         let classes = classes();
