@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::base::Time;
 use crate::model::{
-    JavaEventKind, JavaFrame, NativeRelease, ObjectId, ResidentMemory, SafepointWait, SpanContext,
-    Task, ThreadObservation,
+    HeldObjects, JavaEventKind, JavaFrame, NativeRelease, ObjectId, ResidentMemory, SafepointWait,
+    SpanContext, Task, ThreadObservation,
 };
 
 pub struct JvmUpdate {
@@ -31,6 +31,8 @@ pub enum UpdateContent {
     NativeRelease(NativeRelease),
     /// The task is any of the JVM's.
     Resident(ResidentMemory),
+    /// The same, for those whose holders are known.
+    Held(HeldObjects),
 }
 
 pub struct JavaEventRecord {
@@ -65,6 +67,7 @@ impl JvmUpdate {
                         + event.virtual_thread.as_ref().map_or(0, String::len)
                 }
                 UpdateContent::Freed(ids) | UpdateContent::Survivors(ids) => size_of_val(&ids[..]),
+                UpdateContent::Held(held) => held.size(),
             }
     }
 }

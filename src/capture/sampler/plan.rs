@@ -32,6 +32,7 @@ const CONTINUOUS_NATIVE_MEMORY: NativeMemoryConfig = NativeMemoryConfig {
     follows_blocks: false,
     round: Duration::from_millis(100),
 };
+const USUAL_HOLDERS_PAUSE: Duration = Duration::from_secs(10);
 /// The mean time between two samplings of the virtual threads that are on no carrier.
 const UNMOUNTED_INTERVAL: Duration = Duration::from_millis(25);
 const CONTINUOUS_UNMOUNTED_INTERVAL: Duration = Duration::from_millis(100);
@@ -74,7 +75,9 @@ pub struct JavaSettings {
     pub is_live: bool,
     pub lock_threshold: Option<Duration>,
     pub virtual_threads: bool,
+    /// Those of locks, of live objects, or of both if both are recorded. Alone, it asks for locks.
     pub holders: bool,
+    pub holders_pause: Option<Duration>,
     /// The spans of OpenTelemetry and of our Java library.
     pub spans: bool,
     /// The methods whose calls are spans.
@@ -93,15 +96,15 @@ impl JavaSettings {
         let mut single_names = names.iter().flat_map(|list| list.split(','));
         let has_native = native.is_some()
             || single_names.any(|name| name.starts_with(JavaMetric::NativeMemory.name()));
-        let wants_alloc = self.allocation_interval.is_some() || (self.is_live && !has_native);
+        let wants_alloc =
+            self.allocation_interval.is_some() || (self.is_live && (self.holders || !has_native));
         let alloc = wants_alloc.then_some(JavaMetric::Alloc);
-        let lock = (self.lock_threshold.is_some() || self.holders).then_some(JavaMetric::Lock);
-        let holders = self.holders.then_some(JavaMetric::Holders);
+        let wants_lock = self.lock_threshold.is_some() || (self.holders && !self.is_live);
+        let lock = wants_lock.then_some(JavaMetric::Lock);
         alloc
             .into_iter()
             .chain(native)
             .chain(lock)
-            .chain(holders)
             .map(|metric| metric.name())
     }
 
@@ -165,6 +168,11 @@ impl SamplingPlan {
                     .ok_or_else(|| UnknownEvent(list.to_owned()))?;
             }
         }
+        for (metric, holders) in JavaMetric::WITH_HOLDERS {
+            if plan.java.holders && plan.has(metric) {
+                plan.add(holders.name());
+            }
+        }
         if plan.recorded.is_empty() {
             // A request is slow by the clock on the wall.
             plan.add(if plan.java.has_spans() {
@@ -186,6 +194,10 @@ impl SamplingPlan {
             Some(JavaMetric::Alloc) if self.java.is_live => RecordedEvent::Java(JavaMetric::Live),
             Some(JavaMetric::NativeMemory) if self.java.is_live => {
                 RecordedEvent::Java(JavaMetric::LiveNativeMemory)
+            }
+            Some(metric @ JavaMetric::HeapHolders) => {
+                self.add(JavaMetric::Live.name());
+                RecordedEvent::Java(metric)
             }
             Some(metric) => RecordedEvent::Java(metric),
             None => {
@@ -232,11 +244,17 @@ impl SamplingPlan {
         self.has(JavaMetric::Alloc) || self.has(JavaMetric::Live)
     }
 
+    /// How long the search for what holds the live objects may stop a JVM, if there is to be one.
+    pub fn holders_pause(&self) -> Option<Duration> {
+        let pause = self.java.holders_pause.unwrap_or(USUAL_HOLDERS_PAUSE);
+        self.has(JavaMetric::HeapHolders).then_some(pause)
+    }
+
     pub fn drop_allocations(&mut self) {
         self.recorded.retain(|event| {
             !matches!(
                 event,
-                RecordedEvent::Java(JavaMetric::Alloc | JavaMetric::Live)
+                RecordedEvent::Java(JavaMetric::Alloc | JavaMetric::Live | JavaMetric::HeapHolders)
             )
         });
     }
@@ -335,6 +353,7 @@ impl SamplingPlan {
                 .unwrap_or(USUAL_ALLOCATION_INTERVAL),
             may_thin: self.java.allocation_interval.is_none() && !self.has(JavaMetric::Live),
             is_live: self.has(JavaMetric::Live),
+            holders_pause: self.holders_pause(),
         };
         JavaEventConfig {
             allocations: self.has_allocations().then_some(allocations),
@@ -537,6 +556,13 @@ mod tests {
             recorded(&["cpu,alloc"], live.clone()),
             ("cpu-clock alloc:live".into(), 1)
         );
+        let held = JavaSettings {
+            holders: true,
+            ..live
+        };
+        assert_eq!(recorded(&[], held.clone()).0, "alloc:live alloc:holders");
+        let both = "lock alloc:live alloc:holders holders";
+        assert_eq!(recorded(&["lock"], held).0, both);
     }
 
     #[test]

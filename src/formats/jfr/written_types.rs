@@ -9,7 +9,8 @@ use super::vocabulary::{
     THREAD_PARK, THREAD_STATE, WALL_CLOCK_SAMPLE,
 };
 use crate::formats::jfr::vocabulary::{
-    FREE, MALLOC, OWN_HOLDER, OWN_JVM, OWN_SPAN_IDS, OWN_TIME_TO_SAFEPOINT, OWN_UNFREED, SPAN,
+    FREE, MALLOC, OWN_HELD_OBJECT, OWN_HOLDER, OWN_JVM, OWN_SPAN_IDS, OWN_TIME_TO_SAFEPOINT,
+    OWN_UNFREED, SPAN,
 };
 
 const fn plain(name: &'static str, kind: &'static str) -> FieldSpec {
@@ -240,6 +241,15 @@ fn native_memory_events() -> Vec<Declaration> {
     ]
 }
 
+/// Its stack trace is the path from a root.
+const HELD_OBJECT: [FieldSpec; 5] = [
+    START,
+    EVENT_THREAD,
+    STACK,
+    OBJECT_CLASS,
+    long("weight", Meaning::Bytes),
+];
+
 fn own_events() -> Vec<Declaration> {
     let event = |name, label, fields| Declaration::new(name, label, Role::Event("jitprof"), fields);
     let metric = [
@@ -297,6 +307,7 @@ fn own_events() -> Vec<Declaration> {
         event(OWN_METHOD, "More on a Method", &method),
         event(OWN_THREAD, "More on a Thread", &thread),
         event(OWN_HOLDER, "Holder of a Lock", &holder),
+        event(OWN_HELD_OBJECT, "Live Object by Its Holders", &HELD_OBJECT),
         event(
             OWN_TIME_TO_SAFEPOINT,
             "Time to Safepoint",

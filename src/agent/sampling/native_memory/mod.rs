@@ -52,7 +52,7 @@ const BATCH_SIZE: usize = 64 << 10;
 const MISSED_SLOTS: &str = "some libraries call another tool's hooks or another allocator, so nativemem lacks their \
                             calls. Stop any other profiler of native memory";
 
-const NO_READINGS: &str = "the Java heap is not found in /proc/self/smaps, so the growth of memory is not \
+const NO_READINGS: &str = "the Java heap is not found among the mappings, so the growth of memory is not \
                            accounted for, and the heap's may count as mmap";
 
 pub struct NativeMemory {
@@ -191,7 +191,12 @@ impl NativeMemory {
             format!("the JVM may not open /proc/self/mem, or map memory: {error}")
         })?;
         JAVA_HEAP.get_or_init(|| JavaHeap {
-            reserved: self.context.hotspot.java_heap().unwrap_or_default(),
+            reserved: self
+                .context
+                .hotspot
+                .java_heap()
+                .filter(|_| !resident::is_heap_of_zgc())
+                .unwrap_or_default(),
             jvm: roles.jvm.clone(),
         });
         hooks::BEFORE_LOOKUP.get_or_init(|| Box::new(|| self.patch_new_library()));

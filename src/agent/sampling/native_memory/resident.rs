@@ -6,10 +6,11 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::Range;
 use std::{mem, ptr};
 
+use nix::errno::Errno;
+
 use super::patcher::Roles;
 use crate::model::ResidentMemory;
-use crate::sys::clock;
-use crate::sys::procfs::{self, Mapping};
+use crate::sys::{clock, page_size, procfs};
 
 /// glibc has `mallinfo2` from 2.33 on.
 type Mallinfo2 = unsafe extern "C" fn() -> Mallinfo;
@@ -104,9 +105,28 @@ impl AllocatorCounts {
     }
 }
 
-/// `None` if the kernel does not tell, or the Java heap is not among the mappings.
+/// ZGC maps its heap from a file in memory.
+const ZGC_FILE: &str = "/memfd:java_heap";
+
+pub fn is_heap_of_zgc() -> bool {
+    procfs::read("self", "maps").is_ok_and(|maps| maps.contains(ZGC_FILE))
+}
+
+/// `java_heap` is empty for ZGC. `None` if the kernel does not tell, or the Java heap is not found.
 pub fn read(java_heap: &Range<usize>, kept: Option<usize>) -> Option<ResidentMemory> {
-    let (total, java_heap) = add_up(&procfs::read("self", "smaps").ok()?, java_heap);
+    let (total, java_heap) = if java_heap.is_empty() {
+        add_up_for_zgc(&procfs::read("self", "smaps").ok()?)
+    } else {
+        let pages: usize = procfs::read("self", "statm")
+            .ok()?
+            .split(' ')
+            .nth(1)?
+            .parse()
+            .ok()?;
+        let [total, of_heap] =
+            [pages, resident_pages(java_heap)?].map(|pages| (pages * page_size()) as u64);
+        (total, of_heap)
+    };
     (java_heap > 0).then(|| ResidentMemory {
         time: clock::now(),
         total,
@@ -115,19 +135,32 @@ pub fn read(java_heap: &Range<usize>, kept: Option<usize>) -> Option<ResidentMem
     })
 }
 
-/// The resident bytes of all mappings, and of the Java heap's.
-fn add_up(smaps: &str, java_heap: &Range<usize>) -> (u64, u64) {
-    let (mut total, mut of_heap) = (0, 0);
-    let (mut is_heap, mut wanted) = (false, "");
+/// The kernel holds up the process's calls of `mmap` while it looks, so we ask in parts.
+fn resident_pages(range: &Range<usize>) -> Option<usize> {
+    let mut flags = [0_u8; 16 << 10];
+    let (page, mut count) = (page_size(), 0);
+    for start in range.clone().step_by(flags.len() * page) {
+        let size = (range.end - start).min(flags.len() * page);
+        // SAFETY: the kernel checks the range, and writes one byte for each of its pages.
+        let status =
+            unsafe { libc::mincore(ptr::without_provenance_mut(start), size, flags.as_mut_ptr()) };
+        Errno::result(status).ok()?;
+        count += flags[..size / page]
+            .iter()
+            .filter(|&&flag| flag & 1 == 1)
+            .count();
+    }
+    Some(count)
+}
+
+/// The resident bytes of all mappings, and of the Java heap's. Up to JDK 23, ZGC may map each page three times, and
+/// the proportional size counts it once.
+fn add_up_for_zgc(smaps: &str) -> (u64, u64) {
+    let (mut total, mut of_heap, mut is_heap) = (0, 0, false);
     for line in smaps.lines() {
-        if line.starts_with(|first: char| !first.is_ascii_uppercase())
-            && let Some(mapping) = Mapping::parse(line)
-        {
-            // Up to JDK 23, ZGC maps each page three times, and the proportional size counts it once.
-            let is_of_zgc = line.contains("/memfd:java_heap");
-            is_heap = is_of_zgc || java_heap.contains(&(mapping.range.start as usize));
-            wanted = if is_of_zgc { "Pss:" } else { "Rss:" };
-        } else if let Some(size) = line.strip_prefix(wanted) {
+        if !line.starts_with(|first: char| first.is_ascii_uppercase()) {
+            is_heap = line.contains(ZGC_FILE);
+        } else if let Some(size) = line.strip_prefix(if is_heap { "Pss:" } else { "Rss:" }) {
             let bytes = 1024 * size.trim_end_matches("kB").trim().parse().unwrap_or(0);
             total += bytes;
             of_heap += if is_heap { bytes } else { 0 };

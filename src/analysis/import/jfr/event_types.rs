@@ -8,8 +8,8 @@ use crate::base::Time;
 use crate::formats::jfr::vocabulary::{
     ALLOCATION_IN_NEW_TLAB, ALLOCATION_OUTSIDE_TLAB, ALLOCATION_SAMPLE, CLASS, CPU_TIME_SAMPLE,
     DATADOG_ALLOCATION_SAMPLE, DATADOG_CPU_SAMPLE, DATADOG_WALL_SAMPLE, EXECUTION_SAMPLE,
-    LIVE_OBJECT, MALLOC, MONITOR_ENTER, NATIVE_METHOD_SAMPLE, OWN_HOLDER, OWN_UNFREED,
-    STATE_OF_CPU_SAMPLE, THREAD_PARK, THREAD_STATE, WALL_CLOCK_SAMPLE,
+    LIVE_OBJECT, MALLOC, MONITOR_ENTER, NATIVE_METHOD_SAMPLE, OWN_HELD_OBJECT, OWN_HOLDER,
+    OWN_UNFREED, STATE_OF_CPU_SAMPLE, THREAD_PARK, THREAD_STATE, WALL_CLOCK_SAMPLE,
 };
 use crate::formats::jfr::{ChunkClock, ConstantId, FieldPosition, Pools, Record, Type};
 use crate::hotspot::locks::lock_behind;
@@ -62,7 +62,7 @@ impl EventType {
     /// An event type that only jitprof writes has the fields of one that others write.
     pub fn of(kind: &Type) -> Self {
         let own = match kind.name.as_str() {
-            OWN_HOLDER => Self::Allocation,
+            OWN_HOLDER | OWN_HELD_OBJECT => Self::Allocation,
             OWN_UNFREED => Self::Malloc,
             _ => Self::Execution,
         };

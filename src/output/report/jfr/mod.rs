@@ -17,8 +17,8 @@ use crate::base::Time;
 use crate::base::table::Table;
 use crate::formats::jfr::vocabulary::{
     ACTIVE_SETTING, ALLOCATION_SAMPLE, EXECUTION_SAMPLE, LIVE_OBJECT, MALLOC, MONITOR_ENTER,
-    OWN_AMOUNT, OWN_HOLDER, OWN_JVM, OWN_METHOD, OWN_METRIC, OWN_STRETCH, OWN_THREAD,
-    OWN_TIME_TO_SAFEPOINT, OWN_UNFREED, OWN_WARNING, STATE_OF_CPU_SAMPLE, THREAD_PARK,
+    OWN_AMOUNT, OWN_HELD_OBJECT, OWN_HOLDER, OWN_JVM, OWN_METHOD, OWN_METRIC, OWN_STRETCH,
+    OWN_THREAD, OWN_TIME_TO_SAFEPOINT, OWN_UNFREED, OWN_WARNING, STATE_OF_CPU_SAMPLE, THREAD_PARK,
     UNKNOWN_STATE, WALL_CLOCK_SAMPLE, state_name,
 };
 use crate::formats::jfr::{ChunkWriter, Encoder, Schema, TypeId, written_types};
@@ -109,6 +109,7 @@ fn type_names_of(profile: &Profile) -> Table<MetricId, Option<String>> {
             Some(JavaMetric::NativeMemory | JavaMetric::LiveNativeMemory) => MALLOC.to_owned(),
             Some(JavaMetric::Lock) => MONITOR_ENTER.to_owned(),
             Some(JavaMetric::Holders) => OWN_HOLDER.to_owned(),
+            Some(JavaMetric::HeapHolders) => OWN_HELD_OBJECT.to_owned(),
             Some(JavaMetric::TimeToSafepoint) => OWN_TIME_TO_SAFEPOINT.to_owned(),
             None if kernel_events == 1 => EXECUTION_SAMPLE.to_owned(),
             None => format!("jitprof.Sample{kernel_events}"),
@@ -250,7 +251,9 @@ impl<'a> EventWriter<'a> {
                 Some(JavaMetric::Holders | JavaMetric::TimeToSafepoint) => {
                     &[time, thread, stack, subject, nanoseconds]
                 }
-                Some(JavaMetric::Alloc) => &[time, thread, stack, subject, weight],
+                Some(JavaMetric::Alloc | JavaMetric::HeapHolders) => {
+                    &[time, thread, stack, subject, weight]
+                }
                 Some(JavaMetric::Live) => &[time, thread, stack, subject, weight, time],
                 Some(JavaMetric::NativeMemory | JavaMetric::LiveNativeMemory) => {
                     unreachable!("write_blocks has written the bin")
