@@ -56,7 +56,14 @@ fn check_each_kind(route: Route, jdk: Jdk, jvm_flags: &str, small_elements: u32)
         let context = format!("{path} in {context}{arrays:#?}");
         assert_near(found, ARRAY_BYTES, 0.01, &context);
     }
-    // The arrays that nothing strong holds are no survivors.
+    // Of the arrays that nothing strong holds, one has a soft reference and so survives a collection.
+    if matches!(route, Route::Attach) {
+        assert!(
+            stacks.count_ending_in("[not reached];float[]") > 0,
+            "{context}{arrays:#?}"
+        );
+        paths.push("[not reached]");
+    }
     assert_eq!(arrays.len(), paths.len(), "{context}{arrays:#?}");
     assert_eq!(stacks.total(), sandbox.stacks("-e alloc:live").total());
     assert_eq!(stacks.count_with("[unknown holder]"), 0, "{context}");

@@ -175,22 +175,26 @@ impl<'a> Subscription<'a> {
         let JavaEvents {
             jvm, allocations, ..
         } = *self.events;
-        let mut hub = self.events.hub.lock();
+        let hub = self.events.hub.lock();
         // Either way of telling stops the application, so a recording that was killed gets neither.
         if !(self.may_call_jvm(&hub) && self.config.is_live() && self.connection.has_reader()) {
             return None;
         }
-        let mut holders = HeapHolders::default();
-        if let Some(pause) = self.config.holders_pause() {
-            hub.pass_events_on();
-            holders = hub.survivors.find_holders(jvm, pause);
-            if holders.is_complete() {
-                return Some((Proof::Holders, holders));
-            }
-        }
         // If the JVM exits meanwhile a collection may never end, so we hold no lock.
         drop(hub);
-        Some((allocations.followed.prove_by_collection(jvm), holders))
+        let proof = allocations.followed.prove_by_collection(jvm);
+
+        // A search alone would miss what only the JVM's own references keep, and take dead classes for roots.
+        let mut hub = self.events.hub.lock();
+        let pause = self
+            .config
+            .holders_pause()
+            .filter(|_| self.may_call_jvm(&hub));
+        let holders = pause.map(|pause| {
+            hub.pass_events_on();
+            hub.survivors.find_holders(jvm, pause)
+        });
+        Some((proof, holders.unwrap_or_default()))
     }
 }
 

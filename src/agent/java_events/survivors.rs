@@ -73,7 +73,7 @@ pub enum Proof {
     /// A walk of the Java heap reaches the object. A heap walk is slower, but the JVM stops a
     /// concurrent collector before it tells of its exit, and a collection would then never end.
     HeapWalk,
-    /// The search for holders has found every object that is in use.
+    /// The search for holders has gone over the whole heap of a JVM that is exiting.
     Holders,
 }
 

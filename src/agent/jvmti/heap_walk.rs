@@ -7,6 +7,7 @@ use jni::sys::{jfieldID, jint, jlong, jobject};
 
 use super::foreign::{JvmtiArray, JvmtiString};
 use super::{Capability, JClass, JMethodId, Jvmti, JvmtiError, WeakObject, call, sys};
+use crate::agent::libraries::first_definition;
 use crate::agent::thread::panics;
 
 /// The modifier of a static field.
@@ -156,6 +157,27 @@ impl Tags {
         unsafe { call!(jvm, FollowReferences, 0, null, null, &callbacks, data) }?;
         let code = visitor.map_or(sys::JVMTI_ERROR_INTERNAL, |_| sys::JVMTI_ERROR_NONE);
         JvmtiError::check("FollowReferences", code)
+    }
+}
+
+impl Jvmti {
+    /// Whether less than a twentieth of the heap's limit is free, and less than 64 MB. The JVM must know the thread.
+    pub fn is_heap_nearly_full(self) -> bool {
+        let bytes_by = |name| {
+            self.jni()?;
+            let function: *const () = ptr::with_exposed_provenance(first_definition(name)?.0);
+            // SAFETY: these are the functions behind `Runtime`'s methods. They take no argument, allocate nothing, and
+            // may be called from native code on a thread that the JVM knows.
+            Some(unsafe {
+                std::mem::transmute::<*const (), unsafe extern "C" fn() -> jlong>(function)()
+            })
+        };
+        match [c"JVM_MaxMemory", c"JVM_TotalMemory", c"JVM_FreeMemory"].map(bytes_by) {
+            [Some(limit), Some(total), Some(free)] => {
+                limit - total + free < (limit / 20).min(64 << 20)
+            }
+            _ => false,
+        }
     }
 }
 

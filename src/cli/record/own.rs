@@ -88,7 +88,7 @@ impl OwnRecorder {
         if let Some(pause) = plan.holders_pause() {
             say(&format!(
                 "when the recording ends, the JVM is stopped for a search of its heap, for up to {pause:?} \
-                 (--holders-pause). If that is too short, the pause of plain --live follows"
+                 (--holders-pause), after the full collection of --live"
             ));
         }
         let info = plan.info();

@@ -22,7 +22,8 @@ pub use maps::{DELETED_SUFFIX, Mapping, mappings, read_maps_through};
 pub use stat::{StartTicks, exit_status, is_asleep, start_ticks, started_at, state};
 pub use status::{
     Capability, Kilobytes, blocks_signal, catches_signal, effective_group, effective_user,
-    has_capability, innermost_pid, innermost_tid, library_size, parent, thread_group,
+    has_capability, innermost_pid, innermost_tid, library_size, own_resident_bytes, parent,
+    thread_group,
 };
 #[cfg(feature = "cli")]
 pub use thread_ids::ThreadIds;

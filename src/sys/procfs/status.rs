@@ -35,6 +35,12 @@ pub fn library_size(pid: Pid) -> Option<Kilobytes> {
     words_of(pid, "VmLib")?.first()?.parse().ok().map(Kilobytes)
 }
 
+/// How much of our own process is in RAM. The kernel counts reserved huge pages apart.
+pub fn own_resident_bytes() -> Option<u64> {
+    let kilobytes = |name| words_of("self", name)?.first()?.parse::<u64>().ok();
+    Some(1024 * (kilobytes("VmRSS")? + kilobytes("HugetlbPages").unwrap_or(0)))
+}
+
 pub fn effective_user(pid: Pid) -> Option<Uid> {
     effective_id(pid, "Uid").map(Uid::from_raw)
 }
@@ -81,8 +87,8 @@ fn effective_id(pid: Pid, name: &str) -> Option<u32> {
 }
 
 /// The words of the line with this name.
-fn words_of(pid: Pid, name: &str) -> Option<Vec<String>> {
-    let status = super::read(pid, "status").ok()?;
+fn words_of(process: impl std::fmt::Display, name: &str) -> Option<Vec<String>> {
+    let status = super::read(process, "status").ok()?;
     let words = status
         .lines()
         .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;

@@ -36,6 +36,11 @@ const IDS_PER_ENTRY: usize = 4096;
 /// A message is sent once it has about this many bytes. One more entry then still fits.
 const MESSAGE_SIZE: usize = 32 << 10;
 
+/// Before a walk, the JVM allocates the objects that its compiler has optimised away. On a full heap that can
+/// throw, or at exit wait for good.
+const HEAP_IS_FULL: &str =
+    "the heap is too full for a search, so no holder is shown. End the recording sooner";
+
 /// What a walk has found.
 #[derive(Default)]
 pub struct HeapHolders {
@@ -45,10 +50,16 @@ pub struct HeapHolders {
 }
 
 impl HeapHolders {
-    /// Stops the world for at most about `longest_pause`. The JVM must know the thread, and needs no collector.
+    /// Stops the world for at most about `longest_pause`. The JVM must know the thread.
     pub fn find(jvm: Jvmti, objects: &[(ObjectId, &WeakObject)], longest_pause: Duration) -> Self {
         if objects.is_empty() {
             return Self::default();
+        }
+        if jvm.is_heap_nearly_full() {
+            return Self {
+                held: Vec::new(),
+                problem: Some(HEAP_IS_FULL.to_owned()),
+            };
         }
         walk_heap(jvm, objects, longest_pause).unwrap_or_else(|error| Self {
             held: Vec::new(),
@@ -122,6 +133,9 @@ fn walk_heap(
         }
         Some(Failure::TooManyRoots) => Some(
             "the threads' stacks hold too many objects, so not all holders were found. Record when fewer threads run",
+        ),
+        None if walk.has_skipped_elements => Some(
+            "an array is too long to be searched whole, so some objects are [not reached]. End the recording sooner",
         ),
         None => (!is_in_time).then_some(
             "the search for holders has used up its pause, so some objects are [not reached]. Raise --holders-pause",

@@ -22,6 +22,8 @@ const TICKET: Tag = 1 << 62;
 const VERTEX_BITS: u32 = 23;
 /// A class may have this share of the single objects that are left, so that rare classes always get some.
 const SHARE_OF_CLASS: usize = 64;
+/// The JVM keeps each element that waits for its visit in native memory. This many take 128 MB.
+const MOST_ELEMENTS: Turn = 1 << 24;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -82,12 +84,15 @@ pub struct Walk<'a> {
     /// The numbers in [`Link::Local`].
     pub methods: FxHashMap<JMethodId, u32>,
     pub failure: Option<Failure>,
+    pub has_skipped_elements: bool,
     of_classes: Vec<ClassState>,
     of_vertices: Vec<VertexState>,
     /// The classes that are claimed, the latest last.
     claimed: Vec<ClassId>,
     /// The class and the vertex of the object that is being visited.
     visited: (ClassId, Vertex),
+    /// The turn at which that visit began.
+    visited_at: Turn,
     turn: Turn,
     singles: usize,
     tickets: usize,
@@ -106,10 +111,12 @@ impl<'a> Walk<'a> {
             graph,
             methods: FxHashMap::default(),
             failure: None,
+            has_skipped_elements: false,
             of_classes: vec![ClassState::default(); classes.count()],
             of_vertices: Vec::new(),
             claimed: Vec::new(),
             visited: (0, ROOT),
+            visited_at: 0,
             turn: 0,
             singles: 0,
             tickets: 0,
@@ -166,6 +173,7 @@ impl<'a> Walk<'a> {
             // This is the first reference of each object.
             ReferenceKind::Class => {
                 self.visited = (class, self.begin_visit(class, reference)?);
+                self.visited_at = self.turn;
                 return Ok(Some((self.visited.1, Link::Inner)));
             }
             ReferenceKind::Field(_) | ReferenceKind::ArrayElement if class != self.visited.0 => {
@@ -174,6 +182,12 @@ impl<'a> Walk<'a> {
             ReferenceKind::Field(index) => {
                 let link = classes.link_of_field(class, index);
                 return Ok(link.map(|link| (self.visited.1, link)));
+            }
+            ReferenceKind::ArrayElement
+                if reference.tag == 0 && self.turn - self.visited_at >= MOST_ELEMENTS =>
+            {
+                self.has_skipped_elements = true;
+                return Ok(None);
             }
             ReferenceKind::ArrayElement => return Ok(Some((self.visited.1, Link::Inner))),
             ReferenceKind::StaticField(index) => classes.link_of_static(as_class, index),

@@ -117,15 +117,8 @@ pub fn read(java_heap: &Range<usize>, kept: Option<usize>) -> Option<ResidentMem
     let (total, java_heap) = if java_heap.is_empty() {
         add_up_for_zgc(&procfs::read("self", "smaps").ok()?)
     } else {
-        let pages: usize = procfs::read("self", "statm")
-            .ok()?
-            .split(' ')
-            .nth(1)?
-            .parse()
-            .ok()?;
-        let [total, of_heap] =
-            [pages, resident_pages(java_heap)?].map(|pages| (pages * page_size()) as u64);
-        (total, of_heap)
+        let of_heap = resident_pages(java_heap)? * page_size();
+        (procfs::own_resident_bytes()?, of_heap as u64)
     };
     (java_heap > 0).then(|| ResidentMemory {
         time: clock::now(),
