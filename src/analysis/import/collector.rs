@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::budget::{Budget, TooLarge};
-use crate::model::profile::{Observation, Profile, ProfileBuilder, ThreadNumber};
+use crate::base::table::Table;
+use crate::model::profile::{Bin, NodeId, Observation, Profile, ProfileBuilder, ThreadNumber};
 use crate::model::{Cut, Frame, FrameId, FrameKind, FrameTable, SymbolId, Thread};
 
 /// A deeper stack is cut, and marked so. The JDK records at most 2,048 frames.
@@ -98,6 +99,43 @@ impl Collector {
         self.budget
             .spend(growth + stack.len() / KNOWN_FRAMES_PER_BYTE);
         Ok(is_added)
+    }
+
+    /// Adds a profile that was collected apart, with the same metrics, filter and timing.
+    pub fn append(&mut self, other: Profile) -> Result<(), TooLarge> {
+        let before = cost_of(self.builder.profile());
+        self.builder.forget_frame_ids();
+        let mut stacks = Table::<NodeId, NodeId>::new();
+        for node in other.stacks.nodes() {
+            let frame = self.builder.adopt(&other.frames, node.item).frame;
+            stacks.push(
+                self.builder
+                    .stack(node.parent.map(|parent| stacks[parent]), frame),
+            );
+        }
+        self.builder.forget_frame_ids();
+        let threads: Table<ThreadNumber, _> = other
+            .threads
+            .into_iter()
+            .map(|thread| self.thread(thread))
+            .collect();
+        for Bin { key, amount } in other.bins {
+            if let Some(thread) = threads[key.thread] {
+                let (metric, time, spans) = (key.metric, key.time, other.contexts.get(key.context));
+                self.builder.add_at(
+                    Observation {
+                        metric,
+                        thread,
+                        time,
+                        spans,
+                        amount,
+                    },
+                    stacks[key.stack],
+                );
+            }
+        }
+        self.budget.spend(cost_of(self.builder.profile()) - before);
+        self.budget.check()
     }
 
     pub fn finish(self) -> Profile {

@@ -1,7 +1,7 @@
 //! The samples of a flight recording, from the JDK, async-profiler, Datadog's profiler or us.
 //!
 //! A first pass finds the chunks and what they measure. A second adds up the wanted samples of one
-//! chunk at a time, and names only the stacks that those have. Spans are read between the two, since a
+//! chunk at a time, on two threads, and names only the stacks that those have. Spans are read between the two, since a
 //! span's event can lie in a later chunk than its samples.
 
 mod earlier_bytes;
@@ -24,7 +24,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use first_pass::{ChunkInfo, FirstPass, Writer};
-use samples::SampleReader;
+use samples::{SampleContext, SampleReader};
 use spans::SpanReader;
 
 use super::{Budget, TooLarge};
@@ -35,6 +35,7 @@ use crate::base::{Pid, Time, Warnings};
 use crate::formats::jfr::{Chunk, OtherVersion, find_chunk};
 use crate::model::profile::{Coverage, Profile};
 use crate::model::{Metric, MetricId};
+use crate::sys::parallel::join;
 
 /// Each attempt at a chunk can read all the rest of the file.
 const MOST_DAMAGED_CHUNKS: usize = 16;
@@ -99,13 +100,37 @@ impl<'a> FlightRecording<'a> {
     pub fn profile(&self, request: &ProfileRequest, naming: Naming) -> Result<Profile> {
         let mut warnings = Warnings::default();
         let mut span_reader = SpanReader::new(&request.pids, self.span.start, self.budget);
-        let span_results = Vec::from_iter(self.chunks.iter().map(|info| span_reader.read(info)));
-        let mut reader =
-            SampleReader::new(self, request, naming, span_reader.budget, &mut warnings);
+        let mut span_results =
+            Vec::from_iter(self.chunks.iter().map(|info| span_reader.read(info)));
+        let budget = span_reader.budget;
         let (spans, nesting) = span_reader.finish(&mut warnings);
+        let context = SampleContext::new(self, request, naming, nesting, budget, &mut warnings);
+        let read = |chunks: &[ChunkInfo], mut results: Vec<Result<()>>| {
+            let mut reader = SampleReader::new(&context);
+            for (info, result) in chunks
+                .iter()
+                .zip(&mut results)
+                .filter(|(_, result)| result.is_ok())
+            {
+                *result = reader.read(info);
+                if result.as_ref().is_err_and(|error| error.is::<TooLarge>()) {
+                    break;
+                }
+            }
+            (reader, results)
+        };
+        let (earlier, later) = self.chunks.split_at(self.chunks.len().div_ceil(2));
+        let of_later = span_results.split_off(earlier.len());
+        let ((mut reader, results), (later_reader, later_results)) =
+            join(|| read(earlier, span_results), || read(later, of_later));
+
         let mut damaged_chunks = 0;
-        for (info, span_result) in self.chunks.iter().zip(span_results) {
-            if let Err(error) = span_result.and_then(|()| reader.read(info, &nesting)) {
+        for (info, result) in self
+            .chunks
+            .iter()
+            .zip(results.into_iter().chain(later_results))
+        {
+            if let Err(error) = result {
                 if error.is::<TooLarge>() {
                     return Err(error);
                 }
@@ -118,6 +143,7 @@ impl<'a> FlightRecording<'a> {
                 warnings.add(message);
             }
         }
+        reader.append(later_reader)?;
         let mut profile = reader.finish();
         profile.spans = spans;
         profile.warnings.append(warnings);

@@ -21,74 +21,61 @@ use crate::formats::jfr::{Record, Types};
 use crate::model::profile::{Amount, Observation, Profile, ProfileBuilder, ThreadNumber, Timing};
 use crate::model::{JavaMetric, MetricId, Thread};
 
-pub struct SampleReader<'a> {
+/// What all chunks are read with.
+pub struct SampleContext<'a> {
     recording: &'a FlightRecording<'a>,
     request: &'a ProfileRequest,
     chosen_time: ChosenTime,
     naming: Naming,
-    collector: Collector,
+    nesting: Nesting,
     earlier_bytes: EarlierBytes,
     unfreed: Unfreed,
+    budget: Budget,
+}
+
+/// Reads some of the chunks. Each thread has its own.
+pub struct SampleReader<'a> {
+    context: &'a SampleContext<'a>,
+    collector: Collector,
     /// How many samples the profile has, and how many of their stack traces the JDK truncated.
     samples: u64,
     cut_by_jdk: u64,
 }
 
-impl<'a> SampleReader<'a> {
+impl<'a> SampleContext<'a> {
     pub fn new(
         recording: &'a FlightRecording,
         request: &'a ProfileRequest,
         naming: Naming,
+        nesting: Nesting,
         budget: Budget,
         warnings: &mut Warnings,
     ) -> Self {
-        let builder = ProfileBuilder::new(
-            recording.metrics.clone(),
-            request.span.clone(),
-            request.filter.clone(),
-            request.timing,
-        );
-        let mut reader = Self {
+        let mut context = Self {
             recording,
             request,
             chosen_time: ChosenTime::new(&request.span, &recording.span),
             naming,
-            collector: Collector::new(builder, budget),
+            nesting,
             earlier_bytes: EarlierBytes::default(),
             unfreed: Unfreed::default(),
-            samples: 0,
-            cut_by_jdk: 0,
+            budget,
         };
         let sources = recording.chunks.iter().flat_map(|chunk| &chunk.sources);
-        let wanted = Vec::from_iter(sources.filter(|source| reader.wanted(source).is_some()));
+        let wanted = Vec::from_iter(sources.filter(|source| context.wanted(source).is_some()));
         if wanted
             .iter()
             .any(|source| source.event_type == EventType::Allocation)
         {
-            reader.earlier_bytes = earlier_bytes(&recording.chunks, &mut reader.collector.budget);
+            context.earlier_bytes = earlier_bytes(&recording.chunks, &mut context.budget);
         }
         if wanted
             .iter()
             .any(|source| source.selection == Selection::Unfreed)
         {
-            reader.unfreed = Unfreed::of(&recording.chunks, warnings);
+            context.unfreed = Unfreed::of(&recording.chunks, warnings);
         }
-        reader
-    }
-
-    /// A damaged chunk adds nothing.
-    pub fn read(&mut self, info: &ChunkInfo, nesting: &Nesting) -> Result<()> {
-        let types = info.chunk.types()?;
-        let mut chunk_sums =
-            ChunkSums::new(info, &types, self.wanted_sources_of(info, &types), nesting);
-        if !chunk_sums.wanted_sources.is_empty() {
-            let place = |time, amount, extent| self.place_in_time(time, amount, extent);
-            info.chunk.visit_events(|event| {
-                chunk_sums.add(&event, &self.earlier_bytes, &self.unfreed, place)
-            })?;
-            self.add_to_profile(chunk_sums)?;
-        }
-        Ok(())
+        context
     }
 
     fn wanted(&self, source: &MetricSource) -> Option<MetricId> {
@@ -127,6 +114,45 @@ impl<'a> SampleReader<'a> {
         let time = timing.round(self.chosen_time.moment_of(time), span);
         Some((time, Amount { weight, ..amount }))
     }
+}
+
+impl<'a> SampleReader<'a> {
+    pub fn new(context: &'a SampleContext<'a>) -> Self {
+        let builder = ProfileBuilder::new(
+            context.recording.metrics.clone(),
+            context.request.span.clone(),
+            context.request.filter.clone(),
+            context.request.timing,
+        );
+        Self {
+            context,
+            collector: Collector::new(builder, context.budget),
+            samples: 0,
+            cut_by_jdk: 0,
+        }
+    }
+
+    /// A damaged chunk adds nothing.
+    pub fn read(&mut self, info: &ChunkInfo) -> Result<()> {
+        let (context, types) = (self.context, info.chunk.types()?);
+        let sources = context.wanted_sources_of(info, &types);
+        let mut chunk_sums = ChunkSums::new(info, &types, sources, &context.nesting);
+        if !chunk_sums.wanted_sources.is_empty() {
+            let place = |time, amount, extent| context.place_in_time(time, amount, extent);
+            info.chunk.visit_events(|event| {
+                chunk_sums.add(&event, &context.earlier_bytes, &context.unfreed, place)
+            })?;
+            self.add_to_profile(chunk_sums)?;
+        }
+        Ok(())
+    }
+
+    /// Takes in what another reader has found in later chunks.
+    pub fn append(&mut self, later: Self) -> Result<(), TooLarge> {
+        self.samples = self.samples.saturating_add(later.samples);
+        self.cut_by_jdk = self.cut_by_jdk.saturating_add(later.cut_by_jdk);
+        self.collector.append(later.collector.finish())
+    }
 
     fn add_to_profile(&mut self, mut chunk_sums: ChunkSums) -> Result<(), TooLarge> {
         let info = chunk_sums.info;
@@ -134,7 +160,12 @@ impl<'a> SampleReader<'a> {
         sums.sort_unstable_by_key(|&(key, _)| key);
 
         let pools = &chunk_sums.pools;
-        let mut namer = FrameNamer::new(pools, &chunk_sums.method_notes, info.writer, self.naming);
+        let mut namer = FrameNamer::new(
+            pools,
+            &chunk_sums.method_notes,
+            info.writer,
+            self.context.naming,
+        );
         let mut threads = FxHashMap::default();
         let mut frames = Vec::new();
         for (key, amount) in sums {
@@ -155,7 +186,10 @@ impl<'a> SampleReader<'a> {
 
             frames.clear();
             let is_block = source.event_type == EventType::Malloc;
-            if let Some(java) = self.recording.metrics[metric].java.filter(|_| !is_block) {
+            if let Some(java) = self.context.recording.metrics[metric]
+                .java
+                .filter(|_| !is_block)
+            {
                 let subject = match java {
                     JavaMetric::Wall | JavaMetric::TimeToSafepoint => Subject::State(key.subject),
                     _ if source.event_type == EventType::Park => Subject::Parked(key.subject),
@@ -187,7 +221,7 @@ impl<'a> SampleReader<'a> {
 
     /// `None` if the thread or its process is not wanted.
     fn number_of(&mut self, thread: Thread) -> Option<ThreadNumber> {
-        let pids = &self.request.pids;
+        let pids = &self.context.request.pids;
         if !(pids.is_empty() || pids.contains(&thread.task.pid)) {
             return None;
         }
@@ -196,7 +230,7 @@ impl<'a> SampleReader<'a> {
 
     pub fn finish(self) -> Profile {
         let mut profile = self.collector.finish();
-        if self.request.timing == Timing::Exact {
+        if self.context.request.timing == Timing::Exact {
             profile.bins.sort_by_key(|bin| bin.key.time);
         }
         if self.cut_by_jdk > 0 {
