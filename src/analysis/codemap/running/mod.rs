@@ -249,6 +249,7 @@ impl RunningJvms {
                          wall-clock stacks of JVM {pid} they all read Interpreter. Use a later jitprof"
                     ));
                 }
+                self.pace.last_opening = clock::now();
                 self.newly_readable.push(reader.as_readable());
                 // Without perf events we hear late that a heap has grown, and by then its code may be in doubt.
                 let mapping_of = |range| {
@@ -372,6 +373,7 @@ impl CodeSource for RunningJvms {
 
     fn update(&mut self, map: &mut CodeMap) -> io::Result<Vec<(Time, Change)>> {
         map.announced.clear();
+        self.pace.begin_round();
         self.jvms
             .retain(|&process, _| map.processes.all.contains_key(process));
         self.add_new_jvms(map)?;
@@ -416,7 +418,7 @@ impl CodeSource for RunningJvms {
         };
         let known_from = reader.read(map, memory, records, unread);
         if known_from.is_some_and(|from| from > time_in_owner) && time_in_owner == time {
-            self.pace.note_doubt(clock::now());
+            self.pace.note_doubt(time, clock::now());
         }
     }
 
