@@ -91,6 +91,7 @@ pub struct BlockedThread {
     pub is_in_native: bool,
     pub stall: Option<Stall>,
     /// A [`VirtualCopy`](super::VirtualCopy) of the virtual thread that it carries, if any.
+    #[serde(with = "serde_bytes")]
     pub mounted: Vec<u8>,
     /// The thread waits to enter a `synchronized` block.
     pub is_on_monitor: bool,
@@ -98,6 +99,7 @@ pub struct BlockedThread {
     /// The agent lists the threads that may run Java code, and this one is not among them.
     pub runs_no_java: bool,
     /// From `sp` up.
+    #[serde(with = "serde_bytes")]
     pub stack: Vec<u8>,
     /// The stack may go on beyond the copy.
     pub is_full: bool,

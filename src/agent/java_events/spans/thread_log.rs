@@ -16,6 +16,8 @@ const RECORDS_PER_CLAIM: usize = 64;
 const MOST_RECORDS: usize = 1 << 19;
 /// A thread with this many open spans forgets to close them, or closes them on other threads.
 const MOST_OPEN: usize = 1 << 14;
+/// A thread that has logged nothing for so many rounds gives its buffers back.
+const MOST_IDLE_ROUNDS: u8 = 10;
 const IDS_PER_CLAIM: u64 = 1 << 16;
 
 pub static CLAIMED_RECORDS: AtomicUsize = AtomicUsize::new(0);
@@ -77,6 +79,7 @@ pub struct ThreadLog {
     pub records: Records,
     logged: SpanContext,
     last_id: u64,
+    idle_rounds: u8,
 }
 
 impl ThreadLog {
@@ -180,8 +183,22 @@ impl ThreadLog {
         self.log_switch(clock::now());
     }
 
+    /// A busy thread keeps its buffers, since growing new ones would cost it more than its spans do.
     pub fn take_records(&mut self) -> Records {
-        let records = std::mem::take(&mut self.records);
+        let mut records = std::mem::take(&mut self.records);
+        self.idle_rounds = if records.claimed == 0 {
+            self.idle_rounds.saturating_add(1)
+        } else {
+            0
+        };
+        if self.idle_rounds < MOST_IDLE_ROUNDS {
+            let (switches, ended) = (
+                records.switches.drain(..).collect(),
+                records.ended.drain(..).collect(),
+            );
+            self.records.switches = std::mem::replace(&mut records.switches, switches);
+            self.records.ended = std::mem::replace(&mut records.ended, ended);
+        }
         CLAIMED_RECORDS.fetch_sub(records.claimed, Ordering::Relaxed);
         records
     }

@@ -94,6 +94,7 @@ pub struct JavaEvent<Stack> {
     pub kind: JavaEventKind,
     pub stack: Stack,
     /// For a virtual thread that is on no carrier, a [`VirtualCopy`](crate::model::VirtualCopy) takes the place of `stack`.
+    #[serde(with = "serde_bytes")]
     pub frozen: Vec<u8>,
     /// If the event is a virtual thread's, that thread's name, which may be empty.
     pub virtual_thread: Option<String>,
