@@ -10,6 +10,14 @@ pub struct Flag {
     pub attributes: usize,
 }
 
+impl Flag {
+    /// For a `bool` flag. `None` if it cannot be read.
+    pub fn is_on(self, memory: &impl Memory) -> Option<bool> {
+        let [value] = memory.array(self.value)?;
+        Some(value != 0)
+    }
+}
+
 pub struct FlagTable {
     // The addresses of the static variables that point to the table and hold its length.
     table_variable: usize,
@@ -35,25 +43,43 @@ impl FlagTable {
         })
     }
 
-    pub fn find(&self, memory: &impl Memory, wanted: &str) -> Option<Flag> {
-        let table = memory.pointer(self.table_variable, 0)?;
-        let count = memory.word(self.count_variable)?.min(MOST_ENTRIES);
+    /// Finds these flags in one pass over the table, which has over a thousand.
+    pub fn find_all<const N: usize>(
+        &self,
+        memory: &impl Memory,
+        wanted: [&str; N],
+    ) -> [Option<Flag>; N] {
+        let mut found = [None; N];
+        let table = memory.pointer(self.table_variable, 0);
+        let count = memory
+            .word(self.count_variable)
+            .unwrap_or(0)
+            .min(MOST_ENTRIES);
         let mut buffer = NameBuffer::default();
-        let entry = (0..count)
-            .map_while(|position| table.checked_add(position * self.entry_size))
-            .find(|&entry| {
-                let name = memory.pointer(entry, self.name);
-                name.and_then(|name| memory.name(name, &mut buffer)) == Some(wanted)
-            })?;
-        Some(Flag {
-            value: memory.pointer(entry, self.addr)?,
-            attributes: entry.checked_add(self.attributes)?,
-        })
+        for entry in (0..count).map_while(|position| table?.checked_add(position * self.entry_size))
+        {
+            let name = memory
+                .pointer(entry, self.name)
+                .and_then(|name| memory.name(name, &mut buffer));
+            if let Some(position) = wanted.iter().position(|&wanted| name == Some(wanted)) {
+                let places = memory
+                    .pointer(entry, self.addr)
+                    .zip(entry.checked_add(self.attributes));
+                found[position] = places.map(|(value, attributes)| Flag { value, attributes });
+                if found.iter().all(Option::is_some) {
+                    break;
+                }
+            }
+        }
+        found
+    }
+
+    pub fn find(&self, memory: &impl Memory, wanted: &str) -> Option<Flag> {
+        self.find_all(memory, [wanted])[0]
     }
 
     /// The value of a `bool` flag. `None` if this JVM lacks the flag, or it cannot be read.
     pub fn is_on(&self, memory: &impl Memory, switch: &str) -> Option<bool> {
-        let [value] = memory.array(self.find(memory, switch)?.value)?;
-        Some(value != 0)
+        self.find(memory, switch)?.is_on(memory)
     }
 }

@@ -60,6 +60,8 @@ impl IntField {
     }
 }
 
+const USUAL_ENTRIES: usize = 850;
+
 /// What HotSpot's `VMStructEntry` says of a field.
 struct Field {
     /// The size of the field's type, if the table of types has it.
@@ -87,6 +89,10 @@ impl VmStructs {
     ) -> Option<Self> {
         let variable = |name: &CStr| memory.word(find_symbol(name)?);
         let mut structs = Self::default();
+        // Growing the maps would take much of the time, which a JVM's start waits for.
+        structs.fields.reserve(USUAL_ENTRIES);
+        structs.sizes.reserve(USUAL_ENTRIES);
+        structs.constants.reserve(USUAL_ENTRIES);
         structs.read_sizes(memory, variable)?;
         structs.read_fields(memory, variable)?;
         structs.read_constants(memory, variable)?;

@@ -7,7 +7,7 @@ use super::perf_counters::PerfData;
 use super::{SafepointCounts, SafepointLayout};
 use crate::base::Time;
 use crate::formats::meta;
-use crate::hotspot::flag_table::FlagTable;
+use crate::hotspot::flag_table::{Flag, FlagTable};
 use crate::hotspot::known_bugs::JvmVersion;
 use crate::hotspot::memory::Memory;
 use crate::hotspot::vmstructs::{Missing, VmStructs};
@@ -29,7 +29,9 @@ const COLLECTORS: [(&str, &str); 7] = [
 ];
 
 pub struct VitalsLayout {
-    flags: FlagTable,
+    /// Those of [`COLLECTORS`].
+    collectors: [Option<Flag>; COLLECTORS.len()],
+    heap_limit: Option<Flag>,
     perf_data: Option<PerfData>,
     /// The address of the variable that points to the version.
     version: usize,
@@ -54,9 +56,17 @@ struct Told {
 }
 
 impl VitalsLayout {
-    pub fn probe(structs: &VmStructs) -> Result<Self, Missing> {
+    /// `memory` is asked only for the table of flags.
+    pub fn probe(structs: &VmStructs, memory: &impl Memory) -> Result<Self, Missing> {
+        let names: [_; COLLECTORS.len() + 1] = std::array::from_fn(|position| {
+            COLLECTORS
+                .get(position)
+                .map_or("MaxHeapSize", |(flag, _)| flag)
+        });
+        let [collectors @ .., heap_limit] = FlagTable::probe(structs)?.find_all(memory, names);
         Ok(Self {
-            flags: FlagTable::probe(structs)?,
+            collectors,
+            heap_limit,
             perf_data: PerfData::probe(structs).ok(),
             version: structs.static_address("Abstract_VM_Version::_s_vm_release")?,
         })
@@ -81,13 +91,13 @@ impl VitalsLayout {
             }) => format!("8u{update}"),
             _ => release,
         };
-        let collector = COLLECTORS
+        let is_on = |flag: &Option<Flag>| flag.and_then(|flag| flag.is_on(memory)) == Some(true);
+        let collector = self
+            .collectors
             .iter()
-            .find(|(flag, _)| self.flags.is_on(memory, flag) == Some(true));
-        let limit = self
-            .flags
-            .find(memory, "MaxHeapSize")
-            .and_then(|flag| memory.word(flag.value));
+            .position(is_on)
+            .map(|position| COLLECTORS[position]);
+        let limit = self.heap_limit.and_then(|flag| memory.word(flag.value));
         take_settings(meta::Settings {
             version: &version,
             collector: collector.map_or("", |(_, name)| name),

@@ -9,6 +9,15 @@ use crate::hotspot::vmstructs::{Missing, VmStructs};
 /// The low bits of a flag's attributes say who has set it.
 const VALUE_ORIGIN_MASK: u32 = 0xf;
 const PRESERVE_FRAME_POINTER: &str = "PreserveFramePointer";
+const NAMES: [&str; 7] = [
+    PRESERVE_FRAME_POINTER,
+    "CheckJNICalls",
+    "CriticalJNINatives",
+    "DebugNonSafepoints",
+    "UseShenandoahGC",
+    "UseZGC",
+    "VerifyJNIFields",
+];
 
 #[derive(Clone, Copy)]
 enum FlagOrigin {
@@ -62,27 +71,30 @@ impl Drop for FlagOverride {
 }
 
 pub struct VmFlags {
-    table: FlagTable,
+    /// Each of [`NAMES`], if this JVM has it.
+    flags: [Option<Flag>; NAMES.len()],
     memory: DirectMemory,
 }
 
 impl VmFlags {
     pub(super) fn probe(structs: &VmStructs) -> Result<Self, Missing> {
-        Ok(Self {
-            table: FlagTable::probe(structs)?,
-            // SAFETY: only `table` reads through this, by the layout that our own JVM describes. The
-            // flags, their names and their values are all static.
-            memory: unsafe { DirectMemory::new() },
-        })
+        // SAFETY: only the table of flags is read through this, by the layout that our own JVM describes. The
+        // flags, their names and their values are all static.
+        let memory = unsafe { DirectMemory::new() };
+        let flags = FlagTable::probe(structs)?.find_all(&memory, NAMES);
+        Ok(Self { flags, memory })
     }
 
     fn find(&self, name: &str) -> Option<VmFlag> {
-        self.table.find(&self.memory, name).map(VmFlag)
+        let position = NAMES.iter().position(|&known| known == name);
+        self.flags[position.expect("the flag is among NAMES")].map(VmFlag)
     }
 
     /// A switch that this JVM lacks is off.
     fn is_on(&self, switch: &str) -> bool {
-        self.table.is_on(&self.memory, switch) == Some(true)
+        self.find(switch)
+            .and_then(|flag| flag.0.is_on(&self.memory))
+            == Some(true)
     }
 
     pub(super) fn uses_critical_natives(&self) -> bool {

@@ -133,7 +133,8 @@ impl Hotspot {
                 .filter(|_| release >= FIRST_RELEASE_WITH_DEQUEUE_RACE),
             heap_sampler: HeapSamplerLayout::probe(structs, release).ok(),
             monitors: MonitorLayout::probe(structs, release).ok(),
-            vitals: VitalsLayout::probe(structs).ok(),
+            // SAFETY: only the table of flags is read, which is static.
+            vitals: VitalsLayout::probe(structs, &unsafe { DirectMemory::new() }).ok(),
             continuations: continuations::Continuations::probe(structs)
                 .ok()
                 .filter(|_| release <= NEWEST_KNOWN_RELEASE),

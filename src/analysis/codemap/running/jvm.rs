@@ -156,11 +156,13 @@ impl JvmReader {
         vm.write(&mut records.meta);
         let name = &layout.program(memory).unwrap_or_default();
         meta::Program { name }.write(&mut records.meta);
-        let vitals = VitalsLayout::probe(structs).ok().map(|layout| {
-            layout.open(&ReadAhead::new(memory), pid, |settings| {
-                settings.write(&mut records.meta);
-            })
-        });
+        let vitals = VitalsLayout::probe(structs, &ReadAhead::new(memory))
+            .ok()
+            .map(|layout| {
+                layout.open(&ReadAhead::new(memory), pid, |settings| {
+                    settings.write(&mut records.meta);
+                })
+            });
         let now = clock::now();
         Ok(Self {
             pid,
