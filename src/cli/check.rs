@@ -10,7 +10,10 @@ use super::reporting::{
     BaselineTimes, ChoiceFlags, FilterFlags, Needs, ShapeFlags, ensure_same_event, read_profile,
     weigh_alike,
 };
-use crate::output::report::gate::{Limit, check_growth, ensure_checkable, parse_percent};
+use crate::model::profile::{Grouping, Pattern};
+use crate::output::report::gate::{
+    Limit, Part, check_absence, check_growth, ensure_checkable, parse_percent,
+};
 use crate::output::report::{Format, NameDetails, ShownProfile, View};
 
 const FAILED_LIMIT_STATUS: u8 = 3;
@@ -28,9 +31,15 @@ pub struct CheckArguments {
     #[arg(
         long,
         value_name = "PATTERN=LIMIT",
-        required_unless_present = "baseline"
+        required_unless_present_any = ["baseline", "absent"]
     )]
     max: Vec<Limit>,
+    /// A pattern that no frame of any sample may match; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    absent: Vec<Pattern>,
+    /// Judge each program on its own, such as a build tool and the JVMs that it forks
+    #[arg(long, value_name = "WHAT", value_parser = ["process"])]
+    by: Option<String>,
     /// An earlier profile of the same work
     #[arg(long, value_name = "FILE", requires = "max_growth")]
     baseline: Option<PathBuf>,
@@ -57,7 +66,12 @@ fn cannot_judge(path: &Path) -> String {
 
 impl CheckArguments {
     pub fn run(self) -> Result<ExitCode> {
-        let shape = ShapeFlags::of_filters(self.filters);
+        let mut shape = ShapeFlags::of_filters(self.filters);
+        if self.by.is_some() {
+            shape.by = Grouping::Process;
+        }
+        let limited = self.max.iter().map(Limit::pattern);
+        shape.other_patterns = limited.chain(&self.absent).cloned().collect();
         let read = |path: &Path, choice: &ChoiceFlags| -> Result<ShownProfile> {
             let mut shown = read_profile(path, choice, &shape, Needs::of(Format::Text))?;
             ensure_checkable(&shown).with_context(|| cannot_judge(path))?;
@@ -66,13 +80,17 @@ impl CheckArguments {
         };
 
         let mut current = read(&self.input, &self.choice)?;
+        let parts = Part::all_of(&current);
         let mut judgements = Vec::new();
         for limit in &self.max {
             judgements.push(
                 limit
-                    .judge(&current)
+                    .judge(&current, &parts)
                     .with_context(|| cannot_judge(&self.input))?,
             );
+        }
+        for pattern in &self.absent {
+            judgements.push(check_absence(&current, pattern, &parts));
         }
         if let Some((path, limit)) = self.baseline.zip(self.max_growth) {
             let mut baseline = read(&path, &self.baseline_times.applied_to(&self.choice))?;
@@ -81,7 +99,7 @@ impl CheckArguments {
                 weigh_alike(&mut baseline, &mut current)?;
                 let mut view = View::new("", vec![baseline, current], NameDetails::default());
                 view.is_absolute = true;
-                check_growth(&view, limit)
+                check_growth(view, limit)
             };
             let against = || format!("{} against {}", cannot_judge(&self.input), path.display());
             judgements.push(judge().with_context(against)?);

@@ -47,6 +47,11 @@ impl DiffArguments {
         let inputs = [&*self.before, &*self.after];
         let mut report = Report::prepare(self.shape, self.output, &inputs)?;
         report.is_absolute = self.absolute;
+        if report.format == Format::Tree {
+            return wrong_call(
+                "a tree is of one profile. Compare call trees with -o diff.html, or drop --format",
+            );
+        }
         if !report.format.can_compare() {
             return wrong_call("a comparison can be written as .html, .svg, .txt or .collapsed");
         }

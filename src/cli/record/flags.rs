@@ -240,6 +240,9 @@ impl RecordArguments {
             self.settings.event.push(ALL_EVENTS.to_owned());
         }
         self.settings.holders = self.shape.holders;
+        if self.shape.is_tree() {
+            self.output.get_or_insert("-".into());
+        }
         self.check()
     }
 

@@ -1,6 +1,6 @@
 //! The flags that choose samples and shape a report.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
@@ -8,6 +8,7 @@ use clap::builder::PossibleValue;
 use super::time_bound::TimeBound;
 use crate::analysis::symbols::{LinesWanted, Naming};
 use crate::base::Pid;
+use crate::base::text::single_line;
 use crate::hotspot::names::Style;
 use crate::model::profile::{Filter, Grouping, Pattern, Relation, Slowness, SpanChoice};
 use crate::output::report::{Format, NameDetails};
@@ -55,6 +56,33 @@ impl ChoiceFlags {
             prefers_wall: true,
             ..self
         }
+    }
+
+    /// The flags that make `report` read the same time of `path` again. `None` if that cannot be read
+    /// twice, or if a flag cannot be spelled on one line.
+    pub(super) fn flags_to_read_again(&self, path: &Path) -> Option<Vec<String>> {
+        let streams = ["-", "/dev/stdin", "/dev/fd", "/proc/self"];
+        let is_stream = streams.iter().any(|stream| path.starts_with(stream));
+        if is_stream || !(path.is_file() || path.is_dir()) {
+            return None;
+        }
+        let mut flags = vec![("--input", path.to_str()?.to_owned())];
+        flags.extend(self.service.clone().map(|name| ("--service", name)));
+        flags.extend(self.from.map(|time| ("--from", time.to_string())));
+        flags.extend(self.to.map(|time| ("--to", time.to_string())));
+        for dump in &self.dump {
+            flags.push(("--dump", dump.to_str()?.to_owned()));
+        }
+        let mut words = Vec::new();
+        for (flag, value) in flags {
+            match flag {
+                _ if single_line(&value) != value => return None,
+                _ if value.starts_with('-') => words.push(format!("{flag}={value}")),
+                "--input" => words.extend(["-i".to_owned(), value]),
+                _ => words.extend([flag.to_owned(), value]),
+            }
+        }
+        Some(words)
     }
 
     pub(super) fn has_times(&self) -> bool {
@@ -159,7 +187,7 @@ pub struct ShapeFlags {
 
     /// What one row or frame stands for
     #[arg(long, value_name = "WHAT", default_value = "method")]
-    pub(super) by: Grouping,
+    pub by: Grouping,
 
     /// Add :LINE to each frame
     #[arg(long)]
@@ -169,7 +197,7 @@ pub struct ShapeFlags {
     #[arg(long)]
     kinds: bool,
 
-    /// How many methods a text table lists
+    /// How many methods a text table lists; a tree has up to three times as many rows
     #[arg(long, value_name = "N", default_value_t = 20)]
     pub(super) top: usize,
 
@@ -183,6 +211,10 @@ pub struct ShapeFlags {
 
     #[command(flatten)]
     filters: FilterFlags,
+
+    /// What a command will look for in the profile. These may need lines too.
+    #[arg(skip)]
+    pub other_patterns: Vec<Pattern>,
 }
 
 impl ShapeFlags {
@@ -201,6 +233,24 @@ impl ShapeFlags {
             threads: self.filters.thread.clone(),
             style: (format == Format::Jfr).then_some(self.filters.names),
         }
+    }
+
+    /// The filter to read an input with. A process is named by its `main` method, which the
+    /// filter might leave out, so then the filter comes later.
+    pub(super) fn early_filter(&self, format: Format) -> Filter {
+        match self.by {
+            Grouping::Process => Filter::default(),
+            _ => self.filter(format),
+        }
+    }
+
+    /// Whether some threads or stacks are left out.
+    pub(super) fn is_filtered(&self, format: Format) -> bool {
+        self.filters.java || self.span_choice().is_any() || !self.filter(format).admits_all()
+    }
+
+    pub fn is_tree(&self) -> bool {
+        self.format == Some(Format::Tree)
     }
 
     pub(super) fn span_choice(&self) -> SpanChoice {
@@ -228,10 +278,11 @@ impl ShapeFlags {
         }
     }
 
-    pub(super) fn name_details(&self) -> NameDetails {
+    pub(super) fn name_details(&self, format: Format) -> NameDetails {
         NameDetails {
             threads: self.threads,
-            lines: self.lines,
+            // A tree adds the lines itself.
+            lines: self.lines && format != Format::Tree,
             kinds: self.kinds,
         }
     }
@@ -243,6 +294,7 @@ impl ShapeFlags {
         let mut patterns = include
             .iter()
             .chain(exclude)
+            .chain(&self.other_patterns)
             .chain(self.focus().map(|(pattern, _)| pattern));
         let lines = if self.lines {
             LinesWanted::All
@@ -262,7 +314,7 @@ impl ShapeFlags {
         if format == Format::Jfr {
             // Only this style has all of a method's descriptor.
             Style::Jvm
-        } else if self.by == Grouping::Package {
+        } else if matches!(self.by, Grouping::Package | Grouping::Process) {
             // A short name has no package.
             Style::Java
         } else {
@@ -275,6 +327,7 @@ impl ValueEnum for Format {
     fn value_variants<'a>() -> &'a [Self] {
         &[
             Self::Text,
+            Self::Tree,
             Self::Json,
             Self::Html,
             Self::Svg,
@@ -290,7 +343,8 @@ impl ValueEnum for Format {
         Some(match self {
             Self::Text => named("text")
                 .alias("txt")
-                .help("Top methods, and where the time went (.txt)"),
+                .help("Findings, top methods, and where the time went (.txt)"),
+            Self::Tree => named("tree").help("A short call tree with lines, in text (.tree)"),
             Self::Json => named("json").help("The figures of the text report, for scripts (.json)"),
             Self::Html => named("html")
                 .help("An offline page with a flame graph, a method table and a timeline (.html)"),
@@ -325,6 +379,7 @@ impl ValueEnum for Grouping {
             Self::Class,
             Self::Package,
             Self::Thread,
+            Self::Process,
             Self::Span,
         ]
     }

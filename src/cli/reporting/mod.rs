@@ -16,11 +16,12 @@ pub use reading::{CollectedProfile, Needs, ReportNeeds};
 pub use time_bound::TimeBound;
 
 use super::{input, say, warn_all, wrong_call};
-use crate::base::Warnings;
+use crate::base::{Pid, Warnings};
+use crate::capture::attach::NamedJvm;
 use crate::model::Metric;
-use crate::model::profile::{Grouping, NO_SPANS};
+use crate::model::profile::{Coverage, Filter, Grouping, NO_SPANS, Profile};
 use crate::output::report::{
-    Durations, Focus, Format, ShownProfile, Sources, View, spell_count, write_jfr,
+    Durations, Focus, Format, ReportInput, ShownProfile, Sources, View, spell_count, write_jfr,
 };
 use crate::sys::files::Output;
 use crate::sys::parallel::drop_in_background;
@@ -89,7 +90,7 @@ impl Report {
             &self.shape,
             Needs::all_of(self.format),
         )?;
-        self.write_profiles(vec![shown], default_title)
+        self.write_profiles(vec![shown], (path, choice), default_title)
     }
 
     /// Writes the report of one input, or the comparison of two.
@@ -103,12 +104,13 @@ impl Report {
         for (path, choice) in inputs {
             profiles.push(read_profile(path, choice, &self.shape, needs)?);
         }
-        self.write_profiles(profiles, default_title)
+        self.write_profiles(profiles, inputs[0], default_title)
     }
 
     fn write_profiles(
         mut self,
         mut profiles: Vec<ShownProfile>,
+        (path, choice): (&Path, &ChoiceFlags),
         default_title: &str,
     ) -> Result<()> {
         if let [before, after] = &mut profiles[..] {
@@ -129,8 +131,15 @@ impl Report {
                 .sum::<u64>();
             (self.output.fill(|out| write_jfr(profile, out)), samples)
         } else {
+            let input = ReportInput {
+                flags: choice.flags_to_read_again(path),
+                has_pids: !choice.pid.is_empty(),
+                is_filtered: self.shape.is_filtered(self.format),
+                running_jvms: running_jvms(&profiles[0].profile),
+            };
             let view = View {
                 focus,
+                input,
                 ..self.view_of(profiles, default_title)
             };
             (
@@ -157,7 +166,7 @@ impl Report {
             .clone()
             .unwrap_or_else(|| with_program(default_title, &profiles));
         let code = profiles[0].code.take();
-        let mut view = View::new(&title, profiles, self.shape.name_details());
+        let mut view = View::new(&title, profiles, self.shape.name_details(self.format));
         view.is_absolute = self.is_absolute;
         // These formats have no room for a rate, so they show both sides at one length.
         if let Some((durations, common)) = view.durations.zip(view.common_duration())
@@ -196,11 +205,22 @@ impl Report {
                 whole,
             });
         }
+        // Pids differ between the sides of a comparison, so there the processes of a program add up.
+        if let [only] = profiles {
+            only.profile.add_pids_to_programs();
+        }
         for shown in profiles {
             shown.profile.group_by(self.shape.by);
         }
         Ok(focus)
     }
+}
+
+/// The JVMs that have outlived a profile, and whose pids are still those of JVMs.
+fn running_jvms(profile: &Profile) -> Vec<u32> {
+    let pids = profile.jvms.iter().map(|jvm| jvm.pid);
+    let runs = |&pid: &u32| profile.coverage != Coverage::Run && NamedJvm::of(Pid(pid)).is_some();
+    pids.filter(runs).collect()
 }
 
 /// Puts the name of the program in front of a title that lacks it.
@@ -244,6 +264,10 @@ fn shown_profile_of(
     let mut shown = read.with_context(|| input::cannot_read(path))?;
     shown.profile.warnings = warnings;
 
+    if shape.by == Grouping::Process {
+        tell_processes_apart(&mut shown, &shape.filter(needs.format))
+            .with_context(|| format!("cannot split {} by process", path.display()))?;
+    }
     if shape.needs_spans() {
         keep_chosen_spans(&mut shown, shape)
             .with_context(|| format!("cannot choose spans of {}", path.display()))?;
@@ -272,6 +296,25 @@ fn shown_profile_of(
         path.display()
     );
     Ok(shown)
+}
+
+/// Names the programs of a profile that was read without its `filter`, and then applies that.
+fn tell_processes_apart(shown: &mut ShownProfile, filter: &Filter) -> Result<()> {
+    let threads = &shown.profile.threads;
+    ensure!(
+        threads.is_empty()
+            || threads
+                .iter()
+                .any(|thread| thread.task.pid != Pid::default()),
+        "it does not tell processes. Use the recording, or a .jfr or .pb.gz of it"
+    );
+    shown.profile.name_programs();
+    if !filter.admits_all() {
+        shown.profile.keep(filter);
+        // The counts of machine code are those of all samples.
+        shown.code = None;
+    }
+    Ok(())
 }
 
 fn keep_chosen_spans(shown: &mut ShownProfile, shape: &ShapeFlags) -> Result<()> {

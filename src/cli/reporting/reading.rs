@@ -37,7 +37,7 @@ const NO_JVM_WARNING: &str = "the command started no JVM that loaded the agent. 
 #[derive(Clone, Copy)]
 pub struct Needs {
     /// The profile is to serve this format.
-    format: Format,
+    pub(super) format: Format,
     pub(super) every_event: bool,
     code: bool,
 }
@@ -296,7 +296,7 @@ impl ProfileReader<'_> {
             metrics,
             span,
             pids: self.choice.pid.clone(),
-            filter: self.shape.filter(self.needs.format),
+            filter: self.shape.early_filter(self.needs.format),
             timing: self.needs.format.timing(),
             wants_code: self.needs.code,
         }
@@ -341,12 +341,17 @@ impl ProfileReader<'_> {
             );
         }
         // A report that is split by thread gives the stacks such roots again.
-        let roots = if self.shape.name_details().threads {
+        let roots = if self.shape.name_details(self.needs.format).threads {
             ThreadRoots::Dropped
         } else {
             ThreadRoots::Kept
         };
-        let profile = read_collapsed(bytes, budget, self.shape.filter(self.needs.format), roots)?;
+        let profile = read_collapsed(
+            bytes,
+            budget,
+            self.shape.early_filter(self.needs.format),
+            roots,
+        )?;
         if self.needs.format == Format::Jfr {
             return wrong_call(
                 "collapsed stacks have no events or times, so they make no flight recording. Choose another output",

@@ -1,5 +1,6 @@
 //! What `--from` and `--to` take.
 
+use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 use std::time::Duration;
@@ -29,6 +30,16 @@ impl FromStr for TimeBound {
         parse_date(text, &ZonedDateTime::now())
             .map(Self::Date)
             .ok_or(EXPECTED)
+    }
+}
+
+/// The text means the same time whenever it is parsed.
+impl fmt::Display for TimeBound {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::AfterStart(offset) => write!(out, "{}s", offset.as_secs_f64()),
+            Self::Date(date) => date.fmt(out),
+        }
     }
 }
 

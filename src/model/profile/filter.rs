@@ -33,6 +33,10 @@ impl FilterMatch {
 }
 
 impl Filter {
+    pub fn admits_all(&self) -> bool {
+        self.include.is_empty() && self.exclude.is_empty() && self.threads.is_empty()
+    }
+
     pub(super) fn judge(&self, symbol: &Symbol, frame: &Frame) -> FilterMatch {
         let respelled = self.style.map(|style| Symbol {
             name: restyle(&symbol.name, style),

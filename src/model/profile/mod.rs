@@ -5,6 +5,7 @@ mod builder;
 mod coverage;
 mod filter;
 mod pattern;
+mod programs;
 mod reshape;
 mod span_choice;
 mod span_names;
@@ -51,6 +52,8 @@ pub struct Profile {
     /// Each path from a root is a stack.
     pub stacks: Tree<FrameId>,
     pub threads: Table<ThreadNumber, Thread>,
+    /// What the process of each thread runs. Empty until [`Self::name_programs`].
+    pub programs: Table<ThreadNumber, String>,
     pub bins: Vec<Bin>,
     /// In the order in which they ended, for each thread.
     pub spans: Table<SpanNumber, Span>,

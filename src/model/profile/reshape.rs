@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Bin, NodeId, Pattern, Profile, ThreadNumber};
+use super::{Bin, Filter, FilterMatch, NodeId, Pattern, Profile, ThreadNumber};
 use crate::base::table::Table;
 use crate::hotspot::names::class_of_method;
 use crate::model::profile::{BinKey, SpanIndex};
@@ -25,13 +25,14 @@ pub enum Grouping {
     Class,
     Package,
     Thread,
+    Process,
     Span,
 }
 
 impl Grouping {
     /// Whether a stack's frames are still code.
     pub fn is_of_code(self) -> bool {
-        !matches!(self, Self::Thread | Self::Span)
+        !matches!(self, Self::Thread | Self::Process | Self::Span)
     }
     /// What it is called, and what several are.
     pub fn nouns(self) -> (&'static str, &'static str) {
@@ -40,6 +41,7 @@ impl Grouping {
             Self::Class => ("class", "classes"),
             Self::Package => ("package", "packages"),
             Self::Thread => ("thread", "threads"),
+            Self::Process => ("process", "processes"),
             Self::Span => ("span", "spans"),
         }
     }
@@ -71,13 +73,35 @@ impl Profile {
         stacks
     }
 
-    /// Leaves out the threads that run no Java code, and the native frames that start a stack.
-    pub fn keep_java(&mut self) {
-        let is_java = self.judge_frames(|table, frame| {
+    pub(super) fn java_frames(&self) -> Table<FrameId, bool> {
+        self.judge_frames(|table, frame| {
             frame
                 .kind
                 .is_java_named(&table.symbols()[frame.symbol].name)
-        });
+        })
+    }
+
+    /// Leaves out what a profile that was built with this filter would lack.
+    pub fn keep(&mut self, filter: &Filter) {
+        let symbols = self.frames.symbols();
+        let frames = self.frames.frames().iter();
+        let of_frames: Table<FrameId, _> =
+            (frames.map(|frame| filter.judge(&symbols[frame.symbol], frame))).collect();
+        let mut of_stacks: Table<NodeId, FilterMatch> = Table::new();
+        for node in self.stacks.nodes() {
+            let of_callers = node.parent.map(|parent| of_stacks[parent]);
+            of_stacks.push(of_callers.unwrap_or_default().and(of_frames[node.item]));
+        }
+        let threads = self.threads.iter();
+        let is_wanted: Table<ThreadNumber, _> =
+            threads.map(|thread| filter.admits_thread(thread)).collect();
+        self.bins
+            .retain(|bin| is_wanted[bin.key.thread] && filter.admits(of_stacks[bin.key.stack]));
+    }
+
+    /// Leaves out the threads that run no Java code, and the native frames that start a stack.
+    pub fn keep_java(&mut self) {
+        let is_java = self.java_frames();
         let is_gap = self.judge_frames(|table, frame| {
             frame.kind == FrameKind::Other && table.symbols()[frame.symbol].name.starts_with('[')
         });
@@ -115,25 +139,28 @@ impl Profile {
         });
     }
 
+    /// Grouping by process needs [`Self::name_programs`] first.
     pub fn group_by(&mut self, grouping: Grouping) {
         match grouping {
             Grouping::Method => {}
             Grouping::Class | Grouping::Package => self.group_frames(grouping),
             Grouping::Thread => {
-                let add = |name| self.frames.add_plain_frame(name, FrameKind::Other);
-                let of_thread: Table<ThreadNumber, _> = self
-                    .threads
-                    .iter()
-                    .map(|thread| &*thread.name)
-                    .map(add)
-                    .collect();
-                self.change_each(
-                    |key| key.thread,
-                    |thread, frames| *frames = vec![of_thread[thread]],
-                );
+                let names = self.threads.iter().map(|thread| thread.name.clone());
+                self.group_threads(names.collect());
             }
+            Grouping::Process => self.group_threads(self.programs.raw.clone()),
             Grouping::Span => self.group_by_span(),
         }
+    }
+
+    /// A sample's stack becomes the name that its thread has in `names`.
+    fn group_threads(&mut self, names: Vec<String>) {
+        let add = |name: String| self.frames.add_plain_frame(&name, FrameKind::Other);
+        let of_thread: Table<ThreadNumber, _> = names.into_iter().map(add).collect();
+        self.change_each(
+            |key| key.thread,
+            |thread, frames| *frames = vec![of_thread[thread]],
+        );
     }
 
     /// A sample's stack becomes the names of its spans, outermost first.

@@ -135,7 +135,8 @@ impl Children {
         Self { nodes, starts }
     }
 
-    fn below(&self, parent: Option<NodeId>) -> std::slice::Iter<'_, NodeId> {
+    /// `None` stands for the parent of the roots.
+    pub fn below(&self, parent: Option<NodeId>) -> std::slice::Iter<'_, NodeId> {
         let family = family_of(parent);
         self.nodes[self.starts[family] as usize..self.starts[family + 1] as usize].iter()
     }

@@ -7,16 +7,18 @@ mod comparison;
 mod compilations;
 mod durations;
 mod facts;
+mod findings;
 mod firefox;
 pub mod gate;
-mod holder_tree;
 mod html;
 mod jfr;
 mod methods;
 mod names;
 mod noise;
 mod palette;
+mod pass_through;
 mod pprof;
+mod pruned_tree;
 mod sides;
 mod sources;
 mod spans;
@@ -32,6 +34,7 @@ pub use amounts::spell_count;
 pub use annotation::Annotation;
 pub use compilations::CompilationReport;
 pub use durations::Durations;
+pub use findings::ReportInput;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 pub use jfr::write_jfr;
@@ -45,6 +48,7 @@ use crate::model::profile::Timing;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Text,
+    Tree,
     Json,
     Html,
     Svg,
@@ -56,7 +60,7 @@ pub enum Format {
 }
 
 impl Format {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Html,
         Self::Svg,
         Self::Collapsed,
@@ -65,12 +69,14 @@ impl Format {
         Self::Jfr,
         Self::Json,
         Self::Text,
+        Self::Tree,
     ];
 
     /// The usual extension comes first.
     pub fn extensions(self) -> &'static [&'static str] {
         match self {
             Self::Text => &[".txt"],
+            Self::Tree => &[".tree"],
             Self::Json => &[".json"],
             Self::Html => &[".html", ".htm"],
             Self::Svg => &[".svg"],
@@ -107,23 +113,29 @@ impl Format {
     /// Whether the format has a place for lines, other than in names. Leaving them out keeps a
     /// profile small.
     pub fn shows_lines(self) -> bool {
-        matches!(self, Self::Html | Self::Pprof | Self::Firefox | Self::Jfr)
+        matches!(
+            self,
+            Self::Tree | Self::Html | Self::Pprof | Self::Firefox | Self::Jfr
+        )
     }
 
     /// How precisely the format shows when samples were taken.
     pub fn timing(self) -> Timing {
         match self {
-            Self::Text | Self::Json | Self::Svg | Self::Collapsed | Self::Pprof => Timing::None,
+            Self::Text | Self::Tree | Self::Json | Self::Svg | Self::Collapsed | Self::Pprof => {
+                Timing::None
+            }
             Self::Html => Timing::Slices(html::TIME_SLICES),
             Self::Firefox | Self::Jfr => Timing::Exact,
         }
     }
 
-    /// `rows` limits the tables of the text format, and the lists of JSON.
+    /// `rows` limits the tables of the text format, the size of a tree, and the lists of JSON.
     pub fn write(self, view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
         match self {
             Self::Text if view.is_comparison => comparison::write(view, rows, out),
             Self::Text => text::write(view, rows, out),
+            Self::Tree => text::write_tree(view, rows, out),
             Self::Json => summary::write_json(view, rows, out),
             Self::Html => html::write(view, out),
             Self::Svg => svg::write(view, out),

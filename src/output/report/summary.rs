@@ -7,8 +7,10 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use super::findings::{Finding, findings};
 use super::methods::{MethodRow, method_rows};
 use super::names::FunctionId;
+use super::pass_through::passing_through;
 use super::sides::percent;
 use super::view::View;
 use crate::base::table::Table;
@@ -23,7 +25,7 @@ const NO_CALLER: &str = "[root]";
 const NO_CALLEE: &str = "[self]";
 
 /// The field names are part of the JSON format, so they must not change. `None` means unmeasured.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Summary<'a> {
     pub event: Option<&'a str>,
     pub other_events: &'a [String],
@@ -37,10 +39,13 @@ pub struct Summary<'a> {
     pub end: Option<String>,
     pub cpu_seconds: Option<f64>,
     pub cores: Option<f64>,
+    pub findings: Vec<Finding>,
     /// Java methods, each including the native and kernel code that it has called.
     pub hot_java: Vec<Part<'a>>,
     pub by_self: Vec<MethodFigures<'a>>,
     pub by_total: Vec<MethodFigures<'a>>,
+    /// `by_total` without the methods that only pass through.
+    pub by_total_pruned: Vec<MethodFigures<'a>>,
     pub activities: Vec<ActivityFigures>,
     /// The classes or the states that the stacks end in.
     pub labels: Vec<Part<'a>>,
@@ -86,12 +91,24 @@ pub fn write_json(view: &View, rows: usize, out: &mut impl Write) -> io::Result<
 impl<'a> Summary<'a> {
     /// No list has more than `rows` entries.
     pub fn of(view: &'a View, rows: usize) -> Self {
+        let mut summary = Self::header_of(view);
+        summary.findings = findings(view);
+        summary.activities = activities(view, summary.amount);
+        summary.labels = labels(view, rows);
+        summary.callers = neighbours(view, Relation::Callers, rows);
+        summary.callees = neighbours(view, Relation::Callees, rows);
+        summary.add_methods(view, rows);
+        summary
+    }
+
+    /// Only the figures of the header, with every table empty.
+    pub fn header_of(view: &'a View) -> Self {
         let amount = view.total_weights().first;
         let cpu_time = view.cpu_time();
         let has_cores = view.duration() >= SHORTEST_SPAN_FOR_CORES;
         let [start, end] =
             [0, 1].map(|side| Some(view.dates()?[side].strftime("%FT%T%.3f%:z").to_string()));
-        let mut summary = Self {
+        Self {
             start,
             end,
             event: view.metric.as_ref().map(|metric| &*metric.name),
@@ -104,18 +121,10 @@ impl<'a> Summary<'a> {
             cores: cpu_time
                 .filter(|_| has_cores)
                 .map(|time| time.div_duration_f64(view.duration())),
-            hot_java: Vec::new(),
-            by_self: Vec::new(),
-            by_total: Vec::new(),
-            activities: activities(view, amount),
-            labels: labels(view, rows),
-            callers: neighbours(view, Relation::Callers, rows),
-            callees: neighbours(view, Relation::Callees, rows),
             jvms: &view.jvms,
             warnings: view.warnings.iter().collect(),
-        };
-        summary.add_methods(view, rows);
-        summary
+            ..Self::default()
+        }
     }
 
     fn add_methods(&mut self, view: &'a View, rows: usize) {
@@ -124,13 +133,7 @@ impl<'a> Summary<'a> {
         let whole = self.amount;
         let figures = |method: &MethodRow<'a>| {
             let (own, total) = (method.own.weights.first, method.total.weights.first);
-            MethodFigures {
-                name: method.name,
-                own,
-                own_percent: percent(own, whole),
-                total,
-                total_percent: percent(total, whole),
-            }
+            MethodFigures::new(method.name, own, total, whole)
         };
 
         // For callers, every stack has been made to end in the same method.
@@ -144,7 +147,8 @@ impl<'a> Summary<'a> {
         let calls_native_code = methods
             .iter()
             .any(|method| !method.is_java && !method.own.weights.is_zero());
-        if has_leaves && calls_native_code && view.java_metric().is_none() {
+        let is_of_code = view.grouping.is_of_code();
+        if has_leaves && is_of_code && calls_native_code && view.java_metric().is_none() {
             let weight = |method: &MethodRow| method.own_with_native.weights.first;
             let part = |method: &MethodRow<'a>| Part::new(method.name, weight(method), whole);
             self.hot_java = top(&methods, rows, weight).map(part).collect();
@@ -153,10 +157,24 @@ impl<'a> Summary<'a> {
         if methods.iter().any(|method| method.is_java) {
             methods.retain(|method| method.is_java);
         }
-        if view.grouping.is_of_code() {
-            self.by_total = top(&methods, rows, |method| method.total.weights.first)
-                .map(figures)
-                .collect();
+        if is_of_code {
+            let total = |method: &MethodRow| method.total.weights.first;
+            self.by_total = top(&methods, rows, total).map(figures).collect();
+            let repeating = passing_through(view, &methods);
+            methods.retain(|method| !repeating.contains(method.name));
+            self.by_total_pruned = top(&methods, rows, total).map(figures).collect();
+        }
+    }
+}
+
+impl<'a> MethodFigures<'a> {
+    pub fn new(name: &'a str, own: u64, total: u64, whole: u64) -> Self {
+        Self {
+            name,
+            own,
+            own_percent: percent(own, whole),
+            total,
+            total_percent: percent(total, whole),
         }
     }
 }
@@ -210,7 +228,7 @@ fn name_at(view: &View, node: NodeId) -> &str {
     &view.functions[view.frame_at(node).function].name
 }
 
-fn labels(view: &View, rows: usize) -> Vec<Part<'_>> {
+pub fn labels(view: &View, rows: usize) -> Vec<Part<'_>> {
     match view.java_metric() {
         Some(metric) => parts_by(view, rows, metric.event().pprof.count.is_some(), |leaf| {
             name_at(view, leaf)
@@ -279,7 +297,7 @@ fn could_be_seen(view: &View, activity: Activity) -> bool {
 }
 
 /// The weight of each activity, indexed like [`Activity::ALL`].
-fn weights_by_activity(view: &View) -> [u64; Activity::ALL.len()] {
+pub fn weights_by_activity(view: &View) -> [u64; Activity::ALL.len()] {
     let of_thread: Table<ThreadNumber, _> = view
         .threads
         .iter()

@@ -1,32 +1,29 @@
-//! A profile's summary as tables. The tables that answer the user's question come first.
+//! A profile's summary as tables. The findings and the tables that answer the user's question come
+//! first.
 
 use std::io::{self, Write};
 
+use super::findings::Finding;
+use super::pruned_tree::{PrunedTree, Row};
 use super::sides::percent;
 use super::summary::{MethodFigures, Part, Summary};
 use super::view::View;
-use super::{amounts, holder_tree};
+use super::{amounts, facts};
+use crate::model::profile::Relation;
 use crate::model::{Event, JavaMetric, Unit};
-use crate::output::report::facts;
 
 struct TextWriter<'a, Out> {
     view: &'a View,
     out: &'a mut Out,
 }
 
-pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
+pub fn write<'a>(view: &'a View, rows: usize, out: &mut impl Write) -> io::Result<()> {
     let summary = Summary::of(view, rows);
     let (noun, plural) = view.grouping.nouns();
-    for jvm in view.jvms.iter().filter(|jvm| !jvm.deadlocks.is_empty()) {
-        writeln!(
-            out,
-            "{}\n",
-            Vec::from_iter(facts::deadlock_lines(jvm)).join("\n")
-        )?;
-    }
     let mut writer = TextWriter { view, out };
 
     writer.write_header(&summary)?;
+    writer.write_findings(&summary.findings)?;
     if let Some(focus) = &view.focus {
         for (side, parts) in [("Callers", &summary.callers), ("Callees", &summary.callees)] {
             writer.write_parts(&format!("{side} of {}", focus.pattern), noun, parts)?;
@@ -34,12 +31,7 @@ pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
     }
     let has_paths = view.java_metric() == Some(JavaMetric::HeapHolders);
     if has_paths {
-        let branches = holder_tree::branches(view, rows);
-        let indented = |(depth, part): &(usize, Part)| "  ".repeat(*depth) + part.name;
-        let names: Vec<_> = branches.iter().map(indented).collect();
-        let named = |((_, part), name)| Part { name, ..part };
-        let rows = branches.into_iter().zip(names.iter().map(String::as_str));
-        writer.write_parts("What holds it", "holder", &Vec::from_iter(rows.map(named)))?;
+        writer.write_tree(&PrunedTree::of(view, rows))?;
     }
     if let Some(metric) = view.java_metric() {
         let subject = metric.event().label;
@@ -51,14 +43,28 @@ pub fn write(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
         &summary.hot_java,
     )?;
     if !has_paths {
-        writer.write_methods("self", &summary.by_self, |method| method.own)?;
-        writer.write_methods("total", &summary.by_total, |method| method.total)?;
+        let title = |measure| format!("Top {plural} by {measure} {}", view.quantity());
+        writer.write_methods(&title("self"), &summary.by_self, |method| method.own)?;
+        let (all, pruned) = (&summary.by_total, &summary.by_total_pruned);
+        let name = |method: &MethodFigures<'a>| method.name;
+        let note = if all.iter().map(name).eq(pruned.iter().map(name)) {
+            ""
+        } else {
+            ", without those that only pass through"
+        };
+        writer.write_methods(&(title("total") + note), pruned, |method| method.total)?;
     }
     writer.write_activities(&summary)?;
     for jvm in view.jvms.iter().take(rows) {
         writeln!(writer.out, "\n{}", facts::lines(jvm).join("\n"))?;
     }
     Ok(())
+}
+
+pub fn write_tree(view: &View, rows: usize, out: &mut impl Write) -> io::Result<()> {
+    let mut writer = TextWriter { view, out };
+    writer.write_header(&Summary::header_of(view))?;
+    writer.write_tree(&PrunedTree::of(view, rows))
 }
 
 impl<Out: Write> TextWriter<'_, Out> {
@@ -107,6 +113,54 @@ impl<Out: Write> TextWriter<'_, Out> {
             )?;
         }
         writeln!(out)
+    }
+
+    /// A command has a line to itself, so that it can be pasted.
+    fn write_findings(&mut self, findings: &[Finding]) -> io::Result<()> {
+        if !findings.is_empty() {
+            writeln!(self.out, "\nFindings")?;
+        }
+        for finding in findings {
+            writeln!(self.out, "- {}", finding.text.replace('\n', "\n  "))?;
+            match &finding.command {
+                Some(command) => writeln!(self.out, "  {}:\n    {command}", finding.advice)?,
+                None => writeln!(self.out, "  {}", finding.advice)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn write_tree<'a>(&mut self, tree: &'a PrunedTree) -> io::Result<()> {
+        let whole = self.view.total_weights().first;
+        if self.view.java_metric() == Some(JavaMetric::HeapHolders) {
+            let part = |row: &'a Row| Part {
+                count: (row.total.thousandths > 0).then(|| row.total.count()),
+                ..Part::new(&row.name, row.total.weight, whole)
+            };
+            let parts = Vec::from_iter(tree.rows.iter().map(part));
+            return self.write_parts("What holds it", "holder", &parts);
+        }
+        let pruning = format!("without branches below {}%", tree.threshold);
+        // The stacks have lost what the method calls, so its self time is unknown.
+        if self.view.is_focused_on(Relation::Callers) {
+            let part = |row: &'a Row| Part::new(&row.name, row.total.weight, whole);
+            let parts = Vec::from_iter(tree.rows.iter().map(part));
+            let (noun, _) = self.view.grouping.nouns();
+            return self.write_parts(&format!("Tree of callers, {pruning}"), noun, &parts);
+        }
+        let figures =
+            |row: &'a Row| MethodFigures::new(&row.name, row.own, row.total.weight, whole);
+        let methods = Vec::from_iter(tree.rows.iter().map(figures));
+        if methods.is_empty() && whole > 0 {
+            writeln!(
+                self.out,
+                "\nNo branch has {}% of the profile",
+                tree.threshold
+            )?;
+        }
+        self.write_methods(&format!("Call tree, {pruning}"), &methods, |method| {
+            method.total
+        })
     }
 
     fn amount_heading(&self) -> String {
@@ -159,7 +213,7 @@ impl<Out: Write> TextWriter<'_, Out> {
 
     fn write_methods(
         &mut self,
-        measure: &str,
+        title: &str,
         methods: &[MethodFigures],
         amount_of: fn(&MethodFigures) -> u64,
     ) -> io::Result<()> {
@@ -167,9 +221,8 @@ impl<Out: Write> TextWriter<'_, Out> {
             return Ok(());
         }
         let amount_heading = self.amount_heading();
-        let (noun, plural) = self.view.grouping.nouns();
-        let quantity = self.view.quantity();
-        writeln!(self.out, "\nTop {plural} by {measure} {quantity}")?;
+        let (noun, _) = self.view.grouping.nouns();
+        writeln!(self.out, "\n{title}")?;
         writeln!(
             self.out,
             "{:>8} {:>8} {amount_heading:>12}  {noun}",

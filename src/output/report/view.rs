@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::amounts;
 use super::durations::Durations;
+use super::findings::ReportInput;
 use super::names::{FunctionId, NameDetails, NameSpeller, ShownFrame, ShownFunction};
 use super::noise::Estimate;
 use super::sides::{Side, Weights};
@@ -23,7 +24,7 @@ use crate::base::{Time, Warnings};
 use crate::model::profile::{
     Amount, ContextId, Coverage, Grouping, Merged, NodeId, Profile, Relation, ThreadNumber, Tree,
 };
-use crate::model::{FrameId, JavaMetric, JvmFacts, Metric, MetricId, Reach, Thread, Unit};
+use crate::model::{Event, FrameId, JavaMetric, JvmFacts, Metric, MetricId, Reach, Thread, Unit};
 
 /// A profile, and the metric of it that is to be shown.
 pub struct ShownProfile {
@@ -61,6 +62,10 @@ impl ShownProfile {
     pub fn metric(&self) -> Option<&Metric> {
         self.profile.metrics.get(self.metric)
     }
+
+    pub fn unit(&self) -> Unit {
+        self.metric().map_or(Unit::Samples, |metric| metric.unit)
+    }
 }
 
 #[derive(Default)]
@@ -69,6 +74,9 @@ pub struct View {
     pub metric: Option<Metric>,
     /// The names of the other metrics that a single profile's source has samples of.
     pub other_metrics: Vec<String>,
+    /// Those of all its metrics with samples that jitprof has names of its own for.
+    pub events: Vec<&'static Event>,
+    pub input: ReportInput,
     pub is_comparison: bool,
     /// A comparison is of weights, and not of each side's shares.
     pub is_absolute: bool,
@@ -90,6 +98,8 @@ pub struct View {
     pub frames: Table<FrameId, ShownFrame>,
     pub stacks: Tree<FrameId>,
     pub threads: Table<ThreadNumber, Thread>,
+    /// What the process of each thread runs. Empty unless processes are told apart.
+    pub programs: Table<ThreadNumber, String>,
     pub bins: Vec<ShownBin>,
     /// The other metrics that a single profile holds. They share the stacks and the threads.
     pub further: Vec<FurtherMetric>,
@@ -175,6 +185,12 @@ impl View {
                 .iter_enumerated()
                 .filter(|&(id, other)| id != only.metric && other.has_samples);
             view.other_metrics = others.map(|(_, other)| other.name.clone()).collect();
+            let sampled = only
+                .profile
+                .metrics
+                .iter()
+                .filter(|metric| metric.has_samples);
+            view.events = sampled.filter_map(Metric::event).collect();
             view.warnings = only.profile.warnings.clone();
             view.jvms = only.profile.jvms.clone();
         }
@@ -243,6 +259,7 @@ impl View {
             });
         }
         self.threads.extend(profile.threads);
+        self.programs.extend(profile.programs);
         if !self.is_comparison {
             self.spans = Profile {
                 span: profile.span,
@@ -285,6 +302,11 @@ impl View {
                 });
             }
         }
+    }
+
+    /// Whether the source has samples of the event that jitprof calls `name`.
+    pub fn has_event(&self, name: &str) -> bool {
+        self.events.iter().any(|event| event.name == name)
     }
 
     pub fn java_metric(&self) -> Option<JavaMetric> {

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{Verdict, verdict_line};
+use super::{FEWEST_SAMPLES, Part, Verdict, verdict_line};
 use crate::base::units::{parse_duration, parse_size};
 use crate::model::Unit;
 use crate::model::profile::Pattern;
@@ -48,29 +48,56 @@ impl FromStr for Limit {
 }
 
 impl Limit {
-    /// Checks the limit. The profile's weights must already be times, if they can be.
-    pub fn judge(&self, shown: &ShownProfile) -> Result<Verdict> {
+    pub fn pattern(&self) -> &Pattern {
+        &self.pattern
+    }
+
+    /// Checks the limit in each of `parts` that has a match. The profile's weights must already be
+    /// times, if they can be.
+    pub fn judge(&self, shown: &ShownProfile, parts: &[Part]) -> Result<Verdict> {
         let Self { pattern, bound } = self;
         let profile = &shown.profile;
         let has_match = profile.stacks_with(&profile.frames_matching(pattern));
-        let weight = shown.amount_in(|leaf| has_match[leaf]).weight;
         ensure!(
-            weight > 0,
+            shown.amount_in(|leaf| has_match[leaf]).weight > 0,
             "'{pattern}' matches no frame. Take a name from jitprof report, or drop this limit"
         );
 
-        let unit = shown.metric().map_or(Unit::Samples, |metric| metric.unit);
-        let share = percent(weight, shown.amount().weight);
-        let passes = match parse_percent(bound) {
-            Some(most) => share <= most,
-            None => weight <= self.bound_in(unit)?,
+        let mut verdict = Verdict {
+            passes: true,
+            text: String::new(),
         };
-        let relation = if passes { "within" } else { "over" };
-        let amount = amounts::spell(weight, unit);
-        let reason =
-            format!("{pattern} has {share:.2}% ({amount}), {relation} its limit of {bound}");
-        let text = verdict_line(passes, &reason);
-        Ok(Verdict { passes, text })
+        for part in parts {
+            let matching = part.bins(shown).filter(|bin| has_match[bin.key.stack]);
+            let weight = matching.map(|bin| bin.amount.weight).sum();
+            if weight == 0 {
+                continue;
+            }
+            let whole = part.amount(shown);
+            let share = percent(weight, whole.weight);
+            let passes = match parse_percent(bound) {
+                Some(most) => {
+                    ensure!(
+                        whole.samples >= FEWEST_SAMPLES,
+                        "a share{} rests on only {} of the {FEWEST_SAMPLES} samples that are needed. \
+                         Record for longer, or narrow '{pattern}'",
+                        part.after(" of"),
+                        whole.samples
+                    );
+                    share <= most
+                }
+                None => weight <= self.bound_in(shown.unit())?,
+            };
+            let relation = if passes { "within" } else { "over" };
+            let reason = format!(
+                "{pattern} has {share:.2}%{} ({}), {relation} its limit of {bound}",
+                part.after(" of"),
+                amounts::spell(weight, shown.unit())
+            );
+            verdict.passes &= passes;
+            verdict.text += &verdict_line(passes, &reason);
+        }
+        Ok(verdict)
     }
 
     fn bound_in(&self, unit: Unit) -> Result<u64> {

@@ -2,9 +2,14 @@
 //!
 //! A check passes or fails only if the profile has the evidence. Otherwise it ends in an error.
 
+mod absence;
+mod causes;
 mod growth;
 mod limit;
 
+use std::collections::BTreeSet;
+
+pub use absence::check_absence;
 use anyhow::{Result, ensure};
 pub use growth::check_growth;
 pub use limit::{Limit, parse_percent};
@@ -13,6 +18,7 @@ use super::ShownProfile;
 use super::sides::percent;
 use crate::base::table::Table;
 use crate::hotspot::stub_kind::INTERPRETER;
+use crate::model::profile::{Amount, Bin};
 use crate::model::{Cut, FrameId};
 
 /// With fewer samples, a share is uncertain by ten points or more.
@@ -22,6 +28,44 @@ pub struct Verdict {
     pub passes: bool,
     /// The lines that explain the verdict.
     pub text: String,
+}
+
+/// Samples that are judged together: all of a profile's, or those of one program's processes.
+pub struct Part {
+    program: Option<String>,
+}
+
+impl Part {
+    /// One part for each program, if the profile tells them apart.
+    pub fn all_of(shown: &ShownProfile) -> Vec<Self> {
+        let programs = BTreeSet::from_iter(&shown.profile.programs);
+        if programs.is_empty() {
+            return vec![Self { program: None }];
+        }
+        let programs = programs.into_iter().cloned().map(Some);
+        programs.map(|program| Self { program }).collect()
+    }
+
+    fn bins<'a>(&self, shown: &'a ShownProfile) -> impl Iterator<Item = &'a Bin> {
+        shown.profile.bins.iter().filter(|bin| {
+            let program = shown.profile.programs.get(bin.key.thread);
+            bin.key.metric == shown.metric && program == self.program.as_ref()
+        })
+    }
+
+    fn amount(&self, shown: &ShownProfile) -> Amount {
+        let mut sum = Amount::default();
+        for bin in self.bins(shown) {
+            sum += bin.amount;
+        }
+        sum
+    }
+
+    /// The program's name after a preposition, or nothing for a whole profile.
+    fn after(&self, preposition: &str) -> String {
+        let program = self.program.as_ref();
+        program.map_or_else(String::new, |name| format!("{preposition} {name}"))
+    }
 }
 
 /// One line of a verdict's text.
