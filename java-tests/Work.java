@@ -14,7 +14,7 @@ public class Work {
 
     static void parse(int rounds) {
         for (int i = 0; i < rounds; i++) {
-            sink = mix(new int[] {i});
+            sink = mix(new int[] {i}); // parses
         }
     }
 

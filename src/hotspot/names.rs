@@ -146,18 +146,6 @@ pub fn class_of_method(name: &str) -> Option<&str> {
     (has_parameters || is_capitalised).then_some(class)
 }
 
-/// The first two parts of a method's package, which mostly tell who has written it. `None` for the
-/// JDK's methods, and for anything but a Java method.
-pub fn library_of_method(name: &str) -> Option<&str> {
-    const SEPARATORS: [char; 2] = ['.', '/'];
-    let class = class_of_method(name)?;
-    let (package, _) = class.rsplit_once(SEPARATORS).unwrap_or_default();
-    let second_end = package.match_indices(SEPARATORS).nth(1);
-    let library = second_end.map_or(package, |(end, _)| &package[..end]);
-    let top_level = library.split(SEPARATORS).next()?;
-    (!["java", "javax", "jdk", "sun"].contains(&top_level)).then_some(library)
-}
-
 /// Whether a method is one through which reflection calls another.
 pub fn is_reflection(name: &str) -> bool {
     let class = class_of_method(name).unwrap_or_default().replace('/', ".");

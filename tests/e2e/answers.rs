@@ -17,7 +17,7 @@ start;gc 100
 ";
 
 impl Sandbox {
-    fn jitprof(&self, words: &str) -> Output {
+    pub fn jitprof(&self, words: &str) -> Output {
         self.try_run(args![jitprof(), words])
     }
 
@@ -37,7 +37,7 @@ impl Sandbox {
 
 /// The rows of the table under `title`, each with single spaces.
 #[track_caller]
-fn table(text: &str, title: &str) -> Vec<String> {
+pub fn table(text: &str, title: &str) -> Vec<String> {
     let (_, rest) = text
         .split_once(title)
         .unwrap_or_else(|| panic!("no {title} in {text}"));
@@ -205,7 +205,7 @@ fn check_judges_time_whatever_the_rate() {
         failed.stdout
     );
     assert!(
-        failed.stdout.contains("FAIL  Work.parse"),
+        failed.stdout.contains("      under Work.parse"),
         "{}",
         failed.stdout
     );

@@ -16,7 +16,10 @@ const LINKS: [&str; 4] = [
 
 #[track_caller]
 fn assert_deadlocks_on_top(text: &str) {
-    assert!(text.starts_with("Deadlock of 2 threads"), "{text}");
+    assert!(
+        text.contains("\nFindings\n- Deadlock of 2 threads"),
+        "{text}"
+    );
     assert_eq!(text.matches("Deadlock of").count(), 2, "{text}");
     for part in LINKS
         .into_iter()

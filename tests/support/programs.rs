@@ -40,7 +40,7 @@ fn build_classes() -> PathBuf {
     let found = sandbox.run(args![
         "find",
         source(""),
-        "-name *.java -not -path */jdk25/* -not -path */spans/*"
+        "-name *.java -not -path */jdk25/* -not -path */spans/* -not -path */junit/*"
     ]);
     let sources: Vec<_> = found.stdout.lines().map(String::from).collect();
     sandbox.run(args![javac_for_all(), "-g -d", folder, sources]);

@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::base::Tid;
 use crate::base::table::{Table, table_id};
 use crate::base::text::single_line;
+use crate::hotspot::names::class_of_method;
 use crate::model::profile::Profile;
 use crate::model::{Frame, FrameId, FrameKind, FrameTable, Symbol, Thread};
 
@@ -24,6 +25,22 @@ pub struct ShownFunction {
     pub name: String,
     /// The source file. Empty if unknown.
     pub file: String,
+}
+
+impl ShownFunction {
+    /// The first two parts of a method's package, which mostly tell who has written it. `None` for
+    /// the JDK's methods, and for anything but a Java method.
+    pub fn library(&self) -> Option<&str> {
+        const SEPARATORS: [char; 2] = ['.', '/'];
+        // A short name has no package, but the path of its source file does.
+        let (package, _) = (class_of_method(&self.name)?.rsplit_once(SEPARATORS))
+            .or_else(|| self.file.rsplit_once('/'))
+            .unwrap_or_default();
+        let second_end = package.match_indices(SEPARATORS).nth(1);
+        let library = second_end.map_or(package, |(end, _)| &package[..end]);
+        let top_level = library.split(SEPARATORS).next()?;
+        (!["java", "javax", "jdk", "sun"].contains(&top_level)).then_some(library)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

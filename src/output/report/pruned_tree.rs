@@ -2,13 +2,14 @@
 //! for the paths to live objects.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
-use super::names::FunctionId;
+use rustc_hash::FxHashMap;
+
+use super::names::{FunctionId, ShownFrame, ShownFunction};
 use super::sides::percent;
 use super::view::View;
 use crate::base::table::{Table, filled};
-use crate::hotspot::names::library_of_method;
+use crate::hotspot::names::class_of_method;
 use crate::model::profile::{Amount, Children, NodeId, Relation, Tree};
 use crate::model::{FrameId, FrameKind, JavaMetric};
 
@@ -18,9 +19,12 @@ const THRESHOLDS: [f64; 8] = [1.0, 1.5, 2.0, 3.0, 5.0, 10.0, 20.0, 35.0];
 /// A tree is short enough with this many rows for each that a table may have.
 const LENGTH_IN_TABLES: usize = 3;
 
-/// A folded chain keeps its first frame, and this many at its end.
-const KEPT_AT_END: usize = 2;
-const FEWEST_FOLDED: usize = 3;
+/// In a chain, a library with more frames than this in a row shows only its first and its last.
+const MOST_FRAMES_OF_LIBRARY: usize = 6;
+
+/// A row shows the lines that have this percentage of it.
+const SMALLEST_LINE: f64 = 10.0;
+const MOST_LINES: usize = 3;
 
 pub struct PrunedTree {
     /// Each branch comes before its own branches, and the widest first.
@@ -30,18 +34,21 @@ pub struct PrunedTree {
 }
 
 pub struct Row {
-    /// With the indentation of its depth.
+    /// With what shows its place in the tree.
     pub name: String,
     pub total: Amount,
     /// The weight of the stacks that end here.
     pub own: u64,
 }
 
-/// Which chains of frames without a side branch are shortened.
+/// Which frames of a *chain* are shown. In a chain, each frame is the only branch of the one before.
 #[derive(Clone, Copy, PartialEq)]
 enum Folding {
+    /// All, each indented further.
     None,
-    WithinLibrary,
+    /// Its ends, and where it goes from one library to another.
+    WithinLibraries,
+    /// Only its ends.
     All,
 }
 
@@ -68,7 +75,7 @@ impl PrunedTree {
         // Every holder in a path matters, and paths are short.
         let (first, last) = match view.java_metric() {
             Some(JavaMetric::HeapHolders) => (Folding::None, Folding::None),
-            _ => (Folding::WithinLibrary, Folding::All),
+            _ => (Folding::WithinLibraries, Folding::All),
         };
         let gentle = THRESHOLDS.into_iter().filter(|&threshold| threshold <= 5.0);
         let attempts = (gentle.map(|threshold| (threshold, first)))
@@ -126,20 +133,27 @@ struct Pruner<'a> {
 /// The nodes of one function that become one row.
 struct Branch {
     function: FunctionId,
-    /// 0 if the line is unknown, or if the nodes have several.
-    line: u32,
     nodes: Vec<NodeId>,
     total: Amount,
+    own: u64,
+}
+
+/// A chain that is still to be written.
+struct Pending {
+    start: Branch,
+    /// What its first row starts with, and what the others do.
+    first_margin: String,
+    margin: String,
 }
 
 impl Pruner<'_> {
     fn prune(&self, threshold: f64, folding: Folding) -> PrunedTree {
         let mut rows = Vec::new();
         let roots = self.branches(self.children.below(None), threshold);
-        let mut waiting = Vec::from_iter(roots.into_iter().rev().map(|root| (0, root)));
-        while let Some((depth, start)) = waiting.pop() {
-            let mut chain = vec![start];
-            let fork = loop {
+        let mut pending = Vec::from_iter(fork(roots, "", folding));
+        while let Some(next) = pending.pop() {
+            let mut chain = vec![next.start];
+            let branches = loop {
                 let nodes = chain.last().into_iter().flat_map(|last| &last.nodes);
                 let below = nodes.flat_map(|&node| self.children.below(Some(node)));
                 match <[Branch; 1]>::try_from(self.branches(below, threshold)) {
@@ -147,111 +161,154 @@ impl Pruner<'_> {
                     Err(branches) => break branches,
                 }
             };
-            let shown = self.rows_of(&chain, folding);
-            let next_depth = depth + shown.len();
-            for (depth, mut row) in (depth..).zip(shown) {
-                row.name.insert_str(0, &"  ".repeat(depth));
+            let (mut margin, mut first_margin) = (next.margin, Some(next.first_margin));
+            for mut row in self.rows_of(&chain, threshold, folding) {
+                let start = first_margin.take();
+                row.name.insert_str(0, start.as_ref().unwrap_or(&margin));
                 rows.push(row);
+                if folding == Folding::None {
+                    margin += "  ";
+                }
             }
-            waiting.extend(fork.into_iter().rev().map(|branch| (next_depth, branch)));
+            pending.extend(fork(branches, &margin, folding));
         }
         PrunedTree { rows, threshold }
     }
 
-    /// The wide branches among `nodes`, the widest first. The narrow lines of a function make one
-    /// branch, so that a method with many lines does not vanish.
+    fn is_wide(&self, weight: u64, threshold: f64) -> bool {
+        percent(weight, self.whole) >= threshold
+    }
+
+    fn frame_at(&self, node: NodeId) -> ShownFrame {
+        self.view.frames[self.tree.nodes()[node].item]
+    }
+
+    fn function_of(&self, branch: &Branch) -> &ShownFunction {
+        &self.view.functions[branch.function]
+    }
+
+    /// The wide branches among `nodes`, the widest first.
     fn branches<'a>(&self, nodes: impl Iterator<Item = &'a NodeId>, threshold: f64) -> Vec<Branch> {
-        let is_wide = |branch: &Branch| percent(branch.total.weight, self.whole) >= threshold;
-        let mut by_line = BTreeMap::new();
-        for &node in nodes.filter(|&&node| self.totals[node].weight > 0) {
-            let frame = self.view.frames[self.tree.nodes()[node].item];
-            let branch = Branch {
-                function: frame.function,
-                line: frame.line,
-                nodes: vec![node],
-                total: self.totals[node],
-            };
-            branch.add_to(&mut by_line);
+        let mut by_function = FxHashMap::default();
+        for &node in nodes {
+            let function = self.frame_at(node).function;
+            let branch = by_function.entry(function).or_insert_with(|| Branch {
+                function,
+                nodes: Vec::new(),
+                total: Amount::default(),
+                own: 0,
+            });
+            branch.nodes.push(node);
+            branch.total += self.totals[node];
+            branch.own += self.own[node].weight;
         }
-        let mut merged = BTreeMap::new();
-        for mut branch in by_line.into_values() {
-            if !is_wide(&branch) {
-                branch.line = 0;
-            }
-            branch.add_to(&mut merged);
-        }
-        let mut branches = Vec::from_iter(merged.into_values().filter(is_wide));
-        branches.sort_by_key(|branch| (Reverse(branch.total.weight), self.name_of(branch)));
+        let mut branches = Vec::from_iter(by_function.into_values());
+        branches.retain(|branch| self.is_wide(branch.total.weight, threshold));
+        branches
+            .sort_by_key(|branch| (Reverse(branch.total.weight), &self.function_of(branch).name));
         branches.truncate(self.most_branches);
         branches
     }
 
-    fn name_of(&self, branch: &Branch) -> &str {
-        &self.view.functions[branch.function].name
-    }
+    fn rows_of(&self, chain: &[Branch], threshold: f64, folding: Folding) -> Vec<Row> {
+        let mut is_shown = match folding {
+            Folding::WithinLibraries => self.edges_of_libraries(chain),
+            _ => vec![folding == Folding::None; chain.len()],
+        };
+        for (position, branch) in chain.iter().enumerate() {
+            // The last frame may be a label, which says little without its method.
+            let is_at_end = position == 0 || position + 2 >= chain.len();
+            is_shown[position] |= is_at_end || self.is_wide(branch.own, threshold);
+        }
 
-    /// Each branch of `chain` is the only one of the branch before it.
-    fn rows_of(&self, mut chain: &[Branch], folding: Folding) -> Vec<Row> {
         let mut rows = Vec::new();
-        while !chain.is_empty() {
-            let length = match folding {
-                Folding::None => 1,
-                Folding::WithinLibrary => self.length_of_first_library(chain),
-                Folding::All => chain.len(),
-            };
-            let (part, rest) = chain.split_at(length);
-            let folded = &part[1..part.len().saturating_sub(KEPT_AT_END).max(1)];
-            let mut shown = &part[1..];
-            rows.push(self.row_of(&part[0]));
-            if folded.len() >= FEWEST_FOLDED {
+        let mut rest = chain;
+        for run in is_shown.chunk_by(bool::eq) {
+            let part;
+            (part, rest) = rest.split_at(run.len());
+            if let [false, _, ..] = run {
                 rows.push(Row {
-                    name: format!("[{} more frames]", folded.len()),
-                    total: folded[0].total,
-                    own: folded.iter().map(|branch| self.own_weight(branch)).sum(),
+                    name: format!("[{} more frames]", part.len()),
+                    total: part[0].total,
+                    own: part.iter().map(|branch| branch.own).sum(),
                 });
-                shown = &shown[folded.len()..];
+            } else {
+                rows.extend(part.iter().map(|branch| self.row_of(branch)));
             }
-            rows.extend(shown.iter().map(|branch| self.row_of(branch)));
-            chain = rest;
         }
         rows
     }
 
-    /// The JDK and native code count towards the library that has called them.
-    fn length_of_first_library(&self, chain: &[Branch]) -> usize {
-        let library_of = |branch| library_of_method(self.name_of(branch));
-        let first = library_of(&chain[0]);
-        let is_other = |branch| library_of(branch).is_some_and(|library| Some(library) != first);
-        chain.iter().position(is_other).unwrap_or(chain.len())
+    /// For each frame of a chain, whether it tells which library runs. Of the JDK and of native
+    /// code, only the call does with which the last library leaves its own code.
+    fn edges_of_libraries(&self, chain: &[Branch]) -> Vec<bool> {
+        let libraries = chain
+            .iter()
+            .map(|branch| self.function_of(branch).library());
+        let positions = libraries.enumerate();
+        let positions = Vec::from_iter(positions.filter_map(|(at, library)| Some((at, library?))));
+        let mut is_edge = vec![false; chain.len()];
+        for run in positions.chunk_by(|a, b| a.1 == b.1) {
+            for (index, &(position, _)) in run.iter().enumerate() {
+                is_edge[position] =
+                    run.len() <= MOST_FRAMES_OF_LIBRARY || index == 0 || index + 1 == run.len();
+            }
+        }
+        let is_java = |branch: &Branch| self.frame_at(branch.nodes[0]).kind.is_java();
+        let after_libraries = positions.last().map(|&(position, _)| position + 1);
+        let entry = after_libraries.or_else(|| chain.iter().position(is_java));
+        if let Some(is_edge) = entry.and_then(|position| is_edge.get_mut(position)) {
+            *is_edge = true;
+        }
+        is_edge
     }
 
-    fn own_weight(&self, branch: &Branch) -> u64 {
-        branch.nodes.iter().map(|&node| self.own[node].weight).sum()
-    }
-
+    /// Lines tell overloads apart, and take far less room than parameters.
     fn row_of(&self, branch: &Branch) -> Row {
-        let mut name = self.name_of(branch).to_owned();
-        if branch.line != 0 {
-            // As in every report, the line comes before the frame's kind.
-            let (bare, _) = FrameKind::strip_suffix(&name);
-            name.insert_str(bare.len(), &format!(":{}", branch.line));
+        let whole_name = &self.function_of(branch).name;
+        let (mut name, _) = FrameKind::strip_suffix(whole_name);
+        let kind = &whole_name[name.len()..];
+        let lines = self.hot_lines(branch);
+        if !lines.is_empty() && name.ends_with(')') && class_of_method(name).is_some() {
+            name = name.split_once('(').map_or(name, |(start, _)| start);
         }
+        let colon = if lines.is_empty() { "" } else { ":" };
         Row {
-            name,
+            name: format!("{name}{colon}{}{kind}", lines.join(",")),
             total: branch.total,
-            own: self.own_weight(branch),
+            own: branch.own,
         }
+    }
+
+    /// The hottest first.
+    fn hot_lines(&self, branch: &Branch) -> Vec<String> {
+        let mut weights = FxHashMap::<u32, u64>::default();
+        for &node in &branch.nodes {
+            *weights.entry(self.frame_at(node).line).or_default() += self.totals[node].weight;
+        }
+        let mut lines = Vec::from_iter(weights.into_iter().filter(|&(line, _)| line != 0));
+        lines.sort_by_key(|&(line, weight)| (Reverse(weight), line));
+        let is_hot =
+            |&(_, weight): &(u32, u64)| percent(weight, branch.total.weight) >= SMALLEST_LINE;
+        let hot = lines.into_iter().take(MOST_LINES).take_while(is_hot);
+        hot.map(|(line, _)| line.to_string()).collect()
     }
 }
 
-impl Branch {
-    fn add_to(self, branches: &mut BTreeMap<(FunctionId, u32), Self>) {
-        let key = (self.function, self.line);
-        if let Some(known) = branches.get_mut(&key) {
-            known.nodes.extend(self.nodes);
-            known.total += self.total;
-        } else {
-            branches.insert(key, self);
+/// The chains that start at `branches`, the last first.
+fn fork(branches: Vec<Branch>, margin: &str, folding: Folding) -> impl Iterator<Item = Pending> {
+    let is_drawn = folding != Folding::None && branches.len() > 1;
+    let last_first = branches.into_iter().rev().enumerate();
+    last_first.map(move |(from_end, start)| {
+        let (first, other) = match from_end {
+            _ if !is_drawn => ("", ""),
+            0 => ("└─ ", "   "),
+            _ => ("├─ ", "│  "),
+        };
+        Pending {
+            start,
+            first_margin: format!("{margin}{first}"),
+            margin: format!("{margin}{other}"),
         }
-    }
+    })
 }

@@ -8,10 +8,10 @@ use std::fmt::Write;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::base::table::Table;
-use crate::hotspot::names::{is_reflection, library_of_method};
+use crate::hotspot::names::is_reflection;
 use crate::output::report::View;
 use crate::output::report::methods::MethodRow;
-use crate::output::report::names::FunctionId;
+use crate::output::report::names::{FunctionId, ShownFunction};
 use crate::output::report::noise::{Estimate, SURE};
 
 const MOST_CAUSES: usize = 5;
@@ -46,7 +46,7 @@ pub fn causes<'a>(view: &View, grown: &'a [MethodRow<'a>]) -> Vec<Cause<'a>> {
     let functions = view.functions.iter();
     let explainer = Explainer {
         view,
-        libraries: (functions.map(|function| library_of_method(&function.name))).collect(),
+        libraries: functions.map(ShownFunction::library).collect(),
     };
     let mut stacks = explainer.stacks_by_cause(grown);
     let mut candidates = Vec::from_iter(grown.iter().map(|method| {
