@@ -11,6 +11,7 @@ install() {
     need_test_tools
     try_to need_arm_jvm
     try_to need_native_memory_tools
+    try_to need_jars org.junit.platform:junit-platform-console-standalone:1.11.4
 }
 
 begin_testing

@@ -28,7 +28,7 @@ lint_rust() {
 lint_java() {
     local jars=(/usr/share/java/{zstd-jni,lz4-java}.jar "$TOOLS"/jars/{flightrecorder,common}-9.1.2.jar "$TOOLS"/opentelemetry/*.jar
         "$TOOLS/jars/async-profiler-4.6.jar")
-    find java-tests tests/e2e -name '*.java' -not -path '*/jdk25/*' -print0 |
+    find java-tests tests/e2e -name '*.java' -not -path '*/jdk25/*' -not -path '*/junit/*' -print0 |
         xargs -0 "$TOOLS/jdk17/bin/javac" -Xlint:all,-path -Werror -d "$SCRATCH" -sourcepath java/src/main/java -cp "$(IFS=: && echo "${jars[*]}")"
     "$TOOLS/jdk25/bin/javac" -Xlint:all -Werror -d "$SCRATCH" java-tests/jdk25/*.java
 }

@@ -6,8 +6,8 @@ use super::methods::MethodRow;
 use super::names::FunctionId;
 use super::sides::percent;
 use super::view::View;
-use crate::base::table::filled;
-use crate::model::profile::NodeId;
+use crate::base::table::{Table, filled};
+use crate::model::profile::{Children, NodeId, Visit};
 
 /// A method passes through if one callee has this percentage of its total, and the callee has this
 /// percentage of its own total from that method.
@@ -21,32 +21,63 @@ pub fn passing_through<'a>(view: &'a View, methods: &[MethodRow]) -> FxHashSet<&
         .map(|row| (row.name, row.total.weights.first));
     let by_name = FxHashMap::from_iter(by_name);
     let name_of = |function: FunctionId| &*view.functions[function].name;
-    let totals = Vec::from_iter(view.functions.keys().map(|id| by_name.get(name_of(id))));
-    let total_of = |function: FunctionId| totals[usize::from(function)].copied();
+    let functions = view.functions.keys();
+    let totals: Table<FunctionId, _> = functions.map(|id| by_name.get(name_of(id))).collect();
 
+    let mut calls = innermost_calls(view, |function| totals[function].is_some());
+    calls.retain(|&(caller, callee), weight| {
+        let larger_total = totals[caller].max(totals[callee]);
+        larger_total.is_some_and(|&total| percent(*weight, total) >= NEARLY_ALL)
+    });
+    calls.keys().map(|&(caller, _)| name_of(caller)).collect()
+}
+
+/// A listed frame on the way to a node.
+struct Step {
+    depth: usize,
+    function: FunctionId,
+    /// The position of the function's previous step, in a recursion.
+    previous: Option<usize>,
+}
+
+/// The weight of each pair of a caller and a callee, with the frames that are not listed left out.
+/// Only a method's innermost call in a stack counts, or the methods of a recursion would all pass
+/// through to each other.
+fn innermost_calls(
+    view: &View,
+    is_listed: impl Fn(FunctionId) -> bool,
+) -> FxHashMap<(FunctionId, FunctionId), u64> {
     let mut weights = filled::<NodeId, u64>(view.stacks.nodes().len(), 0);
     for bin in &view.bins {
         weights[bin.stack] += bin.amount.weight;
     }
-    // Only a method's innermost call in a stack counts, or the methods of a recursion would all
-    // pass through to each other.
-    let mut last_stack = filled::<FunctionId, _>(view.functions.len(), None);
+    view.stacks.accumulate(&mut weights);
+
     let mut calls = FxHashMap::<_, u64>::default();
-    for (leaf, &weight) in weights.iter_enumerated().filter(|(_, weight)| **weight > 0) {
-        let mut callee = None;
-        for caller in view.frames_of(leaf).map(|frame| frame.function) {
-            let Some(total) = total_of(caller) else {
-                continue;
-            };
-            let is_innermost = last_stack[caller].replace(leaf) != Some(leaf);
-            if let Some((callee, its_total)) = callee.replace((caller, total))
-                && is_innermost
-            {
-                let larger_total = total.max(its_total);
-                *calls.entry((caller, callee, larger_total)).or_default() += weight;
-            }
+    let mut path = Vec::<Step>::new();
+    let mut last_steps = filled::<FunctionId, _>(view.functions.len(), None);
+    for Visit { node, depth } in Children::of(&view.stacks, |_| ()).depth_first() {
+        while let Some(left) = path.pop_if(|step| step.depth >= depth) {
+            last_steps[left.function] = left.previous;
+        }
+        let function = view.frame_at(node).function;
+        if !is_listed(function) {
+            continue;
+        }
+        if let Some(caller) = path.last() {
+            *calls.entry((caller.function, function)).or_default() += weights[node];
+        }
+        let previous = last_steps[function].replace(path.len());
+        path.push(Step {
+            depth,
+            function,
+            previous,
+        });
+        // In the stacks through this node, the previous step is not the function's innermost.
+        if let Some(previous) = previous {
+            let callee = path[previous + 1].function;
+            *calls.entry((function, callee)).or_default() -= weights[node];
         }
     }
-    calls.retain(|&(.., larger_total), weight| percent(*weight, larger_total) >= NEARLY_ALL);
-    calls.keys().map(|&(caller, ..)| name_of(caller)).collect()
+    calls
 }

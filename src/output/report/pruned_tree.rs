@@ -215,9 +215,11 @@ impl Pruner<'_> {
             Folding::WithinLibraries => self.edges_of_libraries(chain),
             _ => vec![folding == Folding::None; chain.len()],
         };
+        // A tree of callers must show the direct one.
+        let kept_at_start = 1 + usize::from(self.view.is_focused_on(Relation::Callers));
         for (position, branch) in chain.iter().enumerate() {
             // The last frame may be a label, which says little without its method.
-            let is_at_end = position == 0 || position + 2 >= chain.len();
+            let is_at_end = position < kept_at_start || position + 2 >= chain.len();
             is_shown[position] |= is_at_end || self.is_wide(branch.own, threshold);
         }
 

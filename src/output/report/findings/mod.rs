@@ -134,10 +134,9 @@ impl Rules<'_> {
 
     fn deadlock(&self, jvm: &JvmFacts) -> Option<Finding> {
         let text = Vec::from_iter(deadlock_lines(jvm)).join("\n");
-        let event = match self.view.has_event(JavaMetric::Wall.name()) {
-            true if !self.view.has_event(JavaMetric::Lock.name()) => JavaMetric::Wall,
-            _ => JavaMetric::Lock,
-        };
+        let mut events = [JavaMetric::Lock, JavaMetric::Wall].into_iter();
+        let event = events.find(|event| self.view.has_event(event.name()));
+        let event = event.unwrap_or(JavaMetric::Lock);
         let next = Question {
             shape: &["--java", "-t", "--format", "tree"],
             ..Question::of(event.name(), "which other threads are stuck")
@@ -155,12 +154,18 @@ impl Rules<'_> {
         };
         let (jvm, seconds) = self.worst(|jvm| Some(jvm.gc_pauses.filter(is_much)?.seconds))?;
         let text = format!(
-            "GC pauses stopped JVM {} for {}, the longest for {}",
+            "GC pauses stopped JVM {} for {}, at most {} at once",
             jvm.pid,
             self.spell_part(seconds),
             spell_seconds(jvm.gc_pauses?.longest_seconds)
         );
-        let next = Question::of(JavaMetric::Alloc.name(), "what allocates");
+        let is_jdk_8 = |version: &str| version.starts_with('8') || version.starts_with("1.8");
+        let next = if jvm.version.as_deref().is_some_and(is_jdk_8) {
+            // JDK 8 cannot sample allocations.
+            Question::of("cpu", "the hot code, which may be what allocates")
+        } else {
+            Question::of(JavaMetric::Alloc.name(), "what allocates")
+        };
         Some(self.finding("gc_pauses", Some(jvm.pid), text, next))
     }
 
@@ -172,7 +177,7 @@ impl Rules<'_> {
         let (jvm, seconds) =
             self.worst(|jvm| Some(jvm.time_to_safepoint.filter(is_much)?.seconds))?;
         let text = format!(
-            "JVM {} waited {} for threads to reach a safepoint, the longest time {}",
+            "JVM {} waited {} for threads to reach a safepoint, at most {} at once",
             jvm.pid,
             self.spell_part(seconds),
             spell_seconds(jvm.time_to_safepoint?.longest_seconds)

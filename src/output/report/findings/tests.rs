@@ -131,6 +131,9 @@ fn the_command_reads_the_same_input_or_records_a_jvm_that_runs() {
             .unwrap()
             .starts_with("jitprof record -p 7 -d 10s -e alloc")
     );
+    view.jvms[0].version = Some("8u472".to_owned());
+    assert!(command(&view).unwrap().contains("-e cpu"));
+    view.jvms[0].version = None;
     view.events.push(JavaMetric::Alloc.event());
     view.jvms.push(JvmFacts::default());
     assert!(
