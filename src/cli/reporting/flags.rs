@@ -1,5 +1,6 @@
 //! The flags that choose samples and shape a report.
 
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
@@ -63,7 +64,8 @@ impl ChoiceFlags {
     pub(super) fn flags_to_read_again(&self, path: &Path) -> Option<Vec<String>> {
         let streams = ["-", "/dev/stdin", "/dev/fd", "/proc/self"];
         let is_stream = streams.iter().any(|stream| path.starts_with(stream));
-        if is_stream || !(path.is_file() || path.is_dir()) {
+        let is_special = |file: Metadata| !(file.is_file() || file.is_dir());
+        if is_stream || path.metadata().is_ok_and(is_special) {
             return None;
         }
         let mut flags = vec![("--input", path.to_str()?.to_owned())];

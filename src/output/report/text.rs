@@ -152,11 +152,7 @@ impl<Out: Write> TextWriter<'_, Out> {
             |row: &'a Row| MethodFigures::new(&row.name, row.own, row.total.weight, whole);
         let methods = Vec::from_iter(tree.rows.iter().map(figures));
         if methods.is_empty() && whole > 0 {
-            writeln!(
-                self.out,
-                "\nNo branch has {}% of the profile",
-                tree.threshold
-            )?;
+            writeln!(self.out, "\nThe tree is empty {pruning}, or beyond --top")?;
         }
         self.write_methods(&format!("Call tree, {pruning}"), &methods, |method| {
             method.total
