@@ -95,7 +95,7 @@ fn a_slow_safepoint_of_a_running_jvm_leads_to_a_recording_of_it() {
 fn a_contended_lock_leads_from_the_wall_clock_to_its_holders() {
     let sandbox = Sandbox::new();
     let flags = "-e wall,lock --holders";
-    sandbox.record_truth(Route::Command, Jdk::V21, flags, "Contention 600");
+    sandbox.record_truth(Route::Attach, Jdk::V21, flags, "Contention 2500");
     sandbox.assert_findings_with_commands("-e wall", &["lock"], "Contention$Ledger");
     sandbox.assert_findings_with_commands("-e lock --from 10ms", &["lock"], "samples of holders");
     sandbox.assert_no_findings_of("-e lock", &["deadlock"]);
