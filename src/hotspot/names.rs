@@ -146,6 +146,17 @@ pub fn class_of_method(name: &str) -> Option<&str> {
     (has_parameters || is_capitalised).then_some(class)
 }
 
+/// Whether a method is one through which reflection calls another.
+pub fn is_reflection(name: &str) -> bool {
+    let class = class_of_method(name).unwrap_or_default().replace('/', ".");
+    let starts = [
+        "java.lang.reflect.Method",
+        "jdk.internal.reflect.",
+        "sun.reflect.",
+    ];
+    starts.iter().any(|start| class.starts_with(start))
+}
+
 /// Respells a name from another tool's file, as far as its text allows. Anything but a Java method
 /// stays as it is.
 pub fn restyle(name: &str, style: Style) -> String {
