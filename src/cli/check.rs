@@ -37,8 +37,8 @@ pub struct CheckArguments {
     /// A pattern that no frame of any sample may match; may be repeated
     #[arg(long, value_name = "PATTERN")]
     absent: Vec<Pattern>,
-    /// Judge each program on its own, such as a build tool and the JVMs that it forks
-    #[arg(long, value_name = "WHAT", value_parser = ["process"])]
+    /// process judges each program on its own, such as a build tool and the JVMs that it forks; span judges spans in place of methods
+    #[arg(long, value_name = "WHAT", value_parser = ["process", "span"])]
     by: Option<String>,
     /// An earlier profile of the same work
     #[arg(long, value_name = "FILE", requires = "max_growth")]
@@ -67,14 +67,19 @@ fn cannot_judge(path: &Path) -> String {
 impl CheckArguments {
     pub fn run(self) -> Result<ExitCode> {
         let mut shape = ShapeFlags::of_filters(self.filters);
-        if self.by.is_some() {
-            shape.by = Grouping::Process;
-        }
+        shape.by = match self.by.as_deref() {
+            Some("process") => Grouping::Process,
+            Some(_) => Grouping::Span,
+            None => Grouping::Method,
+        };
         let limited = self.max.iter().map(Limit::pattern);
         shape.other_patterns = limited.chain(&self.absent).cloned().collect();
         let read = |path: &Path, choice: &ChoiceFlags| -> Result<ShownProfile> {
             let mut shown = read_profile(path, choice, &shape, Needs::of(Format::Text))?;
             ensure_checkable(&shown).with_context(|| cannot_judge(path))?;
+            if shape.by == Grouping::Span {
+                shown.profile.group_by(shape.by);
+            }
             shown.profile.weigh_in_time(shown.metric);
             Ok(shown)
         };

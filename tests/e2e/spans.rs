@@ -139,6 +139,8 @@ fn samples_have_their_own_requests_span_and_no_other() {
         [check("priceOdd=5%"), check("priceOdd=60%")],
         [Some(3), Some(0)]
     );
+    let by_span = "check -e wall --by span --span checkout --max odd=10%";
+    assert_eq!(sandbox.try_run(args![jitprof(), by_span]).code, Some(3));
 }
 
 #[test]
