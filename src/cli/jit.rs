@@ -41,6 +41,9 @@ pub struct AnnotateArguments {
     /// A folder, jar or zip file with source files; may be repeated
     #[arg(long, value_name = "PATH")]
     source: Vec<PathBuf>,
+    /// Show every instruction of every compilation [default: only the hot regions]
+    #[arg(long)]
+    full: bool,
     /// The methods to show: a name, or a regular expression
     pattern: Pattern,
     #[command(flatten)]
@@ -159,6 +162,7 @@ impl AnnotateArguments {
             view: &view,
             pattern,
             sources,
+            is_full: self.full,
         }
         .write(&methods, &code.listings(&versions, &mut symbols), &mut out)?;
         Ok(out.flush()?)

@@ -251,6 +251,7 @@ fn fuzz_jvm_memory(data: &[u8]) {
     let (jvm, pid) = (FakeJvm::default(), Pid(u32::MAX >> 1));
     for place in 0..fake_jvm::PLACES {
         jvm.compile(place, place + 1, "outer", "inlined");
+        jvm.trap(place, place % 3);
     }
     let folder = tempfile::tempdir().expect("no folder");
     let mut source = FakeSource::new(

@@ -2,6 +2,13 @@
 //! them apart.
 
 pub const INTERPRETER: &str = "Interpreter";
+#[cfg(feature = "cli")]
+pub const ITABLE_STUB: &str = "itable stub";
+#[cfg(feature = "cli")]
+pub const VTABLE_STUB: &str = "vtable stub";
+/// The blobs that those two kinds of stubs share.
+#[cfg(feature = "cli")]
+pub const VTABLE_CHUNK: &str = "vtable chunks";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StubKind {
@@ -42,6 +49,12 @@ impl StubKind {
             Self::Other
         }
     }
+}
+
+/// Whether the stub looks up the method of a virtual or an interface call.
+#[cfg(feature = "cli")]
+pub fn is_dispatch_stub(name: &str) -> bool {
+    [ITABLE_STUB, VTABLE_STUB, VTABLE_CHUNK].contains(&name)
 }
 
 /// Each of these spellings is that of some releases. Other stubs start with an underscore too, but

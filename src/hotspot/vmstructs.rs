@@ -203,6 +203,13 @@ impl VmStructs {
         let value = self.constants.get(name);
         value.copied().ok_or_else(|| Missing::new(name))
     }
+
+    /// The constants whose names start with `prefix`, each with the rest of its name.
+    #[cfg(feature = "cli")]
+    pub fn constants_from(&self, prefix: &str) -> impl Iterator<Item = (&str, i32)> {
+        let constants = self.constants.iter();
+        constants.filter_map(move |(name, &value)| Some((name.strip_prefix(prefix)?, value)))
+    }
 }
 
 struct Table {

@@ -50,9 +50,15 @@ const END: usize = PC_DESCS + 16;
 const CONST_METHOD: usize = 16;
 const POOL: usize = 48;
 const CLASS: usize = 96;
+const DATA_POINTER: usize = 120;
 const SYMBOLS: usize = 128;
 const SYMBOL_SIZE: usize = 32;
-const METHOD_SIZE: usize = SYMBOLS + 3 * SYMBOL_SIZE;
+const METHOD_DATA: usize = SYMBOLS + 3 * SYMBOL_SIZE;
+const METHOD_DATA_SIZE: usize = 120;
+const METHOD_SIZE: usize = METHOD_DATA + METHOD_DATA_SIZE;
+
+/// The number of this reason for a trap.
+pub const UNSTABLE_IF: usize = 2;
 
 /// A name, a width, and an offset or an address.
 const FIELDS: &[(&str, usize, usize)] = &[
@@ -121,6 +127,33 @@ const FIELDS: &[(&str, usize, usize)] = &[
     ("InstanceKlass::_osr_nmethods_head", 8, 16),
     ("Symbol::_length", 2, 0),
     ("Symbol::_body", 1, 2),
+    ("Method::_method_data", 8, DATA_POINTER),
+    ("MethodData::_method", 8, 0),
+    ("MethodData::_size", 4, 8),
+    ("MethodData::_data_size", 4, 12),
+    ("MethodData::_nof_decompiles", 4, 16),
+    ("MethodData::_trap_hist._array[0]", 1, 20),
+    ("MethodData::_data[0]", 8, 24),
+    ("DataLayout::_header._struct._tag", 1, 0),
+    ("DataLayout::_header._struct._bci", 2, 2),
+    ("DataLayout::_header._struct._traps", 4, 4),
+];
+const CONSTANTS: &[(&str, i32)] = &[
+    ("ConstMethod::_has_linenumber_table", 1),
+    ("Deoptimization::Reason_intrinsic", 1),
+    ("Deoptimization::Reason_unstable_if", UNSTABLE_IF as i32),
+    ("Deoptimization::Reason_LIMIT", 3),
+    ("DataLayout::bit_data_tag", 1),
+    ("DataLayout::counter_data_tag", 2),
+    ("DataLayout::jump_data_tag", 3),
+    ("DataLayout::receiver_type_data_tag", 4),
+    ("DataLayout::virtual_call_data_tag", 5),
+    ("DataLayout::branch_data_tag", 7),
+    ("DataLayout::multi_branch_data_tag", 8),
+    ("DataLayout::call_type_data_tag", 10),
+    ("DataLayout::virtual_call_type_data_tag", 11),
+    ("DataLayout::parameters_type_data_tag", 12),
+    ("DataLayout::speculative_trap_data_tag", 13),
 ];
 const SIZES: &[(&str, usize)] = &[
     ("HeapBlock", BLOCK_HEADER_SIZE),
@@ -158,7 +191,7 @@ impl Default for FakeJvm {
 
 impl FakeJvm {
     pub fn tables() -> VmStructs {
-        VmStructs::made_up(FIELDS, SIZES, &[("ConstMethod::_has_linenumber_table", 1)])
+        VmStructs::made_up(FIELDS, SIZES, CONSTANTS)
     }
 
     #[cfg(test)]
@@ -169,7 +202,7 @@ impl FakeJvm {
     /// Puts `C.outer()` in a place that is free, with `C.inlined()` in it.
     pub fn compile(&self, place: usize, compile_id: usize, outer: &str, inlined: &str) {
         let header = header_at(place);
-        let methods = [2 * place, 2 * place + 1].map(|number| METADATA + number * METHOD_SIZE);
+        let methods = methods_at(place);
         self.put_method(methods[0], outer, header);
         self.put_method(methods[1], inlined, 0);
 
@@ -200,6 +233,24 @@ impl FakeJvm {
         // After a byte that is no scope come the outer one at 1, and the inlined one at 5.
         self.put(header + SCOPES, &[0, 1, 2, 2, 1, 2, 3, 2, 1]);
         self.put_ints(header + PC_DESCS, &[INLINED_FROM, 1, CODE_SIZE, 5]);
+    }
+
+    /// A branch of the inlined method in a place has now deoptimised the outer one this many times. Returns the
+    /// addresses of the outer and the inlined method.
+    pub fn trap(&self, place: usize, times: usize) -> (usize, usize) {
+        let [outer, inlined] = methods_at(place);
+        for method in [outer, inlined] {
+            self.put_words(method + DATA_POINTER, &[method + METHOD_DATA]);
+            self.put_words(method + METHOD_DATA, &[method]);
+        }
+        self.put_ints(outer + METHOD_DATA + 8, &[METHOD_DATA_SIZE, 0, times]);
+        let data = inlined + METHOD_DATA;
+        let history = times << (8 * UNSTABLE_IF);
+        self.put_ints(data + 8, &[METHOD_DATA_SIZE, 80, 0, history]);
+        // A virtual call with five cells at bytecode 1, and a branch at 2 whose note reads `intrinsic`.
+        self.put_ints(data + 24, &[5 | 1 << 16]);
+        self.put_ints(data + 72, &[7 | 2 << 16, 1]);
+        (outer, inlined)
     }
 
     /// A collection that frees these places.
@@ -260,6 +311,10 @@ impl FakeJvm {
                 .collect::<Vec<_>>(),
         );
     }
+}
+
+fn methods_at(place: usize) -> [usize; 2] {
+    [2 * place, 2 * place + 1].map(|number| METADATA + number * METHOD_SIZE)
 }
 
 fn header_at(place: usize) -> usize {

@@ -34,6 +34,8 @@ mod jvm_layout;
 #[cfg(feature = "cli")]
 mod read_ahead;
 #[cfg(feature = "cli")]
+mod traps;
+#[cfg(feature = "cli")]
 mod vtable_stubs;
 
 pub use blobs::{BlobHeader, BlobKind, BlobLayout, CompileId, FoundBlob, is_scratch_buffer};
@@ -59,4 +61,6 @@ pub use jvm_layout::{JvmLayout, ReadableJvm, load_bias, read_vmstructs};
 #[cfg(feature = "cli")]
 pub use read_ahead::ReadAhead;
 #[cfg(feature = "cli")]
-pub use vtable_stubs::{VTABLE_CHUNK, vtable_stub_at};
+pub use traps::{TrapCounts, TrapLayout};
+#[cfg(feature = "cli")]
+pub use vtable_stubs::vtable_stub_at;

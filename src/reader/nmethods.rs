@@ -102,6 +102,9 @@ pub struct NmethodLayout {
     state: IntField,
     osr_link: usize,
     metadata_table: MetadataPlace,
+    /// The size of the blob, or of the block of the C heap, that holds that table.
+    #[cfg(feature = "cli")]
+    size_around_table: Option<IntField>,
     scopes: ScopesPlace,
     number_form: Unsigned5,
     // The size and the fields of a `PcDesc`.
@@ -123,6 +126,11 @@ impl NmethodLayout {
             state: structs.int_field("nmethod::_state")?,
             osr_link: structs.offset("nmethod::_osr_link")?,
             metadata_table: MetadataPlace::probe(structs)?,
+            #[cfg(feature = "cli")]
+            size_around_table: structs
+                .int_field("CodeBlob::_mutable_data_size")
+                .or_else(|_| structs.int_field("CodeBlob::_size"))
+                .ok(),
             scopes: ScopesPlace::probe(structs)?,
             number_form: Unsigned5::of_release(release),
             pc_desc_size: structs.size_of("PcDesc")?.max(1),
@@ -195,6 +203,37 @@ impl NmethodLayout {
             }
         }
         Some(())
+    }
+
+    /// The addresses of the methods and classes that the code refers to, among them all inlined methods.
+    /// The size of their table is taken from `allowance`, which it must not exceed.
+    #[cfg(feature = "cli")]
+    pub fn metadata_of(
+        &self,
+        memory: &impl Memory,
+        nmethod: Nmethod,
+        allowance: &mut usize,
+    ) -> Option<Vec<usize>> {
+        let header = nmethod.header.to_usize();
+        let sections = self.sections_of(memory, header)?;
+        let size = || usize::try_from(self.size_around_table?.value_in(memory, header)?).ok();
+        let end = match self.metadata_table {
+            MetadataPlace::Blob(_) => sections.scopes_data.start,
+            MetadataPlace::Data { .. } => header.checked_add(size()?)?,
+            MetadataPlace::MutableData { block, .. } => {
+                memory.pointer(header, block)?.checked_add(size()?)?
+            }
+        };
+        *allowance = allowance.checked_sub(end.checked_sub(sections.metadata_table)?)?;
+        let mut table = Vec::new();
+        memory.copy_range(sections.metadata_table..end, &mut table)?;
+        let entries = table
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(usize::from_ne_bytes);
+        Some(entries.filter(|&entry| entry != 0).collect())
     }
 
     fn sections_of(&self, memory: &impl Memory, header: usize) -> Option<ScopeSections> {

@@ -11,9 +11,7 @@ use super::stub_list::NamedStub;
 use crate::base::Address;
 use crate::base::bytes::Cursor;
 use crate::hotspot::memory::{Memory, WORD};
-
-/// The name of the blobs.
-pub const VTABLE_CHUNK: &str = "vtable chunks";
+use crate::hotspot::stub_kind::{ITABLE_STUB, VTABLE_STUB};
 
 const HEADER_SIZE: usize = 16;
 const LONGEST_STUB: usize = 512;
@@ -42,7 +40,7 @@ pub fn vtable_stub_at(
             usize::from(fields.u16()?),
             usize::from(fields.u16()?),
         );
-        let name = *["itable stub", "vtable stub"].get(usize::from(*fields.rest().first()?))?;
+        let name = *[ITABLE_STUB, VTABLE_STUB].get(usize::from(*fields.rest().first()?))?;
 
         let is_linked = next == 0 || heaps.iter().any(|heap| heap.committed.contains(&next));
         let start = header + HEADER_SIZE;

@@ -114,7 +114,7 @@ fn annotate_reads_arm_code_as_objdump_does() {
     let jvm = args![arm_java(), arm_agent(), "-cp", classes(), HOT, "300"];
     let sandbox = Sandbox::recorded("", jvm);
     relabel(&sandbox, "aarch64");
-    let annotate = args![jitprof(), "annotate -i other.data Hot.spin --dump"];
+    let annotate = args![jitprof(), "annotate --full -i other.data Hot.spin --dump"];
     let annotation = sandbox.run(args![annotate, sandbox.only_dump()]).stdout;
     let objdump = tool("cross/bin/aarch64-conda-linux-gnu-objdump");
     assert_agrees_with_objdump(&sandbox, &annotation, args![objdump, "-m aarch64"]);

@@ -13,16 +13,16 @@ use crate::{args, on_every_jdk};
 on_every_jdk!(compilations_are_those_that_the_jvm_logs);
 
 impl Sandbox {
-    fn record_java(&self, jdk: Jdk, program: &str) -> String {
+    pub fn record_java(&self, jdk: Jdk, program: &str) -> String {
         self.run(args![jitprof(), "record -o a.html --", java(jdk), program])
             .stdout
     }
 
-    fn answer(&self, words: &str) -> String {
+    pub fn answer(&self, words: &str) -> String {
         self.run(args![jitprof(), words]).stdout
     }
 
-    fn compilations(&self, pattern: &str) -> Vec<Value> {
+    pub fn compilations(&self, pattern: &str) -> Vec<Value> {
         let lines = self.answer(&format!("jit --json {pattern}"));
         lines
             .lines()
@@ -233,13 +233,30 @@ pub fn assert_agrees_with_objdump(sandbox: &Sandbox, annotation: &str, objdump: 
     assert_eq!(ours.len(), theirs.len());
 }
 
+/// `short` is an annotation without `--full`, of code with this many samples.
+fn assert_is_the_hot_part(short: &str, full: &str, samples: u64) {
+    let title = format!("{SPIN}, C");
+    let (hot, all) = (instructions(short, &title), instructions(full, &title));
+    let hottest = all.iter().max_by_key(|found| found.samples).unwrap();
+    assert!(hot.iter().any(|found| found.samples == hottest.samples));
+    assert!(2 * short.lines().count() < full.lines().count(), "{short}");
+
+    let sum_after = |start: &str, words: &str| {
+        let lines = short.lines().filter(|line| line.starts_with(start));
+        lines.map(|line| number_after(words, line) as u64).sum()
+    };
+    let [shown, left_out]: [u64; 2] = [sum_after("Region ", ": "), sum_after("Left out", "with ")];
+    assert_eq!(shown + left_out, samples, "{short}");
+    assert!(shown > left_out, "{short}");
+}
+
 #[test]
 fn annotate_has_the_instructions_samples_scopes_and_calls() {
     for jdk in [Jdk::V8, Jdk::V25] {
         let sandbox = Sandbox::new();
         sandbox.record_java(jdk, &format!("{HOT} 500"));
         let sources = source("").display().to_string();
-        let text = sandbox.answer(&format!("annotate --source {sources} Hot.spin"));
+        let text = sandbox.answer(&format!("annotate --full --source {sources} Hot.spin"));
         assert_agrees_with_objdump(&sandbox, &text, args!["objdump -m i386:x86-64 -M intel"]);
 
         let listings = text.split("\n\n").filter(|part| part.starts_with(SPIN));
@@ -263,6 +280,8 @@ fn annotate_has_the_instructions_samples_scopes_and_calls() {
                 .sum::<u64>(),
             in_code
         );
+
+        assert_is_the_hot_part(&sandbox.answer("annotate Hot.spin"), &text, in_code);
 
         let line = line_of("demo/Mixer.java", "mix works");
         let is_inlined_scope = |row: &str| {

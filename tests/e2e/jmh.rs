@@ -65,6 +65,7 @@ fn the_profile_has_only_the_measured_iterations(jdk: Jdk) {
     let (methods, code) = text.split_once("Hot machine code").expect(text);
     assert!(methods.contains("Hot Java methods") && methods.contains("Phases.byShifting(long)"));
     assert!(code.contains("Phases.byShifting(long):"), "{text}");
+    assert!(code.contains("\nRegion 1: ") && code.contains("\nLeft out: "));
     assert!(code.contains(" shr ") || code.contains(" lsr "), "{text}");
     assert!(
         !text.contains("jitprof: warning") && !text.contains("dynamically"),

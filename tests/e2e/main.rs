@@ -26,6 +26,7 @@ mod input_limits;
 mod java_events;
 mod jfr;
 mod jit;
+mod jit_causes;
 mod jmh;
 mod layers;
 mod leases;

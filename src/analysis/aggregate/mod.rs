@@ -106,6 +106,7 @@ pub struct ProfileSink {
     tree: SampleTree,
     threads: SampledThreads,
     has_sums: bool,
+    has_frame_pointer_chains: bool,
 }
 
 impl Sink for ProfileSink {
@@ -124,6 +125,7 @@ impl Sink for ProfileSink {
             return Ok(());
         };
         self.has_sums |= sample.is_sum;
+        self.has_frame_pointer_chains |= !sample.user_chain.is_empty() && !sample.is_unwound();
         let ProfileRequest { span, timing, .. } = &self.request;
         let shown_time = if sample.is_sum {
             span.start
@@ -146,6 +148,7 @@ impl ProfileSink {
             tree: SampleTree::default(),
             threads: IndexMap::default(),
             has_sums: false,
+            has_frame_pointer_chains: false,
         }
     }
 
@@ -253,7 +256,8 @@ impl ProfileSink {
             ..builder.finish()
         };
         let code = code.map(|(map, symbols)| {
-            let hits = stacks.into_code_hits(&hits);
+            let mut hits = stacks.into_code_hits(&hits);
+            hits.knows_callers_of_stubs = !self.has_frame_pointer_chains;
             (
                 RecordedCode::new(map, symbols.style(), hits, request.pids, span.start),
                 symbols,

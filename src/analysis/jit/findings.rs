@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::history::MethodKey;
-use super::{MethodHistory, RecordedCode};
+use super::{MegamorphicCall, MethodHistory, RecordedCode};
 use crate::analysis::codemap::{DumpMethod, LastScopes};
 use crate::model::FrameKind;
 
@@ -16,6 +16,9 @@ const FEWEST_HOT_SAMPLES: u64 = 20;
 const WARM_PERCENT: u64 = 10;
 /// The JVM compiles most methods once or twice in each way.
 const MANY_COMPILATIONS: usize = 5;
+/// A call is hot if its dispatch stub alone has this many thousandths of the samples, and at least this many.
+const HOT_DISPATCH_THOUSANDTHS: u64 = 5;
+const FEWEST_DISPATCH_SAMPLES: u64 = 10;
 const FULL_PERCENT: u64 = 90;
 /// Of each kind, only the worst are told.
 const MOST_OF_A_KIND: usize = 5;
@@ -165,9 +168,9 @@ pub(super) fn recompiled_methods(methods: &[MethodHistory]) -> Vec<Finding> {
     let finding = |(method, count, label): (&MethodHistory, usize, String)| Finding {
         method: Some(method.name.clone()),
         text: format!(
-            "was compiled {} times, {count} of them as {label}. It may be deoptimised again and again, or its class be loaded \
-             many times",
-            method.compilations.len()
+            "was compiled {} times, {count} of them as {label}. {}",
+            method.compilations.len(),
+            cause_of_recompiling(method)
         ),
     };
     repeats
@@ -175,4 +178,45 @@ pub(super) fn recompiled_methods(methods: &[MethodHistory]) -> Vec<Finding> {
         .take(MOST_OF_A_KIND)
         .map(finding)
         .collect()
+}
+
+fn cause_of_recompiling(method: &MethodHistory) -> String {
+    let counted = method.deoptimisations.as_ref();
+    let Some(counted) = counted.filter(|counted| counted.count.recorded() > 1) else {
+        return "It may be deoptimised again and again, or its class be loaded many times".into();
+    };
+    let times = format!("It was deoptimised {} times", counted.count.recorded());
+    // An inlined method's traps may have been in other code.
+    let traps = counted.traps.iter().filter(|its| its.count.recorded() > 0);
+    match traps.min_by_key(|its| (its.inlined.is_some(), Reverse(its.count.recorded()))) {
+        Some(traps) => format!("{times}, and has traps for {traps}"),
+        None => times,
+    }
+}
+
+/// `whole` is the number of all samples.
+pub(super) fn hot_megamorphic_calls(methods: &[MethodHistory], whole: u64) -> Vec<Finding> {
+    let mut calls = Vec::new();
+    for method in methods {
+        let hot = method.megamorphic_calls().into_iter().filter(|call| {
+            call.dispatch_samples >= FEWEST_DISPATCH_SAMPLES
+                && call.dispatch_samples * 1000 >= whole * HOT_DISPATCH_THOUSANDTHS
+        });
+        calls.extend(hot.map(|call| (method, call)));
+    }
+    calls.sort_by_key(|(_, call)| Reverse(call.dispatch_samples));
+
+    let finding = |(method, call): (&MethodHistory, MegamorphicCall)| {
+        let percent = 100.0 * call.dispatch_samples as f64 / whole as f64;
+        Finding {
+            method: Some(method.name.clone()),
+            text: format!(
+                "has a megamorphic call at {}, with {percent:.1}% of the samples in its dispatch. \
+                 It meets several classes, and is not inlined",
+                call.place_in(&method.name)
+            ),
+        }
+    };
+    let worst = calls.into_iter().take(MOST_OF_A_KIND);
+    worst.map(finding).collect()
 }

@@ -7,13 +7,13 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::RecordedCode;
+use super::{Deoptimisations, MegamorphicCall, RecordedCode};
 use crate::analysis::codemap::{CodeId, DumpMethod};
 use crate::base::{Pid, Time};
 use crate::hotspot::names::{Style, is_of_generated_class};
 use crate::model::FrameKind;
 
-/// What is known to have become of compiled code. The JVM does not tell of a deoptimisation, so
+/// What is known to have become of compiled code. The JVM only counts deoptimisations, so
 /// code may have fallen out of use whatever this says.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fate {
@@ -57,6 +57,7 @@ pub struct Compilation {
     pub fate: Fate,
     /// The samples in this code itself, whatever is inlined there.
     pub samples: u64,
+    pub megamorphic_calls: Vec<MegamorphicCall>,
 }
 
 impl Compilation {
@@ -73,6 +74,7 @@ impl Compilation {
             unloaded,
             fate: Fate::by_unloading(unloaded),
             samples: 0,
+            megamorphic_calls: Vec::new(),
         }
     }
 
@@ -99,6 +101,8 @@ pub struct MethodHistory {
     pub is_generated: bool,
     pub interpreted_samples: u64,
     pub compilations: Vec<Compilation>,
+    /// `None` if the JVM has counted nothing for it, or its counts were not read.
+    pub deoptimisations: Option<Deoptimisations>,
 }
 
 impl MethodHistory {
@@ -109,6 +113,12 @@ impl MethodHistory {
                 .iter()
                 .map(|compilation| compilation.samples)
                 .sum::<u64>()
+    }
+
+    /// Those of all its compilations.
+    pub fn megamorphic_calls(&self) -> Vec<MegamorphicCall> {
+        let compilations = self.compilations.iter();
+        MegamorphicCall::merged(compilations.flat_map(|one| &one.megamorphic_calls))
     }
 
     /// At an attach the JVM lists its code in the order of addresses. So only a compilation from
@@ -153,12 +163,16 @@ impl RecordedCode {
         }
     }
 
-    /// Every method that was compiled, or has samples in the interpreter.
+    /// Every method that was compiled, or has traps, or has samples in the interpreter.
     pub(super) fn histories(&self) -> Vec<MethodHistory> {
         let mut histories = FxHashMap::default();
         for (&method, samples) in &self.hits.interpreted {
             self.history_in(&mut histories, method).interpreted_samples += samples;
         }
+        for (method, deoptimisations) in self.deoptimisations() {
+            self.history_in(&mut histories, method).deoptimisations = Some(deoptimisations);
+        }
+        let mut megamorphic_calls = self.megamorphic_calls();
         let samples_by_code = self.hits.own_by_code();
         let mut with_code = FxHashSet::default();
         for (id, code) in self.map.all_code() {
@@ -196,6 +210,7 @@ impl RecordedCode {
                     unloaded,
                     fate: Fate::by_unloading(unloaded),
                     samples: samples_by_code.get(&id).copied().unwrap_or(0),
+                    megamorphic_calls: megamorphic_calls.remove(&id).unwrap_or_default(),
                 });
         }
 
@@ -241,6 +256,7 @@ impl RecordedCode {
                 is_generated: is_of_generated_class(&key.full_name),
                 interpreted_samples: 0,
                 compilations: Vec::new(),
+                deoptimisations: None,
             })
     }
 }

@@ -3,7 +3,7 @@
 use std::hash::Hash;
 
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::analysis::codemap::{CodeId, DumpMethod, Place};
 use crate::analysis::unwind::{MethodLine, Site};
@@ -33,6 +33,8 @@ pub(super) enum Callee {
 /// The stacks of a profile's samples, as machine frames.
 pub struct CodeHits {
     pub(super) samples: u64,
+    /// A stub has no frame, so a chain of frame pointers passes over its caller.
+    pub knows_callers_of_stubs: bool,
     /// The samples that have interrupted the code itself, in the order of the spots.
     pub(super) own: Vec<(CodeSpot, u64)>,
     pub(super) interpreted: FxHashMap<DumpMethod, u64>,
@@ -69,6 +71,7 @@ impl CodeHits {
         stacks.accumulate(&mut counts);
         Self {
             samples: by_location.iter().sum(),
+            knows_callers_of_stubs: true,
             own,
             interpreted,
             stacks,
@@ -77,16 +80,16 @@ impl CodeHits {
         }
     }
 
-    /// The calls from the code that `is_wanted`, each with the samples that were below it.
+    /// The calls from each spot that `is_wanted`, each with the samples that were below it.
     pub(super) fn calls_from(
         &self,
-        is_wanted: impl Fn(CodeId) -> bool,
+        is_wanted: impl Fn(CodeSpot) -> bool,
     ) -> IndexMap<(CodeSpot, Callee), u64, FxBuildHasher> {
         let nodes = self.stacks.nodes();
         let spots: Table<LocationId, _> = self
             .sites
             .iter()
-            .map(|&site| spot_at(site).filter(|spot| is_wanted(spot.code)))
+            .map(|&site| spot_at(site).filter(|&spot| is_wanted(spot)))
             .collect();
         let mut calls = IndexMap::default();
         // For each node, the innermost wanted call of its stack, as a node of a tree of such calls.
@@ -116,6 +119,18 @@ impl CodeHits {
             innermost.push(outer);
         }
         calls
+    }
+
+    /// The spots at which samples have found a call to code that `is_wanted`.
+    pub(super) fn callers_of(&self, is_wanted: impl Fn(CodeId) -> bool) -> FxHashSet<CodeSpot> {
+        let nodes = self.stacks.nodes();
+        let is_callee = |&site| spot_at(site).is_some_and(|spot| is_wanted(spot.code));
+        let is_callee: Table<LocationId, _> = self.sites.iter().map(is_callee).collect();
+        let sampled = nodes.iter().zip(&self.totals);
+        sampled
+            .filter(|&(node, &total)| total > 0 && is_callee[node.item])
+            .filter_map(|(node, _)| spot_at(self.sites[nodes[node.parent?].item]))
+            .collect()
     }
 
     pub(super) fn own_by_code(&self) -> FxHashMap<CodeId, u64> {

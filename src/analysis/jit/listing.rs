@@ -1,6 +1,7 @@
 //! One compiled version of a method: its instructions, with their samples, scopes and calls.
 
 use std::cmp::Reverse;
+use std::fmt;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -18,12 +19,22 @@ const MOST_CALLEES: usize = 3;
 /// The listings of this much code make a page about 2 MB larger.
 const CODE_BYTES_ON_PAGE: usize = 192 << 10;
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct SourcePosition {
     pub method: String,
     pub file: String,
     /// 0 if unknown.
     pub line: u32,
+}
+
+/// Such as `Parser.next():41`.
+impl fmt::Display for SourcePosition {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self.line {
+            0 => write!(formatter, "{}", self.method),
+            line => write!(formatter, "{}:{line}", self.method),
+        }
+    }
 }
 
 pub struct Listing {
@@ -75,7 +86,8 @@ impl RecordedCode {
                 in_code.own.push((spot.offset, samples));
             }
         }
-        for ((from, callee), samples) in self.hits.calls_from(|code| hits.contains_key(&code)) {
+        for ((from, callee), samples) in self.hits.calls_from(|spot| hits.contains_key(&spot.code))
+        {
             let in_code = hits.entry(from.code).or_default();
             in_code.calls.push((from.offset, callee, samples));
         }
@@ -188,7 +200,7 @@ impl RecordedCode {
         listing
     }
 
-    fn position_of(&self, code: &LoadedCode, frame: &ScopeFrame) -> SourcePosition {
+    pub(super) fn position_of(&self, code: &LoadedCode, frame: &ScopeFrame) -> SourcePosition {
         let methods = &self.map.dump(code.dump).methods;
         SourcePosition {
             method: methods.name(frame.method, self.style),
@@ -278,7 +290,7 @@ impl RecordedCode {
         }
     }
 
-    fn name_of_callee(&self, callee: Callee) -> Option<String> {
+    pub(super) fn name_of_callee(&self, callee: Callee) -> Option<String> {
         let style = self.style;
         match callee {
             Callee::Code(id) => Some(self.map.dump_of(id).styled_name(self.map.code(id), style)),

@@ -1,18 +1,22 @@
 //! What the JIT compilers did: each method's compilations, and their machine code with its samples.
 
+mod deoptimisations;
 mod disassemble;
 mod findings;
 mod history;
 mod hits;
 mod listing;
+mod megamorphic;
 
 use std::ops::Range;
 
+pub use deoptimisations::{Deoptimisations, Occurrences, Traps};
 pub use findings::Finding;
-use findings::recompiled_methods;
+use findings::{hot_megamorphic_calls, recompiled_methods};
 pub use history::{Compilation, Fate, MethodHistory};
 pub use hits::{CodeHits, LocationId};
 pub use listing::{Listing, ListingRow, SourcePosition};
+pub use megamorphic::MegamorphicCall;
 
 use crate::analysis::codemap::{CodeMap, Dump, DumpId, DumpMethod};
 use crate::analysis::symbols::Symbols;
@@ -48,6 +52,10 @@ pub struct JitSummary {
     pub listings: Vec<Listing>,
     /// All that the profile has, in any code.
     pub samples: u64,
+    /// When the JVM's counts of deoptimisations were last read. `None` if they never were.
+    pub traps_read_at: Option<Time>,
+    /// Whether the stacks can tell which calls are megamorphic.
+    pub knows_megamorphic_calls: bool,
 }
 
 impl RecordedCode {
@@ -71,12 +79,15 @@ impl RecordedCode {
         };
         let ((methods, listings), mut findings) = join(list, || self.findings_in_samples());
         findings.extend(recompiled_methods(&methods));
+        findings.extend(hot_megamorphic_calls(&methods, self.hits.samples));
         Some(JitSummary {
             findings,
             methods,
             pauses: self.pauses(),
             listings,
             samples: self.hits.samples,
+            traps_read_at: self.traps_read_at(),
+            knows_megamorphic_calls: self.hits.knows_callers_of_stubs,
         })
     }
 

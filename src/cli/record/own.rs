@@ -98,10 +98,11 @@ impl OwnRecorder {
             (None, Some(parent)) => DumpPlace::Below(path::absolute(parent)?),
             (None, None) => DumpPlace::Below(kept_folder(data.destination())),
         };
-        let code = RunningJvms::new(ReadingOptions {
+        let mut code = RunningJvms::new(ReadingOptions {
             dump: config.options,
             place: Some(place),
         });
+        code.starts_all = matches!(subject, Subject::Starting(_)) && !config.starts_paused;
         data.kept.mappers = samplers.tells_of_mappings().then(FxHashSet::default);
         let started_at = clock::now();
         let stage = if config.starts_paused {

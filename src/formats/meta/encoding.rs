@@ -1,6 +1,6 @@
 //! How records and their fields become bytes.
 
-use super::{CodeIndex, LineTable, MethodId, Scopes};
+use super::{CodeIndex, LineTable, MethodId, Scopes, TrapList};
 use crate::base::bytes::{Cursor, from_zigzag};
 use crate::base::{Address, Tid, Time};
 
@@ -57,7 +57,7 @@ macro_rules! newtype_fields {
         }
     )*};
 }
-newtype_fields!('a: Address, CodeIndex, MethodId, Tid, Time, LineTable<'a>, Scopes<'a>);
+newtype_fields!('a: Address, CodeIndex, MethodId, Tid, Time, LineTable<'a>, Scopes<'a>, TrapList<'a>);
 
 impl Field<'_> for bool {
     fn write(&self, out: &mut Vec<u8>) {

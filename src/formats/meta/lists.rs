@@ -113,6 +113,10 @@ impl ScopesBuilder {
     }
 }
 
+/// The JVM's counts for some methods, which `traps.rs` packs and unpacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct TrapList<'a>(pub &'a [u8]);
+
 /// From this bytecode index on, a method's code belongs to this source line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct LineStart {

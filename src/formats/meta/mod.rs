@@ -5,10 +5,14 @@ mod lists;
 mod read;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "cli")]
+mod traps;
 
 use encoding::{Field, records};
-pub use lists::{LineStart, LineTable, ScopeFrame, Scopes, ScopesBuilder};
+pub use lists::{LineStart, LineTable, ScopeFrame, Scopes, ScopesBuilder, TrapList};
 pub use read::{MetaReader, check_header};
+#[cfg(feature = "cli")]
+pub use traps::{Count, MOST_COUNTED_TRAPS, MethodTraps, Traps};
 
 use crate::base::{Address, Time};
 
@@ -212,6 +216,9 @@ records! {
         /// What the allocator holds although it has been freed.
         kept: u64,
     }
+
+    /// The JVM's counts of deoptimisations were read at this time. It lists the methods whose counts have changed.
+    26 => Deoptimisations<'a> { time: Time, methods: TrapList<'a> }
 }
 
 /// The bytes with which every meta file starts.

@@ -245,6 +245,35 @@ fn records_about_segments_keep_their_bytes() {
 }
 
 #[test]
+#[cfg(feature = "cli")]
+fn deoptimisations_read_as_they_were_released() {
+    let count = |all, earlier| Count { all, earlier };
+    let methods = [MethodTraps {
+        method: MethodId(7),
+        address: Address(8),
+        knows_earlier: true,
+        deoptimisations: count(3, 1),
+        traps: vec![Traps {
+            reason: "age".to_owned(),
+            count: count(4, 2),
+            lines: vec![10, 11],
+        }],
+        other_lines: vec![12],
+        inlined: vec![MethodId(9)],
+    }];
+    let mut buffer = Vec::new();
+    let record = Deoptimisations {
+        time: Time(5),
+        methods: TrapList::pack(&methods, &mut buffer),
+    };
+    let stored =
+        b"\x1a\x15\x05\x13\x07\x08\x01\x03\x01\x09\x03age\x04\x02\x02\x0a\x0b\x01\x0c\x01\x09";
+    assert_reads_as(stored, MetaRecord::Deoptimisations(record));
+    assert_eq!(Vec::from_iter(record.methods.unpack()), methods);
+    assert_eq!(TrapList(&record.methods.0[..18]).unpack().count(), 0);
+}
+
+#[test]
 fn an_optional_field_that_is_cut_off_is_malformed() {
     assert!(read(&[HEADER, b"\x03\x03\x04\x07\x80"].concat())[0].is_err());
 }

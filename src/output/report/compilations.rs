@@ -5,11 +5,21 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::amounts::{seconds_since, spell_count};
-use crate::analysis::jit::{Compilation, Fate, JitSummary, MethodHistory};
+use crate::analysis::jit::{
+    Compilation, Deoptimisations, Fate, JitSummary, MegamorphicCall, MethodHistory, Occurrences,
+    Traps,
+};
 use crate::base::Time;
 use crate::model::FrameKind;
 
 const FATES: &str = "The JVM does not tell when it deoptimises, so code may be out of use before it is replaced or unloaded.";
+const NO_TRAPS: &str =
+    "Deoptimisations were not read. Only jitprof's own samplers read them, and not --sampler perf.";
+const NO_CALLS: &str = "Frame pointers pass over the caller of a stub, so megamorphic calls are unknown. Record with --stacks full.";
+/// A method's text has at most this many lines about traps, and as many about megamorphic calls.
+const MOST_DETAILS: usize = 8;
+/// A megamorphic call names at most this many of the methods that it has reached.
+const MOST_REACHED: usize = 4;
 
 /// The field names are part of the JSON format, so they must not change.
 #[derive(Serialize)]
@@ -23,6 +33,75 @@ struct JsonCompilation<'a> {
     end: Option<f64>,
     fate: &'static str,
     samples: u64,
+    /// Those of the method, and so the same for all its compilations.
+    deoptimisations: Option<JsonDeoptimisations<'a>>,
+    megamorphic_calls: Option<Vec<JsonCall<'a>>>,
+}
+
+#[derive(Serialize)]
+struct JsonDeoptimisations<'a> {
+    count: u64,
+    earlier: Option<u64>,
+    traps: Vec<JsonTraps<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonTraps<'a> {
+    method: &'a str,
+    reason: &'a str,
+    count: u64,
+    earlier: Option<u64>,
+    capped: bool,
+    lines: &'a [u32],
+    possible_lines: &'a [u32],
+}
+
+#[derive(Serialize)]
+struct JsonCall<'a> {
+    method: &'a str,
+    line: Option<u32>,
+    dispatch_samples: u64,
+    reached: Vec<JsonReached<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonReached<'a> {
+    method: &'a str,
+    samples: u64,
+}
+
+impl<'a> JsonDeoptimisations<'a> {
+    fn of(method: &'a MethodHistory) -> Option<Self> {
+        let Deoptimisations { count, traps } = method.deoptimisations.as_ref()?;
+        let traps = traps.iter().map(|traps| JsonTraps {
+            method: traps.inlined.as_ref().unwrap_or(&method.name),
+            reason: &traps.reason,
+            count: traps.count.all,
+            earlier: traps.count.earlier,
+            capped: traps.is_capped,
+            lines: &traps.lines,
+            possible_lines: &traps.other_lines,
+        });
+        Some(Self {
+            count: count.all,
+            earlier: count.earlier,
+            traps: traps.collect(),
+        })
+    }
+}
+
+impl<'a> JsonCall<'a> {
+    fn of(call: &'a MegamorphicCall) -> Self {
+        let reached = call.reached().into_iter();
+        Self {
+            method: &call.position.method,
+            line: Some(call.position.line).filter(|&line| line != 0),
+            dispatch_samples: call.dispatch_samples,
+            reached: reached
+                .map(|(method, samples)| JsonReached { method, samples })
+                .collect(),
+        }
+    }
 }
 
 pub struct CompilationReport<'a> {
@@ -42,6 +121,7 @@ impl CompilationReport<'_> {
         }
         all.sort_by_key(|(_, compilation)| compilation.start);
         for (method, compilation) in all {
+            let calls = compilation.megamorphic_calls.iter().map(JsonCall::of);
             let row = JsonCompilation {
                 method: &method.name,
                 pid: method.pid.0,
@@ -54,6 +134,11 @@ impl CompilationReport<'_> {
                     .map(|end| seconds_since(self.origin, end)),
                 fate: compilation.fate.name(),
                 samples: compilation.samples,
+                deoptimisations: JsonDeoptimisations::of(method),
+                megamorphic_calls: self
+                    .summary
+                    .knows_megamorphic_calls
+                    .then(|| calls.collect()),
             };
             serde_json::to_writer(&mut *out, &row)?;
             writeln!(out)?;
@@ -105,12 +190,32 @@ impl CompilationReport<'_> {
                     compilation.samples
                 )?;
             }
+            if let Some(deoptimisations) = &method.deoptimisations {
+                write_deoptimisations(deoptimisations, out)?;
+            }
+            let calls = method.megamorphic_calls();
+            let calls = calls.iter().map(|call| spell_call(call, &method.name));
+            write_details(calls, "megamorphic call", out)?;
         }
         if self.methods.len() > most_methods {
             let rest = spell_count((self.methods.len() - most_methods) as u64, "more method");
             writeln!(out, "\nAnd {rest}. A pattern or --json lists them.")?;
         }
-        writeln!(out, "\n{FATES}")
+        writeln!(out, "\n{FATES}")?;
+        match self.summary.traps_read_at {
+            Some(time) => {
+                let seconds = seconds_since(self.origin, time);
+                writeln!(
+                    out,
+                    "Its counts of deoptimisations and traps were last read at {seconds:.3} s."
+                )?;
+            }
+            None => writeln!(out, "{NO_TRAPS}")?,
+        }
+        if !self.summary.knows_megamorphic_calls {
+            writeln!(out, "{NO_CALLS}")?;
+        }
+        Ok(())
     }
 
     fn write_totals(&self, out: &mut impl Write) -> io::Result<()> {
@@ -162,6 +267,68 @@ impl CompilationReport<'_> {
         }
         Ok(())
     }
+}
+
+fn write_deoptimisations(counted: &Deoptimisations, out: &mut impl Write) -> io::Result<()> {
+    if counted.count.all > 0 {
+        let times = spell_count(counted.count.all, "time");
+        let cause = if counted.traps.is_empty() {
+            ", with no trap on record"
+        } else {
+            ""
+        };
+        let earlier = spell_earlier(counted.count);
+        writeln!(out, "  Deoptimised {times}{earlier}{cause}")?;
+    }
+    write_details(counted.traps.iter().map(spell_traps), "reason", out)
+}
+
+fn write_details(
+    lines: impl ExactSizeIterator<Item = String>,
+    noun: &str,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let rest = lines.len().saturating_sub(MOST_DETAILS);
+    for line in lines.take(MOST_DETAILS) {
+        writeln!(out, "  {line}")?;
+    }
+    if rest > 0 {
+        let rest = spell_count(rest as u64, &format!("more {noun}"));
+        writeln!(out, "  And {rest}. --json lists them.")?;
+    }
+    Ok(())
+}
+
+fn spell_traps(traps: &Traps) -> String {
+    let count = spell_count(traps.count.all, "trap");
+    let more = if traps.is_capped { " or more" } else { "" };
+    format!("{count}{more}{}: {traps}", spell_earlier(traps.count))
+}
+
+fn spell_earlier(count: Occurrences) -> String {
+    match count.earlier {
+        Some(0) => String::new(),
+        Some(earlier) if earlier == count.all => " (before the recording)".to_owned(),
+        Some(earlier) => format!(" ({earlier} before the recording)"),
+        None => " (perhaps before the recording)".to_owned(),
+    }
+}
+
+fn spell_call(call: &MegamorphicCall, host: &str) -> String {
+    let samples = spell_count(call.dispatch_samples, "sample");
+    let mut text = format!(
+        "Megamorphic call at {}: {samples} in dispatch",
+        call.place_in(host)
+    );
+    let mut names = Vec::from_iter(call.reached().into_iter().map(|(name, _)| name));
+    if names.len() > MOST_REACHED {
+        names.truncate(MOST_REACHED);
+        names.push("others");
+    }
+    if !names.is_empty() {
+        text += &format!("; reached {}", names.join(", "));
+    }
+    text
 }
 
 pub fn spell_fate(compilation: &Compilation, origin: Time) -> String {

@@ -10,6 +10,7 @@ mod facts;
 mod firefox;
 pub mod gate;
 mod holder_tree;
+mod hot_regions;
 mod html;
 mod jfr;
 mod methods;

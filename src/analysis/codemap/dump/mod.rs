@@ -59,6 +59,9 @@ pub struct Dump {
     pub spans: super::spans::SpanList,
     pub heap_sizes: Vec<meta::CodeHeapSize>,
     pub compilations: ListedCompilations,
+    /// The JVM's counts of deoptimisations, in the order in which they were read, and when they last were.
+    pub traps: Vec<meta::MethodTraps>,
+    pub traps_read_at: Option<Time>,
     /// The dump is of a running JVM, and gets what samples need when they need it.
     pub is_read_on_demand: bool,
 

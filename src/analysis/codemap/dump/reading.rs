@@ -91,6 +91,8 @@ impl Dump {
             bytes_read: 0,
             faults,
             compilations: ListedCompilations::default(),
+            traps: Vec::new(),
+            traps_read_at: None,
             is_read_on_demand: false,
             program: String::new(),
             pauses: Vec::new(),
@@ -349,6 +351,10 @@ impl RecordReader<'_> {
                 if let Some((_, freed)) = self.dump.compilations.get_mut(&end.id) {
                     *freed = Some(end.time);
                 }
+            }
+            MetaRecord::Deoptimisations(reading) => {
+                self.dump.traps.extend(reading.methods.unpack());
+                self.dump.traps_read_at = Some(reading.time);
             }
             MetaRecord::Stop(stop) => self.dump.stopped = Some(stop.time),
             MetaRecord::Loss(loss) => {

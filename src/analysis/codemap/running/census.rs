@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::code::C2_TIER;
 use super::jvm::{JvmReader, Resident};
 use super::methods::MethodReader;
 use super::records::Records;
@@ -24,7 +25,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// Checking that the known blocks still hold the same takes one part in this many.
 const CHECK_PAUSE_FACTOR: u32 = 1000;
 /// So many headers are read at once.
-const HEADERS_AT_ONCE: usize = 128;
+pub(super) const HEADERS_AT_ONCE: usize = 128;
 
 pub(super) struct Census {
     /// By the address of the blob's header.
@@ -72,6 +73,12 @@ impl Census {
             .get(&resident.blob.header)
             .filter(|listed| listed.resident == *resident);
         listed.map_or(Time::NEVER, |listed| listed.since)
+    }
+
+    /// The `Method*` of each compiled method that is listed.
+    pub fn methods(&self) -> impl Iterator<Item = usize> {
+        let listed = self.listed.values();
+        listed.filter_map(|listed| Some(listed.resident.nmethod?.method.to_usize()))
     }
 
     /// Lists a compiled method unless it is listed. Returns what [`Self::seen_since`] gave before.
@@ -164,6 +171,7 @@ impl JvmReader {
         for headers in unlisted.chunks(HEADERS_AT_ONCE) {
             self.list_blocks(memory, records, headers);
         }
+        self.poll_deoptimisations(memory, records, is_last);
         Some(())
     }
 
@@ -273,6 +281,11 @@ impl JvmReader {
             if self.cache.still_has(&fetched, &resident) {
                 self.census
                     .note(records, &resident, header, method, is_wrapper);
+                if let Some(deoptimisations) = &mut self.deoptimisations
+                    && header.tier == C2_TIER
+                {
+                    deoptimisations.add_host(&resident, self.round);
+                }
             }
         }
         Some(())

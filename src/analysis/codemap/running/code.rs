@@ -21,7 +21,7 @@ use crate::reader::{BlobKind, Nmethod, ReadAhead, ScopeMethods};
 /// No piece of a JVM's code is larger.
 pub(super) const LARGEST_CODE: u64 = 16 << 20;
 
-const C2_TIER: u8 = 4;
+pub(super) const C2_TIER: u8 = 4;
 
 /// The code of one JVM that the map has, and takes to be in its place.
 #[derive(Default)]
@@ -324,6 +324,9 @@ impl JvmReader {
         let seen_since = self
             .census
             .note(records, &resident, header, method.id, is_wrapper);
+        if let Some(deoptimisations) = &mut self.deoptimisations {
+            deoptimisations.add_host(&resident, self.round);
+        }
         let from = self
             .frees
             .code

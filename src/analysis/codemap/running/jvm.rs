@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::census::Census;
 use super::code::KnownCode;
+use super::deoptimisations::Deoptimisations;
 use super::frees::Frees;
 use super::methods::{MethodReader, Methods};
 use super::records::Records;
@@ -22,7 +23,7 @@ use crate::hotspot::memory::Memory;
 use crate::hotspot::vmstructs::{Missing, VmStructs};
 use crate::reader::{
     BlobKind, Counters, FoundBlob, Heap, JvmLayout, Nmethod, ReadAhead, ReadableJvm, SCAN_COUNT,
-    ScopeTranslator, VitalsLayout, VitalsReader, load_bias, read_vmstructs,
+    ScopeTranslator, TrapLayout, VitalsLayout, VitalsReader, load_bias, read_vmstructs,
 };
 use crate::sys::clock;
 
@@ -68,6 +69,8 @@ pub struct JvmReader {
     pub(super) code: KnownCode,
     pub(super) shared_stubs: SharedStubs,
     pub(super) census: Census,
+    /// `None` if the JVM does not describe its counts, or there is no file to keep them in.
+    pub(super) deoptimisations: Option<Deoptimisations>,
     pub(super) translator: ScopeTranslator<Address, usize>,
     /// When the round began. None of its samples is later.
     pub(super) round: Time,
@@ -161,6 +164,9 @@ impl JvmReader {
                 settings.write(&mut records.meta);
             })
         });
+        let traps = records
+            .path()
+            .and_then(|_| TrapLayout::probe(&ReadAhead::new(memory), structs).ok());
         let now = clock::now();
         Ok(Self {
             pid,
@@ -176,6 +182,7 @@ impl JvmReader {
             code: KnownCode::default(),
             shared_stubs: SharedStubs::default(),
             census: Census::default(),
+            deoptimisations: traps.map(Deoptimisations::new),
             translator: ScopeTranslator::default(),
             round: now,
             has_polled: false,

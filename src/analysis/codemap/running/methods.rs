@@ -122,6 +122,11 @@ impl Method {
         memory_of_names(&self.info) + size_of_val(&self.lines[..])
     }
 
+    /// 0 if unknown.
+    pub fn line_at(&self, bci: u32) -> u32 {
+        line_at(&self.lines, bci)
+    }
+
     pub fn as_interpreted(&self) -> InterpretedMethod {
         let mut packed = Vec::new();
         LineTable::pack(&self.lines, &mut packed);
@@ -238,6 +243,6 @@ impl<M: Memory> ScopeMethods for ScopeSlots<'_, '_, M> {
     }
 
     fn line_in(&self, slot: usize, bci: u32) -> u32 {
-        line_at(&self.slots[slot].lines, bci)
+        self.slots[slot].line_at(bci)
     }
 }

@@ -5,10 +5,11 @@
 //!
 //! What `code.rs`, `stubs.rs` and `methods.rs` read becomes the records of a dump (`records.rs`). Those go
 //! to the map and to the files alike, so a later report sees the same. `census.rs` lists the
-//! compilations that no sample has needed.
+//! compilations that no sample has needed, and `deoptimisations.rs` follows why they were thrown away.
 
 mod census;
 mod code;
+mod deoptimisations;
 #[cfg(any(test, feature = "_fuzzing"))]
 mod fake;
 mod frees;
@@ -41,8 +42,8 @@ use crate::hotspot::known_bugs::NEWEST_KNOWN_RELEASE;
 use crate::jitdump::file_name::meta_path;
 use crate::model::{AgentNews, Batch, Change, Deadlock, SpanLog, Task};
 use crate::reader::ReadableJvm;
-use crate::sys::clock;
 use crate::sys::rights::opener_for;
+use crate::sys::{clock, procfs};
 
 /// A JVM is kept for this long after its end, for the samples that come late.
 const TIME_AFTER_END: Duration = Duration::from_secs(5);
@@ -66,6 +67,8 @@ pub struct ReadingOptions {
 pub struct RunningJvms {
     options: ReadingOptions,
     created: Time,
+    /// No JVM can have run before the recording.
+    pub starts_all: bool,
     jvms: FxHashMap<ProcessId, RunningJvm>,
     /// What batches have told of agents, pauses and spans, until the next update.
     news: Vec<(Pid, AgentNews)>,
@@ -105,6 +108,7 @@ impl RunningJvms {
         Self {
             options,
             created: clock::now(),
+            starts_all: false,
             jvms: FxHashMap::default(),
             news: Vec::new(),
             pauses: Vec::new(),
@@ -143,8 +147,11 @@ impl RunningJvms {
                 continue;
             }
             let pid = map.processes.get(process).pid;
-            let records =
+            let mut records =
                 Records::start(map, process, library.time.max(self.created), &self.options)?;
+            let age = procfs::started_at(pid).and_then(|start| start.elapsed().ok());
+            records.is_attached =
+                !self.starts_all && age.is_none_or(|age| age > clock::now().since(self.created));
             if let Some(path) = records.path() {
                 self.new_dumps.push((pid, path.to_owned()));
                 self.announcements.push((
@@ -449,7 +456,7 @@ impl CodeSource for RunningJvms {
     }
 
     fn resident_share(&self, process: ProcessId, addresses: &[Address]) -> Option<f64> {
-        crate::sys::procfs::resident_share(self.jvms.get(&process)?.pid, addresses)
+        procfs::resident_share(self.jvms.get(&process)?.pid, addresses)
     }
 
     fn end_round(&mut self, map: &mut CodeMap, limit: Time) -> io::Result<()> {

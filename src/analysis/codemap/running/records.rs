@@ -36,6 +36,8 @@ pub struct Records {
     pub start: Time,
     /// Only an agent tells of pauses.
     pub has_agent: bool,
+    /// The JVM has run before the recording.
+    pub is_attached: bool,
     /// What the map has not had yet.
     dump: Encoder,
     pub meta: Vec<u8>,
@@ -95,6 +97,7 @@ impl Records {
             options: options.dump.clone(),
             start,
             has_agent: false,
+            is_attached: false,
             dump,
             meta: Vec::new(),
             last_method: MethodId::default(),

@@ -11,10 +11,10 @@ use crate::formats::meta::{self, MetaReader, MetaRecord};
 use crate::formats::trampoline::{self, ARCH, HAS_NAMES, NAMES_IN_SLOT, STRIDE};
 use crate::hotspot::memory::Memory;
 use crate::hotspot::names::NATIVE_MARK;
-use crate::hotspot::stub_kind::INTERPRETER;
+use crate::hotspot::stub_kind::{INTERPRETER, VTABLE_CHUNK};
 use crate::jitdump::Function;
 use crate::reader::stub_list::{self, NamedStub};
-use crate::reader::{Heap, MethodInfo, ReadAhead, VTABLE_CHUNK, is_scratch_buffer, vtable_stub_at};
+use crate::reader::{Heap, MethodInfo, ReadAhead, is_scratch_buffer, vtable_stub_at};
 use crate::sys::procfs;
 
 /// Code in a shared blob that no stub claims is taken in pieces of up to this size, since the JVM may

@@ -10,6 +10,9 @@ final class HotCode {
     /** A heading with the listing's samples, a line on the compilation, and the other lines. */
     private static final Pattern LISTING = Pattern.compile(
             "^.*: (\\d+) samples?\ntier (?s:.*?)\n\n", Pattern.MULTILINE | Pattern.UNIX_LINES);
+    /** The line about the compilations that have no listing. */
+    private static final Pattern LEFT_OUT = Pattern.compile(
+            "^Left out: \\d+ compilations? with (\\d+) sample", Pattern.MULTILINE);
 
     private HotCode() {}
 
@@ -20,7 +23,8 @@ final class HotCode {
      */
     static String of(String annotation) {
         Matcher listing = LISTING.matcher(annotation);
-        long total = 0;
+        Matcher leftOut = LEFT_OUT.matcher(annotation);
+        long total = leftOut.find() ? samplesOf(leftOut) : 0;
         while (listing.find()) {
             total += samplesOf(listing);
         }
@@ -34,7 +38,7 @@ final class HotCode {
                 text.append(listing.group());
             }
         }
-        return "Hot machine code; jitprof annotate has the rest\n\n" + text;
+        return "Hot machine code; jitprof annotate --full has the rest\n\n" + text;
     }
 
     private static long samplesOf(Matcher listing) {

@@ -23,6 +23,14 @@ class HotCodeTest {
     }
 
     @Test
+    void countsTheSamplesOfCompilationsThatAreLeftOut() {
+        String hottest = listing("a()", "80 samples");
+        String rest = "Left out: 40 compilations with 200 samples. --full shows all.\n\n";
+        String text = HotCode.of(hottest + listing("b()", "19 samples") + rest);
+        assertTrue(text.endsWith("\n\n" + hottest), text);
+    }
+
+    @Test
     void keepsTheHottestOfAFlatProfile() {
         StringBuilder flat = new StringBuilder();
         for (int method = 0; method < 20; method++) {
