@@ -334,7 +334,7 @@ mod tests {
         assert_eq!(sites(1000), Some(vec![site]));
         assert_eq!(sites(8), None);
         let profile = layout.profile.as_ref().unwrap();
-        jvm.put(counts.address + profile.entries + profile.bci, &[9]);
+        jvm.put(counts.address + profile.entries + profile.tag, &[99]);
         assert_eq!(sites(1000), None);
         jvm.put(counts.address + layout.method, &outer.to_ne_bytes());
         assert_eq!(layout.counts_of(&jvm, inlined), None);

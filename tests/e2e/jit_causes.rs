@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::support::jdks::{Jdk, java};
-use crate::support::jitprof;
 use crate::support::programs::line_of;
 use crate::support::sandbox::Sandbox;
+use crate::support::{jitprof, wait_until};
 use crate::{args, on_every_jdk};
 
 on_every_jdk!(
@@ -90,18 +90,14 @@ fn counts_from_before_an_attach_are_told_apart(jdk: Jdk) {
     for flags in ["", "--no-agent"] {
         let sandbox = Sandbox::new();
         let jvm = sandbox.start(args![java(jdk), "-Dlinger=60000", TRAPPED, "go"]);
-        let wait_for = |file: &str| {
-            while !sandbox.path(file).exists() {
-                std::thread::sleep(std::time::Duration::from_millis(10));
-            }
-        };
+        let wait_for = |file: &str| wait_until(|| sandbox.path(file).exists());
         wait_for("go.awaited");
         sandbox.run(args![jitprof(), "start -o a.txt", flags, "-p", jvm.pid()]);
         let has_read = || {
             let output = sandbox.try_run(args![jitprof(), "jit"]);
             output.stdout.contains("last read")
         };
-        assert!((0..200).any(|_| has_read()));
+        wait_until(has_read);
         sandbox.write("go", "");
         wait_for("go.done");
         sandbox.run(args![jitprof(), "stop -p", jvm.pid()]);

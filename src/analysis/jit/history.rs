@@ -229,7 +229,10 @@ impl RecordedCode {
                     .push(Compilation::without_code(listed, freed));
             }
         }
-        let mut histories: Vec<_> = histories.into_values().collect();
+        self.in_order(histories.into_values().collect())
+    }
+
+    fn in_order(&self, mut histories: Vec<MethodHistory>) -> Vec<MethodHistory> {
         for history in &mut histories {
             history.sort_and_find_replaced(self.start);
         }

@@ -280,7 +280,14 @@ fn write_deoptimisations(counted: &Deoptimisations, out: &mut impl Write) -> io:
         let earlier = spell_earlier(counted.count);
         writeln!(out, "  Deoptimised {times}{earlier}{cause}")?;
     }
-    write_details(counted.traps.iter().map(spell_traps), "reason", out)
+    let own_count = counted.traps.partition_point(|its| its.inlined.is_none());
+    let (own, inlined) = counted.traps.split_at(own_count);
+    write_details(own.iter().map(spell_traps), "reason", out)?;
+    if !inlined.is_empty() {
+        writeln!(out, "  Its inlined methods have had, here or elsewhere:")?;
+    }
+    let indented = |traps| format!("  {}", spell_traps(traps));
+    write_details(inlined.iter().map(indented), "reason", out)
 }
 
 fn write_details(

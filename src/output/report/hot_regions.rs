@@ -92,7 +92,7 @@ mod tests {
     fn the_hottest_come_first_and_stray_samples_are_left_out() {
         let sampled = [(1, 30, 0), (500, 2, 0), (990, 35, 0), (999, 33, 0)];
         assert_eq!(regions_of(&sampled), [987..1000, 0..4]);
-        assert_eq!(regions_of(&[]), []);
+        assert!(regions_of(&[]).is_empty());
     }
 
     #[test]
