@@ -22,7 +22,7 @@ use crate::sys::cpu_budget::CpuBudget;
 /// Polls take one part in this many of a core, with pauses within these bounds.
 const PAUSE_FACTOR: u32 = 2000;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// Each table here holds at most this many methods.
 const MOST_METHODS: usize = 1 << 18;
 /// A poll reads at most this many bytes of profiles, and as many of tables of inlined methods.
