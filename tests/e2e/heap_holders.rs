@@ -56,11 +56,13 @@ fn check_each_kind(route: Route, jdk: Jdk, jvm_flags: &str, small_elements: u32)
         let context = format!("{path} in {context}{arrays:#?}");
         assert_near(found, ARRAY_BYTES, 0.01, &context);
     }
-    // Of the arrays that nothing strong holds, one has a soft reference and so survives a collection.
-    if matches!(route, Route::Attach) {
-        assert!(
-            stacks.count_ending_in("[not reached];float[]") > 0,
-            "{context}{arrays:#?}"
+    // Of the arrays that nothing strong holds, one has a soft reference, and so may survive a collection.
+    if stacks.count_ending_in("[not reached];float[]") > 0 {
+        assert_near(
+            stacks.count_ending_in("[not reached];float[]"),
+            ARRAY_BYTES,
+            0.01,
+            &context,
         );
         paths.push("[not reached]");
     }

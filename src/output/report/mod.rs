@@ -10,6 +10,7 @@ mod facts;
 mod findings;
 mod firefox;
 pub mod gate;
+mod hot_regions;
 mod html;
 mod jfr;
 mod methods;
