@@ -254,7 +254,7 @@ fn assert_is_the_hot_part(short: &str, full: &str, samples: u64) {
 fn annotate_has_the_instructions_samples_scopes_and_calls() {
     for jdk in [Jdk::V8, Jdk::V25] {
         let sandbox = Sandbox::new();
-        sandbox.record_java(jdk, &format!("{HOT} 500"));
+        sandbox.record_java(jdk, &format!("{HOT} 1000"));
         let sources = source("").display().to_string();
         let text = sandbox.answer(&format!("annotate --full --source {sources} Hot.spin"));
         assert_agrees_with_objdump(&sandbox, &text, args!["objdump -m i386:x86-64 -M intel"]);

@@ -45,7 +45,9 @@ impl Sandbox {
     /// Loads a file into the Firefox Profiler, and gives its answer to each command. It runs without a
     /// network, since it knows Mozilla's symbol server, and its daemon ends with the pid namespace.
     pub fn ask_firefox<const N: usize>(&self, file: &str, commands: [&str; N]) -> [Value; N] {
-        let mut script = format!("profiler-cli load {file}");
+        // The command gives its daemon only half a second to start, which a busy machine may need more for.
+        let load = format!("profiler-cli load {file}");
+        let mut script = format!("({load} || {load} || {load} || {load})");
         for (number, command) in commands.iter().enumerate() {
             script += &format!(" && profiler-cli {command} --json >{number}.answer");
         }
