@@ -24,12 +24,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
             mark_cuts(sample, steps);
             unwinder.add_caller_of_leaf(map, process, sample, steps);
             if C::READS_ON_DEMAND {
-                for (_, address) in unread_addresses(steps) { unwinder.needs.note(Unread::Code(address)); }
-// A return barrier is known by the code at the return address, and not before it.
-let is_stub = |step: &&Step| matches!(step.site, Site::At(Place::Code { id, .. }) if !map.code(id).is_method());
-for step in steps.iter().skip(1).filter(is_stub) {
-   if unwinder.resolver.find(map, process, step.address, sample.time).found == Place::UNREAD { unwinder.needs.note(Unread::Code(step.address)); }
-}
+                note_needs_of_chain(unwinder, map, process, sample.time, steps);
             }
         });
         if sample.has_stack_copy() {
@@ -167,6 +162,33 @@ for step in steps.iter().skip(1).filter(is_stub) {
             if let Some(meter) = &mut self.meter {
                 meter.settle();
             }
+        }
+    }
+}
+
+fn note_needs_of_chain(
+    unwinder: &mut Unwinder,
+    map: &CodeMap,
+    process: ProcessId,
+    time: Time,
+    steps: &[Step],
+) {
+    for (_, address) in unread_addresses(steps) {
+        unwinder.needs.note(Unread::Code(address));
+    }
+    // A return barrier is known by the code at the return address, and not before it.
+    let is_stub = |step: &&Step| match step.site {
+        Site::At(Place::Code { id, .. }) => !map.code(id).is_method(),
+        _ => false,
+    };
+    for step in steps.iter().skip(1).filter(is_stub) {
+        if unwinder
+            .resolver
+            .find(map, process, step.address, time)
+            .found
+            == Place::UNREAD
+        {
+            unwinder.needs.note(Unread::Code(step.address));
         }
     }
 }
