@@ -80,14 +80,20 @@ pub fn open_target(wanted: &str) -> Result<Target> {
 
 /// For a JVM that is to get the agent. Fails if it cannot be asked.
 pub fn warn_of_risk(target: &Target) -> Result<()> {
-    if let Some(risk) = target.risk()? {
+    thread::sleep(announce_risk(target.risk()?));
+    Ok(())
+}
+
+/// Returns how long the attach must wait, so that the user can cancel it.
+pub fn announce_risk(risk: Option<String>) -> Duration {
+    if let Some(risk) = risk {
         warn(&risk);
         if io::stderr().is_terminal() {
             say(&format!("attaching in {CANCEL_TIMEOUT:?}; Ctrl-C cancels"));
-            thread::sleep(CANCEL_TIMEOUT);
+            return CANCEL_TIMEOUT;
         }
     }
-    Ok(())
+    Duration::ZERO
 }
 
 fn say_started(target: &Target, reply: &Reply) {

@@ -8,14 +8,17 @@ mod diff;
 mod doctor;
 mod dump;
 mod elf;
+mod held_messages;
 mod inject;
 mod input;
 mod jit;
 mod map;
+mod ps;
 mod record;
 mod report;
 mod reporting;
 mod spans;
+mod top;
 mod watch;
 
 use std::ffi::OsString;
@@ -52,6 +55,7 @@ struct CommandLine {
 const EXAMPLES: &str = "Examples:
   jitprof record -- java -jar app.jar      profile a command, into profile.html
   jitprof record -p app -d 30s             profile a running JVM
+  jitprof top                              hot threads and methods, live
   jitprof report                           top methods of perf.data
   jitprof diff before.data after.data      what got slower or faster
   jitprof check --max 'Parser.parse=25%'   fail a build that got slower
@@ -77,6 +81,10 @@ enum Command {
     Spans(spans::SpansArguments),
     /// Profile JVMs all the time, into a folder, Pyroscope or an OpenTelemetry collector
     Watch(Box<watch::WatchArguments>),
+    /// List the JVMs that are running
+    Ps(ps::PsArguments),
+    /// Show a running JVM's threads, hot methods and their callers, live
+    Top(top::TopArguments),
     /// Show a method's source lines and machine code, with their samples
     Annotate(jit::AnnotateArguments),
     /// List each method's compilations, and what became of them
@@ -139,6 +147,8 @@ fn run(command: Command, carried_agent: &'static [u8]) -> Result<ExitCode> {
         Command::Check(arguments) => return arguments.run(),
         Command::Spans(arguments) => arguments.run()?,
         Command::Watch(arguments) => arguments.run(&find_agent()?)?,
+        Command::Ps(arguments) => arguments.run()?,
+        Command::Top(arguments) => arguments.run(&find_agent()?)?,
         Command::Annotate(arguments) => arguments.run()?,
         Command::Jit(arguments) => arguments.run()?,
         Command::Inject(arguments) => arguments.run()?,
@@ -223,6 +233,9 @@ fn wrong_call<T>(message: impl Into<String>) -> Result<T> {
 /// Prints a line on standard error. The line takes one write, so that the output of a command that
 /// we have started cannot split it.
 fn say(message: &str) {
+    if held_messages::hold(message) {
+        return;
+    }
     let line = format!("jitprof: {message}\n");
     let _ = io::stderr().write_all(line.as_bytes());
 }

@@ -126,7 +126,7 @@ fn listed<'a>(jvms: impl IntoIterator<Item = &'a NamedJvm>) -> String {
 }
 
 /// The main class, jar, module or source file. For a tool such as `javac`, it is the tool's name.
-fn main_of(command_line: &str) -> Option<&str> {
+pub(super) fn main_of(command_line: &str) -> Option<&str> {
     let mut words = command_line.split('\0');
     let program = after_last('/', words.next()?);
     if program != "java" {

@@ -76,7 +76,7 @@ impl Target {
     }
 
     /// The version that the JVM's library states. Learning it does nothing to the JVM.
-    pub(super) fn library_version(&self) -> Option<JvmVersion> {
+    pub fn library_version(&self) -> Option<JvmVersion> {
         let library = JvmLibrary::of(self)?;
         let pattern = Regex::new(DESCRIPTION).ok()?;
         let text = files::find_in_file(&library.file, &pattern)?;

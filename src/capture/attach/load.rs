@@ -214,7 +214,7 @@ impl Target {
         })
     }
 
-    fn has_agent(&self) -> bool {
+    pub(super) fn has_agent(&self) -> bool {
         self.has_loaded(AGENT_FILE_NAME)
     }
 

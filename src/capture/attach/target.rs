@@ -61,7 +61,8 @@ impl Target {
         Ok(target)
     }
 
-    fn identify(pid: Pid) -> Result<Self> {
+    /// Unlike [`Self::open`], this never asks the JVM anything.
+    pub(super) fn identify(pid: Pid) -> Result<Self> {
         let handle = PidFd::open(pid).ok();
         let start = procfs::start_ticks(pid).with_context(|| no_such_process(pid))?;
         let leader = procfs::thread_group(pid).with_context(|| no_such_process(pid))?;

@@ -34,7 +34,7 @@ pub use detached::{StartArguments, StopArguments};
 use flags::RecordSettings;
 pub use flags::{ALL_EVENTS, RecordArguments, SpanSourceFlags};
 pub use gate::exec_when_gate_opens;
-pub use interrupts::Interrupts;
+pub use interrupts::{Interrupts, WaitEnd};
 pub use no_agent::without_agent_notice;
 pub use perf::{check_permission, exec_perf_tied_to_parent, is_perf_named, perf_version};
 

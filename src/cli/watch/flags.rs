@@ -4,24 +4,28 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, ValueEnum};
 use ureq::http::Uri;
 
 use super::finder::WantedJvms;
-use super::watcher::watch;
+use super::watcher::{WatchSettings, Watcher, avoid_huge_pages};
+use crate::base::Time;
 use crate::base::units::{parse_duration, parse_size};
 use crate::capture::attach::{AgentFile, Target};
+use crate::capture::sampler::JavaSettings;
 use crate::cli::attach::check_agent_options;
-use crate::cli::record::SpanSourceFlags;
-use crate::cli::wrong_call;
+use crate::cli::record::{Interrupts, SamplerName, SpanSourceFlags};
+use crate::cli::{say, wrong_call};
 use crate::model::{Event, JavaMetric};
 use crate::output::store::{
     Authorization, CredentialSource, Destination, FolderLimits, MOST_USER_LABELS, Protocol, Scheme,
-    UrlSettings, UserLabel,
+    Store, UrlSettings, UserLabel,
 };
+use crate::sys::clock;
 
+pub const WATCH_FREQUENCY: u32 = 99;
 const BASIC_VARIABLE: &str = "JITPROF_BASIC_AUTH";
 const BEARER_VARIABLE: &str = "JITPROF_BEARER_TOKEN";
 const USUAL_LIMITS: FolderLimits = FolderLimits {
@@ -52,38 +56,38 @@ pub struct WatchArguments {
     to: PathBuf,
     /// How long each period lasts, from 1s to 30m
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_period)]
-    pub(super) every: Duration,
+    every: Duration,
     /// A label for every profile; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
-    pub(super) label: Vec<UserLabel>,
+    label: Vec<UserLabel>,
     /// What to measure; may be repeated
     #[arg(short, long, default_value = "cpu", value_delimiter = ',', value_parser = event_parser())]
-    pub(super) event: Vec<&'static Event>,
+    event: Vec<&'static Event>,
     /// Measure lock, and what the holders of locks do while others wait
     #[arg(long)]
     holders: bool,
 
     /// Samples for each second of a thread's CPU time
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 99)]
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = WATCH_FREQUENCY)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    pub(super) frequency: u32,
+    frequency: u32,
     /// Stop after this long, such as 30s or 2h [default: at SIGTERM or Ctrl-C]
     #[arg(short, long, value_name = "TIME", value_parser = parse_duration)]
-    pub(super) duration: Option<Duration>,
+    duration: Option<Duration>,
     /// What takes the samples
     #[arg(long, default_value = "auto")]
-    pub(super) sampler: SamplerFlag,
+    sampler: SamplerFlag,
     #[command(flatten)]
-    pub spans: SpanSourceFlags,
+    spans: SpanSourceFlags,
     /// How much may wait for a store that is slow or down; past that, the oldest profiles go
     #[arg(long, value_name = "SIZE", default_value = "32M", value_parser = parse_size)]
-    pub(super) queue_size: u64,
+    queue_size: u64,
     /// Options for the agent, such as trampolines=off
     #[arg(long, value_name = "OPTIONS")]
-    pub(super) agent_options: Vec<String>,
+    agent_options: Vec<String>,
     /// Load nothing into the JVMs; this has only cpu, wall and ttsp
     #[arg(long)]
-    pub(super) no_agent: bool,
+    no_agent: bool,
     #[command(flatten)]
     folder: FolderFlags,
     #[command(flatten)]
@@ -119,7 +123,7 @@ struct UrlFlags {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub(super) enum SamplerFlag {
+enum SamplerFlag {
     /// direct, and timer where that is refused
     Auto,
     /// The kernel's perf events
@@ -128,7 +132,7 @@ pub(super) enum SamplerFlag {
     Timer,
 }
 
-fn event_parser() -> impl TypedValueParser<Value = &'static Event> {
+pub fn event_parser() -> impl TypedValueParser<Value = &'static Event> {
     PossibleValuesParser::new(Event::watched().map(|event| event.name)).try_map(|name| {
         Event::watched()
             .find(|event| event.name == name)
@@ -180,7 +184,52 @@ impl WatchArguments {
         self.event.dedup();
         let destination = destination_of(&self.to, &self.folder, &self.url)?;
         let jvms = wanted_jvms(&self.pid, self.all_jvms)?;
-        watch(&self, jvms, &destination, agent)
+        self.watch(jvms, &destination, agent)
+    }
+
+    /// Watches until the time is up, a signal comes, or no JVM is left to wait for.
+    fn watch(&self, jvms: WantedJvms, destination: &Destination, agent: &AgentFile) -> Result<()> {
+        avoid_huge_pages();
+        let mut interrupts = Interrupts::catch()?;
+        let store = Store::open(destination, self.queue_size as usize, say)?;
+        let (settings, send) = (self.settings(), |period| store.send(&period));
+        let mut watcher = Watcher::start(&settings, jvms, agent, &send)?;
+        let end = self
+            .duration
+            .map_or(Time::NEVER, |time| clock::now() + time);
+        while clock::now() < end && interrupts.take_pending().is_none() && !watcher.is_over() {
+            watcher.work(end)?;
+        }
+        let has_sampled = watcher.has_sampled();
+        watcher.finish()?;
+        store.close()?;
+        ensure!(
+            has_sampled || self.all_jvms,
+            "no JVM was watched. Check what -p names, and any line above that skips a JVM"
+        );
+        Ok(())
+    }
+
+    fn settings(&self) -> WatchSettings {
+        WatchSettings {
+            events: self.event.clone(),
+            java: JavaSettings {
+                spans: self.spans.spans,
+                traced: self.spans.trace.clone(),
+                ..JavaSettings::default()
+            },
+            frequency: self.frequency,
+            sampler: match self.sampler {
+                SamplerFlag::Auto => SamplerName::Auto,
+                SamplerFlag::Direct => SamplerName::Direct,
+                SamplerFlag::Timer => SamplerName::Timer,
+            },
+            no_agent: self.no_agent,
+            agent_options: self.agent_options.join(","),
+            labels: self.label.clone(),
+            period: self.every,
+            remedy_for_loss: "Lower -F, or give it more CPU time",
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use nix::sys::prctl::set_thp_disable;
 use rustc_hash::FxHashMap;
 
@@ -14,7 +14,6 @@ use super::attacher::{
 };
 use super::crash::Bars;
 use super::finder::{Finder, WantedJvms};
-use super::flags::{SamplerFlag, WatchArguments};
 use crate::analysis::codemap::{ReadingOptions, RunningJvms, SearchPaths};
 use crate::analysis::stream::Stream;
 use crate::analysis::symbols::KernelNamer;
@@ -23,13 +22,13 @@ use crate::capture::attach::{AgentFile, NamedJvm};
 use crate::capture::sampler::{
     AddedJvm, JavaSettings, Samplers, Sampling, SamplingPlan, StackCapture,
 };
-use crate::cli::record::{Interrupts, SamplerName, choose_own_sampler};
+use crate::cli::record::{SamplerName, choose_own_sampler};
 use crate::cli::{say, warn, warn_all, wrong_call};
 use crate::formats::perfdata::LARGEST_STACK_COPY;
 use crate::formats::protocol::options::Options;
 use crate::hotspot::allocation::has_allocation_events;
-use crate::model::{AgentNews, JavaMetric, MetricId};
-use crate::output::store::{Destination, JvmLabels, Periods, Store, ThrottledCount};
+use crate::model::{AgentNews, Event, JavaMetric, MetricId};
+use crate::output::store::{JvmLabels, Period, Periods, ThrottledCount, UserLabel};
 use crate::sys::clock;
 use crate::sys::files::without_path;
 use crate::sys::procfs::{self, StartTicks};
@@ -41,30 +40,23 @@ const TIME_TO_EXIT: Duration = Duration::from_secs(1);
 /// At the end, we wait this long for the attaches that are under way to remove their files.
 const DETACH_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Watches until the time is up, a signal comes, or no JVM is left to wait for.
-pub fn watch(
-    flags: &WatchArguments,
-    jvms: WantedJvms,
-    destination: &Destination,
-    agent: &AgentFile,
-) -> Result<()> {
-    // Huge pages would make each thread's small heap take megabytes.
+/// What is sampled, and how.
+pub struct WatchSettings {
+    pub events: Vec<&'static Event>,
+    pub java: JavaSettings,
+    pub frequency: u32,
+    pub sampler: SamplerName,
+    pub no_agent: bool,
+    pub agent_options: String,
+    pub labels: Vec<UserLabel>,
+    pub period: Duration,
+    /// What the user can do if samples are lost.
+    pub remedy_for_loss: &'static str,
+}
+
+/// Huge pages would make each thread's small heap take megabytes. Call this before any thread starts.
+pub fn avoid_huge_pages() {
     let _ = set_thp_disable(true);
-    let mut interrupts = Interrupts::catch()?;
-    let mut watcher = Watcher::start(flags, jvms, destination, agent)?;
-    let end = flags
-        .duration
-        .map_or(Time::NEVER, |time| clock::now() + time);
-    while clock::now() < end && interrupts.take_pending().is_none() && !watcher.is_over() {
-        watcher.add_new_jvms();
-        let delay = watcher.stream.code.longest_delay(ROUND_INTERVAL);
-        watcher
-            .sampling
-            .wait_for_news(delay.min(end.since(clock::now())));
-        watcher.take_attach_events(Duration::ZERO)?;
-        watcher.run_round()?;
-    }
-    watcher.finish()
 }
 
 struct KnownJvm {
@@ -91,8 +83,8 @@ enum Stage {
     Draining(Time),
 }
 
-struct Watcher<'a> {
-    flags: &'a WatchArguments,
+pub struct Watcher<'a> {
+    settings: &'a WatchSettings,
     finder: Finder,
     attach_context: Arc<AttachContext>,
     attach_events: Receiver<(Pid, AttachEvent)>,
@@ -102,54 +94,74 @@ struct Watcher<'a> {
     sampling: Sampling,
     stream: Stream<Periods, RunningJvms>,
     lost_samples: ThrottledCount,
-    store: Store,
+    /// Gets each period that has ended, and must not wait.
+    deliver: &'a dyn Fn(Period),
 }
 
 /// Starting and ending.
 impl<'a> Watcher<'a> {
-    fn start(
-        flags: &'a WatchArguments,
+    pub fn start(
+        settings: &'a WatchSettings,
         jvms: WantedJvms,
-        destination: &Destination,
         agent: &AgentFile,
+        deliver: &'a dyn Fn(Period),
     ) -> Result<Self> {
-        let store = Store::open(destination, flags.queue_size as usize, say)?;
         tempfile::tempfile().map_err(|error| {
             let cause = without_path(error);
             anyhow!("cannot copy libraries: {cause}. Set TMPDIR to a folder that can be written")
         })?;
-        let samplers = prepare_samplers(flags)?;
+        let samplers = prepare_samplers(settings)?;
         let mut options = Options::default();
         options
-            .apply(&flags.agent_options.join(","))
+            .apply(&settings.agent_options)
             .map_err(|problem| anyhow!(problem))?;
         let (sender, attach_events) = channel();
         let attach_context = AttachContext {
             agent: agent.clone(),
-            options: flags.agent_options.join(","),
-            agent_use: agent_use(flags, &samplers)?,
-            labels: flags.label.clone(),
+            options: settings.agent_options.clone(),
+            agent_use: agent_use(settings, &samplers)?,
+            labels: settings.labels.clone(),
             bars: Bars::default(),
             watcher: thread::current(),
             attach_events: sender,
         };
         Ok(Self {
-            flags,
+            settings,
             finder: Finder::new(jvms),
             attach_context: Arc::new(attach_context),
             attach_events,
             jvms: FxHashMap::default(),
             has_sampled: false,
             is_ending: false,
-            stream: stream_for(&samplers, flags.every, options),
+            stream: stream_for(&samplers, settings.period, options),
             sampling: Sampling::start(samplers, None)?,
             lost_samples: ThrottledCount::default(),
-            store,
+            deliver,
         })
     }
 
+    /// Waits for the next round, but not beyond `end`, and runs it.
+    pub fn work(&mut self, end: Time) -> Result<()> {
+        self.add_new_jvms();
+        let delay = self.stream.code.longest_delay(ROUND_INTERVAL);
+        self.sampling
+            .wait_for_news(delay.min(end.since(clock::now())));
+        self.take_attach_events(Duration::ZERO)?;
+        self.run_round()
+    }
+
+    pub fn has_sampled(&self) -> bool {
+        self.has_sampled
+    }
+
+    /// Whether none of the JVMs that have been found will be sampled again.
+    pub fn has_given_up(&self) -> bool {
+        let is_given_up = |jvm: &KnownJvm| jvm.stage == Stage::Unsampled && jvm.is_attacher_done;
+        self.jvms.values().all(is_given_up)
+    }
+
     /// Whether every JVM that was named by its pid has ended, or none of them could be watched.
-    fn is_over(&self) -> bool {
+    pub fn is_over(&self) -> bool {
         let are_all_skipped = !self.has_sampled
             && !self.finder.wanted.is_open_ended()
             && !self.jvms.is_empty()
@@ -157,7 +169,7 @@ impl<'a> Watcher<'a> {
         are_all_skipped || (self.finder.is_exhausted() && self.jvms.is_empty())
     }
 
-    fn finish(mut self) -> Result<()> {
+    pub fn finish(mut self) -> Result<()> {
         self.is_ending = true;
         self.sampling.stop();
         for pid in self.jvms.keys().copied().collect::<Vec<_>>() {
@@ -178,11 +190,6 @@ impl<'a> Watcher<'a> {
             self.stream.sink.remove_jvm(pid);
         }
         self.send_periods_and_warnings();
-        self.store.close()?;
-        ensure!(
-            self.has_sampled || self.finder.wanted.all,
-            "no JVM was watched. Check what -p names, and any line above that skips a JVM"
-        );
         Ok(())
     }
 }
@@ -253,7 +260,7 @@ impl Watcher<'_> {
             listener,
         } = attachment;
         let lack_of_room = self.sampling.check_room(pid).err();
-        let may_use_timer = matches!(self.flags.sampler, SamplerFlag::Auto) && !self.flags.no_agent;
+        let may_use_timer = self.settings.sampler == SamplerName::Auto && !self.settings.no_agent;
         let added = match (lack_of_room, &mut jvm.attacher) {
             (Some(lack), _) if !may_use_timer => Err(anyhow!(
                 "{lack}. Drop --sampler and --no-agent, or raise the limit with ulimit -n"
@@ -282,7 +289,7 @@ impl Watcher<'_> {
             return self.sampling.remove(pid);
         }
         let has_allocations = release.is_none_or(has_allocation_events);
-        let events = (0..).map(MetricId::from).zip(&self.flags.event);
+        let events = (0..).map(MetricId::from).zip(&self.settings.events);
         let events = events
             .filter(|&(_, &event)| has_allocations || event.java != Some(JavaMetric::Alloc))
             .map(|(metric, &event)| (event, metric));
@@ -444,14 +451,14 @@ impl Watcher<'_> {
     fn send_periods_and_warnings(&mut self) {
         let sink = &mut self.stream.sink;
         for period in sink.finished.drain(..) {
-            self.store.send(&period);
+            (self.deliver)(period);
         }
         self.lost_samples
             .add(std::mem::take(&mut sink.lost_samples));
         if let Some(total) = self.lost_samples.take_if_due() {
             warn(&format!(
-                "{total} samples have been lost so far, because jitprof fell behind. \
-                 Lower -F, or give it more CPU time"
+                "{total} samples have been lost so far, because jitprof fell behind. {}",
+                self.settings.remedy_for_loss
             ));
         }
         warn_all(&std::mem::take(&mut self.stream.code.warnings));
@@ -464,33 +471,23 @@ fn is_running(pid: Pid, start: Option<StartTicks>) -> bool {
     start.is_some() && procfs::start_ticks(pid) == start && procfs::state(pid) != Some(ZOMBIE)
 }
 
-/// The plan's events are in the order of `--event`, by which `start_sampling` numbers the metrics.
-fn prepare_samplers(flags: &WatchArguments) -> Result<Samplers> {
-    let names = flags.event.iter().map(|event| event.name.to_owned());
+/// The plan's events are in the order of the settings', by which `start_sampling` numbers the metrics.
+fn prepare_samplers(settings: &WatchSettings) -> Result<Samplers> {
+    let names = settings.events.iter().map(|event| event.name.to_owned());
     let stacks = StackCapture::Copies(LARGEST_STACK_COPY);
-    let java = JavaSettings {
-        spans: flags.spans.spans,
-        traced: flags.spans.trace.clone(),
-        ..JavaSettings::default()
-    };
-    let mut plan = SamplingPlan::new(&Vec::from_iter(names), java, flags.frequency, stacks)
+    let java = settings.java.clone();
+    let mut plan = SamplingPlan::new(&Vec::from_iter(names), java, settings.frequency, stacks)
         .expect("the samplers know every event that can be watched");
     plan.is_continuous = true;
-    let name = match flags.sampler {
-        SamplerFlag::Auto => SamplerName::Auto,
-        SamplerFlag::Direct => SamplerName::Direct,
-        SamplerFlag::Timer => SamplerName::Timer,
-    };
-    let name = if flags.no_agent && name == SamplerName::Auto {
-        SamplerName::Direct
-    } else {
-        name
+    let name = match settings.sampler {
+        SamplerName::Auto if settings.no_agent => SamplerName::Direct,
+        name => name,
     };
     Ok(choose_own_sampler(name, None, plan, None)?.into_samplers())
 }
 
-fn agent_use(flags: &WatchArguments, samplers: &Samplers) -> Result<AgentUse> {
-    match (flags.no_agent, samplers.can_do_without_agent()) {
+fn agent_use(settings: &WatchSettings, samplers: &Samplers) -> Result<AgentUse> {
+    match (settings.no_agent, samplers.can_do_without_agent()) {
         (true, true) => Ok(AgentUse::Never),
         (true, false) => wrong_call(
             "--no-agent has only cpu, wall and ttsp, with the sampler direct. Drop the other events, --sampler, or --no-agent",

@@ -9,6 +9,7 @@ mod reshape;
 mod span_choice;
 mod span_names;
 mod spans;
+mod sum;
 mod tree;
 
 use std::ops::{AddAssign, Range};

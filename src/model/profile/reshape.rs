@@ -99,8 +99,12 @@ impl Profile {
     /// Keeps the stacks with a match. They end at its outermost call for its callers, and start at
     /// its innermost for its callees, so a recursive method is not its own neighbour.
     pub fn focus_on(&mut self, pattern: &Pattern, relation: Relation) {
-        let is_match = self.frames_matching(pattern);
-        let has_match = self.stacks_with(&is_match);
+        self.focus_on_frames(&self.frames_matching(pattern), relation);
+    }
+
+    /// As [`Self::focus_on`], for the frames that are marked.
+    pub fn focus_on_frames(&mut self, is_match: &Table<FrameId, bool>, relation: Relation) {
+        let has_match = self.stacks_with(is_match);
         self.bins.retain(|bin| has_match[bin.key.stack]);
 
         self.change_stacks(|frames| match relation {

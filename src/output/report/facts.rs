@@ -129,6 +129,6 @@ fn spell_stops(stops: Stops, has_count: bool) -> String {
     }
 }
 
-fn spell_seconds(seconds: f64) -> String {
+pub fn spell_seconds(seconds: f64) -> String {
     spell((1e6 * seconds).round() as u64, Unit::Microseconds)
 }

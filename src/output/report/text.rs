@@ -109,13 +109,6 @@ impl<Out: Write> TextWriter<'_, Out> {
         writeln!(out)
     }
 
-    fn amount_heading(&self) -> String {
-        match self.view.unit() {
-            Unit::Samples | Unit::Counts => self.view.unit_name().to_owned(),
-            Unit::Microseconds | Unit::Bytes => self.view.quantity().to_owned(),
-        }
-    }
-
     fn write_parts(&mut self, title: &str, subject: &str, parts: &[Part]) -> io::Result<()> {
         if parts.is_empty() {
             return Ok(());
@@ -134,7 +127,7 @@ impl<Out: Write> TextWriter<'_, Out> {
             (_, Unit::Bytes) => "objects",
             _ => "waits",
         });
-        let amount_heading = self.amount_heading();
+        let amount_heading = self.view.amount_heading();
 
         writeln!(
             self.out,
@@ -166,7 +159,7 @@ impl<Out: Write> TextWriter<'_, Out> {
         if methods.is_empty() {
             return Ok(());
         }
-        let amount_heading = self.amount_heading();
+        let amount_heading = self.view.amount_heading();
         let (noun, plural) = self.view.grouping.nouns();
         let quantity = self.view.quantity();
         writeln!(self.out, "\nTop {plural} by {measure} {quantity}")?;

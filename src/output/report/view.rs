@@ -337,6 +337,14 @@ impl View {
         }
     }
 
+    /// The heading of a column of weights.
+    pub fn amount_heading(&self) -> &str {
+        match self.unit() {
+            Unit::Samples | Unit::Counts => self.unit_name(),
+            Unit::Microseconds | Unit::Bytes => self.quantity(),
+        }
+    }
+
     /// The local times of day at which it starts and ends, for a watch's folder. People know an incident by those.
     pub fn dates(&self) -> Option<[ZonedDateTime; 2]> {
         let origin = self.origin_date.filter(|_| !self.periods.is_empty())?;

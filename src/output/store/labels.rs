@@ -1,7 +1,6 @@
 //! The labels by which a store tells one JVM's profiles from another's.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::str::FromStr;
 
 use nix::sys::utsname::uname;
@@ -43,9 +42,6 @@ pub const MOST_USER_LABELS: usize = 20;
 const MOST_LABELS: usize = MOST_USER_LABELS + OWN_LABELS.len();
 const LONGEST_KEY: usize = 1024;
 const LONGEST_VALUE: usize = 2048;
-
-/// Container runtimes name a container's control group by an id of this many hexadecimal digits.
-const CONTAINER_ID_LENGTH: usize = 64;
 
 /// `KEY=VALUE`
 #[derive(Clone)]
@@ -138,7 +134,7 @@ impl JvmLabels {
         if let Ok(system) = uname() {
             labels.set(HOST_LABEL, &system.nodename().to_string_lossy());
         }
-        if let Some(container) = container_of(jvm.pid) {
+        if let Some(container) = procfs::container_of(jvm.pid) {
             labels.set(CONTAINER_LABEL, &container);
         }
         for label in from_user {
@@ -218,38 +214,9 @@ fn as_value(text: &str) -> String {
     }
 }
 
-/// The container id from the process's control group, or else its pid namespace.
-fn container_of(pid: Pid) -> Option<String> {
-    if let Some(id) = container_id_in(&procfs::read(pid, "cgroup").ok()?) {
-        return Some(id.to_owned());
-    }
-    let namespace = procfs::path(pid, "ns/pid").metadata().ok()?.ino();
-    let ours = procfs::path("self", "ns/pid").metadata().ok()?.ino();
-    (namespace != ours).then(|| format!("pidns-{namespace}"))
-}
-
-/// Where containers are nested, the innermost comes last.
-fn container_id_in(control_groups: &str) -> Option<&str> {
-    let mut numbers = control_groups.rsplit(|next: char| !next.is_ascii_hexdigit());
-    numbers.find(|digits| digits.len() == CONTAINER_ID_LENGTH)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_container_has_the_id_that_its_runtime_gave_it() {
-        let id = "0123456789abcdef".repeat(4);
-        for groups in [
-            format!("0::/system.slice/docker-{id}.scope\n"),
-            format!("3:cpu:/docker/{id}\n2:pids:/\n"),
-            format!("0::/../../kubepods-pod1f_2e.slice/cri-containerd-{id}.scope\n"),
-        ] {
-            assert_eq!(container_id_in(&groups), Some(&*id), "{groups}");
-        }
-        assert_eq!(container_id_in("0::/system.slice/tomcat.service\n"), None);
-    }
 
     #[test]
     fn a_label_that_a_store_would_refuse_is_refused_at_once() {

@@ -5,6 +5,8 @@
 
 #[cfg(feature = "_agent-code")]
 mod blocked_call;
+#[cfg(feature = "cli")]
+mod container;
 mod maps;
 mod stat;
 mod status;
@@ -18,11 +20,14 @@ use std::{fs, io};
 
 #[cfg(feature = "_agent-code")]
 pub use blocked_call::{BlockedCall, blocked_call, is_in_brief_wait};
+#[cfg(feature = "cli")]
+pub use container::container_of;
 pub use maps::{DELETED_SUFFIX, Mapping, mappings, read_maps_through};
 pub use stat::{StartTicks, exit_status, is_asleep, start_ticks, started_at, state};
 pub use status::{
     Capability, Kilobytes, blocks_signal, catches_signal, effective_group, effective_user,
-    has_capability, innermost_pid, innermost_tid, library_size, parent, thread_group,
+    has_capability, innermost_pid, innermost_tid, library_size, parent, resident_bytes,
+    thread_group,
 };
 #[cfg(feature = "cli")]
 pub use thread_ids::ThreadIds;

@@ -35,6 +35,12 @@ pub fn library_size(pid: Pid) -> Option<Kilobytes> {
     words_of(pid, "VmLib")?.first()?.parse().ok().map(Kilobytes)
 }
 
+/// How much of a running process's memory is in RAM.
+pub fn resident_bytes(pid: Pid) -> Option<u64> {
+    let kilobytes: u64 = words_of(pid, "VmRSS")?.first()?.parse().ok()?;
+    Some(kilobytes << 10)
+}
+
 pub fn effective_user(pid: Pid) -> Option<Uid> {
     effective_id(pid, "Uid").map(Uid::from_raw)
 }
