@@ -58,6 +58,7 @@ need_test_tools() {
     try_to need_opentelemetry
     try_to need_jmh
     try_to need_node_modules
+    have tmux || try_to need_packages tmux
     have chromium || try_to need_packages chromium
 }
 

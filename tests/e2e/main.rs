@@ -58,6 +58,7 @@ mod spans;
 mod stalls;
 mod start_stop;
 mod stretches;
+mod top;
 mod trampolines;
 mod unload_race;
 mod virtual_threads;

@@ -18,6 +18,7 @@ pub mod programs;
 pub mod sandbox;
 pub mod stacks;
 pub mod store;
+pub mod terminal;
 pub mod truth;
 pub mod watch;
 pub mod words;

@@ -3,7 +3,7 @@
 use ratatui::crossterm::event::KeyCode;
 
 use super::window::{MOST_PERIODS, Sum, Window};
-use crate::output::report::{Glance, GlanceRow, GlanceTable, Measure};
+use crate::output::report::{Glance, GlanceRow, GlanceTable, Measure, Question};
 use crate::output::store::Period;
 
 /// How many periods are added up, in the order in which the key goes through them.
@@ -25,6 +25,7 @@ pub struct Board {
     paused: Option<Window>,
     length_position: usize,
     measure: Measure,
+    pub only_java: bool,
     /// `None` for all threads.
     thread: Option<String>,
     /// `None` for whichever method is first.
@@ -44,6 +45,7 @@ impl Default for Board {
             paused: None,
             length_position: 0,
             measure: Measure::Own,
+            only_java: false,
             thread: None,
             method: None,
             caller: None,
@@ -77,6 +79,14 @@ impl Board {
     pub fn method(&self) -> Option<&str> {
         let first = self.glance.methods.rows.first().map(|row| &*row.name);
         self.method.as_deref().or(first)
+    }
+
+    fn question(&self) -> Option<Question<'_>> {
+        Some(Question {
+            thread: self.thread(),
+            only_java: self.only_java,
+            ..self.sum.as_ref()?.whole()
+        })
     }
 
     pub fn table(&self, pane: Pane) -> &GlanceTable {
@@ -148,6 +158,10 @@ impl Board {
                 };
                 self.fill_tables();
             }
+            (KeyCode::Char('j'), _) => {
+                self.only_java = !self.only_java;
+                self.fill_tables();
+            }
             (KeyCode::Char('w'), _) => {
                 self.length_position = (self.length_position + 1) % LENGTHS.len();
                 self.add_up();
@@ -171,8 +185,8 @@ impl Board {
         };
         let caller = self.callers.rows[position].name.clone();
         // The row for having no caller is no method.
-        let has_callers = |sum: &Sum| !sum.about(self.thread()).callers_of(&caller).rows.is_empty();
-        if self.sum.as_ref().is_some_and(has_callers) {
+        let has_callers = |question: Question| !question.callers_of(&caller).rows.is_empty();
+        if self.question().is_some_and(has_callers) {
             (self.method, self.caller) = (Some(caller), None);
             self.fill_callers();
         }
@@ -205,8 +219,10 @@ impl Board {
     }
 
     fn fill_tables(&mut self) {
-        let glance_at = |sum: &Sum| sum.about(self.thread()).glance(self.measure);
-        self.glance = self.sum.as_ref().map(glance_at).unwrap_or_default();
+        let glance = self
+            .question()
+            .map(|question| question.glance(self.measure));
+        self.glance = glance.unwrap_or_default();
         let threads = &mut self.glance.threads;
         let all = GlanceRow {
             figures: " ".repeat(threads.headings.len()),
@@ -217,8 +233,8 @@ impl Board {
     }
 
     fn fill_callers(&mut self) {
-        let asked = self.sum.as_ref().zip(self.method());
-        let callers = asked.map(|(sum, method)| sum.about(self.thread()).callers_of(method));
+        let asked = self.question().zip(self.method());
+        let callers = asked.map(|(question, method)| question.callers_of(method));
         self.callers = callers.unwrap_or_default();
     }
 }
@@ -229,8 +245,8 @@ pub fn row_after(key: KeyCode, current: Option<usize>, row_count: usize) -> Opti
     let up = |rows| current.map_or(0, |current| current.saturating_sub(rows));
     let down = |rows| current.map_or(0, |current| last.min(current + rows));
     match key {
-        KeyCode::Up | KeyCode::Char('k') => Some(up(1)),
-        KeyCode::Down | KeyCode::Char('j') => Some(down(1)),
+        KeyCode::Up => Some(up(1)),
+        KeyCode::Down => Some(down(1)),
         KeyCode::PageUp => Some(up(ROWS_OF_PAGE)),
         KeyCode::PageDown => Some(down(ROWS_OF_PAGE)),
         KeyCode::Home => Some(0),

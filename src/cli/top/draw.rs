@@ -24,7 +24,7 @@ const MENU_KEYS: [(&str, &str); 4] = [
 ];
 /// With fewer lines than this, only the pane with the focus is shown.
 const LEAST_HEIGHT_FOR_ALL_PANES: u16 = 11;
-const MOST_MESSAGE_LINES: u16 = 4;
+const MOST_MESSAGE_LINES: u16 = 6;
 
 /// A list of which the user is to choose one row.
 pub struct Menu {
@@ -96,41 +96,32 @@ impl Page<'_> {
         if self.board.is_paused() {
             total.insert_str(0, "PAUSED  ");
         }
-        let thread = self
-            .board
-            .thread()
-            .map(|name| format!("only the thread {name}"));
+        let scope = match (self.board.thread(), self.board.only_java) {
+            (Some(name), _) => format!("only the thread {name}"),
+            (None, true) => "only threads that run Java code".to_owned(),
+            (None, false) => String::new(),
+        };
         Paragraph::new(vec![
             text(&self.heading).bold(),
             text(&glance.facts),
             text(&total).bold(),
-            text(&thread.unwrap_or_default()).bold(),
+            text(&scope).bold(),
         ])
     }
 
-    /// As many of the latest messages as fit, and the lines that they take.
+    /// The messages, newest first, and the lines that they get.
     fn latest_messages(&self, area: Rect) -> (Paragraph<'static>, u16) {
+        let width = usize::from(area.width.max(1));
+        let lines = Vec::from_iter(self.messages.iter().rev().map(|line| text(line).italic()));
+        // Wrapping at words leaves the end of each line empty.
+        let height_of = |line: &Line| match line.width() {
+            short if short <= width => 1,
+            long => (long + long / 7).div_ceil(width),
+        };
+        let height: usize = lines.iter().map(height_of).sum();
         let most_lines = MOST_MESSAGE_LINES.min(area.height / 5);
-        let (mut lines, mut height) = (Vec::new(), 0);
-        for message in self.messages.iter().rev() {
-            if height >= most_lines {
-                break;
-            }
-            let line = text(message).italic();
-            // Wrapping at words leaves the end of each line empty.
-            let full_lines = line.width() / usize::from(area.width.max(1));
-            height += match full_lines {
-                0 => 1,
-                _ => (line.width() * 8 / 7 / usize::from(area.width.max(1))) as u16 + 1,
-            };
-            if height <= most_lines || lines.is_empty() {
-                lines.insert(0, line);
-            }
-        }
-        (
-            Paragraph::new(lines).wrap(Wrap { trim: true }),
-            height.min(most_lines),
-        )
+        let paragraph = Paragraph::new(lines).wrap(Wrap { trim: true });
+        (paragraph, height.min(most_lines.into()) as u16)
     }
 
     fn keys(&self) -> Line<'static> {
@@ -154,6 +145,7 @@ impl Page<'_> {
             ("s", "sort"),
             ("e", "event"),
             ("p", pause),
+            ("j", "Java"),
             ("w", &window),
         ])
     }

@@ -62,6 +62,7 @@ impl Feed {
             agent_options: String::new(),
             labels: Vec::new(),
             period,
+            announces_jvms: false,
             remedy_for_loss: "Give it more CPU time",
         };
         let (sender, periods) = sync_channel(MOST_WAITING_PERIODS);

@@ -55,10 +55,10 @@ fn write_period(subject: &Subject, period: &Period, out: &mut impl Write) -> Res
     let end = Timestamp::UNIX_EPOCH.checked_add(period.date + period.length)?;
     let end = end.to_zoned_datetime(TimeZone::system());
     writeln!(out, "{}  {}", end.strftime("%F %T"), subject.heading())?;
-    let glance = sum.about(None).glance(Measure::Own);
+    let glance = sum.whole().glance(Measure::Own);
     glance.write(ROWS, out)?;
     if let Some(hottest) = glance.methods.rows.first() {
-        let callers = sum.about(None).callers_of(&hottest.name);
+        let callers = sum.whole().callers_of(&hottest.name);
         callers.write(&format!("caller of {}", hottest.name), ROWS, out)?;
     }
     writeln!(out)?;

@@ -52,11 +52,12 @@ impl Sum {
         })
     }
 
-    pub fn about<'a>(&'a self, thread: Option<&'a str>) -> Question<'a> {
+    pub fn whole(&self) -> Question<'_> {
         Question {
             profile: &self.profile,
             metric: self.metric,
-            thread,
+            thread: None,
+            only_java: false,
         }
     }
 }

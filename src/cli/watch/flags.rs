@@ -228,6 +228,7 @@ impl WatchArguments {
             agent_options: self.agent_options.join(","),
             labels: self.label.clone(),
             period: self.every,
+            announces_jvms: true,
             remedy_for_loss: "Lower -F, or give it more CPU time",
         }
     }

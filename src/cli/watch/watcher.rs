@@ -50,6 +50,8 @@ pub struct WatchSettings {
     pub agent_options: String,
     pub labels: Vec<UserLabel>,
     pub period: Duration,
+    /// Whether to say when a JVM's sampling begins.
+    pub announces_jvms: bool,
     /// What the user can do if samples are lost.
     pub remedy_for_loss: &'static str,
 }
@@ -293,9 +295,10 @@ impl Watcher<'_> {
         let events = events
             .filter(|&(_, &event)| has_allocations || event.java != Some(JavaMetric::Alloc))
             .map(|(metric, &event)| (event, metric));
+        let events = Vec::from_iter(events);
         self.stream
             .sink
-            .add_jvm(Arc::clone(&labels), events.collect());
+            .add_jvm(Arc::clone(&labels), events.clone());
         self.stream.map.budgets.add(budget);
         jvm.stage = Stage::Sampled(Time::NEVER);
         jvm.labels = Some(Arc::clone(&labels));
@@ -308,7 +311,13 @@ impl Watcher<'_> {
             && jvm.stage == Stage::Sampled(Time::NEVER)
         {
             jvm.stage = Stage::Sampled(clock::now());
-            say(&format!("watching {labels}"));
+            // The time without samples would lower the first period's rate. Other events count from the start.
+            if self.settings.events == [Event::CPU] && !self.settings.java.has_spans() {
+                self.stream.sink.add_jvm(Arc::clone(&labels), events);
+            }
+            if self.settings.announces_jvms {
+                say(&format!("watching {labels}"));
+            }
         }
         Ok(())
     }

@@ -22,6 +22,8 @@ pub struct Question<'a> {
     pub metric: MetricId,
     /// If there is one, only the threads of this name count.
     pub thread: Option<&'a str>,
+    /// As `report --java`.
+    pub only_java: bool,
 }
 
 #[derive(Default)]
@@ -113,6 +115,9 @@ impl Question<'_> {
         };
         let mut profile = Profile::sum(&[self.profile], span.end.since(span.start), is_chosen);
         profile.bins.retain(|bin| bin.key.metric == self.metric);
+        if self.only_java {
+            profile.keep_java();
+        }
         profile
     }
 
@@ -225,4 +230,85 @@ fn facts_in_brief(jvm: &JvmFacts) -> String {
         jvm.safepoints.map(|all| stops("safepoint", all)),
     ];
     Vec::from_iter(facts.into_iter().flatten()).join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::base::Time;
+    use crate::model::profile::{Amount, Filter, Observation, ProfileBuilder, Timing};
+    use crate::model::{FrameKind, FrameTable, Metric, Reach, SpanContext, Task};
+
+    /// Each sample has a thread, a stack that starts at its root, and a weight.
+    fn profile_of(samples: &[(&str, &str, u64)]) -> Profile {
+        let metrics = vec![Metric::named("cpu", Unit::Samples, Reach::Everything)];
+        let span = Time::ORIGIN..Time::ORIGIN;
+        let mut builder =
+            ProfileBuilder::new(metrics.into(), span, Filter::default(), Timing::None);
+        let mut table = FrameTable::default();
+        for &(thread, stack, weight) in samples {
+            let frame = |name| table.add_plain_frame(name, FrameKind::Interpreted);
+            let stack = Vec::from_iter(stack.rsplit(';').map(frame));
+            let observation = Observation {
+                metric: 0.into(),
+                thread: builder.add_thread(Thread {
+                    task: Task::default(),
+                    name: thread.to_owned(),
+                }),
+                time: Time::ORIGIN,
+                spans: SpanContext::NONE,
+                amount: Amount {
+                    samples: 1,
+                    weight,
+                    thousandths: 0,
+                },
+            };
+            builder.add(observation, &table, &stack);
+        }
+        builder.finish()
+    }
+
+    fn words_of(table: &GlanceTable) -> Vec<String> {
+        let words = |row: &GlanceRow| {
+            let figures = Vec::from_iter(row.figures.split_whitespace()).join(" ");
+            format!("{figures} {}", row.name)
+        };
+        table.rows.iter().map(words).collect()
+    }
+
+    #[test]
+    fn periods_add_up_by_name_and_a_name_matches_only_itself() {
+        let first = profile_of(&[("web-1", "run;a;read", 4), ("web-10", "run;reader", 1)]);
+        let second = profile_of(&[("web-10", "b;read;read", 3), ("web-1", "run;a;read", 2)]);
+        let sum = Profile::sum(&[&first, &second], Duration::from_secs(2), |_| true);
+        let all = Question {
+            profile: &sum,
+            metric: 0.into(),
+            thread: None,
+            only_java: false,
+        };
+        let glance = all.glance(Measure::Own);
+        assert!(glance.total.starts_with("cpu: 10 samples in 2.0 s"));
+        assert_eq!(
+            words_of(&glance.threads),
+            ["60.00% 6 web-1", "40.00% 4 web-10"]
+        );
+        let methods = ["90.00% 90.00% 9 read", "10.00% 10.00% 1 reader"];
+        assert_eq!(words_of(&glance.methods), methods);
+        assert_eq!(
+            words_of(&all.callers_of("read")),
+            ["66.67% 6 a", "33.33% 3 b"]
+        );
+
+        let one = Question {
+            thread: Some("web-1"),
+            ..all
+        };
+        let glance = one.glance(Measure::Own);
+        assert_eq!(glance.threads.rows.len(), 2);
+        assert_eq!(words_of(&glance.methods), ["100.00% 100.00% 6 read"]);
+        assert_eq!(words_of(&one.callers_of("read")), ["100.00% 6 a"]);
+    }
 }
