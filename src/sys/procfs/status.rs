@@ -35,9 +35,9 @@ pub fn library_size(pid: Pid) -> Option<Kilobytes> {
     words_of(pid, "VmLib")?.first()?.parse().ok().map(Kilobytes)
 }
 
-/// How much of our own process is in RAM. The kernel counts reserved huge pages apart.
-pub fn own_resident_bytes() -> Option<u64> {
-    let kilobytes = |name| words_of("self", name)?.first()?.parse::<u64>().ok();
+/// How much of a running process is in RAM. The kernel counts reserved huge pages apart.
+pub fn resident_bytes(process: impl std::fmt::Display) -> Option<u64> {
+    let kilobytes = |name| words_of(&process, name)?.first()?.parse::<u64>().ok();
     Some(1024 * (kilobytes("VmRSS")? + kilobytes("HugetlbPages").unwrap_or(0)))
 }
 

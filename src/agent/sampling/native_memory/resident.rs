@@ -118,7 +118,7 @@ pub fn read(java_heap: &Range<usize>, kept: Option<usize>) -> Option<ResidentMem
         add_up_for_zgc(&procfs::read("self", "smaps").ok()?)
     } else {
         let of_heap = resident_pages(java_heap)? * page_size();
-        (procfs::own_resident_bytes()?, of_heap as u64)
+        (procfs::resident_bytes("self")?, of_heap as u64)
     };
     (java_heap > 0).then(|| ResidentMemory {
         time: clock::now(),
