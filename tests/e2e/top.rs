@@ -83,6 +83,13 @@ fn ps_tells_the_truth_and_no_secret(jdk: Jdk) {
     let row = table.lines().find(|row| row.trim().starts_with(&start));
     assert!(row.unwrap().ends_with("  Watched"), "{table}");
     assert!(!json.contains("hush") && !table.contains("hush"));
+    let unknown = sandbox
+        .try_run(args![jitprof(), "record -p NoSuchMain"])
+        .stderr;
+    assert!(
+        unknown.contains(&format!("{start}Watched")) && !unknown.contains("hush"),
+        "{unknown}"
+    );
     let threads = sandbox.run(args!["ps -L -o comm -p", plain.pid()]).stdout;
     assert!(!threads.contains("Attach Listener"), "{threads}");
 }

@@ -1,18 +1,25 @@
 //! Recognising JVMs, and finding the one that the user means by a pid or a main class.
 
 use std::io::ErrorKind;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
+use regex::bytes::Regex;
 
+use super::Target;
 use super::closed_process::check_is_jvm_beside_us;
 use super::jvm_library::JVM_FILE_NAME;
 use crate::base::Pid;
 use crate::base::text::single_line;
+use crate::sys::files;
 use crate::sys::process::Credentials;
 use crate::sys::procfs::{self, Mapping};
 use crate::sys::rights::Rights;
 
 const INIT: Pid = Pid(1);
+const TIME_TO_START: Duration = Duration::from_secs(1);
+/// In a JVM's file of performance counters, the name of this one is followed by its main class or jar.
+const COMMAND_COUNTER: &str = r"(?-u)sun\.rt\.javaCommand\x00{1,8}(?<main>[^ \x00]{1,220})[ \x00]";
 
 /// The launcher's options that take the next argument as their value.
 const OPTIONS_WITH_VALUE: [&str; 14] = [
@@ -84,7 +91,7 @@ pub fn find_jvm(wanted: &str) -> Result<Pid> {
 
 pub struct NamedJvm {
     pub pid: Pid,
-    /// What the JVM runs, as [`main_of`] gives it.
+    /// What the JVM runs, and never one of its arguments.
     pub main: String,
 }
 
@@ -98,8 +105,7 @@ impl NamedJvm {
         if !is_jvm {
             return None;
         }
-        let command_line = procfs::read(pid, "cmdline").ok()?;
-        let main = main_of(&command_line)?.to_owned();
+        let main = certain_main(pid).or_else(|| likely_main(pid))?;
         Some(Self { pid, main })
     }
 
@@ -125,8 +131,60 @@ fn listed<'a>(jvms: impl IntoIterator<Item = &'a NamedJvm>) -> String {
         .collect()
 }
 
+/// An argument file may hold the main class. What looks like one after it is then the program's
+/// argument, and may be a secret.
+pub(super) fn certain_main(pid: Pid) -> Option<String> {
+    let command_line = procfs::read(pid, "cmdline").ok()?;
+    let launcher = command_line.split_once("\0@").map(|(before, _)| before);
+    match launcher {
+        Some(before) if main_of(before) == Some("java") => main_in_counters(pid),
+        // A process that has given itself a title has all its words in the first.
+        _ if has_title(&command_line) => main_in_counters(pid),
+        _ => main_of(&command_line).map(str::to_owned),
+    }
+}
+
+fn has_title(command_line: &str) -> bool {
+    let words = command_line.trim_end_matches('\0');
+    words.contains(' ') && !words.contains('\0')
+}
+
+fn main_in_counters(pid: Pid) -> Option<String> {
+    let target = Target::identify(pid)
+        .ok()
+        .filter(|target| target.is_readable)?;
+    let mappings = target.mappings();
+    let own_name = target.inner_pid.to_string();
+    let counters = mappings
+        .iter()
+        .find(|mapping| mapping.file_name() == own_name)?;
+    let file = target.open_file(counters.path.as_ref()?).ok()?;
+    let pattern = Regex::new(COMMAND_COUNTER).ok()?;
+    let text = files::find_in_file(&file, &pattern)?;
+    Some(String::from_utf8_lossy(&pattern.captures(&text)?["main"]).into_owned())
+}
+
+/// For a JVM that tells no more than its command line. `None` while it may be about to make its counters.
+fn likely_main(pid: Pid) -> Option<String> {
+    let age = procfs::started_at(pid)?.elapsed().unwrap_or_default();
+    let command_line = procfs::read(pid, "cmdline")
+        .ok()
+        .filter(|_| age > TIME_TO_START)?;
+    let word = main_of(&command_line)?;
+    let class = after_last('.', word);
+    let is_class = class.starts_with(char::is_uppercase) && class.chars().all(char::is_alphabetic);
+    Some(
+        if is_class || without_extension(word).is_some() {
+            word
+        } else {
+            "java"
+        }
+        .to_owned(),
+    )
+}
+
 /// The main class, jar, module or source file. For a tool such as `javac`, it is the tool's name.
-pub(super) fn main_of(command_line: &str) -> Option<&str> {
+fn main_of(command_line: &str) -> Option<&str> {
     let mut words = command_line.split('\0');
     let program = after_last('/', words.next()?);
     if program != "java" {

@@ -6,22 +6,19 @@ use std::time::{Duration, Instant};
 
 use nix::time::clock_getcpuclockid;
 use nix::unistd::User;
-use regex::bytes::Regex;
 use serde::Serialize;
 
-use super::find::main_of;
+use super::find::certain_main;
 use super::signal::has_signal_dispatcher;
 use super::{Target, is_jvm};
 use crate::base::Pid;
 use crate::base::text::{shortened, single_line};
 use crate::hotspot::known_bugs::JvmVersion;
-use crate::sys::{files, procfs};
+use crate::sys::procfs;
 
 /// A JVM's use of the processors is measured for this long.
 const CPU_INTERVAL: Duration = Duration::from_millis(200);
 const LONGEST_MAIN: usize = 1024;
-/// In a JVM's file of performance counters, the name of this one is followed by its main class or jar.
-const COMMAND_COUNTER: &str = r"(?-u)sun\.rt\.javaCommand\x00{1,8}(?<main>[^ \x00]{1,220})[ \x00]";
 
 /// The field names are part of the JSON format, so they must not change. `None` means unknown.
 #[derive(Serialize)]
@@ -86,7 +83,7 @@ impl ListedJvm {
         let target = Target::identify(pid).ok();
         let readable = target.as_ref().filter(|target| target.is_readable);
         let uptime = procfs::started_at(pid).and_then(|start| start.elapsed().ok());
-        let main = certain_main(pid, readable);
+        let main = certain_main(pid);
         Some(Self {
             pid: pid.0,
             uid: uid.as_raw(),
@@ -118,34 +115,4 @@ fn spell_version(JvmVersion { release, update }: JvmVersion) -> String {
         (_, 0) => release.to_string(),
         _ => format!("{release}.0.{update}"),
     }
-}
-
-/// An argument file may hold the main class. What looks like one after it is then the program's
-/// argument, and may be a secret.
-fn certain_main(pid: Pid, target: Option<&Target>) -> Option<String> {
-    let command_line = procfs::read(pid, "cmdline").ok()?;
-    let launcher = command_line.split_once("\0@").map(|(before, _)| before);
-    match launcher {
-        Some(before) if main_of(before) == Some("java") => main_in_counters(target?),
-        // A process that has given itself a title has all its words in the first.
-        _ if has_title(&command_line) => main_in_counters(target?),
-        _ => main_of(&command_line).map(str::to_owned),
-    }
-}
-
-fn has_title(command_line: &str) -> bool {
-    let words = command_line.trim_end_matches('\0');
-    words.contains(' ') && !words.contains('\0')
-}
-
-fn main_in_counters(target: &Target) -> Option<String> {
-    let mappings = target.mappings();
-    let own_name = target.inner_pid.to_string();
-    let counters = mappings
-        .iter()
-        .find(|mapping| mapping.file_name() == own_name)?;
-    let file = target.open_file(counters.path.as_ref()?).ok()?;
-    let pattern = Regex::new(COMMAND_COUNTER).ok()?;
-    let text = files::find_in_file(&file, &pattern)?;
-    Some(String::from_utf8_lossy(&pattern.captures(&text)?["main"]).into_owned())
 }
