@@ -47,7 +47,7 @@ impl SpansArguments {
         let report = SpanReport::new(&shown, self.pattern.as_ref(), self.slower_than);
         ensure!(
             !report.is_empty(),
-            "no span of {path} has such a name, at the chosen time. Leave out the pattern, --from and --to"
+            "no span of {path} has such a name, at the chosen time. Leave out the pattern, --from and --to. Another file is given with -i"
         );
         let mut out = BufWriter::new(io::stdout().lock());
         if self.json {

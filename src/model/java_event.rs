@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::Address;
+use crate::base::{Address, Tid};
 use crate::model::ThreadState;
 
 /// A stack with this many frames may have had more.
@@ -47,6 +47,8 @@ pub enum JavaEventKind {
     Holding {
         class: String,
         delay: Duration,
+        /// The event counts for the spans of this waiter, or for those that it states if the waiter is on no carrier.
+        waiter: Option<Tid>,
     },
     /// The thread waits for a lock that the thread of the next such event holds. The last waits for the first.
     Deadlocked {

@@ -297,3 +297,21 @@ fn two_hundred_recordings_leave_a_jvm_as_it_was() {
     assert!(late[0] < early[0] + 1024.0 && late[1] < early[1] + 16384.0);
     assert!(jvm.is_alive() && !sandbox.read("stderr.log").contains("Exception"));
 }
+
+#[test]
+fn a_holders_sample_counts_for_the_span_that_waits() {
+    let sandbox = Sandbox::new();
+    let flags = "--holders --trace WaitingRequests.request";
+    sandbox.record_truth(Route::Command, Jdk::V21, flags, "WaitingRequests");
+    let stacks = sandbox.stacks("--holders --span request");
+    assert!(
+        stacks.count_with("WaitingRequests.recount(") > 0,
+        "{stacks:#?}"
+    );
+    assert!(
+        sandbox
+            .stacks("-e wall --span request")
+            .count_ending_in("[blocked]")
+            > 0
+    );
+}

@@ -8,8 +8,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::buffers::{BufferedEvent, Buffers};
+use super::spans::SPAN_LOGS;
 use super::unmounted::unmounted_state;
-use super::waiters::{Lock, ThreadScan, Waiter};
+use super::waiters::{ThreadScan, Waiter};
 use super::{EventSource, Pace, draw_fraction};
 use crate::agent::cpu_clocks::CpuClock;
 use crate::agent::feature::Context;
@@ -86,39 +87,47 @@ impl LockHolders {
         } else {
             DRAWS_PER_POLL
         };
-        let mut drawn: Vec<(Lock, u32)> = Vec::new();
+        // The first waiter that is drawn for a lock stands for them all.
+        let mut drawn: Vec<(Waiter, u32)> = Vec::new();
         for _ in 0..draws {
             let mut left = total * draw_fraction();
             let is_drawn = |waiter: &&Waiter| {
                 left -= waiter.weight;
                 left < 0.0
             };
-            let Some(&Waiter { lock, .. }) = waiters.iter().find(is_drawn) else {
+            let Some(&waiter) = waiters.iter().find(is_drawn) else {
                 return;
             };
             match drawn
                 .iter_mut()
-                .find(|(other, _)| scan.is_same(*other, lock))
+                .find(|(other, _)| scan.is_same(other.lock, waiter.lock))
             {
                 Some((_, count)) => *count += 1,
-                None => drawn.push((lock, 1)),
+                None => drawn.push((waiter, 1)),
             }
         }
-        for (lock, count) in drawn {
+        for (chosen, count) in drawn {
             let of_lock = Vec::from_iter(
                 waiters
                     .iter()
                     .copied()
-                    .filter(|waiter| scan.is_same(waiter.lock, lock)),
+                    .filter(|waiter| scan.is_same(waiter.lock, chosen.lock)),
             );
-            self.tell_holder(scan, lock, &of_lock, elapsed.mul_f64(total) * count / draws);
+            self.tell_holder(
+                scan,
+                chosen,
+                &of_lock,
+                elapsed.mul_f64(total) * count / draws,
+            );
         }
     }
 
-    fn tell_holder(&self, scan: &ThreadScan, lock: Lock, waiters: &[Waiter], delay: Duration) {
+    fn tell_holder(&self, scan: &ThreadScan, chosen: Waiter, waiters: &[Waiter], delay: Duration) {
+        let (lock, waiter) = (chosen.lock, scan.tid_of(chosen.thread));
         let kind = JavaEventKind::Holding {
             class: scan.class_of(lock),
             delay,
+            waiter,
         };
         let with_stack = || {
             let before = sleep_of(scan, waiters)?;
@@ -128,11 +137,13 @@ impl LockHolders {
             (still_holds && sleep_of(scan, waiters)? == before).then_some(event)
         };
         if self.buffers.claim_room() {
-            self.buffers.push(with_stack().unwrap_or_else(|| {
+            let mut buffered = with_stack().unwrap_or_else(|| {
                 let mut unknown = BufferedEvent::new(kind.clone());
                 unknown.event.tid = Tid(std::process::id());
                 unknown
-            }));
+            });
+            buffered.event.spans = SPAN_LOGS.of_unmounted(scan.frame, chosen.thread);
+            self.buffers.push(buffered);
         }
     }
 }

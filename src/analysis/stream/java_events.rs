@@ -12,7 +12,8 @@ use crate::base::text::shortened;
 use crate::hotspot::allocation::objects_per_sample;
 use crate::hotspot::names::{Style, type_name};
 use crate::model::{
-    Cut, DeadlockedThread, JavaEventKind, JavaEventRecord, JavaMetric, Task, VirtualCopy,
+    Cut, DeadlockedThread, JavaEventKind, JavaEventRecord, JavaMetric, SpanContext, Task,
+    VirtualCopy,
 };
 
 /// A deadlock's text has at most this many frames of each thread.
@@ -40,10 +41,19 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         self.add_with_stack(task, time, event)
     }
 
+    fn spans_of(&self, task: Task, time: Time, event: &JavaEventRecord) -> Option<SpanContext> {
+        let tid = match event.kind {
+            JavaEventKind::Holding { waiter, .. } => waiter,
+            _ => Some(task.tid),
+        };
+        event
+            .spans
+            .or_else(|| self.jvms.spans.at(Task { tid: tid?, ..task }, time))
+    }
+
     /// The event's stack is in `self.steps`.
     fn add_with_stack(&mut self, task: Task, time: Time, event: JavaEventRecord) -> io::Result<()> {
-        let on_carrier = || self.jvms.spans.at(task, time);
-        let spans = event.spans.or_else(on_carrier).unwrap_or_default();
+        let spans = self.spans_of(task, time, &event).unwrap_or_default();
         let task = self.task_for(task, event.virtual_thread, time);
         let sample = |class: &str, weight, count| JavaSample {
             task,
@@ -79,7 +89,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
                 JavaMetric::Lock,
                 &sample(&class, microseconds(stands_for), count),
             ),
-            JavaEventKind::Holding { class, delay } => {
+            JavaEventKind::Holding { class, delay, .. } => {
                 if event.stack.is_empty() && event.frozen.is_empty() {
                     self.steps = vec![Step::cut(Cut::Unsampled)];
                 }

@@ -24,6 +24,10 @@ use crate::model::{
     ThreadObservation, ThreadState, UpdateContent, WallClockSamples,
 };
 
+/// How often the stack of a thread that stays is unwound again. While a JVM redefines classes, which can take
+/// seconds, every attempt is in doubt.
+const MOST_ATTEMPTS: u8 = 64;
+
 /// What must be remembered from one update to the next.
 pub struct JvmState {
     pub virtual_threads: VirtualThreads,
@@ -66,7 +70,7 @@ impl JvmState {
             .wall
             .unread
             .iter()
-            .map(|(task, thread)| (task, thread.size()));
+            .map(|(task, (thread, _))| (task, thread.size()));
         let threads = chains
             .chain(copies)
             .chain(self.running_times.tasks().map(|task| (task, 0)));
@@ -211,13 +215,10 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
                 self.jvms.running_times.credit(task, time, elapsed);
                 Ok(())
             }
-            ThreadObservation::Blocked(thread) => self.add_blocked(task, time, elapsed, thread),
+            ThreadObservation::Blocked(thread) => self.add_blocked(task, time, elapsed, thread, 0),
             ThreadObservation::Unmoved => {
-                if let Some(thread) = self.jvms.wall.unread.remove(&task) {
-                    let result = self.add_blocked(task, time, elapsed, thread);
-                    // What cannot be read the second time never will be.
-                    self.jvms.wall.unread.remove(&task);
-                    return result;
+                if let Some((thread, attempts)) = self.jvms.wall.unread.remove(&task) {
+                    return self.add_blocked(task, time, elapsed, thread, attempts);
                 }
                 let Some(stack) = self.jvms.wall.blocked.get(&task).cloned() else {
                     return Ok(());
@@ -257,6 +258,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         time: Time,
         elapsed: Duration,
         thread: Box<BlockedThread>,
+        earlier_attempts: u8,
     ) -> io::Result<()> {
         let has_read_all = self.unwind_blocked(task, time, &thread);
         self.settle_gaps(task, time);
@@ -271,8 +273,11 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         };
         self.jvms.wall.blocked.insert(task, stack.clone());
         self.jvms.wall.unread.remove(&task);
-        if !has_read_all {
-            self.jvms.wall.unread.insert(task, thread);
+        if !has_read_all && earlier_attempts < MOST_ATTEMPTS {
+            self.jvms
+                .wall
+                .unread
+                .insert(task, (thread, earlier_attempts + 1));
         }
         self.pass_on_wall(bare_in(stack.spans, stack.task, time), elapsed, stack.state)
     }

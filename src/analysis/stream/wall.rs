@@ -25,8 +25,9 @@ pub struct BlockedStack {
 #[derive(Default)]
 pub struct WallThreads {
     pub blocked: FxHashMap<Task, BlockedStack>,
-    /// The copies of the stacks whose code could not all be read. If the thread stays, it can be.
-    pub unread: FxHashMap<Task, Box<BlockedThread>>,
+    /// The copies of the stacks whose code could not all be read. If the thread stays, it can be. Each
+    /// has the number of attempts so far.
+    pub unread: FxHashMap<Task, (Box<BlockedThread>, u8)>,
     /// What each method that we have met says of a thread's state.
     states: FxHashMap<DumpMethod, Option<ThreadState>>,
 }

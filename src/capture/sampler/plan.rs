@@ -173,13 +173,11 @@ impl SamplingPlan {
                 plan.add(holders.name());
             }
         }
-        if plan.recorded.is_empty() {
-            // A request is slow by the clock on the wall.
-            plan.add(if plan.java.has_spans() {
-                JavaMetric::Wall.name()
-            } else {
-                CPU
-            });
+        // A request is slow by the clock on the wall.
+        if names.is_empty() && plan.java.has_spans() {
+            plan.add(JavaMetric::Wall.name());
+        } else if plan.recorded.is_empty() {
+            plan.add(CPU);
         }
         // A thread that runs cannot be read from outside, so its stacks are those of its CPU time.
         if plan.needs_running_stacks() && !plan.events.iter().any(PlannedEvent::is_cpu_time) {

@@ -14,6 +14,7 @@ use crate::cli::{say, warn, warn_all};
 use crate::formats::perfdata::LARGEST_STACK_COPY;
 use crate::formats::protocol::options::nearest;
 use crate::formats::protocol::sampling::LARGEST_TIMER_COPY;
+use crate::model::JavaMetric;
 use crate::sys::kernel::KernelVersion;
 
 /// The rate is prime, so that sampling does not lock on to periodic work.
@@ -64,7 +65,10 @@ pub fn misspelt_event(settings: &RecordSettings) -> Option<String> {
     let is_unknown = |name: &&str| !SamplingPlan::knows(name) && !perf_knows(name);
     let name = list.split(',').find(is_unknown)?;
     let known = SamplingPlan::event_names();
-    let nearest = nearest(&name.to_lowercase(), known.iter().map(String::as_str));
+    let nearest = match &*name.to_lowercase() {
+        "malloc" | "mmap" | "native" => JavaMetric::NativeMemory.name(),
+        name => nearest(name, known.iter().map(String::as_str)),
+    };
     let of_perf = match perf_version() {
         Ok(_) => "perf list shows perf's",
         Err(_) => "perf, which knows more, is not installed",

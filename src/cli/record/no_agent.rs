@@ -69,7 +69,7 @@ pub fn refusal_by(command: &[OsString]) -> Option<String> {
 pub fn check_possible(samplers: &Samplers, pid: Option<Pid>) -> Result<()> {
     if samplers.plan.needs_agent() {
         bail!(
-            "alloc, lock, spans, --holders and --virtual-threads need the agent. -e cpu,wall works without it"
+            "alloc, lock, nativemem, spans, --holders and --virtual-threads need the agent. -e cpu,wall works without it"
         );
     }
     if !samplers.can_do_without_agent() {

@@ -87,12 +87,15 @@ fn growth_lines(memory: &MemoryGrowth) -> [String; 6] {
     ]
 }
 
-/// A bar for each value, on a scale from 0 to the highest.
+/// A bar for each value. The scale starts at the lowest, and spans at least a tenth of the highest, so that noise stays flat.
 fn sparkline(values: &[u64]) -> String {
     const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-    let highest = values.iter().copied().fold(1, u64::max) as f64;
-    let bar =
-        |&value: &u64| BARS[(value as f64 / highest * (BARS.len() - 1) as f64).round() as usize];
+    let (lowest, highest) = (values.iter().min(), values.iter().max());
+    let (lowest, highest) = (*lowest.unwrap_or(&0), *highest.unwrap_or(&0));
+    let range = (highest - lowest).max(highest / 10).max(1) as f64;
+    let bar = |&value: &u64| {
+        BARS[((value - lowest) as f64 / range * (BARS.len() - 1) as f64).round() as usize]
+    };
     values.iter().map(bar).collect()
 }
 

@@ -428,6 +428,12 @@ impl ConnectedJvm {
             {
                 *stands_for = event.time.since(self.connected_at).min(*stands_for);
             }
+            if let JavaEventKind::Holding {
+                waiter: Some(tid), ..
+            } = &mut event.kind
+            {
+                *tid = self.tasks.of_inner(*tid).tid;
+            }
             let reported = JavaEventRecord {
                 kind: event.kind,
                 frozen: event.frozen,
