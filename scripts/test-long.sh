@@ -11,6 +11,7 @@ install() {
     need_test_tools
     try_to need_arm_jvm
     try_to need_native_memory_tools
+    have firefox-esr || try_to need_packages firefox-esr
 }
 
 begin_testing
@@ -23,7 +24,6 @@ if grep -q ' aarch64::' "$SCRATCH/wanted"; then stage "building for aarch64" try
 stage "the end-to-end tests" run_e2e together "$wanted"
 stage "the tests that measure" run_e2e alone "$wanted"
 if [ $# = 0 ]; then
-    have firefox-esr || try_to need_packages firefox-esr
     JITPROF_BROWSER=firefox stage "the page in Firefox" if_at_hand firefox-esr if_at_hand tests/viewer/node_modules scripts/test-viewer.sh
 fi
 end_testing

@@ -42,6 +42,7 @@ mod old_jvms;
 mod other_inputs;
 mod other_profilers;
 mod other_readers;
+mod page;
 mod reading;
 mod record;
 mod record_files;

@@ -62,10 +62,15 @@ pub fn perf_agent() -> String {
 
 /// The command that opens a page in Chromium, and prints what it shows.
 pub fn page_inspector() -> Vec<String> {
+    page_script("inspect.mjs")
+}
+
+/// The command that runs a script of `tests/viewer`.
+pub fn page_script(name: &str) -> Vec<String> {
     let folder = Path::new(ROOT).join("tests/viewer");
     needs::file("/usr/bin/chromium");
     needs::file(folder.join("node_modules"));
-    crate::args!["node", folder.join("inspect.mjs")]
+    crate::args!["node", folder.join(name)]
 }
 
 /// An argument for `env` that puts `folder` at the front of the search path.

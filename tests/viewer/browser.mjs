@@ -55,8 +55,7 @@ export async function openFile(browser, path, options = {}, initScript) {
     if (message.type() === "error") problems.push(`console error: ${message.text()}`);
   });
   page.on("request", (request) => {
-    if (request.url().split("#")[0] !== url && !request.url().startsWith("data:"))
-      problems.push(`request: ${request.url()}`);
+    if (request.url().split("#")[0] !== url) problems.push(`request: ${request.url()}`);
   });
   if (initScript) await page.addInitScript(initScript);
   await page.goto(url);
@@ -68,7 +67,10 @@ export async function openFile(browser, path, options = {}, initScript) {
  * @param {Page} page
  */
 export function settle(page) {
-  return page.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));
+  return page.evaluate(async () => {
+    do await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+    while (document.querySelector("[aria-busy=true]"));
+  });
 }
 
 /** @param {Page} page */

@@ -29,7 +29,7 @@ export default [
       "max-lines": ["error", 300],
       "no-restricted-imports": [
         "error",
-        { patterns: [{ regex: "^(?!page/)", message: "The import map has only page/NAME.js." }] },
+        { patterns: [{ regex: "^(?!page/)", message: "The page has only page/NAME.js." }] },
       ],
       "no-restricted-properties": [
         "error",

@@ -33,28 +33,34 @@ const jit = {
     { name: MARKUP, interpreted: 30, compilations: [] },
   ],
   methodCount: 2,
-  listings: [
-    {
-      method: "main",
-      compilation: byC2,
-      positions: [
-        ["main", "Main.java", 3],
-        ["parse", "Parser.java", 10],
-      ],
-      scopes: [[0], [0, 1]],
-      rows: [
-        [0, 0, 0, 25, "call 0x7f00", MARKUP, null, 1],
-        [5, 1, 50, 0, "imul rax, rbx", "", null, 0],
-        [9, 1, 0, 0, "jne 0x0005", "", 5, 0],
-      ],
-    },
-  ],
+  methodsWithCode: ["main", "parse"],
   caveats: "The JVM may have patched it.",
   compiled: [1, 0, 1, 0, 0, 0, 0, 0, 0, 0],
-  pausedMs: [0, 2.5, 0, 0, 0, 0, 0, 0, 0, 10],
+  pauses: {
+    stoppedMs: [0, 2.5, 0, 0, 0, 0, 0, 0, 0, 10],
+    endedMs: [0, 2.5, 0, 0, 0, 0, 0, 0, 0, 10],
+    longestMs: [0, 2.5, 0, 0, 0, 0, 0, 0, 0, 6],
+  },
 };
+const listings = [
+  {
+    method: "main",
+    compilation: byC2,
+    positions: [
+      ["main", "Main.java", 3],
+      ["parse", "Parser.java", 10],
+    ],
+    scopes: [[0], [0, 1]],
+    rows: [
+      [0, 0, 0, 25, "call 0x7f00", MARKUP, null, 1],
+      [5, 1, 50, 0, "imul rax, rbx", "", null, 0],
+      [9, 1, 0, 0, "jne 0x0005", "", 5, 0],
+    ],
+  },
+];
 const data = profileOf(EXAMPLE_SAMPLES, {
   jit,
+  listings,
   sourceLines: [{ file: "Parser.java", line: 10, text: MARKUP }],
 });
 
@@ -108,19 +114,19 @@ test("the timeline tells of tiers, compilations and pauses, for the whole or a r
   view(data, async (viewer) => {
     assert.equal(
       await viewer.text("strips"),
-      "interpreted 11.8% · C2 88.2% · 2 compilations · GC pauses 12.5 ms",
+      "interpreted 11.8% · C2 88.2% · 2 compilations · GC pauses 12.5 ms, longest 6.0 ms",
     );
     await viewer.press("s", "ArrowRight", "ArrowRight");
     assert.equal(
       await viewer.text("strips"),
-      "interpreted 100.0% · 0 compilations · GC pauses 2.5 ms",
+      "interpreted 100.0% · 0 compilations · GC pauses 2.5 ms, longest 2.5 ms",
     );
     const isPainted = await viewer.page.locator("#timeline").evaluate((canvas) => {
       const context = /** @type {HTMLCanvasElement} */ (canvas).getContext("2d");
       /** @type {(bucket: number, y: number) => boolean} */
       const hasPaint = (bucket, y) =>
         context?.getImageData((canvas.clientWidth * (bucket + 0.5)) / 10, y, 1, 1).data[3] !== 0;
-      const [compiled, paused] = [64, 78];
+      const [compiled, paused] = [74, 94];
       return [
         hasPaint(2, compiled),
         hasPaint(9, compiled),
@@ -135,6 +141,6 @@ test("what was not recorded is not shown as none", () =>
   view(example, async (viewer) => {
     await viewer.press("3");
     assert.ok(await viewer.page.isVisible("#flame"));
-    assert.ok(await viewer.page.isHidden("#pausedMs-label"));
+    assert.ok(await viewer.page.isHidden("#pauses-label"));
     assert.doesNotMatch(await viewer.text("strips"), /GC|compilation/);
   }));

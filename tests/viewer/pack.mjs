@@ -87,11 +87,14 @@ export function pack(data) {
   const { columns, rowOfNode } = listStacks(data);
   return {
     ...data,
+    listings: undefined,
+    functions: { ...data.functions, added: packColumn(data.functions.name.map(() => 0)) },
     frames: packTable({ ...frames, role: frames.kind.map((_, frame) => roleOf(data, frame)) }),
     stacks: packTable(columns),
     samples: packTable({
       ...samples,
       stack: samples.stack.map((node) => rowOfNode[node]),
+      grain: samples.weight.map((weight, row) => Math.round((65536 * weight) / samples.count[row])),
       ...(spans && { spanSet: [...samples.stack.keys()] }),
     }),
     spans: spans && packSpans(spans),

@@ -2,6 +2,7 @@
 import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { deflateSync } from "node:zlib";
 import { pack } from "./pack.mjs";
 
 const SOURCES = new URL("../../src/output/report/html/", import.meta.url);
@@ -13,16 +14,24 @@ export function readSource(name) {
   return readFileSync(new URL(name, SOURCES), "utf8");
 }
 
+export const IMPORT = /^import (\{[\w\s,]+\}) from ("page\/[\w-]+\.js");$/gm;
+export const EXPORT = /^export (?=(?:const|class|function|async function) (\w+))/gm;
+
+/**
+ * As `script.rs` does it.
+ * @param {string} name
+ */
+function asFunction(name) {
+  const source = readSource(name);
+  const exported = [...source.matchAll(EXPORT)].map((match) => match[1]);
+  const body = source.replace(IMPORT, "const $1 = load($2);").replace(EXPORT, "");
+  return `define("page/${name}", (function () {\n${body}return { ${exported.join(", ")} };\n}));\n`;
+}
+
 /** @param {boolean} hasSpans */
-function importMap(hasSpans) {
-  /** @type {Record<string, string>} */
-  const imports = {};
-  for (const name of scriptNames) {
-    if (name.startsWith("span-") && !hasSpans) continue;
-    const source = `${readSource(name)}//# sourceURL=page/${name}`;
-    imports[`page/${name}`] = `data:text/javascript,${encodeURIComponent(source)}`;
-  }
-  return JSON.stringify({ imports });
+function modules(hasSpans) {
+  const names = scriptNames.filter((name) => hasSpans || !name.startsWith("span-"));
+  return names.map(asFunction).join("");
 }
 
 /** @param {import("./profiles.mjs").Profile} data */
@@ -33,7 +42,8 @@ function buildPage(data) {
     STYLE: readSource("page.css") + (hasSpans ? readSource("spans.css") : ""),
     SPANS: hasSpans ? readSource("spans.html") : "",
     DATA: JSON.stringify(pack(data)).replaceAll("<", "\\u003c"),
-    IMPORTS: importMap(hasSpans),
+    LISTINGS: deflateSync(JSON.stringify(data.listings)).toString("base64"),
+    MODULES: modules(hasSpans),
   };
   return readSource("page.html").replace(/\/\*([A-Z]+)\*\//g, (_, part) => parts[part]);
 }

@@ -24,6 +24,7 @@ const KINDS = Object.entries({
  * @property {string} [thread]
  * @property {number} [bucket]
  * @property {number} [weight]
+ * @property {number} [until] For a long sample: the first microsecond after it.
  * @property {number} [side]
  * @property {number} [event]
  */
@@ -51,9 +52,11 @@ function emptyProfile() {
   const strings = () => [];
   return {
     title: "Example",
+    /** @type {{name: string, unit: string, label?: string}[]} */
     events: [{ name: "cpu-clock", unit: "samples" }],
     isDiff: false,
     isAbsolute: false,
+    rateSeconds: /** @type {number | null} */ (null),
     startMs: 0,
     clock: /** @type {{zeroMs: number, zone: string} | null} */ (null),
     periods: /** @type {{bucket: number, from: number, until: number}[]} */ ([]),
@@ -74,6 +77,7 @@ function emptyProfile() {
       bucket: numbers(),
       count: numbers(),
       weight: numbers(),
+      until: numbers(),
       side: numbers(),
       event: numbers(),
     },
@@ -81,6 +85,8 @@ function emptyProfile() {
     sourceLines: [],
     /** @type {object | null} */
     jit: null,
+    /** @type {object[]} */
+    listings: [],
     /** @type {Spans | undefined} */
     spans: undefined,
   };
@@ -131,6 +137,7 @@ function addSample({ samples, threads }, sample) {
   samples.bucket.push(bucket);
   samples.count.push(count);
   samples.weight.push(weight);
+  samples.until.push(sample.until ?? 0);
   samples.side.push(side);
   samples.event.push(event);
 }

@@ -1,11 +1,17 @@
 // What the Rust side relies on when it assembles a page, and how the modules fit together.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { readSource, scriptNames } from "./pages.mjs";
+import { EXPORT, IMPORT, readSource, scriptNames } from "./pages.mjs";
 
 test("the template has each placeholder once, in order", () => {
   const placeholders = readSource("page.html").match(/\/\*[A-Z]+\*\//g);
-  assert.deepEqual(placeholders, ["/*STYLE*/", "/*IMPORTS*/", "/*SPANS*/", "/*DATA*/"]);
+  assert.deepEqual(placeholders, [
+    "/*STYLE*/",
+    "/*SPANS*/",
+    "/*DATA*/",
+    "/*LISTINGS*/",
+    "/*MODULES*/",
+  ]);
 });
 
 test("the template forbids network loads", () => {
@@ -15,12 +21,19 @@ test("the template forbids network loads", () => {
   for (const directive of policy.split(";")) {
     const [name, ...sources] = directive.trim().split(/\s+/);
     // None of these can name anything outside the file.
-    for (const source of sources) assert.match(source, /^('none'|'unsafe-inline'|data:)$/, name);
+    for (const source of sources) assert.match(source, /^('none'|'unsafe-inline')$/, name);
   }
 });
 
 test("the style cannot end its element early", () => {
   assert.doesNotMatch(readSource("page.css") + readSource("spans.css"), /<\/style/i);
+});
+
+test("the modules keep to what script.rs understands, and cannot end their element", () => {
+  for (const name of scriptNames) {
+    const rest = readSource(name).replace(IMPORT, "").replace(EXPORT, "");
+    assert.doesNotMatch(rest, /^(import|export)\b|<\/script|<!--/im, name);
+  }
 });
 
 // In a cycle, whether a module sees another's constants would depend on the order of the imports.

@@ -143,6 +143,21 @@ export class Viewer {
     await this.press("Escape");
   }
 
+  /** Reloads the page once the URL has caught up with the view. */
+  async reload() {
+    await this.url();
+    await this.page.reload();
+    await this.page.waitForSelector("#sample-count:not(:empty)");
+    await settle(this.page);
+  }
+
+  /** @param {string} selector */
+  async bounds(selector) {
+    const bounds = await this.page.locator(selector).first().boundingBox();
+    assert.ok(bounds, selector);
+    return bounds;
+  }
+
   methods() {
     return this.rows("#method-rows > *");
   }

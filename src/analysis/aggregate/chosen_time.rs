@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::base::Time;
+use crate::model::profile::Timing;
 use crate::model::{JavaMetric, Metric};
 
 /// Where in time the weight of a sample lies.
@@ -23,11 +24,29 @@ impl Extent {
             _ => Self::Moment,
         }
     }
+
+    /// The time that a profile of `span` keeps for a sample. A sample that reaches back into an
+    /// earlier slice keeps its own time, so that a report can share its weight out among the slices.
+    /// That time is never a slice's start, which tells it from a rounded one.
+    pub fn round(self, time: Time, weight: u64, timing: Timing, span: &Range<Time>) -> Time {
+        let rounded = timing.round(time, span);
+        let reaches_back = self == Self::TimeBefore
+            && matches!(timing, Timing::Slices(_))
+            && Duration::from_micros(weight) > time.since(rounded);
+        if reaches_back {
+            time.max(rounded.next())
+        } else {
+            rounded
+        }
+    }
 }
 
 /// The part of a recording that `--from` and `--to` have chosen.
 pub struct ChosenTime {
     span: Range<Time>,
+    /// The recording's start. Times are cut to whole microseconds after it, so that the weights of
+    /// adjacent spans add up.
+    origin: Time,
     /// The span's start, unless it is the whole recording. The first samples stand for time before the
     /// recording's span, and a report of the whole must keep that.
     cut_at_start: Option<Time>,
@@ -37,6 +56,7 @@ impl ChosenTime {
     pub fn new(span: &Range<Time>, whole: &Range<Time>) -> Self {
         Self {
             span: span.clone(),
+            origin: whole.start,
             cut_at_start: (span != whole).then_some(span.start),
         }
     }
@@ -47,12 +67,10 @@ impl ChosenTime {
         if extent == Extent::Moment {
             return is_inside.then_some(weight);
         }
-        let since_cut = self
-            .cut_at_start
-            .map_or(Duration::MAX, |cut| time.since(cut));
-        let from_start = Duration::from_micros(weight).min(since_cut);
-        let between = from_start.saturating_sub(time.since(self.span.end));
-        let microseconds = between.as_micros() as u64;
+        let on_grid = |time: Time| time.since(self.origin).as_micros() as u64;
+        let since = |earlier| on_grid(time).saturating_sub(on_grid(earlier));
+        let from_start = weight.min(self.cut_at_start.map_or(u64::MAX, since));
+        let microseconds = from_start.saturating_sub(since(self.span.end));
         (is_inside || microseconds > 0).then_some(microseconds)
     }
 
@@ -93,6 +111,18 @@ mod tests {
     fn a_report_of_the_whole_cuts_nothing_off() {
         let whole = second(20)..second(40).next();
         assert_eq!(seconds_in(whole, Extent::TimeBefore), [Some(10); 3]);
+    }
+
+    #[test]
+    fn only_a_sample_that_reaches_into_an_earlier_slice_keeps_its_time() {
+        let round = |extent: Extent, time, seconds: u64| {
+            let span = second(0)..second(40);
+            extent.round(time, seconds * 1_000_000, Timing::Slices(4), &span)
+        };
+        assert_eq!(round(Extent::TimeBefore, second(13), 3), second(10));
+        assert_eq!(round(Extent::TimeBefore, second(13), 4), second(13));
+        assert_eq!(round(Extent::TimeBefore, second(10), 1), second(10).next());
+        assert_eq!(round(Extent::Moment, second(13), 4), second(10));
     }
 
     #[test]

@@ -128,7 +128,8 @@ impl Sink for ProfileSink {
         let shown_time = if sample.is_sum {
             span.start
         } else {
-            timing.round(self.chosen_time.moment_of(sample.time), span)
+            let time = self.chosen_time.moment_of(sample.time);
+            Extent::of_own(&self.metrics[sample.metric]).round(time, sample.weight, *timing, span)
         };
         let thread = ThreadNumber::from(self.threads.insert_full(ids.thread, ids.process).0);
         self.tree
@@ -204,9 +205,17 @@ impl ProfileSink {
             timing,
             ..
         } = request.clone();
-        let mut builder = ProfileBuilder::new(info.metrics.clone(), span.clone(), filter, timing);
+        // The bins come to the builder with their times rounded.
+        let mut builder =
+            ProfileBuilder::new(info.metrics.clone(), span.clone(), filter, Timing::Exact);
         let (stacks, mut bins) = self.tree.finish();
         bins.retain(|bin| metrics.contains(&bin.key.metric));
+        if self.request.timing != timing || self.request.span != span {
+            for Bin { key, amount } in &mut bins {
+                let extent = Extent::of_own(&info.metrics[key.metric]);
+                key.time = extent.round(key.time, amount.weight, timing, &span);
+            }
+        }
         let is_in_jvm = add_threads(&mut builder, &mut bins, &self.threads, &map);
         let namer = TreeNamer::new(&stacks, &bins, &map, &mut symbols);
 

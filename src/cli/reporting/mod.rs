@@ -161,7 +161,7 @@ impl Report {
         view.is_absolute = self.is_absolute;
         // These formats have no room for a rate, so they show both sides at one length.
         if let Some((durations, common)) = view.durations.zip(view.common_duration())
-            && self.format != Format::Text
+            && !matches!(self.format, Format::Text | Format::Html)
         {
             let seconds = common.as_secs_f64();
             let note = format!("{durations}, and both are scaled to {seconds:.2} s");

@@ -22,6 +22,8 @@ table_id!(FunctionId);
 /// What a report adds up under one name.
 pub struct ShownFunction {
     pub name: String,
+    /// How many bytes of the name are the symbol's own. A library, a line or a kind may follow.
+    pub symbol_length: usize,
     /// The source file. Empty if unknown.
     pub file: String,
 }
@@ -76,7 +78,8 @@ impl NameSpeller {
         let mut shown = Table::with_capacity(table.frames().len());
         for frame in table.frames() {
             let symbol = &table.symbols()[frame.symbol];
-            let function = self.add_function(self.spell(symbol, frame), &symbol.file);
+            let name = self.spell(symbol, frame);
+            let function = self.add_function(name, symbol.name.len(), &symbol.file);
             shown.push(self.add_frame(function, frame.line, frame.kind));
         }
         shown
@@ -93,7 +96,8 @@ impl NameSpeller {
         } else {
             format!("[{name}]")
         };
-        let function = self.add_function(name, "");
+        let length = name.len();
+        let function = self.add_function(name, length, "");
         Some(self.add_frame(function, 0, FrameKind::Other))
     }
 
@@ -115,10 +119,11 @@ impl NameSpeller {
         name
     }
 
-    fn add_function(&mut self, name: String, file: &str) -> FunctionId {
+    fn add_function(&mut self, name: String, symbol_length: usize, file: &str) -> FunctionId {
         let id = *self.function_ids.entry(name).or_insert_with_key(|name| {
             self.functions.push_and_get_key(ShownFunction {
                 name: name.clone(),
+                symbol_length,
                 file: String::new(),
             })
         });

@@ -46,7 +46,8 @@ impl<'a> SampleReader<'a> {
             recording.metrics.clone(),
             request.span.clone(),
             request.filter.clone(),
-            request.timing,
+            // `place_in_time` rounds the times.
+            Timing::Exact,
         );
         let mut reader = Self {
             recording,
@@ -124,7 +125,7 @@ impl<'a> SampleReader<'a> {
         // A last sample can come just after the end that its chunk states.
         let time = time.min(Time(self.recording.span.end.0 - 1));
         let weight = self.chosen_time.weight_of(time, amount.weight, extent)?;
-        let time = timing.round(self.chosen_time.moment_of(time), span);
+        let time = extent.round(self.chosen_time.moment_of(time), weight, *timing, span);
         Some((time, Amount { weight, ..amount }))
     }
 

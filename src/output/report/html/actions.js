@@ -5,6 +5,7 @@ import { byId, setText } from "page/dom.js";
 import { searchInput } from "page/elements.js";
 import { centreRow, scrollToRow } from "page/flame.js";
 import { NONE } from "page/helpers.js";
+import { eventHasLabels } from "page/labels.js";
 import { profile } from "page/profile.js";
 import { Search } from "page/search.js";
 import { matchesOf, state, update, USUAL_CHOICES } from "page/state.js";
@@ -20,12 +21,14 @@ export function clearOneFilter() {
   const hasSamples = !state.tree.selection.isEmpty;
   if (hasSamples && state.searchText !== "") {
     update({ searchText: "" });
-  } else if (hasSamples && state.tab === "flame" && state.zoomPath.length > 0) {
+  } else if (hasSamples && state.tab === "flame" && state.zoomBox !== ROOT_BOX) {
     zoomTo(ROOT_BOX);
   } else if (state.range) {
     update({ range: null });
   } else if (state.hiddenThreads.size > 0) {
     update({ hiddenThreads: USUAL_CHOICES.hiddenThreads });
+  } else if (state.leftOut.length > 0) {
+    update({ leftOut: state.leftOut.slice(0, -1) });
   } else if (state.span !== NONE) {
     update({ span: NONE });
   } else if (state.spanName !== NONE) {
@@ -38,9 +41,10 @@ export function clearOneFilter() {
 /**
  * @param {number} spanName
  * @param {Choices["latencyBars"]} latencyBars
+ * @param {string} [gesture]
  */
-export function chooseSpans(spanName, latencyBars = null) {
-  update({ spanName, latencyBars, span: NONE });
+export function chooseSpans(spanName, latencyBars = null, gesture) {
+  update({ spanName, latencyBars, span: NONE }, gesture);
 }
 
 /** @param {Tab} tab */
@@ -48,8 +52,24 @@ export function showTab(tab) {
   if (profile.jit || tab === "flame" || tab === "methods") update({ tab });
 }
 
-export function showNextEvent() {
-  update({ event: (state.event + 1) % profile.events.length });
+/** @param {boolean} listsLabels */
+export function showTable(listsLabels) {
+  if (!listsLabels || eventHasLabels(state.event)) update({ tab: "methods", listsLabels });
+}
+
+/**
+ * The zoom stays if the event has that box. Otherwise the whole graph is shown.
+ * @param {number} event
+ */
+export function showEvent(event) {
+  update({ event, listsLabels: state.listsLabels && eventHasLabels(event) });
+  if (state.tab === "flame") scrollToRow(state.tree.boxes.row[state.zoomBox]);
+}
+
+export function toggleDetails() {
+  update({ detailsBesideFlame: !state.detailsBesideFlame });
+  // In a narrow window, the panel takes the lower rows of the graph.
+  if (state.selectedBox !== NONE) scrollToRow(state.tree.boxes.row[state.selectedBox]);
 }
 
 /**
@@ -71,15 +91,21 @@ function selecting(box) {
   return { selectedPath: state.tree.pathTo(box), selectedMethod: state.tree.boxes.method[box] };
 }
 
-/** @param {number} box */
-export function selectBox(box) {
-  update(selecting(box));
+/**
+ * @param {number} box
+ * @param {string} [gesture]
+ */
+export function selectBox(box, gesture) {
+  update(selecting(box), gesture);
   scrollToRow(state.tree.boxes.row[box]);
 }
 
-/** @param {number} method */
-export function selectMethod(method) {
-  update({ selectedMethod: method, selectedPath: null });
+/**
+ * @param {number} method
+ * @param {string} [gesture]
+ */
+export function selectMethod(method, gesture) {
+  update({ selectedMethod: method, selectedPath: null }, gesture);
 }
 
 /**
@@ -92,23 +118,44 @@ export function zoomTo(box, boxToSelect = box) {
 }
 
 /**
+ * Shows the start-up frames if matches are folded away among them.
+ * @param {Search} counted
+ * @param {Search} drawn The same search, in the stacks that the graph draws.
+ * @returns {string} The gesture with which the next update is the same step.
+ */
+function unfoldMatches(counted, drawn) {
+  const isFolded = state.tree.stacks.some(
+    (stack) => counted.matchesStack(stack) && !drawn.matchesStack(stack),
+  );
+  if (!isFolded) return "";
+  update({ showsStartUp: true, zoomPath: [], selectedPath: null }, "unfolding");
+  return "unfolding";
+}
+
+/**
  * @param {Match} match
  * @param {number} matchIndex
+ * @param {string} gesture
  */
-function goToMatch({ stack, row }, matchIndex) {
+function goToMatch({ stack, row }, matchIndex, gesture) {
   const box = state.tree.boxOf(stack, row);
-  update({ tab: "flame", matchIndex, zoomPath: state.tree.pathTo(box), ...selecting(box) });
+  update(
+    { tab: "flame", matchIndex, zoomPath: state.tree.pathTo(box), ...selecting(box) },
+    gesture,
+  );
   centreRow(row);
 }
 
 /** @param {1 | -1} step */
 export function stepToMatch(step) {
-  const matches = state.search ? matchesOf(state.search, state.tree) : [];
+  if (!state.search || !state.drawnSearch) return;
+  const gesture = unfoldMatches(state.search, state.drawnSearch);
+  const matches = matchesOf(state.drawnSearch, state.tree);
   if (matches.length === 0) return;
   const first = step > 0 ? 0 : matches.length - 1;
   const index =
     state.matchIndex === NONE ? first : (state.matchIndex + step + matches.length) % matches.length;
-  goToMatch(matches[index], index);
+  goToMatch(matches[index], index, gesture);
 }
 
 /**
@@ -116,9 +163,12 @@ export function stepToMatch(step) {
  * @param {number} wanted
  */
 export function findInFlame(wanted) {
-  const search = new Search((_, method) => method === wanted, state.tree.selection.stacks);
-  const [widest] = search.listMatches(state.tree);
-  if (widest) goToMatch(widest, NONE);
+  const methods = new Uint8Array(profile.functions.name.length);
+  methods[wanted] = 1;
+  const inGraph = () => new Search(methods, state.tree.shape);
+  const gesture = unfoldMatches(new Search(methods, state.tree.selection.stacks), inGraph());
+  const [widest] = inGraph().listMatches(state.tree);
+  if (widest) goToMatch(widest, NONE, gesture);
   focusView();
 }
 

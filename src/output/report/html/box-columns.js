@@ -17,6 +17,7 @@ export function newBoxColumns(capacity = INITIAL_CAPACITY) {
     stackEnd: new Int32Array(capacity),
     before: new Float64Array(capacity),
     after: new Float64Array(capacity),
+    variance: new Float64Array(capacity),
     /** The box's position, in the units of `SampleSelection.breadth`. */
     left: new Float64Array(capacity),
     breadth: new Float64Array(capacity),

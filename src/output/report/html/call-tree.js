@@ -7,21 +7,26 @@
 import { growBoxColumns, newBoxColumns } from "page/box-columns.js";
 import { indexOfLargest, NONE, sumOf } from "page/helpers.js";
 import { profile } from "page/profile.js";
+import { newSideWeights, weightAt } from "page/selection.js";
 
-/** @import { SampleSelection, Weight } from "page/selection.js" */
+/** @import { SampleSelection } from "page/selection.js" */
+/** @import { StackTree } from "page/stack-tree.js" */
+/** @import { Weight } from "page/whole.js" */
 
 export const ROOT_BOX = 0;
 
 export class CallTree {
   /**
    * @param {SampleSelection} selection
-   * @param {{reversed: boolean}} direction A reversed tree starts from the leaves.
+   * @param {{shape: StackTree, reversed: boolean}} look The shape is the selection's stacks as they
+   *   are drawn. A reversed tree starts from the leaves.
    */
-  constructor(selection, { reversed }) {
-    const { stackCount } = selection.stacks;
+  constructor(selection, { shape, reversed }) {
+    const { stackCount } = shape;
+    this.shape = shape;
     this.selection = selection;
     this.reversed = reversed;
-    this.stackLength = selection.stacks.length;
+    this.stackLength = shape.length;
     this.stackBreadth = new Float64Array(stackCount);
     this.stacks = this.listStacks();
     this.boxes = newBoxColumns();
@@ -41,6 +46,7 @@ export class CallTree {
     this.boxes.stackEnd[ROOT_BOX] = this.stacks.length;
     this.boxes.before[ROOT_BOX] = selection.weight.before;
     this.boxes.after[ROOT_BOX] = selection.weight.after;
+    this.boxes.variance[ROOT_BOX] = selection.weight.variance;
     this.boxes.breadth[ROOT_BOX] = selection.breadth(
       selection.weight.before,
       selection.weight.after,
@@ -86,7 +92,7 @@ export class CallTree {
    * @returns {Weight}
    */
   weightOf(box) {
-    return { before: this.boxes.before[box], after: this.boxes.after[box] };
+    return weightAt(this.boxes, box);
   }
 
   /**
@@ -103,7 +109,7 @@ export class CallTree {
    */
   frameAt(stack, row) {
     const depth = this.reversed ? this.stackLength[stack] - row : row - 1;
-    return this.selection.stacks.frameAt(stack, depth);
+    return this.shape.frameAt(stack, depth);
   }
 
   /** @param {number} box */
@@ -119,7 +125,7 @@ export class CallTree {
    */
   endOfBundle(start, end, row) {
     const { stacks } = this;
-    const { shared } = this.selection.stacks;
+    const { shared } = this.shape;
     let place = start + 1;
     if (this.reversed) return place;
     while (place < end && stacks[place] === stacks[place - 1] + 1 && shared[stacks[place]] > row)
@@ -171,14 +177,17 @@ export class CallTree {
    */
   takeGroup(box, start) {
     const { boxes, stacks, kindBreadth } = this;
-    const { before, after } = this.selection.stackWeights;
+    const { before, after, variance } = this.selection.stackWeights;
     const method = boxes.method[box];
     let place = start;
     kindBreadth.fill(0);
     for (let first = this.groupHead[method]; first !== NONE; first = this.nextInGroup[first]) {
       const end = this.bundleEnd[first];
       for (let stack = first; stack < end; stack++) stacks[place++] = stack;
-      boxes.before[box] += sumOf(before, first, end);
+      if (profile.isDiff) {
+        boxes.before[box] += sumOf(before, first, end);
+        boxes.variance[box] += sumOf(variance, first, end);
+      }
       boxes.after[box] += sumOf(after, first, end);
       const kind = profile.frames.kind[this.bundleFrame[first]];
       kindBreadth[kind] += sumOf(this.stackBreadth, first, end);
@@ -236,15 +245,14 @@ export class CallTree {
   }
 
   /**
-   * Follows a path as far as this tree has it, and returns the last box.
+   * The box at the end of a path, or NONE if this tree lacks it.
    * @param {number[]} path
    */
   follow(path) {
     let box = ROOT_BOX;
     for (const method of path) {
-      const next = this.findChild(box, (child) => this.boxes.method[child] === method);
-      if (next === NONE) break;
-      box = next;
+      box = this.findChild(box, (child) => this.boxes.method[child] === method);
+      if (box === NONE) break;
     }
     return box;
   }
@@ -263,21 +271,16 @@ export class CallTree {
    * @param {number} box
    */
   details(box) {
-    const { before, after } = this.selection.stackWeights;
     const row = this.boxes.row[box];
-    const self = { before: 0, after: 0 };
+    const self = newSideWeights(1);
     const kindShares = new Float64Array(profile.kinds.length);
-    if (box === ROOT_BOX) return { self, kindShares };
-    for (const stack of this.stacksOf(box)) {
+    for (const stack of box === ROOT_BOX ? [] : this.stacksOf(box)) {
       const kind = profile.frames.kind[this.frameAt(stack, row)];
-      kindShares[kind] += this.stackBreadth[stack] / this.boxes.breadth[box];
+      kindShares[kind] += (100 * this.stackBreadth[stack]) / this.boxes.breadth[box];
       const leafRow = this.rowOfDepth(stack, this.stackLength[stack] - 1);
-      if (row === leafRow) {
-        self.before += before[stack];
-        self.after += after[stack];
-      }
+      if (row === leafRow) this.selection.addStack(self, 0, stack);
     }
-    return { self, kindShares };
+    return { self: weightAt(self, 0), kindShares };
   }
 
   /**

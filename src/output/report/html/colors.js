@@ -17,6 +17,8 @@ const SHRANK = [84, 144, 248];
 const SHADES = [-0.02, 0, 0.03, 0.06, 0.09];
 /** An exponent below 1 makes small changes easier to see. */
 const CHANGE_EXPONENT = 0.75;
+/** A change that may be mere chance keeps this much of its colour. */
+const INTENSITY_OF_NOISE = 0.25;
 const FNV_PRIME = 16777619;
 
 /** Boxes are light in both themes, so their labels are always dark. */
@@ -60,11 +62,13 @@ export function kindColor(kind, method) {
  * colour on the screen then follows the absolute change.
  * @param {number} before A share.
  * @param {number} after A share.
+ * @param {boolean} isReal Whether the change is beyond sampling noise.
  */
-export function changeColor(before, after) {
+export function changeColor(before, after, isReal = true) {
   const larger = Math.max(before, after);
   const change = larger > 0 ? (after - before) / larger : 0;
-  return mixColors(UNCHANGED, change > 0 ? GREW : SHRANK, Math.abs(change) ** CHANGE_EXPONENT);
+  const intensity = Math.abs(change) ** CHANGE_EXPONENT * (isReal ? 1 : INTENSITY_OF_NOISE);
+  return mixColors(UNCHANGED, change > 0 ? GREW : SHRANK, intensity);
 }
 
 export const NEUTRAL_COLOR = changeColor(0, 0);

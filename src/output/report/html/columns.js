@@ -5,14 +5,16 @@ import { formatChange, formatShare, formatWeight, formatWeightChange } from "pag
 import { profile } from "page/profile.js";
 import { weightAt } from "page/selection.js";
 
-/** @import { Costs, SampleSelection, Weight } from "page/selection.js" */
+/** @import { Costs, SampleSelection } from "page/selection.js" */
+/** @import { Weight, Whole } from "page/whole.js" */
 
 /**
  * One way of giving a weight.
  * @typedef {object} Figure
  * @property {string} label It follows the name of what is weighed.
- * @property {(selection: SampleSelection, weight: Weight) => number} value
- * @property {(tag: string, selection: SampleSelection, weight: Weight) => HTMLElement} cell
+ * @property {string} heading It stands alone.
+ * @property {(whole: Whole, weight: Weight) => number} value
+ * @property {(tag: string, whole: Whole, weight: Weight) => HTMLElement} cell
  */
 
 /**
@@ -22,73 +24,93 @@ import { weightAt } from "page/selection.js";
 function shareCell(tag, share) {
   const cell = element(tag, share === 0 ? "muted" : "share", formatShare(share));
   // From this, page.css draws a bar under the number.
-  cell.style.setProperty("--share", share.toFixed(4));
+  cell.style.setProperty("--share", (share / 100).toFixed(4));
   return cell;
 }
 
 /**
- * @param {SampleSelection} selection
- * @param {Weight} weight
- */
-function changeInShare(selection, { before, after }) {
-  return selection.shareAfter(after) - selection.shareBefore(before);
-}
-
-/**
  * A diff gives each side's share, with its weight below that.
- * @param {keyof Weight} side
+ * @param {"before" | "after"} side
+ * @param {string} heading
  * @returns {Figure}
  */
-function sideFigure(side) {
+function sideFigure(side, heading) {
   /** @type {Figure["value"]} */
-  const value = (selection, weight) =>
-    weight[side] === 0 ? 0 : weight[side] / selection.whole[side];
+  const value = (whole, { before, after }) =>
+    side === "before" ? whole.shareBefore(before) : whole.shareAfter(after);
   return {
     label: side,
+    heading,
     value,
-    cell(tag, selection, weight) {
-      const amount = formatWeight(weight[side], selection.unit);
+    cell(tag, whole, weight) {
+      const amount = formatWeight(weight[side], whole.unit);
       if (profile.isAbsolute) return element(tag, "", amount);
       return element(
         tag,
         "",
-        formatShare(value(selection, weight)),
+        formatShare(value(whole, weight)),
         element("small", "", ` ${amount}`),
       );
     },
   };
 }
 
+/**
+ * @param {Whole} whole
+ * @param {Weight} weight
+ */
+export function describeChange(whole, weight) {
+  return profile.isAbsolute
+    ? formatWeightChange(weight.after - weight.before, whole.unit)
+    : formatChange(whole.changeOf(weight));
+}
+
+/**
+ * In the words of the text report. Empty if nothing has changed.
+ * @param {Whole} whole
+ * @param {Weight} weight
+ */
+export function verdictOf(whole, weight) {
+  if (whole.changeOf(weight) === 0) return "";
+  return whole.isReal(weight) ? "real" : "noise";
+}
+
 /** @type {Figure} */
-const CHANGE = {
+export const CHANGE = {
   label: "change",
-  value: changeInShare,
-  cell(tag, selection, weight) {
-    const change = changeInShare(selection, weight);
-    const text = profile.isAbsolute
-      ? formatWeightChange(weight.after - weight.before, selection.unit)
-      : formatChange(change);
-    if (formatChange(change) === formatChange(0)) return element(tag, "muted", text);
-    return element(tag, change > 0 ? "grew" : "shrank", text);
+  heading: "Change",
+  value: (whole, weight) => whole.changeOf(weight),
+  cell(tag, whole, weight) {
+    const verdict = verdictOf(whole, weight);
+    const direction = whole.changeOf(weight) > 0 ? "grew" : "shrank";
+    const cell = element(
+      tag,
+      verdict === "real" ? direction : "muted",
+      describeChange(whole, weight),
+    );
+    if (verdict) cell.append(element("small", "", ` ${verdict}`));
+    return cell;
   },
 };
 
 /** @type {Figure} */
 const SHARE = {
   label: "%",
-  value: (selection, { after }) => selection.shareAfter(after),
-  cell: (tag, selection, { after }) => shareCell(tag, selection.shareAfter(after)),
+  heading: "Share",
+  value: (whole, { after }) => whole.shareAfter(after),
+  cell: (tag, whole, { after }) => shareCell(tag, whole.shareAfter(after)),
 };
 
 /** @type {Figure} */
 const AMOUNT = {
   label: "",
+  heading: "Amount",
   value: (_, { after }) => after,
   cell: (tag, { unit }, { after }) => element(tag, "muted", formatWeight(after, unit)),
 };
 
 export const figures = profile.isDiff
-  ? [sideFigure("before"), sideFigure("after"), CHANGE]
+  ? [sideFigure("before", "Before"), sideFigure("after", "After"), CHANGE]
   : [SHARE, AMOUNT];
 
 /**

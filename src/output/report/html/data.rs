@@ -12,13 +12,13 @@ use super::packed::Packed;
 use super::sample_columns::SampleColumns;
 use super::span_data::SpanData;
 use super::stack_columns::StackColumns;
-use crate::model::FrameKind;
 use crate::model::profile::Timing;
+use crate::model::{FrameKind, Metric};
 use crate::output::report::amounts::seconds_since;
-use crate::output::report::facts;
 use crate::output::report::names::ShownFrame;
 use crate::output::report::palette::Swatch;
 use crate::output::report::view::{SourceLine, View};
+use crate::output::report::{comparison, facts};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +27,8 @@ struct PageData<'a> {
     events: Vec<PageEvent<'a>>,
     is_diff: bool,
     is_absolute: bool,
+    rate_seconds: Option<f64>,
+    durations: Option<String>,
     start_ms: f64,
     duration_ms: f64,
     buckets: u32,
@@ -68,12 +70,26 @@ struct PeriodExtent {
 struct PageEvent<'a> {
     name: &'a str,
     unit: &'a str,
+    label: &'a str,
+}
+
+impl<'a> PageEvent<'a> {
+    fn of(metric: Option<&'a Metric>) -> Self {
+        let java = metric.and_then(|metric| metric.java);
+        Self {
+            name: metric.map_or("", |metric| &metric.name),
+            unit: metric.map_or("samples", Metric::unit_name),
+            label: java.map_or("", |java| java.event().label),
+        }
+    }
 }
 
 #[derive(Serialize)]
 struct FunctionColumns<'a> {
     name: Vec<&'a str>,
     file: Vec<&'a str>,
+    /// In UTF-16 units, as JavaScript counts.
+    added: Packed,
 }
 
 /// The class by which the page's filters hide a frame. `profile.js` has the same numbers.
@@ -108,30 +124,28 @@ impl Formatter for ScriptSafe {
 }
 
 pub fn write_data(view: &View, spans: Option<SpanData>, out: &mut impl Write) -> io::Result<()> {
-    let mut events = vec![PageEvent {
-        name: view.metric.as_ref().map_or("", |metric| &metric.name),
-        unit: view.unit_name(),
-    }];
-    let mut bins_of_events = vec![&view.bins[..]];
+    let mut events = vec![(view.metric.as_ref(), &view.bins[..])];
     for further in &view.further {
-        events.push(PageEvent {
-            name: &further.metric.name,
-            unit: further.metric.unit_name(),
-        });
-        bins_of_events.push(&further.bins);
+        events.push((Some(&further.metric), &further.bins));
     }
-    let bins = bins_of_events.iter().copied().flatten();
+    let bins = events.iter().flat_map(|&(_, bins)| bins);
     let stacks = StackColumns::new(view.stacks.nodes(), bins.map(|bin| bin.stack));
 
     let functions = view.functions.iter();
     let (name, file) = functions.map(|each| (&*each.name, &*each.file)).unzip();
+    let added = Packed::of(&view.functions, |function| {
+        let added = function.name.get(function.symbol_length..);
+        added.map_or(0, |added| added.encode_utf16().count() as u64)
+    });
     let duration = view.duration();
     let start_ms = 1000.0 * seconds_since(view.origin, view.span.start);
     let data = PageData {
         title: &view.title,
-        events,
+        events: Vec::from_iter(events.iter().map(|&(metric, _)| PageEvent::of(metric))),
         is_diff: view.is_comparison,
         is_absolute: view.is_absolute,
+        rate_seconds: view.common_duration().map(|time| time.as_secs_f64()),
+        durations: comparison::spell_durations(view),
         start_ms,
         clock: view.dates().map(|[start, _]| Clock {
             zero_ms: start.timestamp().as_millisecond() as f64
@@ -146,10 +160,10 @@ pub fn write_data(view: &View, spans: Option<SpanData>, out: &mut impl Write) ->
         jvms: view.jvms.iter().flat_map(facts::lines).collect(),
         deadlocks: view.jvms.iter().flat_map(facts::deadlock_lines).collect(),
         kinds: FrameKind::ALL.map(Swatch::of),
-        functions: FunctionColumns { name, file },
+        functions: FunctionColumns { name, file, added },
         threads: view.threads.iter().map(|thread| &*thread.name).collect(),
         frames: frame_columns(view),
-        samples: SampleColumns::new(view, &bins_of_events, &stacks, spans.as_ref()),
+        samples: SampleColumns::new(view, &events, &stacks, spans.as_ref()),
         stacks,
         source_lines: &view.source_lines,
         jit: view.jit.as_ref().map(|account| JitData::of(view, account)),

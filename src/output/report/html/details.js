@@ -5,13 +5,15 @@ import { costCells, costColumns, figures, keysInUse } from "page/columns.js";
 import { button, byId, element, setText, wrappable } from "page/dom.js";
 import { formatCount } from "page/format.js";
 import { NONE, rememberLast } from "page/helpers.js";
-import { withoutArguments, withoutPackage } from "page/names.js";
+import { isLabel, spellingsOf } from "page/labels.js";
 import { neighboursOf } from "page/neighbours.js";
 import { profile, sourceText } from "page/profile.js";
 import { state } from "page/state.js";
+import { describeWeight } from "page/tooltip.js";
 
 /** @import { Neighbour } from "page/neighbours.js" */
 /** @import { SampleSelection, SideWeights } from "page/selection.js" */
+/** @import { Whole } from "page/whole.js" */
 
 const MOST_NEIGHBOURS = 200;
 const MOST_HOT_LINES = 500;
@@ -22,7 +24,7 @@ const panel = byId("details");
 /** @param {number} method */
 function linkTo(method) {
   const name = profile.functions.name[method];
-  const link = button("link", withoutPackage(withoutArguments(name)), () => {
+  const link = button("link", spellingsOf(name).at(-1) ?? name, () => {
     selectMethod(method);
     // The link itself is gone by now.
     panel.focus();
@@ -33,13 +35,13 @@ function linkTo(method) {
 
 /**
  * @param {string} id
- * @param {SampleSelection} selection
+ * @param {Whole} whole
  * @param {Neighbour[]} neighbours
  * @param {string} nameForNone
  */
-function fillNeighbours(id, selection, neighbours, nameForNone) {
+function fillNeighbours(id, whole, neighbours, nameForNone) {
   const rows = neighbours.slice(0, MOST_NEIGHBOURS).map(({ method, weight }) => {
-    const cells = figures.map((figure) => figure.cell("td", selection, weight));
+    const cells = figures.map((figure) => figure.cell("td", whole, weight));
     return element(
       "tr",
       "",
@@ -135,14 +137,17 @@ function fillLines(selection, method) {
 function fillDetails(selection, method) {
   if (method === NONE) {
     setText("details-method", "");
+    setText("details-total", "");
     setText("details-note", "Select a method to see its callers, callees and lines.");
     byId("details-tables").hidden = true;
     return;
   }
   byId("details-method").replaceChildren(wrappable(profile.functions.name[method]));
-  const { callers, callees } = neighboursOf(selection, method);
-  fillNeighbours("callers", selection, callers, "[root]");
-  fillNeighbours("callees", selection, callees, "[self]");
+  const { whole, callers, callees } = neighboursOf(selection, method);
+  setText("details-total", `Total ${describeWeight(selection, whole.weight)}`);
+  fillNeighbours("callers", whole, callers, "[root]");
+  fillNeighbours("callees", whole, callees, "[self]");
+  for (const id of ["callee-table", "line-table"]) byId(id).hidden = isLabel[method] === 1;
   fillLines(selection, method);
 }
 
@@ -153,6 +158,10 @@ export function renderDetails() {
 }
 
 export function connectDetails() {
+  for (const noun of ["Caller", "Callee"]) {
+    const headings = figures.map(({ heading }) => element("th", "", heading));
+    byId(`${noun.toLowerCase()}-header`).append(...headings, element("th", "name", noun));
+  }
   const headings = costColumns.map((column) => element("th", "", column.label));
   byId("lines-header").append(element("th", "name", "Line"), ...headings);
 }

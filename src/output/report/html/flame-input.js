@@ -6,8 +6,8 @@ import { flameScroller } from "page/elements.js";
 import { FlameGeometry } from "page/flame-geometry.js";
 import { renderFlame } from "page/flame.js";
 import { NONE } from "page/helpers.js";
-import { state } from "page/state.js";
-import { hideTooltip, showDockedTooltip, showTooltip } from "page/tooltip.js";
+import { NO_STEP, state } from "page/state.js";
+import { hideTooltip, showBoxTooltip, showDockedTooltip } from "page/tooltip.js";
 
 /** @import { KeyActions } from "page/actions.js" */
 
@@ -107,7 +107,7 @@ function boxWithin(box) {
 function moveSelection(neighbourOf) {
   const box = state.selectedBox === NONE ? state.zoomBox : neighbourOf(state.selectedBox);
   if (box === NONE) return;
-  selectBox(box);
+  selectBox(box, NO_STEP);
   showDockedTooltip(box);
 }
 
@@ -137,7 +137,7 @@ function onMouseMove(event) {
     hideTooltip();
   } else {
     flameScroller.style.cursor = "pointer";
-    showTooltip(box, event.clientX, event.clientY);
+    showBoxTooltip(box, event);
   }
 }
 

@@ -6,7 +6,8 @@ import { prepareCanvas } from "page/dom.js";
 import { flameCanvas } from "page/elements.js";
 import { FlameGeometry, ROW_HEIGHT } from "page/flame-geometry.js";
 import { NONE } from "page/helpers.js";
-import { abbreviations } from "page/names.js";
+import { hasCode } from "page/jit-data.js";
+import { spellingsOf } from "page/labels.js";
 import { profile } from "page/profile.js";
 import { state } from "page/state.js";
 
@@ -19,6 +20,7 @@ const NARROWEST_LABELLED_BOX = 26;
 const LABEL_PADDING = 4;
 const UNDERLINE_HEIGHT = 3;
 const OUTLINE_WIDTH = 2;
+const CODE_MARK_SIZE = 6;
 const FADED_OPACITY = 0.35;
 /** A label that is too long loses this share of its length at a time, so that few tries do. */
 const LABEL_CUT = 1 / 32;
@@ -34,7 +36,7 @@ const measuredLabels = new Map();
 function labelsFor(context, name) {
   let labels = measuredLabels.get(name);
   if (!labels) {
-    labels = abbreviations(name).map((text) => ({ text, width: context.measureText(text).width }));
+    labels = spellingsOf(name).map((text) => ({ text, width: context.measureText(text).width }));
     measuredLabels.set(name, labels);
   }
   return labels;
@@ -67,7 +69,7 @@ function colorOf(box) {
   if (profile.isDiff) {
     const before = selection.shareBefore(boxes.before[box]);
     const after = selection.shareAfter(boxes.after[box]);
-    return changeColor(before, after);
+    return changeColor(before, after, selection.isReal(state.tree.weightOf(box)));
   }
   return box === ROOT_BOX ? NEUTRAL_COLOR : kindColor(boxes.kind[box], boxes.method[box]);
 }
@@ -78,7 +80,7 @@ function colorOf(box) {
  * @param {number} last
  */
 function holdsMatch(first, last) {
-  const { tree, search } = state;
+  const { tree, drawnSearch: search } = state;
   if (!search) return false;
   const row = tree.boxes.row[first];
   const stacks = tree.stacks.subarray(tree.boxes.firstStack[first], tree.boxes.stackEnd[last]);
@@ -153,6 +155,21 @@ export class FlamePainter {
     const label = fitLabel(context, tree.nameOf(box), width - 2 * LABEL_PADDING);
     context.fillStyle = isFaded ? theme.text : BOX_TEXT_COLOR;
     context.fillText(label, x + LABEL_PADDING, y + ROW_HEIGHT / 2);
+    if (hasCode(tree.boxes.method[box])) this.markCode(x + width, y);
+  }
+
+  /**
+   * Turns down the top right corner of a box whose method has machine code on the page.
+   * @param {number} right
+   * @param {number} top
+   */
+  markCode(right, top) {
+    const { context } = this;
+    context.beginPath();
+    context.moveTo(right - CODE_MARK_SIZE, top);
+    context.lineTo(right, top);
+    context.lineTo(right, top + CODE_MARK_SIZE);
+    context.fill();
   }
 
   /**
@@ -183,13 +200,21 @@ export class FlamePainter {
     this.context.fillRect(x, y + BOX_HEIGHT - UNDERLINE_HEIGHT, width, UNDERLINE_HEIGHT);
   }
 
-  /** @param {number} box */
+  /**
+   * Boxes are light in both themes, and the page may be dark, so a line of each kind goes round.
+   * @param {number} box
+   */
   outline(box) {
     const { context, geometry } = this;
-    const x = geometry.leftOf(box);
-    const width = Math.max(1, geometry.rightOf(box) - x - OUTLINE_WIDTH);
-    context.strokeStyle = this.theme.text;
+    const [x, y] = [geometry.leftOf(box), geometry.topOf(box)];
+    const width = Math.max(2 * OUTLINE_WIDTH, geometry.rightOf(box) - x - GAP);
+    /** @type {(color: string, inset: number) => void} */
+    const stroke = (color, inset) => {
+      context.strokeStyle = color;
+      context.strokeRect(x + inset, y + inset, width - 2 * inset, BOX_HEIGHT - 2 * inset);
+    };
     context.lineWidth = OUTLINE_WIDTH;
-    context.strokeRect(x + OUTLINE_WIDTH / 2, geometry.topOf(box), width, BOX_HEIGHT);
+    stroke("#ffffff", -OUTLINE_WIDTH / 2);
+    stroke(BOX_TEXT_COLOR, OUTLINE_WIDTH / 2);
   }
 }

@@ -33,12 +33,12 @@ export function scrollToRow(row) {
   // A row that is far out of view goes to the start, which leaves room for what it calls.
   const isFarOut = withRowAtEnd - scrolled > (MARGIN_ROWS + 1) * ROW_HEIGHT;
   const wanted = isFarOut ? withRowAtStart : clamp(scrolled, withRowAtEnd, withRowAtStart);
-  scrollTo(wanted);
+  scrollFlameTo(wanted);
 }
 
 /** @param {number} row */
 export function centreRow(row) {
-  scrollTo(Math.max(0, scrollThatCentres(row)));
+  scrollFlameTo(Math.max(0, scrollThatCentres(row)));
 }
 
 /** @param {number} row */
@@ -47,7 +47,7 @@ function scrollThatCentres(row) {
 }
 
 /** @param {number} distance From the root. */
-function scrollTo(distance) {
+export function scrollFlameTo(distance) {
   if (distance === scrolledDistance()) return;
   flameScroller.scrollTop = state.flipped ? -distance : distance;
   renderFlame();

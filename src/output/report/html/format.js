@@ -1,21 +1,31 @@
 // Numbers as text.
 
+import { lazy } from "page/helpers.js";
 import { profile } from "page/profile.js";
 
 /** Larger weights, such as cycle counts, would overflow a column if they were written out. */
 const SMALLEST_COMPACT_WEIGHT = 1e7;
 /** A smaller share would round to 0.00%. */
-const SMALLEST_SHOWN_SHARE = 0.00005;
+const SMALLEST_SHOWN_SHARE = 0.005;
 
-const integerFormat = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
-const compactFormat = new Intl.NumberFormat("en-US", {
-  notation: "compact",
-  maximumSignificantDigits: 4,
-});
+/** Making a format loads the browser's locale data, which takes longer than drawing a graph. */
+const compactFormat = lazy(
+  () => new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 4 }),
+);
 
 /** @param {number} value */
 export function formatInteger(value) {
-  return integerFormat.format(value);
+  return value.toFixed(0).replace(/\B(?=(\d{3})+$)/g, ",");
+}
+
+/**
+ * Rounds as the command does. Unlike `toFixed`, that takes an exact half to the even digit.
+ * @param {number} value Not negative.
+ */
+export function withTwoDecimals(value) {
+  // Of the halves, a binary number can only be one of .125, .375, .625 and .875.
+  const roundsDown = (value * 8) % 4 === 1;
+  return (roundsDown ? value - 0.001 : value).toFixed(2);
 }
 
 /**
@@ -28,14 +38,27 @@ const SCALES = new Map([
 ]);
 
 /**
- * A time or a size comes with its unit. Any other weight is a bare number.
+ * In a diff of two stretches, this is for each second.
  * @param {number} weight
  * @param {string} unit
  */
 export function formatWeight(weight, unit) {
+  if (!profile.rateSeconds) return formatAmount(weight, unit);
+  const rate = weight / profile.rateSeconds;
+  return `${SCALES.has(unit) ? formatAmount(Math.round(rate), unit) : withTwoDecimals(rate)}/s`;
+}
+
+/**
+ * A time or a size comes with its unit. Any other weight is a bare number.
+ * @param {number} weight
+ * @param {string} unit
+ */
+function formatAmount(weight, unit) {
   const scale = SCALES.get(unit);
   if (!scale) {
-    return weight < SMALLEST_COMPACT_WEIGHT ? formatInteger(weight) : compactFormat.format(weight);
+    return weight < SMALLEST_COMPACT_WEIGHT
+      ? formatInteger(weight)
+      : compactFormat().format(weight);
   }
   let value = weight;
   let position = 0;
@@ -45,7 +68,7 @@ export function formatWeight(weight, unit) {
     value /= scale.step;
     position++;
   }
-  return `${value.toFixed(position === 0 ? 0 : 2)} ${scale.names[position]}`;
+  return `${position === 0 ? value.toFixed(0) : withTwoDecimals(value)} ${scale.names[position]}`;
 }
 
 /**
@@ -54,6 +77,7 @@ export function formatWeight(weight, unit) {
  */
 export function formatWeightWithUnit(weight, unit) {
   if (SCALES.has(unit)) return formatWeight(weight, unit);
+  if (profile.rateSeconds) return formatWeight(weight, unit).replace("/", ` ${unit}/`);
   return `${formatWeight(weight, unit)} ${unit === "samples" && weight === 1 ? "sample" : unit}`;
 }
 
@@ -73,15 +97,15 @@ export function formatCount(count, noun) {
   return `${formatInteger(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-/** @param {number} share From 0 to 1. */
+/** @param {number} share In percent. */
 export function formatShare(share) {
   if (share > 0 && share < SMALLEST_SHOWN_SHARE) return "<0.01%";
-  return `${(share * 100).toFixed(2)}%`;
+  return `${withTwoDecimals(share)}%`;
 }
 
 /** @param {number} change A difference of two shares, which is given in percentage points. */
 export function formatChange(change) {
-  const points = Math.abs(change * 100).toFixed(2);
+  const points = withTwoDecimals(Math.abs(change));
   if (points === "0.00") return "0.00 pts";
   const sign = change > 0 ? "+" : "−";
   return `${sign}${points} pts`;

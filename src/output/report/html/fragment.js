@@ -1,13 +1,16 @@
 // The user's choices as the fragment of a URL. A fragment may come from anyone, so what makes no
 // sense in this profile is passed over.
 
+import { costColumns } from "page/columns.js";
 import { NONE } from "page/helpers.js";
+import { JIT_COLUMNS } from "page/jit-data.js";
+import { matcherFor } from "page/pattern.js";
 import { profile } from "page/profile.js";
 import { isInBars, spans } from "page/spans.js";
 import { USUAL_CHOICES } from "page/state.js";
 
-/** @import { BucketRange } from "page/selection.js" */
-/** @import { SharedChoices, Tab } from "page/state.js" */
+/** @import { BucketRange } from "page/sample-times.js" */
+/** @import { SharedChoices, Sort, Tab } from "page/state.js" */
 
 /** @type {Tab[]} */
 const TABS = profile.jit ? ["flame", "methods", "jit", "code"] : ["flame", "methods"];
@@ -19,7 +22,12 @@ const SWITCHES = /** @type {const} */ ([
   ["reverse", "reversed"],
   ["flip", "flipped"],
   ["details", "detailsBesideFlame"],
+  ["labels", "listsLabels"],
+  ["host", "showsHostCode"],
 ]);
+
+/** Each pattern costs a pass over all stacks. */
+const MOST_LEFT_OUT = 100;
 
 /**
  * Such as `0.3-5`.
@@ -55,9 +63,17 @@ export function parametersOf(choices) {
   for (const [name, choice] of SWITCHES) {
     if (choices[choice]) parameters.set(name, "1");
   }
+  for (const pattern of choices.leftOut) parameters.append("without", pattern);
   if (searchText !== "") parameters.set("search", searchText);
   if (selectedMethod !== NONE) parameters.set("method", String(selectedMethod));
   if (zoomPath.length > 0) parameters.set("zoom", zoomPath.join("."));
+  const { selectedPath, sort, jitSort, listing, instruction } = choices;
+  if (selectedPath?.length && selectedPath.join() !== zoomPath.join())
+    parameters.set("box", selectedPath.join("."));
+  if (sort) parameters.set("sort", `${sort.column}.${sort.order}`);
+  if (jitSort) parameters.set("jit-sort", `${jitSort.column}.${jitSort.order}`);
+  if (listing !== null) parameters.set("listing", String(listing));
+  if (instruction !== NONE) parameters.set("at", String(instruction));
   return parameters;
 }
 
@@ -78,6 +94,36 @@ function parseIndex(text, limit) {
 function parseRange(text, limit) {
   const [first, last = first] = text.split("-").map((part) => parseIndex(part, limit));
   return first !== NONE && first <= last ? { first, last } : null;
+}
+
+/** @param {string} text */
+function parsePath(text) {
+  const path = text.split(".").map((part) => parseIndex(part, profile.functions.name.length));
+  return path.includes(NONE) ? null : path;
+}
+
+/**
+ * @param {string} text
+ * @param {number} columnCount
+ * @returns {Sort | null}
+ */
+function parseSort(text, columnCount) {
+  const [number, order] = text.split(".");
+  const column = parseIndex(number, columnCount);
+  const isOrder = order === "descending" || order === "ascending";
+  return column !== NONE && isOrder ? { column, order } : null;
+}
+
+/** @param {string[]} texts */
+function parsePatterns(texts) {
+  const patterns = texts.slice(0, MOST_LEFT_OUT).filter((text) => {
+    try {
+      return text !== "" && matcherFor(text);
+    } catch {
+      return false;
+    }
+  });
+  return patterns.length > 0 ? patterns : USUAL_CHOICES.leftOut;
 }
 
 /** @param {string} text */
@@ -111,10 +157,9 @@ export function choicesOf(fragment) {
   const parameters = new URLSearchParams(fragment);
   /** @param {string} name */
   const text = (name) => parameters.get(name) ?? "";
-  const methodCount = profile.functions.name.length;
-  const zoomPath = text("zoom")
-    .split(".")
-    .map((part) => parseIndex(part, methodCount));
+  const zoomPath = parsePath(text("zoom")) ?? [];
+  const selectedMethod = parseIndex(text("method"), profile.functions.name.length);
+  const selectedPath = parsePath(text("box")) ?? zoomPath;
   const choices = {
     ...USUAL_CHOICES,
     tab: TABS.find((tab) => tab === text("tab")) ?? USUAL_CHOICES.tab,
@@ -125,9 +170,15 @@ export function choicesOf(fragment) {
     hiddenThreads: parseThreads(text("hide")),
     range: parseRange(text("range"), profile.buckets),
     ...parseSpans(parameters),
-    zoomPath: zoomPath.includes(NONE) ? [] : zoomPath,
-    selectedMethod: parseIndex(text("method"), methodCount),
+    leftOut: parsePatterns(parameters.getAll("without")),
+    zoomPath,
+    selectedMethod,
+    selectedPath: selectedPath.at(-1) === selectedMethod ? selectedPath : null,
     searchText: text("search"),
+    sort: parseSort(text("sort"), costColumns.length + 1),
+    jitSort: parseSort(text("jit-sort"), JIT_COLUMNS.length),
+    listing: parameters.has("listing") ? parseIndex(text("listing"), Infinity) : null,
+    instruction: parseIndex(text("at"), Infinity),
   };
   for (const [name, choice] of SWITCHES) choices[choice] = text(name) === "1";
   return choices;

@@ -1,74 +1,96 @@
-// Keeps the URL and the browser's history in step with the user's choices.
+// Keeps the URL and the browser's history in step with the user's choices, and with how far the view
+// is scrolled.
 
-import { scrollToRow } from "page/flame.js";
+import { byId } from "page/dom.js";
+import { scrollFlameTo, scrollToRow } from "page/flame.js";
 import { choicesOf, parametersOf } from "page/fragment.js";
 import { NONE } from "page/helpers.js";
-import { onUpdate, state, update } from "page/state.js";
+import { loadListings } from "page/listings.js";
+import { NO_STEP, onUpdate, state, update } from "page/state.js";
 
 /** Browsers refuse a flood of changes to the history, as a key that is held down would make. */
 const QUIET_MS = 100;
-/** These change a little at a time, and a series of such changes is one step for Back. */
-const GRADUAL = ["search", "range", "latency", "only"];
+const RESTORING = "restoring";
 
-let written = new URLSearchParams();
-/** The parameter that the last step has changed, if it was only one. */
-let lastChanged = "";
+/** The view that the present entry of the history is to have. */
+const entry = { choices: "", scroll: 0 };
+let lastGesture = "";
 /** @type {ReturnType<typeof setTimeout> | undefined} */
 let pendingWrite;
-let isRestoring = false;
 
-/** @param {URLSearchParams} parameters */
-function urlOf(parameters) {
+/** A flipped graph counts from the bottom, in negative numbers. */
+function presentScroll() {
+  return Math.round(Math.abs(byId(state.tab).scrollTop));
+}
+
+function urlOfEntry() {
+  const parameters = new URLSearchParams(entry.choices);
+  if (entry.scroll > 0) parameters.set("scroll", String(entry.scroll));
   const url = new URL(location.href);
   url.hash = parameters.toString();
   return url;
 }
 
-function replaceUrl() {
+function cancelWrite() {
   clearTimeout(pendingWrite);
   pendingWrite = undefined;
-  history.replaceState(null, "", urlOf(written));
 }
 
-function writeUrl() {
-  if (isRestoring) return;
-  const parameters = parametersOf(state);
-  const names = new Set([...parameters.keys(), ...written.keys()]);
-  const changed = [...names].filter((name) => parameters.get(name) !== written.get(name));
-  if (changed.length === 0) return;
+function replaceUrl() {
+  cancelWrite();
+  history.replaceState(null, "", urlOfEntry());
+}
 
-  const only = changed.length === 1 ? changed[0] : "";
-  const goesOn =
-    GRADUAL.includes(only) && only === lastChanged && parameters.has(only) && written.has(only);
-  // Moving the selection is no step at all.
-  if (goesOn || only === "method") {
-    written = parameters;
-    clearTimeout(pendingWrite);
-    pendingWrite = setTimeout(replaceUrl, QUIET_MS);
+/** @param {Partial<typeof entry>} changes */
+function amendEntry(changes) {
+  Object.assign(entry, changes);
+  cancelWrite();
+  pendingWrite = setTimeout(replaceUrl, QUIET_MS);
+}
+
+/** @param {string} gesture */
+function writeUrl(gesture) {
+  const view = { choices: parametersOf(state).toString(), scroll: presentScroll() };
+  if (gesture === RESTORING || view.choices === entry.choices) return;
+  const goesOn = gesture === NO_STEP || (gesture !== "" && gesture === lastGesture);
+  lastGesture = gesture;
+  if (goesOn) {
+    amendEntry(view);
     return;
   }
   if (pendingWrite !== undefined) replaceUrl();
-  written = parameters;
-  lastChanged = only;
-  history.pushState(null, "", urlOf(parameters));
+  Object.assign(entry, view);
+  history.pushState(null, "", urlOfEntry());
 }
 
-function restoreFromUrl() {
-  clearTimeout(pendingWrite);
-  pendingWrite = undefined;
-  const choices = choicesOf(location.hash.slice(1));
-  written = parametersOf(choices);
-  lastChanged = "";
-  const isZoomSelected = choices.selectedMethod === choices.zoomPath.at(-1);
-  isRestoring = true;
-  update({ ...choices, selectedPath: isZoomSelected ? choices.zoomPath : null, matchIndex: NONE });
-  isRestoring = false;
-  scrollToRow(state.tree.boxes.row[state.zoomBox]);
+function writeScroll() {
+  const scroll = presentScroll();
+  if (scroll !== entry.scroll) amendEntry({ scroll });
+}
+
+async function restoreFromUrl() {
+  cancelWrite();
+  // A place in a listing exists only once that is drawn.
+  if (choicesOf(location.hash.slice(1)).tab === "code") await loadListings();
+  const fragment = location.hash.slice(1);
+  const choices = choicesOf(fragment);
+  const scroll = Number(new URLSearchParams(fragment).get("scroll")) || 0;
+  lastGesture = "";
+  update({ ...choices, matchIndex: NONE }, RESTORING);
+  if (state.tab === "flame") {
+    scrollFlameTo(scroll);
+    if (scroll === 0) scrollToRow(state.tree.boxes.row[state.zoomBox]);
+  } else {
+    byId(state.tab).scrollTop = scroll;
+  }
+  Object.assign(entry, { choices: parametersOf(choices).toString(), scroll: presentScroll() });
 }
 
 /** This makes the first update, and so has the page drawn. */
 export function connectHistory() {
+  history.scrollRestoration = "manual";
   onUpdate(writeUrl);
   addEventListener("popstate", restoreFromUrl);
+  addEventListener("scroll", writeScroll, { capture: true });
   restoreFromUrl();
 }

@@ -2,17 +2,20 @@
 // event, and no filter of the page applies to them.
 
 import { formatTime } from "page/format.js";
-import { profile } from "page/profile.js";
+import { NONE } from "page/helpers.js";
+import { profile, symbolOf } from "page/profile.js";
 
 /**
  * @typedef {object} JitData
  * @property {{method: string | null, text: string}[]} findings
  * @property {MethodHistory[]} methods Those with the most samples.
  * @property {number} methodCount With those that the page lacks.
- * @property {Listing[]} listings Those with the most samples, in that order.
+ * @property {string[]} methodsWithCode Those that have a listing, or samples inlined in one.
  * @property {string} caveats How a listing may differ from what ran.
  * @property {number[]} compiled How many compilations each bucket has.
- * @property {number[] | null} pausedMs How long the collector has stopped the application in each.
+ * @property {Record<"stoppedMs" | "endedMs" | "longestMs", number[]> | null} pauses For each bucket:
+ *   how long the collector has stopped the application in it, and the sum and the longest of the
+ *   pauses that end in it.
  */
 
 /** @typedef {{name: string, interpreted: number, compilations: Compilation[]}} MethodHistory */
@@ -29,19 +32,8 @@ import { profile } from "page/profile.js";
  * @property {number} samples
  */
 
-/**
- * @typedef {object} Listing
- * @property {string} method
- * @property {Compilation} compilation
- * @property {[method: string, file: string, line: number][]} positions
- * @property {number[][]} scopes Each is positions, from the compiled method inwards.
- * @property {Row[]} rows
- */
-
-/**
- * @typedef {[offset: number, scope: number, samples: number, callSamples: number, text: string,
- *   note: string, target: number | null, mayBePatched: number]} Row
- */
+/** The headings of the JIT tab's table. */
+export const JIT_COLUMNS = ["Samples", "Interpreted", "Compiled", "In time", "Method"];
 
 /** @param {Compilation} compilation */
 export function describeFate({ fate, endMs }) {
@@ -53,16 +45,9 @@ export function describeScope() {
   return `The samples are those of ${event}, in all threads and over the whole time.`;
 }
 
-/**
- * The listings of a method, and those that have samples where it is inlined.
- * @param {string} name
- */
-export function listingsOf(name) {
-  return (profile.jit?.listings ?? []).filter((listing) => {
-    if (listing.method === name) return true;
-    const hasMethod = listing.scopes.map((scope) =>
-      scope.some((position) => listing.positions[position][0] === name),
-    );
-    return listing.rows.some(([, scope, samples]) => samples > 0 && hasMethod[scope]);
-  });
+const methodsWithCode = new Set(profile.jit?.methodsWithCode);
+
+/** @param {number} method */
+export function hasCode(method) {
+  return method !== NONE && methodsWithCode.has(symbolOf(method));
 }

@@ -1,5 +1,12 @@
 //! What the page shows of the JVM's compilers and collector. `jit-data.js` describes its shape.
 
+use std::collections::BTreeSet;
+use std::io::{self, BufWriter, Write};
+
+use base64::prelude::BASE64_STANDARD;
+use base64::write::EncoderWriter;
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use serde::Serialize;
@@ -21,11 +28,21 @@ pub struct JitData<'a> {
     findings: Vec<PageFinding<'a>>,
     methods: Vec<PageMethod<'a>>,
     method_count: usize,
-    listings: Vec<PageListing<'a>>,
+    methods_with_code: BTreeSet<&'a str>,
     caveats: &'static str,
-    /// `compiled` and `paused_ms` have an entry for each slice of time.
+    /// This has an entry for each slice of time.
     compiled: Vec<u32>,
-    paused_ms: Option<Vec<f64>>,
+    pauses: Option<Pauses>,
+}
+
+/// Each column has an entry for each slice of time.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Pauses {
+    stopped_ms: Vec<f64>,
+    /// As in the text report, a pause counts whole at its end.
+    ended_ms: Vec<f64>,
+    longest_ms: Vec<f64>,
 }
 
 #[derive(Serialize)]
@@ -95,33 +112,68 @@ impl<'a> JitData<'a> {
                 .map(|method| page_method(method, view.origin))
                 .collect(),
             method_count: account.methods.len(),
-            listings: account
-                .listings
-                .iter()
-                .map(|listing| page_listing(listing, view.origin))
-                .collect(),
+            methods_with_code: methods_with_code(&account.listings),
             caveats: CAVEATS,
             compiled,
-            paused_ms: paused_by_slice(view, account),
+            pauses: pauses_by_slice(view, account),
         }
     }
 }
 
-fn paused_by_slice(view: &View, account: &JitSummary) -> Option<Vec<f64>> {
+/// Writes the listings as compressed JSON in Base64. They would be most of a page's bytes, and few
+/// readers open them.
+pub fn write_listings(view: &View, out: &mut impl Write) -> io::Result<()> {
+    let Some(account) = &view.jit else {
+        return Ok(());
+    };
+    let listings = account.listings.iter();
+    let listings = Vec::from_iter(listings.map(|listing| page_listing(listing, view.origin)));
+    let text = EncoderWriter::new(out, &BASE64_STANDARD);
+    let mut json = BufWriter::new(ZlibEncoder::new(text, Compression::new(2)));
+    serde_json::to_writer(&mut json, &listings)?;
+    json.into_inner()?.finish()?.finish()?;
+    Ok(())
+}
+
+/// The methods that have a listing, or samples where they are inlined in one.
+fn methods_with_code(listings: &[Listing]) -> BTreeSet<&str> {
+    let mut names = BTreeSet::new();
+    for listing in listings {
+        names.insert(&*listing.method);
+        for row in listing.rows.iter().filter(|row| row.samples > 0) {
+            let scope = &listing.scopes[row.scope];
+            names.extend(scope.iter().map(|position| &*position.method));
+        }
+    }
+    names
+}
+
+fn pauses_by_slice(view: &View, account: &JitSummary) -> Option<Pauses> {
     let start_of = |slice: u32| view.span.start + view.duration() * slice / TIME_SLICES;
     let slice_of = |time| Timing::slice_of(time, &view.span, TIME_SLICES);
-    let mut paused = vec![0.0; TIME_SLICES as usize];
+    let zeros = || vec![0.0; TIME_SLICES as usize];
+    let mut pauses = Pauses {
+        stopped_ms: zeros(),
+        ended_ms: zeros(),
+        longest_ms: zeros(),
+    };
     for pause in account.pauses.as_ref()? {
+        if view.span.contains(&pause.span.end) {
+            let last = slice_of(pause.span.end) as usize;
+            let length = 1000.0 * seconds_since(pause.span.start, pause.span.end);
+            pauses.ended_ms[last] += length;
+            pauses.longest_ms[last] = length.max(pauses.longest_ms[last]);
+        }
         for slice in slice_of(pause.span.start)..=slice_of(pause.span.end) {
             let overlap = pause
                 .span
                 .end
                 .min(start_of(slice + 1))
                 .since(pause.span.start.max(start_of(slice)));
-            paused[slice as usize] += 1000.0 * overlap.as_secs_f64();
+            pauses.stopped_ms[slice as usize] += 1000.0 * overlap.as_secs_f64();
         }
     }
-    Some(paused)
+    Some(pauses)
 }
 
 fn page_method(method: &MethodHistory, origin: Time) -> PageMethod<'_> {

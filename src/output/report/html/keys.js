@@ -6,9 +6,11 @@ import {
   focusSearch,
   focusView,
   reshape,
-  showNextEvent,
+  showEvent,
   showTab,
+  showTable,
   stepToMatch,
+  toggleDetails,
   toggleFlipped,
   zoomTo,
 } from "page/actions.js";
@@ -16,7 +18,10 @@ import { ROOT_BOX } from "page/call-tree.js";
 import { byId } from "page/dom.js";
 import { searchInput, timelineCanvas } from "page/elements.js";
 import { flameKeys } from "page/flame-input.js";
+import { leaveOutChosen, toggleIdleTime } from "page/left-out.js";
+import { goToHottest } from "page/machine-code.js";
 import { methodKeys } from "page/methods.js";
+import { profile } from "page/profile.js";
 import { isDark, state, update } from "page/state.js";
 import { openThreadList, threadList, threadListKeys } from "page/thread-list.js";
 import { timelineInput } from "page/timeline.js";
@@ -36,19 +41,19 @@ const helpDialog = /** @type {HTMLDialogElement} */ (byId("help"));
 /** @type {Command[]} */
 const COMMANDS = [
   { key: "1", button: "show-flame", run: () => showTab("flame") },
-  { key: "2", button: "show-methods", run: () => showTab("methods") },
+  { key: "2", button: "show-methods", run: () => showTable(false) },
   { key: "3", button: "show-jit", run: () => showTab("jit") },
   { key: "4", button: "show-code", run: () => showTab("code") },
-  { key: "e", run: showNextEvent },
+  { key: "5", button: "show-labels", run: () => showTable(true) },
+  { key: "e", run: () => showEvent((state.event + 1) % profile.events.length) },
+  { key: "i", button: "no-idle", run: toggleIdleTime },
+  { key: "x", button: "leave-out", run: leaveOutChosen },
+  { key: "h", button: "hottest", run: goToHottest, movesFocus: true },
   { key: "r", button: "reverse", run: () => reshape({ tab: "flame", reversed: !state.reversed }) },
   { key: "f", button: "flip", run: toggleFlipped },
   { key: "j", button: "java-only", run: () => reshape({ javaOnly: !state.javaOnly }) },
   { key: "u", button: "start-up", run: () => reshape({ showsStartUp: !state.showsStartUp }) },
-  {
-    key: "l",
-    button: "show-details",
-    run: () => update({ detailsBesideFlame: !state.detailsBesideFlame }),
-  },
+  { key: "l", button: "show-details", run: toggleDetails },
   { key: "m", run: focusDetails, movesFocus: true },
   { key: "0", button: "reset-zoom", run: () => zoomTo(ROOT_BOX) },
   { key: "n", button: "next-match", run: () => stepToMatch(1) },
@@ -82,7 +87,7 @@ export function setKeysOf(control, keys) {
 }
 
 function focusDetails() {
-  if (state.tab === "flame") update({ detailsBesideFlame: true });
+  if (state.tab === "flame" && !state.detailsBesideFlame) toggleDetails();
   byId("details").focus();
 }
 

@@ -1,163 +1,155 @@
 // The Code tab: the instructions of the selected method, with their samples.
 
-import { button, byId, element, setText, tableOf } from "page/dom.js";
-import { formatCount, formatInteger, formatTime } from "page/format.js";
+import { focusView, selectMethod } from "page/actions.js";
+import { byId, element, setText } from "page/dom.js";
+import { formatCount, formatTime } from "page/format.js";
 import { NONE, rememberLast } from "page/helpers.js";
-import { describeFate, describeScope, listingsOf } from "page/jit-data.js";
-import { profile, sourceText } from "page/profile.js";
-import { state } from "page/state.js";
+import { InstructionTable } from "page/instructions.js";
+import { describeFate, describeScope } from "page/jit-data.js";
+import { excerptsOf, loadedListings, loadListings } from "page/listings.js";
+import { profile, symbolOf } from "page/profile.js";
+import { NO_STEP, state, update } from "page/state.js";
 
-/** @import { JitData, Listing, Row } from "page/jit-data.js" */
+/** @import { Excerpt, Row } from "page/listings.js" */
 
-const HEADINGS = ["Self", "In calls", "Offset", "Instruction"];
+const panel = byId("code");
+const excerptsOfName = rememberLast(excerptsOf);
 
-/** @param {number} offset */
-function formatOffset(offset) {
-  return `0x${offset.toString(16).padStart(4, "0")}`;
+function selectedName() {
+  return state.selectedMethod === NONE ? null : symbolOf(state.selectedMethod);
 }
 
-/** @param {HTMLElement | undefined} row */
-function goTo(row) {
-  if (!row) return;
-  row.tabIndex = -1;
-  row.focus({ preventScroll: true });
-  row.scrollIntoView({ block: "center" });
+function shownExcerpts() {
+  const listings = loadedListings();
+  return listings ? excerptsOfName(listings, selectedName()) : [];
 }
 
-/**
- * Rows for the frames in which a scope differs from the one before it.
- * @param {Listing} listing
- * @param {number[]} scope
- * @param {number[]} before
- */
-function scopeRows({ positions }, scope, before) {
-  /** @type {(depth: number, ...parts: (string | Node)[]) => HTMLElement} */
-  const comment = (depth, ...parts) => {
-    const cell = element("td", "scope", ...parts);
-    cell.style.paddingLeft = `${depth + 0.5}em`;
-    return element("tr", "", ...HEADINGS.slice(1).map(() => element("td", "")), cell);
-  };
-  if (scope.length === 0) return [comment(0, "no source line")];
-  const differing = scope.findIndex((position, depth) => position !== before[depth]);
-  const first = differing === NONE ? scope.length - 1 : differing;
-  return scope.slice(first).map((position, index) => {
-    const [method, file, line] = positions[position];
-    return comment(
-      first + index,
-      line === 0 ? method : `${method}:${line}`,
-      element("b", "", ` ${sourceText(file, line)}`),
-    );
-  });
-}
-
-/** The instructions of one listing, as a table. */
-class InstructionTable {
-  /** @param {Listing} listing */
-  constructor(listing) {
-    this.targets = new Set(listing.rows.map((row) => row[6]));
-    this.hottest = listing.rows.reduce(
-      (best, row) => (row[2] > best[2] ? row : best),
-      listing.rows[0],
-    );
-    /** @type {Map<number, HTMLElement>} */
-    this.rowsByOffset = new Map();
-    this.table = tableOf(HEADINGS, []);
-
-    let lastScope = NONE;
-    for (const row of listing.rows) {
-      const [offset, scope] = row;
-      if (scope !== lastScope)
-        this.table.append(
-          ...scopeRows(listing, listing.scopes[scope], listing.scopes[lastScope] ?? []),
-        );
-      lastScope = scope;
-      const made = this.instructionRow(row);
-      this.rowsByOffset.set(offset, made);
-      this.table.append(made);
-    }
-  }
-
-  /** @param {Row} row */
-  instructionRow([offset, , samples, callSamples, text, note, target, mayBePatched]) {
-    const arrow = this.targets.has(offset) ? "▸" : "";
-    const place = arrow + formatOffset(offset) + (mayBePatched ? "*" : " ");
-    const code =
-      target === null ? text : button("link", text, () => goTo(this.rowsByOffset.get(target)));
-    const row = element(
-      "tr",
-      "instruction",
-      ...[samples, callSamples].map((count) =>
-        element("td", "", count === 0 ? "" : formatInteger(count)),
-      ),
-      element("td", "muted", place),
-      element("td", "", code, element("span", "muted", note === "" ? "" : `  ; ${note}`)),
-    );
-    // From this, page.css tints the row.
-    if (samples > 0) row.style.setProperty("--heat", (samples / this.hottest[2]).toFixed(2));
-    return row;
-  }
+function openExcerpt() {
+  return shownExcerpts().find(({ index }) => state.listing === null || index === state.listing);
 }
 
 /**
- * @param {Listing} listing
- * @param {string | null} selected The selected method, if any.
+ * @param {Excerpt} excerpt
+ * @param {Row} row
  */
-function entryFor(listing, selected) {
-  const { label, tier, size, startMs, samples } = listing.compilation;
-  const host = selected !== null && listing.method !== selected ? "Inlined in " : "";
+function goTo(excerpt, row) {
+  const showsHostCode = state.showsHostCode || !excerpt.has(row);
+  update({ listing: excerpt.index, instruction: row[0], showsHostCode });
+  const shown = tableOf(excerpt, showsHostCode).rowsByOffset.get(row[0]);
+  if (!shown) return;
+  shown.tabIndex = -1;
+  shown.focus({ preventScroll: true });
+  shown.scrollIntoView({ block: "center" });
+}
+
+/** Of all the listings that are shown. */
+export function goToHottest() {
+  if (state.tab !== "code") return;
+  /** @param {Excerpt} excerpt */
+  const peakOf = ({ hottest }) => hottest?.[2] ?? 0;
+  const [excerpt] = shownExcerpts().toSorted((a, b) => peakOf(b) - peakOf(a));
+  if (excerpt?.hottest) goTo(excerpt, excerpt.hottest);
+}
+
+/** @type {(excerpt: Excerpt, showsHostCode: boolean) => InstructionTable} */
+const tableOf = rememberLast(
+  (excerpt, showsHostCode) =>
+    new InstructionTable(excerpt, showsHostCode, (row) => goTo(excerpt, row)),
+);
+
+/** @param {Excerpt} excerpt */
+function entryFor(excerpt) {
+  const { listing, isInlined, samples, index } = excerpt;
+  const { label, tier, size, startMs } = listing.compilation;
   const facts = [
     `tier ${tier}`,
     formatCount(size, "byte"),
     `compiled at ${formatTime(startMs)}`,
     describeFate(listing.compilation),
   ].join(", ");
-  const title = element(
-    "b",
+  const host = isInlined ? "Inlined in " : "";
+  const title = `${host}${listing.method}, ${label}: ${formatCount(samples, "sample")}`;
+  const summary = element(
+    "summary",
     "",
-    `${host}${listing.method}, ${label}: ${formatCount(samples, "sample")}`,
+    element("b", "", title),
+    element("span", "muted", ` ${facts}`),
   );
-  const entry = element(
-    "details",
-    "",
-    element("summary", "", title, element("span", "muted", ` ${facts}`)),
-  );
-  const fill = () => {
-    const { table, rowsByOffset, hottest } = new InstructionTable(listing);
-    entry.append(
-      button("link", "Go to the hottest instruction", () => goTo(rowsByOffset.get(hottest[0]))),
-      table,
-    );
-  };
-  entry.addEventListener("toggle", fill, { once: true });
-  return entry;
+  summary.addEventListener("click", (event) => {
+    event.preventDefault();
+    update({ listing: excerpt === openExcerpt() ? NONE : index, instruction: NONE });
+    summary.scrollIntoView({ block: "nearest" });
+  });
+  return element("details", "", summary);
 }
 
-/**
- * @param {JitData} jit
- * @param {number} method
- */
-function fillMachineCode(jit, method) {
-  const name = method === NONE ? null : profile.functions.name[method];
-  const own = name === null ? [] : listingsOf(name);
-  const entries =
-    own.length > 0
-      ? own.map((listing) => entryFor(listing, name))
-      : jit.listings.map((listing) => entryFor(listing, null));
-  entries[0]?.setAttribute("open", "");
+/** @param {Excerpt[]} excerpts */
+function fillEntries(excerpts) {
+  const entries = excerpts.map(entryFor);
   byId("listings").replaceChildren(...entries);
-
-  const parts = [];
-  if (name !== null && own.length === 0) parts.push(`The page has no machine code of ${name}.`);
-  parts.push(
-    "This tab has the code with the most samples; jitprof annotate shows any.",
-    describeScope(),
-    jit.caveats,
-  );
-  setText("code-note", parts.join(" "));
+  panel.scrollTop = 0;
+  return entries;
 }
 
-const fillMachineCodeIfChanged = rememberLast(fillMachineCode);
+const entriesOf = rememberLast(fillEntries);
+
+/** @param {Excerpt[]} excerpts */
+function renderHeading(excerpts) {
+  const name = selectedName();
+  const samples = excerpts.reduce((sum, excerpt) => sum + excerpt.samples, 0);
+  const sums = `${formatCount(samples, "sample")} in ${formatCount(excerpts.length, "listing")}`;
+  const isEmpty = excerpts.length === 0;
+  setText("code-heading", name ?? "The hottest code");
+  setText("code-sums", isEmpty ? "" : sums);
+  byId("hottest").hidden = isEmpty;
+  byId("host-code").hidden = !excerpts.some(({ isInlined }) => isInlined);
+  byId("host-code").ariaPressed = String(state.showsHostCode);
+  byId("all-code").hidden = name === null;
+
+  const notes = [
+    "The page has the code with the most samples of its own, and marks those methods with ◥.",
+    "jitprof annotate shows any compiled method.",
+  ];
+  if (isEmpty)
+    notes.unshift(`The page has no machine code${name === null ? "" : " of this method"}.`);
+  else notes.push(describeScope(), profile.jit?.caveats ?? "");
+  setText("code-note", notes.join(" "));
+}
 
 export function renderMachineCode() {
-  if (profile.jit) fillMachineCodeIfChanged(profile.jit, state.selectedMethod);
+  const isLoaded = loadedListings() !== null;
+  panel.ariaBusy = String(!isLoaded);
+  if (!isLoaded) {
+    loadListings().then(renderMachineCode);
+    return;
+  }
+  const excerpts = shownExcerpts();
+  renderHeading(excerpts);
+  const open = openExcerpt();
+  const shown = open && tableOf(open, state.showsHostCode);
+  for (const [place, entry] of entriesOf(excerpts).entries()) {
+    const isOpen = excerpts[place] === open;
+    entry.toggleAttribute("open", isOpen);
+    if (isOpen && entry.lastChild === shown?.table) continue;
+    entry.querySelector("table")?.remove();
+    if (isOpen && shown) entry.append(shown.table);
+  }
+  panel.querySelector("[aria-current]")?.removeAttribute("aria-current");
+  shown?.rowsByOffset.get(state.instruction)?.setAttribute("aria-current", "true");
+}
+
+export function connectMachineCode() {
+  byId("listings").addEventListener("click", ({ target }) => {
+    if (!(target instanceof Element) || target.matches("button")) return;
+    const offset = target.closest("tr")?.dataset.offset;
+    if (offset) update({ listing: openExcerpt()?.index, instruction: Number(offset) }, NO_STEP);
+  });
+  byId("host-code").addEventListener("click", () => {
+    update({ showsHostCode: !state.showsHostCode });
+    panel.querySelector("[aria-current], .inlined")?.scrollIntoView({ block: "center" });
+  });
+  byId("all-code").addEventListener("click", () => {
+    selectMethod(NONE);
+    focusView();
+  });
 }

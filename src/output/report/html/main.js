@@ -1,13 +1,14 @@
 // Puts the views together and starts the page.
 
-import { renderCompilations } from "page/compilations.js";
+import { connectCompilations, renderCompilations } from "page/compilations.js";
 import { connectDetails, renderDetails } from "page/details.js";
 import { byId, setText } from "page/dom.js";
 import { connectFlame } from "page/flame-input.js";
 import { renderFlame } from "page/flame.js";
 import { connectHistory } from "page/history.js";
 import { connectKeys } from "page/keys.js";
-import { renderMachineCode } from "page/machine-code.js";
+import { renderLeftOut } from "page/left-out.js";
+import { connectMachineCode, renderMachineCode } from "page/machine-code.js";
 import { listedMethods } from "page/method-order.js";
 import { connectMethods, renderMethods } from "page/methods.js";
 import { profile } from "page/profile.js";
@@ -30,7 +31,7 @@ function emptyMessage() {
   if (profile.samples.count.length === 0) return "This profile has no samples.";
   if (state.tree.selection.isEmpty) return "No samples in this selection. Press Esc to widen it.";
   if (state.tab === "methods" && listedMethods().length === 0)
-    return "No method matches the search.";
+    return state.search ? "Nothing here matches the search." : "This event has none.";
   return "";
 }
 
@@ -48,6 +49,7 @@ function render() {
 
   hideTooltip();
   renderToolbar();
+  renderLeftOut();
   renderThreadList();
   renderTimeline();
   if (showsDetails) renderDetails();
@@ -70,6 +72,8 @@ connectTimeline();
 connectFlame();
 connectMethods();
 connectDetails();
+connectCompilations();
+connectMachineCode();
 connectKeys();
 
 onUpdate(render);

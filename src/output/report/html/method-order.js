@@ -1,30 +1,38 @@
 // Which methods the table lists, and in what order.
 
-import { costColumns, keysInUse, USUAL_COLUMN } from "page/columns.js";
+import { CHANGE, costColumns, keysInUse, USUAL_COLUMN } from "page/columns.js";
 import { rememberLast } from "page/helpers.js";
+import { isLabel } from "page/labels.js";
 import { profile } from "page/profile.js";
 import { weightAt } from "page/selection.js";
-import { state, update } from "page/state.js";
+import { nextSort, state, update } from "page/state.js";
 
 /** @import { Search } from "page/search.js" */
 /** @import { SampleSelection } from "page/selection.js" */
+/** @import { Sort } from "page/state.js" */
 
 /** The column of names follows those of costs. */
 const NAME_COLUMN = costColumns.length;
-const USUAL_SORT = { column: USUAL_COLUMN, descending: true };
+/** @type {Sort} */
+const USUAL_SORT = { column: USUAL_COLUMN, order: "descending" };
+
+/** A diff starts with the largest changes in either direction, as the text does. */
+export function isSortedBySize() {
+  return state.sort === null && costColumns[USUAL_COLUMN].figure === CHANGE;
+}
 
 export function methodSort() {
   return state.sort ?? USUAL_SORT;
 }
 
 /**
- * Numbers start from the largest and names from A. Choosing the same column again turns that round.
+ * A column of changes gives the regressions first, and then the gains.
  * @param {number} column
  */
 export function sortMethodsBy(column) {
-  const present = methodSort();
-  const descending = column === present.column ? !present.descending : column !== NAME_COLUMN;
-  update({ sort: { column, descending } });
+  update({
+    sort: nextSort(isSortedBySize() ? null : methodSort(), column, column === NAME_COLUMN),
+  });
 }
 
 /**
@@ -39,20 +47,19 @@ function compareNames(a, b) {
 
 /**
  * @param {SampleSelection} selection
- * @param {typeof USUAL_SORT} sort
+ * @param {Sort} sort
+ * @param {boolean} isBySize
  */
-function sortMethods(selection, { column, descending }) {
+function sortMethods(selection, { column, order }, isBySize) {
   const costs = selection.methodCosts();
   const methods = keysInUse(costs);
-  const direction = descending ? -1 : 1;
+  const direction = order === "descending" ? -1 : 1;
   if (column === NAME_COLUMN) return methods.sort((a, b) => direction * compareNames(a, b));
 
   const { before, after } = costs.total;
-  // Changes sort by size, since a large gain matters as much as a large loss.
   const { cost, figure } = costColumns[column];
-  const values = after.map((_, method) =>
-    Math.abs(figure.value(selection, weightAt(costs[cost], method))),
-  );
+  const signed = after.map((_, method) => figure.value(selection, weightAt(costs[cost], method)));
+  const values = isBySize ? signed.map(Math.abs) : signed;
   const breadths = after.map((weight, method) => selection.breadth(before[method], weight));
   return methods.sort(
     (a, b) =>
@@ -63,9 +70,13 @@ function sortMethods(selection, { column, descending }) {
 /**
  * @param {Int32Array} methods
  * @param {Search | null} search
+ * @param {boolean} listsLabels
  */
-function filterMethods(methods, search) {
-  return search ? methods.filter((method) => search.matchesMethod[method]) : methods;
+function filterMethods(methods, search, listsLabels) {
+  return methods.filter(
+    (method) =>
+      isLabel[method] === Number(listsLabels) && (!search || search.matchesMethod[method]),
+  );
 }
 
 const sortedMethods = rememberLast(sortMethods);
@@ -73,5 +84,6 @@ const filteredMethods = rememberLast(filterMethods);
 
 /** Returns the same array for as long as the filters, the sort and the search stay the same. */
 export function listedMethods() {
-  return filteredMethods(sortedMethods(state.tree.selection, methodSort()), state.search);
+  const sorted = sortedMethods(state.tree.selection, methodSort(), isSortedBySize());
+  return filteredMethods(sorted, state.search, state.listsLabels);
 }

@@ -1,14 +1,16 @@
 // The method table. Only the rows in view exist as elements.
 
 import { findInFlame, selectMethod } from "page/actions.js";
-import { costCells, costColumns } from "page/columns.js";
+import { costCells, costColumns, figures } from "page/columns.js";
 import { byId, element, swatch } from "page/dom.js";
 import { methodTable } from "page/elements.js";
 import { clamp, NONE, rememberLast } from "page/helpers.js";
-import { listedMethods, methodSort, sortMethodsBy } from "page/method-order.js";
-import { withoutArguments, withoutPackage } from "page/names.js";
+import { hasCode } from "page/jit-data.js";
+import { labelNouns } from "page/labels.js";
+import { isSortedBySize, listedMethods, methodSort, sortMethodsBy } from "page/method-order.js";
+import { ARGUMENT_PACKAGE, withoutArguments, withoutPackage } from "page/names.js";
 import { profile } from "page/profile.js";
-import { state } from "page/state.js";
+import { NO_STEP, state } from "page/state.js";
 
 /** @import { KeyActions } from "page/actions.js" */
 
@@ -21,21 +23,22 @@ const FIRST_ARIA_ROW = 2;
 
 const methodRows = byId("method-rows");
 
-const headers = [...costColumns.map(({ label }) => label), "Method"].map((label) => {
-  const header = element("div", "", element("button", "", label));
+const headers = Array.from({ length: costColumns.length + 1 }, () => {
+  const header = element("div", "", element("button", ""));
   header.role = "columnheader";
   return header;
 });
 
 /**
- * Splits a name into its package, which is muted, and the rest.
+ * Splits a name into its packages, which are muted and give way first, and the rest.
  * @param {string} name
  */
 function nameParts(name) {
   const bare = withoutArguments(name);
   const short = withoutPackage(bare);
   const start = bare.endsWith(short) ? bare.length - short.length : 0;
-  return [element("span", "muted", name.slice(0, start)), element("span", "", name.slice(start))];
+  const parts = [name.slice(0, start), ...name.slice(start).split(ARGUMENT_PACKAGE)];
+  return parts.map((part, index) => element("span", index % 2 === 0 ? "muted" : "", part));
 }
 
 /** @param {number} method */
@@ -44,8 +47,14 @@ function nameCell(method) {
   const kind = profile.kinds[state.tree.selection.methodKinds()[method]];
   const cell = element("div", "method-name", ...nameParts(name));
   if (!profile.isDiff) cell.prepend(swatch(kind.color));
+  cell.classList.toggle("has-code", hasCode(method));
   cell.title = `${name}\n${kind.label}`;
   return cell;
+}
+
+/** A label calls nothing, so its total would repeat its self. */
+function shownCostCount() {
+  return state.listsLabels ? figures.length : costColumns.length;
 }
 
 /** @param {number} method */
@@ -59,7 +68,8 @@ function rowId(method) {
  */
 function methodRow(method, index) {
   const { selection } = state.tree;
-  const cells = [...costCells("div", selection, selection.methodCosts(), method), nameCell(method)];
+  const costs = costCells("div", selection, selection.methodCosts(), method);
+  const cells = [...costs.slice(0, shownCostCount()), nameCell(method)];
   for (const cell of cells) cell.role = "gridcell";
   const row = element("div", "", ...cells);
   row.id = rowId(method);
@@ -98,10 +108,16 @@ function markSelectedRow() {
   methodTable.setAttribute("aria-activedescendant", isInView ? selectedId : "");
 }
 
-function markSortedColumn() {
+function renderHeaders() {
   const sort = methodSort();
-  const order = sort.descending ? "descending" : "ascending";
+  const order = isSortedBySize() ? "other" : sort.order;
+  const texts = costColumns.map(({ label, figure }) =>
+    state.listsLabels ? figure.heading : label,
+  );
+  texts.push(state.listsLabels ? labelNouns(state.event).singular : "Method");
   for (const [column, header] of headers.entries()) {
+    header.children[0].textContent = texts[column];
+    header.hidden = column >= shownCostCount() && column < costColumns.length;
     header.ariaSort = column === sort.column ? order : null;
   }
 }
@@ -114,7 +130,7 @@ export function renderMethods() {
   const end = Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT) + SPARE_ROWS;
   fillRowsIfChanged(methods, first, end);
   markSelectedRow();
-  markSortedColumn();
+  renderHeaders();
 }
 
 /** @param {number} index */
@@ -135,7 +151,7 @@ export function methodKeys() {
   const moveBy = (distance) => {
     const index = clamp(current + distance, 0, methods.length - 1);
     scrollIntoView(index);
-    selectMethod(methods[index]);
+    selectMethod(methods[index], NO_STEP);
   };
   return {
     ArrowUp: () => moveBy(-1),

@@ -6,6 +6,7 @@ mod jit_data;
 mod latencies;
 mod packed;
 mod sample_columns;
+mod script;
 mod span_data;
 mod stack_columns;
 
@@ -22,8 +23,8 @@ macro_rules! embed {
     };
 }
 
-/// Each module's file name and source. The browser follows the imports from `main.js`, so the
-/// sequence does not matter.
+/// Each module's file name and source. A module runs when it is first imported, so the sequence does
+/// not matter.
 const SCRIPTS: &[(&str, &str)] = &embed![
     "actions.js",
     "box-columns.js",
@@ -42,8 +43,12 @@ const SCRIPTS: &[(&str, &str)] = &embed![
     "fragment.js",
     "helpers.js",
     "history.js",
+    "instructions.js",
     "jit-data.js",
     "keys.js",
+    "labels.js",
+    "left-out.js",
+    "listings.js",
     "machine-code.js",
     "main.js",
     "method-order.js",
@@ -55,6 +60,7 @@ const SCRIPTS: &[(&str, &str)] = &embed![
     "periods.js",
     "profile.js",
     "range-input.js",
+    "sample-times.js",
     "search.js",
     "selection.js",
     "shapes.js",
@@ -68,6 +74,7 @@ const SCRIPTS: &[(&str, &str)] = &embed![
     "timeline.js",
     "toolbar.js",
     "tooltip.js",
+    "whole.js",
 ];
 
 /// The modules of `spans.html`, which only a page with spans has.
@@ -90,14 +97,19 @@ pub fn write(view: &View, out: &mut impl Write) -> io::Result<()> {
     if has_spans {
         out.write_all(include_bytes!("spans.css"))?;
     }
-    let rest = copy_until(rest, "/*IMPORTS*/", out)?;
-    write_import_map(has_spans, out)?;
     let rest = copy_until(rest, "/*SPANS*/", out)?;
     if has_spans {
         out.write_all(include_bytes!("spans.html"))?;
     }
     let rest = copy_until(rest, "/*DATA*/", out)?;
     data::write_data(view, spans, out)?;
+    let rest = copy_until(rest, "/*LISTINGS*/", out)?;
+    jit_data::write_listings(view, out)?;
+    let rest = copy_until(rest, "/*MODULES*/", out)?;
+    let span_scripts = if has_spans { SPAN_SCRIPTS } else { &[] };
+    for (file_name, source) in SCRIPTS.iter().chain(span_scripts) {
+        script::write_module(file_name, source, out)?;
+    }
     out.write_all(rest.as_bytes())
 }
 
@@ -114,42 +126,11 @@ fn copy_until<'a>(
     Ok(after)
 }
 
-/// Writes the import map that lets modules import each other within one file. It maps each name,
-/// such as `page/dom.js`, to a `data:` URL that holds the module's source.
-fn write_import_map(has_spans: bool, out: &mut impl Write) -> io::Result<()> {
-    let mut imports = serde_json::Map::new();
-    let span_scripts = if has_spans { SPAN_SCRIPTS } else { &[] };
-    for (file_name, source) in SCRIPTS.iter().chain(span_scripts) {
-        let name = format!("page/{file_name}");
-        // Without this comment, a stack trace would name the module by its whole URL.
-        let source = format!("{source}//# sourceURL={name}");
-        imports.insert(name, data_url(&source).into());
-    }
-    serde_json::to_writer_pretty(out, &serde_json::json!({ "imports": imports }))?;
-    Ok(())
-}
-
-/// Escapes as little as possible, which keeps the page small and its source legible.
-fn data_url(javascript: &str) -> String {
-    // The first three mean something in a URL, and `<` could end the script element.
-    const RESERVED: &[u8] = b"%#?<";
-
-    let mut url = String::from("data:text/javascript,");
-    for byte in javascript.bytes() {
-        if byte.is_ascii() && !byte.is_ascii_control() && !RESERVED.contains(&byte) {
-            url.push(char::from(byte));
-        } else {
-            url += &format!("%{byte:02X}");
-        }
-    }
-    url
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
 
-    use super::{SCRIPTS, SPAN_SCRIPTS, View, data_url, write};
+    use super::{SCRIPTS, SPAN_SCRIPTS, View, write};
     use crate::base::Time;
     use crate::model::profile::Span;
     use crate::model::{SpanId, Task};
@@ -179,7 +160,7 @@ mod tests {
             let page = String::from_utf8(page).unwrap();
             let parts = [
                 "#span-panel {",
-                r#""page/span-panel.js": "#,
+                r#"define("page/span-panel.js""#,
                 r#"id="span-panel""#,
                 r#""spanSet":"#,
                 r#"{"name":"\u003c/script>","median":7,"#,
@@ -199,13 +180,5 @@ mod tests {
             time: Time(0)..Time(7),
         });
         assert_eq!(parts_in(&view), [true; 5]);
-    }
-
-    #[test]
-    fn a_source_can_end_neither_its_url_nor_its_element() {
-        assert_eq!(
-            data_url("a ? \"</script>#…\" : 5 % 2\n"),
-            "data:text/javascript,a %3F \"%3C/script>%23%E2%80%A6\" : 5 %25 2%0A"
-        );
     }
 }

@@ -40,11 +40,16 @@ export function withoutPackage(name) {
   return hasPackageAndMethod ? parts.slice(classIndex).join(".") : name;
 }
 
+/** The package of a class among a method's arguments. */
+export const ARGUMENT_PACKAGE = /(?<=[( ])((?:[a-z_]\w*\.)+)(?=[A-Z])/g;
+
 /**
  * The ways to write a name, from the longest to the shortest.
  * @param {string} name
+ * @param {boolean} isOverloaded Whether only its arguments tell it from another.
  */
-export function abbreviations(name) {
+export function abbreviations(name, isOverloaded) {
   const bare = withoutArguments(name);
-  return [...new Set([name, bare, withoutPackage(bare)])];
+  const kept = isOverloaded ? name.slice(bare.length).replace(ARGUMENT_PACKAGE, "") : "";
+  return [...new Set([name, bare + kept, withoutPackage(bare) + kept])];
 }

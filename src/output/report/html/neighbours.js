@@ -1,18 +1,20 @@
 // Who calls a method and what it calls, over all its places. The figures are those of `--callers`
 // and `--callees`: of its outermost and its innermost call, so it is never its own neighbour.
+// Shares are of the method's total.
 
 import { NONE } from "page/helpers.js";
 import { markFrames, profile, Role } from "page/profile.js";
 import { newSideWeights, weightAt } from "page/selection.js";
 
-/** @import { SampleSelection, SideWeights, Weight } from "page/selection.js" */
+/** @import { SampleSelection, SideWeights } from "page/selection.js" */
+/** @import { Weight, Whole } from "page/whole.js" */
 
 /** @typedef {{method: number, weight: Weight}} Neighbour NONE is no neighbour. */
 
 /**
  * @param {SampleSelection} selection
  * @param {number} method
- * @returns {{callers: Neighbour[], callees: Neighbour[]}} Each with the heaviest first.
+ * @returns {{whole: Whole, callers: Neighbour[], callees: Neighbour[]}} The heaviest come first.
  */
 export function neighboursOf(selection, method) {
   const { stacks } = selection;
@@ -28,6 +30,7 @@ export function neighboursOf(selection, method) {
 
   const isOwn = markFrames((frame) => frames.function[frame] === method);
   const outermost = stacks.outermostDepths(isOwn);
+  const whole = selection.part(outermost);
   const callers = newSideWeights(noNeighbour + 1);
   const callees = newSideWeights(noNeighbour + 1);
   for (let stack = 0; stack < stacks.stackCount; stack++) {
@@ -39,7 +42,7 @@ export function neighboursOf(selection, method) {
   /** @param {SideWeights} sums */
   const listed = (sums) => {
     /** @param {number} key */
-    const breadthOf = (key) => selection.breadth(sums.before[key], sums.after[key]);
+    const breadthOf = (key) => whole.breadth(sums.before[key], sums.after[key]);
     const keys = [...sums.after.keys()].filter((key) => breadthOf(key) > 0);
     keys.sort((a, b) => breadthOf(b) - breadthOf(a));
     return keys.map((key) => ({
@@ -47,5 +50,5 @@ export function neighboursOf(selection, method) {
       weight: weightAt(sums, key),
     }));
   };
-  return { callers: listed(callers), callees: listed(callees) };
+  return { whole, callers: listed(callers), callees: listed(callees) };
 }

@@ -44,3 +44,18 @@ export function matcherFor(text) {
   }
   return (name) => name.includes(text) || (expression?.test(name) ?? false);
 }
+
+/**
+ * What a user may have meant by a search, from the strictest reading on.
+ * @param {string} text
+ */
+export function readingsOf(text) {
+  const asName = IGNORING_CASE + escapeForRegex(text).replaceAll("\\*", ".*");
+  const isName = isBracketedName(text.toLowerCase()) || text.startsWith("*");
+  return isName ? [text, asName] : [text, IGNORING_CASE + text, asName];
+}
+
+/** @param {string} name */
+export function patternOfOnly(name) {
+  return `^${escapeForRegex(name)}$`;
+}

@@ -2,7 +2,7 @@
 
 import { profile } from "page/profile.js";
 
-/** @import { BucketRange } from "page/selection.js" */
+/** @import { BucketRange } from "page/sample-times.js" */
 
 /**
  * Spreads each bucket's weight evenly over the time of its periods.

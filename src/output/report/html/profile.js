@@ -15,14 +15,21 @@ import { StackTree } from "page/stack-tree.js";
 /** What a frame is. A label ends a stack, and is a class or a thread's state. */
 export const Role = { NATIVE: 0, JAVA: 1, GAP: 2, THREAD: 3, LABEL: 4 };
 
-/** @typedef {"event" | "side" | "thread" | "stack" | "bucket" | "count" | "weight"} SampleColumn */
+/**
+ * `sample_columns.rs` says what "until" and "grain" are.
+ * @typedef {"event" | "side" | "thread" | "stack" | "bucket" | "count" | "weight" | "until"
+ *   | "grain"} SampleColumn
+ */
 
 /**
  * @typedef {object} ProfileData
  * @property {string} title
- * @property {{name: string, unit: string}[]} events The unit is what a weight counts.
+ * @property {{name: string, unit: string, label?: string}[]} events The unit is what a weight
+ *   counts, and the label what the last frame of a stack names, if that is no code.
  * @property {boolean} isDiff
  * @property {boolean} isAbsolute A diff compares weights, and not shares.
+ * @property {number | null} rateSeconds If a diff compares rates, the time that its weights are of.
+ * @property {string | null} durations How long the sides of a diff last, in words.
  * @property {number} startMs When its time starts, counted from the recording's start.
  * @property {number} durationMs
  * @property {number} buckets How many equal slices the time is cut into, or 0 without time data.
@@ -33,7 +40,8 @@ export const Role = { NATIVE: 0, JAVA: 1, GAP: 2, THREAD: 3, LABEL: 4 };
  * @property {string[]} jvms The facts of each JVM, as the lines of the text report.
  * @property {string[]} deadlocks The same for their deadlocks.
  * @property {{label: string, color: string}[]} kinds
- * @property {{name: string[], file: string[]}} functions
+ * @property {{name: string[], file: string[], added: Packed}} functions A name may end in an added
+ *   library, line or kind, of which `added` is the length.
  * @property {Record<"function" | "line" | "kind" | "role", Packed>} frames
  * @property {Record<"length" | "shared" | "frame", Packed>} stacks
  * @property {string[]} threads
@@ -53,6 +61,7 @@ function loadProfile() {
   const { stacks, frames, samples, ...rest } = data;
   return {
     ...rest,
+    functions: { ...data.functions, added: unpackIndices(data.functions.added) },
     stacks: new StackTree({
       length: unpackIndices(stacks.length),
       shared: unpackIndices(stacks.shared),
@@ -75,6 +84,8 @@ function loadProfile() {
       bucket: unpackIndices(samples.bucket),
       count: unpackAmounts(samples.count),
       weight: unpackAmounts(samples.weight),
+      until: unpackAmounts(samples.until),
+      grain: unpackAmounts(samples.grain),
       spanSet: unpackIndices(samples.spanSet ?? NO_ROWS),
     },
   };
@@ -92,6 +103,15 @@ export function markFrames(accept) {
 
 export const isJavaFrame = markFrames((frame) => profile.frames.role[frame] === Role.JAVA);
 export const hasJava = isJavaFrame.includes(1);
+
+/**
+ * A method's name without what the report has added. Patterns and listings go by this.
+ * @param {number} method
+ */
+export function symbolOf(method) {
+  const name = profile.functions.name[method];
+  return name.slice(0, name.length - profile.functions.added[method]);
+}
 
 const sourceLines = new Map(
   profile.sourceLines.map(({ file, line, text }) => [`${line} ${file}`, text]),

@@ -4,7 +4,7 @@ import { focusView } from "page/actions.js";
 import { clamp } from "page/helpers.js";
 
 /** @import { KeyActions } from "page/actions.js" */
-/** @import { BucketRange } from "page/selection.js" */
+/** @import { BucketRange } from "page/sample-times.js" */
 
 /** Page Up and Page Down cross the plot in this many steps. */
 const PAGES = 10;
@@ -17,7 +17,7 @@ const SHORTEST_DRAG = 4;
  * @property {HTMLElement} element
  * @property {() => number} sliceCount
  * @property {() => BucketRange | null} range
- * @property {(range: BucketRange | null) => void} choose
+ * @property {(range: BucketRange | null, gesture?: string) => void} choose
  * @property {() => void} render
  * @property {(range: BucketRange) => BucketRange} [widen] Adjusts a dragged range.
  */
@@ -32,10 +32,13 @@ export class RangeInput {
      * @type {{anchor: number, startX: number, range: BucketRange | null} | null}
      */
     this.drag = null;
+    /** All that the keys do in one visit is one step for Back. */
+    this.visits = 0;
   }
 
   connect() {
     const { element } = this.plot;
+    element.addEventListener("focus", () => this.visits++);
     element.addEventListener("pointerdown", (event) => this.startDrag(event));
     element.addEventListener("pointermove", (event) => this.continueDrag(event));
     element.addEventListener("pointerup", () => this.finishDrag());
@@ -46,13 +49,18 @@ export class RangeInput {
     return this.drag?.range ?? this.plot.range();
   }
 
+  /** @param {BucketRange} range */
+  chooseByKey(range) {
+    this.plot.choose(range, `${this.plot.element.id} ${this.visits}`);
+  }
+
   /**
    * Without a range, this makes one that starts at the first slice.
    * @param {number} distance In slices.
    */
   moveEnd(distance) {
     const { first, last } = this.plot.range() ?? { first: 0, last: -1 };
-    this.plot.choose({ first, last: clamp(last + distance, first, this.plot.sliceCount() - 1) });
+    this.chooseByKey({ first, last: clamp(last + distance, first, this.plot.sliceCount() - 1) });
   }
 
   /** @param {number} distance In slices. */
@@ -63,7 +71,7 @@ export class RangeInput {
       return;
     }
     const shift = clamp(distance, -range.first, this.plot.sliceCount() - 1 - range.last);
-    this.plot.choose({ first: range.first + shift, last: range.last + shift });
+    this.chooseByKey({ first: range.first + shift, last: range.last + shift });
   }
 
   /**

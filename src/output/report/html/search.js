@@ -2,10 +2,10 @@
 
 import { ROOT_BOX } from "page/call-tree.js";
 import { NONE } from "page/helpers.js";
-import { markFrames, profile } from "page/profile.js";
+import { matcherFor, readingsOf } from "page/pattern.js";
+import { markFrames, profile, symbolOf } from "page/profile.js";
 
 /** @import { CallTree } from "page/call-tree.js" */
-/** @import { SampleSelection } from "page/selection.js" */
 /** @import { StackTree } from "page/stack-tree.js" */
 
 /**
@@ -13,18 +13,47 @@ import { markFrames, profile } from "page/profile.js";
  * @typedef {{stack: number, row: number, breadth: number}} Match
  */
 
+/**
+ * A 1 for each function that a pattern matches, as for the command's `-I` and `-X`.
+ * @param {string} pattern
+ * @throws {SyntaxError}
+ */
+export function methodsMatching(pattern) {
+  const matches = matcherFor(pattern);
+  return Uint8Array.from(profile.functions.name, (name, method) =>
+    Number(name === pattern || matches(symbolOf(method))),
+  );
+}
+
+/**
+ * The pattern that a search stands for. It ignores case if it would otherwise match nothing.
+ * @param {string} text Without spaces around it.
+ * @throws {SyntaxError}
+ */
+export function interpretSearch(text) {
+  const [strict, ...lenient] = readingsOf(text);
+  const usual = { pattern: strict, methods: methodsMatching(strict) };
+  for (const pattern of usual.methods.includes(1) ? [] : lenient) {
+    try {
+      const methods = methodsMatching(pattern);
+      if (methods.includes(1)) return { pattern, methods };
+    } catch (error) {
+      // The start of a name need not be a regular expression.
+      if (!(error instanceof SyntaxError)) throw error;
+    }
+  }
+  return usual;
+}
+
 export class Search {
   /**
-   * @param {(name: string, method: number) => boolean} matchesName
+   * @param {Uint8Array} matchesMethod A 1 for each function that matches.
    * @param {StackTree} stacks
    */
-  constructor(matchesName, stacks) {
-    const { functions, frames } = profile;
+  constructor(matchesMethod, stacks) {
+    const { frames } = profile;
     this.stacks = stacks;
-    this.matchesName = matchesName;
-    this.matchesMethod = Uint8Array.from(functions.name, (name, method) =>
-      Number(matchesName(name, method)),
-    );
+    this.matchesMethod = matchesMethod;
     this.matchesFrame = markFrames((frame) => this.matchesMethod[frames.function[frame]] === 1);
     /** For each stack, the depth of the match that is nearest to the root, or NONE. */
     this.outermost = stacks.outermostDepths(this.matchesFrame);
@@ -33,21 +62,6 @@ export class Search {
   /** @param {number} stack */
   matchesStack(stack) {
     return this.outermost[stack] !== NONE;
-  }
-
-  /**
-   * The weight of the stacks with a match, each counted once.
-   * @param {SampleSelection} selection
-   */
-  matchedWeight({ stackWeights }) {
-    let before = 0;
-    let after = 0;
-    for (let stack = 0; stack < this.outermost.length; stack++) {
-      if (!this.matchesStack(stack)) continue;
-      before += stackWeights.before[stack];
-      after += stackWeights.after[stack];
-    }
-    return { before, after };
   }
 
   /**

@@ -1,13 +1,18 @@
 // The samples that pass the filters, and sums over them.
 
-import { indexOfLargest, lazy, NONE } from "page/helpers.js";
+import { indexOfLargest, lazy, NONE, sumOf } from "page/helpers.js";
 import { isJavaFrame, profile, Role } from "page/profile.js";
+import { touches, weightIn } from "page/sample-times.js";
+import { Whole } from "page/whole.js";
 
+/** @import { BucketRange } from "page/sample-times.js" */
 /** @import { StackTree } from "page/stack-tree.js" */
+/** @import { Weight } from "page/whole.js" */
 
-/** @typedef {{first: number, last: number}} BucketRange Both ends are included. */
-/** @typedef {{before: number, after: number}} Weight One weight on each side of a diff. */
-/** @typedef {{before: Float64Array, after: Float64Array}} SideWeights A column of such weights. */
+/** As in `sample_columns.rs`. */
+const GRAIN_STEPS = 65536;
+
+/** @typedef {Record<keyof Weight, Float64Array>} SideWeights A column of weights. */
 /** @typedef {{self: SideWeights, total: SideWeights}} Costs */
 
 /**
@@ -24,7 +29,8 @@ import { isJavaFrame, profile, Role } from "page/profile.js";
  * @returns {SideWeights}
  */
 export function newSideWeights(length) {
-  return { before: new Float64Array(length), after: new Float64Array(length) };
+  const column = () => new Float64Array(length);
+  return { before: column(), after: column(), variance: column() };
 }
 
 /**
@@ -32,16 +38,8 @@ export function newSideWeights(length) {
  * @param {number} key
  * @returns {Weight}
  */
-export function weightAt({ before, after }, key) {
-  return { before: before[key], after: after[key] };
-}
-
-/**
- * @param {BucketRange} range
- * @param {number} bucket
- */
-export function isInRange(range, bucket) {
-  return bucket >= range.first && bucket <= range.last;
+export function weightAt({ before, after, variance }, key) {
+  return { before: before[key], after: after[key], variance: variance[key] };
 }
 
 /**
@@ -57,27 +55,51 @@ export function passingSamples({ event, stacks, hiddenThreads, range, spanSets }
   let count = 0;
   for (let sample = 0; sample < passing.length; sample++) {
     if (samples.event[sample] !== event || isHidden[samples.thread[sample]]) continue;
-    if (range && !isInRange(range, samples.bucket[sample])) continue;
+    if (range && !touches(sample, range)) continue;
     if (spanSets && !spanSets[samples.spanSet[sample]]) continue;
     if (!stacks.isLeftOut[samples.stack[sample]]) passing[count++] = sample;
   }
   return passing.subarray(0, count);
 }
 
-export class SampleSelection {
+/** @param {Filters} filters */
+function sumByStack(filters) {
+  const { stack, count, isAfter, grain } = profile.samples;
+  const { range, stacks } = filters;
+  const rows = passingSamples(filters);
+  const weights = newSideWeights(stacks.stackCount);
+  const variancesBefore = new Float64Array(stacks.stackCount);
+  const sides = [weights.before, weights.after];
+  const counts = new Float64Array(2);
+  for (let place = 0; place < rows.length; place++) {
+    const sample = rows[place];
+    const side = isAfter[sample];
+    const weight = weightIn(sample, range);
+    sides[side][stack[sample]] += weight;
+    counts[side] += count[sample];
+    if (!profile.isDiff) continue;
+    const variance = (weight * grain[sample]) / GRAIN_STEPS;
+    weights.variance[stack[sample]] += variance;
+    if (side === 0) variancesBefore[stack[sample]] += variance;
+  }
+  return { weights, variancesBefore, count: { before: counts[0], after: counts[1] } };
+}
+
+export class SampleSelection extends Whole {
   /** @param {Filters} filters */
   constructor(filters) {
+    const { weights, variancesBefore, count } = sumByStack(filters);
+    /** @param {Float64Array} column */
+    const sum = (column) => sumOf(column, 0, column.length);
+    super(
+      profile.events[filters.event].unit,
+      { before: sum(weights.before), after: sum(weights.after), variance: sum(weights.variance) },
+      sum(variancesBefore),
+    );
     this.stacks = filters.stacks;
-    this.unit = profile.events[filters.event].unit;
-    this.stackWeights = newSideWeights(this.stacks.stackCount);
-    this.count = { before: 0, after: 0 };
-    this.weight = { before: 0, after: 0 };
-    this.addSamples(passingSamples(filters));
-
-    // In an absolute diff both sides are shares of one whole, so that a change in size shows.
-    const larger = Math.max(this.weight.before, this.weight.after);
-    this.whole = profile.isAbsolute ? { before: larger, after: larger } : this.weight;
-    this.isEmpty = this.weight.before + this.weight.after === 0;
+    this.stackWeights = weights;
+    this.variancesBefore = variancesBefore;
+    this.count = count;
 
     this.methodCosts = lazy(() =>
       this.costsBy(profile.frames.function, profile.functions.name.length),
@@ -85,41 +107,19 @@ export class SampleSelection {
     this.methodKinds = lazy(() => this.dominantKinds());
   }
 
-  /** @param {Int32Array} rows */
-  addSamples(rows) {
-    const { stack, count, weight, isAfter } = profile.samples;
-    const stackWeights = [this.stackWeights.before, this.stackWeights.after];
-    const counts = new Float64Array(2);
-    const weights = new Float64Array(2);
-    for (let place = 0; place < rows.length; place++) {
-      const sample = rows[place];
-      const side = isAfter[sample];
-      stackWeights[side][stack[sample]] += weight[sample];
-      counts[side] += count[sample];
-      weights[side] += weight[sample];
-    }
-    this.count = { before: counts[0], after: counts[1] };
-    this.weight = { before: weights[0], after: weights[1] };
-  }
-
-  /** @param {number} weight */
-  shareBefore(weight) {
-    return weight === 0 ? 0 : weight / this.whole.before;
-  }
-
-  /** @param {number} weight */
-  shareAfter(weight) {
-    return weight === 0 ? 0 : weight / this.whole.after;
-  }
-
   /**
-   * How much room a weight gets in the graph. Both sides count, so that what only one of them has
-   * stays visible.
-   * @param {number} before
-   * @param {number} after
+   * Some of the stacks, each counted once, as a whole of their own.
+   * @param {Int32Array} depths NONE for each stack that is no part of it.
    */
-  breadth(before, after) {
-    return this.shareBefore(before) + this.shareAfter(after);
+  part(depths) {
+    const sums = newSideWeights(1);
+    let varianceBefore = 0;
+    for (let stack = 0; stack < depths.length; stack++) {
+      if (depths[stack] === NONE) continue;
+      this.addStack(sums, 0, stack);
+      varianceBefore += this.variancesBefore[stack];
+    }
+    return new Whole(this.unit, weightAt(sums, 0), varianceBefore);
   }
 
   /** @param {number} stack */
@@ -137,6 +137,7 @@ export class SampleSelection {
     if (key === NONE) return;
     sums.before[key] += this.stackWeights.before[stack];
     sums.after[key] += this.stackWeights.after[stack];
+    if (profile.isDiff) sums.variance[key] += this.stackWeights.variance[stack];
   }
 
   /**

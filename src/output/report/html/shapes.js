@@ -4,11 +4,14 @@ import { lazy, NONE } from "page/helpers.js";
 import { hasJava, isJavaFrame, markFrames, profile, Role } from "page/profile.js";
 import { StackTree } from "page/stack-tree.js";
 
+const hasThreadFrames = profile.frames.role.includes(Role.THREAD);
+
 /**
  * 1 if a stack starts with its thread's name, as in a report that is split by thread, or else 0.
  * @param {number} stack
  */
 function threadFramesOf(stack) {
+  if (!hasThreadFrames) return 0;
   return Number(profile.frames.role[profile.stacks.frameAt(stack, 0)] === Role.THREAD);
 }
 
@@ -50,9 +53,15 @@ function copyOwnFrames({ length, shared }, ownCount) {
   let place = 0;
   for (let stack = 0; stack < stacks.stackCount; stack++) {
     const dropped = stacks.length[stack] - length[stack];
-    for (let depth = shared[stack]; depth < length[stack]; depth++) {
+    // Nearly all are the stack's own frames as they were, which lie side by side.
+    const firstUnchanged = Math.max(shared[stack], stacks.shared[stack] - dropped, 1);
+    for (let depth = shared[stack]; depth < firstUnchanged; depth++) {
       const isThread = depth === 0 && threadFramesOf(stack) === 1;
       frame[place++] = stacks.frameAt(stack, isThread ? 0 : depth + dropped);
+    }
+    const offset = stacks.offset[stack] + dropped;
+    for (let depth = firstUnchanged; depth < length[stack]; depth++) {
+      frame[place++] = stacks.frame[offset + depth];
     }
   }
   return frame;
@@ -89,9 +98,18 @@ function withoutNativeFrames() {
 const folded = lazy(withoutStartUp);
 const javaOnly = lazy(withoutNativeFrames);
 
-/** @param {{javaOnly: boolean, showsStartUp: boolean}} choices */
-export function stacksFor(choices) {
-  if (!hasJava) return profile.stacks;
-  if (choices.javaOnly) return javaOnly();
-  return choices.showsStartUp ? profile.stacks : folded();
+/**
+ * The stacks that all figures are of.
+ * @param {{javaOnly: boolean}} choices
+ */
+export function countedStacks(choices) {
+  return hasJava && choices.javaOnly ? javaOnly() : profile.stacks;
+}
+
+/**
+ * The stacks that the graph draws. Folding the start-up frames away changes no figure.
+ * @param {{javaOnly: boolean, showsStartUp: boolean}} choices
+ */
+export function drawnStacks(choices) {
+  return hasJava && !choices.javaOnly && !choices.showsStartUp ? folded() : countedStacks(choices);
 }

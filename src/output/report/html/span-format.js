@@ -2,7 +2,7 @@
 
 import { formatCount } from "page/format.js";
 
-/** @import { BucketRange } from "page/selection.js" */
+/** @import { BucketRange } from "page/sample-times.js" */
 /** @import { SpanName } from "page/spans.js" */
 
 /** Each is a thousand times the one before. */

@@ -2,10 +2,10 @@
 
 import { byId, element } from "page/dom.js";
 import { rememberLast } from "page/helpers.js";
-import { isInRange } from "page/selection.js";
+import { isInRange } from "page/sample-times.js";
 import { describeBars, formatLatency } from "page/span-format.js";
 
-/** @import { BucketRange } from "page/selection.js" */
+/** @import { BucketRange } from "page/sample-times.js" */
 /** @import { SpanName } from "page/spans.js" */
 
 /** Which edges have a label, by their digits: the first choice that gives few enough. */

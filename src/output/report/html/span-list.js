@@ -4,12 +4,13 @@ import { byId } from "page/dom.js";
 import { formatMoment, formatWeightWithUnit } from "page/format.js";
 import { NONE, rememberLast } from "page/helpers.js";
 import { profile } from "page/profile.js";
+import { weightIn } from "page/sample-times.js";
 import { passingSamples } from "page/selection.js";
 import { formatLatency } from "page/span-format.js";
 import { isInBars, setCount, spans } from "page/spans.js";
 import { state, update } from "page/state.js";
 
-/** @import { BucketRange } from "page/selection.js" */
+/** @import { BucketRange } from "page/sample-times.js" */
 /** @import { StackTree } from "page/stack-tree.js" */
 
 const MOST_ROWS = 100;
@@ -26,10 +27,10 @@ export const spanList = /** @type {HTMLSelectElement} */ (byId("span-list"));
  * @param {BucketRange | null} range
  */
 function weighGroups(event, stacks, hiddenThreads, range) {
-  const { spanSet, weight } = profile.samples;
+  const { spanSet } = profile.samples;
   const setWeights = new Float64Array(setCount);
   for (const sample of passingSamples({ event, stacks, hiddenThreads, range, spanSets: null })) {
-    if (spanSet[sample] < setCount) setWeights[spanSet[sample]] += weight[sample];
+    if (spanSet[sample] < setCount) setWeights[spanSet[sample]] += weightIn(sample, range);
   }
   const weights = new Float64Array(spans.groups.name.length);
   for (const [row, group] of spans.members.group.entries())
@@ -77,5 +78,5 @@ export function renderSpanList() {
 }
 
 export function connectSpanList() {
-  spanList.addEventListener("change", () => update({ span: Number(spanList.value) }));
+  spanList.addEventListener("change", () => update({ span: Number(spanList.value) }, "span"));
 }

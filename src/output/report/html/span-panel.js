@@ -1,4 +1,4 @@
-// The panel in which the user chooses spans. Only a page with spans has it, so `spans.html` starts
+// The panel in which the user chooses spans. Only a page with spans has it, so `page.html` starts
 // it, and no other module imports it.
 
 import { chooseSpans, focusView } from "page/actions.js";
@@ -20,7 +20,7 @@ const latencyInput = new RangeInput({
   element: histogram,
   sliceCount: () => spans.names[state.spanName]?.counts.length ?? 0,
   range: () => state.latencyBars,
-  choose: (bars) => chooseSpans(state.spanName, bars),
+  choose: (bars, gesture) => chooseSpans(state.spanName, bars, gesture),
   render,
 });
 

@@ -6,10 +6,10 @@
 import { NONE } from "page/helpers.js";
 import { NO_ROWS, unpackIndices } from "page/packed.js";
 import { profile } from "page/profile.js";
-import { isInRange } from "page/selection.js";
+import { isInRange } from "page/sample-times.js";
 
 /** @import { Packed } from "page/packed.js" */
-/** @import { BucketRange } from "page/selection.js" */
+/** @import { BucketRange } from "page/sample-times.js" */
 
 /**
  * Latencies are in nanoseconds.

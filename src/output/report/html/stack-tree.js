@@ -47,6 +47,20 @@ export class StackTree {
   }
 
   /**
+   * The same stacks, of which some more do not count.
+   * @param {Int32Array} depths NONE for each stack that is to stay as it is.
+   */
+  leavingOut(depths) {
+    const isLeftOut = this.isLeftOut.map((was, stack) => was || Number(depths[stack] !== NONE));
+    return new StackTree({
+      length: this.length,
+      shared: this.shared,
+      frame: this.frame,
+      isLeftOut,
+    });
+  }
+
+  /**
    * @param {number} stack
    * @param {number} depth Less than its length.
    */

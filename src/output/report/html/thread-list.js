@@ -1,18 +1,34 @@
 // The list in which the user combines and excludes threads.
 
 import { button, byId, element, setText } from "page/dom.js";
-import { formatWeightWithUnit } from "page/format.js";
+import { formatWeight, formatWeightWithUnit } from "page/format.js";
 import { clamp, rememberLast } from "page/helpers.js";
 import { profile } from "page/profile.js";
 import { state, update } from "page/state.js";
 import { listThreads } from "page/threads.js";
 
 /** @import { KeyActions } from "page/actions.js" */
+/** @import { Filters } from "page/selection.js" */
 /** @import { ThreadGroup } from "page/threads.js" */
 
 export const threadList = byId("thread-list");
 const allThreads = [...profile.threads.keys()];
-const groupsOf = rememberLast(listThreads);
+
+/**
+ * @param {Filters["event"]} event
+ * @param {Filters["stacks"]} stacks
+ * @param {Filters["range"]} range
+ * @param {Filters["spanSets"]} spanSets
+ */
+function listGroups(event, stacks, range, spanSets) {
+  return listThreads({ event, stacks, range, spanSets });
+}
+
+const groupsOf = rememberLast(listGroups);
+
+function presentGroups() {
+  return groupsOf(state.event, state.tree.selection.stacks, state.range, state.spanSets);
+}
 
 /** @type {Map<HTMLInputElement, number[]>} */
 const threadsOfCheckbox = new Map();
@@ -50,7 +66,7 @@ function showOnly(threads) {
  * @param {ThreadGroup} group
  * @returns {HTMLElement}
  */
-function entryFor({ name, threads, weight, members }) {
+function entryFor({ name, threads, before, after, members }) {
   const checkbox = document.createElement("input");
   checkbox.type = "checkbox";
   checkbox.addEventListener("change", () => toggle(threads));
@@ -58,7 +74,9 @@ function entryFor({ name, threads, weight, members }) {
 
   const only = button("link", "only", () => showOnly(threads));
   only.ariaLabel = `Only ${name}`;
-  const amount = element("span", "muted", formatWeightWithUnit(weight, state.tree.selection.unit));
+  const { unit } = state.tree.selection;
+  const earlier = profile.isDiff ? `${formatWeight(before, unit)} → ` : "";
+  const amount = element("span", "muted", earlier + formatWeightWithUnit(after, unit));
   const row = element(
     "div",
     "thread",
@@ -86,9 +104,10 @@ function membersOfPool(members) {
 /** @param {ThreadGroup[]} groups */
 function fillList(groups) {
   threadsOfCheckbox.clear();
-  const weight = groups.reduce((sum, group) => sum + group.weight, 0);
+  const before = groups.reduce((sum, group) => sum + group.before, 0);
+  const after = groups.reduce((sum, group) => sum + group.after, 0);
   threadList.replaceChildren(
-    entryFor({ name: "All threads", threads: allThreads, weight, members: [] }),
+    entryFor({ name: "All threads", threads: allThreads, before, after, members: [] }),
   );
   for (const group of groups) threadList.append(entryFor(group));
 }
@@ -96,11 +115,11 @@ function fillList(groups) {
 const fillListIfChanged = rememberLast(fillList);
 
 function describeChoice() {
-  const { hiddenThreads, event } = state;
+  const { hiddenThreads } = state;
   if (hiddenThreads.size === 0) return "All threads";
   /** @param {ThreadGroup} group */
   const isShown = ({ threads }) => shownCount(threads, hiddenThreads) > 0;
-  const groups = groupsOf(event);
+  const groups = presentGroups();
   const singles = groups.flatMap((group) => (group.members.length > 0 ? group.members : [group]));
   const shown = singles.filter(isShown);
   if (shown.length === 1) return shown[0].name;
@@ -112,7 +131,7 @@ function describeChoice() {
 export function renderThreadList() {
   setText("threads", describeChoice());
   if (!threadList.matches(":popover-open")) return;
-  fillListIfChanged(groupsOf(state.event));
+  fillListIfChanged(presentGroups());
   for (const [checkbox, threads] of threadsOfCheckbox) {
     const shown = shownCount(threads, state.hiddenThreads);
     checkbox.checked = shown === threads.length;

@@ -1,12 +1,17 @@
 // The entries of the thread list. A "pool" is the threads whose names differ only in their numbers.
 
 import { profile } from "page/profile.js";
+import { weightIn } from "page/sample-times.js";
+import { passingSamples } from "page/selection.js";
+
+/** @import { Filters } from "page/selection.js" */
 
 /**
  * @typedef {object} ThreadGroup
  * @property {string} name
  * @property {number[]} threads
- * @property {number} weight
+ * @property {number} before
+ * @property {number} after
  * @property {ThreadGroup[]} members Only a pool has any.
  */
 
@@ -20,34 +25,43 @@ function mergeBy(groups, nameOf) {
   const merged = new Map();
   for (const group of groups) {
     const name = nameOf(group);
-    const sum = merged.get(name) ?? { name, threads: [], weight: 0, members: [] };
+    const sum = merged.get(name) ?? { name, threads: [], before: 0, after: 0, members: [] };
     for (const thread of group.threads) sum.threads.push(thread);
-    sum.weight += group.weight;
+    sum.before += group.before;
+    sum.after += group.after;
     sum.members.push(group);
     merged.set(name, sum);
   }
-  return [...merged.values()].sort((a, b) => b.weight - a.weight);
+  return [...merged.values()].sort((a, b) => b.before + b.after - a.before - a.after);
 }
 
 /**
  * The threads that have samples of an event. Those of one name are one entry, and so are the two
- * sides of a diff.
- * @param {number} event
+ * sides of a diff. Their weights are of the samples that pass the other filters.
+ * @param {Omit<Filters, "hiddenThreads">} filters
  */
-export function listThreads(event) {
-  const { samples } = profile;
-  const weights = new Float64Array(profile.threads.length);
-  for (let sample = 0; sample < samples.event.length; sample++) {
-    if (samples.event[sample] === event) weights[samples.thread[sample]] += samples.weight[sample];
+export function listThreads(filters) {
+  const { event, thread, isAfter } = profile.samples;
+  const hasSamples = new Uint8Array(profile.threads.length);
+  for (let sample = 0; sample < event.length; sample++) {
+    if (event[sample] === filters.event) hasSamples[thread[sample]] = 1;
   }
+  /** @type {ThreadGroup[]} */
   const singles = profile.threads.map((name, thread) => ({
     name,
     threads: [thread],
-    weight: weights[thread],
+    before: 0,
+    after: 0,
     members: [],
   }));
+  for (const sample of passingSamples({ ...filters, hiddenThreads: new Set() })) {
+    singles[thread[sample]][isAfter[sample] ? "after" : "before"] += weightIn(
+      sample,
+      filters.range,
+    );
+  }
   const named = mergeBy(singles, ({ name }) => name)
-    .filter(({ weight }) => weight > 0)
+    .filter(({ threads }) => threads.some((thread) => hasSamples[thread]))
     .map((group) => ({ ...group, members: [] }));
   const pools = mergeBy(named, ({ name }) => name.replace(/\d+/g, "*"));
   return pools.map((pool) => (pool.members.length > 1 ? pool : pool.members[0]));

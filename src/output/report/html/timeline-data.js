@@ -1,8 +1,9 @@
 // What the timeline shows of each bucket.
 
-import { lazy, NONE, rememberLast } from "page/helpers.js";
+import { NONE, rememberLast } from "page/helpers.js";
 import { overPeriods } from "page/periods.js";
-import { markFrames, profile } from "page/profile.js";
+import { markFrames, profile, Role } from "page/profile.js";
+import { addToBuckets } from "page/sample-times.js";
 import { newSideWeights, passingSamples } from "page/selection.js";
 import { state } from "page/state.js";
 
@@ -19,17 +20,40 @@ export const TIERS = (
   .map((label) => profile.kinds.findIndex((kind) => kind.label === label))
   .filter((kind) => kind !== NONE);
 
-/** For each stack, the place in TIERS of its innermost Java frame that is not inlined, or NONE. */
-const tierOfStack = lazy(() => {
+const RUNNING = "[running]";
+
+/**
+ * A thread that waits has been in the same frames since it started, whatever has been compiled.
+ * @param {number} event
+ * @param {number} stack
+ */
+function isRunning(event, stack) {
+  const { stacks, frames, functions } = profile;
+  const { label } = profile.events[event];
+  if (label !== "state") return label !== "lock";
+  const leaf = stacks.frameAt(stack, stacks.length[stack] - 1);
+  return frames.role[leaf] !== Role.LABEL || functions.name[frames.function[leaf]] === RUNNING;
+}
+
+/**
+ * For each stack of a running thread, the place in TIERS of its innermost Java frame that is not
+ * inlined. For any other, NONE.
+ * @param {number} event
+ */
+function findTiers(event) {
   const { stacks, frames } = profile;
   const hasTier = markFrames((frame) => TIERS.includes(frames.kind[frame]));
   const tiers = new Int8Array(stacks.stackCount).fill(NONE);
   for (let stack = 0; stack < stacks.stackCount; stack++) {
-    const depth = stacks.innermostDepth(stack, hasTier);
+    const depth = isRunning(event, stack) ? stacks.innermostDepth(stack, hasTier) : NONE;
     if (depth !== NONE) tiers[stack] = TIERS.indexOf(frames.kind[stacks.frameAt(stack, depth)]);
   }
   return tiers;
-});
+}
+
+/** This is the same for all filters, so that none of them moves the graph. */
+const hasTiers = !profile.isDiff && TIERS.some((kind) => profile.frames.kind.includes(kind));
+const tiersOf = rememberLast(findTiers);
 
 /**
  * @param {number} event
@@ -38,18 +62,17 @@ const tierOfStack = lazy(() => {
  * @param {Uint8Array | null} spanSets
  */
 function sumBuckets(event, stacks, hiddenThreads, spanSets) {
-  const { bucket, stack, weight, isAfter } = profile.samples;
+  const { stack, isAfter } = profile.samples;
   const samples = passingSamples({ event, stacks, hiddenThreads, range: null, spanSets });
   const all = newSideWeights(profile.buckets);
   const byTier = TIERS.map(() => new Float64Array(profile.buckets));
-  const tiers = tierOfStack();
+  const tiers = tiersOf(event);
   for (let place = 0; place < samples.length; place++) {
     const sample = samples[place];
-    (isAfter[sample] ? all.after : all.before)[bucket[sample]] += weight[sample];
+    addToBuckets(isAfter[sample] ? all.after : all.before, sample);
     const tier = tiers[stack[sample]];
-    if (tier !== NONE) byTier[tier][bucket[sample]] += weight[sample];
+    if (tier !== NONE) addToBuckets(byTier[tier], sample);
   }
-  const hasTiers = !profile.isDiff && byTier.some((weights) => weights.some((sum) => sum > 0));
   return { samples, all: drawn(all), byTier: hasTiers ? byTier.map(overPeriods) : null };
 }
 
@@ -58,13 +81,13 @@ function sumBuckets(event, stacks, hiddenThreads, spanSets) {
  * @param {Search | null} search
  */
 function sumMatches(samples, search) {
-  const { bucket, stack, weight, isAfter } = profile.samples;
+  const { stack, isAfter } = profile.samples;
   const matched = newSideWeights(profile.buckets);
   if (!search) return matched;
   for (let place = 0; place < samples.length; place++) {
     const sample = samples[place];
     if (search.matchesStack(stack[sample]))
-      (isAfter[sample] ? matched.after : matched.before)[bucket[sample]] += weight[sample];
+      addToBuckets(isAfter[sample] ? matched.after : matched.before, sample);
   }
   return drawn(matched);
 }
@@ -90,6 +113,6 @@ export function timelineData() {
     matched: matchSums(samples, state.search),
     byTier,
     compiled: profile.jit?.compiled ?? null,
-    pausedMs: profile.jit?.pausedMs ?? null,
+    pauses: profile.jit?.pauses ?? null,
   };
 }

@@ -5,10 +5,10 @@ import { prepareCanvas, snapToPixel } from "page/dom.js";
 import { timelineCanvas } from "page/elements.js";
 import { formatMoment } from "page/format.js";
 import { profile } from "page/profile.js";
-import { isInRange } from "page/selection.js";
+import { isInRange } from "page/sample-times.js";
 import { TIERS } from "page/timeline-data.js";
 
-/** @import { BucketRange, SideWeights } from "page/selection.js" */
+/** @import { BucketRange } from "page/sample-times.js" */
 /** @typedef {ReturnType<typeof import("page/timeline-data.js").timelineData>} TimelineData */
 
 /**
@@ -17,8 +17,8 @@ import { TIERS } from "page/timeline-data.js";
  */
 
 /** From top to bottom. page.css gives their labels, and the plot above them, the same heights. */
-export const STRIPS = /** @type {const} */ (["byTier", "compiled", "pausedMs"]);
-const STRIP_HEIGHT = 14;
+export const STRIPS = /** @type {const} */ (["byTier", "compiled", "pauses"]);
+const STRIP_HEIGHT = 20;
 const WEIGHT_HEIGHT = 40;
 const AXIS_HEIGHT = 16;
 const TICK_HEIGHT = 5;
@@ -121,7 +121,7 @@ export class TimelinePainter {
 
   paintWeights() {
     const { all, matched } = this.data;
-    /** @type {(keyof SideWeights)[]} */
+    /** @type {("before" | "after")[]} */
     const sides = profile.isDiff ? ["before", "after"] : ["after"];
     const height = WEIGHT_HEIGHT / sides.length;
     for (const [index, side] of sides.entries()) {
@@ -132,16 +132,20 @@ export class TimelinePainter {
   }
 
   paintStrips() {
-    const { byTier, compiled, pausedMs } = this.data;
+    const { byTier, compiled, pauses } = this.data;
     let bottom = WEIGHT_HEIGHT;
     /** @param {number} largest */
     const nextLane = (largest) => {
       bottom += STRIP_HEIGHT;
+      this.context.fillStyle = this.theme.border;
+      this.context.fillRect(0, bottom - 1, this.width, 1);
       return laneFor(bottom, STRIP_HEIGHT, largest);
     };
     if (byTier) this.paintTiers(nextLane(1), byTier);
     if (compiled) this.paintBars(nextLane(Math.max(...compiled)), compiled, this.theme.accent);
-    if (pausedMs) this.paintBars(nextLane(Math.max(...pausedMs)), pausedMs, this.theme.warning);
+    if (!pauses) return;
+    const { stoppedMs } = pauses;
+    this.paintBars(nextLane(Math.max(...stoppedMs)), stoppedMs, this.theme.warning);
   }
 
   /**

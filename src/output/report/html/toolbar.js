@@ -1,5 +1,7 @@
 // The header, the controls and the legend.
 
+import { showEvent } from "page/actions.js";
+import { ROOT_BOX } from "page/call-tree.js";
 import { changeColor } from "page/colors.js";
 import { byId, element, setText, swatch } from "page/dom.js";
 import { eventSelect, searchInput } from "page/elements.js";
@@ -11,12 +13,17 @@ import {
   formatWeightWithUnit,
 } from "page/format.js";
 import { NONE, rememberLast } from "page/helpers.js";
+import { eventHasLabels, hasLabels, labelNouns } from "page/labels.js";
 import { hasJava, profile } from "page/profile.js";
 import { matchesOf, state, update } from "page/state.js";
 import { describeWeight } from "page/tooltip.js";
 
 /** @import { Search } from "page/search.js" */
-/** @import { SampleSelection, Weight } from "page/selection.js" */
+/** @import { SampleSelection } from "page/selection.js" */
+/** @import { Whole } from "page/whole.js" */
+
+/** Deleting after a pause of this length starts another search. */
+const PAUSE_MS = 1000;
 
 /** @param {number} event */
 function countSamples(event) {
@@ -29,8 +36,8 @@ function countSamples(event) {
 }
 
 const sampleCountOf = rememberLast(countSamples);
-/** @type {(search: Search, selection: SampleSelection) => Weight} */
-const matchedWeightOf = rememberLast((search, selection) => search.matchedWeight(selection));
+/** @type {(search: Search, selection: SampleSelection) => Whole} */
+const matchedPartOf = rememberLast((search, selection) => selection.part(search.outermost));
 
 /**
  * @param {string} id
@@ -50,16 +57,34 @@ function setEnabled(id, isEnabled) {
 
 function renderButtons() {
   const showsFlame = state.tab === "flame";
-  for (const tab of ["flame", "methods", "jit", "code"])
-    setPressed(`show-${tab}`, state.tab === tab);
+  const shown = state.tab === "methods" && state.listsLabels ? "labels" : state.tab;
+  for (const tab of ["flame", "methods", "labels", "jit", "code"])
+    setPressed(`show-${tab}`, shown === tab);
+  setText("show-labels", labelNouns(state.event).plural);
+  setEnabled("show-labels", eventHasLabels(state.event));
   setPressed("show-details", state.detailsBesideFlame);
   setPressed("reverse", state.reversed);
   setPressed("flip", state.flipped);
   setPressed("java-only", state.javaOnly);
   setPressed("start-up", state.showsStartUp && !state.javaOnly);
   for (const id of ["reverse", "flip", "show-details"]) setEnabled(id, showsFlame);
-  setEnabled("reset-zoom", showsFlame && state.zoomPath.length > 0);
+  setEnabled("reset-zoom", showsFlame && state.zoomBox !== ROOT_BOX);
   setEnabled("start-up", !state.javaOnly);
+}
+
+/** @param {SampleSelection} selection */
+function describeSides(selection) {
+  const { count, weight, unit } = selection;
+  const parts = [`${formatInteger(count.before)} before, ${formatInteger(count.after)} after`];
+  if (unit !== "samples" || profile.rateSeconds) {
+    const [before, after] = [weight.before, weight.after].map((side) =>
+      formatWeightWithUnit(side, unit),
+    );
+    parts.push(`${before} → ${after}`);
+  }
+  if (profile.isAbsolute)
+    parts.push(`${selection.hasChanged() ? "beyond" : "within"} sampling noise`);
+  return parts;
 }
 
 function renderSummary() {
@@ -71,7 +96,7 @@ function renderSummary() {
   const noun = all === 1 ? "sample" : "samples";
   const parts = [shown === all ? noun : `of ${formatInteger(all)} ${noun}`];
   if (profile.isDiff) {
-    parts.push(`${formatInteger(count.before)} before, ${formatInteger(count.after)} after`);
+    parts.push(...describeSides(state.tree.selection));
   } else if (unit !== "samples") {
     parts.push(formatWeightWithUnit(weight.after, unit));
   }
@@ -79,18 +104,21 @@ function renderSummary() {
   if (name) parts.push(name);
   if (profile.durationMs > 0) parts.push(formatTime(profile.durationMs));
   if (profile.clock) parts.push(formatStart());
+  if (profile.durations) parts.push(profile.durations);
   setText("summary-detail", parts.join(" · "));
+  byId("summary").title = byId("summary").textContent ?? "";
 }
 
 function searchResult() {
-  const { search, searchError, matchIndex, tree } = state;
-  if (!search) return { text: searchError, hasMatches: false };
-  const matched = matchedWeightOf(search, tree.selection);
-  if (matched.before + matched.after === 0) return { text: "No matches", hasMatches: false };
+  const { search, drawnSearch, searchError, matchIndex, tree } = state;
+  if (!search || !drawnSearch) return { text: searchError, hasMatches: false };
+  const matched = matchedPartOf(search, tree.selection);
+  if (matched.isEmpty) return { text: "No matches", hasMatches: false };
 
-  let text = `Matched ${describeWeight(tree.selection, matched)}`;
+  let text = `Matched ${describeWeight(tree.selection, matched.weight)}`;
+  if (state.searchPattern !== state.searchText.trim()) text += ", ignoring case";
   if (matchIndex !== NONE) {
-    const count = matchesOf(search, tree).length;
+    const count = matchesOf(drawnSearch, tree).length;
     text += ` · ${formatInteger(matchIndex + 1)} of ${formatInteger(count)}`;
   }
   return { text, hasMatches: true };
@@ -119,7 +147,7 @@ function legendEntries() {
     return [
       { label: "only before", color: changeColor(1, 0) },
       { label: "shrank", color: changeColor(1, 0.6) },
-      { label: "same", color: changeColor(1, 1) },
+      { label: "same or noise", color: changeColor(1, 1) },
       { label: "grew", color: changeColor(0.6, 1) },
       { label: "only after", color: changeColor(0, 1) },
     ];
@@ -145,17 +173,37 @@ function fillHeader() {
   });
 }
 
+/** One search is one step for Back, however many keys it takes. */
+function connectSearch() {
+  let searches = 0;
+  let lastEditMs = 0;
+  searchInput.addEventListener("focus", () => searches++);
+  searchInput.addEventListener("beforeinput", ({ inputType, timeStamp }) => {
+    const { selectionStart, selectionEnd, value } = searchInput;
+    const replacesAll = value !== "" && selectionStart === 0 && selectionEnd === value.length;
+    const startsOver = inputType.startsWith("delete") && timeStamp - lastEditMs > PAUSE_MS;
+    if (replacesAll || startsOver) searches++;
+    lastEditMs = timeStamp;
+  });
+  searchInput.addEventListener("input", () =>
+    update({ searchText: searchInput.value }, `search ${searches}`),
+  );
+}
+
 export function connectToolbar() {
   fillHeader();
   for (const { label, color } of legendEntries()) {
     byId("legend").append(element("li", "", swatch(color), label));
   }
+  if (profile.jit?.methodsWithCode.length)
+    byId("legend").append(element("li", "has-code", "machine code"));
+  byId("show-labels").hidden = !hasLabels;
   document.body.classList.toggle("diff", profile.isDiff);
   byId("java-controls").hidden = !hasJava;
   byId("jit-tabs").hidden = !profile.jit;
 
   eventSelect.hidden = profile.events.length === 1;
   for (const { name } of profile.events) eventSelect.add(new Option(name));
-  eventSelect.addEventListener("change", () => update({ event: eventSelect.selectedIndex }));
-  searchInput.addEventListener("input", () => update({ searchText: searchInput.value }));
+  eventSelect.addEventListener("change", () => showEvent(eventSelect.selectedIndex));
+  connectSearch();
 }

@@ -1,21 +1,20 @@
-// A box in words: the tooltip under the pointer and the line in the footer.
+// The tooltip, and a box in words: for that and for the line in the footer.
 
 import { ROOT_BOX } from "page/call-tree.js";
+import { describeChange, verdictOf } from "page/columns.js";
 import { byId, element, swatch, wrappable } from "page/dom.js";
 import { flameCanvas } from "page/elements.js";
-import {
-  formatChange,
-  formatShare,
-  formatWeightChange,
-  formatWeightWithUnit,
-} from "page/format.js";
+import { FlameGeometry, ROW_HEIGHT } from "page/flame-geometry.js";
+import { formatShare, formatWeightWithUnit } from "page/format.js";
 import { clamp, NONE, rememberLast } from "page/helpers.js";
+import { hasCode } from "page/jit-data.js";
 import { profile } from "page/profile.js";
 import { weightAt } from "page/selection.js";
 import { state } from "page/state.js";
 
 /** @import { CallTree } from "page/call-tree.js" */
-/** @import { SampleSelection, Weight } from "page/selection.js" */
+/** @import { SampleSelection } from "page/selection.js" */
+/** @import { Weight } from "page/whole.js" */
 
 const DISTANCE_FROM_POINTER = 14;
 const DISTANCE_FROM_EDGE = 4;
@@ -33,13 +32,14 @@ function weightCells(selection, weight) {
   const before = selection.shareBefore(weight.before);
   const after = selection.shareAfter(weight.after);
   const amounts = [weight.before, weight.after].map((amount) => formatWeightWithUnit(amount, unit));
-  if (profile.isAbsolute)
-    return [...amounts, formatWeightChange(weight.after - weight.before, unit)];
   if (!profile.isDiff) return [formatShare(after), amounts[1]];
+  const verdict = verdictOf(selection, weight);
+  const change = describeChange(selection, weight) + (verdict && `, ${verdict}`);
+  if (profile.isAbsolute) return [...amounts, change];
   return [
     `${formatShare(before)} (${amounts[0]})`,
     `${formatShare(after)} (${amounts[1]})`,
-    formatChange(after - before),
+    change,
   ];
 }
 
@@ -65,7 +65,7 @@ export function describeSelected() {
 }
 
 /** @param {(string | Node)[]} cells */
-function tableRow(cells) {
+export function tableRow(cells) {
   return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
 }
 
@@ -112,29 +112,45 @@ function kindTable(kindShares) {
  * @param {CallTree} tree
  * @param {number} box
  */
-function fillTooltip(tree, box) {
+function describeBox(tree, box) {
   const { self, kindShares } = tree.details(box);
   const name = tree.nameOf(box);
   const shownName = name.length > LONGEST_NAME ? `${name.slice(0, LONGEST_NAME)}…` : name;
   const file = box === ROOT_BOX ? "" : profile.functions.file[tree.boxes.method[box]];
-  tooltip.replaceChildren(
+  const hint = hasCode(tree.boxes.method[box]) ? "Select it and press 4 for its machine code" : "";
+  return element(
+    "div",
+    "",
     element("b", "", wrappable(shownName)),
     element("p", "muted", file),
     weightTable(tree, box, self),
     kindTable(kindShares),
+    element("p", "muted", hint),
   );
 }
 
-const fillTooltipIfChanged = rememberLast(fillTooltip);
+const descriptionOf = rememberLast(describeBox);
+
+/** @param {HTMLElement} content */
+function open(content) {
+  if (tooltip.firstChild !== content) tooltip.replaceChildren(content);
+  tooltip.hidden = false;
+}
 
 /**
  * @param {number} box
- * @param {number} x The pointer's place in the window.
- * @param {number} y
+ * @param {MouseEvent} event
  */
-export function showTooltip(box, x, y) {
-  fillTooltipIfChanged(state.tree, box);
-  tooltip.hidden = false;
+export function showBoxTooltip(box, event) {
+  showTooltip(descriptionOf(state.tree, box), event);
+}
+
+/**
+ * @param {HTMLElement} content
+ * @param {MouseEvent} event
+ */
+export function showTooltip(content, { clientX: x, clientY: y }) {
+  open(content);
   const { offsetWidth, offsetHeight } = tooltip;
   const rightmost = innerWidth - offsetWidth - DISTANCE_FROM_EDGE;
   const below = y + DISTANCE_FROM_POINTER;
@@ -146,15 +162,22 @@ export function showTooltip(box, x, y) {
 
 /**
  * Shows the tooltip for a user of the keyboard. It goes in the graph's emptiest corner, where it
- * does not hide the next frame.
+ * does not hide the next frame. If the box is there, it goes to the side of the box's callers.
  * @param {number} box
  */
 export function showDockedTooltip(box) {
-  fillTooltipIfChanged(state.tree, box);
-  tooltip.hidden = false;
+  open(descriptionOf(state.tree, box));
   const { right, top, bottom } = flameCanvas.getBoundingClientRect();
+  const height = tooltip.offsetHeight;
+  // A row on each side of the box stays in view too.
+  const freeFrom = top + new FlameGeometry().topOf(box) - ROW_HEIGHT;
+  const freeUntil = freeFrom + 3 * ROW_HEIGHT;
+  const docked = state.flipped ? top : bottom - height;
+  const isClear = docked >= freeUntil || docked + height <= freeFrom;
+  const goesBelow = state.flipped ? freeUntil + height <= innerHeight : freeFrom < height;
+  const aside = goesBelow ? freeUntil : freeFrom - height;
   tooltip.style.left = `${Math.max(0, right - tooltip.offsetWidth)}px`;
-  tooltip.style.top = `${state.flipped ? top : bottom - tooltip.offsetHeight}px`;
+  tooltip.style.top = `${isClear ? docked : aside}px`;
 }
 
 export function hideTooltip() {
