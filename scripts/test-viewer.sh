@@ -13,7 +13,7 @@ run_tests() { node --test --test-concurrency=1 --test-reporter=spec "$@"; }
 
 if [ "${JITPROF_BROWSER:-}" = firefox ]; then
     have firefox-esr || need_packages firefox-esr
-    run_tests "$@" "$tests"/{questions,jit}.test.mjs
+    run_tests "$@" "$tests"/{questions,tasks,jit}.test.mjs
     exit
 fi
 

@@ -1,11 +1,17 @@
 // Times the page on a generated profile, from each input to the frame that shows its result.
-// The argument is how many distinct stacks that has.
-import { statSync } from "node:fs";
-import { launchBrowser, openFile, settle } from "./browser.mjs";
+// The first argument is how many distinct stacks that has. With a commit as the second, this times
+// only the opening, in turns with that commit's page of the same profile.
+import { execFileSync } from "node:child_process";
+import { mkdtempSync, rmSync, statSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { launchBrowser, openFile, openWindow, settle } from "./browser.mjs";
 import { withPageFile } from "./pages.mjs";
 import { largeProfile } from "./profiles.mjs";
 
-const RUNS = 5;
+const [stackCount = "100000", commit] = process.argv.slice(2);
+const RUNS = commit ? 11 : 5;
 
 /** @type {Map<string, number[]>} */
 const times = new Map();
@@ -31,8 +37,6 @@ async function timeSteps(page) {
   };
   /** @param {string} key */
   const press = (key) => () => page.keyboard.press(key);
-  await settle(page);
-  record("load", await page.evaluate(() => performance.now()));
   for (const key of [...Array(7).fill("ArrowDown"), "ArrowRight"]) await page.keyboard.press(key);
   await time("zoom", press("Enter"));
   await time("reset zoom", press("0"));
@@ -55,19 +59,52 @@ async function timeSteps(page) {
   await time("callers, lines", press("ArrowDown"));
 }
 
-const data = largeProfile(Number(process.argv[2] ?? 100_000));
+/**
+ * @param {string} path
+ * @param {string} name
+ * @param {typeof timeSteps} [goOn]
+ */
+async function timePage(path, name, goOn) {
+  const { page, problems } = await openFile(window, path);
+  await settle(page);
+  record(name, await page.evaluate(() => performance.now()));
+  await goOn?.(page);
+  if (problems.length > 0) throw new Error(problems.join("\n"));
+  await page.close();
+}
+
+/** @param {string} path */
+async function timeInTurns(path) {
+  const folder = mkdtempSync(join(tmpdir(), "jitprof-bench-"));
+  try {
+    const cwd = fileURLToPath(new URL("../..", import.meta.url));
+    const archive = join(folder, "sources.tar");
+    execFileSync("git", ["archive", "-o", archive, commit, "src", "tests/viewer"], { cwd });
+    execFileSync("tar", ["-xf", archive], { cwd: folder });
+    const pages = await import(join(folder, "tests/viewer/pages.mjs"));
+    const profiles = await import(join(folder, "tests/viewer/profiles.mjs"));
+    const theirs = profiles.largeProfile(Number(stackCount));
+    await pages.withPageFile(theirs, async (/** @type {string} */ theirPath) => {
+      for (let run = 0; run < RUNS; run++) {
+        await timePage(theirPath, `load ${commit}`);
+        await timePage(path, "load");
+      }
+    });
+  } finally {
+    rmSync(folder, { recursive: true });
+  }
+}
+
+const data = largeProfile(Number(stackCount));
 const browser = await launchBrowser();
+const window = await openWindow(browser);
 try {
   await withPageFile(data, async (path) => {
     const megabytes = (statSync(path).size / 1e6).toFixed(1);
     const size = `${data.samples.stack.length} stacks, ${data.stacks.up.length} nodes`;
     console.log(`${size}, ${megabytes} MB; median of ${RUNS} fresh pages`);
-    for (let run = 0; run < RUNS; run++) {
-      const { page, problems } = await openFile(browser, path);
-      await timeSteps(page);
-      if (problems.length > 0) throw new Error(problems.join("\n"));
-      await page.close();
-    }
+    if (commit) await timeInTurns(path);
+    else for (let run = 0; run < RUNS; run++) await timePage(path, "load", timeSteps);
   });
 } finally {
   await browser.close();

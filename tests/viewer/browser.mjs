@@ -33,20 +33,31 @@ export function launchBrowser() {
 }
 
 /**
- * Opens a file in a new page. The `problems` that this returns go on collecting the page's errors,
- * and its attempts to load anything.
+ * A new window costs Chromium more than most pages do, so callers open many tabs in one.
  * @param {import("playwright-core").Browser} browser
- * @param {string} path
  * @param {import("playwright-core").BrowserContextOptions} options
- * @param {() => void} [initScript]
  */
-export async function openFile(browser, path, options = {}, initScript) {
-  const url = pathToFileURL(path).href;
-  const page = await browser.newPage({
+export async function openWindow(browser, options = {}) {
+  const window = await browser.newContext({
     viewport: { width: 1280, height: 720 },
     offline: !isFirefox,
     ...options,
   });
+  // The window would close with its last tab.
+  await window.newPage();
+  return window;
+}
+
+/**
+ * Opens a file in a new tab. The `problems` that this returns go on collecting the page's errors,
+ * and its attempts to load anything.
+ * @param {import("playwright-core").BrowserContext} window
+ * @param {string} path
+ * @param {() => void} [initScript]
+ */
+export async function openFile(window, path, initScript) {
+  const url = pathToFileURL(path).href;
+  const page = await window.newPage();
   /** @type {string[]} */
   const problems = [];
   page.on("pageerror", (error) => problems.push(`page error: ${error.stack ?? error.message}`));

@@ -1,6 +1,13 @@
 // Opens a page written by jitprof and prints what it shows as one line of JSON.
 import { parseArgs } from "node:util";
-import { launchBrowser, openFile, settle, shownMethodNames, shownSampleCount } from "./browser.mjs";
+import {
+  launchBrowser,
+  openFile,
+  openWindow,
+  settle,
+  shownMethodNames,
+  shownSampleCount,
+} from "./browser.mjs";
 
 const MOST_METHODS = 200;
 
@@ -17,9 +24,8 @@ if (positionals.length !== 1) {
 
 const browser = await launchBrowser();
 try {
-  const { page, problems } = await openFile(browser, positionals[0], {
-    colorScheme: values.dark ? "dark" : "light",
-  });
+  const window = await openWindow(browser, { colorScheme: values.dark ? "dark" : "light" });
+  const { page, problems } = await openFile(window, positionals[0]);
   const failOnProblems = () => {
     if (problems.length > 0) throw new Error(problems.join("\n"));
   };
@@ -32,7 +38,7 @@ try {
   const samples = await shownSampleCount(page);
   await page.click("#show-methods");
   const methods = await shownMethodNames(page, MOST_METHODS);
-  const injected = await page.evaluate(() => "injected" in window);
+  const injected = await page.evaluate(() => "injected" in globalThis);
   failOnProblems();
   console.log(JSON.stringify({ title, text, samples, methods, injected }));
 } catch (error) {

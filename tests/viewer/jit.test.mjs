@@ -71,17 +71,25 @@ test("the JIT tab has findings and compilations, and leads to the code by keyboa
       await viewer.press("3");
       assert.equal(await viewer.text("findings"), `${MARKUP} stays interpreted.`);
       assert.deepEqual(await viewer.rows("#histories summary"), [
-        "52|2|2||main",
-        `30|30|0||${MARKUP}`,
+        "52|2|2||main|graph code",
+        `30|30|0||${MARKUP}|`,
       ]);
-      await viewer.press("Tab", "Enter");
+      await viewer.page.locator("#histories summary").first().focus();
+      await viewer.press("Enter");
       await settle(viewer.page);
       assert.deepEqual((await viewer.rows("#histories tr")).slice(1), [
         "0.5 s|C1|3|900|0|unloaded at 4 s",
         "2 s|C2|4|1,200|50|loaded",
       ]);
-      await viewer.press("Tab", "Enter");
+      await viewer.press("Tab", "Tab", "Enter");
+      await settle(viewer.page);
       assert.match(await viewer.page.innerText("#listings summary"), /^main, C2: 50 samples/);
+      await viewer.press("3");
+      await viewer.page.getByRole("button", { name: "Interpreted" }).click();
+      await viewer.reload();
+      assert.match((await viewer.rows("#histories summary"))[0], /^30\|30/);
+      await viewer.page.getByRole("button", { name: "graph", exact: true }).click();
+      assert.equal(await viewer.text("selected"), "85.00% (85 samples) main");
       await viewer.press("3");
       await viewer.search("onerror");
       assert.equal((await viewer.rows("#histories summary")).length, 1);
@@ -94,6 +102,7 @@ test("the Code tab shows where a method is inlined, and follows a jump", () =>
     await viewer.press("2", "ArrowDown", "4");
     await settle(viewer.page);
     assert.match(await viewer.text("listings"), /^Inlined in main, C2/);
+    await viewer.page.click("#host-code");
     assert.deepEqual((await viewer.rows("#listings tr")).slice(1), [
       "|||main:3 ",
       `|25|0x0000*|call 0x7f00  ; ${MARKUP}`,
@@ -109,6 +118,45 @@ test("the Code tab shows where a method is inlined, and follows a jump", () =>
     assert.match(await viewer.text("code-note"), /may have patched/);
     assert.equal(await viewer.page.evaluate(() => document.images.length), 0);
   }));
+
+/**
+ * A listing of `main`, with `parse` inlined at each odd offset.
+ * @param {Record<number, number>} samples By offset.
+ */
+function longListing(samples) {
+  const rowAt = (/** @type {number} */ at) => [at, at % 2, samples[at] ?? 0, 0, "nop", "", null, 0];
+  return { ...listings[0], rows: Array.from({ length: 200 }, (_, offset) => rowAt(offset)) };
+}
+
+test("a method has only its own code, and a link has the hottest of all its listings", () => {
+  const two = [longListing({ 2: 542, 3: 2, 5: 2 }), longListing({ 0: 9, 151: 3 })];
+  return view({ ...data, listings: two }, async (viewer) => {
+    await viewer.hover("parse");
+    assert.match(await viewer.text("tooltip"), /machine code$/);
+    await viewer.click("parse");
+    await viewer.press("4");
+    await settle(viewer.page);
+    assert.deepEqual(await viewer.page.locator("#listings summary b").allTextContents(), [
+      "Inlined in main, C2: 4 samples",
+      "Inlined in main, C2: 3 samples",
+    ]);
+    assert.equal(await viewer.page.locator(".instruction").count(), 100);
+    assert.equal(await viewer.page.locator(".instruction.inlined").count(), 100);
+    await viewer.page.click("#hottest");
+    const place = await viewer.bounds("[aria-current]");
+    await viewer.reload();
+    assert.deepEqual(await viewer.rows("[aria-current]"), ["3||0x0097 |nop"]);
+    assert.ok(Math.abs((await viewer.bounds("[aria-current]")).y - place.y) <= 1);
+
+    await viewer.press("1", "0");
+    await viewer.hover("render");
+    assert.doesNotMatch(await viewer.text("tooltip"), /machine code/);
+    await viewer.click("render");
+    await viewer.press("4");
+    assert.equal(await viewer.text("listings"), "");
+    assert.match(await viewer.text("code-note"), /^The page has no machine code of this method/);
+  });
+});
 
 test("the timeline tells of tiers, compilations and pauses, for the whole or a range", () =>
   view(data, async (viewer) => {
@@ -135,6 +183,13 @@ test("the timeline tells of tiers, compilations and pauses, for the whole or a r
       ];
     });
     assert.deepEqual(isPainted, [true, false, false, true]);
+    const scales = ["Samples|30", "Java tiers|100%", "Compiling|1", "GC pauses|10.0 ms"];
+    assert.deepEqual(await viewer.rows("#timeline-labels > *"), scales);
+    const { width } = await viewer.bounds("#timeline");
+    await viewer.page.hover("#timeline", { position: { x: 0.95 * width, y: 90 } });
+    assert.deepEqual(await viewer.rows("#tooltip > *"), [
+      "9 s – 10 s|15 samples|0 compilations|GC pauses 10.0 ms, longest 6.0 ms",
+    ]);
   }));
 
 test("what was not recorded is not shown as none", () =>

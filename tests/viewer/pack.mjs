@@ -94,7 +94,9 @@ export function pack(data) {
     samples: packTable({
       ...samples,
       stack: samples.stack.map((node) => rowOfNode[node]),
-      grain: samples.weight.map((weight, row) => Math.round((65536 * weight) / samples.count[row])),
+      grain: !data.isDiff
+        ? []
+        : samples.weight.map((weight, row) => Math.round((65536 * weight) / samples.count[row])),
       ...(spans && { spanSet: [...samples.stack.keys()] }),
     }),
     spans: spans && packSpans(spans),

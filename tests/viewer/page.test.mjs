@@ -306,7 +306,7 @@ describe("method table", () => {
 
 test("a diff normalises each side and keeps one-sided frames", () => {
   const sides = [
-    { same: 20, slower: 20, faster: 30, gone: 30 },
+    { same: 40, slower: 40, faster: 60, gone: 60 },
     { same: 200, slower: 400, faster: 150, added: 250 },
   ];
   const stacks = sides.flatMap((counts, side) =>
@@ -326,16 +326,16 @@ test("a diff normalises each side and keeps one-sided frames", () => {
     assert.ok(redness[1] < -40 && Math.abs(redness[2]) < 10 && redness[3] > 40);
     assert.deepEqual((await viewer.hover("slower")).slice(0, 2), [
       "|Before|After|Change",
-      "Total|20.00% (20 samples)|40.00% (400 samples)|+20.00 pts",
+      "Total|20.00% (40 samples)|40.00% (400 samples)|+20.00 pts, real",
     ]);
     assert.equal(
       await viewer.search("gone"),
-      "Matched 30.00% (30 samples) → 0.00% (0 samples): −30.00 pts",
+      "Matched 30.00% (60 samples) → 0.00% (0 samples): −30.00 pts, real",
     );
     await viewer.press("Escape", "2");
     assert.deepEqual((await viewer.methods()).slice(0, 2), [
-      "30.00% 30|0.00% 0|−30.00 pts|30.00% 30|0.00% 0|−30.00 pts|gone",
-      "0.00% 0|25.00% 250|+25.00 pts|0.00% 0|25.00% 250|+25.00 pts|added",
+      "30.00% 60|0.00% 0|−30.00 pts real|30.00% 60|0.00% 0|−30.00 pts real|gone",
+      "0.00% 0|25.00% 250|+25.00 pts real|0.00% 0|25.00% 250|+25.00 pts real|added",
     ]);
   });
 });

@@ -45,7 +45,12 @@ function buildPage(data) {
     LISTINGS: deflateSync(JSON.stringify(data.listings)).toString("base64"),
     MODULES: modules(hasSpans),
   };
-  return readSource("page.html").replace(/\/\*([A-Z]+)\*\//g, (_, part) => parts[part]);
+  const page = readSource("page.html").replace(/\/\*([A-Z]+)\*\//g, (_, part) => parts[part]);
+  // Only the scripts and the data have such characters.
+  return page.replace(
+    /[\u0080-\uffff]/g,
+    (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
 }
 
 /**

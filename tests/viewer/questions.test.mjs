@@ -16,7 +16,7 @@ const twoEvents = profileOf(
   {
     events: [
       { name: "cpu-clock", unit: "samples" },
-      { name: "alloc", unit: "bytes" },
+      { name: "alloc", unit: "bytes", label: "class" },
     ],
   },
 );
@@ -88,10 +88,12 @@ describe("a method's details", () => {
     view(example, async (viewer) => {
       await viewer.press("2", "ArrowDown", "ArrowDown");
       assert.equal(await viewer.text("details-method"), "read");
-      assert.deepEqual(await viewer.rows("#callers tr"), ["25.00%|25|render", "10.00%|10|parse"]);
+      assert.deepEqual(await viewer.rows("#callers tr"), ["71.43%|25|render", "28.57%|10|parse"]);
+      assert.equal(await viewer.text("details-total"), "Total 35.00% (35 samples)");
+      assert.equal((await viewer.rows("#details thead tr"))[0], "Share|Amount|Callers");
       await viewer.press("m", "Tab", "Tab", "Enter");
-      assert.deepEqual(await viewer.rows("#callers tr"), ["60.00%|60|main"]);
-      assert.deepEqual(await viewer.rows("#callees tr"), ["50.00%|50|[self]", "10.00%|10|read"]);
+      assert.deepEqual(await viewer.rows("#callers tr"), ["100.00%|60|main"]);
+      assert.deepEqual(await viewer.rows("#callees tr"), ["83.33%|50|[self]", "16.67%|10|read"]);
     }));
 
   test("show source text as text", () => {
@@ -127,10 +129,12 @@ describe("choosing what to see", () => {
       assert.equal(await shownSampleCount(viewer.page), 100);
       await viewer.press("e", "2");
       assert.match(await viewer.text("summary"), /^2 samples · 3.00 MB · alloc/);
-      assert.deepEqual((await viewer.methods()).slice(0, 2), [
-        "100.00%|3.00 MB|100.00%|3.00 MB|byte[]",
+      assert.deepEqual(await viewer.methods(), [
         "100.00%|3.00 MB|100.00%|3.00 MB|render",
+        "0.00%|0 B|100.00%|3.00 MB|main",
       ]);
+      await viewer.page.getByRole("button", { name: "Classes" }).click();
+      assert.deepEqual(await viewer.methods(), ["100.00%|3.00 MB|byte[]"]);
     }));
 
   test("threads are combined and excluded, also by keyboard", () =>
@@ -244,15 +248,16 @@ describe("the controls", () => {
     test(`names and the match count can be read at ${width}x${height}`, () => {
       const name = "com.example.orders.OrderBook.match(com.example.Order)";
       const sides = [0, 1].map((side) => ({ stack: ["main", name], count: 123_456 + side, side }));
-      /** @param {import("./viewer.mjs").Viewer} viewer */
-      const check = async (viewer) => {
+      return view(profileOf(sides), async (viewer) => {
+        await viewer.page.setViewportSize({ width, height });
+        const graph = await viewer.bounds("main");
         await viewer.search("match");
         await viewer.press("Enter");
         await viewer.page.click("#show-methods");
         await viewer.press("ArrowDown");
         for (const selector of [
           "#search-result",
-          ".method-name > :last-child",
+          ".method-name > :nth-child(2)",
           "#details-method",
         ]) {
           const isWhole = await viewer.page.locator(selector).evaluate((shown) => {
@@ -265,8 +270,9 @@ describe("the controls", () => {
           });
           assert.ok(isWhole, selector);
         }
-      };
-      return view(profileOf(sides), check, { viewport: { width, height } });
+        await viewer.press("x", "t", "ArrowDown", "Enter", "Escape");
+        assert.deepEqual(await viewer.bounds("main"), graph, "the toolbar moves nothing");
+      });
     });
   }
 });

@@ -25,6 +25,11 @@ test("the template forbids network loads", () => {
   }
 });
 
+test("the markup and the style are ASCII, which browsers read fastest", () => {
+  for (const name of ["page.html", "page.css", "spans.html", "spans.css"])
+    assert.doesNotMatch(readSource(name), /[\u0080-\uffff]/, name);
+});
+
 test("the style cannot end its element early", () => {
   assert.doesNotMatch(readSource("page.css") + readSource("spans.css"), /<\/style/i);
 });

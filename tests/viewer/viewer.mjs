@@ -1,15 +1,18 @@
 // The tests' handle on a page. It sees what a user sees: text, canvas labels and pixels.
 import assert from "node:assert/strict";
 import { after, before } from "node:test";
-import { launchBrowser, openFile, settle } from "./browser.mjs";
+import { launchBrowser, openFile, openWindow, settle } from "./browser.mjs";
 import { withPageFile } from "./pages.mjs";
 
 /** @typedef {{text: string, x: number, y: number}} Label */
 
 /** @type {import("playwright-core").Browser} */
 let browser;
+/** @type {import("playwright-core").BrowserContext} */
+let usualWindow;
 before(async () => {
   browser = await launchBrowser();
+  usualWindow = await openWindow(browser);
 });
 after(() => browser.close());
 
@@ -193,11 +196,12 @@ export class Viewer {
  */
 export function view(data, check, options) {
   return withPageFile(data, async (path) => {
-    const { page, problems } = await openFile(browser, path, options, recordLabels);
+    const window = options ? await openWindow(browser, options) : usualWindow;
+    const { page, problems } = await openFile(window, path, recordLabels);
     try {
       await check(new Viewer(page));
     } finally {
-      await page.close();
+      await (options ? window : page).close();
       assert.deepEqual(problems, []);
     }
   });

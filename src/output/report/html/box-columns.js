@@ -1,8 +1,7 @@
 // The storage of a call tree's boxes: one typed array for each field, indexed by box.
 
-const INITIAL_CAPACITY = 1024;
-
-export function newBoxColumns(capacity = INITIAL_CAPACITY) {
+/** @param {number} capacity */
+export function newBoxColumns(capacity) {
   return {
     method: new Int32Array(capacity),
     kind: new Int32Array(capacity),

@@ -8,12 +8,15 @@ import { growBoxColumns, newBoxColumns } from "page/box-columns.js";
 import { indexOfLargest, NONE, sumOf } from "page/helpers.js";
 import { profile } from "page/profile.js";
 import { newSideWeights, weightAt } from "page/selection.js";
+import { StackRuns } from "page/stack-runs.js";
 
 /** @import { SampleSelection } from "page/selection.js" */
 /** @import { StackTree } from "page/stack-tree.js" */
 /** @import { Weight } from "page/whole.js" */
 
 export const ROOT_BOX = 0;
+
+const kindBreadth = new Float64Array(profile.kinds.length);
 
 export class CallTree {
   /**
@@ -27,9 +30,9 @@ export class CallTree {
     this.selection = selection;
     this.reversed = reversed;
     this.stackLength = shape.length;
-    this.stackBreadth = new Float64Array(stackCount);
-    this.stacks = this.listStacks();
-    this.boxes = newBoxColumns();
+    this.runs = new StackRuns(selection, shape);
+    this.stacks = this.runs.listed;
+    this.boxes = newBoxColumns(this.stacks.length + 1);
     this.boxCount = 0;
 
     // In these, groupStacks() leaves its groups for expand(). A group is a linked list of the
@@ -40,7 +43,6 @@ export class CallTree {
     this.nextInGroup = new Int32Array(stackCount);
     this.groupHead = new Int32Array(profile.functions.name.length).fill(NONE);
     this.groupBreadth = new Float64Array(profile.functions.name.length);
-    this.kindBreadth = new Float64Array(profile.kinds.length);
 
     this.addBox(NONE, NONE);
     this.boxes.stackEnd[ROOT_BOX] = this.stacks.length;
@@ -53,17 +55,13 @@ export class CallTree {
     );
   }
 
-  /** Fills in their breadths, and returns those that have any. */
-  listStacks() {
-    const { selection, stackBreadth } = this;
-    const { before, after } = selection.stackWeights;
-    const stacks = new Int32Array(stackBreadth.length);
-    let count = 0;
-    for (let stack = 0; stack < stacks.length; stack++) {
-      stackBreadth[stack] = selection.breadth(before[stack], after[stack]);
-      if (stackBreadth[stack] > 0) stacks[count++] = stack;
-    }
-    return stacks.subarray(0, count);
+  /**
+   * @param {number} first A stack.
+   * @param {number} end
+   */
+  breadthOf(first, end) {
+    const { before, after } = this.runs;
+    return this.selection.breadth(before[end] - before[first], after[end] - after[first]);
   }
 
   /**
@@ -118,28 +116,12 @@ export class CallTree {
   }
 
   /**
-   * The end of the bundle that starts at a place of `stacks`.
-   * @param {number} start
-   * @param {number} end The end of the box's run.
-   * @param {number} row The box's.
-   */
-  endOfBundle(start, end, row) {
-    const { stacks } = this;
-    const { shared } = this.shape;
-    let place = start + 1;
-    if (this.reversed) return place;
-    while (place < end && stacks[place] === stacks[place - 1] + 1 && shared[stacks[place]] > row)
-      place++;
-    return place;
-  }
-
-  /**
    * Groups a box's stacks by their next method. Those that end at the box are moved to the start of
    * its run. Returns the methods, widest first, and the place from which the run is now free.
    * @param {number} box
    */
   groupStacks(box) {
-    const { stacks, stackBreadth, groupHead, groupBreadth } = this;
+    const { stacks, groupHead, groupBreadth } = this;
     const row = this.boxes.row[box];
     const end = this.boxes.stackEnd[box];
     const methods = [];
@@ -158,12 +140,12 @@ export class CallTree {
         methods.push(method);
         groupBreadth[method] = 0;
       }
-      const size = this.endOfBundle(place, end, row) - place;
+      const size = this.reversed ? 1 : this.runs.endOfRun(first, row) - first;
       this.bundleEnd[first] = first + size;
       this.bundleFrame[first] = frame;
       this.nextInGroup[first] = groupHead[method];
       groupHead[method] = first;
-      groupBreadth[method] += sumOf(stackBreadth, first, first + size);
+      groupBreadth[method] += this.breadthOf(first, first + size);
       place += size;
     }
     methods.sort((a, b) => groupBreadth[b] - groupBreadth[a] || a - b);
@@ -176,27 +158,38 @@ export class CallTree {
    * @param {number} start
    */
   takeGroup(box, start) {
-    const { boxes, stacks, kindBreadth } = this;
-    const { before, after, variance } = this.selection.stackWeights;
+    const { boxes, stacks } = this;
+    const { before, after } = this.runs;
+    const { variance } = this.selection.stackWeights;
     const method = boxes.method[box];
     let place = start;
-    kindBreadth.fill(0);
     for (let first = this.groupHead[method]; first !== NONE; first = this.nextInGroup[first]) {
       const end = this.bundleEnd[first];
-      for (let stack = first; stack < end; stack++) stacks[place++] = stack;
-      if (profile.isDiff) {
-        boxes.before[box] += sumOf(before, first, end);
-        boxes.variance[box] += sumOf(variance, first, end);
+      // A long bundle is mostly in its place already.
+      if (stacks[place] !== first) {
+        for (let stack = first; stack < end; stack++) stacks[place + stack - first] = stack;
       }
-      boxes.after[box] += sumOf(after, first, end);
-      const kind = profile.frames.kind[this.bundleFrame[first]];
-      kindBreadth[kind] += sumOf(this.stackBreadth, first, end);
+      place += end - first;
+      boxes.before[box] += before[end] - before[first];
+      boxes.after[box] += after[end] - after[first];
+      if (profile.isAbsolute) boxes.variance[box] += sumOf(variance, first, end);
     }
+    boxes.kind[box] = this.dominantKind(this.groupHead[method]);
     this.groupHead[method] = NONE;
     boxes.firstStack[box] = start;
     boxes.stackEnd[box] = place;
-    boxes.kind[box] = indexOfLargest(kindBreadth);
     boxes.breadth[box] = this.groupBreadth[method];
+  }
+
+  /** @param {number} head The first bundle of a group. */
+  dominantKind(head) {
+    const { kind } = profile.frames;
+    if (this.nextInGroup[head] === NONE) return kind[this.bundleFrame[head]];
+    kindBreadth.fill(0);
+    for (let first = head; first !== NONE; first = this.nextInGroup[first]) {
+      kindBreadth[kind[this.bundleFrame[first]]] += this.breadthOf(first, this.bundleEnd[first]);
+    }
+    return indexOfLargest(kindBreadth);
   }
 
   /**
@@ -276,7 +269,7 @@ export class CallTree {
     const kindShares = new Float64Array(profile.kinds.length);
     for (const stack of box === ROOT_BOX ? [] : this.stacksOf(box)) {
       const kind = profile.frames.kind[this.frameAt(stack, row)];
-      kindShares[kind] += (100 * this.stackBreadth[stack]) / this.boxes.breadth[box];
+      kindShares[kind] += (100 * this.breadthOf(stack, stack + 1)) / this.boxes.breadth[box];
       const leafRow = this.rowOfDepth(stack, this.stackLength[stack] - 1);
       if (row === leafRow) this.selection.addStack(self, 0, stack);
     }

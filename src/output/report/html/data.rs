@@ -10,14 +10,15 @@ use super::TIME_SLICES;
 use super::jit_data::JitData;
 use super::packed::Packed;
 use super::sample_columns::SampleColumns;
+use super::script::in_ascii;
 use super::span_data::SpanData;
 use super::stack_columns::StackColumns;
 use crate::model::profile::Timing;
-use crate::model::{FrameKind, Metric};
+use crate::model::{FrameKind, JavaMetric, Metric};
 use crate::output::report::amounts::seconds_since;
 use crate::output::report::names::ShownFrame;
 use crate::output::report::palette::Swatch;
-use crate::output::report::view::{SourceLine, View};
+use crate::output::report::view::{ShownBin, SourceLine, View};
 use crate::output::report::{comparison, facts};
 
 #[derive(Serialize)]
@@ -71,6 +72,8 @@ struct PageEvent<'a> {
     name: &'a str,
     unit: &'a str,
     label: &'a str,
+    meaning: &'a str,
+    has_holders: bool,
 }
 
 impl<'a> PageEvent<'a> {
@@ -80,6 +83,8 @@ impl<'a> PageEvent<'a> {
             name: metric.map_or("", |metric| &metric.name),
             unit: metric.map_or("samples", Metric::unit_name),
             label: java.map_or("", |java| java.event().label),
+            meaning: java.map_or("", |java| java.event().meaning),
+            has_holders: has_holders(metric),
         }
     }
 }
@@ -119,7 +124,7 @@ impl Formatter for ScriptSafe {
         out: &mut W,
         text: &str,
     ) -> io::Result<()> {
-        out.write_all(text.replace('<', "\\u003c").as_bytes())
+        out.write_all(in_ascii(text).replace('<', "\\u003c").as_bytes())
     }
 }
 
@@ -162,7 +167,7 @@ pub fn write_data(view: &View, spans: Option<SpanData>, out: &mut impl Write) ->
         kinds: FrameKind::ALL.map(Swatch::of),
         functions: FunctionColumns { name, file, added },
         threads: view.threads.iter().map(|thread| &*thread.name).collect(),
-        frames: frame_columns(view),
+        frames: frame_columns(view, &events),
         samples: SampleColumns::new(view, &events, &stacks, spans.as_ref()),
         stacks,
         source_lines: &view.source_lines,
@@ -196,7 +201,19 @@ fn row_of(id: impl Into<usize>) -> u64 {
     id.into() as u64
 }
 
-fn frame_columns(view: &View) -> FrameColumns {
+/// Whether its stacks are paths through the heap, and no code.
+fn has_holders(metric: Option<&Metric>) -> bool {
+    metric.and_then(|metric| metric.java) == Some(JavaMetric::HeapHolders)
+}
+
+fn frame_columns(view: &View, events: &[(Option<&Metric>, &[ShownBin])]) -> FrameColumns {
+    // The root of such a path must not be folded away like the native code that starts a thread.
+    let mut is_holder = vec![false; view.functions.len()];
+    for (_, bins) in events.iter().filter(|(metric, _)| has_holders(*metric)) {
+        for frame in bins.iter().flat_map(|bin| view.frames_of(bin.stack)) {
+            is_holder[usize::from(frame.function)] = true;
+        }
+    }
     let mut is_thread = vec![false; view.functions.len()];
     if view.has_thread_roots {
         for root in view
@@ -215,6 +232,7 @@ fn frame_columns(view: &View) -> FrameColumns {
             _ if is_thread[usize::from(frame.function)] => Role::Thread,
             kind if kind.is_java_named(name) => Role::Java,
             FrameKind::Label => Role::Label,
+            _ if is_holder[usize::from(frame.function)] => Role::Java,
             FrameKind::Other if name.starts_with('[') => Role::Gap,
             _ => Role::Native,
         }

@@ -5,7 +5,7 @@ import { costCells, costColumns, figures, keysInUse } from "page/columns.js";
 import { button, byId, element, setText, wrappable } from "page/dom.js";
 import { formatCount } from "page/format.js";
 import { NONE, rememberLast } from "page/helpers.js";
-import { isLabel, spellingsOf } from "page/labels.js";
+import { frameNouns, isLabel, spellingsOf } from "page/labels.js";
 import { neighboursOf } from "page/neighbours.js";
 import { profile, sourceText } from "page/profile.js";
 import { state } from "page/state.js";
@@ -147,20 +147,25 @@ function fillDetails(selection, method) {
   setText("details-total", `Total ${describeWeight(selection, whole.weight)}`);
   fillNeighbours("callers", whole, callers, "[root]");
   fillNeighbours("callees", whole, callees, "[self]");
-  for (const id of ["callee-table", "line-table"]) byId(id).hidden = isLabel[method] === 1;
+  byId("callee-table").hidden = isLabel[method] === 1;
+  byId("line-table").hidden =
+    isLabel[method] === 1 || profile.events[state.event].hasHolders === true;
   fillLines(selection, method);
 }
 
 const fillDetailsIfChanged = rememberLast(fillDetails);
 
 export function renderDetails() {
+  const { caller, callee } = frameNouns(state.event);
+  setText("caller-heading", caller);
+  setText("callee-heading", callee);
   fillDetailsIfChanged(state.tree.selection, state.selectedMethod);
 }
 
 export function connectDetails() {
-  for (const noun of ["Caller", "Callee"]) {
+  for (const side of ["caller", "callee"]) {
     const headings = figures.map(({ heading }) => element("th", "", heading));
-    byId(`${noun.toLowerCase()}-header`).append(...headings, element("th", "name", noun));
+    byId(`${side}-heading`).before(...headings);
   }
   const headings = costColumns.map((column) => element("th", "", column.label));
   byId("lines-header").append(element("th", "name", "Line"), ...headings);

@@ -1,5 +1,5 @@
-// Keeps the URL and the browser's history in step with the user's choices, and with how far the view
-// is scrolled.
+// Keeps the URL and the browser's history in step with the user's choices, and with how far
+// the view is scrolled.
 
 import { byId } from "page/dom.js";
 import { scrollFlameTo, scrollToRow } from "page/flame.js";
@@ -15,6 +15,8 @@ const RESTORING = "restoring";
 /** The view that the present entry of the history is to have. */
 const entry = { choices: "", scroll: 0 };
 let lastGesture = "";
+/** The URL that the entry has now. */
+let writtenUrl = "";
 /** @type {ReturnType<typeof setTimeout> | undefined} */
 let pendingWrite;
 
@@ -38,7 +40,10 @@ function cancelWrite() {
 
 function replaceUrl() {
   cancelWrite();
+  // The user may just have gone elsewhere, of which the page hears a moment later.
+  if (location.href !== writtenUrl) return;
   history.replaceState(null, "", urlOfEntry());
+  writtenUrl = location.href;
 }
 
 /** @param {Partial<typeof entry>} changes */
@@ -61,6 +66,7 @@ function writeUrl(gesture) {
   if (pendingWrite !== undefined) replaceUrl();
   Object.assign(entry, view);
   history.pushState(null, "", urlOfEntry());
+  writtenUrl = location.href;
 }
 
 function writeScroll() {
@@ -76,6 +82,7 @@ async function restoreFromUrl() {
   const choices = choicesOf(fragment);
   const scroll = Number(new URLSearchParams(fragment).get("scroll")) || 0;
   lastGesture = "";
+  writtenUrl = location.href;
   update({ ...choices, matchIndex: NONE }, RESTORING);
   if (state.tab === "flame") {
     scrollFlameTo(scroll);

@@ -13,9 +13,9 @@ import { profile, symbolOf } from "page/profile.js";
  * @property {string[]} methodsWithCode Those that have a listing, or samples inlined in one.
  * @property {string} caveats How a listing may differ from what ran.
  * @property {number[]} compiled How many compilations each bucket has.
- * @property {Record<"stoppedMs" | "endedMs" | "longestMs", number[]> | null} pauses For each bucket:
- *   how long the collector has stopped the application in it, and the sum and the longest of the
- *   pauses that end in it.
+ * @property {Record<"stoppedMs" | "endedMs" | "longestMs", number[]> | null} pauses For each
+ *   bucket: how long the collector has stopped the application in it, and the sum and the longest
+ *   of the pauses that end in it.
  */
 
 /** @typedef {{name: string, interpreted: number, compilations: Compilation[]}} MethodHistory */

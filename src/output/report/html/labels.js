@@ -29,6 +29,16 @@ export function labelNouns(event) {
   return { singular, plural: singular + (noun.endsWith("s") ? "es" : "s") };
 }
 
+/**
+ * What the frames of an event are called, and those before and after one.
+ * @param {number} event
+ */
+export function frameNouns(event) {
+  return profile.events[event].hasHolders
+    ? { frame: "Holder", caller: "Held by", callee: "Holds" }
+    : { frame: "Method", caller: "Callers", callee: "Callees" };
+}
+
 /** @param {string} name */
 function stemOf(name) {
   return name.slice(0, name.indexOf("(") + 1);

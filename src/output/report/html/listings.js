@@ -1,8 +1,9 @@
-// The machine code on the page. It would be most of a page's bytes, so it is compressed, and is read
-// only when the Code tab is first opened.
+// The machine code on the page. It would be most of a page's bytes, so it is compressed, and is
+// read only when the Code tab is first opened.
 
 import { byId } from "page/dom.js";
 import { lazy } from "page/helpers.js";
+import { bytesOf } from "page/packed.js";
 
 /** @import { Compilation } from "page/jit-data.js" */
 
@@ -38,9 +39,7 @@ import { lazy } from "page/helpers.js";
 let listings = null;
 
 export const loadListings = lazy(async () => {
-  const text = atob(byId("listing-data").textContent ?? "");
-  const bytes = new Uint8Array(text.length);
-  for (let place = 0; place < bytes.length; place++) bytes[place] = text.charCodeAt(place);
+  const bytes = bytesOf(byId("listing-data").textContent ?? "");
   const json = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
   listings = await new Response(json).json();
 });

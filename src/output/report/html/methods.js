@@ -6,7 +6,7 @@ import { byId, element, swatch } from "page/dom.js";
 import { methodTable } from "page/elements.js";
 import { clamp, NONE, rememberLast } from "page/helpers.js";
 import { hasCode } from "page/jit-data.js";
-import { labelNouns } from "page/labels.js";
+import { frameNouns, labelNouns } from "page/labels.js";
 import { isSortedBySize, listedMethods, methodSort, sortMethodsBy } from "page/method-order.js";
 import { ARGUMENT_PACKAGE, withoutArguments, withoutPackage } from "page/names.js";
 import { profile } from "page/profile.js";
@@ -114,7 +114,7 @@ function renderHeaders() {
   const texts = costColumns.map(({ label, figure }) =>
     state.listsLabels ? figure.heading : label,
   );
-  texts.push(state.listsLabels ? labelNouns(state.event).singular : "Method");
+  texts.push(state.listsLabels ? labelNouns(state.event).singular : frameNouns(state.event).frame);
   for (const [column, header] of headers.entries()) {
     header.children[0].textContent = texts[column];
     header.hidden = column >= shownCostCount() && column < costColumns.length;

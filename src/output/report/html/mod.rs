@@ -65,6 +65,7 @@ const SCRIPTS: &[(&str, &str)] = &embed![
     "selection.js",
     "shapes.js",
     "spans.js",
+    "stack-runs.js",
     "stack-tree.js",
     "state.js",
     "thread-list.js",

@@ -10,26 +10,43 @@
 export const NO_ROWS = { length: 0, planes: [] };
 
 /**
- * @template {Int32Array | Float64Array} Column
- * @param {string[]} planes
- * @param {Column} column
+ * @param {string} text In Base64.
+ * @returns {Uint8Array<ArrayBuffer>}
  */
-function unpackInto(planes, column) {
-  for (const plane of planes) {
-    const bytes = atob(plane);
-    for (let row = 0; row < column.length; row++) {
-      column[row] = column[row] * 256 + bytes.charCodeAt(row);
-    }
-  }
-  return column;
+export function bytesOf(text) {
+  // Browsers have had this since 2025, and it is many times as fast.
+  const fromBase64 = Reflect.get(Uint8Array, "fromBase64");
+  if (fromBase64) return fromBase64(text);
+  const characters = atob(text);
+  const bytes = new Uint8Array(characters.length);
+  for (let place = 0; place < bytes.length; place++) bytes[place] = characters.charCodeAt(place);
+  return bytes;
+}
+
+/**
+ * @param {Int32Array} column
+ * @param {Uint8Array} bytes
+ */
+function appendBytes(column, bytes) {
+  for (let row = 0; row < bytes.length; row++) column[row] = (column[row] << 8) | bytes[row];
 }
 
 /** @param {Packed} packed */
 export function unpackIndices({ length, planes }) {
-  return unpackInto(planes, new Int32Array(length));
+  const column = new Int32Array(length);
+  const [highest, ...lower] = planes.map(bytesOf);
+  if (highest) column.set(highest);
+  for (const bytes of lower) appendBytes(column, bytes);
+  return column;
 }
 
 /** @param {Packed} packed */
 export function unpackAmounts({ length, planes }) {
-  return unpackInto(planes, new Float64Array(length));
+  const column = new Float64Array(length);
+  const [highest, ...lower] = planes.map(bytesOf);
+  if (highest) column.set(highest);
+  for (const bytes of lower) {
+    for (let row = 0; row < length; row++) column[row] = column[row] * 256 + bytes[row];
+  }
+  return column;
 }

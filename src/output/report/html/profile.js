@@ -22,10 +22,18 @@ export const Role = { NATIVE: 0, JAVA: 1, GAP: 2, THREAD: 3, LABEL: 4 };
  */
 
 /**
+ * @typedef {object} PageEvent
+ * @property {string} name
+ * @property {string} unit What a weight counts.
+ * @property {string} [label] What the last frame of a stack names, if that is no code.
+ * @property {string} [meaning] The words that follow its total.
+ * @property {boolean} [hasHolders] Its stacks are paths through the heap, and no code.
+ */
+
+/**
  * @typedef {object} ProfileData
  * @property {string} title
- * @property {{name: string, unit: string, label?: string}[]} events The unit is what a weight
- *   counts, and the label what the last frame of a stack names, if that is no code.
+ * @property {PageEvent[]} events
  * @property {boolean} isDiff
  * @property {boolean} isAbsolute A diff compares weights, and not shares.
  * @property {number | null} rateSeconds If a diff compares rates, the time that its weights are of.

@@ -4,6 +4,7 @@
 //! Only the forms that the page's sources use are understood, and `template.test.mjs` keeps them to
 //! those: `import { a, b } from "page/c.js";` and `export` before a declaration.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 pub fn write_module(file_name: &str, source: &str, out: &mut impl Write) -> io::Result<()> {
@@ -23,10 +24,23 @@ pub fn write_module(file_name: &str, source: &str, out: &mut impl Write) -> io::
                 writeln!(out, "{names} = load({});", module.trim_end_matches(';'))?;
                 is_in_import = false;
             }
-            None => writeln!(out, "{line}")?,
+            None => writeln!(out, "{}", in_ascii(line))?,
         }
     }
     writeln!(out, "return {{ {} }};\n}}));", exported.join(", "))
+}
+
+/// For a string of JavaScript or JSON. A single other character would have the browser keep all of
+/// the page in two bytes for each, which makes it much slower to read.
+pub fn in_ascii(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() {
+        return text.into();
+    }
+    let spell = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    text.encode_utf16().map(spell).collect()
 }
 
 fn declared_name(declaration: &str) -> &str {
@@ -44,7 +58,7 @@ mod tests {
             "} from \"page/a.js\";",
             "// Far from an import.",
             "export async function b() {}",
-            "export const C = a;",
+            "export const C = a + 'µ';",
         ];
         let expected = [
             "define(\"page/b.js\", (function () {",
@@ -53,7 +67,7 @@ mod tests {
             "} = load(\"page/a.js\");",
             "// Far from an import.",
             "async function b() {}",
-            "const C = a;",
+            "const C = a + '\\u00b5';",
             "return { b, C };",
             "}));\n",
         ];

@@ -91,10 +91,16 @@ export class SampleSelection extends Whole {
     const { weights, variancesBefore, count } = sumByStack(filters);
     /** @param {Float64Array} column */
     const sum = (column) => sumOf(column, 0, column.length);
+    /** @param {Float64Array} column */
+    const sumInDiff = (column) => (profile.isDiff ? sum(column) : 0);
     super(
       profile.events[filters.event].unit,
-      { before: sum(weights.before), after: sum(weights.after), variance: sum(weights.variance) },
-      sum(variancesBefore),
+      {
+        before: sumInDiff(weights.before),
+        after: sum(weights.after),
+        variance: sumInDiff(weights.variance),
+      },
+      sumInDiff(variancesBefore),
     );
     this.stacks = filters.stacks;
     this.stackWeights = weights;

@@ -25,6 +25,7 @@ function withoutStartUp() {
     (frame) => frames.role[frame] === Role.JAVA || frames.role[frame] === Role.GAP,
   );
   const firstDepths = stacks.outermostDepths(isFirst);
+  if (firstDepths.every((first) => first <= 0)) return stacks;
   const length = new Int32Array(stacks.stackCount);
   const shared = new Int32Array(stacks.stackCount);
   let ownCount = 0;

@@ -22,30 +22,27 @@ export const TIERS = (
 
 const RUNNING = "[running]";
 
-/**
- * A thread that waits has been in the same frames since it started, whatever has been compiled.
- * @param {number} event
- * @param {number} stack
- */
-function isRunning(event, stack) {
+/** @param {number} stack One that ends in a thread's state. */
+function isRunning(stack) {
   const { stacks, frames, functions } = profile;
-  const { label } = profile.events[event];
-  if (label !== "state") return label !== "lock";
   const leaf = stacks.frameAt(stack, stacks.length[stack] - 1);
   return frames.role[leaf] !== Role.LABEL || functions.name[frames.function[leaf]] === RUNNING;
 }
 
 /**
  * For each stack of a running thread, the place in TIERS of its innermost Java frame that is not
- * inlined. For any other, NONE.
+ * inlined. For any other, NONE: a thread that waits stays in its frames, whatever is compiled.
  * @param {number} event
  */
 function findTiers(event) {
   const { stacks, frames } = profile;
   const hasTier = markFrames((frame) => TIERS.includes(frames.kind[frame]));
   const tiers = new Int8Array(stacks.stackCount).fill(NONE);
+  const { label } = profile.events[event];
+  if (label === "lock") return tiers;
   for (let stack = 0; stack < stacks.stackCount; stack++) {
-    const depth = isRunning(event, stack) ? stacks.innermostDepth(stack, hasTier) : NONE;
+    if (label === "state" && !isRunning(stack)) continue;
+    const depth = stacks.innermostDepth(stack, hasTier);
     if (depth !== NONE) tiers[stack] = TIERS.indexOf(frames.kind[stacks.frameAt(stack, depth)]);
   }
   return tiers;

@@ -13,7 +13,7 @@ import {
   formatWeightWithUnit,
 } from "page/format.js";
 import { NONE, rememberLast } from "page/helpers.js";
-import { eventHasLabels, hasLabels, labelNouns } from "page/labels.js";
+import { eventHasLabels, frameNouns, hasLabels, labelNouns } from "page/labels.js";
 import { hasJava, profile } from "page/profile.js";
 import { matchesOf, state, update } from "page/state.js";
 import { describeWeight } from "page/tooltip.js";
@@ -60,6 +60,7 @@ function renderButtons() {
   const shown = state.tab === "methods" && state.listsLabels ? "labels" : state.tab;
   for (const tab of ["flame", "methods", "labels", "jit", "code"])
     setPressed(`show-${tab}`, shown === tab);
+  setText("show-methods", `${frameNouns(state.event).frame}s`);
   setText("show-labels", labelNouns(state.event).plural);
   setEnabled("show-labels", eventHasLabels(state.event));
   setPressed("show-details", state.detailsBesideFlame);
@@ -92,15 +93,15 @@ function renderSummary() {
   const shown = count.before + count.after;
   setText("sample-count", formatInteger(shown));
 
+  const { name, meaning = "" } = profile.events[state.event];
   const all = sampleCountOf(state.event);
   const noun = all === 1 ? "sample" : "samples";
   const parts = [shown === all ? noun : `of ${formatInteger(all)} ${noun}`];
   if (profile.isDiff) {
     parts.push(...describeSides(state.tree.selection));
   } else if (unit !== "samples") {
-    parts.push(formatWeightWithUnit(weight.after, unit));
+    parts.push(`${formatWeightWithUnit(weight.after, unit)} ${meaning}`.trim());
   }
-  const { name } = profile.events[state.event];
   if (name) parts.push(name);
   if (profile.durationMs > 0) parts.push(formatTime(profile.durationMs));
   if (profile.clock) parts.push(formatStart());
