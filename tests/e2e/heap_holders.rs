@@ -3,7 +3,7 @@
 use crate::support::jdks::{Jdk, java};
 use crate::support::sandbox::Sandbox;
 use crate::support::truth::{Route, assert_near};
-use crate::support::{jitprof, number_after, tool};
+use crate::support::{jitprof, number_after, page_inspector, tool};
 use crate::{args, on_every_jdk};
 
 on_every_jdk!(each_kind_of_holder_under_every_collector);
@@ -123,6 +123,10 @@ fn the_map_that_keeps_one_in_ten_is_the_widest_branch_in_every_format() {
     }
     let jfr = args![Jdk::V21.tool("jfr"), "print --events HeldObject a.jfr"];
     let pprof = args![tool("pprof"), "-top -sample_index held_space a.pb.gz"];
+    // The keys select the widest box below the root.
+    let page = args![page_inspector(), "a.html --keys ArrowDown,ArrowDown"];
+    let shown = sandbox.run(page).stdout;
+    assert!(shown.contains("MB) static TwoMaps.FAILED"), "{shown}");
     let texts = [jfr, pprof].map(|reader| sandbox.run(reader).stdout);
     for text in texts
         .into_iter()

@@ -294,7 +294,7 @@ async function checkCode(page) {
 }
 
 /**
- * The rows of a diff's text, by measure and name: its before, its after, its change and its verdict.
+ * The rows of a diff's text, by measure and name: before, after, change and verdict.
  * @param {string} text
  */
 function parseDiff(text) {
@@ -307,7 +307,7 @@ function parseDiff(text) {
   for (const line of text.split("\n")) {
     measure = /^Largest changes in (\w+)/.exec(line)?.[1] ?? measure;
     const [, change, before, after, verdict, name] =
-      absolute.exec(line) ?? /^ *([-+]\S+%) +(\S+%) +(\S+%)()  (.+)/.exec(line) ?? [];
+      absolute.exec(line) ?? /^ *([-+]\S+%) +(\S+%) +(\S+%)() {2}(.+)/.exec(line) ?? [];
     if (name) rows.set(`${measure} ${name}`, [before, after, change, verdict || "noise"]);
     const [, realMeasure, realName] = real.exec(line) ?? [];
     rows.get(`${realMeasure} ${realName}`)?.splice(3, 1, "real");

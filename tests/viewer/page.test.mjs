@@ -125,9 +125,9 @@ describe("search", () => {
     const stacks = names.map((name, index) => ({ stack: [name], count: 2 ** index }));
     return view(profileOf(stacks), async (viewer) => {
       for (const [text, name, isMatch] of cases) {
-        const matched = Number(
-          /\(([\d,]+) sample/.exec(await viewer.search(text))?.[1].replace(",", "") ?? 0,
-        );
+        // Where the command matches nothing, the page goes on to ignore case, and says so.
+        const result = (await viewer.search(text)).replace(/.*ignoring case/, "");
+        const matched = Number(/\(([\d,]+) sample/.exec(result)?.[1].replace(",", "") ?? 0);
         assert.equal((matched & (2 ** names.indexOf(name))) !== 0, isMatch, `${text} on ${name}`);
       }
     });

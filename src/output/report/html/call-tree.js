@@ -33,6 +33,7 @@ export class CallTree {
     this.runs = new StackRuns(selection, shape);
     this.stacks = this.runs.listed;
     this.boxes = newBoxColumns(this.stacks.length + 1);
+    /** @type {number} */
     this.boxCount = 0;
 
     // In these, groupStacks() leaves its groups for expand(). A group is a linked list of the
