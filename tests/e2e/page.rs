@@ -23,7 +23,7 @@ fn assert_agreement(browser: &str, program: &str, count: u32) {
     }
     let choice = format!("JITPROF_BROWSER={browser}");
     let flags = format!("before.data after.data --selections {count}");
-    sandbox.run(args!["env", choice, script, jitprof(), flags]);
+    sandbox.run(args!["env", choice, script, jitprof(), &*flags]);
 }
 
 #[test]
