@@ -127,6 +127,7 @@ fn the_map_that_keeps_one_in_ten_is_the_widest_branch_in_every_format() {
     let page = args![page_inspector(), "a.html --keys ArrowDown,ArrowDown"];
     let shown = sandbox.run(page).stdout;
     assert!(shown.contains("MB) static TwoMaps.FAILED"), "{shown}");
+    assert!(shown.contains("Holders"), "{shown}");
     let texts = [jfr, pprof].map(|reader| sandbox.run(reader).stdout);
     for text in texts
         .into_iter()

@@ -385,7 +385,7 @@ try {
       if (round % 4 === 0) await checkCode(page);
     }
   });
-  const manners = [[], ["--absolute"], ["--absolute", "--baseline-to", "0.2s", "--to", "0.3s"]];
+  const manners = [[], ["--absolute", "--baseline-to", "0.2s", "--to", "0.3s"], ["--absolute"]];
   for (let round = 0; round < count / 4; round++) {
     const flags = ["-e", events[round % events.length], ...manners[round % manners.length]];
     await withPage(["diff", before, after, ...flags], async (page) => {

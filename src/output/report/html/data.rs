@@ -68,6 +68,7 @@ struct PeriodExtent {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct PageEvent<'a> {
     name: &'a str,
     unit: &'a str,

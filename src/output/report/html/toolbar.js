@@ -200,6 +200,7 @@ export function connectToolbar() {
     byId("legend").append(element("li", "has-code", "machine code"));
   byId("show-labels").hidden = !hasLabels;
   document.body.classList.toggle("diff", profile.isDiff);
+  document.body.classList.toggle("rates", Boolean(profile.rateSeconds));
   byId("java-controls").hidden = !hasJava;
   byId("jit-tabs").hidden = !profile.jit;
 
