@@ -32,6 +32,7 @@ export class CallTree {
     this.stackLength = shape.length;
     this.runs = new StackRuns(selection, shape);
     this.stacks = this.runs.listed;
+    /** @type {ReturnType<typeof newBoxColumns>} */
     this.boxes = newBoxColumns(this.stacks.length + 1);
     /** @type {number} */
     this.boxCount = 0;
