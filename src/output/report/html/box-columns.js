@@ -1,8 +1,7 @@
 // The storage of a call tree's boxes: one typed array for each field, indexed by box.
 
-const INITIAL_CAPACITY = 1024;
-
-export function newBoxColumns(capacity = INITIAL_CAPACITY) {
+/** @param {number} capacity */
+export function newBoxColumns(capacity) {
   return {
     method: new Int32Array(capacity),
     kind: new Int32Array(capacity),
@@ -17,6 +16,7 @@ export function newBoxColumns(capacity = INITIAL_CAPACITY) {
     stackEnd: new Int32Array(capacity),
     before: new Float64Array(capacity),
     after: new Float64Array(capacity),
+    variance: new Float64Array(capacity),
     /** The box's position, in the units of `SampleSelection.breadth`. */
     left: new Float64Array(capacity),
     breadth: new Float64Array(capacity),

@@ -10,15 +10,16 @@ use super::TIME_SLICES;
 use super::jit_data::JitData;
 use super::packed::Packed;
 use super::sample_columns::SampleColumns;
+use super::script::in_ascii;
 use super::span_data::SpanData;
 use super::stack_columns::StackColumns;
-use crate::model::FrameKind;
 use crate::model::profile::Timing;
+use crate::model::{FrameKind, JavaMetric, Metric};
 use crate::output::report::amounts::seconds_since;
-use crate::output::report::facts;
 use crate::output::report::names::ShownFrame;
 use crate::output::report::palette::Swatch;
-use crate::output::report::view::{SourceLine, View};
+use crate::output::report::view::{ShownBin, SourceLine, View};
+use crate::output::report::{comparison, facts};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +28,8 @@ struct PageData<'a> {
     events: Vec<PageEvent<'a>>,
     is_diff: bool,
     is_absolute: bool,
+    rate_seconds: Option<f64>,
+    durations: Option<String>,
     start_ms: f64,
     duration_ms: f64,
     buckets: u32,
@@ -65,15 +68,34 @@ struct PeriodExtent {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct PageEvent<'a> {
     name: &'a str,
     unit: &'a str,
+    label: &'a str,
+    meaning: &'a str,
+    has_holders: bool,
+}
+
+impl<'a> PageEvent<'a> {
+    fn of(metric: Option<&'a Metric>) -> Self {
+        let java = metric.and_then(|metric| metric.java);
+        Self {
+            name: metric.map_or("", |metric| &metric.name),
+            unit: metric.map_or("samples", Metric::unit_name),
+            label: java.map_or("", |java| java.event().label),
+            meaning: java.map_or("", |java| java.event().meaning),
+            has_holders: has_holders(metric),
+        }
+    }
 }
 
 #[derive(Serialize)]
 struct FunctionColumns<'a> {
     name: Vec<&'a str>,
     file: Vec<&'a str>,
+    /// In UTF-16 units, as JavaScript counts.
+    added: Packed,
 }
 
 /// The class by which the page's filters hide a frame. `profile.js` has the same numbers.
@@ -103,35 +125,33 @@ impl Formatter for ScriptSafe {
         out: &mut W,
         text: &str,
     ) -> io::Result<()> {
-        out.write_all(text.replace('<', "\\u003c").as_bytes())
+        out.write_all(in_ascii(text).replace('<', "\\u003c").as_bytes())
     }
 }
 
 pub fn write_data(view: &View, spans: Option<SpanData>, out: &mut impl Write) -> io::Result<()> {
-    let mut events = vec![PageEvent {
-        name: view.metric.as_ref().map_or("", |metric| &metric.name),
-        unit: view.unit_name(),
-    }];
-    let mut bins_of_events = vec![&view.bins[..]];
+    let mut events = vec![(view.metric.as_ref(), &view.bins[..])];
     for further in &view.further {
-        events.push(PageEvent {
-            name: &further.metric.name,
-            unit: further.metric.unit_name(),
-        });
-        bins_of_events.push(&further.bins);
+        events.push((Some(&further.metric), &further.bins));
     }
-    let bins = bins_of_events.iter().copied().flatten();
+    let bins = events.iter().flat_map(|&(_, bins)| bins);
     let stacks = StackColumns::new(view.stacks.nodes(), bins.map(|bin| bin.stack));
 
     let functions = view.functions.iter();
     let (name, file) = functions.map(|each| (&*each.name, &*each.file)).unzip();
+    let added = Packed::of(&view.functions, |function| {
+        let added = function.name.get(function.symbol_length..);
+        added.map_or(0, |added| added.encode_utf16().count() as u64)
+    });
     let duration = view.duration();
     let start_ms = 1000.0 * seconds_since(view.origin, view.span.start);
     let data = PageData {
         title: &view.title,
-        events,
+        events: Vec::from_iter(events.iter().map(|&(metric, _)| PageEvent::of(metric))),
         is_diff: view.is_comparison,
         is_absolute: view.is_absolute,
+        rate_seconds: view.common_duration().map(|time| time.as_secs_f64()),
+        durations: comparison::spell_durations(view),
         start_ms,
         clock: view.dates().map(|[start, _]| Clock {
             zero_ms: start.timestamp().as_millisecond() as f64
@@ -146,10 +166,10 @@ pub fn write_data(view: &View, spans: Option<SpanData>, out: &mut impl Write) ->
         jvms: view.jvms.iter().flat_map(facts::lines).collect(),
         deadlocks: view.jvms.iter().flat_map(facts::deadlock_lines).collect(),
         kinds: FrameKind::ALL.map(Swatch::of),
-        functions: FunctionColumns { name, file },
+        functions: FunctionColumns { name, file, added },
         threads: view.threads.iter().map(|thread| &*thread.name).collect(),
-        frames: frame_columns(view),
-        samples: SampleColumns::new(view, &bins_of_events, &stacks, spans.as_ref()),
+        frames: frame_columns(view, &events),
+        samples: SampleColumns::new(view, &events, &stacks, spans.as_ref()),
         stacks,
         source_lines: &view.source_lines,
         jit: view.jit.as_ref().map(|account| JitData::of(view, account)),
@@ -182,7 +202,19 @@ fn row_of(id: impl Into<usize>) -> u64 {
     id.into() as u64
 }
 
-fn frame_columns(view: &View) -> FrameColumns {
+/// Whether its stacks are paths through the heap, and no code.
+fn has_holders(metric: Option<&Metric>) -> bool {
+    metric.and_then(|metric| metric.java) == Some(JavaMetric::HeapHolders)
+}
+
+fn frame_columns(view: &View, events: &[(Option<&Metric>, &[ShownBin])]) -> FrameColumns {
+    // The root of such a path must not be folded away like the native code that starts a thread.
+    let mut is_holder = vec![false; view.functions.len()];
+    for (_, bins) in events.iter().filter(|(metric, _)| has_holders(*metric)) {
+        for frame in bins.iter().flat_map(|bin| view.frames_of(bin.stack)) {
+            is_holder[usize::from(frame.function)] = true;
+        }
+    }
     let mut is_thread = vec![false; view.functions.len()];
     if view.has_thread_roots {
         for root in view
@@ -201,6 +233,7 @@ fn frame_columns(view: &View) -> FrameColumns {
             _ if is_thread[usize::from(frame.function)] => Role::Thread,
             kind if kind.is_java_named(name) => Role::Java,
             FrameKind::Label => Role::Label,
+            _ if is_holder[usize::from(frame.function)] => Role::Java,
             FrameKind::Other if name.starts_with('[') => Role::Gap,
             _ => Role::Native,
         }
