@@ -201,22 +201,16 @@ impl ProfileSink {
         request: ProfileRequest,
         mut symbols: Symbols,
     ) -> Outcome {
-        let ProfileRequest {
-            metrics,
-            span,
-            filter,
-            timing,
-            ..
-        } = request.clone();
+        let (metrics, span, timing) = (&request.metrics, &request.span, request.timing);
         // The bins come to the builder with their times rounded.
-        let mut builder =
-            ProfileBuilder::new(info.metrics.clone(), span.clone(), filter, Timing::Exact);
+        let (all_metrics, filter) = (info.metrics.clone(), request.filter.clone());
+        let mut builder = ProfileBuilder::new(all_metrics, span.clone(), filter, Timing::Exact);
         let (stacks, mut bins) = self.tree.finish();
         bins.retain(|bin| metrics.contains(&bin.key.metric));
-        if self.request.timing != timing || self.request.span != span {
+        if self.request.timing != timing || self.request.span != *span {
             for Bin { key, amount } in &mut bins {
                 let extent = Extent::of_own(&info.metrics[key.metric]);
-                key.time = extent.round(key.time, amount.weight, timing, &span);
+                key.time = extent.round(key.time, amount.weight, timing, span);
             }
         }
         let is_in_jvm = add_threads(&mut builder, &mut bins, &self.threads, &map);
@@ -228,7 +222,7 @@ impl ProfileSink {
         }
         let mut missing_symbols = Warnings::default();
         symbols.explain(&map, &mut missing_symbols);
-        let coverage = coverage_of(&map, &info.span).of_part(&span, &info.span);
+        let coverage = coverage_of(&map, &info.span).of_part(span, &info.span);
         let (has_dumps, has_jvm) = (map.processes.has_announced_dump(), map.has_any_jvm());
         let jvms = facts_for(&request, info, &map);
         let spans = map
