@@ -138,8 +138,9 @@ static long errors(void) {
 
 static long failed_realloc(void) {
     sink = malloc(30 * MEGABYTE);
-    sink = realloc(sink, SIZE_MAX / 2);
-    return sink ? 0 : 30 * MEGABYTE;
+    static void *volatile moved;
+    moved = realloc(sink, SIZE_MAX / 2);
+    return moved ? 0 : 30 * MEGABYTE;
 }
 
 static _Atomic(void *) handed_over;
