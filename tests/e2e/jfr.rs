@@ -106,7 +106,11 @@ fn a_flight_recording_has_all_that_the_recording_had() {
     sandbox.run(args![jitprof(), "report -o lines.jfr --lines"]);
     let answers: Vec<_> = questions
         .iter()
-        .map(|flags| sandbox.report_text(flags))
+        .map(|flags| {
+            sandbox
+                .report_text(flags)
+                .replace("-i perf.data", "-i a.jfr")
+        })
         .collect();
     fs::remove_file(sandbox.path("perf.data")).unwrap();
     fs::remove_dir_all(sandbox.path("perf.data.jitprof")).unwrap();
