@@ -289,7 +289,7 @@ async function checkCode(page) {
   await click(page, ".method-name.has-code", index);
   await click(page, "#show-code");
   await settle(page);
-  const text = (await run("annotate", "-i", after, only(names[index]))) ?? "";
+  const text = (await run("annotate", "--full", "-i", after, only(names[index]))) ?? "";
   const headings = await page.locator("#listings summary b").allTextContents();
   assert.notDeepEqual(headings, [], names[index]);
   for (const heading of headings) {
