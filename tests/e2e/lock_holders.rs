@@ -111,7 +111,13 @@ fn a_deadlock_is_in_every_kind_of_report_and_in_each_period_of_a_watch() {
 
 fn assert_true_holders(route: Route, jdk: Jdk, kind: &str) {
     let sandbox = Sandbox::new();
-    let program = format!("-Djdk.virtualThreadScheduler.parallelism=8 Holders 2500 {kind}");
+    // More of a running virtual holder's time is not sampled, which leaves less room for chance.
+    let time = if kind.ends_with("virtual") {
+        12_000
+    } else {
+        3500
+    };
+    let program = format!("-Djdk.virtualThreadScheduler.parallelism=8 Holders {time} {kind}");
     let recorded = sandbox.record_truth(route, jdk, "--holders", &program);
     let context = format!("{jdk:?}, {route:?}, {kind}");
     assert!(

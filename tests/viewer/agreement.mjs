@@ -82,10 +82,11 @@ function parseFigure(text) {
  * @param {number} expected
  * @param {string} what
  * @param {number} roundings How many roundings may lie between the two.
+ * @param {number} slack How much more they may differ.
  */
-function assertFigure(shown, expected, what, roundings = 1) {
+function assertFigure(shown, expected, what, roundings = 1, slack = 0) {
   const { value, rounding } = parseFigure(shown);
-  const isEqual = Math.abs(value - expected) <= roundings * rounding;
+  const isEqual = Math.abs(value - expected) <= roundings * rounding + slack;
   assert.ok(isEqual, `${what}: the page has ${shown}, and the command ${expected}`);
   figureCount++;
 }
@@ -343,10 +344,12 @@ async function checkDiff(page, flags) {
         assert.ok(isUnchanged || (measure === "total" && flags.includes("--absolute")), key);
         continue;
       }
-      // Scaling a stretch rounds each bin, and the page's bins are finer than the text's.
-      const roundings = flags.includes("--to") ? 5 : 0;
+      // Scaling a stretch rounds each bin to a microsecond, and the page's bins are finer than the
+      // text's. That is up to a thousandth of a CPU sample, and more than the last digit of a rate.
+      const larger = Math.max(...figures.slice(0, 2).map((figure) => parseFigure(figure).value));
+      const [roundings, slack] = flags.includes("--to") ? [5, larger / 1000 + 10] : [0, 0];
       for (const [column, cell] of cells.entries())
-        assertFigure(cell, parseFigure(figures[column]).value, key, roundings);
+        assertFigure(cell, parseFigure(figures[column]).value, key, roundings, slack);
       assert.ok(cells[2].endsWith(figures[3]), `${key}: ${cells[2]}, and not ${figures[3]}`);
     }
   }
