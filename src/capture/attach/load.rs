@@ -181,20 +181,25 @@ impl Target {
 
         let (name, is_absolute_path) = match library {
             Some(path) => (path.to_string_lossy(), "true"),
-            // The loaded library's file may be gone. glibc knows its soname, and under musl the agent holds it open.
-            None => match procfs::descriptor_of(self.pid, AGENT_FILE_NAME) {
-                Some(number) => (format!("/proc/self/fd/{number}").into(), "true"),
-                None => ("jitprof".into(), "false"),
-            },
+            // glibc's loader knows the loaded library by its soname, even after its file is gone.
+            None => ("jitprof".into(), "false"),
         };
         let deadline = Instant::now() + START_UP_TIMEOUT;
-        let response = loop {
+        let mut response = loop {
             let response = self.request("load", &[&name, is_absolute_path, &options])?;
             if !response.text.contains("live phase") || Instant::now() >= deadline {
                 break response;
             }
             thread::sleep(START_UP_POLL);
         };
+        // musl's does not, so there the agent holds that file open.
+        if library.is_none()
+            && code_of_agent(&response).is_none()
+            && let Some(number) = procfs::descriptor_of(self.pid, AGENT_FILE_NAME)
+        {
+            let path = format!("/proc/self/fd/{number}");
+            response = self.request("load", &[&path, "true", &options])?;
+        }
         let Some(code) = code_of_agent(&response) else {
             return Err(explain_refusal(&response.text, library));
         };
