@@ -56,11 +56,11 @@ public class Holders {
     }
 
     static void slowQuery() throws InterruptedException {
-        Thread.sleep(9);
+        Thread.sleep(27);
     }
 
     static void quickSum() {
-        Script.spin(3_000_000);
+        Script.spin(9_000_000);
     }
 
     static void outside() throws InterruptedException {

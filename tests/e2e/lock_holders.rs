@@ -113,7 +113,7 @@ fn assert_true_holders(route: Route, jdk: Jdk, kind: &str) {
     let sandbox = Sandbox::new();
     // More of a running virtual holder's time is not sampled, which leaves less room for chance.
     let time = if kind.ends_with("virtual") {
-        12_000
+        6000
     } else {
         3500
     };

@@ -48,6 +48,8 @@ impl Drop for Running {
         let status = self.child.try_wait();
         let _ = self.child.kill();
         let _ = self.child.wait();
+        // A killed JVM leaves its attach socket, which a later JVM with the same pid would seem to own.
+        let _ = std::fs::remove_file(format!("/tmp/.java_pid{}", self.pid()));
         if super::needs::has_failed()
             && let Some(stdout) = self.child.stdout.take()
         {
