@@ -47,17 +47,17 @@ struct SleepingPlace {
 #[derive(Default)]
 pub struct SleepingPlaces {
     places: Vec<SleepingPlace>,
-    last_poll: Time,
+    last_poll: Option<Time>,
 }
 
 impl SleepingPlaces {
     /// Adds one poll's result to the estimates, and says how idle the thread is.
     pub fn update(&mut self, seen: &Observation) -> Idleness {
         // We poll most often when the thread is busy, so a poll counts for the time since the last
-        // one.
-        let counts_from = self.last_poll.max(seen.occasion);
+        // one. The first counts for nothing: at start-up it often finds the new thread on a lock.
+        let last_poll = self.last_poll.replace(seen.time).unwrap_or(seen.time);
+        let counts_from = last_poll.max(seen.occasion);
         let weight = seen.time.since(counts_from).min(MOST_WEIGHT);
-        self.last_poll = seen.time;
         let Some(stack_pointer) = seen.stack_pointer else {
             return Idleness::Busy;
         };
@@ -115,6 +115,13 @@ mod tests {
     }
 
     impl Observer {
+        /// One that has polled before, so that its next poll counts.
+        fn started() -> Self {
+            let mut observer = Self::default();
+            observer.poll_after(0, AWAKE);
+            observer
+        }
+
         fn collect_after(&mut self, milliseconds: u64) {
             self.now = self.now + Duration::from_millis(milliseconds);
             self.last_collection = self.now;
@@ -132,7 +139,7 @@ mod tests {
 
     #[test]
     fn many_quick_polls_of_a_wait_for_a_lock_do_not_make_it_idle() {
-        let mut observer = Observer::default();
+        let mut observer = Observer::started();
         assert_eq!(observer.poll_after(100, IDLE), Sure);
         assert_eq!(observer.poll_after(100, IDLE), Sure);
         assert_eq!(observer.poll_after(2, AWAKE), Busy);
@@ -143,8 +150,17 @@ mod tests {
     }
 
     #[test]
-    fn a_first_poll_just_after_a_collection_is_not_relied_on_and_is_soon_outweighed() {
+    fn a_lock_that_the_very_first_poll_finds_does_not_hide_the_idle_place() {
         let mut observer = Observer::default();
+        assert_eq!(observer.poll_after(5000, ON_A_LOCK), Likely);
+        assert_eq!(observer.poll_after(1, IDLE), Likely);
+        assert_eq!(observer.poll_after(1, ON_A_LOCK), Likely);
+        assert_eq!(observer.poll_after(100, IDLE), Sure);
+    }
+
+    #[test]
+    fn a_first_poll_just_after_a_collection_is_not_relied_on_and_is_soon_outweighed() {
+        let mut observer = Observer::started();
         observer.collect_after(5000);
         assert_eq!(observer.poll_after(1, AT_A_SAFEPOINT), Likely);
         assert_eq!(observer.poll_after(100, IDLE), Sure);
@@ -153,7 +169,7 @@ mod tests {
 
     #[test]
     fn a_poll_after_an_hour_does_not_count_for_the_hour() {
-        let mut observer = Observer::default();
+        let mut observer = Observer::started();
         for _ in 0..3 {
             observer.poll_after(100, IDLE);
         }
@@ -163,7 +179,7 @@ mod tests {
 
     #[test]
     fn a_safepoint_that_is_seen_after_every_collection_does_not_pass_for_idleness() {
-        let mut observer = Observer::default();
+        let mut observer = Observer::started();
         observer.poll_after(100, IDLE);
         for _ in 0..1000 {
             observer.collect_after(90);
@@ -175,7 +191,7 @@ mod tests {
 
     #[test]
     fn no_place_is_sure_while_two_have_about_the_same_time() {
-        let mut observer = Observer::default();
+        let mut observer = Observer::started();
         observer.poll_after(100, IDLE);
         assert_eq!(observer.poll_after(99, ON_A_LOCK), Busy);
         assert_eq!(observer.poll_after(2, ON_A_LOCK), Likely);
