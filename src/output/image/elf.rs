@@ -88,7 +88,8 @@ struct ElfLayout {
 
 impl ElfLayout {
     fn of(image: &Image) -> io::Result<Self> {
-        let note = build_id_note(image);
+        let debug_sections = dwarf::sections(image).map_err(io::Error::other)?;
+        let note = build_id_note(image.build_id());
         let mut text = ElfSection::mapped(".text", TEXT_START, 16, Vec::new());
         text.flags = elf::SHF_ALLOC | elf::SHF_EXECINSTR;
         text.size = image.text_end - TEXT_START;
@@ -105,7 +106,7 @@ impl ElfLayout {
         }
         layout.segments.insert(0, load_segment(layout.end()));
 
-        for (name, bytes) in dwarf::sections(image).map_err(io::Error::other)? {
+        for (name, bytes) in debug_sections {
             layout.add_unmapped(name, bytes);
         }
         let mut kinds = ImageKinds::default();
@@ -126,16 +127,11 @@ impl ElfLayout {
     }
 }
 
-fn build_id_note(image: &Image) -> ElfSection {
+fn build_id_note(build_id: &[u8]) -> ElfSection {
     const OWNER: &[u8] = b"GNU\0";
     const NT_GNU_BUILD_ID: u32 = 3;
-    let header = [
-        OWNER.len() as u32,
-        image.build_id.len() as u32,
-        NT_GNU_BUILD_ID,
-    ]
-    .map(u32::to_le_bytes);
-    let note = [header.as_flattened(), OWNER, &image.build_id].concat();
+    let header = [OWNER.len() as u32, build_id.len() as u32, NT_GNU_BUILD_ID].map(u32::to_le_bytes);
+    let note = [header.as_flattened(), OWNER, build_id].concat();
     ElfSection {
         kind: elf::SHT_NOTE,
         ..ElfSection::mapped(".note.gnu.build-id", NOTE_START, 4, note)
@@ -156,14 +152,27 @@ fn load_segment(size: u64) -> ProgramHeader {
     }
 }
 
-pub fn write(image: &Image, out: &mut impl Write) -> io::Result<()> {
-    let layout = ElfLayout::of(image)?;
-    let mut buffer = StreamingBuffer::new(out);
-    let mut writer = Writer::new(Endianness::Little, true, &mut buffer);
-    let reserved = reserve(image, &layout, &mut writer).map_err(io::Error::other)?;
-    write_contents(image, &layout, &mut writer).map_err(io::Error::other)?;
-    write_tables(image, &layout, &reserved, &mut writer);
-    buffer.result()
+/// An image whose sections are made.
+pub struct ElfFile<'a> {
+    image: &'a Image<'a>,
+    layout: ElfLayout,
+}
+
+impl<'a> ElfFile<'a> {
+    pub(super) fn of(image: &'a Image) -> io::Result<Self> {
+        let layout = ElfLayout::of(image)?;
+        Ok(Self { image, layout })
+    }
+
+    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let Self { image, layout } = self;
+        let mut buffer = StreamingBuffer::new(out);
+        let mut writer = Writer::new(Endianness::Little, true, &mut buffer);
+        let reserved = reserve(image, layout, &mut writer).map_err(io::Error::other)?;
+        write_contents(image, layout, &mut writer).map_err(io::Error::other)?;
+        write_tables(image, layout, &reserved, &mut writer);
+        buffer.result()
+    }
 }
 
 /// What the writer has handed out while room was reserved.

@@ -9,7 +9,9 @@ mod unwind;
 
 use std::borrow::Cow;
 use std::io::{self, Write};
+use std::sync::OnceLock;
 
+use elf::ElfFile;
 use md5::{Digest, Md5};
 
 use crate::analysis::codemap::{Dump, LoadedCode};
@@ -118,33 +120,42 @@ pub struct Image<'a> {
     machine: Machine,
     functions: Table<ImageFunctionId, PlacedFunction<'a>>,
     pub text_end: u64,
-    /// An MD5 of the load addresses, code and names, padded to perf's size.
-    ///
-    /// A faster hash would give the same code another id than released versions gave it, and
-    /// recordings find their images by that id.
-    pub build_id: [u8; 20],
+    build_id: OnceLock<[u8; 20]>,
 }
 
 impl<'a> Image<'a> {
     pub fn new(machine: Machine, functions: Table<ImageFunctionId, ImageFunction<'a>>) -> Self {
-        let mut hash = Md5::new();
         let mut offset = TEXT_START;
         let mut all = Table::with_capacity(functions.len());
         for function in functions {
-            function.add_to_hash(&mut hash);
             let placed = PlacedFunction { offset, function };
             // The gap keeps a return address at a function's very end out of the next one.
             offset = (placed.end() + 1).next_multiple_of(FUNCTION_ALIGNMENT);
             all.push(placed);
         }
-        let mut build_id = [0; 20];
-        build_id[..16].copy_from_slice(&hash.finalize());
         Self {
             machine,
             functions: all,
             text_end: offset,
-            build_id,
+            build_id: OnceLock::new(),
         }
+    }
+
+    /// An MD5 of the load addresses, code and names, padded to perf's size. The first caller computes
+    /// it, so another thread can make the debug sections meanwhile.
+    ///
+    /// A faster hash would give the same code another id than released versions gave it, and
+    /// recordings find their images by that id.
+    pub fn build_id(&self) -> &[u8; 20] {
+        self.build_id.get_or_init(|| {
+            let mut hash = Md5::new();
+            for placed in &self.functions {
+                placed.function.add_to_hash(&mut hash);
+            }
+            let mut build_id = [0; 20];
+            build_id[..16].copy_from_slice(&hash.finalize());
+            build_id
+        })
     }
 
     pub fn offset_of(&self, function: ImageFunctionId) -> u64 {
@@ -157,7 +168,12 @@ impl<'a> Image<'a> {
         placed.offset + placed.function.stand_in_offset(stand_in.position as usize) + 1
     }
 
+    /// Makes the sections, which is most of the work of writing.
+    pub fn to_elf(&self) -> io::Result<ElfFile<'_>> {
+        ElfFile::of(self)
+    }
+
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        elf::write(self, out)
+        self.to_elf()?.write(out)
     }
 }

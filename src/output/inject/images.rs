@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use nix::unistd::{AccessFlags, access, geteuid};
@@ -12,7 +13,7 @@ use super::plan::ImagePlan;
 use crate::analysis::codemap::{CodeMap, ProcessId};
 use crate::base::machine::Machine;
 use crate::base::text::hex;
-use crate::base::{Address, Time};
+use crate::base::{Address, Pid, Time};
 use crate::formats::perfdata::MmapRecord;
 use crate::output::image::{Image, StandIn};
 use crate::output::recording::anonymous_mapping;
@@ -28,7 +29,10 @@ pub struct ProcessImage<'a> {
     process: ProcessId,
     pub plan: ImagePlan<'a>,
     pub image: Image<'a>,
-    path: PathBuf,
+    pid: Pid,
+    folder: PathBuf,
+    /// The path waits for the build-id.
+    path: OnceLock<PathBuf>,
 }
 
 pub struct DatedMapping<'a> {
@@ -44,21 +48,27 @@ impl<'a> ProcessImage<'a> {
         mut plan: ImagePlan<'a>,
     ) -> Self {
         let image = Image::new(machine, std::mem::take(&mut plan.functions));
-        let pid = job.map.processes.get(process).pid;
-        // The id in the name keeps a second inject from replacing the first one's image.
-        let name = format!("jitted-{pid}-{}.so", hex(&image.build_id[..8]));
         let beside_dump = own_folder_of_dump(job.map, process);
-        let folder = beside_dump.as_ref().unwrap_or(&job.settings.image_folder);
         Self {
             process,
             plan,
             image,
-            path: avoid_special_paths(folder.join(name)),
+            pid: job.map.processes.get(process).pid,
+            folder: beside_dump.unwrap_or_else(|| job.settings.image_folder.clone()),
+            path: OnceLock::new(),
         }
     }
 
+    fn path(&self) -> &Path {
+        self.path.get_or_init(|| {
+            // The id in the name keeps a second inject from replacing the first one's image.
+            let id = hex(&self.image.build_id()[..8]);
+            avoid_special_paths(self.folder.join(format!("jitted-{}-{id}.so", self.pid)))
+        })
+    }
+
     pub fn path_bytes(&self) -> &[u8] {
-        self.path.as_os_str().as_encoded_bytes()
+        self.path().as_os_str().as_encoded_bytes()
     }
 
     pub fn address_of(&self, stand_in: StandIn) -> Address {
@@ -101,13 +111,12 @@ impl<'a> ProcessImage<'a> {
 
     pub fn write(&self) -> Result<()> {
         let cannot_write = || {
-            let path = self.path.display();
+            let path = self.path().display();
             format!("cannot write {path}; free some space there, or make the folder writable")
         };
-        let output = Output::staged(&self.path, 0o600).with_context(cannot_write)?;
-        output
-            .fill(|out| self.image.write(out))
-            .with_context(cannot_write)
+        let elf = self.image.to_elf().with_context(cannot_write)?;
+        let output = Output::staged(self.path(), 0o600).with_context(cannot_write)?;
+        output.fill(|out| elf.write(out)).with_context(cannot_write)
     }
 }
 

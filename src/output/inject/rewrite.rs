@@ -59,7 +59,7 @@ pub fn rewrite(
     let mut features = job.recording.features.clone();
     let mut pending = Vec::new();
     for image in images.values() {
-        features.add_build_id(image.path_bytes(), &image.image.build_id);
+        features.add_build_id(image.path_bytes(), image.image.build_id());
         pending.extend(image.mappings(job));
     }
     pending.sort_by_key(|dated| dated.time);

@@ -128,10 +128,10 @@ impl<'a> HalfScan<'a> {
             return;
         };
         let repeated = self.job.find_steps(self.unwinder, process, sample, steps);
-        self.findings.has_stale_sites |= steps.iter().any(|step| is_stale(step.site));
 
         self.use_leaf(process, sample, steps);
         for &step in &steps[..steps.len() - repeated] {
+            self.findings.has_stale_sites |= is_stale(step.site);
             self.use_step(process, step, sample.time);
         }
         if !self.job.unwinds {

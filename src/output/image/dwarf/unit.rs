@@ -131,6 +131,8 @@ impl<'a, 'names> UnitBuilder<'a, 'names> {
 
     fn add_lines(&mut self, placed: &PlacedFunction<'a>) {
         let mut last_offset = None;
+        // Most rows go on in the file of the last, and comparing is quicker than hashing.
+        let mut last_file = None;
         for LineRow { offset, file, line } in line_rows(&placed.function, self.machine) {
             match last_offset {
                 None => {
@@ -142,7 +144,8 @@ impl<'a, 'names> UnitBuilder<'a, 'names> {
                 Some(_) => {}
             }
             last_offset = Some(offset);
-            let file = self.add_file(file);
+            let known = last_file.filter(|&(path, _)| path == file);
+            let (_, file) = *last_file.insert(known.unwrap_or_else(|| (file, self.add_file(file))));
             let row = self.unit.line_program.row();
             row.address_offset = offset;
             row.file = file;
