@@ -17,7 +17,7 @@ use unconnected::UnconnectedJvm;
 use anyhow::{Context, Result};
 use jvm::ConnectedJvm;
 #[cfg(feature = "_fuzzing")]
-pub use jvm::batch_of;
+pub use jvm::messages::batch_of;
 use nix::sys::socket::{self, sockopt};
 use nix::unistd::geteuid;
 use rustc_hash::FxHashSet;
@@ -326,7 +326,7 @@ impl Sampler for AgentSampler {
                 .into_iter()
                 .filter(|_| inbox.has_room_for_updates(*pid))
             {
-                jvm::add_safepoint_wait(*pid, wait, inbox);
+                jvm::messages::add_safepoint_wait(*pid, wait, inbox);
             }
             true
         });

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::jvm::add_wall_sample;
+use super::jvm::messages::add_wall_sample;
 use super::tasks::JvmTasks;
 use crate::base::{Address, Pid, Tid};
 use crate::capture::remote_memory::RemoteMemory;
