@@ -24,6 +24,14 @@ pub fn spell(weight: u64, unit: Unit) -> String {
     }
 }
 
+/// A time that is too short for two digits of microseconds is spelled in nanoseconds.
+pub fn spell_seconds(seconds: f64) -> String {
+    match (1e9 * seconds).round() as u64 {
+        short @ 1..10_000 => format!("{short} ns"),
+        _ => spell((1e6 * seconds).round() as u64, Unit::Microseconds),
+    }
+}
+
 /// What `weight` in `duration` comes to in each second.
 pub fn spell_rate(weight: u64, duration: Duration, unit: Unit) -> String {
     let rate = weight as f64 / duration.as_secs_f64();
@@ -59,5 +67,7 @@ mod tests {
         assert_eq!(spell(7_200_000_000, Unit::Microseconds), "7200.00 s");
         assert_eq!(spell(3 << 29, Unit::Bytes), "1.50 GB");
         assert_eq!(spell(1500, Unit::Counts), "1500");
+        let times = [0.0, 2.4e-7, 9.999e-6, 1e-5, 0.0015].map(spell_seconds);
+        assert_eq!(times, ["0 us", "240 ns", "9999 ns", "10 us", "1.50 ms"]);
     }
 }

@@ -1,6 +1,6 @@
 //! A JVM's facts as lines of text, for the text report, the page and flight recordings.
 
-use super::amounts::{spell, spell_count};
+use super::amounts::{spell, spell_count, spell_seconds};
 use crate::model::{JvmFacts, MemoryGrowth, Stops, Unit};
 
 const UNMEASURED: &str = "not measured";
@@ -130,8 +130,4 @@ fn spell_stops(stops: Stops, has_count: bool) -> String {
         count if has_count => format!("{count}, {times}"),
         _ => times,
     }
-}
-
-pub fn spell_seconds(seconds: f64) -> String {
-    spell((1e6 * seconds).round() as u64, Unit::Microseconds)
 }

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
+use super::amounts::spell_seconds;
 use super::amounts::{spell, spell_count};
-use super::facts::spell_seconds;
 use super::methods::Measure;
 use super::names::{NameDetails, NameSpeller};
 use super::summary::{MethodFigures, Part, Summary};

@@ -55,10 +55,13 @@ enum Folding {
 impl PrunedTree {
     /// No row has more than `rows` branches. A view of callers starts at the method and goes outwards.
     pub fn of(view: &View, rows: usize) -> Self {
-        let callers = view.is_focused_on(Relation::Callers).then(|| invert(view));
-        let (tree, own) = match &callers {
-            Some((tree, own)) => (tree, own.clone()),
-            None => (&view.stacks, own_amounts(view)),
+        let callers;
+        let (tree, own) = if view.is_focused_on(Relation::Callers) {
+            let own;
+            (callers, own) = invert(view);
+            (&callers, own)
+        } else {
+            (&view.stacks, own_amounts(view))
         };
         let mut totals = own.clone();
         tree.accumulate(&mut totals);

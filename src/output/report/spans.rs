@@ -2,13 +2,12 @@
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
-use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::ShownProfile;
-use super::amounts::{spell, spell_count};
+use super::amounts::{spell, spell_count, spell_seconds};
 use crate::base::table::{Table, filled};
 use crate::model::profile::{
     Amount, NodeId, Pattern, Profile, Slowness, SpanIndex, SpanNumber, rank_of_percentile,
@@ -213,13 +212,6 @@ impl<'a> SpanReport<'a> {
             )?;
         }
         Ok(())
-    }
-}
-
-fn spell_seconds(seconds: f64) -> String {
-    match Duration::from_secs_f64(seconds) {
-        short if short < Duration::from_micros(10) => format!("{} ns", short.as_nanos()),
-        long => spell(long.as_micros() as u64, Unit::Microseconds),
     }
 }
 

@@ -13,9 +13,12 @@ pub use next_step::ReportInput;
 use serde::Serialize;
 
 use super::amounts::spell;
-use super::facts::{deadlock_lines, spell_seconds};
+use super::amounts::spell_seconds;
+use super::facts::deadlock_lines;
 use super::summary::{labels, weights_by_activity};
 use super::view::View;
+use crate::hotspot::allocation::has_allocation_events;
+use crate::hotspot::known_bugs::JvmVersion;
 use crate::model::profile::{Activity, Coverage};
 use crate::model::{JavaMetric, JvmFacts, MemoryGrowth, Stops, ThreadState, Unit};
 
@@ -159,9 +162,8 @@ impl Rules<'_> {
             self.spell_part(seconds),
             spell_seconds(jvm.gc_pauses?.longest_seconds)
         );
-        let is_jdk_8 = |version: &str| version.starts_with('8') || version.starts_with("1.8");
-        let next = if jvm.version.as_deref().is_some_and(is_jdk_8) {
-            // JDK 8 cannot sample allocations.
+        let version = jvm.version.as_deref().and_then(JvmVersion::parse);
+        let next = if version.is_some_and(|version| !has_allocation_events(version.release)) {
             Question::of("cpu", "the hot code, which may be what allocates")
         } else {
             Question::of(JavaMetric::Alloc.name(), "what allocates")
