@@ -11,6 +11,7 @@ need_unpacked perf6.12 bookworm-backports amd64 linux-perf
 need_jdks
 need_perf_agent
 need_async_profiler
+need_jars tools.profiler:jfr-converter:4.5
 need_opentelemetry
 need_class_path spring-boot org.springframework.boot:spring-boot-starter-webmvc:4.2.0
 need_class_path spring-boot-jdbc org.springframework.boot:spring-boot-starter-{webmvc,jdbc}:4.2.0 com.h2database:h2:2.4.240

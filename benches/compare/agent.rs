@@ -122,29 +122,26 @@ pub fn start_up() {
         args![],
         args![perf_agent()],
         args![sandbox.native_agent("empty_agent")],
+        args![sandbox.native_agent("writing_agent")],
         args![agent("trampolines=off")],
         args![agent("")],
     ];
     // A start takes a twentieth of a second, and the differences are a few milliseconds.
     let starts = 25 * runs();
     for jdk in Jdk::RECENT {
-        let [bare, theirs, empty, unwrapped, ours] = medians(starts, agents.clone(), |agent| {
+        let times = medians(starts, agents.clone(), |agent| {
             1e3 * seconds(&sandbox, &args![java(jdk), *agent, "Empty"])
         });
-        NO_AGENT.compare(
-            &format!("start-up on JDK {}", jdk.release()),
-            "ms",
-            ours,
-            bare,
-        );
-        NO_AGENT.compare("  with trampolines=off", "ms", unwrapped, bare);
-        NO_AGENT.compare(
-            "  with an agent that only turns the events on",
-            "ms",
-            empty,
-            bare,
-        );
-        NO_AGENT.compare("  with perf's agent", "ms", theirs, bare);
+        let [bare, theirs, empty, writing, unwrapped, ours] = times;
+        for (what, time) in [
+            (&*format!("start-up on JDK {}", jdk.release()), ours),
+            ("  with trampolines=off", unwrapped),
+            ("  with an agent that only writes the code", writing),
+            ("  with perf's agent", theirs),
+            ("  with no agent", bare),
+        ] {
+            Peer("only the events on").compare(what, "ms", time, empty);
+        }
     }
 }
 

@@ -1,10 +1,10 @@
-//! Reading a large flight recording, beside the JDK's own tool.
+//! Reading a large flight recording, beside the JDK's own tool and async-profiler's converter.
 
 use crate::args;
 use crate::measure::{Peer, medians, peak_heap, print_figure, runs, seconds};
-use crate::support::jdks::Jdk;
-use crate::support::jitprof;
+use crate::support::jdks::{Jdk, java};
 use crate::support::sandbox::Sandbox;
+use crate::support::{jitprof, tool};
 use crate::workload::javac;
 
 const SIZE: usize = 100_000_000;
@@ -21,10 +21,26 @@ pub fn reading() {
     sandbox.write("large.jfr", large);
 
     let ours = args![jitprof(), "report -i large.jfr"];
-    let theirs = args![Jdk::V25.tool("jfr"), "view hot-methods large.jfr"];
-    let [our_time, their_time] =
-        medians(runs(), [&ours, &theirs], |words| seconds(&sandbox, words));
-    Peer("jfr view hot-methods").compare("time to the hot methods", "s", our_time, their_time);
+    let commands = [
+        ours.clone(),
+        args![Jdk::V25.tool("jfr"), "view hot-methods large.jfr"],
+        args![jitprof(), "report -i large.jfr -o ours.collapsed"],
+        args![
+            java(Jdk::V25),
+            "-jar",
+            tool("jars/jfr-converter-4.5.jar"),
+            "-o collapsed large.jfr theirs.collapsed"
+        ],
+    ];
+    let [our_table, their_table, our_stacks, their_stacks] =
+        medians(runs(), commands, |words| seconds(&sandbox, words));
+    Peer("jfr view hot-methods").compare("time to the hot methods", "s", our_table, their_table);
+    Peer("async-profiler's converter").compare(
+        "to collapsed stacks",
+        "s",
+        our_stacks,
+        their_stacks,
+    );
 
     let heap_for_one = peak_heap(&sandbox, &args![jitprof(), "report -i one.jfr"]);
     Peer("one copy of its stacks").compare(

@@ -65,6 +65,7 @@ const SECTIONS: &[Section] = &[
     section("memory", watch::memory),
     section("sums", watch::accuracy),
     section("watched", tomcat::under_watch),
+    section("top", tomcat::under_top),
     section("attach", attach::attach),
     section("release", release::against_last_release),
 ];

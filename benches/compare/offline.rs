@@ -36,6 +36,8 @@ struct InjectCost {
 
 fn inject_cost(sandbox: &Sandbox, inject: &[String]) -> InjectCost {
     let shell_number = |script| printed_number(sandbox, args!["sh -c", one_word(script)]);
+    // Replacing a large file takes the file system longer than making one.
+    sandbox.run(args!["rm -f", inject[inject.len() - 1]]);
     remove_images(sandbox);
     let files_before = shell_number("find .debug | wc -l");
     let seconds = seconds(sandbox, inject);

@@ -9,7 +9,7 @@ use flate2::read::GzDecoder;
 use crate::args;
 use crate::measure::{Peer, medians, print_figure, short_runs};
 use crate::support::jdks::Jdk;
-use crate::support::process::{Running, cpu_time, signal};
+use crate::support::process::{Running, cpu_time, heap_kilobytes, signal};
 use crate::support::sandbox::Sandbox;
 use crate::support::store::TestStore;
 use crate::support::store::push::pprof_in_push;
@@ -327,4 +327,24 @@ fn top_methods(shares: &MethodShares) -> Vec<&str> {
     methods.sort_by(|first, second| shares[*second].total_cmp(&shares[*first]));
     methods.truncate(TOP_METHODS);
     methods
+}
+
+/// What `top` takes of a core and of memory, for a busy server.
+pub fn under_top() {
+    const SECONDS: u32 = 15;
+    let sandbox = Sandbox::new();
+    let tomcat = Tomcat::start(&sandbox, "");
+    for event in ["cpu", "wall", "alloc"] {
+        let mut top = sandbox.start(args![jitprof(), "top -p", tomcat.jvm.pid(), "-e", event]);
+        tomcat.load(3);
+        let before = cpu_time(top.pid());
+        tomcat.load(SECONDS);
+        let used = (cpu_time(top.pid()) - before).as_secs_f64();
+        let percent = 100.0 * used / f64::from(SECONDS);
+        print_figure(&format!("top -e {event}, of a core"), "%", percent);
+        let kilobytes = heap_kilobytes(top.pid()).unwrap();
+        print_figure("  its heap", "MB", kilobytes as f64 / 1e3);
+        signal(top.pid(), "INT");
+        top.wait();
+    }
 }

@@ -2,7 +2,7 @@
 // The first argument is how many distinct stacks that has. With a commit as the second, this times
 // only the opening, in turns with that commit's page of the same profile.
 import { execFileSync } from "node:child_process";
-import { mkdtempSync, rmSync, statSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -84,10 +84,14 @@ async function timeInTurns(path) {
     const pages = await import(join(folder, "tests/viewer/pages.mjs"));
     const profiles = await import(join(folder, "tests/viewer/profiles.mjs"));
     const theirs = profiles.largeProfile(Number(stackCount));
+    // The floor is the time that the browser takes to read the file.
+    const inert = join(folder, "inert.html");
+    writeFileSync(inert, readFileSync(path, "utf8").replace("<script>", '<script type="text">'));
     await pages.withPageFile(theirs, async (/** @type {string} */ theirPath) => {
       for (let run = 0; run < RUNS; run++) {
         await timePage(theirPath, `load ${commit}`);
         await timePage(path, "load");
+        await timePage(inert, "without script");
       }
     });
   } finally {
