@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Cursor;
 use std::net::TcpListener;
+use std::process::Stdio;
 
 use flate2::read::GzDecoder;
 
@@ -335,7 +336,8 @@ pub fn under_top() {
     let sandbox = Sandbox::new();
     let tomcat = Tomcat::start(&sandbox, "");
     for event in ["cpu", "wall", "alloc"] {
-        let mut top = sandbox.start(args![jitprof(), "top -p", tomcat.jvm.pid(), "-e", event]);
+        let words = args![jitprof(), "top -p", tomcat.jvm.pid(), "-e", event];
+        let mut top = Running::spawn(sandbox.command(&words).stdout(Stdio::null()));
         tomcat.load(3);
         let before = cpu_time(top.pid());
         tomcat.load(SECONDS);
@@ -345,6 +347,6 @@ pub fn under_top() {
         let kilobytes = heap_kilobytes(top.pid()).unwrap();
         print_figure("  its heap", "MB", kilobytes as f64 / 1e3);
         signal(top.pid(), "INT");
-        top.wait();
+        assert!(top.wait().success());
     }
 }

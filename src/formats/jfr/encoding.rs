@@ -33,6 +33,11 @@ pub enum Text<'a> {
     InPool(ConstantId),
 }
 
+/// The top bit of each byte that ends a number.
+fn last_bytes_in(word: u64) -> u64 {
+    !word & u64::from_le_bytes([CONTINUES; 8])
+}
+
 impl<'a> Decoder<'a> {
     pub fn byte(&mut self) -> Option<u8> {
         self.0.split_off_first().copied()
@@ -67,24 +72,34 @@ impl<'a> Decoder<'a> {
         Some(value | u64::from(self.byte()?) << (7 * SHORT_BYTES))
     }
 
-    /// Most of a file is skipped this way, so it takes eight bytes at a time where it can.
     pub fn skip_numbers(&mut self, mut count: u64) -> Option<()> {
         while count > 0 {
-            let (_, last_bytes) = self.word_ahead();
-            let ahead = u64::from(last_bytes.count_ones());
-            if (1..=count).contains(&ahead) {
-                let length = SHORT_BYTES - last_bytes.leading_zeros() / u8::BITS;
-                self.take(length.into())?;
-                count -= ahead;
-            } else {
-                self.number()?;
-                count -= 1;
-            }
+            count -= self.skip_fewer_numbers_than(count) + 1;
+            self.number()?;
         }
         Some(())
     }
 
-    /// The next eight bytes, with the first lowest, and then the top bit of each that ends a number.
+    /// Says how many numbers it has skipped. Most of a file is skipped this way, so it takes eight bytes
+    /// at a time, wherever numbers begin. It stops before a number of nine bytes, whose end has no mark.
+    fn skip_fewer_numbers_than(&mut self, count: u64) -> u64 {
+        let (mut skipped, mut next_number) = (0, 0);
+        for (index, &bytes) in self.0.as_chunks::<8>().0.iter().enumerate() {
+            let last_bytes = last_bytes_in(u64::from_le_bytes(bytes));
+            let first_end = 8 * index + (last_bytes.trailing_zeros() / u8::BITS) as usize;
+            // The product has the sum of all bytes in its highest.
+            let ends = (last_bytes >> 7).wrapping_mul(u64::from_le_bytes([1; 8])) >> 56;
+            if first_end - next_number >= SHORT_BYTES as usize || skipped + ends >= count {
+                break;
+            }
+            skipped += ends;
+            next_number = 8 * (index + 1) - (last_bytes.leading_zeros() / u8::BITS) as usize;
+        }
+        self.0 = &self.0[next_number..];
+        skipped
+    }
+
+    /// The next eight bytes, with the first lowest, and then their [`last_bytes_in`].
     /// Both are 0 if fewer are left.
     #[inline]
     fn word_ahead(&self) -> (u64, u64) {
@@ -92,7 +107,7 @@ impl<'a> Decoder<'a> {
             return (0, 0);
         };
         let word = u64::from_le_bytes(bytes);
-        (word, !word & u64::from_le_bytes([CONTINUES; 8]))
+        (word, last_bytes_in(word))
     }
 
     /// A null string reads as an empty one.

@@ -53,7 +53,10 @@ impl<'types, 'a> Pools<'types, 'a> {
             let kind = self.types.get(TypeId(decoder.number()?))?;
             let encoding = kind.encoding();
             let pool = self.by_type.entry(kind.id).or_default();
-            for _ in 0..decoder.number()? {
+            let count = decoder.number()?;
+            // A constant takes at least two bytes.
+            pool.reserve((count as usize).min(decoder.0.len() / 2));
+            for _ in 0..count {
                 let id = ConstantId(decoder.number()?);
                 let start = decoder.0;
                 skip_value(self.types, encoding, &mut decoder, 0)?;

@@ -49,6 +49,14 @@ struct FrameKey {
     line: u32,
 }
 
+/// What the frames of a method have in common.
+#[derive(Clone, Copy)]
+struct NamedMethod {
+    symbol: SymbolId,
+    /// In place of the kind that a frame's type stands for.
+    kind: Option<FrameKind>,
+}
+
 pub struct FrameNamer<'a> {
     pools: &'a Pools<'a, 'a>,
     /// The fields of each method's `jitprof.Method`.
@@ -57,8 +65,10 @@ pub struct FrameNamer<'a> {
     naming: Naming,
     /// `None` for a frame that is not wanted.
     frames: FxHashMap<FrameKey, Option<FrameId>>,
-    /// The symbol and the kind of each method, by a key whose line is 0.
-    methods: FxHashMap<FrameKey, (SymbolId, FrameKind)>,
+    kinds: FxHashMap<ConstantId, FrameKind>,
+    /// By the method, and by its frame's kind if that has a part in naming it.
+    methods: FxHashMap<(ConstantId, Option<FrameKind>), NamedMethod>,
+    class_names: FxHashMap<ConstantId, String>,
     label_frames: FxHashMap<Subject, FrameId>,
     last_stack: NamedStack,
 }
@@ -76,7 +86,9 @@ impl<'a> FrameNamer<'a> {
             writer,
             naming,
             frames: FxHashMap::default(),
+            kinds: FxHashMap::default(),
             methods: FxHashMap::default(),
+            class_names: FxHashMap::default(),
             label_frames: FxHashMap::default(),
             last_stack: NamedStack::default(),
         }
@@ -93,12 +105,12 @@ impl<'a> FrameNamer<'a> {
                     .map_or(UNKNOWN, ThreadState::name)
                     .to_owned()
             }
-            Subject::Parked(id) => lock_behind(&self.class_name(id))
+            Subject::Parked(id) => lock_behind(self.class_name(id))
                 .unwrap_or(UNKNOWN)
                 .replace('/', "."),
             Subject::Class(id) => match self.class_name(id) {
-                name if name.is_empty() => UNKNOWN.to_owned(),
-                array if array.starts_with('[') => type_name(&array),
+                "" => UNKNOWN.to_owned(),
+                array if array.starts_with('[') => type_name(array),
                 class => class.replace('/', "."),
             },
         };
@@ -107,8 +119,9 @@ impl<'a> FrameNamer<'a> {
         label_frame
     }
 
-    fn class_name(&self, id: ConstantId) -> String {
-        class_name(self.pools, id, self.writer)
+    fn class_name(&mut self, id: ConstantId) -> &str {
+        let find = || class_name(self.pools, id, self.writer);
+        self.class_names.entry(id).or_insert_with(find)
     }
 
     pub fn stack(&mut self, id: ConstantId, collector: &mut Collector) -> &NamedStack {
@@ -168,13 +181,18 @@ impl<'a> FrameNamer<'a> {
         if let Some(&known) = self.frames.get(&key) {
             return known;
         }
-        let method_key = FrameKey { line: 0, ..key };
-        if !self.methods.contains_key(&method_key) {
-            self.methods
-                .insert(method_key, self.name_method(key, collector));
-            collector.budget.spend(self.pools.take_bytes_read());
-        }
-        let (symbol, kind) = self.methods[&method_key];
+        let find_kind = || kind_of(self.pools, key.frame_type, self.writer);
+        let stated = *self.kinds.entry(key.frame_type).or_insert_with(find_kind);
+        let telling =
+            Some(stated).filter(|kind| matches!(kind, FrameKind::Native | FrameKind::Kernel));
+        let method = self.methods.get(&(key.method, telling)).copied();
+        let method = method.unwrap_or_else(|| {
+            let named = self.name_method(key.method, telling, collector);
+            self.methods.insert((key.method, telling), named);
+            named
+        });
+        collector.budget.spend(self.pools.take_bytes_read());
+        let (symbol, kind) = (method.symbol, method.kind.unwrap_or(stated));
         let is_wanted = self.naming.inlines || kind != FrameKind::Inlined;
         let frame = is_wanted.then(|| {
             collector.frame(Frame {
@@ -187,32 +205,43 @@ impl<'a> FrameNamer<'a> {
         frame
     }
 
-    fn name_method(&self, key: FrameKey, collector: &mut Collector) -> (SymbolId, FrameKind) {
-        let Some(method) = self.pools.get(METHOD, key.method) else {
-            return (collector.symbol(UNKNOWN, None, ""), FrameKind::Other);
+    fn name_method(
+        &mut self,
+        id: ConstantId,
+        stated: Option<FrameKind>,
+        collector: &mut Collector,
+    ) -> NamedMethod {
+        let pools = self.pools;
+        let Some(method) = pools.get(METHOD, id) else {
+            return NamedMethod {
+                symbol: collector.symbol(UNKNOWN, None, ""),
+                kind: Some(FrameKind::Other),
+            };
         };
-        let name = self.pools.text(&method, "name");
-        let descriptor = self.pools.text(&method, "descriptor");
-        let note = self.note_on(key.method, collector).unwrap_or_default();
+        let name = pools.text(&method, "name");
+        let descriptor = pools.text(&method, "descriptor");
+        let note = self.note_on(id, collector).unwrap_or_default();
         let file = &note.source_file;
-        let kind = note.kind.unwrap_or_else(|| self.kind_of(key.frame_type));
+        let kind = note.kind.or(stated);
 
         if matches!(&*descriptor, NATIVE_DESCRIPTOR | KERNEL_DESCRIPTOR) {
-            let library = self.pools.text_of(CLASS, method.constant("type"), "name");
+            let library = pools.text_of(CLASS, method.constant("type"), "name");
             let module = [&*note.module, &library]
                 .into_iter()
                 .find(|name| !name.is_empty());
-            return (
-                collector.symbol(&name, module, file),
-                self.kind_of_native(kind, module),
-            );
+            return NamedMethod {
+                symbol: collector.symbol(&name, module, file),
+                kind: self.kind_of_native(kind, module),
+            };
         }
+        let style = self.naming.style;
         let class = self.class_name(method.constant("type"));
-        let mut spelled = method_name(self.naming.style, &class, &name, &descriptor);
-        if self.writer == Writer::Jitprof && kind == FrameKind::Native {
+        let mut spelled = method_name(style, class, &name, &descriptor);
+        if self.writer == Writer::Jitprof && kind == Some(FrameKind::Native) {
             spelled += NATIVE_MARK;
         }
-        (collector.symbol(&spelled, None, file), kind)
+        let symbol = collector.symbol(&spelled, None, file);
+        NamedMethod { symbol, kind }
     }
 
     fn note_on(&self, method: ConstantId, collector: &mut Collector) -> Option<MethodNote<'a>> {
@@ -231,29 +260,29 @@ impl<'a> FrameNamer<'a> {
         })
     }
 
-    fn kind_of(&self, frame_type: ConstantId) -> FrameKind {
-        let description = self.pools.text_of(FRAME_TYPE, frame_type, "description");
-        let known = FRAME_TYPES
-            .into_iter()
-            .find(|&(name, _)| name == description);
-        match (known.map(|(_, kind)| kind), self.writer) {
-            // Only we know that all code which is not marked as C1's is C2's.
-            (Some(FrameKind::C2), Writer::Jdk | Writer::AsyncProfiler) => FrameKind::Compiled,
-            // The JDK means a native method of a Java class.
-            (Some(FrameKind::Native), Writer::Jdk) | (None, _) => FrameKind::Java,
-            (Some(kind), _) => kind,
-        }
-    }
-
     /// async-profiler tells C from C++, where we tell the JVM from other libraries.
-    fn kind_of_native(&self, stated: FrameKind, module: Option<&str>) -> FrameKind {
-        if self.writer == Writer::Jitprof || stated == FrameKind::Kernel {
+    fn kind_of_native(&self, stated: Option<FrameKind>, module: Option<&str>) -> Option<FrameKind> {
+        if self.writer == Writer::Jitprof || stated == Some(FrameKind::Kernel) {
             stated
         } else if module.is_none_or(|module| module == "libjvm.so") {
-            FrameKind::Jvm
+            Some(FrameKind::Jvm)
         } else {
-            FrameKind::Native
+            Some(FrameKind::Native)
         }
+    }
+}
+
+fn kind_of(pools: &Pools, frame_type: ConstantId, writer: Writer) -> FrameKind {
+    let description = pools.text_of(FRAME_TYPE, frame_type, "description");
+    let known = FRAME_TYPES
+        .into_iter()
+        .find(|&(name, _)| name == description);
+    match (known.map(|(_, kind)| kind), writer) {
+        // Only we know that all code which is not marked as C1's is C2's.
+        (Some(FrameKind::C2), Writer::Jdk | Writer::AsyncProfiler) => FrameKind::Compiled,
+        // The JDK means a native method of a Java class.
+        (Some(FrameKind::Native), Writer::Jdk) | (None, _) => FrameKind::Java,
+        (Some(kind), _) => kind,
     }
 }
 
