@@ -114,32 +114,49 @@ impl<'types, 'a> Record<'types, 'a> {
         }
     }
 
-    /// Reads each element of an array into `element`, and then calls `visit` with that.
-    pub fn visit_elements(
-        &self,
-        field: &str,
-        element: &mut Self,
-        mut visit: impl FnMut(&Self),
-    ) -> Option<()> {
+    /// The elements of an array, which are of the type `kind`.
+    pub fn elements(&self, field: &str, kind: &'types Type) -> Option<Elements<'types, 'a>> {
         let Some(&Value::Array(mut decoder)) = self.value_at(self.kind.position_of(field)) else {
             return None;
         };
-        let length = decoder.number()?;
-        if has_only_numbers(element.kind) {
-            element.values = vec![Value::Other; element.kind.fields.len()];
-            for _ in 0..length {
-                for value in &mut element.values {
-                    *value = Value::Number(decoder.number()?);
-                }
-                visit(element);
+        let mut element = Self::new(self.types, kind);
+        element.values = vec![Value::Other; kind.fields.len()];
+        Some(Elements {
+            left: decoder.number()?,
+            decoder,
+            element,
+            has_only_numbers: has_only_numbers(kind),
+        })
+    }
+}
+
+/// The part of an array that has not been read yet.
+pub struct Elements<'types, 'a> {
+    pub left: u64,
+    decoder: Decoder<'a>,
+    element: Record<'types, 'a>,
+    has_only_numbers: bool,
+}
+
+impl<'types, 'a> Elements<'types, 'a> {
+    /// From the next element to the end of the record that holds the array.
+    pub fn bytes_left(&self) -> &'a [u8] {
+        self.decoder.0
+    }
+
+    /// `None` at the end, or if the bytes are malformed.
+    #[inline]
+    pub fn read_next(&mut self) -> Option<&Record<'types, 'a>> {
+        let left = self.left.checked_sub(1)?;
+        if self.has_only_numbers {
+            for value in &mut self.element.values {
+                *value = Value::Number(self.decoder.number()?);
             }
         } else {
-            for _ in 0..length {
-                element.read_from(&mut decoder)?;
-                visit(element);
-            }
+            self.element.read_from(&mut self.decoder)?;
         }
-        Some(())
+        self.left = left;
+        Some(&self.element)
     }
 }
 

@@ -49,6 +49,14 @@ struct FrameKey {
     line: u32,
 }
 
+#[derive(Clone, Copy)]
+struct ReadFrame {
+    /// How many bytes the frame and its callers take.
+    size: usize,
+    /// `None` if it is not wanted.
+    frame: Option<FrameId>,
+}
+
 /// What the frames of a method have in common.
 #[derive(Clone, Copy)]
 struct NamedMethod {
@@ -71,6 +79,10 @@ pub struct FrameNamer<'a> {
     class_names: FxHashMap<ConstantId, String>,
     label_frames: FxHashMap<Subject, FrameId>,
     last_stack: NamedStack,
+    /// The frames of the last stack that was read, outermost first, and their bytes. The next stack
+    /// mostly ends in the same bytes, which then need not be read.
+    known_frames: Vec<ReadFrame>,
+    known_bytes: &'a [u8],
 }
 
 impl<'a> FrameNamer<'a> {
@@ -91,6 +103,8 @@ impl<'a> FrameNamer<'a> {
             class_names: FxHashMap::default(),
             label_frames: FxHashMap::default(),
             last_stack: NamedStack::default(),
+            known_frames: Vec::new(),
+            known_bytes: &[],
         }
     }
 
@@ -156,25 +170,43 @@ impl<'a> FrameNamer<'a> {
         let frame_type = kind.position_of("type");
         let line = kind.position_of("lineNumber");
 
-        let mut is_truncated = stack.number("truncated") != 0;
-        stack.visit_elements(
-            "frames",
-            &mut Record::new(self.pools.types, kind),
-            |fields| {
-                if out.len() == DEEPEST_STACK || collector.budget.is_exceeded() {
-                    is_truncated = true;
-                    return;
-                }
-                let line = (fields.number_at(line) as i32).max(0).cast_unsigned();
-                let key = FrameKey {
-                    method: ConstantId(fields.number_at(method)),
-                    frame_type: ConstantId(fields.number_at(frame_type)),
-                    line: self.naming.line_if_wanted(line),
-                };
-                out.extend(self.frame(key, collector));
-            },
-        )?;
-        Some(is_truncated)
+        let mut elements = stack.elements("frames", kind)?;
+        let bytes = elements.bytes_left();
+        let mut known = std::mem::take(&mut self.known_frames);
+        let shared = common_ending(bytes, self.known_bytes);
+        let mut own = Vec::new();
+        let is_whole = loop {
+            let (left, size) = (elements.left as usize, elements.bytes_left().len());
+            let is_known = |depth| {
+                known
+                    .get(depth)
+                    .is_some_and(|old: &ReadFrame| old.size == size)
+            };
+            if left == 0
+                || (size <= shared && is_known(left - 1) && own.len() + left <= DEEPEST_STACK)
+            {
+                break true;
+            }
+            let has_room = own.len() < DEEPEST_STACK && !collector.budget.is_exceeded();
+            let Some(fields) = elements.read_next().filter(|_| has_room) else {
+                break false;
+            };
+            let line = (fields.number_at(line) as i32).max(0).cast_unsigned();
+            let key = FrameKey {
+                method: ConstantId(fields.number_at(method)),
+                frame_type: ConstantId(fields.number_at(frame_type)),
+                line: self.naming.line_if_wanted(line),
+            };
+            let frame = self.frame(key, collector);
+            own.push(ReadFrame { size, frame });
+        };
+        known.truncate(if is_whole { elements.left as usize } else { 0 });
+        known.extend(own.iter().rev());
+        out.extend(known.iter().rev().filter_map(|read| read.frame));
+        if is_whole {
+            (self.known_frames, self.known_bytes) = (known, bytes);
+        }
+        Some(!is_whole || stack.number("truncated") != 0)
     }
 
     fn frame(&mut self, key: FrameKey, collector: &mut Collector) -> Option<FrameId> {
@@ -270,6 +302,15 @@ impl<'a> FrameNamer<'a> {
             Some(FrameKind::Native)
         }
     }
+}
+
+/// How many bytes at their ends are equal, rounded down to eight.
+fn common_ending(first: &[u8], second: &[u8]) -> usize {
+    let [first, second] = [first, second].map(|bytes| bytes.as_rchunks::<8>().1.iter().rev());
+    8 * first
+        .zip(second)
+        .take_while(|(one, other)| one == other)
+        .count()
 }
 
 fn kind_of(pools: &Pools, frame_type: ConstantId, writer: Writer) -> FrameKind {

@@ -238,14 +238,9 @@ impl SpanEvent {
 /// the method.
 fn name_of_call(pools: &Pools, [method, stack]: [ConstantId; 2], writer: Writer) -> Option<String> {
     let innermost = || {
-        let mut frame = Record::new(pools.types, pools.types.named(STACK_FRAME)?);
-        let mut first = None;
-        pools
-            .get(STACK_TRACE, stack)?
-            .visit_elements("frames", &mut frame, |frame| {
-                first.get_or_insert_with(|| frame.constant("method"));
-            })?;
-        pools.get(METHOD, first?)
+        let kind = pools.types.named(STACK_FRAME)?;
+        let mut frames = pools.get(STACK_TRACE, stack)?.elements("frames", kind)?;
+        pools.get(METHOD, frames.read_next()?.constant("method"))
     };
     let method = pools
         .get(METHOD, method)

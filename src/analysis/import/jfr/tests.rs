@@ -93,6 +93,10 @@ struct MadeUpSample {
 
 fn any_sample() -> impl Strategy<Value = MadeUpSample> {
     let stack = vec((0..FRAMES.len(), select(&[0, 1, 70_000][..])), 1..6);
+    // Real stacks have their outer frames in common, and the reader makes use of that.
+    let callers = [(0, 1), (4, 7), (4, 7), (3, 70_000), (9, 0), (1, 2)];
+    let stack = (stack, 0..=callers.len())
+        .prop_map(move |(own, start)| [&own[..], &callers[start..]].concat());
     let weight = select(&[1, 3, 5000, 1 << 50][..]);
     (0..LABELS.len(), 0..2usize, 100..1_000_000u64, weight, stack).prop_map(
         |(metric, thread, time, weight, stack): (_, _, _, u64, _)| MadeUpSample {
