@@ -22,6 +22,8 @@ public class Deadlocks {
         Script.start(threads, "auditor", () -> audit(lock, ledger));
         ALL_HOLD_ONE.await();
         Thread.sleep(100);
+        // Any JVM that has run for a while has had a major collection, which puts the methods of earlier events in doubt.
+        System.gc();
         Script.begin();
         Thread.sleep(Long.parseLong(args[1]));
     }

@@ -95,7 +95,8 @@ impl CheckArguments {
             );
         }
         for pattern in &self.absent {
-            judgements.push(check_absence(&current, pattern, &parts));
+            let verdict = check_absence(&current, pattern, &parts);
+            judgements.push(verdict.with_context(|| cannot_judge(&self.input))?);
         }
         if let Some((path, limit)) = self.baseline.zip(self.max_growth) {
             let mut baseline = read(&path, &self.baseline_times.applied_to(&self.choice))?;

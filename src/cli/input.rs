@@ -75,7 +75,7 @@ fn open_seekable(path: &Path) -> Result<File> {
         return save_stream(io::stdin()).context(CANNOT_SAVE);
     }
     let file = File::open(path).map_err(|error| {
-        anyhow!("{error}. Name a recording with -i, or make one with jitprof record")
+        anyhow!("{error}. Name a recording that exists, or make one with jitprof record")
     })?;
     if file.metadata()?.is_file() {
         Ok(file)

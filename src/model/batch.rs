@@ -61,6 +61,12 @@ impl Batch {
         self.agents.retain(|&(pid, _)| is_wanted(pid));
     }
 
+    /// Drops what has been measured before `start`.
+    pub fn drop_before(&mut self, start: Time) {
+        self.samples.retain(|held| held.time() >= start);
+        self.updates.retain_mut(|update| update.count_from(start));
+    }
+
     /// Makes one of what two samplers have delivered.
     pub fn join(mut self, mut other: Self) -> Self {
         self.changes.append(&mut other.changes);

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Cut;
 use crate::base::text::{shortened, single_line};
 
 /// A report names no more deadlocks of one JVM.
@@ -13,6 +14,8 @@ const LONGEST_TEXT: usize = 1024;
 #[serde(default)]
 pub struct JvmFacts {
     pub pid: u32,
+    /// The main class or the jar.
+    pub program: Option<String>,
     pub version: Option<String>,
     pub collector: Option<String>,
     pub heap_limit_bytes: Option<u64>,
@@ -84,11 +87,13 @@ impl JvmFacts {
                 .chain(&mut thread.stack)
         });
         for text in of_threads
+            .chain(&mut later.program)
             .chain(&mut later.version)
             .chain(&mut later.collector)
         {
             *text = single_line(&shortened(text, LONGEST_TEXT)).into_owned();
         }
+        self.program = later.program.or(self.program.take());
         self.version = later.version.or(self.version.take());
         self.collector = later.collector.or(self.collector.take());
         self.heap_limit_bytes = later.heap_limit_bytes.or(self.heap_limit_bytes);
@@ -108,8 +113,12 @@ impl JvmFacts {
             *self.throttled_seconds.get_or_insert_default() += seconds;
         }
         for deadlock in later.deadlocks {
-            if self.deadlocks.len() < MOST_DEADLOCKS && !self.deadlocks.contains(&deadlock) {
-                self.deadlocks.push(deadlock);
+            let has_room = self.deadlocks.len() < MOST_DEADLOCKS;
+            let mut all_known = self.deadlocks.iter_mut();
+            match all_known.find(|known| known.may_be(&deadlock)) {
+                Some(known) if known.has_gaps() => *known = deadlock,
+                None if has_room => self.deadlocks.push(deadlock),
+                _ => {}
             }
         }
     }
@@ -118,6 +127,7 @@ impl JvmFacts {
     pub fn lasting(&self) -> Self {
         Self {
             pid: self.pid,
+            program: self.program.clone(),
             version: self.version.clone(),
             collector: self.collector.clone(),
             heap_limit_bytes: self.heap_limit_bytes,
@@ -151,6 +161,20 @@ impl Stops {
 }
 
 impl Deadlock {
+    /// A deadlock is seen again and again, and not every time are all its frames known.
+    fn may_be(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|deadlock| {
+            let threads = deadlock.threads.iter();
+            threads.map(|thread| (&thread.name, &thread.lock))
+        });
+        self == other || (ours.eq(theirs) && (self.has_gaps() || other.has_gaps()))
+    }
+
+    fn has_gaps(&self) -> bool {
+        let mut frames = self.threads.iter().flat_map(|thread| &thread.stack);
+        frames.any(|frame| frame == Cut::Broken.name())
+    }
+
     /// Each thread, with the one that holds its lock.
     pub fn links(&self) -> impl Iterator<Item = (&DeadlockedThread, &DeadlockedThread)> {
         self.threads.iter().zip(self.threads.iter().cycle().skip(1))
@@ -160,6 +184,24 @@ impl Deadlock {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_deadlock_is_named_once_and_with_its_whole_stacks() {
+        let at = |frame: &str| Deadlock {
+            threads: vec![DeadlockedThread {
+                name: "worker".to_owned(),
+                lock: "Account".to_owned(),
+                stack: vec![frame.to_owned()],
+            }],
+        };
+        let gap = Cut::Broken.name();
+        let mut facts = JvmFacts::default();
+        facts.add(JvmFacts {
+            deadlocks: [gap, "A.pay()", gap, "A.pay()", "A.book()"].map(at).into(),
+            ..JvmFacts::default()
+        });
+        assert_eq!(facts.deadlocks, ["A.pay()", "A.book()"].map(at));
+    }
 
     #[test]
     fn later_facts_add_up_and_what_nobody_has_measured_stays_unknown() {

@@ -68,6 +68,19 @@ pub enum JavaEventKind {
 }
 
 impl JavaEventKind {
+    /// Shortens a part of a long wait. A sample of short waits stands for others too, and stays as it is.
+    pub fn count_at_most(&mut self, time: Duration) {
+        if let Self::Wait {
+            duration,
+            stands_for,
+            ..
+        } = self
+            && stands_for <= duration
+        {
+            *stands_for = time.min(*stands_for);
+        }
+    }
+
     /// How many bytes its texts have.
     pub fn text_size(&self) -> usize {
         match self {

@@ -47,7 +47,32 @@ pub struct JavaEventRecord {
     pub spans: Option<SpanContext>,
 }
 
+impl JavaEventRecord {
+    pub fn is_of_unknown_holder(&self) -> bool {
+        let has_stack = !(self.stack.is_empty() && self.frozen.is_empty());
+        matches!(self.kind, JavaEventKind::Holding { .. }) && !has_stack
+    }
+}
+
 impl JvmUpdate {
+    /// Takes the time before `start` out of it. Says whether it is still needed, as one is that later updates build on.
+    pub fn count_from(&mut self, start: Time) -> bool {
+        let since_start = self.time.since(start);
+        match &mut self.content {
+            UpdateContent::Wall { elapsed, .. } => {
+                *elapsed = since_start.min(*elapsed);
+                true
+            }
+            UpdateContent::Event(event) => {
+                event.kind.count_at_most(since_start);
+                self.time >= start
+                    || matches!(event.kind, JavaEventKind::Mount | JavaEventKind::Unmount)
+            }
+            UpdateContent::SafepointWait(_) => self.time >= start,
+            _ => true,
+        }
+    }
+
     /// At most about this many bytes are held for it.
     pub fn size(&self) -> usize {
         size_of::<Self>()

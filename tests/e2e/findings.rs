@@ -78,6 +78,14 @@ fn gc_pauses_lead_to_what_allocates() {
 }
 
 #[test]
+fn without_the_agent_pauses_lead_to_the_vm_thread() {
+    let sandbox = Sandbox::new();
+    let program = "-XX:+UseSerialGC -Xmx200m Stops gc 10";
+    sandbox.record_truth(Route::Command, Jdk::V21, "--no-agent", program);
+    sandbox.assert_findings_with_commands("", &["safepoints"], "MarkSweep");
+}
+
+#[test]
 fn a_slow_safepoint_of_a_running_jvm_leads_to_a_recording_of_it() {
     let sandbox = Sandbox::new();
     let jvm = sandbox.start(args![java(Jdk::V21), "-XX:+UseSerialGC Stops slow 100000"]);
@@ -94,12 +102,20 @@ fn a_slow_safepoint_of_a_running_jvm_leads_to_a_recording_of_it() {
 #[test]
 fn a_contended_lock_leads_from_the_wall_clock_to_its_holders() {
     let sandbox = Sandbox::new();
-    let flags = "-e wall,lock --holders";
+    let flags = "-e cpu,wall,lock --holders";
     sandbox.record_truth(Route::Attach, Jdk::V21, flags, "Contention 2500");
+    assert!(sandbox.finding("-e cpu", "lock").is_some());
     sandbox.assert_findings_with_commands("-e wall", &["lock"], "Contention$Ledger");
+    // `main` has no samples of this event, so the name is from the JVM's facts.
+    let processes = sandbox.run(args![jitprof(), "report -e lock --by process"]);
+    assert!(processes.stdout.contains(" Contention pid="));
     sandbox.assert_findings_with_commands("-e lock --from 10ms", &["lock"], "samples of holders");
     sandbox.assert_no_findings_of("-e lock", &["deadlock"]);
     sandbox.assert_no_findings_of("-e wall --thread worker", &["lock"]);
+
+    sandbox.record_truth(Route::Attach, Jdk::V21, "-e wall", "Contention 1000");
+    let text = &sandbox.finding("", "lock").unwrap()["text"];
+    assert!(text.as_str().unwrap().contains("for monitors"), "{text}");
 }
 
 #[test]

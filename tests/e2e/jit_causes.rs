@@ -132,6 +132,9 @@ fn only_calls_with_several_receivers_are_megamorphic(jdk: Jdk) {
     for class in ["Dot", "Line", "Triangle", "Square"] {
         assert!(text.contains(&format!("${class}.corners()")), "{text}");
     }
+    // The callees are hot and trivial, so C1's code is their best.
+    let text = sandbox.answer("jit");
+    assert!(!text.contains("stays in C1's code"), "{text}");
 }
 
 #[test]

@@ -48,6 +48,7 @@ fn assert_earlier_deadlocks_count(jdk: Jdk, flags: &str, kind: &str) {
     assert_deadlocks_on_top(&text);
     let recorded = 1e6 * number_after(" over ", &text);
     let stacks = sandbox.stacks("");
+    assert_eq!(stacks.count_with("[unknown caller]"), 0, "{text}");
     for (method, class, threads) in [
         ("transfer", "$Account", 2.0),
         ("book", "ReentrantLock", 1.0),
@@ -132,6 +133,8 @@ fn assert_true_holders(route: Route, jdk: Jdk, kind: &str) {
     assert!(points.abs() < 10.0, "{context}: off by {points:.1} points");
     stacks.assert_percent(80, |stack| stack.contains("Holders.hold("));
     assert_eq!(stacks.count_with("Holders.outside("), 0, "{context}");
+    let of_threads = sandbox.stacks("--holders --threads");
+    assert_eq!(of_threads.count_with("[java tid="), 0, "{context}");
     assert_near(
         stacks.total(),
         sandbox.stacks("-e lock").total() as f64,

@@ -186,12 +186,21 @@ fn recompiling_gives_an_inlined_method_its_time() {
         sandbox
             .stacks("-I Inlined.main")
             .assert_percent(90, |stack| !stack.contains("Inlined.hot("));
+        let absent = args![jitprof(), "check --absent Inlined.absent"];
+        sandbox
+            .try_run(absent.clone())
+            .says(1, &["cannot judge", "--recompile"]);
+        sandbox
+            .run(args![jitprof(), "top -d 1s -p", jvm.pid()])
+            .assert_one_warning("--recompile");
         sandbox
             .run(args![record, "--recompile"])
             .assert_no_warnings();
+        // When C2 unrolls the loop, it gives some of the callee's instructions to the caller's line: up to 40% of the samples.
         sandbox
             .stacks("-I Inlined.main")
-            .assert_percent(60, |stack| stack.contains("Inlined.hot("));
+            .assert_percent(45, |stack| stack.contains("Inlined.hot("));
+        sandbox.run(absent);
     }
 }
 

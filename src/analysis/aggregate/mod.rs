@@ -18,6 +18,7 @@ use indexmap::IndexMap;
 pub use naming::TreeNamer;
 use rustc_hash::FxBuildHasher;
 pub use sample_tree::SampleTree;
+pub use tally::COARSE_TEXT;
 use tally::Tally;
 
 use crate::analysis::codemap::{CodeMap, ProcessId, SearchPaths, TaskIds, ThreadId};
@@ -239,9 +240,10 @@ impl ProfileSink {
         };
 
         let mut tallies: Table<MetricId, Tally> = filled(info.metrics.len(), Tally::default());
-        let mut hits = Vec::new();
+        let (mut hits, mut coarse_samples) = (Vec::new(), 0);
         namer.add_all(&mut builder, &table, bins, |Bin { key, amount }, flaws| {
             tallies[key.metric].count(key.thread, is_in_jvm[key.thread], flaws, amount.samples);
+            coarse_samples += amount.samples * u64::from(flaws.is_coarse);
             if request.wants_code && key.metric == metrics[0] {
                 hits.push((key.stack, hit_count(amount, info.metrics[key.metric].unit)));
             }
@@ -253,6 +255,7 @@ impl ProfileSink {
             origin_date: info.clock.origin_date,
             start_of_source: info.span.start,
             coverage,
+            coarse_samples,
             warnings,
             jvms,
             spans,

@@ -185,7 +185,7 @@ const UNREADABLE_TEXT: &str = "are cut short at a page that the kernel could not
 const DEFERRED_TEXT: &str = "lack their user-space callers, which the kernel had put off until a \
                              moment that the recording does not have. Record with --call-graph \
                              fp, without defer";
-const COARSE_TEXT: &str = "end in code that has lines and inlining only at its safepoints, so an inlined method's time may \
+pub const COARSE_TEXT: &str = "end in code that has lines and inlining only at its safepoints, so an inlined method's time may \
                            go to its neighbour. Add --recompile to record -p, or restart the JVM with \
                            -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
 const USE_WALL: &str = "For a JVM, jitprof record -e wall has whole stacks";

@@ -65,6 +65,7 @@ impl CodeMap {
             if is_wanted(pid) && facts != JvmFacts::default() {
                 JvmFacts {
                     pid: pid.0,
+                    program: known.dump.program_name().map(str::to_owned),
                     ..facts
                 }
                 .add_to(&mut all);
@@ -129,6 +130,11 @@ fn facts_of(dump: &Dump, span: &Range<Time>) -> JvmFacts {
             gc_pauses: Some(stops(1, length, length)),
             ..JvmFacts::default()
         });
+    }
+    // Of safepoints that come close together only the sum is known, but each pause lies inside one.
+    if let Some((safepoints, pauses)) = facts.safepoints.as_mut().zip(facts.gc_pauses) {
+        let longest = safepoints.longest_seconds.max(pauses.longest_seconds);
+        safepoints.longest_seconds = longest.min(safepoints.seconds);
     }
     let mut seen = FxHashSet::default();
     let texts = dump

@@ -14,6 +14,9 @@ const HOT_PERCENT: u64 = 1;
 const FEWEST_HOT_SAMPLES: u64 = 20;
 /// A method that has this many percent of its samples in C2's code has only been warming up.
 const WARM_PERCENT: u64 = 10;
+/// The JVM leaves a trivial method at this tier for good, and its code then has at most so many bytes.
+const TIER_OF_TRIVIAL_METHODS: u8 = 1;
+const LARGEST_TRIVIAL_CODE: usize = 512;
 /// The JVM compiles most methods once or twice in each way.
 const MANY_COMPILATIONS: usize = 5;
 /// A call is hot if its dispatch stub alone has this many thousandths of the samples, and at least this many.
@@ -113,6 +116,9 @@ impl RecordedCode {
             by_id.entry(method).or_default().interpreted += samples;
         }
         let mut scopes = LastScopes::default();
+        // Without C2, every method has that tier.
+        let mut spots = self.hits.own.iter();
+        let has_c2 = spots.any(|(spot, _)| self.map.code(spot.code).kind() == FrameKind::C2);
         for (spot, samples) in &self.hits.own {
             let code = self.map.code(spot.code);
             let Some(innermost) = scopes.frames_at(&self.map, spot.code, spot.offset).next() else {
@@ -124,7 +130,11 @@ impl RecordedCode {
                     method: innermost.method,
                 })
                 .or_default();
-            if code.kind() == FrameKind::C1 {
+            let tier = code.compiled().map(|compiled| compiled.tier);
+            let is_trivial = has_c2
+                && tier == Some(TIER_OF_TRIVIAL_METHODS)
+                && code.bytes.len() <= LARGEST_TRIVIAL_CODE;
+            if code.kind() == FrameKind::C1 && !is_trivial {
                 tiers.c1 += samples;
             } else {
                 tiers.optimised += samples;
@@ -160,7 +170,10 @@ pub(super) fn recompiled_methods(methods: &[MethodHistory]) -> Vec<Finding> {
             .map(|(label, count)| (count, label))
             .max();
         if let Some((count @ MANY_COMPILATIONS.., label)) = commonest {
-            repeats.push((method, count, label));
+            let has_osr = method.compilations.iter().any(|one| one.osr);
+            let is_ambiguous = has_osr && !label.ends_with("OSR");
+            let suffix = if is_ambiguous { " without OSR" } else { "" };
+            repeats.push((method, count, label + suffix));
         }
     }
     repeats.sort_by_key(|(method, ..)| Reverse(method.compilations.len()));

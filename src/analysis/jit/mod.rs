@@ -94,11 +94,7 @@ impl RecordedCode {
     /// What the JVM with the most code runs, without a folder or a module.
     pub fn program(&self) -> Option<&str> {
         let (_, largest) = self.jvms().max_by_key(|(_, dump)| dump.methods.len())?;
-        largest
-            .program
-            .rsplit('/')
-            .next()
-            .filter(|name| !name.is_empty())
+        largest.program_name()
     }
 
     fn jvms(&self) -> impl Iterator<Item = (Pid, &Dump)> {

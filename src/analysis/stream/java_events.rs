@@ -36,6 +36,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
                 self.jvms.virtual_threads.unmount(task);
                 return Ok(());
             }
+            _ if event.is_of_unknown_holder() => self.steps = vec![Step::cut(Cut::Unsampled)],
             _ => self.find_steps_of(task, time, &event),
         }
         self.add_with_stack(task, time, event)
@@ -54,7 +55,11 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
     /// The event's stack is in `self.steps`.
     fn add_with_stack(&mut self, task: Task, time: Time, event: JavaEventRecord) -> io::Result<()> {
         let spans = self.spans_of(task, time, &event).unwrap_or_default();
-        let task = self.task_for(task, event.virtual_thread, time);
+        let task = if event.is_of_unknown_holder() {
+            self.unsampled_task(task, time)
+        } else {
+            self.task_for(task, event.virtual_thread, time)
+        };
         let sample = |class: &str, weight, count| JavaSample {
             task,
             time,
@@ -89,15 +94,10 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
                 JavaMetric::Lock,
                 &sample(&class, microseconds(stands_for), count),
             ),
-            JavaEventKind::Holding { class, delay, .. } => {
-                if event.stack.is_empty() && event.frozen.is_empty() {
-                    self.steps = vec![Step::cut(Cut::Unsampled)];
-                }
-                self.pass_on_java(
-                    JavaMetric::Holders,
-                    &sample(&class, microseconds(delay), 0.0),
-                )
-            }
+            JavaEventKind::Holding { class, delay, .. } => self.pass_on_java(
+                JavaMetric::Holders,
+                &sample(&class, microseconds(delay), 0.0),
+            ),
             JavaEventKind::Unmounted { state, elapsed } => {
                 let state = self
                     .jvms

@@ -202,6 +202,11 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         task
     }
 
+    /// Stands for the thread of `jvm` that some time belongs to, where we do not know which that is.
+    pub(super) fn unsampled_task(&mut self, jvm: Task, time: Time) -> Task {
+        self.task_for(jvm, Some(Cut::Unsampled.name().to_owned()), time)
+    }
+
     fn add_observation(
         &mut self,
         task: Task,
@@ -315,6 +320,9 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         elapsed: Duration,
         state: ThreadState,
     ) -> io::Result<()> {
+        if elapsed.is_zero() {
+            return Ok(());
+        }
         let detail = SampleDetail::new(state.name(), 0.0);
         self.pass_on_as(JavaMetric::Wall, base, microseconds(elapsed), detail)
     }

@@ -59,9 +59,10 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         let whole = microseconds(wait.elapsed);
         if inside.is_empty() && whole > 0 {
             self.steps = vec![Step::cut(Cut::Unsampled)];
+            let task = self.unsampled_task(jvm, wait.window.end);
             return self.pass_on_as(
                 JavaMetric::TimeToSafepoint,
-                bare(jvm, wait.window.end),
+                bare(task, wait.window.end),
                 whole,
                 detail,
             );

@@ -68,7 +68,7 @@ pub struct OwnRecorder {
     destination: PathBuf,
     next_intake: Time,
     next_release: Time,
-    /// No sample is older than this.
+    /// No sample or event is older than this.
     started_at: Time,
     stopped_at: Option<Time>,
     /// When the agents of these JVMs have hung up, as they also do when their JVMs end.
@@ -151,7 +151,7 @@ impl OwnRecorder {
     }
 
     /// The recording of JVMs that are running begins once they can be read. Nothing would tell whether the
-    /// code of an earlier sample is still there.
+    /// code of an earlier sample, or the methods of an earlier event, are still there.
     fn open_running_jvms(&mut self, kept: &mut KeptFiles) {
         self.started_at = Time::NEVER;
         self.write_failure = self.run_round(kept).err();
@@ -165,9 +165,7 @@ impl OwnRecorder {
         };
         let now = clock::now();
         let mut batch = sampling.take();
-        batch
-            .samples
-            .retain(|sample| sample.time() >= self.started_at);
+        batch.drop_before(self.started_at);
         let hung_up = batch
             .agents
             .iter()

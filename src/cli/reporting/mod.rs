@@ -18,8 +18,10 @@ pub use time_bound::TimeBound;
 use super::{input, say, warn_all, wrong_call};
 use crate::base::{Pid, Warnings};
 use crate::capture::attach::NamedJvm;
+use crate::model::JavaMetric;
 use crate::model::Metric;
 use crate::model::profile::{Coverage, Filter, Grouping, NO_SPANS, Profile};
+use crate::output::report::NameDetails;
 use crate::output::report::{
     Durations, Focus, Format, ReportInput, ShownProfile, Sources, View, spell_count, write_jfr,
 };
@@ -136,6 +138,7 @@ impl Report {
                 has_pids: !choice.pid.is_empty(),
                 is_filtered: self.shape.is_filtered(self.format),
                 running_jvms: running_jvms(&profiles[0].profile),
+                lock_waits: self.lock_waits(&profiles, path, choice).map(Box::new),
             };
             let view = View {
                 focus,
@@ -157,6 +160,36 @@ impl Report {
             ));
         }
         Ok(())
+    }
+
+    /// A report with findings tells of a contended lock whichever event it shows, so it reads `lock` as well.
+    fn lock_waits(
+        &self,
+        profiles: &[ShownProfile],
+        path: &Path,
+        choice: &ChoiceFlags,
+    ) -> Option<View> {
+        let [shown] = profiles else {
+            return None;
+        };
+        let mut metrics = shown.profile.metrics.iter_enumerated();
+        let (id, lock) = metrics.find(|(_, metric)| metric.java == Some(JavaMetric::Lock))?;
+        let is_wanted = matches!(self.format, Format::Text | Format::Json)
+            && id != shown.metric
+            && lock.has_samples
+            && !self.shape.is_filtered(self.format)
+            && choice.flags_to_read_again(path).is_some();
+        let reader = ProfileReader {
+            choice: &ChoiceFlags {
+                event: Some(lock.name.clone()),
+                ..choice.clone()
+            },
+            shape: &ShapeFlags::default(),
+            needs: Needs::of(Format::Text),
+        };
+        // The first reading has given the warnings that matter.
+        let waits = is_wanted.then(|| reader.read(path, None, &mut Warnings::default()))?;
+        Some(View::new("", vec![waits.ok()?], NameDetails::default()))
     }
 
     fn view_of(&mut self, mut profiles: Vec<ShownProfile>, default_title: &str) -> View {

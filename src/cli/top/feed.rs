@@ -1,18 +1,20 @@
 //! The thread that samples one event of the JVM, so that neither it nor the terminal waits for the other.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::{Arc, Once};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 
 use super::Subject;
+use crate::analysis::aggregate::COARSE_TEXT;
 use crate::base::{Pid, Time};
 use crate::capture::attach::AgentFile;
 use crate::capture::sampler::JavaSettings;
 use crate::cli::record::SamplerName;
+use crate::cli::warn;
 use crate::cli::watch::{WATCH_FREQUENCY, WantedJvms, WatchSettings, Watcher};
 use crate::model::Event;
 use crate::output::store::Period;
@@ -73,7 +75,11 @@ impl Feed {
             Arc::clone(&shared),
         );
         let work = move || {
-            let deliver = |period| {
+            let coarse_warning = Once::new();
+            let deliver = |period: Period| {
+                if period.profile.is_coarse() {
+                    coarse_warning.call_once(|| warn(&format!("some stacks {COARSE_TEXT}")));
+                }
                 if sender.try_send(period).is_err() {
                     state.dropped_periods.fetch_add(1, Ordering::Relaxed);
                 }

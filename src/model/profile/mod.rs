@@ -61,6 +61,8 @@ pub struct Profile {
     pub contexts: Contexts,
     /// What is known of each JVM, for the time that it covers.
     pub jvms: Vec<JvmFacts>,
+    /// How many samples end in code whose inlining is known only at its safepoints.
+    pub coarse_samples: u64,
     /// What a reader should know about how complete it is.
     pub warnings: Warnings,
 }
@@ -110,6 +112,12 @@ impl AddAssign for Amount {
 }
 
 impl Profile {
+    /// Whether the samples of an inlined method can have gone to another, in more than 1% of it.
+    pub fn is_coarse(&self) -> bool {
+        let samples = self.bins.iter().map(|bin| bin.amount.samples);
+        self.coarse_samples > samples.fold(0, u64::saturating_add) / 100
+    }
+
     /// The class of the `main` method that starts the first stack with one.
     pub fn main_class(&self) -> Option<&str> {
         let class_of = |id| {

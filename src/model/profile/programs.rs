@@ -11,7 +11,7 @@ use crate::base::table::Table;
 use crate::hotspot::names::class_of_method;
 use crate::model::{FrameId, Thread};
 
-/// The name of a JVM whose `main` method has no samples.
+/// The name of a JVM whose `main` method has no samples, and whose facts do not name its program.
 const ANY_JVM: &str = "java";
 
 impl Profile {
@@ -26,7 +26,6 @@ impl Profile {
                 .iter()
                 .map(|thread| (thread.task.pid, &*thread.name)),
         );
-        programs.extend(self.jvms.iter().map(|jvm| (Pid(jvm.pid), ANY_JVM)));
 
         let first_methods = self.first_methods();
         let mut main_classes = FxHashMap::<(Pid, &str), u64>::default();
@@ -39,6 +38,9 @@ impl Profile {
             if let Some(class) = main_class_of(&self.frames.symbol_of(frame).name) {
                 *main_classes.entry((pid, class)).or_default() += bin.amount.samples;
             }
+        }
+        for jvm in &self.jvms {
+            programs.insert(Pid(jvm.pid), jvm.program.as_deref().unwrap_or(ANY_JVM));
         }
         // A stack that is cut short can start at another `main`, so the commonest wins.
         let mut main_classes = Vec::from_iter(main_classes);

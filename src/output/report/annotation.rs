@@ -76,7 +76,7 @@ impl Annotation<'_> {
         if listings.is_empty() {
             writeln!(
                 out,
-                "The recording has no machine code that is known to be of this."
+                "The recording has no machine code of such a method. After an attach, an inlined method may need record -p --recompile."
             )
         } else {
             self.write_listings(listings, out)

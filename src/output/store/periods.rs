@@ -53,6 +53,7 @@ struct OpenPeriod {
     /// The samples of the current round, which `builder` does not have yet.
     unnamed: SampleTree,
     unnamed_steps: usize,
+    coarse_samples: u64,
     /// Threads with the same name become one thread of the profile.
     threads: FxHashMap<String, ThreadNumber>,
     facts: Vec<JvmFacts>,
@@ -68,6 +69,7 @@ impl OpenPeriod {
             span,
             unnamed: SampleTree::default(),
             unnamed_steps: 0,
+            coarse_samples: 0,
             threads: FxHashMap::default(),
             facts: Vec::new(),
             spans: PeriodSpans::default(),
@@ -82,7 +84,9 @@ impl OpenPeriod {
         let before = self.memory();
         let (stacks, bins) = std::mem::take(&mut self.unnamed).finish();
         let namer = TreeNamer::new(&stacks, &bins, map, symbols);
-        namer.add_all(&mut self.builder, symbols.table(), bins, |_, _| {});
+        namer.add_all(&mut self.builder, symbols.table(), bins, |bin, flaws| {
+            self.coarse_samples += bin.amount.samples * u64::from(flaws.is_coarse);
+        });
         if let Some(budget) = map.budgets.of(pid) {
             budget.charge_memory(self.memory() - before);
         }
@@ -212,6 +216,7 @@ impl Periods {
             events: jvm.events.clone(),
             profile: Profile {
                 jvms: period.facts,
+                coarse_samples: period.coarse_samples,
                 spans: period.spans.ended.into(),
                 warnings,
                 ..period.builder.finish()

@@ -77,6 +77,12 @@ pub struct Dump {
 }
 
 impl Dump {
+    /// The JVM's main class, or its jar without the folder.
+    pub fn program_name(&self) -> Option<&str> {
+        let name = self.program.rsplit('/').next();
+        name.filter(|name| !name.is_empty())
+    }
+
     pub fn machine(&self) -> Option<Machine> {
         Machine::from_elf(self.header.elf_machine)
     }

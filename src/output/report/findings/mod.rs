@@ -35,6 +35,10 @@ const LOCK_PART: f64 = 0.25;
 const LONG_PAUSE_SECONDS: f64 = 0.2;
 const LONG_TIME_TO_SAFEPOINT_SECONDS: f64 = 0.1;
 
+/// On a busy machine, the threads that the end of a pause wakes take the processor from the VM Thread.
+/// The JVM counts that time for the safepoint, which then outlasts its pause by up to this much.
+const SECONDS_TO_LEAVE_SAFEPOINT: f64 = 0.005;
+
 /// A JVM is warming up if its compilers have the first part of the CPU time, and they and the
 /// interpreter the second. Every JVM starts so, which is why a short run is no finding.
 const COMPILING_PART: f64 = 0.1;
@@ -196,7 +200,9 @@ impl Rules<'_> {
         let (jvm, seconds) = self.worst(|jvm| {
             let known = [jvm.gc_pauses, jvm.time_to_safepoint].into_iter().flatten();
             let rest = jvm.safepoints?.seconds - known.map(|stops| stops.seconds).sum::<f64>();
-            (self.is_much(rest, PAUSED_PART) && !self.has_own_pause()).then_some(rest)
+            let pauses = jvm.gc_pauses.map_or(0, |pauses| pauses.count);
+            let at_least = rest - pauses as f64 * SECONDS_TO_LEAVE_SAFEPOINT;
+            (self.is_much(at_least, PAUSED_PART) && !self.has_own_pause()).then_some(rest)
         })?;
         let subject = match jvm.gc_pauses {
             Some(_) => "Safepoints other than GC pauses",
@@ -205,7 +211,7 @@ impl Rules<'_> {
         let part = self.spell_part(seconds);
         let text = format!("{subject} stopped JVM {} for {part}", jvm.pid);
         let next = Question {
-            shape: &["-t", "--format", "tree"],
+            shape: &["--thread", "VM Thread", "--format", "tree"],
             ..Question::of("cpu", "what its VM Thread did")
         };
         Some(self.finding("safepoints", Some(jvm.pid), text, next))
@@ -228,15 +234,19 @@ impl Rules<'_> {
     }
 
     fn lock(&self) -> Option<Finding> {
-        let mut labels = labels(self.view, usize::MAX).into_iter();
-        let (waited, lock, next) = match self.view.java_metric()? {
-            JavaMetric::Lock => {
-                let first = labels.next()?;
+        let of_lock = |waits, next| {
+            let first = labels(waits, 1).into_iter().next()?;
+            Some((first.amount, format!("a {}", first.name), next))
+        };
+        let (waited, lock, next) = match (self.view.java_metric(), &self.view.input.lock_waits) {
+            (Some(JavaMetric::Lock), _) => {
                 let next = Question::of(JavaMetric::Holders.name(), "what its holders did");
-                (first.amount, format!("a {}", first.name), next)
+                of_lock(self.view, next)?
             }
+            (_, Some(waits)) => of_lock(waits, Question::of(JavaMetric::Lock.name(), "where"))?,
             // The wall clock does not tell locks apart, or a park for a lock from any other.
-            JavaMetric::Wall => {
+            (Some(JavaMetric::Wall), None) => {
+                let mut labels = labels(self.view, usize::MAX).into_iter();
                 let blocked = labels.find(|label| label.name == ThreadState::Blocked.name())?;
                 let next = Question::of(JavaMetric::Lock.name(), "which ones");
                 (blocked.amount, "monitors".to_owned(), next)

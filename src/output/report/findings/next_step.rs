@@ -17,6 +17,8 @@ pub struct ReportInput {
     pub is_filtered: bool,
     /// The JVMs of the profile that can be recorded again.
     pub running_jvms: Vec<u32>,
+    /// The input's `lock` event, if the report is of another.
+    pub lock_waits: Option<Box<View>>,
 }
 
 #[derive(Clone, Copy)]
@@ -48,7 +50,7 @@ impl Question {
             let command = report_command(view, pid, &flags);
             let manner = match command {
                 Some(_) => String::new(),
-                None => format!(", report with {}", flags.join(" ")),
+                None => format!(", report with {}", quoted(&flags)),
             };
             return (format!("To see {subject}{manner}"), command);
         }
@@ -57,7 +59,7 @@ impl Question {
         if let Some(pid) = pid.filter(|pid| view.input.running_jvms.contains(pid)) {
             // The default name might be that of the recording which the other findings name.
             let data = format!("{}-{pid}.data", self.event.replace(':', "-"));
-            let shape = self.shape.join(" ");
+            let shape = quoted(self.shape);
             let command =
                 format!("jitprof record -p {pid} -d 10s {recorded} --data {data} {shape} -o -");
             return (format!("To see {subject}"), Some(command));
@@ -87,6 +89,11 @@ impl Question {
             _ => vec!["-e", self.event],
         }
     }
+}
+
+/// The flags are our own, so they have no NUL, which alone cannot be quoted.
+fn quoted(flags: &[&str]) -> String {
+    shlex::try_join(flags.iter().copied()).unwrap_or_default()
 }
 
 fn report_command(view: &View, pid: Option<u32>, flags: &[&str]) -> Option<String> {

@@ -55,6 +55,8 @@ fn a_safepoint_is_found_only_for_time_that_has_no_other_finding() {
         kinds_with(|jvm| (jvm.safepoints, jvm.gc_pauses) = (stops(2.0, 0.1), gc_pauses))
     };
     assert_eq!(with_gc(stops(1.9, 0.1)), ["gc_pauses"]);
+    // Each of 50 pauses may take 5 ms to leave.
+    assert!(with_gc(stops(0.9, 0.1)).is_empty());
     assert_eq!(
         [with_gc(stops(0.1, 0.1)), with_gc(None)],
         [["safepoints"]; 2]

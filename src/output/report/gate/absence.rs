@@ -2,13 +2,15 @@
 
 use std::cmp::Reverse;
 
+use anyhow::{Result, ensure};
+
 use super::{Part, Verdict, verdict_line};
 use crate::model::profile::Pattern;
 use crate::output::report::sides::percent;
 use crate::output::report::{ShownProfile, amounts};
 
 /// Each of `parts` that has a match fails on its own line.
-pub fn check_absence(shown: &ShownProfile, pattern: &Pattern, parts: &[Part]) -> Verdict {
+pub fn check_absence(shown: &ShownProfile, pattern: &Pattern, parts: &[Part]) -> Result<Verdict> {
     let profile = &shown.profile;
     let is_match = profile.frames_matching(pattern);
     let has_match = profile.stacks_with(&is_match);
@@ -37,11 +39,16 @@ pub fn check_absence(shown: &ShownProfile, pattern: &Pattern, parts: &[Part]) ->
     }
     let passes = text.is_empty();
     if passes {
+        ensure!(
+            !profile.is_coarse(),
+            "{pattern} has no samples, but may be inlined in code that was compiled before the recording. \
+             Add --recompile to record -p, or record the JVM from its start"
+        );
         let samples = shown.amount().samples;
         text = verdict_line(
             true,
             &format!("{pattern} is in none of the {samples} samples"),
         );
     }
-    Verdict { passes, text }
+    Ok(Verdict { passes, text })
 }

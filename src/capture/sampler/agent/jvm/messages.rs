@@ -164,15 +164,8 @@ impl ConnectedJvm {
             |stack: &Vec<JavaFrame>| Arc::from(&stack[..stack.len().min(DEEPEST_JAVA_STACK)]);
         let stacks: Vec<Arc<[JavaFrame]>> = batch.stacks.iter().map(shortened_stack).collect();
         for mut event in batch.events {
-            if let JavaEventKind::Wait {
-                duration,
-                stands_for,
-                ..
-            } = &mut event.kind
-                && stands_for <= duration
-            {
-                *stands_for = event.time.since(self.connected_at).min(*stands_for);
-            }
+            let since_connection = event.time.since(self.connected_at);
+            event.kind.count_at_most(since_connection);
             if let JavaEventKind::Holding {
                 waiter: Some(tid), ..
             } = &mut event.kind
