@@ -1,3 +1,4 @@
+import java.lang.reflect.Proxy;
 import java.util.concurrent.CyclicBarrier;
 import java.util.concurrent.ThreadFactory;
 import java.util.concurrent.locks.ReentrantLock;
@@ -22,7 +23,8 @@ public class Deadlocks {
         Script.start(threads, "auditor", () -> audit(lock, ledger));
         ALL_HOLD_ONE.await();
         Thread.sleep(100);
-        // Any JVM that has run for a while has had a major collection, which puts the methods of earlier events in doubt.
+        // A JVM that has run for a while has unloaded a class, which puts the methods of earlier events in doubt.
+        Proxy.newProxyInstance(new ClassLoader() {}, new Class<?>[] {Runnable.class}, (proxy, method, all) -> null);
         System.gc();
         Script.begin();
         Thread.sleep(Long.parseLong(args[1]));

@@ -2,13 +2,18 @@
 
 use std::ops::Range;
 
+use crate::hotspot::known_bugs::FIRST_RELEASE_WITHOUT_SWEEPER;
 use crate::hotspot::memory::Memory;
 use crate::hotspot::vmstructs::{Missing, VmStructs};
 use crate::reader::PerfCounters;
 use crate::reader::perf_counters::PerfData;
 
-/// The variable in which the sweeper counts its scans of the stacks. The JVM's tables do not have it.
-pub const SCAN_COUNT: &str = "_ZN14NMethodSweeper11_traversalsE";
+// The JVM's tables do not have these variables.
+/// The sweeper's count of its scans of the stacks.
+const SCAN_COUNT: &str = "_ZN14NMethodSweeper11_traversalsE";
+/// The count of redefinitions, and the flag that older releases have in its place.
+const REDEFINITION_COUNT: &str = "_ZN11JvmtiExport19_redefinition_countE";
+const REDEFINITION_FLAG: &str = "_ZN11JvmtiExport22_has_redefined_a_classE";
 
 /// Where the counts of one JVM are. Most are among its performance counters, which `-XX:-UsePerfData`
 /// turns off.
@@ -17,12 +22,15 @@ pub struct Counters {
     places: Vec<Range<usize>>,
     has_perf_data: bool,
     has_scans: bool,
+    counts_redefinitions: bool,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
-    /// The JVM has an agent of any kind, which may have redefined classes.
-    pub can_redefine: bool,
+    /// If `libjvm.so` lacks its symbols, this is so as soon as the JVM has any agent.
+    pub may_have_redefined: bool,
+    /// 0 where the JVM does not count them.
+    pub redefinitions: u64,
     /// The sweeper's scans of the stacks.
     pub scans: Option<u64>,
     pub unloaded_classes: Option<u64>,
@@ -35,15 +43,22 @@ pub struct Counts {
 }
 
 impl Counters {
-    /// The JVM must have started. `scans` is the address of [`SCAN_COUNT`], unless `libjvm.so` lacks that symbol.
+    /// The JVM must have started. `find_symbol` gives the address of a variable of `libjvm.so`.
     pub fn find(
         memory: &impl Memory,
         structs: &VmStructs,
-        scans: Option<usize>,
+        release: u32,
+        find_symbol: impl Fn(&str) -> Option<usize>,
     ) -> Result<Self, Missing> {
-        let can_redefine =
-            structs.static_address("JvmtiExport::_can_hotswap_or_post_breakpoint")?;
-        let mut places = vec![place(can_redefine, 1)];
+        let has_agent = structs.static_address("JvmtiExport::_can_hotswap_or_post_breakpoint")?;
+        let redefinitions = find_symbol(REDEFINITION_COUNT);
+        let mut places = vec![match redefinitions {
+            Some(count) => place(count, 8),
+            None => place(find_symbol(REDEFINITION_FLAG).unwrap_or(has_agent), 1),
+        }];
+        let scans = (release < FIRST_RELEASE_WITHOUT_SWEEPER)
+            .then(|| find_symbol(SCAN_COUNT))
+            .flatten();
         places.extend(scans.map(|count| place(count, 8)));
         let of_perf_data = PerfData::probe(structs)
             .ok()
@@ -63,6 +78,7 @@ impl Counters {
             places,
             has_perf_data,
             has_scans: scans.is_some(),
+            counts_redefinitions: redefinitions.is_some(),
         })
     }
 
@@ -76,8 +92,10 @@ impl Counters {
             let digits = rest.split_off(..place.len())?.iter().rev();
             Some(digits.fold(0, |value, &byte| value << 8 | u64::from(byte)))
         });
+        let redefinitions = values.next()?;
         Some(Counts {
-            can_redefine: values.next()? != 0,
+            may_have_redefined: redefinitions != 0,
+            redefinitions: redefinitions * u64::from(self.counts_redefinitions),
             scans: self.has_scans.then(|| values.next()).flatten(),
             unloaded_classes: self.has_perf_data.then(|| values.next()).flatten(),
             safepoints: self.has_perf_data.then(|| values.next()).flatten(),

@@ -55,7 +55,7 @@ pub use translate::{ScopeMethods, ScopeTranslator};
 pub use vitals::{VitalsLayout, VitalsReader};
 
 #[cfg(feature = "cli")]
-pub use counters::{Counters, Counts, SCAN_COUNT};
+pub use counters::{Counters, Counts};
 #[cfg(feature = "cli")]
 pub use jvm_layout::{JvmLayout, ReadableJvm, load_bias, read_vmstructs};
 #[cfg(feature = "cli")]

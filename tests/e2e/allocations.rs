@@ -218,3 +218,15 @@ fn a_program_does_not_wait_for_a_delayed_recording() {
         report.stdout
     );
 }
+
+/// A major collection frees no method unless a class is unloaded or has been redefined.
+#[test]
+fn stacks_are_whole_however_often_the_jvm_collects() {
+    let sandbox = Sandbox::new();
+    let record = "record -e alloc --alloc-interval 1K -o a.txt --";
+    let jvm = args![java(Jdk::usual()), "-XX:+UseSerialGC Collected 500"];
+    sandbox.run(args![jitprof(), record, jvm]);
+    let stacks = sandbox.stacks("--thread main");
+    assert!(stacks.count_with("Collected.callMany(") > 0, "{stacks:?}");
+    assert_eq!(stacks.count_with("[unknown caller]"), 0, "{stacks:?}");
+}

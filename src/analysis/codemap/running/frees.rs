@@ -1,6 +1,6 @@
 //! Since when a JVM cannot have freed anything that was on a stack.
 //!
-//! Metadata that is in use is freed only after a major pause that starts later, and only if a class is
+//! Metadata that is in use is freed only by a later redefinition, or after a later major pause if a class is
 //! unloaded or has been redefined. Compiled code is freed after such a pause too, or, up to JDK 19, after
 //! the sweeper has scanned the stacks twice.
 
@@ -105,7 +105,8 @@ impl Frees {
         let may_have_unloaded = counts.unloaded_classes.map_or(has_paused, |count| {
             count != earlier.unloaded_classes.unwrap_or(0)
         });
-        if may_have_unloaded || (has_paused && counts.can_redefine) {
+        let has_redefined = counts.redefinitions != earlier.redefinitions;
+        if may_have_unloaded || has_redefined || (has_paused && counts.may_have_redefined) {
             self.metadata = now;
         }
         if has_paused || may_have_unloaded {

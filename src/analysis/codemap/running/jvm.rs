@@ -18,11 +18,11 @@ use crate::analysis::codemap::{CodeMap, JvmMapping};
 use crate::base::{Address, Pid, Time};
 use crate::capture::remote_memory::RemoteMemory;
 use crate::formats::meta::{self};
-use crate::hotspot::known_bugs::{FIRST_RELEASE_WITHOUT_SWEEPER, NEWEST_KNOWN_RELEASE};
+use crate::hotspot::known_bugs::NEWEST_KNOWN_RELEASE;
 use crate::hotspot::memory::Memory;
 use crate::hotspot::vmstructs::{Missing, VmStructs};
 use crate::reader::{
-    BlobKind, Counters, FoundBlob, Heap, JvmLayout, Nmethod, ReadAhead, ReadableJvm, SCAN_COUNT,
+    BlobKind, Counters, FoundBlob, Heap, JvmLayout, Nmethod, ReadAhead, ReadableJvm,
     ScopeTranslator, TrapLayout, VitalsLayout, VitalsReader, load_bias, read_vmstructs,
 };
 use crate::sys::clock;
@@ -149,10 +149,8 @@ impl JvmReader {
         if !is_interpreted && !layout.has_run_java_code(memory) {
             return Err(OpenError::Starting);
         }
-        let scans = (layout.release < FIRST_RELEASE_WITHOUT_SWEEPER)
-            .then(|| find_symbol(SCAN_COUNT))
-            .flatten();
-        let counters = Counters::find(memory, structs, scans).map_err(OpenError::Lacks)?;
+        let counters = Counters::find(memory, structs, layout.release, find_symbol)
+            .map_err(OpenError::Lacks)?;
         let mut frees = Frees::new(pid, layout.release, counters);
         frees.poll(memory).ok_or(OpenError::NoTables)?;
 
