@@ -88,6 +88,14 @@ same_output() {
     cmp output.old output.new || die "jitprof $* prints something else"
 }
 
+# same_beginning ARGS...: today's command must print the same, and may then go on.
+same_beginning() {
+    run "$OLD" "$@" >output.old
+    run "$NEW" "$@" >output.new
+    [ -s output.old ] || die "the release's jitprof $* printed nothing"
+    diff output.old <(head -n "$(wc -l <output.old)" output.new) || die "jitprof $* prints something else"
+}
+
 # same_report FORMAT READER: both commands' reports must be the same to that function, which is given the file's name.
 same_report() {
     local flags=(report -i by-hand.data -I demo.Hot.spin --format "$1")
@@ -128,9 +136,7 @@ check_formats() {
     same_report pprof pprof_stacks
     same_output diff frame-pointers.old full.old --format collapsed -o -
     # The table has gained a last part, about sampling noise.
-    run "$OLD" diff frame-pointers.old full.old >table.old
-    run "$NEW" diff frame-pointers.old full.old >table.new
-    diff table.old <(head -n "$(wc -l <table.old)" table.new) || die "jitprof diff prints another table"
+    same_beginning diff frame-pointers.old full.old
     say "ok: output formats"
 }
 
@@ -170,6 +176,7 @@ check_own_formats() {
 
     for input in {direct,timer}.{data,jfr} watched; do same_events "$input" cpu wall alloc lock; done
     for input in command.{data,jfr}; do same_events "$input" cpu wall lock; done
-    same_output jit -i command.data
+    # The listing has gained a last line, about deoptimisations.
+    same_beginning jit -i command.data
     run "$NEW" check -i watched --from 1s --baseline watched --baseline-to 1s --max-growth 200% >/dev/null
 }

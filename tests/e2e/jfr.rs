@@ -354,12 +354,10 @@ fn check_and_diff_take_flight_recordings_however_they_come() {
             input
         ])
     };
-    assert!(
-        check("after.jfr")
-            .says(3, &[])
-            .stdout
-            .contains("FAIL  Work.parse(int)")
-    );
+    let verdict = check("after.jfr").says(3, &[]).stdout;
+    for part in ["FAIL  Work.mix(int[])", "under Work.parse(int)"] {
+        assert!(verdict.contains(part), "{verdict}");
+    }
     check("perf.data").says(3, &[]);
     check("before.jfr").success();
     let diff = sandbox

@@ -107,6 +107,17 @@ function rowsOf(page, selector) {
 }
 
 /**
+ * A name has its library only beside a namesake, which the command's selection may lack.
+ * @template {{name: string}} Row
+ * @param {Row[]} rows The command's.
+ * @param {string} name The page's.
+ */
+function findRow(rows, name) {
+  const plain = name.replace(/ \[[^\]]*\]$/, "");
+  return rows.find((row) => row.name === name) ?? rows.find((row) => row.name === plain);
+}
+
+/**
  * @param {string[][]} rows Each is a share, an amount and a name.
  * @param {Part[]} parts
  * @param {string} what
@@ -115,7 +126,7 @@ function assertParts(rows, parts, what) {
   const weighty = parts.filter(({ amount }) => amount > 0);
   assert.equal(rows.length > 0, weighty.length > 0, what);
   for (const [share, amount, name] of rows.filter(([share]) => share !== "")) {
-    const part = parts.find((part) => part.name === name);
+    const part = findRow(parts, name);
     assert.ok(part, `${what}: the command lacks ${name}`);
     assertFigure(share, part.percent, `${what}, share of ${name}`);
     assertFigure(amount, part.amount, `${what}, amount of ${name}`);
@@ -205,12 +216,10 @@ async function checkTables(page, flags) {
     return;
   }
   assert.equal(await shownSampleCount(page), expected.samples, "samples");
-  const methods = new Map(
-    [...expected.by_self, ...expected.by_total].map((row) => [row.name, row]),
-  );
+  const methods = [...expected.by_self, ...expected.by_total];
   if (expected.by_self.length > 0) assertFigure(rows[0][1], expected.by_self[0].self, "the top");
   for (const row of rows) {
-    const method = methods.get(row[4]);
+    const method = findRow(methods, row[4]);
     // The command's table by total has only Java methods.
     const fields = method ? ["self_percent", "self", "total_percent", "total"] : ["self_percent"];
     for (const [column, field] of fields.entries())
