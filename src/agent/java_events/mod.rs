@@ -38,7 +38,6 @@ use hub::Hub;
 use locks::Locks;
 use mounts::Mounts;
 use parking_lot::Mutex;
-use rustc_hash::FxBuildHasher;
 use spans::{SPAN_LOGS, Spans};
 pub use subscription::SubscriptionThread;
 
@@ -182,9 +181,10 @@ impl JavaEvents {
     }
 }
 
-/// A number from 0 up to `limit`, by chance. The clock's last digits are as good as random.
+/// A number from 0 up to `limit`, by chance. The clock's last digits would not do: on Arm and under some
+/// hypervisors, the clock moves in steps of many nanoseconds.
 fn draw_below(limit: u64) -> u64 {
-    FxBuildHasher.hash_one(clock::now()) % limit
+    RandomState::new().hash_one(0) % limit
 }
 
 /// Paces a source that polls, and tells it how much time each poll stands for.
@@ -225,5 +225,6 @@ impl Pace {
 
 /// A number from 0 up to 1, by chance.
 fn draw_fraction() -> f64 {
-    RandomState::new().hash_one(0) as f64 / (u64::MAX as f64).next_up()
+    const STEPS: u64 = 1 << f64::MANTISSA_DIGITS;
+    draw_below(STEPS) as f64 / STEPS as f64
 }

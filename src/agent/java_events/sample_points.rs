@@ -13,7 +13,7 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::draw_below;
+use super::draw_fraction;
 use crate::agent::hotspot::{Counting, HeapSampler};
 
 /// The agent writes a countdown only after it has predicted this many of the JVM's own samples.
@@ -173,8 +173,7 @@ fn step_towards(distance: u64, room: u64) -> u64 {
 
 /// A distance from the exponential distribution, which `objects_per_sample` assumes.
 fn draw_distance(interval: u32) -> u64 {
-    const STEPS: u64 = 1 << 32;
-    let chance = (draw_below(STEPS) + 1) as f64 / STEPS as f64;
+    let chance = 1.0 - draw_fraction();
     (-chance.ln() * f64::from(interval)) as u64
 }
 
