@@ -73,7 +73,7 @@ fn the_text_leads_with_the_application_and_json_has_its_figures() {
             .any(|activity| activity["name"] == "kernel" && activity["amount"].is_null())
     );
 
-    let java = sandbox.stacks("--java -I Work.");
+    let java = sandbox.stacks("--java -I Work.main");
     assert!(
         java.iter()
             .all(|stack| stack.root().starts_with("Work.main") || stack.root().starts_with('['))
