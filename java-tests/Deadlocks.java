@@ -23,9 +23,11 @@ public class Deadlocks {
         Script.start(threads, "auditor", () -> audit(lock, ledger));
         ALL_HOLD_ONE.await();
         Thread.sleep(100);
-        // A JVM that has run for a while has unloaded a class, which puts the methods of earlier events in doubt.
-        Proxy.newProxyInstance(new ClassLoader() {}, new Class<?>[] {Runnable.class}, (proxy, method, all) -> null);
-        System.gc();
+        if (Boolean.getBoolean("unloads")) {
+            // A JVM that has run for a while has unloaded a class, which puts the methods of earlier events in doubt.
+            Proxy.newProxyInstance(new ClassLoader() {}, new Class<?>[] {Runnable.class}, (proxy, method, all) -> null);
+            System.gc();
+        }
         Script.begin();
         Thread.sleep(Long.parseLong(args[1]));
     }

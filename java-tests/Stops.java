@@ -31,7 +31,8 @@ public class Stops {
             }
         });
         for (int left = Integer.parseInt(args[1]); left > 0; left--) {
-            Thread.sleep(50);
+            // A fixed pause could end just as the loop does, each time.
+            Thread.sleep(collects ? 50 : 38 + left * 7 % 25);
             if (collects) {
                 System.gc();
             } else {

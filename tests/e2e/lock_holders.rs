@@ -63,8 +63,8 @@ fn assert_earlier_deadlocks_count(jdk: Jdk, flags: &str, kind: &str) {
 
 #[test]
 fn a_deadlock_from_before_the_recording_is_named_and_counts() {
-    assert_earlier_deadlocks_count(Jdk::V8, "", "platform");
-    assert_earlier_deadlocks_count(Jdk::V25, "", "platform");
+    assert_earlier_deadlocks_count(Jdk::V8, "-Dunloads=true", "platform");
+    assert_earlier_deadlocks_count(Jdk::V25, "-Dunloads=true", "platform");
 }
 
 #[test]
