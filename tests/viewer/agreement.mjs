@@ -219,7 +219,7 @@ async function checkTables(page, flags) {
   const methods = [...expected.by_self, ...expected.by_total];
   if (expected.by_self.length > 0) assertFigure(rows[0][1], expected.by_self[0].self, "the top");
   for (const row of rows) {
-    // The command leaves out most rows without self time, and a namesake must not stand in for those.
+    // The command leaves out most rows without self time, and no namesake may stand in for those.
     const hasSelf = parseFigure(row[1]).value > 0;
     const method = hasSelf ? findRow(methods, row[4]) : methods.find(({ name }) => name === row[4]);
     // The command's table by total has only Java methods.
