@@ -10,6 +10,7 @@ use crate::support::process::status_field;
 use crate::support::programs::{HOT, SPIN, UNTIL_KILLED};
 use crate::support::sandbox::Sandbox;
 use crate::support::stacks::Stacks;
+use crate::support::truth::assert_near;
 use crate::support::{agent, jitprof, needs, number_after};
 use crate::{args, on_every_jdk};
 
@@ -266,6 +267,27 @@ fn several_events_and_frame_pointers_need_no_perf() {
         sandbox.run(args!["perf evlist"]).stdout,
         "cpu-clock\npage-faults\n"
     );
+}
+
+#[test]
+fn page_faults_that_come_in_bursts_count_where_they_happen() {
+    for sampler in ["direct", "perf"] {
+        let sandbox = Sandbox::new();
+        let record =
+            "record -o a.txt -e page-faults --stacks full --stack-size 4K -F 997 --sampler";
+        sandbox.run(args![
+            jitprof(),
+            record,
+            sampler,
+            "--",
+            java(Jdk::usual()),
+            "Faults"
+        ]);
+        let faults = sandbox.stacks("");
+        for (method, truth) in [("Faults.often(", 6000.0), ("Faults.seldom(", 2000.0)] {
+            assert_near(faults.count_with(method), truth, 20.0, sampler);
+        }
+    }
 }
 
 #[test]

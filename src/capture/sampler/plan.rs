@@ -403,7 +403,8 @@ impl SamplingPlan {
         let rate = if event.counter.is_clock() {
             Rate::Period(self.period().as_nanos() as u64)
         } else {
-            Rate::Frequency(self.frequency.into())
+            let fixed = event.counter.fixed_period(self.frequency);
+            fixed.map_or(Rate::Frequency(self.frequency.into()), Rate::Period)
         };
         let flags = match event.privilege {
             Privilege::Any if self.is_for_timer => flag::EXCLUDE_CALLCHAIN_KERNEL,

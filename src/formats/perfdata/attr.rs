@@ -258,13 +258,21 @@ impl EventAttr {
         self.has(PERF_SAMPLE_PERIOD) && (is_tuned || self.special.is_some())
     }
 
+    /// Whether a sample weighs the counts that it stands for.
+    pub fn weighs_counts(&self) -> bool {
+        let has_fixed_period = !self.has_flag(FREQ) && self.counter().counts_occurrences();
+        self.has_varying_period() || has_fixed_period
+    }
+
     /// What a sample with this period weighs. Only our own recordings have clock samples that stand
     /// for several of the intended periods.
     pub fn weight_of(&self, period: u64) -> u64 {
         if self.is_off_cpu() {
             Duration::from_nanos(period).as_micros() as u64
-        } else if self.has_varying_period() {
+        } else if self.weighs_counts() && self.has(PERF_SAMPLE_PERIOD) {
             period
+        } else if let (true, Rate::Period(fixed)) = (self.weighs_counts(), self.rate()) {
+            fixed
         } else if self.is_own() {
             period / self.u64_at(SAMPLE_PERIOD_OR_FREQ).max(1)
         } else {

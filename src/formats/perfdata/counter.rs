@@ -57,6 +57,20 @@ const SOFTWARE: &[(&str, u32)] = &[
     ("emulation-faults", kernel::PERF_COUNT_SW_EMULATION_FAULTS),
 ];
 
+const FREQUENT_OCCURRENCES: &[u32] = &[
+    kernel::PERF_COUNT_SW_PAGE_FAULTS,
+    kernel::PERF_COUNT_SW_PAGE_FAULTS_MIN,
+    kernel::PERF_COUNT_SW_CONTEXT_SWITCHES,
+];
+const RARE_OCCURRENCES: &[u32] = &[
+    kernel::PERF_COUNT_SW_PAGE_FAULTS_MAJ,
+    kernel::PERF_COUNT_SW_CPU_MIGRATIONS,
+    kernel::PERF_COUNT_SW_ALIGNMENT_FAULTS,
+    kernel::PERF_COUNT_SW_EMULATION_FAULTS,
+];
+/// A thread with this many of the frequent occurrences in a second is sampled at the wanted frequency.
+const BUSY_THREADS_OCCURRENCES: u32 = 16_000;
+
 const CACHES: &[(&str, u32)] = &[
     ("L1-dcache", kernel::PERF_COUNT_HW_CACHE_L1D),
     ("L1-icache", kernel::PERF_COUNT_HW_CACHE_L1I),
@@ -158,6 +172,27 @@ impl Counter {
     /// Whether it counts the nanoseconds that a thread spends on a processor.
     pub fn is_clock(self) -> bool {
         self == Self::CPU_CLOCK || self == Self::TASK_CLOCK
+    }
+
+    /// How many occurrences each sample is to stand for, in place of a frequency. `None` unless the kernel
+    /// counts occurrences. Those come in bursts, in which the period that it tunes overshoots so far
+    /// that one sample gets a third of a JVM's start.
+    pub fn fixed_period(self, frequency: u32) -> Option<u64> {
+        let is_any_of = |configs: &[u32]| {
+            let is_this = |&config| self == Self::new(kernel::PERF_TYPE_SOFTWARE, config);
+            configs.iter().any(is_this)
+        };
+        if is_any_of(FREQUENT_OCCURRENCES) {
+            // An even period would meet the same one of two places that take turns.
+            Some(u64::from(BUSY_THREADS_OCCURRENCES / frequency.max(1)) | 1)
+        } else {
+            is_any_of(RARE_OCCURRENCES).then_some(1)
+        }
+    }
+
+    /// Whether the kernel counts how often something happens.
+    pub fn counts_occurrences(self) -> bool {
+        self.fixed_period(1).is_some()
     }
 
     /// Whether the kernel counts it, with no help from the processor.

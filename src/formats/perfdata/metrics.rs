@@ -12,7 +12,7 @@ pub fn metric_of(event: &EventAttr) -> Metric {
         unit: match event.java_metric() {
             Some(java) => java.event().unit,
             None if event.is_off_cpu() => Unit::Microseconds,
-            None if event.has_varying_period() => Unit::Counts,
+            None if event.weighs_counts() => Unit::Counts,
             None => Unit::Samples,
         },
         interval: event.interval(),

@@ -52,6 +52,11 @@ pub struct SampleRecord<'a> {
 }
 
 impl<'a> SampleRecord<'a> {
+    /// The first field of a sample, for one that is known to start with its event's id.
+    pub fn identifier_of(record: &PerfRecord) -> Option<EventId> {
+        record.body().u64().map(EventId)
+    }
+
     /// `None` if the record is too short for its event's fields.
     pub fn parse(events: &EventAttrs, record: &PerfRecord<'a>) -> Option<Self> {
         let position = events.position_of(record);

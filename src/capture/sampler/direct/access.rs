@@ -148,12 +148,16 @@ impl fmt::Display for Refusal {
     }
 }
 
-/// What we ask of the kernel for an event. All events have the same fields in their samples.
+/// What we ask of the kernel for an event. All events have the same fields in their samples, but for the period.
 pub fn kernel_spec(plan: &SamplingPlan, event: &PlannedEvent) -> EventSpec {
     let mut spec = EventSpec {
         sample_type: SAMPLE_TYPE,
         ..plan.spec_of(event)
     };
+    // With this field, the kernel would sample every occurrence, whatever the period.
+    if event.counter.counts_occurrences() {
+        spec.sample_type &= !PERF_SAMPLE_PERIOD;
+    }
     if let StackCapture::Copies(_) = plan.stacks {
         spec.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
         spec.sample_regs_user = Machine::HOST.sampled_register_mask();

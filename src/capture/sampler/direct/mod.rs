@@ -24,6 +24,7 @@ use throttling::{THROTTLED, Throttling};
 
 use super::scan::{MappingScan, name_of};
 use super::{AddedJvm, IDLE_WAIT, Inbox, Sampler, SamplingPlan, Subject};
+use crate::base::table::Table;
 use crate::base::{Pid, Tid, Time, Warnings};
 use crate::formats::perfdata::{
     EventAttrs, EventId, ListedIds, SampleRecord, Sideband, ThrottleRecord, change_of, flag,
@@ -59,8 +60,8 @@ const SIDEBAND: u64 = flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | 
 pub struct DirectSampler {
     plan: SamplingPlan,
     rings: Rings,
-    /// How every record in the rings is laid out.
-    layout: EventAttrs,
+    /// How the samples of each of the plan's events are laid out. All other records are alike.
+    layouts: Table<MetricId, EventAttrs>,
     sideband: u64,
     events: FxHashMap<EventId, RegularEvent>,
     /// For each thread, the one whose events count for it. A thread that starts while we open
@@ -118,7 +119,11 @@ impl DirectSampler {
         }
 
         let mut spec = kernel_spec(&plan, first_event);
-        let layout = EventAttrs::from_specs(&[(String::new(), spec)]).expect("there is an event");
+        let layout_of = |event| {
+            let named_spec = (String::new(), kernel_spec(&plan, event));
+            EventAttrs::from_specs(&[named_spec]).expect("there is an event")
+        };
+        let layouts = plan.events.iter().map(layout_of).collect();
         // Before Linux 5.12, a mapping has only its inode to tell its file by.
         spec.flags |= SIDEBAND | flag::BUILD_ID;
         let has_build_ids = try_event(spec, Tid::default()).is_ok();
@@ -126,7 +131,7 @@ impl DirectSampler {
             throttling: Throttling::new(plan.period()),
             plan,
             rings,
-            layout,
+            layouts,
             sideband: if has_build_ids {
                 SIDEBAND | flag::BUILD_ID
             } else {
@@ -313,7 +318,8 @@ impl DirectSampler {
                     self.lost_since.get_or_insert(self.complete_until);
                 }
                 Some(sideband) => {
-                    let time = self.layout.time_of(record).unwrap_or(self.complete_until);
+                    let layout = &self.layouts[MetricId::from(0)];
+                    let time = layout.time_of(record).unwrap_or(self.complete_until);
                     let change = change_of(sideband, time, &ListedIds::default());
                     changes.extend(change.map(|change| (time, change)));
                 }
@@ -339,28 +345,30 @@ impl DirectSampler {
             if !record.is_sample() {
                 return;
             }
-            let Some(stored) = SampleRecord::parse(&self.layout, record) else {
+            let regular = SampleRecord::identifier_of(record).and_then(|id| self.events.get(&id));
+            let first_periods = self.first_periods.as_mut();
+            let early_metric = first_periods.as_ref().map(|first| first.metric());
+            let Some(metric) = regular.map(|event| event.metric).or(early_metric) else {
                 return;
             };
-            let mut sample = sample_of(&self.layout, &stored);
-            let first_periods = self.first_periods.as_mut();
-            if let Some(event) = self.events.get(&stored.identifier) {
-                if self
-                    .roots
-                    .get(&stored.tid)
-                    .is_some_and(|&root| root != event.root.tid)
-                {
-                    return;
-                }
-                sample.metric = event.metric;
-                sample.weight = match first_periods {
-                    Some(first) if first.metric() == event.metric => first.weigh_regular(&stored),
-                    _ if event.is_clock => 1,
-                    _ => stored.period,
+            let layout = &self.layouts[metric];
+            let Some(stored) = SampleRecord::parse(layout, record) else {
+                return;
+            };
+            let root = self.roots.get(&stored.tid);
+            if regular
+                .zip(root)
+                .is_some_and(|(event, &root)| root != event.root.tid)
+            {
+                return;
+            }
+            let mut sample = sample_of(layout, &stored);
+            sample.metric = metric;
+            if let Some(first) = first_periods.filter(|first| first.metric() == metric) {
+                sample.weight = match regular {
+                    Some(_) => first.weigh_regular(&stored),
+                    None => first.weigh_early(&stored),
                 };
-            } else if let Some(first) = first_periods {
-                sample.metric = first.metric();
-                sample.weight = first.weigh_early(&stored);
             }
             if sample.weight > 0 {
                 self.processes

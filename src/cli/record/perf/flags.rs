@@ -7,6 +7,7 @@ use nix::unistd::geteuid;
 use super::PerfConfig;
 use super::probe::{NO_EXTRA_WORK, has_hardware_counters};
 use crate::cli::record::{RecordSettings, StackMode, USUAL_FREQUENCY};
+use crate::formats::perfdata::Counter;
 
 // perf compresses and writes each copy of a stack, so those come less often and are smaller.
 const FULL_STACK_FREQUENCY: u32 = 199;
@@ -74,10 +75,16 @@ impl<'a> PerfFlags<'a> {
 /// The flags that say what to sample, how, and how often.
 fn required_flags(config: &PerfConfig) -> Vec<String> {
     let settings = config.settings;
+    let frequency = (!asks_for_period(settings)).then(|| {
+        settings.frequency.unwrap_or(match config.stacks {
+            StackMode::FramePointers => USUAL_FREQUENCY,
+            StackMode::Full => FULL_STACK_FREQUENCY,
+        })
+    });
     let mut flags = Vec::new();
-    for event in &settings.event {
-        let event = if event == "cpu" { "cpu-clock" } else { event };
-        flags.push(format!("--event={event}"));
+    for list in &settings.event {
+        let events = Vec::from_iter(list.split(',').map(|name| for_perf(name, frequency)));
+        flags.push(format!("--event={}", events.join(",")));
     }
     if settings.event.is_empty()
         && let Some(event) = default_event(config.stacks, has_hardware_counters())
@@ -91,17 +98,26 @@ fn required_flags(config: &PerfConfig) -> Vec<String> {
             settings.stack_size.unwrap_or(USUAL_STACK_SIZE)
         ),
     });
-    if !asks_for_period(settings) {
-        let frequency = settings.frequency.unwrap_or(match config.stacks {
-            StackMode::FramePointers => USUAL_FREQUENCY,
-            StackMode::Full => FULL_STACK_FREQUENCY,
-        });
-        flags.push(format!("--freq={frequency}"));
-    }
+    flags.extend(frequency.map(|frequency| format!("--freq={frequency}")));
     if config.starts_paused {
         flags.push(START_PAUSED.to_owned());
     }
     flags
+}
+
+/// How to ask perf for the event that the user calls `name`.
+fn for_perf(name: &str, frequency: Option<u32>) -> String {
+    let (event, modifiers) = name.split_once(':').unwrap_or((name, ""));
+    let period = Counter::by_name(event)
+        .zip(frequency)
+        .and_then(|(counter, frequency)| counter.fixed_period(frequency));
+    match period {
+        Some(period) if modifiers.chars().all(char::is_alphabetic) => {
+            format!("{event}/period={period},name='{name}'/{modifiers}")
+        }
+        _ if name == "cpu" => "cpu-clock".to_owned(),
+        _ => name.to_owned(),
+    }
 }
 
 /// The event to ask for when the user names none. `None` leaves it to perf, which takes its most
