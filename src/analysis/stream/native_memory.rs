@@ -63,8 +63,8 @@ impl UnfreedBlock {
 struct UnfreedBlocks {
     allocated: FxHashMap<Address, UnfreedBlock>,
     mapped: BTreeMap<Address, UnfreedBlock>,
-    /// The share of their bytes that was resident when that could last be read.
-    resident_share: Option<f64>,
+    /// Whether their resident share could ever be read.
+    has_been_probed: bool,
 }
 
 #[derive(Default)]
@@ -228,14 +228,18 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
         let blocks = self.jvms.native_memory.of_jvms.entry(task.pid).or_default();
         let unfreed: f64 = blocks.all().map(UnfreedBlock::weight).sum();
         let share = self.code.resident_share(process, &blocks.probes(unfreed));
-        blocks.resident_share = share.or(blocks.resident_share);
+        // The JVM has gone. An earlier share may be that of quite other blocks, so the account ends there.
+        if share.is_none() && unfreed > 0.0 && blocks.has_been_probed {
+            return;
+        }
+        blocks.has_been_probed |= share.is_some();
         let record = meta::Resident {
             time: reading.time,
             total: reading.total,
             java_heap: reading.java_heap,
             unfreed: unfreed as u64,
-            has_unfreed_resident: blocks.resident_share.is_some() || unfreed == 0.0,
-            unfreed_resident: (unfreed * blocks.resident_share.unwrap_or(0.0)) as u64,
+            has_unfreed_resident: share.is_some() || unfreed == 0.0,
+            unfreed_resident: (unfreed * share.unwrap_or(0.0)) as u64,
             has_kept: reading.kept_by_allocator.is_some(),
             kept: reading.kept_by_allocator.unwrap_or(0),
         };

@@ -91,6 +91,11 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
             UpdateContent::Event(event) if !matches!(event.kind, JavaEventKind::Mount) => {
                 self.read_methods(update.task, update.time, &event.stack);
             }
+            // Which blocks to probe is known only once all before the reading has been passed on.
+            UpdateContent::Resident(_) => {
+                let process = self.process_of(update.task, update.time);
+                self.code.keep_alive_until(process, update.time);
+            }
             _ => {}
         }
     }

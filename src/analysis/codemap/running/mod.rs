@@ -94,6 +94,8 @@ struct RunningJvm {
     /// The JVM's exit waits while we hold this socket, or one that serves `memory`.
     link: Option<OwnedFd>,
     is_exiting: bool,
+    /// Its exit waits until a round has reached this time.
+    needed_until: Time,
     /// When its agent last told of a collection. [`Time::NEVER`] while nothing would tell.
     last_collection: Time,
     records: Records,
@@ -169,6 +171,7 @@ impl RunningJvms {
                 memory: RemoteMemory::Direct(pid),
                 link: None,
                 is_exiting: false,
+                needed_until: Time::ORIGIN,
                 last_collection: Time::NEVER,
                 records,
                 reader: None,
@@ -457,6 +460,12 @@ impl CodeSource for RunningJvms {
         }
     }
 
+    fn keep_alive_until(&mut self, process: ProcessId, time: Time) {
+        if let Some(jvm) = self.jvms.get_mut(&process) {
+            jvm.needed_until = time;
+        }
+    }
+
     fn resident_share(&self, process: ProcessId, addresses: &[Address]) -> Option<f64> {
         procfs::resident_share(self.jvms.get(&process)?.pid, addresses)
     }
@@ -466,7 +475,7 @@ impl CodeSource for RunningJvms {
             .retain(|&process, _| map.processes.all.contains_key(process));
         let is_last = limit == Time::NEVER;
         for jvm in self.jvms.values_mut() {
-            if jvm.is_exiting {
+            if jvm.is_exiting && jvm.needed_until <= limit {
                 jvm.release_exit(map);
             } else if let Some(reader) = &mut jvm.reader {
                 reader.record_vitals(&jvm.memory, &mut jvm.records, is_last);

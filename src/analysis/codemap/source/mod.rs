@@ -60,6 +60,9 @@ pub trait CodeSource: Send {
     /// The same for a reading of its memory.
     fn add_resident_memory(&mut self, _process: ProcessId, _reading: &meta::Resident) {}
 
+    /// Holds up that JVM's exit, should it come, until a round has reached `time`.
+    fn keep_alive_until(&mut self, _process: ProcessId, _time: Time) {}
+
     /// The share of these addresses whose pages are in RAM now, if that can be read.
     fn resident_share(&self, _process: ProcessId, _addresses: &[Address]) -> Option<f64> {
         None
