@@ -18,6 +18,7 @@ pub struct JvmUpdate {
 pub enum UpdateContent {
     Wall {
         elapsed: Duration,
+        end: Time,
         observation: ThreadObservation,
     },
     Event(JavaEventRecord),
@@ -57,14 +58,16 @@ impl JavaEventRecord {
 impl JvmUpdate {
     /// Takes the time before `start` out of it. Says whether it is still needed, as one is that later updates build on.
     pub fn count_from(&mut self, start: Time) -> bool {
-        let since_start = self.time.since(start);
         match &mut self.content {
-            UpdateContent::Wall { elapsed, .. } => {
-                *elapsed = since_start.min(*elapsed);
+            UpdateContent::Wall { elapsed, end, .. } => {
+                *elapsed = end.since(start).min(*elapsed);
+                if !elapsed.is_zero() {
+                    self.time = self.time.max(start);
+                }
                 true
             }
             UpdateContent::Event(event) => {
-                event.kind.count_at_most(since_start);
+                event.kind.count_at_most(self.time.since(start));
                 self.time >= start
                     || matches!(event.kind, JavaEventKind::Mount | JavaEventKind::Unmount)
             }

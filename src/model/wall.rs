@@ -16,6 +16,8 @@ pub struct WallSample {
     pub tid: Tid,
     pub time: Time,
     pub elapsed: Duration,
+    /// When `elapsed` ends. That is after `time` for the rest of a wait, which is dated by its last poll.
+    pub end: Time,
     pub observation: ThreadObservation,
 }
 

@@ -108,6 +108,7 @@ impl<S: Sink, C: CodeSource> Stream<S, C> {
             UpdateContent::Wall {
                 elapsed,
                 observation,
+                ..
             } => self.add_observation(task, time, elapsed, observation),
             UpdateContent::Event(event) => self.add_event(task, time, event),
             UpdateContent::SafepointWait(wait) => self.add_safepoint_wait(task, &wait),

@@ -246,7 +246,7 @@ impl WallClock {
             thread.polled_at = time;
             thread.pending += elapsed;
             if thread.pending >= SHORTEST_REPEAT.max(REPEAT_PER_THREAD * self.known.len() as u32) {
-                thread.emit_unmoved(time, emit);
+                thread.emit_unmoved(time..time, emit);
             }
             return true;
         }
@@ -279,6 +279,7 @@ impl WallClock {
                 tid,
                 time,
                 elapsed,
+                end: time,
                 observation,
             });
             return false;

@@ -1,5 +1,6 @@
 //! What we remember of one thread between two polls, and how its time is passed on.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::ledger::{Interval, Ledger};
@@ -88,15 +89,23 @@ impl PolledThread {
         });
 
         self.pending += portions.before;
-        self.emit_unmoved(self.after_last_poll(), emit);
+        self.emit_unmoved(
+            self.after_last_poll()..self.polled_at + portions.before,
+            emit,
+        );
         if !is_blocked || counted.is_some_and(|time| !time.is_zero()) {
             self.ran_at = Some(time);
         }
         // The running time must come after the CPU samples of that run, which have counted most of
         // it.
-        self.emit_at(time, portions.running, ThreadObservation::Running, emit);
         self.emit_at(
-            self.polled_at,
+            time..time,
+            portions.running,
+            ThreadObservation::Running,
+            emit,
+        );
+        self.emit_at(
+            self.polled_at..time,
             portions.unseen,
             ThreadObservation::BlockedUnseen,
             emit,
@@ -106,6 +115,7 @@ impl PolledThread {
                 tid: self.tid,
                 time,
                 elapsed: portions.after,
+                end: time,
                 observation,
             });
         }
@@ -115,9 +125,9 @@ impl PolledThread {
         self.counts_at_last_poll = counts;
     }
 
-    pub fn emit_unmoved(&mut self, time: Time, emit: &mut dyn FnMut(WallSample)) {
+    pub fn emit_unmoved(&mut self, times: Range<Time>, emit: &mut dyn FnMut(WallSample)) {
         let elapsed = std::mem::take(&mut self.pending);
-        self.emit_at(time, elapsed, ThreadObservation::Unmoved, emit);
+        self.emit_at(times, elapsed, ThreadObservation::Unmoved, emit);
     }
 
     /// The time at which to date the rest of a wait that has ended since the last poll. At any
@@ -130,14 +140,15 @@ impl PolledThread {
 
     /// Passes on all the time that is left.
     pub fn close(&mut self, time: Time, emit: &mut dyn FnMut(WallSample)) {
-        self.emit_unmoved(self.after_last_poll(), emit);
+        self.emit_unmoved(self.after_last_poll()..time, emit);
         let elapsed = self.ledger.close();
-        self.emit_at(time, elapsed, ThreadObservation::Running, emit);
+        self.emit_at(time..time, elapsed, ThreadObservation::Running, emit);
     }
 
+    /// `times` runs from the sample's date to the end of `elapsed`.
     fn emit_at(
         &self,
-        time: Time,
+        times: Range<Time>,
         elapsed: Duration,
         observation: ThreadObservation,
         emit: &mut dyn FnMut(WallSample),
@@ -145,10 +156,45 @@ impl PolledThread {
         if !elapsed.is_zero() {
             emit(WallSample {
                 tid: self.tid,
-                time,
+                time: times.start,
                 elapsed,
+                end: times.end,
                 observation,
             });
+        }
+    }
+}
+
+#[cfg(all(test, feature = "cli"))]
+mod tests {
+    use super::*;
+    use crate::model::{JvmUpdate, Task, UpdateContent};
+
+    #[test]
+    fn a_recording_that_starts_between_two_polls_has_the_time_from_its_start() {
+        let at = |milliseconds| Time::ORIGIN + Duration::from_millis(milliseconds);
+        for start in [10, 300, 500] {
+            let (mut thread, mut counted) = (PolledThread::new(Tid(1), at(0)), Duration::ZERO);
+            let mut count = |sample: WallSample| {
+                let mut update = JvmUpdate {
+                    task: Task::default(),
+                    time: sample.time,
+                    content: UpdateContent::Wall {
+                        elapsed: sample.elapsed,
+                        end: sample.end,
+                        observation: sample.observation,
+                    },
+                };
+                update.count_from(at(start));
+                if let UpdateContent::Wall { elapsed, .. } = update.content {
+                    assert!(elapsed.is_zero() || update.time >= at(start));
+                    counted += elapsed;
+                }
+            };
+            for poll in [5, 605] {
+                thread.emit_interval(at(poll), ThreadObservation::Unmoved, None, &mut count);
+            }
+            assert_eq!(counted, Duration::from_millis(605 - start));
         }
     }
 }

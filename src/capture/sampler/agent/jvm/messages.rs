@@ -198,13 +198,13 @@ fn tamed(text: &str) -> String {
 }
 
 pub fn add_wall_sample(task: Task, look: WallSample, inbox: &Inbox) {
-    let (elapsed, observation) = (look.elapsed, look.observation);
     add_update(
         task,
         look.time,
         UpdateContent::Wall {
-            elapsed,
-            observation,
+            elapsed: look.elapsed,
+            end: look.end,
+            observation: look.observation,
         },
         inbox,
     );
@@ -333,6 +333,7 @@ mod tests {
     /// A wall-clock poll of a thread, and a sample of the timer.
     fn messages_at(time: Time) -> [Vec<u8>; 2] {
         let look = WallSample {
+            end: Time::ORIGIN,
             tid: Tid(7),
             time,
             elapsed: Duration::from_millis(5),
