@@ -240,10 +240,9 @@ impl ProfileSink {
         };
 
         let mut tallies: Table<MetricId, Tally> = filled(info.metrics.len(), Tally::default());
-        let (mut hits, mut coarse_samples) = (Vec::new(), 0);
+        let mut hits = Vec::new();
         namer.add_all(&mut builder, &table, bins, |Bin { key, amount }, flaws| {
             tallies[key.metric].count(key.thread, is_in_jvm[key.thread], flaws, amount.samples);
-            coarse_samples += amount.samples * u64::from(flaws.is_coarse);
             if request.wants_code && key.metric == metrics[0] {
                 hits.push((key.stack, hit_count(amount, info.metrics[key.metric].unit)));
             }
@@ -255,7 +254,6 @@ impl ProfileSink {
             origin_date: info.clock.origin_date,
             start_of_source: info.span.start,
             coverage,
-            coarse_samples,
             warnings,
             jvms,
             spans,

@@ -118,6 +118,9 @@ impl<'a> TreeNamer<'a> {
                     },
                     named,
                 );
+                if summary.flaws.is_coarse {
+                    builder.count_as_coarse(amount.samples);
+                }
                 on_added(bin, summary.flaws);
             }
         }

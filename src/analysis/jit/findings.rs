@@ -159,19 +159,18 @@ pub(super) fn recompiled_methods(methods: &[MethodHistory]) -> Vec<Finding> {
         .iter()
         .filter(|method| !method.is_generated && method.compilations.len() >= MANY_COMPILATIONS)
     {
-        let mut counts = FxHashMap::<String, usize>::default();
+        let mut counts = FxHashMap::<(String, bool), usize>::default();
         // A method such as `MethodHandle.invokeBasic` has a wrapper for each signature.
         let compiled = method.compilations.iter().filter(|one| !one.is_wrapper);
         for compilation in compiled {
-            *counts.entry(compilation.label()).or_default() += 1;
+            *counts
+                .entry((compilation.label(), compilation.osr))
+                .or_default() += 1;
         }
-        let commonest = counts
-            .into_iter()
-            .map(|(label, count)| (count, label))
-            .max();
-        if let Some((count @ MANY_COMPILATIONS.., label)) = commonest {
+        let commonest = counts.into_iter().map(|(kind, count)| (count, kind)).max();
+        if let Some((count @ MANY_COMPILATIONS.., (label, is_osr))) = commonest {
             let has_osr = method.compilations.iter().any(|one| one.osr);
-            let is_ambiguous = has_osr && !label.ends_with("OSR");
+            let is_ambiguous = has_osr && !is_osr;
             let suffix = if is_ambiguous { " without OSR" } else { "" };
             repeats.push((method, count, label + suffix));
         }

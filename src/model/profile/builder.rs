@@ -171,6 +171,11 @@ impl ProfileBuilder {
         self.add_to_bin(key, observation.amount);
     }
 
+    /// Notes that so many of the added samples end in code with coarse lines.
+    pub fn count_as_coarse(&mut self, samples: u64) {
+        self.profile.coarse_samples += samples;
+    }
+
     /// Turns `path` from an earlier stack into this one, if the filter admits it.
     fn add_stack(
         &mut self,

@@ -2,8 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::amounts::spell_seconds;
-use super::amounts::{spell, spell_count};
+use super::amounts::{spell, spell_count, spell_seconds};
 use super::methods::Measure;
 use super::names::{NameDetails, NameSpeller};
 use super::summary::{MethodFigures, Part, Summary};

@@ -9,6 +9,7 @@ mod durations;
 mod facts;
 mod findings;
 mod firefox;
+mod function_tree;
 pub mod gate;
 mod glance;
 mod hot_regions;
@@ -28,6 +29,7 @@ mod summary;
 mod svg;
 mod text;
 mod view;
+mod view_building;
 
 use std::io::{self, BufWriter, Write};
 use std::path::Path;

@@ -2,9 +2,10 @@
 
 use std::io::{self, Write};
 
+use super::function_tree::FunctionTree;
 use super::palette::{Colour, Swatch};
 use super::sides::{Shares, Weights};
-use super::view::{FunctionTree, View};
+use super::view::View;
 use crate::base::table::{Table, filled};
 use crate::model::profile::{Children, NodeId, Visit};
 use crate::model::{FrameKind, Unit};

@@ -1,28 +1,26 @@
 //! What every format is written from: one metric of one profile or of two, with its frames spelled
 //! as the user asked.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
-use rustc_hash::FxHashMap;
 
 use super::amounts;
 use super::durations::Durations;
 use super::findings::ReportInput;
-use super::names::{FunctionId, NameDetails, NameSpeller, ShownFrame, ShownFunction};
+use super::names::{FunctionId, ShownFrame, ShownFunction};
 use super::noise::Estimate;
 use super::sides::{Side, Weights};
 use super::sources::Sources;
 use crate::analysis::jit::{JitSummary, RecordedCode};
 use crate::analysis::symbols::Symbols;
 use crate::base::table::{Table, filled};
-use crate::base::text::single_line;
 use crate::base::{Time, Warnings};
 use crate::model::profile::{
-    Amount, ContextId, Coverage, Grouping, Merged, NodeId, Profile, Relation, ThreadNumber, Tree,
+    Amount, ContextId, Coverage, Grouping, NodeId, Profile, Relation, ThreadNumber, Tree,
 };
 use crate::model::{Event, FrameId, JavaMetric, JvmFacts, Metric, MetricId, Reach, Thread, Unit};
 
@@ -146,137 +144,7 @@ pub struct ShownBin {
     pub taken: u64,
 }
 
-/// The stacks of a view, with the frames of one function merged.
-pub struct FunctionTree {
-    pub tree: Tree<FunctionId>,
-    /// The weight of the stacks that end at each node.
-    pub own_weights: Table<NodeId, Weights>,
-    /// For each node of the view's stacks, the node that it went into.
-    pub new_nodes: Table<NodeId, NodeId>,
-}
-
 impl View {
-    /// Two profiles make a comparison.
-    pub fn new(title: &str, profiles: Vec<ShownProfile>, details: NameDetails) -> Self {
-        let mut speller = NameSpeller::new(details, profiles.iter().map(|shown| &shown.profile));
-        let mut view = Self {
-            title: single_line(title).into_owned(),
-            metric: profiles
-                .iter()
-                .rev()
-                .find_map(ShownProfile::metric)
-                .cloned(),
-            is_comparison: profiles.len() > 1,
-            has_thread_roots: details.threads,
-            ..Self::default()
-        };
-        if let [first, second] = &profiles[..] {
-            view.durations = Durations::of(first, second);
-        }
-        if let [only] = &profiles[..] {
-            view.span = only.profile.span.clone();
-            view.coverage = only.profile.coverage;
-            view.origin_date = only.profile.origin_date;
-            view.origin = only.profile.start_of_source;
-            view.periods = only.profile.periods.clone();
-            let others = only
-                .profile
-                .metrics
-                .iter_enumerated()
-                .filter(|&(id, other)| id != only.metric && other.has_samples);
-            view.other_metrics = others.map(|(_, other)| other.name.clone()).collect();
-            let sampled = only
-                .profile
-                .metrics
-                .iter()
-                .filter(|metric| metric.has_samples);
-            view.events = sampled.filter_map(Metric::event).collect();
-            view.warnings = only.profile.warnings.clone();
-            view.jvms = only.profile.jvms.clone();
-        }
-        for (side, shown) in [Side::First, Side::Second].into_iter().zip(profiles) {
-            view.add(side, shown, &mut speller);
-        }
-        view.functions = speller.functions;
-        view.frames = speller.frames;
-        view
-    }
-
-    fn add(&mut self, side: Side, shown: ShownProfile, speller: &mut NameSpeller) {
-        let ShownProfile {
-            mut profile,
-            metric,
-            ..
-        } = shown;
-        let frames = speller.spell_all(&profile.frames);
-        let keeps_ids = frames.iter_enumerated().all(|(old, &new)| old == new);
-        // The tree is most of a profile, and mostly serves as it is.
-        let takes_tree = side == Side::First && keeps_ids && !speller.details.threads;
-        if takes_tree {
-            self.stacks = std::mem::take(&mut profile.stacks);
-        }
-        let mut copier = StackCopier {
-            from: &profile.stacks,
-            frames: &frames,
-            copies: FxHashMap::default(),
-        };
-
-        let earlier_threads = self.threads.len();
-        let mut roots = FxHashMap::default();
-        let mut further_bins = BTreeMap::<MetricId, Vec<ShownBin>>::new();
-        for bin in &profile.bins {
-            let mut stack = bin.key.stack;
-            if !takes_tree {
-                let root = *roots.entry(bin.key.thread).or_insert_with(|| {
-                    let frame = speller.thread_root(&profile.threads[bin.key.thread])?;
-                    Some(self.stacks.child(None, frame))
-                });
-                stack = copier.copy(stack, root, &mut self.stacks);
-            }
-            let mut amount = bin.amount;
-            // A report counts a sample once for each interval that it stands for.
-            if profile
-                .metrics
-                .get(bin.key.metric)
-                .is_some_and(|metric| metric.unit == Unit::Samples)
-            {
-                amount.samples = amount.weight;
-            }
-            let thread = ThreadNumber::from(earlier_threads + usize::from(bin.key.thread));
-            let bins = if bin.key.metric == metric {
-                &mut self.bins
-            } else {
-                further_bins.entry(bin.key.metric).or_default()
-            };
-            bins.push(ShownBin {
-                side,
-                thread,
-                stack,
-                time: bin.key.time,
-                context: bin.key.context,
-                amount,
-                taken: bin.amount.samples,
-            });
-        }
-        self.threads.extend(profile.threads);
-        self.programs.extend(profile.programs);
-        if !self.is_comparison {
-            self.spans = Profile {
-                span: profile.span,
-                start_of_source: profile.start_of_source,
-                spans: profile.spans,
-                contexts: profile.contexts,
-                ..Profile::default()
-            };
-        }
-        for (id, bins) in further_bins {
-            self.further.push(FurtherMetric {
-                metric: profile.metrics[id].clone(),
-                bins,
-            });
-        }
-    }
-
     /// Looks up the text of every line that a frame or a listing has.
     pub fn add_source_lines(&mut self, sources: &mut Sources) {
         let mut wanted: BTreeSet<_> = self
@@ -450,69 +318,5 @@ impl View {
 
     pub fn is_focused_on(&self, relation: Relation) -> bool {
         self.focus.as_ref().map(|focus| focus.relation) == Some(relation)
-    }
-
-    pub fn by_function(&self) -> FunctionTree {
-        let Merged { tree, new_nodes } = self.stacks.merge(|frame| self.frames[frame].function);
-        let mut own_weights = filled(tree.nodes().len(), Weights::default());
-        for bin in &self.bins {
-            own_weights[new_nodes[bin.stack]].add_to(bin.side, bin.amount.weight);
-        }
-        FunctionTree {
-            tree,
-            own_weights,
-            new_nodes,
-        }
-    }
-}
-
-impl FunctionTree {
-    /// The weight of the stacks that pass through each node.
-    pub fn total_weights(&self) -> Table<NodeId, Weights> {
-        let mut weights = self.own_weights.clone();
-        self.tree.accumulate(&mut weights);
-        weights
-    }
-
-    pub fn function_at(&self, node: NodeId) -> FunctionId {
-        self.tree.nodes()[node].item
-    }
-}
-
-/// Copies stacks from a profile's tree into a view's.
-struct StackCopier<'a> {
-    from: &'a Tree<FrameId>,
-    /// What each of the profile's frames is in the view.
-    frames: &'a Table<FrameId, FrameId>,
-    copies: FxHashMap<CopyKey, NodeId>,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct CopyKey {
-    original: NodeId,
-    root: Option<NodeId>,
-}
-
-impl StackCopier<'_> {
-    /// Copies the stack that ends at `leaf`, below `root` if there is one. Returns its new leaf.
-    fn copy(&mut self, leaf: NodeId, root: Option<NodeId>, into: &mut Tree<FrameId>) -> NodeId {
-        let mut parent = root;
-        let mut uncopied = Vec::new();
-        for original in self.from.ancestry(leaf) {
-            if let Some(&copy) = self.copies.get(&CopyKey { original, root }) {
-                parent = Some(copy);
-                break;
-            }
-            uncopied.push(original);
-        }
-        for &original in uncopied.iter().rev() {
-            let copy = into.child(parent, self.frames[self.from.nodes()[original].item]);
-            self.copies.insert(CopyKey { original, root }, copy);
-            parent = Some(copy);
-        }
-        self.copies[&CopyKey {
-            original: leaf,
-            root,
-        }]
     }
 }

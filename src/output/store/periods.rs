@@ -53,7 +53,6 @@ struct OpenPeriod {
     /// The samples of the current round, which `builder` does not have yet.
     unnamed: SampleTree,
     unnamed_steps: usize,
-    coarse_samples: u64,
     /// Threads with the same name become one thread of the profile.
     threads: FxHashMap<String, ThreadNumber>,
     facts: Vec<JvmFacts>,
@@ -69,7 +68,6 @@ impl OpenPeriod {
             span,
             unnamed: SampleTree::default(),
             unnamed_steps: 0,
-            coarse_samples: 0,
             threads: FxHashMap::default(),
             facts: Vec::new(),
             spans: PeriodSpans::default(),
@@ -84,9 +82,7 @@ impl OpenPeriod {
         let before = self.memory();
         let (stacks, bins) = std::mem::take(&mut self.unnamed).finish();
         let namer = TreeNamer::new(&stacks, &bins, map, symbols);
-        namer.add_all(&mut self.builder, symbols.table(), bins, |bin, flaws| {
-            self.coarse_samples += bin.amount.samples * u64::from(flaws.is_coarse);
-        });
+        namer.add_all(&mut self.builder, symbols.table(), bins, |_, _| {});
         if let Some(budget) = map.budgets.of(pid) {
             budget.charge_memory(self.memory() - before);
         }
@@ -216,7 +212,6 @@ impl Periods {
             events: jvm.events.clone(),
             profile: Profile {
                 jvms: period.facts,
-                coarse_samples: period.coarse_samples,
                 spans: period.spans.ended.into(),
                 warnings,
                 ..period.builder.finish()

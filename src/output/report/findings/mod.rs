@@ -12,8 +12,7 @@ use next_step::Question;
 pub use next_step::ReportInput;
 use serde::Serialize;
 
-use super::amounts::spell;
-use super::amounts::spell_seconds;
+use super::amounts::{spell, spell_seconds};
 use super::facts::deadlock_lines;
 use super::summary::{labels, weights_by_activity};
 use super::view::View;
