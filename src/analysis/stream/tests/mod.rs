@@ -1,5 +1,6 @@
 //! The stream with its real sinks, on samples whose true answer is known.
 
+mod exits;
 mod running_jvm;
 mod script;
 
