@@ -161,7 +161,7 @@ fn check_interpreted_methods(jdk: Jdk, sampler: &str) {
     // With two swaps, the first version runs twice and the moved one once.
     sandbox.record_full_stacks_by(
         sampler,
-        args![java(jdk), "-Xint", sandbox.redefine_program(), "2 150"],
+        args![java(jdk), "-Xint", sandbox.redefine_program(), "2 400"],
     );
     let stacks = sandbox.stacks("--lines -I Churn.run");
     let count_at = |line| stacks.count_ending_in(&format!("renamed_method__(long):{line}"));
@@ -170,8 +170,10 @@ fn check_interpreted_methods(jdk: Jdk, sampler: &str) {
     let moved = count_at(line + REDEFINED_LINE_SHIFT);
     assert!(first > moved, "{stacks:#?}");
     assert!(moved > 20, "{stacks:#?}");
+    // A redefinition frees methods, so where we read them from outside, the round that has one is in doubt.
+    let percent = if sampler == "perf" { 2 } else { 20 };
     assert!(
-        stacks.count_with("Interpreter") * 100 < stacks.total() * 2,
+        stacks.count_with("Interpreter") * 100 < stacks.total() * percent,
         "{stacks:#?}"
     );
 }
