@@ -62,8 +62,8 @@ pub struct JavaThreadLayout {
 pub struct Stall {
     /// The state of the threads that it has stopped.
     pub state: ThreadState,
-    /// The function in which a thread stops.
-    pub stopping_code: Range<Address>,
+    /// The parts of the function in which a thread stops.
+    pub stopping_code: Vec<Range<Address>>,
 }
 
 /// The JVM has waited for its threads to reach a safepoint.
@@ -127,7 +127,8 @@ impl BlockedThread {
 
     /// How many bytes its copies have.
     pub fn size(&self) -> usize {
-        self.stack.len() + self.mounted.len()
+        let stopping_code = self.stall.as_ref().map(|stall| &stall.stopping_code[..]);
+        self.stack.len() + self.mounted.len() + stopping_code.map_or(0, size_of_val)
     }
 
     pub fn call(&self) -> BlockedCall {

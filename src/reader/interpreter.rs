@@ -87,3 +87,9 @@ impl InterpreterLayout {
         self.call_stub_return_variable
     }
 }
+
+/// Whether a frame can have its bytecode's index in place of a pointer. JDK 8 swaps them for the time of a full collection.
+#[cfg(feature = "cli")]
+pub fn may_hold_bytecode_index(vm: &meta::Vm) -> bool {
+    vm.bytecode_slot == BYTECODE_SLOT_OF_JDK_8
+}

@@ -42,6 +42,8 @@ pub use blobs::{BlobHeader, BlobKind, BlobLayout, CompileId, FoundBlob, is_scrat
 pub use code_heaps::{Heap, HeapLayout, HeapSize};
 pub use continuations::MOST_CHUNKS;
 pub use interpreter::InterpreterLayout;
+#[cfg(feature = "cli")]
+pub use interpreter::may_hold_bytecode_index;
 pub use line_buffer::{LineBuffer, LineSpan, line_at};
 pub use metadata::{MetadataLayout, MethodLocation, MethodNames, RawClass, RawMethod};
 pub use method_info::{MethodInfo, from_modified_utf8};

@@ -27,6 +27,9 @@ const COLLECTIONS: [&str; 11] = [
 const PAUSES_OF_ZGC: [&str; 3] = ["Mark", "Relocate", "Operation"];
 /// No JVM has as many. The layout must fit a message.
 const MOST_COLLECTIONS: usize = 64;
+/// A compiler may split this function, and gives each further part a suffix such as `.part.42`.
+const STOPPING_FUNCTION: &[u8] = b"_ZN20SafepointSynchronize5blockEP10JavaThread";
+const MOST_PARTS: usize = 4;
 /// Values of `SafepointSynchronize::_state`.
 const NOT_SYNCHRONIZED: i32 = 0;
 const SYNCHRONIZING: i32 = 1;
@@ -40,7 +43,7 @@ pub struct SafepointLayout {
     operation: Option<usize>,
     /// What the first word of a collector's operation can be.
     collections: Vec<usize>,
-    stopping_code: Range<Address>,
+    stopping_code: Vec<Range<Address>>,
     /// When the last safepoint began, was reached, and ended. The JVM notes these from JDK 13 on.
     last_times: [Option<usize>; 3],
 }
@@ -81,7 +84,6 @@ impl SafepointLayout {
         match name {
             b"_ZN20SafepointSynchronize6_stateE" => self.state = Some(address),
             b"_ZN8VMThread17_cur_vm_operationE" => self.operation = Some(address),
-            b"_ZN20SafepointSynchronize5blockEP10JavaThread" => self.stopping_code = place,
             b"_ZN16SafepointTracing29_last_safepoint_begin_time_nsE" => {
                 self.last_times[0] = Some(address);
             }
@@ -90,6 +92,9 @@ impl SafepointLayout {
             }
             b"_ZN16SafepointTracing27_last_safepoint_end_time_nsE" => {
                 self.last_times[2] = Some(address);
+            }
+            _ if name.starts_with(STOPPING_FUNCTION) && self.stopping_code.len() < MOST_PARTS => {
+                self.stopping_code.push(place);
             }
             // An object points past the first two words of its virtual table.
             _ if is_table_of_collection(name) && self.collections.len() < MOST_COLLECTIONS => {

@@ -107,9 +107,9 @@ fn assert_true_pauses(jdk: Jdk, collector: &str) {
             stacks.count(|stack| stack.contains("Stops.lambda") && stack.ends_with("[gc pause]"));
         assert_near(paused, full.iter().sum(), 10.0, &context);
     }
-    stacks.assert_percent(97, |stack| {
-        !stack.contains("[unknown caller]") && !stack.ends_with("[system call]")
-    });
+    stacks.assert_percent(97, |stack| !stack.ends_with("[system call]"));
+    // Code that is first seen in a pause is in doubt after it, and one pause has up to 4% of the time.
+    stacks.assert_percent(93, |stack| !stack.contains("[unknown caller]"));
 }
 
 #[test]
@@ -146,7 +146,8 @@ fn old_jvms_have_their_pauses_too() {
         );
         let stacks = sandbox.stacks("--thread worker");
         let paused =
-            stacks.count(|stack| stack.ends_with("[gc pause]") && !stack.contains("[unknown"));
+            stacks.count(|stack| stack.ends_with("[gc pause]") && stack.contains("Stops.lambda"));
+        assert_eq!(stacks.count_ending_in("[idle]"), 0, "{jdk:?}");
         assert_near(
             paused,
             1e6 * facts["gc_pauses"]["seconds"].as_f64().unwrap(),

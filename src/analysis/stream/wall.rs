@@ -1,15 +1,13 @@
 //! What a wall-clock profile must remember of each thread between two polls.
 
-use crate::analysis::unwind::methods_in_chain;
-use crate::base::Time;
-use crate::model::{Chain, SpanContext, Stall};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::analysis::codemap::{CodeMap, DumpMethod};
-use crate::analysis::unwind::Step;
-use crate::model::{BlockedThread, Task, ThreadState};
+use crate::analysis::codemap::{CodeMap, DumpMethod, Place};
+use crate::analysis::unwind::{Site, Step, methods_in_chain};
+use crate::base::Time;
+use crate::model::{BlockedThread, Chain, SpanContext, Stall, Task, ThreadState};
 
 /// Where a thread was last seen blocked.
 #[derive(Clone)]
@@ -41,9 +39,8 @@ impl WallThreads {
     ) -> ThreadState {
         let stall = thread.stall.as_ref();
         let has_stopped = |stall: &&Stall| {
-            steps
-                .iter()
-                .any(|step| stall.stopping_code.contains(&step.address))
+            let mut parts = stall.stopping_code.iter();
+            parts.any(|part| steps.iter().any(|step| part.contains(&step.address)))
         };
         if thread.is_page_fault {
             return ThreadState::PageFault;
@@ -59,8 +56,9 @@ impl WallThreads {
         let mut states = self.states_of(map, steps);
         let Some(of_innermost) = states.next() else {
             // One of the JVM's own threads has no Java frames, and blocks when it has nothing to do.
-            let is_whole = !steps.iter().any(Step::is_cut);
-            return if is_whole || thread.runs_no_java {
+            // Generated code without a name may be Java's.
+            let is_native = |step: &Step| matches!(step.site, Site::At(Place::File { .. }));
+            return if steps.iter().all(is_native) || thread.runs_no_java {
                 ThreadState::Idle
             } else {
                 otherwise

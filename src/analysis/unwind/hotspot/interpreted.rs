@@ -9,6 +9,7 @@ use crate::analysis::unwind::walk::StackWalk;
 use crate::analysis::unwind::{MethodLine, Site};
 use crate::base::Address;
 use crate::model::{Cut, Register};
+use crate::reader::may_hold_bytecode_index;
 
 /// The most bytes that a method's arguments, or what the interpreter pushes before a frame is
 /// linked, can take.
@@ -47,10 +48,14 @@ impl<'a> StackWalk<'a> {
         }
 
         let saved_bytecode = self.snapshot.slot(frame.fp, vm.bytecode_slot)?;
+        let as_index = method
+            .filter(|_| may_hold_bytecode_index(vm))
+            .map(|method| method.bytecodes())
+            .filter(|all| saved_bytecode.0 < all.end.offset_from(all.start));
         let bytecode = if is_running {
             bytecode_register
         } else {
-            saved_bytecode
+            as_index.map_or(saved_bytecode, |all| all.start + saved_bytecode.0)
         };
         // A pointer into other bytecodes means that the `Method*` has passed to a method that we
         // were not told of. A native method has no bytecodes to check.
