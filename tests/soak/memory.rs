@@ -73,8 +73,8 @@ fn memory_follows_live_code() {
     let sandbox = Sandbox::new();
     let classes = scaled(30_000, 1_000_000);
     let [empty, ours] = std::thread::scope(|scope| {
-        let empty =
-            scope.spawn(|| run_churn(&sandbox, sandbox.native_agent("empty_agent"), classes));
+        let careful = sandbox.native_agent("empty_agent") + "=careful";
+        let empty = scope.spawn(|| run_churn(&sandbox, careful, classes));
         let ours = run_churn(&sandbox, agent("log=quiet"), classes);
         [empty.join().unwrap(), ours]
     });
@@ -107,7 +107,8 @@ fn the_recorder_takes_no_more_memory_however_many_classes_pass() {
             log: ChurnLog::Live,
         };
         // Whole copies that wait a second to be unwound take some 40 MB, which would hide a leak.
-        let flags = "record -o a.txt --stack-size 2K --sampler";
+        // So would the profile, which grows with its distinct stacks: by 3 MB a minute at the usual rate.
+        let flags = "record -o a.txt --stack-size 2K -F 199 --sampler";
         let record = args![jitprof(), flags, sampler, "--"];
         let mut record = sandbox.start(args![record, java(Jdk::V17), FIXED_MEMORY, churn]);
 
