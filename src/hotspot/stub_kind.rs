@@ -77,12 +77,16 @@ mod tests {
     use super::StubKind;
 
     #[test]
-    fn names_from_jdk_8_to_25() {
+    fn names_from_jdk_8_to_26() {
         for (name, kind) in [
             ("Interpreter", StubKind::Interpreter),
             ("I2C/C2I adapters(0xba)", StubKind::Adapter),
             ("Cont thaw return barrier", StubKind::ReturnBarrier),
             ("cont_returnBarrier", StubKind::ReturnBarrier),
+            (
+                "Stub Generator cont_returnBarrier_stub",
+                StubKind::ReturnBarrier,
+            ),
             ("nmethod_entry_barrier", StubKind::EntryBarrier),
             ("g1_pre_barrier_slow", StubKind::Other),
             ("SafepointBlob", StubKind::Safepoint),

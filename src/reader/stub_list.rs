@@ -43,8 +43,9 @@ pub fn find_variable(
     static_data: &[Range<usize>],
     in_call_stub: Address,
 ) -> Option<usize> {
+    // From JDK 26 on, the name has further words around it.
     let is_call_stub =
-        |stub: &NamedStub| stub.name == "call_stub" && stub.code.contains(&in_call_stub);
+        |stub: &NamedStub| stub.name.contains("call_stub") && stub.code.contains(&in_call_stub);
     // Another variable could point into the middle of the list, so the longest one wins.
     let mut longest = None;
     for (variable, head) in pointers_in(memory, static_data, heaps) {

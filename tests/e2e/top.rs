@@ -44,7 +44,9 @@ fn listed(ps_output: &str, jvm: &Running) -> Value {
 fn version_of(sandbox: &Sandbox, jdk: Jdk) -> String {
     let said = sandbox.run(args![jdk.tool("java"), "-version"]).stderr;
     let version = said.split(['"', '-']).nth(1).unwrap();
-    version.replace("1.8.0_", "8u")
+    // ps leaves out a fourth number, which only an emergency patch has.
+    let numbers = Vec::from_iter(version.split('.').take(3));
+    numbers.join(".").replace("1.8.0_", "8u")
 }
 
 crate::on_every_jdk!(ps_tells_the_truth_and_no_secret);
