@@ -96,7 +96,8 @@ fn whole_stacks_in_barriers(jdk: Jdk, collector: &str) -> Stacks {
                  -XX:CompileCommand=dontinline,*::step* -XX:CompileCommand=dontinline,*::litter";
     sandbox.record_full_stacks(args![java(jdk), collector, flags, "Barriers 1000"]);
     let stacks = sandbox.stacks("-I Barriers.step2");
-    stacks.assert_percent(99, |stack| {
+    // A caller that is compiled just before a collection is in doubt for a round.
+    stacks.assert_percent(97, |stack| {
         stack.contains("Barriers.main")
             && stack.contains(".step1(Barriers$Node[], int);Barriers.step2")
     });
@@ -108,7 +109,10 @@ fn whole_stacks_in_barriers(jdk: Jdk, collector: &str) -> Stacks {
 fn a_barriers_slow_path_has_its_callers() {
     for jdk in [Jdk::V17, Jdk::V21, Jdk::V25] {
         let stacks = whole_stacks_in_barriers(jdk, "-XX:+UseZGC");
-        assert!(stacks.count_with("BarrierSetRuntime") > 10, "{stacks:#?}");
+        let in_barrier = stacks.count_with("BarrierSetRuntime");
+        let whole = stacks
+            .count(|stack| stack.contains("BarrierSetRuntime") && stack.contains("Barriers.main"));
+        assert!(whole > 10 && whole * 4 > in_barrier * 3, "{stacks:#?}");
     }
     whole_stacks_in_barriers(Jdk::V25, "-XX:+ExplicitGCInvokesConcurrent");
 }
