@@ -82,6 +82,7 @@ fn deadlocks_are_found_on_every_jdk_and_among_virtual_threads() {
     assert_earlier_deadlocks_count(Jdk::V25, "-XX:+UseCompactObjectHeaders", "platform");
     assert_earlier_deadlocks_count(Jdk::V21, "", "virtual");
     assert_earlier_deadlocks_count(Jdk::V25, "", "virtual");
+    assert_earlier_deadlocks_count(Jdk::V25, "-XX:+UseCompactObjectHeaders", "virtual");
 }
 
 #[test]

@@ -39,6 +39,8 @@ static HELD_OBJECT: Field = HELD_LOCK.field(c"obj", c"Ljava/lang/Object;");
 #[derive(Clone, Copy)]
 pub enum Lock<'frame> {
     Monitor(usize),
+    /// The monitor of this object. A compact header does not point to it.
+    MonitorOf(JObject<'frame>),
     /// The monitor of a virtual thread that is on no carrier, which we could not find.
     UnknownMonitor,
     /// What a thread is parked on, and the class of the lock that has it.
@@ -195,16 +197,17 @@ impl<'frame> ThreadScan<'frame> {
                 let object = self
                     .snapshot_of(thread)
                     .and_then(|snapshot| self.frame.object_in(snapshot, &BLOCKER));
-                object
-                    .and_then(|object| self.monitor_of(object))
-                    .map_or(Lock::UnknownMonitor, Lock::Monitor)
+                object.map_or(Lock::UnknownMonitor, |object| self.lock_of(object))
             })
     }
 
     pub fn is_same(&self, first: Lock, second: Lock) -> bool {
         match (first, second) {
             (Lock::Monitor(first), Lock::Monitor(second)) => first == second,
-            (Lock::Parked(first, _), Lock::Parked(second, _)) => self.frame.is_same(first, second),
+            (Lock::MonitorOf(first), Lock::MonitorOf(second))
+            | (Lock::Parked(first, _), Lock::Parked(second, _)) => {
+                self.frame.is_same(first, second)
+            }
             (first, second) => matches!(
                 (first, second),
                 (Lock::UnknownMonitor, Lock::UnknownMonitor)
@@ -220,6 +223,7 @@ impl<'frame> ThreadScan<'frame> {
                 .monitors
                 .as_ref()
                 .and_then(|layout| layout.class_of(&self.memory, hotspot.objects()?, monitor)),
+            Lock::MonitorOf(object) => self.frame.jvm.class_signature_of(object),
             Lock::UnknownMonitor => None,
             Lock::Parked(_, class) => Some(format!("L{class};")),
         };
@@ -230,6 +234,7 @@ impl<'frame> ThreadScan<'frame> {
     pub fn holder_of(&self, lock: Lock) -> Option<JThread<'frame>> {
         let monitor = match lock {
             Lock::Monitor(monitor) => monitor,
+            Lock::MonitorOf(_) => return self.unmounted_holder_of(lock),
             Lock::UnknownMonitor => return None,
             Lock::Parked(blocker, _) => {
                 return self.frame.as_thread(self.frame.object_in(blocker, &OWNER)?);
@@ -245,8 +250,8 @@ impl<'frame> ThreadScan<'frame> {
                     == Some(true)
             }
         };
-        let seen = self.threads.iter().map(|&(thread, _)| thread);
-        seen.clone().find(is_owner).or_else(|| {
+        let mut seen = self.threads.iter().map(|&(thread, _)| thread);
+        seen.find(is_owner).or_else(|| {
             let choose = || choose_virtual_threads(self.frame, MOST_SEARCHED);
             let more = self
                 .has_virtual_threads
@@ -256,30 +261,38 @@ impl<'frame> ThreadScan<'frame> {
                 .find(is_owner)
                 .or_else(|| {
                     // A thread takes its lock stack with it when it leaves its carrier.
-                    let unmounted = seen.filter(|&thread| {
-                        matches!(owner, MonitorOwner::HolderOf(_))
-                            && unmounted_state(self.frame, thread).is_some()
-                    });
-                    unmounted
-                        .take(MOST_ASKED)
-                        .find(|&thread| self.holds(thread, monitor) == Some(true))
+                    let is_anonymous = matches!(owner, MonitorOwner::HolderOf(_));
+                    is_anonymous.then(|| self.unmounted_holder_of(lock))?
                 })
         })
     }
 
-    fn holds(&self, thread: JThread, monitor: usize) -> Option<bool> {
+    /// Asks only the virtual threads that are on no carrier, since any other would have to stop.
+    fn unmounted_holder_of(&self, lock: Lock) -> Option<JThread<'frame>> {
+        let seen = self.threads.iter().map(|&(thread, _)| thread);
+        seen.filter(|&thread| unmounted_state(self.frame, thread).is_some())
+            .take(MOST_ASKED)
+            .find(|&thread| self.holds(thread, lock) == Some(true))
+    }
+
+    fn holds(&self, thread: JThread, lock: Lock) -> Option<bool> {
         let (count, lock_at) = self.frame.elements_of(
             self.frame
                 .object_in(self.snapshot_of(thread)?, &HELD_LOCKS)?,
         )?;
         let mut objects =
             (0..count).filter_map(|index| self.frame.object_in(lock_at(index)?, &HELD_OBJECT));
-        Some(objects.any(|object| self.monitor_of(object) == Some(monitor)))
+        Some(objects.any(|object| self.is_same(self.lock_of(object), lock)))
     }
 
     fn snapshot_of(&self, thread: JThread) -> Option<JObject<'frame>> {
         (self.context.version.release >= FIRST_RELEASE_WITH_SNAPSHOTS)
             .then(|| self.frame.snapshot_of(thread))?
+    }
+
+    fn lock_of(&self, object: JObject<'frame>) -> Lock<'frame> {
+        self.monitor_of(object)
+            .map_or(Lock::MonitorOf(object), Lock::Monitor)
     }
 
     fn monitor_of(&self, object: JObject) -> Option<usize> {
