@@ -36,5 +36,7 @@ for release in "$@"; do
     ln -s "$TOOLS"/* "$scratch/$release"
     ln -sfn "$TOOLS/sid-jdk$release/usr/lib/jvm/java-$release-openjdk-amd64" "$scratch/$release/jdk25"
     "$scratch/$release/jdk25/bin/java" -version
-    JITPROF_TOOLS=$scratch/$release root_cargo test --locked --release --test e2e -- "${tests[@]}"
+    # JDK 27 no longer tells where it counts deoptimisations.
+    [ "$release" -lt 27 ] && lacks=() || lacks=(--skip planted_traps --skip counts_from_before)
+    JITPROF_TOOLS=$scratch/$release root_cargo test --locked --release --test e2e -- "${tests[@]}" "${lacks[@]}"
 done

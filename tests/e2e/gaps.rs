@@ -123,7 +123,7 @@ fn an_entry_barrier_has_its_callers() {
         let sandbox = Sandbox::new();
         sandbox.record_full_stacks(args![java(jdk), "-Xmx64m Collected 1500"]);
         sandbox
-            .stacks("-I entry_barrier")
+            .stacks("-I nmethod_stub_entry_barrier")
             .assert_percent(90, |stack| {
                 stack.contains("JavaMain;") && !stack.contains("[unknown caller]")
             });

@@ -13,8 +13,7 @@ use crate::base::Time;
 use crate::model::FrameKind;
 
 const FATES: &str = "The JVM does not tell when it deoptimises, so code may be out of use before it is replaced or unloaded.";
-const NO_TRAPS: &str =
-    "Deoptimisations were not read. A new jitprof record reads them, unless it has --sampler perf.";
+const NO_TRAPS: &str = "Deoptimisations were not read. jitprof record reads them up to JDK 26, unless it has --sampler perf.";
 const NO_CALLS: &str = "Frame pointers pass over the caller of a stub, so megamorphic calls are unknown. Record with --stacks full.";
 /// A method's text has at most this many lines about traps, and as many about megamorphic calls.
 const MOST_DETAILS: usize = 8;
