@@ -269,10 +269,11 @@ impl EventAttr {
     pub fn weight_of(&self, period: u64) -> u64 {
         if self.is_off_cpu() {
             Duration::from_nanos(period).as_micros() as u64
-        } else if self.weighs_counts() && self.has(PERF_SAMPLE_PERIOD) {
-            period
-        } else if let (true, Rate::Period(fixed)) = (self.weighs_counts(), self.rate()) {
-            fixed
+        } else if self.weighs_counts() {
+            match self.rate() {
+                Rate::Period(fixed) if !self.has(PERF_SAMPLE_PERIOD) => fixed,
+                _ => period,
+            }
         } else if self.is_own() {
             period / self.u64_at(SAMPLE_PERIOD_OR_FREQ).max(1)
         } else {

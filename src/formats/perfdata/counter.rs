@@ -178,21 +178,21 @@ impl Counter {
     /// counts occurrences. Those come in bursts, in which the period that it tunes overshoots so far
     /// that one sample gets a third of a JVM's start.
     pub fn fixed_period(self, frequency: u32) -> Option<u64> {
-        let is_any_of = |configs: &[u32]| {
-            let is_this = |&config| self == Self::new(kernel::PERF_TYPE_SOFTWARE, config);
-            configs.iter().any(is_this)
-        };
-        if is_any_of(FREQUENT_OCCURRENCES) {
+        if self.is_software_among(FREQUENT_OCCURRENCES) {
             // An even period would meet the same one of two places that take turns.
             Some(u64::from(BUSY_THREADS_OCCURRENCES / frequency.max(1)) | 1)
         } else {
-            is_any_of(RARE_OCCURRENCES).then_some(1)
+            self.is_software_among(RARE_OCCURRENCES).then_some(1)
         }
     }
 
     /// Whether the kernel counts how often something happens.
     pub fn counts_occurrences(self) -> bool {
-        self.fixed_period(1).is_some()
+        self.is_software_among(FREQUENT_OCCURRENCES) || self.is_software_among(RARE_OCCURRENCES)
+    }
+
+    fn is_software_among(self, configs: &[u32]) -> bool {
+        self.is_software() && u32::try_from(self.config).is_ok_and(|own| configs.contains(&own))
     }
 
     /// Whether the kernel counts it, with no help from the processor.
