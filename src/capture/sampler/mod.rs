@@ -8,6 +8,7 @@
 mod agent;
 mod direct;
 mod inbox;
+mod order;
 mod plan;
 mod scan;
 
