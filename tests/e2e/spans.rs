@@ -81,11 +81,14 @@ fn record_shop(
             } else {
                 own
             };
-            // A carrier has no span while it switches threads, which can take long on a busy machine.
-            let is_switching = |stack: &str| {
-                stack.contains("notifyJvmti") || (event == "cpu" && stack.contains("doYield"))
+            // The JVM tells of an unmount first in `yieldContinuation`, and of a mount last, so a thread that runs there has no span.
+            // One deep copy there can stand for a tenth of the samples. A parked thread is there too, and has its span.
+            let switch = if event == "cpu" {
+                "yieldContinuation"
+            } else {
+                "notifyJvmti"
             };
-            let is_own = |stack: &str| stack.contains(own) && !is_switching(stack);
+            let is_own = |stack: &str| stack.contains(own) && !stack.contains(switch);
             assert_near(
                 stacks.count(is_own),
                 all.count(is_own) as f64,
@@ -138,10 +141,7 @@ fn samples_have_their_own_requests_span_and_no_other() {
             ])
             .code
     };
-    assert_eq!(
-        [check("priceOdd=5%"), check("priceOdd=60%")],
-        [Some(3), Some(0)]
-    );
+    assert_eq!([check("price=10%"), check("price=90%")], [Some(3), Some(0)]);
     let by_span = "check -e wall --by span --span checkout --max odd=10%";
     assert_eq!(sandbox.try_run(args![jitprof(), by_span]).code, Some(3));
 }
