@@ -36,6 +36,9 @@ const RESTING_PAUSE_FACTOR: u32 = 150;
 /// One pause pays only this part of what is owed. So a single costly sweep is followed by several
 /// short pauses, and not by one in which we see nothing.
 const INSTALMENTS: u32 = 8;
+/// A stall of a virtual machine can count as our CPU time. Without this advance, one of 20 ms would
+/// leave the resting threads unseen for 3 s, and among them any that has begun to work.
+const RESTING_ADVANCE: Duration = Duration::from_millis(50);
 
 /// A thread that has not run for this long counts as resting.
 const TIME_TO_REST: Duration = Duration::from_secs(5);
@@ -88,7 +91,8 @@ impl WallClock {
             turns_from: now,
             next_sweep: Time::NEVER,
             active_budget: CpuBudget::one_part_in(ACTIVE_PAUSE_FACTOR),
-            resting_budget: CpuBudget::one_part_in(RESTING_PAUSE_FACTOR),
+            resting_budget: CpuBudget::one_part_in(RESTING_PAUSE_FACTOR)
+                .with_advance(RESTING_ADVANCE),
             phases: Phases::default(),
         })
     }
@@ -289,5 +293,29 @@ impl WallClock {
         thread.counts_when_copied = counts_of_copy;
         thread.java_thread_when_copied = java_thread;
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::current_tid;
+
+    /// How long the resting threads wait after a turn that has taken this much CPU time.
+    fn pause_after(cost: Duration) -> Duration {
+        let mut wall = WallClock::open("self", 4096).unwrap();
+        let mut thread = PolledThread::new(current_tid(), Time::ORIGIN);
+        thread.pending = TICK;
+        wall.resting.push_back(thread);
+        let (now, stopwatch) = (clock::now() + RESTING_TURN, CpuStopwatch::start());
+        wall.give_resting_turns(now, &mut |_| while stopwatch.used() < cost {});
+        assert!(stopwatch.used() >= cost);
+        wall.turns_from.since(now)
+    }
+
+    #[test]
+    fn one_costly_turn_delays_no_other_but_costs_past_the_advance_do() {
+        assert_eq!(pause_after(Duration::from_millis(20)), Duration::ZERO);
+        assert!(pause_after(2 * RESTING_ADVANCE) > Duration::from_secs(7));
     }
 }
