@@ -26,8 +26,9 @@ const BLOCKS_PER_DOUBLING: f64 = 2048.0;
 /// The same for the bytes that wait in the log. Half of it stays for frees, which must not be lost.
 const MOST_BYTES_AT_FULL_RATE: f64 = (BUFFER_SIZE / 4) as f64;
 const BYTES_PER_DOUBLING: f64 = MOST_BYTES_AT_FULL_RATE / 10.0;
-/// A place that has used up one second's samples in advance has its interval doubled this often with each further one.
-const DOUBLINGS_PER_SECOND: f64 = 10.0;
+/// The same for a place that has used up one second's samples in advance. The last doublings of a burst hold most of its
+/// bytes, so this number sets the error of their sum: about 6%.
+const SAMPLES_PER_DOUBLING: f64 = 100.0;
 /// All places together may have the rate of this many.
 const BUSY_PLACES: u32 = 3;
 const PLACE_BITS: u32 = 6;
@@ -177,12 +178,9 @@ impl Sampler {
     fn thinning(&self, advance: &AtomicU32) -> f64 {
         let past = |amount: f64, limit: f64, step: f64| ((amount - limit) / step).max(0.0);
         let rate = f64::from(self.highest_rate.load(Relaxed));
-        let for_rate = |advance: &AtomicU32, rate: f64| {
-            past(
-                advance.load(Relaxed).into(),
-                rate,
-                rate / DOUBLINGS_PER_SECOND,
-            )
+        let for_rate = |advance: &AtomicU32, places: u32| {
+            let per_place = f64::from(advance.load(Relaxed)) / f64::from(places);
+            past(per_place, rate, SAMPLES_PER_DOUBLING)
         };
         let mut doublings = past(
             FOLLOWED.count() as f64,
@@ -194,8 +192,7 @@ impl Sampler {
             BYTES_PER_DOUBLING,
         );
         if rate > 0.0 {
-            doublings += for_rate(advance, rate)
-                + for_rate(&self.total_advance, f64::from(BUSY_PLACES) * rate);
+            doublings += for_rate(advance, 1) + for_rate(&self.total_advance, BUSY_PLACES);
         }
         // This is near a power of two, for which the agent would need the C library's `libm`.
         (1_u64 << (doublings as u32).min(40)) as f64
